@@ -1,0 +1,72 @@
+cmake_minimum_required(VERSION 3.22)
+
+file(STRINGS include/tensorlith/common.h version_line REGEX "define TL_VERSION")
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
+project(tensorlith VERSION ${version} LANGUAGES C
+        DESCRIPTION "Reads and writes n-dimensional arrays larger than memory")
+
+option(TENSORLITH_TESTS "Build the C tests and the examples (needs cmocka)" OFF)
+option(TENSORLITH_PYTHON "Build the Python extension" ${SKBUILD})
+option(TENSORLITH_WERROR "Treat warnings as errors" OFF)
+set(TENSORLITH_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wstrict-prototypes -Wmissing-prototypes
+                    -Wvla -Wno-unused-parameter -Wno-missing-field-initializers)
+if(TENSORLITH_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(TENSORLITH_SANITIZE)
+  add_compile_options(-fsanitize=${TENSORLITH_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${TENSORLITH_SANITIZE})
+endif()
+
+include(GNUInstallDirs)
+include(cmake/Dependencies.cmake)
+
+file(GLOB sources CONFIGURE_DEPENDS src/*/*.c)
+add_library(tensorlith_objects OBJECT ${sources})
+target_include_directories(tensorlith_objects PRIVATE include src ${dependency_includes})
+
+foreach(type STATIC SHARED)
+  string(TOLOWER ${type} suffix)
+  set(target tensorlith_${suffix})
+  add_library(${target} ${type} $<TARGET_OBJECTS:tensorlith_objects>)
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME tensorlith)
+  target_link_libraries(${target} PRIVATE ${dependency_libraries})
+  target_include_directories(${target} INTERFACE
+    $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+    $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+endforeach()
+set_target_properties(tensorlith_static PROPERTIES EXPORT_NAME static)
+set_target_properties(tensorlith_shared PROPERTIES EXPORT_NAME tensorlith
+                      VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+# Worker threads and a signal handler live in the library, so it must never be unloaded.
+target_link_options(tensorlith_shared PRIVATE LINKER:-z,nodelete LINKER:--no-undefined)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
+add_executable(tensorlith ${cli_sources})
+target_link_libraries(tensorlith PRIVATE tensorlith_static)
+
+if(TENSORLITH_PYTHON)
+  add_subdirectory(python)
+endif()
+if(TENSORLITH_TESTS)
+  enable_testing()
+  add_subdirectory(tests/c)
+endif()
+if(SKBUILD)
+  set_target_properties(tensorlith_shared PROPERTIES EXCLUDE_FROM_ALL ON)
+  install(TARGETS tensorlith DESTINATION ${SKBUILD_SCRIPTS_DIR})
+else()
+  include(cmake/Install.cmake)
+endif()

@@ -1,0 +1,51 @@
+# Each target first installs what it needs; see scripts/setup.sh.
+
+BIN := $(CURDIR)/.venv/bin
+CONFIGURE := cmake -S . -G Ninja --log-level=WARNING
+C_FILES = $(wildcard include/*/*.h src/*/*.[ch] cli/*.[ch] python/native/*.[ch] tests/c/*.[ch] \
+                     tests/c/*/*.[ch] examples/*.c)
+
+.PHONY: build demo test sanitize lint format clean
+
+define build_release
+	$(CONFIGURE) -B build/release -DTENSORLITH_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python $(1)
+	cmake --build build/release
+endef
+
+build:
+	scripts/setup.sh
+	$(call build_release,)
+
+demo: build
+	$(BIN)/python examples/demo.py
+
+test:
+	scripts/setup.sh test
+	$(call build_release,-DTENSORLITH_TESTS=ON $(CMAKE_FLAGS))
+	ctest --test-dir build/release --output-on-failure
+	$(BIN)/pytest -q
+
+sanitize:
+	scripts/setup.sh test
+	$(CONFIGURE) -B build/sanitize -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS=-O1 -DTENSORLITH_TESTS=ON \
+	    -DTENSORLITH_SANITIZE=address,undefined $(CMAKE_FLAGS)
+	cmake --build build/sanitize
+	ctest --test-dir build/sanitize --output-on-failure
+
+lint:
+	scripts/setup.sh lint
+	$(call build_release,-DTENSORLITH_TESTS=ON)
+	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+	$(BIN)/python scripts/check_layers.py
+	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P "$$(nproc)" -n 8 clang-tidy --quiet -p build/release
+
+format:
+	$(BIN)/clang-format -i $(C_FILES)
+	$(BIN)/ruff check --fix-only --quiet
+	$(BIN)/ruff format --quiet
+
+clean:
+	rm -rf build python/tensorlith/*.so

@@ -1,0 +1,127 @@
+/* Arrays: opening, viewing, reading and writing them. */
+#ifndef TENSORLITH_ARRAY_H
+#define TENSORLITH_ARRAY_H
+
+#include "tensorlith/buffer.h"
+#include "tensorlith/index.h"
+#include "tensorlith/kvstore.h"
+
+/* A view of a stored or virtual array. Making a view does no I/O. */
+typedef struct tl_array tl_array;
+
+enum {
+    /* What the handle may do. Neither means both. */
+    TL_READ = 1 << 0,
+    TL_WRITE = 1 << 1,
+    /* How to open. Any of these replaces the mode in the spec, which is TL_OPEN unless it says. */
+    TL_OPEN = 1 << 2,
+    TL_CREATE = 1 << 3,
+    TL_DELETE_EXISTING = 1 << 4, /* With TL_CREATE. Deletes only the old array's own keys. */
+    TL_ASSUME_METADATA = 1 << 5, /* Neither read nor write the stored metadata. */
+    TL_ASSUME_CACHED_METADATA = 1 << 6,
+    /* The spec and the context were made together, as by tl_array_spec. */
+    TL_BOUND_CONTEXT = 1 << 7
+};
+
+/* Everything is optional; start from `{0}`. What is given must match an array that is opened, and
+ * completes the spec of one that is created. */
+typedef struct tl_open_options {
+    unsigned flags;
+    tl_context *context;
+    const tl_dtype *dtype;
+    const int64_t *shape; /* `rank` extents. */
+    int rank;
+    const void *fill_value; /* One element of `dtype`. */
+    const char *schema; /* JSON, for chunk layout, labels, codec and units: see docs/specs.md. */
+} tl_open_options;
+
+/* `spec` is a path, a URL or a JSON object. The format of a path or a plain URL is detected; a new
+ * array there is Zarr v3. The future's value is a tl_array: retain it to keep it. */
+TL_API tl_future *tl_array_open_async(const char *spec, const tl_open_options *options);
+TL_API tl_code tl_array_open(const char *spec, const tl_open_options *options, tl_array **out,
+                             tl_error *err);
+
+TL_API tl_array *tl_array_retain(const tl_array *array);
+TL_API void tl_array_release(tl_array *array);
+
+/* ---- What it is ---- */
+
+TL_API const tl_dtype *tl_array_dtype(const tl_array *array);
+TL_API int tl_array_rank(const tl_array *array);
+
+/* As of when the handle was made. */
+TL_API const int64_t *tl_array_shape(const tl_array *array);
+
+/* From the view's positions to the stored ones. Its domain has the bounds and labels. */
+TL_API const tl_transform *tl_array_transform(const tl_array *array);
+
+/* TL_READ, TL_WRITE or both. */
+TL_API unsigned tl_array_mode(const tl_array *array);
+
+/* The store that holds it, or NULL. */
+TL_API const tl_kvstore *tl_array_kvstore(const tl_array *array);
+
+/* Data type, domain, chunk layout, codec, fill value and units as JSON. Free it with tl_free. */
+TL_API tl_code tl_array_schema(const tl_array *array, char **out, tl_error *err);
+
+/* ---- Views ---- */
+
+/* See tl_transform_index. */
+TL_API tl_code tl_array_index(const tl_array *array, const tl_term *terms, int count,
+                              tl_index_mode mode, tl_array **out, tl_error *err);
+
+/* The same data through `transform`, which replaces tl_array_transform(array). */
+TL_API tl_code tl_array_with_transform(const tl_array *array, const tl_transform *transform,
+                                       tl_array **out, tl_error *err);
+
+/* The view with its implicit bounds brought up to date, and with `fix_bounds` made explicit. The
+ * future's value is a tl_array. */
+TL_API tl_future *tl_array_resolve_async(const tl_array *array, bool fix_bounds);
+
+/* ---- Reading. Chunks that were never written read as the fill value. ---- */
+
+/* Fills `target`, which must have the view's data type and shape. Its memory is borrowed until the
+ * future is done, and may be partly written after a failure. A small read of data that is already
+ * in memory is done before this returns. */
+TL_API tl_future *tl_array_read_async(const tl_array *array, const tl_buffer *target);
+TL_API tl_code tl_array_read(const tl_array *array, const tl_buffer *target, tl_error *err);
+
+/* Reads into new memory, with the array's bounds as they are now. The future's value is a
+ * tl_buffer, whose elements you may change. */
+TL_API tl_future *tl_array_read_new_async(const tl_array *array, tl_order order);
+
+/* ---- Writing ----
+ *
+ * An argument error writes nothing; a later failure leaves each chunk (or shard) old or new. Writes
+ * through one open array that overlap apply in the order of the calls. Success means that the data
+ * is durable, unless "file_io_sync" is off.
+ */
+
+/* `source` broadcasts to the view as in NumPy, and must have a type that converts without loss. Its
+ * memory is borrowed until `*copied` is done; `copied` may be NULL. */
+TL_API tl_future *tl_array_write_async(const tl_array *array, const tl_buffer *source,
+                                       tl_future **copied);
+TL_API tl_code tl_array_write(const tl_array *array, const tl_buffer *source, tl_error *err);
+
+/* Streams `source` into `target` within the memory budget. Dimensions pair by label, else from the
+ * last. A source that overlaps its target is read whole first. */
+TL_API tl_future *tl_array_copy_async(const tl_array *target, const tl_array *source);
+TL_API tl_code tl_array_copy(const tl_array *target, const tl_array *source, tl_error *err);
+
+enum {
+    TL_RESIZE_METADATA_ONLY = 1 << 0, /* Leave the data outside the new bounds in the store. */
+    TL_RESIZE_TIED_BOUNDS = 1 << 1,   /* Allow it to affect positions outside the view. */
+    TL_RESIZE_EXPAND_ONLY = 1 << 2,
+    TL_RESIZE_SHRINK_ONLY = 1 << 3
+};
+
+/* Moves implicit bounds. `lower` and `upper` have an entry per dimension, TL_NONE for no change, or
+ * are NULL. What is cut off reads as the fill value if the array grows again. The future's value is
+ * a tl_array with the new bounds. */
+TL_API tl_future *tl_array_resize_async(const tl_array *array, const int64_t *lower,
+                                        const int64_t *upper, unsigned flags);
+
+/* Waits for a future whose value is a tl_array, hands that over, and releases the future. */
+TL_API tl_code tl_array_await(tl_future *future, tl_array **out, tl_error *err);
+
+#endif

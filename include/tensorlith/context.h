@@ -1,0 +1,17 @@
+/* Resources that arrays and stores share: limits, file options, the in-memory store. */
+#ifndef TENSORLITH_CONTEXT_H
+#define TENSORLITH_CONTEXT_H
+
+#include "tensorlith/error.h"
+
+typedef struct tl_context tl_context;
+
+/* Makes a context from a JSON object such as {"file_io_sync": false}; docs/specs.md lists the
+ * resources. What `json` leaves out comes from `parent`, or has its default. Both may be NULL. */
+TL_API tl_code tl_context_create(const char *json, tl_context *parent, tl_context **out,
+                                 tl_error *err);
+
+TL_API tl_context *tl_context_retain(tl_context *context);
+TL_API void tl_context_release(tl_context *context);
+
+#endif

@@ -1,0 +1,22 @@
+/* Data types of array elements. */
+#ifndef TENSORLITH_DTYPE_H
+#define TENSORLITH_DTYPE_H
+
+#include "tensorlith/common.h"
+
+/* Data types live as long as the process, and are equal only if their pointers are. In memory an
+ * element has the machine's byte order. Types narrower than a byte take its low bits. */
+typedef struct tl_dtype tl_dtype;
+
+/* The type with this name ("uint16", "bfloat16", "float8_e4m3fn", ...), or NULL. */
+TL_API const tl_dtype *tl_dtype_find(const char *name);
+
+/* The built-in types in turn, then NULL. */
+TL_API const tl_dtype *tl_dtype_at(size_t index);
+
+TL_API const char *tl_dtype_name(const tl_dtype *dtype);
+
+/* Bytes in memory per element. */
+TL_API size_t tl_dtype_size(const tl_dtype *dtype);
+
+#endif

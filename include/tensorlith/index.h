@@ -1,0 +1,112 @@
+/* Index spaces. A transform maps the positions of a box, its domain, to positions of another space.
+ * A view of an array is a transform from the view's positions to the stored ones. */
+#ifndef TENSORLITH_INDEX_H
+#define TENSORLITH_INDEX_H
+
+#include "tensorlith/error.h"
+
+/* A dimension that is unbounded below has `lower == -TL_INF`; above, `upper == TL_INF + 1`.
+ * Positions lie strictly between -TL_INF and TL_INF. */
+#define TL_INF (((int64_t)1 << 62) - 1)
+
+/* Stands for a value that is left out, as in the slice `5:`. */
+#define TL_NONE INT64_MIN
+
+/* The positions `lower <= i < upper`. An implicit bound can move, as the end of a resizable array
+ * does: indexing may pass it, and a read or write checks it then. */
+typedef struct tl_dim {
+    int64_t lower, upper;
+    bool implicit_lower, implicit_upper;
+    const char *label; /* "" for none. NULL is taken as "". */
+} tl_dim;
+
+typedef enum tl_map_kind {
+    TL_MAP_CONSTANT, /* offset */
+    TL_MAP_STRIDED,  /* offset + stride * input[input_dim] */
+    TL_MAP_ARRAY     /* offset + stride * values[input - the domain's origin] */
+} tl_map_kind;
+
+/* How one output position follows from the input positions. */
+typedef struct tl_map {
+    tl_map_kind kind;
+    int input_dim;
+    int64_t offset, stride;
+    /* In C order. `shape` has an entry per input dimension: its extent, or 1 where the values do
+     * not depend on it. Using a value outside [range_lower, range_upper) is an error. */
+    const int64_t *values, *shape;
+    int64_t range_lower, range_upper;
+} tl_map;
+
+typedef struct tl_transform tl_transform;
+
+/* Copies all that it is given. With `maps` NULL, output i is input i, or 0 past the last input. */
+TL_API tl_code tl_transform_create(int input_rank, const tl_dim *dims, int output_rank,
+                                   const tl_map *maps, tl_transform **out, tl_error *err);
+
+TL_API tl_transform *tl_transform_retain(const tl_transform *transform);
+TL_API void tl_transform_release(tl_transform *transform);
+
+TL_API int tl_transform_input_rank(const tl_transform *transform);
+TL_API int tl_transform_output_rank(const tl_transform *transform);
+TL_API const tl_dim *tl_transform_dims(const tl_transform *transform);
+TL_API const tl_map *tl_transform_maps(const tl_transform *transform);
+
+TL_API bool tl_transform_equal(const tl_transform *a, const tl_transform *b);
+
+/* Applies `inner`, then `outer`. Implicit bounds of `inner` follow those of `outer`. Fails with
+ * TL_OUT_OF_RANGE if `inner` leaves the explicit bounds of `outer`. */
+TL_API tl_code tl_transform_compose(const tl_transform *outer, const tl_transform *inner,
+                                    tl_transform **out, tl_error *err);
+
+/* TensorStore's JSON forms of a transform, and of a domain alone. A parsed domain maps each
+ * position to itself. Free the text with tl_free. */
+TL_API tl_code tl_transform_parse(const char *json, tl_transform **out, tl_error *err);
+TL_API tl_code tl_transform_json(const tl_transform *transform, char **out, tl_error *err);
+TL_API tl_code tl_domain_parse(const char *json, tl_transform **out, tl_error *err);
+TL_API tl_code tl_domain_json(const tl_transform *domain, char **out, tl_error *err);
+
+/* ---- Indexing, as in a[5, 10:20:2, ..., None] ---- */
+
+typedef enum tl_term_kind {
+    TL_TERM_SLICE,    /* start:stop:step. Any of them may be TL_NONE. */
+    TL_TERM_INDEX,    /* The position `start`. The dimension goes. */
+    TL_TERM_NEW_AXIS, /* A new dimension [0, 1) with implicit bounds. */
+    TL_TERM_ELLIPSIS, /* All dimensions that no other term takes. */
+    TL_TERM_ARRAY,    /* int64_t positions along one dimension. */
+    TL_TERM_MASK      /* Bytes, one per position of `rank` dimensions; non-zero ones select. */
+} tl_term_kind;
+
+typedef struct tl_term {
+    tl_term_kind kind;
+    int rank; /* With `shape`, `strides` (in bytes; NULL for C order) and `data`: array or mask. */
+    int64_t start, stop, step;
+    const int64_t *shape, *strides;
+    const void *data;
+} tl_term;
+
+static inline tl_term tl_slice(int64_t start, int64_t stop, int64_t step)
+{
+    tl_term term = {TL_TERM_SLICE, 0, start, stop, step, NULL, NULL, NULL};
+    return term;
+}
+
+static inline tl_term tl_index(int64_t position)
+{
+    tl_term term = {TL_TERM_INDEX, 0, position, 0, 0, NULL, NULL, NULL};
+    return term;
+}
+
+/* How several arrays and masks in one expression combine. */
+typedef enum tl_index_mode {
+    TL_INDEX_DEFAULT,   /* Broadcast together. In place if adjacent, else first. */
+    TL_INDEX_OUTER,     /* Each indexes on its own. */
+    TL_INDEX_VECTORIZED /* Broadcast together, and always first. */
+} tl_index_mode;
+
+/* Numbers are coordinates: -1 is not the last position, nothing is clamped, and a slice keeps its
+ * coordinates, so [3, 7) of [0, 10) is still [3, 7). With a step, the new origin is start / step.
+ */
+TL_API tl_code tl_transform_index(const tl_transform *transform, const tl_term *terms, int count,
+                                  tl_index_mode mode, tl_transform **out, tl_error *err);
+
+#endif

@@ -1,0 +1,46 @@
+/* Specs: TensorStore's JSON descriptions of arrays and stores. docs/specs.md lists their members.
+ *
+ * These calls take text and return text, which you free with tl_free. None does I/O. Wherever a
+ * spec is taken, a path or a URL will do too.
+ */
+#ifndef TENSORLITH_SPEC_H
+#define TENSORLITH_SPEC_H
+
+#include "tensorlith/array.h"
+
+enum {
+    TL_SPEC_OF_KVSTORE = 1 << 0,    /* The spec is that of a store, not of an array. */
+    TL_SPEC_WITH_DEFAULTS = 1 << 1, /* Spell out the members that have their default. */
+    TL_SPEC_MINIMAL = 1 << 2,       /* Leave out what opening finds in the store. */
+    TL_SPEC_WITH_CONTEXT = 1 << 3 /* Describe the resources in use. Otherwise they are left out. */
+};
+
+/* Checks a spec and gives it one spelling. Takes the first two flags. */
+TL_API tl_code tl_spec_normalize(const char *spec, unsigned flags, char **out, tl_error *err);
+
+/* Applies a JSON object of options: "open", "create", "delete_existing", "assume_metadata",
+ * "assume_cached_metadata", "minimal_spec", "kvstore", "recheck_cached_data",
+ * "recheck_cached_metadata", and "schema", which is a schema or a list of them. */
+TL_API tl_code tl_spec_update(const char *spec, const char *options, char **out, tl_error *err);
+
+/* All that the spec says about the array, as a schema. */
+TL_API tl_code tl_spec_schema(const char *spec, char **out, tl_error *err);
+
+/* The URL that means the same. Takes TL_SPEC_OF_KVSTORE. */
+TL_API tl_code tl_spec_url(const char *spec, unsigned flags, char **out, tl_error *err);
+
+/* The next three describe resources if the flags have TL_SPEC_WITH_CONTEXT. If `bound` is not NULL
+ * they also make a context that holds the very resources, such as the contents of a `memory` store:
+ * open the spec with that context and TL_BOUND_CONTEXT to share them. */
+
+/* Rewrites a spec's resources as they are under `context`, which may be NULL. */
+TL_API tl_code tl_spec_bind(const char *spec, unsigned flags, tl_context *context, char **out,
+                            tl_context **bound, tl_error *err);
+
+/* The spec that opens this view, or this store, again. */
+TL_API tl_code tl_array_spec(const tl_array *array, unsigned flags, char **out, tl_context **bound,
+                             tl_error *err);
+TL_API tl_code tl_kvstore_spec(const tl_kvstore *store, unsigned flags, char **out,
+                               tl_context **bound, tl_error *err);
+
+#endif

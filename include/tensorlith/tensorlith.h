@@ -1,0 +1,17 @@
+/* All of tensorlith. Start with array.h. */
+#ifndef TENSORLITH_TENSORLITH_H
+#define TENSORLITH_TENSORLITH_H
+
+#include "tensorlith/array.h"
+#include "tensorlith/buffer.h"
+#include "tensorlith/common.h"
+#include "tensorlith/context.h"
+#include "tensorlith/dtype.h"
+#include "tensorlith/error.h"
+#include "tensorlith/future.h"
+#include "tensorlith/index.h"
+#include "tensorlith/job.h"
+#include "tensorlith/kvstore.h"
+#include "tensorlith/spec.h"
+
+#endif

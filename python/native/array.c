@@ -1,0 +1,280 @@
+/* The native half of `TensorStore`: indexing, reading and writing. */
+#include "native.h"
+
+typedef struct Array {
+    PyObject_HEAD
+    tl_array *array;
+} Array;
+
+PyObject *wrap_array(tl_array *array)
+{
+    Array *self = (Array *)PyType_GenericAlloc((PyTypeObject *)hooks[HOOK_ARRAY_TYPE], 0);
+    if (self)
+        self->array = array;
+    else
+        tl_array_release(array);
+    return (PyObject *)self;
+}
+
+static bool is_array(PyObject *object)
+{
+    return PyObject_TypeCheck(object, (PyTypeObject *)array_base_type);
+}
+
+int as_array(PyObject *object, void *out)
+{
+    if (!is_array(object)) {
+        PyErr_Format(PyExc_TypeError, "Expected a TensorStore, not %R", Py_TYPE(object));
+        return 0;
+    }
+    *(tl_array **)out = ((Array *)object)->array;
+    return 1;
+}
+
+PyObject *make_array(tl_future *future)
+{
+    return wrap_array(tl_array_retain(tl_future_value(future)));
+}
+
+static void array_dealloc(Array *self)
+{
+    PyTypeObject *type = Py_TYPE((PyObject *)self);
+    tl_array_release(self->array);
+    ((freefunc)PyType_GetSlot(type, Py_tp_free))(self);
+    Py_DECREF(type);
+}
+
+/* Transforms, domains and dimension expressions know how to apply themselves. */
+static bool applies_itself(PyObject *key)
+{
+    if (PyTuple_CheckExact(key) || PySlice_Check(key) || PyLong_CheckExact(key) ||
+        key == Py_Ellipsis)
+        return false;
+    return PyObject_HasAttrString((PyObject *)Py_TYPE(key), "_apply_to");
+}
+
+static PyObject *array_subscript(Array *self, PyObject *key)
+{
+    if (applies_itself(key)) return PyObject_CallMethod((PyObject *)self, "_index_by", "(O)", key);
+    term_list list;
+    tl_array *view = NULL;
+    tl_error err;
+    if (parse_terms(key, &list) &&
+        tl_array_index(self->array, list.terms, list.count, TL_INDEX_DEFAULT, &view, &err))
+        raise_error(&err, true);
+    Py_XDECREF(list.arrays);
+    return view ? wrap_array(view) : NULL;
+}
+
+static PyObject *make_ndarray(tl_future *future)
+{
+    return ndarray_of_buffer(tl_future_value(future), wrap_future(tl_future_retain(future)));
+}
+
+static PyObject *read_into(Array *self, PyObject *out)
+{
+    const tl_dtype *dtype = tl_array_dtype(self->array);
+    PyArray_Descr *descr = numpy_dtype(dtype);
+    PyArrayObject *target = (PyArrayObject *)out;
+    tl_buffer buffer;
+    if (!descr) return NULL;
+    if (!PyArray_Check(out))
+        return PyErr_Format(PyExc_TypeError, "`out` must be a NumPy array, not %R", Py_TYPE(out));
+    if (!PyArray_EquivTypes(PyArray_DESCR(target), descr))
+        return PyErr_Format(PyExc_TypeError, "`out` has %R, but the array has %R",
+                            PyArray_DESCR(target), descr);
+    if (PyArray_FailUnlessWriteable(target, "`out`") < 0 ||
+        !describe_ndarray(target, dtype, &buffer))
+        return NULL;
+    tl_future *started;
+    Py_BEGIN_ALLOW_THREADS
+    started = tl_array_read_async(self->array, &buffer);
+    Py_END_ALLOW_THREADS
+    Future *future = future_new(started, NULL, NULL);
+    if (!future) return NULL;
+    future->fills_borrowed = true;
+    if (!future_borrow(future, out)) Py_CLEAR(future);
+    return (PyObject *)future;
+}
+
+static PyObject *array_read(Array *self, PyObject *args, PyObject *keywords)
+{
+    static char *names[] = {"order", "batch", "out", NULL};
+    const char *order = "C";
+    PyObject *batch, *out = Py_None;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "|$zOO:read", names, &order, &batch, &out))
+        return NULL;
+    if (order && strcmp(order, "C") != 0 && strcmp(order, "F") != 0)
+        return PyErr_Format(PyExc_TypeError, "`order` must be specified as 'C' or 'F'");
+    if (out != Py_None) return read_into(self, out);
+    tl_future *started;
+    Py_BEGIN_ALLOW_THREADS
+    started =
+        tl_array_read_new_async(self->array, order && *order == 'F' ? TL_ORDER_F : TL_ORDER_C);
+    Py_END_ALLOW_THREADS
+    Future *future = future_new(started, make_ndarray, NULL);
+    if (future) future->cancel_when_dropped = true;
+    return (PyObject *)future;
+}
+
+/* Starts a write. `*copy` becomes the future that says when the source is free again. */
+static Future *start_write(const tl_array *target, PyObject *source, Future **copy)
+{
+    PyObject *ndarray = NULL;
+    tl_future *started, *copied;
+    if (is_array(source)) {
+        started = tl_array_copy_async(target, ((Array *)source)->array);
+        copied = tl_future_retain(started);
+    } else {
+        /* This applies NumPy's rules: "safe" casting for an array, conversion for anything else. */
+        const tl_dtype *dtype = tl_array_dtype(target);
+        PyArray_Descr *descr = numpy_dtype(dtype);
+        tl_buffer buffer;
+        Py_XINCREF((PyObject *)descr);
+        ndarray = descr ? PyArray_FromAny(source, descr, 0, 0, 0, NULL) : NULL;
+        if (!ndarray || !describe_ndarray((PyArrayObject *)ndarray, dtype, &buffer)) {
+            Py_XDECREF(ndarray);
+            return NULL;
+        }
+        started = tl_array_write_async(target, &buffer, &copied);
+    }
+    Future *commit = future_new(started, NULL, NULL);
+    *copy = future_new(copied, NULL, NULL);
+    if (*copy) (*copy)->write = (Future *)Py_XNewRef((PyObject *)commit);
+    if (!commit || !*copy || (ndarray && !future_borrow(commit, ndarray)) ||
+        !future_track_write(commit)) {
+        Py_CLEAR(commit);
+        Py_CLEAR(*copy);
+    }
+    Py_XDECREF(ndarray);
+    return commit;
+}
+
+static PyObject *array_write(Array *self, PyObject *args, PyObject *keywords)
+{
+    static char *names[] = {"source", "batch", "can_reference_source_data_indefinitely", NULL};
+    PyObject *source, *batch, *may_keep;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "O|$OO:write", names, &source, &batch,
+                                     &may_keep))
+        return NULL;
+    Future *copy, *commit = start_write(self->array, source, &copy);
+    return commit ? PyObject_CallFunction(hooks[HOOK_WRITE_FUTURES], "NN", copy, commit) : NULL;
+}
+
+static int array_assign(Array *self, PyObject *key, PyObject *source)
+{
+    if (!source) {
+        PyErr_SetString(PyExc_TypeError, "Elements of a TensorStore cannot be deleted");
+        return -1;
+    }
+    Array *view = (Array *)array_subscript(self, key);
+    Future *copy, *commit = view ? start_write(view->array, source, &copy) : NULL;
+    Py_XDECREF((PyObject *)view);
+    if (!commit) return -1;
+    PyObject *result = future_get(commit);
+    if (!result) { /* After Ctrl-C there is no future to cancel it with. */
+        PyObject *type, *value, *traceback;
+        PyErr_Fetch(&type, &value, &traceback);
+        Py_XDECREF(PyObject_CallMethod((PyObject *)commit, "cancel", NULL));
+        PyErr_Restore(type, value, traceback);
+    }
+    Py_XDECREF(result);
+    Py_DECREF((PyObject *)copy);
+    Py_DECREF((PyObject *)commit);
+    return result ? 0 : -1;
+}
+
+static PyObject *array_shape(Array *self, void *unused)
+{
+    return tuple_of_integers(tl_array_rank(self->array), tl_array_shape(self->array));
+}
+
+static PyMethodDef methods[] = {
+    {"read", METHOD(array_read), METH_VARARGS | METH_KEYWORDS,
+     "read($self, /, *, order='C', batch=None, out=None)\n--\n\n"
+     "Starts reading the view, and returns a Future of a NumPy array.\n\n"
+     "`order` is 'C' or 'F'. With `out`, an array of the view's shape and type, that is filled\n"
+     "instead and becomes the result; leave it alone until then."},
+    {"write", METHOD(array_write), METH_VARARGS | METH_KEYWORDS,
+     "write($self, /, source, *, batch=None, can_reference_source_data_indefinitely=None)\n--\n\n"
+     "Starts writing `source`, and returns WriteFutures.\n\n"
+     "`source` is anything that NumPy converts safely, which broadcasts, or another TensorStore,\n"
+     "which is streamed. Leave it alone until `.copy` is done. The write completes even if its\n"
+     "futures are dropped."},
+    {0}};
+
+static PyGetSetDef properties[] = {
+    {"shape", (getter)array_shape, NULL, "The extent of each dimension.", NULL}, {0}};
+
+static PyType_Slot slots[] = {{Py_tp_methods, methods},
+                              {Py_tp_getset, properties},
+                              {Py_mp_subscript, (void *)array_subscript},
+                              {Py_mp_ass_subscript, (void *)array_assign},
+                              {Py_tp_dealloc, (void *)array_dealloc},
+                              {0}};
+
+PyType_Spec array_spec = {
+    "tensorlith._native.Array", sizeof(Array), 0,
+    Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
+
+static PyObject *array_open(PyObject *module, PyObject *args)
+{
+    const char *spec;
+    tl_open_options options = {0};
+    if (!PyArg_ParseTuple(args, "sIO&", &spec, &options.flags, as_context, &options.context))
+        return NULL;
+    return (PyObject *)future_new(tl_array_open_async(spec, &options), make_array, NULL);
+}
+
+static PyObject *array_resize(PyObject *module, PyObject *args)
+{
+    tl_array *array;
+    PyObject *given[2];
+    int64_t bounds[2][TL_MAX_RANK];
+    unsigned flags;
+    if (!PyArg_ParseTuple(args, "O&OOI", as_array, &array, &given[0], &given[1], &flags))
+        return NULL;
+    for (int i = 0; i < 2; i++) {
+        const int count =
+            given[i] == Py_None ? tl_array_rank(array) : parse_integers(given[i], bounds[i]);
+        if (count < 0) return NULL;
+        if (count != tl_array_rank(array))
+            return PyErr_Format(PyExc_ValueError, "%d bounds were given for an array of rank %d",
+                                count, tl_array_rank(array));
+    }
+    Future *future =
+        future_new(tl_array_resize_async(array, given[0] == Py_None ? NULL : bounds[0],
+                                         given[1] == Py_None ? NULL : bounds[1], flags),
+                   make_array, NULL);
+    if (future && !future_track_write(future)) Py_CLEAR(future);
+    return (PyObject *)future;
+}
+
+static PyObject *array_resolve(PyObject *module, PyObject *args)
+{
+    tl_array *array;
+    int fix_bounds;
+    if (!PyArg_ParseTuple(args, "O&p", as_array, &array, &fix_bounds)) return NULL;
+    tl_future *started;
+    Py_BEGIN_ALLOW_THREADS
+    started = tl_array_resolve_async(array, fix_bounds);
+    Py_END_ALLOW_THREADS
+    return (PyObject *)future_new(started, make_array, NULL);
+}
+
+/* (data type name, mode, transform, store or None) */
+static PyObject *array_parts(PyObject *module, PyObject *object)
+{
+    tl_array *array;
+    if (!as_array(object, &array)) return NULL;
+    const tl_kvstore *store = tl_array_kvstore(array);
+    return Py_BuildValue("sINN", tl_dtype_name(tl_array_dtype(array)), tl_array_mode(array),
+                         wrap_transform(tl_transform_retain(tl_array_transform(array))),
+                         wrap_kvstore(store ? tl_kvstore_retain(store) : NULL));
+}
+
+PyMethodDef array_functions[] = {{"array_open", array_open, METH_VARARGS, NULL},
+                                 {"array_resize", array_resize, METH_VARARGS, NULL},
+                                 {"array_resolve", array_resolve, METH_VARARGS, NULL},
+                                 {"array_parts", array_parts, METH_O, NULL},
+                                 {0}};

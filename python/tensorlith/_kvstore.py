@@ -1,0 +1,204 @@
+"""Key-value stores."""
+
+from __future__ import annotations
+
+import builtins
+import dataclasses
+import math
+from typing import Any, Literal
+
+from . import _json, _native
+from ._context import Context, handle_of
+from ._future import Future, finished
+
+_STATES: tuple[Literal["unspecified", "missing", "value"], ...] = (
+    "unspecified",
+    "missing",
+    "value",
+)
+
+
+def _bytes(text: str | bytes) -> bytes:
+    return (
+        text.encode(errors="surrogateescape") if isinstance(text, str) else bytes(memoryview(text))
+    )
+
+
+def _text(data: str | bytes) -> str:
+    return _bytes(data).decode(errors="surrogateescape")
+
+
+@dataclasses.dataclass(repr=False)
+class KeyRange:
+    """The keys from `inclusive_min` up to `exclusive_max`, where an empty end is no limit."""
+
+    __qualname__ = "KvStore.KeyRange"
+    inclusive_min: str | bytes = ""
+    exclusive_max: str | bytes = ""
+
+    def __setattr__(self, name: str, value: str | bytes) -> None:
+        super().__setattr__(name, _text(value))
+
+    @property
+    def empty(self) -> bool:
+        """Whether no key lies in it."""
+        return bool(self.exclusive_max) and _bytes(self.inclusive_min) >= _bytes(self.exclusive_max)
+
+    def copy(self) -> KeyRange:
+        """An independent copy."""
+        return dataclasses.replace(self)
+
+    def __repr__(self) -> str:
+        return f"KvStore.KeyRange({_bytes(self.inclusive_min)!r}, {_bytes(self.exclusive_max)!r})"
+
+
+@dataclasses.dataclass(repr=False)
+class TimestampedStorageGeneration:
+    """One version of a value, and a time at which it was current. Empty means unknown."""
+
+    __qualname__ = "KvStore.TimestampedStorageGeneration"
+    generation: bytes = b""
+    time: float = -math.inf
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, _bytes(value) if name == "generation" else float(value))
+
+    def __repr__(self) -> str:
+        return f"KvStore.TimestampedStorageGeneration({self.generation!r}, {self.time!r})"
+
+
+@dataclasses.dataclass(repr=False, eq=False)
+class ReadResult:
+    """What a read found. The state is "unspecified" if its condition failed."""
+
+    __qualname__ = "KvStore.ReadResult"
+    state: Literal["unspecified", "missing", "value"] = "unspecified"
+    value: bytes = b""
+    stamp: TimestampedStorageGeneration = dataclasses.field(
+        default_factory=TimestampedStorageGeneration
+    )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, _bytes(value) if name == "value" else value)
+
+    def __repr__(self) -> str:
+        return (
+            f"KvStore.ReadResult(state={self.state!r}, value={self.value!r}, stamp={self.stamp!r})"
+        )
+
+
+def _read_result(raw: tuple[int, bytes, bytes, float]) -> ReadResult:
+    return ReadResult(_STATES[raw[0]], raw[1], TimestampedStorageGeneration(*raw[2:]))
+
+
+def _byte_range(span: slice | None) -> tuple[int, int]:
+    if span is None:
+        return 0, -1
+    start, stop = span.start or 0, span.stop
+    if span.step not in (None, 1):
+        raise ValueError("byte_range step must be 1 or None")
+    if stop is not None and not 0 <= start <= stop:
+        raise ValueError(f"Invalid byte range: {span}")
+    return start, -1 if stop is None else stop
+
+
+def _optional(generation: str | bytes | None) -> bytes | None:
+    return None if generation is None else _bytes(generation)
+
+
+class KvStore:
+    """A store of bytes under keys, such as a folder. Keys are appended to `path` as they are."""
+
+    KeyRange = KeyRange
+    ReadResult = ReadResult
+    TimestampedStorageGeneration = TimestampedStorageGeneration
+
+    __slots__ = ("_handle",)
+    __iter__ = None
+
+    def __init__(self, handle: _native.KvStoreHandle) -> None:
+        self._handle = handle
+
+    @staticmethod
+    def open(spec: Any, *, context: Context | None = None) -> Future[KvStore]:
+        """Opens the store at a path, a URL or a JSON spec."""
+        text, handle = _json.dumps(spec), handle_of(context)
+        return finished(lambda: KvStore(_native.kvstore_open(text, handle)))
+
+    @property
+    def path(self) -> str:
+        """What goes before every key."""
+        return _text(_native.kvstore_path(self._handle))
+
+    @path.setter
+    def path(self, path: str) -> None:
+        self._handle = _native.kvstore_with_path(self._handle, _bytes(path))
+
+    @property
+    def url(self) -> str:
+        """The URL that opens it."""
+        return _native.kvstore_url(self._handle)
+
+    def read(
+        self,
+        key: str | bytes,
+        *,
+        if_not_equal: str | bytes | None = None,
+        staleness_bound: float | None = None,
+        batch: object = None,
+        byte_range: slice | None = None,
+    ) -> Future[ReadResult]:
+        """Reads a value, or part of it, unless its generation is `if_not_equal`."""
+        start, end = _byte_range(byte_range)
+        return _native.kvstore_read(
+            self._handle, _bytes(key), start, end, _optional(if_not_equal), _read_result
+        )
+
+    def write(
+        self, key: str | bytes, value: str | bytes | None, *, if_equal: str | bytes | None = None
+    ) -> Future[TimestampedStorageGeneration]:
+        """Replaces a value atomically, or deletes it if `value` is None.
+
+        With `if_equal` it does so only if that is still the generation; otherwise the result's
+        generation is empty.
+        """
+        return _native.kvstore_write(
+            self._handle,
+            _bytes(key),
+            _optional(value),
+            _optional(if_equal),
+            lambda raw: _read_result(raw).stamp,
+        )
+
+    def list(
+        self, range: KeyRange | None = None, strip_prefix_length: int = 0
+    ) -> Future[builtins.list[bytes]]:
+        """The keys in a range, sorted, each without its first `strip_prefix_length` bytes."""
+        range = range or KeyRange()
+        return _native.kvstore_list(
+            self._handle,
+            _bytes(range.inclusive_min),
+            _bytes(range.exclusive_max),
+            lambda keys: [key[strip_prefix_length:] for key in keys],
+        )
+
+    def delete_range(self, range: KeyRange) -> Future[None]:
+        """Deletes the keys in a range, one by one."""
+        return _native.kvstore_delete_range(
+            self._handle, _bytes(range.inclusive_min), _bytes(range.exclusive_max)
+        )
+
+    def __getitem__(self, key: str | bytes) -> bytes:
+        found = self.read(key).result()
+        if found.state != "value":
+            raise KeyError(key)
+        return found.value
+
+    def __setitem__(self, key: str | bytes, value: str | bytes | None) -> None:
+        self.write(key, value).result()
+
+    def __delitem__(self, key: str | bytes) -> None:
+        self.write(key, None).result()
+
+    def __contains__(self, key: str | bytes) -> bool:
+        return self.read(key, byte_range=slice(0, 0)).result().state == "value"

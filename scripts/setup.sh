@@ -1,0 +1,92 @@
+#!/bin/sh
+# Installs what is missing: system packages, then a virtual environment in the checkout.
+#
+#   setup.sh        to build and run
+#   setup.sh test   also to test
+#   setup.sh lint   also to lint
+set -eu
+cd "$(dirname "$0")/.."
+level=${1:-build}
+
+packages="build-essential cmake ninja-build pkg-config"
+packages="$packages libblosc-dev libbz2-dev libdeflate-dev libisal-dev libzstd-dev"
+[ "$level" = build ] || packages="$packages libcmocka-dev"
+[ "$level" != lint ] || packages="$packages clang-tidy"
+
+python_is_fit() {
+    "$1" -c '
+import ensurepip, os, sys, sysconfig
+header = os.path.join(sysconfig.get_path("include"), "Python.h")
+sys.exit(sys.version_info < (3, 11) or not os.path.exists(header))' 2>/dev/null
+}
+
+find_python() {
+    for python in ${PYTHON:-} python3 python3.14 python3.13 python3.12 python3.11; do
+        if python_is_fit "$python"; then return 0; fi
+    done
+    return 1
+}
+
+install_with_apt() {
+    missing=""
+    for package in $packages; do
+        dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q "ok installed" ||
+            missing="$missing $package"
+    done
+    [ -n "$missing" ] || find_python || missing=" "
+    [ -n "$missing" ] || return 0
+    sudo=""
+    [ "$(id -u)" = 0 ] || sudo=sudo
+    $sudo apt-get update -qq
+    if ! find_python; then
+        # Where the default Python is too old, as on Ubuntu 22.04, 3.11 is a package of its own.
+        default=$(apt-cache policy python3 | sed -n 's/.*Candidate: //p')
+        if dpkg --compare-versions "$default" ge 3.11; then
+            missing="$missing python3-dev python3-venv"
+        else
+            missing="$missing python3.11-dev python3.11-venv"
+        fi
+    fi
+    echo "Installing:$missing"
+    # shellcheck disable=SC2086
+    $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing
+}
+
+has_everything() {
+    headers="blosc.h bzlib.h libdeflate.h isa-l/crc.h zstd.h"
+    [ "$level" = build ] || headers="$headers stdarg.h stddef.h stdint.h setjmp.h cmocka.h"
+    # shellcheck disable=SC2086
+    printf '#include <%s>\n' $headers | ${CC:-cc} -E - >/dev/null 2>&1 &&
+        command -v cmake >/dev/null && command -v ninja >/dev/null && find_python
+}
+
+if command -v apt-get >/dev/null; then
+    install_with_apt
+elif ! has_everything; then
+    cat >&2 <<'END'
+tensorlith needs a C compiler, CMake, Ninja, pkg-config, Python 3.11 or later with its headers, and
+the development files of c-blosc 1, bzip2, libdeflate, ISA-L, zstd and (to test) cmocka.
+
+  Fedora: dnf install gcc cmake ninja-build pkgconf python3-devel blosc-devel bzip2-devel \
+              libdeflate-devel isa-l-devel libzstd-devel libcmocka-devel
+  Arch:   pacman -S gcc cmake ninja pkgconf python blosc bzip2 libdeflate isa-l zstd cmocka
+END
+    exit 1
+fi
+
+if [ ! -x .venv/bin/pip ]; then
+    find_python || { echo "Python 3.11 or later, with its headers, is needed." >&2; exit 1; }
+    "$python" -m venv .venv
+fi
+if [ "$level" = build ]; then
+    .venv/bin/python -c 'import numpy, ml_dtypes' 2>/dev/null ||
+        .venv/bin/pip install -q --disable-pip-version-check 'numpy>=2.0' ml_dtypes
+elif ! cmp -s requirements-dev.txt .venv/requirements-dev.txt; then
+    .venv/bin/pip install -q --disable-pip-version-check -r requirements-dev.txt
+    cp requirements-dev.txt .venv/
+fi
+
+# The environment imports the package from the checkout, and runs the command that was built there.
+site=$(.venv/bin/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
+echo "$PWD/python" >"$site/tensorlith-checkout.pth"
+ln -sf ../../build/release/tensorlith .venv/bin/tensorlith

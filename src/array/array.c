@@ -1,0 +1,208 @@
+/* Array handles and their views. */
+#include <stdlib.h>
+
+#include "array/driver.h"
+
+void *tl_driver_create(const tl_driver_ops *ops, size_t size)
+{
+    tl_driver *driver = calloc(1, size);
+    if (!driver) return NULL;
+    driver->refs = 1;
+    driver->ops = ops;
+    driver->queue = &driver->own_queue;
+    return driver;
+}
+
+void tl_driver_release(tl_driver *driver)
+{
+    if (!driver || !tl_unref(&driver->refs)) return;
+    if (driver->ops->destroy) driver->ops->destroy(driver);
+    tl_arena_free(&driver->arena);
+    free(driver);
+}
+
+tl_future *tl_driver_future(const tl_driver *driver, tl_operation operation,
+                            void (*cleanup)(void *), void *arg)
+{
+    const tl_limits limits = driver->limits;
+    const int64_t cost = driver->working_set;
+    tl_future *future = tl_future_create(operation, cleanup, arg);
+    tl_task *task = tl_future_task(future);
+    if (task) {
+        task->work.limits = limits;
+        task->cost = cost;
+    }
+    return future;
+}
+
+tl_code tl_array_create(tl_driver *driver, const tl_transform *transform, unsigned mode,
+                        tl_array **out, tl_error *err)
+{
+    tl_array *array = *out =
+        malloc(sizeof *array + (size_t)transform->input_rank * sizeof *array->shape);
+    if (!array) return tl_no_memory(err);
+    tl_ref(&driver->refs);
+    atomic_init(&array->refs, 1);
+    array->driver = driver;
+    array->transform = tl_transform_retain(transform);
+    array->mode = mode;
+    tl_transform_shape(transform, array->shape);
+    return TL_OK;
+}
+
+tl_code tl_array_of_driver(tl_driver *driver, const tl_dim *domain, unsigned mode, tl_array **out,
+                           tl_error *err)
+{
+    tl_transform *identity;
+    *out = NULL;
+    TL_TRY(tl_transform_build(driver->rank, domain, driver->rank, NULL, &identity, err));
+    tl_code rc = tl_array_create(driver, identity, mode, out, err);
+    tl_transform_release(identity);
+    return rc;
+}
+
+tl_array *tl_array_retain(const tl_array *array)
+{
+    tl_array *shared = (tl_array *)array;
+    tl_ref(&shared->refs);
+    return shared;
+}
+
+void tl_array_release(tl_array *array)
+{
+    if (!array || !tl_unref(&array->refs)) return;
+    tl_transform_release(array->transform);
+    tl_driver_release(array->driver);
+    free(array);
+}
+
+static void release_kept(void *array)
+{
+    tl_array_release(array);
+}
+
+tl_code tl_array_keep(tl_arena *arena, tl_code code, tl_array **array, tl_error *err)
+{
+    return code ? code : tl_arena_adopt(arena, *array, release_kept, err);
+}
+
+void tl_array_deliver(tl_future *future, tl_array *array)
+{
+    tl_future_set_value(future, array, release_kept);
+}
+
+tl_code tl_array_await(tl_future *future, tl_array **out, tl_error *err)
+{
+    tl_code rc = tl_future_result(future, err);
+    *out = rc ? NULL : tl_array_retain(tl_future_value(future));
+    tl_future_release(future);
+    return rc;
+}
+
+const tl_dtype *tl_array_dtype(const tl_array *array)
+{
+    return array->driver->dtype;
+}
+
+int tl_array_rank(const tl_array *array)
+{
+    return array->transform->input_rank;
+}
+
+const int64_t *tl_array_shape(const tl_array *array)
+{
+    return array->shape;
+}
+
+const tl_transform *tl_array_transform(const tl_array *array)
+{
+    return array->transform;
+}
+
+unsigned tl_array_mode(const tl_array *array)
+{
+    return array->mode;
+}
+
+const tl_kvstore *tl_array_kvstore(const tl_array *array)
+{
+    return array->driver->kvstore;
+}
+
+tl_code tl_array_require(const tl_array *array, unsigned mode, tl_error *err)
+{
+    if (array->mode & mode) return TL_OK;
+    return tl_invalid(err, mode == TL_READ
+                               ? "Source does not support reading: it is write-only"
+                               : "Destination does not support writing: it is read-only");
+}
+
+tl_code tl_array_with_transform(const tl_array *array, const tl_transform *transform,
+                                tl_array **out, tl_error *err)
+{
+    *out = NULL;
+    if (transform->output_rank != array->driver->rank)
+        return tl_invalid(err, "The transform has %d outputs, but the array has rank %d",
+                          transform->output_rank, array->driver->rank);
+    return tl_array_create(array->driver, transform, array->mode, out, err);
+}
+
+tl_code tl_array_index(const tl_array *array, const tl_term *terms, int count, tl_index_mode mode,
+                       tl_array **out, tl_error *err)
+{
+    tl_transform *transform;
+    *out = NULL;
+    TL_TRY(tl_transform_index(array->transform, terms, count, mode, &transform, err));
+    tl_code rc = tl_array_create(array->driver, transform, array->mode, out, err);
+    tl_transform_release(transform);
+    return rc;
+}
+
+tl_code tl_array_resolve(const tl_array *array, bool fixed, tl_arena *arena, tl_transform **out,
+                         tl_error *err)
+{
+    tl_driver *driver = array->driver;
+    tl_dim bounds[TL_MAX_RANK];
+    TL_TRY(driver->ops->bounds(driver, bounds, err));
+    for (int d = 0; fixed && d < driver->rank; d++)
+        bounds[d].implicit_lower = bounds[d].implicit_upper = false;
+    return tl_transform_keep(arena, tl_transform_resolve(array->transform, bounds, out, err), out,
+                             err);
+}
+
+tl_code tl_array_resolve_for_io(const tl_array *array, tl_arena *arena, tl_transform **out,
+                                tl_error *err)
+{
+    TL_TRY(tl_array_resolve(array, true, arena, out, err));
+    for (int d = 0; d < (*out)->input_rank; d++)
+        if (!tl_dim_is_finite((*out)->dims[d]))
+            return tl_invalid(err, "Dimension %d, %s, is unbounded; slice it first", d,
+                              tl_show_dim((*out)->dims[d]).text);
+    return TL_OK;
+}
+
+tl_code tl_array_get_schema(const tl_array *array, tl_arena *arena, tl_schema *out, tl_error *err)
+{
+    const tl_transform *t = array->transform;
+    tl_schema base = tl_schema_empty();
+    TL_TRY(array->driver->ops->schema(array->driver, arena, &base, err));
+    base.has_domain = false; /* The handle's own bounds count, even after a resize. */
+    return tl_schema_of_view(arena, &base, t, out, err);
+}
+
+tl_code tl_array_write_spec(const tl_array *array, tl_spec_writer *writer, tl_json **out,
+                            tl_error *err)
+{
+    TL_TRY(array->driver->ops->spec(array->driver, writer, out, err));
+    tl_json_set(writer->arena, *out, "transform",
+                tl_transform_to_json(writer->arena, array->transform));
+    return TL_OK;
+}
+
+tl_code tl_array_schema(const tl_array *array, char **out, tl_error *err)
+{
+    tl_arena arena = {0};
+    tl_schema schema;
+    tl_code rc = tl_array_get_schema(array, &arena, &schema, err);
+    return tl_json_deliver(&arena, rc, rc ? NULL : tl_schema_to_json(&arena, &schema), out, err);
+}

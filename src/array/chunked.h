@@ -1,0 +1,88 @@
+/* The chunk engine: the one driver for every stored format. */
+#ifndef TL_ARRAY_CHUNKED_H
+#define TL_ARRAY_CHUNKED_H
+
+#include "array/driver.h"
+#include "array/format.h"
+
+typedef struct tl_chunked {
+    tl_driver base;
+    const tl_format *format;
+    const tl_json *spec; /* As opened, without "kvstore", "context" and the mode. */
+    tl_context *context;
+    const char *metadata_key;
+    bool assume_metadata, keep_fill, fill_missing;
+    double metadata_staleness; /* Metadata checked before this time is read again. */
+    int64_t decoded_per_chunk; /* Bytes to decode for any element of a chunk. */
+    tl_lru index_cache;
+    _Atomic int64_t commit_count; /* As last seen; see tl_kv_commit_count. */
+    /* Under the lock. */
+    tl_description *description;
+    double checked;
+} tl_chunked;
+
+/* What to open. `spec` has the driver's normalised members, and `formats` all that may lie there.
+ */
+typedef struct tl_chunked_request {
+    const tl_format *format;
+    tl_formats formats;
+    const tl_json *spec;
+    const tl_schema *schema;
+    const tl_kvstore *kvstore;
+    tl_context *context;
+    unsigned flags;
+} tl_chunked_request;
+
+/* ---- chunked_open.c ---- */
+
+/* With TL_CREATE: leaves the metadata to tl_chunked_publish, so that an array whose writing is
+ * interrupted is not taken for a finished one. */
+enum { TL_DEFER_METADATA = 1 << 16 };
+tl_code tl_chunked_publish(tl_chunked *driver, tl_error *err);
+
+tl_code tl_chunked_open(const tl_chunked_request *request, tl_array **out, tl_error *err);
+
+/* The schema that metadata and a schema imply together. */
+tl_code tl_chunked_schema(tl_arena *arena, const tl_format *format, const tl_json *metadata,
+                          tl_schema *schema, tl_error *err);
+
+/* ---- chunked_survey.c ---- */
+
+/* What lies under a store's path. */
+typedef struct tl_survey {
+    const tl_format *format; /* NULL if there is nothing. */
+    bool is_group;
+} tl_survey;
+
+tl_code tl_survey_path(const tl_kvstore *store, tl_formats formats, tl_survey *out, tl_error *err);
+
+/* Fails with `code`, saying that this is a group and which arrays it has. */
+tl_code tl_fail_group(const tl_kvstore *store, tl_formats formats, tl_code code, tl_error *err);
+
+/* ---- chunked.c ---- */
+
+extern const tl_driver_ops tl_chunked_ops;
+
+/* A reference to the latest description that the driver knows. */
+tl_description *tl_chunked_current(tl_chunked *driver);
+
+/* Replaces it with one that was current at `time`, taking its own reference. */
+void tl_chunked_update(tl_chunked *driver, tl_description *description, double time);
+
+/* Reads and describes the stored metadata, which must still be that of the same array. The arena
+ * holds the result. */
+tl_code tl_chunked_reload(tl_chunked *driver, tl_arena *arena, tl_description **out,
+                          tl_generation *generation, tl_error *err);
+
+/* ---- chunked_io.c ---- */
+
+tl_code tl_chunked_read(tl_driver *driver, const tl_selection *selection, char *buffer,
+                        tl_error *err);
+tl_code tl_chunked_write(tl_driver *driver, const tl_selection *selection, const tl_source *source,
+                         tl_error *err);
+
+/* ---- chunked_resize.c ---- */
+
+tl_code tl_chunked_resize(tl_driver *driver, const tl_resize *request, tl_error *err);
+
+#endif

@@ -1,0 +1,295 @@
+/* Opens, creates and replaces stored arrays. */
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "array/chunked.h"
+#include "base/os.h"
+
+typedef struct opening {
+    const tl_chunked_request *request;
+    tl_arena arena;
+    const tl_json *metadata; /* The caller's. */
+    const char *key;
+} opening;
+
+tl_code tl_chunked_schema(tl_arena *arena, const tl_format *format, const tl_json *metadata,
+                          tl_schema *schema, tl_error *err)
+{
+    const char *driver = tl_json_get_str(schema->codec, "driver");
+    if (schema->codec && !tl_streq(driver, format->name))
+        return tl_invalid(err, "The codec spec is for the \"%s\" driver, not \"%s\"",
+                          driver ? driver : "", format->name);
+    return format->constrain(arena, metadata, schema, err);
+}
+
+static tl_code describe(opening *o, const tl_json *stored, tl_description **out, tl_error *err)
+{
+    TL_TRY(tl_arena_check(&o->arena, TL_OK, err));
+    TL_TRY(tl_description_create(o->request->format, stored, out, err));
+    return tl_arena_adopt(&o->arena, *out, tl_description_release, err);
+}
+
+static tl_code match_schema(opening *o, const tl_schema *stored, tl_error *err)
+{
+    tl_schema merged = *stored, wanted = *o->request->schema;
+    wanted.codec = NULL;
+    wanted.layout.chunks[TL_CODEC_CHUNK] = (tl_chunking){0};
+    TL_TRY(tl_schema_merge(&o->arena, &merged, &wanted, err));
+    if (wanted.fill && !stored->fill)
+        return tl_invalid(err, "A fill_value is required, but the array has none");
+    for (int d = 0; d < stored->rank; d++)
+        if (wanted.units[d].base && !stored->units[d].base)
+            return tl_invalid(err, "A unit is required for dimension %d, but the array has none",
+                              d);
+    return TL_OK;
+}
+
+static tl_code design(opening *o, tl_description **out, tl_error *err)
+{
+    const tl_format *format = o->request->format;
+    tl_schema schema = *o->request->schema;
+    const tl_json *stored;
+    TL_TRY(tl_chunked_schema(&o->arena, format, o->metadata, &schema, err));
+    if (!schema.has_domain) return tl_invalid(err, "domain must be specified: give a shape");
+    for (int d = 0; d < schema.rank; d++)
+        if (!tl_dim_is_finite(schema.domain[d]))
+            return tl_invalid(err, "domain must be specified: dimension %d is unbounded", d);
+    TL_TRY(format->create(&o->arena, o->metadata, &schema, &stored, err));
+    TL_TRY(describe(o, stored, out, err));
+    schema = (*out)->schema;
+    return tl_schema_set_layout(&schema, &o->request->schema->layout, err);
+}
+
+static tl_code design_new(opening *o, tl_description **out, tl_error *err)
+{
+    tl_code rc = design(o, out, err);
+    return rc ? tl_wrap(err, rc, "Cannot create using specified \"metadata\" and schema") : TL_OK;
+}
+
+static tl_code explain_absence(opening *o, tl_error *err)
+{
+    const tl_chunked_request *r = o->request;
+    tl_survey found;
+    TL_TRY(tl_survey_path(r->kvstore, r->formats, &found, err));
+    if (found.is_group) return tl_fail_group(r->kvstore, r->formats, TL_NOT_FOUND, err);
+    const bool other = found.format && found.format != r->format;
+    return tl_fail(
+        err, TL_NOT_FOUND, "Metadata at %s does not exist%s", tl_kv_show(r->kvstore, o->key).text,
+        other ? tl_arena_printf(&o->arena, ", but there is an array for the \"%s\" driver",
+                                found.format->name)
+              : "");
+}
+
+/* Leaves `*out` NULL if there is no metadata. */
+static tl_code open_existing(opening *o, tl_description **out, tl_error *err)
+{
+    const tl_chunked_request *r = o->request;
+    const tl_json *stored;
+    *out = NULL;
+    TL_TRY(tl_kv_get_json(&o->arena, r->kvstore, o->key, &stored, NULL, err));
+    if (!stored) return TL_OK;
+    if (tl_streq(o->key, r->format->group_key) && r->format->is_group(stored))
+        return tl_fail_group(r->kvstore, r->formats, TL_FAILED_PRECONDITION, err);
+    tl_code rc = describe(o, stored, out, err);
+    TL_TRY(tl_kv_wrap(r->kvstore, o->key, "reading",
+                      rc == TL_INVALID_ARGUMENT ? TL_FAILED_PRECONDITION : rc, err));
+    rc = match_schema(o, &(*out)->schema, err);
+    if (!rc) rc = r->format->match(&o->arena, *out, o->metadata, r->schema->codec, err);
+    if (rc != TL_INVALID_ARGUMENT) return rc;
+    return tl_wrap(err, TL_FAILED_PRECONDITION, "The array at %s does not match the spec",
+                   tl_kv_show(r->kvstore, "").text);
+}
+
+static bool is_chunk_of(void *description, const char *key)
+{
+    const tl_description *d = description;
+    int64_t cell[TL_MAX_RANK];
+    return d->format->cell_of(d, key, cell);
+}
+
+static bool could_be_chunk(void *format, const char *key)
+{
+    return ((const tl_format *)format)->is_chunk_key(key);
+}
+
+/* The metadata goes first, so that a crash leaves no array rather than one with holes. */
+static tl_code delete_array(opening *o, const tl_format *format, tl_error *err)
+{
+    const tl_kvstore *store = o->request->kvstore;
+    const char *key = format == o->request->format ? o->key : format->metadata_key;
+    const tl_json *stored;
+    tl_description *old = NULL;
+    tl_generation result;
+    tl_code rc = tl_kv_get_json(&o->arena, store, key, &stored, NULL, err);
+    if (rc ? rc != TL_DATA_LOSS : !stored) return rc;
+    if (stored && tl_description_create(format, stored, &old, err) == TL_RESOURCE_EXHAUSTED)
+        return TL_RESOURCE_EXHAUSTED;
+    rc = tl_kv_put(store, key, NULL, 0, NULL, &result, err);
+    if (!rc && format->attributes_key)
+        rc = tl_kv_put(store, format->attributes_key, NULL, 0, NULL, &result, err);
+    if (!rc)
+        rc = old ? tl_kv_erase_if(store, old->prefix, is_chunk_of, old, true, err)
+                 : tl_kv_erase_if(store, "", could_be_chunk, (void *)format, true, err);
+    tl_description_release(old);
+    return rc;
+}
+
+static tl_code make_room(opening *o, tl_description *new, tl_error *err)
+{
+    const tl_chunked_request *r = o->request;
+    for (tl_formats format = r->formats; *format; format++) {
+        tl_survey found;
+        TL_TRY(tl_survey_path(r->kvstore, (const tl_format *const[]){*format, NULL}, &found, err));
+        if (found.is_group) return tl_fail_group(r->kvstore, r->formats, TL_ALREADY_EXISTS, err);
+        if (found.format && found.format != r->format && !(r->flags & TL_DELETE_EXISTING))
+            return tl_fail(err, TL_ALREADY_EXISTS, "%s holds an array for the \"%s\" driver",
+                           tl_kv_show(r->kvstore, "").text, found.format->name);
+    }
+    if (!(r->flags & TL_DELETE_EXISTING)) return TL_OK;
+    for (tl_formats format = r->formats; *format; format++) TL_TRY(delete_array(o, *format, err));
+    /* Chunks that have lost their metadata would otherwise become part of the new array. */
+    return tl_kv_erase_if(r->kvstore, new->prefix, is_chunk_of, new, true, err);
+}
+
+/* Leaves `*out` NULL if there is metadata already. */
+static tl_code create_new(opening *o, tl_description **out, tl_error *err)
+{
+    const tl_kvstore *store = o->request->kvstore;
+    tl_generation result = {0};
+    bool exists = false;
+    TL_TRY(design_new(o, out, err));
+    TL_TRY(make_room(o, *out, err));
+    TL_TRY(tl_kv_exists(store, o->key, &exists, err));
+    if (!exists && (o->request->flags & TL_DEFER_METADATA)) return TL_OK;
+    if (!exists) TL_TRY(tl_kv_put_json(store, o->key, (*out)->stored, &tl_no_value, &result, err));
+    if (!result.length) *out = NULL;
+    return TL_OK;
+}
+
+static tl_code already_exists(const tl_kvstore *store, const char *key, tl_error *err)
+{
+    return tl_fail(err, TL_ALREADY_EXISTS, "There is already an array at %s",
+                   tl_kv_show(store, key).text);
+}
+
+tl_code tl_chunked_publish(tl_chunked *driver, tl_error *err)
+{
+    tl_description *description = tl_chunked_current(driver);
+    const tl_kvstore *store = driver->base.kvstore;
+    tl_generation result;
+    tl_code rc = tl_kv_put_json(store, driver->metadata_key, description->stored, &tl_no_value,
+                                &result, err);
+    tl_description_release(description);
+    return rc || result.length ? rc : already_exists(store, driver->metadata_key, err);
+}
+
+static tl_code check_mode(unsigned flags, tl_error *err)
+{
+    if ((flags & TL_CREATE) && !(flags & TL_WRITE))
+        return tl_invalid(err, "Cannot specify an open mode of `create` without `write`");
+    if (!(flags & TL_DELETE_EXISTING)) return TL_OK;
+    if (!(flags & TL_CREATE))
+        return tl_invalid(err, "Cannot specify an open mode of `delete_existing` without `create`");
+    if (flags & (TL_OPEN | TL_ASSUME_METADATA | TL_ASSUME_CACHED_METADATA))
+        return tl_invalid(err, "Cannot specify an open mode of `delete_existing` with `%s`",
+                          flags & TL_OPEN ? "open" : "assume_metadata");
+    return TL_OK;
+}
+
+static tl_code find_description(opening *o, tl_description **out, tl_error *err)
+{
+    const unsigned flags = o->request->flags;
+    TL_TRY(check_mode(flags, err));
+    if (flags & (TL_ASSUME_METADATA | TL_ASSUME_CACHED_METADATA)) return design_new(o, out, err);
+    for (*out = NULL; !*out;) {
+        if (flags & TL_OPEN) TL_TRY(open_existing(o, out, err));
+        if (*out) break;
+        if (!(flags & TL_CREATE)) return explain_absence(o, err);
+        TL_TRY(create_new(o, out, err));
+        if (!*out && !(flags & TL_OPEN)) return already_exists(o->request->kvstore, o->key, err);
+    }
+    return TL_OK;
+}
+
+static double staleness_of(const tl_json *value)
+{
+    double time = -INFINITY;
+    tl_json_to_double(value, &time);
+    return tl_json_is_true(value) ? INFINITY : time;
+}
+
+static tl_code configure(tl_chunked *driver, const opening *o, tl_error *err)
+{
+    const tl_chunked_request *r = o->request;
+    tl_driver *base = &driver->base;
+    tl_arena *arena = &base->arena;
+    tl_json *spec = tl_json_edit(arena, r->spec);
+    for (const char *const *key =
+             TL_NAMES("kvstore", "context", "metadata", "open", "create", "delete_existing");
+         *key; key++)
+        tl_json_set(arena, spec, *key, NULL);
+    driver->spec = tl_json_copy(arena, spec, false);
+    driver->format = r->format;
+    driver->context = r->context;
+    driver->metadata_key = tl_arena_printf(arena, "%s", o->key);
+    driver->assume_metadata = r->flags & TL_ASSUME_METADATA;
+    driver->keep_fill = tl_json_is_true(tl_json_get(spec, "store_data_equal_to_fill_value"));
+    driver->fill_missing = !tl_json_is_false(tl_json_get(spec, "fill_missing_data_reads"));
+    driver->metadata_staleness =
+        staleness_of(driver->assume_metadata ? NULL : tl_json_get(spec, "recheck_cached_metadata"));
+    driver->index_cache = tl_index_cache();
+    base->kvstore = r->kvstore;
+    base->takes_fetch = true;
+    TL_TRY(tl_context_keep(arena, r->context, err));
+    TL_TRY(tl_kvstore_keep(arena, r->kvstore, err));
+    TL_TRY(tl_context_limits(arena, r->context, spec, &base->limits, err));
+    char *url;
+    TL_TRY(tl_kvstore_url(r->kvstore, &url, err));
+    base->location = url;
+    return tl_arena_check(arena, tl_arena_adopt(arena, url, free, err), err);
+}
+
+static tl_code open_driver(tl_chunked *driver, opening *o, tl_array **out, tl_error *err)
+{
+    const tl_chunked_request *r = o->request;
+    const double time = tl_os_time();
+    tl_description *description;
+    TL_TRY(configure(driver, o, err));
+    TL_TRY(find_description(o, &description, err));
+    tl_chunked_update(driver, description, time);
+    const tl_codec *codec = description->codec;
+    tl_driver *base = &driver->base;
+    base->dtype = codec->dtype;
+    base->rank = codec->rank;
+    base->write_grid = base->read_grid = description->grid;
+    for (int d = 0; d < base->rank; d++) base->read_grid.dims[d].extent = codec->leaf->shape[d];
+    base->working_set = tl_min(codec->working_set, TL_MAX_SCRATCH);
+    driver->decoded_per_chunk = codec->addressable ? 0 : tl_min(codec->leaf->bytes, TL_MAX_SCRATCH);
+
+    /* A caller's labels count where the format has none. */
+    tl_dim domain[TL_MAX_RANK];
+    for (int d = 0; d < base->rank; d++) {
+        domain[d] = description->schema.domain[d];
+        if (r->schema->has_domain && !*domain[d].label)
+            domain[d].label = r->schema->domain[d].label;
+    }
+    return tl_array_of_driver(base, domain, r->flags & (TL_READ | TL_WRITE), out, err);
+}
+
+tl_code tl_chunked_open(const tl_chunked_request *request, tl_array **out, tl_error *err)
+{
+    *out = NULL;
+    const char *key = tl_json_get_str(request->spec, "metadata_key");
+    opening o = {request,
+                 {0},
+                 tl_json_get(request->spec, "metadata"),
+                 key ? key : request->format->metadata_key};
+    tl_chunked *driver = tl_driver_create(&tl_chunked_ops, sizeof *driver);
+    if (!driver) return tl_no_memory(err);
+    tl_code rc = open_driver(driver, &o, out, err);
+    tl_driver_release(&driver->base);
+    if (rc) rc = tl_arena_check(&o.arena, rc, err);
+    tl_arena_free(&o.arena);
+    return rc;
+}

@@ -1,0 +1,136 @@
+/* Resizes a stored array. What is cut off is erased first, so that it cannot come back. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "array/chunked.h"
+#include "base/os.h"
+
+typedef struct trimming {
+    tl_chunked *driver;
+    const tl_description *description;
+    const int64_t *shape;  /* The new one. */
+    tl_builder straddling; /* The cells of stored chunks that the new bounds cut through. */
+} trimming;
+
+static bool shrinks(const trimming *t, int d)
+{
+    return t->shape[d] < t->description->schema.domain[d].upper;
+}
+
+static bool lies_outside(void *arg, const char *key)
+{
+    trimming *t = arg;
+    const tl_grid *grid = &t->description->grid;
+    int64_t cell[TL_MAX_RANK];
+    if (!t->driver->format->cell_of(t->description, key, cell)) return false;
+    bool cut = false;
+    for (int d = 0; d < grid->rank; d++) {
+        if (!shrinks(t, d)) continue;
+        if (t->shape[d] == 0 || cell[d] > tl_grid_cell_of(&grid->dims[d], t->shape[d] - 1))
+            return true;
+        cut |= cell[d] == tl_grid_cell_of(&grid->dims[d], t->shape[d]);
+    }
+    if (cut) tl_builder_add(&t->straddling, cell, (size_t)grid->rank * sizeof *cell);
+    return false;
+}
+
+static tl_code clear_beyond(void *arg, int64_t index, tl_error *err)
+{
+    const trimming *t = arg;
+    const tl_grid *grid = &t->description->grid;
+    const int64_t *cell = (const int64_t *)(const void *)t->straddling.data + index * grid->rank;
+    tl_box box = {.rank = grid->rank};
+    for (int d = 0; d < grid->rank; d++) {
+        box.origin[d] = tl_grid_cell_start(&grid->dims[d], cell[d]);
+        box.shape[d] = tl_grid_cell_start(&grid->dims[d], cell[d] + 1) - box.origin[d];
+    }
+    for (int d = 0; d < grid->rank; d++) {
+        const int64_t kept = t->shape[d] - box.origin[d];
+        if (!shrinks(t, d) || kept >= box.shape[d]) continue;
+        tl_box beyond = box;
+        beyond.origin[d] += kept;
+        beyond.shape[d] -= kept;
+        box.shape[d] = kept;
+        tl_selection selection;
+        tl_selection_of_box(&beyond, (int64_t[TL_MAX_RANK]){0}, &selection);
+        TL_TRY(tl_chunked_write(&t->driver->base, &selection,
+                                &(tl_source){.data = t->description->codec->fill}, err));
+    }
+    return TL_OK;
+}
+
+static tl_code trim(tl_chunked *driver, const tl_description *description, const int64_t *shape,
+                    tl_error *err)
+{
+    trimming t = {driver, description, shape, {0}};
+    bool any = false;
+    for (int d = 0; d < driver->base.rank; d++) any |= shrinks(&t, d);
+    if (!any) return TL_OK;
+    tl_code rc =
+        tl_kv_erase_if(driver->base.kvstore, description->prefix, lies_outside, &t, false, err);
+    if (!rc && t.straddling.failed) rc = tl_no_memory(err);
+    const int64_t count = (int64_t)(t.straddling.length / sizeof(int64_t)) / driver->base.rank;
+    if (!rc) rc = tl_parallel_for(count, driver->base.working_set, clear_beyond, &t, err);
+    free(t.straddling.data);
+    return rc;
+}
+
+static tl_code new_extent(const tl_resize *request, int d, tl_dim old, int64_t *extent,
+                          tl_error *err)
+{
+    *extent = request->upper[d] == TL_NONE ? old.upper : request->upper[d];
+    if ((request->lower[d] != TL_NONE && request->lower[d] != old.lower) || *extent < old.lower ||
+        *extent >= TL_INF)
+        return tl_invalid(err, "Dimension %d must start at %" PRId64 " and have a finite end", d,
+                          old.lower);
+    if ((request->expected_lower[d] != TL_NONE && request->expected_lower[d] != old.lower) ||
+        (request->expected_upper[d] != TL_NONE && request->expected_upper[d] != old.upper))
+        return tl_fail(err, TL_FAILED_PRECONDITION,
+                       "Resize operation would also affect positions of output "
+                       "dimension %d, %s, that lie outside the view, but `resize_tied_bounds` was "
+                       "not specified",
+                       d, tl_show_dim(old).text);
+    const bool smaller = *extent < old.upper;
+    if (*extent != old.upper &&
+        (request->flags & (smaller ? TL_RESIZE_EXPAND_ONLY : TL_RESIZE_SHRINK_ONLY)))
+        return tl_fail(err, TL_FAILED_PRECONDITION,
+                       "Resize operation would %s output dimension %d from %" PRId64 " to %" PRId64
+                       " but `%s` was specified",
+                       smaller ? "shrink" : "expand", d, old.upper, *extent,
+                       smaller ? "expand_only" : "shrink_only");
+    return TL_OK;
+}
+
+static tl_code try_resize(tl_chunked *driver, const tl_resize *request, tl_arena *arena, bool *done,
+                          tl_error *err)
+{
+    tl_description *old, *resized;
+    tl_generation generation, result;
+    int64_t shape[TL_MAX_RANK];
+    TL_TRY(tl_chunked_reload(driver, arena, &old, &generation, err));
+    for (int d = 0; d < driver->base.rank; d++)
+        TL_TRY(new_extent(request, d, old->schema.domain[d], &shape[d], err));
+    const tl_json *stored = driver->format->resize(arena, old->stored, driver->base.rank, shape);
+    TL_TRY(tl_arena_check(arena, TL_OK, err));
+    TL_TRY(tl_description_create(driver->format, stored, &resized, err));
+    TL_TRY(tl_arena_adopt(arena, resized, tl_description_release, err));
+    tl_chunked_update(driver, old, tl_os_time());
+    if (!(request->flags & TL_RESIZE_METADATA_ONLY)) TL_TRY(trim(driver, old, shape, err));
+    TL_TRY(tl_kv_put_json(driver->base.kvstore, driver->metadata_key, stored, &generation, &result,
+                          err));
+    *done = result.length;
+    if (*done) tl_chunked_update(driver, resized, tl_os_time());
+    return TL_OK;
+}
+
+tl_code tl_chunked_resize(tl_driver *base, const tl_resize *request, tl_error *err)
+{
+    tl_chunked *driver = (tl_chunked *)base;
+    if (driver->assume_metadata)
+        return tl_invalid(err, "Resize not supported because assume_metadata was specified");
+    for (bool done = false; !done;) {
+        tl_arena arena = {0};
+        TL_TRY(tl_arena_finish(&arena, try_resize(driver, request, &arena, &done, err), err));
+    }
+    return TL_OK;
+}

@@ -1,0 +1,86 @@
+/* Finds out what lies under a path. */
+#include <stdlib.h>
+
+#include "array/chunked.h"
+
+enum { MOST_EXAMINED = 256, MOST_NAMED = 12, DEEPEST = 3 };
+
+/* Damaged metadata still marks an array: opening it then says what is wrong. */
+static tl_code survey_format(const tl_kvstore *store, const char *folder, const tl_format *format,
+                             tl_arena *arena, tl_survey *out, tl_error *err)
+{
+    const tl_json *value;
+    bool is_array = false;
+    if (!tl_streq(format->group_key, format->metadata_key))
+        TL_TRY(tl_kv_exists(store, tl_arena_printf(arena, "%s%s", folder, format->metadata_key),
+                            &is_array, err));
+    if (is_array) {
+        out->format = format;
+        return TL_OK;
+    }
+    tl_code rc = tl_kv_get_json(
+        arena, store, tl_arena_printf(arena, "%s%s", folder, format->group_key), &value, NULL, err);
+    if (rc && rc != TL_DATA_LOSS) return rc;
+    if (rc || value) *out = (tl_survey){format, format->is_group(value)};
+    return TL_OK;
+}
+
+static tl_code survey_folder(const tl_kvstore *store, const char *folder, tl_formats formats,
+                             tl_survey *out, tl_error *err)
+{
+    tl_arena arena = {0};
+    tl_code rc = TL_OK;
+    for (*out = (tl_survey){0}; *formats && !out->format && !rc; formats++)
+        rc = survey_format(store, folder, *formats, &arena, out, err);
+    return tl_arena_finish(&arena, rc, err);
+}
+
+tl_code tl_survey_path(const tl_kvstore *store, tl_formats formats, tl_survey *out, tl_error *err)
+{
+    return survey_folder(store, "", formats, out, err);
+}
+
+typedef struct search {
+    const tl_kvstore *store;
+    tl_formats formats;
+    tl_arena arena;
+    int depth, examined;
+    size_t count;
+    const char *arrays[MOST_EXAMINED];
+} search;
+
+static tl_code examine(void *arg, const char *key, tl_error *err)
+{
+    search *s = arg;
+    tl_survey found;
+    if (!tl_ends_with(key, "/")) return TL_OK;
+    if (s->examined++ >= MOST_EXAMINED) return TL_ABORTED;
+    TL_TRY(survey_folder(s->store, key, s->formats, &found, err));
+    if (found.format && !found.is_group)
+        s->arrays[s->count++] = tl_arena_text(&s->arena, key, strlen(key) - 1);
+    if (!found.is_group || s->depth == DEEPEST) return TL_OK;
+    s->depth++;
+    tl_code rc = tl_kv_list(s->store, key, &(tl_lister){examine, s, true}, err);
+    s->depth--;
+    return rc;
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+tl_code tl_fail_group(const tl_kvstore *store, tl_formats formats, tl_code code, tl_error *err)
+{
+    search s = {.store = store, .formats = formats};
+    const bool complete = !tl_kv_list(store, "", &(tl_lister){examine, &s, true}, err);
+    qsort(s.arrays, s.count, sizeof *s.arrays, compare_names);
+    tl_builder names = {0};
+    tl_builder_put(&names, s.count ? "Open one of its arrays: " : "No array was found in it");
+    for (size_t i = 0; i < s.count && i < MOST_NAMED; i++)
+        tl_builder_printf(&names, "%s\"%.64s\"", i ? ", " : "", s.arrays[i]);
+    if (s.count > MOST_NAMED || (s.count && !complete)) tl_builder_put(&names, " and more");
+    tl_error_set(err, code, "%s is a group, not an array. %s", tl_kv_show(store, "").text,
+                 tl_builder_keep(&names, &s.arena));
+    return tl_arena_finish(&s.arena, code, err);
+}

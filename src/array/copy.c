@@ -1,0 +1,313 @@
+/* Streams one array into another, block by block.
+ *
+ * A block is made of whole target chunks, so that each is written once, and holds whole source
+ * chunks where the budget allows, so that each is decoded once. A target shard that is larger than
+ * the budget fetches its own blocks while it is written.
+ */
+#include <stdlib.h>
+
+#include "array/driver.h"
+#include "base/buffer.h"
+
+/* Smaller blocks are grown to this, which spreads their fixed costs and wastes less at their edges.
+ */
+#define USUAL_BLOCK (8 * TL_MIB)
+
+typedef struct copying {
+    tl_array *target, *source;
+    tl_queued entry;
+    /* From the target's domain into each driver. */
+    tl_transform *to, *from;
+    tl_box domain;
+    int element_size;
+    tl_split blocks;
+} copying;
+
+/* Reads a box of the domain of `from` as the target's type. */
+static tl_code read_converted(const copying *c, const tl_transform *from, const tl_box *box,
+                              const tl_buffer *out, tl_error *err)
+{
+    tl_driver *driver = c->source->driver;
+    if (driver->dtype == out->dtype)
+        return tl_driver_read_box(driver, from, box, out->data, out->strides, err);
+    tl_scratch space = {0};
+    TL_TRY(
+        tl_scratch_reserve(&space, tl_product(box->rank, box->shape, driver->dtype->size), 0, err));
+    const tl_buffer raw =
+        tl_buffer_dense(space.data, driver->dtype, box->rank, box->shape, TL_ORDER_C);
+    tl_code rc = tl_driver_read_box(driver, from, box, raw.data, raw.strides, err);
+    if (!rc) tl_buffer_convert(out, &raw);
+    tl_scratch_release(&space);
+    return rc;
+}
+
+static tl_code copy_box(const copying *c, const tl_box *box, tl_error *err)
+{
+    tl_driver *driver = c->target->driver;
+    tl_scratch space = {0};
+    TL_TRY(
+        tl_scratch_reserve(&space, tl_product(box->rank, box->shape, driver->dtype->size), 0, err));
+    const tl_buffer block =
+        tl_buffer_dense(space.data, driver->dtype, box->rank, box->shape, TL_ORDER_C);
+    tl_arena arena = {0};
+    tl_selection part, selection;
+    tl_selection_of_box(box, block.strides, &part);
+    tl_code rc = read_converted(c, c->from, box, &block, err);
+    if (!rc) rc = tl_selection_map(&part, c->to, &arena, &selection, err);
+    if (!rc) rc = driver->ops->write(driver, &selection, &(tl_source){.data = block.data}, err);
+    tl_arena_free(&arena);
+    tl_scratch_release(&space);
+    return rc;
+}
+
+static tl_code copy_block(void *arg, int64_t index, tl_error *err)
+{
+    const copying *c = arg;
+    int64_t cell[TL_MAX_RANK];
+    tl_selection part;
+    tl_box box;
+    tl_split_part(&c->blocks, index, cell, &part);
+    tl_selection_bounds(&part, &box);
+    return copy_box(c, &box, err);
+}
+
+/* A driver's grid as it appears in the domain of `t`. Dimensions that it says nothing about get 1.
+ */
+static void grid_in_view(const tl_grid *grid, const tl_transform *t, tl_grid *out)
+{
+    out->rank = t->input_rank;
+    for (int d = 0; d < t->input_rank; d++)
+        out->dims[d] = (tl_grid_dim){t->dims[d].lower, 1, NULL, 0};
+    for (int o = 0; o < t->output_rank; o++) {
+        const tl_map *map = &t->maps[o];
+        const tl_grid_dim *dim = &grid->dims[o];
+        for (int d = 0; map->kind == TL_MAP_ARRAY && d < t->input_rank; d++)
+            if (map->shape[d] > 1) out->dims[d].extent = map->shape[d];
+        if (map->kind != TL_MAP_STRIDED || !dim->extent) continue;
+        const int64_t lower = t->dims[map->input_dim].lower, step = tl_abs(map->stride);
+        const int64_t first = map->offset + map->stride * lower;
+        const int64_t into = first - tl_grid_cell_start(dim, tl_grid_cell_of(dim, first));
+        const int64_t left = map->stride > 0 ? dim->extent - into : into + 1;
+        const int64_t extent = tl_max(dim->extent / step, 1);
+        out->dims[map->input_dim] =
+            (tl_grid_dim){lower + tl_ceil_div(left, step) - extent, extent, NULL, 0};
+    }
+}
+
+static int64_t block_bytes(const copying *c, const tl_grid *grid)
+{
+    int64_t bytes = c->element_size;
+    for (int d = 0; d < grid->rank; d++)
+        bytes = tl_mul_saturated(bytes, tl_min(grid->dims[d].extent, c->domain.shape[d]));
+    return bytes;
+}
+
+/* Halves the dimension that has the most units, until the block fits or is a single unit. */
+static void shrink(const copying *c, const tl_grid *units, int64_t limit, tl_grid *blocks)
+{
+    while (block_bytes(c, blocks) > limit) {
+        int widest = 0;
+        int64_t most = 1;
+        for (int d = 0; d < blocks->rank; d++) {
+            const int64_t count = tl_ceil_div(tl_min(blocks->dims[d].extent, c->domain.shape[d]),
+                                              units ? units->dims[d].extent : 1);
+            if (count <= most) continue;
+            most = count;
+            widest = d;
+        }
+        if (most == 1) return;
+        blocks->dims[widest].extent =
+            tl_ceil_div(most, 2) * (units ? units->dims[widest].extent : 1);
+    }
+}
+
+/* Blocks of whole `units` that are as near to `limit` bytes as is useful. */
+static void plan_blocks(const copying *c, const tl_grid *units, int64_t limit, tl_grid *blocks)
+{
+    tl_grid reads;
+    grid_in_view(&c->source->driver->read_grid, c->from, &reads);
+    *blocks = *units;
+    for (int d = 0; d < blocks->rank; d++)
+        blocks->dims[d].extent *= tl_ceil_div(reads.dims[d].extent, units->dims[d].extent);
+    shrink(c, units, limit, blocks);
+    for (int d = blocks->rank; d-- > 0;) {
+        tl_grid_dim *dim = &blocks->dims[d];
+        while (dim->extent < c->domain.origin[d] + c->domain.shape[d] - dim->origin &&
+               block_bytes(c, blocks) <= tl_min(USUAL_BLOCK, limit) / 2)
+            dim->extent *= 2;
+    }
+}
+
+typedef struct fetcher {
+    tl_source base;
+    const copying *copying;
+    const tl_transform *from; /* From the target driver's own positions. */
+} fetcher;
+
+static tl_code fetch(const tl_source *source, const tl_box *box, char *to, const int64_t *strides,
+                     tl_error *err)
+{
+    const fetcher *f = (const fetcher *)source;
+    tl_buffer out =
+        tl_buffer_dense(to, f->copying->target->driver->dtype, box->rank, box->shape, TL_ORDER_C);
+    memcpy(out.strides, strides, (size_t)box->rank * sizeof *strides);
+    return read_converted(f->copying, f->from, box, &out, err);
+}
+
+/* The maps that undo `t`, if it only shifts, flips and permutes a box. */
+static bool invert(const tl_transform *t, tl_map *maps)
+{
+    uint32_t free_dims = 0;
+    for (int d = 0; d < t->input_rank; d++) {
+        maps[d] = tl_map_constant(t->dims[d].lower);
+        if (tl_dim_size(t->dims[d]) > 1) free_dims |= tl_bit(d);
+    }
+    for (int o = 0; o < t->output_rank; o++) {
+        const tl_map *map = &t->maps[o];
+        if (map->kind == TL_MAP_CONSTANT) continue;
+        if (tl_sole_input(t, o) < 0 || tl_abs(map->stride) != 1) return false;
+        maps[map->input_dim] = tl_map_strided(o, -map->stride * map->offset, map->stride);
+        free_dims &= ~tl_bit(map->input_dim);
+    }
+    return !free_dims;
+}
+
+static tl_code copy_by_fetching(copying *c, const tl_map *inverse, int64_t limit, tl_arena *arena,
+                                tl_error *err)
+{
+    tl_driver *driver = c->target->driver;
+    tl_grid units, tiles;
+    grid_in_view(&driver->read_grid, c->to, &units);
+    plan_blocks(c, &units, limit, &tiles);
+    const int64_t strides[TL_MAX_RANK] = {0};
+    tl_selection selection;
+    TL_TRY(tl_selection_of_transform(c->to, strides, arena, &selection, err));
+    tl_box box;
+    tl_selection_bounds(&selection, &box);
+    tl_dim dims[TL_MAX_RANK];
+    int64_t tile[TL_MAX_RANK];
+    for (int o = 0; o < box.rank; o++) {
+        const tl_map *map = &c->to->maps[o];
+        dims[o] = tl_dim_explicit(box.origin[o], box.origin[o] + box.shape[o]);
+        tile[o] = map->kind == TL_MAP_STRIDED ? tiles.dims[map->input_dim].extent : 1;
+    }
+    tl_transform *from;
+    const tl_transform back = {1, box.rank, c->to->input_rank, dims, inverse};
+    TL_TRY(tl_transform_keep(arena, tl_transform_compose(c->from, &back, &from, err), &from, err));
+    const fetcher f = {
+        {.fetch = fetch, .tile = tile, .fetch_bytes = 2 * block_bytes(c, &tiles)}, c, from};
+    return driver->ops->write(driver, &selection, &f.base, err);
+}
+
+/* Block by block, such a copy would read what it had already overwritten. */
+static bool overlaps_itself(const copying *c)
+{
+    const tl_driver *a = c->target->driver, *b = c->source->driver;
+    if (a->queue != b->queue && !tl_streq(a->location, b->location)) return false;
+    if (a->rank != b->rank) return true;
+    tl_box written, read;
+    tl_transform_reach(c->to, &written);
+    tl_transform_reach(c->from, &read);
+    return tl_box_intersects(&written, &read) && !tl_transform_equal(c->to, c->from);
+}
+
+/* So that a bad index is found before the first block is written. */
+static tl_code check_index_arrays(const tl_transform *t, tl_error *err)
+{
+    for (const tl_map *map = t->maps; map < t->maps + t->output_rank; map++)
+        for (int64_t i = map->kind == TL_MAP_ARRAY ? tl_product(t->input_rank, map->shape, 1) : 0;
+             i-- > 0;) {
+            tl_code rc = tl_dim_check_position(tl_map_range(map), map->values[i], err);
+            if (rc)
+                return tl_wrap(err, rc, "In the index array for dimension %d",
+                               (int)(map - t->maps));
+        }
+    return TL_OK;
+}
+
+static tl_code prepare(copying *c, tl_arena *arena, tl_error *err)
+{
+    tl_transform *source;
+    tl_map pairing[TL_MAX_RANK];
+    TL_TRY(tl_array_require(c->source, TL_READ, err));
+    TL_TRY(tl_array_require(c->target, TL_WRITE, err));
+    TL_TRY(tl_check_conversion(tl_array_dtype(c->target), tl_array_dtype(c->source), err));
+    TL_TRY(tl_array_resolve_for_io(c->target, arena, &c->to, err));
+    TL_TRY(tl_array_resolve_for_io(c->source, arena, &source, err));
+    TL_TRY(tl_domain_align(source->input_rank, source->dims, c->to->input_rank, c->to->dims,
+                           pairing, err));
+    tl_dim dims[TL_MAX_RANK];
+    for (int d = 0; d < c->to->input_rank; d++) {
+        dims[d] = c->to->dims[d];
+        dims[d].implicit_lower = dims[d].implicit_upper = false;
+    }
+    const tl_transform aligned = {1, c->to->input_rank, source->input_rank, dims, pairing};
+    TL_TRY(tl_transform_keep(arena, tl_transform_compose(source, &aligned, &c->from, err), &c->from,
+                             err));
+    tl_box_of_domain(c->to, &c->domain);
+    c->element_size = tl_array_dtype(c->target)->size;
+    TL_TRY(check_index_arrays(c->to, err));
+    return check_index_arrays(c->from, err);
+}
+
+static tl_code copy(copying *c, tl_arena *arena, tl_error *err)
+{
+    TL_TRY(prepare(c, arena, err));
+    if (tl_transform_is_empty(c->to)) return TL_OK;
+    if (overlaps_itself(c)) return copy_box(c, &c->domain, err);
+    const tl_driver *driver = c->target->driver;
+    const int64_t limit = tl_min(tl_pool_budget() / 8, 64 * TL_MIB);
+    tl_grid units, blocks;
+    tl_map inverse[TL_MAX_RANK];
+    grid_in_view(&driver->write_grid, c->to, &units);
+    if (block_bytes(c, &units) > limit && driver->takes_fetch && invert(c->to, inverse))
+        return copy_by_fetching(c, inverse, limit, arena, err);
+    plan_blocks(c, &units, limit, &blocks);
+    /* Blocks that share a chunk each rewrite it, and an index array may name a position twice. Then
+     * they go one at a time. */
+    bool in_order = block_bytes(c, &blocks) > limit;
+    for (int o = 0; o < c->to->output_rank; o++) in_order |= c->to->maps[o].kind == TL_MAP_ARRAY;
+    shrink(c, NULL, tl_max(limit, driver->working_set), &blocks);
+    tl_selection whole;
+    tl_selection_of_box(&c->domain, (int64_t[TL_MAX_RANK]){0}, &whole);
+    TL_TRY(tl_split_init(&c->blocks, &whole, &blocks, arena, err));
+    const int64_t cost =
+        2 * block_bytes(c, &blocks) + tl_max(driver->working_set, c->source->driver->working_set);
+    return tl_parallel_for(c->blocks.count, in_order ? TL_ALONE : cost, copy_block, c, err);
+}
+
+static tl_code run_copy(void *arg, tl_future *future, tl_error *err)
+{
+    tl_arena arena = {0};
+    return tl_arena_finish(&arena, copy(arg, &arena, err), err);
+}
+
+static void free_copying(void *arg)
+{
+    copying *c = arg;
+    tl_queue_leave(c->target->driver->queue, &c->entry);
+    tl_array_release(c->target);
+    tl_array_release(c->source);
+    free(c);
+}
+
+tl_future *tl_array_copy_async(const tl_array *target, const tl_array *source)
+{
+    copying *c = calloc(1, sizeof *c);
+    if (!c) return tl_future_no_memory();
+    c->target = tl_array_retain(target);
+    c->source = tl_array_retain(source);
+    tl_queued *entry = &c->entry;
+    tl_future *future = tl_driver_future(target->driver, run_copy, free_copying, c);
+    tl_task *task = tl_future_task(future);
+    if (task)
+        task->cost +=
+            tl_min(tl_product(tl_array_rank(target), target->shape, tl_array_dtype(target)->size),
+                   32 * TL_MIB);
+    return tl_array_enqueue(target, entry, future);
+}
+
+tl_code tl_array_copy(const tl_array *target, const tl_array *source, tl_error *err)
+{
+    return tl_future_consume(tl_array_copy_async(target, source), err);
+}

@@ -1,0 +1,129 @@
+/* Drivers hold or compute an array's elements. A tl_array is a driver seen through a transform. */
+#ifndef TL_ARRAY_DRIVER_H
+#define TL_ARRAY_DRIVER_H
+
+#include "array/queue.h"
+#include "array/schema.h"
+#include "codec/codec.h"
+#include "tensorlith/array.h"
+
+typedef struct tl_driver tl_driver;
+
+/* In the driver's own positions. TL_NONE leaves a bound alone, or demands nothing. */
+typedef struct tl_resize {
+    unsigned flags;
+    int64_t lower[TL_MAX_RANK], upper[TL_MAX_RANK];
+    int64_t expected_lower[TL_MAX_RANK], expected_upper[TL_MAX_RANK];
+} tl_resize;
+
+/* Collects a spec from drivers whose resources may come from different contexts. */
+typedef struct tl_spec_writer {
+    tl_arena *arena;
+    bool minimal;
+    /* Rewrites the resources of `spec`, one driver's or store's object, as read under `context`. */
+    tl_code (*bind)(struct tl_spec_writer *writer, tl_json *spec, bool of_kvstore,
+                    tl_context *context, tl_error *err);
+} tl_spec_writer;
+
+/* Every call blocks, and may come from any thread. */
+typedef struct tl_driver_ops {
+    /* The bounds as they are now, without labels. */
+    tl_code (*bounds)(tl_driver *driver, tl_dim *dims, tl_error *err);
+    /* Selections lie within the bounds. */
+    tl_code (*read)(tl_driver *driver, const tl_selection *selection, char *buffer, tl_error *err);
+    tl_code (*write)(tl_driver *driver, const tl_selection *selection, const tl_source *source,
+                     tl_error *err);
+    /* Fills in an empty schema. */
+    tl_code (*schema)(tl_driver *driver, tl_arena *arena, tl_schema *out, tl_error *err);
+    /* The driver's spec, without "transform". */
+    tl_code (*spec)(tl_driver *driver, tl_spec_writer *writer, tl_json **out, tl_error *err);
+
+    /* The rest is optional. */
+    /* Whether reading this is so little work that a hand-off to another thread would dominate. */
+    bool (*is_quick)(tl_driver *driver, const tl_selection *selection);
+    tl_code (*resize)(tl_driver *driver, const tl_resize *request, tl_error *err);
+    void (*destroy)(tl_driver *driver);
+} tl_driver_ops;
+
+/* Each implementation extends this. Nothing in it changes once the driver is shared. */
+struct tl_driver {
+    tl_refs refs;
+    const tl_driver_ops *ops;
+    tl_arena arena;
+    const tl_dtype *dtype;
+    int rank;
+    /* The units in which it is best read and written. An extent of 0 means no preference. */
+    tl_grid read_grid, write_grid;
+    bool takes_fetch; /* `write` accepts a source that has `fetch`. */
+    tl_limits limits;
+    int64_t working_set;
+    const tl_kvstore *kvstore;
+    /* Drivers that have the same one may hold the same elements. NULL if no other does. */
+    const char *location;
+    tl_write_queue *queue; /* Its own, or that of the driver whose elements it shows. */
+    tl_write_queue own_queue;
+};
+
+/* A zeroed driver of `size` bytes with one reference, or NULL. */
+void *tl_driver_create(const tl_driver_ops *ops, size_t size);
+void tl_driver_release(tl_driver *driver);
+
+struct tl_array {
+    tl_refs refs;
+    tl_driver *driver;
+    tl_transform *transform;
+    unsigned mode;
+    int64_t shape[];
+};
+
+/* Takes its own references. */
+tl_code tl_array_create(tl_driver *driver, const tl_transform *transform, unsigned mode,
+                        tl_array **out, tl_error *err);
+
+/* The whole of a driver with this domain. */
+tl_code tl_array_of_driver(tl_driver *driver, const tl_dim *domain, unsigned mode, tl_array **out,
+                           tl_error *err);
+
+/* Gives `*array` to the arena if `code`, the outcome of making it, is TL_OK. */
+tl_code tl_array_keep(tl_arena *arena, tl_code code, tl_array **array, tl_error *err);
+
+/* Makes the array the value of a future, handing over the reference. */
+void tl_array_deliver(tl_future *future, tl_array *array);
+
+/* Fails unless the handle has `mode`. */
+tl_code tl_array_require(const tl_array *array, unsigned mode, tl_error *err);
+
+/* The view's transform against the driver's present bounds, held by the arena. With `fixed` they
+ * count as explicit, as they must for a read or a write. */
+tl_code tl_array_resolve(const tl_array *array, bool fixed, tl_arena *arena, tl_transform **out,
+                         tl_error *err);
+
+/* The same for a read or a write, which also needs a finite domain. */
+tl_code tl_array_resolve_for_io(const tl_array *array, tl_arena *arena, tl_transform **out,
+                                tl_error *err);
+
+tl_code tl_array_get_schema(const tl_array *array, tl_arena *arena, tl_schema *out, tl_error *err);
+
+tl_code tl_array_write_spec(const tl_array *array, tl_spec_writer *writer, tl_json **out,
+                            tl_error *err);
+
+/* Reads part of the domain of `t`, a resolved transform into `driver`, to a strided buffer. */
+tl_code tl_driver_read_box(tl_driver *driver, const tl_transform *t, const tl_box *box, char *data,
+                           const int64_t *strides, tl_error *err);
+
+/* A future for work on the driver, under its limits. */
+tl_future *tl_driver_future(const tl_driver *driver, tl_operation operation,
+                            void (*cleanup)(void *), void *arg);
+
+/* The driver's positions that the view may reach, as far as is known without I/O. */
+void tl_transform_reach(const tl_transform *t, tl_box *box);
+
+/* Starts `future` once the earlier writes to the same chunks are done. Its cleanup must call
+ * tl_queue_leave. Returns `future`. */
+tl_future *tl_array_enqueue(const tl_array *array, tl_queued *entry, tl_future *future);
+
+/* Converts between two buffers of one shape. Fails unless no value can be lost. */
+tl_code tl_check_conversion(const tl_dtype *to, const tl_dtype *from, tl_error *err);
+void tl_buffer_convert(const tl_buffer *to, const tl_buffer *from);
+
+#endif

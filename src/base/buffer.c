@@ -1,0 +1,75 @@
+/* Describes, checks and allocates buffers. */
+#include "base/buffer.h"
+
+#include <stdlib.h>
+
+#include "base/checked.h"
+#include "base/os.h"
+
+enum { CACHE_LINE = 64 };
+
+/* From here on fresh huge pages cost less than the page faults of malloc's memory. */
+#define MAPPED_FROM (4 * TL_MIB)
+
+typedef struct owned {
+    tl_buffer buffer;
+    size_t mapped;
+} owned;
+
+tl_buffer tl_buffer_dense(void *data, const tl_dtype *dtype, int rank, const int64_t *shape,
+                          tl_order order)
+{
+    tl_buffer buffer = {.data = data, .dtype = dtype, .rank = rank};
+    if (!dtype || rank > TL_MAX_RANK) return buffer;
+    int64_t stride = dtype->size;
+    for (int i = 0; i < rank; i++) {
+        int d = order == TL_ORDER_C ? rank - 1 - i : i;
+        buffer.shape[d] = shape[d];
+        buffer.strides[d] = stride;
+        stride = tl_mul_saturated(stride, tl_max(shape[d], 1));
+    }
+    return buffer;
+}
+
+tl_code tl_buffer_check(const tl_buffer *buffer, tl_error *err)
+{
+    if (!buffer || !buffer->dtype) return tl_invalid(err, "The buffer has no data type");
+    if (buffer->rank < 0 || buffer->rank > TL_MAX_RANK)
+        return tl_invalid(err, "Rank %d is outside valid range [0, %d]", buffer->rank, TL_MAX_RANK);
+    for (int d = 0; d < buffer->rank; d++)
+        if (buffer->shape[d] < 0 || buffer->shape[d] > INT64_MAX / 2)
+            return tl_invalid(err, "The buffer's shape %s is not valid",
+                              tl_show_shape(buffer->rank, buffer->shape).text);
+    if (!buffer->data && tl_product(buffer->rank, buffer->shape, 1))
+        return tl_invalid(err, "The buffer has no memory");
+    return TL_OK;
+}
+
+tl_code tl_buffer_create(const tl_dtype *dtype, int rank, const int64_t *shape, tl_order order,
+                         tl_buffer **out, tl_error *err)
+{
+    *out = NULL;
+    int64_t bytes = tl_product(rank, shape, dtype->size);
+    bool mapped = bytes >= MAPPED_FROM;
+    owned *self = malloc(sizeof *self + (mapped ? 0 : (size_t)bytes + CACHE_LINE));
+    if (!self) return tl_no_memory(err);
+    char *data = (char *)(self + 1);
+    data = mapped ? tl_os_map_huge((size_t)bytes) : data + -(uintptr_t)data % CACHE_LINE;
+    if (!data) {
+        free(self);
+        return tl_fail(err, TL_RESOURCE_EXHAUSTED,
+                       "Not enough memory for %s values of shape %s; read a smaller region",
+                       dtype->name, tl_show_shape(rank, shape).text);
+    }
+    self->buffer = tl_buffer_dense(data, dtype, rank, shape, order);
+    self->mapped = mapped ? (size_t)bytes : 0;
+    *out = &self->buffer;
+    return TL_OK;
+}
+
+void tl_buffer_destroy(void *buffer)
+{
+    owned *self = buffer;
+    if (self && self->mapped) tl_os_unmap_huge(self->buffer.data, self->mapped);
+    free(self);
+}

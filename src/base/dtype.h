@@ -1,0 +1,37 @@
+/* What the library knows about a data type. */
+#ifndef TL_BASE_DTYPE_H
+#define TL_BASE_DTYPE_H
+
+#include "base/json.h"
+#include "base/minifloat.h"
+#include "tensorlith/dtype.h"
+
+typedef enum tl_dtype_kind {
+    TL_KIND_BOOL,
+    TL_KIND_INT,
+    TL_KIND_UINT,
+    TL_KIND_FLOAT,
+    TL_KIND_COMPLEX,
+} tl_dtype_kind;
+
+enum { TL_MAX_SCALAR = 16 };
+
+struct tl_dtype {
+    const char *name;
+    tl_dtype_kind kind;
+    int size;
+    int bits;          /* Of the value; fewer than 8 * size for int4 and its like. */
+    tl_minifloat mini; /* For floats of 16 bits or fewer. */
+};
+
+/* Reads a type's name. */
+tl_code tl_dtype_from_json(const tl_json *name, const tl_dtype **out, tl_error *err);
+
+/* The type of a complex number's halves; otherwise `dtype` itself. */
+const tl_dtype *tl_dtype_part(const tl_dtype *dtype);
+
+/* One element of a float type. Storing rounds to nearest, ties to even. */
+double tl_float_load(const tl_dtype *dtype, const void *element);
+void tl_float_store(const tl_dtype *dtype, double value, void *element);
+
+#endif

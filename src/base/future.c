@@ -1,0 +1,241 @@
+/* Futures: one result, with waiters and callbacks. */
+#include "base/future.h"
+
+#include <stdlib.h>
+
+#include "base/lock.h"
+#include "base/os.h"
+#include "base/ref.h"
+
+enum { PENDING, AWAITED, DONE };
+
+typedef struct callback {
+    struct callback *next;
+    void (*run)(tl_future *, void *);
+    void *user;
+} callback;
+
+struct tl_future {
+    tl_task task;
+    tl_refs refs;
+    _Atomic uint32_t state;
+    unsigned epoch;
+    tl_operation operation;
+    void (*cleanup)(void *);
+    void *arg;
+    void *value;
+    void (*release_value)(void *);
+    callback *callbacks; /* Under the lock. */
+    tl_error outcome;
+};
+
+static tl_future no_memory = {
+    .state = DONE, .outcome = {.code = TL_RESOURCE_EXHAUSTED, .message = "Out of memory"}};
+
+tl_future *tl_future_no_memory(void)
+{
+    return &no_memory;
+}
+
+tl_future *tl_future_retain(tl_future *future)
+{
+    if (future != &no_memory) tl_ref(&future->refs);
+    return future;
+}
+
+static callback *next_callback(callback *finished)
+{
+    callback *next = finished->next;
+    free(finished);
+    return next;
+}
+
+void tl_future_release(tl_future *future)
+{
+    if (!future || future == &no_memory || !tl_unref(&future->refs)) return;
+    if (future->release_value) future->release_value(future->value);
+    while (future->callbacks) future->callbacks = next_callback(future->callbacks);
+    free(future);
+}
+
+/* Stores `outcome` unless it is NULL, and marks the future done. False if it already was. */
+static bool complete(tl_future *future, const tl_error *outcome)
+{
+    tl_lock(future);
+    uint32_t before = future->state;
+    callback *pending = future->callbacks;
+    if (before != DONE) {
+        if (outcome) future->outcome = *outcome;
+        future->callbacks = NULL;
+        before = atomic_exchange(&future->state, DONE);
+    }
+    tl_unlock(future);
+    if (before == AWAITED) tl_os_wake_all(&future->state);
+    for (; pending; pending = next_callback(pending)) pending->run(future, pending->user);
+    return before != DONE;
+}
+
+static void run_task(tl_task *task)
+{
+    tl_future *future = (tl_future *)task;
+    tl_code rc = tl_work_check(&future->outcome);
+    if (!rc) rc = future->operation(future->arg, future, &future->outcome);
+    future->outcome.code = rc;
+}
+
+static void finish_task(tl_task *task)
+{
+    tl_future *future = (tl_future *)task;
+    future->cleanup(future->arg);
+    complete(future, NULL);
+    tl_future_release(future);
+}
+
+tl_future *tl_future_create(tl_operation operation, void (*cleanup)(void *), void *arg)
+{
+    tl_future *future = malloc(sizeof *future);
+    if (!future) {
+        if (cleanup) cleanup(arg);
+        return &no_memory;
+    }
+    future->task = (tl_task){.run = run_task, .finish = finish_task};
+    atomic_init(&future->refs, 1);
+    atomic_init(&future->state, PENDING);
+    future->epoch = tl_process_epoch();
+    future->operation = operation;
+    future->cleanup = cleanup;
+    future->arg = arg;
+    future->value = NULL;
+    future->release_value = NULL;
+    future->callbacks = NULL;
+    future->outcome.code = TL_OK;
+    return future;
+}
+
+tl_task *tl_future_task(tl_future *future)
+{
+    return future->state == DONE ? NULL : &future->task;
+}
+
+tl_future *tl_future_start(tl_future *future)
+{
+    if (future != &no_memory) tl_pool_submit(&tl_future_retain(future)->task);
+    return future;
+}
+
+tl_future *tl_future_start_here(tl_future *future)
+{
+    if (future == &no_memory) return future;
+    tl_task *task = &future->task;
+    task->work.no_wait = true;
+    tl_work *previous = tl_work_enter(&task->work);
+    run_task(task);
+    tl_work_enter(previous);
+    task->work.no_wait = false;
+    if (future->outcome.code == TL_WOULD_BLOCK) return tl_future_start(future);
+    future->cleanup(future->arg);
+    future->state = DONE;
+    return future;
+}
+
+void tl_future_set_value(tl_future *future, void *value, void (*release)(void *))
+{
+    if (future->release_value) future->release_value(future->value);
+    future->value = value;
+    future->release_value = release;
+}
+
+tl_future *tl_promise_create(void)
+{
+    return tl_future_create(NULL, NULL, NULL);
+}
+
+bool tl_promise_finish(tl_future *promise, const tl_error *failure)
+{
+    return !promise->operation && complete(promise, failure);
+}
+
+tl_future *tl_future_failed(const tl_error *failure)
+{
+    tl_future *future = tl_promise_create();
+    complete(future, failure);
+    return future;
+}
+
+static bool is_done(tl_future *future)
+{
+    if (future->state == DONE) return true;
+    if (future->epoch == tl_process_epoch()) return false;
+    tl_error orphaned;
+    tl_error_set(&orphaned, TL_ABORTED,
+                 "This operation was started before fork() and belongs to the parent process");
+    complete(future, &orphaned);
+    return true;
+}
+
+bool tl_future_wait(tl_future *future, double seconds)
+{
+    if (is_done(future)) return true;
+    if (seconds == 0) return false;
+    double deadline = tl_os_monotonic() + seconds;
+    tl_blocking_begin();
+    do {
+        uint32_t expected = PENDING;
+        atomic_compare_exchange_strong(&future->state, &expected, AWAITED);
+        tl_os_wait(&future->state, AWAITED, seconds);
+    } while (future->state != DONE &&
+             (seconds < 0 || (seconds = deadline - tl_os_monotonic()) > 0));
+    tl_blocking_end();
+    return future->state == DONE;
+}
+
+tl_code tl_future_result(tl_future *future, tl_error *err)
+{
+    tl_future_wait(future, -1);
+    if (future->outcome.code && err) *err = future->outcome;
+    return future->outcome.code;
+}
+
+tl_code tl_future_consume(tl_future *future, tl_error *err)
+{
+    tl_code rc = tl_future_result(future, err);
+    tl_future_release(future);
+    return rc;
+}
+
+tl_code tl_future_join(tl_future *future, tl_error *err)
+{
+    while (!tl_future_wait(future, 0.05))
+        if (tl_work_check(NULL)) tl_future_cancel(future);
+    return tl_future_consume(future, err);
+}
+
+void *tl_future_value(tl_future *future)
+{
+    return is_done(future) && !future->outcome.code ? future->value : NULL;
+}
+
+void tl_future_cancel(tl_future *future)
+{
+    future->task.work.cancelled = true;
+}
+
+tl_code tl_future_on_done(tl_future *future, void (*run)(tl_future *, void *), void *user,
+                          tl_error *err)
+{
+    if (!is_done(future)) {
+        callback *added = malloc(sizeof *added);
+        if (!added) return tl_no_memory(err);
+        *added = (callback){NULL, run, user};
+        tl_lock(future);
+        bool pending = future->state != DONE;
+        callback **link = &future->callbacks;
+        while (*link) link = &(*link)->next;
+        if (pending) *link = added;
+        tl_unlock(future);
+        if (pending) return TL_OK;
+        free(added);
+    }
+    run(future, user);
+    return TL_OK;
+}

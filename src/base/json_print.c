@@ -1,0 +1,73 @@
+/* Prints JSON values as compact text. */
+#include "base/json.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+static void print_string(tl_builder *builder, const tl_json *value)
+{
+    const unsigned char *at = (const unsigned char *)value->text, *end = at + value->length;
+    tl_builder_put(builder, "\"");
+    while (at < end) {
+        const unsigned char *plain = at;
+        while (at < end && *at >= 0x20 && *at != '"' && *at != '\\' &&
+               !(*at == 0xed && end - at >= 3 && at[1] >> 5 == 5 && at[2] >> 6 == 2))
+            at++;
+        tl_builder_add(builder, plain, (size_t)(at - plain));
+        if (at == end) break;
+        if (*at == 0xed) { /* A lone surrogate, as the parser stored it. */
+            tl_builder_printf(builder, "\\u%04x", 0xd000 | (at[1] & 0x3f) << 6 | (at[2] & 0x3f));
+            at += 2;
+        } else if (*at == '\n') {
+            tl_builder_put(builder, "\\n");
+        } else {
+            tl_builder_printf(builder, *at < 0x20 ? "\\u%04x" : "\\%c", *at);
+        }
+        at++;
+    }
+    tl_builder_put(builder, "\"");
+}
+
+void tl_json_print(tl_builder *builder, const tl_json *value)
+{
+    if (!value) value = &tl_json_null;
+    if (value->kind == TL_JSON_STRING) {
+        print_string(builder, value);
+    } else if (value->kind < TL_JSON_ARRAY) {
+        tl_builder_add(builder, value->text, value->length);
+    } else {
+        bool is_object = value->kind == TL_JSON_OBJECT;
+        tl_builder_put(builder, is_object ? "{" : "[");
+        for (size_t i = 0; i < value->length; i++) {
+            if (i) tl_builder_put(builder, ",");
+            if (is_object) {
+                print_string(builder, value->items[i].key);
+                tl_builder_put(builder, ":");
+            }
+            tl_json_print(builder, value->items[i].value);
+        }
+        tl_builder_put(builder, is_object ? "}" : "]");
+    }
+}
+
+tl_code tl_json_deliver(tl_arena *arena, tl_code code, const tl_json *value, char **out,
+                        tl_error *err)
+{
+    tl_builder builder = {0};
+    *out = NULL;
+    if (!code && !arena->failed) tl_json_print(&builder, value);
+    TL_TRY(tl_arena_finish(arena, code, err));
+    return tl_builder_finish(&builder, out, err);
+}
+
+tl_json_text tl_json_show(const tl_json *value)
+{
+    tl_json_text out = {"nothing"};
+    if (!value) return out;
+    tl_builder builder = {0};
+    tl_json_print(&builder, value);
+    snprintf(out.text, sizeof out.text, "%.150s%s", builder.data ? builder.data : "",
+             builder.length > 150 ? "..." : "");
+    free(builder.data);
+    return out;
+}

@@ -1,0 +1,97 @@
+/* The shared set of mutexes, and what happens to it at a fork. */
+#include "base/lock.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdint.h>
+#include <unistd.h>
+
+/* The thread sanitizer can follow at most 64 locks held at once. */
+enum { STRIPE_BITS = 5, STRIPES = 1 << STRIPE_BITS };
+
+static struct {
+    _Alignas(64) pthread_mutex_t mutex;
+} stripes[STRIPES];
+
+static unsigned epoch;
+static atomic_uint forks;
+static tl_private_fd private_fds = {-1, &private_fds, &private_fds};
+
+static pthread_mutex_t *mutex_of(const void *object)
+{
+    return &stripes[(uintptr_t)object * 0x9e3779b97f4a7c15u >> (64 - STRIPE_BITS)].mutex;
+}
+
+void tl_lock(const void *object)
+{
+    pthread_mutex_lock(mutex_of(object));
+}
+
+void tl_unlock(const void *object)
+{
+    pthread_mutex_unlock(mutex_of(object));
+}
+
+unsigned tl_process_epoch(void)
+{
+    return epoch;
+}
+
+static void lock_all(void)
+{
+    for (int i = 0; i < STRIPES; i++) pthread_mutex_lock(&stripes[i].mutex);
+}
+
+static void unlock_all(void)
+{
+    forks++;
+    for (int i = 0; i < STRIPES; i++) pthread_mutex_unlock(&stripes[i].mutex);
+}
+
+static void enter_child(void)
+{
+    epoch++;
+    for (tl_private_fd *file = private_fds.next; file != &private_fds; file = file->next)
+        close(file->fd);
+    private_fds.next = private_fds.previous = &private_fds;
+    unlock_all();
+}
+
+__attribute__((constructor)) static void prepare_locks(void)
+{
+    for (int i = 0; i < STRIPES; i++) pthread_mutex_init(&stripes[i].mutex, NULL);
+    pthread_atfork(lock_all, unlock_all, enter_child);
+}
+
+bool tl_private_open(tl_private_fd *file, const char *path, int flags)
+{
+    for (;;) {
+        unsigned forks_before = forks;
+        file->fd = open(path, flags | O_CLOEXEC, 0666);
+        if (file->fd < 0) return false;
+        tl_lock(&private_fds);
+        file->previous = &private_fds;
+        file->next = private_fds.next;
+        file->next->previous = private_fds.next = file;
+        bool unshared = forks == forks_before;
+        tl_unlock(&private_fds);
+        /* A child made between the open and the listing shares this one. An exclusive create
+         * cannot be repeated, and is never locked. */
+        if (unshared || flags & O_EXCL) return true;
+        tl_private_close(file);
+    }
+}
+
+int tl_private_close(tl_private_fd *file)
+{
+    if (file->fd < 0) return 0;
+    tl_lock(&private_fds);
+    file->previous->next = file->next;
+    file->next->previous = file->previous;
+    tl_unlock(&private_fds);
+    int cause = close(file->fd) ? errno : 0;
+    file->fd = -1;
+    return cause;
+}

@@ -1,0 +1,31 @@
+/* Locks that survive fork().
+ *
+ * Objects own no mutex. Each address maps to one of a fixed set, all of which are taken around a
+ * fork, so a child never inherits a held lock or a half-made change. Two addresses may share a
+ * mutex: never hold two, and never wait or call unknown code while holding one.
+ */
+#ifndef TL_BASE_LOCK_H
+#define TL_BASE_LOCK_H
+
+#include <stdbool.h>
+
+void tl_lock(const void *object);
+void tl_unlock(const void *object);
+
+/* Changes in the child at each fork. State that counts work in flight records it, and starts afresh
+ * when it differs, since the threads that did that work are gone. */
+unsigned tl_process_epoch(void);
+
+/* A descriptor that a forked child closes, so that it does not keep its parent's file lock. */
+typedef struct tl_private_fd {
+    int fd;
+    struct tl_private_fd *previous, *next;
+} tl_private_fd;
+
+/* Like open(). On failure `file->fd` is -1 and errno is set. */
+bool tl_private_open(tl_private_fd *file, const char *path, int flags);
+
+/* Does nothing if it is closed already. Returns 0 or an errno value. */
+int tl_private_close(tl_private_fd *file);
+
+#endif

@@ -1,0 +1,46 @@
+/* What POSIX does not offer. Each system implements this in its own os_*.c. */
+#ifndef TL_BASE_OS_H
+#define TL_BASE_OS_H
+
+#include <stdatomic.h>
+#include <sys/types.h>
+
+#include "tensorlith/common.h"
+
+/* Cores that the process may use, given its affinity and its cgroup's quota. */
+int tl_os_core_count(void);
+
+/* Seconds on a clock that never steps back, and since 1970. */
+double tl_os_monotonic(void);
+double tl_os_time(void);
+
+uint64_t tl_os_random(void);
+
+/* The text for an errno value, in `space` or in static memory. */
+const char *tl_os_describe(int os_error, char *space, size_t size);
+
+/* Sleeps while `*word == expected`, for at most `seconds` (negative: no limit). May wake early. */
+void tl_os_wait(_Atomic uint32_t *word, uint32_t expected, double seconds);
+void tl_os_wake_all(_Atomic uint32_t *word);
+
+/* Zeroed memory that is aligned for huge pages and asks for them. NULL if there is none. */
+enum { TL_HUGE_PAGE = 2 << 20 };
+void *tl_os_map_huge(size_t size);
+void tl_os_unmap_huge(void *memory, size_t size);
+
+/* Like pread, but fails with EAGAIN rather than wait for a disk, where the system can tell. */
+ssize_t tl_os_read_resident(int fd, void *data, size_t size, int64_t offset);
+
+/* Whether touching this part of a file mapping would not wait for a disk. */
+bool tl_os_is_resident(const void *memory, size_t size);
+
+/* Appends bytes of one file to another inside the kernel. Returns how many, or -1. */
+ssize_t tl_os_copy_range(int from, int64_t offset, int to, size_t size);
+
+typedef enum tl_lock_kind { TL_LOCK_SHARED, TL_LOCK_EXCLUSIVE, TL_LOCK_NONE } tl_lock_kind;
+
+/* Sets the whole-file lock that belongs to this open file, without waiting. Returns 0, EAGAIN if
+ * someone else holds it, or another errno value. */
+int tl_os_lock(int fd, tl_lock_kind kind);
+
+#endif

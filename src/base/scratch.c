@@ -1,0 +1,151 @@
+/* Per-thread lists of free buffers and reusable objects. */
+#include "base/scratch.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/checked.h"
+#include "base/os.h"
+#include "base/pool.h"
+
+enum { KEPT_BUFFERS = 12, SLOTS = 12, SMALLEST = 4096 };
+
+/* The address sanitizer sees an overrun only in a block of the exact size. */
+#ifdef __SANITIZE_ADDRESS__
+static const bool reuse = false;
+#else
+static const bool reuse = true;
+#endif
+
+typedef struct store {
+    int count;
+    tl_scratch buffers[KEPT_BUFFERS];
+    struct {
+        void (*destroy)(void *);
+        void *object;
+    } slots[SLOTS];
+} store;
+
+static pthread_key_t exit_key;
+static bool have_exit_key;
+static _Thread_local store *own;
+
+/* Bytes of large buffers that all threads together keep unused. Small ones are not counted, which
+ * keeps this shared word off the path of small chunks. */
+static _Atomic int64_t idle_bytes;
+
+static bool is_large(int64_t capacity)
+{
+    return reuse && capacity > TL_HUGE_PAGE / 2;
+}
+
+static void destroy_buffer(tl_scratch buffer)
+{
+    if (is_large(buffer.capacity))
+        tl_os_unmap_huge(buffer.data, (size_t)buffer.capacity);
+    else
+        free(buffer.data);
+}
+
+static tl_scratch take(store *self, int index)
+{
+    tl_scratch buffer = self->buffers[index];
+    self->count--;
+    memmove(&self->buffers[index], &self->buffers[index + 1],
+            (size_t)(self->count - index) * sizeof buffer);
+    if (is_large(buffer.capacity)) idle_bytes -= buffer.capacity;
+    return buffer;
+}
+
+static void destroy_store(void *memory)
+{
+    store *self = memory;
+    while (self->count) destroy_buffer(take(self, self->count - 1));
+    for (int i = 0; i < SLOTS; i++)
+        if (self->slots[i].object) self->slots[i].destroy(self->slots[i].object);
+    free(self);
+    own = NULL;
+}
+
+static void create_exit_key(void)
+{
+    have_exit_key = pthread_key_create(&exit_key, destroy_store) == 0;
+}
+
+static store *own_store(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (own) return own;
+    pthread_once(&once, create_exit_key);
+    own = calloc(1, sizeof *own);
+    if (own && have_exit_key) pthread_setspecific(exit_key, own);
+    return own;
+}
+
+void tl_scratch_trim(void)
+{
+    if (!own) return;
+    if (have_exit_key) pthread_setspecific(exit_key, NULL);
+    destroy_store(own);
+}
+
+static tl_scratch acquire(int64_t size)
+{
+    if (!reuse) return (tl_scratch){malloc((size_t)tl_max(size, 1)), size};
+    int64_t capacity = SMALLEST;
+    while (capacity < size && capacity < TL_HUGE_PAGE) capacity *= 2;
+    if (capacity < size) capacity = tl_ceil_div(size, TL_HUGE_PAGE) * TL_HUGE_PAGE;
+    /* The buffer released last is the likeliest to be in the processor's cache. */
+    for (int i = own ? own->count : 0; i-- > 0;)
+        if (own->buffers[i].capacity >= capacity && own->buffers[i].capacity < 2 * capacity)
+            return take(own, i);
+    return (tl_scratch){is_large(capacity) ? tl_os_map_huge((size_t)capacity)
+                                           : aligned_alloc(SMALLEST, (size_t)capacity),
+                        capacity};
+}
+
+tl_code tl_scratch_reserve(tl_scratch *scratch, int64_t size, int64_t keep, tl_error *err)
+{
+    if (scratch->data && size <= scratch->capacity) return TL_OK;
+    if (size > TL_MAX_SCRATCH)
+        return tl_fail(err, TL_RESOURCE_EXHAUSTED,
+                       "A chunk needs %" PRId64 " bytes of memory, over the limit of 16 GiB", size);
+    tl_scratch larger = acquire(keep ? tl_max(size, scratch->capacity * 2) : size);
+    if (!larger.data) return tl_no_memory(err);
+    if (keep && scratch->data) memcpy(larger.data, scratch->data, (size_t)keep);
+    tl_scratch_release(scratch);
+    *scratch = larger;
+    return TL_OK;
+}
+
+static bool may_keep(int64_t capacity)
+{
+    if (!is_large(capacity)) return reuse;
+    if ((idle_bytes += capacity) <= tl_max(3, tl_pool_cores()) * 32 * TL_MIB) return true;
+    idle_bytes -= capacity;
+    return false;
+}
+
+void tl_scratch_release(tl_scratch *scratch)
+{
+    if (!scratch->data) return;
+    store *self = own_store();
+    if (self && self->count == KEPT_BUFFERS) destroy_buffer(take(self, 0));
+    if (self && may_keep(scratch->capacity))
+        self->buffers[self->count++] = *scratch;
+    else
+        destroy_buffer(*scratch);
+    *scratch = (tl_scratch){0};
+}
+
+void **tl_scratch_slot(void (*destroy)(void *))
+{
+    store *self = own_store();
+    for (int i = 0; self && i < SLOTS; i++) {
+        if (!self->slots[i].destroy) self->slots[i].destroy = destroy;
+        if (self->slots[i].destroy == destroy) return &self->slots[i].object;
+    }
+    return NULL;
+}

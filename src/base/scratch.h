@@ -1,0 +1,29 @@
+/* Working memory that each thread reuses, so that a chunk costs no page faults. */
+#ifndef TL_BASE_SCRATCH_H
+#define TL_BASE_SCRATCH_H
+
+#include "base/error.h"
+
+/* A zeroed one holds nothing. */
+typedef struct tl_scratch {
+    char *data;
+    int64_t capacity;
+} tl_scratch;
+
+/* The largest chunk or index that is ever held in memory, whatever a file claims. */
+#define TL_MAX_SCRATCH ((int64_t)16 << 30)
+
+/* Makes room for `size` bytes, keeping the first `keep` of those already there. */
+tl_code tl_scratch_reserve(tl_scratch *scratch, int64_t size, int64_t keep, tl_error *err);
+
+/* Gives the memory to the calling thread for its next use. */
+void tl_scratch_release(tl_scratch *scratch);
+
+/* A place for one reusable object per thread and `destroy` function, such as a codec's context.
+ * It holds NULL at first. Returns NULL when memory runs out. */
+void **tl_scratch_slot(void (*destroy)(void *));
+
+/* Frees all that the calling thread keeps. This also happens when a thread ends. */
+void tl_scratch_trim(void);
+
+#endif

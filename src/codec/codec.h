@@ -1,0 +1,142 @@
+/* Codecs turn a chunk's stored bytes into selected elements, and edits into new stored bytes.
+ *
+ * A codec pulls only the ranges that it needs and streams what it writes. Everything here is in the
+ * array's own order of dimensions: a transposition is just another set of strides.
+ */
+#ifndef TL_CODEC_CODEC_H
+#define TL_CODEC_CODEC_H
+
+#include "base/lru.h"
+#include "base/scratch.h"
+#include "compress/compress.h"
+#include "index/split.h"
+#include "kv/kv.h"
+
+/* One encoded chunk: a range of an object, which is also at `data` if that is not NULL. */
+typedef struct tl_stored {
+    tl_object *object;
+    int64_t offset, size;
+    const char *data;
+} tl_stored;
+
+/* Where the elements of a write come from. */
+typedef struct tl_source {
+    const char *data; /* The selection's buffer. */
+    /* Or, for a selection that is a box too large to hold: fills in any part of it on demand, best
+     * in parts of about the extents in `tile`. */
+    tl_code (*fetch)(const struct tl_source *source, const tl_box *box, char *to,
+                     const int64_t *strides, tl_error *err);
+    const int64_t *tile;
+    int64_t fetch_bytes; /* That one fetch holds. */
+    /* Optional. A promise that the driver may finish once it no longer needs the source. */
+    tl_future *copied;
+} tl_source;
+
+/* A change to one chunk. It can be applied again, to a newer value. */
+typedef struct tl_edit {
+    const tl_selection *selection; /* Counted from the chunk's start. */
+    const tl_source *source;
+    const int64_t *origin; /* Of the chunk in the array. Only `fetch` needs it. */
+} tl_edit;
+
+/* What the chunks of one object have in common. */
+typedef struct tl_chunk_options {
+    const char *key;
+    tl_lru *index_cache;
+    bool keep_fill;    /* Store chunks that equal the fill value. */
+    bool fill_missing; /* Read an absent chunk as the fill value, rather than fail. */
+} tl_chunk_options;
+
+/* Encoded bytes on their way out: through a writer, or without one, into `buffer`. */
+typedef struct tl_sink {
+    tl_writer *writer;
+    tl_scratch buffer;
+    int64_t buffered, flushed;
+} tl_sink;
+
+typedef struct tl_codec tl_codec;
+
+typedef struct tl_codec_ops {
+    tl_code (*read)(const tl_codec *codec, const tl_chunk_options *options, tl_stored stored,
+                    const tl_selection *selection, char *buffer, tl_error *err);
+    /* `old` is NULL if there is no such chunk, or the edit covers it. Adds nothing to the sink if
+     * the result need not be stored. */
+    tl_code (*write)(const tl_codec *codec, const tl_chunk_options *options, const tl_stored *old,
+                     const tl_edit *edit, tl_sink *sink, tl_error *err);
+} tl_codec_ops;
+
+/* Immutable, and allocated in an arena. */
+struct tl_codec {
+    const tl_codec_ops *ops;
+    const tl_dtype *dtype;
+    const void *fill;
+    int rank;
+    int64_t shape[TL_MAX_RANK];
+    int order[TL_MAX_RANK]; /* The dimensions as stored, outermost first. */
+    int64_t bytes;          /* Decoded; saturated. */
+    const tl_codec *inner;  /* For a shard: of its chunks. */
+    const tl_codec *leaf;   /* The innermost codec, which may be this one. */
+    bool addressable;       /* Any element can be read without the others. */
+    int64_t working_set;    /* Bytes that one read or write holds at most. */
+};
+
+/* Elements in the order of `like->order`, then a pipeline. `like` gives the fields up to `order`.
+ */
+tl_code tl_dense_codec(tl_arena *arena, const tl_codec *like, bool big_endian,
+                       const tl_pipeline *pipeline, const tl_codec **out, tl_error *err);
+
+/* How a shard's index is stored. It is an array with a dimension for each of the shard's, and one
+ * more, numbered `rank`, for the offset and the size. */
+typedef struct tl_index_format {
+    int order[TL_MAX_RANK + 1];
+    bool big_endian, at_start;
+    tl_pipeline pipeline;
+} tl_index_format;
+
+tl_code tl_shard_codec(tl_arena *arena, const tl_codec *like, const tl_codec *inner,
+                       const tl_index_format *index, const tl_codec **out, tl_error *err);
+
+/* An empty cache for tl_chunk_options.index_cache. */
+tl_lru tl_index_cache(void);
+
+/* Reads a chunk that is not stored. */
+tl_code tl_codec_read_absent(const tl_codec *codec, const tl_chunk_options *options,
+                             const tl_selection *selection, char *buffer, tl_error *err);
+
+/* ---- stream.c ---- */
+
+/* Points `*out` at part of the stored bytes, reading them into `space` unless they are in memory.
+ */
+tl_code tl_stored_get(tl_stored stored, int64_t offset, int64_t size, tl_scratch *space,
+                      const char **out, tl_error *err);
+
+static inline int64_t tl_sink_size(const tl_sink *sink)
+{
+    return sink->flushed + sink->buffered;
+}
+
+/* Gives room for `size` more bytes. tl_sink_advance then says how many were used. */
+tl_code tl_sink_reserve(tl_sink *sink, int64_t size, tl_room *room, tl_error *err);
+tl_code tl_sink_advance(tl_sink *sink, int64_t size, tl_error *err);
+
+tl_code tl_sink_append(tl_sink *sink, const char *data, int64_t size, tl_error *err);
+tl_code tl_sink_append_stored(tl_sink *sink, tl_stored stored, tl_error *err);
+
+/* Overwrites bytes that were added. With a writer, only those at the very start. */
+tl_code tl_sink_patch(tl_sink *sink, int64_t offset, const char *data, int64_t size, tl_error *err);
+
+/* Hands what is buffered to the writer. */
+tl_code tl_sink_flush(tl_sink *sink, tl_error *err);
+
+/* The elements of an edit, fetched into memory. */
+typedef struct tl_staged {
+    tl_scratch memory;
+    tl_selection selection;
+    tl_source source;
+    tl_edit edit;
+} tl_staged;
+
+/* `staged->memory` must be valid, and is reused. */
+tl_code tl_edit_stage(const tl_edit *edit, const tl_dtype *dtype, tl_staged *staged, tl_error *err);
+
+#endif

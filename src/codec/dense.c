@@ -1,0 +1,190 @@
+/* Reads and writes dense chunks whole. */
+#include "codec/dense.h"
+
+#include <inttypes.h>
+
+tl_code tl_dense_check_size(const tl_dense *codec, int64_t size, tl_error *err)
+{
+    const int64_t limit = tl_pipeline_stored_limit(&codec->pipeline, codec->base.bytes);
+    if (tl_pipeline_is_fixed(&codec->pipeline) && size != limit)
+        return tl_undecodable(
+            err, "The chunk is %s: it holds %" PRId64 " bytes, but %" PRId64 " are expected",
+            size < limit ? "truncated" : "too long", size, limit);
+    if (size > limit)
+        return tl_undecodable(err,
+                              "The chunk is too long: it holds %" PRId64 " bytes, but decodes to "
+                              "only %" PRId64,
+                              size, codec->base.bytes);
+    return TL_OK;
+}
+
+/* Decodes into `to`, or with `to` NULL, to wherever is cheapest. */
+static tl_code decode(const tl_dense *codec, tl_stored stored, char *to, tl_scratch space[static 2],
+                      const char **out, tl_error *err)
+{
+    const int64_t bytes = codec->base.bytes;
+    if (to && !codec->pipeline.count && !stored.data) {
+        *out = to;
+        return tl_object_read(stored.object, stored.offset, bytes, to, err);
+    }
+    const char *encoded;
+    TL_TRY(tl_stored_get(stored, 0, stored.size, &space[0], &encoded, err));
+    if (!to && !tl_pipeline_is_fixed(&codec->pipeline))
+        TL_TRY(tl_scratch_reserve(&space[1], bytes, 0, err));
+    TL_TRY(tl_pipeline_decode(&codec->pipeline, (tl_bytes){encoded, stored.size},
+                              to ? to : space[1].data, bytes, out, err));
+    if (to && *out != to) *out = memcpy(to, *out, (size_t)bytes);
+    return TL_OK;
+}
+
+/* Whether the selected part of the buffer is the decoded chunk, byte for byte. */
+static bool is_verbatim(const tl_dense *codec, const tl_selection *selection)
+{
+    return !codec->op.run && tl_selection_covers(selection, codec->base.shape) &&
+           tl_selection_matches(selection, codec->strides);
+}
+
+static tl_code read_chunk(const tl_codec *base, const tl_chunk_options *options, tl_stored stored,
+                          const tl_selection *selection, char *buffer, tl_error *err)
+{
+    const tl_dense *codec = (const tl_dense *)base;
+    TL_TRY(tl_dense_check_size(codec, stored.size, err));
+    const bool verbatim = is_verbatim(codec, selection);
+    bool done = false;
+    if (!verbatim) TL_TRY(tl_dense_read_partly(codec, stored, selection, buffer, &done, err));
+    if (done) return TL_OK;
+    tl_scratch space[2] = {{0}};
+    const char *decoded;
+    tl_code rc =
+        decode(codec, stored, verbatim ? buffer + selection->offset : NULL, space, &decoded, err);
+    if (!rc && !verbatim)
+        tl_selection_load(selection, buffer, (tl_block){(char *)decoded, 0, codec->strides},
+                          &codec->op);
+    tl_scratch_release(&space[0]);
+    tl_scratch_release(&space[1]);
+    return rc;
+}
+
+static tl_code encode(const tl_dense *codec, const char *decoded, tl_sink *sink, tl_error *err)
+{
+    const int64_t bytes = codec->base.bytes;
+    if (!codec->pipeline.count) return tl_sink_append(sink, decoded, bytes, err);
+    tl_room room;
+    TL_TRY(tl_sink_reserve(sink, tl_pipeline_bound(&codec->pipeline, bytes), &room, err));
+    TL_TRY(tl_pipeline_encode(&codec->pipeline, (tl_bytes){decoded, bytes}, &room, err));
+    return tl_sink_advance(sink, room.size, err);
+}
+
+/* Gathers a whole uncompressed chunk straight into the sink, a few outermost slices at a time. */
+static tl_code stream_out(const tl_dense *codec, const tl_edit *edit, tl_sink *sink, tl_error *err)
+{
+    tl_selection slab;
+    tl_selection_copy(&slab, edit->selection);
+    int axis = -1;
+    int64_t slices = 1, slice_bytes = codec->base.bytes;
+    for (int a = 0; a < slab.axis_count; a++) {
+        const tl_axis *candidate = &slab.axes[a];
+        if (candidate->points || !candidate->dims) continue;
+        const int64_t stride = codec->strides[tl_axis_dim(candidate)];
+        if (stride * candidate->count != codec->base.bytes || candidate->count == 1) continue;
+        axis = a;
+        slices = candidate->count;
+        slice_bytes = stride;
+    }
+    const int64_t step = tl_ceil_div(TL_WINDOW_BYTES, slice_bytes);
+    for (int64_t first = 0; first < slices; first += step) {
+        const int64_t count = tl_min(step, slices - first);
+        tl_room room;
+        TL_TRY(tl_sink_reserve(sink, count * slice_bytes, &room, err));
+        if (axis >= 0) tl_selection_narrow(&slab, axis, first ? step : 0, count);
+        tl_selection_store(&slab, edit->source->data,
+                           (tl_block){room.data, -first * slice_bytes, codec->strides}, &codec->op);
+        TL_TRY(tl_sink_advance(sink, room.size, err));
+    }
+    return TL_OK;
+}
+
+/* Builds the new chunk in `chunk`, from the old one or the fill value and then the edit. */
+static tl_code assemble(const tl_dense *codec, const tl_stored *old, const tl_edit *edit,
+                        bool covers, tl_scratch *chunk, tl_error *err)
+{
+    const tl_codec *base = &codec->base;
+    if (old) TL_TRY(tl_dense_check_size(codec, old->size, err));
+    TL_TRY(tl_scratch_reserve(chunk, base->bytes, 0, err));
+    if (old) {
+        tl_scratch space[2] = {{0}};
+        const char *decoded;
+        tl_code rc = decode(codec, *old, chunk->data, space, &decoded, err);
+        tl_scratch_release(&space[0]);
+        if (rc) return rc;
+    } else if (!covers) {
+        tl_fill(chunk->data, base->bytes / base->dtype->size, codec->stored_fill,
+                base->dtype->size);
+    }
+    tl_selection_store(edit->selection, edit->source->data,
+                       (tl_block){chunk->data, 0, codec->strides}, &codec->op);
+    return TL_OK;
+}
+
+static tl_code write_from_memory(const tl_dense *codec, const tl_chunk_options *options,
+                                 const tl_stored *old, const tl_edit *edit, tl_sink *sink,
+                                 tl_error *err)
+{
+    const tl_codec *base = &codec->base;
+    const int size = base->dtype->size;
+    const char *source = edit->source->data;
+    if (!options->keep_fill && !old &&
+        tl_selection_all_equal(edit->selection, source, base->fill, size))
+        return TL_OK;
+    if (is_verbatim(codec, edit->selection))
+        return encode(codec, source + edit->selection->offset, sink, err);
+    const bool covers = tl_selection_covers(edit->selection, base->shape);
+    if (covers && !codec->pipeline.count) return stream_out(codec, edit, sink, err);
+    tl_scratch chunk = {0};
+    tl_code rc = assemble(codec, old, edit, covers, &chunk, err);
+    if (!rc && (options->keep_fill ||
+                !tl_all_equal(chunk.data, base->bytes / size, codec->stored_fill, size)))
+        rc = encode(codec, chunk.data, sink, err);
+    tl_scratch_release(&chunk);
+    return rc;
+}
+
+static tl_code write_chunk(const tl_codec *base, const tl_chunk_options *options,
+                           const tl_stored *old, const tl_edit *edit, tl_sink *sink, tl_error *err)
+{
+    const tl_dense *codec = (const tl_dense *)base;
+    if (!edit->source->fetch) return write_from_memory(codec, options, old, edit, sink, err);
+    tl_staged staged = {0};
+    tl_code rc = tl_edit_stage(edit, base->dtype, &staged, err);
+    if (!rc) rc = write_from_memory(codec, options, old, &staged.edit, sink, err);
+    tl_scratch_release(&staged.memory);
+    return rc;
+}
+
+tl_code tl_dense_codec(tl_arena *arena, const tl_codec *like, bool big_endian,
+                       const tl_pipeline *pipeline, const tl_codec **out, tl_error *err)
+{
+    static const tl_codec_ops ops = {read_chunk, write_chunk};
+    tl_dense *codec = tl_arena_zeroed(arena, sizeof *codec);
+    if (!codec) return tl_no_memory(err);
+    tl_codec *base = &codec->base;
+    *base = *like;
+    base->ops = &ops;
+    base->inner = NULL;
+    base->leaf = base;
+    base->addressable = pipeline->count == 0;
+    base->bytes = base->dtype->size;
+    for (int i = base->rank; i-- > 0;) {
+        codec->strides[base->order[i]] = base->bytes;
+        base->bytes = tl_mul_saturated(base->bytes, base->shape[base->order[i]]);
+    }
+    if (base->bytes > (int64_t)1 << 60)
+        return tl_invalid(err, "A chunk of shape %s is too large",
+                          tl_show_shape(base->rank, base->shape).text);
+    base->working_set = base->bytes * (pipeline->count ? 2 : 1);
+    codec->pipeline = *pipeline;
+    codec->op = tl_op_store(base->dtype, big_endian);
+    tl_walk_run(&(tl_walk){0}, codec->stored_fill, base->fill, &codec->op);
+    *out = base;
+    return TL_OK;
+}

@@ -1,0 +1,26 @@
+/* The codec for chunks that are one block of elements, perhaps compressed. */
+#ifndef TL_CODEC_DENSE_H
+#define TL_CODEC_DENSE_H
+
+#include "codec/codec.h"
+
+/* Work goes in parts of this size where it can, so that each stays in the processor's cache. */
+#define TL_WINDOW_BYTES (256 * TL_KIB)
+
+typedef struct tl_dense {
+    tl_codec base;
+    int64_t strides[TL_MAX_RANK];
+    tl_element_op op; /* Between memory and storage, either way. */
+    tl_pipeline pipeline;
+    char stored_fill[TL_MAX_SCALAR];
+} tl_dense;
+
+/* Checks that the stored length is possible. */
+tl_code tl_dense_check_size(const tl_dense *codec, int64_t size, tl_error *err);
+
+/* Reads the selection from only the bytes or blocks that hold it. Sets `*done` unless this chunk
+ * has to be decoded whole. */
+tl_code tl_dense_read_partly(const tl_dense *codec, tl_stored stored, const tl_selection *selection,
+                             char *buffer, bool *done, tl_error *err);
+
+#endif

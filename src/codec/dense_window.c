@@ -1,0 +1,185 @@
+/* Reads part of a dense chunk through a window that slides over its decoded bytes.
+ *
+ * The selection is halved along its outermost dimension until each piece spans few bytes and needs
+ * a fair share of them. Pieces come in address order, so no block is decoded twice.
+ */
+#include "codec/dense.h"
+
+/* Reading this many unwanted bytes costs about as much as one more request to the system. */
+#define SKIPPABLE_BYTES (8 * TL_KIB)
+#define LARGEST_SPAN (64 * TL_MIB)
+
+typedef struct reader {
+    const tl_dense *codec;
+    tl_stored stored;
+    char *buffer;
+    /* For an encoding in blocks. `frame` is the stored bytes, filled in as far as needed. */
+    const tl_block_ops *blocks;
+    int64_t block_size;
+    const char *frame;
+    tl_scratch frame_space;
+    int64_t first_block, end_block; /* Those that `window` holds. */
+    tl_scratch window;
+} reader;
+
+/* A selection, and the decoded bytes from its first element to its last. */
+typedef struct piece {
+    const reader *reader;
+    const tl_selection *selection;
+    int64_t offset, size;
+} piece;
+
+static piece span_of(const reader *r, const tl_selection *selection)
+{
+    tl_box box;
+    tl_selection_bounds(selection, &box);
+    piece p = {r, selection, 0, r->codec->base.dtype->size};
+    for (int d = 0; d < box.rank; d++) {
+        p.offset += box.origin[d] * r->codec->strides[d];
+        p.size += (box.shape[d] - 1) * r->codec->strides[d];
+    }
+    return p;
+}
+
+static void copy_out(void *arg, const char *span)
+{
+    const piece *p = arg;
+    const tl_dense *codec = p->reader->codec;
+    tl_selection_load(p->selection, p->reader->buffer,
+                      (tl_block){(char *)span, -p->offset, codec->strides}, &codec->op);
+}
+
+static tl_code fill_frame(reader *r, int64_t offset, int64_t size, tl_error *err)
+{
+    if (r->stored.data) return TL_OK;
+    return tl_object_read(r->stored.object, r->stored.offset + offset, size,
+                          r->frame_space.data + offset, err);
+}
+
+static tl_code decode_blocks(reader *r, const piece *p, const char **span, tl_error *err)
+{
+    const int64_t unit = r->block_size, first = p->offset / unit;
+    const int64_t end = tl_ceil_div(p->offset + p->size, unit);
+    if (first < r->first_block || end > r->end_block) {
+        const int64_t kept = first < r->first_block ? 0 : tl_max(r->end_block - first, 0);
+        if (kept)
+            memmove(r->window.data, r->window.data + (first - r->first_block) * unit,
+                    (size_t)(kept * unit));
+        int64_t offset, size;
+        TL_TRY(tl_scratch_reserve(&r->window, (end - first) * unit, kept * unit, err));
+        TL_TRY(r->blocks->locate(r->frame, first + kept, end, &offset, &size, err));
+        TL_TRY(fill_frame(r, offset, size, err));
+        TL_TRY(r->blocks->decode(r->frame, first + kept, end, r->window.data + kept * unit, err));
+        r->first_block = first;
+        r->end_block = end;
+    }
+    *span = r->window.data + (p->offset - r->first_block * unit);
+    return TL_OK;
+}
+
+/* The axis to halve, or -1 to take the piece as it is. */
+static int axis_to_halve(const reader *r, const piece *p)
+{
+    const tl_selection *s = p->selection;
+    int64_t needed = r->codec->base.dtype->size, widest = 0;
+    int chosen = -1, list = -1;
+    for (int a = 0; a < s->axis_count; a++) {
+        const tl_axis *axis = &s->axes[a];
+        if (!axis->dims || axis->count == 1) continue;
+        needed = tl_mul_saturated(needed, axis->count);
+        if (axis->points) {
+            list = a;
+        } else if (r->codec->strides[tl_axis_dim(axis)] > widest) {
+            widest = r->codec->strides[tl_axis_dim(axis)];
+            chosen = a;
+        }
+    }
+    /* Points come in any order. They are worth taking apart only when they are few and far between.
+     */
+    if (list >= 0) {
+        const bool sparse = p->size / SKIPPABLE_BYTES > needed / r->codec->base.dtype->size;
+        return !r->blocks && (sparse || p->size > LARGEST_SPAN) ? list : -1;
+    }
+    if (r->blocks) return p->size > tl_max(r->block_size, TL_WINDOW_BYTES / 4) ? chosen : -1;
+    if (p->size > TL_WINDOW_BYTES) return chosen;
+    return chosen >= 0 && (p->size - needed) / (s->axes[chosen].count - 1) > SKIPPABLE_BYTES
+               ? chosen
+               : -1;
+}
+
+static tl_code read_pieces(reader *r, const tl_selection *selection, tl_error *err)
+{
+    piece p = span_of(r, selection);
+    const int axis = axis_to_halve(r, &p);
+    if (axis < 0) {
+        const char *span;
+        TL_TRY(r->blocks ? decode_blocks(r, &p, &span, err)
+                         : tl_stored_get(r->stored, p.offset, p.size, &r->window, &span, err));
+        copy_out(&p, span);
+        return TL_OK;
+    }
+    const int64_t count = selection->axes[axis].count, half = count / 2;
+    tl_selection part;
+    tl_selection_copy(&part, selection);
+    tl_selection_narrow(&part, axis, 0, half);
+    TL_TRY(read_pieces(r, &part, err));
+    TL_TRY(tl_work_check(err));
+    tl_selection_narrow(&part, axis, half, count - half);
+    return read_pieces(r, &part, err);
+}
+
+/* Reads the table of blocks. Leaves `r->blocks` NULL if the chunk cannot be taken apart. */
+static tl_code open_blocks(reader *r, const tl_block_ops *blocks, tl_error *err)
+{
+    const int64_t head = tl_min(r->stored.size, TL_KIB);
+    int64_t table_size;
+    if (head < TL_BLOCK_HEADER) return TL_OK;
+    if (!r->stored.data) TL_TRY(tl_scratch_reserve(&r->frame_space, r->stored.size, 0, err));
+    r->frame = r->stored.data ? r->stored.data : r->frame_space.data;
+    TL_TRY(fill_frame(r, 0, head, err));
+    if (!blocks->inspect(r->frame, r->stored.size, r->codec->base.bytes, &r->block_size,
+                         &table_size))
+        return TL_OK;
+    r->blocks = blocks;
+    return table_size > head ? fill_frame(r, head, table_size - head, err) : TL_OK;
+}
+
+/* A transposing copy needs whole cache lines of both sides, which thin pieces would not give it. */
+static bool runs_across(const tl_dense *codec, const tl_selection *s)
+{
+    for (const tl_axis *axis = s->axes; axis < s->axes + s->axis_count; axis++)
+        if (!axis->points && axis->dims && axis->count > 1 &&
+            tl_abs(axis->stride) == codec->op.size)
+            return codec->strides[tl_axis_dim(axis)] * 64 > TL_WINDOW_BYTES * codec->op.size;
+    return false;
+}
+
+tl_code tl_dense_read_partly(const tl_dense *codec, tl_stored stored, const tl_selection *selection,
+                             char *buffer, bool *done, tl_error *err)
+{
+    reader r = {.codec = codec, .stored = stored, .buffer = buffer};
+    const tl_pipeline *pipeline = &codec->pipeline;
+    const int64_t bytes = codec->base.bytes;
+    *done = pipeline->count == 0;
+    if (*done && (stored.data || stored.object->ops->visit)) {
+        piece p = span_of(&r, selection);
+        if (!stored.data)
+            return stored.object->ops->visit(stored.object, stored.offset + p.offset, p.size,
+                                             copy_out, &p, err);
+        copy_out(&p, stored.data + p.offset);
+        return TL_OK;
+    }
+    const bool most = tl_selection_count(selection) > bytes / codec->op.size / 2;
+    if (most && bytes <= LARGEST_SPAN && runs_across(codec, selection)) {
+        *done = false;
+        return TL_OK;
+    }
+    /* A checksum covers the whole chunk, so a pipeline that has one never gets here. */
+    const tl_block_ops *blocks = pipeline->count == 1 ? pipeline->stages[0].ops->blocks : NULL;
+    tl_code rc = blocks && bytes > TL_WINDOW_BYTES ? open_blocks(&r, blocks, err) : TL_OK;
+    *done |= r.blocks != NULL;
+    if (!rc && *done) rc = read_pieces(&r, selection, err);
+    tl_scratch_release(&r.frame_space);
+    tl_scratch_release(&r.window);
+    return rc;
+}

@@ -1,0 +1,104 @@
+/* Moves bytes and elements into and out of codecs. */
+#include "codec/codec.h"
+
+/* Small enough to still be in the processor's cache when the store copies it. */
+#define FLUSH_BYTES (256 * TL_KIB)
+
+tl_code tl_stored_get(tl_stored stored, int64_t offset, int64_t size, tl_scratch *space,
+                      const char **out, tl_error *err)
+{
+    if (stored.data) {
+        *out = stored.data + offset;
+        return TL_OK;
+    }
+    TL_TRY(tl_scratch_reserve(space, size, 0, err));
+    *out = space->data;
+    return tl_object_read(stored.object, stored.offset + offset, size, space->data, err);
+}
+
+tl_code tl_codec_read_absent(const tl_codec *codec, const tl_chunk_options *options,
+                             const tl_selection *selection, char *buffer, tl_error *err)
+{
+    if (!options->fill_missing)
+        return tl_fail(err, TL_NOT_FOUND,
+                       "The chunk is missing, and \"fill_missing_data_reads\" is false");
+    tl_selection_fill(selection, buffer, codec->fill, codec->dtype);
+    return TL_OK;
+}
+
+tl_code tl_sink_flush(tl_sink *sink, tl_error *err)
+{
+    if (!sink->writer || !sink->buffered) return TL_OK;
+    TL_TRY(sink->writer->ops->append(sink->writer, sink->buffer.data, sink->buffered, err));
+    sink->flushed += sink->buffered;
+    sink->buffered = 0;
+    return TL_OK;
+}
+
+tl_code tl_sink_reserve(tl_sink *sink, int64_t size, tl_room *room, tl_error *err)
+{
+    TL_TRY(tl_scratch_reserve(&sink->buffer, tl_add_saturated(sink->buffered, size), sink->buffered,
+                              err));
+    *room = (tl_room){sink->buffer.data + sink->buffered, size};
+    return TL_OK;
+}
+
+tl_code tl_sink_advance(tl_sink *sink, int64_t size, tl_error *err)
+{
+    sink->buffered += size;
+    return sink->buffered >= FLUSH_BYTES ? tl_sink_flush(sink, err) : TL_OK;
+}
+
+tl_code tl_sink_append(tl_sink *sink, const char *data, int64_t size, tl_error *err)
+{
+    if (size == 0) return TL_OK;
+    if (sink->writer && size >= FLUSH_BYTES / 4) {
+        TL_TRY(tl_sink_flush(sink, err));
+        sink->flushed += size;
+        return sink->writer->ops->append(sink->writer, data, size, err);
+    }
+    tl_room room;
+    TL_TRY(tl_sink_reserve(sink, size, &room, err));
+    memcpy(room.data, data, (size_t)size);
+    return tl_sink_advance(sink, size, err);
+}
+
+tl_code tl_sink_append_stored(tl_sink *sink, tl_stored stored, tl_error *err)
+{
+    if (stored.data || stored.size == 0) return tl_sink_append(sink, stored.data, stored.size, err);
+    if (sink->writer && stored.size >= FLUSH_BYTES / 4) {
+        TL_TRY(tl_sink_flush(sink, err));
+        sink->flushed += stored.size;
+        return sink->writer->ops->append_stored(sink->writer, stored.object, stored.offset,
+                                                stored.size, err);
+    }
+    tl_room room;
+    TL_TRY(tl_sink_reserve(sink, stored.size, &room, err));
+    TL_TRY(tl_object_read(stored.object, stored.offset, stored.size, room.data, err));
+    return tl_sink_advance(sink, stored.size, err);
+}
+
+tl_code tl_sink_patch(tl_sink *sink, int64_t offset, const char *data, int64_t size, tl_error *err)
+{
+    if (offset >= sink->flushed) {
+        memcpy(sink->buffer.data + (offset - sink->flushed), data, (size_t)size);
+        return TL_OK;
+    }
+    TL_TRY(tl_sink_flush(sink, err));
+    return sink->writer->ops->patch_start(sink->writer, data, size, err);
+}
+
+tl_code tl_edit_stage(const tl_edit *edit, const tl_dtype *dtype, tl_staged *staged, tl_error *err)
+{
+    tl_box box;
+    tl_selection_bounds(edit->selection, &box);
+    TL_TRY(
+        tl_scratch_reserve(&staged->memory, tl_product(box.rank, box.shape, dtype->size), 0, err));
+    const tl_buffer dense =
+        tl_buffer_dense(staged->memory.data, dtype, box.rank, box.shape, TL_ORDER_C);
+    tl_selection_of_box(&box, dense.strides, &staged->selection);
+    staged->source = (tl_source){.data = dense.data};
+    staged->edit = (tl_edit){&staged->selection, &staged->source, NULL};
+    for (int d = 0; d < box.rank; d++) box.origin[d] += edit->origin[d];
+    return edit->source->fetch(edit->source, &box, dense.data, dense.strides, err);
+}

@@ -1,0 +1,61 @@
+/* Zstandard, with one context per thread. */
+#include "compress/compress.h"
+
+#include <zstd.h>
+#include <zstd_errors.h>
+
+#include "base/scratch.h"
+
+static tl_code configure(tl_compressor *self, const tl_json *options, tl_error *err)
+{
+    TL_TRY(tl_configure_level(self, options, "level", ZSTD_minCLevel(), ZSTD_maxCLevel(), err));
+    return tl_json_member_bool(options, "checksum", &self->with_checksum, err);
+}
+
+static int64_t bound(int64_t size)
+{
+    return (int64_t)ZSTD_compressBound((size_t)size);
+}
+
+static void free_encoder(void *context)
+{
+    ZSTD_freeCCtx(context);
+}
+
+static void free_decoder(void *context)
+{
+    ZSTD_freeDCtx(context);
+}
+
+static tl_code encode(const tl_compressor *self, tl_bytes in, tl_room *out, tl_error *err)
+{
+    void **context = tl_scratch_slot(free_encoder);
+    if (context && !*context) *context = ZSTD_createCCtx();
+    if (!context || !*context) return tl_no_memory(err);
+    ZSTD_CCtx_reset(*context, ZSTD_reset_session_only);
+    ZSTD_CCtx_setParameter(*context, ZSTD_c_compressionLevel, self->level);
+    ZSTD_CCtx_setParameter(*context, ZSTD_c_checksumFlag, self->with_checksum);
+    size_t size = ZSTD_compress2(*context, out->data, (size_t)out->size, in.data, (size_t)in.size);
+    if (ZSTD_isError(size))
+        return tl_fail(err, TL_RESOURCE_EXHAUSTED, "zstd failed: %s", ZSTD_getErrorName(size));
+    out->size = (int64_t)size;
+    return TL_OK;
+}
+
+static tl_code decode(tl_bytes in, tl_room *out, tl_error *err)
+{
+    void **context = tl_scratch_slot(free_decoder);
+    if (context && !*context) *context = ZSTD_createDCtx();
+    if (!context || !*context) return tl_no_memory(err);
+    size_t size =
+        ZSTD_decompressDCtx(*context, out->data, (size_t)out->size, in.data, (size_t)in.size);
+    if (ZSTD_getErrorCode(size) == ZSTD_error_dstSize_tooSmall)
+        return tl_decodes_too_long("zstd", out->size, err);
+    if (ZSTD_isError(size))
+        return tl_undecodable(err, "The zstd data is damaged or cut short (%s)",
+                              ZSTD_getErrorName(size));
+    out->size = (int64_t)size;
+    return TL_OK;
+}
+
+const tl_compressor_ops tl_zstd = {"zstd", configure, bound, encode, decode, NULL, NULL};

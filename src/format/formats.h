@@ -1,0 +1,9 @@
+/* The storage formats. */
+#ifndef TL_FORMAT_FORMATS_H
+#define TL_FORMAT_FORMATS_H
+
+#include "array/format.h"
+
+extern const tl_format tl_zarr2, tl_zarr3;
+
+#endif

@@ -1,0 +1,294 @@
+/* Lists of Zarr v3 codecs as JSON: checking, merging, and what they say about the layout. */
+#include "format/zarr.h"
+
+enum { MAX_NESTING = 8 };
+
+static const tl_zarr_compressor compressors[] = {
+    {"blosc", &tl_blosc, "{\"blocksize\":0,\"clevel\":5,\"cname\":\"lz4\"}",
+     TL_NAMES("blocksize", "clevel", "cname", "shuffle", "typesize")},
+    {"crc32c", &tl_crc32c, "{}", (const char *const[]){NULL}},
+    {"gzip", &tl_gzip, "{\"level\":6}", TL_NAMES("level")},
+    {"zstd", &tl_zstd, "{\"checksum\":false,\"level\":3}", TL_NAMES("checksum", "level")},
+};
+
+const tl_zarr_compressor *tl_zarr3_compressor(const char *name)
+{
+    for (size_t i = 0; i < TL_COUNT(compressors); i++)
+        if (tl_streq(compressors[i].name, name)) return &compressors[i];
+    return NULL;
+}
+
+const tl_json *tl_zarr3_codec(tl_arena *arena, const char *name, const tl_json *configuration)
+{
+    tl_json *codec = tl_json_object(arena);
+    if (tl_json_count(configuration)) tl_json_set(arena, codec, "configuration", configuration);
+    tl_json_set_str(arena, codec, "name", name);
+    return codec;
+}
+
+static bool is_named(const tl_json *codec, const char *name)
+{
+    return tl_streq(tl_json_get_str(codec, "name"), name);
+}
+
+tl_zarr3_parts tl_zarr3_parts_of(const tl_json *codecs)
+{
+    tl_zarr3_parts parts = {0};
+    while (is_named(tl_json_at(codecs, parts.transposes), "transpose")) parts.transposes++;
+    const tl_json *next = tl_json_at(codecs, parts.transposes);
+    parts.sharded = is_named(next, "sharding_indexed");
+    parts.serializer = parts.sharded || is_named(next, "bytes") ? next : NULL;
+    parts.first_compressor = parts.transposes + (parts.serializer != NULL);
+    return parts;
+}
+
+/* Takes "zstd", {"name": "zstd", "configuration": {...}}, and numcodecs' {"id": "zstd", ...}. */
+static tl_code take_apart(tl_arena *arena, const tl_json *codec, const char **name,
+                          tl_json **options, tl_error *err)
+{
+    const tl_json *given = tl_zarr3_options(codec);
+    *name = tl_json_str(codec);
+    if (!*name && !tl_json_get(codec, "name") && (*name = tl_json_get_str(codec, "id"))) {
+        given = codec;
+    } else if (!*name) {
+        TL_TRY(tl_json_check_members(codec, TL_NAMES("name", "configuration", "must_understand"),
+                                     err));
+        TL_TRY(tl_json_require(codec, TL_NAMES("name"), err));
+        TL_TRY(tl_json_member_str(codec, "name", name, err));
+    }
+    if (tl_json_given(given) && given->kind != TL_JSON_OBJECT)
+        return tl_json_in("configuration", tl_json_expected(given, "object", err), err);
+    *options = tl_json_object(arena);
+    for (size_t i = 0; i < tl_json_count(given); i++)
+        if (tl_json_given(tl_json_at(given, i)))
+            tl_json_append(arena, *options, given->items[i].key, tl_json_at(given, i));
+    if (given == codec) tl_json_set(arena, *options, "id", NULL);
+    return TL_OK;
+}
+
+static tl_code normalize_compressor(tl_arena *arena, const tl_zarr_compressor *c, tl_json *options,
+                                    bool stored, tl_error *err)
+{
+    for (size_t i = tl_json_count(options); stored && i-- > 0;)
+        if (tl_name_index(c->options, tl_json_key(options, i)) < 0)
+            tl_json_set(arena, options, tl_json_key(options, i), NULL);
+    TL_TRY(tl_json_check_members(options, c->options, err));
+    TL_TRY(tl_pipeline_add(&(tl_pipeline){0}, c->ops, options, 1, err));
+    static const char *const shuffles[] = {NULL, "noshuffle", "shuffle", "bitshuffle"};
+    int64_t shuffle;
+    if (tl_json_to_int(tl_json_get(options, "shuffle"), &shuffle))
+        tl_json_set_str(arena, options, "shuffle", shuffles[shuffle + 1]);
+    return TL_OK;
+}
+
+static tl_code normalize_list(tl_arena *arena, const tl_json *codecs, bool stored, int depth,
+                              const tl_json **out, tl_error *err);
+
+static tl_code normalize_shard(tl_arena *arena, tl_json *options, bool stored, int depth,
+                               tl_error *err)
+{
+    int rank = -1, location;
+    int64_t shape[TL_MAX_RANK];
+    if (depth == MAX_NESTING)
+        return tl_invalid(err, "Shards are nested deeper than the limit of %d", MAX_NESTING);
+    TL_TRY(tl_json_check_members(
+        options, TL_NAMES("chunk_shape", "codecs", "index_codecs", "index_location"), err));
+    if (stored)
+        TL_TRY(tl_json_require(options, TL_NAMES("chunk_shape", "codecs", "index_codecs"), err));
+    TL_TRY(tl_zarr_extents(options, "chunk_shape", 1, &rank, shape, err));
+    TL_TRY(
+        tl_json_member_choice(options, "index_location", TL_NAMES("start", "end"), &location, err));
+    for (const char *const *key = TL_NAMES("codecs", "index_codecs"); *key; key++) {
+        const tl_json *list = tl_json_get(options, *key);
+        if (list)
+            TL_TRY(
+                tl_json_in(*key, normalize_list(arena, list, stored, depth + 1, &list, err), err));
+        tl_json_set(arena, options, *key, list);
+    }
+    return TL_OK;
+}
+
+static tl_code normalize_options(tl_arena *arena, const char *name, tl_json *options, bool stored,
+                                 int depth, tl_error *err)
+{
+    int choice;
+    if (tl_zarr3_compressor(name))
+        return normalize_compressor(arena, tl_zarr3_compressor(name), options, stored, err);
+    if (tl_streq(name, "sharding_indexed"))
+        return normalize_shard(arena, options, stored, depth, err);
+    if (tl_streq(name, "bytes")) {
+        TL_TRY(tl_json_check_members(options, TL_NAMES("endian"), err));
+        return tl_json_member_choice(options, "endian", TL_NAMES("little", "big"), &choice, err);
+    }
+    if (tl_streq(name, "transpose")) {
+        TL_TRY(tl_json_check_members(options, TL_NAMES("order"), err));
+        TL_TRY(tl_json_require(options, TL_NAMES("order"), err));
+        if (tl_json_is(tl_json_get(options, "order"), TL_JSON_ARRAY)) return TL_OK;
+        return tl_json_member_choice(options, "order", TL_NAMES("C", "F"), &choice, err);
+    }
+    tl_guess guess = {.typed = name};
+    for (const char *const *known = TL_NAMES("bytes", "transpose", "sharding_indexed"); *known;
+         known++)
+        tl_guess_offer(&guess, *known);
+    for (size_t i = 0; i < TL_COUNT(compressors); i++) tl_guess_offer(&guess, compressors[i].name);
+    return tl_invalid(err, "This codec is not supported%s", tl_guess_hint(&guess).text);
+}
+
+static tl_code normalize_list(tl_arena *arena, const tl_json *codecs, bool stored, int depth,
+                              const tl_json **out, tl_error *err)
+{
+    if (!tl_json_is(codecs, TL_JSON_ARRAY))
+        return tl_json_expected(codecs, "a list of codecs", err);
+    tl_json *list = tl_json_array(arena);
+    for (size_t i = 0; i < codecs->length; i++) {
+        const char *name;
+        tl_json *options;
+        TL_TRY(take_apart(arena, tl_json_at(codecs, i), &name, &options, err));
+        tl_code rc = normalize_options(arena, name, options, stored, depth, err);
+        if (rc) return tl_wrap(err, rc, "In codec \"%s\"", name);
+        tl_json_push(arena, list, tl_zarr3_codec(arena, name, options));
+    }
+    const tl_zarr3_parts parts = tl_zarr3_parts_of(list);
+    for (size_t i = parts.first_compressor; i < tl_json_count(list); i++) {
+        const char *name = tl_json_get_str(tl_json_at(list, i), "name");
+        if (!tl_zarr3_compressor(name))
+            return tl_invalid(
+                err,
+                "The codec \"%s\" is out of order: transposes come first, then \"bytes\" or "
+                "\"sharding_indexed\", then compressors",
+                name);
+        if (parts.sharded)
+            return tl_invalid(
+                err, "The codec \"%s\" is not supported after \"sharding_indexed\"; put it inside",
+                name);
+    }
+    *out = list;
+    return TL_OK;
+}
+
+tl_code tl_zarr3_normalize_codecs(tl_arena *arena, const tl_json *codecs, bool stored,
+                                  const tl_json **out, tl_error *err)
+{
+    return normalize_list(arena, codecs, stored, 0, out, err);
+}
+
+static tl_code merge_codec(tl_arena *arena, const tl_json *a, const tl_json *b, const tl_json **out,
+                           tl_error *err)
+{
+    if (!a || !b || !is_named(a, tl_json_get_str(b, "name")))
+        return tl_json_unify(arena, a, b, out, err);
+    tl_json *options = tl_json_edit(arena, tl_zarr3_options(a)),
+            *others = tl_json_edit(arena, tl_zarr3_options(b));
+    for (const char *const *key = TL_NAMES("codecs", "index_codecs"); *key; key++) {
+        const tl_json *list;
+        TL_TRY(tl_zarr3_merge_codecs(arena, tl_json_get(options, *key), tl_json_get(others, *key),
+                                     &list, err));
+        tl_json_set(arena, options, *key, list);
+        tl_json_set(arena, others, *key, NULL);
+    }
+    /* A complete list spells an order out. Whether the two agree shows in the layout. */
+    if (tl_json_get_str(others, "order") && !tl_json_get_str(options, "order"))
+        tl_json_set(arena, others, "order", NULL);
+    TL_TRY(tl_json_merge(arena, options, others, err));
+    *out = tl_zarr3_codec(arena, tl_json_get_str(a, "name"), options);
+    return TL_OK;
+}
+
+/* Codecs that leave their serializer out may have been put inside a shard when the array was made.
+ */
+static tl_code merge_into_shard(tl_arena *arena, const tl_json *sharded, const tl_json *inner,
+                                const tl_json **out, tl_error *err)
+{
+    tl_json *options = tl_json_object(arena), *wrapped = tl_json_array(arena);
+    tl_json_set(arena, options, "codecs", inner);
+    tl_json_push(arena, wrapped, tl_zarr3_codec(arena, "sharding_indexed", options));
+    return tl_zarr3_merge_codecs(arena, sharded, wrapped, out, err);
+}
+
+tl_code tl_zarr3_merge_codecs(tl_arena *arena, const tl_json *a, const tl_json *b,
+                              const tl_json **out, tl_error *err)
+{
+    *out = a ? a : b;
+    if (!a || !b) return TL_OK;
+    const tl_zarr3_parts x = tl_zarr3_parts_of(a), y = tl_zarr3_parts_of(b);
+    if (x.sharded != y.sharded)
+        return merge_into_shard(arena, x.sharded ? a : b, x.sharded ? b : a, out, err);
+    const size_t count = a->length - x.first_compressor;
+    if ((x.transposes && y.transposes && x.transposes != y.transposes) ||
+        count != b->length - y.first_compressor)
+        return tl_invalid(err, "Cannot merge zarr codec constraints %s and %s",
+                          tl_json_show(a).text, tl_json_show(b).text);
+    tl_json *list = tl_json_array(arena);
+    const tl_json *codec;
+    for (size_t i = 0; i < x.transposes || i < y.transposes; i++) {
+        TL_TRY(merge_codec(arena, x.transposes ? tl_json_at(a, i) : NULL,
+                           y.transposes ? tl_json_at(b, i) : NULL, &codec, err));
+        tl_json_push(arena, list, codec);
+    }
+    TL_TRY(merge_codec(arena, x.serializer, y.serializer, &codec, err));
+    tl_json_push(arena, list, codec);
+    for (size_t i = 0; i < count; i++) {
+        TL_TRY(merge_codec(arena, tl_json_at(a, x.first_compressor + i),
+                           tl_json_at(b, y.first_compressor + i), &codec, err));
+        tl_json_push(arena, list, codec);
+    }
+    *out = list;
+    return TL_OK;
+}
+
+tl_code tl_zarr3_apply_transposes(const tl_json *codecs, int rank, int *order, tl_error *err)
+{
+    const size_t count = tl_zarr3_parts_of(codecs).transposes;
+    for (size_t i = 0; i < count; i++) {
+        const tl_json *given = tl_json_get(tl_zarr3_options(tl_json_at(codecs, i)), "order");
+        int before[TL_MAX_RANK + 1];
+        uint64_t seen = 0;
+        memcpy(before, order, (size_t)rank * sizeof *order);
+        bool valid = tl_json_str(given) || tl_json_count(given) == (size_t)rank;
+        for (int d = 0; valid && d < rank; d++) {
+            int64_t from = tl_streq(tl_json_str(given), "F") ? rank - 1 - d : d;
+            if (!tl_json_str(given) && !tl_json_to_int(tl_json_at(given, (size_t)d), &from))
+                from = -1;
+            valid = from >= 0 && from < rank && !(seen >> from & 1);
+            if (!valid) break;
+            seen |= (uint64_t)1 << from;
+            order[d] = before[from];
+        }
+        if (!valid)
+            return tl_invalid(err, "The transpose order %s is not a permutation of %d dimensions",
+                              tl_json_show(given).text, rank);
+    }
+    return TL_OK;
+}
+
+tl_code tl_zarr3_inner_shape(const tl_json *options, int rank, const int *order, int64_t *shape,
+                             tl_error *err)
+{
+    int64_t stored[TL_MAX_RANK];
+    if (!tl_json_get(options, "chunk_shape")) return TL_OK;
+    TL_TRY(tl_zarr_extents(options, "chunk_shape", 1, &rank, stored, err));
+    for (int i = 0; i < rank; i++) shape[order[i]] = stored[i];
+    return TL_OK;
+}
+
+tl_code tl_zarr3_constrain_layout(const tl_json *codecs, tl_layout *layout, bool *sharded,
+                                  tl_error *err)
+{
+    int order[TL_MAX_RANK];
+    int64_t shape[TL_MAX_RANK];
+    for (int d = 0; d < layout->rank; d++) order[d] = d;
+    *sharded = tl_zarr3_parts_of(codecs).sharded;
+    while (codecs) {
+        const tl_zarr3_parts parts = tl_zarr3_parts_of(codecs);
+        const tl_json *options = tl_zarr3_options(parts.serializer);
+        TL_TRY(tl_zarr3_apply_transposes(codecs, layout->rank, order, err));
+        if (!parts.sharded) break;
+        TL_TRY(tl_zarr3_inner_shape(options, layout->rank, order, shape, err));
+        layout->chunks[TL_READ_CHUNK].shape = tl_json_get(options, "chunk_shape")
+                                                  ? tl_wishes_hard(layout->rank, shape)
+                                                  : (tl_wishes){0};
+        codecs = tl_json_get(options, "codecs");
+    }
+    if (tl_zarr3_parts_of(codecs).serializer) layout->order = tl_wishes_order(layout->rank, order);
+    return TL_OK;
+}

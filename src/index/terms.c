@@ -1,0 +1,328 @@
+/* Turns an indexing expression into a transform from the new domain to the old, and composes it.
+ *
+ * The work goes through slots: one for each old dimension and each new axis, in their final order.
+ * Terms claim slots, then each slot contributes zero or more dimensions to the result.
+ */
+#include "index/terms.h"
+
+#include <inttypes.h>
+
+enum { MAX_SLOTS = 2 * TL_MAX_RANK };
+
+/* An array or a mask, as one list of positions for each old dimension that it takes. */
+typedef struct positions {
+    int rank;
+    int64_t shape[TL_MAX_RANK];  /* As given. */
+    int64_t stored[TL_MAX_RANK]; /* 1 where the values repeat. */
+    int64_t count;
+    int64_t *values; /* `count` for each dimension taken. */
+    int end_dim;     /* Indexing on its own, it makes the dimensions just before this one. */
+} positions;
+
+typedef struct slot {
+    const tl_term *term; /* NULL keeps the dimension. */
+    positions *positions;
+    int part;    /* Which of a mask's dimensions this is. */
+    int old_dim; /* -1 for a new axis. */
+    int first_dim, dim_count;
+} slot;
+
+typedef struct plan {
+    tl_arena arena;
+    tl_index_mode mode;
+    int slot_count;
+    slot slots[MAX_SLOTS];
+    /* The dimensions that arrays share when they broadcast together. */
+    int joint_rank, joint_slot, joint_end_dim;
+    int64_t joint_shape[TL_MAX_RANK];
+    int rank;
+    tl_dim dims[TL_MAX_RANK];
+    tl_map maps[TL_MAX_RANK];
+} plan;
+
+tl_code tl_dim_slice(tl_dim dim, const tl_term *slice, tl_dim *out, tl_map *map, tl_error *err)
+{
+    const int64_t step = slice->step == TL_NONE ? 1 : slice->step, sign = step < 0 ? -1 : 1;
+    if (step == 0) return tl_invalid(err, "Invalid stride 0");
+    if (slice->start != TL_NONE && !tl_is_finite(slice->start))
+        return tl_invalid(err, "Invalid start index %" PRId64, slice->start);
+    int64_t first = step > 0 ? dim.lower : dim.upper - 1,
+            last = step > 0 ? dim.upper - 1 : dim.lower;
+    if (slice->start != TL_NONE) first = slice->start;
+    if (slice->stop != TL_NONE) last = tl_clamp(slice->stop, -TL_INF - 2, TL_INF + 2) - sign;
+    const tl_dim taken =
+        step > 0 ? tl_dim_explicit(first, last + 1) : tl_dim_explicit(last, first + 1);
+    TL_TRY(tl_dim_check(taken, err));
+    if (!tl_dim_contains(tl_dim_effective(dim), taken))
+        return tl_fail(err, TL_OUT_OF_RANGE, "Slice interval %s is not contained within domain %s",
+                       tl_show_dim(taken).text, tl_show_dim(dim).text);
+    if (!tl_is_finite(first) && step != sign)
+        return tl_invalid(err, "Slicing with a stride of %" PRId64 " requires a finite start",
+                          step);
+    out->lower = first / step;
+    out->upper = tl_abs(last) == TL_INF
+                     ? TL_NO_UPPER
+                     : out->lower + tl_ceil_div(tl_dim_size(taken), tl_abs(step));
+    out->implicit_lower =
+        slice->start == TL_NONE && (step > 0 ? dim.implicit_lower : dim.implicit_upper);
+    out->implicit_upper =
+        slice->stop == TL_NONE && (step > 0 ? dim.implicit_upper : dim.implicit_lower);
+    out->label = dim.label;
+    *map = tl_map_strided(0, first - out->lower * step, step);
+    return tl_dim_check(*out, err);
+}
+
+static const char *element_at(const tl_term *term, const int64_t *position, int64_t size)
+{
+    int64_t offset = 0;
+    for (int d = 0; d < term->rank; d++)
+        offset = term->strides ? offset + position[d] * term->strides[d]
+                               : offset * term->shape[d] + position[d] * size;
+    return (const char *)term->data + offset;
+}
+
+/* Counts the positions that a mask selects, and lists them if `p` has room. */
+static int64_t scan_mask(const tl_term *term, positions *p)
+{
+    int64_t origin[TL_MAX_RANK] = {0}, position[TL_MAX_RANK] = {0}, found = 0;
+    if (tl_product(term->rank, term->shape, 1) == 0) return 0;
+    do {
+        if (!*element_at(term, position, 1)) continue;
+        for (int d = 0; p->values && d < term->rank; d++)
+            p->values[d * p->count + found] = position[d];
+        found++;
+    } while (tl_next_position(term->rank, origin, term->shape, position));
+    return found;
+}
+
+static tl_code load_positions(tl_arena *arena, const tl_term *term, positions **out, tl_error *err)
+{
+    positions *p = *out = tl_arena_zeroed(arena, sizeof *p);
+    if (!p) return tl_no_memory(err);
+    const bool mask = term->kind == TL_TERM_MASK;
+    p->rank = mask ? 1 : term->rank;
+    for (int d = 0; d < p->rank; d++) {
+        p->stored[d] = p->shape[d] = mask ? scan_mask(term, p) : term->shape[d];
+        if (!mask && term->strides && term->strides[d] == 0) p->stored[d] = tl_min(p->shape[d], 1);
+    }
+    p->count = tl_product(p->rank, p->stored, 1);
+    p->values =
+        tl_arena_array(arena, (size_t)p->count, sizeof(int64_t) * (mask ? (size_t)term->rank : 1));
+    if (!p->values) return tl_no_memory(err);
+    if (mask) scan_mask(term, p);
+    int64_t origin[TL_MAX_RANK] = {0}, position[TL_MAX_RANK] = {0};
+    for (int64_t i = 0; !mask && i < p->count; i++) {
+        memcpy(&p->values[i], element_at(term, position, sizeof(int64_t)), sizeof(int64_t));
+        tl_next_position(p->rank, origin, p->stored, position);
+    }
+    return TL_OK;
+}
+
+static tl_code broadcast_jointly(plan *p, const positions *with, tl_error *err)
+{
+    int64_t shape[TL_MAX_RANK];
+    const int rank = with->rank > p->joint_rank ? with->rank : p->joint_rank;
+    for (int back = 1; back <= rank; back++) {
+        int64_t a = back <= p->joint_rank ? p->joint_shape[p->joint_rank - back] : 1;
+        int64_t b = back <= with->rank ? with->shape[with->rank - back] : 1;
+        if (a != b && a != 1 && b != 1)
+            return tl_invalid(err, "Incompatible index array shapes: %s vs %s",
+                              tl_show_shape(with->rank, with->shape).text,
+                              tl_show_shape(p->joint_rank, p->joint_shape).text);
+        shape[rank - back] = a == 1 ? b : a;
+    }
+    p->joint_rank = rank;
+    memcpy(p->joint_shape, shape, (size_t)rank * sizeof *shape);
+    return TL_OK;
+}
+
+static bool is_array(const tl_term *term)
+{
+    return term && (term->kind == TL_TERM_ARRAY || term->kind == TL_TERM_MASK);
+}
+
+/* A mask of rank 0 takes no dimension. In a plain expression it still marks a place, so it gets a
+ * slot as a new axis does. */
+static bool adds_slot(const tl_term *term, bool plain)
+{
+    return term->kind == TL_TERM_NEW_AXIS ||
+           (plain && term->kind == TL_TERM_MASK && term->rank == 0);
+}
+
+static int slots_taken(const tl_term *term, bool plain)
+{
+    if (term->kind == TL_TERM_ELLIPSIS) return 0;
+    return term->kind == TL_TERM_MASK && !adds_slot(term, plain) ? term->rank : 1;
+}
+
+/* Lays out the slots, and finds how many of them an ellipsis stands for. */
+static tl_code count_slots(plan *p, int rank, const tl_term *terms, int count,
+                           const tl_dim_list *chosen, int *ellipsis_size, tl_error *err)
+{
+    int added = 0, taken = 0, ellipses = 0;
+    for (int i = 0; i < count && taken <= 2 * MAX_SLOTS; i++) {
+        if (is_array(&terms[i])) TL_TRY(tl_check_rank(terms[i].rank, err));
+        for (int d = 0; is_array(&terms[i]) && d < terms[i].rank; d++)
+            if (terms[i].shape[d] < 0)
+                return tl_invalid(err, "An index array has a negative extent");
+        added += adds_slot(&terms[i], !chosen);
+        taken += slots_taken(&terms[i], !chosen);
+        ellipses += terms[i].kind == TL_TERM_ELLIPSIS;
+    }
+    if (ellipses > 1) return tl_invalid(err, "An index can only have a single ellipsis (`...`)");
+    p->slot_count = rank + added;
+    if (p->slot_count > MAX_SLOTS) return tl_check_rank(p->slot_count, err);
+    *ellipsis_size = (chosen ? chosen->count : p->slot_count) - taken;
+    if (chosen && (*ellipsis_size < 0 || (*ellipsis_size > 0 && !ellipses)))
+        return tl_invalid(err,
+                          "Indexing expression requires %d dimensions but selection has %d "
+                          "dimensions",
+                          taken, chosen->count);
+    if (*ellipsis_size < 0)
+        return tl_invalid(err,
+                          "Indexing expression requires %d dimensions, and cannot be applied to "
+                          "a domain of rank %d",
+                          taken - added, rank);
+    memset(p->slots, 0, (size_t)p->slot_count * sizeof *p->slots);
+    return TL_OK;
+}
+
+static tl_code claim_slots(plan *p, const tl_term *terms, int count, const tl_dim_list *chosen,
+                           int ellipsis_size, tl_error *err)
+{
+    int next = 0, arrays = 0;
+    bool interrupted = false, in_place = p->mode == TL_INDEX_DEFAULT;
+    for (const tl_term *term = terms; term < terms + count; term++) {
+        positions *loaded = NULL;
+        int taken = slots_taken(term, !chosen), lowest = MAX_SLOTS;
+        if (term->kind == TL_TERM_ELLIPSIS) next += ellipsis_size;
+        if (is_array(term)) TL_TRY(load_positions(&p->arena, term, &loaded, err));
+        for (int part = 0; part < taken; part++, next++) {
+            int s = chosen ? chosen->dims[next] : next;
+            p->slots[s] = (slot){term, loaded, part, adds_slot(term, !chosen) ? -1 : 0, 0, 0};
+            if (s < lowest) lowest = s;
+        }
+        if (!loaded) {
+            interrupted |= arrays && term->kind != TL_TERM_INDEX;
+        } else if (p->mode == TL_INDEX_OUTER) {
+            if (!taken)
+                return tl_invalid(err, "Zero-rank bool array incompatible with outer indexing of a "
+                                       "dimension selection");
+        } else {
+            TL_TRY(broadcast_jointly(p, loaded, err));
+            if (interrupted || !taken || (chosen && arrays)) in_place = false;
+            if (!arrays++) p->joint_slot = lowest;
+        }
+    }
+    if (!in_place || !arrays) p->joint_slot = -1;
+    for (int s = 0, old = 0; s < p->slot_count; s++)
+        if (p->slots[s].old_dim == 0) p->slots[s].old_dim = old++;
+    return TL_OK;
+}
+
+static tl_code add_dim(plan *p, tl_dim dim, tl_error *err)
+{
+    TL_TRY(tl_check_rank(p->rank + 1, err));
+    p->dims[p->rank++] = dim;
+    return TL_OK;
+}
+
+static tl_code add_array_dims(plan *p, int rank, const int64_t *shape, int *end_dim, tl_error *err)
+{
+    for (int d = 0; d < rank; d++) TL_TRY(add_dim(p, tl_dim_explicit(0, shape[d]), err));
+    *end_dim = p->rank;
+    return TL_OK;
+}
+
+static tl_code add_slot_dims(plan *p, const tl_transform *t, const slot *s, tl_error *err)
+{
+    const tl_term whole = tl_slice(TL_NONE, TL_NONE, 1), *term = s->term ? s->term : &whole;
+    if (term->kind == TL_TERM_NEW_AXIS) return add_dim(p, (tl_dim){0, 1, true, true, ""}, err);
+    if (s->positions) {
+        positions *list = s->positions;
+        if (p->mode != TL_INDEX_OUTER || list->end_dim) return TL_OK;
+        return add_array_dims(p, list->rank, list->shape, &list->end_dim, err);
+    }
+    tl_map *map = &p->maps[s->old_dim];
+    if (term->kind == TL_TERM_INDEX) {
+        *map = tl_map_constant(term->start);
+        return TL_OK;
+    }
+    tl_dim dim;
+    tl_code rc = tl_dim_slice(t->dims[s->old_dim], term, &dim, map, err);
+    if (rc) return tl_wrap(err, rc, "Computing interval slice for dimension %d", s->old_dim);
+    map->input_dim = p->rank;
+    return add_dim(p, dim, err);
+}
+
+static tl_code map_positions(plan *p, const slot *s, tl_error *err)
+{
+    const positions *list = s->positions;
+    int64_t *shape = tl_arena_array(&p->arena, TL_MAX_RANK, sizeof *shape);
+    if (!shape) return tl_no_memory(err);
+    int end = p->mode == TL_INDEX_OUTER ? list->end_dim : p->joint_end_dim;
+    for (int d = 0, first = end - list->rank; d < p->rank; d++)
+        shape[d] = d >= first && d < end ? list->stored[d - first] : 1;
+    p->maps[s->old_dim] = tl_map_array(list->values + s->part * list->count, shape);
+    return TL_OK;
+}
+
+static tl_code lay_out(plan *p, const tl_transform *t, tl_error *err)
+{
+    for (int i = -1; i < p->slot_count; i++) {
+        if (i == p->joint_slot)
+            TL_TRY(add_array_dims(p, p->joint_rank, p->joint_shape, &p->joint_end_dim, err));
+        if (i < 0) continue;
+        slot *s = &p->slots[i];
+        s->first_dim = p->rank;
+        TL_TRY(add_slot_dims(p, t, s, err));
+        s->dim_count = p->rank - s->first_dim;
+    }
+    for (const slot *s = p->slots; s < p->slots + p->slot_count; s++)
+        if (s->positions && s->old_dim >= 0) TL_TRY(map_positions(p, s, err));
+    return TL_OK;
+}
+
+static void append_dims(tl_dim_list *list, int first, int count)
+{
+    for (int d = first; d < first + count; d++) list->dims[list->count++] = d;
+}
+
+static void report_dims(const plan *p, tl_dim_list *chosen)
+{
+    tl_dim_list result = {0};
+    if (p->joint_slot < 0) append_dims(&result, p->joint_end_dim - p->joint_rank, p->joint_rank);
+    for (int i = 0; i < chosen->count; i++) {
+        const int s = chosen->dims[i];
+        if (s == p->joint_slot)
+            append_dims(&result, p->joint_end_dim - p->joint_rank, p->joint_rank);
+        append_dims(&result, p->slots[s].first_dim, p->slots[s].dim_count);
+    }
+    *chosen = result;
+}
+
+tl_code tl_terms_apply(const tl_transform *t, const tl_term *terms, int count, tl_index_mode mode,
+                       tl_dim_list *chosen, tl_transform **out, tl_error *err)
+{
+    *out = NULL;
+    plan p;
+    p.arena = (tl_arena){0};
+    p.mode = mode;
+    p.rank = p.joint_rank = p.joint_end_dim = 0;
+    int ellipsis_size;
+    tl_code rc = count_slots(&p, t->input_rank, terms, count, chosen, &ellipsis_size, err);
+    if (!rc) rc = claim_slots(&p, terms, count, chosen, ellipsis_size, err);
+    if (!rc) rc = lay_out(&p, t, err);
+    if (!rc)
+        rc = tl_transform_compose(t, &(tl_transform){1, p.rank, t->input_rank, p.dims, p.maps}, out,
+                                  err);
+    if (!rc && chosen) report_dims(&p, chosen);
+    tl_arena_free(&p.arena);
+    return rc;
+}
+
+tl_code tl_transform_index(const tl_transform *transform, const tl_term *terms, int count,
+                           tl_index_mode mode, tl_transform **out, tl_error *err)
+{
+    return tl_terms_apply(transform, terms, count, mode, NULL, out, err);
+}

@@ -1,0 +1,21 @@
+/* Applies indexing terms to chosen dimensions. */
+#ifndef TL_INDEX_TERMS_H
+#define TL_INDEX_TERMS_H
+
+#include "index/transform.h"
+
+typedef struct tl_dim_list {
+    int count;
+    int dims[2 * TL_MAX_RANK];
+} tl_dim_list;
+
+/* Terms take the dimensions of `chosen` in turn. Those count in a space that already has the new
+ * axes, and each TL_TERM_NEW_AXIS takes one too. On return `chosen` lists the dimensions that the
+ * terms produced. With `chosen` NULL this is tl_transform_index. */
+tl_code tl_terms_apply(const tl_transform *t, const tl_term *terms, int count, tl_index_mode mode,
+                       tl_dim_list *chosen, tl_transform **out, tl_error *err);
+
+/* The dimension that a slice leaves, and the offset and stride that map it to the old one. */
+tl_code tl_dim_slice(tl_dim dim, const tl_term *slice, tl_dim *out, tl_map *map, tl_error *err);
+
+#endif

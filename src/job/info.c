@@ -1,0 +1,147 @@
+/* Sums an array up, for people and for programs. */
+#include <inttypes.h>
+
+#include "open/spec.h"
+#include "tensorlith/job.h"
+
+static tl_code leave_unbound(tl_spec_writer *writer, tl_json *spec, bool of_kvstore,
+                             tl_context *context, tl_error *err)
+{
+    return TL_OK;
+}
+
+static const tl_json *or_null(const tl_json *value)
+{
+    return value ? value : &tl_json_null;
+}
+
+static tl_code collect(tl_arena *arena, const tl_array *array, tl_json *facts, tl_error *err)
+{
+    tl_schema schema;
+    tl_json *spec;
+    TL_TRY(tl_array_get_schema(array, arena, &schema, err));
+    TL_TRY(tl_array_write_spec(array, &(tl_spec_writer){arena, false, leave_unbound}, &spec, err));
+    const tl_json *described = tl_schema_to_json(arena, &schema),
+                  *layout = tl_json_get(described, "chunk_layout");
+    const tl_json *chunk = tl_json_get(tl_json_get(layout, "read_chunk"), "shape");
+    const tl_json *shard = tl_json_get(tl_json_get(layout, "write_chunk"), "shape");
+    tl_json *labels = tl_json_array(arena);
+    double bytes = schema.dtype->size;
+    for (int d = 0; d < schema.rank; d++) {
+        tl_json_push(arena, labels, tl_json_string(arena, schema.domain[d].label));
+        bytes *= (double)array->shape[d];
+    }
+    const int64_t exact = tl_product(schema.rank, array->shape, schema.dtype->size);
+    tl_json_set_str(arena, facts, "url", array->driver->location);
+    tl_json_set(arena, facts, "format", tl_json_get(spec, "driver"));
+    tl_json_set_str(arena, facts, "dtype", schema.dtype->name);
+    tl_json_set(arena, facts, "shape", tl_json_ints(arena, schema.rank, array->shape));
+    tl_json_set(arena, facts, "labels", labels);
+    tl_json_set(arena, facts, "units", or_null(tl_json_get(described, "dimension_units")));
+    tl_json_set(arena, facts, "bytes",
+                exact < INT64_MAX ? tl_json_int(arena, exact) : tl_json_double(arena, bytes));
+    tl_json_set(arena, facts, "chunk_shape", schema.rank ? or_null(chunk) : tl_json_array(arena));
+    tl_json_set(arena, facts, "shard_shape",
+                tl_json_equal(chunk, shard) ? &tl_json_null : or_null(shard));
+    tl_json_set(arena, facts, "codec", or_null(schema.codec));
+    tl_json_set(arena, facts, "fill_value", or_null(schema.fill));
+    tl_json_set(arena, facts, "metadata", or_null(tl_json_get(spec, "metadata")));
+    return TL_OK;
+}
+
+static void put_plain(tl_builder *out, const tl_json *value)
+{
+    if (tl_json_is(value, TL_JSON_STRING) && !strpbrk(value->text, "\n\r"))
+        tl_builder_put(out, value->text);
+    else
+        tl_json_print(out, value);
+}
+
+static void put_list(tl_builder *out, const char *title, const tl_json *list, const char *separator)
+{
+    if (!tl_json_given(list)) return;
+    tl_builder_printf(out, "%-8s%s", title, list->length ? "" : "scalar");
+    for (size_t i = 0; i < list->length; i++) {
+        if (i) tl_builder_put(out, separator);
+        put_plain(out, tl_json_at(list, i));
+    }
+    tl_builder_put(out, "\n");
+}
+
+static void put_size(tl_builder *out, const tl_json *count)
+{
+    static const char *const units[] = {"bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+    double size = 0;
+    size_t unit = 0;
+    tl_json_to_double(count, &size);
+    for (; size >= 1024 && unit + 1 < TL_COUNT(units); unit++) size /= 1024;
+    tl_builder_printf(out, "%-8s%.4g %s uncompressed\n", "size", size, units[unit]);
+}
+
+/* `zstd(level=3)`. A list among the options is a nested chain of codecs, or extents. */
+static void put_codec(tl_builder *out, const tl_json *codec)
+{
+    const tl_json *name = tl_json_get(codec, "name"),
+                  *options = name ? tl_json_get(codec, "configuration") : codec;
+    if (tl_json_is(codec, TL_JSON_ARRAY)) {
+        for (size_t i = 0; i < codec->length; i++) {
+            if (i) tl_builder_put(out, " > ");
+            put_codec(out, tl_json_at(codec, i));
+        }
+        return;
+    }
+    put_plain(out, name ? name : tl_json_get(codec, "id"));
+    int shown = 0;
+    for (size_t i = 0; i < tl_json_count(options); i++) {
+        const char *key = tl_json_key(options, i);
+        if (!key || tl_name_index(TL_NAMES("id", "index_codecs", "chunk_shape"), key) >= 0)
+            continue;
+        tl_builder_put(out, shown++ ? ", " : "(");
+        if (!tl_streq(key, "codecs")) tl_builder_printf(out, "%s=", key);
+        (tl_streq(key, "codecs") ? put_codec : put_plain)(out, tl_json_at(options, i));
+    }
+    if (shown) tl_builder_put(out, ")");
+}
+
+static void put_line(tl_builder *out, const char *title, const tl_json *value,
+                     void (*put)(tl_builder *, const tl_json *))
+{
+    tl_builder_printf(out, "%-8s", title);
+    if (tl_json_given(value))
+        put(out, value);
+    else
+        tl_builder_put(out, "none");
+    tl_builder_put(out, "\n");
+}
+
+static void put_facts(tl_builder *out, const tl_json *facts)
+{
+    const tl_json *labels = tl_json_get(facts, "labels"), *codec = tl_json_get(facts, "codec");
+    bool labelled = false;
+    for (size_t d = 0; d < tl_json_count(labels); d++)
+        labelled |= tl_json_at(labels, d)->length > 0;
+    put_line(out, "url", tl_json_get(facts, "url"), put_plain);
+    put_line(out, "format", tl_json_get(facts, "format"), put_plain);
+    put_line(out, "dtype", tl_json_get(facts, "dtype"), put_plain);
+    put_list(out, "shape", tl_json_get(facts, "shape"), " x ");
+    if (labelled) put_list(out, "labels", labels, ", ");
+    put_list(out, "units", tl_json_get(facts, "units"), ", ");
+    put_size(out, tl_json_get(facts, "bytes"));
+    put_list(out, "chunks", tl_json_get(facts, "chunk_shape"), " x ");
+    put_list(out, "shards", tl_json_get(facts, "shard_shape"), " x ");
+    put_line(out, "codecs",
+             tl_json_get(codec, tl_json_get(codec, "codecs") ? "codecs" : "compressor"), put_codec);
+    put_line(out, "fill", tl_json_get(facts, "fill_value"), put_plain);
+}
+
+tl_code tl_array_info(const tl_array *array, bool as_json, char **out, tl_error *err)
+{
+    tl_arena arena = {0};
+    tl_json *facts = tl_json_object(&arena);
+    tl_code rc = tl_arena_check(&arena, collect(&arena, array, facts, err), err);
+    if (rc || as_json) return tl_json_deliver(&arena, rc, facts, out, err);
+    tl_builder text = {0};
+    put_facts(&text, facts);
+    tl_arena_free(&arena);
+    return tl_builder_finish(&text, out, err);
+}

@@ -1,0 +1,111 @@
+/* Copies one plane of elements. */
+#include "kernel/plane.h"
+
+#include "base/checked.h"
+#include "kernel/simd.h"
+
+enum { BLOCK = 32, SHORT_ROW = 512 };
+
+TL_INLINE void copy_line_of(size_t size, char *restrict to, const char *restrict from, tl_line line)
+{
+    const int64_t step = (int64_t)size;
+    if (line.to == step && line.from == 2 * step)
+        for (int64_t i = 0; i < line.count; i++) memcpy(to + i * step, from + i * 2 * step, size);
+    else if (line.to == step && line.from == -step)
+        for (int64_t i = 0; i < line.count; i++) memcpy(to + i * step, from - i * step, size);
+    else
+        for (int64_t i = 0; i < line.count; i++)
+            memcpy(to + i * line.to, from + i * line.from, size);
+}
+
+TL_INLINE void copy_elements_body(char *to, const char *from, tl_line rows, tl_line line, int size)
+{
+    for (int64_t r = 0; r < rows.count; r++, to += rows.to, from += rows.from) {
+        switch (size) {
+        case 1: copy_line_of(1, to, from, line); break;
+        case 2: copy_line_of(2, to, from, line); break;
+        case 4: copy_line_of(4, to, from, line); break;
+        case 8: copy_line_of(8, to, from, line); break;
+        case 16: copy_line_of(16, to, from, line); break;
+        default: copy_line_of((size_t)size, to, from, line);
+        }
+    }
+}
+TL_VECTORISED(copy_elements, (char *to, const char *from, tl_line rows, tl_line line, int size),
+              (to, from, rows, line, size))
+
+/* Rows of at least `unit` bytes. The last move overlaps the one before rather than loop on a tail.
+ */
+TL_INLINE void copy_rows_by(size_t unit, char *to, const char *from, tl_line rows, size_t bytes)
+{
+    for (int64_t r = 0; r < rows.count; r++, to += rows.to, from += rows.from) {
+        for (size_t at = 0; at + unit < bytes; at += unit) {
+            memcpy(to + at, from + at, unit);
+            __asm__(""); /* Or the compiler turns the loop back into a call. */
+        }
+        memcpy(to + bytes - unit, from + bytes - unit, unit);
+    }
+}
+
+TL_INLINE void copy_rows_body(char *to, const char *from, tl_line rows, size_t bytes)
+{
+    if (bytes > SHORT_ROW)
+        for (int64_t r = 0; r < rows.count; r++)
+            memcpy(to + r * rows.to, from + r * rows.from, bytes);
+    else if (bytes >= 32)
+        copy_rows_by(32, to, from, rows, bytes);
+    else if (bytes >= 8)
+        copy_rows_by(8, to, from, rows, bytes);
+    else if (bytes >= 2)
+        copy_rows_by(2, to, from, rows, bytes);
+    else
+        copy_rows_by(1, to, from, rows, bytes);
+}
+TL_VECTORISED(copy_rows, (char *to, const char *from, tl_line rows, size_t bytes),
+              (to, from, rows, bytes))
+
+static void run_rows(char *to, const char *from, tl_line rows, tl_line columns,
+                     const tl_element_op *op)
+{
+    if (op->run)
+        for (int64_t r = 0; r < rows.count; r++)
+            op->run(op, to + r * rows.to, from + r * rows.from, columns);
+    else if (columns.to == op->size && columns.from == op->size)
+        copy_rows(to, from, rows, (size_t)(columns.count * op->size));
+    else if (columns.to == op->size && columns.from == 0)
+        for (int64_t r = 0; r < rows.count; r++)
+            tl_fill(to + r * rows.to, columns.count, from + r * rows.from, op->size);
+    else
+        copy_elements(to, from, rows, columns, op->size);
+}
+
+/* For a plane that the two sides store in opposite orders: each block stays in the cache. */
+static void run_blocks(char *to, const char *from, tl_line rows, tl_line columns,
+                       const tl_element_op *op)
+{
+    int64_t width = tl_max(BLOCK, BLOCK * BLOCK / tl_max(rows.count, 1));
+    for (int64_t r = 0; r < rows.count; r += BLOCK)
+        for (int64_t c = 0; c < columns.count; c += width)
+            run_rows(to + r * rows.to + c * columns.to, from + r * rows.from + c * columns.from,
+                     (tl_line){tl_min(BLOCK, rows.count - r), rows.to, rows.from},
+                     (tl_line){tl_min(width, columns.count - c), columns.to, columns.from}, op);
+}
+
+void tl_plane_run(char *to, const char *from, tl_line rows, tl_line columns,
+                  const tl_element_op *op)
+{
+    if (rows.from == 0 || tl_abs(rows.from) >= tl_abs(columns.from)) {
+        run_rows(to, from, rows, columns, op);
+        return;
+    }
+    int tile = !op->run && columns.to == op->size && rows.from == op->size && rows.to != 0
+                   ? tl_transpose_tiles(to, from, rows, columns, op->size)
+                   : 0;
+    int64_t rows_done = tile ? rows.count / tile * tile : 0;
+    int64_t columns_done = tile ? columns.count / tile * tile : 0;
+    run_blocks(to + columns_done * columns.to, from + columns_done * columns.from,
+               (tl_line){rows_done, rows.to, rows.from},
+               (tl_line){columns.count - columns_done, columns.to, columns.from}, op);
+    rows.count -= rows_done;
+    run_blocks(to + rows_done * rows.to, from + rows_done * rows.from, rows, columns, op);
+}

@@ -1,0 +1,80 @@
+/* Element operations between memory and storage. */
+#include "kernel/simd.h"
+#include "kernel/walk.h"
+
+TL_INLINE void swap_one(int size, char *to, const char *from)
+{
+    uint16_t x16;
+    uint32_t x32;
+    uint64_t x64;
+    if (size == 2) {
+        memcpy(&x16, from, 2);
+        x16 = __builtin_bswap16(x16);
+        memcpy(to, &x16, 2);
+    } else if (size == 4) {
+        memcpy(&x32, from, 4);
+        x32 = __builtin_bswap32(x32);
+        memcpy(to, &x32, 4);
+    } else {
+        memcpy(&x64, from, 8);
+        x64 = __builtin_bswap64(x64);
+        memcpy(to, &x64, 8);
+    }
+}
+
+/* An element is `parts` numbers of `size` bytes each. */
+TL_INLINE void swap_line_of(int size, int64_t parts, char *restrict to, const char *restrict from,
+                            tl_line line)
+{
+    if (line.to == size * parts && line.from == line.to) {
+        for (int64_t i = 0; i < line.count * parts; i++)
+            swap_one(size, to + i * size, from + i * size);
+        return;
+    }
+    for (int64_t i = 0; i < line.count; i++)
+        for (int64_t p = 0; p < parts; p++)
+            swap_one(size, to + i * line.to + p * size, from + i * line.from + p * size);
+}
+
+TL_INLINE void swap_line_body(const tl_element_op *op, char *to, const char *from, tl_line line)
+{
+    switch (op->detail) {
+    case 2: swap_line_of(2, op->size / 2, to, from, line); break;
+    case 4: swap_line_of(4, op->size / 4, to, from, line); break;
+    default: swap_line_of(8, op->size / 8, to, from, line);
+    }
+}
+TL_VECTORISED(swap_line, (const tl_element_op *op, char *to, const char *from, tl_line line),
+              (op, to, from, line))
+
+TL_INLINE char narrow(char value, int mask)
+{
+    return (char)(mask == 1 ? value != 0 : value & mask);
+}
+
+TL_INLINE void narrow_line_body(const tl_element_op *op, char *restrict to,
+                                const char *restrict from, tl_line line)
+{
+    const int mask = op->detail;
+    if (line.to == 1 && line.from == 1)
+        for (int64_t i = 0; i < line.count; i++) to[i] = narrow(from[i], mask);
+    else
+        for (int64_t i = 0; i < line.count; i++)
+            to[i * line.to] = narrow(from[i * line.from], mask);
+}
+TL_VECTORISED(narrow_line, (const tl_element_op *op, char *to, const char *from, tl_line line),
+              (op, to, from, line))
+
+tl_element_op tl_op_copy(const tl_dtype *dtype)
+{
+    return (tl_element_op){NULL, dtype->size, 0};
+}
+
+tl_element_op tl_op_store(const tl_dtype *dtype, bool swap)
+{
+    if (dtype->bits < 8 && dtype->kind != TL_KIND_FLOAT)
+        return (tl_element_op){narrow_line, 1, (1 << dtype->bits) - 1};
+    if (swap && dtype->size > 1)
+        return (tl_element_op){swap_line, dtype->size, tl_dtype_part(dtype)->size};
+    return tl_op_copy(dtype);
+}

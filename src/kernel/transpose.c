@@ -1,0 +1,94 @@
+/* Transposes tiles of 32 bytes square in AVX2 registers. */
+#include "kernel/plane.h"
+
+#include "base/checked.h"
+#include "kernel/simd.h"
+
+#if TL_HAVE_AVX2
+#include <immintrin.h>
+
+enum { LANE = 16, TILE = 32, CACHE_LINE = 64 };
+
+TL_AVX2 TL_INLINE __m256i interleave(int size, bool high, __m256i a, __m256i b)
+{
+    switch (size) {
+    case 1: return high ? _mm256_unpackhi_epi8(a, b) : _mm256_unpacklo_epi8(a, b);
+    case 2: return high ? _mm256_unpackhi_epi16(a, b) : _mm256_unpacklo_epi16(a, b);
+    case 4: return high ? _mm256_unpackhi_epi32(a, b) : _mm256_unpacklo_epi32(a, b);
+    default: return high ? _mm256_unpackhi_epi64(a, b) : _mm256_unpacklo_epi64(a, b);
+    }
+}
+
+/* Turns 2n source lines of n elements into n destination lines of 2n. Each lane holds an n by n
+ * square, and log2(n) rounds of interleaving its two halves transpose it. */
+TL_AVX2 TL_INLINE void half_tile(int size, char *to, int64_t to_stride, const char *from,
+                                 int64_t from_stride)
+{
+    const int n = LANE / size;
+    __m256i lines[LANE], mixed[LANE];
+#pragma GCC unroll 16
+    for (int i = 0; i < n; i++)
+        lines[i] = _mm256_loadu2_m128i((const void *)(from + (i + n) * from_stride),
+                                       (const void *)(from + i * from_stride));
+#pragma GCC unroll 4
+    for (int round = 1; round < n; round *= 2) {
+#pragma GCC unroll 16
+        for (int i = 0; i < n; i++)
+            mixed[i] = interleave(size, i & 1, lines[i / 2], lines[i / 2 + n / 2]);
+#pragma GCC unroll 16
+        for (int i = 0; i < n; i++) lines[i] = mixed[i];
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < n; i++) _mm256_storeu_si256((void *)(to + i * to_stride), lines[i]);
+}
+
+/* Chunk strides are often powers of two, which makes lines compete for one cache set. Going through
+ * a small dense block means that each line of either side is touched once, and whole. */
+TL_AVX2 TL_INLINE void transpose_of(int size, char *to, const char *from, tl_line rows,
+                                    tl_line columns)
+{
+    enum { WIDTH = 4 * CACHE_LINE };
+    _Alignas(CACHE_LINE) char block[CACHE_LINE * WIDTH];
+    const int64_t tile = TILE / size, height = CACHE_LINE / size, width = WIDTH / size;
+    const int64_t row_count = rows.count / tile * tile, column_count = columns.count / tile * tile;
+    for (int64_t c = 0; c < column_count; c += width) {
+        const int64_t w = tl_min(width, column_count - c);
+        for (int64_t r = 0; r < row_count; r += height) {
+            const int64_t h = tl_min(height, row_count - r);
+            for (int64_t j = 0; j < w; j += tile)
+                for (int64_t i = 0; i < h; i += tile / 2)
+                    half_tile(size, block + i * WIDTH + j * size, WIDTH,
+                              from + (r + i) * size + (c + j) * columns.from, columns.from);
+            for (int64_t i = 0; i < h; i++)
+                for (int64_t at = 0; at < w * size; at += TILE)
+                    _mm256_storeu_si256((void *)(to + (r + i) * rows.to + c * size + at),
+                                        _mm256_load_si256((const void *)(block + i * WIDTH + at)));
+        }
+    }
+}
+
+TL_AVX2 static int transpose(char *to, const char *from, tl_line rows, tl_line columns, int size)
+{
+    switch (size) {
+    case 1: transpose_of(1, to, from, rows, columns); break;
+    case 2: transpose_of(2, to, from, rows, columns); break;
+    case 4: transpose_of(4, to, from, rows, columns); break;
+    case 8: transpose_of(8, to, from, rows, columns); break;
+    default: return 0;
+    }
+    return TILE / size;
+}
+
+int tl_transpose_tiles(char *to, const char *from, tl_line rows, tl_line columns, int size)
+{
+    return tl_use_avx2 ? transpose(to, from, rows, columns, size) : 0;
+}
+
+#else
+
+int tl_transpose_tiles(char *to, const char *from, tl_line rows, tl_line columns, int size)
+{
+    return 0;
+}
+
+#endif

@@ -1,0 +1,209 @@
+/* Reads files, through a descriptor or through a cached mapping. Readers take no lock. */
+#include "kv/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/guard.h"
+#include "base/lru.h"
+
+/* Each mapping is charged at least its share, so there are never more than 1,024. */
+#define MAPPED_BYTES (4 * TL_GIB)
+#define MAPPING_SHARE (MAPPED_BYTES / 1024)
+#define SMALLEST_MAPPING (32 * TL_KIB)
+#define LARGEST_MAPPING (MAPPED_BYTES / 4)
+
+typedef struct file_object {
+    tl_object base;
+    const tl_file_kv *kv; /* A mapping may outlive it, and only compares it. */
+    int fd;
+    const char *mapping;
+    bool resident; /* All of the mapping was in memory when it was made. */
+} file_object;
+
+static void release_mapping(void *object)
+{
+    tl_object_release(object);
+}
+
+static tl_lru mappings = {.limit = MAPPED_BYTES, .release = release_mapping};
+
+static tl_code shrank(tl_error *err)
+{
+    return tl_fail(err, TL_DATA_LOSS,
+                   "The file was cut short, or its disk failed, while it was being read");
+}
+
+static tl_code read_range(int fd, tl_range range, tl_error *err)
+{
+    bool cold = false;
+    while (range.size) {
+        size_t size = (size_t)tl_min(range.size, TL_GIB);
+        if (cold) tl_blocking_begin();
+        ssize_t done = (cold ? pread : tl_os_read_resident)(fd, range.to, size, range.offset);
+        int cause = errno;
+        if (cold) tl_blocking_end();
+        if (done > 0) {
+            range = (tl_range){range.offset + done, range.size - done, range.to + done};
+        } else if (!cold) {
+            if (!tl_work_may_wait()) return TL_WOULD_BLOCK;
+            cold = true;
+        } else if (done == 0 || cause != EINTR) {
+            return done == 0 ? shrank(err) : tl_fail_os(err, cause, "Cannot read");
+        }
+    }
+    return TL_OK;
+}
+
+static tl_code read_ranges(tl_object *base, const tl_range *ranges, int count, tl_error *err)
+{
+    const file_object *file = (file_object *)base;
+    TL_TRY(tl_file_io_begin(file->kv, err));
+    tl_code rc = TL_OK;
+    for (int i = 0; i < count && !rc; i++) rc = read_range(file->fd, ranges[i], err);
+    tl_file_io_end(file->kv);
+    return rc;
+}
+
+typedef struct visit_call {
+    tl_visitor visitor;
+    void *arg;
+    const char *data;
+} visit_call;
+
+static void call_visitor(void *arg)
+{
+    const visit_call *call = arg;
+    call->visitor(call->arg, call->data);
+}
+
+static tl_code visit(tl_object *base, int64_t offset, int64_t size, tl_visitor visitor, void *arg,
+                     tl_error *err)
+{
+    const file_object *file = (file_object *)base;
+    visit_call call = {visitor, arg, file->mapping + offset};
+    if (!file->resident && !tl_work_may_wait() && !tl_os_is_resident(call.data, (size_t)size))
+        return TL_WOULD_BLOCK;
+    return tl_guard_run(file->mapping, (size_t)base->size, call_visitor, &call) ? TL_OK
+                                                                                : shrank(err);
+}
+
+static void destroy(tl_object *base)
+{
+    file_object *file = (file_object *)base;
+    if (file->mapping) munmap((void *)file->mapping, (size_t)base->size);
+    if (file->fd >= 0) close(file->fd);
+    free(file);
+}
+
+static const tl_object_ops descriptor_ops = {read_ranges, NULL, destroy};
+static const tl_object_ops mapping_ops = {tl_object_read_by_visiting, visit, destroy};
+
+int tl_file_descriptor(const tl_object *object)
+{
+    return ((const file_object *)object)->fd;
+}
+
+/* Inodes are reused and file times are coarse, so a file that changed within the last tick could
+ * change again and look the same. Once the tick is over, any change moves the change time. */
+static int64_t revision_of(const struct stat *status)
+{
+    const double tick = status->st_ctim.tv_nsec ? 0.025 : 2.025;
+    const int64_t changed = tl_nanoseconds(status->st_ctim);
+    return (double)changed * 1e-9 + tick < tl_os_time() ? changed : 0;
+}
+
+static tl_object *find_mapping(const char *path)
+{
+    tl_object *object = tl_lru_get(&mappings, path, strlen(path));
+    if (!object) return NULL;
+    struct stat status;
+    if (stat(path, &status) == 0 && status.st_size == object->size &&
+        tl_nanoseconds(status.st_ctim) == object->revision) {
+        const tl_generation generation = tl_file_generation(&status);
+        if (tl_generation_equal(&generation, &object->generation)) return object;
+    }
+    tl_object_release(object);
+    tl_file_forget(path);
+    return NULL;
+}
+
+static void try_to_map(tl_file_kv *kv, const char *path, file_object *file)
+{
+    const int64_t size = file->base.size;
+    if (!file->base.revision || size < SMALLEST_MAPPING || size > LARGEST_MAPPING) return;
+    const char *mapping = mmap(NULL, (size_t)size, PROT_READ, MAP_SHARED, file->fd, 0);
+    if (mapping == MAP_FAILED) return;
+    close(file->fd);
+    file->fd = -1;
+    file->mapping = mapping;
+    file->resident = size <= 2 * MAPPING_SHARE && tl_os_is_resident(mapping, (size_t)size);
+    file->base.ops = &mapping_ops;
+    kv->has_mappings = true;
+    tl_lru_put(&mappings, path, strlen(path), file, tl_max(size, MAPPING_SHARE));
+}
+
+/* A link that leads nowhere is a value that cannot be had, as with annexed files that were not
+ * fetched. It must not be read as an absent chunk. */
+static tl_code check_absent(const char *path, tl_error *err)
+{
+    struct stat status;
+    if (lstat(path, &status) != 0 || !S_ISLNK(status.st_mode)) return TL_OK;
+    return tl_fail(err, TL_FAILED_PRECONDITION,
+                   "It is a symbolic link to a file that does not exist");
+}
+
+tl_code tl_file_open(tl_kv *base, const char *key, tl_access access, tl_object **out, tl_error *err)
+{
+    tl_file_kv *kv = (tl_file_kv *)base;
+    tl_path path;
+    TL_TRY(tl_file_path(kv, key, &path, err));
+    const bool map = access == TL_ACCESS_SCATTERED && tl_guard_ready();
+    *out = map ? find_mapping(path.text) : NULL;
+    if (*out) return TL_OK;
+
+    /* O_NONBLOCK keeps a named pipe from stalling the open, and does nothing to a regular file. */
+    int fd = open(path.text, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0 && errno == ENOENT) return check_absent(path.text, err);
+    if (fd < 0) return errno == ENOTDIR ? TL_OK : tl_fail_os(err, errno, "Cannot open");
+    struct stat status;
+    tl_code rc = fstat(fd, &status) ? tl_fail_os(err, errno, "Cannot examine") : TL_OK;
+    file_object *file = NULL;
+    if (!rc && S_ISREG(status.st_mode)) {
+        file = malloc(sizeof *file);
+        if (!file) rc = tl_no_memory(err);
+    } else if (!rc && !S_ISDIR(status.st_mode)) {
+        rc = tl_fail(err, TL_FAILED_PRECONDITION, "It is not a regular file");
+    }
+    if (!file) {
+        close(fd);
+        return rc;
+    }
+    *file = (file_object){
+        {1, &descriptor_ops, status.st_size, tl_file_generation(&status), revision_of(&status)},
+        kv,
+        fd,
+        NULL,
+        false};
+    if (map) try_to_map(kv, path.text, file);
+    *out = &file->base;
+    return TL_OK;
+}
+
+void tl_file_forget(const char *path)
+{
+    tl_lru_put(&mappings, path, strlen(path), NULL, 0);
+}
+
+static bool was_made_by(const void *object, const void *kv)
+{
+    return ((const file_object *)object)->kv == kv;
+}
+
+void tl_file_forget_all(const tl_file_kv *kv)
+{
+    tl_lru_drop(&mappings, was_made_by, kv);
+}

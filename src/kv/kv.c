@@ -1,0 +1,232 @@
+/* Store handles, and the calls that join a key to the store's path. */
+#include "kv/kv.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+const tl_generation tl_no_value = {1, {2}};
+
+tl_generation tl_generation_of(const uint64_t *numbers, int count)
+{
+    tl_generation generation = {.length = (uint8_t)(1 + 8 * count)};
+    memcpy(generation.bytes + 1, numbers, 8 * (size_t)count);
+    return generation;
+}
+
+void tl_object_release(tl_object *object)
+{
+    if (object && tl_unref(&object->refs)) object->ops->destroy(object);
+}
+
+static void copy_range(void *arg, const char *data)
+{
+    const tl_range *range = arg;
+    memcpy(range->to, data, (size_t)range->size);
+}
+
+tl_code tl_object_read_by_visiting(tl_object *object, const tl_range *ranges, int count,
+                                   tl_error *err)
+{
+    for (const tl_range *range = ranges; range < ranges + count; range++)
+        if (range->size)
+            TL_TRY(object->ops->visit(object, range->offset, range->size, copy_range, (void *)range,
+                                      err));
+    return TL_OK;
+}
+
+static void release_kv(tl_kv *kv)
+{
+    if (!tl_unref(&kv->refs)) return;
+    if (kv->ops->destroy) kv->ops->destroy(kv);
+    tl_arena_free(&kv->arena);
+    free(kv);
+}
+
+static tl_code at_path(tl_kv *kv, const char *path, tl_kvstore **out, tl_error *err)
+{
+    size_t size = strlen(path) + 1;
+    tl_kvstore *store = *out = malloc(sizeof *store + size);
+    if (!store) return tl_no_memory(err);
+    tl_ref(&kv->refs);
+    store->refs = 1;
+    store->kv = kv;
+    memcpy(store->path, path, size);
+    return TL_OK;
+}
+
+tl_code tl_kvstore_create(const tl_kv_ops *ops, const tl_json *spec, tl_context *context,
+                          tl_kvstore **out, tl_error *err)
+{
+    *out = NULL;
+    tl_kv *kv = calloc(1, ops->size);
+    if (!kv) return tl_no_memory(err);
+    tl_json *own = tl_json_edit(&kv->arena, tl_json_copy(&kv->arena, spec, false));
+    tl_json_set(&kv->arena, own, "path", NULL);
+    tl_json_set(&kv->arena, own, "context", NULL);
+    kv->refs = 1;
+    kv->ops = ops;
+    kv->spec = own;
+    kv->context = context;
+    tl_code rc = tl_context_keep(&kv->arena, context, err);
+    if (!rc) rc = tl_arena_check(&kv->arena, ops->init(kv, err), err);
+    const char *path = tl_json_get_str(spec, "path");
+    if (!rc) rc = at_path(kv, path ? path : "", out, err);
+    release_kv(kv);
+    return rc;
+}
+
+tl_code tl_kvstore_with_path(const tl_kvstore *store, const char *path, tl_kvstore **out,
+                             tl_error *err)
+{
+    return at_path(store->kv, path, out, err);
+}
+
+tl_kvstore *tl_kvstore_retain(const tl_kvstore *store)
+{
+    tl_kvstore *shared = (tl_kvstore *)store;
+    tl_ref(&shared->refs);
+    return shared;
+}
+
+void tl_kvstore_release(tl_kvstore *store)
+{
+    if (!store || !tl_unref(&store->refs)) return;
+    release_kv(store->kv);
+    free(store);
+}
+
+static void release_kept(void *store)
+{
+    tl_kvstore_release(store);
+}
+
+tl_code tl_kvstore_keep(tl_arena *arena, const tl_kvstore *store, tl_error *err)
+{
+    return tl_arena_adopt(arena, tl_kvstore_retain(store), release_kept, err);
+}
+
+const char *tl_kvstore_path(const tl_kvstore *store)
+{
+    return store->path;
+}
+
+tl_json *tl_kvstore_to_json(tl_arena *arena, const tl_kvstore *store)
+{
+    tl_json *json = tl_json_edit(arena, store->kv->spec);
+    if (*store->path) tl_json_set_str(arena, json, "path", store->path);
+    return json;
+}
+
+void tl_url_append(tl_builder *url, const char *text)
+{
+    for (; *text; text++) {
+        bool plain = ((*text | 32) >= 'a' && (*text | 32) <= 'z') ||
+                     (*text >= '0' && *text <= '9') || strchr("-_.!~*'():&=+$,;/", *text);
+        if (plain)
+            tl_builder_add(url, text, 1);
+        else
+            tl_builder_printf(url, "%%%02X", (unsigned char)*text);
+    }
+}
+
+tl_code tl_kvstore_url(const tl_kvstore *store, char **out, tl_error *err)
+{
+    const tl_kv_ops *ops = store->kv->ops;
+    const char *path = store->path;
+    tl_builder url = {0};
+    tl_builder_printf(&url, "%s://", ops->name);
+    if (ops->base_of) tl_url_append(&url, ops->base_of(store->kv, &path));
+    tl_url_append(&url, path);
+    return tl_builder_finish(&url, out, err);
+}
+
+tl_key_text tl_kv_show(const tl_kvstore *store, const char *key)
+{
+    tl_key_text out;
+    size_t length = strlen(store->path), skipped = length > 300 ? length - 300 : 0;
+    snprintf(out.text, sizeof out.text, "%s\"%s%s%.150s\"", store->kv->ops->noun,
+             skipped ? "..." : "", store->path + skipped, key);
+    return out;
+}
+
+tl_code tl_kv_wrap(const tl_kvstore *store, const char *key, const char *doing, tl_code code,
+                   tl_error *err)
+{
+    if (!code || code == TL_WOULD_BLOCK || code == TL_CANCELLED) return code;
+    return tl_wrap(err, code, "Error %s %s", doing, tl_kv_show(store, key).text);
+}
+
+static tl_code join(const tl_kvstore *store, const char *key, char *full, tl_error *err)
+{
+    size_t path_length = strlen(store->path), key_length = strlen(key);
+    if (path_length + key_length >= TL_MAX_KEY)
+        return tl_invalid(err, "The key is longer than the limit of %d bytes", TL_MAX_KEY - 1);
+    memcpy(full, store->path, path_length);
+    memcpy(full + path_length, key, key_length + 1);
+    return TL_OK;
+}
+
+/* The path is the user's own choice, so only the components that the key touches are checked. */
+static tl_code join_checked(const tl_kvstore *store, const char *key, char *full, tl_error *err)
+{
+    TL_TRY(join(store, key, full, err));
+    if (!store->kv->ops->check_key) return TL_OK;
+    const char *slash = strrchr(store->path, '/');
+    const char *first = slash ? full + (slash - store->path) + 1 : full + (*full == '/');
+    return store->kv->ops->check_key(first, err);
+}
+
+tl_code tl_kv_open(const tl_kvstore *store, const char *key, tl_access access, tl_object **out,
+                   tl_error *err)
+{
+    *out = NULL;
+    char full[TL_MAX_KEY];
+    TL_TRY(join_checked(store, key, full, err));
+    return store->kv->ops->open(store->kv, full, access, out, err);
+}
+
+typedef struct relative_lister {
+    const tl_lister *lister;
+    size_t path_length;
+} relative_lister;
+
+static tl_code found_relative(void *arg, const char *key, tl_error *err)
+{
+    const relative_lister *self = arg;
+    TL_TRY(tl_work_check(err));
+    return self->lister->found(self->lister->arg, key + self->path_length, err);
+}
+
+tl_code tl_kv_list(const tl_kvstore *store, const char *prefix, const tl_lister *lister,
+                   tl_error *err)
+{
+    char full[TL_MAX_KEY];
+    TL_TRY(join(store, prefix, full, err));
+    relative_lister relative = {lister, strlen(store->path)};
+    return store->kv->ops->list(store->kv, full,
+                                &(tl_lister){found_relative, &relative, lister->shallow}, err);
+}
+
+tl_code tl_kv_begin_write(const tl_kvstore *store, const char *key, tl_write_options options,
+                          tl_writer **out, tl_error *err)
+{
+    *out = NULL;
+    char full[TL_MAX_KEY];
+    TL_TRY(join_checked(store, key, full, err));
+    options.root_length = strlen(store->path);
+    return store->kv->ops->begin_write(store->kv, full, &options, out, err);
+}
+
+tl_code tl_kv_commit_count(const tl_kvstore *store, int64_t *count, tl_error *err)
+{
+    *count = 0;
+    const tl_kv_ops *ops = store->kv->ops;
+    return ops->commit_count ? ops->commit_count(store->kv, store->path, count, err) : TL_OK;
+}
+
+tl_code tl_kv_flush(const tl_kvstore *store, tl_flush *flush, tl_code code, tl_error *err)
+{
+    if (!code && store->kv->ops->flush) code = store->kv->ops->flush(store->kv, flush, err);
+    tl_table_clear(&flush->pending, NULL);
+    return code;
+}

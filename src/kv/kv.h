@@ -1,0 +1,221 @@
+/* What a store implements, and the blocking calls through which the rest of the library uses one.
+ */
+#ifndef TL_KV_KV_H
+#define TL_KV_KV_H
+
+#include "base/checked.h"
+#include "base/context.h"
+#include "base/table.h"
+#include "tensorlith/kvstore.h"
+
+enum { TL_MAX_KEY = 4096 }; /* With the store's path and the terminator. */
+
+extern const tl_generation tl_no_value;
+
+static inline bool tl_generation_equal(const tl_generation *a, const tl_generation *b)
+{
+    return a->length == b->length && memcmp(a->bytes, b->bytes, a->length) == 0;
+}
+
+/* A generation made of numbers. */
+tl_generation tl_generation_of(const uint64_t *numbers, int count);
+
+/* ---- Reading ---- */
+
+typedef struct tl_range {
+    int64_t offset, size;
+    char *to;
+} tl_range;
+
+/* One generation of one value, held until it is released. Threads may read it at once. */
+typedef struct tl_object {
+    tl_refs refs;
+    const struct tl_object_ops *ops;
+    int64_t size;
+    tl_generation generation;
+    /* With the generation and the size, tells this content from any that follows it. 0 if nothing
+     * can yet, and then nothing read from the object may be cached. */
+    int64_t revision;
+} tl_object;
+
+/* Works on bytes where they lie. It may be cut short, so it must own nothing and hold no lock. */
+typedef void (*tl_visitor)(void *arg, const char *data);
+
+typedef struct tl_object_ops {
+    /* The ranges lie within the object. */
+    tl_code (*read)(tl_object *object, const tl_range *ranges, int count, tl_error *err);
+    /* For objects that are in memory; NULL for the rest. */
+    tl_code (*visit)(tl_object *object, int64_t offset, int64_t size, tl_visitor visitor, void *arg,
+                     tl_error *err);
+    void (*destroy)(tl_object *object);
+} tl_object_ops;
+
+void tl_object_release(tl_object *object);
+
+static inline tl_code tl_object_read(tl_object *object, int64_t offset, int64_t size, char *to,
+                                     tl_error *err)
+{
+    return object->ops->read(object, &(tl_range){offset, size, to}, 1, err);
+}
+
+/* `read` for an object that has `visit`. */
+tl_code tl_object_read_by_visiting(tl_object *object, const tl_range *ranges, int count,
+                                   tl_error *err);
+
+/* How the caller will use an object, so that a store can choose how to fetch it. */
+typedef enum tl_access {
+    TL_ACCESS_RANGES,   /* A few large ranges. */
+    TL_ACCESS_SCATTERED /* Many small ones, best served in place. */
+} tl_access;
+
+/* ---- Writing ---- */
+
+/* What a group of writes has left to make durable, so that they can share the cost. Zero it, and
+ * end with tl_kv_flush. */
+typedef struct tl_flush {
+    tl_table pending; /* Under the lock. */
+} tl_flush;
+
+typedef struct tl_write_options {
+    tl_flush *flush;
+    /* Keep other writers out from now until the commit, where the store can. A writer that has lost
+     * a race asks for this before it reads again, so that it cannot lose for ever. */
+    bool exclusive;
+    bool tidy;          /* After a deletion, also remove the folders that it leaves empty. */
+    size_t root_length; /* Set by tl_kv_begin_write: how much of the key is the store's path. */
+} tl_write_options;
+
+/* A new value on its way to a key. Nothing shows until it is committed. */
+typedef struct tl_writer {
+    const struct tl_writer_ops *ops;
+} tl_writer;
+
+typedef struct tl_writer_ops {
+    tl_code (*append)(tl_writer *writer, const char *data, int64_t size, tl_error *err);
+    /* Appends part of an object of the same store. */
+    tl_code (*append_stored)(tl_writer *writer, tl_object *object, int64_t offset, int64_t size,
+                             tl_error *err);
+    /* Replaces the first bytes of what was appended. */
+    tl_code (*patch_start)(tl_writer *writer, const char *data, int64_t size, tl_error *err);
+    /* Publishes the value, or with `erase` deletes the key. `if_equal` may be NULL. A failed
+     * condition is no error: it leaves `result` with length 0. */
+    tl_code (*commit)(tl_writer *writer, bool erase, const tl_generation *if_equal,
+                      tl_generation *result, tl_error *err);
+    void (*destroy)(tl_writer *writer);
+} tl_writer_ops;
+
+/* ---- Stores ---- */
+
+typedef struct tl_lister {
+    /* Gets each key once, in no order. */
+    tl_code (*found)(void *arg, const char *key, tl_error *err);
+    void *arg;
+    /* Report the part of each deeper key up to its next slash instead, as in "folder/". */
+    bool shallow;
+} tl_lister;
+
+/* An open store. Each implementation extends it, and lives in its arena. */
+typedef struct tl_kv {
+    tl_refs refs;
+    const struct tl_kv_ops *ops;
+    tl_arena arena;
+    const tl_json *spec; /* Without "path" and "context". */
+    tl_context *context;
+} tl_kv;
+
+/* Keys here include the path. */
+typedef struct tl_kv_ops {
+    const char *name; /* Of the driver, and of its URL scheme. */
+    const char *noun; /* Goes before a key in messages, as in `local file "x"`. */
+    size_t size;      /* Of the implementation's struct. */
+    tl_resource_types resources;
+    const char *defaults; /* JSON: its own members of a spec, with their default values. */
+
+    tl_code (*init)(tl_kv *kv, tl_error *err);
+    void (*destroy)(tl_kv *kv); /* Optional. */
+
+    /* Optional. Checks the part of a key that follows the path. */
+    tl_code (*check_key)(const char *key, tl_error *err);
+    /* Optional. What goes before a path to make it mean the same from anywhere. */
+    const char *(*base_of)(const tl_kv *kv, const char **path);
+
+    /* Sets `*out` to NULL if the key has no value. */
+    tl_code (*open)(tl_kv *kv, const char *key, tl_access access, tl_object **out, tl_error *err);
+    tl_code (*list)(tl_kv *kv, const char *prefix, const tl_lister *lister, tl_error *err);
+    tl_code (*begin_write)(tl_kv *kv, const char *key, const tl_write_options *options,
+                           tl_writer **out, tl_error *err);
+    /* Optional. */
+    tl_code (*flush)(tl_kv *kv, tl_flush *flush, tl_error *err);
+    /* Optional. The number of starts and ends of atomic commits on the array under `path`. It waits
+     * for one that is under way, so the number is even. */
+    tl_code (*commit_count)(tl_kv *kv, const char *path, int64_t *count, tl_error *err);
+} tl_kv_ops;
+
+extern const tl_kv_ops tl_file_store, tl_memory_store;
+extern const tl_resource_type tl_file_io_concurrency, tl_file_io_locking, tl_file_io_mode,
+    tl_file_io_retries, tl_file_io_sync, tl_memory_key_value_store;
+
+struct tl_kvstore {
+    tl_refs refs;
+    tl_kv *kv;
+    char path[];
+};
+
+/* `spec` has been checked against `ops`. */
+tl_code tl_kvstore_create(const tl_kv_ops *ops, const tl_json *spec, tl_context *context,
+                          tl_kvstore **out, tl_error *err);
+
+/* Has the arena hold a reference to the store. */
+tl_code tl_kvstore_keep(tl_arena *arena, const tl_kvstore *store, tl_error *err);
+
+/* The store's spec, with its path, to be read under `store->kv->context`. */
+tl_json *tl_kvstore_to_json(tl_arena *arena, const tl_kvstore *store);
+
+/* Appends text to a URL, escaping what would be read as anything else. */
+void tl_url_append(tl_builder *url, const char *text);
+
+/* From here on keys follow the store's path. Errors do not name the key: the caller, who knows what
+ * it was doing, adds that with tl_kv_wrap. */
+
+/* `local file "/data/a/c/0"`. */
+typedef struct tl_key_text {
+    char text[480];
+} tl_key_text;
+tl_key_text tl_kv_show(const tl_kvstore *store, const char *key);
+
+/* If `code` is a failure, puts `Error <doing> <key>` before the error. Returns `code`. */
+tl_code tl_kv_wrap(const tl_kvstore *store, const char *key, const char *doing, tl_code code,
+                   tl_error *err);
+
+tl_code tl_kv_open(const tl_kvstore *store, const char *key, tl_access access, tl_object **out,
+                   tl_error *err);
+tl_code tl_kv_list(const tl_kvstore *store, const char *prefix, const tl_lister *lister,
+                   tl_error *err);
+tl_code tl_kv_begin_write(const tl_kvstore *store, const char *key, tl_write_options options,
+                          tl_writer **out, tl_error *err);
+tl_code tl_kv_commit_count(const tl_kvstore *store, int64_t *count, tl_error *err);
+
+/* Finishes a group of writes whose outcome so far is `code`, and returns the final outcome. */
+tl_code tl_kv_flush(const tl_kvstore *store, tl_flush *flush, tl_code code, tl_error *err);
+
+/* ---- Whole values, with errors that name the key (values.c) ---- */
+
+tl_code tl_kv_exists(const tl_kvstore *store, const char *key, bool *exists, tl_error *err);
+
+/* Reads and parses a value, or sets `*out` to NULL. Text that is not JSON is TL_DATA_LOSS. The
+ * arena holds the object, which keeps its generation from being given out again. */
+tl_code tl_kv_get_json(tl_arena *arena, const tl_kvstore *store, const char *key,
+                       const tl_json **out, tl_generation *generation, tl_error *err);
+
+/* Durable on return. NULL `data` deletes. `if_equal` and `result` are as for `commit`. */
+tl_code tl_kv_put(const tl_kvstore *store, const char *key, const char *data, size_t size,
+                  const tl_generation *if_equal, tl_generation *result, tl_error *err);
+tl_code tl_kv_put_json(const tl_kvstore *store, const char *key, const tl_json *value,
+                       const tl_generation *if_equal, tl_generation *result, tl_error *err);
+
+/* Deletes each key that starts with `prefix` and that `chosen` accepts. */
+tl_code tl_kv_erase_if(const tl_kvstore *store, const char *prefix,
+                       bool (*chosen)(void *arg, const char *key), void *arg, bool tidy,
+                       tl_error *err);
+
+#endif

@@ -1,0 +1,124 @@
+/* Reads, writes and deletes whole values. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "kv/kv.h"
+
+enum { ERASE_BATCH = 4096 };
+
+tl_code tl_kv_exists(const tl_kvstore *store, const char *key, bool *exists, tl_error *err)
+{
+    tl_object *object;
+    tl_code rc = tl_kv_open(store, key, TL_ACCESS_RANGES, &object, err);
+    *exists = object != NULL;
+    tl_object_release(object);
+    return tl_kv_wrap(store, key, "reading", rc, err);
+}
+
+static void release_object(void *object)
+{
+    tl_object_release(object);
+}
+
+static tl_code parse_object(tl_arena *arena, tl_object *object, const tl_json **out, tl_error *err)
+{
+    if (object->size > TL_JSON_MAX_BYTES)
+        return tl_fail(err, TL_FAILED_PRECONDITION,
+                       "It holds %" PRId64 " bytes, over the limit of "
+                       "256 MiB for JSON",
+                       object->size);
+    char *text = malloc((size_t)object->size + 1);
+    if (!text) return tl_no_memory(err);
+    tl_code rc = tl_object_read(object, 0, object->size, text, err);
+    if (!rc) rc = tl_json_parse(arena, text, (size_t)object->size, out, err);
+    free(text);
+    return rc == TL_INVALID_ARGUMENT ? TL_DATA_LOSS : rc;
+}
+
+tl_code tl_kv_get_json(tl_arena *arena, const tl_kvstore *store, const char *key,
+                       const tl_json **out, tl_generation *generation, tl_error *err)
+{
+    *out = NULL;
+    tl_object *object;
+    tl_code rc = tl_kv_open(store, key, TL_ACCESS_RANGES, &object, err);
+    if (generation) *generation = object ? object->generation : tl_no_value;
+    if (object) rc = tl_arena_adopt(arena, object, release_object, err);
+    if (object && !rc) rc = parse_object(arena, object, out, err);
+    return tl_kv_wrap(store, key, "reading", rc, err);
+}
+
+static tl_code put(const tl_kvstore *store, const char *key, tl_write_options options,
+                   const char *data, size_t size, const tl_generation *if_equal,
+                   tl_generation *result, tl_error *err)
+{
+    tl_writer *writer;
+    tl_code rc = tl_kv_begin_write(store, key, options, &writer, err);
+    if (!rc && data) rc = writer->ops->append(writer, data, (int64_t)size, err);
+    if (!rc) rc = writer->ops->commit(writer, !data, if_equal, result, err);
+    if (writer) writer->ops->destroy(writer);
+    return tl_kv_wrap(store, key, data ? "writing" : "deleting", rc, err);
+}
+
+tl_code tl_kv_put(const tl_kvstore *store, const char *key, const char *data, size_t size,
+                  const tl_generation *if_equal, tl_generation *result, tl_error *err)
+{
+    tl_flush flush = {0};
+    tl_code rc =
+        put(store, key, (tl_write_options){.flush = &flush}, data, size, if_equal, result, err);
+    return tl_kv_flush(store, &flush, rc, err);
+}
+
+tl_code tl_kv_put_json(const tl_kvstore *store, const char *key, const tl_json *value,
+                       const tl_generation *if_equal, tl_generation *result, tl_error *err)
+{
+    char *text;
+    TL_TRY(tl_json_deliver(&(tl_arena){0}, TL_OK, value, &text, err));
+    tl_code rc = tl_kv_put(store, key, text, strlen(text), if_equal, result, err);
+    free(text);
+    return rc;
+}
+
+typedef struct eraser {
+    const tl_kvstore *store;
+    bool (*chosen)(void *, const char *);
+    void *arg;
+    tl_write_options options;
+    tl_arena arena;
+    int count;
+    const char *keys[ERASE_BATCH];
+} eraser;
+
+static tl_code erase_one(void *arg, int64_t index, tl_error *err)
+{
+    const eraser *self = arg;
+    tl_generation result;
+    return put(self->store, self->keys[index], self->options, NULL, 0, NULL, &result, err);
+}
+
+static tl_code erase_batch(eraser *self, tl_error *err)
+{
+    tl_code rc = tl_arena_check(&self->arena, TL_OK, err);
+    if (!rc) rc = tl_parallel_for(self->count, 0, erase_one, self, err);
+    tl_arena_free(&self->arena);
+    self->count = 0;
+    return rc;
+}
+
+static tl_code consider(void *arg, const char *key, tl_error *err)
+{
+    eraser *self = arg;
+    if (!self->chosen(self->arg, key)) return TL_OK;
+    self->keys[self->count++] = tl_arena_text(&self->arena, key, strlen(key));
+    return self->count == ERASE_BATCH ? erase_batch(self, err) : TL_OK;
+}
+
+tl_code tl_kv_erase_if(const tl_kvstore *store, const char *prefix,
+                       bool (*chosen)(void *, const char *), void *arg, bool tidy, tl_error *err)
+{
+    tl_flush flush = {0};
+    eraser self = {store, chosen, arg, {.flush = &flush, .tidy = tidy}, .count = 0};
+    tl_code rc = tl_kv_list(store, prefix, &(tl_lister){consider, &self, false}, err);
+    if (!rc) rc = erase_batch(&self, err);
+    tl_arena_free(&self.arena);
+    return tl_kv_flush(store, &flush, rc, err);
+}
