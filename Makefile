@@ -35,15 +35,15 @@ sanitize:
 lint:
 	scripts/setup.sh lint
 	$(call build_release,-DTENSORLITH_TESTS=ON)
-	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+	@$(BIN)/clang-format --dry-run --Werror $(C_FILES)
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
 	$(BIN)/python scripts/check_layers.py
-	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P "$$(nproc)" -n 8 clang-tidy --quiet -p build/release
+	@printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P "$$(nproc)" -n 8 clang-tidy --quiet -p build/release
 
 format:
-	$(BIN)/clang-format -i $(C_FILES)
+	@$(BIN)/clang-format -i $(C_FILES)
 	$(BIN)/ruff check --fix-only --quiet
 	$(BIN)/ruff format --quiet
 

@@ -4,7 +4,7 @@
 #include "base/checked.h"
 #include "kernel/simd.h"
 
-enum { BLOCK = 32, SHORT_ROW = 512 };
+enum { BLOCK = 32, SHORT_ROW = 1024, CACHE_LINE = 64, PREFETCH_BYTES = 3072 };
 
 TL_INLINE void copy_line_of(size_t size, char *restrict to, const char *restrict from, tl_line line)
 {
@@ -34,11 +34,26 @@ TL_INLINE void copy_elements_body(char *to, const char *from, tl_line rows, tl_l
 TL_VECTORISED(copy_elements, (char *to, const char *from, tl_line rows, tl_line line, int size),
               (to, from, rows, line, size))
 
-/* Rows of at least `unit` bytes. The last move overlaps the one before rather than loop on a tail.
+TL_INLINE void prefetch_row(const char *to, const char *from, size_t bytes)
+{
+    for (size_t at = 0; at < bytes; at += CACHE_LINE) {
+        __builtin_prefetch(to + at, 1);
+        __builtin_prefetch(from + at);
+    }
+    __builtin_prefetch(to + bytes - 1, 1);
+    __builtin_prefetch(from + bytes - 1);
+}
+
+/* Rows of at least `unit` bytes. They are too short for the processor to learn their pattern, so
+ * later ones are asked for ahead. The last move overlaps the one before rather than loop on a tail.
  */
 TL_INLINE void copy_rows_by(size_t unit, char *to, const char *from, tl_line rows, size_t bytes)
 {
+    const int64_t ahead = tl_min(rows.count, 2 + PREFETCH_BYTES / (int64_t)(bytes + CACHE_LINE));
+    for (int64_t r = 1; r < ahead; r++) prefetch_row(to + r * rows.to, from + r * rows.from, bytes);
     for (int64_t r = 0; r < rows.count; r++, to += rows.to, from += rows.from) {
+        if (r + ahead < rows.count)
+            prefetch_row(to + ahead * rows.to, from + ahead * rows.from, bytes);
         for (size_t at = 0; at + unit < bytes; at += unit) {
             memcpy(to + at, from + at, unit);
             __asm__(""); /* Or the compiler turns the loop back into a call. */
