@@ -1,0 +1,33 @@
+# Builds one program from each FOLDER/NAME_test.c, and the example.
+
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
+
+add_library(test_support STATIC support.c model.c spy.c)
+target_include_directories(test_support PUBLIC . ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(test_support PUBLIC tensorlith_static PkgConfig::cmocka m)
+
+file(GLOB tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.c)
+foreach(source ${tests})
+  string(REGEX REPLACE "/(.*)_test\\.c$" "_\\1" name ${source})
+  add_executable(${name}_test ${source})
+  target_link_libraries(${name}_test PRIVATE test_support)
+  add_test(NAME ${name} COMMAND ${name}_test)
+  set_tests_properties(${name} PROPERTIES TIMEOUT 300)
+  if(source MATCHES "^(kernel|array)/")
+    add_test(NAME ${name}_portable COMMAND ${name}_test)
+    set_tests_properties(${name}_portable PROPERTIES TIMEOUT 300 ENVIRONMENT TENSORLITH_SIMD=0)
+  endif()
+endforeach()
+
+target_link_options(array_allocation_test PRIVATE
+                    LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=aligned_alloc
+                    LINKER:--wrap=tl_arena_array,--wrap=tl_arena_zeroed,--wrap=tl_arena_text)
+
+add_executable(example ${PROJECT_SOURCE_DIR}/examples/example.c)
+target_link_libraries(example PRIVATE tensorlith_static)
+set(example_folder ${CMAKE_CURRENT_BINARY_DIR}/example.zarr)
+add_test(NAME example_clear COMMAND ${CMAKE_COMMAND} -E rm -rf ${example_folder})
+add_test(NAME example COMMAND example ${example_folder})
+set_tests_properties(example_clear PROPERTIES FIXTURES_SETUP fresh_folder)
+set_tests_properties(example PROPERTIES FIXTURES_REQUIRED fresh_folder)

@@ -1,0 +1,193 @@
+/* Fails each allocation in turn. The linker routes them here, and the sanitizer finds the leaks. */
+#include "model.h"
+
+#include <stdatomic.h>
+
+#include "base/future.h"
+
+#define SHARDED V3("4,4,4", SHARD("2,2,2", "start", TRANSPOSE("2,0,1") "," BYTES "," ZSTD))
+#define VERSION_2 V2("4,4,4", "'dtype':'>i4','compressor':{'id':'zlib','level':1}")
+
+static const int64_t shape[] = {8, 7, 4}, chunk[] = {4, 4, 4};
+static _Atomic int64_t allocations, first_failure = INT64_MAX, last_failure;
+
+static bool refused(void)
+{
+    const int64_t n = allocations++;
+    return n >= first_failure && n <= last_failure;
+}
+
+/* NOLINTBEGIN(bugprone-reserved-identifier,bugprone-macro-parentheses) */
+#define WRAP(name, parameters, arguments)                                                          \
+    void *__real_##name parameters;                                                                \
+    void *__wrap_##name parameters;                                                                \
+    void *__wrap_##name parameters                                                                 \
+    {                                                                                              \
+        return refused() ? NULL : __real_##name arguments;                                         \
+    }
+WRAP(malloc, (size_t size), (size))
+WRAP(calloc, (size_t count, size_t size), (count, size))
+WRAP(realloc, (void *old, size_t size), (old, size))
+WRAP(aligned_alloc, (size_t alignment, size_t size), (alignment, size))
+
+/* Any request to an arena can be the one that needs a new block, so each is an allocation too. */
+#define WRAP_ARENA(type, name, parameters, arguments, nothing)                                     \
+    type __real_##name parameters;                                                                 \
+    type __wrap_##name parameters;                                                                 \
+    type __wrap_##name parameters                                                                  \
+    {                                                                                              \
+        if (!refused()) return __real_##name arguments;                                            \
+        arena->failed = true;                                                                      \
+        return nothing;                                                                            \
+    }
+WRAP_ARENA(void *, tl_arena_array, (tl_arena * arena, size_t count, size_t size),
+           (arena, count, size), NULL)
+WRAP_ARENA(void *, tl_arena_zeroed, (tl_arena * arena, size_t size), (arena, size), NULL)
+WRAP_ARENA(const char *, tl_arena_text, (tl_arena * arena, const char *from, size_t length),
+           (arena, from, length), "")
+/* NOLINTEND(bugprone-reserved-identifier,bugprone-macro-parentheses) */
+
+/* Each allocation fails alone once. Every eighth round fails all that follow it too. */
+static void arm(int round)
+{
+    allocations = 0;
+    const int failure = round - (round + 1) / 8;
+    last_failure = round % 8 == 7 ? INT64_MAX : failure;
+    first_failure = failure;
+}
+
+/* Checks the outcome, and returns whether an allocation failed. Some failures are harmless. */
+static bool disarm(tl_code rc)
+{
+    const int64_t failure = atomic_exchange(&first_failure, INT64_MAX);
+    const bool fired = allocations > failure;
+    if (rc) EXPECT(fired ? TL_RESOURCE_EXHAUSTED : TL_OK, rc);
+    assert_true(fired || failure > 0);
+    assert_int_equal(count_files(".__lock"), 0);
+    return fired;
+}
+
+static void creating(void)
+{
+    const char *spec = array_spec(on_disk("a"), test_variant, shape);
+    for (int round = 0, fired = true; fired; round++) {
+        remove_files("a");
+        tl_array *array;
+        arm(round);
+        const tl_code rc = tl_array_open(spec, &(tl_open_options){.flags = TL_CREATE}, &array, ERR);
+        fired = disarm(rc);
+        assert_true(!array == !!rc);
+        tl_array_release(array);
+        /* Whatever was stored agrees with the spec. */
+        const model m = model_from_spec(spec, shape);
+        model_check(&m, whole_region(&m));
+    }
+}
+
+static void opening(void)
+{
+    model m = model_create(on_disk("a"), test_variant, shape);
+    model_write(&m, whole_region(&m));
+    const char *path = text("%s/a", test_folder);
+    for (int round = 0, fired = true; fired; round++) {
+        arm(round);
+        const tl_code rc = tl_array_open(path, NULL, &m.array, ERR);
+        fired = disarm(rc);
+        if (!rc) model_check(&m, whole_region(&m));
+        tl_array_release(m.array);
+    }
+}
+
+static void writing_and_copying(void)
+{
+    const region part = box_region(SHAPE(0, 0, 0), SHAPE(5, 5, 4));
+    for (int variant = 0; variant < 4; variant++) {
+        const bool disk = variant & 1, copy = variant & 2;
+        model m = model_create(disk ? on_disk("a") : IN_MEMORY, test_variant, shape);
+        const model other = model_create(IN_MEMORY, test_variant, part.count);
+        const tl_array *view = region_view(m.array, part);
+        for (int round = 0, fired = true; fired; round++) {
+            model_write(&m, whole_region(&m));
+            const int32_t *before = model_snapshot(&m);
+            const tl_buffer source = model_change(&m, part);
+            if (copy) OK(tl_array_write(other.array, &source, ERR));
+            arm(round);
+            const tl_code rc =
+                copy ? tl_array_copy(view, other.array, ERR) : tl_array_write(view, &source, ERR);
+            fired = disarm(rc);
+            model_check_old_or_new(&m, rc ? before : m.values, chunk);
+        }
+    }
+}
+
+static void reading(void)
+{
+    model m = model_create(on_disk("a"), test_variant, shape);
+    model_write(&m, whole_region(&m));
+    for (int round = 0, fired = true; fired; round++) {
+        arm(round);
+        tl_future *future = tl_array_read_new_async(m.array, TL_ORDER_C);
+        fired = disarm(tl_future_result(future, ERR));
+        const tl_buffer *result = tl_future_value(future);
+        if (result)
+            assert_memory_equal(result->data, m.values, 4 * (size_t)region_size(whole_region(&m)));
+        tl_future_release(future);
+    }
+}
+
+static void resizing(void)
+{
+    const int64_t smaller[] = {3, 6, 4};
+    for (int round = 0, fired = true; fired; round++) {
+        remove_files("a");
+        model m = model_create(on_disk("a"), test_variant, shape);
+        model_write(&m, whole_region(&m));
+        tl_array *resized;
+        arm(round);
+        const tl_code rc =
+            tl_array_await(tl_array_resize_async(m.array, NULL, smaller, 0), &resized, ERR);
+        fired = disarm(rc);
+        tl_array_release(resized);
+        OK(tl_array_open(text("%s/a", test_folder), NULL, &m.array, ERR));
+        const int64_t *stored = tl_array_shape(keep_array(m.array));
+        assert_memory_equal(stored, rc && stored[0] == shape[0] ? shape : smaller, sizeof shape);
+        model_check(&m, box_region(SHAPE(0, 0, 0), smaller));
+    }
+}
+
+static tl_code describe(const tl_array *array, int how, char **out)
+{
+    if (how == 0) return tl_array_schema(array, out, ERR);
+    if (how == 1) return tl_array_spec(array, TL_SPEC_WITH_CONTEXT, out, NULL, ERR);
+    return tl_array_info(array, how == 2, out, ERR);
+}
+
+static void describing(void)
+{
+    const model m = model_create(IN_MEMORY, test_variant, shape);
+    const tl_array *view = region_view(m.array, (region){{6, 1, 0}, {3, 5, 4}, {-2, 1, 1}});
+    for (int how = 0; how < 4; how++) {
+        char *expected, *got;
+        OK(describe(view, how, &expected));
+        for (int round = 0, fired = true; fired; round++) {
+            arm(round);
+            const tl_code rc = describe(view, how, &got);
+            fired = disarm(rc);
+            if (rc) continue;
+            assert_string_equal(got, expected);
+            tl_free(got);
+        }
+        tl_free(expected);
+    }
+}
+
+#define BOTH_FORMATS(f) TEST_WITH(f, SHARDED), TEST_WITH(f, VERSION_2)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        BOTH_FORMATS(creating), BOTH_FORMATS(opening),  BOTH_FORMATS(writing_and_copying),
+        BOTH_FORMATS(reading),  BOTH_FORMATS(resizing), BOTH_FORMATS(describing),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,95 @@
+/* Checks that JSON is parsed exactly and within its limits. */
+#include "support.h"
+
+static const tl_json *parse(const char *source)
+{
+    const tl_json *value;
+    OK(tl_json_parse(&test_arena, source, strlen(source), &value, ERR));
+    return value;
+}
+
+static void expect_printed(const char *source, const char *expected)
+{
+    char *printed;
+    OK(tl_json_deliver(&(tl_arena){0}, TL_OK, parse(source), &printed, ERR));
+    assert_string_equal(printed, expected);
+    tl_free(printed);
+}
+
+static void text_and_order_are_kept(void)
+{
+    const char *compact = text("{'b':[1.50,-0,1e400,18446744073709551615],'a':{'':null},'c':true}");
+    expect_printed(compact, compact);
+    expect_printed("\xef\xbb\xbf [ NaN ,\n\t-Infinity ] ", "[NaN,-Infinity]");
+    expect_printed("\"a\\\\b\\\"\\u0041\"", "\"a\\\\b\\\"A\"");
+    assert_string_equal(tl_json_str(parse("\"\\u00e9\\ud83d\\ude00\\n\"")),
+                        "\xc3\xa9\xf0\x9f\x98\x80\n");
+    assert_null(tl_json_str(parse("\"a\\u0000b\"")));
+}
+
+static void malformed_text_is_refused(void)
+{
+    const char *const cases[] = {"",   "[1,]", "{'a'}", "{'a':1,}", "01",      "1.",    "-",
+                                 "1e", "tru",  "[1] 2", "'\\x'",    "'\\u12'", "{1:2}", "[1 2]"};
+    const tl_json *value;
+    for (size_t i = 0; i < TL_COUNT(cases); i++)
+        EXPECT(TL_INVALID_ARGUMENT,
+               tl_json_parse_strict(&test_arena, text("%s", cases[i]), &value, ERR));
+    /* Each prefix has an allocation of its own, so that reading past it is caught. */
+    const char *whole = text("{'a':[1.5e+3,true,null,-Infinity,'\\ud83d\\ude00']}");
+    for (size_t n = 0; n < strlen(whole); n++)
+        EXPECT(TL_INVALID_ARGUMENT,
+               tl_json_parse(&test_arena, memcpy(zeroed((int64_t)n), whole, n), n, &value, ERR));
+}
+
+static void depth_and_size_are_limited(void)
+{
+    char nested[2 * TL_JSON_MAX_DEPTH + 2];
+    memset(nested, '[', sizeof nested / 2);
+    memset(nested + sizeof nested / 2, ']', sizeof nested / 2);
+    const tl_json *value;
+    OK(tl_json_parse(&test_arena, nested + 1, sizeof nested - 2, &value, ERR));
+    EXPECT(TL_INVALID_ARGUMENT, tl_json_parse(&test_arena, nested, sizeof nested, &value, ERR));
+    assert_int_not_equal(tl_json_parse(&test_arena, zeroed(TL_JSON_MAX_BYTES + 1),
+                                       TL_JSON_MAX_BYTES + 1, &value, ERR),
+                         TL_OK);
+    expect_message("limit");
+}
+
+static void integers_are_exact(void)
+{
+    int64_t number;
+    uint64_t big;
+    assert_true(tl_json_to_int(parse("-9223372036854775808"), &number) && number == INT64_MIN);
+    assert_true(tl_json_to_int(parse("9007199254740993"), &number) && number == 9007199254740993);
+    assert_true(tl_json_to_int(parse("1e3"), &number) && number == 1000);
+    assert_true(tl_json_to_uint(parse("18446744073709551615"), &big) && big == UINT64_MAX);
+    assert_false(tl_json_to_int(parse("9223372036854775808"), &number));
+    assert_false(tl_json_to_int(parse("-9223372036854775809"), &number));
+    assert_false(tl_json_to_int(parse("1.5"), &number));
+    assert_false(tl_json_to_int(parse("NaN"), &number));
+    assert_false(tl_json_to_uint(parse("18446744073709551616"), &big));
+    assert_false(tl_json_to_uint(parse("-1"), &big));
+}
+
+static void objects_are_compared_and_checked(void)
+{
+    assert_true(tl_json_equal(parse(text("{'a':1.0,'b':[2]}")), parse(text("{'b':[2e0],'a':1}"))));
+    assert_false(tl_json_equal(parse("9007199254740993"), parse("9007199254740992")));
+    const tl_json *repeated = parse(text("{'inner':{'k':1,'k':2}}"));
+    EXPECT(TL_INVALID_ARGUMENT, tl_json_reject_duplicates(repeated, NULL, ERR));
+    OK(tl_json_reject_duplicates(repeated, "inner", ERR));
+    EXPECT(TL_INVALID_ARGUMENT,
+           tl_json_check_members(parse(text("{'shap':1}")), TL_NAMES("dtype", "shape"), ERR));
+    expect_message("\"shape\"");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(text_and_order_are_kept),          TEST(malformed_text_is_refused),
+        TEST(depth_and_size_are_limited),       TEST(integers_are_exact),
+        TEST(objects_are_compared_and_checked),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

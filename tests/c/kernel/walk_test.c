@@ -1,0 +1,93 @@
+/* Compares strided copies with a loop that moves one byte at a time. */
+#include "support.h"
+
+#include "kernel/walk.h"
+
+typedef struct side {
+    int64_t strides[3], first, size;
+    char *memory;
+} side;
+
+/* Unaligned, with the dimensions in any order, and at times padded or reversed. */
+static side random_side(const int64_t *shape, int element_size)
+{
+    side s = {.first = 1, .size = random_in(0, 5) ? element_size : 2 * element_size};
+    const int64_t inner = random_in(0, 2), turn = random_in(1, 2);
+    for (int i = 0; i < 3; i++) {
+        const int64_t d = (inner + i * turn) % 3;
+        const bool reversed = random_in(0, 7) == 0;
+        s.strides[d] = reversed ? -s.size : s.size;
+        s.first += reversed ? (shape[d] - 1) * s.size : 0;
+        s.size *= shape[d] + (random_in(0, 3) == 0);
+    }
+    s.memory = random_bytes(++s.size);
+    return s;
+}
+
+static int64_t offset_of(const side *s, const int64_t *shape, int64_t i)
+{
+    return s->first + i / shape[2] / shape[1] * s->strides[0] +
+           i / shape[2] % shape[1] * s->strides[1] + i % shape[2] * s->strides[2];
+}
+
+static void store_naively(const tl_dtype *type, bool swap, char *to, const char *from)
+{
+    const int part = type->kind == TL_KIND_COMPLEX ? type->size / 2 : type->size;
+    for (int b = 0; b < type->size; b++) to[b] = from[swap ? b ^ (part - 1) : b];
+    if (type->kind == TL_KIND_BOOL) *to = (char)(*to != 0);
+    if (type->kind == TL_KIND_INT && type->bits < 8) *to = (char)(*to & ((1 << type->bits) - 1));
+}
+
+static void walks_move_every_element_and_nothing_else(void)
+{
+    const tl_dtype *type = tl_dtype_find(test_variant);
+    for (int round = 0; round < 120; round++) {
+        const int64_t longest = round % 30 == 0 ? 300 : round % 3 ? 70 : 5;
+        const int64_t shape[] = {random_in(1, 3), random_in(1, longest), random_in(1, longest)};
+        const side to = random_side(shape, type->size);
+        side from = random_side(shape, type->size);
+        if (round % 7 == 0) from.strides[random_in(0, 2)] = 0;
+        const bool swap = round % 4 == 1;
+        char *expected = memcpy(zeroed(to.size), to.memory, (size_t)to.size);
+        for (int64_t i = 0; i < shape[0] * shape[1] * shape[2]; i++)
+            store_naively(type, swap, expected + offset_of(&to, shape, i),
+                          from.memory + offset_of(&from, shape, i));
+        tl_walk walk = {0};
+        for (int d = 0; d < 3; d++)
+            tl_walk_add(&walk, (tl_line){shape[d], to.strides[d], from.strides[d]});
+        tl_walk_simplify(&walk);
+        const tl_element_op op = tl_op_store(type, swap);
+        tl_walk_run(&walk, to.memory + to.first, from.memory + from.first, &op);
+        assert_true(memcmp(to.memory, expected, (size_t)to.size) == 0);
+    }
+}
+
+static void one_changed_byte_is_noticed(void)
+{
+    for (int round = 0; round < 1000; round++) {
+        const int size = 1 << round % 5;
+        const int64_t count = random_in(1, round % 50 < 5 ? 40000 : 100);
+        const char *element = round % 3 ? random_bytes(size) : zeroed(size);
+        char *line = zeroed(count * size);
+        tl_fill(line, count, element, size);
+        for (int64_t i = 0; i < count * size; i++) assert_true(line[i] == element[i % size]);
+        assert_true(tl_all_equal(line, count, element, size));
+        const int64_t changed = random_in(0, count * size - 1);
+        line[changed] ^= 1;
+        assert_false(tl_all_equal(line, count, element, size));
+        const tl_walk even = {1, {{(count + 1) / 2, 0, 2 * (int64_t)size}}};
+        assert_int_equal(tl_walk_all_equal(&even, line, element, size), changed / size % 2);
+    }
+}
+
+#define WALK(type) TEST_WITH(walks_move_every_element_and_nothing_else, type)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        WALK("bool"),      WALK("int4"),       WALK("uint8"),
+        WALK("uint16"),    WALK("float32"),    WALK("int64"),
+        WALK("complex64"), WALK("complex128"), TEST(one_changed_byte_is_noticed),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
