@@ -63,10 +63,12 @@ tl_code tl_dim_slice(tl_dim dim, const tl_term *slice, tl_dim *out, tl_map *map,
     out->upper = tl_abs(last) == TL_INF
                      ? TL_NO_UPPER
                      : out->lower + tl_ceil_div(tl_dim_size(taken), tl_abs(step));
+    /* Backwards, giving either end fixes both, as in TensorStore. */
+    const bool open_start = slice->start == TL_NONE, open_stop = slice->stop == TL_NONE;
     out->implicit_lower =
-        slice->start == TL_NONE && (step > 0 ? dim.implicit_lower : dim.implicit_upper);
+        open_start && (step > 0 ? dim.implicit_lower : dim.implicit_upper && open_stop);
     out->implicit_upper =
-        slice->stop == TL_NONE && (step > 0 ? dim.implicit_upper : dim.implicit_lower);
+        open_stop && (step > 0 ? dim.implicit_upper : dim.implicit_lower && open_start);
     out->label = dim.label;
     *map = tl_map_strided(0, first - out->lower * step, step);
     return tl_dim_check(*out, err);

@@ -1,0 +1,24 @@
+"""Settings and fixtures that all Python tests share."""
+
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+# TENSORLITH_EXAMPLES=5000 makes every property test longer.
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    report_multiple_bugs=False,
+    deadline=None,
+    max_examples=int(os.environ.get("TENSORLITH_EXAMPLES", "250")),
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def path(tmp_path):
+    """Where an array may be created."""
+    return tmp_path / "a.zarr"
