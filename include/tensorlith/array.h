@@ -55,11 +55,17 @@ TL_API const int64_t *tl_array_shape(const tl_array *array);
 /* From the view's positions to the stored ones. Its domain has the bounds and labels. */
 TL_API const tl_transform *tl_array_transform(const tl_array *array);
 
+/* "zarr3", "cast" and so on, as in specs. */
+TL_API const char *tl_array_driver(const tl_array *array);
+
 /* TL_READ, TL_WRITE or both. */
 TL_API unsigned tl_array_mode(const tl_array *array);
 
 /* The store that holds it, or NULL. */
 TL_API const tl_kvstore *tl_array_kvstore(const tl_array *array);
+
+/* The array of which this one is a cast or a downsampling, or NULL. */
+TL_API tl_code tl_array_base(const tl_array *array, tl_array **out, tl_error *err);
 
 /* Data type, domain, chunk layout, codec, fill value and units as JSON. Free it with tl_free. */
 TL_API tl_code tl_array_schema(const tl_array *array, char **out, tl_error *err);
@@ -69,6 +75,10 @@ TL_API tl_code tl_array_schema(const tl_array *array, char **out, tl_error *err)
 /* See tl_transform_index. */
 TL_API tl_code tl_array_index(const tl_array *array, const tl_term *terms, int count,
                               tl_index_mode mode, tl_array **out, tl_error *err);
+
+/* See tl_transform_apply. */
+TL_API tl_code tl_array_apply(const tl_array *array, const tl_dim_spec *dims, int dim_count,
+                              const tl_dim_op *ops, int op_count, tl_array **out, tl_error *err);
 
 /* The same data through `transform`, which replaces tl_array_transform(array). */
 TL_API tl_code tl_array_with_transform(const tl_array *array, const tl_transform *transform,
@@ -120,6 +130,12 @@ enum {
  * a tl_array with the new bounds. */
 TL_API tl_future *tl_array_resize_async(const tl_array *array, const int64_t *lower,
                                         const int64_t *upper, unsigned flags);
+
+enum { TL_NOT_STORED = 1 << 0, TL_FULLY_STORED = 1 << 1 };
+
+/* Finds which of the statements in `query` hold for the chunks that the view touches. The future's
+ * value is an `unsigned` with their bits. */
+TL_API tl_future *tl_array_storage_async(const tl_array *array, unsigned query);
 
 /* Waits for a future whose value is a tl_array, hands that over, and releases the future. */
 TL_API tl_code tl_array_await(tl_future *future, tl_array **out, tl_error *err);

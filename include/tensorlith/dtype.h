@@ -19,4 +19,19 @@ TL_API const char *tl_dtype_name(const tl_dtype *dtype);
 /* Bytes in memory per element. */
 TL_API size_t tl_dtype_size(const tl_dtype *dtype);
 
+/* An element of "string" (bytes), "ustring" (UTF-8) or "json" (JSON text) is a pointer to a
+ * tl_string, which the buffer owns. NULL is the empty string, or JSON's null. A read releases what
+ * was there. */
+typedef struct tl_string tl_string;
+
+TL_API bool tl_dtype_holds_strings(const tl_dtype *dtype);
+
+/* Copies the bytes. Returns NULL when memory runs out. */
+TL_API tl_string *tl_string_create(const char *data, size_t size);
+TL_API void tl_string_release(tl_string *string);
+
+/* The bytes, with a zero after them. Both take NULL. */
+TL_API const char *tl_string_data(const tl_string *string);
+TL_API size_t tl_string_size(const tl_string *string);
+
 #endif

@@ -109,4 +109,73 @@ typedef enum tl_index_mode {
 TL_API tl_code tl_transform_index(const tl_transform *transform, const tl_term *terms, int count,
                                   tl_index_mode mode, tl_transform **out, tl_error *err);
 
+/* Restricts dimensions to the bounds of `domain`. They pair by label, or by position if either side
+ * has none. */
+TL_API tl_code tl_transform_slice(const tl_transform *transform, const tl_transform *domain,
+                                  tl_transform **out, tl_error *err);
+
+/* Maps one position. `output` has room for the output rank. */
+TL_API tl_code tl_transform_map(const tl_transform *transform, const int64_t *input,
+                                int64_t *output, tl_error *err);
+
+/* The largest domain within both, and the smallest around both. */
+TL_API tl_code tl_domain_intersect(const tl_transform *a, const tl_transform *b, tl_transform **out,
+                                   tl_error *err);
+TL_API tl_code tl_domain_hull(const tl_transform *a, const tl_transform *b, tl_transform **out,
+                              tl_error *err);
+
+/* ---- Dimension expressions, as in d["x", "y"][5:10].translate_to[0] ---- */
+
+/* A dimension by its label; else by its number, `start`; or with `is_range`, several. Negative
+ * numbers count from the end, and parts of a range may be TL_NONE. */
+typedef struct tl_dim_spec {
+    const char *label;
+    bool is_range;
+    int64_t start, stop, step;
+} tl_dim_spec;
+
+static inline tl_dim_spec tl_dim_named(const char *label)
+{
+    tl_dim_spec spec = {label, false, 0, 0, 0};
+    return spec;
+}
+
+static inline tl_dim_spec tl_dim_at(int64_t number)
+{
+    tl_dim_spec spec = {NULL, false, number, 0, 0};
+    return spec;
+}
+
+typedef enum tl_dim_op_kind {
+    TL_OP_INDEX,        /* `terms` and `mode`. Only the first operation may add axes. */
+    TL_OP_TRANSLATE_TO, /* `values` are the new origins. Here and below TL_NONE skips one. */
+    TL_OP_TRANSLATE_BY, /* `values` are added to the positions. */
+    TL_OP_TRANSLATE_BACKWARD_BY, /* `values` are subtracted. */
+    TL_OP_STRIDE,                /* Keeps the positions that are multiples of `values`. */
+    TL_OP_TRANSPOSE,             /* Moves them to `targets`; a single number moves them as a run. */
+    TL_OP_DIAGONAL,              /* Replaces them by their diagonal, which comes first. */
+    TL_OP_LABEL,                 /* `labels`. */
+    TL_OP_MARK_BOUNDS_IMPLICIT /* `values` has 0, 1 or TL_NONE for the lower and the upper bound. */
+} tl_dim_op_kind;
+
+/* An operation on the chosen dimensions. Those that it produces are chosen for the next. */
+typedef struct tl_dim_op {
+    tl_dim_op_kind kind;
+    int count;     /* Of the list that the kind uses. */
+    bool for_each; /* The list has one entry, which stands for every chosen dimension. */
+    tl_index_mode mode;
+    const tl_term *terms;
+    const int64_t *values;
+    const tl_dim_spec *targets;
+    const char *const *labels;
+} tl_dim_op;
+
+TL_API tl_code tl_transform_apply(const tl_transform *transform, const tl_dim_spec *dims,
+                                  int dim_count, const tl_dim_op *ops, int op_count,
+                                  tl_transform **out, tl_error *err);
+
+/* The numbers of the dimensions that `dims` choose. `numbers` has room for TL_MAX_RANK. */
+TL_API tl_code tl_transform_find_dims(const tl_transform *transform, const tl_dim_spec *dims,
+                                      int dim_count, int *numbers, int *count, tl_error *err);
+
 #endif

@@ -69,4 +69,8 @@ TL_API tl_future *tl_kvstore_list_async(const tl_kvstore *store, const char *fir
 TL_API tl_future *tl_kvstore_delete_range_async(const tl_kvstore *store, const char *first,
                                                 const char *end);
 
+/* Requests and bytes of the whole process so far, for each kind of store: a JSON object with
+ * members such as "kvstore/file/bytes_read". Free it with tl_free. */
+TL_API tl_code tl_metrics(char **out, tl_error *err);
+
 #endif

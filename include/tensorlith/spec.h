@@ -43,4 +43,25 @@ TL_API tl_code tl_array_spec(const tl_array *array, unsigned flags, char **out, 
 TL_API tl_code tl_kvstore_spec(const tl_kvstore *store, unsigned flags, char **out,
                                tl_context **bound, tl_error *err);
 
+/* ---- The parts of a spec. Each call checks one and gives it one spelling. ---- */
+
+/* `list` is a JSON array of schemas, or of chunk layouts, which are merged in order. */
+TL_API tl_code tl_schema_combine(const char *list, char **out, tl_error *err);
+TL_API tl_code tl_layout_combine(const char *list, char **out, tl_error *err);
+
+/* The schema of a view through `transform`. */
+TL_API tl_code tl_schema_transform(const char *schema, const tl_transform *transform, char **out,
+                                   tl_error *err);
+
+TL_API tl_code tl_codec_normalize(const char *codec, char **out, tl_error *err);
+
+/* Gives [multiplier, "base unit"]. */
+TL_API tl_code tl_unit_normalize(const char *unit, char **out, tl_error *err);
+
+/* A context's spec, and the value of one resource in a context. Both take TL_SPEC_WITH_DEFAULTS. */
+TL_API tl_code tl_context_normalize_spec(const char *spec, unsigned flags, char **out,
+                                         tl_error *err);
+TL_API tl_code tl_context_resource(tl_context *context, const char *name, unsigned flags,
+                                   char **out, tl_error *err);
+
 #endif

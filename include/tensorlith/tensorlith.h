@@ -13,5 +13,6 @@
 #include "tensorlith/job.h"
 #include "tensorlith/kvstore.h"
 #include "tensorlith/spec.h"
+#include "tensorlith/view.h"
 
 #endif

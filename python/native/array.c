@@ -39,7 +39,9 @@ PyObject *make_array(tl_future *future)
 static void array_dealloc(Array *self)
 {
     PyTypeObject *type = Py_TYPE((PyObject *)self);
+    releasing_with_gil = true;
     tl_array_release(self->array);
+    releasing_with_gil = false;
     ((freefunc)PyType_GetSlot(type, Py_tp_free))(self);
     Py_DECREF(type);
 }
@@ -53,6 +55,18 @@ static bool applies_itself(PyObject *key)
     return PyObject_HasAttrString((PyObject *)Py_TYPE(key), "_apply_to");
 }
 
+/* Someone who expects NumPy's rules usually finds out through a negative index. */
+static void add_hint(const term_list *list, tl_error *err)
+{
+    const size_t length = strlen(err->message);
+    for (const tl_term *term = list->terms; term < list->terms + list->count; term++)
+        if ((term->start < 0 && term->start != TL_NONE) ||
+            (term->stop < 0 && term->stop != TL_NONE))
+            snprintf(err->message + length, sizeof err->message - length,
+                     ". Negative numbers are coordinates here; `store.np[...]` counts from the "
+                     "end, as NumPy does");
+}
+
 static PyObject *array_subscript(Array *self, PyObject *key)
 {
     if (applies_itself(key)) return PyObject_CallMethod((PyObject *)self, "_index_by", "(O)", key);
@@ -60,15 +74,19 @@ static PyObject *array_subscript(Array *self, PyObject *key)
     tl_array *view = NULL;
     tl_error err;
     if (parse_terms(key, &list) &&
-        tl_array_index(self->array, list.terms, list.count, TL_INDEX_DEFAULT, &view, &err))
+        tl_array_index(self->array, list.terms, list.count, TL_INDEX_DEFAULT, &view, &err)) {
+        add_hint(&list, &err);
         raise_error(&err, true);
+    }
     Py_XDECREF(list.arrays);
     return view ? wrap_array(view) : NULL;
 }
 
 static PyObject *make_ndarray(tl_future *future)
 {
-    return ndarray_of_buffer(tl_future_value(future), wrap_future(tl_future_retain(future)));
+    const tl_buffer *buffer = tl_future_value(future);
+    if (tl_dtype_holds_strings(buffer->dtype)) return copy_to_ndarray(buffer);
+    return ndarray_of_buffer(buffer, wrap_future(tl_future_retain(future)));
 }
 
 static PyObject *read_into(Array *self, PyObject *out)
@@ -78,6 +96,8 @@ static PyObject *read_into(Array *self, PyObject *out)
     PyArrayObject *target = (PyArrayObject *)out;
     tl_buffer buffer;
     if (!descr) return NULL;
+    if (tl_dtype_holds_strings(dtype))
+        return PyErr_Format(PyExc_TypeError, "`out` is not supported for %s", tl_dtype_name(dtype));
     if (!PyArray_Check(out))
         return PyErr_Format(PyExc_TypeError, "`out` must be a NumPy array, not %R", Py_TYPE(out));
     if (!PyArray_EquivTypes(PyArray_DESCR(target), descr))
@@ -120,33 +140,26 @@ static PyObject *array_read(Array *self, PyObject *args, PyObject *keywords)
 /* Starts a write. `*copy` becomes the future that says when the source is free again. */
 static Future *start_write(const tl_array *target, PyObject *source, Future **copy)
 {
-    PyObject *ndarray = NULL;
+    PyObject *lent = NULL;
     tl_future *started, *copied;
     if (is_array(source)) {
         started = tl_array_copy_async(target, ((Array *)source)->array);
         copied = tl_future_retain(started);
     } else {
-        /* This applies NumPy's rules: "safe" casting for an array, conversion for anything else. */
-        const tl_dtype *dtype = tl_array_dtype(target);
-        PyArray_Descr *descr = numpy_dtype(dtype);
         tl_buffer buffer;
-        Py_XINCREF((PyObject *)descr);
-        ndarray = descr ? PyArray_FromAny(source, descr, 0, 0, 0, NULL) : NULL;
-        if (!ndarray || !describe_ndarray((PyArrayObject *)ndarray, dtype, &buffer)) {
-            Py_XDECREF(ndarray);
-            return NULL;
-        }
+        lent = lend_source(source, tl_array_dtype(target), &buffer);
+        if (!lent) return NULL;
         started = tl_array_write_async(target, &buffer, &copied);
     }
     Future *commit = future_new(started, NULL, NULL);
     *copy = future_new(copied, NULL, NULL);
     if (*copy) (*copy)->write = (Future *)Py_XNewRef((PyObject *)commit);
-    if (!commit || !*copy || (ndarray && !future_borrow(commit, ndarray)) ||
+    if (!commit || !*copy || (lent && !future_borrow(commit, lent)) ||
         !future_track_write(commit)) {
         Py_CLEAR(commit);
         Py_CLEAR(*copy);
     }
-    Py_XDECREF(ndarray);
+    Py_XDECREF(lent);
     return commit;
 }
 
@@ -262,19 +275,35 @@ static PyObject *array_resolve(PyObject *module, PyObject *args)
     return (PyObject *)future_new(started, make_array, NULL);
 }
 
-/* (data type name, mode, transform, store or None) */
+static PyObject *make_bits(tl_future *future)
+{
+    return PyLong_FromUnsignedLong(*(unsigned *)tl_future_value(future));
+}
+
+static PyObject *array_storage(PyObject *module, PyObject *args)
+{
+    tl_array *array;
+    unsigned query;
+    PyObject *convert;
+    if (!PyArg_ParseTuple(args, "O&IO", as_array, &array, &query, &convert)) return NULL;
+    return (PyObject *)future_new(tl_array_storage_async(array, query), make_bits, convert);
+}
+
+/* (data type name, mode, transform, store or None, driver name) */
 static PyObject *array_parts(PyObject *module, PyObject *object)
 {
     tl_array *array;
     if (!as_array(object, &array)) return NULL;
     const tl_kvstore *store = tl_array_kvstore(array);
-    return Py_BuildValue("sINN", tl_dtype_name(tl_array_dtype(array)), tl_array_mode(array),
+    return Py_BuildValue("sINNs", tl_dtype_name(tl_array_dtype(array)), tl_array_mode(array),
                          wrap_transform(tl_transform_retain(tl_array_transform(array))),
-                         wrap_kvstore(store ? tl_kvstore_retain(store) : NULL));
+                         wrap_kvstore(store ? tl_kvstore_retain(store) : NULL),
+                         tl_array_driver(array));
 }
 
-PyMethodDef array_functions[] = {{"array_open", array_open, METH_VARARGS, NULL},
-                                 {"array_resize", array_resize, METH_VARARGS, NULL},
-                                 {"array_resolve", array_resolve, METH_VARARGS, NULL},
+PyMethodDef array_functions[] = {FUNCTION(array_open),
+                                 FUNCTION(array_resize),
+                                 FUNCTION(array_resolve),
+                                 FUNCTION(array_storage),
                                  {"array_parts", array_parts, METH_O, NULL},
                                  {0}};

@@ -49,6 +49,108 @@ PyObject *ndarray_of_buffer(const tl_buffer *buffer, PyObject *owner)
     return ndarray;
 }
 
+typedef bool (*element_mover)(const tl_dtype *dtype, tl_string **string, PyObject **object);
+
+static bool decode_element(const tl_dtype *dtype, tl_string **string, PyObject **object)
+{
+    PyObject *old = *object;
+    *object = PyObject_CallFunction(hooks[HOOK_DECODE], "sy#", tl_dtype_name(dtype),
+                                    tl_string_data(*string), (Py_ssize_t)tl_string_size(*string));
+    Py_XDECREF(old);
+    return *object != NULL;
+}
+
+static bool encode_element(const tl_dtype *dtype, tl_string **string, PyObject **object)
+{
+    PyObject *bytes = PyObject_CallFunction(hooks[HOOK_ENCODE], "sO", tl_dtype_name(dtype),
+                                            *object ? *object : Py_None);
+    char *data;
+    Py_ssize_t size;
+    if (bytes && PyBytes_AsStringAndSize(bytes, &data, &size) == 0) {
+        tl_string_release(*string);
+        if (!(*string = tl_string_create(data, (size_t)size))) PyErr_NoMemory();
+    }
+    Py_XDECREF(bytes);
+    return !PyErr_Occurred();
+}
+
+static bool move_strings(const tl_buffer *buffer, PyArrayObject *ndarray, int d, char *string,
+                         char *object, element_mover move)
+{
+    if (d == buffer->rank)
+        return move(buffer->dtype, (tl_string **)(void *)string, (PyObject **)(void *)object);
+    for (int64_t i = 0; i < buffer->shape[d]; i++)
+        if (!move_strings(buffer, ndarray, d + 1, string + i * buffer->strides[d],
+                          object + i * PyArray_STRIDE(ndarray, d), move))
+            return false;
+    return true;
+}
+
+PyObject *copy_to_ndarray(const tl_buffer *buffer)
+{
+    /* For strings this view holds no Python objects. It only lends its shape and its order. */
+    PyArrayObject *view = (PyArrayObject *)ndarray_of_buffer(buffer, Py_NewRef(Py_None));
+    PyArrayObject *copy =
+        view ? (PyArrayObject *)PyArray_NewLikeArray(view, NPY_KEEPORDER, NULL, 0) : NULL;
+    if (copy &&
+        (tl_dtype_holds_strings(buffer->dtype)
+             ? !move_strings(buffer, copy, 0, buffer->data, PyArray_DATA(copy), decode_element)
+             : PyArray_CopyInto(copy, view) < 0))
+        Py_CLEAR(copy);
+    Py_XDECREF((PyObject *)view);
+    return (PyObject *)copy;
+}
+
+bool copy_from_ndarray(const tl_buffer *buffer, PyArrayObject *ndarray)
+{
+    PyArray_Descr *descr = numpy_dtype(buffer->dtype);
+    if (!descr) return false;
+    if (PyArray_NDIM(ndarray) != buffer->rank ||
+        !PyArray_CompareLists(PyArray_DIMS(ndarray), buffer->shape, buffer->rank) ||
+        !PyArray_EquivTypes(PyArray_DESCR(ndarray), descr)) {
+        PyErr_SetString(PyExc_ValueError, "The array's shape or type was changed");
+        return false;
+    }
+    if (tl_dtype_holds_strings(buffer->dtype))
+        return move_strings(buffer, ndarray, 0, buffer->data, PyArray_DATA(ndarray),
+                            encode_element);
+    PyObject *view = ndarray_of_buffer(buffer, Py_NewRef(Py_None));
+    const bool copied = view && PyArray_CopyInto((PyArrayObject *)view, ndarray) == 0;
+    Py_XDECREF(view);
+    return copied;
+}
+
+static void destroy_buffer(PyObject *capsule)
+{
+    tl_buffer_destroy(PyCapsule_GetPointer(capsule, NULL));
+}
+
+static PyObject *lend_strings(PyArrayObject *objects, tl_buffer *out)
+{
+    tl_buffer *strings;
+    tl_error err;
+    if (tl_buffer_create(out->dtype, out->rank, out->shape, TL_ORDER_C, &strings, &err))
+        return raise_error(&err, false);
+    PyObject *owner =
+        copy_from_ndarray(strings, objects) ? PyCapsule_New(strings, NULL, destroy_buffer) : NULL;
+    *out = *strings;
+    if (!owner) tl_buffer_destroy(strings);
+    return owner;
+}
+
+/* NumPy's rules are "safe" casting for an array, and conversion for anything else. */
+PyObject *lend_source(PyObject *source, const tl_dtype *dtype, tl_buffer *out)
+{
+    PyArray_Descr *descr = numpy_dtype(dtype);
+    Py_XINCREF((PyObject *)descr);
+    PyObject *ndarray = descr ? PyArray_FromAny(source, descr, 0, 0, 0, NULL) : NULL, *owner = NULL;
+    if (ndarray && describe_ndarray((PyArrayObject *)ndarray, dtype, out))
+        owner = tl_dtype_holds_strings(dtype) ? lend_strings((PyArrayObject *)ndarray, out)
+                                              : Py_NewRef(ndarray);
+    Py_XDECREF(ndarray);
+    return owner;
+}
+
 PyObject *tuple_of_integers(int count, const int64_t *values)
 {
     PyObject *tuple = PyTuple_New(count);

@@ -44,6 +44,42 @@ FORWARD(spec_normalize, call_with_flags)
 FORWARD(spec_url, call_with_flags)
 FORWARD(spec_update, call_with_two)
 FORWARD(spec_schema, call_with_one)
+FORWARD(schema_combine, call_with_one)
+FORWARD(layout_combine, call_with_one)
+FORWARD(codec_normalize, call_with_one)
+FORWARD(unit_normalize, call_with_one)
+FORWARD(context_normalize_spec, call_with_flags)
+
+static PyObject *schema_transform(PyObject *module, PyObject *args)
+{
+    const char *schema;
+    tl_transform *transform;
+    char *out;
+    tl_error err;
+    if (!PyArg_ParseTuple(args, "sO&", &schema, as_transform, &transform)) return NULL;
+    tl_code rc = tl_schema_transform(schema, transform, &out, &err);
+    return take_text(rc, out, &err);
+}
+
+static PyObject *context_resource(PyObject *module, PyObject *args)
+{
+    tl_context *context;
+    const char *name;
+    unsigned flags;
+    char *out;
+    tl_error err;
+    if (!PyArg_ParseTuple(args, "O&sI", as_context, &context, &name, &flags)) return NULL;
+    tl_code rc = tl_context_resource(context, name, flags, &out, &err);
+    return take_text(rc, out, &err);
+}
+
+static PyObject *metrics(PyObject *module, PyObject *unused)
+{
+    char *out;
+    tl_error err;
+    tl_code rc = tl_metrics(&out, &err);
+    return take_text(rc, out, &err);
+}
 
 /* Each of the next three returns (spec, its context or None). */
 static PyObject *take_bound(tl_code code, char *text, tl_context *bound, const tl_error *err)
@@ -122,14 +158,22 @@ static PyObject *dtype_names(PyObject *module, PyObject *unused)
     return names;
 }
 
-PyMethodDef call_functions[] = {{"spec_normalize", spec_normalize, METH_VARARGS, NULL},
-                                {"spec_url", spec_url, METH_VARARGS, NULL},
-                                {"spec_update", spec_update, METH_VARARGS, NULL},
-                                {"spec_schema", spec_schema, METH_VARARGS, NULL},
-                                {"spec_bind", spec_bind, METH_VARARGS, NULL},
+PyMethodDef call_functions[] = {FUNCTION(spec_normalize),
+                                FUNCTION(spec_url),
+                                FUNCTION(spec_update),
+                                FUNCTION(spec_schema),
+                                FUNCTION(schema_combine),
+                                FUNCTION(schema_transform),
+                                FUNCTION(layout_combine),
+                                FUNCTION(codec_normalize),
+                                FUNCTION(unit_normalize),
+                                FUNCTION(context_normalize_spec),
+                                FUNCTION(context_resource),
+                                {"metrics", metrics, METH_NOARGS, NULL},
+                                FUNCTION(spec_bind),
                                 {"array_spec", array_spec_of, METH_VARARGS, NULL},
-                                {"kvstore_spec", kvstore_spec, METH_VARARGS, NULL},
+                                FUNCTION(kvstore_spec),
                                 {"array_schema", array_schema, METH_O, NULL},
-                                {"context_create", context_create, METH_VARARGS, NULL},
+                                FUNCTION(context_create),
                                 {"dtype_names", dtype_names, METH_NOARGS, NULL},
                                 {0}};

@@ -1,4 +1,4 @@
-/* The queue of finished futures. The library's threads never take the GIL: they add to this queue,
+/* The queue of events. The library's threads never take the GIL: they add to this queue,
  * and Python threads take from it. */
 #include "native.h"
 
@@ -8,7 +8,7 @@
 static struct {
     pthread_mutex_t mutex;
     pthread_cond_t filled;
-    Future *first, **end;
+    event *first, **end;
 } queue;
 
 static bool has_dispatcher; /* Under the GIL. */
@@ -32,18 +32,34 @@ void prepare_events(void)
     pthread_atfork(NULL, NULL, reset);
 }
 
-static void on_done(tl_future *future, void *user)
+void post_event(event *e)
 {
-    Future *self = user;
-    self->next_finished = NULL;
+    e->next = NULL;
     pthread_mutex_lock(&queue.mutex);
-    *queue.end = self;
-    queue.end = &self->next_finished;
+    *queue.end = e;
+    queue.end = &e->next;
     pthread_cond_signal(&queue.filled);
     pthread_mutex_unlock(&queue.mutex);
 }
 
-static bool ensure_dispatcher(void)
+static PyObject *take_future(event *e)
+{
+    Future *self = (Future *)(void *)((char *)e - offsetof(Future, finished));
+    PyObject *work = self->callbacks ? PyObject_GetAttrString((PyObject *)self, "_dispatch") : NULL;
+    PyErr_Clear();
+    if (!work) future_dispatch(self);
+    Py_DECREF((PyObject *)self);
+    return work;
+}
+
+static void on_done(tl_future *future, void *user)
+{
+    Future *self = user;
+    self->finished.take = take_future;
+    post_event(&self->finished);
+}
+
+bool ensure_dispatcher(void)
 {
     if (has_dispatcher) return true;
     has_dispatcher = true;
@@ -66,7 +82,35 @@ bool watch_future(Future *self)
     return false;
 }
 
-static Future *take(long seconds)
+_Thread_local bool releasing_with_gil;
+
+static PyObject *take_reference(event *e)
+{
+    Py_DECREF(((reference *)e)->object);
+    PyMem_Free(e);
+    return NULL;
+}
+
+reference *new_reference(PyObject *object)
+{
+    reference *held = ensure_dispatcher() ? PyMem_Malloc(sizeof *held) : NULL;
+    if (held) *held = (reference){{NULL, take_reference}, Py_NewRef(object)};
+    if (!held && !PyErr_Occurred()) PyErr_NoMemory();
+    return held;
+}
+
+void release_reference(void *held)
+{
+    const bool with_gil = releasing_with_gil;
+    releasing_with_gil = false; /* The object's finaliser may give the GIL up. */
+    if (with_gil)
+        take_reference(held);
+    else
+        post_event(held);
+    releasing_with_gil = with_gil;
+}
+
+static event *next_event(long seconds)
 {
     struct timespec deadline;
     clock_gettime(CLOCK_MONOTONIC, &deadline);
@@ -74,37 +118,25 @@ static Future *take(long seconds)
     pthread_mutex_lock(&queue.mutex);
     while (!queue.first && pthread_cond_timedwait(&queue.filled, &queue.mutex, &deadline) == 0)
         continue;
-    Future *self = queue.first;
-    if (self && !(queue.first = self->next_finished)) queue.end = &queue.first;
+    event *e = queue.first;
+    if (e && !(queue.first = e->next)) queue.end = &queue.first;
     pthread_mutex_unlock(&queue.mutex);
-    return self;
+    return e;
 }
 
-/* Deals with finished futures until one has callbacks, which it returns, or none comes in time. */
-static PyObject *next_with_callbacks(PyObject *module, PyObject *timeout)
+/* Deals with events until one needs a call, which it returns, or none comes in time. */
+static PyObject *next_work(PyObject *module, PyObject *timeout)
 {
     const long seconds = PyLong_AsLong(timeout);
-    while (!PyErr_Occurred()) {
-        Future *self;
+    PyObject *work = NULL;
+    while (!work && !PyErr_Occurred()) {
+        event *e;
         Py_BEGIN_ALLOW_THREADS
-        self = take(seconds);
+        e = next_event(seconds);
         Py_END_ALLOW_THREADS
-        if (!self) Py_RETURN_NONE;
-        if (self->callbacks) return (PyObject *)self;
-        future_dispatch(self);
-        Py_DECREF((PyObject *)self);
+        work = e ? e->take(e) : Py_NewRef(Py_None);
     }
-    return NULL;
+    return work;
 }
 
-static PyObject *dispatch(PyObject *module, PyObject *future)
-{
-    if (!PyObject_TypeCheck(future, (PyTypeObject *)hooks[HOOK_FUTURE_TYPE]))
-        return PyErr_Format(PyExc_TypeError, "Not a Future");
-    future_dispatch((Future *)future);
-    Py_RETURN_NONE;
-}
-
-PyMethodDef event_functions[] = {{"next_with_callbacks", next_with_callbacks, METH_O, NULL},
-                                 {"dispatch", dispatch, METH_O, NULL},
-                                 {0}};
+PyMethodDef event_functions[] = {{"next_work", next_work, METH_O, NULL}, {0}};

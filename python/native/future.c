@@ -214,6 +214,12 @@ void future_dispatch(Future *self)
     Py_XDECREF(callbacks);
 }
 
+static PyObject *future_dispatch_method(Future *self, PyObject *unused)
+{
+    future_dispatch(self);
+    Py_RETURN_NONE;
+}
+
 static PyObject *future_cancel(Future *self, PyObject *unused)
 {
     if (is_cancelled(self) || has_stopped(self)) Py_RETURN_FALSE;
@@ -343,6 +349,7 @@ static PyMethodDef methods[] = {
     {"remove_done_callback", METHOD(future_remove_done_callback), METH_VARARGS | METH_KEYWORDS,
      "remove_done_callback($self, /, callback)\n--\n\nRemoves a callback, and returns how often it "
      "was there."},
+    {"_dispatch", METHOD(future_dispatch_method), METH_NOARGS, NULL},
     {"_fulfil", METHOD(future_fulfil), METH_VARARGS, NULL},
     {0}};
 

@@ -1,7 +1,7 @@
 /* Calls on key-value stores. Each takes a callable that turns the plain result into its class. */
 #include "native.h"
 
-static int as_generation(PyObject *object, void *out)
+int as_generation(PyObject *object, void *out)
 {
     tl_generation *generation = out;
     char *bytes = "";
@@ -124,13 +124,12 @@ static PyObject *kvstore_delete_range(PyObject *module, PyObject *args)
     return as_write(future_new(tl_kvstore_delete_range_async(store, first, end), NULL, NULL));
 }
 
-PyMethodDef kvstore_functions[] = {
-    {"kvstore_open", kvstore_open, METH_VARARGS, NULL},
-    {"kvstore_with_path", kvstore_with_path, METH_VARARGS, NULL},
-    {"kvstore_path", kvstore_path, METH_O, NULL},
-    {"kvstore_url", kvstore_url, METH_O, NULL},
-    {"kvstore_read", kvstore_read, METH_VARARGS, NULL},
-    {"kvstore_write", kvstore_write, METH_VARARGS, NULL},
-    {"kvstore_list", kvstore_list, METH_VARARGS, NULL},
-    {"kvstore_delete_range", kvstore_delete_range, METH_VARARGS, NULL},
-    {0}};
+PyMethodDef kvstore_functions[] = {FUNCTION(kvstore_open),
+                                   FUNCTION(kvstore_with_path),
+                                   {"kvstore_path", kvstore_path, METH_O, NULL},
+                                   {"kvstore_url", kvstore_url, METH_O, NULL},
+                                   FUNCTION(kvstore_read),
+                                   FUNCTION(kvstore_write),
+                                   FUNCTION(kvstore_list),
+                                   FUNCTION(kvstore_delete_range),
+                                   {0}};

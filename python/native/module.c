@@ -13,6 +13,8 @@ static const char *const hook_names[HOOK_COUNT] = {
     [HOOK_CANCELLED_ERROR] = "cancelled_error",
     [HOOK_NUMPY_DTYPE] = "numpy_dtype",
     [HOOK_START_DISPATCHER] = "start_dispatcher",
+    [HOOK_ENCODE] = "encode",
+    [HOOK_DECODE] = "decode",
 };
 
 static PyObject *set_hook(PyObject *module, PyObject *args)
@@ -58,7 +60,7 @@ PyObject *take_text(tl_code code, char *text, const tl_error *err)
     return string;
 }
 
-static PyMethodDef functions[] = {{"set_hook", set_hook, METH_VARARGS, NULL}, {0}};
+static PyMethodDef functions[] = {FUNCTION(set_hook), {0}};
 
 static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "tensorlith._native", NULL, -1,
                                         functions};
@@ -74,8 +76,9 @@ PyMODINIT_FUNC PyInit__native(void)
 {
     if (_import_array() < 0) return NULL;
     PyObject *module = PyModule_Create(&definition);
-    PyMethodDef *const tables[] = {array_functions, call_functions, event_functions,
-                                   future_functions, kvstore_functions};
+    PyMethodDef *const tables[] = {array_functions,  call_functions,    event_functions,
+                                   future_functions, kvstore_functions, transform_functions,
+                                   view_functions};
     bool ok = module && add_type(module, &future_spec) &&
               (array_base_type = add_type(module, &array_spec)) &&
               PyModule_AddStringConstant(module, "VERSION", tl_version()) == 0;

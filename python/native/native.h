@@ -12,11 +12,13 @@
 #endif
 #include <numpy/arrayobject.h>
 
+#include <stdio.h>
 #include <string.h>
 
 #include <tensorlith/tensorlith.h>
 
 #define METHOD(function) ((PyCFunction)(void (*)(void))(function))
+#define FUNCTION(name) {#name, name, METH_VARARGS, NULL}
 
 /* ---- module.c ---- */
 
@@ -29,6 +31,8 @@ typedef enum hook {
     HOOK_CANCELLED_ERROR,
     HOOK_NUMPY_DTYPE,
     HOOK_START_DISPATCHER,
+    HOOK_ENCODE,
+    HOOK_DECODE,
     HOOK_COUNT
 } hook;
 extern PyObject *hooks[HOOK_COUNT];
@@ -56,6 +60,7 @@ int as_kvstore(PyObject *object, void *out);
 int as_transform(PyObject *object, void *out);
 int as_array(PyObject *object, void *out);
 int as_dtype(PyObject *name, void *out);
+int as_generation(PyObject *object, void *out);
 
 /* ---- buffers.c ---- */
 
@@ -67,6 +72,15 @@ bool describe_ndarray(PyArrayObject *ndarray, const tl_dtype *dtype, tl_buffer *
 
 /* An ndarray over the buffer, which keeps `owner` alive. Steals that reference. */
 PyObject *ndarray_of_buffer(const tl_buffer *buffer, PyObject *owner);
+
+/* A new ndarray with a copy of the buffer's elements, in the same order. */
+PyObject *copy_to_ndarray(const tl_buffer *buffer);
+
+/* Converts `source` by NumPy's rules and describes it. Returns what keeps that memory alive. */
+PyObject *lend_source(PyObject *source, const tl_dtype *dtype, tl_buffer *out);
+
+/* Copies an ndarray of the buffer's shape and type into the buffer. */
+bool copy_from_ndarray(const tl_buffer *buffer, PyArrayObject *ndarray);
 
 PyObject *tuple_of_integers(int count, const int64_t *values);
 
@@ -83,10 +97,21 @@ typedef struct term_list {
     PyObject *arrays; /* A list that keeps index arrays alive, or NULL. */
 } term_list;
 
+/* A converter for "O&" that takes a label, a number or a slice. It borrows the label. */
+int as_dim_spec(PyObject *object, void *out);
+
 /* Parses what stands between brackets. Release `arrays` afterwards, even on failure. */
 bool parse_terms(PyObject *key, term_list *out);
 
 /* ---- future.c ---- */
+
+/* Something that one of the library's threads leaves for a Python thread. `take` runs under the
+ * GIL. It returns a callable, to be called where it may block; or NULL, without raising, if it is
+ * done. */
+typedef struct event {
+    struct event *next;
+    PyObject *(*take)(struct event *);
+} event;
 
 /* Makes the Python value of a future that has succeeded. */
 typedef PyObject *(*value_maker)(tl_future *future);
@@ -104,7 +129,7 @@ typedef struct Future {
     bool cancel_when_dropped; /* Its value is all that the work is good for. */
     /* Writes that nobody has seen the end of are on a list, so that exit can wait for them. */
     struct Future *next_write, **write_link;
-    struct Future *next_finished;
+    event finished;
 } Future;
 
 extern PyType_Spec future_spec;
@@ -132,13 +157,29 @@ extern PyMethodDef event_functions[];
 /* Has a Python thread call future_dispatch when the work is done. */
 bool watch_future(Future *self);
 
+/* From any thread. A dispatcher must have been started. */
+void post_event(event *e);
+bool ensure_dispatcher(void);
+
+/* A reference that any thread can give up, by calling release_reference on it. */
+typedef struct reference {
+    event released;
+    PyObject *object;
+} reference;
+reference *new_reference(PyObject *object);
+void release_reference(void *held);
+
+/* Set while this thread holds the GIL and is releasing an array, which spares that a detour. */
+extern _Thread_local bool releasing_with_gil;
+
 void prepare_events(void);
 
-/* ---- array.c, calls.c, kvstore.c ---- */
+/* ---- array.c, calls.c, kvstore.c, transform.c, views.c ---- */
 
 extern PyType_Spec array_spec;
 extern PyObject *array_base_type;
-extern PyMethodDef array_functions[], call_functions[], kvstore_functions[];
+extern PyMethodDef array_functions[], call_functions[], kvstore_functions[], transform_functions[],
+    view_functions[];
 
 /* Takes over the reference. */
 PyObject *wrap_array(tl_array *array);

@@ -128,3 +128,15 @@ bool parse_terms(PyObject *key, term_list *out)
         if (!parse_term(PyTuple_GetItem(key, i), out)) return false;
     return true;
 }
+
+int as_dim_spec(PyObject *object, void *out)
+{
+    tl_dim_spec *spec = out;
+    term_list list = {0};
+    *spec = (tl_dim_spec){.is_range = PySlice_Check(object)};
+    if (PyUnicode_Check(object)) return PyArg_Parse(object, "s", &spec->label);
+    if (!spec->is_range) return parse_index(object, &spec->start);
+    if (!parse_slice(object, &list)) return 0;
+    *spec = (tl_dim_spec){NULL, true, list.terms->start, list.terms->stop, list.terms->step};
+    return 1;
+}

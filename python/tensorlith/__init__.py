@@ -1,27 +1,156 @@
 """Reads and writes n-dimensional arrays far larger than memory."""
 
-from . import _dispatch, _dtype, _native  # noqa: F401
+from . import _native
 from ._array import TensorStore
-from ._context import Context
-from ._dtype import dtype
+from ._context import Batch, Context
+from ._dim import Dim, inf
+from ._domain import IndexDomain
+from ._dtype import DTypeLike, dtype
 from ._errors import NotFoundError
-from ._future import Future, Promise, WriteFutures
+from ._expression import (
+    DimExpression,
+    DimSelection,
+    DimSelectionLike,
+    NumpyIndexingSpec,
+    NumpyIndexTerm,
+    d,
+)
+from ._future import Future, FutureLike, Promise, WriteFutures
+from ._indexable import Indexable
 from ._kvstore import KvStore
+from ._layout import ChunkLayout
+from ._numpy_view import NumpyView
 from ._open import create, open
+from ._process import (
+    experimental_collect_matching_metrics,
+    experimental_collect_prometheus_format_metrics,
+    experimental_push_metrics_to_prometheus,
+    experimental_update_verbose_logging,
+    install_as_tensorstore,
+    parse_tensorstore_flags,
+)
+from ._schema import CodecSpec, Schema
+from ._spec import OpenMode, RecheckCacheOption, Spec
+from ._transform import IndexTransform, OutputIndexMap, OutputIndexMaps, OutputIndexMethod
+from ._unit import Unit
+from ._views import DownsampleMethod, array, cast, concat, downsample, overlay, stack
+from ._virtual import VirtualChunkedReadParameters, VirtualChunkedWriteParameters, virtual_chunked
 
 __version__ = _native.VERSION
 newaxis = None
-globals().update({name: dtype(name) for name in _dtype.NAMES})
+
+bfloat16 = dtype("bfloat16")
+bool = dtype("bool")
+byte = dtype("byte")
+char = dtype("char")
+complex64 = dtype("complex64")
+complex128 = dtype("complex128")
+float4_e2m1fn = dtype("float4_e2m1fn")
+float8_e3m4 = dtype("float8_e3m4")
+float8_e4m3b11fnuz = dtype("float8_e4m3b11fnuz")
+float8_e4m3fn = dtype("float8_e4m3fn")
+float8_e4m3fnuz = dtype("float8_e4m3fnuz")
+float8_e5m2 = dtype("float8_e5m2")
+float8_e5m2fnuz = dtype("float8_e5m2fnuz")
+float8_e8m0fnu = dtype("float8_e8m0fnu")
+float16 = dtype("float16")
+float32 = dtype("float32")
+float64 = dtype("float64")
+int2 = dtype("int2")
+int4 = dtype("int4")
+int8 = dtype("int8")
+int16 = dtype("int16")
+int32 = dtype("int32")
+int64 = dtype("int64")
+json = dtype("json")
+string = dtype("string")
+uint8 = dtype("uint8")
+uint16 = dtype("uint16")
+uint32 = dtype("uint32")
+uint64 = dtype("uint64")
+ustring = dtype("ustring")
 
 __all__ = [
+    "Batch",
+    "ChunkLayout",
+    "CodecSpec",
     "Context",
+    "DTypeLike",
+    "Dim",
+    "DimExpression",
+    "DimSelection",
+    "DimSelectionLike",
+    "DownsampleMethod",
     "Future",
+    "FutureLike",
+    "IndexDomain",
+    "IndexTransform",
+    "Indexable",
     "KvStore",
     "NotFoundError",
+    "NumpyIndexTerm",
+    "NumpyIndexingSpec",
+    "NumpyView",
+    "OpenMode",
+    "OutputIndexMap",
+    "OutputIndexMaps",
+    "OutputIndexMethod",
     "Promise",
+    "RecheckCacheOption",
+    "Schema",
+    "Spec",
     "TensorStore",
+    "Unit",
+    "VirtualChunkedReadParameters",
+    "VirtualChunkedWriteParameters",
     "WriteFutures",
+    "array",
+    "bfloat16",
+    "bool",
+    "byte",
+    "cast",
+    "char",
+    "complex64",
+    "complex128",
+    "concat",
     "create",
+    "d",
+    "downsample",
     "dtype",
+    "experimental_collect_matching_metrics",
+    "experimental_collect_prometheus_format_metrics",
+    "experimental_push_metrics_to_prometheus",
+    "experimental_update_verbose_logging",
+    "float4_e2m1fn",
+    "float8_e3m4",
+    "float8_e4m3b11fnuz",
+    "float8_e4m3fn",
+    "float8_e4m3fnuz",
+    "float8_e5m2",
+    "float8_e5m2fnuz",
+    "float8_e8m0fnu",
+    "float16",
+    "float32",
+    "float64",
+    "inf",
+    "install_as_tensorstore",
+    "int2",
+    "int4",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "json",
+    "newaxis",
     "open",
+    "overlay",
+    "parse_tensorstore_flags",
+    "stack",
+    "string",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "ustring",
+    "virtual_chunked",
 ]

@@ -2,31 +2,63 @@
 
 from __future__ import annotations
 
-import math
+import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
-import numpy as np
+import numpy
 
-from . import _flags, _native
-from ._dtype import dtype
+from . import _dtype, _flags, _json, _native
+from ._bound import check_picklable
+from ._context import Batch
+from ._domain import IndexDomain
 from ._future import Future
 from ._kvstore import KvStore
+from ._layout import ChunkLayout
+from ._numpy_view import NumpyView
+from ._schema import Described, Schema
+from ._spec import ModeOptions, Spec
+from ._transform import IndexTransform
+from ._unit import Unit
 
 
-class TensorStore(_native.Array):
+@dataclasses.dataclass(kw_only=True)
+class StorageStatistics:
+    """Whether none, and whether all, of a view's chunks are stored. None where it was not asked."""
+
+    __qualname__ = "TensorStore.StorageStatistics"
+    not_stored: bool | None = None
+    fully_stored: bool | None = None
+
+
+class TensorStore(_native.Array, Described):
     """A view of an array that may be far larger than memory.
 
-    Indexing makes another view, with no I/O. `read` and `write` return futures.
+    Indexing makes another view, with no I/O; its numbers are coordinates. `read` and `write` return
+    futures. `np` is the same array under NumPy's rules.
     """
 
+    StorageStatistics = StorageStatistics
     __slots__ = ("__weakref__",)
-    __iter__ = None
+
+    def _transform(self) -> _native.TransformHandle:
+        return _native.array_parts(self)[2]
+
+    def _with_transform(self, transform: _native.TransformHandle) -> TensorStore:
+        return _native.array_with_transform(self, transform)
+
+    def _schema_json(self) -> Any:
+        return _json.loads(_native.array_schema(self))
 
     @property
-    def dtype(self) -> dtype:
+    def np(self) -> NumpyView:
+        """The array under NumPy's rules, which reads and writes at once."""
+        return NumpyView(self)
+
+    @property
+    def dtype(self) -> _dtype.dtype:
         """The type of the elements."""
-        return dtype(_native.array_parts(self)[0])
+        return _dtype.dtype(_native.array_parts(self)[0])
 
     @property
     def rank(self) -> int:
@@ -36,9 +68,24 @@ class TensorStore(_native.Array):
     ndim = rank
 
     @property
-    def size(self) -> int:
-        """The number of elements."""
-        return math.prod(self.shape)
+    def domain(self) -> IndexDomain:
+        """The bounds and labels."""
+        return IndexDomain._of(self._dims())
+
+    @property
+    def schema(self) -> Schema:
+        """Data type, domain, chunk layout, codec, fill value and units."""
+        return Schema(self._schema_json())
+
+    @property
+    def chunk_layout(self) -> ChunkLayout:
+        """How it is cut into chunks."""
+        return ChunkLayout(self._schema_json().get("chunk_layout"), rank=self.rank)
+
+    @property
+    def dimension_units(self) -> tuple[Unit | None, ...]:
+        """The physical unit of each dimension."""
+        return self._units() or ()
 
     @property
     def mode(self) -> str:
@@ -46,10 +93,58 @@ class TensorStore(_native.Array):
         return ("", "r", "w", "rw")[_native.array_parts(self)[1]]
 
     @property
+    def readable(self) -> bool:
+        """Whether it can be read."""
+        return "r" in self.mode
+
+    @property
+    def writable(self) -> bool:
+        """Whether it can be written."""
+        return "w" in self.mode
+
+    @property
     def kvstore(self) -> KvStore | None:
         """The store that holds the array."""
         handle = _native.array_parts(self)[3]
         return None if handle is None else KvStore(handle)
+
+    @property
+    def base(self) -> TensorStore | None:
+        """The array of which this is a cast or a downsampling."""
+        return _native.array_base(self)
+
+    @property
+    def transaction(self) -> None:
+        """None: there are no transactions."""
+        return None
+
+    @property
+    def url(self) -> str:
+        """The URL of the whole array, whatever the view."""
+        return self.spec(minimal_spec=True).url
+
+    def spec(
+        self,
+        *,
+        minimal_spec: bool | None = None,
+        retain_context: bool | None = None,
+        unbind_context: bool | None = None,
+        **options: Unpack[ModeOptions],
+    ) -> Spec:
+        """The spec that opens this view again, with the given open mode.
+
+        By default it says nothing about resources. `unbind_context` describes them, and
+        `retain_context` also holds on to them, which a `memory` store needs. `minimal_spec` leaves
+        out the metadata.
+        """
+        flags = _flags.MINIMAL * bool(minimal_spec) | _flags.WITH_CONTEXT * bool(unbind_context)
+        spec = Spec._of(*_native.array_spec(self, flags, bool(retain_context)))
+        spec.update(**options)
+        return spec
+
+    def astype(self, dtype: _dtype.DTypeLike) -> TensorStore:
+        """A view that converts to another type, as a C cast does."""
+        return _native.array_cast(self, _dtype.dtype(dtype).name)
 
     def resize(
         self,
@@ -68,17 +163,62 @@ class TensorStore(_native.Array):
         return _native.array_resize(self, inclusive_min, exclusive_max, flags)
 
     def resolve(
-        self, fix_resizable_bounds: bool = False, batch: object = None
+        self, fix_resizable_bounds: bool = False, batch: Batch | None = None
     ) -> Future[TensorStore]:
         """Gives the view with its bounds brought up to date."""
         return _native.array_resolve(self, fix_resizable_bounds)
 
+    def storage_statistics(
+        self, *, query_not_stored: bool = False, query_fully_stored: bool = False
+    ) -> Future[StorageStatistics]:
+        """Finds out whether none, or all, of the chunks that the view touches are stored."""
+
+        def convert(bits: int) -> StorageStatistics:
+            return StorageStatistics(
+                not_stored=bool(bits & 1) if query_not_stored else None,
+                fully_stored=bool(bits & 2) if query_fully_stored else None,
+            )
+
+        return _native.array_storage(
+            self, _flags.pack(query_not_stored, query_fully_stored), convert
+        )
+
     def __array__(
         self, dtype: Any = None, copy: bool | None = None, context: object = None
-    ) -> np.ndarray[Any, Any]:
+    ) -> numpy.ndarray[Any, Any]:
         if copy is False:
             raise ValueError("A TensorStore cannot be viewed as a NumPy array without a copy")
-        return np.asarray(self.read().result(), dtype)
+        return numpy.asarray(self.read().result(), dtype)
+
+    def __copy__(self) -> TensorStore:
+        return self
+
+    def __repr__(self) -> str:
+        try:
+            return _json.show("TensorStore", self.spec(unbind_context=True).to_json())
+        except (ValueError, NotImplementedError):
+            return "TensorStore(...)"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        name, mode, transform, _, driver = _native.array_parts(self)
+        if driver == "array" and self.readable:
+            return _from_values, (self.read().result(), name, mode, self.domain)
+        if driver == "cast":
+            return TensorStore.astype, (self.base, name)
+        if (server := _native.array_server(self)) is not None:
+            return server.view, (IndexTransform._of(transform),)
+        return _reopen, (check_picklable(self.spec(unbind_context=True).to_json()), mode)
+
+
+def _from_values(
+    values: numpy.ndarray[Any, Any], name: str, mode: int, domain: IndexDomain
+) -> TensorStore:
+    store = _native.array_of_memory(numpy.require(values, requirements="W"), name, mode, None)
+    return store.translate_to[domain.origin].label[domain.labels]
+
+
+def _reopen(json: Any, mode: int) -> TensorStore:
+    return _native.array_open(_json.dumps(json), mode, None).result()
 
 
 _native.set_hook("array_type", TensorStore)

@@ -4,10 +4,14 @@ import atexit
 import os
 import sys
 import threading
+import weakref
 
 from . import _native
 
 _IDLE_SECONDS = 5
+
+serving: weakref.WeakSet[object] = weakref.WeakSet()
+"""Objects that the library may call without being asked, so that a forked child needs a listener."""
 
 
 class _Dispatchers:
@@ -33,16 +37,16 @@ class _Dispatchers:
 
     def _serve(self) -> None:
         while True:
-            future = _native.next_with_callbacks(_IDLE_SECONDS)
+            work = _native.next_work(_IDLE_SECONDS)
             with self._lock:
-                if future is None and self._listening == 1:
+                if work is None and self._listening == 1:
                     continue
                 self._listening -= 1
-            if future is None:
+            if work is None:
                 return
             self.add_listener()
-            _native.dispatch(future)
-            del future
+            work()
+            del work
             with self._lock:
                 self._listening += 1
 
@@ -58,6 +62,8 @@ def _finish_writes() -> None:
 def _enter_child() -> None:
     _dispatchers.reset()
     _native.disown_writes()
+    if serving:
+        _dispatchers.add_listener()
 
 
 _dispatchers = _Dispatchers()

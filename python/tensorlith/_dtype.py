@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from . import _native
+from . import _json, _native
 
 NAMES = frozenset(_native.dtype_names())
 
@@ -133,4 +133,44 @@ def _nested(array: Any) -> Any:
     return [_nested(row) for row in array] if array.ndim else _scalar_to_json(array)
 
 
+def _values(json: Any, of: dtype) -> Any:
+    if isinstance(json, list):
+        values = [_values(entry, of) for entry in json]
+        is_pair = of.numpy_dtype.kind == "c" and len(json) == 2 and np.isrealobj(values[0])
+        return complex(*values) if is_pair and np.ndim(values[0]) == 0 else values
+    if isinstance(json, str) and json.startswith("0x"):
+        part = np.empty((), of.numpy_dtype).real.dtype
+        return np.frombuffer(int(json, 16).to_bytes(part.itemsize, "little"), part)[0]
+    return float(json) if isinstance(json, str) else json
+
+
+def fill_from_json(json: Any, of: dtype | None) -> np.ndarray[Any, Any] | None:
+    """The reverse of `fill_to_json`."""
+    if json is None:
+        return None
+    if of is None or of.name in _OWN_SPELLING:
+        array = np.array(json)
+    else:
+        array = np.array(_values(json, of), of.numpy_dtype)
+    array.flags.writeable = False
+    return array
+
+
+def _encode(name: str, value: Any) -> bytes:
+    if name == "json":
+        return _json.dumps(value).encode()
+    expected = str if name == "ustring" else bytes
+    if not isinstance(value, expected):
+        raise TypeError(f"expected {expected.__name__}, {type(value).__name__} found")
+    return value.encode() if isinstance(value, str) else bytes(value)
+
+
+def _decode(name: str, data: bytes) -> Any:
+    if name == "json":
+        return _json.loads(data or b"null")
+    return data.decode() if name == "ustring" else data
+
+
 _native.set_hook("numpy_dtype", numpy_dtype_of)
+_native.set_hook("encode", _encode)
+_native.set_hook("decode", _decode)

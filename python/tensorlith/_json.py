@@ -1,7 +1,9 @@
 """Converts between Python values and the JSON text that the library takes."""
 
 import json
+import math
 import os
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -28,3 +30,29 @@ def dumps(value: Any) -> str:
 
 
 loads = json.loads
+_WIDTH = 80
+
+
+def _compact(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key!r}: {_compact(value[key])}" for key in sorted(value)) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_compact, value)) + "]"
+    return "null" if isinstance(value, float) and not math.isfinite(value) else repr(value)
+
+
+def _lines(value: Any, indent: str, before: str, after: str) -> Iterator[str]:
+    line = f"{indent}{before}{_compact(value)}{after}"
+    if len(line) <= _WIDTH or not value or not isinstance(value, dict | list):
+        yield line
+        return
+    is_object = isinstance(value, dict)
+    yield indent + before + ("{" if is_object else "[")
+    for key in sorted(value) if is_object else range(len(value)):
+        yield from _lines(value[key], indent + "  ", f"{key!r}: " if is_object else "", ",")
+    yield indent + ("}" if is_object else "]") + after
+
+
+def show(name: str, value: Any) -> str:
+    """`name(value)`, with sorted members, broken into lines where it is too wide."""
+    return "\n".join(_lines(value, "", f"{name}(", ")"))

@@ -7,8 +7,9 @@ import dataclasses
 import math
 from typing import Any, Literal
 
-from . import _json, _native
-from ._context import Context, handle_of
+from . import _flags, _json, _native
+from ._bound import BoundJson, check_picklable
+from ._context import Context, handle_of, refuse_transaction
 from ._future import Future, finished
 
 _STATES: tuple[Literal["unspecified", "missing", "value"], ...] = (
@@ -106,9 +107,64 @@ def _optional(generation: str | bytes | None) -> bytes | None:
     return None if generation is None else _bytes(generation)
 
 
+def _joined(path: str, component: str) -> str:
+    if not path or not component:
+        return path + component
+    return f"{path.removesuffix('/')}/{component.removeprefix('/')}"
+
+
+class KvStoreSpec(BoundJson):
+    """Describes a store: a path, a URL, or JSON."""
+
+    __qualname__ = "KvStore.Spec"
+    __slots__ = ()
+    _KIND = _flags.OF_KVSTORE
+
+    @property
+    def path(self) -> str:
+        """What goes before every key."""
+        return str(self.to_json().get("path", ""))
+
+    @path.setter
+    def path(self, path: str) -> None:
+        self._text = _native.spec_normalize(
+            _json.dumps({**self.to_json(), "path": path}), self._KIND
+        )
+
+    @property
+    def base(self) -> KvStoreSpec | None:
+        """The store that this one adapts, if it does."""
+        return self._nested(KvStoreSpec, "base")
+
+    def update(
+        self,
+        *,
+        unbind_context: bool | None = None,
+        strip_context: bool | None = None,
+        context: Context | None = None,
+    ) -> None:
+        """Detaches its resources, removes them, or takes them from a context."""
+        self._update_context(unbind_context, strip_context, context)
+
+    def __add__(self, suffix: str) -> KvStoreSpec:
+        moved = self.copy()
+        moved.path += _text(suffix)
+        return moved
+
+    def __truediv__(self, component: str) -> KvStoreSpec:
+        moved = self.copy()
+        moved.path = _joined(self.path, _text(component))
+        return moved
+
+
+def _reopen(spec: Any) -> KvStore:
+    return KvStore.open(spec).result()
+
+
 class KvStore:
     """A store of bytes under keys, such as a folder. Keys are appended to `path` as they are."""
 
+    Spec = KvStoreSpec
     KeyRange = KeyRange
     ReadResult = ReadResult
     TimestampedStorageGeneration = TimestampedStorageGeneration
@@ -120,10 +176,53 @@ class KvStore:
         self._handle = handle
 
     @staticmethod
-    def open(spec: Any, *, context: Context | None = None) -> Future[KvStore]:
+    def open(
+        spec: Any, *, context: Context | None = None, transaction: None = None
+    ) -> Future[KvStore]:
         """Opens the store at a path, a URL or a JSON spec."""
-        text, handle = _json.dumps(spec), handle_of(context)
+        refuse_transaction(transaction)
+        json, bound = KvStoreSpec(spec)._under_own_context()
+        text, handle = _json.dumps(json), bound or handle_of(context)
         return finished(lambda: KvStore(_native.kvstore_open(text, handle)))
+
+    def spec(
+        self, *, retain_context: bool | None = None, unbind_context: bool | None = None
+    ) -> KvStoreSpec:
+        """The spec that opens it again; see `TensorStore.spec` for the options."""
+        flags = _flags.WITH_CONTEXT if unbind_context else 0
+        return KvStoreSpec._of(*_native.kvstore_spec(self._handle, flags, bool(retain_context)))
+
+    @property
+    def base(self) -> KvStore | None:
+        """The store that this one adapts. `file` and `memory` have none."""
+        return None
+
+    @property
+    def transaction(self) -> None:
+        """None: there are no transactions."""
+        return None
+
+    def copy(self) -> KvStore:
+        """A handle to the same store whose `path` can be changed on its own."""
+        return KvStore(self._handle)
+
+    __copy__ = copy
+
+    def __add__(self, suffix: str) -> KvStore:
+        moved = self.copy()
+        moved.path += _text(suffix)
+        return moved
+
+    def __truediv__(self, component: str) -> KvStore:
+        moved = self.copy()
+        moved.path = _joined(self.path, _text(component))
+        return moved
+
+    def __repr__(self) -> str:
+        return _json.show("KvStore", self.spec(unbind_context=True).to_json())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopen, (check_picklable(self.spec(unbind_context=True).to_json()),)
 
     @property
     def path(self) -> str:

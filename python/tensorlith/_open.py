@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
-from . import _dtype, _flags, _json, _native
+from . import _flags, _native
 from ._array import TensorStore
-from ._context import Context, handle_of
+from ._context import Batch, Context, handle_of, refuse_transaction
 from ._future import Future
+from ._kvstore import KvStore, KvStoreSpec
+from ._spec import Spec, SpecOptions
 
 
 def open(
@@ -16,25 +17,29 @@ def open(
     *,
     read: bool | None = None,
     write: bool | None = None,
-    open: bool | None = None,
-    create: bool | None = None,
-    delete_existing: bool | None = None,
-    assume_metadata: bool | None = None,
     context: Context | None = None,
-    dtype: _dtype.DTypeLike | None = None,
-    shape: Sequence[int] | None = None,
-    fill_value: Any = None,
+    transaction: None = None,
+    batch: Batch | None = None,
+    **options: Unpack[SpecOptions],
 ) -> Future[TensorStore]:
-    """Opens or creates the array at a path, a URL or a JSON spec."""
-    known = None if dtype is None else _dtype.dtype(dtype)
-    schema = {
-        "dtype": known,
-        "domain": None if shape is None else {"shape": shape},
-        "fill_value": None if fill_value is None else _dtype.fill_to_json(fill_value, known),
-    }
-    text = _native.spec_update(_json.dumps(spec), _json.dumps({"schema": schema}))
-    flags = _flags.pack(read, write, open, create, delete_existing, assume_metadata)
-    return _native.array_open(text, flags, handle_of(context))
+    """Opens or creates the array at a path, a URL, a JSON spec, a Spec or a store.
+
+    The format of a path or a plain URL is detected; a new array there is Zarr v3.
+
+    `read` or `write` alone restricts the handle. `open`, `create` and `delete_existing` say what to do,
+    and replace the spec's mode. `rank`, `dtype`, `domain`, `shape`, `chunk_layout`, `codec`,
+    `fill_value`, `dimension_units` and `schema` must match an array that is opened, and complete one
+    that is created. `assume_metadata` skips the stored metadata, `recheck_cached_metadata` follows
+    other processes' resizes, and `kvstore` gives the store if the spec lacks one.
+    """
+    refuse_transaction(transaction)
+    if isinstance(spec, KvStore | KvStoreSpec):
+        spec = {"driver": "auto", "kvstore": spec}
+    parsed = Spec(spec)
+    if options:
+        parsed.update(context=context if options.get("kvstore") is not None else None, **options)
+    flags = _flags.pack(read, write) | parsed._open_flags()
+    return _native.array_open(parsed._text, flags, parsed._bound or handle_of(context))
 
 
 def create(spec: Any, **options: Any) -> Future[TensorStore]:

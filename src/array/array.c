@@ -3,12 +3,13 @@
 
 #include "array/driver.h"
 
-void *tl_driver_create(const tl_driver_ops *ops, size_t size)
+void *tl_driver_create(const tl_driver_ops *ops, const char *name, size_t size)
 {
     tl_driver *driver = calloc(1, size);
     if (!driver) return NULL;
     driver->refs = 1;
     driver->ops = ops;
+    driver->name = name;
     driver->queue = &driver->own_queue;
     return driver;
 }
@@ -19,6 +20,29 @@ void tl_driver_release(tl_driver *driver)
     if (driver->ops->destroy) driver->ops->destroy(driver);
     tl_arena_free(&driver->arena);
     free(driver);
+}
+
+bool tl_drivers_share(const tl_driver *a, const tl_driver *b)
+{
+    if (a->queue == b->queue || tl_streq(a->location, b->location) ||
+        tl_spans_overlap(a->span, b->span))
+        return true;
+    if (a->ops->shares_with) return a->ops->shares_with(a, b);
+    return b->ops->shares_with && b->ops->shares_with(b, a);
+}
+
+tl_code tl_driver_resize(tl_driver *driver, const tl_resize *request, tl_error *err)
+{
+    return driver->ops->resize ? driver->ops->resize(driver, request, err)
+                               : tl_fail(err, TL_UNIMPLEMENTED, "Resize not supported");
+}
+
+tl_code tl_driver_storage(tl_driver *driver, const tl_selection *selection, unsigned *holds,
+                          tl_error *err)
+{
+    if (!driver->ops->storage)
+        return tl_fail(err, TL_UNIMPLEMENTED, "Storage statistics not supported");
+    return driver->ops->storage(driver, selection, holds, err);
 }
 
 tl_future *tl_driver_future(const tl_driver *driver, tl_operation operation,
@@ -119,6 +143,11 @@ const tl_transform *tl_array_transform(const tl_array *array)
     return array->transform;
 }
 
+const char *tl_array_driver(const tl_array *array)
+{
+    return array->driver->name;
+}
+
 unsigned tl_array_mode(const tl_array *array)
 {
     return array->mode;
@@ -147,15 +176,37 @@ tl_code tl_array_with_transform(const tl_array *array, const tl_transform *trans
     return tl_array_create(array->driver, transform, array->mode, out, err);
 }
 
+/* Makes the view of a transform that was just made, with outcome `code`, and releases that. */
+static tl_code view_through(const tl_array *array, tl_code code, tl_transform **transform,
+                            tl_array **out, tl_error *err)
+{
+    *out = NULL;
+    if (!code) code = tl_array_create(array->driver, *transform, array->mode, out, err);
+    tl_transform_release(*transform);
+    return code;
+}
+
 tl_code tl_array_index(const tl_array *array, const tl_term *terms, int count, tl_index_mode mode,
                        tl_array **out, tl_error *err)
 {
-    tl_transform *transform;
+    tl_transform *t;
+    return view_through(array, tl_transform_index(array->transform, terms, count, mode, &t, err),
+                        &t, out, err);
+}
+
+tl_code tl_array_apply(const tl_array *array, const tl_dim_spec *dims, int dim_count,
+                       const tl_dim_op *ops, int op_count, tl_array **out, tl_error *err)
+{
+    tl_transform *t;
+    return view_through(
+        array, tl_transform_apply(array->transform, dims, dim_count, ops, op_count, &t, err), &t,
+        out, err);
+}
+
+tl_code tl_array_base(const tl_array *array, tl_array **out, tl_error *err)
+{
     *out = NULL;
-    TL_TRY(tl_transform_index(array->transform, terms, count, mode, &transform, err));
-    tl_code rc = tl_array_create(array->driver, transform, array->mode, out, err);
-    tl_transform_release(transform);
-    return rc;
+    return array->driver->ops->base ? array->driver->ops->base(array, out, err) : TL_OK;
 }
 
 tl_code tl_array_resolve(const tl_array *array, bool fixed, tl_arena *arena, tl_transform **out,
@@ -193,9 +244,9 @@ tl_code tl_array_get_schema(const tl_array *array, tl_arena *arena, tl_schema *o
 tl_code tl_array_write_spec(const tl_array *array, tl_spec_writer *writer, tl_json **out,
                             tl_error *err)
 {
-    TL_TRY(array->driver->ops->spec(array->driver, writer, out, err));
-    tl_json_set(writer->arena, *out, "transform",
-                tl_transform_to_json(writer->arena, array->transform));
+    const tl_transform *t = array->transform;
+    TL_TRY(array->driver->ops->spec(array->driver, &t, writer, out, err));
+    tl_json_set(writer->arena, *out, "transform", tl_transform_to_json(writer->arena, t));
     return TL_OK;
 }
 

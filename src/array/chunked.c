@@ -19,7 +19,8 @@ tl_code tl_description_create(const tl_format *format, const tl_json *stored, tl
     d->format = format;
     d->stored = tl_json_copy(&d->arena, stored, false);
     d->schema = tl_schema_empty();
-    tl_code rc = tl_json_reject_duplicates(stored, "attributes", err);
+    tl_code rc =
+        tl_arena_check(&d->arena, tl_json_reject_duplicates(stored, "attributes", err), err);
     if (!rc) rc = tl_arena_check(&d->arena, format->describe(d, err), err);
     if (!rc) return TL_OK;
     tl_description_release(d);
@@ -96,7 +97,7 @@ tl_code tl_chunked_reload(tl_chunked *driver, tl_arena *arena, tl_description **
 
 static tl_code refresh(tl_chunked *driver, tl_error *err)
 {
-    const double time = tl_os_time();
+    const double time = tl_os_monotonic();
     tl_arena arena = {0};
     tl_description *fresh;
     tl_code rc = tl_chunked_reload(driver, &arena, &fresh, NULL, err);
@@ -136,7 +137,8 @@ static tl_code get_schema(tl_driver *base, tl_arena *arena, tl_schema *out, tl_e
     return TL_OK;
 }
 
-static tl_code get_spec(tl_driver *base, tl_spec_writer *writer, tl_json **out, tl_error *err)
+static tl_code get_spec(tl_driver *base, const tl_transform **t, tl_spec_writer *writer,
+                        tl_json **out, tl_error *err)
 {
     tl_chunked *driver = (tl_chunked *)base;
     tl_arena *arena = writer->arena;
@@ -183,5 +185,6 @@ const tl_driver_ops tl_chunked_ops = {
     .spec = get_spec,
     .is_quick = is_quick,
     .resize = tl_chunked_resize,
+    .storage = tl_chunked_storage,
     .destroy = destroy,
 };

@@ -12,7 +12,7 @@ typedef struct tl_chunked {
     tl_context *context;
     const char *metadata_key;
     bool assume_metadata, keep_fill, fill_missing;
-    double metadata_staleness; /* Metadata checked before this time is read again. */
+    double metadata_staleness; /* Metadata checked before this monotonic time is read again. */
     int64_t decoded_per_chunk; /* Bytes to decode for any element of a chunk. */
     tl_lru index_cache;
     _Atomic int64_t commit_count; /* As last seen; see tl_kv_commit_count. */
@@ -84,5 +84,10 @@ tl_code tl_chunked_write(tl_driver *driver, const tl_selection *selection, const
 /* ---- chunked_resize.c ---- */
 
 tl_code tl_chunked_resize(tl_driver *driver, const tl_resize *request, tl_error *err);
+
+/* ---- chunked_storage.c ---- */
+
+tl_code tl_chunked_storage(tl_driver *driver, const tl_selection *selection, unsigned *holds,
+                           tl_error *err);
 
 #endif

@@ -89,8 +89,9 @@ tl_code tl_chunked_read(tl_driver *driver, const tl_selection *selection, char *
     t.buffer = buffer;
     tl_code rc = begin(&t, driver, selection, err);
     for (int64_t before = t.driver->commit_count, after; !rc; before = after) {
-        rc = for_each_share(&t, read_share, 0, err);
-        if (!rc) rc = tl_kv_commit_count(driver->kvstore, &after, err);
+        const tl_code outcome = for_each_share(&t, read_share, 0, err);
+        rc = tl_kv_commit_count(driver->kvstore, &after, err);
+        if (!rc && after == before) rc = outcome;
         if (rc || after == before) break;
         t.driver->commit_count = after;
     }

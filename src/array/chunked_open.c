@@ -1,7 +1,6 @@
 /* Opens, creates and replaces stored arrays. */
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
 
 #include "array/chunked.h"
 #include "base/os.h"
@@ -216,7 +215,7 @@ static double staleness_of(const tl_json *value)
 {
     double time = -INFINITY;
     tl_json_to_double(value, &time);
-    return tl_json_is_true(value) ? INFINITY : time;
+    return tl_json_is_true(value) ? INFINITY : time - tl_os_time() + tl_os_monotonic();
 }
 
 static tl_code configure(tl_chunked *driver, const opening *o, tl_error *err)
@@ -244,22 +243,22 @@ static tl_code configure(tl_chunked *driver, const opening *o, tl_error *err)
     TL_TRY(tl_context_keep(arena, r->context, err));
     TL_TRY(tl_kvstore_keep(arena, r->kvstore, err));
     TL_TRY(tl_context_limits(arena, r->context, spec, &base->limits, err));
-    char *url;
-    TL_TRY(tl_kvstore_url(r->kvstore, &url, err));
-    base->location = url;
-    return tl_arena_check(arena, tl_arena_adopt(arena, url, free, err), err);
+    return tl_arena_check(arena, TL_OK, err);
 }
 
 static tl_code open_driver(tl_chunked *driver, opening *o, tl_array **out, tl_error *err)
 {
     const tl_chunked_request *r = o->request;
-    const double time = tl_os_time();
+    const double time = tl_os_monotonic();
     tl_description *description;
     TL_TRY(configure(driver, o, err));
     TL_TRY(find_description(o, &description, err));
     tl_chunked_update(driver, description, time);
     const tl_codec *codec = description->codec;
     tl_driver *base = &driver->base;
+
+    base->location = r->kvstore->kv->ops->identify(r->kvstore->kv, r->kvstore->path, &base->arena);
+    TL_TRY(tl_arena_check(&base->arena, TL_OK, err));
     base->dtype = codec->dtype;
     base->rank = codec->rank;
     base->write_grid = base->read_grid = description->grid;
@@ -285,7 +284,7 @@ tl_code tl_chunked_open(const tl_chunked_request *request, tl_array **out, tl_er
                  {0},
                  tl_json_get(request->spec, "metadata"),
                  key ? key : request->format->metadata_key};
-    tl_chunked *driver = tl_driver_create(&tl_chunked_ops, sizeof *driver);
+    tl_chunked *driver = tl_driver_create(&tl_chunked_ops, request->format->name, sizeof *driver);
     if (!driver) return tl_no_memory(err);
     tl_code rc = open_driver(driver, &o, out, err);
     tl_driver_release(&driver->base);

@@ -114,12 +114,12 @@ static tl_code try_resize(tl_chunked *driver, const tl_resize *request, tl_arena
     TL_TRY(tl_arena_check(arena, TL_OK, err));
     TL_TRY(tl_description_create(driver->format, stored, &resized, err));
     TL_TRY(tl_arena_adopt(arena, resized, tl_description_release, err));
-    tl_chunked_update(driver, old, tl_os_time());
+    tl_chunked_update(driver, old, tl_os_monotonic());
     if (!(request->flags & TL_RESIZE_METADATA_ONLY)) TL_TRY(trim(driver, old, shape, err));
     TL_TRY(tl_kv_put_json(driver->base.kvstore, driver->metadata_key, stored, &generation, &result,
                           err));
     *done = result.length;
-    if (*done) tl_chunked_update(driver, resized, tl_os_time());
+    if (*done) tl_chunked_update(driver, resized, tl_os_monotonic());
     return TL_OK;
 }
 

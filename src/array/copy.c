@@ -8,6 +8,7 @@
 
 #include "array/driver.h"
 #include "base/buffer.h"
+#include "kernel/convert.h"
 
 /* Smaller blocks are grown to this, which spreads their fixed costs and wastes less at their edges.
  */
@@ -30,25 +31,20 @@ static tl_code read_converted(const copying *c, const tl_transform *from, const 
     tl_driver *driver = c->source->driver;
     if (driver->dtype == out->dtype)
         return tl_driver_read_box(driver, from, box, out->data, out->strides, err);
-    tl_scratch space = {0};
-    TL_TRY(
-        tl_scratch_reserve(&space, tl_product(box->rank, box->shape, driver->dtype->size), 0, err));
-    const tl_buffer raw =
-        tl_buffer_dense(space.data, driver->dtype, box->rank, box->shape, TL_ORDER_C);
-    tl_code rc = tl_driver_read_box(driver, from, box, raw.data, raw.strides, err);
-    if (!rc) tl_buffer_convert(out, &raw);
-    tl_scratch_release(&space);
+    tl_temporary raw;
+    TL_TRY(tl_temporary_create(&raw, driver->dtype, box->rank, box->shape, err));
+    tl_code rc = tl_driver_read_box(driver, from, box, raw.buffer.data, raw.buffer.strides, err);
+    if (!rc) rc = tl_buffer_convert(out, &raw.buffer, err);
+    tl_temporary_release(&raw);
     return rc;
 }
 
 static tl_code copy_box(const copying *c, const tl_box *box, tl_error *err)
 {
     tl_driver *driver = c->target->driver;
-    tl_scratch space = {0};
-    TL_TRY(
-        tl_scratch_reserve(&space, tl_product(box->rank, box->shape, driver->dtype->size), 0, err));
-    const tl_buffer block =
-        tl_buffer_dense(space.data, driver->dtype, box->rank, box->shape, TL_ORDER_C);
+    tl_temporary space;
+    TL_TRY(tl_temporary_create(&space, driver->dtype, box->rank, box->shape, err));
+    const tl_buffer block = space.buffer;
     tl_arena arena = {0};
     tl_selection part, selection;
     tl_selection_of_box(box, block.strides, &part);
@@ -56,7 +52,7 @@ static tl_code copy_box(const copying *c, const tl_box *box, tl_error *err)
     if (!rc) rc = tl_selection_map(&part, c->to, &arena, &selection, err);
     if (!rc) rc = driver->ops->write(driver, &selection, &(tl_source){.data = block.data}, err);
     tl_arena_free(&arena);
-    tl_scratch_release(&space);
+    tl_temporary_release(&space);
     return rc;
 }
 
@@ -71,21 +67,22 @@ static tl_code copy_block(void *arg, int64_t index, tl_error *err)
     return copy_box(c, &box, err);
 }
 
-/* A driver's grid as it appears in the domain of `t`. Dimensions that it says nothing about get 1.
- */
-static void grid_in_view(const tl_grid *grid, const tl_transform *t, tl_grid *out)
+void tl_grid_in_view(const tl_grid *grid, const tl_transform *t, tl_grid *out)
 {
     out->rank = t->input_rank;
     for (int d = 0; d < t->input_rank; d++)
-        out->dims[d] = (tl_grid_dim){t->dims[d].lower, 1, NULL, 0};
+        out->dims[d] =
+            (tl_grid_dim){tl_is_finite(t->dims[d].lower) ? t->dims[d].lower : 0, 1, NULL, 0};
     for (int o = 0; o < t->output_rank; o++) {
         const tl_map *map = &t->maps[o];
         const tl_grid_dim *dim = &grid->dims[o];
         for (int d = 0; map->kind == TL_MAP_ARRAY && d < t->input_rank; d++)
             if (map->shape[d] > 1) out->dims[d].extent = map->shape[d];
         if (map->kind != TL_MAP_STRIDED || !dim->extent) continue;
-        const int64_t lower = t->dims[map->input_dim].lower, step = tl_abs(map->stride);
-        const int64_t first = map->offset + map->stride * lower;
+        const int64_t step = tl_abs(map->stride);
+        int64_t lower = t->dims[map->input_dim].lower, first;
+        if (lower == TL_NO_LOWER) lower = 0;
+        if (!tl_affine(map->offset, map->stride, lower, &first) || !tl_is_finite(first)) continue;
         const int64_t into = first - tl_grid_cell_start(dim, tl_grid_cell_of(dim, first));
         const int64_t left = map->stride > 0 ? dim->extent - into : into + 1;
         const int64_t extent = tl_max(dim->extent / step, 1);
@@ -125,7 +122,7 @@ static void shrink(const copying *c, const tl_grid *units, int64_t limit, tl_gri
 static void plan_blocks(const copying *c, const tl_grid *units, int64_t limit, tl_grid *blocks)
 {
     tl_grid reads;
-    grid_in_view(&c->source->driver->read_grid, c->from, &reads);
+    tl_grid_in_view(&c->source->driver->read_grid, c->from, &reads);
     *blocks = *units;
     for (int d = 0; d < blocks->rank; d++)
         blocks->dims[d].extent *= tl_ceil_div(reads.dims[d].extent, units->dims[d].extent);
@@ -177,7 +174,7 @@ static tl_code copy_by_fetching(copying *c, const tl_map *inverse, int64_t limit
 {
     tl_driver *driver = c->target->driver;
     tl_grid units, tiles;
-    grid_in_view(&driver->read_grid, c->to, &units);
+    tl_grid_in_view(&driver->read_grid, c->to, &units);
     plan_blocks(c, &units, limit, &tiles);
     const int64_t strides[TL_MAX_RANK] = {0};
     tl_selection selection;
@@ -203,8 +200,9 @@ static tl_code copy_by_fetching(copying *c, const tl_map *inverse, int64_t limit
 static bool overlaps_itself(const copying *c)
 {
     const tl_driver *a = c->target->driver, *b = c->source->driver;
-    if (a->queue != b->queue && !tl_streq(a->location, b->location)) return false;
-    if (a->rank != b->rank) return true;
+    if (!tl_drivers_share(a, b)) return false;
+    const bool same_positions = a->queue == b->queue || (a->location && a->rank == b->rank);
+    if (!same_positions || a->moves_positions || b->moves_positions) return true;
     tl_box written, read;
     tl_transform_reach(c->to, &written);
     tl_transform_reach(c->from, &read);
@@ -259,7 +257,7 @@ static tl_code copy(copying *c, tl_arena *arena, tl_error *err)
     const int64_t limit = tl_min(tl_pool_budget() / 8, 64 * TL_MIB);
     tl_grid units, blocks;
     tl_map inverse[TL_MAX_RANK];
-    grid_in_view(&driver->write_grid, c->to, &units);
+    tl_grid_in_view(&driver->write_grid, c->to, &units);
     if (block_bytes(c, &units) > limit && driver->takes_fetch && invert(c->to, inverse))
         return copy_by_fetching(c, inverse, limit, arena, err);
     plan_blocks(c, &units, limit, &blocks);
@@ -300,6 +298,7 @@ tl_future *tl_array_copy_async(const tl_array *target, const tl_array *source)
     tl_queued *entry = &c->entry;
     tl_future *future = tl_driver_future(target->driver, run_copy, free_copying, c);
     tl_task *task = tl_future_task(future);
+    if (task && source->driver->calls_out) task->work.limits = source->driver->limits;
     if (task)
         task->cost +=
             tl_min(tl_product(tl_array_rank(target), target->shape, tl_array_dtype(target)->size),

@@ -23,6 +23,9 @@ typedef struct tl_spec_writer {
     /* Rewrites the resources of `spec`, one driver's or store's object, as read under `context`. */
     tl_code (*bind)(struct tl_spec_writer *writer, tl_json *spec, bool of_kvstore,
                     tl_context *context, tl_error *err);
+    /* The same for a whole normalised spec, with all that is nested in it. */
+    tl_code (*bind_all)(struct tl_spec_writer *writer, const tl_json *spec, tl_context *context,
+                        const tl_json **out, tl_error *err);
 } tl_spec_writer;
 
 /* Every call blocks, and may come from any thread. */
@@ -35,13 +38,22 @@ typedef struct tl_driver_ops {
                      tl_error *err);
     /* Fills in an empty schema. */
     tl_code (*schema)(tl_driver *driver, tl_arena *arena, tl_schema *out, tl_error *err);
-    /* The driver's spec, without "transform". */
-    tl_code (*spec)(tl_driver *driver, tl_spec_writer *writer, tl_json **out, tl_error *err);
+    /* The driver's spec, without "transform". If it describes only what the view `*t` needs, it
+     * replaces `*t` with a transform, held by the writer's arena, that fits. */
+    tl_code (*spec)(tl_driver *driver, const tl_transform **t, tl_spec_writer *writer,
+                    tl_json **out, tl_error *err);
 
     /* The rest is optional. */
     /* Whether reading this is so little work that a hand-off to another thread would dominate. */
     bool (*is_quick)(tl_driver *driver, const tl_selection *selection);
     tl_code (*resize)(tl_driver *driver, const tl_resize *request, tl_error *err);
+    /* Clears the bits of `*holds`, TL_NOT_STORED and TL_FULLY_STORED, that are false of the
+     * selection. */
+    tl_code (*storage)(tl_driver *driver, const tl_selection *selection, unsigned *holds,
+                       tl_error *err);
+    tl_code (*base)(const tl_array *view, tl_array **out, tl_error *err);
+    /* For a driver made of others: whether any of them shares elements with `other`. */
+    bool (*shares_with)(const tl_driver *driver, const tl_driver *other);
     void (*destroy)(tl_driver *driver);
 } tl_driver_ops;
 
@@ -50,23 +62,37 @@ struct tl_driver {
     tl_refs refs;
     const tl_driver_ops *ops;
     tl_arena arena;
+    const char *name; /* As in specs. */
     const tl_dtype *dtype;
     int rank;
     /* The units in which it is best read and written. An extent of 0 means no preference. */
     tl_grid read_grid, write_grid;
     bool takes_fetch; /* `write` accepts a source that has `fetch`. */
+    /* It waits for a user's code, which may use other arrays. So work that involves it runs under
+     * its limits, and holds no budget that those arrays need. */
+    bool calls_out;
     tl_limits limits;
     int64_t working_set;
     const tl_kvstore *kvstore;
     /* Drivers that have the same one may hold the same elements. NULL if no other does. */
     const char *location;
+    tl_span span;          /* Of the memory that holds its elements, if any does. */
+    bool moves_positions;  /* Its positions are not those of the location. */
     tl_write_queue *queue; /* Its own, or that of the driver whose elements it shows. */
     tl_write_queue own_queue;
 };
 
 /* A zeroed driver of `size` bytes with one reference, or NULL. */
-void *tl_driver_create(const tl_driver_ops *ops, size_t size);
+void *tl_driver_create(const tl_driver_ops *ops, const char *name, size_t size);
 void tl_driver_release(tl_driver *driver);
+
+/* Whether writing through one could change what the other reads. */
+bool tl_drivers_share(const tl_driver *a, const tl_driver *b);
+
+/* These fail with TL_UNIMPLEMENTED if the driver lacks the operation. */
+tl_code tl_driver_resize(tl_driver *driver, const tl_resize *request, tl_error *err);
+tl_code tl_driver_storage(tl_driver *driver, const tl_selection *selection, unsigned *holds,
+                          tl_error *err);
 
 struct tl_array {
     tl_refs refs;
@@ -122,8 +148,11 @@ void tl_transform_reach(const tl_transform *t, tl_box *box);
  * tl_queue_leave. Returns `future`. */
 tl_future *tl_array_enqueue(const tl_array *array, tl_queued *entry, tl_future *future);
 
-/* Converts between two buffers of one shape. Fails unless no value can be lost. */
+/* Fails unless no value can be lost. */
 tl_code tl_check_conversion(const tl_dtype *to, const tl_dtype *from, tl_error *err);
-void tl_buffer_convert(const tl_buffer *to, const tl_buffer *from);
+
+/* A driver's grid as it appears in the domain of `t`. Dimensions that it says
+ * nothing about get an extent of 1. */
+void tl_grid_in_view(const tl_grid *grid, const tl_transform *t, tl_grid *out);
 
 #endif

@@ -37,11 +37,6 @@ static void carry_order(const tl_layout *in, const int *partner, tl_layout *out)
     if (!in->order.hard) out->order.hard = 0;
 }
 
-static int64_t common_divisor(int64_t a, int64_t b)
-{
-    return b ? common_divisor(b, a % b) : a;
-}
-
 static tl_code overflow(tl_error *err)
 {
     return tl_invalid(err, "Integer overflow transforming the chunk layout");
@@ -68,7 +63,8 @@ tl_code tl_layout_of_view(const tl_layout *base, const tl_transform *t, tl_layou
             tl_chunking *to = &out->chunks[role];
             const int64_t extent = from->shape.integers[o];
             if (carry(&to->shape, d, &from->shape, o))
-                to->shape.integers[d] = extent < 0 ? extent : extent / common_divisor(extent, step);
+                to->shape.integers[d] =
+                    extent < 0 ? extent : extent / tl_common_divisor(extent, step);
             if (carry(&to->aspect, d, &from->aspect, o))
                 to->aspect.reals[d] = from->aspect.reals[o] / (double)step;
         }

@@ -21,7 +21,8 @@ tl_code tl_driver_read_box(tl_driver *driver, const tl_transform *t, const tl_bo
     tl_selection part, selection;
     tl_selection_of_box(box, strides, &part);
     tl_code rc = tl_selection_map(&part, t, &arena, &selection, err);
-    if (!rc && !tl_work_may_wait() && !driver->ops->is_quick(driver, &selection))
+    if (!rc && !tl_work_may_wait() &&
+        !(driver->ops->is_quick && driver->ops->is_quick(driver, &selection)))
         rc = TL_WOULD_BLOCK;
     if (!rc) rc = driver->ops->read(driver, &selection, data, err);
     tl_arena_free(&arena);

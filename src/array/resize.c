@@ -71,16 +71,16 @@ static tl_code resize(const resizing *r, tl_error *err)
 {
     tl_driver *driver = r->array->driver;
     bool changed = false;
+    if (!driver->ops->resize) return tl_driver_resize(driver, NULL, err);
     TL_TRY(tl_array_require(r->array, TL_WRITE, err));
     for (int d = 0; d < tl_array_rank(r->array); d++) {
         tl_code rc = check_request(r, d, &changed, err);
         if (rc) return tl_wrap(err, rc, "Invalid resize request for input dimension %d", d);
     }
     if (!changed) return TL_OK;
-    if (!driver->ops->resize) return tl_fail(err, TL_UNIMPLEMENTED, "Resize not supported");
     tl_resize request = {.flags = r->flags};
     for (int o = 0; o < driver->rank; o++) TL_TRY(translate_output(r, o, &request, err));
-    return driver->ops->resize(driver, &request, err);
+    return tl_driver_resize(driver, &request, err);
 }
 
 static tl_code run_resolve(void *arg, tl_future *future, tl_error *err)
@@ -135,7 +135,8 @@ tl_future *tl_array_resize_async(const tl_array *array, const int64_t *lower, co
         r->upper[d] = upper ? upper[d] : TL_NONE;
         affected[d] = tl_dim_unknown();
         moved += 2 * (r->lower[d] != TL_NONE);
-        if (r->upper[d] == TL_NONE || r->upper[d] == t->dims[d].upper) continue;
+        /* The handle's bounds may be out of date, so even one that equals them may cut. */
+        if (r->upper[d] == TL_NONE) continue;
         moved++;
         last = d;
     }

@@ -62,6 +62,9 @@ tl_json *tl_schema_to_json(tl_arena *arena, const tl_schema *schema);
 /* Takes "4nm", 4 or [4, "nm"]. */
 tl_code tl_unit_from_json(tl_arena *arena, const tl_json *json, tl_unit *out, tl_error *err);
 
+/* [4.0, "nm"]. */
+const tl_json *tl_unit_to_json(tl_arena *arena, tl_unit unit);
+
 /* "4 nm". */
 const char *tl_unit_text(tl_arena *arena, tl_unit unit);
 

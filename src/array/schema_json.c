@@ -45,6 +45,14 @@ tl_code tl_unit_from_json(tl_arena *arena, const tl_json *json, tl_unit *out, tl
     return tl_json_expected(json, "a unit such as \"4 nm\" or [4, \"nm\"]", err);
 }
 
+const tl_json *tl_unit_to_json(tl_arena *arena, tl_unit unit)
+{
+    tl_json *pair = tl_json_array(arena);
+    tl_json_push(arena, pair, tl_json_double(arena, unit.multiplier));
+    tl_json_push(arena, pair, tl_json_string(arena, unit.base));
+    return pair;
+}
+
 const char *tl_unit_text(tl_arena *arena, tl_unit unit)
 {
     char number[32];
@@ -123,12 +131,8 @@ tl_json *tl_schema_to_json(tl_arena *arena, const tl_schema *schema)
     tl_json *units = tl_json_array(arena);
     for (int d = 0; schema->has_units && d < schema->rank; d++) {
         const tl_unit unit = schema->units[d];
-        tl_json *pair = tl_json_array(arena);
-        tl_json_push(arena, units, unit.base ? pair : &tl_json_null);
-        if (!unit.base) continue;
-        tl_json_push(arena, pair, tl_json_double(arena, unit.multiplier));
-        tl_json_push(arena, pair, tl_json_string(arena, unit.base));
-        tl_json_set(arena, json, "dimension_units", units);
+        tl_json_push(arena, units, unit.base ? tl_unit_to_json(arena, unit) : &tl_json_null);
+        if (unit.base) tl_json_set(arena, json, "dimension_units", units);
     }
     return json;
 }

@@ -63,17 +63,6 @@ tl_code tl_check_conversion(const tl_dtype *to, const tl_dtype *from, tl_error *
                       to->name);
 }
 
-void tl_buffer_convert(const tl_buffer *to, const tl_buffer *from)
-{
-    tl_conversion conversion;
-    tl_conversion_init(&conversion, to->dtype, from->dtype);
-    tl_walk walk = {0};
-    for (int d = 0; d < to->rank; d++)
-        tl_walk_add(&walk, (tl_line){to->shape[d], to->strides[d], from->strides[d]});
-    tl_walk_simplify(&walk);
-    tl_walk_run(&walk, to->data, from->data, &conversion.op);
-}
-
 static tl_code write_buffer(writing *w, tl_arena *arena, tl_error *err)
 {
     tl_driver *driver = w->array->driver;
@@ -93,7 +82,7 @@ static tl_code write_buffer(writing *w, tl_arena *arena, tl_error *err)
         TL_TRY(
             tl_buffer_create(driver->dtype, source->rank, source->shape, TL_ORDER_C, &source, err));
         TL_TRY(tl_arena_adopt(arena, source, tl_buffer_destroy, err));
-        tl_buffer_convert(source, &w->source);
+        TL_TRY(tl_buffer_convert(source, &w->source, err));
     }
     int64_t strides[TL_MAX_RANK] = {0};
     for (int s = 0; s < source->rank; s++)

@@ -49,6 +49,8 @@ tl_code tl_buffer_create(const tl_dtype *dtype, int rank, const int64_t *shape, 
                          tl_buffer **out, tl_error *err)
 {
     *out = NULL;
+    const tl_buffer wanted = tl_buffer_dense(out, dtype, rank, shape, order);
+    TL_TRY(tl_buffer_check(&wanted, err));
     int64_t bytes = tl_product(rank, shape, dtype->size);
     bool mapped = bytes >= MAPPED_FROM;
     owned *self = malloc(sizeof *self + (mapped ? 0 : (size_t)bytes + CACHE_LINE));
@@ -62,14 +64,40 @@ tl_code tl_buffer_create(const tl_dtype *dtype, int rank, const int64_t *shape, 
                        dtype->name, tl_show_shape(rank, shape).text);
     }
     self->buffer = tl_buffer_dense(data, dtype, rank, shape, order);
+    if (tl_dtype_is_text(dtype)) memset(data, 0, (size_t)bytes);
     self->mapped = mapped ? (size_t)bytes : 0;
     *out = &self->buffer;
     return TL_OK;
 }
 
+static void release_strings(const tl_buffer *dense)
+{
+    if (!tl_dtype_is_text(dense->dtype)) return;
+    for (int64_t i = tl_product(dense->rank, dense->shape, 1); i-- > 0;)
+        tl_string_release(((tl_string **)dense->data)[i]);
+}
+
+tl_code tl_temporary_create(tl_temporary *out, const tl_dtype *dtype, int rank,
+                            const int64_t *shape, tl_error *err)
+{
+    const int64_t bytes = tl_product(rank, shape, dtype->size);
+    out->space = (tl_scratch){0};
+    TL_TRY(tl_scratch_reserve(&out->space, bytes, 0, err));
+    out->buffer = tl_buffer_dense(out->space.data, dtype, rank, shape, TL_ORDER_C);
+    if (tl_dtype_is_text(dtype)) memset(out->space.data, 0, (size_t)bytes);
+    return TL_OK;
+}
+
+void tl_temporary_release(tl_temporary *temporary)
+{
+    if (temporary->space.data) release_strings(&temporary->buffer);
+    tl_scratch_release(&temporary->space);
+}
+
 void tl_buffer_destroy(void *buffer)
 {
     owned *self = buffer;
+    if (self) release_strings(&self->buffer);
     if (self && self->mapped) tl_os_unmap_huge(self->buffer.data, self->mapped);
     free(self);
 }

@@ -3,14 +3,20 @@
 #define TL_BASE_BUFFER_H
 
 #include "base/dtype.h"
+#include "base/scratch.h"
 #include "tensorlith/buffer.h"
 
 /* Checks a description that a caller made. */
 tl_code tl_buffer_check(const tl_buffer *buffer, tl_error *err);
 
-/* Allocates a dense buffer, with its elements unset. */
-tl_code tl_buffer_create(const tl_dtype *dtype, int rank, const int64_t *shape, tl_order order,
-                         tl_buffer **out, tl_error *err);
-void tl_buffer_destroy(void *buffer);
+/* A buffer in C order in the thread's scratch memory. Numbers are unset, and strings empty. */
+typedef struct tl_temporary {
+    tl_buffer buffer;
+    tl_scratch space;
+} tl_temporary;
+
+tl_code tl_temporary_create(tl_temporary *out, const tl_dtype *dtype, int rank,
+                            const int64_t *shape, tl_error *err);
+void tl_temporary_release(tl_temporary *temporary);
 
 #endif

@@ -75,6 +75,11 @@ static inline int64_t tl_ceil_div(int64_t a, int64_t b)
     return a / b + (a % b != 0 && (a < 0) == (b < 0));
 }
 
+static inline int64_t tl_common_divisor(int64_t a, int64_t b)
+{
+    return b ? tl_common_divisor(b, a % b) : a;
+}
+
 static inline uint32_t tl_bit(int index)
 {
     return (uint32_t)1 << index;

@@ -29,6 +29,11 @@ static const tl_dtype dtypes[] = {
     {"float64", TL_KIND_FLOAT, 8, 64, {0}},
     {"complex64", TL_KIND_COMPLEX, 8, 64, {0}},
     {"complex128", TL_KIND_COMPLEX, 16, 128, {0}},
+    {"char", TL_KIND_BYTE, 1, 8, {0}},
+    {"byte", TL_KIND_BYTE, 1, 8, {0}},
+    {"string", TL_KIND_STRING, sizeof(void *), 64, {0}},
+    {"ustring", TL_KIND_USTRING, sizeof(void *), 64, {0}},
+    {"json", TL_KIND_JSON, sizeof(void *), 64, {0}},
 };
 
 const tl_dtype *tl_dtype_at(size_t index)

@@ -17,7 +17,6 @@
 enum {
     SPARE_THREADS = 512, /* Beyond one a core, for those that wait. */
     STACK_BYTES = 2 << 20,
-    QUEUE_LOOKAHEAD = 16, /* So that one full gate does not hold up tasks behind other gates. */
     THREAD_COST = 512 << 10,
 };
 static const double IDLE_SECONDS = 2, OVERDUE_SECONDS = 0.02;
@@ -54,9 +53,9 @@ typedef struct worker {
 static struct {
     unsigned epoch;
     int threads;
-    worker *idle; /* Last in, first out, which keeps few threads warm. */
-    loop *loops;  /* Oldest first: outer loops have the larger items. */
-    tl_task *first, *last;
+    worker *idle;     /* Last in, first out, which keeps few threads warm. */
+    loop *loops;      /* Oldest first: outer loops have the larger items. */
+    tl_gate *waiting; /* The gates that have tasks. */
     tl_gate budget;
     /* Changed under the lock, and read without it between items. */
     atomic_int cores, running, queued;
@@ -73,7 +72,7 @@ static void lock_pool(void)
     pool.threads = pool.running = pool.queued = 0;
     pool.idle = NULL;
     pool.loops = NULL;
-    pool.first = pool.last = NULL;
+    pool.waiting = NULL;
     int cores = tl_os_core_count();
     pool.budget.limit = tl_max(256, 64 * (int64_t)cores) * TL_MIB;
     pool.cores = cores;
@@ -99,12 +98,20 @@ int64_t tl_pool_budget(void)
     return memory_gate(current)->limit;
 }
 
+static tl_gate *refresh(tl_gate *gate)
+{
+    if (gate->epoch == pool.epoch) return gate;
+    gate->epoch = pool.epoch;
+    gate->used = 0;
+    gate->first = gate->last = NULL;
+    return gate;
+}
+
 /* Something larger than the limit is admitted alone. */
 static bool gate_admits(tl_gate *gate, int64_t amount)
 {
     if (!gate) return true;
-    if (gate->epoch != pool.epoch) gate->used = 0;
-    gate->epoch = pool.epoch;
+    refresh(gate);
     return gate->used == 0 || amount <= gate->limit - gate->used;
 }
 
@@ -124,18 +131,49 @@ static int64_t with_overhead(int64_t cost)
     return tl_min(cost, TL_MAX_SCRATCH) + THREAD_COST;
 }
 
+static void enqueue(tl_task *task, bool at_front)
+{
+    tl_gate *gate = refresh(memory_gate(&task->work));
+    if (!gate->first) {
+        gate->next_waiting = pool.waiting;
+        pool.waiting = gate;
+    }
+    task->next = at_front ? gate->first : NULL;
+    *(at_front || !gate->first ? &gate->first : &gate->last->next) = task;
+    if (!task->next) gate->last = task;
+    pool.queued++;
+}
+
+static tl_task *dequeue(tl_gate **link)
+{
+    tl_gate *gate = *link;
+    tl_task *task = gate->first;
+    gate->first = task->next;
+    if (!gate->first) *link = gate->next_waiting;
+    pool.queued--;
+    return task;
+}
+
+/* The task that has waited longest among those that fit. */
+static tl_gate **next_admitted(void)
+{
+    tl_gate **best = NULL;
+    for (tl_gate **link = &pool.waiting; *link; link = &(*link)->next_waiting) {
+        const tl_task *task = (*link)->first;
+        if (admits(&task->work, with_overhead(task->cost)) &&
+            (!best || task->submitted < (*best)->first->submitted))
+            best = link;
+    }
+    return best;
+}
+
 static bool claim_task(job *out)
 {
-    tl_task *before = NULL, *task = pool.first;
-    for (int n = 0; task && n < QUEUE_LOOKAHEAD; n++, before = task, task = task->next) {
-        if (!admits(&task->work, with_overhead(task->cost))) continue;
-        *(before ? &before->next : &pool.first) = task->next;
-        if (pool.last == task) pool.last = before;
-        pool.queued--;
-        *out = (job){task, NULL, &task->work, with_overhead(task->cost)};
-        return true;
-    }
-    return false;
+    tl_gate **link = next_admitted();
+    if (!link) return false;
+    tl_task *task = dequeue(link);
+    *out = (job){task, NULL, &task->work, with_overhead(task->cost)};
+    return true;
 }
 
 static bool claim_loop(job *out)
@@ -194,14 +232,6 @@ static bool start_worker(const job *first)
     return started;
 }
 
-static void requeue(tl_task *task)
-{
-    task->next = pool.first;
-    pool.first = task;
-    if (!pool.last) pool.last = task;
-    pool.queued++;
-}
-
 /* Gives one waiting job to a thread. */
 static bool dispatch_one(void)
 {
@@ -215,7 +245,7 @@ static bool dispatch_one(void)
         tl_os_wake_all(&w->assigned);
     } else if (!start_worker(&next)) {
         unclaim(&next);
-        if (next.task) requeue(next.task);
+        if (next.task) enqueue(next.task, true);
         return false;
     }
     return true;
@@ -235,8 +265,8 @@ static void start_overdue_task(void)
     if (now - looked < OVERDUE_SECONDS) return;
     looked = now;
     lock_pool();
-    if (pool.first && now - pool.first->submitted > OVERDUE_SECONDS &&
-        pool.running < 4 * pool.cores)
+    tl_gate **link = next_admitted();
+    if (link && now - (*link)->first->submitted > OVERDUE_SECONDS && pool.running < 4 * pool.cores)
         dispatch_one();
     tl_unlock(&pool);
 }
@@ -319,18 +349,12 @@ static void *worker_main(void *arg)
 
 void tl_pool_submit(tl_task *task)
 {
-    task->next = NULL;
     task->submitted = tl_os_monotonic();
     lock_pool();
-    *(pool.last ? &pool.last->next : &pool.first) = task;
-    pool.last = task;
-    pool.queued++;
+    enqueue(task, false);
     while (pool.running < pool.cores && dispatch_one()) continue;
     bool stranded = pool.threads == 0;
-    if (stranded) {
-        pool.first = pool.last = NULL;
-        pool.queued = 0;
-    }
+    if (stranded) dequeue(&pool.waiting);
     tl_unlock(&pool);
     if (!stranded) return;
     run_job(&(job){task, NULL, &task->work, 0});

@@ -16,6 +16,9 @@
 typedef struct tl_gate {
     int64_t limit, used;
     unsigned epoch;
+    /* Tasks wait at their own memory gate, so that a full one holds up no other. */
+    struct tl_task *first, *last;
+    struct tl_gate *next_waiting;
 } tl_gate;
 
 typedef struct tl_limits {

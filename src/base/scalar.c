@@ -70,6 +70,8 @@ static bool parse_complex(const tl_dtype *dtype, const tl_json *value, char *ele
 tl_code tl_scalar_from_json(const tl_dtype *dtype, const tl_json *value, void *element,
                             tl_error *err)
 {
+    if (dtype->kind > TL_KIND_COMPLEX)
+        return tl_invalid(err, "Values of type %s are not supported here", dtype->name);
     if (dtype->kind == TL_KIND_COMPLEX ? parse_complex(dtype, value, element)
                                        : parse_real(dtype, value, element))
         return TL_OK;

@@ -176,6 +176,13 @@ void tl_format_double(double value, char text[static 32])
     uselocale(previous);
 }
 
+void tl_format_rounded(double value, char text[static 32])
+{
+    locale_t previous = enter_c_locale();
+    snprintf(text, 32, "%g", value);
+    uselocale(previous);
+}
+
 static const char base64_digits[] =
     "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
 

@@ -66,6 +66,9 @@ tl_shape_text tl_show_shape(int rank, const int64_t *values);
 double tl_parse_double(const char *text, char **end);
 void tl_format_double(double value, char text[static 32]);
 
+/* As "%g" prints it. */
+void tl_format_rounded(double value, char text[static 32]);
+
 /* Decodes standard base64. False unless that gives exactly `size` bytes. */
 bool tl_base64_decode(const char *text, void *data, size_t size);
 void tl_base64_encode(tl_builder *builder, const void *data, size_t size);

@@ -63,6 +63,10 @@ typedef struct tl_codec_ops {
      * the result need not be stored. */
     tl_code (*write)(const tl_codec *codec, const tl_chunk_options *options, const tl_stored *old,
                      const tl_edit *edit, tl_sink *sink, tl_error *err);
+    /* Optional, for codecs whose parts can be absent: notes whether any selected part is stored,
+     * and whether any is not. */
+    tl_code (*survey)(const tl_codec *codec, const tl_chunk_options *options, tl_stored stored,
+                      const tl_selection *selection, bool *present, bool *absent, tl_error *err);
 } tl_codec_ops;
 
 /* Immutable, and allocated in an arena. */

@@ -61,4 +61,7 @@ tl_code tl_shard_read(const tl_codec *codec, const tl_chunk_options *options, tl
 tl_code tl_shard_write(const tl_codec *codec, const tl_chunk_options *options, const tl_stored *old,
                        const tl_edit *edit, tl_sink *sink, tl_error *err);
 
+tl_code tl_shard_survey(const tl_codec *codec, const tl_chunk_options *options, tl_stored stored,
+                        const tl_selection *selection, bool *present, bool *absent, tl_error *err);
+
 #endif

@@ -113,3 +113,29 @@ tl_code tl_shard_read(const tl_codec *codec, const tl_chunk_options *options, tl
     tl_shard_index_release(index);
     return rc;
 }
+
+tl_code tl_shard_survey(const tl_codec *codec, const tl_chunk_options *options, tl_stored stored,
+                        const tl_selection *selection, bool *present, bool *absent, tl_error *err)
+{
+    const tl_shard *shard = (const tl_shard *)codec;
+    const tl_codec *inner = codec->inner;
+    tl_shard_index *index;
+    TL_TRY(tl_shard_index_load(shard, options, stored, &index, err));
+    tl_arena arena = {0};
+    tl_split split;
+    tl_code rc = tl_split_init(&split, selection, &shard->grid, &arena, err);
+    for (int64_t i = 0; i < split.count && !rc && !(*present && *absent); i++) {
+        int64_t cell[TL_MAX_RANK];
+        tl_selection piece;
+        tl_split_piece(&split, i, cell, &piece);
+        const tl_shard_entry entry = index->entries[tl_shard_entry_of(shard, cell)];
+        if (tl_entry_is_absent(entry) || !inner->ops->survey)
+            *(tl_entry_is_absent(entry) ? absent : present) = true;
+        else
+            rc = inner->ops->survey(inner, options, tl_shard_chunk(stored, entry), &piece, present,
+                                    absent, err);
+    }
+    tl_arena_free(&arena);
+    tl_shard_index_release(index);
+    return rc;
+}

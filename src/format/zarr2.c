@@ -57,6 +57,7 @@ static tl_code parse_dtype(tl_arena *arena, const tl_json *json, fields *f, tl_e
     f->big_endian = marked && *text == '>';
     for (size_t i = 0; text && (f->dtype = tl_dtype_at(i)); i++) {
         const char *own = dtype_text(arena, f->dtype, false);
+        if (!*own) return tl_no_memory(err);
         if (f->dtype->kind > TL_KIND_COMPLEX) continue;
         if (own == f->dtype->name ? tl_streq(own, text) : marked && tl_streq(own + 1, text + 1)) {
             tl_json_set_str(arena, f->normal, "dtype", dtype_text(arena, f->dtype, f->big_endian));
@@ -237,6 +238,8 @@ static tl_code create(tl_arena *arena, const tl_json *metadata, const tl_schema 
     const int rank = schema->rank;
     int64_t shape[TL_MAX_RANK], chunks[TL_MAX_RANK];
     if (!schema->dtype) return tl_invalid(err, "dtype must be specified");
+    if (schema->dtype->kind > TL_KIND_COMPLEX)
+        return tl_invalid(err, "Data type not supported: %s", schema->dtype->name);
     bool fortran = rank > 1 && schema->layout.order.set;
     for (int d = 0; d < rank; d++) {
         if (schema->units[d].base)

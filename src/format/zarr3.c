@@ -139,7 +139,7 @@ static tl_code parse_member(tl_arena *arena, const char *key, const tl_json *val
 static tl_code check_unknown(tl_arena *arena, const tl_json *json, bool stored, fields *f,
                              tl_error *err)
 {
-    for (size_t i = 0; i < json->length; i++) {
+    for (size_t i = 0; i < tl_json_count(json); i++) {
         tl_guess guess = {.typed = tl_json_key(json, i)};
         const tl_json *value = tl_json_at(json, i), *must = tl_json_get(value, "must_understand");
         if (tl_name_index(members, guess.typed) >= 0) continue;

@@ -31,8 +31,8 @@ static void complete_blosc(tl_arena *arena, const tl_compressor *stage, tl_json 
 {
     static const char *const shuffles[] = {"noshuffle", "shuffle", "bitshuffle"};
     tl_json_set_str(arena, options, "shuffle", shuffles[stage->shuffle]);
-    if (stage->shuffle)
-        tl_json_set(arena, options, "typesize", tl_json_int(arena, stage->element_size));
+    tl_json_set(arena, options, "typesize",
+                stage->shuffle ? tl_json_int(arena, stage->element_size) : NULL);
 }
 
 /* Adds "bytes" and all that follows it. */

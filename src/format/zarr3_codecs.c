@@ -189,6 +189,9 @@ static tl_code merge_codec(tl_arena *arena, const tl_json *a, const tl_json *b, 
     /* A complete list spells an order out. Whether the two agree shows in the layout. */
     if (tl_json_get_str(others, "order") && !tl_json_get_str(options, "order"))
         tl_json_set(arena, others, "order", NULL);
+    /* A complete list also leaves out what does not matter, or is the default. */
+    if (tl_streq(tl_json_get_str(options, "shuffle"), "noshuffle"))
+        tl_json_set(arena, others, "typesize", NULL);
     TL_TRY(tl_json_merge(arena, options, others, err));
     *out = tl_zarr3_codec(arena, tl_json_get_str(a, "name"), options);
     return TL_OK;

@@ -98,7 +98,7 @@ tl_code tl_transform_resolve(const tl_transform *t, const tl_dim *bounds, tl_tra
 
 typedef struct composition {
     const tl_transform *outer, *inner;
-    tl_dim dims[TL_MAX_RANK];
+    const tl_dim *dims;
     bool empty;
     tl_arena arena;
 } composition;
@@ -167,20 +167,10 @@ static tl_code compose_array(composition *c, const tl_map *map, tl_map *out, tl_
     return tl_affine(map->offset, map->stride, values[0], &out->offset) ? TL_OK : overflow(err);
 }
 
-tl_code tl_transform_compose(const tl_transform *outer, const tl_transform *inner,
-                             tl_transform **out, tl_error *err)
+static tl_code compose_over(const tl_transform *outer, const tl_transform *inner,
+                            const tl_dim *dims, tl_transform **out, tl_error *err)
 {
-    *out = NULL;
-    if (inner->output_rank != outer->input_rank)
-        return tl_invalid(
-            err, "Rank %d -> %d transform cannot be composed with rank %d -> %d transform",
-            outer->input_rank, outer->output_rank, inner->input_rank, inner->output_rank);
-    composition c;
-    c.outer = outer;
-    c.inner = inner;
-    c.arena = (tl_arena){0};
-    TL_TRY(propagate(inner, outer->dims, c.dims, err));
-    c.empty = is_explicitly_empty(inner->input_rank, c.dims);
+    composition c = {outer, inner, dims, is_explicitly_empty(inner->input_rank, dims), {0}};
     tl_map maps[TL_MAX_RANK];
     tl_code rc = TL_OK;
     for (int o = 0; o < outer->output_rank && !rc; o++) {
@@ -190,7 +180,27 @@ tl_code tl_transform_compose(const tl_transform *outer, const tl_transform *inne
                                                                               &maps[o], err);
         if (rc) rc = tl_wrap(err, rc, "In output dimension %d", o);
     }
-    if (!rc) rc = tl_transform_build(inner->input_rank, c.dims, outer->output_rank, maps, out, err);
+    if (!rc) rc = tl_transform_build(inner->input_rank, dims, outer->output_rank, maps, out, err);
     tl_arena_free(&c.arena);
     return rc;
+}
+
+tl_code tl_transform_substitute(const tl_transform *outer, const tl_transform *inner,
+                                tl_transform **out, tl_error *err)
+{
+    *out = NULL;
+    return compose_over(outer, inner, inner->dims, out, err);
+}
+
+tl_code tl_transform_compose(const tl_transform *outer, const tl_transform *inner,
+                             tl_transform **out, tl_error *err)
+{
+    *out = NULL;
+    if (inner->output_rank != outer->input_rank)
+        return tl_invalid(
+            err, "Rank %d -> %d transform cannot be composed with rank %d -> %d transform",
+            outer->input_rank, outer->output_rank, inner->input_rank, inner->output_rank);
+    tl_dim dims[TL_MAX_RANK];
+    TL_TRY(propagate(inner, outer->dims, dims, err));
+    return compose_over(outer, inner, dims, out, err);
 }

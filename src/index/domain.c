@@ -1,4 +1,6 @@
 /* Relates one domain to another. */
+#include <stdio.h>
+
 #include "index/transform.h"
 
 static bool merge_bound(int64_t *bound, bool *implicit, int64_t other, bool other_implicit,
@@ -62,4 +64,109 @@ tl_code tl_domain_align(int source_rank, const tl_dim *source, int target_rank,
                               s, tl_show_dim(source[s]).text, t, tl_show_dim(target[t]).text);
     }
     return TL_OK;
+}
+
+tl_code tl_find_label(int rank, const tl_dim *dims, const char *label, int *out, tl_error *err)
+{
+    if (!*label) return tl_invalid(err, "Dimension cannot be specified by empty label");
+    char known[256] = "";
+    for (int d = 0; d < rank; d++) {
+        *out = d;
+        if (tl_streq(dims[d].label, label)) return TL_OK;
+        snprintf(known + strlen(known), sizeof known - strlen(known), "%s\"%s\"", d ? ", " : "",
+                 dims[d].label);
+    }
+    return tl_invalid(err, "Label \"%s\" does not match one of {%s}", label, known);
+}
+
+/* The bound that wins keeps its flag. Where they are equal, an explicit one wins. */
+static void combine_bound(int64_t *bound, bool *implicit, int64_t other, bool other_implicit,
+                          bool take_larger)
+{
+    if (*bound == other) {
+        *implicit &= other_implicit;
+    } else if ((other > *bound) == take_larger) {
+        *bound = other;
+        *implicit = other_implicit;
+    }
+}
+
+tl_code tl_domain_combine(int rank, tl_dim *into, const tl_dim *other, bool hull, tl_error *err)
+{
+    for (int d = 0; d < rank; d++) {
+        const tl_dim before = into[d], b = other[d];
+        tl_dim *a = &into[d];
+        if (!*a->label) a->label = b.label;
+        if (*b.label && !tl_streq(a->label, b.label))
+            return tl_invalid(err, "Mismatch in dimension %d: the labels \"%s\" and \"%s\" differ",
+                              d, a->label, b.label);
+        combine_bound(&a->lower, &a->implicit_lower, b.lower, b.implicit_lower, !hull);
+        combine_bound(&a->upper, &a->implicit_upper, b.upper, b.implicit_upper, hull);
+        a->upper = tl_max(a->lower, a->upper);
+        if (!hull || (tl_dim_size(before) && tl_dim_size(b))) continue;
+        a->lower = (tl_dim_size(before) ? before : b).lower;
+        a->upper = (tl_dim_size(before) ? before : b).upper;
+    }
+    return tl_check_labels(rank, into, err);
+}
+
+static tl_code combine(const tl_transform *a, const tl_transform *b, bool hull, tl_transform **out,
+                       tl_error *err)
+{
+    tl_dim dims[TL_MAX_RANK];
+    *out = NULL;
+    if (a->input_rank != b->input_rank)
+        return tl_invalid(err, "Ranks do not match: %d vs %d", a->input_rank, b->input_rank);
+    for (int d = 0; d < a->input_rank; d++) dims[d] = a->dims[d];
+    TL_TRY(tl_domain_combine(a->input_rank, dims, b->dims, hull, err));
+    return tl_transform_build(a->input_rank, dims, a->input_rank, NULL, out, err);
+}
+
+tl_code tl_domain_intersect(const tl_transform *a, const tl_transform *b, tl_transform **out,
+                            tl_error *err)
+{
+    return combine(a, b, false, out, err);
+}
+
+tl_code tl_domain_hull(const tl_transform *a, const tl_transform *b, tl_transform **out,
+                       tl_error *err)
+{
+    return combine(a, b, true, out, err);
+}
+
+tl_code tl_transform_slice(const tl_transform *t, const tl_transform *domain, tl_transform **out,
+                           tl_error *err)
+{
+    const int rank = t->input_rank;
+    const bool by_label = has_labels(rank, t->dims) && has_labels(domain->input_rank, domain->dims);
+    tl_dim dims[TL_MAX_RANK];
+    tl_map maps[TL_MAX_RANK];
+    *out = NULL;
+    for (int d = 0; d < rank; d++) {
+        dims[d] = t->dims[d];
+        maps[d] = tl_map_strided(d, 0, 1);
+    }
+    for (int i = 0, next = 0, d; i < domain->input_rank || (!by_label && i < rank); i++) {
+        const bool named = by_label && *domain->dims[i].label;
+        if (!named && domain->input_rank != rank)
+            return tl_invalid(
+                err,
+                "Rank of index domain (%d) must match rank of slice target (%d) when a "
+                "dimension is unlabeled",
+                domain->input_rank, rank);
+        const tl_dim part = domain->dims[i];
+        while (!named && by_label && next < rank && *t->dims[next].label) next++;
+        if (named)
+            TL_TRY(tl_find_label(rank, t->dims, part.label, &d, err));
+        else if ((d = next++) >= rank)
+            return tl_invalid(
+                err, "The index domain has more unlabeled dimensions than the slice target");
+        if (!tl_dim_contains(tl_dim_effective(dims[d]), part))
+            return tl_fail(err, TL_OUT_OF_RANGE,
+                           "Cannot slice target dimension %d %s with index domain dimension %d %s",
+                           d, tl_show_dim(dims[d]).text, i, tl_show_dim(part).text);
+        dims[d] = (tl_dim){part.lower, part.upper, false, false,
+                           *dims[d].label ? dims[d].label : part.label};
+    }
+    return tl_transform_substitute(t, &(tl_transform){1, rank, rank, dims, maps}, out, err);
 }

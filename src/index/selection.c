@@ -84,6 +84,73 @@ bool tl_selection_covers(const tl_selection *s, const int64_t *shape)
     return distinct >= tl_product(s->rank, shape, 1);
 }
 
+tl_span tl_selection_span(const tl_selection *s, const char *buffer, int element_size)
+{
+    int64_t low = s->offset, high = s->offset + element_size;
+    for (const tl_axis *axis = s->axes; axis < s->axes + s->axis_count; axis++) {
+        int64_t least = 0, most = 0;
+        for (int64_t i = axis->points ? 0 : axis->count - 1; i < axis->count; i++) {
+            const int64_t offset =
+                axis->points ? tl_axis_point(axis, i)[tl_axis_width(axis)] : i * axis->stride;
+            least = tl_min(least, offset);
+            most = tl_max(most, offset);
+        }
+        low += least;
+        high += most;
+    }
+    return (tl_span){(uintptr_t)buffer + (uintptr_t)low, (uintptr_t)buffer + (uintptr_t)high};
+}
+
+bool tl_selection_clip(tl_selection *s, const tl_box *box)
+{
+    for (int a = 0; a < s->axis_count; a++) {
+        const tl_axis *axis = &s->axes[a];
+        if (!axis->dims) continue;
+        const int d = tl_axis_dim(axis);
+        const int64_t first = tl_max(tl_ceil_div(box->origin[d] - s->start[d], axis->step), 0);
+        const int64_t end = tl_min(
+            tl_ceil_div(box->origin[d] + box->shape[d] - s->start[d], axis->step), axis->count);
+        if (first >= end) return false;
+        tl_selection_narrow(s, a, first, end - first);
+    }
+    for (int d = 0; d < s->rank; d++)
+        if (s->start[d] < box->origin[d] || s->start[d] >= box->origin[d] + box->shape[d])
+            return false;
+    return true;
+}
+
+tl_code tl_selection_pack(const tl_selection *s, int element_size, tl_arena *arena, tl_packing *out,
+                          tl_error *err)
+{
+    tl_selection_copy(&out->array, s);
+    out->array.offset = 0;
+    out->buffer.rank = out->buffer.axis_count = s->axis_count;
+    out->buffer.offset = s->offset;
+    int64_t stride = element_size;
+    for (int a = s->axis_count; a-- > 0; stride = tl_mul_saturated(stride, out->shape[a])) {
+        const tl_axis *axis = &s->axes[a];
+        out->shape[a] = axis->count;
+        out->strides[a] = out->array.axes[a].stride = stride;
+        out->buffer.start[a] = 0;
+        out->buffer.axes[a] = (tl_axis){axis->count, tl_bit(a), 1, axis->stride, NULL};
+        if (!axis->points) continue;
+        const int64_t width = tl_axis_width(axis);
+        int64_t *points =
+            tl_arena_array(arena, (size_t)axis->count, (size_t)(width + 3) * sizeof *points);
+        if (!points) return tl_no_memory(err);
+        int64_t *pairs = points + axis->count * (width + 1);
+        memcpy(points, axis->points, (size_t)(pairs - points) * sizeof *points);
+        for (int64_t i = 0; i < axis->count; i++) {
+            pairs[2 * i] = i;
+            pairs[2 * i + 1] = points[i * (width + 1) + width];
+            points[i * (width + 1) + width] = i * stride;
+        }
+        out->array.axes[a].points = points;
+        out->buffer.axes[a].points = pairs;
+    }
+    return TL_OK;
+}
+
 /* Axes that outputs tie together, and those outputs. Both are sets of bits. */
 typedef struct group {
     uint32_t axes, outputs;

@@ -83,6 +83,32 @@ void tl_selection_bounds(const tl_selection *s, tl_box *box);
 /* True only if every position of the box from 0 to `shape` is selected. */
 bool tl_selection_covers(const tl_selection *s, const int64_t *shape);
 
+/* Addresses from `low` up to `high`. */
+typedef struct tl_span {
+    uintptr_t low, high;
+} tl_span;
+
+static inline bool tl_spans_overlap(tl_span a, tl_span b)
+{
+    return a.low < b.high && b.low < a.high;
+}
+
+/* Holds every selected element of the buffer. */
+tl_span tl_selection_span(const tl_selection *s, const char *buffer, int element_size);
+
+/* Keeps the positions within `box`. False if there are none. Only for selections without points. */
+bool tl_selection_clip(tl_selection *s, const tl_box *box);
+
+/* A selection that is routed through dense memory, in which each axis is a dimension. */
+typedef struct tl_packing {
+    int64_t shape[TL_MAX_RANK], strides[TL_MAX_RANK]; /* Of that memory, in C order. */
+    tl_selection array;  /* Pairs the array's positions with that memory. */
+    tl_selection buffer; /* Pairs that memory, as a block, with the original buffer. */
+} tl_packing;
+
+tl_code tl_selection_pack(const tl_selection *s, int element_size, tl_arena *arena, tl_packing *out,
+                          tl_error *err);
+
 /* ---- move.c ---- */
 
 /* A block of an array in memory: position p lies at `data + offset + sum(p[d] * strides[d])`. Only

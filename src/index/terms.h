@@ -18,4 +18,17 @@ tl_code tl_terms_apply(const tl_transform *t, const tl_term *terms, int count, t
 /* The dimension that a slice leaves, and the offset and stride that map it to the old one. */
 tl_code tl_dim_slice(tl_dim dim, const tl_term *slice, tl_dim *out, tl_map *map, tl_error *err);
 
+/* ---- dim_choice.c ---- */
+
+tl_code tl_normalize_dim(int64_t number, int rank, int *out, tl_error *err);
+
+/* Numbers count in a space of `rank` dimensions. Labels are looked up in `t`, and are refused if
+ * that is NULL. If the ranks differ, the label of dimension d is listed as -1 - d. */
+tl_code tl_dims_list(const tl_transform *t, int rank, const tl_dim_spec *specs, int count,
+                     tl_dim_list *out, tl_error *err);
+tl_code tl_dims_check_unique(const tl_dim_list *list, tl_error *err);
+
+/* How many dimensions the specs stand for, whatever the rank. */
+tl_code tl_dims_count_new(const tl_dim_spec *specs, int count, int *out, tl_error *err);
+
 #endif

@@ -106,9 +106,8 @@ tl_code tl_transform_create(int input_rank, const tl_dim *dims, int output_rank,
     for (int o = 0; maps && o < output_rank; o++) {
         tl_code rc = check_map(&maps[o], input_rank, dims, err);
         if (rc) return tl_wrap(err, rc, "In output dimension %d", o);
-        bool unused = maps[o].stride == 0 || (empty && maps[o].kind == TL_MAP_ARRAY);
-        simple[o] = unused ? tl_map_constant(maps[o].stride ? 0 : maps[o].offset) : maps[o];
-        if (maps[o].kind == TL_MAP_CONSTANT) simple[o] = maps[o];
+        simple[o] = maps[o].stride ? maps[o] : tl_map_constant(maps[o].offset);
+        if (empty && maps[o].kind == TL_MAP_ARRAY) simple[o] = tl_map_constant(0);
     }
     return tl_transform_build(input_rank, dims, output_rank, maps ? simple : NULL, out, err);
 }
@@ -206,6 +205,18 @@ tl_code tl_map_apply(const tl_transform *t, const tl_map *map, const int64_t *in
     }
     if (tl_affine(map->offset, map->stride, value, out)) return TL_OK;
     return tl_invalid(err, "Integer overflow computing output dimension %d", (int)(map - t->maps));
+}
+
+tl_code tl_transform_map(const tl_transform *t, const int64_t *input, int64_t *output,
+                         tl_error *err)
+{
+    for (int d = 0; d < t->input_rank; d++) {
+        tl_code rc = tl_dim_check_position(tl_dim_effective(t->dims[d]), input[d], err);
+        if (rc) return tl_wrap(err, rc, "In input dimension %d", d);
+    }
+    for (int o = 0; o < t->output_rank; o++)
+        TL_TRY(tl_map_apply(t, &t->maps[o], input, &output[o], err));
+    return TL_OK;
 }
 
 bool tl_next_position(int rank, const int64_t *origin, const int64_t *shape, int64_t *position)

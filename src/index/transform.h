@@ -74,7 +74,18 @@ bool tl_next_position(int rank, const int64_t *origin, const int64_t *shape, int
 tl_code tl_transform_resolve(const tl_transform *t, const tl_dim *bounds, tl_transform **out,
                              tl_error *err);
 
+/* Composes with the domain of `inner` taken as it is. That must lie within the domain of `outer`.
+ */
+tl_code tl_transform_substitute(const tl_transform *outer, const tl_transform *inner,
+                                tl_transform **out, tl_error *err);
+
 /* ---- domain.c ---- */
+
+/* Narrows or widens `into` by `other`. Labels stay borrowed. */
+tl_code tl_domain_combine(int rank, tl_dim *into, const tl_dim *other, bool hull, tl_error *err);
+
+/* The number of the dimension with this label. */
+tl_code tl_find_label(int rank, const tl_dim *dims, const char *label, int *out, tl_error *err);
 
 /* Combines two descriptions of one domain into `into`. Labels stay borrowed. */
 tl_code tl_domain_merge(int rank, tl_dim *into, const tl_dim *other, tl_error *err);

@@ -4,12 +4,6 @@
 #include "open/spec.h"
 #include "tensorlith/job.h"
 
-static tl_code leave_unbound(tl_spec_writer *writer, tl_json *spec, bool of_kvstore,
-                             tl_context *context, tl_error *err)
-{
-    return TL_OK;
-}
-
 static const tl_json *or_null(const tl_json *value)
 {
     return value ? value : &tl_json_null;
@@ -18,9 +12,13 @@ static const tl_json *or_null(const tl_json *value)
 static tl_code collect(tl_arena *arena, const tl_array *array, tl_json *facts, tl_error *err)
 {
     tl_schema schema;
-    tl_json *spec;
     TL_TRY(tl_array_get_schema(array, arena, &schema, err));
-    TL_TRY(tl_array_write_spec(array, &(tl_spec_writer){arena, false, leave_unbound}, &spec, err));
+    char *text;
+    const tl_json *spec;
+    TL_TRY(tl_array_spec(array, 0, &text, NULL, err));
+    tl_code rc = tl_json_parse(arena, text, strlen(text), &spec, err);
+    tl_free(text);
+    if (rc) return rc;
     const tl_json *described = tl_schema_to_json(arena, &schema),
                   *layout = tl_json_get(described, "chunk_layout");
     const tl_json *chunk = tl_json_get(tl_json_get(layout, "read_chunk"), "shape");
@@ -32,7 +30,10 @@ static tl_code collect(tl_arena *arena, const tl_array *array, tl_json *facts, t
         bytes *= (double)array->shape[d];
     }
     const int64_t exact = tl_product(schema.rank, array->shape, schema.dtype->size);
-    tl_json_set_str(arena, facts, "url", array->driver->location);
+    char *url = NULL;
+    if (array->driver->kvstore) TL_TRY(tl_kvstore_url(array->driver->kvstore, &url, err));
+    tl_json_set_str(arena, facts, "url", url);
+    tl_free(url);
     tl_json_set(arena, facts, "format", tl_json_get(spec, "driver"));
     tl_json_set_str(arena, facts, "dtype", schema.dtype->name);
     tl_json_set(arena, facts, "shape", tl_json_ints(arena, schema.rank, array->shape));

@@ -129,41 +129,76 @@ static void convert_any(const tl_element_op *op, char *to, const char *from, tl_
     }
 }
 
-void tl_conversion_init(tl_conversion *conversion, const tl_dtype *to, const tl_dtype *from)
+void tl_conversion_init(tl_conversion *conversion, const tl_dtype *to, const tl_dtype *from,
+                        tl_error *err)
 {
-    *conversion = (tl_conversion){tl_op_copy(to), to, from};
-    if (to == from) return;
+    *conversion = (tl_conversion){tl_op_copy(to), to, from, TL_OK, err};
+    if (to == from || to->kind == TL_KIND_BYTE) return;
+    if (tl_dtype_is_text(to) || tl_dtype_is_text(from)) {
+        conversion->op.run = tl_convert_text;
+        return;
+    }
     conversion->op.detail = native_tag(to);
     const bool native = native_tag(to) != OTHER && native_tag(from) != OTHER;
     conversion->op.run = native ? from_native[native_tag(from)] : convert_any;
 }
 
-/* Bits of precision, and the range of exponents. */
+tl_code tl_buffer_convert(const tl_buffer *to, const tl_buffer *from, tl_error *err)
+{
+    tl_conversion conversion;
+    tl_conversion_init(&conversion, to->dtype, from->dtype, err);
+    tl_walk walk = {0};
+    for (int d = 0; d < to->rank; d++)
+        tl_walk_add(&walk, (tl_line){to->shape[d], to->strides[d], from->strides[d]});
+    tl_walk_simplify(&walk);
+    tl_walk_run(&walk, to->data, from->data, &conversion.op);
+    return conversion.code;
+}
+
+bool tl_conversion_exists(const tl_dtype *to, const tl_dtype *from)
+{
+    if (to->kind == TL_KIND_BYTE || from->kind == TL_KIND_BYTE) return to->kind == from->kind;
+    if (from->kind == TL_KIND_JSON) return to->kind != TL_KIND_COMPLEX;
+    if (tl_dtype_is_text(from)) return tl_dtype_is_text(to);
+    if (from->kind == TL_KIND_BOOL) return !tl_dtype_is_text(to) || to->kind == TL_KIND_JSON;
+    return from->kind != TL_KIND_COMPLEX || to->kind != TL_KIND_BOOL;
+}
+
+/* Bits of precision, the exponents of the smallest step and of the largest value, and special
+ * values. */
 typedef struct capacity {
     int digits, min_exponent, max_exponent;
+    bool infinity, zero_and_sign;
 } capacity;
 
 static capacity capacity_of(const tl_dtype *dtype)
 {
     if (dtype->kind != TL_KIND_FLOAT)
-        return (capacity){dtype->bits - (dtype->kind == TL_KIND_INT), 0, 0};
-    if (dtype->size == 8) return (capacity){DBL_MANT_DIG, DBL_MIN_EXP, DBL_MAX_EXP};
-    if (dtype->size == 4) return (capacity){FLT_MANT_DIG, FLT_MIN_EXP, FLT_MAX_EXP};
+        return (capacity){dtype->bits - (dtype->kind == TL_KIND_INT), 0, 0, false, true};
+    if (dtype->size == 8)
+        return (capacity){DBL_MANT_DIG, DBL_MIN_EXP - DBL_MANT_DIG, DBL_MAX_EXP, true, true};
+    if (dtype->size == 4)
+        return (capacity){FLT_MANT_DIG, FLT_MIN_EXP - FLT_MANT_DIG, FLT_MAX_EXP, true, true};
     const tl_minifloat *f = &dtype->mini;
-    const bool top_is_special = f->style == TL_MINI_IEEE || f->style == TL_MINI_POWER_OF_TWO;
-    return (capacity){f->mantissa_bits + 1, 2 - f->bias - (f->style == TL_MINI_POWER_OF_TWO),
-                      (1 << f->exponent_bits) - f->bias - top_is_special};
+    const bool powers = f->style == TL_MINI_POWER_OF_TWO, ieee = f->style == TL_MINI_IEEE;
+    return (capacity){f->mantissa_bits + 1, !powers - f->bias - f->mantissa_bits,
+                      (1 << f->exponent_bits) - f->bias - (ieee || powers), ieee, !powers};
 }
 
 bool tl_conversion_is_safe(const tl_dtype *to, const tl_dtype *from)
 {
-    if (to == from || from->kind == TL_KIND_BOOL) return true;
+    if (!tl_conversion_exists(to, from)) return false;
+    if (to == from || from->kind == TL_KIND_BYTE) return true;
+    if (!capacity_of(to).zero_and_sign) return false;
+    if (from->kind == TL_KIND_BOOL) return true;
+    if (tl_dtype_is_text(from)) return from->kind == TL_KIND_USTRING;
+    if (tl_dtype_is_text(to)) return to->kind == TL_KIND_JSON;
     if (to->kind == TL_KIND_BOOL || (from->kind == TL_KIND_COMPLEX && to->kind != TL_KIND_COMPLEX))
         return false;
     to = tl_dtype_part(to);
     from = tl_dtype_part(from);
     const capacity room = capacity_of(to), need = capacity_of(from);
-    if (room.digits < need.digits) return false;
+    if (room.digits < need.digits || (need.infinity && !room.infinity)) return false;
     if (from->kind != TL_KIND_FLOAT) return from->kind == TL_KIND_UINT || to->kind != TL_KIND_UINT;
     return to->kind == TL_KIND_FLOAT && room.min_exponent <= need.min_exponent &&
            room.max_exponent >= need.max_exponent;

@@ -1,4 +1,5 @@
 /* Element operations between memory and storage. */
+#include "base/lock.h"
 #include "kernel/simd.h"
 #include "kernel/walk.h"
 
@@ -65,9 +66,25 @@ TL_INLINE void narrow_line_body(const tl_element_op *op, char *restrict to,
 TL_VECTORISED(narrow_line, (const tl_element_op *op, char *to, const char *from, tl_line line),
               (op, to, from, line))
 
+/* Threads may read and write one in-memory array at once, and a string must not be freed between
+ * being found and being retained. */
+static void share_strings(const tl_element_op *op, char *to, const char *from, tl_line line)
+{
+    static const char strings_lock = 0;
+    tl_lock(&strings_lock);
+    for (int64_t i = 0; i < line.count; i++) {
+        tl_string **slot = (void *)(to + i * line.to),
+                  *string = *(tl_string *const *)(const void *)(from + i * line.from);
+        if (string) tl_ref(&string->refs);
+        tl_string_release(*slot);
+        *slot = string;
+    }
+    tl_unlock(&strings_lock);
+}
+
 tl_element_op tl_op_copy(const tl_dtype *dtype)
 {
-    return (tl_element_op){NULL, dtype->size, 0};
+    return (tl_element_op){tl_dtype_is_text(dtype) ? share_strings : NULL, dtype->size, 0};
 }
 
 tl_element_op tl_op_store(const tl_dtype *dtype, bool swap)

@@ -132,7 +132,7 @@ tl_code tl_file_io_begin(const tl_file_kv *kv, tl_error *err)
     for (tl_gate *gate = kv->concurrency; gate;) {
         tl_lock(gate);
         if (gate->epoch != tl_process_epoch())
-            *gate = (tl_gate){gate->limit, 0, tl_process_epoch()};
+            *gate = (tl_gate){.limit = gate->limit, .epoch = tl_process_epoch()};
         bool admitted = gate->used < gate->limit;
         gate->used += admitted;
         tl_unlock(gate);
@@ -153,6 +153,19 @@ void tl_file_io_end(const tl_file_kv *kv)
     tl_unlock(kv->concurrency);
 }
 
+/* A folder has many spellings but one inode. */
+static const char *identify(tl_kv *kv, const char *folder, tl_arena *arena)
+{
+    tl_path path;
+    struct stat status;
+    if (tl_file_path((tl_file_kv *)kv, folder, &path, NULL) || stat(path.text, &status))
+        return NULL;
+    return tl_arena_printf(arena, "file:%ju:%ju", (uintmax_t)status.st_dev,
+                           (uintmax_t)status.st_ino);
+}
+
+static tl_kv_metrics metrics;
+
 const tl_kv_ops tl_file_store = {
     .name = "file",
     .noun = "local file ",
@@ -161,6 +174,8 @@ const tl_kv_ops tl_file_store = {
                                                    &tl_file_io_mode, &tl_file_io_retries,
                                                    &tl_file_io_sync, NULL},
     .defaults = "{}",
+    .metrics = &metrics,
+    .identify = identify,
     .init = init,
     .destroy = destroy,
     .check_key = check_key,

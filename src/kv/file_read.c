@@ -39,6 +39,7 @@ static tl_code shrank(tl_error *err)
 
 static tl_code read_range(int fd, tl_range range, tl_error *err)
 {
+    tl_count_range(tl_file_store.metrics, range.size);
     bool cold = false;
     while (range.size) {
         size_t size = (size_t)tl_min(range.size, TL_GIB);
@@ -87,6 +88,7 @@ static tl_code visit(tl_object *base, int64_t offset, int64_t size, tl_visitor v
     visit_call call = {visitor, arg, file->mapping + offset};
     if (!file->resident && !tl_work_may_wait() && !tl_os_is_resident(call.data, (size_t)size))
         return TL_WOULD_BLOCK;
+    tl_count_range(tl_file_store.metrics, size);
     return tl_guard_run(file->mapping, (size_t)base->size, call_visitor, &call) ? TL_OK
                                                                                 : shrank(err);
 }

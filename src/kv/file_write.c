@@ -65,6 +65,7 @@ static tl_code write_all(writer *self, const char *data, int64_t size, int64_t o
 
 static tl_code append(tl_writer *base, const char *data, int64_t size, tl_error *err)
 {
+    tl_count(tl_file_store.metrics, TL_BYTES_WRITTEN, size);
     return write_all((writer *)base, data, size, -1, err);
 }
 
@@ -87,6 +88,7 @@ static tl_code append_stored(tl_writer *base, tl_object *object, int64_t offset,
                            : tl_os_copy_range(tl_file_descriptor(object), offset, self->file.fd,
                                               (size_t)tl_min(size, 64 * TL_MIB));
         rc = tl_work_check(err);
+        tl_count(tl_file_store.metrics, TL_BYTES_WRITTEN, tl_max(done, 0));
         if (done > 0) continue;
         done = tl_min(size, TL_MIB / 2);
         if (!rc) rc = tl_scratch_reserve(&buffer, done, 0, err);

@@ -182,6 +182,7 @@ tl_code tl_kv_open(const tl_kvstore *store, const char *key, tl_access access, t
     *out = NULL;
     char full[TL_MAX_KEY];
     TL_TRY(join_checked(store, key, full, err));
+    tl_count(store->kv->ops->metrics, TL_READS, 1);
     return store->kv->ops->open(store->kv, full, access, out, err);
 }
 
@@ -202,6 +203,7 @@ tl_code tl_kv_list(const tl_kvstore *store, const char *prefix, const tl_lister 
 {
     char full[TL_MAX_KEY];
     TL_TRY(join(store, prefix, full, err));
+    tl_count(store->kv->ops->metrics, TL_LISTS, 1);
     relative_lister relative = {lister, strlen(store->path)};
     return store->kv->ops->list(store->kv, full,
                                 &(tl_lister){found_relative, &relative, lister->shallow}, err);
@@ -214,6 +216,7 @@ tl_code tl_kv_begin_write(const tl_kvstore *store, const char *key, tl_write_opt
     char full[TL_MAX_KEY];
     TL_TRY(join_checked(store, key, full, err));
     options.root_length = strlen(store->path);
+    tl_count(store->kv->ops->metrics, TL_WRITES, 1);
     return store->kv->ops->begin_write(store->kv, full, &options, out, err);
 }
 

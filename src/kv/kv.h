@@ -20,6 +20,32 @@ static inline bool tl_generation_equal(const tl_generation *a, const tl_generati
 /* A generation made of numbers. */
 tl_generation tl_generation_of(const uint64_t *numbers, int count);
 
+/* Totals for all stores of one kind. */
+typedef enum tl_metric {
+    TL_READS,
+    TL_RANGES_READ,
+    TL_BYTES_READ,
+    TL_WRITES,
+    TL_BYTES_WRITTEN,
+    TL_LISTS,
+    TL_RANGE_DELETIONS,
+    TL_METRIC_COUNT
+} tl_metric;
+typedef struct tl_kv_metrics {
+    _Atomic int64_t totals[TL_METRIC_COUNT];
+} tl_kv_metrics;
+
+static inline void tl_count(tl_kv_metrics *metrics, tl_metric metric, int64_t amount)
+{
+    atomic_fetch_add_explicit(&metrics->totals[metric], amount, memory_order_relaxed);
+}
+
+static inline void tl_count_range(tl_kv_metrics *metrics, int64_t size)
+{
+    tl_count(metrics, TL_RANGES_READ, 1);
+    tl_count(metrics, TL_BYTES_READ, size);
+}
+
 /* ---- Reading ---- */
 
 typedef struct tl_range {
@@ -131,6 +157,8 @@ typedef struct tl_kv_ops {
     tl_resource_types resources;
     const char *defaults; /* JSON: its own members of a spec, with their default values. */
 
+    tl_kv_metrics *metrics; /* Calls are counted for it. It counts ranges and bytes itself. */
+
     tl_code (*init)(tl_kv *kv, tl_error *err);
     void (*destroy)(tl_kv *kv); /* Optional. */
 
@@ -138,6 +166,10 @@ typedef struct tl_kv_ops {
     tl_code (*check_key)(const char *key, tl_error *err);
     /* Optional. What goes before a path to make it mean the same from anywhere. */
     const char *(*base_of)(const tl_kv *kv, const char **path);
+
+    /* Text that is the same for all paths, in any store, that hold the same keys. NULL if there is
+     * nothing there yet. */
+    const char *(*identify)(tl_kv *kv, const char *path, tl_arena *arena);
 
     /* Sets `*out` to NULL if the key has no value. */
     tl_code (*open)(tl_kv *kv, const char *key, tl_access access, tl_object **out, tl_error *err);

@@ -25,6 +25,8 @@ typedef struct writer {
     char key[];
 } writer;
 
+static tl_kv_metrics metrics;
+
 static void release_value(void *object)
 {
     tl_object_release(object);
@@ -56,6 +58,7 @@ static tl_code init(tl_kv *kv, tl_error *err)
 static tl_code visit(tl_object *object, int64_t offset, int64_t size, tl_visitor visitor, void *arg,
                      tl_error *err)
 {
+    tl_count_range(&metrics, size);
     visitor(arg, ((value *)object)->data + offset);
     return TL_OK;
 }
@@ -105,6 +108,7 @@ static tl_code append(tl_writer *base, const char *data, int64_t size, tl_error 
 {
     writer *self = (writer *)base;
     tl_builder_add(&self->bytes, data, (size_t)size);
+    tl_count(&metrics, TL_BYTES_WRITTEN, size);
     return self->bytes.failed ? tl_no_memory(err) : TL_OK;
 }
 
@@ -189,12 +193,19 @@ static tl_code begin_write(tl_kv *kv, const char *key, const tl_write_options *o
     return TL_OK;
 }
 
+static const char *identify(tl_kv *kv, const char *path, tl_arena *arena)
+{
+    return tl_arena_printf(arena, "memory:%p:%s", (void *)((memory_store *)kv)->contents, path);
+}
+
 const tl_kv_ops tl_memory_store = {
     .name = "memory",
     .noun = "",
     .size = sizeof(memory_store),
     .resources = (const tl_resource_type *const[]){&tl_memory_key_value_store, NULL},
     .defaults = "{\"atomic\":true}",
+    .metrics = &metrics,
+    .identify = identify,
     .init = init,
     .open = open_value,
     .list = list,

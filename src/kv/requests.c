@@ -183,6 +183,7 @@ tl_future *tl_kvstore_list_async(const tl_kvstore *store, const char *first, con
 static tl_code run_delete_range(void *arg, tl_future *future, tl_error *err)
 {
     request *r = arg;
+    tl_count(r->store->kv->ops->metrics, TL_RANGE_DELETIONS, 1);
     return tl_kv_erase_if(r->store, common_prefix(r), in_range, r, true, err);
 }
 

@@ -43,15 +43,15 @@ typedef struct opening {
     unsigned flags;
 } opening;
 
-static tl_code schema_of_options(tl_arena *arena, const tl_open_options *options, tl_schema *schema,
-                                 tl_error *err)
+tl_code tl_schema_of_options(tl_arena *arena, const tl_open_options *options, tl_schema *schema,
+                             tl_error *err)
 {
     const tl_json *json;
     TL_TRY(tl_json_parse_strict(arena, options->schema, &json, err));
     if (json) TL_TRY(tl_json_in("schema", tl_parse_schema(arena, schema, json, err), err));
     TL_TRY(tl_schema_set_dtype(schema, options->dtype, err));
-    if (options->fill_value && !options->dtype)
-        return tl_invalid(err, "A fill value needs a data type beside it");
+    if (options->fill_value && (!options->dtype || options->dtype->kind > TL_KIND_COMPLEX))
+        return tl_invalid(err, "A fill value needs a numeric data type beside it");
     if (options->fill_value)
         TL_TRY(tl_schema_set_fill(
             schema, tl_scalar_to_json(arena, options->dtype, options->fill_value), err));
@@ -72,7 +72,7 @@ static tl_code prepare(opening *o, const char *text, const tl_open_options *opti
     const tl_json *json;
     TL_TRY(tl_spec_text(arena, text, &json, err));
     TL_TRY(tl_spec_parse(arena, json, &o->spec, err));
-    TL_TRY(schema_of_options(arena, options, &schema, err));
+    TL_TRY(tl_schema_of_options(arena, options, &schema, err));
     tl_json *mode = tl_json_object(arena);
     tl_mode_to_json(arena, options->flags, mode);
     if (tl_json_count(mode) || schema.rank >= 0 || schema.dtype || options->schema)

@@ -119,6 +119,7 @@ typedef struct binder {
     tl_spec_writer base;
     bool with_context;
     use *first, **end;
+    tl_context *fallback;
 } binder;
 
 static tl_code bind_level(binder *b, tl_json *spec, bool of_kvstore, tl_context *context,
@@ -127,6 +128,10 @@ static tl_code bind_level(binder *b, tl_json *spec, bool of_kvstore, tl_context 
     tl_arena *arena = b->base.arena;
     level l;
     TL_TRY(level_of(arena, spec, of_kvstore, &l, err));
+    if (!context) { /* Drivers that were made without a context share one default. */
+        TL_TRY(tl_context_of_spec(arena, NULL, b->fallback, &b->fallback, err));
+        context = b->fallback;
+    }
     for (tl_resource_types type = l.resources; *type; type++) {
         const tl_json *value = tl_json_get(spec, (*type)->name);
         tl_json_set(arena, spec, (*type)->name, NULL);
@@ -148,6 +153,29 @@ static tl_code bind_for_driver(tl_spec_writer *writer, tl_json *spec, bool of_kv
                                tl_context *context, tl_error *err)
 {
     return bind_level((binder *)writer, spec, of_kvstore, context, err);
+}
+
+typedef struct scope {
+    binder *binder;
+    tl_context *context;
+} scope;
+
+static tl_code bind_tree(void *arg, const tl_json *normal, bool of_kvstore, const tl_json **out,
+                         tl_error *err)
+{
+    scope inner = *(scope *)arg;
+    tl_arena *arena = inner.binder->base.arena;
+    tl_json *spec = tl_json_edit(arena, normal);
+    *out = spec;
+    TL_TRY(tl_context_of_spec(arena, spec, inner.context, &inner.context, err));
+    TL_TRY(bind_level(inner.binder, spec, of_kvstore, inner.context, err));
+    return rewrite_nested(arena, spec, of_kvstore, bind_tree, &inner, err);
+}
+
+static tl_code bind_all_for_driver(tl_spec_writer *writer, const tl_json *spec, tl_context *context,
+                                   const tl_json **out, tl_error *err)
+{
+    return bind_tree(&(scope){(binder *)writer, context}, spec, false, out, err);
 }
 
 static const char *usual_name(const tl_resource *resource)
@@ -197,7 +225,7 @@ static tl_code finish(binder *b, tl_json *root, tl_context **bound, tl_error *er
 
 static void begin(binder *b, tl_arena *arena, unsigned flags, tl_context **bound)
 {
-    *b = (binder){{arena, flags & TL_SPEC_MINIMAL, bind_for_driver},
+    *b = (binder){{arena, flags & TL_SPEC_MINIMAL, bind_for_driver, bind_all_for_driver},
                   bound || (flags & TL_SPEC_WITH_CONTEXT),
                   NULL,
                   &b->first};
@@ -214,23 +242,6 @@ static tl_code deliver(binder *b, tl_code rc, tl_json *root, char **out, tl_cont
         *bound = NULL;
     }
     return rc;
-}
-
-typedef struct scope {
-    binder *binder;
-    tl_context *context;
-} scope;
-
-static tl_code bind_tree(void *arg, const tl_json *normal, bool of_kvstore, const tl_json **out,
-                         tl_error *err)
-{
-    scope inner = *(scope *)arg;
-    tl_arena *arena = inner.binder->base.arena;
-    tl_json *spec = tl_json_edit(arena, normal);
-    *out = spec;
-    TL_TRY(tl_context_of_spec(arena, spec, inner.context, &inner.context, err));
-    TL_TRY(bind_level(inner.binder, spec, of_kvstore, inner.context, err));
-    return rewrite_nested(arena, spec, of_kvstore, bind_tree, &inner, err);
 }
 
 tl_code tl_spec_bind(const char *text, unsigned flags, tl_context *context, char **out,
@@ -265,4 +276,31 @@ tl_code tl_kvstore_spec(const tl_kvstore *store, unsigned flags, char **out, tl_
     begin(&b, &arena, flags, bound);
     tl_json *root = tl_kvstore_to_json(&arena, store);
     return deliver(&b, bind_level(&b, root, true, store->kv->context, err), root, out, bound, err);
+}
+
+tl_code tl_context_normalize_spec(const char *text, unsigned flags, char **out, tl_error *err)
+{
+    tl_arena arena = {0};
+    const tl_json *json;
+    tl_code rc = tl_json_parse_strict(&arena, text, &json, err);
+    if (!rc)
+        rc = tl_context_normalize(&arena, tl_all_resources, json, flags & TL_SPEC_WITH_DEFAULTS,
+                                  &json, err);
+    return tl_json_deliver(&arena, rc, json, out, err);
+}
+
+tl_code tl_context_resource(tl_context *context, const char *name, unsigned flags, char **out,
+                            tl_error *err)
+{
+    tl_arena arena = {0};
+    const tl_resource_type *type;
+    tl_resource *resource;
+    const tl_json *json = tl_json_string(&arena, name);
+    tl_code rc =
+        tl_arena_check(&arena, tl_resource_type_of(tl_all_resources, name, &type, err), err);
+    if (!rc) rc = tl_context_resolve(&arena, context, type, json, &resource, err);
+    if (!rc)
+        rc = tl_resource_normalize(&arena, type, resource->value, flags & TL_SPEC_WITH_DEFAULTS,
+                                   &json, err);
+    return tl_json_deliver(&arena, rc, json, out, err);
 }

@@ -13,6 +13,7 @@ typedef struct tl_spec {
     tl_schema schema;        /* Demanded of the driver's own space, before the transform. */
     tl_transform *transform; /* NULL while the domain is unknown. */
     bool has_own_transform;  /* It was given, rather than made from the domain. */
+    struct tl_spec *base;    /* The member "base", parsed. */
 } tl_spec;
 
 /* How the specs of one driver work. */
@@ -41,6 +42,7 @@ typedef struct tl_kind {
 /* ---- tables.c ---- */
 
 extern const tl_format *const tl_all_formats[];
+extern const tl_kv_ops *const tl_all_stores[];
 extern const tl_resource_type *const tl_all_resources[];
 
 /* `*format` is NULL unless the driver is a storage format. */
@@ -64,6 +66,14 @@ tl_code tl_open_kvstore_member(tl_arena *arena, const tl_spec *spec, tl_context 
 /* Sets the options that the spec's driver has a member for. */
 tl_code tl_update_members(tl_arena *arena, tl_spec *spec, const tl_json *options,
                           const tl_schema *schema, tl_error *err);
+
+/* ---- views.c, layers.c ---- */
+
+extern const tl_kind tl_array_kind, tl_cast_kind, tl_document_kind, tl_downsample_kind,
+    tl_stack_kind;
+
+/* The resources of every virtual driver. */
+extern const tl_resource_type *const tl_view_resources[];
 
 /* ---- spec.c ---- */
 
@@ -132,5 +142,9 @@ tl_code tl_spec_add_defaults(tl_arena *arena, const tl_json *normal, bool of_kvs
 /* The arena holds the array. */
 tl_code tl_spec_open(tl_arena *arena, const tl_spec *spec, tl_context *context, unsigned flags,
                      tl_array **out, tl_error *err);
+
+/* Adds the data type, shape, fill value and schema of the options to `schema`. */
+tl_code tl_schema_of_options(tl_arena *arena, const tl_open_options *options, tl_schema *schema,
+                             tl_error *err);
 
 #endif

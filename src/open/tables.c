@@ -5,9 +5,11 @@
 /* Tools that convert v2 to v3 leave both in place, and then the newer counts. */
 const tl_format *const tl_all_formats[] = {&tl_zarr3, &tl_zarr2, NULL};
 
-static const tl_kind *const kinds[] = {&tl_auto_kind, NULL};
+static const tl_kind *const kinds[] = {
+    &tl_auto_kind,     &tl_array_kind, &tl_cast_kind, &tl_downsample_kind,
+    &tl_document_kind, &tl_stack_kind, NULL};
 
-static const tl_kv_ops *const stores[] = {&tl_file_store, &tl_memory_store, NULL};
+const tl_kv_ops *const tl_all_stores[] = {&tl_file_store, &tl_memory_store, NULL};
 
 const tl_resource_type *const tl_all_resources[] = {&tl_cache_pool,
                                                     &tl_data_copy_concurrency,
@@ -40,7 +42,7 @@ tl_code tl_find_kind(const char *driver, const tl_kind **kind, const tl_format *
 tl_code tl_find_store(const char *driver, const tl_kv_ops **out, tl_error *err)
 {
     tl_guess guess = {.typed = driver ? driver : ""};
-    for (const tl_kv_ops *const *store = stores; (*out = *store); store++) {
+    for (const tl_kv_ops *const *store = tl_all_stores; (*out = *store); store++) {
         if (tl_streq((*store)->name, driver)) return TL_OK;
         tl_guess_offer(&guess, (*store)->name);
     }

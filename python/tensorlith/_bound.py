@@ -1,0 +1,104 @@
+"""What the specs of arrays and of stores share: JSON, and perhaps the very resources that it names."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar, Self, TypeVar
+
+from . import _flags, _json, _native
+from ._context import Context, handle_of
+
+Nested = TypeVar("Nested", bound="BoundJson")
+
+
+def check_picklable(json: Any) -> Any:
+    """Returns a spec's JSON, unless it names a store that would come back empty."""
+    if json.get("driver") == "memory":
+        raise TypeError(
+            "What is in a memory:// store cannot be pickled, because it would come back empty; "
+            "use tensorlith.array(store.read().result()), or a file"
+        )
+    for nested in json.get("kvstore"), json.get("base"), *json.get("layers", ()):
+        if nested is not None:
+            check_picklable(nested)
+    return json
+
+
+class BoundJson:
+    __slots__ = ("_bound", "_text")
+    _KIND: ClassVar[int] = 0
+    _text: str
+    _bound: _native.ContextHandle | None
+
+    def __new__(cls, json: Any) -> Self:
+        if isinstance(json, cls):
+            return json.copy()
+        return cls._of(_native.spec_normalize(_json.dumps(json), cls._KIND), None)
+
+    @classmethod
+    def _of(cls, text: str, bound: _native.ContextHandle | None) -> Self:
+        made = object.__new__(cls)
+        made._text, made._bound = text, bound
+        return made
+
+    def _under_own_context(self) -> tuple[Any, _native.ContextHandle | None]:
+        """JSON, and the context under which it is to be read if the spec is bound to one."""
+        json = _json.loads(self._text)
+        if self._bound is not None:
+            json.pop("context", None)
+        return json, self._bound
+
+    def _nested(self, kind: type[Nested], key: str) -> Nested | None:
+        json, bound = self._under_own_context()
+        if key not in json:
+            return None
+        if bound is not None:
+            return kind._of(*_native.spec_bind(_json.dumps(json[key]), kind._KIND, bound, True))
+        return kind(
+            {**json[key], "context": json.get("context", {}) | json[key].get("context", {})}
+        )
+
+    def _update_context(
+        self, unbind: bool | None, strip: bool | None, context: Context | None
+    ) -> None:
+        if strip:
+            self._text, self._bound = _native.spec_bind(self._text, self._KIND, None, False)
+        if unbind:
+            self._bound = None
+        if context is not None and self._bound is None:
+            self._text, self._bound = _native.spec_bind(
+                self._text, self._KIND, handle_of(context), True
+            )
+
+    @property
+    def url(self) -> str:
+        """The URL that means the same."""
+        return _native.spec_url(self._text, self._KIND)
+
+    def to_json(self, include_defaults: bool = False) -> Any:
+        """The JSON form."""
+        if not include_defaults:
+            return _json.loads(self._text)
+        return _json.loads(_native.spec_normalize(self._text, self._KIND | _flags.WITH_DEFAULTS))
+
+    def copy(self) -> Self:
+        """A copy that can be updated on its own."""
+        return self._of(self._text, self._bound)
+
+    __copy__ = copy
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self.copy()
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, type(self)):
+            return NotImplemented
+        texts = (_native.spec_normalize(spec._text, self._KIND) for spec in (self, other))
+        mine, theirs = (_json.loads(text, parse_constant=str) for text in texts)
+        return bool(mine == theirs)
+
+    def __repr__(self) -> str:
+        return _json.show(type(self).__qualname__, self.to_json())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        json = self.to_json()
+        return type(self), (json if self._bound is None else check_picklable(json),)

@@ -1,0 +1,83 @@
+"""What concerns the whole process: metrics, flags, and standing in for TensorStore."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from . import _json, _native
+
+
+def experimental_collect_matching_metrics(
+    metric_prefix: str = "", include_zero_metrics: bool = False
+) -> list[Any]:
+    """Requests and bytes so far for each kind of store, such as `/tensorstore/kvstore/file/bytes_read`."""
+    totals = {
+        f"/tensorstore/{name}": total for name, total in _json.loads(_native.metrics()).items()
+    }
+    return [
+        {"name": name, "values": [{"value": total}]}
+        for name, total in sorted(totals.items())
+        if name.startswith(metric_prefix) and (total or include_zero_metrics)
+    ]
+
+
+def experimental_collect_prometheus_format_metrics(metric_prefix: str = "") -> list[str]:
+    """The same metrics, as lines of Prometheus's text format."""
+    metrics = experimental_collect_matching_metrics(metric_prefix, True)
+    return [
+        f"{metric['name'][1:].replace('/', '_')} {metric['values'][0]['value']}"
+        for metric in metrics
+    ]
+
+
+def _path_segment(name: str, value: str) -> str:
+    import base64
+
+    return f"/{name}@base64/{base64.urlsafe_b64encode(value.encode()).decode()}"
+
+
+def experimental_push_metrics_to_prometheus(
+    pushgateway: str = "", job: str = "", instance: str = "", metric_prefix: str = ""
+) -> Any:
+    """Sends the metrics to the Prometheus Pushgateway at that URL. Returns a Future of the status."""
+    import threading
+    import urllib.request
+
+    if not pushgateway.startswith(("http://", "https://")) or not job:
+        raise ValueError("An http:// or https:// `pushgateway` and a `job` must be specified")
+    url = f"{pushgateway.rstrip('/')}/metrics{_path_segment('job', job)}"
+    url += _path_segment("instance", instance) if instance else ""
+    body = "".join(
+        f"{line}\n" for line in experimental_collect_prometheus_format_metrics(metric_prefix)
+    )
+    request = urllib.request.Request(
+        url, body.encode(), {"Content-Type": "text/plain"}, method="PUT"
+    )
+    future = _native.new_promise()
+
+    def push() -> None:
+        try:
+            with urllib.request.urlopen(request, timeout=30) as reply:
+                future._fulfil(reply.status, None)
+        except Exception as error:
+            future._fulfil(
+                None, ValueError(f"UNAVAILABLE: Error pushing metrics to {url}: {error}")
+            )
+
+    threading.Thread(target=push, name="tensorlith-metrics").start()
+    return future
+
+
+def experimental_update_verbose_logging(flags: str = "", overwrite: bool = False) -> None:
+    """Accepted for programs written for TensorStore. tensorlith logs nothing."""
+
+
+def parse_tensorstore_flags(argv: Sequence[str]) -> None:
+    """Accepted for programs written for TensorStore. tensorlith has no such flags."""
+
+
+def install_as_tensorstore() -> None:
+    """Makes `import tensorstore` give this package. Call it before importing what is built on that."""
+    sys.modules["tensorstore"] = sys.modules[__package__]

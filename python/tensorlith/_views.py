@@ -1,0 +1,136 @@
+"""Arrays made of memory and of other arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, TypeAlias, TypeVar, Unpack
+from typing import cast as as_type
+
+import numpy as np
+
+from . import _dtype, _flags, _json, _native
+from ._array import TensorStore
+from ._context import Context, handle_of, refuse_transaction
+from ._schema import DomainOptions, SchemaOptions, combine_schemas, schema_parts
+from ._spec import Spec
+
+DownsampleMethod: TypeAlias = Literal["stride", "median", "mode", "mean", "min", "max"]
+Base = TypeVar("Base", TensorStore, Spec)
+
+
+def array(
+    array: Any,
+    dtype: _dtype.DTypeLike | None = None,
+    *,
+    context: Context | None = None,
+    copy: bool | None = None,
+    write: bool | None = None,
+) -> TensorStore:
+    """An array in memory.
+
+    It shares the memory of a NumPy array that has the right type, unless `copy` is true. It can be
+    written if that can, or if `write` is true, which copies where it must. Strings are always copied.
+    """
+    if dtype is None:
+        found = np.asarray(array).dtype
+        dtype = {"U": "ustring", "S": "char" if found.itemsize == 1 else "string"}.get(
+            found.kind, found
+        )
+    wanted = _dtype.dtype(dtype)
+    if isinstance(array, np.ndarray):
+        values = np.asarray(array).astype(wanted.numpy_dtype, casting="safe", copy=False)
+    else:
+        values = np.asarray(array, wanted.numpy_dtype)
+    shared = (
+        isinstance(array, np.ndarray | memoryview) and np.may_share_memory(values, array)
+    ) or values is array
+    if copy is False and ((not shared and values.size) or (write and not values.flags.writeable)):
+        raise ValueError("Unable to avoid copy while creating an array as requested")
+    if copy or (write and not values.flags.writeable):
+        values = values.copy(order="K")
+    mode = _flags.pack(True, write is not False and values.flags.writeable)
+    return _native.array_of_memory(values, wanted.name, mode, handle_of(context))
+
+
+def cast(base: Base, dtype: _dtype.DTypeLike) -> Base:
+    """A view, or the spec of one, that converts to another type as a C cast does."""
+    if isinstance(base, TensorStore):
+        return base.astype(dtype)
+    spec, wanted = Spec(base), _dtype.dtype(dtype)
+    return spec if spec.dtype == wanted else spec._wrapped(driver="cast", dtype=wanted)
+
+
+def downsample(base: Base, downsample_factors: Sequence[int], method: DownsampleMethod) -> Base:
+    """A read-only view, or the spec of one, with one element for each window of the base.
+
+    Windows are aligned to coordinate 0, and those at an edge use the elements that exist.
+    """
+    if isinstance(base, TensorStore):
+        return _native.array_downsample(base, list(downsample_factors), method)
+    return Spec(base)._wrapped(
+        driver="downsample", downsample_factors=list(downsample_factors), downsample_method=method
+    )
+
+
+def _combine(
+    how: str,
+    layers: Iterable[Any],
+    axis: int | str,
+    mode: int,
+    context: Context | None,
+    transaction: None,
+    options: DomainOptions,
+) -> TensorStore:
+    refuse_transaction(transaction)
+    parsed = (layer if isinstance(layer, TensorStore) else Spec(layer) for layer in layers)
+    given = tuple(
+        layer if isinstance(layer, TensorStore) else (layer._text, layer._bound) for layer in parsed
+    )
+    schema = _json.dumps(combine_schemas(*schema_parts(as_type(SchemaOptions, options))))
+    return _native.array_of_layers(given, how, axis, mode, handle_of(context), schema)
+
+
+def overlay(
+    layers: Iterable[TensorStore | Spec],
+    *,
+    read: bool | None = None,
+    write: bool | None = None,
+    context: Context | None = None,
+    transaction: None = None,
+    **options: Unpack[DomainOptions],
+) -> TensorStore:
+    """The layers at their own positions. A later one hides an earlier one, and a gap is an error.
+
+    A layer that is a spec is opened when it is first needed.
+    """
+    return _combine("overlay", layers, 0, _flags.pack(read, write), context, transaction, options)
+
+
+def stack(
+    layers: Iterable[TensorStore | Spec],
+    axis: int = 0,
+    *,
+    read: bool | None = None,
+    write: bool | None = None,
+    context: Context | None = None,
+    transaction: None = None,
+    **options: Unpack[DomainOptions],
+) -> TensorStore:
+    """The layers along a new dimension."""
+    return _combine(
+        "stack", layers, int(axis), _flags.pack(read, write), context, transaction, options
+    )
+
+
+def concat(
+    layers: Iterable[TensorStore | Spec],
+    axis: int | str,
+    *,
+    read: bool | None = None,
+    write: bool | None = None,
+    context: Context | None = None,
+    transaction: None = None,
+    **options: Unpack[DomainOptions],
+) -> TensorStore:
+    """The layers end to end along a dimension, starting where the first does."""
+    return _combine("concat", layers, axis, _flags.pack(read, write), context, transaction, options)

@@ -1,0 +1,82 @@
+/* Finds out which chunks of a selection are stored, at a cost that follows what is stored. */
+#include "array/chunked.h"
+
+/* Up to this many chunks are looked up one by one. Beyond it, listing the keys is cheaper. */
+enum { FEW_CHUNKS = 1024 };
+
+typedef struct census {
+    tl_chunked *driver;
+    const tl_description *description;
+    const tl_selection *selection;
+    bool present, absent;
+} census;
+
+static tl_code examine(census *c, const int64_t *cell, const tl_selection *piece, tl_error *err)
+{
+    const tl_kvstore *store = c->driver->base.kvstore;
+    tl_place place;
+    tl_object *object;
+    c->driver->format->place(c->description, cell, &place);
+    tl_code rc = tl_kv_open(store, place.key, TL_ACCESS_RANGES, &object, err);
+    const tl_chunk_options options = {.key = place.key, .index_cache = &c->driver->index_cache};
+    if (object && place.codec->ops->survey)
+        rc = place.codec->ops->survey(place.codec, &options,
+                                      (tl_stored){object, 0, object->size, NULL}, piece,
+                                      &c->present, &c->absent, err);
+    else if (!rc)
+        *(object ? &c->present : &c->absent) = true;
+    tl_object_release(object);
+    return rc ? tl_kv_wrap(store, place.key, "reading", rc, err) : tl_work_check(err);
+}
+
+static tl_code examine_key(void *arg, const char *key, tl_error *err)
+{
+    census *c = arg;
+    const tl_grid *grid = &c->description->grid;
+    int64_t cell[TL_MAX_RANK];
+    if (!c->driver->format->cell_of(c->description, key, cell)) return TL_OK;
+    tl_box box;
+    for (int d = 0; d < grid->rank; d++) {
+        box.origin[d] = tl_grid_cell_start(&grid->dims[d], cell[d]);
+        box.shape[d] = tl_grid_cell_start(&grid->dims[d], cell[d] + 1) - box.origin[d];
+    }
+    tl_selection piece;
+    tl_selection_copy(&piece, c->selection);
+    if (!tl_selection_clip(&piece, &box)) return TL_OK;
+    for (int d = 0; d < grid->rank; d++) piece.start[d] -= box.origin[d];
+    TL_TRY(examine(c, cell, &piece, err));
+    return c->present ? TL_ABORTED : TL_OK; /* One is enough. */
+}
+
+static tl_code take_census(census *c, unsigned asked, tl_arena *arena, tl_error *err)
+{
+    tl_split split;
+    TL_TRY(tl_split_init(&split, c->selection, &c->description->grid, arena, err));
+    bool by_listing = split.count > FEW_CHUNKS;
+    for (int a = 0; a < c->selection->axis_count; a++) by_listing &= !c->selection->axes[a].points;
+    for (int64_t i = 0; i < split.count; i++) {
+        const bool seeks_present = (asked & TL_NOT_STORED) && !c->present;
+        if (!((asked & TL_FULLY_STORED) && !c->absent) && (!seeks_present || by_listing)) break;
+        int64_t cell[TL_MAX_RANK];
+        tl_selection piece;
+        tl_split_piece(&split, i, cell, &piece);
+        TL_TRY(examine(c, cell, &piece, err));
+    }
+    if (!by_listing || c->present || !(asked & TL_NOT_STORED)) return TL_OK;
+    tl_code rc = tl_kv_list(c->driver->base.kvstore, c->description->prefix,
+                            &(tl_lister){examine_key, c, false}, err);
+    return c->present ? TL_OK : rc;
+}
+
+tl_code tl_chunked_storage(tl_driver *driver, const tl_selection *selection, unsigned *holds,
+                           tl_error *err)
+{
+    tl_description *description = tl_chunked_current((tl_chunked *)driver);
+    census c = {(tl_chunked *)driver, description, selection, false, false};
+    tl_arena arena = {0};
+    tl_code rc = tl_arena_finish(&arena, take_census(&c, *holds, &arena, err), err);
+    tl_description_release(description);
+    if (c.present) *holds &= ~(unsigned)TL_NOT_STORED;
+    if (c.absent) *holds &= ~(unsigned)TL_FULLY_STORED;
+    return rc;
+}

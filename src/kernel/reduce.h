@@ -1,0 +1,53 @@
+/* Reduces the windows of a block to one element each. */
+#ifndef TL_KERNEL_REDUCE_H
+#define TL_KERNEL_REDUCE_H
+
+#include "base/dtype.h"
+#include "tensorlith/buffer.h"
+
+typedef enum tl_reduction {
+    TL_REDUCE_MEAN,
+    TL_REDUCE_MIN,
+    TL_REDUCE_MAX,
+    TL_REDUCE_MEDIAN,
+    TL_REDUCE_MODE
+} tl_reduction;
+
+bool tl_reduction_exists(tl_reduction reduction, const tl_dtype *dtype);
+
+/* Both buffers are dense and in C order. Along dimension d a window has `factors[d]` elements,
+ * except that the first lacks `skipped[d]` and the last ends with `from`.
+ *
+ * Integer means round half to even. Minimum and maximum pass over NaN. The median is the lower of
+ * two, and of equally frequent values the mode is the smallest. */
+tl_code tl_reduce(tl_reduction reduction, const tl_buffer *to, const tl_buffer *from,
+                  const int64_t *factors, const int64_t *skipped, tl_error *err);
+
+/* ---- Between reduce.c and reduce_rows.c ---- */
+
+/* One row of windows, and the rows of the input that they span. */
+typedef struct tl_window_rows {
+    const char *const *rows;
+    int64_t row_count;
+    int64_t width, factor, skipped; /* Along the rows. */
+    int64_t count;                  /* Of windows. */
+    char *out;
+    void *space; /* 16 bytes for each window, or for each element of a window if that is more. */
+} tl_window_rows;
+
+typedef void (*tl_row_reducer)(const tl_window_rows *rows);
+
+/* For the integers of 8 to 64 bits, float32 and float64. */
+tl_row_reducer tl_row_reducer_for(tl_reduction reduction, const tl_dtype *dtype);
+
+/* The part of a row that window `index` takes. */
+static inline void tl_window_span(int64_t index, int64_t factor, int64_t skipped, int64_t width,
+                                  int64_t *first, int64_t *end)
+{
+    *first = index ? index * factor - skipped : 0;
+    *end = width - *first <= factor - (index ? 0 : skipped)
+               ? width
+               : *first + factor - (index ? 0 : skipped);
+}
+
+#endif

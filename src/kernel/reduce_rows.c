@@ -1,0 +1,191 @@
+/* The typed loops of each reduction. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "kernel/reduce.h"
+#include "kernel/simd.h"
+
+/* NOLINTBEGIN(bugprone-macro-parentheses,bugprone-signed-char-misuse) */
+
+__extension__ typedef __int128 int128;
+
+#define ADD(total, x) ((total) + (x))
+#define LESSER(total, x) ((x) < (total) ? (x) : (total))
+#define GREATER(total, x) ((x) > (total) ? (x) : (total))
+
+/* Folds every row into one total per window, in the order of the elements. Whole windows of the
+ * usual widths get loops of their own, which the compiler vectorises. */
+#define DEFINE_FOLD(name, type, total_type, initial, step)                                         \
+    TL_INLINE void name##_windows(total_type *restrict totals, const type *restrict in,            \
+                                  int64_t count, int64_t factor)                                   \
+    {                                                                                              \
+        for (int64_t i = 0; i < count; i++) {                                                      \
+            total_type total = totals[i];                                                          \
+            for (int64_t k = 0; k < factor; k++)                                                   \
+                total = (total_type)step(total, in[i * factor + k]);                               \
+            totals[i] = total;                                                                     \
+        }                                                                                          \
+    }                                                                                              \
+    TL_INLINE void name(const tl_window_rows *w, total_type *totals)                               \
+    {                                                                                              \
+        int64_t first, head = 0;                                                                   \
+        if (w->skipped) tl_window_span(0, w->factor, w->skipped, w->width, &first, &head);         \
+        const int64_t whole = (w->width - head) / w->factor, tail = (w->width - head) % w->factor; \
+        total_type *middle = totals + (head > 0);                                                  \
+        for (int64_t i = 0; i < w->count; i++) totals[i] = initial;                                \
+        for (int64_t r = 0; r < w->row_count; r++) {                                               \
+            const type *in = (const type *)(const void *)w->rows[r];                               \
+            if (head) name##_windows(totals, in, 1, head);                                         \
+            if (tail) name##_windows(middle + whole, in + w->width - tail, 1, tail);               \
+            switch (w->factor) {                                                                   \
+            case 1: name##_windows(middle, in + head, whole, 1); break;                            \
+            case 2: name##_windows(middle, in + head, whole, 2); break;                            \
+            case 4: name##_windows(middle, in + head, whole, 4); break;                            \
+            default: name##_windows(middle, in + head, whole, w->factor);                          \
+            }                                                                                      \
+        }                                                                                          \
+    }
+
+#define DEFINE_REDUCER(name) TL_VECTORISED(name, (const tl_window_rows *w), (w))
+
+#define DEFINE_EXTREME(name, type, initial, step)                                                  \
+    DEFINE_FOLD(name##_fold, type, type, initial, step)                                            \
+    TL_INLINE void name##_body(const tl_window_rows *w)                                            \
+    {                                                                                              \
+        name##_fold(w, (type *)(void *)w->out);                                                    \
+    }                                                                                              \
+    DEFINE_REDUCER(name)
+
+TL_INLINE int64_t window_size(const tl_window_rows *w, int64_t index)
+{
+    int64_t first, end;
+    tl_window_span(index, w->factor, w->skipped, w->width, &first, &end);
+    return (end - first) * w->row_count;
+}
+
+/* Only the windows at the two ends can be short. */
+#define DEFINE_MEAN(name, type, total_type, divide)                                                \
+    DEFINE_FOLD(name##_fold, type, total_type, 0, ADD)                                             \
+    TL_INLINE void name##_divide(type *restrict out, const total_type *restrict totals,            \
+                                 int64_t count, int64_t size)                                      \
+    {                                                                                              \
+        divide(type, total_type);                                                                  \
+    }                                                                                              \
+    TL_INLINE void name##_body(const tl_window_rows *w)                                            \
+    {                                                                                              \
+        total_type *totals = w->space;                                                             \
+        type *out = (type *)(void *)w->out;                                                        \
+        const int64_t last = w->count - 1, usual = window_size(w, last / 2);                       \
+        name##_fold(w, totals);                                                                    \
+        name##_divide(out, totals, w->count, usual);                                               \
+        if (window_size(w, 0) != usual) name##_divide(out, totals, 1, window_size(w, 0));          \
+        if (window_size(w, last) != usual)                                                         \
+            name##_divide(out + last, totals + last, 1, window_size(w, last));                     \
+    }                                                                                              \
+    DEFINE_REDUCER(name)
+
+#define DIVIDE_FLOATS(type, total_type)                                                            \
+    for (int64_t i = 0; i < count; i++) out[i] = totals[i] / (type)size
+
+#define DIVIDE_INTEGERS(type, total_type)                                                          \
+    const total_type n = (total_type)size;                                                         \
+    const int shift = __builtin_ctzll((uint64_t)size);                                             \
+    if (size > 1 && size >> shift == 1)                                                            \
+        for (int64_t i = 0; i < count; i++)                                                        \
+            out[i] = (type)((totals[i] + n / 2 - 1 + (totals[i] >> shift & 1)) >> shift);          \
+    else                                                                                           \
+        for (int64_t i = 0; i < count; i++) {                                                      \
+            const total_type lower = totals[i] / n - (totals[i] % n < 0),                          \
+                             rest = totals[i] - lower * n;                                         \
+            out[i] = (type)(lower + (2 * rest + (lower & 1) > n));                                 \
+        }
+
+/* Sorts each window in `space`. NaN goes last, to keep the order total. */
+#define DEFINE_SORTING(suffix, type, is_nan)                                                       \
+    static int compare_##suffix(const void *a, const void *b)                                      \
+    {                                                                                              \
+        const type x = *(const type *)a, y = *(const type *)b;                                     \
+        return is_nan(x) || is_nan(y) ? !!is_nan(x) - !!is_nan(y) : (x > y) - (x < y);             \
+    }                                                                                              \
+    static int64_t sort_##suffix(const tl_window_rows *w, int64_t index)                           \
+    {                                                                                              \
+        type *values = w->space;                                                                   \
+        int64_t first, end, n = 0;                                                                 \
+        tl_window_span(index, w->factor, w->skipped, w->width, &first, &end);                      \
+        const bool few = (end - first) * w->row_count <= 64;                                       \
+        for (int64_t r = 0; r < w->row_count; r++)                                                 \
+            for (int64_t k = first; k < end; k++) {                                                \
+                const type value = ((const type *)(const void *)w->rows[r])[k];                    \
+                int64_t at = n++;                                                                  \
+                for (; few && at && compare_##suffix(&values[at - 1], &value) > 0; at--)           \
+                    values[at] = values[at - 1];                                                   \
+                values[at] = value;                                                                \
+            }                                                                                      \
+        if (!few) qsort(values, (size_t)n, sizeof *values, compare_##suffix);                      \
+        return n;                                                                                  \
+    }                                                                                              \
+    static void median_##suffix(const tl_window_rows *w)                                           \
+    {                                                                                              \
+        for (int64_t i = 0; i < w->count; i++)                                                     \
+            ((type *)(void *)w->out)[i] = ((type *)w->space)[(sort_##suffix(w, i) - 1) / 2];       \
+    }                                                                                              \
+    static void mode_##suffix(const tl_window_rows *w)                                             \
+    {                                                                                              \
+        const type *values = w->space;                                                             \
+        for (int64_t i = 0; i < w->count; i++)                                                     \
+            for (int64_t n = sort_##suffix(w, i), k = 0, run = 0, best = 0; k < n; k++) {          \
+                run = k && values[k] == values[k - 1] ? run + 1 : 1;                               \
+                if (run <= best) continue;                                                         \
+                best = run;                                                                        \
+                ((type *)(void *)w->out)[i] = values[k];                                           \
+            }                                                                                      \
+    }
+
+#define NEVER(x) false
+
+#define DEFINE_TYPE(suffix, type, total_type, divide, lowest, highest, is_nan)                     \
+    DEFINE_MEAN(mean_##suffix, type, total_type, divide)                                           \
+    DEFINE_EXTREME(min_##suffix, type, highest, LESSER)                                            \
+    DEFINE_EXTREME(max_##suffix, type, lowest, GREATER)                                            \
+    DEFINE_SORTING(suffix, type, is_nan)
+
+DEFINE_TYPE(i8, int8_t, int64_t, DIVIDE_INTEGERS, INT8_MIN, INT8_MAX, NEVER)
+DEFINE_TYPE(i16, int16_t, int64_t, DIVIDE_INTEGERS, INT16_MIN, INT16_MAX, NEVER)
+DEFINE_TYPE(i32, int32_t, int128, DIVIDE_INTEGERS, INT32_MIN, INT32_MAX, NEVER)
+DEFINE_TYPE(i64, int64_t, int128, DIVIDE_INTEGERS, INT64_MIN, INT64_MAX, NEVER)
+DEFINE_TYPE(u8, uint8_t, int64_t, DIVIDE_INTEGERS, 0, UINT8_MAX, NEVER)
+DEFINE_TYPE(u16, uint16_t, int64_t, DIVIDE_INTEGERS, 0, UINT16_MAX, NEVER)
+DEFINE_TYPE(u32, uint32_t, int128, DIVIDE_INTEGERS, 0, UINT32_MAX, NEVER)
+DEFINE_TYPE(u64, uint64_t, int128, DIVIDE_INTEGERS, 0, UINT64_MAX, NEVER)
+DEFINE_TYPE(f32, float, float, DIVIDE_FLOATS, -INFINITY, INFINITY, isnan)
+DEFINE_TYPE(f64, double, double, DIVIDE_FLOATS, -INFINITY, INFINITY, isnan)
+
+/* Windows of up to 2^14 elements cannot overflow these narrower, faster totals. */
+#define DEFINE_SMALL_MEAN(suffix, type, total_type)                                                \
+    DEFINE_MEAN(small_mean_##suffix, type, total_type, DIVIDE_INTEGERS)                            \
+    static void any_mean_##suffix(const tl_window_rows *w)                                         \
+    {                                                                                              \
+        (w->factor <= (1 << 14) / w->row_count ? small_mean_##suffix : mean_##suffix)(w);          \
+    }
+
+DEFINE_SMALL_MEAN(i8, int8_t, int32_t)
+DEFINE_SMALL_MEAN(i16, int16_t, int32_t)
+DEFINE_SMALL_MEAN(i32, int32_t, int64_t)
+DEFINE_SMALL_MEAN(u8, uint8_t, int32_t)
+DEFINE_SMALL_MEAN(u16, uint16_t, int32_t)
+DEFINE_SMALL_MEAN(u32, uint32_t, int64_t)
+
+/* NOLINTEND(bugprone-macro-parentheses,bugprone-signed-char-misuse) */
+
+#define ROW(mean, suffix)                                                                          \
+    {mean##_##suffix, min_##suffix, max_##suffix, median_##suffix, mode_##suffix}
+
+tl_row_reducer tl_row_reducer_for(tl_reduction reduction, const tl_dtype *dtype)
+{
+    static const tl_row_reducer reducers[][5] = {
+        ROW(any_mean, i8), ROW(any_mean, i16), ROW(any_mean, i32), ROW(mean, i64),
+        ROW(any_mean, u8), ROW(any_mean, u16), ROW(any_mean, u32), ROW(mean, u64),
+        ROW(mean, f32),    ROW(mean, f64)};
+    const int first = dtype->kind == TL_KIND_INT ? 0 : dtype->kind == TL_KIND_UINT ? 4 : 6;
+    return reducers[first + __builtin_ctz((unsigned)dtype->size)][reduction];
+}

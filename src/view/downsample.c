@@ -1,0 +1,332 @@
+/* The `downsample` driver. Each block of the result reads whole chunks of the base and reduces
+ * them. */
+#include <inttypes.h>
+
+#include "kernel/reduce.h"
+#include "view/view.h"
+
+#define LEAST_BLOCK_BYTES (256 * TL_KIB)
+
+/* In the order of tl_reduction. */
+const char *const tl_downsample_methods[] = {"mean", "min",    "max", "median",
+                                             "mode", "stride", NULL};
+enum { STRIDE = TL_REDUCE_MODE + 1 };
+
+typedef struct downsample {
+    tl_driver base;
+    const tl_array *source;
+    int method;
+    int64_t factors[TL_MAX_RANK];
+    bool has_chunks; /* The base does. */
+} downsample;
+
+static tl_dim downsampled(tl_dim dim, int64_t factor, int method)
+{
+    const bool empty = dim.lower == dim.upper;
+    if (dim.lower != TL_NO_LOWER)
+        dim.lower = (method == STRIDE ? tl_ceil_div : tl_floor_div)(dim.lower, factor);
+    if (dim.upper != TL_NO_UPPER) dim.upper = empty ? dim.lower : tl_ceil_div(dim.upper, factor);
+    return dim;
+}
+
+static tl_code check_factors(int rank, const int64_t *factors, const char *name, int *method,
+                             tl_error *err)
+{
+    *method = tl_name_index(tl_downsample_methods, name);
+    if (*method < 0)
+        return tl_invalid(err,
+                          "The method must be \"stride\", \"mean\", \"min\", \"max\", \"median\" "
+                          "or \"mode\", not \"%s\"",
+                          name ? name : "");
+    for (int d = 0; d < rank; d++)
+        if (factors[d] < 1 || factors[d] >= TL_INF)
+            return tl_invalid(
+                err, "The downsample factor for dimension %d is %" PRId64 ", but must be positive",
+                d, factors[d]);
+    return TL_OK;
+}
+
+static void strided_maps(int rank, const int64_t *factors, tl_map *maps)
+{
+    for (int d = 0; d < rank; d++) maps[d] = tl_map_strided(d, 0, factors[d]);
+}
+
+tl_code tl_downsample_schema(tl_schema *schema, int rank, const int64_t *factors, const char *name,
+                             tl_error *err)
+{
+    int method;
+    TL_TRY(check_factors(rank, factors, name, &method, err));
+    TL_TRY(tl_schema_set_rank(schema, rank, err));
+    if (method != STRIDE && schema->dtype &&
+        !tl_reduction_exists((tl_reduction)method, schema->dtype))
+        return tl_invalid(err, "Downsample method \"%s\" does not support data type \"%s\"", name,
+                          schema->dtype->name);
+    tl_map maps[TL_MAX_RANK];
+    strided_maps(rank, factors, maps);
+    for (int d = 0; d < rank; d++) {
+        if (schema->has_domain)
+            schema->domain[d] = downsampled(schema->domain[d], factors[d], method);
+        schema->units[d].multiplier *= (double)factors[d];
+    }
+    const tl_layout layout = schema->layout;
+    return layout.rank < 0 ? TL_OK
+                           : tl_layout_of_view(&layout, &(tl_transform){1, rank, rank, NULL, maps},
+                                               &schema->layout, err);
+}
+
+static tl_code get_bounds(tl_driver *driver, tl_dim *dims, tl_error *err)
+{
+    const downsample *self = (downsample *)driver;
+    tl_arena arena = {0};
+    tl_transform *t;
+    tl_code rc = tl_array_resolve(self->source, false, &arena, &t, err);
+    for (int d = 0; !rc && d < driver->rank; d++) {
+        dims[d] = downsampled(t->dims[d], self->factors[d], self->method);
+        dims[d].label = "";
+    }
+    tl_arena_free(&arena);
+    return rc;
+}
+
+typedef struct reading {
+    const downsample *driver;
+    tl_transform *source; /* Resolved. */
+    char *buffer;
+} reading;
+
+/* The part of the base that a box of windows covers. */
+static void cover(const reading *r, const tl_box *windows, tl_box *box, int64_t *skipped)
+{
+    box->rank = windows->rank;
+    for (int d = 0; d < box->rank; d++) {
+        const tl_dim dim = r->source->dims[d];
+        const int64_t factor = r->driver->factors[d], first = windows->origin[d] * factor;
+        box->origin[d] = tl_max(first, dim.lower);
+        box->shape[d] =
+            tl_min(tl_mul_saturated(windows->origin[d] + windows->shape[d], factor), dim.upper) -
+            box->origin[d];
+        skipped[d] = box->origin[d] - first;
+    }
+}
+
+static tl_code reduce_part(void *arg, const int64_t *cell, const tl_selection *part, tl_error *err)
+{
+    const reading *r = arg;
+    const downsample *self = r->driver;
+    const tl_dtype *dtype = self->base.dtype;
+    tl_box windows, box;
+    int64_t skipped[TL_MAX_RANK];
+    tl_selection_bounds(part, &windows);
+    cover(r, &windows, &box, skipped);
+    for (int d = 0; d < box.rank; d++)
+        if (box.shape[d] <= 0 ||
+            tl_ceil_div(box.shape[d] + skipped[d], self->factors[d]) != windows.shape[d])
+            return tl_fail(err, TL_OUT_OF_RANGE, "Dimension %d of the base shrank during the read",
+                           d);
+    tl_temporary in, out = {0};
+    TL_TRY(tl_temporary_create(&in, dtype, box.rank, box.shape, err));
+    tl_code rc = tl_temporary_create(&out, dtype, windows.rank, windows.shape, err);
+    if (!rc)
+        rc = tl_driver_read_box(self->source->driver, r->source, &box, in.buffer.data,
+                                in.buffer.strides, err);
+    if (!rc)
+        rc = tl_reduce((tl_reduction)self->method, &out.buffer, &in.buffer, self->factors, skipped,
+                       err);
+    if (!rc) {
+        tl_selection local;
+        tl_selection_copy(&local, part);
+        for (int d = 0; d < windows.rank; d++) local.start[d] -= windows.origin[d];
+        const tl_element_op op = tl_op_copy(dtype);
+        tl_selection_load(&local, r->buffer, (tl_block){out.buffer.data, 0, out.buffer.strides},
+                          &op);
+    }
+    tl_temporary_release(&in);
+    tl_temporary_release(&out);
+    return rc;
+}
+
+static int64_t input_bytes(const downsample *self, const tl_grid *blocks, const tl_box *reach)
+{
+    int64_t bytes = self->base.dtype->size;
+    for (int d = 0; d < blocks->rank; d++)
+        bytes = tl_mul_saturated(
+            tl_mul_saturated(bytes, tl_min(blocks->dims[d].extent, reach->shape[d])),
+            self->factors[d]);
+    return bytes;
+}
+
+/* Blocks hold whole chunks of the base where that fits the budget, and at least one window. Only
+ * dimensions in which the base has no chunks grow, so that no chunk is read without need. */
+static void plan_blocks(const downsample *self, const tl_selection *selection, tl_grid *blocks,
+                        int64_t *bytes)
+{
+    tl_box reach;
+    tl_selection_bounds(selection, &reach);
+    *blocks = self->base.read_grid;
+    const bool dense = tl_selection_covers(selection, reach.shape);
+    for (int d = blocks->rank; d-- > 0;) {
+        int64_t *extent = &blocks->dims[d].extent;
+        if (*extent > 1 && !dense) continue;
+        while (*extent < reach.shape[d] && (dense || !self->has_chunks) &&
+               input_bytes(self, blocks, &reach) < LEAST_BLOCK_BYTES)
+            *extent *= 2;
+    }
+    for (int d = 0; d < blocks->rank; d++)
+        for (int64_t *extent = &blocks->dims[d].extent;
+             *extent > 1 && input_bytes(self, blocks, &reach) > tl_pool_budget() / 4;)
+            *extent = tl_ceil_div(tl_min(*extent, reach.shape[d]), 2);
+    *bytes = input_bytes(self, blocks, &reach);
+}
+
+/* The positions of the base's driver that start the selected windows. */
+static tl_code first_elements(const reading *r, const tl_selection *selection, tl_arena *arena,
+                              tl_selection *out, tl_error *err)
+{
+    const int rank = selection->rank;
+    tl_map maps[TL_MAX_RANK];
+    tl_selection strided;
+    strided_maps(rank, r->driver->factors, maps);
+    TL_TRY(tl_selection_map(selection, &(tl_transform){1, rank, rank, NULL, maps}, arena, &strided,
+                            err));
+    return tl_selection_map(&strided, r->source, arena, out, err);
+}
+
+static tl_code read_resolved(reading *r, const tl_selection *selection, tl_arena *arena,
+                             tl_error *err)
+{
+    tl_driver *inner = r->driver->source->driver;
+    TL_TRY(tl_array_resolve(r->driver->source, true, arena, &r->source, err));
+    if (r->driver->method == STRIDE) {
+        tl_selection mapped;
+        TL_TRY(first_elements(r, selection, arena, &mapped, err));
+        return inner->ops->read(inner, &mapped, r->buffer, err);
+    }
+    tl_grid blocks;
+    int64_t bytes;
+    plan_blocks(r->driver, selection, &blocks, &bytes);
+    return tl_for_each_part(selection, &blocks, tl_add_saturated(bytes, inner->working_set),
+                            reduce_part, r, err);
+}
+
+static tl_code read_downsampled(tl_driver *driver, const tl_selection *selection, char *buffer,
+                                tl_error *err)
+{
+    tl_arena arena = {0};
+    return tl_arena_finish(
+        &arena,
+        read_resolved(&(reading){(downsample *)driver, NULL, buffer}, selection, &arena, err), err);
+}
+
+static tl_code survey(reading *r, const tl_selection *selection, unsigned *holds, tl_arena *arena,
+                      tl_error *err)
+{
+    tl_selection covered, mapped;
+    TL_TRY(tl_array_resolve(r->driver->source, true, arena, &r->source, err));
+    if (r->driver->method == STRIDE) {
+        TL_TRY(first_elements(r, selection, arena, &mapped, err));
+    } else {
+        tl_box windows, box;
+        int64_t skipped[TL_MAX_RANK];
+        tl_selection_bounds(selection, &windows);
+        cover(r, &windows, &box, skipped);
+        tl_selection_of_box(&box, (int64_t[TL_MAX_RANK]){0}, &covered);
+        TL_TRY(tl_selection_map(&covered, r->source, arena, &mapped, err));
+    }
+    return tl_driver_storage(r->driver->source->driver, &mapped, holds, err);
+}
+
+static tl_code get_storage(tl_driver *driver, const tl_selection *selection, unsigned *holds,
+                           tl_error *err)
+{
+    tl_arena arena = {0};
+    return tl_arena_finish(
+        &arena, survey(&(reading){(downsample *)driver, NULL, NULL}, selection, holds, &arena, err),
+        err);
+}
+
+static tl_code get_schema(tl_driver *driver, tl_arena *arena, tl_schema *out, tl_error *err)
+{
+    const downsample *self = (downsample *)driver;
+    TL_TRY(tl_array_get_schema(self->source, arena, out, err));
+    return tl_downsample_schema(out, driver->rank, self->factors,
+                                tl_downsample_methods[self->method], err);
+}
+
+static tl_code get_spec(tl_driver *driver, const tl_transform **t, tl_spec_writer *writer,
+                        tl_json **out, tl_error *err)
+{
+    const downsample *self = (downsample *)driver;
+    tl_arena *arena = writer->arena;
+    tl_json *base;
+    TL_TRY(tl_array_write_spec(self->source, writer, &base, err));
+    TL_TRY(tl_view_begin_spec(driver, (tl_view_origin){0}, writer, out, err));
+    tl_json_set(arena, base, "dtype", NULL);
+    tl_json_set(arena, *out, "base", base);
+    tl_json_set(arena, *out, "downsample_factors",
+                tl_json_ints(arena, driver->rank, self->factors));
+    tl_json_set_str(arena, *out, "downsample_method", tl_downsample_methods[self->method]);
+    return TL_OK;
+}
+
+static tl_code get_base(const tl_array *view, tl_array **out, tl_error *err)
+{
+    *out = tl_array_retain(((downsample *)view->driver)->source);
+    return TL_OK;
+}
+
+static bool shares_with(const tl_driver *driver, const tl_driver *other)
+{
+    return tl_drivers_share(((const downsample *)driver)->source->driver, other);
+}
+
+/* The smallest blocks of windows whose edges are also edges of the base's chunks, where there are
+ * any. */
+static void align_grid(downsample *self)
+{
+    tl_grid *grid = &self->base.read_grid;
+    const tl_driver *inner = self->source->driver;
+    tl_grid_in_view(&inner->read_grid, self->source->transform, grid);
+    for (int o = 0; o < inner->rank; o++) self->has_chunks |= inner->read_grid.dims[o].extent > 0;
+    for (int d = 0; d < grid->rank; d++) {
+        tl_grid_dim *dim = &grid->dims[d];
+        const int64_t factor = self->factors[d], common = tl_common_divisor(dim->extent, factor);
+        int64_t origin = dim->origin - tl_floor_div(dim->origin, dim->extent) * dim->extent;
+        for (int tries = 0;
+             tries < 64 && origin % factor && origin % common == 0 && origin < TL_INF / 2; tries++)
+            origin += dim->extent;
+        *dim = (tl_grid_dim){tl_ceil_div(origin, factor), dim->extent / common, NULL, 0};
+    }
+    self->base.write_grid.rank = grid->rank;
+}
+
+tl_code tl_array_downsample(const tl_array *base, const int64_t *factors, const char *method,
+                            tl_array **out, tl_error *err)
+{
+    static const tl_driver_ops ops = {get_bounds,
+                                      read_downsampled,
+                                      NULL,
+                                      get_schema,
+                                      get_spec,
+                                      .storage = get_storage,
+                                      .base = get_base,
+                                      .shares_with = shares_with};
+    const int rank = tl_array_rank(base);
+    tl_schema schema = tl_schema_empty();
+    *out = NULL;
+    schema.dtype = tl_array_dtype(base);
+    if (!(base->mode & TL_READ)) return tl_invalid(err, "Cannot downsample write-only TensorStore");
+    TL_TRY(tl_schema_set_domain(&schema, rank, base->transform->dims, err));
+    TL_TRY(tl_downsample_schema(&schema, rank, factors, method, err));
+    downsample *self = tl_driver_create(&ops, "downsample", sizeof *self);
+    if (!self) return tl_no_memory(err);
+    tl_driver *driver = &self->base;
+    self->source = base;
+    self->method = tl_name_index(tl_downsample_methods, method);
+    for (int d = 0; d < rank; d++) self->factors[d] = factors[d];
+    driver->dtype = schema.dtype;
+    driver->rank = rank;
+    driver->moves_positions = true;
+    align_grid(self);
+    return tl_view_finish(driver, tl_view_adopt_base(driver, base, err), schema.domain, TL_READ,
+                          out, err);
+}

@@ -1,0 +1,359 @@
+/* The `stack` driver. The edges of all layers make an irregular grid, and each cell belongs to the
+ * last layer that covers it. */
+#include <stdlib.h>
+
+#include "base/lock.h"
+#include "view/view.h"
+
+typedef struct kept_layer {
+    tl_array *array; /* Under the driver's lock, since a spec is opened on first use. */
+    const tl_json *spec;
+    tl_context *context;
+    tl_dim *domain;
+} kept_layer;
+
+typedef struct stack {
+    tl_driver base;
+    size_t count;
+    kept_layer *layers;
+    tl_layer_opener opener;
+    unsigned mode;
+    tl_schema schema;
+    tl_view_origin origin;
+    tl_grid cells;
+    /* For each cell along `main_dim`, one more than the last layer that reaches it. */
+    int main_dim;
+    size_t *search_from;
+} stack;
+
+static tl_code schema_of_layer(tl_arena *arena, const tl_stack_layer *layer, tl_schema *out,
+                               tl_error *err)
+{
+    if (layer->array) return tl_array_get_schema(layer->array, arena, out, err);
+    *out = *layer->schema;
+    return out->has_domain ? TL_OK : tl_invalid(err, "domain must be specified");
+}
+
+/* A unit counts if the caller gave it, or if the layers that have one agree. */
+static void merge_units(const tl_schema *layer, uint32_t given, uint32_t *disputed,
+                        tl_schema *schema)
+{
+    for (int d = 0; d < layer->rank; d++) {
+        const tl_unit unit = layer->units[d], have = schema->units[d];
+        if (!unit.base || ((given | *disputed) & tl_bit(d))) continue;
+        const bool differs =
+            have.base && (have.multiplier != unit.multiplier || !tl_streq(have.base, unit.base));
+        schema->units[d] = differs ? (tl_unit){0} : unit;
+        schema->has_units = true;
+        if (differs) *disputed |= tl_bit(d);
+    }
+}
+
+static tl_code add_layer(const tl_schema *layer, bool first, tl_dim *hull, tl_schema *schema,
+                         tl_error *err)
+{
+    TL_TRY(tl_schema_set_rank(schema, layer->rank, err));
+    TL_TRY(tl_schema_set_dtype(schema, layer->dtype, err));
+    if (first) memcpy(hull, layer->domain, sizeof layer->domain);
+    return tl_domain_combine(layer->rank, hull, layer->domain, true, err);
+}
+
+tl_code tl_stack_schema(tl_arena *arena, const tl_stack_layer *layers, size_t count,
+                        tl_schema *schema, tl_error *err)
+{
+    if (schema->codec || schema->fill || schema->layout.rank >= 0)
+        return tl_invalid(
+            err,
+            "A codec, a fill value and a chunk layout are not supported by the \"stack\" driver");
+    if (!count) return tl_invalid(err, "There must be at least one layer");
+    tl_dim hull[TL_MAX_RANK];
+    uint32_t given = 0, disputed = 0;
+    for (int d = 0; d < schema->rank; d++) given |= schema->units[d].base ? tl_bit(d) : 0;
+    for (size_t i = 0; i < count; i++) {
+        tl_schema layer;
+        tl_code rc = schema_of_layer(arena, &layers[i], &layer, err);
+        if (!rc) rc = add_layer(&layer, i == 0, hull, schema, err);
+        if (rc) return tl_wrap(err, rc, "Layer %zu", i);
+        merge_units(&layer, given, &disputed, schema);
+    }
+    for (int d = 0; d < schema->rank; d++) {
+        const tl_dim demanded = schema->has_domain ? schema->domain[d] : tl_dim_unknown();
+        if (demanded.lower != TL_NO_LOWER || !demanded.implicit_lower)
+            hull[d].lower = demanded.lower;
+        if (demanded.upper != TL_NO_UPPER || !demanded.implicit_upper)
+            hull[d].upper = demanded.upper;
+        hull[d].implicit_lower = hull[d].implicit_upper = false;
+        TL_TRY(tl_dim_check(hull[d], err));
+    }
+    return tl_schema_set_domain(schema, schema->rank, hull, err);
+}
+
+static tl_code get_bounds(tl_driver *driver, tl_dim *dims, tl_error *err)
+{
+    memcpy(dims, ((stack *)driver)->schema.domain, (size_t)driver->rank * sizeof *dims);
+    return TL_OK;
+}
+
+static tl_code find_layer(const stack *self, const int64_t *cell, size_t *out, tl_error *err)
+{
+    const int rank = self->base.rank;
+    int64_t origin[TL_MAX_RANK];
+    for (int d = 0; d < rank; d++) origin[d] = self->cells.dims[d].edges[cell[d]];
+    for (*out = rank ? self->search_from[cell[self->main_dim]] : self->count; (*out)-- > 0;) {
+        const tl_dim *domain = self->layers[*out].domain;
+        int d = 0;
+        while (d < rank && origin[d] >= domain[d].lower && origin[d] < domain[d].upper) d++;
+        if (d == rank) return TL_OK;
+    }
+    return tl_invalid(err, "Cell with origin=%s missing layer mapping in \"stack\" driver",
+                      tl_show_shape(rank, origin).text);
+}
+
+/* The result lives as long as the driver. */
+static tl_code open_layer(stack *self, size_t index, tl_array **out, tl_error *err)
+{
+    kept_layer *l = &self->layers[index];
+    tl_array *opened = NULL;
+    for (;;) {
+        tl_lock(self);
+        if (!l->array) l->array = opened;
+        *out = l->array;
+        tl_unlock(self);
+        if (*out) break;
+        TL_TRY(self->opener(l->spec, l->context, self->mode, &opened, err));
+        if (tl_array_dtype(opened) == self->base.dtype && tl_array_rank(opened) == self->base.rank)
+            continue;
+        tl_array_release(opened);
+        return tl_fail(err, TL_FAILED_PRECONDITION,
+                       "Its data type or rank is not that of the stack");
+    }
+    if (opened != *out) tl_array_release(opened);
+    return TL_OK;
+}
+
+typedef struct visit {
+    stack *stack;
+    enum { CHECK, READ, WRITE, SURVEY } purpose;
+    unsigned mode;
+    char *buffer;
+    unsigned *holds;
+} visit;
+
+static tl_code visit_layer(const visit *v, size_t index, const tl_selection *part, tl_arena *arena,
+                           tl_error *err)
+{
+    tl_array *array;
+    tl_transform *t;
+    tl_selection mapped;
+    tl_box box;
+    TL_TRY(open_layer(v->stack, index, &array, err));
+    if (v->mode) TL_TRY(tl_array_require(array, v->mode, err));
+    TL_TRY(tl_array_resolve(array, true, arena, &t, err));
+    tl_selection_bounds(part, &box);
+    for (int d = 0; d < box.rank; d++)
+        if (!tl_dim_contains(t->dims[d],
+                             tl_dim_explicit(box.origin[d], box.origin[d] + box.shape[d])))
+            return tl_fail(err, TL_OUT_OF_RANGE, "Its dimension %d is now only %s", d,
+                           tl_show_dim(t->dims[d]).text);
+    TL_TRY(tl_selection_map(part, t, arena, &mapped, err));
+    tl_driver *driver = array->driver;
+    switch (v->purpose) {
+    case READ: return driver->ops->read(driver, &mapped, v->buffer, err);
+    case WRITE: return driver->ops->write(driver, &mapped, &(tl_source){.data = v->buffer}, err);
+    case SURVEY: return tl_driver_storage(driver, &mapped, v->holds, err);
+    default: return TL_OK;
+    }
+}
+
+static tl_code visit_cell(void *arg, const int64_t *cell, const tl_selection *part, tl_error *err)
+{
+    const visit *v = arg;
+    size_t index;
+    TL_TRY(find_layer(v->stack, cell, &index, err));
+    tl_arena arena = {0};
+    tl_code rc = tl_arena_finish(&arena, visit_layer(v, index, part, &arena, err), err);
+    return rc && rc != TL_CANCELLED ? tl_wrap(err, rc, "Layer %zu", index) : rc;
+}
+
+static tl_code visit_cells(visit v, const tl_selection *selection, bool in_order, tl_error *err)
+{
+    return tl_for_each_part(selection, &v.stack->cells,
+                            in_order ? TL_ALONE : v.stack->base.working_set, visit_cell, &v, err);
+}
+
+static tl_code read_stack(tl_driver *driver, const tl_selection *selection, char *buffer,
+                          tl_error *err)
+{
+    return visit_cells((visit){(stack *)driver, READ, TL_READ, buffer, NULL}, selection, false,
+                       err);
+}
+
+/* A gap or a read-only layer is found before anything is written. */
+static tl_code write_stack(tl_driver *driver, const tl_selection *selection,
+                           const tl_source *source, tl_error *err)
+{
+    TL_TRY(
+        visit_cells((visit){(stack *)driver, CHECK, TL_WRITE, NULL, NULL}, selection, false, err));
+    return visit_cells((visit){(stack *)driver, WRITE, TL_WRITE, (char *)source->data, NULL},
+                       selection, false, err);
+}
+
+static tl_code get_storage(tl_driver *driver, const tl_selection *selection, unsigned *holds,
+                           tl_error *err)
+{
+    return visit_cells((visit){(stack *)driver, SURVEY, 0, NULL, holds}, selection, true, err);
+}
+
+static tl_code get_schema(tl_driver *driver, tl_arena *arena, tl_schema *out, tl_error *err)
+{
+    *out = ((stack *)driver)->schema;
+    return TL_OK;
+}
+
+static tl_code get_spec(tl_driver *driver, const tl_transform **t, tl_spec_writer *writer,
+                        tl_json **out, tl_error *err)
+{
+    const stack *self = (stack *)driver;
+    tl_arena *arena = writer->arena;
+    tl_json *layers = tl_json_array(arena), *schema = tl_schema_to_json(arena, &self->schema);
+    TL_TRY(tl_view_begin_spec(driver, self->origin, writer, out, err));
+    for (const kept_layer *l = self->layers; l < self->layers + self->count; l++) {
+        tl_json *own = NULL;
+        const tl_json *bound = NULL;
+        TL_TRY(l->spec ? writer->bind_all(writer, l->spec, l->context, &bound, err)
+                       : tl_array_write_spec(l->array, writer, &own, err));
+        tl_json_push(arena, layers, own ? own : bound);
+    }
+    tl_json_set(arena, schema, "dtype", NULL);
+    tl_json_set(arena, schema, "rank", NULL);
+    tl_json_set(arena, *out, "layers", layers);
+    tl_json_set(arena, *out, "schema", schema);
+    return TL_OK;
+}
+
+static void destroy(tl_driver *driver)
+{
+    const stack *self = (stack *)driver;
+    for (size_t i = 0; i < self->count; i++) tl_array_release(self->layers[i].array);
+}
+
+static int compare_edges(const void *a, const void *b)
+{
+    return (*(const int64_t *)a > *(const int64_t *)b) -
+           (*(const int64_t *)a < *(const int64_t *)b);
+}
+
+static tl_code build_cells(stack *self, tl_error *err)
+{
+    tl_arena *arena = &self->base.arena;
+    self->cells.rank = self->base.rank;
+    for (int d = 0; d < self->base.rank; d++) {
+        int64_t *edges = tl_arena_array(arena, 2 * self->count + 2, sizeof *edges), last = 0;
+        if (!edges) return tl_no_memory(err);
+        for (size_t i = 0; i <= self->count; i++) {
+            edges[2 * i] = i < self->count ? self->layers[i].domain[d].lower : TL_NO_LOWER;
+            edges[2 * i + 1] = i < self->count ? self->layers[i].domain[d].upper : TL_NO_UPPER;
+        }
+        qsort(edges, 2 * self->count + 2, sizeof *edges, compare_edges);
+        for (size_t i = 1; i < 2 * self->count + 2; i++)
+            if (edges[i] != edges[last]) edges[++last] = edges[i];
+        self->cells.dims[d] = (tl_grid_dim){.edges = edges, .cell_count = last};
+        if (last > self->cells.dims[self->main_dim].cell_count) self->main_dim = d;
+    }
+    const tl_grid_dim *main = &self->cells.dims[self->main_dim];
+    self->search_from =
+        tl_arena_zeroed(arena, (size_t)main->cell_count * sizeof *self->search_from);
+    if (!self->search_from) return tl_no_memory(err);
+    for (size_t i = 0; self->base.rank && i < self->count; i++) {
+        const tl_dim dim = self->layers[i].domain[self->main_dim];
+        for (int64_t cell = tl_grid_cell_of(main, dim.lower); main->edges[cell] < dim.upper; cell++)
+            self->search_from[cell] = i + 1;
+    }
+    return TL_OK;
+}
+
+/* Copies in and out of a stack go best in the chunks of its layers, which are mostly alike. */
+static void learn_from(stack *self, const tl_array *array)
+{
+    tl_driver *driver = &self->base;
+    const tl_driver *inner = array->driver;
+    if (!driver->read_grid.dims[0].extent) {
+        tl_grid_in_view(&inner->read_grid, array->transform, &driver->read_grid);
+        tl_grid_in_view(&inner->write_grid, array->transform, &driver->write_grid);
+    }
+    driver->working_set = tl_max(driver->working_set, inner->working_set);
+    if (inner->calls_out) driver->limits = inner->limits;
+    driver->calls_out |= inner->calls_out;
+}
+
+static tl_code keep_layer(stack *self, const tl_stack_layer *given, tl_error *err)
+{
+    tl_arena *arena = &self->base.arena;
+    const int rank = self->base.rank;
+    kept_layer *l = &self->layers[self->count++];
+    *l = (kept_layer){given->array ? tl_array_retain(given->array) : NULL,
+                      tl_json_copy(arena, given->spec, false), given->context,
+                      tl_arena_array(arena, (size_t)rank, sizeof *l->domain)};
+    if (!l->domain) return tl_no_memory(err);
+    for (int d = 0; d < rank; d++)
+        l->domain[d] = l->array ? l->array->transform->dims[d] : given->schema->domain[d];
+    if (l->array) learn_from(self, l->array);
+    return l->context ? tl_context_keep(arena, l->context, err) : TL_OK;
+}
+
+static tl_code set_up(stack *self, const tl_stack_layer *layers, size_t count,
+                      tl_view_origin origin, tl_error *err)
+{
+    tl_driver *driver = &self->base;
+    tl_arena *arena = &driver->arena;
+    tl_schema *schema = &self->schema;
+    TL_TRY(tl_stack_schema(arena, layers, count, schema, err));
+    if (!schema->dtype) return tl_invalid(err, "Unable to infer \"dtype\" in \"stack\" driver");
+    driver->dtype = schema->dtype;
+    driver->read_grid.rank = driver->write_grid.rank = driver->rank = schema->rank;
+    for (int d = 0; d < schema->rank; d++) {
+        schema->domain[d].label = tl_arena_printf(arena, "%s", schema->domain[d].label);
+    }
+    tl_view_keep_units(driver, schema->units, schema->units);
+    TL_TRY(tl_view_keep_origin(driver, origin, &self->origin, err));
+    self->layers = tl_arena_array(arena, count, sizeof *self->layers);
+    if (!self->layers) return tl_no_memory(err);
+    for (size_t i = 0; i < count; i++) TL_TRY(keep_layer(self, &layers[i], err));
+    return build_cells(self, err);
+}
+
+/* Any layer may hold the same elements as another array. */
+static bool shares_with(const tl_driver *driver, const tl_driver *other)
+{
+    stack *self = (stack *)driver;
+    for (size_t i = 0; i < self->count; i++) {
+        tl_lock(self);
+        const tl_array *array = self->layers[i].array;
+        tl_unlock(self);
+        if (array && tl_drivers_share(array->driver, other)) return true;
+    }
+    return false;
+}
+
+tl_code tl_stack_create(const tl_stack_layer *layers, size_t count, tl_layer_opener opener,
+                        const tl_schema *demanded, tl_view_origin origin, unsigned mode,
+                        tl_array **out, tl_error *err)
+{
+    static const tl_driver_ops ops = {get_bounds,
+                                      read_stack,
+                                      write_stack,
+                                      get_schema,
+                                      get_spec,
+                                      .storage = get_storage,
+                                      .shares_with = shares_with,
+                                      .destroy = destroy};
+    *out = NULL;
+    stack *self = tl_driver_create(&ops, "stack", sizeof *self);
+    if (!self) return tl_no_memory(err);
+    self->opener = opener;
+    self->mode = mode;
+    self->schema = *demanded;
+    self->base.moves_positions = true;
+    return tl_view_finish(&self->base, set_up(self, layers, count, origin, err),
+                          self->schema.domain, mode, out, err);
+}

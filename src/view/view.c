@@ -1,0 +1,110 @@
+/* Helpers for the virtual drivers. */
+#include "view/view.h"
+
+#define BLOCK_BYTES TL_MIB
+
+tl_code tl_view_keep_origin(tl_driver *driver, tl_view_origin origin, tl_view_origin *kept,
+                            tl_error *err)
+{
+    tl_arena *arena = &driver->arena;
+    tl_json *members = tl_json_object(arena);
+    for (const char *const *key =
+             TL_NAMES("cache_pool", "data_copy_concurrency", "memory_limit", "recheck_cached_data");
+         *key; key++)
+        tl_json_set(arena, members, *key,
+                    tl_json_copy(arena, tl_json_get(origin.members, *key), false));
+    *kept = (tl_view_origin){members, origin.context};
+    if (!origin.context) return TL_OK;
+    TL_TRY(tl_context_keep(arena, origin.context, err));
+    return tl_context_limits(arena, origin.context, members, &driver->limits, err);
+}
+
+void tl_view_keep_units(tl_driver *driver, const tl_unit *units, tl_unit *to)
+{
+    for (int d = 0; d < driver->rank; d++)
+        if (units[d].base)
+            to[d] = (tl_unit){units[d].multiplier,
+                              tl_arena_printf(&driver->arena, "%s", units[d].base)};
+}
+
+tl_code tl_view_begin_spec(const tl_driver *driver, tl_view_origin origin, tl_spec_writer *writer,
+                           tl_json **out, tl_error *err)
+{
+    *out = tl_json_edit(writer->arena, origin.members);
+    tl_json_set_str(writer->arena, *out, "driver", driver->name);
+    tl_json_set_str(writer->arena, *out, "dtype", driver->dtype->name);
+    return writer->bind(writer, *out, false, origin.context, err);
+}
+
+tl_code tl_view_adopt_base(tl_driver *view, const tl_array *base, tl_error *err)
+{
+    const tl_driver *driver = base->driver;
+    tl_array *kept = tl_array_retain(base);
+    view->limits = driver->limits;
+    view->calls_out = driver->calls_out;
+    view->working_set = driver->working_set;
+    view->kvstore = driver->kvstore;
+
+    return tl_array_keep(&view->arena, TL_OK, &kept, err);
+}
+
+tl_code tl_view_finish(tl_driver *driver, tl_code code, const tl_dim *domain, unsigned mode,
+                       tl_array **out, tl_error *err)
+{
+    *out = NULL;
+    code = tl_arena_check(&driver->arena, code, err);
+    if (!code)
+        code = tl_array_of_driver(driver, domain, mode ? mode : TL_READ | TL_WRITE, out, err);
+    tl_driver_release(driver);
+    return code;
+}
+
+typedef struct parts {
+    tl_split split;
+    tl_part_body body;
+    void *arg;
+} parts;
+
+static tl_code run_part(void *arg, int64_t index, tl_error *err)
+{
+    const parts *p = arg;
+    int64_t cell[TL_MAX_RANK];
+    tl_selection part;
+    tl_split_part(&p->split, index, cell, &part);
+    return p->body(p->arg, cell, &part, err);
+}
+
+tl_code tl_for_each_part(const tl_selection *selection, const tl_grid *grid, int64_t cost,
+                         tl_part_body body, void *arg, tl_error *err)
+{
+    tl_arena arena = {0};
+    parts p = {.body = body, .arg = arg};
+    tl_code rc = tl_split_init(&p.split, selection, grid, &arena, err);
+    if (!rc) rc = tl_parallel_for(p.split.count, cost, run_part, &p, err);
+    tl_arena_free(&arena);
+    return rc;
+}
+
+tl_code tl_for_each_block(const tl_selection *selection, const tl_grid *units, int element_size,
+                          int64_t cost, tl_part_body body, void *arg, tl_error *err)
+{
+    const int64_t total = tl_mul_saturated(tl_selection_count(selection), element_size);
+    if (total <= BLOCK_BYTES) return body(arg, NULL, selection, err);
+    tl_box box;
+    tl_selection_bounds(selection, &box);
+    tl_grid blocks = {.rank = box.rank};
+    /* A block is taken to hold its share of the selected bytes. */
+    double bytes = (double)total;
+    for (int d = 0; d < box.rank; d++) {
+        blocks.dims[d] =
+            units->dims[d].extent ? units->dims[d] : (tl_grid_dim){box.origin[d], 1, NULL, 0};
+        bytes *= (double)tl_min(blocks.dims[d].extent, box.shape[d]) / (double)box.shape[d];
+    }
+    for (int d = box.rank; d-- > 0;)
+        for (int64_t *extent = &blocks.dims[d].extent;
+             bytes < (double)BLOCK_BYTES && *extent < box.shape[d]; *extent *= 2)
+            bytes *= (double)tl_min(2 * *extent, box.shape[d]) / (double)*extent;
+    return tl_for_each_part(selection, &blocks,
+                            tl_add_saturated(cost, (int64_t)tl_min((int64_t)bytes, TL_MAX_SCRATCH)),
+                            body, arg, err);
+}
