@@ -43,7 +43,8 @@ def _compact(value: Any) -> str:
 
 def _lines(value: Any, indent: str, before: str, after: str) -> Iterator[str]:
     line = f"{indent}{before}{_compact(value)}{after}"
-    if len(line) <= _WIDTH or not value or not isinstance(value, dict | list):
+    width = len(line) + len(indent) // 2 - 1 if indent else len(line) - len(before + after)
+    if width <= _WIDTH or not value or not isinstance(value, dict | list):
         yield line
         return
     is_object = isinstance(value, dict)

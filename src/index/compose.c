@@ -18,14 +18,14 @@ static tl_dim tighter(tl_dim a, tl_dim b)
     return a;
 }
 
-static tl_code apply_bounds(tl_dim *dim, int index, tl_dim allowed, tl_error *err)
+static tl_code apply_bounds(tl_dim *dim, int index, tl_dim allowed, bool empty, tl_error *err)
 {
     tl_dim moved = *dim;
     if (dim->implicit_lower) moved.lower = allowed.lower;
     if (dim->implicit_upper) moved.upper = allowed.upper;
     moved.implicit_lower &= allowed.implicit_lower;
     moved.implicit_upper &= allowed.implicit_upper;
-    if (moved.lower > moved.upper || !tl_dim_contains(tl_dim_effective(allowed), moved))
+    if (moved.lower > moved.upper || (!empty && !tl_dim_contains(tl_dim_effective(allowed), moved)))
         return tl_fail(err, TL_OUT_OF_RANGE,
                        "Dimension %d covers %s, which is outside the bounds %s", index,
                        tl_show_dim(*dim).text, tl_show_dim(allowed).text);
@@ -58,7 +58,7 @@ static tl_code propagate(const tl_transform *t, const tl_dim *bounds, tl_dim *di
         if (rc) return tl_wrap(err, rc, "In dimension %d, %s", o, tl_show_dim(bounds[o]).text);
     }
     for (int d = 0; d < t->input_rank; d++)
-        if (constrained & tl_bit(d)) TL_TRY(apply_bounds(&dims[d], d, allowed[d], err));
+        if (constrained & tl_bit(d)) TL_TRY(apply_bounds(&dims[d], d, allowed[d], empty, err));
     return TL_OK;
 }
 
@@ -99,13 +99,24 @@ tl_code tl_transform_resolve(const tl_transform *t, const tl_dim *bounds, tl_tra
 typedef struct composition {
     const tl_transform *outer, *inner;
     const tl_dim *dims;
-    bool empty;
-    tl_arena arena;
+    bool empty, simplifies;
+ tl_arena arena;
 } composition;
 
 static tl_code overflow(tl_error *err)
 {
     return tl_invalid(err, "Integer overflow computing its offset or stride");
+}
+
+/* An index array with one value is a constant. */
+static tl_code simplify_array(tl_map *map, int input_rank, tl_error *err)
+{
+    if (map->kind != TL_MAP_ARRAY || tl_map_inputs(map, input_rank)) return TL_OK;
+    int64_t position;
+    TL_TRY(tl_dim_check_position(tl_map_range(map), map->values[0], err));
+    if (!tl_affine(map->offset, map->stride, map->values[0], &position)) return overflow(err);
+    *map = tl_map_constant(position);
+    return TL_OK;
 }
 
 static tl_code compose_strided(composition *c, const tl_map *map, tl_map *out, tl_error *err)
@@ -117,6 +128,7 @@ static tl_code compose_strided(composition *c, const tl_map *map, tl_map *out, t
             return TL_OK;
         }
         TL_TRY(limit_range(out, c->outer->dims[map->input_dim], err));
+ TL_TRY(simplify_array(out, c->inner->input_rank, err));
     }
     if (!tl_affine(map->offset, map->stride, out->offset, &out->offset) ||
         !tl_mul(map->stride, out->stride, &out->stride))
@@ -161,16 +173,13 @@ static tl_code compose_array(composition *c, const tl_map *map, tl_map *out, tl_
     TL_TRY(gather(c, map, shape, values, err));
     out->values = values;
     out->shape = shape;
-    if (count > 1) return TL_OK;
-    TL_TRY(tl_dim_check_position(tl_map_range(map), values[0], err));
-    *out = tl_map_constant(0);
-    return tl_affine(map->offset, map->stride, values[0], &out->offset) ? TL_OK : overflow(err);
+    return c->simplifies ? simplify_array(out, rank, err) : TL_OK;
 }
 
 static tl_code compose_over(const tl_transform *outer, const tl_transform *inner,
-                            const tl_dim *dims, tl_transform **out, tl_error *err)
+                            const tl_dim *dims, bool simplifies, tl_transform **out, tl_error *err)
 {
-    composition c = {outer, inner, dims, is_explicitly_empty(inner->input_rank, dims), {0}};
+ composition c = {outer, inner, dims, is_explicitly_empty(inner->input_rank, dims), simplifies, {0}};
     tl_map maps[TL_MAX_RANK];
     tl_code rc = TL_OK;
     for (int o = 0; o < outer->output_rank && !rc; o++) {
@@ -189,7 +198,7 @@ tl_code tl_transform_substitute(const tl_transform *outer, const tl_transform *i
                                 tl_transform **out, tl_error *err)
 {
     *out = NULL;
-    return compose_over(outer, inner, inner->dims, out, err);
+    return compose_over(outer, inner, inner->dims, false, out, err);
 }
 
 tl_code tl_transform_compose(const tl_transform *outer, const tl_transform *inner,
@@ -202,5 +211,5 @@ tl_code tl_transform_compose(const tl_transform *outer, const tl_transform *inne
             outer->input_rank, outer->output_rank, inner->input_rank, inner->output_rank);
     tl_dim dims[TL_MAX_RANK];
     TL_TRY(propagate(inner, outer->dims, dims, err));
-    return compose_over(outer, inner, dims, out, err);
+    return compose_over(outer, inner, dims, true, out, err);
 }

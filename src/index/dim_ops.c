@@ -68,7 +68,8 @@ static bool has(const tl_dim_list *list, int dim)
 static tl_code transpose(change *c, const tl_dim_op *op, tl_error *err)
 {
     tl_dim_list targets = {c->chosen->count, {0}};
-    if (op->count == 1 && !op->targets->label && !op->targets->is_range) {
+ if (op->count == 1 && !op->targets->label && !op->targets->is_range) {
+ if (!targets.count) return TL_OK;
         TL_TRY(tl_normalize_dim(op->targets->start, c->rank - targets.count + 1, &targets.dims[0],
                                 err));
         for (int i = 1; i < targets.count; i++) targets.dims[i] = targets.dims[0] + i;

@@ -55,8 +55,10 @@ tl_code tl_dim_preimage(tl_dim dim, int64_t offset, int64_t stride, tl_dim *out,
             return overflow(dim, offset, stride, err);
         last = tl_floor_div(last, step);
     }
+    const bool empty = dim.lower == dim.upper;
+    if (empty && stride < 0) first = tl_floor_div(dim.lower - offset, step) + 1;
     dim.lower = first;
-    dim.upper = last + 1;
+    dim.upper = empty ? first : last + 1;
     *out = stride < 0 ? mirrored(dim) : dim;
     return TL_OK;
 }

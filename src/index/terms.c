@@ -196,13 +196,13 @@ static tl_code claim_slots(plan *p, const tl_term *terms, int count, const tl_di
     bool interrupted = false, in_place = p->mode == TL_INDEX_DEFAULT;
     for (const tl_term *term = terms; term < terms + count; term++) {
         positions *loaded = NULL;
-        int taken = slots_taken(term, !chosen), lowest = MAX_SLOTS;
+        int taken = slots_taken(term, !chosen), first = next;
         if (term->kind == TL_TERM_ELLIPSIS) next += ellipsis_size;
         if (is_array(term)) TL_TRY(load_positions(&p->arena, term, &loaded, err));
         for (int part = 0; part < taken; part++, next++) {
             int s = chosen ? chosen->dims[next] : next;
             p->slots[s] = (slot){term, loaded, part, adds_slot(term, !chosen) ? -1 : 0, 0, 0};
-            if (s < lowest) lowest = s;
+            
         }
         if (!loaded) {
             interrupted |= arrays && term->kind != TL_TERM_INDEX;
@@ -212,8 +212,8 @@ static tl_code claim_slots(plan *p, const tl_term *terms, int count, const tl_di
                                        "dimension selection");
         } else {
             TL_TRY(broadcast_jointly(p, loaded, err));
-            if (interrupted || !taken || (chosen && arrays)) in_place = false;
-            if (!arrays++) p->joint_slot = lowest;
+            if (interrupted || !taken ) in_place = false;
+            if (!arrays++) p->joint_slot = chosen && taken ? chosen->dims[first] : first;
         }
     }
     if (!in_place || !arrays) p->joint_slot = -1;

@@ -130,13 +130,13 @@ static tl_code get_spec(tl_driver *driver, const tl_transform **view, tl_spec_wr
     for (int d = 0; d < box.rank; d++) {
         if (box.shape[d] && (empty || !(varying & tl_bit(d)))) box.shape[d] = 1;
         if (box.shape[d] == 1 || (rank && empty)) continue;
-        maps[rank] = tl_map_strided(d, -box.origin[d], 1);
+        maps[rank] = empty ? tl_map_constant(0) : tl_map_strided(d, -box.origin[d], 1);
         shape[rank++] = box.shape[d];
     }
     tl_buffer *values;
     TL_TRY(tl_buffer_create(driver->dtype, rank, shape, TL_ORDER_C, &values, err));
     TL_TRY(tl_arena_adopt(arena, values, tl_buffer_destroy, err));
-    for (int i = 0; i < rank; i++) strides[maps[i].input_dim] = values->strides[i];
+    for (int i = 0; i < rank && !empty; i++) strides[maps[i].input_dim] = values->strides[i];
     if (!empty) TL_TRY(tl_driver_read_box(driver, t, &box, values->data, strides, err));
     const tl_json *json;
     TL_TRY(nest(arena, values, 0, values->data, &json, err));

@@ -25,7 +25,7 @@ class Pair:
     """Evaluates expressions in both libraries."""
 
     def __init__(self, values):
-        common = {"np": np, "values": values, "filled": filled}
+        common = {"np": np, "values": values, "filled": filled, "in_memory": in_memory}
         self.ours, self.theirs = common | {"ts": tensorlith}, common | {"ts": tensorstore}
         self.history = []
 
@@ -70,7 +70,6 @@ def check_chain(seed):
     assert pair.assign(source)
     for scope in pair.ours, pair.theirs:
         scope["root"] = scope["x"]
-        scope["t"] = scope["ts"].IndexTransform(scope["x"].domain)
     for _ in range(rng.randint(1, 5)):
         step = chains.next_step(rng, pair.ours["x"].domain)
         if not pair.assign(step):
@@ -81,7 +80,8 @@ def check_chain(seed):
         history = "".join(pair.history)
         if "ts.array" not in history and "downsample" not in history:
             pair.compare("repr(x), repr(x.spec().transform), x.spec().transform.to_json()")
-            pair.compare("x.schema.to_json()")
+            if values.ndim:  # TensorStore cannot carry the layout of a scalar into a view.
+                pair.compare("x.schema.to_json()")
         elif len(pair.history) > 1 and not any(
             view in history for view in ("astype", "ts.downsample", "[x", "x]")
         ):
@@ -89,13 +89,47 @@ def check_chain(seed):
     check_values(pair, rng)
 
 
+def in_memory(view):
+    """The same values and domain, with TensorStore's downsampling done by one forward read."""
+    domain = view.domain
+    array = tensorstore.array(view.read().result(), write=False).translate_to[domain.origin]
+    for d, dim in enumerate(domain):
+        array = array[tensorstore.d[d].mark_bounds_implicit[dim.implicit_lower : dim.implicit_upper]]
+    return array.label[domain.labels]
+
+
+def values_exist(pair):
+    """Whether TensorStore can read the base of the first downsampling."""
+    for line in pair.history:
+        if "downsample" in line:
+            break
+        exec(line, pair.theirs)
+    return list(pair.outcomes("x.read().result() is None"))[1] is not ValueError
+
+
 def check_values(pair, rng):
-    read = pair.compare(values_of("x"))
-    if isinstance(read, type):
+    read = values_of("x")
+    # Positions that share an element get one value, since it is not defined which write wins.
+    write = f"x.write(x.read().result() // 2 + {rng.randint(1, 9)}).result()"
+    outcomes = pair.outcomes(read)
+    ours = next(outcomes)
+    if ours is not ValueError and 0 in ours[1]:
+        # On empty views TensorStore may fail, crash or store garbage. NumPy does nothing.
+        if pair.ours["x"].writable:
+            eval(write, pair.ours)
+        np.testing.assert_array_equal(pair.ours["root"].read().result(), pair.ours["values"])
         return
-    # Where several positions share an element it is not defined which write wins, so they get one value.
-    source = f"(x.read().result() // 2 + {rng.randint(1, 9)})"
-    if pair.compare(f"x.write({source}).result()") is None:
+    theirs = next(outcomes)
+    if ours != theirs and "downsample" in "".join(pair.history):
+        if ours is ValueError:  # TensorStore can miss that a downsampled scalar is out of bounds.
+            assert not values_exist(pair)
+            return
+        # It also misreads a downsampled view backwards, so NumPy's memory stands in for that.
+        for line in pair.history:
+            exec(line + ("; x = in_memory(x)" if "downsample" in line else ""), pair.theirs)
+        _, theirs = pair.outcomes(read)
+    pair.agree(read, ours, theirs)
+    if ours is not ValueError and pair.compare(write) is None:
         pair.compare(values_of("root"))
 
 

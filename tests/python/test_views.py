@@ -1,0 +1,223 @@
+"""Virtual views, and what reading through a view costs."""
+
+import asyncio
+import gc
+import http.server
+import os
+import pickle
+import threading
+import weakref
+
+import numpy as np
+import pytest
+import tensorstore as ts
+from support import BYTES, create, files, ramp, run_python, sharded, spec_at
+
+import tensorlith as tl
+
+
+def cost(work):
+    """What the work adds to the file store's metrics."""
+
+    def totals():
+        metrics = tl.experimental_collect_matching_metrics("/tensorstore/kvstore/file/", True)
+        return {m["name"].rpartition("/")[2]: m["values"][0]["value"] for m in metrics}
+
+    before = totals()
+    work()
+    return {name: total - before[name] for name, total in totals().items()}
+
+
+def test_each_needed_chunk_is_touched_once(path):
+    array = create(path, [40, 40, 40], [10, 10, 10], [BYTES, "zstd"])
+    array[...] = ramp(40, 40, 40)
+    for view, chunks in [
+        (array.vindex[[1, 35, 2, 36, 3], [0, 39, 1, 38, 2], 5], 2),
+        (array.oindex[[39, 0, 38], ::25, [5, 15, 5]], 8),
+        (array[tl.d[0, 1].diagonal][:, 3], 4),
+        (array[ramp(40, 40) == 1], 4),
+        (array[None][0:9, 0, 0, 0], 1),
+        (array.astype("float32").T[::-20, 0, 0], 2),
+    ]:
+        assert cost(lambda: view.read().result())["read"] == chunks  # noqa: B023
+        assert cost(lambda: view.write(7).result())["write"] == chunks  # noqa: B023
+    assert cost(lambda: tl.downsample(array, [2, 5, 4], "mean").read().result())["read"] == 64
+
+
+def test_a_window_of_56_trillion_voxels_costs_what_a_small_one_does(tmp_path):
+    costs = []
+    for name, shape in ("small", [256] * 3), ("huge", [34432, 39552, 41408]):
+        array = create(tmp_path / name, shape, [128] * 3, sharded([32] * 3, [BYTES, "zstd"]), "uint8")
+        corner = np.array(shape) // 256 * 128
+        window = tuple(slice(start - 20, start + 20) for start in corner)
+        array[window] = values = ramp(40, 40, 40, dtype="uint8")
+        view = tl.open(tmp_path / name).result()[window]
+        costs.append(cost(lambda: np.testing.assert_array_equal(view.read().result(), values)))  # noqa: B023
+        assert not array.storage_statistics(query_not_stored=True).result().not_stored
+        assert array[corner[0] + 64 :].storage_statistics(query_not_stored=True).result().not_stored
+    assert array.size > 56e12
+    assert costs[0] == costs[1]
+
+
+def test_only_the_needed_bytes_are_read(path):
+    array = create(path, [64, 256, 256], [64, 256, 256])
+    array[...] = ramp(64, 256, 256)
+    assert cost(lambda: array[5, 7].read().result())["bytes_read"] == 512
+
+
+@pytest.mark.parametrize("method", ["stride", "mean", "min", "max", "median", "mode"])
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "uint32", "int64", "float32", "bfloat16"])
+def test_large_downsamplings_equal_those_of_tensorstore(path, dtype, method):
+    array = create(path, [70, 90, 301], [32, 25, 100], dtype=dtype)
+    array[...] = np.random.default_rng(0).integers(0, 16, array.shape).astype(array.dtype.numpy_dtype)
+    small = tl.open(path, context=tl.Context({"memory_limit": {"total_bytes_limit": 300_000}})).result()
+    theirs = ts.array(array.read().result())[3:, :, 1:]
+    for factors in [2, 2, 2], [1, 3, 4], [70, 7, 1]:
+        expected = ts.downsample(theirs, factors, method).read().result()
+        for ours in array, small:
+            np.testing.assert_array_equal(tl.downsample(ours[3:, :, 1:], factors, method).read().result(), expected)
+
+
+def test_a_large_cast_goes_block_by_block(path):
+    array = create(path, [100, 200, 300], [32, 64, 64])
+    values = ramp(100, 200, 300)
+    array.astype("float64").T[...] = values.T + 0.75
+    np.testing.assert_array_equal(array.astype("float32")[::-1].read().result(), values[::-1])
+
+
+def test_an_array_shares_numpys_memory_and_lets_go_of_it():
+    values = ramp(2000, 700)
+    alive, array = weakref.ref(values), tl.array(values)
+    array[1:] = array[:-1]
+    array[:, 1:] = values[:, :-1]
+    np.testing.assert_array_equal(values[1:, 1:], ramp(2000, 700)[:-1, :-1])
+    tl.array(values, copy=True)[...] = 0
+    assert values.all()
+    del values, array
+    gc.collect()
+    assert alive() is None
+
+
+def test_a_stack_checks_before_it_writes_and_opens_specs_late(tmp_path):
+    first = create(tmp_path / "a", [4], [2])
+    with pytest.raises(ValueError, match="missing layer"):
+        tl.overlay([first, tl.array(ramp(2)).translate_to[5]])[...] = 1
+    with pytest.raises(ValueError, match="read-only"):
+        tl.concat([first, tl.array(ramp(2), write=False)], 0)[...] = 1
+    assert files(tmp_path / "a") == ["zarr.json"]
+    both = tl.stack([first, spec_at(tmp_path / "b", schema={"domain": {"shape": [4]}})])
+    both[0] = 3
+    with pytest.raises(FileNotFoundError, match="Layer 1"):
+        both.read().result()
+    create(tmp_path / "b", [4], [4])[...] = 4
+    assert pickle.loads(pickle.dumps(both))[:, 1].read().result().tolist() == [3, 4]
+
+
+def positions(domain, chunk, parameters):
+    chunk[...] = np.add.outer(100 * np.array(domain[0]), np.array(domain[1]))
+
+
+def grid_of(read=None, write=None, **options):
+    layout = tl.ChunkLayout(chunk_shape=[4, 3], inner_order=[1, 0])
+    return tl.virtual_chunked(read, write, dtype="int32", shape=[10, 10], chunk_layout=layout, **options)
+
+
+EXPECTED = np.add.outer(100 * np.arange(10), np.arange(10))
+
+
+def test_functions_compute_only_the_chunks_that_are_read():
+    asked = []
+
+    def read(domain, chunk, parameters):
+        asked.append((domain.origin, chunk.shape, chunk.flags.f_contiguous))
+        positions(domain, chunk, parameters)
+
+    np.testing.assert_array_equal(grid_of(read)[7:, [9, 4]].read().result(), EXPECTED[7:, [9, 4]])
+    assert sorted(asked) == [((4, 3), (4, 3), True), ((4, 9), (4, 1), True), ((8, 3), (2, 3), True), ((8, 9), (2, 1), True)]
+    copied = pickle.loads(pickle.dumps(grid_of(positions)[2].astype("float32")))
+    np.testing.assert_array_equal(copied.read().result(), EXPECTED[2])
+
+
+def test_a_partial_write_is_merged_and_retried():
+    held, conditions = np.zeros((10, 10), "int32"), []
+    stamp = tl.KvStore.TimestampedStorageGeneration
+
+    def read(domain, chunk, parameters):
+        chunk[...] = held[domain.index_exp]
+        return stamp(str(len(conditions)))
+
+    def write(domain, chunk, parameters):
+        conditions.append(parameters.if_equal)
+        if len(conditions) == 1:
+            held[0, 0] = 8  # Someone else got in first.
+            return stamp()
+        held[domain.index_exp] = chunk
+        return stamp("new")
+
+    grid_of(read, write)[1, 1] = 5
+    assert (conditions, held[0, 0], held[1, 1]) == ([b"0", b"1"], 8, 5)
+    with pytest.raises(ValueError, match="chunk-aligned"):
+        grid_of(None, write)[1, 1] = 5
+
+
+def test_async_functions_and_functions_that_use_other_arrays(path):
+    stored = create(path, [10, 10], [5, 5], dtype="int32")
+    stored[...] = grid_of(positions)
+
+    async def read(domain, chunk, parameters):
+        await asyncio.sleep(0)
+        chunk[...] = await stored[domain].read()
+
+    async def main():
+        inner = grid_of(read)
+        outer = grid_of(lambda domain, chunk, _: tl.array(chunk).write(inner[domain]).commit)
+        return await asyncio.gather(*(outer[i % 10].read() for i in range(700)))
+
+    np.testing.assert_array_equal(asyncio.run(main()), np.tile(EXPECTED, (70, 1)))
+
+
+def test_what_a_function_raises_comes_back_as_it_was():
+    def read(domain, chunk, parameters):
+        raise KeyError("mine")
+
+    with pytest.raises(KeyError, match="mine") as caught:
+        tl.downsample(grid_of(read), [2, 2], "max")[0, 0].read().result()
+    assert caught.value.__notes__ == ["Raised for the chunk { [0, 4), [0, 3) }"]
+
+
+def test_functions_work_in_a_forked_child():
+    done = run_python("""
+        import os, tensorlith as tl
+        a = tl.virtual_chunked(lambda domain, chunk, _: chunk.fill(4), dtype="int8", shape=[2])
+        a.read().result()
+        if os.fork() == 0:
+            os._exit(int(a.read().result(timeout=30).sum()))
+        print(os.waitstatus_to_exitcode(os.wait()[1]))
+    """)
+    assert done.stdout == "8\n", done.stderr
+
+
+def test_a_memory_store_refuses_to_be_pickled():
+    array = tl.create("memory://", dtype="int8", shape=[1]).result()
+    for thing in array, array.astype("int16"), tl.stack([array]), array.kvstore, array.spec(retain_context=True):
+        with pytest.raises(TypeError, match="come back empty"):
+            pickle.dumps(thing)
+
+
+def test_metrics_reach_a_pushgateway(monkeypatch):
+    received = []
+
+    class Gateway(http.server.BaseHTTPRequestHandler):
+        def do_PUT(self):
+            received.append((self.path, self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(200)
+            self.end_headers()
+
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    with http.server.HTTPServer(("127.0.0.1", 0), Gateway) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        pushed = tl.experimental_push_metrics_to_prometheus(f"http://127.0.0.1:{server.server_port}", "a/b")
+        assert pushed.result(timeout=30) == 200
+    assert received[0][0] == "/metrics/job@base64/YS9i"
+    assert b"\ntensorstore_kvstore_file_bytes_read " in received[0][1]
