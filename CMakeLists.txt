@@ -5,8 +5,9 @@ string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
 project(tensorlith VERSION ${version} LANGUAGES C
         DESCRIPTION "Reads and writes n-dimensional arrays larger than memory")
 
+option(TENSORLITH_IMAGES "Read and write PNG, JPEG, TIFF and WebP" ON)
 option(TENSORLITH_TESTS "Build the C tests and the examples (needs cmocka)" OFF)
-option(TENSORLITH_PYTHON "Build the Python extension" ${SKBUILD})
+option(TENSORLITH_PYTHON "Build the Python extension" OFF)
 option(TENSORLITH_WERROR "Treat warnings as errors" OFF)
 set(TENSORLITH_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined")
 

@@ -9,7 +9,8 @@ cd "$(dirname "$0")/.."
 level=${1:-build}
 
 packages="build-essential cmake ninja-build pkg-config"
-packages="$packages libblosc-dev libbz2-dev libdeflate-dev libisal-dev libzstd-dev"
+packages="$packages libblosc-dev libbz2-dev libdeflate-dev libisal-dev liblz4-dev liblzma-dev"
+packages="$packages libzstd-dev libjpeg-dev libpng-dev libtiff-dev libwebp-dev"
 [ "$level" = build ] || packages="$packages libcmocka-dev"
 [ "$level" != lint ] || packages="$packages clang-tidy"
 
@@ -53,7 +54,8 @@ install_with_apt() {
 }
 
 has_everything() {
-    headers="blosc.h bzlib.h libdeflate.h isa-l/crc.h zstd.h"
+    headers="blosc.h bzlib.h libdeflate.h isa-l/crc.h lz4.h lzma.h zstd.h"
+    headers="$headers stdio.h jpeglib.h png.h tiffio.h webp/decode.h"
     [ "$level" = build ] || headers="$headers stdarg.h stddef.h stdint.h setjmp.h cmocka.h"
     # shellcheck disable=SC2086
     printf '#include <%s>\n' $headers | ${CC:-cc} -E - >/dev/null 2>&1 &&
@@ -65,11 +67,14 @@ if command -v apt-get >/dev/null; then
 elif ! has_everything; then
     cat >&2 <<'END'
 tensorlith needs a C compiler, CMake, Ninja, pkg-config, Python 3.11 or later with its headers, and
-the development files of c-blosc 1, bzip2, libdeflate, ISA-L, zstd and (to test) cmocka.
+the development files of c-blosc 1, bzip2, libdeflate, ISA-L, LZ4, xz, zstd, libjpeg-turbo, libpng,
+libtiff, libwebp and (to test) cmocka.
 
   Fedora: dnf install gcc cmake ninja-build pkgconf python3-devel blosc-devel bzip2-devel \
-              libdeflate-devel isa-l-devel libzstd-devel libcmocka-devel
-  Arch:   pacman -S gcc cmake ninja pkgconf python blosc bzip2 libdeflate isa-l zstd cmocka
+              libdeflate-devel isa-l-devel lz4-devel xz-devel libzstd-devel libjpeg-turbo-devel \
+              libpng-devel libtiff-devel libwebp-devel libcmocka-devel
+  Arch:   pacman -S gcc cmake ninja pkgconf python blosc bzip2 libdeflate isa-l lz4 xz zstd \
+              libjpeg-turbo libpng libtiff libwebp cmocka
 END
     exit 1
 fi

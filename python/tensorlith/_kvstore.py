@@ -65,7 +65,7 @@ class TimestampedStorageGeneration:
         super().__setattr__(name, _bytes(value) if name == "generation" else float(value))
 
     def __repr__(self) -> str:
-        return f"KvStore.TimestampedStorageGeneration({self.generation!r}, {self.time!r})"
+        return f"KvStore.TimestampedStorageGeneration({self.generation!r}, {self.time:f})"
 
 
 @dataclasses.dataclass(repr=False, eq=False)

@@ -56,8 +56,7 @@ def cast(base: Base, dtype: _dtype.DTypeLike) -> Base:
     """A view, or the spec of one, that converts to another type as a C cast does."""
     if isinstance(base, TensorStore):
         return base.astype(dtype)
-    spec, wanted = Spec(base), _dtype.dtype(dtype)
-    return spec if spec.dtype == wanted else spec._wrapped(driver="cast", dtype=wanted)
+    return Spec(base)._wrapped(driver="cast", dtype=_dtype.dtype(dtype))
 
 
 def downsample(base: Base, downsample_factors: Sequence[int], method: DownsampleMethod) -> Base:

@@ -10,14 +10,15 @@
 #define QUICK_DECODED_BYTES TL_MIB
 enum { QUICK_CHUNKS = 32 };
 
-tl_code tl_description_create(const tl_format *format, const tl_json *stored, tl_description **out,
-                              tl_error *err)
+tl_code tl_description_create(const tl_format *format, const tl_json *stored, const tl_json *spec,
+                              tl_description **out, tl_error *err)
 {
     tl_description *d = *out = calloc(1, sizeof *d);
     if (!d) return tl_no_memory(err);
     d->refs = 1;
     d->format = format;
     d->stored = tl_json_copy(&d->arena, stored, false);
+    d->spec = tl_json_copy(&d->arena, spec, false);
     d->schema = tl_schema_empty();
     tl_code rc =
         tl_arena_check(&d->arena, tl_json_reject_duplicates(stored, "attributes", err), err);
@@ -65,7 +66,7 @@ static bool is_same_array(const tl_description *a, const tl_description *b)
     if (a->schema.dtype != b->schema.dtype || a->schema.rank != b->schema.rank) return false;
     for (size_t i = 0; i < tl_json_count(a->metadata); i++) {
         const char *key = tl_json_key(a->metadata, i);
-        if (tl_name_index(TL_NAMES("shape", "attributes", "dimension_names"), key) < 0 &&
+        if (tl_name_index(a->format->changing, key) < 0 &&
             !tl_json_equal(tl_json_at(a->metadata, i), tl_json_get(b->metadata, key)))
             return false;
     }
@@ -78,14 +79,17 @@ tl_code tl_chunked_reload(tl_chunked *driver, tl_arena *arena, tl_description **
     const tl_kvstore *store = driver->base.kvstore;
     const char *key = driver->metadata_key;
     const tl_json *stored;
-    TL_TRY(tl_kv_get_json(arena, store, key, &stored, generation, err));
+    tl_generation found;
+    TL_TRY(tl_metadata_get(arena, store, driver->format, key, driver->spec, &stored, &found, err));
+    if (generation) *generation = found;
     if (!stored)
         return tl_fail(err, TL_NOT_FOUND, "Metadata at %s does not exist",
                        tl_kv_show(store, key).text);
-    tl_code rc = tl_description_create(driver->format, stored, out, err);
+    tl_code rc = tl_description_create(driver->format, stored, driver->spec, out, err);
     TL_TRY(tl_kv_wrap(store, key, "reading",
                       rc == TL_INVALID_ARGUMENT ? TL_FAILED_PRECONDITION : rc, err));
     TL_TRY(tl_arena_adopt(arena, *out, tl_description_release, err));
+    (*out)->generation = found;
     tl_description *known = tl_chunked_current(driver);
     const bool same = is_same_array(known, *out);
     tl_description_release(known);
@@ -106,16 +110,21 @@ static tl_code refresh(tl_chunked *driver, tl_error *err)
     return rc;
 }
 
+static void copy_bounds(const tl_description *description, tl_dim *dims)
+{
+    for (int d = 0; d < description->schema.rank; d++) {
+        dims[d] = description->schema.domain[d];
+        dims[d].label = "";
+    }
+}
+
 static tl_code get_bounds(tl_driver *base, tl_dim *dims, tl_error *err)
 {
     tl_chunked *driver = (tl_chunked *)base;
     for (bool refreshed = false;; refreshed = true) {
         tl_lock(driver);
         const bool stale = driver->checked < driver->metadata_staleness;
-        for (int d = 0; d < base->rank; d++) {
-            dims[d] = driver->description->schema.domain[d];
-            dims[d].label = "";
-        }
+        copy_bounds(driver->description, dims);
         tl_unlock(driver);
         if (!stale || refreshed) return TL_OK;
         TL_TRY(refresh(driver, err));
@@ -144,13 +153,26 @@ static tl_code get_spec(tl_driver *base, const tl_transform **t, tl_spec_writer 
     tl_arena *arena = writer->arena;
     tl_description *description;
     TL_TRY(borrow_description(driver, arena, &description, err));
+    /* Implicit bounds are brought up to date, unless that leaves the view outside the array. */
+    tl_transform *resolved;
+    tl_dim bounds[TL_MAX_RANK];
+    tl_map maps[TL_MAX_RANK];
+    copy_bounds(description, bounds);
+    for (int d = 0; d < base->rank; d++) maps[d] = tl_map_strided(d, 0, 1);
+    const tl_transform whole = {1, base->rank, base->rank, bounds, maps};
+    tl_code rc =
+        tl_transform_keep(arena, tl_transform_compose(&whole, *t, &resolved, err), &resolved, err);
+    if (rc == TL_RESOURCE_EXHAUSTED) return rc;
+    if (!rc) *t = resolved;
     tl_json *spec = *out = tl_json_edit(arena, driver->spec),
             *kvstore = tl_kvstore_to_json(arena, base->kvstore);
     tl_json_set_str(arena, spec, "driver", driver->format->name);
     tl_json_set_str(arena, spec, "dtype", base->dtype->name);
     tl_json_set(arena, spec, "kvstore", kvstore);
     tl_json_set(arena, spec, "metadata",
-                writer->minimal && !driver->assume_metadata ? NULL : description->metadata);
+                (writer->minimal && !driver->assume_metadata) || driver->format->load
+                    ? NULL
+                    : description->metadata);
     TL_TRY(writer->bind(writer, spec, false, driver->context, err));
     return writer->bind(writer, kvstore, true, base->kvstore->kv->context, err);
 }

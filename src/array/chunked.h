@@ -3,7 +3,7 @@
 #define TL_ARRAY_CHUNKED_H
 
 #include "array/driver.h"
-#include "array/format.h"
+#include "array/metadata.h"
 
 typedef struct tl_chunked {
     tl_driver base;
@@ -42,8 +42,8 @@ tl_code tl_chunked_publish(tl_chunked *driver, tl_error *err);
 
 tl_code tl_chunked_open(const tl_chunked_request *request, tl_array **out, tl_error *err);
 
-/* The schema that metadata and a schema imply together. */
-tl_code tl_chunked_schema(tl_arena *arena, const tl_format *format, const tl_json *metadata,
+/* The schema that a spec's members and a schema imply together. */
+tl_code tl_chunked_schema(tl_arena *arena, const tl_format *format, const tl_json *spec,
                           tl_schema *schema, tl_error *err);
 
 /* ---- chunked_survey.c ---- */

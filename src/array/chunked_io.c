@@ -20,19 +20,25 @@ typedef struct share {
     tl_chunk_options options;
 } share;
 
+typedef tl_code (*share_body)(transfer *t, const share *s, tl_error *err);
+
 /* Threads that work on neighbouring chunks fight over the same pages of the buffer and the same
  * folders. So successive items come from lanes that lie far apart. */
-static bool take_share(const transfer *t, int64_t item, share *s)
+static tl_code with_share(transfer *t, int64_t item, share_body body, const char *doing,
+                          tl_error *err)
 {
     const int64_t index = item % t->lanes * t->lane_length + item / t->lanes;
-    if (index >= t->split.count) return false;
+    if (index >= t->split.count) return TL_OK;
     tl_chunked *driver = t->driver;
-    tl_split_piece(&t->split, index, s->cell, &s->selection);
-    driver->format->place(t->description, s->cell, &s->place);
-    s->options =
-        (tl_chunk_options){s->place.key, &driver->index_cache,
+    share s;
+    tl_split_piece(&t->split, index, s.cell, &s.selection);
+    s.options =
+        (tl_chunk_options){s.place.key, &driver->index_cache,
                            driver->keep_fill || t->description->keep_fill, driver->fill_missing};
-    return true;
+    tl_code rc = tl_place_of(t->description, s.cell, &s.place, err);
+    if (!rc) rc = body(t, &s, err);
+    tl_arena_free(&s.place.arena);
+    return tl_kv_wrap(driver->base.kvstore, s.place.key, doing, rc, err);
 }
 
 static tl_code begin(transfer *t, tl_driver *driver, const tl_selection *selection, tl_error *err)
@@ -59,26 +65,43 @@ static void end(transfer *t)
     tl_description_release(t->description);
 }
 
+static tl_code locate(const transfer *t, const tl_place *place, tl_object *object, tl_stored *out,
+                      tl_error *err)
+{
+    *out = (tl_stored){object, 0, object ? object->size : 0, NULL};
+    if (!place->is_range) return TL_OK;
+    if (!object || !tl_generation_equal(&object->generation, &t->description->generation))
+        return tl_fail(err, TL_FAILED_PRECONDITION,
+                       "It has changed since it was opened; open it again");
+    if (place->offset > object->size || place->size > object->size - place->offset)
+        return tl_undecodable(err, "It is truncated");
+    *out = (tl_stored){place->size ? object : NULL, place->offset, place->size, NULL};
+    return TL_OK;
+}
+
+static tl_code read_placed(transfer *t, const share *s, tl_error *err)
+{
+    const tl_codec *codec = s->place.codec;
+    const bool little = tl_selection_count(&s->selection) < codec->bytes / codec->dtype->size / 2;
+    tl_access access =
+        s->place.is_range ? (tl_access){s->place.offset, s->place.size} : TL_ACCESS_WHOLE;
+    /* A mapping pays off for small reads, which tend to return to the same files. */
+    access.scattered = codec->addressable && little && !tl_work_may_wait();
+    tl_object *object;
+    tl_stored stored;
+    TL_TRY(tl_kv_open(t->driver->base.kvstore, s->place.key, access, &object, err));
+    tl_code rc = locate(t, &s->place, object, &stored, err);
+    if (!rc && stored.object)
+        rc = codec->ops->read(codec, &s->options, stored, &s->selection, t->buffer, err);
+    else if (!rc)
+        rc = tl_codec_read_absent(codec, &s->options, &s->selection, t->buffer, err);
+    tl_object_release(object);
+    return rc;
+}
+
 static tl_code read_share(void *arg, int64_t item, tl_error *err)
 {
-    const transfer *t = arg;
-    const tl_kvstore *store = t->driver->base.kvstore;
-    share s;
-    if (!take_share(t, item, &s)) return TL_OK;
-    const tl_codec *codec = s.place.codec;
-    /* A mapping pays off for small reads, which tend to return to the same files. */
-    const bool scattered = codec->addressable && !tl_work_may_wait() &&
-                           tl_selection_count(&s.selection) < codec->bytes / codec->dtype->size / 2;
-    tl_object *object;
-    tl_code rc = tl_kv_open(store, s.place.key, scattered ? TL_ACCESS_SCATTERED : TL_ACCESS_RANGES,
-                            &object, err);
-    if (!rc && object)
-        rc = codec->ops->read(codec, &s.options, (tl_stored){object, 0, object->size, NULL},
-                              &s.selection, t->buffer, err);
-    else if (!rc)
-        rc = tl_codec_read_absent(codec, &s.options, &s.selection, t->buffer, err);
-    tl_object_release(object);
-    return tl_kv_wrap(store, s.place.key, "reading", rc, err);
+    return with_share(arg, item, read_placed, "reading", err);
 }
 
 /* If the count of commits is what it was before this read began, none overlapped the read. */
@@ -111,7 +134,7 @@ static tl_code try_write(transfer *t, const share *s, const tl_edit *edit, bool 
     tl_generation result = {0};
     tl_code rc = tl_kv_begin_write(
         store, s->place.key, (tl_write_options){&t->flush, exclusive, false, 0}, &sink.writer, err);
-    if (!rc && merge) rc = tl_kv_open(store, s->place.key, TL_ACCESS_RANGES, &old, err);
+    if (!rc && merge) rc = tl_kv_open(store, s->place.key, TL_ACCESS_WHOLE, &old, err);
     if (!rc)
         rc =
             codec->ops->write(codec, &s->options,
@@ -128,31 +151,34 @@ static tl_code try_write(transfer *t, const share *s, const tl_edit *edit, bool 
     return rc;
 }
 
-static tl_code write_share(void *arg, int64_t item, tl_error *err)
+static tl_code write_placed(transfer *t, const share *s, tl_error *err)
 {
-    transfer *t = arg;
-    share s;
-    if (!take_share(t, item, &s)) return TL_OK;
     int64_t origin[TL_MAX_RANK], in_bounds[TL_MAX_RANK];
-    for (int d = 0; d < s.selection.rank; d++) {
-        origin[d] = tl_grid_cell_start(&t->description->grid.dims[d], s.cell[d]);
+    for (int d = 0; d < s->selection.rank; d++) {
+        origin[d] = tl_grid_cell_start(&t->description->grid.dims[d], s->cell[d]);
         in_bounds[d] =
-            tl_min(s.place.codec->shape[d], t->description->schema.domain[d].upper - origin[d]);
+            tl_min(s->place.codec->shape[d], t->description->schema.domain[d].upper - origin[d]);
     }
-    const tl_edit edit = {&s.selection, t->source, origin};
+    const tl_edit edit = {&s->selection, t->source, origin};
     /* An edge chunk is merged even if all of it that is in bounds is given, because another process
      * may have grown the array. Only if it is damaged is it simply replaced. */
-    bool merge = !tl_selection_covers(&s.selection, s.place.codec->shape), committed = false;
+    bool merge = !tl_selection_covers(&s->selection, s->place.codec->shape), committed = false;
     tl_code rc = TL_OK;
     for (bool retry = false; !rc && !committed; retry = true) {
-        rc = try_write(t, &s, &edit, merge, retry, &committed, err);
+        rc = try_write(t, s, &edit, merge, retry, &committed, err);
         const bool damaged = (rc == TL_DATA_LOSS || rc == TL_FAILED_PRECONDITION) && !err->os_error;
-        if (!damaged || !merge || t->source->fetch || !tl_selection_covers(&s.selection, in_bounds))
+        if (!damaged || !merge || t->source->fetch ||
+            !tl_selection_covers(&s->selection, in_bounds))
             continue;
         merge = false;
         rc = TL_OK;
     }
-    return tl_kv_wrap(t->driver->base.kvstore, s.place.key, "writing", rc, err);
+    return rc;
+}
+
+static tl_code write_share(void *arg, int64_t item, tl_error *err)
+{
+    return with_share(arg, item, write_placed, "writing", err);
 }
 
 tl_code tl_chunked_write(tl_driver *driver, const tl_selection *selection, const tl_source *source,

@@ -8,24 +8,24 @@
 typedef struct opening {
     const tl_chunked_request *request;
     tl_arena arena;
-    const tl_json *metadata; /* The caller's. */
+
     const char *key;
 } opening;
 
-tl_code tl_chunked_schema(tl_arena *arena, const tl_format *format, const tl_json *metadata,
+tl_code tl_chunked_schema(tl_arena *arena, const tl_format *format, const tl_json *spec,
                           tl_schema *schema, tl_error *err)
 {
     const char *driver = tl_json_get_str(schema->codec, "driver");
     if (schema->codec && !tl_streq(driver, format->name))
         return tl_invalid(err, "The codec spec is for the \"%s\" driver, not \"%s\"",
                           driver ? driver : "", format->name);
-    return format->constrain(arena, metadata, schema, err);
+    return format->constrain(arena, spec, schema, err);
 }
 
 static tl_code describe(opening *o, const tl_json *stored, tl_description **out, tl_error *err)
 {
     TL_TRY(tl_arena_check(&o->arena, TL_OK, err));
-    TL_TRY(tl_description_create(o->request->format, stored, out, err));
+    TL_TRY(tl_description_create(o->request->format, stored, o->request->spec, out, err));
     return tl_arena_adopt(&o->arena, *out, tl_description_release, err);
 }
 
@@ -49,12 +49,12 @@ static tl_code design(opening *o, tl_description **out, tl_error *err)
     const tl_format *format = o->request->format;
     tl_schema schema = *o->request->schema;
     const tl_json *stored;
-    TL_TRY(tl_chunked_schema(&o->arena, format, o->metadata, &schema, err));
+    TL_TRY(tl_chunked_schema(&o->arena, format, o->request->spec, &schema, err));
     if (!schema.has_domain) return tl_invalid(err, "domain must be specified: give a shape");
     for (int d = 0; d < schema.rank; d++)
         if (!tl_dim_is_finite(schema.domain[d]))
             return tl_invalid(err, "domain must be specified: dimension %d is unbounded", d);
-    TL_TRY(format->create(&o->arena, o->metadata, &schema, &stored, err));
+    TL_TRY(format->create(&o->arena, o->request->spec, &schema, &stored, err));
     TL_TRY(describe(o, stored, out, err));
     schema = (*out)->schema;
     return tl_schema_set_layout(&schema, &o->request->schema->layout, err);
@@ -85,16 +85,20 @@ static tl_code open_existing(opening *o, tl_description **out, tl_error *err)
 {
     const tl_chunked_request *r = o->request;
     const tl_json *stored;
+    tl_generation generation;
     *out = NULL;
-    TL_TRY(tl_kv_get_json(&o->arena, r->kvstore, o->key, &stored, NULL, err));
+    TL_TRY(tl_metadata_get(&o->arena, r->kvstore, r->format, o->key, r->spec, &stored, &generation,
+                           err));
     if (!stored) return TL_OK;
     if (tl_streq(o->key, r->format->group_key) && r->format->is_group(stored))
         return tl_fail_group(r->kvstore, r->formats, TL_FAILED_PRECONDITION, err);
     tl_code rc = describe(o, stored, out, err);
     TL_TRY(tl_kv_wrap(r->kvstore, o->key, "reading",
                       rc == TL_INVALID_ARGUMENT ? TL_FAILED_PRECONDITION : rc, err));
+    (*out)->generation = generation;
     rc = match_schema(o, &(*out)->schema, err);
-    if (!rc) rc = r->format->match(&o->arena, *out, o->metadata, r->schema->codec, err);
+    if (!rc && r->format->match)
+        rc = r->format->match(&o->arena, *out, o->request->spec, r->schema->codec, err);
     if (rc != TL_INVALID_ARGUMENT) return rc;
     return tl_wrap(err, TL_FAILED_PRECONDITION, "The array at %s does not match the spec",
                    tl_kv_show(r->kvstore, "").text);
@@ -122,11 +126,11 @@ static tl_code delete_array(opening *o, const tl_format *format, tl_error *err)
     tl_generation result;
     tl_code rc = tl_kv_get_json(&o->arena, store, key, &stored, NULL, err);
     if (rc ? rc != TL_DATA_LOSS : !stored) return rc;
-    if (stored && tl_description_create(format, stored, &old, err) == TL_RESOURCE_EXHAUSTED)
+    if (stored && tl_description_create(format, stored, NULL, &old, err) == TL_RESOURCE_EXHAUSTED)
         return TL_RESOURCE_EXHAUSTED;
-    rc = tl_kv_put(store, key, NULL, 0, NULL, &result, err);
+    rc = tl_metadata_put(store, format, key, NULL, NULL, &result, err);
     if (!rc && format->attributes_key)
-        rc = tl_kv_put(store, format->attributes_key, NULL, 0, NULL, &result, err);
+        rc = tl_metadata_put(store, format, format->attributes_key, NULL, NULL, &result, err);
     if (!rc)
         rc = old ? tl_kv_erase_if(store, old->prefix, is_chunk_of, old, true, err)
                  : tl_kv_erase_if(store, "", could_be_chunk, (void *)format, true, err);
@@ -161,7 +165,9 @@ static tl_code create_new(opening *o, tl_description **out, tl_error *err)
     TL_TRY(make_room(o, *out, err));
     TL_TRY(tl_kv_exists(store, o->key, &exists, err));
     if (!exists && (o->request->flags & TL_DEFER_METADATA)) return TL_OK;
-    if (!exists) TL_TRY(tl_kv_put_json(store, o->key, (*out)->stored, &tl_no_value, &result, err));
+    if (!exists)
+        TL_TRY(tl_metadata_put(store, o->request->format, o->key, (*out)->stored, &tl_no_value,
+                               &result, err));
     if (!result.length) *out = NULL;
     return TL_OK;
 }
@@ -177,8 +183,8 @@ tl_code tl_chunked_publish(tl_chunked *driver, tl_error *err)
     tl_description *description = tl_chunked_current(driver);
     const tl_kvstore *store = driver->base.kvstore;
     tl_generation result;
-    tl_code rc = tl_kv_put_json(store, driver->metadata_key, description->stored, &tl_no_value,
-                                &result, err);
+    tl_code rc = tl_metadata_put(store, driver->format, driver->metadata_key, description->stored,
+                                 &tl_no_value, &result, err);
     tl_description_release(description);
     return rc || result.length ? rc : already_exists(store, driver->metadata_key, err);
 }
@@ -200,6 +206,8 @@ static tl_code find_description(opening *o, tl_description **out, tl_error *err)
 {
     const unsigned flags = o->request->flags;
     TL_TRY(check_mode(flags, err));
+    if (!o->request->format->create && (flags & ~(unsigned)(TL_READ | TL_OPEN | TL_BOUND_CONTEXT)))
+        return tl_invalid(err, "The \"%s\" driver only reads", o->request->format->name);
     if (flags & (TL_ASSUME_METADATA | TL_ASSUME_CACHED_METADATA)) return design_new(o, out, err);
     for (*out = NULL; !*out;) {
         if (flags & TL_OPEN) TL_TRY(open_existing(o, out, err));
@@ -261,8 +269,13 @@ static tl_code open_driver(tl_chunked *driver, opening *o, tl_array **out, tl_er
     TL_TRY(tl_arena_check(&base->arena, TL_OK, err));
     base->dtype = codec->dtype;
     base->rank = codec->rank;
-    base->write_grid = base->read_grid = description->grid;
-    for (int d = 0; d < base->rank; d++) base->read_grid.dims[d].extent = codec->leaf->shape[d];
+    base->write_grid.rank = base->read_grid.rank = base->rank;
+    /* An irregular grid belongs to one description, so its largest chunk stands in for it. */
+    for (int d = 0; d < base->rank; d++) {
+        const int64_t origin = description->grid.dims[d].origin;
+        base->write_grid.dims[d] = (tl_grid_dim){origin, codec->shape[d]};
+        base->read_grid.dims[d] = (tl_grid_dim){origin, codec->leaf->shape[d]};
+    }
     base->working_set = tl_min(codec->working_set, TL_MAX_SCRATCH);
     driver->decoded_per_chunk = codec->addressable ? 0 : tl_min(codec->leaf->bytes, TL_MAX_SCRATCH);
 
@@ -282,7 +295,7 @@ tl_code tl_chunked_open(const tl_chunked_request *request, tl_array **out, tl_er
     const char *key = tl_json_get_str(request->spec, "metadata_key");
     opening o = {request,
                  {0},
-                 tl_json_get(request->spec, "metadata"),
+
                  key ? key : request->format->metadata_key};
     tl_chunked *driver = tl_driver_create(&tl_chunked_ops, request->format->name, sizeof *driver);
     if (!driver) return tl_no_memory(err);

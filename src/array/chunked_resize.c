@@ -112,12 +112,12 @@ static tl_code try_resize(tl_chunked *driver, const tl_resize *request, tl_arena
         TL_TRY(new_extent(request, d, old->schema.domain[d], &shape[d], err));
     const tl_json *stored = driver->format->resize(arena, old->stored, driver->base.rank, shape);
     TL_TRY(tl_arena_check(arena, TL_OK, err));
-    TL_TRY(tl_description_create(driver->format, stored, &resized, err));
+    TL_TRY(tl_description_create(driver->format, stored, driver->spec, &resized, err));
     TL_TRY(tl_arena_adopt(arena, resized, tl_description_release, err));
     tl_chunked_update(driver, old, tl_os_monotonic());
     if (!(request->flags & TL_RESIZE_METADATA_ONLY)) TL_TRY(trim(driver, old, shape, err));
-    TL_TRY(tl_kv_put_json(driver->base.kvstore, driver->metadata_key, stored, &generation, &result,
-                          err));
+    TL_TRY(tl_metadata_put(driver->base.kvstore, driver->format, driver->metadata_key, stored,
+                           &generation, &result, err));
     *done = result.length;
     if (*done) tl_chunked_update(driver, resized, tl_os_monotonic());
     return TL_OK;
@@ -126,6 +126,9 @@ static tl_code try_resize(tl_chunked *driver, const tl_resize *request, tl_arena
 tl_code tl_chunked_resize(tl_driver *base, const tl_resize *request, tl_error *err)
 {
     tl_chunked *driver = (tl_chunked *)base;
+    if (!driver->format->resize)
+        return tl_fail(err, TL_UNIMPLEMENTED, "Resize not supported by the \"%s\" driver",
+                       base->name);
     if (driver->assume_metadata)
         return tl_invalid(err, "Resize not supported because assume_metadata was specified");
     for (bool done = false; !done;) {

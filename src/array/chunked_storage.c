@@ -15,9 +15,9 @@ static tl_code examine(census *c, const int64_t *cell, const tl_selection *piece
 {
     const tl_kvstore *store = c->driver->base.kvstore;
     tl_place place;
-    tl_object *object;
-    c->driver->format->place(c->description, cell, &place);
-    tl_code rc = tl_kv_open(store, place.key, TL_ACCESS_RANGES, &object, err);
+    tl_object *object = NULL;
+    tl_code rc = tl_place_of(c->description, cell, &place, err);
+    if (!rc) rc = tl_kv_open(store, place.key, TL_ACCESS_NOTHING, &object, err);
     const tl_chunk_options options = {.key = place.key, .index_cache = &c->driver->index_cache};
     if (object && place.codec->ops->survey)
         rc = place.codec->ops->survey(place.codec, &options,
@@ -26,6 +26,7 @@ static tl_code examine(census *c, const int64_t *cell, const tl_selection *piece
     else if (!rc)
         *(object ? &c->present : &c->absent) = true;
     tl_object_release(object);
+    tl_arena_free(&place.arena);
     return rc ? tl_kv_wrap(store, place.key, "reading", rc, err) : tl_work_check(err);
 }
 
@@ -52,7 +53,7 @@ static tl_code take_census(census *c, unsigned asked, tl_arena *arena, tl_error 
 {
     tl_split split;
     TL_TRY(tl_split_init(&split, c->selection, &c->description->grid, arena, err));
-    bool by_listing = split.count > FEW_CHUNKS;
+    bool by_listing = split.count > FEW_CHUNKS && c->driver->format->cell_of;
     for (int a = 0; a < c->selection->axis_count; a++) by_listing &= !c->selection->axes[a].points;
     for (int64_t i = 0; i < split.count; i++) {
         const bool seeks_present = (asked & TL_NOT_STORED) && !c->present;

@@ -14,10 +14,8 @@ static tl_code survey_format(const tl_kvstore *store, const char *folder, const 
     if (!tl_streq(format->group_key, format->metadata_key))
         TL_TRY(tl_kv_exists(store, tl_arena_printf(arena, "%s%s", folder, format->metadata_key),
                             &is_array, err));
-    if (is_array) {
-        out->format = format;
-        return TL_OK;
-    }
+    if (is_array) out->format = format;
+    if (is_array || !format->group_key) return TL_OK;
     tl_code rc = tl_kv_get_json(
         arena, store, tl_arena_printf(arena, "%s%s", folder, format->group_key), &value, NULL, err);
     if (rc && rc != TL_DATA_LOSS) return rc;

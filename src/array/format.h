@@ -7,62 +7,86 @@
 
 typedef struct tl_format tl_format;
 
+enum { TL_HEAD_BYTES = 4096 };
+
 /* All that the chunk engine needs to know about one version of an array's metadata. */
 typedef struct tl_description {
     tl_refs refs;
     tl_arena arena;
     const tl_format *format;
     const tl_json *stored; /* As it is in the store. */
+    const tl_json *spec;   /* The members that choose a part of it, such as a field. May be NULL. */
+    tl_generation generation; /* Of the file that a format with `load` described. */
     /* Filled in by `describe`. */
     const tl_json *metadata; /* With every default, in the form that `normalize` gives. */
     tl_schema schema;        /* Complete. */
     tl_grid grid;            /* Of the stored objects. */
-    const tl_codec *codec;
-    bool keep_fill;     /* The format has no fill value here, so every chunk is stored. */
-    const char *prefix; /* With which every chunk's key starts. */
+    const tl_codec *codec;   /* Where chunks differ in shape, that of the largest. */
+    const void *detail;      /* The format's own. */
+    bool keep_fill;          /* The format has no fill value here, so every chunk is stored. */
+    const char *prefix;      /* With which every chunk's key starts. */
     char separator;
 } tl_description;
 
-enum { TL_MAX_CHUNK_KEY = 21 * TL_MAX_RANK + 64 };
+enum { TL_MAX_CHUNK_KEY = 1024 };
 
 /* Where the chunk of one grid cell is. */
 typedef struct tl_place {
     char key[TL_MAX_CHUNK_KEY];
     const tl_codec *codec;
+    /* Optional, for chunks that are only read: a range of the object, which must still have the
+     * description's generation. With a `size` of 0 the chunk is absent. */
+    bool is_range;
+    int64_t offset, size;
+    tl_arena arena; /* For a codec that was made for this cell. */
 } tl_place;
 
-/* "Metadata" below is what a caller's spec has: any part of the stored form. */
+/* `spec` below has the driver's members. "Metadata" is any part of the stored form. */
 struct tl_format {
-    const char *name;   /* Of the driver. */
-    const char *scheme; /* In URLs, and another name for the driver. */
-    const char *metadata_key;
-    const char *group_key;      /* Marks a group. It may be `metadata_key`. */
-    const char *attributes_key; /* NULL if attributes are part of the metadata. */
-    const char *defaults;       /* JSON: the format's own members of a spec, with their defaults. */
+    const char *name;           /* Of the driver. */
+    const char *scheme;         /* In URLs, and another name for the driver. */
+    const char *metadata_key;   /* "" for a format whose arrays are single files. */
+    const char *const *members; /* The format's own members of a spec that have no default. */
+    const char *defaults;       /* JSON: the others. */
+    /* The members of the metadata that may change under an open handle. */
+    const char *const *changing;
 
-    /* Checks a caller's metadata, or a codec spec, and gives it one spelling. */
-    tl_code (*normalize)(tl_arena *arena, const tl_json *metadata, const tl_json **out,
-                         tl_error *err);
+    /* For a format that has groups and attributes. Attributes are the value of `attributes_key`, or
+     * the metadata's `attributes_member`, or else those of its members that are not `reserved`. */
+    const char *group_key;      /* Marks a group. It may be `metadata_key`. */
+    const char *group_metadata; /* JSON: its value for a new group. */
+    const char *attributes_key, *attributes_member;
+    const char *const *reserved;
+    /* Whether the value of `group_key` says that this is a group. */
+    bool (*is_group)(const tl_json *value);
+
+    /* For single files: whether these first bytes, up to TL_HEAD_BYTES, start one; and its header
+     * as JSON, which stands in for stored metadata. */
+    bool (*recognizes)(tl_bytes head);
+    tl_code (*load)(tl_arena *arena, tl_object *file, const tl_json *spec, const tl_json **out,
+                    tl_error *err);
+
+    /* Checks the format's members of a spec, or a codec spec, and gives them one spelling. */
+    tl_code (*normalize)(tl_arena *arena, tl_json *spec, tl_error *err);
     tl_code (*normalize_codec)(tl_arena *arena, const tl_json *codec, const tl_json **out,
                                tl_error *err);
-    /* Adds what the metadata implies to a schema. */
-    tl_code (*constrain)(tl_arena *arena, const tl_json *metadata, tl_schema *schema,
-                         tl_error *err);
-    /* Makes the stored form, given a constrained schema that has a data type and a finite domain.
-     */
-    tl_code (*create)(tl_arena *arena, const tl_json *metadata, const tl_schema *schema,
+    /* Adds what the spec implies to a schema. */
+    tl_code (*constrain)(tl_arena *arena, const tl_json *spec, tl_schema *schema, tl_error *err);
+    /* Makes the stored form, given a constrained schema that has a finite domain. NULL for a format
+     * that is only read, as are `resize` and `is_chunk_key`. */
+    tl_code (*create)(tl_arena *arena, const tl_json *spec, const tl_schema *schema,
                       const tl_json **out, tl_error *err);
     tl_code (*describe)(tl_description *description, tl_error *err);
-    /* Checks a stored array against a caller's metadata and codec spec, which may be NULL. */
-    tl_code (*match)(tl_arena *arena, const tl_description *description, const tl_json *metadata,
+    /* Checks a stored array against a caller's spec, and codec spec, which may be NULL. */
+    tl_code (*match)(tl_arena *arena, const tl_description *description, const tl_json *spec,
                      const tl_json *codec, tl_error *err);
     /* The stored form with another shape, and all else as it was. */
     const tl_json *(*resize)(tl_arena *arena, const tl_json *stored, int rank,
                              const int64_t *shape);
-    /* Whether the value of `group_key` says that this is a group. */
-    bool (*is_group)(const tl_json *value);
 
-    void (*place)(const tl_description *description, const int64_t *cell, tl_place *out);
+    /* Sets the key and the codec, and perhaps the range. */
+    tl_code (*place)(const tl_description *description, const int64_t *cell, tl_place *out,
+                     tl_error *err);
     /* The reverse. False for a key that is no chunk's. */
     bool (*cell_of)(const tl_description *description, const char *key, int64_t *cell);
     /* Whether any array of this format could have a chunk with this key. */
@@ -72,9 +96,19 @@ struct tl_format {
 /* A list that ends with NULL, in the order of detection. */
 typedef const tl_format *const *tl_formats;
 
-/* Copies `stored`. */
-tl_code tl_description_create(const tl_format *format, const tl_json *stored, tl_description **out,
-                              tl_error *err);
+/* Copies `stored` and `spec`. */
+tl_code tl_description_create(const tl_format *format, const tl_json *stored, const tl_json *spec,
+                              tl_description **out, tl_error *err);
 void tl_description_release(void *description);
+
+/* Calls `place`. Whatever the outcome, free the arena of `out` afterwards. */
+static inline tl_code tl_place_of(const tl_description *description, const int64_t *cell,
+                                  tl_place *out, tl_error *err)
+{
+    out->key[0] = '\0';
+    out->is_range = false;
+    out->arena = (tl_arena){0};
+    return description->format->place(description, cell, out, err);
+}
 
 #endif

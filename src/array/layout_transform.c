@@ -28,7 +28,7 @@ static void carry_order(const tl_layout *in, const int *partner, tl_layout *out)
     for (int i = 0; i < in->rank; i++) {
         const int d = partner[in->order.integers[i]];
         if (d < 0 || (placed & tl_bit(d))) continue;
- order[count++] = d;
+        order[count++] = d;
         placed |= tl_bit(d);
     }
     for (int d = 0; d < out->rank; d++)
@@ -49,7 +49,7 @@ tl_code tl_layout_of_view(const tl_layout *base, const tl_transform *t, tl_layou
     int partner[TL_MAX_RANK];
     for (int o = 0; o < t->output_rank; o++) {
         const int d = tl_sole_input(t, o);
- partner[o] = t->maps[o].kind == TL_MAP_STRIDED ? t->maps[o].input_dim : -1;
+        partner[o] = t->maps[o].kind == TL_MAP_STRIDED ? t->maps[o].input_dim : -1;
         if (d < 0) continue;
         const int64_t stride = t->maps[o].stride, step = tl_abs(stride);
         int64_t *origin = &out->origin.integers[d];

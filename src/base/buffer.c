@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/checked.h"
-#include "base/os.h"
+#include "base/spare.h"
 
 enum { CACHE_LINE = 64 };
 
@@ -56,7 +56,7 @@ tl_code tl_buffer_create(const tl_dtype *dtype, int rank, const int64_t *shape, 
     owned *self = malloc(sizeof *self + (mapped ? 0 : (size_t)bytes + CACHE_LINE));
     if (!self) return tl_no_memory(err);
     char *data = (char *)(self + 1);
-    data = mapped ? tl_os_map_huge((size_t)bytes) : data + -(uintptr_t)data % CACHE_LINE;
+    data = mapped ? tl_spare_take((size_t)bytes) : data + -(uintptr_t)data % CACHE_LINE;
     if (!data) {
         free(self);
         return tl_fail(err, TL_RESOURCE_EXHAUSTED,
@@ -98,6 +98,6 @@ void tl_buffer_destroy(void *buffer)
 {
     owned *self = buffer;
     if (self) release_strings(&self->buffer);
-    if (self && self->mapped) tl_os_unmap_huge(self->buffer.data, self->mapped);
+    if (self && self->mapped) tl_spare_give(self->buffer.data, self->mapped);
     free(self);
 }

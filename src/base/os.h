@@ -28,6 +28,9 @@ enum { TL_HUGE_PAGE = 2 << 20 };
 void *tl_os_map_huge(size_t size);
 void tl_os_unmap_huge(void *memory, size_t size);
 
+/* Lets the system reclaim such memory until it is next written. False if it cannot. */
+bool tl_os_abandon(void *memory, size_t size);
+
 /* Like pread, but fails with EAGAIN rather than wait for a disk, where the system can tell. */
 ssize_t tl_os_read_resident(int fd, void *data, size_t size, int64_t offset);
 

@@ -144,6 +144,11 @@ void tl_os_unmap_huge(void *memory, size_t size)
     munmap(memory, whole_pages(size));
 }
 
+bool tl_os_abandon(void *memory, size_t size)
+{
+    return madvise(memory, size, MADV_FREE) == 0;
+}
+
 ssize_t tl_os_read_resident(int fd, void *data, size_t size, int64_t offset)
 {
     struct iovec part = {data, size};

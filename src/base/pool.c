@@ -13,13 +13,14 @@
 #include "base/lock.h"
 #include "base/os.h"
 #include "base/scratch.h"
+#include "base/spare.h"
 
 enum {
     SPARE_THREADS = 512, /* Beyond one a core, for those that wait. */
     STACK_BYTES = 2 << 20,
     THREAD_COST = 512 << 10,
 };
-static const double IDLE_SECONDS = 2, OVERDUE_SECONDS = 0.02;
+static const double IDLE_SECONDS = 10, OVERDUE_SECONDS = 0.02;
 
 typedef struct loop {
     struct loop *later; /* Under the lock, as is `helpers`. */
@@ -343,6 +344,7 @@ static void *worker_main(void *arg)
         }
     } while (await_job(w));
     tl_scratch_trim();
+    tl_spare_trim();
     free(w);
     return NULL;
 }

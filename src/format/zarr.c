@@ -11,16 +11,23 @@ static char *put_number(char *at, int64_t number)
     return at;
 }
 
-void tl_zarr_place(const tl_description *description, const int64_t *cell, tl_place *out)
+static void spell_key(const tl_description *description, const int64_t *cell, char *key)
 {
-    char *at = stpcpy(out->key, description->prefix);
+    char *at = stpcpy(key, description->prefix);
     for (int d = 0; d < description->grid.rank; d++) {
-        if (at > out->key) *at++ = description->separator;
+        if (at > key) *at++ = description->separator;
         at = put_number(at, cell[d]);
     }
-    if (at == out->key) *at++ = '0';
+    if (at == key) *at++ = '0';
     *at = '\0';
+}
+
+tl_code tl_zarr_place(const tl_description *description, const int64_t *cell, tl_place *out,
+                      tl_error *err)
+{
+    spell_key(description, cell, out->key);
     out->codec = description->codec;
+    return TL_OK;
 }
 
 bool tl_zarr_cell_of(const tl_description *description, const char *key, int64_t *cell)
@@ -32,9 +39,9 @@ bool tl_zarr_cell_of(const tl_description *description, const char *key, int64_t
             if (!tl_affine(*at - '0', 10, cell[d], &cell[d])) return false;
         if (cell[d] > TL_INF / description->grid.dims[d].extent) return false;
     }
-    tl_place place;
-    tl_zarr_place(description, cell, &place);
-    return tl_streq(place.key, key);
+    char spelled[TL_MAX_CHUNK_KEY];
+    spell_key(description, cell, spelled);
+    return tl_streq(spelled, key);
 }
 
 bool tl_zarr_is_chunk_key(const char *key)

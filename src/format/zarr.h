@@ -7,7 +7,8 @@
 /* ---- zarr.c ---- */
 
 /* Keys are the cell's numbers after the description's prefix, joined by its separator. */
-void tl_zarr_place(const tl_description *description, const int64_t *cell, tl_place *out);
+tl_code tl_zarr_place(const tl_description *description, const int64_t *cell, tl_place *out,
+                      tl_error *err);
 bool tl_zarr_cell_of(const tl_description *description, const char *key, int64_t *cell);
 bool tl_zarr_is_chunk_key(const char *key);
 

@@ -169,12 +169,30 @@ static tl_code parse(tl_arena *arena, const tl_json *json, bool stored, fields *
                       err);
 }
 
-static tl_code normalize(tl_arena *arena, const tl_json *metadata, const tl_json **out,
-                         tl_error *err)
+static tl_code normalize_metadata(tl_arena *arena, const tl_json *metadata, const tl_json **out,
+                                  tl_error *err)
 {
     fields f;
     TL_TRY(parse(arena, metadata, false, &f, err));
     *out = f.normal;
+    return TL_OK;
+}
+
+static tl_code normalize(tl_arena *arena, tl_json *spec, tl_error *err)
+{
+    const tl_json *metadata = tl_json_get(spec, "metadata"),
+                  *separator = tl_json_get(spec, "key_encoding");
+    if (!tl_json_given(metadata)) metadata = NULL;
+    /* The old name of a member. */
+    if (separator && (!metadata || metadata->kind == TL_JSON_OBJECT)) {
+        tl_json *merged = tl_json_object(arena);
+        tl_json_set(arena, merged, "dimension_separator", separator);
+        TL_TRY(tl_json_merge(arena, merged, metadata, err));
+        tl_json_set(arena, spec, "key_encoding", NULL);
+        metadata = merged;
+    }
+    TL_TRY(tl_json_in("metadata", normalize_metadata(arena, metadata, &metadata, err), err));
+    tl_json_set(arena, spec, "metadata", tl_json_count(metadata) ? metadata : NULL);
     return TL_OK;
 }
 
@@ -193,7 +211,7 @@ static tl_code normalize_codec(tl_arena *arena, const tl_json *codec, const tl_j
     TL_TRY(tl_json_check_members(codec, TL_NAMES("driver", "compressor", "filters"), err));
     tl_json *metadata = tl_json_edit(arena, codec);
     tl_json_set(arena, metadata, "driver", NULL);
-    TL_TRY(normalize(arena, metadata, out, err));
+    TL_TRY(normalize_metadata(arena, metadata, out, err));
     *out = codec_spec(arena, tl_json_get(*out, "compressor"), &tl_json_null);
     return TL_OK;
 }
@@ -225,16 +243,18 @@ static tl_code constrain_by(tl_arena *arena, const fields *f, tl_schema *schema,
         arena, schema, codec_spec(arena, tl_json_get(f->normal, "compressor"), &tl_json_null), err);
 }
 
-static tl_code constrain(tl_arena *arena, const tl_json *metadata, tl_schema *schema, tl_error *err)
+static tl_code constrain(tl_arena *arena, const tl_json *spec, tl_schema *schema, tl_error *err)
 {
+    const tl_json *metadata = tl_json_get(spec, "metadata");
     fields f;
     TL_TRY(parse(arena, metadata, false, &f, err));
     return constrain_by(arena, &f, schema, err);
 }
 
-static tl_code create(tl_arena *arena, const tl_json *metadata, const tl_schema *schema,
+static tl_code create(tl_arena *arena, const tl_json *spec, const tl_schema *schema,
                       const tl_json **out, tl_error *err)
 {
+    const tl_json *metadata = tl_json_get(spec, "metadata");
     const int rank = schema->rank;
     int64_t shape[TL_MAX_RANK], chunks[TL_MAX_RANK];
     if (!schema->dtype) return tl_invalid(err, "dtype must be specified");
@@ -266,7 +286,7 @@ static tl_code create(tl_arena *arena, const tl_json *metadata, const tl_schema 
             arena,
             "{\"compressor\":{\"id\":\"blosc\"},\"dimension_separator\":\".\",\"fill_value\":null,"
             "\"filters\":null,\"zarr_format\":2}"));
-    TL_TRY(normalize(arena, stored, out, err));
+    TL_TRY(normalize_metadata(arena, stored, out, err));
     *out = tl_json_copy(arena, *out, true);
     return TL_OK;
 }
@@ -293,9 +313,10 @@ static tl_code describe(tl_description *d, tl_error *err)
     return tl_dense_codec(arena, &like, f->big_endian, &f->pipeline, &d->codec, err);
 }
 
-static tl_code match(tl_arena *arena, const tl_description *description, const tl_json *metadata,
+static tl_code match(tl_arena *arena, const tl_description *description, const tl_json *spec,
                      const tl_json *codec, tl_error *err)
 {
+    const tl_json *metadata = tl_json_get(spec, "metadata");
     tl_json *wanted = tl_json_edit(arena, metadata);
     if (tl_json_given(tl_json_get(wanted, "fill_value"))) {
         fields f = {.dtype = description->schema.dtype, .normal = wanted};
@@ -314,7 +335,10 @@ const tl_format tl_zarr2 = {
     .name = "zarr",
     .scheme = "zarr2",
     .metadata_key = ".zarray",
+    .members = TL_NAMES("metadata", "key_encoding"),
+    .changing = TL_NAMES("shape"),
     .group_key = ".zgroup",
+    .group_metadata = "{\"zarr_format\":2}",
     .attributes_key = ".zattrs",
     .defaults = "{\"metadata_key\":\".zarray\"}",
     .normalize = normalize,

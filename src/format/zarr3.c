@@ -175,8 +175,8 @@ static tl_code parse(tl_arena *arena, const tl_json *json, bool stored, fields *
     return check_unknown(arena, json, stored, f, err);
 }
 
-static tl_code normalize(tl_arena *arena, const tl_json *metadata, const tl_json **out,
-                         tl_error *err)
+static tl_code normalize_metadata(tl_arena *arena, const tl_json *metadata, const tl_json **out,
+                                  tl_error *err)
 {
     fields f;
     TL_TRY(parse(arena, metadata, false, &f, err));
@@ -184,6 +184,15 @@ static tl_code normalize(tl_arena *arena, const tl_json *metadata, const tl_json
     /* The shorthand stays, because it also stands for a default data type. */
     tl_json_set(arena, f.normal, "dimensions", tl_json_get(metadata, "dimensions"));
     *out = f.normal;
+    return TL_OK;
+}
+
+static tl_code normalize(tl_arena *arena, tl_json *spec, tl_error *err)
+{
+    const tl_json *metadata = tl_json_get(spec, "metadata");
+    if (!tl_json_given(metadata)) metadata = NULL;
+    TL_TRY(tl_json_in("metadata", normalize_metadata(arena, metadata, &metadata, err), err));
+    tl_json_set(arena, spec, "metadata", tl_json_count(metadata) ? metadata : NULL);
     return TL_OK;
 }
 
@@ -240,8 +249,9 @@ static tl_code constrain_by(tl_arena *arena, const fields *f, tl_schema *schema,
     return tl_schema_set_layout(schema, &layout, err);
 }
 
-static tl_code constrain(tl_arena *arena, const tl_json *metadata, tl_schema *schema, tl_error *err)
+static tl_code constrain(tl_arena *arena, const tl_json *spec, tl_schema *schema, tl_error *err)
 {
+    const tl_json *metadata = tl_json_get(spec, "metadata");
     fields f;
     TL_TRY(parse(arena, metadata, false, &f, err));
     return constrain_by(arena, &f, schema, err);
@@ -277,9 +287,10 @@ static tl_code choose_chunks(const tl_schema *schema, bool shorthand, const int6
     return TL_OK;
 }
 
-static tl_code create(tl_arena *arena, const tl_json *metadata, const tl_schema *schema,
+static tl_code create(tl_arena *arena, const tl_json *spec, const tl_schema *schema,
                       const tl_json **out, tl_error *err)
 {
+    const tl_json *metadata = tl_json_get(spec, "metadata");
     fields f;
     TL_TRY(parse(arena, metadata, false, &f, err));
     tl_codec like = {.dtype = schema->dtype, .fill = f.fill, .rank = schema->rank};
@@ -346,9 +357,10 @@ static tl_code describe(tl_description *d, tl_error *err)
     return constrain_by(arena, f, &d->schema, err);
 }
 
-static tl_code match(tl_arena *arena, const tl_description *description, const tl_json *metadata,
+static tl_code match(tl_arena *arena, const tl_description *description, const tl_json *spec,
                      const tl_json *codec, tl_error *err)
 {
+    const tl_json *metadata = tl_json_get(spec, "metadata");
     fields f;
     TL_TRY(parse(arena, metadata, false, &f, err));
     f.dtype = description->schema.dtype;
@@ -373,7 +385,11 @@ const tl_format tl_zarr3 = {
     .name = "zarr3",
     .scheme = "zarr3",
     .metadata_key = "zarr.json",
+    .members = TL_NAMES("metadata"),
+    .changing = TL_NAMES("shape", "attributes", "dimension_names"),
     .group_key = "zarr.json",
+    .group_metadata = "{\"attributes\":{},\"node_type\":\"group\",\"zarr_format\":3}",
+    .attributes_member = "attributes",
     .defaults = "{}",
     .normalize = normalize,
     .normalize_codec = normalize_codec,

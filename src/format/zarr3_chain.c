@@ -69,7 +69,7 @@ static tl_code build_index(tl_arena *arena, const tl_codec *like, tl_json *optio
         return tl_invalid(err, "A shard's index cannot itself be sharded");
     *index = (tl_index_format){.at_start =
                                    tl_streq(tl_json_get_str(options, "index_location"), "start")};
-    
+
     memcpy(index->order, like->order, sizeof like->order);
     index->order[like->rank] = like->rank;
     tl_json *complete = tl_json_array(arena);
@@ -100,7 +100,8 @@ static tl_code build_shard(tl_arena *arena, const tl_json *given, const tl_codec
     tl_json_set(arena, options, "codecs", inner_list);
     TL_TRY(tl_json_in("index_codecs", build_index(arena, like, options, &index, err), err));
     /* Early readers refuse this member, so a new array has it only where it must. */
-    if (!index.at_start) tl_json_set_str(arena, options, "index_location", wishes.read_chunk ? NULL : "end");
+    if (!index.at_start)
+        tl_json_set_str(arena, options, "index_location", wishes.read_chunk ? NULL : "end");
     tl_json_push(arena, complete, tl_zarr3_codec(arena, "sharding_indexed", options));
     return tl_shard_codec(arena, like, inner, &index, codec, err);
 }

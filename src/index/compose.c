@@ -100,7 +100,7 @@ typedef struct composition {
     const tl_transform *outer, *inner;
     const tl_dim *dims;
     bool empty, simplifies;
- tl_arena arena;
+    tl_arena arena;
 } composition;
 
 static tl_code overflow(tl_error *err)
@@ -122,13 +122,10 @@ static tl_code simplify_array(tl_map *map, int input_rank, tl_error *err)
 static tl_code compose_strided(composition *c, const tl_map *map, tl_map *out, tl_error *err)
 {
     *out = c->inner->maps[map->input_dim];
+    if (out->kind == TL_MAP_ARRAY && c->empty) *out = tl_map_constant(0);
     if (out->kind == TL_MAP_ARRAY) {
-        if (c->empty) {
-            *out = tl_map_constant(0);
-            return TL_OK;
-        }
         TL_TRY(limit_range(out, c->outer->dims[map->input_dim], err));
- TL_TRY(simplify_array(out, c->inner->input_rank, err));
+        TL_TRY(simplify_array(out, c->inner->input_rank, err));
     }
     if (!tl_affine(map->offset, map->stride, out->offset, &out->offset) ||
         !tl_mul(map->stride, out->stride, &out->stride))
@@ -179,7 +176,8 @@ static tl_code compose_array(composition *c, const tl_map *map, tl_map *out, tl_
 static tl_code compose_over(const tl_transform *outer, const tl_transform *inner,
                             const tl_dim *dims, bool simplifies, tl_transform **out, tl_error *err)
 {
- composition c = {outer, inner, dims, is_explicitly_empty(inner->input_rank, dims), simplifies, {0}};
+    composition c = {outer,      inner, dims, is_explicitly_empty(inner->input_rank, dims),
+                     simplifies, {0}};
     tl_map maps[TL_MAX_RANK];
     tl_code rc = TL_OK;
     for (int o = 0; o < outer->output_rank && !rc; o++) {

@@ -29,8 +29,8 @@ static tl_code translate_or_stride(change *c, tl_dim_op_kind kind, int d, int64_
         return tl_dim_preimage(*dim, 0, value, dim, err);
     }
     if (!tl_is_finite(value))
-        return tl_fail(err, TL_OUT_OF_RANGE, "%" PRId64 " is outside the valid range of positions",
-                       value);
+        return tl_fail(err, kind == TL_OP_TRANSLATE_TO ? TL_OUT_OF_RANGE : TL_INVALID_ARGUMENT,
+                       "%" PRId64 " is outside the valid range of positions", value);
     if (kind == TL_OP_TRANSLATE_TO && dim->lower == TL_NO_LOWER)
         return tl_invalid(err, "Interval %s is not bounded below", tl_show_dim(*dim).text);
     const int64_t shift = kind == TL_OP_TRANSLATE_TO   ? value - dim->lower
@@ -68,8 +68,8 @@ static bool has(const tl_dim_list *list, int dim)
 static tl_code transpose(change *c, const tl_dim_op *op, tl_error *err)
 {
     tl_dim_list targets = {c->chosen->count, {0}};
- if (op->count == 1 && !op->targets->label && !op->targets->is_range) {
- if (!targets.count) return TL_OK;
+    if (op->count == 1 && !op->targets->label && !op->targets->is_range) {
+        if (!targets.count) return TL_OK;
         TL_TRY(tl_normalize_dim(op->targets->start, c->rank - targets.count + 1, &targets.dims[0],
                                 err));
         for (int i = 1; i < targets.count; i++) targets.dims[i] = targets.dims[0] + i;

@@ -202,7 +202,6 @@ static tl_code claim_slots(plan *p, const tl_term *terms, int count, const tl_di
         for (int part = 0; part < taken; part++, next++) {
             int s = chosen ? chosen->dims[next] : next;
             p->slots[s] = (slot){term, loaded, part, adds_slot(term, !chosen) ? -1 : 0, 0, 0};
-            
         }
         if (!loaded) {
             interrupted |= arrays && term->kind != TL_TERM_INDEX;
@@ -212,7 +211,7 @@ static tl_code claim_slots(plan *p, const tl_term *terms, int count, const tl_di
                                        "dimension selection");
         } else {
             TL_TRY(broadcast_jointly(p, loaded, err));
-            if (interrupted || !taken ) in_place = false;
+            if (interrupted || !taken) in_place = false;
             if (!arrays++) p->joint_slot = chosen && taken ? chosen->dims[first] : first;
         }
     }
@@ -242,7 +241,7 @@ static tl_code add_slot_dims(plan *p, const tl_transform *t, const slot *s, tl_e
     if (term->kind == TL_TERM_NEW_AXIS) return add_dim(p, (tl_dim){0, 1, true, true, ""}, err);
     if (s->positions) {
         positions *list = s->positions;
-        if (p->mode != TL_INDEX_OUTER || list->end_dim) return TL_OK;
+        if (p->mode != TL_INDEX_OUTER || s->part) return TL_OK;
         return add_array_dims(p, list->rank, list->shape, &list->end_dim, err);
     }
     tl_map *map = &p->maps[s->old_dim];
@@ -265,7 +264,8 @@ static tl_code map_positions(plan *p, const slot *s, tl_error *err)
     int end = p->mode == TL_INDEX_OUTER ? list->end_dim : p->joint_end_dim;
     for (int d = 0, first = end - list->rank; d < p->rank; d++)
         shape[d] = d >= first && d < end ? list->stored[d - first] : 1;
-    p->maps[s->old_dim] = tl_map_array(list->values + s->part * list->count, shape);
+    p->maps[s->old_dim] = list->rank ? tl_map_array(list->values + s->part * list->count, shape)
+                                     : tl_map_constant(list->values[0]);
     return TL_OK;
 }
 

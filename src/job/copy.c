@@ -106,8 +106,8 @@ static tl_code run(void *arg, tl_future *future, tl_error *err)
     TL_TRY(tl_future_join(tl_array_copy_async(target, source), err));
     tl_generation written;
     if (spec->format->attributes_key && tl_json_count(attributes))
-        TL_TRY(tl_kv_put_json(target->driver->kvstore, spec->format->attributes_key, attributes,
-                              NULL, &written, err));
+        TL_TRY(tl_metadata_put(target->driver->kvstore, spec->format, spec->format->attributes_key,
+                               attributes, NULL, &written, err));
     TL_TRY(tl_chunked_publish((tl_chunked *)target->driver, err));
     tl_array_deliver(future, tl_array_retain(target));
     return TL_OK;

@@ -104,7 +104,13 @@ static void convert_real(const tl_dtype *to_type, char *to, const tl_dtype *from
     if (to_tag != OTHER) {
         convert_native(to_tag, to, from_tag, from);
     } else if (to_type->kind == TL_KIND_INT) {
-        convert_native(I8, to, from_tag, from);
+        const int limit = 1 << (to_type->bits - 1);
+        if (from_type->kind == TL_KIND_FLOAT) {
+            convert_native(F64, &wide, from_tag, from);
+            *to = (char)(isnan(wide) ? 0 : (int)fmax(-limit, fmin(wide, limit - 1)));
+        } else {
+            convert_native(I8, to, from_tag, from);
+        }
         *to = (char)(*to & ((1 << to_type->bits) - 1));
     } else {
         double value;

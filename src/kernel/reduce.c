@@ -95,6 +95,15 @@ static void mode_of_any(const tl_window_rows *w)
     }
 }
 
+/* Short rows that are read side by side hide from the processor that the block is read in order. */
+static void prefetch_after(const tl_window_rows *w, int64_t row_bytes)
+{
+    enum { SHORT_ROW = 1024, DISTANCE = 4096, CACHE_LINE = 64 };
+    for (int64_t r = 0; row_bytes <= SHORT_ROW && r < w->row_count; r++)
+        for (int64_t at = 0; at < row_bytes; at += CACHE_LINE)
+            __builtin_prefetch(w->rows[r] + DISTANCE + at);
+}
+
 static tl_code reduce_block(const block *b, tl_row_reducer reducer, char *to, const char *from,
                             tl_error *err)
 {
@@ -111,6 +120,7 @@ static tl_code reduce_block(const block *b, tl_row_reducer reducer, char *to, co
                   b->dtype};
     for (int d = 0; d >= 0; w.base.out += w.base.count * b->dtype->size) {
         w.base.row_count = list_rows(b, index, from, rows);
+        prefetch_after(&w.base, b->shape[last] * b->dtype->size);
         reducer(&w.base);
         for (d = last - 1; d >= 0 && ++index[d] == b->windows[d]; d--) index[d] = 0;
     }

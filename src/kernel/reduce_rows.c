@@ -160,6 +160,48 @@ DEFINE_TYPE(u64, uint64_t, int128, DIVIDE_INTEGERS, 0, UINT64_MAX, NEVER)
 DEFINE_TYPE(f32, float, float, DIVIDE_FLOATS, -INFINITY, INFINITY, isnan)
 DEFINE_TYPE(f64, double, double, DIVIDE_FLOATS, -INFINITY, INFINITY, isnan)
 
+/* The sum of two neighbours of 8 or 16 bits, taken apart by shifts, which need no shuffle. */
+TL_INLINE int32_t pair_sum(const char *row, int64_t index, int size, bool is_signed)
+{
+    uint32_t pair;
+    uint16_t small;
+    if (size == 1) memcpy(&small, row + 2 * index, 2);
+    if (size == 1) pair = (uint32_t)small << 16;
+    if (size == 2) memcpy(&pair, row + 4 * index, 4);
+    const int bits = 8 * size;
+    return is_signed ? ((int32_t)(pair << bits) >> (32 - bits)) + ((int32_t)pair >> (32 - bits))
+                     : (int32_t)((pair << bits >> (32 - bits)) + (pair >> (32 - bits)));
+}
+
+/* Halving, the usual step of a pyramid, needs no totals in memory. `count` is 2 or 4. */
+#define DEFINE_HALVING(suffix, type)                                                               \
+    TL_INLINE void halve_rows_##suffix(type *restrict out, const tl_window_rows *w, int count)     \
+    {                                                                                              \
+        const char *rows[4];                                                                       \
+        for (int r = 0; r < count; r++) rows[r] = w->rows[r];                                      \
+        const int shift = 1 + count / 2;                                                           \
+        for (int64_t i = 0, windows = w->count; i < windows; i++) {                                \
+            int32_t total = 0;                                                                     \
+            for (int r = 0; r < count; r++)                                                        \
+                total += pair_sum(rows[r], i, sizeof(type), (type) - 1 < 1);                       \
+            out[i] = (type)((total + count - 1 + (total >> shift & 1)) >> shift);                  \
+        }                                                                                          \
+    }                                                                                              \
+    TL_INLINE void halve_##suffix##_body(const tl_window_rows *w)                                  \
+    {                                                                                              \
+        if (w->row_count == 2)                                                                     \
+            halve_rows_##suffix((type *)(void *)w->out, w, 2);                                     \
+        else                                                                                       \
+            halve_rows_##suffix((type *)(void *)w->out, w, 4);                                     \
+    }                                                                                              \
+    DEFINE_REDUCER(halve_##suffix)                                                                 \
+    static void short_mean_##suffix(const tl_window_rows *w)                                       \
+    {                                                                                              \
+        const bool halves = w->factor == 2 && w->width == 2 * w->count && !w->skipped &&           \
+                            (w->row_count == 2 || w->row_count == 4);                              \
+        (halves ? halve_##suffix : any_mean_##suffix)(w);                                          \
+    }
+
 /* Windows of up to 2^14 elements cannot overflow these narrower, faster totals. */
 #define DEFINE_SMALL_MEAN(suffix, type, total_type)                                                \
     DEFINE_MEAN(small_mean_##suffix, type, total_type, DIVIDE_INTEGERS)                            \
@@ -175,6 +217,11 @@ DEFINE_SMALL_MEAN(u8, uint8_t, int32_t)
 DEFINE_SMALL_MEAN(u16, uint16_t, int32_t)
 DEFINE_SMALL_MEAN(u32, uint32_t, int64_t)
 
+DEFINE_HALVING(i8, int8_t)
+DEFINE_HALVING(i16, int16_t)
+DEFINE_HALVING(u8, uint8_t)
+DEFINE_HALVING(u16, uint16_t)
+
 /* NOLINTEND(bugprone-macro-parentheses,bugprone-signed-char-misuse) */
 
 #define ROW(mean, suffix)                                                                          \
@@ -183,9 +230,9 @@ DEFINE_SMALL_MEAN(u32, uint32_t, int64_t)
 tl_row_reducer tl_row_reducer_for(tl_reduction reduction, const tl_dtype *dtype)
 {
     static const tl_row_reducer reducers[][5] = {
-        ROW(any_mean, i8), ROW(any_mean, i16), ROW(any_mean, i32), ROW(mean, i64),
-        ROW(any_mean, u8), ROW(any_mean, u16), ROW(any_mean, u32), ROW(mean, u64),
-        ROW(mean, f32),    ROW(mean, f64)};
+        ROW(short_mean, i8), ROW(short_mean, i16), ROW(any_mean, i32), ROW(mean, i64),
+        ROW(short_mean, u8), ROW(short_mean, u16), ROW(any_mean, u32), ROW(mean, u64),
+        ROW(mean, f32),      ROW(mean, f64)};
     const int first = dtype->kind == TL_KIND_INT ? 0 : dtype->kind == TL_KIND_UINT ? 4 : 6;
     return reducers[first + __builtin_ctz((unsigned)dtype->size)][reduction];
 }

@@ -42,6 +42,25 @@ TL_AVX2 TL_INLINE void half_tile(int size, char *to, int64_t to_stride, const ch
     for (int i = 0; i < n; i++) _mm256_storeu_si256((void *)(to + i * to_stride), lines[i]);
 }
 
+/* A destination that spans more than any cache would be evicted unread, so whole lines of it are
+ * written without first being fetched. */
+static bool bypasses_cache(const char *to, tl_line rows, int64_t row_bytes)
+{
+    return tl_abs(rows.to) * rows.count >= 16 * TL_MIB &&
+           ((uintptr_t)to | (uintptr_t)rows.to | (uintptr_t)row_bytes) % CACHE_LINE == 0;
+}
+
+TL_AVX2 TL_INLINE void store_line(char *to, const char *from, int64_t bytes, bool streams)
+{
+    for (int64_t at = 0; at < bytes; at += TILE) {
+        const __m256i values = _mm256_load_si256((const void *)(from + at));
+        if (streams)
+            _mm256_stream_si256((void *)(to + at), values);
+        else
+            _mm256_storeu_si256((void *)(to + at), values);
+    }
+}
+
 /* Chunk strides are often powers of two, which makes lines compete for one cache set. Going through
  * a small dense block means that each line of either side is touched once, and whole. */
 TL_AVX2 TL_INLINE void transpose_of(int size, char *to, const char *from, tl_line rows,
@@ -51,20 +70,24 @@ TL_AVX2 TL_INLINE void transpose_of(int size, char *to, const char *from, tl_lin
     _Alignas(CACHE_LINE) char block[CACHE_LINE * WIDTH];
     const int64_t tile = TILE / size, height = CACHE_LINE / size, width = WIDTH / size;
     const int64_t row_count = rows.count / tile * tile, column_count = columns.count / tile * tile;
+    const bool streams = bypasses_cache(to, rows, column_count * size);
     for (int64_t c = 0; c < column_count; c += width) {
         const int64_t w = tl_min(width, column_count - c);
         for (int64_t r = 0; r < row_count; r += height) {
             const int64_t h = tl_min(height, row_count - r);
-            for (int64_t j = 0; j < w; j += tile)
+            for (int64_t j = 0; j < w; j += tile) {
+                const char *lines = from + r * size + (c + j) * columns.from;
+                for (int64_t k = 0; k < tile; k++)
+                    __builtin_prefetch(lines + k * columns.from + CACHE_LINE, 0, 2);
                 for (int64_t i = 0; i < h; i += tile / 2)
-                    half_tile(size, block + i * WIDTH + j * size, WIDTH,
-                              from + (r + i) * size + (c + j) * columns.from, columns.from);
+                    half_tile(size, block + i * WIDTH + j * size, WIDTH, lines + i * size,
+                              columns.from);
+            }
             for (int64_t i = 0; i < h; i++)
-                for (int64_t at = 0; at < w * size; at += TILE)
-                    _mm256_storeu_si256((void *)(to + (r + i) * rows.to + c * size + at),
-                                        _mm256_load_si256((const void *)(block + i * WIDTH + at)));
+                store_line(to + (r + i) * rows.to + c * size, block + i * WIDTH, w * size, streams);
         }
     }
+    if (streams) _mm_sfence();
 }
 
 TL_AVX2 static int transpose(char *to, const char *from, tl_line rows, tl_line columns, int size)

@@ -163,7 +163,7 @@ tl_code tl_file_open(tl_kv *base, const char *key, tl_access access, tl_object *
     tl_file_kv *kv = (tl_file_kv *)base;
     tl_path path;
     TL_TRY(tl_file_path(kv, key, &path, err));
-    const bool map = access == TL_ACCESS_SCATTERED && tl_guard_ready();
+    const bool map = access.scattered && tl_guard_ready();
     *out = map ? find_mapping(path.text) : NULL;
     if (*out) return TL_OK;
 

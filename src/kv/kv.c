@@ -117,6 +117,25 @@ tl_json *tl_kvstore_to_json(tl_arena *arena, const tl_kvstore *store)
     return json;
 }
 
+tl_code tl_url_decode(tl_arena *arena, const char *text, const char **out, tl_error *err)
+{
+    if (strpbrk(text, "?#"))
+        return tl_invalid(
+            err, "A query or fragment is not supported in \"%s\"; write ? as %%3F and # as %%23",
+            text);
+    char *decoded = tl_arena_zeroed(arena, strlen(text) + 1), *to = decoded;
+    if (!decoded) return tl_no_memory(err);
+    for (const char *at = text; *at; at++, to++) {
+        *to = *at;
+        if (*at != '%' || tl_hex_digit(at[1]) < 0 || tl_hex_digit(at[2]) < 0) continue;
+        *to = (char)(tl_hex_digit(at[1]) * 16 + tl_hex_digit(at[2]));
+        if (!*to) return tl_invalid(err, "\"%s\" holds a zero byte", text);
+        at += 2;
+    }
+    *out = decoded;
+    return TL_OK;
+}
+
 void tl_url_append(tl_builder *url, const char *text)
 {
     for (; *text; text++) {
@@ -134,6 +153,16 @@ tl_code tl_kvstore_url(const tl_kvstore *store, char **out, tl_error *err)
     const tl_kv_ops *ops = store->kv->ops;
     const char *path = store->path;
     tl_builder url = {0};
+    if (ops->to_url) {
+        tl_arena arena = {0};
+        const tl_json *spec = tl_kvstore_to_json(&arena, store);
+        tl_code rc = tl_arena_check(&arena, TL_OK, err);
+        rc = tl_arena_finish(&arena, rc ? rc : ops->to_url(spec, &url, err), err);
+        if (!rc) return tl_builder_finish(&url, out, err);
+        free(url.data);
+        *out = NULL;
+        return rc;
+    }
     tl_builder_printf(&url, "%s://", ops->name);
     if (ops->base_of) tl_url_append(&url, ops->base_of(store->kv, &path));
     tl_url_append(&url, path);
@@ -144,8 +173,9 @@ tl_key_text tl_kv_show(const tl_kvstore *store, const char *key)
 {
     tl_key_text out;
     size_t length = strlen(store->path), skipped = length > 300 ? length - 300 : 0;
-    snprintf(out.text, sizeof out.text, "%s\"%s%s%.150s\"", store->kv->ops->noun,
-             skipped ? "..." : "", store->path + skipped, key);
+    snprintf(out.text, sizeof out.text, "%s\"%.200s%s%s%.150s\"", store->kv->ops->noun,
+             store->kv->shown ? store->kv->shown : "", skipped ? "..." : "", store->path + skipped,
+             key);
     return out;
 }
 

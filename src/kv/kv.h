@@ -88,11 +88,16 @@ static inline tl_code tl_object_read(tl_object *object, int64_t offset, int64_t 
 tl_code tl_object_read_by_visiting(tl_object *object, const tl_range *ranges, int count,
                                    tl_error *err);
 
-/* How the caller will use an object, so that a store can choose how to fetch it. */
-typedef enum tl_access {
-    TL_ACCESS_RANGES,   /* A few large ranges. */
-    TL_ACCESS_SCATTERED /* Many small ones, best served in place. */
+/* The range that the caller will read first, so that a remote store can fetch it in the request
+ * that opens the object. It is only a hint, and may reach past the end. */
+typedef struct tl_access {
+    int64_t offset; /* Negative counts from the end. */
+    int64_t size;
+    bool scattered; /* Many small ranges follow, best served in place. */
 } tl_access;
+
+#define TL_ACCESS_WHOLE ((tl_access){0, INT64_MAX, false})
+#define TL_ACCESS_NOTHING ((tl_access){0, 0, false})
 
 /* ---- Writing ---- */
 
@@ -147,6 +152,8 @@ typedef struct tl_kv {
     tl_arena arena;
     const tl_json *spec; /* Without "path" and "context". */
     tl_context *context;
+    const char
+        *shown; /* `init` may set what goes before a key in messages, such as a URL's start. */
 } tl_kv;
 
 /* Keys here include the path. */
@@ -155,7 +162,16 @@ typedef struct tl_kv_ops {
     const char *noun; /* Goes before a key in messages, as in `local file "x"`. */
     size_t size;      /* Of the implementation's struct. */
     tl_resource_types resources;
-    const char *defaults; /* JSON: its own members of a spec, with their default values. */
+    const char *defaults;       /* JSON: its own members of a spec, with their default values. */
+    const char *const *members; /* Optional. Those that have no default. */
+
+    /* Optional. Checks those members, and gives them one spelling. */
+    tl_code (*normalize)(tl_arena *arena, tl_json *spec, tl_error *err);
+    /* These three are for a store whose URL is more than its name and its path. `from_url` gets a
+     * whole URL with one of the schemes, and sets "path" and its own members. */
+    const char *const *schemes;
+    tl_code (*from_url)(tl_arena *arena, const char *url, tl_json *spec, tl_error *err);
+    tl_code (*to_url)(const tl_json *spec, tl_builder *url, tl_error *err);
 
     tl_kv_metrics *metrics; /* Calls are counted for it. It counts ranges and bytes itself. */
 
@@ -203,6 +219,9 @@ tl_code tl_kvstore_keep(tl_arena *arena, const tl_kvstore *store, tl_error *err)
 /* The store's spec, with its path, to be read under `store->kv->context`. */
 tl_json *tl_kvstore_to_json(tl_arena *arena, const tl_kvstore *store);
 
+/* Undoes percent escapes. A query or a fragment is an error. */
+tl_code tl_url_decode(tl_arena *arena, const char *text, const char **out, tl_error *err);
+
 /* Appends text to a URL, escaping what would be read as anything else. */
 void tl_url_append(tl_builder *url, const char *text);
 
@@ -211,7 +230,7 @@ void tl_url_append(tl_builder *url, const char *text);
 
 /* `local file "/data/a/c/0"`. */
 typedef struct tl_key_text {
-    char text[480];
+    char text[704];
 } tl_key_text;
 tl_key_text tl_kv_show(const tl_kvstore *store, const char *key);
 

@@ -78,7 +78,7 @@ static tl_code run_read(void *arg, tl_future *future, tl_error *err)
     const request *r = arg;
     const double time = tl_os_time();
     tl_object *object;
-    tl_code rc = tl_kv_open(r->store, r->key, TL_ACCESS_RANGES, &object, err);
+    tl_code rc = tl_kv_open(r->store, r->key, TL_ACCESS_WHOLE, &object, err);
     if (!rc) rc = read_object(r, object, time, future, err);
     tl_object_release(object);
     return tl_kv_wrap(r->store, r->key, "reading", rc, err);

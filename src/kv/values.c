@@ -9,7 +9,7 @@ enum { ERASE_BATCH = 4096 };
 tl_code tl_kv_exists(const tl_kvstore *store, const char *key, bool *exists, tl_error *err)
 {
     tl_object *object;
-    tl_code rc = tl_kv_open(store, key, TL_ACCESS_RANGES, &object, err);
+    tl_code rc = tl_kv_open(store, key, TL_ACCESS_NOTHING, &object, err);
     *exists = object != NULL;
     tl_object_release(object);
     return tl_kv_wrap(store, key, "reading", rc, err);
@@ -40,7 +40,7 @@ tl_code tl_kv_get_json(tl_arena *arena, const tl_kvstore *store, const char *key
 {
     *out = NULL;
     tl_object *object;
-    tl_code rc = tl_kv_open(store, key, TL_ACCESS_RANGES, &object, err);
+    tl_code rc = tl_kv_open(store, key, TL_ACCESS_WHOLE, &object, err);
     if (generation) *generation = object ? object->generation : tl_no_value;
     if (object) rc = tl_arena_adopt(arena, object, release_object, err);
     if (object && !rc) rc = parse_object(arena, object, out, err);

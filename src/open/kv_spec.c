@@ -1,6 +1,8 @@
 /* Specs of key-value stores. */
 #include "open/spec.h"
 
+enum { MAX_NAMES = 24 };
+
 static const char *join_path(tl_arena *arena, const char *path, const char *more)
 {
     const bool needs_slash = *path && !tl_ends_with(path, "/");
@@ -18,8 +20,11 @@ tl_code tl_kv_spec_normalize(tl_arena *arena, const tl_json *json, const char *s
     TL_TRY(tl_json_member_str(json, "driver", &driver, err));
     TL_TRY(tl_find_store(driver, &ops, err));
     tl_json *spec = *out = tl_json_edit(arena, json);
-    TL_TRY(tl_normalize_members(arena, spec, TL_NAMES("driver", "path"),
-                                tl_json_literal(arena, ops->defaults), ops->resources, err));
+    const char *names[MAX_NAMES] = {"driver", "path"};
+    for (int i = 0; ops->members && ops->members[i]; i++) names[2 + i] = ops->members[i];
+    TL_TRY(tl_normalize_members(arena, spec, names, tl_json_literal(arena, ops->defaults),
+                                ops->resources, err));
+    if (ops->normalize) TL_TRY(ops->normalize(arena, spec, err));
     TL_TRY(tl_json_member_str(spec, "path", &path, err));
     if (subpath) path = join_path(arena, path, subpath);
     if (as_folder) path = join_path(arena, path, "");
@@ -43,6 +48,9 @@ tl_code tl_kv_spec_open(tl_arena *arena, const tl_json *normal, tl_context *cont
 tl_code tl_kv_spec_url(const tl_json *normal, tl_builder *url, tl_error *err)
 {
     if (!normal) return tl_invalid(err, "The spec has no \"kvstore\"");
+    const tl_kv_ops *ops;
+    TL_TRY(tl_find_store(tl_json_get_str(normal, "driver"), &ops, err));
+    if (ops->to_url) return ops->to_url(normal, url, err);
     const char *path = tl_json_get_str(normal, "path");
     tl_builder_printf(url, "%s://", tl_json_get_str(normal, "driver"));
     tl_url_append(url, path ? path : "");

@@ -12,7 +12,7 @@ tl_code tl_metrics(char **out, tl_error *err)
                                                        [TL_RANGE_DELETIONS] = "delete_range"};
     tl_arena arena = {0};
     tl_json *totals = tl_json_object(&arena);
-    for (const tl_kv_ops *const *store = tl_all_stores; *store; store++)
+    for (const tl_kv_ops *const *store = tl_root_stores; *store; store++)
         for (int m = 0; m < TL_METRIC_COUNT; m++)
             tl_json_set(&arena, totals,
                         tl_arena_printf(&arena, "kvstore/%s/%s", (*store)->name, names[m]),

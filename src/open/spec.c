@@ -141,7 +141,11 @@ tl_code tl_spec_parse(tl_arena *arena, const tl_json *json, tl_spec **out, tl_er
     TL_TRY(tl_json_require(json, TL_NAMES("driver"), err));
     TL_TRY(tl_json_member_str(json, "driver", &driver, err));
     TL_TRY(tl_find_kind(driver, &spec->kind, &spec->format, err));
-    for (int i = 0; spec->kind->members[i]; i++) names[common + i] = spec->kind->members[i];
+    int count = common;
+    for (const char *const *name = spec->kind->members; *name; name++) names[count++] = *name;
+    for (const char *const *name = spec->format ? spec->format->members : NULL; name && *name;
+         name++)
+        names[count++] = *name;
     spec->schema = tl_schema_empty();
     spec->members = tl_json_edit(arena, json);
     TL_TRY(tl_normalize_members(arena, spec->members, names,

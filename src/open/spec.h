@@ -39,16 +39,17 @@ typedef struct tl_kind {
     tl_code (*url)(tl_arena *arena, const tl_spec *spec, tl_builder *url, tl_error *err);
 } tl_kind;
 
-/* ---- tables.c ---- */
+/* ---- The tables. Each ends with NULL. ---- */
 
-extern const tl_format *const tl_all_formats[];
-extern const tl_kv_ops *const tl_all_stores[];
+extern const tl_format *const tl_all_formats[], *const tl_file_formats[];
+extern const tl_kv_ops *const tl_root_stores[], *const tl_adapter_stores[];
 extern const tl_resource_type *const tl_all_resources[];
 
 /* `*format` is NULL unless the driver is a storage format. */
 tl_code tl_find_kind(const char *driver, const tl_kind **kind, const tl_format **format,
                      tl_error *err);
 tl_code tl_find_store(const char *driver, const tl_kv_ops **out, tl_error *err);
+tl_code tl_find_store_of_scheme(const char *scheme, const tl_kv_ops **out, tl_error *err);
 
 /* ---- stored.c ---- */
 
@@ -66,6 +67,15 @@ tl_code tl_open_kvstore_member(tl_arena *arena, const tl_spec *spec, tl_context 
 /* Sets the options that the spec's driver has a member for. */
 tl_code tl_update_members(tl_arena *arena, tl_spec *spec, const tl_json *options,
                           const tl_schema *schema, tl_error *err);
+
+/* The mode in which the spec is opened, given the caller's flags. */
+unsigned tl_open_flags(const tl_spec *spec, unsigned flags);
+
+/* ---- detect.c ---- */
+
+/* The `open` of the `auto` driver. */
+tl_code tl_open_detected(tl_arena *arena, const tl_spec *spec, tl_context *context, unsigned flags,
+                         tl_array **out, tl_error *err);
 
 /* ---- views.c, layers.c ---- */
 

@@ -1,6 +1,4 @@
 /* Specs of arrays that lie in a key-value store, in a format that is named or detected. */
-#include <errno.h>
-
 #include "array/chunked.h"
 #include "open/spec.h"
 
@@ -56,25 +54,13 @@ static tl_code normalize(tl_arena *arena, tl_spec *spec, tl_error *err)
     tl_json *members = spec->members;
     const unsigned mode = tl_mode_from_json(members);
     tl_mode_to_json(arena, mode & TL_CREATE ? mode : mode & ~(unsigned)TL_OPEN, members);
-    TL_TRY(tl_normalize_kvstore_member(arena, spec, spec->format, err));
+    TL_TRY(
+        tl_normalize_kvstore_member(arena, spec, spec->format && *spec->format->metadata_key, err));
     const tl_json *pool;
     TL_TRY(tl_resource_normalize(arena, &tl_cache_pool, tl_json_get(members, "metadata_cache_pool"),
                                  false, &pool, err));
-    if (!spec->format) return TL_OK;
-    const tl_json *metadata = tl_json_get(members, "metadata"),
-                  *separator = tl_json_get(members, "key_encoding");
-    if (!tl_json_given(metadata)) metadata = NULL;
-    if (separator &&
-        (!metadata || metadata->kind == TL_JSON_OBJECT)) { /* The old name of a member of v2. */
-        tl_json *merged = tl_json_object(arena);
-        tl_json_set(arena, merged, "dimension_separator", separator);
-        TL_TRY(tl_json_merge(arena, merged, metadata, err));
-        tl_json_set(arena, members, "key_encoding", NULL);
-        metadata = merged;
-    }
-    TL_TRY(tl_json_in("metadata", spec->format->normalize(arena, metadata, &metadata, err), err));
-    tl_json_set(arena, members, "metadata", tl_json_count(metadata) ? metadata : NULL);
-    return TL_OK;
+    return spec->format && spec->format->normalize ? spec->format->normalize(arena, members, err)
+                                                   : TL_OK;
 }
 
 tl_code tl_update_members(tl_arena *arena, tl_spec *spec, const tl_json *options,
@@ -109,15 +95,15 @@ static tl_code update(tl_arena *arena, tl_spec *spec, const tl_json *options,
 
 static tl_code constrain(tl_arena *arena, const tl_spec *spec, tl_schema *schema, tl_error *err)
 {
-    return spec->format ? tl_chunked_schema(arena, spec->format,
-                                            tl_json_get(spec->members, "metadata"), schema, err)
+    return spec->format ? tl_chunked_schema(arena, spec->format, spec->members, schema, err)
                         : TL_OK;
 }
 
-static unsigned flags_of(const tl_spec *spec, unsigned flags)
+unsigned tl_open_flags(const tl_spec *spec, unsigned flags)
 {
     flags |= tl_mode_from_json(spec->members);
-    if (!(flags & (TL_READ | TL_WRITE))) flags |= TL_READ | TL_WRITE;
+    const bool read_only = spec->format && !spec->format->create;
+    if (!(flags & (TL_READ | TL_WRITE))) flags |= read_only ? TL_READ : TL_READ | TL_WRITE;
     return flags & (TL_CREATE | TL_DELETE_EXISTING) ? flags : flags | TL_OPEN;
 }
 
@@ -126,62 +112,14 @@ static tl_code open_stored(tl_arena *arena, const tl_spec *spec, tl_context *con
 {
     tl_kvstore *store;
     TL_TRY(tl_open_kvstore_member(arena, spec, context, &store, err));
-    const tl_chunked_request request = {spec->format,         tl_all_formats, spec->members,
-                                        &spec->schema,        store,          context,
-                                        flags_of(spec, flags)};
+    const tl_chunked_request request = {spec->format,
+                                        tl_all_formats,
+                                        spec->members,
+                                        &spec->schema,
+                                        store,
+                                        context,
+                                        tl_open_flags(spec, flags)};
     return tl_chunked_open(&request, out, err);
-}
-
-/* People also name the metadata file itself. Returns the folder, and the format if that tells it.
- */
-static const char *folder_of(tl_arena *arena, const char *path, const tl_format **named)
-{
-    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
-    for (tl_formats format = tl_all_formats; (*named = *format); format++)
-        if (tl_streq(name, (*format)->metadata_key))
-            return tl_arena_text(arena, path, (size_t)(name - path));
-    return *name ? tl_arena_printf(arena, "%s/", path) : path;
-}
-
-static tl_code fail_to_detect(const tl_kvstore *given, const tl_kvstore *folder, tl_error *err)
-{
-    bool is_file = false;
-    if (*given->path && !tl_ends_with(given->path, "/")) tl_kv_exists(given, "", &is_file, NULL);
-    tl_error_set(err, TL_FAILED_PRECONDITION, "Failed to detect format for %s: %s",
-                 tl_kv_show(is_file ? given : folder, "").text,
-                 is_file ? "it is a file of no known array format" : "there is no array there");
-    if (err && !is_file) err->os_error = ENOENT;
-    return TL_FAILED_PRECONDITION;
-}
-
-static tl_code open_detected(tl_arena *arena, const tl_spec *spec, tl_context *context,
-                             unsigned flags, tl_array **out, tl_error *err)
-{
-    tl_kvstore *given, *folder;
-    tl_survey found = {0};
-    TL_TRY(tl_open_kvstore_member(arena, spec, context, &given, err));
-    const char *path = folder_of(arena, given->path, &found.format);
-    TL_TRY(tl_kvstore_with_path(given, path, &folder, err));
-    const bool creating = flags_of(spec, flags) & TL_CREATE;
-    tl_code rc = found.format ? TL_OK : tl_survey_path(folder, tl_all_formats, &found, err);
-    if (!rc && found.is_group)
-        rc = tl_fail_group(folder, tl_all_formats,
-                           creating ? TL_ALREADY_EXISTS : TL_FAILED_PRECONDITION, err);
-    if (!rc && !found.format && !creating) rc = fail_to_detect(given, folder, err);
-    tl_kvstore_release(folder);
-    if (rc) return rc;
-
-    const char *driver = tl_json_get_str(spec->schema.codec, "driver");
-    if (!driver || !creating) driver = (found.format ? found.format : tl_all_formats[0])->name;
-    tl_json *json = tl_spec_print(arena, spec),
-            *kvstore = tl_json_edit(arena, tl_json_get(json, "kvstore"));
-    tl_json_set_str(arena, kvstore, "path", path);
-    tl_json_set(arena, json, "kvstore", kvstore);
-    tl_json_set_str(arena, json, "driver", driver);
-    tl_json_set(arena, json, "transform", NULL);
-    tl_spec *named;
-    TL_TRY(tl_spec_parse(arena, json, &named, err));
-    return open_stored(arena, named, context, flags, out, err);
 }
 
 static tl_code url(tl_arena *arena, const tl_spec *spec, tl_builder *out, tl_error *err)
@@ -207,8 +145,7 @@ static tl_code url(tl_arena *arena, const tl_spec *spec, tl_builder *out, tl_err
         .url = url,                                                                                \
     }
 
-static const char *const members[] = {"kvstore",      "path", "metadata", "metadata_cache_pool",
-                                      "key_encoding", NULL};
+static const char *const members[] = {"kvstore", "path", "metadata_cache_pool", NULL};
 static const char defaults[] =
     "{\"assume_cached_metadata\":false,\"assume_metadata\":false,\"create\":false,\"delete_"
     "existing\":false,"
@@ -218,4 +155,4 @@ static const tl_resource_type *const resources[] = {&tl_cache_pool, &tl_data_cop
                                                     &tl_memory_limit, NULL};
 
 const tl_kind tl_stored_kind = STORED_KIND("stored", open_stored);
-const tl_kind tl_auto_kind = STORED_KIND("auto", open_detected);
+const tl_kind tl_auto_kind = STORED_KIND("auto", tl_open_detected);

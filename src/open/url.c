@@ -11,38 +11,21 @@ static bool is_url(const char *text)
     return scheme_length(text) && tl_starts_with(text + scheme_length(text), "://");
 }
 
-static tl_code decode(tl_arena *arena, const char *text, const char **out, tl_error *err)
-{
-    if (strpbrk(text, "?#"))
-        return tl_invalid(
-            err, "A query or fragment is not supported in \"%s\"; write ? as %%3F and # as %%23",
-            text);
-    char *decoded = tl_arena_zeroed(arena, strlen(text) + 1), *to = decoded;
-    if (!decoded) return tl_no_memory(err);
-    for (const char *at = text; *at; at++, to++) {
-        *to = *at;
-        if (*at != '%' || tl_hex_digit(at[1]) < 0 || tl_hex_digit(at[2]) < 0) continue;
-        *to = (char)(tl_hex_digit(at[1]) * 16 + tl_hex_digit(at[2]));
-        if (!*to) return tl_invalid(err, "\"%s\" holds a zero byte", text);
-        at += 2;
-    }
-    *out = decoded;
-    return TL_OK;
-}
-
 tl_code tl_url_to_kvstore(tl_arena *arena, const char *url, const tl_json **out, tl_error *err)
 {
-    const char *driver = "file", *path = url;
     if (!*url) return tl_invalid(err, "The path or URL is empty");
+    tl_json *spec = tl_json_object(arena);
+    const tl_kv_ops *ops = &tl_file_store;
+    const char *path = url;
+    *out = spec;
     if (is_url(url)) {
         if (strchr(url, '|')) return tl_invalid(err, "\"%s\" is not the URL of a kvstore", url);
-        driver = tl_arena_text(arena, url, scheme_length(url));
-        TL_TRY(decode(arena, url + scheme_length(url) + 3, &path, err));
+        TL_TRY(tl_find_store_of_scheme(tl_arena_text(arena, url, scheme_length(url)), &ops, err));
     }
-    tl_json *spec = tl_json_object(arena);
-    tl_json_set_str(arena, spec, "driver", driver);
+    tl_json_set_str(arena, spec, "driver", ops->name);
+    if (ops->from_url) return ops->from_url(arena, url, spec, err);
+    if (is_url(url)) TL_TRY(tl_url_decode(arena, url + scheme_length(url) + 3, &path, err));
     tl_json_set_str(arena, spec, "path", path);
-    *out = spec;
     return TL_OK;
 }
 
@@ -76,7 +59,7 @@ static tl_code add_step(tl_arena *arena, const char *step, const tl_json *kvstor
     const tl_kind *kind;
     const tl_format *format;
     TL_TRY(tl_find_kind(name, &kind, &format, err));
-    TL_TRY(decode(arena, step + strlen(name) + (step[strlen(name)] == ':'), &argument, err));
+    TL_TRY(tl_url_decode(arena, step + strlen(name) + (step[strlen(name)] == ':'), &argument, err));
     if (!kind->url_member || (*spec && !kind->wraps_array))
         return tl_invalid(err, "\"%s\" cannot come at this place in a URL", name);
     tl_json *next = tl_json_object(arena);

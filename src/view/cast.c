@@ -145,8 +145,7 @@ tl_code tl_array_cast(const tl_array *base, const tl_dtype *dtype, tl_array **ou
                                       .resize = resize, .storage = get_storage,
                                       .base = get_base, .shares_with = shares_with};
     tl_driver *inner = base->driver;
-    *out = dtype == inner->dtype ? tl_array_retain(base) : NULL;
-    if (*out) return TL_OK;
+    *out = NULL;
     if (!dtype) return tl_invalid(err, "dtype must be specified");
     const unsigned mode =
         base->mode & ((tl_conversion_exists(dtype, inner->dtype) ? TL_READ : 0u) |

@@ -12,6 +12,7 @@
 #include <cmocka.h>
 
 #include "base/checked.h"
+#include "base/dtype.h"
 #include "base/json.h"
 #include "tensorlith/tensorlith.h"
 
@@ -65,5 +66,12 @@ void set_file_size(const char *name, int64_t size);
 
 /* Waits until files written so far are old enough to be cached and mapped. */
 void let_files_settle(void);
+
+/* The numeric types in turn, then NULL. */
+static inline const tl_dtype *number_type_at(size_t index)
+{
+    const tl_dtype *type = tl_dtype_at(index);
+    return type && type->kind <= TL_KIND_COMPLEX ? type : NULL;
+}
 
 #endif

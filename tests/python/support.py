@@ -9,7 +9,7 @@ import numpy as np
 import tensorlith as tl
 
 ROOT = Path(__file__).parents[2]
-COMMAND = Path(sys.executable).parent / "tensorlith"
+COMMAND = ROOT / "build/release/tensorlith"
 BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
 
 

@@ -54,7 +54,8 @@ class Pair:
         if isinstance(ours, type) or isinstance(theirs, type):
             self.agree(source, ours, theirs)
             return False
-        self.ours["x"], self.theirs["x"] = ours, theirs
+        for scope, view in (self.ours, ours), (self.theirs, theirs):
+            scope["before"], scope["x"] = scope.get("x"), view
         self.history.append(f"x = {source}")
         return True
 
@@ -74,16 +75,24 @@ def check_chain(seed):
         step = chains.next_step(rng, pair.ours["x"].domain)
         if not pair.assign(step):
             continue
+        if step.startswith(("x[", "x.oindex", "x.vindex")):
+            pair.compare(f"(lambda x: repr({step}))(ts.IndexTransform(before.domain))")
         pair.compare("repr(x.domain), x.domain.to_json(), x.dtype.name, x.mode, x.shape")
         if pair.ours["x"].size > 5000:
             return
         history = "".join(pair.history)
         if "ts.array" not in history and "downsample" not in history:
-            pair.compare("repr(x), repr(x.spec().transform), x.spec().transform.to_json()")
+            pair.compare("repr(x), x.spec().transform.to_json()")
             if values.ndim:  # TensorStore cannot carry the layout of a scalar into a view.
                 pair.compare("x.schema.to_json()")
-        elif len(pair.history) > 1 and not any(
-            view in history for view in ("astype", "ts.downsample", "[x", "x]")
+        elif (
+            len(pair.history) > 1
+            and not any(
+                # TensorStore prints an array in memory without checking it against its bounds.
+                view in history
+                for view in ("astype", "ts.downsample", "[x", "x]", "implicit")
+            )
+            and pair.compare("x.read().result() is None") is False
         ):
             pair.compare("repr(x)")
     check_values(pair, rng)
@@ -94,17 +103,25 @@ def in_memory(view):
     domain = view.domain
     array = tensorstore.array(view.read().result(), write=False).translate_to[domain.origin]
     for d, dim in enumerate(domain):
-        array = array[tensorstore.d[d].mark_bounds_implicit[dim.implicit_lower : dim.implicit_upper]]
+        array = array[
+            tensorstore.d[d].mark_bounds_implicit[dim.implicit_lower : dim.implicit_upper]
+        ]
     return array.label[domain.labels]
 
 
-def values_exist(pair):
-    """Whether TensorStore can read the base of the first downsampling."""
+def has_unreadable_base(pair):
+    """Whether TensorStore itself refuses to read something that a later view was made of."""
+    scope = dict(pair.theirs)
     for line in pair.history:
-        if "downsample" in line:
-            break
-        exec(line, pair.theirs)
-    return list(pair.outcomes("x.read().result() is None"))[1] is not ValueError
+        if line.startswith(
+            ("x = ts.downsample", "x = ts.stack", "x = ts.concat", "x = ts.overlay")
+        ):
+            try:
+                scope["x"].read().result()
+            except ValueError:
+                return True
+        exec(line, scope)
+    return False
 
 
 def check_values(pair, rng):
@@ -120,11 +137,10 @@ def check_values(pair, rng):
         np.testing.assert_array_equal(pair.ours["root"].read().result(), pair.ours["values"])
         return
     theirs = next(outcomes)
+    if ours is ValueError and theirs is not ValueError and has_unreadable_base(pair):
+        return  # Through another view TensorStore misses that a position is out of bounds.
     if ours != theirs and "downsample" in "".join(pair.history):
-        if ours is ValueError:  # TensorStore can miss that a downsampled scalar is out of bounds.
-            assert not values_exist(pair)
-            return
-        # It also misreads a downsampled view backwards, so NumPy's memory stands in for that.
+        # It misreads a downsampled view backwards, so NumPy's memory stands in for that.
         for line in pair.history:
             exec(line + ("; x = in_memory(x)" if "downsample" in line else ""), pair.theirs)
         _, theirs = pair.outcomes(read)

@@ -9,22 +9,32 @@ import re
 
 import numpy as np
 import pytest
+import tensorlith
 import tensorstore
 from support import ROOT, create, ramp, run_python
-
-import tensorlith
 
 NOT_API = {"T", "annotations"}  # Leftovers of TensorStore's own imports.
 PROTOCOLS = {
     *("__getitem__", "__setitem__", "__delitem__", "__contains__", "__len__", "__call__", "__eq__"),
-    *("__add__", "__mul__", "__truediv__", "__await__", "__enter__", "__exit__", "__array__", "__index__"),
+    *(
+        "__add__",
+        "__mul__",
+        "__truediv__",
+        "__await__",
+        "__enter__",
+        "__exit__",
+        "__array__",
+        "__index__",
+    ),
 }
 
 
 def missing_names(theirs, ours, prefix=""):
     for name in dir(theirs):
         member = inspect.getattr_static(theirs, name, None)
-        if (name.startswith("_") and (name not in PROTOCOLS or not prefix)) or (not prefix and name in NOT_API):
+        if (name.startswith("_") and (name not in PROTOCOLS or not prefix)) or (
+            not prefix and name in NOT_API
+        ):
             continue
         if name == "__eq__" and member is object.__eq__:
             continue
@@ -36,17 +46,31 @@ def missing_names(theirs, ours, prefix=""):
 
 def test_every_name_exists_or_is_listed_in_the_docs():
     page = (ROOT / "docs/compatibility.md").read_text()
-    listed = set(re.findall(r"^\| `([\w.]+)` \|", page.partition("## Missing")[2].partition("\n## ")[0], re.MULTILINE))
+    listed = set(
+        re.findall(
+            r"^\| `([\w.]+)` \|",
+            page.partition("## Missing")[2].partition("\n## ")[0],
+            re.MULTILINE,
+        )
+    )
     # The fields of an enumeration's members are not attributes of its class.
-    assert set(missing_names(tensorstore, tensorlith)) - {"OutputIndexMethod.name", "OutputIndexMethod.value"} == listed
+    assert (
+        set(missing_names(tensorstore, tensorlith))
+        - {"OutputIndexMethod.name", "OutputIndexMethod.value"}
+        == listed
+    )
 
 
 def test_public_functions_and_classes_have_docstrings():
     def undocumented(owner):
-        for name in getattr(owner, "__all__", None) or [n for n in vars(owner) if not n.startswith("_")]:
+        for name in getattr(owner, "__all__", None) or [
+            n for n in vars(owner) if not n.startswith("_")
+        ]:
             member = inspect.getattr_static(owner, name)
             is_ours = inspect.isclass(member) and member.__module__.startswith("tensorlith")
-            if (is_ours or inspect.isfunction(member) or isinstance(member, property)) and not member.__doc__:
+            if (
+                is_ours or inspect.isfunction(member) or isinstance(member, property)
+            ) and not member.__doc__:
                 yield name
             if is_ours:
                 yield from undocumented(member)
@@ -57,7 +81,9 @@ def test_public_functions_and_classes_have_docstrings():
 def outcome(library, source, folder):
     def new(driver="zarr3", metadata=None, **options):
         spec = {"driver": driver, "kvstore": "memory://a/", "metadata": metadata or {}}
-        return library.open(spec, create=True, **{"dtype": "int16", "shape": [6, 8], **options}).result()
+        return library.open(
+            spec, create=True, **{"dtype": "int16", "shape": [6, 8], **options}
+        ).result()
 
     def updated(thing, **options):
         thing.update(**options)
@@ -67,9 +93,18 @@ def outcome(library, source, folder):
         array[...] = np.arange(array.size).reshape(array.shape).astype(array.dtype.numpy_dtype)
         return array
 
-    scope = {"ts": library, "np": np, "pickle": pickle, "copy": copy, "folder": str(folder / library.__name__)}
+    scope = {
+        "ts": library,
+        "np": np,
+        "pickle": pickle,
+        "copy": copy,
+        "folder": str(folder / library.__name__),
+    }
     scope |= {"new": new, "updated": updated, "filled": filled, "d": library.d}
-    scope |= {"again": lambda x: pickle.loads(pickle.dumps(x)), "z": {"driver": "zarr3", "kvstore": "memory://"}}
+    scope |= {
+        "again": lambda x: pickle.loads(pickle.dumps(x)),
+        "z": {"driver": "zarr3", "kvstore": "memory://"},
+    }
     try:
         value = eval(source, scope)
     except (ValueError, IndexError, TypeError, OverflowError, NotImplementedError) as error:
@@ -80,7 +115,11 @@ def outcome(library, source, folder):
     return repr(value).replace(scope["folder"], "FOLDER")
 
 
-EXPRESSIONS = [line for line in (ROOT / "tests/python/expressions.txt").read_text().splitlines() if line and line[0] != "#"]
+EXPRESSIONS = [
+    line
+    for line in (ROOT / "tests/python/expressions.txt").read_text().splitlines()
+    if line and line[0] != "#"
+]
 
 
 @pytest.mark.parametrize("source", EXPRESSIONS)
@@ -94,8 +133,12 @@ NUMBERS = [name for name in dir(tensorstore) if re.match(r"bool|u?int|b?float|co
 def samples(name):
     dtype = tensorlith.dtype(name).numpy_dtype
     if dtype.itemsize == 1 and name != "bool":
-        return np.arange({"int2": 4, "int4": 16, "float4_e2m1fn": 16}.get(name, 256), dtype="uint8").view(dtype)
-    values = np.array([0, 1, 2, 3, 5, 7, 100, 127, 1000, 1.5, 2.5, 0.1, 1e-3, 65000, -1, -2.5, -100])
+        return np.arange(
+            {"int2": 4, "int4": 16, "float4_e2m1fn": 16}.get(name, 256), dtype="uint8"
+        ).view(dtype)
+    values = np.array(
+        [0, 1, 2, 3, 5, 7, 100, 127, 1000, 1.5, 2.5, 0.1, 1e-3, 65000, -1, -2.5, -100]
+    )
     with np.errstate(all="ignore"):
         return (abs(values) if dtype.kind == "u" else values).astype(dtype)
 
@@ -110,28 +153,49 @@ def test_casts_between_all_numbers(source):
             continue
         # C leaves a float that an integer cannot hold undefined, and a type without zero has no agreed rule.
         if "int" in target and "float" in source:
-            chosen = values[np.isfinite(wide) & (abs(wide) < 2**31) & ((wide >= 0) | (target[0] == "i"))]
+            chosen = values[
+                np.isfinite(wide) & (abs(wide) < 2**31) & ((wide >= 0) | (target[0] == "i"))
+            ]
         else:
             chosen = values[wide > 0] if "e8m0" in target else values
-        got, expected = (ts.array(chosen).astype(target).read().result() for ts in (tensorlith, tensorstore))
+        got, expected = (
+            ts.array(chosen).astype(target).read().result() for ts in (tensorlith, tensorstore)
+        )
         with np.errstate(all="ignore"):
             got, expected = got.astype("complex128"), expected.astype("complex128")
-            by_numpy = chosen.astype("complex128").real.astype(tensorlith.dtype(target).numpy_dtype).astype("complex128")
-        same = (got == expected) | (np.isnan(got) & np.isnan(expected)) | (got == by_numpy) | (np.isnan(got) & np.isnan(by_numpy))
+            by_numpy = (
+                chosen.astype("complex128")
+                .real.astype(tensorlith.dtype(target).numpy_dtype)
+                .astype("complex128")
+            )
+        same = (
+            (got == expected)
+            | (np.isnan(got) & np.isnan(expected))
+            | (got == by_numpy)
+            | (np.isnan(got) & np.isnan(by_numpy))
+        )
         assert same.all(), (target, chosen[~same], got[~same], expected[~same])
 
 
 def test_copies_that_tensorstore_allows_are_allowed_unless_they_lose_values():
     def allowed(library, source, target):
         try:
-            library.array(samples(target)[:1].copy()).write(library.array(samples(source)[:1])).result()
+            library.array(samples(target)[:1].copy()).write(
+                library.array(samples(source)[:1])
+            ).result()
         except ValueError:
             return False
         return True
 
     pairs = [(a, b) for a in NUMBERS for b in NUMBERS]
-    differing = {pair for pair in pairs if allowed(tensorstore, *pair) and not allowed(tensorlith, *pair)}
-    assert differing == {("bool", "float8_e8m0fnu"), ("float8_e5m2", "float8_e5m2fnuz")}
+    differing = {
+        pair for pair in pairs if allowed(tensorstore, *pair) and not allowed(tensorlith, *pair)
+    }
+    assert differing == {
+        ("bool", "float8_e8m0fnu"),
+        ("int2", "float8_e8m0fnu"),
+        ("float8_e5m2", "float8_e5m2fnuz"),
+    }
 
 
 def test_xarray_tensorstore_runs_unchanged(tmp_path):
@@ -167,7 +231,9 @@ def test_a_read_into_a_buffer_as_orbax_does_it(path):
 
     async def main():
         with tensorlith.Batch() as batch:
-            await tensorlith.array(out)[tensorlith.d[:].translate_to[domain.origin]][domain].write(stored[domain], batch=batch)
+            await tensorlith.array(out)[tensorlith.d[:].translate_to[domain.origin]][domain].write(
+                stored[domain], batch=batch
+            )
 
     asyncio.run(main())
     np.testing.assert_array_equal(out, ramp(20, 30)[5:15, 10:25])

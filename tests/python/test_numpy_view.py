@@ -2,12 +2,11 @@
 
 import numpy as np
 import pytest
+import tensorlith as tl
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from support import ramp
-
-import tensorlith as tl
 
 positions = st.integers(-4, 3)
 ends = st.none() | st.integers(-7, 7)
@@ -23,13 +22,17 @@ terms = st.one_of(
 
 def stored(values):
     layout = tl.ChunkLayout(chunk_shape=[3] * values.ndim)
-    array = tl.create("memory://", dtype=values.dtype, shape=values.shape, chunk_layout=layout).result()
+    array = tl.create(
+        "memory://", dtype=values.dtype, shape=values.shape, chunk_layout=layout
+    ).result()
     array[...] = values
     return array.translate_by[-2]
 
 
 @settings(max_examples=settings().max_examples * 4)
-@given(st.lists(st.sampled_from([4, 4, 5]), max_size=4), terms | st.lists(terms, max_size=4).map(tuple))
+@given(
+    st.lists(st.sampled_from([4, 4, 5]), max_size=4), terms | st.lists(terms, max_size=4).map(tuple)
+)
 def test_reading_and_assigning(shape, key):
     values = ramp(*shape)
     view = stored(values).np
@@ -49,7 +52,13 @@ def test_reading_and_assigning(shape, key):
 def test_it_looks_like_an_ndarray():
     store = stored(ramp(3, 4))
     view = store.np
-    assert (len(view), view.shape, view.ndim, view.size, view.dtype) == (3, (3, 4), 2, 12, np.dtype("uint16"))
+    assert (len(view), view.shape, view.ndim, view.size, view.dtype) == (
+        3,
+        (3, 4),
+        2,
+        12,
+        np.dtype("uint16"),
+    )
     assert [row.tolist() for row in view] == ramp(3, 4).tolist()
     view[0] = store[0].astype("float64")
     assert view[0, -1] == view[-1, -1] == 12

@@ -10,10 +10,9 @@ import weakref
 
 import numpy as np
 import pytest
+import tensorlith as tl
 import tensorstore as ts
 from support import BYTES, create, files, ramp, run_python, sharded, spec_at
-
-import tensorlith as tl
 
 
 def cost(work):
@@ -47,7 +46,9 @@ def test_each_needed_chunk_is_touched_once(path):
 def test_a_window_of_56_trillion_voxels_costs_what_a_small_one_does(tmp_path):
     costs = []
     for name, shape in ("small", [256] * 3), ("huge", [34432, 39552, 41408]):
-        array = create(tmp_path / name, shape, [128] * 3, sharded([32] * 3, [BYTES, "zstd"]), "uint8")
+        array = create(
+            tmp_path / name, shape, [128] * 3, sharded([32] * 3, [BYTES, "zstd"]), "uint8"
+        )
         corner = np.array(shape) // 256 * 128
         window = tuple(slice(start - 20, start + 20) for start in corner)
         array[window] = values = ramp(40, 40, 40, dtype="uint8")
@@ -69,13 +70,19 @@ def test_only_the_needed_bytes_are_read(path):
 @pytest.mark.parametrize("dtype", ["uint8", "int16", "uint32", "int64", "float32", "bfloat16"])
 def test_large_downsamplings_equal_those_of_tensorstore(path, dtype, method):
     array = create(path, [70, 90, 301], [32, 25, 100], dtype=dtype)
-    array[...] = np.random.default_rng(0).integers(0, 16, array.shape).astype(array.dtype.numpy_dtype)
-    small = tl.open(path, context=tl.Context({"memory_limit": {"total_bytes_limit": 300_000}})).result()
+    array[...] = (
+        np.random.default_rng(0).integers(0, 16, array.shape).astype(array.dtype.numpy_dtype)
+    )
+    small = tl.open(
+        path, context=tl.Context({"memory_limit": {"total_bytes_limit": 300_000}})
+    ).result()
     theirs = ts.array(array.read().result())[3:, :, 1:]
     for factors in [2, 2, 2], [1, 3, 4], [70, 7, 1]:
         expected = ts.downsample(theirs, factors, method).read().result()
         for ours in array, small:
-            np.testing.assert_array_equal(tl.downsample(ours[3:, :, 1:], factors, method).read().result(), expected)
+            np.testing.assert_array_equal(
+                tl.downsample(ours[3:, :, 1:], factors, method).read().result(), expected
+            )
 
 
 def test_a_large_cast_goes_block_by_block(path):
@@ -88,7 +95,7 @@ def test_a_large_cast_goes_block_by_block(path):
 def test_an_array_shares_numpys_memory_and_lets_go_of_it():
     values = ramp(2000, 700)
     alive, array = weakref.ref(values), tl.array(values)
-    array[1:] = array[:-1]
+    array[1:] = array[:1999]
     array[:, 1:] = values[:, :-1]
     np.testing.assert_array_equal(values[1:, 1:], ramp(2000, 700)[:-1, :-1])
     tl.array(values, copy=True)[...] = 0
@@ -114,12 +121,14 @@ def test_a_stack_checks_before_it_writes_and_opens_specs_late(tmp_path):
 
 
 def positions(domain, chunk, parameters):
-    chunk[...] = np.add.outer(100 * np.array(domain[0]), np.array(domain[1]))
+    chunk[...] = np.add.outer(100 * np.array(list(domain[0])), np.array(list(domain[1])))
 
 
 def grid_of(read=None, write=None, **options):
     layout = tl.ChunkLayout(chunk_shape=[4, 3], inner_order=[1, 0])
-    return tl.virtual_chunked(read, write, dtype="int32", shape=[10, 10], chunk_layout=layout, **options)
+    return tl.virtual_chunked(
+        read, write, dtype="int32", shape=[10, 10], chunk_layout=layout, **options
+    )
 
 
 EXPECTED = np.add.outer(100 * np.arange(10), np.arange(10))
@@ -133,7 +142,12 @@ def test_functions_compute_only_the_chunks_that_are_read():
         positions(domain, chunk, parameters)
 
     np.testing.assert_array_equal(grid_of(read)[7:, [9, 4]].read().result(), EXPECTED[7:, [9, 4]])
-    assert sorted(asked) == [((4, 3), (4, 3), True), ((4, 9), (4, 1), True), ((8, 3), (2, 3), True), ((8, 9), (2, 1), True)]
+    assert sorted(asked) == [
+        ((4, 3), (4, 3), True),
+        ((4, 9), (4, 1), True),
+        ((8, 3), (2, 3), True),
+        ((8, 9), (2, 1), True),
+    ]
     copied = pickle.loads(pickle.dumps(grid_of(positions)[2].astype("float32")))
     np.testing.assert_array_equal(copied.read().result(), EXPECTED[2])
 
@@ -199,7 +213,13 @@ def test_functions_work_in_a_forked_child():
 
 def test_a_memory_store_refuses_to_be_pickled():
     array = tl.create("memory://", dtype="int8", shape=[1]).result()
-    for thing in array, array.astype("int16"), tl.stack([array]), array.kvstore, array.spec(retain_context=True):
+    for thing in (
+        array,
+        array.astype("int16"),
+        tl.stack([array]),
+        array.kvstore,
+        array.spec(retain_context=True),
+    ):
         with pytest.raises(TypeError, match="come back empty"):
             pickle.dumps(thing)
 
@@ -217,7 +237,9 @@ def test_metrics_reach_a_pushgateway(monkeypatch):
         monkeypatch.delenv(name)
     with http.server.HTTPServer(("127.0.0.1", 0), Gateway) as server:
         threading.Thread(target=server.handle_request, daemon=True).start()
-        pushed = tl.experimental_push_metrics_to_prometheus(f"http://127.0.0.1:{server.server_port}", "a/b")
+        pushed = tl.experimental_push_metrics_to_prometheus(
+            f"http://127.0.0.1:{server.server_port}", "a/b"
+        )
         assert pushed.result(timeout=30) == 200
     assert received[0][0] == "/metrics/job@base64/YS9i"
     assert b"\ntensorstore_kvstore_file_bytes_read " in received[0][1]

@@ -220,7 +220,7 @@ static void every_type_at_the_extreme_ranks(void)
     int64_t extents[TL_MAX_RANK];
     for (int d = 0; d < TL_MAX_RANK; d++) extents[d] = d % 10 == 1 ? 3 : 1;
     const tl_dtype *type;
-    for (size_t t = 0; (type = tl_dtype_at(t)); t++) {
+    for (size_t t = 0; (type = number_type_at(t)); t++) {
         for (int rank = 0; rank <= TL_MAX_RANK; rank += TL_MAX_RANK) {
             const int64_t size = tl_product(rank, extents, type->size);
             uint8_t *values = random_bytes(size);

@@ -13,7 +13,7 @@ static bool is_minifloat(const tl_dtype *type)
 static void minifloats_round_to_nearest_even(void)
 {
     const tl_dtype *type;
-    for (size_t t = 0; (type = tl_dtype_at(t)); t++) {
+    for (size_t t = 0; (type = number_type_at(t)); t++) {
         for (uint32_t bits = 0; is_minifloat(type) && bits < 1u << type->bits; bits++) {
             const tl_minifloat *f = &type->mini;
             const double value = tl_minifloat_decode(f, bits);
@@ -58,7 +58,7 @@ static void minifloats_have_their_published_values(void)
 static void fill_values_lose_no_bit(void)
 {
     const tl_dtype *type;
-    for (size_t t = 0; (type = tl_dtype_at(t)); t++) {
+    for (size_t t = 0; (type = number_type_at(t)); t++) {
         for (uint64_t n = 0; n < (type->size <= 2 ? 1u << type->bits : 2000); n++) {
             const void *element = type->size <= 2 ? &n : random_bytes(type->size);
             char back[TL_MAX_SCALAR];

@@ -19,7 +19,7 @@ static long double value_of(const tl_dtype *type, const char *element)
 static char *convert(const tl_dtype *to, const tl_dtype *from, const char *values, int64_t step)
 {
     tl_conversion conversion;
-    tl_conversion_init(&conversion, to, from);
+    tl_conversion_init(&conversion, to, from, NULL);
     char *result = zeroed(COUNT * (int64_t)to->size);
     const tl_walk walk = {1, {{COUNT / step, to->size, from->size * step}}};
     tl_walk_run(&walk, result, values, &conversion.op);
@@ -64,17 +64,17 @@ static void check_pair(const tl_dtype *to, const tl_dtype *from, int64_t step)
 
 static void conversions_follow_c(void)
 {
-    for (size_t t = 0; tl_dtype_at(t); t++)
-        for (size_t f = 0; tl_dtype_at(f); f++)
+    for (size_t t = 0; number_type_at(t); t++)
+        for (size_t f = 0; number_type_at(f); f++)
             for (int step = 1; step <= 3; step += 2)
-                check_pair(tl_dtype_at(t), tl_dtype_at(f), step);
+                check_pair(number_type_at(t), number_type_at(f), step);
 }
 
 static void safe_conversions_lose_nothing(void)
 {
     const tl_dtype *to, *from;
-    for (size_t t = 0; (to = tl_dtype_at(t)); t++) {
-        for (size_t f = 0; (from = tl_dtype_at(f)); f++) {
+    for (size_t t = 0; (to = number_type_at(t)); t++) {
+        for (size_t f = 0; (from = number_type_at(f)); f++) {
             if (!tl_conversion_is_safe(to, from)) continue;
             const char *in = samples(from), *out = convert(to, from, in, 1);
             for (int64_t i = 0; i < COUNT; i++) {

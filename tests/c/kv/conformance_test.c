@@ -117,7 +117,7 @@ static void streams(void)
     open_store();
     put("k", "0123456789", NULL);
     tl_object *old;
-    OK(tl_kv_open(store, "k", TL_ACCESS_RANGES, &old, ERR));
+    OK(tl_kv_open(store, "k", TL_ACCESS_WHOLE, &old, ERR));
     for (int abandon = 1; abandon >= 0; abandon--) {
         tl_flush flush = {0};
         tl_writer *writer;

@@ -43,14 +43,14 @@ static void read_while_truncated(tl_access access, bool mapped)
 
 static void truncation_under_a_reader_is_an_error(void)
 {
-    read_while_truncated(TL_ACCESS_SCATTERED, true);
-    read_while_truncated(TL_ACCESS_RANGES, false);
+    read_while_truncated((tl_access){.scattered = true}, true);
+    read_while_truncated(TL_ACCESS_WHOLE, false);
 }
 
 static void nothing_is_mapped_without_the_guard(void)
 {
     signal(SIGBUS, SIG_DFL);
-    read_while_truncated(TL_ACCESS_SCATTERED, false);
+    read_while_truncated((tl_access){.scattered = true}, false);
 }
 
 static void a_cached_mapping_yields_to_another_writer(void)
@@ -93,7 +93,7 @@ static void a_leftover_lock_file_stops_only_the_lockfile_mode(void)
     OK(tl_kv_put(open_folder("{}"), "k", "x", 1, NULL, &result, ERR));
     assert_int_equal(count_files(".__lock"), 0);
     tl_object *object;
-    OK(tl_kv_open(impatient, "k", TL_ACCESS_RANGES, &object, ERR));
+    OK(tl_kv_open(impatient, "k", TL_ACCESS_WHOLE, &object, ERR));
     assert_int_equal(object->size, 1);
     tl_object_release(object);
 }

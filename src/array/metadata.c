@@ -1,0 +1,24 @@
+/* Reads and writes stored metadata. */
+#include "array/metadata.h"
+
+tl_code tl_metadata_get(tl_arena *arena, const tl_kvstore *store, const tl_format *format,
+                        const char *key, const tl_json *spec, const tl_json **out,
+                        tl_generation *generation, tl_error *err)
+{
+    if (!format->load) return tl_kv_get_json(arena, store, key, out, generation, err);
+    tl_object *file;
+    *out = NULL;
+    tl_code rc = tl_kv_open(store, key, (tl_access){.size = TL_HEAD_BYTES}, &file, err);
+    if (generation) *generation = file ? file->generation : tl_no_value;
+    if (file) rc = tl_arena_check(arena, format->load(arena, file, spec, out, err), err);
+    tl_object_release(file);
+    return tl_kv_wrap(store, key, "reading", rc, err);
+}
+
+tl_code tl_metadata_put(const tl_kvstore *store, const tl_format *format, const char *key,
+                        const tl_json *value, const tl_generation *if_equal, tl_generation *result,
+                        tl_error *err)
+{
+    return value ? tl_kv_put_json(store, key, value, if_equal, result, err)
+                 : tl_kv_put(store, key, NULL, 0, if_equal, result, err);
+}

@@ -1,0 +1,17 @@
+/* Stored metadata: reading it, and writing it so that copies in enclosing groups stay true. */
+#ifndef TL_ARRAY_METADATA_H
+#define TL_ARRAY_METADATA_H
+
+#include "array/format.h"
+
+/* The stored form at `key`, or NULL. `generation` may be NULL. */
+tl_code tl_metadata_get(tl_arena *arena, const tl_kvstore *store, const tl_format *format,
+                        const char *key, const tl_json *spec, const tl_json **out,
+                        tl_generation *generation, tl_error *err);
+
+/* As tl_kv_put_json, for any key that holds metadata or attributes. A NULL `value` deletes. */
+tl_code tl_metadata_put(const tl_kvstore *store, const tl_format *format, const char *key,
+                        const tl_json *value, const tl_generation *if_equal, tl_generation *result,
+                        tl_error *err);
+
+#endif

@@ -1,0 +1,16 @@
+/* Huge pages for results. Having the system zero fresh ones can cost more than the read that fills
+ * them, so the last few results that were freed serve the next ones of their size. */
+#ifndef TL_BASE_SPARE_H
+#define TL_BASE_SPARE_H
+
+#include <stddef.h>
+
+/* Memory with any content, or NULL. */
+void *tl_spare_take(size_t size);
+
+/* What is kept stays the system's to reclaim whenever it needs the memory. */
+void tl_spare_give(void *memory, size_t size);
+
+void tl_spare_trim(void);
+
+#endif

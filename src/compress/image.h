@@ -1,0 +1,29 @@
+/* Whole pictures in memory: PNG and JPEG. These exist only where TL_WITH_IMAGES is defined. */
+#ifndef TL_COMPRESS_IMAGE_H
+#define TL_COMPRESS_IMAGE_H
+
+#include "base/scratch.h"
+#include "compress/compress.h"
+
+/* Pixels lie row by row, without gaps, with their channels together and in the machine's byte
+ * order. */
+typedef struct tl_picture {
+    int64_t height, width;
+    int channels;
+    int sample_size; /* 1 or 2 bytes. */
+} tl_picture;
+
+typedef struct tl_picture_ops {
+    const char *name;
+    /* Reads the header alone. */
+    tl_code (*inspect)(tl_bytes in, tl_picture *out, tl_error *err);
+    /* Fails unless the picture is `expected`. Damaged or truncated data is an error. */
+    tl_code (*decode)(tl_bytes in, const tl_picture *expected, char *pixels, tl_error *err);
+    /* `level` is JPEG's quality, or PNG's level of compression (-1 for the usual one). */
+    tl_code (*encode)(const tl_picture *picture, const char *pixels, int level, tl_scratch *out,
+                      int64_t *size, tl_error *err);
+} tl_picture_ops;
+
+extern const tl_picture_ops tl_png_pictures, tl_jpeg_pictures;
+
+#endif
