@@ -59,7 +59,7 @@ struct tl_compressor {
     int64_t block_size;
 };
 
-extern const tl_compressor_ops tl_blosc, tl_bzip2, tl_crc32c, tl_gzip, tl_zlib, tl_zstd;
+extern const tl_compressor_ops tl_blosc, tl_bzip2, tl_crc32c, tl_gzip, tl_xz, tl_zlib, tl_zstd;
 
 /* ---- For the implementations ---- */
 
