@@ -11,6 +11,7 @@ typedef struct tl_picture {
     int64_t height, width;
     int channels;
     int sample_size; /* 1 or 2 bytes. */
+    bool is_bilevel; /* Reported by `inspect` where each sample is 0 or 1. Otherwise unused. */
 } tl_picture;
 
 typedef struct tl_picture_ops {
@@ -25,5 +26,9 @@ typedef struct tl_picture_ops {
 } tl_picture_ops;
 
 extern const tl_picture_ops tl_png_pictures, tl_jpeg_pictures;
+
+/* For the implementations: fails unless the two are alike. */
+tl_code tl_picture_expect(const char *kind, const tl_picture *found, const tl_picture *expected,
+                          tl_error *err);
 
 #endif
