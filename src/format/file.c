@@ -1,0 +1,73 @@
+/* What the formats of single files share. */
+#include "format/file.h"
+
+#include <inttypes.h>
+
+/* Zstandard reaches 32,768 to 1. Some codecs need next to nothing for one colour, so a modest
+ * picture is always believed. */
+enum { BEST_RATIO = 40000 };
+#define MODEST_BYTES (64 * TL_MIB)
+
+tl_code tl_plain_no_codec(tl_arena *arena, const tl_json *codec, const tl_json **out, tl_error *err)
+{
+    return tl_invalid(err, "The \"%s\" driver has no codecs", tl_json_get_str(codec, "driver"));
+}
+
+tl_code tl_plain_constrain(tl_arena *arena, const tl_json *spec, tl_schema *schema, tl_error *err)
+{
+    return schema->fill ? tl_invalid(err, "fill_value not supported by a plain file") : TL_OK;
+}
+
+tl_code tl_plain_describe(tl_description *description, const tl_codec *like, const int64_t *shape,
+                          tl_error *err)
+{
+    tl_dim dims[TL_MAX_RANK];
+    for (int d = 0; d < like->rank; d++) dims[d] = tl_dim_explicit(0, shape[d]);
+    description->metadata = description->stored;
+    description->prefix = "";
+    tl_grid_regular(&description->grid, like->rank, like->shape);
+    TL_TRY(tl_schema_set_dtype(&description->schema, like->dtype, err));
+    return tl_schema_set_domain(&description->schema, like->rank, dims, err);
+}
+
+tl_codec tl_plain_chunk(const tl_dtype *dtype, int rank)
+{
+    static const char zero[TL_MAX_SCALAR];
+    tl_codec like = {.dtype = dtype, .fill = zero, .rank = rank};
+    for (int d = 0; d < rank; d++) like.order[d] = d;
+    return like;
+}
+
+void tl_plain_codec(tl_codec *codec, const tl_codec_ops *ops, int64_t *strides)
+{
+    codec->ops = ops;
+    codec->leaf = codec;
+    codec->bytes = codec->dtype->size;
+    for (int d = codec->rank; d-- > 0;) {
+        strides[d] = codec->bytes;
+        codec->bytes = tl_mul_saturated(codec->bytes, codec->shape[d]);
+    }
+    codec->working_set = tl_mul_saturated(codec->bytes, 2);
+}
+
+char *tl_plain_verbatim(const tl_codec *codec, const int64_t *strides,
+                        const tl_selection *selection, char *buffer)
+{
+    return tl_selection_covers(selection, codec->shape) && tl_selection_matches(selection, strides)
+               ? buffer + selection->offset
+               : NULL;
+}
+
+tl_code tl_plain_check_claim(int64_t decoded, int64_t stored, tl_error *err)
+{
+    if (decoded <= MODEST_BYTES || decoded / BEST_RATIO <= stored) return TL_OK;
+    return tl_undecodable(err, "It is damaged: %" PRId64 " bytes claim to hold %" PRId64, stored,
+                          decoded);
+}
+
+int64_t tl_plain_int(const tl_json *header, const char *key)
+{
+    int64_t value = 0;
+    tl_json_to_int(tl_json_get(header, key), &value);
+    return value;
+}
