@@ -27,6 +27,19 @@ TL_API void tl_kvstore_release(tl_kvstore *store);
 
 TL_API const char *tl_kvstore_path(const tl_kvstore *store);
 
+/* The store that an adapter such as `zip` lies in, or NULL. */
+TL_API const tl_kvstore *tl_kvstore_base(const tl_kvstore *store);
+
+/* The keys of the shard stores are bytes, zeros included. All calls here take and give the keys and
+ * the path of such a store as two lower-case hexadecimal digits a byte. */
+TL_API bool tl_kvstore_has_binary_keys(const tl_kvstore *store);
+
+/* Spells bytes that way. `key` needs room for `2 * size + 1`. */
+TL_API void tl_key_of_bytes(const void *bytes, size_t size, char *key);
+
+/* The reverse. False unless the key spells exactly `size` bytes. */
+TL_API bool tl_key_to_bytes(const char *key, void *bytes, size_t size);
+
 /* Free the text with tl_free. */
 TL_API tl_code tl_kvstore_url(const tl_kvstore *store, char **out, tl_error *err);
 

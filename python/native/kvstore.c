@@ -25,15 +25,60 @@ static PyObject *make_value(tl_future *future)
                          value->time);
 }
 
-static PyObject *make_keys(tl_future *future)
+/* The bytes that the library's text for a key or a path stands for. */
+static PyObject *from_key(const char *key, bool binary)
+{
+    if (!binary) return PyBytes_FromString(key);
+    const size_t size = strlen(key) / 2;
+    PyObject *bytes = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)size);
+    if (!bytes || tl_key_to_bytes(key, PyBytes_AsString(bytes), size)) return bytes;
+    Py_DECREF(bytes);
+    return PyErr_Format(PyExc_ValueError, "Invalid key: \"%s\"", key);
+}
+
+/* One argument that is a key of the store, which is an earlier argument. */
+typedef struct key_argument {
+    tl_kvstore *const *store;
+    const char *text;
+    char spelled[256];
+} key_argument;
+
+static int as_key(PyObject *object, void *out)
+{
+    key_argument *key = out;
+    char *bytes;
+    Py_ssize_t size;
+    if (PyBytes_AsStringAndSize(object, &bytes, &size) < 0) return 0;
+    const bool binary = tl_kvstore_has_binary_keys(*key->store);
+    if (binary ? (size_t)size >= sizeof key->spelled / 2 : strlen(bytes) != (size_t)size) {
+        PyErr_Format(PyExc_ValueError, "Invalid key: it %s",
+                     binary ? "is too long for this store" : "holds a null byte");
+        return 0;
+    }
+    if (binary) tl_key_of_bytes(bytes, (size_t)size, key->spelled);
+    key->text = binary ? key->spelled : bytes;
+    return 1;
+}
+
+static PyObject *list_keys(tl_future *future, bool binary)
 {
     const tl_key_list *list = tl_future_value(future);
     PyObject *keys = PyList_New((Py_ssize_t)list->count);
     for (size_t i = 0; keys && i < list->count; i++) {
-        PyObject *key = PyBytes_FromString(list->keys[i]);
+        PyObject *key = from_key(list->keys[i], binary);
         if (!key || PyList_SetItem(keys, (Py_ssize_t)i, key) < 0) Py_CLEAR(keys);
     }
     return keys;
+}
+
+static PyObject *make_keys(tl_future *future)
+{
+    return list_keys(future, false);
+}
+
+static PyObject *make_binary_keys(tl_future *future)
+{
+    return list_keys(future, true);
 }
 
 static PyObject *as_write(Future *future)
@@ -56,17 +101,18 @@ static PyObject *kvstore_open(PyObject *module, PyObject *args)
 static PyObject *kvstore_with_path(PyObject *module, PyObject *args)
 {
     tl_kvstore *store, *moved;
-    const char *path;
+    key_argument path = {.store = &store};
     tl_error err;
-    if (!PyArg_ParseTuple(args, "O&y", as_kvstore, &store, &path)) return NULL;
-    return tl_kvstore_with_path(store, path, &moved, &err) ? raise_error(&err, false)
-                                                           : wrap_kvstore(moved);
+    if (!PyArg_ParseTuple(args, "O&O&", as_kvstore, &store, as_key, &path)) return NULL;
+    return tl_kvstore_with_path(store, path.text, &moved, &err) ? raise_error(&err, false)
+                                                                : wrap_kvstore(moved);
 }
 
 static PyObject *kvstore_path(PyObject *module, PyObject *object)
 {
     tl_kvstore *store;
-    return as_kvstore(object, &store) ? PyBytes_FromString(tl_kvstore_path(store)) : NULL;
+    if (!as_kvstore(object, &store)) return NULL;
+    return from_key(tl_kvstore_path(store), tl_kvstore_has_binary_keys(store));
 }
 
 static PyObject *kvstore_url(PyObject *module, PyObject *object)
@@ -82,46 +128,54 @@ static PyObject *kvstore_url(PyObject *module, PyObject *object)
 static PyObject *kvstore_read(PyObject *module, PyObject *args)
 {
     tl_kvstore *store;
-    const char *key;
+    key_argument key = {.store = &store};
     long long start, end;
     tl_generation unless;
     PyObject *convert;
-    if (!PyArg_ParseTuple(args, "O&yLLO&O", as_kvstore, &store, &key, &start, &end, as_generation,
-                          &unless, &convert))
+    if (!PyArg_ParseTuple(args, "O&O&LLO&O", as_kvstore, &store, as_key, &key, &start, &end,
+                          as_generation, &unless, &convert))
         return NULL;
-    return (PyObject *)future_new(tl_kvstore_read_async(store, key, start, end, &unless),
+    return (PyObject *)future_new(tl_kvstore_read_async(store, key.text, start, end, &unless),
                                   make_value, convert);
 }
 
 static PyObject *kvstore_write(PyObject *module, PyObject *args)
 {
     tl_kvstore *store;
-    const char *key, *data;
+    key_argument key = {.store = &store};
+    const char *data;
     Py_ssize_t size;
     tl_generation only_if;
     PyObject *convert;
-    if (!PyArg_ParseTuple(args, "O&yz#O&O", as_kvstore, &store, &key, &data, &size, as_generation,
-                          &only_if, &convert))
+    if (!PyArg_ParseTuple(args, "O&O&z#O&O", as_kvstore, &store, as_key, &key, &data, &size,
+                          as_generation, &only_if, &convert))
         return NULL;
-    return as_write(future_new(tl_kvstore_write_async(store, key, data, (size_t)size, &only_if),
-                               make_value, convert));
+    return as_write(
+        future_new(tl_kvstore_write_async(store, key.text, data, (size_t)size, &only_if),
+                   make_value, convert));
 }
 
 static PyObject *kvstore_list(PyObject *module, PyObject *args)
 {
     tl_kvstore *store;
-    const char *first, *end;
+    key_argument first = {.store = &store}, end = {.store = &store};
     PyObject *convert;
-    if (!PyArg_ParseTuple(args, "O&yyO", as_kvstore, &store, &first, &end, &convert)) return NULL;
-    return (PyObject *)future_new(tl_kvstore_list_async(store, first, end), make_keys, convert);
+    if (!PyArg_ParseTuple(args, "O&O&O&O", as_kvstore, &store, as_key, &first, as_key, &end,
+                          &convert))
+        return NULL;
+    return (PyObject *)future_new(tl_kvstore_list_async(store, first.text, end.text),
+                                  tl_kvstore_has_binary_keys(store) ? make_binary_keys : make_keys,
+                                  convert);
 }
 
 static PyObject *kvstore_delete_range(PyObject *module, PyObject *args)
 {
     tl_kvstore *store;
-    const char *first, *end;
-    if (!PyArg_ParseTuple(args, "O&yy", as_kvstore, &store, &first, &end)) return NULL;
-    return as_write(future_new(tl_kvstore_delete_range_async(store, first, end), NULL, NULL));
+    key_argument first = {.store = &store}, end = {.store = &store};
+    if (!PyArg_ParseTuple(args, "O&O&O&", as_kvstore, &store, as_key, &first, as_key, &end))
+        return NULL;
+    return as_write(
+        future_new(tl_kvstore_delete_range_async(store, first.text, end.text), NULL, NULL));
 }
 
 PyMethodDef kvstore_functions[] = {FUNCTION(kvstore_open),

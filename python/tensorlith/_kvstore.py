@@ -195,7 +195,8 @@ class KvStore:
     @property
     def base(self) -> KvStore | None:
         """The store that this one adapts. `file` and `memory` have none."""
-        return None
+        base = self.spec(retain_context=True).base
+        return None if base is None else _reopen(base)
 
     @property
     def transaction(self) -> None:

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+static const char digits[] = "0123456789abcdef";
+
 const tl_generation tl_no_value = {1, {2}};
 
 tl_generation tl_generation_of(const uint64_t *numbers, int count)
@@ -54,8 +56,53 @@ static tl_code at_path(tl_kv *kv, const char *path, tl_kvstore **out, tl_error *
     return TL_OK;
 }
 
+void tl_key_of_bytes(const void *bytes, size_t size, char *key)
+{
+    for (const unsigned char *at = bytes; size; size--, at++) {
+        *key++ = digits[*at >> 4];
+        *key++ = digits[*at & 15];
+    }
+    *key = '\0';
+}
+
+bool tl_key_to_bytes(const char *key, void *bytes, size_t size)
+{
+    if (strlen(key) != 2 * size || key[strspn(key, digits)]) return false;
+    for (unsigned char *at = bytes; *key; key += 2)
+        *at++ = (unsigned char)(tl_hex_digit(key[0]) * 16 + tl_hex_digit(key[1]));
+    return true;
+}
+
+static const char *path_of_spec(tl_kv *kv, const tl_json *spec)
+{
+    const tl_json *path = tl_json_get(spec, "path");
+    if (!tl_json_is(path, TL_JSON_STRING)) return "";
+    if (!kv->ops->binary_keys) return path->text;
+    char *key = tl_arena_array(&kv->arena, path->length + 1, 2);
+    if (key) tl_key_of_bytes(path->text, path->length, key);
+    return key ? key : "";
+}
+
+static tl_code keep_bases(tl_kv *kv, const tl_kvstore *const *bases, size_t count, tl_error *err)
+{
+    if (!count) return TL_OK;
+    const tl_kvstore **kept = tl_arena_array(&kv->arena, count, sizeof(tl_kvstore *));
+    if (!kept) return tl_no_memory(err);
+    for (size_t i = 0; i < count; i++) TL_TRY(tl_kvstore_keep(&kv->arena, kept[i] = bases[i], err));
+    kv->bases = kept;
+    kv->base_count = count;
+    return TL_OK;
+}
+
 tl_code tl_kvstore_create(const tl_kv_ops *ops, const tl_json *spec, tl_context *context,
                           tl_kvstore **out, tl_error *err)
+{
+    return tl_kvstore_create_over(ops, spec, context, NULL, 0, out, err);
+}
+
+tl_code tl_kvstore_create_over(const tl_kv_ops *ops, const tl_json *spec, tl_context *context,
+                               const tl_kvstore *const *bases, size_t base_count, tl_kvstore **out,
+                               tl_error *err)
 {
     *out = NULL;
     tl_kv *kv = calloc(1, ops->size);
@@ -67,10 +114,11 @@ tl_code tl_kvstore_create(const tl_kv_ops *ops, const tl_json *spec, tl_context 
     kv->ops = ops;
     kv->spec = own;
     kv->context = context;
-    tl_code rc = tl_context_keep(&kv->arena, context, err);
+    const char *path = path_of_spec(kv, spec);
+    tl_code rc = tl_arena_check(&kv->arena, tl_context_keep(&kv->arena, context, err), err);
+    if (!rc) rc = keep_bases(kv, bases, base_count, err);
     if (!rc) rc = tl_arena_check(&kv->arena, ops->init(kv, err), err);
-    const char *path = tl_json_get_str(spec, "path");
-    if (!rc) rc = at_path(kv, path ? path : "", out, err);
+    if (!rc) rc = at_path(kv, path, out, err);
     release_kv(kv);
     return rc;
 }
@@ -110,10 +158,26 @@ const char *tl_kvstore_path(const tl_kvstore *store)
     return store->path;
 }
 
+const tl_kvstore *tl_kvstore_base(const tl_kvstore *store)
+{
+    return tl_json_get(store->kv->spec, "base") ? store->kv->bases[0] : NULL;
+}
+
+bool tl_kvstore_has_binary_keys(const tl_kvstore *store)
+{
+    return store->kv->ops->binary_keys;
+}
+
 tl_json *tl_kvstore_to_json(tl_arena *arena, const tl_kvstore *store)
 {
     tl_json *json = tl_json_edit(arena, store->kv->spec);
-    if (*store->path) tl_json_set_str(arena, json, "path", store->path);
+    if (!*store->path) return json;
+    const size_t size = strlen(store->path) / 2;
+    char *bytes = store->kv->ops->binary_keys ? tl_arena_zeroed(arena, size + 1) : NULL;
+    if (bytes && tl_key_to_bytes(store->path, bytes, size))
+        tl_json_set(arena, json, "path", tl_json_scalar(arena, TL_JSON_STRING, bytes, size));
+    else
+        tl_json_set_str(arena, json, "path", store->path);
     return json;
 }
 
@@ -148,34 +212,66 @@ void tl_url_append(tl_builder *url, const char *text)
     }
 }
 
-tl_code tl_kvstore_url(const tl_kvstore *store, char **out, tl_error *err)
+tl_code tl_url_append_step(const tl_kv_ops *ops, const tl_json *spec, tl_builder *url,
+                           tl_error *err)
+{
+    if (!ops->schemes) return tl_fail(err, TL_UNIMPLEMENTED, "URL representation not supported");
+    tl_builder_put(url, "|");
+    if (ops->to_url) return ops->to_url(spec, url, err);
+    const char *path = tl_json_get_str(spec, "path");
+    tl_builder_printf(url, "%s:", ops->schemes[0]);
+    tl_url_append(url, path ? path : "");
+    return TL_OK;
+}
+
+static tl_code append_url(tl_arena *arena, const tl_kvstore *store, tl_builder *url, tl_error *err)
 {
     const tl_kv_ops *ops = store->kv->ops;
+    const tl_kvstore *base = tl_kvstore_base(store);
+    const tl_json *spec = tl_kvstore_to_json(arena, store);
     const char *path = store->path;
+    TL_TRY(tl_arena_check(arena, TL_OK, err));
+    if (base) TL_TRY(append_url(arena, base, url, err));
+    if (base || tl_json_get(spec, "layers")) return tl_url_append_step(ops, spec, url, err);
+    if (ops->to_url) return ops->to_url(spec, url, err);
+    tl_builder_printf(url, "%s://", ops->name);
+    if (ops->base_of) tl_url_append(url, ops->base_of(store->kv, &path));
+    tl_url_append(url, path);
+    return TL_OK;
+}
+
+tl_code tl_kvstore_url(const tl_kvstore *store, char **out, tl_error *err)
+{
+    tl_arena arena = {0};
     tl_builder url = {0};
-    if (ops->to_url) {
-        tl_arena arena = {0};
-        const tl_json *spec = tl_kvstore_to_json(&arena, store);
-        tl_code rc = tl_arena_check(&arena, TL_OK, err);
-        rc = tl_arena_finish(&arena, rc ? rc : ops->to_url(spec, &url, err), err);
-        if (!rc) return tl_builder_finish(&url, out, err);
-        free(url.data);
-        *out = NULL;
-        return rc;
-    }
-    tl_builder_printf(&url, "%s://", ops->name);
-    if (ops->base_of) tl_url_append(&url, ops->base_of(store->kv, &path));
-    tl_url_append(&url, path);
-    return tl_builder_finish(&url, out, err);
+    tl_code rc = tl_arena_finish(&arena, append_url(&arena, store, &url, err), err);
+    if (!rc) return tl_builder_finish(&url, out, err);
+    free(url.data);
+    *out = NULL;
+    return rc;
+}
+
+/* Names in an archive are a stranger's text, and messages go to terminals. */
+static void hide_controls(char *text)
+{
+    for (; *text; text++)
+        if ((unsigned char)*text < ' ' || *text == 0x7f) *text = '?';
 }
 
 tl_key_text tl_kv_show(const tl_kvstore *store, const char *key)
 {
-    tl_key_text out;
-    size_t length = strlen(store->path), skipped = length > 300 ? length - 300 : 0;
-    snprintf(out.text, sizeof out.text, "%s\"%.200s%s%s%.150s\"", store->kv->ops->noun,
-             store->kv->shown ? store->kv->shown : "", skipped ? "..." : "", store->path + skipped,
-             key);
+    tl_key_text out = {""};
+    for (size_t used = 0; store && used < sizeof out.text - 1; used = strlen(out.text)) {
+        const tl_kvstore *base = tl_kvstore_base(store);
+        const size_t length = strlen(store->path), most = base ? 100 : 300;
+        const size_t skipped = length > most ? length - most : 0;
+        snprintf(out.text + used, sizeof out.text - used, "%s\"%.200s%s%s%.150s\"%s",
+                 store->kv->ops->noun, store->kv->shown ? store->kv->shown : "",
+                 skipped ? "..." : "", store->path + skipped, key, base ? " in " : "");
+        store = base;
+        key = "";
+    }
+    hide_controls(out.text);
     return out;
 }
 

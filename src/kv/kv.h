@@ -154,6 +154,10 @@ typedef struct tl_kv {
     tl_context *context;
     const char
         *shown; /* `init` may set what goes before a key in messages, such as a URL's start. */
+    /* The stores that an adapter is made of, open before `init`: its member "base", or that of each
+     * of its "layers". They share its context, and the specs nested in `spec` have no "context". */
+    const tl_kvstore *const *bases;
+    size_t base_count;
 } tl_kv;
 
 /* Keys here include the path. */
@@ -197,6 +201,19 @@ typedef struct tl_kv_ops {
     /* Optional. The number of starts and ends of atomic commits on the array under `path`. It waits
      * for one that is under way, so the number is even. */
     tl_code (*commit_count)(tl_kv *kv, const char *path, int64_t *count, tl_error *err);
+
+    /* An adapter is a store that has "base" or "layers" among its `members`. open/ normalises and
+     * opens those, and adapter.h has more for it. With `schemes` it is a step in URLs, as in
+     * `file:///a.zip|zip:path`; `from_url` and `to_url` are then optional, and deal with the step
+     * alone.
+     *
+     * Optional, for an adapter: whether it opens a file that starts with these bytes. */
+    bool (*recognizes)(const char *head, size_t size);
+
+    /* Keys are any bytes, zeros included. Everywhere in C, the path and the keys of such a store
+     * are spelled as two lower-case hexadecimal digits a byte, which keeps their order and their
+     * prefixes. Python and the "path" of a spec have the bytes themselves. See tl_key_of_bytes. */
+    bool binary_keys;
 } tl_kv_ops;
 
 extern const tl_kv_ops tl_file_store, tl_memory_store;
@@ -213,6 +230,11 @@ struct tl_kvstore {
 tl_code tl_kvstore_create(const tl_kv_ops *ops, const tl_json *spec, tl_context *context,
                           tl_kvstore **out, tl_error *err);
 
+/* The same for an adapter. It takes its own references to the bases. */
+tl_code tl_kvstore_create_over(const tl_kv_ops *ops, const tl_json *spec, tl_context *context,
+                               const tl_kvstore *const *bases, size_t base_count, tl_kvstore **out,
+                               tl_error *err);
+
 /* Has the arena hold a reference to the store. */
 tl_code tl_kvstore_keep(tl_arena *arena, const tl_kvstore *store, tl_error *err);
 
@@ -225,10 +247,14 @@ tl_code tl_url_decode(tl_arena *arena, const char *text, const char **out, tl_er
 /* Appends text to a URL, escaping what would be read as anything else. */
 void tl_url_append(tl_builder *url, const char *text);
 
+/* Appends an adapter's step to the URL of its base. */
+tl_code tl_url_append_step(const tl_kv_ops *ops, const tl_json *spec, tl_builder *url,
+                           tl_error *err);
+
 /* From here on keys follow the store's path. Errors do not name the key: the caller, who knows what
  * it was doing, adds that with tl_kv_wrap. */
 
-/* `local file "/data/a/c/0"`. */
+/* `local file "/data/a/c/0"`, or `"c/0" in local file "/data/a.zip"`. */
 typedef struct tl_key_text {
     char text[704];
 } tl_key_text;

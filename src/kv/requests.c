@@ -78,7 +78,10 @@ static tl_code run_read(void *arg, tl_future *future, tl_error *err)
     const request *r = arg;
     const double time = tl_os_time();
     tl_object *object;
-    tl_code rc = tl_kv_open(r->store, r->key, TL_ACCESS_WHOLE, &object, err);
+    const int64_t size = r->start < 0 ? tl_add_saturated(-(r->start + 1), 1)
+                         : r->end < 0 ? INT64_MAX - r->start
+                                      : tl_max(r->end - r->start, 0);
+    tl_code rc = tl_kv_open(r->store, r->key, (tl_access){r->start, size, false}, &object, err);
     if (!rc) rc = read_object(r, object, time, future, err);
     tl_object_release(object);
     return tl_kv_wrap(r->store, r->key, "reading", rc, err);

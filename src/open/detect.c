@@ -1,54 +1,239 @@
-/* Finds the format of what lies at a path. */
+/* Finds the format of what lies at a path, looking inside archives. */
 #include <errno.h>
+#include <strings.h>
 
 #include "array/chunked.h"
 #include "open/spec.h"
 
-/* People also name the metadata file itself. Returns the folder, and the format if that tells it.
- */
-static const char *folder_of(tl_arena *arena, const char *path, const tl_format **named)
+/* An archive can hold itself, so the search has an end. */
+enum { MAX_MOVES = 16 };
+
+/* A search, and the place that it has reached. */
+typedef struct search {
+    tl_arena *arena;
+    tl_context *context;
+    const tl_json *spec;
+    tl_kvstore *store;
+    tl_survey found;
+    bool is_file;
+    bool unchosen; /* The place is an archive's top, or all that the top holds. */
+} search;
+
+static bool could_be_file(const char *path)
 {
-    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
-    for (tl_formats format = tl_all_formats; (*named = *format); format++)
-        if (tl_streq(name, (*format)->metadata_key))
-            return tl_arena_text(arena, path, (size_t)(name - path));
-    return *name ? tl_arena_printf(arena, "%s/", path) : path;
+    return *path && !tl_ends_with(path, "/");
 }
 
-static tl_code fail_to_detect(const tl_kvstore *given, const tl_kvstore *folder, tl_error *err)
+static const tl_json *spec_at(search *s, const char *path)
 {
-    bool is_file = false;
-    if (*given->path && !tl_ends_with(given->path, "/")) tl_kv_exists(given, "", &is_file, NULL);
+    tl_json *spec = tl_json_edit(s->arena, s->spec);
+    tl_json_set_str(s->arena, spec, "path", *path ? path : NULL);
+    return spec;
+}
+
+static void release_store(void *store)
+{
+    tl_kvstore_release(store);
+}
+
+static tl_code move_to(search *s, const char *path, tl_error *err)
+{
+    s->spec = spec_at(s, path);
+    s->is_file = false;
+    TL_TRY(tl_kvstore_with_path(s->store, path, &s->store, err));
+    return tl_arena_check(s->arena, tl_arena_adopt(s->arena, s->store, release_store, err), err);
+}
+
+static tl_code move_to_folder(search *s, tl_error *err)
+{
+    const char *path = s->store->path;
+    return could_be_file(path) ? move_to(s, tl_arena_printf(s->arena, "%s/", path), err) : TL_OK;
+}
+
+/* Goes to `path` inside the file at which the search is. */
+static tl_code enter(search *s, const tl_kv_ops *adapter, const char *path, tl_error *err)
+{
+    tl_json *spec = tl_json_object(s->arena);
+    tl_json_set_str(s->arena, spec, "driver", adapter->name);
+    tl_json_set(s->arena, spec, "base", s->spec);
+    s->spec = spec;
+    s->spec = spec_at(s, path);
+    s->is_file = false;
+    s->unchosen = !*path;
+    return tl_kv_spec_open(s->arena, s->spec, s->context, &s->store, err);
+}
+
+/* Notes whether the place is a file, and whose first bytes it has. */
+static tl_code examine_file(search *s, const tl_kv_ops **adapter, tl_error *err)
+{
+    char head[TL_HEAD_BYTES];
+    tl_object *object;
+    *adapter = NULL;
+    tl_code rc = tl_kv_open(s->store, "", (tl_access){0, sizeof head, false}, &object, err);
+    const int64_t size = object ? tl_min(object->size, sizeof head) : 0;
+    s->is_file = object;
+    if (size) rc = tl_object_read(object, 0, size, head, err);
+    tl_object_release(object);
+    /* A name such as ".." is a fine folder, but no key. */
+    if (rc == TL_INVALID_ARGUMENT) return TL_OK;
+    if (rc || !size) return tl_kv_wrap(s->store, "", "reading", rc, err);
+    for (const tl_kv_ops *const *store = tl_adapter_stores; *store && !*adapter; store++)
+        if ((*store)->recognizes && (*store)->recognizes(head, (size_t)size)) *adapter = *store;
+    for (tl_formats f = tl_file_formats; *f && !*adapter && !s->found.format; f++)
+        if ((*f)->recognizes && (*f)->recognizes((tl_bytes){head, size})) s->found.format = *f;
+    return TL_OK;
+}
+
+/* People also name the metadata file itself. A name such as "info" may as well be meant for a new
+ * folder, so it counts only if the file is there. */
+static tl_code try_metadata_name(search *s, tl_error *err)
+{
+    const char *path = s->store->path, *slash = strrchr(path, '/'),
+               *name = slash ? slash + 1 : path;
+    if (!s->is_file && !strchr(name, '.')) return TL_OK;
+    for (tl_formats format = tl_all_formats; *format; format++) {
+        const bool of_array = tl_streq(name, (*format)->metadata_key);
+        if (!of_array && !(s->is_file && tl_streq(name, (*format)->group_key))) continue;
+        TL_TRY(move_to(s, tl_arena_text(s->arena, path, (size_t)(name - path)), err));
+        TL_TRY(tl_survey_path(s->store, (const tl_format *const[]){*format, NULL}, &s->found, err));
+        s->found.format = *format;
+        break;
+    }
+    return TL_OK;
+}
+
+/* Follows a path such as "a.zip/inner". Asking about every folder on the way would be dear on a
+ * remote store, so only names that end in an adapter's are tried. */
+static tl_code try_leading_archive(search *s, bool *moved, tl_error *err)
+{
+    const char *path = s->store->path;
+    for (const char *slash = strchr(path, '/'); slash; slash = strchr(slash + 1, '/')) {
+        for (const tl_kv_ops *const *store = tl_adapter_stores; *store; store++) {
+            const ptrdiff_t length = (ptrdiff_t)strlen((*store)->name);
+            if (!(*store)->recognizes || slash - path <= length || slash[-length - 1] != '.' ||
+                strncasecmp(slash - length, (*store)->name, (size_t)length) != 0)
+                continue;
+            search outer = *s;
+            const tl_kv_ops *adapter;
+            TL_TRY(move_to(&outer, tl_arena_text(s->arena, path, (size_t)(slash - path)), err));
+            TL_TRY(examine_file(&outer, &adapter, err));
+            if (!adapter) continue;
+            *s = outer;
+            *moved = true;
+            return enter(s, adapter, slash + 1, err);
+        }
+    }
+    return TL_OK;
+}
+
+typedef struct children {
+    tl_arena *arena;
+    const char *first;
+    bool several;
+} children;
+
+static tl_code note_child(void *arg, const char *key, tl_error *err)
+{
+    children *self = arg;
+    /* What macOS adds to the archives that it makes. */
+    if (tl_streq(key, "__MACOSX/") || tl_streq(key, ".DS_Store")) return TL_OK;
+    self->several = self->first;
+    if (!self->first) self->first = tl_arena_text(self->arena, key, strlen(key));
+    return TL_OK;
+}
+
+/* Most archivers put the folder that they are given inside the archive. */
+static tl_code try_only_child(search *s, bool *moved, tl_error *err)
+{
+    children seen = {.arena = s->arena};
+    TL_TRY(tl_kv_list(s->store, "", &(tl_lister){note_child, &seen, true}, err));
+    *moved = seen.first && !seen.several;
+    return *moved ? move_to(s, tl_arena_printf(s->arena, "%s%s", s->store->path, seen.first), err)
+                  : TL_OK;
+}
+
+/* Finds something at the place, or moves on to another, or does neither. */
+static tl_code look(search *s, bool *moved, tl_error *err)
+{
+    search folder = *s;
+    tl_error of_folder;
+    TL_TRY(move_to_folder(&folder, err));
+    /* A server may refuse keys under a file, so this failure counts only if there is no file. */
+    const tl_code rc = tl_survey_path(folder.store, tl_all_formats, &folder.found, &of_folder);
+    if (!rc && folder.found.format) {
+        *s = folder;
+        return TL_OK;
+    }
+    const tl_kv_ops *adapter = NULL;
+    tl_code of_file = could_be_file(s->store->path) ? examine_file(s, &adapter, err) : TL_OK;
+    if (rc && (rc == TL_RESOURCE_EXHAUSTED || (!adapter && !s->found.format))) {
+        if (err) *err = of_folder;
+        return rc;
+    }
+    if (of_file || s->found.format) return of_file;
+    *moved = adapter;
+    if (adapter) return enter(s, adapter, "", err);
+    if (!s->is_file) TL_TRY(try_leading_archive(s, moved, err));
+    if (*moved) return TL_OK;
+    if (s->unchosen && !s->is_file) return try_only_child(s, moved, err);
+    return try_metadata_name(s, err);
+}
+
+/* If nothing is found, the search ends at the last place that the caller's path names. */
+static tl_code detect(search *s, tl_error *err)
+{
+    TL_TRY(tl_context_of_spec(s->arena, NULL, s->context, &s->context, err));
+    TL_TRY(tl_kv_spec_open(s->arena, s->spec, s->context, &s->store, err));
+    s->unchosen = s->store->kv->ops->recognizes && !*s->store->path;
+    search named = *s;
+    bool moved = true, guessed = false;
+    for (int moves = 0; moved && moves < MAX_MOVES; moves++) {
+        const bool was_unchosen = s->unchosen;
+        moved = false;
+        TL_TRY(look(s, &moved, err));
+        guessed |= was_unchosen;
+        if (!guessed) named = *s;
+    }
+    if (!s->found.format) *s = named;
+    return tl_arena_check(s->arena, TL_OK, err);
+}
+
+tl_code tl_detect_folder(tl_arena *arena, const tl_json *normal_kvstore_spec, tl_context *context,
+                         tl_kvstore **folder, tl_error *err)
+{
+    search s = {arena, context, .spec = normal_kvstore_spec};
+    TL_TRY(detect(&s, err));
+    TL_TRY(move_to_folder(&s, err));
+    *folder = s.store;
+    return TL_OK;
+}
+
+static tl_code fail_to_detect(search *s, tl_error *err)
+{
+    if (!s->is_file) TL_TRY(move_to_folder(s, err));
     tl_error_set(err, TL_FAILED_PRECONDITION, "Failed to detect format for %s: %s",
-                 tl_kv_show(is_file ? given : folder, "").text,
-                 is_file ? "it is a file of no known array format" : "there is no array there");
-    if (err && !is_file) err->os_error = ENOENT;
+                 tl_kv_show(s->store, "").text,
+                 s->is_file ? "it is a file of no known array format" : "there is no array there");
+    if (err && !s->is_file) err->os_error = ENOENT;
     return TL_FAILED_PRECONDITION;
 }
 
 tl_code tl_open_detected(tl_arena *arena, const tl_spec *spec, tl_context *context, unsigned flags,
                          tl_array **out, tl_error *err)
 {
-    tl_kvstore *given, *folder;
-    tl_survey found = {0};
-    TL_TRY(tl_open_kvstore_member(arena, spec, context, &given, err));
-    const char *path = folder_of(arena, given->path, &found.format);
-    TL_TRY(tl_kvstore_with_path(given, path, &folder, err));
+    search s = {arena, context, .spec = tl_json_get(spec->members, "kvstore")};
+    if (!s.spec) return tl_invalid(err, "\"kvstore\" must be specified");
     const bool creating = tl_open_flags(spec, flags) & TL_CREATE;
-    tl_code rc = found.format ? TL_OK : tl_survey_path(folder, tl_all_formats, &found, err);
-    if (!rc && found.is_group)
-        rc = tl_fail_group(folder, tl_all_formats,
-                           creating ? TL_ALREADY_EXISTS : TL_FAILED_PRECONDITION, err);
-    if (!rc && !found.format && !creating) rc = fail_to_detect(given, folder, err);
-    tl_kvstore_release(folder);
-    if (rc) return rc;
+    TL_TRY(detect(&s, err));
+    if (s.found.is_group)
+        return tl_fail_group(s.store, tl_all_formats,
+                             creating ? TL_ALREADY_EXISTS : TL_FAILED_PRECONDITION, err);
+    if (!s.found.format && !creating) return fail_to_detect(&s, err);
 
     const char *driver = tl_json_get_str(spec->schema.codec, "driver");
-    if (!driver || !creating) driver = (found.format ? found.format : tl_all_formats[0])->name;
-    tl_json *json = tl_spec_print(arena, spec),
-            *kvstore = tl_json_edit(arena, tl_json_get(json, "kvstore"));
-    tl_json_set_str(arena, kvstore, "path", path);
-    tl_json_set(arena, json, "kvstore", kvstore);
+    if (!driver || !creating) driver = (s.found.format ? s.found.format : tl_all_formats[0])->name;
+    tl_json *json = tl_spec_print(arena, spec);
+    tl_json_set(arena, json, "kvstore", s.spec);
     tl_json_set_str(arena, json, "driver", driver);
     tl_json_set(arena, json, "transform", NULL);
     tl_spec *named;

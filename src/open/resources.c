@@ -64,7 +64,13 @@ static tl_code rewrite_nested(tl_arena *arena, tl_json *spec, bool of_kvstore, r
     }
     tl_json *rewritten = layers ? tl_json_array(arena) : NULL;
     for (size_t i = 0; i < tl_json_count(layers); i++) {
-        TL_TRY(rewrite(arg, tl_json_at(layers, i), of_kvstore, &nested, err));
+        if (of_kvstore) { /* A store's layer is no spec itself, but has a base. */
+            tl_json *layer = tl_json_edit(arena, tl_json_at(layers, i));
+            TL_TRY(rewrite_nested(arena, layer, true, rewrite, arg, err));
+            nested = layer;
+        } else {
+            TL_TRY(rewrite(arg, tl_json_at(layers, i), false, &nested, err));
+        }
         tl_json_push(arena, rewritten, nested);
     }
     tl_json_set(arena, spec, "layers", rewritten);
@@ -149,12 +155,6 @@ static tl_code bind_level(binder *b, tl_json *spec, bool of_kvstore, tl_context 
     return TL_OK;
 }
 
-static tl_code bind_for_driver(tl_spec_writer *writer, tl_json *spec, bool of_kvstore,
-                               tl_context *context, tl_error *err)
-{
-    return bind_level((binder *)writer, spec, of_kvstore, context, err);
-}
-
 typedef struct scope {
     binder *binder;
     tl_context *context;
@@ -170,6 +170,15 @@ static tl_code bind_tree(void *arg, const tl_json *normal, bool of_kvstore, cons
     TL_TRY(tl_context_of_spec(arena, spec, inner.context, &inner.context, err));
     TL_TRY(bind_level(inner.binder, spec, of_kvstore, inner.context, err));
     return rewrite_nested(arena, spec, of_kvstore, bind_tree, &inner, err);
+}
+
+/* The stores under an open store share its context. */
+static tl_code bind_for_driver(tl_spec_writer *writer, tl_json *spec, bool of_kvstore,
+                               tl_context *context, tl_error *err)
+{
+    scope inner = {(binder *)writer, context};
+    TL_TRY(bind_level(inner.binder, spec, of_kvstore, context, err));
+    return of_kvstore ? rewrite_nested(writer->arena, spec, true, bind_tree, &inner, err) : TL_OK;
 }
 
 static tl_code bind_all_for_driver(tl_spec_writer *writer, const tl_json *spec, tl_context *context,
@@ -244,6 +253,19 @@ static tl_code deliver(binder *b, tl_code rc, tl_json *root, char **out, tl_cont
     return rc;
 }
 
+tl_code tl_kv_spec_gather(tl_arena *arena, const tl_json *normal, tl_context *context,
+                          const tl_json **out, tl_context **bound, tl_error *err)
+{
+    binder b;
+    TL_TRY(tl_context_of_spec(arena, NULL, context, &context, err));
+    begin(&b, arena, 0, bound);
+    tl_code rc = bind_tree(&(scope){&b, context}, normal, true, out, err);
+    if (!rc) rc = finish(&b, (tl_json *)*out, bound, err);
+    if (!rc) rc = tl_context_keep(arena, *bound, err);
+    tl_context_release(*bound);
+    return tl_arena_check(arena, rc, err);
+}
+
 tl_code tl_spec_bind(const char *text, unsigned flags, tl_context *context, char **out,
                      tl_context **bound, tl_error *err)
 {
@@ -275,7 +297,8 @@ tl_code tl_kvstore_spec(const tl_kvstore *store, unsigned flags, char **out, tl_
     binder b;
     begin(&b, &arena, flags, bound);
     tl_json *root = tl_kvstore_to_json(&arena, store);
-    return deliver(&b, bind_level(&b, root, true, store->kv->context, err), root, out, bound, err);
+    tl_code rc = bind_for_driver(&b.base, root, true, store->kv->context, err);
+    return deliver(&b, rc, root, out, bound, err);
 }
 
 tl_code tl_context_normalize_spec(const char *text, unsigned flags, char **out, tl_error *err)

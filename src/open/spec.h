@@ -51,6 +51,9 @@ tl_code tl_find_kind(const char *driver, const tl_kind **kind, const tl_format *
 tl_code tl_find_store(const char *driver, const tl_kv_ops **out, tl_error *err);
 tl_code tl_find_store_of_scheme(const char *scheme, const tl_kv_ops **out, tl_error *err);
 
+/* The adapter whose step in a URL has this name, or NULL. */
+const tl_kv_ops *tl_find_adapter_of_scheme(const char *scheme);
+
 /* ---- stored.c ---- */
 
 extern const tl_kind tl_stored_kind, tl_auto_kind;
@@ -76,6 +79,12 @@ unsigned tl_open_flags(const tl_spec *spec, unsigned flags);
 /* The `open` of the `auto` driver. */
 tl_code tl_open_detected(tl_arena *arena, const tl_spec *spec, tl_context *context, unsigned flags,
                          tl_array **out, tl_error *err);
+
+/* The store of the folder that a path stands for: the path itself, even if nothing is there, or a
+ * folder inside it if it is an archive or leads through one. The arena holds the store. `context`
+ * may be NULL. */
+tl_code tl_detect_folder(tl_arena *arena, const tl_json *normal_kvstore_spec, tl_context *context,
+                         tl_kvstore **folder, tl_error *err);
 
 /* ---- views.c, layers.c ---- */
 
@@ -142,6 +151,11 @@ tl_code tl_url_to_spec(tl_arena *arena, const char *url, const tl_json **out, tl
  * The arena holds it. */
 tl_code tl_context_of_spec(tl_arena *arena, const tl_json *spec, tl_context *parent,
                            tl_context **out, tl_error *err);
+
+/* Gathers the resources of a store's spec and of those nested in it, which may each have a
+ * "context", in one context. The arena holds it. */
+tl_code tl_kv_spec_gather(tl_arena *arena, const tl_json *normal, tl_context *context,
+                          const tl_json **out, tl_context **bound, tl_error *err);
 
 /* Spells out every default of a normalised spec, at every level. */
 tl_code tl_spec_add_defaults(tl_arena *arena, const tl_json *normal, bool of_kvstore,

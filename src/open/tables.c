@@ -47,6 +47,16 @@ tl_code tl_find_store_of_scheme(const char *scheme, const tl_kv_ops **out, tl_er
             tl_guess_offer(&guess, *name);
         }
     }
+    if (tl_find_adapter_of_scheme(scheme))
+        return tl_invalid(err, "\"%s\" must follow another URL, as in \"file:///path|%s:\"", scheme,
+                          scheme);
     return tl_invalid(err, "The URL scheme \"%s\" is not registered%s", scheme,
                       tl_guess_hint(&guess).text);
+}
+
+const tl_kv_ops *tl_find_adapter_of_scheme(const char *scheme)
+{
+    const tl_kv_ops *const *store = tl_adapter_stores;
+    while (*store && !((*store)->schemes && tl_name_index((*store)->schemes, scheme) >= 0)) store++;
+    return *store;
 }
