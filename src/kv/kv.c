@@ -282,6 +282,15 @@ tl_code tl_kv_wrap(const tl_kvstore *store, const char *key, const char *doing, 
     return tl_wrap(err, code, "Error %s %s", doing, tl_kv_show(store, key).text);
 }
 
+size_t tl_range_prefix(const char *first, const char *end)
+{
+    size_t length = 0;
+    while (first[length] && first[length] == end[length]) length++;
+    return length + (first[length] &&
+                     (unsigned char)end[length] == (unsigned char)first[length] + 1 &&
+                     !end[length + 1]);
+}
+
 static tl_code join(const tl_kvstore *store, const char *key, char *full, tl_error *err)
 {
     size_t path_length = strlen(store->path), key_length = strlen(key);

@@ -275,6 +275,15 @@ tl_code tl_kv_commit_count(const tl_kvstore *store, int64_t *count, tl_error *er
 /* Finishes a group of writes whose outcome so far is `code`, and returns the final outcome. */
 tl_code tl_kv_flush(const tl_kvstore *store, tl_flush *flush, tl_code code, tl_error *err);
 
+/* For the keys with `first <= key < end`, where an empty `end` is no limit. */
+static inline bool tl_key_in_range(const char *key, const char *first, const char *end)
+{
+    return strcmp(key, first) >= 0 && (!*end || strcmp(key, end) < 0);
+}
+
+/* How much of `first` they all start with. ["a/", "a0") is all that starts with "a/". */
+size_t tl_range_prefix(const char *first, const char *end);
+
 /* ---- Whole values, with errors that name the key (values.c) ---- */
 
 tl_code tl_kv_exists(const tl_kvstore *store, const char *key, bool *exists, tl_error *err);
@@ -289,6 +298,11 @@ tl_code tl_kv_put(const tl_kvstore *store, const char *key, const char *data, si
                   const tl_generation *if_equal, tl_generation *result, tl_error *err);
 tl_code tl_kv_put_json(const tl_kvstore *store, const char *key, const tl_json *value,
                        const tl_generation *if_equal, tl_generation *result, tl_error *err);
+
+/* `open` and `list` for a table from keys to objects, which the lock of `owner` guards. */
+tl_object *tl_values_get(const void *owner, const tl_table *values, const char *key);
+tl_code tl_values_list(const void *owner, const tl_table *values, const char *prefix,
+                       const tl_lister *lister, tl_error *err);
 
 /* Deletes each key that starts with `prefix` and that `chosen` accepts. */
 tl_code tl_kv_erase_if(const tl_kvstore *store, const char *prefix,

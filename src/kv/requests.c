@@ -121,17 +121,12 @@ tl_future *tl_kvstore_write_async(const tl_kvstore *store, const char *key, cons
 static bool in_range(void *arg, const char *key)
 {
     const request *r = arg;
-    return strcmp(key, r->key) >= 0 && (!*r->end_key || strcmp(key, r->end_key) < 0);
+    return tl_key_in_range(key, r->key, r->end_key);
 }
 
-/* What every key in the range starts with. ["a/", "a0") is all that starts with "a/". */
 static const char *common_prefix(request *r)
 {
-    size_t length = 0;
-    while (r->key[length] && r->key[length] == r->end_key[length]) length++;
-    if (r->key[length] && r->end_key[length] == r->key[length] + 1 && !r->end_key[length + 1])
-        length++;
-    return tl_arena_text(&r->arena, r->key, length);
+    return tl_arena_text(&r->arena, r->key, tl_range_prefix(r->key, r->end_key));
 }
 
 typedef struct listing {

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/lock.h"
 #include "kv/kv.h"
 
 enum { ERASE_BATCH = 4096 };
@@ -75,6 +76,37 @@ tl_code tl_kv_put_json(const tl_kvstore *store, const char *key, const tl_json *
     TL_TRY(tl_json_deliver(&(tl_arena){0}, TL_OK, value, &text, err));
     tl_code rc = tl_kv_put(store, key, text, strlen(text), if_equal, result, err);
     free(text);
+    return rc;
+}
+
+tl_object *tl_values_get(const void *owner, const tl_table *values, const char *key)
+{
+    tl_lock(owner);
+    const tl_entry *entry = tl_table_find(values, key, strlen(key));
+    tl_object *object = entry ? entry->value : NULL;
+    if (object) tl_ref(&object->refs);
+    tl_unlock(owner);
+    return object;
+}
+
+/* The keys are copied out first, since the lister may write to the store. */
+tl_code tl_values_list(const void *owner, const tl_table *values, const char *prefix,
+                       const tl_lister *lister, tl_error *err)
+{
+    tl_table keys = {0};
+    bool complete = true;
+    tl_lock(owner);
+    for (const tl_entry *entry = values->oldest; entry && complete; entry = entry->newer) {
+        if (!tl_starts_with(entry->key, prefix)) continue;
+        const char *slash = lister->shallow ? strchr(entry->key + strlen(prefix), '/') : NULL;
+        complete = tl_table_insert(&keys, entry->key,
+                                   slash ? (size_t)(slash + 1 - entry->key) : entry->length);
+    }
+    tl_unlock(owner);
+    tl_code rc = complete ? TL_OK : tl_no_memory(err);
+    for (const tl_entry *entry = keys.oldest; entry && !rc; entry = entry->newer)
+        rc = lister->found(lister->arg, entry->key, err);
+    tl_table_clear(&keys, NULL);
     return rc;
 }
 

@@ -1,4 +1,12 @@
 /* Every store that is made of other stores. A new one is a row here. */
+#include "format/zarr3_shard_store.h"
+#include "kv/adapter.h"
+#include "kv/zip.h"
 #include "open/spec.h"
 
-const tl_kv_ops *const tl_adapter_stores[] = {NULL};
+const tl_kv_ops *const tl_adapter_stores[] = {
+    &tl_zip_store,
+    &tl_kvstack_store,
+    &tl_zarr3_shard_store,
+    NULL,
+};

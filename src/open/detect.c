@@ -15,7 +15,7 @@ typedef struct search {
     const tl_json *spec;
     tl_kvstore *store;
     tl_survey found;
-    bool is_file;
+    bool wants_folder, is_file;
     bool unchosen; /* The place is an archive's top, or all that the top holds. */
 } search;
 
@@ -194,14 +194,14 @@ static tl_code detect(search *s, tl_error *err)
         guessed |= was_unchosen;
         if (!guessed) named = *s;
     }
-    if (!s->found.format) *s = named;
+    if (!s->found.format || (s->wants_folder && s->is_file)) *s = named;
     return tl_arena_check(s->arena, TL_OK, err);
 }
 
 tl_code tl_detect_folder(tl_arena *arena, const tl_json *normal_kvstore_spec, tl_context *context,
                          tl_kvstore **folder, tl_error *err)
 {
-    search s = {arena, context, .spec = normal_kvstore_spec};
+    search s = {arena, context, .spec = normal_kvstore_spec, .wants_folder = true};
     TL_TRY(detect(&s, err));
     TL_TRY(move_to_folder(&s, err));
     *folder = s.store;

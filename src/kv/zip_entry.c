@@ -1,0 +1,244 @@
+/* Reads one entry of a zip archive. Nothing of its data is touched until it is asked for. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/lock.h"
+#include "base/scratch.h"
+#include "compress/zip_methods.h"
+#include "kv/zip_parts.h"
+
+#define CACHE_BYTES (128 * TL_MIB)
+/* Up to this size a stored entry costs about the same whole as in part, so it is always checked. */
+#define SMALL_ENTRY (16 * TL_KIB)
+/* The most that is decoded on a caller's thread. */
+#define QUICK_ENTRY (256 * TL_KIB)
+
+/* All bytes of an entry, which one thread decodes for all that want them. */
+typedef struct content {
+    tl_refs refs;
+    /* Under the lock. */
+    char *data;
+    bool claimed;
+    unsigned epoch; /* Of the claim. */
+} content;
+
+typedef struct entry_object {
+    tl_object base;
+    tl_object *stored;
+    tl_zip_directory *directory;
+    const tl_zip_entry *entry;
+    /* Under the lock. */
+    content *content;
+    int64_t checked; /* So many bytes of a stored entry were read in order, and have this CRC. */
+    uint32_t crc;
+} entry_object;
+
+static void release_content(void *handle)
+{
+    content *self = handle;
+    if (!self || !tl_unref(&self->refs)) return;
+    free(self->data);
+    free(self);
+}
+
+tl_lru tl_zip_decoded_cache(void)
+{
+    return (tl_lru){.limit = CACHE_BYTES, .release = release_content};
+}
+
+static tl_code check_crc(const tl_zip_entry *entry, uint32_t crc, tl_error *err)
+{
+    if (crc == entry->crc) return TL_OK;
+    return tl_zip_damaged(err, "The zip entry's CRC-32 is 0x%08x but its data gives 0x%08x",
+                          entry->crc, crc);
+}
+
+static tl_code decode(const entry_object *self, char *to, tl_error *err)
+{
+    const tl_zip_entry *entry = self->entry;
+    if (!entry->method) return tl_object_read(self->stored, 0, entry->size, to, err);
+    if (entry->size > QUICK_ENTRY && !tl_work_may_wait()) return TL_WOULD_BLOCK;
+    tl_scratch space = {0};
+    tl_room room = {to, entry->size};
+    tl_code rc = tl_scratch_reserve(&space, entry->stored_size, 0, err);
+    if (!rc) rc = tl_object_read(self->stored, 0, entry->stored_size, space.data, err);
+    if (!rc)
+        rc = tl_zip_method_of(entry->method)
+                 ->decode((tl_bytes){space.data, entry->stored_size}, &room, err);
+    tl_scratch_release(&space);
+    if (rc || room.size == entry->size) return rc;
+    return tl_zip_damaged(err, "The zip entry holds %" PRId64 " bytes, but should hold %" PRId64,
+                          room.size, entry->size);
+}
+
+static tl_code read_whole(const entry_object *self, char *to, tl_error *err)
+{
+    TL_TRY(decode(self, to, err));
+    return check_crc(self->entry, tl_zip_crc(0, to, self->entry->size), err);
+}
+
+/* Borrowed from the object. The cache keeps one entry of any size, since an array that is a single
+ * large entry opens it again for each piece. */
+static content *content_of(entry_object *self)
+{
+    tl_lock(self);
+    content *own = self->content;
+    tl_unlock(self);
+    if (own) return own;
+    tl_lru *cache = &self->directory->decoded;
+    const ptrdiff_t key = self->entry - self->directory->entries;
+    content *found = tl_lru_get(cache, &key, sizeof key);
+    if (!found && (found = calloc(1, sizeof *found))) {
+        found->refs = 1;
+        tl_lru_put(cache, &key, sizeof key, found, tl_min(self->entry->size + 256, CACHE_BYTES));
+    }
+    tl_lock(self);
+    own = self->content;
+    if (!own) self->content = found;
+    tl_unlock(self);
+    if (own) release_content(found);
+    return own ? own : found;
+}
+
+static tl_code load(entry_object *self, const char **out, tl_error *err)
+{
+    content *shared = content_of(self);
+    if (!shared) return tl_no_memory(err);
+    for (;;) {
+        tl_lock(shared);
+        *out = shared->data;
+        const bool mine = !*out && !(shared->claimed && shared->epoch == tl_process_epoch());
+        shared->claimed |= mine;
+        shared->epoch = tl_process_epoch();
+        tl_unlock(shared);
+        if (*out) return TL_OK;
+        if (mine) break;
+        TL_TRY(tl_work_may_wait() ? tl_work_sleep(200e-6, err) : TL_WOULD_BLOCK);
+    }
+    char *data = malloc((size_t)self->entry->size);
+    const tl_code rc = data ? read_whole(self, data, err) : tl_no_memory(err);
+    if (rc) free(data);
+    tl_lock(shared);
+    *out = shared->data = rc ? NULL : data;
+    shared->claimed = false;
+    tl_unlock(shared);
+    return rc;
+}
+
+/* A reader that goes through a stored entry from start to end gets its CRC checked. */
+static tl_code follow(entry_object *self, const tl_range *range, tl_error *err)
+{
+    const int64_t end = range->offset + range->size;
+    tl_lock(self);
+    const int64_t checked = self->checked;
+    uint32_t crc = self->crc;
+    tl_unlock(self);
+    if (range->offset > checked || end <= checked) return TL_OK;
+    crc = tl_zip_crc(crc, range->to + (checked - range->offset), end - checked);
+    if (end == self->base.size) return check_crc(self->entry, crc, err);
+    tl_lock(self);
+    self->checked = end;
+    self->crc = crc;
+    tl_unlock(self);
+    return TL_OK;
+}
+
+static tl_code read_entry(tl_object *base, const tl_range *ranges, int count, tl_error *err)
+{
+    entry_object *self = (entry_object *)base;
+    for (int i = 0; i < count; i++) tl_count_range(tl_zip_store.metrics, ranges[i].size);
+    if (!base->size) return TL_OK;
+    if (count == 1 && ranges->size == base->size) return read_whole(self, ranges->to, err);
+    if (!self->entry->method && base->size > SMALL_ENTRY) {
+        TL_TRY(self->stored->ops->read(self->stored, ranges, count, err));
+        for (int i = 0; i < count; i++) TL_TRY(follow(self, &ranges[i], err));
+        return TL_OK;
+    }
+    const char *data;
+    TL_TRY(load(self, &data, err));
+    for (int i = 0; i < count; i++)
+        if (ranges[i].size) memcpy(ranges[i].to, data + ranges[i].offset, (size_t)ranges[i].size);
+    return TL_OK;
+}
+
+static void destroy_entry(tl_object *base)
+{
+    entry_object *self = (entry_object *)base;
+    tl_object_release(self->stored);
+    release_content(self->content);
+    tl_zip_directory_release(self->directory);
+    free(self);
+}
+
+static tl_code check_readable(const tl_zip_entry *entry, tl_error *err)
+{
+    const tl_zip_method *method = tl_zip_method_of(entry->method);
+    if (entry->encrypted)
+        return tl_fail(err, TL_UNIMPLEMENTED, "The zip entry is encrypted, which is not supported");
+    if (entry->is_link)
+        return tl_fail(err, TL_FAILED_PRECONDITION,
+                       "The zip entry is a symbolic link, and those are not followed");
+    if (entry->method && (!method || !method->decode))
+        return tl_fail(err, TL_UNIMPLEMENTED,
+                       "The zip entry has compression method %d (%s), which is not supported",
+                       entry->method, method ? method->name : "unknown");
+    if (method ? entry->size > tl_mul_saturated(entry->stored_size, method->best_ratio)
+               : entry->size != entry->stored_size)
+        return tl_zip_damaged(err,
+                              "The zip entry claims %" PRId64 " bytes, which its %" PRId64
+                              " stored bytes cannot hold",
+                              entry->size, entry->stored_size);
+    if (!entry->size) return check_crc(entry, 0, err);
+    if (method && entry->size > TL_MAX_SCRATCH)
+        return tl_fail(err, TL_RESOURCE_EXHAUSTED,
+                       "The compressed zip entry holds %" PRId64 " bytes, over the limit of 16 GiB",
+                       entry->size);
+    return TL_OK;
+}
+
+/* Only the local header tells its own length. Its sizes and CRC are ignored: they are missing when
+ * a data descriptor follows, and the directory always has them. */
+static tl_code find_start(tl_object *archive, int64_t end, tl_zip_entry *entry, tl_error *err)
+{
+    char header[TL_ZIP_LOCAL_SIZE + TL_MAX_KEY];
+    /* The stored name may be longer than the key by a prefix. */
+    int64_t size = tl_min(end - entry->header, TL_ZIP_LOCAL_SIZE + (int64_t)strlen(entry->name));
+    if (size < TL_ZIP_LOCAL_SIZE)
+        return tl_zip_damaged(err, "The zip entry lies outside the archive");
+    TL_TRY(tl_object_read(archive, entry->header, size, header, err));
+    const int64_t name_length = (int64_t)tl_zip_number(header + 26, 2),
+                  with_name = TL_ZIP_LOCAL_SIZE + name_length,
+                  start = entry->header + with_name + (int64_t)tl_zip_number(header + 28, 2);
+    const bool sound =
+        tl_load_le32(header) == TL_ZIP_LOCAL && name_length < TL_MAX_KEY && start <= end;
+    if (sound && with_name > size)
+        TL_TRY(tl_object_read(archive, entry->header, with_name, header, err));
+    if (!sound || tl_zip_crc(0, header + TL_ZIP_LOCAL_SIZE, name_length) != entry->name_crc)
+        return tl_zip_damaged(err, "The zip entry's header does not match the archive's directory");
+    if (entry->stored_size > end - start)
+        return tl_zip_damaged(err, "The zip entry reaches outside the archive");
+    entry->start = start;
+    return TL_OK;
+}
+
+tl_code tl_zip_entry_open(tl_object *archive, tl_zip_directory *directory, tl_zip_entry *entry,
+                          tl_object **out, tl_error *err)
+{
+    static const tl_object_ops ops = {read_entry, NULL, destroy_entry};
+    tl_object *stored;
+    TL_TRY(check_readable(entry, err));
+    if (!entry->start) TL_TRY(find_start(archive, directory->start, entry, err));
+    TL_TRY(tl_object_slice(archive, entry->start, entry->stored_size, &stored, err));
+    entry_object *self = malloc(sizeof *self);
+    if (!self) {
+        tl_object_release(stored);
+        return tl_no_memory(err);
+    }
+    tl_ref(&directory->refs);
+    *self = (entry_object){{1, &ops, entry->size, archive->generation, archive->revision},
+                           stored,
+                           directory,
+                           .entry = entry};
+    *out = &self->base;
+    return TL_OK;
+}

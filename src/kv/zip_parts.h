@@ -1,0 +1,120 @@
+/* What the parts of the `zip` store share. The format is that of PKWARE's APPNOTE. */
+#ifndef TL_KV_ZIP_PARTS_H
+#define TL_KV_ZIP_PARTS_H
+
+#include "base/lru.h"
+#include "kv/adapter.h"
+#include "kv/zip.h"
+
+/* Each record's signature, and the size of its fixed part. */
+enum {
+    TL_ZIP_LOCAL = 0x04034b50,
+    TL_ZIP_LOCAL_SIZE = 30,
+    TL_ZIP_CENTRAL = 0x02014b50,
+    TL_ZIP_CENTRAL_SIZE = 46,
+    TL_ZIP_END = 0x06054b50,
+    TL_ZIP_END_SIZE = 22,
+    TL_ZIP_END64 = 0x06064b50,
+    TL_ZIP_END64_SIZE = 56,
+    TL_ZIP_LOCATOR = 0x07064b50,
+    TL_ZIP_LOCATOR_SIZE = 20,
+    /* The end of the file in which the last three lie, however long the comment after them. */
+    TL_ZIP_TAIL = TL_ZIP_END64_SIZE + TL_ZIP_LOCATOR_SIZE + TL_ZIP_END_SIZE + UINT16_MAX,
+    TL_ZIP_WIDE_FIELD = 1, /* The extra field that has the numbers too large for 32 bits. */
+    TL_ZIP_UNIX = 3        /* The system that wrote an entry. */
+};
+
+/* A little-endian number of up to 8 bytes. */
+static inline uint64_t tl_zip_number(const char *from, size_t width)
+{
+    uint64_t value = 0;
+    memcpy(&value, from, width);
+    return value;
+}
+
+#define tl_zip_damaged(err, ...) tl_fail(err, TL_DATA_LOSS, __VA_ARGS__)
+
+/* ---- zip_directory.c ---- */
+
+typedef struct tl_zip_entry {
+    const char *name;
+    int64_t header, stored_size, size;
+    _Atomic int64_t start; /* Of the data. 0 until the local header has been read. */
+    uint32_t crc, name_crc;
+    uint16_t method;
+    bool encrypted, is_link;
+} tl_zip_entry;
+
+/* Of one generation of an archive. */
+typedef struct tl_zip_directory {
+    tl_refs refs;
+    tl_generation generation;
+    int64_t revision, archive_size;
+    int64_t start; /* Of the directory, and so the end of all data. */
+    size_t count;
+    tl_zip_entry *entries; /* Sorted by name, each name once. */
+    tl_lru decoded;        /* Compressed entries that were read in part. */
+    tl_arena arena;
+} tl_zip_directory;
+
+tl_code tl_zip_directory_read(tl_object *archive, tl_zip_directory **out, tl_error *err);
+void tl_zip_directory_release(tl_zip_directory *directory);
+
+/* The position of the first entry whose name is not before `name`. */
+size_t tl_zip_lower_bound(const tl_zip_directory *directory, const char *name);
+
+/* False for the name of a folder, and for one that would lead outside the folder in which the
+ * archive is unpacked. */
+bool tl_zip_is_key(const char *name);
+
+/* ---- zip_entry.c ---- */
+
+/* An empty cache for tl_zip_directory.decoded. */
+tl_lru tl_zip_decoded_cache(void);
+
+/* The object holds the archive and the directory. */
+tl_code tl_zip_entry_open(tl_object *archive, tl_zip_directory *directory, tl_zip_entry *entry,
+                          tl_object **out, tl_error *err);
+
+/* ---- zip_draft.c: an archive that is being written ---- */
+
+typedef struct tl_zip_draft tl_zip_draft; /* Begins with its tl_refs. */
+
+tl_code tl_zip_draft_create(const tl_kvstore *file, bool replace, tl_zip_draft **out,
+                            tl_error *err);
+void tl_zip_draft_release(tl_zip_draft *draft);
+
+/* As the calls of a store. */
+tl_code tl_zip_draft_open(tl_zip_draft *draft, const char *key, tl_object **out, tl_error *err);
+tl_code tl_zip_draft_list(tl_zip_draft *draft, const char *prefix, const tl_lister *lister,
+                          tl_error *err);
+
+/* As tl_zip_finish. */
+tl_code tl_zip_draft_finish(tl_zip_draft *draft, tl_code code, tl_error *err);
+
+/* ---- zip_value.c: a value on its way into a draft ---- */
+
+typedef struct tl_zip_value {
+    tl_writer base;
+    tl_zip_draft *draft;
+    const tl_kvstore *file; /* The archive. */
+    int64_t size;
+    tl_builder held; /* The bytes, unless they have moved to `spool`. */
+    int spool;
+    char key[];
+} tl_zip_value;
+
+tl_code tl_zip_value_create(tl_zip_draft *draft, const tl_kvstore *file, const char *key,
+                            tl_writer **out, tl_error *err);
+
+/* Hands all of the value to `take`, in order. */
+tl_code tl_zip_value_replay(const tl_zip_value *value,
+                            tl_code (*take)(void *arg, const char *data, int64_t size,
+                                            tl_error *err),
+                            void *arg, tl_error *err);
+
+/* `commit` for such a writer (zip_draft.c). */
+tl_code tl_zip_draft_commit(tl_writer *value, bool erase, const tl_generation *if_equal,
+                            tl_generation *result, tl_error *err);
+
+#endif
