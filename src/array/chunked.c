@@ -66,6 +66,7 @@ static bool is_same_array(const tl_description *a, const tl_description *b)
     if (a->schema.dtype != b->schema.dtype || a->schema.rank != b->schema.rank) return false;
     for (size_t i = 0; i < tl_json_count(a->metadata); i++) {
         const char *key = tl_json_key(a->metadata, i);
+        if (a->format->reserved && tl_name_index(a->format->reserved, key) < 0) continue;
         if (tl_name_index(a->format->changing, key) < 0 &&
             !tl_json_equal(tl_json_at(a->metadata, i), tl_json_get(b->metadata, key)))
             return false;

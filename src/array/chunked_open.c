@@ -29,9 +29,25 @@ static tl_code describe(opening *o, const tl_json *stored, tl_description **out,
     return tl_arena_adopt(&o->arena, *out, tl_description_release, err);
 }
 
+/* A format that stores no fill value can still be asked for the zero that it has. */
+static tl_code drop_zero_fill(const tl_format *format, const tl_dtype *dtype, tl_schema *schema,
+                              tl_error *err)
+{
+    if (!format->fills_with_zero || !schema->fill || !dtype || dtype->kind > TL_KIND_COMPLEX)
+        return TL_OK;
+    char fill[TL_MAX_SCALAR];
+    TL_TRY(tl_schema_fill_element(schema->fill, dtype, fill, err));
+    if (!tl_all_equal(fill, dtype->size, "", 1))
+        return tl_invalid(err, "fill_value not supported by the \"%s\" driver, other than 0",
+                          format->name);
+    schema->fill = NULL;
+    return TL_OK;
+}
+
 static tl_code match_schema(opening *o, const tl_schema *stored, tl_error *err)
 {
     tl_schema merged = *stored, wanted = *o->request->schema;
+    TL_TRY(drop_zero_fill(o->request->format, stored->dtype, &wanted, err));
     wanted.codec = NULL;
     wanted.layout.chunks[TL_CODEC_CHUNK] = (tl_chunking){0};
     TL_TRY(tl_schema_merge(&o->arena, &merged, &wanted, err));
@@ -54,6 +70,7 @@ static tl_code design(opening *o, tl_description **out, tl_error *err)
     for (int d = 0; d < schema.rank; d++)
         if (!tl_dim_is_finite(schema.domain[d]))
             return tl_invalid(err, "domain must be specified: dimension %d is unbounded", d);
+    TL_TRY(drop_zero_fill(format, schema.dtype, &schema, err));
     TL_TRY(format->create(&o->arena, o->request->spec, &schema, &stored, err));
     TL_TRY(describe(o, stored, out, err));
     schema = (*out)->schema;
@@ -96,6 +113,7 @@ static tl_code open_existing(opening *o, tl_description **out, tl_error *err)
     TL_TRY(tl_kv_wrap(r->kvstore, o->key, "reading",
                       rc == TL_INVALID_ARGUMENT ? TL_FAILED_PRECONDITION : rc, err));
     (*out)->generation = generation;
+    if (r->format->check_store) TL_TRY(r->format->check_store(*out, r->kvstore, err));
     rc = match_schema(o, &(*out)->schema, err);
     if (!rc && r->format->match)
         rc = r->format->match(&o->arena, *out, o->request->spec, r->schema->codec, err);

@@ -50,6 +50,7 @@ struct tl_format {
     const char *defaults;       /* JSON: the others. */
     /* The members of the metadata that may change under an open handle. */
     const char *const *changing;
+    bool fills_with_zero; /* It stores no fill value, and absent chunks are zeros. */
 
     /* For a format that has groups and attributes. Attributes are the value of `attributes_key`, or
      * the metadata's `attributes_member`, or else those of its members that are not `reserved`. */
@@ -80,6 +81,9 @@ struct tl_format {
     /* Checks a stored array against a caller's spec, and codec spec, which may be NULL. */
     tl_code (*match)(tl_arena *arena, const tl_description *description, const tl_json *spec,
                      const tl_json *codec, tl_error *err);
+    /* Optional. Checks what else the store holds, when an existing array is opened. */
+    tl_code (*check_store)(const tl_description *description, const tl_kvstore *store,
+                           tl_error *err);
     /* The stored form with another shape, and all else as it was. */
     const tl_json *(*resize)(tl_arena *arena, const tl_json *stored, int rank,
                              const int64_t *shape);

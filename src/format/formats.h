@@ -4,6 +4,6 @@
 
 #include "array/format.h"
 
-extern const tl_format tl_zarr2, tl_zarr3;
+extern const tl_format tl_n5, tl_zarr2, tl_zarr3;
 
 #endif
