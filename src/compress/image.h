@@ -1,4 +1,4 @@
-/* Whole pictures in memory: PNG and JPEG. These exist only where TL_WITH_IMAGES is defined. */
+/* Whole pictures in memory. The codecs exist only where TL_WITH_IMAGES is defined. */
 #ifndef TL_COMPRESS_IMAGE_H
 #define TL_COMPRESS_IMAGE_H
 
@@ -26,6 +26,9 @@ typedef struct tl_picture_ops {
 } tl_picture_ops;
 
 extern const tl_picture_ops tl_png_pictures, tl_jpeg_pictures;
+
+/* These have no `encode`. */
+extern const tl_picture_ops tl_bmp_pictures, tl_webp_pictures;
 
 /* For the implementations: fails unless the two are alike. */
 tl_code tl_picture_expect(const char *kind, const tl_picture *found, const tl_picture *expected,

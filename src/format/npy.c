@@ -15,11 +15,18 @@ typedef struct contents {
     bool big_endian;
 } contents;
 
+static bool holds_objects(const tl_json *descr)
+{
+    for (size_t i = 0; i < tl_json_count(descr); i++)
+        if (holds_objects(tl_json_at(tl_json_at(descr, i), 1))) return true;
+    return tl_json_str(descr) && strchr(descr->text, 'O');
+}
+
 static tl_code parse_descr(const tl_json *descr, const tl_dtype **dtype, bool *big_endian,
                            tl_error *err)
 {
     const char *text = tl_json_str(descr);
-    if (text && strstr(text, "O"))
+    if (holds_objects(descr))
         return tl_undecodable(err, "It holds pickled Python objects, which are never loaded");
     for (size_t i = 0; text && *text && (*dtype = tl_dtype_at(i)); i++) {
         static const char *const names[] = {"bool",      "int8",       "int16",   "int32",

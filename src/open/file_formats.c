@@ -3,4 +3,10 @@
 
 #include "open/spec.h"
 
-const tl_format *const tl_file_formats[] = {&tl_npy_format, NULL};
+const tl_format *const tl_file_formats[] = {
+    &tl_npy_format,
+#ifdef TL_WITH_IMAGES
+    &tl_bmp_format, &tl_jpeg_format, &tl_png_format, &tl_tiff_format, &tl_webp_format,
+#endif
+    NULL,
+};
