@@ -43,7 +43,7 @@ static void damage(const char *driver, char *file, int64_t size, int64_t step)
     for (int64_t i = random_in(0, step - 1); i < size; i += step) {
         tl_code rc = read_bytes(driver, (tl_bytes){file, i}, &got);
         if (rc) EXPECT(TL_FAILED_PRECONDITION, rc);
-        if (!rc) assert_memory_equal(got->data, whole->data, PIXELS);
+        if (!rc) assert_true(got && whole && memcmp(got->data, whole->data, PIXELS) == 0);
         const char kept = file[i];
         file[i] = (char)(random_in(0, 1) ? random_in(0, 255) : random_in(-1, 8));
         rc = read_bytes(driver, (tl_bytes){file, size}, &got);
