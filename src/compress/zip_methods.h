@@ -17,4 +17,7 @@ const tl_zip_method *tl_zip_method_of(int number);
 /* Continues a CRC-32, which starts at 0. */
 uint32_t tl_zip_crc(uint32_t crc, const char *data, int64_t size);
 
+/* The CRC-32 of two runs of bytes in a row, from that of each. */
+uint32_t tl_zip_crc_join(uint32_t first, uint32_t second, int64_t second_size);
+
 #endif

@@ -127,6 +127,7 @@ static tl_code add_entry(tl_zip_directory *d, const char *record, int64_t shift,
         .stored_size = (int64_t)numbers[1],
         .size = (int64_t)numbers[0],
         .start = (int64_t)d->count, /* For now, to sort by. */
+        .found_crc = -1,
         .crc = tl_load_le32(record + 16),
         .name_crc = tl_zip_crc(0, name, (int64_t)name_length),
         .method = (uint16_t)tl_zip_number(record + 10, 2),

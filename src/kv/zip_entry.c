@@ -13,10 +13,11 @@
 /* The most that is decoded on a caller's thread. */
 #define QUICK_ENTRY (256 * TL_KIB)
 
-/* All bytes of an entry, which one thread decodes for all that want them. */
+/* What the readers of an entry share. */
 typedef struct content {
     tl_refs refs;
-    /* Under the lock. */
+    tl_zip_tally tally;
+    /* Under the lock: all its bytes, which one thread decodes for all that want them. */
     char *data;
     bool claimed;
     unsigned epoch; /* Of the claim. */
@@ -26,17 +27,15 @@ typedef struct entry_object {
     tl_object base;
     tl_object *stored;
     tl_zip_directory *directory;
-    const tl_zip_entry *entry;
-    /* Under the lock. */
-    content *content;
-    int64_t checked; /* So many bytes of a stored entry were read in order, and have this CRC. */
-    uint32_t crc;
+    tl_zip_entry *entry;
+    content *_Atomic content;
 } entry_object;
 
 static void release_content(void *handle)
 {
     content *self = handle;
     if (!self || !tl_unref(&self->refs)) return;
+    free(self->tally.pieces.data);
     free(self->data);
     free(self);
 }
@@ -77,27 +76,44 @@ static tl_code read_whole(const entry_object *self, char *to, tl_error *err)
     return check_crc(self->entry, tl_zip_crc(0, to, self->entry->size), err);
 }
 
-/* Borrowed from the object. The cache keeps one entry of any size, since an array that is a single
- * large entry opens it again for each piece. */
+static bool is_read_in_place(const tl_zip_entry *entry)
+{
+    return !entry->method && entry->size > SMALL_ENTRY;
+}
+
+/* Finds or adds it in one step, so that threads that start together share one. The cache keeps one
+ * entry of any size, since an array that is a single file opens it again for each piece. */
+static content *share_content(tl_zip_directory *directory, const tl_zip_entry *entry)
+{
+    tl_lru *cache = &directory->decoded;
+    const ptrdiff_t key = entry - directory->entries;
+    tl_lock(cache);
+    tl_entry *slot = tl_table_insert(&cache->table, &key, sizeof key);
+    if (slot && !slot->value && (slot->value = calloc(1, sizeof(content)))) {
+        tl_ref(slot->value);
+        slot->cost =
+            tl_min(entry->size + 256, is_read_in_place(entry) ? TL_ZIP_TALLY_BYTES : CACHE_BYTES);
+        cache->total += slot->cost;
+    }
+    content *found = slot ? slot->value : NULL;
+    if (found) {
+        tl_ref(&found->refs);
+        tl_table_touch(&cache->table, slot);
+    }
+    tl_unlock(cache);
+    tl_lru_put(cache, "", 0, NULL, 0); /* Only to drop what is over the limit. */
+    return found;
+}
+
+/* Borrowed from the object. */
 static content *content_of(entry_object *self)
 {
-    tl_lock(self);
     content *own = self->content;
-    tl_unlock(self);
     if (own) return own;
-    tl_lru *cache = &self->directory->decoded;
-    const ptrdiff_t key = self->entry - self->directory->entries;
-    content *found = tl_lru_get(cache, &key, sizeof key);
-    if (!found && (found = calloc(1, sizeof *found))) {
-        found->refs = 1;
-        tl_lru_put(cache, &key, sizeof key, found, tl_min(self->entry->size + 256, CACHE_BYTES));
-    }
-    tl_lock(self);
-    own = self->content;
-    if (!own) self->content = found;
-    tl_unlock(self);
-    if (own) release_content(found);
-    return own ? own : found;
+    content *found = share_content(self->directory, self->entry);
+    if (atomic_compare_exchange_strong(&self->content, &own, found)) return found;
+    release_content(found);
+    return own;
 }
 
 static tl_code load(entry_object *self, const char **out, tl_error *err)
@@ -125,22 +141,18 @@ static tl_code load(entry_object *self, const char **out, tl_error *err)
     return rc;
 }
 
-/* A reader that goes through a stored entry from start to end gets its CRC checked. */
-static tl_code follow(entry_object *self, const tl_range *range, tl_error *err)
+static tl_code read_in_place(entry_object *self, const tl_range *ranges, int count, tl_error *err)
 {
-    const int64_t end = range->offset + range->size;
-    tl_lock(self);
-    const int64_t checked = self->checked;
-    uint32_t crc = self->crc;
-    tl_unlock(self);
-    if (range->offset > checked || end <= checked) return TL_OK;
-    crc = tl_zip_crc(crc, range->to + (checked - range->offset), end - checked);
-    if (end == self->base.size) return check_crc(self->entry, crc, err);
-    tl_lock(self);
-    self->checked = end;
-    self->crc = crc;
-    tl_unlock(self);
-    return TL_OK;
+    int64_t crc = self->entry->found_crc;
+    TL_TRY(self->stored->ops->read(self->stored, ranges, count, err));
+    if (crc < 0) {
+        content *shared = content_of(self);
+        if (!shared) return tl_no_memory(err);
+        TL_TRY(tl_zip_tally_add(&shared->tally, self->stored, ranges, count, &crc, err));
+        if (crc < 0) return TL_OK;
+        self->entry->found_crc = crc;
+    }
+    return check_crc(self->entry, (uint32_t)crc, err);
 }
 
 static tl_code read_entry(tl_object *base, const tl_range *ranges, int count, tl_error *err)
@@ -149,11 +161,7 @@ static tl_code read_entry(tl_object *base, const tl_range *ranges, int count, tl
     for (int i = 0; i < count; i++) tl_count_range(tl_zip_store.metrics, ranges[i].size);
     if (!base->size) return TL_OK;
     if (count == 1 && ranges->size == base->size) return read_whole(self, ranges->to, err);
-    if (!self->entry->method && base->size > SMALL_ENTRY) {
-        TL_TRY(self->stored->ops->read(self->stored, ranges, count, err));
-        for (int i = 0; i < count; i++) TL_TRY(follow(self, &ranges[i], err));
-        return TL_OK;
-    }
+    if (is_read_in_place(self->entry)) return read_in_place(self, ranges, count, err);
     const char *data;
     TL_TRY(load(self, &data, err));
     for (int i = 0; i < count; i++)

@@ -40,6 +40,8 @@ typedef struct tl_zip_entry {
     const char *name;
     int64_t header, stored_size, size;
     _Atomic int64_t start; /* Of the data. 0 until the local header has been read. */
+    _Atomic int64_t
+        found_crc; /* Of a stored entry that was read in pieces. -1 until it is known. */
     uint32_t crc, name_crc;
     uint16_t method;
     bool encrypted, is_link;
@@ -53,7 +55,7 @@ typedef struct tl_zip_directory {
     int64_t start; /* Of the directory, and so the end of all data. */
     size_t count;
     tl_zip_entry *entries; /* Sorted by name, each name once. */
-    tl_lru decoded;        /* Compressed entries that were read in part. */
+    tl_lru decoded;        /* What is known of entries that were read in part. */
     tl_arena arena;
 } tl_zip_directory;
 
@@ -75,6 +77,20 @@ tl_lru tl_zip_decoded_cache(void);
 /* The object holds the archive and the directory. */
 tl_code tl_zip_entry_open(tl_object *archive, tl_zip_directory *directory, tl_zip_entry *entry,
                           tl_object **out, tl_error *err);
+
+/* ---- zip_tally.c ---- */
+
+/* What has been read of a stored entry. It starts zeroed, and is under its own lock. */
+typedef struct tl_zip_tally {
+    tl_builder pieces; /* Up to TL_ZIP_TALLY_BYTES. */
+    int64_t total;
+} tl_zip_tally;
+enum { TL_ZIP_TALLY_BYTES = 256 << 10 };
+
+/* Notes ranges that were just read. Once they come to nearly the entry's size, it reads the rest
+ * and sets `*crc` to that of the whole. */
+tl_code tl_zip_tally_add(tl_zip_tally *tally, tl_object *stored, const tl_range *ranges, int count,
+                         int64_t *crc, tl_error *err);
 
 /* ---- zip_draft.c: an archive that is being written ---- */
 

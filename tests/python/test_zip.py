@@ -14,7 +14,7 @@ import pytest
 import tensorlith as tl
 import tensorstore as ts
 import zarr
-from support import create, files, ramp, sharded
+from support import BYTES, create, files, ramp, sharded
 
 TEXT = b"".join(b"%d," % n for n in range(20000))
 
@@ -171,10 +171,12 @@ def test_parts_of_shards_are_read(tmp_path, method):
         np.testing.assert_array_equal(array[part], values[part])
 
 
-@pytest.mark.parametrize("rows", [3, 3000])
-def test_a_damaged_raw_chunk_is_noticed(tmp_path, rows):
+@pytest.mark.parametrize(
+    ("rows", "codecs"), [(3, [BYTES]), (3000, [BYTES]), (3000, sharded((100, 100)))]
+)
+def test_a_damaged_raw_chunk_is_noticed(tmp_path, rows, codecs):
     values = ramp(rows, 400)
-    create(tmp_path / "a", values.shape, (rows, 200)).write(values).result()
+    create(tmp_path / "a", values.shape, (rows, 200), codecs).write(values).result()
     path = archive(tmp_path / "z", folder_entries(tmp_path / "a"))
     path.write_bytes(path.read_bytes().replace(values[1, :50].tobytes(), bytes(100), 1))
     with pytest.raises(ValueError, match=r"DATA_LOSS.*c/0/0.*CRC-32"):

@@ -202,6 +202,34 @@ static void part_of_a_stored_entry_is_read_alone(void)
     assert_int_equal(spy.bytes_read, sizeof part);
 }
 
+/* The variant says whether one bit of the value is changed. */
+static void pieces_in_any_order_are_checked(void)
+{
+    enum { SIZE = 100000, MOST = 3000 };
+    const bool damaged = tl_streq(test_variant, "damaged");
+    const char *data = random_bytes(SIZE);
+    char part[MOST];
+    tl_room file;
+    tl_kvstore *store;
+    OK(tl_kvstore_open("memory://a|zip:", NULL, &store, ERR));
+    OK(tl_zip_begin(store, false, ERR));
+    OK(tl_zip_finish(store, put(store, "k", data, SIZE), ERR));
+    OK(get(tl_kvstore_base(store), "", &file));
+    if (damaged) file.data[SIZE / 2] ^= 4;
+    OK(put(tl_kvstore_base(store), "", file.data, file.size));
+    for (int64_t total = 0; total < 2 * (int64_t)SIZE;) {
+        const int64_t size = random_in(1, MOST), offset = random_in(0, SIZE - size);
+        tl_object *object;
+        total += size;
+        OK(tl_kv_open(store, "k", TL_ACCESS_WHOLE, &object, ERR));
+        EXPECT(damaged && total >= SIZE - SIZE / 16 ? TL_DATA_LOSS : TL_OK,
+               tl_object_read(object, offset, size, part, ERR));
+        if (!damaged) assert_memory_equal(part, data + offset, (size_t)size);
+        tl_object_release(object);
+    }
+    tl_kvstore_release(store);
+}
+
 static void damage_is_never_misread(void)
 {
     /* From Python's zipfile, with zip64 records: stored, deflate, bzip2 and LZMA. */
@@ -253,6 +281,8 @@ int main(void)
         TEST(an_old_archive_goes_only_when_it_is_replaced),
         TEST(a_failed_write_leaves_no_archive),
         TEST(part_of_a_stored_entry_is_read_alone),
+        TEST_WITH(pieces_in_any_order_are_checked, "sound"),
+        TEST_WITH(pieces_in_any_order_are_checked, "damaged"),
         TEST(damage_is_never_misread),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
