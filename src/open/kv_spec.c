@@ -17,7 +17,7 @@ static bool has_member(const tl_kv_ops *ops, const char *name)
 
 static tl_code normalize_base(tl_arena *arena, tl_json *holder, tl_error *err)
 {
-    tl_json *base;
+    tl_json *base = NULL;
     TL_TRY(tl_json_require(holder, TL_NAMES("base"), err));
     TL_TRY(tl_json_in(
         "base", tl_kv_spec_normalize(arena, tl_json_get(holder, "base"), NULL, false, &base, err),
@@ -64,7 +64,8 @@ tl_code tl_kv_spec_normalize(tl_arena *arena, const tl_json *json, const char *s
     }
     if (ops->normalize) TL_TRY(ops->normalize(arena, spec, err));
     const tl_json *bytes = ops->binary_keys ? tl_json_get(spec, "path") : NULL;
-    if (tl_json_is(bytes, TL_JSON_STRING) && bytes->length && !subpath && !as_folder) return TL_OK;
+    if (bytes && bytes->kind == TL_JSON_STRING && bytes->length && !subpath && !as_folder)
+        return TL_OK;
     TL_TRY(tl_json_member_str(spec, "path", &path, err));
     if (subpath) path = join_path(arena, path, subpath);
     if (as_folder) path = join_path(arena, path, "");

@@ -218,6 +218,14 @@ def test_formats_are_detected_inside_archives(nest):
     np.testing.assert_array_equal(ts.open(array.spec().to_json()).result(), ramp(5))
 
 
+def test_an_image_in_an_archive_is_detected(tmp_path):
+    pixels = ramp(6, 5, 3, dtype="uint8")
+    path = archive(tmp_path / "a", [("d/image", imagecodecs.png_encode(pixels))], 8)
+    array = tl.open(path).result()
+    assert array.url == f"file://{path}|zip:d/image|png:"
+    np.testing.assert_array_equal(array, pixels)
+
+
 def test_failed_detection_says_where_it_looked(nest):
     for given, message in {
         "two.zip": f'"" in local file "{nest}/two.zip": there is no array',
