@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import dataclasses
 import math
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 from . import _flags, _json, _native
 from ._bound import BoundJson, check_picklable
@@ -164,10 +164,10 @@ def _reopen(spec: Any) -> KvStore:
 class KvStore:
     """A store of bytes under keys, such as a folder. Keys are appended to `path` as they are."""
 
-    Spec = KvStoreSpec
-    KeyRange = KeyRange
-    ReadResult = ReadResult
-    TimestampedStorageGeneration = TimestampedStorageGeneration
+    Spec: TypeAlias = KvStoreSpec
+    KeyRange: TypeAlias = KeyRange
+    ReadResult: TypeAlias = ReadResult
+    TimestampedStorageGeneration: TypeAlias = TimestampedStorageGeneration
 
     __slots__ = ("_handle",)
     __iter__ = None
