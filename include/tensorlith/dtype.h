@@ -8,7 +8,17 @@
  * element has the machine's byte order. Types narrower than a byte take its low bits. */
 typedef struct tl_dtype tl_dtype;
 
-/* The type with this name ("uint16", "bfloat16", "float8_e4m3fn", ...), or NULL. */
+/* The type with this name, or NULL. Beside the built-in ones ("uint16", "bfloat16", ...) there are
+ * types with parameters, which lie in memory as NumPy's do:
+ *
+ *   "S7", "V4"                bytes; those of S are padded with zeros. S1 is "char", and V1 "byte".
+ *   "U5"                      UTF-32 characters, padded with zeros.
+ *   "datetime64[ns]"          an int64_t that counts units from 1970. INT64_MIN is no time.
+ *   "timedelta64[10ms]"       the same for a duration.
+ *   [["x","int8"],["y","float32",[3]]]
+ *                             a struct, as JSON text: fields without gaps, each with a name, a type
+ *                             and perhaps a shape. A field's type may be such a list too.
+ */
 TL_API const tl_dtype *tl_dtype_find(const char *name);
 
 /* The built-in types in turn, then NULL. */

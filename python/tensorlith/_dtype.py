@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import base64
 import builtins
+import functools
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,7 +17,10 @@ _OWN_SPELLING = {"char": "S1", "byte": "V1", "string": "O", "ustring": "O", "jso
 _PYTHON_TYPES: dict[Any, str] = {str: "ustring", bytes: "string"}
 
 
+@functools.cache
 def numpy_dtype_of(name: str) -> np.dtype[Any]:
+    if name.startswith("["):
+        return _numpy_struct(_json.loads(name))
     try:
         return np.dtype(_OWN_SPELLING.get(name, name))
     except TypeError:
@@ -24,11 +29,40 @@ def numpy_dtype_of(name: str) -> np.dtype[Any]:
         return np.dtype(getattr(ml_dtypes, name))
 
 
+def _numpy_struct(fields: list[Any]) -> np.dtype[Any]:
+    return np.dtype(
+        [
+            (name, numpy_dtype_of(of) if isinstance(of, str) else _numpy_struct(of), *shape)
+            for name, of, *shape in fields
+        ]
+    )
+
+
+def _describe(of: np.dtype[Any]) -> Any:
+    """A type as the library takes it: a name, or a list of fields."""
+    if of.names is not None:
+        fields = [(name, of[name]) for name in of.names]
+        return [[name, _describe(f.base), *([f.shape] if f.shape else [])] for name, f in fields]
+    if of.name in NAMES or of.kind in "Mm" or of.subdtype:
+        return of.name
+    if of.kind in "SUV" and of.itemsize:
+        return of.str[1:]
+    return {"O": "json", "T": "ustring", "U": "ustring", "S": "string"}.get(of.kind, of.name)
+
+
+@functools.cache
+def _canonical(description: str) -> str:
+    name: str = _json.loads(_native.schema_combine(f'[{{"dtype":{description}}}]'))["dtype"]
+    return name
+
+
 def _name_of(spec: DTypeLike) -> str:
     if isinstance(spec, dtype):
         return spec.name
     if isinstance(spec, str) and spec in NAMES:
         return spec
+    if isinstance(spec, str) and spec.startswith("["):
+        return _canonical(_json.dumps(spec))
     if isinstance(spec, builtins.type) and spec in _PYTHON_TYPES:
         return _PYTHON_TYPES[spec]
     try:
@@ -37,12 +71,12 @@ def _name_of(spec: DTypeLike) -> str:
         if isinstance(spec, str):
             raise ValueError(f'No TensorStore data type with name: "{spec}"') from None
         raise
-    name = {"|S1": "char", "|V1": "byte", "|O": "json"}.get(converted.str, converted.name)
-    if converted.name in NAMES:
-        name = converted.name
+    name = _describe(converted)
+    if isinstance(name, list) or (name not in NAMES and converted.kind in "SUVMm"):
+        return _canonical(_json.dumps(name))
     if name not in NAMES or spec is None:
         raise ValueError(f"No TensorStore dtype corresponding to {spec!r}")
-    return name
+    return str(name)
 
 
 class dtype:  # noqa: N801
@@ -82,6 +116,8 @@ class dtype:  # noqa: N801
 
     def __call__(self, arg: Any) -> Any:
         """Converts a value to this type."""
+        if self._name not in NAMES:
+            return np.array(arg, self.numpy_dtype)[()]
         return arg if self._name == "json" else self.type(arg)
 
     def __eq__(self, other: object) -> bool:
@@ -94,19 +130,37 @@ class dtype:  # noqa: N801
         return hash(self._name)
 
     def __repr__(self) -> str:
-        return f'dtype("{self._name}")'
+        return f"dtype({self._name!r})" if '"' in self._name else f'dtype("{self._name}")'
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dtype, (self._name,)
 
 
-DTypeLike: TypeAlias = dtype | str | np.dtype[Any] | type[Any]
+DTypeLike: TypeAlias = dtype | str | np.dtype[Any] | type[Any] | list[Any]
+
+
+def _in_base64(data: bytes) -> Any:
+    return {"base64": base64.b64encode(data).decode()}
+
+
+def _is_raw(of: np.dtype[Any]) -> bool:
+    return issubclass(of.type, np.void) and of.names is None
 
 
 def _scalar_to_json(value: np.ndarray[Any, Any]) -> Any:
+    if value.dtype.names:
+        fields = {name: value[name] for name in value.dtype.names}
+        return {
+            name: _in_base64(field.tobytes()) if field.ndim else _scalar_to_json(field)
+            for name, field in fields.items()
+        }
+    if value.dtype.kind in "Mm":
+        return int(value.astype(np.int64))
     if value.dtype.kind == "c":
         return [_scalar_to_json(np.asarray(value.real)), _scalar_to_json(np.asarray(value.imag))]
     item = value.item()
+    if isinstance(item, bytes):
+        return item.decode() if item.isascii() and not _is_raw(value.dtype) else _in_base64(item)
     if item != item and value.tobytes() != np.array(np.nan, value.dtype).tobytes():
         return "0x" + value.tobytes()[::-1].hex()  # A NaN with a payload.
     return item
@@ -114,14 +168,14 @@ def _scalar_to_json(value: np.ndarray[Any, Any]) -> Any:
 
 def fill_to_json(value: Any, of: dtype | None) -> Any:
     """A fill value as JSON. Dimensions along which it merely repeats are cut to size 1."""
-    array = np.asarray(value)
+    is_record = isinstance(value, tuple) and of is not None and of.numpy_dtype.names
+    array = np.array(value, of.numpy_dtype) if of and is_record else np.asarray(value)
     if of is not None and of.numpy_dtype != array.dtype:
         if isinstance(value, np.ndarray):
             array = value.astype(of.numpy_dtype, casting="safe")
         else:
-            array = np.array(
-                value.item() if isinstance(value, np.generic) else value, of.numpy_dtype
-            )
+            is_number = isinstance(value, np.generic) and array.dtype.kind not in "Mm"
+            array = np.array(value.item() if is_number else value, of.numpy_dtype)
     array = array[(..., *(slice(None if stride else 1) for stride in array.strides))]
     while array.ndim and array.shape[0] == 1:
         array = array[0, ...]
@@ -133,25 +187,49 @@ def _nested(array: Any) -> Any:
     return [_nested(row) for row in array] if array.ndim else _scalar_to_json(array)
 
 
-def _values(json: Any, of: dtype) -> Any:
+def _bytes(json: Any) -> bytes:
+    return json.encode() if isinstance(json, str) else base64.b64decode(json["base64"])
+
+
+def _record(json: Any, of: np.dtype[Any]) -> Any:
+    if isinstance(json, str):
+        return np.frombuffer(base64.b64decode(json), of)[0]
+    record = np.zeros((), of)
+    for name in of.names or ():
+        if of[name].shape:
+            record[name] = np.frombuffer(_bytes(json[name]), of[name].base).reshape(of[name].shape)
+        else:
+            record[name] = _values(json[name], of[name])
+    return record[()]
+
+
+def _values(json: Any, of: np.dtype[Any], as_bytes: bool = False) -> Any:
     if isinstance(json, list):
-        values = [_values(entry, of) for entry in json]
-        is_pair = of.numpy_dtype.kind == "c" and len(json) == 2 and np.isrealobj(values[0])
+        values = [_values(entry, of, as_bytes) for entry in json]
+        is_pair = of.kind == "c" and len(json) == 2 and np.isrealobj(values[0])
         return complex(*values) if is_pair and np.ndim(values[0]) == 0 else values
-    if isinstance(json, str) and json.startswith("0x"):
-        part = np.empty((), of.numpy_dtype).real.dtype
+    if not isinstance(json, str | dict) or of.kind in "UMm":
+        return json
+    if of.names:
+        return _record(json, of)
+    if as_bytes or of.kind == "S" or _is_raw(of):
+        return _bytes(json)
+    if of.kind == "O" or isinstance(json, dict):
+        return json
+    if json.startswith("0x"):
+        part = np.empty((), of).real.dtype
         return np.frombuffer(int(json, 16).to_bytes(part.itemsize, "little"), part)[0]
-    return float(json) if isinstance(json, str) else json
+    return float(json)
 
 
 def fill_from_json(json: Any, of: dtype | None) -> np.ndarray[Any, Any] | None:
     """The reverse of `fill_to_json`."""
     if json is None:
         return None
-    if of is None or of.name in _OWN_SPELLING:
+    if of is None or of.name == "json":
         array = np.array(json)
     else:
-        array = np.array(_values(json, of), of.numpy_dtype)
+        array = np.array(_values(json, of.numpy_dtype, of.name == "string"), of.numpy_dtype)
     array.flags.writeable = False
     return array
 

@@ -258,7 +258,9 @@ static tl_code copy(copying *c, tl_arena *arena, tl_error *err)
     tl_grid units, blocks;
     tl_map inverse[TL_MAX_RANK];
     tl_grid_in_view(&driver->write_grid, c->to, &units);
-    if (block_bytes(c, &units) > limit && driver->takes_fetch && invert(c->to, inverse))
+    /* What is fetched lies in plain memory, which cannot own strings. */
+    if (block_bytes(c, &units) > limit && driver->takes_fetch && !tl_dtype_is_text(driver->dtype) &&
+        invert(c->to, inverse))
         return copy_by_fetching(c, inverse, limit, arena, err);
     plan_blocks(c, &units, limit, &blocks);
     /* Blocks that share a chunk each rewrite it, and an index array may name a position twice. Then

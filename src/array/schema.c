@@ -65,11 +65,23 @@ tl_code tl_schema_set_codec(tl_arena *arena, tl_schema *schema, const tl_json *c
     return rc ? tl_wrap(err, rc, "Cannot merge codec specs") : TL_OK;
 }
 
+static const tl_json *unnested(const tl_json *fill)
+{
+    while (tl_json_is(fill, TL_JSON_ARRAY) && fill->length == 1) fill = tl_json_at(fill, 0);
+    return fill;
+}
+
 tl_code tl_schema_fill_element(const tl_json *fill, const tl_dtype *dtype, void *element,
                                tl_error *err)
 {
-    while (tl_json_is(fill, TL_JSON_ARRAY) && fill->length == 1) fill = tl_json_at(fill, 0);
-    tl_code rc = tl_scalar_from_json(dtype, fill, element, err);
+    tl_code rc = tl_scalar_from_json(dtype, unnested(fill), element, err);
+    return rc ? tl_wrap(err, rc, "Invalid fill_value") : TL_OK;
+}
+
+tl_code tl_schema_fill_create(tl_arena *arena, const tl_json *fill, const tl_dtype *dtype,
+                              char **out, tl_error *err)
+{
+    tl_code rc = tl_scalar_create(arena, dtype, unnested(fill), TL_SPELL_PLAIN, out, err);
     return rc ? tl_wrap(err, rc, "Invalid fill_value") : TL_OK;
 }
 
@@ -77,11 +89,14 @@ tl_code tl_schema_set_fill(tl_schema *schema, const tl_json *fill, tl_error *err
 {
     if (!schema->fill) schema->fill = fill;
     if (!fill || tl_json_equal(fill, schema->fill)) return TL_OK;
-    char a[TL_MAX_SCALAR], b[TL_MAX_SCALAR];
+    tl_arena arena = {0};
+    char *a, *b;
     const tl_dtype *dtype = schema->dtype;
-    if (dtype && !tl_schema_fill_element(fill, dtype, a, NULL) &&
-        !tl_schema_fill_element(schema->fill, dtype, b, NULL) && !memcmp(a, b, (size_t)dtype->size))
-        return TL_OK;
+    const bool same = dtype && !tl_schema_fill_create(&arena, fill, dtype, &a, NULL) &&
+                      !tl_schema_fill_create(&arena, schema->fill, dtype, &b, NULL) &&
+                      tl_scalar_equal(dtype, a, b);
+    TL_TRY(tl_arena_finish(&arena, TL_OK, err));
+    if (same) return TL_OK;
     return tl_invalid(err, "Specified fill_value (%s) does not match existing value (%s)",
                       tl_json_show(fill).text, tl_json_show(schema->fill).text);
 }

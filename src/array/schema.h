@@ -43,9 +43,13 @@ tl_code tl_schema_merge(tl_arena *arena, tl_schema *into, const tl_schema *other
 tl_code tl_json_unify(tl_arena *arena, const tl_json *a, const tl_json *b, const tl_json **out,
                       tl_error *err);
 
-/* The fill value as one element, with any nesting of size 1 taken off. */
+/* The fill value as one number, with any nesting of size 1 taken off. Other types are refused. */
 tl_code tl_schema_fill_element(const tl_json *fill, const tl_dtype *dtype, void *element,
                                tl_error *err);
+
+/* The same for any type, as tl_scalar_create makes it. */
+tl_code tl_schema_fill_create(tl_arena *arena, const tl_json *fill, const tl_dtype *dtype,
+                              char **out, tl_error *err);
 
 /* The schema of a view, given that of its base; and what a view's schema asks of its base. */
 tl_code tl_schema_of_view(tl_arena *arena, const tl_schema *base, const tl_transform *t,

@@ -1,4 +1,4 @@
-/* The table of data types. */
+/* The table of built-in data types. */
 #include "base/dtype.h"
 
 #include "base/checked.h"
@@ -29,8 +29,8 @@ static const tl_dtype dtypes[] = {
     {"float64", TL_KIND_FLOAT, 8, 64, {0}},
     {"complex64", TL_KIND_COMPLEX, 8, 64, {0}},
     {"complex128", TL_KIND_COMPLEX, 16, 128, {0}},
-    {"char", TL_KIND_BYTE, 1, 8, {0}},
-    {"byte", TL_KIND_BYTE, 1, 8, {0}},
+    {"char", TL_KIND_BYTE, 1, 8, {0}, 'S'},
+    {"byte", TL_KIND_BYTE, 1, 8, {0}, 'V'},
     {"string", TL_KIND_STRING, sizeof(void *), 64, {0}},
     {"ustring", TL_KIND_USTRING, sizeof(void *), 64, {0}},
     {"json", TL_KIND_JSON, sizeof(void *), 64, {0}},
@@ -41,11 +41,19 @@ const tl_dtype *tl_dtype_at(size_t index)
     return index < TL_COUNT(dtypes) ? &dtypes[index] : NULL;
 }
 
-const tl_dtype *tl_dtype_find(const char *name)
+static const tl_dtype *built_in(const char *name)
 {
     for (size_t i = 0; i < TL_COUNT(dtypes); i++)
         if (tl_streq(dtypes[i].name, name)) return &dtypes[i];
     return NULL;
+}
+
+const tl_dtype *tl_dtype_find(const char *name)
+{
+    const tl_dtype *dtype = built_in(name);
+    if (dtype || !name) return dtype;
+    const tl_json text = {.kind = TL_JSON_STRING, .length = strlen(name), .text = name};
+    return tl_dtype_make(&text, &dtype, NULL) ? NULL : dtype;
 }
 
 const char *tl_dtype_name(const tl_dtype *dtype)
@@ -61,7 +69,8 @@ size_t tl_dtype_size(const tl_dtype *dtype)
 tl_code tl_dtype_from_json(const tl_json *name, const tl_dtype **out, tl_error *err)
 {
     tl_guess guess = {.typed = tl_json_str(name)};
-    *out = tl_dtype_find(guess.typed);
+    *out = built_in(guess.typed);
+    if (!*out) TL_TRY(tl_dtype_make(name, out, err));
     if (*out) return TL_OK;
     for (size_t i = 0; guess.typed && i < TL_COUNT(dtypes); i++)
         tl_guess_offer(&guess, dtypes[i].name);

@@ -1,4 +1,4 @@
-/* Converts single elements to and from JSON. */
+/* Converts single numbers to and from JSON. */
 #include "base/scalar.h"
 
 #include <inttypes.h>

@@ -1,6 +1,7 @@
 /* The elements of the text types. */
 #include <stdlib.h>
 
+#include "base/checked.h"
 #include "base/dtype.h"
 
 bool tl_dtype_holds_strings(const tl_dtype *dtype)
@@ -41,4 +42,49 @@ tl_code tl_string_assign(void *element, const char *data, size_t size, tl_error 
     tl_string_release(*slot);
     *slot = string;
     return TL_OK;
+}
+
+bool tl_is_utf8(const char *text, size_t size)
+{
+    for (size_t at = 0, length; at < size; at += length)
+        if (!(length = tl_utf8_length(text + at, size - at))) return false;
+    return true;
+}
+
+size_t tl_unpadded_size(const tl_dtype *dtype, const char *element)
+{
+    size_t size = (size_t)dtype->size;
+    while (dtype->letter != 'V' && size && !element[size - 1]) size--;
+    return dtype->kind == TL_KIND_UTF32 ? (size + 3) / 4 * 4 : size;
+}
+
+bool tl_utf32_from_utf8(char *to, size_t room, const char *text, size_t size)
+{
+    for (size_t at = 0, length; at < size; at += length, to += 4, room -= 4) {
+        if (!(length = tl_utf8_length(text + at, size - at)) || room < 4) return false;
+        uint32_t point = (unsigned char)text[at] & (length == 1 ? 0x7fu : 0x7fu >> length);
+        for (size_t i = 1; i < length; i++) point = point << 6 | (text[at + i] & 0x3f);
+        tl_store_le32(to, point);
+    }
+    memset(to, 0, room);
+    return true;
+}
+
+bool tl_utf32_to_utf8(tl_builder *out, const char *from, size_t size)
+{
+    bool valid = true;
+    for (size_t at = 0; at < size; at += 4) {
+        uint32_t point = tl_load_le32(from + at);
+        if (point > 0x10ffff || (point >= 0xd800 && point < 0xe000)) {
+            point = 0xfffd;
+            valid = false;
+        }
+        const size_t length = point < 0x80 ? 1 : point < 0x800 ? 2 : point < 0x10000 ? 3 : 4;
+        unsigned char bytes[4];
+        for (size_t i = length; i-- > 1; point >>= 6)
+            bytes[i] = (unsigned char)(0x80 | (point & 0x3f));
+        bytes[0] = (unsigned char)(length == 1 ? point : 0xff00u >> length | point);
+        tl_builder_add(out, bytes, length);
+    }
+    return valid;
 }

@@ -139,7 +139,13 @@ void tl_conversion_init(tl_conversion *conversion, const tl_dtype *to, const tl_
                         tl_error *err)
 {
     *conversion = (tl_conversion){tl_op_copy(to), to, from, TL_OK, err};
-    if (to == from || to->kind == TL_KIND_BYTE) return;
+    if (to == from ||
+        (to->kind == TL_KIND_BYTE && from->kind == to->kind && to->size == from->size))
+        return;
+    if (tl_dtype_is_plain_bytes(to) || tl_dtype_is_plain_bytes(from)) {
+        conversion->op.run = tl_convert_fixed;
+        return;
+    }
     if (tl_dtype_is_text(to) || tl_dtype_is_text(from)) {
         conversion->op.run = tl_convert_text;
         return;
@@ -163,7 +169,9 @@ tl_code tl_buffer_convert(const tl_buffer *to, const tl_buffer *from, tl_error *
 
 bool tl_conversion_exists(const tl_dtype *to, const tl_dtype *from)
 {
-    if (to->kind == TL_KIND_BYTE || from->kind == TL_KIND_BYTE) return to->kind == from->kind;
+    bool safe;
+    if (tl_dtype_is_plain_bytes(to) || tl_dtype_is_plain_bytes(from))
+        return tl_fixed_conversion_exists(to, from, &safe);
     if (from->kind == TL_KIND_JSON) return to->kind != TL_KIND_COMPLEX;
     if (tl_dtype_is_text(from)) return tl_dtype_is_text(to);
     if (from->kind == TL_KIND_BOOL) return !tl_dtype_is_text(to) || to->kind == TL_KIND_JSON;
@@ -193,8 +201,11 @@ static capacity capacity_of(const tl_dtype *dtype)
 
 bool tl_conversion_is_safe(const tl_dtype *to, const tl_dtype *from)
 {
+    bool safe;
+    if (to == from) return true;
+    if (tl_dtype_is_plain_bytes(to) || tl_dtype_is_plain_bytes(from))
+        return tl_fixed_conversion_exists(to, from, &safe) && safe;
     if (!tl_conversion_exists(to, from)) return false;
-    if (to == from || from->kind == TL_KIND_BYTE) return true;
     if (!capacity_of(to).zero_and_sign) return false;
     if (from->kind == TL_KIND_BOOL) return true;
     if (tl_dtype_is_text(from)) return from->kind == TL_KIND_USTRING;

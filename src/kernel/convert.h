@@ -27,6 +27,13 @@ bool tl_conversion_is_safe(const tl_dtype *to, const tl_dtype *from);
 /* Converts between two buffers of one shape that is not empty. */
 tl_code tl_buffer_convert(const tl_buffer *to, const tl_buffer *from, tl_error *err);
 
+/* ---- convert_fixed.c: where either type is tl_dtype_is_plain_bytes ---- */
+
+/* A time converts to and from int64, and to other units, rounding down. A string converts to other
+ * lengths, and to and from the type of any length. What does not fit is an error. */
+bool tl_fixed_conversion_exists(const tl_dtype *to, const tl_dtype *from, bool *safe);
+void tl_convert_fixed(const tl_element_op *op, char *to, const char *from, tl_line line);
+
 /* ---- convert_text.c ---- */
 
 /* The `run` of a tl_conversion with text on either side. */

@@ -11,10 +11,7 @@ static const tl_string *string_at(const void *element)
 
 static tl_code check_utf8(const char *text, size_t size, tl_error *err)
 {
-    for (size_t at = 0, length; at < size; at += length)
-        if (!(length = tl_utf8_length(text + at, size - at)))
-            return tl_invalid(err, "Invalid UTF-8 sequence encountered");
-    return TL_OK;
+    return tl_is_utf8(text, size) ? TL_OK : tl_invalid(err, "Invalid UTF-8 sequence encountered");
 }
 
 static const tl_json *number_to_json(tl_arena *arena, const tl_dtype *dtype, const char *element)
@@ -30,10 +27,12 @@ static const tl_json *number_to_json(tl_arena *arena, const tl_dtype *dtype, con
 tl_code tl_element_to_json(tl_arena *arena, const tl_dtype *dtype, const void *element,
                            const tl_json **out, tl_error *err)
 {
-    if (dtype->kind == TL_KIND_BYTE)
+    if (dtype->kind == TL_KIND_BYTE && dtype->size == 1)
         return tl_invalid(err, "Conversion from %s to JSON is not implemented", dtype->name);
     if (!tl_dtype_is_text(dtype)) {
-        *out = number_to_json(arena, dtype, element);
+        *out = tl_dtype_is_plain_bytes(dtype)
+                   ? tl_scalar_spell(arena, dtype, element, TL_SPELL_PLAIN)
+                   : number_to_json(arena, dtype, element);
         return tl_arena_check(arena, TL_OK, err);
     }
     const char *text = tl_string_data(string_at(element));
@@ -51,7 +50,14 @@ tl_code tl_element_from_json(const tl_dtype *dtype, const tl_json *json, void *e
     if (dtype->kind == TL_KIND_BOOL &&
         (tl_streq(tl_json_str(json), "true") || tl_streq(tl_json_str(json), "false")))
         json = tl_json_bool(json->text[0] == 't');
-    if (!tl_dtype_is_text(dtype)) return tl_scalar_from_json(dtype, json, element, err);
+    if (dtype->kind <= TL_KIND_COMPLEX) return tl_scalar_from_json(dtype, json, element, err);
+    if (tl_dtype_is_plain_bytes(dtype)) {
+        tl_arena arena = {0};
+        char *made;
+        tl_code rc = tl_scalar_create(&arena, dtype, json, TL_SPELL_PLAIN, &made, err);
+        if (!rc) memcpy(element, made, (size_t)dtype->size);
+        return tl_arena_finish(&arena, rc, err);
+    }
     if (dtype->kind != TL_KIND_JSON)
         return tl_json_is(json, TL_JSON_STRING)
                    ? tl_string_assign(element, json->text, json->length, err)

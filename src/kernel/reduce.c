@@ -59,7 +59,13 @@ static int compare_candidates(const void *a, const void *b)
 {
     const char *x = ((const candidate *)a)->element, *y = ((const candidate *)b)->element;
     const tl_dtype *dtype = ((const candidate *)a)->dtype, *part = tl_dtype_part(dtype);
-    if (dtype->kind == TL_KIND_BYTE) return memcmp(x, y, 1);
+    if (dtype->kind == TL_KIND_TIME) {
+        int64_t s, t;
+        memcpy(&s, x, sizeof s);
+        memcpy(&t, y, sizeof t);
+        return (s > t) - (s < t);
+    }
+    if (tl_dtype_is_plain_bytes(dtype)) return memcmp(x, y, (size_t)dtype->size);
     if (tl_dtype_is_text(dtype)) {
         const tl_string *s = *(tl_string *const *)(const void *)x,
                         *t = *(tl_string *const *)(const void *)y;

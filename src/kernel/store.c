@@ -1,5 +1,6 @@
 /* Element operations between memory and storage. */
 #include "base/lock.h"
+#include "kernel/plane.h"
 #include "kernel/simd.h"
 #include "kernel/walk.h"
 
@@ -87,11 +88,31 @@ tl_element_op tl_op_copy(const tl_dtype *dtype)
     return (tl_element_op){tl_dtype_is_text(dtype) ? share_strings : NULL, dtype->size, 0};
 }
 
-tl_element_op tl_op_store(const tl_dtype *dtype, bool swap)
+static void store_fields(const tl_element_op *op, char *to, const char *from, tl_line line)
+{
+    for (int i = 0; i < op->dtype->field_count; i++) {
+        const tl_field *f = &op->dtype->fields[i];
+        const tl_element_op own =
+            tl_op_store_in(f->dtype, tl_field_order((tl_byte_order){true, op->orders}, i));
+        const tl_line within = {f->size / own.size, own.size, own.size};
+        tl_plane_run(to + f->offset, from + f->offset, f->rank ? line : within,
+                     f->rank ? within : line, &own);
+    }
+}
+
+tl_element_op tl_op_store_in(const tl_dtype *dtype, tl_byte_order order)
 {
     if (dtype->bits < 8 && dtype->kind != TL_KIND_FLOAT)
         return (tl_element_op){narrow_line, 1, (1 << dtype->bits) - 1};
-    if (swap && dtype->size > 1)
-        return (tl_element_op){swap_line, dtype->size, tl_dtype_part(dtype)->size};
-    return tl_op_copy(dtype);
+    if (!order.big_endian || dtype->size == 1 || dtype->kind == TL_KIND_BYTE)
+        return tl_op_copy(dtype);
+    if (dtype->kind == TL_KIND_STRUCT)
+        return (tl_element_op){store_fields, dtype->size, 0, dtype, order.fields};
+    return (tl_element_op){swap_line, dtype->size,
+                           dtype->kind == TL_KIND_UTF32 ? 4 : tl_dtype_part(dtype)->size};
+}
+
+tl_element_op tl_op_store(const tl_dtype *dtype, bool swap)
+{
+    return tl_op_store_in(dtype, (tl_byte_order){swap});
 }

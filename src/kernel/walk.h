@@ -14,7 +14,10 @@ typedef struct tl_element_op {
     /* NULL copies `size` bytes, which opens the fastest paths. */
     void (*run)(const struct tl_element_op *op, char *to, const char *from, tl_line line);
     int size;
-    int detail; /* For `run`. */
+    /* For `run`. */
+    int detail;
+    const tl_dtype *dtype;
+    const tl_byte_order *orders;
 } tl_element_op;
 
 /* Copies elements as they are. */
@@ -23,6 +26,9 @@ tl_element_op tl_op_copy(const tl_dtype *dtype);
 /* Copies between memory and storage: swaps bytes if asked, makes a bool 0 or 1, and clears the
  * unused bits of a narrow integer. */
 tl_element_op tl_op_store(const tl_dtype *dtype, bool swap);
+
+/* The same for a struct whose fields may differ in byte order. It borrows those. */
+tl_element_op tl_op_store_in(const tl_dtype *dtype, tl_byte_order order);
 
 /* Nested lines, outermost first. Start from `{0}`. */
 typedef struct tl_walk {

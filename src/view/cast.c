@@ -74,15 +74,17 @@ static tl_code write_cast(tl_driver *driver, const tl_selection *selection, cons
 void tl_cast_schema(tl_arena *arena, tl_schema *schema, const tl_dtype *dtype)
 {
     const tl_dtype *from = schema->dtype;
-    char old[TL_MAX_SCALAR], converted[TL_MAX_SCALAR];
-    const bool has_fill = schema->fill && from && dtype && dtype->kind <= TL_KIND_COMPLEX &&
-                          tl_conversion_exists(dtype, from) &&
-                          !tl_schema_fill_element(schema->fill, from, old, NULL);
+    const tl_json *fill = schema->fill;
+    char *old, *converted;
     schema->dtype = dtype;
     schema->fill = NULL;
-    if (has_fill &&
+    if (!fill || !from || !dtype || !tl_conversion_exists(dtype, from) ||
+        (tl_dtype_is_text(dtype) && from->kind <= TL_KIND_COMPLEX) || dtype->kind == TL_KIND_JSON)
+        return;
+    if (!tl_schema_fill_create(arena, fill, from, &old, NULL) &&
+        !tl_schema_fill_create(arena, NULL, dtype, &converted, NULL) &&
         !tl_buffer_convert(&(tl_buffer){converted, dtype}, &(tl_buffer){old, from}, NULL))
-        schema->fill = tl_scalar_to_json(arena, dtype, converted);
+        schema->fill = tl_scalar_spell(arena, dtype, converted, TL_SPELL_PLAIN);
 }
 
 static tl_code get_schema(tl_driver *driver, tl_arena *arena, tl_schema *out, tl_error *err)
