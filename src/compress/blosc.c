@@ -64,7 +64,7 @@ static tl_code decode(tl_bytes in, tl_room *out, tl_error *err)
     size_t size;
     if (blosc_cbuffer_validate(in.data, tl_load_le32(in.data + STORED_AT), &size))
         return damaged(err);
-    if (size > (size_t)out->size) return tl_decodes_too_long("blosc", out->size, err);
+    if (size > (size_t)out->size) return tl_out_of_room("blosc", out, err);
     out->size = (int64_t)size;
     return blosc_decompress_ctx(in.data, out->data, size, 1) == (int)size ? TL_OK : damaged(err);
 }

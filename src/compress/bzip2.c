@@ -52,7 +52,7 @@ static tl_code decode(tl_bytes in, tl_room *out, tl_error *err)
         BZ2_bzDecompressEnd(&stream);
     } while (status == BZ_STREAM_END && stream.next_in < in.data + in.size);
     if (status == BZ_MEM_ERROR) return tl_no_memory(err);
-    if (status == BZ_OK && stream.avail_in) return tl_decodes_too_long("bzip2", out->size, err);
+    if (status == BZ_OK && stream.avail_in) return tl_out_of_room("bzip2", out, err);
     if (status != BZ_STREAM_END)
         return tl_undecodable(err, "The bzip2 data is damaged or cut short");
     out->size = stream.next_out - out->data;

@@ -7,6 +7,7 @@
 
 #include "base/checked.h"
 #include "base/json.h"
+#include "base/scratch.h"
 
 typedef struct tl_bytes {
     const char *data;
@@ -46,8 +47,12 @@ typedef struct tl_compressor_ops {
     tl_code (*decode)(tl_bytes in, tl_room *out, tl_error *err);
     const tl_block_ops *blocks; /* Optional. */
 
-    /* A checksum has this instead. Its four bytes follow the data, little-endian. */
+    /* A checksum has this instead. Its four bytes are little-endian. */
     uint32_t (*checksum)(tl_bytes in);
+
+    /* In place of `bound` and `decode`, where those depend on the options. */
+    int64_t (*bound_for)(const tl_compressor *self, int64_t size);
+    tl_code (*decode_for)(const tl_compressor *self, tl_bytes in, tl_room *out, tl_error *err);
 } tl_compressor_ops;
 
 struct tl_compressor {
@@ -57,15 +62,26 @@ struct tl_compressor {
     bool with_checksum;
     int method, shuffle;
     int64_t block_size;
+    bool leads;              /* A checksum that comes before the data. */
+    int output_element_size; /* 0 if the output is mere bytes. */
+    const void *detail;      /* Borrowed: the options, or a tl_filter. */
 };
 
 extern const tl_compressor_ops tl_blosc, tl_bzip2, tl_crc32c, tl_gzip, tl_xz, tl_zlib, tl_zstd;
+
+/* As numcodecs defines them. tl_lzma borrows its options. */
+extern const tl_compressor_ops tl_adler32, tl_crc32, tl_fletcher32, tl_sized_lz4, tl_lzma,
+    tl_packbits, tl_shuffle;
 
 /* ---- For the implementations ---- */
 
 #define tl_undecodable(err, ...) tl_fail(err, TL_FAILED_PRECONDITION, __VA_ARGS__)
 
 tl_code tl_decodes_too_long(const char *name, int64_t room, tl_error *err);
+
+/* The same, and sets the room's size to -1, which tells the caller that more room may help. */
+tl_code tl_out_of_room(const char *name, tl_room *out, tl_error *err);
+
 tl_code tl_configure_level(tl_compressor *self, const tl_json *options, const char *key, int min,
                            int max, tl_error *err);
 
@@ -82,7 +98,10 @@ typedef struct tl_pipeline {
 tl_code tl_pipeline_add(tl_pipeline *pipeline, const tl_compressor_ops *ops, const tl_json *options,
                         int element_size, tl_error *err);
 
-/* The most bytes that we encode `size` bytes to, and the most that any writer plausibly does. */
+/* Adds a stage that is complete. */
+tl_code tl_pipeline_push(tl_pipeline *pipeline, tl_compressor stage, tl_error *err);
+
+/* The room that encoding `size` bytes needs, and the most that any writer plausibly does. */
 int64_t tl_pipeline_bound(const tl_pipeline *pipeline, int64_t size);
 int64_t tl_pipeline_stored_limit(const tl_pipeline *pipeline, int64_t size);
 
@@ -96,5 +115,9 @@ tl_code tl_pipeline_encode(const tl_pipeline *pipeline, tl_bytes in, tl_room *ou
  * fixed: `out` is not used then. */
 tl_code tl_pipeline_decode(const tl_pipeline *pipeline, tl_bytes in, char *out, int64_t size,
                            const char **result, tl_error *err);
+
+/* Decodes to an unknown size of at most `limit`. `*result` points into `space` or `in`. */
+tl_code tl_pipeline_decode_any(const tl_pipeline *pipeline, tl_bytes in, int64_t limit,
+                               tl_scratch *space, tl_bytes *result, tl_error *err);
 
 #endif

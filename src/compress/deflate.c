@@ -75,8 +75,7 @@ static tl_code decode(tl_bytes in, tl_room *out, tl_error *err)
             (gzip ? libdeflate_gzip_decompress_ex : libdeflate_zlib_decompress_ex)(
                 *state, in.data, (size_t)in.size, out->data + produced,
                 (size_t)(out->size - produced), &used, &made);
-        if (result == LIBDEFLATE_INSUFFICIENT_SPACE)
-            return tl_decodes_too_long(name, out->size, err);
+        if (result == LIBDEFLATE_INSUFFICIENT_SPACE) return tl_out_of_room(name, out, err);
         if (result) return tl_undecodable(err, "The %s data is damaged or cut short", name);
         produced += (int64_t)made;
         in = (tl_bytes){in.data + used, in.size - (int64_t)used};

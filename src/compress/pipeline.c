@@ -3,14 +3,19 @@
 
 #include <inttypes.h>
 
-#include "base/scratch.h"
-
 enum { CHECKSUM_BYTES = 4 };
 
 tl_code tl_decodes_too_long(const char *name, int64_t room, tl_error *err)
 {
     return tl_undecodable(err, "The %s data holds more than the expected %" PRId64 " bytes", name,
                           room);
+}
+
+tl_code tl_out_of_room(const char *name, tl_room *out, tl_error *err)
+{
+    const int64_t room = out->size;
+    out->size = -1;
+    return tl_decodes_too_long(name, room, err);
 }
 
 tl_code tl_configure_level(tl_compressor *self, const tl_json *options, const char *key, int min,
@@ -22,30 +27,42 @@ tl_code tl_configure_level(tl_compressor *self, const tl_json *options, const ch
     return TL_OK;
 }
 
+tl_code tl_pipeline_push(tl_pipeline *pipeline, tl_compressor stage, tl_error *err)
+{
+    if (pipeline->count == TL_MAX_STAGES)
+        return tl_invalid(err, "More than the limit of %d filters, compressors and checksums",
+                          TL_MAX_STAGES);
+    pipeline->stages[pipeline->count++] = stage;
+    return TL_OK;
+}
+
 tl_code tl_pipeline_add(tl_pipeline *pipeline, const tl_compressor_ops *ops, const tl_json *options,
                         int element_size, tl_error *err)
 {
-    if (pipeline->count == TL_MAX_STAGES)
-        return tl_invalid(err, "More than the limit of %d compressors and checksums",
-                          TL_MAX_STAGES);
-    tl_compressor stage = {.ops = ops, .element_size = pipeline->count ? 1 : element_size};
+    if (pipeline->count)
+        element_size = (int)tl_max(pipeline->stages[pipeline->count - 1].output_element_size, 1);
+    tl_compressor stage = {.ops = ops, .element_size = element_size};
     if (ops->configure) TL_TRY(ops->configure(&stage, options, err));
-    pipeline->stages[pipeline->count++] = stage;
-    return TL_OK;
+    return tl_pipeline_push(pipeline, stage, err);
 }
 
 static int64_t bound_after(const tl_pipeline *pipeline, int stages, int64_t size)
 {
     for (int i = 0; i < stages && size < INT64_MAX / 4; i++) {
-        const tl_compressor_ops *ops = pipeline->stages[i].ops;
-        size = ops->checksum ? size + CHECKSUM_BYTES : ops->bound(size);
+        const tl_compressor *stage = &pipeline->stages[i];
+        size = stage->ops->checksum    ? size + CHECKSUM_BYTES
+               : stage->ops->bound_for ? stage->ops->bound_for(stage, size)
+                                       : stage->ops->bound(size);
     }
     return size;
 }
 
+/* A filter may shrink the data, so the last stage need not be the largest. */
 int64_t tl_pipeline_bound(const tl_pipeline *pipeline, int64_t size)
 {
-    return bound_after(pipeline, pipeline->count, size);
+    int64_t most = size;
+    for (int i = 1; i <= pipeline->count; i++) most = tl_max(most, bound_after(pipeline, i, size));
+    return most;
 }
 
 /* The index of the first stage that compresses; `count` if none does. */
@@ -82,10 +99,11 @@ tl_code tl_pipeline_encode(const tl_pipeline *pipeline, tl_bytes in, tl_room *ou
     for (int i = 0; i <= pipeline->count && !rc; i++) {
         const tl_compressor *stage = i < pipeline->count ? &pipeline->stages[i] : NULL;
         if (!stage || stage->ops->checksum) {
-            if (in.data != out->data) in.data = memcpy(out->data, in.data, (size_t)in.size);
+            char *to = out->data + (stage && stage->leads ? CHECKSUM_BYTES : 0);
+            if (in.data != to) in.data = memmove(to, in.data, (size_t)in.size);
             if (!stage) break;
-            tl_store_le32(out->data + in.size, stage->ops->checksum(in));
-            in.size += CHECKSUM_BYTES;
+            tl_store_le32(stage->leads ? out->data : to + in.size, stage->ops->checksum(in));
+            in = (tl_bytes){out->data, in.size + CHECKSUM_BYTES};
             continue;
         }
         if (in.data == out->data) {
@@ -102,15 +120,24 @@ tl_code tl_pipeline_encode(const tl_pipeline *pipeline, tl_bytes in, tl_room *ou
     return rc;
 }
 
-static tl_code strip_checksum(const tl_compressor_ops *ops, tl_bytes *in, tl_error *err)
+static tl_code strip_checksum(const tl_compressor *stage, tl_bytes *in, tl_error *err)
 {
+    const tl_compressor_ops *ops = stage->ops;
     if (in->size < CHECKSUM_BYTES)
-        return tl_undecodable(err, "The data is too short to end in a %s checksum", ops->name);
+        return tl_undecodable(err, "The data is too short to have a %s checksum", ops->name);
     in->size -= CHECKSUM_BYTES;
-    uint32_t stored = tl_load_le32(in->data + in->size), computed = ops->checksum(*in);
+    const uint32_t stored = tl_load_le32(in->data + (stage->leads ? 0 : in->size));
+    if (stage->leads) in->data += CHECKSUM_BYTES;
+    const uint32_t computed = ops->checksum(*in);
     if (stored == computed) return TL_OK;
     return tl_fail(err, TL_DATA_LOSS, "The %s checksum is 0x%08x but the data gives 0x%08x",
                    ops->name, stored, computed);
+}
+
+static tl_code decode_stage(const tl_compressor *stage, tl_bytes in, tl_room *out, tl_error *err)
+{
+    return stage->ops->decode_for ? stage->ops->decode_for(stage, in, out, err)
+                                  : stage->ops->decode(in, out, err);
 }
 
 tl_code tl_pipeline_decode(const tl_pipeline *pipeline, tl_bytes in, char *out, int64_t size,
@@ -119,9 +146,9 @@ tl_code tl_pipeline_decode(const tl_pipeline *pipeline, tl_bytes in, char *out, 
     tl_scratch between[2] = {{0}};
     tl_code rc = TL_OK;
     for (int i = pipeline->count, turn = 0; i-- > 0 && !rc;) {
-        const tl_compressor_ops *ops = pipeline->stages[i].ops;
-        if (ops->checksum) {
-            rc = strip_checksum(ops, &in, err);
+        const tl_compressor *stage = &pipeline->stages[i];
+        if (stage->ops->checksum) {
+            rc = strip_checksum(stage, &in, err);
             continue;
         }
         tl_room room = {out, limit_after(pipeline, i, size)};
@@ -130,7 +157,7 @@ tl_code tl_pipeline_decode(const tl_pipeline *pipeline, tl_bytes in, char *out, 
             rc = tl_scratch_reserve(&between[turn], room.size, 0, err);
             room.data = between[turn].data;
         }
-        if (!rc) rc = ops->decode(in, &room, err);
+        if (!rc) rc = decode_stage(stage, in, &room, err);
         in = (tl_bytes){room.data, room.size};
     }
     if (!rc && in.size != size)
@@ -141,5 +168,40 @@ tl_code tl_pipeline_decode(const tl_pipeline *pipeline, tl_bytes in, char *out, 
     *result = in.data;
     tl_scratch_release(&between[0]);
     tl_scratch_release(&between[1]);
+    return rc;
+}
+
+/* The room grows only while the data keeps filling it. */
+static tl_code decode_growing(const tl_compressor *stage, tl_bytes *data, int64_t limit,
+                              tl_scratch *space, tl_error *err)
+{
+    for (int64_t size = 8 * data->size + 64 * TL_KIB;; size *= 4) {
+        TL_TRY(tl_scratch_reserve(space, tl_min(size, limit), 0, err));
+        tl_room room = {space->data, tl_min(size, limit)};
+        tl_code rc = decode_stage(stage, *data, &room, err);
+        if (!rc) *data = (tl_bytes){room.data, room.size};
+        if (!rc || room.size >= 0 || size >= limit) return rc;
+    }
+}
+
+tl_code tl_pipeline_decode_any(const tl_pipeline *pipeline, tl_bytes in, int64_t limit,
+                               tl_scratch *space, tl_bytes *result, tl_error *err)
+{
+    tl_scratch spare = {0};
+    tl_code rc = TL_OK;
+    for (int i = pipeline->count; i-- > 0 && !rc;) {
+        const tl_compressor *stage = &pipeline->stages[i];
+        if (stage->ops->checksum) {
+            rc = strip_checksum(stage, &in, err);
+            continue;
+        }
+        const tl_scratch held = *space;
+        *space = spare;
+        spare = held;
+        rc = decode_growing(stage, &in, tl_min(limit_after(pipeline, i, limit), TL_MAX_SCRATCH),
+                            space, err);
+    }
+    *result = in;
+    tl_scratch_release(&spare);
     return rc;
 }

@@ -50,7 +50,7 @@ static tl_code decode(tl_bytes in, tl_room *out, tl_error *err)
     size_t size =
         ZSTD_decompressDCtx(*context, out->data, (size_t)out->size, in.data, (size_t)in.size);
     if (ZSTD_getErrorCode(size) == ZSTD_error_dstSize_tooSmall)
-        return tl_decodes_too_long("zstd", out->size, err);
+        return tl_out_of_room("zstd", out, err);
     if (ZSTD_isError(size))
         return tl_undecodable(err, "The zstd data is damaged or cut short (%s)",
                               ZSTD_getErrorName(size));

@@ -6,10 +6,11 @@
 /* A stage for each compressor that the variant names. */
 static tl_pipeline pipeline_of_variant(void)
 {
-    const tl_compressor_ops *const all[] = {&tl_blosc, &tl_bzip2, &tl_gzip,
-                                            &tl_zlib,  &tl_zstd,  &tl_crc32c};
-    const tl_json *options =
-        tl_json_literal(&test_arena, text("{'level':1,'clevel':5,'cname':'lz4'}"));
+    const tl_compressor_ops *const all[] = {&tl_shuffle, &tl_blosc,  &tl_bzip2,   &tl_gzip,
+                                            &tl_zlib,    &tl_zstd,   &tl_xz,      &tl_sized_lz4,
+                                            &tl_lzma,    &tl_crc32c, &tl_adler32, &tl_fletcher32};
+    const tl_json *options = tl_json_literal(
+        &test_arena, text("{'level':1,'clevel':5,'cname':'lz4','preset':0,'elementsize':1}"));
     tl_pipeline pipeline = {0};
     for (size_t i = 0; i < TL_COUNT(all); i++)
         if (strstr(test_variant, all[i]->name))
@@ -58,6 +59,23 @@ static void round_trips(void)
     }
 }
 
+static void unknown_sizes_are_found_up_to_a_limit(void)
+{
+    enum { SIZE = 300000 };
+    const tl_pipeline pipeline = pipeline_of_variant();
+    const tl_room stored = encode(zeroed(SIZE), SIZE);
+    const tl_bytes in = {stored.data, stored.size};
+    tl_scratch space = {0};
+    tl_bytes result;
+    OK(tl_pipeline_decode_any(&pipeline, in, TL_GIB, &space, &result, ERR));
+    assert_int_equal(result.size, SIZE);
+    assert_memory_equal(result.data, zeroed(SIZE), SIZE);
+    if (!tl_pipeline_is_fixed(&pipeline))
+        EXPECT(TL_FAILED_PRECONDITION,
+               tl_pipeline_decode_any(&pipeline, in, SIZE - 1, &space, &result, ERR));
+    tl_scratch_release(&space);
+}
+
 static void wrong_lengths_are_refused(void)
 {
     enum { SIZE = 1000, BOMB = 4 << 20 };
@@ -84,7 +102,8 @@ static void flipped_bits_never_pass_a_checksum(void)
     enum { SIZE = 1000 };
     const char *data = compressible(SIZE);
     const tl_room stored = encode(data, SIZE);
-    const bool unchecked = tl_streq(test_variant, "blosc") || tl_streq(test_variant, "zstd");
+    const bool unchecked = tl_streq(test_variant, "blosc") || tl_streq(test_variant, "zstd") ||
+                           tl_streq(test_variant, "lz4");
     int refused = 0;
     for (int64_t i = 0; i < stored.size; i++) {
         const char intact = stored.data[i];
@@ -114,7 +133,8 @@ static void crc32c_follows_its_definition(void)
 
 #define STAGES(names)                                                                              \
     TEST_WITH(round_trips, names), TEST_WITH(wrong_lengths_are_refused, names),                    \
-        TEST_WITH(flipped_bits_never_pass_a_checksum, names)
+        TEST_WITH(flipped_bits_never_pass_a_checksum, names),                                      \
+        TEST_WITH(unknown_sizes_are_found_up_to_a_limit, names)
 
 int main(void)
 {
@@ -124,7 +144,11 @@ int main(void)
         STAGES("gzip"),
         STAGES("zlib"),
         STAGES("zstd"),
+        STAGES("xz"),
+        STAGES("lz4"),
         STAGES("crc32c"),
+        STAGES("adler32"),
+        STAGES("shuffle+lzma+fletcher32"),
         STAGES("blosc+gzip+zstd"),
         STAGES("zstd+crc32c"),
         TEST(crc32c_follows_its_definition),

@@ -1,0 +1,58 @@
+/* Checksums of 32 bits. */
+#include "compress/compress.h"
+
+#include <isa-l/crc.h>
+#include <libdeflate.h>
+
+static tl_code configure(tl_compressor *self, const tl_json *options, tl_error *err)
+{
+    int leads = self->ops != &tl_crc32c;
+    TL_TRY(tl_json_member_choice(options, "location", TL_NAMES("end", "start"), &leads, err));
+    self->leads = leads;
+    return TL_OK;
+}
+
+static uint32_t crc32c(tl_bytes in)
+{
+    uint32_t crc = UINT32_MAX;
+    for (int64_t at = 0; at < in.size; at += TL_GIB)
+        crc = crc32_iscsi((unsigned char *)in.data + at, (int)tl_min(in.size - at, TL_GIB), crc);
+    return ~crc;
+}
+
+static uint32_t crc32(tl_bytes in)
+{
+    return libdeflate_crc32(0, in.data, (size_t)in.size);
+}
+
+static uint32_t adler32(tl_bytes in)
+{
+    return libdeflate_adler32(1, in.data, (size_t)in.size);
+}
+
+/* Modulo 65535, where only a sum of zeros is 0. */
+static uint64_t fold(uint64_t sum)
+{
+    return sum ? (sum - 1) % 65535 + 1 : 0;
+}
+
+/* HDF5's variant: words are big-endian, and an odd byte at the end is the high half of one. */
+static uint32_t fletcher32(tl_bytes in)
+{
+    const unsigned char *data = (const unsigned char *)in.data;
+    uint64_t low = 0, high = 0;
+    for (int64_t at = 0; at < in.size;) {
+        for (const int64_t end = tl_min(at + TL_MIB, in.size); at < end; at += 2) {
+            low += (uint64_t)data[at] << 8 | (at + 1 < in.size ? data[at + 1] : 0u);
+            high += low;
+        }
+        low = fold(low);
+        high = fold(high);
+    }
+    return (uint32_t)(high << 16 | low);
+}
+
+const tl_compressor_ops tl_adler32 = {"adler32", configure, .checksum = adler32};
+const tl_compressor_ops tl_crc32 = {"crc32", configure, .checksum = crc32};
+const tl_compressor_ops tl_crc32c = {"crc32c", configure, .checksum = crc32c};
+const tl_compressor_ops tl_fletcher32 = {"fletcher32", .checksum = fletcher32};

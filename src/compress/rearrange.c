@@ -1,0 +1,77 @@
+/* Stages that only move bytes or bits about: shuffle and packbits. */
+#include <inttypes.h>
+
+#include "compress/compress.h"
+#include "kernel/plane.h"
+
+static tl_code configure_shuffle(tl_compressor *self, const tl_json *options, tl_error *err)
+{
+    int64_t size = self->element_size;
+    TL_TRY(tl_json_member_int(options, "elementsize", INT32_MIN, INT32_MAX, &size, err));
+    self->element_size = (int)tl_max(size, 1);
+    return TL_OK;
+}
+
+static int64_t same_size(int64_t size)
+{
+    return size;
+}
+
+static void transpose_bytes(tl_bytes in, tl_room *out, int64_t rows, int64_t columns)
+{
+    out->size = in.size;
+    if (in.size)
+        tl_plane_run(out->data, in.data, (tl_line){columns, rows, 1}, (tl_line){rows, 1, columns},
+                     &(tl_element_op){.size = 1});
+}
+
+static tl_code shuffle(const tl_compressor *self, tl_bytes in, tl_room *out, tl_error *err)
+{
+    if (in.size % self->element_size)
+        return tl_invalid(err, "Cannot shuffle %" PRId64 " bytes as elements of %d", in.size,
+                          self->element_size);
+    transpose_bytes(in, out, in.size / self->element_size, self->element_size);
+    return TL_OK;
+}
+
+static tl_code unshuffle(const tl_compressor *self, tl_bytes in, tl_room *out, tl_error *err)
+{
+    if (in.size > out->size) return tl_out_of_room("shuffle", out, err);
+    if (in.size % self->element_size) return tl_undecodable(err, "The shuffled data is cut short");
+    transpose_bytes(in, out, self->element_size, in.size / self->element_size);
+    return TL_OK;
+}
+
+/* A byte that counts the unused bits at the end, then the bits, the highest of each byte first. */
+static int64_t packed_size(int64_t size)
+{
+    return 1 + tl_ceil_div(size, 8);
+}
+
+static tl_code pack(const tl_compressor *self, tl_bytes in, tl_room *out, tl_error *err)
+{
+    out->size = packed_size(in.size);
+    out->data[0] = (char)(-in.size & 7);
+    for (int64_t at = 0; at < in.size; at += 8) {
+        unsigned byte = 0;
+        for (int i = 0; i < 8; i++) byte = byte << 1 | (at + i < in.size && in.data[at + i]);
+        out->data[1 + at / 8] = (char)byte;
+    }
+    return TL_OK;
+}
+
+static tl_code unpack(tl_bytes in, tl_room *out, tl_error *err)
+{
+    if (in.size < 2 || in.data[0] & ~7)
+        return tl_undecodable(err, "The packbits data is damaged or cut short");
+    const int64_t count = 8 * (in.size - 1) - in.data[0];
+    if (count > out->size) return tl_out_of_room("packbits", out, err);
+    for (int64_t i = 0; i < count; i++)
+        out->data[i] = (char)((unsigned char)in.data[1 + i / 8] >> (7 - i % 8) & 1);
+    out->size = count;
+    return TL_OK;
+}
+
+const tl_compressor_ops tl_shuffle = {"shuffle", configure_shuffle, same_size, shuffle,
+                                      .decode_for = unshuffle};
+const tl_compressor_ops tl_packbits = {"packbits", NULL, packed_size, pack, unpack};
