@@ -59,14 +59,19 @@ typedef struct tl_codec tl_codec;
 typedef struct tl_codec_ops {
     tl_code (*read)(const tl_codec *codec, const tl_chunk_options *options, tl_stored stored,
                     const tl_selection *selection, char *buffer, tl_error *err);
-    /* `old` is NULL if there is no such chunk, or the edit covers it. Adds nothing to the sink if
-     * the result need not be stored. */
+    /* `old` is NULL if there is no such chunk, or the edit replaces it. Adds nothing to the sink if
+     * the result need not be stored. A source whose data is the codec's own `fill` resets the
+     * selected elements, along with the fields beside them. */
     tl_code (*write)(const tl_codec *codec, const tl_chunk_options *options, const tl_stored *old,
                      const tl_edit *edit, tl_sink *sink, tl_error *err);
     /* Optional, for codecs whose parts can be absent: notes whether any selected part is stored,
      * and whether any is not. */
     tl_code (*survey)(const tl_codec *codec, const tl_chunk_options *options, tl_stored stored,
                       const tl_selection *selection, bool *present, bool *absent, tl_error *err);
+    /* Optional. The codec for one of the type's fields, or without one, for the bytes of each
+     * element as they are stored. Their shape is added to the chunk's. */
+    tl_code (*narrow)(tl_arena *arena, const tl_codec *codec, const tl_field *field,
+                      const tl_codec **out, tl_error *err);
 } tl_codec_ops;
 
 /* Immutable, and allocated in an arena. */
@@ -82,12 +87,29 @@ struct tl_codec {
     const tl_codec *leaf;   /* The innermost codec, which may be this one. */
     bool addressable;       /* Any element can be read without the others. */
     int64_t working_set;    /* Bytes that one read or write holds at most. */
+    /* For a codec that `narrow` made. */
+    bool is_field;               /* The chunk holds other fields too. */
+    const int64_t *fill_strides; /* NULL unless the fill value varies along the added dimensions. */
 };
+
+/* Whether writing this selection leaves nothing of the old chunk. */
+static inline bool tl_codec_is_replaced(const tl_codec *codec, const tl_selection *selection)
+{
+    return !codec->is_field && tl_selection_covers(selection, codec->shape);
+}
 
 /* Elements in the order of `like->order`, then a pipeline. `like` gives the fields up to `order`.
  */
 tl_code tl_dense_codec(tl_arena *arena, const tl_codec *like, bool big_endian,
                        const tl_pipeline *pipeline, const tl_codec **out, tl_error *err);
+
+/* The same for a struct whose fields may differ in byte order. It borrows those. */
+tl_code tl_dense_codec_in(tl_arena *arena, const tl_codec *like, tl_byte_order byte_order,
+                          const tl_pipeline *pipeline, const tl_codec **out, tl_error *err);
+
+/* The same for string and ustring. Its writes take no source with `fetch`. */
+tl_code tl_strings_codec(tl_arena *arena, const tl_codec *like, const tl_pipeline *pipeline,
+                         const tl_codec **out, tl_error *err);
 
 /* How a shard's index is stored. It is an array with a dimension for each of the shard's, and one
  * more, numbered `rank`, for the offset and the size. */
@@ -99,6 +121,10 @@ typedef struct tl_index_format {
 
 tl_code tl_shard_codec(tl_arena *arena, const tl_codec *like, const tl_codec *inner,
                        const tl_index_format *index, const tl_codec **out, tl_error *err);
+
+/* A shard, then a pipeline. */
+tl_code tl_enclosed_codec(tl_arena *arena, const tl_codec *shard, const tl_pipeline *pipeline,
+                          const tl_codec **out, tl_error *err);
 
 /* An empty cache for tl_chunk_options.index_cache. */
 tl_lru tl_index_cache(void);
@@ -125,6 +151,7 @@ tl_code tl_sink_advance(tl_sink *sink, int64_t size, tl_error *err);
 
 tl_code tl_sink_append(tl_sink *sink, const char *data, int64_t size, tl_error *err);
 tl_code tl_sink_append_stored(tl_sink *sink, tl_stored stored, tl_error *err);
+tl_code tl_sink_encode(tl_sink *sink, const tl_pipeline *pipeline, tl_bytes in, tl_error *err);
 
 /* Overwrites bytes that were added. With a writer, only those at the very start. */
 tl_code tl_sink_patch(tl_sink *sink, int64_t offset, const char *data, int64_t size, tl_error *err);

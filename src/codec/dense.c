@@ -40,7 +40,7 @@ static tl_code decode(const tl_dense *codec, tl_stored stored, char *to, tl_scra
 /* Whether the selected part of the buffer is the decoded chunk, byte for byte. */
 static bool is_verbatim(const tl_dense *codec, const tl_selection *selection)
 {
-    return !codec->op.run && tl_selection_covers(selection, codec->base.shape) &&
+    return !codec->op.run && tl_codec_is_replaced(&codec->base, selection) &&
            tl_selection_matches(selection, codec->strides);
 }
 
@@ -58,8 +58,8 @@ static tl_code read_chunk(const tl_codec *base, const tl_chunk_options *options,
     tl_code rc =
         decode(codec, stored, verbatim ? buffer + selection->offset : NULL, space, &decoded, err);
     if (!rc && !verbatim)
-        tl_selection_load(selection, buffer, (tl_block){(char *)decoded, 0, codec->strides},
-                          &codec->op);
+        tl_selection_load(selection, buffer,
+                          (tl_block){(char *)decoded, codec->offset, codec->strides}, &codec->op);
     tl_scratch_release(&space[0]);
     tl_scratch_release(&space[1]);
     return rc;
@@ -67,12 +67,7 @@ static tl_code read_chunk(const tl_codec *base, const tl_chunk_options *options,
 
 static tl_code encode(const tl_dense *codec, const char *decoded, tl_sink *sink, tl_error *err)
 {
-    const int64_t bytes = codec->base.bytes;
-    if (!codec->pipeline.count) return tl_sink_append(sink, decoded, bytes, err);
-    tl_room room;
-    TL_TRY(tl_sink_reserve(sink, tl_pipeline_bound(&codec->pipeline, bytes), &room, err));
-    TL_TRY(tl_pipeline_encode(&codec->pipeline, (tl_bytes){decoded, bytes}, &room, err));
-    return tl_sink_advance(sink, room.size, err);
+    return tl_sink_encode(sink, &codec->pipeline, (tl_bytes){decoded, codec->base.bytes}, err);
 }
 
 /* Gathers a whole uncompressed chunk straight into the sink, a few outermost slices at a time. */
@@ -118,11 +113,18 @@ static tl_code assemble(const tl_dense *codec, const tl_stored *old, const tl_ed
         tl_scratch_release(&space[0]);
         if (rc) return rc;
     } else if (!covers) {
-        tl_fill(chunk->data, base->bytes / base->dtype->size, codec->stored_fill,
-                base->dtype->size);
+        tl_fill(chunk->data, base->bytes / codec->stored_size, codec->stored_fill,
+                codec->stored_size);
     }
-    tl_selection_store(edit->selection, edit->source->data,
-                       (tl_block){chunk->data, 0, codec->strides}, &codec->op);
+    if (edit->source->data == base->fill) {
+        int64_t strides[TL_MAX_RANK] = {0};
+        memcpy(strides, codec->strides, (size_t)codec->stored_rank * sizeof *strides);
+        tl_selection_store(edit->selection, codec->stored_fill, (tl_block){chunk->data, 0, strides},
+                           &(tl_element_op){.size = codec->stored_size});
+    } else {
+        tl_selection_store(edit->selection, edit->source->data,
+                           (tl_block){chunk->data, codec->offset, codec->strides}, &codec->op);
+    }
     return TL_OK;
 }
 
@@ -131,15 +133,19 @@ static tl_code write_from_memory(const tl_dense *codec, const tl_chunk_options *
                                  tl_error *err)
 {
     const tl_codec *base = &codec->base;
-    const int size = base->dtype->size;
+    const int size = codec->stored_size;
     const char *source = edit->source->data;
-    if (!options->keep_fill && !old &&
-        tl_selection_all_equal(edit->selection, source, base->fill, size))
+    /* The engine does not yet fetch the old chunk for such a write. */
+    if (base->is_field && !old && tl_selection_covers(edit->selection, base->shape))
+        return tl_fail(err, TL_UNIMPLEMENTED, "Cannot write one field of a whole chunk");
+    if (!options->keep_fill && !old && !base->fill_strides &&
+        tl_selection_all_equal(edit->selection, source, base->fill, base->dtype->size))
         return TL_OK;
-    if (is_verbatim(codec, edit->selection))
+    const bool resets = source == base->fill;
+    if (!resets && is_verbatim(codec, edit->selection))
         return encode(codec, source + edit->selection->offset, sink, err);
-    const bool covers = tl_selection_covers(edit->selection, base->shape);
-    if (covers && !codec->pipeline.count) return stream_out(codec, edit, sink, err);
+    const bool covers = tl_codec_is_replaced(base, edit->selection);
+    if (covers && !resets && !codec->pipeline.count) return stream_out(codec, edit, sink, err);
     tl_scratch chunk = {0};
     tl_code rc = assemble(codec, old, edit, covers, &chunk, err);
     if (!rc && (options->keep_fill ||
@@ -161,12 +167,52 @@ static tl_code write_chunk(const tl_codec *base, const tl_chunk_options *options
     return rc;
 }
 
+static tl_code narrow(tl_arena *arena, const tl_codec *whole, const tl_field *field,
+                      const tl_codec **out, tl_error *err)
+{
+    tl_dense *codec = tl_arena_array(arena, 1, sizeof *codec);
+    int64_t *fill_strides = tl_arena_zeroed(arena, TL_MAX_RANK * sizeof *fill_strides);
+    if (!codec || !fill_strides) return tl_no_memory(err);
+    *codec = *(const tl_dense *)whole;
+    tl_codec *base = &codec->base;
+    const int64_t size = codec->stored_size;
+    const tl_field part =
+        field ? *field : (tl_field){NULL, tl_dtype_find("byte"), 1, &size, 0, (int)size};
+    base->dtype = part.dtype;
+    base->fill = field ? (const char *)whole->fill + part.offset : codec->stored_fill;
+    base->rank += part.rank;
+    base->leaf = base;
+    base->is_field = part.size < size;
+    int64_t stride = part.dtype->size;
+    for (int d = base->rank; d-- > whole->rank; stride *= base->shape[d]) {
+        base->shape[d] = part.shape[d - whole->rank];
+        base->order[d] = d;
+        codec->strides[d] = fill_strides[d] = stride;
+    }
+    if (!tl_all_equal(base->fill, part.size / part.dtype->size, base->fill, part.dtype->size))
+        base->fill_strides = fill_strides;
+    codec->offset = part.offset;
+    codec->op =
+        field ? tl_op_store_in(part.dtype, tl_field_order(codec->byte_order,
+                                                          (int)(field - whole->dtype->fields)))
+              : tl_op_copy(part.dtype);
+    *out = base;
+    return TL_OK;
+}
+
 tl_code tl_dense_codec(tl_arena *arena, const tl_codec *like, bool big_endian,
                        const tl_pipeline *pipeline, const tl_codec **out, tl_error *err)
 {
-    static const tl_codec_ops ops = {read_chunk, write_chunk};
+    return tl_dense_codec_in(arena, like, (tl_byte_order){big_endian}, pipeline, out, err);
+}
+
+tl_code tl_dense_codec_in(tl_arena *arena, const tl_codec *like, tl_byte_order byte_order,
+                          const tl_pipeline *pipeline, const tl_codec **out, tl_error *err)
+{
+    static const tl_codec_ops ops = {read_chunk, write_chunk, NULL, narrow};
     tl_dense *codec = tl_arena_zeroed(arena, sizeof *codec);
-    if (!codec) return tl_no_memory(err);
+    char *stored_fill = tl_arena_array(arena, 1, (size_t)like->dtype->size);
+    if (!codec || !stored_fill) return tl_no_memory(err);
     tl_codec *base = &codec->base;
     *base = *like;
     base->ops = &ops;
@@ -183,8 +229,12 @@ tl_code tl_dense_codec(tl_arena *arena, const tl_codec *like, bool big_endian,
                           tl_show_shape(base->rank, base->shape).text);
     base->working_set = base->bytes * (pipeline->count ? 2 : 1);
     codec->pipeline = *pipeline;
-    codec->op = tl_op_store(base->dtype, big_endian);
-    tl_walk_run(&(tl_walk){0}, codec->stored_fill, base->fill, &codec->op);
+    codec->op = tl_op_store_in(base->dtype, byte_order);
+    codec->stored_fill = stored_fill;
+    codec->stored_size = base->dtype->size;
+    codec->stored_rank = base->rank;
+    codec->byte_order = byte_order;
+    tl_walk_run(&(tl_walk){0}, stored_fill, base->fill, &codec->op);
     *out = base;
     return TL_OK;
 }

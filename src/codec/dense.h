@@ -12,7 +12,10 @@ typedef struct tl_dense {
     int64_t strides[TL_MAX_RANK];
     tl_element_op op; /* Between memory and storage, either way. */
     tl_pipeline pipeline;
-    char stored_fill[TL_MAX_SCALAR];
+    /* Of the stored elements, of which the codec's own may be a part, at `offset`. */
+    const char *stored_fill;
+    int stored_size, stored_rank, offset;
+    tl_byte_order byte_order;
 } tl_dense;
 
 /* Checks that the stored length is possible. */

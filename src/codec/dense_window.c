@@ -33,7 +33,7 @@ static piece span_of(const reader *r, const tl_selection *selection)
 {
     tl_box box;
     tl_selection_bounds(selection, &box);
-    piece p = {r, selection, 0, r->codec->base.dtype->size};
+    piece p = {r, selection, r->codec->offset, r->codec->base.dtype->size};
     for (int d = 0; d < box.rank; d++) {
         p.offset += box.origin[d] * r->codec->strides[d];
         p.size += (box.shape[d] - 1) * r->codec->strides[d];
@@ -46,7 +46,8 @@ static void copy_out(void *arg, const char *span)
     const piece *p = arg;
     const tl_dense *codec = p->reader->codec;
     tl_selection_load(p->selection, p->reader->buffer,
-                      (tl_block){(char *)span, -p->offset, codec->strides}, &codec->op);
+                      (tl_block){(char *)span, codec->offset - p->offset, codec->strides},
+                      &codec->op);
 }
 
 static tl_code fill_frame(reader *r, int64_t offset, int64_t size, tl_error *err)

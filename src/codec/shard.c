@@ -8,10 +8,27 @@
 #define CACHE_BYTES (64 * TL_MIB)
 #define BATCH_BYTES (512 * TL_KIB)
 
+static tl_code narrow(tl_arena *arena, const tl_codec *whole, const tl_field *field,
+                      const tl_codec **out, tl_error *err)
+{
+    const tl_codec *inner;
+    TL_TRY(whole->inner->ops->narrow(arena, whole->inner, field, &inner, err));
+    tl_codec like = *inner;
+    tl_index_format index = ((const tl_shard *)whole)->index;
+    memcpy(like.shape, whole->shape, (size_t)whole->rank * sizeof *like.shape);
+    memcpy(like.order, whole->order, (size_t)whole->rank * sizeof *like.order);
+    /* The added dimensions have one cell each, so their place in the index does not matter. */
+    for (int i = 0; i <= like.rank; i++)
+        index.order[i] = i > whole->rank                 ? i - 1
+                         : index.order[i] == whole->rank ? like.rank
+                                                         : index.order[i];
+    return tl_shard_codec(arena, &like, inner, &index, out, err);
+}
+
 tl_code tl_shard_codec(tl_arena *arena, const tl_codec *like, const tl_codec *inner,
                        const tl_index_format *index, const tl_codec **out, tl_error *err)
 {
-    static const tl_codec_ops ops = {tl_shard_read, tl_shard_write, tl_shard_survey};
+    static const tl_codec_ops ops = {tl_shard_read, tl_shard_write, tl_shard_survey, narrow};
     tl_shard *shard = tl_arena_zeroed(arena, sizeof *shard);
     if (!shard) return tl_no_memory(err);
     tl_codec *base = &shard->base;

@@ -42,7 +42,7 @@ static tl_code encode_batch(void *arg, int64_t slot, tl_error *err)
         tl_split_piece(&w->split, (w->first_batch + slot) * w->shard->batch + i, cell, &piece);
         const int64_t entry = w->entries[slot][i] = tl_shard_entry_of(w->shard, cell);
         const bool merge = w->old && !tl_entry_is_absent(w->old_index->entries[entry]) &&
-                           !tl_selection_covers(&piece, inner->shape);
+                           !tl_codec_is_replaced(inner, &piece);
         const tl_stored old =
             merge ? tl_shard_chunk(*w->old, w->old_index->entries[entry]) : (tl_stored){0};
         const int64_t offset = output->buffered;

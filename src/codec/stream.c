@@ -22,7 +22,12 @@ tl_code tl_codec_read_absent(const tl_codec *codec, const tl_chunk_options *opti
     if (!options->fill_missing)
         return tl_fail(err, TL_NOT_FOUND,
                        "The chunk is missing, and \"fill_missing_data_reads\" is false");
-    tl_selection_fill(selection, buffer, codec->fill, codec->dtype);
+    if (codec->fill_strides)
+        tl_selection_load(selection, buffer,
+                          (tl_block){(char *)codec->fill, 0, codec->fill_strides},
+                          &(tl_element_op){.size = codec->dtype->size});
+    else
+        tl_selection_fill(selection, buffer, codec->fill, codec->dtype);
     return TL_OK;
 }
 
@@ -76,6 +81,15 @@ tl_code tl_sink_append_stored(tl_sink *sink, tl_stored stored, tl_error *err)
     TL_TRY(tl_sink_reserve(sink, stored.size, &room, err));
     TL_TRY(tl_object_read(stored.object, stored.offset, stored.size, room.data, err));
     return tl_sink_advance(sink, stored.size, err);
+}
+
+tl_code tl_sink_encode(tl_sink *sink, const tl_pipeline *pipeline, tl_bytes in, tl_error *err)
+{
+    if (!pipeline->count) return tl_sink_append(sink, in.data, in.size, err);
+    tl_room room;
+    TL_TRY(tl_sink_reserve(sink, tl_pipeline_bound(pipeline, in.size), &room, err));
+    TL_TRY(tl_pipeline_encode(pipeline, in, &room, err));
+    return tl_sink_advance(sink, room.size, err);
 }
 
 tl_code tl_sink_patch(tl_sink *sink, int64_t offset, const char *data, int64_t size, tl_error *err)

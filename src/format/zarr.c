@@ -11,10 +11,18 @@ static char *put_number(char *at, int64_t number)
     return at;
 }
 
+/* The dimensions that a field adds have no place in keys. */
+static int stored_rank(const tl_description *description)
+{
+    return tl_zarr_has_part(description->spec)
+               ? (int)tl_json_count(tl_json_get(description->metadata, "shape"))
+               : description->grid.rank;
+}
+
 static void spell_key(const tl_description *description, const int64_t *cell, char *key)
 {
     char *at = stpcpy(key, description->prefix);
-    for (int d = 0; d < description->grid.rank; d++) {
+    for (int d = 0, rank = stored_rank(description); d < rank; d++) {
         if (at > key) *at++ = description->separator;
         at = put_number(at, cell[d]);
     }
@@ -33,11 +41,13 @@ tl_code tl_zarr_place(const tl_description *description, const int64_t *cell, tl
 bool tl_zarr_cell_of(const tl_description *description, const char *key, int64_t *cell)
 {
     const char *at = key;
-    for (int d = 0; d < description->grid.rank; d++) {
+    memset(cell, 0, (size_t)description->grid.rank * sizeof *cell);
+    for (int d = 0, rank = stored_rank(description); d < rank; d++) {
+        const tl_grid_dim *dim = &description->grid.dims[d];
         at += strcspn(at, "0123456789");
-        for (cell[d] = 0; *at >= '0' && *at <= '9'; at++)
+        for (; *at >= '0' && *at <= '9'; at++)
             if (!tl_affine(*at - '0', 10, cell[d], &cell[d])) return false;
-        if (cell[d] > TL_INF / description->grid.dims[d].extent) return false;
+        if (cell[d] > (dim->edges ? dim->cell_count - 2 : TL_INF / dim->extent)) return false;
     }
     char spelled[TL_MAX_CHUNK_KEY];
     spell_key(description, cell, spelled);
@@ -56,6 +66,7 @@ const tl_json *tl_zarr_resize(tl_arena *arena, const tl_json *stored, int rank,
                               const int64_t *shape)
 {
     tl_json *resized = tl_json_edit(arena, stored);
+    rank = (int)tl_min(rank, (int64_t)tl_json_count(tl_json_get(stored, "shape")));
     tl_json_set(arena, resized, "shape", tl_json_ints(arena, rank, shape));
     return resized;
 }
@@ -102,4 +113,16 @@ tl_code tl_zarr_match_members(tl_arena *arena, const tl_description *description
                               tl_json_show(wanted).text, tl_json_show(have).text);
     }
     return TL_OK;
+}
+
+const tl_dtype *tl_zarr_vlen_type(const char *codec)
+{
+    return tl_streq(codec, "vlen-utf8")    ? tl_dtype_find("ustring")
+           : tl_streq(codec, "vlen-bytes") ? tl_dtype_find("string")
+                                           : NULL;
+}
+
+const char *tl_zarr_vlen_codec(const tl_dtype *dtype)
+{
+    return dtype->kind == TL_KIND_USTRING ? "vlen-utf8" : "vlen-bytes";
 }

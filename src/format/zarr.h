@@ -2,6 +2,7 @@
 #ifndef TL_FORMAT_ZARR_H
 #define TL_FORMAT_ZARR_H
 
+#include "compress/filter.h"
 #include "format/formats.h"
 
 /* ---- zarr.c ---- */
@@ -28,13 +29,124 @@ tl_code tl_zarr_constrain_domain(tl_schema *schema, const int64_t *shape, const 
 tl_code tl_zarr_match_members(tl_arena *arena, const tl_description *description,
                               const tl_json *metadata, const char *const *except, tl_error *err);
 
-/* A compressor as one version of the format names it. */
+/* "vlen-utf8" and "vlen-bytes", and the types that they store. The first gives NULL for others. */
+const tl_dtype *tl_zarr_vlen_type(const char *codec);
+const char *tl_zarr_vlen_codec(const tl_dtype *dtype);
+
+/* A data type as it is stored. */
+typedef struct tl_zarr_type {
+    const tl_dtype *dtype;
+    tl_byte_order order;
+} tl_zarr_type;
+
+/* ---- zarr_numcodecs.c ---- */
+
+typedef enum tl_zarr_role {
+    TL_ON_BYTES,
+    TL_ON_ELEMENTS, /* Each by itself, so it does not matter how they are ordered or cut up. */
+    TL_ON_SEQUENCE  /* All the elements of a chunk in turn. */
+} tl_zarr_role;
+
+/* A compressor, checksum or filter as one version of the format names it. */
 typedef struct tl_zarr_compressor {
     const char *name;
     const tl_compressor_ops *ops;
     const char *defaults; /* JSON. */
     const char *const *options;
+    tl_zarr_role role;
+    /* In place of `ops`; and the options that may name its two types. */
+    const tl_filter_ops *filter;
+    const char *decoded_key, *encoded_key;
 } tl_zarr_compressor;
+
+/* A table ends with a row that has no name. */
+extern const tl_zarr_compressor tl_numcodecs[];
+const tl_zarr_compressor *tl_zarr_find_codec(const tl_zarr_compressor *table, const char *name);
+
+/* A pipeline that is being built, and the type of what it gives so far. */
+typedef struct tl_zarr_stages {
+    int version;
+    bool lenient; /* Lets a filter take its input for another type. */
+    tl_number_type type;
+    tl_pipeline pipeline;
+} tl_zarr_stages;
+
+/* Fills in the options that name a type. They must last as long as the pipeline. */
+tl_code tl_zarr_add_stage(tl_arena *arena, const tl_zarr_compressor *c, tl_json *options,
+                          tl_zarr_stages *stages, tl_error *err);
+
+/* ---- zarr_field.c. Without "field" or "open_as_void" in the spec these change nothing. ---- */
+
+tl_code tl_zarr_normalize_part(tl_arena *arena, tl_json *spec, tl_error *err);
+bool tl_zarr_has_part(const tl_json *spec);
+
+/* `whole` adds what parsed metadata says about the stored elements, whose `dtype` may be NULL. */
+typedef tl_code (*tl_zarr_constrainer)(tl_arena *arena, const void *fields, tl_schema *schema,
+                                       tl_error *err);
+tl_code tl_zarr_constrain_part(tl_arena *arena, const tl_json *spec, const tl_dtype *dtype,
+                               tl_zarr_constrainer whole, const void *fields, tl_schema *schema,
+                               tl_error *err);
+
+/* Turns the schema of a part into that of the stored elements, given the metadata's type and fill.
+ */
+tl_code tl_zarr_schema_of_whole(const tl_json *spec, const tl_dtype *dtype, const tl_json *fill,
+                                tl_schema *schema, tl_error *err);
+
+/* These go the other way. */
+tl_code tl_zarr_narrow_codec(tl_arena *arena, const tl_json *spec, const tl_codec **codec,
+                             tl_error *err);
+tl_code tl_zarr_describe_part(tl_description *description, tl_error *err);
+
+/* ---- zarr2_types.c ---- */
+
+/* "|O" is left to the caller, since the filters say what it is. */
+tl_code tl_zarr2_type_from_json(tl_arena *arena, const tl_json *json, tl_zarr_type *out,
+                                tl_error *err);
+const tl_json *tl_zarr2_type_to_json(tl_arena *arena, tl_zarr_type type);
+
+/* Null gives the type's empty value. */
+tl_code tl_zarr2_fill_from_json(tl_arena *arena, tl_zarr_type type, const tl_json *json, char **out,
+                                tl_error *err);
+const tl_json *tl_zarr2_fill_to_json(tl_arena *arena, tl_zarr_type type, const char *fill);
+
+/* ---- zarr2_codecs.c ---- */
+
+/* The type that the first filter makes of "|O", or NULL; and the filters with such a first one. */
+const tl_dtype *tl_zarr2_object_type(const tl_json *filters);
+const tl_json *tl_zarr2_filters_for(tl_arena *arena, const tl_dtype *dtype, const tl_json *filters);
+
+/* Normalises "filters" and "compressor" in place. The pipeline is complete if the type is known. */
+tl_code tl_zarr2_parse_codecs(tl_arena *arena, tl_json *metadata, tl_zarr_type type, bool stored,
+                              tl_pipeline *out, tl_error *err);
+
+/* ---- zarr3_types.c ---- */
+
+tl_code tl_zarr3_type_from_json(tl_arena *arena, const tl_json *json, const tl_dtype **out,
+                                tl_error *err);
+tl_code tl_zarr3_type_to_json(tl_arena *arena, const tl_dtype *dtype, const tl_json **out,
+                              tl_error *err);
+
+/* The spelling depends on that of the type. */
+const tl_json *tl_zarr3_fill_to_json(tl_arena *arena, const tl_json *type, const tl_dtype *dtype,
+                                     const char *fill);
+
+/* ---- zarr3_grid.c ---- */
+
+bool tl_zarr3_is_rectilinear(const tl_json *grid);
+
+/* Gives each dimension's largest extent, and the largest number that divides all its extents. */
+tl_code tl_zarr3_parse_rectilinear(const tl_json *grid, int *rank, int64_t *largest,
+                                   int64_t *divisors, tl_error *err);
+
+/* Adds the edges to a description whose grid and codec are for the largest chunk, `like`. */
+tl_code tl_zarr3_describe_rectilinear(tl_description *description, const int64_t *shape,
+                                      const tl_codec *like, tl_error *err);
+tl_code tl_zarr3_place_rectilinear(const tl_description *description, const int64_t *cell,
+                                   tl_place *out, tl_error *err);
+
+/* For either kind of grid. */
+const tl_json *tl_zarr3_resize(tl_arena *arena, const tl_json *stored, int rank,
+                               const int64_t *shape);
 
 /* ---- zarr3_codecs.c ---- */
 
@@ -65,10 +177,11 @@ tl_code tl_zarr3_build_codecs(tl_arena *arena, const tl_json *codecs, const tl_c
 
 /* ---- Shared by those two ---- */
 
-/* A normalised list is transposes, then at most one serializer, then compressors and checksums. */
+/* A normalised list is transposes and filters, then at most one serializer, then compressors and
+ * checksums. */
 typedef struct tl_zarr3_parts {
-    size_t transposes;
-    const tl_json *serializer; /* "bytes" or "sharding_indexed"; NULL if it is left out. */
+    size_t transposes, filters;
+    const tl_json *serializer; /* "bytes", "vlen-..." or "sharding_indexed"; NULL if left out. */
     size_t first_compressor;
     bool sharded;
 } tl_zarr3_parts;
@@ -76,7 +189,13 @@ typedef struct tl_zarr3_parts {
 tl_zarr3_parts tl_zarr3_parts_of(const tl_json *codecs);
 const tl_zarr_compressor *tl_zarr3_compressor(const char *name);
 
-/* Leaves an empty configuration out. */
+/* An extension point is an object with a name and a configuration, or just the name. */
+static inline const tl_json *tl_zarr3_name_of(const tl_json *json)
+{
+    return tl_json_is(json, TL_JSON_OBJECT) ? tl_json_get(json, "name") : json;
+}
+
+/* Leaves an empty configuration out, where readers allow that. */
 const tl_json *tl_zarr3_codec(tl_arena *arena, const char *name, const tl_json *configuration);
 
 static inline const tl_json *tl_zarr3_options(const tl_json *codec)
@@ -84,7 +203,7 @@ static inline const tl_json *tl_zarr3_options(const tl_json *codec)
     return tl_json_get(codec, "configuration");
 }
 
-/* Applies the transposes at the start of a list to `order`, which lists dimensions as stored. */
+/* Applies the transposes of a list to `order`, which lists dimensions as stored. */
 tl_code tl_zarr3_apply_transposes(const tl_json *codecs, int rank, int *order, tl_error *err);
 
 /* Reads a shard's "chunk_shape", which follows `order`, into the array's order of dimensions. */

@@ -11,17 +11,12 @@ static const char *const members[] = {
 typedef struct fields {
     int rank;
     int64_t shape[TL_MAX_RANK], chunk[TL_MAX_RANK];
+    int64_t divisors[TL_MAX_RANK]; /* Of a rectilinear grid, whose largest chunk is `chunk`. */
     const tl_dtype *dtype;
-    char fill[TL_MAX_SCALAR];
-    bool v2_keys, slash;
+    char *fill;
+    bool rectilinear, v2_keys, slash;
     tl_json *normal;
 } fields;
-
-/* An extension point is an object with a name and a configuration, or just the name. */
-static const tl_json *name_of(const tl_json *json)
-{
-    return tl_json_is(json, TL_JSON_OBJECT) ? tl_json_get(json, "name") : json;
-}
 
 static tl_code check_extension(const tl_json *json, const char *option, tl_error *err)
 {
@@ -42,9 +37,12 @@ static const tl_json *extension(tl_arena *arena, const char *name, const char *o
 static tl_code parse_grid(tl_arena *arena, const tl_json *json, bool stored, fields *f,
                           tl_error *err)
 {
-    if (!tl_streq(tl_json_str(name_of(json)), "regular"))
+    f->rectilinear = tl_zarr3_is_rectilinear(json);
+    if (f->rectilinear)
+        return tl_zarr3_parse_rectilinear(json, &f->rank, f->chunk, f->divisors, err);
+    if (!tl_streq(tl_json_str(tl_zarr3_name_of(json)), "regular"))
         return tl_invalid(err, "The chunk grid %s is not supported",
-                          tl_json_show(name_of(json)).text);
+                          tl_json_show(tl_zarr3_name_of(json)).text);
     TL_TRY(check_extension(json, "chunk_shape", err));
     TL_TRY(tl_json_require(tl_zarr3_options(json), TL_NAMES("chunk_shape"), err));
     TL_TRY(
@@ -62,11 +60,11 @@ static tl_code parse_grid(tl_arena *arena, const tl_json *json, bool stored, fie
 
 static tl_code parse_keys(tl_arena *arena, const tl_json *json, fields *f, tl_error *err)
 {
-    const char *name = tl_json_str(name_of(json));
+    const char *name = tl_json_str(tl_zarr3_name_of(json));
     f->v2_keys = tl_streq(name, "v2");
     if (!f->v2_keys && !tl_streq(name, "default"))
         return tl_invalid(err, "The chunk key encoding %s is not supported",
-                          tl_json_show(name_of(json)).text);
+                          tl_json_show(tl_zarr3_name_of(json)).text);
     int slash = !f->v2_keys;
     TL_TRY(check_extension(json, "separator", err));
     TL_TRY(tl_json_member_choice(tl_zarr3_options(json), "separator", TL_NAMES(".", "/"), &slash,
@@ -93,8 +91,11 @@ static tl_code parse_fill(tl_arena *arena, const tl_json *json, bool stored, fie
                           tl_error *err)
 {
     if (!f->dtype) return TL_OK;
-    if (!stored || tl_json_given(json)) TL_TRY(tl_scalar_from_json(f->dtype, json, f->fill, err));
-    tl_json_set(arena, f->normal, "fill_value", tl_scalar_to_json(arena, f->dtype, f->fill));
+    TL_TRY(tl_scalar_create(arena, f->dtype, !stored || tl_json_given(json) ? json : NULL,
+                            TL_SPELL_ZARR, &f->fill, err));
+    tl_json_set(
+        arena, f->normal, "fill_value",
+        tl_zarr3_fill_to_json(arena, tl_json_get(f->normal, "data_type"), f->dtype, f->fill));
     return TL_OK;
 }
 
@@ -113,11 +114,10 @@ static tl_code parse_member(tl_arena *arena, const char *key, const tl_json *val
     if (tl_streq(key, "chunk_key_encoding")) return parse_keys(arena, value, f, err);
     if (tl_streq(key, "fill_value")) return parse_fill(arena, value, stored, f, err);
     if (tl_streq(key, "data_type")) {
-        tl_json_set(arena, f->normal, key, name_of(value));
-        TL_TRY(tl_dtype_from_json(name_of(value), &f->dtype, err));
-        return f->dtype->kind <= TL_KIND_COMPLEX
-                   ? TL_OK
-                   : tl_invalid(err, "Unsupported data type: \"%s\"", f->dtype->name);
+        TL_TRY(tl_zarr3_type_from_json(arena, value, &f->dtype, err));
+        if (!tl_dtype_is_plain_bytes(f->dtype))
+            tl_json_set(arena, f->normal, key, tl_zarr3_name_of(value));
+        return TL_OK;
     }
     if (tl_streq(key, "codecs")) {
         TL_TRY(tl_zarr3_normalize_codecs(arena, value, stored, &value, err));
@@ -129,7 +129,7 @@ static tl_code parse_member(tl_arena *arena, const char *key, const tl_json *val
         return tl_json_expected(value, "object", err);
     if (tl_streq(key, "storage_transformers") && tl_json_count(value))
         return tl_invalid(err, "The storage transformer %s is not supported",
-                          tl_json_show(name_of(tl_json_at(value, 0))).text);
+                          tl_json_show(tl_zarr3_name_of(tl_json_at(value, 0))).text);
     if (!tl_json_count(value)) tl_json_set(arena, f->normal, key, NULL);
     return TL_OK;
 }
@@ -193,7 +193,7 @@ static tl_code normalize(tl_arena *arena, tl_json *spec, tl_error *err)
     if (!tl_json_given(metadata)) metadata = NULL;
     TL_TRY(tl_json_in("metadata", normalize_metadata(arena, metadata, &metadata, err), err));
     tl_json_set(arena, spec, "metadata", tl_json_count(metadata) ? metadata : NULL);
-    return TL_OK;
+    return tl_zarr_normalize_part(arena, spec, err);
 }
 
 static const tl_json *codec_spec(tl_arena *arena, const tl_json *codecs)
@@ -226,14 +226,18 @@ static tl_code constrain_units(tl_arena *arena, const fields *f, tl_schema *sche
     return tl_schema_set_units(schema, found.rank, found.units, err);
 }
 
-static tl_code constrain_by(tl_arena *arena, const fields *f, tl_schema *schema, tl_error *err)
+static tl_code constrain_by(tl_arena *arena, const void *parsed, tl_schema *schema, tl_error *err)
 {
+    const fields *f = parsed;
     TL_TRY(tl_schema_set_rank(schema, f->rank, err));
     TL_TRY(tl_schema_set_dtype(schema, f->dtype, err));
     TL_TRY(constrain_units(arena, f, schema, err));
     TL_TRY(tl_zarr_constrain_domain(schema, tl_json_get(f->normal, "shape") ? f->shape : NULL,
                                     tl_json_get(f->normal, "dimension_names"), err));
-    TL_TRY(tl_schema_set_fill(schema, tl_json_get(f->normal, "fill_value"), err));
+    TL_TRY(tl_schema_set_fill(schema,
+                              f->fill ? tl_scalar_spell(arena, f->dtype, f->fill, TL_SPELL_PLAIN)
+                                      : tl_json_get(f->normal, "fill_value"),
+                              err));
     const tl_json *codecs;
     TL_TRY(tl_zarr3_merge_codecs(arena, tl_json_get(f->normal, "codecs"),
                                  tl_json_get(schema->codec, "codecs"), &codecs, err));
@@ -241,7 +245,7 @@ static tl_code constrain_by(tl_arena *arena, const fields *f, tl_schema *schema,
     tl_layout layout = {.rank = schema->rank};
     bool sharded = false;
     if (layout.rank >= 0) TL_TRY(tl_zarr3_constrain_layout(codecs, &layout, &sharded, err));
-    if (tl_json_get(f->normal, "chunk_grid")) {
+    if (tl_json_get(f->normal, "chunk_grid") && !f->rectilinear) {
         layout.chunks[TL_WRITE_CHUNK].shape = tl_wishes_hard(f->rank, f->chunk);
         if (!sharded && tl_zarr3_parts_of(codecs).serializer)
             layout.chunks[TL_READ_CHUNK].shape = tl_wishes_hard(f->rank, f->chunk);
@@ -254,7 +258,7 @@ static tl_code constrain(tl_arena *arena, const tl_json *spec, tl_schema *schema
     const tl_json *metadata = tl_json_get(spec, "metadata");
     fields f;
     TL_TRY(parse(arena, metadata, false, &f, err));
-    return constrain_by(arena, &f, schema, err);
+    return tl_zarr_constrain_part(arena, spec, f.dtype, constrain_by, &f, schema, err);
 }
 
 static void add_names_and_units(tl_arena *arena, const tl_schema *schema, tl_json *stored)
@@ -287,25 +291,55 @@ static tl_code choose_chunks(const tl_schema *schema, bool shorthand, const int6
     return TL_OK;
 }
 
-static tl_code create(tl_arena *arena, const tl_json *spec, const tl_schema *schema,
+static void choose_in_rectilinear(const tl_schema *schema, const fields *f, int64_t *read,
+                                  int64_t *write)
+{
+    const tl_wishes *asked = &schema->layout.chunks[TL_READ_CHUNK].shape;
+    const bool sharded =
+        asked->hard || tl_zarr3_parts_of(tl_json_get(schema->codec, "codecs")).sharded;
+    for (int d = 0; d < schema->rank; d++) {
+        write[d] = f->chunk[d];
+        read[d] = !sharded                                            ? write[d]
+                  : asked->hard & tl_bit(d) && asked->integers[d] > 0 ? asked->integers[d]
+                                                                      : f->divisors[d];
+    }
+}
+
+/* Sets "data_type" and "fill_value". */
+static tl_code choose_type(tl_arena *arena, const tl_schema *schema, fields *f, tl_error *err)
+{
+    const tl_json *type = tl_json_get(f->normal, "data_type");
+    if (!(f->dtype = schema->dtype)) return tl_invalid(err, "dtype must be specified");
+    if (!type) TL_TRY(tl_zarr3_type_to_json(arena, f->dtype, &type, err));
+    if (!f->fill) TL_TRY(tl_schema_fill_create(arena, schema->fill, f->dtype, &f->fill, err));
+    tl_json_set(arena, f->normal, "data_type", type);
+    tl_json_set(arena, f->normal, "fill_value",
+                tl_zarr3_fill_to_json(arena, type, f->dtype, f->fill));
+    return TL_OK;
+}
+
+static tl_code create(tl_arena *arena, const tl_json *spec, const tl_schema *asked,
                       const tl_json **out, tl_error *err)
 {
     const tl_json *metadata = tl_json_get(spec, "metadata");
+    const bool shorthand = tl_json_get(metadata, "dimensions");
+    tl_schema whole = *asked, *schema = &whole;
     fields f;
     TL_TRY(parse(arena, metadata, false, &f, err));
-    tl_codec like = {.dtype = schema->dtype, .fill = f.fill, .rank = schema->rank};
-    const bool shorthand = tl_json_get(metadata, "dimensions");
-    if (!like.dtype && shorthand) like.dtype = tl_dtype_find("float32");
-    if (!like.dtype) return tl_invalid(err, "dtype must be specified");
-    if (like.dtype->kind > TL_KIND_COMPLEX)
-        return tl_invalid(err, "Unsupported data type: \"%s\"", like.dtype->name);
-    if (schema->fill) TL_TRY(tl_schema_fill_element(schema->fill, like.dtype, f.fill, err));
+    TL_TRY(
+        tl_zarr_schema_of_whole(spec, f.dtype, tl_json_get(metadata, "fill_value"), schema, err));
+    if (!schema->dtype && shorthand) schema->dtype = tl_dtype_find("float32");
+    TL_TRY(choose_type(arena, schema, &f, err));
+    tl_codec like = {.dtype = f.dtype, .fill = f.fill, .rank = schema->rank};
     int64_t shape[TL_MAX_RANK], read[TL_MAX_RANK];
     for (int d = 0; d < like.rank; d++) {
         shape[d] = schema->domain[d].upper;
         like.order[d] = d;
     }
-    TL_TRY(choose_chunks(schema, shorthand, shape, read, like.shape, err));
+    if (f.rectilinear)
+        choose_in_rectilinear(schema, &f, read, like.shape);
+    else
+        TL_TRY(choose_chunks(schema, shorthand, shape, read, like.shape, err));
     const tl_zarr3_wishes wishes = {schema->layout.order.set ? schema->layout.order.integers : NULL,
                                     read};
     const tl_codec *codec;
@@ -315,11 +349,10 @@ static tl_code create(tl_arena *arena, const tl_json *spec, const tl_schema *sch
 
     tl_json *stored = f.normal;
     tl_json_set(arena, stored, "shape", tl_json_ints(arena, like.rank, shape));
-    tl_json_set_str(arena, stored, "data_type", like.dtype->name);
-    tl_json_set(
-        arena, stored, "chunk_grid",
-        extension(arena, "regular", "chunk_shape", tl_json_ints(arena, like.rank, like.shape)));
-    tl_json_set(arena, stored, "fill_value", tl_scalar_to_json(arena, like.dtype, f.fill));
+    if (!f.rectilinear)
+        tl_json_set(
+            arena, stored, "chunk_grid",
+            extension(arena, "regular", "chunk_shape", tl_json_ints(arena, like.rank, like.shape)));
     tl_json_set(arena, stored, "codecs", codecs);
     add_names_and_units(arena, schema, stored);
     tl_json_set_defaults(arena, stored,
@@ -331,6 +364,22 @@ static tl_code create(tl_arena *arena, const tl_json *spec, const tl_schema *sch
     tl_json_set(arena, stored, "attributes", attributes);
     *out = stored;
     return TL_OK;
+}
+
+static const tl_format rectilinear_format;
+
+/* The codecs have been found to suit the largest chunk. A shard's must also suit all the others. */
+static tl_code describe_rectilinear(tl_description *d, const fields *f, const tl_codec *like,
+                                    tl_error *err)
+{
+    tl_codec least = *like;
+    const tl_codec *codec;
+    const tl_json *codecs = tl_json_get(d->metadata, "codecs");
+    memcpy(least.shape, f->divisors, sizeof least.shape);
+    TL_TRY(tl_zarr3_build_codecs(&d->arena, codecs, &least, (tl_zarr3_wishes){0}, &codec, &codecs,
+                                 err));
+    d->format = &rectilinear_format;
+    return tl_zarr3_describe_rectilinear(d, f->shape, like, err);
 }
 
 static tl_code describe(tl_description *d, tl_error *err)
@@ -354,7 +403,10 @@ static tl_code describe(tl_description *d, tl_error *err)
     d->prefix = f->v2_keys ? "" : "c";
     d->separator = f->slash ? '/' : '.';
     tl_grid_regular(&d->grid, f->rank, f->chunk);
-    return constrain_by(arena, f, &d->schema, err);
+    if (f->rectilinear)
+        TL_TRY(tl_json_in("chunk_grid", describe_rectilinear(d, f, &like, err), err));
+    TL_TRY(constrain_by(arena, f, &d->schema, err));
+    return tl_zarr_describe_part(d, err);
 }
 
 static tl_code match(tl_arena *arena, const tl_description *description, const tl_json *spec,
@@ -363,7 +415,11 @@ static tl_code match(tl_arena *arena, const tl_description *description, const t
     const tl_json *metadata = tl_json_get(spec, "metadata");
     fields f;
     TL_TRY(parse(arena, metadata, false, &f, err));
-    f.dtype = description->schema.dtype;
+    /* One type may have several spellings, and its fill value follows the stored one. */
+    const tl_json *type = tl_json_get(description->metadata, "data_type");
+    const tl_dtype *asked = f.dtype;
+    TL_TRY(tl_zarr3_type_from_json(arena, type, &f.dtype, err));
+    if (!asked || asked == f.dtype) tl_json_set(arena, f.normal, "data_type", type);
     if (tl_json_get(f.normal, "fill_value"))
         TL_TRY(parse_fill(arena, tl_json_get(f.normal, "fill_value"), false, &f, err));
     TL_TRY(tl_zarr_match_members(arena, description, f.normal, TL_NAMES("codecs"), err));
@@ -381,25 +437,32 @@ static bool is_group(const tl_json *value)
     return tl_streq(tl_json_get_str(value, "node_type"), "group");
 }
 
-const tl_format tl_zarr3 = {
-    .name = "zarr3",
-    .scheme = "zarr3",
-    .metadata_key = "zarr.json",
-    .members = TL_NAMES("metadata"),
-    .changing = TL_NAMES("shape", "attributes", "dimension_names"),
-    .group_key = "zarr.json",
-    .group_metadata = "{\"attributes\":{},\"node_type\":\"group\",\"zarr_format\":3}",
-    .attributes_member = "attributes",
-    .defaults = "{}",
-    .normalize = normalize,
-    .normalize_codec = normalize_codec,
-    .constrain = constrain,
-    .create = create,
-    .describe = describe,
-    .match = match,
-    .resize = tl_zarr_resize,
-    .is_group = is_group,
-    .place = tl_zarr_place,
-    .cell_of = tl_zarr_cell_of,
-    .is_chunk_key = tl_zarr_is_chunk_key,
-};
+#define FORMAT(place_function, ...)                                                                \
+    {                                                                                              \
+        .name = "zarr3",                                                                           \
+        .scheme = "zarr3",                                                                         \
+        .metadata_key = "zarr.json",                                                               \
+        .members = TL_NAMES("metadata", "field", "open_as_void"),                                  \
+        .changing = TL_NAMES("attributes", "dimension_names", __VA_ARGS__),                        \
+        .group_key = "zarr.json",                                                                  \
+        .group_metadata = "{\"attributes\":{},\"node_type\":\"group\",\"zarr_format\":3}",         \
+        .attributes_member = "attributes",                                                         \
+        .defaults = "{}",                                                                          \
+        .normalize = normalize,                                                                    \
+        .normalize_codec = normalize_codec,                                                        \
+        .constrain = constrain,                                                                    \
+        .create = create,                                                                          \
+        .describe = describe,                                                                      \
+        .match = match,                                                                            \
+        .resize = tl_zarr3_resize,                                                                 \
+        .is_group = is_group,                                                                      \
+        .place = (place_function),                                                                 \
+        .cell_of = tl_zarr_cell_of,                                                                \
+        .is_chunk_key = tl_zarr_is_chunk_key,                                                      \
+    }
+
+const tl_format tl_zarr3 = FORMAT(tl_zarr_place, "shape");
+
+/* Only descriptions have this one. A resize adds to their grid. */
+static const tl_format rectilinear_format =
+    FORMAT(tl_zarr3_place_rectilinear, "shape", "chunk_grid");

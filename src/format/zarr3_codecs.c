@@ -9,19 +9,27 @@ static const tl_zarr_compressor compressors[] = {
     {"crc32c", &tl_crc32c, "{}", (const char *const[]){NULL}},
     {"gzip", &tl_gzip, "{\"level\":6}", TL_NAMES("level")},
     {"zstd", &tl_zstd, "{\"checksum\":false,\"level\":3}", TL_NAMES("checksum", "level")},
+    {"bitround", NULL, "{}", TL_NAMES("keepbits"), TL_ON_ELEMENTS, &tl_bitround},
+    {"cast_value", NULL, "{}", TL_NAMES("data_type", "out_of_range", "rounding", "scalar_map"),
+     TL_ON_ELEMENTS, &tl_cast_value, NULL, "data_type"},
+    {"scale_offset", NULL, "{}", TL_NAMES("offset", "scale"), TL_ON_ELEMENTS, &tl_scale_offset},
+    {NULL},
 };
+
+static const char NUMCODECS[] = "numcodecs.";
 
 const tl_zarr_compressor *tl_zarr3_compressor(const char *name)
 {
-    for (size_t i = 0; i < TL_COUNT(compressors); i++)
-        if (tl_streq(compressors[i].name, name)) return &compressors[i];
-    return NULL;
+    return name && tl_starts_with(name, NUMCODECS)
+               ? tl_zarr_find_codec(tl_numcodecs, name + strlen(NUMCODECS))
+               : tl_zarr_find_codec(compressors, name);
 }
 
 const tl_json *tl_zarr3_codec(tl_arena *arena, const char *name, const tl_json *configuration)
 {
     tl_json *codec = tl_json_object(arena);
-    if (tl_json_count(configuration)) tl_json_set(arena, codec, "configuration", configuration);
+    if (tl_json_count(configuration) || (name && tl_starts_with(name, NUMCODECS)))
+        tl_json_set(arena, codec, "configuration", configuration);
     tl_json_set_str(arena, codec, "name", name);
     return codec;
 }
@@ -34,11 +42,17 @@ static bool is_named(const tl_json *codec, const char *name)
 tl_zarr3_parts tl_zarr3_parts_of(const tl_json *codecs)
 {
     tl_zarr3_parts parts = {0};
-    while (is_named(tl_json_at(codecs, parts.transposes), "transpose")) parts.transposes++;
-    const tl_json *next = tl_json_at(codecs, parts.transposes);
+    const tl_json *next;
+    while ((next = tl_json_at(codecs, parts.transposes + parts.filters))) {
+        const tl_zarr_compressor *c = tl_zarr3_compressor(tl_json_get_str(next, "name"));
+        if (c ? c->role == TL_ON_BYTES : !is_named(next, "transpose")) break;
+        ++*(c ? &parts.filters : &parts.transposes);
+    }
     parts.sharded = is_named(next, "sharding_indexed");
-    parts.serializer = parts.sharded || is_named(next, "bytes") ? next : NULL;
-    parts.first_compressor = parts.transposes + (parts.serializer != NULL);
+    if (parts.sharded || is_named(next, "bytes") ||
+        tl_zarr_vlen_type(tl_json_get_str(next, "name")))
+        parts.serializer = next;
+    parts.first_compressor = parts.transposes + parts.filters + (parts.serializer != NULL);
     return parts;
 }
 
@@ -62,13 +76,16 @@ static tl_code take_apart(tl_arena *arena, const tl_json *codec, const char **na
     for (size_t i = 0; i < tl_json_count(given); i++)
         if (tl_json_given(tl_json_at(given, i)))
             tl_json_append(arena, *options, given->items[i].key, tl_json_at(given, i));
-    if (given == codec) tl_json_set(arena, *options, "id", NULL);
+    if (given == codec || tl_starts_with(*name, NUMCODECS))
+        tl_json_set(arena, *options, "id", NULL);
     return TL_OK;
 }
 
 static tl_code normalize_compressor(tl_arena *arena, const tl_zarr_compressor *c, tl_json *options,
                                     bool stored, tl_error *err)
 {
+    /* A filter is checked once its type is known. Any of its options may change what it gives. */
+    if (c->role != TL_ON_BYTES) return tl_json_check_members(options, c->options, err);
     for (size_t i = tl_json_count(options); stored && i-- > 0;)
         if (tl_name_index(c->options, tl_json_key(options, i)) < 0)
             tl_json_set(arena, options, tl_json_key(options, i), NULL);
@@ -76,7 +93,8 @@ static tl_code normalize_compressor(tl_arena *arena, const tl_zarr_compressor *c
     TL_TRY(tl_pipeline_add(&(tl_pipeline){0}, c->ops, options, 1, err));
     static const char *const shuffles[] = {NULL, "noshuffle", "shuffle", "bitshuffle"};
     int64_t shuffle;
-    if (tl_json_to_int(tl_json_get(options, "shuffle"), &shuffle))
+    if (c == tl_zarr3_compressor("blosc") &&
+        tl_json_to_int(tl_json_get(options, "shuffle"), &shuffle))
         tl_json_set_str(arena, options, "shuffle", shuffles[shuffle + 1]);
     return TL_OK;
 }
@@ -116,6 +134,8 @@ static tl_code normalize_options(tl_arena *arena, const char *name, tl_json *opt
         return normalize_compressor(arena, tl_zarr3_compressor(name), options, stored, err);
     if (tl_streq(name, "sharding_indexed"))
         return normalize_shard(arena, options, stored, depth, err);
+    if (tl_zarr_vlen_type(name))
+        return tl_json_check_members(options, (const char *const[]){NULL}, err);
     if (tl_streq(name, "bytes")) {
         TL_TRY(tl_json_check_members(options, TL_NAMES("endian"), err));
         return tl_json_member_choice(options, "endian", TL_NAMES("little", "big"), &choice, err);
@@ -127,10 +147,13 @@ static tl_code normalize_options(tl_arena *arena, const char *name, tl_json *opt
         return tl_json_member_choice(options, "order", TL_NAMES("C", "F"), &choice, err);
     }
     tl_guess guess = {.typed = name};
-    for (const char *const *known = TL_NAMES("bytes", "transpose", "sharding_indexed"); *known;
-         known++)
+    for (const char *const *known =
+             TL_NAMES("bytes", "transpose", "sharding_indexed", "vlen-bytes", "vlen-utf8");
+         *known; known++)
         tl_guess_offer(&guess, *known);
-    for (size_t i = 0; i < TL_COUNT(compressors); i++) tl_guess_offer(&guess, compressors[i].name);
+    for (const tl_zarr_compressor *c = compressors; c->name; c++) tl_guess_offer(&guess, c->name);
+    for (const tl_zarr_compressor *c = tl_numcodecs; c->name; c++)
+        tl_guess_offer(&guess, tl_arena_printf(arena, "%s%s", NUMCODECS, c->name));
     return tl_invalid(err, "This codec is not supported%s", tl_guess_hint(&guess).text);
 }
 
@@ -144,6 +167,9 @@ static tl_code normalize_list(tl_arena *arena, const tl_json *codecs, bool store
         const char *name;
         tl_json *options;
         TL_TRY(take_apart(arena, tl_json_at(codecs, i), &name, &options, err));
+        /* A caller may leave the prefix out. In a file such a name may mean another codec. */
+        if (!stored && !tl_zarr3_compressor(name) && tl_zarr_find_codec(tl_numcodecs, name))
+            name = tl_arena_printf(arena, "%s%s", NUMCODECS, name);
         tl_code rc = normalize_options(arena, name, options, stored, depth, err);
         if (rc) return tl_wrap(err, rc, "In codec \"%s\"", name);
         tl_json_push(arena, list, tl_zarr3_codec(arena, name, options));
@@ -151,16 +177,13 @@ static tl_code normalize_list(tl_arena *arena, const tl_json *codecs, bool store
     const tl_zarr3_parts parts = tl_zarr3_parts_of(list);
     for (size_t i = parts.first_compressor; i < tl_json_count(list); i++) {
         const char *name = tl_json_get_str(tl_json_at(list, i), "name");
-        if (!tl_zarr3_compressor(name))
-            return tl_invalid(
-                err,
-                "The codec \"%s\" is out of order: transposes come first, then \"bytes\" or "
-                "\"sharding_indexed\", then compressors",
-                name);
-        if (parts.sharded)
-            return tl_invalid(
-                err, "The codec \"%s\" is not supported after \"sharding_indexed\"; put it inside",
-                name);
+        const tl_zarr_compressor *c = tl_zarr3_compressor(name);
+        if (!c || c->role != TL_ON_BYTES)
+            return tl_invalid(err,
+                              "The codec \"%s\" is out of order: transposes and filters come "
+                              "first, then \"bytes\" or "
+                              "\"sharding_indexed\", then compressors",
+                              name);
     }
     *out = list;
     return TL_OK;
@@ -208,6 +231,22 @@ static tl_code merge_into_shard(tl_arena *arena, const tl_json *sharded, const t
     return tl_zarr3_merge_codecs(arena, sharded, wrapped, out, err);
 }
 
+/* Pairs transposes with transposes and filters with filters. `b` may lack the transposes. */
+static tl_code merge_front(tl_arena *arena, const tl_json *a, const tl_json *b, bool swapped,
+                           tl_json *list, tl_error *err)
+{
+    const tl_zarr3_parts x = tl_zarr3_parts_of(a);
+    const bool has_transposes = tl_zarr3_parts_of(b).transposes;
+    for (size_t i = 0, k = 0; i < x.transposes + x.filters; i++) {
+        const tl_json *own = tl_json_at(a, i), *codec;
+        const tl_json *other =
+            has_transposes || !is_named(own, "transpose") ? tl_json_at(b, k++) : NULL;
+        TL_TRY(merge_codec(arena, swapped ? other : own, swapped ? own : other, &codec, err));
+        tl_json_push(arena, list, codec);
+    }
+    return TL_OK;
+}
+
 tl_code tl_zarr3_merge_codecs(tl_arena *arena, const tl_json *a, const tl_json *b,
                               const tl_json **out, tl_error *err)
 {
@@ -217,17 +256,14 @@ tl_code tl_zarr3_merge_codecs(tl_arena *arena, const tl_json *a, const tl_json *
     if (x.sharded != y.sharded)
         return merge_into_shard(arena, x.sharded ? a : b, x.sharded ? b : a, out, err);
     const size_t count = a->length - x.first_compressor;
-    if ((x.transposes && y.transposes && x.transposes != y.transposes) ||
+    if ((x.transposes && y.transposes && x.transposes != y.transposes) || x.filters != y.filters ||
         count != b->length - y.first_compressor)
         return tl_invalid(err, "Cannot merge zarr codec constraints %s and %s",
                           tl_json_show(a).text, tl_json_show(b).text);
     tl_json *list = tl_json_array(arena);
     const tl_json *codec;
-    for (size_t i = 0; i < x.transposes || i < y.transposes; i++) {
-        TL_TRY(merge_codec(arena, x.transposes ? tl_json_at(a, i) : NULL,
-                           y.transposes ? tl_json_at(b, i) : NULL, &codec, err));
-        tl_json_push(arena, list, codec);
-    }
+    TL_TRY(x.transposes ? merge_front(arena, a, b, false, list, err)
+                        : merge_front(arena, b, a, true, list, err));
     TL_TRY(merge_codec(arena, x.serializer, y.serializer, &codec, err));
     tl_json_push(arena, list, codec);
     for (size_t i = 0; i < count; i++) {
@@ -241,8 +277,8 @@ tl_code tl_zarr3_merge_codecs(tl_arena *arena, const tl_json *a, const tl_json *
 
 tl_code tl_zarr3_apply_transposes(const tl_json *codecs, int rank, int *order, tl_error *err)
 {
-    const size_t count = tl_zarr3_parts_of(codecs).transposes;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < tl_json_count(codecs); i++) {
+        if (!is_named(tl_json_at(codecs, i), "transpose")) continue;
         const tl_json *given = tl_json_get(tl_zarr3_options(tl_json_at(codecs, i)), "order");
         int before[TL_MAX_RANK + 1];
         uint64_t seen = 0;
