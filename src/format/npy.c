@@ -2,7 +2,8 @@
 #include "format/npy.h"
 
 #include <inttypes.h>
-#include <stdio.h>
+
+#include "format/zarr.h"
 
 /* Fortran order is mostly read into C order, and transposing wants whole cache lines. */
 enum { CACHE_LINE = 64 };
@@ -12,7 +13,7 @@ typedef struct contents {
     tl_codec slab;
     int64_t shape[TL_MAX_RANK], strides[TL_MAX_RANK];
     int64_t offset, bytes;
-    bool big_endian;
+    tl_byte_order order;
 } contents;
 
 static bool holds_objects(const tl_json *descr)
@@ -20,26 +21,6 @@ static bool holds_objects(const tl_json *descr)
     for (size_t i = 0; i < tl_json_count(descr); i++)
         if (holds_objects(tl_json_at(tl_json_at(descr, i), 1))) return true;
     return tl_json_str(descr) && strchr(descr->text, 'O');
-}
-
-static tl_code parse_descr(const tl_json *descr, const tl_dtype **dtype, bool *big_endian,
-                           tl_error *err)
-{
-    const char *text = tl_json_str(descr);
-    if (holds_objects(descr))
-        return tl_undecodable(err, "It holds pickled Python objects, which are never loaded");
-    for (size_t i = 0; text && *text && (*dtype = tl_dtype_at(i)); i++) {
-        static const char *const names[] = {"bool",      "int8",       "int16",   "int32",
-                                            "int64",     "uint8",      "uint16",  "uint32",
-                                            "uint64",    "float16",    "float32", "float64",
-                                            "complex64", "complex128", NULL};
-        char code[16];
-        if (tl_name_index(names, (*dtype)->name) < 0) continue;
-        snprintf(code, sizeof code, "%c%d", "biufc"[(*dtype)->kind], (*dtype) -> size);
-        *big_endian = *text == '>';
-        if (tl_streq(code, text + 1)) return TL_OK;
-    }
-    return tl_invalid(err, "Unsupported data type: %s", tl_json_show(descr).text);
 }
 
 static void cut_into_slabs(contents *c, bool fortran_order)
@@ -62,17 +43,22 @@ static void cut_into_slabs(contents *c, bool fortran_order)
 
 static tl_code parse(tl_arena *arena, const tl_json *header, contents *c, tl_error *err)
 {
-    const tl_dtype *dtype;
+    const tl_json *descr = tl_json_get(header, "descr");
+    tl_zarr_type type;
     int rank = -1;
     bool fortran_order = false;
     TL_TRY(tl_json_require(header, TL_NAMES("descr", "fortran_order", "shape"), err));
-    TL_TRY(parse_descr(tl_json_get(header, "descr"), &dtype, &c->big_endian, err));
+    if (holds_objects(descr))
+        return tl_undecodable(err, "It holds pickled Python objects, which are never loaded");
+    /* Zarr v2 took its spelling of types from NumPy. */
+    TL_TRY(tl_zarr2_type_from_json(arena, descr, &type, err));
     TL_TRY(tl_json_member_bool(header, "fortran_order", &fortran_order, err));
     TL_TRY(tl_json_in(
         "shape",
         tl_json_need_ints(tl_json_get(header, "shape"), 0, TL_INF - 1, &rank, c->shape, err), err));
     c->offset = tl_plain_int(header, "offset");
-    c->slab = tl_plain_chunk(dtype, rank);
+    c->slab = tl_plain_chunk(type.dtype, rank);
+    c->order = type.order;
     cut_into_slabs(c, fortran_order);
     return TL_OK;
 }
@@ -107,11 +93,13 @@ static tl_code describe(tl_description *description, tl_error *err)
     if (!c) return tl_no_memory(err);
     description->detail = c;
     TL_TRY(parse(arena, description->stored, c, err));
+    c->slab.fill = tl_arena_zeroed(arena, (size_t)c->slab.dtype->size);
+    if (!c->slab.fill) return tl_no_memory(err);
     TL_TRY(tl_plain_describe(description, &c->slab, c->shape, err));
     const tl_layout layout = {c->slab.rank, .order = tl_wishes_order(c->slab.rank, c->slab.order)};
     TL_TRY(tl_schema_set_layout(&description->schema, &layout, err));
-    return tl_dense_codec(arena, &c->slab, c->big_endian, &(tl_pipeline){0}, &description->codec,
-                          err);
+    return tl_dense_codec_in(arena, &c->slab, c->order, &(tl_pipeline){0}, &description->codec,
+                             err);
 }
 
 static tl_code place(const tl_description *description, const int64_t *cell, tl_place *out,
@@ -129,7 +117,7 @@ static tl_code place(const tl_description *description, const int64_t *cell, tl_
     out->size = tl_product(slab.rank, slab.shape, slab.dtype->size);
     out->codec = description->codec;
     if (out->size == out->codec->bytes) return TL_OK;
-    return tl_dense_codec(&out->arena, &slab, c->big_endian, &(tl_pipeline){0}, &out->codec, err);
+    return tl_dense_codec_in(&out->arena, &slab, c->order, &(tl_pipeline){0}, &out->codec, err);
 }
 
 const tl_format tl_npy_format = {

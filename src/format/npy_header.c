@@ -1,7 +1,6 @@
 /* Reads and writes the header of a .npy file. Nothing in it is ever evaluated. */
-#include <inttypes.h>
-
 #include "format/npy.h"
+#include "format/zarr.h"
 
 enum { DEEPEST = 32, ALIGNMENT = 64 };
 #define LONGEST_HEADER (16 * TL_MIB)
@@ -29,10 +28,10 @@ static void put_character(tl_builder *text, uint32_t c)
         tl_builder_add(text, &(unsigned char){(unsigned char)(0x80 | (c >> 6 * i & 63))}, 1);
 }
 
-/* Takes the escapes that Python's repr() writes. */
+/* Takes the escapes that Python's repr() or JSON writes. */
 static bool parse_escape(parser *p, tl_builder *text)
 {
-    static const char letters[] = "\\'\"nrt", meanings[] = "\\'\"\n\r\t";
+    static const char letters[] = "\\'\"nrtbf", meanings[] = "\\'\"\n\r\t\b\f";
     const char letter = *p->at++, *simple = letter ? strchr(letters, letter) : NULL;
     uint32_t c = simple ? (uint32_t)meanings[simple - letters] : 0;
     for (int digits = letter == 'x' ? 2 : letter == 'u' ? 4 : letter == 'U' ? 8 : 0; digits--;) {
@@ -124,17 +123,37 @@ tl_code tl_npy_read_header(tl_arena *arena, tl_object *file, const tl_json **out
     return tl_undecodable(err, "Its header is not a dictionary of Python literals");
 }
 
-static tl_code put_descr(tl_builder *text, const tl_dtype *dtype, tl_error *err)
+static void put_tuple(tl_builder *text, const tl_json *numbers)
 {
-    const bool is_native =
-        dtype->kind == TL_KIND_BOOL || tl_streq(dtype->name, "float16") ||
-        (dtype->kind == TL_KIND_FLOAT ? dtype->size > 2
-                                      : dtype->kind <= TL_KIND_COMPLEX && dtype->bits >= 8);
-    if (!is_native)
-        return tl_invalid(err, "A .npy file cannot hold %s: cast it to another type", dtype->name);
-    tl_builder_printf(text, "'%c%c%d'", dtype->size == 1 ? '|' : '<', "biufc"[dtype->kind],
-                      dtype -> size);
-    return TL_OK;
+    tl_builder_put(text, "(");
+    for (size_t i = 0; i < tl_json_count(numbers); i++)
+        tl_builder_printf(text, "%s%s", i ? ", " : "", tl_json_at(numbers, i)->text);
+    tl_builder_put(text, tl_json_count(numbers) == 1 ? ",)" : ")");
+}
+
+/* False if NumPy lacks the type, which Zarr v2 then spells by its name, or would pickle it. */
+static bool put_descr(tl_builder *text, const tl_json *descr)
+{
+    const char *code = tl_json_str(descr);
+    if (code) {
+        tl_builder_printf(text, "'%s'", code);
+        return strchr("<|", *code) && !tl_streq(code, "|O");
+    }
+    tl_builder_put(text, "[");
+    for (size_t i = 0; i < tl_json_count(descr); i++) {
+        const tl_json *field = tl_json_at(descr, i);
+        tl_builder_put(text, i ? ", (" : "(");
+        tl_json_print(text, tl_json_at(field, 0)); /* Python has JSON's escapes. */
+        tl_builder_put(text, ", ");
+        if (!put_descr(text, tl_json_at(field, 1))) return false;
+        if (tl_json_at(field, 2)) {
+            tl_builder_put(text, ", ");
+            put_tuple(text, tl_json_at(field, 2));
+        }
+        tl_builder_put(text, ")");
+    }
+    tl_builder_put(text, "]");
+    return true;
 }
 
 tl_code tl_npy_make_header(tl_arena *arena, const tl_dtype *dtype, const tl_box *box, tl_bytes *out,
@@ -142,13 +161,14 @@ tl_code tl_npy_make_header(tl_arena *arena, const tl_dtype *dtype, const tl_box 
 {
     tl_builder builder = {0};
     tl_builder_put(&builder, "{'descr': ");
-    const tl_code rc = put_descr(&builder, dtype, err);
-    tl_builder_put(&builder, ", 'fortran_order': False, 'shape': (");
-    for (int d = 0; d < box->rank; d++)
-        tl_builder_printf(&builder, "%s%" PRId64, d ? ", " : "", box->shape[d]);
-    tl_builder_put(&builder, box->rank == 1 ? ",), }" : "), }");
+    const bool fits = put_descr(&builder, tl_zarr2_type_to_json(arena, (tl_zarr_type){dtype}));
+    tl_builder_put(&builder, ", 'fortran_order': False, 'shape': ");
+    put_tuple(&builder, tl_json_ints(arena, box->rank, box->shape));
+    tl_builder_put(&builder, ", }");
     const char *text = tl_builder_keep(&builder, arena);
-    TL_TRY(tl_arena_check(arena, rc, err));
+    TL_TRY(tl_arena_check(arena, TL_OK, err));
+    if (!fits)
+        return tl_invalid(err, "A .npy file cannot hold %s: cast it to another type", dtype->name);
 
     /* The oldest version that will do, as NumPy chooses. */
     const int64_t length = (int64_t)strlen(text);

@@ -75,6 +75,23 @@ def test_npy_shapes(tmp_path, shape, order):
     check(tmp_path / "a.npy", values)
 
 
+@pytest.mark.filterwarnings("ignore:Stored array in format")
+@pytest.mark.parametrize(
+    "dtype",
+    [
+        *["S1", "S40", "V3", "<U5", ">U5", "<M8[ns]", ">m8[10ms]"],
+        [("a", ">i2"), ('it\'s "é"\\\n', "<f4", (2, 3)), ("c", [("d", ">U2", (1,)), ("e", "S3")])],
+        [("温度", "<f8")],
+        [(f"field {i}", "u1") for i in range(4000)],
+    ],
+    ids=range(10),
+)
+def test_npy_of_strings_times_and_structs(tmp_path, dtype):
+    values = np.arange(12).reshape(3, 4).astype(dtype if dtype != "V3" else "S3").view(dtype)
+    np.save(tmp_path / "a.npy", values)
+    check(tmp_path / "a.npy", values)
+
+
 def test_npy_of_terabytes_is_read_only_where_asked(tmp_path):
     big = np.lib.format.open_memmap(tmp_path / "a.npy", "w+", "u2", (4096, 8192, 16384))
     big[4000, 8000:8003, 5:9] = 7
