@@ -6,6 +6,7 @@
 
 /* Copies the array at `source` to a new one at `target`; each is a path, a URL or a JSON spec. What
  * the target does not say follows the source: format, chunks, codecs, fill value and attributes.
+ * A path that ends in .zarr, .n5, .precomputed, .npy or .zip says what to make.
  * Its metadata is written last, so an interrupted copy is no array. An existing target is
  * TL_ALREADY_EXISTS. `context` may be NULL. The future's value is the new tl_array. */
 TL_API tl_future *tl_copy_async(const char *source, const char *target, tl_context *context);

@@ -170,10 +170,11 @@ static tl_code get_spec(tl_driver *base, const tl_transform **t, tl_spec_writer 
     tl_json_set_str(arena, spec, "driver", driver->format->name);
     tl_json_set_str(arena, spec, "dtype", base->dtype->name);
     tl_json_set(arena, spec, "kvstore", kvstore);
-    tl_json_set(arena, spec, "metadata",
-                (writer->minimal && !driver->assume_metadata) || driver->format->load
-                    ? NULL
-                    : description->metadata);
+    const tl_json *metadata = description->metadata;
+    const bool shown = (!writer->minimal || driver->assume_metadata) && !driver->format->load;
+    if (!driver->format->collection) tl_json_set(arena, spec, "metadata", shown ? metadata : NULL);
+    for (size_t i = 0; driver->format->collection && i < tl_json_count(metadata); i++)
+        tl_json_set(arena, spec, tl_json_key(metadata, i), shown ? tl_json_at(metadata, i) : NULL);
     TL_TRY(writer->bind(writer, spec, false, driver->context, err));
     return writer->bind(writer, kvstore, true, base->kvstore->kv->context, err);
 }

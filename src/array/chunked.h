@@ -36,7 +36,7 @@ typedef struct tl_chunked_request {
 /* ---- chunked_open.c ---- */
 
 /* With TL_CREATE: leaves the metadata to tl_chunked_publish, so that an array whose writing is
- * interrupted is not taken for a finished one. */
+ * interrupted is not taken for a finished one. Publish before the driver is shared. */
 enum { TL_DEFER_METADATA = 1 << 16 };
 tl_code tl_chunked_publish(tl_chunked *driver, tl_error *err);
 
@@ -80,6 +80,31 @@ tl_code tl_chunked_read(tl_driver *driver, const tl_selection *selection, char *
                         tl_error *err);
 tl_code tl_chunked_write(tl_driver *driver, const tl_selection *selection, const tl_source *source,
                          tl_error *err);
+
+/* ---- chunked_places.c ---- */
+
+/* Calls `body` for each object that holds part of a cell's selection, at `cost` as in
+ * tl_parallel_for. `is_spread` says that it came from a tl_spread. A failure names the key. */
+typedef struct tl_place_visitor {
+    tl_code (*body)(void *arg, const tl_place *place, bool is_spread, tl_error *err);
+    void *arg;
+    const char *doing;
+    int64_t cost;
+} tl_place_visitor;
+
+tl_code tl_visit_places(const tl_kvstore *store, const tl_description *description,
+                        const int64_t *cell, const tl_selection *selection,
+                        const tl_place_visitor *visitor, tl_error *err);
+
+typedef struct tl_gzipped_key {
+    char text[TL_MAX_CHUNK_KEY + 3];
+} tl_gzipped_key;
+tl_gzipped_key tl_gzipped_key_of(const tl_place *place);
+
+/* Opens a place's object, or failing that its gzipped stand-in. `*out` is NULL if neither exists.
+ */
+tl_code tl_place_open(const tl_kvstore *store, const tl_place *place, tl_access access,
+                      tl_object **out, bool *is_gzipped, tl_error *err);
 
 /* ---- chunked_resize.c ---- */
 

@@ -1,5 +1,6 @@
 /* Reads and writes the stored objects of an array, in parallel. */
 #include "array/chunked.h"
+#include "codec/gzipped.h"
 
 typedef struct transfer {
     tl_chunked *driver;
@@ -12,33 +13,33 @@ typedef struct transfer {
     tl_flush flush;
 } transfer;
 
-/* One stored object's share of a transfer. */
+/* One grid cell's share of a transfer. */
 typedef struct share {
+    transfer *transfer;
     int64_t cell[TL_MAX_RANK];
     tl_selection selection;
-    tl_place place;
-    tl_chunk_options options;
 } share;
-
-typedef tl_code (*share_body)(transfer *t, const share *s, tl_error *err);
 
 /* Threads that work on neighbouring chunks fight over the same pages of the buffer and the same
  * folders. So successive items come from lanes that lie far apart. */
-static tl_code with_share(transfer *t, int64_t item, share_body body, const char *doing,
-                          tl_error *err)
+static tl_code with_share(transfer *t, int64_t item, tl_place_visitor visitor, tl_error *err)
 {
     const int64_t index = item % t->lanes * t->lane_length + item / t->lanes;
     if (index >= t->split.count) return TL_OK;
-    tl_chunked *driver = t->driver;
     share s;
+    s.transfer = t;
     tl_split_piece(&t->split, index, s.cell, &s.selection);
-    s.options =
-        (tl_chunk_options){s.place.key, &driver->index_cache,
-                           driver->keep_fill || t->description->keep_fill, driver->fill_missing};
-    tl_code rc = tl_place_of(t->description, s.cell, &s.place, err);
-    if (!rc) rc = body(t, &s, err);
-    tl_arena_free(&s.place.arena);
-    return tl_kv_wrap(driver->base.kvstore, s.place.key, doing, rc, err);
+    visitor.arg = &s;
+    visitor.cost += t->driver->base.working_set;
+    return tl_visit_places(t->driver->base.kvstore, t->description, s.cell, &s.selection, &visitor,
+                           err);
+}
+
+static tl_chunk_options options_for(const transfer *t, const tl_place *place)
+{
+    tl_chunked *driver = t->driver;
+    return (tl_chunk_options){place->key, &driver->index_cache,
+                              driver->keep_fill || t->description->keep_fill, driver->fill_missing};
 }
 
 static tl_code begin(transfer *t, tl_driver *driver, const tl_selection *selection, tl_error *err)
@@ -79,29 +80,58 @@ static tl_code locate(const transfer *t, const tl_place *place, tl_object *objec
     return TL_OK;
 }
 
-static tl_code read_placed(transfer *t, const share *s, tl_error *err)
+/* A place's object, open. `stored.object` is NULL if the chunk is absent. */
+typedef struct found {
+    tl_object *object;
+    bool is_gzipped;
+    tl_scratch unpacked;
+    tl_stored stored;
+} found;
+
+/* `out` is zeroed. Whatever the outcome, call let_go afterwards. */
+static tl_code find(const transfer *t, const tl_place *place, tl_access access, found *out,
+                    tl_error *err)
 {
-    const tl_codec *codec = s->place.codec;
+    TL_TRY(
+        tl_place_open(t->driver->base.kvstore, place, access, &out->object, &out->is_gzipped, err));
+    TL_TRY(locate(t, place, out->object, &out->stored, err));
+    if (!out->is_gzipped) return TL_OK;
+    const tl_code rc =
+        tl_gunzip(out->stored, place->gzipped_limit, &out->unpacked, &out->stored, err);
+    return rc ? tl_wrap(err, rc, "In its \".gz\" file") : TL_OK;
+}
+
+static void let_go(found *f)
+{
+    tl_scratch_release(&f->unpacked);
+    tl_object_release(f->object);
+}
+
+static tl_code read_placed(void *arg, const tl_place *place, bool is_spread, tl_error *err)
+{
+    const share *s = arg;
+    const transfer *t = s->transfer;
+    const tl_codec *codec = place->codec;
+    const tl_chunk_options options = options_for(t, place);
     const bool little = tl_selection_count(&s->selection) < codec->bytes / codec->dtype->size / 2;
-    tl_access access =
-        s->place.is_range ? (tl_access){s->place.offset, s->place.size} : TL_ACCESS_WHOLE;
+    tl_access access = place->is_range    ? (tl_access){place->offset, place->size}
+                       : place->head_size ? (tl_access){0, place->head_size}
+                                          : TL_ACCESS_WHOLE;
     /* A mapping pays off for small reads, which tend to return to the same files. */
     access.scattered = codec->addressable && little && !tl_work_may_wait();
-    tl_object *object;
-    tl_stored stored;
-    TL_TRY(tl_kv_open(t->driver->base.kvstore, s->place.key, access, &object, err));
-    tl_code rc = locate(t, &s->place, object, &stored, err);
-    if (!rc && stored.object)
-        rc = codec->ops->read(codec, &s->options, stored, &s->selection, t->buffer, err);
+    found f = {0};
+    tl_code rc = find(t, place, access, &f, err);
+    if (!rc && (f.stored.object || is_spread))
+        rc = codec->ops->read(codec, &options, f.stored, &s->selection, t->buffer, err);
     else if (!rc)
-        rc = tl_codec_read_absent(codec, &s->options, &s->selection, t->buffer, err);
-    tl_object_release(object);
+        rc = tl_codec_read_absent(codec, &options, &s->selection, t->buffer, err);
+    let_go(&f);
     return rc;
 }
 
 static tl_code read_share(void *arg, int64_t item, tl_error *err)
 {
-    return with_share(arg, item, read_placed, "reading", err);
+    return with_share(arg, item, (tl_place_visitor){.body = read_placed, .doing = "reading"}, err);
 }
 
 /* If the count of commits is what it was before this read began, none overlapped the read. */
@@ -122,63 +152,99 @@ tl_code tl_chunked_read(tl_driver *driver, const tl_selection *selection, char *
     return rc;
 }
 
-/* One attempt. With `merge` it reads the old object, keeps it open so that its generation cannot
- * recur, and commits only if that is still the one stored. */
-static tl_code try_write(transfer *t, const share *s, const tl_edit *edit, bool merge,
-                         bool exclusive, bool *committed, tl_error *err)
+/* How one object is written. */
+typedef struct attempt {
+    const tl_place *place;
+    tl_chunk_options options;
+    tl_edit edit;
+    tl_write_options write;
+    bool merge, committed;
+} attempt;
+
+/* With `merge` it reads the old object, keeps it open so that its generation cannot recur, and
+ * commits only if that is still the one stored. */
+static tl_code try_write(const transfer *t, attempt *a, tl_error *err)
 {
-    const tl_kvstore *store = t->driver->base.kvstore;
-    const tl_codec *codec = s->place.codec;
+    const tl_codec *codec = a->place->codec;
     tl_sink sink = {0};
-    tl_object *old = NULL;
+    found old = {0};
     tl_generation result = {0};
-    tl_code rc = tl_kv_begin_write(
-        store, s->place.key, (tl_write_options){&t->flush, exclusive, false, 0}, &sink.writer, err);
-    if (!rc && merge) rc = tl_kv_open(store, s->place.key, TL_ACCESS_WHOLE, &old, err);
+    tl_code rc =
+        tl_kv_begin_write(t->driver->base.kvstore, a->place->key, a->write, &sink.writer, err);
+    if (!rc && a->merge) rc = find(t, a->place, TL_ACCESS_WHOLE, &old, err);
     if (!rc)
-        rc =
-            codec->ops->write(codec, &s->options,
-                              old ? &(tl_stored){old, 0, old->size, NULL} : NULL, edit, &sink, err);
+        rc = codec->ops->write(codec, &a->options, old.object ? &old.stored : NULL, &a->edit, &sink,
+                               err);
     if (!rc) rc = tl_sink_flush(&sink, err);
     tl_scratch_release(&sink.buffer);
-    const tl_generation *expected = !merge ? NULL : old ? &old->generation : &tl_no_value;
+    const tl_generation *expected =
+        old.object && !old.is_gzipped ? &old.object->generation : &tl_no_value;
     if (!rc)
-        rc =
-            sink.writer->ops->commit(sink.writer, tl_sink_size(&sink) == 0, expected, &result, err);
+        rc = sink.writer->ops->commit(sink.writer, tl_sink_size(&sink) == 0,
+                                      a->merge ? expected : NULL, &result, err);
     if (sink.writer) sink.writer->ops->destroy(sink.writer);
-    tl_object_release(old);
-    *committed = result.length;
+    let_go(&old);
+    a->committed = result.length;
     return rc;
 }
 
-static tl_code write_placed(transfer *t, const share *s, tl_error *err)
+static tl_code write_object(const share *s, attempt *a, tl_error *err)
 {
+    const transfer *t = s->transfer;
+    const int64_t *shape = a->place->codec->shape;
     int64_t origin[TL_MAX_RANK], in_bounds[TL_MAX_RANK];
     for (int d = 0; d < s->selection.rank; d++) {
         origin[d] = tl_grid_cell_start(&t->description->grid.dims[d], s->cell[d]);
-        in_bounds[d] =
-            tl_min(s->place.codec->shape[d], t->description->schema.domain[d].upper - origin[d]);
+        in_bounds[d] = tl_min(shape[d], t->description->schema.domain[d].upper - origin[d]);
     }
-    const tl_edit edit = {&s->selection, t->source, origin};
+    a->edit = (tl_edit){&s->selection, t->source, origin};
     /* An edge chunk is merged even if all of it that is in bounds is given, because another process
      * may have grown the array. Only if it is damaged is it simply replaced. */
-    bool merge = !tl_selection_covers(&s->selection, s->place.codec->shape), committed = false;
+    a->merge = !tl_selection_covers(&s->selection, shape);
     tl_code rc = TL_OK;
-    for (bool retry = false; !rc && !committed; retry = true) {
-        rc = try_write(t, s, &edit, merge, retry, &committed, err);
+    for (; !rc && !a->committed; a->write.exclusive = true) {
+        rc = try_write(t, a, err);
         const bool damaged = (rc == TL_DATA_LOSS || rc == TL_FAILED_PRECONDITION) && !err->os_error;
-        if (!damaged || !merge || t->source->fetch ||
+        if (!damaged || !a->merge || t->source->fetch ||
             !tl_selection_covers(&s->selection, in_bounds))
             continue;
-        merge = false;
+        a->merge = false;
         rc = TL_OK;
     }
+    a->edit.origin = NULL;
     return rc;
+}
+
+/* The plain chunk hides the gzipped one. So it is stored even if it is all fill, and is durable
+ * before the other goes. */
+static tl_code replace_gzipped(const share *s, attempt a, tl_error *err)
+{
+    const tl_kvstore *store = s->transfer->driver->base.kvstore;
+    tl_flush flush = {0};
+    tl_generation result;
+    a.options.keep_fill = true;
+    a.write = (tl_write_options){.flush = &flush, .exclusive = true};
+    TL_TRY(tl_kv_flush(store, &flush, write_object(s, &a, err), err));
+    return tl_kv_put(store, tl_gzipped_key_of(a.place).text, NULL, 0, NULL, &result, err);
+}
+
+static tl_code write_placed(void *arg, const tl_place *place, bool is_spread, tl_error *err)
+{
+    const share *s = arg;
+    transfer *t = s->transfer;
+    attempt a = {place, options_for(t, place), .write = {.flush = &t->flush}};
+    bool has_gzipped = false;
+    if (place->gzipped_limit)
+        TL_TRY(tl_kv_exists(t->driver->base.kvstore, tl_gzipped_key_of(place).text, &has_gzipped,
+                            err));
+    return has_gzipped ? replace_gzipped(s, a, err) : write_object(s, &a, err);
 }
 
 static tl_code write_share(void *arg, int64_t item, tl_error *err)
 {
-    return with_share(arg, item, write_placed, "writing", err);
+    const transfer *t = arg;
+    return with_share(
+        arg, item, (tl_place_visitor){write_placed, NULL, "writing", t->source->fetch_bytes}, err);
 }
 
 tl_code tl_chunked_write(tl_driver *driver, const tl_selection *selection, const tl_source *source,

@@ -8,8 +8,11 @@
 typedef struct opening {
     const tl_chunked_request *request;
     tl_arena arena;
-
     const char *key;
+    tl_json *spec; /* The request's, and in a collection, which array that turned out to mean. */
+    /* The metadata as it was last read. */
+    const tl_json *stored;
+    tl_generation generation;
 } opening;
 
 tl_code tl_chunked_schema(tl_arena *arena, const tl_format *format, const tl_json *spec,
@@ -25,7 +28,7 @@ tl_code tl_chunked_schema(tl_arena *arena, const tl_format *format, const tl_jso
 static tl_code describe(opening *o, const tl_json *stored, tl_description **out, tl_error *err)
 {
     TL_TRY(tl_arena_check(&o->arena, TL_OK, err));
-    TL_TRY(tl_description_create(o->request->format, stored, o->request->spec, out, err));
+    TL_TRY(tl_description_create(o->request->format, stored, o->spec, out, err));
     return tl_arena_adopt(&o->arena, *out, tl_description_release, err);
 }
 
@@ -65,13 +68,17 @@ static tl_code design(opening *o, tl_description **out, tl_error *err)
     const tl_format *format = o->request->format;
     tl_schema schema = *o->request->schema;
     const tl_json *stored;
-    TL_TRY(tl_chunked_schema(&o->arena, format, o->request->spec, &schema, err));
+    const tl_collection_ops *collection = format->collection;
+    if (collection && o->stored) TL_TRY(collection->inherit(&o->arena, o->stored, o->spec, err));
+    TL_TRY(tl_chunked_schema(&o->arena, format, o->spec, &schema, err));
     if (!schema.has_domain) return tl_invalid(err, "domain must be specified: give a shape");
     for (int d = 0; d < schema.rank; d++)
         if (!tl_dim_is_finite(schema.domain[d]))
             return tl_invalid(err, "domain must be specified: dimension %d is unbounded", d);
     TL_TRY(drop_zero_fill(format, schema.dtype, &schema, err));
-    TL_TRY(format->create(&o->arena, o->request->spec, &schema, &stored, err));
+    TL_TRY(format->create(&o->arena, o->spec, &schema, &stored, err));
+    TL_TRY(tl_arena_check(&o->arena, TL_OK, err));
+    if (collection) TL_TRY(collection->append(&o->arena, o->stored, o->spec, &stored, err));
     TL_TRY(describe(o, stored, out, err));
     schema = (*out)->schema;
     return tl_schema_set_layout(&schema, &o->request->schema->layout, err);
@@ -97,22 +104,33 @@ static tl_code explain_absence(opening *o, tl_error *err)
               : "");
 }
 
-/* Leaves `*out` NULL if there is no metadata. */
+static tl_code read_stored(opening *o, tl_error *err)
+{
+    const tl_chunked_request *r = o->request;
+    o->spec = tl_json_edit(&o->arena, r->spec);
+    return tl_metadata_get(&o->arena, r->kvstore, r->format, o->key, r->spec, &o->stored,
+                           &o->generation, err);
+}
+
+/* Leaves `*out` NULL if there is no metadata, or if the array is yet to be added to it. */
 static tl_code open_existing(opening *o, tl_description **out, tl_error *err)
 {
     const tl_chunked_request *r = o->request;
-    const tl_json *stored;
-    tl_generation generation;
+    const tl_collection_ops *collection = r->format->collection;
     *out = NULL;
-    TL_TRY(tl_metadata_get(&o->arena, r->kvstore, r->format, o->key, r->spec, &stored, &generation,
-                           err));
-    if (!stored) return TL_OK;
-    if (tl_streq(o->key, r->format->group_key) && r->format->is_group(stored))
+    TL_TRY(read_stored(o, err));
+    if (!o->stored) return TL_OK;
+    if (tl_streq(o->key, r->format->group_key) && r->format->is_group(o->stored))
         return tl_fail_group(r->kvstore, r->formats, TL_FAILED_PRECONDITION, err);
-    tl_code rc = describe(o, stored, out, err);
+    bool absent = false;
+    tl_code rc = collection
+                     ? collection->choose(&o->arena, o->stored, r->schema, o->spec, &absent, err)
+                     : TL_OK;
+    if (absent && (r->flags & TL_CREATE)) return TL_OK;
+    if (!rc) rc = describe(o, o->stored, out, err);
     TL_TRY(tl_kv_wrap(r->kvstore, o->key, "reading",
                       rc == TL_INVALID_ARGUMENT ? TL_FAILED_PRECONDITION : rc, err));
-    (*out)->generation = generation;
+    (*out)->generation = o->generation;
     if (r->format->check_store) TL_TRY(r->format->check_store(*out, r->kvstore, err));
     rc = match_schema(o, &(*out)->schema, err);
     if (!rc && r->format->match)
@@ -134,6 +152,17 @@ static bool could_be_chunk(void *format, const char *key)
     return ((const tl_format *)format)->is_chunk_key(key);
 }
 
+typedef struct owner {
+    const tl_collection_ops *collection;
+    const tl_json *stored;
+} owner;
+
+static bool is_owned(void *arg, const char *key)
+{
+    const owner *self = arg;
+    return self->collection->owns_key(self->stored, key);
+}
+
 /* The metadata goes first, so that a crash leaves no array rather than one with holes. */
 static tl_code delete_array(opening *o, const tl_format *format, tl_error *err)
 {
@@ -144,23 +173,42 @@ static tl_code delete_array(opening *o, const tl_format *format, tl_error *err)
     tl_generation result;
     tl_code rc = tl_kv_get_json(&o->arena, store, key, &stored, NULL, err);
     if (rc ? rc != TL_DATA_LOSS : !stored) return rc;
-    if (stored && tl_description_create(format, stored, NULL, &old, err) == TL_RESOURCE_EXHAUSTED)
+    const bool several = format->collection && format->collection->recognizes(stored);
+    if (stored && !format->collection &&
+        tl_description_create(format, stored, NULL, &old, err) == TL_RESOURCE_EXHAUSTED)
         return TL_RESOURCE_EXHAUSTED;
     rc = tl_metadata_put(store, format, key, NULL, NULL, &result, err);
     if (!rc && format->attributes_key)
         rc = tl_metadata_put(store, format, format->attributes_key, NULL, NULL, &result, err);
-    if (!rc)
+    if (!rc && several)
+        rc = tl_kv_erase_if(store, "", is_owned, &(owner){format->collection, stored}, true, err);
+    else if (!rc)
         rc = old ? tl_kv_erase_if(store, old->prefix, is_chunk_of, old, true, err)
                  : tl_kv_erase_if(store, "", could_be_chunk, (void *)format, true, err);
     tl_description_release(old);
     return rc;
 }
 
+/* A collection's metadata has a common name, which a file of the user's may have too. */
+static tl_code find_unrelated(opening *o, const tl_format *format, bool *unrelated, tl_error *err)
+{
+    const tl_json *stored;
+    *unrelated = false;
+    if (!format->collection || format == o->request->format) return TL_OK;
+    const tl_code rc =
+        tl_kv_get_json(&o->arena, o->request->kvstore, format->metadata_key, &stored, NULL, err);
+    *unrelated = !format->collection->recognizes(rc ? NULL : stored);
+    return rc == TL_DATA_LOSS || rc == TL_FAILED_PRECONDITION ? TL_OK : rc;
+}
+
 static tl_code make_room(opening *o, tl_description *new, tl_error *err)
 {
     const tl_chunked_request *r = o->request;
+    bool unrelated;
     for (tl_formats format = r->formats; *format; format++) {
         tl_survey found;
+        TL_TRY(find_unrelated(o, *format, &unrelated, err));
+        if (unrelated) continue;
         TL_TRY(tl_survey_path(r->kvstore, (const tl_format *const[]){*format, NULL}, &found, err));
         if (found.is_group) return tl_fail_group(r->kvstore, r->formats, TL_ALREADY_EXISTS, err);
         if (found.format && found.format != r->format && !(r->flags & TL_DELETE_EXISTING))
@@ -168,24 +216,30 @@ static tl_code make_room(opening *o, tl_description *new, tl_error *err)
                            tl_kv_show(r->kvstore, "").text, found.format->name);
     }
     if (!(r->flags & TL_DELETE_EXISTING)) return TL_OK;
-    for (tl_formats format = r->formats; *format; format++) TL_TRY(delete_array(o, *format, err));
+    for (tl_formats format = r->formats; *format; format++) {
+        TL_TRY(find_unrelated(o, *format, &unrelated, err));
+        if (!unrelated) TL_TRY(delete_array(o, *format, err));
+    }
     /* Chunks that have lost their metadata would otherwise become part of the new array. */
     return tl_kv_erase_if(r->kvstore, new->prefix, is_chunk_of, new, true, err);
 }
 
-/* Leaves `*out` NULL if there is metadata already. */
+/* Leaves `*out` NULL if there is metadata already, or for a collection, other metadata than the
+ * array was added to. */
 static tl_code create_new(opening *o, tl_description **out, tl_error *err)
 {
-    const tl_kvstore *store = o->request->kvstore;
+    const tl_chunked_request *r = o->request;
     tl_generation result = {0};
     bool exists = false;
+    if (r->format->collection && !(r->flags & (TL_OPEN | TL_DELETE_EXISTING)))
+        TL_TRY(read_stored(o, err));
     TL_TRY(design_new(o, out, err));
     TL_TRY(make_room(o, *out, err));
-    TL_TRY(tl_kv_exists(store, o->key, &exists, err));
-    if (!exists && (o->request->flags & TL_DEFER_METADATA)) return TL_OK;
+    if (!r->format->collection) TL_TRY(tl_kv_exists(r->kvstore, o->key, &exists, err));
+    if (!exists && (r->flags & TL_DEFER_METADATA)) return TL_OK;
     if (!exists)
-        TL_TRY(tl_metadata_put(store, o->request->format, o->key, (*out)->stored, &tl_no_value,
-                               &result, err));
+        TL_TRY(tl_metadata_put(r->kvstore, r->format, o->key, (*out)->stored,
+                               o->stored ? &o->generation : &tl_no_value, &result, err));
     if (!result.length) *out = NULL;
     return TL_OK;
 }
@@ -196,8 +250,39 @@ static tl_code already_exists(const tl_kvstore *store, const char *key, tl_error
                    tl_kv_show(store, key).text);
 }
 
+/* Others may have added arrays since this one was designed, which changes its index. */
+static tl_code publish_in_collection(tl_chunked *driver, tl_arena *arena, tl_error *err)
+{
+    const tl_format *format = driver->format;
+    const tl_kvstore *store = driver->base.kvstore;
+    tl_description *designed = tl_chunked_current(driver), *published;
+    TL_TRY(tl_arena_adopt(arena, designed, tl_description_release, err));
+    tl_json *spec = tl_json_edit(arena, driver->spec);
+    const tl_json *made = NULL;
+    for (tl_generation generation, result = {0}; !result.length;) {
+        const tl_json *stored;
+        made = designed->stored;
+        tl_json_set(arena, spec, format->collection->index_member, NULL);
+        TL_TRY(tl_metadata_get(arena, store, format, driver->metadata_key, spec, &stored,
+                               &generation, err));
+        TL_TRY(tl_arena_check(arena, format->collection->append(arena, stored, spec, &made, err),
+                              err));
+        TL_TRY(
+            tl_metadata_put(store, format, driver->metadata_key, made, &generation, &result, err));
+    }
+    TL_TRY(tl_description_create(format, made, spec, &published, err));
+    tl_chunked_update(driver, published, tl_os_monotonic());
+    tl_description_release(published);
+    driver->spec = tl_json_copy(&driver->base.arena, spec, false);
+    return tl_arena_check(&driver->base.arena, TL_OK, err);
+}
+
 tl_code tl_chunked_publish(tl_chunked *driver, tl_error *err)
 {
+    if (driver->format->collection) {
+        tl_arena arena = {0};
+        return tl_arena_finish(&arena, publish_in_collection(driver, &arena, err), err);
+    }
     tl_description *description = tl_chunked_current(driver);
     const tl_kvstore *store = driver->base.kvstore;
     tl_generation result;
@@ -232,7 +317,9 @@ static tl_code find_description(opening *o, tl_description **out, tl_error *err)
         if (*out) break;
         if (!(flags & TL_CREATE)) return explain_absence(o, err);
         TL_TRY(create_new(o, out, err));
-        if (!*out && !(flags & TL_OPEN)) return already_exists(o->request->kvstore, o->key, err);
+        const bool may_retry =
+            (flags & TL_OPEN) || (o->request->format->collection && !(flags & TL_DELETE_EXISTING));
+        if (!*out && !may_retry) return already_exists(o->request->kvstore, o->key, err);
     }
     return TL_OK;
 }
@@ -277,6 +364,7 @@ static tl_code open_driver(tl_chunked *driver, opening *o, tl_array **out, tl_er
     const tl_chunked_request *r = o->request;
     const double time = tl_os_monotonic();
     tl_description *description;
+    o->spec = tl_json_edit(&o->arena, r->spec);
     TL_TRY(configure(driver, o, err));
     TL_TRY(find_description(o, &description, err));
     tl_chunked_update(driver, description, time);
@@ -284,6 +372,17 @@ static tl_code open_driver(tl_chunked *driver, opening *o, tl_array **out, tl_er
     tl_driver *base = &driver->base;
 
     base->location = r->kvstore->kv->ops->identify(r->kvstore->kv, r->kvstore->path, &base->arena);
+    if (r->format->collection) {
+        const char *member = r->format->collection->index_member;
+        tl_json *spec = tl_json_edit(&base->arena, driver->spec);
+        tl_json_set(&base->arena, spec, member,
+                    tl_json_copy(&base->arena, tl_json_get(o->spec, member), false));
+        driver->spec = spec;
+        /* The arrays of a collection share no elements. */
+        if (base->location)
+            base->location =
+                tl_arena_printf(&base->arena, "%s|%s", base->location, description->prefix);
+    }
     TL_TRY(tl_arena_check(&base->arena, TL_OK, err));
     base->dtype = codec->dtype;
     base->rank = codec->rank;
@@ -311,10 +410,7 @@ tl_code tl_chunked_open(const tl_chunked_request *request, tl_array **out, tl_er
 {
     *out = NULL;
     const char *key = tl_json_get_str(request->spec, "metadata_key");
-    opening o = {request,
-                 {0},
-
-                 key ? key : request->format->metadata_key};
+    opening o = {.request = request, .key = key ? key : request->format->metadata_key};
     tl_chunked *driver = tl_driver_create(&tl_chunked_ops, request->format->name, sizeof *driver);
     if (!driver) return tl_no_memory(err);
     tl_code rc = open_driver(driver, &o, out, err);

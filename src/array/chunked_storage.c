@@ -9,25 +9,34 @@ typedef struct census {
     const tl_description *description;
     const tl_selection *selection;
     bool present, absent;
+    const tl_selection *piece; /* Of the cell in hand. */
 } census;
+
+static tl_code examine_place(void *arg, const tl_place *place, bool is_spread, tl_error *err)
+{
+    census *c = arg;
+    tl_object *object;
+    bool is_gzipped;
+    TL_TRY(tl_place_open(c->driver->base.kvstore, place, TL_ACCESS_NOTHING, &object, &is_gzipped,
+                         err));
+    const tl_chunk_options options = {.key = place->key, .index_cache = &c->driver->index_cache};
+    tl_code rc = TL_OK;
+    if (object && place->codec->ops->survey)
+        rc = place->codec->ops->survey(place->codec, &options,
+                                       (tl_stored){object, 0, object->size, NULL}, c->piece,
+                                       &c->present, &c->absent, err);
+    else
+        *(object ? &c->present : &c->absent) = true;
+    tl_object_release(object);
+    return rc;
+}
 
 static tl_code examine(census *c, const int64_t *cell, const tl_selection *piece, tl_error *err)
 {
-    const tl_kvstore *store = c->driver->base.kvstore;
-    tl_place place;
-    tl_object *object = NULL;
-    tl_code rc = tl_place_of(c->description, cell, &place, err);
-    if (!rc) rc = tl_kv_open(store, place.key, TL_ACCESS_NOTHING, &object, err);
-    const tl_chunk_options options = {.key = place.key, .index_cache = &c->driver->index_cache};
-    if (object && place.codec->ops->survey)
-        rc = place.codec->ops->survey(place.codec, &options,
-                                      (tl_stored){object, 0, object->size, NULL}, piece,
-                                      &c->present, &c->absent, err);
-    else if (!rc)
-        *(object ? &c->present : &c->absent) = true;
-    tl_object_release(object);
-    tl_arena_free(&place.arena);
-    return rc ? tl_kv_wrap(store, place.key, "reading", rc, err) : tl_work_check(err);
+    c->piece = piece;
+    TL_TRY(tl_visit_places(c->driver->base.kvstore, c->description, cell, piece,
+                           &(tl_place_visitor){examine_place, c, "reading", TL_ALONE}, err));
+    return tl_work_check(err);
 }
 
 static tl_code examine_key(void *arg, const char *key, tl_error *err)

@@ -39,7 +39,36 @@ typedef struct tl_place {
     bool is_range;
     int64_t offset, size;
     tl_arena arena; /* For a codec that was made for this cell. */
+    /* If not 0, the chunk may instead be gzipped, under the key with ".gz" appended, and then holds
+     * at most this many bytes. A write leaves only the plain one. */
+    int64_t gzipped_limit;
+    int64_t head_size; /* If not 0, a read starts with these bytes and needs few of the rest. */
 } tl_place;
+
+/* The objects that hold a selection of one grid cell. The codec of each is given the whole of that
+ * selection and handles its own share, so it is also asked to read an object that is absent. */
+typedef struct tl_spread {
+    int64_t count;
+    tl_code (*place)(const struct tl_spread *spread, int64_t index, tl_place *out, tl_error *err);
+} tl_spread;
+
+/* For a format whose stored form describes several arrays, of which a spec chooses one. Specs do
+ * not have "metadata": the members of a description's metadata are the spec's own. */
+typedef struct tl_collection_ops {
+    const char *index_member; /* Of a spec. `choose` and `append` set it, for `describe`. */
+    /* False for an unrelated file that happens to have the metadata's name. */
+    bool (*recognizes)(const tl_json *stored);
+    /* Sets `*absent` if it fails only because there is no such array. */
+    tl_code (*choose)(tl_arena *arena, const tl_json *stored, const tl_schema *schema,
+                      tl_json *spec, bool *absent, tl_error *err);
+    /* Adds to the spec of a new array what it must share with those that are stored. */
+    tl_code (*inherit)(tl_arena *arena, const tl_json *stored, tl_json *spec, tl_error *err);
+    /* Replaces `*made` with `stored`, which may be NULL, plus the last array of `*made`. */
+    tl_code (*append)(tl_arena *arena, const tl_json *stored, tl_json *spec, const tl_json **made,
+                      tl_error *err);
+    /* Whether a key holds chunks of any of the arrays. */
+    bool (*owns_key)(const tl_json *stored, const char *key);
+} tl_collection_ops;
 
 /* `spec` below has the driver's members. "Metadata" is any part of the stored form. */
 struct tl_format {
@@ -50,7 +79,9 @@ struct tl_format {
     const char *defaults;       /* JSON: the others. */
     /* The members of the metadata that may change under an open handle. */
     const char *const *changing;
-    bool fills_with_zero; /* It stores no fill value, and absent chunks are zeros. */
+    bool fills_with_zero;  /* It stores no fill value, and absent chunks are zeros. */
+    const char *only_unit; /* If it stores units, but only lengths in this one. */
+    const tl_collection_ops *collection;
 
     /* For a format that has groups and attributes. Attributes are the value of `attributes_key`, or
      * the metadata's `attributes_member`, or else those of its members that are not `reserved`. */
@@ -67,7 +98,8 @@ struct tl_format {
     tl_code (*load)(tl_arena *arena, tl_object *file, const tl_json *spec, const tl_json **out,
                     tl_error *err);
 
-    /* Checks the format's members of a spec, or a codec spec, and gives them one spelling. */
+    /* Checks the format's members of a spec, or a codec spec, and gives them one spelling. A data
+     * type that they name may be moved to the member "dtype". */
     tl_code (*normalize)(tl_arena *arena, tl_json *spec, tl_error *err);
     tl_code (*normalize_codec)(tl_arena *arena, const tl_json *codec, const tl_json **out,
                                tl_error *err);
@@ -91,7 +123,12 @@ struct tl_format {
     /* Sets the key and the codec, and perhaps the range. */
     tl_code (*place)(const tl_description *description, const int64_t *cell, tl_place *out,
                      tl_error *err);
-    /* The reverse. False for a key that is no chunk's. */
+    /* Optional. Leaves `*out` NULL unless the cell's chunks are spread over objects, which `place`
+     * then cannot give. The arena holds the result. */
+    tl_code (*spread)(const tl_description *description, const int64_t *cell,
+                      const tl_selection *selection, tl_arena *arena, const tl_spread **out,
+                      tl_error *err);
+    /* The reverse of both. False for a key that is no chunk's. */
     bool (*cell_of)(const tl_description *description, const char *key, int64_t *cell);
     /* Whether any array of this format could have a chunk with this key. */
     bool (*is_chunk_key)(const char *key);
@@ -105,14 +142,20 @@ tl_code tl_description_create(const tl_format *format, const tl_json *stored, co
                               tl_description **out, tl_error *err);
 void tl_description_release(void *description);
 
+static inline tl_place *tl_place_clear(tl_place *place)
+{
+    place->key[0] = '\0';
+    place->is_range = false;
+    place->arena = (tl_arena){0};
+    place->gzipped_limit = place->head_size = 0;
+    return place;
+}
+
 /* Calls `place`. Whatever the outcome, free the arena of `out` afterwards. */
 static inline tl_code tl_place_of(const tl_description *description, const int64_t *cell,
                                   tl_place *out, tl_error *err)
 {
-    out->key[0] = '\0';
-    out->is_range = false;
-    out->arena = (tl_arena){0};
-    return description->format->place(description, cell, out, err);
+    return description->format->place(description, cell, tl_place_clear(out), err);
 }
 
 #endif

@@ -2,7 +2,10 @@
 #include <stdlib.h>
 
 #include "array/chunked.h"
-#include "open/spec.h"
+#include "base/os.h"
+#include "format/file_formats.h"
+#include "job/target.h"
+#include "kv/zip.h"
 #include "tensorlith/job.h"
 
 typedef struct job {
@@ -18,75 +21,81 @@ static tl_code parse(tl_arena *arena, const char *text, tl_spec **out, tl_error 
     return tl_spec_parse(arena, json, out, err);
 }
 
-/* The stored metadata and attributes of an array. Both stay NULL for a virtual one. */
-static tl_code read_metadata(tl_arena *arena, const tl_array *array, tl_description **description,
-                             const tl_json **attributes, tl_error *err)
+static tl_json *without_reserved(tl_arena *arena, const tl_format *format, const tl_json *object)
 {
-    if (array->driver->ops != &tl_chunked_ops) return TL_OK;
-    *description = tl_chunked_current((tl_chunked *)array->driver);
-    TL_TRY(tl_arena_adopt(arena, *description, tl_description_release, err));
-    const char *key = (*description)->format->attributes_key;
-    *attributes = tl_json_get((*description)->metadata, "attributes");
-    return key ? tl_kv_get_json(arena, array->driver->kvstore, key, attributes, NULL, err) : TL_OK;
+    tl_json *rest = tl_json_edit(arena, object);
+    for (const char *const *key = format->reserved; *key; key++)
+        tl_json_set(arena, rest, *key, NULL);
+    return rest;
 }
 
-/* What the copy must share with its source, and as mere wishes, how it is cut up. */
-static tl_code inherited_schema(tl_arena *arena, const tl_array *source, const tl_spec *target,
-                                tl_schema *out, tl_error *err)
+static tl_code read_original(tl_arena *arena, tl_original *source, tl_error *err)
 {
-    tl_schema given;
-    TL_TRY(tl_spec_get_schema(arena, target, &given, err));
-    TL_TRY(tl_array_get_schema(source, arena, out, err));
-    for (int d = 0; d < out->rank; d++)
-        out->domain[d] = (tl_dim){0, source->shape[d], false, true, out->domain[d].label};
-    const tl_json *codec = given.codec;
-    const bool has_codec = tl_json_get(codec, "codecs") || tl_json_get(codec, "compressor");
-    const bool has_chunks = given.layout.chunks[TL_WRITE_CHUNK].shape.set ||
-                            given.layout.chunks[TL_READ_CHUNK].shape.set;
-    const bool same_codec = tl_streq(tl_json_get_str(out->codec, "driver"), target->format->name) &&
-                            tl_transform_is_identity(source->transform) && !has_codec &&
-                            !has_chunks;
-    if (!same_codec) out->codec = NULL;
-    if (given.dtype) out->dtype = NULL;
-    if (given.fill || given.dtype) out->fill = NULL;
-    if (target->format->attributes_key) out->has_units = false;
-    out->layout.origin = out->layout.order = (tl_wishes){0};
-    for (int role = 0; role < TL_CHUNK_ROLES; role++) {
-        out->layout.chunks[role].shape.hard = 0;
-        if (has_chunks) out->layout.chunks[role] = (tl_chunking){0};
-    }
+    tl_driver *driver = source->array->driver;
+    if (driver->ops != &tl_chunked_ops) return TL_OK;
+    source->stored = tl_chunked_current((tl_chunked *)driver);
+    TL_TRY(tl_arena_adopt(arena, source->stored, tl_description_release, err));
+    const tl_format *format = source->stored->format;
+    if (format->attributes_key)
+        return tl_kv_get_json(arena, driver->kvstore, format->attributes_key, &source->attributes,
+                              NULL, err);
+    if (format->attributes_member)
+        source->attributes = tl_json_get(source->stored->metadata, format->attributes_member);
+    else if (format->reserved)
+        source->attributes = without_reserved(arena, format, source->stored->stored);
     return TL_OK;
 }
 
-static tl_code plan_target(job *j, const tl_array *source, const tl_description *stored,
-                           const tl_json *attributes, tl_spec **out, tl_error *err)
+/* Unless they are a member of the metadata, which has them already. */
+static tl_code write_attributes(tl_arena *arena, tl_chunked *driver, const tl_json *attributes,
+                                tl_error *err)
+{
+    const tl_format *format = driver->format;
+    tl_generation written;
+    if (!tl_json_is(attributes, TL_JSON_OBJECT) || !attributes->length) return TL_OK;
+    if (format->attributes_key)
+        return tl_metadata_put(driver->base.kvstore, format, format->attributes_key, attributes,
+                               NULL, &written, err);
+    if (format->attributes_member || !format->reserved) return TL_OK;
+    tl_description *description = tl_chunked_current(driver);
+    TL_TRY(tl_arena_adopt(arena, description, tl_description_release, err));
+    tl_json *stored = tl_json_edit(arena, description->stored);
+    tl_json_set_defaults(arena, stored, without_reserved(arena, format, attributes));
+    TL_TRY(tl_arena_check(arena, TL_OK, err));
+    TL_TRY(tl_description_create(format, stored, driver->spec, &description, err));
+    tl_chunked_update(driver, description, tl_os_monotonic());
+    tl_description_release(description);
+    return TL_OK;
+}
+
+static tl_code copy_to_chunks(job *j, tl_original *source, tl_spec *spec, tl_array **out,
+                              tl_error *err)
 {
     tl_arena *arena = &j->arena;
-    TL_TRY(parse(arena, j->target, out, err));
-    tl_json *json = tl_spec_print(arena, *out);
-    if ((*out)->kind == &tl_auto_kind)
-        tl_json_set_str(arena, json, "driver", (stored ? stored->format : tl_all_formats[0])->name);
-    TL_TRY(tl_spec_parse(arena, json, out, err));
-    tl_spec *target = *out;
-    if (!target->format || (target->transform && !tl_transform_is_identity(target->transform)))
-        return tl_invalid(err, "The target of a copy must be a whole stored array");
-    tl_json *metadata = tl_json_edit(arena, tl_json_get(target->members, "metadata")),
-            *inherited = tl_json_object(arena);
-    if (!target->format->attributes_key && tl_json_count(attributes))
-        tl_json_set(arena, inherited, "attributes", attributes);
-    const bool verbatim =
-        stored && stored->format == target->format && tl_transform_is_identity(source->transform);
-    for (const char *const *key =
-             TL_NAMES("chunk_key_encoding", "dimension_separator", "dimension_names", "order");
-         verbatim && *key; key++)
-        tl_json_set(arena, inherited, *key, tl_json_get(stored->metadata, *key));
-    tl_json_set_defaults(arena, metadata, inherited);
-    tl_json_set(arena, target->members, "metadata", metadata);
-    tl_schema schema;
-    tl_json *mode = tl_json_object(arena);
-    tl_mode_to_json(arena, TL_CREATE, mode);
-    TL_TRY(inherited_schema(arena, source, target, &schema, err));
-    return tl_spec_apply(arena, target, mode, &schema, err);
+    TL_TRY(tl_arena_check(arena, tl_target_complete(arena, source, spec, err), err));
+    TL_TRY(tl_spec_open(arena, spec, j->context, TL_READ | TL_WRITE | TL_DEFER_METADATA, out, err));
+    tl_chunked *driver = (tl_chunked *)(*out)->driver;
+    TL_TRY(tl_zip_begin(driver->base.kvstore, false, err));
+    tl_code rc = tl_future_join(tl_array_copy_async(*out, source->array), err);
+    if (!rc) rc = write_attributes(arena, driver, source->attributes, err);
+    if (!rc) rc = tl_chunked_publish(driver, err);
+    return tl_zip_finish(driver->base.kvstore, rc, err);
+}
+
+static tl_code copy_to_npy(job *j, const tl_array *source, tl_spec *spec, tl_array **out,
+                           tl_error *err)
+{
+    tl_arena *arena = &j->arena;
+    tl_context *context;
+    tl_kvstore *store;
+    TL_TRY(tl_schema_set_dtype(&spec->schema, tl_array_dtype(source), err));
+    TL_TRY(tl_context_of_spec(arena, spec->members, j->context, &context, err));
+    TL_TRY(tl_open_kvstore_member(arena, spec, context, &store, err));
+    TL_TRY(tl_zip_begin(store, false, err));
+    TL_TRY(tl_zip_finish(store, tl_npy_write(source, store, err), err));
+    tl_mode_to_json(arena, 0, spec->members);
+    tl_json_set(arena, spec->members, "context", NULL);
+    return tl_spec_open(arena, spec, context, TL_READ, out, err);
 }
 
 static tl_code run(void *arg, tl_future *future, tl_error *err)
@@ -94,22 +103,16 @@ static tl_code run(void *arg, tl_future *future, tl_error *err)
     job *j = arg;
     tl_arena *arena = &j->arena;
     tl_spec *spec;
-    tl_array *source, *target;
-    tl_description *stored = NULL;
-    const tl_json *attributes = NULL;
+    tl_array *array;
     TL_TRY(tl_arena_check(arena, parse(arena, j->source, &spec, err), err));
-    TL_TRY(tl_spec_open(arena, spec, j->context, TL_READ, &source, err));
-    TL_TRY(read_metadata(arena, source, &stored, &attributes, err));
-    TL_TRY(tl_arena_check(arena, plan_target(j, source, stored, attributes, &spec, err), err));
-    TL_TRY(tl_spec_open(arena, spec, j->context, TL_READ | TL_WRITE | TL_DEFER_METADATA, &target,
-                        err));
-    TL_TRY(tl_future_join(tl_array_copy_async(target, source), err));
-    tl_generation written;
-    if (spec->format->attributes_key && tl_json_count(attributes))
-        TL_TRY(tl_metadata_put(target->driver->kvstore, spec->format, spec->format->attributes_key,
-                               attributes, NULL, &written, err));
-    TL_TRY(tl_chunked_publish((tl_chunked *)target->driver, err));
-    tl_array_deliver(future, tl_array_retain(target));
+    TL_TRY(tl_spec_open(arena, spec, j->context, TL_READ, &array, err));
+    tl_original source = {.array = array};
+    TL_TRY(read_original(arena, &source, err));
+    TL_TRY(tl_arena_check(arena, parse(arena, j->target, &spec, err), err));
+    TL_TRY(tl_arena_check(arena, tl_target_resolve(arena, &source, &spec, err), err));
+    TL_TRY(spec->format == &tl_npy_format ? copy_to_npy(j, source.array, spec, &array, err)
+                                          : copy_to_chunks(j, &source, spec, &array, err));
+    tl_array_deliver(future, tl_array_retain(array));
     return TL_OK;
 }
 

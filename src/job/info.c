@@ -1,6 +1,7 @@
 /* Sums an array up, for people and for programs. */
 #include <inttypes.h>
 
+#include "array/chunked.h"
 #include "open/spec.h"
 #include "tensorlith/job.h"
 
@@ -24,9 +25,11 @@ static tl_code collect(tl_arena *arena, const tl_array *array, tl_json *facts, t
     const tl_json *chunk = tl_json_get(tl_json_get(layout, "read_chunk"), "shape");
     const tl_json *shard = tl_json_get(tl_json_get(layout, "write_chunk"), "shape");
     tl_json *labels = tl_json_array(arena);
+    int64_t origin[TL_MAX_RANK];
     double bytes = schema.dtype->size;
     for (int d = 0; d < schema.rank; d++) {
         tl_json_push(arena, labels, tl_json_string(arena, schema.domain[d].label));
+        origin[d] = schema.domain[d].lower;
         bytes *= (double)array->shape[d];
     }
     const int64_t exact = tl_product(schema.rank, array->shape, schema.dtype->size);
@@ -37,6 +40,7 @@ static tl_code collect(tl_arena *arena, const tl_array *array, tl_json *facts, t
     tl_json_set(arena, facts, "format", tl_json_get(spec, "driver"));
     tl_json_set_str(arena, facts, "dtype", schema.dtype->name);
     tl_json_set(arena, facts, "shape", tl_json_ints(arena, schema.rank, array->shape));
+    tl_json_set(arena, facts, "origin", tl_json_ints(arena, schema.rank, origin));
     tl_json_set(arena, facts, "labels", labels);
     tl_json_set(arena, facts, "units", or_null(tl_json_get(described, "dimension_units")));
     tl_json_set(arena, facts, "bytes",
@@ -47,6 +51,13 @@ static tl_code collect(tl_arena *arena, const tl_array *array, tl_json *facts, t
     tl_json_set(arena, facts, "codec", or_null(schema.codec));
     tl_json_set(arena, facts, "fill_value", or_null(schema.fill));
     tl_json_set(arena, facts, "metadata", or_null(tl_json_get(spec, "metadata")));
+    if (array->driver->ops != &tl_chunked_ops) return TL_OK;
+    tl_description *description = tl_chunked_current((tl_chunked *)array->driver);
+    TL_TRY(tl_arena_adopt(arena, description, tl_description_release, err));
+    /* A spec shows only one array of a collection. */
+    if (description->format->collection) tl_json_set(arena, facts, "metadata", description->stored);
+    if (description->format->fills_with_zero)
+        tl_json_set(arena, facts, "fill_value", tl_json_int(arena, 0));
     return TL_OK;
 }
 
@@ -91,12 +102,14 @@ static void put_codec(tl_builder *out, const tl_json *codec)
         }
         return;
     }
-    put_plain(out, name ? name : tl_json_get(codec, "id"));
+    const char *const *hidden =
+        TL_NAMES("id", "type", "encoding", "driver", "index_codecs", "chunk_shape");
+    for (int i = 0; i < 3 && !name; i++) name = tl_json_get(codec, hidden[i]);
+    put_plain(out, name);
     int shown = 0;
     for (size_t i = 0; i < tl_json_count(options); i++) {
         const char *key = tl_json_key(options, i);
-        if (!key || tl_name_index(TL_NAMES("id", "index_codecs", "chunk_shape"), key) >= 0)
-            continue;
+        if (!key || tl_name_index(hidden, key) >= 0) continue;
         tl_builder_put(out, shown++ ? ", " : "(");
         if (!tl_streq(key, "codecs")) tl_builder_printf(out, "%s=", key);
         (tl_streq(key, "codecs") ? put_codec : put_plain)(out, tl_json_at(options, i));
@@ -115,24 +128,36 @@ static void put_line(tl_builder *out, const char *title, const tl_json *value,
     tl_builder_put(out, "\n");
 }
 
-static void put_facts(tl_builder *out, const tl_json *facts)
+static void put_facts(tl_arena *arena, tl_builder *out, const tl_json *facts)
 {
     const tl_json *labels = tl_json_get(facts, "labels"), *codec = tl_json_get(facts, "codec");
-    bool labelled = false;
-    for (size_t d = 0; d < tl_json_count(labels); d++)
+    const tl_json *origin = tl_json_get(facts, "origin");
+    bool labelled = false, shifted = false;
+    for (size_t d = 0; d < tl_json_count(labels); d++) {
         labelled |= tl_json_at(labels, d)->length > 0;
+        shifted |= !tl_streq(tl_json_at(origin, d)->text, "0");
+    }
+    const tl_json *chain = tl_json_get(codec, "encoding") ? codec : NULL;
+    for (const char *const *key = TL_NAMES("codecs", "compressor", "compression"); *key && !chain;
+         key++)
+        chain = tl_json_get(codec, *key);
+    tl_json *scales = tl_json_array(arena);
+    const tl_json *stored = tl_json_get(tl_json_get(facts, "metadata"), "scales");
+    for (size_t i = 0; i < tl_json_count(stored); i++)
+        tl_json_push(arena, scales, tl_json_get(tl_json_at(stored, i), "key"));
     put_line(out, "url", tl_json_get(facts, "url"), put_plain);
     put_line(out, "format", tl_json_get(facts, "format"), put_plain);
     put_line(out, "dtype", tl_json_get(facts, "dtype"), put_plain);
     put_list(out, "shape", tl_json_get(facts, "shape"), " x ");
+    if (shifted) put_list(out, "origin", origin, ", ");
     if (labelled) put_list(out, "labels", labels, ", ");
     put_list(out, "units", tl_json_get(facts, "units"), ", ");
     put_size(out, tl_json_get(facts, "bytes"));
     put_list(out, "chunks", tl_json_get(facts, "chunk_shape"), " x ");
     put_list(out, "shards", tl_json_get(facts, "shard_shape"), " x ");
-    put_line(out, "codecs",
-             tl_json_get(codec, tl_json_get(codec, "codecs") ? "codecs" : "compressor"), put_codec);
+    put_line(out, "codecs", chain, put_codec);
     put_line(out, "fill", tl_json_get(facts, "fill_value"), put_plain);
+    if (tl_json_count(scales)) put_list(out, "scales", scales, ", ");
 }
 
 tl_code tl_array_info(const tl_array *array, bool as_json, char **out, tl_error *err)
@@ -142,7 +167,8 @@ tl_code tl_array_info(const tl_array *array, bool as_json, char **out, tl_error 
     tl_code rc = tl_arena_check(&arena, collect(&arena, array, facts, err), err);
     if (rc || as_json) return tl_json_deliver(&arena, rc, facts, out, err);
     tl_builder text = {0};
-    put_facts(&text, facts);
+    put_facts(&arena, &text, facts);
+    text.failed |= arena.failed;
     tl_arena_free(&arena);
     return tl_builder_finish(&text, out, err);
 }

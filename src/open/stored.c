@@ -59,8 +59,11 @@ static tl_code normalize(tl_arena *arena, tl_spec *spec, tl_error *err)
     const tl_json *pool;
     TL_TRY(tl_resource_normalize(arena, &tl_cache_pool, tl_json_get(members, "metadata_cache_pool"),
                                  false, &pool, err));
-    return spec->format && spec->format->normalize ? spec->format->normalize(arena, members, err)
-                                                   : TL_OK;
+    if (!spec->format || !spec->format->normalize) return TL_OK;
+    TL_TRY(spec->format->normalize(arena, members, err));
+    const tl_dtype *dtype = tl_dtype_find(tl_json_get_str(members, "dtype"));
+    tl_json_set(arena, members, "dtype", NULL);
+    return tl_schema_set_dtype(&spec->schema, dtype, err);
 }
 
 tl_code tl_update_members(tl_arena *arena, tl_spec *spec, const tl_json *options,
@@ -88,8 +91,14 @@ tl_code tl_update_members(tl_arena *arena, tl_spec *spec, const tl_json *options
 static tl_code update(tl_arena *arena, tl_spec *spec, const tl_json *options,
                       const tl_schema *schema, tl_error *err)
 {
-    if (tl_json_is_true(tl_json_get(options, "minimal_spec")))
-        tl_json_set(arena, spec->members, "metadata", NULL);
+    const tl_collection_ops *collection = spec->format ? spec->format->collection : NULL;
+    const bool minimal = tl_json_is_true(tl_json_get(options, "minimal_spec"));
+    if (minimal) tl_json_set(arena, spec->members, "metadata", NULL);
+    /* Without an index, the other members are what chooses the array. */
+    if (minimal && collection && tl_json_get(spec->members, collection->index_member))
+        for (const char *const *key = spec->format->members; *key; key++)
+            if (!tl_streq(*key, collection->index_member))
+                tl_json_set(arena, spec->members, *key, NULL);
     return tl_update_members(arena, spec, options, schema, err);
 }
 
@@ -126,6 +135,12 @@ static tl_code url(tl_arena *arena, const tl_spec *spec, tl_builder *out, tl_err
 {
     if (tl_json_get(spec->members, "metadata_key"))
         return tl_invalid(err, "zarr2 URL syntax not supported with non-default metadata_key");
+    const tl_collection_ops *collection = spec->format ? spec->format->collection : NULL;
+    int64_t index = 0;
+    if (collection) tl_json_to_int(tl_json_get(spec->members, collection->index_member), &index);
+    if (index)
+        return tl_invalid(err, "%s URL syntax not supported with non-zero %s", spec->format->scheme,
+                          collection->index_member);
     TL_TRY(tl_kv_spec_url(tl_json_get(spec->members, "kvstore"), out, err));
     tl_builder_printf(out, "|%s:", spec->format ? spec->format->scheme : spec->kind->name);
     return TL_OK;

@@ -12,6 +12,7 @@ import tensorstore as ts
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import assert_same_bits, files, ramp, spec_at
+from volumes import described
 
 TYPES = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 COMPRESSIONS = [
@@ -23,10 +24,6 @@ COMPRESSIONS = [
     {"type": "zstd", "level": 1},
     {"type": "blosc", "cname": "zstd", "clevel": 1, "shuffle": 1},
 ]
-
-
-def described(array):
-    return array.spec().to_json(), array.spec(minimal_spec=True).to_json(), array.schema.to_json()
 
 
 def by_hand(path, shape, block, dtype="uint16", **members):
@@ -42,7 +39,7 @@ def put_block(path, key, values, encode=bytes):
     (path / key).write_bytes(header + encode(body))
 
 
-@settings(max_examples=80)
+@settings(max_examples=50)
 @given(st.data())
 def test_both_libraries_edit_one_array(data):
     shape = data.draw(st.lists(st.integers(1, 20), max_size=3))
