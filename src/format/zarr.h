@@ -210,6 +210,17 @@ tl_code tl_zarr3_apply_transposes(const tl_json *codecs, int rank, int *order, t
 tl_code tl_zarr3_inner_shape(const tl_json *options, int rank, const int *order, int64_t *shape,
                              tl_error *err);
 
+/* ---- zarr3_choose.c ---- */
+
+void tl_zarr3_add_names_and_units(tl_arena *arena, const tl_schema *schema, tl_json *stored);
+
+/* The shapes of the chunks that are read and written: for a regular grid, and for a rectilinear one
+ * as tl_zarr3_parse_rectilinear sums it up. */
+tl_code tl_zarr3_choose_chunks(const tl_schema *schema, bool shorthand, const int64_t *shape,
+                               int64_t *read, int64_t *write, tl_error *err);
+void tl_zarr3_choose_in_rectilinear(const tl_schema *schema, const int64_t *largest,
+                                    const int64_t *divisors, int64_t *read, int64_t *write);
+
 /* ---- zarr3_shorthand.c ---- */
 
 /* Rewrites "dimensions" and "chunks" as standard members. */

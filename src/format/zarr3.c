@@ -261,50 +261,6 @@ static tl_code constrain(tl_arena *arena, const tl_json *spec, tl_schema *schema
     return tl_zarr_constrain_part(arena, spec, f.dtype, constrain_by, &f, schema, err);
 }
 
-static void add_names_and_units(tl_arena *arena, const tl_schema *schema, tl_json *stored)
-{
-    tl_json *names = tl_json_array(arena), *units = tl_json_array(arena),
-            *chosen = tl_json_object(arena);
-    tl_json *attributes = tl_json_edit(arena, tl_json_get(stored, "attributes"));
-    for (int d = 0; d < schema->rank; d++) {
-        const char *label = schema->domain[d].label;
-        const tl_unit unit = schema->units[d];
-        tl_json_push(arena, names, *label ? tl_json_string(arena, label) : &tl_json_null);
-        tl_json_push(arena, units,
-                     unit.base ? tl_json_string(arena, tl_unit_text(arena, unit)) : &tl_json_null);
-        if (*label) tl_json_set(arena, stored, "dimension_names", names);
-        if (unit.base) tl_json_set(arena, chosen, "dimension_units", units);
-    }
-    tl_json_set_defaults(arena, attributes, chosen);
-    if (tl_json_count(attributes)) tl_json_set(arena, stored, "attributes", attributes);
-}
-
-/* Codecs that have no shard get one only if the layout cannot do without. */
-static tl_code choose_chunks(const tl_schema *schema, bool shorthand, const int64_t *shape,
-                             int64_t *read, int64_t *write, tl_error *err)
-{
-    const tl_json *codecs = tl_json_get(schema->codec, "codecs");
-    if ((!codecs && !shorthand) || tl_zarr3_parts_of(codecs).sharded ||
-        tl_layout_choose(&schema->layout, schema->rank, shape, write, NULL))
-        return tl_layout_choose_both(&schema->layout, schema->rank, shape, read, write, err);
-    memcpy(read, write, (size_t)schema->rank * sizeof *read);
-    return TL_OK;
-}
-
-static void choose_in_rectilinear(const tl_schema *schema, const fields *f, int64_t *read,
-                                  int64_t *write)
-{
-    const tl_wishes *asked = &schema->layout.chunks[TL_READ_CHUNK].shape;
-    const bool sharded =
-        asked->hard || tl_zarr3_parts_of(tl_json_get(schema->codec, "codecs")).sharded;
-    for (int d = 0; d < schema->rank; d++) {
-        write[d] = f->chunk[d];
-        read[d] = !sharded                                            ? write[d]
-                  : asked->hard & tl_bit(d) && asked->integers[d] > 0 ? asked->integers[d]
-                                                                      : f->divisors[d];
-    }
-}
-
 /* Sets "data_type" and "fill_value". */
 static tl_code choose_type(tl_arena *arena, const tl_schema *schema, fields *f, tl_error *err)
 {
@@ -337,9 +293,9 @@ static tl_code create(tl_arena *arena, const tl_json *spec, const tl_schema *ask
         like.order[d] = d;
     }
     if (f.rectilinear)
-        choose_in_rectilinear(schema, &f, read, like.shape);
+        tl_zarr3_choose_in_rectilinear(schema, f.chunk, f.divisors, read, like.shape);
     else
-        TL_TRY(choose_chunks(schema, shorthand, shape, read, like.shape, err));
+        TL_TRY(tl_zarr3_choose_chunks(schema, shorthand, shape, read, like.shape, err));
     const tl_zarr3_wishes wishes = {schema->layout.order.set ? schema->layout.order.integers : NULL,
                                     read};
     const tl_codec *codec;
@@ -354,7 +310,7 @@ static tl_code create(tl_arena *arena, const tl_json *spec, const tl_schema *ask
             arena, stored, "chunk_grid",
             extension(arena, "regular", "chunk_shape", tl_json_ints(arena, like.rank, like.shape)));
     tl_json_set(arena, stored, "codecs", codecs);
-    add_names_and_units(arena, schema, stored);
+    tl_zarr3_add_names_and_units(arena, schema, stored);
     tl_json_set_defaults(arena, stored,
                          tl_json_literal(arena, "{\"chunk_key_encoding\":{\"name\":\"default\"},"
                                                 "\"node_type\":\"array\",\"zarr_format\":3}"));
@@ -367,20 +323,6 @@ static tl_code create(tl_arena *arena, const tl_json *spec, const tl_schema *ask
 }
 
 static const tl_format rectilinear_format;
-
-/* The codecs have been found to suit the largest chunk. A shard's must also suit all the others. */
-static tl_code describe_rectilinear(tl_description *d, const fields *f, const tl_codec *like,
-                                    tl_error *err)
-{
-    tl_codec least = *like;
-    const tl_codec *codec;
-    const tl_json *codecs = tl_json_get(d->metadata, "codecs");
-    memcpy(least.shape, f->divisors, sizeof least.shape);
-    TL_TRY(tl_zarr3_build_codecs(&d->arena, codecs, &least, (tl_zarr3_wishes){0}, &codec, &codecs,
-                                 err));
-    d->format = &rectilinear_format;
-    return tl_zarr3_describe_rectilinear(d, f->shape, like, err);
-}
 
 static tl_code describe(tl_description *d, tl_error *err)
 {
@@ -403,8 +345,11 @@ static tl_code describe(tl_description *d, tl_error *err)
     d->prefix = f->v2_keys ? "" : "c";
     d->separator = f->slash ? '/' : '.';
     tl_grid_regular(&d->grid, f->rank, f->chunk);
-    if (f->rectilinear)
-        TL_TRY(tl_json_in("chunk_grid", describe_rectilinear(d, f, &like, err), err));
+    if (f->rectilinear) {
+        d->format = &rectilinear_format;
+        TL_TRY(
+            tl_json_in("chunk_grid", tl_zarr3_describe_rectilinear(d, f->shape, &like, err), err));
+    }
     TL_TRY(constrain_by(arena, f, &d->schema, err));
     return tl_zarr_describe_part(d, err);
 }

@@ -103,6 +103,7 @@ tl_code tl_zarr3_describe_rectilinear(tl_description *description, const int64_t
     if (!kept) return tl_no_memory(err);
     *kept = *like;
     description->detail = kept;
+    tl_codec least = *like;
     int64_t budget = MAX_EDGES;
     for (int d = 0; d < like->rank; d++) {
         const tl_json *dimension = tl_json_at(dimensions, (size_t)d);
@@ -112,6 +113,7 @@ tl_code tl_zarr3_describe_rectilinear(tl_description *description, const int64_t
             return tl_invalid(err,
                               "The chunks of dimension %d cover only %" PRId64 " of its %" PRId64,
                               d, s.total, shape[d]);
+        least.shape[d] = tl_max(s.divisor, 1);
         if (s.even) continue;
         if ((budget -= s.count) < 0)
             return tl_invalid(err, "The grid lists more than the limit of %d uneven chunks",
@@ -119,7 +121,11 @@ tl_code tl_zarr3_describe_rectilinear(tl_description *description, const int64_t
         TL_TRY(
             list_edges(&description->arena, dimension, s.count, &description->grid.dims[d], err));
     }
-    return TL_OK;
+    /* The chunks of a shard must divide every extent, not only the largest. */
+    const tl_json *codecs = tl_json_get(description->metadata, "codecs");
+    const tl_codec *codec;
+    return tl_zarr3_build_codecs(&description->arena, codecs, &least, (tl_zarr3_wishes){0}, &codec,
+                                 &codecs, err);
 }
 
 tl_code tl_zarr3_place_rectilinear(const tl_description *description, const int64_t *cell,

@@ -119,7 +119,8 @@ const tl_json *tl_zarr3_fill_to_json(tl_arena *arena, const tl_json *type, const
 {
     const char *name = tl_json_str(tl_zarr3_name_of(type));
     if (tl_streq(name, "structured")) return tl_bytes_to_base64(arena, fill, (size_t)dtype->size);
-    if (dtype->letter != 'V' || tl_streq(name, "raw_bytes"))
+    /* A list takes far more memory than its bytes, and a tiny file can name a huge type. */
+    if (dtype->letter != 'V' || tl_streq(name, "raw_bytes") || dtype->size > 4 * TL_KIB)
         return tl_scalar_spell(arena, dtype, fill, TL_SPELL_ZARR);
     tl_json *bytes = tl_json_array(arena);
     for (int i = 0; i < dtype->size; i++)

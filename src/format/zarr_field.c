@@ -93,7 +93,9 @@ tl_code tl_zarr_constrain_part(tl_arena *arena, const tl_json *spec, const tl_dt
     TL_TRY(find_part(spec, dtype, own.rank, &p, err));
     widen(&own, &p.as);
     schema->codec = NULL;
-    return tl_schema_merge(arena, schema, &own, err);
+    TL_TRY(tl_schema_merge(arena, schema, &own, err));
+    for (int d = 0; d < own.rank - p.as.rank; d++) schema->domain[d].implicit_upper = true;
+    return TL_OK;
 }
 
 static void keep_first(tl_wishes *wishes, int rank)
