@@ -51,19 +51,38 @@ PyObject *ndarray_of_buffer(const tl_buffer *buffer, PyObject *owner)
 
 typedef bool (*element_mover)(const tl_dtype *dtype, tl_string **string, PyObject **object);
 
+static bool is_named(const tl_dtype *dtype, const char *name)
+{
+    return strcmp(tl_dtype_name(dtype), name) == 0;
+}
+
 static bool decode_element(const tl_dtype *dtype, tl_string **string, PyObject **object)
 {
+    const char *data = tl_string_data(*string);
+    const Py_ssize_t size = (Py_ssize_t)tl_string_size(*string);
     PyObject *old = *object;
-    *object = PyObject_CallFunction(hooks[HOOK_DECODE], "sy#", tl_dtype_name(dtype),
-                                    tl_string_data(*string), (Py_ssize_t)tl_string_size(*string));
+    if (is_named(dtype, "ustring"))
+        *object = PyUnicode_DecodeUTF8(data, size, NULL);
+    else if (is_named(dtype, "string"))
+        *object = PyBytes_FromStringAndSize(data, size);
+    else
+        *object = PyObject_CallFunction(hooks[HOOK_DECODE], "y#", data, size);
     Py_XDECREF(old);
     return *object != NULL;
 }
 
+/* The usual cases do without a call into Python, which would take most of the time. */
+static PyObject *bytes_of(const tl_dtype *dtype, PyObject *object)
+{
+    if (PyUnicode_Check(object) && is_named(dtype, "ustring"))
+        return PyUnicode_AsUTF8String(object);
+    if (PyBytes_Check(object) && is_named(dtype, "string")) return Py_NewRef(object);
+    return PyObject_CallFunction(hooks[HOOK_ENCODE], "sO", tl_dtype_name(dtype), object);
+}
+
 static bool encode_element(const tl_dtype *dtype, tl_string **string, PyObject **object)
 {
-    PyObject *bytes = PyObject_CallFunction(hooks[HOOK_ENCODE], "sO", tl_dtype_name(dtype),
-                                            *object ? *object : Py_None);
+    PyObject *bytes = bytes_of(dtype, *object ? *object : Py_None);
     char *data;
     Py_ssize_t size;
     if (bytes && PyBytes_AsStringAndSize(bytes, &data, &size) == 0) {

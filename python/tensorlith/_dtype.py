@@ -235,18 +235,15 @@ def fill_from_json(json: Any, of: dtype | None) -> np.ndarray[Any, Any] | None:
 
 
 def _encode(name: str, value: Any) -> bytes:
+    """For the elements that the extension cannot encode itself."""
     if name == "json":
         return _json.dumps(value).encode()
-    expected = str if name == "ustring" else bytes
-    if not isinstance(value, expected):
-        raise TypeError(f"expected {expected.__name__}, {type(value).__name__} found")
-    return value.encode() if isinstance(value, str) else bytes(value)
+    expected = "str" if name == "ustring" else "bytes"
+    raise TypeError(f"expected {expected}, {type(value).__name__} found")
 
 
-def _decode(name: str, data: bytes) -> Any:
-    if name == "json":
-        return _json.loads(data or b"null")
-    return data.decode() if name == "ustring" else data
+def _decode(data: bytes) -> Any:
+    return _json.loads(data or b"null")
 
 
 _native.set_hook("numpy_dtype", numpy_dtype_of)
