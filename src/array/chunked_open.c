@@ -128,8 +128,8 @@ static tl_code open_existing(opening *o, tl_description **out, tl_error *err)
                      : TL_OK;
     if (absent && (r->flags & TL_CREATE)) return TL_OK;
     if (!rc) rc = describe(o, o->stored, out, err);
-    TL_TRY(tl_kv_wrap(r->kvstore, o->key, "reading",
-                      rc == TL_INVALID_ARGUMENT ? TL_FAILED_PRECONDITION : rc, err));
+    if (rc == TL_INVALID_ARGUMENT) rc = TL_FAILED_PRECONDITION;
+    if (rc) return tl_failure(tl_kv_wrap(r->kvstore, o->key, "reading", rc, err));
     (*out)->generation = o->generation;
     if (r->format->check_store) TL_TRY(r->format->check_store(*out, r->kvstore, err));
     rc = match_schema(o, &(*out)->schema, err);
@@ -305,13 +305,23 @@ static tl_code check_mode(unsigned flags, tl_error *err)
     return TL_OK;
 }
 
+/* In a collection the array is described as if it were the only one, whatever its index. */
+static tl_code assume(opening *o, tl_description **out, tl_error *err)
+{
+    const tl_collection_ops *collection = o->request->format->collection;
+    if (collection) tl_json_set(&o->arena, o->spec, collection->index_member, NULL);
+    TL_TRY(design_new(o, out, err));
+    o->spec = tl_json_edit(&o->arena, o->request->spec);
+    return tl_arena_check(&o->arena, TL_OK, err);
+}
+
 static tl_code find_description(opening *o, tl_description **out, tl_error *err)
 {
     const unsigned flags = o->request->flags;
     TL_TRY(check_mode(flags, err));
     if (!o->request->format->create && (flags & ~(unsigned)(TL_READ | TL_OPEN | TL_BOUND_CONTEXT)))
         return tl_invalid(err, "The \"%s\" driver only reads", o->request->format->name);
-    if (flags & (TL_ASSUME_METADATA | TL_ASSUME_CACHED_METADATA)) return design_new(o, out, err);
+    if (flags & (TL_ASSUME_METADATA | TL_ASSUME_CACHED_METADATA)) return assume(o, out, err);
     for (*out = NULL; !*out;) {
         if (flags & TL_OPEN) TL_TRY(open_existing(o, out, err));
         if (*out) break;

@@ -20,7 +20,8 @@ typedef struct block_codec {
 /* What follows a block's header, and the codec for it. */
 typedef struct body {
     tl_stored stored;
-    const tl_codec *codec;
+    const tl_codec *codec; /* NULL if there is no block. */
+    bool cropped;
 } body;
 
 static int64_t word_at(const char *header, int64_t index)
@@ -61,7 +62,8 @@ static tl_code open_block(const block_codec *codec, tl_stored stored, tl_arena *
         return tl_undecodable(err, "Blocks of variable length are not supported");
     *out = (body){{stored.object, stored.offset + size, stored.size - size,
                    stored.data ? stored.data + size : NULL},
-                  codec->dense};
+                  codec->dense,
+                  cropped};
     return cropped ? tl_dense_codec(arena, &like, true, &codec->pipeline, &out->codec, err) : TL_OK;
 }
 
@@ -79,7 +81,7 @@ static tl_code expand(const block_codec *codec, const tl_chunk_options *options,
 {
     const tl_codec *base = &codec->base;
     TL_TRY(tl_scratch_reserve(space, base->bytes, 0, err));
-    if (b->codec != codec->dense) memset(space->data, 0, (size_t)base->bytes);
+    if (!b->codec || b->cropped) memset(space->data, 0, (size_t)base->bytes);
     if (!b->codec) return TL_OK;
     tl_selection stored;
     select_corner(codec, b->codec->shape, &stored);
@@ -110,7 +112,7 @@ static bool lies_within(const tl_selection *selection, const int64_t *shape)
 static tl_code read_body(const block_codec *codec, const tl_chunk_options *options, const body *b,
                          const tl_selection *selection, char *buffer, tl_error *err)
 {
-    if ((b->codec == codec->dense || lies_within(selection, b->codec->shape)) &&
+    if ((!b->cropped || lies_within(selection, b->codec->shape)) &&
         !wants_two_passes(codec, selection))
         return b->codec->ops->read(b->codec, options, b->stored, selection, buffer, err);
     tl_scratch space = {0};
@@ -137,7 +139,7 @@ static tl_code write_body(const block_codec *codec, const tl_chunk_options *opti
                           const body *old, const tl_edit *edit, tl_sink *sink, tl_error *err)
 {
     const tl_codec *dense = codec->dense;
-    if ((!old->codec || old->codec == dense) && !wants_two_passes(codec, edit->selection))
+    if (!old->cropped && !wants_two_passes(codec, edit->selection))
         return dense->ops->write(dense, options, old->codec ? &old->stored : NULL, edit, sink, err);
     tl_scratch space = {0};
     tl_code rc = tl_selection_covers(edit->selection, dense->shape)

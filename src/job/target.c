@@ -117,7 +117,8 @@ static bool has_chunks(const tl_schema *given)
     /* A volume's channels are never divided, so that says nothing. */
     const uint32_t set = given->layout.chunks[TL_WRITE_CHUNK].shape.set |
                          given->layout.chunks[TL_READ_CHUNK].shape.set;
-    return given->rank > 1 ? set & ~tl_bit(given->rank - 1) : set;
+    const bool volume = tl_streq(tl_json_get_str(given->codec, "driver"), tl_precomputed.name);
+    return volume ? set & ~tl_bit(given->rank - 1) : set;
 }
 
 /* Whether the chunks of the copy are encoded and gathered just as those of the source. */

@@ -170,6 +170,8 @@ def test_scales_are_added_and_chosen(path):
     assert read_info(path)["mesh"] == "m"
     assert tl.open(path).result().url == f"{path.as_uri()}/|neuroglancer-precomputed:"
     assert pickle.loads(pickle.dumps(second)).shape == (4, 4, 4, 1)
+    assumed = tl.open(second.spec(), open=True, assume_metadata=True).result()
+    assert assumed.spec().to_json()["scale_index"] == assumed[3, 3, 3, 0].read().result() == 1
     with pytest.raises(ValueError, match="non-zero scale_index"):
         second.url  # noqa: B018
     for library in tl, ts:
