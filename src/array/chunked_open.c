@@ -325,7 +325,7 @@ static tl_code find_description(opening *o, tl_description **out, tl_error *err)
     for (*out = NULL; !*out;) {
         if (flags & TL_OPEN) TL_TRY(open_existing(o, out, err));
         if (*out) break;
-        if (!(flags & TL_CREATE)) return explain_absence(o, err);
+        if (!(flags & TL_CREATE)) return tl_failure(explain_absence(o, err));
         TL_TRY(create_new(o, out, err));
         const bool may_retry =
             (flags & TL_OPEN) || (o->request->format->collection && !(flags & TL_DELETE_EXISTING));

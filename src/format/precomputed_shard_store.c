@@ -198,7 +198,8 @@ static tl_code try_change(lookup *l, tl_bytes value, const tl_generation *if_equ
     tl_code rc = tl_kv_begin_write(l->store->base.bases[0], l->key, *options, &sink.writer, err);
     if (!rc) rc = look_up(l, err);
     options->exclusive = false;
-    const tl_generation *now = !rc && l->value.offset ? &l->file.object->generation : &tl_no_value;
+    const tl_generation *now =
+        !rc && l->file.object && l->value.offset ? &l->file.object->generation : &tl_no_value;
     if (!rc && (!if_equal || tl_generation_equal(if_equal, now))) {
         if (value.data || l->value.offset) {
             rc = rewrite(l, value, &sink, result, err);
