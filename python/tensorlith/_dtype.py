@@ -26,7 +26,8 @@ def numpy_dtype_of(name: str) -> np.dtype[Any]:
     except TypeError:
         import ml_dtypes  # Only the types that NumPy lacks need it.
 
-        return np.dtype(getattr(ml_dtypes, name))
+        scalar: builtins.type[np.generic] = getattr(ml_dtypes, name)
+        return np.dtype(scalar)
 
 
 def _numpy_struct(fields: list[Any]) -> np.dtype[Any]:

@@ -156,7 +156,7 @@ static tl_code build_shard(tl_arena *arena, const tl_json *given, const tl_codec
 
     const tl_codec *inner;
     tl_json *inner_list = tl_json_array(arena);
-    tl_index_format index;
+    tl_index_format index = {0};
     TL_TRY(build(arena, tl_json_get(options, "codecs"), &inner_like, wishes, c, &inner, inner_list,
                  err));
     tl_json_set(arena, options, "codecs", inner_list);
