@@ -14,7 +14,8 @@ ORIGIN = (4096, 5120, 6144)
 def report(what: str, size: int, start: float) -> None:
     seconds = time.perf_counter() - start
     print(
-        f"{what:28}{size / 2**20:9.1f} MiB {seconds * 1e3:9.1f} ms {size / seconds / 2**20:9.0f} MiB/s"
+        f"{what:28}{size / 2**20:9.1f} MiB {seconds * 1e3:9.1f} ms",
+        f"{size / seconds / 2**20:9.0f} MiB/s",
     )
 
 

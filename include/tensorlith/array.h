@@ -131,6 +131,13 @@ enum {
 TL_API tl_future *tl_array_resize_async(const tl_array *array, const int64_t *lower,
                                         const int64_t *upper, unsigned flags);
 
+/* Grows the array along `axis`, which may count from the end, and writes `source` there. A source
+ * that lacks that dimension is one step. The range is reserved by a conditional write of the
+ * metadata, so processes may append at once; until it is written it reads as the fill value. The
+ * memory is borrowed until the future is done. Its value is a tl_array that ends with that range.
+ */
+TL_API tl_future *tl_array_append_async(const tl_array *array, const tl_buffer *source, int axis);
+
 enum { TL_NOT_STORED = 1 << 0, TL_FULLY_STORED = 1 << 1 };
 
 /* Finds which of the statements in `query` hold for the chunks that the view touches. The future's

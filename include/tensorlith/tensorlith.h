@@ -9,6 +9,7 @@
 #include "tensorlith/dtype.h"
 #include "tensorlith/error.h"
 #include "tensorlith/future.h"
+#include "tensorlith/group.h"
 #include "tensorlith/index.h"
 #include "tensorlith/job.h"
 #include "tensorlith/kvstore.h"

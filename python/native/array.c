@@ -263,6 +263,21 @@ static PyObject *array_resize(PyObject *module, PyObject *args)
     return (PyObject *)future;
 }
 
+static PyObject *array_append(PyObject *module, PyObject *args)
+{
+    tl_array *array;
+    PyObject *source;
+    int axis;
+    tl_buffer buffer;
+    if (!PyArg_ParseTuple(args, "O&Oi", as_array, &array, &source, &axis)) return NULL;
+    PyObject *lent = lend_source(source, tl_array_dtype(array), &buffer);
+    if (!lent) return NULL;
+    Future *future = future_new(tl_array_append_async(array, &buffer, axis), make_array, NULL);
+    if (future && !(future_borrow(future, lent) && future_track_write(future))) Py_CLEAR(future);
+    Py_DECREF(lent);
+    return (PyObject *)future;
+}
+
 static PyObject *array_resolve(PyObject *module, PyObject *args)
 {
     tl_array *array;
@@ -303,6 +318,7 @@ static PyObject *array_parts(PyObject *module, PyObject *object)
 
 PyMethodDef array_functions[] = {FUNCTION(array_open),
                                  FUNCTION(array_resize),
+                                 FUNCTION(array_append),
                                  FUNCTION(array_resolve),
                                  FUNCTION(array_storage),
                                  {"array_parts", array_parts, METH_O, NULL},

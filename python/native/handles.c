@@ -18,6 +18,7 @@ DEFINE_WRAP(context)
 DEFINE_WRAP(kvstore)
 DEFINE_WRAP(transform)
 DEFINE_WRAP(future)
+DEFINE_WRAP(group)
 
 static int unwrap(PyObject *capsule, const char *name, void *out)
 {
@@ -33,6 +34,11 @@ int as_context(PyObject *object, void *out)
 int as_kvstore(PyObject *object, void *out)
 {
     return unwrap(object, "tl_kvstore", out);
+}
+
+int as_group(PyObject *object, void *out)
+{
+    return unwrap(object, "tl_group", out);
 }
 
 int as_transform(PyObject *object, void *out)

@@ -76,9 +76,9 @@ PyMODINIT_FUNC PyInit__native(void)
 {
     if (_import_array() < 0) return NULL;
     PyObject *module = PyModule_Create(&definition);
-    PyMethodDef *const tables[] = {array_functions,  call_functions,    event_functions,
-                                   future_functions, kvstore_functions, transform_functions,
-                                   view_functions};
+    PyMethodDef *const tables[] = {array_functions,     call_functions,  event_functions,
+                                   future_functions,    group_functions, kvstore_functions,
+                                   transform_functions, view_functions};
     bool ok = module && add_type(module, &future_spec) &&
               (array_base_type = add_type(module, &array_spec)) &&
               PyModule_AddStringConstant(module, "VERSION", tl_version()) == 0;

@@ -53,10 +53,12 @@ PyObject *wrap_context(tl_context *context);
 PyObject *wrap_kvstore(tl_kvstore *store);
 PyObject *wrap_transform(tl_transform *transform);
 PyObject *wrap_future(tl_future *future);
+PyObject *wrap_group(tl_group *group);
 
 /* Converters for "O&". None gives a NULL context. */
 int as_context(PyObject *object, void *out);
 int as_kvstore(PyObject *object, void *out);
+int as_group(PyObject *object, void *out);
 int as_transform(PyObject *object, void *out);
 int as_array(PyObject *object, void *out);
 int as_dtype(PyObject *name, void *out);
@@ -174,12 +176,12 @@ extern _Thread_local bool releasing_with_gil;
 
 void prepare_events(void);
 
-/* ---- array.c, calls.c, kvstore.c, transform.c, views.c ---- */
+/* ---- array.c, calls.c, group.c, kvstore.c, transform.c, views.c ---- */
 
 extern PyType_Spec array_spec;
 extern PyObject *array_base_type;
-extern PyMethodDef array_functions[], call_functions[], kvstore_functions[], transform_functions[],
-    view_functions[];
+extern PyMethodDef array_functions[], call_functions[], group_functions[], kvstore_functions[],
+    transform_functions[], view_functions[];
 
 /* Takes over the reference. */
 PyObject *wrap_array(tl_array *array);

@@ -2,6 +2,7 @@
 
 from . import _native
 from ._array import TensorStore
+from ._attributes import Attributes
 from ._context import Batch, Context
 from ._dim import Dim, inf
 from ._domain import IndexDomain
@@ -16,6 +17,7 @@ from ._expression import (
     d,
 )
 from ._future import Future, FutureLike, Promise, WriteFutures
+from ._group import Group, open_group
 from ._indexable import Indexable
 from ._kvstore import KvStore
 from ._layout import ChunkLayout
@@ -71,6 +73,7 @@ uint64 = dtype("uint64")
 ustring = dtype("ustring")
 
 __all__ = [
+    "Attributes",
     "Batch",
     "ChunkLayout",
     "CodecSpec",
@@ -83,6 +86,7 @@ __all__ = [
     "DownsampleMethod",
     "Future",
     "FutureLike",
+    "Group",
     "IndexDomain",
     "IndexTransform",
     "Indexable",
@@ -143,6 +147,7 @@ __all__ = [
     "json",
     "newaxis",
     "open",
+    "open_group",
     "overlay",
     "parse_tensorstore_flags",
     "stack",

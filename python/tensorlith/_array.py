@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Any, Unpack
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeAlias, Unpack
 
 import numpy
 
 from . import _dtype, _flags, _json, _native
+from ._attributes import Attributes
 from ._bound import check_picklable
 from ._context import Batch
 from ._domain import IndexDomain
@@ -23,7 +25,7 @@ from ._unit import Unit
 
 
 @dataclasses.dataclass(kw_only=True)
-class StorageStatistics:
+class _StorageStatistics:
     """Whether none, and whether all, of a view's chunks are stored. None where it was not asked."""
 
     __qualname__ = "TensorStore.StorageStatistics"
@@ -38,8 +40,9 @@ class TensorStore(_native.Array, Described):
     futures. `np` is the same array under NumPy's rules.
     """
 
-    StorageStatistics = StorageStatistics
-    __slots__ = ("__weakref__",)
+    StorageStatistics: TypeAlias = _StorageStatistics
+    __slots__ = ("__weakref__", "_read_attributes")
+    _read_attributes: Callable[[], Future[str]]  # Set by a group, which may have a copy of them.
 
     def _transform(self) -> _native.TransformHandle:
         return _native.array_parts(self)[2]
@@ -114,6 +117,12 @@ class TensorStore(_native.Array, Described):
         return _native.array_base(self)
 
     @property
+    def attrs(self) -> Attributes:
+        """The stored attributes, as a mutable mapping."""
+        read = getattr(self, "_read_attributes", partial(_native.array_attributes, self))
+        return Attributes(read, partial(_native.array_update_attributes, self))
+
+    @property
     def transaction(self) -> None:
         """None: there are no transactions."""
         return None
@@ -162,6 +171,16 @@ class TensorStore(_native.Array, Described):
         flags = _flags.pack(resize_metadata_only, resize_tied_bounds, expand_only, shrink_only)
         return _native.array_resize(self, inclusive_min, exclusive_max, flags)
 
+    def append(self, data: Any, axis: int | str = 0) -> Future[TensorStore]:
+        """Grows the array along a dimension, given by number or label, and writes `data` there.
+
+        Data that lacks that dimension is one step. Several processes may append at once: each gets
+        a range of its own, and a result that ends with it. Leave `data` alone until then.
+        """
+        if isinstance(axis, str):
+            (axis,) = _native.transform_find_dims(self._transform(), (axis,))
+        return _native.array_append(self, data, axis)
+
     def resolve(
         self, fix_resizable_bounds: bool = False, batch: Batch | None = None
     ) -> Future[TensorStore]:
@@ -173,8 +192,8 @@ class TensorStore(_native.Array, Described):
     ) -> Future[StorageStatistics]:
         """Finds out whether none, or all, of the chunks that the view touches are stored."""
 
-        def convert(bits: int) -> StorageStatistics:
-            return StorageStatistics(
+        def convert(bits: int) -> _StorageStatistics:
+            return _StorageStatistics(
                 not_stored=bool(bits & 1) if query_not_stored else None,
                 fully_stored=bool(bits & 2) if query_fully_stored else None,
             )

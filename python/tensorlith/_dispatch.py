@@ -11,7 +11,7 @@ from . import _native
 _IDLE_SECONDS = 5
 
 serving: weakref.WeakSet[object] = weakref.WeakSet()
-"""Objects that the library may call without being asked, so that a forked child needs a listener."""
+"""Objects that the library may call unasked, so that a forked child needs a listener."""
 
 
 class _Dispatchers:

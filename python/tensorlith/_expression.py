@@ -257,7 +257,8 @@ class DimExpression:
         return self._key() == other._key() if isinstance(other, DimExpression) else NotImplemented
 
     def __repr__(self) -> str:
-        return f"d[{','.join(map(_text, self._selection)) or '()'}]{''.join(map(str, self._operations))}"
+        selection = ",".join(map(_text, self._selection)) or "()"
+        return f"d[{selection}]{''.join(map(str, self._operations))}"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._selection, self._operations)

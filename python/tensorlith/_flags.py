@@ -9,7 +9,8 @@
     ASSUME_METADATA,
     ASSUME_CACHED_METADATA,
     BOUND_CONTEXT,
-) = (1 << bit for bit in range(8))
+    IGNORE_CONSOLIDATED,
+) = (1 << bit for bit in range(9))
 OF_KVSTORE, WITH_DEFAULTS, MINIMAL, WITH_CONTEXT = (1 << bit for bit in range(4))
 
 

@@ -67,9 +67,13 @@ class Future(_native.Future, Generic[T]):
             loop = asyncio.get_running_loop()
             woken = loop.create_future()
 
+            def resume() -> None:
+                if not woken.done():
+                    woken.set_result(None)
+
             def wake(_: object) -> None:
                 with contextlib.suppress(RuntimeError):  # The loop has been closed.
-                    loop.call_soon_threadsafe(lambda: woken.done() or woken.set_result(None))
+                    loop.call_soon_threadsafe(resume)
 
             self.add_done_callback(wake)
             try:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from . import _json, _native
 from ._dim import inf
@@ -150,13 +150,17 @@ def _layout_parts(constraints: dict[str, Any]) -> Iterator[Any]:
             yield {role: {member: value} if member else value} if role else {name: value}
 
 
-class ChunkLayout:
-    """The grid's origin, the order of elements, and three kinds of chunk: written, read and encoded.
+_Grid: TypeAlias = Grid
 
-    Takes JSON, or the keywords of `update`. Read chunks that are smaller than write chunks give shards.
+
+class ChunkLayout:
+    """The grid's origin, the order of elements, and three kinds of chunk: write, read and codec.
+
+    Takes JSON, or the keywords of `update`. Read chunks that are smaller than write chunks give
+    shards.
     """
 
-    Grid = Grid
+    Grid: TypeAlias = _Grid
     __slots__ = ("_json",)
 
     def __init__(self, json: Any = None, **constraints: Any) -> None:
@@ -166,10 +170,10 @@ class ChunkLayout:
     def update(self, *, finalize: bool | None = None, **constraints: Any) -> None:
         """Adds constraints.
 
-        They are `rank`, `inner_order` and `grid_origin`; a Grid as `chunk`, `write_chunk`, `read_chunk`
-        or `codec_chunk`; or one of those followed by `_shape`, `_aspect_ratio` or `_elements`. With
-        `_soft_constraint` at its end, one counts only when an array is created. `finalize` checks that
-        the layout is a complete one, and drops what is soft.
+        They are `rank`, `inner_order` and `grid_origin`; a Grid as `chunk`, `write_chunk`,
+        `read_chunk` or `codec_chunk`; or one of those followed by `_shape`, `_aspect_ratio` or
+        `_elements`. With `_soft_constraint` at its end, one counts only when an array is created.
+        `finalize` checks that the layout is a complete one, and drops what is soft.
         """
         self._json = _combine(self._json, *_layout_parts(constraints))
         if finalize:
@@ -185,7 +189,7 @@ class ChunkLayout:
         reads = tuple(read or write for read, write in zip(reads, writes, strict=True))
         if any(write and read and write % read for read, write in zip(reads, writes, strict=True)):
             raise ValueError(
-                f"Invalid finalize: write chunk shape {writes} is not a multiple of read chunk shape {reads}"
+                f"Invalid finalize: write chunk shape {writes} is not a multiple of {reads}"
             )
         shapes = {
             "read_chunk": {"shape": reads},

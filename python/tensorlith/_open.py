@@ -26,11 +26,11 @@ def open(
 
     The format of a path or a plain URL is detected; a new array there is Zarr v3.
 
-    `read` or `write` alone restricts the handle. `open`, `create` and `delete_existing` say what to do,
-    and replace the spec's mode. `rank`, `dtype`, `domain`, `shape`, `chunk_layout`, `codec`,
-    `fill_value`, `dimension_units` and `schema` must match an array that is opened, and complete one
-    that is created. `assume_metadata` skips the stored metadata, `recheck_cached_metadata` follows
-    other processes' resizes, and `kvstore` gives the store if the spec lacks one.
+    `read` or `write` alone restricts the handle. `open`, `create` and `delete_existing` say what to
+    do, and replace the spec's mode. `rank`, `dtype`, `domain`, `shape`, `chunk_layout`, `codec`,
+    `fill_value`, `dimension_units` and `schema` must match an array that is opened, and complete
+    one that is created. `assume_metadata` skips the stored metadata, `recheck_cached_metadata`
+    follows other processes' resizes, and `kvstore` gives the store if the spec lacks one.
     """
     refuse_transaction(transaction)
     if isinstance(spec, KvStore | KvStoreSpec):

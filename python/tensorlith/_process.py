@@ -12,7 +12,7 @@ from . import _json, _native
 def experimental_collect_matching_metrics(
     metric_prefix: str = "", include_zero_metrics: bool = False
 ) -> list[Any]:
-    """Requests and bytes so far for each kind of store, such as `/tensorstore/kvstore/file/bytes_read`."""
+    """Requests and bytes for each kind of store, such as `/tensorstore/kvstore/file/bytes_read`."""
     totals = {
         f"/tensorstore/{name}": total for name, total in _json.loads(_native.metrics()).items()
     }
@@ -41,7 +41,7 @@ def _path_segment(name: str, value: str) -> str:
 def experimental_push_metrics_to_prometheus(
     pushgateway: str = "", job: str = "", instance: str = "", metric_prefix: str = ""
 ) -> Any:
-    """Sends the metrics to the Prometheus Pushgateway at that URL. Returns a Future of the status."""
+    """Sends the metrics to a Prometheus Pushgateway. Returns a Future of the HTTP status."""
     import threading
     import urllib.request
 
@@ -79,5 +79,5 @@ def parse_tensorstore_flags(argv: Sequence[str]) -> None:
 
 
 def install_as_tensorstore() -> None:
-    """Makes `import tensorstore` give this package. Call it before importing what is built on that."""
+    """Makes `import tensorstore` give this package. Call it before anything imports that."""
     sys.modules["tensorstore"] = sys.modules[__package__]

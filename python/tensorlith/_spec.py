@@ -89,9 +89,9 @@ class Spec(BoundJson, PartlyKnown):
     ) -> None:
         """Changes the spec in place.
 
-        Takes the options of `tensorlith.open`. `unbind_context` detaches the resources that it is bound
-        to, `strip_context` removes all mention of them, `context` binds it, and `minimal_spec` drops
-        the metadata.
+        Takes the options of `tensorlith.open`. `unbind_context` detaches the resources that it is
+        bound to, `strip_context` removes all mention of them, `context` binds it, and
+        `minimal_spec` drops the metadata.
         """
         rest = dict(options)
         changes, store, store_context = _mode_json(rest), rest.pop("kvstore", None), None

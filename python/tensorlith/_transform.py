@@ -38,7 +38,7 @@ def _braces(values: Any, shorten: bool) -> str:
 
 
 class OutputIndexMap:
-    """`offset`; or `offset + stride * x`, where x is an input position or comes from an index array.
+    """`offset`; or `offset + stride * x`, where x is an input position or from an index array.
 
     Forms: `OutputIndexMap(offset)`, `OutputIndexMap(input_dimension, offset, stride)` and
     `OutputIndexMap(index_array, offset, stride, index_range)`.
@@ -135,7 +135,8 @@ class OutputIndexMap:
     def _formula(self) -> str:
         if self.index_array is not None:
             bounded = f"bounded({self.index_range}, array(in))"
-            return f"{self.offset} + {self.stride} * {bounded}, where array =\n      {self._values_text()}"
+            values = self._values_text()
+            return f"{self.offset} + {self.stride} * {bounded}, where array =\n      {values}"
         return (
             f"{self.offset} + {self.stride} * in[{self.input_dimension}]"
             if self.method
@@ -199,7 +200,7 @@ class OutputIndexMaps(Sequence[OutputIndexMap]):
 
 
 class IndexTransform(Indexable):
-    """Maps the positions of a domain to those of another space. Without `output` it is the identity.
+    """Maps the positions of a domain to another space. Without `output` it is the identity.
 
     Give a rank and lists of bounds, or a domain, or `json=`.
     """

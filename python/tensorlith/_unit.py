@@ -9,7 +9,7 @@ from ._dim import quoted
 
 
 class Unit:
-    """A number times a base unit: `Unit("4nm")`, `Unit(4, "nm")`, `Unit((4, "nm"))` or `Unit(4)`."""
+    """A multiple of a unit: `Unit("4nm")`, `Unit(4, "nm")`, `Unit((4, "nm"))` or `Unit(4)`."""
 
     __slots__ = ("_base_unit", "_multiplier")
 

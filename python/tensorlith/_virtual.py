@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True)
 class VirtualChunkedReadParameters:
-    """What a read function is told besides its chunk. Chunks are not cached, so it must always read."""
+    """What a read function is told besides its chunk. Nothing is cached, so it must read."""
 
     if_not_equal: bytes = b""
     staleness_bound: float = dataclasses.field(default_factory=time.time)
@@ -35,7 +35,7 @@ class VirtualChunkedReadParameters:
 
 @dataclasses.dataclass(frozen=True)
 class VirtualChunkedWriteParameters:
-    """What a write function is told: the generation that a partial write merged with, or nothing."""
+    """What a write function is told: the generation that a partial write merged with, if any."""
 
     if_equal: bytes = b""
 
@@ -94,7 +94,7 @@ class _Server:
                         f"Expected None or a TimestampedStorageGeneration, not {stamp!r}"
                     )
                 conflict = bool(generation) and stamp is not None and not stamp.generation
-                _native.call_succeeded(call, chunk, stamp and stamp.generation, conflict)
+                _native.call_succeeded(call, chunk, stamp.generation if stamp else None, conflict)
             except BaseException as error:
                 _fail(call, domain, error)
 

@@ -79,17 +79,22 @@ static tl_code new_extent(const tl_resize *request, int d, tl_dim old, int64_t *
                           tl_error *err)
 {
     *extent = request->upper[d] == TL_NONE ? old.upper : request->upper[d];
+    if (request->grown_to && d == request->growing)
+        *request->grown_to = *extent = tl_add_saturated(old.upper, request->growth);
     if ((request->lower[d] != TL_NONE && request->lower[d] != old.lower) || *extent < old.lower ||
         *extent >= TL_INF)
         return tl_invalid(err, "Dimension %d must start at %" PRId64 " and have a finite end", d,
                           old.lower);
     if ((request->expected_lower[d] != TL_NONE && request->expected_lower[d] != old.lower) ||
         (request->expected_upper[d] != TL_NONE && request->expected_upper[d] != old.upper))
-        return tl_fail(err, TL_FAILED_PRECONDITION,
-                       "Resize operation would also affect positions of output "
-                       "dimension %d, %s, that lie outside the view, but `resize_tied_bounds` was "
-                       "not specified",
-                       d, tl_show_dim(old).text);
+        return tl_fail(
+            err, TL_FAILED_PRECONDITION,
+            request->grown_to
+                ? "The view does not span dimension %d, which is now %s"
+                : "Resize operation would also affect positions of output "
+                  "dimension %d, %s, that lie outside the view, but `resize_tied_bounds` was "
+                  "not specified",
+            d, tl_show_dim(old).text);
     const bool smaller = *extent < old.upper;
     if (*extent != old.upper &&
         (request->flags & (smaller ? TL_RESIZE_EXPAND_ONLY : TL_RESIZE_SHRINK_ONLY)))
@@ -132,6 +137,7 @@ tl_code tl_chunked_resize(tl_driver *base, const tl_resize *request, tl_error *e
     if (driver->assume_metadata)
         return tl_invalid(err, "Resize not supported because assume_metadata was specified");
     for (bool done = false; !done;) {
+        TL_TRY(tl_work_check(err));
         tl_arena arena = {0};
         TL_TRY(tl_arena_finish(&arena, try_resize(driver, request, &arena, &done, err), err));
     }

@@ -14,6 +14,11 @@ typedef struct tl_resize {
     unsigned flags;
     int64_t lower[TL_MAX_RANK], upper[TL_MAX_RANK];
     int64_t expected_lower[TL_MAX_RANK], expected_upper[TL_MAX_RANK];
+    /* If `grown_to` is not NULL: adds `growth` to the upper bound of one dimension, whatever that
+     * is by then, and reports the result. */
+    int64_t *grown_to;
+    int growing;
+    int64_t growth;
 } tl_resize;
 
 /* Collects a spec from drivers whose resources may come from different contexts. */

@@ -1,6 +1,20 @@
 /* Reads and writes stored metadata. */
 #include "array/metadata.h"
 
+#include "array/consolidated.h"
+
+static _Atomic uint64_t changes;
+
+uint64_t tl_metadata_changes(void)
+{
+    return changes;
+}
+
+void tl_metadata_note_change(void)
+{
+    changes++;
+}
+
 tl_code tl_metadata_get(tl_arena *arena, const tl_kvstore *store, const tl_format *format,
                         const char *key, const tl_json *spec, const tl_json **out,
                         tl_generation *generation, tl_error *err)
@@ -19,6 +33,14 @@ tl_code tl_metadata_put(const tl_kvstore *store, const tl_format *format, const 
                         const tl_json *value, const tl_generation *if_equal, tl_generation *result,
                         tl_error *err)
 {
-    return value ? tl_kv_put_json(store, key, value, if_equal, result, err)
-                 : tl_kv_put(store, key, NULL, 0, if_equal, result, err);
+    TL_TRY(value ? tl_kv_put_json(store, key, value, if_equal, result, err)
+                 : tl_kv_put(store, key, NULL, 0, if_equal, result, err));
+    if (!result->length) return TL_OK;
+    /* The change has happened, so the copies follow even if the work is cancelled now. */
+    tl_work *own = tl_work_current(), steady = {.limits = own ? own->limits : (tl_limits){0}};
+    tl_work_enter(&steady);
+    tl_code rc = tl_consolidated_refresh(store, format, err);
+    tl_work_enter(own);
+    tl_metadata_note_change();
+    return rc;
 }

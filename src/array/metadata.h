@@ -14,4 +14,9 @@ tl_code tl_metadata_put(const tl_kvstore *store, const tl_format *format, const 
                         const tl_json *value, const tl_generation *if_equal, tl_generation *result,
                         tl_error *err);
 
+/* Counts this process's changes to any metadata, so that what was cached before one is read again.
+ */
+uint64_t tl_metadata_changes(void);
+void tl_metadata_note_change(void);
+
 #endif

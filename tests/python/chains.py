@@ -118,7 +118,8 @@ def operation(rng, rank, count):
     if kind == "label":
         return f".label[{(rng.sample(LABELS, min(count, 5)) + [''] * count)[:count]}]"
     if kind == "mark":
-        return f".mark_bounds_implicit[{rng.choice(['False', 'False', 'True', ':True', 'False:', 'True:False'])}]"
+        flags = rng.choice(["False", "False", "True", ":True", "False:", "True:False"])
+        return f".mark_bounds_implicit[{flags}]"
     return ".diagonal"
 
 
@@ -153,7 +154,8 @@ def sub_domain(rng, domain):
         if len(dims) < 9
         else None
     )
-    return f"ts.IndexDomain(inclusive_min={[b[0] for b in bounds]}, inclusive_max={[b[1] for b in bounds]}, labels={labels})"
+    lower, upper = [b[0] for b in bounds], [b[1] for b in bounds]
+    return f"ts.IndexDomain(inclusive_min={lower}, inclusive_max={upper}, labels={labels})"
 
 
 def next_step(rng, domain):
@@ -198,10 +200,10 @@ def first_step(rng):
         return "ts.array(values.copy())", values
     read = [rng.randint(1, 3) for _ in shape]
     write = [n * rng.choice([1, 1, 2]) for n in read]
-    layout = f"ts.ChunkLayout(read_chunk_shape={read}, write_chunk_shape={write}, inner_order={rng.sample(range(len(shape)), len(shape))})"
-    domain = f"ts.IndexDomain(shape={shape}, labels={rng.sample(LABELS, len(shape)) if rng.random() < 0.6 else None})"
+    order = rng.sample(range(len(shape)), len(shape))
+    labels = rng.sample(LABELS, len(shape)) if rng.random() < 0.6 else None
+    layout = f"read_chunk_shape={read}, write_chunk_shape={write}, inner_order={order}"
+    options = f"domain=ts.IndexDomain(shape={shape}, labels={labels}), dtype=values.dtype"
+    options += f", chunk_layout=ts.ChunkLayout({layout})"
     spec = "{'driver': 'zarr3', 'kvstore': 'memory://'}"
-    return (
-        f"filled(ts.open({spec}, create=True, dtype=values.dtype, domain={domain}, chunk_layout={layout}).result(), values)",
-        values,
-    )
+    return f"filled(ts.open({spec}, create=True, {options}).result(), values)", values

@@ -21,6 +21,11 @@ def filled(array, values):
     return array
 
 
+def is_implicitly_empty(view):
+    """TensorStore reads an index array's memory at a position that such a domain does not have."""
+    return any(not dim.size and (dim.implicit_lower or dim.implicit_upper) for dim in view.domain)
+
+
 class Pair:
     """Evaluates expressions in both libraries."""
 
@@ -49,8 +54,16 @@ class Pair:
         return ours
 
     def assign(self, source):
-        """False if both refuse."""
-        ours, theirs = self.outcomes(source)
+        """False if both refuse, or if TensorStore would crash."""
+        outcomes = self.outcomes(source)
+        ours = next(outcomes)
+        if (
+            not isinstance(ours, type)
+            and is_implicitly_empty(ours)
+            and "np.array" in "".join([*self.history, source])
+        ):
+            return False
+        theirs = next(outcomes)
         if isinstance(ours, type) or isinstance(theirs, type):
             self.agree(source, ours, theirs)
             return False
@@ -137,7 +150,7 @@ def check_values(pair, rng):
         np.testing.assert_array_equal(pair.ours["root"].read().result(), pair.ours["values"])
         return
     theirs = next(outcomes)
-    if ours is ValueError and theirs is not ValueError and has_unreadable_base(pair):
+    if ours != theirs and has_unreadable_base(pair) and ours is ValueError:
         return  # Through another view TensorStore misses that a position is out of bounds.
     if ours != theirs and "downsample" in "".join(pair.history):
         # It misreads a downsampled view backwards, so NumPy's memory stands in for that.

@@ -31,7 +31,8 @@ def test_info(path):
         "size    2 MiB uncompressed",
         "chunks  8 x 16",
         "shards  64 x 64",
-        "codecs  sharding_indexed(bytes(endian=little) > zstd(checksum=false, level=3), index_location=end)",
+        "codecs  sharding_indexed(bytes(endian=little) > zstd(checksum=false, level=3), "
+        "index_location=end)",
         "fill    NaN",
     ]
     facts = json.loads(run("info", "--json", path).stdout)

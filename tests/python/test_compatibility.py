@@ -151,7 +151,7 @@ def test_casts_between_all_numbers(source):
     for target in NUMBERS:
         if source.startswith("complex") and target == "bool":
             continue
-        # C leaves a float that an integer cannot hold undefined, and a type without zero has no agreed rule.
+        # There is no agreed rule for a float that an integer cannot hold, or a type without zero.
         if "int" in target and "float" in source:
             chosen = values[
                 np.isfinite(wide) & (abs(wide) < 2**31) & ((wide >= 0) | (target[0] == "i"))
@@ -214,8 +214,8 @@ def test_xarray_tensorstore_runs_unchanged(tmp_path):
             points = {"y": xr.DataArray([1, 8, 2]), "x": xr.DataArray([0, 6, 3])}
             for where in {"t": slice(2, 9, 3), "y": -1}, {"t": [7, 1], "x": [2, 5]}, points:
                 xr.testing.assert_identical(opened.isel(where).compute(), made.isel(where))
-            ahead = xarray_tensorstore.read(opened.sel(t=slice(20, 60)).transpose("x", "t", "y"))
-            xr.testing.assert_identical(ahead.compute(), made.sel(t=slice(20, 60)).transpose("x", "t", "y"))
+            lazy, eager = (d.sel(t=slice(20, 60)).transpose("x", "t", "y") for d in (opened, made))
+            xr.testing.assert_identical(xarray_tensorstore.read(lazy).compute(), eager)
         print("same")
         """,
         tmp_path,

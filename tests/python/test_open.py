@@ -78,7 +78,7 @@ def test_delete_existing_takes_only_the_old_array(path):
     zarr.create_array(path, data=ramp(4, 4), chunks=(2, 2), zarr_format=2, attributes={"a": 1})
     (path / "notes.txt").write_text("mine")
     (path / "2024").write_text("mine too")
-    with pytest.raises(ValueError, match='ALREADY_EXISTS.*"zarr" driver'):
+    with pytest.raises(ValueError, match=r'ALREADY_EXISTS.*"zarr" driver'):
         create(path, [4], [2])
     before = files(path)
     with pytest.raises(ValueError, match="dtype must be specified"):
@@ -95,9 +95,9 @@ def test_a_group_lists_its_arrays_and_is_never_replaced(path, version):
     group.create_group("levels").create_array("0", data=ramp(3))
     before = files(path)
     for spec in path, spec_at(path, f"zarr{version}"):
-        with pytest.raises(ValueError, match='is a group.*"levels/0", "rain"'):
+        with pytest.raises(ValueError, match=r'is a group.*"levels/0", "rain"'):
             tl.open(spec).result()
-        with pytest.raises(ValueError, match="ALREADY_EXISTS.*is a group"):
+        with pytest.raises(ValueError, match=r"ALREADY_EXISTS.*is a group"):
             tl.create(spec, delete_existing=True, dtype="int8", shape=[1]).result()
     assert files(path) == before
 

@@ -1,0 +1,75 @@
+/* Groups and attributes, for Zarr v2, Zarr v3 and N5.
+ *
+ * Every change to metadata, through these calls or any other, also updates the consolidated
+ * metadata of the groups that enclose it.
+ */
+#ifndef TENSORLITH_GROUP_H
+#define TENSORLITH_GROUP_H
+
+#include "tensorlith/array.h"
+
+/* ---- Attributes ---- */
+
+/* The future's value is the text of a JSON object, which is empty where the format has none. */
+TL_API tl_future *tl_array_attributes_async(const tl_array *array);
+
+/* In one atomic step, drops the names in the JSON array `remove` and sets the members of the JSON
+ * object `set`; either may be NULL. Concurrent changes to other names are kept. The future's value
+ * is the text of all the attributes. */
+TL_API tl_future *tl_array_update_attributes_async(const tl_array *array, const char *set,
+                                                   const char *remove);
+
+/* ---- Groups. A name may have slashes, to reach into subgroups. ---- */
+
+typedef struct tl_group tl_group;
+
+/* With the flags of tl_open_options: read each member's own metadata, even if the group has a
+ * consolidated copy. */
+enum { TL_IGNORE_CONSOLIDATED = 1 << 8 };
+
+/* `spec` is a path, a URL, or a JSON spec with a "driver" and a "kvstore". Of the options, the
+ * context and the flags count. TL_CREATE makes the group if there is none, as Zarr v3 unless the
+ * spec names a format. The future's value is a tl_group: retain it to keep it. */
+TL_API tl_future *tl_group_open_async(const char *spec, const tl_open_options *options);
+TL_API tl_code tl_group_open(const char *spec, const tl_open_options *options, tl_group **out,
+                             tl_error *err);
+
+TL_API tl_group *tl_group_retain(const tl_group *group);
+TL_API void tl_group_release(tl_group *group);
+
+/* "zarr3", "zarr" or "n5". */
+TL_API const char *tl_group_driver(const tl_group *group);
+TL_API const tl_kvstore *tl_group_kvstore(const tl_group *group);
+
+/* TL_READ, TL_WRITE and TL_IGNORE_CONSOLIDATED, as they hold for the group and its members. */
+TL_API unsigned tl_group_flags(const tl_group *group);
+
+/* The future's value is a tl_key_list of the direct members. A subgroup's name ends in a slash. */
+TL_API tl_future *tl_group_list_async(const tl_group *group);
+
+/* At most one is set; neither if there is no such member. */
+typedef struct tl_member {
+    tl_array *array;
+    tl_group *group;
+} tl_member;
+
+/* The value of each of the next three is a tl_member. The `_ARRAY_DIMENSIONS` attribute of a Zarr
+ * v2 array stands for its labels. */
+TL_API tl_future *tl_group_find_async(const tl_group *group, const char *name);
+
+/* These also make the subgroups that lead to `name`. `spec`, which may be NULL, is an array's JSON
+ * spec that needs no "driver" and has no "kvstore". TL_CREATE is implied. */
+TL_API tl_future *tl_group_create_array_async(const tl_group *group, const char *name,
+                                              const char *spec, const tl_open_options *options);
+TL_API tl_future *tl_group_create_group_async(const tl_group *group, const char *name);
+
+/* As for an array. `name` is that of a member, or "" for the group itself. Reading uses the
+ * consolidated metadata if there is any. */
+TL_API tl_future *tl_group_attributes_async(const tl_group *group, const char *name);
+TL_API tl_future *tl_group_update_attributes_async(const tl_group *group, const char *set,
+                                                   const char *remove);
+
+/* Gathers the metadata of all members, at any depth, into one key of a Zarr group. */
+TL_API tl_future *tl_group_consolidate_async(const tl_group *group);
+
+#endif

@@ -1,0 +1,143 @@
+"""Groups: arrays and subgroups by name."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any, Unpack
+
+from . import _flags, _json, _native
+from ._array import TensorStore
+from ._attributes import Attributes
+from ._bound import check_picklable
+from ._context import Context, handle_of
+from ._future import Future
+from ._kvstore import KvStore, KvStoreSpec
+from ._spec import Spec, SpecOptions
+
+
+class Group(Mapping[str, "TensorStore | Group"]):
+    """A Zarr or N5 group, from `open_group`: a mapping from names to arrays and subgroups.
+
+    A name may have slashes, to reach into subgroups. Its methods wait for the store.
+    """
+
+    __slots__ = ("_handle",)
+
+    def __init__(self, handle: _native.GroupHandle) -> None:
+        self._handle = handle
+
+    def _names(self) -> list[str]:
+        names = _native.group_list(self._handle).result()
+        return sorted(os.fsdecode(name).removesuffix("/") for name in names)
+
+    def _adopt(self, array: TensorStore, name: str) -> TensorStore:
+        array._read_attributes = partial(_native.group_attributes, self._handle, os.fsencode(name))
+        return array
+
+    def __getitem__(self, name: str) -> TensorStore | Group:
+        possible = isinstance(name, str) and "\0" not in name
+        found = _native.group_find(self._handle, os.fsencode(name)).result() if possible else None
+        if found is None:
+            raise KeyError(name)
+        return self._adopt(found, name) if isinstance(found, TensorStore) else Group(found)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names())
+
+    def __len__(self) -> int:
+        return len(self._names())
+
+    # Comparing members, as a Mapping does, would open them all.
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    @property
+    def driver(self) -> str:
+        """The format: "zarr3", "zarr" or "n5"."""
+        return _native.group_parts(self._handle)[0]
+
+    @property
+    def kvstore(self) -> KvStore:
+        """The store that holds the group."""
+        return KvStore(_native.group_parts(self._handle)[2])
+
+    @property
+    def attrs(self) -> Attributes:
+        """The group's attributes."""
+        return Attributes(
+            partial(_native.group_attributes, self._handle, b""),
+            partial(_native.group_update_attributes, self._handle),
+        )
+
+    def create_array(
+        self,
+        name: str,
+        *,
+        metadata: Any = None,
+        attrs: Mapping[str, Any] | None = None,
+        **options: Unpack[SpecOptions],
+    ) -> TensorStore:
+        """Creates an array in the group's format, and the subgroups that lead to it.
+
+        Takes the options of `tensorlith.open`, the format's `metadata`, and attributes. Labels in
+        the domain are stored where xarray looks for them.
+        """
+        spec = Spec({"driver": self.driver} | ({} if metadata is None else {"metadata": metadata}))
+        options["create"] = True
+        spec.update(**options)
+        values = _json.loads(_json.dumps(dict(attrs or {})))  # A mistake here creates nothing.
+        array = _native.group_create_array(self._handle, os.fsencode(name), spec._text).result()
+        if values:
+            array.attrs.update(values)
+        return self._adopt(array, name)
+
+    def create_group(self, name: str) -> Group:
+        """Creates a subgroup, and those that lead to it."""
+        return Group(_native.group_create_group(self._handle, os.fsencode(name)).result())
+
+    def consolidate(self) -> None:
+        """Copies the metadata of all members into one key, so that one request opens them all.
+
+        From then on tensorlith keeps that copy true.
+        """
+        _native.group_consolidate(self._handle).result()
+
+    def __repr__(self) -> str:
+        json = {"driver": self.driver, "kvstore": self.kvstore.spec().to_json()}
+        return _json.show("Group", json)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        driver, flags, _ = _native.group_parts(self._handle)
+        store = check_picklable(self.kvstore.spec(unbind_context=True).to_json())
+        return _reopen, ({"driver": driver, "kvstore": store}, flags)
+
+
+def _reopen(json: Any, flags: int) -> Group:
+    return _native.group_open(_json.dumps(json), flags, None, Group).result()
+
+
+def open_group(
+    spec: Any,
+    create: bool = False,
+    *,
+    driver: str | None = None,
+    read: bool | None = None,
+    write: bool | None = None,
+    consolidated: bool = True,
+    context: Context | None = None,
+) -> Future[Group]:
+    """Opens the group at a path, a URL, a store, or a spec with "driver" and "kvstore".
+
+    With `create` it is made if there is none: as Zarr v3, unless the spec or `driver` names "zarr"
+    or "n5". `read` or `write` alone restricts the group and its arrays. `consolidated=False` reads
+    each member's own metadata, for a copy that another library has left out of date.
+    """
+    names_store = isinstance(spec, dict) and "kvstore" not in spec
+    if driver is not None or names_store or isinstance(spec, KvStore | KvStoreSpec):
+        spec = {"driver": driver or "auto", "kvstore": spec}
+    parsed = Spec(spec)
+    flags = _flags.pack(read, write) | parsed._open_flags()
+    flags |= _flags.CREATE * bool(create) | _flags.IGNORE_CONSOLIDATED * (not consolidated)
+    return _native.group_open(parsed._text, flags, parsed._bound or handle_of(context), Group)
