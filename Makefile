@@ -39,6 +39,7 @@ lint:
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
+	$(BIN)/stubtest --concise tensorlith._native
 	$(BIN)/python scripts/check_layers.py
 	@printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P "$$(nproc)" -n 8 clang-tidy --quiet -p build/release
 

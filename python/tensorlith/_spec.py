@@ -114,6 +114,13 @@ class Spec(BoundJson, PartlyKnown):
         updated._update_context(unbind_context, strip_context, context)
         self._text, self._bound = updated._text, updated._bound
 
+    def to_json(self, include_defaults: bool = False) -> Any:
+        """The JSON form."""
+        json = super().to_json(include_defaults)
+        if "rank" in json and "domain" in json.get("schema", ()):  # `update` gave it a domain.
+            return _json.loads(_native.spec_normalize(self._text, 0))
+        return json
+
     def _schema_json(self) -> Any:
         return _json.loads(_native.spec_schema(self._text))
 

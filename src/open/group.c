@@ -145,9 +145,8 @@ static void release_group(void *group)
     tl_group_release(group);
 }
 
-static tl_code run_open(void *arg, tl_future *future, tl_error *err)
+static tl_code open_root(opening *o, tl_future *future, tl_error *err)
 {
-    opening *o = arg;
     tl_arena *arena = &o->arena;
     const tl_json *kvstore = tl_json_get(o->spec->members, "kvstore");
     tl_json *members = tl_json_edit(arena, o->spec->members);
@@ -163,6 +162,12 @@ static tl_code run_open(void *arg, tl_future *future, tl_error *err)
     TL_TRY(tl_group_at(&root, "", &group, err));
     tl_future_set_value(future, group, release_group);
     return TL_OK;
+}
+
+static tl_code run_open(void *arg, tl_future *future, tl_error *err)
+{
+    opening *o = arg;
+    return tl_arena_check(&o->arena, open_root(o, future, err), err);
 }
 
 static tl_code prepare(opening *o, const char *text, const tl_open_options *options, tl_error *err)

@@ -16,6 +16,7 @@ typedef struct request {
     const char *folder; /* Of that member, in the catalog. */
     tl_spec *spec;      /* Of an array. */
     tl_attribute_change change;
+    tl_operation operation;
 } request;
 
 static void free_request(void *arg)
@@ -37,12 +38,19 @@ static request *new_request(const tl_group *group, const char *name)
     return r;
 }
 
+static tl_code run(void *arg, tl_future *future, tl_error *err)
+{
+    request *r = arg;
+    return tl_arena_check(&r->arena, r->operation(r, future, err), err);
+}
+
 /* Takes over `r`, whose preparation had the outcome `code`. */
 static tl_future *start(request *r, tl_operation operation, tl_code code, tl_error *err)
 {
     if (!r) return tl_future_no_memory();
+    r->operation = operation;
     if (!tl_arena_check(&r->arena, code, err))
-        return tl_future_start(tl_future_create(operation, free_request, r));
+        return tl_future_start(tl_future_create(run, free_request, r));
     free_request(r);
     return tl_future_failed(err);
 }

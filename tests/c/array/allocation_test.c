@@ -181,13 +181,57 @@ static void describing(void)
     }
 }
 
+/* Builds a consolidated group, and gives the extent that its array has there. */
+static tl_code build_group(const char *url, int64_t *extent)
+{
+    int8_t value = 1;
+    const tl_open_options options = {.dtype = tl_dtype_find("int8"), .shape = shape, .rank = 1};
+    tl_group *group;
+    TL_TRY(tl_group_open(url, &(tl_open_options){.flags = TL_CREATE}, &group, ERR));
+    tl_future *made = tl_group_create_array_async(group, "b/c", NULL, &options);
+    tl_code rc = tl_future_result(made, ERR);
+    const tl_member *member = tl_future_value(made);
+    if (!rc) rc = tl_future_consume(tl_group_consolidate_async(group), ERR);
+    if (!rc)
+        rc = tl_future_consume(
+            tl_array_append_async(member->array, &(tl_buffer){&value, options.dtype}, 0), ERR);
+    if (!rc)
+        rc = tl_future_consume(tl_group_update_attributes_async(group, "{\"k\":1}", NULL), ERR);
+    tl_future_release(made);
+    made = rc ? NULL : tl_group_find_async(group, "b/c");
+    if (made) rc = tl_future_result(made, ERR);
+    if (!rc) *extent = *tl_array_shape(((tl_member *)tl_future_value(made))->array);
+    tl_future_release(made);
+    tl_group_release(group);
+    return rc;
+}
+
+/* There are thousands of allocations, so this takes a seeded share of them. */
+static void grouping(void)
+{
+    const char *url = text("memory://|%s", test_variant);
+    for (int round = 0, fired = true; fired; round += (int)random_in(1, 5)) {
+        int64_t extent = 0;
+        arm(round);
+        const tl_code rc = build_group(url, &extent);
+        fired = disarm(rc);
+        assert_int_equal(extent, rc ? 0 : shape[0] + 1);
+    }
+}
+
 #define BOTH_FORMATS(f) TEST_WITH(f, SHARDED), TEST_WITH(f, VERSION_2)
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        BOTH_FORMATS(creating), BOTH_FORMATS(opening),  BOTH_FORMATS(writing_and_copying),
-        BOTH_FORMATS(reading),  BOTH_FORMATS(resizing), BOTH_FORMATS(describing),
+        BOTH_FORMATS(creating),
+        BOTH_FORMATS(opening),
+        BOTH_FORMATS(writing_and_copying),
+        BOTH_FORMATS(reading),
+        BOTH_FORMATS(resizing),
+        BOTH_FORMATS(describing),
+        TEST_WITH(grouping, "zarr2"),
+        TEST_WITH(grouping, "zarr3"),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
