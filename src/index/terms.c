@@ -264,8 +264,7 @@ static tl_code map_positions(plan *p, const slot *s, tl_error *err)
     int end = p->mode == TL_INDEX_OUTER ? list->end_dim : p->joint_end_dim;
     for (int d = 0, first = end - list->rank; d < p->rank; d++)
         shape[d] = d >= first && d < end ? list->stored[d - first] : 1;
-    p->maps[s->old_dim] = list->rank ? tl_map_array(list->values + s->part * list->count, shape)
-                                     : tl_map_constant(list->values[0]);
+    p->maps[s->old_dim] = tl_map_array(list->values + s->part * list->count, shape);
     return TL_OK;
 }
 

@@ -83,7 +83,7 @@ def selection(rng, domain):
         for d in chosen
     ]
     if not mostly(rng):
-        names.append(rng.choice(["'w'", "0", "7"]))
+        names.append(rng.choice(["'w'", names[0] if names else "9", "9"]))
     return f"ts.d[{', '.join(names) or '()'}]", chosen
 
 

@@ -77,6 +77,20 @@ def values_of(source):
     return f"(lambda a: (a.dtype, a.shape, a.tolist()))({source}.read().result())"
 
 
+def compare_specs(pair, rank):
+    history = "".join(pair.history)
+    # The maps of an empty view mean nothing, and TensorStore has no spec for one out of bounds.
+    if not pair.ours["x"].size or repr(pair.theirs["x"]) == "TensorStore(...)":
+        return
+    if "ts.array" not in history and "downsample" not in history:
+        pair.compare("repr(x), x.spec().transform.to_json()")
+        if rank:  # TensorStore cannot carry the layout of a scalar into a view.
+            pair.compare("x.schema.to_json()")
+    # It prints an array in memory without bringing implicit bounds up to date.
+    elif not any(view in history for view in ("astype", "ts.downsample", "[x", "x]", "implicit")):
+        pair.compare("repr(x)")
+
+
 def check_chain(seed):
     rng = random.Random(seed)
     source, values = chains.first_step(rng)
@@ -93,21 +107,7 @@ def check_chain(seed):
         pair.compare("repr(x.domain), x.domain.to_json(), x.dtype.name, x.mode, x.shape")
         if pair.ours["x"].size > 5000:
             return
-        history = "".join(pair.history)
-        if "ts.array" not in history and "downsample" not in history:
-            pair.compare("repr(x), x.spec().transform.to_json()")
-            if values.ndim:  # TensorStore cannot carry the layout of a scalar into a view.
-                pair.compare("x.schema.to_json()")
-        elif (
-            len(pair.history) > 1
-            and not any(
-                # TensorStore prints an array in memory without checking it against its bounds.
-                view in history
-                for view in ("astype", "ts.downsample", "[x", "x]", "implicit")
-            )
-            and pair.compare("x.read().result() is None") is False
-        ):
-            pair.compare("repr(x)")
+        compare_specs(pair, values.ndim)
     check_values(pair, rng)
 
 
