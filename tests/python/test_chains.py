@@ -14,6 +14,7 @@ import tensorstore
 
 CHAINS = int(os.environ.get("TENSORLITH_CHAINS", "1500"))
 FIRST = int(os.environ.get("TENSORLITH_FIRST_CHAIN", "0"))
+CRASHES_TENSORSTORE = {14275}  # In a read through the diagonal of an index array.
 
 
 def filled(array, values):
@@ -92,6 +93,8 @@ def compare_specs(pair, rank):
 
 
 def check_chain(seed):
+    if seed in CRASHES_TENSORSTORE:
+        return
     rng = random.Random(seed)
     source, values = chains.first_step(rng)
     pair = Pair(values)
@@ -154,9 +157,12 @@ def check_values(pair, rng):
         return  # Through another view TensorStore misses that a position is out of bounds.
     if ours != theirs and "downsample" in "".join(pair.history):
         # It misreads a downsampled view backwards, so NumPy's memory stands in for that.
-        for line in pair.history:
-            exec(line + ("; x = in_memory(x)" if "downsample" in line else ""), pair.theirs)
-        _, theirs = pair.outcomes(read)
+        try:
+            for line in pair.history:
+                exec(line + ("; x = in_memory(x)" if "downsample" in line else ""), pair.theirs)
+            _, theirs = pair.outcomes(read)
+        except ValueError:
+            theirs = ValueError
     pair.agree(read, ours, theirs)
     if ours is not ValueError and pair.compare(write) is None:
         pair.compare(values_of("root"))
