@@ -8,6 +8,7 @@
 #include <immintrin.h>
 
 enum { LANE = 16, TILE = 32, CACHE_LINE = 64 };
+enum { WIDTH = 4 * CACHE_LINE, PITCH = WIDTH + CACHE_LINE, MOST_ROWS = 128 }; /* Of the blocks. */
 
 TL_AVX2 TL_INLINE __m256i interleave(int size, bool high, __m256i a, __m256i b)
 {
@@ -61,30 +62,41 @@ TL_AVX2 TL_INLINE void store_line(char *to, const char *from, int64_t bytes, boo
     }
 }
 
+/* Copies the start of each of `count` source lines, and asks for those that follow. */
+TL_AVX2 TL_INLINE void stage_lines(char *to, const char *from, const char *next, int64_t stride,
+                                   int64_t count, int64_t bytes)
+{
+    for (int64_t k = 0; k < count; k++)
+        for (int64_t at = 0; at < bytes; at += TILE) {
+            if (at % CACHE_LINE == 0) __builtin_prefetch(next + k * stride + at, 0, 2);
+            _mm256_store_si256((void *)(to + k * WIDTH + at),
+                               _mm256_loadu_si256((const void *)(from + k * stride + at)));
+        }
+}
+
 /* Chunk strides are often powers of two, which makes lines compete for one cache set. Going through
- * a small dense block means that each line of either side is touched once, and whole. */
+ * small dense blocks means that each line of either side is touched once, and whole. */
 TL_AVX2 TL_INLINE void transpose_of(int size, char *to, const char *from, tl_line rows,
                                     tl_line columns)
 {
-    enum { WIDTH = 4 * CACHE_LINE };
-    _Alignas(CACHE_LINE) char block[CACHE_LINE * WIDTH];
-    const int64_t tile = TILE / size, height = CACHE_LINE / size, width = WIDTH / size;
+    _Alignas(CACHE_LINE) char staged[TILE * WIDTH], block[MOST_ROWS * PITCH];
+    const int64_t tile = TILE / size, width = WIDTH / size, height = tl_min(width, MOST_ROWS);
     const int64_t row_count = rows.count / tile * tile, column_count = columns.count / tile * tile;
     const bool streams = bypasses_cache(to, rows, column_count * size);
     for (int64_t c = 0; c < column_count; c += width) {
         const int64_t w = tl_min(width, column_count - c);
         for (int64_t r = 0; r < row_count; r += height) {
             const int64_t h = tl_min(height, row_count - r);
+            const char *corner = from + r * size + c * columns.from;
             for (int64_t j = 0; j < w; j += tile) {
-                const char *lines = from + r * size + (c + j) * columns.from;
-                for (int64_t k = 0; k < tile; k++)
-                    __builtin_prefetch(lines + k * columns.from + CACHE_LINE, 0, 2);
+                const char *next =
+                    j + tile < w ? corner + (j + tile) * columns.from : corner + h * size;
+                stage_lines(staged, corner + j * columns.from, next, columns.from, tile, h * size);
                 for (int64_t i = 0; i < h; i += tile / 2)
-                    half_tile(size, block + i * WIDTH + j * size, WIDTH, lines + i * size,
-                              columns.from);
+                    half_tile(size, block + i * PITCH + j * size, PITCH, staged + i * size, WIDTH);
             }
             for (int64_t i = 0; i < h; i++)
-                store_line(to + (r + i) * rows.to + c * size, block + i * WIDTH, w * size, streams);
+                store_line(to + (r + i) * rows.to + c * size, block + i * PITCH, w * size, streams);
         }
     }
     if (streams) _mm_sfence();
