@@ -200,12 +200,12 @@ static tl_code write_object(const share *s, attempt *a, tl_error *err)
     a->edit = (tl_edit){&s->selection, t->source, origin};
     /* An edge chunk is merged even if all of it that is in bounds is given, because another process
      * may have grown the array. Only if it is damaged is it simply replaced. */
-    a->merge = !tl_selection_covers(&s->selection, shape);
+    a->merge = !tl_codec_is_replaced(a->place->codec, &s->selection);
     tl_code rc = TL_OK;
     for (; !rc && !a->committed; a->write.exclusive = true) {
         rc = try_write(t, a, err);
         const bool damaged = (rc == TL_DATA_LOSS || rc == TL_FAILED_PRECONDITION) && !err->os_error;
-        if (!damaged || !a->merge || t->source->fetch ||
+        if (!damaged || !a->merge || t->source->fetch || a->place->codec->is_field ||
             !tl_selection_covers(&s->selection, in_bounds))
             continue;
         a->merge = false;

@@ -140,8 +140,8 @@ static tl_code check_entries(const tl_shard *shard, const tl_shard_index *index,
     const uint64_t end = first + (uint64_t)(size - shard->index_size);
     for (int64_t i = 0; i < shard->entry_count; i++) {
         const tl_shard_entry e = index->entries[i];
-        if (tl_entry_is_absent(e) ||
-            (e.offset >= first && e.offset <= end && e.size && e.size <= end - e.offset))
+        if (tl_entry_is_absent(e) || (e.offset >= first && e.offset <= end &&
+                                      (e.size || shard->allows_empty) && e.size <= end - e.offset))
             continue;
         return tl_fail(err, TL_DATA_LOSS,
                        "Entry %" PRId64 " claims %" PRIu64 " bytes at offset %" PRIu64

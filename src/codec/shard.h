@@ -12,6 +12,7 @@ typedef struct tl_shard {
     int64_t batch; /* Chunks that make one piece of parallel work. */
     tl_index_format index;
     int64_t index_size; /* As stored. */
+    bool allows_empty;  /* No chunk encodes to nothing, but a store's value may. */
 } tl_shard;
 
 enum { TL_MAX_BATCH = 64 };

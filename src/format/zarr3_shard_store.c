@@ -35,6 +35,7 @@ static tl_code build(tl_arena *arena, const tl_json *spec, const tl_shard **out,
     TL_TRY(
         tl_arena_check(arena, tl_zarr3_normalize_codecs(arena, given, false, &codecs, err), err));
     TL_TRY(tl_zarr3_build_codecs(arena, codecs, &like, (tl_zarr3_wishes){0}, &codec, &codecs, err));
+    ((tl_shard *)codec)->allows_empty = true;
     *out = (const tl_shard *)codec;
     *complete = tl_zarr3_options(tl_json_at(codecs, 0));
     return TL_OK;
@@ -240,8 +241,6 @@ static tl_code publish(tl_held_writer *writer, bool erase, const tl_generation *
     change c = {(shard_store *)writer->kv, writer, 0, erase, if_equal};
     bool lost = false;
     TL_TRY(entry_of_key(c.store->shard, writer->key, &c.entry, err));
-    if (!erase && !writer->value.length)
-        return tl_invalid(err, "A value in a shard cannot be empty");
     do TL_TRY(attempt(&c, &lost, result, err));
     while (lost);
     return TL_OK;

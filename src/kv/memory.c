@@ -75,33 +75,14 @@ static tl_code open_value(tl_kv *kv, const char *key, tl_access access, tl_objec
                           tl_error *err)
 {
     contents *c = ((memory_store *)kv)->contents;
-    tl_lock(c);
-    const tl_entry *entry = tl_table_find(&c->values, key, strlen(key));
-    *out = entry ? entry->value : NULL;
-    if (*out) tl_ref(&(*out)->refs);
-    tl_unlock(c);
+    *out = tl_values_get(c, &c->values, key);
     return TL_OK;
 }
 
-/* The keys are copied out first, since the lister may write to the store. */
 static tl_code list(tl_kv *kv, const char *prefix, const tl_lister *lister, tl_error *err)
 {
     contents *c = ((memory_store *)kv)->contents;
-    tl_table keys = {0};
-    bool complete = true;
-    tl_lock(c);
-    for (const tl_entry *entry = c->values.oldest; entry && complete; entry = entry->newer) {
-        if (!tl_starts_with(entry->key, prefix)) continue;
-        const char *slash = lister->shallow ? strchr(entry->key + strlen(prefix), '/') : NULL;
-        complete = tl_table_insert(&keys, entry->key,
-                                   slash ? (size_t)(slash + 1 - entry->key) : entry->length);
-    }
-    tl_unlock(c);
-    tl_code rc = complete ? TL_OK : tl_no_memory(err);
-    for (const tl_entry *entry = keys.oldest; entry && !rc; entry = entry->newer)
-        rc = lister->found(lister->arg, entry->key, err);
-    tl_table_clear(&keys, NULL);
-    return rc;
+    return tl_values_list(c, &c->values, prefix, lister, err);
 }
 
 static tl_code append(tl_writer *base, const char *data, int64_t size, tl_error *err)

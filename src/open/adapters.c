@@ -1,12 +1,10 @@
 /* Every store that is made of other stores. A new one is a row here. */
+#include "format/formats.h"
 #include "format/zarr3_shard_store.h"
 #include "kv/adapter.h"
 #include "kv/zip.h"
 #include "open/spec.h"
 
 const tl_kv_ops *const tl_adapter_stores[] = {
-    &tl_zip_store,
-    &tl_kvstack_store,
-    &tl_zarr3_shard_store,
-    NULL,
+    &tl_zip_store, &tl_kvstack_store, &tl_zarr3_shard_store, &tl_precomputed_shard_store, NULL,
 };

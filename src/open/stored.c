@@ -141,6 +141,8 @@ static tl_code url(tl_arena *arena, const tl_spec *spec, tl_builder *out, tl_err
     if (index)
         return tl_invalid(err, "%s URL syntax not supported with non-zero %s", spec->format->scheme,
                           collection->index_member);
+    if (tl_json_get(spec->members, "page"))
+        return tl_invalid(err, "tiff URL syntax not supported with \"page\"");
     TL_TRY(tl_kv_spec_url(tl_json_get(spec->members, "kvstore"), out, err));
     tl_builder_printf(out, "|%s:", spec->format ? spec->format->scheme : spec->kind->name);
     return TL_OK;

@@ -144,7 +144,7 @@ def test_a_shard_is_shared_with_tensorstore(tmp_path, index):
     chance, expected = random.Random(1), {}
     for _ in range(60):
         key = cell(chance.randrange(2), chance.randrange(3))
-        value = chance.choice([None, chance.randbytes(chance.randrange(1, 4))])
+        value = chance.choice([None, chance.randbytes(chance.randrange(4))])
         chance.choice(stores)[key] = value
         expected = {k: v for k, v in (expected | {key: value}).items() if v is not None}
         assert contents(stores[0]) == contents(stores[1]) == expected
