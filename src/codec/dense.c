@@ -135,9 +135,6 @@ static tl_code write_from_memory(const tl_dense *codec, const tl_chunk_options *
     const tl_codec *base = &codec->base;
     const int size = codec->stored_size;
     const char *source = edit->source->data;
-    /* The engine does not yet fetch the old chunk for such a write. */
-    if (base->is_field && !old && tl_selection_covers(edit->selection, base->shape))
-        return tl_fail(err, TL_UNIMPLEMENTED, "Cannot write one field of a whole chunk");
     if (!options->keep_fill && !old && !base->fill_strides &&
         tl_selection_all_equal(edit->selection, source, base->fill, base->dtype->size))
         return TL_OK;

@@ -10,7 +10,7 @@ import pytest
 import tensorlith as tl
 import tensorstore
 import zarr
-from support import COMMAND, assert_same_bits, files, spec_at
+from support import BYTES, COMMAND, assert_same_bits, files, grid, sharded, spec_at
 from zarr.dtype import VariableLengthBytes
 
 pytestmark = pytest.mark.filterwarnings("ignore::zarr.errors.UnstableSpecificationWarning")
@@ -176,6 +176,32 @@ def test_fields_agree_with_tensorstore(tmp_path, order):
 
 
 BIG = {"name": "bytes", "configuration": {"endian": "big"}}
+
+
+@pytest.mark.parametrize("codecs", [[BYTES], [BIG, "zstd"], sharded([2]), [*sharded([2]), "gzip"]])
+def test_a_write_to_one_field_keeps_the_others(tmp_path, codecs):
+    data = values_of(NESTED, (7,), np.random.default_rng(5))
+    spec = spec_at(tmp_path, metadata={"chunk_grid": grid(4), "codecs": codecs})
+    whole = tl.create(spec, dtype=NESTED, shape=[7]).result()
+    whole[...] = data
+    for name in NESTED.names:
+        field = tl.open(spec_at(tmp_path, field=name)).result()
+        field[...] = data[name] = np.zeros(7, NESTED[name]) if name == "x" else data[name][::-1]
+        assert_same(field.read().result(), data[name])
+        assert_same(whole.read().result(), data)
+    assert read(spec_at(tmp_path, open_as_void=True)).shape == (7, NESTED.itemsize)
+    field.resize(exclusive_max=[1]).result().resize(exclusive_max=[7]).result()
+    data[1:] = whole.fill_value
+    assert_same(whole.read().result(), data)
+
+
+def test_only_the_stored_dimensions_of_a_field_can_grow(tmp_path):
+    spec = spec_at(tmp_path, "zarr", field="b", metadata={"dtype": SHAPED.descr})
+    field = tl.create(spec, shape=[4, 2, 3]).result()
+    assert field.resize(exclusive_max=[6, None, None]).result().shape == (6, 2, 3)
+    assert tl.open(tmp_path).result().shape == (6,)
+    with pytest.raises(ValueError, match="dimension 2"):
+        field.resize(exclusive_max=[6, None, 4]).result()
 
 
 def test_tensorstore_reads_a_field_of_our_struct(tmp_path):
