@@ -16,6 +16,7 @@ typedef struct tl_chunked {
     int64_t decoded_per_chunk; /* Bytes to decode for any element of a chunk. */
     tl_lru index_cache;
     _Atomic int64_t commit_count; /* As last seen; see tl_kv_commit_count. */
+    atomic_bool needs_check;      /* The format's `check_store` is yet to pass. */
     /* Under the lock. */
     tl_description *description;
     double checked;
@@ -31,6 +32,7 @@ typedef struct tl_chunked_request {
     const tl_kvstore *kvstore;
     tl_context *context;
     unsigned flags;
+    const tl_json *stored; /* The metadata, if the caller has read it already. */
 } tl_chunked_request;
 
 /* ---- chunked_open.c ---- */

@@ -11,6 +11,7 @@ typedef struct transfer {
     char *buffer;            /* Of a read. */
     const tl_source *source; /* Of a write, as is `flush`. */
     tl_flush flush;
+    atomic_bool met_absent;
 } transfer;
 
 /* One grid cell's share of a transfer. */
@@ -47,6 +48,7 @@ static tl_code begin(transfer *t, tl_driver *driver, const tl_selection *selecti
     t->driver = (tl_chunked *)driver;
     t->description = tl_chunked_current(t->driver);
     t->arena = (tl_arena){0};
+    t->met_absent = false;
     TL_TRY(tl_split_init(&t->split, selection, &t->description->grid, &t->arena, err));
     t->lanes =
         t->split.count > 2 && tl_work_may_wait() ? tl_min(tl_pool_cores(), t->split.count) : 1;
@@ -110,7 +112,7 @@ static void let_go(found *f)
 static tl_code read_placed(void *arg, const tl_place *place, bool is_spread, tl_error *err)
 {
     const share *s = arg;
-    const transfer *t = s->transfer;
+    transfer *t = s->transfer;
     const tl_codec *codec = place->codec;
     const tl_chunk_options options = options_for(t, place);
     const bool little = tl_selection_count(&s->selection) < codec->bytes / codec->dtype->size / 2;
@@ -121,6 +123,7 @@ static tl_code read_placed(void *arg, const tl_place *place, bool is_spread, tl_
     access.scattered = codec->addressable && little && !tl_work_may_wait();
     found f = {0};
     tl_code rc = find(t, place, access, &f, err);
+    if (!rc && !f.stored.object) t->met_absent = true;
     if (!rc && (f.stored.object || is_spread))
         rc = codec->ops->read(codec, &options, f.stored, &s->selection, t->buffer, err);
     else if (!rc)
@@ -132,6 +135,15 @@ static tl_code read_placed(void *arg, const tl_place *place, bool is_spread, tl_
 static tl_code read_share(void *arg, int64_t item, tl_error *err)
 {
     return with_share(arg, item, (tl_place_visitor){.body = read_placed, .doing = "reading"}, err);
+}
+
+static tl_code check_store(const transfer *t, tl_error *err)
+{
+    if (!t->driver->needs_check) return TL_OK;
+    if (!tl_work_may_wait()) return TL_WOULD_BLOCK;
+    TL_TRY(t->driver->format->check_store(t->description, t->driver->base.kvstore, err));
+    t->driver->needs_check = false;
+    return TL_OK;
 }
 
 /* If the count of commits is what it was before this read began, none overlapped the read. */
@@ -148,6 +160,7 @@ tl_code tl_chunked_read(tl_driver *driver, const tl_selection *selection, char *
         if (rc || after == before) break;
         t.driver->commit_count = after;
     }
+    if (!rc && t.met_absent) rc = check_store(&t, err);
     end(&t);
     return rc;
 }
@@ -256,6 +269,7 @@ tl_code tl_chunked_write(tl_driver *driver, const tl_selection *selection, const
     int64_t commits;
     tl_code rc = begin(&t, driver, selection, err);
     if (!rc) rc = tl_kv_commit_count(driver->kvstore, &commits, err);
+    if (!rc) rc = check_store(&t, err);
     if (!rc) rc = for_each_share(&t, write_share, source->fetch_bytes, err);
     if (!rc && source->copied) tl_promise_finish(source->copied, NULL);
     rc = tl_kv_flush(driver->kvstore, &t.flush, rc, err);

@@ -13,6 +13,7 @@ typedef struct opening {
     /* The metadata as it was last read. */
     const tl_json *stored;
     tl_generation generation;
+    bool existed;
 } opening;
 
 tl_code tl_chunked_schema(tl_arena *arena, const tl_format *format, const tl_json *spec,
@@ -108,6 +109,8 @@ static tl_code read_stored(opening *o, tl_error *err)
 {
     const tl_chunked_request *r = o->request;
     o->spec = tl_json_edit(&o->arena, r->spec);
+    o->stored = r->stored;
+    if (o->stored) return TL_OK;
     return tl_metadata_get(&o->arena, r->kvstore, r->format, o->key, r->spec, &o->stored,
                            &o->generation, err);
 }
@@ -131,7 +134,7 @@ static tl_code open_existing(opening *o, tl_description **out, tl_error *err)
     if (rc == TL_INVALID_ARGUMENT) rc = TL_FAILED_PRECONDITION;
     if (rc) return tl_failure(tl_kv_wrap(r->kvstore, o->key, "reading", rc, err));
     (*out)->generation = o->generation;
-    if (r->format->check_store) TL_TRY(r->format->check_store(*out, r->kvstore, err));
+    o->existed = true;
     rc = match_schema(o, &(*out)->schema, err);
     if (!rc && r->format->match)
         rc = r->format->match(&o->arena, *out, o->request->spec, r->schema->codec, err);
@@ -378,6 +381,7 @@ static tl_code open_driver(tl_chunked *driver, opening *o, tl_array **out, tl_er
     TL_TRY(configure(driver, o, err));
     TL_TRY(find_description(o, &description, err));
     tl_chunked_update(driver, description, time);
+    driver->needs_check = o->existed && r->format->check_store;
     const tl_codec *codec = description->codec;
     tl_driver *base = &driver->base;
 

@@ -11,6 +11,13 @@ static tl_code survey_format(const tl_kvstore *store, const char *folder, const 
 {
     const tl_json *value;
     bool is_array = false;
+    if (format->collection) {
+        tl_code rc = tl_kv_get_json(arena, store,
+                                    tl_arena_printf(arena, "%s%s", folder, format->metadata_key),
+                                    &value, NULL, err);
+        if (value && format->collection->recognizes(value)) out->format = format;
+        return rc == TL_DATA_LOSS ? TL_OK : rc;
+    }
     if (!tl_streq(format->group_key, format->metadata_key))
         TL_TRY(tl_kv_exists(store, tl_arena_printf(arena, "%s%s", folder, format->metadata_key),
                             &is_array, err));

@@ -89,6 +89,8 @@ struct tl_format {
     const char *group_metadata; /* JSON: its value for a new group. */
     const char *attributes_key, *attributes_member;
     const char *const *reserved;
+    bool implicit_groups;         /* Any folder is a group, even without `group_key`. */
+    const char *consolidated_key; /* Optional. Where a group may copy its members' metadata. */
     /* Whether the value of `group_key` says that this is a group. */
     bool (*is_group)(const tl_json *value);
 
@@ -113,7 +115,9 @@ struct tl_format {
     /* Checks a stored array against a caller's spec, and codec spec, which may be NULL. */
     tl_code (*match)(tl_arena *arena, const tl_description *description, const tl_json *spec,
                      const tl_json *codec, tl_error *err);
-    /* Optional. Checks what else the store holds, when an existing array is opened. */
+    /* Optional. Fails if the store has chunks under keys that `place` does not give. It is called
+     * once, when a chunk is first found absent or is first written, so opening costs no request for
+     * it. */
     tl_code (*check_store)(const tl_description *description, const tl_kvstore *store,
                            tl_error *err);
     /* The stored form with another shape, and all else as it was. */

@@ -286,6 +286,7 @@ const tl_format tl_n5 = {
     .defaults = "{}",
     .changing = TL_NAMES("dimensions", "n5"),
     .group_key = "attributes.json",
+    .implicit_groups = true,
     .group_metadata = "{\"n5\":\"2.0.0\"}",
     .reserved =
         TL_NAMES("dimensions", "blockSize", "dataType", "compression", "compressionType", "n5"),

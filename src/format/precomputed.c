@@ -191,6 +191,25 @@ static bool is_chunk_key(const char *key)
     return slash && tl_is_scale_file(slash + 1);
 }
 
+/* One chunk tells how all were written. */
+static tl_code examine_key(void *store, const char *key, tl_error *err)
+{
+    for (const char *const *suffix = TL_NAMES(".br", ".bz2", ".xz", ".zstd"); *suffix; suffix++)
+        if (tl_ends_with(key, *suffix))
+            return tl_fail(
+                err, TL_FAILED_PRECONDITION,
+                "%s is compressed, and of CloudVolume's compressed files only \".gz\" can be read",
+                tl_kv_show(store, key).text);
+    return tl_ends_with(key, ".shard") || is_chunk_key(key) ? TL_ABORTED : TL_OK;
+}
+
+static tl_code check_store(const tl_description *d, const tl_kvstore *store, tl_error *err)
+{
+    const tl_code rc =
+        tl_kv_list(store, d->prefix, &(tl_lister){examine_key, (void *)store, true}, err);
+    return rc == TL_ABORTED || rc == TL_UNIMPLEMENTED || rc == TL_PERMISSION_DENIED ? TL_OK : rc;
+}
+
 const tl_format tl_precomputed = {
     .name = "neuroglancer_precomputed",
     .scheme = "neuroglancer-precomputed",
@@ -207,6 +226,7 @@ const tl_format tl_precomputed = {
     .create = tl_precomputed_create,
     .describe = describe,
     .match = match,
+    .check_store = check_store,
     .place = place,
     .spread = spread,
     .cell_of = cell_of,

@@ -148,6 +148,11 @@ tl_code tl_zarr3_place_rectilinear(const tl_description *description, const int6
 const tl_json *tl_zarr3_resize(tl_arena *arena, const tl_json *stored, int rank,
                                const int64_t *shape);
 
+/* ---- zarr2_check.c ---- */
+
+tl_code tl_zarr2_check_store(const tl_description *description, const tl_kvstore *store,
+                             tl_error *err);
+
 /* ---- zarr3_codecs.c ---- */
 
 /* Checks a list of codecs, and spells each as {"name", "configuration"}. For stored metadata,

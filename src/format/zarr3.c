@@ -390,6 +390,7 @@ static bool is_group(const tl_json *value)
         .members = TL_NAMES("metadata", "field", "open_as_void"),                                  \
         .changing = TL_NAMES("attributes", "dimension_names", __VA_ARGS__),                        \
         .group_key = "zarr.json",                                                                  \
+        .consolidated_key = "zarr.json",                                                           \
         .group_metadata = "{\"attributes\":{},\"node_type\":\"group\",\"zarr_format\":3}",         \
         .attributes_member = "attributes",                                                         \
         .defaults = "{}",                                                                          \

@@ -85,7 +85,8 @@ def compare_specs(pair, rank):
         return
     if "ts.array" not in history and "downsample" not in history:
         pair.compare("repr(x), x.spec().transform.to_json()")
-        if rank:  # TensorStore cannot carry the layout of a scalar into a view.
+        # TensorStore cannot carry a layout from a scalar, or through an index array of one value.
+        if rank and not ("np.array" in history and 1 in pair.ours["x"].shape):
             pair.compare("x.schema.to_json()")
     # It prints an array in memory without bringing implicit bounds up to date.
     elif not any(view in history for view in ("astype", "ts.downsample", "[x", "x]", "implicit")):

@@ -102,7 +102,7 @@ def test_copy_never_overwrites_and_a_failed_one_is_no_array(tmp_path):
         (["frobnicate"], 2, "Unknown command: frobnicate"),
         (["info"], 2, "info [--json] ARRAY"),
         (["copy", "--json", "a", "b"], 2, "Unknown option: --json"),
-        (["info", "no\x1bwhere"], 1, "no\\u001bwhere"),
+        (["info", "no\x1bwhere"], 1, "no?where"),
     ],
 )
 def test_misuse(words, status, message):

@@ -268,3 +268,26 @@ def test_a_context_shares_the_memory_store():
     assert tl.open("memory://a", context=context).result()[0].read().result() == 4
     with pytest.raises(FileNotFoundError):
         tl.open("memory://a").result()
+
+
+@pytest.mark.parametrize(("stored", "claimed"), [("/", None), ("/", "."), (".", "/")])
+def test_chunks_under_other_keys_than_the_metadata_says_are_never_fill(path, stored, claimed):
+    metadata = {"chunks": [2, 2], "dimension_separator": stored}
+    tl.create(spec_at(path, "zarr", metadata=metadata), dtype="int8", shape=[4, 4]).result()[2:] = 1
+    assert tl.open(path).result().read().result().sum() == 8
+    text = json.loads((path / ".zarray").read_text()) | {"dimension_separator": claimed}
+    (path / ".zarray").write_text(json.dumps(text))
+    array, before = tl.open(path).result(), files(path)
+    for attempt in array[3, 3].read(), array.read(), array.write(2):
+        with pytest.raises(ValueError, match=f'set "dimension_separator" to "{stored}"'):
+            attempt.result()
+    assert files(path) == before
+
+
+def test_a_file_called_info_is_no_volume(path):
+    path.mkdir()
+    for text in "Scanned on Monday", '{"type": "notes"}':
+        (path / "info").write_text(text)
+        with pytest.raises(FileNotFoundError):
+            tl.open(path).result()
+    assert tl.open_group(path, create=True).result().driver == "zarr3"

@@ -323,3 +323,12 @@ def test_a_write_replaces_a_gzipped_chunk(path, cloud):
     (path / "1_1_1/8-12_0-4_0-4.gz").write_bytes(b"\x1f\x8b")
     with pytest.raises(ValueError, match=r"8-12_0-4_0-4.*\.gz.*damaged"):
         array.read().result()
+
+
+@pytest.mark.parametrize("suffix", [".br", ".zstd"])
+def test_chunks_with_another_suffix_are_never_zeros(path, suffix):
+    volume(path, (4, 4, 4, 1))[...] = 1
+    for chunk in list((path / "1_1_1").iterdir()):
+        chunk.rename(f"{chunk}{suffix}")
+    with pytest.raises(ValueError, match=f"{suffix}.* is compressed"):
+        tl.open(path).result().read().result()
