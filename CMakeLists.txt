@@ -6,6 +6,7 @@ project(tensorlith VERSION ${version} LANGUAGES C
         DESCRIPTION "Reads and writes n-dimensional arrays larger than memory")
 
 option(TENSORLITH_IMAGES "Read and write PNG, JPEG, TIFF and WebP" ON)
+option(TENSORLITH_NETWORK "Reach HTTP servers, S3, Google Cloud Storage, Azure and the Hub" ON)
 option(TENSORLITH_TESTS "Build the C tests and the examples (needs cmocka)" OFF)
 option(TENSORLITH_PYTHON "Build the Python extension" OFF)
 option(TENSORLITH_WERROR "Treat warnings as errors" OFF)
@@ -35,6 +36,9 @@ include(GNUInstallDirs)
 include(cmake/Dependencies.cmake)
 
 file(GLOB sources CONFIGURE_DEPENDS src/*/*.c)
+if(NOT TENSORLITH_NETWORK)
+  list(FILTER sources EXCLUDE REGEX "/src/(net/|kv/remote)[^/]*$")
+endif()
 add_library(tensorlith_objects OBJECT ${sources})
 target_include_directories(tensorlith_objects PRIVATE include src ${dependency_includes})
 

@@ -10,8 +10,17 @@ from ._context import Context, handle_of
 Nested = TypeVar("Nested", bound="BoundJson")
 
 
+def _with_secrets(json: Any) -> Any:
+    return _json.loads(_native.secrets_reveal(_json.dumps(json)))
+
+
 def check_picklable(json: Any) -> Any:
-    """Returns a spec's JSON, unless it names a store that would come back empty."""
+    """A spec's JSON for another process, unless it names a store that would come back empty."""
+    _refuse_memory(json)
+    return _with_secrets(json)
+
+
+def _refuse_memory(json: Any) -> None:
     if json.get("driver") == "memory":
         raise TypeError(
             "What is in a memory:// store cannot be pickled, because it would come back empty; "
@@ -19,8 +28,7 @@ def check_picklable(json: Any) -> Any:
         )
     for nested in json.get("kvstore"), json.get("base"), *json.get("layers", ()):
         if nested is not None:
-            check_picklable(nested)
-    return json
+            _refuse_memory(nested)
 
 
 class BoundJson:
@@ -101,4 +109,4 @@ class BoundJson:
 
     def __reduce__(self) -> tuple[Any, ...]:
         json = self.to_json()
-        return type(self), (json if self._bound is None else check_picklable(json),)
+        return type(self), (_with_secrets(json) if self._bound is None else check_picklable(json),)

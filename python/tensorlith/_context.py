@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 from . import _flags, _json, _native
 
@@ -25,7 +25,7 @@ class ContextSpec:
         return _json.show("Context.Spec", self.to_json())
 
 
-class Resource:
+class ContextResource:
     """One resource of a context."""
 
     __qualname__ = "Context.Resource"
@@ -50,7 +50,7 @@ class Context:
     """
 
     Spec = ContextSpec
-    Resource = Resource
+    Resource: TypeAlias = ContextResource
 
     def __init__(
         self, json: Any = None, parent: Context | None = None, *, spec: ContextSpec | None = None
@@ -60,7 +60,8 @@ class Context:
             given if given is None or isinstance(given, ContextSpec) else ContextSpec(given)
         )
         self._parent = parent
-        self._handle = _native.context_create(self._spec and self._spec._text, handle_of(parent))
+        text = None if self._spec is None else self._spec._text
+        self._handle = _native.context_create(text, handle_of(parent))
 
     @property
     def spec(self) -> ContextSpec | None:
@@ -72,8 +73,8 @@ class Context:
         """The context that it falls back on."""
         return self._parent
 
-    def __getitem__(self, key: str) -> Resource:
-        return Resource(self, key)
+    def __getitem__(self, key: str) -> ContextResource:
+        return ContextResource(self, key)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Context, (self._spec, self._parent)

@@ -1,0 +1,169 @@
+/* Changes to S3 objects, on servers that enforce conditions and on those that do not. */
+#include <inttypes.h>
+
+#include "base/lock.h"
+#include "base/os.h"
+#include "kv/remote_s3.h"
+
+/* Where a condition may be ignored, this at least catches all but the closest races. */
+static tl_code check_first(tl_s3 *self, tl_change *change, tl_error *err)
+{
+    tl_stamp now;
+    if (!change->if_equal || self->trust == TL_S3_ENFORCES) return TL_OK;
+    TL_TRY(tl_remote_stamp(&self->remote, change->key, &now, err));
+    if (!tl_generation_equal(&now.generation, change->if_equal))
+        change->outcome = TL_CONDITION_FAILED;
+    return TL_OK;
+}
+
+static void add_condition(const tl_s3 *self, tl_change *change, tl_request *request)
+{
+    if (self->trust != TL_S3_REFUSES) tl_change_add_condition(change, request);
+}
+
+static void describe_value(const tl_s3 *self, const tl_change *change, tl_request *request)
+{
+    tl_headers_add(&request->headers, "Content-Type", "application/octet-stream");
+    tl_headers_add(&request->headers, self->remote.service->write_id_header, change->write_id);
+}
+
+static tl_code put_whole(tl_s3 *self, tl_change *change, tl_error *err)
+{
+    tl_request request = {"PUT", tl_s3_target(&change->arena, change->key),
+                          .body = {change->value}};
+    describe_value(self, change, &request);
+    add_condition(self, change, &request);
+    tl_code rc = tl_change_send(&self->remote, change, &request, err);
+    if (!rc) rc = tl_change_accept(change, &request, tl_reply_header(&request.reply, "etag"), err);
+    tl_request_release(&request);
+    return rc;
+}
+
+static void begin_part(tl_parts *parts, int number, tl_request *request)
+{
+    request->target = tl_arena_printf(&request->arena, "%s&partNumber=%d", parts->target, number);
+}
+
+static void end_part(tl_parts *parts, int number, const tl_reply *reply)
+{
+    const char *etag = tl_reply_header(reply, "etag");
+    tl_builder_printf(&parts->manifest, "<Part><PartNumber>%d</PartNumber><ETag>", number);
+    tl_xml_append(&parts->manifest, etag ? etag : "");
+    tl_builder_put(&parts->manifest, "</ETag></Part>");
+}
+
+static tl_code complete(tl_s3 *self, tl_change *change, const char *target, const char *manifest,
+                        tl_error *err)
+{
+    tl_request request = {"POST", target,
+                          .body = {tl_text_segment("<CompleteMultipartUpload>"),
+                                   tl_text_segment(manifest),
+                                   tl_text_segment("</CompleteMultipartUpload>")}};
+    tl_headers_add(&request.headers, "Content-Type", "application/xml");
+    add_condition(self, change, &request);
+    const tl_json *result = NULL;
+    tl_code rc = tl_change_send(&self->remote, change, &request, err);
+    const tl_complaint complaint = tl_reply_complaint(&request.reply);
+    if (tl_streq(complaint.code, "PreconditionFailed")) change->outcome = TL_CONDITION_FAILED;
+    if (request.reply.status == 409 ||
+        tl_name_index(TL_NAMES("NoSuchUpload", "ConditionalRequestConflict"), complaint.code) >= 0)
+        change->outcome = TL_START_OVER;
+    if (!rc && !change->outcome)
+        rc = tl_request_xml(&request, "CompleteMultipartUploadResult", &result, err);
+    if (!rc) rc = tl_change_accept(change, &request, tl_json_get_str(result, "ETag"), err);
+    tl_request_release(&request);
+    return rc;
+}
+
+/* Parts that are left behind are billed, so this runs even after a cancellation, but only briefly.
+ */
+static void abandon(tl_s3 *self, const char *target)
+{
+    tl_work uncancelled = {0}, *previous = tl_work_enter(&uncancelled);
+    tl_request request = {"DELETE", target, .brief = true};
+    tl_http_send(&self->remote.client, &request, 1, NULL);
+    tl_request_release(&request);
+    tl_work_enter(previous);
+}
+
+static tl_code put_in_parts(tl_s3 *self, tl_change *change, tl_error *err)
+{
+    tl_arena *arena = &change->arena;
+    const char *object = tl_s3_target(arena, change->key);
+    tl_request request = {"POST", tl_arena_printf(arena, "%s?uploads=", object)};
+    describe_value(self, change, &request);
+    const tl_json *result = NULL;
+    tl_code rc = tl_arena_check(arena, TL_OK, err);
+    if (!rc) rc = tl_http_send(&self->remote.client, &request, 1, err);
+    if (!rc) rc = tl_request_xml(&request, "InitiateMultipartUploadResult", &result, err);
+    const char *id = tl_json_get_str(result, "UploadId");
+    tl_parts parts = {
+        begin_part, end_part,
+        tl_arena_printf(arena, "%s?uploadId=%s", object, tl_escape(arena, id ? id : "", ""))};
+    if (!rc && (!id || !*id))
+        rc = tl_fail(err, TL_UNAVAILABLE, "The server did not begin the upload");
+    tl_request_release(&request);
+    TL_TRY(tl_arena_check(arena, rc, err));
+
+    rc = tl_change_put_parts(&self->remote, change, &parts, err);
+    const char *manifest = tl_builder_keep(&parts.manifest, arena);
+    if (!rc) rc = check_first(self, change, err);
+    if (!rc && !change->outcome) rc = complete(self, change, parts.target, manifest, err);
+    if (rc || change->outcome) abandon(self, parts.target);
+    return rc;
+}
+
+tl_code tl_s3_put(tl_remote *remote, tl_change *change, tl_error *err)
+{
+    tl_s3 *self = (tl_s3 *)remote;
+    if (change->value.size > TL_SINGLE_UPLOAD) return put_in_parts(self, change, err);
+    TL_TRY(check_first(self, change, err));
+    return change->outcome ? TL_OK : put_whole(self, change, err);
+}
+
+static tl_code erase_unchecked(tl_s3 *self, tl_change *change, tl_error *err)
+{
+    tl_request request = {.target = tl_s3_target(&change->arena, change->key)};
+    add_condition(self, change, &request);
+    return tl_change_erase(&self->remote, change, &request, err);
+}
+
+tl_code tl_s3_erase(tl_remote *remote, tl_change *change, tl_error *err)
+{
+    TL_TRY(check_first((tl_s3 *)remote, change, err));
+    return change->outcome ? TL_OK : erase_unchecked((tl_s3 *)remote, change, err);
+}
+
+/* A stale generation must neither create the key nor delete it. */
+static bool is_strict(tl_s3 *self, const char *key)
+{
+    const tl_generation stale = tl_generation_of_text("\"0123456789abcdef0123456789abcdef\"");
+    tl_change change = {.write_id = "", .value = tl_text_segment("test"), .if_equal = &stale};
+    change.key = tl_arena_printf(&change.arena, "%s.%016" PRIx64 ".__lock", key, tl_os_random());
+    bool strict = !put_whole(self, &change, NULL) && change.outcome == TL_CONDITION_FAILED;
+    change.outcome = TL_CHANGED;
+    change.if_equal = NULL;
+    strict = strict && !put_whole(self, &change, NULL);
+    change.if_equal = &stale;
+    strict =
+        strict && !erase_unchecked(self, &change, NULL) && change.outcome == TL_CONDITION_FAILED;
+    if (!change.arena.failed) abandon(self, tl_s3_target(&change.arena, change.key));
+    tl_arena_free(&change.arena);
+    return strict;
+}
+
+bool tl_s3_erase_may_race(tl_kv *kv, const char *key)
+{
+    tl_s3 *self = (tl_s3 *)kv;
+    if (self->trust != TL_S3_DOUBTFUL) return self->trust != TL_S3_ENFORCES;
+    /* One thread tests, and the others wait for its finding. */
+    for (const uint32_t ours = tl_process_epoch() + 1; !self->deletions_tested;) {
+        if (atomic_exchange(&self->tester, ours) != ours) {
+            if (!self->deletions_tested) self->deletions_race = !is_strict(self, key);
+            if (!tl_work_check(NULL)) self->deletions_tested = true;
+            self->tester = 0;
+        }
+        if (!self->deletions_tested && tl_work_sleep(0.01, NULL)) return true;
+    }
+    return self->deletions_race;
+}

@@ -1,0 +1,267 @@
+/* Sees requests through: pacing, credentials, redirects, and retries with backoff. */
+#include <limits.h>
+#include <math.h>
+#include <stdlib.h>
+#include <strings.h>
+
+#include "base/lock.h"
+#include "base/os.h"
+#include "net/transport.h"
+
+enum {
+    MAX_REDIRECTS = 10,
+    MAX_CORRECTIONS = 3,
+    MAX_STALLS = 3,
+    UNREACHABLE_RETRIES = 2,
+    BRIEF_RETRIES = 4
+};
+static const double CONNECT_SECONDS = 8, STALL_SECONDS = 30, OUTAGE_SECONDS = 4,
+                    LOCAL_CONNECT_SECONDS = 0.5, LOCAL_STALL_SECONDS = 1, LONGEST_PAUSE = 300;
+static const tl_retry_policy default_policy = {16, 0.1, 10};
+
+tl_code tl_configure_retries(void *state, const tl_json *value, tl_error *err)
+{
+    tl_retry_policy *policy = state;
+    *policy = default_policy;
+    TL_TRY(
+        tl_json_check_members(value, TL_NAMES("max_retries", "initial_delay", "max_delay"), err));
+    TL_TRY(tl_json_member_int(value, "max_retries", 0, INT32_MAX, &policy->max_retries, err));
+    TL_TRY(tl_json_member_duration(value, "initial_delay", &policy->initial_delay, err));
+    return tl_json_member_duration(value, "max_delay", &policy->max_delay, err);
+}
+
+tl_code tl_configure_pace(void *state, const tl_json *value, tl_error *err)
+{
+    tl_pace *pace = state;
+    const char *const *names = TL_NAMES("read_rate", "write_rate", "doubling_time");
+    TL_TRY(tl_json_check_members(value, names, err));
+    for (int i = 0; i < 2; i++) {
+        const tl_json *rate = tl_json_get(value, names[i]);
+        if (rate && !(tl_json_to_double(rate, &pace->rates[i]) && pace->rates[i] > 0))
+            return tl_json_in(names[i], tl_json_expected(rate, "a positive number", err), err);
+    }
+    return tl_json_member_duration(value, "doubling_time", &pace->doubling_time, err);
+}
+
+/* Books the request's turn, and returns when that is. */
+static double book(tl_pace *pace, bool writing, double now)
+{
+    if (!pace || pace->rates[writing] == 0) return now;
+    tl_lock(pace);
+    if (pace->started == 0) pace->started = now;
+    const double turn = fmax(now, pace->next[writing]);
+    const double growth =
+        pace->doubling_time > 0 ? exp2((turn - pace->started) / pace->doubling_time) : 1;
+    pace->next[writing] = turn + 1 / (pace->rates[writing] * growth);
+    tl_unlock(pace);
+    return turn;
+}
+
+static tl_code pause_until(double time, tl_error *err)
+{
+    for (double left; (left = time - tl_os_monotonic()) > 0;)
+        TL_TRY(tl_work_sleep(fmin(left, 0.1), err));
+    return tl_work_check(err);
+}
+
+int64_t tl_request_body_size(const tl_request *request)
+{
+    int64_t size = 0;
+    for (int i = 0; i < TL_MAX_SEGMENTS; i++) size += request->body[i].size;
+    return size;
+}
+
+static void forget_reply(tl_request *request)
+{
+    free(request->reply.headers.data);
+    if (request->reply.capacity) free(request->reply.data);
+    request->reply = (tl_reply){0};
+    request->location = NULL;
+}
+
+void tl_request_release(tl_request *request)
+{
+    forget_reply(request);
+    tl_arena_free(&request->arena);
+}
+
+typedef struct progress {
+    tl_transfer transfer;
+    bool finished;
+    const char *home, *redirect;
+    int retries, redirects, corrections, stalls;
+    double not_before, unreachable_since;
+} progress;
+
+static double seconds_from(const char *variable, double otherwise)
+{
+    const char *text = getenv(variable);
+    const double seconds = text ? tl_parse_double(text, NULL) : 0;
+    return seconds > 0 ? fmin(seconds, 1e6) : otherwise;
+}
+
+static tl_code list_headers(tl_arena *arena, tl_headers *headers, struct curl_slist **list,
+                            tl_error *err)
+{
+    if (!tl_headers_get(headers, "user-agent"))
+        tl_headers_add(headers, "User-Agent", "tensorlith/" TL_VERSION);
+    tl_headers_add(headers, "Expect", ""); /* Empty keeps libcurl from adding it. */
+    if (headers->count > TL_MAX_HEADERS) return tl_invalid(err, "There are too many headers");
+    for (const struct tl_header *h = headers->items; h < headers->items + headers->count; h++) {
+        if (strpbrk(h->value, "\r\n"))
+            return tl_invalid(err, "The value for the header %s holds a line break", h->name);
+        struct curl_slist *longer =
+            tl_curl.slist_append(*list, tl_arena_printf(arena, "%s: %s", h->name, h->value));
+        if (!longer) return tl_no_memory(err);
+        *list = longer;
+    }
+    return tl_arena_check(arena, TL_OK, err);
+}
+
+static const char *url_of(tl_client *client, tl_request *request)
+{
+    if (client->ops.address) return client->ops.address(client, request);
+    if (tl_origin_length(request->target)) return request->target;
+    return tl_arena_printf(&request->arena, "%s%s", client->base, request->target);
+}
+
+static tl_code prepare(tl_client *client, tl_request *request, progress *p, tl_error *err)
+{
+    forget_reply(request);
+    request->url = p->redirect ? p->redirect : url_of(client, request);
+    if (!p->redirect) p->home = client->base ? client->base : request->url;
+    p->redirects = p->redirect ? p->redirects : 0;
+    p->redirect = NULL;
+    TL_TRY(tl_arena_check(&request->arena, TL_OK, err));
+    if (!tl_origin_length(request->url))
+        return tl_invalid(err, "Only http:// and https:// URLs can be fetched");
+    const bool quick = client->is_local && !client->reached;
+    p->transfer = (tl_transfer){
+        client, request, NULL,
+        quick ? LOCAL_CONNECT_SECONDS : seconds_from("TENSORLITH_CONNECT_SECONDS", CONNECT_SECONDS),
+        quick ? LOCAL_STALL_SECONDS
+              : seconds_from("TENSORLITH_STALL_SECONDS", STALL_SECONDS) * (1 + p->stalls)};
+    tl_headers headers = request->headers;
+    if (client->ops.authorize && tl_same_origin(request->url, p->home))
+        TL_TRY(client->ops.authorize(client, request, &headers, err));
+    return list_headers(&request->arena, &headers, &p->transfer.headers, err);
+}
+
+static tl_code follow(tl_request *request, progress *p, tl_error *err)
+{
+    const char *to = request->location;
+    const bool downgrade =
+        strncasecmp(request->url, "https:", 6) == 0 && strncasecmp(to, "https:", 6) != 0;
+    const size_t origin = tl_origin_length(to);
+    const bool endless = ++p->redirects > MAX_REDIRECTS;
+    p->redirect = to;
+    if (origin && !memchr(to, '@', origin) && !downgrade && !endless) return TL_OK;
+    return tl_fail(err, TL_UNAVAILABLE, "%.*s redirects %s", (int)tl_origin_length(request->url),
+                   request->url, endless ? "without end" : "to a URL that is not safe to follow");
+}
+
+/* Nothing suggests that a host which never answered will do so soon. */
+static bool is_worth_retrying(const tl_client *client, progress *p, double now)
+{
+    const tl_outcome outcome = p->transfer.outcome;
+    if (outcome != TL_UNREACHABLE) p->unreachable_since = 0;
+    if (client->is_local && !client->reached) return false;
+    if (outcome == TL_STALLED) return ++p->stalls < MAX_STALLS;
+    if (outcome == TL_NO_CONNECTION) return client->reached && ++p->stalls < MAX_STALLS;
+    if (outcome != TL_UNREACHABLE) return outcome != TL_HOPELESS;
+    if (p->unreachable_since == 0) p->unreachable_since = p->transfer.started;
+    return now - p->unreachable_since < OUTAGE_SECONDS &&
+           (client->reached || p->retries < UNREACHABLE_RETRIES);
+}
+
+static double requested_pause(const tl_reply *reply)
+{
+    const char *text = tl_reply_header(reply, "retry-after");
+    if (!text) return 0;
+    const bool is_count = text[strspn(text, "0123456789.")] == 0;
+    return fmin(is_count ? tl_parse_double(text, NULL) : tl_parse_http_date(text) - tl_os_time(),
+                LONGEST_PAUSE);
+}
+
+static tl_code retry_later(tl_client *client, tl_request *request, progress *p, tl_error *err)
+{
+    const tl_retry_policy *policy = client->retries ? client->retries : &default_policy;
+    const double now = tl_os_monotonic();
+    if (is_worth_retrying(client, p, now) &&
+        p->retries < tl_min(policy->max_retries, request->brief ? BRIEF_RETRIES : INT_MAX)) {
+        const double longest = fmin(ldexp(policy->initial_delay, (int)tl_min(p->retries++, 60)),
+                                    fmax(policy->max_delay, policy->initial_delay));
+        const double share = 0.5 + (double)(tl_os_random() % 1024) / 2048;
+        p->not_before = now + fmax(longest * share, requested_pause(&request->reply));
+        return TL_OK;
+    }
+    const tl_code code =
+        p->transfer.outcome == TL_REPLIED
+            ? tl_request_fail(request, err)
+            : tl_fail(err, TL_UNAVAILABLE, "No reply from %.*s: %s",
+                      (int)tl_origin_length(request->url), request->url, p->transfer.cause);
+    return p->retries ? tl_wrap(err, code, "Gave up after %d attempts", p->retries + 1) : code;
+}
+
+static tl_code assess(tl_client *client, tl_request *request, progress *p, tl_error *err)
+{
+    if (p->transfer.outcome != TL_REPLIED) return retry_later(client, request, p, err);
+    const int status = request->reply.status;
+    client->reached = true;
+    const tl_verdict verdict =
+        client->ops.judge ? client->ops.judge(client, request) : TL_BY_STATUS;
+    if (verdict == TL_TRY_NOW && p->corrections++ < MAX_CORRECTIONS) return TL_OK;
+    if (verdict == TL_TRY_NOW && status < 400) return tl_request_fail(request, err);
+    request->repeated |= verdict == TL_TRY_LATER && status == 200;
+    if (verdict == TL_TRY_LATER || status == 408 || status == 429 || status == 500 ||
+        (status >= 502 && status <= 504) || (status >= 520 && status <= 524))
+        return retry_later(client, request, p, err);
+    if (request->location && !request->method && status != 304) return follow(request, p, err);
+    p->finished = true;
+    return TL_OK;
+}
+
+/* One attempt at each request that is unfinished. */
+static tl_code run_round(tl_client *client, tl_request *requests, progress *all, int count,
+                         tl_error *err)
+{
+    double start = tl_os_monotonic();
+    for (int i = 0; i < count; i++)
+        if (!all[i].finished)
+            start = book(client->pace, requests[i].method, fmax(start, all[i].not_before));
+    tl_code rc = pause_until(start, err);
+    tl_transfer *first = NULL;
+    for (int i = count; i-- > 0 && !rc;) {
+        if (all[i].finished) continue;
+        rc = prepare(client, &requests[i], &all[i], err);
+        all[i].transfer.next = first;
+        first = &all[i].transfer;
+    }
+    if (!rc) rc = tl_transport_run(first, err);
+    for (int i = 0; i < count; i++) {
+        tl_transfer *t = &all[i].transfer;
+        tl_curl.slist_free_all(t->headers);
+        t->headers = NULL;
+        if (all[i].finished) continue;
+        const bool answered = t->outcome == TL_REPLIED && requests[i].reply.status < 500;
+        requests[i].repeated |= t->times_sent > answered;
+        if (!rc) rc = assess(client, &requests[i], &all[i], err);
+    }
+    return rc;
+}
+
+tl_code tl_http_send(tl_client *client, tl_request *requests, int count, tl_error *err)
+{
+    if (!tl_work_may_wait()) return TL_WOULD_BLOCK;
+    TL_TRY(tl_libraries_load(err));
+    progress *all = calloc((size_t)count + 1, sizeof *all);
+    if (!all) return tl_no_memory(err);
+    tl_code rc = TL_OK;
+    for (int i = 0; i < count && !rc;)
+        if (all[i].finished)
+            i++;
+        else
+            rc = run_round(client, requests, all, count, err);
+    free(all);
+    return rc;
+}
