@@ -11,6 +11,7 @@ level=${1:-build}
 packages="build-essential cmake ninja-build pkg-config"
 packages="$packages libblosc-dev libbz2-dev libdeflate-dev libisal-dev liblz4-dev liblzma-dev"
 packages="$packages libzstd-dev libjpeg-dev libpng-dev libtiff-dev libwebp-dev"
+packages="$packages libbrotli-dev libcurl4-openssl-dev libexpat1-dev libssl-dev ca-certificates"
 [ "$level" = build ] || packages="$packages libcmocka-dev"
 [ "$level" != lint ] || packages="$packages clang-tidy"
 
@@ -53,9 +54,28 @@ install_with_apt() {
     $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing
 }
 
+# Installing the package would start a server on port 80, so only its program is unpacked.
+unpack_nginx() {
+    if PATH="$PATH:/usr/sbin" command -v nginx >/dev/null || [ -x build/servers/nginx/usr/sbin/nginx ]; then
+        return 0
+    fi
+    mkdir -p build/servers/nginx
+    (
+        cd build/servers/nginx
+        sudo=""
+        [ "$(id -u)" = 0 ] || sudo=sudo
+        apt-get download -qq nginx 2>/dev/null || { $sudo apt-get update -qq && apt-get download -qq nginx; }
+        dpkg-deb -x nginx_*.deb .
+        # Before Debian 12 and Ubuntu 24.04 the program has a package of its own.
+        [ -x usr/sbin/nginx ] || { apt-get download -qq nginx-light && dpkg-deb -x nginx-light_*.deb .; }
+        rm ./*.deb
+    )
+}
+
 has_everything() {
     headers="blosc.h bzlib.h libdeflate.h isa-l/crc.h lz4.h lzma.h zstd.h"
     headers="$headers stdio.h jpeglib.h png.h tiffio.h webp/decode.h"
+    headers="$headers brotli/decode.h curl/curl.h expat.h openssl/evp.h"
     [ "$level" = build ] || headers="$headers stdarg.h stddef.h stdint.h setjmp.h cmocka.h"
     # shellcheck disable=SC2086
     printf '#include <%s>\n' $headers | ${CC:-cc} -E - >/dev/null 2>&1 &&
@@ -64,17 +84,19 @@ has_everything() {
 
 if command -v apt-get >/dev/null; then
     install_with_apt
+    [ "$level" = build ] || unpack_nginx
 elif ! has_everything; then
     cat >&2 <<'END'
 tensorlith needs a C compiler, CMake, Ninja, pkg-config, Python 3.11 or later with its headers, and
 the development files of c-blosc 1, bzip2, libdeflate, ISA-L, LZ4, xz, zstd, libjpeg-turbo, libpng,
-libtiff, libwebp and (to test) cmocka.
+libtiff, libwebp, Brotli, libcurl, expat, OpenSSL and (to test) cmocka and nginx.
 
   Fedora: dnf install gcc cmake ninja-build pkgconf python3-devel blosc-devel bzip2-devel \
               libdeflate-devel isa-l-devel lz4-devel xz-devel libzstd-devel libjpeg-turbo-devel \
-              libpng-devel libtiff-devel libwebp-devel libcmocka-devel
+              libpng-devel libtiff-devel libwebp-devel brotli-devel libcurl-devel expat-devel \
+              openssl-devel libcmocka-devel nginx
   Arch:   pacman -S gcc cmake ninja pkgconf python blosc bzip2 libdeflate isa-l lz4 xz zstd \
-              libjpeg-turbo libpng libtiff libwebp cmocka
+              libjpeg-turbo libpng libtiff libwebp brotli curl expat openssl cmocka nginx
 END
     exit 1
 fi

@@ -4,6 +4,19 @@ import os
 
 import pytest
 from hypothesis import HealthCheck, settings
+from services import (  # noqa: F401
+    azurite,
+    gcs,
+    minio,
+    moto,
+    nginx,
+    proxy,
+    serve,
+    service,
+    stay_on_this_machine,
+)
+
+stay_on_this_machine()
 
 # TENSORLITH_EXAMPLES=5000 makes every property test longer.
 settings.register_profile(

@@ -1,22 +1,39 @@
-/* The behaviour that every store shares, checked on each of them. */
+/* The behaviour that every store shares, checked on each of them.
+ *
+ * Remote stores need servers, so test_remote_conformance.py runs this program with a store's spec.
+ * For a store that is read-only, a second spec says how to write what it serves.
+ */
 #include "support.h"
 
 #include "base/future.h"
 #include "kv/kv.h"
 
-static tl_kvstore *store;
+static tl_kvstore *store, *writable;
+static const char *remote_spec, *writable_spec;
 
-/* The variant is "memory", or a locking mode of the file store. */
+static tl_kvstore *open_below(const char *spec, const char *folder)
+{
+    tl_kvstore *root, *below;
+    OK(tl_kvstore_open(spec, NULL, &root, ERR));
+    OK(tl_kvstore_with_path(root, text("%s%s/", root->path, folder), &below, ERR));
+    OK(tl_kvstore_keep(&test_arena, below, ERR));
+    tl_kvstore_release(below);
+    tl_kvstore_release(root);
+    return below;
+}
+
+/* The variant is "remote", "memory", or a locking mode of the file store. */
 static void open_store(void)
 {
+    static int tests;
+    const char *folder = text("root%d", tests++);
     const char *spec =
         tl_streq(test_variant, "memory")
             ? "memory://root/"
             : text("{'driver':'file','path':'%s/root/','file_io_locking':{'mode':'%s'}}",
                    test_folder, test_variant);
-    OK(tl_kvstore_open(spec, NULL, &store, ERR));
-    OK(tl_kvstore_keep(&test_arena, store, ERR));
-    tl_kvstore_release(store);
+    store = open_below(remote_spec ? remote_spec : spec, folder);
+    writable = writable_spec ? open_below(writable_spec, folder) : store;
 }
 
 static void release_future(void *future)
@@ -34,7 +51,7 @@ static const void *value_of(tl_future *future)
 static const tl_generation *put(const char *key, const char *data, const tl_generation *if_equal)
 {
     const tl_value *result =
-        value_of(tl_kvstore_write_async(store, key, data, data ? strlen(data) : 0, if_equal));
+        value_of(tl_kvstore_write_async(writable, key, data, data ? strlen(data) : 0, if_equal));
     assert_int_equal(count_files(".__lock"), 0);
     return &result->generation;
 }
@@ -99,6 +116,12 @@ static void conditions(void)
     expect_stored("k", 0, -1, NULL);
 }
 
+static tl_code note_key(void *found, const char *key, tl_error *err)
+{
+    *(const char **)found = text("%s %s", *(const char **)found, key);
+    return TL_OK;
+}
+
 static void listing(void)
 {
     open_store();
@@ -108,7 +131,10 @@ static void listing(void)
     expect_keys("", "", ".hidden a b.0 b/x b/y/z c");
     expect_keys("b/", "b0", "b/x b/y/z");
     expect_keys("a", "b/y/z", "a b.0 b/x");
-    value_of(tl_kvstore_delete_range_async(store, "b/", "c"));
+    const char *found = "";
+    OK(tl_kv_list(store, "b/", &(tl_lister){note_key, &found, true}, ERR));
+    assert_true(tl_streq(found, " b/x b/y/") || tl_streq(found, " b/y/ b/x"));
+    value_of(tl_kvstore_delete_range_async(writable, "b/", "c"));
     expect_keys("", "", ".hidden a b.0 c");
 }
 
@@ -161,16 +187,17 @@ static void bad_keys(void)
 {
     open_store();
     const char *const keys[] = {memset(zeroed(TL_MAX_KEY + 1), 'k', TL_MAX_KEY),
-                                "",
                                 "../x",
                                 "a/./b",
+                                "",
                                 "a//b",
                                 "a/",
                                 "/a",
                                 "a.__lock",
                                 "a.__lock/b"};
-    /* Only the length limits a key in memory. */
-    for (size_t i = 0; i < (tl_streq(test_variant, "memory") ? 1 : TL_COUNT(keys)); i++) {
+    /* Only the length limits a key in memory, and only dots are special in a URL. */
+    const size_t count = remote_spec ? 3 : tl_streq(test_variant, "memory") ? 1 : TL_COUNT(keys);
+    for (size_t i = 0; i < count; i++) {
         EXPECT(TL_INVALID_ARGUMENT,
                tl_future_consume(tl_kvstore_write_async(store, keys[i], "x", 1, NULL), ERR));
         EXPECT(TL_INVALID_ARGUMENT,
@@ -179,14 +206,131 @@ static void bad_keys(void)
     assert_int_equal(count_files(""), 0);
 }
 
+static void odd_keys(void)
+{
+    open_store();
+    const char *const keys[] = {
+        "a b", "a#b", "a%20b", "a&b=<c>", "a+b", "a?b", "\xc3\xa9/\xe6\x97\xa5"};
+    for (size_t i = 0; i < TL_COUNT(keys); i++) put(keys[i], keys[i], NULL);
+    for (size_t i = 0; i < TL_COUNT(keys); i++) expect_stored(keys[i], 0, -1, keys[i]);
+    if (tl_streq(store->kv->ops->name, "http")) return;
+    expect_keys("", "", "a b a#b a%20b a&b=<c> a+b a?b \xc3\xa9/\xe6\x97\xa5");
+    expect_keys("a+", "a,", "a+b");
+}
+
+static void expect_ranges(tl_object *object, const char *data, int count, int64_t longest)
+{
+    tl_range *ranges = zeroed(count * (int64_t)sizeof *ranges);
+    for (tl_range *r = ranges; r < ranges + count; r++) {
+        r->offset = random_in(0, object->size);
+        r->size = random_in(0, tl_min(longest, object->size - r->offset));
+        r->to = zeroed(r->size + 1);
+    }
+    OK(object->ops->read(object, ranges, count, ERR));
+    for (const tl_range *r = ranges; r < ranges + count; r++)
+        assert_true(memcmp(r->to, data + r->offset, (size_t)r->size) == 0);
+}
+
+static void lists_of_ranges(void)
+{
+    open_store();
+    const int64_t size = 3 * TL_MIB;
+    const char *data = random_bytes(size);
+    value_of(tl_kvstore_write_async(writable, "k", data, (size_t)size, NULL));
+    const tl_access hints[] = {TL_ACCESS_WHOLE,       TL_ACCESS_NOTHING, {-100, 100},
+                               {-2 * size, 2 * size}, {1000, TL_MIB},    {size, 5},
+                               {size + 9, 5}};
+    for (size_t i = 0; i < TL_COUNT(hints); i++) {
+        tl_object *object;
+        OK(tl_kv_open(store, "k", hints[i], &object, ERR));
+        assert_int_equal(object->size, size);
+        expect_ranges(object, data, 12, 1000);
+        expect_ranges(object, data, 3, size);
+        tl_object_release(object);
+    }
+}
+
+/* Large enough to go up in parts and come down side by side. */
+static void large_values(void)
+{
+    open_store();
+    const int64_t size = 17 * TL_MIB + 3;
+    char *data = random_bytes(size), *copy = zeroed(size);
+    const tl_generation *stale = put("k", "older", NULL), *current = put("k", "old", NULL);
+    for (int attempt = 0; attempt < 2; attempt++) {
+        tl_flush flush = {0};
+        tl_writer *writer;
+        tl_generation result;
+        OK(tl_kv_begin_write(writable, "k", (tl_write_options){&flush}, &writer, ERR));
+        OK(writer->ops->append(writer, copy, 100, ERR));
+        OK(writer->ops->append(writer, data + 100, size - 100, ERR));
+        OK(writer->ops->patch_start(writer, data, 100, ERR));
+        OK(writer->ops->commit(writer, false, attempt ? current : stale, &result, ERR));
+        writer->ops->destroy(writer);
+        OK(tl_kv_flush(writable, &flush, TL_OK, ERR));
+        assert_int_equal(result.length > 1, attempt);
+    }
+    tl_object *object;
+    OK(tl_kv_open(store, "k", TL_ACCESS_WHOLE, &object, ERR));
+    assert_int_equal(object->size, size);
+    OK(tl_object_read(object, 0, size, copy, ERR));
+    assert_true(memcmp(copy, data, (size_t)size) == 0);
+    tl_object_release(object);
+}
+
+/* A read gives the generation that was opened, or fails: it never mixes in another. */
+static void objects_are_pinned(void)
+{
+    open_store();
+    const char *const later[] = {"abcdefghijk", "ab", NULL};
+    for (size_t i = 0; i < TL_COUNT(later); i++) {
+        put("k", "0123456789", NULL);
+        tl_object *object, *assumed;
+        char part[3];
+        OK(tl_kv_open(store, "k", TL_ACCESS_NOTHING, &object, ERR));
+        OK(store->kv->ops->assume(store->kv, text("%sk", store->path), &object->generation,
+                                  object->size, object->revision, &assumed, ERR));
+        OK(tl_object_read(assumed, 5, 3, part, ERR));
+        assert_memory_equal(part, "567", 3);
+        put("k", later[i], NULL);
+        EXPECT(TL_ABORTED, tl_object_read(object, 5, 3, part, ERR));
+        EXPECT(TL_ABORTED, tl_object_read(assumed, 5, 3, part, ERR));
+        tl_object_release(assumed);
+        tl_object_release(object);
+    }
+}
+
+static int test_remote(void)
+{
+    const struct CMUnitTest reading[] = {TEST_WITH(ranges, "remote"),
+                                         TEST_WITH(odd_keys, "remote"),
+                                         TEST_WITH(lists_of_ranges, "remote"),
+                                         TEST_WITH(large_values, "remote"),
+                                         TEST_WITH(objects_are_pinned, "remote"),
+                                         TEST_WITH(bad_keys, "remote")};
+    const struct CMUnitTest lists[] = {TEST_WITH(listing, "remote")};
+    const struct CMUnitTest writing[] = {TEST_WITH(conditions, "remote"),
+                                         TEST_WITH(streams, "remote"),
+                                         TEST_WITH(one_racing_writer_wins, "remote")};
+    int failures = cmocka_run_group_tests(reading, NULL, NULL);
+    if (!tl_starts_with(remote_spec, "http")) failures += cmocka_run_group_tests(lists, NULL, NULL);
+    return failures + (writable_spec ? 0 : cmocka_run_group_tests(writing, NULL, NULL));
+}
+
 #define SUITE(kind)                                                                                \
     TEST_WITH(ranges, kind), TEST_WITH(conditions, kind), TEST_WITH(listing, kind),                \
-        TEST_WITH(streams, kind), TEST_WITH(bad_keys, kind)
+        TEST_WITH(streams, kind), TEST_WITH(bad_keys, kind), TEST_WITH(odd_keys, kind),            \
+        TEST_WITH(lists_of_ranges, kind)
 
-int main(void)
+int main(int argc, char **argv)
 {
+    remote_spec = argc > 1 ? argv[1] : NULL;
+    writable_spec = argc > 2 ? argv[2] : NULL;
+    if (remote_spec) return test_remote();
     const struct CMUnitTest tests[] = {
         SUITE("memory"),
+        TEST_WITH(large_values, "memory"),
+        TEST_WITH(large_values, "os"),
         SUITE("os"),
         SUITE("lockfile"),
         SUITE("none"),
