@@ -21,6 +21,7 @@ demo: build
 
 test:
 	scripts/setup.sh test
+	scripts/install_servers.sh
 	$(call build_release,-DTENSORLITH_TESTS=ON $(CMAKE_FLAGS))
 	ctest --test-dir build/release --output-on-failure
 	$(BIN)/pytest -q
@@ -31,6 +32,7 @@ sanitize:
 	    -DTENSORLITH_SANITIZE=address,undefined $(CMAKE_FLAGS)
 	cmake --build build/sanitize
 	ctest --test-dir build/sanitize --output-on-failure
+	TENSORLITH_TEST_BUILD=build/sanitize $(BIN)/pytest -q tests/python/test_remote_conformance.py
 
 lint:
 	scripts/setup.sh lint

@@ -3,6 +3,7 @@
 #define TENSORLITH_TENSORLITH_H
 
 #include "tensorlith/array.h"
+#include "tensorlith/batch.h"
 #include "tensorlith/buffer.h"
 #include "tensorlith/common.h"
 #include "tensorlith/context.h"
@@ -13,6 +14,7 @@
 #include "tensorlith/index.h"
 #include "tensorlith/job.h"
 #include "tensorlith/kvstore.h"
+#include "tensorlith/secret.h"
 #include "tensorlith/spec.h"
 #include "tensorlith/view.h"
 

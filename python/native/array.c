@@ -89,7 +89,7 @@ static PyObject *make_ndarray(tl_future *future)
     return ndarray_of_buffer(buffer, wrap_future(tl_future_retain(future)));
 }
 
-static PyObject *read_into(Array *self, PyObject *out)
+static PyObject *read_into(Array *self, PyObject *out, tl_batch *batch)
 {
     const tl_dtype *dtype = tl_array_dtype(self->array);
     PyArray_Descr *descr = numpy_dtype(dtype);
@@ -108,7 +108,9 @@ static PyObject *read_into(Array *self, PyObject *out)
         return NULL;
     tl_future *started;
     Py_BEGIN_ALLOW_THREADS
+    tl_batch_use(batch);
     started = tl_array_read_async(self->array, &buffer);
+    tl_batch_use(NULL);
     Py_END_ALLOW_THREADS
     Future *future = future_new(started, NULL, NULL);
     if (!future) return NULL;
@@ -121,16 +123,20 @@ static PyObject *array_read(Array *self, PyObject *args, PyObject *keywords)
 {
     static char *names[] = {"order", "batch", "out", NULL};
     const char *order = "C";
-    PyObject *batch, *out = Py_None;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "|$zOO:read", names, &order, &batch, &out))
+    tl_batch *batch = NULL;
+    PyObject *out = Py_None;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "|$zO&O:read", names, &order, as_batch, &batch,
+                                     &out))
         return NULL;
     if (order && strcmp(order, "C") != 0 && strcmp(order, "F") != 0)
         return PyErr_Format(PyExc_TypeError, "`order` must be specified as 'C' or 'F'");
-    if (out != Py_None) return read_into(self, out);
+    if (out != Py_None) return read_into(self, out, batch);
     tl_future *started;
     Py_BEGIN_ALLOW_THREADS
+    tl_batch_use(batch);
     started =
         tl_array_read_new_async(self->array, order && *order == 'F' ? TL_ORDER_F : TL_ORDER_C);
+    tl_batch_use(NULL);
     Py_END_ALLOW_THREADS
     Future *future = future_new(started, make_ndarray, NULL);
     if (future) future->cancel_when_dropped = true;

@@ -48,6 +48,7 @@ FORWARD(schema_combine, call_with_one)
 FORWARD(layout_combine, call_with_one)
 FORWARD(codec_normalize, call_with_one)
 FORWARD(unit_normalize, call_with_one)
+FORWARD(secrets_reveal, call_with_one)
 FORWARD(context_normalize_spec, call_with_flags)
 
 static PyObject *schema_transform(PyObject *module, PyObject *args)
@@ -147,6 +148,21 @@ static PyObject *context_create(PyObject *module, PyObject *args)
                                                            : wrap_context(context);
 }
 
+static PyObject *batch_create(PyObject *module, PyObject *unused)
+{
+    tl_batch *batch;
+    tl_error err;
+    return tl_batch_create(&batch, &err) ? raise_error(&err, false) : wrap_batch(batch);
+}
+
+static PyObject *batch_submit(PyObject *module, PyObject *object)
+{
+    tl_batch *batch;
+    if (!as_batch(object, &batch)) return NULL;
+    if (batch) tl_batch_submit(batch);
+    Py_RETURN_NONE;
+}
+
 static PyObject *dtype_names(PyObject *module, PyObject *unused)
 {
     PyObject *names = PyList_New(0);
@@ -167,6 +183,7 @@ PyMethodDef call_functions[] = {FUNCTION(spec_normalize),
                                 FUNCTION(layout_combine),
                                 FUNCTION(codec_normalize),
                                 FUNCTION(unit_normalize),
+                                FUNCTION(secrets_reveal),
                                 FUNCTION(context_normalize_spec),
                                 FUNCTION(context_resource),
                                 {"metrics", metrics, METH_NOARGS, NULL},
@@ -175,5 +192,7 @@ PyMethodDef call_functions[] = {FUNCTION(spec_normalize),
                                 FUNCTION(kvstore_spec),
                                 {"array_schema", array_schema, METH_O, NULL},
                                 FUNCTION(context_create),
+                                {"batch_create", batch_create, METH_NOARGS, NULL},
+                                {"batch_submit", batch_submit, METH_O, NULL},
                                 {"dtype_names", dtype_names, METH_NOARGS, NULL},
                                 {0}};

@@ -15,6 +15,7 @@
     }
 
 DEFINE_WRAP(context)
+DEFINE_WRAP(batch)
 DEFINE_WRAP(kvstore)
 DEFINE_WRAP(transform)
 DEFINE_WRAP(future)
@@ -34,6 +35,17 @@ int as_context(PyObject *object, void *out)
 int as_kvstore(PyObject *object, void *out)
 {
     return unwrap(object, "tl_kvstore", out);
+}
+
+int as_batch(PyObject *object, void *out)
+{
+    *(void **)out = NULL;
+    if (object == Py_None) return 1;
+    PyObject *capsule = PyObject_GetAttrString(object, "_batch");
+    if (!capsule) PyErr_Format(PyExc_TypeError, "Expected a Batch, not %R", Py_TYPE(object));
+    const int ok = capsule && unwrap(capsule, "tl_batch", out);
+    Py_XDECREF(capsule);
+    return ok;
 }
 
 int as_group(PyObject *object, void *out)

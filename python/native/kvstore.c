@@ -132,11 +132,14 @@ static PyObject *kvstore_read(PyObject *module, PyObject *args)
     long long start, end;
     tl_generation unless;
     PyObject *convert;
-    if (!PyArg_ParseTuple(args, "O&O&LLO&O", as_kvstore, &store, as_key, &key, &start, &end,
-                          as_generation, &unless, &convert))
+    tl_batch *batch;
+    if (!PyArg_ParseTuple(args, "O&O&LLO&O&O", as_kvstore, &store, as_key, &key, &start, &end,
+                          as_generation, &unless, as_batch, &batch, &convert))
         return NULL;
-    return (PyObject *)future_new(tl_kvstore_read_async(store, key.text, start, end, &unless),
-                                  make_value, convert);
+    tl_batch_use(batch);
+    tl_future *started = tl_kvstore_read_async(store, key.text, start, end, &unless);
+    tl_batch_use(NULL);
+    return (PyObject *)future_new(started, make_value, convert);
 }
 
 static PyObject *kvstore_write(PyObject *module, PyObject *args)

@@ -50,6 +50,7 @@ PyObject *take_text(tl_code code, char *text, const tl_error *err);
 /* ---- handles.c: library handles in capsules. Wrapping takes over the reference. ---- */
 
 PyObject *wrap_context(tl_context *context);
+PyObject *wrap_batch(tl_batch *batch);
 PyObject *wrap_kvstore(tl_kvstore *store);
 PyObject *wrap_transform(tl_transform *transform);
 PyObject *wrap_future(tl_future *future);
@@ -57,6 +58,7 @@ PyObject *wrap_group(tl_group *group);
 
 /* Converters for "O&". None gives a NULL context. */
 int as_context(PyObject *object, void *out);
+int as_batch(PyObject *object, void *out); /* Takes a Batch, or None. */
 int as_kvstore(PyObject *object, void *out);
 int as_group(PyObject *object, void *out);
 int as_transform(PyObject *object, void *out);

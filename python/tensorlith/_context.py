@@ -92,14 +92,18 @@ def refuse_transaction(transaction: object) -> None:
 
 
 class Batch:
-    """Marks reads that belong together.
+    """Reads that share their requests to remote stores: give it to each as `batch`.
 
-    On local stores waiting for the others gains nothing, so each read starts at once, and waiting
-    for one inside the `with` block is safe.
+    They hold back those requests until it is submitted, but for 20 ms at most, so waiting for one
+    inside the `with` block is safe.
     """
+
+    def __init__(self) -> None:
+        self._batch = _native.batch_create()
 
     def submit(self) -> None:
         """Says that no more reads will be added."""
+        _native.batch_submit(self)
 
     def __enter__(self) -> Self:
         return self

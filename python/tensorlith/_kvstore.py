@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeAlias
 
 from . import _flags, _json, _native
 from ._bound import BoundJson, check_picklable
-from ._context import Context, handle_of, refuse_transaction
+from ._context import Batch, Context, handle_of, refuse_transaction
 from ._future import Future, finished
 
 _STATES: tuple[Literal["unspecified", "missing", "value"], ...] = (
@@ -245,13 +245,13 @@ class KvStore:
         *,
         if_not_equal: str | bytes | None = None,
         staleness_bound: float | None = None,
-        batch: object = None,
+        batch: Batch | None = None,
         byte_range: slice | None = None,
     ) -> Future[ReadResult]:
         """Reads a value, or part of it, unless its generation is `if_not_equal`."""
         start, end = _byte_range(byte_range)
         return _native.kvstore_read(
-            self._handle, _bytes(key), start, end, _optional(if_not_equal), _read_result
+            self._handle, _bytes(key), start, end, _optional(if_not_equal), batch, _read_result
         )
 
     def write(

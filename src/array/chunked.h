@@ -108,6 +108,19 @@ tl_gzipped_key tl_gzipped_key_of(const tl_place *place);
 tl_code tl_place_open(const tl_kvstore *store, const tl_place *place, tl_access access,
                       tl_object **out, bool *is_gzipped, tl_error *err);
 
+/* ---- chunked_warm.c ---- */
+
+/* Stands for an object as it was last seen. Release `inner`, not `base`. */
+typedef struct tl_assumed {
+    tl_object base;
+    tl_object *inner;      /* NULL if none is remembered. */
+    atomic_bool confirmed; /* A read has shown that it is still current. */
+} tl_assumed;
+
+/* A NULL `object` forgets. */
+void tl_chunked_remember(tl_chunked *driver, const char *key, const tl_object *object);
+tl_code tl_chunked_assume(tl_chunked *driver, const char *key, tl_assumed *out, tl_error *err);
+
 /* ---- chunked_resize.c ---- */
 
 tl_code tl_chunked_resize(tl_driver *driver, const tl_resize *request, tl_error *err);

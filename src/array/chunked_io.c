@@ -2,6 +2,8 @@
 #include "array/chunked.h"
 #include "codec/gzipped.h"
 
+enum { MAX_ABORTS = 1000 };
+
 typedef struct transfer {
     tl_chunked *driver;
     tl_description *description;
@@ -109,26 +111,58 @@ static void let_go(found *f)
     tl_object_release(f->object);
 }
 
+static tl_code read_found(const share *s, const tl_place *place, tl_stored stored, bool is_spread,
+                          tl_error *err)
+{
+    const tl_codec *codec = place->codec;
+    const tl_chunk_options options = options_for(s->transfer, place);
+    if (!stored.object) s->transfer->met_absent = true;
+    return stored.object || is_spread
+               ? codec->ops->read(codec, &options, stored, &s->selection, s->transfer->buffer, err)
+               : tl_codec_read_absent(codec, &options, &s->selection, s->transfer->buffer, err);
+}
+
+/* Reads through a cached index without opening the object. That counts only if some chunk was
+ * fetched, since nothing else shows that the index is current. */
+static tl_code read_warm(const share *s, const tl_place *place, bool is_spread, bool *done,
+                         tl_error *err)
+{
+    tl_assumed object;
+    TL_TRY(tl_chunked_assume(s->transfer->driver, place->key, &object, err));
+    if (!object.inner) return TL_OK;
+    const tl_code rc =
+        read_found(s, place, (tl_stored){&object.base, 0, object.base.size}, is_spread, err);
+    tl_object_release(object.inner);
+    *done = !rc && object.confirmed;
+    const bool may_be_stale = rc == TL_ABORTED || rc == TL_NOT_FOUND;
+    return may_be_stale ? TL_OK : rc;
+}
+
 static tl_code read_placed(void *arg, const tl_place *place, bool is_spread, tl_error *err)
 {
     const share *s = arg;
-    transfer *t = s->transfer;
+    const transfer *t = s->transfer;
     const tl_codec *codec = place->codec;
-    const tl_chunk_options options = options_for(t, place);
     const bool little = tl_selection_count(&s->selection) < codec->bytes / codec->dtype->size / 2;
+    const bool by_index = !place->is_range && (place->head_size || (little && codec->ops->index));
+    const bool remembers = by_index && tl_kv_is_far(t->driver->base.kvstore);
     tl_access access = place->is_range    ? (tl_access){place->offset, place->size}
                        : place->head_size ? (tl_access){0, place->head_size}
+                       : by_index         ? codec->ops->index(codec)
                                           : TL_ACCESS_WHOLE;
     /* A mapping pays off for small reads, which tend to return to the same files. */
     access.scattered = codec->addressable && little && !tl_work_may_wait();
-    found f = {0};
-    tl_code rc = find(t, place, access, &f, err);
-    if (!rc && !f.stored.object) t->met_absent = true;
-    if (!rc && (f.stored.object || is_spread))
-        rc = codec->ops->read(codec, &options, f.stored, &s->selection, t->buffer, err);
-    else if (!rc)
-        rc = tl_codec_read_absent(codec, &options, &s->selection, t->buffer, err);
-    let_go(&f);
+    bool done = false;
+    if (remembers && !(tl_work_current() && tl_work_current()->batch))
+        TL_TRY(read_warm(s, place, is_spread, &done, err));
+    tl_code rc = done ? TL_OK : TL_ABORTED;
+    for (int tries = 0; rc == TL_ABORTED && tries <= TL_MAX_RESTARTS; tries++) {
+        found f = {0};
+        rc = find(t, place, access, &f, err);
+        if (!rc) rc = read_found(s, place, f.stored, is_spread, err);
+        if (!rc && remembers) tl_chunked_remember(t->driver, place->key, f.object);
+        let_go(&f);
+    }
     return rc;
 }
 
@@ -182,17 +216,25 @@ static tl_code try_write(const transfer *t, attempt *a, tl_error *err)
     tl_sink sink = {0};
     found old = {0};
     tl_generation result = {0};
-    tl_code rc =
-        tl_kv_begin_write(t->driver->base.kvstore, a->place->key, a->write, &sink.writer, err);
+    const tl_kvstore *store = t->driver->base.kvstore;
+    tl_code rc = tl_kv_begin_write(store, a->place->key, a->write, &sink.writer, err);
     if (!rc && a->merge) rc = find(t, a->place, TL_ACCESS_WHOLE, &old, err);
     if (!rc)
         rc = codec->ops->write(codec, &a->options, old.object ? &old.stored : NULL, &a->edit, &sink,
                                err);
     if (!rc) rc = tl_sink_flush(&sink, err);
     tl_scratch_release(&sink.buffer);
+    /* Where a deletion could undo another writer's update, a chunk that exists stays, full of fill.
+     */
+    const bool risky = !rc && !tl_sink_size(&sink) && (old.object || !a->merge) &&
+                       !a->options.keep_fill && tl_kv_erase_may_race(store, a->place->key);
+    if (risky && !a->merge)
+        rc = tl_kv_open(store, a->place->key, TL_ACCESS_NOTHING, &old.object, err);
+    if (risky && !old.object) result = tl_no_value;
+    if (risky && old.object) a->options.keep_fill = true;
     const tl_generation *expected =
         old.object && !old.is_gzipped ? &old.object->generation : &tl_no_value;
-    if (!rc)
+    if (!rc && !risky)
         rc = sink.writer->ops->commit(sink.writer, tl_sink_size(&sink) == 0,
                                       a->merge ? expected : NULL, &result, err);
     if (sink.writer) sink.writer->ops->destroy(sink.writer);
@@ -215,8 +257,11 @@ static tl_code write_object(const share *s, attempt *a, tl_error *err)
      * may have grown the array. Only if it is damaged is it simply replaced. */
     a->merge = !tl_codec_is_replaced(a->place->codec, &s->selection);
     tl_code rc = TL_OK;
-    for (; !rc && !a->committed; a->write.exclusive = true) {
+    for (int aborts = 0; !rc && !a->committed; a->write.exclusive = true) {
         rc = try_write(t, a, err);
+        /* The old object changed under the edit, or a reply was lost. An edit can be applied again.
+         */
+        if (rc == TL_ABORTED && !err->tag && aborts++ < MAX_ABORTS) rc = TL_OK;
         const bool damaged = (rc == TL_DATA_LOSS || rc == TL_FAILED_PRECONDITION) && !err->os_error;
         if (!damaged || !a->merge || t->source->fetch || a->place->codec->is_field ||
             !tl_selection_covers(&s->selection, in_bounds))

@@ -3,7 +3,7 @@
 
 #include "array/chunked.h"
 
-enum { MOST_EXAMINED = 256, MOST_NAMED = 12, DEEPEST = 3 };
+enum { MOST_EXAMINED = 256, MOST_NAMED = 12, DEEPEST = 3, MOST_FORMATS = 8 };
 
 /* Damaged metadata still marks an array: opening it then says what is wrong. */
 static tl_code survey_format(const tl_kvstore *store, const char *folder, const tl_format *format,
@@ -30,14 +30,53 @@ static tl_code survey_format(const tl_kvstore *store, const char *folder, const 
     return TL_OK;
 }
 
+typedef struct probes {
+    const tl_kvstore *store;
+    const char *folder;
+    tl_formats formats;
+    struct {
+        tl_survey found;
+        tl_code code;
+        tl_error err;
+    } outcomes[MOST_FORMATS];
+} probes;
+
+static tl_code probe(void *arg, int64_t index, tl_error *err)
+{
+    probes *p = arg;
+    tl_arena arena = {0};
+    tl_error *own = &p->outcomes[index].err;
+    p->outcomes[index].found = (tl_survey){0};
+    p->outcomes[index].code = tl_arena_finish(&arena,
+                                              survey_format(p->store, p->folder, p->formats[index],
+                                                            &arena, &p->outcomes[index].found, own),
+                                              own);
+    return TL_OK;
+}
+
+/* A remote store is asked about all formats at once. One that may not be listed can deny keys that
+ * are merely absent, so a denial counts only if nothing is found. */
 static tl_code survey_folder(const tl_kvstore *store, const char *folder, tl_formats formats,
                              tl_survey *out, tl_error *err)
 {
-    tl_arena arena = {0};
-    tl_code rc = TL_OK;
-    for (*out = (tl_survey){0}; *formats && !out->format && !rc; formats++)
-        rc = survey_format(store, folder, *formats, &arena, out, err);
-    return tl_arena_finish(&arena, rc, err);
+    probes p;
+    p.store = store;
+    p.folder = folder;
+    p.formats = formats;
+    int count = 0, failed = -1;
+    while (formats[count] && count < MOST_FORMATS) count++;
+    *out = (tl_survey){0};
+    if (tl_kv_is_far(store)) TL_TRY(tl_parallel_for(count, TL_KIB, probe, &p, err));
+    for (int i = 0; i < count && !out->format; i++) {
+        if (!tl_kv_is_far(store)) probe(&p, i, err);
+        const tl_code code = p.outcomes[i].code;
+        if (code && (failed < 0 || code != TL_PERMISSION_DENIED)) failed = i;
+        if (code && (code != TL_PERMISSION_DENIED || !tl_kv_is_far(store))) break;
+        if (!code) *out = p.outcomes[i].found;
+    }
+    if (out->format || failed < 0) return TL_OK;
+    if (err) *err = p.outcomes[failed].err;
+    return tl_failure(p.outcomes[failed].code);
 }
 
 tl_code tl_survey_path(const tl_kvstore *store, tl_formats formats, tl_survey *out, tl_error *err)
@@ -81,7 +120,9 @@ tl_code tl_fail_group(const tl_kvstore *store, tl_formats formats, tl_code code,
     const bool complete = !tl_kv_list(store, "", &(tl_lister){examine, &s, true}, err);
     qsort(s.arrays, s.count, sizeof *s.arrays, compare_names);
     tl_builder names = {0};
-    tl_builder_put(&names, s.count ? "Open one of its arrays: " : "No array was found in it");
+    tl_builder_put(&names, s.count    ? "Open one of its arrays: "
+                           : complete ? "No array was found in it"
+                                      : "Open it as a group");
     for (size_t i = 0; i < s.count && i < MOST_NAMED; i++)
         tl_builder_printf(&names, "%s\"%.64s\"", i ? ", " : "", s.arrays[i]);
     if (s.count > MOST_NAMED || (s.count && !complete)) tl_builder_put(&names, " and more");

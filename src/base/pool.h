@@ -32,6 +32,8 @@ typedef struct tl_work {
     atomic_bool cancelled;
     /* Runs on a caller's thread: fail with TL_WOULD_BLOCK rather than wait. */
     bool no_wait;
+    struct tl_batch *batch; /* That a read is in, since the monotonic time `joined_at`. */
+    double joined_at;
 } tl_work;
 
 typedef struct tl_task {

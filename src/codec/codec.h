@@ -72,6 +72,8 @@ typedef struct tl_codec_ops {
      * element as they are stored. Their shape is added to the chunk's. */
     tl_code (*narrow)(tl_arena *arena, const tl_codec *codec, const tl_field *field,
                       const tl_codec **out, tl_error *err);
+    /* Optional, for codecs that find their parts through an index: where that is. */
+    tl_access (*index)(const tl_codec *codec);
 } tl_codec_ops;
 
 /* Immutable, and allocated in an arena. */

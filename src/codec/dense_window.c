@@ -8,6 +8,8 @@
 /* Reading this many unwanted bytes costs about as much as one more request to the system. */
 #define SKIPPABLE_BYTES (8 * TL_KIB)
 #define LARGEST_SPAN (64 * TL_MIB)
+/* From a remote object, where a request costs as much as many megabytes. */
+#define FAR_WINDOW_BYTES (16 * TL_MIB)
 
 typedef struct reader {
     const tl_dense *codec;
@@ -95,6 +97,8 @@ static int axis_to_halve(const reader *r, const piece *p)
             chosen = a;
         }
     }
+    if (!r->stored.data && r->stored.object->is_far)
+        return p->size <= FAR_WINDOW_BYTES ? -1 : list >= 0 ? list : chosen;
     /* Points come in any order. They are worth taking apart only when they are few and far between.
      */
     if (list >= 0) {
@@ -176,7 +180,9 @@ tl_code tl_dense_read_partly(const tl_dense *codec, tl_stored stored, const tl_s
         return TL_OK;
     }
     /* A checksum covers the whole chunk, so a pipeline that has one never gets here. */
-    const tl_block_ops *blocks = pipeline->count == 1 ? pipeline->stages[0].ops->blocks : NULL;
+    const bool far = !stored.data && stored.object->is_far;
+    const tl_block_ops *blocks =
+        pipeline->count == 1 && !far ? pipeline->stages[0].ops->blocks : NULL;
     tl_code rc = blocks && bytes > TL_WINDOW_BYTES ? open_blocks(&r, blocks, err) : TL_OK;
     *done |= r.blocks != NULL;
     if (!rc && *done) rc = read_pieces(&r, selection, err);

@@ -25,10 +25,17 @@ static tl_code narrow(tl_arena *arena, const tl_codec *whole, const tl_field *fi
     return tl_shard_codec(arena, &like, inner, &index, out, err);
 }
 
+static tl_access index_range(const tl_codec *codec)
+{
+    const tl_shard *shard = (const tl_shard *)codec;
+    return (tl_access){shard->index.at_start ? 0 : -shard->index_size, shard->index_size};
+}
+
 tl_code tl_shard_codec(tl_arena *arena, const tl_codec *like, const tl_codec *inner,
                        const tl_index_format *index, const tl_codec **out, tl_error *err)
 {
-    static const tl_codec_ops ops = {tl_shard_read, tl_shard_write, tl_shard_survey, narrow};
+    static const tl_codec_ops ops = {tl_shard_read, tl_shard_write, tl_shard_survey, narrow,
+                                     index_range};
     tl_shard *shard = tl_arena_zeroed(arena, sizeof *shard);
     if (!shard) return tl_no_memory(err);
     tl_codec *base = &shard->base;

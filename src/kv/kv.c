@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "kv/batch.h"
+
 static const char digits[] = "0123456789abcdef";
 
 const tl_generation tl_no_value = {1, {2}};
@@ -265,9 +267,12 @@ tl_key_text tl_kv_show(const tl_kvstore *store, const char *key)
         const tl_kvstore *base = tl_kvstore_base(store);
         const size_t length = strlen(store->path), most = base ? 100 : 300;
         const size_t skipped = length > most ? length - most : 0;
-        snprintf(out.text + used, sizeof out.text - used, "%s\"%.200s%s%s%.150s\"%s",
-                 store->kv->ops->noun, store->kv->shown ? store->kv->shown : "",
-                 skipped ? "..." : "", store->path + skipped, key, base ? " in " : "");
+        const char *shown = store->kv->shown ? store->kv->shown : "";
+        const bool bare_host = strstr(shown, "://") && !tl_ends_with(shown, "/") &&
+                               *(length ? store->path : key) != '/';
+        snprintf(out.text + used, sizeof out.text - used, "%s\"%.200s%s%s%s%.150s\"%s",
+                 store->kv->ops->noun, shown, bare_host ? "/" : "", skipped ? "..." : "",
+                 store->path + skipped, key, base ? " in " : "");
         store = base;
         key = "";
     }
@@ -318,7 +323,38 @@ tl_code tl_kv_open(const tl_kvstore *store, const char *key, tl_access access, t
     char full[TL_MAX_KEY];
     TL_TRY(join_checked(store, key, full, err));
     tl_count(store->kv->ops->metrics, TL_READS, 1);
-    return store->kv->ops->open(store->kv, full, access, out, err);
+    const tl_work *work = tl_kv_is_far(store) ? tl_work_current() : NULL;
+    return (work && work->batch ? tl_batch_open : store->kv->ops->open)(store->kv, full, access,
+                                                                        out, err);
+}
+
+tl_code tl_kv_revalidate(const tl_kvstore *store, const char *key, tl_access access,
+                         const tl_generation *known, tl_object **out, tl_error *err)
+{
+    if (!store->kv->ops->revalidate || !known->length)
+        return tl_kv_open(store, key, access, out, err);
+    *out = NULL;
+    char full[TL_MAX_KEY];
+    TL_TRY(join_checked(store, key, full, err));
+    tl_count(store->kv->ops->metrics, TL_READS, 1);
+    return store->kv->ops->revalidate(store->kv, full, access, known, out, err);
+}
+
+tl_code tl_kv_assume(const tl_kvstore *store, const char *key, const tl_object *like,
+                     tl_object **out, tl_error *err)
+{
+    *out = NULL;
+    char full[TL_MAX_KEY];
+    TL_TRY(join_checked(store, key, full, err));
+    return store->kv->ops->assume(store->kv, full, &like->generation, like->size, like->revision,
+                                  out, err);
+}
+
+bool tl_kv_erase_may_race(const tl_kvstore *store, const char *key)
+{
+    char full[TL_MAX_KEY];
+    return store->kv->ops->erase_may_race && !join(store, key, full, NULL) &&
+           store->kv->ops->erase_may_race(store->kv, full);
 }
 
 typedef struct relative_lister {

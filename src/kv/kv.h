@@ -62,6 +62,7 @@ typedef struct tl_object {
     /* With the generation and the size, tells this content from any that follows it. 0 if nothing
      * can yet, and then nothing read from the object may be cached. */
     int64_t revision;
+    bool is_far; /* A read costs a round trip, so few large ones beat many small ones. */
 } tl_object;
 
 /* Works on bytes where they lie. It may be cut short, so it must own nothing and hold no lock. */
@@ -129,7 +130,8 @@ typedef struct tl_writer_ops {
     /* Replaces the first bytes of what was appended. */
     tl_code (*patch_start)(tl_writer *writer, const char *data, int64_t size, tl_error *err);
     /* Publishes the value, or with `erase` deletes the key. `if_equal` may be NULL. A failed
-     * condition is no error: it leaves `result` with length 0. */
+     * condition is no error: it leaves `result` with length 0. TL_ABORTED means that another writer
+     * came between, and that it is unknown whether this value was published before theirs. */
     tl_code (*commit)(tl_writer *writer, bool erase, const tl_generation *if_equal,
                       tl_generation *result, tl_error *err);
     void (*destroy)(tl_writer *writer);
@@ -193,6 +195,16 @@ typedef struct tl_kv_ops {
 
     /* Sets `*out` to NULL if the key has no value. */
     tl_code (*open)(tl_kv *kv, const char *key, tl_access access, tl_object **out, tl_error *err);
+    /* Optional. The same, but if the generation is still `known` the object may be one that cannot
+     * be read, which spares the transfer. */
+    tl_code (*revalidate)(tl_kv *kv, const char *key, tl_access access, const tl_generation *known,
+                          tl_object **out, tl_error *err);
+    /* Optional. Makes an object like one opened earlier, at no cost. Reading it fails with
+     * TL_ABORTED if the key has changed since. */
+    tl_code (*assume)(tl_kv *kv, const char *key, const tl_generation *generation, int64_t size,
+                      int64_t revision, tl_object **out, tl_error *err);
+    /* Optional. True if deleting the key is not safe beside conditional writers. It may wait. */
+    bool (*erase_may_race)(tl_kv *kv, const char *key);
     tl_code (*list)(tl_kv *kv, const char *prefix, const tl_lister *lister, tl_error *err);
     tl_code (*begin_write)(tl_kv *kv, const char *key, const tl_write_options *options,
                            tl_writer **out, tl_error *err);
@@ -251,6 +263,15 @@ void tl_url_append(tl_builder *url, const char *text);
 tl_code tl_url_append_step(const tl_kv_ops *ops, const tl_json *spec, tl_builder *url,
                            tl_error *err);
 
+/* Whether each request to the store costs a round trip. */
+static inline bool tl_kv_is_far(const tl_kvstore *store)
+{
+    return store->kv->ops->assume;
+}
+
+/* How often a read starts again because its object was replaced meanwhile. */
+enum { TL_MAX_RESTARTS = 100 };
+
 /* From here on keys follow the store's path. Errors do not name the key: the caller, who knows what
  * it was doing, adds that with tl_kv_wrap. */
 
@@ -266,6 +287,12 @@ tl_code tl_kv_wrap(const tl_kvstore *store, const char *key, const char *doing, 
 
 tl_code tl_kv_open(const tl_kvstore *store, const char *key, tl_access access, tl_object **out,
                    tl_error *err);
+tl_code tl_kv_revalidate(const tl_kvstore *store, const char *key, tl_access access,
+                         const tl_generation *known, tl_object **out, tl_error *err);
+/* For a store that is far: an object with the generation, size and revision of `like`. */
+tl_code tl_kv_assume(const tl_kvstore *store, const char *key, const tl_object *like,
+                     tl_object **out, tl_error *err);
+bool tl_kv_erase_may_race(const tl_kvstore *store, const char *key);
 tl_code tl_kv_list(const tl_kvstore *store, const char *prefix, const tl_lister *lister,
                    tl_error *err);
 tl_code tl_kv_begin_write(const tl_kvstore *store, const char *key, tl_write_options options,

@@ -62,7 +62,7 @@ tl_code tl_remote_assume(tl_kv *kv, const char *key, const tl_generation *genera
         free(self);
         return tl_no_memory(err);
     }
-    self->base = (tl_object){1, &object_ops, size, *generation, revision};
+    self->base = (tl_object){1, &object_ops, size, *generation, revision, true};
     self->remote = (tl_remote *)kv;
     memcpy(self->key, key, strlen(key) + 1);
     *out = &self->base;

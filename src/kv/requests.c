@@ -4,7 +4,7 @@
 
 #include "base/future.h"
 #include "base/os.h"
-#include "kv/kv.h"
+#include "kv/batch.h"
 
 typedef struct request {
     tl_arena arena;
@@ -34,9 +34,12 @@ static request *new_request(const tl_kvstore *store, const char *key, const char
     return r;
 }
 
-static tl_future *start(tl_operation operation, request *r)
+static tl_future *start(tl_operation operation, request *r, bool may_join)
 {
-    if (r && !r->arena.failed) return tl_future_start(tl_future_create(operation, free_request, r));
+    if (r && !r->arena.failed) {
+        tl_future *future = tl_future_create(operation, free_request, r);
+        return tl_future_start(may_join ? tl_batch_join(future) : future);
+    }
     if (r) free_request(r);
     return tl_future_no_memory();
 }
@@ -81,9 +84,13 @@ static tl_code run_read(void *arg, tl_future *future, tl_error *err)
     const int64_t size = r->start < 0 ? tl_add_saturated(-(r->start + 1), 1)
                          : r->end < 0 ? INT64_MAX - r->start
                                       : tl_max(r->end - r->start, 0);
-    tl_code rc = tl_kv_open(r->store, r->key, (tl_access){r->start, size, false}, &object, err);
-    if (!rc) rc = read_object(r, object, time, future, err);
-    tl_object_release(object);
+    tl_code rc = TL_ABORTED;
+    for (int tries = 0; rc == TL_ABORTED && tries <= TL_MAX_RESTARTS; tries++) {
+        rc = tl_kv_revalidate(r->store, r->key, (tl_access){r->start, size, false}, &r->condition,
+                              &object, err);
+        if (!rc) rc = read_object(r, object, time, future, err);
+        tl_object_release(object);
+    }
     return tl_kv_wrap(r->store, r->key, "reading", rc, err);
 }
 
@@ -95,7 +102,7 @@ tl_future *tl_kvstore_read_async(const tl_kvstore *store, const char *key, int64
         r->start = first;
         r->end = end;
     }
-    return start(run_read, r);
+    return start(run_read, r, true);
 }
 
 static tl_code run_write(void *arg, tl_future *future, tl_error *err)
@@ -115,7 +122,7 @@ tl_future *tl_kvstore_write_async(const tl_kvstore *store, const char *key, cons
         r->data = tl_arena_text(&r->arena, data, size);
         r->end = (int64_t)size;
     }
-    return start(run_write, r);
+    return start(run_write, r, false);
 }
 
 static bool in_range(void *arg, const char *key)
@@ -175,7 +182,7 @@ static tl_code run_list(void *arg, tl_future *future, tl_error *err)
 
 tl_future *tl_kvstore_list_async(const tl_kvstore *store, const char *first, const char *end)
 {
-    return start(run_list, new_request(store, first, end, NULL));
+    return start(run_list, new_request(store, first, end, NULL), false);
 }
 
 static tl_code run_delete_range(void *arg, tl_future *future, tl_error *err)
@@ -188,5 +195,5 @@ static tl_code run_delete_range(void *arg, tl_future *future, tl_error *err)
 tl_future *tl_kvstore_delete_range_async(const tl_kvstore *store, const char *first,
                                          const char *end)
 {
-    return start(run_delete_range, new_request(store, first, end, NULL));
+    return start(run_delete_range, new_request(store, first, end, NULL), false);
 }

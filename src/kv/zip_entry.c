@@ -243,10 +243,11 @@ tl_code tl_zip_entry_open(tl_object *archive, tl_zip_directory *directory, tl_zi
         return tl_no_memory(err);
     }
     tl_ref(&directory->refs);
-    *self = (entry_object){{1, &ops, entry->size, archive->generation, archive->revision},
-                           stored,
-                           directory,
-                           .entry = entry};
+    *self = (entry_object){
+        {1, &ops, entry->size, archive->generation, archive->revision, archive->is_far},
+        stored,
+        directory,
+        .entry = entry};
     *out = &self->base;
     return TL_OK;
 }

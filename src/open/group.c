@@ -149,16 +149,19 @@ static tl_code open_root(opening *o, tl_future *future, tl_error *err)
 {
     tl_arena *arena = &o->arena;
     const tl_json *kvstore = tl_json_get(o->spec->members, "kvstore");
-    tl_json *members = tl_json_edit(arena, o->spec->members);
+    tl_json *members = tl_json_edit(arena, o->spec->members), *as_folder;
     tl_group root = {.members = members, .flags = o->flags & ~(unsigned)TL_CREATE}, *group;
     tl_json_set(arena, members, "kvstore", NULL);
     tl_json_set(arena, members, "context", NULL);
     tl_mode_to_json(arena, 0, members);
     TL_TRY(tl_arena_check(
         arena, tl_context_of_spec(arena, o->spec->members, o->context, &root.context, err), err));
-    TL_TRY(o->spec->format ? tl_open_kvstore_member(arena, o->spec, root.context, &o->store, err)
-                           : tl_detect_folder(arena, kvstore, root.context, &o->store, err));
-    TL_TRY(find_catalog(o, &root.catalog, err));
+    TL_TRY(tl_kv_spec_normalize(arena, kvstore, NULL, true, &as_folder, err));
+    TL_TRY(tl_kv_spec_open(arena, as_folder, root.context, &o->store, err));
+    /* The path is most likely the group's own folder, which spares the search through archives. */
+    if (!o->spec->format && (detect(o, &root.catalog, err) || !root.catalog))
+        TL_TRY(tl_detect_folder(arena, kvstore, root.context, &o->store, err));
+    if (!root.catalog) TL_TRY(find_catalog(o, &root.catalog, err));
     TL_TRY(tl_group_at(&root, "", &group, err));
     tl_future_set_value(future, group, release_group);
     return TL_OK;

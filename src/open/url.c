@@ -93,7 +93,8 @@ tl_code tl_url_to_kvstore(tl_arena *arena, const char *url, const tl_json **out,
 {
     const char *rest;
     TL_TRY(parse_store(arena, url, false, out, &rest, err));
-    return rest ? tl_invalid(err, "\"%s\" is not the URL of a kvstore", url) : TL_OK;
+    /* Only the end is quoted, since the start may hold a password. */
+    return rest ? tl_invalid(err, "\"...%s\" is not the URL of a kvstore", rest) : TL_OK;
 }
 
 static tl_json *detected(tl_arena *arena, const tl_json *kvstore)

@@ -1,0 +1,15 @@
+/* How reads join a batch. */
+#ifndef TL_KV_BATCH_H
+#define TL_KV_BATCH_H
+
+#include "kv/kv.h"
+#include "tensorlith/batch.h"
+
+/* Adds a future that has not started to the batch that this thread uses, if any. Returns `future`.
+ */
+tl_future *tl_batch_join(tl_future *future);
+
+/* A store's `open`, for work that is in a batch. */
+tl_code tl_batch_open(tl_kv *kv, const char *key, tl_access access, tl_object **out, tl_error *err);
+
+#endif
