@@ -23,15 +23,15 @@ test:
 	scripts/setup.sh test
 	scripts/install_servers.sh
 	$(call build_release,-DTENSORLITH_TESTS=ON $(CMAKE_FLAGS))
-	ctest --test-dir build/release --output-on-failure
-	$(BIN)/pytest -q
+	ctest --test-dir build/release -j "$$(nproc)" --output-on-failure
+	$(BIN)/pytest -q -n 2 --dist loadfile
 
 sanitize:
 	scripts/setup.sh test
 	$(CONFIGURE) -B build/sanitize -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS=-O1 -DTENSORLITH_TESTS=ON \
 	    -DTENSORLITH_SANITIZE=address,undefined $(CMAKE_FLAGS)
 	cmake --build build/sanitize
-	ctest --test-dir build/sanitize --output-on-failure
+	ctest --test-dir build/sanitize -j "$$(nproc)" --output-on-failure
 	TENSORLITH_TEST_BUILD=build/sanitize $(BIN)/pytest -q tests/python/test_remote_conformance.py
 
 lint:
@@ -43,7 +43,7 @@ lint:
 	$(BIN)/mypy
 	$(BIN)/stubtest --concise tensorlith._native
 	$(BIN)/python scripts/check_layers.py
-	@printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P "$$(nproc)" -n 8 clang-tidy --quiet -p build/release
+	@printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P "$$(nproc)" -n 1 clang-tidy --quiet -p build/release
 
 format:
 	@$(BIN)/clang-format -i $(C_FILES)

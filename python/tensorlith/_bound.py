@@ -1,4 +1,4 @@
-"""What the specs of arrays and of stores share: JSON, and perhaps the very resources that it names."""
+"""What the specs of arrays and of stores share: JSON, and perhaps the resources that it names."""
 
 from __future__ import annotations
 

@@ -11,7 +11,10 @@ import numpy as np
 if TYPE_CHECKING:
     from ._array import TensorStore
 
-_VALID = "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or boolean arrays are valid indices"
+_VALID = (
+    "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or boolean "
+    "arrays are valid indices"
+)
 
 
 def _classify(term: Any) -> Any:
@@ -55,7 +58,8 @@ def _translate(key: Any, shape: tuple[int, ...]) -> Iterator[Any]:
     taken = sum(map(_width, terms))
     if taken > len(shape):
         raise IndexError(
-            f"too many indices for array: array is {len(shape)}-dimensional, but {taken} were indexed"
+            f"too many indices for array: array is {len(shape)}-dimensional, "
+            f"but {taken} were indexed"
         )
     if sum(term is ... for term in terms) > 1:
         raise IndexError("an index can only have a single ellipsis ('...')")

@@ -29,7 +29,7 @@ def array(
     """An array in memory.
 
     It shares the memory of a NumPy array that has the right type, unless `copy` is true. It can be
-    written if that can, or if `write` is true, which copies where it must. Strings are always copied.
+    written if that can, or if `write` is true, which copies where it must. Strings are copied.
     """
     if dtype is None:
         found = np.asarray(array).dtype

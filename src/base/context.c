@@ -63,7 +63,7 @@ tl_code tl_context_normalize(tl_arena *arena, tl_resource_types types, const tl_
 {
     if (spec && spec->kind != TL_JSON_OBJECT) return tl_json_expected(spec, "object", err);
     tl_json *normal = tl_json_object(arena);
-    for (size_t i = 0; i < tl_json_count(spec); i++) {
+    for (size_t i = 0; spec && i < tl_json_count(spec); i++) {
         const char *name = tl_json_key(spec, i);
         const tl_resource_type *type;
         const tl_json *value;

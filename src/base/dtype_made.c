@@ -174,7 +174,7 @@ tl_code tl_dtype_struct(const tl_field *fields, size_t count, const tl_dtype **o
     tl_field *own = tl_arena_array(&arena, count, sizeof *own);
     tl_dtype dtype = {.kind = TL_KIND_STRUCT, .fields = own};
     tl_code rc = own ? TL_OK : tl_no_memory(err);
-    for (size_t i = 0; i < count && !rc; i++) {
+    for (size_t i = 0; own && i < count && !rc; i++) {
         own[i] = fields[i];
         rc = add_field(&arena, &names, &dtype, &own[i], err);
     }

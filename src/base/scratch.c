@@ -123,7 +123,9 @@ tl_code tl_scratch_reserve(tl_scratch *scratch, int64_t size, int64_t keep, tl_e
 static bool may_keep(int64_t capacity)
 {
     if (!is_large(capacity)) return reuse;
-    if ((idle_bytes += capacity) <= tl_max(3, tl_pool_cores()) * 32 * TL_MIB) return true;
+    if (atomic_fetch_add(&idle_bytes, capacity) + capacity <=
+        tl_max(3, tl_pool_cores()) * 32 * TL_MIB)
+        return true;
     idle_bytes -= capacity;
     return false;
 }

@@ -54,7 +54,7 @@ static tl_code add_filters(tl_arena *arena, const tl_json *json, const tl_dtype 
                            tl_zarr_stages *stages, const tl_json **normal, tl_error *err)
 {
     *normal = json ? &tl_json_null : NULL;
-    if (tl_json_given(json) && json->kind != TL_JSON_ARRAY)
+    if (tl_json_given(json) && !tl_json_is(json, TL_JSON_ARRAY))
         return tl_json_expected(json, "null or a list of filters", err);
     tl_json *list = tl_json_array(arena);
     for (size_t i = 0; i < tl_json_count(json); i++) {

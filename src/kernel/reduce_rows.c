@@ -164,10 +164,13 @@ DEFINE_TYPE(f64, double, double, DIVIDE_FLOATS, -INFINITY, INFINITY, isnan)
 TL_INLINE int32_t pair_sum(const char *row, int64_t index, int size, bool is_signed)
 {
     uint32_t pair;
-    uint16_t small;
-    if (size == 1) memcpy(&small, row + 2 * index, 2);
-    if (size == 1) pair = (uint32_t)small << 16;
-    if (size == 2) memcpy(&pair, row + 4 * index, 4);
+    if (size == 1) {
+        uint16_t small;
+        memcpy(&small, row + 2 * index, 2);
+        pair = (uint32_t)small << 16;
+    } else {
+        memcpy(&pair, row + 4 * index, 4);
+    }
     const int bits = 8 * size;
     return is_signed ? ((int32_t)(pair << bits) >> (32 - bits)) + ((int32_t)pair >> (32 - bits))
                      : (int32_t)((pair << bits >> (32 - bits)) + (pair >> (32 - bits)));

@@ -266,10 +266,10 @@ tl_code tl_batch_open(tl_kv *kv, const char *key, tl_access access, tl_object **
     bool is_new = false;
     tl_builder_printf(&name, "%p %s", (void *)kv, key);
     shared *self = name.failed ? NULL : find_shared(work, &name, &is_new);
-    tl_code rc = !self    ? tl_no_memory(err)
-                 : is_new ? open_for_all(work->batch, &name, self, kv, key, access, err)
-                          : TL_OK;
+    tl_code rc =
+        self && is_new ? open_for_all(work->batch, &name, self, kv, key, access, err) : TL_OK;
     free(name.data);
+    if (!self) return tl_no_memory(err);
     while (!rc && self->state == PENDING) {
         wait_for_change(&self->state, PENDING, PATIENCE_SECONDS);
         rc = tl_work_check(err);

@@ -68,7 +68,7 @@ tl_code tl_group_mark(const tl_kvstore *store, const tl_format *format, bool *cr
         tl_survey found;
         TL_TRY(tl_survey_path(store, (const tl_format *const[]){format, NULL}, &found, err));
         if (!found.format) TL_TRY(tl_survey_path(store, tl_all_formats, &found, err));
-        if (found.format == format && found.is_group) return TL_OK;
+        if (found.format && found.format == format && found.is_group) return TL_OK;
         if (found.format)
             return tl_fail(err, TL_ALREADY_EXISTS, "%s holds %s for the \"%s\" driver",
                            tl_kv_show(store, "").text, found.is_group ? "a group" : "an array",

@@ -124,7 +124,7 @@ tl_code tl_kvstore_open(const char *text, tl_context *context, tl_kvstore **out,
     tl_arena arena = {0};
     const tl_json *json;
     tl_json *normal;
-    tl_kvstore *store;
+    tl_kvstore *store = NULL;
     tl_code rc = tl_spec_text(&arena, text, &json, err);
     if (!rc) rc = tl_kv_spec_normalize(&arena, json, NULL, false, &normal, err);
     if (!rc) rc = tl_kv_spec_open(&arena, normal, context, &store, err);

@@ -46,7 +46,7 @@ static tl_code update(tl_arena *arena, tl_spec *spec, const char *text, tl_error
     const tl_json *given = tl_json_get(options, "schema");
     tl_schema schema = tl_schema_empty();
     if (given && given->kind != TL_JSON_ARRAY) TL_TRY(tl_parse_schema(arena, &schema, given, err));
-    for (size_t i = 0; tl_json_is(given, TL_JSON_ARRAY) && i < given->length; i++)
+    for (size_t i = 0; tl_json_is(given, TL_JSON_ARRAY) && i < tl_json_count(given); i++)
         TL_TRY(tl_parse_schema(arena, &schema, tl_json_at(given, i), err));
     return tl_spec_apply(arena, spec, options, &schema, err);
 }

@@ -88,7 +88,7 @@ static tl_code replace(tl_arena *arena, const tl_json *old, const char *pointer,
     }
     size_t position;
     TL_TRY(position_in(old, step, &position, err));
-    if (position >= old->length && strcmp(step, "-") != 0)
+    if (position >= tl_json_count(old) && strcmp(step, "-") != 0)
         return tl_fail(err, TL_OUT_OF_RANGE,
                        "JSON Pointer step \"%s\" is beyond an array of size %zu", step,
                        old->length);

@@ -6,14 +6,13 @@ import subprocess
 
 import numpy as np
 import pytest
+import tensorlith as tl
 import tensorstore
 import xarray as xr
 import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import files, python_command, ramp
-
-import tensorlith as tl
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
 VERSIONS = {"zarr": 2, "zarr3": 3}
@@ -289,7 +288,8 @@ def test_processes_append_and_set_attributes_at_once(path, driver):
     root.consolidate()
     source = """
         import sys, tensorlith as tl
-        array, me = tl.open(sys.argv[1], context=tl.Context({"file_io_sync": False})).result(), int(sys.argv[2])
+        array = tl.open(sys.argv[1], context=tl.Context({"file_io_sync": False})).result()
+        me = int(sys.argv[2])
         print(flush=True), input()
         for step in range(15):
             grown = array.append([[me, step]] * 3).result()

@@ -20,6 +20,7 @@ def test_the_python_examples(tmp_path):
 
 
 def test_the_python_code_in_the_docs(tmp_path):
+    """Blocks marked `py` are fragments that need files or servers, and are not run."""
     blocks = 0
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         code = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)

@@ -23,7 +23,8 @@ static tl_buffer *buffer_for(const tl_array *array)
     return buffer;
 }
 
-/* Creates the variant's array, and checks that it holds what is written to it, and then rewritten. */
+/* Creates the variant's array, and checks that it holds what is written to it, and then rewritten.
+ */
 static tl_array *create_filled(void)
 {
     tl_array *array;

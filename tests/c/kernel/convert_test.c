@@ -39,7 +39,7 @@ static void check_pair(const tl_dtype *to, const tl_dtype *from, int64_t step)
     for (int64_t i = 0; i < COUNT / step; i++) {
         const long double given = value_of(from, in + i * step * from->size);
         const long double got = value_of(to, out + i * to->size);
-        long double expected = given;
+        long double expected;
         if (to->kind == TL_KIND_BOOL) {
             if (from->kind == TL_KIND_COMPLEX) continue;
             expected = given != 0;
