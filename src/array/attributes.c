@@ -90,7 +90,9 @@ static tl_code try_update(tl_arena *arena, const tl_kvstore *node, const tl_form
         new = metadata;
     }
     TL_TRY(tl_attributes_in(arena, format, new, &attributes, err));
-    TL_TRY(tl_metadata_put(node, format, key, new, &generation, &result, err));
+    /* If it is unknown whether a remote store took the change, making it again does no harm. */
+    const tl_code rc = tl_metadata_put(node, format, key, new, &generation, &result, err);
+    if (rc) return rc == TL_ABORTED ? TL_OK : rc;
     *out = result.length ? attributes : NULL;
     return TL_OK;
 }

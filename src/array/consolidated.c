@@ -133,8 +133,8 @@ tl_code tl_consolidated_write(tl_arena *arena, const tl_kvstore *group, const tl
     const tl_json *document = pack(arena, format, old->document, copies);
     tl_generation result;
     TL_TRY(tl_arena_check(arena, TL_OK, err));
-    TL_TRY(
-        tl_kv_put_json(group, format->consolidated_key, document, &old->generation, &result, err));
-    *done = result.length;
-    return TL_OK;
+    const tl_code rc =
+        tl_kv_put_json(group, format->consolidated_key, document, &old->generation, &result, err);
+    *done = !rc && result.length;
+    return rc == TL_ABORTED ? TL_OK : rc;
 }

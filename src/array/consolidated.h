@@ -22,7 +22,7 @@ tl_code tl_consolidated_read(tl_arena *arena, const tl_kvstore *group, const tl_
 tl_code tl_consolidated_add(tl_arena *arena, const tl_kvstore *group, const tl_format *format,
                             const char *folder, tl_json *copies, tl_error *err);
 
-/* Replaces `old` with `copies`. Clears `*done` if someone else replaced it first. */
+/* Replaces `old` with `copies`. Clears `*done` if someone else replaced it, first or just after. */
 tl_code tl_consolidated_write(tl_arena *arena, const tl_kvstore *group, const tl_format *format,
                               const tl_consolidated *old, const tl_json *copies, bool *done,
                               tl_error *err);

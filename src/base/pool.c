@@ -70,7 +70,8 @@ static void lock_pool(void)
     tl_lock(&pool);
     if (pool.cores && pool.epoch == tl_process_epoch()) return;
     pool.epoch = tl_process_epoch();
-    pool.threads = pool.running = 0;
+    pool.threads = 0;
+    pool.running = 0;
     pool.queued = 0;
     pool.idle = NULL;
     pool.loops = NULL;

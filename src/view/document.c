@@ -91,10 +91,10 @@ static tl_code replace(tl_arena *arena, const tl_json *old, const char *pointer,
     if (position >= tl_json_count(old) && strcmp(step, "-") != 0)
         return tl_fail(err, TL_OUT_OF_RANGE,
                        "JSON Pointer step \"%s\" is beyond an array of size %zu", step,
-                       old->length);
+                       tl_json_count(old));
     TL_TRY(replace(arena, tl_json_at(old, position), pointer, value, &value, err));
     tl_json *array = tl_json_array(arena);
-    for (size_t i = 0; i < old->length || i == position; i++)
+    for (size_t i = 0; i < tl_json_count(old) || i == position; i++)
         tl_json_push(arena, array, i == position ? value : tl_json_at(old, i));
     *out = array;
     return TL_OK;

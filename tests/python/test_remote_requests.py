@@ -148,3 +148,14 @@ def test_a_window_of_a_large_file_takes_few_requests(site):
     site.new_requests()
     np.testing.assert_array_equal(array[100:400:9, 5:9], data[100:400:9, 5:9])
     assert site.new_requests() <= 2
+
+
+def test_groups_and_appending_work_on_object_stores(service):
+    root = tl.open_group(service.spec(), create=True).result()
+    array = root.create_array("deep/a", dtype="int8", shape=[0], attrs={"k": 1})
+    root.consolidate()
+    handles = [array, root["deep/a"], root["deep"]["a"]]
+    for grown in [handle.append(np.int8([n, n])) for n, handle in enumerate(handles, 1)]:
+        grown.result()
+    again = tl.open_group(service.spec()).result()["deep/a"]
+    assert (again.attrs, sorted(again.np[:])) == ({"k": 1}, [1, 1, 2, 2, 3, 3])
