@@ -110,7 +110,9 @@ def test_ctrl_c_interrupts_a_wait(path, statement):
     array = create(path, [4], [4])
     array[...] = 1
     source = f"""
-        import fcntl, sys, tensorlith as tl
+        import fcntl, signal, sys, tensorlith as tl
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+        signal.alarm(60)
         a = tl.open(sys.argv[1]).result()
         held = open(sys.argv[1] + "/c/0.__lock", "w")
         fcntl.lockf(held, fcntl.LOCK_EX)
