@@ -117,14 +117,16 @@ static tl_code flush(tl_kv *kv, tl_flush *pending, tl_error *err)
 
 void spy_attach(const tl_kvstore *store)
 {
-    static tl_kv_ops ops;
+    /* A store of the other kind may still be open, and is destroyed through its own copy. */
+    static tl_kv_ops copies[2];
     real = store->kv->ops;
-    ops = *real;
-    ops.open = open_key;
-    ops.begin_write = begin_write;
-    ops.list = list;
-    ops.flush = flush;
-    store->kv->ops = &ops;
+    tl_kv_ops *ops = &copies[real == &tl_memory_store];
+    *ops = *real;
+    ops->open = open_key;
+    ops->begin_write = begin_write;
+    ops->list = list;
+    ops->flush = flush;
+    store->kv->ops = ops;
     spy_reset(SPY_NEVER);
 }
 
