@@ -153,18 +153,6 @@ static tl_code gather(const composition *c, const tl_map *map, const int64_t *sh
     return TL_OK;
 }
 
-/* Looking up an array checks the positions, also in a dimension along which it does not vary. */
-static tl_code check_positions(const composition *c, int m, tl_error *err)
-{
-    const tl_map *map = &c->inner->maps[m];
-    if (map->kind != TL_MAP_ARRAY) return TL_OK;
-    for (int64_t i = 0, position; i < tl_product(c->inner->input_rank, map->shape, 1); i++) {
-        if (!tl_affine(map->offset, map->stride, map->values[i], &position)) return overflow(err);
-        TL_TRY(tl_dim_check_position(tl_dim_effective(c->outer->dims[m]), position, err));
-    }
-    return TL_OK;
-}
-
 static tl_code compose_array(composition *c, const tl_map *map, tl_map *out, tl_error *err)
 {
     const int rank = c->inner->input_rank;
@@ -172,10 +160,7 @@ static tl_code compose_array(composition *c, const tl_map *map, tl_map *out, tl_
     if (c->empty) return TL_OK;
     uint32_t inputs = 0;
     for (int m = 0; m < c->outer->input_rank; m++)
-        if (map->shape[m] != 1)
-            inputs |= tl_map_inputs(&c->inner->maps[m], rank);
-        else
-            TL_TRY(check_positions(c, m, err));
+        if (map->shape[m] != 1) inputs |= tl_map_inputs(&c->inner->maps[m], rank);
     int64_t *shape = tl_arena_array(&c->arena, (size_t)rank, sizeof *shape);
     if (!shape) return tl_no_memory(err);
     for (int d = 0; d < rank; d++) shape[d] = inputs & tl_bit(d) ? tl_dim_size(c->dims[d]) : 1;

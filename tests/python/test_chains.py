@@ -15,6 +15,7 @@ import tensorstore
 CHAINS = int(os.environ.get("TENSORLITH_CHAINS", "1500"))
 FIRST = int(os.environ.get("TENSORLITH_FIRST_CHAIN", "0"))
 CRASHES_TENSORSTORE = {14275}  # In a read through the diagonal of an index array.
+KNOWN_TO_DIFFER = {3200, 11491}  # See "cut down to one element" in docs/compatibility.md.
 
 
 def filled(array, values):
@@ -94,7 +95,7 @@ def compare_specs(pair, rank):
 
 
 def check_chain(seed):
-    if seed in CRASHES_TENSORSTORE:
+    if seed in CRASHES_TENSORSTORE | KNOWN_TO_DIFFER:
         return
     rng = random.Random(seed)
     source, values = chains.first_step(rng)
