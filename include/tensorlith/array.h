@@ -33,6 +33,7 @@ typedef struct tl_open_options {
     int rank;
     const void *fill_value; /* One element of `dtype`. */
     const char *schema; /* JSON, for chunk layout, labels, codec and units: see docs/specs.md. */
+    tl_transaction *transaction; /* To open or create in. The handle is bound to it. */
 } tl_open_options;
 
 /* `spec` is a path, a URL or a JSON object. The format of a path or a plain URL is detected; a new

@@ -22,6 +22,10 @@ TL_API tl_code tl_future_result(tl_future *future, tl_error *err);
  * The value lives as long as the future. */
 TL_API void *tl_future_value(tl_future *future);
 
+/* For a job such as a copy: the bytes that it has handled, and has to handle in all. The total is 0
+ * until it is known, and may grow. Other futures give zeros. */
+TL_API void tl_future_progress(const tl_future *future, int64_t *done, int64_t *total);
+
 /* Asks the work to stop at the next chunk. The future then fails with TL_CANCELLED, unless the work
  * had already finished. A cancelled write leaves each key old or new. */
 TL_API void tl_future_cancel(tl_future *future);

@@ -8,6 +8,8 @@
 /* A store and a path in it. Each key is appended to the path as it is, with no slash added. */
 typedef struct tl_kvstore tl_kvstore;
 
+typedef struct tl_transaction tl_transaction; /* See transaction.h. */
+
 /* Names one version of a key's value. Length 0 means unknown, and the one byte 2 "no value". */
 typedef struct tl_generation {
     uint8_t length;
@@ -81,6 +83,12 @@ TL_API tl_future *tl_kvstore_list_async(const tl_kvstore *store, const char *fir
 /* Deletes those keys, one by one. */
 TL_API tl_future *tl_kvstore_delete_range_async(const tl_kvstore *store, const char *first,
                                                 const char *end);
+
+/* Copies those keys to the same ones under `target`, in its transaction if it has one. An OCDBT
+ * database refers to the values of another that lies in a folder below it, rather than copy them.
+ */
+TL_API tl_future *tl_kvstore_copy_range_async(const tl_kvstore *source, const char *first,
+                                              const char *end, const tl_kvstore *target);
 
 /* Requests and bytes of the whole process so far, for each kind of store: a JSON object with
  * members such as "kvstore/file/bytes_read". Free it with tl_free. */

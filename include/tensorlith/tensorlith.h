@@ -16,6 +16,7 @@
 #include "tensorlith/kvstore.h"
 #include "tensorlith/secret.h"
 #include "tensorlith/spec.h"
+#include "tensorlith/transaction.h"
 #include "tensorlith/view.h"
 
 #endif

@@ -15,8 +15,8 @@ typedef struct tl_chunked {
     double metadata_staleness; /* Metadata checked before this monotonic time is read again. */
     int64_t decoded_per_chunk; /* Bytes to decode for any element of a chunk. */
     tl_lru index_cache;
-    _Atomic int64_t commit_count; /* As last seen; see tl_kv_commit_count. */
-    atomic_bool needs_check;      /* The format's `check_store` is yet to pass. */
+    _Atomic int64_t isolation; /* The store's own; see tl_kv_isolate. */
+    atomic_bool needs_check;   /* The format's `check_store` is yet to pass. */
     /* Under the lock. */
     tl_description *description;
     double checked;

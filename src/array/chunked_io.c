@@ -180,20 +180,18 @@ static tl_code check_store(const transfer *t, tl_error *err)
     return TL_OK;
 }
 
-/* If the count of commits is what it was before this read began, none overlapped the read. */
+static tl_code read_shares(void *arg, tl_error *err)
+{
+    return for_each_share(arg, read_share, 0, err);
+}
+
 tl_code tl_chunked_read(tl_driver *driver, const tl_selection *selection, char *buffer,
                         tl_error *err)
 {
     transfer t;
     t.buffer = buffer;
     tl_code rc = begin(&t, driver, selection, err);
-    for (int64_t before = t.driver->commit_count, after; !rc; before = after) {
-        const tl_code outcome = for_each_share(&t, read_share, 0, err);
-        rc = tl_kv_commit_count(driver->kvstore, &after, err);
-        if (!rc && after == before) rc = outcome;
-        if (rc || after == before) break;
-        t.driver->commit_count = after;
-    }
+    if (!rc) rc = tl_kv_isolate(driver->kvstore, &t.driver->isolation, read_shares, &t, err);
     if (!rc && t.met_absent) rc = check_store(&t, err);
     end(&t);
     return rc;
@@ -311,9 +309,9 @@ tl_code tl_chunked_write(tl_driver *driver, const tl_selection *selection, const
     transfer t;
     t.source = source;
     t.flush = (tl_flush){0};
-    int64_t commits;
+
     tl_code rc = begin(&t, driver, selection, err);
-    if (!rc) rc = tl_kv_commit_count(driver->kvstore, &commits, err);
+
     if (!rc) rc = check_store(&t, err);
     if (!rc) rc = for_each_share(&t, write_share, source->fetch_bytes, err);
     if (!rc && source->copied) tl_promise_finish(source->copied, NULL);

@@ -79,7 +79,9 @@ static void run_task(tl_task *task)
 {
     tl_future *future = (tl_future *)task;
     tl_code rc = tl_work_check(&future->outcome);
+    const tl_scope *outer = tl_scope_switch(task->work.scope.key ? &task->work.scope : NULL);
     if (!rc) rc = future->operation(future->arg, future, &future->outcome);
+    tl_scope_switch(outer);
     future->outcome.code = rc;
 }
 
@@ -213,6 +215,12 @@ tl_code tl_future_join(tl_future *future, tl_error *err)
 void *tl_future_value(tl_future *future)
 {
     return is_done(future) && !future->outcome.code ? future->value : NULL;
+}
+
+void tl_future_progress(const tl_future *future, int64_t *done, int64_t *total)
+{
+    *done = future->task.work.advanced;
+    *total = future->task.work.expected;
 }
 
 void tl_future_cancel(tl_future *future)

@@ -26,6 +26,7 @@ typedef struct loop {
     struct loop *later; /* Under the lock, as is `helpers`. */
     int helpers;
     tl_work *work;
+    const tl_scope *scope;
     int64_t count, cost;
     tl_loop_body body;
     void *arg;
@@ -296,10 +297,12 @@ static void run_items(loop *l, bool helper)
 static void run_job(const job *j)
 {
     tl_work *previous = tl_work_enter(j->work);
+    const tl_scope *outer = tl_scope_switch(j->task ? NULL : j->loop->scope);
     if (j->task)
         j->task->run(j->task);
     else
         run_items(j->loop, true);
+    tl_scope_switch(outer);
     tl_work_enter(previous);
 }
 
@@ -377,6 +380,16 @@ tl_work *tl_work_enter(tl_work *work)
     return previous;
 }
 
+void tl_work_expect(int64_t bytes)
+{
+    if (current) current->expected += bytes;
+}
+
+void tl_work_advance(int64_t bytes)
+{
+    if (current) current->advanced += bytes;
+}
+
 tl_code tl_work_check(tl_error *err)
 {
     if (current && current->cancelled) return tl_fail(err, TL_CANCELLED, "Cancelled");
@@ -450,6 +463,7 @@ tl_code tl_parallel_for(int64_t count, int64_t cost, tl_loop_body body, void *ar
         return TL_OK;
     }
     loop l = {.work = current,
+              .scope = tl_scope_current(),
               .count = count,
               .cost = with_overhead(cost),
               .body = body,

@@ -10,6 +10,7 @@
 #include <stdatomic.h>
 
 #include "base/error.h"
+#include "base/scope.h"
 
 /* An amount that work holds while it runs: bytes, or threads. Set `limit`; the pool owns the rest.
  */
@@ -34,6 +35,8 @@ typedef struct tl_work {
     bool no_wait;
     struct tl_batch *batch; /* That a read is in, since the monotonic time `joined_at`. */
     double joined_at;
+    tl_scope scope;                     /* That it starts in, if that has a key. */
+    _Atomic int64_t expected, advanced; /* See tl_future_progress. */
 } tl_work;
 
 typedef struct tl_task {
@@ -57,6 +60,10 @@ void tl_pool_submit(tl_task *task);
 /* The operation that the calling thread serves, or NULL. tl_work_enter returns the previous one. */
 tl_work *tl_work_current(void);
 tl_work *tl_work_enter(tl_work *work);
+
+/* Add to the bytes that the current operation has to handle, and has handled. */
+void tl_work_expect(int64_t bytes);
+void tl_work_advance(int64_t bytes);
 
 /* Fails with TL_CANCELLED once the current operation has been cancelled. */
 tl_code tl_work_check(tl_error *err);

@@ -4,14 +4,14 @@
 #include "array/chunked.h"
 #include "base/os.h"
 #include "format/file_formats.h"
+#include "job/job.h"
 #include "job/target.h"
 #include "kv/zip.h"
 #include "tensorlith/job.h"
 
 typedef struct job {
-    tl_arena arena;
+    tl_job base;
     const char *source, *target;
-    tl_context *context;
 } job;
 
 static tl_code parse(tl_arena *arena, const char *text, tl_spec **out, tl_error *err)
@@ -71,9 +71,10 @@ static tl_code write_attributes(tl_arena *arena, tl_chunked *driver, const tl_js
 static tl_code copy_to_chunks(job *j, tl_original *source, tl_spec *spec, tl_array **out,
                               tl_error *err)
 {
-    tl_arena *arena = &j->arena;
+    tl_arena *arena = &j->base.arena;
     TL_TRY(tl_arena_check(arena, tl_target_complete(arena, source, spec, err), err));
-    TL_TRY(tl_spec_open(arena, spec, j->context, TL_READ | TL_WRITE | TL_DEFER_METADATA, out, err));
+    TL_TRY(tl_spec_open(arena, spec, j->base.context, TL_READ | TL_WRITE | TL_DEFER_METADATA, out,
+                        err));
     tl_chunked *driver = (tl_chunked *)(*out)->driver;
     TL_TRY(tl_zip_begin(driver->base.kvstore, false, err));
     tl_code rc = tl_future_join(tl_array_copy_async(*out, source->array), err);
@@ -85,11 +86,11 @@ static tl_code copy_to_chunks(job *j, tl_original *source, tl_spec *spec, tl_arr
 static tl_code copy_to_npy(job *j, const tl_array *source, tl_spec *spec, tl_array **out,
                            tl_error *err)
 {
-    tl_arena *arena = &j->arena;
+    tl_arena *arena = &j->base.arena;
     tl_context *context;
     tl_kvstore *store;
     TL_TRY(tl_schema_set_dtype(&spec->schema, tl_array_dtype(source), err));
-    TL_TRY(tl_context_of_spec(arena, spec->members, j->context, &context, err));
+    TL_TRY(tl_context_of_spec(arena, spec->members, j->base.context, &context, err));
     TL_TRY(tl_open_kvstore_member(arena, spec, context, &store, err));
     TL_TRY(tl_zip_begin(store, false, err));
     TL_TRY(tl_zip_finish(store, tl_npy_write(source, store, err), err));
@@ -101,11 +102,11 @@ static tl_code copy_to_npy(job *j, const tl_array *source, tl_spec *spec, tl_arr
 static tl_code run(void *arg, tl_future *future, tl_error *err)
 {
     job *j = arg;
-    tl_arena *arena = &j->arena;
+    tl_arena *arena = &j->base.arena;
     tl_spec *spec;
     tl_array *array;
     TL_TRY(tl_arena_check(arena, parse(arena, j->source, &spec, err), err));
-    TL_TRY(tl_spec_open(arena, spec, j->context, TL_READ, &array, err));
+    TL_TRY(tl_spec_open(arena, spec, j->base.context, TL_READ, &array, err));
     tl_original source = {.array = array};
     TL_TRY(read_original(arena, &source, err));
     TL_TRY(tl_arena_check(arena, parse(arena, j->target, &spec, err), err));
@@ -116,23 +117,11 @@ static tl_code run(void *arg, tl_future *future, tl_error *err)
     return TL_OK;
 }
 
-static void free_job(void *arg)
-{
-    tl_arena_free(&((job *)arg)->arena);
-    free(arg);
-}
-
 tl_future *tl_copy_async(const char *source, const char *target, tl_context *context)
 {
-    job *j = calloc(1, sizeof *j);
+    job *j = tl_job_create(sizeof *j, context);
     if (!j) return tl_future_no_memory();
-    j->source = tl_arena_printf(&j->arena, "%s", source ? source : "");
-    j->target = tl_arena_printf(&j->arena, "%s", target ? target : "");
-    if (context && !tl_context_keep(&j->arena, context, NULL)) j->context = context;
-    tl_future *future = tl_future_create(run, free_job, j);
-    /* The job only waits for the copy, so it must not hold budget that the copy needs. */
-    static tl_gate waiting_room = {.limit = 64 * TL_MIB};
-    tl_task *task = tl_future_task(future);
-    if (task) task->work.limits.memory = &waiting_room;
-    return tl_future_start(future);
+    j->source = tl_job_text(&j->base, source);
+    j->target = tl_job_text(&j->base, target);
+    return tl_job_start(&j->base, run);
 }

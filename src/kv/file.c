@@ -185,5 +185,5 @@ const tl_kv_ops tl_file_store = {
     .list = tl_file_list,
     .begin_write = tl_file_begin_write,
     .flush = tl_file_flush,
-    .commit_count = tl_file_commit_count,
+    .isolate = tl_file_isolate,
 };

@@ -48,7 +48,7 @@ void tl_file_io_end(const tl_file_kv *kv);
 
 tl_code tl_file_open(tl_kv *kv, const char *key, tl_access access, tl_object **out, tl_error *err);
 
-/* The object's descriptor, or -1 if it is a mapping. */
+/* The object's descriptor, or -1 if it is a mapping or from another store. */
 int tl_file_descriptor(const tl_object *object);
 
 /* Drops the cached mapping of one file, or all that a store made. */
@@ -95,6 +95,7 @@ int tl_file_sync(int fd);
 tl_code tl_file_lock(tl_file_target *target, tl_private_fd *lock, tl_error *err);
 void tl_file_unlock(const tl_file_target *target, tl_private_fd *lock);
 
-tl_code tl_file_commit_count(tl_kv *kv, const char *path, int64_t *count, tl_error *err);
+tl_code tl_file_isolate(tl_kv *kv, const char *path, _Atomic int64_t *seen, tl_step reads,
+                        void *arg, tl_error *err);
 
 #endif

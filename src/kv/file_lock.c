@@ -111,7 +111,7 @@ static tl_code await_commit(const char *path, int64_t *count, tl_error *err)
 }
 
 /* The count is the file's size, so that looking costs one stat. */
-tl_code tl_file_commit_count(tl_kv *kv, const char *folder, int64_t *count, tl_error *err)
+static tl_code commit_count(tl_kv *kv, const char *folder, int64_t *count, tl_error *err)
 {
     tl_path path;
     struct stat status;
@@ -123,4 +123,17 @@ tl_code tl_file_commit_count(tl_kv *kv, const char *folder, int64_t *count, tl_e
                    : tl_fail_os(err, errno, "Cannot examine \"%s\"", path.text);
     *count = status.st_size;
     return *count % 2 ? await_commit(path.text, count, err) : TL_OK;
+}
+
+/* If the count of commits is what it was before the reads began, none overlapped them. */
+tl_code tl_file_isolate(tl_kv *kv, const char *path, _Atomic int64_t *seen, tl_step reads,
+                        void *arg, tl_error *err)
+{
+    for (int64_t before = *seen;; *seen = before) {
+        const tl_code outcome = reads(arg, err);
+        int64_t after = 0;
+        TL_TRY(commit_count(kv, path, &after, err));
+        if (after == before) return outcome;
+        before = after;
+    }
 }

@@ -106,7 +106,7 @@ static const tl_object_ops mapping_ops = {tl_object_read_by_visiting, visit, des
 
 int tl_file_descriptor(const tl_object *object)
 {
-    return ((const file_object *)object)->fd;
+    return object->ops == &descriptor_ops ? ((const file_object *)object)->fd : -1;
 }
 
 /* Inodes are reused and file times are coarse, so a file that changed within the last tick could

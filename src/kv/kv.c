@@ -54,6 +54,7 @@ static tl_code at_path(tl_kv *kv, const char *path, tl_kvstore **out, tl_error *
     tl_ref(&kv->refs);
     store->refs = 1;
     store->kv = kv;
+    store->transaction = NULL;
     memcpy(store->path, path, size);
     return TL_OK;
 }
@@ -391,11 +392,29 @@ tl_code tl_kv_begin_write(const tl_kvstore *store, const char *key, tl_write_opt
     return store->kv->ops->begin_write(store->kv, full, &options, out, err);
 }
 
-tl_code tl_kv_commit_count(const tl_kvstore *store, int64_t *count, tl_error *err)
+tl_code tl_kv_isolate(const tl_kvstore *store, _Atomic int64_t *seen, tl_step reads, void *arg,
+                      tl_error *err)
 {
-    *count = 0;
     const tl_kv_ops *ops = store->kv->ops;
-    return ops->commit_count ? ops->commit_count(store->kv, store->path, count, err) : TL_OK;
+    return ops->isolate ? ops->isolate(store->kv, store->path, seen, reads, arg, err)
+                        : reads(arg, err);
+}
+
+tl_code tl_kv_locate(const tl_kvstore *store, tl_arena *arena, tl_site *out, tl_error *err)
+{
+    tl_kv *kv = store->kv;
+    const tl_kvstore *base = tl_kvstore_base(store);
+    if (kv->ops->locate)
+        return tl_arena_check(arena, kv->ops->locate(kv, store->path, arena, out, err), err);
+    if (base) {
+        TL_TRY(tl_kv_locate(base, arena, out, err));
+        out->domain = tl_arena_printf(arena, "%s %s|%s", out->domain, out->path, kv->ops->name);
+    } else {
+        out->domain = kv->base_count ? NULL : kv->ops->identify(kv, "", arena);
+        if (!out->domain) out->domain = tl_arena_printf(arena, "%s %p", kv->ops->name, (void *)kv);
+    }
+    out->path = tl_arena_printf(arena, "%s", store->path);
+    return tl_arena_check(arena, TL_OK, err);
 }
 
 tl_code tl_kv_flush(const tl_kvstore *store, tl_flush *flush, tl_code code, tl_error *err)

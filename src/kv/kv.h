@@ -124,7 +124,7 @@ typedef struct tl_writer {
 
 typedef struct tl_writer_ops {
     tl_code (*append)(tl_writer *writer, const char *data, int64_t size, tl_error *err);
-    /* Appends part of an object of the same store. */
+    /* Appends part of any object. One of the same store may be shared rather than copied. */
     tl_code (*append_stored)(tl_writer *writer, tl_object *object, int64_t offset, int64_t size,
                              tl_error *err);
     /* Replaces the first bytes of what was appended. */
@@ -146,6 +146,16 @@ typedef struct tl_lister {
     /* Report the part of each deeper key up to its next slash instead, as in "folder/". */
     bool shallow;
 } tl_lister;
+
+typedef struct tl_commit tl_commit; /* See commit.h. */
+
+/* Where a path lies, spelled alike by every handle that leads there, whether or not it has keys
+ * yet. One atomic commit can span the keys of one domain. */
+typedef struct tl_site {
+    const char *domain, *path;
+} tl_site;
+
+typedef tl_code (*tl_step)(void *arg, tl_error *err);
 
 /* An open store. Each implementation extends it, and lives in its arena. */
 typedef struct tl_kv {
@@ -210,9 +220,23 @@ typedef struct tl_kv_ops {
                            tl_writer **out, tl_error *err);
     /* Optional. */
     tl_code (*flush)(tl_kv *kv, tl_flush *flush, tl_error *err);
-    /* Optional. The number of starts and ends of atomic commits on the array under `path`. It waits
-     * for one that is under way, so the number is even. */
-    tl_code (*commit_count)(tl_kv *kv, const char *path, int64_t *count, tl_error *err);
+    /* Optional. Fills in text from the arena. Without it, see tl_kv_locate. */
+    tl_code (*locate)(tl_kv *kv, const char *path, tl_arena *arena, tl_site *out, tl_error *err);
+
+    /* These two are for a store with atomic commits. The stores, which outlive the commit, are of
+     * its kind and in one domain. The path of each is that of an array, of a group, or any that a
+     * user chose. `open` and `list` never show half a commit, not even one whose process died. */
+    tl_code (*begin_commit)(const tl_kvstore *const *stores, size_t count, tl_commit **out,
+                            tl_error *err);
+    /* Calls `reads`, perhaps several times, until all that it read of the array under `path` was
+     * from between the same two commits, and returns that outcome. `*seen` starts as 0, and is for
+     * the store to keep something in from one call for that array to the next. */
+    tl_code (*isolate)(tl_kv *kv, const char *path, _Atomic int64_t *seen, tl_step reads, void *arg,
+                       tl_error *err);
+    bool prefers_commits; /* One commit costs less than writing its keys one by one. */
+    /* An open object holds no descriptor and no large value, and stays readable. A writer that is
+     * given the whole of one from the same kind of store may refer to it rather than copy it. */
+    bool shares_values;
 
     /* An adapter is a store that has "base" or "layers" among its `members`. open/ normalises and
      * opens those, and adapter.h has more for it. With `schemes` it is a step in URLs, as in
@@ -235,6 +259,7 @@ extern const tl_resource_type tl_file_io_concurrency, tl_file_io_locking, tl_fil
 struct tl_kvstore {
     tl_refs refs;
     tl_kv *kv;
+    tl_transaction *transaction; /* For the public calls. Inside, the one in scope counts. */
     char path[];
 };
 
@@ -297,7 +322,12 @@ tl_code tl_kv_list(const tl_kvstore *store, const char *prefix, const tl_lister 
                    tl_error *err);
 tl_code tl_kv_begin_write(const tl_kvstore *store, const char *key, tl_write_options options,
                           tl_writer **out, tl_error *err);
-tl_code tl_kv_commit_count(const tl_kvstore *store, int64_t *count, tl_error *err);
+tl_code tl_kv_isolate(const tl_kvstore *store, _Atomic int64_t *seen, tl_step reads, void *arg,
+                      tl_error *err);
+
+/* Without `locate`, an adapter's domain is made of its base's site, and any other store's is what
+ * `identify` says of the empty path. */
+tl_code tl_kv_locate(const tl_kvstore *store, tl_arena *arena, tl_site *out, tl_error *err);
 
 /* Finishes a group of writes whose outcome so far is `code`, and returns the final outcome. */
 tl_code tl_kv_flush(const tl_kvstore *store, tl_flush *flush, tl_code code, tl_error *err);

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "base/lock.h"
-#include "kv/kv.h"
+#include "kv/adapter.h"
 
 typedef struct contents {
     tl_table values; /* Under the lock. */
@@ -93,12 +93,6 @@ static tl_code append(tl_writer *base, const char *data, int64_t size, tl_error 
     return self->bytes.failed ? tl_no_memory(err) : TL_OK;
 }
 
-static tl_code append_stored(tl_writer *base, tl_object *object, int64_t offset, int64_t size,
-                             tl_error *err)
-{
-    return append(base, ((value *)object)->data + offset, size, err);
-}
-
 static tl_code patch_start(tl_writer *base, const char *data, int64_t size, tl_error *err)
 {
     memcpy(((writer *)base)->bytes.data, data, (size_t)size);
@@ -163,7 +157,8 @@ static void destroy_writer(tl_writer *base)
 static tl_code begin_write(tl_kv *kv, const char *key, const tl_write_options *options,
                            tl_writer **out, tl_error *err)
 {
-    static const tl_writer_ops ops = {append, append_stored, patch_start, commit, destroy_writer};
+    static const tl_writer_ops ops = {append, tl_append_by_reading, patch_start, commit,
+                                      destroy_writer};
     size_t size = strlen(key) + 1;
     writer *self = calloc(1, sizeof *self + size);
     if (!self) return tl_no_memory(err);

@@ -1,0 +1,59 @@
+/* Transactions: changes that stay invisible until they are committed together.
+ *
+ * An array or a store that is bound to a transaction reads that transaction's own changes. Its
+ * futures say only that a change has been accepted; the commit's says that it is durable.
+ */
+#ifndef TENSORLITH_TRANSACTION_H
+#define TENSORLITH_TRANSACTION_H
+
+#include "tensorlith/array.h"
+
+enum {
+    /* All or nothing. The changes must lie on one local file system, in one OCDBT database, in one
+     * memory store, or in one key; the first that does not fails, and aborts the transaction. */
+    TL_ATOMIC = 1 << 0,
+    /* The commit fails with TL_ABORTED if anything that was read has changed. */
+    TL_REPEATABLE_READ = 1 << 1,
+    /* The sources of array writes are not copied, but borrowed until the transaction has ended. */
+    TL_BORROW_SOURCES = 1 << 2
+};
+
+TL_API tl_code tl_transaction_create(unsigned flags, tl_transaction **out, tl_error *err);
+
+/* Releasing the last reference to an open transaction aborts it. Bound handles hold one each. */
+TL_API tl_transaction *tl_transaction_retain(tl_transaction *transaction);
+TL_API void tl_transaction_release(tl_transaction *transaction);
+
+TL_API unsigned tl_transaction_flags(const tl_transaction *transaction);
+
+typedef enum tl_transaction_state {
+    TL_TRANSACTION_OPEN,
+    TL_TRANSACTION_COMMITTED, /* Or being committed. The outcome says whether that succeeded. */
+    TL_TRANSACTION_ABORTED
+} tl_transaction_state;
+TL_API tl_transaction_state tl_transaction_get_state(const tl_transaction *transaction);
+
+/* Commits once the operations that were started in the transaction are done. Later ones fail. The
+ * future is that of tl_transaction_outcome, so calling this again does no harm. */
+TL_API tl_future *tl_transaction_commit_async(tl_transaction *transaction);
+TL_API tl_code tl_transaction_commit(tl_transaction *transaction, tl_error *err);
+
+/* Discards the changes, and fails the outcome with TL_CANCELLED. Once a commit has been asked for,
+ * it does nothing. */
+TL_API void tl_transaction_abort(tl_transaction *transaction);
+
+/* A future that is done when the transaction has ended, either way. */
+TL_API tl_future *tl_transaction_outcome(tl_transaction *transaction);
+
+/* The same view or store in another transaction, or with NULL in none. To open or create an array
+ * in one, see tl_open_options. */
+TL_API tl_code tl_array_with_transaction(const tl_array *array, tl_transaction *transaction,
+                                         tl_array **out, tl_error *err);
+TL_API tl_code tl_kvstore_with_transaction(const tl_kvstore *store, tl_transaction *transaction,
+                                           tl_kvstore **out, tl_error *err);
+
+/* NULL if it is bound to none. */
+TL_API tl_transaction *tl_array_transaction(const tl_array *array);
+TL_API tl_transaction *tl_kvstore_transaction(const tl_kvstore *store);
+
+#endif

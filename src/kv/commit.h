@@ -1,0 +1,40 @@
+/* Atomic commits: changes to many keys that a store publishes all at once, or not at all. */
+#ifndef TL_KV_COMMIT_H
+#define TL_KV_COMMIT_H
+
+#include "kv/kv.h"
+
+/* One key's part in a commit. The caller owns it, and keeps it in place until the commit is
+ * destroyed. No two changes of one commit are for the same value. */
+typedef struct tl_change {
+    const tl_kvstore *store; /* One of those that the commit began with. */
+    const char *key;         /* With the store's path. It has passed `check_key`. */
+    bool conflicted;         /* Set by `publish`. */
+    void *staged;            /* NULL at first. The commit's own, which frees it when destroyed. */
+} tl_change;
+
+/* Each implementation extends it. */
+struct tl_commit {
+    const struct tl_commit_ops *ops;
+};
+
+/* The first two may be called from many threads at once, for different changes. Either replaces
+ * what the change held before. There may be millions of changes, and more bytes than fit in memory,
+ * so a staged change holds no descriptor and little memory. */
+typedef struct tl_commit_ops {
+    /* The writer's `commit` only stages the value, or the deletion, with its condition. It sets
+     * `result` to some generation that is not empty. */
+    tl_code (*begin_write)(tl_commit *commit, tl_change *change, tl_writer **out, tl_error *err);
+    /* The key is not written, but must still have this generation. */
+    tl_code (*require)(tl_commit *commit, tl_change *change, const tl_generation *generation,
+                       tl_error *err);
+    /* If every condition holds, publishes durably and sets `*done`. If not, nothing shows, and
+     * `conflicted` is set on at least one change and cleared on the others: the caller may stage
+     * those anew and call this again. After an error, whose text says so if the commit has taken
+     * effect or may have, only `destroy` is left. */
+    tl_code (*publish)(tl_commit *commit, bool *done, tl_error *err);
+    /* Discards what was not published. */
+    void (*destroy)(tl_commit *commit);
+} tl_commit_ops;
+
+#endif
