@@ -117,7 +117,8 @@ static tl_code run(void *arg, tl_future *future, tl_error *err)
     return TL_OK;
 }
 
-tl_future *tl_copy_async(const char *source, const char *target, tl_context *context)
+tl_future *tl_copy_async(const char *source, const char *target, const char *options,
+                         tl_context *context)
 {
     job *j = tl_job_create(sizeof *j, context);
     if (!j) return tl_future_no_memory();
