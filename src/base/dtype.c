@@ -16,6 +16,8 @@ static const tl_dtype dtypes[] = {
     {"uint32", TL_KIND_UINT, 4, 32, {0}},
     {"uint64", TL_KIND_UINT, 8, 64, {0}},
     {"float4_e2m1fn", TL_KIND_FLOAT, 1, 4, {2, 1, 1, TL_MINI_FINITE}},
+    {"float6_e2m3fn", TL_KIND_FLOAT, 1, 6, {2, 3, 1, TL_MINI_FINITE}},
+    {"float6_e3m2fn", TL_KIND_FLOAT, 1, 6, {3, 2, 3, TL_MINI_FINITE}},
     {"float8_e3m4", TL_KIND_FLOAT, 1, 8, {3, 4, 3, TL_MINI_IEEE}},
     {"float8_e4m3fn", TL_KIND_FLOAT, 1, 8, {4, 3, 7, TL_MINI_NAN_ALL_ONES}},
     {"float8_e4m3fnuz", TL_KIND_FLOAT, 1, 8, {4, 3, 8, TL_MINI_NAN_MINUS_ZERO}},
