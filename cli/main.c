@@ -79,7 +79,7 @@ static int copy(const arguments *args)
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
     signal(SIGXFSZ, SIG_IGN);
-    tl_future *future = tl_copy_async(args->operands[0], args->operands[1], NULL);
+    tl_future *future = tl_copy_async(args->operands[0], args->operands[1], NULL, NULL);
     while (!tl_future_wait(future, 0.05))
         if (interrupted) tl_future_cancel(future);
     tl_error err;
