@@ -14,6 +14,7 @@
 #include "tensorlith/index.h"
 #include "tensorlith/job.h"
 #include "tensorlith/kvstore.h"
+#include "tensorlith/ocdbt.h"
 #include "tensorlith/secret.h"
 #include "tensorlith/spec.h"
 #include "tensorlith/transaction.h"
