@@ -15,9 +15,11 @@
 #include "tensorlith/job.h"
 #include "tensorlith/kvstore.h"
 #include "tensorlith/ocdbt.h"
+#include "tensorlith/pyramid.h"
 #include "tensorlith/secret.h"
 #include "tensorlith/spec.h"
 #include "tensorlith/transaction.h"
+#include "tensorlith/verify.h"
 #include "tensorlith/view.h"
 
 #endif
