@@ -216,6 +216,7 @@ tl_code tl_dense_codec_in(tl_arena *arena, const tl_codec *like, tl_byte_order b
     base->inner = NULL;
     base->leaf = base;
     base->addressable = pipeline->count == 0;
+    base->has_checksum = tl_pipeline_has_checksum(pipeline);
     base->bytes = base->dtype->size;
     for (int i = base->rank; i-- > 0;) {
         codec->strides[base->order[i]] = base->bytes;

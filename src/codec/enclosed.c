@@ -102,6 +102,7 @@ tl_code tl_enclosed_codec(tl_arena *arena, const tl_codec *shard, const tl_pipel
     base->inner = NULL;
     base->leaf = base;
     base->addressable = false;
+    base->has_checksum |= tl_pipeline_has_checksum(pipeline);
     base->working_set += 3 * base->bytes;
     *out = base;
     return TL_OK;

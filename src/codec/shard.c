@@ -64,6 +64,7 @@ tl_code tl_shard_codec(tl_arena *arena, const tl_codec *like, const tl_codec *in
     base->inner = inner;
     base->leaf = inner->leaf;
     base->addressable = inner->addressable;
+    base->has_checksum = inner->has_checksum;
     base->bytes = tl_product(base->rank, base->shape, base->dtype->size);
     base->working_set = tl_min(inner->working_set, TL_MAX_SCRATCH) + 3 * shard->index_size +
                         tl_min(base->bytes, 8 * tl_clamp(inner->bytes, BATCH_BYTES, 4 * TL_MIB));

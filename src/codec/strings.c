@@ -186,6 +186,7 @@ tl_code tl_strings_codec(tl_arena *arena, const tl_codec *like, const tl_pipelin
     base->inner = NULL;
     base->leaf = base;
     base->addressable = false;
+    base->has_checksum = tl_pipeline_has_checksum(pipeline);
     base->bytes = codec->count * base->dtype->size;
     base->working_set = 4 * stride; /* A guess, which holds for short strings. */
     *out = base;

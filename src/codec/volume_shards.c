@@ -312,6 +312,7 @@ tl_codec tl_volume_region(const tl_volume *volume, const int64_t *shape)
     memcpy(region.shape, shape, TL_SPACE * sizeof *shape);
     region.bytes = tl_product(TL_VOXEL_RANK, region.shape, leaf->dtype->size);
     region.addressable &= !volume->sharding.gzip_data;
+    region.has_checksum |= volume->sharding.gzip_data;
     region.working_set = tl_min(leaf->working_set, TL_MAX_SCRATCH) +
                          2 * tl_min(tl_shard_table_size(&volume->sharding), TL_GIB) +
                          tl_min(region.bytes, 8 * tl_clamp(leaf->bytes, BATCH_BYTES, 4 * TL_MIB));

@@ -132,6 +132,7 @@ tl_code tl_voxel_codec_create(tl_arena *arena, const tl_codec *like, const tl_en
         return tl_invalid(err, "A chunk of shape %s is too large",
                           tl_show_shape(TL_VOXEL_RANK, base->shape).text);
     base->working_set = 3 * base->bytes;
+    base->has_checksum = encoding->ops == &tl_png_encoding;
     codec->encoding = *encoding;
     *out = codec;
     return encoding->ops->prepare(codec, &codec->limit, err);

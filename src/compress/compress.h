@@ -53,6 +53,8 @@ typedef struct tl_compressor_ops {
     /* In place of `bound` and `decode`, where those depend on the options. */
     int64_t (*bound_for)(const tl_compressor *self, int64_t size);
     tl_code (*decode_for)(const tl_compressor *self, tl_bytes in, tl_room *out, tl_error *err);
+
+    bool self_checking; /* A compressor whose output always holds a checksum. */
 } tl_compressor_ops;
 
 struct tl_compressor {
@@ -107,6 +109,9 @@ int64_t tl_pipeline_stored_limit(const tl_pipeline *pipeline, int64_t size);
 
 /* True if no stage compresses, so that the bound is the exact size. */
 bool tl_pipeline_is_fixed(const tl_pipeline *pipeline);
+
+/* True if decoding checks a checksum. */
+bool tl_pipeline_has_checksum(const tl_pipeline *pipeline);
 
 /* `out` must have room for the bound. */
 tl_code tl_pipeline_encode(const tl_pipeline *pipeline, tl_bytes in, tl_room *out, tl_error *err);

@@ -85,5 +85,5 @@ static tl_code decode(tl_bytes in, tl_room *out, tl_error *err)
     return TL_OK;
 }
 
-const tl_compressor_ops tl_gzip = {"gzip", configure, bound, encode, decode, NULL, NULL};
-const tl_compressor_ops tl_zlib = {"zlib", configure, bound, encode, decode, NULL, NULL};
+const tl_compressor_ops tl_gzip = {"gzip", configure, bound, encode, decode, .self_checking = true};
+const tl_compressor_ops tl_zlib = {"zlib", configure, bound, encode, decode, .self_checking = true};

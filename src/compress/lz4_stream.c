@@ -125,5 +125,9 @@ static tl_code decode(tl_bytes in, tl_room *out, tl_error *err)
     return TL_OK;
 }
 
-const tl_compressor_ops tl_lz4_stream = {
-    .name = "lz4", .configure = configure, .bound = bound, .encode = encode, .decode = decode};
+const tl_compressor_ops tl_lz4_stream = {.name = "lz4",
+                                         .configure = configure,
+                                         .bound = bound,
+                                         .encode = encode,
+                                         .decode = decode,
+                                         .self_checking = true};

@@ -167,5 +167,5 @@ static tl_code decode_for(const tl_compressor *self, tl_bytes in, tl_room *out, 
     return finish_decoding(&stream, lzma_raw_decoder(&stream, c.filters), in, out, err);
 }
 
-const tl_compressor_ops tl_xz = {"xz", configure_xz, bound, encode, decode};
+const tl_compressor_ops tl_xz = {"xz", configure_xz, bound, encode, decode, .self_checking = true};
 const tl_compressor_ops tl_lzma = {"lzma", configure_lzma, bound, encode, .decode_for = decode_for};

@@ -78,6 +78,13 @@ bool tl_pipeline_is_fixed(const tl_pipeline *pipeline)
     return first_compressor(pipeline) == pipeline->count;
 }
 
+bool tl_pipeline_has_checksum(const tl_pipeline *pipeline)
+{
+    for (const tl_compressor *s = pipeline->stages; s < pipeline->stages + pipeline->count; s++)
+        if (s->ops->checksum || s->with_checksum || s->ops->self_checking) return true;
+    return false;
+}
+
 /* Other encoders may expand more than ours, and headers may carry names and comments. */
 static int64_t limit_after(const tl_pipeline *pipeline, int stages, int64_t size)
 {

@@ -68,6 +68,12 @@ static tl_code describe(tl_description *d, tl_error *err)
     return tl_scale_constrain(arena, s, &d->schema, err);
 }
 
+const tl_volume *tl_hashed_volume(const tl_description *description)
+{
+    const detail *x = description->format == &tl_precomputed ? description->detail : NULL;
+    return x && x->scale.sharded ? &x->volume : NULL;
+}
+
 static tl_code match_members(const tl_json *have, const tl_json *wanted, tl_error *err)
 {
     for (size_t i = 0; i < tl_json_count(wanted); i++) {

@@ -5,6 +5,11 @@
 #include "codec/volume.h"
 #include "format/formats.h"
 
+/* ---- precomputed.c ---- */
+
+/* The volume of an array whose chunks are in hashed shards. NULL for any other, of any format. */
+const tl_volume *tl_hashed_volume(const tl_description *description);
+
 /* ---- precomputed_spec.c ---- */
 
 /* One scale and its volume, as far as they are given. */
