@@ -10,6 +10,7 @@
 #include "tensorlith/dtype.h"
 #include "tensorlith/error.h"
 #include "tensorlith/future.h"
+#include "tensorlith/gather.h"
 #include "tensorlith/group.h"
 #include "tensorlith/index.h"
 #include "tensorlith/job.h"

@@ -89,34 +89,44 @@ static PyObject *make_ndarray(tl_future *future)
     return ndarray_of_buffer(buffer, wrap_future(tl_future_retain(future)));
 }
 
-static PyObject *read_into(Array *self, PyObject *out, tl_batch *batch)
+bool describe_out(PyObject *out, const tl_dtype *dtype, tl_buffer *buffer)
 {
-    const tl_dtype *dtype = tl_array_dtype(self->array);
     PyArray_Descr *descr = numpy_dtype(dtype);
     PyArrayObject *target = (PyArrayObject *)out;
-    tl_buffer buffer;
-    if (!descr) return NULL;
+    if (!descr) return false;
     if (tl_dtype_holds_strings(dtype))
-        return PyErr_Format(PyExc_TypeError, "`out` is not supported for %s", tl_dtype_name(dtype));
-    if (!PyArray_Check(out))
-        return PyErr_Format(PyExc_TypeError, "`out` must be a NumPy array, not %R", Py_TYPE(out));
-    if (!PyArray_EquivTypes(PyArray_DESCR(target), descr))
-        return PyErr_Format(PyExc_TypeError, "`out` has %R, but the array has %R",
-                            PyArray_DESCR(target), descr);
-    if (PyArray_FailUnlessWriteable(target, "`out`") < 0 ||
-        !describe_ndarray(target, dtype, &buffer))
-        return NULL;
+        PyErr_Format(PyExc_TypeError, "`out` is not supported for %s", tl_dtype_name(dtype));
+    else if (!PyArray_Check(out))
+        PyErr_Format(PyExc_TypeError, "`out` must be a NumPy array, not %R", Py_TYPE(out));
+    else if (!PyArray_EquivTypes(PyArray_DESCR(target), descr))
+        PyErr_Format(PyExc_TypeError, "`out` has %R, but the array has %R", PyArray_DESCR(target),
+                     descr);
+    else if (PyArray_FailUnlessWriteable(target, "`out`") == 0)
+        return describe_ndarray(target, dtype, buffer);
+    return false;
+}
+
+PyObject *future_of_read(tl_future *started, PyObject *out)
+{
+    Future *future = future_new(started, out == Py_None ? make_ndarray : NULL, NULL);
+    if (!future) return NULL;
+    future->cancel_when_dropped = out == Py_None;
+    future->fills_borrowed = out != Py_None;
+    if (out != Py_None && !future_borrow(future, out)) Py_CLEAR(future);
+    return (PyObject *)future;
+}
+
+static PyObject *read_into(Array *self, PyObject *out, tl_batch *batch)
+{
+    tl_buffer buffer;
+    if (!describe_out(out, tl_array_dtype(self->array), &buffer)) return NULL;
     tl_future *started;
     Py_BEGIN_ALLOW_THREADS
     tl_batch_use(batch);
     started = tl_array_read_async(self->array, &buffer);
     tl_batch_use(NULL);
     Py_END_ALLOW_THREADS
-    Future *future = future_new(started, NULL, NULL);
-    if (!future) return NULL;
-    future->fills_borrowed = true;
-    if (!future_borrow(future, out)) Py_CLEAR(future);
-    return (PyObject *)future;
+    return future_of_read(started, out);
 }
 
 static PyObject *array_read(Array *self, PyObject *args, PyObject *keywords)
@@ -138,9 +148,7 @@ static PyObject *array_read(Array *self, PyObject *args, PyObject *keywords)
         tl_array_read_new_async(self->array, order && *order == 'F' ? TL_ORDER_F : TL_ORDER_C);
     tl_batch_use(NULL);
     Py_END_ALLOW_THREADS
-    Future *future = future_new(started, make_ndarray, NULL);
-    if (future) future->cancel_when_dropped = true;
-    return (PyObject *)future;
+    return future_of_read(started, Py_None);
 }
 
 /* Starts a write. `*copy` becomes the future that says when the source is free again. */

@@ -191,4 +191,10 @@ PyObject *wrap_array(tl_array *array);
 /* A value_maker for futures whose value is a tl_array. */
 PyObject *make_array(tl_future *future);
 
+/* Checks that the argument `out` can be filled with elements of `dtype`, and describes it. */
+bool describe_out(PyObject *out, const tl_dtype *dtype, tl_buffer *buffer);
+
+/* Takes over the future of a read into `out`, or if that is None, into a new tl_buffer. */
+PyObject *future_of_read(tl_future *started, PyObject *out);
+
 #endif

@@ -116,6 +116,12 @@ tl_future *tl_batch_join(tl_future *future)
     return future;
 }
 
+void tl_batch_count_reads(long change)
+{
+    const tl_work *work = tl_work_current();
+    if (work && work->batch) work->batch->busy += change;
+}
+
 /* A cancellation ends the wait. The request that follows reports it. */
 static void hold_back(const tl_batch *batch, bool for_all)
 {

@@ -9,6 +9,10 @@
  */
 tl_future *tl_batch_join(tl_future *future);
 
+/* For an operation that makes several reads side by side: changes how many it counts as in its
+ * batch, if it is in one. That is one at its start, and must be one again at its end. */
+void tl_batch_count_reads(long change);
+
 /* A store's `open`, for work that is in a batch. */
 tl_code tl_batch_open(tl_kv *kv, const char *key, tl_access access, tl_object **out, tl_error *err);
 
