@@ -17,6 +17,7 @@
 #include "tensorlith/kvstore.h"
 #include "tensorlith/ocdbt.h"
 #include "tensorlith/pyramid.h"
+#include "tensorlith/refs.h"
 #include "tensorlith/secret.h"
 #include "tensorlith/spec.h"
 #include "tensorlith/transaction.h"

@@ -48,6 +48,8 @@ char = dtype("char")
 complex64 = dtype("complex64")
 complex128 = dtype("complex128")
 float4_e2m1fn = dtype("float4_e2m1fn")
+float6_e2m3fn = dtype("float6_e2m3fn")
+float6_e3m2fn = dtype("float6_e3m2fn")
 float8_e3m4 = dtype("float8_e3m4")
 float8_e4m3b11fnuz = dtype("float8_e4m3b11fnuz")
 float8_e4m3fn = dtype("float8_e4m3fn")
@@ -126,6 +128,8 @@ __all__ = [
     "experimental_push_metrics_to_prometheus",
     "experimental_update_verbose_logging",
     "float4_e2m1fn",
+    "float6_e2m3fn",
+    "float6_e3m2fn",
     "float8_e3m4",
     "float8_e4m3b11fnuz",
     "float8_e4m3fn",
