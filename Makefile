@@ -5,7 +5,7 @@ CONFIGURE := cmake -S . -G Ninja --log-level=WARNING
 C_FILES = $(wildcard include/*/*.h src/*/*.[ch] cli/*.[ch] python/native/*.[ch] tests/c/*.[ch] \
                      tests/c/*/*.[ch] examples/*.c)
 
-.PHONY: build demo test sanitize lint format clean
+.PHONY: build demo test test-extras sanitize lint format clean
 
 define build_release
 	$(CONFIGURE) -B build/release -DTENSORLITH_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python $(1)
@@ -25,6 +25,11 @@ test:
 	$(call build_release,-DTENSORLITH_TESTS=ON $(CMAKE_FLAGS))
 	ctest --test-dir build/release -j "$$(nproc)" --output-on-failure
 	$(BIN)/pytest -q -n 2 --dist loadfile
+
+test-extras:
+	scripts/setup.sh extras
+	$(call build_release,)
+	build/extras/bin/pytest -q tests/extras
 
 sanitize:
 	scripts/setup.sh test

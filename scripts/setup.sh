@@ -1,12 +1,15 @@
 #!/bin/sh
 # Installs what is missing: system packages, then a virtual environment in the checkout.
 #
-#   setup.sh        to build and run
-#   setup.sh test   also to test
-#   setup.sh lint   also to lint
+#   setup.sh          to build and run
+#   setup.sh test     also to test
+#   setup.sh lint     also to lint
+#   setup.sh extras   to build and run, and a second environment for tests/extras
 set -eu
 cd "$(dirname "$0")/.."
 level=${1:-build}
+extras=false
+[ "$level" != extras ] || { level=build extras=true; }
 
 packages="build-essential cmake ninja-build pkg-config"
 packages="$packages libblosc-dev libbz2-dev libdeflate-dev libisal-dev liblz4-dev liblzma-dev"
@@ -101,19 +104,29 @@ END
     exit 1
 fi
 
-if [ ! -x .venv/bin/pip ]; then
+make_environment() {
+    [ ! -x "$1/bin/pip" ] || return 0
     find_python || { echo "Python 3.11 or later, with its headers, is needed." >&2; exit 1; }
-    "$python" -m venv .venv
-fi
+    "$python" -m venv "$1"
+}
+
+install_requirements() {
+    cmp -s "$2" "$1/$2" && return 0
+    "$1/bin/pip" install -q --disable-pip-version-check -r "$2"
+    cp "$2" "$1/"
+}
+
+make_environment .venv
 if [ "$level" = build ]; then
     .venv/bin/python -c 'import numpy, ml_dtypes' 2>/dev/null ||
         .venv/bin/pip install -q --disable-pip-version-check 'numpy>=2.0' ml_dtypes
-elif ! cmp -s requirements-dev.txt .venv/requirements-dev.txt; then
-    .venv/bin/pip install -q --disable-pip-version-check -r requirements-dev.txt
-    cp requirements-dev.txt .venv/
+else
+    install_requirements .venv requirements-dev.txt
 fi
+.venv/bin/python scripts/link_checkout.py
 
-# The environment imports the package from the checkout, and runs the command that was built there.
-site=$(.venv/bin/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
-echo "$PWD/python" >"$site/tensorlith-checkout.pth"
-ln -sf ../../build/release/tensorlith .venv/bin/tensorlith
+if $extras; then
+    make_environment build/extras
+    install_requirements build/extras requirements-extras.txt
+    build/extras/bin/python scripts/link_checkout.py
+fi

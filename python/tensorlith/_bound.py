@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any, ClassVar, Self, TypeVar
 
 from . import _flags, _json, _native
@@ -9,26 +10,49 @@ from ._context import Context, handle_of
 
 Nested = TypeVar("Nested", bound="BoundJson")
 
+_CHANGING = "attributes", "shape"
+_LASTING_IN_N5 = "blockSize", "dataType", "compression", "axes"
+
 
 def _with_secrets(json: Any) -> Any:
     return _json.loads(_native.secrets_reveal(_json.dumps(json)))
 
 
-def check_picklable(json: Any) -> Any:
-    """A spec's JSON for another process, unless it names a store that would come back empty."""
-    _refuse_memory(json)
-    return _with_secrets(json)
+def _nested_specs(json: Any) -> Iterator[Any]:
+    yield json
+    for nested in json.get("kvstore"), json.get("base"), *json.get("layers", ()):
+        if isinstance(nested, dict):
+            yield from _nested_specs(nested)
 
 
-def _refuse_memory(json: Any) -> None:
-    if json.get("driver") == "memory":
+def drivers_in(json: Any) -> set[str]:
+    """The drivers of a spec, and of all arrays and stores in it."""
+    return {spec["driver"] for spec in _nested_specs(json) if "driver" in spec}
+
+
+def _for_another_process(json: Any) -> Any:
+    if "memory" in drivers_in(json):
         raise TypeError(
             "What is in a memory:// store cannot be pickled, because it would come back empty; "
             "use tensorlith.array(store.read().result()), or a file"
         )
-    for nested in json.get("kvstore"), json.get("base"), *json.get("layers", ()):
-        if nested is not None:
-            _refuse_memory(nested)
+    return _with_secrets(json)
+
+
+def check_picklable(json: Any) -> Any:
+    """The spec of something open, for another process, unless its store would come back empty.
+
+    The metadata that may change under an open array is left out. The rest must still match.
+    """
+    json = _for_another_process(json)
+    for spec in _nested_specs(json):
+        if "metadata" not in spec or spec.get("assume_metadata"):
+            continue
+        if spec["driver"] in ("zarr", "zarr3"):
+            spec["metadata"] = {k: v for k, v in spec["metadata"].items() if k not in _CHANGING}
+        elif spec["driver"] == "n5":
+            spec["metadata"] = {k: v for k, v in spec["metadata"].items() if k in _LASTING_IN_N5}
+    return json
 
 
 class BoundJson:
@@ -109,4 +133,5 @@ class BoundJson:
 
     def __reduce__(self) -> tuple[Any, ...]:
         json = self.to_json()
-        return type(self), (_with_secrets(json) if self._bound is None else check_picklable(json),)
+        prepare = _with_secrets if self._bound is None else _for_another_process
+        return type(self), (prepare(json),)

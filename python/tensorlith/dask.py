@@ -1,0 +1,101 @@
+"""Dask arrays from and to tensorlith's, and copies that are spread over a cluster."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import os
+import time
+from typing import Any
+
+import dask
+import dask.array
+import numpy as np
+from dask.base import tokenize
+from dask.utils import parse_bytes
+
+from ._array import TensorStore
+from ._blocks import Chunks, Grid, Portable, as_store, borders_to_read, extents
+
+__all__ = ["from_store", "to_store"]
+
+_MOST_FILES = 20_000
+_CLOCK_TICK = 0.02  # Files that change within this many seconds may get the same time.
+
+
+def _state_of_files(store: TensorStore) -> str | None:
+    """Text that changes whenever the view's values do, if a look at a local folder can give one."""
+    if store.kvstore is None or store.transaction is not None:
+        return None
+    spec = store.spec(minimal_spec=True).to_json()
+    if spec["driver"] not in ("zarr", "zarr3", "n5") or spec["kvstore"]["driver"] != "file":
+        return None
+    found, folders = [], [spec["kvstore"]["path"]]
+    try:
+        for folder in folders:
+            with os.scandir(folder) as entries:
+                for entry in entries:
+                    info = entry.stat()
+                    found.append((info.st_ctime_ns, info.st_ino, info.st_size, entry.path))
+                    if entry.is_dir():
+                        folders.append(entry.path)
+                    if len(found) > _MOST_FILES:
+                        return None
+    except OSError:  # It is changing right now, or cannot be listed.
+        return None
+    found.sort()
+    if found and time.time() - found[-1][0] / 1e9 < _CLOCK_TICK:
+        time.sleep(_CLOCK_TICK)
+    return hashlib.sha256(repr((spec, found)).encode()).hexdigest()
+
+
+class _Source(Portable):
+    def __init__(self, store: TensorStore, token: str | None) -> None:
+        super().__init__(store)
+        self._token = token or _state_of_files(self.store) or self._id
+
+    def __dask_tokenize__(self) -> str:
+        return self._token
+
+
+def from_store(store: Any, chunks: Chunks = None, *, name: str | None = None) -> Any:
+    """A Dask array that reads an array, or the one at a path, a URL or a spec. It starts at 0.
+
+    Each block is made of whole chunks. By default it has up to Dask's "array.chunk-size" bytes.
+    `chunks` gives its extents instead, which are rounded up; -1 is a whole dimension.
+
+    Dask reuses the results of tasks with the same name. So two calls give the same name only if the
+    array is in a local folder in which nothing has changed, or if they give the same `name`.
+    """
+    source = _Source(as_store(store), name)
+    limit = parse_bytes(dask.config.get("array.chunk-size"))
+    blocks = extents(borders_to_read(source.store, chunks, limit))
+    return dask.array.from_array(
+        source,
+        chunks=blocks,
+        name=f"{name or 'from-store'}-{tokenize(source, blocks)}",
+        asarray=False,
+        meta=np.empty((0,) * source.ndim, source.dtype),
+        inline_array=source.store.kvstore is not None,  # Others may carry their values.
+    )
+
+
+def to_store(array: Any, store: TensorStore, *, compute: bool = True) -> Any:
+    """Writes a Dask array to an array or a view of the same shape.
+
+    Blocks that cut through chunks or shards are first joined, so that each of those is written
+    once, by one task. With `compute=False` it returns a collection that writes when computed.
+    """
+    if not isinstance(store, TensorStore):
+        raise TypeError(f"Expected a TensorStore, not {type(store).__name__}")
+    array, target = dask.array.asarray(array), Portable(store, writing=True)
+    if array.shape != target.shape:
+        raise ValueError(f"The values have shape {array.shape}, but the array has {target.shape}")
+    if not np.can_cast(array.dtype, target.dtype):
+        raise TypeError(f"{array.dtype} does not convert safely to {target.dtype}; use `astype`")
+    grid, blocks = Grid(target.store, writing=True), {}
+    aligned = extents(grid.borders([max(extent, 1) for extent in array.chunksize]))
+    for dim, sizes in enumerate(array.chunks):
+        if not all(grid.is_border(dim, end) for end in itertools.accumulate(sizes)):
+            blocks[dim] = aligned[dim]
+    return dask.array.store(array.rechunk(blocks), target, lock=False, compute=compute)

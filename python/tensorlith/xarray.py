@@ -1,0 +1,292 @@
+"""The engine behind `xarray.open_dataset(path, engine="tensorlith")`."""
+
+from __future__ import annotations
+
+import base64
+import importlib.util
+import json
+import os
+import posixpath
+import struct
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import xarray
+from xarray.backends import (
+    AbstractDataStore,
+    BackendArray,
+    BackendEntrypoint,
+    StoreBackendEntrypoint,
+)
+from xarray.core import indexing
+
+from . import _native
+from ._array import TensorStore
+from ._blocks import Portable
+from ._context import Context
+from ._group import Group, open_group
+from ._numpy_view import _clamped, _wrapped
+from ._open import open
+
+__all__ = ["Engine"]
+
+_DIMENSIONS = "_ARRAY_DIMENSIONS"
+_UNNAMED = "__xarray_dataarray_variable__"  # What `open_dataarray` gives no name.
+
+
+class _LazyArray(BackendArray):
+    def __init__(self, store: TensorStore) -> None:
+        self._portable = Portable(store)
+        self.shape, self.dtype = self._portable.shape, self._portable.dtype
+        if store.dtype.name == "ustring" and hasattr(np.dtypes, "StringDType"):
+            self.dtype = np.dtypes.StringDType()
+
+    def _select(self, key: Any) -> TensorStore:
+        terms = tuple(
+            _clamped(term, size) if isinstance(term, slice) else _wrapped(term, axis, size)
+            for axis, (term, size) in enumerate(zip(key.tuple, self.shape, strict=True))
+        )
+        store = self._portable.store
+        if isinstance(key, indexing.VectorizedIndexer):
+            return store.vindex[terms]
+        return store.oindex[terms] if isinstance(key, indexing.OuterIndexer) else store[terms]
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._select(key).read().result().astype(self.dtype, copy=False)
+
+    async def async_getitem(self, key: Any) -> Any:
+        return (await self._select(key).read()).astype(self.dtype, copy=False)
+
+
+def _is_netcdf_detail(attribute: str) -> bool:
+    return attribute.lower().startswith("_nc")
+
+
+def _dimension_names(store: TensorStore, metadata: Any, attrs: Mapping[str, Any]) -> list[Any]:
+    """The labels, or else one of Zarr's own lists, which unlike labels may repeat a name."""
+    labels = list(store.domain.labels)
+    netcdf = metadata.get("_NCZARR_ARRAY") or attrs.get("_nczarr_array") or {}
+    paths = netcdf.get("dimrefs") or netcdf.get("dimension_references") or ()
+    for names in (
+        all(labels) and labels,
+        metadata.get("dimension_names"),
+        attrs.get(_DIMENSIONS),
+        [posixpath.basename(path) for path in paths],
+    ):
+        if isinstance(names, list) and len(names) == store.rank:
+            return names
+    return labels
+
+
+def _decode_fill(value: Any, dtype: np.dtype[Any]) -> Any:
+    """A `_FillValue` attribute of Zarr v3, in which xarray packs a float as base64."""
+    if dtype.kind == "c" and isinstance(value, list):
+        return complex(*(_decode_fill(part, np.dtype(float)) for part in value))
+    if dtype.kind == "S" and isinstance(value, str):
+        return base64.b64decode(value, validate=True)
+    if dtype.kind == "f" and isinstance(value, str):
+        is_packed = len(value) == 12 and value.endswith("=")
+        return struct.unpack("<d", base64.b64decode(value))[0] if is_packed else float(value)
+    return {"b": bool, "i": int, "u": int}.get(dtype.kind, lambda same: same)(value)
+
+
+def _uneven_chunks(metadata: Any, shape: tuple[int, ...]) -> Iterator[int | tuple[int, ...]]:
+    for runs, size in zip(
+        metadata["chunk_grid"]["configuration"]["chunk_shapes"], shape, strict=True
+    ):
+        if isinstance(runs, int):
+            yield runs
+            continue
+        pairs = [run if isinstance(run, list) else [run, 1] for run in runs]
+        ends = np.repeat(*np.transpose(pairs)).cumsum()
+        yield tuple(np.diff([0, *ends[ends < size], size]).tolist())
+
+
+def _codec_encoding(driver: str, metadata: Any) -> dict[str, Any]:
+    """The codecs, in the JSON that zarr-python takes in place of its objects."""
+    if driver == "zarr":
+        return {"compressors": (metadata["compressor"],) if metadata["compressor"] else ()}
+    codecs = metadata["codecs"]
+    if codecs[0]["name"] == "sharding_indexed":
+        codecs = codecs[0]["configuration"]["codecs"]
+    serializers = "bytes", "vlen-utf8", "vlen-bytes", "sharding_indexed"
+    at = next(i for i, codec in enumerate(codecs) if codec["name"] in serializers)
+    return {
+        "filters": tuple(codecs[:at]),
+        "serializer": codecs[at],
+        "compressors": tuple(codecs[at + 1 :]),
+    }
+
+
+def _chunk_encoding(store: TensorStore, metadata: Any, dims: list[str]) -> dict[str, Any]:
+    layout = store.chunk_layout
+    chunks, shards = layout.read_chunk.shape or (), layout.write_chunk.shape or ()
+    is_sharded = "codecs" in metadata and metadata["codecs"][0]["name"] == "sharding_indexed"
+    if metadata.get("chunk_grid", {}).get("name") == "rectilinear" and not is_sharded:
+        return {
+            "preferred_chunks": dict(zip(dims, _uneven_chunks(metadata, store.shape), strict=True))
+        }
+    if len(chunks) != store.rank or not all(chunks):
+        return {}
+    return {
+        "chunks": chunks,
+        "preferred_chunks": dict(zip(dims, chunks, strict=True)),
+        "shards": shards if is_sharded and all(shards) else None,
+    }
+
+
+def _variable(store: TensorStore, attrs: dict[str, Any], prefix: str) -> Any:
+    """The array before CF decoding. Dimensions without a name get `prefix` and their number."""
+    data, fill = _LazyArray(store), store.fill_value
+    driver, metadata = _native.array_parts(store)[4], {}
+    if driver in ("zarr", "zarr3"):
+        spec = store.spec().to_json()
+        if list(store.shape) == spec["metadata"]["shape"] and "output" not in spec["transform"]:
+            metadata = spec["metadata"]
+        elif _DIMENSIONS in attrs:  # A view, which the stored names no longer describe.
+            del attrs[_DIMENSIONS]
+    names = _dimension_names(store, metadata, attrs)
+    dims = [name or f"{prefix}{d}" for d, name in enumerate(names)]
+    encoding = _chunk_encoding(store, metadata, dims)
+    if metadata:
+        encoding |= _codec_encoding(driver, metadata)
+    if data.dtype.kind == "T":
+        encoding["dtype"] = data.dtype
+    if driver == "zarr":
+        attrs = {k: v for k, v in attrs.items() if k != _DIMENSIONS and not _is_netcdf_detail(k)}
+        if fill is not None:
+            attrs["_FillValue"] = fill[()]
+    elif driver == "zarr3":
+        encoding["fill_value"] = None if fill is None else fill[()]
+        if attrs.get("_FillValue") is not None:
+            attrs["_FillValue"] = _decode_fill(attrs["_FillValue"], data.dtype)
+    return xarray.Variable(dims, indexing.LazilyIndexedArray(data), attrs, encoding)
+
+
+class _Node(AbstractDataStore):
+    """One group, or one array on its own, as xarray's decoder takes it."""
+
+    def __init__(self, node: Group | TensorStore, dropped: str | Iterable[str] | None) -> None:
+        self._variables: dict[str, Any] = {}
+        self._attrs: dict[str, Any] = {}
+        self.subgroups: list[str] = []
+        if isinstance(node, TensorStore):
+            self._variables[_UNNAMED] = _variable(node, dict(node.attrs), "dim_")
+            return
+        dropped = {dropped} if isinstance(dropped, str) else set(dropped or ())
+        # All requests are started before any is awaited.
+        handle, arrays = node._handle, {}
+        for key in _native.group_list(handle).result():
+            if (name := os.fsdecode(key)).endswith("/"):
+                self.subgroups.append(name[:-1])
+            elif name not in dropped:
+                arrays[name] = (
+                    _native.group_find(handle, key),
+                    _native.group_attributes(handle, key),
+                )
+        self._attrs = {k: v for k, v in node.attrs.items() if not _is_netcdf_detail(k)}
+        for name, (found, attrs) in arrays.items():
+            try:
+                if isinstance(array := found.result(), TensorStore):
+                    values = json.loads(attrs.result())
+                    self._variables[name] = _variable(array, values, f"{name}_dim_")
+            except Exception as error:
+                error.add_note(f"drop_variables={name!r} leaves this variable out.")
+                raise
+
+    def get_variables(self) -> dict[str, Any]:
+        return self._variables
+
+    def get_attrs(self) -> dict[str, Any]:
+        return self._attrs
+
+
+def _open(
+    source: Any, group: str | None, consolidated: bool | None, context: Context | None
+) -> Group | TensorStore:
+    node = source
+    if not isinstance(source, Group | TensorStore):
+        try:
+            node = open_group(
+                source, read=True, consolidated=consolidated is not False, context=context
+            ).result()
+        except ValueError as error:
+            try:
+                node = open(source, read=True, context=context).result()
+            except FileNotFoundError:
+                raise error from None
+    if not (name := (group or "").strip("/")):
+        return node  # type: ignore[no-any-return]
+    member = node.get(name) if isinstance(node, Group) else None
+    if member is None:
+        raise KeyError(f"There is no group {group!r}")
+    return member
+
+
+class Engine(BackendEntrypoint):
+    """Opens a Zarr or N5 group as a dataset or a tree, and any single array as one variable.
+
+    Beside xarray's own options it takes `group`, a path within the group; `consolidated=False`, to
+    ignore consolidated metadata; and a tensorlith `context`.
+    """
+
+    description = "Opens Zarr v2, Zarr v3, N5 and other chunked arrays with tensorlith"
+    supports_groups = True
+    open_dataset_parameters = (
+        "filename_or_obj",
+        "drop_variables",
+        "mask_and_scale",
+        "decode_times",
+        "concat_characters",
+        "decode_coords",
+        "use_cftime",
+        "decode_timedelta",
+    )
+
+    def guess_can_open(self, filename_or_obj: Any) -> bool:
+        """Zarr is left to xarray's own engine where that is installed."""
+        if not isinstance(filename_or_obj, str | os.PathLike):
+            return isinstance(filename_or_obj, Group | TensorStore)
+        path = os.fsdecode(filename_or_obj).rstrip("/")
+        return path.endswith(".n5") or (
+            path.endswith(".zarr") and importlib.util.find_spec("zarr") is None
+        )
+
+    def open_dataset(
+        self,
+        filename_or_obj: Any,
+        *,
+        drop_variables: str | Iterable[str] | None = None,
+        group: str | None = None,
+        consolidated: bool | None = None,
+        context: Context | None = None,
+        **decoders: Any,
+    ) -> Any:
+        node = _Node(_open(filename_or_obj, group, consolidated, context), drop_variables)
+        return StoreBackendEntrypoint().open_dataset(node, **decoders)
+
+    def open_groups_as_dict(
+        self,
+        filename_or_obj: Any,
+        *,
+        drop_variables: str | Iterable[str] | None = None,
+        group: str | None = None,
+        consolidated: bool | None = None,
+        context: Context | None = None,
+        **decoders: Any,
+    ) -> dict[str, Any]:
+        datasets = {}
+        root = _open(filename_or_obj, group, consolidated, context)
+        pending = [("." if group else "/", root)]
+        for path, member in pending:
+            node = _Node(member, drop_variables)
+            datasets[path] = StoreBackendEntrypoint().open_dataset(node, **decoders)
+            pending += [
+                (posixpath.normpath(posixpath.join(path, name)), member[name])
+                for name in node.subgroups
+            ]
+        return datasets
+
+    def open_datatree(self, filename_or_obj: Any, **options: Any) -> Any:
+        return xarray.DataTree.from_dict(self.open_groups_as_dict(filename_or_obj, **options))
