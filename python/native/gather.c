@@ -1,0 +1,32 @@
+/* `read_many`. */
+#include "native.h"
+
+static PyObject *start_gather(const tl_array *const *views, size_t count, PyObject *out,
+                              tl_batch *batch)
+{
+    tl_buffer buffer;
+    if (!count) return PyErr_Format(PyExc_ValueError, "At least one view is needed");
+    if (out != Py_None && !describe_out(out, tl_array_dtype(views[0]), &buffer)) return NULL;
+    tl_batch_use(batch);
+    tl_future *started = tl_array_read_many_async(views, count, out == Py_None ? NULL : &buffer);
+    tl_batch_use(NULL);
+    return future_of_read(started, out);
+}
+
+static PyObject *array_read_many(PyObject *module, PyObject *args)
+{
+    PyObject *given, *out;
+    tl_batch *batch;
+    if (!PyArg_ParseTuple(args, "O!OO&", &PyTuple_Type, &given, &out, as_batch, &batch))
+        return NULL;
+    const Py_ssize_t count = PyTuple_Size(given);
+    const tl_array **views = PyMem_Calloc((size_t)count, sizeof(tl_array *));
+    if (!views) return PyErr_NoMemory();
+    Py_ssize_t taken = 0;
+    while (taken < count && as_array(PyTuple_GetItem(given, taken), (void *)&views[taken])) taken++;
+    PyObject *future = taken == count ? start_gather(views, (size_t)count, out, batch) : NULL;
+    PyMem_Free((void *)views);
+    return future;
+}
+
+PyMethodDef gather_functions[] = {FUNCTION(array_read_many), {0}};
