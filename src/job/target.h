@@ -1,22 +1,89 @@
-/* Works out the array that a copy makes. */
+/* Designs a new array from an original and options, and publishes it once it is full. */
 #ifndef TL_JOB_TARGET_H
 #define TL_JOB_TARGET_H
 
-#include "open/spec.h"
+#include "job/destination.h"
+#include "job/original.h"
 
-/* A source. `stored` and `attributes` are NULL for a virtual one. */
-typedef struct tl_original {
-    const tl_array *array;
-    tl_description *stored;
-    const tl_json *attributes;
-} tl_original;
+/* An arena holds all of it. */
+typedef struct tl_target {
+    tl_array *array; /* It takes writes, but is no array to others until it is published. */
+    tl_description *description;
+    /* The original as the target has it: with its dimensions in their order, at its positions. */
+    tl_original source;
+    const tl_json *metadata, *attributes; /* For tl_node_publish. */
+    bool can_move;                        /* The original's stored chunks are fit to be its own. */
+    tl_json *warnings;                    /* Sentences on what it lacks of the original. */
+} tl_target;
 
-/* Names the target's format, and the archive around it, where only its path implies them. */
-tl_code tl_target_resolve(tl_arena *arena, const tl_original *source, tl_spec **target,
+/* Designs the array in a folder of the destination, which is "" or ends in a slash. It writes
+ * nothing. What neither `wanted` nor the destination's spec says follows the original. Chunks and
+ * shards that do not fit its rank or labels are passed over: see tl_target_check_extents.
+ *
+ * In a format with fixed dimensions, those of the original go where their labels say. Each scale of
+ * a volume is designed alone, in the folder "", and tl_target_join gathers them. */
+tl_code tl_target_design(tl_arena *arena, const tl_destination *place, const char *folder,
+                         const tl_original *original, const tl_wanted *wanted, tl_target *out,
+                         tl_error *err);
+
+/* Fails if the option `name`, extents or a selection, has a label that none of the arrays has, or
+ * is a list that fits none of them. `value` may be NULL. */
+tl_code tl_target_check_extents(const char *name, const tl_json *value,
+                                const tl_original *const *originals, size_t count,
+                                const tl_format *format, tl_error *err);
+
+/* Adds a scale to `*info`, which starts as NULL. Publish the result with tl_node_publish. */
+tl_code tl_target_join(tl_arena *arena, const tl_target *scale, const tl_json **info,
+                       tl_error *err);
+
+/* Stores the metadata of an array, or with NULL `metadata` of a group, and its attributes. */
+tl_code tl_node_publish(const tl_destination *place, const char *folder, const tl_json *metadata,
+                        const tl_json *attributes, tl_error *err);
+
+/* The same for one array alone, which may be a new scale of a volume. */
+tl_code tl_target_publish(const tl_destination *place, const char *folder, const tl_target *target,
                           tl_error *err);
 
-/* Completes the spec of a new array with all that it does not say. If its format has fixed
- * dimensions, this replaces `source->array` with a view that has them. */
-tl_code tl_target_complete(tl_arena *arena, tl_original *source, tl_spec *target, tl_error *err);
+#define tl_warn(arena, warnings, ...)                                                              \
+    tl_json_push(arena, warnings, tl_json_string(arena, tl_arena_printf(arena, __VA_ARGS__)))
+
+/* ---- target_codec.c ---- */
+
+/* The codec spec of a new array, or NULL for the format's usual one. With `same_chunks` it may be
+ * the original's own, shards and all; then `*is_kept` is set. */
+tl_code tl_target_codec(tl_arena *arena, const tl_format *format, const tl_original *original,
+                        const tl_wanted *wanted, bool same_chunks, bool sharded,
+                        const tl_json **out, bool *is_kept, tl_error *err);
+
+/* Whether a chunk of one is a chunk of the other, byte for byte. */
+bool tl_same_encoding(tl_arena *arena, const tl_description *a, const tl_description *b);
+
+/* The name of a codec in the spec that may change values, or NULL. */
+const char *tl_lossy_codec(const tl_json *codec);
+
+/* ---- target_attributes.c ---- */
+
+/* Gives `schema`, which has the new type, its fill value, and the target its attributes. `schema`
+ * has the original's fill value at first. */
+tl_code tl_target_carry_over(tl_arena *arena, const tl_format *format, tl_schema *schema,
+                             tl_target *target, tl_error *err);
+
+/* Names those of the attributes that the format cannot keep. */
+void tl_warn_of_attributes(tl_arena *arena, const tl_format *format, const tl_json *attributes,
+                           tl_json *warnings);
+
+/* A unit of length in nanometres, or 0. */
+double tl_nanometres(const char *base);
+
+/* ---- values.c ---- */
+
+/* One element as another type. False if it is not the same value then. */
+bool tl_convert_exactly(const tl_dtype *to, void *converted, const tl_dtype *from,
+                        const void *element);
+
+/* A read-only view as another type, which the arena holds. Reading a value that the type cannot
+ * hold is TL_OUT_OF_RANGE, or if `changed` is not NULL, gives the nearest one and is counted. */
+tl_code tl_checked_cast(tl_arena *arena, const tl_array *base, const tl_dtype *dtype,
+                        _Atomic int64_t *changed, const tl_array **out, tl_error *err);
 
 #endif

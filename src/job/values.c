@@ -1,0 +1,255 @@
+/* Converts values to another type, noticing each that changes. */
+#include <inttypes.h>
+#include <math.h>
+
+#include "base/scalar.h"
+#include "job/target.h"
+#include "kernel/convert.h"
+#include "view/view.h"
+
+enum { RUN = 512 };
+
+static bool is_integer(const tl_dtype *dtype)
+{
+    return dtype->kind <= TL_KIND_UINT;
+}
+
+static tl_code convert_run(const tl_dtype *to, void *converted, const tl_dtype *from,
+                           const void *elements, int64_t count, tl_error *err)
+{
+    const tl_buffer out = tl_buffer_dense(converted, to, 1, &count, TL_ORDER_C),
+                    in = tl_buffer_dense((void *)elements, from, 1, &count, TL_ORDER_C);
+    return tl_buffer_convert(&out, &in, err);
+}
+
+/* A long double holds every real number of every type. */
+_Static_assert(__LDBL_MANT_DIG__ >= 64, "long double must hold 64-bit integers");
+typedef struct number {
+    long double real;
+    double imaginary;
+} number;
+
+/* Loads up to RUN numbers. */
+static void load(const tl_dtype *dtype, const char *elements, int64_t count, number *out)
+{
+    union {
+        int64_t i[RUN];
+        uint64_t u[RUN];
+        double f[2 * RUN];
+    } wide;
+    const tl_dtype_kind kind = dtype->kind;
+    const char *name = kind == TL_KIND_COMPLEX ? "complex128"
+                       : kind == TL_KIND_FLOAT ? "float64"
+                       : kind == TL_KIND_INT   ? "int64"
+                                               : "uint64";
+    convert_run(tl_dtype_find(name), &wide, dtype, elements, count, NULL);
+    for (int64_t i = 0; i < count; i++)
+        out[i] = kind == TL_KIND_COMPLEX ? (number){wide.f[2 * i], wide.f[2 * i + 1]}
+                 : kind == TL_KIND_FLOAT ? (number){wide.f[i]}
+                 : kind == TL_KIND_INT   ? (number){(long double)wide.i[i]}
+                                         : (number){(long double)wide.u[i]};
+}
+
+static bool same(long double a, long double b)
+{
+    return a == b || (isnan(a) && isnan(b));
+}
+
+/* Rounds and clamps. Not a number becomes 0. */
+static void store_integers(const tl_dtype *to, char *converted, const number *numbers,
+                           int64_t count)
+{
+    uint64_t wide[RUN];
+    const bool is_signed = to->kind == TL_KIND_INT;
+    const int bits = to->kind == TL_KIND_BOOL ? 1 : to->bits - is_signed;
+    const long double end = ldexpl(1, bits), low = is_signed ? -end : 0;
+    for (int64_t i = 0; i < count; i++) {
+        const long double x = isnan(numbers[i].real) ? 0 : rintl(numbers[i].real),
+                          held = x < low    ? low
+                                 : x >= end ? end - 1
+                                            : x;
+        wide[i] = is_signed ? (uint64_t)(int64_t)held : (uint64_t)held;
+    }
+    convert_run(to, converted, tl_dtype_find(is_signed ? "int64" : "uint64"), wide, count, NULL);
+}
+
+/* Going there and back can hide only a change of sign, and an integer that saturates. */
+static bool survives(const tl_dtype *to, const char *converted, const tl_dtype *from,
+                     const char *elements, int64_t count)
+{
+    _Alignas(TL_MAX_SCALAR) char back[RUN * TL_MAX_SCALAR];
+    if (from->kind == TL_KIND_COMPLEX || to->kind == TL_KIND_COMPLEX ||
+        (is_integer(to) != is_integer(from) && (is_integer(to) ? to : from)->size > 2) ||
+        (is_integer(to) != is_integer(from) && (is_integer(to) ? from : to)->size < 4) ||
+        convert_run(from, back, to, converted, count, NULL) ||
+        memcmp(back, elements, (size_t)(count * from->size)) != 0)
+        return false;
+    if (!is_integer(to) || !is_integer(from) || to->kind == from->kind) return true;
+    const tl_dtype *dtype = to->kind == TL_KIND_INT ? to : from;
+    const char *last = (to->kind == TL_KIND_INT ? converted : elements) + dtype->size - 1;
+    int signs = dtype->bits < 8 ? 0x80 : 0;
+    for (int64_t i = 0; i < count; i++) signs |= last[i * dtype->size];
+    return !(signs & 0x80);
+}
+
+/* Converts up to RUN numbers. Counts those that change, and gives the first of them. */
+static int64_t convert_numbers(const tl_dtype *to, char *converted, const tl_dtype *from,
+                               const char *elements, int64_t count, int64_t *first)
+{
+    number before[RUN], after[RUN];
+    int64_t changed = 0;
+    convert_run(to, converted, from, elements, count, NULL);
+    if (survives(to, converted, from, elements, count)) return 0;
+    load(from, elements, count, before);
+    if (is_integer(to)) store_integers(to, converted, before, count);
+    load(to, converted, count, after);
+    for (int64_t i = count; i-- > 0;) {
+        if (same(before[i].real, after[i].real) && same(before[i].imaginary, after[i].imaginary))
+            continue;
+        changed++;
+        *first = i;
+    }
+    return changed;
+}
+
+/* Of the other conversions only those between times can lose anything without failing. */
+static tl_code convert_checked(const tl_dtype *to, char *converted, const tl_dtype *from,
+                               const char *elements, int64_t count, int64_t *changed,
+                               int64_t *first, tl_error *err)
+{
+    int64_t back[RUN];
+    *changed = 0;
+    if (to->kind <= TL_KIND_COMPLEX && from->kind <= TL_KIND_COMPLEX) {
+        *changed = convert_numbers(to, converted, from, elements, count, first);
+        return TL_OK;
+    }
+    TL_TRY(convert_run(to, converted, from, elements, count, err));
+    if (to->kind != TL_KIND_TIME || from->kind != TL_KIND_TIME) return TL_OK;
+    TL_TRY(convert_run(from, back, to, converted, count, err));
+    for (int64_t i = count; i-- > 0;) {
+        if (memcmp(&back[i], elements + 8 * i, 8) == 0) continue;
+        ++*changed;
+        *first = i;
+    }
+    return TL_OK;
+}
+
+bool tl_convert_exactly(const tl_dtype *to, void *converted, const tl_dtype *from,
+                        const void *element)
+{
+    int64_t changed, first;
+    return tl_conversion_exists(to, from) &&
+           !convert_checked(to, converted, from, element, 1, &changed, &first, NULL) && !changed;
+}
+
+typedef struct cast {
+    tl_driver base;
+    tl_driver *inner;
+    _Atomic int64_t *changed;
+} cast;
+
+typedef struct reading {
+    const cast *self;
+    char *buffer;
+} reading;
+
+static tl_code refuse(const tl_dtype *to, const tl_dtype *from, const char *element, tl_error *err)
+{
+    tl_arena arena = {0};
+    tl_error_set(err, TL_OUT_OF_RANGE,
+                 "The source has the value %s, which %s cannot hold. Use \"lossy\" to take the "
+                 "nearest one",
+                 tl_json_show(tl_scalar_spell(&arena, from, element, TL_SPELL_PLAIN)).text,
+                 to->name);
+    return tl_arena_finish(&arena, TL_OUT_OF_RANGE, err);
+}
+
+static tl_code convert_all(const cast *self, const tl_buffer *out, const tl_buffer *in,
+                           tl_error *err)
+{
+    const tl_dtype *to = out->dtype, *from = in->dtype;
+    const int64_t total = tl_product(in->rank, in->shape, 1);
+    for (int64_t at = 0; at < total; at += RUN) {
+        const char *elements = (const char *)in->data + at * from->size;
+        int64_t changed, first = 0;
+        TL_TRY(convert_checked(to, (char *)out->data + at * to->size, from, elements,
+                               tl_min(RUN, total - at), &changed, &first, err));
+        if (changed && !self->changed) return refuse(to, from, elements + first * from->size, err);
+        if (changed) *self->changed += changed;
+    }
+    return TL_OK;
+}
+
+static tl_code read_part(void *arg, const int64_t *cell, const tl_selection *part, tl_error *err)
+{
+    const reading *r = arg;
+    tl_driver *inner = r->self->inner;
+    const tl_dtype *dtype = r->self->base.dtype;
+    tl_arena arena = {0};
+    tl_packing packing;
+    tl_temporary raw = {0}, converted = {0};
+    tl_conversion copy;
+    tl_code rc = tl_selection_pack(part, inner->dtype->size, &arena, &packing, err);
+    if (!rc) rc = tl_temporary_create(&raw, inner->dtype, part->axis_count, packing.shape, err);
+    if (!rc) rc = tl_temporary_create(&converted, dtype, part->axis_count, packing.shape, err);
+    if (!rc) rc = inner->ops->read(inner, &packing.array, raw.buffer.data, err);
+    if (!rc) rc = convert_all(r->self, &converted.buffer, &raw.buffer, err);
+    if (!rc) {
+        tl_conversion_init(&copy, dtype, dtype, err);
+        tl_selection_load(&packing.buffer, r->buffer,
+                          (tl_block){converted.buffer.data, 0, converted.buffer.strides}, &copy.op);
+    }
+    tl_temporary_release(&converted);
+    tl_temporary_release(&raw);
+    tl_arena_free(&arena);
+    return rc;
+}
+
+static tl_code read_cast(tl_driver *driver, const tl_selection *selection, char *buffer,
+                         tl_error *err)
+{
+    const cast *self = (const cast *)driver;
+    return tl_for_each_block(selection, &driver->read_grid,
+                             driver->dtype->size + self->inner->dtype->size, driver->working_set,
+                             read_part, &(reading){self, buffer}, err);
+}
+
+static tl_code get_bounds(tl_driver *driver, tl_dim *dims, tl_error *err)
+{
+    tl_driver *inner = ((cast *)driver)->inner;
+    return inner->ops->bounds(inner, dims, err);
+}
+
+static tl_code get_schema(tl_driver *driver, tl_arena *arena, tl_schema *out, tl_error *err)
+{
+    tl_driver *inner = ((cast *)driver)->inner;
+    TL_TRY(inner->ops->schema(inner, arena, out, err));
+    tl_cast_schema(arena, out, driver->dtype);
+    return TL_OK;
+}
+
+tl_code tl_checked_cast(tl_arena *arena, const tl_array *base, const tl_dtype *dtype,
+                        _Atomic int64_t *changed, const tl_array **out, tl_error *err)
+{
+    static const tl_driver_ops ops = {get_bounds, read_cast, .schema = get_schema};
+    tl_driver *inner = base->driver;
+    tl_array *view;
+    *out = base;
+    if (dtype == inner->dtype) return TL_OK;
+    if (!tl_conversion_exists(dtype, inner->dtype))
+        return tl_invalid(err, "Cannot convert %s to %s", inner->dtype->name, dtype->name);
+    cast *self = tl_driver_create(&ops, "cast", sizeof *self);
+    if (!self) return tl_no_memory(err);
+    tl_driver *driver = &self->base;
+    self->inner = inner;
+    self->changed = changed;
+    driver->dtype = dtype;
+    driver->rank = inner->rank;
+    driver->read_grid = inner->read_grid;
+    tl_code rc = tl_view_adopt_base(driver, base, err);
+    if (!rc) rc = tl_array_create(driver, base->transform, TL_READ, &view, err);
+    tl_driver_release(driver);
+    TL_TRY(tl_array_keep(arena, rc, &view, err));
+    *out = view;
+    return TL_OK;
+}
