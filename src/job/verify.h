@@ -1,0 +1,51 @@
+/* What the parts of the verify job share. */
+#ifndef TL_JOB_VERIFY_H
+#define TL_JOB_VERIFY_H
+
+#include "job/inventory.h"
+#include "job/job.h"
+#include "job/manifest.h"
+
+typedef struct tl_verification {
+    tl_job base;
+    const char *source, *options;
+    bool record;
+    tl_records records;
+    _Atomic int64_t chunks, bytes;
+    /* Under the lock. */
+    tl_arena findings;
+    tl_json *damaged;
+} tl_verification;
+
+/* One stored array. The scales of a volume are one each, and share a folder. */
+typedef struct tl_subject {
+    tl_verification *job;
+    const char *name;
+    tl_chunked *driver;
+    const tl_description *description;
+    const char *path; /* Of its store, from the root. */
+    tl_key_list keys;
+    _Atomic int64_t bytes_left; /* Of those that it was expected to take. */
+    atomic_bool lacks_checksum;
+} tl_subject;
+
+/* ---- verify_chunks.c ---- */
+
+/* If the failure in `err` is damage, notes it and returns TL_OK. `box` may be NULL. */
+tl_code tl_note_damage(tl_verification *job, const char *array, const char *folder, const char *key,
+                       const tl_box *box, tl_error *err);
+
+/* Sorts what was noted by key and position. */
+void tl_sort_damage(tl_verification *job);
+
+void tl_subject_expect(tl_subject *subject);
+
+/* Decodes every stored chunk, and hashes the objects if a manifest needs that. */
+tl_code tl_subject_check(tl_subject *subject, tl_error *err);
+
+/* ---- verify_keys.c ---- */
+
+/* Hashes the keys that are left, and adds the report's three lists of them. */
+tl_code tl_compare_keys(tl_verification *job, tl_json *report, bool *same, tl_error *err);
+
+#endif
