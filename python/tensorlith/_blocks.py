@@ -139,7 +139,7 @@ class Grid:
     def borders(self, block: int | Sequence[int]) -> list[list[int]]:
         """For each dimension, where blocks start and end. They are rounded up to whole cells."""
         rank = len(self.shape)
-        wanted = list(block) if np.iterable(block) else [block] * rank  # type: ignore[arg-type]
+        wanted = list(block) if np.iterable(block) else [block] * rank
         if len(wanted) != rank or not all(map(_is_extent, wanted)):
             raise ValueError(
                 f"`chunks` must be one extent or {rank} of them, each positive or -1, not {block!r}"

@@ -77,9 +77,9 @@ def _write_whole(block: Any, target: Portable, grid: Grid) -> Iterator[Any]:
         start = first.start if first.start == span.start else first.stop
         core.append(range(start, max(start, last.stop if last.stop == span.stop else last.start)))
     if all(core):
-        start, shape = tuple(span.start for span in core), list(map(len, core))
-        target[_box(start, shape)] = values[_box(start, shape, offset)]
-        yield start
+        corner, shape = tuple(span.start for span in core), list(map(len, core))
+        target[_box(corner, shape)] = values[_box(corner, shape, offset)]
+        yield corner
     if core == spans:
         return
     starts = [

@@ -63,20 +63,24 @@ def _is_netcdf_detail(attribute: str) -> bool:
     return attribute.lower().startswith("_nc")
 
 
+def _listed_names(store: TensorStore, metadata: Any, attrs: Mapping[str, Any]) -> Iterator[Any]:
+    """Where Zarr, xarray and netCDF list the dimensions. Unlike labels, a list may repeat a name."""
+    yield metadata.get("dimension_names")
+    yield attrs.get(_DIMENSIONS)
+    if metadata.get("zarr_format") != 2 or store.kvstore is None:
+        return
+    netcdf = attrs.get("_nczarr_array")
+    if not netcdf:
+        stored = json.loads(store.kvstore.read(".zarray").result().value or "{}")
+        netcdf = stored.get("_NCZARR_ARRAY") or stored.get("_nczarr_array") or {}
+    paths = netcdf.get("dimension_references") or netcdf.get("dimrefs") or ()
+    yield [posixpath.basename(path) for path in paths]
+
+
 def _dimension_names(store: TensorStore, metadata: Any, attrs: Mapping[str, Any]) -> list[Any]:
-    """The labels, or else one of Zarr's own lists, which unlike labels may repeat a name."""
     labels = list(store.domain.labels)
-    netcdf = metadata.get("_NCZARR_ARRAY") or attrs.get("_nczarr_array") or {}
-    paths = netcdf.get("dimrefs") or netcdf.get("dimension_references") or ()
-    for names in (
-        all(labels) and labels,
-        metadata.get("dimension_names"),
-        attrs.get(_DIMENSIONS),
-        [posixpath.basename(path) for path in paths],
-    ):
-        if isinstance(names, list) and len(names) == store.rank:
-            return names
-    return labels
+    lists = () if all(labels) else _listed_names(store, metadata, attrs)
+    return next((n for n in lists if isinstance(n, list) and len(n) == store.rank), labels)
 
 
 def _decode_fill(value: Any, dtype: np.dtype[Any]) -> Any:

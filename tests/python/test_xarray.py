@@ -177,6 +177,17 @@ def test_arrays_that_xarray_did_not_write(path, version):
     xr.testing.assert_identical(ours(path), xr.open_zarr(path, chunks=None, consolidated=False))
 
 
+def test_dimensions_that_netcdf_names(path):
+    group = zarr.open_group(path, zarr_format=2)
+    for name in "old", "new":
+        group.create_array(name, data=ramp(2, 3))
+    group["new"].attrs["_nczarr_array"] = {"dimension_references": ["/y", "/inner/x"]}
+    metadata = json.loads((path / "old/.zarray").read_text())
+    metadata["_NCZARR_ARRAY"] = {"dimrefs": ["/y", "/x"]}
+    (path / "old/.zarray").write_text(json.dumps(metadata))
+    assert [(v.dims, v.attrs) for v in ours(path).values()] == [(("y", "x"), {})] * 2
+
+
 def test_other_formats_and_single_arrays(tmp_path):
     group = tl.open_group(tmp_path / "g.n5", create=True, driver="n5").result()
     domain = tl.IndexDomain(shape=[3, 4], labels=["y", "x"])
