@@ -1,5 +1,5 @@
 /* Converts between tl_buffer and NumPy arrays, and between lists of integers. */
-#include "native.h"
+#include "dlpack.h"
 
 PyArray_Descr *numpy_dtype(const tl_dtype *dtype)
 {
@@ -160,9 +160,11 @@ static PyObject *lend_strings(PyArrayObject *objects, tl_buffer *out)
 /* NumPy's rules are "safe" casting for an array, and conversion for anything else. */
 PyObject *lend_source(PyObject *source, const tl_dtype *dtype, tl_buffer *out)
 {
-    PyArray_Descr *descr = numpy_dtype(dtype);
+    PyObject *view = view_if_tensor(source);
+    PyArray_Descr *descr = view ? numpy_dtype(dtype) : NULL;
     Py_XINCREF((PyObject *)descr);
-    PyObject *ndarray = descr ? PyArray_FromAny(source, descr, 0, 0, 0, NULL) : NULL, *owner = NULL;
+    PyObject *ndarray = descr ? PyArray_FromAny(view, descr, 0, 0, 0, NULL) : NULL, *owner = NULL;
+    Py_XDECREF(view);
     if (ndarray && describe_ndarray((PyArrayObject *)ndarray, dtype, out))
         owner = tl_dtype_holds_strings(dtype) ? lend_strings((PyArrayObject *)ndarray, out)
                                               : Py_NewRef(ndarray);

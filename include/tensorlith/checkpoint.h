@@ -1,0 +1,73 @@
+/* Checkpoints: many named tensors, saved and loaded as one. docs/checkpoints.md has the layout.
+ *
+ * `path` is a path, a URL or the JSON spec of a store. `options` is a JSON object; it and `context`
+ * may be NULL. Tensors may be arranged in a tree, which is JSON whose nodes are:
+ *
+ *   "tensor"                          Its name is the keys and positions above it, joined by dots.
+ *   {"dict": [[key, node], ...]}      A key is a string or an integer.
+ *   {"list": [node, ...]}             Likewise "tuple".
+ *   {"value": null, a boolean, a number or a string}
+ *   {"float": "nan", "inf" or "-inf"}
+ */
+#ifndef TENSORLITH_CHECKPOINT_H
+#define TENSORLITH_CHECKPOINT_H
+
+#include "tensorlith/array.h"
+
+typedef struct tl_named_tensor {
+    const char *name; /* Any UTF-8 text. A zero in it is spelled as the bytes C0 80. */
+    tl_buffer buffer;
+    /* NULL, unless the buffer is a piece of a larger tensor: that one's shape, and where in it the
+     * piece starts. */
+    const int64_t *shape, *origin;
+} tl_named_tensor;
+
+/* Saves tensors as safetensors if the path ends in ".safetensors", else as a Zarr v3 group. On
+ * local files, in OCDBT and in memory this replaces an old checkpoint atomically; in other stores
+ * the place must be new. What is no checkpoint is never replaced (TL_ALREADY_EXISTS).
+ *
+ * The memory of the buffers is borrowed until `*copied` is done; `copied` may be NULL. Options:
+ *
+ *   "tree"            It must name exactly the tensors. By default it is one dict of them.
+ *   "attrs"           An object to keep with them. In safetensors its values are strings.
+ *   "compress"        Zarr only: true compresses without loss.
+ *   "max_shard_size"  safetensors only: the most bytes of tensors in a file, unless it has just
+ * one. "staging", "part", "parts" Zarr only: writes part number "part", from 0, of a checkpoint
+ * that has "parts" of them, and publishes nothing. "staging" is a name that the parts share, and
+ * that other saves to this path do not.
+ */
+TL_API tl_future *tl_save_async(const tl_named_tensor *tensors, size_t count, const char *path,
+                                const char *options, tl_context *context, tl_future **copied);
+
+/* Publishes the parts that were saved under the option "staging". If one is missing, or their
+ * pieces leave a gap, overlap or disagree, it fails with TL_FAILED_PRECONDITION and keeps them. */
+TL_API tl_future *tl_finalize_async(const char *path, const char *options, tl_context *context);
+
+/* One version of a checkpoint. It lives as long as the future that gave it. */
+typedef struct tl_checkpoint {
+    const char *tree, *attrs; /* JSON. */
+    size_t count;
+    const char *const *names; /* In the order of the tree. */
+    tl_array *const *arrays;
+    const tl_buffer *buffers; /* NULL unless it was loaded. You may change their elements. */
+} tl_checkpoint;
+
+/* Reads a checkpoint, or any safetensors model, into new memory. If it is replaced meanwhile, this
+ * starts again. The future's value is a tl_checkpoint. Options:
+ *
+ *   "keys"  A list of names. Each chooses what has that name, or starts with it and a dot. A list
+ *           of which only some entries are chosen becomes a dict.
+ */
+TL_API tl_future *tl_load_async(const char *path, const char *options, tl_context *context);
+
+/* The same without reading any tensor. */
+TL_API tl_future *tl_checkpoint_open_async(const char *path, const char *options,
+                                           tl_context *context);
+
+/* Reads views of the checkpoint's arrays, each into its target as tl_array_read_async does. Success
+ * means that all came from this version. If it has been replaced this is TL_ABORTED: open it again.
+ */
+TL_API tl_future *tl_checkpoint_read_async(const tl_checkpoint *checkpoint, tl_array *const *views,
+                                           const tl_buffer *targets, size_t count);
+
+#endif
