@@ -1,148 +1,136 @@
-/* The `tensorlith` command. */
+/* The `tensorlith` command: runs the job that the command line names, and ends with its status. */
 #include <errno.h>
 #include <signal.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
-#include <tensorlith/tensorlith.h>
+#include "cli.h"
 
-enum { FAILED = 1, MISUSED = 2, INTERRUPTED = 130, MAX_OPERANDS = 2 };
-
-static const char usage[] =
-    "Usage: tensorlith COMMAND ...\n"
-    "\n"
-    "  info [--json] ARRAY   Show the type, shape, chunks and codecs of an array.\n"
-    "  copy SOURCE TARGET    Copy an array to a new one, in bounded memory.\n"
-    "  --version             Show the version.\n"
-    "\n"
-    "An array is a path, a URL or a JSON spec:\n"
-    "  tensorlith info scan.zarr\n"
-    "  tensorlith copy scan.zarr backup.zarr\n"
-    "  tensorlith copy old.zarr 'new.zarr|zarr3'\n";
-
-typedef struct arguments {
-    bool json;
-    int count;
-    const char *operands[MAX_OPERANDS];
-} arguments;
-
-/* Names come from files, so nothing that a terminal would obey is passed on. The escape is also
- * JSON's, which keeps JSON output valid. */
-static void print_safely(FILE *stream, const char *text, bool keep_lines)
+static int status_of(const tl_error *err)
 {
-    for (const unsigned char *at = (const unsigned char *)text; *at; at++) {
-        const bool high_control = at[0] == 0xc2 && at[1] >= 0x80 && at[1] < 0xa0;
-        at += high_control;
-        if (high_control || *at == 0x7f || (*at < 0x20 && !(*at == '\n' && keep_lines)))
-            fprintf(stream, "\\u%04x", *at);
-        else
-            fputc(*at, stream);
+    switch (err->code) {
+    case TL_NOT_FOUND: return MISSING;
+    case TL_ALREADY_EXISTS: return EXISTS;
+    case TL_DATA_LOSS: return DAMAGED;
+    case TL_PERMISSION_DENIED: return DENIED;
+    case TL_ABORTED:
+    case TL_DEADLINE_EXCEEDED:
+    case TL_UNAVAILABLE: return UNAVAILABLE;
+    case TL_RESOURCE_EXHAUSTED: return EXHAUSTED;
+    default: return err->os_error == ENOENT ? MISSING : FAILED;
     }
 }
 
-static int complain(int status, const char *message, const char *detail)
+static void print_error_as_json(const tl_error *err)
 {
-    fprintf(stderr, "tensorlith: %s", message);
-    print_safely(stderr, detail, false);
-    fputs(status == MISUSED ? "\nTry 'tensorlith --help'.\n" : "\n", stderr);
+    char text[6 * sizeof err->message + 3] = "";
+    FILE *quoted = fmemopen(text, sizeof text, "w");
+    if (!quoted) return;
+    put_quoted(quoted, err->message);
+    fclose(quoted);
+    printf("{\"error\":{\"code\":\"%s\",\"message\":", tl_code_name(err->code));
+    put_escaped(stdout, text, AS_JSON);
+    puts("}}");
+}
+
+static int complain(const call *c, const tl_error *err)
+{
+    if (output_failure() == EPIPE && c->has_streamed) return SIGNALLED + SIGPIPE;
+    say(stderr, "tensorlith: %s\n", err->message);
+    if (c->json && !c->has_streamed) print_error_as_json(err);
+    return status_of(err);
+}
+
+static int present(const call *c, const char *text)
+{
+    const command *what = c->command;
+    tl_report *report;
+    tl_error err;
+    if (tl_report_parse(text, &report, &err)) return complain(c, &err);
+    if (what->streams || (what->print && !c->json)) {
+        what->print(c, report);
+    } else {
+        put_escaped(stdout, text, AS_JSON);
+        putchar('\n');
+    }
+    output_failure();
+    const tl_report *warnings = tl_report_get(report, "warnings");
+    for (size_t i = 0; i < tl_report_count(warnings); i++)
+        say(stderr, "tensorlith: warning: %s\n", tl_report_text(tl_report_at(warnings, i)));
+    const bool holds = !what->verdict || is_true_in(report, what->verdict);
+    tl_report_release(report);
+    return holds ? 0 : what->status_if_false;
+}
+
+static int run_job(call *c)
+{
+    const command *what = c->command;
+    catch_signals(c);
+    tl_future *job = what->of_one   ? what->of_one(c->specs[0], c->options, c->context)
+                     : what->of_two ? what->of_two(c->specs[0], c->specs[1], c->options, c->context)
+                                    : what->start(c);
+    const int signal_number = wait_for_job(c, job);
+    tl_error err;
+    int status;
+    if (!tl_future_result(job, &err)) {
+        status = present(c, tl_future_value(job));
+    } else if (signal_number && err.code == TL_CANCELLED) {
+        snprintf(err.message, sizeof err.message, "Interrupted%s%s", what->interrupted ? "; " : "",
+                 what->interrupted ? what->interrupted : "");
+        complain(c, &err);
+        status = SIGNALLED + signal_number;
+    } else {
+        status = complain(c, &err);
+    }
+    tl_future_release(job);
     return status;
 }
 
-static int info(const arguments *args)
+static int prepare_and_run(call *c)
 {
-    tl_error err;
-    tl_array *array;
-    char *text = NULL;
-    tl_code rc =
-        tl_array_open(args->operands[0], &(tl_open_options){.flags = TL_READ}, &array, &err);
-    if (!rc) rc = tl_array_info(array, args->json, &text, &err);
-    tl_array_release(array);
-    if (rc) return complain(FAILED, "", err.message);
-    print_safely(stdout, text, true);
-    if (args->json) putchar('\n');
-    tl_free(text);
-    return 0;
-}
-
-static volatile sig_atomic_t interrupted;
-
-static void note_interrupt(int number)
-{
-    interrupted = 1;
-}
-
-static int copy(const arguments *args)
-{
-    /* The first signal stops the copy cleanly; a second ends the process. */
-    const struct sigaction action = {.sa_handler = note_interrupt, .sa_flags = (int)SA_RESETHAND};
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
-    signal(SIGXFSZ, SIG_IGN);
-    tl_future *future = tl_copy_async(args->operands[0], args->operands[1], NULL, NULL);
-    while (!tl_future_wait(future, 0.05))
-        if (interrupted) tl_future_cancel(future);
-    tl_error err;
-    tl_code rc = tl_future_result(future, &err);
-    tl_future_release(future);
-    if (rc == TL_CANCELLED)
-        return complain(INTERRUPTED, "Interrupted; the target is not an array yet", "");
-    return rc ? complain(FAILED, "", err.message) : 0;
-}
-
-static const struct command {
-    const char *name, *synopsis;
-    int operand_count;
-    bool takes_json;
-    int (*run)(const arguments *);
-} commands[] = {
-    {"info", "info [--json] ARRAY", 1, true, info},
-    {"copy", "copy SOURCE TARGET", 2, false, copy},
-};
-
-static bool asks_for_help(const char *word)
-{
-    return strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0;
-}
-
-static int run(const struct command *command, char **words)
-{
-    arguments args = {0};
-    for (bool options = true; *words; words++) {
-        if (!options || (*words)[0] != '-') {
-            if (args.count < MAX_OPERANDS) args.operands[args.count] = *words;
-            args.count++;
-        } else if (strcmp(*words, "--") == 0) {
-            options = false;
-        } else if (command->takes_json && strcmp(*words, "--json") == 0) {
-            args.json = true;
-        } else {
-            return asks_for_help(*words) ? fputs(usage, stdout) < 0
-                                         : complain(MISUSED, "Unknown option: ", *words);
-        }
+    char *files[MOST_OPERANDS] = {0}, *context_file = NULL, *options = options_json(c, NULL);
+    const char *context = value_of(c, "context");
+    tl_error err = {TL_RESOURCE_EXHAUSTED, .message = "Out of memory"};
+    tl_code rc = options ? TL_OK : err.code;
+    for (int i = 0; !rc && i < MOST_OPERANDS && c->operands[i]; i++) {
+        rc = read_spec_file(c->operands[i], !is_on(c, "safe"), &files[i], &err);
+        c->specs[i] = files[i] ? files[i] : c->operands[i];
     }
-    if (args.count != command->operand_count)
-        return complain(MISUSED, "Expected: tensorlith ", command->synopsis);
-    return command->run(&args);
+    if (!rc && context) rc = read_spec_file(context, false, &context_file, &err);
+    if (!rc && context)
+        rc = tl_context_create(context_file ? context_file : context, NULL, &c->context, &err);
+    c->options = options;
+    const int status = rc ? complain(c, &err) : run_job(c);
+    tl_context_release(c->context);
+    for (int i = 0; i < MOST_OPERANDS; i++) free(files[i]);
+    free(context_file);
+    free(options);
+    return status;
 }
 
-static int dispatch(int argc, char **argv)
+static int dispatch(char **words)
 {
-    if (argc < 2) {
-        fputs(usage, stderr);
+    if (!*words) {
+        print_overview(stderr);
         return MISUSED;
     }
-    if (asks_for_help(argv[1]) || strcmp(argv[1], "help") == 0) return fputs(usage, stdout) < 0;
-    if (strcmp(argv[1], "--version") == 0) return printf("tensorlith %s\n", tl_version()) < 0;
-    for (size_t i = 0; i < sizeof commands / sizeof *commands; i++)
-        if (strcmp(argv[1], commands[i].name) == 0) return run(&commands[i], argv + 2);
-    return complain(MISUSED, "Unknown command: ", argv[1]);
+    if (strcmp(*words, "--version") == 0) return printf("tensorlith %s\n", tl_version()) < 0;
+    const bool is_help = strcmp(*words, "--help") == 0 || strcmp(*words, "-h") == 0;
+    const command *what = find_command(is_help ? "help" : *words);
+    call c;
+    if (!what || !parse_arguments(what, words + 1, &c)) return MISUSED;
+    if (!c.wants_help) return what->run ? what->run(&c) : prepare_and_run(&c);
+    print_help(what);
+    return 0;
 }
 
 int main(int argc, char **argv)
 {
-    int status = dispatch(argc, argv);
-    if (fflush(stdout) && !status)
-        return complain(FAILED, "Cannot write the output: ", strerror(errno));
-    return status;
+    /* A closed pipe must not kill a job half way. A failed write shows it. */
+    signal(SIGPIPE, SIG_IGN);
+    setvbuf(stderr, NULL, _IOLBF, 0);
+    const int status = dispatch(argv + (argc > 0));
+    const int failure = output_failure();
+    if (!failure || status) return status;
+    if (failure == EPIPE) return SIGNALLED + SIGPIPE;
+    fprintf(stderr, "tensorlith: Cannot write the output: %s\n", strerror(failure));
+    return failure == ENOSPC ? EXHAUSTED : FAILED;
 }

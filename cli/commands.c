@@ -1,0 +1,141 @@
+/* Every command, option and exit status. */
+#include "cli.h"
+
+#define OPTIONS(...) ((const option[]){__VA_ARGS__, {0}})
+#define EXAMPLES(...) ((const example[]){__VA_ARGS__, {0}})
+
+#define SELECT                                                                                     \
+    {"select", TEXT, "PART",                                                                       \
+     "Only this part: 'z=100:200,c=0' by label, or '100:200,:,0' by position", .letter = 's'}
+
+/* Of a new array or pyramid. */
+#define STORAGE                                                                                    \
+    {"chunks", TEXT, "SHAPE", "Such as 64,64,64 or 64 or time=-1,y=32; -1 is a whole extent"},     \
+        {"shards", TEXT, "SHAPE", "The same, in elements; or none"},                               \
+        {"codec", TEXT, "NAME",                                                                    \
+         "Such as zstd, gzip:6, blosc:lz4:5, compressed_segmentation, none or keep",               \
+         "zstd gzip blosc lz4 bzip2 xz compressed_segmentation jpeg png none keep"},               \
+        {"memory", TEXT, "SIZE", "The budget for buffers, such as 512M or 2G"},                    \
+        {"overwrite", FLAG, NULL, "Replace an array or a group that is at the target"}
+
+const char about_arrays[] = "An array or a group is a path, a URL such as s3://bucket/scan.zarr or "
+                            "'a.zip|zip:b|zarr3', a JSON spec, or @FILE for a spec in a file.";
+
+const option common_options[] = {
+    {"json", FLAG, NULL, "Give the result, or the error, as JSON", .is_own = true},
+    {"quiet", FLAG, NULL, "Show no progress, and no summary of work that went well", .letter = 'q',
+     .is_own = true},
+    {"context", TEXT, "JSON", "Resources such as limits and credentials, as JSON or @FILE",
+     .is_own = true},
+    {"help", FLAG, NULL, "Describe the command", .letter = 'h', .is_own = true},
+    {0}};
+
+const outcome outcomes[] = {
+    {0, "Success"},
+    {FAILED, "A failure that has no status of its own"},
+    {MISUSED, "The command line is wrong"},
+    {MISSING, "An array, a group or a file does not exist"},
+    {EXISTS, "The target exists"},
+    {DAMAGED, "Stored data is damaged, or differs from its manifest"},
+    {DIFFERENT, "diff found a difference"},
+    {DENIED, "Permission was denied"},
+    {UNAVAILABLE, "A server was out of reach, or another writer came between; try again"},
+    {EXHAUSTED, "Memory or disk space ran out"},
+    {130, "Interrupted by Ctrl-C"},
+    {141, "The pipe that took the output was closed"},
+    {143, "Interrupted by SIGTERM"},
+    {0}};
+
+const command commands[] = {
+    {"info", "SOURCE", "Describe an array or a group",
+     "Shows the type, shape, chunks, codecs and attributes, with the stored size and the "
+     "compression ratio. Those two are left out for a remote array of many chunks, unless you ask.",
+     OPTIONS({"stored", FLAG, NULL, "Measure the stored size at any cost; --no-stored never does"}),
+     EXAMPLES({"scan.zarr", "A local array"}, {"--json s3://bucket/scan.n5/s0", "For a script"}),
+     .of_one = tl_info_async, .print = print_info, .is_featured = true},
+    {"ls", "SOURCE", "List a group as a tree",
+     "Lists the arrays and subgroups at any depth, with their types, shapes and uncompressed "
+     "sizes. A member that cannot be opened is listed with the reason.",
+     OPTIONS({"depth", COUNT, "N", "The most levels to list", .letter = 'd'},
+             {"stored", FLAG, NULL, "Also measure the stored sizes"}),
+     EXAMPLES({"climate.zarr", "The variables of a dataset"},
+              {"model.safetensors", "The tensors of a model"},
+              {"--stored plate.zarr", "What takes the room"}),
+     .of_one = tl_ls_async, .print = print_ls, .is_featured = true},
+    {"cat", "SOURCE", "Print values as text",
+     "Prints a line for each row, and a comment before each plane. Floats read back exactly. A "
+     "terminal gets the first 1000 values, and a file or a pipe all of them.",
+     OPTIONS(SELECT, {"limit", COUNT, "N", "The most values to print", .letter = 'n'},
+             {"separator", TEXT, "TEXT", "Between the values of a row; a tab by default"}),
+     EXAMPLES({"climate.zarr/tas --select lat=10,lon=20", "A time series"},
+              {"table.npy --separator , > table.csv", "A table for a spreadsheet"}),
+     .start = start_cat, .print = print_cat, .streams = true},
+    {"show", "SOURCE", "Save a plane as a PNG",
+     "Draws the plane of y and x, or of the last two dimensions, through the middle of the others. "
+     "The contrast is automatic, labels get colours, and NaN is transparent. An OME-Zarr image "
+     "gives the level that fits.",
+     OPTIONS({"output", PATH, "FILE", "The picture, which may replace another PNG", .letter = 'o',
+              .is_required = true, .is_own = true},
+             SELECT, {"mode", CHOICE, "MODE", "How values become colours", "gray rgb labels"},
+             {"range", TEXT, "LOW:HIGH", "The values of black and white"},
+             {"size", COUNT, "N", "The most pixels along a side; 2048 by default"}),
+     EXAMPLES({"scan.zarr -o slice.png", "The middle plane"},
+              {"scan.zarr -s x=300 --range 0:4095 -o side.png", "From the side"}),
+     .start = start_show, .print = print_show, .is_featured = true},
+    {"copy", "SOURCE TARGET", "Copy or convert an array or a group",
+     "Copies between any formats and stores, in bounded memory. What the options leave open "
+     "follows the source, and new Zarr v3 has checksums. An interrupted copy is no array, and the "
+     "same command resumes it. A loss of values is an error, and a loss of metadata a warning.",
+     OPTIONS({"format", CHOICE, "NAME", "Of the target, if its name does not say",
+              "zarr3 zarr2 n5 precomputed npy safetensors"},
+             SELECT,
+             {"dtype", TEXT, "TYPE", "Convert to this type",
+              "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 bfloat16 float16 float32 "
+              "float64"},
+             {"lossy", FLAG, NULL, "Allow rounding, clamping and lossy codecs"}, STORAGE,
+             {"temporary", PATH, "FOLDER", "For rechunking that does not fit in memory"}),
+     EXAMPLES({"scan.n5/s0 scan.zarr --chunks 64 --shards 512", "N5 to sharded Zarr v3"},
+              {"daily.zarr series.zarr --chunks time=-1,lat=16,lon=16 --memory 512M",
+               "Time slices to time series"},
+              {"s3://bucket/scan.zarr part.npy --select z=100:200", "A part, as one file"}),
+     .of_two = tl_copy_async, .print = print_copy, .is_featured = true, .is_long = true,
+     .interrupted = "the target is not an array yet. Run the same command to resume"},
+    {"verify", "SOURCE", "Find damaged chunks",
+     "Decodes every stored chunk, and lists the damaged ones with their regions. Once a manifest "
+     "is recorded, it also finds keys that are missing, altered or added.",
+     OPTIONS({"record", FLAG, NULL, "Store a manifest of keys and hashes, if nothing is damaged"},
+             {"manifest", PATH, "FILE", "Keep the manifest there instead of with the data"}),
+     EXAMPLES({"scan.zarr --record", "Before archiving"}, {"scan.zarr", "At any time after"}),
+     .of_one = tl_verify_async, .print = print_verify, .verdict = "ok", .status_if_false = DAMAGED,
+     .is_long = true},
+    {"diff", "A B", "Compare the values of two arrays or groups",
+     "Compares values, whatever the formats, chunks and types. NaN equals NaN, and numbers are "
+     "also equal if |a - b| <= atol + rtol * |b|.",
+     OPTIONS({"atol", NUMBER, "X", "The absolute tolerance; 0 by default"},
+             {"rtol", NUMBER, "X", "The relative tolerance; 0 by default"},
+             {"limit", COUNT, "N", "The most positions to list for each array; 10 by default",
+              .letter = 'n'}),
+     EXAMPLES({"scan.n5/s0 scan.zarr", "Check a conversion"},
+              {"old.safetensors new.safetensors --rtol 1e-3", "Which weights changed"}),
+     .of_two = tl_diff_async, .print = print_diff, .verdict = "equal", .status_if_false = DIFFERENT,
+     .is_long = true},
+    {"completion", "SHELL", "Print the completions for bash, zsh or fish",
+     "Installing tensorlith installs them too. This is for a shell that does not look there.", NULL,
+     EXAMPLES({"bash > ~/.local/share/bash-completion/completions/tensorlith", "For bash"},
+              {"fish > ~/.config/fish/completions/tensorlith.fish", "For fish"}),
+     .run = run_completion, .choices = "bash zsh fish"},
+    {"manual", "", "Print the man page", "Prints the help of every command, in the format of man.",
+     NULL, EXAMPLES({"| man -l -", "Read it without installing it"}), .run = run_manual},
+    {"help", "[COMMAND]", "Describe a command", "Shows its options, and examples.", NULL,
+     EXAMPLES({"copy", "The same as copy --help"}), .run = run_help},
+    {0}};
+
+const option *option_at(const command *c, int index)
+{
+    const option *o = c->options;
+    for (; o && o->name; o++)
+        if (!index--) return o;
+    for (o = common_options; o->name; o++)
+        if ((!c->run || o->letter == 'h') && !index--) return o;
+    return NULL;
+}

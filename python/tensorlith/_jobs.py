@@ -1,0 +1,225 @@
+"""Whole tasks in one blocking call: copying, checking and building pyramids."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, TypeAlias
+
+from . import _dtype, _json, _native
+from ._array import TensorStore
+from ._context import Context, handle_of
+from ._group import Group
+from ._kvstore import KvStore, KvStoreSpec
+from ._spec import Spec
+from ._views import DownsampleMethod
+
+Location: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Spec | KvStore | KvStoreSpec
+Source: TypeAlias = Location | TensorStore | Group
+Extents: TypeAlias = int | str | Sequence[int] | Mapping[str, int]
+Progress: TypeAlias = Callable[[int, int], object]
+Report: TypeAlias = dict[str, Any]
+
+
+class ConversionWarning(UserWarning):
+    """A copy or a pyramid lacks something that its source has, or rests on an assumption."""
+
+
+def _in_memory(json: Any) -> bool:
+    if not isinstance(json, dict):
+        return isinstance(json, str) and json.startswith("memory://")
+    nested = json.get("kvstore"), json.get("base"), *json.get("layers", ())
+    return json.get("driver") == "memory" or any(map(_in_memory, nested))
+
+
+def _plain(operand: Source) -> Any:
+    """A path or JSON as it was given, or else a Spec that holds on to its resources."""
+    if isinstance(operand, TensorStore | Group | KvStore) and getattr(operand, "transaction", None):
+        raise ValueError("A job runs outside transactions: commit first, then pass the array again")
+    if isinstance(operand, TensorStore):
+        return operand.spec(retain_context=True)
+    if isinstance(operand, Group):
+        return Spec({"driver": operand.driver, "kvstore": operand.kvstore})
+    if isinstance(operand, KvStore | KvStoreSpec):
+        return Spec({"driver": "auto", "kvstore": operand})
+    if isinstance(operand, Mapping):
+        is_open = isinstance(operand.get("kvstore"), KvStore | KvStoreSpec)
+        return Spec(dict(operand)) if is_open else dict(operand)
+    return operand if isinstance(operand, Spec) else os.fsdecode(operand)
+
+
+def _texts(
+    operands: Sequence[Source], context: Context | None
+) -> tuple[list[bytes], _native.ContextHandle | None]:
+    """A job has one context. Specs can describe every resource but the content of memory://."""
+    given = [_plain(operand) for operand in operands]
+    jsons = [one.to_json() if isinstance(one, Spec) else one for one in given]
+    handle = handle_of(context)
+    for i, one in enumerate(given):
+        if not (isinstance(one, Spec) and one._bound is not None and _in_memory(jsons[i])):
+            continue
+        if sum(map(_in_memory, jsons)) > 1:
+            raise ValueError(
+                "Both sides are in memory:// stores: give each as a URL, and their `context`"
+            )
+        for j, other in enumerate(given):
+            if j != i and context is not None:
+                bound = Spec(other)
+                bound.update(context=context)
+                jsons[j] = bound.to_json()
+        jsons[i], handle = one._under_own_context()
+    return [os.fsencode(j if isinstance(j, str) else _json.dumps(j)) for j in jsons], handle
+
+
+def _run(
+    name: str,
+    operands: Sequence[Source],
+    context: Context | None,
+    progress: Progress | None,
+    **options: Any,
+) -> Report:
+    if progress is not None and not callable(progress):
+        raise TypeError(f"`progress` must be callable, not {type(progress).__name__}")
+    texts, handle = _texts(operands, context)
+    chosen = _json.dumps({key: value for key, value in options.items() if value is not None})
+    text = _native.job_run(name, chosen, handle, progress, *texts)
+    report: Report = _json.loads(text.decode(errors="surrogateescape"))
+    for sentence in report.get("warnings", ()):
+        shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in sentence)
+        warnings.warn(shown, ConversionWarning, stacklevel=3)
+    return report
+
+
+def copy(
+    source: Source,
+    target: Location,
+    *,
+    format: Literal["zarr3", "zarr2", "n5", "precomputed", "npy", "safetensors"] | None = None,
+    chunks: Extents | None = None,
+    shards: Extents | None = None,
+    codec: str | Mapping[str, Any] | None = None,
+    dtype: _dtype.DTypeLike | None = None,
+    select: str | None = None,
+    memory: int | str | None = None,
+    temporary: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+    lossy: bool = False,
+    progress: Progress | None = None,
+    context: Context | None = None,
+) -> Report:
+    """Copies an array, a view or a whole group to a new place, and returns a report.
+
+    What the target and the options leave open follows the source. `chunks` and `shards` are like
+    `64`, `(1, 512, 512)` or `{"time": -1}`, where -1 is a whole extent; `codec` like `"zstd:5"`;
+    `select` like `"z=100:200"`; and `memory` like `"512M"`. Rechunking that does not fit in it goes
+    through the folder `temporary`. A value that `dtype` cannot hold is an error unless `lossy` is
+    set, and metadata that the target cannot hold gives a ConversionWarning.
+
+    `progress(done, total)` is called on this thread with counts of bytes, about twenty times a
+    second and at the end. `total` is 0 until it is known. An exception from it, or Ctrl-C, stops
+    the copy. The target is then no array, and the same call resumes it.
+    """
+    return _run(
+        "copy",
+        (source, target),
+        context,
+        progress,
+        format=format,
+        chunks=chunks,
+        shards=shards,
+        codec=codec,
+        dtype=None if dtype is None else _dtype.dtype(dtype).name,
+        select=select,
+        memory=memory,
+        temporary=temporary,
+        overwrite=overwrite or None,
+        lossy=lossy or None,
+    )
+
+
+def pyramid(
+    source: Source,
+    target: Location,
+    *,
+    format: Literal["ome-0.5", "ome-0.4", "precomputed"] | None = None,
+    method: DownsampleMethod | None = None,
+    labels: bool | None = None,
+    levels: int | None = None,
+    axes: str | Sequence[str] | None = None,
+    voxel_size: str | Sequence[object] | None = None,
+    chunks: Extents | None = None,
+    shards: Extents | None = None,
+    codec: str | Mapping[str, Any] | None = None,
+    memory: int | str | None = None,
+    overwrite: bool = False,
+    progress: Progress | None = None,
+    context: Context | None = None,
+) -> Report:
+    """Writes an array and ever smaller versions of it, and returns a report with the "levels".
+
+    The default is OME-Zarr 0.5 by the mean, or by the mode with `labels`. `axes`, like `"zyx"`, and
+    `voxel_size`, like `("40nm", "4nm", "4nm")`, stand in for the source's labels and units. The
+    other options are those of `copy`.
+    """
+    return _run(
+        "pyramid",
+        (source, target),
+        context,
+        progress,
+        format=format,
+        method=method,
+        labels=labels,
+        levels=levels,
+        axes=_listed(axes),
+        voxel_size=_listed(voxel_size),
+        chunks=chunks,
+        shards=shards,
+        codec=codec,
+        memory=memory,
+        overwrite=overwrite or None,
+    )
+
+
+def _listed(values: str | Sequence[object] | None) -> str | None:
+    return values if values is None or isinstance(values, str) else ",".join(map(str, values))
+
+
+def verify(
+    source: Source,
+    *,
+    record: bool = False,
+    manifest: str | os.PathLike[str] | None = None,
+    progress: Progress | None = None,
+    context: Context | None = None,
+) -> Report:
+    """Decodes every stored chunk of an array or a group, and returns a report.
+
+    Damage is no exception: look at the report's "ok", and then at "damaged", "missing", "altered"
+    and "added". The last three need a manifest, which `record` stores with the data, or in the file
+    `manifest`. `progress` is as for `copy`.
+    """
+    return _run("verify", (source,), context, progress, record=record, manifest=manifest)
+
+
+def diff(
+    a: Source,
+    b: Source,
+    *,
+    atol: float | None = None,
+    rtol: float | None = None,
+    limit: int | None = None,
+    progress: Progress | None = None,
+    context: Context | None = None,
+) -> Report:
+    """Compares the values of two arrays or groups, and returns a report that says if "equal".
+
+    NaN equals NaN, and numbers are also equal if `abs(a - b) <= atol + rtol * abs(b)`. For each of
+    its "arrays" the report has the "first" `limit` differences. `progress` is as for `copy`.
+    """
+    return _run("diff", (a, b), context, progress, atol=atol, rtol=rtol, limit=limit)
+
+
+def recover(path: str | os.PathLike[str], *, context: Context | None = None) -> Report:
+    """Completes or undoes the atomic commits under a local folder whose processes have died."""
+    return _run("recover", (path,), context, None)
