@@ -29,7 +29,7 @@ TL_API tl_future *tl_verify_async(const char *source, const char *options, tl_co
 
 /* Compares the values of two arrays, or of the arrays with the same names in two groups. Numbers of
  * different types compare exactly, and NaN equals NaN. Elements pair by their distance from the
- * origin, and dimensions by label where both sides have the same labels. Options:
+ * origin. Dimensions pair by label, and the rest in order. Options:
  *   "atol", "rtol"   Numbers also count as equal if |a - b| <= atol + rtol * |b|. Both default to
  * 0. "limit"          The most positions to list for each array; 10 by default. Report: "equal"
  * Both sides have the same arrays, with the same shapes and values. "only_in_a", "only_in_b" Names
