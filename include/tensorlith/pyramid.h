@@ -4,23 +4,31 @@
 
 #include "tensorlith/array.h"
 
-/* Writes the array (or the first level of the OME-Zarr image) at `source` and ever smaller versions
- * of it to `target`, reading it once. Each level is computed from the one before. The pyramid's own
- * metadata is written last, so an interrupted one cannot be opened. An existing target is
- * TL_ALREADY_EXISTS, and one that overlaps the source is refused always. `context` may be NULL.
- * `options` is a JSON object or NULL: "format"      "ome-0.5" (the default), "ome-0.4" or
- * "precomputed" (the default for a path that ends in .precomputed). "method"      "mean" (the
- * default), "mode", "median", "min", "max" or "stride". "labels"      true for a segmentation: the
- * method is then "mode" by default. "levels"      How many, the full size included. By default down
- * to the size of one chunk. "axes"        The source's dimensions, such as "zyx" or "t,c,y,x". By
- * default its labels. "voxel_size"  Such as "40nm,4nm,4nm": one for each of the source's axes of
- * space, in its order, or one for every dimension. By default its units. "chunks", "shards",
- * "codec", "memory", "overwrite"   As for a copy. Extents are in the order of the source's
- * dimensions. The future's value is the text of a JSON report: "url", "format", "method" "axes" The
- * names of the pyramid's dimensions, in the order that it stores them. "units"       For each a
- * name such as "nanometer", or null. "levels"      [{"path", "shape", "factors", "scale",
- * "translation"}]. Factors count from the source. "warnings"    Sentences on what was assumed, or
- * could not be kept. */
+/* Writes the array at `source`, and ever smaller versions of it, to `target`. The source may also
+ * be an OME-Zarr image, which stands for its first level. It is read in one pass, and each level is
+ * computed from the one before. The pyramid's own metadata is written last, so an interrupted one
+ * cannot be opened. An existing target is TL_ALREADY_EXISTS, and one that overlaps the source
+ * TL_INVALID_ARGUMENT. `context` may be NULL.
+ *
+ * `options` is a JSON object or NULL:
+ *   "format"      "ome-0.5" (the default), "ome-0.4" or "precomputed" (the default for a path that
+ *                 ends in .precomputed).
+ *   "method"      "mean" (the default), "mode", "median", "min", "max" or "stride".
+ *   "labels"      true for a segmentation, whose default method is "mode".
+ *   "levels"      How many, the full size included. By default, down to the size of a chunk.
+ *   "axes"        The source's dimensions, such as "zyx" or "t,c,y,x". By default its labels.
+ *   "voxel_size"  Such as "40nm,4nm,4nm": for the source's axes of space in its order, or for all
+ *                 of its dimensions. By default its units.
+ *   "chunks", "shards", "codec", "memory", "overwrite"
+ *                 As for a copy. Extents are in the order of the source's dimensions.
+ *
+ * The future's value is the text of a JSON report:
+ *   "url", "format", "method"
+ *   "axes"        The names of the pyramid's dimensions, in the order that it stores them.
+ *   "units"       For each a name such as "nanometer", or null.
+ *   "levels"      [{"path", "shape", "factors", "scale", "translation"}]. Factors count from the
+ *                 source.
+ *   "warnings"    Sentences on what was assumed, or could not be kept. */
 TL_API tl_future *tl_pyramid_async(const char *source, const char *target, const char *options,
                                    tl_context *context);
 

@@ -30,10 +30,13 @@ TL_API tl_future *tl_verify_async(const char *source, const char *options, tl_co
 /* Compares the values of two arrays, or of the arrays with the same names in two groups. Numbers of
  * different types compare exactly, and NaN equals NaN. Elements pair by their distance from the
  * origin. Dimensions pair by label, and the rest in order. Options:
- *   "atol", "rtol"   Numbers also count as equal if |a - b| <= atol + rtol * |b|. Both default to
- * 0. "limit"          The most positions to list for each array; 10 by default. Report: "equal"
- * Both sides have the same arrays, with the same shapes and values. "only_in_a", "only_in_b" Names
- * of arrays. "arrays"     One object for each pair: "name"         "" unless groups are compared.
+ *   "atol", "rtol"   Numbers are also equal if |a - b| <= atol + rtol * |b|. Both default to 0.
+ *   "limit"          The most positions to list for each array; 10 by default.
+ * Report:
+ *   "equal"      Both sides have the same arrays, with the same shapes and values.
+ *   "only_in_a", "only_in_b"   Names of arrays.
+ *   "arrays"     One object for each pair:
+ *     "name"         "" unless groups are compared.
  *     "equal"
  *     "shapes", "dtypes"   [of a, of b].
  *     "mismatch"     null, or "shape" or "dtype" if that rules out comparing the values. Then the
