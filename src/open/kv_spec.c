@@ -15,14 +15,15 @@ static bool has_member(const tl_kv_ops *ops, const char *name)
     return ops->members && tl_name_index(ops->members, name) >= 0;
 }
 
-static tl_code normalize_base(tl_arena *arena, tl_json *holder, tl_error *err)
+static tl_code normalize_nested(tl_arena *arena, tl_json *holder, const char *key, bool as_folder,
+                                tl_error *err)
 {
-    tl_json *base = NULL;
-    TL_TRY(tl_json_require(holder, TL_NAMES("base"), err));
+    tl_json *nested = NULL;
+    TL_TRY(tl_json_require(holder, TL_NAMES(key), err));
     TL_TRY(tl_json_in(
-        "base", tl_kv_spec_normalize(arena, tl_json_get(holder, "base"), NULL, false, &base, err),
+        key, tl_kv_spec_normalize(arena, tl_json_get(holder, key), NULL, as_folder, &nested, err),
         err));
-    tl_json_set(arena, holder, "base", base);
+    tl_json_set(arena, holder, key, nested);
     return TL_OK;
 }
 
@@ -35,7 +36,7 @@ static tl_code normalize_layers(tl_arena *arena, tl_json *spec, tl_error *err)
         const tl_json *layer = tl_json_at(given, i);
         if (layer->kind != TL_JSON_OBJECT) return tl_json_expected(layer, "object", err);
         tl_json *normal = tl_json_edit(arena, layer);
-        tl_code rc = normalize_base(arena, normal, err);
+        tl_code rc = normalize_nested(arena, normal, "base", false, err);
         if (rc) return tl_wrap(err, rc, "Error parsing value at position %zu", i);
         tl_json_push(arena, layers, normal);
     }
@@ -57,7 +58,8 @@ tl_code tl_kv_spec_normalize(tl_arena *arena, const tl_json *json, const char *s
     for (int i = 0; ops->members && ops->members[i]; i++) names[2 + i] = ops->members[i];
     TL_TRY(tl_normalize_members(arena, spec, names, tl_json_literal(arena, ops->defaults),
                                 ops->resources, err));
-    if (has_member(ops, "base")) TL_TRY(normalize_base(arena, spec, err));
+    if (has_member(ops, "base")) TL_TRY(normalize_nested(arena, spec, "base", ops->marker, err));
+    if (tl_json_get(spec, "manifest")) TL_TRY(normalize_nested(arena, spec, "manifest", true, err));
     if (has_member(ops, "layers")) {
         TL_TRY(tl_json_require(spec, TL_NAMES("layers"), err));
         TL_TRY(tl_json_in("layers", normalize_layers(arena, spec, err), err));
@@ -73,19 +75,26 @@ tl_code tl_kv_spec_normalize(tl_arena *arena, const tl_json *json, const char *s
     return TL_OK;
 }
 
+/* The specs of an adapter's bases, in turn. OCDBT may keep its manifest in a second one. */
+static const tl_json *base_at(const tl_json *spec, size_t index)
+{
+    const tl_json *layers = tl_json_get(spec, "layers");
+    if (layers) return tl_json_get(tl_json_at(layers, index), "base");
+    return index > 1 ? NULL : tl_json_get(spec, index ? "manifest" : "base");
+}
+
 /* Opens a spec in which "context" is ignored at every level. */
 static tl_code open_tree(tl_arena *arena, const tl_json *spec, tl_context *context,
                          tl_kvstore **out, tl_error *err)
 {
     const tl_kv_ops *ops;
-    const tl_json *base = tl_json_get(spec, "base"), *layers = tl_json_get(spec, "layers");
-    const size_t count = base ? 1 : tl_json_count(layers);
+    size_t count = 0;
+    while (base_at(spec, count)) count++;
     tl_kvstore **bases = count ? tl_arena_array(arena, count, sizeof(tl_kvstore *)) : NULL;
     TL_TRY(tl_arena_check(arena, TL_OK, err));
     TL_TRY(tl_find_store(tl_json_get_str(spec, "driver"), &ops, err));
     for (size_t i = 0; i < count; i++)
-        TL_TRY(open_tree(arena, base ? base : tl_json_get(tl_json_at(layers, i), "base"), context,
-                         &bases[i], err));
+        TL_TRY(open_tree(arena, base_at(spec, i), context, &bases[i], err));
     TL_TRY(tl_kvstore_create_over(ops, spec, context, (const tl_kvstore *const *)bases, count, out,
                                   err));
     tl_code rc = tl_kvstore_keep(arena, *out, err);

@@ -56,7 +56,7 @@ static tl_code rewrite_nested(tl_arena *arena, tl_json *spec, bool of_kvstore, r
                               void *arg, tl_error *err)
 {
     const tl_json *nested, *layers = tl_json_get(spec, "layers");
-    for (const char *const *key = TL_NAMES("kvstore", "base"); *key; key++) {
+    for (const char *const *key = TL_NAMES("kvstore", "base", "manifest"); *key; key++) {
         if (!tl_json_get(spec, *key)) continue;
         TL_TRY(rewrite(arg, tl_json_get(spec, *key), of_kvstore || tl_streq(*key, "kvstore"),
                        &nested, err));
@@ -90,10 +90,10 @@ static tl_code add_defaults(void *arena, const tl_json *normal, bool of_kvstore,
     if (of_kvstore) tl_json_set_str(arena, defaults, "path", "");
     const tl_json *value;
     for (tl_resource_types type = l.resources; *type; type++) {
-        TL_TRY(tl_resource_normalize(arena, *type, tl_json_get(spec, (*type)->name), true, &value,
-                                     err));
-        tl_json_set(arena, spec, (*type)->name, value);
-        if (!(*type)->ours) tl_json_set_str(arena, defaults, (*type)->name, (*type)->name);
+        const char *member = tl_resource_member(*type);
+        TL_TRY(tl_resource_normalize(arena, *type, tl_json_get(spec, member), true, &value, err));
+        tl_json_set(arena, spec, member, value);
+        if (!(*type)->ours) tl_json_set_str(arena, defaults, member, (*type)->name);
     }
     TL_TRY(tl_context_normalize(arena, tl_all_resources, tl_json_get(spec, "context"), true, &value,
                                 err));
@@ -139,8 +139,8 @@ static tl_code bind_level(binder *b, tl_json *spec, bool of_kvstore, tl_context 
         context = b->fallback;
     }
     for (tl_resource_types type = l.resources; *type; type++) {
-        const tl_json *value = tl_json_get(spec, (*type)->name);
-        tl_json_set(arena, spec, (*type)->name, NULL);
+        const tl_json *value = tl_json_get(spec, tl_resource_member(*type));
+        tl_json_set(arena, spec, tl_resource_member(*type), NULL);
         if (!b->with_context) continue;
         use *u = tl_arena_zeroed(arena, sizeof *u);
         if (!u) return tl_no_memory(err);
@@ -217,12 +217,13 @@ static tl_code finish(binder *b, tl_json *root, tl_context **bound, tl_error *er
     for (use *u = b->first; u; u = u->next) {
         const tl_resource_type *type = u->resource->type;
         if (type->is_setting || (!u->resource->name && !type->holds_data)) {
-            tl_json_set(arena, u->spec, type->name, u->resource->value);
+            tl_json_set(arena, u->spec, tl_resource_member(type), u->resource->value);
             continue;
         }
         u->name = choose_name(b, u, definitions);
         tl_json_set(arena, definitions, u->name, u->resource->value);
-        if (!tl_streq(u->name, type->name)) tl_json_set_str(arena, u->spec, type->name, u->name);
+        if (!tl_streq(u->name, type->name))
+            tl_json_set_str(arena, u->spec, tl_resource_member(type), u->name);
     }
     if (tl_json_count(definitions)) tl_json_set(arena, root, "context", definitions);
     if (!bound) return TL_OK;

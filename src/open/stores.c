@@ -1,4 +1,5 @@
 /* Every store that stands on its own, and every resource. A new one is a row here. */
+#include "kv/ocdbt.h"
 #include "kv/remote_stores.h"
 #include "open/spec.h"
 
@@ -22,6 +23,7 @@ const tl_resource_type *const tl_all_resources[] = {&tl_cache_pool,
                                                     &tl_file_io_retries,
                                                     &tl_file_io_sync,
                                                     &tl_memory_key_value_store,
+                                                    &tl_ocdbt_coordinator,
 #ifdef TL_WITH_NETWORK
                                                     &tl_aws_credentials,
                                                     &tl_azure_request_concurrency,

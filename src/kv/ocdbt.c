@@ -1,0 +1,220 @@
+/* The `ocdbt` store: opening one, and reading from one version of it. */
+#include <inttypes.h>
+
+#include "base/lock.h"
+#include "kv/ocdbt_parts.h"
+
+/* The version that all reads of one domain see, for the length of an `isolate`. */
+typedef struct pin {
+    struct pin *outer;
+    const char *domain;
+    tl_ocdbt_version version;
+    atomic_bool has_ended;
+} pin;
+
+static const char pins; /* Its address is their key in the scope. */
+
+static pin *find_pin(const tl_ocdbt *db)
+{
+    pin *p = tl_scope_get(&pins);
+    while (p && (p->has_ended || !tl_streq(p->domain, db->domain))) p = p->outer;
+    return p;
+}
+
+void tl_ocdbt_unpin(const tl_ocdbt *db)
+{
+    for (pin *p; (p = find_pin(db));) p->has_ended = true;
+}
+
+/* The version to read. Where there is no database it is an empty one. */
+static tl_code choose_version(tl_ocdbt *db, tl_arena *arena, tl_ocdbt_version *out, tl_error *err)
+{
+    const pin *pinned = find_pin(db);
+    tl_ocdbt_manifest *manifest;
+    if (pinned) {
+        *out = pinned->version;
+        return TL_OK;
+    }
+    TL_TRY(tl_ocdbt_manifest_load(db, &manifest, NULL, err));
+    const tl_code rc = tl_ocdbt_find_version(db, manifest, db->version, arena, out, err);
+    tl_ocdbt_manifest_release(manifest);
+    const tl_json *wanted = tl_json_get(db->kv.spec, "version");
+    if (rc || !wanted || (tl_json_str(wanted) ? out->number : out->number == db->version.number))
+        return rc;
+    return tl_fail(err, TL_NOT_FOUND, "Version where %s%s not present",
+                   tl_json_str(wanted) ? "" : "v", wanted->text);
+}
+
+static tl_code isolate(tl_kv *kv, const char *path, _Atomic int64_t *seen, tl_step reads, void *arg,
+                       tl_error *err)
+{
+    tl_ocdbt *db = (tl_ocdbt *)kv;
+    if (find_pin(db)) return reads(arg, err);
+    tl_arena arena = {0};
+    pin own = {tl_scope_get(&pins), db->domain};
+    tl_code rc = choose_version(db, &arena, &own.version, err);
+    if (!rc) {
+        tl_scope scope;
+        tl_scope_enter(&scope, &pins, &own);
+        rc = reads(arg, err);
+        tl_scope_leave(&scope);
+    }
+    tl_arena_free(&arena);
+    return rc;
+}
+
+static tl_code open_value(tl_kv *kv, const char *key, tl_access access, tl_object **out,
+                          tl_error *err)
+{
+    tl_ocdbt *db = (tl_ocdbt *)kv;
+    tl_arena arena = {0};
+    tl_ocdbt_version version;
+    tl_ocdbt_node *leaf = NULL;
+    const tl_ocdbt_entry *entry = NULL;
+    tl_code rc = choose_version(db, &arena, &version, err);
+    if (!rc)
+        rc = tl_ocdbt_find(db, &version, (tl_bytes){key, (int64_t)strlen(key)}, &leaf, &entry, err);
+    if (!rc && entry) rc = tl_ocdbt_value_open(db, entry, out, err);
+    tl_ocdbt_node_release(leaf);
+    tl_arena_free(&arena);
+    return rc;
+}
+
+typedef struct listing {
+    tl_ocdbt_walk base;
+    tl_bytes prefix;
+    const tl_lister *lister;
+    char folder[TL_MAX_KEY];
+} listing;
+
+static bool is_past(const listing *l, tl_bytes key)
+{
+    return tl_ocdbt_compare((tl_bytes){key.data, tl_min(key.size, l->prefix.size)}, l->prefix) > 0;
+}
+
+static tl_code list_node(tl_ocdbt_walk *walk, const tl_ocdbt_entry *entry, bool *skip,
+                         tl_error *err)
+{
+    walk->stop = is_past((listing *)walk, entry->key);
+    return TL_OK;
+}
+
+static tl_code list_value(tl_ocdbt_walk *walk, const tl_ocdbt_entry *entry, tl_error *err)
+{
+    listing *l = (listing *)walk;
+    const tl_bytes key = entry->key;
+    walk->stop = is_past(l, key);
+    if (walk->stop) return TL_OK;
+    const char *slash = l->lister->shallow ? strchr(key.data + l->prefix.size, '/') : NULL;
+    const int64_t length = slash ? slash + 1 - key.data : key.size;
+    if (length >= TL_MAX_KEY || memchr(key.data, 0, (size_t)length))
+        return tl_fail(
+            err, TL_UNIMPLEMENTED,
+            "The OCDBT database has a key that cannot be listed, because it %s. It starts "
+            "with %s",
+            length >= TL_MAX_KEY ? "is too long" : "holds a zero byte",
+            tl_json_show(&(tl_json){TL_JSON_STRING, .length = strlen(key.data), .text = key.data})
+                .text);
+    if (!slash) return l->lister->found(l->lister->arg, key.data, err);
+    *(char *)mempcpy(l->folder, key.data, (size_t)length) = '\0';
+    TL_TRY(l->lister->found(l->lister->arg, l->folder, err));
+    l->folder[length - 1]++; /* The first key that is past the folder. */
+    walk->first = (tl_bytes){l->folder, length};
+    return TL_OK;
+}
+
+static tl_code list(tl_kv *kv, const char *prefix, const tl_lister *lister, tl_error *err)
+{
+    const tl_bytes start = {prefix, (int64_t)strlen(prefix)};
+    listing l = {{start, .node = list_node, .value = list_value}, start, lister};
+    tl_arena arena = {0};
+    tl_ocdbt_version version;
+    tl_code rc = choose_version((tl_ocdbt *)kv, &arena, &version, err);
+    if (!rc) rc = tl_ocdbt_walk_tree((tl_ocdbt *)kv, &version, &l.base, err);
+    tl_arena_free(&arena);
+    return rc;
+}
+
+/* A database is where its manifest is. Each old version is a domain of its own. */
+static tl_code init(tl_kv *kv, tl_error *err)
+{
+    tl_ocdbt *db = (tl_ocdbt *)kv;
+    tl_site site;
+    db->data = kv->bases[0];
+    db->manifests = kv->bases[kv->base_count - 1];
+    TL_TRY(tl_ocdbt_configure(db, err));
+    TL_TRY(tl_kv_locate(db->data, &kv->arena, &db->site, err));
+    site = db->site;
+    if (db->manifests != db->data) TL_TRY(tl_kv_locate(db->manifests, &kv->arena, &site, err));
+    db->domain = tl_arena_printf(&kv->arena, "%s %s|ocdbt%s%s", site.domain, site.path,
+                                 db->is_old ? "@" : "",
+                                 db->is_old ? tl_json_get(kv->spec, "version")->text : "");
+    TL_TRY(tl_arena_check(&kv->arena, TL_OK, err));
+    return tl_ocdbt_join(db, err);
+}
+
+static void destroy(tl_kv *kv)
+{
+    tl_ocdbt_leave(((tl_ocdbt *)kv)->shared);
+}
+
+static void describe(tl_kv *kv, tl_arena *arena, tl_json *spec)
+{
+    tl_ocdbt *db = (tl_ocdbt *)kv;
+    tl_lock(db);
+    const tl_ocdbt_config config = db->config;
+    const bool known = db->knows_config;
+    tl_unlock(db);
+    if (!known) return;
+    tl_json *json = tl_ocdbt_config_to_json(arena, &config);
+    /* Without it the spec would assume the other kind. */
+    if (db->assumes_config && config.numbered)
+        tl_json_set_str(arena, json, "manifest_kind", "numbered");
+    tl_json_set(arena, spec, "config", json);
+}
+
+static const char *identify(tl_kv *kv, const char *path, tl_arena *arena)
+{
+    return tl_arena_printf(arena, "%s:%s", ((tl_ocdbt *)kv)->domain, path);
+}
+
+static tl_code locate(tl_kv *kv, const char *path, tl_arena *arena, tl_site *out, tl_error *err)
+{
+    *out = (tl_site){tl_arena_printf(arena, "%s", ((tl_ocdbt *)kv)->domain),
+                     tl_arena_printf(arena, "%s", path)};
+    return TL_OK;
+}
+
+static tl_kv_metrics metrics;
+
+const tl_kv_ops tl_ocdbt_store = {
+    .name = "ocdbt",
+    .noun = "",
+    .size = sizeof(tl_ocdbt),
+    .resources = (const tl_resource_type *const[]){&tl_cache_pool, &tl_data_copy_concurrency,
+                                                   &tl_ocdbt_coordinator, NULL},
+    .defaults = "{\"assume_config\":false,\"btree_node_data_prefix\":\"d/\","
+                "\"value_data_prefix\":\"d/\",\"version_tree_node_data_prefix\":\"d/\"}",
+    .members = TL_NAMES("base", "manifest", "config", "version", "target_data_file_size",
+                        "experimental_read_coalescing_threshold_bytes",
+                        "experimental_read_coalescing_merged_bytes",
+                        "experimental_read_coalescing_interval"),
+    .normalize = tl_ocdbt_normalize,
+    .schemes = TL_NAMES("ocdbt"),
+    .from_url = tl_ocdbt_from_url,
+    .to_url = tl_ocdbt_to_url,
+    .metrics = &metrics,
+    .init = init,
+    .destroy = destroy,
+    .describe = describe,
+    .identify = identify,
+    .open = open_value,
+    .list = list,
+    .begin_write = tl_ocdbt_begin_write,
+    .locate = locate,
+    .begin_commit = tl_ocdbt_begin_commit,
+    .isolate = isolate,
+    .prefers_commits = true,
+    .shares_values = true,
+    .marker = TL_OCDBT_MANIFEST,
+};
