@@ -4,9 +4,10 @@
  * chunks where the budget allows, so that each is decoded once. A target shard that is larger than
  * the budget fetches its own blocks while it is written.
  */
+#include "array/copy.h"
+
 #include <stdlib.h>
 
-#include "array/driver.h"
 #include "base/buffer.h"
 #include "kernel/convert.h"
 
@@ -19,8 +20,8 @@ typedef struct copying {
     tl_queued entry;
     /* From the target's domain into each driver. */
     tl_transform *to, *from;
-    tl_box domain;
-    int element_size;
+    tl_copy_rules rules;
+    tl_blocking blocking;
     tl_split blocks;
 } copying;
 
@@ -39,6 +40,13 @@ static tl_code read_converted(const copying *c, const tl_transform *from, const 
     return rc;
 }
 
+static tl_code read_block(const copying *c, const tl_transform *from, const tl_box *box,
+                          const tl_buffer *out, tl_error *err)
+{
+    TL_TRY(read_converted(c, from, box, out, err));
+    return c->rules.after_read ? c->rules.after_read(c->rules.arg, err) : TL_OK;
+}
+
 static tl_code copy_box(const copying *c, const tl_box *box, tl_error *err)
 {
     tl_driver *driver = c->target->driver;
@@ -48,9 +56,10 @@ static tl_code copy_box(const copying *c, const tl_box *box, tl_error *err)
     tl_arena arena = {0};
     tl_selection part, selection;
     tl_selection_of_box(box, block.strides, &part);
-    tl_code rc = read_converted(c, c->from, box, &block, err);
+    tl_code rc = read_block(c, c->from, box, &block, err);
     if (!rc) rc = tl_selection_map(&part, c->to, &arena, &selection, err);
-    if (!rc) rc = driver->ops->write(driver, &selection, &(tl_source){.data = block.data}, err);
+    if (!rc && !c->rules.reads_only)
+        rc = driver->ops->write(driver, &selection, &(tl_source){.data = block.data}, err);
     tl_arena_free(&arena);
     tl_temporary_release(&space);
     return rc;
@@ -91,22 +100,22 @@ void tl_grid_in_view(const tl_grid *grid, const tl_transform *t, tl_grid *out)
     }
 }
 
-static int64_t block_bytes(const copying *c, const tl_grid *grid)
+int64_t tl_block_bytes(const tl_blocking *b, const tl_grid *blocks)
 {
-    int64_t bytes = c->element_size;
-    for (int d = 0; d < grid->rank; d++)
-        bytes = tl_mul_saturated(bytes, tl_min(grid->dims[d].extent, c->domain.shape[d]));
+    int64_t bytes = b->element_size;
+    for (int d = 0; d < blocks->rank; d++)
+        bytes = tl_mul_saturated(bytes, tl_min(blocks->dims[d].extent, b->domain.shape[d]));
     return bytes;
 }
 
 /* Halves the dimension that has the most units, until the block fits or is a single unit. */
-static void shrink(const copying *c, const tl_grid *units, int64_t limit, tl_grid *blocks)
+static void shrink(const tl_blocking *b, const tl_grid *units, int64_t limit, tl_grid *blocks)
 {
-    while (block_bytes(c, blocks) > limit) {
+    while (tl_block_bytes(b, blocks) > limit) {
         int widest = 0;
         int64_t most = 1;
         for (int d = 0; d < blocks->rank; d++) {
-            const int64_t count = tl_ceil_div(tl_min(blocks->dims[d].extent, c->domain.shape[d]),
+            const int64_t count = tl_ceil_div(tl_min(blocks->dims[d].extent, b->domain.shape[d]),
                                               units ? units->dims[d].extent : 1);
             if (count <= most) continue;
             most = count;
@@ -118,21 +127,52 @@ static void shrink(const copying *c, const tl_grid *units, int64_t limit, tl_gri
     }
 }
 
-/* Blocks of whole `units` that are as near to `limit` bytes as is useful. */
-static void plan_blocks(const copying *c, const tl_grid *units, int64_t limit, tl_grid *blocks)
+static bool has_room(const tl_blocking *b, const tl_grid *blocks, int d)
+{
+    return blocks->dims[d].extent <
+           b->domain.origin[d] + b->domain.shape[d] - blocks->dims[d].origin;
+}
+
+/* The dimension along which the largest share of `reads` is cut by the edges of blocks, and so is
+ * decoded twice; or -1 if that share is small. */
+static int most_wasteful(const tl_blocking *b, const tl_grid *reads, const tl_grid *blocks)
+{
+    int worst = -1;
+    double most = 0.2;
+    for (int d = 0; d < blocks->rank; d++) {
+        const tl_grid_dim *block = &blocks->dims[d], *read = &reads->dims[d];
+        const double share = (double)read->extent / (double)block->extent;
+        if (share <= most || !has_room(b, blocks, d) ||
+            (block->extent % read->extent == 0 &&
+             (block->origin - read->origin) % read->extent == 0))
+            continue;
+        most = share;
+        worst = d;
+    }
+    return worst;
+}
+
+void tl_blocks_plan(const tl_blocking *b, const tl_grid *units, const tl_grid *reads,
+                    tl_grid *blocks)
+{
+    *blocks = *units;
+    for (int d = 0; d < blocks->rank; d++)
+        blocks->dims[d].extent *= tl_ceil_div(reads->dims[d].extent, units->dims[d].extent);
+    shrink(b, units, b->limit, blocks);
+    for (int d; tl_block_bytes(b, blocks) <= tl_min(4 * b->usual, b->limit) / 2 &&
+                (d = most_wasteful(b, reads, blocks)) >= 0;)
+        blocks->dims[d].extent *= 2;
+    for (int d = blocks->rank; d-- > 0;)
+        while (has_room(b, blocks, d) &&
+               tl_block_bytes(b, blocks) <= tl_min(b->usual, b->limit) / 2)
+            blocks->dims[d].extent *= 2;
+}
+
+static void plan_blocks(const copying *c, const tl_grid *units, tl_grid *blocks)
 {
     tl_grid reads;
     tl_grid_in_view(&c->source->driver->read_grid, c->from, &reads);
-    *blocks = *units;
-    for (int d = 0; d < blocks->rank; d++)
-        blocks->dims[d].extent *= tl_ceil_div(reads.dims[d].extent, units->dims[d].extent);
-    shrink(c, units, limit, blocks);
-    for (int d = blocks->rank; d-- > 0;) {
-        tl_grid_dim *dim = &blocks->dims[d];
-        while (dim->extent < c->domain.origin[d] + c->domain.shape[d] - dim->origin &&
-               block_bytes(c, blocks) <= tl_min(USUAL_BLOCK, limit) / 2)
-            dim->extent *= 2;
-    }
+    tl_blocks_plan(&c->blocking, units, &reads, blocks);
 }
 
 typedef struct fetcher {
@@ -148,7 +188,7 @@ static tl_code fetch(const tl_source *source, const tl_box *box, char *to, const
     tl_buffer out =
         tl_buffer_dense(to, f->copying->target->driver->dtype, box->rank, box->shape, TL_ORDER_C);
     memcpy(out.strides, strides, (size_t)box->rank * sizeof *strides);
-    return read_converted(f->copying, f->from, box, &out, err);
+    return read_block(f->copying, f->from, box, &out, err);
 }
 
 /* The maps that undo `t`, if it only shifts, flips and permutes a box. */
@@ -169,13 +209,12 @@ static bool invert(const tl_transform *t, tl_map *maps)
     return !free_dims;
 }
 
-static tl_code copy_by_fetching(copying *c, const tl_map *inverse, int64_t limit, tl_arena *arena,
-                                tl_error *err)
+static tl_code copy_by_fetching(copying *c, const tl_map *inverse, tl_arena *arena, tl_error *err)
 {
     tl_driver *driver = c->target->driver;
     tl_grid units, tiles;
     tl_grid_in_view(&driver->read_grid, c->to, &units);
-    plan_blocks(c, &units, limit, &tiles);
+    plan_blocks(c, &units, &tiles);
     const int64_t strides[TL_MAX_RANK] = {0};
     tl_selection selection;
     TL_TRY(tl_selection_of_transform(c->to, strides, arena, &selection, err));
@@ -192,7 +231,9 @@ static tl_code copy_by_fetching(copying *c, const tl_map *inverse, int64_t limit
     const tl_transform back = {1, box.rank, c->to->input_rank, dims, inverse};
     TL_TRY(tl_transform_keep(arena, tl_transform_compose(c->from, &back, &from, err), &from, err));
     const fetcher f = {
-        {.fetch = fetch, .tile = tile, .fetch_bytes = 2 * block_bytes(c, &tiles)}, c, from};
+        {.fetch = fetch, .tile = tile, .fetch_bytes = 2 * tl_block_bytes(&c->blocking, &tiles)},
+        c,
+        from};
     return driver->ops->write(driver, &selection, &f.base, err);
 }
 
@@ -242,8 +283,10 @@ static tl_code prepare(copying *c, tl_arena *arena, tl_error *err)
     const tl_transform aligned = {1, c->to->input_rank, source->input_rank, dims, pairing};
     TL_TRY(tl_transform_keep(arena, tl_transform_compose(source, &aligned, &c->from, err), &c->from,
                              err));
-    tl_box_of_domain(c->to, &c->domain);
-    c->element_size = tl_array_dtype(c->target)->size;
+    tl_box_of_domain(c->to, &c->blocking.domain);
+    c->blocking.element_size = tl_array_dtype(c->target)->size;
+    c->blocking.usual = USUAL_BLOCK;
+    c->blocking.limit = c->rules.limit ? c->rules.limit : tl_min(tl_pool_budget() / 8, 64 * TL_MIB);
     TL_TRY(check_index_arrays(c->to, err));
     return check_index_arrays(c->from, err);
 }
@@ -252,28 +295,36 @@ static tl_code copy(copying *c, tl_arena *arena, tl_error *err)
 {
     TL_TRY(prepare(c, arena, err));
     if (tl_transform_is_empty(c->to)) return TL_OK;
-    if (overlaps_itself(c)) return copy_box(c, &c->domain, err);
+    if (overlaps_itself(c)) return copy_box(c, &c->blocking.domain, err);
     const tl_driver *driver = c->target->driver;
-    const int64_t limit = tl_min(tl_pool_budget() / 8, 64 * TL_MIB);
+    const int64_t limit = c->blocking.limit;
     tl_grid units, blocks;
     tl_map inverse[TL_MAX_RANK];
     tl_grid_in_view(&driver->write_grid, c->to, &units);
     /* What is fetched lies in plain memory, which cannot own strings. */
-    if (block_bytes(c, &units) > limit && driver->takes_fetch && !tl_dtype_is_text(driver->dtype) &&
-        invert(c->to, inverse))
-        return copy_by_fetching(c, inverse, limit, arena, err);
-    plan_blocks(c, &units, limit, &blocks);
+    if (tl_block_bytes(&c->blocking, &units) > limit && driver->takes_fetch &&
+        !tl_dtype_is_text(driver->dtype) && !c->rules.reads_only && invert(c->to, inverse))
+        return copy_by_fetching(c, inverse, arena, err);
+    plan_blocks(c, &units, &blocks);
     /* Blocks that share a chunk each rewrite it, and an index array may name a position twice. Then
      * they go one at a time. */
-    bool in_order = block_bytes(c, &blocks) > limit;
+    bool in_order = tl_block_bytes(&c->blocking, &blocks) > limit;
     for (int o = 0; o < c->to->output_rank; o++) in_order |= c->to->maps[o].kind == TL_MAP_ARRAY;
-    shrink(c, NULL, tl_max(limit, driver->working_set), &blocks);
+    shrink(&c->blocking, NULL, tl_max(limit, driver->working_set), &blocks);
     tl_selection whole;
-    tl_selection_of_box(&c->domain, (int64_t[TL_MAX_RANK]){0}, &whole);
+    tl_selection_of_box(&c->blocking.domain, (int64_t[TL_MAX_RANK]){0}, &whole);
     TL_TRY(tl_split_init(&c->blocks, &whole, &blocks, arena, err));
-    const int64_t cost =
-        2 * block_bytes(c, &blocks) + tl_max(driver->working_set, c->source->driver->working_set);
+    const int64_t cost = 2 * tl_block_bytes(&c->blocking, &blocks) +
+                         tl_max(driver->working_set, c->source->driver->working_set);
     return tl_parallel_for(c->blocks.count, in_order ? TL_ALONE : cost, copy_block, c, err);
+}
+
+tl_code tl_array_copy_here(const tl_array *target, const tl_array *source, tl_copy_rules rules,
+                           tl_error *err)
+{
+    tl_arena arena = {0};
+    copying c = {.target = (tl_array *)target, .source = (tl_array *)source, .rules = rules};
+    return tl_arena_finish(&arena, copy(&c, &arena, err), err);
 }
 
 static tl_code run_copy(void *arg, tl_future *future, tl_error *err)

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "array/attributes.h"
+#include "array/consolidated.h"
 #include "format/formats.h"
 
 #define LARGEST_INHERITED (16 * TL_MIB)
@@ -366,6 +367,18 @@ tl_code tl_target_join(tl_arena *arena, const tl_target *scale, const tl_json **
     return tl_arena_check(arena, collection->append(arena, before, spec, info, err), err);
 }
 
+/* Adds a member to the consolidated metadata of the groups around the destination. */
+static tl_code announce(void *arg, int64_t index, tl_error *err)
+{
+    const tl_destination *place = arg;
+    tl_arena arena = {0};
+    tl_kvstore *store;
+    const char *folder = tl_json_get_str(tl_json_at(place->new_nodes, (size_t)index), "folder");
+    tl_code rc = tl_store_at(&arena, place->store, folder, &store, err);
+    if (!rc && *folder) rc = tl_consolidated_refresh(store, place->format, err);
+    return tl_arena_finish(&arena, rc, err);
+}
+
 static tl_code publish(tl_arena *arena, const tl_destination *place, const char *folder,
                        const tl_json *metadata, const tl_json *attributes, tl_error *err)
 {
@@ -388,8 +401,10 @@ static tl_code publish(tl_arena *arena, const tl_destination *place, const char 
     }
     TL_TRY(tl_arena_check(arena, TL_OK, err));
     /* No copy of a member's metadata exists before the root does. */
-    return *folder ? tl_kv_put_json(store, key, value, NULL, &result, err)
-                   : tl_metadata_put(store, format, key, value, NULL, &result, err);
+    if (*folder) return tl_kv_put_json(store, key, value, NULL, &result, err);
+    TL_TRY(tl_metadata_put(store, format, key, value, NULL, &result, err));
+    const size_t count = metadata || place->is_atomic ? 0 : tl_json_count(place->new_nodes);
+    return tl_parallel_for((int64_t)count, TL_MIB, announce, (void *)place, err);
 }
 
 tl_code tl_node_publish(const tl_destination *place, const char *folder, const tl_json *metadata,
