@@ -1,4 +1,4 @@
-/* Copying and converting arrays and groups. */
+/* Copying and converting arrays and groups. See docs/copy.md. */
 #ifndef TENSORLITH_JOB_H
 #define TENSORLITH_JOB_H
 
@@ -12,7 +12,7 @@
  * The metadata is written last, so an interrupted copy is no array. The same call again resumes
  * it, or is TL_FAILED_PRECONDITION if the source or the options have changed. A target that exists
  * is TL_ALREADY_EXISTS, one that overlaps the source TL_INVALID_ARGUMENT, and a value that the new
- * type cannot hold TL_OUT_OF_RANGE. Progress counts uncompressed bytes.
+ * type cannot hold TL_OUT_OF_RANGE. Progress counts uncompressed bytes, once for each pass.
  *
  * `options` is a JSON object. A null member is an absent one, and text is as on a command line.
  *   "format"     "zarr3", "zarr2", "n5", "precomputed", "npy" or "safetensors".
@@ -20,37 +20,34 @@
  *                {"time": -1, "y": 32} by label, where the rest keep theirs. -1 is a whole extent.
  *   "shards"     The same, in elements and a multiple of the chunks; or "none".
  *   "codec"      "zstd", "gzip", "blosc", "lz4", "bzip2", "xz" or "none", perhaps with a level as
- * in "zstd:5"; "blosc:zstd:5"; for precomputed also "compressed_segmentation", "jpeg:90" or "png".
- * "keep" is the source's. An object is a codec spec. New Zarr v3 has zstd with checksums, unless
- * the source's chunks can be moved and have checksums. "dtype"      "uint8" and so on. "select"
- * "z=100:200,c=0" by label, or "100:200,:,0" by position, as in NumPy. "memory"     "512M", "2G" or
- * a number of bytes: the budget for buffers. "temporary"  The folder for rechunking that does not
- * fit in it. By default, the target's. "overwrite"  true: replace an array, a group or an
- * unfinished copy, and nothing else. "lossy"      true: round and clamp values that "dtype" cannot
- * hold, and allow a lossy codec. "step"       To spread one copy over processes, which all give the
- * same other options: "begin" makes the unfinished target and reports its "parts"; "part" copies
- * the one in the option "part", and may be repeated or run beside any other; "finish" copies any
- * that are left and publishes the target. A target that is one file has no parts.
+ *                in "zstd:5" or "blosc:zstd:5"; for precomputed also "compressed_segmentation",
+ *                "jpeg:90" or "png". "keep" is the source's. An object is a codec spec. Without
+ *                this option, new Zarr v3 has zstd with checksums.
+ *   "dtype"      "uint8" and so on.
+ *   "select"     "z=100:200,c=0" by label, or "100:200,:,0" by position, as in NumPy.
+ *   "memory"     "512M", "2G" or a number of bytes: the budget for buffers.
+ *   "temporary"  The folder for rechunking that does not fit in it. By default, the target's.
+ *   "overwrite"  true: replace an array, a group or an unfinished copy, and nothing else.
+ *   "lossy"      true: round and clamp values that "dtype" cannot hold, and allow a lossy codec.
+ *   "step"       To spread one copy over processes, which all give the same other options: "begin"
+ *                makes the unfinished target and reports its "parts"; "part" copies the one in the
+ *                option "part", and may be repeated or run beside any other; "finish" copies any
+ *                that are left and publishes the target. A target that is one file has no parts.
  *
  * The future's value is the text of a JSON report:
  *   "source", "target"  URLs, or null where there is none.
- *   "format"            Of the target.
- *   "finished"          Whether the target has been published.
- *   "resumed"           Whether an unfinished copy was there.
- *   "bytes"             Uncompressed, of all arrays. The next four say what became of them in this
- *                       call: "bytes_converted", "bytes_moved" (without decoding), "bytes_absent"
- *                       (never stored) and "bytes_resumed" (done earlier).
- *   "arrays"            For each: "name" ("" unless in a group), "dtype", "shape", "chunks",
- * "shards" (or null) and "spec", which opens it, after "begin" even while unfinished. "parts" After
- * "begin", those still to do. Each is an object with "array" (a name), "index", and the "origin"
- * and "shape" of a box of whole chunks or shards. "warnings"          Sentences, each naming
- * metadata or values that the copy lacks.
- */
+ *   "format"    Of the target, as in the option.
+ *   "finished"  Whether the target has been published.
+ *   "resumed"   Whether an unfinished copy was taken up.
+ *   "bytes"     Uncompressed, of all arrays. Four more say what became of them in this call:
+ *               "bytes_converted", "bytes_moved" (without decoding), "bytes_absent" (never stored)
+ *               and "bytes_resumed" (done earlier).
+ *   "arrays"    For each: "name" ("" unless in a group), "dtype", "shape", "chunks", "shards" (or
+ *               null) and "spec", which opens it, after "begin" even while it is unfinished.
+ *   "parts"     After "begin", those still to do. Each is an object with "array" (a name), "index",
+ *               and the "origin" and "shape" of a box of whole chunks.
+ *   "warnings"  Sentences, each naming metadata or values that the copy lacks. */
 TL_API tl_future *tl_copy_async(const char *source, const char *target, const char *options,
                                 tl_context *context);
-
-/* Facts about an array: lines for people, or one JSON object. The text quotes names from files, so
- * escape it before it reaches a terminal. Free it with tl_free. */
-TL_API tl_code tl_array_info(const tl_array *array, bool as_json, char **out, tl_error *err);
 
 #endif
