@@ -248,7 +248,8 @@ static PyObject *array_open(PyObject *module, PyObject *args)
 {
     const char *spec;
     tl_open_options options = {0};
-    if (!PyArg_ParseTuple(args, "sIO&", &spec, &options.flags, as_context, &options.context))
+    if (!PyArg_ParseTuple(args, "sIO&|O&", &spec, &options.flags, as_context, &options.context,
+                          as_transaction, &options.transaction))
         return NULL;
     return (PyObject *)future_new(tl_array_open_async(spec, &options), make_array, NULL);
 }

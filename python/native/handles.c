@@ -20,6 +20,7 @@ DEFINE_WRAP(kvstore)
 DEFINE_WRAP(transform)
 DEFINE_WRAP(future)
 DEFINE_WRAP(group)
+DEFINE_WRAP(transaction)
 
 static int unwrap(PyObject *capsule, const char *name, void *out)
 {
@@ -30,6 +31,12 @@ int as_context(PyObject *object, void *out)
 {
     *(void **)out = NULL;
     return object == Py_None || unwrap(object, "tl_context", out);
+}
+
+int as_transaction(PyObject *object, void *out)
+{
+    *(void **)out = NULL;
+    return object == Py_None || unwrap(object, "tl_transaction", out);
 }
 
 int as_kvstore(PyObject *object, void *out)

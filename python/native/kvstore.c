@@ -181,6 +181,17 @@ static PyObject *kvstore_delete_range(PyObject *module, PyObject *args)
         future_new(tl_kvstore_delete_range_async(store, first.text, end.text), NULL, NULL));
 }
 
+static PyObject *kvstore_copy_range(PyObject *module, PyObject *args)
+{
+    tl_kvstore *store, *target;
+    key_argument first = {.store = &store}, end = {.store = &store};
+    if (!PyArg_ParseTuple(args, "O&O&O&O&", as_kvstore, &store, as_key, &first, as_key, &end,
+                          as_kvstore, &target))
+        return NULL;
+    return as_write(
+        future_new(tl_kvstore_copy_range_async(store, first.text, end.text, target), NULL, NULL));
+}
+
 PyMethodDef kvstore_functions[] = {FUNCTION(kvstore_open),
                                    FUNCTION(kvstore_with_path),
                                    {"kvstore_path", kvstore_path, METH_O, NULL},
@@ -189,4 +200,5 @@ PyMethodDef kvstore_functions[] = {FUNCTION(kvstore_open),
                                    FUNCTION(kvstore_write),
                                    FUNCTION(kvstore_list),
                                    FUNCTION(kvstore_delete_range),
+                                   FUNCTION(kvstore_copy_range),
                                    {0}};

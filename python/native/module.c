@@ -62,6 +62,23 @@ PyObject *take_text(tl_code code, char *text, const tl_error *err)
 
 static PyMethodDef functions[] = {FUNCTION(set_hook), {0}};
 
+// clang-format off
+static PyMethodDef *const tables[] = {
+    array_functions,
+    call_functions,
+    dlpack_functions,
+    event_functions,
+    future_functions,
+    gather_functions,
+    group_functions,
+    job_functions,
+    kvstore_functions,
+    transaction_functions,
+    transform_functions,
+    view_functions,
+};
+// clang-format on
+
 static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "tensorlith._native", NULL, -1,
                                         functions};
 
@@ -76,9 +93,6 @@ PyMODINIT_FUNC PyInit__native(void)
 {
     if (_import_array() < 0) return NULL;
     PyObject *module = PyModule_Create(&definition);
-    PyMethodDef *const tables[] = {array_functions,     call_functions,  event_functions,
-                                   future_functions,    group_functions, kvstore_functions,
-                                   transform_functions, view_functions};
     bool ok = module && add_type(module, &future_spec) &&
               (array_base_type = add_type(module, &array_spec)) &&
               PyModule_AddStringConstant(module, "VERSION", tl_version()) == 0;

@@ -55,12 +55,14 @@ PyObject *wrap_kvstore(tl_kvstore *store);
 PyObject *wrap_transform(tl_transform *transform);
 PyObject *wrap_future(tl_future *future);
 PyObject *wrap_group(tl_group *group);
+PyObject *wrap_transaction(tl_transaction *transaction);
 
 /* Converters for "O&". None gives a NULL context. */
 int as_context(PyObject *object, void *out);
 int as_batch(PyObject *object, void *out); /* Takes a Batch, or None. */
 int as_kvstore(PyObject *object, void *out);
 int as_group(PyObject *object, void *out);
+int as_transaction(PyObject *object, void *out); /* Or None. */
 int as_transform(PyObject *object, void *out);
 int as_array(PyObject *object, void *out);
 int as_dtype(PyObject *name, void *out);
@@ -184,6 +186,8 @@ extern PyType_Spec array_spec;
 extern PyObject *array_base_type;
 extern PyMethodDef array_functions[], call_functions[], group_functions[], kvstore_functions[],
     transform_functions[], view_functions[];
+
+extern PyMethodDef transaction_functions[];
 
 /* Takes over the reference. */
 PyObject *wrap_array(tl_array *array);

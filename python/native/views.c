@@ -82,8 +82,9 @@ static PyObject *array_of_layers(PyObject *module, PyObject *args)
     const char *how;
     tl_dim_spec axis;
     tl_open_options options = {0};
-    if (!PyArg_ParseTuple(args, "O!sO&IO&s", &PyTuple_Type, &given, &how, as_dim_spec, &axis,
-                          &options.flags, as_context, &options.context, &options.schema))
+    if (!PyArg_ParseTuple(args, "O!sO&IO&sO&", &PyTuple_Type, &given, &how, as_dim_spec, &axis,
+                          &options.flags, as_context, &options.context, &options.schema,
+                          as_transaction, &options.transaction))
         return NULL;
     const size_t count = (size_t)PyTuple_Size(given);
     tl_layer *layers = PyMem_Calloc(count + 1, sizeof *layers);

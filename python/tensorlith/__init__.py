@@ -33,6 +33,7 @@ from ._process import (
 )
 from ._schema import CodecSpec, Schema
 from ._spec import OpenMode, RecheckCacheOption, Spec
+from ._transaction import Transaction
 from ._transform import IndexTransform, OutputIndexMap, OutputIndexMaps, OutputIndexMethod
 from ._unit import Unit
 from ._views import DownsampleMethod, array, cast, concat, downsample, overlay, stack
@@ -106,6 +107,7 @@ __all__ = [
     "Schema",
     "Spec",
     "TensorStore",
+    "Transaction",
     "Unit",
     "VirtualChunkedReadParameters",
     "VirtualChunkedWriteParameters",

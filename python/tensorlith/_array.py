@@ -20,6 +20,7 @@ from ._layout import ChunkLayout
 from ._numpy_view import NumpyView
 from ._schema import Described, Schema
 from ._spec import ModeOptions, Spec
+from ._transaction import Transaction, refuse_bound, transaction_handle, transaction_of
 from ._transform import IndexTransform
 from ._unit import Unit
 
@@ -109,7 +110,7 @@ class TensorStore(_native.Array, Described):
     def kvstore(self) -> KvStore | None:
         """The store that holds the array."""
         handle = _native.array_parts(self)[3]
-        return None if handle is None else KvStore(handle)
+        return None if handle is None else KvStore(handle).with_transaction(self.transaction)
 
     @property
     def base(self) -> TensorStore | None:
@@ -123,9 +124,13 @@ class TensorStore(_native.Array, Described):
         return Attributes(read, partial(_native.array_update_attributes, self))
 
     @property
-    def transaction(self) -> None:
-        """None: there are no transactions."""
-        return None
+    def transaction(self) -> Transaction | None:
+        """The transaction that it is bound to."""
+        return transaction_of(_native.array_transaction(self))
+
+    def with_transaction(self, transaction: Transaction | None) -> TensorStore:
+        """The same view in a transaction, or with None in none."""
+        return _native.array_with_transaction(self, transaction_handle(transaction))
 
     @property
     def url(self) -> str:
@@ -219,6 +224,7 @@ class TensorStore(_native.Array, Described):
             return "TensorStore(...)"
 
     def __reduce__(self) -> tuple[Any, ...]:
+        refuse_bound("TensorStore", self.transaction)
         name, mode, transform, _, driver = _native.array_parts(self)
         if driver == "array" and self.readable:
             return _from_values, (self.read().result(), name, mode, self.domain)

@@ -86,11 +86,6 @@ def handle_of(context: Context | None) -> _native.ContextHandle | None:
     return None if context is None else context._handle
 
 
-def refuse_transaction(transaction: object) -> None:
-    if transaction is not None:
-        raise NotImplementedError("Transactions are not supported")
-
-
 class Batch:
     """Reads that share their requests to remote stores: give it to each as `batch`.
 

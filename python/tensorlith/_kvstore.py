@@ -9,8 +9,9 @@ from typing import Any, Literal, TypeAlias
 
 from . import _flags, _json, _native
 from ._bound import BoundJson, check_picklable
-from ._context import Batch, Context, handle_of, refuse_transaction
+from ._context import Batch, Context, handle_of
 from ._future import Future, finished
+from ._transaction import Transaction, refuse_bound, transaction_handle, transaction_of
 
 _STATES: tuple[Literal["unspecified", "missing", "value"], ...] = (
     "unspecified",
@@ -177,13 +178,14 @@ class KvStore:
 
     @staticmethod
     def open(
-        spec: Any, *, context: Context | None = None, transaction: None = None
+        spec: Any, *, context: Context | None = None, transaction: Transaction | None = None
     ) -> Future[KvStore]:
         """Opens the store at a path, a URL or a JSON spec."""
-        refuse_transaction(transaction)
         json, bound = KvStoreSpec(spec)._under_own_context()
         text, handle = _json.dumps(json), bound or handle_of(context)
-        return finished(lambda: KvStore(_native.kvstore_open(text, handle)))
+        return finished(
+            lambda: KvStore(_native.kvstore_open(text, handle)).with_transaction(transaction)
+        )
 
     def spec(
         self, *, retain_context: bool | None = None, unbind_context: bool | None = None
@@ -196,12 +198,18 @@ class KvStore:
     def base(self) -> KvStore | None:
         """The store that this one adapts. `file` and `memory` have none."""
         base = self.spec(retain_context=True).base
-        return None if base is None else _reopen(base)
+        return None if base is None else _reopen(base).with_transaction(self.transaction)
 
     @property
-    def transaction(self) -> None:
-        """None: there are no transactions."""
-        return None
+    def transaction(self) -> Transaction | None:
+        """The transaction that it is bound to."""
+        return transaction_of(_native.kvstore_transaction(self._handle))
+
+    def with_transaction(self, transaction: Transaction | None) -> KvStore:
+        """The same store in a transaction, or with None in none."""
+        return KvStore(
+            _native.kvstore_with_transaction(self._handle, transaction_handle(transaction))
+        )
 
     def copy(self) -> KvStore:
         """A handle to the same store whose `path` can be changed on its own."""
@@ -223,6 +231,7 @@ class KvStore:
         return _json.show("KvStore", self.spec(unbind_context=True).to_json())
 
     def __reduce__(self) -> tuple[Any, ...]:
+        refuse_bound("KvStore", self.transaction)
         return _reopen, (check_picklable(self.spec(unbind_context=True).to_json()),)
 
     @property
@@ -286,6 +295,21 @@ class KvStore:
         """Deletes the keys in a range, one by one."""
         return _native.kvstore_delete_range(
             self._handle, _bytes(range.inclusive_min), _bytes(range.exclusive_max)
+        )
+
+    def experimental_copy_range_to(
+        self,
+        target: KvStore,
+        source_range: KeyRange | None = None,
+        source_staleness_bound: float | None = None,
+    ) -> Future[None]:
+        """Copies the keys in a range to the same ones in `target`, in its transaction.
+
+        An OCDBT database refers to the values of another that lies in a folder below it.
+        """
+        keys = source_range or KeyRange()
+        return _native.kvstore_copy_range(
+            self._handle, _bytes(keys.inclusive_min), _bytes(keys.exclusive_max), target._handle
         )
 
     def __getitem__(self, key: str | bytes) -> bytes:

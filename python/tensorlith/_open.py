@@ -6,10 +6,11 @@ from typing import Any, Unpack
 
 from . import _flags, _native
 from ._array import TensorStore
-from ._context import Batch, Context, handle_of, refuse_transaction
+from ._context import Batch, Context, handle_of
 from ._future import Future
 from ._kvstore import KvStore, KvStoreSpec
 from ._spec import Spec, SpecOptions
+from ._transaction import Transaction, transaction_handle
 
 
 def open(
@@ -18,7 +19,7 @@ def open(
     read: bool | None = None,
     write: bool | None = None,
     context: Context | None = None,
-    transaction: None = None,
+    transaction: Transaction | None = None,
     batch: Batch | None = None,
     **options: Unpack[SpecOptions],
 ) -> Future[TensorStore]:
@@ -32,14 +33,15 @@ def open(
     one that is created. `assume_metadata` skips the stored metadata, `recheck_cached_metadata`
     follows other processes' resizes, and `kvstore` gives the store if the spec lacks one.
     """
-    refuse_transaction(transaction)
     if isinstance(spec, KvStore | KvStoreSpec):
         spec = {"driver": "auto", "kvstore": spec}
     parsed = Spec(spec)
     if options:
         parsed.update(context=context if options.get("kvstore") is not None else None, **options)
     flags = _flags.pack(read, write) | parsed._open_flags()
-    return _native.array_open(parsed._text, flags, parsed._bound or handle_of(context))
+    return _native.array_open(
+        parsed._text, flags, parsed._bound or handle_of(context), transaction_handle(transaction)
+    )
 
 
 def create(spec: Any, **options: Any) -> Future[TensorStore]:

@@ -10,9 +10,10 @@ import numpy as np
 
 from . import _dtype, _flags, _json, _native
 from ._array import TensorStore
-from ._context import Context, handle_of, refuse_transaction
+from ._context import Context, handle_of
 from ._schema import DomainOptions, SchemaOptions, combine_schemas, schema_parts
 from ._spec import Spec
+from ._transaction import Transaction, transaction_handle
 
 DownsampleMethod: TypeAlias = Literal["stride", "median", "mode", "mean", "min", "max"]
 Base = TypeVar("Base", TensorStore, Spec)
@@ -77,16 +78,17 @@ def _combine(
     axis: int | str,
     mode: int,
     context: Context | None,
-    transaction: None,
+    transaction: Transaction | None,
     options: DomainOptions,
 ) -> TensorStore:
-    refuse_transaction(transaction)
     parsed = (layer if isinstance(layer, TensorStore) else Spec(layer) for layer in layers)
     given = tuple(
         layer if isinstance(layer, TensorStore) else (layer._text, layer._bound) for layer in parsed
     )
     schema = _json.dumps(combine_schemas(*schema_parts(as_type(SchemaOptions, options))))
-    return _native.array_of_layers(given, how, axis, mode, handle_of(context), schema)
+    return _native.array_of_layers(
+        given, how, axis, mode, handle_of(context), schema, transaction_handle(transaction)
+    )
 
 
 def overlay(
@@ -95,7 +97,7 @@ def overlay(
     read: bool | None = None,
     write: bool | None = None,
     context: Context | None = None,
-    transaction: None = None,
+    transaction: Transaction | None = None,
     **options: Unpack[DomainOptions],
 ) -> TensorStore:
     """The layers at their own positions. A later one hides an earlier one, and a gap is an error.
@@ -112,7 +114,7 @@ def stack(
     read: bool | None = None,
     write: bool | None = None,
     context: Context | None = None,
-    transaction: None = None,
+    transaction: Transaction | None = None,
     **options: Unpack[DomainOptions],
 ) -> TensorStore:
     """The layers along a new dimension."""
@@ -128,7 +130,7 @@ def concat(
     read: bool | None = None,
     write: bool | None = None,
     context: Context | None = None,
-    transaction: None = None,
+    transaction: Transaction | None = None,
     **options: Unpack[DomainOptions],
 ) -> TensorStore:
     """The layers end to end along a dimension, starting where the first does."""

@@ -12,12 +12,13 @@ import numpy as np
 
 from . import _dispatch, _errors, _flags, _json, _native
 from ._array import TensorStore
-from ._context import Batch, Context, refuse_transaction
+from ._context import Batch, Context
 from ._domain import IndexDomain
 from ._future import Future, running_loop
 from ._kvstore import TimestampedStorageGeneration
 from ._layout import ChunkLayout
 from ._schema import DomainOptions, SchemaOptions, combine_schemas, schema_parts
+from ._transaction import Transaction
 from ._transform import IndexTransform
 
 if TYPE_CHECKING:
@@ -128,7 +129,7 @@ def virtual_chunked(
     loop: asyncio.AbstractEventLoop | None = None,
     chunk_layout: ChunkLayout | None = None,
     context: Context | None = None,
-    transaction: None = None,
+    transaction: Transaction | None = None,
     **options: Unpack[DomainOptions],
 ) -> TensorStore:
     """An array whose chunks are computed by `read_function` and stored by `write_function`.
@@ -138,8 +139,14 @@ def virtual_chunked(
     TimestampedStorageGeneration; a write that returns an empty one is merged and tried again.
     `dtype`, and `shape`, `domain` or `rank`, are needed.
     """
-    refuse_transaction(transaction)
     parts = schema_parts(cast(SchemaOptions, {**options, "chunk_layout": chunk_layout}))
-    return _Server(
-        read_function, write_function, _json.dumps(combine_schemas(*parts)), loop or running_loop()
-    ).view()
+    return (
+        _Server(
+            read_function,
+            write_function,
+            _json.dumps(combine_schemas(*parts)),
+            loop or running_loop(),
+        )
+        .view()
+        .with_transaction(transaction)
+    )

@@ -135,6 +135,5 @@ tl_future *tl_array_append_async(const tl_array *array, const tl_buffer *source,
     if (source) a->source = *source;
     a->axis = axis;
     tl_queued *entry = &a->entry;
-    return tl_array_enqueue(array, entry,
-                            tl_driver_future(array->driver, run_append, free_appending, a));
+    return tl_array_enqueue(array, entry, tl_array_future(array, run_append, free_appending, a));
 }

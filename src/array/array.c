@@ -59,6 +59,14 @@ tl_future *tl_driver_future(const tl_driver *driver, tl_operation operation,
     return future;
 }
 
+tl_future *tl_array_future(const tl_array *array, tl_operation operation, void (*cleanup)(void *),
+                           void *arg)
+{
+    tl_transaction *transaction = array->transaction;
+    return tl_transaction_bind(transaction,
+                               tl_driver_future(array->driver, operation, cleanup, arg));
+}
+
 tl_code tl_array_create(tl_driver *driver, const tl_transform *transform, unsigned mode,
                         tl_array **out, tl_error *err)
 {
@@ -70,6 +78,7 @@ tl_code tl_array_create(tl_driver *driver, const tl_transform *transform, unsign
     array->driver = driver;
     array->transform = tl_transform_retain(transform);
     array->mode = mode;
+    array->transaction = NULL;
     tl_transform_shape(transform, array->shape);
     return TL_OK;
 }
@@ -85,6 +94,24 @@ tl_code tl_array_of_driver(tl_driver *driver, const tl_dim *domain, unsigned mod
     return rc;
 }
 
+tl_code tl_array_bind(tl_code code, tl_array *const *array, tl_transaction *transaction)
+{
+    if (!code) (*array)->transaction = tl_transaction_retain(transaction);
+    return code;
+}
+
+tl_code tl_array_with_transaction(const tl_array *array, tl_transaction *transaction,
+                                  tl_array **out, tl_error *err)
+{
+    return tl_array_bind(tl_array_create(array->driver, array->transform, array->mode, out, err),
+                         out, transaction);
+}
+
+tl_transaction *tl_array_transaction(const tl_array *array)
+{
+    return array->transaction;
+}
+
 tl_array *tl_array_retain(const tl_array *array)
 {
     tl_array *shared = (tl_array *)array;
@@ -95,6 +122,7 @@ tl_array *tl_array_retain(const tl_array *array)
 void tl_array_release(tl_array *array)
 {
     if (!array || !tl_unref(&array->refs)) return;
+    tl_transaction_release(array->transaction);
     tl_transform_release(array->transform);
     tl_driver_release(array->driver);
     free(array);
@@ -173,7 +201,8 @@ tl_code tl_array_with_transform(const tl_array *array, const tl_transform *trans
     if (transform->output_rank != array->driver->rank)
         return tl_invalid(err, "The transform has %d outputs, but the array has rank %d",
                           transform->output_rank, array->driver->rank);
-    return tl_array_create(array->driver, transform, array->mode, out, err);
+    return tl_array_bind(tl_array_create(array->driver, transform, array->mode, out, err), out,
+                         array->transaction);
 }
 
 /* Makes the view of a transform that was just made, with outcome `code`, and releases that. */
@@ -181,7 +210,7 @@ static tl_code view_through(const tl_array *array, tl_code code, tl_transform **
                             tl_array **out, tl_error *err)
 {
     *out = NULL;
-    if (!code) code = tl_array_create(array->driver, *transform, array->mode, out, err);
+    if (!code) code = tl_array_with_transform(array, *transform, out, err);
     tl_transform_release(*transform);
     return code;
 }
@@ -206,7 +235,12 @@ tl_code tl_array_apply(const tl_array *array, const tl_dim_spec *dims, int dim_c
 tl_code tl_array_base(const tl_array *array, tl_array **out, tl_error *err)
 {
     *out = NULL;
-    return array->driver->ops->base ? array->driver->ops->base(array, out, err) : TL_OK;
+    if (!array->driver->ops->base) return TL_OK;
+    tl_array *base;
+    TL_TRY(array->driver->ops->base(array, &base, err));
+    const tl_code rc = tl_array_with_transaction(base, array->transaction, out, err);
+    tl_array_release(base);
+    return rc;
 }
 
 tl_code tl_array_resolve(const tl_array *array, bool fixed, tl_arena *arena, tl_transform **out,
@@ -232,11 +266,30 @@ tl_code tl_array_resolve_for_io(const tl_array *array, tl_arena *arena, tl_trans
     return TL_OK;
 }
 
+/* A handle describes itself as its transaction sees it. That takes no I/O, and needs no admission.
+ */
+typedef struct glance {
+    tl_pass pass;
+    tl_scope scope;
+} glance;
+
+static void begin_glance(glance *g, const tl_array *array)
+{
+    const bool is_open =
+        array->transaction && tl_transaction_get_state(array->transaction) == TL_TRANSACTION_OPEN;
+    g->pass.transaction = array->transaction;
+    tl_pass_enter(&g->scope, is_open ? &g->pass : tl_pass_current());
+}
+
 tl_code tl_array_get_schema(const tl_array *array, tl_arena *arena, tl_schema *out, tl_error *err)
 {
     const tl_transform *t = array->transform;
     tl_schema base = tl_schema_empty();
-    TL_TRY(array->driver->ops->schema(array->driver, arena, &base, err));
+    glance g;
+    begin_glance(&g, array);
+    const tl_code rc = array->driver->ops->schema(array->driver, arena, &base, err);
+    tl_scope_leave(&g.scope);
+    TL_TRY(rc);
     base.has_domain = false; /* The handle's own bounds count, even after a resize. */
     return tl_schema_of_view(arena, &base, t, out, err);
 }
@@ -245,7 +298,11 @@ tl_code tl_array_write_spec(const tl_array *array, tl_spec_writer *writer, tl_js
                             tl_error *err)
 {
     const tl_transform *t = array->transform;
-    TL_TRY(array->driver->ops->spec(array->driver, &t, writer, out, err));
+    glance g;
+    begin_glance(&g, array);
+    const tl_code rc = array->driver->ops->spec(array->driver, &t, writer, out, err);
+    tl_scope_leave(&g.scope);
+    TL_TRY(rc);
     tl_json_set(writer->arena, *out, "transform", tl_transform_to_json(writer->arena, t));
     return TL_OK;
 }

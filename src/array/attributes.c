@@ -199,7 +199,7 @@ static tl_future *start(const tl_array *array, tl_operation operation, const cha
     tl_error err;
     r->array = tl_array_retain(array);
     if (!tl_attribute_change_parse(&r->arena, set, remove, &r->change, &err))
-        return tl_future_start(tl_driver_future(array->driver, operation, free_request, r));
+        return tl_future_start(tl_array_future(array, operation, free_request, r));
     free_request(r);
     return tl_future_failed(&err);
 }

@@ -3,9 +3,6 @@
 
 #include <stdlib.h>
 
-#include "base/lock.h"
-#include "base/os.h"
-
 /* Decoding more than this is worth another thread. */
 #define QUICK_DECODED_BYTES TL_MIB
 enum { QUICK_CHUNKS = 32 };
@@ -37,31 +34,7 @@ void tl_description_release(void *description)
     free(d);
 }
 
-tl_description *tl_chunked_current(tl_chunked *driver)
-{
-    tl_lock(driver);
-    tl_description *description = driver->description;
-    tl_ref(&description->refs);
-    tl_unlock(driver);
-    return description;
-}
-
-void tl_chunked_update(tl_chunked *driver, tl_description *description, double time)
-{
-    tl_ref(&description->refs);
-    tl_lock(driver);
-    if (time >= driver->checked) {
-        tl_description *old = driver->description;
-        driver->description = description;
-        driver->checked = time;
-        description = old;
-    }
-    tl_unlock(driver);
-    tl_description_release(description);
-}
-
-/* Only the shape and the attributes may change under an open handle. */
-static bool is_same_array(const tl_description *a, const tl_description *b)
+bool tl_is_same_array(const tl_description *a, const tl_description *b)
 {
     if (a->schema.dtype != b->schema.dtype || a->schema.rank != b->schema.rank) return false;
     for (size_t i = 0; i < tl_json_count(a->metadata); i++) {
@@ -81,6 +54,7 @@ tl_code tl_chunked_reload(tl_chunked *driver, tl_arena *arena, tl_description **
     const char *key = driver->metadata_key;
     const tl_json *stored;
     tl_generation found;
+    TL_TRY(tl_chunked_join(driver, false, err));
     TL_TRY(tl_metadata_get(arena, store, driver->format, key, driver->spec, &stored, &found, err));
     if (generation) *generation = found;
     if (!stored)
@@ -92,23 +66,12 @@ tl_code tl_chunked_reload(tl_chunked *driver, tl_arena *arena, tl_description **
     TL_TRY(tl_arena_adopt(arena, *out, tl_description_release, err));
     (*out)->generation = found;
     tl_description *known = tl_chunked_current(driver);
-    const bool same = is_same_array(known, *out);
+    const bool same = tl_is_same_array(known, *out);
     tl_description_release(known);
     if (same) return TL_OK;
     return tl_fail(err, TL_FAILED_PRECONDITION,
                    "The metadata at %s now describes another array; open it again",
                    tl_kv_show(store, key).text);
-}
-
-static tl_code refresh(tl_chunked *driver, tl_error *err)
-{
-    const double time = tl_os_monotonic();
-    tl_arena arena = {0};
-    tl_description *fresh;
-    tl_code rc = tl_chunked_reload(driver, &arena, &fresh, NULL, err);
-    if (!rc) tl_chunked_update(driver, fresh, time);
-    tl_arena_free(&arena);
-    return rc;
 }
 
 static void copy_bounds(const tl_description *description, tl_dim *dims)
@@ -122,14 +85,11 @@ static void copy_bounds(const tl_description *description, tl_dim *dims)
 static tl_code get_bounds(tl_driver *base, tl_dim *dims, tl_error *err)
 {
     tl_chunked *driver = (tl_chunked *)base;
-    for (bool refreshed = false;; refreshed = true) {
-        tl_lock(driver);
-        const bool stale = driver->checked < driver->metadata_staleness;
-        copy_bounds(driver->description, dims);
-        tl_unlock(driver);
-        if (!stale || refreshed) return TL_OK;
-        TL_TRY(refresh(driver, err));
-    }
+    TL_TRY(tl_chunked_refresh(driver, err));
+    tl_description *description = tl_chunked_current(driver);
+    copy_bounds(description, dims);
+    tl_description_release(description);
+    return TL_OK;
 }
 
 static tl_code borrow_description(tl_chunked *driver, tl_arena *arena, tl_description **out,

@@ -5,6 +5,14 @@
 #include "array/driver.h"
 #include "array/metadata.h"
 
+/* An array's place in the pools of its context. A pool is NULL if it has no room. */
+typedef struct tl_chunk_cache {
+    tl_lru *pool, *metadata_pool;
+    const char *era_key, *metadata_key; /* The same for all handles of the array. */
+    uint64_t reading;                   /* The same for those that decode its chunks alike. */
+    double staleness; /* Chunks checked before this monotonic time are checked again. */
+} tl_chunk_cache;
+
 typedef struct tl_chunked {
     tl_driver base;
     const tl_format *format;
@@ -17,6 +25,9 @@ typedef struct tl_chunked {
     tl_lru index_cache;
     _Atomic int64_t isolation; /* The store's own; see tl_kv_isolate. */
     atomic_bool needs_check;   /* The format's `check_store` is yet to pass. */
+    atomic_bool is_outdated;   /* A transaction may have changed the metadata. */
+    bool is_unconfirmed;       /* The description was assumed, or is yet to be stored. */
+    tl_chunk_cache cache;
     /* Under the lock. */
     tl_description *description;
     double checked;
@@ -65,16 +76,31 @@ tl_code tl_fail_group(const tl_kvstore *store, tl_formats formats, tl_code code,
 
 extern const tl_driver_ops tl_chunked_ops;
 
+/* Only the shape and the attributes may change under an open handle. */
+bool tl_is_same_array(const tl_description *a, const tl_description *b);
+
+/* Reads and describes the stored metadata, which must still be that of the same array. The arena
+ * holds the result. */
+tl_code tl_chunked_reload(tl_chunked *driver, tl_arena *arena, tl_description **out,
+                          tl_generation *generation, tl_error *err);
+
+/* ---- chunked_state.c. In a transaction these deal with its own description. ---- */
+
 /* A reference to the latest description that the driver knows. */
 tl_description *tl_chunked_current(tl_chunked *driver);
 
 /* Replaces it with one that was current at `time`, taking its own reference. */
 void tl_chunked_update(tl_chunked *driver, tl_description *description, double time);
 
-/* Reads and describes the stored metadata, which must still be that of the same array. The arena
- * holds the result. */
-tl_code tl_chunked_reload(tl_chunked *driver, tl_arena *arena, tl_description **out,
-                          tl_generation *generation, tl_error *err);
+/* The same for a driver's first. */
+tl_code tl_chunked_adopt(tl_chunked *driver, tl_description *description, double time,
+                         tl_error *err);
+
+/* Reads the metadata again if it may be out of date. */
+tl_code tl_chunked_refresh(tl_chunked *driver, tl_error *err);
+
+/* Makes the array known to the transaction, if there is one. */
+tl_code tl_chunked_join(tl_chunked *driver, bool writes, tl_error *err);
 
 /* ---- chunked_io.c ---- */
 
@@ -107,6 +133,38 @@ tl_gzipped_key tl_gzipped_key_of(const tl_place *place);
  */
 tl_code tl_place_open(const tl_kvstore *store, const tl_place *place, tl_access access,
                       tl_object **out, bool *is_gzipped, tl_error *err);
+
+/* A place's object, open. `stored.object` is NULL if the chunk is absent. */
+typedef struct tl_found {
+    tl_object *object;
+    bool is_gzipped;
+    tl_scratch unpacked;
+    tl_stored stored;
+} tl_found;
+
+/* `out` is zeroed. If the generation is still `known`, which may be NULL, the object may be one
+ * that cannot be read. Whatever the outcome, call tl_found_release afterwards. */
+tl_code tl_place_find(const tl_kvstore *store, const tl_description *description,
+                      const tl_place *place, tl_access access, const tl_generation *known,
+                      tl_found *out, tl_error *err);
+void tl_found_release(tl_found *found);
+
+/* Whether a read of `little`, or else of most, of the place starts with an index, and what it reads
+ * first. */
+bool tl_place_by_index(const tl_place *place, bool little);
+tl_access tl_place_access(const tl_place *place, bool little);
+
+tl_chunk_options tl_chunked_options(tl_chunked *driver, const tl_description *description,
+                                    const tl_place *place);
+
+/* How a cell is cut into its innermost chunks. */
+void tl_leaf_grid(const tl_description *description, tl_grid *grid);
+
+/* For tl_source.write_leaf and tl_chunk_options.read_leaf. `rows` has, for each chunk, its cell in
+ * that grid and one more number. They are rewritten, and borrowed. tl_leaf_number gives that number
+ * back. */
+void tl_select_leaves(const tl_grid *grid, int64_t *rows, int64_t count, tl_selection *out);
+int64_t tl_leaf_number(const tl_selection *piece);
 
 /* ---- chunked_warm.c ---- */
 

@@ -1,6 +1,6 @@
 /* Reads and writes the stored objects of an array, in parallel. */
-#include "array/chunked.h"
-#include "codec/gzipped.h"
+#include "array/cache.h"
+#include "array/draft.h"
 
 enum { MAX_ABORTS = 1000 };
 
@@ -14,6 +14,8 @@ typedef struct transfer {
     const tl_source *source; /* Of a write, as is `flush`. */
     tl_flush flush;
     atomic_bool met_absent;
+    tl_pass *pass;         /* Of a transaction that keeps drafts. */
+    tl_cached_read cached; /* Its driver is NULL unless a read goes through the cache. */
 } transfer;
 
 /* One grid cell's share of a transfer. */
@@ -25,24 +27,27 @@ typedef struct share {
 
 /* Threads that work on neighbouring chunks fight over the same pages of the buffer and the same
  * folders. So successive items come from lanes that lie far apart. */
-static tl_code with_share(transfer *t, int64_t item, tl_place_visitor visitor, tl_error *err)
+static bool take_share(transfer *t, int64_t item, share *s)
 {
     const int64_t index = item % t->lanes * t->lane_length + item / t->lanes;
-    if (index >= t->split.count) return TL_OK;
-    share s;
-    s.transfer = t;
-    tl_split_piece(&t->split, index, s.cell, &s.selection);
-    visitor.arg = &s;
-    visitor.cost += t->driver->base.working_set;
-    return tl_visit_places(t->driver->base.kvstore, t->description, s.cell, &s.selection, &visitor,
-                           err);
+    s->transfer = t;
+    if (index < t->split.count) tl_split_piece(&t->split, index, s->cell, &s->selection);
+    return index < t->split.count;
 }
 
-static tl_chunk_options options_for(const transfer *t, const tl_place *place)
+static tl_code visit_share(share *s, tl_place_visitor visitor, tl_error *err)
 {
-    tl_chunked *driver = t->driver;
-    return (tl_chunk_options){place->key, &driver->index_cache,
-                              driver->keep_fill || t->description->keep_fill, driver->fill_missing};
+    const transfer *t = s->transfer;
+    visitor.arg = s;
+    visitor.cost += t->driver->base.working_set;
+    return tl_visit_places(t->driver->base.kvstore, t->description, s->cell, &s->selection,
+                           &visitor, err);
+}
+
+static tl_draft_access draft_access(const share *s)
+{
+    const transfer *t = s->transfer;
+    return (tl_draft_access){t->pass, t->driver, t->description, s->cell, &s->selection};
 }
 
 static tl_code begin(transfer *t, tl_driver *driver, const tl_selection *selection, tl_error *err)
@@ -51,6 +56,8 @@ static tl_code begin(transfer *t, tl_driver *driver, const tl_selection *selecti
     t->description = tl_chunked_current(t->driver);
     t->arena = (tl_arena){0};
     t->met_absent = false;
+    t->pass = tl_pass_over(driver->kvstore);
+    t->cached.driver = NULL;
     TL_TRY(tl_split_init(&t->split, selection, &t->description->grid, &t->arena, err));
     t->lanes =
         t->split.count > 2 && tl_work_may_wait() ? tl_min(tl_pool_cores(), t->split.count) : 1;
@@ -70,105 +77,86 @@ static void end(transfer *t)
     tl_description_release(t->description);
 }
 
-static tl_code locate(const transfer *t, const tl_place *place, tl_object *object, tl_stored *out,
-                      tl_error *err)
-{
-    *out = (tl_stored){object, 0, object ? object->size : 0, NULL};
-    if (!place->is_range) return TL_OK;
-    if (!object || !tl_generation_equal(&object->generation, &t->description->generation))
-        return tl_fail(err, TL_FAILED_PRECONDITION,
-                       "It has changed since it was opened; open it again");
-    if (place->offset > object->size || place->size > object->size - place->offset)
-        return tl_undecodable(err, "It is truncated");
-    *out = (tl_stored){place->size ? object : NULL, place->offset, place->size, NULL};
-    return TL_OK;
-}
+/* One object's part of a share that is being read. */
+typedef struct portion {
+    const share *share;
+    const tl_place *place;
+    bool is_spread, drafted;
+} portion;
 
-/* A place's object, open. `stored.object` is NULL if the chunk is absent. */
-typedef struct found {
-    tl_object *object;
-    bool is_gzipped;
-    tl_scratch unpacked;
-    tl_stored stored;
-} found;
-
-/* `out` is zeroed. Whatever the outcome, call let_go afterwards. */
-static tl_code find(const transfer *t, const tl_place *place, tl_access access, found *out,
-                    tl_error *err)
+static tl_code read_found(const portion *p, tl_stored stored, tl_error *err)
 {
-    TL_TRY(
-        tl_place_open(t->driver->base.kvstore, place, access, &out->object, &out->is_gzipped, err));
-    TL_TRY(locate(t, place, out->object, &out->stored, err));
-    if (!out->is_gzipped) return TL_OK;
-    const tl_code rc =
-        tl_gunzip(out->stored, place->gzipped_limit, &out->unpacked, &out->stored, err);
-    return rc ? tl_wrap(err, rc, "In its \".gz\" file") : TL_OK;
-}
-
-static void let_go(found *f)
-{
-    tl_scratch_release(&f->unpacked);
-    tl_object_release(f->object);
-}
-
-static tl_code read_found(const share *s, const tl_place *place, tl_stored stored, bool is_spread,
-                          tl_error *err)
-{
-    const tl_codec *codec = place->codec;
-    const tl_chunk_options options = options_for(s->transfer, place);
-    if (!stored.object) s->transfer->met_absent = true;
-    return stored.object || is_spread
-               ? codec->ops->read(codec, &options, stored, &s->selection, s->transfer->buffer, err)
-               : tl_codec_read_absent(codec, &options, &s->selection, s->transfer->buffer, err);
+    const share *s = p->share;
+    transfer *t = s->transfer;
+    const tl_codec *codec = p->place->codec;
+    tl_chunk_options options = tl_chunked_options(t->driver, t->description, p->place);
+    options.fill_missing |= p->drafted;
+    if (!stored.object) t->met_absent = true;
+    return stored.object || p->is_spread
+               ? codec->ops->read(codec, &options, stored, &s->selection, t->buffer, err)
+               : tl_codec_read_absent(codec, &options, &s->selection, t->buffer, err);
 }
 
 /* Reads through a cached index without opening the object. That counts only if some chunk was
  * fetched, since nothing else shows that the index is current. */
-static tl_code read_warm(const share *s, const tl_place *place, bool is_spread, bool *done,
-                         tl_error *err)
+static tl_code read_warm(const portion *p, bool *done, tl_error *err)
 {
     tl_assumed object;
-    TL_TRY(tl_chunked_assume(s->transfer->driver, place->key, &object, err));
+    TL_TRY(tl_chunked_assume(p->share->transfer->driver, p->place->key, &object, err));
     if (!object.inner) return TL_OK;
-    const tl_code rc =
-        read_found(s, place, (tl_stored){&object.base, 0, object.base.size}, is_spread, err);
+    const tl_code rc = read_found(p, (tl_stored){&object.base, 0, object.base.size}, err);
     tl_object_release(object.inner);
     *done = !rc && object.confirmed;
     const bool may_be_stale = rc == TL_ABORTED || rc == TL_NOT_FOUND;
     return may_be_stale ? TL_OK : rc;
 }
 
-static tl_code read_placed(void *arg, const tl_place *place, bool is_spread, tl_error *err)
+static tl_code read_stored(void *arg, bool drafted, tl_error *err)
 {
-    const share *s = arg;
-    const transfer *t = s->transfer;
-    const tl_codec *codec = place->codec;
-    const bool little = tl_selection_count(&s->selection) < codec->bytes / codec->dtype->size / 2;
-    const bool by_index = !place->is_range && (place->head_size || (little && codec->ops->index));
-    const bool remembers = by_index && tl_kv_is_far(t->driver->base.kvstore);
-    tl_access access = place->is_range    ? (tl_access){place->offset, place->size}
-                       : place->head_size ? (tl_access){0, place->head_size}
-                       : by_index         ? codec->ops->index(codec)
-                                          : TL_ACCESS_WHOLE;
+    portion *p = arg;
+    const transfer *t = p->share->transfer;
+    const tl_kvstore *store = t->driver->base.kvstore;
+    const tl_codec *codec = p->place->codec;
+    const bool little =
+        tl_selection_count(&p->share->selection) < codec->bytes / codec->dtype->size / 2;
+    const bool remembers =
+        tl_place_by_index(p->place, little) && tl_kv_is_far(store) && !tl_pass_current();
+    tl_access access = tl_place_access(p->place, little);
     /* A mapping pays off for small reads, which tend to return to the same files. */
     access.scattered = codec->addressable && little && !tl_work_may_wait();
+    p->drafted = drafted;
     bool done = false;
     if (remembers && !(tl_work_current() && tl_work_current()->batch))
-        TL_TRY(read_warm(s, place, is_spread, &done, err));
+        TL_TRY(read_warm(p, &done, err));
     tl_code rc = done ? TL_OK : TL_ABORTED;
     for (int tries = 0; rc == TL_ABORTED && tries <= TL_MAX_RESTARTS; tries++) {
-        found f = {0};
-        rc = find(t, place, access, &f, err);
-        if (!rc) rc = read_found(s, place, f.stored, is_spread, err);
-        if (!rc && remembers) tl_chunked_remember(t->driver, place->key, f.object);
-        let_go(&f);
+        tl_found f = {0};
+        rc = tl_place_find(store, t->description, p->place, access, NULL, &f, err);
+        if (!rc) rc = read_found(p, f.stored, err);
+        if (!rc && remembers) tl_chunked_remember(t->driver, p->place->key, f.object);
+        tl_found_release(&f);
     }
     return rc;
 }
 
+static tl_code read_placed(void *arg, const tl_place *place, bool is_spread, tl_error *err)
+{
+    const share *s = arg;
+    portion p = {s, place, is_spread, false};
+    if (!s->transfer->pass) return read_stored(&p, false, err);
+    const tl_draft_access access = draft_access(s);
+    return tl_draft_read(&access, place->key, s->transfer->buffer, read_stored, &p, err);
+}
+
 static tl_code read_share(void *arg, int64_t item, tl_error *err)
 {
-    return with_share(arg, item, (tl_place_visitor){.body = read_placed, .doing = "reading"}, err);
+    transfer *t = arg;
+    share s;
+    bool done = !take_share(t, item, &s);
+    if (!done && t->cached.driver)
+        TL_TRY(tl_cache_read(&t->cached, s.cell, &s.selection, &done, err));
+    return done ? TL_OK
+                : visit_share(&s, (tl_place_visitor){.body = read_placed, .doing = "reading"}, err);
 }
 
 static tl_code check_store(const transfer *t, tl_error *err)
@@ -191,7 +179,15 @@ tl_code tl_chunked_read(tl_driver *driver, const tl_selection *selection, char *
     transfer t;
     t.buffer = buffer;
     tl_code rc = begin(&t, driver, selection, err);
-    if (!rc) rc = tl_kv_isolate(driver->kvstore, &t.driver->isolation, read_shares, &t, err);
+    if (!rc) rc = tl_cache_begin(t.driver, t.description, buffer, &t.met_absent, &t.cached, err);
+    /* What is all cached, and recent enough, asks nothing of the store. */
+    bool done = false;
+    if (!rc && t.cached.driver && t.cached.only_cached) {
+        done = !read_shares(&t, err);
+        t.cached.only_cached = false;
+    }
+    if (!rc && !done)
+        rc = tl_kv_isolate(driver->kvstore, &t.driver->isolation, read_shares, &t, err);
     if (!rc && t.met_absent) rc = check_store(&t, err);
     end(&t);
     return rc;
@@ -212,11 +208,12 @@ static tl_code try_write(const transfer *t, attempt *a, tl_error *err)
 {
     const tl_codec *codec = a->place->codec;
     tl_sink sink = {0};
-    found old = {0};
+    tl_found old = {0};
     tl_generation result = {0};
     const tl_kvstore *store = t->driver->base.kvstore;
     tl_code rc = tl_kv_begin_write(store, a->place->key, a->write, &sink.writer, err);
-    if (!rc && a->merge) rc = find(t, a->place, TL_ACCESS_WHOLE, &old, err);
+    if (!rc && a->merge)
+        rc = tl_place_find(store, t->description, a->place, TL_ACCESS_WHOLE, NULL, &old, err);
     if (!rc)
         rc = codec->ops->write(codec, &a->options, old.object ? &old.stored : NULL, &a->edit, &sink,
                                err);
@@ -236,7 +233,7 @@ static tl_code try_write(const transfer *t, attempt *a, tl_error *err)
         rc = sink.writer->ops->commit(sink.writer, tl_sink_size(&sink) == 0,
                                       a->merge ? expected : NULL, &result, err);
     if (sink.writer) sink.writer->ops->destroy(sink.writer);
-    let_go(&old);
+    tl_found_release(&old);
     a->committed = result.length;
     return rc;
 }
@@ -288,7 +285,8 @@ static tl_code write_placed(void *arg, const tl_place *place, bool is_spread, tl
 {
     const share *s = arg;
     transfer *t = s->transfer;
-    attempt a = {place, options_for(t, place), .write = {.flush = &t->flush}};
+    attempt a = {place, tl_chunked_options(t->driver, t->description, place),
+                 .write = {.flush = &t->flush}};
     bool has_gzipped = false;
     if (place->gzipped_limit)
         TL_TRY(tl_kv_exists(t->driver->base.kvstore, tl_gzipped_key_of(place).text, &has_gzipped,
@@ -296,11 +294,36 @@ static tl_code write_placed(void *arg, const tl_place *place, bool is_spread, tl
     return has_gzipped ? replace_gzipped(s, a, err) : write_object(s, &a, err);
 }
 
+typedef struct choice {
+    const share *share;
+    bool direct, afresh;
+} choice;
+
+static tl_code choose_for(void *arg, const tl_place *place, bool is_spread, tl_error *err)
+{
+    choice *c = arg;
+    const transfer *t = c->share->transfer;
+    c->afresh = !is_spread && tl_codec_is_replaced(place->codec, &c->share->selection);
+    if (c->direct || !place->gzipped_limit) return TL_OK;
+    return tl_kv_exists(t->driver->base.kvstore, tl_gzipped_key_of(place).text, &c->direct, err);
+}
+
+/* A transaction encodes a whole object at once, since that is smaller and will not be merged.
+ * Resetting elements, and replacing a gzipped chunk, are more than a draft can say. */
 static tl_code write_share(void *arg, int64_t item, tl_error *err)
 {
-    const transfer *t = arg;
-    return with_share(
-        arg, item, (tl_place_visitor){write_placed, NULL, "writing", t->source->fetch_bytes}, err);
+    transfer *t = arg;
+    share s;
+    if (!take_share(t, item, &s)) return TL_OK;
+    choice c = {&s, !t->pass || t->source->data == t->description->codec->fill, false};
+    if (!c.direct)
+        TL_TRY(tl_visit_places(t->driver->base.kvstore, t->description, s.cell, &s.selection,
+                               &(tl_place_visitor){choose_for, &c, "writing", TL_ALONE}, err));
+    if (c.direct || (c.afresh && !tl_draft_borrows(t->pass, t->source)))
+        return visit_share(
+            &s, (tl_place_visitor){write_placed, NULL, "writing", t->source->fetch_bytes}, err);
+    const tl_draft_access access = draft_access(&s);
+    return tl_draft_write(&access, t->source, c.afresh, err);
 }
 
 tl_code tl_chunked_write(tl_driver *driver, const tl_selection *selection, const tl_source *source,
@@ -312,10 +335,12 @@ tl_code tl_chunked_write(tl_driver *driver, const tl_selection *selection, const
 
     tl_code rc = begin(&t, driver, selection, err);
 
+    if (!rc) rc = tl_chunked_join(t.driver, true, err);
     if (!rc) rc = check_store(&t, err);
     if (!rc) rc = for_each_share(&t, write_share, source->fetch_bytes, err);
     if (!rc && source->copied) tl_promise_finish(source->copied, NULL);
     rc = tl_kv_flush(driver->kvstore, &t.flush, rc, err);
+    if (!tl_pass_current()) tl_cache_forget(t.driver);
     end(&t);
     return rc;
 }

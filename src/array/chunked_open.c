@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "array/chunked.h"
+#include "array/cache.h"
 #include "base/os.h"
 
 typedef struct opening {
@@ -14,6 +14,9 @@ typedef struct opening {
     const tl_json *stored;
     tl_generation generation;
     bool existed;
+    tl_chunked *driver;
+    const tl_json *recalled;
+    double time; /* At which the description was current. */
 } opening;
 
 tl_code tl_chunked_schema(tl_arena *arena, const tl_format *format, const tl_json *spec,
@@ -105,11 +108,24 @@ static tl_code explain_absence(opening *o, tl_error *err)
               : "");
 }
 
+/* Takes the metadata from the pool, if it was checked at `bound` or later. */
+static tl_code recall(opening *o, double bound, tl_error *err)
+{
+    double time;
+    tl_description *cached = tl_pass_current() ? NULL : tl_cache_metadata(o->driver, &time);
+    if (!cached) return TL_OK;
+    TL_TRY(tl_arena_adopt(&o->arena, cached, tl_description_release, err));
+    if (time < bound) return TL_OK;
+    o->recalled = cached->stored;
+    o->time = time;
+    return TL_OK;
+}
+
 static tl_code read_stored(opening *o, tl_error *err)
 {
     const tl_chunked_request *r = o->request;
     o->spec = tl_json_edit(&o->arena, r->spec);
-    o->stored = r->stored;
+    o->stored = r->stored ? r->stored : o->recalled;
     if (o->stored) return TL_OK;
     return tl_metadata_get(&o->arena, r->kvstore, r->format, o->key, r->spec, &o->stored,
                            &o->generation, err);
@@ -244,7 +260,8 @@ static tl_code create_new(opening *o, tl_description **out, tl_error *err)
         TL_TRY(tl_metadata_put(r->kvstore, r->format, o->key, (*out)->stored,
                                o->stored ? &o->generation : &tl_no_value, &result, err));
     if (!result.length) *out = NULL;
-    return TL_OK;
+    const bool exclusive = *out && !(r->flags & TL_OPEN) && !r->format->collection;
+    return exclusive ? tl_kv_insist(r->kvstore, o->key, TL_ALREADY_EXISTS, err) : TL_OK;
 }
 
 static tl_code already_exists(const tl_kvstore *store, const char *key, tl_error *err)
@@ -318,15 +335,28 @@ static tl_code assume(opening *o, tl_description **out, tl_error *err)
     return tl_arena_check(&o->arena, TL_OK, err);
 }
 
+/* A bound on the monotonic clock. */
+static double staleness_of(const tl_json *value, double if_open)
+{
+    double time;
+    if (tl_json_is(value, TL_JSON_BOOL)) return tl_json_is_true(value) ? INFINITY : -INFINITY;
+    return tl_json_to_double(value, &time) ? time - tl_os_time() + tl_os_monotonic() : if_open;
+}
+
 static tl_code find_description(opening *o, tl_description **out, tl_error *err)
 {
     const unsigned flags = o->request->flags;
     TL_TRY(check_mode(flags, err));
     if (!o->request->format->create && (flags & ~(unsigned)(TL_READ | TL_OPEN | TL_BOUND_CONTEXT)))
         return tl_invalid(err, "The \"%s\" driver only reads", o->request->format->name);
-    if (flags & (TL_ASSUME_METADATA | TL_ASSUME_CACHED_METADATA)) return assume(o, out, err);
+    const bool assumes = flags & (TL_ASSUME_METADATA | TL_ASSUME_CACHED_METADATA);
+    const double bound = staleness_of(tl_json_get(o->spec, "recheck_cached_metadata"), INFINITY);
+    if (!(flags & (TL_CREATE | TL_ASSUME_METADATA)))
+        TL_TRY(recall(o, assumes ? -INFINITY : bound, err));
+    o->driver->is_unconfirmed = (assumes && !o->recalled) || (flags & TL_DEFER_METADATA);
+    if (assumes && !o->recalled) return assume(o, out, err);
     for (*out = NULL; !*out;) {
-        if (flags & TL_OPEN) TL_TRY(open_existing(o, out, err));
+        if ((flags & TL_OPEN) || o->recalled) TL_TRY(open_existing(o, out, err));
         if (*out) break;
         if (!(flags & TL_CREATE)) return tl_failure(explain_absence(o, err));
         TL_TRY(create_new(o, out, err));
@@ -335,13 +365,6 @@ static tl_code find_description(opening *o, tl_description **out, tl_error *err)
         if (!*out && !may_retry) return already_exists(o->request->kvstore, o->key, err);
     }
     return TL_OK;
-}
-
-static double staleness_of(const tl_json *value)
-{
-    double time = -INFINITY;
-    tl_json_to_double(value, &time);
-    return tl_json_is_true(value) ? INFINITY : time - tl_os_time() + tl_os_monotonic();
 }
 
 static tl_code configure(tl_chunked *driver, const opening *o, tl_error *err)
@@ -361,31 +384,41 @@ static tl_code configure(tl_chunked *driver, const opening *o, tl_error *err)
     driver->assume_metadata = r->flags & TL_ASSUME_METADATA;
     driver->keep_fill = tl_json_is_true(tl_json_get(spec, "store_data_equal_to_fill_value"));
     driver->fill_missing = !tl_json_is_false(tl_json_get(spec, "fill_missing_data_reads"));
-    driver->metadata_staleness =
-        staleness_of(driver->assume_metadata ? NULL : tl_json_get(spec, "recheck_cached_metadata"));
+    driver->metadata_staleness = staleness_of(
+        driver->assume_metadata ? NULL : tl_json_get(spec, "recheck_cached_metadata"), -INFINITY);
+    const tl_json *recheck = tl_json_get(spec, "recheck_cached_data");
+    driver->cache.staleness = recheck ? staleness_of(recheck, o->time) : INFINITY;
     driver->index_cache = tl_index_cache();
     base->kvstore = r->kvstore;
-    base->takes_fetch = true;
+    base->takes_fetch = base->merges_writes = true;
     TL_TRY(tl_context_keep(arena, r->context, err));
     TL_TRY(tl_kvstore_keep(arena, r->kvstore, err));
     TL_TRY(tl_context_limits(arena, r->context, spec, &base->limits, err));
+    TL_TRY(tl_cache_attach(driver, err));
     return tl_arena_check(arena, TL_OK, err);
 }
 
 static tl_code open_driver(tl_chunked *driver, opening *o, tl_array **out, tl_error *err)
 {
     const tl_chunked_request *r = o->request;
-    const double time = tl_os_monotonic();
     tl_description *description;
+    o->driver = driver;
+    o->time = tl_os_monotonic();
     o->spec = tl_json_edit(&o->arena, r->spec);
     TL_TRY(configure(driver, o, err));
     TL_TRY(find_description(o, &description, err));
-    tl_chunked_update(driver, description, time);
+    TL_TRY(tl_chunked_adopt(driver, description, o->time, err));
+    if (!o->existed && !driver->is_unconfirmed) tl_cache_forget(driver);
     driver->needs_check = o->existed && r->format->check_store;
     const tl_codec *codec = description->codec;
     tl_driver *base = &driver->base;
 
     base->location = r->kvstore->kv->ops->identify(r->kvstore->kv, r->kvstore->path, &base->arena);
+    if (!base->location && tl_pass_current()) {
+        tl_site site;
+        TL_TRY(tl_kv_locate(r->kvstore, &base->arena, &site, err));
+        base->location = tl_arena_printf(&base->arena, "%s %s", site.domain, site.path);
+    }
     if (r->format->collection) {
         const char *member = r->format->collection->index_member;
         tl_json *spec = tl_json_edit(&base->arena, driver->spec);
@@ -397,7 +430,7 @@ static tl_code open_driver(tl_chunked *driver, opening *o, tl_array **out, tl_er
             base->location =
                 tl_arena_printf(&base->arena, "%s|%s", base->location, description->prefix);
     }
-    TL_TRY(tl_arena_check(&base->arena, TL_OK, err));
+    TL_TRY(tl_arena_check(&base->arena, tl_cache_identify(driver, description, err), err));
     base->dtype = codec->dtype;
     base->rank = codec->rank;
     base->write_grid.rank = base->read_grid.rank = base->rank;

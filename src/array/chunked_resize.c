@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "array/chunked.h"
+#include "array/cache.h"
 #include "base/os.h"
 
 typedef struct trimming {
@@ -68,6 +68,7 @@ static tl_code trim(tl_chunked *driver, const tl_description *description, const
     if (!any) return TL_OK;
     tl_code rc =
         tl_kv_erase_if(driver->base.kvstore, description->prefix, lies_outside, &t, false, err);
+    tl_cache_forget(driver);
     if (!rc && t.straddling.failed) rc = tl_no_memory(err);
     const int64_t count = (int64_t)(t.straddling.length / sizeof(int64_t)) / driver->base.rank;
     if (!rc) rc = tl_parallel_for(count, driver->base.working_set, clear_beyond, &t, err);
@@ -124,6 +125,9 @@ static tl_code try_resize(tl_chunked *driver, const tl_resize *request, tl_arena
     TL_TRY(tl_metadata_put(driver->base.kvstore, driver->format, driver->metadata_key, stored,
                            &generation, &result, err));
     *done = result.length;
+    /* Two appends that give the same shape have still taken the same range. */
+    if (*done && request->grown_to)
+        TL_TRY(tl_kv_insist(driver->base.kvstore, driver->metadata_key, TL_ABORTED, err));
     if (*done) tl_chunked_update(driver, resized, tl_os_monotonic());
     return TL_OK;
 }

@@ -17,6 +17,7 @@
 
 typedef struct copying {
     tl_array *target, *source;
+    tl_pass *source_pass;
     tl_queued entry;
     /* From the target's domain into each driver. */
     tl_transform *to, *from;
@@ -25,16 +26,26 @@ typedef struct copying {
     tl_split blocks;
 } copying;
 
+static tl_code read_source(const copying *c, const tl_transform *from, const tl_box *box,
+                           const tl_buffer *out, tl_error *err)
+{
+    tl_scope scope;
+    tl_pass_enter(&scope, c->source_pass);
+    const tl_code rc =
+        tl_driver_read_box(c->source->driver, from, box, out->data, out->strides, err);
+    tl_scope_leave(&scope);
+    return rc;
+}
+
 /* Reads a box of the domain of `from` as the target's type. */
 static tl_code read_converted(const copying *c, const tl_transform *from, const tl_box *box,
                               const tl_buffer *out, tl_error *err)
 {
     tl_driver *driver = c->source->driver;
-    if (driver->dtype == out->dtype)
-        return tl_driver_read_box(driver, from, box, out->data, out->strides, err);
+    if (driver->dtype == out->dtype) return read_source(c, from, box, out, err);
     tl_temporary raw;
     TL_TRY(tl_temporary_create(&raw, driver->dtype, box->rank, box->shape, err));
-    tl_code rc = tl_driver_read_box(driver, from, box, raw.buffer.data, raw.buffer.strides, err);
+    tl_code rc = read_source(c, from, box, &raw.buffer, err);
     if (!rc) rc = tl_buffer_convert(out, &raw.buffer, err);
     tl_temporary_release(&raw);
     return rc;
@@ -272,7 +283,11 @@ static tl_code prepare(copying *c, tl_arena *arena, tl_error *err)
     TL_TRY(tl_array_require(c->target, TL_WRITE, err));
     TL_TRY(tl_check_conversion(tl_array_dtype(c->target), tl_array_dtype(c->source), err));
     TL_TRY(tl_array_resolve_for_io(c->target, arena, &c->to, err));
-    TL_TRY(tl_array_resolve_for_io(c->source, arena, &source, err));
+    tl_scope scope;
+    tl_pass_enter(&scope, c->source_pass);
+    const tl_code rc = tl_array_resolve_for_io(c->source, arena, &source, err);
+    tl_scope_leave(&scope);
+    TL_TRY(rc);
     TL_TRY(tl_domain_align(source->input_rank, source->dims, c->to->input_rank, c->to->dims,
                            pairing, err));
     tl_dim dims[TL_MAX_RANK];
@@ -349,8 +364,9 @@ tl_future *tl_array_copy_async(const tl_array *target, const tl_array *source)
     c->target = tl_array_retain(target);
     c->source = tl_array_retain(source);
     tl_queued *entry = &c->entry;
-    tl_future *future = tl_driver_future(target->driver, run_copy, free_copying, c);
+    tl_future *future = tl_array_future(target, run_copy, free_copying, c);
     tl_task *task = tl_future_task(future);
+    if (task) c->source_pass = tl_transaction_admit(source->transaction, future);
     if (task && source->driver->calls_out) task->work.limits = source->driver->limits;
     if (task)
         task->cost +=

@@ -5,6 +5,7 @@
 #include "array/queue.h"
 #include "array/schema.h"
 #include "codec/codec.h"
+#include "kv/transaction.h"
 #include "tensorlith/array.h"
 
 typedef struct tl_driver tl_driver;
@@ -72,7 +73,8 @@ struct tl_driver {
     int rank;
     /* The units in which it is best read and written. An extent of 0 means no preference. */
     tl_grid read_grid, write_grid;
-    bool takes_fetch; /* `write` accepts a source that has `fetch`. */
+    bool takes_fetch;   /* `write` accepts a source that has `fetch`. */
+    bool merges_writes; /* Writes that wait for each other gain from sharing a transaction. */
     /* It waits for a user's code, which may use other arrays. So work that involves it runs under
      * its limits, and holds no budget that those arrays need. */
     bool calls_out;
@@ -104,6 +106,7 @@ struct tl_array {
     tl_driver *driver;
     tl_transform *transform;
     unsigned mode;
+    tl_transaction *transaction;
     int64_t shape[];
 };
 
@@ -114,6 +117,9 @@ tl_code tl_array_create(tl_driver *driver, const tl_transform *transform, unsign
 /* The whole of a driver with this domain. */
 tl_code tl_array_of_driver(tl_driver *driver, const tl_dim *domain, unsigned mode, tl_array **out,
                            tl_error *err);
+
+/* Binds a handle that was just made, with outcome `code`, and is not shared yet. Returns `code`. */
+tl_code tl_array_bind(tl_code code, tl_array *const *array, tl_transaction *transaction);
 
 /* Gives `*array` to the arena if `code`, the outcome of making it, is TL_OK. */
 tl_code tl_array_keep(tl_arena *arena, tl_code code, tl_array **array, tl_error *err);
@@ -145,6 +151,10 @@ tl_code tl_driver_read_box(tl_driver *driver, const tl_transform *t, const tl_bo
 /* A future for work on the driver, under its limits. */
 tl_future *tl_driver_future(const tl_driver *driver, tl_operation operation,
                             void (*cleanup)(void *), void *arg);
+
+/* The same in the array's transaction. */
+tl_future *tl_array_future(const tl_array *array, tl_operation operation, void (*cleanup)(void *),
+                           void *arg);
 
 /* The driver's positions that the view may reach, as far as is known without I/O. */
 void tl_transform_reach(const tl_transform *t, tl_box *box);

@@ -2,6 +2,7 @@
 #include "array/metadata.h"
 
 #include "array/consolidated.h"
+#include "kv/transaction.h"
 
 static _Atomic uint64_t changes;
 
@@ -39,7 +40,10 @@ tl_code tl_metadata_put(const tl_kvstore *store, const tl_format *format, const 
     /* The change has happened, so the copies follow even if the work is cancelled now. */
     tl_work *own = tl_work_current(), steady = {.limits = own ? own->limits : (tl_limits){0}};
     tl_work_enter(&steady);
+    tl_scope untracked;
+    tl_untracked_enter(&untracked);
     tl_code rc = tl_consolidated_refresh(store, format, err);
+    tl_scope_leave(&untracked);
     tl_work_enter(own);
     tl_metadata_note_change();
     return rc;

@@ -41,6 +41,36 @@ void tl_queue_enter(tl_write_queue *queue, tl_queued *entry, tl_future *future)
     if (!blocked) start(future);
 }
 
+static bool contains(const tl_box *outer, const tl_box *inner)
+{
+    for (int d = 0; d < outer->rank; d++)
+        if (inner->origin[d] < outer->origin[d] ||
+            inner->origin[d] + inner->shape[d] > outer->origin[d] + outer->shape[d])
+            return false;
+    return true;
+}
+
+/* Whatever earlier entry overlaps a waiter that lies within the one it waits for, overlaps that one
+ * too. So it is done, or has been chosen before. */
+void tl_queue_merge(tl_write_queue *queue, tl_queued *entry, int64_t bytes)
+{
+    tl_queued *last = entry;
+    tl_lock(queue);
+    entry->next_merged = NULL;
+    bytes -= entry->bytes;
+    for (const tl_queued *chosen = entry->may_merge ? entry : NULL; chosen;
+         chosen = chosen->next_merged)
+        for (tl_queued *waiter = chosen->waiters; waiter; waiter = waiter->next_waiter) {
+            if (!waiter->may_merge || waiter->bytes > bytes ||
+                !contains(&chosen->box, &waiter->box))
+                continue;
+            bytes -= waiter->bytes;
+            waiter->may_merge = false;
+            last = last->next_merged = waiter;
+        }
+    tl_unlock(queue);
+}
+
 void tl_queue_leave(tl_write_queue *queue, tl_queued *entry)
 {
     if (!entry->future) return;

@@ -89,7 +89,7 @@ static tl_future *start_read(const tl_array *array, const tl_buffer *target, tl_
     r->has_target = target != NULL;
     if (target) r->target = *target;
     const tl_driver *driver = array->driver;
-    tl_future *future = tl_batch_join(tl_driver_future(driver, run_read, free_reading, r));
+    tl_future *future = tl_batch_join(tl_array_future(array, run_read, free_reading, r));
     const bool small =
         tl_product(tl_array_rank(array), array->shape, driver->dtype->size) <= QUICK_BYTES;
     return small && driver->ops->is_quick ? tl_future_start_here(future) : tl_future_start(future);

@@ -116,7 +116,7 @@ tl_future *tl_array_resolve_async(const tl_array *array, bool fix_bounds)
     if (!r) return tl_future_no_memory();
     r->array = tl_array_retain(array);
     r->fix_bounds = fix_bounds;
-    return tl_future_start_here(tl_driver_future(array->driver, run_resolve, free_resizing, r));
+    return tl_future_start_here(tl_array_future(array, run_resolve, free_resizing, r));
 }
 
 /* A resize takes its turn among the writes beyond its new bounds. Those within them go on. */
@@ -143,7 +143,7 @@ tl_future *tl_array_resize_async(const tl_array *array, const int64_t *lower, co
     if (moved == 1 && tl_is_finite(r->upper[last]))
         affected[last] = tl_dim_explicit(tl_min(r->upper[last], t->dims[last].upper), TL_NO_UPPER);
     tl_queued *entry = &r->entry;
-    tl_future *future = tl_driver_future(array->driver, run_resize, free_resizing, r);
+    tl_future *future = tl_array_future(array, run_resize, free_resizing, r);
     if (!tl_future_task(future)) return future;
     entry->box.rank = t->output_rank;
     for (int o = 0; o < t->output_rank; o++) {

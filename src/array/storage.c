@@ -42,5 +42,5 @@ tl_future *tl_array_storage_async(const tl_array *array, unsigned asked)
     query *q = malloc(sizeof *q);
     if (!q) return tl_future_no_memory();
     *q = (query){tl_array_retain(array), asked & (TL_NOT_STORED | TL_FULLY_STORED)};
-    return tl_future_start(tl_driver_future(array->driver, run, free_query, q));
+    return tl_future_start(tl_array_future(array, run, free_query, q));
 }

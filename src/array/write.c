@@ -5,11 +5,15 @@
 #include "base/buffer.h"
 #include "kernel/convert.h"
 
+/* What a transaction keeps about a write, beside its elements. */
+enum { WRITE_OVERHEAD = 1024 };
+
 typedef struct writing {
+    tl_queued entry;
     tl_array *array;
     tl_buffer source;
     tl_future *copied;
-    tl_queued entry;
+    bool is_stored; /* Along with an earlier write. */
 } writing;
 
 static tl_dim reach_of_map(const tl_transform *t, const tl_map *map)
@@ -63,7 +67,7 @@ tl_code tl_check_conversion(const tl_dtype *to, const tl_dtype *from, tl_error *
                       to->name);
 }
 
-static tl_code write_buffer(writing *w, tl_arena *arena, tl_error *err)
+static tl_code write_buffer(writing *w, bool merged, tl_arena *arena, tl_error *err)
 {
     tl_driver *driver = w->array->driver;
     tl_buffer *source = &w->source;
@@ -90,15 +94,40 @@ static tl_code write_buffer(writing *w, tl_arena *arena, tl_error *err)
     tl_selection selection;
     TL_TRY(tl_selection_of_transform(t, strides, arena, &selection, err));
     return driver->ops->write(driver, &selection,
-                              &(tl_source){.data = source->data, .copied = w->copied}, err);
+                              &(tl_source){.data = source->data,
+                                           .copied = merged ? NULL : w->copied,
+                                           .lasts = source == &w->source},
+                              err);
 }
 
+static tl_code write_one(writing *w, bool merged, tl_error *err)
+{
+    tl_arena arena = {0};
+    const tl_code rc = write_buffer(w, merged, &arena, err);
+    tl_arena_free(&arena);
+    return rc;
+}
+
+/* After a cancellation the caller may have changed the source. */
+static tl_code write_merged(void *first, tl_error *err)
+{
+    for (tl_queued *entry = first; entry; entry = entry->next_merged) {
+        TL_TRY(write_one((writing *)entry, true, err));
+        if (tl_future_task(entry->future)->work.cancelled) return TL_CANCELLED;
+    }
+    return TL_OK;
+}
+
+/* The writes that have queued up for the same chunks are stored with this one. If that fails, each
+ * has its own try, and so its own outcome. */
 static tl_code run_write(void *arg, tl_future *future, tl_error *err)
 {
     writing *w = arg;
-    tl_arena arena = {0};
-    tl_code rc = write_buffer(w, &arena, err);
-    tl_arena_free(&arena);
+    if (!w->is_stored) tl_queue_merge(w->array->driver->queue, &w->entry, tl_pool_budget() / 2);
+    if (!w->is_stored && w->entry.next_merged && !tl_transaction_run(0, write_merged, w, err))
+        for (tl_queued *entry = &w->entry; entry; entry = entry->next_merged)
+            ((writing *)entry)->is_stored = true;
+    const tl_code rc = w->is_stored ? TL_OK : write_one(w, false, err);
     if (w->copied) tl_promise_finish(w->copied, rc ? err : NULL);
     return rc;
 }
@@ -127,8 +156,10 @@ tl_future *tl_array_write_async(const tl_array *array, const tl_buffer *source, 
     if (source) w->source = *source;
     if (copied) w->copied = tl_future_retain(*copied);
     tl_queued *entry = &w->entry;
-    return tl_array_enqueue(array, entry,
-                            tl_driver_future(array->driver, run_write, free_writing, w));
+    entry->may_merge = array->driver->merges_writes && !array->transaction;
+    entry->bytes = tl_add_saturated(
+        tl_product(tl_array_rank(array), array->shape, array->driver->dtype->size), WRITE_OVERHEAD);
+    return tl_array_enqueue(array, entry, tl_array_future(array, run_write, free_writing, w));
 }
 
 tl_code tl_array_write(const tl_array *array, const tl_buffer *source, tl_error *err)

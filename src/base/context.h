@@ -67,8 +67,15 @@ tl_code tl_context_keep(tl_arena *arena, tl_context *context, tl_error *err);
 
 /* ---- resources.c ---- */
 
-/* The state of the first two is a tl_gate, whose limit is 0 for the process's shared one. */
+/* The state of the first two is a tl_gate, whose limit is 0 for the process's shared one. That of
+ * the pool is a tl_lru, whose values extend tl_cached. */
 extern const tl_resource_type tl_memory_limit, tl_data_copy_concurrency, tl_cache_pool;
+
+typedef struct tl_cached {
+    tl_refs refs;
+    void (*destroy)(void *value);
+} tl_cached;
+void tl_cached_release(void *value); /* NULL is fine. */
 
 /* `configure` for any resource of the form {"limit": count or "shared"}. */
 tl_code tl_configure_concurrency(void *gate, const tl_json *value, tl_error *err);

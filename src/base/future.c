@@ -25,6 +25,7 @@ struct tl_future {
     void *arg;
     void *value;
     void (*release_value)(void *);
+    tl_epilogue *epilogues;
     callback *callbacks; /* Under the lock. */
     tl_error outcome;
 };
@@ -85,10 +86,19 @@ static void run_task(tl_task *task)
     future->outcome.code = rc;
 }
 
+static void wind_up(tl_future *future)
+{
+    future->cleanup(future->arg);
+    for (tl_epilogue *epilogue = future->epilogues, *next; epilogue; epilogue = next) {
+        next = epilogue->next;
+        epilogue->run(epilogue->arg, &future->outcome);
+    }
+}
+
 static void finish_task(tl_task *task)
 {
     tl_future *future = (tl_future *)task;
-    future->cleanup(future->arg);
+    wind_up(future);
     complete(future, NULL);
     tl_future_release(future);
 }
@@ -109,6 +119,7 @@ tl_future *tl_future_create(tl_operation operation, void (*cleanup)(void *), voi
     future->arg = arg;
     future->value = NULL;
     future->release_value = NULL;
+    future->epilogues = NULL;
     future->callbacks = NULL;
     future->outcome.code = TL_OK;
     return future;
@@ -135,9 +146,26 @@ tl_future *tl_future_start_here(tl_future *future)
     tl_work_enter(previous);
     task->work.no_wait = false;
     if (future->outcome.code == TL_WOULD_BLOCK) return tl_future_start(future);
-    future->cleanup(future->arg);
-    future->state = DONE;
+    wind_up(future);
+    complete(future, NULL);
     return future;
+}
+
+static tl_code refused(void *arg, tl_future *future, tl_error *err)
+{
+    return future->outcome.code;
+}
+
+void tl_future_refuse(tl_future *future, const tl_error *failure)
+{
+    future->operation = refused;
+    future->outcome = *failure;
+}
+
+void tl_future_add_epilogue(tl_future *future, tl_epilogue *epilogue)
+{
+    epilogue->next = future->epilogues;
+    future->epilogues = epilogue;
 }
 
 void tl_future_set_value(tl_future *future, void *value, void (*release)(void *))

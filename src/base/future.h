@@ -23,6 +23,17 @@ tl_future *tl_future_start(tl_future *future);
  * must be fit to run again from its start. Returns `future`. */
 tl_future *tl_future_start_here(tl_future *future);
 
+/* Before the start: has the future fail with this in place of doing its work. */
+void tl_future_refuse(tl_future *future, const tl_error *failure);
+
+/* Runs after the cleanup, and before anyone sees that the future is done. */
+typedef struct tl_epilogue {
+    void (*run)(void *arg, const tl_error *outcome);
+    void *arg;
+    struct tl_epilogue *next;
+} tl_epilogue;
+void tl_future_add_epilogue(tl_future *future, tl_epilogue *epilogue);
+
 /* For the operation: sets the value, which `release` frees along with the future. */
 void tl_future_set_value(tl_future *future, void *value, void (*release)(void *));
 

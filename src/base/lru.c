@@ -37,11 +37,11 @@ static void unlock_and_release(tl_lru *cache, tl_entry *evicted)
     }
 }
 
-void tl_lru_put(tl_lru *cache, const void *key, size_t length, void *value, int64_t cost)
+/* Called with the lock and the key's entry, and returns without the lock. */
+static void replace(tl_lru *cache, tl_entry *entry, const void *key, size_t length, void *value,
+                    int64_t cost)
 {
     tl_entry *evicted = NULL;
-    tl_lock(cache);
-    tl_entry *entry = tl_table_find(&cache->table, key, length);
     if (entry) evict(cache, entry, &evicted);
     entry = value && cost <= cache->limit ? tl_table_insert(&cache->table, key, length) : NULL;
     if (entry) {
@@ -52,6 +52,25 @@ void tl_lru_put(tl_lru *cache, const void *key, size_t length, void *value, int6
     }
     while (cache->total > cache->limit) evict(cache, cache->table.oldest, &evicted);
     unlock_and_release(cache, evicted);
+}
+
+void tl_lru_put(tl_lru *cache, const void *key, size_t length, void *value, int64_t cost)
+{
+    tl_lock(cache);
+    replace(cache, tl_table_find(&cache->table, key, length), key, length, value, cost);
+}
+
+bool tl_lru_swap(tl_lru *cache, const void *key, size_t length, const void *expected, void *value,
+                 int64_t cost)
+{
+    tl_lock(cache);
+    tl_entry *entry = tl_table_find(&cache->table, key, length);
+    const bool holds = (entry ? entry->value : NULL) == expected;
+    if (holds)
+        replace(cache, entry, key, length, value, cost);
+    else
+        tl_unlock(cache);
+    return holds;
 }
 
 void tl_lru_drop(tl_lru *cache, bool (*matches)(const void *, const void *), const void *arg)

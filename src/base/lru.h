@@ -20,6 +20,10 @@ void *tl_lru_get(tl_lru *cache, const void *key, size_t length);
  * memory runs out the value is simply not cached. */
 void tl_lru_put(tl_lru *cache, const void *key, size_t length, void *value, int64_t cost);
 
+/* The same, but only if the key's value is `expected`, which may be NULL. */
+bool tl_lru_swap(tl_lru *cache, const void *key, size_t length, const void *expected, void *value,
+                 int64_t cost);
+
 /* Drops the values that `matches` accepts; all of them if it is NULL. */
 void tl_lru_drop(tl_lru *cache, bool (*matches)(const void *value, const void *arg),
                  const void *arg);

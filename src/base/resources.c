@@ -3,6 +3,7 @@
 
 #include "base/checked.h"
 #include "base/context.h"
+#include "base/lru.h"
 
 static tl_code configure_limit(tl_gate *gate, const tl_json *value, const char *key, tl_error *err)
 {
@@ -21,10 +22,23 @@ static tl_code configure_memory(void *gate, const tl_json *value, tl_error *err)
     return configure_limit(gate, value, "total_bytes_limit", err);
 }
 
-static tl_code configure_cache(void *limit, const tl_json *value, tl_error *err)
+void tl_cached_release(void *value)
 {
+    tl_cached *cached = value;
+    if (cached && tl_unref(&cached->refs)) cached->destroy(cached);
+}
+
+static tl_code configure_cache(void *state, const tl_json *value, tl_error *err)
+{
+    tl_lru *pool = state;
+    pool->release = tl_cached_release;
     TL_TRY(tl_json_check_members(value, TL_NAMES("total_bytes_limit"), err));
-    return tl_json_member_int(value, "total_bytes_limit", 0, INT64_MAX, limit, err);
+    return tl_json_member_int(value, "total_bytes_limit", 0, INT64_MAX, &pool->limit, err);
+}
+
+static void empty_cache(void *pool)
+{
+    tl_lru_drop(pool, NULL, NULL);
 }
 
 const tl_resource_type tl_memory_limit = {"memory_limit", "{\"total_bytes_limit\":\"shared\"}",
@@ -34,8 +48,8 @@ const tl_resource_type tl_data_copy_concurrency = {"data_copy_concurrency",
                                                    "{\"limit\":\"shared\"}", sizeof(tl_gate),
                                                    .configure = tl_configure_concurrency};
 
-const tl_resource_type tl_cache_pool = {"cache_pool", "{\"total_bytes_limit\":0}", sizeof(int64_t),
-                                        .configure = configure_cache};
+const tl_resource_type tl_cache_pool = {"cache_pool", "{\"total_bytes_limit\":0}", sizeof(tl_lru),
+                                        configure_cache, empty_cache};
 
 tl_code tl_context_limits(tl_arena *arena, tl_context *context, const tl_json *spec, tl_limits *out,
                           tl_error *err)

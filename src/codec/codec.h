@@ -19,6 +19,11 @@ typedef struct tl_stored {
     const char *data;
 } tl_stored;
 
+typedef struct tl_codec tl_codec;
+struct tl_chunk_options;
+struct tl_edit;
+struct tl_sink;
+
 /* Where the elements of a write come from. */
 typedef struct tl_source {
     const char *data; /* The selection's buffer. */
@@ -30,6 +35,12 @@ typedef struct tl_source {
     int64_t fetch_bytes; /* That one fetch holds. */
     /* Optional. A promise that the driver may finish once it no longer needs the source. */
     tl_future *copied;
+    bool lasts; /* `data` is the caller's own, and not a temporary. */
+    /* Or, for a selection that only names the innermost chunks to change, by one position in each:
+     * writes one of them, as `write` does. */
+    tl_code (*write_leaf)(const struct tl_edit *edit, const tl_codec *codec,
+                          const struct tl_chunk_options *options, const tl_stored *old,
+                          struct tl_sink *sink, tl_error *err);
 } tl_source;
 
 /* A change to one chunk. It can be applied again, to a newer value. */
@@ -45,6 +56,10 @@ typedef struct tl_chunk_options {
     tl_lru *index_cache;
     bool keep_fill;    /* Store chunks that equal the fill value. */
     bool fill_missing; /* Read an absent chunk as the fill value, rather than fail. */
+    /* Optional. Reads each innermost chunk that a selection reaches, in place of its codec. */
+    tl_code (*read_leaf)(const tl_codec *codec, const struct tl_chunk_options *options,
+                         tl_stored stored, const tl_selection *selection, char *buffer,
+                         tl_error *err);
 } tl_chunk_options;
 
 /* Encoded bytes on their way out: through a writer, or without one, into `buffer`. */
@@ -53,8 +68,6 @@ typedef struct tl_sink {
     tl_scratch buffer;
     int64_t buffered, flushed;
 } tl_sink;
-
-typedef struct tl_codec tl_codec;
 
 typedef struct tl_codec_ops {
     tl_code (*read)(const tl_codec *codec, const tl_chunk_options *options, tl_stored stored,
@@ -131,6 +144,12 @@ tl_code tl_enclosed_codec(tl_arena *arena, const tl_codec *shard, const tl_pipel
 
 /* An empty cache for tl_chunk_options.index_cache. */
 tl_lru tl_index_cache(void);
+
+/* How chunks are read and written from outside their codec. Without an object a chunk is absent. */
+tl_code tl_codec_read(const tl_codec *codec, const tl_chunk_options *options, tl_stored stored,
+                      const tl_selection *selection, char *buffer, tl_error *err);
+tl_code tl_codec_write(const tl_codec *codec, const tl_chunk_options *options, const tl_stored *old,
+                       const tl_edit *edit, tl_sink *sink, tl_error *err);
 
 /* Reads a chunk that is not stored. */
 tl_code tl_codec_read_absent(const tl_codec *codec, const tl_chunk_options *options,

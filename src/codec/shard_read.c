@@ -92,9 +92,8 @@ static tl_code read_batch(void *arg, int64_t index, tl_error *err)
         int64_t cell[TL_MAX_RANK];
         tl_selection piece;
         tl_split_piece(&r->split, first + i, cell, &piece);
-        rc = b.chunks[i].size
-                 ? inner->ops->read(inner, r->options, b.chunks[i], &piece, r->buffer, err)
-                 : tl_codec_read_absent(inner, r->options, &piece, r->buffer, err);
+        rc = tl_codec_read(inner, r->options, b.chunks[i].size ? b.chunks[i] : (tl_stored){0},
+                           &piece, r->buffer, err);
         rc = tl_shard_wrap(r->shard, cell, rc, err);
     }
     tl_scratch_release(&space);

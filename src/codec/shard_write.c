@@ -46,8 +46,8 @@ static tl_code encode_batch(void *arg, int64_t slot, tl_error *err)
         const tl_stored old =
             merge ? tl_shard_chunk(*w->old, w->old_index->entries[entry]) : (tl_stored){0};
         const int64_t offset = output->buffered;
-        tl_code rc = inner->ops->write(inner, w->options, merge ? &old : NULL,
-                                       &(tl_edit){&piece, w->source, NULL}, output, err);
+        tl_code rc = tl_codec_write(inner, w->options, merge ? &old : NULL,
+                                    &(tl_edit){&piece, w->source, NULL}, output, err);
         TL_TRY(tl_shard_wrap(w->shard, cell, rc, err));
         w->edited[entry] = true;
         if (output->buffered > offset)

@@ -31,6 +31,23 @@ tl_code tl_codec_read_absent(const tl_codec *codec, const tl_chunk_options *opti
     return TL_OK;
 }
 
+tl_code tl_codec_read(const tl_codec *codec, const tl_chunk_options *options, tl_stored stored,
+                      const tl_selection *selection, char *buffer, tl_error *err)
+{
+    if (options->read_leaf && !codec->inner)
+        return options->read_leaf(codec, options, stored, selection, buffer, err);
+    return stored.object ? codec->ops->read(codec, options, stored, selection, buffer, err)
+                         : tl_codec_read_absent(codec, options, selection, buffer, err);
+}
+
+tl_code tl_codec_write(const tl_codec *codec, const tl_chunk_options *options, const tl_stored *old,
+                       const tl_edit *edit, tl_sink *sink, tl_error *err)
+{
+    if (edit->source->write_leaf && !codec->inner)
+        return edit->source->write_leaf(edit, codec, options, old, sink, err);
+    return codec->ops->write(codec, options, old, edit, sink, err);
+}
+
 tl_code tl_sink_flush(tl_sink *sink, tl_error *err)
 {
     if (!sink->writer || !sink->buffered) return TL_OK;

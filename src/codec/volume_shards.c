@@ -115,12 +115,10 @@ static tl_code read_chunk(const transfer *t, const chunk *c, tl_stored span, tl_
 {
     int64_t cell[TL_VOXEL_RANK];
     tl_selection piece;
-    tl_stored stored;
+    tl_stored stored = {0};
     const tl_codec *codec = piece_of(t->part->plan, c->piece, cell, &piece);
-    if (!c->stored.offset)
-        return tl_codec_read_absent(codec, t->file.options, &piece, t->buffer, err);
-    TL_TRY(open_chunk(t, c, span, space, &stored, err));
-    return codec->ops->read(codec, t->file.options, stored, &piece, t->buffer, err);
+    if (c->stored.offset) TL_TRY(open_chunk(t, c, span, space, &stored, err));
+    return tl_codec_read(codec, t->file.options, stored, &piece, t->buffer, err);
 }
 
 static tl_code read_batch(void *arg, int64_t index, tl_error *err)
@@ -234,8 +232,8 @@ static tl_code encode_chunk(const writing *w, const chunk *c, tl_scratch *space,
     if (merge) TL_TRY(open_chunk(t, c, (tl_stored){0}, space, &old, err));
     const tl_edit edit = {&piece, fetched ? &w->staged.source : w->edit->source, NULL};
     plain->buffered = 0;
-    TL_TRY(codec->ops->write(codec, t->file.options, merge ? &old : NULL, &edit,
-                             gzip ? plain : output, err));
+    TL_TRY(tl_codec_write(codec, t->file.options, merge ? &old : NULL, &edit, gzip ? plain : output,
+                          err));
     if (!plain->buffered) return TL_OK;
     return tl_sink_append_gzipped(output, (tl_bytes){plain->buffer.data, plain->buffered}, err);
 }

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "kv/batch.h"
+#include "kv/transaction.h"
 
 static const char digits[] = "0123456789abcdef";
 
@@ -46,7 +47,8 @@ static void release_kv(tl_kv *kv)
     free(kv);
 }
 
-static tl_code at_path(tl_kv *kv, const char *path, tl_kvstore **out, tl_error *err)
+static tl_code at_path(tl_kv *kv, const char *path, tl_transaction *transaction, tl_kvstore **out,
+                       tl_error *err)
 {
     size_t size = strlen(path) + 1;
     tl_kvstore *store = *out = malloc(sizeof *store + size);
@@ -54,7 +56,7 @@ static tl_code at_path(tl_kv *kv, const char *path, tl_kvstore **out, tl_error *
     tl_ref(&kv->refs);
     store->refs = 1;
     store->kv = kv;
-    store->transaction = NULL;
+    store->transaction = tl_transaction_retain(transaction);
     memcpy(store->path, path, size);
     return TL_OK;
 }
@@ -121,7 +123,7 @@ tl_code tl_kvstore_create_over(const tl_kv_ops *ops, const tl_json *spec, tl_con
     tl_code rc = tl_arena_check(&kv->arena, tl_context_keep(&kv->arena, context, err), err);
     if (!rc) rc = keep_bases(kv, bases, base_count, err);
     if (!rc) rc = tl_arena_check(&kv->arena, ops->init(kv, err), err);
-    if (!rc) rc = at_path(kv, path, out, err);
+    if (!rc) rc = at_path(kv, path, NULL, out, err);
     release_kv(kv);
     return rc;
 }
@@ -129,7 +131,18 @@ tl_code tl_kvstore_create_over(const tl_kv_ops *ops, const tl_json *spec, tl_con
 tl_code tl_kvstore_with_path(const tl_kvstore *store, const char *path, tl_kvstore **out,
                              tl_error *err)
 {
-    return at_path(store->kv, path, out, err);
+    return at_path(store->kv, path, store->transaction, out, err);
+}
+
+tl_code tl_kvstore_with_transaction(const tl_kvstore *store, tl_transaction *transaction,
+                                    tl_kvstore **out, tl_error *err)
+{
+    return at_path(store->kv, store->path, transaction, out, err);
+}
+
+tl_transaction *tl_kvstore_transaction(const tl_kvstore *store)
+{
+    return store->transaction;
 }
 
 tl_kvstore *tl_kvstore_retain(const tl_kvstore *store)
@@ -142,6 +155,7 @@ tl_kvstore *tl_kvstore_retain(const tl_kvstore *store)
 void tl_kvstore_release(tl_kvstore *store)
 {
     if (!store || !tl_unref(&store->refs)) return;
+    tl_transaction_release(store->transaction);
     release_kv(store->kv);
     free(store);
 }
@@ -317,12 +331,20 @@ static tl_code join_checked(const tl_kvstore *store, const char *key, char *full
     return store->kv->ops->check_key(first, err);
 }
 
+tl_code tl_kv_check_key(const tl_kvstore *store, const char *key, tl_error *err)
+{
+    char full[TL_MAX_KEY];
+    return join_checked(store, key, full, err);
+}
+
 tl_code tl_kv_open(const tl_kvstore *store, const char *key, tl_access access, tl_object **out,
                    tl_error *err)
 {
     *out = NULL;
     char full[TL_MAX_KEY];
     TL_TRY(join_checked(store, key, full, err));
+    tl_pass *pass = tl_pass_over(store);
+    if (pass) return tl_pass_open(pass, store, key, access, out, err);
     tl_count(store->kv->ops->metrics, TL_READS, 1);
     const tl_work *work = tl_kv_is_far(store) ? tl_work_current() : NULL;
     return (work && work->batch ? tl_batch_open : store->kv->ops->open)(store->kv, full, access,
@@ -332,7 +354,7 @@ tl_code tl_kv_open(const tl_kvstore *store, const char *key, tl_access access, t
 tl_code tl_kv_revalidate(const tl_kvstore *store, const char *key, tl_access access,
                          const tl_generation *known, tl_object **out, tl_error *err)
 {
-    if (!store->kv->ops->revalidate || !known->length)
+    if (!store->kv->ops->revalidate || !known->length || tl_pass_current())
         return tl_kv_open(store, key, access, out, err);
     *out = NULL;
     char full[TL_MAX_KEY];
@@ -375,6 +397,8 @@ tl_code tl_kv_list(const tl_kvstore *store, const char *prefix, const tl_lister 
 {
     char full[TL_MAX_KEY];
     TL_TRY(join(store, prefix, full, err));
+    tl_pass *pass = tl_pass_over(store);
+    if (pass) return tl_pass_list(pass, store, prefix, lister, err);
     tl_count(store->kv->ops->metrics, TL_LISTS, 1);
     relative_lister relative = {lister, strlen(store->path)};
     return store->kv->ops->list(store->kv, full,
@@ -387,17 +411,42 @@ tl_code tl_kv_begin_write(const tl_kvstore *store, const char *key, tl_write_opt
     *out = NULL;
     char full[TL_MAX_KEY];
     TL_TRY(join_checked(store, key, full, err));
+    tl_pass *pass = tl_pass_over(store);
+    if (pass) return tl_pass_begin_write(pass, store, key, out, err);
     options.root_length = strlen(store->path);
     tl_count(store->kv->ops->metrics, TL_WRITES, 1);
     return store->kv->ops->begin_write(store->kv, full, &options, out, err);
+}
+
+/* The store's own reads, such as that of a manifest, are in no transaction. */
+typedef struct isolated {
+    tl_step reads;
+    void *arg;
+    tl_pass *pass;
+} isolated;
+
+static tl_code read_with_pass(void *arg, tl_error *err)
+{
+    const isolated *self = arg;
+    tl_scope inside;
+    tl_pass_enter(&inside, self->pass);
+    const tl_code rc = self->reads(self->arg, err);
+    tl_scope_leave(&inside);
+    return rc;
 }
 
 tl_code tl_kv_isolate(const tl_kvstore *store, _Atomic int64_t *seen, tl_step reads, void *arg,
                       tl_error *err)
 {
     const tl_kv_ops *ops = store->kv->ops;
-    return ops->isolate ? ops->isolate(store->kv, store->path, seen, reads, arg, err)
-                        : reads(arg, err);
+    isolated self = {reads, arg, tl_pass_current()};
+    if (!ops->isolate) return reads(arg, err);
+    if (!self.pass) return ops->isolate(store->kv, store->path, seen, reads, arg, err);
+    tl_scope outside;
+    tl_pass_enter(&outside, NULL);
+    const tl_code rc = ops->isolate(store->kv, store->path, seen, read_with_pass, &self, err);
+    tl_scope_leave(&outside);
+    return rc;
 }
 
 tl_code tl_kv_locate(const tl_kvstore *store, tl_arena *arena, tl_site *out, tl_error *err)
@@ -419,7 +468,8 @@ tl_code tl_kv_locate(const tl_kvstore *store, tl_arena *arena, tl_site *out, tl_
 
 tl_code tl_kv_flush(const tl_kvstore *store, tl_flush *flush, tl_code code, tl_error *err)
 {
-    if (!code && store->kv->ops->flush) code = store->kv->ops->flush(store->kv, flush, err);
+    if (!code && store->kv->ops->flush && !tl_pass_over(store))
+        code = store->kv->ops->flush(store->kv, flush, err);
     tl_table_clear(&flush->pending, NULL);
     return code;
 }

@@ -79,6 +79,18 @@ typedef struct tl_object_ops {
 
 void tl_object_release(tl_object *object);
 
+/* Both take NULL, for a key that has no value. */
+static inline tl_object *tl_object_retain(tl_object *object)
+{
+    if (object) tl_ref(&object->refs);
+    return object;
+}
+
+static inline const tl_generation *tl_generation_in(const tl_object *object)
+{
+    return object ? &object->generation : &tl_no_value;
+}
+
 static inline tl_code tl_object_read(tl_object *object, int64_t offset, int64_t size, char *to,
                                      tl_error *err)
 {
@@ -310,6 +322,7 @@ tl_key_text tl_kv_show(const tl_kvstore *store, const char *key);
 tl_code tl_kv_wrap(const tl_kvstore *store, const char *key, const char *doing, tl_code code,
                    tl_error *err);
 
+tl_code tl_kv_check_key(const tl_kvstore *store, const char *key, tl_error *err);
 tl_code tl_kv_open(const tl_kvstore *store, const char *key, tl_access access, tl_object **out,
                    tl_error *err);
 tl_code tl_kv_revalidate(const tl_kvstore *store, const char *key, tl_access access,
@@ -345,8 +358,12 @@ size_t tl_range_prefix(const char *first, const char *end);
 
 tl_code tl_kv_exists(const tl_kvstore *store, const char *key, bool *exists, tl_error *err);
 
-/* Reads and parses a value, or sets `*out` to NULL. Text that is not JSON is TL_DATA_LOSS. The
- * arena holds the object, which keeps its generation from being given out again. */
+/* Text that is not JSON is TL_DATA_LOSS. The error does not name the key. */
+tl_code tl_object_parse_json(tl_arena *arena, tl_object *object, const tl_json **out,
+                             tl_error *err);
+
+/* Reads and parses a value, or sets `*out` to NULL. The arena holds the object, which keeps its
+ * generation from being given out again. */
 tl_code tl_kv_get_json(tl_arena *arena, const tl_kvstore *store, const char *key,
                        const tl_json **out, tl_generation *generation, tl_error *err);
 

@@ -3,9 +3,14 @@
 
 #include "base/lock.h"
 #include "kv/adapter.h"
+#include "kv/commit.h"
 
 typedef struct contents {
-    tl_table values; /* Under the lock. */
+    /* Under the lock. */
+    tl_table values;
+    int64_t commits;
+    int holds; /* Readers that lost a race against a commit keep the next ones waiting. */
+    unsigned epoch;
 } contents;
 
 typedef struct memory_store {
@@ -21,6 +26,7 @@ typedef struct value {
 typedef struct writer {
     tl_writer base;
     contents *contents;
+    tl_change *change; /* If it is part of a commit. */
     tl_builder bytes;
     char key[];
 } writer;
@@ -133,6 +139,15 @@ static tl_code exchange(writer *self, tl_object **object, const tl_generation *i
     return TL_OK;
 }
 
+/* One change of an atomic commit. */
+typedef struct staged {
+    struct staged *next;
+    tl_change *change;
+    bool writes;
+    tl_object *object;
+    tl_generation condition;
+} staged;
+
 static tl_code commit(tl_writer *base, bool erase, const tl_generation *if_equal,
                       tl_generation *result, tl_error *err)
 {
@@ -141,6 +156,13 @@ static tl_code commit(tl_writer *base, bool erase, const tl_generation *if_equal
     result->length = 0;
     tl_code rc = tl_work_check(err);
     if (!rc && !erase) rc = seal(self, &object, err);
+    if (!rc && self->change) {
+        staged *s = self->change->staged;
+        tl_object_release(s->object);
+        *s = (staged){s->next, s->change, true, object, if_equal ? *if_equal : (tl_generation){0}};
+        *result = *tl_generation_in(object);
+        return TL_OK;
+    }
     tl_lock(self->contents);
     if (!rc) rc = exchange(self, &object, if_equal, result, err);
     tl_unlock(self->contents);
@@ -169,6 +191,144 @@ static tl_code begin_write(tl_kv *kv, const char *key, const tl_write_options *o
     return TL_OK;
 }
 
+typedef struct memory_commit {
+    tl_commit base;
+    tl_kv *kv;
+    staged *changes; /* Under the lock. */
+} memory_commit;
+
+static tl_code enlist(memory_commit *self, tl_change *change, tl_error *err)
+{
+    if (change->staged) return TL_OK;
+    staged *s = change->staged = calloc(1, sizeof *s);
+    if (!s) return tl_no_memory(err);
+    s->change = change;
+    tl_lock(self);
+    s->next = self->changes;
+    self->changes = s;
+    tl_unlock(self);
+    return TL_OK;
+}
+
+static tl_code stage_write(tl_commit *base, tl_change *change, tl_writer **out, tl_error *err)
+{
+    memory_commit *self = (memory_commit *)base;
+    TL_TRY(enlist(self, change, err));
+    TL_TRY(begin_write(self->kv, change->key, NULL, out, err));
+    tl_count(&metrics, TL_WRITES, 1);
+    ((writer *)*out)->change = change;
+    return TL_OK;
+}
+
+static tl_code require(tl_commit *base, tl_change *change, const tl_generation *generation,
+                       tl_error *err)
+{
+    TL_TRY(enlist((memory_commit *)base, change, err));
+    staged *s = change->staged;
+    s->writes = false;
+    s->condition = *generation;
+    return TL_OK;
+}
+
+static tl_entry *entry_of(contents *c, const staged *s, bool add)
+{
+    return (add ? tl_table_insert(&c->values, s->change->key, strlen(s->change->key))
+                : tl_table_find(&c->values, s->change->key, strlen(s->change->key)));
+}
+
+/* Called with the lock. All entries are made before any changes, since that can fail. */
+static tl_code exchange_all(contents *c, staged *changes, bool *done, tl_error *err)
+{
+    bool holds = true, has_room = true;
+    for (staged *s = changes; s; s = s->next) {
+        const tl_entry *entry = entry_of(c, s, false);
+        s->change->conflicted =
+            s->condition.length &&
+            !tl_generation_equal(&s->condition, tl_generation_in(entry ? entry->value : NULL));
+        holds &= !s->change->conflicted;
+    }
+    if (!holds) return TL_OK;
+    for (staged *s = changes; s && has_room; s = s->next)
+        has_room = !s->writes || entry_of(c, s, true);
+    for (staged *s = changes; s; s = s->next) {
+        tl_entry *entry = s->writes ? entry_of(c, s, false) : NULL;
+        if (entry && has_room) {
+            tl_object *old = entry->value;
+            entry->value = s->object;
+            s->object = old;
+        }
+        if (!entry || entry->value) continue;
+        tl_table_detach(&c->values, entry);
+        free(entry);
+    }
+    c->commits += *done = has_room;
+    return has_room ? TL_OK : tl_no_memory(err);
+}
+
+static void lock_contents(contents *c)
+{
+    tl_lock(c);
+    if (c->epoch != tl_process_epoch()) c->holds = 0;
+    c->epoch = tl_process_epoch();
+}
+
+static tl_code publish(tl_commit *base, bool *done, tl_error *err)
+{
+    memory_commit *self = (memory_commit *)base;
+    contents *c = ((memory_store *)self->kv)->contents;
+    *done = false;
+    for (lock_contents(c); c->holds; lock_contents(c)) {
+        tl_unlock(c);
+        TL_TRY(tl_work_sleep(100e-6, err));
+    }
+    const tl_code rc = exchange_all(c, self->changes, done, err);
+    tl_unlock(c);
+    return rc;
+}
+
+static void destroy_commit(tl_commit *base)
+{
+    for (staged *s = ((memory_commit *)base)->changes, *next; s; s = next) {
+        next = s->next;
+        tl_object_release(s->object);
+        free(s);
+    }
+    free(base);
+}
+
+static tl_code begin_commit(const tl_kvstore *const *stores, size_t count, tl_commit **out,
+                            tl_error *err)
+{
+    static const tl_commit_ops ops = {stage_write, require, publish, destroy_commit};
+    memory_commit *self = malloc(sizeof *self);
+    *out = (tl_commit *)self;
+    if (!self) return tl_no_memory(err);
+    *self = (memory_commit){{&ops}, stores[0]->kv, NULL};
+    return TL_OK;
+}
+
+static int64_t count_commits(contents *c, int hold)
+{
+    lock_contents(c);
+    c->holds += hold;
+    const int64_t commits = c->commits;
+    tl_unlock(c);
+    return commits;
+}
+
+static tl_code isolate(tl_kv *kv, const char *path, _Atomic int64_t *seen, tl_step reads, void *arg,
+                       tl_error *err)
+{
+    contents *c = ((memory_store *)kv)->contents;
+    const int64_t before = count_commits(c, 0);
+    tl_code rc = reads(arg, err);
+    if (count_commits(c, 0) == before) return rc;
+    count_commits(c, 1);
+    rc = reads(arg, err);
+    count_commits(c, -1);
+    return rc;
+}
+
 static const char *identify(tl_kv *kv, const char *path, tl_arena *arena)
 {
     return tl_arena_printf(arena, "memory:%p:%s", (void *)((memory_store *)kv)->contents, path);
@@ -186,4 +346,6 @@ const tl_kv_ops tl_memory_store = {
     .open = open_value,
     .list = list,
     .begin_write = begin_write,
+    .begin_commit = begin_commit,
+    .isolate = isolate,
 };

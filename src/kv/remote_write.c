@@ -12,6 +12,7 @@
 
 #include "base/os.h"
 #include "base/scratch.h"
+#include "base/spill.h"
 #include "kv/remote.h"
 
 #define ALWAYS_IN_MEMORY (256 * TL_KIB)
@@ -32,16 +33,8 @@ static _Atomic int64_t in_memory;
 
 static tl_code store_at(writer *w, int64_t offset, const char *data, int64_t size, tl_error *err)
 {
-    if (w->fd < 0) {
-        if (size) memcpy(w->data + offset, data, (size_t)size);
-        return TL_OK;
-    }
-    for (int64_t done = 0; done < size;) {
-        const ssize_t written = pwrite(w->fd, data + done, (size_t)(size - done), offset + done);
-        if (written < 0 && errno != EINTR)
-            return tl_fail_os(err, errno, "Cannot write the upload's temporary file; see TMPDIR");
-        done += tl_max(written, 0);
-    }
+    if (w->fd >= 0) return tl_spill_write(w->fd, offset, data, size, err);
+    if (size) memcpy(w->data + offset, data, (size_t)size);
     return TL_OK;
 }
 
@@ -53,19 +46,9 @@ static void free_memory(writer *w)
     w->capacity = 0;
 }
 
-/* /var/tmp comes first because /tmp is often memory. */
 static tl_code move_to_file(writer *w, tl_error *err)
 {
-    const char *chosen = tl_environment(TL_NAMES("TMPDIR"));
-    const char *const folders[] = {chosen ? chosen : "/var/tmp", chosen ? NULL : "/tmp", NULL};
-    char path[TL_MAX_KEY];
-    for (const char *const *folder = folders; *folder && w->fd < 0; folder++) {
-        snprintf(path, sizeof path, "%s/tensorlith-XXXXXX", *folder);
-        w->fd = mkostemp(path, O_CLOEXEC);
-    }
-    if (w->fd < 0)
-        return tl_fail_os(err, errno, "Cannot make a temporary file for the upload; see TMPDIR");
-    unlink(path);
+    TL_TRY(tl_spill_open(NULL, &w->fd, err));
     const tl_code rc = store_at(w, 0, w->data, w->size, err);
     free_memory(w);
     return rc;

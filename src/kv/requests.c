@@ -5,6 +5,7 @@
 #include "base/future.h"
 #include "base/os.h"
 #include "kv/batch.h"
+#include "kv/transaction.h"
 
 typedef struct request {
     tl_arena arena;
@@ -13,6 +14,12 @@ typedef struct request {
     const char *data;
     int64_t start, end; /* Of the range to read, or of `data`. */
     tl_generation condition;
+    /* Of a copy. */
+    const tl_kvstore *target;
+    tl_pass *source_pass;
+    const char *const *keys;
+
+    tl_flush flush;
 } request;
 
 static void free_request(void *arg)
@@ -36,12 +43,15 @@ static request *new_request(const tl_kvstore *store, const char *key, const char
 
 static tl_future *start(tl_operation operation, request *r, bool may_join)
 {
-    if (r && !r->arena.failed) {
-        tl_future *future = tl_future_create(operation, free_request, r);
-        return tl_future_start(may_join ? tl_batch_join(future) : future);
+    if (!r || r->arena.failed) {
+        if (r) free_request(r);
+        return tl_future_no_memory();
     }
-    if (r) free_request(r);
-    return tl_future_no_memory();
+    tl_future *future = tl_future_create(operation, free_request, r);
+    if (!tl_future_task(future)) return future;
+    tl_transaction_bind((r->target ? r->target : r->store)->transaction, future);
+    if (r->target) r->source_pass = tl_transaction_admit(r->store->transaction, future);
+    return tl_future_start(may_join ? tl_batch_join(future) : future);
 }
 
 static tl_value *new_value(tl_future *future, int64_t size, double time)
@@ -185,10 +195,20 @@ tl_future *tl_kvstore_list_async(const tl_kvstore *store, const char *first, con
     return start(run_list, new_request(store, first, end, NULL), false);
 }
 
+static tl_code erase_range(void *arg, tl_error *err)
+{
+    const request *r = arg;
+    return tl_pass_erase_range(tl_pass_current(), r->store, r->key, r->end_key, err);
+}
+
 static tl_code run_delete_range(void *arg, tl_future *future, tl_error *err)
 {
     request *r = arg;
     tl_count(r->store->kv->ops->metrics, TL_RANGE_DELETIONS, 1);
+    tl_pass *pass = tl_pass_over(r->store);
+    if (pass) return tl_pass_erase_range(pass, r->store, r->key, r->end_key, err);
+    if (r->store->kv->ops->prefers_commits && !tl_pass_current())
+        return tl_transaction_run(0, erase_range, r, err);
     return tl_kv_erase_if(r->store, common_prefix(r), in_range, r, true, err);
 }
 
@@ -196,4 +216,75 @@ tl_future *tl_kvstore_delete_range_async(const tl_kvstore *store, const char *fi
                                          const char *end)
 {
     return start(run_delete_range, new_request(store, first, end, NULL), false);
+}
+
+static tl_code put_object(request *r, const char *key, tl_object *object, tl_error *err)
+{
+    tl_pass *pass = tl_pass_over(r->target);
+    if (pass && r->store->kv->ops->shares_values)
+        return tl_pass_put_object(pass, r->target, key, object, err);
+    tl_writer *writer;
+    TL_TRY(tl_kv_begin_write(r->target, key, (tl_write_options){.flush = &r->flush}, &writer, err));
+    tl_code rc = writer->ops->append_stored(writer, object, 0, object->size, err);
+    if (!rc) rc = writer->ops->commit(writer, false, NULL, &(tl_generation){0}, err);
+    writer->ops->destroy(writer);
+    return rc;
+}
+
+static tl_code copy_key(void *arg, int64_t index, tl_error *err)
+{
+    request *r = arg;
+    const char *key = r->keys[index];
+    const bool refers = r->store->kv->ops->shares_values;
+    tl_object *object;
+    tl_scope source;
+    tl_pass_enter(&source, r->source_pass);
+    tl_code rc =
+        tl_kv_open(r->store, key, refers ? TL_ACCESS_NOTHING : TL_ACCESS_WHOLE, &object, err);
+    tl_scope_leave(&source);
+    if (!object) return tl_kv_wrap(r->store, key, "reading", rc, err);
+    rc = put_object(r, key, object, err);
+    tl_object_release(object);
+    return tl_kv_wrap(r->target, key, "writing", rc, err);
+}
+
+static tl_code copy_keys(void *arg, tl_error *err)
+{
+    request *r = arg;
+    listing found = {.request = r};
+    tl_scope source;
+    tl_pass_enter(&source, r->source_pass);
+    tl_code rc = tl_kv_list(r->store, common_prefix(r), &(tl_lister){add_key, &found, false}, err);
+    tl_scope_leave(&source);
+    r->keys = (void *)found.pointers.data;
+    if (!rc) rc = tl_parallel_for((int64_t)found.list.count, 4 * TL_MIB, copy_key, r, err);
+    tl_arena_free(&found.arena);
+    free(found.pointers.data);
+    return rc;
+}
+
+static tl_code copy_isolated(void *arg, tl_error *err)
+{
+    request *r = arg;
+    _Atomic int64_t seen = 0;
+    const bool pins = r->store->kv->ops->shares_values;
+    return pins ? tl_kv_isolate(r->store, &seen, copy_keys, r, err) : copy_keys(r, err);
+}
+
+static tl_code run_copy_range(void *arg, tl_future *future, tl_error *err)
+{
+    request *r = arg;
+    if (r->store->kv->ops->binary_keys != r->target->kv->ops->binary_keys)
+        return tl_invalid(err, "The keys of a shard can be copied only to and from another shard");
+    if (r->target->kv->ops->prefers_commits && !tl_pass_current())
+        return tl_transaction_run(0, copy_isolated, r, err);
+    return tl_kv_flush(r->target, &r->flush, copy_isolated(r, err), err);
+}
+
+tl_future *tl_kvstore_copy_range_async(const tl_kvstore *source, const char *first, const char *end,
+                                       const tl_kvstore *target)
+{
+    request *r = new_request(source, first, end, NULL);
+    if (r) tl_kvstore_keep(&r->arena, r->target = target, NULL);
+    return start(run_copy_range, r, false);
 }

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/lock.h"
-#include "kv/kv.h"
+#include "kv/transaction.h"
 
 enum { ERASE_BATCH = 4096 };
 
@@ -21,7 +21,7 @@ static void release_object(void *object)
     tl_object_release(object);
 }
 
-static tl_code parse_object(tl_arena *arena, tl_object *object, const tl_json **out, tl_error *err)
+tl_code tl_object_parse_json(tl_arena *arena, tl_object *object, const tl_json **out, tl_error *err)
 {
     if (object->size > TL_JSON_MAX_BYTES)
         return tl_fail(err, TL_FAILED_PRECONDITION,
@@ -44,7 +44,7 @@ tl_code tl_kv_get_json(tl_arena *arena, const tl_kvstore *store, const char *key
     tl_code rc = tl_kv_open(store, key, TL_ACCESS_WHOLE, &object, err);
     if (generation) *generation = object ? object->generation : tl_no_value;
     if (object) rc = tl_arena_adopt(arena, object, release_object, err);
-    if (object && !rc) rc = parse_object(arena, object, out, err);
+    if (object && !rc) rc = tl_object_parse_json(arena, object, out, err);
     return tl_kv_wrap(store, key, "reading", rc, err);
 }
 
@@ -73,6 +73,10 @@ tl_code tl_kv_put_json(const tl_kvstore *store, const char *key, const tl_json *
                        const tl_generation *if_equal, tl_generation *result, tl_error *err)
 {
     char *text;
+    tl_pass *pass = if_equal ? tl_pass_over(store) : NULL;
+    if (pass)
+        return tl_kv_wrap(store, key, "writing",
+                          tl_pass_put_json(pass, store, key, value, if_equal, result, err), err);
     TL_TRY(tl_json_deliver(&(tl_arena){0}, TL_OK, value, &text, err));
     tl_code rc = tl_kv_put(store, key, text, strlen(text), if_equal, result, err);
     free(text);

@@ -1,52 +1,24 @@
 /* Holds a value until it can join a new archive, which takes one at a time. */
-#include <errno.h>
-#include <fcntl.h>
-#include <stdio.h>
+
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "base/scratch.h"
+#include "base/spill.h"
 #include "kv/file.h"
 #include "kv/zip_parts.h"
 
 #define MOST_HELD (4 * TL_MIB)
-
-static int open_nameless(const char *folder, size_t length)
-{
-    tl_path path;
-    snprintf(path.text, sizeof path.text, "%.*s/.XXXXXX" TL_PRIVATE_SUFFIX, (int)length, folder);
-    const int fd = mkostemps(path.text, sizeof TL_PRIVATE_SUFFIX - 1, O_CLOEXEC);
-    if (fd >= 0) unlink(path.text);
-    return fd;
-}
 
 /* Beside a local archive there is known to be room, whereas /tmp may be memory. */
 static tl_code open_spool(tl_zip_value *self, tl_error *err)
 {
     const tl_kvstore *file = self->file;
     tl_path path;
-    if (file->kv->ops == &tl_file_store) {
-        TL_TRY(tl_file_path((tl_file_kv *)file->kv, file->path, &path, err));
-        self->spool = open_nameless(path.text, (size_t)(strrchr(path.text, '/') - path.text));
-    }
-    const char *folder = getenv("TMPDIR");
-    if (!folder || !*folder) folder = "/tmp";
-    if (self->spool < 0) self->spool = open_nameless(folder, strlen(folder));
-    return self->spool < 0 ? tl_fail_os(err, errno, "Cannot make a file in \"%s\"", folder) : TL_OK;
-}
-
-static tl_code transfer(int fd, bool writing, tl_range range, tl_error *err)
-{
-    while (range.size) {
-        const size_t size = (size_t)tl_min(range.size, TL_GIB);
-        const ssize_t done = writing ? pwrite(fd, range.to, size, range.offset)
-                                     : pread(fd, range.to, size, range.offset);
-        if (done > 0)
-            range = (tl_range){range.offset + done, range.size - done, range.to + done};
-        else if (done == 0 || errno != EINTR)
-            return tl_fail_os(err, done ? errno : EIO, "Cannot use a temporary file");
-    }
-    return TL_OK;
+    if (file->kv->ops != &tl_file_store) return tl_spill_open(NULL, &self->spool, err);
+    TL_TRY(tl_file_path((tl_file_kv *)file->kv, file->path, &path, err));
+    *strrchr(path.text, '/') = '\0';
+    return tl_spill_open(path.text, &self->spool, err);
 }
 
 static tl_code append(tl_writer *base, const char *data, int64_t size, tl_error *err)
@@ -54,14 +26,14 @@ static tl_code append(tl_writer *base, const char *data, int64_t size, tl_error 
     tl_zip_value *self = (tl_zip_value *)base;
     if (self->spool < 0 && size > MOST_HELD - self->size) {
         TL_TRY(open_spool(self, err));
-        TL_TRY(transfer(self->spool, true, (tl_range){0, self->size, self->held.data}, err));
+        TL_TRY(tl_spill_write(self->spool, 0, self->held.data, self->size, err));
         free(self->held.data);
         self->held = (tl_builder){0};
     }
     if (self->spool < 0)
         tl_builder_add(&self->held, data, (size_t)size);
     else
-        TL_TRY(transfer(self->spool, true, (tl_range){self->size, size, (char *)data}, err));
+        TL_TRY(tl_spill_write(self->spool, self->size, data, size, err));
     if (self->held.failed) return tl_no_memory(err);
     self->size += size;
     tl_count(tl_zip_store.metrics, TL_BYTES_WRITTEN, size);
@@ -71,8 +43,7 @@ static tl_code append(tl_writer *base, const char *data, int64_t size, tl_error 
 static tl_code patch_start(tl_writer *base, const char *data, int64_t size, tl_error *err)
 {
     tl_zip_value *self = (tl_zip_value *)base;
-    if (self->spool >= 0)
-        return transfer(self->spool, true, (tl_range){0, size, (char *)data}, err);
+    if (self->spool >= 0) return tl_spill_write(self->spool, 0, data, size, err);
     memcpy(self->held.data, data, (size_t)size);
     return TL_OK;
 }
@@ -88,7 +59,7 @@ tl_code tl_zip_value_replay(const tl_zip_value *value,
     for (int64_t at = 0; at < value->size && !rc; at += TL_MIB) {
         const tl_range piece = {at, tl_min(value->size - at, TL_MIB), buffer.data};
         rc = tl_work_check(err);
-        if (!rc) rc = transfer(value->spool, false, piece, err);
+        if (!rc) rc = tl_spill_read(value->spool, at, piece.to, piece.size, err);
         if (!rc) rc = take(arg, piece.to, piece.size, err);
     }
     tl_scratch_release(&buffer);

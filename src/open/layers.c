@@ -152,6 +152,20 @@ static tl_code place_layer(tl_arena *arena, const tl_layer *given, arrangement *
     return describe_layer(arena, spec, given->bound ? given->bound : context, out, err);
 }
 
+/* Layers that are in no transaction may be given one. Otherwise all must be in the same. */
+static tl_code common_transaction(const tl_layer *layers, size_t count, tl_transaction *given,
+                                  tl_transaction **out, tl_error *err)
+{
+    const tl_array *first = NULL;
+    for (size_t i = 0; i < count; i++) {
+        if (!first) first = layers[i].array;
+        if (layers[i].array && layers[i].array->transaction != first->transaction)
+            return tl_invalid(err, "Layer %zu: Transaction mismatch", i);
+    }
+    *out = first && first->transaction ? first->transaction : given;
+    return given && given != *out ? tl_invalid(err, "Transaction mismatch") : TL_OK;
+}
+
 static tl_code combine_in(tl_arena *arena, const tl_layer *given, size_t count, arrangement *a,
                           const tl_open_options *options, tl_array **out, tl_error *err)
 {
@@ -166,8 +180,12 @@ static tl_code combine_in(tl_arena *arena, const tl_layer *given, size_t count, 
         if (rc) return tl_wrap(err, rc, "Layer %zu", i);
     }
     TL_TRY(tl_arena_check(arena, TL_OK, err));
-    return tl_stack_create(layers, count, open_layer, &schema, (tl_view_origin){NULL, context},
-                           options->flags & (TL_READ | TL_WRITE), out, err);
+    tl_transaction *transaction;
+    TL_TRY(common_transaction(given, count, options->transaction, &transaction, err));
+    return tl_array_bind(tl_stack_create(layers, count, open_layer, &schema,
+                                         (tl_view_origin){NULL, context},
+                                         options->flags & (TL_READ | TL_WRITE), out, err),
+                         out, transaction);
 }
 
 static tl_code combine(const tl_layer *layers, size_t count, arrangement a,

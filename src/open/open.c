@@ -89,7 +89,9 @@ static tl_code run_open(void *arg, tl_future *future, tl_error *err)
     tl_array *array;
     TL_TRY(tl_arena_check(
         &o->arena, tl_spec_open(&o->arena, o->spec, o->context, o->flags, &array, err), err));
-    tl_array_deliver(future, tl_array_retain(array));
+    const tl_pass *pass = tl_pass_current();
+    TL_TRY(tl_array_with_transaction(array, pass ? pass->transaction : NULL, &array, err));
+    tl_array_deliver(future, array);
     return TL_OK;
 }
 
@@ -106,7 +108,8 @@ tl_future *tl_array_open_async(const char *spec, const tl_open_options *options)
     tl_error err;
     if (!tl_arena_check(&o->arena,
                         prepare(o, spec, options ? options : &(tl_open_options){0}, &err), &err))
-        return tl_future_start(tl_future_create(run_open, free_opening, o));
+        return tl_future_start(tl_transaction_bind(options ? options->transaction : NULL,
+                                                   tl_future_create(run_open, free_opening, o)));
     free_opening(o);
     return tl_future_failed(&err);
 }

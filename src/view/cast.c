@@ -162,11 +162,14 @@ tl_code tl_array_cast(const tl_array *base, const tl_dtype *dtype, tl_array **ou
     driver->read_grid = inner->read_grid;
     driver->write_grid = inner->write_grid;
     driver->queue = inner->queue;
+    driver->merges_writes = inner->merges_writes;
     driver->location = inner->location;
     driver->span = inner->span;
     driver->moves_positions = inner->moves_positions;
     tl_code rc = tl_view_adopt_base(driver, base, err);
-    if (!rc) rc = tl_array_create(driver, base->transform, mode, out, err);
+    if (!rc)
+        rc = tl_array_bind(tl_array_create(driver, base->transform, mode, out, err), out,
+                           base->transaction);
     tl_driver_release(driver);
     return rc;
 }

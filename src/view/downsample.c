@@ -327,6 +327,7 @@ tl_code tl_array_downsample(const tl_array *base, const int64_t *factors, const 
     driver->rank = rank;
     driver->moves_positions = true;
     align_grid(self);
-    return tl_view_finish(driver, tl_view_adopt_base(driver, base, err), schema.domain, TL_READ,
-                          out, err);
+    return tl_array_bind(tl_view_finish(driver, tl_view_adopt_base(driver, base, err),
+                                        schema.domain, TL_READ, out, err),
+                         out, base->transaction);
 }

@@ -76,6 +76,8 @@ static tl_code read_memory(tl_driver *driver, const tl_selection *selection, cha
 static tl_code write_memory(tl_driver *driver, const tl_selection *selection,
                             const tl_source *source, tl_error *err)
 {
+    if (tl_pass_current())
+        return tl_fail(err, TL_UNIMPLEMENTED, "\"array\" driver does not support transactions");
     return move(driver, selection, (char *)source->data, true, err);
 }
 

@@ -1,0 +1,99 @@
+/* Transactions, and binding handles to them. */
+#include "native.h"
+
+static PyObject *transaction_create(PyObject *module, PyObject *args)
+{
+    unsigned flags;
+    tl_transaction *transaction;
+    tl_error err;
+    if (!PyArg_ParseTuple(args, "I", &flags)) return NULL;
+    return tl_transaction_create(flags, &transaction, &err) ? raise_error(&err, false)
+                                                            : wrap_transaction(transaction);
+}
+
+static int as_required(PyObject *object, void *out)
+{
+    if (object != Py_None) return as_transaction(object, out);
+    PyErr_SetString(PyExc_TypeError, "Expected a transaction, not None");
+    return 0;
+}
+
+/* (a number that identifies it, flags, state) */
+static PyObject *transaction_parts(PyObject *module, PyObject *object)
+{
+    tl_transaction *transaction;
+    if (!as_required(object, &transaction)) return NULL;
+    return Py_BuildValue("NIi", PyLong_FromVoidPtr(transaction), tl_transaction_flags(transaction),
+                         (int)tl_transaction_get_state(transaction));
+}
+
+static PyObject *transaction_outcome(PyObject *module, PyObject *object)
+{
+    tl_transaction *transaction;
+    if (!as_required(object, &transaction)) return NULL;
+    return (PyObject *)future_new(tl_transaction_outcome(transaction), NULL, NULL);
+}
+
+static PyObject *transaction_commit(PyObject *module, PyObject *object)
+{
+    tl_transaction *transaction;
+    if (!as_required(object, &transaction)) return NULL;
+    Future *future = future_new(tl_transaction_commit_async(transaction), NULL, NULL);
+    if (future && !future_track_write(future)) Py_CLEAR(future);
+    return (PyObject *)future;
+}
+
+static PyObject *transaction_abort(PyObject *module, PyObject *object)
+{
+    tl_transaction *transaction;
+    if (!as_required(object, &transaction)) return NULL;
+    tl_transaction_abort(transaction);
+    Py_RETURN_NONE;
+}
+
+static PyObject *array_transaction(PyObject *module, PyObject *object)
+{
+    tl_array *array;
+    if (!as_array(object, &array)) return NULL;
+    return wrap_transaction(tl_transaction_retain(tl_array_transaction(array)));
+}
+
+static PyObject *kvstore_transaction(PyObject *module, PyObject *object)
+{
+    tl_kvstore *store;
+    if (!as_kvstore(object, &store)) return NULL;
+    return wrap_transaction(tl_transaction_retain(tl_kvstore_transaction(store)));
+}
+
+static PyObject *array_with_transaction(PyObject *module, PyObject *args)
+{
+    tl_array *array, *bound;
+    tl_transaction *transaction;
+    tl_error err;
+    if (!PyArg_ParseTuple(args, "O&O&", as_array, &array, as_transaction, &transaction))
+        return NULL;
+    return tl_array_with_transaction(array, transaction, &bound, &err) ? raise_error(&err, false)
+                                                                       : wrap_array(bound);
+}
+
+static PyObject *kvstore_with_transaction(PyObject *module, PyObject *args)
+{
+    tl_kvstore *store, *bound;
+    tl_transaction *transaction;
+    tl_error err;
+    if (!PyArg_ParseTuple(args, "O&O&", as_kvstore, &store, as_transaction, &transaction))
+        return NULL;
+    return tl_kvstore_with_transaction(store, transaction, &bound, &err) ? raise_error(&err, false)
+                                                                         : wrap_kvstore(bound);
+}
+
+PyMethodDef transaction_functions[] = {FUNCTION(transaction_create),
+                                       {"transaction_parts", transaction_parts, METH_O, NULL},
+                                       {"transaction_outcome", transaction_outcome, METH_O, NULL},
+                                       {"transaction_commit", transaction_commit, METH_O, NULL},
+                                       {"transaction_abort", transaction_abort, METH_O, NULL},
+                                       {"array_transaction", array_transaction, METH_O, NULL},
+                                       {"kvstore_transaction", kvstore_transaction, METH_O, NULL},
+                                       FUNCTION(array_with_transaction),
+                                       FUNCTION(kvstore_with_transaction),
+                                       {0}};
