@@ -186,6 +186,7 @@ extern PyType_Spec array_spec;
 extern PyObject *array_base_type;
 extern PyMethodDef array_functions[], call_functions[], group_functions[], kvstore_functions[],
     transform_functions[], view_functions[];
+extern PyMethodDef gather_functions[];
 
 extern PyMethodDef transaction_functions[];
 

@@ -17,6 +17,7 @@ from ._expression import (
     d,
 )
 from ._future import Future, FutureLike, Promise, WriteFutures
+from ._gather import read_many
 from ._group import Group, open_group
 from ._indexable import Indexable
 from ._kvstore import KvStore
@@ -156,6 +157,7 @@ __all__ = [
     "open_group",
     "overlay",
     "parse_tensorstore_flags",
+    "read_many",
     "stack",
     "string",
     "uint8",

@@ -86,6 +86,9 @@ def array_open(
     transaction: TransactionHandle | None = None,
     /,
 ) -> _future.Future[TensorStore]: ...
+def array_read_many(
+    views: tuple[Array, ...], out: np.ndarray[Any, Any] | None, batch: Batch | None, /
+) -> _future.Future[np.ndarray[Any, Any]]: ...
 def array_resize(
     array: Array,
     lower: Sequence[int | None] | None,

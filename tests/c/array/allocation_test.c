@@ -135,6 +135,22 @@ static void reading(void)
     }
 }
 
+static void gathering(void)
+{
+    model m = model_create(on_disk("a"), test_variant, shape);
+    model_write(&m, whole_region(&m));
+    const tl_array *views[] = {m.array, m.array};
+    const size_t size = 4 * (size_t)region_size(whole_region(&m));
+    for (int round = 0, fired = true; fired; round++) {
+        arm(round);
+        tl_future *future = tl_array_read_many_async(views, 2, NULL);
+        fired = disarm(tl_future_result(future, ERR));
+        const tl_buffer *both = tl_future_value(future);
+        if (both) assert_memory_equal((char *)both->data + size, m.values, size);
+        tl_future_release(future);
+    }
+}
+
 static void resizing(void)
 {
     const int64_t smaller[] = {3, 6, 4};
@@ -224,14 +240,9 @@ static void grouping(void)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        BOTH_FORMATS(creating),
-        BOTH_FORMATS(opening),
-        BOTH_FORMATS(writing_and_copying),
-        BOTH_FORMATS(reading),
-        BOTH_FORMATS(resizing),
-        BOTH_FORMATS(describing),
-        TEST_WITH(grouping, "zarr2"),
-        TEST_WITH(grouping, "zarr3"),
+        BOTH_FORMATS(creating),   BOTH_FORMATS(opening),        BOTH_FORMATS(writing_and_copying),
+        BOTH_FORMATS(reading),    BOTH_FORMATS(gathering),      BOTH_FORMATS(resizing),
+        BOTH_FORMATS(describing), TEST_WITH(grouping, "zarr2"), TEST_WITH(grouping, "zarr3"),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
