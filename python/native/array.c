@@ -1,5 +1,5 @@
 /* The native half of `TensorStore`: indexing, reading and writing. */
-#include "native.h"
+#include "dlpack.h"
 
 typedef struct Array {
     PyObject_HEAD
@@ -129,6 +129,15 @@ static PyObject *read_into(Array *self, PyObject *out, tl_batch *batch)
     return future_of_read(started, out);
 }
 
+/* The result is `out`, not the ndarray through which it is filled. */
+static PyObject *read_into_any(Array *self, PyObject *out, tl_batch *batch)
+{
+    PyObject *view = lend_target(out), *future = view ? read_into(self, view, batch) : NULL;
+    if (future && view != out && !(((Future *)future)->convert = always(out))) Py_CLEAR(future);
+    Py_XDECREF(view);
+    return future;
+}
+
 static PyObject *array_read(Array *self, PyObject *args, PyObject *keywords)
 {
     static char *names[] = {"order", "batch", "out", NULL};
@@ -140,7 +149,7 @@ static PyObject *array_read(Array *self, PyObject *args, PyObject *keywords)
         return NULL;
     if (order && strcmp(order, "C") != 0 && strcmp(order, "F") != 0)
         return PyErr_Format(PyExc_TypeError, "`order` must be specified as 'C' or 'F'");
-    if (out != Py_None) return read_into(self, out, batch);
+    if (out != Py_None) return read_into_any(self, out, batch);
     tl_future *started;
     Py_BEGIN_ALLOW_THREADS
     tl_batch_use(batch);

@@ -1,6 +1,6 @@
 /* The module `tensorlith._native`, and how errors become exceptions. */
 #define NATIVE_IMPORTS_NUMPY
-#include "native.h"
+#include "dlpack.h"
 
 PyObject *hooks[HOOK_COUNT];
 PyObject *array_base_type;

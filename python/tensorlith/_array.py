@@ -13,6 +13,7 @@ from . import _dtype, _flags, _json, _native
 from ._attributes import Attributes
 from ._bound import check_picklable
 from ._context import Batch
+from ._dlpack import Exporter
 from ._domain import IndexDomain
 from ._future import Future
 from ._kvstore import KvStore
@@ -213,6 +214,13 @@ class TensorStore(_native.Array, Described):
         if copy is False:
             raise ValueError("A TensorStore cannot be viewed as a NumPy array without a copy")
         return numpy.asarray(self.read().result(), dtype)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return (1, 0)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        """Reads the view into new memory, for the `from_dlpack` of PyTorch, JAX or NumPy."""
+        return Exporter(self.dtype.name, lambda: self.read().result()).__dlpack__(**options)
 
     def __copy__(self) -> TensorStore:
         return self

@@ -40,6 +40,13 @@ bool tl_os_is_resident(const void *memory, size_t size);
 /* Appends bytes of one file to another inside the kernel. Returns how many, or -1. */
 ssize_t tl_os_copy_range(int from, int64_t offset, int to, size_t size);
 
+/* Starts writing a file's changes to the disk, so that a later fsync has less to wait for. */
+void tl_os_start_sync(int fd);
+
+/* Swaps two names atomically. Returns 0, ENOTSUP where that cannot be done, or another errno value.
+ */
+int tl_os_exchange(const char *a, const char *b);
+
 typedef enum tl_lock_kind { TL_LOCK_SHARED, TL_LOCK_EXCLUSIVE, TL_LOCK_NONE } tl_lock_kind;
 
 /* Sets the whole-file lock that belongs to this open file, without waiting. Returns 0, EAGAIN if

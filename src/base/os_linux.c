@@ -178,6 +178,17 @@ ssize_t tl_os_copy_range(int from, int64_t offset, int to, size_t size)
     return copy_file_range(from, &at, to, NULL, size, 0);
 }
 
+void tl_os_start_sync(int fd)
+{
+    sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE);
+}
+
+int tl_os_exchange(const char *a, const char *b)
+{
+    if (renameat2(AT_FDCWD, a, AT_FDCWD, b, RENAME_EXCHANGE) == 0) return 0;
+    return errno == EINVAL || errno == ENOSYS ? ENOTSUP : errno;
+}
+
 /* flock() and fcntl() locks do not exclude each other, so this makes TensorStore's choice. */
 int tl_os_lock(int fd, tl_lock_kind kind)
 {

@@ -7,6 +7,8 @@
 #include <blosc.h>
 #include <inttypes.h>
 
+#include "compress/blosc_planes.h"
+
 enum { FLAGS_AT = 2, TYPE_SIZE_AT = 3, DECODED_AT = 4, BLOCK_AT = 8, STORED_AT = 12 };
 
 static const char *const methods[] = {"blosclz", "lz4", "lz4hc", "snappy", "zlib", "zstd", NULL};
@@ -45,6 +47,10 @@ static tl_code encode(const tl_compressor *self, tl_bytes in, tl_room *out, tl_e
     if (blosc_compname_to_compcode(methods[self->method]) < 0)
         return tl_fail(err, TL_UNIMPLEMENTED, "The installed blosc lacks \"%s\"",
                        methods[self->method]);
+    bool done = false;
+    if (tl_streq(methods[self->method], "zstd") && self->shuffle == BLOSC_SHUFFLE)
+        TL_TRY(tl_blosc_encode_planes(in, self->element_size, out, &done, err));
+    if (done) return TL_OK;
     out->size = blosc_compress_ctx(self->level, self->shuffle, (size_t)self->element_size,
                                    (size_t)in.size, in.data, out->data, (size_t)bound(in.size),
                                    methods[self->method], (size_t)self->block_size, 1);
