@@ -180,15 +180,13 @@ extern _Thread_local bool releasing_with_gil;
 
 void prepare_events(void);
 
-/* ---- array.c, calls.c, group.c, kvstore.c, transform.c, views.c ---- */
+/* ---- array.c, calls.c, group.c, jobs.c, kvstore.c, transform.c, views.c ---- */
 
 extern PyType_Spec array_spec;
 extern PyObject *array_base_type;
-extern PyMethodDef array_functions[], call_functions[], group_functions[], kvstore_functions[],
-    transform_functions[], view_functions[];
-extern PyMethodDef gather_functions[];
-
-extern PyMethodDef transaction_functions[];
+extern PyMethodDef array_functions[], call_functions[], group_functions[], job_functions[],
+    gather_functions[], transaction_functions[], kvstore_functions[], transform_functions[],
+    view_functions[];
 
 /* Takes over the reference. */
 PyObject *wrap_array(tl_array *array);

@@ -20,6 +20,7 @@ from ._future import Future, FutureLike, Promise, WriteFutures
 from ._gather import read_many
 from ._group import Group, open_group
 from ._indexable import Indexable
+from ._jobs import ConversionWarning, copy, diff, verify
 from ._kvstore import KvStore
 from ._layout import ChunkLayout
 from ._numpy_view import NumpyView
@@ -82,6 +83,7 @@ __all__ = [
     "ChunkLayout",
     "CodecSpec",
     "Context",
+    "ConversionWarning",
     "DTypeLike",
     "Dim",
     "DimExpression",
@@ -122,8 +124,10 @@ __all__ = [
     "complex64",
     "complex128",
     "concat",
+    "copy",
     "create",
     "d",
+    "diff",
     "downsample",
     "dtype",
     "experimental_collect_matching_metrics",
@@ -165,5 +169,6 @@ __all__ = [
     "uint32",
     "uint64",
     "ustring",
+    "verify",
     "virtual_chunked",
 ]

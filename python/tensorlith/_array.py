@@ -231,6 +231,11 @@ class TensorStore(_native.Array, Described):
         except (ValueError, NotImplementedError):
             return "TensorStore(...)"
 
+    def _repr_html_(self) -> str:
+        from ._notebook import array_html
+
+        return array_html(self)
+
     def __reduce__(self) -> tuple[Any, ...]:
         refuse_bound("TensorStore", self.transaction)
         name, mode, transform, _, driver = _native.array_parts(self)

@@ -108,6 +108,11 @@ class Group(Mapping[str, "TensorStore | Group"]):
         json = {"driver": self.driver, "kvstore": self.kvstore.spec().to_json()}
         return _json.show("Group", json)
 
+    def _repr_html_(self) -> str:
+        from ._notebook import group_html
+
+        return group_html(self)
+
     def __reduce__(self) -> tuple[Any, ...]:
         driver, flags, _ = _native.group_parts(self._handle)
         store = check_picklable(self.kvstore.spec(unbind_context=True).to_json())

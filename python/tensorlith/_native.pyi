@@ -202,6 +202,15 @@ def kvstore_write(
 def kvstore_list(
     store: KvStoreHandle, first: bytes, end: bytes, convert: Callable[[list[bytes]], _T], /
 ) -> _future.Future[_T]: ...
+def job_run(
+    name: str,
+    options: str,
+    context: ContextHandle | None,
+    progress: Callable[[int, int], object] | None,
+    /,
+    *operands: bytes,
+) -> bytes: ...
+def array_summary(array: Array, /) -> str: ...
 def kvstore_delete_range(
     store: KvStoreHandle, first: bytes, end: bytes, /
 ) -> _future.Future[None]: ...

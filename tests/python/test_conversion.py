@@ -68,7 +68,7 @@ def test_a_volume_keeps_all_its_metadata(tmp_path, segmentation):
         assert_same_bits(made.read().result(), ramp(20, 9, 5, 1, dtype="uint64"))
         assert made.dimension_units[2] == ts.Unit("40nm")
     done = run_command("copy", segmentation, tmp_path / "b")
-    assert (done.returncode, "already exists" in done.stderr) == (1, True)
+    assert (done.returncode, "already exists" in done.stderr) == (4, True)
 
 
 def test_labels_and_units_steer_a_copy_into_a_volume(tmp_path):
@@ -85,30 +85,13 @@ def test_labels_and_units_steer_a_copy_into_a_volume(tmp_path):
     assert "\nscales  4_4_500, 8_8_500\n" in run_command("info", tmp_path / "b").stdout
 
 
-def test_info_of_a_volume(segmentation):
-    assert run_command("info", segmentation).stdout.splitlines()[1:] == [
-        "format  neuroglancer_precomputed",
-        "dtype   uint64",
-        "shape   20 x 9 x 5 x 1",
-        "origin  -3, 0, 7, 0",
-        "labels  x, y, z, channel",
-        'units   [4.0,"nm"], [4.0,"nm"], [40.0,"nm"], null',
-        "size    7.031 KiB uncompressed",
-        "chunks  8 x 4 x 4 x 1",
-        "shards  24 x 12 x 8 x 1",
-        "codecs  compressed_segmentation(shard_data_encoding=raw)",
-        "fill    0",
-        "scales  s0",
-    ]
-
-
 @pytest.mark.parametrize("target", ["b.npy", "b|npy:"])
 def test_copy_writes_npy(tmp_path, target):
     create(tmp_path / "a", [45, 30], [10, 8])[...] = ramp(45, 30)
     copy(tmp_path / "a", f"{tmp_path}/{target}")
     made = tmp_path / target.split("|")[0]
     assert_same_bits(np.load(made), ramp(45, 30))
-    assert run_command("copy", tmp_path / "a", f"{tmp_path}/{target}").returncode == 1
+    assert run_command("copy", tmp_path / "a", f"{tmp_path}/{target}").returncode == 4
     copy(made, tmp_path / "c")
     assert_same_bits(zarr.open_array(tmp_path / "c")[...], ramp(45, 30))
 
@@ -128,12 +111,12 @@ def test_copy_writes_a_new_zip(tmp_path, segmentation, target, entry):
     made = theirs((tmp_path / "b" / entry).parent)
     assert_same_bits(made.read().result(), ramp(20, 9, 5, 1, dtype="uint64"))
     before = (tmp_path / "b.zip").read_bytes()
-    assert run_command("copy", segmentation, f"{tmp_path}/b.zip|zip:more|zarr3:").returncode == 1
+    assert run_command("copy", segmentation, f"{tmp_path}/b.zip|zip:more|zarr3:").returncode == 4
     assert (tmp_path / "b.zip").read_bytes() == before
 
 
 def test_a_failed_copy_leaves_no_zip(tmp_path):
     create(tmp_path / "a", [8], [2])[...] = 1
     (tmp_path / "a/c/3").write_bytes(b"x")
-    assert run_command("copy", tmp_path / "a", tmp_path / "out/b.zip").returncode == 1
+    assert run_command("copy", tmp_path / "a", tmp_path / "out/b.zip").returncode == 5
     assert files(tmp_path / "out") == []

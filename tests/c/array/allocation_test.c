@@ -175,14 +175,14 @@ static tl_code describe(const tl_array *array, int how, char **out)
 {
     if (how == 0) return tl_array_schema(array, out, ERR);
     if (how == 1) return tl_array_spec(array, TL_SPEC_WITH_CONTEXT, out, NULL, ERR);
-    return tl_array_info(array, how == 2, out, ERR);
+    return tl_array_summary(array, out, ERR);
 }
 
 static void describing(void)
 {
     const model m = model_create(IN_MEMORY, test_variant, shape);
     const tl_array *view = region_view(m.array, (region){{6, 1, 0}, {3, 5, 4}, {-2, 1, 1}});
-    for (int how = 0; how < 4; how++) {
+    for (int how = 0; how < 3; how++) {
         char *expected, *got;
         OK(describe(view, how, &expected));
         for (int round = 0, fired = true; fired; round++) {
