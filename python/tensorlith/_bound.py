@@ -20,7 +20,7 @@ def _with_secrets(json: Any) -> Any:
 
 def _nested_specs(json: Any) -> Iterator[Any]:
     yield json
-    for nested in json.get("kvstore"), json.get("base"), *json.get("layers", ()):
+    for nested in *map(json.get, ("kvstore", "base", "manifest")), *json.get("layers", ()):
         if isinstance(nested, dict):
             yield from _nested_specs(nested)
 

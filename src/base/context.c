@@ -218,7 +218,8 @@ tl_code tl_context_state(tl_arena *arena, tl_context *context, const tl_resource
                          const tl_json *spec, void **state, tl_error *err)
 {
     tl_resource *resource;
-    TL_TRY(tl_context_resolve(arena, context, type, tl_json_get(spec, type->name), &resource, err));
+    TL_TRY(tl_context_resolve(arena, context, type, tl_json_get(spec, tl_resource_member(type)),
+                              &resource, err));
     *state = resource->state;
     return TL_OK;
 }

@@ -14,10 +14,16 @@ typedef struct tl_resource_type {
     /* Checks a value and fills in zeroed state, allocating nothing. `destroy` is optional. */
     tl_code (*configure)(void *state, const tl_json *value, tl_error *err);
     void (*destroy)(void *state);
-    bool is_setting; /* Nothing but its value matters, so specs spell it in place. */
-    bool holds_data; /* Another resource with the same value is no substitute. */
-    bool ours;       /* TensorStore lacks it, so specs leave it out unless it was set. */
+    bool is_setting;    /* Nothing but its value matters, so specs spell it in place. */
+    bool holds_data;    /* Another resource with the same value is no substitute. */
+    bool ours;          /* TensorStore lacks it, so specs leave it out unless it was set. */
+    const char *member; /* What a driver's spec calls it, if not by its name. */
 } tl_resource_type;
+
+static inline const char *tl_resource_member(const tl_resource_type *type)
+{
+    return type->member ? type->member : type->name;
+}
 
 typedef struct tl_resource {
     tl_refs refs;

@@ -190,6 +190,7 @@ tl_code tl_file_open(tl_kv *base, const char *key, tl_access access, tl_object *
         fd,
         NULL,
         false};
+    file->base.modified = 1e-9 * (double)tl_nanoseconds(status.st_mtim);
     if (map) try_to_map(kv, path.text, file);
     *out = &file->base;
     return TL_OK;

@@ -188,6 +188,7 @@ bool tl_kvstore_has_binary_keys(const tl_kvstore *store)
 tl_json *tl_kvstore_to_json(tl_arena *arena, const tl_kvstore *store)
 {
     tl_json *json = tl_json_edit(arena, store->kv->spec);
+    if (store->kv->ops->describe) store->kv->ops->describe(store->kv, arena, json);
     if (!*store->path) return json;
     const size_t size = strlen(store->path) / 2;
     char *bytes = store->kv->ops->binary_keys ? tl_arena_zeroed(arena, size + 1) : NULL;
@@ -471,5 +472,9 @@ tl_code tl_kv_flush(const tl_kvstore *store, tl_flush *flush, tl_code code, tl_e
     if (!code && store->kv->ops->flush && !tl_pass_over(store))
         code = store->kv->ops->flush(store->kv, flush, err);
     tl_table_clear(&flush->pending, NULL);
+    for (tl_deferred *deferred; (deferred = flush->deferred);) {
+        flush->deferred = deferred->next;
+        code = deferred->finish(deferred, code, err);
+    }
     return code;
 }

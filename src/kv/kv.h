@@ -62,7 +62,8 @@ typedef struct tl_object {
     /* With the generation and the size, tells this content from any that follows it. 0 if nothing
      * can yet, and then nothing read from the object may be cached. */
     int64_t revision;
-    bool is_far; /* A read costs a round trip, so few large ones beat many small ones. */
+    bool is_far;     /* A read costs a round trip, so few large ones beat many small ones. */
+    double modified; /* Seconds since 1970, or 0 if the store does not say. */
 } tl_object;
 
 /* Works on bytes where they lie. It may be cut short, so it must own nothing and hold no lock. */
@@ -114,10 +115,18 @@ typedef struct tl_access {
 
 /* ---- Writing ---- */
 
+/* Writes that a store has put off until the flush. `finish` carries them out, or drops them if
+ * `code` is a failure. It frees the item, and returns the outcome. */
+typedef struct tl_deferred {
+    struct tl_deferred *next;
+    tl_code (*finish)(struct tl_deferred *deferred, tl_code code, tl_error *err);
+} tl_deferred;
+
 /* What a group of writes has left to make durable, so that they can share the cost. Zero it, and
- * end with tl_kv_flush. */
+ * end with tl_kv_flush. Until then a write without a condition need not show. */
 typedef struct tl_flush {
-    tl_table pending; /* Under the lock. */
+    tl_table pending; /* Under the lock, as is `deferred`. */
+    tl_deferred *deferred;
 } tl_flush;
 
 typedef struct tl_write_options {
@@ -205,6 +214,8 @@ typedef struct tl_kv_ops {
 
     tl_code (*init)(tl_kv *kv, tl_error *err);
     void (*destroy)(tl_kv *kv); /* Optional. */
+    /* Optional. Adds to a copy of the spec what the store has learnt since it was opened. */
+    void (*describe)(tl_kv *kv, tl_arena *arena, tl_json *spec);
 
     /* Optional. Checks the part of a key that follows the path. */
     tl_code (*check_key)(const char *key, tl_error *err);
@@ -257,6 +268,7 @@ typedef struct tl_kv_ops {
      *
      * Optional, for an adapter: whether it opens a file that starts with these bytes. */
     bool (*recognizes)(const char *head, size_t size);
+    const char *marker; /* Or it opens a folder that has this key. */
 
     /* Keys are any bytes, zeros included. Everywhere in C, the path and the keys of such a store
      * are spelled as two lower-case hexadecimal digits a byte, which keeps their order and their

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/lock.h"
+#include "base/os.h"
 #include "kv/adapter.h"
 #include "kv/commit.h"
 
@@ -113,6 +114,7 @@ static tl_code seal(writer *self, tl_object **out, tl_error *err)
     const uint64_t number = ++last_generation;
     *made = (value){{1, &value_ops, (int64_t)self->bytes.length, tl_generation_of(&number, 1), 1},
                     NULL};
+    made->base.modified = tl_os_time();
     *out = &made->base;
     return tl_builder_finish(&self->bytes, &made->data, err);
 }

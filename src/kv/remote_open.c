@@ -154,6 +154,7 @@ static tl_code adopt(tl_remote *remote, const char *key, tl_access access, tl_re
     }
     TL_TRY(tl_remote_assume(&remote->kv, key, &generation, reply->total, revision, out, err));
     tl_remote_object *self = (tl_remote_object *)*out;
+    self->base.modified = tl_parse_http_date(tl_reply_header(reply, "last-modified"));
     self->held = reply->data;
     self->held_offset = reply->offset;
     self->held_size = reply->size;

@@ -43,13 +43,14 @@ tl_code tl_normalize_members(tl_arena *arena, tl_json *members, const char *cons
         if (tl_json_equal(value, tl_json_at(defaults, i))) tl_json_set(arena, members, key, NULL);
     }
     for (; *resources; resources++) {
-        const char *key = allowed[count++] = (*resources)->name;
+        const char *key = allowed[count++] = tl_resource_member(*resources);
         const tl_json *value;
         TL_TRY(tl_json_in(
             key,
             tl_resource_normalize(arena, *resources, tl_json_get(members, key), false, &value, err),
             err));
-        tl_json_set(arena, members, key, tl_streq(tl_json_str(value), key) ? NULL : value);
+        tl_json_set(arena, members, key,
+                    tl_streq(tl_json_str(value), (*resources)->name) ? NULL : value);
     }
     const tl_json *context = tl_json_get(members, "context");
     if (tl_json_given(context))
