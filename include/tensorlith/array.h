@@ -20,7 +20,10 @@ enum {
     TL_ASSUME_METADATA = 1 << 5, /* Neither read nor write the stored metadata. */
     TL_ASSUME_CACHED_METADATA = 1 << 6,
     /* The spec and the context were made together, as by tl_array_spec. */
-    TL_BOUND_CONTEXT = 1 << 7
+    TL_BOUND_CONTEXT = 1 << 7,
+    /* For files from strangers: the handle only reads, and refuses compressed data and all that
+     * refers outside the given location. See docs/safetensors.md. */
+    TL_SAFE = 1 << 9
 };
 
 /* Everything is optional; start from `{0}`. What is given must match an array that is opened, and
@@ -59,7 +62,7 @@ TL_API const tl_transform *tl_array_transform(const tl_array *array);
 /* "zarr3", "cast" and so on, as in specs. */
 TL_API const char *tl_array_driver(const tl_array *array);
 
-/* TL_READ, TL_WRITE or both. */
+/* TL_READ, TL_WRITE or both, and TL_SAFE if it was opened so. */
 TL_API unsigned tl_array_mode(const tl_array *array);
 
 /* The store that holds it, or NULL. */

@@ -95,7 +95,7 @@ class TensorStore(_native.Array, Described):
     @property
     def mode(self) -> str:
         """What the handle may do: "r", "w" or "rw"."""
-        return ("", "r", "w", "rw")[_native.array_parts(self)[1]]
+        return ("", "r", "w", "rw")[_native.array_parts(self)[1] & 3]
 
     @property
     def readable(self) -> bool:

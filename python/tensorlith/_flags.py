@@ -10,7 +10,8 @@
     ASSUME_CACHED_METADATA,
     BOUND_CONTEXT,
     IGNORE_CONSOLIDATED,
-) = (1 << bit for bit in range(9))
+    SAFE,
+) = (1 << bit for bit in range(10))
 OF_KVSTORE, WITH_DEFAULTS, MINIMAL, WITH_CONTEXT = (1 << bit for bit in range(4))
 
 

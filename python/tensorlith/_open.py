@@ -21,6 +21,7 @@ def open(
     context: Context | None = None,
     transaction: Transaction | None = None,
     batch: Batch | None = None,
+    safe: bool = False,
     **options: Unpack[SpecOptions],
 ) -> Future[TensorStore]:
     """Opens or creates the array at a path, a URL, a JSON spec, a Spec or a store.
@@ -32,13 +33,16 @@ def open(
     `fill_value`, `dimension_units` and `schema` must match an array that is opened, and complete
     one that is created. `assume_metadata` skips the stored metadata, `recheck_cached_metadata`
     follows other processes' resizes, and `kvstore` gives the store if the spec lacks one.
+
+    `safe` is for files from strangers: the array is read-only, and refuses compressed data and
+    all that refers outside the given location.
     """
     if isinstance(spec, KvStore | KvStoreSpec):
         spec = {"driver": "auto", "kvstore": spec}
     parsed = Spec(spec)
     if options:
         parsed.update(context=context if options.get("kvstore") is not None else None, **options)
-    flags = _flags.pack(read, write) | parsed._open_flags()
+    flags = _flags.pack(read, write) | parsed._open_flags() | _flags.SAFE * bool(safe)
     return _native.array_open(
         parsed._text, flags, parsed._bound or handle_of(context), transaction_handle(transaction)
     )

@@ -178,7 +178,8 @@ const char *tl_array_driver(const tl_array *array)
 
 unsigned tl_array_mode(const tl_array *array)
 {
-    return array->mode;
+    const tl_kvstore *store = array->driver->kvstore;
+    return array->mode | (store && store->kv->safe ? TL_SAFE : 0u);
 }
 
 const tl_kvstore *tl_array_kvstore(const tl_array *array)

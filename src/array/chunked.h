@@ -43,7 +43,8 @@ typedef struct tl_chunked_request {
     const tl_kvstore *kvstore;
     tl_context *context;
     unsigned flags;
-    const tl_json *stored; /* The metadata, if the caller has read it already. */
+    const tl_json *stored;    /* The metadata, if the caller has read it already. */
+    tl_generation generation; /* With that, of the file of a format that has `load`. */
 } tl_chunked_request;
 
 /* ---- chunked_open.c ---- */

@@ -111,6 +111,21 @@ static tl_code read_warm(const portion *p, bool *done, tl_error *err)
     return may_be_stale ? TL_OK : rc;
 }
 
+/* Reads from an object that the description knows, without opening it. If it has changed, `*done`
+ * stays false. */
+static tl_code read_known(const portion *p, bool *done, tl_error *err)
+{
+    const transfer *t = p->share->transfer;
+    const tl_place *place = p->place;
+    const tl_object like = {.size = place->object_size, .generation = t->description->generation};
+    tl_object *object;
+    TL_TRY(tl_kv_assume(t->driver->base.kvstore, place->key, &like, &object, err));
+    const tl_code rc = read_found(p, (tl_stored){object, place->offset, place->size}, err);
+    tl_object_release(object);
+    *done = !rc;
+    return rc == TL_ABORTED ? TL_OK : rc;
+}
+
 static tl_code read_stored(void *arg, bool drafted, tl_error *err)
 {
     portion *p = arg;
@@ -119,15 +134,18 @@ static tl_code read_stored(void *arg, bool drafted, tl_error *err)
     const tl_codec *codec = p->place->codec;
     const bool little =
         tl_selection_count(&p->share->selection) < codec->bytes / codec->dtype->size / 2;
-    const bool remembers =
-        tl_place_by_index(p->place, little) && tl_kv_is_far(store) && !tl_pass_current();
+    const bool may_assume = tl_kv_is_far(store) && !tl_pass_current();
+    const bool remembers = may_assume && tl_place_by_index(p->place, little);
     tl_access access = tl_place_access(p->place, little);
     /* A mapping pays off for small reads, which tend to return to the same files. */
     access.scattered = codec->addressable && little && !tl_work_may_wait();
+    if (codec->ops->is_scattered)
+        access = (tl_access){.scattered = codec->ops->is_scattered(codec, &p->share->selection)};
     p->drafted = drafted;
     bool done = false;
-    if (remembers && !(tl_work_current() && tl_work_current()->batch))
-        TL_TRY(read_warm(p, &done, err));
+    const bool alone = !(tl_work_current() && tl_work_current()->batch);
+    if (remembers && alone) TL_TRY(read_warm(p, &done, err));
+    if (may_assume && p->place->object_size && alone) TL_TRY(read_known(p, &done, err));
     tl_code rc = done ? TL_OK : TL_ABORTED;
     for (int tries = 0; rc == TL_ABORTED && tries <= TL_MAX_RESTARTS; tries++) {
         tl_found f = {0};

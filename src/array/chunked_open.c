@@ -126,6 +126,7 @@ static tl_code read_stored(opening *o, tl_error *err)
     const tl_chunked_request *r = o->request;
     o->spec = tl_json_edit(&o->arena, r->spec);
     o->stored = r->stored ? r->stored : o->recalled;
+    o->generation = r->generation;
     if (o->stored) return TL_OK;
     return tl_metadata_get(&o->arena, r->kvstore, r->format, o->key, r->spec, &o->stored,
                            &o->generation, err);

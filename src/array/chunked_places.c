@@ -1,6 +1,7 @@
 /* Finds the stored objects of a grid cell, and the innermost chunks in them. */
 #include "array/chunked.h"
 #include "codec/gzipped.h"
+#include "kv/safe.h"
 
 typedef struct visit {
     const tl_kvstore *store;
@@ -87,6 +88,7 @@ tl_code tl_place_find(const tl_kvstore *store, const tl_description *description
         TL_TRY(tl_place_open(store, place, access, &out->object, &out->is_gzipped, err));
     TL_TRY(locate(description, place, out->object, &out->stored, err));
     if (!out->is_gzipped) return TL_OK;
+    if (store->kv->safe) return tl_unsafe(err, "it is stored as a \".gz\" file");
     const tl_code rc =
         tl_gunzip(out->stored, place->gzipped_limit, &out->unpacked, &out->stored, err);
     return rc ? tl_wrap(err, rc, "In its \".gz\" file") : TL_OK;

@@ -38,7 +38,8 @@ typedef struct tl_place {
      * description's generation. With a `size` of 0 the chunk is absent. */
     bool is_range;
     int64_t offset, size;
-    tl_arena arena; /* For a codec that was made for this cell. */
+    int64_t object_size; /* If not 0, a far store need not be asked about that object first. */
+    tl_arena arena;      /* For a codec that was made for this cell. */
     /* If not 0, the chunk may instead be gzipped, under the key with ".gz" appended, and then holds
      * at most this many bytes. A write leaves only the plain one. */
     int64_t gzipped_limit;
@@ -74,6 +75,7 @@ typedef struct tl_collection_ops {
 struct tl_format {
     const char *name;           /* Of the driver. */
     const char *scheme;         /* In URLs, and another name for the driver. */
+    const char *url_member;     /* Takes the argument of its step in a URL, if "path" does not. */
     const char *metadata_key;   /* "" for a format whose arrays are single files. */
     const char *const *members; /* The format's own members of a spec that have no default. */
     const char *defaults;       /* JSON: the others. */
@@ -151,7 +153,7 @@ static inline tl_place *tl_place_clear(tl_place *place)
     place->key[0] = '\0';
     place->is_range = false;
     place->arena = (tl_arena){0};
-    place->gzipped_limit = place->head_size = 0;
+    place->gzipped_limit = place->head_size = place->object_size = 0;
     return place;
 }
 

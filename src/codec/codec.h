@@ -87,6 +87,9 @@ typedef struct tl_codec_ops {
                       const tl_codec **out, tl_error *err);
     /* Optional, for codecs that find their parts through an index: where that is. */
     tl_access (*index)(const tl_codec *codec);
+    /* Optional, for codecs that plan their own requests: whether reading this is best served in
+     * place. Nothing is fetched for them in advance. */
+    bool (*is_scattered)(const tl_codec *codec, const tl_selection *selection);
 } tl_codec_ops;
 
 /* Immutable, and allocated in an arena. */

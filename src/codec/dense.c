@@ -65,6 +65,11 @@ static tl_code read_chunk(const tl_codec *base, const tl_chunk_options *options,
     return rc;
 }
 
+const tl_dense *tl_dense_of(const tl_codec *codec)
+{
+    return codec->ops->read == read_chunk ? (const tl_dense *)codec : NULL;
+}
+
 static tl_code encode(const tl_dense *codec, const char *decoded, tl_sink *sink, tl_error *err)
 {
     return tl_sink_encode(sink, &codec->pipeline, (tl_bytes){decoded, codec->base.bytes}, err);

@@ -18,6 +18,9 @@ typedef struct tl_dense {
     tl_byte_order byte_order;
 } tl_dense;
 
+/* NULL for a codec of another kind. */
+const tl_dense *tl_dense_of(const tl_codec *codec);
+
 /* Checks that the stored length is possible. */
 tl_code tl_dense_check_size(const tl_dense *codec, int64_t size, tl_error *err);
 

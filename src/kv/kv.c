@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "kv/batch.h"
+#include "kv/safe.h"
 #include "kv/transaction.h"
 
 static const char digits[] = "0123456789abcdef";
@@ -326,6 +327,7 @@ static tl_code join(const tl_kvstore *store, const char *key, char *full, tl_err
 static tl_code join_checked(const tl_kvstore *store, const char *key, char *full, tl_error *err)
 {
     TL_TRY(join(store, key, full, err));
+    TL_TRY(tl_kv_check_fence(store->kv, full, err));
     if (!store->kv->ops->check_key) return TL_OK;
     const char *slash = strrchr(store->path, '/');
     const char *first = slash ? full + (slash - store->path) + 1 : full + (*full == '/');
@@ -384,12 +386,14 @@ bool tl_kv_erase_may_race(const tl_kvstore *store, const char *key)
 typedef struct relative_lister {
     const tl_lister *lister;
     size_t path_length;
+    const tl_kv *kv;
 } relative_lister;
 
 static tl_code found_relative(void *arg, const char *key, tl_error *err)
 {
     const relative_lister *self = arg;
     TL_TRY(tl_work_check(err));
+    if (!self->lister->shallow) TL_TRY(tl_kv_check_fence(self->kv, key, err));
     return self->lister->found(self->lister->arg, key + self->path_length, err);
 }
 
@@ -400,8 +404,9 @@ tl_code tl_kv_list(const tl_kvstore *store, const char *prefix, const tl_lister 
     TL_TRY(join(store, prefix, full, err));
     tl_pass *pass = tl_pass_over(store);
     if (pass) return tl_pass_list(pass, store, prefix, lister, err);
+    TL_TRY(tl_kv_check_fence(store->kv, full, err));
     tl_count(store->kv->ops->metrics, TL_LISTS, 1);
-    relative_lister relative = {lister, strlen(store->path)};
+    relative_lister relative = {lister, strlen(store->path), store->kv};
     return store->kv->ops->list(store->kv, full,
                                 &(tl_lister){found_relative, &relative, lister->shallow}, err);
 }

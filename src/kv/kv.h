@@ -191,6 +191,8 @@ typedef struct tl_kv {
      * of its "layers". They share its context, and the specs nested in `spec` have no "context". */
     const tl_kvstore *const *bases;
     size_t base_count;
+    bool safe; /* See safe.h. */
+    const struct tl_fence *fence;
 } tl_kv;
 
 /* Keys here include the path. */

@@ -41,6 +41,7 @@ typedef struct tl_service {
     /* Any server may be at the other end: it may take several ranges in a request, compress as it
      * sends, and make an ETag from a coarse clock. */
     bool is_web_server;
+    bool redirects_to_own_storage; /* Its users cannot choose where, so safe mode follows. */
 
     /* Sets the target of a GET for the key. */
     void (*locate)(tl_remote *remote, const char *key, tl_request *request);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "kv/remote.h"
+#include "kv/safe.h"
 
 /* The most that opening fetches of a large object. The rest comes in ranges, side by side. */
 #define FIRST_BYTES (8 * TL_MIB)
@@ -14,12 +15,14 @@ void tl_remote_begin_get(tl_remote *remote, const char *key, const char *range, 
 {
     *request = (tl_request){.wants_part = true, .part_size = FIRST_BYTES};
     remote->service->locate(remote, key, request);
+    request->stays_put = remote->kv.safe && !remote->service->redirects_to_own_storage;
     if (range)
         tl_headers_add(&request->headers, "Range",
                        tl_arena_printf(&request->arena, "bytes=%s", range));
     /* A web server that compresses ignores the range. GCS does so if it has to decompress. */
     tl_headers_add(&request->headers, "Accept-Encoding",
-                   range && remote->service->is_web_server ? "identity" : "gzip");
+                   remote->kv.safe || (range && remote->service->is_web_server) ? "identity"
+                                                                                : "gzip");
 }
 
 tl_code tl_remote_check_get(tl_remote *remote, const tl_request *request, bool *missing,
@@ -29,6 +32,10 @@ tl_code tl_remote_check_get(tl_remote *remote, const tl_request *request, bool *
     const tl_reply *reply = &request->reply;
     *missing = (reply->status == 404 || reply->status == 410) &&
                (!service->is_about_key || service->is_about_key(reply));
+    if (request->stays_put && request->location)
+        return tl_unsafe(err, "the server redirects elsewhere");
+    if (remote->kv.safe && tl_succeeded(request) && tl_reply_encoding(reply))
+        return tl_unsafe(err, "the server sends it compressed");
     if (*missing || reply->status == 200 || reply->status == 206) return TL_OK;
     const tl_code code = tl_request_fail(request, err);
     const char *advice = service->advise ? service->advise(request) : NULL;

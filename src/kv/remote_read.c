@@ -6,10 +6,14 @@
 
 /* A gap that is cheaper to fetch than a request of its own. */
 #define MERGE_GAP (64 * TL_KIB)
+/* The same where a request can name several ranges. A gap may also be as large as the range. */
+#define MULTIPLE_MERGE_GAP TL_KIB
 /* More than this is split, since one connection is slower than several. */
 #define REQUEST_BYTES (8 * TL_MIB)
 /* Requests of one call in flight, and what they may hold besides the caller's own memory. */
-enum { MAX_REQUESTS = 64, RANGES_IN_REQUEST = 32 };
+enum { MAX_REQUESTS = 64, MAX_SPANS = 1024 };
+/* Common servers take a header line of 8 KB. */
+enum { RANGE_LIST_BYTES = 7800 };
 #define ROUND_BYTES (32 * TL_MIB)
 
 typedef struct reading {
@@ -59,20 +63,21 @@ static void tidy(reading *r)
     qsort(r->wanted, (size_t)kept, sizeof *r->wanted, by_offset);
 }
 
-/* Covers the first of the wanted ranges with up to MAX_REQUESTS spans. */
+/* Covers the first of the wanted ranges with up to MAX_SPANS spans. */
 static int plan(const reading *r, span *spans)
 {
     /* A server that ignores Range sends everything each time, so it is asked once. */
     const bool once = r->object->remote->lacks_ranges;
+    const bool multiple = !r->object->remote->lacks_multiple_ranges;
     int count = 0;
     int64_t buffered = 0;
     for (const tl_range *w = r->wanted; w < r->wanted + r->count; w++) {
         span *last = count ? &spans[count - 1] : NULL;
         const int64_t joined = last ? tl_max(last->size, w->offset + w->size - last->offset) : 0;
+        const int64_t gap = multiple ? tl_clamp(w->size, MULTIPLE_MERGE_GAP, MERGE_GAP) : MERGE_GAP;
         if (last && w->offset >= last->offset &&
-            (once
-                 ? joined <= ROUND_BYTES
-                 : joined <= REQUEST_BYTES && w->offset - MERGE_GAP <= last->offset + last->size)) {
+            (once ? joined <= ROUND_BYTES
+                  : joined <= REQUEST_BYTES && w->offset - gap <= last->offset + last->size)) {
             buffered += joined - (last->into ? 0 : last->size);
             *last = (span){last->offset, joined, NULL};
             continue;
@@ -80,7 +85,7 @@ static int plan(const reading *r, span *spans)
         if (buffered >= ROUND_BYTES || (once && count)) break;
         const int64_t step = once ? w->size : REQUEST_BYTES;
         for (int64_t done = 0; done < w->size; done += step) {
-            if (count == MAX_REQUESTS) return count;
+            if (count == (multiple ? MAX_SPANS : MAX_REQUESTS)) return count;
             spans[count++] = (span){w->offset + done, tl_min(step, w->size - done), w->to + done};
         }
     }
@@ -94,10 +99,11 @@ static int ask(const reading *r, const span *spans, int count, tl_request *reque
     tl_builder list = {0};
     int taken = 0;
     for (int64_t total = 0;
-         taken < tl_min(count, remote->lacks_multiple_ranges ? 1 : RANGES_IN_REQUEST); taken++) {
+         taken < (remote->lacks_multiple_ranges ? 1 : count) && list.length < RANGE_LIST_BYTES;
+         taken++) {
         const span *s = &spans[taken];
         total += s->size;
-        if (taken && (total > REQUEST_BYTES / 8 || s->offset < s[-1].offset + s[-1].size)) break;
+        if (taken && (total > REQUEST_BYTES || s->offset < s[-1].offset + s[-1].size)) break;
         tl_builder_printf(&list, "%s%" PRId64 "-%" PRId64, taken ? "," : "", s->offset,
                           s->offset + s->size - 1);
     }
@@ -144,6 +150,7 @@ static tl_code take(reading *r, tl_request *request, tl_error *err)
     tl_count_range(remote->kv.ops->metrics, reply->size);
     if (reply->status == 206 && tl_reply_encoding(reply)) return changed(err);
     if (reply->offset < 0) return take_parts(r, reply, err);
+    if (!request->part_size) remote->lacks_multiple_ranges = true;
     TL_TRY(tl_reply_decode(reply, err));
     if (reply->total >= 0 && reply->total != object->size) return changed(err);
     if (request->part_size < object->size) remote->lacks_ranges = reply->status == 200;
@@ -154,12 +161,12 @@ static tl_code take(reading *r, tl_request *request, tl_error *err)
 /* What a server leaves out of its reply is asked for again in the next round. */
 static tl_code run_round(reading *r, tl_error *err)
 {
-    span spans[MAX_REQUESTS];
+    span spans[MAX_SPANS];
     const int span_count = plan(r, spans);
-    tl_request *requests = malloc(sizeof *requests * (size_t)tl_max(span_count, 1));
+    tl_request *requests = malloc(sizeof *requests * (size_t)tl_clamp(span_count, 1, MAX_REQUESTS));
     if (!requests) return tl_no_memory(err);
-    int count = 0;
-    for (int at = 0; at < span_count; count++)
+    int count = 0, at = 0;
+    for (; at < span_count && count < MAX_REQUESTS; count++)
         at += ask(r, spans + at, span_count - at, &requests[count]);
     tl_remote *remote = r->object->remote;
     tl_code rc = tl_http_send(&remote->client, requests, count, err);
@@ -171,7 +178,7 @@ static tl_code run_round(reading *r, tl_error *err)
     }
     free(requests);
     if (rc || r->advanced) return rc;
-    if (count == span_count)
+    if (count == at)
         return tl_fail(err, TL_UNAVAILABLE, "The server sends other bytes than were asked for");
     remote->lacks_multiple_ranges = true;
     return TL_OK;

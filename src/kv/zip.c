@@ -1,5 +1,6 @@
 /* The `zip` store. Every request opens the archive, and so sees whether its directory changed. */
 #include "base/lock.h"
+#include "kv/safe.h"
 #include "kv/zip_parts.h"
 
 typedef struct zip_store {
@@ -88,7 +89,9 @@ static tl_code open_value(tl_kv *kv, const char *key, tl_access access, tl_objec
     tl_code rc = draft ? tl_zip_draft_open(draft, key, out, err)
                        : open_archive((zip_store *)kv, key, access, &archive, &directory, err);
     tl_zip_entry *entry = !rc && archive ? find(directory, key) : NULL;
-    if (entry) rc = tl_zip_entry_open(archive, directory, entry, out, err);
+    if (entry)
+        rc = kv->safe && entry->method ? tl_unsafe(err, "the zip entry is compressed")
+                                       : tl_zip_entry_open(archive, directory, entry, out, err);
     tl_object_release(archive);
     tl_zip_directory_release(directory);
     tl_zip_draft_release(draft);

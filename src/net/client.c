@@ -216,7 +216,8 @@ static tl_code assess(tl_client *client, tl_request *request, progress *p, tl_er
     if (verdict == TL_TRY_LATER || status == 408 || status == 429 || status == 500 ||
         (status >= 502 && status <= 504) || (status >= 520 && status <= 524))
         return retry_later(client, request, p, err);
-    if (request->location && !request->method && status != 304) return follow(request, p, err);
+    if (request->location && !request->method && !request->stays_put && status != 304)
+        return follow(request, p, err);
     p->finished = true;
     return TL_OK;
 }

@@ -54,7 +54,8 @@ typedef struct tl_request {
     /* With `wants_part`, the part of a resource that is wanted. A negative offset counts from the
      * end. Without it, a body is a service's message, and limited in size. */
     int64_t part_offset, part_size;
-    char *into; /* Optional. Where to put the body if it is that part, or the start of it. */
+    char *into;     /* Optional. Where to put the body if it is that part, or the start of it. */
+    bool stays_put; /* A redirect is a reply like any other. */
     bool wants_part;
     bool brief; /* It is not worth waiting through many retries. */
 

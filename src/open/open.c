@@ -2,11 +2,12 @@
 #include <stdlib.h>
 
 #include "base/scalar.h"
-#include "open/spec.h"
+#include "open/safe.h"
 
 static tl_code open_view(tl_arena *arena, const tl_spec *spec, tl_context *context, unsigned flags,
                          tl_array **out, tl_error *err)
 {
+    TL_TRY(tl_safe_check_kind(spec->kind, err));
     TL_TRY(tl_context_of_spec(arena, spec->members, context, &context, err));
     TL_TRY(tl_array_keep(arena, spec->kind->open(arena, spec, context, flags, out, err), out, err));
     if (!spec->transform) return TL_OK;
@@ -78,7 +79,8 @@ static tl_code prepare(opening *o, const char *text, const tl_open_options *opti
     if (tl_json_count(mode) || schema.rank >= 0 || schema.dtype || options->schema)
         TL_TRY(tl_spec_apply(arena, o->spec, mode, &schema, err));
     if (options->flags & TL_BOUND_CONTEXT) tl_json_set(arena, o->spec->members, "context", NULL);
-    o->flags = options->flags & (TL_READ | TL_WRITE);
+    o->flags = options->flags & (TL_READ | TL_WRITE | TL_SAFE);
+    TL_TRY(tl_safe_restrict(&o->flags, err));
     o->context = options->context;
     return o->context ? tl_context_keep(arena, o->context, err) : TL_OK;
 }
@@ -87,8 +89,12 @@ static tl_code run_open(void *arg, tl_future *future, tl_error *err)
 {
     opening *o = arg;
     tl_array *array;
-    TL_TRY(tl_arena_check(
-        &o->arena, tl_spec_open(&o->arena, o->spec, o->context, o->flags, &array, err), err));
+    tl_scope scope;
+    tl_safe_enter(&scope, o->flags);
+    const tl_code rc =
+        tl_spec_open(&o->arena, o->spec, o->context, o->flags & (TL_READ | TL_WRITE), &array, err);
+    tl_scope_leave(&scope);
+    TL_TRY(tl_arena_check(&o->arena, rc, err));
     const tl_pass *pass = tl_pass_current();
     TL_TRY(tl_array_with_transaction(array, pass ? pass->transaction : NULL, &array, err));
     tl_array_deliver(future, array);

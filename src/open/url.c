@@ -124,7 +124,8 @@ static tl_code add_step(tl_arena *arena, const char *step, const tl_json *kvstor
         tl_json_set(arena, next, "base", *spec ? *spec : detected(arena, kvstore));
     else
         tl_json_set(arena, next, "kvstore", kvstore);
-    if (*argument) tl_json_set_str(arena, next, kind->url_member, argument);
+    const char *member = format && format->url_member ? format->url_member : kind->url_member;
+    if (*argument) tl_json_set_str(arena, next, member, argument);
     *spec = next;
     return TL_OK;
 }

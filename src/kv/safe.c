@@ -1,0 +1,73 @@
+/* Keeps a safe store of local files inside the folder at which it was opened. */
+#include "kv/safe.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+typedef struct tl_fence {
+    const char *named;  /* The caller's own path, which may lead anywhere. */
+    const char *folder; /* Without links: that path, or for a file, the folder that it is in. */
+} tl_fence;
+
+typedef struct local_path {
+    char text[2 * TL_MAX_KEY];
+} local_path;
+
+static void spell(const tl_kv *kv, const char *key, local_path *out)
+{
+    const char *base = kv->ops->base_of(kv, &key);
+    snprintf(out->text, sizeof out->text, "%s%s", base, key);
+}
+
+static bool drop_last_part(char *path)
+{
+    char *slash = strrchr(path, '/');
+    if (!slash || tl_streq(path, "/")) return false;
+    slash[slash == path] = '\0';
+    return true;
+}
+
+/* Where the path leads, as far as it exists. */
+static tl_code resolve(char *path, char real[static PATH_MAX], tl_error *err)
+{
+    while (!realpath(path, real))
+        if ((errno != ENOENT && errno != ENOTDIR) || !drop_last_part(path))
+            return tl_fail_os(err, errno, "Cannot tell where it leads");
+    return TL_OK;
+}
+
+tl_code tl_kv_make_safe(const tl_kvstore *store, tl_error *err)
+{
+    tl_kv *kv = store->kv;
+    kv->safe = true;
+    for (size_t i = 0; i < kv->base_count; i++) TL_TRY(tl_kv_make_safe(kv->bases[i], err));
+    if (!kv->ops->base_of) return TL_OK;
+    local_path path;
+    char real[PATH_MAX];
+    struct stat status;
+    spell(kv, store->path, &path);
+    if (stat(path.text, &status) || !S_ISDIR(status.st_mode)) drop_last_part(path.text);
+    TL_TRY(tl_kv_wrap(store, "", "opening", resolve(path.text, real, err), err));
+    tl_fence *fence = tl_arena_array(&kv->arena, 1, sizeof *fence);
+    if (!fence) return tl_no_memory(err);
+    *fence = (tl_fence){tl_arena_printf(&kv->arena, "%s", store->path),
+                        tl_arena_printf(&kv->arena, "%s", real[1] ? real : "")};
+    kv->fence = fence;
+    return tl_arena_check(&kv->arena, TL_OK, err);
+}
+
+tl_code tl_kv_check_fence(const tl_kv *kv, const char *key, tl_error *err)
+{
+    if (!kv->fence || tl_streq(key, kv->fence->named)) return TL_OK;
+    local_path path;
+    char real[PATH_MAX];
+    spell(kv, key, &path);
+    TL_TRY(resolve(path.text, real, err));
+    const size_t length = strlen(kv->fence->folder);
+    if (tl_starts_with(real, kv->fence->folder) && (!real[length] || real[length] == '/'))
+        return TL_OK;
+    return tl_unsafe(err, "a symbolic link leads outside the location that was opened");
+}
