@@ -3,14 +3,35 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Generator
 from types import TracebackType
-from typing import NoReturn, Self
+from typing import Any, NoReturn, Self
 
 from . import _flags, _native
 from ._future import Future
 
 _OPEN, _COMMITTED, _ABORTED = range(3)
 _known: weakref.WeakValueDictionary[int, Transaction] = weakref.WeakValueDictionary()
+_owners: weakref.WeakKeyDictionary[Future[None], Transaction] = weakref.WeakKeyDictionary()
+
+
+class _Outcome(Future[None]):
+    __slots__ = ()
+
+    def force(self) -> None:
+        """Commits."""
+        _owners[self].commit_async()
+
+    def result(self, timeout: float | None = None, deadline: float | None = None) -> None:
+        return _owners[self].commit_async().result(timeout, deadline)
+
+    def exception(
+        self, timeout: float | None = None, deadline: float | None = None
+    ) -> BaseException | None:
+        return _owners[self].commit_async().exception(timeout, deadline)
+
+    def __await__(self) -> Generator[Any, None, None]:
+        return _owners[self].commit_async().__await__()
 
 
 class Transaction:
@@ -56,8 +77,16 @@ class Transaction:
 
     @property
     def future(self) -> Future[None]:
-        """Done when the transaction has ended; it raises unless the changes are stored."""
-        return self._commit or _native.transaction_outcome(self._handle)
+        """Done when the transaction has ended; it raises unless the changes are stored.
+
+        Waiting for it commits a transaction that is still open.
+        """
+        if self._commit is not None:
+            return self._commit
+        outcome = _native.transaction_outcome(self._handle)
+        outcome.__class__ = _Outcome
+        _owners[outcome] = self
+        return outcome
 
     def commit_async(self) -> Future[None]:
         """Commits once the reads and writes that were started are done, and returns `future`."""

@@ -101,7 +101,7 @@ static void destroy(tl_guest *base)
 
 tl_code tl_chunked_join(tl_chunked *driver, bool writes, tl_error *err)
 {
-    static const tl_guest_ops ops = {check, committed, destroy};
+    static const tl_guest_ops ops = {check, NULL, committed, destroy};
     const tl_pass *pass = tl_pass_current();
     if (!pass) return TL_OK;
     if (!guest_of(driver)) {

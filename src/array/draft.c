@@ -78,16 +78,10 @@ static tl_code apply(tl_amendment *base, tl_object *old, tl_writer *out, bool *e
     return rc;
 }
 
-static void free_patch(void *patch)
-{
-    if (patch) tl_patch_clear(patch);
-    free(patch);
-}
-
 static void destroy(tl_amendment *base)
 {
     draft *self = (draft *)base;
-    tl_table_clear(&self->patches, free_patch);
+    tl_patches_clear(&self->patches);
     tl_description_release(self->description);
     tl_driver_release(&self->driver->base);
     free(self);
@@ -138,12 +132,9 @@ static tl_code add(void *arg, tl_amendment *latest, tl_amendment **added, tl_err
     tl_ref(&a->description->refs);
     tl_description_release(d->description);
     d->description = a->description;
-    tl_entry *entry = tl_table_insert(&d->patches, new->chunk, cell_size);
-    if (entry && !entry->value) entry->value = calloc(1, sizeof(tl_patch));
-    if (!entry || !entry->value) return tl_no_memory(err);
     tl_stroke *stroke = new->stroke;
     new->stroke = NULL;
-    return tl_patch_add(entry->value, stroke, err);
+    return tl_patches_add(&d->patches, new->chunk, stroke, err);
 }
 
 static tl_code add_at(void *arg, const tl_place *place, bool is_spread, tl_error *err)
@@ -239,10 +230,8 @@ static tl_code read_over(void *arg, tl_amendment *amendment, tl_error *err)
         int64_t chunk[TL_MAX_RANK];
         tl_selection piece;
         tl_split_piece(&split, i, chunk, &piece);
-        const tl_entry *entry =
-            tl_table_find(&((draft *)amendment)->patches, chunk, (size_t)grid.rank * sizeof *chunk);
-        if (entry && entry->value)
-            rc = tl_patch_overlay(entry->value, a->driver->base.dtype, &piece, r->buffer, err);
+        const tl_patch *patch = tl_patches_find(&((draft *)amendment)->patches, grid.rank, chunk);
+        if (patch) rc = tl_patch_overlay(patch, a->driver->base.dtype, &piece, r->buffer, err);
     }
     tl_arena_free(&arena);
     return rc;

@@ -8,36 +8,10 @@
 #define TL_ARRAY_DRAFT_H
 
 #include "array/chunked.h"
+#include "array/patch.h"
 #include "kv/transaction.h"
 
-/* ---- patch.c ---- */
-
-/* The writes to one innermost chunk, oldest first. A zeroed one is empty. */
-typedef struct tl_patch {
-    tl_builder strokes;
-} tl_patch;
-
-/* Selections here count from the chunk's start. The elements are copied into `spool`, or with NULL,
- * borrowed. */
-typedef struct tl_stroke tl_stroke;
-tl_code tl_stroke_create(const tl_dtype *dtype, const tl_selection *selection, const char *source,
-                         tl_spool *spool, tl_stroke **out, tl_error *err);
-void tl_stroke_destroy(tl_stroke *stroke);
-
-/* Takes over the stroke, even if this fails. */
-tl_code tl_patch_add(tl_patch *patch, tl_stroke *stroke, tl_error *err);
-void tl_patch_clear(tl_patch *patch);
-
-/* Brings a buffer that holds the selected elements of the old chunk up to date. */
-tl_code tl_patch_overlay(const tl_patch *patch, const tl_dtype *dtype,
-                         const tl_selection *selection, char *buffer, tl_error *err);
-
-/* As `write` of tl_codec_ops. */
-tl_code tl_patch_write(const tl_patch *patch, const tl_codec *codec,
-                       const tl_chunk_options *options, const tl_stored *old, tl_sink *sink,
-                       tl_error *err);
-
-/* ---- draft.c. Selections count from the start of `cell`. ---- */
+/* Selections count from the start of `cell`. */
 
 typedef struct tl_draft_access {
     tl_pass *pass;

@@ -14,7 +14,10 @@ typedef struct gathering {
     int64_t cost;
     _Atomic int64_t unread;
     int64_t count;
-    tl_array *views[];
+    struct item {
+        tl_array *view;
+        tl_pass *pass;
+    } items[];
 } gathering;
 
 static tl_code check_shape(const tl_buffer *target, int rank, const int64_t *shape, tl_error *err)
@@ -27,7 +30,7 @@ static tl_code check_shape(const tl_buffer *target, int rank, const int64_t *sha
 
 static tl_code read_view(const gathering *g, int64_t index, tl_error *err)
 {
-    const tl_array *view = g->views[index];
+    const tl_array *view = g->items[index].view;
     const tl_buffer *target = &g->target;
     tl_arena arena = {0};
     tl_transform *t;
@@ -47,11 +50,14 @@ static tl_code read_view(const gathering *g, int64_t index, tl_error *err)
 static tl_code read_item(void *arg, int64_t index, tl_error *err)
 {
     gathering *g = arg;
-    tl_work quick = {.limits = g->views[index]->driver->limits, .no_wait = true};
+    tl_work quick = {.limits = g->items[index].view->driver->limits, .no_wait = true};
+    tl_scope scope;
+    tl_pass_enter(&scope, g->items[index].pass);
     tl_work *work = tl_work_enter(&quick);
     tl_code rc = read_view(g, index, err);
     tl_work_enter(work);
     if (rc == TL_WOULD_BLOCK) rc = read_view(g, index, err);
+    tl_scope_leave(&scope);
     g->unread--;
     tl_batch_count_reads(-1);
     return rc ? tl_wrap(err, rc, "View %" PRId64, index) : TL_OK;
@@ -77,7 +83,7 @@ static tl_code run_gather(void *arg, tl_future *future, tl_error *err)
 static void free_gathering(void *arg)
 {
     gathering *g = arg;
-    for (int64_t i = 0; i < g->count; i++) tl_array_release(g->views[i]);
+    for (int64_t i = 0; i < g->count; i++) tl_array_release(g->items[i].view);
     free(g);
 }
 
@@ -92,7 +98,7 @@ static tl_code describe_target(gathering *g, const tl_buffer *target, tl_error *
                           tl_show_shape(target->rank, target->shape).text, g->count);
     }
     if (!g->count) return tl_invalid(err, "Without a target, at least one view is needed");
-    const tl_array *first = g->views[0];
+    const tl_array *first = g->items[0].view;
     const int rank = tl_array_rank(first);
     TL_TRY(tl_check_rank(rank + 1, err));
     g->target = (tl_buffer){.dtype = first->driver->dtype, .rank = rank + 1, .shape = {g->count}};
@@ -113,8 +119,8 @@ static tl_code prepare(gathering *g, const tl_buffer *target, tl_limits *limits,
 {
     TL_TRY(describe_target(g, target, err));
     for (int64_t i = 0; i < g->count; i++) {
-        const tl_driver *driver = g->views[i]->driver;
-        const tl_code rc = check_view(g->views[i], &g->target, err);
+        const tl_driver *driver = g->items[i].view->driver;
+        const tl_code rc = check_view(g->items[i].view, &g->target, err);
         if (rc) return tl_wrap(err, rc, "View %" PRId64, i);
         if (!i || driver->calls_out) *limits = driver->limits;
         g->cost = tl_max(g->cost, driver->working_set);
@@ -138,10 +144,10 @@ static tl_future *start_in_batch(tl_future *future)
 tl_future *tl_array_read_many_async(const tl_array *const *views, size_t count,
                                     const tl_buffer *target)
 {
-    gathering *g = calloc(1, sizeof *g + count * sizeof(tl_array *));
+    gathering *g = calloc(1, sizeof *g + count * sizeof *g->items);
     if (!g) return tl_future_no_memory();
     g->count = (int64_t)count;
-    for (size_t i = 0; i < count; i++) g->views[i] = tl_array_retain(views[i]);
+    for (size_t i = 0; i < count; i++) g->items[i].view = tl_array_retain(views[i]);
     tl_limits limits = {0};
     tl_error err;
     if (prepare(g, target, &limits, &err)) {
@@ -153,6 +159,8 @@ tl_future *tl_array_read_many_async(const tl_array *const *views, size_t count,
     if (task) {
         task->work.limits = limits;
         task->cost = g->cost;
+        for (size_t i = 0; i < count; i++)
+            g->items[i].pass = tl_transaction_admit(views[i]->transaction, future);
     }
     return start_in_batch(future);
 }

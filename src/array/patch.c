@@ -1,7 +1,8 @@
 /* The pending writes to one innermost chunk. */
+#include "array/patch.h"
+
 #include <stdlib.h>
 
-#include "array/draft.h"
 #include "base/buffer.h"
 
 /* How far back a write looks for those that it hides. */
@@ -130,11 +131,18 @@ static bool hides(const tl_stroke *later, const tl_stroke *earlier)
     return later->is_solid;
 }
 
-tl_code tl_patch_add(tl_patch *patch, tl_stroke *stroke, tl_error *err)
+tl_code tl_patches_add(tl_table *patches, const int64_t *cell, tl_stroke *stroke, tl_error *err)
 {
     size_t count;
-    tl_builder_add(&patch->strokes, &stroke, sizeof(tl_stroke *));
-    if (patch->strokes.failed) {
+    tl_entry *entry = tl_table_insert(patches, cell, (size_t)stroke->rank * sizeof *cell);
+    if (entry && !entry->value) entry->value = calloc(1, sizeof(tl_patch));
+    tl_patch *patch = entry ? entry->value : NULL;
+    if (patch) tl_builder_add(&patch->strokes, &stroke, sizeof(tl_stroke *));
+    if (entry && !patch) {
+        tl_table_detach(patches, entry);
+        free(entry);
+    }
+    if (!patch || patch->strokes.failed) {
         tl_stroke_destroy(stroke);
         return tl_no_memory(err);
     }
@@ -150,13 +158,47 @@ tl_code tl_patch_add(tl_patch *patch, tl_stroke *stroke, tl_error *err)
     return TL_OK;
 }
 
-void tl_patch_clear(tl_patch *patch)
+const tl_patch *tl_patches_find(const tl_table *patches, int rank, const int64_t *cell)
+{
+    const tl_entry *entry = tl_table_find(patches, cell, (size_t)rank * sizeof *cell);
+    return entry ? entry->value : NULL;
+}
+
+static void free_patch(void *patch)
 {
     size_t count;
     tl_stroke **strokes = strokes_of(patch, &count);
     for (size_t i = 0; i < count; i++) tl_stroke_destroy(strokes[i]);
-    free(patch->strokes.data);
-    *patch = (tl_patch){0};
+    free(strokes);
+    free(patch);
+}
+
+void tl_patches_clear(tl_table *patches)
+{
+    tl_table_clear(patches, free_patch);
+}
+
+/* Beyond one stroke, it knows a run of them that follow each other along one dimension, as planes
+ * do. */
+bool tl_patch_covers(const tl_patch *patch, const int64_t *shape)
+{
+    size_t count;
+    tl_stroke **strokes = strokes_of(patch, &count);
+    int64_t reached[TL_MAX_RANK] = {0};
+    for (size_t i = 0; i < count; i++) {
+        const tl_stroke *s = strokes[i];
+        int partial = 0, along = 0;
+        for (int d = 0; d < s->rank; d++) {
+            if (s->shape[d] == shape[d]) continue;
+            partial++;
+            along = d;
+        }
+        if (!s->is_solid || partial > 1 || (partial && s->origin[along] > reached[along])) continue;
+        if (!partial) return true;
+        reached[along] = tl_max(reached[along], s->origin[along] + s->shape[along]);
+        if (reached[along] == shape[along]) return true;
+    }
+    return false;
 }
 
 static tl_code load(const tl_stroke *stroke, tl_scratch *space, const char **out, tl_error *err)
@@ -196,6 +238,19 @@ static tl_code paint(const tl_patch *patch, const tl_dtype *dtype, const tl_box 
     }
     tl_scratch_release(&space);
     return rc;
+}
+
+static void box_of(int rank, const int64_t *shape, tl_box *box)
+{
+    *box = (tl_box){.rank = rank};
+    memcpy(box->shape, shape, (size_t)rank * sizeof *shape);
+}
+
+tl_code tl_patch_paint(const tl_patch *patch, const tl_buffer *chunk, tl_error *err)
+{
+    tl_box box;
+    box_of(chunk->rank, chunk->shape, &box);
+    return paint(patch, chunk->dtype, &box, (tl_block){chunk->data, 0, chunk->strides}, err);
 }
 
 /* Two selections meet in dense memory, of which only the selected parts are touched. */
@@ -255,23 +310,18 @@ tl_code tl_patch_write(const tl_patch *patch, const tl_codec *codec,
     tl_stroke **strokes = strokes_of(patch, &count);
     if (count == 1) return write_one(strokes[0], codec, options, old, sink, err);
     tl_temporary dense;
-    tl_box box = {.rank = codec->rank};
+    tl_box box;
     tl_selection whole;
-    bool covered = false;
-    memcpy(box.shape, codec->shape, sizeof box.shape);
-    for (size_t i = 0; i < count && !covered; i++) {
-        selection_of(strokes[i], &whole);
-        covered = tl_selection_covers(&whole, codec->shape);
-    }
+    box_of(codec->rank, codec->shape, &box);
     TL_TRY(tl_temporary_create(&dense, codec->dtype, box.rank, box.shape, err));
     char *data = dense.buffer.data;
     tl_selection_of_box(&box, dense.buffer.strides, &whole);
     tl_chunk_options filling = *options;
     filling.fill_missing = true;
-    tl_code rc = covered ? TL_OK
-                 : old   ? codec->ops->read(codec, &filling, *old, &whole, data, err)
-                         : tl_codec_read_absent(codec, &filling, &whole, data, err);
-    if (!rc) rc = paint(patch, codec->dtype, &box, (tl_block){data, 0, dense.buffer.strides}, err);
+    tl_code rc = tl_patch_covers(patch, codec->shape) ? TL_OK
+                 : old ? codec->ops->read(codec, &filling, *old, &whole, data, err)
+                       : tl_codec_read_absent(codec, &filling, &whole, data, err);
+    if (!rc) rc = tl_patch_paint(patch, &dense.buffer, err);
     if (!rc)
         rc = codec->ops->write(codec, options, codec->is_field ? old : NULL,
                                &(tl_edit){&whole, &(tl_source){.data = data}}, sink, err);

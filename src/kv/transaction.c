@@ -39,7 +39,7 @@ static tl_code check_guests(tl_transaction *t, tl_error *err)
     tl_untracked_enter(&untracked);
     for (const tl_entry *entry = t->guests.oldest; entry && !rc; entry = entry->newer) {
         tl_guest *guest = entry->value;
-        rc = guest->ops->check(guest, err);
+        if (guest->ops->check) rc = guest->ops->check(guest, err);
     }
     tl_scope_leave(&inside);
     return rc;
@@ -50,10 +50,14 @@ static tl_code conclude(void *arg, tl_future *future, tl_error *err)
     tl_transaction *t = arg;
     TL_TRY(tl_transaction_check(t, err));
     TL_TRY(check_guests(t, err));
-    const tl_code rc = tl_transaction_store(t, err);
+    tl_code rc = tl_transaction_store(t, err);
+    for (const tl_entry *entry = t->guests.oldest; entry && !rc; entry = entry->newer) {
+        tl_guest *guest = entry->value;
+        if (guest->ops->store) rc = guest->ops->store(guest, err);
+    }
     for (const tl_entry *entry = t->guests.oldest; entry; entry = entry->newer) {
         tl_guest *guest = entry->value;
-        guest->ops->committed(guest, !rc);
+        if (guest->ops->committed) guest->ops->committed(guest, !rc);
     }
     return rc;
 }

@@ -43,8 +43,11 @@ typedef struct tl_guest {
 } tl_guest;
 
 typedef struct tl_guest_ops {
-    /* May refuse the commit. It reads through the transaction. */
+    /* The first three are optional. This one may refuse the commit, and reads through the
+     * transaction. */
     tl_code (*check)(tl_guest *guest, tl_error *err);
+    /* Stores changes that are in no key, after all that are. */
+    tl_code (*store)(tl_guest *guest, tl_error *err);
     /* The commit is over, and may have changed the store. */
     void (*committed)(tl_guest *guest, bool succeeded);
     void (*destroy)(tl_guest *guest);

@@ -1,4 +1,8 @@
 /* The `virtual_chunked` driver: a user's functions compute or store each chunk. */
+#include <stdlib.h>
+
+#include "array/patch.h"
+#include "base/latch.h"
 #include "view/view.h"
 
 /* Each call that is under way holds a thread. */
@@ -11,10 +15,20 @@ typedef struct virtual_driver {
     tl_gate gate;
 } virtual_driver;
 
+/* What a transaction has written, by chunk. */
+typedef struct pending {
+    tl_guest base;
+    virtual_driver *driver;
+    tl_latch latch;
+    tl_table patches;
+} pending;
+
 typedef struct transfer {
     const virtual_driver *driver;
     char *buffer;
     bool writing;
+    pending *pending;
+    const tl_patch *patch; /* Written in place of a selection. */
 } transfer;
 
 static tl_code invoke(const virtual_driver *self, tl_future *(*function)(void *, tl_chunk_call *),
@@ -32,7 +46,8 @@ static tl_code exchange(const transfer *t, const tl_selection *part, tl_chunk_ca
     const virtual_driver *self = t->driver;
     const tl_block block = {call->buffer.data, 0, call->buffer.strides};
     const tl_element_op op = tl_op_copy(self->base.dtype);
-    const bool reads = !t->writing || !tl_selection_covers(part, call->buffer.shape);
+    const bool reads = !t->writing || !(part ? tl_selection_covers(part, call->buffer.shape)
+                                             : tl_patch_covers(t->patch, call->buffer.shape));
     if (reads && !self->functions.read)
         return tl_invalid(err, "Write-only virtual chunked view requires chunk-aligned writes");
     do {
@@ -43,10 +58,35 @@ static tl_code exchange(const transfer *t, const tl_selection *part, tl_chunk_ca
             tl_selection_load(part, t->buffer, block, &op);
             return TL_OK;
         }
-        tl_selection_store(part, t->buffer, block, &op);
+        if (part)
+            tl_selection_store(part, t->buffer, block, &op);
+        else
+            TL_TRY(tl_patch_paint(t->patch, &call->buffer, err));
         TL_TRY(invoke(self, self->functions.write, call, err));
     } while (call->conflict);
     return TL_OK;
+}
+
+/* In a transaction, after a read or in place of a write. */
+static tl_code use_pending(const transfer *t, const int64_t *cell, const tl_selection *part,
+                           tl_error *err)
+{
+    const tl_dtype *dtype = t->driver->base.dtype;
+    tl_pass *pass = tl_pass_current();
+    tl_stroke *stroke;
+    TL_TRY(tl_latch_take(&t->pending->latch, err));
+    const tl_patch *patch = tl_patches_find(&t->pending->patches, part->rank, cell);
+    tl_code rc = TL_OK;
+    if (t->writing) {
+        pass->changed = true;
+        rc = tl_stroke_create(dtype, part, t->buffer, tl_transaction_spool(pass->transaction),
+                              &stroke, err);
+        if (!rc) rc = tl_patches_add(&t->pending->patches, cell, stroke, err);
+    } else if (patch) {
+        rc = tl_patch_overlay(patch, dtype, part, t->buffer, err);
+    }
+    tl_latch_give(&t->pending->latch);
+    return rc;
 }
 
 static tl_code visit_chunk(void *arg, const int64_t *cell, const tl_selection *part, tl_error *err)
@@ -57,7 +97,7 @@ static tl_code visit_chunk(void *arg, const int64_t *cell, const tl_selection *p
     tl_dim dims[TL_MAX_RANK];
     int64_t shape[TL_MAX_RANK];
     tl_selection local;
-    tl_selection_copy(&local, part);
+    if (part) tl_selection_copy(&local, part);
     for (int d = 0; d < rank; d++) {
         const tl_grid_dim *grid = &self->base.read_grid.dims[d];
         const int64_t start = tl_grid_cell_start(grid, cell[d]);
@@ -65,8 +105,9 @@ static tl_code visit_chunk(void *arg, const int64_t *cell, const tl_selection *p
             tl_dim_overlap(self->schema.domain[d], tl_dim_explicit(start, start + grid->extent));
         dims[d].implicit_lower = dims[d].implicit_upper = false;
         shape[d] = tl_dim_size(dims[d]);
-        local.start[d] -= dims[d].lower;
+        if (part) local.start[d] -= dims[d].lower;
     }
+    if (t->pending && t->writing) return use_pending(t, cell, &local, err);
     tl_temporary chunk;
     tl_transform *domain = NULL;
     TL_TRY(tl_temporary_create(&chunk, self->base.dtype, rank, shape, err));
@@ -76,24 +117,65 @@ static tl_code visit_chunk(void *arg, const int64_t *cell, const tl_selection *p
     memset(chunk.buffer.data, 0, (size_t)stride);
     tl_code rc = tl_transform_build(rank, dims, rank, NULL, &domain, err);
     if (!rc)
-        rc = exchange(t, &local, &(tl_chunk_call){.domain = domain, .buffer = chunk.buffer}, err);
+        rc = exchange(t, part ? &local : NULL,
+                      &(tl_chunk_call){.domain = domain, .buffer = chunk.buffer}, err);
     tl_transform_release(domain);
     tl_temporary_release(&chunk);
-    return rc;
+    return rc || !t->pending ? rc : use_pending(t, cell, &local, err);
+}
+
+static tl_code store_pending(tl_guest *guest, tl_error *err)
+{
+    const pending *self = (pending *)guest;
+    for (const tl_entry *entry = self->patches.oldest; entry; entry = entry->newer) {
+        int64_t cell[TL_MAX_RANK];
+        memcpy(cell, entry->key, entry->length);
+        TL_TRY(visit_chunk(&(transfer){self->driver, NULL, true, NULL, entry->value}, cell, NULL,
+                           err));
+    }
+    return TL_OK;
+}
+
+static void destroy_pending(tl_guest *guest)
+{
+    pending *self = (pending *)guest;
+    tl_patches_clear(&self->patches);
+    tl_driver_release(&self->driver->base);
+    free(self);
+}
+
+static tl_code move(tl_driver *driver, const tl_selection *selection, char *buffer, bool writing,
+                    tl_error *err)
+{
+    static const tl_guest_ops guest_ops = {.store = store_pending, .destroy = destroy_pending};
+    tl_transaction *transaction = tl_pass_current() ? tl_pass_current()->transaction : NULL;
+    if (writing && transaction && (tl_transaction_flags(transaction) & TL_ATOMIC))
+        return tl_invalid(err,
+                          "A virtual_chunked array cannot be written in an atomic transaction");
+    if (writing && transaction) {
+        pending *added = calloc(1, sizeof *added);
+        if (!added) return tl_no_memory(err);
+        added->base.ops = &guest_ops;
+        added->driver = (virtual_driver *)driver;
+        tl_ref(&driver->refs);
+        TL_TRY(tl_transaction_host(transaction, driver, &added->base, err));
+    }
+    transfer t = {(virtual_driver *)driver, buffer, writing,
+                  transaction ? (pending *)tl_transaction_guest(transaction, driver) : NULL};
+    return tl_for_each_part(selection, &driver->read_grid, driver->working_set, visit_chunk, &t,
+                            err);
 }
 
 static tl_code read_virtual(tl_driver *driver, const tl_selection *selection, char *buffer,
                             tl_error *err)
 {
-    return tl_for_each_part(selection, &driver->read_grid, driver->working_set, visit_chunk,
-                            &(transfer){(virtual_driver *)driver, buffer, false}, err);
+    return move(driver, selection, buffer, false, err);
 }
 
 static tl_code write_virtual(tl_driver *driver, const tl_selection *selection,
                              const tl_source *source, tl_error *err)
 {
-    return tl_for_each_part(selection, &driver->write_grid, driver->working_set, visit_chunk,
-                            &(transfer){(virtual_driver *)driver, (char *)source->data, true}, err);
+    return move(driver, selection, (char *)source->data, true, err);
 }
 
 static tl_code get_bounds(tl_driver *driver, tl_dim *dims, tl_error *err)

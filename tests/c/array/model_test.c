@@ -49,6 +49,108 @@ static void regions_round_trip(void)
     }
 }
 
+static tl_transaction *begin(unsigned flags)
+{
+    tl_transaction *transaction;
+    OK(tl_transaction_create(flags, &transaction, ERR));
+    return transaction;
+}
+
+/* The same array in the transaction, with a model of its own. */
+static model within(const model *m, tl_transaction *transaction)
+{
+    model inside = *m;
+    inside.values = model_snapshot(m);
+    OK(tl_array_with_transaction(m->array, transaction, &inside.array, ERR));
+    keep_array(inside.array);
+    return inside;
+}
+
+static void transactions_show_only_to_themselves(void)
+{
+    for (unsigned variant = 0; variant < 4; variant++) {
+        model m = model_create(variant & 1 ? on_disk(text("%u", variant)) : IN_MEMORY, test_variant,
+                               shape);
+        model_write(&m, random_region(&m));
+        tl_transaction *transaction = begin(variant == 0   ? TL_ATOMIC
+                                            : variant == 1 ? TL_REPEATABLE_READ
+                                            : variant == 2 ? TL_BORROW_SOURCES
+                                                           : 0);
+        model inside = within(&m, transaction);
+        for (int round = 0; round < 12; round++) {
+            (round % 4 == 3 && variant != 2 ? write_fill : model_write)(
+                &inside, round == 5 ? whole_region(&m) : random_region(&m));
+            model_check(&inside, random_region(&m));
+        }
+        model_check(&inside, whole_region(&m));
+        model_check(&m, whole_region(&m));
+        if (variant == 3) tl_transaction_abort(transaction);
+        EXPECT(variant == 3 ? TL_CANCELLED : TL_OK, tl_transaction_commit(transaction, ERR));
+        tl_transaction_release(transaction);
+        if (variant != 3) m.values = inside.values;
+        model_check(&m, whole_region(&m));
+    }
+}
+
+static void partial_writes_of_transactions_merge(void)
+{
+    model m = model_create(IN_MEMORY, test_variant, shape);
+    tl_transaction *transactions[] = {begin(0), begin(TL_ATOMIC)};
+    for (int64_t plane = 0; plane < shape[0]; plane++) {
+        model inside = plane % 3 == 2 ? m : within(&m, transactions[plane % 3]);
+        inside.values = m.values;
+        model_write(&inside, box_region(SHAPE(plane, 0, 0), SHAPE(1, shape[1], shape[2])));
+    }
+    for (int i = 0; i < 2; i++) {
+        OK(tl_transaction_commit(transactions[i], ERR));
+        tl_transaction_release(transactions[i]);
+    }
+    model_check(&m, whole_region(&m));
+}
+
+/* The spec of a new array, with one more member. */
+static const char *with_member(const char *kvstore, const char *member)
+{
+    return text("{%s,%s", member, array_spec(kvstore, test_variant, shape) + 1);
+}
+
+static void transactions_spill_past_the_budget(void)
+{
+    model m =
+        model_from_spec(with_member(IN_MEMORY, "'memory_limit':{'total_bytes_limit':2000}"), shape);
+    tl_transaction *transaction = begin(TL_ATOMIC);
+    model inside = within(&m, transaction);
+    for (int round = 0; round < 8; round++) {
+        model_write(&inside, round == 2 ? whole_region(&m) : random_region(&m));
+        model_check(&inside, whole_region(&m));
+    }
+    OK(tl_transaction_commit(transaction, ERR));
+    tl_transaction_release(transaction);
+    m.values = inside.values;
+    model_check(&m, whole_region(&m));
+}
+
+static void the_cache_shows_every_write(void)
+{
+    const char *const members[] = {
+        "'cache_pool':{'total_bytes_limit':1000000}", "'cache_pool':{'total_bytes_limit':6000}",
+        "'recheck_cached_data':false,'cache_pool':{'total_bytes_limit':1000000}"};
+    for (size_t i = 0; i < TL_COUNT(members); i++) {
+        model m = model_from_spec(with_member(IN_MEMORY, members[i]), shape);
+        for (int round = 0; round < 10; round++) {
+            tl_transaction *transaction = begin(0);
+            model inside = round % 2 ? within(&m, transaction) : m;
+            inside.values = m.values;
+            model_write(&inside, random_region(&m));
+            OK(tl_transaction_commit(transaction, ERR));
+            tl_transaction_release(transaction);
+            model_check(&m, random_region(&m));
+            model_check(&m, random_region(&m));
+            model_check(&m, whole_region(&m));
+        }
+    }
+}
+
 static void points_round_trip(void)
 {
     enum { POINTS = 300 };
@@ -262,6 +364,11 @@ int main(void)
     const struct CMUnitTest tests[] = {
         EVERY_LAYOUT(regions_round_trip),
         EVERY_LAYOUT(points_round_trip),
+        EVERY_LAYOUT(transactions_show_only_to_themselves),
+        EVERY_LAYOUT(partial_writes_of_transactions_merge),
+        TEST_WITH(transactions_spill_past_the_budget, RAW),
+        TEST_WITH(transactions_spill_past_the_budget, NESTED),
+        EVERY_LAYOUT(the_cache_shows_every_write),
         EVERY_LAYOUT(resizing_forgets_what_is_cut),
         EVERY_LAYOUT(copies_between_views),
         TEST_WITH(overlapping_writes_keep_their_order, RAW),
