@@ -7,6 +7,7 @@
 typedef struct writing {
     const tl_array *source;
     const tl_kvstore *target;
+    bool replace;
     tl_arena arena;
     tl_transform *transform;
     tl_box domain;
@@ -50,6 +51,7 @@ static tl_code write_block(writing *w, const tl_box *box, tl_error *err)
         tl_buffer_dense(w->block.data, driver->dtype, box->rank, box->shape, TL_ORDER_C);
     TL_TRY(tl_driver_read_box(driver, w->transform, box, block.data, block.strides, err));
     TL_TRY(append(w, block.data, size, err));
+    tl_work_advance(size);
     return tl_work_check(err);
 }
 
@@ -84,7 +86,7 @@ static tl_code write_file(writing *w, tl_flush *flush, tl_error *err)
     tl_box_of_domain(w->transform, &w->domain);
     TL_TRY(tl_npy_make_header(&w->arena, w->source->driver->dtype, &w->domain, &header, err));
     TL_TRY(tl_kv_exists(target, "", &exists, err));
-    if (exists) return already_exists(target, err);
+    if (exists && !w->replace) return already_exists(target, err);
 
     tl_code rc = tl_kv_begin_write(target, "", (tl_write_options){.flush = flush}, &w->writer, err);
     TL_TRY(tl_kv_wrap(target, "", "writing", rc, err));
@@ -95,30 +97,18 @@ static tl_code write_file(writing *w, tl_flush *flush, tl_error *err)
         TL_TRY(write_blocks(w, &blocks, 0, &(tl_box){.rank = w->domain.rank}, err));
     }
     tl_generation result;
-    rc = w->writer->ops->commit(w->writer, false, &tl_no_value, &result, err);
+    rc = w->writer->ops->commit(w->writer, false, w->replace ? NULL : &tl_no_value, &result, err);
     TL_TRY(tl_kv_wrap(target, "", "writing", rc, err));
     return result.length ? TL_OK : already_exists(target, err);
 }
 
-static tl_code run(void *arg, tl_future *future, tl_error *err)
+tl_code tl_npy_write(const tl_array *source, const tl_kvstore *target, bool replace, tl_error *err)
 {
-    writing *w = arg;
+    writing w = {.source = source, .target = target, .replace = replace};
     tl_flush flush = {0};
-    const tl_code rc = write_file(w, &flush, err);
-    if (w->writer) w->writer->ops->destroy(w->writer);
-    tl_scratch_release(&w->block);
-    tl_arena_free(&w->arena);
-    return tl_kv_flush(w->target, &flush, rc, err);
-}
-
-static void leave_to_caller(void *arg)
-{
-}
-
-/* The work is an operation of its own so as to run under the source's limits. */
-tl_code tl_npy_write(const tl_array *source, const tl_kvstore *target, tl_error *err)
-{
-    writing w = {.source = source, .target = target};
-    return tl_future_join(
-        tl_future_start(tl_driver_future(source->driver, run, leave_to_caller, &w)), err);
+    const tl_code rc = write_file(&w, &flush, err);
+    if (w.writer) w.writer->ops->destroy(w.writer);
+    tl_scratch_release(&w.block);
+    tl_arena_free(&w.arena);
+    return tl_kv_flush(target, &flush, rc, err);
 }

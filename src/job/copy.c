@@ -34,7 +34,7 @@ static tl_code run(void *arg, tl_future *future, tl_error *err)
     TL_TRY(tl_destination_claim(&place, NULL, err));
     tl_code rc = place.format->create
                      ? tl_future_join(tl_array_copy_async(target.array, target.source.array), err)
-                     : tl_npy_write(root.array, place.store, err);
+                     : tl_npy_write(root.array, place.store, false, err);
     if (!rc && place.format->create) rc = tl_target_publish(&place, "", &target, err);
     TL_TRY(tl_destination_finish(&place, rc, err));
     return tl_job_report(&j->base, future, tl_json_object(arena), err);

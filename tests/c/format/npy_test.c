@@ -21,6 +21,15 @@ static tl_code open_npy(const char *name, tl_array **out)
     return tl_array_keep(&test_arena, tl_array_open(url, NULL, out, ERR), out, ERR);
 }
 
+/* Under the source's budget. */
+static tl_code write_npy(const tl_array *source, const tl_kvstore *target)
+{
+    tl_work *outer = tl_work_enter(&(tl_work){.limits = source->driver->limits});
+    const tl_code rc = tl_npy_write(source, target, false, ERR);
+    tl_work_enter(outer);
+    return rc;
+}
+
 static tl_buffer read_all(const tl_array *array)
 {
     const int rank = tl_array_rank(array);
@@ -79,7 +88,7 @@ static void views_come_back(void)
             random_view(random_array(types[round % 5], rank, shape, 1 << random_in(6, 16)));
         const char *name = text("%d.npy", round);
         tl_array *back;
-        OK(tl_npy_write(view, store_at(name), ERR));
+        OK(write_npy(view, store_at(name)));
         OK(open_npy(name, &back));
         assert_ptr_equal(tl_array_dtype(back), tl_array_dtype(view));
         assert_int_equal(tl_array_rank(back), rank);
@@ -93,18 +102,17 @@ static void a_failed_write_leaves_things_as_they_were(void)
 {
     const int64_t shape[] = {40, 40};
     tl_array *array = random_array("int32", 2, shape, 1024), *back;
-    OK(tl_npy_write(array, store_at("a.npy"), ERR));
-    EXPECT(TL_ALREADY_EXISTS,
-           tl_npy_write(random_array("int32", 2, shape, 1024), store_at("a.npy"), ERR));
+    OK(write_npy(array, store_at("a.npy")));
+    EXPECT(TL_ALREADY_EXISTS, write_npy(random_array("int32", 2, shape, 1024), store_at("a.npy")));
     OK(open_npy("a.npy", &back));
     assert_memory_equal(read_all(back).data, read_all(array).data, 40 * 40 * 4);
 
-    EXPECT(TL_INVALID_ARGUMENT, tl_npy_write(array, store_at("folder/"), ERR));
+    EXPECT(TL_INVALID_ARGUMENT, write_npy(array, store_at("folder/")));
     EXPECT(TL_INVALID_ARGUMENT,
-           tl_npy_write(random_array("bfloat16", 2, shape, 1024), store_at("b.npy"), ERR));
+           write_npy(random_array("bfloat16", 2, shape, 1024), store_at("b.npy")));
     expect_message("cannot hold bfloat16");
     OK(tl_kv_put(tl_array_kvstore(array), "c/1/1", "", 0, NULL, &(tl_generation){0}, ERR));
-    EXPECT(TL_FAILED_PRECONDITION, tl_npy_write(array, store_at("c.npy"), ERR));
+    EXPECT(TL_FAILED_PRECONDITION, write_npy(array, store_at("c.npy")));
     assert_int_equal(count_files(""), 1);
 }
 
