@@ -1,7 +1,11 @@
-/* Groups and attributes, for Zarr v2, Zarr v3 and N5.
+/* Groups and attributes, for Zarr v2, Zarr v3, N5 and safetensors.
  *
  * Every change to metadata, through these calls or any other, also updates the consolidated
  * metadata of the groups that enclose it.
+ *
+ * A safetensors file, the index of a sharded model, or the folder of either is a read-only group of
+ * tensors. It has no subgroups, and a name in it is any text, slashes included. A zero in such a
+ * name is spelled as the bytes C0 80.
  */
 #ifndef TENSORLITH_GROUP_H
 #define TENSORLITH_GROUP_H
@@ -37,11 +41,12 @@ TL_API tl_code tl_group_open(const char *spec, const tl_open_options *options, t
 TL_API tl_group *tl_group_retain(const tl_group *group);
 TL_API void tl_group_release(tl_group *group);
 
-/* "zarr3", "zarr" or "n5". */
+/* "zarr3", "zarr", "n5" or "safetensors". */
 TL_API const char *tl_group_driver(const tl_group *group);
 TL_API const tl_kvstore *tl_group_kvstore(const tl_group *group);
 
-/* TL_READ, TL_WRITE and TL_IGNORE_CONSOLIDATED, as they hold for the group and its members. */
+/* TL_READ, TL_WRITE, TL_SAFE and TL_IGNORE_CONSOLIDATED, as they hold for the group and its
+ * members. */
 TL_API unsigned tl_group_flags(const tl_group *group);
 
 /* The future's value is a tl_key_list of the direct members. A subgroup's name ends in a slash. */

@@ -16,20 +16,26 @@ from ._future import Future
 from ._kvstore import KvStore, KvStoreSpec
 from ._spec import Spec, SpecOptions
 
+_ZERO = b"\xc0\x80"  # How the library spells a zero in the name of a tensor.
+
 
 class Group(Mapping[str, "TensorStore | Group"]):
-    """A Zarr or N5 group, from `open_group`: a mapping from names to arrays and subgroups.
+    """A group, from `open_group`: a mapping from names to arrays and subgroups.
 
-    A name may have slashes, to reach into subgroups. Its methods wait for the store.
+    A name may have slashes, to reach into subgroups. A safetensors model has none, and its names
+    are any text. Its methods wait for the store.
     """
 
-    __slots__ = ("_handle",)
+    __slots__ = ("_handle", "_of_tensors")
 
     def __init__(self, handle: _native.GroupHandle) -> None:
         self._handle = handle
+        self._of_tensors = self.driver == "safetensors"
 
     def _names(self) -> list[str]:
         names = _native.group_list(self._handle).result()
+        if self._of_tensors:
+            return sorted(name.replace(_ZERO, b"\0").decode() for name in names)
         return sorted(os.fsdecode(name).removesuffix("/") for name in names)
 
     def _adopt(self, array: TensorStore, name: str) -> TensorStore:
@@ -37,11 +43,17 @@ class Group(Mapping[str, "TensorStore | Group"]):
         return array
 
     def __getitem__(self, name: str) -> TensorStore | Group:
-        possible = isinstance(name, str) and "\0" not in name
-        found = _native.group_find(self._handle, os.fsencode(name)).result() if possible else None
+        found = None
+        if isinstance(name, str) and self._of_tensors:
+            spelled = name.encode(errors="surrogatepass").replace(b"\0", _ZERO)
+            found = _native.group_find(self._handle, spelled).result()
+        elif isinstance(name, str) and "\0" not in name:
+            found = _native.group_find(self._handle, os.fsencode(name)).result()
         if found is None:
             raise KeyError(name)
-        return self._adopt(found, name) if isinstance(found, TensorStore) else Group(found)
+        if not isinstance(found, TensorStore):
+            return Group(found)
+        return found if self._of_tensors else self._adopt(found, name)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._names())
@@ -55,7 +67,7 @@ class Group(Mapping[str, "TensorStore | Group"]):
 
     @property
     def driver(self) -> str:
-        """The format: "zarr3", "zarr" or "n5"."""
+        """The format: "zarr3", "zarr", "n5" or "safetensors"."""
         return _native.group_parts(self._handle)[0]
 
     @property
@@ -131,6 +143,7 @@ def open_group(
     read: bool | None = None,
     write: bool | None = None,
     consolidated: bool = True,
+    safe: bool = False,
     context: Context | None = None,
 ) -> Future[Group]:
     """Opens the group at a path, a URL, a store, or a spec with "driver" and "kvstore".
@@ -138,6 +151,9 @@ def open_group(
     With `create` it is made if there is none: as Zarr v3, unless the spec or `driver` names "zarr"
     or "n5". `read` or `write` alone restricts the group and its arrays. `consolidated=False` reads
     each member's own metadata, for a copy that another library has left out of date.
+
+    A safetensors file, the index of a sharded model, or the folder of either opens as a read-only
+    group. `safe` is as for `open`, and holds for every member.
     """
     names_store = isinstance(spec, dict) and "kvstore" not in spec
     if driver is not None or names_store or isinstance(spec, KvStore | KvStoreSpec):
@@ -145,4 +161,5 @@ def open_group(
     parsed = Spec(spec)
     flags = _flags.pack(read, write) | parsed._open_flags()
     flags |= _flags.CREATE * bool(create) | _flags.IGNORE_CONSOLIDATED * (not consolidated)
+    flags |= _flags.SAFE * bool(safe)
     return _native.group_open(parsed._text, flags, parsed._bound or handle_of(context), Group)

@@ -3,7 +3,7 @@
  * The selection is halved along its outermost dimension until each piece spans few bytes and needs
  * a fair share of them. Pieces come in address order, so no block is decoded twice.
  */
-#include "codec/dense.h"
+#include "codec/flat.h"
 
 /* Reading this many unwanted bytes costs about as much as one more request to the system. */
 #define SKIPPABLE_BYTES (8 * TL_KIB)
@@ -31,16 +31,30 @@ typedef struct piece {
     int64_t offset, size;
 } piece;
 
-static piece span_of(const reader *r, const tl_selection *selection)
+tl_range tl_dense_span(const tl_selection *selection, const int64_t *strides, int element_size)
 {
     tl_box box;
     tl_selection_bounds(selection, &box);
-    piece p = {r, selection, r->codec->offset, r->codec->base.dtype->size};
+    tl_range span = {.size = element_size};
     for (int d = 0; d < box.rank; d++) {
-        p.offset += box.origin[d] * r->codec->strides[d];
-        p.size += (box.shape[d] - 1) * r->codec->strides[d];
+        span.offset += box.origin[d] * strides[d];
+        span.size += (box.shape[d] - 1) * strides[d];
     }
-    return p;
+    return span;
+}
+
+bool tl_dense_is_run(const tl_selection *selection, const int64_t *strides, const tl_element_op *op,
+                     int64_t span_size)
+{
+    return !op->run && tl_selection_matches(selection, strides) &&
+           tl_selection_count(selection) * op->size == span_size;
+}
+
+static piece span_of(const reader *r, const tl_selection *selection)
+{
+    const tl_dense *codec = r->codec;
+    const tl_range span = tl_dense_span(selection, codec->strides, codec->base.dtype->size);
+    return (piece){r, selection, codec->offset + span.offset, span.size};
 }
 
 static void copy_out(void *arg, const char *span)
@@ -115,6 +129,9 @@ static int axis_to_halve(const reader *r, const piece *p)
 static tl_code read_pieces(reader *r, const tl_selection *selection, tl_error *err)
 {
     piece p = span_of(r, selection);
+    if (!r->blocks && tl_dense_is_run(selection, r->codec->strides, &r->codec->op, p.size))
+        return tl_object_read(r->stored.object, r->stored.offset + p.offset, p.size,
+                              r->buffer + selection->offset, err);
     const int axis = axis_to_halve(r, &p);
     if (axis < 0) {
         const char *span;

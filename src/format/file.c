@@ -30,6 +30,38 @@ tl_code tl_plain_describe(tl_description *description, const tl_codec *like, con
     return tl_schema_set_domain(&description->schema, like->rank, dims, err);
 }
 
+typedef struct flat_range {
+    int64_t offset, size, file_size;
+} flat_range;
+
+tl_code tl_plain_describe_flat(tl_description *description, const tl_codec *whole,
+                               tl_byte_order byte_order, int packed_bits, tl_error *err)
+{
+    const tl_json *stored = description->stored;
+    flat_range *range = tl_arena_array(&description->arena, 1, sizeof *range);
+    if (!range) return tl_no_memory(err);
+    *range = (flat_range){tl_plain_int(stored, "offset"), tl_plain_int(stored, "size"),
+                          tl_plain_int(stored, "file_size")};
+    description->detail = range;
+    TL_TRY(tl_flat_codec(&description->arena, whole, byte_order, packed_bits, &description->codec,
+                         err));
+    TL_TRY(tl_plain_describe(description, description->codec, whole->shape, err));
+    const tl_layout layout = {whole->rank, .order = tl_wishes_order(whole->rank, whole->order)};
+    return tl_schema_set_layout(&description->schema, &layout, err);
+}
+
+tl_code tl_plain_place_flat(const tl_description *description, const int64_t *cell, tl_place *out,
+                            tl_error *err)
+{
+    const flat_range *range = description->detail;
+    out->is_range = true;
+    out->offset = range->offset;
+    out->size = range->size;
+    out->object_size = range->file_size;
+    out->codec = description->codec;
+    return TL_OK;
+}
+
 tl_codec tl_plain_chunk(const tl_dtype *dtype, int rank)
 {
     static const char zero[TL_MAX_SCALAR];

@@ -2,10 +2,8 @@
 #ifndef TL_FORMAT_FILE_H
 #define TL_FORMAT_FILE_H
 
+#include "codec/flat.h"
 #include "format/file_formats.h"
-
-/* Uncompressed data is read in pieces of about this size, which threads take in turn. */
-#define TL_SLAB_BYTES (4 * TL_MIB)
 
 /* `normalize_codec` and `constrain` for a format that has neither codecs nor a fill value. */
 tl_code tl_plain_no_codec(tl_arena *arena, const tl_json *codec, const tl_json **out,
@@ -15,6 +13,14 @@ tl_code tl_plain_constrain(tl_arena *arena, const tl_json *spec, tl_schema *sche
 /* Fills in a description, but for its codec. `like` has the type, and the shape of a chunk. */
 tl_code tl_plain_describe(tl_description *description, const tl_codec *like, const int64_t *shape,
                           tl_error *err);
+
+/* The same, codec included, for a format whose elements lie uncompressed in one range. `whole` has
+ * the array's shape. The stored JSON has the "offset" and the "size" of that range, and the
+ * "file_size". `packed_bits` is 0 for elements of whole bytes. */
+tl_code tl_plain_describe_flat(tl_description *description, const tl_codec *whole,
+                               tl_byte_order byte_order, int packed_bits, tl_error *err);
+tl_code tl_plain_place_flat(const tl_description *description, const int64_t *cell, tl_place *out,
+                            tl_error *err);
 
 /* A chunk in C order, to be given its `shape`. */
 tl_codec tl_plain_chunk(const tl_dtype *dtype, int rank);

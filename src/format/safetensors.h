@@ -34,6 +34,9 @@ tl_code tl_tensor_size(const tl_tensor_type *type, int rank, const int64_t *shap
 const char *tl_tensor_name_from_json(tl_arena *arena, const tl_json *string);
 const tl_json *tl_tensor_name_to_json(tl_arena *arena, const char *name);
 
+/* Quoted and escaped, for messages. */
+tl_json_text tl_tensor_name_show(const char *name);
+
 /* ---- Headers and indexes (safetensors_header.c). The arena holds them. ---- */
 
 typedef struct tl_tensor {
@@ -64,6 +67,9 @@ const tl_tensor *tl_tensor_find(const tl_tensor_header *header, const char *name
  * and the like. NULL if that is not known. */
 const char *tl_tensor_impostor(tl_bytes head);
 
+/* The same for the file at the store's path. */
+const char *tl_sniff_impostor(const tl_kvstore *store);
+
 typedef struct tl_weight {
     const char *name;
     size_t file; /* A position in `files`. */
@@ -83,5 +89,13 @@ tl_code tl_tensor_index_parse(tl_arena *arena, const tl_json *json, tl_tensor_in
 
 /* NULL if there is none. */
 const tl_weight *tl_weight_find(const tl_tensor_index *index, const char *name);
+
+/* ---- Arrays (safetensors.c) ---- */
+
+extern const tl_format tl_safetensors_format;
+
+/* A tensor's part of the header, which stands in for stored metadata. */
+const tl_json *tl_tensor_to_json(tl_arena *arena, const tl_tensor_header *header,
+                                 const tl_tensor *tensor);
 
 #endif

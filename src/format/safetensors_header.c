@@ -19,11 +19,6 @@ static int by_place(const void *a, const void *b)
     return (x->size > y->size) - (x->size < y->size);
 }
 
-static tl_json_text show_name(const char *name)
-{
-    return tl_json_show(&(tl_json){.kind = TL_JSON_STRING, .length = strlen(name), .text = name});
-}
-
 /* What is wrong with stored JSON is not the caller's argument. */
 static tl_code as_damage(tl_code code, const char *where, tl_error *err)
 {
@@ -100,11 +95,11 @@ static tl_code check_coverage(tl_tensor *tensors, size_t count, int64_t start, i
     int64_t end = start;
     for (const tl_tensor *t = tensors; t < tensors + count; end += t++->size) {
         if (t->offset < end)
-            return tl_invalid(err, "Tensor %s overlaps %s", show_name(t->name).text,
-                              show_name(t[-1].name).text);
+            return tl_invalid(err, "Tensor %s overlaps %s", tl_tensor_name_show(t->name).text,
+                              tl_tensor_name_show(t[-1].name).text);
         if (t->offset > end)
             return tl_invalid(err, "There is a hole of %" PRId64 " bytes before tensor %s",
-                              t->offset - end, show_name(t->name).text);
+                              t->offset - end, tl_tensor_name_show(t->name).text);
     }
     if (end > file_size) return cut_short(file_size, end, err);
     return end == file_size
@@ -160,6 +155,19 @@ const char *tl_tensor_impostor(tl_bytes head)
     if (head.size > SIZE_BYTES && tl_all_equal(head.data, head.size, "", 1))
         return "It starts with zeros, as after an incomplete download";
     return NULL;
+}
+
+const char *tl_sniff_impostor(const tl_kvstore *store)
+{
+    char head[SNIFFED_BYTES];
+    tl_object *file;
+    tl_error ignored;
+    if (tl_kv_open(store, "", (tl_access){.size = sizeof head}, &file, &ignored) || !file)
+        return NULL;
+    const int64_t have = tl_min(file->size, sizeof head);
+    const bool read = have && !tl_object_read(file, 0, have, head, &ignored);
+    tl_object_release(file);
+    return read ? tl_tensor_impostor((tl_bytes){head, have}) : NULL;
 }
 
 /* A size may happen to look like another format's mark, so those count only where no header

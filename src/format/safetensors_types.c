@@ -77,3 +77,11 @@ const tl_json *tl_tensor_name_to_json(tl_arena *arena, const char *name)
     }
     return text ? tl_json_scalar(arena, TL_JSON_STRING, text, length) : NULL;
 }
+
+tl_json_text tl_tensor_name_show(const char *name)
+{
+    tl_arena arena = {0};
+    const tl_json_text text = tl_json_show(tl_tensor_name_to_json(&arena, name));
+    tl_arena_free(&arena);
+    return text;
+}

@@ -5,6 +5,7 @@
 
 #include "array/metadata.h"
 #include "base/lock.h"
+#include "format/safetensors_model.h"
 
 /* One reading of the consolidated metadata. */
 typedef struct tl_snapshot {
@@ -160,11 +161,21 @@ tl_code tl_catalog_open(const tl_kvstore *root, const tl_format *format, bool us
     return rc;
 }
 
+tl_code tl_catalog_of_model(tl_model *model, tl_catalog **out, tl_error *err)
+{
+    *out = malloc(sizeof **out);
+    if (!*out) return tl_no_memory(err);
+    tl_ref(&model->refs);
+    **out = (tl_catalog){1, tl_kvstore_retain(model->store), &tl_safetensors_format, NULL, model};
+    return TL_OK;
+}
+
 void tl_catalog_release(void *arg)
 {
     tl_catalog *catalog = arg;
     if (!catalog || !tl_unref(&catalog->refs)) return;
     release_snapshot(catalog->snapshot);
+    tl_model_release(catalog->model);
     tl_kvstore_release(catalog->root);
     free(catalog);
 }
@@ -228,9 +239,20 @@ static int compare_names(const void *a, const void *b)
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
+static tl_code list_tensors(const tl_tensor_index *index, tl_arena *arena, tl_key_list *out,
+                            tl_error *err)
+{
+    const char **names = tl_arena_array(arena, index->count + 1, sizeof *names);
+    for (size_t i = 0; names && i < index->count; i++)
+        names[i] = tl_arena_text(arena, index->weights[i].name, strlen(index->weights[i].name));
+    *out = (tl_key_list){index->count, names};
+    return tl_arena_check(arena, TL_OK, err);
+}
+
 tl_code tl_catalog_list(tl_catalog *catalog, tl_arena *arena, const char *folder, tl_key_list *out,
                         tl_error *err)
 {
+    if (catalog->model) return list_tensors(&catalog->model->index, arena, out, err);
     listing l = {catalog, arena, folder, tl_json_array(arena), NULL};
     tl_snapshot *snapshot;
     TL_TRY(tl_arena_check(arena, current_snapshot(catalog, arena, &snapshot, err), err));

@@ -10,6 +10,7 @@ typedef struct tl_catalog {
     tl_kvstore *root;
     const tl_format *format;
     struct tl_snapshot *snapshot; /* Under the lock. NULL to ask the store. */
+    struct tl_model *model;       /* For safetensors, where it alone is asked. */
 } tl_catalog;
 
 typedef enum tl_node_kind { TL_NO_NODE, TL_ARRAY_NODE, TL_GROUP_NODE } tl_node_kind;
@@ -17,6 +18,7 @@ typedef enum tl_node_kind { TL_NO_NODE, TL_ARRAY_NODE, TL_GROUP_NODE } tl_node_k
 /* Also finds what the root is. */
 tl_code tl_catalog_open(const tl_kvstore *root, const tl_format *format, bool use_consolidated,
                         tl_catalog **out, tl_node_kind *kind, tl_error *err);
+tl_code tl_catalog_of_model(struct tl_model *model, tl_catalog **out, tl_error *err);
 void tl_catalog_release(void *catalog);
 
 /* Whether a member could have this name, which may have slashes. */

@@ -2,8 +2,9 @@
 #include <errno.h>
 #include <strings.h>
 
-#include "array/chunked.h"
-#include "open/spec.h"
+#include "open/group.h"
+#include "open/safe.h"
+#include "open/tensors.h"
 
 /* An archive can hold itself, so the search has an end. */
 enum { MAX_MOVES = 16 };
@@ -16,7 +17,9 @@ typedef struct search {
     tl_kvstore *store;
     tl_survey found;
     bool wants_folder, is_file;
-    bool unchosen; /* The place is an archive's top, or all that the top holds. */
+    bool unchosen;        /* The place is an archive's top, or all that the top holds. */
+    bool wants_model;     /* A folder of no other format is searched for a safetensors model. */
+    const char *impostor; /* What was met instead of an array. */
 } search;
 
 static bool could_be_file(const char *path)
@@ -60,7 +63,7 @@ static tl_code enter(search *s, const tl_kv_ops *adapter, const char *path, tl_e
     s->spec = spec_at(s, path);
     s->is_file = false;
     s->unchosen = !*path;
-    return tl_kv_spec_open(s->arena, s->spec, s->context, &s->store, err);
+    return tl_open_store(s->arena, s->spec, s->context, &s->store, err);
 }
 
 /* Notes whether the place is a file, and whose first bytes it has. */
@@ -81,6 +84,7 @@ static tl_code examine_file(search *s, const tl_kv_ops **adapter, tl_error *err)
         if ((*store)->recognizes && (*store)->recognizes(head, (size_t)size)) *adapter = *store;
     for (tl_formats f = tl_file_formats; *f && !*adapter && !s->found.format; f++)
         if ((*f)->recognizes && (*f)->recognizes((tl_bytes){head, size})) s->found.format = *f;
+    if (!*adapter && !s->found.format) s->impostor = tl_tensor_impostor((tl_bytes){head, size});
     return TL_OK;
 }
 
@@ -152,6 +156,31 @@ static tl_code try_only_child(search *s, bool *moved, tl_error *err)
                   : TL_OK;
 }
 
+/* Damage to a file that has a model's name is for the driver to report. */
+static tl_code try_model(search *s, tl_error *err)
+{
+    tl_model *model = NULL;
+    if (!s->is_file && s->wants_model) {
+        search folder = *s;
+        TL_TRY(move_to_folder(&folder, err));
+        const tl_code rc = tl_model_open(s->arena, folder.store, &model, err);
+        /* A store that may not be listed can deny keys that are merely absent. */
+        if (rc != TL_PERMISSION_DENIED || !tl_kv_is_far(s->store)) TL_TRY(rc);
+    }
+    if (model || (s->is_file && tl_is_model_name(s->store->path)))
+        s->found.format = &tl_safetensors_format;
+    return TL_OK;
+}
+
+/* PyTorch saves a pickle and its tensors in a zip archive. */
+static tl_code try_pickle(search *s, tl_error *err)
+{
+    bool exists;
+    TL_TRY(tl_kv_exists(s->store, "data.pkl", &exists, err));
+    if (exists) s->impostor = "It is a PyTorch pickle. Pickles can run code, and are never loaded";
+    return TL_OK;
+}
+
 /* Finds something at the place, or moves on to another, or does neither. */
 static tl_code look(search *s, bool *moved, tl_error *err)
 {
@@ -175,15 +204,20 @@ static tl_code look(search *s, bool *moved, tl_error *err)
     if (adapter) return enter(s, adapter, "", err);
     if (!s->is_file) TL_TRY(try_leading_archive(s, moved, err));
     if (*moved) return TL_OK;
-    if (s->unchosen && !s->is_file) return try_only_child(s, moved, err);
-    return try_metadata_name(s, err);
+    if (s->unchosen && !s->is_file) {
+        TL_TRY(try_pickle(s, err));
+        TL_TRY(try_only_child(s, moved, err));
+    } else {
+        TL_TRY(try_metadata_name(s, err));
+    }
+    return *moved || s->found.format ? TL_OK : try_model(s, err);
 }
 
 /* If nothing is found, the search ends at the last place that the caller's path names. */
 static tl_code detect(search *s, tl_error *err)
 {
     TL_TRY(tl_context_of_spec(s->arena, NULL, s->context, &s->context, err));
-    TL_TRY(tl_kv_spec_open(s->arena, s->spec, s->context, &s->store, err));
+    TL_TRY(tl_open_store(s->arena, s->spec, s->context, &s->store, err));
     s->unchosen = s->store->kv->ops->recognizes && !*s->store->path;
     search named = *s;
     bool moved = true, guessed = false;
@@ -194,7 +228,9 @@ static tl_code detect(search *s, tl_error *err)
         guessed |= was_unchosen;
         if (!guessed) named = *s;
     }
-    if (!s->found.format || (s->wants_folder && s->is_file)) *s = named;
+    const bool is_model = s->found.format == &tl_safetensors_format && s->wants_model;
+    named.impostor = s->impostor;
+    if (!s->found.format || (s->wants_folder && s->is_file && !is_model)) *s = named;
     return tl_arena_check(s->arena, TL_OK, err);
 }
 
@@ -208,8 +244,29 @@ tl_code tl_detect_folder(tl_arena *arena, const tl_json *normal_kvstore_spec, tl
     return TL_OK;
 }
 
+static tl_code fail_impostor(const search *s, tl_error *err)
+{
+    const tl_kvstore *base = tl_kvstore_base(s->store);
+    return tl_undecodable(err, "Failed to detect format for %s: %s",
+                          tl_kv_show(base && !s->is_file ? base : s->store, "").text, s->impostor);
+}
+
+tl_code tl_detect_group(tl_arena *arena, const tl_json *normal_kvstore_spec, tl_context *context,
+                        bool creating, tl_kvstore **out, bool *is_model, tl_error *err)
+{
+    search s = {arena, context, .spec = normal_kvstore_spec, .wants_folder = true,
+                .wants_model = !creating};
+    TL_TRY(detect(&s, err));
+    if (!s.found.format && s.impostor) return fail_impostor(&s, err);
+    *is_model = s.found.format == &tl_safetensors_format;
+    if (!*is_model) TL_TRY(move_to_folder(&s, err));
+    *out = s.store;
+    return TL_OK;
+}
+
 static tl_code fail_to_detect(search *s, tl_error *err)
 {
+    if (s->impostor) return fail_impostor(s, err);
     if (!s->is_file) TL_TRY(move_to_folder(s, err));
     tl_error_set(err, TL_FAILED_PRECONDITION, "Failed to detect format for %s: %s",
                  tl_kv_show(s->store, "").text,
@@ -224,6 +281,7 @@ tl_code tl_open_detected(tl_arena *arena, const tl_spec *spec, tl_context *conte
     search s = {arena, context, .spec = tl_json_get(spec->members, "kvstore")};
     if (!s.spec) return tl_invalid(err, "\"kvstore\" must be specified");
     const bool creating = tl_open_flags(spec, flags) & TL_CREATE;
+    s.wants_model = !creating;
     TL_TRY(detect(&s, err));
     if (s.found.is_group)
         return tl_fail_group(s.store, tl_all_formats,

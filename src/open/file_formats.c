@@ -1,12 +1,12 @@
 /* Every format whose arrays are single files. A new one is a row here. */
-#include "format/file_formats.h"
+#include "format/safetensors.h"
 
 #include "open/spec.h"
 
 const tl_format *const tl_file_formats[] = {
-    &tl_npy_format,
+    &tl_npy_format, &tl_safetensors_format,
 #ifdef TL_WITH_IMAGES
-    &tl_bmp_format, &tl_jpeg_format, &tl_png_format, &tl_tiff_format, &tl_webp_format,
+    &tl_bmp_format, &tl_jpeg_format,        &tl_png_format, &tl_tiff_format, &tl_webp_format,
 #endif
     NULL,
 };

@@ -4,7 +4,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "array/chunked.h"
+#include "open/safe.h"
+#include "open/tensors.h"
 
 tl_code tl_group_at(const tl_group *parent, const char *folder, tl_group **out, tl_error *err)
 {
@@ -90,6 +91,7 @@ typedef struct opening {
     tl_context *context;
     unsigned flags;
     tl_kvstore *store;
+    bool wants_to_write; /* The caller said so. */
 } opening;
 
 static tl_code try_format(opening *o, const tl_format *format, tl_catalog **out, tl_error *err)
@@ -140,6 +142,43 @@ static tl_code find_catalog(opening *o, tl_catalog **out, tl_error *err)
     return TL_NOT_FOUND;
 }
 
+/* Leaves `*out` NULL if there is no model, unless one is `required`. */
+static tl_code try_model(opening *o, bool required, tl_catalog **out, tl_error *err)
+{
+    tl_model *model;
+    TL_TRY((required ? tl_model_require : tl_model_open)(&o->arena, o->store, &model, err));
+    if (!model) return TL_OK;
+    if (o->wants_to_write)
+        return tl_invalid(err, "%s is a safetensors model, which is only read",
+                          tl_kv_show(model->store, "").text);
+    o->flags &= ~(unsigned)TL_WRITE;
+    TL_TRY(tl_catalog_of_model(model, out, err));
+    return tl_arena_adopt(&o->arena, *out, tl_catalog_release, err);
+}
+
+/* Leaves `*out` NULL if the format is yet to be found in `o->store`, a folder. */
+static tl_code locate(opening *o, tl_context *context, tl_catalog **out, tl_error *err)
+{
+    tl_arena *arena = &o->arena;
+    const tl_format *format = o->spec->format;
+    const tl_json *kvstore = tl_json_get(o->spec->members, "kvstore");
+    const char *path = tl_json_get_str(kvstore, "path");
+    if (format ? format == &tl_safetensors_format : path && tl_is_model_name(path)) {
+        TL_TRY(tl_open_store(arena, kvstore, context, &o->store, err));
+        TL_TRY(try_model(o, format, out, err));
+        if (*out) return TL_OK;
+    }
+    tl_json *as_folder;
+    TL_TRY(tl_kv_spec_normalize(arena, kvstore, NULL, true, &as_folder, err));
+    TL_TRY(tl_open_store(arena, as_folder, context, &o->store, err));
+    /* The path is most likely the group's own folder, which spares the search through archives. */
+    if (format || (!detect(o, out, err) && *out)) return TL_OK;
+    bool is_model;
+    TL_TRY(
+        tl_detect_group(arena, kvstore, context, o->flags & TL_CREATE, &o->store, &is_model, err));
+    return is_model ? try_model(o, true, out, err) : TL_OK;
+}
+
 static void release_group(void *group)
 {
     tl_group_release(group);
@@ -148,20 +187,16 @@ static void release_group(void *group)
 static tl_code open_root(opening *o, tl_future *future, tl_error *err)
 {
     tl_arena *arena = &o->arena;
-    const tl_json *kvstore = tl_json_get(o->spec->members, "kvstore");
-    tl_json *members = tl_json_edit(arena, o->spec->members), *as_folder;
-    tl_group root = {.members = members, .flags = o->flags & ~(unsigned)TL_CREATE}, *group;
+    tl_json *members = tl_json_edit(arena, o->spec->members);
+    tl_group root = {.members = members}, *group;
     tl_json_set(arena, members, "kvstore", NULL);
     tl_json_set(arena, members, "context", NULL);
     tl_mode_to_json(arena, 0, members);
     TL_TRY(tl_arena_check(
         arena, tl_context_of_spec(arena, o->spec->members, o->context, &root.context, err), err));
-    TL_TRY(tl_kv_spec_normalize(arena, kvstore, NULL, true, &as_folder, err));
-    TL_TRY(tl_kv_spec_open(arena, as_folder, root.context, &o->store, err));
-    /* The path is most likely the group's own folder, which spares the search through archives. */
-    if (!o->spec->format && (detect(o, &root.catalog, err) || !root.catalog))
-        TL_TRY(tl_detect_folder(arena, kvstore, root.context, &o->store, err));
+    TL_TRY(locate(o, root.context, &root.catalog, err));
     if (!root.catalog) TL_TRY(find_catalog(o, &root.catalog, err));
+    root.flags = o->flags & ~(unsigned)TL_CREATE;
     TL_TRY(tl_group_at(&root, "", &group, err));
     tl_future_set_value(future, group, release_group);
     return TL_OK;
@@ -170,7 +205,11 @@ static tl_code open_root(opening *o, tl_future *future, tl_error *err)
 static tl_code run_open(void *arg, tl_future *future, tl_error *err)
 {
     opening *o = arg;
-    return tl_arena_check(&o->arena, open_root(o, future, err), err);
+    tl_scope scope;
+    tl_safe_enter(&scope, o->flags);
+    const tl_code rc = open_root(o, future, err);
+    tl_scope_leave(&scope);
+    return tl_arena_check(&o->arena, rc, err);
 }
 
 static tl_code prepare(opening *o, const char *text, const tl_open_options *options, tl_error *err)
@@ -179,20 +218,26 @@ static tl_code prepare(opening *o, const char *text, const tl_open_options *opti
     TL_TRY(tl_spec_text(&o->arena, text, &json, err));
     TL_TRY(tl_spec_parse(&o->arena, json, &o->spec, err));
     const tl_spec *spec = o->spec;
-    if (spec->format ? !spec->format->group_key : spec->kind != &tl_auto_kind)
+    if (spec->format ? !spec->format->group_key && spec->format != &tl_safetensors_format
+                     : spec->kind != &tl_auto_kind)
         return tl_invalid(err, "The \"%s\" driver has no groups",
                           spec->format ? spec->format->name : spec->kind->name);
     if (!tl_json_get(spec->members, "kvstore"))
         return tl_invalid(err, "\"kvstore\" must be specified");
+    if (tl_json_get(spec->members, "tensor"))
+        return tl_invalid(err, "The spec of a group names no tensor");
     if (tl_json_get(spec->members, "metadata") || spec->schema.dtype || spec->schema.rank >= 0)
         return tl_invalid(err, "The spec of a group has no metadata, data type or schema");
-    const unsigned flags = tl_open_flags(spec, options->flags);
+    unsigned flags = options->flags | tl_mode_from_json(spec->members);
+    TL_TRY(tl_safe_restrict(&flags, err));
+    o->wants_to_write = flags & (TL_WRITE | TL_CREATE);
+    flags = tl_open_flags(spec, flags);
     if (flags & (TL_DELETE_EXISTING | TL_ASSUME_METADATA | TL_ASSUME_CACHED_METADATA))
         return tl_invalid(err, "A group is opened or created, but never deleted or assumed");
     if ((flags & TL_CREATE) && !(flags & TL_WRITE))
         return tl_invalid(err, "Cannot specify an open mode of `create` without `write`");
     if (flags & TL_BOUND_CONTEXT) tl_json_set(&o->arena, spec->members, "context", NULL);
-    o->flags = flags & (TL_READ | TL_WRITE | TL_CREATE | TL_IGNORE_CONSOLIDATED);
+    o->flags = flags & (TL_READ | TL_WRITE | TL_CREATE | TL_IGNORE_CONSOLIDATED | TL_SAFE);
     o->context = options->context;
     return o->context ? tl_context_keep(&o->arena, o->context, err) : TL_OK;
 }

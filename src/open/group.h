@@ -20,6 +20,11 @@ struct tl_group {
 /* A group like `parent`, in another folder of its catalog. */
 tl_code tl_group_at(const tl_group *parent, const char *folder, tl_group **out, tl_error *err);
 
+/* tl_detect_folder (detect.c), but where there is a safetensors model and no other format, the
+ * store is the model's. With `creating`, no model is looked for. */
+tl_code tl_detect_group(tl_arena *arena, const tl_json *normal_kvstore_spec, tl_context *context,
+                        bool creating, tl_kvstore **out, bool *is_model, tl_error *err);
+
 /* Marks the store's path as a group. Clears `*created` if there is a group already, and fails if
  * there is an array, or a group of another format. */
 tl_code tl_group_mark(const tl_kvstore *store, const tl_format *format, bool *created,

@@ -2,8 +2,9 @@
 #include <stdlib.h>
 
 #include "array/attributes.h"
-#include "array/chunked.h"
 #include "open/group.h"
+#include "open/safe.h"
+#include "open/tensors.h"
 
 /* Where xarray keeps the names of dimensions, in a format that has no place for them. */
 static const char dimensions_attribute[] = "_ARRAY_DIMENSIONS";
@@ -49,8 +50,11 @@ static tl_future *start(request *r, tl_operation operation, tl_code code, tl_err
 {
     if (!r) return tl_future_no_memory();
     r->operation = operation;
+    /* A model has its headers in memory, so a hand-off would cost more than the work. */
+    const bool quick = r->group->catalog->model;
     if (!tl_arena_check(&r->arena, code, err))
-        return tl_future_start(tl_future_create(run, free_request, r));
+        return (quick ? tl_future_start_here
+                      : tl_future_start)(tl_future_create(run, free_request, r));
     free_request(r);
     return tl_future_failed(err);
 }
@@ -140,7 +144,7 @@ static tl_code open_array(request *r, unsigned flags, const tl_json *stored, tl_
     TL_TRY(
         tl_context_of_spec(&r->arena, r->spec->members, r->group->context, &opening.context, err));
     opening.kvstore = store;
-    return tl_array_keep(&r->arena, tl_chunked_open(&opening, out, err), out, err);
+    return tl_open_chunked(&r->arena, &opening, out, err);
 }
 
 /* Names that cannot be labels, such as repeated ones, are passed over. */
@@ -180,9 +184,24 @@ static tl_code store_labels(request *r, const tl_array *array, tl_error *err)
 
 /* ---- The operations ---- */
 
+static tl_code find_tensor(request *r, tl_model *model, tl_future *future, tl_error *err)
+{
+    const tl_weight *weight = tl_weight_find(&model->index, r->name);
+    if (!weight) return deliver(r, future, TL_NO_NODE, NULL, err);
+    const tl_schema any = tl_schema_empty();
+    tl_json *spec = tl_json_edit(&r->arena, r->group->members);
+    tl_json_set(&r->arena, spec, "tensor", tl_tensor_name_to_json(&r->arena, r->name));
+    const tl_chunked_request opening = {
+        .spec = spec, .schema = &any, .context = r->group->context, .flags = TL_READ | TL_OPEN};
+    tl_array *array;
+    TL_TRY(tl_open_weight(&r->arena, model, weight, opening, &array, err));
+    return deliver(r, future, TL_ARRAY_NODE, array, err);
+}
+
 static tl_code run_find(void *arg, tl_future *future, tl_error *err)
 {
     request *r = arg;
+    if (r->group->catalog->model) return find_tensor(r, r->group->catalog->model, future, err);
     tl_node_kind kind = TL_NO_NODE;
     const tl_json *stored = NULL;
     tl_array *array = NULL;
@@ -305,7 +324,10 @@ static tl_code run_attributes(void *arg, tl_future *future, tl_error *err)
 {
     request *r = arg;
     tl_catalog *catalog = r->group->catalog;
-    const tl_json *value;
+    const tl_json *value = tl_json_object(&r->arena);
+    if (catalog->model && !*r->name)
+        TL_TRY(tl_model_attributes(catalog->model, &r->arena, &value, err));
+    if (catalog->model) return tl_attributes_deliver(future, value, err);
     if (*r->name) TL_TRY(check_name(r, err));
     TL_TRY(
         tl_catalog_get(catalog, &r->arena, r->folder, tl_attributes_key(r->format), &value, err));

@@ -1,6 +1,6 @@
 /* Specs of arrays that lie in a key-value store, in a format that is named or detected. */
-#include "array/chunked.h"
-#include "open/spec.h"
+#include "open/safe.h"
+#include "open/tensors.h"
 
 static const struct {
     const char *key;
@@ -45,7 +45,7 @@ tl_code tl_open_kvstore_member(tl_arena *arena, const tl_spec *spec, tl_context 
                                tl_kvstore **out, tl_error *err)
 {
     const tl_json *kvstore = tl_json_get(spec->members, "kvstore");
-    return kvstore ? tl_kv_spec_open(arena, kvstore, context, out, err)
+    return kvstore ? tl_open_store(arena, kvstore, context, out, err)
                    : tl_invalid(err, "\"kvstore\" must be specified");
 }
 
@@ -128,7 +128,10 @@ static tl_code open_stored(tl_arena *arena, const tl_spec *spec, tl_context *con
                                         store,
                                         context,
                                         tl_open_flags(spec, flags)};
-    return tl_chunked_open(&request, out, err);
+    TL_TRY((spec->format == &tl_safetensors_format ? tl_open_tensor
+                                                   : tl_open_chunked)(arena, &request, out, err));
+    tl_array_retain(*out);
+    return TL_OK;
 }
 
 static tl_code url(tl_arena *arena, const tl_spec *spec, tl_builder *out, tl_error *err)
@@ -143,8 +146,15 @@ static tl_code url(tl_arena *arena, const tl_spec *spec, tl_builder *out, tl_err
                           collection->index_member);
     if (tl_json_get(spec->members, "page"))
         return tl_invalid(err, "tiff URL syntax not supported with \"page\"");
+    const tl_json *argument = spec->format && spec->format->url_member
+                                  ? tl_json_get(spec->members, spec->format->url_member)
+                                  : NULL;
+    if (argument && !argument->length)
+        return tl_invalid(err, "%s URL syntax not supported with an empty \"%s\"",
+                          spec->format->scheme, spec->format->url_member);
     TL_TRY(tl_kv_spec_url(tl_json_get(spec->members, "kvstore"), out, err));
     tl_builder_printf(out, "|%s:", spec->format ? spec->format->scheme : spec->kind->name);
+    if (argument) tl_url_append(out, tl_tensor_name_from_json(arena, argument));
     return TL_OK;
 }
 

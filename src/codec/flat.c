@@ -1,0 +1,146 @@
+/* Reads a flat array in slabs, each of which is a dense chunk. */
+#include "codec/flat.h"
+
+#include "kernel/bits.h"
+
+/* Fortran order is mostly read into C order, and transposing wants whole cache lines. */
+enum { CACHE_LINE = 64 };
+#define THICKEST_SLAB (32 * TL_MIB)
+
+/* Shows packed elements as a byte each. It lives on the stack. */
+typedef struct unpacked {
+    tl_object base;
+    tl_stored packed;
+    int bits;
+} unpacked;
+
+static tl_code read_unpacked(tl_object *object, const tl_range *ranges, int count, tl_error *err)
+{
+    const unpacked *self = (unpacked *)object;
+    const int bits = self->bits;
+    int64_t total = 0;
+    for (int i = 0; i < count; i++) total += ranges[i].size * bits / 8 + 2;
+    tl_scratch space = {0};
+    TL_TRY(tl_scratch_reserve(&space, count * (int64_t)sizeof *ranges + total, 0, err));
+    tl_range *packed = (void *)space.data;
+    char *next = (char *)(packed + count);
+    for (int i = 0; i < count; next += packed[i++].size) {
+        const int64_t first = ranges[i].offset * bits / 8,
+                      end = tl_ceil_div((ranges[i].offset + ranges[i].size) * bits, 8);
+        packed[i] = (tl_range){self->packed.offset + first, end - first, next};
+    }
+    const tl_code rc = self->packed.object->ops->read(self->packed.object, packed, count, err);
+    for (int i = 0; i < count && !rc; i++)
+        tl_unpack_bits(bits, ranges[i].to, packed[i].to, (int)(ranges[i].offset * bits % 8),
+                       ranges[i].size);
+    tl_scratch_release(&space);
+    return rc;
+}
+
+typedef struct reading {
+    const tl_flat *codec;
+    const tl_chunk_options *options;
+    tl_stored stored;
+    char *buffer;
+    tl_split split;
+} reading;
+
+static tl_code read_slab(void *arg, int64_t index, tl_error *err)
+{
+    const reading *r = arg;
+    int64_t cell[TL_MAX_RANK];
+    tl_selection piece;
+    tl_split_piece(&r->split, index, cell, &piece);
+    /* The last slab along a dimension is thinner, but has the same strides. */
+    tl_dense slab = *r->codec->slab;
+    int64_t *shape = slab.base.shape;
+    tl_stored stored = r->stored;
+    for (int d = 0; d < piece.rank; d++) {
+        const int64_t start = cell[d] * shape[d];
+        stored.offset += start * r->codec->strides[d];
+        shape[d] = tl_min(shape[d], r->codec->base.shape[d] - start);
+    }
+    stored.size = slab.base.bytes = tl_product(piece.rank, shape, slab.stored_size);
+    return slab.base.ops->read(&slab.base, r->options, stored, &piece, r->buffer, err);
+}
+
+static tl_code read_flat(const tl_codec *base, const tl_chunk_options *options, tl_stored stored,
+                         const tl_selection *selection, char *buffer, tl_error *err)
+{
+    static const tl_object_ops unpacking = {read_unpacked};
+    const tl_flat *codec = (const tl_flat *)base;
+    unpacked elements;
+    if (codec->bits) {
+        elements = (unpacked){
+            {1, &unpacking, base->bytes, .is_far = stored.object->is_far}, stored, codec->bits};
+        stored = (tl_stored){&elements.base, 0, base->bytes};
+    }
+    if (stored.object->is_far) return tl_flat_read_far(codec, stored, selection, buffer, err);
+    reading r;
+    r.codec = codec;
+    r.options = options;
+    r.stored = stored;
+    r.buffer = buffer;
+    tl_arena arena = {0};
+    tl_grid slabs;
+    tl_grid_regular(&slabs, base->rank, base->leaf->shape);
+    tl_code rc = tl_split_init(&r.split, selection, &slabs, &arena, err);
+    if (!rc) rc = tl_parallel_for(r.split.count, base->working_set, read_slab, &r, err);
+    tl_arena_free(&arena);
+    return rc;
+}
+
+/* Through a descriptor, the gaps would be copied too, or cost a call each. */
+static bool is_scattered(const tl_codec *base, const tl_selection *selection)
+{
+    const tl_flat *codec = (const tl_flat *)base;
+    const int size = base->dtype->size;
+    return !codec->bits && tl_dense_span(selection, codec->strides, size).size / size >
+                               tl_selection_count(selection);
+}
+
+static const tl_codec_ops ops = {.read = read_flat, .is_scattered = is_scattered};
+
+const tl_flat *tl_flat_of(const tl_codec *codec)
+{
+    return codec->ops == &ops ? (const tl_flat *)codec : NULL;
+}
+
+static void cut_slab(const tl_flat *codec, tl_codec *slab)
+{
+    const int last = slab->rank - 1;
+    int64_t limit = TL_SLAB_BYTES;
+    if (last > 0 && slab->order[last] != last)
+        limit = tl_clamp(tl_mul_saturated(codec->strides[last] / slab->dtype->size, CACHE_LINE),
+                         limit, THICKEST_SLAB);
+    for (int d = 0; d <= last; d++)
+        slab->shape[d] = tl_clamp(limit / codec->strides[d], 1, slab->shape[d]);
+}
+
+tl_code tl_flat_codec(tl_arena *arena, const tl_codec *like, tl_byte_order byte_order,
+                      int packed_bits, const tl_codec **out, tl_error *err)
+{
+    tl_flat *codec = tl_arena_array(arena, 1, sizeof *codec);
+    const void *zero = tl_arena_zeroed(arena, (size_t)like->dtype->size);
+    if (!codec || !zero) return tl_no_memory(err);
+    *codec = (tl_flat){.base = *like, .bits = packed_bits};
+    tl_codec *base = &codec->base;
+    const bool empty = !tl_product(like->rank, like->shape, 1);
+    base->fill = zero;
+    base->bytes = base->dtype->size;
+    for (int i = base->rank; i-- > 0;) {
+        const int d = base->order[i];
+        if (empty) base->shape[d] = 1;
+        codec->strides[d] = base->bytes;
+        base->bytes = tl_mul_saturated(base->bytes, base->shape[d]);
+    }
+    tl_codec slab = *base;
+    cut_slab(codec, &slab);
+    TL_TRY(tl_dense_codec_in(arena, &slab, byte_order, &(tl_pipeline){0}, &base->leaf, err));
+    codec->slab = tl_dense_of(base->leaf);
+    base->ops = &ops;
+    base->addressable = true;
+    base->working_set = base->leaf->working_set;
+    *out = base;
+    return TL_OK;
+}

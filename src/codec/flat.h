@@ -1,0 +1,40 @@
+/* The codec for a whole array that lies uncompressed in one range of a file. It only reads. */
+#ifndef TL_CODEC_FLAT_H
+#define TL_CODEC_FLAT_H
+
+#include "codec/dense.h"
+
+/* Uncompressed data is read in pieces of about this size, which threads take in turn. */
+#define TL_SLAB_BYTES (4 * TL_MIB)
+
+/* Its one chunk may have any size. The leaf is a slab of it: the unit of parallel work. */
+typedef struct tl_flat {
+    tl_codec base;
+    const tl_dense *slab;
+    int64_t strides[TL_MAX_RANK]; /* As if no element were packed. */
+    int bits;                     /* Of a packed element, or else 0. */
+} tl_flat;
+
+/* `like` gives the fields up to `order`, but no fill value. Its extents may be 0. */
+tl_code tl_flat_codec(tl_arena *arena, const tl_codec *like, tl_byte_order byte_order,
+                      int packed_bits, const tl_codec **out, tl_error *err);
+
+/* NULL for a codec of another kind. */
+const tl_flat *tl_flat_of(const tl_codec *codec);
+
+/* ---- dense_window.c ---- */
+
+/* The bytes from a selection's first element to its last, in a block with these strides. */
+tl_range tl_dense_span(const tl_selection *selection, const int64_t *strides, int element_size);
+
+/* Whether the buffer wants exactly that span, of `span_size` bytes. */
+bool tl_dense_is_run(const tl_selection *selection, const int64_t *strides, const tl_element_op *op,
+                     int64_t span_size);
+
+/* ---- flat_far.c ---- */
+
+/* Reads from a far object, by asking for many runs of bytes at once. */
+tl_code tl_flat_read_far(const tl_flat *codec, tl_stored stored, const tl_selection *selection,
+                         char *buffer, tl_error *err);
+
+#endif
