@@ -35,8 +35,12 @@ static tl_code load(tl_arena *arena, tl_object *file, const tl_json *spec, const
 static tl_code normalize(tl_arena *arena, tl_json *spec, tl_error *err)
 {
     const tl_json *name = tl_json_get(spec, "tensor");
-    if (!name || name->kind == TL_JSON_STRING) return TL_OK;
-    return tl_json_in("tensor", tl_json_expected(name, "string", err), err);
+    if (name && name->kind != TL_JSON_STRING)
+        return tl_json_in("tensor", tl_json_expected(name, "string", err), err);
+    /* A URL spells a zero as C does. */
+    if (tl_json_str(name))
+        tl_json_set(arena, spec, "tensor", tl_tensor_name_to_json(arena, name->text));
+    return TL_OK;
 }
 
 static tl_code describe(tl_description *description, tl_error *err)

@@ -66,11 +66,13 @@ tl_code tl_virtual_array_of(tl_model *model, const tl_weight *weight, tl_virtual
 const char *tl_virtual_name(tl_arena *arena, const char *tensor)
 {
     tl_builder name = {0};
-    const bool reserved = *tensor == '.' || tl_starts_with(tensor, "__") ||
-                          tl_streq(tensor, TL_VIRTUAL_METADATA);
+    const bool reserved =
+        *tensor == '.' || tl_starts_with(tensor, "__") || tl_streq(tensor, TL_VIRTUAL_METADATA);
     if (!*tensor) return "%";
     for (const char *at = tensor; *at; at++) {
-        const unsigned char c = *at == '\xc0' ? (at++, 0) : (unsigned char)*at;
+        const bool is_zero = *at == '\xc0';
+        const unsigned char c = is_zero ? 0 : (unsigned char)*at;
+        at += is_zero;
         if (c < ' ' || strchr("%/\\\x7f", c) || (reserved && at == tensor) ||
             tl_streq(at, ".__lock"))
             tl_builder_printf(&name, "%%%02X", c);
@@ -142,7 +144,8 @@ tl_virtual_key tl_virtual_chunk_key(const tl_virtual_array *array, int64_t index
     int64_t below = array->chunk_count;
     for (int d = 0, used = 1; d < array->rank; d++) {
         below /= array->shape[d] / array->chunk[d];
-        used += snprintf(key.text + used, sizeof key.text - (size_t)used, "/%" PRId64, index / below);
+        used +=
+            snprintf(key.text + used, sizeof key.text - (size_t)used, "/%" PRId64, index / below);
         index %= below;
     }
     return key;
