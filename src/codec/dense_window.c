@@ -129,7 +129,8 @@ static int axis_to_halve(const reader *r, const piece *p)
 static tl_code read_pieces(reader *r, const tl_selection *selection, tl_error *err)
 {
     piece p = span_of(r, selection);
-    if (!r->blocks && !r->stored.data && tl_dense_is_run(selection, r->codec->strides, &r->codec->op, p.size))
+    if (!r->blocks && !r->stored.data &&
+        tl_dense_is_run(selection, r->codec->strides, &r->codec->op, p.size))
         return tl_object_read(r->stored.object, r->stored.offset + p.offset, p.size,
                               r->buffer + selection->offset, err);
     const int axis = axis_to_halve(r, &p);

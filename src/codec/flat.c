@@ -55,15 +55,15 @@ static tl_code read_slab(void *arg, int64_t index, tl_error *err)
     tl_dense slab = *r->codec->slab;
     int64_t *shape = slab.base.shape;
     tl_stored stored = r->stored;
- int64_t offset = 0;
- for (int d = 0; d < piece.rank; d++) {
+    int64_t offset = 0;
+    for (int d = 0; d < piece.rank; d++) {
         const int64_t start = cell[d] * shape[d];
         offset += start * r->codec->strides[d];
         shape[d] = tl_min(shape[d], r->codec->base.shape[d] - start);
     }
     stored.offset += offset;
- if (stored.data) stored.data += offset;
-stored.size = slab.base.bytes = tl_product(piece.rank, shape, slab.stored_size);
+    if (stored.data) stored.data += offset;
+    stored.size = slab.base.bytes = tl_product(piece.rank, shape, slab.stored_size);
     return slab.base.ops->read(&slab.base, r->options, stored, &piece, r->buffer, err);
 }
 
@@ -78,7 +78,8 @@ static tl_code read_flat(const tl_codec *base, const tl_chunk_options *options, 
             {1, &unpacking, base->bytes, .is_far = stored.object->is_far}, stored, codec->bits};
         stored = (tl_stored){&elements.base, 0, base->bytes};
     }
-    if (!stored.data && stored.object->is_far) return tl_flat_read_far(codec, stored, selection, buffer, err);
+    if (!stored.data && stored.object->is_far)
+        return tl_flat_read_far(codec, stored, selection, buffer, err);
     reading r;
     r.codec = codec;
     r.options = options;

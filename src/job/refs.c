@@ -31,8 +31,9 @@ static tl_code address_of(refs_job *job, const tl_model *model, size_t index, co
         return TL_OK;
     }
     if (file->kv->base_count || file->kv->ops == &tl_memory_store)
-        return tl_invalid(err, "Other programs cannot address %s; say with \"url\" where they will "
-                               "find its folder",
+        return tl_invalid(err,
+                          "Other programs cannot address %s; say with \"url\" where they will "
+                          "find its folder",
                           tl_kv_show(file, "").text);
     char *url;
     TL_TRY(tl_kvstore_url(file, &url, err));
