@@ -203,7 +203,7 @@ static tl_code design_level(job *j, tl_level *level, tl_error *err)
     level->path = tl_arena_printf(p->arena, "%d", p->level_count++);
     const char *folder = j->format == VOLUME ? "" : tl_arena_printf(p->arena, "%s/", level->path);
     TL_TRY(tl_target_design(p->arena, &j->place, folder, &original, &wanted, &level->target, err));
-    level->target.array->driver->limits.memory = &j->budget;
+
     if (j->format != VOLUME) {
         tl_destination_expect(&j->place, folder, level->target.metadata);
         return TL_OK;
@@ -309,7 +309,7 @@ static tl_code build(job *j, tl_future *future, tl_error *err)
     tl_pyramid *p = &j->pyramid;
     tl_member root;
     tl_json *summary;
-    *p = (tl_pyramid){arena, .warnings = tl_json_array(arena)};
+    *p = (tl_pyramid){arena, .warnings = tl_json_array(arena), .place = &j->place};
     TL_TRY(read_options(j, err));
     TL_TRY(tl_tree_open(arena, j->source, j->base.context, 0, &root, err));
     TL_TRY(tl_pyramid_read_source(p, root, j->options, err));

@@ -37,6 +37,7 @@ typedef struct tl_pyramid {
     int level_count;
     tl_level *levels;
     tl_json *warnings;
+    const tl_destination *place;
 } tl_pyramid;
 
 /* ---- pyramid_axes.c ---- */
@@ -65,6 +66,15 @@ const tl_json *tl_level_translation(const tl_pyramid *pyramid, const tl_level *l
 
 /* The attributes of the group. `version` is "0.4" or "0.5". */
 const tl_json *tl_ome_attributes(const tl_pyramid *pyramid, const char *version, const char *name);
+
+/* ---- pyramid_stage.c ---- */
+
+#define TL_STAGE_FOLDER TL_WORK_FOLDER "source/"
+
+/* An empty array in that folder of the destination, seen at the first level's positions. The arena
+ * holds it. */
+tl_code tl_pyramid_stage(const tl_pyramid *pyramid, tl_arena *arena, tl_array **out,
+                         tl_description **description, tl_error *err);
 
 /* ---- pyramid_write.c ---- */
 

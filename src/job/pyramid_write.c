@@ -3,8 +3,8 @@
  * A pass reads blocks of its input once, and from each makes whole chunks of as many levels as the
  * budget allows. The first pass reads the source. Each later one reads the last level written.
  */
+#include "array/copy.h"
 #include "base/buffer.h"
-#include "base/future.h"
 #include "base/scalar.h"
 #include "job/occupancy.h"
 #include "job/pyramid.h"
@@ -18,7 +18,11 @@
 typedef struct pass {
     tl_pyramid *pyramid;
     const tl_level *first, *last; /* Blocks have the positions of the first. */
-    const tl_array *input;
+    /* The input is `base` divided by the first level's steps. `stored` is NULL for a virtual one.
+     */
+    const tl_array *input, *base;
+    const tl_description *stored;
+    const tl_array *output; /* For blocks that are only copied. */
     tl_blocks blocks;
 } pass;
 
@@ -48,15 +52,16 @@ static bool take_in(const pass *p, const tl_level *level, int64_t *extents)
     return true;
 }
 
-/* Sets the last level and the blocks. False if not even the first level's fit in memory. */
-static bool plan(pass *p)
+/* Sets the last level and the blocks, which with `whole_reads` hold whole chunks of the input.
+ * False if they do not fit in memory. */
+static bool plan(pass *p, bool whole_reads)
 {
     const tl_box *box = &p->first->box;
     const int64_t size = type_of(p)->size, budget = tl_pool_budget();
     int64_t extents[TL_MAX_AXES], wider[TL_MAX_AXES];
     tl_grid reads;
     tl_grid_in_view(&p->input->driver->read_grid, p->input->transform, &reads);
-    for (int d = 0; d < box->rank; d++) extents[d] = reads.dims[d].extent;
+    for (int d = 0; d < box->rank; d++) extents[d] = whole_reads ? reads.dims[d].extent : 1;
     take_in(p, p->last = p->first, extents);
     const int64_t least = tl_product(box->rank, extents, size);
     const bool fits = least <= budget / 2;
@@ -74,16 +79,14 @@ static bool plan(pass *p)
     return fits;
 }
 
-/* Chooses the blocks that have anything to write. Their input is `base`, divided by `steps`. */
-static tl_code choose_blocks(pass *p, const tl_array *base, const int64_t *steps, tl_arena *arena,
-                             tl_error *err)
+/* Chooses the blocks that have anything to write to an array like `to`. */
+static tl_code choose_blocks(pass *p, const tl_description *to, tl_arena *arena, tl_error *err)
 {
     tl_blocks *blocks = &p->blocks;
-    const tl_description *to = p->first->target.description,
-                         *from = p->first == p->pyramid->levels ? p->first->target.source.stored
-                                                                : p->first[-1].target.description;
-    blocks->all =
-        !from || to->keep_fill || !tl_scalar_equal(type_of(p), from->codec->fill, to->codec->fill);
+    const tl_array *base = p->base;
+    const int64_t *steps = p->first->steps;
+    blocks->all = !p->stored || to->keep_fill ||
+                  !tl_scalar_equal(type_of(p), p->stored->codec->fill, to->codec->fill);
     const tl_grid grid = blocks->grid;
     tl_transform *t;
     TL_TRY(tl_array_resolve_for_io(base, arena, &t, err));
@@ -99,6 +102,8 @@ static tl_code choose_blocks(pass *p, const tl_array *base, const int64_t *steps
     const tl_code rc = tl_blocks_choose_stored(blocks, base->driver, t, err);
     blocks->grid = grid;
     blocks->domain = p->first->box;
+    tl_work_expect(
+        tl_min(tl_mul_saturated(tl_blocks_elements(blocks), type_of(p)->size), TL_GIB * TL_MIB));
     return rc;
 }
 
@@ -169,34 +174,86 @@ static tl_code stream_block(void *arg, const tl_box *box, tl_error *err)
     const pass *p = arg;
     tl_arena arena = {0};
     tl_array *to, *from;
-    tl_code rc = crop(&arena, p->first->target.array, box, &to, err);
+    tl_code rc = crop(&arena, p->output, box, &to, err);
     if (!rc) rc = crop(&arena, p->input, box, &from, err);
-    if (!rc) rc = tl_future_join(tl_array_copy_async(to, from), err);
+    const tl_copy_rules rules = {p->output == p->first->target.array ? tl_pool_budget() / 4
+                                                                     : INT64_MAX};
+    if (!rc) rc = tl_array_copy_here(to, from, rules, err);
     tl_work_advance(tl_product(box->rank, box->shape, type_of(p)->size));
     return tl_arena_finish(&arena, rc, err);
+}
+
+/* The thread that runs the loop holds a block too, and is not charged for it. */
+static int64_t cost_of(const pass *p, const tl_array *output)
+{
+    const tl_blocking blocking = {p->blocks.domain, type_of(p)->size};
+    const int64_t bytes = tl_min(tl_block_bytes(&blocking, &p->blocks.grid), TL_GIB * TL_MIB),
+                  cost = bytes + bytes / 2 + p->input->driver->working_set +
+                         output->driver->working_set,
+                  others = tl_pool_budget() / cost - 1;
+    return others > 0 ? tl_pool_budget() / others : TL_ALONE;
+}
+
+/* Whether a copy to the first level reads no part of the source twice. Part of an uncompressed
+ * chunk can be read alone. */
+static bool reads_once(const pass *p)
+{
+    if (p->stored && p->stored->codec->leaf->addressable &&
+        !tl_kv_is_far(p->input->driver->kvstore))
+        return true;
+    const tl_driver *output = p->first->target.array->driver;
+    const int64_t *shape = p->first->box.shape;
+    int64_t bytes = type_of(p)->size;
+    tl_grid reads;
+    tl_grid_in_view(&p->input->driver->read_grid, p->input->transform, &reads);
+    for (int d = 0; d < reads.rank; d++) {
+        const int64_t read = reads.dims[d].extent, chunk = output->read_grid.dims[d].extent,
+                      object = output->write_grid.dims[d].extent,
+                      tile = common_extent(read, chunk, shape[d]);
+        if (tile > tl_max(read, chunk) || (object < shape[d] && object % tile)) return false;
+        bytes = tl_mul_saturated(bytes, tile);
+    }
+    return bytes <= tl_pool_budget() / 4;
+}
+
+/* Copies the source to a temporary array, which then is the input. */
+static tl_code stage(pass *p, tl_arena *arena, tl_error *err)
+{
+    tl_array *staged;
+    tl_description *description;
+    TL_TRY(tl_pyramid_stage(p->pyramid, arena, &staged, &description, err));
+    p->output = staged;
+    tl_grid_in_view(&staged->driver->write_grid, staged->transform, &p->blocks.grid);
+    TL_TRY(choose_blocks(p, description, arena, err));
+    TL_TRY(tl_blocks_visit(&p->blocks, cost_of(p, staged), stream_block, p, err));
+    tl_blocks_clear(&p->blocks);
+    p->input = p->base = staged;
+    p->stored = description;
+    return TL_OK;
 }
 
 static tl_code run_pass(pass *p, tl_arena *arena, tl_error *err)
 {
     const tl_level *first = p->first;
-    const tl_array *base = p->input = first->target.source.array;
-    if (first > p->pyramid->levels) {
+    const bool of_source = first == p->pyramid->levels;
+    p->input = p->base = of_source ? first->target.source.array : first[-1].target.array;
+    p->stored = of_source ? first->target.source.stored : first[-1].target.description;
+    if (!of_source) {
         tl_array *view;
-        base = first[-1].target.array;
         TL_TRY(tl_array_keep(
-            arena, tl_array_downsample(base, first->steps, p->pyramid->method, &view, err), &view,
-            err));
+            arena, tl_array_downsample(p->base, first->steps, p->pyramid->method, &view, err),
+            &view, err));
         p->input = view;
     }
-    const bool fits = plan(p);
-    TL_TRY(choose_blocks(p, base, first->steps, arena, err));
-    int64_t bytes = type_of(p)->size;
-    tl_work_expect(tl_mul_saturated(tl_blocks_elements(&p->blocks), bytes));
-    if (!fits) return tl_blocks_visit(&p->blocks, TL_ALONE, stream_block, p, err);
-    for (int d = 0; d < first->box.rank; d++) bytes *= p->blocks.grid.dims[d].extent;
-    const int64_t cost = bytes + bytes / 2 + p->input->driver->working_set +
-                         first->target.array->driver->working_set;
-    return tl_blocks_visit(&p->blocks, cost, write_block, p, err);
+    bool fits = plan(p, true);
+    const bool stages = !fits && of_source && !reads_once(p);
+    if (stages) TL_TRY(stage(p, arena, err));
+    if (!fits) fits = (stages && plan(p, true)) || plan(p, false);
+    p->output = first->target.array;
+    TL_TRY(choose_blocks(p, first->target.description, arena, err));
+    TL_TRY(fits ? tl_blocks_visit(&p->blocks, cost_of(p, p->output), write_block, p, err)
+                : tl_blocks_visit(&p->blocks, TL_ALONE, stream_block, p, err));
+    return stages ? tl_erase_all(p->pyramid->place->store, TL_STAGE_FOLDER, err) : TL_OK;
 }
 
 tl_code tl_pyramid_write(tl_pyramid *pyramid, tl_error *err)

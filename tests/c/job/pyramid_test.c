@@ -175,11 +175,27 @@ static int64_t bytes_read(void)
 static void the_source_is_read_once(void)
 {
     const int64_t large[] = {48, 120, 160}, bytes = tl_product(3, large, 4);
-    model m = model_create(on_disk("a"), V3("6,40,32", BYTES), large);
+    model m = model_create(on_disk("a"), V3("6,40,32", BYTES "," CRC32C), large);
     model_write(&m, whole_region(&m));
     const int64_t before = bytes_read();
     report_of(tl_pyramid_async(in_folder("a"), "memory://", text("%s", test_variant), NULL));
     assert_in_range(bytes_read() - before, bytes, bytes + 4000);
+}
+
+static void slices_go_through_a_temporary_array(void)
+{
+    model m = model_create(on_disk("a"), V3("1,150,160", BYTES "," ZSTD), SHAPE(45, 150, 160));
+    model_write(&m, box_region(SHAPE(0, 0, 0), SHAPE(9, 150, 160)));
+    model_write(&m, box_region(SHAPE(41, 3, 5), SHAPE(3, 70, 9)));
+    const char *view =
+        text("{'driver':'zarr3','kvstore':%s,'transform':{'input_inclusive_min':[1,2,3],"
+             "'input_exclusive_max':[44,150,159],'input_labels':['z','y','x']}}",
+             on_disk("a"));
+    const tl_json *report = report_of(
+        tl_pyramid_async(view, in_folder(test_variant), text("{'memory':'1M','chunks':40}"), NULL));
+    expect_equal(view, level_spec(test_variant, report, 0));
+    expect_levels(test_variant, report);
+    assert_int_equal(count_files("claim.json"), 0);
 }
 
 static void vacant_regions_cost_nothing(void)
@@ -289,6 +305,10 @@ int main(void)
         TEST_WITH(the_source_is_read_once, ""),
         TEST_WITH(the_source_is_read_once, "{'memory':'1M','chunks':16}"),
         TEST_WITH(the_source_is_read_once, "{'memory':'1M','shards':-1}"),
+        TEST_WITH(the_source_is_read_once, "{'memory':'1M','chunks':'7,33,35'}"),
+        TEST_WITH(the_source_is_read_once, "{'memory':'1M','chunks':16,'shards':64}"),
+        TEST_WITH(slices_go_through_a_temporary_array, "p"),
+        TEST_WITH(slices_go_through_a_temporary_array, "p.precomputed"),
         TEST(vacant_regions_cost_nothing),
         TEST(another_fill_value_is_written_out),
         TEST(destinations),

@@ -1,0 +1,169 @@
+"""`verify` and `diff`, beside other implementations and over networks."""
+
+import json
+import shutil
+import warnings
+
+import numpy as np
+import pytest
+import tensorlith as tl
+import tensorstore
+import zarr
+from mocks import Reply, ranged
+from support import create, files, ramp, spec_at
+
+UNSYNCED = tl.Context({"file_io_sync": False})
+
+
+def noise(*shape):
+    return np.random.default_rng(8).integers(0, 300, shape).astype("uint16")
+
+
+def flipped(data, bit):
+    changed = bytearray(data)
+    changed[bit // 8] ^= 1 << bit % 8
+    return bytes(changed)
+
+
+@pytest.mark.parametrize("shards", [None, 32])
+def test_a_hundred_flipped_bits_in_a_default_copy(tmp_path, path, shards):
+    values, random = noise(40, 48, 33), np.random.default_rng(1)
+    create(tmp_path / "raw", values.shape, [16, 16, 16]).write(values).result()
+    tl.copy(tmp_path / "raw", path, shards=shards, context=UNSYNCED)
+    clean = tl.verify(path)
+    assert (clean["ok"], clean["chunks"], clean["without_checksum"]) == (True, 27, [])
+    keys, harmful = [key for key in files(path) if key.startswith("c/")], 0
+    while harmful < 100:
+        key = keys[random.integers(len(keys))]
+        data = (path / key).read_bytes()
+        (path / key).write_bytes(flipped(data, int(random.integers(8 * len(data)))))
+        try:
+            # TensorStore judges whether the values are still there.
+            found = tensorstore.open(spec_at(path)).result().read().result()
+            harmless = np.array_equal(found, values)
+        except ValueError:
+            harmless = False
+        if not harmless:
+            harmful += 1
+            [damage] = tl.verify(path)["damaged"]
+            assert damage["key"] == key
+            # All else can still be read.
+            region = tuple(slice(*bounds) for bounds in damage["region"])
+            array = tl.open(path).result()
+            for d, part in enumerate(region):
+                for rest in slice(part.start), slice(part.stop, None):
+                    outside = (slice(None),) * d + (rest,)
+                    assert np.array_equal(array.np[outside], values[outside])
+        (path / key).write_bytes(data)
+
+
+def test_a_record_finds_what_decoding_cannot(path):
+    create(path, [8, 8], [4, 4]).write(ramp(8, 8)).result()
+    assert tl.verify(path, record=True)["without_checksum"] == [""]
+    (path / "c/0/1").unlink()
+    (path / "c/1/1").write_bytes(flipped((path / "c/1/1").read_bytes(), 3))
+    report = tl.verify(path)
+    assert (report["ok"], report["damaged"]) == (False, [])
+    assert (report["missing"], report["altered"]) == (["c/0/1"], ["c/1/1"])
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_other_tools_do_not_notice_a_record(tmp_path, path, version):
+    root = zarr.open_group(path, mode="w", zarr_format=version)
+    root.create_array("a", data=ramp(8, 8), chunks=(4, 4))
+    root.create_array("in/side", data=np.array(["some", "words"], dtype="T"))
+    root.create_array("in/scalar", data=np.array(3.5))
+    report = tl.verify(path, record=True)
+    assert (report["recorded"], report["arrays"], report["chunks"]) == (True, 3, 6)
+    with warnings.catch_warnings(action="error"):
+        root = zarr.open_group(path, mode="r")
+        names = sorted(name for name, _ in root.members(max_depth=None))
+        assert names == ["a", "in", "in/scalar", "in/side"]
+        assert root["a"].nchunks_initialized == 4
+    theirs = tensorstore.open(spec_at(path / "a", "zarr3" if version == 3 else "zarr")).result()
+    assert np.array_equal(theirs.read().result(), ramp(8, 8))
+    # The record moves with the data.
+    shutil.copytree(path, tmp_path / "moved")
+    zarr.open_group(tmp_path / "moved").attrs["note"] = 1
+    report = tl.verify(tmp_path / "moved")
+    assert report["altered"] == ["zarr.json" if version == 3 else ".zattrs"]
+
+
+def test_in_a_bucket(service):
+    spec = {"driver": "zarr3", "kvstore": service.spec()}
+    layout = tl.ChunkLayout(read_chunk_shape=[4, 4], write_chunk_shape=[8, 8])
+    array = tl.create(spec, shape=[16, 8], dtype="uint16", chunk_layout=layout).result()
+    array.write(ramp(16, 8)).result()
+    assert tl.verify(spec, record=True)["chunks"] == 8
+    assert tl.diff(spec, tl.array(ramp(16, 8)))["equal"]
+    del array.kvstore["c/1/0"]
+    assert tl.verify(spec)["missing"] == ["c/1/0"]
+
+
+def test_on_a_web_server_that_cannot_list(path, serve):
+    def respond(request):
+        file = path / request.path.lstrip("/")
+        return ranged(request, file.read_bytes()) if file.is_file() else Reply(404)
+
+    root = zarr.open_group(path, mode="w", zarr_format=2)
+    for name in "abc":
+        root.create_array(name, data=ramp(8, 8), chunks=(4, 4))
+    zarr.consolidate_metadata(path)
+    tl.verify(path, record=True)
+    server = serve(respond)
+    report = tl.verify(server.url)
+    assert (report["ok"], report["compared"], report["chunks"]) == (True, True, 12)
+    assert [request.path for request in server.log].count("/b/1.1") == 1
+    (path / "b/0.1").unlink()
+    (path / "c/1.1").write_bytes(b"short")
+    report = tl.verify(server.url)
+    assert (report["missing"], report["altered"]) == (["b/0.1"], ["c/1.1"])
+    assert [damage["region"] for damage in report["damaged"]] == [[[4, 8], [4, 8]]]
+    with pytest.raises(ValueError, match="cannot be listed"):
+        tl.verify(server.url, record=True)
+
+
+def test_cloudvolumes_gzipped_chunks(path):
+    from cloudvolume import CloudVolume
+
+    info = CloudVolume.create_new_info(
+        1, "image", "uint16", "raw", [4, 4, 4], [0, 0, 0], [16, 8, 8], chunk_size=[8, 8, 8]
+    )
+    volume = CloudVolume(path.as_uri(), info=info, progress=False, cache=False)
+    volume.commit_info()
+    volume[:, :, :] = noise(16, 8, 8)
+    key = "4_4_4/8-16_0-8_0-8.gz"
+    (path / key).write_bytes(flipped((path / key).read_bytes(), 900))
+    report = tl.verify(path)
+    assert (report["chunks"], report["without_checksum"]) == (2, [])
+    assert [damage["key"] for damage in report["damaged"]] == [key]
+
+
+def test_names_that_are_not_text(path):
+    create(path, [2], [2]).write([1, 2]).result()
+    (path / "caf\udce9").write_text("Latin-1")
+    tl.verify(path, record=True)
+    assert tl.verify(path)["ok"]
+    (path / "caf\udce9").unlink()
+    assert len(tl.verify(path)["missing"]) == 1
+
+
+@pytest.mark.parametrize(
+    "types", [("float32", "float64"), ("int16", "float16"), ("uint64", "int64")]
+)
+def test_diff_agrees_with_numpy(tmp_path, types):
+    a = noise(30, 70).astype(types[0])
+    b = np.where(np.random.default_rng(2).random(a.shape) < 0.02, a + 3, a).astype(types[1])
+    b[17, 5] += 9
+    np.save(tmp_path / "a.npy", a)
+    zarr.create_array(tmp_path / "b", data=b, chunks=(7, 9), zarr_format=2, order="F")
+    gap = np.abs(a.astype("float64") - b.astype("float64"))
+    for options in {}, {"atol": 3}, {"rtol": 0.05}:
+        unequal = ~np.isclose(
+            a.astype("float64"), b.astype("float64"), **{"atol": 0, "rtol": 0} | options
+        )
+        [pair] = tl.diff(tmp_path / "a.npy", tmp_path / "b", **options)["arrays"]
+        assert pair["different"] == unequal.sum() > 0
+        assert [one["position"] for one in pair["first"]] == np.argwhere(unequal)[:10].tolist()
+        assert pair["largest"]["difference"] == gap[unequal].max()
+        json.dumps(pair, allow_nan=False)
