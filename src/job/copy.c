@@ -1,51 +1,199 @@
-/* Copies a whole array to a new place. */
-#include "format/file_formats.h"
-#include "job/job.h"
-#include "job/target.h"
-#include "job/tree.h"
+/* The copy job, step by step. */
+#include "job/copy.h"
+
+#include <stdlib.h>
+
+#include "open/catalog.h"
 #include "tensorlith/job.h"
 
-typedef struct job {
-    tl_job base;
-    const char *source, *target;
-} job;
+void tl_copy_warn(tl_copy *c, const tl_item *item, const char *sentence)
+{
+    if (*item->name)
+        tl_warn(&c->base.arena, c->warnings, "\"%s\": %s", item->name, sentence);
+    else
+        tl_warn(&c->base.arena, c->warnings, "%s", sentence);
+}
+
+tl_code tl_item_wrap(const tl_item *item, tl_code code, tl_error *err)
+{
+    return code && code != TL_CANCELLED && *item->name
+               ? tl_wrap(err, code, "Error copying \"%s\"", item->name)
+               : code;
+}
+
+static tl_code parse_options(tl_copy *c, tl_error *err)
+{
+    const tl_json *options;
+    int step = TL_WHOLE;
+    TL_TRY(tl_job_options(&c->base, c->options,
+                          TL_NAMES("format", "chunks", "shards", "codec", "dtype", "select",
+                                   "memory", "temporary", "overwrite", "lossy", "step", "part"),
+                          &options, err));
+    TL_TRY(tl_wanted_parse(&c->base.arena, options, &c->wanted, err));
+    if (tl_json_given(tl_json_get(options, "step")))
+        TL_TRY(tl_json_member_choice(options, "step", TL_NAMES("begin", "part", "finish"), &step,
+                                     err));
+    c->step = (tl_copy_step)step;
+    if (tl_json_given(tl_json_get(options, "part"))) c->part = tl_json_get(options, "part");
+    if ((c->step == TL_PART) != (c->part != NULL) ||
+        (c->part && !tl_json_get_str(c->part, "array")))
+        return tl_invalid(err, "The step \"part\", and no other, takes a \"part\" that the step "
+                               "\"begin\" reported");
+    return TL_OK;
+}
+
+/* Without the option, the budget is that of the source's context. */
+static void choose_limits(tl_copy *c)
+{
+    for (size_t i = 0; i < c->count; i++)
+        if (!c->items[i]->attributes) c->limits = c->items[i]->original.array->driver->limits;
+    tl_work *own = tl_work_enter(&(tl_work){.limits = c->limits});
+    c->memory.limit = c->wanted.memory ? c->wanted.memory : tl_pool_budget();
+    tl_work_enter(own);
+    if (c->wanted.memory) c->limits.memory = &c->memory;
+}
+
+static tl_code survey_item(void *arg, int64_t index, tl_error *err)
+{
+    tl_item *item = ((tl_copy *)arg)->items[index];
+    return item->attributes ? TL_OK : tl_item_wrap(item, tl_copy_survey(item, err), err);
+}
+
+static tl_code survey(tl_copy *c, tl_error *err)
+{
+    TL_TRY(tl_parallel_for((int64_t)c->count, 8 * TL_MIB, survey_item, c, err));
+    tl_item *root = c->items[0];
+    const bool is_virtual = !root->attributes && !root->original.stored;
+    return is_virtual ? tl_copy_visit_stores(c, tl_copy_survey_store, root, err) : TL_OK;
+}
+
+static tl_code start_afresh(tl_copy *c, tl_error *err)
+{
+    TL_TRY(tl_destination_survey(&c->place, err));
+    for (size_t i = 0; i < c->count; i++)
+        if (!c->items[i]->attributes) TL_TRY(tl_copy_plan(c, c->items[i], err));
+    TL_TRY(tl_copy_number(c, err));
+    if (c->place.replaces && !c->place.is_atomic && !c->wanted.lossy)
+        TL_TRY(tl_copy_within_limits(c, tl_copy_rehearse, err));
+    if (c->id) TL_TRY(tl_temporary_erase(c, NULL, err));
+    TL_TRY(tl_copy_identify(c, NULL, err));
+    return tl_destination_claim(&c->place, tl_copy_work(c), err);
+}
+
+static tl_code publish_member(void *arg, int64_t index, tl_error *err)
+{
+    const tl_copy *c = arg;
+    const tl_item *item = c->items[index + 1];
+    return item->attributes ? tl_node_publish(&c->place, item->folder, NULL, item->attributes, err)
+                            : tl_target_publish(&c->place, item->folder, &item->target, err);
+}
+
+static tl_code publish(tl_copy *c, tl_error *err)
+{
+    const tl_item *root = c->items[0];
+    if (c->volume) return tl_node_publish(&c->place, "", c->volume, NULL, err);
+    if (!root->attributes) return tl_target_publish(&c->place, "", &root->target, err);
+    TL_TRY(tl_parallel_for((int64_t)c->count - 1, TL_MIB, publish_member, c, err));
+    TL_TRY(tl_node_publish(&c->place, "", NULL, root->attributes, err));
+    return c->is_consolidated && c->place.format->consolidated_key
+               ? tl_consolidate(c->place.store, c->place.format, err)
+               : TL_OK;
+}
+
+/* Once all is there, a cancellation would only leave a published array with a claim on it. */
+static tl_code complete(tl_copy *c, tl_error *err)
+{
+    tl_code rc = c->is_full ? TL_OK : tl_copy_within_limits(c, tl_copy_blocks, err);
+    if (!rc) rc = tl_work_check(err);
+    tl_work steady = {.limits = tl_work_current()->limits}, *own = tl_work_enter(&steady);
+    if (rc && c->place.is_atomic) tl_temporary_erase(c, NULL, NULL);
+    if (rc) tl_copy_record(c, &(tl_error){0});
+    c->is_full = !rc;
+    if (!rc) rc = tl_destination_update(&c->place, tl_copy_work(c), err);
+    if (!rc) rc = tl_temporary_erase(c, NULL, err);
+    if (!rc) rc = publish(c, err);
+    rc = tl_destination_finish(&c->place, rc, err);
+    tl_work_enter(own);
+    return rc;
+}
+
+/* A step that is repeated after the end finds no claim, but the arrays that it would have made. */
+static tl_code check_finished(tl_copy *c, tl_error *err)
+{
+    tl_arena *arena = &c->base.arena;
+    const tl_item *item = c->items[c->count - 1];
+    const tl_format *format = c->place.format;
+    const tl_json *stored, *made = item->target.metadata;
+    const char *key = tl_arena_printf(arena, "%s%s", item->folder,
+                                      made ? format->metadata_key : format->group_key);
+    TL_TRY(tl_kv_get_json(arena, c->place.store, key, &stored, NULL, err));
+    bool same = stored;
+    for (size_t i = 0; i < tl_json_count(made); i++)
+        if (tl_name_index(TL_NAMES("attributes", "scales"), tl_json_key(made, i)) < 0)
+            same &= tl_json_equal(tl_json_get(stored, tl_json_key(made, i)), tl_json_at(made, i));
+    return same ? TL_OK
+                : tl_fail(err, TL_FAILED_PRECONDITION, "No such copy to %s has been begun",
+                          tl_kv_show(c->place.store, "").text);
+}
+
+static tl_code copy_at_once(tl_copy *c, tl_error *err)
+{
+    tl_destination *place = &c->place;
+    if (c->step == TL_PART) return tl_invalid(err, "A target that is one file has no parts");
+    if (c->step == TL_BEGIN) return tl_destination_survey(place, err);
+    if (place->format->create) {
+        TL_TRY(survey(c, err));
+        TL_TRY(start_afresh(c, err));
+        return complete(c, err);
+    }
+    TL_TRY(tl_destination_survey(place, err));
+    TL_TRY(tl_destination_claim(place, NULL, err));
+    return tl_destination_finish(place, tl_copy_within_limits(c, tl_copy_file, err), err);
+}
+
+static tl_code copy_in_folder(tl_copy *c, bool *finished, tl_error *err)
+{
+    const bool continues = c->step == TL_PART || c->step == TL_FINISH;
+    TL_TRY(tl_destination_read_claim(&c->place, err));
+    const bool unfinished = tl_json_get(c->place.claim, "work");
+    *finished = continues && !unfinished;
+    if (*finished) return check_finished(c, err);
+    /* So that a target that exists is refused before the source is listed. */
+    if (!unfinished) TL_TRY(tl_destination_survey(&c->place, err));
+    if (c->step != TL_PART) TL_TRY(survey(c, err));
+    if (unfinished) TL_TRY(tl_copy_resume(c, err));
+    if (!c->resumed) TL_TRY(start_afresh(c, err));
+    if (c->step == TL_PART) return c->is_full ? TL_OK : tl_copy_within_limits(c, tl_copy_part, err);
+    *finished = c->step != TL_BEGIN;
+    return *finished ? complete(c, err) : TL_OK;
+}
+
+static tl_code copy(tl_copy *c, tl_future *future, tl_error *err)
+{
+    TL_TRY(parse_options(c, err));
+    TL_TRY(tl_arena_check(&c->base.arena, tl_copy_gather(c, err), err));
+    choose_limits(c);
+    bool finished = c->step != TL_BEGIN;
+    TL_TRY(c->place.is_atomic ? copy_at_once(c, err) : copy_in_folder(c, &finished, err));
+    return tl_copy_report(c, finished, future, err);
+}
 
 static tl_code run(void *arg, tl_future *future, tl_error *err)
 {
-    job *j = arg;
-    tl_arena *arena = &j->base.arena;
-    const tl_wanted wanted = {0};
-    tl_member root;
-    tl_original original;
-    tl_destination place;
-    tl_target target;
-    TL_TRY(tl_tree_open(arena, j->source, j->base.context, 0, &root, err));
-    if (!root.array) return tl_invalid(err, "The source is a group");
-    TL_TRY(tl_original_of(arena, root.array, &original, err));
-    TL_TRY(tl_destination_open(arena, j->target, &wanted,
-                               original.stored ? original.stored->format : NULL, j->base.context,
-                               &place, err));
-    TL_TRY(tl_destination_survey(&place, err));
-    TL_TRY(tl_destination_avoid(&place, "", root.array->driver->kvstore, err));
-    if (place.format->create) {
-        TL_TRY(tl_target_design(arena, &place, "", &original, &wanted, &target, err));
-        tl_destination_expect(&place, "", target.metadata);
-    }
-    TL_TRY(tl_destination_claim(&place, NULL, err));
-    tl_code rc = place.format->create
-                     ? tl_future_join(tl_array_copy_async(target.array, target.source.array), err)
-                     : tl_npy_write(root.array, place.store, false, err);
-    if (!rc && place.format->create) rc = tl_target_publish(&place, "", &target, err);
-    TL_TRY(tl_destination_finish(&place, rc, err));
-    return tl_job_report(&j->base, future, tl_json_object(arena), err);
+    tl_copy *c = arg;
+    c->warnings = tl_json_array(&c->base.arena);
+    const tl_code rc = tl_arena_check(&c->base.arena, copy(c, future, err), err);
+    free(c->done.list);
+    return rc;
 }
 
 tl_future *tl_copy_async(const char *source, const char *target, const char *options,
                          tl_context *context)
 {
-    job *j = tl_job_create(sizeof *j, context);
-    if (!j) return tl_future_no_memory();
-    j->source = tl_job_text(&j->base, source);
-    j->target = tl_job_text(&j->base, target);
-    return tl_job_start(&j->base, run);
+    tl_copy *c = tl_job_create(sizeof *c, context);
+    if (!c) return tl_future_no_memory();
+    c->source = tl_job_text(&c->base, source);
+    c->target = tl_job_text(&c->base, target);
+    c->options = tl_job_text(&c->base, options);
+    return tl_job_start(&c->base, run);
 }

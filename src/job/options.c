@@ -148,14 +148,23 @@ static tl_code choose(const char *typed, const char *const *names, int *out, tl_
     return tl_failure(tl_arena_finish(&arena, TL_INVALID_ARGUMENT, err));
 }
 
+static const char *const formats[] = {"zarr3", "zarr2",       "n5", "precomputed",
+                                      "npy",   "safetensors", NULL},
+                         *const drivers[] = {
+                             "zarr3", "zarr",        "n5", "neuroglancer_precomputed",
+                             "npy",   "safetensors", NULL};
+
+const char *tl_format_option(const char *driver)
+{
+    const int index = tl_name_index(drivers, driver);
+    return index < 0 ? driver : formats[index];
+}
+
+/* "zarr" is the driver of version 2, which is not what most who type it mean. */
 static tl_code parse_format(const char *text, const char **driver, tl_error *err)
 {
-    static const char *const drivers[] = {"zarr3", "zarr",       "n5", "neuroglancer_precomputed",
-                                          "npy",   "safetensors"};
-    int index = 3;
-    if (!tl_streq(text, drivers[index]))
-        TL_TRY(choose(text, TL_NAMES("zarr3", "zarr2", "n5", "precomputed", "npy", "safetensors"),
-                      &index, err));
+    int index;
+    TL_TRY(choose(tl_streq(text, "zarr") ? text : tl_format_option(text), formats, &index, err));
     *driver = drivers[index];
     return TL_OK;
 }

@@ -30,6 +30,9 @@ typedef struct tl_wanted {
 /* Reads those of the options above that the object has, and passes over other members. */
 tl_code tl_wanted_parse(tl_arena *arena, const tl_json *options, tl_wanted *out, tl_error *err);
 
+/* What the option "format" calls a driver. */
+const char *tl_format_option(const char *driver);
+
 /* Reads extents such as "64,64", "64" or "z=1,y=64", or the same as JSON, into the form above. */
 tl_code tl_extents_parse(tl_arena *arena, const tl_json *value, const tl_json **out, tl_error *err);
 

@@ -1,0 +1,318 @@
+/* What lets a copy go on after an interruption.
+ *
+ * The claim's work has digests of the source and of the design, and the shapes that give the blocks
+ * their numbers. Beside it, "done-ID" lists the blocks that are durable, and a part that is copied
+ * alone leaves "part-ID-NUMBER".
+ */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/lock.h"
+#include "base/os.h"
+#include "job/copy.h"
+
+/* Seconds between records. They grow with the time that the copy has taken. */
+#define SHORTEST_PAUSE 0.02
+#define LONGEST_PAUSE 10.0
+
+/* The first range that ends at `number` or later. */
+static size_t find_range(const tl_ranges *r, int64_t number)
+{
+    size_t low = 0;
+    for (size_t high = r->count; low < high;) {
+        const size_t middle = low + (high - low) / 2;
+        if (r->list[middle].end < number)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+static bool add_range(tl_ranges *r, int64_t first, int64_t end)
+{
+    if (r->count == r->capacity) {
+        void *list = realloc(r->list, (2 * r->count + 8) * sizeof *r->list);
+        if (!list) return false;
+        r->list = list;
+        r->capacity = 2 * r->count + 8;
+    }
+    const size_t at = find_range(r, first);
+    size_t past = at;
+    for (; past < r->count && r->list[past].first <= end; past++) {
+        first = tl_min(first, r->list[past].first);
+        end = tl_max(end, r->list[past].end);
+    }
+    memmove(&r->list[at + 1], &r->list[past], (r->count - past) * sizeof *r->list);
+    r->count = r->count + 1 - (past - at);
+    r->list[at].first = first;
+    r->list[at].end = end;
+    return true;
+}
+
+bool tl_copy_is_done(tl_copy *c, int64_t first, int64_t count)
+{
+    tl_lock(c);
+    const size_t at = find_range(&c->done, first + count);
+    const bool done = !count || (at < c->done.count && c->done.list[at].first <= first);
+    tl_unlock(c);
+    return done;
+}
+
+typedef struct name {
+    char text[96];
+} name;
+
+static name key_of(const tl_copy *c, const char *kind, const char *rest)
+{
+    name key;
+    snprintf(key.text, sizeof key.text, TL_WORK_FOLDER "%s-%s%s", kind, c->id, rest);
+    return key;
+}
+
+tl_code tl_copy_record(tl_copy *c, tl_error *err)
+{
+    tl_arena arena = {0};
+    tl_json *list = tl_json_array(&arena);
+    tl_lock(c);
+    const bool due = c->unrecorded && !c->recording && !c->place.is_atomic;
+    for (size_t i = 0; due && i < c->done.count; i++)
+        tl_json_push(
+            &arena, list,
+            tl_json_ints(&arena, 2, (int64_t[]){c->done.list[i].first, c->done.list[i].end}));
+    c->recording |= due;
+    c->unrecorded &= !due;
+    tl_unlock(c);
+    tl_code rc = tl_arena_check(&arena, TL_OK, err);
+    if (due && !rc)
+        rc = tl_kv_put_json(c->place.store, key_of(c, "done", "").text, list, NULL,
+                            &(tl_generation){0}, err);
+    tl_lock(c);
+    if (due) c->recorded = tl_os_monotonic();
+    c->recording &= !due;
+    c->unrecorded |= due && rc;
+    tl_unlock(c);
+    return tl_arena_finish(&arena, rc, err);
+}
+
+tl_code tl_copy_note_done(tl_copy *c, int64_t number, tl_error *err)
+{
+    const double now = tl_os_monotonic(), share = (now - c->started) / 200;
+    tl_lock(c);
+    const bool noted = add_range(&c->done, number, number + 1);
+    const double pause = now - c->recorded;
+    c->unrecorded = true;
+    tl_unlock(c);
+    if (!noted) return tl_no_memory(err);
+    return pause > LONGEST_PAUSE || (pause > SHORTEST_PAUSE && pause > share)
+               ? tl_copy_record(c, err)
+               : TL_OK;
+}
+
+/* A repeated part may end after the copy has. */
+tl_code tl_copy_record_part(tl_copy *c, int64_t number, tl_error *err)
+{
+    char rest[32];
+    snprintf(rest, sizeof rest, "-%" PRId64, number);
+    const name key = key_of(c, "part", rest);
+    TL_TRY(tl_kv_put(c->place.store, key.text, "", 0, NULL, &(tl_generation){0}, err));
+    TL_TRY(tl_destination_read_claim(&c->place, err));
+    const tl_json *work = tl_json_get(c->place.claim, "work");
+    const bool open = tl_streq(tl_json_get_str(work, "id"), c->id) && !tl_json_get(work, "full");
+    return open ? TL_OK : tl_erase_all(c->place.store, key.text, err);
+}
+
+static tl_code damaged(const tl_copy *c, const char *key, tl_error *err)
+{
+    return tl_fail(err, TL_DATA_LOSS, "%s is damaged", tl_kv_show(c->place.store, key).text);
+}
+
+static tl_code note_part(void *arg, const char *key, tl_error *err)
+{
+    tl_copy *c = arg;
+    char *end;
+    const long long number = strtoll(key + strlen(key_of(c, "part", "-").text), &end, 10);
+    if (*end || end[-1] == '-' || number < 0 || number >= TL_INF) return damaged(c, key, err);
+    return add_range(&c->done, number, number + 1) ? TL_OK : tl_no_memory(err);
+}
+
+static tl_code read_records(tl_copy *c, tl_error *err)
+{
+    const tl_json *list;
+    const name key = key_of(c, "done", "");
+    TL_TRY(tl_kv_get_json(&c->base.arena, c->place.store, key.text, &list, NULL, err));
+    for (size_t i = 0; i < tl_json_count(list); i++) {
+        int64_t range[TL_MAX_RANK];
+        if (tl_json_need_ints(tl_json_at(list, i), 0, TL_INF, &(int){2}, range, NULL) ||
+            range[0] >= range[1])
+            return damaged(c, key.text, err);
+        if (!add_range(&c->done, range[0], range[1])) return tl_no_memory(err);
+    }
+    return tl_kv_list(c->place.store, key_of(c, "part", "-").text, &(tl_lister){note_part, c}, err);
+}
+
+static const char *hexadecimal(tl_arena *arena, uint64_t number)
+{
+    return tl_arena_printf(arena, "%016" PRIx64, number);
+}
+
+static const char *digest_of(tl_arena *arena, const tl_json *a, const tl_json *b)
+{
+    tl_builder text = {0};
+    tl_json_print(&text, a ? a : &tl_json_null);
+    tl_json_print(&text, b ? b : &tl_json_null);
+    arena->failed |= text.failed;
+    const uint64_t digest = tl_digest(0, text.data, text.failed ? 0 : text.length);
+    free(text.data);
+    return hexadecimal(arena, digest);
+}
+
+/* A stored source is known by its content, however its path is spelled. */
+static tl_json *describe(tl_copy *c, const tl_item *item)
+{
+    tl_arena *arena = &c->base.arena;
+    const tl_description *stored = item->original.stored;
+    tl_json *entry = tl_json_object(arena);
+    tl_json_set_str(arena, entry, "name", item->name);
+    if (item->attributes) return entry;
+    tl_json_set_str(arena, entry, "source",
+                    stored ? digest_of(arena, stored->metadata, tl_json_get(stored->spec, "field"))
+                           : digest_of(arena, tl_json_string(arena, c->source), NULL));
+    tl_json_set_str(arena, entry, "chunks", hexadecimal(arena, item->fingerprint));
+    tl_json_set_str(arena, entry, "design",
+                    digest_of(arena, item->target.description->metadata,
+                              tl_transform_to_json(arena, item->values->transform)));
+    tl_json_set(arena, entry, "sparse", tl_json_bool(item->is_sparse));
+    return entry;
+}
+
+const tl_json *tl_copy_work(tl_copy *c)
+{
+    tl_arena *arena = &c->base.arena;
+    tl_json *work = tl_json_object(arena), *items = tl_json_array(arena);
+    for (size_t i = 0; i < c->count; i++) {
+        const tl_item *item = c->items[i];
+        tl_json *entry = describe(c, item), *passes = tl_json_array(arena);
+        for (int p = 0; p < item->pass_count; p++) {
+            const int rank = tl_array_rank(item->values);
+            tl_json *pass = tl_json_object(arena);
+            tl_json_set(arena, pass, "block", tl_json_ints(arena, rank, item->passes[p].block));
+            if (p < item->pass_count - 1)
+                tl_json_set(arena, pass, "chunk", tl_json_ints(arena, rank, item->passes[p].chunk));
+            tl_json_push(arena, passes, pass);
+        }
+        tl_json_set(arena, entry, "passes", passes);
+        tl_json_push(arena, items, entry);
+    }
+    tl_json_set_str(arena, work, "id", c->id);
+    tl_json_set(arena, work, "lossy", tl_json_bool(c->wanted.lossy));
+    if (c->is_full) tl_json_set(arena, work, "full", tl_json_bool(true));
+    tl_json_set(arena, work, "items", items);
+    return work;
+}
+
+static tl_code read_passes(tl_copy *c, tl_item *item, const tl_json *passes, tl_error *err)
+{
+    const size_t count = tl_json_count(passes);
+    int rank = tl_array_rank(item->values);
+    if (!count || count > TL_MOST_PASSES) return damaged(c, TL_CLAIM_KEY, err);
+    item->pass_count = (int)count;
+    if (!(item->passes = tl_arena_zeroed(&item->arena, count * sizeof(tl_copy_pass))))
+        return tl_no_memory(err);
+    for (size_t p = 0; p < count; p++) {
+        const tl_json *pass = tl_json_at(passes, p);
+        item->passes[p].item = item;
+        if (tl_json_need_ints(tl_json_get(pass, "block"), 1, TL_INF, &rank, item->passes[p].block,
+                              NULL) ||
+            (p < count - 1 && tl_json_need_ints(tl_json_get(pass, "chunk"), 1, TL_INF, &rank,
+                                                item->passes[p].chunk, NULL)))
+            return damaged(c, TL_CLAIM_KEY, err);
+    }
+    return TL_OK;
+}
+
+static bool differ(const tl_json *a, const tl_json *b, const char *key)
+{
+    return (tl_json_get(a, key) || tl_json_get(b, key)) &&
+           !tl_json_equal(tl_json_get(a, key), tl_json_get(b, key));
+}
+
+/* Sets `*change` if the recorded work is not this copy's. A part knows only its own array, and has
+ * not looked at that one's chunks. */
+static tl_code compare_items(tl_copy *c, const tl_json *items, const char **change, tl_error *err)
+{
+    if (!c->part && tl_json_count(items) != c->count) *change = "its source had other members";
+    for (size_t i = 0; i < c->count && !*change; i++) {
+        tl_item *item = c->items[i];
+        const tl_json *now = describe(c, item), *then = c->part ? NULL : tl_json_at(items, i);
+        for (size_t k = 0; c->part && k < tl_json_count(items) && !then; k++)
+            if (!differ(now, tl_json_at(items, k), "name")) then = tl_json_at(items, k);
+        TL_TRY(tl_arena_check(&c->base.arena, TL_OK, err));
+        if (differ(now, then, "name") || differ(now, then, "source"))
+            *change = "its source had other metadata";
+        else if (differ(now, then, "design"))
+            *change = "it had other options";
+        else if (!c->part && (differ(now, then, "chunks") || differ(now, then, "sparse")))
+            *change = "its source had other chunks";
+        else if (!item->attributes)
+            TL_TRY(read_passes(c, item, tl_json_get(then, "passes"), err));
+    }
+    return TL_OK;
+}
+
+static tl_code check_temporaries(tl_copy *c, const char **change, tl_error *err)
+{
+    for (size_t i = 0; i < c->count; i++)
+        for (int p = 0; p < c->items[i]->pass_count - 1; p++) {
+            const tl_copy_pass *pass = &c->items[i]->passes[p];
+            const size_t at = find_range(&c->done, pass->first + 1);
+            bool marked = true;
+            if (tl_pass_is_needed(c, pass) && at < c->done.count &&
+                c->done.list[at].first < pass->first + pass->count)
+                TL_TRY(tl_temporary_is_marked(c, pass, &marked, err));
+            if (!marked) *change = "its temporary files are gone, or in another folder";
+        }
+    return TL_OK;
+}
+
+static tl_code compare(tl_copy *c, const tl_json *work, const char **change, tl_error *err)
+{
+    const char *id = tl_json_get_str(work, "id");
+    tl_survey found = {0};
+    if (!id || strlen(id) != 16 || id[strspn(id, "0123456789abcdef")])
+        return damaged(c, TL_CLAIM_KEY, err);
+    TL_TRY(tl_copy_identify(c, id, err));
+    if (tl_json_is_true(tl_json_get(work, "lossy")) && !c->wanted.lossy)
+        *change = "it had other options";
+    if (!*change) TL_TRY(compare_items(c, tl_json_get(work, "items"), change, err));
+    c->is_full = !*change && tl_json_get(work, "full");
+    if (*change || c->part) return TL_OK;
+    TL_TRY(tl_copy_number(c, err));
+    if (c->is_full) return add_range(&c->done, 0, TL_INF) ? TL_OK : tl_no_memory(err);
+    if (!c->place.adds_scale) TL_TRY(tl_survey_path(c->place.store, tl_all_formats, &found, err));
+    if (found.format) *change = "something else has been made there since";
+    TL_TRY(read_records(c, err));
+    return check_temporaries(c, change, err);
+}
+
+tl_code tl_copy_resume(tl_copy *c, tl_error *err)
+{
+    const tl_json *work = tl_json_get(c->place.claim, "work");
+    const char *change = NULL;
+    const bool may_replace = c->wanted.overwrite && (c->step == TL_WHOLE || c->step == TL_BEGIN);
+    const tl_code rc = compare(c, work, &change, err);
+    if (rc && !(rc == TL_DATA_LOSS && may_replace)) return rc;
+    c->resumed = !rc && !change;
+    if (!c->resumed) c->done.count = 0;
+    if (change && !may_replace)
+        return tl_fail(err, TL_FAILED_PRECONDITION,
+                       "The unfinished copy at %s cannot be resumed, because %s. Use \"overwrite\" "
+                       "to start again",
+                       tl_kv_show(c->place.store, "").text, change);
+    /* What was copied exactly is as good for a copy that may lose values. */
+    const bool loosened =
+        c->resumed && c->wanted.lossy && !tl_json_is_true(tl_json_get(work, "lossy"));
+    if (loosened && c->part) return tl_invalid(err, "The copy was not begun as \"lossy\"");
+    return loosened ? tl_destination_update(&c->place, tl_copy_work(c), err) : TL_OK;
+}
