@@ -1,8 +1,9 @@
 /* Looking after OCDBT databases. To read and write one, open the store `PATH|ocdbt:`.
  *
  * `database` is the path, URL or JSON spec of an `ocdbt` store, or of the folder that holds
- * manifest.ocdbt. `options` is a JSON object or NULL, and `context` may be NULL. The value of each
- * job is the text of a JSON report. Where there is no database, they fail with TL_NOT_FOUND.
+ * manifest.ocdbt; or the JSON spec of an array in it. `options` is a JSON object or NULL, and
+ * `context` may be NULL. The value of each job is the text of a JSON report. Where there is no
+ * database, they fail with TL_NOT_FOUND.
  */
 #ifndef TENSORLITH_OCDBT_H
 #define TENSORLITH_OCDBT_H
@@ -27,6 +28,8 @@ TL_API tl_future *tl_ocdbt_log_async(const char *database, const char *options,
  *              latest at some time within it.
  *   "compact"  Whether to first move the latest version's values out of files that are mostly dead,
  *              in a new version with the same content. True by default.
+ *   "check_parents"  Whether to look in all folders above for databases that use this one's files,
+ *              as Orbax's merged ones do, and to keep those files. True by default.
  *   "dry_run"  Changes nothing, and reports what would be forgotten and deleted.
  * Report: "versions_kept", "versions_dropped", "files_kept", "bytes_kept", "files_deleted",
  * "bytes_deleted", "files_too_young" (dead, but within the grace period), "bytes_moved" and

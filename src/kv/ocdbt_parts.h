@@ -10,7 +10,8 @@
 #include "kv/ocdbt.h"
 #include "kv/ocdbt_format.h"
 
-enum { TL_OCDBT_NAME_DIGITS = 32 }; /* A data file's name is a prefix and that many. */
+enum { TL_OCDBT_NAME_DIGITS = 32 };       /* A data file's name is a prefix and that many. */
+#define TL_OCDBT_MOST_SHARED (4 * TL_MIB) /* A larger value gets a file of its own. */
 
 typedef struct tl_ocdbt_manifest {
     tl_refs refs;
@@ -104,6 +105,11 @@ typedef struct tl_ocdbt_apart {
 } tl_ocdbt_apart;
 void tl_ocdbt_step_aside(tl_ocdbt_apart *apart);
 void tl_ocdbt_step_back(const tl_ocdbt_apart *apart);
+
+/* Appends bytes that tell the place from any other. */
+void tl_ocdbt_name_place(tl_builder *name, const tl_ocdbt_place *place);
+
+bool tl_ocdbt_leaves_folder(const char *path);
 
 /* Opens a data file, which must exist and hold the place. Errors do not name it. */
 tl_code tl_ocdbt_open_place(const tl_kvstore *data, const tl_ocdbt_place *place, tl_access access,

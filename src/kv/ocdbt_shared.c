@@ -96,7 +96,14 @@ void tl_ocdbt_step_back(const tl_ocdbt_apart *apart)
     tl_work_enter(apart->work);
 }
 
-static bool leaves_folder(const char *path)
+void tl_ocdbt_name_place(tl_builder *name, const tl_ocdbt_place *place)
+{
+    tl_builder_add(name, (int64_t[]){place->offset, place->size, place->base_length},
+                   3 * sizeof(int64_t));
+    tl_builder_add(name, place->path, strlen(place->path) + 1);
+}
+
+bool tl_ocdbt_leaves_folder(const char *path)
 {
     return *path == '/' || tl_streq(path, "..") || tl_starts_with(path, "../") ||
            strstr(path, "/../") || tl_ends_with(path, "/..");
@@ -106,7 +113,7 @@ tl_code tl_ocdbt_open_place(const tl_kvstore *data, const tl_ocdbt_place *place,
                             tl_object **out, tl_error *err)
 {
     *out = NULL;
-    if (leaves_folder(place->path))
+    if (tl_ocdbt_leaves_folder(place->path))
         return tl_ocdbt_damaged(err, "The data file lies outside the database's folder");
     const tl_scope *scope = tl_scope_switch(NULL);
     const tl_code rc = tl_kv_open(data, place->path, access, out, err);

@@ -218,6 +218,8 @@ tl_code tl_ocdbt_configure(tl_ocdbt *db, tl_error *err)
     for (int i = 0; i < TL_OCDBT_CONTENTS; i++) {
         db->prefixes[i] = "d/";
         TL_TRY(tl_json_member_str(spec, prefixes[i], &db->prefixes[i], err));
+        if (tl_ocdbt_leaves_folder(db->prefixes[i]))
+            return tl_invalid(err, "\"%s\" leads out of the database's folder", prefixes[i]);
     }
     db->file_size = USUAL_FILE_SIZE;
     TL_TRY(tl_json_member_int(spec, "target_data_file_size", 0, INT64_MAX, &db->file_size, err));

@@ -35,19 +35,12 @@ void tl_ocdbt_forget_nodes(const tl_ocdbt_shared *shared)
     tl_lru_drop(&cache, belongs_to, shared);
 }
 
-static void name_place(tl_builder *name, const tl_ocdbt_place *place)
-{
-    tl_builder_add(name, (int64_t[]){place->offset, place->size, place->base_length},
-                   3 * sizeof(int64_t));
-    tl_builder_add(name, place->path, strlen(place->path) + 1);
-}
-
 /* All that the decoded node depends on. */
 static tl_builder name_node(const tl_ocdbt *db, const tl_ocdbt_entry *entry)
 {
     tl_builder name = {0};
     tl_builder_add(&name, &db->shared, sizeof(void *));
-    name_place(&name, &entry->place);
+    tl_ocdbt_name_place(&name, &entry->place);
     tl_builder_add(&name, entry->key.data, (size_t)entry->prefix_length);
     return name;
 }
@@ -201,7 +194,7 @@ typedef struct walker {
 static tl_code count_visit(walker *w, const tl_ocdbt_place *place, tl_error *err)
 {
     tl_builder name = {0};
-    name_place(&name, place);
+    tl_ocdbt_name_place(&name, place);
     const bool noted = !name.failed && tl_table_insert(&w->seen, name.data, name.length);
     free(name.data);
     if (!noted) return tl_no_memory(err);

@@ -9,8 +9,6 @@
 #include "kv/adapter.h"
 #include "kv/ocdbt_parts.h"
 
-/* A larger value is streamed to a file of its own. */
-#define MOST_HELD (4 * TL_MIB)
 /* Once an atomic commit holds this much in small values, further ones go to data files too. */
 #define MOST_INLINE (64 * TL_MIB)
 /* A flush that has gathered edits of this size commits them. */
@@ -141,7 +139,7 @@ static tl_code make_room(writer *w, int64_t size, tl_error *err)
         tl_object_release(object);
         if (rc) return rc;
     }
-    if (w->stream || size <= MOST_HELD - w->place.size) return TL_OK;
+    if (w->stream || size <= TL_OCDBT_MOST_SHARED - w->place.size) return TL_OK;
     TL_TRY(tl_ocdbt_file_begin(w->db, &w->file, &w->stream, err));
     const tl_code rc = w->held.length
                            ? w->stream->ops->append(w->stream, w->held.data, w->place.size, err)
