@@ -138,7 +138,9 @@ static tl_code read_leaf(const tl_codec *codec, const tl_chunk_options *options,
     *c = (content){{1, destroy_content},
                    NULL,
                    *tl_generation_in(r->object),
-                   r->object ? r->object->revision : 1,
+                   !r->object          ? 1
+                   : r->object->is_far ? r->object->revision != 0
+                                       : r->object->revision,
                    (int64_t)(size + 2 * sizeof(entry) + 128)};
     memcpy(c->key, options->key, size - sizeof *c);
     const tl_code rc = stored.object ? decode(codec, options, stored, c, err) : TL_OK;
@@ -170,7 +172,8 @@ static const tl_generation *known_generation(const reading *r, const char *key)
 /* Keeps what the object has not changed. `*needs_more` says whether that was not all. */
 static tl_code confirm(const reading *r, const char *key, bool *needs_more, tl_error *err)
 {
-    const int64_t revision = r->object ? r->object->revision : 1;
+    /* A server that confirms a generation says no more. */
+    const int64_t revision = r->object && !r->object->is_far ? r->object->revision : 1;
     *needs_more = false;
     for (int64_t i = 0; i < r->split->count; i++) {
         const chunk *c = &r->chunks[i];

@@ -235,14 +235,55 @@ static void grouping(void)
     }
 }
 
+static tl_code change_in(tl_transaction *transaction, const model *m, region part,
+                         const tl_buffer *values)
+{
+    tl_array *bound, *view = NULL;
+    const tl_term terms[] = {tl_slice(0, part.count[0], 1), tl_slice(0, part.count[1], 1)};
+    TL_TRY(tl_array_with_transaction(m->array, transaction, &bound, ERR));
+    tl_code rc = tl_array_index(bound, terms, 2, TL_INDEX_DEFAULT, &view, ERR);
+    for (int i = 0; i < 2 && !rc; i++) rc = tl_array_write(view, values, ERR);
+    if (!rc) rc = tl_future_consume(tl_array_read_new_async(view, TL_ORDER_C), ERR);
+    if (!rc)
+        rc = tl_future_consume(tl_array_update_attributes_async(bound, "{\"k\":1}", NULL), ERR);
+    tl_array_release(view);
+    tl_array_release(bound);
+    return rc ? rc : tl_transaction_commit(transaction, ERR);
+}
+
+/* The cache is on, so the reads that follow are swept too. */
+static void committing(void)
+{
+    const region part = box_region(SHAPE(0, 0, 0), SHAPE(5, 5, 4));
+    const char *pool = "'cache_pool':{'total_bytes_limit':100000}";
+    model m = model_from_spec(text("{%s,%s", pool, array_spec(IN_MEMORY, test_variant, shape) + 1),
+                              shape);
+    for (int round = 0, fired = true; fired; round++) {
+        int32_t *before = model_snapshot(&m);
+        const tl_buffer values = model_change(&m, part);
+        tl_transaction *transaction;
+        arm(round);
+        const tl_code rc = tl_transaction_create(TL_ATOMIC | (round % 2 ? TL_REPEATABLE_READ : 0u),
+                                                 &transaction, ERR);
+        const tl_code committed = rc ? rc : change_in(transaction, &m, part, &values);
+        tl_transaction_release(transaction);
+        fired = disarm(committed
+                           ? committed
+                           : tl_future_consume(tl_array_read_new_async(m.array, TL_ORDER_C), ERR));
+        if (committed) m.values = before;
+        model_check(&m, whole_region(&m));
+    }
+}
+
 #define BOTH_FORMATS(f) TEST_WITH(f, SHARDED), TEST_WITH(f, VERSION_2)
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        BOTH_FORMATS(creating),   BOTH_FORMATS(opening),        BOTH_FORMATS(writing_and_copying),
-        BOTH_FORMATS(reading),    BOTH_FORMATS(gathering),      BOTH_FORMATS(resizing),
-        BOTH_FORMATS(describing), TEST_WITH(grouping, "zarr2"), TEST_WITH(grouping, "zarr3"),
+        BOTH_FORMATS(creating),       BOTH_FORMATS(opening),    BOTH_FORMATS(writing_and_copying),
+        BOTH_FORMATS(reading),        BOTH_FORMATS(gathering),  BOTH_FORMATS(resizing),
+        BOTH_FORMATS(committing),     BOTH_FORMATS(describing), TEST_WITH(grouping, "zarr2"),
+        TEST_WITH(grouping, "zarr3"),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
