@@ -104,6 +104,13 @@ TL_API tl_code tl_array_read(const tl_array *array, const tl_buffer *target, tl_
  * tl_buffer, whose elements you may change. */
 TL_API tl_future *tl_array_read_new_async(const tl_array *array, tl_order order);
 
+/* Reads without copying: the future's value is a tl_buffer that points into a mapping of the file,
+ * with the stored strides, and lasts as long as the future. Do not write to it. It works for local
+ * safetensors and .npy files, and inside one uncompressed Zarr chunk; otherwise the error is
+ * TL_FAILED_PRECONDITION and says why. If the file is replaced the old values stay. If a program
+ * changes it in place they change too, and touching a part that it cuts off raises SIGBUS. */
+TL_API tl_future *tl_array_map_async(const tl_array *array);
+
 /* ---- Writing ----
  *
  * An argument error writes nothing; a later failure leaves each chunk (or shard) old or new. Writes

@@ -138,17 +138,37 @@ static PyObject *read_into_any(Array *self, PyObject *out, tl_batch *batch)
     return future;
 }
 
+static PyObject *make_mapped(tl_future *future)
+{
+    PyObject *view = make_ndarray(future);
+    if (view) PyArray_CLEARFLAGS((PyArrayObject *)view, NPY_ARRAY_WRITEABLE);
+    return view;
+}
+
+static PyObject *read_in_place(Array *self, PyObject *out)
+{
+    if (out != Py_None)
+        return PyErr_Format(PyExc_TypeError, "`out` needs a copy, but `copy` is false");
+    tl_future *started;
+    Py_BEGIN_ALLOW_THREADS
+    started = tl_array_map_async(self->array);
+    Py_END_ALLOW_THREADS
+    return (PyObject *)future_new(started, make_mapped, NULL);
+}
+
 static PyObject *array_read(Array *self, PyObject *args, PyObject *keywords)
 {
-    static char *names[] = {"order", "batch", "out", NULL};
+    static char *names[] = {"order", "batch", "out", "copy", NULL};
     const char *order = "C";
     tl_batch *batch = NULL;
-    PyObject *out = Py_None;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "|$zO&O:read", names, &order, as_batch, &batch,
-                                     &out))
+    PyObject *out = Py_None, *copy = Py_None;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "|$zO&OO:read", names, &order, as_batch,
+                                     &batch, &out, &copy))
         return NULL;
     if (order && strcmp(order, "C") != 0 && strcmp(order, "F") != 0)
         return PyErr_Format(PyExc_TypeError, "`order` must be specified as 'C' or 'F'");
+    const int copies = copy == Py_None ? 1 : PyObject_IsTrue(copy);
+    if (copies <= 0) return copies ? NULL : read_in_place(self, out);
     if (out != Py_None) return read_into_any(self, out, batch);
     tl_future *started;
     Py_BEGIN_ALLOW_THREADS
@@ -227,10 +247,12 @@ static PyObject *array_shape(Array *self, void *unused)
 
 static PyMethodDef methods[] = {
     {"read", METHOD(array_read), METH_VARARGS | METH_KEYWORDS,
-     "read($self, /, *, order='C', batch=None, out=None)\n--\n\n"
+     "read($self, /, *, order='C', batch=None, out=None, copy=True)\n--\n\n"
      "Starts reading the view, and returns a Future of a NumPy array.\n\n"
      "`order` is 'C' or 'F'. With `out`, an array of the view's shape and type, that is filled\n"
-     "instead and becomes the result; leave it alone until then."},
+     "instead and becomes the result; leave it alone until then.\n\n"
+     "With `copy=False` the result is a read-only view of the mapped file, in the stored order.\n"
+     "That works for local safetensors and .npy files, and inside one uncompressed Zarr chunk."},
     {"write", METHOD(array_write), METH_VARARGS | METH_KEYWORDS,
      "write($self, /, source, *, batch=None, can_reference_source_data_indefinitely=None)\n--\n\n"
      "Starts writing `source`, and returns WriteFutures.\n\n"

@@ -59,6 +59,7 @@ class Array:
         self,
         *,
         order: Literal["C", "F"] = "C",
+        copy: bool | None = True,
         batch: Batch | None = None,
         out: np.ndarray[Any, Any] | None = None,
     ) -> _future.Future[np.ndarray[Any, Any]]: ...

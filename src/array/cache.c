@@ -58,8 +58,10 @@ tl_code tl_cache_attach(tl_chunked *driver, tl_error *err)
     if (!cache->pool && !cache->metadata_pool) return TL_OK;
     TL_TRY(tl_kv_locate(driver->base.kvstore, arena, &site, err));
     cache->era_key = tl_arena_printf(arena, "e%s\n%s", site.domain, site.path);
+    /* Safe mode takes nothing that was read outside it. */
+    const bool safe = driver->base.kvstore->kv->safe;
     cache->metadata_key =
-        tl_arena_printf(arena, "m%s\n%s\n%s", site.domain, site.path, driver->metadata_key);
+        tl_arena_printf(arena, "m%d%s\n%s\n%s", safe, site.domain, site.path, driver->metadata_key);
     return tl_arena_check(arena, TL_OK, err);
 }
 
@@ -71,7 +73,8 @@ tl_code tl_cache_identify(tl_chunked *driver, const tl_description *description,
     if (format->load && description->codec->addressable) cache->pool = NULL;
     if (!cache->pool) return TL_OK;
     tl_builder text = {0};
-    tl_builder_printf(&text, "r%s\n%s", format->name, cache->era_key);
+    tl_builder_printf(&text, "r%d%s\n%s", driver->base.kvstore->kv->safe, format->name,
+                      cache->era_key);
     const tl_json *metadata = description->metadata;
     for (size_t i = 0; i < tl_json_count(metadata); i++)
         if (!format->changing || tl_name_index(format->changing, tl_json_key(metadata, i)) < 0)

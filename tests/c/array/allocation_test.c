@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "base/future.h"
+#include "weights.h"
 
 #define SHARDED V3("4,4,4", SHARD("2,2,2", "start", TRANSPOSE("2,0,1") "," BYTES "," ZSTD))
 #define VERSION_2 V2("4,4,4", "'dtype':'>i4','compressor':{'id':'zlib','level':1}")
@@ -275,6 +276,34 @@ static void committing(void)
     }
 }
 
+static tl_code use_model(const char *url, const char *virtual_url)
+{
+    tl_group *group;
+    TL_TRY(tl_group_open(url, &(tl_open_options){.flags = TL_SAFE}, &group, ERR));
+    tl_future *found = tl_group_find_async(group, "a/b");
+    tl_code rc = tl_future_result(found, ERR);
+    const tl_member *member = tl_future_value(found);
+    if (!rc) rc = tl_future_consume(tl_array_read_new_async(member->array, TL_ORDER_C), ERR);
+    if (!rc) rc = tl_future_consume(tl_array_map_async(member->array), ERR);
+    if (!rc) rc = tl_future_consume(tl_group_list_async(group), ERR);
+    if (!rc) rc = tl_future_consume(tl_refs_async(url, NULL, NULL), ERR);
+    if (!rc) rc = tl_future_consume(tl_array_open_async(virtual_url, NULL), ERR);
+    tl_future_release(found);
+    tl_group_release(group);
+    return rc;
+}
+
+static void weighing(void)
+{
+    write_sharded_model();
+    const char *url = text("%s/x.safetensors.index.json", test_folder),
+               *virtual_url = text("%s|virtual_zarr:z%%2500|zarr3", test_folder);
+    for (int round = 0, fired = true; fired; round++) {
+        arm(round);
+        fired = disarm(use_model(url, virtual_url));
+    }
+}
+
 #define BOTH_FORMATS(f) TEST_WITH(f, SHARDED), TEST_WITH(f, VERSION_2)
 
 int main(void)
@@ -283,7 +312,7 @@ int main(void)
         BOTH_FORMATS(creating),       BOTH_FORMATS(opening),    BOTH_FORMATS(writing_and_copying),
         BOTH_FORMATS(reading),        BOTH_FORMATS(gathering),  BOTH_FORMATS(resizing),
         BOTH_FORMATS(committing),     BOTH_FORMATS(describing), TEST_WITH(grouping, "zarr2"),
-        TEST_WITH(grouping, "zarr3"),
+        TEST_WITH(grouping, "zarr3"), TEST(weighing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
