@@ -6,6 +6,7 @@
 /* Fortran order is mostly read into C order, and transposing wants whole cache lines. */
 enum { CACHE_LINE = 64 };
 #define THICKEST_SLAB (32 * TL_MIB)
+#define READ_AHEAD_BYTES (128 * TL_KIB)
 
 /* Shows packed elements as a byte each. It lives on the stack. */
 typedef struct unpacked {
@@ -94,13 +95,21 @@ static tl_code read_flat(const tl_codec *base, const tl_chunk_options *options, 
     return rc;
 }
 
-/* Through a descriptor, the gaps would be copied too, or cost a call each. */
+/* Through a descriptor, the gaps would be copied too, or cost a call each. But work that may wait
+ * may be reading from the disk, and there each page fault fetches far more than a sparse run. */
 static bool is_scattered(const tl_codec *base, const tl_selection *selection)
 {
     const tl_flat *codec = (const tl_flat *)base;
     const int size = base->dtype->size;
-    return !codec->bits && tl_dense_span(selection, codec->strides, size).size / size >
-                               tl_selection_count(selection);
+    const int64_t span = tl_dense_span(selection, codec->strides, size).size;
+    int64_t runs = tl_selection_count(selection);
+    if (codec->bits || span / size <= runs) return false;
+    for (const tl_axis *axis = selection->axes; axis < selection->axes + selection->axis_count;
+         axis++)
+        if (axis->dims && !axis->points && axis->step == 1 &&
+            codec->strides[tl_axis_dim(axis)] == size)
+            runs /= axis->count;
+    return !tl_work_may_wait() || span / runs <= READ_AHEAD_BYTES;
 }
 
 static const tl_codec_ops ops = {.read = read_flat, .is_scattered = is_scattered};

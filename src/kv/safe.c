@@ -30,12 +30,16 @@ static bool drop_last_part(char *path)
     return true;
 }
 
-/* Where the path leads, as far as it exists. */
+/* Where the path leads, as far as it exists. A link to nothing could lead anywhere. */
 static tl_code resolve(char *path, char real[static PATH_MAX], tl_error *err)
 {
-    while (!realpath(path, real))
-        if ((errno != ENOENT && errno != ENOTDIR) || !drop_last_part(path))
-            return tl_fail_os(err, errno, "Cannot tell where it leads");
+    for (struct stat status; !realpath(path, real);) {
+        const int cause = errno;
+        if (!lstat(path, &status) && S_ISLNK(status.st_mode))
+            return tl_unsafe(err, "a symbolic link leads to nothing");
+        if ((cause != ENOENT && cause != ENOTDIR) || !drop_last_part(path))
+            return tl_fail_os(err, cause, "Cannot tell where it leads");
+    }
     return TL_OK;
 }
 

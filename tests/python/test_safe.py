@@ -151,6 +151,29 @@ def test_links_that_lead_outside(tmp_path, name):
                 attempt().result()
 
 
+def test_a_link_to_nothing(path):
+    create(path, [4], [4])
+    (path / "c").symlink_to("../absent")
+    with pytest.raises(ValueError, match="Refused in safe mode: a symbolic link leads to nothing"):
+        read(path)
+
+
+def test_a_shared_cache_is_no_way_around(tmp_path):
+    create(tmp_path / "a", [4], [4]).write(5).result()
+    (tmp_path / "a/c").symlink_to((tmp_path / "a/c").rename(tmp_path / "private"))
+    context = tl.Context({"cache_pool": {"total_bytes_limit": 1 << 20}})
+    spec = {"driver": "zarr3", "kvstore": str(tmp_path / "a"), "recheck_cached_data": False}
+    tl.open(spec, context=context).result().read().result()
+    with pytest.raises(ValueError, match="symbolic link"):
+        tl.open(spec, context=context, safe=True).result().read().result()
+
+
+def test_an_ocdbt_database(tmp_path):
+    spec = {"driver": "zarr3", "kvstore": {"driver": "ocdbt", "base": f"file://{tmp_path}/db/"}}
+    tl.create(spec | {"metadata": {"codecs": [BYTES]}}, shape=[2], dtype="uint8").result()
+    refused(spec, "ocdbt")
+
+
 def test_every_member_of_a_group(tmp_path):
     root = tl.open_group(tmp_path / "g", create=True).result()
     root.create_array("sub/plain", shape=[2], dtype="uint8", metadata={"codecs": [BYTES]})

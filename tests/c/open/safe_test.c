@@ -30,7 +30,9 @@ static void specs(void)
     tl_group *group;
     expect_refusal(text("{'driver':'zarr3','kvstore':{'driver':'kvstack','layers':[]}}"),
                    "kvstack");
-    expect_refusal(text("{'driver':'stack','layers':['%s/a']}", test_folder), "stack");
+    expect_refusal(
+        text("{'driver':'stack','layers':[{'driver':'array','dtype':'int8','array':[1]}]}"),
+        "stack");
     EXPECT(TL_INVALID_ARGUMENT,
            tl_group_open(test_folder, &(tl_open_options){TL_SAFE | TL_CREATE}, &group, ERR));
 }
