@@ -38,7 +38,7 @@ static tl_code normalize(tl_arena *arena, tl_json *spec, tl_error *err)
     if (name && name->kind != TL_JSON_STRING)
         return tl_json_in("tensor", tl_json_expected(name, "string", err), err);
     /* A URL spells a zero as C does. */
-    if (tl_json_str(name))
+    if (name && tl_json_str(name))
         tl_json_set(arena, spec, "tensor", tl_tensor_name_to_json(arena, name->text));
     return TL_OK;
 }

@@ -76,7 +76,8 @@ static tl_code open_single(tl_model *model, bool *found, tl_error *err)
     tl_model_file *file;
     TL_TRY(add_slots(model, err));
     TL_TRY(read_file(model->store, *name, &file, err));
-    *found = model->files[0] = file;
+    model->files[0] = file;
+    *found = file;
     if (!file) return TL_OK;
     tl_weight *weights = tl_arena_array(&model->arena, file->header.count + 1, sizeof *weights);
     if (!weights) return tl_no_memory(err);
@@ -252,7 +253,8 @@ tl_code tl_model_attributes(tl_model *model, tl_arena *arena, const tl_json **ou
     const tl_json *own = NULL;
     if (model->index.file_count) {
         TL_TRY(load_file(model, 0, err));
-        own = model->files[0]->header.metadata;
+        const tl_model_file *first = model->files[0];
+        own = first->header.metadata;
     }
     tl_json *all = tl_json_edit(arena, own);
     tl_table taken = {0};

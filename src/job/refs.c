@@ -21,7 +21,8 @@ static tl_code address_of(refs_job *job, const tl_model *model, size_t index, co
                           tl_error *err)
 {
     tl_arena *arena = &job->base.arena;
-    const tl_kvstore *file = model->files[index]->store;
+    const tl_model_file *shard = model->files[index];
+    const tl_kvstore *file = shard->store;
     if (job->folder_url) {
         tl_builder url = {0};
         tl_builder_printf(&url, tl_ends_with(job->folder_url, "/") ? "%s" : "%s/", job->folder_url);
