@@ -256,16 +256,17 @@ tl_code tl_model_attributes(tl_model *model, tl_arena *arena, const tl_json **ou
         const tl_model_file *first = model->files[0];
         own = first->header.metadata;
     }
-    tl_json *all = tl_json_edit(arena, own);
+    const tl_json *const sources[] = {own, model->index.metadata};
+    tl_json *all = tl_json_object(arena);
     tl_table taken = {0};
     bool complete = true;
-    for (size_t i = 0; complete && model->index.metadata && i < tl_json_count(own); i++)
-        complete = tl_table_insert(&taken, tl_json_key(own, i), own->items[i].key->length);
-    for (size_t i = 0; i < tl_json_count(model->index.metadata); i++) {
-        const tl_json_item item = model->index.metadata->items[i];
-        if (!tl_table_find(&taken, item.key->text, item.key->length))
+    for (size_t s = 0; s < TL_COUNT(sources); s++)
+        for (size_t i = 0; complete && sources[s] && i < sources[s]->length; i++) {
+            const tl_json_item item = sources[s]->items[i];
+            if (tl_table_find(&taken, item.key->text, item.key->length)) continue;
+            complete = tl_table_insert(&taken, item.key->text, item.key->length);
             tl_json_append(arena, all, item.key, item.value);
-    }
+        }
     tl_table_clear(&taken, NULL);
     *out = all;
     return complete ? tl_arena_check(arena, TL_OK, err) : tl_no_memory(err);
