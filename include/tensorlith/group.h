@@ -32,8 +32,8 @@ typedef struct tl_group tl_group;
 enum { TL_IGNORE_CONSOLIDATED = 1 << 8 };
 
 /* `spec` is a path, a URL, or a JSON spec with a "driver" and a "kvstore". Of the options, the
- * context and the flags count. TL_CREATE makes the group if there is none, as Zarr v3 unless the
- * spec names a format. The future's value is a tl_group: retain it to keep it. */
+ * context, the flags and the transaction count. TL_CREATE makes the group if there is none, as Zarr
+ * v3 unless the spec names a format. The future's value is a tl_group: retain it to keep it. */
 TL_API tl_future *tl_group_open_async(const char *spec, const tl_open_options *options);
 TL_API tl_code tl_group_open(const char *spec, const tl_open_options *options, tl_group **out,
                              tl_error *err);
@@ -48,6 +48,9 @@ TL_API const tl_kvstore *tl_group_kvstore(const tl_group *group);
 /* TL_READ, TL_WRITE, TL_SAFE and TL_IGNORE_CONSOLIDATED, as they hold for the group and its
  * members. */
 TL_API unsigned tl_group_flags(const tl_group *group);
+
+/* That it was opened in, or NULL. Its members are bound to it too. */
+TL_API tl_transaction *tl_group_transaction(const tl_group *group);
 
 /* The future's value is a tl_key_list of the direct members. A subgroup's name ends in a slash. */
 TL_API tl_future *tl_group_list_async(const tl_group *group);

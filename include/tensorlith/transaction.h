@@ -52,6 +52,18 @@ TL_API tl_code tl_array_with_transaction(const tl_array *array, tl_transaction *
 TL_API tl_code tl_kvstore_with_transaction(const tl_kvstore *store, tl_transaction *transaction,
                                            tl_kvstore **out, tl_error *err);
 
+/* What tl_array_append_async takes. */
+typedef struct tl_appendix {
+    const tl_array *array;
+    tl_buffer source;
+    int axis;
+} tl_appendix;
+
+/* Grows arrays that have the same extent along their axes by the same steps, in one atomic commit,
+ * and tries again if another writer comes first. Arrays that are bound to a transaction are changed
+ * in that: wait for the future before you commit. The sources are borrowed until it is done. */
+TL_API tl_future *tl_array_append_many_async(const tl_appendix *parts, size_t count);
+
 /* NULL if it is bound to none. */
 TL_API tl_transaction *tl_array_transaction(const tl_array *array);
 TL_API tl_transaction *tl_kvstore_transaction(const tl_kvstore *store);

@@ -56,8 +56,8 @@ static PyObject *group_open(PyObject *module, PyObject *args)
     const char *spec;
     tl_open_options options = {0};
     PyObject *convert;
-    if (!PyArg_ParseTuple(args, "sIO&O", &spec, &options.flags, as_context, &options.context,
-                          &convert))
+    if (!PyArg_ParseTuple(args, "sIO&O|O&", &spec, &options.flags, as_context, &options.context,
+                          &convert, as_transaction, &options.transaction))
         return NULL;
     return (PyObject *)future_new(tl_group_open_async(spec, &options), make_group, convert);
 }

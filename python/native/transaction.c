@@ -65,6 +65,13 @@ static PyObject *kvstore_transaction(PyObject *module, PyObject *object)
     return wrap_transaction(tl_transaction_retain(tl_kvstore_transaction(store)));
 }
 
+static PyObject *group_transaction(PyObject *module, PyObject *object)
+{
+    tl_group *group;
+    if (!as_group(object, &group)) return NULL;
+    return wrap_transaction(tl_transaction_retain(tl_group_transaction(group)));
+}
+
 static PyObject *array_with_transaction(PyObject *module, PyObject *args)
 {
     tl_array *array, *bound;
@@ -87,6 +94,31 @@ static PyObject *kvstore_with_transaction(PyObject *module, PyObject *args)
                                                                          : wrap_kvstore(bound);
 }
 
+/* Takes a tuple of (array, data, axis). */
+static PyObject *array_append_many(PyObject *module, PyObject *args)
+{
+    PyObject *given;
+    if (!PyArg_ParseTuple(args, "O!", &PyTuple_Type, &given)) return NULL;
+    const Py_ssize_t count = PyTuple_Size(given);
+    PyObject *lent = PyTuple_New(count);
+    tl_appendix *parts = lent ? PyMem_Calloc((size_t)count + 1, sizeof *parts) : NULL;
+    bool ok = parts || PyErr_NoMemory();
+    for (Py_ssize_t i = 0; ok && i < count; i++) {
+        tl_appendix *part = &parts[i];
+        PyObject *data;
+        ok = PyArg_ParseTuple(PyTuple_GetItem(given, i), "O&Oi", as_array, &part->array, &data,
+                              &part->axis) &&
+             (data = lend_source(data, tl_array_dtype(part->array), &part->source)) &&
+             PyTuple_SetItem(lent, i, data) == 0;
+    }
+    Future *future =
+        ok ? future_new(tl_array_append_many_async(parts, (size_t)count), NULL, NULL) : NULL;
+    if (future && !(future_borrow(future, lent) && future_track_write(future))) Py_CLEAR(future);
+    PyMem_Free(parts);
+    Py_XDECREF(lent);
+    return (PyObject *)future;
+}
+
 PyMethodDef transaction_functions[] = {FUNCTION(transaction_create),
                                        {"transaction_parts", transaction_parts, METH_O, NULL},
                                        {"transaction_outcome", transaction_outcome, METH_O, NULL},
@@ -95,5 +127,7 @@ PyMethodDef transaction_functions[] = {FUNCTION(transaction_create),
                                        {"array_transaction", array_transaction, METH_O, NULL},
                                        {"kvstore_transaction", kvstore_transaction, METH_O, NULL},
                                        FUNCTION(array_with_transaction),
+                                       FUNCTION(array_append_many),
+                                       {"group_transaction", group_transaction, METH_O, NULL},
                                        FUNCTION(kvstore_with_transaction),
                                        {0}};

@@ -15,6 +15,7 @@ from ._context import Context, handle_of
 from ._future import Future
 from ._kvstore import KvStore, KvStoreSpec
 from ._spec import Spec, SpecOptions
+from ._transaction import Transaction, refuse_bound, transaction_handle, transaction_of
 
 _ZERO = b"\xc0\x80"  # How the library spells a zero in the name of a tensor.
 
@@ -73,7 +74,12 @@ class Group(Mapping[str, "TensorStore | Group"]):
     @property
     def kvstore(self) -> KvStore:
         """The store that holds the group."""
-        return KvStore(_native.group_parts(self._handle)[2])
+        return KvStore(_native.group_parts(self._handle)[2]).with_transaction(self.transaction)
+
+    @property
+    def transaction(self) -> Transaction | None:
+        """The transaction that it was opened in, to which its members are bound too."""
+        return transaction_of(_native.group_transaction(self._handle))
 
     @property
     def attrs(self) -> Attributes:
@@ -109,6 +115,23 @@ class Group(Mapping[str, "TensorStore | Group"]):
         """Creates a subgroup, and those that lead to it."""
         return Group(_native.group_create_group(self._handle, os.fsencode(name)).result())
 
+    def append(self, data: Mapping[str, Any], dim: int | str = 0) -> None:
+        """Grows the named arrays along a dimension and writes their data, in one atomic commit.
+
+        The arrays must have the same extent there, and get the same number of steps. Data that
+        lacks that dimension is one step. Several processes may append at once.
+        """
+        parts = []
+        for name, values in data.items():
+            array = self[name]
+            if not isinstance(array, TensorStore):
+                raise ValueError(f"{name!r} is a group, not an array")
+            if isinstance(dim, str) and dim not in array.domain.labels:
+                raise ValueError(f"{name!r} has no dimension {dim!r}, only {array.domain.labels}")
+            axis = array.domain.labels.index(dim) if isinstance(dim, str) else dim
+            parts.append((array, values, axis))
+        _native.array_append_many(tuple(parts)).result()
+
     def consolidate(self) -> None:
         """Copies the metadata of all members into one key, so that one request opens them all.
 
@@ -126,6 +149,7 @@ class Group(Mapping[str, "TensorStore | Group"]):
         return group_html(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        refuse_bound("Group", self.transaction)
         driver, flags, _ = _native.group_parts(self._handle)
         store = check_picklable(self.kvstore.spec(unbind_context=True).to_json())
         return _reopen, ({"driver": driver, "kvstore": store}, flags)
@@ -145,6 +169,7 @@ def open_group(
     consolidated: bool = True,
     safe: bool = False,
     context: Context | None = None,
+    transaction: Transaction | None = None,
 ) -> Future[Group]:
     """Opens the group at a path, a URL, a store, or a spec with "driver" and "kvstore".
 
@@ -162,4 +187,10 @@ def open_group(
     flags = _flags.pack(read, write) | parsed._open_flags()
     flags |= _flags.CREATE * bool(create) | _flags.IGNORE_CONSOLIDATED * (not consolidated)
     flags |= _flags.SAFE * bool(safe)
-    return _native.group_open(parsed._text, flags, parsed._bound or handle_of(context), Group)
+    return _native.group_open(
+        parsed._text,
+        flags,
+        parsed._bound or handle_of(context),
+        Group,
+        transaction_handle(transaction),
+    )

@@ -16,6 +16,24 @@ void tl_metadata_note_change(void)
     changes++;
 }
 
+static void note_commit(tl_guest *guest, bool succeeded)
+{
+    changes++;
+}
+
+static void stay(tl_guest *guest)
+{
+}
+
+/* A change in a transaction shows when that is committed. */
+static tl_code note_later(tl_error *err)
+{
+    static const tl_guest_ops ops = {.committed = note_commit, .destroy = stay};
+    static tl_guest guest = {&ops};
+    const tl_pass *pass = tl_pass_current();
+    return pass ? tl_transaction_host(pass->transaction, &guest, &guest, err) : TL_OK;
+}
+
 tl_code tl_metadata_get(tl_arena *arena, const tl_kvstore *store, const tl_format *format,
                         const char *key, const tl_json *spec, const tl_json **out,
                         tl_generation *generation, tl_error *err)
@@ -34,6 +52,7 @@ tl_code tl_metadata_put(const tl_kvstore *store, const tl_format *format, const 
                         const tl_json *value, const tl_generation *if_equal, tl_generation *result,
                         tl_error *err)
 {
+    TL_TRY(note_later(err));
     TL_TRY(value ? tl_kv_put_json(store, key, value, if_equal, result, err)
                  : tl_kv_put(store, key, NULL, 0, if_equal, result, err));
     if (!result->length) return TL_OK;

@@ -6,6 +6,7 @@
 #include "array/metadata.h"
 #include "base/lock.h"
 #include "format/safetensors_model.h"
+#include "kv/transaction.h"
 
 /* One reading of the consolidated metadata. */
 typedef struct tl_snapshot {
@@ -59,7 +60,7 @@ static tl_code current_snapshot(tl_catalog *catalog, tl_arena *arena, tl_snapsho
                                 tl_error *err)
 {
     tl_lock(catalog);
-    *out = catalog->snapshot;
+    *out = tl_pass_current() ? NULL : catalog->snapshot;
     if (*out) tl_ref(&(*out)->refs);
     tl_unlock(catalog);
     if (!*out) return TL_OK;

@@ -20,6 +20,7 @@ tl_code tl_group_at(const tl_group *parent, const char *folder, tl_group **out, 
     group->context = parent->context;
     group->members = tl_json_copy(arena, parent->members, false);
     group->flags = parent->flags;
+    group->transaction = tl_transaction_retain(parent->transaction);
     tl_code rc = tl_context_keep(arena, group->context, err);
     if (!rc)
         rc = tl_kvstore_with_path(root, tl_arena_printf(arena, "%s%s", root->path, folder),
@@ -41,6 +42,7 @@ tl_group *tl_group_retain(const tl_group *group)
 void tl_group_release(tl_group *group)
 {
     if (!group || !tl_unref(&group->refs)) return;
+    tl_transaction_release(group->transaction);
     tl_kvstore_release(group->store);
     tl_catalog_release(group->catalog);
     tl_arena_free(&group->arena);
@@ -55,6 +57,11 @@ const char *tl_group_driver(const tl_group *group)
 const tl_kvstore *tl_group_kvstore(const tl_group *group)
 {
     return group->store;
+}
+
+tl_transaction *tl_group_transaction(const tl_group *group)
+{
+    return group->transaction;
 }
 
 unsigned tl_group_flags(const tl_group *group)
@@ -197,6 +204,7 @@ static tl_code open_root(opening *o, tl_future *future, tl_error *err)
     TL_TRY(locate(o, root.context, &root.catalog, err));
     if (!root.catalog) TL_TRY(find_catalog(o, &root.catalog, err));
     root.flags = o->flags & ~(unsigned)TL_CREATE;
+    root.transaction = tl_pass_current() ? tl_pass_current()->transaction : NULL;
     TL_TRY(tl_group_at(&root, "", &group, err));
     tl_future_set_value(future, group, release_group);
     return TL_OK;
@@ -255,7 +263,8 @@ tl_future *tl_group_open_async(const char *spec, const tl_open_options *options)
     tl_error err;
     if (!tl_arena_check(&o->arena,
                         prepare(o, spec, options ? options : &(tl_open_options){0}, &err), &err))
-        return tl_future_start(tl_future_create(run_open, free_opening, o));
+        return tl_future_start(tl_transaction_bind(options ? options->transaction : NULL,
+                                                   tl_future_create(run_open, free_opening, o)));
     free_opening(o);
     return tl_future_failed(&err);
 }

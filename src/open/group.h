@@ -15,6 +15,7 @@ struct tl_group {
     tl_context *context;
     const tl_json *members; /* Of the spec that opened the root. Its arrays inherit them. */
     unsigned flags;
+    tl_transaction *transaction;
 };
 
 /* A group like `parent`, in another folder of its catalog. */

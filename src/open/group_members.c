@@ -52,9 +52,10 @@ static tl_future *start(request *r, tl_operation operation, tl_code code, tl_err
     r->operation = operation;
     /* A model has its headers in memory, so a hand-off would cost more than the work. */
     const bool quick = r->group->catalog->model;
+    tl_transaction *transaction = r->group->transaction;
     if (!tl_arena_check(&r->arena, code, err))
-        return (quick ? tl_future_start_here
-                      : tl_future_start)(tl_future_create(run, free_request, r));
+        return (quick ? tl_future_start_here : tl_future_start)(
+            tl_transaction_bind(transaction, tl_future_create(run, free_request, r)));
     free_request(r);
     return tl_future_failed(err);
 }
@@ -105,7 +106,8 @@ static tl_code deliver(const request *r, tl_future *future, tl_node_kind kind,
     tl_member *member = calloc(1, sizeof *member);
     if (!member) return tl_no_memory(err);
     tl_future_set_value(future, member, release_member);
-    if (kind == TL_ARRAY_NODE) member->array = tl_array_retain(array);
+    if (kind == TL_ARRAY_NODE)
+        return tl_array_with_transaction(array, r->group->transaction, &member->array, err);
     return kind == TL_GROUP_NODE ? tl_group_at(r->group, r->folder, &member->group, err) : TL_OK;
 }
 

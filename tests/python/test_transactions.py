@@ -5,16 +5,19 @@ import gc
 import json
 import os
 import pickle
+import subprocess
 import threading
+import warnings
 
 import numpy as np
 import pytest
 import tensorlith as tl
 import tensorstore
+import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from services import Service
-from support import create, files, grid, ramp, run_python, sharded, spec_at
+from support import create, files, grid, python_command, ramp, run_python, sharded, spec_at
 
 both = pytest.mark.parametrize("ts", [tl, tensorstore], ids=["ours", "peer"])
 
@@ -541,3 +544,63 @@ def test_copying_a_range_of_keys(bound, tmp_path):
         b"b": b"bbb",
         b"c/d": b"c/d" * 3,
     }
+
+
+def dataset(url, **options):
+    group = tl.open_group(url, create=True, **options).result()
+    for name, labels, shape in ("t", ["time"], [0]), ("v", ["x", "time"], [3, 0]):
+        layout = tl.ChunkLayout(chunk_shape=[2] * len(shape))
+        domain = tl.IndexDomain(labels=labels, shape=shape)
+        group.create_array(name, dtype="int32", domain=domain, chunk_layout=layout)
+    group.consolidate()
+    return group
+
+
+@pytest.mark.parametrize("driver", ["zarr3", "zarr"])
+def test_a_group_in_a_transaction(driver, path):
+    with tl.Transaction(atomic=True) as txn:
+        group = dataset(path, driver=driver, transaction=txn)
+        group.attrs["title"] = "x"
+        group.append({"t": 5, "v": [1, 2, 3]}, "time")
+        assert (list(group), group["v"].transaction, path.exists()) == (["t", "v"], txn, False)
+    outside = tl.open_group(path).result()
+    with tl.Transaction(atomic=True) as txn:
+        tl.open_group(path, transaction=txn).result().create_group("sub")
+        assert list(outside) == ["t", "v"]
+    assert list(outside) == ["sub", "t", "v"]
+    with warnings.catch_warnings(action="error"):
+        for consolidated in True, False:
+            peer = zarr.open_group(path, use_consolidated=consolidated)
+            assert (sorted(peer), peer.attrs["title"]) == (["sub", "t", "v"], "x")
+            assert peer["v"][...].tolist() == [[1], [2], [3]]
+
+
+def test_an_append_to_a_group_is_all_or_nothing(path):
+    group = dataset(path)
+    for data, message in [
+        ({"t": 1, "v": [1, 2]}, "extent 2 in dimension 0"),
+        ({"t": [1, 2], "v": [1, 2, 3]}, "would not line up"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            group.append(data, "time")
+    with pytest.raises(ValueError, match="'t' has no dimension 'x'"):
+        group.append({"t": 1}, "x")
+    assert (group["t"].shape, group["v"].shape) == ((0,), (3, 0))
+    group.append({"t": 1}, "time")
+    with pytest.raises(ValueError, match="would not line up"):
+        group.append({"t": 1, "v": [1, 2, 3]}, "time")
+
+
+def test_processes_append_to_a_group_at_once(path):
+    dataset(path)
+    source = """
+        import sys, tensorlith as tl
+        group = tl.open_group(sys.argv[1]).result()
+        for step in range(int(sys.argv[2]), 45, 3):
+            group.append({"t": step, "v": [step] * 3}, "time")
+        """
+    workers = [subprocess.Popen(python_command(source, path, first)) for first in range(3)]
+    assert [worker.wait(120) for worker in workers] == [0] * 3
+    peer = zarr.open_consolidated(path)
+    assert sorted(peer["t"][...]) == list(range(45))
+    assert (peer["v"][...] == peer["t"][...]).all()
