@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "array/consolidated.h"
+#include "kv/transaction.h"
 
 /* Whether the key is metadata of the node at `path`, or of a group on the way to it. */
 static bool lies_on(const char *key, const char *path)
@@ -121,7 +122,6 @@ tl_code tl_consolidated_refresh(const tl_kvstore *node, const tl_format *format,
     if (!format->consolidated_key) return TL_OK;
     tl_arena arena = {0};
     tl_code rc = tl_arena_finish(&arena, refresh_paths(&arena, node, format, err), err);
-    return rc ? tl_wrap(err, rc,
-                        "The metadata was stored, but its consolidated copy is out of date")
-              : TL_OK;
+    if (!rc || tl_pass_current()) return rc;
+    return tl_wrap(err, rc, "The metadata was stored, but its consolidated copy is out of date");
 }
