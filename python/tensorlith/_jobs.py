@@ -72,6 +72,12 @@ def _texts(
     return [os.fsencode(j if isinstance(j, str) else _json.dumps(j)) for j in jsons], handle
 
 
+def _warn(sentences: Sequence[str], stacklevel: int) -> None:
+    for sentence in sentences:
+        shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in sentence)
+        warnings.warn(shown, ConversionWarning, stacklevel=stacklevel)
+
+
 def _run(
     name: str,
     operands: Sequence[Source],
@@ -85,9 +91,7 @@ def _run(
     chosen = _json.dumps({key: value for key, value in options.items() if value is not None})
     text = _native.job_run(name, chosen, handle, progress, *texts)
     report: Report = _json.loads(text.decode(errors="surrogateescape"))
-    for sentence in report.get("warnings", ()):
-        shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in sentence)
-        warnings.warn(shown, ConversionWarning, stacklevel=3)
+    _warn(report.get("warnings", ()), stacklevel=4)
     return report
 
 
