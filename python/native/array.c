@@ -180,6 +180,19 @@ static PyObject *array_read(Array *self, PyObject *args, PyObject *keywords)
     return future_of_read(started, Py_None);
 }
 
+Future *futures_of_write(tl_future *started, tl_future *copied, PyObject *lent, Future **copy)
+{
+    Future *commit = future_new(started, NULL, NULL);
+    *copy = future_new(copied, NULL, NULL);
+    if (*copy) (*copy)->write = (Future *)Py_XNewRef((PyObject *)commit);
+    if (!commit || !*copy || (lent && !future_borrow(commit, lent)) ||
+        !future_track_write(commit)) {
+        Py_CLEAR(commit);
+        Py_CLEAR(*copy);
+    }
+    return commit;
+}
+
 /* Starts a write. `*copy` becomes the future that says when the source is free again. */
 static Future *start_write(const tl_array *target, PyObject *source, Future **copy)
 {
@@ -194,14 +207,7 @@ static Future *start_write(const tl_array *target, PyObject *source, Future **co
         if (!lent) return NULL;
         started = tl_array_write_async(target, &buffer, &copied);
     }
-    Future *commit = future_new(started, NULL, NULL);
-    *copy = future_new(copied, NULL, NULL);
-    if (*copy) (*copy)->write = (Future *)Py_XNewRef((PyObject *)commit);
-    if (!commit || !*copy || (lent && !future_borrow(commit, lent)) ||
-        !future_track_write(commit)) {
-        Py_CLEAR(commit);
-        Py_CLEAR(*copy);
-    }
+    Future *commit = futures_of_write(started, copied, lent, copy);
     Py_XDECREF(lent);
     return commit;
 }

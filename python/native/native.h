@@ -200,4 +200,12 @@ bool describe_out(PyObject *out, const tl_dtype *dtype, tl_buffer *buffer);
 /* Takes over the future of a read into `out`, or if that is None, into a new tl_buffer. */
 PyObject *future_of_read(tl_future *started, PyObject *out);
 
+/* Takes over the futures of a write, and returns the first. `lent`, which may be NULL, is kept
+ * until the write has stopped. */
+Future *futures_of_write(tl_future *started, tl_future *copied, PyObject *lent, Future **copy);
+
+/* ---- checkpoint.c ---- */
+
+extern PyMethodDef checkpoint_functions[];
+
 #endif

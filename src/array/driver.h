@@ -144,6 +144,10 @@ tl_code tl_array_get_schema(const tl_array *array, tl_arena *arena, tl_schema *o
 tl_code tl_array_write_spec(const tl_array *array, tl_spec_writer *writer, tl_json **out,
                             tl_error *err);
 
+/* Fails unless the buffer is valid, and has this type and the box's shape. */
+tl_code tl_check_target(const tl_buffer *target, const tl_dtype *dtype, const tl_box *box,
+                        tl_error *err);
+
 /* Reads part of the domain of `t`, a resolved transform into `driver`, to a strided buffer. */
 tl_code tl_driver_read_box(tl_driver *driver, const tl_transform *t, const tl_box *box, char *data,
                            const int64_t *strides, tl_error *err);

@@ -30,8 +30,8 @@ tl_code tl_driver_read_box(tl_driver *driver, const tl_transform *t, const tl_bo
     return rc;
 }
 
-static tl_code check_target(const tl_buffer *target, const tl_dtype *dtype, const tl_box *box,
-                            tl_error *err)
+tl_code tl_check_target(const tl_buffer *target, const tl_dtype *dtype, const tl_box *box,
+                        tl_error *err)
 {
     TL_TRY(tl_buffer_check(target, err));
     if (target->dtype != dtype)
@@ -52,7 +52,7 @@ static tl_code read_resolved(reading *r, const tl_transform *t, tl_future *futur
     tl_box box;
     tl_box_of_domain(t, &box);
     if (r->has_target) {
-        TL_TRY(check_target(target, driver->dtype, &box, err));
+        TL_TRY(tl_check_target(target, driver->dtype, &box, err));
     } else {
         TL_TRY(tl_buffer_create(driver->dtype, box.rank, box.shape, r->order, &target, err));
         tl_future_set_value(future, target, tl_buffer_destroy);
