@@ -314,3 +314,15 @@ def test_nearby_ranges_merge_without_multiple_ranges(serve):
     served.update(data=save({"w": values + 1}), tag='"2"')
     with pytest.raises(ValueError, match="changed since it was opened"):
         array[3].read().result()
+
+
+def test_any_store(service):
+    context, values = tl.Context(), ramp(40, 50000)
+    for spec in [service.spec(), {"driver": "memory"}, {"driver": "ocdbt", "base": "memory://db/"}]:
+        folder = tl.KvStore.open(spec, context=context).result() / "folder/"
+        folder["lora.safetensors"] = save({"w": values})
+        array = group(folder)["w"]
+        with tl.Batch() as batch:
+            columns = [array[:, i : i + 3].read(batch=batch) for i in (0, 49000)]
+        assert_same_bits(columns[1].result(), values[:, 49000:49003])
+        assert_same_bits(array[::7, 5:].read().result(), values[::7, 5:])
