@@ -27,4 +27,11 @@ typedef struct tl_copy_rules {
 tl_code tl_array_copy_here(const tl_array *target, const tl_array *source, tl_copy_rules rules,
                            tl_error *err);
 
+/* ---- copy_in_order.c ---- */
+
+/* Gives `take` all elements in C order, within the current operation's budget, and advances its
+ * progress. They must not be text. */
+typedef tl_code (*tl_bytes_taker)(void *arg, tl_bytes run, tl_error *err);
+tl_code tl_array_stream(const tl_array *source, tl_bytes_taker take, void *arg, tl_error *err);
+
 #endif

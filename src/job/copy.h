@@ -29,6 +29,7 @@ typedef struct tl_item {
     struct tl_item *parent;
     tl_json *attributes; /* Of a group. NULL for an array, which has all the rest. */
     tl_original original;
+    bool is_coordinate; /* It is named after its one dimension. */
     tl_target target;
     const tl_array *values; /* The target's source as the new type. */
     _Atomic int64_t changed;
@@ -185,6 +186,11 @@ tl_code tl_copy_part(void *copy, tl_error *err);
 /* For a format of single files. The second is for tl_copy_within_limits. */
 tl_code tl_copy_design_file(tl_copy *copy, tl_item *item, const tl_wanted *wanted, tl_error *err);
 tl_code tl_copy_file(void *copy, tl_error *err);
+
+/* ---- copy_safetensors.c ---- */
+
+const tl_json *tl_copy_tensor_name(tl_copy *copy, const tl_item *item);
+tl_code tl_copy_safetensors(tl_copy *copy, tl_error *err);
 
 /* ---- copy_report.c ---- */
 

@@ -1,5 +1,6 @@
 /* Copies to formats that are one file, written from start to end. */
 #include "format/file_formats.h"
+#include "format/safetensors.h"
 #include "job/copy.h"
 
 tl_code tl_copy_design_file(tl_copy *c, tl_item *item, const tl_wanted *wanted, tl_error *err)
@@ -15,6 +16,8 @@ tl_code tl_copy_design_file(tl_copy *c, tl_item *item, const tl_wanted *wanted, 
     TL_TRY(tl_spec_parse(arena, c->place.spec, &spec, err));
     TL_TRY(tl_schema_set_dtype(&spec->schema, dtype, err));
     dtype = spec->schema.dtype ? spec->schema.dtype : source->array->driver->dtype;
+    if (format == &tl_safetensors_format && !tl_tensor_type_of(dtype))
+        return tl_invalid(err, "safetensors has no type for %s", dtype->name);
     bool has_names = tl_json_count(source->names), has_units = false;
     for (int d = 0; d < tl_array_rank(source->array); d++) {
         has_names |= *source->array->transform->dims[d].label != '\0';
@@ -33,7 +36,12 @@ tl_code tl_copy_design_file(tl_copy *c, tl_item *item, const tl_wanted *wanted, 
 tl_code tl_copy_file(void *arg, tl_error *err)
 {
     tl_copy *c = arg;
-    c->bytes_converted = tl_item_bytes(c->items[0], NULL);
+    for (size_t i = 0; i < c->count; i++)
+        if (!c->items[i]->attributes)
+            c->bytes_converted =
+                tl_add_saturated(c->bytes_converted, tl_item_bytes(c->items[i], NULL));
     tl_work_expect(c->bytes_converted);
-    return tl_npy_write(c->items[0]->values, c->place.store, c->place.replaces, err);
+    return c->place.format == &tl_safetensors_format
+               ? tl_copy_safetensors(c, err)
+               : tl_npy_write(c->items[0]->values, c->place.store, c->place.replaces, err);
 }

@@ -35,11 +35,25 @@ static tl_code add_item(tl_copy *c, const char *name, tl_item **out, tl_error *e
     return tl_arena_check(arena, tl_arena_adopt(arena, item, free_item, err), err);
 }
 
+/* A tensor's name may have slashes, without groups to go with them. */
 static tl_code add_array(tl_copy *c, const char *name, const tl_array *array, tl_error *err)
 {
+    tl_arena *arena = &c->base.arena;
     tl_item *item;
+    for (const char *slash = strchr(name, '/'); slash; slash = strchr(slash + 1, '/')) {
+        const tl_item *last = c->items[c->count - 1];
+        if (strncmp(last->attributes ? last->folder : last->name, name,
+                    (size_t)(slash + 1 - name)) == 0)
+            continue;
+        TL_TRY(add_item(c, tl_arena_text(arena, name, (size_t)(slash - name)), &item, err));
+        item->attributes = tl_json_object(arena);
+    }
     TL_TRY(add_item(c, name, &item, err));
-    return tl_item_wrap(item, tl_original_of(&c->base.arena, array, &item->original, err), err);
+    TL_TRY(tl_item_wrap(item, tl_original_of(arena, array, &item->original, err), err));
+    item->is_coordinate = item->parent && tl_array_rank(array) == 1 &&
+                          tl_streq(item->original.array->transform->dims[0].label,
+                                   name + strlen(item->parent->folder));
+    return TL_OK;
 }
 
 typedef struct strays {
@@ -203,6 +217,15 @@ static tl_code check_selection(const tl_json *selection, const tl_original *cons
     return TL_OK;
 }
 
+/* Once its dimension has gone, only an attribute tells xarray that it is one. */
+static void keep_coordinate(tl_arena *arena, const tl_item *item)
+{
+    const char *others = tl_json_get_str(item->parent->attributes, "coordinates");
+    tl_json_set_str(arena, item->parent->attributes, "coordinates",
+                    tl_arena_printf(arena, "%s%s%s", others ? others : "", others ? " " : "",
+                                    item->name + strlen(item->parent->folder)));
+}
+
 static tl_code narrow(tl_copy *c, tl_error *err)
 {
     tl_arena *arena = &c->base.arena;
@@ -222,6 +245,8 @@ static tl_code narrow(tl_copy *c, tl_error *err)
         tl_item *item = c->items[i];
         if (item->attributes) continue;
         TL_TRY(tl_item_wrap(item, tl_original_select(arena, &item->original, selection, err), err));
+        if (item->is_coordinate && !tl_array_rank(item->original.array))
+            keep_coordinate(arena, item);
         if (item->original.is_selected && tl_is_ome_image(item->parent) && !format->collection)
             tl_copy_warn(c, item, "The image's scale and translation do not follow the selection");
     }
@@ -233,11 +258,8 @@ static tl_code narrow(tl_copy *c, tl_error *err)
 /* In a group, a new type is not meant for text, or for the coordinates of a dimension. */
 static bool keeps_type(const tl_item *item)
 {
-    const tl_array *array = item->original.array;
-    if (!item->parent) return false;
-    const char *name = item->name + strlen(item->parent->folder);
-    return array->driver->dtype->kind > TL_KIND_COMPLEX ||
-           (tl_array_rank(array) == 1 && tl_streq(array->transform->dims[0].label, name));
+    return item->is_coordinate ||
+           (item->parent && item->original.array->driver->dtype->kind > TL_KIND_COMPLEX);
 }
 
 static tl_code design_array(tl_copy *c, tl_item *item, tl_error *err)
@@ -270,10 +292,14 @@ static tl_code design(tl_copy *c, tl_item *item, tl_error *err)
     if (item->parent && format->group_key &&
         (!tl_is_member_name(format, item->name) || tl_starts_with(item->folder, TL_WORK_FOLDER)))
         return tl_invalid(err, "The \"%s\" driver has no member of that name", format->name);
+    for (size_t i = 0; item->attributes && format->group_key && i < c->count; i++)
+        if (!c->items[i]->attributes && tl_streq(c->items[i]->name, item->name))
+            return tl_invalid(err, "That is the name of a tensor, and also the start of another's");
     if (format->collection && !item->attributes) item->folder = "";
     if (!item->attributes) return design_array(c, item, err);
     tl_json *warnings = tl_json_array(&c->base.arena);
-    if (format->create) tl_warn_of_attributes(&c->base.arena, format, item->attributes, warnings);
+    if (format->create || item->parent)
+        tl_warn_of_attributes(&c->base.arena, format, item->attributes, warnings);
     if (tl_json_count(warnings)) tl_copy_warn(c, item, tl_json_at(warnings, 0)->text);
     if (format->group_key) tl_destination_expect(&c->place, item->folder, NULL);
     return TL_OK;

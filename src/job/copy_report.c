@@ -18,8 +18,13 @@ static tl_code spec_of(tl_copy *c, const tl_item *item, bool finished, const tl_
 {
     tl_arena *arena = &c->base.arena;
     char *text;
-    *out = c->place.spec;
-    if (!item->target.array) return TL_OK;
+    if (!item->target.array) {
+        tl_json *spec = tl_json_edit(arena, c->place.spec);
+        if (c->place.format->url_member)
+            tl_json_set(arena, spec, "tensor", tl_copy_tensor_name(c, item));
+        *out = spec;
+        return TL_OK;
+    }
     TL_TRY(tl_array_spec(item->target.array, 0, &text, NULL, err));
     const tl_code rc = tl_json_parse(arena, text, strlen(text), out, err);
     tl_free(text);
