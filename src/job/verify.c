@@ -141,6 +141,11 @@ static tl_code add_node(void *arg, tl_node *node, tl_error *err)
     const char *folder = tl_arena_printf(s->arena, "%s%s", node->name, node->depth ? "/" : "");
     if (node->failure) {
         *err = *node->failure;
+        /* A member that is listed but not there, as when a model lacks one of its files. */
+        if (err->code == TL_NOT_FOUND) {
+            err->code = TL_DATA_LOSS;
+            err->os_error = 0;
+        }
         const char *key = s->is_file ? path_of(s, s->store) : s->format->metadata_key;
         return tl_note_damage(s->job, node->name, s->is_file ? "" : folder, key, NULL, err)
                    ? tl_node_check(node, err)
