@@ -1,0 +1,130 @@
+/* Saves, opens and reads checkpoints. */
+#include "native.h"
+
+#include <stdlib.h>
+
+/* (name, ndarray, type name, shape or None, origin or None). `extents` has room for the last two.
+ */
+static bool describe_named(PyObject *item, int64_t *extents, tl_named_tensor *out)
+{
+    PyArrayObject *ndarray;
+    PyObject *given[2];
+    const tl_dtype *dtype;
+    if (!PyArg_ParseTuple(item, "yO!O&OO", &out->name, &PyArray_Type, &ndarray, as_dtype, &dtype,
+                          &given[0], &given[1]) ||
+        !describe_ndarray(ndarray, dtype, &out->buffer))
+        return false;
+    for (ptrdiff_t i = 0; i < 2 && given[i] != Py_None; i++) {
+        const int rank = parse_integers(given[i], extents + i * TL_MAX_RANK);
+        if (rank >= 0 && rank != out->buffer.rank)
+            PyErr_Format(PyExc_ValueError, "%R does not fit a piece of rank %d", given[i],
+                         out->buffer.rank);
+        if (PyErr_Occurred()) return false;
+        *(i ? &out->origin : &out->shape) = extents + i * TL_MAX_RANK;
+    }
+    return true;
+}
+
+static PyObject *checkpoint_save(PyObject *module, PyObject *args)
+{
+    PyObject *items;
+    const char *path, *options;
+    tl_context *context;
+    if (!PyArg_ParseTuple(args, "O!ssO&", &PyTuple_Type, &items, &path, &options, as_context,
+                          &context))
+        return NULL;
+    const size_t count = (size_t)PyTuple_Size(items);
+    tl_named_tensor *tensors = calloc(count + 1, sizeof *tensors);
+    int64_t(*extents)[2 * TL_MAX_RANK] = calloc(count + 1, sizeof *extents);
+    bool ok = (tensors && extents) || PyErr_NoMemory();
+    for (size_t i = 0; ok && i < count; i++)
+        ok = describe_named(PyTuple_GetItem(items, (Py_ssize_t)i), extents[i], &tensors[i]);
+    tl_future *copied = NULL;
+    tl_future *started = ok ? tl_save_async(tensors, count, path, options, context, &copied) : NULL;
+    free(extents);
+    free(tensors);
+    if (!ok) return NULL;
+    Future *copy, *commit = futures_of_write(started, copied, items, &copy);
+    return commit ? PyObject_CallFunction(hooks[HOOK_WRITE_FUTURES], "NN", copy, commit) : NULL;
+}
+
+static PyObject *checkpoint_finalize(PyObject *module, PyObject *args)
+{
+    const char *path, *options;
+    tl_context *context;
+    if (!PyArg_ParseTuple(args, "ssO&", &path, &options, as_context, &context)) return NULL;
+    Future *future = future_new(tl_finalize_async(path, options, context), NULL, NULL);
+    if (future && !future_track_write(future)) Py_CLEAR(future);
+    return (PyObject *)future;
+}
+
+/* (handle, tree, [(name, array, type name)]) */
+static PyObject *make_checkpoint(tl_future *future)
+{
+    const tl_checkpoint *checkpoint = tl_future_value(future);
+    PyObject *items = PyList_New((Py_ssize_t)checkpoint->count);
+    for (size_t i = 0; items && i < checkpoint->count; i++) {
+        const tl_array *array = checkpoint->arrays[i];
+        PyObject *item =
+            Py_BuildValue("yNs", checkpoint->names[i], wrap_array(tl_array_retain(array)),
+                          tl_dtype_name(tl_array_dtype(array)));
+        if (!item || PyList_SetItem(items, (Py_ssize_t)i, item) < 0) Py_CLEAR(items);
+    }
+    if (!items) return NULL;
+    return Py_BuildValue("NyN", wrap_future(tl_future_retain(future)), checkpoint->tree, items);
+}
+
+static PyObject *checkpoint_open(PyObject *module, PyObject *args)
+{
+    const char *path, *options;
+    tl_context *context;
+    if (!PyArg_ParseTuple(args, "ssO&", &path, &options, as_context, &context)) return NULL;
+    return (PyObject *)future_new(tl_checkpoint_open_async(path, options, context), make_checkpoint,
+                                  NULL);
+}
+
+/* Takes the handle, and a tuple of (view, ndarray). */
+static PyObject *checkpoint_read(PyObject *module, PyObject *args)
+{
+    PyObject *handle, *pairs, *out;
+    if (!PyArg_ParseTuple(args, "OO!", &handle, &PyTuple_Type, &pairs)) return NULL;
+    tl_future *opened = PyCapsule_GetPointer(handle, "tl_future");
+    if (!opened) return NULL;
+    const size_t count = (size_t)PyTuple_Size(pairs);
+    tl_array **views = calloc(count + 1, sizeof(tl_array *));
+    tl_buffer *targets = calloc(count + 1, sizeof *targets);
+    bool ok = (views && targets) || PyErr_NoMemory();
+    for (size_t i = 0; ok && i < count; i++)
+        ok = PyArg_ParseTuple(PyTuple_GetItem(pairs, (Py_ssize_t)i), "O&O", as_array, &views[i],
+                              &out) &&
+             describe_out(out, tl_array_dtype(views[i]), &targets[i]);
+    tl_future *started =
+        ok ? tl_checkpoint_read_async(tl_future_value(opened), views, targets, count) : NULL;
+    free(targets);
+    free(views);
+    return ok ? future_of_read(started, pairs) : NULL;
+}
+
+static void destroy_block(PyObject *capsule)
+{
+    tl_buffer_destroy(PyCapsule_GetPointer(capsule, NULL));
+}
+
+/* An ndarray of unset bytes, on huge pages if it is large. */
+static PyObject *new_block(PyObject *module, PyObject *args)
+{
+    long long size;
+    tl_buffer *block;
+    tl_error err;
+    if (!PyArg_ParseTuple(args, "L", &size)) return NULL;
+    if (tl_buffer_create(tl_dtype_find("uint8"), 1, &(int64_t){size}, TL_ORDER_C, &block, &err))
+        return raise_error(&err, false);
+    PyObject *owner = PyCapsule_New(block, NULL, destroy_block);
+    if (owner) return ndarray_of_buffer(block, owner);
+    tl_buffer_destroy(block);
+    return NULL;
+}
+
+PyMethodDef checkpoint_functions[] = {FUNCTION(checkpoint_save), FUNCTION(checkpoint_finalize),
+                                      FUNCTION(checkpoint_open), FUNCTION(checkpoint_read),
+                                      FUNCTION(new_block),       {0}};

@@ -1,0 +1,235 @@
+"""Checkpoints: trees of tensors, saved and loaded in one call."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, TypedDict, Unpack
+
+import numpy as np
+
+from . import _dtype, _frameworks, _json, _native, _tree
+from ._array import TensorStore
+from ._context import Context, handle_of
+from ._future import WriteFutures
+from ._kvstore import KvStore, KvStoreSpec
+
+_BLOCK = 16 << 20  # Smaller tensors share blocks of about this size, to get huge pages.
+_ON_HOST = 64 << 20  # On the way to a device, unless one tensor is larger.
+_ALIGNMENT = 64
+_RESTARTS = 100
+
+
+class SaveOptions(TypedDict, total=False):
+    compress: bool
+    max_shard_size: int | str | None
+    attrs: Mapping[str, Any] | None
+    staging: str | None
+    part: int | None
+    parts: int | None
+    context: Context | None
+
+
+def _locate(path: Any, context: Context | None) -> tuple[str, Any]:
+    spec = path.spec(retain_context=True) if isinstance(path, KvStore) else KvStoreSpec(path)
+    json, bound = spec._under_own_context()
+    return _json.dumps(json), bound or handle_of(context)
+
+
+def _wait(future: Any) -> Any:
+    try:
+        return future.result()
+    except BaseException:
+        future.cancel()  # After Ctrl-C the caller has nothing to cancel it with.
+        raise
+
+
+def _byte_count(size: str) -> int:
+    found = re.fullmatch(r"([0-9.]+) ?(?:([KMGT])(I?))?B", size.upper())
+    if not found:
+        raise ValueError(f'`max_shard_size` must be like "5GB" or "500MiB", not {size!r}')
+    power = " KMGT".index(found[2] or " ")
+    return int(float(found[1]) * (1024 if found[3] else 1000) ** power)
+
+
+def _lend(name: str, value: Any) -> tuple[Any, ...]:
+    piece = value if isinstance(value, _tree.Piece) else None
+    try:
+        if piece and not _frameworks.is_tensor(piece.data):
+            raise TypeError("the data of a Piece must be a tensor")
+        array, type_name = _frameworks.to_numpy(piece.data if piece else value)
+    except (TypeError, ValueError, BufferError, RuntimeError) as error:
+        raise TypeError(f"Cannot save {name!r}: {error}") from error
+    where = (piece.shape, piece.origin) if piece else (None, None)
+    return name.encode().replace(b"\0", b"\xc0\x80"), array, type_name, *where
+
+
+def save_async(tree: Any, path: Any, **options: Unpack[SaveOptions]) -> WriteFutures:
+    """Starts `save`. Leave the tensors alone until `.copy` is done; tensors on a GPU are copied
+    before this returns."""
+    if unknown := options.keys() - SaveOptions.__optional_keys__:
+        raise TypeError(f"save() got an unexpected keyword argument {min(unknown)!r}")
+    where, context = _locate(path, options.pop("context", None))
+    tensors: list[tuple[str, Any]] = []
+    json: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
+    json["tree"] = _tree.describe(tree, tensors)
+    if isinstance(json.get("max_shard_size"), str):
+        json["max_shard_size"] = _byte_count(json["max_shard_size"])
+    if "attrs" in json:
+        json["attrs"] = dict(json["attrs"])
+    lent = tuple(_lend(name, value) for name, value in tensors)
+    return _native.checkpoint_save(lent, where, _json.dumps(json), context)
+
+
+def save(tree: Any, path: Any, **options: Unpack[SaveOptions]) -> None:
+    """Saves nested dicts, lists and tuples of tensors and plain values, durably and atomically.
+
+    A path that ends in ".safetensors" gives that format, which `max_shard_size` splits. Any other
+    gives a Zarr v3 group, which `compress` shrinks without loss. `attrs` are stored beside the
+    tensors. With `staging`, `part` and `parts` it writes one process's part, for `finalize`.
+    """
+    _wait(save_async(tree, path, **options))
+
+
+def finalize(path: Any, staging: str, *, context: Context | None = None) -> None:
+    """Checks that the parts which were saved under the name `staging` are whole, and publishes
+    them. One process calls it, once all have saved."""
+    where, handle = _locate(path, context)
+    _wait(_native.checkpoint_finalize(where, _json.dumps({"staging": staging}), handle))
+
+
+@dataclasses.dataclass(slots=True)
+class _Wanted:
+    name: str
+    view: TensorStore
+    dtype: np.dtype[Any]
+    out: Any
+    target: Any = None  # The ndarray that is filled.
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.view.shape) * self.dtype.itemsize
+
+
+def _lend_out(wanted: _Wanted) -> None:
+    """A tensor on a GPU gets no target, and is filled from the host's memory."""
+    out = wanted.out
+    if tuple(out.shape) != wanted.view.shape:
+        shapes = f"has shape {tuple(out.shape)}, but the tensor has {wanted.view.shape}"
+        raise ValueError(f"In `out`, {wanted.name!r} {shapes}")
+    if _frameworks.type_name(out.dtype) != _frameworks.type_name(wanted.dtype):
+        types = f"has type {out.dtype}, but the tensor has {wanted.dtype}; `dtype` converts"
+        raise TypeError(f"In `out`, {wanted.name!r} {types}")
+    if not _frameworks.is_torch(out):
+        wanted.target = _native.dlpack_target(out)
+    elif out.is_meta:
+        raise TypeError(f"In `out`, {wanted.name!r} has no memory")
+    elif out.is_cpu:
+        wanted.target = _native.dlpack_target(out.detach())
+
+
+def _choose(
+    items: list[tuple[bytes, TensorStore, str]], slices: Mapping[str, Any], dtype: Any, out: Any
+) -> Iterator[_Wanted]:
+    names = [name.replace(b"\xc0\x80", b"\0").decode() for name, _, _ in items]
+    by_name = dtype if isinstance(dtype, Mapping) else {}
+    for_floats = None if dtype is None or dtype is by_name else _frameworks.type_name(dtype)
+    outs = dict(_tree.leaves(out))
+    for argument, given in (("slices", slices), ("dtype", by_name), ("out", outs)):
+        if unknown := given.keys() - set(names):
+            raise KeyError(f"`{argument}` has {min(unknown)!r}, which is no tensor that is loaded")
+    for name, (_, view, stored) in zip(names, items, strict=True):
+        type_name = for_floats if for_floats and "float" in stored[:6] else stored
+        if name in by_name:
+            type_name = _frameworks.type_name(by_name[name])
+        if name in slices:
+            try:
+                view = view.np._view(slices[name])
+            except IndexError as error:
+                raise IndexError(f"In `slices`, {name!r}: {error}") from None
+        if type_name != stored:
+            view = view.astype(type_name)
+        wanted = _Wanted(name, view, _dtype.numpy_dtype_of(type_name), outs.get(name))
+        if name in outs:
+            _lend_out(wanted)
+        yield wanted
+
+
+def _batches(all_wanted: Iterable[_Wanted], limit: float) -> Iterator[list[_Wanted]]:
+    batch: list[_Wanted] = []
+    used = 0
+    for wanted in all_wanted:
+        size = wanted.size if wanted.target is None else 0
+        if batch and used + size > limit:
+            yield batch
+            batch, used = [], 0
+        batch.append(wanted)
+        used += size
+    yield batch
+
+
+def _allocate(batch: list[_Wanted]) -> None:
+    for sharing in _batches((wanted for wanted in batch if wanted.target is None), _BLOCK):
+        sizes = [-(-wanted.size // _ALIGNMENT) * _ALIGNMENT for wanted in sharing]
+        block, offset = _native.new_block(sum(sizes)), 0
+        for wanted, size in zip(sharing, sizes, strict=True):
+            wanted.target = np.ndarray(wanted.view.shape, wanted.dtype, block, offset)
+            offset += size
+
+
+def _deliver(wanted: _Wanted, convert: Callable[[Any], Any]) -> Any:
+    array, wanted.target = wanted.target, None
+    try:
+        if wanted.out is None:
+            return convert(array)
+        if _frameworks.is_torch(wanted.out) and not wanted.out.is_cpu:
+            wanted.out.detach().copy_(_frameworks.to_torch(array))
+    except TypeError as error:
+        raise TypeError(f"Cannot load {wanted.name!r}: {error}") from error
+    return wanted.out
+
+
+def _read(
+    handle: Any, all_wanted: list[_Wanted], convert: Callable[[Any], Any], to_device: bool
+) -> Iterator[Any]:
+    to_device |= any(w.out is not None and w.target is None for w in all_wanted)
+    for batch in _batches(all_wanted, _ON_HOST if to_device else math.inf):
+        _allocate(batch)
+        _wait(_native.checkpoint_read(handle, tuple((w.view, w.target) for w in batch)))
+        yield from (_deliver(wanted, convert) for wanted in batch)
+
+
+def load(
+    path: Any,
+    *,
+    keys: Iterable[str] | None = None,
+    slices: Mapping[str, Any] | None = None,
+    dtype: Any = None,
+    out: Any = None,
+    framework: str | None = None,
+    device: Any = None,
+    context: Context | None = None,
+) -> Any:
+    """Loads one version of a checkpoint, or of any safetensors model, as the tree that was saved.
+
+    A tensor's name is the keys above it, joined by dots. `keys` chooses names, and all below them.
+    `slices` maps names to NumPy indexes. `dtype` converts the floating-point tensors, or maps names
+    to types. The tensors in the tree `out` are filled in place. The others are those of
+    `framework`, which is "numpy", "torch" or "jax", and move to `device` a few at a time.
+    """
+    where, handle = _locate(path, context)
+    convert = _frameworks.converter(framework, device)
+    chosen = {} if keys is None else {"keys": [keys] if isinstance(keys, str) else list(keys)}
+    for _ in range(_RESTARTS):
+        opened, tree, items = _wait(_native.checkpoint_open(where, _json.dumps(chosen), handle))
+        all_wanted = list(_choose(items, slices or {}, dtype, out))
+        try:
+            tensors = list(_read(opened, all_wanted, convert, device is not None))
+        except ValueError as error:
+            if not str(error).startswith("ABORTED"):
+                raise
+        else:
+            return _tree.build(_json.loads(tree), iter(tensors))
+    raise ValueError(f"ABORTED: The checkpoint was replaced {_RESTARTS} times during the load")

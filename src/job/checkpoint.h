@@ -1,0 +1,86 @@
+/* What the parts of saving share. */
+#ifndef TL_JOB_CHECKPOINT_H
+#define TL_JOB_CHECKPOINT_H
+
+#include "array/driver.h"
+#include "job/checkpoint_stage.h"
+#include "job/checkpoint_tree.h"
+#include "job/job.h"
+#include "tensorlith/checkpoint.h"
+
+#define TL_ZARR_ROOT "zarr.json"
+
+typedef struct tl_saving {
+    tl_job base;
+    const char *path, *options_text;
+    size_t count;
+    tl_named_tensor *tensors; /* Once the outline is known, in its order. */
+    const char **folders;     /* Of each, likewise. */
+    tl_future *copied;        /* May be NULL. */
+
+    const tl_json *options, *attrs;
+    tl_outline *outline;
+    tl_stage *stage;
+    bool compress, begun;
+    double started; /* Seconds since 1970. */
+} tl_saving;
+
+/* ---- checkpoint_save.c ---- */
+
+tl_code tl_saving_begin_stage(tl_saving *s, tl_error *err);
+
+/* Says that the tensors' memory is no longer needed. */
+void tl_saving_let_go(tl_saving *s);
+
+static inline int64_t tl_buffer_bytes(const tl_buffer *buffer)
+{
+    return tl_product(buffer->rank, buffer->shape, buffer->dtype->size);
+}
+
+/* Gives `take` all elements in C order, as they are stored, a run of some megabytes at a time. */
+typedef tl_code (*tl_run_taker)(void *arg, tl_bytes run, tl_error *err);
+tl_code tl_buffer_runs(const tl_buffer *buffer, tl_run_taker take, void *arg, tl_error *err);
+
+/* ---- checkpoint_zarr.c ---- */
+
+/* Opens an array whose metadata is known. The arena holds it. */
+tl_code tl_zarr_tensor_open(tl_arena *arena, const tl_kvstore *folder, const tl_json *metadata,
+                            unsigned mode, tl_array **out, tl_error *err);
+
+/* The manifest in a group's metadata, or NULL. */
+static inline const tl_json *tl_zarr_manifest(const tl_json *root)
+{
+    return tl_json_get(tl_json_get(root, "attributes"), TL_MANIFEST);
+}
+
+/* Fails unless the target is a checkpoint or empty, and tells the stage what is to go. */
+tl_code tl_zarr_inspect(tl_saving *s, tl_error *err);
+
+/* With `shared`, other processes may write pieces of the same arrays. */
+tl_code tl_zarr_write_tensors(tl_saving *s, const tl_kvstore *store, bool shared, tl_error *err);
+tl_code tl_zarr_write_groups(tl_saving *s, tl_error *err);
+tl_code tl_zarr_publish(tl_saving *s, tl_error *err);
+
+/* ---- checkpoint_safetensors.c ---- */
+
+tl_code tl_save_safetensors(tl_saving *s, tl_error *err);
+
+/* ---- checkpoint_claim.c ---- */
+
+#define TL_CLAIM "claim"
+
+/* The side folder of the save in parts with this name. */
+const char *tl_staging_folder(const tl_stage *stage, const char *staging);
+
+/* Marks a side folder as in use, or joins the save of this name that has. `staging` may be NULL. */
+tl_code tl_claim_take(tl_stage *stage, const char *staging, const tl_json **claim, tl_error *err);
+
+/* Notes the saves in parts that began before `time`, and were thus given up. */
+tl_code tl_claim_find_stale(tl_stage *stage, double time, tl_error *err);
+
+/* ---- checkpoint_parts.c ---- */
+
+tl_code tl_save_part(tl_saving *s, tl_error *err);
+tl_code tl_finalize_parts(tl_saving *s, tl_error *err);
+
+#endif

@@ -1,0 +1,148 @@
+/* Walks, removes and syncs local folders. */
+#include "job/checkpoint_folders.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "kv/file.h"
+
+static bool is_folder(DIR *folder, const struct dirent *entry)
+{
+    struct stat status;
+    if (entry->d_type != DT_UNKNOWN) return entry->d_type == DT_DIR;
+    return fstatat(dirfd(folder), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+           S_ISDIR(status.st_mode);
+}
+
+static tl_code walk(tl_path *path, tl_path_visitor visit, void *arg, tl_error *err)
+{
+    const size_t length = strlen(path->text);
+    DIR *folder = opendir(path->text);
+    if (!folder)
+        return errno == ENOENT ? TL_OK : tl_fail_os(err, errno, "Cannot list \"%s\"", path->text);
+    tl_code rc = TL_OK;
+    while (!rc) {
+        errno = 0;
+        const struct dirent *entry = readdir(folder);
+        const int cause = !entry                                         ? errno
+                          : length + strlen(entry->d_name) >= TL_MAX_KEY ? ENAMETOOLONG
+                                                                         : 0;
+        if (cause) rc = tl_fail_os(err, cause, "Cannot list \"%s\"", path->text);
+        if (cause || !entry) break;
+        if (tl_streq(entry->d_name, ".") || tl_streq(entry->d_name, "..")) continue;
+        const bool deeper = is_folder(folder, entry);
+        stpcpy(stpcpy(path->text + length, entry->d_name), deeper ? "/" : "");
+        rc = deeper ? walk(path, visit, arg, err) : visit(arg, path->text, err);
+        path->text[length] = '\0';
+    }
+    closedir(folder);
+    return rc ? rc : visit(arg, path->text, err);
+}
+
+static tl_code copy_path(const char *text, tl_path *path, tl_error *err)
+{
+    if (strlen(text) >= TL_MAX_KEY) return tl_fail_os(err, ENAMETOOLONG, "Cannot use \"%s\"", text);
+    stpcpy(path->text, text);
+    return TL_OK;
+}
+
+tl_code tl_folder_walk(const char *folder, tl_path_visitor visit, void *arg, tl_error *err)
+{
+    tl_path path;
+    TL_TRY(copy_path(folder, &path, err));
+    return walk(&path, visit, arg, err);
+}
+
+static tl_code remove_one(void *arg, const char *path, tl_error *err)
+{
+    if ((tl_ends_with(path, "/") ? rmdir(path) : unlink(path)) == 0 || errno == ENOENT)
+        return TL_OK;
+    return tl_fail_os(err, errno, "Cannot remove \"%s\"", path);
+}
+
+tl_code tl_folder_remove(const char *folder, tl_error *err)
+{
+    return tl_folder_walk(folder, remove_one, NULL, err);
+}
+
+tl_code tl_folder_prepare(const char *path, size_t known, tl_error *err)
+{
+    tl_path folder;
+    TL_TRY(copy_path(path, &folder, err));
+    for (char *slash = folder.text + known; (slash = strchr(slash, '/')); *slash++ = '/') {
+        *slash = '\0';
+        if (mkdir(folder.text, 0777) && errno != EEXIST)
+            return tl_fail_os(err, errno, "Cannot create the folder \"%s\"", folder.text);
+    }
+    return TL_OK;
+}
+
+/* Links, devices and what we may not read hold nothing that we have written. */
+tl_code tl_path_sync(const char *path, tl_error *err)
+{
+    struct stat status;
+    if (lstat(path, &status) == 0 && !S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode))
+        return TL_OK;
+    const int fd = open(path, O_RDONLY | O_CLOEXEC);
+    const int cause = fd < 0 ? errno : tl_file_sync(fd);
+    if (fd >= 0) close(fd);
+    return cause && cause != EACCES ? tl_fail_os(err, cause, "Cannot sync \"%s\"", path) : TL_OK;
+}
+
+enum { AT_ONCE = 64, BATCH = 1024 };
+
+typedef struct syncing {
+    tl_arena arena;
+    int count;
+    const char *paths[BATCH];
+} syncing;
+
+static tl_code sync_share(void *arg, int64_t share, tl_error *err)
+{
+    const syncing *s = arg;
+    for (int64_t i = share; i < s->count; i += AT_ONCE) TL_TRY(tl_path_sync(s->paths[i], err));
+    return TL_OK;
+}
+
+/* Syncs that wait side by side share the file system's commits and the disk's flushes. */
+static tl_code sync_batch(syncing *s, tl_error *err)
+{
+    tl_code rc = tl_arena_check(&s->arena, TL_OK, err);
+    if (!rc) rc = tl_parallel_for(tl_min(s->count, AT_ONCE), 0, sync_share, s, err);
+    s->count = 0;
+    tl_arena_free(&s->arena);
+    return rc;
+}
+
+static tl_code add_to_batch(void *arg, const char *path, tl_error *err)
+{
+    syncing *s = arg;
+    s->paths[s->count++] = tl_arena_text(&s->arena, path, strlen(path));
+    return s->count == BATCH ? sync_batch(s, err) : TL_OK;
+}
+
+tl_code tl_folder_sync_all(const char *folder, tl_error *err)
+{
+    syncing s = {.count = 0};
+    const tl_code rc = tl_folder_walk(folder, add_to_batch, &s, err);
+    return tl_arena_finish(&s.arena, rc ? rc : sync_batch(&s, err), err);
+}
+
+static tl_code start_sync(void *arg, const char *path, tl_error *err)
+{
+    const int fd = tl_ends_with(path, "/") ? -1 : open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0) return TL_OK;
+    tl_os_start_sync(fd);
+    close(fd);
+    return TL_OK;
+}
+
+void tl_path_start_sync(const char *path)
+{
+    if (tl_ends_with(path, "/"))
+        tl_folder_walk(path, start_sync, NULL, NULL);
+    else
+        start_sync(NULL, path, NULL);
+}

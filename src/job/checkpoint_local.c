@@ -1,0 +1,267 @@
+/* Replaces a checkpoint on local files, by renaming.
+ *
+ * For a checkpoint NAME the side folder is ".NAME.saving.__lock/". One save at a time holds the
+ * lock ".NAME.save.__lock" and builds the checkpoint in "new/data/" there, unsynced and without
+ * temporary files. Once all of it is durable, a Zarr group swaps places with the old one. Where
+ * names cannot be swapped the old one first moves to "old/", in which readers also look.
+ */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "job/checkpoint_folders.h"
+#include "job/checkpoint_stage.h"
+#include "kv/file.h"
+#include "open/spec.h"
+
+#define SIDE_SUFFIX ".saving" TL_PRIVATE_SUFFIX "/"
+enum { MOST_LINKS = 40 };
+
+typedef struct local {
+    const char *parent, *place; /* The folder that has NAME, and that with NAME appended. */
+    const char *side, *fresh, *data, *old;
+    const char *adopted; /* Where `fresh` came from, and returns to unless it is published. */
+    bool sync, locked;
+    tl_flush flush;
+    tl_file_target lock_target;
+    tl_private_fd lock;
+} local;
+
+/* A link to a checkpoint stays a link, even while its target is moved aside. */
+static tl_code resolve(tl_arena *arena, char *path, const char **out, tl_error *err)
+{
+    char text[TL_MAX_KEY];
+    for (int links = 0; links < MOST_LINKS && !arena->failed; links++) {
+        for (size_t end = strlen(path); end > 1 && path[end - 1] == '/';) path[--end] = '\0';
+        *out = path;
+        if (realpath(path, text)) *out = tl_arena_printf(arena, "%s", text);
+        if (*out == path && errno != ENOENT) return tl_fail_os(err, errno, "Cannot find");
+        const ssize_t length = *out == path ? readlink(path, text, sizeof text) : -1;
+        if (length <= 0) break;
+        const int kept = *text == '/' ? 0 : (int)(strrchr(path, '/') + 1 - path);
+        path = (char *)tl_arena_printf(arena, "%.*s%.*s", kept, path, (int)length, text);
+    }
+    return tl_arena_check(arena, TL_OK, err);
+}
+
+static tl_code open_folder(tl_stage *stage, tl_json *spec, const char *path, const tl_kvstore **out,
+                           tl_error *err)
+{
+    tl_json_set_str(stage->arena, spec, "path", path);
+    return tl_kv_spec_open(stage->arena, spec, stage->target->kv->context, (tl_kvstore **)out, err);
+}
+
+tl_code tl_local_side(tl_stage *stage, tl_error *err)
+{
+    tl_arena *arena = stage->arena;
+    tl_path path;
+    local *self = stage->own = tl_arena_zeroed(arena, sizeof *self);
+    if (!self) return tl_no_memory(err);
+    TL_TRY(tl_file_path((tl_file_kv *)stage->target->kv, stage->target->path, &path, err));
+    if (stage->file)
+        self->place = tl_arena_printf(arena, "%s%s", path.text, stage->file);
+    else
+        TL_TRY(resolve(arena, path.text, &self->place, err));
+    self->place = tl_arena_printf(arena, "%s", self->place);
+    TL_TRY(tl_arena_check(arena, TL_OK, err));
+    const char *name = strrchr(self->place, '/') + 1;
+    self->parent = tl_arena_text(arena, self->place, (size_t)(name - self->place));
+    self->side = tl_arena_printf(arena, "%s.%.200s" SIDE_SUFFIX, self->parent, name);
+    self->fresh = tl_arena_printf(arena, "%snew/", self->side);
+    self->data = tl_arena_printf(arena, "%s" TL_DATA_FOLDER, self->fresh);
+    self->old = tl_arena_printf(arena, "%s" TL_OLD_FOLDER, self->side);
+    return open_folder(stage, tl_json_edit(arena, stage->target->kv->spec), self->side,
+                       &stage->side, err);
+}
+
+static tl_code move(const char *from, const char *to, tl_error *err)
+{
+    if (rename(from, to) == 0) return TL_OK;
+    return tl_fail_os(err, errno, "Cannot rename \"%s\" to \"%s\"", from, to);
+}
+
+static tl_code sync_path(const local *self, const char *path, tl_error *err)
+{
+    return self->sync ? tl_path_sync(path, err) : TL_OK;
+}
+
+/* Undoes a swap that stopped half way, and removes what is left of a save. */
+static tl_code clear(local *self, tl_error *err)
+{
+    struct stat status;
+    if (lstat(self->old, &status) == 0) {
+        if (rename(self->old, self->place) == 0)
+            TL_TRY(sync_path(self, self->parent, err));
+        else if (errno != ENOTEMPTY && errno != EEXIST)
+            return tl_fail_os(err, errno, "Cannot put \"%s\" back", self->old);
+        else
+            TL_TRY(tl_folder_remove(self->fresh, err));
+        if (rename(self->old, self->fresh) && errno != ENOENT)
+            return tl_fail_os(err, errno, "Cannot discard \"%s\"", self->old);
+    }
+    return tl_folder_remove(self->fresh, err);
+}
+
+static tl_code take_lock(tl_stage *stage, tl_error *err)
+{
+    local *self = stage->own;
+    tl_file_target *target = &self->lock_target;
+    const int stem = (int)(strlen(self->side) - strlen(SIDE_SUFFIX));
+    if (stem + 8 > TL_MAX_KEY) return tl_fail_os(err, ENAMETOOLONG, "Cannot lock");
+    target->kv = (tl_file_kv *)stage->target->kv;
+    target->options.flush = &self->flush;
+    snprintf(target->path.text, sizeof target->path.text, "%.*s.save", stem, self->side);
+    self->lock.fd = -1;
+    self->sync = target->kv->sync;
+    const tl_code rc = tl_file_lock(target, &self->lock, err);
+    self->locked = !rc;
+    return tl_kv_flush(stage->target, &self->flush, rc, err); /* Folders that it has made. */
+}
+
+static tl_code begin(tl_stage *stage, tl_error *err)
+{
+    local *self = stage->own;
+    struct stat status, parent;
+    TL_TRY(take_lock(stage, err));
+    TL_TRY(clear(self, err));
+    if (stat(self->place, &status) == 0) {
+        if (S_ISDIR(status.st_mode) == (stage->file != NULL))
+            return tl_fail(err, TL_ALREADY_EXISTS, "It is a %s, and no checkpoint",
+                           stage->file ? "folder" : "file");
+        if (!stage->file && stat(self->parent, &parent) == 0 && parent.st_dev != status.st_dev)
+            return tl_fail(err, TL_FAILED_PRECONDITION,
+                           "A mount point cannot be replaced; save to a folder inside it");
+    }
+    TL_TRY(tl_folder_prepare(self->data, 1, err));
+    const tl_json *spec =
+        tl_json_literal(stage->arena, "{\"driver\":\"file\",\"file_io_sync\":false,"
+                                      "\"file_io_locking\":{\"mode\":\"non_atomic\"}}");
+    return open_folder(stage, tl_json_edit(stage->arena, spec), self->data, &stage->store, err);
+}
+
+static void written(const tl_stage *stage, const char *key)
+{
+    const local *self = stage->own;
+    tl_path path;
+    snprintf(path.text, sizeof path.text, "%s%s", self->data, key);
+    if (self->sync) tl_path_start_sync(path.text);
+}
+
+static tl_code adopt(tl_stage *stage, const char *folder, tl_error *err)
+{
+    local *self = stage->own;
+    const char *parts = tl_arena_printf(stage->arena, "%s%s", self->side, folder);
+    TL_TRY(tl_arena_check(stage->arena, TL_OK, err));
+    TL_TRY(tl_folder_remove(self->fresh, err));
+    TL_TRY(move(parts, self->fresh, err));
+    self->adopted = parts;
+    return tl_folder_prepare(self->data, strlen(self->fresh), err);
+}
+
+/* Links what the user has put into the old checkpoint's folder into the new one. */
+static tl_code carry(void *arg, const char *path, tl_error *err)
+{
+    tl_stage *stage = arg;
+    const local *self = stage->own;
+    const char *key = path + strlen(self->place) + 1;
+    const bool is_folder = tl_ends_with(path, "/");
+    tl_path to;
+    snprintf(to.text, sizeof to.text, "%s%s", key, is_folder ? stage->root : "");
+    if (!*key || stage->was_own(stage->old, to.text) || tl_ends_with(key, TL_PRIVATE_SUFFIX))
+        return TL_OK;
+    snprintf(to.text, sizeof to.text, "%s%s", self->data, key);
+    TL_TRY(tl_folder_prepare(to.text, strlen(self->data), err));
+    if (is_folder || link(path, to.text) == 0) return TL_OK;
+    struct stat own, other;
+    if (errno != EEXIST)
+        return tl_fail_os(err, errno, "Cannot keep \"%s\", which is no part of the checkpoint",
+                          path);
+    const bool same = !lstat(path, &own) && !lstat(to.text, &other) && own.st_ino == other.st_ino;
+    return same ? TL_OK : tl_fail_in_the_way(stage, key, err);
+}
+
+static tl_code swap_folders(void *arg, tl_error *err)
+{
+    local *self = arg;
+    int cause = tl_os_exchange(self->data, self->place);
+    if (cause == ENOTSUP) {
+        cause = rename(self->place, self->old) ? errno : 0;
+        if (!cause) TL_TRY(sync_path(self, self->side, err));
+        if (!cause) cause = ENOENT;
+    }
+    if (cause && cause != ENOENT) return tl_fail_os(err, cause, "Cannot replace the folder");
+    if (cause) TL_TRY(move(self->data, self->place, err));
+    self->adopted = NULL;
+    return sync_path(self, self->parent, err);
+}
+
+static const char *in_folder(const tl_stage *stage, const char *folder, const char *name)
+{
+    return tl_arena_printf(stage->arena, "%s%s", folder, name);
+}
+
+/* The root is renamed once the files that it names are durable. No old file goes before that, and
+ * before the other root has gone, is durable too. */
+static tl_code swap_files(tl_stage *stage, const tl_table *fresh, const tl_table *present,
+                          tl_error *err)
+{
+    const local *self = stage->own;
+    for (int last = 0; last < 2; last++) {
+        for (const tl_entry *key = fresh->oldest; key; key = key->newer) {
+            if (tl_streq(key->key, stage->root) != last) continue;
+            const char *from = in_folder(stage, self->data, key->key);
+            const char *to = in_folder(stage, self->parent, key->key);
+            TL_TRY(tl_arena_check(stage->arena, TL_OK, err));
+            TL_TRY(move(from, to, err));
+        }
+        if (last || fresh->count > 1) TL_TRY(sync_path(self, self->parent, err));
+    }
+    const char *rival = in_folder(stage, self->parent, stage->rival);
+    TL_TRY(tl_arena_check(stage->arena, TL_OK, err));
+    if (unlink(rival) == 0)
+        TL_TRY(sync_path(self, self->parent, err));
+    else if (errno != ENOENT && errno != ENAMETOOLONG)
+        return tl_fail_os(err, errno, "Cannot remove \"%s\"", rival);
+    for (const tl_entry *key = present->oldest; key; key = key->newer)
+        if (stage->was_own(stage->old, key->key) && !tl_table_find(fresh, key->key, key->length))
+            unlink(in_folder(stage, self->parent, key->key));
+    return TL_OK;
+}
+
+static tl_code publish(tl_stage *stage, tl_error *err)
+{
+    local *self = stage->own;
+    struct stat status;
+    if (!stage->file && stat(self->place, &status) == 0) {
+        const char *folder = in_folder(stage, self->place, "/");
+        TL_TRY(tl_arena_check(stage->arena, TL_OK, err));
+        TL_TRY(tl_folder_walk(folder, carry, stage, err));
+        chmod(self->data, status.st_mode & 07777);
+    }
+    if (self->sync) TL_TRY(tl_folder_sync_all(self->data, err));
+    TL_TRY(tl_work_check(err));
+    if (!stage->file) return swap_folders(self, err);
+    tl_table fresh = {0}, present = {0};
+    tl_code rc = tl_list_into(stage->store, "", true, &fresh, err);
+    if (!rc) rc = tl_list_into(stage->target, "", true, &present, err);
+    if (!rc) rc = swap_files(stage, &fresh, &present, err);
+    tl_table_clear(&present, NULL);
+    tl_table_clear(&fresh, NULL);
+    return rc;
+}
+
+/* What cannot be removed now is left to the next save. Parts vanish in one step. */
+static void end(tl_stage *stage)
+{
+    local *self = stage->own;
+    if (!self->locked) return;
+    if (self->adopted) rename(self->fresh, self->adopted);
+    for (const tl_entry *folder = stage->stale.oldest; !clear(self, NULL) && folder;
+         folder = folder->newer)
+        rename(in_folder(stage, self->side, folder->key), self->fresh);
+    rmdir(self->side);
+    tl_file_unlock(&self->lock_target, &self->lock);
+}
+
+const tl_stage_ops tl_local_stage = {begin, written, adopt, publish, end};

@@ -1,0 +1,287 @@
+/* Writes a checkpoint as one safetensors file, or as several and their index.
+ *
+ * The single file hides the index, as it does for other readers. Shards never take a name that is
+ * in use, so the model changes at one moment: when its root does, or when the single file goes.
+ */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "format/safetensors.h"
+#include "job/checkpoint.h"
+#include "kernel/bits.h"
+
+enum { ALIGNMENT = 8, ID_DIGITS = 8, PACKED_AT_ONCE = 4096 };
+#define HINT_EVERY (8 * TL_MIB)
+
+typedef struct entry {
+    const tl_named_tensor *tensor;
+    const tl_tensor_type *type;
+    int64_t size;
+} entry;
+
+typedef struct shard {
+    const char *key;
+    entry *entries;
+    size_t count;
+    tl_bytes header;
+    bool stored;
+} shard;
+
+typedef struct model {
+    tl_saving *saving;
+    const char *stem, *single, *index;
+    shard *shards;
+    size_t count;
+    _Atomic size_t unread; /* Shards that still need the tensors' memory. */
+    int64_t size;
+    tl_table present; /* The folder's keys that start with the stem. */
+} model;
+
+/* STEM-00001-of-00002.safetensors, perhaps with a dash and an id before the suffix. */
+static bool was_own(const void *old, const char *key)
+{
+    const model *m = old;
+    int end = 0, id_end = 0;
+    if (tl_streq(key, m->single) || tl_streq(key, m->index)) return true;
+    if (!tl_starts_with(key, m->stem)) return false;
+    key += strlen(m->stem);
+    sscanf(key, "-%*[0-9]-of-%*[0-9]%n-%*[0-9a-f]%n", &end, &id_end);
+    return end >= (int)strlen("-00001-of-00001") && (!id_end || id_end == end + 1 + ID_DIGITS) &&
+           tl_streq(key + tl_max(end, id_end), TL_SAFETENSORS_SUFFIX);
+}
+
+static tl_code describe(const tl_named_tensor *t, entry *out, tl_error *err)
+{
+    *out = (entry){t, tl_tensor_type_of(t->buffer.dtype)};
+    if (tl_streq(t->name, TL_SAFETENSORS_METADATA))
+        return tl_invalid(err, "safetensors reserves that name");
+    if (!out->type)
+        return tl_invalid(err, "safetensors has no type for %s; Zarr has", t->buffer.dtype->name);
+    return tl_tensor_size(out->type, t->buffer.rank, t->buffer.shape, &out->size, err);
+}
+
+static tl_code split(model *m, tl_error *err)
+{
+    tl_saving *s = m->saving;
+    int64_t limit = INT64_MAX, used = 0;
+    TL_TRY(tl_json_member_int(s->options, "max_shard_size", 1, INT64_MAX, &limit, err));
+    entry *entries = tl_arena_array(&s->base.arena, s->count + 1, sizeof *entries);
+    shard *last = m->shards = tl_arena_array(&s->base.arena, s->count + 1, sizeof *last);
+    if (!entries || !last) return tl_no_memory(err);
+    *last = (shard){.entries = entries};
+    for (size_t i = 0; i < s->count; i++) {
+        const tl_code rc = describe(&s->tensors[i], &entries[i], err);
+        if (rc) return tl_wrap(err, rc, "In tensor \"%s\"", s->tensors[i].name);
+        if (last->count && entries[i].size > limit - used) {
+            *++last = (shard){.entries = &entries[i]};
+            used = 0;
+        }
+        last->count++;
+        used += entries[i].size;
+        if (!tl_add(m->size, entries[i].size, &m->size)) return tl_invalid(err, "It is too large");
+    }
+    m->unread = m->count = (size_t)(last + 1 - m->shards);
+    return TL_OK;
+}
+
+/* Wider types come first, which aligns every tensor without a gap. */
+static int compare_entries(const void *a, const void *b)
+{
+    const entry *x = a, *y = b;
+    return x->type->bits != y->type->bits ? y->type->bits - x->type->bits
+                                          : (x->tensor > y->tensor) - (x->tensor < y->tensor);
+}
+
+static tl_code make_header(tl_arena *arena, shard *file, const tl_json *metadata, tl_error *err)
+{
+    tl_json *header = tl_json_object(arena);
+    int64_t offset = 0;
+    if (tl_json_count(metadata)) tl_json_set(arena, header, TL_SAFETENSORS_METADATA, metadata);
+    qsort(file->entries, file->count, sizeof *file->entries, compare_entries);
+    for (const entry *e = file->entries; e < file->entries + file->count; offset += e++->size) {
+        const tl_buffer *buffer = &e->tensor->buffer;
+        tl_json *info = tl_json_object(arena);
+        tl_json_set_str(arena, info, "dtype", e->type->name);
+        tl_json_set(arena, info, "shape", tl_json_ints(arena, buffer->rank, buffer->shape));
+        tl_json_set(arena, info, "data_offsets",
+                    tl_json_ints(arena, 2, (int64_t[]){offset, offset + e->size}));
+        tl_json_append(arena, header, tl_tensor_name_to_json(arena, e->tensor->name), info);
+    }
+    tl_builder text = {0};
+    tl_json_print(&text, header);
+    tl_builder_add(&text, "       ", -text.length % ALIGNMENT);
+    file->header.size = (int64_t)text.length;
+    file->header.data = tl_builder_keep(&text, arena);
+    if (file->header.size > TL_SAFETENSORS_MAX_HEADER)
+        return tl_invalid(err, "The header is over the format's limit of 100 MB");
+    return tl_arena_check(arena, TL_OK, err);
+}
+
+typedef struct output {
+    const tl_saving *saving;
+    const char *key;
+    tl_sink sink;
+    int64_t hinted;
+    /* For packed types: elements that do not fill whole bytes may have to wait for the next run. */
+    int bits;
+    int64_t waiting;
+    char elements[PACKED_AT_ONCE];
+} output;
+
+static tl_code pack_waiting(output *out, tl_error *err)
+{
+    const int64_t count = out->waiting;
+    out->waiting = 0;
+    tl_pack_bits(out->bits, out->elements, out->elements, count);
+    return tl_sink_append(&out->sink, out->elements, count * out->bits / 8, err);
+}
+
+/* The disk is set to work while the rest is still being copied. */
+static tl_code take_run(void *arg, tl_bytes run, tl_error *err)
+{
+    output *out = arg;
+    const tl_stage *stage = out->saving->stage;
+    if (out->bits >= 8) TL_TRY(tl_sink_append(&out->sink, run.data, run.size, err));
+    for (int64_t at = 0, count; out->bits < 8 && at < run.size; at += count) {
+        count = tl_min(run.size - at, PACKED_AT_ONCE - out->waiting);
+        memcpy(out->elements + out->waiting, run.data + at, (size_t)count);
+        if ((out->waiting += count) == PACKED_AT_ONCE) TL_TRY(pack_waiting(out, err));
+    }
+    tl_work_advance(run.size);
+    if (out->sink.flushed - out->hinted < HINT_EVERY) return TL_OK;
+    out->hinted = out->sink.flushed;
+    if (stage->ops && stage->ops->written) stage->ops->written(stage, out->key);
+    return TL_OK;
+}
+
+static tl_code fill_shard(const shard *file, output *out, tl_error *err)
+{
+    const uint64_t size = (uint64_t)file->header.size;
+    TL_TRY(tl_sink_append(&out->sink, (const char *)&size, sizeof size, err));
+    TL_TRY(tl_sink_append(&out->sink, file->header.data, file->header.size, err));
+    for (const entry *e = file->entries; e < file->entries + file->count; e++) {
+        out->bits = e->type->bits;
+        TL_TRY(tl_buffer_runs(&e->tensor->buffer, take_run, out, err));
+        if (out->waiting) TL_TRY(pack_waiting(out, err));
+    }
+    return tl_sink_flush(&out->sink, err);
+}
+
+static tl_code write_shard(void *arg, int64_t index, tl_error *err)
+{
+    model *m = arg;
+    shard *file = &m->shards[index];
+    const tl_kvstore *store = m->saving->stage->store;
+    output out = {m->saving, file->key};
+    tl_flush flush = {0};
+    tl_generation result = {0};
+    tl_code rc = tl_kv_begin_write(store, file->key, (tl_write_options){.flush = &flush},
+                                   &out.sink.writer, err);
+    tl_writer *writer = out.sink.writer;
+    if (!rc) rc = fill_shard(file, &out, err);
+    if (!rc && --m->unread == 0) tl_saving_let_go(m->saving);
+    if (!rc) rc = writer->ops->commit(writer, false, &tl_no_value, &result, err);
+    if (writer) writer->ops->destroy(writer);
+    tl_scratch_release(&out.sink.buffer);
+    file->stored = !rc && result.length;
+    TL_TRY(tl_kv_flush(store, &flush, rc, err));
+    return file->stored ? TL_OK : tl_fail_taken(store, file->key, err);
+}
+
+static void name_shards(model *m, const tl_json *manifest)
+{
+    tl_arena *arena = &m->saving->base.arena;
+    const char *id = "";
+    for (size_t i = 0; i < m->count;) {
+        const char *key = m->shards[i].key = tl_arena_printf(
+            arena, "%s-%05zu-of-%05zu%s" TL_SAFETENSORS_SUFFIX, m->stem, i + 1, m->count, id);
+        i++;
+        if (*id || arena->failed || !tl_table_find(&m->present, key, strlen(key))) continue;
+        id = tl_arena_printf(arena, "-%.*s", ID_DIGITS, tl_json_get_str(manifest, "id"));
+        i = 0;
+    }
+}
+
+static const tl_json *make_index(const model *m, const tl_json *metadata)
+{
+    tl_arena *arena = &m->saving->base.arena;
+    tl_json *index = tl_json_object(arena), *map = tl_json_object(arena);
+    tl_json *with_size = tl_json_edit(arena, metadata);
+    tl_json_set(arena, with_size, "total_size", tl_json_int(arena, m->size));
+    for (const shard *file = m->shards; file < m->shards + m->count; file++)
+        for (size_t i = 0; i < file->count; i++)
+            tl_json_append(arena, map, tl_tensor_name_to_json(arena, file->entries[i].tensor->name),
+                           tl_json_string(arena, file->key));
+    tl_json_set(arena, index, "metadata", with_size);
+    tl_json_set(arena, index, "weight_map", map);
+    return index;
+}
+
+static tl_code remove_shards(void *arg, tl_error *err)
+{
+    const model *m = arg;
+    for (const shard *file = m->shards; file < m->shards + m->count; file++)
+        if (file->stored)
+            TL_TRY(tl_kv_put(m->saving->stage->target, file->key, NULL, 0, NULL,
+                             &(tl_generation){0}, err));
+    return TL_OK;
+}
+
+static tl_code write_model(model *m, bool sharded, tl_error *err)
+{
+    tl_saving *s = m->saving;
+    tl_arena *arena = &s->base.arena;
+    tl_stage *stage = s->stage;
+    stage->root = sharded ? m->index : m->single;
+    stage->rival = sharded ? m->single : m->index;
+    stage->was_own = was_own;
+    stage->old = m;
+    TL_TRY(tl_saving_begin_stage(s, err));
+    TL_TRY(tl_list_into(stage->target, m->stem, true, &m->present, err));
+    for (const char *const *root = TL_NAMES(m->single, m->index); *root && !stage->ops; root++)
+        if (tl_table_find(&m->present, *root, strlen(*root)))
+            return tl_fail_not_new(stage->target, *root, err);
+
+    /* A plain file of tensors gets nothing of ours. */
+    tl_json *metadata = tl_json_edit(arena, s->attrs), *manifest = tl_manifest_create(arena);
+    tl_builder text = {0};
+    const bool flat = tl_tree_is_flat(s->outline->tree);
+    if (!flat) tl_json_set(arena, manifest, "tree", s->outline->tree);
+    tl_json_print(&text, manifest);
+    const char *printed = tl_builder_keep(&text, arena);
+    if (sharded || !flat) tl_json_set_str(arena, metadata, TL_MANIFEST, printed);
+    m->shards->key = m->single;
+    if (sharded) name_shards(m, manifest);
+    for (size_t i = 0; i < m->count; i++)
+        TL_TRY(make_header(arena, &m->shards[i], sharded ? s->attrs : metadata, err));
+    const tl_json *index = sharded ? make_index(m, metadata) : NULL;
+    TL_TRY(tl_arena_check(arena, TL_OK, err));
+
+    const tl_code rc = tl_parallel_for((int64_t)m->count, 16 * TL_MIB, write_shard, m, err);
+    if (rc && sharded && !stage->ops) tl_run_steadily(remove_shards, m, &(tl_error){0});
+    if (rc) return rc;
+    if (sharded) TL_TRY(tl_put_new(stage->store, m->index, index, err));
+    return stage->ops ? stage->ops->publish(stage, err) : TL_OK;
+}
+
+tl_code tl_save_safetensors(tl_saving *s, tl_error *err)
+{
+    tl_arena *arena = &s->base.arena;
+    const char *file = s->stage->file;
+    if (!tl_ends_with(file, TL_SAFETENSORS_SUFFIX))
+        return tl_invalid(err, "Leave out \".index.json\", and give \"max_shard_size\"");
+    model m = {s, tl_arena_text(arena, file, strlen(file) - strlen(TL_SAFETENSORS_SUFFIX)), file};
+    m.index = tl_arena_printf(arena, "%s" TL_SAFETENSORS_INDEX_SUFFIX, m.stem);
+    for (size_t i = 0; i < tl_json_count(s->attrs); i++)
+        if (!tl_json_is(tl_json_at(s->attrs, i), TL_JSON_STRING))
+            return tl_json_in(
+                tl_json_key(s->attrs, i),
+                tl_json_expected(tl_json_at(s->attrs, i), "a string, as safetensors requires", err),
+                err);
+    TL_TRY(tl_arena_check(arena, split(&m, err), err));
+    if (m.count > 1 && tl_json_get(s->attrs, "total_size"))
+        return tl_invalid(err, "An index reserves the attribute \"total_size\"");
+    const tl_code rc = write_model(&m, m.count > 1, err);
+    tl_table_clear(&m.present, NULL);
+    return rc;
+}
