@@ -53,4 +53,20 @@ typedef enum tl_lock_kind { TL_LOCK_SHARED, TL_LOCK_EXCLUSIVE, TL_LOCK_NONE } tl
  * someone else holds it, or another errno value. */
 int tl_os_lock(int fd, tl_lock_kind kind);
 
+/* Takes a shared lock on one byte of a file or a folder. TL_LOCK_NONE gives it back. Returns 0 or
+ * an errno value. */
+int tl_os_share_byte(int fd, int64_t offset);
+
+/* Whether another open file has any lock on these bytes, where a length of 0 is all that follow. It
+ * needs no permission to write. Returns EAGAIN if so, 0 if not, or another errno value. */
+int tl_os_probe_lock(int fd, int64_t offset, int64_t length);
+
+/* What links and renames cannot cross. */
+typedef struct tl_os_volume {
+    uint64_t device, mount;
+} tl_os_volume;
+
+/* Returns 0 or an errno value. */
+int tl_os_volume_of(const char *path, tl_os_volume *out);
+
 #endif

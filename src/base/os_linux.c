@@ -12,7 +12,9 @@
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/random.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/sysmacros.h>
 #include <sys/uio.h>
 #include <time.h>
 #include <unistd.h>
@@ -199,4 +201,35 @@ int tl_os_lock(int fd, tl_lock_kind kind)
     if (errno == EACCES || errno == EINTR) return EAGAIN;
     if (errno != EINVAL && errno != ENOTSUP && errno != ENOSYS) return errno;
     return flock(fd, operations[kind]) ? errno : 0;
+}
+
+int tl_os_share_byte(int fd, int64_t offset)
+{
+    struct flock lock = {.l_type = F_RDLCK, .l_whence = SEEK_SET, .l_start = offset, .l_len = 1};
+    return fcntl(fd, F_OFD_SETLK, &lock) ? errno : 0;
+}
+
+int tl_os_probe_lock(int fd, int64_t offset, int64_t length)
+{
+    struct flock lock = {
+        .l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = offset, .l_len = length};
+    if (fcntl(fd, F_OFD_GETLK, &lock)) return errno;
+    return lock.l_type == F_UNLCK ? 0 : EAGAIN;
+}
+
+int tl_os_volume_of(const char *path, tl_os_volume *out)
+{
+#ifdef STATX_MNT_ID
+    struct statx facts;
+    if (statx(AT_FDCWD, path, 0, STATX_MNT_ID, &facts) == 0) {
+        *out = (tl_os_volume){makedev(facts.stx_dev_major, facts.stx_dev_minor),
+                              facts.stx_mask & STATX_MNT_ID ? facts.stx_mnt_id : 0};
+        return 0;
+    }
+    if (errno != ENOSYS && errno != EPERM) return errno;
+#endif
+    struct stat status;
+    if (stat(path, &status)) return errno;
+    *out = (tl_os_volume){status.st_dev, 0};
+    return 0;
 }

@@ -96,6 +96,8 @@ static tl_code check_key(const char *key, tl_error *err)
         if (length >= suffix && memcmp(part - suffix, TL_PRIVATE_SUFFIX, suffix) == 0)
             return tl_invalid(err, "Invalid key: names that end in \"" TL_PRIVATE_SUFFIX
                                    "\" are reserved");
+        if (length == strlen(TL_MARK_STEM) && tl_starts_with(part - length, TL_MARK_STEM) && !*part)
+            return tl_invalid(err, "Invalid key: the name \"" TL_MARK_STEM "\" is reserved");
         if (!*part) return TL_OK;
     }
 }
@@ -185,5 +187,7 @@ const tl_kv_ops tl_file_store = {
     .list = tl_file_list,
     .begin_write = tl_file_begin_write,
     .flush = tl_file_flush,
+    .locate = tl_file_locate,
+    .begin_commit = tl_file_begin_commit,
     .isolate = tl_file_isolate,
 };

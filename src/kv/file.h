@@ -2,6 +2,7 @@
 #ifndef TL_KV_FILE_H
 #define TL_KV_FILE_H
 
+#include <errno.h>
 #include <sys/stat.h>
 
 #include "base/lock.h"
@@ -10,6 +11,14 @@
 
 /* Ends the name of every file that is not a value. TensorStore hides the same names. */
 #define TL_PRIVATE_SUFFIX ".__lock"
+
+/* No key may have this name, since its lock file would be the mark of a commit. */
+#define TL_MARK_STEM ".tensorlith"
+
+/* A folder with one of these holds an array or a group. */
+#define TL_METADATA_NAMES TL_NAMES("zarr.json", ".zarray", ".zgroup", "attributes.json", "info")
+
+enum { TL_ID_DIGITS = 16, TL_MAX_LINKS = 40, TL_CREATE_ATTEMPTS = 16 };
 
 typedef struct tl_file_locking {
     enum { TL_LOCKING_OS, TL_LOCKING_LOCKFILE, TL_LOCKING_NONE, TL_LOCKING_NON_ATOMIC } mode;
@@ -44,9 +53,45 @@ static inline int64_t tl_nanoseconds(struct timespec time)
 tl_code tl_file_io_begin(const tl_file_kv *kv, tl_error *err);
 void tl_file_io_end(const tl_file_kv *kv);
 
+/* Whether a failure to reach a private file means that there is none. */
+static inline bool tl_is_missing(int cause)
+{
+    return cause == ENOENT || cause == ENOTDIR || cause == ENAMETOOLONG;
+}
+
+/* ---- file_path.c. The path of a folder ends in a slash. ---- */
+
+/* The path of `name` in the folder that holds `path`, or that `path` is. Returns `out->text`. */
+const char *tl_path_beside(const char *path, const char *name, tl_path *out);
+
+/* Goes from a resolved folder to the one above. False at the root. */
+bool tl_path_up(tl_path *path);
+
+/* Goes from a link to what it names. False if it is none. */
+bool tl_path_follow(tl_path *path);
+
+/* Resolves links and dots in the parts that a slash follows, as far as they exist. The second adds
+ * to a folder that is resolved already. */
+tl_code tl_path_resolve(const char *path, tl_path *out, tl_error *err);
+tl_code tl_path_descend(tl_path *folder, const char *rest, tl_error *err);
+
+bool tl_is_metadata_name(const char *name);
+
+/* Ids make private names unique. None is 0, which parsing gives for anything but their digits. */
+uint64_t tl_file_new_id(void);
+uint64_t tl_file_parse_id(const char *digits);
+
+/* A private file beside `path`, which its process keeps locked. */
+const char *tl_temporary_path(const char *path, uint64_t id, tl_path *out);
+
+tl_code tl_file_locate(tl_kv *kv, const char *key, tl_arena *arena, tl_site *out, tl_error *err);
+
 /* ---- file_read.c ---- */
 
 tl_code tl_file_open(tl_kv *kv, const char *key, tl_access access, tl_object **out, tl_error *err);
+
+/* The change time, or 0 while the file could still change again without moving that. */
+int64_t tl_file_revision(const struct stat *status);
 
 /* The object's descriptor, or -1 if it is a mapping or from another store. */
 int tl_file_descriptor(const tl_object *object);
@@ -59,23 +104,24 @@ void tl_file_forget_all(const tl_file_kv *kv);
 
 tl_code tl_file_list(tl_kv *kv, const char *prefix, const tl_lister *lister, tl_error *err);
 
-/* ---- file_write.c ---- */
-
-tl_code tl_file_begin_write(tl_kv *kv, const char *key, const tl_write_options *options,
-                            tl_writer **out, tl_error *err);
+/* Calls `found` for all that is in one folder, private or not. A link is never a folder here. */
+typedef tl_code (*tl_scanner)(void *arg, const char *name, bool is_folder, tl_error *err);
+tl_code tl_file_scan(const char *path, tl_scanner found, void *arg, tl_error *err);
 
 /* ---- file_folders.c ---- */
 
 /* A file that is being written, as the folder functions need it. */
 typedef struct tl_file_target {
     tl_file_kv *kv;
-    tl_write_options options; /* `root_length` counts in `path`. */
+    tl_write_options options; /* `root_length` counts in `path`. `flush` may be NULL. */
     tl_path path;
 } tl_file_target;
 
 /* Opens a file beside the target, first making the folders that are missing. */
 tl_code tl_file_create(tl_file_target *target, const char *path, int flags, tl_private_fd *file,
                        tl_error *err);
+
+tl_code tl_file_make_folders(tl_file_target *target, tl_error *err);
 
 /* Notes that the target's name changed, so that the next flush syncs its folders. */
 tl_code tl_file_note_change(tl_file_target *target, tl_error *err);
@@ -87,15 +133,72 @@ tl_code tl_file_flush(tl_kv *kv, tl_flush *flush, tl_error *err);
 
 /* fsync, without holding a turn. Returns 0 or an errno value. */
 int tl_file_sync(int fd);
+tl_code tl_file_sync_folder(const char *path, tl_error *err);
 
 /* ---- file_lock.c ---- */
 
 /* Takes the target's lock file in the store's locking mode, and leaves `lock->fd` at -1 in the
- * modes that have none. Giving it back removes the file. */
+ * modes that have none. It waits for, or recovers, a commit that changes the key; tl_file_lock_key
+ * is for that commit, and does not. Giving the lock back removes the file. */
 tl_code tl_file_lock(tl_file_target *target, tl_private_fd *lock, tl_error *err);
-void tl_file_unlock(const tl_file_target *target, tl_private_fd *lock);
+tl_code tl_file_lock_key(tl_file_kv *kv, const char *path, tl_private_fd *lock, tl_error *err);
+void tl_file_unlock(const char *path, tl_private_fd *lock);
 
-tl_code tl_file_isolate(tl_kv *kv, const char *path, _Atomic int64_t *seen, tl_step reads,
+/* False if the key surely has no lock file. */
+bool tl_file_has_lock(const char *path);
+
+/* Makes a new private file, and locks it where that can be done, so that no sweep removes it. */
+tl_code tl_file_create_held(tl_file_target *target, const char *path, tl_private_fd *file,
+                            tl_error *err);
+
+/* Opens and locks a file that exists. Returns 0, EAGAIN if it is held, or another errno value. */
+int tl_file_try_lock(const char *path, int flags, tl_private_fd *lock);
+
+/* Does nothing if it is closed already. */
+void tl_file_close_lock(tl_private_fd *lock);
+
+/* Sleeps between two looks at a lock, longer the more `*waits` there have been. */
+tl_code tl_file_pause(int *waits, tl_error *err);
+
+/* ---- file_write.c ---- */
+
+tl_code tl_file_begin_write(tl_kv *kv, const char *key, const tl_write_options *options,
+                            tl_writer **out, tl_error *err);
+
+/* The rest is shared with the writers of commits, which extend this. */
+typedef struct tl_file_writer {
+    tl_writer base;
+    tl_file_target target;
+    tl_private_fd lock, file;
+    bool staged;       /* `temporary` exists. */
+    bool in_place;     /* `temporary` is the target itself. */
+    tl_path temporary; /* A commit names it beforehand. */
+} tl_file_writer;
+
+/* Whatever the outcome, the writer can be destroyed afterwards, which frees it. */
+tl_code tl_file_writer_init(tl_file_writer *self, const tl_writer_ops *ops, tl_kv *kv,
+                            const char *key, const tl_write_options *options, tl_error *err);
+void tl_file_writer_destroy(tl_writer *base);
+
+/* Makes `temporary`, unless that has been done. */
+tl_code tl_file_writer_stage(tl_file_writer *self, tl_error *err);
+
+tl_code tl_file_append(tl_writer *base, const char *data, int64_t size, tl_error *err);
+tl_code tl_file_append_stored(tl_writer *base, tl_object *object, int64_t offset, int64_t size,
+                              tl_error *err);
+tl_code tl_file_patch_start(tl_writer *base, const char *data, int64_t size, tl_error *err);
+
+/* A negative offset appends. */
+tl_code tl_file_write_all(int fd, const char *data, int64_t size, int64_t offset, tl_error *err);
+
+/* Gives a new file a precise time, later than that of `old` unless that is NULL. */
+tl_code tl_file_stamp(int fd, const struct stat *old, tl_generation *result, tl_error *err);
+
+/* ---- Atomic commits (see journal.h) ---- */
+
+tl_code tl_file_begin_commit(const tl_kvstore *const *stores, size_t count, tl_commit **out,
+                             tl_error *err);
+tl_code tl_file_isolate(tl_kv *kv, const char *prefix, _Atomic int64_t *seen, tl_step reads,
                         void *arg, tl_error *err);
 
 #endif

@@ -5,7 +5,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-enum { MOST_PENDING = 1024, CREATE_ATTEMPTS = 16 };
+enum { MOST_PENDING = 1024 };
 
 int tl_file_sync(int fd)
 {
@@ -26,7 +26,7 @@ static size_t parent_length(const char *path, size_t length)
 static tl_code note_folder(tl_file_target *target, size_t length, tl_error *err)
 {
     tl_flush *flush = target->options.flush;
-    if (!target->kv->sync) return TL_OK;
+    if (!flush || !target->kv->sync) return TL_OK;
     tl_lock(flush);
     bool noted = tl_table_insert(&flush->pending, target->path.text, length);
     bool full = flush->pending.count > MOST_PENDING;
@@ -65,15 +65,19 @@ static tl_code make_folder(tl_file_target *target, size_t length, tl_error *err)
     return TL_OK;
 }
 
+tl_code tl_file_make_folders(tl_file_target *target, tl_error *err)
+{
+    return make_folder(target, parent_length(target->path.text, strlen(target->path.text)), err);
+}
+
 /* Someone may remove an empty folder between our making it and using it. */
 tl_code tl_file_create(tl_file_target *target, const char *path, int flags, tl_private_fd *file,
                        tl_error *err)
 {
     for (int attempt = 0; !tl_private_open(file, path, flags | O_WRONLY | O_CREAT); attempt++) {
-        if (errno != ENOENT || attempt == CREATE_ATTEMPTS)
+        if (errno != ENOENT || attempt == TL_CREATE_ATTEMPTS)
             return tl_fail_os(err, errno, "Cannot create");
-        TL_TRY(
-            make_folder(target, parent_length(target->path.text, strlen(target->path.text)), err));
+        TL_TRY(tl_file_make_folders(target, err));
     }
     return TL_OK;
 }
@@ -88,15 +92,19 @@ void tl_file_tidy(const tl_file_target *target)
     }
 }
 
-static tl_code sync_folder(void *arg, int64_t index, tl_error *err)
+tl_code tl_file_sync_folder(const char *path, tl_error *err)
 {
-    const char *path = ((const char **)arg)[index];
     int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     /* A folder that is gone needs no sync, and one that we may write but not read allows none. */
     if (fd < 0 && (errno == ENOENT || errno == EACCES)) return TL_OK;
     int cause = fd < 0 ? errno : tl_file_sync(fd);
     if (fd >= 0) close(fd);
     return cause ? tl_fail_os(err, cause, "Cannot sync the folder \"%s\"", path) : TL_OK;
+}
+
+static tl_code sync_folder(void *arg, int64_t index, tl_error *err)
+{
+    return tl_file_sync_folder(((const char **)arg)[index], err);
 }
 
 tl_code tl_file_flush(tl_kv *kv, tl_flush *flush, tl_error *err)

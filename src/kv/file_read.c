@@ -1,5 +1,5 @@
 /* Reads files, through a descriptor or through a cached mapping. Readers take no lock. */
-#include "kv/file.h"
+#include "kv/journal.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -111,7 +111,7 @@ int tl_file_descriptor(const tl_object *object)
 
 /* Inodes are reused and file times are coarse, so a file that changed within the last tick could
  * change again and look the same. Once the tick is over, any change moves the change time. */
-static int64_t revision_of(const struct stat *status)
+int64_t tl_file_revision(const struct stat *status)
 {
     const double tick = status->st_ctim.tv_nsec ? 0.025 : 2.025;
     const int64_t changed = tl_nanoseconds(status->st_ctim);
@@ -148,29 +148,27 @@ static void try_to_map(tl_file_kv *kv, const char *path, file_object *file)
     tl_lru_put(&mappings, path, strlen(path), file, tl_max(size, MAPPING_SHARE));
 }
 
-/* A link that leads nowhere is a value that cannot be had, as with annexed files that were not
- * fetched. It must not be read as an absent chunk. */
-static tl_code check_absent(const char *path, tl_error *err)
+static bool is_link(const char *path)
 {
     struct stat status;
-    if (lstat(path, &status) != 0 || !S_ISLNK(status.st_mode)) return TL_OK;
+    return lstat(path, &status) == 0 && S_ISLNK(status.st_mode);
+}
+
+/* A link that leads nowhere is a value that cannot be had, as with annexed files that were not
+ * fetched. It must not be read as an absent chunk. */
+static tl_code dangling(tl_error *err)
+{
     return tl_fail(err, TL_FAILED_PRECONDITION,
                    "It is a symbolic link to a file that does not exist");
 }
 
-tl_code tl_file_open(tl_kv *base, const char *key, tl_access access, tl_object **out, tl_error *err)
-{
-    tl_file_kv *kv = (tl_file_kv *)base;
-    tl_path path;
-    TL_TRY(tl_file_path(kv, key, &path, err));
-    const bool map = access.scattered && tl_guard_ready();
-    *out = map ? find_mapping(path.text) : NULL;
-    if (*out) return TL_OK;
+/* O_NONBLOCK keeps a named pipe from stalling the open, and does nothing to a regular file. */
+enum { READING = O_RDONLY | O_CLOEXEC | O_NONBLOCK };
 
-    /* O_NONBLOCK keeps a named pipe from stalling the open, and does nothing to a regular file. */
-    int fd = open(path.text, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (fd < 0 && errno == ENOENT) return check_absent(path.text, err);
-    if (fd < 0) return errno == ENOTDIR ? TL_OK : tl_fail_os(err, errno, "Cannot open");
+/* Takes over the descriptor. With `mapped_as`, it tries to map the file under that path. */
+static tl_code make_object(tl_file_kv *kv, int fd, const char *mapped_as, tl_object **out,
+                           tl_error *err)
+{
     struct stat status;
     tl_code rc = fstat(fd, &status) ? tl_fail_os(err, errno, "Cannot examine") : TL_OK;
     file_object *file = NULL;
@@ -184,16 +182,57 @@ tl_code tl_file_open(tl_kv *base, const char *key, tl_access access, tl_object *
         close(fd);
         return rc;
     }
-    *file = (file_object){
-        {1, &descriptor_ops, status.st_size, tl_file_generation(&status), revision_of(&status)},
-        kv,
-        fd,
-        NULL,
-        false};
+    *file = (file_object){{1, &descriptor_ops, status.st_size, tl_file_generation(&status),
+                           tl_file_revision(&status)},
+                          kv,
+                          fd,
+                          NULL,
+                          false};
     file->base.modified = 1e-9 * (double)tl_nanoseconds(status.st_mtim);
-    if (map) try_to_map(kv, path.text, file);
+    if (mapped_as) try_to_map(kv, mapped_as, file);
     *out = &file->base;
     return TL_OK;
+}
+
+/* Sets `*found` if a commit has changed the key, and has not yet moved the file. Staged files are
+ * looked at first, since they go last. */
+static tl_code open_staged(tl_file_kv *kv, const char *path, bool *found, tl_object **out,
+                           tl_error *err)
+{
+    uint64_t id;
+    tl_fate fate = TL_KEPT;
+    TL_TRY(tl_journal_look(path, NULL, &id, err));
+    if (id) TL_TRY(tl_staged_find(path, id, &fate, err));
+    *found = fate;
+    if (fate != TL_REPLACED) return TL_OK;
+    tl_path staged;
+    const int fd = open(tl_staged_path(path, id, fate, &staged), READING | O_NOFOLLOW);
+    *found = fd >= 0;
+    if (*found) return make_object(kv, fd, NULL, out, err);
+    return errno == ENOENT ? TL_OK : tl_fail_os(err, errno, "Cannot open \"%s\"", staged.text);
+}
+
+tl_code tl_file_open(tl_kv *base, const char *key, tl_access access, tl_object **out, tl_error *err)
+{
+    tl_file_kv *kv = (tl_file_kv *)base;
+    tl_path path;
+    *out = NULL;
+    TL_TRY(tl_file_path(kv, key, &path, err));
+    const bool map = access.scattered && tl_guard_ready(), plain = tl_pin_covers(path.text);
+    /* A link is followed by hand, since a commit may be changing the file that it leads to. */
+    for (int links = 0;; links++) {
+        bool found = false;
+        if (!plain) TL_TRY(open_staged(kv, path.text, &found, out, err));
+        if (found) return *out || !links ? TL_OK : dangling(err);
+        *out = map && !links ? find_mapping(path.text) : NULL;
+        if (*out) return TL_OK;
+        const int fd = open(path.text, plain ? READING : READING | O_NOFOLLOW), cause = errno;
+        if (fd >= 0) return make_object(kv, fd, map && !links ? path.text : NULL, out, err);
+        if (cause == ENOENT) return links || (plain && is_link(path.text)) ? dangling(err) : TL_OK;
+        if (cause == ENOTDIR) return TL_OK;
+        if (cause != ELOOP || plain || links == TL_MAX_LINKS || !tl_path_follow(&path))
+            return tl_fail_os(err, cause, "Cannot open");
+    }
 }
 
 void tl_file_forget(const char *path)

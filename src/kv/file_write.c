@@ -3,84 +3,84 @@
  * The value goes to a new private file, which is renamed over the old one under the key's lock. The
  * lock file itself stays empty: TensorStore reuses a leftover one without truncating it.
  */
-#include "kv/file.h"
+#include "kv/journal.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "base/scratch.h"
 
-typedef struct writer {
-    tl_writer base;
-    tl_file_target target;
-    tl_private_fd lock, file;
-    bool staged;   /* `temporary` exists. */
-    bool in_place; /* `temporary` is the target itself. */
-    tl_path temporary;
-} writer;
+typedef tl_file_writer writer;
 
-static tl_code stage(writer *self, tl_error *err)
+tl_code tl_file_writer_stage(writer *self, tl_error *err)
 {
     if (self->staged) return TL_OK;
-    const char *path = self->target.path.text;
+    tl_file_target *target = &self->target;
+    if (*self->temporary.text) {
+        TL_TRY(tl_file_create(target, self->temporary.text, O_EXCL, &self->file, err));
+        self->staged = true;
+        return TL_OK;
+    }
     /* "non_atomic" is for file systems on which a rename is dear. It applies to new keys alone, so
      * that an old value is never lost and can be read while its successor is written. */
-    if (self->target.kv->locking.mode == TL_LOCKING_NON_ATOMIC) {
-        self->temporary = self->target.path;
-        tl_code rc = tl_file_create(&self->target, self->temporary.text, O_EXCL, &self->file, err);
+    if (target->kv->locking.mode == TL_LOCKING_NON_ATOMIC) {
+        TL_TRY(tl_journal_await(target->kv, target->path.text, false, err));
+        tl_code rc = tl_file_create(target, target->path.text, O_EXCL, &self->file, err);
         self->staged = self->in_place = !rc;
+        if (!rc) self->temporary = target->path;
         if (rc != TL_ALREADY_EXISTS) return rc;
     }
-    const int folder = (int)(strrchr(path, '/') + 1 - path);
-    snprintf(self->temporary.text, sizeof self->temporary.text,
-             "%.*s.%016" PRIx64 TL_PRIVATE_SUFFIX, folder, path, tl_os_random());
-    TL_TRY(tl_file_create(&self->target, self->temporary.text, O_EXCL, &self->file, err));
+    tl_temporary_path(target->path.text, tl_file_new_id(), &self->temporary);
+    TL_TRY(tl_file_create_held(target, self->temporary.text, &self->file, err));
     self->staged = true;
     return TL_OK;
 }
 
-/* A negative offset appends. */
-static tl_code write_all(writer *self, const char *data, int64_t size, int64_t offset,
-                         tl_error *err)
+tl_code tl_file_write_all(int fd, const char *data, int64_t size, int64_t offset, tl_error *err)
 {
-    TL_TRY(stage(self, err));
-    TL_TRY(tl_file_io_begin(self->target.kv, err));
-    tl_code rc = TL_OK;
-    for (int64_t at = 0; at < size && !rc;) {
+    for (int64_t at = 0; at < size;) {
         const size_t part = (size_t)tl_min(size - at, TL_GIB);
-        ssize_t done = offset < 0 ? write(self->file.fd, data + at, part)
-                                  : pwrite(self->file.fd, data + at, part, offset + at);
+        ssize_t done =
+            offset < 0 ? write(fd, data + at, part) : pwrite(fd, data + at, part, offset + at);
         if (done > 0)
             at += done;
         else if (done == 0 || errno != EINTR)
-            rc = tl_fail_os(err, done ? errno : ENOSPC, "Cannot write");
+            return tl_fail_os(err, done ? errno : ENOSPC, "Cannot write");
     }
+    return TL_OK;
+}
+
+static tl_code write_all(writer *self, const char *data, int64_t size, int64_t offset,
+                         tl_error *err)
+{
+    TL_TRY(tl_file_writer_stage(self, err));
+    TL_TRY(tl_file_io_begin(self->target.kv, err));
+    const tl_code rc = tl_file_write_all(self->file.fd, data, size, offset, err);
     tl_file_io_end(self->target.kv);
     return rc;
 }
 
-static tl_code append(tl_writer *base, const char *data, int64_t size, tl_error *err)
+tl_code tl_file_append(tl_writer *base, const char *data, int64_t size, tl_error *err)
 {
     tl_count(tl_file_store.metrics, TL_BYTES_WRITTEN, size);
     return write_all((writer *)base, data, size, -1, err);
 }
 
-static tl_code patch_start(tl_writer *base, const char *data, int64_t size, tl_error *err)
+tl_code tl_file_patch_start(tl_writer *base, const char *data, int64_t size, tl_error *err)
 {
     return write_all((writer *)base, data, size, 0, err);
 }
 
 /* The kernel copies, or shares the blocks, where it can. Any failure is left for plain reads and
  * writes to get past or to report. */
-static tl_code append_stored(tl_writer *base, tl_object *object, int64_t offset, int64_t size,
-                             tl_error *err)
+tl_code tl_file_append_stored(tl_writer *base, tl_object *object, int64_t offset, int64_t size,
+                              tl_error *err)
 {
     writer *self = (writer *)base;
-    TL_TRY(stage(self, err));
+    TL_TRY(tl_file_writer_stage(self, err));
     tl_scratch buffer = {0};
     tl_code rc = TL_OK;
     for (int64_t done = 0; size && !rc; offset += done, size -= done) {
@@ -93,7 +93,7 @@ static tl_code append_stored(tl_writer *base, tl_object *object, int64_t offset,
         done = tl_min(size, TL_MIB / 2);
         if (!rc) rc = tl_scratch_reserve(&buffer, done, 0, err);
         if (!rc) rc = tl_object_read(object, offset, done, buffer.data, err);
-        if (!rc) rc = append(base, buffer.data, done, err);
+        if (!rc) rc = tl_file_append(base, buffer.data, done, err);
     }
     tl_scratch_release(&buffer);
     return rc;
@@ -102,7 +102,7 @@ static tl_code append_stored(tl_writer *base, tl_object *object, int64_t offset,
 /* Inodes are reused and the file system's clock is coarse, so two versions could share a
  * generation. A time that is precise, and later than the old file's, keeps them apart. Where times
  * cannot be set, the write goes ahead without. */
-static tl_code stamp(int fd, const struct stat *old, tl_generation *result, tl_error *err)
+tl_code tl_file_stamp(int fd, const struct stat *old, tl_generation *result, tl_error *err)
 {
     const int64_t second = 1000000000, before = old ? tl_nanoseconds(old->st_mtim) : 0;
     const int64_t steps[] = {1, second / 100, 2 * second};
@@ -118,11 +118,13 @@ static tl_code stamp(int fd, const struct stat *old, tl_generation *result, tl_e
     return TL_OK;
 }
 
-/* Network file systems report some failed writes only at close. */
-static tl_code close_staged(writer *self, tl_error *err)
+/* Network file systems report some failed writes only at close. A duplicate is closed for that,
+ * since the file stays locked until it is renamed. */
+static tl_code check_written(const writer *self, tl_error *err)
 {
-    int cause = tl_private_close(&self->file);
-    return cause && cause != EINTR ? tl_fail_os(err, cause, "Cannot write") : TL_OK;
+    const int copy = fcntl(self->file.fd, F_DUPFD_CLOEXEC, 0);
+    return copy < 0 || (close(copy) && errno != EINTR) ? tl_fail_os(err, errno, "Cannot write")
+                                                       : TL_OK;
 }
 
 /* Called with the lock. */
@@ -143,11 +145,12 @@ static tl_code publish(writer *self, bool erase, const tl_generation *if_equal,
         if (!folder && unlink(path) && errno != ENOENT)
             return tl_fail_os(err, errno, "Cannot delete");
     } else {
-        TL_TRY(stamp(self->file.fd, exists ? &old : NULL, &generation, err));
-        TL_TRY(close_staged(self, err));
+        TL_TRY(tl_file_stamp(self->file.fd, exists ? &old : NULL, &generation, err));
+        TL_TRY(check_written(self, err));
         if (!self->in_place && rename(self->temporary.text, path))
             return tl_fail_os(err, errno, "Cannot replace");
         self->staged = false;
+        tl_file_close_lock(&self->file);
     }
     *result = generation;
     return TL_OK;
@@ -160,50 +163,61 @@ static tl_code commit(tl_writer *base, bool erase, const tl_generation *if_equal
     tl_file_target *target = &self->target;
     struct stat status;
     result->length = 0;
+    if (erase && self->lock.fd < 0)
+        TL_TRY(tl_journal_await(target->kv, target->path.text, false, err));
     if (erase && lstat(target->path.text, &status) && (errno == ENOENT || errno == ENOTDIR)) {
         /* Nothing to delete, so no folder or lock file is made for it. */
         if (!if_equal || tl_generation_equal(if_equal, &tl_no_value)) *result = tl_no_value;
         return TL_OK;
     }
-    if (!erase) TL_TRY(stage(self, err));
+    if (!erase) TL_TRY(tl_file_writer_stage(self, err));
     int cause = !erase && target->kv->sync ? tl_file_sync(self->file.fd) : 0;
     if (cause) return tl_fail_os(err, cause, "Cannot sync");
     /* After a cancellation the caller may have changed the source, so nothing more is published. */
     TL_TRY(tl_work_check(err));
     if (self->lock.fd < 0) TL_TRY(tl_file_lock(target, &self->lock, err));
     tl_code rc = publish(self, erase, if_equal, result, err);
-    tl_file_unlock(target, &self->lock);
+    tl_file_unlock(target->path.text, &self->lock);
     if (rc || !result->length) return rc;
     if (target->kv->has_mappings) tl_file_forget(target->path.text);
     if (erase && target->options.tidy) tl_file_tidy(target);
     return tl_file_note_change(target, err);
 }
 
-static void destroy(tl_writer *base)
+void tl_file_writer_destroy(tl_writer *base)
 {
     writer *self = (writer *)base;
     tl_private_close(&self->file);
     if (self->staged) unlink(self->temporary.text);
-    tl_file_unlock(&self->target, &self->lock);
+    tl_file_unlock(self->target.path.text, &self->lock);
     free(self);
+}
+
+tl_code tl_file_writer_init(writer *self, const tl_writer_ops *ops, tl_kv *kv, const char *key,
+                            const tl_write_options *options, tl_error *err)
+{
+    self->base.ops = ops;
+    self->lock.fd = self->file.fd = -1;
+    self->staged = self->in_place = false;
+    *self->temporary.text = '\0';
+    tl_file_target *target = &self->target;
+    target->kv = (tl_file_kv *)kv;
+    target->options = *options;
+    TL_TRY(tl_file_path(target->kv, key, &target->path, err));
+    target->options.root_length += strlen(target->path.text) - strlen(key);
+    return TL_OK;
 }
 
 tl_code tl_file_begin_write(tl_kv *kv, const char *key, const tl_write_options *options,
                             tl_writer **out, tl_error *err)
 {
-    static const tl_writer_ops ops = {append, append_stored, patch_start, commit, destroy};
+    static const tl_writer_ops ops = {tl_file_append, tl_file_append_stored, tl_file_patch_start,
+                                      commit, tl_file_writer_destroy};
     writer *self = malloc(sizeof *self);
     if (!self) return tl_no_memory(err);
-    self->base.ops = &ops;
-    self->lock.fd = self->file.fd = -1;
-    self->staged = self->in_place = false;
-    tl_file_target *target = &self->target;
-    target->kv = (tl_file_kv *)kv;
-    target->options = *options;
-    tl_code rc = tl_file_path(target->kv, key, &target->path, err);
-    if (!rc) target->options.root_length += strlen(target->path.text) - strlen(key);
-    if (!rc && options->exclusive) rc = tl_file_lock(target, &self->lock, err);
-    if (rc) destroy(&self->base);
+    tl_code rc = tl_file_writer_init(self, &ops, kv, key, options, err);
+    if (!rc && options->exclusive) rc = tl_file_lock(&self->target, &self->lock, err);
+    if (rc) tl_file_writer_destroy(&self->base);
     *out = rc ? NULL : &self->base;
     return rc;
 }

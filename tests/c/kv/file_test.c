@@ -68,21 +68,6 @@ static void a_cached_mapping_yields_to_another_writer(void)
     }
 }
 
-static void an_odd_commit_count_stops_reads(void)
-{
-    model m = model_create(on_disk("a"), V3("2,2,2", BYTES), SHAPE(4, 4, 4));
-    model_write(&m, whole_region(&m));
-    set_file_size("a/.tensorlith.__lock", 2);
-    model_check(&m, whole_region(&m));
-    set_file_size("a/.tensorlith.__lock", 3);
-    const tl_buffer buffer = region_buffer(whole_region(&m), NULL);
-
-    EXPECT(TL_FAILED_PRECONDITION, tl_array_read(m.array, &buffer, ERR));
-    expect_message(".tensorlith.__lock");
-    set_file_size("a/.tensorlith.__lock", 4);
-    model_check(&m, whole_region(&m));
-}
-
 static void a_leftover_lock_file_stops_only_the_lockfile_mode(void)
 {
     tl_generation result;
@@ -111,7 +96,7 @@ int main(void)
         TEST(truncation_under_a_reader_is_an_error),
         TEST(nothing_is_mapped_without_the_guard),
         TEST(a_cached_mapping_yields_to_another_writer),
-        TEST(an_odd_commit_count_stops_reads),
+
         TEST(a_leftover_lock_file_stops_only_the_lockfile_mode),
         TEST(a_dangling_link_is_not_an_absent_value),
     };
