@@ -142,7 +142,12 @@ tl_code tl_file_sync_folder(const char *path, tl_error *err);
  * is for that commit, and does not. Giving the lock back removes the file. */
 tl_code tl_file_lock(tl_file_target *target, tl_private_fd *lock, tl_error *err);
 tl_code tl_file_lock_key(tl_file_kv *kv, const char *path, tl_private_fd *lock, tl_error *err);
-void tl_file_unlock(const char *path, tl_private_fd *lock);
+void tl_file_unlock_key(const char *path, tl_private_fd *lock);
+
+static inline void tl_file_unlock(const tl_file_target *target, tl_private_fd *lock)
+{
+    tl_file_unlock_key(target->path.text, lock);
+}
 
 /* False if the key surely has no lock file. */
 bool tl_file_has_lock(const char *path);

@@ -132,7 +132,7 @@ tl_code tl_file_lock(tl_file_target *target, tl_private_fd *lock, tl_error *err)
         tl_fate fate;
         const tl_code rc = tl_journal_examine(target->path.text, &journal, &fate, err);
         if (!rc && !fate && !(first && journal.id && !journal.live)) return TL_OK;
-        tl_file_unlock(target->path.text, lock);
+        tl_file_unlock(target, lock);
         if (rc) return rc;
         TL_TRY(tl_journal_await(target->kv, target->path.text, false, err));
     }
@@ -145,7 +145,7 @@ bool tl_file_has_lock(const char *path)
     return !lstat(lock_path(path, &lock), &status) || errno != ENOENT;
 }
 
-void tl_file_unlock(const char *path, tl_private_fd *lock)
+void tl_file_unlock_key(const char *path, tl_private_fd *lock)
 {
     if (lock->fd < 0) return;
     tl_path name;

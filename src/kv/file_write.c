@@ -177,7 +177,7 @@ static tl_code commit(tl_writer *base, bool erase, const tl_generation *if_equal
     TL_TRY(tl_work_check(err));
     if (self->lock.fd < 0) TL_TRY(tl_file_lock(target, &self->lock, err));
     tl_code rc = publish(self, erase, if_equal, result, err);
-    tl_file_unlock(target->path.text, &self->lock);
+    tl_file_unlock(target, &self->lock);
     if (rc || !result->length) return rc;
     if (target->kv->has_mappings) tl_file_forget(target->path.text);
     if (erase && target->options.tidy) tl_file_tidy(target);
@@ -189,7 +189,7 @@ void tl_file_writer_destroy(tl_writer *base)
     writer *self = (writer *)base;
     tl_private_close(&self->file);
     if (self->staged) unlink(self->temporary.text);
-    tl_file_unlock(self->target.path.text, &self->lock);
+    tl_file_unlock(&self->target, &self->lock);
     free(self);
 }
 

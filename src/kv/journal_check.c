@@ -25,7 +25,7 @@ typedef struct checker {
 void tl_staged_unlock(tl_staged *staged, const char *path)
 {
     if (staged->lock.fd >= 0) locks_held--;
-    tl_file_unlock(path, &staged->lock);
+    tl_file_unlock_key(path, &staged->lock);
 }
 
 /* `status->st_mode` is 0 if nothing is there. */

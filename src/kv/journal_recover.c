@@ -43,7 +43,7 @@ tl_code tl_staged_apply(tl_file_kv *kv, const char *path, uint64_t id, tl_fate f
     tl_private_fd lock = {.fd = -1};
     tl_code rc = held ? TL_OK : tl_file_lock_key(kv, path, &lock, err);
     if (!rc) rc = apply(path, id, fate, held, err);
-    tl_file_unlock(path, &lock);
+    tl_file_unlock_key(path, &lock);
     if (kv->has_mappings) tl_file_forget(path);
     return rc;
 }
