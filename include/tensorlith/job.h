@@ -29,6 +29,7 @@
  *   "temporary"  The folder for rechunking that does not fit in it. By default, the target's.
  *   "overwrite"  true: replace an array, a group or an unfinished copy, and nothing else.
  *   "lossy"      true: round and clamp values that "dtype" cannot hold, and allow a lossy codec.
+ *   "safe"       true: open the source with TL_SAFE.
  *   "step"       To spread one copy over processes, which all give the same other options: "begin"
  *                makes the unfinished target and reports its "parts"; "part" copies the one in the
  *                option "part", and may be repeated or run beside any other; "finish" copies any

@@ -32,6 +32,7 @@ TL_API tl_future *tl_verify_async(const char *source, const char *options, tl_co
  * origin. Dimensions pair by label, and the rest in order. Options:
  *   "atol", "rtol"   Numbers are also equal if |a - b| <= atol + rtol * |b|. Both default to 0.
  *   "limit"          The most positions to list for each array; 10 by default.
+ *   "safe"           true opens both with TL_SAFE.
  * Report:
  *   "equal"      Both sides have the same arrays, with the same shapes and values.
  *   "only_in_a", "only_in_b"   Names of arrays.

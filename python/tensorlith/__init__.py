@@ -20,7 +20,7 @@ from ._future import Future, FutureLike, Promise, WriteFutures
 from ._gather import read_many
 from ._group import Group, open_group
 from ._indexable import Indexable
-from ._jobs import ConversionWarning, copy, diff, verify
+from ._jobs import ConversionWarning, copy, diff, pyramid, verify
 from ._kvstore import KvStore
 from ._layout import ChunkLayout
 from ._numpy_view import NumpyView
@@ -161,6 +161,7 @@ __all__ = [
     "open_group",
     "overlay",
     "parse_tensorstore_flags",
+    "pyramid",
     "read_many",
     "stack",
     "string",

@@ -25,10 +25,11 @@ static tl_code parse_options(tl_copy *c, tl_error *err)
 {
     const tl_json *options;
     int step = TL_WHOLE;
-    TL_TRY(tl_job_options(&c->base, c->options,
-                          TL_NAMES("format", "chunks", "shards", "codec", "dtype", "select",
-                                   "memory", "temporary", "overwrite", "lossy", "step", "part"),
-                          &options, err));
+    TL_TRY(
+        tl_job_options(&c->base, c->options,
+                       TL_NAMES("format", "chunks", "shards", "codec", "dtype", "select", "memory",
+                                "temporary", "overwrite", "lossy", "safe", "step", "part"),
+                       &options, err));
     TL_TRY(tl_wanted_parse(&c->base.arena, options, &c->wanted, err));
     if (tl_json_given(tl_json_get(options, "step")))
         TL_TRY(tl_json_member_choice(options, "step", TL_NAMES("begin", "part", "finish"), &step,

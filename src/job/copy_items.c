@@ -131,7 +131,8 @@ static tl_code add_tree(tl_copy *c, unsigned flags, tl_error *err)
 {
     tl_member root;
     c->count = 0;
-    TL_TRY(tl_tree_open(&c->base.arena, c->source, c->base.context, flags, &root, err));
+    TL_TRY(tl_tree_open(&c->base.arena, c->source, c->base.context, flags | c->base.safety, &root,
+                        err));
     c->source_store = root.array ? root.array->driver->kvstore : tl_group_kvstore(root.group);
     if (root.group && c->part)
         return add_path(c, root.group, tl_json_get_str(c->part, "array"), err);

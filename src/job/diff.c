@@ -31,7 +31,8 @@ static tl_code read_options(job *j, tl_error *err)
 {
     const tl_json *options;
     j->options.limit = USUAL_LIMIT;
-    TL_TRY(tl_job_options(&j->base, j->text, TL_NAMES("atol", "rtol", "limit"), &options, err));
+    TL_TRY(tl_job_options(&j->base, j->text, TL_NAMES("atol", "rtol", "limit", "safe"), &options,
+                          err));
     TL_TRY(read_tolerance(options, "atol", &j->options.atol, err));
     TL_TRY(read_tolerance(options, "rtol", &j->options.rtol, err));
     if (!tl_json_given(tl_json_get(options, "limit"))) return TL_OK;
@@ -86,8 +87,8 @@ static tl_code diff(job *j, tl_future *future, tl_error *err)
     tl_arena *arena = &j->base.arena;
     tl_member first;
     TL_TRY(read_options(j, err));
-    TL_TRY(tl_tree_open(arena, j->a, j->base.context, 0, &first, err));
-    TL_TRY(tl_tree_open(arena, j->b, j->base.context, 0, &j->other, err));
+    TL_TRY(tl_tree_open(arena, j->a, j->base.context, j->base.safety, &first, err));
+    TL_TRY(tl_tree_open(arena, j->b, j->base.context, j->base.safety, &j->other, err));
     if (!first.array != !j->other.array)
         return tl_invalid(err, "The %s is a group and the %s an array: name one of its arrays",
                           first.array ? "second" : "first", first.array ? "first" : "second");

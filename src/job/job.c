@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/checked.h"
+#include "tensorlith/array.h"
 
 void *tl_job_create(size_t size, tl_context *context)
 {
@@ -42,6 +43,10 @@ tl_code tl_job_options(tl_job *job, const char *text, const char *const *members
     if (!*text) text = "{}";
     tl_code rc = tl_json_parse(&job->arena, text, strlen(text), out, err);
     if (!rc) rc = tl_json_check_members(*out, members, err);
+    bool safe = false;
+    if (!rc && tl_json_given(tl_json_get(*out, "safe")))
+        rc = tl_json_member_bool(*out, "safe", &safe, err);
+    job->safety = safe ? TL_SAFE : 0;
     return rc ? tl_wrap(err, rc, "In the options") : TL_OK;
 }
 

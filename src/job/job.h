@@ -9,6 +9,7 @@
 typedef struct tl_job {
     tl_arena arena;
     tl_context *context; /* May be NULL. */
+    unsigned safety;     /* TL_SAFE if the options have "safe", for opening a source. */
 } tl_job;
 
 /* A zeroed job of `size` bytes that holds the context, or NULL. */

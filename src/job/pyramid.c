@@ -31,7 +31,7 @@ static tl_code read_options(job *j, tl_error *err)
     const tl_json *given;
     TL_TRY(tl_job_options(&j->base, j->text,
                           TL_NAMES("format", "method", "labels", "levels", "axes", "voxel_size",
-                                   "chunks", "shards", "codec", "memory", "overwrite"),
+                                   "chunks", "shards", "codec", "memory", "overwrite", "safe"),
                           &given, err));
     j->options = tl_json_object(arena);
     for (size_t i = 0; i < given->length; i++)
@@ -311,7 +311,7 @@ static tl_code build(job *j, tl_future *future, tl_error *err)
     tl_json *summary;
     *p = (tl_pyramid){arena, .warnings = tl_json_array(arena), .place = &j->place};
     TL_TRY(read_options(j, err));
-    TL_TRY(tl_tree_open(arena, j->source, j->base.context, 0, &root, err));
+    TL_TRY(tl_tree_open(arena, j->source, j->base.context, j->base.safety, &root, err));
     TL_TRY(tl_pyramid_read_source(p, root, j->options, err));
     const tl_driver *source = p->source.array->driver;
     j->budget.limit = j->wanted.memory        ? j->wanted.memory

@@ -26,7 +26,7 @@ static tl_code await(tl_arena *arena, tl_future *future, void **value, tl_error 
 tl_code tl_tree_open(tl_arena *arena, const char *spec, tl_context *context, unsigned flags,
                      tl_member *out, tl_error *err)
 {
-    tl_open_options options = {.flags = TL_READ, .context = context};
+    tl_open_options options = {.flags = TL_READ | (flags & TL_SAFE), .context = context};
     void *value;
     *out = (tl_member){0};
     const tl_code rc = await(arena, tl_array_open_async(spec, &options), &value, err);

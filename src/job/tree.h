@@ -6,7 +6,8 @@
 #include "tensorlith/group.h"
 
 /* Opens a path, URL or JSON spec for reading, and sets one member of `out`, which the arena holds.
- * `flags` may have TL_IGNORE_CONSOLIDATED. These calls wait for futures, so make them in a job. */
+ * `flags` may have TL_IGNORE_CONSOLIDATED and TL_SAFE. These calls wait for futures, so make them
+ * in a job. */
 tl_code tl_tree_open(tl_arena *arena, const char *spec, tl_context *context, unsigned flags,
                      tl_member *out, tl_error *err);
 
