@@ -73,6 +73,7 @@ static PyMethodDef *const tables[] = {
     group_functions,
     job_functions,
     kvstore_functions,
+    ocdbt_functions,
     transaction_functions,
     transform_functions,
     view_functions,

@@ -1,6 +1,6 @@
 """Reads and writes n-dimensional arrays far larger than memory."""
 
-from . import _native
+from . import _native, ocdbt
 from ._array import TensorStore
 from ._attributes import Attributes
 from ._context import Batch, Context
@@ -157,6 +157,7 @@ __all__ = [
     "int64",
     "json",
     "newaxis",
+    "ocdbt",
     "open",
     "open_group",
     "overlay",

@@ -210,6 +210,10 @@ def kvstore_write(
 def kvstore_list(
     store: KvStoreHandle, first: bytes, end: bytes, convert: Callable[[list[bytes]], _T], /
 ) -> _future.Future[_T]: ...
+def ocdbt_dump(
+    base: KvStoreHandle, node: str | None, convert: Callable[[bytes], _T], /
+) -> Future[_T]: ...
+def ocdbt_undump(dumped: str, config: str | None, /) -> bytes: ...
 def job_run(
     name: str,
     options: str,

@@ -81,3 +81,4 @@ def parse_tensorstore_flags(argv: Sequence[str]) -> None:
 def install_as_tensorstore() -> None:
     """Makes `import tensorstore` give this package. Call it before anything imports that."""
     sys.modules["tensorstore"] = sys.modules[__package__]
+    sys.modules["tensorstore.ocdbt"] = sys.modules[f"{__package__}.ocdbt"]

@@ -53,7 +53,7 @@ static tl_code move_to_folder(search *s, tl_error *err)
     return could_be_file(path) ? move_to(s, tl_arena_printf(s->arena, "%s/", path), err) : TL_OK;
 }
 
-/* Goes to `path` inside the file at which the search is. */
+/* Goes to `path` inside the file or the database at which the search is. */
 static tl_code enter(search *s, const tl_kv_ops *adapter, const char *path, tl_error *err)
 {
     tl_json *spec = tl_json_object(s->arena);
@@ -62,7 +62,7 @@ static tl_code enter(search *s, const tl_kv_ops *adapter, const char *path, tl_e
     s->spec = spec;
     s->spec = spec_at(s, path);
     s->is_file = false;
-    s->unchosen = !*path;
+    s->unchosen = !*path && adapter->recognizes;
     return tl_open_store(s->arena, s->spec, s->context, &s->store, err);
 }
 
@@ -85,6 +85,23 @@ static tl_code examine_file(search *s, const tl_kv_ops **adapter, tl_error *err)
     for (tl_formats f = tl_file_formats; *f && !*adapter && !s->found.format; f++)
         if ((*f)->recognizes && (*f)->recognizes((tl_bytes){head, size})) s->found.format = *f;
     if (!*adapter && !s->found.format) s->impostor = tl_tensor_impostor((tl_bytes){head, size});
+    return TL_OK;
+}
+
+/* Goes to the place as a folder if that is a database, such as OCDBT's. */
+static tl_code examine_folder(search *s, const tl_kv_ops **adapter, tl_error *err)
+{
+    search folder = *s;
+    *adapter = NULL;
+    TL_TRY(move_to_folder(&folder, err));
+    for (const tl_kv_ops *const *store = tl_adapter_stores; *store && !*adapter; store++) {
+        bool exists = false;
+        const tl_code rc =
+            (*store)->marker ? tl_kv_exists(folder.store, (*store)->marker, &exists, err) : TL_OK;
+        if (rc != TL_PERMISSION_DENIED || !tl_kv_is_far(s->store)) TL_TRY(rc);
+        if (exists) *adapter = *store;
+    }
+    if (*adapter) *s = folder;
     return TL_OK;
 }
 
@@ -114,13 +131,14 @@ static tl_code try_leading_archive(search *s, bool *moved, tl_error *err)
     for (const char *slash = strchr(path, '/'); slash; slash = strchr(slash + 1, '/')) {
         for (const tl_kv_ops *const *store = tl_adapter_stores; *store; store++) {
             const ptrdiff_t length = (ptrdiff_t)strlen((*store)->name);
-            if (!(*store)->recognizes || slash - path <= length || slash[-length - 1] != '.' ||
+            if (!((*store)->recognizes || (*store)->marker) || slash - path <= length ||
+                slash[-length - 1] != '.' ||
                 strncasecmp(slash - length, (*store)->name, (size_t)length) != 0)
                 continue;
             search outer = *s;
             const tl_kv_ops *adapter;
             TL_TRY(move_to(&outer, tl_arena_text(s->arena, path, (size_t)(slash - path)), err));
-            TL_TRY(examine_file(&outer, &adapter, err));
+            TL_TRY(((*store)->marker ? examine_folder : examine_file)(&outer, &adapter, err));
             if (!adapter) continue;
             *s = outer;
             *moved = true;
@@ -200,6 +218,7 @@ static tl_code look(search *s, bool *moved, tl_error *err)
         return rc;
     }
     if (of_file || s->found.format) return of_file;
+    if (!s->is_file) TL_TRY(examine_folder(s, &adapter, err));
     *moved = adapter;
     if (adapter) return enter(s, adapter, "", err);
     if (!s->is_file) TL_TRY(try_leading_archive(s, moved, err));
