@@ -19,6 +19,7 @@
 #include "tensorlith/kvstore.h"
 #include "tensorlith/ocdbt.h"
 #include "tensorlith/pyramid.h"
+#include "tensorlith/recover.h"
 #include "tensorlith/refs.h"
 #include "tensorlith/report.h"
 #include "tensorlith/secret.h"
