@@ -66,6 +66,7 @@ static PyMethodDef functions[] = {FUNCTION(set_hook), {0}};
 static PyMethodDef *const tables[] = {
     array_functions,
     call_functions,
+    checkpoint_functions,
     dlpack_functions,
     event_functions,
     future_functions,

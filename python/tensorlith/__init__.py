@@ -3,6 +3,7 @@
 from . import _native, ocdbt
 from ._array import TensorStore
 from ._attributes import Attributes
+from ._checkpoint import finalize, load, save, save_async
 from ._context import Batch, Context
 from ._dim import Dim, inf
 from ._domain import IndexDomain
@@ -37,6 +38,7 @@ from ._schema import CodecSpec, Schema
 from ._spec import OpenMode, RecheckCacheOption, Spec
 from ._transaction import Transaction
 from ._transform import IndexTransform, OutputIndexMap, OutputIndexMaps, OutputIndexMethod
+from ._tree import Piece
 from ._unit import Unit
 from ._views import DownsampleMethod, array, cast, concat, downsample, overlay, stack
 from ._virtual import VirtualChunkedReadParameters, VirtualChunkedWriteParameters, virtual_chunked
@@ -105,6 +107,7 @@ __all__ = [
     "OutputIndexMap",
     "OutputIndexMaps",
     "OutputIndexMethod",
+    "Piece",
     "Promise",
     "RecheckCacheOption",
     "Schema",
@@ -134,6 +137,7 @@ __all__ = [
     "experimental_collect_prometheus_format_metrics",
     "experimental_push_metrics_to_prometheus",
     "experimental_update_verbose_logging",
+    "finalize",
     "float4_e2m1fn",
     "float6_e2m3fn",
     "float6_e3m2fn",
@@ -156,6 +160,7 @@ __all__ = [
     "int32",
     "int64",
     "json",
+    "load",
     "newaxis",
     "ocdbt",
     "open",
@@ -164,6 +169,8 @@ __all__ = [
     "parse_tensorstore_flags",
     "pyramid",
     "read_many",
+    "save",
+    "save_async",
     "stack",
     "string",
     "uint8",

@@ -34,3 +34,6 @@ add_test(NAME example_clear COMMAND ${CMAKE_COMMAND} -E rm -rf ${example_folder}
 add_test(NAME example COMMAND example ${example_folder})
 set_tests_properties(example_clear PROPERTIES FIXTURES_SETUP fresh_folder)
 set_tests_properties(example PROPERTIES FIXTURES_REQUIRED fresh_folder)
+
+target_link_options(job_checkpoint_test PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc
+                    LINKER:--wrap=tl_arena_array,--wrap=tl_os_exchange)
