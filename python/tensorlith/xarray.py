@@ -64,7 +64,7 @@ def _is_netcdf_detail(attribute: str) -> bool:
 
 
 def _listed_names(store: TensorStore, metadata: Any, attrs: Mapping[str, Any]) -> Iterator[Any]:
-    """Where Zarr, xarray and netCDF list the dimensions. Unlike labels, a list may repeat a name."""
+    """Where Zarr, xarray and netCDF list the dimensions. Unlike labels, these may repeat a name."""
     yield metadata.get("dimension_names")
     yield attrs.get(_DIMENSIONS)
     if metadata.get("zarr_format") != 2 or store.kvstore is None:

@@ -141,3 +141,14 @@ def test_what_is_in_memory_is_written_only_by_threads():
             to_store(ramp(4), view(store))
         to_store(ramp(4), view(store))
         assert_same_bits(from_store(store).compute(), ramp(4))
+
+
+def test_threads_write_in_a_transaction(array):
+    with tl.Transaction() as transaction:
+        bound = array.with_transaction(transaction)
+        to_store(from_store(array, 10) + 1, bound)
+        assert_same_bits(from_store(bound).compute(), ramp(50, 40) + 1)
+        assert_same_bits(from_store(array).compute(), ramp(50, 40))
+        with pytest.raises((TypeError, ValueError), match="ransaction"):
+            pickle.dumps(from_store(bound))
+    assert_same_bits(from_store(array).compute(), ramp(50, 40) + 1)

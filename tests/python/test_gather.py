@@ -64,3 +64,14 @@ def test_remote_crops_share_requests(path, serve):
         assert_same_bits(got, np.stack([data[crop] for crop in crops]))
         counts.append(site.new_requests())
     assert min(counts) == 2 * 2
+
+
+def test_each_view_is_read_in_its_own_transaction(path):
+    array = create(path, (4,), (2,))
+    first, second = (array.with_transaction(tl.Transaction()) for _ in range(2))
+    first[:3], second[1:] = 1, 2
+    got = tl.read_many([first, array, second] * 20).result()
+    assert got.tolist() == [[1, 1, 1, 0], [0, 0, 0, 0], [0, 2, 2, 2]] * 20
+    first.transaction.abort()
+    with pytest.raises(ValueError, match="Transaction not open"):
+        tl.read_many([second, first]).result()
