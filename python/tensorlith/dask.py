@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 import hashlib
 import itertools
 import os
+import re
 import time
+import uuid
+from collections import Counter
 from typing import Any
 
 import dask
@@ -14,11 +18,16 @@ import numpy as np
 from dask.base import tokenize
 from dask.utils import parse_bytes
 
+from . import _dtype, _jobs, _json, _native
 from ._array import TensorStore
 from ._blocks import Chunks, Grid, Portable, as_store, borders_to_read, extents
+from ._bound import check_picklable
+from ._context import Context, handle_of
+from ._spec import Spec
 
-__all__ = ["from_store", "to_store"]
+__all__ = ["copy", "from_store", "to_store"]
 
+_MOST_TASKS = 10_000
 _MOST_FILES = 20_000
 _CLOCK_TICK = 0.02  # Files that change within this many seconds may get the same time.
 
@@ -99,3 +108,78 @@ def to_store(array: Any, store: TensorStore, *, compute: bool = True) -> Any:
         if not all(grid.is_border(dim, end) for end in itertools.accumulate(sizes)):
             blocks[dim] = aligned[dim]
     return dask.array.store(array.rechunk(blocks), target, lock=False, compute=compute)
+
+
+def _for_workers(operand: _jobs.Source) -> bytes:
+    """A path, a URL or JSON that means the same in a process with another working folder."""
+    plain = _jobs._plain(operand)
+    check_picklable(Spec(plain).to_json())
+    if not isinstance(plain, str):
+        return _native.secrets_reveal(_json.dumps(plain)).encode()
+    is_path = "://" not in plain and not plain.lstrip().startswith("{")
+    return os.fsencode(os.path.join(os.getcwd(), os.path.expanduser(plain)) if is_path else plain)
+
+
+@dataclasses.dataclass
+class _Copy:
+    source: bytes
+    target: bytes
+    options: dict[str, Any]
+    context: Context | None
+
+    def step(self, name: str, part: Any = None) -> _jobs.Report:
+        options = _json.dumps(self.options | {"step": name, "part": part})
+        context = handle_of(self.context)
+        text = _native.job_run("copy", options, context, None, self.source, self.target)
+        report: _jobs.Report = _json.loads(text.decode(errors="surrogateescape"))
+        return report
+
+    def copy_parts(self, parts: str) -> _jobs.Report:
+        return _added([self.step("part", part) for part in _json.loads(parts)])
+
+
+def _added(reports: list[_jobs.Report]) -> _jobs.Report:
+    """The work and the warnings of several steps. Those that count changed values are summed."""
+    counts: Counter[tuple[str, ...]] = Counter()
+    for sentence in itertools.chain.from_iterable(report["warnings"] for report in reports):
+        start, *rest = re.split(r"(\d+)(?= of the values changed)", sentence, maxsplit=1)
+        counts[start, *rest[1:]] += int(rest[0]) if rest else 0
+    return {
+        "bytes_converted": sum(report["bytes_converted"] for report in reports),
+        "bytes_moved": sum(report["bytes_moved"] for report in reports),
+        "warnings": [str(count).join(words) for words, count in counts.items()],
+    }
+
+
+def copy(
+    source: _jobs.Source,
+    target: _jobs.Location,
+    *,
+    scheduler: Any = None,
+    context: Context | None = None,
+    **options: Any,
+) -> _jobs.Report:
+    """`tensorlith.copy`, with the work spread over Dask's workers. It takes no `progress`.
+
+    `scheduler` is a client, or whatever else `dask.compute` takes. `memory` is the budget of each
+    task. The target is no array until all is copied; after a failure, the same call resumes.
+    """
+    if options.get("dtype") is not None:
+        options["dtype"] = _dtype.dtype(options["dtype"]).name
+    job = _Copy(_for_workers(source), _for_workers(target), options, context)
+    begun = job.step("begin")
+    _jobs._warn(begun["warnings"], stacklevel=3)
+    parts, name = begun["parts"], f"copy-{uuid.uuid4().hex}"
+    size = len(parts) // _MOST_TASKS + 1
+    copy_parts = dask.delayed(job.copy_parts, name=name)
+    tasks = [
+        copy_parts(_json.dumps(parts[at : at + size]), dask_key_name=(name, at // size))
+        for at in range(0, len(parts), size)
+    ]
+    copied = dask.compute(*tasks, scheduler=scheduler)
+    report = job.step("finish")
+    report |= _added([begun, *copied, report]) | {"resumed": begun["resumed"]}
+    done = report["bytes_converted"] + report["bytes_moved"] + report["bytes_absent"]
+    report["bytes_resumed"] = max(report["bytes"] - done, 0) if begun["resumed"] else 0
+    _jobs._warn([s for s in report["warnings"] if s not in begun["warnings"]], stacklevel=3)
+    return report
