@@ -206,7 +206,8 @@ static tl_code design_level(job *j, tl_level *level, tl_error *err)
 
     if (j->format != VOLUME) {
         tl_destination_expect(&j->place, folder, level->target.metadata);
-        return TL_OK;
+        /* The level's folder may be a link. */
+        return tl_destination_avoid(&j->place, folder, p->source.array->driver->kvstore, err);
     }
     level->path =
         tl_json_get_str(tl_json_get(level->target.description->metadata, "scale_metadata"), "key");

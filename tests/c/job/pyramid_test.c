@@ -1,6 +1,8 @@
 /* Building pyramids: their values, their metadata, and what they refuse. */
 #include "reports.h"
 
+#include <unistd.h>
+
 #include "kv/kv.h"
 
 static const int64_t shape[] = {13, 37, 50};
@@ -236,6 +238,8 @@ static void destinations(void)
     assert_int_equal(count_files(".zarray"), 1);
     for (const char *const *target = TL_NAMES("a", "a/p", ".", "p/../a"); *target; target++)
         expect_refusal(TL_INVALID_ARGUMENT, *target, "{'overwrite':true}", "overlaps");
+    assert_int_equal(symlink("../a", in_folder("p/1")), 0);
+    expect_refusal(TL_INVALID_ARGUMENT, "p", "{'overwrite':true}", "overlaps");
     expect_refusal(TL_INVALID_ARGUMENT, "p.zarr.zip", "", "archive");
     expect_refusal(TL_INVALID_ARGUMENT, "p.n5", "", "OME-Zarr or precomputed");
 }
