@@ -16,7 +16,7 @@ function(install_printed folder name)
   set(file ${PROJECT_BINARY_DIR}/share/${name})
   add_custom_command(TARGET tensorlith POST_BUILD COMMAND tensorlith ${ARGN} > ${file}
                      BYPRODUCTS ${file} VERBATIM)
-  install(FILES ${file} DESTINATION ${folder})
+  install(FILES ${file} DESTINATION ${folder} COMPONENT manual)
 endfunction()
 
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share)
