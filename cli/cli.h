@@ -191,6 +191,6 @@ tl_future *start_show(call *c);
 
 typedef void report_printer(const call *c, const tl_report *report);
 report_printer print_info, print_ls, print_cat, print_show, print_copy, print_pyramid, print_verify,
-    print_diff, print_log, print_gc;
+    print_diff, print_recover, print_log, print_gc;
 
 #endif

@@ -144,6 +144,18 @@ void print_diff(const call *c, const tl_report *report)
                count_phrase((double)tl_report_count(pairs), "array").text);
 }
 
+void print_recover(const call *c, const tl_report *report)
+{
+    if (c->quiet) return;
+    printf("Finished %s and discarded %s. Removed %s (%s).\n",
+           count_in(report, "finished", "commit").text, text_in(report, "discarded"),
+           count_in(report, "files_removed", "leftover file").text,
+           size_in(report, "bytes_removed").text);
+    if (number_in(report, "files_in_use") > 0)
+        printf("Left %s to processes that are still running.\n",
+               count_in(report, "files_in_use", "file").text);
+}
+
 void print_log(const call *c, const tl_report *report)
 {
     const tl_report *versions = tl_report_get(report, "versions");

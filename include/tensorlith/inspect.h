@@ -1,8 +1,9 @@
 /* Looking at arrays and groups: their facts, their values, and pictures of them.
  *
  * A source is a path, a URL or a JSON spec. `options` is a JSON object or NULL, and `context` may
- * be NULL. A future's value is the text of a JSON report. Reports quote names from files, so escape
- * them before they reach a terminal or a page.
+ * be NULL. Each job also takes the option "safe", which opens the source with TL_SAFE. A future's
+ * value is the text of a JSON report. Reports quote names from files, so escape them before they
+ * reach a terminal or a page.
  */
 #ifndef TENSORLITH_INSPECT_H
 #define TENSORLITH_INSPECT_H

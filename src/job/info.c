@@ -20,7 +20,9 @@ void *tl_inspection_create(size_t size, const char *source, const char *options,
 tl_code tl_inspection_begin(tl_inspection *job, const char *const *members, tl_error *err)
 {
     TL_TRY(tl_job_options(&job->base, job->options_text, members, &job->options, err));
-    return tl_tree_open(&job->base.arena, job->source, job->base.context, 0, &job->root, err);
+    bool safe = false;
+    TL_TRY(tl_json_member_bool(job->options, "safe", &safe, err));
+    return tl_tree_open(&job->base.arena, job->source, job->base.context, safe ? TL_SAFE : 0, &job->root, err);
 }
 
 /* A group's arrays may each lack a dimension that a selection names, but a lone one may not. */
@@ -106,7 +108,7 @@ static tl_code run(void *arg, tl_future *future, tl_error *err)
     tl_effort effort = {.measures = true};
     const tl_json *attributes;
     tl_json *report;
-    TL_TRY(tl_inspection_begin(job, TL_NAMES("stored"), err));
+    TL_TRY(tl_inspection_begin(job, TL_NAMES("stored", "safe"), err));
     TL_TRY(tl_json_member_bool(job->options, "stored", &effort.measures, err));
     effort.insists = tl_json_is_true(tl_json_get(job->options, "stored"));
     TL_TRY((job->root.array ? describe_array : describe_group)(arena, job->root, &effort, &report,

@@ -117,7 +117,7 @@ static tl_code run(void *arg, tl_future *future, tl_error *err)
     int64_t depth = INT64_MAX;
     tl_effort effort = {.insists = true};
     tl_json *report;
-    TL_TRY(tl_inspection_begin(job, TL_NAMES("depth", "stored"), err));
+    TL_TRY(tl_inspection_begin(job, TL_NAMES("depth", "stored", "safe"), err));
     TL_TRY(tl_json_member_int(job->options, "depth", 0, INT64_MAX, &depth, err));
     TL_TRY(tl_json_member_bool(job->options, "stored", &effort.measures, err));
     TL_TRY(tl_list_tree(&job->base.arena, job->root, depth, &effort, &report, err));

@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "array/chunked.h"
+#include "job/destination.h"
 #include "job/info.h"
 #include "open/spec.h"
 #include "tensorlith/inspect.h"
@@ -88,7 +89,7 @@ static bool says_segmentation(const tl_array *array)
 }
 
 /* Fails unless the target is free, or holds a picture that is not the source. */
-static tl_code check_target(tl_arena *arena, const tl_kvstore *target, const tl_kvstore *source,
+static tl_code check_target( const tl_kvstore *target, const tl_kvstore *source,
                             tl_error *err)
 {
     static const char signature[] = "\x89PNG";
@@ -105,12 +106,10 @@ static tl_code check_target(tl_arena *arena, const tl_kvstore *target, const tl_
     if (!tl_streq(start, signature))
         return tl_fail(err, TL_ALREADY_EXISTS, "%s exists and is no PNG, so it is not replaced",
                        tl_kv_show(target, "").text);
-    if (!source) return TL_OK;
-    tl_site a, b;
-    TL_TRY(tl_kv_locate(source, arena, &a, err));
-    TL_TRY(tl_kv_locate(target, arena, &b, err));
-    if (tl_streq(a.domain, b.domain) && tl_streq(a.path, b.path))
-        return tl_invalid(err, "%s is the source, so it is not replaced",
+    bool is_source = false;
+    if (source) TL_TRY(tl_store_holds(source, target, &is_source, err));
+    if (is_source)
+        return tl_invalid(err, "%s belongs to the source, so it is not replaced",
                           tl_kv_show(target, "").text);
     return TL_OK;
 }
@@ -121,7 +120,7 @@ static tl_code open_target(job *j, tl_arena *arena, const tl_array *array, tl_kv
     tl_json *spec;
     TL_TRY(tl_spec_normal_form(arena, j->target, true, &spec, err));
     TL_TRY(tl_kv_spec_open(arena, spec, j->base.base.context, out, err));
-    return check_target(arena, *out, tl_array_kvstore(array), err);
+    return check_target( *out, tl_array_kvstore(array), err);
 }
 
 static tl_code write_picture(job *j, tl_arena *arena, const tl_buffer *plane,
@@ -157,7 +156,7 @@ static tl_code run(void *arg, tl_future *future, tl_error *err)
     tl_kvstore *target;
     tl_plane_dims dims;
     tl_buffer *plane;
-    TL_TRY(tl_inspection_begin(&j->base, TL_NAMES("select", "mode", "range", "size"), err));
+    TL_TRY(tl_inspection_begin(&j->base, TL_NAMES("select", "mode", "range", "size", "safe"), err));
     TL_TRY(read_options(j, err));
     if (j->base.root.group) TL_TRY(choose_level(j, arena, err));
     TL_TRY(tl_inspection_select(&j->base, &array, err));

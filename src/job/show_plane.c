@@ -68,8 +68,7 @@ tl_code tl_plane_choose(const tl_array *array, tl_palette palette, tl_plane_dims
     }
     out->rows = (int)tl_min(best, second);
     out->columns = (int)tl_max(best, second);
-    if (out->rows >= 0 && (is_called(array, out->rows, TL_NAMES("x")) ||
-                           is_called(array, out->columns, TL_NAMES("y"))))
+    if (out->rows >= 0 && is_called(array, out->rows, TL_NAMES("x")))
         *out = (tl_plane_dims){out->columns, out->rows, out->colours};
     return TL_OK;
 }

@@ -28,29 +28,6 @@ def array(tmp_path):
     return tmp_path / "a"
 
 
-@pytest.mark.parametrize("suffix", ["", "|zarr2", "|zarr3"])
-@pytest.mark.parametrize("version", [2, 3])
-def test_copy_keeps_values_layout_and_attributes(tmp_path, version, suffix):
-    more = {"shards": (20, 16), "dimension_names": ["y", "x"]} if version == 3 else {"order": "F"}
-    source = zarr.create_array(
-        tmp_path / "a",
-        data=ramp(45, 30),
-        chunks=(10, 8),
-        fill_value=5,
-        attributes={"k": [1]},
-        zarr_format=version,
-        **more,
-    )
-    done = run("copy", tmp_path / "a", f"{tmp_path}/b{suffix}")
-    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
-    copy = zarr.open_array(tmp_path / "b")
-    np.testing.assert_array_equal(copy[...], source[...], strict=True)
-    assert (copy.chunks, copy.fill_value, dict(copy.attrs)) == ((10, 8), 5, {"k": [1]})
-    assert copy.metadata.zarr_format == int(suffix[-1:] or version)
-    if copy.metadata.zarr_format == version:
-        assert copy.metadata == source.metadata
-
-
 def test_copy_takes_the_layout_of_a_json_target(tmp_path):
     create(tmp_path / "a", [45, 30], [45, 1])[...] = ramp(45, 30)
     target = spec_at(

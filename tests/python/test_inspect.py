@@ -136,9 +136,8 @@ def test_cat_gives_every_value_in_order(path, shape):
     assert report("cat", path) == (data.tolist() if data.size else [])
     text = output("cat", path)
     rows = [line.split("\t") for line in text.splitlines() if line[:1] not in "#"]
-    assert rows == (
-        data.size * [0] and data.reshape(-1, shape[-1] if data.ndim > 1 else 1).astype(str).tolist()
-    )
+    width = shape[-1] if data.ndim > 1 else 1
+    assert rows == (data.reshape(-1, width).astype(str).tolist() if data.size else [])
     assert ("\n\n# [1, 2, :, :]\n" in text) == (data.ndim == 4)
 
 
@@ -250,7 +249,7 @@ def test_show_destroys_nothing(tmp_path, path):
     picture = tmp_path / "out.png"
     (tmp_path / "link").symlink_to(tmp_path)
     before = picture.read_bytes(), (path / "zarr.json").read_bytes()
-    assert "is the source" in run("show", picture, "-o", tmp_path / "link/out.png").stderr
+    assert "belongs to the source" in run("show", picture, "-o", tmp_path / "link/out.png").stderr
     assert run("show", path, "-o", path / "zarr.json").returncode == 4
     assert run("show", path, "-o", path).returncode != 0
     assert "range" in run("show", path, "-o", picture, "--range", "1:1").stderr
