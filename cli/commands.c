@@ -8,6 +8,10 @@
     {"select", TEXT, "PART",                                                                       \
      "Only this part: 'z=100:200,c=0' by label, or '100:200,:,0' by position", .letter = 's'}
 
+#define SAFE                                                                                       \
+    {"safe", FLAG, NULL,                                                                           \
+     "For files from strangers: refuse compression, and references to other places"}
+
 /* Of a new array or pyramid. */
 #define STORAGE                                                                                    \
     {"chunks", TEXT, "SHAPE", "Such as 64,64,64 or 64 or time=-1,y=32; -1 is a whole extent"},     \
@@ -50,14 +54,15 @@ const command commands[] = {
     {"info", "SOURCE", "Describe an array or a group",
      "Shows the type, shape, chunks, codecs and attributes, with the stored size and the "
      "compression ratio. Those two are left out for a remote array of many chunks, unless you ask.",
-     OPTIONS({"stored", FLAG, NULL, "Measure the stored size at any cost; --no-stored never does"}),
+     OPTIONS({"stored", FLAG, NULL, "Measure the stored size at any cost; --no-stored never does"},
+             SAFE),
      EXAMPLES({"scan.zarr", "A local array"}, {"--json s3://bucket/scan.n5/s0", "For a script"}),
      .of_one = tl_info_async, .print = print_info, .is_featured = true},
     {"ls", "SOURCE", "List a group as a tree",
      "Lists the arrays and subgroups at any depth, with their types, shapes and uncompressed "
      "sizes. A member that cannot be opened is listed with the reason.",
      OPTIONS({"depth", COUNT, "N", "The most levels to list", .letter = 'd'},
-             {"stored", FLAG, NULL, "Also measure the stored sizes"}),
+             {"stored", FLAG, NULL, "Also measure the stored sizes"}, SAFE),
      EXAMPLES({"climate.zarr", "The variables of a dataset"},
               {"model.safetensors", "The tensors of a model"},
               {"--stored plate.zarr", "What takes the room"}),
@@ -66,7 +71,7 @@ const command commands[] = {
      "Prints a line for each row, and a comment before each plane. Floats read back exactly. A "
      "terminal gets the first 1000 values, and a file or a pipe all of them.",
      OPTIONS(SELECT, {"limit", COUNT, "N", "The most values to print", .letter = 'n'},
-             {"separator", TEXT, "TEXT", "Between the values of a row; a tab by default"}),
+             {"separator", TEXT, "TEXT", "Between the values of a row; a tab by default"}, SAFE),
      EXAMPLES({"climate.zarr/tas --select lat=10,lon=20", "A time series"},
               {"table.npy --separator , > table.csv", "A table for a spreadsheet"}),
      .start = start_cat, .print = print_cat, .streams = true},
@@ -78,7 +83,7 @@ const command commands[] = {
               .is_required = true, .is_own = true},
              SELECT, {"mode", CHOICE, "MODE", "How values become colours", "gray rgb labels"},
              {"range", TEXT, "LOW:HIGH", "The values of black and white"},
-             {"size", COUNT, "N", "The most pixels along a side; 2048 by default"}),
+             {"size", COUNT, "N", "The most pixels along a side; 2048 by default"}, SAFE),
      EXAMPLES({"scan.zarr -o slice.png", "The middle plane"},
               {"scan.zarr -s x=300 --range 0:4095 -o side.png", "From the side"}),
      .start = start_show, .print = print_show, .is_featured = true},

@@ -238,8 +238,9 @@ ASKING = {
         COMP_CWORD=$((${#COMP_WORDS[@]} - 1)); _tensorlith; echo "${COMPREPLY[@]}" """,
     "fish": "source script; complete -C $argv[1] | cut -f1",
     "zsh": r"""zmodload zsh/zpty; zpty inner zsh -f
-        zpty -w inner 'autoload compinit; compinit -u -D; . ./script
-            compadd() { local -a m; builtin compadd -A m "$@"; print -l -- $m >>offers }'
+        zpty -w inner 'autoload compinit; compinit -u -D; . ./script; PS1=rea""dy; compadd() {
+            local -a m; builtin compadd -O m "$@"; print -l -- $m >>offers }'
+        zpty -r inner line '*ready*'
         zpty -w inner "$0"$'\t\C-uexit'
         while zpty -r inner line; do :; done; cat offers; rm offers""",
 }
