@@ -139,6 +139,12 @@ const command commands[] = {
               {"old.safetensors new.safetensors --rtol 1e-3", "Which weights changed"}),
      .of_two = tl_diff_async, .print = print_diff, .verdict = "equal", .status_if_false = DIFFERENT,
      .is_long = true},
+    {"refs", "SOURCE", "Describe safetensors files as Kerchunk references",
+     "Prints references through which zarr-python and fsspec read a safetensors file or a sharded "
+     "model as a Zarr v3 group. Only headers are read.",
+     OPTIONS({"url", TEXT, "URL", "Where readers will find the folder of the files"}),
+     EXAMPLES({"model.safetensors > model.json", "For fsspec's reference file system"}),
+     .of_one = tl_refs_async},
     {"completion", "SHELL", "Print the completions for bash, zsh or fish",
      "Installing tensorlith installs them too. This is for a shell that does not look there.", NULL,
      EXAMPLES({"bash > ~/.local/share/bash-completion/completions/tensorlith", "For bash"},

@@ -1,10 +1,10 @@
 /* Describes an array or a group, and starts the other jobs that look at one. */
 #include "job/info.h"
 
-#include "array/chunked.h"
+
 #include "job/options.h"
 #include "job/original.h"
-#include "open/spec.h"
+
 #include "tensorlith/inspect.h"
 
 void *tl_inspection_create(size_t size, const char *source, const char *options,
@@ -22,7 +22,8 @@ tl_code tl_inspection_begin(tl_inspection *job, const char *const *members, tl_e
     TL_TRY(tl_job_options(&job->base, job->options_text, members, &job->options, err));
     bool safe = false;
     TL_TRY(tl_json_member_bool(job->options, "safe", &safe, err));
-    return tl_tree_open(&job->base.arena, job->source, job->base.context, safe ? TL_SAFE : 0, &job->root, err);
+    return tl_tree_open(&job->base.arena, job->source, job->base.context, safe ? TL_SAFE : 0,
+                        &job->root, err);
 }
 
 /* A group's arrays may each lack a dimension that a selection names, but a lone one may not. */
@@ -48,6 +49,37 @@ static tl_code check_selection(const tl_original *original, const tl_json *selec
     return TL_OK;
 }
 
+typedef struct suggestions {
+    tl_builder names;
+    int count;
+} suggestions;
+
+static tl_code suggest(void *arg, tl_node *node, tl_error *err)
+{
+    enum { MOST_NAMED = 8, DEEPEST = 3 };
+    suggestions *s = arg;
+    node->skip = node->depth == DEEPEST;
+    if (!node->member.array) return TL_OK;
+    if (s->count == MOST_NAMED) {
+        tl_builder_put(&s->names, " and more");
+        return TL_ABORTED;
+    }
+    tl_builder_printf(&s->names, "%s\"%.64s\"", s->count++ ? ", " : ". Name one of its arrays: ",
+                      node->name);
+    return TL_OK;
+}
+
+static tl_code refuse_group(tl_arena *arena, tl_member root, tl_error *err)
+{
+    suggestions s = {0};
+    tl_tree_walk(root, suggest, &s, err);
+    const char *names = tl_builder_keep(&s.names, arena);
+    const bool is_model = s.count && tl_streq(tl_group_driver(root.group), "safetensors");
+    return tl_fail(err, TL_FAILED_PRECONDITION, "%s is a group, not an array%s%s",
+                   tl_kv_show(tl_group_kvstore(root.group), "").text, names,
+                   is_model ? ", as in 'PATH|safetensors:NAME'" : "");
+}
+
 tl_code tl_inspection_select(tl_inspection *job, const tl_array **out, tl_error *err)
 {
     tl_arena *arena = &job->base.arena;
@@ -55,9 +87,7 @@ tl_code tl_inspection_select(tl_inspection *job, const tl_array **out, tl_error 
     const tl_json *selection;
     tl_original original;
     TL_TRY(tl_json_member_str(job->options, "select", &text, err));
-    if (job->root.group)
-        return tl_fail_group(tl_group_kvstore(job->root.group), tl_all_formats,
-                             TL_FAILED_PRECONDITION, err);
+    if (job->root.group) return refuse_group(arena, job->root, err);
     TL_TRY(tl_original_of(arena, job->root.array, &original, err));
     if (text) {
         TL_TRY(tl_select_parse(arena, text, &selection, err));

@@ -11,6 +11,7 @@ import pytest
 import tensorlith as tl
 import zarr
 from PIL import Image
+from safetensors.numpy import save_file
 from support import create, grid, ramp, sharded, spec_at
 from terminals import Stalling, output, run
 
@@ -254,3 +255,26 @@ def test_show_destroys_nothing(tmp_path, path):
     assert run("show", path, "-o", path).returncode != 0
     assert "range" in run("show", path, "-o", picture, "--range", "1:1").stderr
     assert (picture.read_bytes(), (path / "zarr.json").read_bytes()) == before
+
+
+def test_safetensors_and_safe_mode(tmp_path):
+    tensors = {"embed.weight": ramp(6, 5, dtype="float32"), "b\x1b/ias": ramp(3, dtype="int8")}
+    save_file(tensors, model := tmp_path / "m.safetensors", {"by": "me"})
+    assert [
+        line.split() for line in output("ls", model, "--stored", "--safe").splitlines()[1:]
+    ] == [
+        ["├─", "b\\u001b/ias", "int8", "3", "3", "bytes", "3", "bytes", "stored"],
+        ["└─", "embed.weight", "float32", "6", "x", "5", "120", "bytes", "120", "bytes", "stored"],
+    ]
+    assert report("info", model)["attributes"] == {"by": "me"}
+    tensor = f"{model}|safetensors:embed.weight"
+    assert report("cat", tensor, "--safe") == tensors["embed.weight"].tolist()
+    assert "embed.weight" in run("cat", model).stderr
+    assert "embed.weight/zarr.json" in json.loads(output("refs", model))["refs"]
+    create(tmp_path / "z", [4], [4], ["zstd"])[...] = 1
+    done = run("cat", tmp_path / "z", "--safe")
+    assert (done.returncode != 0, done.stdout, "safe" in done.stderr) == (True, "", True)
+    (tmp_path / "spec.json").write_text(json.dumps({"driver": "npy", "kvstore": "elsewhere.npy"}))
+    np.save(tmp_path / "elsewhere.npy", [7])
+    assert output("cat", "spec.json", cwd=tmp_path) == "7\n"
+    assert run("cat", "spec.json", "--safe", cwd=tmp_path).stdout == ""
