@@ -87,7 +87,8 @@ static void draw(const char *name, sample then, sample latest, double total, dou
                  rate > 0 ? time_phrase(fmax(total - latest.done, 0) / rate).text : "-:--");
     else
         snprintf(figures, sizeof figures, "%.16s  %.16s",
-                 latest.done > 0 ? size_phrase(latest.done).text : "", time_phrase(elapsed).text);
+                 latest.done > 0 ? size_phrase(latest.done).text : "working",
+                 time_phrase(elapsed).text);
     /* The figures are given a fixed room, so that the bar keeps its length. */
     const int width = (int)fmin(columns - (int)strlen(name) - 58, WIDEST_BAR);
     if (total > 0 && width >= NARROWEST_BAR) {

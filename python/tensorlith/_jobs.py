@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
-from . import _dtype, _json, _native
+from . import _dtype, _flags, _json, _native
 from ._array import TensorStore
 from ._context import Context, handle_of
 from ._group import Group
@@ -31,6 +31,14 @@ def _in_memory(json: Any) -> bool:
         return isinstance(json, str) and json.startswith("memory://")
     nested = json.get("kvstore"), json.get("base"), *json.get("layers", ())
     return json.get("driver") == "memory" or any(map(_in_memory, nested))
+
+
+def _is_safe(operand: Source) -> bool:
+    if isinstance(operand, TensorStore):
+        return bool(_native.array_parts(operand)[1] & _flags.SAFE)
+    return isinstance(operand, Group) and bool(
+        _native.group_parts(operand._handle)[1] & _flags.SAFE
+    )
 
 
 def _plain(operand: Source) -> Any:
@@ -88,6 +96,8 @@ def _run(
     if progress is not None and not callable(progress):
         raise TypeError(f"`progress` must be callable, not {type(progress).__name__}")
     texts, handle = _texts(operands, context)
+    if "safe" in options and any(map(_is_safe, operands)):
+        options["safe"] = True
     chosen = _json.dumps({key: value for key, value in options.items() if value is not None})
     text = _native.job_run(name, chosen, handle, progress, *texts)
     report: Report = _json.loads(text.decode(errors="surrogateescape"))
@@ -109,6 +119,7 @@ def copy(
     temporary: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
     lossy: bool = False,
+    safe: bool = False,
     progress: Progress | None = None,
     context: Context | None = None,
 ) -> Report:
@@ -118,7 +129,8 @@ def copy(
     `64`, `(1, 512, 512)` or `{"time": -1}`, where -1 is a whole extent; `codec` like `"zstd:5"`;
     `select` like `"z=100:200"`; and `memory` like `"512M"`. Rechunking that does not fit in it goes
     through the folder `temporary`. A value that `dtype` cannot hold is an error unless `lossy` is
-    set, and metadata that the target cannot hold gives a ConversionWarning.
+    set, and metadata that the target cannot hold gives a ConversionWarning. `safe` is as for
+    `open`, and holds for the source.
 
     `progress(done, total)` is called on this thread with counts of bytes, about twenty times a
     second and at the end. `total` is 0 until it is known. An exception from it, or Ctrl-C, stops
@@ -137,8 +149,9 @@ def copy(
         select=select,
         memory=memory,
         temporary=temporary,
-        overwrite=overwrite or None,
-        lossy=lossy or None,
+        overwrite=overwrite,
+        lossy=lossy,
+        safe=safe,
     )
 
 
@@ -157,6 +170,7 @@ def pyramid(
     codec: str | Mapping[str, Any] | None = None,
     memory: int | str | None = None,
     overwrite: bool = False,
+    safe: bool = False,
     progress: Progress | None = None,
     context: Context | None = None,
 ) -> Report:
@@ -181,7 +195,8 @@ def pyramid(
         shards=shards,
         codec=codec,
         memory=memory,
-        overwrite=overwrite or None,
+        overwrite=overwrite,
+        safe=safe,
     )
 
 
@@ -213,6 +228,7 @@ def diff(
     atol: float | None = None,
     rtol: float | None = None,
     limit: int | None = None,
+    safe: bool = False,
     progress: Progress | None = None,
     context: Context | None = None,
 ) -> Report:
@@ -221,7 +237,7 @@ def diff(
     NaN equals NaN, and numbers are also equal if `abs(a - b) <= atol + rtol * abs(b)`. For each of
     its "arrays" the report has the "first" `limit` differences. `progress` is as for `copy`.
     """
-    return _run("diff", (a, b), context, progress, atol=atol, rtol=rtol, limit=limit)
+    return _run("diff", (a, b), context, progress, atol=atol, rtol=rtol, limit=limit, safe=safe)
 
 
 def recover(path: str | os.PathLike[str], *, context: Context | None = None) -> Report:

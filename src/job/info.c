@@ -1,7 +1,6 @@
 /* Describes an array or a group, and starts the other jobs that look at one. */
 #include "job/info.h"
 
-
 #include "job/options.h"
 #include "job/original.h"
 
@@ -64,8 +63,8 @@ static tl_code suggest(void *arg, tl_node *node, tl_error *err)
         tl_builder_put(&s->names, " and more");
         return TL_ABORTED;
     }
-    tl_builder_printf(&s->names, "%s\"%.64s\"", s->count++ ? ", " : ". Name one of its arrays: ",
-                      node->name);
+    tl_builder_printf(&s->names, "%s\"%.64s\"",
+                      s->count++ ? ", " : ". Name one of its arrays: ", node->name);
     return TL_OK;
 }
 

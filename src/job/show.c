@@ -89,8 +89,7 @@ static bool says_segmentation(const tl_array *array)
 }
 
 /* Fails unless the target is free, or holds a picture that is not the source. */
-static tl_code check_target( const tl_kvstore *target, const tl_kvstore *source,
-                            tl_error *err)
+static tl_code check_target(const tl_kvstore *target, const tl_kvstore *source, tl_error *err)
 {
     static const char signature[] = "\x89PNG";
     char start[sizeof signature] = "";
@@ -120,7 +119,7 @@ static tl_code open_target(job *j, tl_arena *arena, const tl_array *array, tl_kv
     tl_json *spec;
     TL_TRY(tl_spec_normal_form(arena, j->target, true, &spec, err));
     TL_TRY(tl_kv_spec_open(arena, spec, j->base.base.context, out, err));
-    return check_target( *out, tl_array_kvstore(array), err);
+    return check_target(*out, tl_array_kvstore(array), err);
 }
 
 static tl_code write_picture(job *j, tl_arena *arena, const tl_buffer *plane,

@@ -38,7 +38,7 @@ class Terminal:
 
     def read(self):
         """False at the end."""
-        assert select.select([self._ours], [], [], 60)[0], self.text
+        assert select.select([self._ours], [], [], 30)[0], self.text
         try:
             self.text += os.read(self._ours, 1 << 16).decode(errors="replace")
         except OSError:

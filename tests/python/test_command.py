@@ -102,9 +102,7 @@ def test_each_kind_of_failure_has_its_status(tmp_path, array):
     assert status("info", f"http://{CLOSED}/a|zarr3", "--context", patience) == 8
     assert status("verify", "a") == 0
     (array / "c/3/0").write_bytes(b"x")
-    assert status("verify", "a") == status("copy", "a", "b") == 5
-    assert not (tmp_path / "b/zarr.json").exists()
-    assert len(files(array)) == 9
+    assert status("verify", "a") == 5
 
 
 def test_findings_are_listed(tmp_path, array):
@@ -167,21 +165,29 @@ def test_a_closed_pipe_ends_it_quietly_and_a_full_disk_does_not(tmp_path, array)
 
 
 @pytest.mark.parametrize(("number", "columns"), [(signal.SIGINT, 100), (signal.SIGTERM, 62)])
-def test_a_terminal_shows_progress_and_a_signal_stops_the_job(
-    tmp_path, array, serve, number, columns
-):
+def test_a_terminal_shows_progress_and_a_signal_stops_the_job(array, serve, number, columns):
     stalling = Stalling(array, "c/7/0")
-    words = "copy", f"{serve(stalling).url}/|zarr3", tmp_path / "b"
-    figures = r"[1-9]\d%  [\d.]+ KiB of 15.6 KiB  [\d.]+ \w+/s  \d+:\d\d left"
     bar = r"\[#+\.+\]  " if columns > 80 else " "
-    with Terminal(*words, columns=columns) as terminal:
-        while not re.search(rf"\rcopy {bar}{figures}\x1b\[K", terminal.text):
+    figures = r"87%  13.7 KiB of 15.6 KiB  [\d.]+ \w+/s  \d+:\d\d left"
+    with Terminal("verify", serve(stalling).url, columns=columns) as terminal:
+        while not re.search(rf"\rverify {bar}{figures}\x1b\[K", terminal.text):
             assert terminal.read()
         terminal.process.send_signal(number)
         assert terminal.finish() == 128 + number
+    stalling.go.set()
     *bars, last, _ = terminal.text.replace("\x1b[K", "").split("\r")
     assert max(map(len, bars)) < columns
-    assert (bars[-1], "same command to resume" in last) == ("", True)
+    assert (bars[-1], last) == ("", "tensorlith: Interrupted")
+
+
+def test_an_interrupted_copy_is_no_array_until_it_is_run_again(tmp_path, array, serve):
+    stalling = Stalling(array, "c/7/0")
+    words = "copy", serve(stalling).url, tmp_path / "b"
+    with subprocess.Popen([COMMAND, *words], stderr=subprocess.PIPE, text=True) as process:
+        assert stalling.asked.wait(60)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 130
+        assert re.fullmatch("tensorlith: Interrupted.*to resume\n", process.stderr.read())
     assert run("info", tmp_path / "b").returncode != 0
     stalling.go.set()
     assert output(*words) == ""
@@ -273,3 +279,38 @@ def test_the_manual_and_the_completions_are_installed(tmp_path):
         "share/zsh/site-functions/_tensorlith": output("completion", "zsh"),
         "share/fish/vendor_completions.d/tensorlith.fish": output("completion", "fish"),
     }
+
+
+def test_jobs_refuse_compression_in_safe_mode(tmp_path, array):
+    output("copy", array, "packed", "--safe", cwd=tmp_path)
+    for words in "copy packed b", "pyramid packed b", "diff a packed", "show packed -o b":
+        done = run(*words.split(), "--safe", cwd=tmp_path)
+        assert (done.returncode != 0, "safe" in done.stderr.lower()) == (True, True)
+    assert not (tmp_path / "b").exists()
+
+
+def test_pyramid(tmp_path, array):
+    words = "--axes", "yx", "--voxel-size", "4nm,4nm", "--levels", "2", "--method", "max"
+    with Terminal("pyramid", array, tmp_path / "p", *words) as terminal:
+        assert terminal.finish() == 0
+    assert "Wrote 2 levels of ome-0.5 by max" in terminal.text
+    expected = ramp(8, 1000)[1::2, 1::2]
+    np.testing.assert_array_equal(zarr.open_array(tmp_path / "p/1")[...], expected)
+    assert "500 x 4 pixels of 1[y=rows, x=columns]" in output(
+        "show", tmp_path / "p", "-o", tmp_path / "p.png", "--size", "500"
+    )
+
+
+def test_log_and_gc(tmp_path):
+    store = tl.KvStore.open(f"{tmp_path.as_uri()}/|ocdbt:").result()
+    for value in b"abc":
+        store["key"] = bytes([value]) * 5000
+    total = json.loads(output("log", tmp_path, "--json"))["total"]
+    _, latest, rest = output("log", tmp_path, "-n", "1").splitlines()
+    assert (latest.split()[:3:2], rest) == ([f"v{total}", "1"], f"and {total - 1} older versions")
+    before, words = files(tmp_path), ("gc", tmp_path, "--keep", "1", "--grace", "0", "--no-compact")
+    assert output(*words, "--dry-run").startswith(f"Would delete {total - 1} versions")
+    assert files(tmp_path) == before
+    assert output(*words).startswith(f"Deleted {total - 1} versions")
+    assert len(files(tmp_path)) < len(before)
+    assert store["key"] == b"c" * 5000

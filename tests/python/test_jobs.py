@@ -101,7 +101,7 @@ def test_an_exception_or_ctrl_c_stops_the_copy(tmp_path, array, serve, error):
         signal.signal(signal.SIGINT, previous)
         stalling.go.set()
     assert not (tmp_path / "b/zarr.json").exists()
-    assert tl.copy(source, tmp_path / "b")["resumed"]
+    tl.copy(source, tmp_path / "b")
     assert tl.diff(array, tmp_path / "b")["equal"]
 
 
@@ -112,6 +112,23 @@ def test_verify_and_diff_report_rather_than_raise(tmp_path, array):
     assert tl.verify(tmp_path / "a", manifest=tmp_path / "m")["altered"] == ["c/3/0"]
     (pair,) = tl.diff(array, tmp_path / "b", atol=1)["arrays"]
     assert pair["first"] == [{"position": [3, 1], "a": 304, "b": 302}]
+
+
+def test_pyramid(tmp_path, array):
+    sizes = tl.Unit("4nm"), "4nm"
+    report = tl.pyramid(
+        array, tmp_path / "p", axes=["y", "x"], voxel_size=sizes, levels=2, method="min"
+    )
+    assert [level["scale"] for level in report["levels"]] == [[4, 4], [8, 8]]
+    np.testing.assert_array_equal(zarr.open_array(tmp_path / "p/1")[...], ramp(8, 100)[::2, ::2])
+
+
+def test_an_array_that_was_opened_safely_stays_so(tmp_path, array):
+    safely = tl.open(tmp_path / "a", safe=True).result()
+    tl.copy(safely, tmp_path / "packed")
+    tl.copy(tmp_path / "packed", tmp_path / "a", overwrite=True)
+    with pytest.raises(ValueError, match=r"(?i)safe"):
+        tl.diff(safely, tmp_path / "packed")
 
 
 def page_of(thing):

@@ -194,15 +194,15 @@ static void each_type_has_a_spelling(void)
         {"datetime64[ms]", (int64_t[]){-1, INT64_MIN}, "1969-12-31T23:59:59.999\nNaT\n",
          "['1969-12-31T23:59:59.999','NaT']\n"},
         {"datetime64[M]", (int64_t[]){-1, 14}, "1969-12\n1971-03\n", "['1969-12','1971-03']\n"},
-        {"datetime64[D]", (int64_t[]){INT64_MAX, 1LL << 45}, "9223372036854775807\n35184372088832\n",
-         "[9223372036854775807,35184372088832]\n"},
+        {"datetime64[D]", (int64_t[]){INT64_MAX, 1LL << 45},
+         "9223372036854775807\n35184372088832\n", "[9223372036854775807,35184372088832]\n"},
         {"S2", "a\0\xff\xff", "'a'\n{'base64':'//8='}\n", "['a',{'base64':'//8='}]\n"},
         {"[['n','int8',[2]]]", "\1\2\3\4", "{'n':[1,2]}\n{'n':[3,4]}\n",
          "[{'n':[1,2]},{'n':[3,4]}]\n"}};
     for (size_t i = 0; i < TL_COUNT(cases); i++) {
         const char *name = text("%zu", i);
-        store(name, *cases[i].type == '[' ? "'driver': 'zarr'" : NULL,
-              cases[i].type, SHAPE(2), cases[i].two);
+        store(name, *cases[i].type == '[' ? "'driver': 'zarr'" : NULL, cases[i].type, SHAPE(2),
+              cases[i].two);
         assert_string_equal(printed(name, ""), text("%s", cases[i].plain));
         assert_string_equal(printed(name, "{'json': true}"), text("%s", cases[i].json));
     }
@@ -264,10 +264,11 @@ static void bad_pictures_are_refused(void)
     store("a", NULL, "uint8", SHAPE(2, 2), NULL);
     store("empty", NULL, "uint8", SHAPE(0, 2), NULL);
     store("text", NULL, "S2", SHAPE(2), NULL);
-    const char *const mistakes[][3] = {
-        {"a", "{'range': '1'}", "range"},   {"a", "{'range': [1, 1]}", "range"},
-        {"a", "{'mode': 'rgb'}", "3 or 4"}, {"empty", "", "nothing to show"},
-        {"text", "", "Only numbers"}};
+    const char *const mistakes[][3] = {{"a", "{'range': '1'}", "range"},
+                                       {"a", "{'range': [1, 1]}", "range"},
+                                       {"a", "{'mode': 'rgb'}", "3 or 4"},
+                                       {"empty", "", "nothing to show"},
+                                       {"text", "", "Only numbers"}};
     for (size_t i = 0; i < TL_COUNT(mistakes); i++) {
         EXPECT(TL_INVALID_ARGUMENT, outcome(show(mistakes[i][0], mistakes[i][1])));
         expect_message(mistakes[i][2]);
