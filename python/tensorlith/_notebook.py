@@ -66,7 +66,7 @@ def _drawing(facts: Any) -> str:
         return ""
     longest = max(shape[d] for d in dims)
     sides = [max(_SIDE * math.sqrt(shape[d] / longest), _THINNEST) for d in dims]
-    width, height, depth = (*sides, *(_THINNEST, 0)[len(dims) - 1 :])
+    width, height, depth = sides + [_THINNEST, 0.0][len(dims) - 1 :]
     depth *= _SLANT
 
     def at(x: float, y: float, z: float) -> str:

@@ -69,7 +69,7 @@ static const tl_json *encoding_of(tl_arena *arena, const tl_json *codec, const t
                                     tl_json_get(codec, "compression")};
     tl_builder text = {0};
     for (size_t i = 0; i < TL_COUNT(parts); i++) {
-        if (!tl_json_given(parts[i]) || !parts[i]->length) continue;
+        if (!tl_json_count(parts[i])) continue;
         if (text.length) tl_builder_put(&text, " > ");
         put_codec(&text, parts[i]);
     }

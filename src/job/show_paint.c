@@ -95,7 +95,7 @@ static unsigned char shade(double value, tl_contrast contrast)
     /* Halves, because the span of two doubles may overflow. */
     const double part =
         (value / 2 - contrast.black / 2) / (contrast.white / 2 - contrast.black / 2);
-    return part >= 1 ? 255 : part > 0 ? (unsigned char)(255 * part + 0.5) : 0;
+    return part >= 1 ? 255 : part > 0 ? (unsigned char)lround(255 * part) : 0;
 }
 
 /* 0 is black. Any other label has one bright colour, the same in every picture. */

@@ -175,9 +175,9 @@ def test_a_terminal_shows_progress_and_a_signal_stops_the_job(array, serve, numb
         terminal.process.send_signal(number)
         assert terminal.finish() == 128 + number
     stalling.go.set()
-    *bars, last, _ = terminal.text.replace("\x1b[K", "").split("\r")
+    bars = terminal.text.replace("\x1b[K", "").split("\r")
     assert max(map(len, bars)) < columns
-    assert (bars[-1], last) == ("", "tensorlith: Interrupted")
+    assert terminal.text.endswith("\r\x1b[Ktensorlith: Interrupted\r\n")
 
 
 def test_an_interrupted_copy_is_no_array_until_it_is_run_again(tmp_path, array, serve):

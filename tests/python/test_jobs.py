@@ -126,7 +126,7 @@ def test_pyramid(tmp_path, array):
 def test_an_array_that_was_opened_safely_stays_so(tmp_path, array):
     safely = tl.open(tmp_path / "a", safe=True).result()
     tl.copy(safely, tmp_path / "packed")
-    tl.copy(tmp_path / "packed", tmp_path / "a", overwrite=True)
+    assert tl.diff(array, tmp_path / "packed")["equal"]
     with pytest.raises(ValueError, match=r"(?i)safe"):
         tl.diff(safely, tmp_path / "packed")
 
