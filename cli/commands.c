@@ -140,6 +140,12 @@ const command commands[] = {
               {"old.safetensors new.safetensors --rtol 1e-3", "Which weights changed"}),
      .of_two = tl_diff_async, .print = print_diff, .verdict = "equal", .status_if_false = DIFFERENT,
      .is_long = true},
+    {"recover", "PATH", "Finish commits that a crash cut short",
+     "Completes or undoes each atomic commit on local files whose process died, so that other Zarr "
+     "tools see whole commits too, and removes the private files that dead processes left. It is "
+     "safe to run at any time.",
+     NULL, EXAMPLES({"climate.zarr", "After a power cut"}), .of_one = tl_recover_async,
+     .print = print_recover},
     {"log", "DATABASE", "List the versions of an OCDBT database",
      "Lists the versions, newest first. A URL such as 'DATABASE|ocdbt:@v3' opens one of them.",
      OPTIONS({"limit", COUNT, "N", "The most versions to list", .letter = 'n'}),

@@ -1,6 +1,7 @@
 /* Reads specs from files, as any editor may have saved them. */
 #include <errno.h>
 #include <iconv.h>
+#include <strings.h>
 #include <sys/stat.h>
 
 #include "cli.h"
@@ -46,7 +47,7 @@ static bool may_be_spec(const char *path)
 {
     const char *suffix = strrchr(path, '.');
     struct stat status;
-    return suffix && strcmp(suffix, ".json") == 0 && stat(path, &status) == 0 &&
+    return suffix && strcasecmp(suffix, ".json") == 0 && stat(path, &status) == 0 &&
            S_ISREG(status.st_mode) && status.st_size <= LARGEST_GUESS;
 }
 
