@@ -65,7 +65,8 @@ static tl_code survey(tl_copy *c, tl_error *err)
     TL_TRY(tl_parallel_for((int64_t)c->count, 8 * TL_MIB, survey_item, c, err));
     tl_item *root = c->items[0];
     const bool is_virtual = !root->attributes && !root->original.stored;
-    return is_virtual ? tl_copy_visit_stores(c, tl_copy_survey_store, root, err) : TL_OK;
+    return is_virtual ? tl_visit_stores(&c->base, c->source, tl_copy_survey_store, root, err)
+                      : TL_OK;
 }
 
 static tl_code start_afresh(tl_copy *c, tl_error *err)

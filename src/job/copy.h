@@ -106,10 +106,6 @@ tl_code tl_copy_survey(tl_item *item, tl_error *err);
 /* The next box that a stored object covers. `*at` starts as 0. */
 bool tl_copy_next_stored(const tl_item *item, size_t *at, tl_box *box);
 
-/* Calls `visit` for the store of each array in the source's spec. */
-typedef tl_code (*tl_store_visitor)(void *arg, const tl_kvstore *store, tl_error *err);
-tl_code tl_copy_visit_stores(tl_copy *copy, tl_store_visitor visit, void *arg, tl_error *err);
-
 /* Adds all that the store holds to the fingerprint of the item `arg`. */
 tl_code tl_copy_survey_store(void *arg, const tl_kvstore *store, tl_error *err);
 

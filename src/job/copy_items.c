@@ -318,7 +318,7 @@ static tl_code check_overlap(tl_copy *c, tl_error *err)
     for (size_t i = 0; i < c->count; i++) {
         const tl_item *item = c->items[i];
         if (!item->attributes && !item->original.stored)
-            TL_TRY(tl_copy_visit_stores(c, avoid, c, err));
+            TL_TRY(tl_visit_stores(&c->base, c->source, avoid, c, err));
         if (!item->parent) continue;
         if (!item->attributes) TL_TRY(avoid(c, item->original.array->driver->kvstore, err));
         if (c->place.format->group_key)

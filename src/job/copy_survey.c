@@ -265,30 +265,3 @@ tl_code tl_copy_survey_store(void *arg, const tl_kvstore *store, tl_error *err)
     free(s);
     return rc;
 }
-
-typedef struct store_walk {
-    tl_arena *arena;
-    tl_store_visitor visit;
-    void *arg;
-} store_walk;
-
-static tl_code visit_in(const store_walk *w, const tl_json *json, tl_context *context,
-                        tl_error *err)
-{
-    const tl_json *kvstore = tl_json_get(json, "kvstore"), *layers = tl_json_get(json, "layers");
-    tl_kvstore *store;
-    if (!json) return TL_OK;
-    TL_TRY(tl_context_of_spec(w->arena, json, context, &context, err));
-    if (kvstore) TL_TRY(tl_kv_spec_open(w->arena, kvstore, context, &store, err));
-    if (kvstore) TL_TRY(w->visit(w->arg, store, err));
-    for (size_t i = 0; i < tl_json_count(layers); i++)
-        TL_TRY(visit_in(w, tl_json_at(layers, i), context, err));
-    return visit_in(w, tl_json_get(json, "base"), context, err);
-}
-
-tl_code tl_copy_visit_stores(tl_copy *c, tl_store_visitor visit, void *arg, tl_error *err)
-{
-    tl_json *json;
-    TL_TRY(tl_spec_normal_form(&c->base.arena, c->source, false, &json, err));
-    return visit_in(&(store_walk){&c->base.arena, visit, arg}, json, c->base.context, err);
-}

@@ -16,6 +16,7 @@
 #ifndef TL_JOB_DESTINATION_H
 #define TL_JOB_DESTINATION_H
 
+#include "job/job.h"
 #include "job/options.h"
 #include "open/spec.h"
 
@@ -81,6 +82,11 @@ tl_code tl_erase_all(const tl_kvstore *store, const char *prefix, tl_error *err)
  * spelled. tl_store_holds asks that only of the second. */
 tl_code tl_stores_overlap(const tl_kvstore *a, const tl_kvstore *b, bool *out, tl_error *err);
 tl_code tl_store_holds(const tl_kvstore *outer, const tl_kvstore *inner, bool *out, tl_error *err);
+
+/* Calls `visit` for the store of each array in a source's spec. */
+typedef tl_code (*tl_store_visitor)(void *arg, const tl_kvstore *store, tl_error *err);
+tl_code tl_visit_stores(tl_job *job, const char *source, tl_store_visitor visit, void *arg,
+                        tl_error *err);
 
 /* ---- belongings.c ---- */
 

@@ -75,6 +75,11 @@ static void prefer(job *j, const char *member, const char *key, const char *valu
     j->place.spec = spec;
 }
 
+static tl_code avoid(void *place, const tl_kvstore *store, tl_error *err)
+{
+    return tl_destination_avoid(place, "", store, err);
+}
+
 static tl_code open_place(job *j, tl_error *err)
 {
     const tl_pyramid *p = &j->pyramid;
@@ -320,7 +325,8 @@ static tl_code build(job *j, tl_future *future, tl_error *err)
                                               : tl_pool_budget();
     TL_TRY(choose_method(j, err));
     TL_TRY(open_place(j, err));
-    TL_TRY(tl_destination_avoid(&j->place, "", source->kvstore, err));
+    TL_TRY(p->source.stored ? avoid(&j->place, source->kvstore, err)
+                            : tl_visit_stores(&j->base, j->source, avoid, &j->place, err));
     TL_TRY(design(j, err));
     tl_schema schema = tl_schema_empty();
     schema.dtype = source->dtype;

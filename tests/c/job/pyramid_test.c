@@ -238,6 +238,14 @@ static void destinations(void)
     assert_int_equal(count_files(".zarray"), 1);
     for (const char *const *target = TL_NAMES("a", "a/p", ".", "p/../a"); *target; target++)
         expect_refusal(TL_INVALID_ARGUMENT, *target, "{'overwrite':true}", "overlaps");
+    const char *stack =
+        text("{'driver':'stack','layers':[{'driver':'zarr3','kvstore':%s,'dtype':'uint32',"
+             "'schema':{'domain':{'shape':[13,37,50]}}}]}",
+             on_disk("a"));
+    EXPECT(TL_INVALID_ARGUMENT,
+           tl_future_consume(
+               tl_pyramid_async(stack, in_folder("a"), text("{'overwrite':true}"), NULL), ERR));
+    expect_message("overlaps");
     assert_int_equal(symlink("../a", in_folder("p/1")), 0);
     expect_refusal(TL_INVALID_ARGUMENT, "p", "{'overwrite':true}", "overlaps");
     expect_refusal(TL_INVALID_ARGUMENT, "p.zarr.zip", "", "archive");
