@@ -105,7 +105,7 @@ static tl_code publish(tl_copy *c, tl_error *err)
 /* Once all is there, a cancellation would only leave a published array with a claim on it. */
 static tl_code complete(tl_copy *c, tl_error *err)
 {
-    tl_code rc = c->is_full ? TL_OK : tl_copy_within_limits(c, tl_copy_blocks, err);
+    tl_code rc = tl_copy_within_limits(c, tl_copy_blocks, err);
     if (!rc) rc = tl_work_check(err);
     tl_work steady = {.limits = tl_work_current()->limits}, *own = tl_work_enter(&steady);
     if (rc && c->place.is_atomic) tl_temporary_erase(c, NULL, NULL);
