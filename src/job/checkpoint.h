@@ -17,6 +17,9 @@ typedef struct tl_saving {
     tl_named_tensor *tensors; /* Once the outline is known, in its order. */
     const char **folders;     /* Of each, likewise. */
     tl_future *copied;        /* May be NULL. */
+    /* Its place among the saves of this process that are under way. Under their lock. */
+    struct tl_saving *earlier;
+    unsigned epoch;
 
     const tl_json *options, *attrs;
     tl_outline *outline;

@@ -40,12 +40,12 @@ tl_code tl_claim_take(tl_stage *stage, const char *staging, const tl_json **clai
     TL_TRY(require_no_root(stage, err));
     if (!stage->ops)
         TL_TRY(tl_kv_list(stage->target, "", &(tl_lister){note_content, &occupied, true}, err));
-    TL_TRY(tl_kv_get_json(arena, stage->side, key, claim, NULL, err));
+    TL_TRY(tl_read_json(arena, stage->side, key, claim, NULL, err));
     if (!*claim && occupied) return tl_fail_not_new(stage->target, "", err);
     if (!*claim) {
         const tl_code rc = tl_put_new(stage->side, key, own, err);
         if (rc && rc != TL_ALREADY_EXISTS && rc != TL_ABORTED) return rc;
-        TL_TRY(tl_kv_get_json(arena, stage->side, key, claim, NULL, err));
+        TL_TRY(tl_read_json(arena, stage->side, key, claim, NULL, err));
     }
     TL_TRY(require_no_root(stage, err));
     if (!tl_json_equal(tl_json_get(*claim, "id"), tl_json_get(own, "id")) &&
@@ -67,7 +67,7 @@ static tl_code consider(tl_stage *stage, const char *folder, double time, tl_err
     if (!rc) rc = tl_list_into(stage->side, folder, true, &content, err);
     const bool has_content = content.count;
     tl_table_clear(&content, NULL);
-    if (!rc) rc = tl_kv_get_json(stage->arena, stage->side, key, &claim, NULL, err);
+    if (!rc) rc = tl_read_json(stage->arena, stage->side, key, &claim, NULL, err);
     if (rc) return rc == TL_DATA_LOSS ? TL_OK : rc;
     tl_json_to_double(tl_json_get(claim, "time"), &began);
     if (claim ? began >= time : !has_content) return TL_OK;

@@ -50,7 +50,7 @@ static tl_code confirm(const version *v, tl_code code, bool *replaced, tl_error 
 static tl_code find_zarr(version *v, const tl_kvstore *folder, tl_error *err)
 {
     const tl_json *root;
-    TL_TRY(tl_kv_get_json(&v->arena, folder, TL_ZARR_ROOT, &root, &v->generation, err));
+    TL_TRY(tl_read_json(&v->arena, folder, TL_ZARR_ROOT, &root, &v->generation, err));
     if (!root) return TL_OK;
     const tl_json *manifest = tl_zarr_manifest(root);
     if (!manifest)
@@ -152,7 +152,7 @@ static tl_code open_array(const version *v, int64_t index, tl_arena *arena, tl_a
                               out, err);
     }
     TL_TRY(tl_subfolder(arena, v->folder, v->folders[index], &folder, err));
-    TL_TRY(tl_kv_get_json(arena, folder, TL_ZARR_ROOT, &metadata, NULL, err));
+    TL_TRY(tl_read_json(arena, folder, TL_ZARR_ROOT, &metadata, NULL, err));
     if (!metadata)
         return tl_fail(err, TL_DATA_LOSS, "%s is missing", tl_kv_show(folder, TL_ZARR_ROOT).text);
     TL_TRY(tl_zarr_tensor_open(arena, folder, metadata, TL_READ, out, err));

@@ -12,11 +12,12 @@
 
 #include "job/checkpoint_folders.h"
 #include "job/checkpoint_stage.h"
+#include "job/checkpoint_tree.h"
 #include "kv/file.h"
 #include "open/spec.h"
 
 #define SIDE_SUFFIX ".saving" TL_PRIVATE_SUFFIX "/"
-enum { MOST_LINKS = 40 };
+enum { MOST_LINKS = 40, LONGEST_NAME = 200 };
 
 typedef struct local {
     const char *parent, *place; /* The folder that has NAME, and that with NAME appended. */
@@ -67,7 +68,8 @@ tl_code tl_local_side(tl_stage *stage, tl_error *err)
     TL_TRY(tl_arena_check(arena, TL_OK, err));
     const char *name = strrchr(self->place, '/') + 1;
     self->parent = tl_arena_text(arena, self->place, (size_t)(name - self->place));
-    self->side = tl_arena_printf(arena, "%s.%.200s" SIDE_SUFFIX, self->parent, name);
+    self->side = tl_arena_printf(arena, "%s.%s" SIDE_SUFFIX, self->parent,
+                                 strlen(name) > LONGEST_NAME ? tl_escape_name(arena, name) : name);
     self->fresh = tl_arena_printf(arena, "%snew/", self->side);
     self->data = tl_arena_printf(arena, "%s" TL_DATA_FOLDER, self->fresh);
     self->old = tl_arena_printf(arena, "%s" TL_OLD_FOLDER, self->side);

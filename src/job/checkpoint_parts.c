@@ -181,7 +181,7 @@ static tl_code check_parts(tally *t, const tl_kvstore *folder, const tl_json *cl
         const char *key = tl_arena_printf(t->arena, "%" PRId64, part);
         const tl_json *receipt;
         TL_TRY(tl_arena_check(t->arena, TL_OK, err));
-        TL_TRY(tl_kv_get_json(t->arena, folder, key, &receipt, NULL, err));
+        TL_TRY(tl_read_json(t->arena, folder, key, &receipt, NULL, err));
         if (!receipt || !tl_json_equal(tl_json_get(receipt, "id"), tl_json_get(claim, "id")))
             return tl_invalid(err, "Part %" PRId64 " has not been saved", part);
         tl_code rc = tl_json_in("parts",
@@ -209,7 +209,7 @@ tl_code tl_finalize_parts(tl_saving *s, tl_error *err)
     const tl_json *claim;
     TL_TRY(find_staging(s, &staging, &folder, err));
     TL_TRY(tl_saving_begin_stage(s, err));
-    TL_TRY(tl_kv_get_json(arena, folder, TL_CLAIM, &claim, NULL, err));
+    TL_TRY(tl_read_json(arena, folder, TL_CLAIM, &claim, NULL, err));
     if (!tl_streq(tl_json_get_str(claim, "staging"), staging))
         return tl_fail(err, TL_FAILED_PRECONDITION, "No parts are staged as \"%s\"", staging);
     tl_json_to_double(tl_json_get(claim, "time"), &s->started);

@@ -1,5 +1,6 @@
 /* Starts saves, and checks what they are given. */
 #include "base/buffer.h"
+#include "base/lock.h"
 #include "base/os.h"
 
 #include "job/checkpoint.h"
@@ -119,8 +120,41 @@ static tl_code arrange(tl_saving *s, tl_table *given, tl_error *err)
     return TL_OK;
 }
 
+static tl_saving *latest;
+
+static void leave_line(void *saving)
+{
+    tl_lock(&latest);
+    tl_saving **link = &latest;
+    while (*link != saving) link = &(*link)->earlier;
+    *link = (*link)->earlier;
+    tl_unlock(&latest);
+}
+
+static void join_line(tl_saving *s)
+{
+    s->epoch = tl_process_epoch();
+    tl_lock(&latest);
+    s->earlier = latest;
+    latest = s;
+    tl_unlock(&latest);
+    tl_arena_adopt(&s->base.arena, s, leave_line, NULL);
+}
+
+static bool must_wait(const tl_saving *s)
+{
+    tl_lock(&latest);
+    const tl_saving *other = s->earlier;
+    while (other && !(other->epoch == s->epoch && tl_streq(other->path, s->path)))
+        other = other->earlier;
+    tl_unlock(&latest);
+    return other;
+}
+
+/* Saves to one path go in the order of the calls, so that the last one stays. */
 tl_code tl_saving_begin_stage(tl_saving *s, tl_error *err)
 {
+    while (must_wait(s)) TL_TRY(tl_work_sleep(1e-3, err));
     s->begun = s->stage->ops != NULL;
     return s->begun ? s->stage->ops->begin(s->stage, err) : TL_OK;
 }
@@ -223,8 +257,10 @@ static const int64_t *copy_extents(tl_arena *arena, int rank, const int64_t *ext
 static tl_saving *create_saving(const char *path, const char *options, tl_context *context)
 {
     tl_saving *s = tl_job_create(sizeof *s, context);
-    if (s) s->path = tl_job_text(&s->base, path);
-    if (s) s->options_text = tl_job_text(&s->base, options);
+    if (!s) return NULL;
+    s->path = tl_job_text(&s->base, path);
+    s->options_text = tl_job_text(&s->base, options);
+    join_line(s);
     return s;
 }
 

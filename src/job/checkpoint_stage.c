@@ -68,6 +68,18 @@ tl_code tl_list_into(const tl_kvstore *store, const char *prefix, bool shallow, 
                       tl_kv_list(store, prefix, &(tl_lister){add_key, keys, shallow}, err), err);
 }
 
+tl_code tl_read_json(tl_arena *arena, const tl_kvstore *store, const char *key, const tl_json **out,
+                     tl_generation *generation, tl_error *err)
+{
+    tl_object *object;
+    tl_code rc = tl_kv_open(store, key, TL_ACCESS_WHOLE, &object, err);
+    *out = NULL;
+    if (generation) *generation = *tl_generation_in(object);
+    if (object) rc = tl_object_parse_json(arena, object, out, err);
+    tl_object_release(object);
+    return tl_kv_wrap(store, key, "reading", rc, err);
+}
+
 tl_code tl_fail_taken(const tl_kvstore *store, const char *key, tl_error *err)
 {
     return tl_fail(err, TL_ALREADY_EXISTS, "%s has been written by another save",

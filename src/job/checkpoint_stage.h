@@ -55,6 +55,11 @@ tl_code tl_subfolder(tl_arena *arena, const tl_kvstore *store, const char *folde
 tl_code tl_list_into(const tl_kvstore *store, const char *prefix, bool shallow, tl_table *keys,
                      tl_error *err);
 
+/* Like tl_kv_get_json, but keeps no file open: there may be thousands, and NFS cannot remove one
+ * that is. */
+tl_code tl_read_json(tl_arena *arena, const tl_kvstore *store, const char *key, const tl_json **out,
+                     tl_generation *generation, tl_error *err);
+
 /* Writes a key that must have no value. */
 tl_code tl_put_new(const tl_kvstore *store, const char *key, const tl_json *value, tl_error *err);
 tl_code tl_fail_taken(const tl_kvstore *store, const char *key, tl_error *err);

@@ -98,11 +98,11 @@ static tl_code share_metadata(tl_arena *arena, const tl_kvstore *folder, const t
                               tl_error *err)
 {
     const tl_json *stored = NULL;
-    TL_TRY(tl_kv_get_json(arena, folder, TL_ZARR_ROOT, &stored, NULL, err));
+    TL_TRY(tl_read_json(arena, folder, TL_ZARR_ROOT, &stored, NULL, err));
     if (!stored) {
         const tl_code rc = tl_put_new(folder, TL_ZARR_ROOT, *metadata, err);
         if (rc != TL_ALREADY_EXISTS && rc != TL_ABORTED) return rc;
-        TL_TRY(tl_kv_get_json(arena, folder, TL_ZARR_ROOT, &stored, NULL, err));
+        TL_TRY(tl_read_json(arena, folder, TL_ZARR_ROOT, &stored, NULL, err));
     }
     for (const char *const *key = TL_NAMES("data_type", "shape"); *key; key++) {
         const tl_json *own = tl_json_get(*metadata, *key), *other = tl_json_get(stored, *key);
@@ -214,7 +214,7 @@ tl_code tl_zarr_inspect(tl_saving *s, tl_error *err)
     stage->root = TL_ZARR_ROOT;
     stage->if_equal = generation;
     stage->was_own = was_own;
-    TL_TRY(tl_kv_get_json(arena, stage->target, TL_ZARR_ROOT, &root, generation, err));
+    TL_TRY(tl_read_json(arena, stage->target, TL_ZARR_ROOT, &root, generation, err));
     const tl_json *manifest = tl_zarr_manifest(root);
     if (!manifest)
         return tl_kv_list(stage->target, "",

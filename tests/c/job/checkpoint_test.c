@@ -36,8 +36,8 @@ static const char *place(void)
     const char *name = strchr(test_variant, ' ') + 1;
     if (tl_starts_with(test_variant, "memory")) return text("memory://%s", name);
     if (tl_starts_with(test_variant, "file")) return text("%s/%s", test_folder, name);
-    return text("{'driver':'kvstack','layers':[{'base':'file://%s/'}],'path':'%s'}", test_folder,
-                name);
+    return text("{'driver':'kvstack','layers':[{'base':'file://%s/bare/'}],'path':'%s'}",
+                test_folder, name);
 }
 
 static bool is_zarr(void)
@@ -207,16 +207,26 @@ static bool disarm(tl_code rc)
     return fired;
 }
 
+static void arm(int round)
+{
+    allocations = 0;
+    failure = round;
+}
+
 /* There are thousands of allocations, so this takes a seeded share of them. */
+static int next_round(int round)
+{
+    return round + (int)random_in(1, getenv("TENSORLITH_MORE_ALLOCATIONS") ? 4 : 60);
+}
+
 static void without_memory(void)
 {
     const char *path = place(), *options[] = {options_of(0), options_of(1)};
     const char *parts[] = {part_options("s", 0), part_options("s", 1)};
-    const int step = getenv("TENSORLITH_EVERY_ALLOCATION") ? 1 : 60;
+
     OK(save(path, 0, options[0]));
-    for (int round = 0, fired = true, n = 0; fired; round += (int)random_in(1, step)) {
-        allocations = 0;
-        failure = round;
+    for (int round = 0, fired = true, n = 0; fired; round = next_round(round)) {
+        arm(round);
         tl_code rc = save(path, n != 1, options[n != 1]);
         if (!rc) rc = tl_future_consume(tl_load_async(path, "{\"keys\":[\"a\"]}", context), ERR);
         for (int part = 0; part < 2 && !rc && is_zarr(); part++)
@@ -225,6 +235,24 @@ static void without_memory(void)
         fired = disarm(rc);
         n = version_at(path);
     }
+}
+
+/* A save that fails among its tensors frees the place again. */
+static void giving_up(void)
+{
+    const char *path = place(), *options = options_of(1);
+    int freed = 0;
+    for (int round = 0, fired = true; fired; round = next_round(round)) {
+        remove_files("bare");
+        arm(round);
+        const tl_code rc = save(path, 1, options);
+        fired = disarm(rc);
+        if (!rc) assert_int_equal(version_at(path), 1);
+        if (!rc || !strstr(test_error.message, "In tensor")) continue;
+        assert_int_equal(count_files(".json") + count_files("claim"), 0);
+        freed++;
+    }
+    assert_true(freed > 0 || !is_zarr());
 }
 
 #define STORE(f, store) TEST_WITH(f, store " m"), TEST_WITH(f, store " m.safetensors")
@@ -236,7 +264,8 @@ int main(void)
         STORE(replacing, "bare"),           TEST_WITH(other_files, "file m"),
         TEST_WITH(bad_arguments, "file m"), TEST_WITH(in_parts, "file m"),
         TEST_WITH(in_parts, "memory m"),    TEST_WITH(in_parts, "bare m"),
-        STORE(without_memory, "file"),      STORE(without_memory, "memory"),
+        STORE(giving_up, "bare"),           STORE(without_memory, "file"),
+        STORE(without_memory, "memory"),
     };
     const int failed = cmocka_run_group_tests(tests, NULL, NULL);
     tl_context_release(context);

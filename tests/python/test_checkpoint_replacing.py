@@ -1,0 +1,297 @@
+"""One checkpoint takes the place of another: beside readers, kills, other files, and in parts.
+
+TENSORLITH_KILLS=200 makes the test with kills longer.
+"""
+
+import os
+import random
+import signal
+import threading
+import time
+import warnings
+
+import numpy as np
+import pytest
+import tensorlith as ts
+from test_checkpoints import FAST, assert_same, files_in, weights
+
+KILLS = int(os.environ.get("TENSORLITH_KILLS", "6"))
+
+
+def version(number):
+    """Successive ones differ in their names, shapes and values."""
+    layers = {f"l{number % 3 + i}": np.full((40 + number % 2, 99), number + i) for i in range(6)}
+    return {"layers": layers, "step": number}
+
+
+def save_version(number, path):
+    """As safetensors, it changes between one file and several."""
+    sharded = path.endswith(".safetensors") and number % 4
+    ts.save(version(number), path, max_shard_size=70000 if sharded else None)
+
+
+def step_of(path):
+    tree = ts.load(path)
+    assert_same(tree, version(tree["step"]))
+    return tree["step"]
+
+
+@pytest.fixture(params=["{}/m", "{}/m.safetensors", "{}|ocdbt:", "{}|ocdbt:m.safetensors"])
+def path(request, tmp_path):
+    return request.param.format(tmp_path)
+
+
+def keys_beside(path):
+    folder = (
+        path.removesuffix("m.safetensors") if path.endswith("s") else path + "/" * (path[-1] == "m")
+    )
+    return ts.KvStore.open(folder).result().list().result()
+
+
+def test_a_kill_leaves_the_old_or_the_new(tmp_path, path):
+    rng = random.Random(0)
+    save_version(0, path)
+    for _ in range(KILLS):
+        first = step_of(path) + 1
+        reader, writer = os.pipe()
+        with warnings.catch_warnings(action="ignore"):
+            child = os.fork()
+        if not child:
+            try:
+                for number in range(first, first + 200):
+                    os.write(writer, b".")
+                    save_version(number, path)
+            finally:
+                os._exit(1)
+        os.close(writer)
+        with open(reader, "rb", buffering=0) as pipe:
+            pipe.read(1)
+            time.sleep(rng.uniform(0, 0.03))
+            os.kill(child, signal.SIGKILL)
+            assert os.waitpid(child, 0)[1] == signal.SIGKILL
+            finished = len(pipe.read())
+        assert step_of(path) in (first + finished - 1, first + finished)
+    save_version(4, path)
+    assert len(keys_beside(path)) == (1 if path.endswith("safetensors") else 14)
+    assert "ocdbt" in path or not list(tmp_path.rglob("*.__lock"))
+
+
+def test_readers_see_one_version(path):
+    save_version(0, path)
+    saver = threading.Thread(target=lambda: [save_version(n, path) for n in range(1, 16)])
+    saver.start()
+    seen = [0]
+    while saver.is_alive():
+        seen.append(step_of(path))
+    assert seen == sorted(seen)
+    assert step_of(path) == 15
+
+
+def test_a_load_that_is_overtaken_starts_again(path):
+    class Overtaking(dict):
+        def keys(self):  # It is called between opening and reading.
+            if step_of(path) == 1:
+                save_version(7, path)
+            return super().keys()
+
+    save_version(1, path)
+    assert_same(ts.load(path, slices=Overtaking({"layers.l3": ...})), version(7))
+
+
+def test_saves_of_one_process_keep_their_order(path):
+    for saving in [ts.save_async(version(number), path) for number in range(5)]:
+        saving.result()
+    assert step_of(path) == 4
+
+
+@pytest.mark.parametrize("name", ["m", "m.safetensors"])
+def test_other_saves_take_turns(tmp_path, name):
+    for saving in [ts.save_async(version(n), f"{tmp_path}/{'./' * n}{name}") for n in range(5)]:
+        saving.result()
+    step_of(tmp_path / name)
+    assert os.listdir(tmp_path) == [name]
+
+
+@pytest.mark.parametrize("form", ["{}/m/", "{}|ocdbt:m/"])
+def test_other_files_survive(tmp_path, form):
+    path = form.format(tmp_path)
+    store = ts.KvStore.open(path).result()
+    others = ["config.json", "logs/a/b.txt", "layers/notes", "layers/l0/notes", "w/zarr.json"]
+    ts.save(version(0), path)
+    for key in others:
+        store[key] = key
+    ts.save(version(1), path)
+    assert [store[key].decode() for key in others] == others
+    assert "layers/l0/zarr.json" not in store
+    with pytest.raises(ValueError, match=r"ALREADY_EXISTS.*w/zarr\.json.*no part of the old"):
+        ts.save({"w": np.zeros(1)}, path)
+    assert step_of(path) == 1
+
+
+def test_other_files_survive_beside_safetensors(tmp_path):
+    others = ["config.json", "model-1-of-2.safetensors", "model2-00001-of-00002.safetensors"]
+    for name in others:
+        (tmp_path / name).write_text(name)
+    for number, count in [(0, 1), (1, 4), (2, 4), (3, 4), (4, 1)]:
+        save_version(number, f"{tmp_path}/model.safetensors")
+        assert step_of(tmp_path) == number
+        assert len(os.listdir(tmp_path)) == len(others) + count
+    assert [(tmp_path / name).read_text() for name in others] == others
+
+
+def test_what_is_no_checkpoint_stays(tmp_path):
+    (tmp_path / "folder.safetensors").mkdir()
+    (tmp_path / "file").write_text("mine")
+    ts.open_group(tmp_path / "group", create=True).result()
+    ts.create(tmp_path / "array", dtype="u1", shape=[1]).result()
+    before = files_in(tmp_path)
+    for name in ("folder.safetensors", "file", "group", "array", "."):
+        with pytest.raises(ValueError, match=r"ALREADY_EXISTS.*no (Zarr )?checkpoint"):
+            ts.save(version(0), tmp_path / name)
+    assert files_in(tmp_path) == before
+    with pytest.raises(ValueError, match="no checkpoint"):
+        ts.load(tmp_path / "group")
+
+
+def test_links_and_modes_stay(tmp_path):
+    (tmp_path / "real").mkdir(mode=0o750)
+    (tmp_path / "link").symlink_to("real")
+    for number in range(2):
+        ts.save(version(number), tmp_path / "link")
+    assert (tmp_path / "link").is_symlink()
+    assert step_of(tmp_path / "real") == 1
+    assert (tmp_path / "real").stat().st_mode & 0o777 == 0o750
+
+
+def test_a_swap_by_two_renames_that_stopped_half_way(tmp_path):
+    ts.save(version(1), tmp_path / "real")
+    (tmp_path / "real" / "config.json").touch()
+    (tmp_path / "link").symlink_to("real")
+    (tmp_path / ".real.saving.__lock").mkdir()
+    (tmp_path / "real").rename(tmp_path / ".real.saving.__lock" / "old")
+    assert step_of(tmp_path / "real") == step_of(tmp_path / "link") == 1
+    ts.save(version(2), tmp_path / "link")
+    assert step_of(tmp_path / "real") == 2
+    assert (tmp_path / "real" / "config.json").exists()
+    assert sorted(os.listdir(tmp_path)) == ["link", "real"]
+
+
+def bare(folder, name):
+    """A store that, like a bucket, has no atomic commits."""
+    return {"driver": "kvstack", "layers": [{"base": f"file://{folder}/"}], "path": name}
+
+
+@pytest.mark.parametrize(
+    ("name", "limit"), [("m", None), *(("m.safetensors", n) for n in (None, 9))]
+)
+def test_a_bare_store_takes_only_new_places(tmp_path, name, limit):
+    ts.save(version(1), bare(tmp_path, name), max_shard_size=limit)
+    before = files_in(tmp_path)
+    with pytest.raises(ValueError, match=r"ALREADY_EXISTS.*cannot replace"):
+        ts.save(version(2), bare(tmp_path, name), max_shard_size=limit)
+    assert files_in(tmp_path) == before
+    assert not [file for file in before if ".saving" in file]
+    assert step_of(bare(tmp_path, name)) == step_of(tmp_path / name) == 1
+
+
+W = weights(500, 420)
+
+
+def save_part(path, part, cuts=(0, 100, 333, 420), staging="run", **more):
+    piece = ts.Piece(W[:, cuts[part] : cuts[part + 1]], W.shape, (0, cuts[part]))
+    tree = {"net": [{"w": piece, "norm": W[0]}], "own": {part: W[part]}, "step": 9} | more
+    return ts.save_async(tree, path, staging=staging, part=part, parts=3, context=FAST)
+
+
+WHOLE = {"net": [{"w": W, "norm": W[0]}], "own": {n: W[n] for n in range(3)}, "step": 9}
+
+
+@pytest.mark.parametrize("kind", ["file", "ocdbt", "bare"])
+def test_parts(tmp_path, kind):
+    path = {"file": f"{tmp_path}/m", "ocdbt": f"{tmp_path}|ocdbt:", "bare": bare(tmp_path, "m")}[
+        kind
+    ]
+    if kind != "bare":
+        ts.save(version(1), path)
+        save_part(path, 2, staging="given up", step=8).result()
+    for saving in [save_part(path, part) for part in (0, 1)]:
+        saving.result()
+    with pytest.raises(ValueError, match="Part 2 has not been saved"):
+        ts.finalize(path, "run")
+    if kind == "bare":
+        with pytest.raises(FileNotFoundError):
+            ts.load(path)
+        with pytest.raises(ValueError, match="Another save is writing there"):
+            ts.save(version(1), path)
+    else:
+        assert step_of(path) == 1
+    save_part(path, 2).result()
+    ts.finalize(path, "run")
+    assert_same(ts.load(path), WHOLE)
+    with pytest.raises(ValueError, match='No parts are staged as "run"'):
+        ts.finalize(path, "run")
+    keys = keys_beside(path) if kind == "ocdbt" else map(str.encode, files_in(tmp_path))
+    assert not [key for key in keys if b".saving" in key]
+
+
+def test_parts_from_processes(tmp_path):
+    children = []
+    for part in range(3):
+        with warnings.catch_warnings(action="ignore"):
+            children.append(os.fork())
+        if not children[-1]:
+            os._exit(save_part(tmp_path / "m", part).exception() is not None)
+    assert [os.waitpid(child, 0)[1] for child in children] == [0, 0, 0]
+    ts.finalize(tmp_path / "m", "run")
+    assert_same(ts.load(tmp_path / "m"), WHOLE)
+
+
+@pytest.mark.parametrize(
+    ("wrong", "message"),
+    [
+        ({"cuts": (0, 100, 334, 420)}, 'No part has 500 of the elements of tensor "net.0.w"'),
+        ({"cuts": (0, 100, 332, 420)}, "piece overlaps that of part 1"),
+        ({"own": {1: W[2]}}, '"own.1": Its values differ from those in part 1'),
+        ({"step": 10}, 'In "step": One part has .*9.* and another .*10'),
+    ],
+)
+def test_parts_that_do_not_fit(tmp_path, wrong, message):
+    path = tmp_path / "m"
+    for part in range(3):
+        save_part(path, part, **wrong if part == 2 else {}).result()
+    with pytest.raises(ValueError, match=f"FAILED_PRECONDITION.*{message}"):
+        ts.finalize(path, "run")
+    assert not path.exists()
+    with pytest.raises(ValueError, match=r"Its shape is \[2\] here"):
+        save_part(path, 2, own={1: W[0, :2]}).result()
+    for part in range(3):
+        save_part(path, part).result()
+    ts.finalize(path, "run")
+    assert_same(ts.load(path), WHOLE)
+
+
+def test_a_bucket(service):
+    def place(name):
+        return service.spec(path=service.path + name)
+
+    for name, limit in [("m", None), ("one.safetensors", None), ("many.safetensors", 70000)]:
+        ts.save(version(1), place(name), max_shard_size=limit)
+        with pytest.raises(ValueError, match="cannot replace"):
+            ts.save(version(2), place(name))
+        assert step_of(place(name)) == 1
+    for saving in [save_part(place("parts"), part) for part in range(3)]:
+        saving.result()
+    ts.finalize(place("parts"), "run")
+    assert_same(ts.load(place("parts")), WHOLE)
+
+
+def test_a_cancelled_save_leaves_the_old_or_the_new(tmp_path, path):
+    save_version(0, path)
+    for number in range(1, 6):
+        saving = ts.save_async(version(number), path)
+        time.sleep(number / 1000)
+        saving.cancel()
+        assert step_of(path) <= number
+    save_version(8, path)
+    assert step_of(path) == 8
+    assert "ocdbt" in path or not list(tmp_path.rglob("*.__lock"))
