@@ -216,7 +216,11 @@ tl_code tl_pyramid_arrange(tl_pyramid *p, const char *order, bool with_all, tl_e
     p->source.is_variable = false;
     TL_TRY(tl_arena_check(p->arena, TL_OK, err));
     TL_TRY(tl_original_turn(p->arena, &p->source, rank, dims, maps, err));
-    tl_json_set(p->arena, p->source.attributes, "dimension_units", NULL);
+    /* The pyramid has its own word on these, and perhaps another order. */
+    for (const char *const *key = TL_NAMES("dimension_units", "axes", "resolution", "units"); *key;
+         key++)
+        if (tl_json_count(tl_json_get(p->source.attributes, *key)) == (size_t)p->rank)
+            tl_json_set(p->arena, p->source.attributes, *key, NULL);
     p->rank = rank;
     for (int d = 0; d < rank; d++) {
         p->axes[d] = axes[d];
