@@ -164,6 +164,9 @@ static tl_code copy_in_folder(tl_copy *c, bool *finished, tl_error *err)
     if (!unfinished) TL_TRY(tl_destination_survey(&c->place, err));
     if (c->step != TL_PART) TL_TRY(survey(c, err));
     if (unfinished) TL_TRY(tl_copy_resume(c, err));
+    if (c->resumed && !c->part) tl_sweep_folder(c->place.store, "");
+    if (unfinished && !c->part && c->id && c->wanted.temporary)
+        tl_sweep_folder(c->temporary_store, c->temporary_folder);
     if (!c->resumed) TL_TRY(start_afresh(c, err));
     if (c->step == TL_PART) return c->is_full ? TL_OK : tl_copy_within_limits(c, tl_copy_part, err);
     *finished = c->step != TL_BEGIN;

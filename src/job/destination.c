@@ -6,6 +6,7 @@
 #include "array/chunked.h"
 #include "base/os.h"
 #include "format/formats.h"
+#include "kv/journal.h"
 #include "kv/zip.h"
 
 enum { CLAIM_VERSION = 1 };
@@ -279,6 +280,19 @@ tl_code tl_erase_all(const tl_kvstore *store, const char *prefix, tl_error *err)
     return tl_kv_erase_if(store, prefix, any_key, NULL, true, err);
 }
 
+void tl_sweep_folder(const tl_kvstore *store, const char *folder)
+{
+    tl_arena arena = {0};
+    tl_path path;
+    tl_error ignored;
+    tl_recovery done = {(tl_file_kv *)store->kv};
+    const char *key = tl_arena_printf(&arena, "%s%s", store->path, folder);
+    if (store->kv->ops == &tl_file_store && !arena.failed &&
+        !tl_file_path(done.kv, key, &path, NULL))
+        tl_sweep(&done, path.text, &ignored);
+    tl_arena_free(&arena);
+}
+
 static bool is_not_claim(void *arg, const char *key)
 {
     return !tl_streq(key, TL_CLAIM_KEY);
@@ -296,6 +310,7 @@ static tl_code clear(tl_destination *p, tl_error *err)
 
 tl_code tl_destination_claim(tl_destination *p, const tl_json *work, tl_error *err)
 {
+    if (p->claim) tl_sweep_folder(p->store, "");
     if (p->is_atomic) TL_TRY(tl_zip_begin(p->store, p->replaces, err));
     if (!p->is_atomic && tl_json_count(p->old_nodes)) TL_TRY(clear(p, err));
     if (!p->is_atomic) TL_TRY(write_claim(p, p->new_nodes, work, err));

@@ -76,6 +76,9 @@ tl_code tl_destination_finish(tl_destination *place, tl_code code, tl_error *err
 /* Deletes every key that starts with `prefix`, and the folders that this leaves empty. */
 tl_code tl_erase_all(const tl_kvstore *store, const char *prefix, tl_error *err);
 
+/* Removes the half-written files that killed processes left in a local folder, as far as it can. */
+void tl_sweep_folder(const tl_kvstore *store, const char *folder);
+
 /* ---- overlap.c ---- */
 
 /* Whether the keys under one store's path may be among those under the other's, however they are

@@ -304,15 +304,54 @@ static void weighing(void)
     }
 }
 
+/* A copy fails or is right, and the same call again finishes what a failed one has left. */
+static void converting(void)
+{
+    model m = model_create(on_disk("a/x"), VERSION_2, shape);
+    model_write(&m, box_region(SHAPE(0, 0, 0), SHAPE(4, 7, 4)));
+    tl_group *group;
+    tl_context *context;
+    const char *source = text("%s/a", test_folder),
+               *target = text("%s/%s", test_folder, test_variant),
+               *options = text("{'overwrite':true,'dtype':'int64'}");
+    OK(tl_context_create(text("{'file_io_sync':false}"), NULL, &context, ERR));
+    OK(tl_group_open(text("%s|zarr2", source), &(tl_open_options){.flags = TL_CREATE}, &group,
+                     ERR));
+    tl_group_release(group);
+    for (int round = 0, fired = true; fired; round += (int)random_in(1, 40)) {
+        arm(round);
+        const tl_code rc = tl_future_consume(tl_copy_async(source, target, options, context), ERR);
+        fired = disarm(rc);
+        if (rc) OK(tl_future_consume(tl_copy_async(source, target, options, context), ERR));
+        tl_future *diff = tl_diff_async(source, target, NULL, context);
+        OK(tl_future_result(diff, ERR));
+        assert_non_null(strstr(tl_future_value(diff), "\"different\":0"));
+        tl_future_release(diff);
+        assert_int_equal(count_files("claim.json"), 0);
+    }
+    tl_context_release(context);
+}
+
 #define BOTH_FORMATS(f) TEST_WITH(f, SHARDED), TEST_WITH(f, VERSION_2)
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        BOTH_FORMATS(creating),       BOTH_FORMATS(opening),    BOTH_FORMATS(writing_and_copying),
-        BOTH_FORMATS(reading),        BOTH_FORMATS(gathering),  BOTH_FORMATS(resizing),
-        BOTH_FORMATS(committing),     BOTH_FORMATS(describing), TEST_WITH(grouping, "zarr2"),
-        TEST_WITH(grouping, "zarr3"), TEST(weighing),
+        BOTH_FORMATS(creating),
+        BOTH_FORMATS(opening),
+        BOTH_FORMATS(writing_and_copying),
+        BOTH_FORMATS(reading),
+        BOTH_FORMATS(gathering),
+        BOTH_FORMATS(resizing),
+        BOTH_FORMATS(committing),
+        BOTH_FORMATS(describing),
+        TEST_WITH(grouping, "zarr2"),
+        TEST_WITH(grouping, "zarr3"),
+        TEST(weighing),
+        TEST_WITH(converting, "b.n5"),
+        TEST_WITH(converting, "b.zip"),
+        TEST_WITH(converting, "b|zarr3"),
+        TEST_WITH(converting, "b.safetensors"),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,173 @@
+"""Copies that are interrupted, or spread over processes."""
+
+import json
+import shutil
+import subprocess
+import threading
+
+import numpy as np
+import pytest
+import tensorlith as tl
+import zarr
+from mocks import Proxy
+from support import COMMAND, assert_same_bits, create, files, ramp
+from test_copy import contents, copy
+
+WORK = ".tensorlith-unfinished"
+
+
+def step(name, source, target, **options):
+    texts = [(json.dumps(x) if isinstance(x, dict) else str(x)).encode() for x in (source, target)]
+    options = json.dumps({"step": name, **options})
+    return json.loads(tl._native.job_run("copy", options, None, None, *texts))
+
+
+class Stalling(Proxy):
+    """Lets `allowed` chunks be written, and holds the rest."""
+
+    def __init__(self, host, allowed):
+        self.allowed, self.written, self.lock = allowed, [], threading.Lock()
+        self.full, self.release = threading.Event(), threading.Event()
+        super().__init__(host)
+
+    def respond(self, request):
+        name = request.query.get("name", request.path)
+        if request.method in ("PUT", "POST") and "/c/" in name:
+            with self.lock:
+                admitted = len(self.written) < self.allowed
+                self.written += [name] * admitted
+            if not admitted:
+                self.full.set()
+                self.release.wait(60)
+                return None
+        return super().respond(request)
+
+
+@pytest.mark.parametrize("service", ["gcs"], indirect=True)
+def test_a_killed_copy_resumes_without_redoing_finished_work(tmp_path, service, serve):
+    create(tmp_path / "a", [400, 8], [1, 8])[...] = ramp(400, 8)
+    server = serve(service.host, 300, kind=Stalling)
+    target = {"driver": "zarr3", "kvstore": service.spec(server)}
+    with subprocess.Popen([COMMAND, "copy", tmp_path / "a", json.dumps(target)]) as process:
+        assert server.full.wait(60)
+        process.kill()
+    server.release.set()
+    with pytest.raises(ValueError, match="NOT_FOUND"):
+        tl.open(target).result()
+
+    again = serve(service.host, 400, kind=Stalling)
+    target["kvstore"] = service.spec(again)
+    report = copy(tmp_path / "a", target)
+    assert len(again.written) == 400 - report["bytes_resumed"] // 16 < 300
+    assert len(tl.KvStore.open(target["kvstore"]).result().list().result()) == 401
+    assert tl.diff(tmp_path / "a", target)["equal"]
+
+
+@pytest.fixture
+def stopped(tmp_path):
+    """A copy from `a` to `b` that has stopped at the last chunk, whose file was in the way."""
+    create(tmp_path / "a", [64, 8], [1, 8])[...] = ramp(64, 8)
+    (tmp_path / "a/c/5/0").unlink()
+    step("begin", tmp_path / "a", tmp_path / "b")
+    (tmp_path / "b/c/63/0/x").mkdir(parents=True)
+    with pytest.raises(ValueError, match="c/63/0"):
+        copy(tmp_path / "a", tmp_path / "b")
+    shutil.rmtree(tmp_path / "b/c/63")
+    return tmp_path / "a", tmp_path / "b"
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_the_same_copy_resumes(stopped, overwrite):
+    source, target = stopped
+    (target / "c/0/.0123456789abcdef.__lock").write_text("left by a killed process")
+    kept = (target / "c/0/0").stat()
+    report = copy(f"{source}/../a", target, chunks="1,8", memory="1G", overwrite=overwrite)
+    assert report["bytes_resumed"] >= 50 * 16
+    assert (target / "c/0/0").stat() == kept
+    assert_same_bits(zarr.load(target), zarr.load(source))
+    assert files(target) == files(source)
+    assert not (target / WORK).exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "reason"),
+    [
+        (lambda a: a[0, 0].write(9).result(), {}, "other chunks"),
+        (lambda a: a[1].write(0).result(), {}, "other chunks"),
+        (lambda a: a[5].write(1).result(), {}, "other chunks"),
+        (lambda a: a.resize(exclusive_max=[60, 8]).result(), {}, "other metadata"),
+        (lambda a: None, {"chunks": 4}, "other options"),
+        (lambda a: None, {"select": "::-1"}, "other options"),
+        (lambda a: None, {"format": "n5"}, "other options"),
+    ],
+)
+def test_another_copy_does_not(tmp_path, stopped, change, options, reason):
+    source, target = stopped
+    change(tl.open(source).result())
+    before = contents(target)
+    with pytest.raises(ValueError, match=f"FAILED_PRECONDITION.*{reason}"):
+        copy(source, target, **options)
+    assert contents(target) == before
+    assert not copy(source, target, overwrite=True, **options)["resumed"]
+    copy(source, tmp_path / "fresh", **options)
+    assert contents(target) == contents(tmp_path / "fresh")
+
+
+def test_a_newer_state_is_left_alone(stopped):
+    source, target = stopped
+    (target / WORK / "claim.json").write_text('{"version": 2}')
+    with pytest.raises(ValueError, match="newer tensorlith"):
+        copy(source, target, overwrite=True)
+
+
+def test_an_array_made_meanwhile_is_not_taken_for_the_copy(stopped):
+    source, target = stopped
+    create(target, [64, 8], [1, 8])
+    with pytest.raises(ValueError, match="something else"):
+        copy(source, target)
+
+
+@pytest.mark.parametrize("lose_temporary", [False, True])
+def test_rechunking_resumes_from_its_temporary_files(tmp_path, lose_temporary):
+    data = ramp(128, 96, 128)
+    create(tmp_path / "a", data.shape, [1, 96, 128], ["zstd"])[...] = data
+    create(tmp_path / "b", [1], [1])
+    (tmp_path / "b/c/0/11/15/x").mkdir(parents=True)
+    options = {"chunks": "-1,8,8", "memory": "2M", "temporary": tmp_path / "t", "overwrite": True}
+    with pytest.raises(ValueError, match="c/0/11/15"):
+        copy(tmp_path / "a", tmp_path / "b", **options)
+    shutil.rmtree(tmp_path / "b/c/0/11/15")
+    if lose_temporary:
+        shutil.rmtree(tmp_path / "t")
+        with pytest.raises(ValueError, match="temporary files are gone"):
+            copy(tmp_path / "a", tmp_path / "b", **options | {"overwrite": False})
+    report = copy(tmp_path / "a", tmp_path / "b", **options)
+    assert (report["bytes_resumed"] > data.nbytes / 2) != lose_temporary
+    assert_same_bits(tl.open(tmp_path / "b").result().np[...], data)
+    assert not list((tmp_path / "t").iterdir())
+
+
+@pytest.mark.parametrize("name", ["b.zarr", "b.precomputed"])
+@pytest.mark.filterwarnings("ignore::tensorlith.ConversionWarning")
+def test_steps(tmp_path, name):
+    create(tmp_path / "one", [16, 16, 16], [8, 8, 8])[...] = ramp(16, 16, 16)
+    source, target = tmp_path / "a", tmp_path / name
+    tl.pyramid(tmp_path / "one", source, levels=2, axes="zyx")
+    with pytest.raises(ValueError, match="has been begun"):
+        step("finish", source, target, chunks=8)
+    begun = step("begin", source, target, chunks=8)
+    assert (begun["finished"], len(begun["parts"])) == (False, 9)
+    *parts, left = begun["parts"]
+    for part in [*parts, parts[0]]:
+        step("part", source, target, chunks=8, part=part)
+    assert np.any(tl.open(begun["arrays"][0]["spec"]).result().np[...])
+    with pytest.raises(ValueError, match="other options"):
+        step("part", source, target, chunks=4, part=left)
+    with pytest.raises(ValueError, match="not one that"):
+        step("part", source, target, chunks=8, part=left | {"shape": [99] * len(left["shape"])})
+    assert step("begin", source, target, chunks=8)["parts"] == [left]
+    assert step("finish", source, target, chunks=8)["bytes_resumed"] == 16**3 * 2
+    for late in {"name": "part", "part": left}, {"name": "finish"}:
+        assert step(source=source, target=target, chunks=8, **late)["finished"]
+    copy(source, tmp_path / f"whole.{name}", chunks=8)
+    assert contents(target) == contents(tmp_path / f"whole.{name}")
