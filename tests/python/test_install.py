@@ -75,3 +75,5 @@ def test_pip_install_gives_the_package_and_the_command(tmp_path):
     run(programs / "pip", "install", ROOT)
     run(programs / "python", ROOT / "examples/example.py", "a.zarr", cwd=tmp_path)
     assert "shards" in run(programs / "tensorlith", "info", "a.zarr", cwd=tmp_path)
+    listing = "from importlib.metadata import *; print(*entry_points(group='xarray.backends'))"
+    assert "tensorlith.xarray:Engine" in run(programs / "python", "-I", "-c", listing)
