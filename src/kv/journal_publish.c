@@ -6,11 +6,15 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-/* A file can have only so many links, so a very large commit has several of these. */
+/* A file can have only so many links, so a very large commit has several journals. The first keeps
+ * some for the highest folders, which have none above to defer to. */
+enum { LINKS_PER_JOURNAL = 32000 };
+
 typedef struct journal_file {
     struct journal_file *earlier;
     tl_private_fd file;
     tl_path name; /* Temporary at first, and then its first mark. */
+    int links;
     bool is_temporary;
 } journal_file;
 
@@ -81,27 +85,33 @@ static tl_code mark(attempt *a, tl_folder *folder, tl_error *err)
 {
     tl_path path;
     tl_path_beside(folder->path, TL_MARK, &path);
-    for (;;) {
+    journal_file *journal = a->journal;
+    while (is_top(folder) && journal->earlier) journal = journal->earlier;
+    for (bool full = !is_top(folder) && journal->links >= LINKS_PER_JOURNAL;;) {
         TL_TRY(tl_work_check(err));
+        if (full) {
+            TL_TRY(add_journal(a, folder, err));
+            journal = a->journal;
+        }
         TL_TRY(tl_await_hurried_readers(folder->path, err));
-        if (!link(a->journal->name.text, path.text)) break;
+        if (!link(journal->name.text, path.text)) break;
         const int cause = errno;
+        full = cause == EMLINK && !is_top(folder) && !journal->is_temporary;
         if (cause == EEXIST) {
             TL_TRY(tl_journal_await(a->commit->kv, folder->path, true, err));
-        } else if (cause == EMLINK && !is_top(folder) && !a->journal->is_temporary) {
-            TL_TRY(add_journal(a, folder, err));
-        } else {
+        } else if (!full) {
             /* A folder that is gone had nothing staged in it; if it had, the check will say so. */
             const bool gone = cause == ENOENT && access(folder->path, F_OK);
             return gone ? TL_OK : tl_commit_fail_link(folder, cause, err);
         }
     }
     folder->has_mark = true;
-    if (!a->journal->is_temporary) return TL_OK;
-    if (unlink(a->journal->name.text))
-        return tl_fail_os(err, errno, "Cannot remove \"%s\"", a->journal->name.text);
-    a->journal->name = path;
-    a->journal->is_temporary = false;
+    journal->links++;
+    if (!journal->is_temporary) return TL_OK;
+    if (unlink(journal->name.text))
+        return tl_fail_os(err, errno, "Cannot remove \"%s\"", journal->name.text);
+    journal->name = path;
+    journal->is_temporary = false;
     return TL_OK;
 }
 

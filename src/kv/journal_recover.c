@@ -145,7 +145,8 @@ static tl_code sync_folder(const rescue *r, tl_error *err)
     return r->recovery->kv->sync ? tl_file_sync_folder(r->folder, err) : TL_OK;
 }
 
-/* The decision may not have reached the disk, nor the earlier readers their end. */
+/* The decision may not have reached the disk, nor the earlier readers their end. A mark that
+ * defers to one above is set only after that. */
 static tl_code prepare(rescue *r, int mark, tl_error *err)
 {
     if (!r->committed) return TL_OK;
@@ -209,11 +210,12 @@ static tl_code clear(rescue *r, int mark, tl_error *err)
     return tl_file_scan(r->folder, clear_unlocked, r, err);
 }
 
-/* Calls `step` for each folder that still has the mark, the deepest first. */
-static tl_code for_each_folder(rescue *r, tl_code (*step)(rescue *, int mark, tl_error *),
-                               tl_error *err)
+/* Calls `step` for each folder that still has the mark. */
+static tl_code for_each_folder(rescue *r, bool downwards,
+                               tl_code (*step)(rescue *, int mark, tl_error *), tl_error *err)
 {
-    for (const tl_entry *entry = r->folders.newest; entry; entry = entry->older) {
+    for (const tl_entry *entry = downwards ? r->folders.oldest : r->folders.newest; entry;
+         entry = downwards ? entry->newer : entry->older) {
         tl_private_fd lock;
         TL_TRY(lock_mark(r, entry->key, &lock, err));
         const tl_code rc = lock.fd < 0 ? TL_OK : step(r, lock.fd, err);
@@ -233,9 +235,9 @@ tl_code tl_journal_recover(tl_recovery *recovery, const char *path, uint64_t id,
     tl_code rc = tl_journal_find(tl_path_beside(path, "", &start), &journal, &tops, err);
     if (rc || journal.id != id || journal.live) goto done;
     rc = find_folders(&r, start.text, &tops, err);
-    if (!rc) rc = for_each_folder(&r, prepare, err);
-    if (!rc) rc = for_each_folder(&r, publish, err);
-    if (!rc) rc = for_each_folder(&r, clear, err);
+    if (!rc) rc = for_each_folder(&r, true, prepare, err);
+    if (!rc) rc = for_each_folder(&r, true, publish, err);
+    if (!rc) rc = for_each_folder(&r, false, clear, err);
     for (const tl_entry *entry = r.folders.newest; entry && !rc; entry = entry->older)
         if (!entry->cost) rmdir(entry->key);
     if (!rc) ++*(journal.committed ? &recovery->finished : &recovery->discarded);

@@ -27,6 +27,11 @@ target_link_options(array_allocation_test PRIVATE
                     LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=aligned_alloc
                     LINKER:--wrap=tl_arena_array,--wrap=tl_arena_zeroed,--wrap=tl_arena_text)
 
+target_sources(kv_journal_crash_test PRIVATE kv/disk.c)
+target_link_options(kv_journal_crash_test PRIVATE
+                    LINKER:--wrap=open,--wrap=opendir,--wrap=stat,--wrap=lstat,--wrap=write,--wrap=pwrite
+                    LINKER:--wrap=fsync,--wrap=mkdir,--wrap=rmdir,--wrap=link,--wrap=unlink,--wrap=rename)
+
 add_executable(example ${PROJECT_SOURCE_DIR}/examples/example.c)
 target_link_libraries(example PRIVATE tensorlith_static)
 set(example_folder ${CMAKE_CURRENT_BINARY_DIR}/example.zarr)
