@@ -344,20 +344,38 @@ static tl_code write_share(void *arg, int64_t item, tl_error *err)
     return tl_draft_write(&access, t->source, c.afresh, err);
 }
 
+static tl_code write_shares(void *arg, tl_error *err)
+{
+    transfer *t = arg;
+    return for_each_share(t, write_share, t->source->fetch_bytes, err);
+}
+
+/* A hopeful write merges with one version, and commits once. It may need its source again. */
+static tl_code write_and_flush(transfer *t, bool hopeful, tl_error *err)
+{
+    const tl_kvstore *store = t->driver->base.kvstore;
+    t->flush = (tl_flush){.is_hopeful = hopeful};
+    tl_code rc = hopeful ? tl_kv_isolate(store, &t->driver->isolation, write_shares, t, err)
+                         : write_shares(t, err);
+    const bool may_lose = !rc && t->flush.took_chances;
+    if (!rc && !may_lose && t->source->copied) tl_promise_finish(t->source->copied, NULL);
+    rc = tl_kv_flush(store, &t->flush, rc, err);
+    return may_lose && rc == TL_ABORTED ? write_and_flush(t, false, err) : rc;
+}
+
 tl_code tl_chunked_write(tl_driver *driver, const tl_selection *selection, const tl_source *source,
                          tl_error *err)
 {
     transfer t;
     t.source = source;
-    t.flush = (tl_flush){0};
 
     tl_code rc = begin(&t, driver, selection, err);
 
     if (!rc) rc = tl_chunked_join(t.driver, true, err);
     if (!rc) rc = check_store(&t, err);
-    if (!rc) rc = for_each_share(&t, write_share, source->fetch_bytes, err);
-    if (!rc && source->copied) tl_promise_finish(source->copied, NULL);
-    rc = tl_kv_flush(driver->kvstore, &t.flush, rc, err);
+    if (!rc)
+        rc = write_and_flush(
+            &t, driver->kvstore->kv->ops->prefers_commits && !t.pass && t.split.count > 1, err);
     if (!tl_pass_current()) tl_cache_forget(t.driver);
     end(&t);
     return rc;

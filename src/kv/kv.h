@@ -127,6 +127,11 @@ typedef struct tl_deferred {
 typedef struct tl_flush {
     tl_table pending; /* Under the lock, as is `deferred`. */
     tl_deferred *deferred;
+    /* Lets a store that `prefers_commits` put off conditional writes too, as if their conditions
+     * held. It then sets `took_chances`. If one did not hold, the flush fails with TL_ABORTED, and
+     * any of the group's writes may be missing. */
+    bool is_hopeful;
+    atomic_bool took_chances;
 } tl_flush;
 
 typedef struct tl_write_options {

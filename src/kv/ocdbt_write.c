@@ -1,7 +1,7 @@
 /* Turns writes to the `ocdbt` store into edits, and decides when those are committed.
  *
  * A conditional write must know its outcome, so it commits at once, with whoever else is waiting.
- * Other writes wait for their flush, or for the atomic commit that they are part of.
+ * Other writes, and hopeful ones, wait for their flush or for the atomic commit that they are in.
  */
 #include <stdlib.h>
 
@@ -42,8 +42,10 @@ typedef struct writer {
 typedef struct deferral {
     tl_deferred base;
     tl_kvstore *owner;
-    tl_ocdbt_edit *first, **end; /* Under the flush's lock, as is `bytes`. */
+    tl_ocdbt_edit *first, **end; /* Under the flush's lock, as are the next two. */
     int64_t bytes;
+    tl_table keys; /* Of those edits, if the flush is hopeful. */
+    atomic_bool has_lost;
 } deferral;
 
 static tl_code submit_and_free(tl_ocdbt *db, tl_ocdbt_edit *edits, bool *done, tl_error *err)
@@ -53,13 +55,23 @@ static tl_code submit_and_free(tl_ocdbt *db, tl_ocdbt_edit *edits, bool *done, t
     return rc;
 }
 
+static tl_code submit_deferred(deferral *d, tl_ocdbt_edit *edits, tl_error *err)
+{
+    bool done = true;
+    TL_TRY(submit_and_free((tl_ocdbt *)d->owner->kv, edits, &done, err));
+    if (!done) d->has_lost = true;
+    return TL_OK;
+}
+
 static tl_code finish_deferral(tl_deferred *base, tl_code code, tl_error *err)
 {
     deferral *d = (deferral *)base;
-    if (code)
+    if (code || d->has_lost)
         tl_ocdbt_edits_free(d->first);
     else
-        code = submit_and_free((tl_ocdbt *)d->owner->kv, d->first, &(bool){0}, err);
+        code = submit_deferred(d, d->first, err);
+    if (!code && d->has_lost) code = tl_fail(err, TL_ABORTED, "Another writer came between");
+    tl_table_clear(&d->keys, NULL);
     tl_kvstore_release(d->owner);
     free(d);
     return code;
@@ -87,6 +99,15 @@ static tl_code defer(const writer *w, tl_ocdbt_edit *edit, tl_error *err)
     tl_ocdbt_edit *due = NULL;
     tl_lock(w->flush);
     deferral *d = deferral_for(w->flush, w->db);
+    if (d && w->flush->is_hopeful) {
+        /* A condition that was read before an earlier edit of the key is out of date. */
+        const size_t count = d->keys.count;
+        if (!tl_table_insert(&d->keys, w->key, strlen(w->key)))
+            d = NULL;
+        else if (edit->is_conditional && d->keys.count == count)
+            d->has_lost = true;
+        if (edit->is_conditional) w->flush->took_chances = true;
+    }
     if (d) {
         *d->end = edit;
         d->end = &edit->next;
@@ -95,10 +116,13 @@ static tl_code defer(const writer *w, tl_ocdbt_edit *edit, tl_error *err)
     }
     if (d && d->bytes > MOST_DEFERRED) {
         due = d->first;
-        *d = (deferral){d->base, d->owner, .end = &d->first};
+        d->first = NULL;
+        d->end = &d->first;
+        d->bytes = 0;
+        tl_table_clear(&d->keys, NULL);
     }
     tl_unlock(w->flush);
-    if (d) return submit_and_free(w->db, due, &(bool){0}, err);
+    if (d) return submit_deferred(d, due, err);
     tl_ocdbt_edits_free(edit);
     return tl_no_memory(err);
 }
@@ -234,10 +258,11 @@ static tl_code commit_value(tl_writer *base, bool erase, const tl_generation *if
         w->file = NULL;
     }
     const tl_generation generation = tl_ocdbt_generation(erase ? NULL : &edit->entry);
+    const bool can_wait = w->flush && (!if_equal || w->flush->is_hopeful);
     bool done = true;
-    TL_TRY(w->commit               ? stage(w->commit, w->change, edit, err)
-           : w->flush && !if_equal ? defer(w, edit, err)
-                                   : submit_and_free(w->db, edit, &done, err));
+    TL_TRY(w->commit  ? stage(w->commit, w->change, edit, err)
+           : can_wait ? defer(w, edit, err)
+                      : submit_and_free(w->db, edit, &done, err));
     if (done) *result = generation;
     return TL_OK;
 }

@@ -29,6 +29,7 @@ typedef struct level {
     tl_resource_types resources;
     const tl_json *defaults;
     const tl_format *format;
+    const char *const *members; /* Of a store. */
 } level;
 
 static tl_code level_of(tl_arena *arena, const tl_json *spec, bool of_kvstore, level *out,
@@ -39,7 +40,8 @@ static tl_code level_of(tl_arena *arena, const tl_json *spec, bool of_kvstore, l
     const tl_kind *kind;
     if (of_kvstore) {
         TL_TRY(tl_find_store(driver, &store, err));
-        *out = (level){store->resources, tl_json_literal(arena, store->defaults), NULL};
+        *out = (level){store->resources, tl_json_literal(arena, store->defaults), NULL,
+                       store->members};
     } else {
         TL_TRY(tl_find_kind(driver, &kind, &out->format, err));
         out->resources = kind->resources;
@@ -88,6 +90,8 @@ static tl_code add_defaults(void *arena, const tl_json *normal, bool of_kvstore,
         tl_json_set(arena, defaults, *key, NULL);
     if (l.format) tl_json_set(arena, defaults, "metadata", tl_json_object(arena));
     if (of_kvstore) tl_json_set_str(arena, defaults, "path", "");
+    if (of_kvstore && l.members && tl_name_index(l.members, "config") >= 0)
+        tl_json_set(arena, defaults, "config", tl_json_object(arena));
     const tl_json *value;
     for (tl_resource_types type = l.resources; *type; type++) {
         const char *member = tl_resource_member(*type);
