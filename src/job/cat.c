@@ -154,5 +154,5 @@ tl_future *tl_cat_async(const char *source, const char *options, tl_text_sink si
     j->user = user;
     j->separator = "\t";
     j->limit = INT64_MAX;
-    return tl_job_start(&j->base.base, run);
+    return tl_inspection_start(&j->base, run);
 }

@@ -16,12 +16,24 @@ void *tl_inspection_create(size_t size, const char *source, const char *options,
     return job;
 }
 
+static tl_code run_checked(void *arg, tl_future *future, tl_error *err)
+{
+    tl_inspection *job = arg;
+    return tl_arena_check(&job->base.arena, job->run(job, future, err), err);
+}
+
+tl_future *tl_inspection_start(tl_inspection *job, tl_operation run)
+{
+    if (!job) return tl_future_no_memory();
+    job->run = run;
+    return tl_job_start(&job->base, run_checked);
+}
+
 tl_code tl_inspection_begin(tl_inspection *job, const char *const *members, tl_error *err)
 {
     TL_TRY(tl_job_options(&job->base, job->options_text, members, &job->options, err));
-    bool safe = false;
-    TL_TRY(tl_json_member_bool(job->options, "safe", &safe, err));
-    return tl_tree_open(&job->base.arena, job->source, job->base.context, safe ? TL_SAFE : 0,
+
+    return tl_tree_open(&job->base.arena, job->source, job->base.context, job->base.safety,
                         &job->root, err);
 }
 
@@ -149,5 +161,6 @@ static tl_code run(void *arg, tl_future *future, tl_error *err)
 
 tl_future *tl_info_async(const char *source, const char *options, tl_context *context)
 {
-    return tl_job_start(tl_inspection_create(sizeof(tl_inspection), source, options, context), run);
+    return tl_inspection_start(
+        tl_inspection_create(sizeof(tl_inspection), source, options, context), run);
 }

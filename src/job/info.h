@@ -47,11 +47,15 @@ typedef struct tl_inspection {
     const char *source, *options_text;
     const tl_json *options;
     tl_member root;
+    tl_operation run;
 } tl_inspection;
 
 /* As tl_job_create, for a struct that extends tl_inspection. */
 void *tl_inspection_create(size_t size, const char *source, const char *options,
                            tl_context *context);
+
+/* As tl_job_start. Whatever `run` makes of a failed allocation, the job reports it as one. */
+tl_future *tl_inspection_start(tl_inspection *job, tl_operation run);
 
 /* Parses the options, which may have these members, and opens the source. */
 tl_code tl_inspection_begin(tl_inspection *job, const char *const *members, tl_error *err);

@@ -186,7 +186,7 @@ tl_future *tl_show_async(const char *source, const char *target, const char *opt
     if (!j) return tl_future_no_memory();
     j->target = target ? tl_job_text(&j->base.base, target) : NULL;
     j->level = "";
-    return tl_job_start(&j->base.base, run);
+    return tl_inspection_start(&j->base, run);
 }
 
 #else
