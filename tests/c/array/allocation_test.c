@@ -334,6 +334,44 @@ static void converting(void)
 
 #define BOTH_FORMATS(f) TEST_WITH(f, SHARDED), TEST_WITH(f, VERSION_2)
 
+static tl_code discard(void *user, const char *piece, tl_error *err)
+{
+    return TL_OK;
+}
+
+static tl_future *inspect(int how, const char *path, const char *array, const char *picture)
+{
+    if (how == 0) return tl_info_async(path, NULL, NULL);
+    if (how == 1) return tl_ls_async(path, "{\"stored\": true}", NULL);
+    if (how == 2) return tl_info_async(array, NULL, NULL);
+    if (how == 3) return tl_cat_async(array, "{\"select\": \"1:,0\"}", discard, NULL, NULL);
+    return tl_show_async(array, picture, NULL, NULL);
+}
+
+static void inspecting(void)
+{
+    const char *array = text("%s/a", test_folder), *picture = text("%s/a.png", test_folder);
+    tl_group *group;
+    OK(tl_group_open(test_folder, &(tl_open_options){TL_CREATE}, &group, ERR));
+    tl_group_release(group);
+    model m = model_create(on_disk("a"), SHARDED, shape);
+    model_write(&m, (region){{0, 0, 0}, {2, 2, 2}, {1, 1, 1}});
+    for (int how = 0; how < 5; how++) {
+        tl_future *expected = inspect(how, test_folder, array, picture);
+        const tl_code usual = tl_future_result(expected, ERR);
+        if (usual != TL_UNIMPLEMENTED) OK(usual);
+        for (int round = 0, fired = !usual; fired; round++) {
+            arm(round);
+            tl_future *job = inspect(how, test_folder, array, picture);
+            const tl_code rc = tl_future_result(job, ERR);
+            fired = disarm(rc);
+            if (!rc) assert_string_equal(tl_future_value(job), tl_future_value(expected));
+            tl_future_release(job);
+        }
+        tl_future_release(expected);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -348,6 +386,7 @@ int main(void)
         TEST_WITH(grouping, "zarr2"),
         TEST_WITH(grouping, "zarr3"),
         TEST(weighing),
+        TEST(inspecting),
         TEST_WITH(converting, "b.n5"),
         TEST_WITH(converting, "b.zip"),
         TEST_WITH(converting, "b|zarr3"),
