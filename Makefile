@@ -1,11 +1,13 @@
 # Each target first installs what it needs; see scripts/setup.sh.
 
 BIN := $(CURDIR)/.venv/bin
+COMMA := ,
+BENCHMARKS := run scaling transactions tensors weights rechunk xarray_load crops formats remote
 CONFIGURE := cmake -S . -G Ninja --log-level=WARNING
 C_FILES = $(wildcard include/*/*.h src/*/*.[ch] cli/*.[ch] python/native/*.[ch] tests/c/*.[ch] \
                      tests/c/*/*.[ch] examples/*.c)
 
-.PHONY: build demo test test-extras sanitize lint format clean
+.PHONY: build demo test test-extras sanitize sanitize-threads bench lint format clean
 
 define build_release
 	$(CONFIGURE) -B build/release -DTENSORLITH_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python $(1)
@@ -31,13 +33,26 @@ test-extras:
 	$(call build_release,)
 	build/extras/bin/pytest -q tests/extras
 
-sanitize:
+define test_sanitized
 	scripts/setup.sh test
-	$(CONFIGURE) -B build/sanitize -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS=-O1 -DTENSORLITH_TESTS=ON \
-	    -DTENSORLITH_SANITIZE=address,undefined $(CMAKE_FLAGS)
-	cmake --build build/sanitize
-	ctest --test-dir build/sanitize -j "$$(nproc)" --output-on-failure
-	TENSORLITH_TEST_BUILD=build/sanitize $(BIN)/pytest -q tests/python/test_remote_conformance.py
+	$(CONFIGURE) -B build/$@ -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS=-O1 -DTENSORLITH_TESTS=ON \
+	    -DTENSORLITH_SANITIZE=$(1) $(CMAKE_FLAGS)
+	cmake --build build/$@
+	ctest --test-dir build/$@ -j "$$(nproc)" --output-on-failure
+	TENSORLITH_TEST_BUILD=build/$@ $(BIN)/pytest -q tests/python/test_remote_conformance.py
+endef
+
+sanitize:
+	$(call test_sanitized,address$(COMMA)undefined)
+
+sanitize-threads:
+	$(call test_sanitized,thread)
+
+bench:
+	scripts/setup.sh bench
+	scripts/install_servers.sh
+	$(call build_release,)
+	set -e; for name in $(BENCHMARKS); do echo; echo "== $$name"; PATH="$(BIN):$$PATH" python bench/$$name.py; done
 
 lint:
 	scripts/setup.sh lint

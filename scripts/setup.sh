@@ -4,6 +4,7 @@
 #   setup.sh          to build and run
 #   setup.sh test     also to test
 #   setup.sh lint     also to lint
+#   setup.sh bench    also to test and measure
 #   setup.sh extras   to build and run, and a second environment for tests/extras
 set -eu
 cd "$(dirname "$0")/.."
@@ -123,6 +124,7 @@ if [ "$level" = build ]; then
 else
     install_requirements .venv requirements-dev.txt
 fi
+[ "$level" != bench ] || install_requirements .venv requirements-bench.txt
 .venv/bin/python scripts/link_checkout.py
 
 if $extras; then

@@ -216,6 +216,8 @@ bool tl_conversion_is_safe(const tl_dtype *to, const tl_dtype *from)
     from = tl_dtype_part(from);
     const capacity room = capacity_of(to), need = capacity_of(from);
     if (room.digits < need.digits || (need.infinity && !room.infinity)) return false;
+    if (from->kind != TL_KIND_FLOAT && to->kind == TL_KIND_FLOAT)
+        return room.max_exponent >= from->bits;
     if (from->kind != TL_KIND_FLOAT) return from->kind == TL_KIND_UINT || to->kind != TL_KIND_UINT;
     return to->kind == TL_KIND_FLOAT && room.min_exponent <= need.min_exponent &&
            room.max_exponent >= need.max_exponent;

@@ -42,6 +42,8 @@ def missing_names(theirs, ours, prefix=""):
             yield prefix + name
         elif inspect.isclass(member) and member.__module__.startswith("tensorstore"):
             yield from missing_names(member, getattr(ours, name), f"{prefix}{name}.")
+        elif member is tensorstore.ocdbt:
+            yield from missing_names(member, getattr(ours, name), f"{name}.")
 
 
 def test_every_name_exists_or_is_listed_in_the_docs():
