@@ -126,11 +126,10 @@ static tl_code decode(const tl_codec *codec, const tl_chunk_options *options, tl
     return TL_OK;
 }
 
-static tl_code read_leaf(const tl_codec *codec, const tl_chunk_options *options, tl_stored stored,
-                         const tl_selection *selection, char *buffer, tl_error *err)
+static tl_code read_chunk(const tl_codec *codec, const tl_chunk_options *options, tl_stored stored,
+                          int64_t index, tl_error *err)
 {
     const reading *r = (const reading *)options;
-    const int64_t index = tl_leaf_number(selection);
     if (r->chunks[index].is_done) return TL_OK;
     const size_t size = sizeof(content) + strlen(options->key) + 1;
     content *c = malloc(size);
@@ -147,6 +146,17 @@ static tl_code read_leaf(const tl_codec *codec, const tl_chunk_options *options,
     if (!rc) return fill(r, index, c, err);
     tl_cached_release(c);
     return rc;
+}
+
+static tl_code read_leaf(const tl_codec *codec, const tl_chunk_options *options, tl_stored stored,
+                         const tl_selection *selection, char *buffer, tl_error *err)
+{
+    const tl_axis *axis = selection->axes;
+    if (!selection->axis_count) return read_chunk(codec, options, stored, selection->offset, err);
+    for (int64_t i = 0; i < axis->count; i++)
+        TL_TRY(read_chunk(codec, options, stored,
+                          selection->offset + tl_axis_point(axis, i)[tl_axis_width(axis)], err));
+    return TL_OK;
 }
 
 /* Whether a chunk that we are to fill may lie in this object. Others are not ours to look at. */
@@ -211,9 +221,7 @@ static tl_code read_object(void *arg, const tl_place *place, bool is_spread, tl_
             rc = codec->ops->read(codec, &r.options, f.stored, r.wanted, NULL, err);
         else if (!rc && needs_more)
             for (int64_t i = 0; i < r.split->count && !rc; i++)
-                if (r.chunks[i].claimed)
-                    rc = read_leaf(codec, &r.options, f.stored, &(tl_selection){.offset = i}, NULL,
-                                   err);
+                if (r.chunks[i].claimed) rc = read_chunk(codec, &r.options, f.stored, i, err);
         tl_found_release(&f);
     }
     return rc;

@@ -56,7 +56,8 @@ typedef struct tl_chunk_options {
     tl_lru *index_cache;
     bool keep_fill;    /* Store chunks that equal the fill value. */
     bool fill_missing; /* Read an absent chunk as the fill value, rather than fail. */
-    /* Optional. Reads each innermost chunk that a selection reaches, in place of its codec. */
+    /* Optional. Reads each innermost chunk that a selection reaches, in place of its codec. Those
+     * of an inner shard that is absent come in one call. */
     tl_code (*read_leaf)(const tl_codec *codec, const struct tl_chunk_options *options,
                          tl_stored stored, const tl_selection *selection, char *buffer,
                          tl_error *err);

@@ -34,7 +34,7 @@ tl_code tl_codec_read_absent(const tl_codec *codec, const tl_chunk_options *opti
 tl_code tl_codec_read(const tl_codec *codec, const tl_chunk_options *options, tl_stored stored,
                       const tl_selection *selection, char *buffer, tl_error *err)
 {
-    if (options->read_leaf && !codec->inner)
+    if (options->read_leaf && (!codec->inner || !stored.object))
         return options->read_leaf(codec, options, stored, selection, buffer, err);
     return stored.object ? codec->ops->read(codec, options, stored, selection, buffer, err)
                          : tl_codec_read_absent(codec, options, selection, buffer, err);

@@ -320,12 +320,15 @@ static void a_damaged_or_newer_journal_is_an_error(void)
     char journal[512];
     const ssize_t size = read(fd, journal, sizeof journal);
     assert_true(size > 40);
+    const int files = count_files("");
     for (off_t i = 0; i < size; i++) {
         assert_int_equal(pwrite(fd, &(char){(char)(journal[i] ^ 1 << random_in(0, 7))}, 1, i), 1);
         expect_refusal();
         assert_int_equal(ftruncate(fd, i), 0);
         expect_refusal();
         assert_int_equal(pwrite(fd, journal, (size_t)size, 0), size);
+        assert_int_equal(count_files(""), files);
+        disk_adopt(); /* Its record has no room for the private files of all the refused writes. */
     }
     assert_int_equal(pwrite(fd, "2", 1, strchr(journal, '1') - journal), 1);
     expect_refusal();
