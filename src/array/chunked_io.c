@@ -4,12 +4,16 @@
 
 enum { MAX_ABORTS = 1000 };
 
+/* Hopeful writes hold a little memory for each share until they are committed. */
+enum { SHARES_PER_COMMIT = 65536, HOPEFUL_TRIES = 2 };
+
 typedef struct transfer {
     tl_chunked *driver;
     tl_description *description;
     tl_arena arena;
     tl_split split;
     int64_t lanes, lane_length;
+    int64_t first, end;      /* The items that are being worked on. */
     char *buffer;            /* Of a read. */
     const tl_source *source; /* Of a write, as is `flush`. */
     tl_flush flush;
@@ -29,6 +33,7 @@ typedef struct share {
  * folders. So successive items come from lanes that lie far apart. */
 static bool take_share(transfer *t, int64_t item, share *s)
 {
+    item += t->first;
     const int64_t index = item % t->lanes * t->lane_length + item / t->lanes;
     s->transfer = t;
     if (index < t->split.count) tl_split_piece(&t->split, index, s->cell, &s->selection);
@@ -62,13 +67,15 @@ static tl_code begin(transfer *t, tl_driver *driver, const tl_selection *selecti
     t->lanes =
         t->split.count > 2 && tl_work_may_wait() ? tl_min(tl_pool_cores(), t->split.count) : 1;
     t->lane_length = tl_ceil_div(t->split.count, t->lanes);
+    t->first = 0;
+    t->end = t->lanes * t->lane_length;
     return TL_OK;
 }
 
 static tl_code for_each_share(transfer *t, tl_loop_body body, int64_t extra_cost, tl_error *err)
 {
-    return tl_parallel_for(t->lanes * t->lane_length, t->driver->base.working_set + extra_cost,
-                           body, t, err);
+    return tl_parallel_for(t->end - t->first, t->driver->base.working_set + extra_cost, body, t,
+                           err);
 }
 
 static void end(transfer *t)
@@ -350,17 +357,31 @@ static tl_code write_shares(void *arg, tl_error *err)
     return for_each_share(t, write_share, t->source->fetch_bytes, err);
 }
 
-/* A hopeful write merges with one version, and commits once. It may need its source again. */
-static tl_code write_and_flush(transfer *t, bool hopeful, tl_error *err)
+/* A hopeful write merges with one version, and commits all or nothing. If another writer came
+ * between it starts again, so it may need its source until it has committed. */
+static tl_code write_and_flush(transfer *t, int hopes, tl_error *err)
 {
     const tl_kvstore *store = t->driver->base.kvstore;
-    t->flush = (tl_flush){.is_hopeful = hopeful};
-    tl_code rc = hopeful ? tl_kv_isolate(store, &t->driver->isolation, write_shares, t, err)
-                         : write_shares(t, err);
-    const bool may_lose = !rc && t->flush.took_chances;
-    if (!rc && !may_lose && t->source->copied) tl_promise_finish(t->source->copied, NULL);
+    t->flush = (tl_flush){.is_hopeful = hopes > 0};
+    tl_code rc = hopes ? tl_kv_isolate(store, &t->driver->isolation, write_shares, t, err)
+                       : write_shares(t, err);
+    const bool may_lose = !rc && t->flush.took_chances,
+               is_last = t->end == t->lanes * t->lane_length;
+    if (!rc && !may_lose && is_last && t->source->copied)
+        tl_promise_finish(t->source->copied, NULL);
     rc = tl_kv_flush(store, &t->flush, rc, err);
-    return may_lose && rc == TL_ABORTED ? write_and_flush(t, false, err) : rc;
+    return may_lose && rc == TL_ABORTED ? write_and_flush(t, hopes - 1, err) : rc;
+}
+
+static tl_code write_all(transfer *t, tl_error *err)
+{
+    if (!t->driver->base.kvstore->kv->ops->prefers_commits || t->pass || t->split.count < 2)
+        return write_and_flush(t, 0, err);
+    for (const int64_t items = t->end; t->first < items; t->first = t->end) {
+        t->end = t->first + tl_min(items - t->first, SHARES_PER_COMMIT);
+        TL_TRY(write_and_flush(t, HOPEFUL_TRIES, err));
+    }
+    return TL_OK;
 }
 
 tl_code tl_chunked_write(tl_driver *driver, const tl_selection *selection, const tl_source *source,
@@ -373,9 +394,7 @@ tl_code tl_chunked_write(tl_driver *driver, const tl_selection *selection, const
 
     if (!rc) rc = tl_chunked_join(t.driver, true, err);
     if (!rc) rc = check_store(&t, err);
-    if (!rc)
-        rc = write_and_flush(
-            &t, driver->kvstore->kv->ops->prefers_commits && !t.pass && t.split.count > 1, err);
+    if (!rc) rc = write_all(&t, err);
     if (!tl_pass_current()) tl_cache_forget(t.driver);
     end(&t);
     return rc;

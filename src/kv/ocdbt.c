@@ -146,9 +146,10 @@ static tl_code init(tl_kv *kv, tl_error *err)
     TL_TRY(tl_kv_locate(db->data, &kv->arena, &db->site, err));
     site = db->site;
     if (db->manifests != db->data) TL_TRY(tl_kv_locate(db->manifests, &kv->arena, &site, err));
-    db->domain = tl_arena_printf(&kv->arena, "%s %s|ocdbt%s%s", site.domain, site.path,
-                                 db->is_old ? "@" : "",
-                                 db->is_old ? tl_json_get(kv->spec, "version")->text : "");
+    db->domain = db->identity = tl_arena_printf(&kv->arena, "%s %s|ocdbt", site.domain, site.path);
+    if (db->is_old)
+        db->domain = tl_arena_printf(&kv->arena, "%s@%s", db->identity,
+                                     tl_json_get(kv->spec, "version")->text);
     TL_TRY(tl_arena_check(&kv->arena, TL_OK, err));
     return tl_ocdbt_join(db, err);
 }
@@ -173,9 +174,10 @@ static void describe(tl_kv *kv, tl_arena *arena, tl_json *spec)
     tl_json_set(arena, spec, "config", json);
 }
 
+/* Paths overlap whatever their versions, since a time that is yet to come means the latest. */
 static const char *identify(tl_kv *kv, const char *path, tl_arena *arena)
 {
-    return tl_arena_printf(arena, "%s:%s", ((tl_ocdbt *)kv)->domain, path);
+    return tl_arena_printf(arena, "%s:%s", ((tl_ocdbt *)kv)->identity, path);
 }
 
 static tl_code locate(tl_kv *kv, const char *path, tl_arena *arena, tl_site *out, tl_error *err)

@@ -17,6 +17,20 @@ typedef struct decoder {
     int64_t memory;
 } decoder;
 
+/* Counts the memory of all keys before any is made. */
+static tl_code charge_keys(decoder *d, tl_bytes prefix, tl_ocdbt_cursor shared_lengths,
+                           tl_ocdbt_cursor own_lengths, tl_error *err)
+{
+    for (uint64_t i = 0, length = 0; i < d->count; i++) {
+        const uint64_t shared = i ? tl_ocdbt_take(&shared_lengths, TL_VARINT) : 0;
+        if (shared > length)
+            return tl_ocdbt_damaged(err, "A key shares more than the one before has");
+        length = shared + tl_ocdbt_take(&own_lengths, TL_VARINT);
+        TL_TRY(tl_ocdbt_charge(&d->memory, (uint64_t)prefix.size + length, 1, err));
+    }
+    return tl_ocdbt_charge(&d->memory, d->count, sizeof *d->items + 16, err);
+}
+
 static tl_code take_keys(decoder *d, tl_bytes prefix, bool of_children, tl_error *err)
 {
     tl_ocdbt_cursor shared_lengths = tl_ocdbt_column(&d->in, d->count - 1, TL_VARINT);
@@ -24,7 +38,7 @@ static tl_code take_keys(decoder *d, tl_bytes prefix, bool of_children, tl_error
     tl_ocdbt_cursor prefix_lengths = tl_ocdbt_column(&d->in, of_children ? d->count : 0, TL_VARINT);
     const char *text = tl_ocdbt_take_texts(&d->in, own_lengths, d->count);
     if (d->in.failed) return tl_ocdbt_expect_end(&d->in, err);
-    TL_TRY(tl_ocdbt_charge(&d->memory, d->count, sizeof *d->items + 16, err));
+    TL_TRY(charge_keys(d, prefix, shared_lengths, own_lengths, err));
     d->items = tl_arena_array(d->arena, d->count, sizeof *d->items);
     if (!d->items) return tl_no_memory(err);
     tl_bytes previous = prefix;
@@ -32,10 +46,10 @@ static tl_code take_keys(decoder *d, tl_bytes prefix, bool of_children, tl_error
         const uint64_t shared = i ? tl_ocdbt_take(&shared_lengths, TL_VARINT) : 0,
                        own = tl_ocdbt_take(&own_lengths, TL_VARINT),
                        passed_on = of_children ? tl_ocdbt_take(&prefix_lengths, TL_VARINT) : 0;
-        if (shared > (uint64_t)(previous.size - prefix.size) || passed_on > shared + own)
+        if (passed_on > shared + own)
             return tl_ocdbt_damaged(err, "The prefix of a key is longer than the key");
         const size_t kept = (size_t)prefix.size + shared;
-        TL_TRY(tl_ocdbt_charge(&d->memory, kept + own, 1, err));
+
         char *key = tl_arena_zeroed(d->arena, kept + own + 1);
         if (!key) return tl_no_memory(err);
         memcpy(mempcpy(key, previous.data, kept), text, own);

@@ -52,8 +52,8 @@ typedef enum tl_ocdbt_content {
 typedef struct tl_ocdbt {
     tl_kv kv;
     const tl_kvstore *data, *manifests;
-    tl_site site; /* Of `data`. */
-    const char *domain;
+    tl_site site;                  /* Of `data`. */
+    const char *identity, *domain; /* The first is the same for all versions. */
     tl_ocdbt_shared *shared;
     tl_ocdbt_config if_new;
     tl_ocdbt_limit version;

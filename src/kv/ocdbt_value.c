@@ -7,6 +7,9 @@
 #include "kv/adapter.h"
 #include "kv/ocdbt_parts.h"
 
+/* Readers make room for a whole value first, so a larger size is checked against its file. */
+#define MOST_TRUSTED TL_GIB
+
 typedef struct value {
     tl_object base;
     tl_kvstore *owner;
@@ -102,6 +105,13 @@ tl_code tl_ocdbt_value_open(tl_ocdbt *db, const tl_ocdbt_entry *entry, tl_object
 {
     const char *path = entry->place.path;
     const size_t size = path ? strlen(path) + 1 : (size_t)entry->place.size;
+    if (path && entry->place.size > MOST_TRUSTED) {
+        tl_object *file;
+        const tl_code rc =
+            tl_ocdbt_open_place(db->data, &entry->place, TL_ACCESS_NOTHING, &file, err);
+        tl_object_release(file);
+        if (rc) return tl_failure(tl_ocdbt_blame(db->data, "value", &entry->place, rc, err));
+    }
     value *v = calloc(1, sizeof *v + size);
     if (!v || tl_kvstore_with_path(&(tl_kvstore){.kv = &db->kv}, "", &v->owner, NULL)) {
         free(v);
@@ -117,7 +127,8 @@ tl_code tl_ocdbt_value_open(tl_ocdbt *db, const tl_ocdbt_entry *entry, tl_object
     return TL_OK;
 }
 
-/* The files of an old version are not shared, since gc may be about to delete them. */
+/* The files of an old version are not shared, since gc may be about to delete them. Nor does a
+ * database whose manifest lies elsewhere use another's files: the other's gc could not find it. */
 bool tl_ocdbt_can_share(const tl_ocdbt *db, const tl_object *object, tl_arena *arena,
                         tl_ocdbt_place *out)
 {
@@ -128,7 +139,8 @@ bool tl_ocdbt_can_share(const tl_ocdbt *db, const tl_object *object, tl_arena *a
         !tl_starts_with(source->site.path, db->site.path))
         return false;
     const char *below = source->site.path + strlen(db->site.path);
-    if (*below ? *below == '/' || strstr(below, "..") : !tl_streq(source->domain, db->domain))
+    if (*below ? *below == '/' || strstr(below, "..") || db->manifests != db->data
+               : !tl_streq(source->domain, db->domain))
         return false;
     *out = v->place;
     out->path = tl_arena_printf(arena, "%s%s", below, v->place.path);

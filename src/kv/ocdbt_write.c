@@ -9,9 +9,9 @@
 #include "kv/adapter.h"
 #include "kv/ocdbt_parts.h"
 
-/* Once an atomic commit holds this much in small values, further ones go to data files too. */
+/* Once an atomic commit or a hopeful flush holds this much, small values go to data files too. */
 #define MOST_INLINE (64 * TL_MIB)
-/* A flush that has gathered edits of this size commits them. */
+/* Any other flush that has gathered edits of this size commits them. */
 #define MOST_DEFERRED (32 * TL_MIB)
 
 typedef struct atomic_commit {
@@ -42,10 +42,10 @@ typedef struct writer {
 typedef struct deferral {
     tl_deferred base;
     tl_kvstore *owner;
-    tl_ocdbt_edit *first, **end; /* Under the flush's lock, as are the next two. */
+    tl_ocdbt_edit *first, **end; /* Under the flush's lock, as is the rest. */
     int64_t bytes;
     tl_table keys; /* Of those edits, if the flush is hopeful. */
-    atomic_bool has_lost;
+    bool has_lost;
 } deferral;
 
 static tl_code submit_and_free(tl_ocdbt *db, tl_ocdbt_edit *edits, bool *done, tl_error *err)
@@ -55,22 +55,15 @@ static tl_code submit_and_free(tl_ocdbt *db, tl_ocdbt_edit *edits, bool *done, t
     return rc;
 }
 
-static tl_code submit_deferred(deferral *d, tl_ocdbt_edit *edits, tl_error *err)
-{
-    bool done = true;
-    TL_TRY(submit_and_free((tl_ocdbt *)d->owner->kv, edits, &done, err));
-    if (!done) d->has_lost = true;
-    return TL_OK;
-}
-
 static tl_code finish_deferral(tl_deferred *base, tl_code code, tl_error *err)
 {
     deferral *d = (deferral *)base;
-    if (code || d->has_lost)
+    bool done = !d->has_lost;
+    if (code || !done)
         tl_ocdbt_edits_free(d->first);
     else
-        code = submit_deferred(d, d->first, err);
-    if (!code && d->has_lost) code = tl_fail(err, TL_ABORTED, "Another writer came between");
+        code = submit_and_free((tl_ocdbt *)d->owner->kv, d->first, &done, err);
+    if (!code && !done) code = tl_fail(err, TL_ABORTED, "Another writer came between");
     tl_table_clear(&d->keys, NULL);
     tl_kvstore_release(d->owner);
     free(d);
@@ -114,15 +107,15 @@ static tl_code defer(const writer *w, tl_ocdbt_edit *edit, tl_error *err)
         d->bytes +=
             (int64_t)sizeof *edit + entry->key.size + (entry->place.path ? 0 : entry->place.size);
     }
-    if (d && d->bytes > MOST_DEFERRED) {
+    /* A hopeful flush that loses is repeated, which must not undo what others wrote after it. */
+    if (d && d->bytes > MOST_DEFERRED && !w->flush->is_hopeful) {
         due = d->first;
         d->first = NULL;
         d->end = &d->first;
         d->bytes = 0;
-        tl_table_clear(&d->keys, NULL);
     }
     tl_unlock(w->flush);
-    if (d) return submit_deferred(d, due, err);
+    if (d) return submit_and_free(w->db, due, &(bool){0}, err);
     tl_ocdbt_edits_free(edit);
     return tl_no_memory(err);
 }
@@ -224,6 +217,17 @@ static tl_code inline_limit(tl_ocdbt *db, int64_t *out, tl_error *err)
     return TL_OK;
 }
 
+static bool may_hold(const writer *w)
+{
+    if (w->commit) return (w->commit->inline_bytes += w->place.size) <= MOST_INLINE;
+    if (!w->flush || !w->flush->is_hopeful) return true;
+    tl_lock(w->flush);
+    const deferral *d = deferral_for(w->flush, w->db);
+    const bool has_room = d && d->bytes + w->place.size <= MOST_INLINE;
+    tl_unlock(w->flush);
+    return has_room;
+}
+
 /* Gives the value its place, unless it is to lie in its leaf. */
 static tl_code settle(writer *w, tl_error *err)
 {
@@ -232,8 +236,7 @@ static tl_code settle(writer *w, tl_error *err)
     if (w->shared || !size) return TL_OK;
     if (w->stream) return tl_ocdbt_file_finish(w->file, &w->place, err);
     TL_TRY(inline_limit(w->db, &limit, err));
-    if (size <= limit && (!w->commit || (w->commit->inline_bytes += size) <= MOST_INLINE))
-        return TL_OK;
+    if (size <= limit && may_hold(w)) return TL_OK;
     return tl_ocdbt_deposit(w->db, TL_OCDBT_VALUES, (tl_bytes){w->held.data, size}, &w->file,
                             &w->place, err);
 }

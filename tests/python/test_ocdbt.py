@@ -5,6 +5,7 @@ import os
 import pickle
 import random
 import subprocess
+import threading
 
 import numpy as np
 import pytest
@@ -235,6 +236,34 @@ def test_old_versions_open_by_number_and_by_time(tmp_path):
         tl.ocdbt.log(tmp_path / "elsewhere")
 
 
+def test_an_old_version_is_cached_apart_and_can_be_restored(tmp_path):
+    cached = {"context": tl.Context({"cache_pool": {"total_bytes_limit": 1 << 20}})}
+    cached["recheck_cached"] = False
+    spec = {"driver": "zarr3", "kvstore": spec_of(tmp_path, path="a/")}
+    spec["metadata"] = {"chunk_grid": grid(10)}
+    array = tl.open(spec, create=True, shape=[100], dtype="int32", **cached).result()
+    array[...] = first = np.arange(100, dtype="int32")
+    array[...] = 7
+    old = tl.open(f"{tmp_path}|ocdbt:@v3/a", **cached).result()
+    for _ in range(2):
+        assert (array.np[:] == 7).all() and np.array_equal(old.np[:], first)
+    tl.copy(f"{tmp_path}|ocdbt:@v3/a", f"{tmp_path}|ocdbt:b")
+    assert np.array_equal(tl.open(f"{tmp_path}|ocdbt:b").result().np[:], first)
+    with tl.Transaction(atomic=True, repeatable_read=True) as transaction:
+        array.with_transaction(transaction)[...] = 8
+        array.with_transaction(transaction).write(old.with_transaction(transaction)).result()
+    assert np.array_equal(array.np[:], first)
+    latest = f"{tmp_path}|ocdbt:@2400-01-01T00:00:00Z/a"
+    with pytest.raises(ValueError, match="overlaps"):
+        tl.copy(latest, f"{tmp_path}|ocdbt:a", overwrite=True)
+    array[10:] = tl.open(latest).result()[:90].translate_by[10]
+    assert np.array_equal(array.np[10:], first[:90])
+    uncached = tl.open(f"{tmp_path}|ocdbt:@v3/a").result()
+    tl.ocdbt.gc(tmp_path, keep=1, grace=0)
+    with pytest.raises(ValueError, match="v3 not present"):
+        uncached.read().result()
+
+
 def test_dumps_equal_tensorstores(tmp_path):
     spec = spec_of(tmp_path, config=SMALL | {"version_tree_arity_log2": 1, "compression": None})
     child = spec_of(tmp_path / "a:b %")
@@ -381,23 +410,65 @@ def test_a_read_of_many_chunks_sees_one_version_and_reads_the_manifest_once(gcs_
     assert (array.read().result() == 2).all()
 
 
-def test_a_write_into_many_chunks_merges_with_one_that_comes_between(gcs_proxy):
-    proxy, base = gcs_proxy
-    spec = {"driver": "zarr3", "kvstore": {"driver": "ocdbt", "base": base}}
-    array = tl.create(spec | {"metadata": {"chunk_grid": grid(4)}}, shape=[80], dtype="i1").result()
-    other, armed = ts.open(spec).result(), [True]
+def before_commits(proxy, *actions):
+    """Does one action before each of the next writes of a manifest, other than the actions' own."""
+    waiting, busy = list(actions), threading.Lock()
 
     def intercept(request, forward):
-        if request.method != "GET" and "manifest" in request.target and armed and armed.pop():
-            other[41] = 2
+        is_commit = request.method != "GET" and "manifest" in request.target
+        if is_commit and waiting and busy.acquire(blocking=False):
+            waiting.pop(0)()
+            busy.release()
         return forward()
 
     proxy.intercept = intercept
-    array[::4] = 1
-    assert array.read().result().tolist() == [2 if i == 41 else i % 4 == 0 for i in range(80)]
+    return waiting
+
+
+@pytest.mark.parametrize("rivals", [1, 3])
+def test_a_write_into_many_chunks_merges_with_those_that_come_between(gcs_proxy, rivals):
+    proxy, base = gcs_proxy
+    spec = {"driver": "zarr3", "kvstore": {"driver": "ocdbt", "base": base}}
+    array = tl.create(spec | {"metadata": {"chunk_grid": grid(4)}}, shape=[80], dtype="i1").result()
+    other, source, expected = ts.open(spec).result(), np.ones(20, "i1"), np.zeros(80)
+    expected[::4], expected[41 : 41 + rivals] = 1, 2
+    waiting = before_commits(
+        proxy, *(lambda i=i: other[41 + i].write(2).result() for i in range(rivals))
+    )
+    write = array[::4].write(source, can_reference_source_data_indefinitely=True)
+    write.copy.result()
+    source[:] = 9
+    write.result()
+    assert not waiting and np.array_equal(array.read().result(), expected)
+    assert (versions(array) == 3 + rivals) == (rivals == 1)
     proxy.log.clear()
     array[2::4] = 3
     assert len(proxy.log) <= 4
+
+
+@pytest.mark.parametrize(("chunks", "size", "commits"), [(70_000, 2, 2), (70, 1_000_000, 1)])
+def test_a_long_write_that_loses_does_not_repeat_what_it_has_committed(
+    gcs_proxy, chunks, size, commits
+):
+    proxy, base = gcs_proxy
+    kvstore = {"driver": "ocdbt", "base": base, "config": {"max_inline_value_bytes": 1 << 20}}
+    metadata = {"chunk_grid": grid(1, size), "codecs": ["bytes"]}
+    spec = {"driver": "zarr3", "kvstore": kvstore, "metadata": metadata}
+    array = tl.create(spec, shape=[chunks, size], dtype="i1").result()
+    other, seen = ts.open(spec).result(), []
+
+    def meddle():
+        seen.append(other[0, 0].read().result())
+        other[0, 0] = seen[-1] + 10
+        other[chunks - 1, 1] = 5
+
+    before_commits(proxy, *[lambda: None] * (commits - 1), meddle)
+    array[:, 0] = 1
+    assert seen == [commits - 1] and versions(array) == 4 + commits
+    assert array[:, 0].read().result().tolist() == [11 if seen[0] else 1] + [1] * (chunks - 1)
+    assert array[chunks - 1, 1].read().result() == 5
+    # What would take too much memory in the leaves lies in data files.
+    assert (tl.ocdbt.log(array)["versions"][0]["value_bytes"] > 0) == (size > 2)
 
 
 @pytest.mark.parametrize("kind", ["single", "numbered"])
