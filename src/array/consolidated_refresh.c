@@ -31,9 +31,15 @@ static tl_code refresh_once(tl_arena *arena, const tl_kvstore *group, const tl_f
                                    err));
         if (!path[length]) break;
     }
+    /* The members of a group that has gone go with it. */
+    const bool has_members =
+        !*path || tl_json_get(fresh, tl_arena_printf(arena, "%s%s", path, format->group_key));
     for (const tl_json_item *item = old.copies->items;
-         item < old.copies->items + old.copies->length; item++)
-        tl_json_append(arena, lies_on(item->key->text, path) ? known : all, item->key, item->value);
+         item < old.copies->items + old.copies->length; item++) {
+        const char *key = item->key->text;
+        const bool concerned = lies_on(key, path) || (!has_members && tl_starts_with(key, path));
+        tl_json_append(arena, concerned ? known : all, item->key, item->value);
+    }
     TL_TRY(tl_arena_check(arena, TL_OK, err));
     *agrees = tl_json_equal(fresh, known);
     if (*agrees) return TL_OK;

@@ -82,6 +82,7 @@ typedef struct owner {
     tl_description *description; /* NULL if the metadata is damaged. */
     const char *name;            /* The one key that is asked for, or NULL for the chunks. */
     int64_t *count;              /* NULL to delete. */
+    bool checks_links;           /* Of what it counts. */
 } owner;
 
 static bool owns(void *arg, const char *key)
@@ -97,8 +98,10 @@ static bool owns(void *arg, const char *key)
 
 static tl_code count_key(void *arg, const char *key, tl_error *err)
 {
-    *((owner *)arg)->count += owns(arg, key);
-    return TL_OK;
+    const owner *o = arg;
+    if (!owns(arg, key)) return TL_OK;
+    ++*o->count;
+    return o->checks_links ? tl_check_key_is_inside(o->store, key, err) : TL_OK;
 }
 
 static tl_code visit_keys(tl_arena *arena, owner *o, const char *name, tl_error *err)
@@ -126,7 +129,7 @@ static tl_code visit_node(tl_arena *arena, owner o, const tl_json *node, tl_erro
     tl_generation result;
     if (tl_streq(names[0], main)) names[0] = NULL;
     /* This also takes it out of the consolidated metadata of the groups around it. */
-    for (size_t i = 0; i < TL_COUNT(names); i++) {
+    for (size_t i = 0; i < TL_COUNT(names) && !tl_json_get(node, "scale"); i++) {
         if (names[i] && !o.count && !*o.folder)
             TL_TRY(tl_metadata_put(o.store, format, names[i], NULL, NULL, &result, err));
         else if (names[i])
@@ -154,6 +157,11 @@ tl_code tl_nodes_count(const tl_kvstore *store, const tl_json *nodes, int64_t *o
 {
     *out = 0;
     return visit_nodes((owner){store, .count = out}, nodes, err);
+}
+
+tl_code tl_nodes_check_inside(const tl_kvstore *store, const tl_json *nodes, tl_error *err)
+{
+    return visit_nodes((owner){store, .count = &(int64_t){0}, .checks_links = true}, nodes, err);
 }
 
 tl_code tl_nodes_erase(const tl_kvstore *store, const tl_json *nodes, tl_error *err)

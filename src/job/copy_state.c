@@ -51,6 +51,26 @@ static bool add_range(tl_ranges *r, int64_t first, int64_t end)
     return true;
 }
 
+static bool remove_range(tl_ranges *r, int64_t first, int64_t end)
+{
+    tl_ranges rest = {0};
+    bool ok = true;
+    for (size_t i = 0; ok && i < r->count; i++) {
+        const int64_t low = r->list[i].first, high = r->list[i].end;
+        ok = (low >= first || add_range(&rest, low, tl_min(high, first))) &&
+             (high <= end || add_range(&rest, tl_max(low, end), high));
+    }
+    free(r->list);
+    *r = rest;
+    return ok;
+}
+
+static bool is_begun(const tl_copy *c, const tl_copy_pass *pass)
+{
+    const size_t at = find_range(&c->done, pass->first + 1);
+    return pass->count && at < c->done.count && c->done.list[at].first < pass->first + pass->count;
+}
+
 bool tl_copy_is_done(tl_copy *c, int64_t first, int64_t count)
 {
     tl_lock(c);
@@ -266,14 +286,56 @@ static tl_code check_temporaries(tl_copy *c, const char **change, tl_error *err)
     for (size_t i = 0; i < c->count; i++)
         for (int p = 0; p < c->items[i]->pass_count - 1; p++) {
             const tl_copy_pass *pass = &c->items[i]->passes[p];
-            const size_t at = find_range(&c->done, pass->first + 1);
             bool marked = true;
-            if (tl_pass_is_needed(c, pass) && at < c->done.count &&
-                c->done.list[at].first < pass->first + pass->count)
+            if (tl_pass_is_needed(c, pass) && is_begun(c, pass))
                 TL_TRY(tl_temporary_is_marked(c, pass, &marked, err));
             if (!marked) *change = "its temporary files are gone, or in another folder";
         }
     return TL_OK;
+}
+
+static tl_code stop_at_chunk(void *arg, const char *key, tl_error *err)
+{
+    const tl_description *description = arg;
+    int64_t cell[TL_MAX_RANK];
+    return description->format->cell_of(description, key, cell) ? TL_ALREADY_EXISTS : TL_OK;
+}
+
+/* Emptying the target with a shell's wildcard spares the hidden records. So an array that has no
+ * chunk at all is copied again, even though it may be that all its finished blocks had only the
+ * fill value. */
+static tl_code forget_deleted(tl_copy *c, bool *forgot, tl_error *err)
+{
+    for (size_t i = 0; i < c->count; i++) {
+        const tl_item *item = c->items[i];
+        const tl_copy_pass *last = item->attributes ? NULL : &item->passes[item->pass_count - 1];
+        if (!last || !is_begun(c, last)) continue;
+        const tl_code rc =
+            tl_kv_list(item->target.array->driver->kvstore, item->target.description->prefix,
+                       &(tl_lister){stop_at_chunk, item->target.description, false}, err);
+        if (rc == TL_ALREADY_EXISTS || rc == TL_UNIMPLEMENTED || rc == TL_PERMISSION_DENIED)
+            continue;
+        if (rc) return rc;
+        /* The temporary arrays go once the last pass is done. */
+        const tl_copy_pass *from = tl_pass_is_needed(c, last) ? last : item->passes;
+        if (!remove_range(&c->done, from->first, last->first + last->count))
+            return tl_no_memory(err);
+        *forgot = true;
+    }
+    return TL_OK;
+}
+
+/* The records are corrected before any chunk is written that would make them look true. */
+static tl_code check_target(tl_copy *c, tl_error *err)
+{
+    bool forgot = false;
+    TL_TRY(forget_deleted(c, &forgot, err));
+    if (!forgot) return TL_OK;
+    c->unrecorded = true;
+    c->is_full = false;
+    TL_TRY(tl_copy_record(c, err));
+    TL_TRY(tl_erase_all(c->place.store, key_of(c, "part", "-").text, err));
+    return tl_destination_update(&c->place, tl_copy_work(c), err);
 }
 
 static tl_code compare(tl_copy *c, const tl_json *work, const char **change, tl_error *err)
@@ -310,6 +372,7 @@ tl_code tl_copy_resume(tl_copy *c, tl_error *err)
                        "The unfinished copy at %s cannot be resumed, because %s. Use \"overwrite\" "
                        "to start again",
                        tl_kv_show(c->place.store, "").text, change);
+    if (c->resumed && (c->step == TL_WHOLE || c->step == TL_BEGIN)) TL_TRY(check_target(c, err));
     /* What was copied exactly is as good for a copy that may lose values. */
     const bool loosened =
         c->resumed && c->wanted.lossy && !tl_json_is_true(tl_json_get(work, "lossy"));

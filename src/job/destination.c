@@ -6,6 +6,7 @@
 #include "array/chunked.h"
 #include "base/os.h"
 #include "format/formats.h"
+#include "format/precomputed.h"
 #include "kv/journal.h"
 #include "kv/zip.h"
 
@@ -44,6 +45,30 @@ static tl_code name_format(tl_arena *arena, const tl_wanted *wanted, const tl_fo
     return tl_spec_parse(arena, json, spec, err);
 }
 
+/* Whether the volume has a scale that agrees with `wanted` in its key, or lacking one, in its
+ * resolution. */
+static bool has_scale(const tl_json *info, const tl_json *wanted)
+{
+    const tl_json *scales = tl_json_get(info, "scales");
+    const char *member = tl_json_get(wanted, "key") ? "key" : "resolution";
+    for (size_t i = 0; i < tl_json_count(scales); i++)
+        if (tl_json_equal(tl_json_get(tl_json_at(scales, i), member), tl_json_get(wanted, member)))
+            return true;
+    return false;
+}
+
+/* A target that names one scale never stands for others, even with "overwrite". */
+static tl_code examine_volume(tl_destination *p, const tl_json *scale, tl_error *err)
+{
+    const tl_json *info;
+    if (p->is_atomic || (!tl_json_get(scale, "key") && !tl_json_get(scale, "resolution")))
+        return TL_OK;
+    TL_TRY(tl_kv_get_json(p->arena, p->store, p->format->metadata_key, &info, NULL, err));
+    const bool is_all = tl_json_count(tl_json_get(info, "scales")) == 1 && has_scale(info, scale);
+    p->adds_scale = info && !(p->overwrite && is_all);
+    return TL_OK;
+}
+
 static tl_code open_place(tl_destination *p, const char *text, const tl_wanted *wanted,
                           const tl_format *usual, tl_error *err)
 {
@@ -67,11 +92,7 @@ static tl_code open_place(tl_destination *p, const char *text, const tl_wanted *
     TL_TRY(tl_open_kvstore_member(p->arena, spec, p->context, &p->store, err));
     p->spec = tl_spec_print(p->arena, spec);
     p->is_atomic = !format->create || p->store->kv->ops == &tl_zip_store;
-    const tl_json *scale = tl_json_get(spec->members, "scale_metadata");
-    if (!p->is_atomic && !p->overwrite &&
-        (tl_json_get(scale, "key") || tl_json_get(scale, "resolution")))
-        TL_TRY(tl_kv_exists(p->store, format->metadata_key, &p->adds_scale, err));
-    return TL_OK;
+    return examine_volume(p, tl_json_get(spec->members, "scale_metadata"), err);
 }
 
 tl_code tl_destination_open(tl_arena *arena, const char *text, const tl_wanted *wanted,
@@ -100,6 +121,12 @@ tl_code tl_destination_avoid(tl_destination *p, const char *folder, const tl_kvs
     tl_kvstore *store = p->store;
     bool overlap = false;
     if (p->format->create) TL_TRY(tl_store_at(p->arena, store, folder, &store, err));
+    if (source && !*folder && !p->adds_scale) {
+        tl_avoided *entry = tl_arena_zeroed(p->arena, sizeof *entry);
+        if (!entry) return tl_no_memory(err);
+        *entry = (tl_avoided){source, p->sources};
+        p->sources = entry;
+    }
     /* A new scale has a folder of its own. */
     if (source && !p->adds_scale) TL_TRY(tl_stores_overlap(store, source, &overlap, err));
     return overlap ? tl_invalid(err, "The target, %s, overlaps the source, %s",
@@ -107,10 +134,24 @@ tl_code tl_destination_avoid(tl_destination *p, const char *folder, const tl_kvs
                    : TL_OK;
 }
 
+/* The new scale is the last of the volume's. */
+static const tl_json *scale_entry(const tl_destination *p, const tl_json *info)
+{
+    const tl_json *all = tl_json_get(info, "scales"),
+                  *scale = tl_json_at(all, tl_json_count(all) - 1);
+    tl_json *scales = tl_json_array(p->arena), *alone = tl_json_object(p->arena);
+    tl_json_push(p->arena, scales, scale);
+    tl_json_set(p->arena, alone, "scales", scales);
+    tl_json *entry = tl_json_edit(p->arena, tl_node_entry(p->arena, "", p->format, alone));
+    tl_json_set(p->arena, entry, "scale", tl_json_get(scale, "key"));
+    return entry;
+}
+
 void tl_destination_expect(tl_destination *p, const char *folder, const tl_json *metadata)
 {
-    if (!p->adds_scale)
-        tl_json_push(p->arena, p->new_nodes, tl_node_entry(p->arena, folder, p->format, metadata));
+    tl_json_push(p->arena, p->new_nodes,
+                 p->adds_scale ? scale_entry(p, metadata)
+                               : tl_node_entry(p->arena, folder, p->format, metadata));
 }
 
 tl_code tl_destination_read_claim(tl_destination *p, tl_error *err)
@@ -220,6 +261,34 @@ static void push_all(tl_arena *arena, tl_json *list, const tl_json *more)
     for (size_t i = 0; i < tl_json_count(more); i++) tl_json_push(arena, list, tl_json_at(more, i));
 }
 
+/* Only an unfinished scale can be replaced, and a new one needs a folder to itself. */
+static tl_code survey_scale(tl_destination *p, tl_error *err)
+{
+    const tl_json *info, *nodes = tl_json_get(p->claim, "nodes");
+    const char *key = tl_json_get_str(tl_json_at(p->new_nodes, 0), "scale");
+    char folder[TL_MAX_SCALE_FOLDER];
+    bool is_claimed = false, is_used = false;
+    tl_kvstore *store;
+    TL_TRY(tl_arena_check(p->arena, TL_OK, err));
+    if (tl_json_get(p->claim, "work") && !p->overwrite)
+        return tl_fail(err, TL_ALREADY_EXISTS,
+                       "%s has an unfinished scale. Use \"overwrite\" to replace that",
+                       tl_kv_show(p->store, "").text);
+    TL_TRY(tl_kv_get_json(p->arena, p->store, p->format->metadata_key, &info, NULL, err));
+    for (size_t i = 0; i < tl_json_count(nodes); i++) {
+        const tl_json *node = tl_json_at(nodes, i),
+                      *scale = tl_json_at(tl_json_get(tl_json_get(node, "metadata"), "scales"), 0);
+        if (!tl_json_get(node, "scale") || has_scale(info, scale)) continue;
+        tl_json_push(p->arena, p->old_nodes, node);
+        is_claimed |= tl_streq(tl_json_get_str(node, "scale"), key);
+    }
+    TL_TRY(tl_scale_folder(key, folder, err));
+    TL_TRY(tl_store_at(p->arena, p->store, folder, &store, err));
+    if (!is_claimed) TL_TRY(has_keys(store, "", &is_used, err));
+    return is_used ? refuse_foreign(store, "is no scale of the volume", err)
+                   : tl_arena_check(p->arena, TL_OK, err);
+}
+
 tl_code tl_destination_survey(tl_destination *p, tl_error *err)
 {
     tl_survey found;
@@ -227,10 +296,9 @@ tl_code tl_destination_survey(tl_destination *p, tl_error *err)
     if (p->is_atomic) return survey_file(p, err);
     TL_TRY(refuse_file(p, err));
     TL_TRY(tl_destination_read_claim(p, err));
-    if (p->adds_scale && tl_json_get(p->claim, "work"))
-        return tl_fail(err, TL_ALREADY_EXISTS, "%s has an unfinished scale",
-                       tl_kv_show(p->store, "").text);
-    if (p->adds_scale) return TL_OK;
+    /* A job may survey more than once. */
+    p->old_nodes = tl_json_array(p->arena);
+    if (p->adds_scale) return survey_scale(p, err);
     TL_TRY(tl_survey_path(p->store, tl_all_formats, &found, err));
     p->replaces = found.format;
     if (found.format && !p->overwrite)
@@ -303,6 +371,10 @@ static bool is_not_claim(void *arg, const char *key)
 static tl_code clear(tl_destination *p, tl_error *err)
 {
     push_all(p->arena, p->old_nodes, p->new_nodes);
+    TL_TRY(tl_arena_check(p->arena, TL_OK, err));
+    for (const tl_avoided *source = p->sources; source; source = source->next)
+        TL_TRY(tl_check_no_links_into(source->store, p->store, err));
+    TL_TRY(tl_nodes_check_inside(p->store, p->old_nodes, err));
     TL_TRY(write_claim(p, p->old_nodes, NULL, err));
     TL_TRY(tl_nodes_erase(p->store, p->old_nodes, err));
     return tl_kv_erase_if(p->store, TL_WORK_FOLDER, is_not_claim, NULL, true, err);

@@ -23,6 +23,11 @@
 #define TL_WORK_FOLDER ".tensorlith-unfinished/"
 #define TL_CLAIM_KEY TL_WORK_FOLDER "claim.json"
 
+typedef struct tl_avoided {
+    const tl_kvstore *store;
+    const struct tl_avoided *next;
+} tl_avoided;
+
 typedef struct tl_destination {
     tl_arena *arena; /* It holds all the rest. */
     tl_context *context;
@@ -32,8 +37,10 @@ typedef struct tl_destination {
     bool is_atomic;      /* It is one file, which may be an archive. */
     bool overwrite;
     bool adds_scale; /* The spec names a scale of a volume that exists, and the others stay. */
-    /* Lists of {"folder", "driver", "group" or "metadata"}: what is made, and what goes for it. */
+    /* Lists of {"folder", "driver", "group" or "metadata"}: what is made, and what goes for it. One
+     * with "scale" has the chunks of that scale of a volume, and not the volume's metadata. */
     tl_json *new_nodes, *old_nodes;
+    const tl_avoided *sources;
     const tl_json *claim; /* As found or written, or NULL. */
     tl_generation generation;
     bool replaces, is_claimed;
@@ -49,7 +56,8 @@ tl_code tl_destination_open(tl_arena *arena, const char *text, const tl_wanted *
 tl_code tl_store_at(tl_arena *arena, const tl_kvstore *store, const char *folder, tl_kvstore **out,
                     tl_error *err);
 
-/* Fails if this folder of it holds the source's store, which may be NULL, or lies in it. */
+/* Fails if this folder of it holds the source's store, which may be NULL, or lies in it. The
+ * store must last until the claim, which looks for links from it to what would be deleted. */
 tl_code tl_destination_avoid(tl_destination *place, const char *folder, const tl_kvstore *source,
                              tl_error *err);
 
@@ -91,6 +99,14 @@ typedef tl_code (*tl_store_visitor)(void *arg, const tl_kvstore *store, tl_error
 tl_code tl_visit_stores(tl_job *job, const char *source, tl_store_visitor visit, void *arg,
                         tl_error *err);
 
+/* ---- overlap_links.c. Only local folders can fail these. ---- */
+
+/* Fails if a link to a folder takes the key out of the store's folder. */
+tl_code tl_check_key_is_inside(const tl_kvstore *store, const char *key, tl_error *err);
+
+/* Fails if any key of the source leads through the target's folder. */
+tl_code tl_check_no_links_into(const tl_kvstore *source, const tl_kvstore *target, tl_error *err);
+
 /* ---- belongings.c ---- */
 
 const tl_json *tl_node_entry(tl_arena *arena, const char *folder, const tl_format *format,
@@ -102,5 +118,8 @@ tl_code tl_nodes_find(tl_arena *arena, const tl_kvstore *store, tl_json *nodes, 
 /* Counts, or deletes, the metadata and the chunks of the nodes. The metadata goes first. */
 tl_code tl_nodes_count(const tl_kvstore *store, const tl_json *nodes, int64_t *out, tl_error *err);
 tl_code tl_nodes_erase(const tl_kvstore *store, const tl_json *nodes, tl_error *err);
+
+/* Fails if deleting them would follow a link out of the store's folder. */
+tl_code tl_nodes_check_inside(const tl_kvstore *store, const tl_json *nodes, tl_error *err);
 
 #endif

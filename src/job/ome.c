@@ -56,11 +56,24 @@ static tl_code read_attributes(tl_arena *arena, const tl_group *group, const tl_
     return rc;
 }
 
+/* A pyramid's attributes are made anew. */
+static void warn_of_the_rest(tl_pyramid *p, const tl_json *attributes)
+{
+    for (size_t i = 0; tl_json_is(attributes, TL_JSON_OBJECT) && i < attributes->length; i++) {
+        const char *key = tl_json_key(attributes, i);
+        if (tl_streq(key, "ome") || tl_streq(key, "image-label"))
+            warn_of_the_rest(p, tl_json_at(attributes, i));
+        else if (!tl_streq(key, "multiscales") && !tl_streq(key, "version"))
+            tl_warn(p->arena, p->warnings, "The image's attribute \"%s\" is left out", key);
+    }
+}
+
 tl_code tl_ome_open(tl_pyramid *p, tl_member *root, const tl_json **axes, tl_error *err)
 {
     const tl_json *attributes;
     const tl_key_text where = tl_kv_show(tl_group_kvstore(root->group), "");
     TL_TRY(read_attributes(p->arena, root->group, &attributes, err));
+    warn_of_the_rest(p, attributes);
     if (tl_json_get(attributes, "ome")) attributes = tl_json_get(attributes, "ome");
     const tl_json *image = tl_json_at(tl_json_get(attributes, "multiscales"), 0),
                   *first = tl_json_at(tl_json_get(image, "datasets"), 0);

@@ -325,6 +325,7 @@ static tl_code build(job *j, tl_future *future, tl_error *err)
                                               : tl_pool_budget();
     TL_TRY(choose_method(j, err));
     TL_TRY(open_place(j, err));
+    if (root.group) TL_TRY(avoid(&j->place, tl_group_kvstore(root.group), err));
     TL_TRY(p->source.stored ? avoid(&j->place, source->kvstore, err)
                             : tl_visit_stores(&j->base, j->source, avoid, &j->place, err));
     TL_TRY(design(j, err));

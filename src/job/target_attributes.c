@@ -44,27 +44,47 @@ static tl_code convert(const carrying *c, const char *old, const char **out, tl_
     return TL_OK;
 }
 
-/* xarray's "_FillValue" in Zarr v3 has a float as the base64 of a double. */
+static const tl_json *spell_float(tl_arena *arena, const tl_dtype *dtype, const char *element)
+{
+    return tl_bytes_to_base64(arena, &(double){tl_float_load(dtype, element)}, 8);
+}
+
+/* xarray's "_FillValue" in Zarr v3 has a float as the base64 of a double, and a complex number as
+ * two of those. NULL for a type whose marker xarray cannot read. */
 static const tl_json *spell_marker(const carrying *c, const char *element)
 {
-    const tl_dtype *dtype = c->schema->dtype;
-    if (dtype->kind == TL_KIND_FLOAT)
-        return tl_bytes_to_base64(c->arena, &(double){tl_float_load(dtype, element)}, 8);
+    const tl_dtype *dtype = c->schema->dtype, *part = tl_dtype_part(dtype);
+    if (dtype->kind == TL_KIND_FLOAT) return spell_float(c->arena, dtype, element);
+    if (dtype->kind == TL_KIND_COMPLEX) {
+        tl_json *pair = tl_json_array(c->arena);
+        tl_json_push(c->arena, pair, spell_float(c->arena, part, element));
+        tl_json_push(c->arena, pair, spell_float(c->arena, part, element + part->size));
+        return pair;
+    }
     return dtype->kind < TL_KIND_FLOAT || dtype->letter == 'S'
                ? tl_scalar_spell(c->arena, dtype, element, TL_SPELL_ZARR)
                : NULL;
 }
 
+static bool read_float(const tl_json *text, double *out)
+{
+    return tl_json_str(text) && tl_base64_decode(text->text, out, sizeof *out);
+}
+
 static const char *read_marker(const carrying *c, const tl_json *marker)
 {
     char *element;
-    double number;
-    const bool coded = c->old_type->kind == TL_KIND_FLOAT && tl_json_str(marker) &&
-                       tl_base64_decode(marker->text, &number, sizeof number);
+    double real, imaginary;
+    const tl_dtype *part = tl_dtype_part(c->old_type);
+    const bool paired = c->old_type->kind == TL_KIND_COMPLEX && tl_json_is(marker, TL_JSON_ARRAY) &&
+                        read_float(tl_json_at(marker, 0), &real) &&
+                        read_float(tl_json_at(marker, 1), &imaginary),
+               coded = paired || (c->old_type->kind == TL_KIND_FLOAT && read_float(marker, &real));
     if (!tl_json_given(marker) || tl_scalar_create(c->arena, c->old_type, coded ? NULL : marker,
                                                    TL_SPELL_ZARR, &element, NULL))
         return NULL;
-    if (coded) tl_float_store(c->old_type, number, element);
+    if (coded) tl_float_store(part, real, element);
+    if (paired) tl_float_store(part, imaginary, element + part->size);
     return element;
 }
 
@@ -76,10 +96,12 @@ static bool is_zero(const carrying *c, const char *element)
            tl_scalar_equal(c->schema->dtype, zero, element);
 }
 
+/* Or not a time. Such a value is missing without any marker. */
 static bool is_nan(const carrying *c, const char *element)
 {
-    return c->schema->dtype->kind == TL_KIND_FLOAT &&
-           __builtin_isnan(tl_float_load(c->schema->dtype, element));
+    const tl_dtype *part = tl_dtype_part(c->schema->dtype);
+    if (part->kind == TL_KIND_TIME) return memcmp(element, &(int64_t){INT64_MIN}, 8) == 0;
+    return part->kind == TL_KIND_FLOAT && __builtin_isnan(tl_float_load(part, element));
 }
 
 /* To xarray, the fill value of Zarr v2 marks missing values. Elsewhere an attribute does. */
@@ -88,8 +110,13 @@ static tl_code carry_marker(const carrying *c, const char **fill, tl_error *err)
     const bool from_v2 = c->source->stored && c->source->stored->format == &tl_zarr2,
                to_v2 = c->format == &tl_zarr2;
     const char *marker = from_v2 ? NULL : read_marker(c, tl_json_get(c->attributes, "_FillValue"));
-    if (from_v2 && !to_v2 && *fill && c->source->is_variable && spell_marker(c, *fill))
-        tl_json_set(c->arena, c->attributes, "_FillValue", spell_marker(c, *fill));
+    if (from_v2 && !to_v2 && *fill && c->source->is_variable) {
+        const tl_json *spelled = spell_marker(c, *fill);
+        if (spelled) tl_json_set(c->arena, c->attributes, "_FillValue", spelled);
+        if (!spelled && !is_nan(c, *fill))
+            tl_warn(c->arena, c->warnings,
+                    "To xarray, the fill value no longer marks missing values");
+    }
     if (marker && (to_v2 || c->schema->dtype != c->old_type)) {
         TL_TRY(convert(c, marker, &marker, err));
         if (!marker) tl_warn(c->arena, c->warnings, "\"_FillValue\" does not fit the new type");

@@ -112,7 +112,22 @@ static int64_t convert_numbers(const tl_dtype *to, char *converted, const tl_dty
     return changed;
 }
 
-/* Of the other conversions only those between times can lose anything without failing. */
+/* As text, a float has only six digits. */
+static bool survives_as_text(const tl_dtype *dtype, const char *element)
+{
+    const tl_dtype *part = tl_dtype_part(dtype);
+    for (int64_t at = 0; at < dtype->size; at += part->size) {
+        _Alignas(double) char back[sizeof(double)];
+        char text[32];
+        const double value = tl_float_load(part, element + at);
+        tl_format_rounded(value, text);
+        tl_float_store(part, tl_parse_double(text, NULL), back);
+        if (!same(value, tl_float_load(part, back))) return false;
+    }
+    return true;
+}
+
+/* Of the other conversions only that, and those between times, lose anything without failing. */
 static tl_code convert_checked(const tl_dtype *to, char *converted, const tl_dtype *from,
                                const char *elements, int64_t count, int64_t *changed,
                                int64_t *first, tl_error *err)
@@ -124,6 +139,13 @@ static tl_code convert_checked(const tl_dtype *to, char *converted, const tl_dty
         return TL_OK;
     }
     TL_TRY(convert_run(to, converted, from, elements, count, err));
+    const bool prints = tl_dtype_is_text(to) && to->kind != TL_KIND_JSON &&
+                        (from->kind == TL_KIND_FLOAT || from->kind == TL_KIND_COMPLEX);
+    for (int64_t i = count; prints && i-- > 0;) {
+        if (survives_as_text(from, elements + i * from->size)) continue;
+        ++*changed;
+        *first = i;
+    }
     if (to->kind != TL_KIND_TIME || from->kind != TL_KIND_TIME) return TL_OK;
     TL_TRY(convert_run(from, back, to, converted, count, err));
     for (int64_t i = count; i-- > 0;) {

@@ -8,16 +8,20 @@ import pytest
 import tensorlith as tl
 import tensorstore as ts
 import zarr
-from support import assert_same_bits, create, files, ramp, spec_at
+from support import BYTES, assert_same_bits, create, files, ramp, spec_at
 from test_command import run as run_command
 from volumes import hashed
 
 PRECOMPUTED = "neuroglancer_precomputed"
+NO_ORIGIN = "The origin is lost: the copy starts at 0"
 
 
-def copy(source, target):
+def copy(source, target, warning=None):
     done = run_command("copy", source, target)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, done.stderr) == (
+        0,
+        f"tensorlith: warning: {warning}\n" if warning else "",
+    )
 
 
 def theirs(path):
@@ -48,8 +52,9 @@ def test_zarr_goes_to_n5_and_back(tmp_path):
         tmp_path / "a", shape=(45, 30), dtype="uint16", attributes=attributes, **more
     )
     source[:20] = ramp(20, 30)
-    for old, new in ("a", "b.n5"), ("b.n5", "c"), ("c", "d.zarr"):
-        copy(tmp_path / old, tmp_path / new)
+    no_fill = "The fill value 5 is lost, so absent chunks are written out"
+    for old, new, warning in ("a", "b.n5", no_fill), ("b.n5", "c", None), ("c", "d.zarr", None):
+        copy(tmp_path / old, tmp_path / new, warning)
         made = theirs(tmp_path / new)
         assert_same_bits(made.read().result(), source[...])
         assert (made.domain.labels, made.chunk_layout.read_chunk.shape) == (("y", "x"), (10, 8))
@@ -63,7 +68,7 @@ def test_a_volume_keeps_all_its_metadata(tmp_path, segmentation):
     assert (tmp_path / "b/info").read_text() == (segmentation / "info").read_text()
     for name in "b", "c.zarr", "d.n5":
         if name != "b":
-            copy(segmentation, tmp_path / name)
+            copy(segmentation, tmp_path / name, NO_ORIGIN)
         made = theirs(tmp_path / name)
         assert_same_bits(made.read().result(), ramp(20, 9, 5, 1, dtype="uint64"))
         assert made.dimension_units[2] == ts.Unit("40nm")
@@ -105,7 +110,7 @@ def test_copy_writes_npy(tmp_path, target):
     ],
 )
 def test_copy_writes_a_new_zip(tmp_path, segmentation, target, entry):
-    copy(segmentation, f"{tmp_path}/{target}")
+    copy(segmentation, f"{tmp_path}/{target}", None if entry == "info" else NO_ORIGIN)
     with zipfile.ZipFile(tmp_path / "b.zip") as archive:
         archive.extractall(tmp_path / "b")
     made = theirs((tmp_path / "b" / entry).parent)
@@ -116,7 +121,7 @@ def test_copy_writes_a_new_zip(tmp_path, segmentation, target, entry):
 
 
 def test_a_failed_copy_leaves_no_zip(tmp_path):
-    create(tmp_path / "a", [8], [2])[...] = 1
-    (tmp_path / "a/c/3").write_bytes(b"x")
+    create(tmp_path / "a", [8], [2], [BYTES, "crc32c"])[...] = 1
+    (tmp_path / "a/c/3").write_bytes(b"8 bytes.")
     assert run_command("copy", tmp_path / "a", tmp_path / "out/b.zip").returncode == 5
     assert files(tmp_path / "out") == []

@@ -53,7 +53,8 @@ def test_n5_to_sharded_zarr_to_a_pyramid_to_a_volume(tmp_path, scan):
     assert_same_bits(tl.open(report["arrays"][0]["spec"]).result().np[...], made[...])
 
     tl.pyramid(tmp_path / "b.zarr", tmp_path / "c.zarr", levels=3)
-    assert not copy(tmp_path / "c.zarr", tmp_path / "d.precomputed")["warnings"]
+    (warning,) = copy(tmp_path / "c.zarr", tmp_path / "d.precomputed")["warnings"]
+    assert warning.endswith('no place for the attribute "stain"')
     image = zarr.open_group(tmp_path / "c.zarr")
     for index, level in enumerate(image.attrs["ome"]["multiscales"][0]["datasets"]):
         scale = theirs(tmp_path / "d.precomputed", scale_index=index)
@@ -108,10 +109,12 @@ def climate():
         "wet": ("time", [True, False, True, False]),
         "site": ("y", ["north", ""]),
         "height": ((), 2.5),
+        "wave": ("time", [1j, np.nan, 0, 3]),
     }
     times = np.arange("2020-01-01", "2020-01-05", dtype="M8[D]").astype("M8[ns]")
     data = xr.Dataset(variables, {"time": times, "x": [0, 1, 2]}, {"title": "t"})
     data.packed.encoding = {"dtype": "int16", "scale_factor": 0.5, "_FillValue": -1}
+    data.wave.encoding = {"_FillValue": -9 + 2j}
     data.marked.encoding = {"_FillValue": -999.0, "chunks": (1, 1, 3)}
     return data
 
@@ -228,6 +231,23 @@ def test_a_value_that_does_not_fit(tmp_path, values, dtype, nearest):
     report = copy(tmp_path / "a", tmp_path / "b", dtype=dtype, lossy=True)
     assert report["warnings"][-1].startswith("1 of the values changed")
     np.testing.assert_array_equal(zarr.load(tmp_path / "b"), np.array(nearest).astype(dtype))
+
+
+def test_a_float_that_text_would_round(tmp_path):
+    create(tmp_path / "a", [2], [2], dtype="float32")[...] = np.float32([0.1, 1234567])
+    with pytest.raises(ValueError, match=r"1234567.*cannot hold"):
+        copy(tmp_path / "a", tmp_path / "b", dtype="ustring")
+    report = copy(tmp_path / "a", tmp_path / "b", dtype="ustring", lossy=True)
+    assert report["warnings"][-1].startswith("1 of the values changed")
+    assert zarr.load(tmp_path / "b").tolist() == ["0.1", "1.23457e+06"]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
+def test_a_marker_of_missing_text_has_no_place_in_zarr3(tmp_path):
+    data = xr.Dataset({"site": ("x", np.array(["a", np.nan], object))})
+    data.to_zarr(tmp_path / "a", zarr_format=2, encoding={"site": {"_FillValue": "NA"}})
+    (warning,) = copy(tmp_path / "a", tmp_path / "b", format="zarr3")["warnings"]
+    assert "no longer marks missing values" in warning
 
 
 @pytest.mark.parametrize(

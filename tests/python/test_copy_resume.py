@@ -113,6 +113,31 @@ def test_another_copy_does_not(tmp_path, stopped, change, options, reason):
     assert contents(target) == contents(tmp_path / "fresh")
 
 
+def test_chunks_that_were_deleted_meanwhile_are_copied_again(stopped):
+    source, target = stopped
+    shutil.rmtree(target / "c")
+    (part, *_) = parts = step("begin", source, target)["parts"]
+    assert len(parts) == 63
+    step("part", source, target, part=part)
+    assert copy(source, target)["bytes_resumed"] == 16
+    assert_same_bits(zarr.load(target), zarr.load(source))
+
+
+def test_so_is_a_member_that_was_rechunked(tmp_path):
+    data = ramp(128, 96, 128)
+    zarr.create_group(tmp_path / "a")
+    create(tmp_path / "a/x", data.shape, [1, 96, 128], ["zstd"])[...] = data
+    zarr.create_group(tmp_path / "b")
+    (tmp_path / "b/x/zarr.json/obstacle").mkdir(parents=True)
+    options = {"chunks": "-1,8,8", "memory": "2M"}
+    with pytest.raises(ValueError, match=r"zarr\.json"):
+        copy(tmp_path / "a", tmp_path / "b", overwrite=True, **options)
+    assert (tmp_path / "b/x/c/0/11/15").exists()
+    shutil.rmtree(tmp_path / "b/x")
+    assert copy(tmp_path / "a", tmp_path / "b", **options)["resumed"]
+    assert_same_bits(tl.open(tmp_path / "b/x").result().np[...], data)
+
+
 def test_a_newer_state_is_left_alone(stopped):
     source, target = stopped
     (target / WORK / "claim.json").write_text('{"version": 2}')
