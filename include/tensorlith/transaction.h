@@ -61,7 +61,7 @@ typedef struct tl_appendix {
 
 /* Grows arrays that have the same extent along their axes by the same steps, in one atomic commit,
  * and tries again if another writer comes first. Arrays that are bound to a transaction are changed
- * in that: wait for the future before you commit. The sources are borrowed until it is done. */
+ * in that, whose commit waits for the future. The sources are borrowed until that is done. */
 TL_API tl_future *tl_array_append_many_async(const tl_appendix *parts, size_t count);
 
 /* NULL if it is bound to none. */

@@ -21,7 +21,7 @@ from ._future import Future, FutureLike, Promise, WriteFutures
 from ._gather import read_many
 from ._group import Group, open_group
 from ._indexable import Indexable
-from ._jobs import ConversionWarning, copy, diff, pyramid, verify
+from ._jobs import ConversionWarning, copy, diff, pyramid, recover, verify
 from ._kvstore import KvStore
 from ._layout import ChunkLayout
 from ._numpy_view import NumpyView
@@ -169,6 +169,7 @@ __all__ = [
     "parse_tensorstore_flags",
     "pyramid",
     "read_many",
+    "recover",
     "save",
     "save_async",
     "stack",

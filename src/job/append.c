@@ -4,6 +4,7 @@
 #include "array/driver.h"
 #include "base/os.h"
 #include "job/job.h"
+#include "kv/transaction.h"
 
 typedef struct job {
     tl_job base;
@@ -76,9 +77,8 @@ static tl_code run(void *arg, tl_future *future, tl_error *err)
         if (j->parts[i].array->transaction != j->transaction)
             return tl_invalid(err, "Transaction mismatch");
     if (j->transaction) {
-        const tl_code rc = append_all(j, j->transaction, err);
-        if (rc) tl_transaction_abort(j->transaction);
-        return rc;
+        tl_pass_current()->changed = true; /* So a failure leaves no array longer than another. */
+        return append_all(j, j->transaction, err);
     }
     for (int64_t attempt = 1;; attempt++) {
         const tl_code rc = try_commit(j, err);
@@ -99,5 +99,6 @@ tl_future *tl_array_append_many_async(const tl_appendix *parts, size_t count)
         j->parts[j->count] = parts[j->count];
         tl_array_keep(&j->base.arena, TL_OK, &kept, NULL);
     }
-    return tl_job_start(&j->base, run);
+    tl_transaction *transaction = j->transaction; /* A job that cannot be prepared is freed. */
+    return tl_future_start(tl_transaction_bind(transaction, tl_job_prepare(&j->base, run)));
 }

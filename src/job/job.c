@@ -24,7 +24,7 @@ static void free_job(void *job)
     free(job);
 }
 
-tl_future *tl_job_start(tl_job *job, tl_operation run)
+tl_future *tl_job_prepare(tl_job *job, tl_operation run)
 {
     static tl_gate waiting_room = {.limit = 256 * TL_MIB};
     if (!job || job->arena.failed) {
@@ -34,7 +34,12 @@ tl_future *tl_job_start(tl_job *job, tl_operation run)
     tl_future *future = tl_future_create(run, free_job, job);
     tl_task *task = tl_future_task(future);
     if (task) task->work.limits.memory = &waiting_room;
-    return tl_future_start(future);
+    return future;
+}
+
+tl_future *tl_job_start(tl_job *job, tl_operation run)
+{
+    return tl_future_start(tl_job_prepare(job, run));
 }
 
 tl_code tl_job_options(tl_job *job, const char *text, const char *const *members,

@@ -23,6 +23,9 @@ const char *tl_job_text(tl_job *job, const char *text);
  * for futures that need it. */
 tl_future *tl_job_start(tl_job *job, tl_operation run);
 
+/* The same, but the caller starts the future. */
+tl_future *tl_job_prepare(tl_job *job, tl_operation run);
+
 /* Parses a caller's options, a JSON object that may have these members. "" is an empty one. */
 tl_code tl_job_options(tl_job *job, const char *text, const char *const *members,
                        const tl_json **out, tl_error *err);

@@ -41,7 +41,10 @@ static request *new_request(const tl_kvstore *store, const char *key, const char
     return r;
 }
 
-static tl_future *start(tl_operation operation, request *r, bool may_join)
+/* What a request does. Without ONE_KEY it may concern any. */
+enum { ONE_KEY = 1, CHANGES = 2 };
+
+static tl_future *start(tl_operation operation, request *r, unsigned traits)
 {
     if (!r || r->arena.failed) {
         if (r) free_request(r);
@@ -49,9 +52,12 @@ static tl_future *start(tl_operation operation, request *r, bool may_join)
     }
     tl_future *future = tl_future_create(operation, free_request, r);
     if (!tl_future_task(future)) return future;
-    tl_transaction_bind((r->target ? r->target : r->store)->transaction, future);
+    tl_pass *pass = tl_transaction_admit((r->target ? r->target : r->store)->transaction, future);
+    tl_pass_bind(pass, future);
     if (r->target) r->source_pass = tl_transaction_admit(r->store->transaction, future);
-    return tl_future_start(may_join ? tl_batch_join(future) : future);
+    return tl_pass_start_in_turn(pass ? pass : r->source_pass, r->store,
+                                 traits & ONE_KEY ? r->key : NULL, traits & CHANGES,
+                                 traits == ONE_KEY ? tl_batch_join(future) : future);
 }
 
 static tl_value *new_value(tl_future *future, int64_t size, double time)
@@ -112,7 +118,7 @@ tl_future *tl_kvstore_read_async(const tl_kvstore *store, const char *key, int64
         r->start = first;
         r->end = end;
     }
-    return start(run_read, r, true);
+    return start(run_read, r, ONE_KEY);
 }
 
 static tl_code run_write(void *arg, tl_future *future, tl_error *err)
@@ -132,7 +138,7 @@ tl_future *tl_kvstore_write_async(const tl_kvstore *store, const char *key, cons
         r->data = tl_arena_text(&r->arena, data, size);
         r->end = (int64_t)size;
     }
-    return start(run_write, r, false);
+    return start(run_write, r, ONE_KEY | CHANGES);
 }
 
 static bool in_range(void *arg, const char *key)
@@ -192,7 +198,7 @@ static tl_code run_list(void *arg, tl_future *future, tl_error *err)
 
 tl_future *tl_kvstore_list_async(const tl_kvstore *store, const char *first, const char *end)
 {
-    return start(run_list, new_request(store, first, end, NULL), false);
+    return start(run_list, new_request(store, first, end, NULL), 0);
 }
 
 static tl_code erase_range(void *arg, tl_error *err)
@@ -215,7 +221,7 @@ static tl_code run_delete_range(void *arg, tl_future *future, tl_error *err)
 tl_future *tl_kvstore_delete_range_async(const tl_kvstore *store, const char *first,
                                          const char *end)
 {
-    return start(run_delete_range, new_request(store, first, end, NULL), false);
+    return start(run_delete_range, new_request(store, first, end, NULL), CHANGES);
 }
 
 static tl_code put_object(request *r, const char *key, tl_object *object, tl_error *err)
@@ -286,5 +292,5 @@ tl_future *tl_kvstore_copy_range_async(const tl_kvstore *source, const char *fir
 {
     request *r = new_request(source, first, end, NULL);
     if (r) tl_kvstore_keep(&r->arena, r->target = target, NULL);
-    return start(run_copy_range, r, false);
+    return start(run_copy_range, r, CHANGES);
 }

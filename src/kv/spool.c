@@ -1,5 +1,9 @@
 /* Bytes are handed out from slabs, and a slab is freed with the last extent in it. Large slabs are
- * huge pages, which cost a fraction of the page faults. */
+ * huge pages, which cost a fraction of the page faults.
+ *
+ * The file is handed out in places whose sizes are powers of two, and a place that is given back is
+ * used again. What is never written takes no room on the disk.
+ */
 #include "kv/spool.h"
 
 #include <stdlib.h>
@@ -13,10 +17,14 @@
 #define SMALLEST_SLAB (16 * TL_KIB)
 #define LARGEST_SLAB (16 * TL_MIB)
 
+enum { ORDERS = 63 };
+
 struct tl_spool {
     tl_refs refs;
     _Atomic int64_t in_memory;
-    struct tl_slab *current, *file; /* Under the lock, as is their `used`. */
+    /* Under the lock, as is the slabs' `used`. */
+    struct tl_slab *current, *file;
+    tl_builder vacant[ORDERS]; /* The offsets of free places in the file, by their order. */
 };
 
 typedef struct tl_slab {
@@ -29,7 +37,9 @@ typedef struct tl_slab {
 
 static void release_spool(tl_spool *spool)
 {
-    if (tl_unref(&spool->refs)) free(spool);
+    if (!tl_unref(&spool->refs)) return;
+    for (int i = 0; i < ORDERS; i++) free(spool->vacant[i].data);
+    free(spool);
 }
 
 static void release_slab(slab *s)
@@ -85,6 +95,26 @@ static tl_code add_slab(tl_spool *spool, int64_t capacity, tl_error *err)
     return rc;
 }
 
+static int order_of(int64_t size)
+{
+    int order = 4;
+    while (order < ORDERS - 1 && (int64_t)1 << order < size) order++;
+    return order;
+}
+
+/* Called with the lock. */
+static int64_t place_in_file(tl_spool *spool, int64_t size)
+{
+    const int order = order_of(size);
+    tl_builder *vacant = &spool->vacant[order];
+    int64_t offset = spool->file->used;
+    if (vacant->length)
+        memcpy(&offset, vacant->data + (vacant->length -= sizeof offset), sizeof offset);
+    else
+        spool->file->used += (int64_t)1 << order;
+    return offset;
+}
+
 static bool take(tl_spool *spool, slab *const *from, int64_t size, tl_extent *out)
 {
     tl_lock(spool);
@@ -92,8 +122,8 @@ static bool take(tl_spool *spool, slab *const *from, int64_t size, tl_extent *ou
     const bool fits = s && size <= s->capacity - s->used;
     if (fits) {
         tl_ref(&s->refs);
-        *out = (tl_extent){s, s->used, size};
-        s->used += (size + 15) & ~(int64_t)15;
+        *out = (tl_extent){s, s->data ? s->used : place_in_file(spool, size), size};
+        if (s->data) s->used += (size + 15) & ~(int64_t)15;
     }
     tl_unlock(spool);
     return fits;
@@ -139,6 +169,12 @@ tl_code tl_extent_read(tl_extent extent, int64_t offset, int64_t size, char *to,
 
 void tl_extent_release(tl_extent extent)
 {
+    if (extent.slab && !extent.slab->data) {
+        tl_spool *spool = extent.slab->spool;
+        tl_lock(spool);
+        tl_builder_add(&spool->vacant[order_of(extent.size)], &extent.offset, sizeof extent.offset);
+        tl_unlock(spool);
+    }
     release_slab(extent.slab);
 }
 

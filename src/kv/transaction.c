@@ -72,6 +72,7 @@ static void destroy(tl_transaction *t)
 {
     tl_transaction_clear(t);
     tl_table_clear(&t->guests, destroy_guest);
+    for (int i = 0; i < TL_LANES; i++) tl_future_release(t->lanes[i]);
     tl_future_release(t->outcome);
     free(t);
 }
@@ -220,6 +221,8 @@ static void leave(void *arg, const tl_error *outcome)
 static const char *why_closed(const tl_transaction *t)
 {
     if (t->epoch != tl_process_epoch()) return "it belongs to the parent process";
+    const tl_pass *outer = tl_pass_current();
+    if (outer && outer->transaction == t && t->passes && !t->has_failed) return NULL;
     return t->state == TL_TRANSACTION_OPEN      ? NULL
            : t->state == TL_TRANSACTION_ABORTED ? "aborted"
                                                 : "commit already started";
@@ -257,10 +260,14 @@ tl_pass *tl_transaction_admit(tl_transaction *t, tl_future *future)
     return NULL;
 }
 
+void tl_pass_bind(tl_pass *pass, tl_future *future)
+{
+    if (pass) tl_future_task(future)->work.scope = (tl_scope){&pass_key, pass, NULL};
+}
+
 tl_future *tl_transaction_bind(tl_transaction *t, tl_future *future)
 {
-    tl_pass *pass = tl_transaction_admit(t, future);
-    if (pass) tl_future_task(future)->work.scope = (tl_scope){&pass_key, pass, NULL};
+    tl_pass_bind(tl_transaction_admit(t, future), future);
     return future;
 }
 

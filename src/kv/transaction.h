@@ -18,10 +18,14 @@ typedef struct tl_pass {
 /* ---- transaction.c ---- */
 
 /* Makes the commit wait for a future that has not started. If the transaction has ended, the future
- * will fail instead. The pass lasts until the future is done; it is NULL if the transaction is. */
+ * will fail instead, unless it is part of an operation that was admitted in time. The pass lasts
+ * until the future is done; it is NULL if the transaction is. */
 tl_pass *tl_transaction_admit(tl_transaction *transaction, tl_future *future);
 
-/* The same, and the future's work starts with the pass in scope. Returns `future`. */
+/* Makes the future's work start with the pass in scope, unless that is NULL. */
+void tl_pass_bind(tl_pass *pass, tl_future *future);
+
+/* Both. Returns `future`. */
 tl_future *tl_transaction_bind(tl_transaction *transaction, tl_future *future);
 
 /* With NULL, what follows is in no transaction. End with tl_scope_leave. */
@@ -59,6 +63,13 @@ tl_guest *tl_transaction_guest(tl_transaction *transaction, const void *owner);
 /* Takes over `guest`, and destroys it at once if the owner has one or memory runs out. */
 tl_code tl_transaction_host(tl_transaction *transaction, const void *owner, tl_guest *guest,
                             tl_error *err);
+
+/* ---- transaction_order.c ---- */
+
+/* Starts a future that got `pass` once the changes to `key` that were started so are done; with
+ * NULL, those to any key. Without a pass it starts at once. Returns `future`. */
+tl_future *tl_pass_start_in_turn(tl_pass *pass, const tl_kvstore *store, const char *key,
+                                 bool changes, tl_future *future);
 
 /* ---- transaction_keys.c. Keys follow the store's path. ---- */
 

@@ -48,6 +48,8 @@ typedef struct tl_key_span {
     tl_table listed;
 } tl_key_span;
 
+enum { TL_LANES = 64 };
+
 /* Under the lock, apart from the constants. Once the commit has begun only it uses the keys. */
 struct tl_transaction {
     tl_refs refs;
@@ -63,6 +65,7 @@ struct tl_transaction {
     tl_key_span *erased, *listings;
     const tl_pending *first_changed;
     const tl_root *first_root;
+    tl_future *lanes[TL_LANES]; /* The latest request that changes a key of each. */
 };
 
 /* ---- transaction.c ---- */

@@ -1,6 +1,8 @@
 """Atomic commits on files, among real processes."""
 
+import json
 import os
+import subprocess
 import warnings
 
 import numpy as np
@@ -8,7 +10,7 @@ import pytest
 import tensorlith as tl
 import tensorstore
 import zarr
-from support import run_python
+from support import COMMAND, run_python
 
 KILLS = int(os.environ.get("TENSORLITH_KILLS", "20"))
 
@@ -44,7 +46,8 @@ def write():
 def read(stop):
     signal.signal(signal.SIGTERM, lambda *_: stop.append(True))
     latest = 0
-    while not stop:
+    parent = os.getppid()
+    while not stop and os.getppid() == parent:
         for view in a, b[3:5, 3:5], b, a[3:5, 3:5]:
             values = view.read().result()
             assert latest <= values.min() == values.max(), values
@@ -145,3 +148,15 @@ def test_commits_and_tensorstore_lose_no_update(folder):
         for future in futures:
             future.result()
     assert (as_others_read(folder)[0] == [1, 2] * 8).all()
+
+
+@pytest.mark.parametrize("front", ["python", "command"])
+def test_recover_reports_what_it_removed(folder, front):
+    (folder / "a" / "zarr.json.00000000000000ab.__lock").write_bytes(b"never published")
+    if front == "python":
+        report = tl.recover(folder)
+    else:
+        command = [COMMAND, "recover", "--json", folder]
+        report = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    assert (report["files_removed"], report["bytes_removed"]) == (1, 15)
+    assert not as_others_read(folder).any()

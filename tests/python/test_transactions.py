@@ -157,6 +157,24 @@ def test_keys(ts, url, tmp_path):
     assert store["c"] == b"theirs"
 
 
+@both
+def test_changes_to_keys_apply_in_call_order(ts):
+    for _ in range(50):
+        store = ts.KvStore.open("memory://").result()
+        with ts.Transaction() as txn:
+            bound = store.with_transaction(txn)
+            pending = [
+                bound.write("d/gone", bytes(100_000)),
+                bound.delete_range(ts.KvStore.KeyRange("", "")),
+                bound.write("d/k", bytes(100_000)),
+                (bound / "d/").write("k", b"last"),
+                bound.read("d/k"),
+            ]
+        assert pending[-1].result().value == b"last"
+        assert store.list().result() == [b"d/k"]
+        assert store["d/k"] == b"last"
+
+
 def test_a_listing_is_a_repeatable_read():
     store, txn = tl.KvStore.open("memory://").result(), tl.Transaction(repeatable_read=True)
     assert store.with_transaction(txn).list().result() == []
@@ -505,6 +523,20 @@ def test_pending_data_spills_to_disk(path, tmp_path):
     )
     assert done.returncode == 0, done.stderr
     assert int(done.stdout) < 64
+
+
+def test_overwritten_data_gives_its_room_on_disk_back(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    array = in_memory(
+        tl, (2, 25_000), (2, 25_000), context=tl.Context({"memory_limit": {"total_bytes_limit": 1}})
+    )
+    with tl.Transaction() as txn:
+        for i in range(100):
+            array.with_transaction(txn)[i % 2] = np.arange(25_000, dtype="int32") + i
+        descriptors = [f"/proc/self/fd/{fd}" for fd in os.listdir("/proc/self/fd")]
+        (spill,) = (fd for fd in descriptors if os.path.realpath(fd).startswith(f"{tmp_path}/"))
+        assert os.stat(spill).st_size < 5 * 100_000
+    assert np.array_equal(array.read().result(), np.arange(25_000) + np.array([[98], [99]]))
 
 
 def test_a_forked_child_cannot_use_its_parents_transaction(path):

@@ -130,6 +130,29 @@ static void transactions_spill_past_the_budget(void)
     model_check(&m, whole_region(&m));
 }
 
+static void a_commit_waits_for_all_of_an_append(void)
+{
+    for (int round = 0; round < 2; round++) {
+        tl_transaction *transaction = begin(TL_ATOMIC);
+        model arrays[3];
+        tl_appendix parts[3];
+        for (int i = 0; i < 3; i++) {
+            arrays[i] = model_create(on_disk(text("%d/%d", round, i)), RAW, SHAPE(1, 2, 2));
+            parts[i] = (tl_appendix){within(&arrays[i], transaction).array,
+                                     region_buffer(whole_region(&arrays[i]), NULL), 0};
+        }
+        tl_future *append = tl_array_append_many_async(parts, 3);
+        OK(tl_transaction_commit(transaction, ERR));
+        OK(tl_future_consume(append, ERR));
+        tl_transaction_release(transaction);
+        for (int i = 0; i < 3; i++) {
+            tl_array *grown;
+            OK(tl_array_open(text("%s/%d/%d", test_folder, round, i), NULL, &grown, ERR));
+            assert_int_equal(tl_array_shape(keep_array(grown))[0], 2);
+        }
+    }
+}
+
 static void the_cache_shows_every_write(void)
 {
     const char *const members[] = {
@@ -368,6 +391,7 @@ int main(void)
         EVERY_LAYOUT(partial_writes_of_transactions_merge),
         TEST_WITH(transactions_spill_past_the_budget, RAW),
         TEST_WITH(transactions_spill_past_the_budget, NESTED),
+        TEST(a_commit_waits_for_all_of_an_append),
         EVERY_LAYOUT(the_cache_shows_every_write),
         EVERY_LAYOUT(resizing_forgets_what_is_cut),
         EVERY_LAYOUT(copies_between_views),
