@@ -31,10 +31,9 @@ typedef struct tl_named_tensor {
  *   "tree"            It must name exactly the tensors. By default it is one dict of them.
  *   "attrs"           An object to keep with them. In safetensors its values are strings.
  *   "compress"        Zarr only: true compresses without loss.
- *   "max_shard_size"  safetensors only: the most bytes of tensors in a file, unless it has just
- * one. "staging", "part", "parts" Zarr only: writes part number "part", from 0, of a checkpoint
- * that has "parts" of them, and publishes nothing. "staging" is a name that the parts share, and
- * that other saves to this path do not.
+ *   "max_shard_size"  safetensors only: the most bytes in a file that has several tensors.
+ *   "part", "parts"   Zarr only: writes this part, from 0, of so many, and publishes nothing.
+ *   "staging"         A name that those parts share, and that other saves to this path do not.
  */
 TL_API tl_future *tl_save_async(const tl_named_tensor *tensors, size_t count, const char *path,
                                 const char *options, tl_context *context, tl_future **copied);
@@ -57,6 +56,7 @@ typedef struct tl_checkpoint {
  *
  *   "keys"  A list of names. Each chooses what has that name, or starts with it and a dot. A list
  *           of which only some entries are chosen becomes a dict.
+ *   "safe"  true reads as TL_SAFE does.
  */
 TL_API tl_future *tl_load_async(const char *path, const char *options, tl_context *context);
 

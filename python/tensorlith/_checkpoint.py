@@ -33,6 +33,8 @@ class SaveOptions(TypedDict, total=False):
 
 
 def _locate(path: Any, context: Context | None) -> tuple[str, Any]:
+    if isinstance(path, KvStore) and path.transaction is not None:
+        raise ValueError("A checkpoint cannot be saved or loaded in a transaction")
     spec = path.spec(retain_context=True) if isinstance(path, KvStore) else KvStoreSpec(path)
     json, bound = spec._under_own_context()
     return _json.dumps(json), bound or handle_of(context)
@@ -47,7 +49,7 @@ def _wait(future: Any) -> Any:
 
 
 def _byte_count(size: str) -> int:
-    found = re.fullmatch(r"([0-9.]+) ?(?:([KMGT])(I?))?B", size.upper())
+    found = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?(?:([KMGT])(I?))?B", size.upper())
     if not found:
         raise ValueError(f'`max_shard_size` must be like "5GB" or "500MiB", not {size!r}')
     power = " KMGT".index(found[2] or " ")
@@ -210,6 +212,7 @@ def load(
     out: Any = None,
     framework: str | None = None,
     device: Any = None,
+    safe: bool = False,
     context: Context | None = None,
 ) -> Any:
     """Loads one version of a checkpoint, or of any safetensors model, as the tree that was saved.
@@ -218,12 +221,15 @@ def load(
     `slices` maps names to NumPy indexes. `dtype` converts the floating-point tensors, or maps names
     to types. The tensors in the tree `out` are filled in place. The others are those of
     `framework`, which is "numpy", "torch" or "jax", and move to `device` a few at a time.
+    `safe` is as for `open`.
     """
     where, handle = _locate(path, context)
     convert = _frameworks.converter(framework, device)
-    chosen = {} if keys is None else {"keys": [keys] if isinstance(keys, str) else list(keys)}
+    options: dict[str, Any] = {"safe": bool(safe)}
+    if keys is not None:
+        options["keys"] = [keys] if isinstance(keys, str) else list(keys)
     for _ in range(_RESTARTS):
-        opened, tree, items = _wait(_native.checkpoint_open(where, _json.dumps(chosen), handle))
+        opened, tree, items = _wait(_native.checkpoint_open(where, _json.dumps(options), handle))
         all_wanted = list(_choose(items, slices or {}, dtype, out))
         try:
             tensors = list(_read(opened, all_wanted, convert, device is not None))

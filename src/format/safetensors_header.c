@@ -167,6 +167,7 @@ const char *tl_sniff_impostor(const tl_kvstore *store)
     const int64_t have = tl_min(file->size, sizeof head);
     const bool read = have && !tl_object_read(file, 0, have, head, &ignored);
     tl_object_release(file);
+    if (!have) return "It is empty, as after an incomplete download";
     return read ? tl_tensor_impostor((tl_bytes){head, have}) : NULL;
 }
 

@@ -8,8 +8,6 @@
 #include "job/job.h"
 #include "tensorlith/checkpoint.h"
 
-#define TL_ZARR_ROOT "zarr.json"
-
 typedef struct tl_saving {
     tl_job base;
     const char *path, *options_text;
@@ -25,6 +23,7 @@ typedef struct tl_saving {
     tl_outline *outline;
     tl_stage *stage;
     bool compress, begun;
+    int64_t parts;  /* 0 unless it is the save of a part. */
     double started; /* Seconds since 1970. */
 } tl_saving;
 
@@ -50,17 +49,18 @@ tl_code tl_buffer_runs(const tl_buffer *buffer, tl_run_taker take, void *arg, tl
 tl_code tl_zarr_tensor_open(tl_arena *arena, const tl_kvstore *folder, const tl_json *metadata,
                             unsigned mode, tl_array **out, tl_error *err);
 
-/* The manifest in a group's metadata, or NULL. */
+/* The manifest in a group's metadata, or NULL. Text there has come from a safetensors file. */
 static inline const tl_json *tl_zarr_manifest(const tl_json *root)
 {
-    return tl_json_get(tl_json_get(root, "attributes"), TL_MANIFEST);
+    const tl_json *manifest = tl_json_get(tl_json_get(root, "attributes"), TL_MANIFEST);
+    return tl_json_is(manifest, TL_JSON_OBJECT) ? manifest : NULL;
 }
 
 /* Fails unless the target is a checkpoint or empty, and tells the stage what is to go. */
 tl_code tl_zarr_inspect(tl_saving *s, tl_error *err);
 
-/* With `shared`, other processes may write pieces of the same arrays. */
-tl_code tl_zarr_write_tensors(tl_saving *s, const tl_kvstore *store, bool shared, tl_error *err);
+/* In a save in parts, other processes may write pieces of the same arrays. */
+tl_code tl_zarr_write_tensors(tl_saving *s, const tl_kvstore *store, tl_error *err);
 tl_code tl_zarr_write_groups(tl_saving *s, tl_error *err);
 tl_code tl_zarr_publish(tl_saving *s, tl_error *err);
 

@@ -136,7 +136,7 @@ static tl_code stage_change(const tl_stage *stage, const char *key, tl_object *v
     return rc;
 }
 
-static tl_code adopt(tl_stage *stage, const char *folder, tl_error *err)
+static tl_code adopt(tl_stage *stage, const char *folder, const tl_outline *outline, tl_error *err)
 {
     const char *data = tl_arena_printf(stage->arena, "%s" TL_DATA_FOLDER, folder);
     tl_table keys = {0};
@@ -144,6 +144,7 @@ static tl_code adopt(tl_stage *stage, const char *folder, tl_error *err)
         return tl_no_memory(err);
     tl_code rc = tl_list_into(stage->side, data, false, &keys, err);
     for (const tl_entry *key = keys.oldest; key && !rc; key = key->newer) {
+        if (!tl_outline_owns(outline, key->key + strlen(data))) continue;
         tl_object *value;
         rc = tl_kv_open(stage->side, key->key, TL_ACCESS_NOTHING, &value, err);
         if (!rc)

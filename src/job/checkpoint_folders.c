@@ -4,6 +4,8 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #include "kv/file.h"
@@ -55,11 +57,20 @@ tl_code tl_folder_walk(const char *folder, tl_path_visitor visit, void *arg, tl_
     return walk(&path, visit, arg, err);
 }
 
+tl_code tl_path_remove(const char *path, tl_error *err)
+{
+    tl_path folder;
+    if (remove(path) == 0 || errno == ENOENT) return TL_OK;
+    const int cause = errno;
+    if (cause == EACCES && !copy_path(path, &folder, NULL) &&
+        chmod(dirname(folder.text), 0700) == 0 && remove(path) == 0)
+        return TL_OK;
+    return tl_fail_os(err, cause, "Cannot remove \"%s\"", path);
+}
+
 static tl_code remove_one(void *arg, const char *path, tl_error *err)
 {
-    if ((tl_ends_with(path, "/") ? rmdir(path) : unlink(path)) == 0 || errno == ENOENT)
-        return TL_OK;
-    return tl_fail_os(err, errno, "Cannot remove \"%s\"", path);
+    return tl_path_remove(path, err);
 }
 
 tl_code tl_folder_remove(const char *folder, tl_error *err)

@@ -10,6 +10,8 @@
 typedef tl_code (*tl_path_visitor)(void *arg, const char *path, tl_error *err);
 tl_code tl_folder_walk(const char *folder, tl_path_visitor visit, void *arg, tl_error *err);
 
+/* A file or an empty folder, and a folder with all in it. Read-only folders are no obstacle. */
+tl_code tl_path_remove(const char *path, tl_error *err);
 tl_code tl_folder_remove(const char *folder, tl_error *err);
 
 /* Makes the folders that lead to `path`, apart from those in its first `known` bytes. */

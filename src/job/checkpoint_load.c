@@ -4,7 +4,7 @@
 
 #include "base/buffer.h"
 #include "job/checkpoint.h"
-#include "open/spec.h"
+#include "open/safe.h"
 #include "open/tensors.h"
 
 enum { CACHE_LINE = 64 };
@@ -119,7 +119,7 @@ static tl_code find_once(version *v, const tl_stage *place, tl_error *err)
     }
     TL_TRY(tl_subfolder(&v->arena, place->target, "", &folder, err));
     TL_TRY(find_zarr(v, folder, err));
-    if (!v->root && place->ops == &tl_local_stage) {
+    if (!v->root && place->ops == &tl_local_stage && !place->target->kv->safe) {
         TL_TRY(tl_subfolder(&v->arena, place->side, TL_OLD_FOLDER, &folder, err));
         TL_TRY(find_zarr(v, folder, err));
     }
@@ -184,9 +184,12 @@ static tl_code open_version(version *v, const tl_stage *place, const tl_json *ke
 {
     tl_arena *arena = &v->arena;
     tl_outline *outline;
-    /* A save may move the root from a place not yet tried to one that has been. */
-    for (int round = 0; round < (place->ops ? 3 : 1) && !v->root; round++)
-        TL_TRY(find_once(v, place, err));
+    /* A save may move the root from a place not yet tried to one that has been, and a folder
+     * may then show shards without their index. */
+    for (int left = place->ops ? 3 : 1; left-- && !v->root;) {
+        const tl_code rc = find_once(v, place, err);
+        if (rc && (rc != TL_FAILED_PRECONDITION || v->root || !left)) return rc;
+    }
     if (!v->root) {
         tl_error_set(err, TL_NOT_FOUND, "There is no checkpoint");
         err->os_error = ENOENT;
@@ -297,11 +300,14 @@ static tl_code run_open(void *arg, tl_future *future, tl_error *err)
 {
     reading *r = arg;
     const tl_json *options;
-    TL_TRY(tl_job_options(&r->base, r->options, TL_NAMES("keys"), &options, err));
-    TL_TRY(tl_stage_locate(&r->base.arena, r->path, r->base.context, &r->place, err));
+    TL_TRY(tl_job_options(&r->base, r->options, TL_NAMES("keys", "safe"), &options, err));
+    tl_scope scope;
+    tl_safe_enter(&scope, r->base.safety);
+    tl_code rc = tl_stage_locate(&r->base.arena, r->path, r->base.context, &r->place, err);
+    tl_scope_leave(&scope);
+    if (rc) return rc;
     r->keys = tl_json_get(options, "keys");
     const tl_stage *place = r->place;
-    tl_code rc;
     int tries = 0;
     do rc = tl_kv_isolate(place->target, &(_Atomic int64_t){0}, attempt, r, err);
     while (rc == TL_ABORTED && r->replaced && tries++ < TL_MAX_RESTARTS);

@@ -6,13 +6,15 @@
  * names cannot be swapped the old one first moves to "old/", in which readers also look.
  */
 #include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "job/checkpoint_carry.h"
 #include "job/checkpoint_folders.h"
 #include "job/checkpoint_stage.h"
-#include "job/checkpoint_tree.h"
 #include "kv/file.h"
 #include "open/spec.h"
 
@@ -21,7 +23,8 @@ enum { MOST_LINKS = 40, LONGEST_NAME = 200 };
 
 typedef struct local {
     const char *parent, *place; /* The folder that has NAME, and that with NAME appended. */
-    const char *side, *fresh, *data, *old;
+    const char *inside, *root;  /* For Zarr: `place` as a folder, and its metadata. */
+    const char *side, *fresh, *data, *old, *notes;
     const char *adopted; /* Where `fresh` came from, and returns to unless it is published. */
     bool sync, locked;
     tl_flush flush;
@@ -34,10 +37,13 @@ static tl_code resolve(tl_arena *arena, char *path, const char **out, tl_error *
 {
     char text[TL_MAX_KEY];
     for (int links = 0; links < MOST_LINKS && !arena->failed; links++) {
-        for (size_t end = strlen(path); end > 1 && path[end - 1] == '/';) path[--end] = '\0';
+        for (size_t end = strlen(path);
+             end > 1 && (path[end - 1] == '/' || tl_ends_with(path, "/."));)
+            path[--end] = '\0';
         *out = path;
         if (realpath(path, text)) *out = tl_arena_printf(arena, "%s", text);
-        if (*out == path && errno != ENOENT) return tl_fail_os(err, errno, "Cannot find");
+        if (*out == path && (errno != ENOENT || tl_ends_with(path, "/..")))
+            return tl_fail_os(err, errno, "Cannot find");
         const ssize_t length = *out == path ? readlink(path, text, sizeof text) : -1;
         if (length <= 0) break;
         const int kept = *text == '/' ? 0 : (int)(strrchr(path, '/') + 1 - path);
@@ -68,10 +74,13 @@ tl_code tl_local_side(tl_stage *stage, tl_error *err)
     TL_TRY(tl_arena_check(arena, TL_OK, err));
     const char *name = strrchr(self->place, '/') + 1;
     self->parent = tl_arena_text(arena, self->place, (size_t)(name - self->place));
+    self->inside = tl_arena_printf(arena, "%s/", self->place);
+    self->root = tl_arena_printf(arena, "%s/" TL_ZARR_ROOT, self->place);
     self->side = tl_arena_printf(arena, "%s.%s" SIDE_SUFFIX, self->parent,
                                  strlen(name) > LONGEST_NAME ? tl_escape_name(arena, name) : name);
     self->fresh = tl_arena_printf(arena, "%snew/", self->side);
     self->data = tl_arena_printf(arena, "%s" TL_DATA_FOLDER, self->fresh);
+    self->notes = tl_arena_printf(arena, "%s" TL_NOTE_FOLDER, self->side);
     self->old = tl_arena_printf(arena, "%s" TL_OLD_FOLDER, self->side);
     return open_folder(stage, tl_json_edit(arena, stage->target->kv->spec), self->side,
                        &stage->side, err);
@@ -97,6 +106,11 @@ static tl_code clear(local *self, tl_error *err)
             TL_TRY(sync_path(self, self->parent, err));
         else if (errno != ENOTEMPTY && errno != EEXIST)
             return tl_fail_os(err, errno, "Cannot put \"%s\" back", self->old);
+        else if (lstat(self->data, &status) == 0 || lstat(self->root, &status))
+            return tl_fail(err, TL_ALREADY_EXISTS,
+                           "An interrupted save left the checkpoint in \"%s\", and other files "
+                           "have taken its place; move those away",
+                           self->old);
         else
             TL_TRY(tl_folder_remove(self->fresh, err));
         if (rename(self->old, self->fresh) && errno != ENOENT)
@@ -150,7 +164,22 @@ static void written(const tl_stage *stage, const char *key)
     if (self->sync) tl_path_start_sync(path.text);
 }
 
-static tl_code adopt(tl_stage *stage, const char *folder, tl_error *err)
+typedef struct pruning {
+    const tl_outline *outline;
+    size_t skipped; /* Of each path. */
+} pruning;
+
+static tl_code prune(void *arg, const char *path, tl_error *err)
+{
+    const pruning *p = arg;
+    const char *key = path + p->skipped;
+    const bool stays = tl_ends_with(path, "/")
+                           ? !*key || tl_table_find(&p->outline->folders, key, strlen(key))
+                           : tl_outline_owns(p->outline, key);
+    return stays ? TL_OK : tl_path_remove(path, err);
+}
+
+static tl_code adopt(tl_stage *stage, const char *folder, const tl_outline *outline, tl_error *err)
 {
     local *self = stage->own;
     const char *parts = tl_arena_printf(stage->arena, "%s%s", self->side, folder);
@@ -158,44 +187,63 @@ static tl_code adopt(tl_stage *stage, const char *folder, tl_error *err)
     TL_TRY(tl_folder_remove(self->fresh, err));
     TL_TRY(move(parts, self->fresh, err));
     self->adopted = parts;
-    return tl_folder_prepare(self->data, strlen(self->fresh), err);
+    TL_TRY(tl_folder_prepare(self->data, strlen(self->fresh), err));
+    return tl_folder_walk(self->data, prune, &(pruning){outline, strlen(self->data)}, err);
 }
 
-/* Links what the user has put into the old checkpoint's folder into the new one. */
-static tl_code carry(void *arg, const char *path, tl_error *err)
+/* `*former` is where the old folder now is, or NULL if there was none. */
+static tl_code exchange(local *self, const char **former, tl_error *err)
 {
-    tl_stage *stage = arg;
-    const local *self = stage->own;
-    const char *key = path + strlen(self->place) + 1;
-    const bool is_folder = tl_ends_with(path, "/");
-    tl_path to;
-    snprintf(to.text, sizeof to.text, "%s%s", key, is_folder ? stage->root : "");
-    if (!*key || stage->was_own(stage->old, to.text) || tl_ends_with(key, TL_PRIVATE_SUFFIX))
-        return TL_OK;
-    snprintf(to.text, sizeof to.text, "%s%s", self->data, key);
-    TL_TRY(tl_folder_prepare(to.text, strlen(self->data), err));
-    if (is_folder || link(path, to.text) == 0) return TL_OK;
-    struct stat own, other;
-    if (errno != EEXIST)
-        return tl_fail_os(err, errno, "Cannot keep \"%s\", which is no part of the checkpoint",
-                          path);
-    const bool same = !lstat(path, &own) && !lstat(to.text, &other) && own.st_ino == other.st_ino;
-    return same ? TL_OK : tl_fail_in_the_way(stage, key, err);
-}
-
-static tl_code swap_folders(void *arg, tl_error *err)
-{
-    local *self = arg;
     int cause = tl_os_exchange(self->data, self->place);
+    *former = cause ? NULL : self->data;
     if (cause == ENOTSUP) {
         cause = rename(self->place, self->old) ? errno : 0;
+        if (!cause) *former = self->old;
         if (!cause) TL_TRY(sync_path(self, self->side, err));
         if (!cause) cause = ENOENT;
     }
     if (cause && cause != ENOENT) return tl_fail_os(err, cause, "Cannot replace the folder");
     if (cause) TL_TRY(move(self->data, self->place, err));
     self->adopted = NULL;
-    return sync_path(self, self->parent, err);
+    return TL_OK;
+}
+
+typedef struct swap {
+    tl_carrying carrying;
+    const char *former;
+} swap;
+
+/* Others may have written to the old folder up to the last moment. If that cannot be brought over,
+ * the folder is kept. */
+static tl_code carry_latecomers(void *arg, tl_error *err)
+{
+    swap *s = arg;
+    const local *self = s->carrying.stage->own;
+    bool changed;
+    const tl_code rc = tl_carry(&s->carrying, s->former, self->inside, &changed, err);
+    if (!rc) return changed && self->sync ? tl_folder_sync_all(self->inside, err) : TL_OK;
+    tl_path kept;
+    snprintf(kept.text, sizeof kept.text, "%s.replaced-%016" PRIx64, self->place, tl_os_random());
+    TL_TRY(move(s->former, kept.text, err));
+    return tl_wrap(err, rc, "It is saved, but the old folder had to be kept as \"%s\"", kept.text);
+}
+
+static tl_code swap_folders(local *self, swap *s, tl_error *err)
+{
+    char current[TL_MAX_KEY];
+    bool changed;
+    TL_TRY(tl_carry(&s->carrying, self->inside, self->data, &changed, err));
+    if (changed && self->sync) TL_TRY(tl_folder_sync_all(self->data, err));
+    TL_TRY(tl_work_check(err));
+    const bool works_there =
+        getcwd(current, sizeof current) &&
+        (tl_streq(current, self->place) || tl_starts_with(current, self->inside));
+    TL_TRY(exchange(self, &s->former, err));
+    tl_code rc = s->former ? tl_run_steadily(carry_latecomers, s, err) : TL_OK;
+    /* Or the process would be left in a folder that is about to be deleted. */
+    if (works_there && chdir(current) && errno != ENOENT && !rc)
+        rc = tl_fail_os(err, errno, "It is saved, but \"%s\" cannot be entered again", current);
+    return rc ? rc : sync_path(self, self->parent, err);
 }
 
 static const char *in_folder(const tl_stage *stage, const char *folder, const char *name)
@@ -228,22 +276,48 @@ static tl_code swap_files(tl_stage *stage, const tl_table *fresh, const tl_table
     for (const tl_entry *key = present->oldest; key; key = key->newer)
         if (stage->was_own(stage->old, key->key) && !tl_table_find(fresh, key->key, key->length))
             unlink(in_folder(stage, self->parent, key->key));
+    if (!stage->arena->failed) tl_folder_remove(self->notes, NULL);
     return TL_OK;
+}
+
+static tl_code set_mode(void *status, const char *path, tl_error *err)
+{
+    if (!tl_ends_with(path, "/")) chmod(path, ((struct stat *)status)->st_mode & 0777);
+    return TL_OK;
+}
+
+/* Readers tell versions apart by the root's generation, so the new one gets a later time. Files
+ * that no folder protects also get the old one's permissions. */
+static tl_code succeed_root(tl_stage *stage, tl_error *err)
+{
+    const local *self = stage->own;
+    const char *old = stage->file ? in_folder(stage, self->parent, stage->root) : self->root;
+    const char *rival = stage->file ? in_folder(stage, self->parent, stage->rival) : old;
+    const char *fresh = in_folder(stage, self->data, stage->root);
+    struct stat status;
+    TL_TRY(tl_arena_check(stage->arena, TL_OK, err));
+    if (stat(old, &status) && stat(rival, &status)) return TL_OK;
+    const int fd = open(fresh, O_RDONLY | O_CLOEXEC);
+    if (fd < 0) return tl_fail_os(err, errno, "Cannot open \"%s\"", fresh);
+    const tl_code rc = tl_file_stamp(fd, &status, &(tl_generation){0}, err);
+    close(fd);
+    return rc || !stage->file ? rc : tl_folder_walk(self->data, set_mode, &status, err);
 }
 
 static tl_code publish(tl_stage *stage, tl_error *err)
 {
     local *self = stage->own;
     struct stat status;
-    if (!stage->file && stat(self->place, &status) == 0) {
-        const char *folder = in_folder(stage, self->place, "/");
-        TL_TRY(tl_arena_check(stage->arena, TL_OK, err));
-        TL_TRY(tl_folder_walk(folder, carry, stage, err));
-        chmod(self->data, status.st_mode & 07777);
-    }
+    TL_TRY(succeed_root(stage, err));
+    if (!stage->file && stat(self->place, &status) == 0) chmod(self->data, status.st_mode & 07777);
     if (self->sync) TL_TRY(tl_folder_sync_all(self->data, err));
     TL_TRY(tl_work_check(err));
-    if (!stage->file) return swap_folders(self, err);
+    if (!stage->file) {
+        swap s = {{stage}};
+        const tl_code rc = swap_folders(self, &s, err);
+        tl_table_clear(&s.carrying.seen, NULL);
+        return rc;
+    }
     tl_table fresh = {0}, present = {0};
     tl_code rc = tl_list_into(stage->store, "", true, &fresh, err);
     if (!rc) rc = tl_list_into(stage->target, "", true, &present, err);

@@ -64,12 +64,12 @@ tl_code tl_save_part(tl_saving *s, tl_error *err)
     const char *staging = NULL;
     const tl_kvstore *folder, *data = s->stage->target;
     const tl_json *claim;
-    int64_t part = 0, parts = 0;
+    int64_t part = 0;
     tl_generation result;
     TL_TRY(find_staging(s, &staging, &folder, err));
     TL_TRY(tl_json_require(s->options, TL_NAMES("part", "parts"), err));
-    TL_TRY(tl_json_member_int(s->options, "parts", 1, MOST_PARTS, &parts, err));
-    TL_TRY(tl_json_member_int(s->options, "part", 0, parts - 1, &part, err));
+    TL_TRY(tl_json_member_int(s->options, "parts", 1, MOST_PARTS, &s->parts, err));
+    TL_TRY(tl_json_member_int(s->options, "part", 0, s->parts - 1, &part, err));
     if (s->stage->ops) TL_TRY(tl_subfolder(arena, folder, TL_DATA_FOLDER, &data, err));
     TL_TRY(tl_claim_take(s->stage, staging, &claim, err));
 
@@ -77,10 +77,10 @@ tl_code tl_save_part(tl_saving *s, tl_error *err)
     tl_json *receipt = tl_json_edit(arena, claim), *pieces = tl_json_array(arena);
     TL_TRY(tl_arena_check(arena, TL_OK, err));
     TL_TRY(tl_kv_put(folder, key, NULL, 0, NULL, &result, err)); /* That of an earlier attempt. */
-    TL_TRY(tl_zarr_write_tensors(s, data, true, err));
+    TL_TRY(tl_zarr_write_tensors(s, data, err));
     TL_TRY(describe_pieces(s, pieces, err));
     tl_saving_let_go(s);
-    tl_json_set(arena, receipt, "parts", tl_json_int(arena, parts));
+    tl_json_set(arena, receipt, "parts", tl_json_int(arena, s->parts));
     tl_json_set(arena, receipt, "tree", s->outline->tree);
     tl_json_set(arena, receipt, "attrs", s->attrs);
     tl_json_set(arena, receipt, "pieces", pieces);
@@ -222,7 +222,8 @@ tl_code tl_finalize_parts(tl_saving *s, tl_error *err)
     if (rc) return rc;
     s->attrs = t.attrs;
     if (stage->ops) TL_TRY(tl_zarr_inspect(s, err));
-    if (stage->ops) TL_TRY(stage->ops->adopt(stage, tl_staging_folder(stage, staging), err));
+    if (stage->ops)
+        TL_TRY(stage->ops->adopt(stage, tl_staging_folder(stage, staging), s->outline, err));
     TL_TRY(tl_zarr_write_groups(s, err));
     return tl_zarr_publish(s, err);
 }

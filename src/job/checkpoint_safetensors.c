@@ -2,6 +2,7 @@
  *
  * The single file hides the index, as it does for other readers. Shards never take a name that is
  * in use, so the model changes at one moment: when its root does, or when the single file goes.
+ * Around that moment some shards are in no index, so on local files a note names them all.
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,6 +13,7 @@
 
 enum { ALIGNMENT = 8, ID_DIGITS = 8, PACKED_AT_ONCE = 4096 };
 #define HINT_EVERY (8 * TL_MIB)
+#define NOTE TL_NOTE_FOLDER "shards"
 
 typedef struct entry {
     const tl_named_tensor *tensor;
@@ -35,19 +37,95 @@ typedef struct model {
     _Atomic size_t unread; /* Shards that still need the tensors' memory. */
     int64_t size;
     tl_table present; /* The folder's keys that start with the stem. */
+    tl_json *named;   /* The shards of the old index and of interrupted saves. */
+    tl_table going;   /* The same. */
 } model;
 
-/* STEM-00001-of-00002.safetensors, perhaps with a dash and an id before the suffix. */
 static bool was_own(const void *old, const char *key)
 {
     const model *m = old;
+    return tl_streq(key, m->single) || tl_streq(key, m->index) ||
+           tl_table_find(&m->going, key, strlen(key));
+}
+
+/* STEM-00001-of-00002.safetensors, perhaps with a dash and an id before the suffix. A file of
+ * another name may serve more than this model. */
+static bool is_shard_name(const model *m, const char *key)
+{
     int end = 0, id_end = 0;
-    if (tl_streq(key, m->single) || tl_streq(key, m->index)) return true;
     if (!tl_starts_with(key, m->stem)) return false;
     key += strlen(m->stem);
     sscanf(key, "-%*[0-9]-of-%*[0-9]%n-%*[0-9a-f]%n", &end, &id_end);
     return end >= (int)strlen("-00001-of-00001") && (!id_end || id_end == end + 1 + ID_DIGITS) &&
            tl_streq(key + tl_max(end, id_end), TL_SAFETENSORS_SUFFIX);
+}
+
+static tl_code add_going(model *m, const char *key, tl_error *err)
+{
+    tl_arena *arena = &m->saving->base.arena;
+    if (!key || !is_shard_name(m, key) || was_own(m, key)) return TL_OK;
+    tl_json_push(arena, m->named, tl_json_string(arena, key));
+    return tl_table_insert(&m->going, key, strlen(key)) ? TL_OK : tl_no_memory(err);
+}
+
+static tl_code not_a_model(const model *m, const char *key, tl_error *err)
+{
+    return tl_fail(err, TL_ALREADY_EXISTS, "%s is no safetensors %s, so it is not replaced",
+                   tl_kv_show(m->saving->stage->target, key).text,
+                   key == m->index ? "index" : "file");
+}
+
+/* An empty file, a Git LFS pointer and an incomplete download all stand for a model. */
+static tl_code inspect_single(const model *m, tl_generation *generation, tl_error *err)
+{
+    static const char pointer[] = "version https://git-lfs";
+    const tl_kvstore *target = m->saving->stage->target;
+    char head[sizeof pointer] = {0};
+    tl_object *file;
+    tl_code rc = tl_kv_open(target, m->single, (tl_access){.size = sizeof head}, &file, err);
+    const int64_t size = file ? tl_min(file->size, sizeof head - 1) : 0;
+    *generation = *tl_generation_in(file);
+    if (size) rc = tl_object_read(file, 0, size, head, err);
+    tl_object_release(file);
+    TL_TRY(tl_kv_wrap(target, m->single, "reading", rc, err));
+    const bool has_header =
+        size > 8 && tl_load_le32(head) <= TL_SAFETENSORS_MAX_HEADER && !tl_load_le32(head + 4);
+    return !size || has_header || tl_streq(head, pointer) ? TL_OK : not_a_model(m, m->single, err);
+}
+
+/* Fails unless what has the model's names is a model, and finds the shards that go with it. */
+static tl_code inspect(model *m, tl_error *err)
+{
+    tl_stage *stage = m->saving->stage;
+    tl_arena *arena = stage->arena;
+    const tl_json *json, *note = NULL;
+    tl_tensor_index index = {0};
+    tl_generation *generations = tl_arena_zeroed(arena, 2 * sizeof *generations);
+    m->named = tl_json_array(arena);
+    TL_TRY(tl_arena_check(arena, TL_OK, err));
+    stage->if_equal = &generations[stage->root == m->index];
+    TL_TRY(inspect_single(m, &generations[0], err));
+    tl_code rc = tl_read_json(arena, stage->target, m->index, &json, &generations[1], err);
+    if (!rc && json) rc = tl_tensor_index_parse(arena, json, &index, err);
+    if (rc)
+        return rc == TL_DATA_LOSS || rc == TL_FAILED_PRECONDITION ? not_a_model(m, m->index, err)
+                                                                  : rc;
+    for (size_t i = 0; i < index.file_count; i++) TL_TRY(add_going(m, index.files[i], err));
+    if (stage->ops == &tl_local_stage)
+        TL_TRY(tl_read_json(arena, stage->side, NOTE, &note, NULL, err));
+    for (size_t i = 0; i < tl_json_count(note); i++)
+        TL_TRY(add_going(m, tl_json_str(tl_json_at(note, i)), err));
+    return TL_OK;
+}
+
+static tl_code publish(model *m, tl_error *err)
+{
+    tl_stage *stage = m->saving->stage;
+    for (size_t i = 0; i < m->count; i++) TL_TRY(add_going(m, m->shards[i].key, err));
+    TL_TRY(tl_arena_check(stage->arena, TL_OK, err));
+    if (stage->ops == &tl_local_stage && m->going.count)
+        TL_TRY(tl_kv_put_json(stage->side, NOTE, m->named, NULL, &(tl_generation){0}, err));
+    return stage->ops->publish(stage, err);
 }
 
 static tl_code describe(const tl_named_tensor *t, entry *out, tl_error *err)
@@ -242,6 +320,8 @@ static tl_code write_model(model *m, bool sharded, tl_error *err)
         if (tl_table_find(&m->present, *root, strlen(*root)))
             return tl_fail_not_new(stage->target, *root, err);
 
+    if (stage->ops) TL_TRY(inspect(m, err));
+
     /* A plain file of tensors gets nothing of ours. */
     tl_json *metadata = tl_json_edit(arena, s->attrs), *manifest = tl_manifest_create(arena);
     tl_builder text = {0};
@@ -261,7 +341,7 @@ static tl_code write_model(model *m, bool sharded, tl_error *err)
     if (rc && sharded && !stage->ops) tl_run_steadily(remove_shards, m, &(tl_error){0});
     if (rc) return rc;
     if (sharded) TL_TRY(tl_put_new(stage->store, m->index, index, err));
-    return stage->ops ? stage->ops->publish(stage, err) : TL_OK;
+    return stage->ops ? publish(m, err) : TL_OK;
 }
 
 tl_code tl_save_safetensors(tl_saving *s, tl_error *err)
@@ -282,6 +362,7 @@ tl_code tl_save_safetensors(tl_saving *s, tl_error *err)
     if (m.count > 1 && tl_json_get(s->attrs, "total_size"))
         return tl_invalid(err, "An index reserves the attribute \"total_size\"");
     const tl_code rc = write_model(&m, m.count > 1, err);
+    tl_table_clear(&m.going, NULL);
     tl_table_clear(&m.present, NULL);
     return rc;
 }

@@ -183,7 +183,7 @@ static tl_code save_zarr(tl_saving *s, tl_error *err)
     TL_TRY(tl_saving_begin_stage(s, err));
     TL_TRY(stage->ops ? tl_zarr_inspect(s, err)
                       : tl_claim_take(stage, NULL, &(const tl_json *){NULL}, err));
-    tl_code rc = tl_zarr_write_tensors(s, stage->store, false, err);
+    tl_code rc = tl_zarr_write_tensors(s, stage->store, err);
     if (!rc) tl_saving_let_go(s);
     if (!rc) rc = tl_zarr_write_groups(s, err);
     if (!rc) rc = tl_work_check(err);

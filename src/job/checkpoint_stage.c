@@ -2,7 +2,7 @@
 #include "job/checkpoint_stage.h"
 
 #include "format/safetensors_model.h"
-#include "open/spec.h"
+#include "open/safe.h"
 
 static tl_code at_path(tl_arena *arena, const tl_kvstore *store, const char *path,
                        const tl_kvstore **out, tl_error *err)
@@ -39,7 +39,7 @@ tl_code tl_stage_locate(tl_arena *arena, const char *path, tl_context *context, 
     TL_TRY(tl_arena_check(arena, tl_spec_text(arena, path, &json, err), err));
     TL_TRY(
         tl_arena_check(arena, tl_kv_spec_normalize(arena, json, NULL, false, &normal, err), err));
-    TL_TRY(tl_kv_spec_open(arena, normal, context, &given, err));
+    TL_TRY(tl_open_store(arena, normal, context, &given, err));
     const char *slash = strrchr(given->path, '/'), *name = slash ? slash + 1 : given->path;
     if (tl_is_model_name(name)) stage->file = name;
     TL_TRY(stage->file ? at_path(arena, given,

@@ -2,11 +2,15 @@
 #ifndef TL_JOB_CHECKPOINT_STAGE_H
 #define TL_JOB_CHECKPOINT_STAGE_H
 
+#include "job/checkpoint_tree.h"
 #include "kv/kv.h"
+
+#define TL_ZARR_ROOT "zarr.json"
 
 #define TL_SIDE_FOLDER ".saving/" /* Inside the target, for stores other than local files. */
 #define TL_DATA_FOLDER "data/"    /* Inside the folder of a save in parts. */
 #define TL_OLD_FOLDER "old/"      /* Inside the side folder, on local files. */
+#define TL_NOTE_FOLDER "notes/"   /* Likewise. It lasts until a safetensors save succeeds. */
 
 typedef struct tl_stage tl_stage;
 
@@ -15,8 +19,9 @@ typedef struct tl_stage_ops {
     tl_code (*begin)(tl_stage *stage, tl_error *err);
     /* Optional. Says that much has been written to this key, or below this folder. */
     void (*written)(const tl_stage *stage, const char *key);
-    /* Before any write: takes over the data of the save in parts that has this side folder. */
-    tl_code (*adopt)(tl_stage *stage, const char *folder, tl_error *err);
+    /* Before any write: takes over the data of the save in parts that has this side folder.
+     * What earlier attempts have left outside the outline is dropped. */
+    tl_code (*adopt)(tl_stage *stage, const char *folder, const tl_outline *outline, tl_error *err);
     tl_code (*publish)(tl_stage *stage, tl_error *err);
     /* Also after `begin` has failed. */
     void (*end)(tl_stage *stage);

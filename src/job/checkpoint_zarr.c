@@ -4,7 +4,7 @@
 #include "format/formats.h"
 #include "format/zarr.h"
 #include "job/checkpoint.h"
-#include "open/spec.h"
+#include "open/safe.h"
 
 /* A chunk is checked and copied while it is in the processor's cache. A file is one request. */
 #define CHUNK_BYTES (256 * TL_KIB)
@@ -22,15 +22,18 @@ tl_code tl_zarr_tensor_open(tl_arena *arena, const tl_kvstore *folder, const tl_
     TL_TRY(tl_arena_check(arena, TL_OK, err));
     const tl_chunked_request request = {&tl_zarr3, tl_all_formats,      spec,           &schema,
                                         folder,    folder->kv->context, mode | TL_OPEN, metadata};
-    return tl_array_keep(arena, tl_chunked_open(&request, out, err), out, err);
+    return tl_open_chunked(arena, &request, out, err);
 }
 
 /* Halves the longest side until a chunk is small, so that slices along any dimension meet few, and
- * an even split among processes meets whole ones. A file is what it was a few halvings before. */
-static void choose_tiles(const tl_named_tensor *t, int64_t *chunk, int64_t *file)
+ * an even split among processes meets whole ones. A file is what it was a few halvings before. A
+ * piece far below its even share is a remainder, by which the others would get countless files. */
+static void choose_tiles(const tl_named_tensor *t, int64_t parts, int64_t *chunk, int64_t *file)
 {
     const int rank = t->buffer.rank;
-    const int64_t *basis = t->shape && !tl_buffer_bytes(&t->buffer) ? t->shape : t->buffer.shape;
+    const bool remainder =
+        t->shape && tl_product(rank, t->buffer.shape, 2 * parts) <= tl_product(rank, t->shape, 1);
+    const int64_t *basis = remainder ? t->shape : t->buffer.shape;
     for (int d = 0; d < rank; d++) {
         chunk[d] = tl_max(basis[d], 1);
         file[d] = 1;
@@ -56,19 +59,20 @@ static const char *list_of(tl_arena *arena, int rank, const int64_t *values)
 #define AS_BYTES "{\"name\":\"bytes\",\"configuration\":{\"endian\":\"little\"}},"
 #define CHECKSUM "{\"name\":\"crc32c\"}"
 
-static tl_code design(tl_arena *arena, const tl_named_tensor *t, bool compress, const tl_json **out,
-                      tl_error *err)
+static tl_code design(tl_arena *arena, const tl_saving *s, const tl_named_tensor *t,
+                      const tl_json **out, tl_error *err)
 {
     const tl_dtype *dtype = t->buffer.dtype;
     const int rank = t->buffer.rank;
     int64_t chunk[TL_MAX_RANK], file[TL_MAX_RANK];
-    choose_tiles(t, chunk, file);
+    choose_tiles(t, s->parts, chunk, file);
     const char *compressor =
         tl_arena_printf(arena,
                         "{\"name\":\"blosc\",\"configuration\":{\"cname\":\"zstd\",\"clevel\":1,"
                         "\"shuffle\":\"shuffle\",\"typesize\":%d,\"blocksize\":0}},",
                         dtype->size <= TL_MAX_SCALAR ? dtype->size : 1);
-    const char *codecs = tl_arena_printf(arena, AS_BYTES "%s" CHECKSUM, compress ? compressor : "");
+    const char *codecs =
+        tl_arena_printf(arena, AS_BYTES "%s" CHECKSUM, s->compress ? compressor : "");
     if (tl_product(rank, file, 1) > tl_product(rank, chunk, 1))
         codecs = tl_arena_printf(
             arena,
@@ -117,7 +121,6 @@ static tl_code share_metadata(tl_arena *arena, const tl_kvstore *folder, const t
 typedef struct writing {
     const tl_saving *saving;
     const tl_kvstore *store;
-    bool shared;
 } writing;
 
 static tl_code write_array(const writing *w, int64_t index, tl_arena *arena, tl_error *err)
@@ -128,9 +131,9 @@ static tl_code write_array(const writing *w, int64_t index, tl_arena *arena, tl_
     const tl_json *metadata;
     tl_array *array;
     TL_TRY(tl_subfolder(arena, w->store, s->folders[index], &folder, err));
-    TL_TRY(design(arena, t, s->compress, &metadata, err));
-    TL_TRY(w->shared ? share_metadata(arena, folder, &metadata, err)
-                     : tl_put_new(folder, TL_ZARR_ROOT, metadata, err));
+    TL_TRY(design(arena, s, t, &metadata, err));
+    TL_TRY(s->parts ? share_metadata(arena, folder, &metadata, err)
+                    : tl_put_new(folder, TL_ZARR_ROOT, metadata, err));
     TL_TRY(tl_zarr_tensor_open(arena, folder, metadata, TL_WRITE, &array, err));
     if (!tl_buffer_bytes(&t->buffer)) return TL_OK;
     tl_box box = {.rank = t->buffer.rank};
@@ -155,12 +158,12 @@ static tl_code write_tensor(void *arg, int64_t index, tl_error *err)
     return rc ? tl_wrap(err, rc, "In tensor \"%s\"", w->saving->tensors[index].name) : TL_OK;
 }
 
-tl_code tl_zarr_write_tensors(tl_saving *s, const tl_kvstore *store, bool shared, tl_error *err)
+tl_code tl_zarr_write_tensors(tl_saving *s, const tl_kvstore *store, tl_error *err)
 {
     tl_scope scope;
     tl_scope_enter(&scope, &tl_compressing_weights, s);
     const tl_code rc = tl_parallel_for((int64_t)s->count, 16 * CHUNK_BYTES, write_tensor,
-                                       &(writing){s, store, shared}, err);
+                                       &(writing){s, store}, err);
     tl_scope_leave(&scope);
     return rc;
 }

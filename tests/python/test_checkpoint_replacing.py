@@ -153,11 +153,99 @@ def test_what_is_no_checkpoint_stays(tmp_path):
         ts.load(tmp_path / "group")
 
 
+@pytest.mark.parametrize("form", ["{}/", "{}|ocdbt:"])
+def test_only_the_shards_of_the_old_index_go(tmp_path, form):
+    folder = form.format(tmp_path)
+    store = ts.KvStore.open(folder).result()
+    others = ["m-00001-of-00003.safetensors", "m-00007-of-00009.safetensors"]
+    for key in others:
+        store[key] = key
+    for number, count in [(1, 4), (2, 4), (4, 1)]:
+        save_version(number, folder + "m.safetensors")
+        assert step_of(folder + "m.safetensors") == number
+        assert len(store.list().result()) == len(others) + count
+    assert [store[key].decode() for key in others] == others
+
+
+@pytest.mark.parametrize("form", ["{}/", "{}|ocdbt:"])
+@pytest.mark.parametrize("key", ["m.safetensors", "m.safetensors.index.json"])
+@pytest.mark.parametrize("content", [b"PK\3\4 and so on", b'{"mine": 1}'])
+def test_a_file_that_only_has_the_name_stays(tmp_path, form, key, content):
+    store = ts.KvStore.open(form.format(tmp_path)).result()
+    store[key] = content
+    with pytest.raises(ValueError, match=r"ALREADY_EXISTS.*is no safetensors"):
+        save_version(4, form.format(tmp_path) + "m.safetensors")
+    assert (store.list().result(), store[key]) == ([key.encode()], content)
+
+
+@pytest.mark.parametrize(
+    "content", [b"", b"version https://git-lfs.github.com/spec/v1", b'\xff\0\0\0\0\0\0\0{"cut']
+)
+def test_what_stands_for_a_model_is_replaced(tmp_path, content):
+    (tmp_path / "m.safetensors").write_bytes(content)
+    save_version(4, f"{tmp_path}/m.safetensors")
+    assert step_of(tmp_path / "m.safetensors") == 4
+
+
+def test_files_written_during_saves_survive(tmp_path):
+    path, count = tmp_path / "m", 0
+    save_version(0, str(path))
+    saver = threading.Thread(target=lambda: [save_version(n, str(path)) for n in range(1, 7)])
+    saver.start()
+    while saver.is_alive():
+        (path / f"log{count}").write_text(str(count))
+        (tmp_path / "next").write_text(str(count))
+        (tmp_path / "next").rename(path / "latest")
+        count += 1
+        time.sleep(0.002)
+    assert step_of(path) == 6
+    assert [int((path / f"log{n}").read_text()) for n in range(count)] == list(range(count))
+    assert int((path / "latest").read_text()) == count - 1
+    assert os.listdir(tmp_path) == ["m"]
+
+
+def test_the_working_directory_as_a_checkpoint(tmp_path, monkeypatch):
+    save_version(0, f"{tmp_path}/m/.")
+    monkeypatch.chdir(tmp_path / "m")
+    save_version(1, ".")
+    assert step_of(".") == 1
+    with pytest.raises(FileNotFoundError):
+        save_version(1, "missing/..")
+    assert not os.path.exists("missing")
+
+
+@pytest.mark.parametrize(("name", "root"), [("m", "m/zarr.json"), ("m.safetensors",) * 2])
+def test_a_root_is_later_than_the_one_before(tmp_path, name, root):
+    """Or with a coarse clock and a reused inode, a load could take it for that one."""
+    save_version(0, f"{tmp_path}/{name}")
+    ahead = time.time_ns() + 10**12
+    os.utime(tmp_path / root, ns=(ahead, ahead))
+    save_version(4, f"{tmp_path}/{name}")
+    assert (tmp_path / root).stat().st_mtime_ns > ahead
+
+
+def test_a_private_model_stays_private(tmp_path):
+    save_version(0, f"{tmp_path}/m.safetensors")
+    (tmp_path / "m.safetensors").chmod(0o600)
+    for number in (1, 4):
+        save_version(number, f"{tmp_path}/m.safetensors")
+        assert {file.stat().st_mode & 0o777 for file in tmp_path.iterdir()} == {0o600}
+
+
+def test_a_transaction_is_not_ignored(tmp_path):
+    store = ts.KvStore.open(tmp_path).result().with_transaction(ts.Transaction())
+    with pytest.raises(ValueError, match="in a transaction"):
+        ts.save(version(0), store)
+    assert not os.listdir(tmp_path)
+
+
 def test_links_and_modes_stay(tmp_path):
     (tmp_path / "real").mkdir(mode=0o750)
     (tmp_path / "link").symlink_to("real")
-    for number in range(2):
-        ts.save(version(number), tmp_path / "link")
+    ts.save(version(0), tmp_path / "link")
+    (tmp_path / "real" / "keys").mkdir(mode=0o700)
+    ts.save(version(1), tmp_path / "link")
+    assert (tmp_path / "real" / "keys").stat().st_mode & 0o777 == 0o700
     assert (tmp_path / "link").is_symlink()
     assert step_of(tmp_path / "real") == 1
     assert (tmp_path / "real").stat().st_mode & 0o777 == 0o750
@@ -174,6 +262,17 @@ def test_a_swap_by_two_renames_that_stopped_half_way(tmp_path):
     assert step_of(tmp_path / "real") == 2
     assert (tmp_path / "real" / "config.json").exists()
     assert sorted(os.listdir(tmp_path)) == ["link", "real"]
+
+
+def test_a_checkpoint_that_was_moved_aside_outlives_what_took_its_place(tmp_path):
+    ts.save(version(1), tmp_path / "m")
+    (tmp_path / ".m.saving.__lock").mkdir()
+    (tmp_path / "m").rename(tmp_path / ".m.saving.__lock" / "old")
+    (tmp_path / "m").mkdir()
+    (tmp_path / "m" / "config.json").touch()
+    with pytest.raises(ValueError, match="An interrupted save left the checkpoint in"):
+        ts.save(version(2), tmp_path / "m")
+    assert step_of(tmp_path / "m") == 1
 
 
 def bare(folder, name):
@@ -232,6 +331,27 @@ def test_parts(tmp_path, kind):
         ts.finalize(path, "run")
     keys = keys_beside(path) if kind == "ocdbt" else map(str.encode, files_in(tmp_path))
     assert not [key for key in keys if b".saving" in key]
+
+
+@pytest.mark.parametrize("form", ["{}/m/", "{}|ocdbt:"])
+def test_an_earlier_attempt_at_a_part_leaves_nothing(tmp_path, form):
+    path = form.format(tmp_path)
+    ts.save({"typo": {"w": W}}, path, staging="run", part=0, parts=1)
+    ts.save({"w": W[0]}, path, staging="run", part=0, parts=1)
+    ts.finalize(path, "run")
+    keys = ts.KvStore.open(path).result().list().result()
+    assert sorted(keys) == [b"w/c.0", b"w/zarr.json", b"zarr.json"]
+    assert not (tmp_path / "m" / "typo").exists()
+
+
+def test_a_small_piece_does_not_choose_the_chunks(tmp_path):
+    values = np.arange(1002)
+    for part, (start, stop) in enumerate([(1000, 1002), (0, 1000)]):
+        piece = ts.Piece(values[start:stop], values.shape, (start,))
+        ts.save({"w": piece}, tmp_path / "m", staging="run", part=part, parts=2, context=FAST)
+    ts.finalize(tmp_path / "m", "run")
+    assert sorted(os.listdir(tmp_path / "m" / "w")) == ["c.0", "zarr.json"]
+    assert_same(ts.load(tmp_path / "m"), {"w": values})
 
 
 def test_parts_from_processes(tmp_path):

@@ -283,3 +283,9 @@ def test_a_file_that_another_program_has_edited(tmp_path):
     edited = {"a.b": weights(2), "added": weights(3)}
     safetensors.numpy.save_file(edited, path, safetensors.safe_open(path, "np").metadata())
     assert_same(ts.load(path.rename(tmp_path / "renamed.bin")), edited)
+
+
+def test_zarr_that_has_the_metadata_of_safetensors_is_no_checkpoint(tmp_path):
+    ts.save({"a": {"w": np.ones(2)}}, tmp_path / "m.safetensors")
+    with pytest.raises(ValueError, match="It is Zarr, but no checkpoint"):
+        ts.load(f"{tmp_path}/m.safetensors|virtual_zarr:")

@@ -227,3 +227,19 @@ def test_servers(serve):
     with pytest.raises(ValueError, match="redirects"):
         read(f"{server.url}/moved|safetensors:w")
     assert not other.log
+
+
+def test_loading(tmp_path):
+    tree = {"a": np.arange(3), "b": np.arange(4)}
+    tl.save(tree, tmp_path / "compressed", compress=True)
+    with pytest.raises(ValueError, match=r"PERMISSION_DENIED.*blosc"):
+        tl.load(tmp_path / "compressed", safe=True)
+    tl.save(tree, tmp_path / "zarr")
+    tl.save(tree, tmp_path / "model" / "model.safetensors", max_shard_size=1)
+    for name, part in [("zarr", "b/c.0"), ("model", "model-00002-of-00002.safetensors")]:
+        assert tl.load(tmp_path / name, safe=True)["b"].tolist() == [0, 1, 2, 3]
+        (tmp_path / name / part).rename(tmp_path / f"outside-{name}")
+        (tmp_path / name / part).symlink_to(tmp_path / f"outside-{name}")
+        assert tl.load(tmp_path / name)["b"].tolist() == [0, 1, 2, 3]
+        with pytest.raises(ValueError, match=r"PERMISSION_DENIED.*symbolic link"):
+            tl.load(tmp_path / name, safe=True)

@@ -256,6 +256,12 @@ def test_what_the_library_accepts(file):
         assert group(file)["a"].read().result() == [7]
 
 
+def test_an_empty_index(tmp_path):
+    (tmp_path / "model.safetensors.index.json").touch()
+    with pytest.raises(ValueError, match="It is empty, as after an incomplete download"):
+        tl.load(tmp_path)
+
+
 def test_other_files_are_named_for_what_they_are(tmp_path):
     with zipfile.ZipFile(tmp_path / "model.pt", "w") as archive:
         archive.writestr("model/data.pkl", PICKLE)
