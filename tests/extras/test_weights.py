@@ -142,13 +142,10 @@ def test_pinned_memory():
     ("model", "ratio"),
     [("distilbert/distilgpt2", 1.1), ("HuggingFaceTB/SmolLM2-135M-Instruct", 1.45)],
 )
-def test_real_models(tmp_path, model, ratio):
-    import huggingface_hub
+def test_real_models(tmp_path, download, model, ratio):
     import transformers
 
-    folder = huggingface_hub.snapshot_download(
-        model, allow_patterns=["config.json", "model.safetensors"]
-    )
+    folder = download(model)
     theirs = safetensors.torch.load_file(f"{folder}/model.safetensors")
     ours = ts.load(folder, framework="torch")
     assert ours.keys() == theirs.keys()
