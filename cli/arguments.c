@@ -4,20 +4,12 @@
 
 #include "cli.h"
 
-enum { LONGEST_NAME = 40 };
-
 int next_word(const char **at, int previous_length)
 {
     *at += previous_length;
     *at += strspn(*at, " ");
     return (int)strcspn(*at, " ");
 }
-
-typedef struct guess {
-    const char *typed;
-    int typed_length, distance;
-    char best[LONGEST_NAME + 1];
-} guess;
 
 static int smaller(int a, int b)
 {
@@ -42,7 +34,7 @@ static int slips_between(const char *a, int a_length, const char *b, int b_lengt
     return slips[a_length][b_length];
 }
 
-static void offer(guess *g, const char *name, int length)
+void offer(guess *g, const char *name, int length)
 {
     if (g->typed_length > LONGEST_NAME || length > LONGEST_NAME) return;
     const int distance = slips_between(g->typed, g->typed_length, name, length);
@@ -65,10 +57,10 @@ static bool advise(const command *c, const char *prefix, const char *suggestion)
 const command *find_command(const char *name)
 {
     static const char *const synonyms[][2] = {
-        {"cp", "copy"},   {"convert", "copy"},     {"rechunk", "copy"}, {"list", "ls"},
-        {"tree", "ls"},   {"stat", "info"},        {"du", "info"},      {"check", "verify"},
-        {"cmp", "diff"},  {"compare", "diff"},     {"head", "cat"},     {"dump", "cat"},
-        {"view", "show"}, {"version", "--version"}};
+        {"cp", "copy"},   {"convert", "copy"},      {"rechunk", "copy"}, {"list", "ls"},
+        {"tree", "ls"},   {"stat", "info"},         {"du", "info"},      {"check", "verify"},
+        {"cmp", "diff"},  {"compare", "diff"},      {"head", "cat"},     {"dump", "cat"},
+        {"view", "show"}, {"version", "--version"}, {"-V", "--version"}, {"-v", "--version"}};
     guess g = {name, (int)strnlen(name, LONGEST_NAME + 1)};
     for (const command *c = commands; c->name; c++) {
         if (strcmp(c->name, name) == 0) return c;

@@ -120,6 +120,23 @@ char *options_json(const call *c, const char *more);
 /* Steps through words that spaces separate. Returns the length of the one at `*at`, or 0. */
 int next_word(const char **at, int previous_length);
 
+enum { LONGEST_NAME = 40 };
+
+/* What a mistyped word may have meant. Set the first two members, and offer it names. */
+typedef struct guess {
+    const char *typed;
+    int typed_length, distance;
+    char best[LONGEST_NAME + 1]; /* Empty if none is close. */
+} guess;
+
+void offer(guess *g, const char *name, int length);
+
+/* ---- errors.c ---- */
+
+/* Prints the failure, and returns the exit status. */
+int complain(const call *c, const tl_error *err);
+void print_warning(const call *c, const char *sentence);
+
 /* ---- spec_file.c ---- */
 
 /* If the word names a file with a spec, sets `*out` to its text, to be freed. Else to NULL. */

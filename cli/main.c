@@ -4,41 +4,6 @@
 
 #include "cli.h"
 
-static int status_of(const tl_error *err)
-{
-    switch (err->code) {
-    case TL_NOT_FOUND: return MISSING;
-    case TL_ALREADY_EXISTS: return EXISTS;
-    case TL_DATA_LOSS: return DAMAGED;
-    case TL_PERMISSION_DENIED: return DENIED;
-    case TL_ABORTED:
-    case TL_DEADLINE_EXCEEDED:
-    case TL_UNAVAILABLE: return UNAVAILABLE;
-    case TL_RESOURCE_EXHAUSTED: return EXHAUSTED;
-    default: return err->os_error == ENOENT ? MISSING : FAILED;
-    }
-}
-
-static void print_error_as_json(const tl_error *err)
-{
-    char text[6 * sizeof err->message + 3] = "";
-    FILE *quoted = fmemopen(text, sizeof text, "w");
-    if (!quoted) return;
-    put_quoted(quoted, err->message);
-    fclose(quoted);
-    printf("{\"error\":{\"code\":\"%s\",\"message\":", tl_code_name(err->code));
-    put_escaped(stdout, text, AS_JSON);
-    puts("}}");
-}
-
-static int complain(const call *c, const tl_error *err)
-{
-    if (output_failure() == EPIPE && c->has_streamed) return SIGNALLED + SIGPIPE;
-    say(stderr, "tensorlith: %s\n", err->message);
-    if (c->json && !c->has_streamed) print_error_as_json(err);
-    return status_of(err);
-}
-
 static int present(const call *c, const char *text)
 {
     const command *what = c->command;
@@ -54,7 +19,7 @@ static int present(const call *c, const char *text)
     output_failure();
     const tl_report *warnings = tl_report_get(report, "warnings");
     for (size_t i = 0; i < tl_report_count(warnings); i++)
-        say(stderr, "tensorlith: warning: %s\n", tl_report_text(tl_report_at(warnings, i)));
+        print_warning(c, tl_report_text(tl_report_at(warnings, i)));
     const bool holds = !what->verdict || is_true_in(report, what->verdict);
     tl_report_release(report);
     return holds ? 0 : what->status_if_false;

@@ -19,7 +19,7 @@
  *   "url"        Of the source. Keys and the names of arrays are relative to it.
  *   "arrays", "chunks", "bytes"   How many were checked. Bytes are those stored.
  *   "damaged"    [{"array", "key", "region", "cause"}]. A region is [[start, stop], ...], or null
- *                if the damage is to metadata.
+ *                if the damage is to metadata. The key of chunks that lost theirs is their folder.
  *   "without_checksum"   The arrays whose chunks have neither a checksum nor a recorded hash. They
  *                can change and still decode, so a clean result proves little. A lone array is "".
  *   "compared"   Whether there was a manifest to compare with.

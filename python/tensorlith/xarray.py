@@ -31,6 +31,7 @@ from ._open import open
 
 __all__ = ["Engine"]
 
+_DRIVERS = {None: None, 2: "zarr", 3: "zarr3"}
 _DIMENSIONS = "_ARRAY_DIMENSIONS"
 _UNNAMED = "__xarray_dataarray_variable__"  # What `open_dataarray` gives no name.
 
@@ -140,8 +141,11 @@ def _chunk_encoding(store: TensorStore, metadata: Any, dims: list[str]) -> dict[
     }
 
 
-def _variable(store: TensorStore, attrs: dict[str, Any], prefix: str) -> Any:
-    """The array before CF decoding. Dimensions without a name get `prefix` and their number."""
+def _variable(store: TensorStore, attrs: dict[str, Any], prefix: str, masks: bool | None) -> Any:
+    """The array before CF decoding. Dimensions without a name get `prefix` and their number.
+
+    `masks` says whether Zarr's fill value stands for missing data. By default it does in v2.
+    """
     data, fill = _LazyArray(store), store.fill_value
     driver, metadata = _native.array_parts(store)[4], {}
     if driver in ("zarr", "zarr3"):
@@ -159,10 +163,12 @@ def _variable(store: TensorStore, attrs: dict[str, Any], prefix: str) -> Any:
         encoding["dtype"] = data.dtype
     if driver == "zarr":
         attrs = {k: v for k, v in attrs.items() if k != _DIMENSIONS and not _is_netcdf_detail(k)}
+    if driver in ("zarr", "zarr3") and (driver == "zarr" if masks is None else masks):
         if fill is not None:
             attrs["_FillValue"] = fill[()]
-    elif driver == "zarr3":
-        encoding["fill_value"] = None if fill is None else fill[()]
+    elif driver in ("zarr", "zarr3"):
+        if driver == "zarr3":
+            encoding["fill_value"] = None if fill is None else fill[()]
         if attrs.get("_FillValue") is not None:
             attrs["_FillValue"] = _decode_fill(attrs["_FillValue"], data.dtype)
     return xarray.Variable(dims, indexing.LazilyIndexedArray(data), attrs, encoding)
@@ -171,12 +177,14 @@ def _variable(store: TensorStore, attrs: dict[str, Any], prefix: str) -> Any:
 class _Node(AbstractDataStore):
     """One group, or one array on its own, as xarray's decoder takes it."""
 
-    def __init__(self, node: Group | TensorStore, dropped: str | Iterable[str] | None) -> None:
+    def __init__(
+        self, node: Group | TensorStore, dropped: str | Iterable[str] | None, masks: bool | None
+    ) -> None:
         self._variables: dict[str, Any] = {}
         self._attrs: dict[str, Any] = {}
         self.subgroups: list[str] = []
         if isinstance(node, TensorStore):
-            self._variables[_UNNAMED] = _variable(node, dict(node.attrs), "dim_")
+            self._variables[_UNNAMED] = _variable(node, dict(node.attrs), "dim_", masks)
             return
         dropped = {dropped} if isinstance(dropped, str) else set(dropped or ())
         # All requests are started before any is awaited.
@@ -194,7 +202,7 @@ class _Node(AbstractDataStore):
             try:
                 if isinstance(array := found.result(), TensorStore):
                     values = json.loads(attrs.result())
-                    self._variables[name] = _variable(array, values, f"{name}_dim_")
+                    self._variables[name] = _variable(array, values, f"{name}_dim_", masks)
             except Exception as error:
                 error.add_note(f"drop_variables={name!r} leaves this variable out.")
                 raise
@@ -207,15 +215,33 @@ class _Node(AbstractDataStore):
 
 
 def _open(
-    source: Any, group: str | None, consolidated: bool | None, context: Context | None
+    source: Any,
+    group: str | None,
+    consolidated: bool | None,
+    context: Context | None,
+    zarr_format: int | None,
+    storage_options: Mapping[str, Any] | None,
 ) -> Group | TensorStore:
+    if storage_options:
+        raise ValueError(
+            "`storage_options` are fsspec's, which this engine does not use. Put credentials "
+            "and endpoints in a spec, and pass the group that `tensorlith.open_group` gives"
+        )
+    if zarr_format not in _DRIVERS:
+        raise ValueError(f"`zarr_format` must be 2 or 3, not {zarr_format!r}")
     node = source
     if not isinstance(source, Group | TensorStore):
         try:
             node = open_group(
-                source, read=True, consolidated=consolidated is not False, context=context
+                source,
+                driver=_DRIVERS[zarr_format],
+                read=True,
+                consolidated=consolidated is not False,
+                context=context,
             ).result()
         except ValueError as error:
+            if zarr_format:
+                raise
             try:
                 node = open(source, read=True, context=context).result()
             except FileNotFoundError:
@@ -232,7 +258,8 @@ class Engine(BackendEntrypoint):
     """Opens a Zarr or N5 group as a dataset or a tree, and any single array as one variable.
 
     Beside xarray's own options it takes `group`, a path within the group; `consolidated=False`, to
-    ignore consolidated metadata; and a tensorlith `context`.
+    ignore consolidated metadata; a tensorlith `context`; and `zarr_format` and
+    `use_zarr_fill_value_as_mask`, as `xarray.open_zarr` does.
     """
 
     description = "Opens Zarr v2, Zarr v3, N5 and other chunked arrays with tensorlith"
@@ -265,9 +292,13 @@ class Engine(BackendEntrypoint):
         group: str | None = None,
         consolidated: bool | None = None,
         context: Context | None = None,
+        zarr_format: int | None = None,
+        use_zarr_fill_value_as_mask: bool | None = None,
+        storage_options: Mapping[str, Any] | None = None,
         **decoders: Any,
     ) -> Any:
-        node = _Node(_open(filename_or_obj, group, consolidated, context), drop_variables)
+        root = _open(filename_or_obj, group, consolidated, context, zarr_format, storage_options)
+        node = _Node(root, drop_variables, use_zarr_fill_value_as_mask)
         return StoreBackendEntrypoint().open_dataset(node, **decoders)
 
     def open_groups_as_dict(
@@ -278,13 +309,16 @@ class Engine(BackendEntrypoint):
         group: str | None = None,
         consolidated: bool | None = None,
         context: Context | None = None,
+        zarr_format: int | None = None,
+        use_zarr_fill_value_as_mask: bool | None = None,
+        storage_options: Mapping[str, Any] | None = None,
         **decoders: Any,
     ) -> dict[str, Any]:
         datasets = {}
-        root = _open(filename_or_obj, group, consolidated, context)
+        root = _open(filename_or_obj, group, consolidated, context, zarr_format, storage_options)
         pending = [("." if group else "/", root)]
         for path, member in pending:
-            node = _Node(member, drop_variables)
+            node = _Node(member, drop_variables, use_zarr_fill_value_as_mask)
             datasets[path] = StoreBackendEntrypoint().open_dataset(node, **decoders)
             pending += [
                 (posixpath.normpath(posixpath.join(path, name)), member[name])

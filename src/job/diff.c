@@ -87,8 +87,8 @@ static tl_code diff(job *j, tl_future *future, tl_error *err)
     tl_arena *arena = &j->base.arena;
     tl_member first;
     TL_TRY(read_options(j, err));
-    TL_TRY(tl_tree_open(arena, j->a, j->base.context, j->base.safety, &first, err));
-    TL_TRY(tl_tree_open(arena, j->b, j->base.context, j->base.safety, &j->other, err));
+    TL_TRY(tl_tree_open_current(arena, j->a, j->base.context, j->base.safety, &first, err));
+    TL_TRY(tl_tree_open_current(arena, j->b, j->base.context, j->base.safety, &j->other, err));
     if (!first.array != !j->other.array)
         return tl_invalid(err, "The %s is a group and the %s an array: name one of its arrays",
                           first.array ? "second" : "first", first.array ? "first" : "second");

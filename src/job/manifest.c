@@ -94,13 +94,27 @@ static tl_code parse_line(char *line, tl_table *manifest, tl_error *err)
     return tl_arena_finish(&arena, rc, err);
 }
 
+/* Git and editors add a byte-order mark and carriage returns, and change how a file ends. Keys have
+ * theirs escaped. The text may grow by one byte. Returns its new size. */
+static size_t undo_editors(char *text, size_t size)
+{
+    size_t kept = 0;
+    for (size_t i = tl_starts_with(text, "\xef\xbb\xbf") ? 3 : 0; i < size; i++)
+        if (text[i] != '\r' || text[i + 1] != '\n') text[kept++] = text[i];
+    while (kept && (text[kept - 1] == '\n' || text[kept - 1] == ' ')) kept--;
+    text[kept++] = '\n';
+    text[kept] = '\0';
+    return kept;
+}
+
 /* The text is terminated, and is cut into lines where it lies. */
 static tl_code parse(char *text, size_t size, tl_table *manifest, tl_error *err)
 {
     uint64_t version, hash;
     char *at = tl_starts_with(text, TITLE) ? text + strlen(TITLE) : NULL;
+    /* The file may be any other of the caller's, so they are not told to delete it. */
     if (!at || !take_number(&at, 10, '\n', &version) || !version)
-        return damaged("it does not start as one", err);
+        return tl_fail(err, TL_DATA_LOSS, "It is not a manifest, or its first line is damaged");
     if (version > VERSION)
         return tl_fail(err, TL_FAILED_PRECONDITION,
                        "The manifest has version %" PRIu64 ", but this tensorlith reads only %d",
@@ -127,10 +141,11 @@ tl_code tl_manifest_load(const tl_kvstore *store, const char *key, tl_table *man
     tl_code rc = tl_kv_open(store, key, TL_ACCESS_WHOLE, &object, err);
     *found = object;
     if (object) {
-        rc = tl_scratch_reserve(&text, tl_add_saturated(object->size, 1), 0, err);
+        rc = tl_scratch_reserve(&text, tl_add_saturated(object->size, 2), 0, err);
         if (!rc && object->size) rc = tl_object_read(object, 0, object->size, text.data, err);
         if (!rc) text.data[object->size] = '\0';
-        if (!rc) rc = parse(text.data, (size_t)object->size, manifest, err);
+        if (!rc)
+            rc = parse(text.data, undo_editors(text.data, (size_t)object->size), manifest, err);
     }
     tl_scratch_release(&text);
     tl_object_release(object);

@@ -190,8 +190,9 @@ tl_code tl_records_store(const tl_records *records, tl_error *err)
     if (records->file)
         return tl_manifest_store(records->file, "", &records->now, records->keys, 0, err);
     if (!records->array_count)
-        return tl_fail(err, TL_FAILED_PRECONDITION,
-                       "The group has no array to keep its manifest with: name a \"manifest\"");
+        return tl_fail(
+            err, TL_FAILED_PRECONDITION,
+            "The group has no array to keep its manifest with: name a file with \"manifest\"");
     for (size_t i = 0; i < records->array_count; i++) {
         const tl_array_folder *array = &records->arrays[i];
         const char *key = own_key(records, array);

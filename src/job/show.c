@@ -2,6 +2,7 @@
 #include "job/show.h"
 
 #include <math.h>
+#include <strings.h>
 
 #include "array/chunked.h"
 #include "job/destination.h"
@@ -88,6 +89,16 @@ static bool says_segmentation(const tl_array *array)
     return says;
 }
 
+static bool names_another_format(const char *path)
+{
+    const char *suffix = strrchr(path, '.');
+    for (const char *const *other =
+             TL_NAMES(".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".gif", ".bmp", ".svg", ".pdf");
+         suffix && *other; other++)
+        if (strcasecmp(suffix, *other) == 0) return true;
+    return false;
+}
+
 /* Fails unless the target is free, or holds a picture that is not the source. */
 static tl_code check_target(const tl_kvstore *target, const tl_kvstore *source, tl_error *err)
 {
@@ -96,6 +107,9 @@ static tl_code check_target(const tl_kvstore *target, const tl_kvstore *source, 
     tl_object *old;
     if (!*target->path || tl_ends_with(target->path, "/"))
         return tl_invalid(err, "The picture needs the name of a file, not of a folder");
+    if (names_another_format(target->path))
+        return tl_invalid(err, "The picture is a PNG, so %s should end in \".png\"",
+                          tl_kv_show(target, "").text);
     tl_code rc = tl_kv_open(target, "", (tl_access){0, 4}, &old, err);
     const int64_t size = old ? old->size : 0;
     if (size) rc = tl_object_read(old, 0, tl_min(size, 4), start, err);

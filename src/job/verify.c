@@ -17,6 +17,7 @@ typedef struct survey {
     tl_builder subjects;     /* Each is a tl_subject. */
     tl_builder folders;      /* Each is a tl_array_folder. */
     tl_table files;
+    tl_table groups; /* Their folders. */
 } survey;
 
 static void release_store(void *store)
@@ -117,22 +118,18 @@ static tl_code add_array(survey *s, const char *name, const tl_array *given, tl_
     return TL_OK;
 }
 
-/* Metadata that opening need not have read. */
-static tl_code check_documents(const survey *s, const char *name, const char *folder,
-                               const tl_format *format, tl_error *err)
+/* Opening need not have read them. */
+static tl_code check_attributes(const survey *s, const char *name, const char *folder,
+                                tl_error *err)
 {
-    const char *const keys[] = {format->attributes_key, format->consolidated_key};
-    for (size_t i = 0; format->attributes_key && i < TL_COUNT(keys); i++) {
-        if (!keys[i]) continue;
-        tl_arena arena = {0};
-        const tl_json *value;
-        const char *key = tl_arena_printf(&arena, "%s%s", folder, keys[i]);
-        err->code = tl_arena_finish(
-            &arena, tl_kv_get_json(&arena, s->job->records.root, key, &value, NULL, err), err);
-        if (err->code && err->code != TL_PERMISSION_DENIED)
-            TL_TRY(tl_note_damage(s->job, name, folder, keys[i], NULL, err));
-    }
-    return TL_OK;
+    if (!s->format->attributes_key) return TL_OK;
+    tl_arena arena = {0};
+    const tl_json *value;
+    const char *key = tl_arena_printf(&arena, "%s%s", folder, s->format->attributes_key);
+    err->code = tl_arena_finish(
+        &arena, tl_kv_get_json(&arena, s->job->records.root, key, &value, NULL, err), err);
+    if (!err->code || err->code == TL_PERMISSION_DENIED) return TL_OK;
+    return tl_note_damage(s->job, name, folder, s->format->attributes_key, NULL, err);
 }
 
 static tl_code add_node(void *arg, tl_node *node, tl_error *err)
@@ -152,7 +149,12 @@ static tl_code add_node(void *arg, tl_node *node, tl_error *err)
                    : TL_OK;
     }
     if (node->member.array) TL_TRY(add_array(s, node->name, node->member.array, err));
-    return s->is_file ? TL_OK : check_documents(s, node->name, folder, s->format, err);
+    if (s->is_file) return TL_OK;
+    TL_TRY(check_attributes(s, node->name, folder, err));
+    if (!node->member.group) return TL_OK;
+    if (!tl_table_insert(&s->groups, folder, strlen(folder))) return tl_no_memory(err);
+    return tl_check_consolidated(s->job, node->name, folder, tl_group_kvstore(node->member.group),
+                                 s->format, err);
 }
 
 static tl_code open_manifest(survey *s, const char *named, tl_error *err)
@@ -235,6 +237,7 @@ static tl_code find_subjects(survey *s, const char *manifest, tl_error *err)
         TL_TRY(tl_tree_open(s->arena, job->source, context, 0, &source, err));
     TL_TRY(tl_tree_walk(source, add_node, s, err));
     if (s->is_file) TL_TRY(list_files(s, err));
+    if (source.group && !s->is_file) TL_TRY(tl_find_orphans(job, s->format, &s->groups, err));
     job->records.arrays = (const void *)s->folders.data;
     job->records.array_count = s->folders.length / sizeof(tl_array_folder);
     s->arena->failed |= s->subjects.failed || s->folders.failed;
@@ -309,6 +312,7 @@ static tl_code run(void *arg, tl_future *future, tl_error *err)
     free(s.subjects.data);
     free(s.folders.data);
     tl_table_clear(&s.files, NULL);
+    tl_table_clear(&s.groups, NULL);
     tl_records_clear(&job->records);
     tl_arena_free(&job->findings);
     return tl_arena_check(s.arena, rc, err);

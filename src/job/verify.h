@@ -31,6 +31,9 @@ typedef struct tl_subject {
 
 /* ---- verify_chunks.c ---- */
 
+/* As opposed to a failure of the network, of permissions or of this process. */
+bool tl_is_damage(const tl_error *err);
+
 /* If the failure in `err` is damage, notes it and returns TL_OK. `box` may be NULL. */
 tl_code tl_note_damage(tl_verification *job, const char *array, const char *folder, const char *key,
                        const tl_box *box, tl_error *err);
@@ -42,6 +45,16 @@ void tl_subject_expect(tl_subject *subject);
 
 /* Decodes every stored chunk, and hashes the objects if a manifest needs that. */
 tl_code tl_subject_check(tl_subject *subject, tl_error *err);
+
+/* ---- verify_members.c ---- */
+
+/* Notes where the consolidated metadata of the group in `folder` would mislead a reader. */
+tl_code tl_check_consolidated(tl_verification *job, const char *name, const char *folder,
+                              const tl_kvstore *group, const tl_format *format, tl_error *err);
+
+/* Notes the folders that have chunks but no metadata. `groups` has the folders of all groups. */
+tl_code tl_find_orphans(tl_verification *job, const tl_format *format, const tl_table *groups,
+                        tl_error *err);
 
 /* ---- verify_keys.c ---- */
 

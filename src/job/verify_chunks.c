@@ -10,8 +10,7 @@
 /* An uncompressed chunk is read in pieces of this size, however large it is. */
 #define PIECE_BYTES (8 * TL_MIB)
 
-/* As opposed to a failure of the network, of permissions or of this process. */
-static bool is_damage(const tl_error *err)
+bool tl_is_damage(const tl_error *err)
 {
     if (err->os_error) return err->os_error == EIO || err->os_error == EBADMSG;
     return err->code == TL_DATA_LOSS || err->code == TL_FAILED_PRECONDITION ||
@@ -21,7 +20,7 @@ static bool is_damage(const tl_error *err)
 tl_code tl_note_damage(tl_verification *job, const char *array, const char *folder, const char *key,
                        const tl_box *box, tl_error *err)
 {
-    if (!is_damage(err)) return err->code;
+    if (!tl_is_damage(err)) return err->code;
     tl_arena *arena = &job->findings;
     tl_lock(job);
     tl_json *finding = tl_json_object(arena), *region = tl_json_array(arena);

@@ -105,6 +105,30 @@ def test_each_kind_of_failure_has_its_status(tmp_path, array):
     assert status("verify", "a") == 5
 
 
+@pytest.mark.parametrize(
+    ("words", "status", "message"),
+    [
+        (
+            "info scna.zarr/",
+            3,
+            "no array or group at local file \"scna.zarr/\". Did you mean 'scan.zarr'?\n",
+        ),
+        ("diff a ./scan.zar", 3, "Did you mean './scan.zarr'?\n"),
+        ("ls elsewhere", 3, ': There is no array or group at local file "elsewhere/"\n'),
+        ("copy a scan.zarr", 4, "Use --overwrite to replace it"),
+        ("copy a b --memory lots", 2, "In the option --memory: "),
+        ("copy a b --dtype uint8", 1, "Use --lossy to"),
+        ("show a -o a.JPG", 1, 'should end in ".png"'),
+        ("verify a --record --manifest scan.zarr/zarr.json", 5, "It is not a manifest"),
+    ],
+)
+def test_errors_are_in_the_terms_of_the_command(tmp_path, array, words, status, message):
+    create(tmp_path / "scan.zarr", [1], [1])
+    done = run(*words.split(), cwd=tmp_path)
+    assert message in done.stderr
+    assert done.returncode == status
+
+
 def test_findings_are_listed(tmp_path, array):
     assert "no checksums" in output("verify", array)
     assert "Recorded a manifest" in output("verify", array, "--record")

@@ -11,6 +11,7 @@ import tensorstore
 import zarr
 from mocks import Reply, ranged
 from support import create, files, ramp, spec_at
+from test_remote_requests import Site
 
 UNSYNCED = tl.Context({"file_io_sync": False})
 
@@ -167,3 +168,70 @@ def test_diff_agrees_with_numpy(tmp_path, types):
         assert [one["position"] for one in pair["first"]] == np.argwhere(unequal)[:10].tolist()
         assert pair["largest"]["difference"] == gap[unequal].max()
         json.dumps(pair, allow_nan=False)
+
+
+@pytest.fixture(params=[2, 3])
+def twins(request, tmp_path):
+    """Two consolidated groups that are alike, and the name of an array's metadata in them."""
+    group = zarr.open_group(tmp_path / "a", zarr_format=request.param)
+    for name in "kept", "inner/rain":
+        group.create_array(name, data=noise(4, 4), chunks=(2, 2))
+    with warnings.catch_warnings(action="ignore"):
+        zarr.consolidate_metadata(tmp_path / "a")
+    shutil.copytree(tmp_path / "a", tmp_path / "b")
+    return tmp_path / "a", tmp_path / "b", ".zarray" if request.param == 2 else "zarr.json"
+
+
+def damaged_keys(source):
+    return [finding["key"] for finding in tl.verify(source)["damaged"]]
+
+
+def test_a_consolidated_copy_hides_no_change(twins):
+    a, b, metadata = twins
+    assert tl.diff(a, b)["equal"] and tl.verify(b)["ok"]
+    zarr.open_array(b / "inner/rain").append(noise(2, 4))
+    assert [pair["mismatch"] for pair in tl.diff(a, b)["arrays"]] == ["shape", None]
+    assert damaged_keys(b) == [f"inner/rain/{metadata}"]
+    shutil.rmtree(b / "inner/rain")
+    assert tl.diff(a, b)["only_in_a"] == ["inner/rain"]
+    assert tl.diff(b, a)["only_in_b"] == ["inner/rain"]
+    assert damaged_keys(b) == [f"inner/rain/{metadata}"]
+    assert not tl.verify(b, record=True)["recorded"]
+    tl.open_group(b).result().consolidate()
+    assert tl.verify(b)["ok"]
+
+
+def test_groups_on_a_web_server_are_known_by_their_consolidated_copy(twins, serve):
+    a, b, metadata = twins
+    url = Site(b, serve).url
+    assert [pair["equal"] for pair in tl.diff(a, url)["arrays"]] == [True, True]
+    assert tl.verify(url)["ok"]
+    shutil.rmtree(b / "kept")
+    assert damaged_keys(url) == [f"kept/{metadata}"]
+
+
+@pytest.mark.parametrize(
+    ("driver", "metadata"), [("zarr", ".zarray"), ("zarr3", "zarr.json"), ("n5", "attributes.json")]
+)
+def test_chunks_that_lost_their_metadata(path, driver, metadata):
+    group = tl.open_group(path, create=True, driver=driver).result()
+    layout = tl.ChunkLayout(chunk_shape=[2, 2])
+    for name in "kept", "inner/rain":
+        group.create_array(name, dtype="uint16", shape=[4, 4], chunk_layout=layout)[...] = 1
+    for other in ".git/refs/tags/1.0", "notes/1.txt", "2024":
+        (path / other).parent.mkdir(parents=True, exist_ok=True)
+        (path / other).write_text("no chunk")
+    tl.copy(tl.array([1, 2]), path.parent / "foreign", format="zarr2" if driver != "zarr" else "n5")
+    shutil.move(path.parent / "foreign", path / "notes/foreign")
+    assert damaged_keys(path) == []
+    (path / "inner/rain" / metadata).unlink()
+    assert damaged_keys(path) == ["inner/" if driver == "n5" else "inner/rain/"]
+
+
+def test_a_manifest_that_went_through_windows(tmp_path, path):
+    create(path, [4], [2])[...] = 1
+    manifest = tmp_path / "sums.txt"
+    tl.verify(path, record=True, manifest=manifest)
+    manifest.write_bytes(b"\xef\xbb\xbf" + manifest.read_bytes().replace(b"\n", b"\r\n") + b"\r\n")
+    (path / "c/1").unlink()
+    assert tl.verify(path, manifest=manifest)["missing"] == ["c/1"]

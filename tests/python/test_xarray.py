@@ -177,6 +177,22 @@ def test_arrays_that_xarray_did_not_write(path, version):
     xr.testing.assert_identical(ours(path), xr.open_zarr(path, chunks=None, consolidated=False))
 
 
+@pytest.mark.parametrize("version", [2, 3])
+def test_the_options_of_open_zarr(path, version):
+    group = zarr.open_group(path, zarr_format=version)
+    where = (
+        {"dimension_names": ["x"]} if version == 3 else {"attributes": {"_ARRAY_DIMENSIONS": ["x"]}}
+    )
+    group.create_array("a", shape=(2,), dtype="f4", fill_value=7, **where)[0] = 1
+    for masks, last in (True, np.nan), (False, 7):
+        got = ours(path, zarr_format=version, use_zarr_fill_value_as_mask=masks, storage_options={})
+        np.testing.assert_array_equal(got.a, [1, last])
+    with pytest.raises(ValueError, match="holds a group for"):
+        ours(path, zarr_format=5 - version)
+    with pytest.raises(ValueError, match="Put credentials and endpoints in a spec"):
+        ours(path, storage_options={"anon": True})
+
+
 def test_dimensions_that_netcdf_names(path):
     group = zarr.open_group(path, zarr_format=2)
     for name in "old", "new":

@@ -192,6 +192,8 @@ static void groups(void)
     put_file("g/zarr.json", text("{'zarr_format':3,'node_type':'group','attributes':{}}"));
     expect_json(verify("g", ""), "{'ok':false,'missing':['a/zarr.json','m/n/zarr.json'],"
                                  "'altered':['zarr.json'],'added':[]}");
+    expect_json(verify("g", RECORD), "{'recorded':false,'damaged':[{'array':'m/n','key':'m/n/'}]}");
+    remove_files("g/m/n");
     verify("g", RECORD);
     assert_int_equal(count_files("manifest"), 1);
     expect_json(verify("g", ""), "{'ok':true}");
