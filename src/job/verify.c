@@ -185,7 +185,7 @@ static tl_code list_root(survey *s, tl_error *err)
     if (own && *own == '/') own++;
     const char **keys = (const char **)all.keys;
     records->keys = (tl_key_list){0, keys};
-    for (size_t i = 0; i < all.count; i++)
+    for (size_t i = 0; keys && i < all.count; i++)
         if (!tl_ends_with(keys[i], ".__lock") && !tl_ends_with(keys[i], "/") &&
             !tl_streq(keys[i], own))
             keys[records->keys.count++] = keys[i];

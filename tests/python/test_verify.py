@@ -225,7 +225,7 @@ def test_chunks_that_lost_their_metadata(path, driver, metadata):
     shutil.move(path.parent / "foreign", path / "notes/foreign")
     assert damaged_keys(path) == []
     (path / "inner/rain" / metadata).unlink()
-    assert damaged_keys(path) == ["inner/" if driver == "n5" else "inner/rain/"]
+    assert damaged_keys(path) == ["inner/rain/"]
 
 
 def test_a_manifest_that_went_through_windows(tmp_path, path):
