@@ -119,6 +119,9 @@ int complain(const call *c, const tl_error *err)
 {
     if (output_failure() == EPIPE && c->has_streamed) return SIGNALLED + SIGPIPE;
     tl_error shown = *err;
+    static const char detecting[] = "Error opening \"auto\" driver: ";
+    if (starts_with(err->message, detecting))
+        snprintf(shown.message, sizeof shown.message, "%s", err->message + strlen(detecting));
     explain_absence(c, err, &shown);
     spell_options(c->command, shown.message);
     say(stderr, "tensorlith: %s\n", shown.message);

@@ -182,6 +182,8 @@ void print_gc(const call *c, const tl_report *report)
     printf("%s %s and %s (%s).\n", is_dry ? "Would keep" : "Kept",
            count_in(report, "versions_kept", "version").text,
            count_in(report, "files_kept", "file").text, size_in(report, "bytes_kept").text);
+    if (number_in(report, "versions_kept") > strtod(value_of(c, "keep"), NULL))
+        puts("That is more than --keep, because recent versions stay. See --grace.");
     if (number_in(report, "bytes_moved") > 0)
         printf("Compacted %s of live values.\n", size_in(report, "bytes_moved").text);
     if (number_in(report, "files_too_young") > 0)

@@ -116,6 +116,7 @@ def test_each_kind_of_failure_has_its_status(tmp_path, array):
         ("diff a ./scan.zar", 3, "Did you mean './scan.zarr'?\n"),
         ("ls elsewhere", 3, ': There is no array or group at local file "elsewhere/"\n'),
         ("copy a scan.zarr", 4, "Use --overwrite to replace it"),
+        ("info scan.zarr/notes", 1, "tensorlith: Failed to detect format"),
         ("copy a b --memory lots", 2, "In the option --memory: "),
         ("copy a b --dtype uint8", 1, "Use --lossy to"),
         ("show a -o a.JPG", 1, 'should end in ".png"'),
@@ -124,6 +125,7 @@ def test_each_kind_of_failure_has_its_status(tmp_path, array):
 )
 def test_errors_are_in_the_terms_of_the_command(tmp_path, array, words, status, message):
     create(tmp_path / "scan.zarr", [1], [1])
+    (tmp_path / "scan.zarr/notes").write_text("no array")
     done = run(*words.split(), cwd=tmp_path)
     assert message in done.stderr
     assert done.returncode == status
@@ -334,6 +336,7 @@ def test_log_and_gc(tmp_path):
     assert (latest.split()[:3:2], rest) == ([f"v{total}", "1"], f"and {total - 1} older versions")
     before, words = files(tmp_path), ("gc", tmp_path, "--keep", "1", "--grace", "0", "--no-compact")
     assert output(*words, "--dry-run").startswith(f"Would delete {total - 1} versions")
+    assert "See --grace" in output("gc", tmp_path, "--keep", "1", "--dry-run")
     assert files(tmp_path) == before
     assert output(*words).startswith(f"Deleted {total - 1} versions")
     assert len(files(tmp_path)) < len(before)
