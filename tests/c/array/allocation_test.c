@@ -372,6 +372,33 @@ static void inspecting(void)
     }
 }
 
+/* In OCDBT a write is one commit, and gc must never take a failure for a file being unused. */
+static void versioning(void)
+{
+    const char *database = text("{'driver':'ocdbt','base':%s,'config':{'version_tree_arity_log2':1,"
+                                "'max_decoded_node_bytes':500,'max_inline_value_bytes':0}}",
+                                on_disk("db")),
+               *options = text("{'keep':1,'grace':0,'check_parents':false}");
+    const region part = box_region(SHAPE(0, 0, 0), SHAPE(5, 3, 4));
+    for (int collects = 0; collects < 2; collects++) {
+        for (int round = 0, fired = true; fired; round++) {
+            remove_files("db");
+            model m = model_create(database, VERSION_2, shape);
+            model_write(&m, whole_region(&m));
+            const tl_array *view = region_view(m.array, part);
+            const int32_t *before = model_snapshot(&m);
+            const tl_buffer source = model_change(&m, part);
+            if (collects) OK(tl_array_write(view, &source, ERR));
+            arm(round);
+            const tl_code rc =
+                collects ? tl_future_consume(tl_ocdbt_gc_async(database, options, NULL), ERR)
+                         : tl_array_write(view, &source, ERR);
+            fired = disarm(rc);
+            model_check_old_or_new(&m, rc && !collects ? before : m.values, shape);
+        }
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -386,6 +413,7 @@ int main(void)
         TEST_WITH(grouping, "zarr2"),
         TEST_WITH(grouping, "zarr3"),
         TEST(weighing),
+        TEST(versioning),
         TEST(inspecting),
         TEST_WITH(converting, "b.n5"),
         TEST_WITH(converting, "b.zip"),
