@@ -15,7 +15,12 @@ from ._context import Context, handle_of
 from ._future import Future
 from ._kvstore import KvStore, KvStoreSpec
 from ._spec import Spec, SpecOptions
-from ._transaction import Transaction, refuse_bound, transaction_handle, transaction_of
+from ._transaction import (
+    Transaction,
+    refuse_bound,
+    transaction_for_opening,
+    transaction_of,
+)
 
 _ZERO = b"\xc0\x80"  # How the library spells a zero in the name of a tensor.
 
@@ -192,5 +197,5 @@ def open_group(
         flags,
         parsed._bound or handle_of(context),
         Group,
-        transaction_handle(transaction),
+        transaction_for_opening(transaction, spec),
     )

@@ -10,7 +10,7 @@ from ._context import Batch, Context, handle_of
 from ._future import Future
 from ._kvstore import KvStore, KvStoreSpec
 from ._spec import Spec, SpecOptions
-from ._transaction import Transaction, transaction_handle
+from ._transaction import Transaction, transaction_for_opening
 
 
 def open(
@@ -43,9 +43,8 @@ def open(
     if options:
         parsed.update(context=context if options.get("kvstore") is not None else None, **options)
     flags = _flags.pack(read, write) | parsed._open_flags() | _flags.SAFE * bool(safe)
-    return _native.array_open(
-        parsed._text, flags, parsed._bound or handle_of(context), transaction_handle(transaction)
-    )
+    joined = transaction_for_opening(transaction, spec, options.get("kvstore"))
+    return _native.array_open(parsed._text, flags, parsed._bound or handle_of(context), joined)
 
 
 def create(spec: Any, **options: Any) -> Future[TensorStore]:

@@ -140,6 +140,18 @@ def transaction_handle(transaction: Transaction | None) -> _native.TransactionHa
     return None if transaction is None else transaction._handle
 
 
+def transaction_for_opening(
+    transaction: Transaction | None, spec: Any, kvstore: object = None
+) -> _native.TransactionHandle | None:
+    """What is opened on a bound store joins the store's transaction."""
+    for store in kvstore, spec.get("kvstore") if isinstance(spec, dict) else None:
+        bound = getattr(store, "transaction", None)
+        if bound is not None and transaction not in (None, bound):
+            raise ValueError("Invalid kvstore: Inconsistent transactions specified")
+        transaction = transaction or bound
+    return transaction_handle(transaction)
+
+
 def transaction_of(handle: _native.TransactionHandle | None) -> Transaction | None:
     if handle is None:
         return None

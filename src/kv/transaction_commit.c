@@ -8,6 +8,10 @@ enum { MAX_ABORTS = 1000 };
 /* What storing one key holds, as far as the budget is concerned. */
 #define KEY_COST (4 * TL_MIB)
 
+/* Key by key, this is the order. If the commit stops half way, no value has gone before the one
+ * that takes over from it is stored, and no array shows with holes. */
+typedef enum turn { OBSTACLES, VALUES, DELETIONS, METADATA, TURNS } turn;
+
 /* The keys of one domain. */
 typedef struct batch {
     tl_transaction *transaction;
@@ -15,7 +19,7 @@ typedef struct batch {
     int64_t count, changed;
     tl_commit *commit; /* NULL to go key by key. */
     tl_flush flush;
-    bool metadata; /* Key by key: whose turn it is. */
+    turn turn;
 } batch;
 
 static bool is_metadata(const tl_pending *p)
@@ -103,24 +107,48 @@ static tl_code verify(void *arg, int64_t index, tl_error *err)
     return wrap(p, rc, err);
 }
 
+static turn turn_of(const tl_pending *p)
+{
+    if (p->is_erased) return p->is_in_the_way ? OBSTACLES : DELETIONS;
+    return is_metadata(p) ? METADATA : VALUES;
+}
+
 static tl_code store_in_turn(void *arg, int64_t index, tl_error *err)
 {
     batch *b = arg;
     tl_pending *p = b->keys[index];
-    return p->version && is_metadata(p) == b->metadata ? store_key(b, p, err) : TL_OK;
+    return p->version && turn_of(p) == b->turn ? store_key(b, p, err) : TL_OK;
 }
 
-/* Metadata goes last, so that a commit which stops half way shows no array with holes. */
+/* Among files, one name cannot be both a key and a folder. */
+static void find_obstacles(const batch *b)
+{
+    for (int64_t i = 0; i < b->count; i++) {
+        tl_pending *p = b->keys[i];
+        for (const char *slash = tl_pending_key(p); (slash = strchr(slash, '/')); slash++) {
+            const tl_entry *entry =
+                tl_table_find(&b->transaction->keys, p->name, (size_t)(slash - p->name));
+            tl_pending *above = entry ? entry->value : NULL;
+            if (above && above->version && p->version && above->is_erased != p->is_erased)
+                (p->is_erased ? p : above)->is_in_the_way = true;
+        }
+    }
+}
+
 static tl_code store_by_key(batch *b, tl_error *err)
 {
     const tl_kvstore *store = b->keys[0]->root->store;
-    for (int64_t i = 0; i < b->count; i++)
-        if (b->keys[i]->version) store = b->keys[i]->root->store;
-    for (int turn = 0; turn < 2; turn++) {
-        b->metadata = turn;
-        TL_TRY(tl_kv_flush(store, &b->flush,
-                           tl_parallel_for(b->count, KEY_COST, store_in_turn, b, err), err));
+    bool is_needed[TURNS] = {0};
+    find_obstacles(b);
+    for (int64_t i = 0; i < b->count; i++) {
+        if (!b->keys[i]->version) continue;
+        store = b->keys[i]->root->store;
+        is_needed[turn_of(b->keys[i])] = true;
     }
+    for (b->turn = OBSTACLES; b->turn < TURNS; b->turn++)
+        if (is_needed[b->turn])
+            TL_TRY(tl_kv_flush(store, &b->flush,
+                               tl_parallel_for(b->count, KEY_COST, store_in_turn, b, err), err));
     return TL_OK;
 }
 

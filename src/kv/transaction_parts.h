@@ -36,6 +36,7 @@ typedef struct tl_pending {
     /* What the amendments made of a generation, if that is not empty. */
     tl_generation amended_from;
     tl_object *amended;
+    bool is_in_the_way; /* It is deleted, and a key that is written needs its name or its folder. */
 } tl_pending;
 
 /* A deleted range, or a listing that was read repeatably. */

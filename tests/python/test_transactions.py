@@ -175,6 +175,47 @@ def test_changes_to_keys_apply_in_call_order(ts):
         assert store["d/k"] == b"last"
 
 
+def test_a_key_is_deleted_only_after_the_values_are_stored(tmp_path):
+    store = tl.KvStore.open(f"{tmp_path.as_uri()}/").result()
+    store["a"] = b"the only copy"
+    (tmp_path / "b" / "obstacle").mkdir(parents=True)
+    with pytest.raises(ValueError, match="Is a directory"), tl.Transaction() as txn:
+        bound = store.with_transaction(txn)
+        bound["b"] = bound["a"]
+        del bound["a"]
+    assert store["a"] == b"the only copy"
+
+
+@pytest.mark.parametrize("shapes", [((4,), (4, 4)), ((4, 4), (4,))])
+def test_chunks_give_way_to_folders_and_back(shapes, path):
+    for shape in shapes:
+        with tl.Transaction() as txn:
+            options = {"dtype": "uint16", "shape": shape, "delete_existing": True}
+            layout = tl.ChunkLayout(chunk_shape=[2] * len(shape))
+            array = tl.create(path, chunk_layout=layout, transaction=txn, **options).result()
+            array[...] = ramp(*shape)
+        assert np.array_equal(zarr.open_array(path)[...], ramp(*shape))
+
+
+@both
+def test_an_array_joins_the_transaction_of_its_store(ts):
+    txn = ts.Transaction()
+    store = ts.KvStore.open("memory://", transaction=txn).result()
+    options = {"kvstore": store, "create": True, "shape": [2], "dtype": "int32"}
+    with pytest.raises(ValueError, match="Inconsistent transactions"):
+        ts.open({"driver": "zarr3"}, transaction=ts.Transaction(), **options).result()
+    assert ts.open({"driver": "zarr3"}, **options).result().transaction is txn
+
+
+def test_a_bound_store_in_place_of_a_spec_keeps_its_transaction(tmp_path):
+    with tl.Transaction() as txn:
+        store = tl.KvStore.open(f"{tmp_path.as_uri()}/", transaction=txn).result()
+        assert tl.open_group(store, create=True).result().transaction is txn
+        tl.create(store / "a/", shape=[2], dtype="int32").result()[...] = 5
+        assert not files(tmp_path)
+    assert zarr.open_group(tmp_path)["a"][...].tolist() == [5, 5]
+
+
 def test_a_listing_is_a_repeatable_read():
     store, txn = tl.KvStore.open("memory://").result(), tl.Transaction(repeatable_read=True)
     assert store.with_transaction(txn).list().result() == []
