@@ -63,6 +63,7 @@ typedef struct tl_copy {
 
     const tl_kvstore *source_store;
     bool is_consolidated;
+    tl_json *folders; /* All that the groups of the source have, members or not. */
     size_t count, capacity;
     tl_item **items; /* A group comes before its members. */
     tl_destination place;

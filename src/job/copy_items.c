@@ -67,11 +67,15 @@ static tl_code note_stray(void *arg, const char *key, tl_error *err)
 {
     enum { MOST_NAMED = 8 };
     strays *s = arg;
-    if (*key == '.' || tl_ends_with(key, "/") || !tl_is_member_name(s->format, key)) return TL_OK;
-    tl_copy_warn(s->copy, s->group,
-                 tl_arena_printf(&s->copy->base.arena,
-                                 "The file \"%s\" is no array, so it is left out", key));
-    return ++s->count < MOST_NAMED ? TL_OK : TL_ABORTED;
+    tl_arena *arena = &s->copy->base.arena;
+    if (*key == '.') return TL_OK;
+    if (tl_ends_with(key, "/"))
+        tl_json_push(arena, s->copy->folders,
+                     tl_json_string(arena, tl_arena_printf(arena, "%s%s", s->group->folder, key)));
+    else if (tl_is_member_name(s->format, key) && s->count++ < MOST_NAMED)
+        tl_copy_warn(s->copy, s->group,
+                     tl_arena_printf(arena, "The file \"%s\" is no array, so it is left out", key));
+    return tl_arena_check(arena, TL_OK, err);
 }
 
 /* What a group's folder holds beside its members. */
@@ -131,12 +135,34 @@ static tl_code add_tree(tl_copy *c, unsigned flags, tl_error *err)
 {
     tl_member root;
     c->count = 0;
+    c->folders = tl_json_array(&c->base.arena);
     TL_TRY(tl_tree_open(&c->base.arena, c->source, c->base.context, flags | c->base.safety, &root,
                         err));
     c->source_store = root.array ? root.array->driver->kvstore : tl_group_kvstore(root.group);
     if (root.group && c->part)
         return add_path(c, root.group, tl_json_get_str(c->part, "array"), err);
     return tl_tree_walk(root, add_node, c, err);
+}
+
+/* Such a folder may hold arrays: of the other Zarr version, or with no group around them. */
+static tl_code warn_of_other_folders(tl_copy *c, tl_error *err)
+{
+    tl_table members = {0};
+    tl_code rc = TL_OK;
+    for (size_t i = 0; !rc && i < c->count; i++)
+        if (!tl_table_insert(&members, c->items[i]->folder, strlen(c->items[i]->folder)))
+            rc = tl_no_memory(err);
+    for (size_t i = 0; !rc && i < tl_json_count(c->folders); i++) {
+        const char *folder = tl_json_at(c->folders, i)->text;
+        bool is_used = false;
+        if (!tl_table_find(&members, folder, strlen(folder)))
+            rc = tl_has_keys(c->source_store, folder, &is_used, err);
+        if (is_used)
+            tl_warn(&c->base.arena, c->warnings,
+                    "The folder \"%s\" is no member of the group, so it is left out", folder);
+    }
+    tl_table_clear(&members, NULL);
+    return rc;
 }
 
 /* Consolidated metadata may be out of date, so it counts only where nothing can be listed. */
@@ -327,6 +353,30 @@ static tl_code check_overlap(tl_copy *c, tl_error *err)
     return TL_OK;
 }
 
+/* A Zarr group does not see members of the other version. */
+static tl_code check_enclosing_group(tl_copy *c, tl_error *err)
+{
+    const tl_format *format = c->place.format, *other = format == &tl_zarr2 ? &tl_zarr3 : &tl_zarr2;
+    const char *path = c->place.store->path;
+    size_t length = strlen(path);
+    tl_kvstore *parent;
+    tl_survey found;
+    if (!format->consolidated_key || c->place.is_atomic || length < 2) return TL_OK;
+    do length--;
+    while (length && path[length - 1] != '/');
+    TL_TRY(tl_kvstore_with_path(c->place.store, tl_arena_text(&c->base.arena, path, length),
+                                &parent, err));
+    const tl_code rc =
+        tl_survey_path(parent, (const tl_format *const[]){format, other, NULL}, &found, err);
+    tl_kvstore_release(parent);
+    if (!rc && found.format == other && found.is_group)
+        tl_warn(&c->base.arena, c->warnings,
+                "The target is %s, so the %s group around it does not have it as a member. Use "
+                "\"format\" to match the group",
+                tl_format_option(format->name), tl_format_option(other->name));
+    return rc == TL_RESOURCE_EXHAUSTED ? rc : TL_OK;
+}
+
 static const tl_format *format_of_source(const tl_copy *c)
 {
     for (size_t i = 0; i < c->count; i++)
@@ -339,10 +389,12 @@ tl_code tl_copy_gather(tl_copy *c, tl_error *err)
     tl_arena *arena = &c->base.arena;
     TL_TRY(tl_context_of_spec(arena, NULL, c->base.context, &c->base.context, err));
     TL_TRY(open_source(c, err));
+    TL_TRY(warn_of_other_folders(c, err));
     TL_TRY(tl_destination_open(arena, c->target, &c->wanted, format_of_source(c), c->base.context,
                                &c->place, err));
     TL_TRY(expand_volume(c, err));
     if (!c->part) TL_TRY(check_overlap(c, err));
+    if (!c->part) TL_TRY(check_enclosing_group(c, err));
     const bool is_group = c->items[0]->attributes;
     if (is_group && (c->place.adds_scale || tl_streq(c->place.format->name, "npy")))
         return tl_invalid(err, "The source is a group, but the target is one array");

@@ -178,8 +178,7 @@ static tl_code stop_at_key(void *found, const char *key, tl_error *err)
     return *(bool *)found ? TL_ABORTED : TL_OK;
 }
 
-/* A bucket may take writes from those who cannot list it. */
-static tl_code has_keys(const tl_kvstore *store, const char *prefix, bool *out, tl_error *err)
+tl_code tl_has_keys(const tl_kvstore *store, const char *prefix, bool *out, tl_error *err)
 {
     *out = false;
     const tl_code rc = tl_kv_list(store, prefix, &(tl_lister){stop_at_key, out, false}, err);
@@ -227,7 +226,7 @@ static tl_code survey_file(tl_destination *p, tl_error *err)
     if (!*store->path || tl_ends_with(store->path, "/"))
         return tl_invalid(err, "%s names a folder, not a file", tl_kv_show(store, "").text);
     TL_TRY(tl_store_at(p->arena, store, "/", &folder, err));
-    TL_TRY(has_keys(folder, "", &found, err));
+    TL_TRY(tl_has_keys(folder, "", &found, err));
     if (found) return refuse_foreign(store, "is a folder", err);
     tl_code rc = tl_kv_open(store, "", (tl_access){.size = TL_HEAD_BYTES}, &file, err);
     p->replaces = file;
@@ -284,7 +283,7 @@ static tl_code survey_scale(tl_destination *p, tl_error *err)
     }
     TL_TRY(tl_scale_folder(key, folder, err));
     TL_TRY(tl_store_at(p->arena, p->store, folder, &store, err));
-    if (!is_claimed) TL_TRY(has_keys(store, "", &is_used, err));
+    if (!is_claimed) TL_TRY(tl_has_keys(store, "", &is_used, err));
     return is_used ? refuse_foreign(store, "is no scale of the volume", err)
                    : tl_arena_check(p->arena, TL_OK, err);
 }
@@ -313,7 +312,7 @@ tl_code tl_destination_survey(tl_destination *p, tl_error *err)
                        tl_kv_show(p->store, "").text);
     if (found.format) TL_TRY(tl_nodes_find(p->arena, p->store, p->old_nodes, err));
     push_all(p->arena, p->old_nodes, tl_json_get(p->claim, "nodes"));
-    if (!found.format && !p->claim) TL_TRY(has_keys(p->store, "", &foreign, err));
+    if (!found.format && !p->claim) TL_TRY(tl_has_keys(p->store, "", &foreign, err));
     return foreign ? refuse_foreign(p->store, "holds files that are no array or group", err)
                    : tl_arena_check(p->arena, TL_OK, err);
 }

@@ -81,6 +81,10 @@ tl_code tl_destination_update(tl_destination *place, const tl_json *work, tl_err
  * is left in TL_WORK_FOLDER. */
 tl_code tl_destination_finish(tl_destination *place, tl_code code, tl_error *err);
 
+/* Whether any key starts with `prefix`, outside TL_WORK_FOLDER. False for a bucket that we may not
+ * list, since it may still take writes. */
+tl_code tl_has_keys(const tl_kvstore *store, const char *prefix, bool *out, tl_error *err);
+
 /* Deletes every key that starts with `prefix`, and the folders that this leaves empty. */
 tl_code tl_erase_all(const tl_kvstore *store, const char *prefix, tl_error *err);
 

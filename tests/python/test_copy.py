@@ -158,6 +158,23 @@ def test_options_reach_the_arrays_of_a_group_by_label(tmp_path):
     assert report["warnings"] == ['The file "notes.txt" is no array, so it is left out']
 
 
+@pytest.mark.parametrize("version", [2, 3])
+def test_what_a_group_does_not_see_is_named(tmp_path, version):
+    group = zarr.create_group(tmp_path / "a", zarr_format=version)
+    group.create_array("g/x", data=ramp(4))
+    zarr.create_array(tmp_path / "a/g/plain/y", data=ramp(4), zarr_format=version)
+    (tmp_path / "a/empty").mkdir()
+    assert not copy(tmp_path / "a/g/x", tmp_path / "a/same")["warnings"]
+    (warning,) = copy(tmp_path / "a/g/x", tmp_path / "a/other", format=f"zarr{5 - version}")[
+        "warnings"
+    ]
+    assert f"the zarr{version} group around it does not have it" in warning
+    assert copy(tmp_path / "a", tmp_path / "b")["warnings"] == [
+        f'The folder "{name}" is no member of the group, so it is left out'
+        for name in ["other/", "g/plain/"]
+    ]
+
+
 @pytest.mark.parametrize(
     ("select", "key"),
     [
