@@ -121,25 +121,49 @@ static tl_code open_at(tl_arena *arena, const tl_kvstore *store, const char *pat
     return TL_OK;
 }
 
-/* The files in a folder that could be the model. An index stands for its shards. */
+/* The files in a folder that could be the model. */
+enum { WHOLE, INDEX, SHARD, KINDS };
+
 typedef struct candidates {
     tl_arena *arena;
     size_t skipped; /* Of each key. */
     struct {
         int count;
         const char *first, *second;
-    } kinds[2];
+    } kinds[KINDS];
 } candidates;
 
 static tl_code note_candidate(void *arg, const char *key, tl_error *err)
 {
     candidates *c = arg;
-    if (!tl_is_model_name(key) || key[c->skipped] == '.') return TL_OK;
-    const int kind = tl_ends_with(key, ".json");
+    const char *name = key + c->skipped;
+    if (!tl_is_model_name(name) || *name == '.') return TL_OK;
+    const int kind = tl_ends_with(name, ".json") ? INDEX : strstr(name, "-of-0") ? SHARD : WHOLE;
     if (c->kinds[kind].count++ < 2)
         *(c->kinds[kind].first ? &c->kinds[kind].second : &c->kinds[kind].first) =
-            tl_arena_printf(c->arena, "%s", key + c->skipped);
+            tl_arena_printf(c->arena, "%s", name);
     return TL_OK;
+}
+
+/* STEM.safetensors hides its index and its shards, which a save may not have removed yet. */
+static bool hides(const char *whole, const char *name)
+{
+    if (!whole || !tl_ends_with(whole, TL_SAFETENSORS_SUFFIX)) return false;
+    const size_t stem = strlen(whole) - strlen(TL_SAFETENSORS_SUFFIX);
+    return strncmp(whole, name, stem) == 0 && (tl_streq(name + stem, TL_SAFETENSORS_INDEX_SUFFIX) ||
+                                               (name[stem] == '-' && name[stem + 1] == '0'));
+}
+
+/* An index stands for its shards. */
+static int choose_kind(const candidates *c)
+{
+    for (int kind = INDEX; kind <= SHARD; kind++)
+        if (c->kinds[kind].count)
+            return !(kind == INDEX && c->kinds[kind].second) &&
+                           hides(c->kinds[WHOLE].first, c->kinds[kind].first)
+                       ? WHOLE
+                       : kind;
+    return WHOLE;
 }
 
 static tl_code open_folder(tl_arena *arena, const tl_kvstore *store, tl_model **out, tl_error *err)
@@ -153,10 +177,10 @@ static tl_code open_folder(tl_arena *arena, const tl_kvstore *store, tl_model **
     candidates c = {arena, strlen(slash)};
     const tl_code rc = tl_kv_list(store, slash, &(tl_lister){note_candidate, &c, true}, err);
     if (rc != TL_UNIMPLEMENTED) TL_TRY(tl_kv_wrap(store, slash, "listing", rc, err));
-    const int kind = c.kinds[1].count > 0;
+    const int kind = choose_kind(&c);
     const char *name = c.kinds[kind].first;
     if (!name) return TL_OK;
-    if (!kind && strstr(name, "-of-0"))
+    if (kind == SHARD)
         return tl_undecodable(err,
                               "%s is a shard, but its folder has no index, as after an "
                               "incomplete download. Open each shard by itself",

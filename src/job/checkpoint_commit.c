@@ -75,7 +75,9 @@ static tl_code begin_write(tl_kv *kv, const char *key, const tl_write_options *o
     *out = NULL;
     if (!made) return tl_no_memory(err);
     made->base.ops = &ops;
-    if (tl_streq(key + strlen(stage->target->path), stage->root)) made->if_equal = stage->if_equal;
+    const char *name = key + strlen(stage->target->path);
+    if (tl_streq(name, stage->root)) made->if_equal = stage->if_equal;
+    if (tl_streq(name, stage->rival)) made->if_equal = stage->rival_if_equal;
     const tl_code rc = self->commit->ops->begin_write(self->commit, change, &made->inner, err);
     if (rc)
         free(made);

@@ -218,6 +218,7 @@ typedef struct reading {
     tl_array *const *views;
     const tl_buffer *targets;
     bool replaced;
+    _Atomic int64_t isolation;
     /* To open. */
     const char *path, *options;
     const tl_json *keys;
@@ -309,7 +310,7 @@ static tl_code run_open(void *arg, tl_future *future, tl_error *err)
     r->keys = tl_json_get(options, "keys");
     const tl_stage *place = r->place;
     int tries = 0;
-    do rc = tl_kv_isolate(place->target, &(_Atomic int64_t){0}, attempt, r, err);
+    do rc = tl_kv_isolate(place->target, &r->isolation, attempt, r, err);
     while (rc == TL_ABORTED && r->replaced && tries++ < TL_MAX_RESTARTS);
     if (rc)
         release_version(r->version);
@@ -348,7 +349,7 @@ static tl_code read_confirmed(void *arg, tl_error *err)
 static tl_code run_read(void *arg, tl_future *future, tl_error *err)
 {
     reading *r = arg;
-    return tl_kv_isolate(r->version->folder, &(_Atomic int64_t){0}, read_confirmed, r, err);
+    return tl_kv_isolate(r->version->folder, &r->isolation, read_confirmed, r, err);
 }
 
 tl_future *tl_checkpoint_read_async(const tl_checkpoint *checkpoint, tl_array *const *views,

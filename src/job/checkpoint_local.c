@@ -148,6 +148,8 @@ static tl_code begin(tl_stage *stage, tl_error *err)
         if (!stage->file && stat(self->parent, &parent) == 0 && parent.st_dev != status.st_dev)
             return tl_fail(err, TL_FAILED_PRECONDITION,
                            "A mount point cannot be replaced; save to a folder inside it");
+        if (!stage->file && faccessat(AT_FDCWD, self->place, W_OK, AT_EACCESS))
+            return tl_fail_os(err, errno, "Cannot change the folder");
     }
     TL_TRY(tl_folder_prepare(self->data, 1, err));
     const tl_json *spec =

@@ -104,6 +104,7 @@ static tl_code inspect(model *m, tl_error *err)
     m->named = tl_json_array(arena);
     TL_TRY(tl_arena_check(arena, TL_OK, err));
     stage->if_equal = &generations[stage->root == m->index];
+    stage->rival_if_equal = &generations[stage->root != m->index];
     TL_TRY(inspect_single(m, &generations[0], err));
     tl_code rc = tl_read_json(arena, stage->target, m->index, &json, &generations[1], err);
     if (!rc && json) rc = tl_tensor_index_parse(arena, json, &index, err);

@@ -40,6 +40,7 @@ struct tl_stage {
     const char *root;              /* The key whose change is the moment of replacement. */
     const tl_generation *if_equal; /* Optional. The generation that it must still have. */
     const char *rival;             /* Optional. The old root, if that has another key. */
+    const tl_generation *rival_if_equal;
     bool (*was_own)(const void *old, const char *key); /* Whether a key of the target is to go. */
     const void *old;
     tl_table stale; /* Folders in `side` that are to go as well. */

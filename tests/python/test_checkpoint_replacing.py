@@ -3,6 +3,7 @@
 TENSORLITH_KILLS=200 makes the test with kills longer.
 """
 
+import contextlib
 import os
 import random
 import signal
@@ -193,15 +194,40 @@ def test_files_written_during_saves_survive(tmp_path):
     saver = threading.Thread(target=lambda: [save_version(n, str(path)) for n in range(1, 7)])
     saver.start()
     while saver.is_alive():
-        (path / f"log{count}").write_text(str(count))
-        (tmp_path / "next").write_text(str(count))
-        (tmp_path / "next").rename(path / "latest")
-        count += 1
+        # Where names cannot be swapped, the folder is missing for a moment.
+        with contextlib.suppress(FileNotFoundError):
+            (path / f"log{count}").write_text(str(count))
+            (tmp_path / "next").write_text(str(count))
+            (tmp_path / "next").rename(path / "latest")
+            count += 1
         time.sleep(0.002)
     assert step_of(path) == 6
     assert [int((path / f"log{n}").read_text()) for n in range(count)] == list(range(count))
     assert int((path / "latest").read_text()) == count - 1
-    assert os.listdir(tmp_path) == ["m"]
+    assert set(os.listdir(tmp_path)) - {"next"} == {"m"}
+
+
+def test_a_folder_between_one_file_and_shards(tmp_path):
+    save_version(1, f"{tmp_path}/x.safetensors")
+    save_version(4, f"{tmp_path}/new/x.safetensors")
+    (tmp_path / "new" / "x.safetensors").rename(tmp_path / "x.safetensors")
+    assert step_of(tmp_path) == step_of(tmp_path / "x.safetensors") == 4
+    (tmp_path / "x.safetensors.index.json").unlink()
+    assert step_of(tmp_path) == 4
+    (tmp_path / "x.safetensors").rename(tmp_path / "adapter.safetensors")
+    with pytest.raises(ValueError, match="is a shard, but its folder has no index"):
+        ts.load(tmp_path)
+
+
+def test_saves_that_compete_in_ocdbt_leave_no_shards(tmp_path):
+    path, respelled = f"{tmp_path}|ocdbt:m.safetensors", f"{tmp_path}/./|ocdbt:m.safetensors"
+    for _ in range(5):
+        save_version(1, path)
+        sharded = ts.save_async(version(2), path, max_shard_size=70000)
+        for saving in (ts.save_async(version(3), respelled), sharded):
+            assert saving.exception() is None or "ABORTED" in str(saving.exception())
+    save_version(4, path)
+    assert keys_beside(path) == [b"m.safetensors"]
 
 
 def test_the_working_directory_as_a_checkpoint(tmp_path, monkeypatch):
