@@ -22,6 +22,7 @@ typedef struct tl_saving {
     const tl_json *options, *attrs;
     tl_outline *outline;
     tl_stage *stage;
+    tl_error unlocated; /* Why the stage is not usable, or TL_OK. */
     bool compress, begun;
     int64_t parts;  /* 0 unless it is the save of a part. */
     double started; /* Seconds since 1970. */

@@ -235,7 +235,12 @@ static tl_code read_view(const tl_array *view, const tl_buffer *target, tl_arena
     tl_box_of_domain(t, &box);
     TL_TRY(tl_check_target(target, tl_array_dtype(view), &box, err));
     if (tl_transform_is_empty(t)) return TL_OK;
-    return tl_driver_read_box(view->driver, t, &box, target->data, target->strides, err);
+    const tl_code rc =
+        tl_driver_read_box(view->driver, t, &box, target->data, target->strides, err);
+    if (rc != TL_NOT_FOUND) return rc;
+    /* A caller that took this for the lack of a checkpoint would go on to save over it. */
+    if (err) err->os_error = 0;
+    return tl_wrap(err, TL_DATA_LOSS, "The checkpoint is damaged");
 }
 
 static tl_code read_one(void *arg, int64_t index, tl_error *err)

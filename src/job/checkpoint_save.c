@@ -195,7 +195,8 @@ static tl_code prepare(tl_saving *s, const char *const *members, tl_error *err)
 {
     s->started = tl_os_time();
     TL_TRY(tl_job_options(&s->base, s->options_text, members, &s->options, err));
-    return tl_stage_locate(&s->base.arena, s->path, s->base.context, &s->stage, err);
+    if (s->unlocated.code && err) *err = s->unlocated;
+    return s->unlocated.code;
 }
 
 static tl_code save(tl_saving *s, tl_error *err)
@@ -260,6 +261,11 @@ static tl_saving *create_saving(const char *path, const char *options, tl_contex
     if (!s) return NULL;
     s->path = tl_job_text(&s->base, path);
     s->options_text = tl_job_text(&s->base, options);
+    /* At once, since the caller may go on to change its working directory. */
+    tl_error err;
+    if (!s->base.arena.failed &&
+        tl_stage_locate(&s->base.arena, s->path, s->base.context, &s->stage, &err))
+        s->unlocated = err;
     join_line(s);
     return s;
 }

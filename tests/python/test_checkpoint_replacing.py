@@ -230,6 +230,16 @@ def test_saves_that_compete_in_ocdbt_leave_no_shards(tmp_path):
     assert keys_beside(path) == [b"m.safetensors"]
 
 
+def test_a_relative_path_counts_from_the_call(tmp_path, monkeypatch):
+    (tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(tmp_path)
+    saves = [ts.save_async(version(number), "m") for number in range(3)]
+    monkeypatch.chdir("elsewhere")
+    for saving in saves:
+        saving.result()
+    assert (step_of(tmp_path / "m"), os.listdir()) == (2, [])
+
+
 def test_the_working_directory_as_a_checkpoint(tmp_path, monkeypatch):
     save_version(0, f"{tmp_path}/m/.")
     monkeypatch.chdir(tmp_path / "m")

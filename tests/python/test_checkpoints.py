@@ -289,3 +289,11 @@ def test_zarr_that_has_the_metadata_of_safetensors_is_no_checkpoint(tmp_path):
     ts.save({"a": {"w": np.ones(2)}}, tmp_path / "m.safetensors")
     with pytest.raises(ValueError, match="It is Zarr, but no checkpoint"):
         ts.load(f"{tmp_path}/m.safetensors|virtual_zarr:")
+
+
+def test_a_lost_chunk_does_not_pass_for_no_checkpoint(tmp_path):
+    ts.save({"w": np.zeros(2)}, tmp_path / "m")
+    (tmp_path / "m" / "w" / "c.0").unlink()
+    with pytest.raises(ValueError, match=r"DATA_LOSS.*w/c\.0") as caught:
+        ts.load(tmp_path / "m")
+    assert not isinstance(caught.value, FileNotFoundError)
