@@ -102,8 +102,9 @@ static void destroy(tl_guest *base)
 tl_code tl_chunked_join(tl_chunked *driver, bool writes, tl_error *err)
 {
     static const tl_guest_ops ops = {check, NULL, committed, destroy};
-    const tl_pass *pass = tl_pass_current();
+    tl_pass *pass = tl_pass_current();
     if (!pass) return TL_OK;
+    if (writes) pass->changed = true;
     if (!guest_of(driver)) {
         guest *g = calloc(1, sizeof *g);
         if (!g) return tl_no_memory(err);

@@ -12,7 +12,7 @@
 /* One operation's presence in a transaction. */
 typedef struct tl_pass {
     tl_transaction *transaction;
-    atomic_bool changed; /* If the operation fails after that, so does the transaction. */
+    atomic_bool changed; /* It has begun to. If it fails after that, so does the transaction. */
 } tl_pass;
 
 /* ---- transaction.c ---- */

@@ -244,6 +244,7 @@ tl_code tl_pass_begin_write(tl_pass *pass, const tl_kvstore *store, const char *
     tl_root *root;
     TL_TRY(tl_transaction_check(pass->transaction, err));
     TL_TRY(tl_root_of(pass->transaction, store, &root, err));
+    pass->changed = true;
     const size_t size = strlen(key) + 1;
     writer *self = tl_spool_writer_create(pass->transaction->spool, sizeof *self + size);
     if (!self) return tl_no_memory(err);

@@ -566,6 +566,21 @@ def test_pending_data_spills_to_disk(path, tmp_path):
     assert int(done.stdout) < 64
 
 
+def test_a_write_that_cannot_spill_aborts_the_transaction(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "missing"))
+    context = tl.Context({"memory_limit": {"total_bytes_limit": 1}})
+    array = in_memory(tl, (2, 25_000), (2, 25_000), context=context)
+    txn = tl.Transaction(atomic=True)
+    bound = array.with_transaction(txn)
+    bound.kvstore["key"] = b"fits in memory"
+    with pytest.raises(ValueError, match="align"):
+        bound[0].write([1, 2, 3]).result()
+    assert txn.open
+    assert "TMPDIR" in str(bound[0].write(np.arange(25_000, dtype="int32")).exception())
+    assert "TMPDIR" in str(txn.commit_async().exception())
+    assert "key" not in array.kvstore
+
+
 def test_overwritten_data_gives_its_room_on_disk_back(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     array = in_memory(
