@@ -10,7 +10,8 @@ static tl_code open_view(tl_arena *arena, const tl_spec *spec, tl_context *conte
     TL_TRY(tl_safe_check_kind(spec->kind, err));
     TL_TRY(tl_context_of_spec(arena, spec->members, context, &context, err));
     TL_TRY(tl_array_keep(arena, spec->kind->open(arena, spec, context, flags, out, err), out, err));
-    if (!spec->transform) return TL_OK;
+    /* Before the format was detected, the schema could not tell which bounds can be resized. */
+    if (!spec->transform || (spec->kind == &tl_auto_kind && !spec->has_own_transform)) return TL_OK;
     const tl_transform *whole = (*out)->transform;
     tl_transform *t = spec->transform;
     /* A transform that only restates the bounds does not hide the stored labels. */

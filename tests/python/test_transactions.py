@@ -309,6 +309,13 @@ def test_attributes_merge_unless_they_are_the_same(driver, path):
     assert tl.open(path).result().shape == (9,)
 
 
+def test_an_array_created_at_a_plain_path_can_grow(path):
+    with tl.Transaction(atomic=True) as txn:
+        array = tl.create(path, shape=[1], dtype="int32", transaction=txn).result()
+        array.append([7]).result().resize(exclusive_max=[3]).result()
+    assert zarr.open_array(path)[...].tolist() == [0, 7, 0]
+
+
 def test_two_appends_do_not_share_a_range():
     array = in_memory(tl, (1,), (4,))
     first, second = (array.with_transaction(tl.Transaction()) for _ in range(2))
