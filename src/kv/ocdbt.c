@@ -146,6 +146,7 @@ static tl_code init(tl_kv *kv, tl_error *err)
     TL_TRY(tl_kv_locate(db->data, &kv->arena, &db->site, err));
     site = db->site;
     if (db->manifests != db->data) TL_TRY(tl_kv_locate(db->manifests, &kv->arena, &site, err));
+    db->is_split = !tl_streq(site.domain, db->site.domain) || !tl_streq(site.path, db->site.path);
     db->domain = db->identity = tl_arena_printf(&kv->arena, "%s %s|ocdbt", site.domain, site.path);
     if (db->is_old)
         db->domain = tl_arena_printf(&kv->arena, "%s@%s", db->identity,

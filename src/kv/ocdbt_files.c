@@ -186,7 +186,8 @@ tl_code tl_ocdbt_file_seal(tl_ocdbt_file *file, tl_error *err)
     tl_ocdbt_step_aside(&apart);
     const tl_code rc = close_file(file, TL_OK, err);
     tl_ocdbt_step_back(&apart);
-    return rc;
+    /* In the locking mode "non_atomic" it has had its name all along, for gc to see. */
+    return rc ? rc : check_present(file, err);
 }
 
 void tl_ocdbt_file_keep(tl_ocdbt_file *file)

@@ -52,7 +52,8 @@ typedef enum tl_ocdbt_content {
 typedef struct tl_ocdbt {
     tl_kv kv;
     const tl_kvstore *data, *manifests;
-    tl_site site;                  /* Of `data`. */
+    tl_site site;  /* Of `data`. */
+    bool is_split; /* The manifest lies elsewhere. Orbax gives two specs for the same folder. */
     const char *identity, *domain; /* The first is the same for all versions. */
     tl_ocdbt_shared *shared;
     tl_ocdbt_config if_new;

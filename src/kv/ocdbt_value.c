@@ -139,7 +139,7 @@ bool tl_ocdbt_can_share(const tl_ocdbt *db, const tl_object *object, tl_arena *a
         !tl_starts_with(source->site.path, db->site.path))
         return false;
     const char *below = source->site.path + strlen(db->site.path);
-    if (*below ? *below == '/' || strstr(below, "..") || db->manifests != db->data
+    if (*below ? *below == '/' || strstr(below, "..") || db->is_split
                : !tl_streq(source->domain, db->domain))
         return false;
     *out = v->place;

@@ -219,11 +219,12 @@ static tl_code inline_limit(tl_ocdbt *db, int64_t *out, tl_error *err)
 
 static bool may_hold(const writer *w)
 {
-    if (w->commit) return (w->commit->inline_bytes += w->place.size) <= MOST_INLINE;
+    const int64_t size = w->place.size;
+    if (w->commit) return atomic_fetch_add(&w->commit->inline_bytes, size) + size <= MOST_INLINE;
     if (!w->flush || !w->flush->is_hopeful) return true;
     tl_lock(w->flush);
     const deferral *d = deferral_for(w->flush, w->db);
-    const bool has_room = d && d->bytes + w->place.size <= MOST_INLINE;
+    const bool has_room = d && d->bytes + size <= MOST_INLINE;
     tl_unlock(w->flush);
     return has_room;
 }

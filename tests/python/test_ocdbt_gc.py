@@ -123,13 +123,14 @@ def test_other_files_and_databases_are_left_alone(tmp_path):
     assert tl.ocdbt.gc(child, keep=1, grace=0, check_parents=False)["files_deleted"] == 2
 
 
-def test_a_database_that_gc_could_not_find_copies_what_it_takes(tmp_path):
+@pytest.mark.parametrize(("manifest", "deleted"), [("elsewhere", 1), ("data", 0)])
+def test_a_database_that_gc_could_not_find_copies_what_it_takes(tmp_path, manifest, deleted):
     child = store(tl, spec_of(tmp_path / "data/child"))
-    parent = store(tl, spec_of(tmp_path / "data", manifest=f"file://{tmp_path}/manifest"))
+    parent = store(tl, spec_of(tmp_path / "data", manifest=f"file://{tmp_path}/{manifest}"))
     child["key"] = "x" * 500
     child.experimental_copy_range_to(parent).result()
     del child["key"]
-    assert tl.ocdbt.gc(child, keep=1, grace=0)["files_deleted"] == 1
+    assert tl.ocdbt.gc(child, keep=1, grace=0)["files_deleted"] == deleted
     assert parent["key"] == b"x" * 500
 
 

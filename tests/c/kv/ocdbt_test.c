@@ -40,19 +40,21 @@ static void a_failed_write_leaves_all_old_or_all_new(void)
     assert_true(failures > 10);
 }
 
-/* A value that is too large to share a file is stored at once, long before its commit. */
+/* A value shows before its commit if it is too large to share a file, or is written in place. */
 static void a_write_that_outlasts_the_grace_period_fails(void)
 {
-    const model m = model_create(database(), LAYOUT, shape);
-    const tl_kvstore *store = tl_array_kvstore(m.array);
-    const int64_t size = TL_OCDBT_MOST_SHARED + 1;
+    const char *spec = text("{'driver':'ocdbt','manifest':%s,'base':{'driver':'file','path':'%s/db/"
+                            "','file_io_locking':{'mode':'%s'}}}",
+                            on_disk("db"), test_folder, test_variant);
+    const tl_kvstore *store = tl_array_kvstore(model_create(spec, LAYOUT, shape).array);
+    const int64_t size = TL_OCDBT_MOST_SHARED + tl_streq(test_variant, "os");
     tl_flush flush = {0};
     tl_writer *writer;
     OK(tl_kv_begin_write(store, "late", (tl_write_options){.flush = &flush}, &writer, ERR));
     OK(writer->ops->append(writer, zeroed(size), size, ERR));
     OK(writer->ops->commit(writer, false, NULL, &(tl_generation){0}, ERR));
     writer->ops->destroy(writer);
-    OK(tl_future_consume(tl_ocdbt_gc_async(database(), "{\"keep\":1,\"grace\":0}", NULL), ERR));
+    OK(tl_future_consume(tl_ocdbt_gc_async(spec, "{\"keep\":1,\"grace\":0}", NULL), ERR));
     EXPECT(TL_FAILED_PRECONDITION, tl_kv_flush(store, &flush, TL_OK, ERR));
     expect_message("longer grace period");
     bool exists;
@@ -174,7 +176,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST_WITH(a_failed_write_leaves_all_old_or_all_new, "single"),
         TEST_WITH(a_failed_write_leaves_all_old_or_all_new, "numbered"),
-        TEST_WITH(a_write_that_outlasts_the_grace_period_fails, "single"),
+        TEST_WITH(a_write_that_outlasts_the_grace_period_fails, "os"),
+        TEST_WITH(a_write_that_outlasts_the_grace_period_fails, "non_atomic"),
         TEST(bent_records_are_refused_or_decoded),
         TEST_WITH(threads_and_gc_lose_nothing, "single"),
         TEST_WITH(threads_and_gc_lose_nothing, "numbered"),
