@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "format/formats.h"
+#include "job/checkpoint_tree.h"
 #include "job/copy.h"
 #include "job/tree.h"
 #include "open/catalog.h"
@@ -289,6 +290,14 @@ static bool keeps_type(const tl_item *item)
            (item->parent && item->original.array->driver->dtype->kind > TL_KIND_COMPLEX);
 }
 
+/* A checkpoint stores every chunk, and `load` takes a missing one for damage. */
+static bool is_in_checkpoint(const tl_item *item)
+{
+    while ((item = item->parent))
+        if (tl_json_is(tl_json_get(item->attributes, TL_MANIFEST), TL_JSON_OBJECT)) return true;
+    return false;
+}
+
 static tl_code design_array(tl_copy *c, tl_item *item, tl_error *err)
 {
     tl_arena *arena = &c->base.arena;
@@ -300,7 +309,11 @@ static tl_code design_array(tl_copy *c, tl_item *item, tl_error *err)
             !tl_is_ome_image(item->parent) && (original->names || !tl_array_rank(original->array));
     if (!c->place.format->create) return tl_copy_design_file(c, item, &wanted, err);
     TL_TRY(tl_target_design(arena, &c->place, item->folder, original, &wanted, &item->target, err));
-    const tl_chunked *driver = (const tl_chunked *)item->target.array->driver;
+    tl_chunked *driver = (tl_chunked *)item->target.array->driver;
+    if (is_in_checkpoint(item) && original->stored) {
+        driver->keep_fill = true;
+        ((tl_chunked *)original->array->driver)->fill_missing = false;
+    }
     item->target.can_move = item->target.can_move && !driver->keep_fill &&
                             ((const tl_chunked *)original->array->driver)->fill_missing;
     for (size_t i = 0; i < tl_json_count(item->target.warnings); i++)

@@ -12,9 +12,10 @@
 
 enum { CLAIM_VERSION = 1 };
 
-static bool has_suffix(const char *path, const char *suffix)
+static bool has_suffix(const char *path, size_t end, const char *suffix)
 {
-    const size_t size = strlen(suffix), end = strlen(path) - tl_ends_with(path, "/");
+    const size_t size = strlen(suffix);
+    if (end && path[end - 1] == '/') end--;
     return end >= size && memcmp(path + end - size, suffix, size) == 0;
 }
 
@@ -22,10 +23,15 @@ static const char *driver_for(const char *path, const tl_format *usual)
 {
     if (tl_ends_with(path, ".npy")) return "npy";
     if (tl_ends_with(path, ".safetensors")) return "safetensors";
-    if (has_suffix(path, ".n5") || has_suffix(path, ".n5.zip")) return tl_n5.name;
-    if (has_suffix(path, ".precomputed")) return tl_precomputed.name;
-    const bool zarr = has_suffix(path, ".zarr") || has_suffix(path, ".zarr.zip");
-    return usual && usual->create && (!zarr || usual == &tl_zarr2) ? usual->name : tl_zarr3.name;
+    if (has_suffix(path, strlen(path), ".precomputed")) return tl_precomputed.name;
+    /* The nearest folder that names a format decides, as in "volume.n5/s0". */
+    for (size_t end = strlen(path); end; end--) {
+        if (path[end] && path[end] != '/') continue;
+        if (has_suffix(path, end, ".n5") || has_suffix(path, end, ".n5.zip")) return tl_n5.name;
+        if (has_suffix(path, end, ".zarr") || has_suffix(path, end, ".zarr.zip"))
+            return usual == &tl_zarr2 ? usual->name : tl_zarr3.name;
+    }
+    return usual && usual->create ? usual->name : tl_zarr3.name;
 }
 
 /* Names the format, and the archive around it, where only the path implies them. */

@@ -20,9 +20,6 @@
 #include "job/options.h"
 #include "open/spec.h"
 
-#define TL_WORK_FOLDER ".tensorlith-unfinished/"
-#define TL_CLAIM_KEY TL_WORK_FOLDER "claim.json"
-
 typedef struct tl_avoided {
     const tl_kvstore *store;
     const struct tl_avoided *next;

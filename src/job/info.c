@@ -102,7 +102,8 @@ tl_code tl_inspection_select(tl_inspection *job, const tl_array **out, tl_error 
     TL_TRY(tl_original_of(arena, job->root.array, &original, err));
     if (text) {
         TL_TRY(tl_select_parse(arena, text, &selection, err));
-        TL_TRY(check_selection(&original, selection, err));
+        const tl_code rc = check_selection(&original, selection, err);
+        if (rc) return tl_wrap(err, rc, "In the option \"select\"");
         TL_TRY(tl_original_select(arena, &original, selection, err));
     }
     *out = original.array;

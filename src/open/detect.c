@@ -287,9 +287,15 @@ static tl_code fail_to_detect(search *s, tl_error *err)
 {
     if (s->impostor) return fail_impostor(s, err);
     if (!s->is_file) TL_TRY(move_to_folder(s, err));
+    bool is_claimed = false;
+    if (!s->is_file &&
+        tl_kv_exists(s->store, TL_CLAIM_KEY, &is_claimed, err) == TL_RESOURCE_EXHAUSTED)
+        return TL_RESOURCE_EXHAUSTED;
     tl_error_set(err, TL_FAILED_PRECONDITION, "Failed to detect format for %s: %s",
                  tl_kv_show(s->store, "").text,
-                 s->is_file ? "it is a file of no known array format" : "there is no array there");
+                 s->is_file   ? "it is a file of no known array format"
+                 : is_claimed ? "a copy or pyramid to it is unfinished; run that again"
+                              : "there is no array there");
     if (err && !s->is_file) err->os_error = ENOENT;
     return TL_FAILED_PRECONDITION;
 }

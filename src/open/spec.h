@@ -6,6 +6,10 @@
 #include "array/format.h"
 #include "tensorlith/spec.h"
 
+/* What a job keeps in a folder until the array or group there is complete. */
+#define TL_WORK_FOLDER ".tensorlith-unfinished/"
+#define TL_CLAIM_KEY TL_WORK_FOLDER "claim.json"
+
 typedef struct tl_spec {
     const struct tl_kind *kind;
     const tl_format *format; /* For a stored array whose format is known. */

@@ -201,6 +201,16 @@ def test_other_libraries_read_the_zarr(tmp_path, compress):
     assert tree["bf16"].nbytes / size > (1.45 if compress else 0.99)
 
 
+def test_a_copy_of_a_checkpoint_is_one(tmp_path):
+    tree = {"a": {"zeros": np.zeros((600, 300)), "w": weights(4, 3)}, "step": 3}
+    ts.save(tree, tmp_path / "m")
+    ts.copy(tmp_path / "m", tmp_path / "copy.zarr")
+    assert_same(ts.load(tmp_path / "copy.zarr"), tree)
+    (tmp_path / "m" / "a" / "w" / "c.0.0").unlink()
+    with pytest.raises(ValueError, match="missing"):
+        ts.copy(tmp_path / "m", tmp_path / "damaged.zarr")
+
+
 def test_damage_is_an_error(tmp_path):
     path = tmp_path / "m"
     ts.save({"w": np.zeros(10)}, path)

@@ -464,3 +464,12 @@ def test_a_spec_saved_by_any_editor(tmp_path, scan):
 
     copy(saved(spec_at(scan)), saved(spec_at(tmp_path / "b", "n5")))
     assert_same_bits(theirs(tmp_path / "b").read().result(), ramp(12, 20, 30))
+
+
+@pytest.mark.parametrize(
+    ("target", "metadata"), [("v.n5/raw/s0", "attributes.json"), ("v.n5/b.zarr/s0", "zarr.json")]
+)
+def test_the_nearest_folder_with_an_ending_names_the_format(tmp_path, target, metadata):
+    np.save(tmp_path / "a.npy", np.arange(4))
+    copy(tmp_path / "a.npy", tmp_path / target)
+    assert (tmp_path / target / metadata).exists()

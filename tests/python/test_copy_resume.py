@@ -196,3 +196,8 @@ def test_steps(tmp_path, name):
         assert step(source=source, target=target, chunks=8, **late)["finished"]
     copy(source, tmp_path / f"whole.{name}", chunks=8)
     assert contents(target) == contents(tmp_path / f"whole.{name}")
+
+
+def test_opening_an_unfinished_copy_says_so(stopped):
+    with pytest.raises(FileNotFoundError, match="unfinished; run that again"):
+        tl.open(stopped[1]).result()
