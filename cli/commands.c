@@ -158,6 +158,8 @@ const command commands[] = {
              {"grace", NUMBER, "SECONDS", "Younger files and versions stay; 3600 by default"},
              {"compact", FLAG, NULL,
               "Move live values out of files that are mostly dead; on unless --no-compact"},
+             {"check-parents", FLAG, NULL,
+              "Keep what databases above use; on unless --no-check-parents"},
              {"dry-run", FLAG, NULL, "Only report what would be deleted"}),
      EXAMPLES({"checkpoints --keep 3 --dry-run", "See what would go"},
               {"checkpoints --keep 3", "Free it"}),

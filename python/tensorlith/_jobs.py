@@ -43,7 +43,8 @@ def _is_safe(operand: Source) -> bool:
 
 def _plain(operand: Source) -> Any:
     """A path or JSON as it was given, or else a Spec that holds on to its resources."""
-    if isinstance(operand, TensorStore | Group | KvStore) and getattr(operand, "transaction", None):
+    held = operand.get("kvstore") if isinstance(operand, Mapping) else operand
+    if isinstance(held, TensorStore | Group | KvStore) and getattr(held, "transaction", None):
         raise ValueError("A job runs outside transactions: commit first, then pass the array again")
     if isinstance(operand, TensorStore):
         return operand.spec(retain_context=True)

@@ -20,7 +20,8 @@ enum {
     STACK_BYTES = 2 << 20,
     THREAD_COST = 512 << 10,
 };
-static const double IDLE_SECONDS = 10, OVERDUE_SECONDS = 0.02;
+/* The last thread stays longer, and the spare results with it. */
+static const double IDLE_SECONDS = 10, LAST_IDLE_SECONDS = 50, OVERDUE_SECONDS = 0.02;
 
 typedef struct loop {
     struct loop *later; /* Under the lock, as is `helpers`. */
@@ -319,7 +320,14 @@ static bool await_job(worker *w)
     tl_unlock(&pool);
     tl_os_wait(&w->assigned, 0, IDLE_SECONDS);
     if (w->assigned) return true;
+    tl_scratch_trim();
     lock_pool();
+    if (!w->assigned && pool.threads == 1) {
+        tl_unlock(&pool);
+        tl_os_wait(&w->assigned, 0, LAST_IDLE_SECONDS);
+        if (!w->assigned) tl_spare_trim();
+        lock_pool();
+    }
     bool assigned = w->assigned;
     if (!assigned) {
         worker **link = &pool.idle;
@@ -348,8 +356,6 @@ static void *worker_main(void *arg)
             lock_pool();
         }
     } while (await_job(w));
-    tl_scratch_trim();
-    tl_spare_trim();
     free(w);
     return NULL;
 }
