@@ -180,7 +180,7 @@ def keep_tensor(folder: Path, values: np.ndarray) -> None:
 
 
 def points(s: Setting) -> Contender:
-    at = tuple(np.random.default_rng(1).integers(0, n, 100_000) for n in s.values.shape)
+    at = tuple(np.random.default_rng(1).integers(0, s.values.shape, (100_000, s.values.ndim)).T)
     return opened(
         s,
         lambda a: s.library.read_points(a, at),

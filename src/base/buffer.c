@@ -8,12 +8,10 @@
 
 enum { CACHE_LINE = 64 };
 
-/* From here on fresh huge pages cost less than the page faults of malloc's memory. */
-#define MAPPED_FROM (4 * TL_MIB)
-
 typedef struct owned {
     tl_buffer buffer;
-    size_t mapped;
+    void *memory;
+    size_t size;
 } owned;
 
 tl_buffer tl_buffer_dense(void *data, const tl_dtype *dtype, int rank, const int64_t *shape,
@@ -52,20 +50,19 @@ tl_code tl_buffer_create(const tl_dtype *dtype, int rank, const int64_t *shape, 
     const tl_buffer wanted = tl_buffer_dense(out, dtype, rank, shape, order);
     TL_TRY(tl_buffer_check(&wanted, err));
     int64_t bytes = tl_product(rank, shape, dtype->size);
-    bool mapped = bytes >= MAPPED_FROM;
-    owned *self = malloc(sizeof *self + (mapped ? 0 : (size_t)bytes + CACHE_LINE));
+    owned *self = malloc(sizeof *self);
     if (!self) return tl_no_memory(err);
-    char *data = (char *)(self + 1);
-    data = mapped ? tl_spare_take((size_t)bytes) : data + -(uintptr_t)data % CACHE_LINE;
-    if (!data) {
+    self->size = (size_t)bytes + ((size_t)bytes < TL_MAPPED_FROM ? CACHE_LINE : 0);
+    self->memory = tl_spare_take(self->size);
+    if (!self->memory) {
         free(self);
         return tl_fail(err, TL_RESOURCE_EXHAUSTED,
                        "Not enough memory for %s values of shape %s; read a smaller region",
                        dtype->name, tl_show_shape(rank, shape).text);
     }
+    char *data = (char *)self->memory + -(uintptr_t)self->memory % CACHE_LINE;
     self->buffer = tl_buffer_dense(data, dtype, rank, shape, order);
     if (tl_dtype_is_text(dtype)) memset(data, 0, (size_t)bytes);
-    self->mapped = mapped ? (size_t)bytes : 0;
     *out = &self->buffer;
     return TL_OK;
 }
@@ -98,6 +95,6 @@ void tl_buffer_destroy(void *buffer)
 {
     owned *self = buffer;
     if (self) release_strings(&self->buffer);
-    if (self && self->mapped) tl_spare_give(self->buffer.data, self->mapped);
+    if (self) tl_spare_give(self->memory, self->size);
     free(self);
 }

@@ -59,20 +59,33 @@ void tl_future_release(tl_future *future)
     free(future);
 }
 
-/* Stores `outcome` unless it is NULL, and marks the future done. False if it already was. */
-static bool complete(tl_future *future, const tl_error *outcome)
+/* Stores `outcome` unless it is NULL, and marks the future done. Returns its state before. */
+static uint32_t settle(tl_future *future, const tl_error *outcome, callback **pending)
 {
     tl_lock(future);
     uint32_t before = future->state;
-    callback *pending = future->callbacks;
+    *pending = future->callbacks;
     if (before != DONE) {
         if (outcome) future->outcome = *outcome;
         future->callbacks = NULL;
         before = atomic_exchange(&future->state, DONE);
     }
     tl_unlock(future);
+    return before;
+}
+
+static void announce(tl_future *future, uint32_t before, callback *pending)
+{
     if (before == AWAITED) tl_os_wake_all(&future->state);
     for (; pending; pending = next_callback(pending)) pending->run(future, pending->user);
+}
+
+/* False if the future was done already. */
+static bool complete(tl_future *future, const tl_error *outcome)
+{
+    callback *pending;
+    const uint32_t before = settle(future, outcome, &pending);
+    announce(future, before, pending);
     return before != DONE;
 }
 
@@ -98,9 +111,15 @@ static void wind_up(tl_future *future)
 static void finish_task(tl_task *task)
 {
     tl_future *future = (tl_future *)task;
+    _Atomic uint32_t *state = &future->state;
+    callback *pending;
     wind_up(future);
-    complete(future, NULL);
+    const uint32_t before = settle(future, NULL, &pending);
+    if (pending) announce(future, before, pending);
+    /* A waiter may take this core at once, and must then be able to free the result. Waking an
+     * address reads nothing there. */
     tl_future_release(future);
+    if (!pending && before == AWAITED) tl_os_wake_all(state);
 }
 
 tl_future *tl_future_create(tl_operation operation, void (*cleanup)(void *), void *arg)

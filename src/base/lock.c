@@ -17,7 +17,8 @@ static struct {
 
 static unsigned epoch;
 static atomic_uint forks;
-static tl_private_fd private_fds = {-1, &private_fds, &private_fds};
+/* Rings of the open files, chosen by number, so that threads seldom meet. */
+static tl_private_fd rings[STRIPES];
 
 static pthread_mutex_t *mutex_of(const void *object)
 {
@@ -53,15 +54,19 @@ static void unlock_all(void)
 static void enter_child(void)
 {
     epoch++;
-    for (tl_private_fd *file = private_fds.next; file != &private_fds; file = file->next)
-        close(file->fd);
-    private_fds.next = private_fds.previous = &private_fds;
+    for (tl_private_fd *ring = rings; ring < rings + STRIPES; ring++) {
+        for (tl_private_fd *file = ring->next; file != ring; file = file->next) close(file->fd);
+        ring->next = ring->previous = ring;
+    }
     unlock_all();
 }
 
 __attribute__((constructor)) static void prepare_locks(void)
 {
-    for (int i = 0; i < STRIPES; i++) pthread_mutex_init(&stripes[i].mutex, NULL);
+    for (int i = 0; i < STRIPES; i++) {
+        pthread_mutex_init(&stripes[i].mutex, NULL);
+        rings[i].next = rings[i].previous = &rings[i];
+    }
     pthread_atfork(lock_all, unlock_all, enter_child);
 }
 
@@ -71,12 +76,13 @@ bool tl_private_open(tl_private_fd *file, const char *path, int flags)
         unsigned forks_before = forks;
         file->fd = open(path, flags | O_CLOEXEC, 0666);
         if (file->fd < 0) return false;
-        tl_lock(&private_fds);
-        file->previous = &private_fds;
-        file->next = private_fds.next;
-        file->next->previous = private_fds.next = file;
+        tl_private_fd *ring = &rings[file->fd % STRIPES];
+        tl_lock(ring);
+        file->previous = ring;
+        file->next = ring->next;
+        file->next->previous = ring->next = file;
         bool unshared = forks == forks_before;
-        tl_unlock(&private_fds);
+        tl_unlock(ring);
         /* A child made between the open and the listing shares this one. An exclusive create
          * cannot be repeated, and is never locked. */
         if (unshared || flags & O_EXCL) return true;
@@ -87,10 +93,11 @@ bool tl_private_open(tl_private_fd *file, const char *path, int flags)
 int tl_private_close(tl_private_fd *file)
 {
     if (file->fd < 0) return 0;
-    tl_lock(&private_fds);
+    const tl_private_fd *ring = &rings[file->fd % STRIPES];
+    tl_lock(ring);
     file->previous->next = file->next;
     file->next->previous = file->previous;
-    tl_unlock(&private_fds);
+    tl_unlock(ring);
     int cause = close(file->fd) ? errno : 0;
     file->fd = -1;
     return cause;

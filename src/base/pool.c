@@ -19,6 +19,7 @@ enum {
     SPARE_THREADS = 512, /* Beyond one a core, for those that wait. */
     STACK_BYTES = 2 << 20,
     THREAD_COST = 512 << 10,
+    DISK_BYTES_PER_CORE = 16 << 20,
 };
 /* The last thread stays longer, and the spare results with it. */
 static const double IDLE_SECONDS = 10, LAST_IDLE_SECONDS = 50, OVERDUE_SECONDS = 0.02;
@@ -51,6 +52,7 @@ typedef struct worker {
     _Atomic uint32_t assigned;
     job job;
     int blocking_depth;
+    bool awaits_disk; /* And has given up its turn for that. */
 } worker;
 
 static struct {
@@ -60,6 +62,8 @@ static struct {
     loop *loops;      /* Oldest first: outer loops have the larger items. */
     tl_gate *waiting; /* The gates that have tasks. */
     tl_gate budget;
+    int disk_waiters;
+    int64_t disk_bytes; /* That those hold. */
     /* Changed under the lock, and read without it between items. */
     atomic_int cores, running, queued;
 } pool;
@@ -78,6 +82,8 @@ static void lock_pool(void)
     pool.idle = NULL;
     pool.loops = NULL;
     pool.waiting = NULL;
+    pool.disk_waiters = 0;
+    pool.disk_bytes = 0;
     int cores = tl_os_core_count();
     pool.budget.limit = tl_max(256, 64 * (int64_t)cores) * TL_MIB;
     pool.cores = cores;
@@ -181,11 +187,19 @@ static bool claim_task(job *out)
     return true;
 }
 
+/* Work that is too large for its budget runs alone, but may have a light helper on each core. */
+static bool admits_helper(const loop *l)
+{
+    const tl_gate *memory = refresh(memory_gate(l->work));
+    const bool overdraws = memory->used > memory->limit && l->helpers < pool.cores - 1 &&
+                           l->cost <= tl_min(memory->limit / 64, 4 * TL_MIB);
+    return overdraws ? gate_admits(l->work->limits.compute, 1) : admits(l->work, l->cost);
+}
+
 static bool claim_loop(job *out)
 {
     for (loop *l = pool.loops; l; l = l->later) {
-        if (l->next >= l->count || l->helpers >= l->count - 1 || !admits(l->work, l->cost))
-            continue;
+        if (l->next >= l->count || l->helpers >= l->count - 1 || !admits_helper(l)) continue;
         l->helpers++;
         *out = (job){NULL, l, l->work, l->cost};
         return true;
@@ -420,6 +434,31 @@ void tl_blocking_end(void)
 {
     if (!self || --self->blocking_depth) return;
     lock_pool();
+    count_turn(self->job.work, 1);
+    tl_unlock(&pool);
+}
+
+void tl_disk_wait_begin(void)
+{
+    if (!self || self->blocking_depth++) return;
+    lock_pool();
+    self->awaits_disk =
+        pool.disk_waiters < pool.cores ||
+        pool.disk_bytes + self->job.cost <= (int64_t)pool.cores * DISK_BYTES_PER_CORE;
+    if (self->awaits_disk) {
+        pool.disk_waiters++;
+        pool.disk_bytes += self->job.cost;
+        count_turn(self->job.work, -1);
+    }
+    dispatch_and_unlock();
+}
+
+void tl_disk_wait_end(void)
+{
+    if (!self || --self->blocking_depth || !self->awaits_disk) return;
+    lock_pool();
+    pool.disk_waiters--;
+    pool.disk_bytes -= self->job.cost;
     count_turn(self->job.work, 1);
     tl_unlock(&pool);
 }

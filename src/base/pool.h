@@ -71,9 +71,14 @@ tl_code tl_work_check(tl_error *err);
 /* False when the current operation must fail with TL_WOULD_BLOCK instead of waiting. */
 bool tl_work_may_wait(void);
 
-/* Brackets a wait for a disk, a lock or another thread. Brackets may nest. */
+/* Brackets a wait for the network, a lock or another thread. Brackets may nest. */
 void tl_blocking_begin(void);
 void tl_blocking_end(void);
+
+/* The same for a disk, which some megabytes in flight keep busy. Once other waiters hold that much,
+ * the thread keeps its turn, since one more would only take more memory. */
+void tl_disk_wait_begin(void);
+void tl_disk_wait_end(void);
 
 /* Sleeps without holding a turn, then checks for cancellation. */
 tl_code tl_work_sleep(double seconds, tl_error *err);

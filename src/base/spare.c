@@ -1,5 +1,7 @@
-/* The spare mappings. */
+/* The spare results: a few large mappings, and lists of smaller blocks. */
 #include "base/spare.h"
+
+#include <stdlib.h>
 
 #include "base/checked.h"
 #include "base/lock.h"
@@ -7,6 +9,14 @@
 
 enum { SLOTS = 4 };
 #define MOST_KEPT ((size_t)TL_GIB)
+#define MOST_LISTED (32 * (size_t)TL_MIB)
+
+/* The address sanitizer sees the use of a freed result only if it really is freed. */
+#ifdef __SANITIZE_ADDRESS__
+#define LISTED_FROM TL_MAPPED_FROM
+#else
+#define LISTED_FROM (8 * (size_t)TL_KIB)
+#endif
 
 typedef struct mapping {
     void *memory;
@@ -14,6 +24,75 @@ typedef struct mapping {
 } mapping;
 
 static mapping spares[SLOTS]; /* Under their lock. */
+
+typedef struct block {
+    struct block *next;
+} block;
+
+typedef struct list {
+    size_t size, bytes;
+    block *first;
+} list;
+
+static list lists[SLOTS]; /* Under their lock, the latest size first. */
+
+static void free_list(list dropped)
+{
+    for (block *b = dropped.first, *next; b; b = next) {
+        next = b->next;
+        free(b);
+    }
+}
+
+/* A new size takes the place of the one that was longest unused. */
+static void *take_listed(size_t size)
+{
+    list dropped = {0};
+    int at = 0;
+    tl_lock(lists);
+    while (at < SLOTS - 1 && lists[at].size != size) at++;
+    list own = lists[at];
+    if (own.size != size) {
+        dropped = own;
+        own = (list){size};
+    }
+    block *taken = own.first;
+    if (taken) own = (list){size, own.bytes - size, taken->next};
+    for (; at > 0; at--) lists[at] = lists[at - 1];
+    lists[0] = own;
+    tl_unlock(lists);
+    free_list(dropped);
+    return taken ? taken : malloc(size);
+}
+
+static void give_listed(block *given, size_t size)
+{
+    list *own = NULL;
+    size_t total = size;
+    tl_lock(lists);
+    for (list *l = lists; l < lists + SLOTS; l++) {
+        total += l->bytes;
+        if (l->size == size) own = l;
+    }
+    const bool kept = own && total <= MOST_LISTED;
+    if (kept) {
+        given->next = own->first;
+        *own = (list){size, own->bytes + size, given};
+    }
+    tl_unlock(lists);
+    if (!kept) free(given);
+}
+
+static void drop_lists(void)
+{
+    for (list *l = lists; l < lists + SLOTS; l++) {
+        tl_lock(lists);
+        const list dropped = *l;
+        *l = (list){0};
+        tl_unlock(lists);
+        free_list(dropped);
+    }
+}
 
 static size_t rounded(size_t size)
 {
@@ -39,11 +118,13 @@ static void *take_or_drop_all(size_t size)
     tl_unlock(spares);
     for (int i = 0; i < SLOTS; i++)
         if (dropped[i].memory) tl_os_unmap_huge(dropped[i].memory, dropped[i].size);
+    drop_lists();
     return NULL;
 }
 
 void *tl_spare_take(size_t size)
 {
+    if (size < TL_MAPPED_FROM) return size < LISTED_FROM ? malloc(size) : take_listed(size);
     void *memory = take_or_drop_all(rounded(size));
     return memory ? memory : tl_os_map_huge(rounded(size));
 }
@@ -70,7 +151,11 @@ static bool keep(mapping given)
 
 void tl_spare_give(void *memory, size_t size)
 {
-    size = rounded(size);
-    if (size > MOST_KEPT || !tl_os_abandon(memory, size) || !keep((mapping){memory, size}))
-        tl_os_unmap_huge(memory, size);
+    const mapping pages = {memory, rounded(size)};
+    if (size < LISTED_FROM)
+        free(memory);
+    else if (size < TL_MAPPED_FROM)
+        give_listed(memory, size);
+    else if (pages.size > MOST_KEPT || !tl_os_abandon(memory, pages.size) || !keep(pages))
+        tl_os_unmap_huge(memory, pages.size);
 }

@@ -1,14 +1,17 @@
-/* Huge pages for results. Having the system zero fresh ones can cost more than the read that fills
- * them, so the last few results that were freed serve the next ones of their size. */
+/* Memory for results. Having the system zero fresh pages can cost more than the read that fills
+ * them, so the last results that were freed serve the next ones of their size. */
 #ifndef TL_BASE_SPARE_H
 #define TL_BASE_SPARE_H
 
 #include <stddef.h>
 
+/* From here on fresh huge pages cost less than the page faults of malloc's memory. */
+#define TL_MAPPED_FROM ((size_t)4 << 20)
+
 /* Memory with any content, or NULL. */
 void *tl_spare_take(size_t size);
 
-/* What is kept stays the system's to reclaim whenever it needs the memory. */
+/* Large ones that are kept stay the system's to reclaim whenever it needs the memory. */
 void tl_spare_give(void *memory, size_t size);
 
 void tl_spare_trim(void);

@@ -4,12 +4,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-static uint64_t hash_bytes(const char *key, size_t length)
+uint64_t tl_table_hash(const void *key, size_t length)
 {
     uint64_t hash = length;
     for (size_t at = 0; at < length; at += 8) {
         uint64_t word = 0;
-        memcpy(&word, key + at, length - at < 8 ? length - at : 8);
+        memcpy(&word, (const char *)key + at, length - at < 8 ? length - at : 8);
         hash = (hash ^ word) * 0x9e3779b97f4a7c15u;
         hash ^= hash >> 32;
     }
@@ -25,7 +25,7 @@ static tl_entry **bucket(const tl_table *table, uint64_t hash)
 tl_entry *tl_table_find(const tl_table *table, const void *key, size_t length)
 {
     if (!table->count) return NULL;
-    uint64_t hash = hash_bytes(key, length);
+    uint64_t hash = tl_table_hash(key, length);
     for (tl_entry *entry = *bucket(table, hash); entry; entry = entry->chain)
         if (entry->hash == hash && entry->length == length && !memcmp(entry->key, key, length))
             return entry;
@@ -71,7 +71,7 @@ tl_entry *tl_table_insert(tl_table *table, const void *key, size_t length)
     if (table->count == table->bucket_count && !grow(table)) return NULL;
     entry = calloc(1, sizeof *entry + length + 1);
     if (!entry) return NULL;
-    entry->hash = hash_bytes(key, length);
+    entry->hash = tl_table_hash(key, length);
     entry->length = length;
     memcpy(entry->key, key, length);
     chain(table, entry);

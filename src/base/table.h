@@ -34,4 +34,7 @@ void tl_table_detach(tl_table *table, tl_entry *entry);
 /* Empties the table, passing each value to `release` unless that is NULL. */
 void tl_table_clear(tl_table *table, void (*release)(void *));
 
+/* Tables use the low bits. The high ones can choose among several tables. */
+uint64_t tl_table_hash(const void *key, size_t length);
+
 #endif

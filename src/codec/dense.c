@@ -51,7 +51,8 @@ static tl_code read_chunk(const tl_codec *base, const tl_chunk_options *options,
     TL_TRY(tl_dense_check_size(codec, stored.size, err));
     const bool verbatim = is_verbatim(codec, selection);
     bool done = false;
-    if (!verbatim) TL_TRY(tl_dense_read_partly(codec, stored, selection, buffer, &done, err));
+    if (!verbatim || base->bytes >= 2 * TL_PART_BYTES)
+        TL_TRY(tl_dense_read_partly(codec, stored, selection, buffer, &done, err));
     if (done) return TL_OK;
     tl_scratch space[2] = {{0}};
     const char *decoded;

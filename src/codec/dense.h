@@ -6,6 +6,8 @@
 
 /* Work goes in parts of this size where it can, so that each stays in the processor's cache. */
 #define TL_WINDOW_BYTES (256 * TL_KIB)
+/* The read of a chunk that spans several of these is shared among the cores. */
+#define TL_PART_BYTES (4 * TL_MIB)
 
 typedef struct tl_dense {
     tl_codec base;

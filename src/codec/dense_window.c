@@ -15,11 +15,11 @@ typedef struct reader {
     const tl_dense *codec;
     tl_stored stored;
     char *buffer;
-    /* For an encoding in blocks. `frame` is the stored bytes, filled in as far as needed. */
+    /* For an encoding in blocks. */
     const tl_block_ops *blocks;
-    int64_t block_size;
-    const char *frame;
-    tl_scratch frame_space;
+    int64_t block_size, table_size;
+    const char *table;
+    tl_scratch encoded;
     int64_t first_block, end_block; /* Those that `window` holds. */
     tl_scratch window;
 } reader;
@@ -66,11 +66,17 @@ static void copy_out(void *arg, const char *span)
                       &codec->op);
 }
 
-static tl_code fill_frame(reader *r, int64_t offset, int64_t size, tl_error *err)
+static tl_code decode_to(reader *r, int64_t first, int64_t end, char *out, tl_error *err)
 {
-    if (r->stored.data) return TL_OK;
-    return tl_object_read(r->stored.object, r->stored.offset + offset, size,
-                          r->frame_space.data + offset, err);
+    int64_t offset, size;
+    TL_TRY(r->blocks->locate(r->table, first, end, &offset, &size, err));
+    TL_TRY(tl_scratch_reserve(&r->encoded, r->table_size + size, 0, err));
+    const tl_room range = {r->encoded.data + r->table_size, size};
+    if (r->stored.data)
+        memcpy(range.data, r->stored.data + offset, (size_t)size);
+    else
+        TL_TRY(tl_object_read(r->stored.object, r->stored.offset + offset, size, range.data, err));
+    return r->blocks->decode(r->table, first, end, offset, range, out, err);
 }
 
 static tl_code decode_blocks(reader *r, const piece *p, const char **span, tl_error *err)
@@ -82,11 +88,8 @@ static tl_code decode_blocks(reader *r, const piece *p, const char **span, tl_er
         if (kept)
             memmove(r->window.data, r->window.data + (first - r->first_block) * unit,
                     (size_t)(kept * unit));
-        int64_t offset, size;
         TL_TRY(tl_scratch_reserve(&r->window, (end - first) * unit, kept * unit, err));
-        TL_TRY(r->blocks->locate(r->frame, first + kept, end, &offset, &size, err));
-        TL_TRY(fill_frame(r, offset, size, err));
-        TL_TRY(r->blocks->decode(r->frame, first + kept, end, r->window.data + kept * unit, err));
+        TL_TRY(decode_to(r, first + kept, end, r->window.data + kept * unit, err));
         r->first_block = first;
         r->end_block = end;
     }
@@ -151,20 +154,57 @@ static tl_code read_pieces(reader *r, const tl_selection *selection, tl_error *e
     return read_pieces(r, &part, err);
 }
 
+/* A selection cut along its outermost axis. Each part has a reader of its own. */
+typedef struct parting {
+    const reader *reader;
+    const tl_selection *selection;
+    int axis;
+    int64_t step;
+} parting;
+
+static tl_code read_part(void *arg, int64_t index, tl_error *err)
+{
+    const parting *p = arg;
+    reader r = *p->reader;
+    tl_selection part;
+    tl_selection_copy(&part, p->selection);
+    if (p->axis >= 0)
+        tl_selection_narrow(&part, p->axis, index * p->step,
+                            tl_min(p->step, part.axes[p->axis].count - index * p->step));
+    const tl_code rc = read_pieces(&r, &part, err);
+    tl_scratch_release(&r.encoded);
+    tl_scratch_release(&r.window);
+    return rc;
+}
+
+static tl_code read_parts(const reader *r, const tl_selection *selection, tl_error *err)
+{
+    parting p = {r, selection, -1};
+    const int64_t part_bytes = tl_max(TL_PART_BYTES, 8 * r->block_size);
+    if (r->codec->base.bytes < 2 * part_bytes || (!r->stored.data && r->stored.object->is_far))
+        return read_part(&p, 0, err);
+    const piece whole = span_of(r, selection);
+    const int axis = axis_to_halve(r, &whole);
+    if (axis < 0 || selection->axes[axis].points) return read_part(&p, 0, err);
+    const int64_t count = selection->axes[axis].count;
+    p.axis = axis;
+    p.step = tl_ceil_div(count, tl_max(whole.size / part_bytes, 1));
+    return tl_parallel_for(tl_ceil_div(count, p.step), 2 * tl_max(r->block_size, TL_WINDOW_BYTES),
+                           read_part, &p, err);
+}
+
 /* Reads the table of blocks. Leaves `r->blocks` NULL if the chunk cannot be taken apart. */
-static tl_code open_blocks(reader *r, const tl_block_ops *blocks, tl_error *err)
+static tl_code open_blocks(reader *r, const tl_block_ops *blocks, tl_scratch *space, tl_error *err)
 {
     const int64_t head = tl_min(r->stored.size, TL_KIB);
-    int64_t table_size;
     if (head < TL_BLOCK_HEADER) return TL_OK;
-    if (!r->stored.data) TL_TRY(tl_scratch_reserve(&r->frame_space, r->stored.size, 0, err));
-    r->frame = r->stored.data ? r->stored.data : r->frame_space.data;
-    TL_TRY(fill_frame(r, 0, head, err));
-    if (!blocks->inspect(r->frame, r->stored.size, r->codec->base.bytes, &r->block_size,
-                         &table_size))
+    TL_TRY(tl_stored_get(r->stored, 0, head, space, &r->table, err));
+    if (!blocks->inspect(r->table, r->stored.size, r->codec->base.bytes, &r->block_size,
+                         &r->table_size))
         return TL_OK;
     r->blocks = blocks;
-    return table_size > head ? fill_frame(r, head, table_size - head, err) : TL_OK;
+    return r->table_size > head ? tl_stored_get(r->stored, 0, r->table_size, space, &r->table, err)
+                                : TL_OK;
 }
 
 /* A transposing copy needs whole cache lines of both sides, which thin pieces would not give it. */
@@ -201,10 +241,10 @@ tl_code tl_dense_read_partly(const tl_dense *codec, tl_stored stored, const tl_s
     const bool far = !stored.data && stored.object->is_far;
     const tl_block_ops *blocks =
         pipeline->count == 1 && !far ? pipeline->stages[0].ops->blocks : NULL;
-    tl_code rc = blocks && bytes > TL_WINDOW_BYTES ? open_blocks(&r, blocks, err) : TL_OK;
+    tl_scratch table = {0};
+    tl_code rc = blocks && bytes > TL_WINDOW_BYTES ? open_blocks(&r, blocks, &table, err) : TL_OK;
     *done |= r.blocks != NULL;
-    if (!rc && *done) rc = read_pieces(&r, selection, err);
-    tl_scratch_release(&r.frame_space);
-    tl_scratch_release(&r.window);
+    if (!rc && *done) rc = read_parts(&r, selection, err);
+    tl_scratch_release(&table);
     return rc;
 }

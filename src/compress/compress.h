@@ -31,8 +31,9 @@ typedef struct tl_block_ops {
     /* The stored range that holds blocks [first, end). */
     tl_code (*locate)(const char *table, int64_t first, int64_t end, int64_t *offset, int64_t *size,
                       tl_error *err);
-    /* Decodes those blocks. Of `stored`, only the table and that range need to be filled in. */
-    tl_code (*decode)(const char *stored, int64_t first, int64_t end, char *out, tl_error *err);
+    /* Decodes those blocks from that range. It overwrites up to a table's size before `range`. */
+    tl_code (*decode)(const char *table, int64_t first, int64_t end, int64_t offset, tl_room range,
+                      char *out, tl_error *err);
 } tl_block_ops;
 enum { TL_BLOCK_HEADER = 16 };
 

@@ -208,16 +208,26 @@ static tl_code list_points(const tl_selection *in, const tl_transform *t, group 
     }
     memcpy(position, in->start, (size_t)in->rank * sizeof *position);
     *out = (tl_axis){.count = tl_product(n, counts, 1), .dims = g.outputs};
-    int64_t *row =
-        tl_arena_array(arena, (size_t)out->count, sizeof *row * (size_t)(tl_axis_width(out) + 1));
+    const int64_t pitch = tl_axis_width(out) + 1;
+    int64_t *row = tl_arena_array(arena, (size_t)out->count, sizeof *row * (size_t)pitch);
     if (!row) return tl_no_memory(err);
     out->points = row;
+    /* The last axis is taken at one go if it is evenly spaced. */
+    const tl_axis *last = &in->axes[31 - __builtin_clz(g.axes)];
+    tl_ray ray = {.count = 1};
+    if (last->dims && !last->points && last->count > 1)
+        ray = (tl_ray){tl_axis_dim(last), last->step, last->count};
+    counts[n - 1] /= ray.count;
     do {
-        int64_t bytes = 0;
+        int64_t bytes = 0, *column = row;
         for (int a = 0; a < n; a++) bytes += visit(in, axes[a], index[a], position);
-        for (uint32_t outputs = g.outputs; outputs; outputs &= outputs - 1)
-            TL_TRY(tl_map_apply(t, &t->maps[__builtin_ctz(outputs)], position, row++, err));
-        *row++ = bytes;
+        for (uint32_t outputs = g.outputs; outputs; outputs &= outputs - 1, column++) {
+            const tl_map *map = &t->maps[__builtin_ctz(outputs)];
+            TL_TRY(ray.count > 1 ? tl_map_apply_along(t, map, position, ray, column, pitch, err)
+                                 : tl_map_apply(t, map, position, column, err));
+        }
+        for (int64_t i = 0; i < ray.count; i++) column[i * pitch] = bytes + i * last->stride;
+        row += ray.count * pitch;
     } while (tl_next_position(n, zero, counts, index));
     return TL_OK;
 }

@@ -49,59 +49,104 @@ static tl_code cut_spaced(tl_split *split, int a, tl_arena *arena, tl_error *err
     return TL_OK;
 }
 
-/* One stable counting pass for each byte in which the keys differ. Swaps `*order` and `*spare`. */
-static void sort_by(const int64_t *keys, int64_t count, int64_t **order, int64_t **spare)
+/* Points on their way into the order of their cells. */
+typedef struct sorting {
+    int64_t count, *keys, *order, *spare;
+    int64_t range; /* The keys are below this. */
+} sorting;
+
+/* One stable counting pass for each digit of the keys, which then start again from zero. */
+static void sort_by_keys(sorting *s)
 {
-    int64_t low = keys[0], high = keys[0];
-    for (int64_t i = 1; i < count; i++) {
-        low = tl_min(low, keys[i]);
-        high = tl_max(high, keys[i]);
-    }
-    for (int shift = 0; shift < 64 && (high - low) >> shift; shift += 8) {
-        int64_t next[257] = {0}, *from = *order, *to = *spare;
-        for (int64_t i = 0; i < count; i++) next[((keys[i] - low) >> shift & 255) + 1]++;
-        for (int digit = 1; digit < 256; digit++) next[digit] += next[digit - 1];
+    enum { BITS = 10, DIGITS = 1 << BITS };
+    for (int shift = 0; shift < 63 && (s->range - 1) >> shift; shift += BITS) {
+        int64_t next[DIGITS + 1], *from = s->order, *to = s->spare;
+        const int64_t digits = tl_min(((s->range - 1) >> shift) + 1, DIGITS), count = s->count;
+        memset(next, 0, (size_t)(digits + 1) * sizeof *next);
+        for (int64_t i = 0; i < count; i++) next[(s->keys[i] >> shift & (DIGITS - 1)) + 1]++;
+        for (int digit = 1; digit < digits; digit++) next[digit] += next[digit - 1];
         for (int64_t i = 0; i < count; i++)
-            to[next[(keys[from[i]] - low) >> shift & 255]++] = from[i];
-        *order = to;
-        *spare = from;
+            to[next[s->keys[from[i]] >> shift & (DIGITS - 1)]++] = from[i];
+        s->order = to;
+        s->spare = from;
     }
+    memset(s->keys, 0, (size_t)s->count * sizeof *s->keys);
+    s->range = 1;
+}
+
+/* Makes a dimension's cell the highest part of the keys. `column` has a point's offset from `start`
+ * every `pitch` elements, and the points lie in `reach`. */
+static void add_to_keys(sorting *s, const tl_grid_dim *dim, const int64_t *column, int64_t pitch,
+                        int64_t start, tl_dim reach)
+{
+    const int64_t first = tl_grid_cell_of(dim, reach.lower);
+    const int64_t cells = tl_grid_cell_of(dim, reach.upper - 1) - first + 1;
+    if (cells == 1) return;
+    if (tl_mul_saturated(s->range, cells) == INT64_MAX) sort_by_keys(s);
+    const int64_t count = s->count, range = s->range, extent = dim->edges ? 0 : dim->extent;
+    const int shift = extent && !(extent & (extent - 1)) ? __builtin_ctzll((uint64_t)extent) : -1;
+    for (int64_t i = 0, origin = dim->origin; i < count; i++) {
+        const int64_t at = start + column[i * pitch];
+        s->keys[i] +=
+            ((shift < 0 ? tl_grid_cell_of(dim, at) : (at - origin) >> shift) - first) * range;
+    }
+    s->range *= cells;
+}
+
+/* Notes where each run of sorted points in one cell starts, and returns the number of runs. */
+static int64_t find_runs(const tl_split *split, const tl_axis *axis, int64_t *firsts)
+{
+    const int width = tl_axis_width(axis);
+    int64_t low[TL_MAX_RANK], end[TL_MAX_RANK], runs = 0;
+    for (int64_t i = 0; i < axis->count; i++) {
+        const int64_t *point = axis->points + i * (width + 1);
+        int k = 0;
+        while (runs && k < width && point[k] >= low[k] && point[k] < end[k]) k++;
+        if (k == width) continue;
+        firsts[runs++] = i;
+        k = 0;
+        for (uint32_t dims = axis->dims; dims; dims &= dims - 1, k++) {
+            const tl_grid_dim *dim = &split->grid->dims[__builtin_ctz(dims)];
+            const int64_t start = split->whole.start[__builtin_ctz(dims)];
+            const int64_t cell = tl_grid_cell_of(dim, start + point[k]);
+            const bool is_first = dim->edges ? cell == 0 : !dim->extent;
+            const bool is_last = dim->edges ? cell + 1 >= dim->cell_count : !dim->extent;
+            low[k] = is_first ? INT64_MIN : tl_grid_cell_start(dim, cell) - start;
+            end[k] = is_last      ? INT64_MAX
+                     : dim->edges ? dim->edges[cell + 1] - start
+                                  : tl_add_saturated(low[k], dim->extent);
+        }
+    }
+    firsts[runs] = axis->count;
+    return runs;
 }
 
 /* Sorts the points by cell. Their order within a cell stays, so that the last write still wins. */
 static tl_code cut_points(tl_split *split, int a, tl_arena *arena, tl_error *err)
 {
     tl_axis *axis = &split->whole.axes[a];
-    const int64_t count = axis->count, width = tl_axis_width(axis);
-    const size_t row_bytes = sizeof(int64_t) * (size_t)(width + 1);
-    int64_t *sorted = tl_arena_array(arena, (size_t)count, row_bytes);
-    int64_t *cells = tl_arena_array(arena, (size_t)count, sizeof(int64_t) * (size_t)width);
-    int64_t *order = tl_arena_array(arena, (size_t)count + 1, sizeof *order);
-    int64_t *firsts = tl_arena_array(arena, (size_t)count + 1, sizeof *firsts);
-    if (!sorted || !cells || !order || !firsts) return tl_no_memory(err);
+    const int64_t count = axis->count, pitch = tl_axis_width(axis) + 1;
+    int64_t *sorted = tl_arena_array(arena, (size_t)count, sizeof *sorted * (size_t)pitch);
+    int64_t *keys = tl_arena_array(arena, (size_t)count + 1, sizeof *keys);
+    int64_t *order = tl_arena_array(arena, (size_t)count, sizeof *order);
+    if (!sorted || !keys || !order) return tl_no_memory(err);
+    sorting s = {count, memset(keys, 0, (size_t)count * sizeof *keys), order, sorted, 1};
     for (int64_t i = 0; i < count; i++) order[i] = i;
-    int64_t column = width;
-    for (int d = split->whole.rank; d-- > 0;) {
-        if (!(axis->dims & tl_bit(d))) continue;
-        int64_t *keys = cells + --column * count;
-        for (int64_t i = 0; i < count; i++)
-            keys[i] =
-                tl_grid_cell_of(&split->grid->dims[d],
-                                split->whole.start[d] + axis->points[i * (width + 1) + column]);
-        sort_by(keys, count, &order, &firsts);
-    }
-    int64_t parts = 0;
-    for (int64_t i = 0; i < count; i++) {
-        memcpy(sorted + i * (width + 1), tl_axis_point(axis, order[i]), row_bytes);
-        bool same = i > 0;
-        for (int64_t k = 0; same && k < width; k++)
-            same = cells[k * count + order[i]] == cells[k * count + order[i - 1]];
-        if (!same) firsts[parts++] = i;
-    }
-    firsts[parts] = count;
+    tl_box reach;
+    tl_selection_bounds(&split->whole, &reach);
+    const int64_t *column = axis->points + pitch - 1;
+    for (int d = split->whole.rank; d-- > 0;)
+        if (axis->dims & tl_bit(d))
+            add_to_keys(&s, &split->grid->dims[d], --column, pitch, split->whole.start[d],
+                        tl_dim_explicit(reach.origin[d], reach.origin[d] + reach.shape[d]));
+    sort_by_keys(&s);
+    if (s.order != order) memcpy(order, s.order, (size_t)count * sizeof *order);
+    for (int64_t i = 0; i < count; i++)
+        for (int64_t k = 0; k < pitch; k++)
+            sorted[i * pitch + k] = axis->points[order[i] * pitch + k];
     axis->points = sorted;
-    split->parts[a].count = parts;
-    split->parts[a].firsts = firsts;
+    split->parts[a].count = find_runs(split, axis, keys);
+    split->parts[a].firsts = keys;
     return TL_OK;
 }
 

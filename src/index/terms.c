@@ -113,9 +113,15 @@ static tl_code load_positions(tl_arena *arena, const tl_term *term, positions **
     if (!p->values) return tl_no_memory(err);
     if (mask) scan_mask(term, p);
     int64_t origin[TL_MAX_RANK] = {0}, position[TL_MAX_RANK] = {0};
-    for (int64_t i = 0; !mask && i < p->count; i++) {
-        memcpy(&p->values[i], element_at(term, position, sizeof(int64_t)), sizeof(int64_t));
-        tl_next_position(p->rank, origin, p->stored, position);
+    const int outer = p->rank ? p->rank - 1 : 0;
+    const int64_t width = p->rank ? p->stored[outer] : 1;
+    const int64_t step =
+        p->rank && term->strides && !mask ? term->strides[outer] : (int64_t)sizeof(int64_t);
+    for (int64_t at = 0; !mask && at < p->count; at += width) {
+        const char *row = element_at(term, position, sizeof(int64_t));
+        for (int64_t i = 0; i < width; i++)
+            memcpy(&p->values[at + i], row + i * step, sizeof(int64_t));
+        tl_next_position(outer, origin, p->stored, position);
     }
     return TL_OK;
 }

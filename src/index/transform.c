@@ -185,12 +185,12 @@ uint32_t tl_map_inputs(const tl_map *map, int input_rank)
     return inputs;
 }
 
-static int64_t array_value(const tl_transform *t, const tl_map *map, const int64_t *input)
+static const int64_t *array_entry(const tl_transform *t, const tl_map *map, const int64_t *input)
 {
     int64_t at = 0;
     for (int d = 0; d < t->input_rank; d++)
         if (map->shape[d] != 1) at = at * map->shape[d] + input[d] - t->dims[d].lower;
-    return map->values[at];
+    return &map->values[at];
 }
 
 tl_code tl_map_apply(const tl_transform *t, const tl_map *map, const int64_t *input, int64_t *out,
@@ -198,13 +198,36 @@ tl_code tl_map_apply(const tl_transform *t, const tl_map *map, const int64_t *in
 {
     int64_t value = map->kind == TL_MAP_STRIDED ? input[map->input_dim] : 0;
     if (map->kind == TL_MAP_ARRAY) {
-        value = array_value(t, map, input);
+        value = *array_entry(t, map, input);
         tl_code rc = tl_dim_check_position(tl_map_range(map), value, err);
         if (rc)
             return tl_wrap(err, rc, "In the index array for dimension %d", (int)(map - t->maps));
     }
     if (tl_affine(map->offset, map->stride, value, out)) return TL_OK;
     return tl_invalid(err, "Integer overflow computing output dimension %d", (int)(map - t->maps));
+}
+
+tl_code tl_map_apply_along(const tl_transform *t, const tl_map *map, const int64_t *input,
+                           tl_ray ray, int64_t *out, int64_t pitch, tl_error *err)
+{
+    int64_t i = 0, position[TL_MAX_RANK];
+    if (map->kind == TL_MAP_ARRAY) {
+        const int64_t *values = array_entry(t, map, input);
+        const int64_t offset = map->offset, stride = map->stride;
+        const int64_t later = tl_product(t->input_rank - ray.dim - 1, map->shape + ray.dim + 1, 1);
+        const int64_t step = map->shape[ray.dim] == 1 ? 0 : ray.step * later;
+        const tl_dim range = tl_map_range(map);
+        for (int64_t result; i < ray.count && tl_dim_has(range, values[i * step]) &&
+                             tl_affine(offset, stride, values[i * step], &result);
+             i++)
+            out[i * pitch] = result;
+    }
+    memcpy(position, input, (size_t)t->input_rank * sizeof *position);
+    for (; i < ray.count; i++) {
+        position[ray.dim] = input[ray.dim] + i * ray.step;
+        TL_TRY(tl_map_apply(t, map, position, &out[i * pitch], err));
+    }
+    return TL_OK;
 }
 
 tl_code tl_transform_map(const tl_transform *t, const int64_t *input, int64_t *output,
@@ -238,7 +261,7 @@ static bool equal_arrays(const tl_transform *a, const tl_transform *b, int outpu
         shape[d] = tl_max(x->shape[d], y->shape[d]);
     }
     do {
-        if (array_value(a, x, position) != array_value(b, y, position)) return false;
+        if (*array_entry(a, x, position) != *array_entry(b, y, position)) return false;
     } while (tl_next_position(a->input_rank, origin, shape, position));
     return true;
 }

@@ -64,6 +64,14 @@ uint32_t tl_map_inputs(const tl_map *map, int input_rank);
 tl_code tl_map_apply(const tl_transform *t, const tl_map *map, const int64_t *input, int64_t *out,
                      tl_error *err);
 
+/* The same for `ray.count` positions from `input` on. The results lie `pitch` elements apart. */
+typedef struct tl_ray {
+    int dim;
+    int64_t step, count;
+} tl_ray;
+tl_code tl_map_apply_along(const tl_transform *t, const tl_map *map, const int64_t *input,
+                           tl_ray ray, int64_t *out, int64_t pitch, tl_error *err);
+
 /* Steps `position` through a box in C order. False, and back at the start, after the last. */
 bool tl_next_position(int rank, const int64_t *origin, const int64_t *shape, int64_t *position);
 

@@ -124,21 +124,38 @@ TL_INLINE int64_t window_size(const tl_window_rows *w, int64_t index)
         if (!few) qsort(values, (size_t)n, sizeof *values, compare_##suffix);                      \
         return n;                                                                                  \
     }                                                                                              \
-    static void median_##suffix(const tl_window_rows *w)                                           \
+    static type median_of_##suffix(const tl_window_rows *w, int64_t index)                         \
     {                                                                                              \
-        for (int64_t i = 0; i < w->count; i++)                                                     \
-            ((type *)(void *)w->out)[i] = ((type *)w->space)[(sort_##suffix(w, i) - 1) / 2];       \
+        return ((type *)w->space)[(sort_##suffix(w, index) - 1) / 2];                              \
     }                                                                                              \
-    static void mode_##suffix(const tl_window_rows *w)                                             \
+    static type mode_of_##suffix(const tl_window_rows *w, int64_t index)                           \
     {                                                                                              \
         const type *values = w->space;                                                             \
+        int64_t winner = 0;                                                                        \
+        for (int64_t n = sort_##suffix(w, index), k = 0, run = 0, best = 0; k < n; k++) {          \
+            run = k && values[k] == values[k - 1] ? run + 1 : 1;                                   \
+            winner = run > best ? k : winner;                                                      \
+            best = run > best ? run : best;                                                        \
+        }                                                                                          \
+        return values[winner];                                                                     \
+    }                                                                                              \
+    DEFINE_CHOICE(median, suffix, type)                                                            \
+    DEFINE_CHOICE(mode, suffix, type)
+
+/* Among labels most windows hold one value. The vectorised extremes find those, so that only the
+ * others are sorted. They pass over NaN, and so cannot tell for floats. */
+#define DEFINE_CHOICE(name, suffix, type)                                                          \
+    static void name##_##suffix(const tl_window_rows *w)                                           \
+    {                                                                                              \
+        const bool is_integer = (type)0.5 == 0;                                                    \
+        type *out = (type *)(void *)w->out, *greatest = w->space;                                  \
+        tl_window_rows other = *w;                                                                 \
+        other.out = w->space;                                                                      \
+        other.space = greatest + w->count;                                                         \
+        if (is_integer) min_##suffix(w);                                                           \
+        if (is_integer) max_##suffix(&other);                                                      \
         for (int64_t i = 0; i < w->count; i++)                                                     \
-            for (int64_t n = sort_##suffix(w, i), k = 0, run = 0, best = 0; k < n; k++) {          \
-                run = k && values[k] == values[k - 1] ? run + 1 : 1;                               \
-                if (run <= best) continue;                                                         \
-                best = run;                                                                        \
-                ((type *)(void *)w->out)[i] = values[k];                                           \
-            }                                                                                      \
+            if (!is_integer || out[i] != greatest[i]) out[i] = name##_of_##suffix(&other, i);      \
     }
 
 #define NEVER(x) false

@@ -9,9 +9,9 @@ enum { MOST_PENDING = 1024 };
 
 int tl_file_sync(int fd)
 {
-    tl_blocking_begin();
+    tl_disk_wait_begin();
     int cause = fsync(fd) ? errno : 0;
-    tl_blocking_end();
+    tl_disk_wait_end();
     return cause == EINVAL || cause == ENOTSUP ? 0 : cause; /* The file system has no fsync. */
 }
 

@@ -10,11 +10,12 @@
 #include "base/guard.h"
 #include "base/lru.h"
 
-/* Each mapping is charged at least its share, so there are never more than 1,024. */
-#define MAPPED_BYTES (4 * TL_GIB)
-#define MAPPING_SHARE (MAPPED_BYTES / 1024)
+/* Mappings are kept in several caches, so that threads seldom meet. Each mapping is charged at
+ * least its share, so there are never more than 1,024. */
+enum { CACHE_BITS = 3, CACHES = 1 << CACHE_BITS };
+#define LARGEST_MAPPING TL_GIB
+#define MAPPING_SHARE (CACHES * LARGEST_MAPPING / 1024)
 #define SMALLEST_MAPPING (32 * TL_KIB)
-#define LARGEST_MAPPING (MAPPED_BYTES / 4)
 
 typedef struct file_object {
     tl_object base;
@@ -29,7 +30,13 @@ static void release_mapping(void *object)
     tl_object_release(object);
 }
 
-static tl_lru mappings = {.limit = MAPPED_BYTES, .release = release_mapping};
+#define CACHE {.limit = LARGEST_MAPPING, .release = release_mapping}
+static tl_lru mappings[CACHES] = {CACHE, CACHE, CACHE, CACHE, CACHE, CACHE, CACHE, CACHE};
+
+static tl_lru *cache_of(const char *path)
+{
+    return &mappings[tl_table_hash(path, strlen(path)) >> (64 - CACHE_BITS)];
+}
 
 static tl_code shrank(tl_error *err)
 {
@@ -43,10 +50,10 @@ static tl_code read_range(int fd, tl_range range, tl_error *err)
     bool cold = false;
     while (range.size) {
         size_t size = (size_t)tl_min(range.size, TL_GIB);
-        if (cold) tl_blocking_begin();
+        if (cold) tl_disk_wait_begin();
         ssize_t done = (cold ? pread : tl_os_read_resident)(fd, range.to, size, range.offset);
         int cause = errno;
-        if (cold) tl_blocking_end();
+        if (cold) tl_disk_wait_end();
         if (done > 0) {
             range = (tl_range){range.offset + done, range.size - done, range.to + done};
         } else if (!cold) {
@@ -86,8 +93,13 @@ static tl_code visit(tl_object *base, int64_t offset, int64_t size, tl_visitor v
 {
     const file_object *file = (file_object *)base;
     visit_call call = {visitor, arg, file->mapping + offset};
-    if (!file->resident && !tl_work_may_wait() && !tl_os_is_resident(call.data, (size_t)size))
+    if (!file->resident && !tl_work_may_wait() && !tl_os_is_resident(call.data, (size_t)size)) {
+        /* The pool reads around the gaps, which would then send every later read there too. */
+        const int64_t lead = offset % sysconf(_SC_PAGESIZE);
+        if (size <= TL_MIB)
+            posix_madvise((char *)call.data - lead, (size_t)(lead + size), POSIX_MADV_WILLNEED);
         return TL_WOULD_BLOCK;
+    }
     tl_count_range(tl_file_store.metrics, size);
     return tl_guard_run(file->mapping, (size_t)base->size, call_visitor, &call) ? TL_OK
                                                                                 : shrank(err);
@@ -120,7 +132,7 @@ int64_t tl_file_revision(const struct stat *status)
 
 static tl_object *find_mapping(const char *path)
 {
-    tl_object *object = tl_lru_get(&mappings, path, strlen(path));
+    tl_object *object = tl_lru_get(cache_of(path), path, strlen(path));
     if (!object) return NULL;
     struct stat status;
     if (stat(path, &status) == 0 && status.st_size == object->size &&
@@ -142,10 +154,10 @@ static void try_to_map(tl_file_kv *kv, const char *path, file_object *file)
     close(file->fd);
     file->fd = -1;
     file->mapping = mapping;
-    file->resident = size <= 2 * MAPPING_SHARE && tl_os_is_resident(mapping, (size_t)size);
+    file->resident = size <= MAPPING_SHARE && tl_os_is_resident(mapping, (size_t)size);
     file->base.ops = &mapping_ops;
     kv->has_mappings = true;
-    tl_lru_put(&mappings, path, strlen(path), file, tl_max(size, MAPPING_SHARE));
+    tl_lru_put(cache_of(path), path, strlen(path), file, tl_max(size, MAPPING_SHARE));
 }
 
 static bool is_link(const char *path)
@@ -237,7 +249,7 @@ tl_code tl_file_open(tl_kv *base, const char *key, tl_access access, tl_object *
 
 void tl_file_forget(const char *path)
 {
-    tl_lru_put(&mappings, path, strlen(path), NULL, 0);
+    tl_lru_put(cache_of(path), path, strlen(path), NULL, 0);
 }
 
 static bool was_made_by(const void *object, const void *kv)
@@ -247,5 +259,5 @@ static bool was_made_by(const void *object, const void *kv)
 
 void tl_file_forget_all(const tl_file_kv *kv)
 {
-    tl_lru_drop(&mappings, was_made_by, kv);
+    for (int i = 0; i < CACHES; i++) tl_lru_drop(&mappings[i], was_made_by, kv);
 }

@@ -232,3 +232,25 @@ def test_a_stale_handle_spares_what_another_appended(path):
     rechecking = tl.open(spec_at(path, recheck_cached_metadata=True)).result()
     stale.resize(exclusive_max=[9]).result()
     assert rechecking.resolve().result().shape == (9,)
+
+
+@pytest.mark.parametrize("shuffle", [None, "shuffle", "bitshuffle"])
+@pytest.mark.parametrize("shape", [(64, 256, 512), (37, 501, 503)])
+def test_a_huge_chunk_is_read_in_parts(tmp_path, shape, shuffle):
+    values = (np.arange(np.prod(shape), dtype="uint32") // 3).astype("uint16").reshape(shape)
+    options = {"cname": "lz4", "clevel": 5, "shuffle": shuffle, "typesize": 2, "blocksize": 0}
+    codecs = [BYTES, {"name": "blosc", "configuration": options}][: 2 if shuffle else 1]
+    array = create(tmp_path, shape, shape, codecs=codecs, dtype="uint16")
+    array[...] = values
+    for index in np.s_[:], np.s_[3:, 1:, ::-2], np.s_[:, 7], np.s_[[30, 2, 11], 5:]:
+        assert np.array_equal(array.np[index], values[index])
+
+
+def test_results_that_are_held_are_never_reused():
+    array = tl.array(np.arange(40 * 5000).reshape(40, 5000))
+    held = {}
+    for number in range(200):
+        row, width = number % 40, 2000 + 500 * (number % 6)
+        held[number % 7] = row, array[row, :width].read().result()
+        for row, result in held.values():
+            assert np.array_equal(result, 5000 * row + np.arange(len(result)))

@@ -1,0 +1,86 @@
+/* Compares the frames that are made and read block by block with c-blosc's own. */
+#include "support.h"
+
+#include <blosc.h>
+
+#include "compress/blosc_blocks.h"
+#include "kernel/shuffle.h"
+
+static tl_compressor random_options(void)
+{
+    tl_compressor options = {.ops = &tl_blosc, .element_size = 1 << random_in(0, 3)};
+    const char *json =
+        text("{'cname':'%s','clevel':%d,'shuffle':%d}", test_variant,
+             (int)random_in(1, tl_streq(test_variant, "zstd") ? 4 : 9), (int)random_in(1, 2));
+    OK(tl_blosc.configure(&options, tl_json_literal(&test_arena, json), ERR));
+    return options;
+}
+
+/* Slopes, after `noise` bytes that do not shrink. */
+static tl_bytes sample(int element_size, int64_t size, int64_t noise)
+{
+    char *data = zeroed(size);
+    memcpy(data, random_bytes(noise), (size_t)noise);
+    for (int64_t i = noise; i < size; i++)
+        data[i] = (char)(i / element_size >> 4 * (i % element_size));
+    return (tl_bytes){data, size};
+}
+
+static tl_room their_frame(const tl_compressor *options, tl_bytes in)
+{
+    tl_room out = {zeroed(tl_blosc.bound(in.size)), tl_blosc.bound(in.size)};
+    out.size = blosc_compress_ctx(options->level, options->shuffle, (size_t)options->element_size,
+                                  (size_t)in.size, in.data, out.data, (size_t)out.size,
+                                  test_variant, 0, 1);
+    return out;
+}
+
+static void expect_blocks(tl_room frame, tl_bytes decoded)
+{
+    int64_t unit, table_size, offset, size;
+    if (!tl_blosc_blocks.inspect(frame.data, frame.size, decoded.size, &unit, &table_size)) return;
+    const int64_t count = tl_ceil_div(decoded.size, unit), first = random_in(0, count - 1);
+    const int64_t end = random_in(first + 1, count),
+                  bytes = tl_min(end * unit, decoded.size) - first * unit;
+    OK(tl_blosc_blocks.locate(frame.data, first, end, &offset, &size, ERR));
+    char *space = zeroed(table_size + size), *out = zeroed(bytes);
+    const tl_room range = {memcpy(space + table_size, frame.data + offset, (size_t)size), size};
+    OK(tl_blosc_blocks.decode(frame.data, first, end, offset, range, out, ERR));
+    assert_true(memcmp(out, decoded.data + first * unit, (size_t)bytes) == 0);
+}
+
+static void frames_pass_both_ways(void)
+{
+    int own = 0;
+    for (int round = 0; round < 40; round++) {
+        const tl_compressor options = random_options();
+        const int64_t size = random_in(1, round % 2 ? 9000 : 1200000) & -(round % 5 ? 64 : 1);
+        const int64_t noise = round % 4 == 3 ? tl_min(size, random_in(0, 2 * size)) : 0;
+        const tl_bytes in = sample(options.element_size, size, noise);
+        const tl_room theirs = their_frame(&options, in);
+        tl_room ours = {zeroed(tl_blosc.bound(size)), tl_blosc.bound(size)},
+                back = {zeroed(size), size};
+        bool done;
+        OK(tl_blosc_encode_blocks(&options, test_variant, in, &ours, &done, ERR));
+        own += done;
+        if (!done) OK(tl_blosc.encode(&options, in, &ours, ERR));
+        assert_int_equal(ours.size, theirs.size);
+        assert_int_equal(blosc_decompress_ctx(ours.data, back.data, (size_t)size, 1), size);
+        assert_true(memcmp(back.data, in.data, (size_t)size) == 0);
+        memset(back.data, 0, (size_t)size);
+        OK(tl_blosc.decode((tl_bytes){theirs.data, theirs.size}, &back, ERR));
+        assert_true(memcmp(back.data, in.data, (size_t)size) == 0);
+        expect_blocks(theirs, in);
+    }
+    assert_true(own >= 20 || !tl_shuffle_is_fast(2));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST_WITH(frames_pass_both_ways, "lz4"),
+        TEST_WITH(frames_pass_both_ways, "blosclz"),
+        TEST_WITH(frames_pass_both_ways, "zstd"),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
