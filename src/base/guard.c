@@ -6,6 +6,8 @@
 #include <signal.h>
 #include <stdatomic.h>
 
+#include "base/pool.h"
+
 typedef struct guard {
     sigjmp_buf escape;
     uintptr_t start;
@@ -42,9 +44,14 @@ static void install(void)
 bool tl_guard_ready(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
+    /* The question takes a lock of the whole process, so a brief read asks only once. */
+    tl_work *brief = tl_work_may_wait() ? NULL : tl_work_current();
+    if (brief && brief->saw_guard) return true;
     pthread_once(&once, install);
     struct sigaction now;
-    return sigaction(SIGBUS, NULL, &now) == 0 && now.sa_sigaction == handle;
+    const bool ready = sigaction(SIGBUS, NULL, &now) == 0 && now.sa_sigaction == handle;
+    if (brief) brief->saw_guard = ready;
+    return ready;
 }
 
 bool tl_guard_run(const void *memory, size_t size, void (*body)(void *), void *arg)

@@ -33,6 +33,7 @@ typedef struct tl_work {
     atomic_bool cancelled;
     /* Runs on a caller's thread: fail with TL_WOULD_BLOCK rather than wait. */
     bool no_wait;
+    bool saw_guard;         /* While `no_wait`: tl_guard_ready has said yes. */
     struct tl_batch *batch; /* That a read is in, since the monotonic time `joined_at`. */
     double joined_at;
     tl_scope scope;                     /* That it starts in, if that has a key. */

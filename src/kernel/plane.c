@@ -44,6 +44,15 @@ TL_INLINE void prefetch_row(const char *to, const char *from, size_t bytes)
     __builtin_prefetch(from + bytes - 1);
 }
 
+/* The compiler would split a plain copy of 32 bytes in two, even with AVX2. */
+TL_INLINE void copy_unit(size_t unit, char *to, const char *from)
+{
+    typedef char vector __attribute__((vector_size(32), aligned(1), may_alias));
+    if (unit < sizeof(vector)) memcpy(to, from, unit);
+    for (size_t i = 0; i < unit / sizeof(vector); i++)
+        ((vector *)to)[i] = ((const vector *)from)[i];
+}
+
 /* Rows of at least `unit` bytes. They are too short for the processor to learn their pattern, so
  * later ones are asked for ahead. The last move overlaps the one before rather than loop on a tail.
  */
@@ -55,10 +64,10 @@ TL_INLINE void copy_rows_by(size_t unit, char *to, const char *from, tl_line row
         if (r + ahead < rows.count)
             prefetch_row(to + ahead * rows.to, from + ahead * rows.from, bytes);
         for (size_t at = 0; at + unit < bytes; at += unit) {
-            memcpy(to + at, from + at, unit);
+            copy_unit(unit, to + at, from + at);
             __asm__(""); /* Or the compiler turns the loop back into a call. */
         }
-        memcpy(to + bytes - unit, from + bytes - unit, unit);
+        copy_unit(unit, to + bytes - unit, from + bytes - unit);
     }
 }
 
@@ -67,6 +76,8 @@ TL_INLINE void copy_rows_body(char *to, const char *from, tl_line rows, size_t b
     if (bytes > SHORT_ROW)
         for (int64_t r = 0; r < rows.count; r++)
             memcpy(to + r * rows.to, from + r * rows.from, bytes);
+    else if (bytes >= 64)
+        copy_rows_by(64, to, from, rows, bytes);
     else if (bytes >= 32)
         copy_rows_by(32, to, from, rows, bytes);
     else if (bytes >= 8)
