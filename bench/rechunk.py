@@ -6,6 +6,7 @@ page cache as far as it fits. The folder needs room for three times the larger a
 """
 
 import argparse
+import os
 import re
 import shutil
 import statistics
@@ -67,7 +68,14 @@ def contender(folder: Path, steps: int, side: int, memory: str, peaks: list[floa
             made, expected = (tensorlith.open(p).result().np[window] for p in (target, source))
             assert np.array_equal(made, expected)
 
-    return Contender(lambda: shutil.rmtree(target, ignore_errors=True), run, check)
+    def prepare() -> None:
+        # In a virtual machine, memory that was freed a moment ago can be several times cheaper than
+        # the rest. The last run's would cover all of the small copy and little of the large one.
+        shutil.rmtree(target, ignore_errors=True)
+        os.sync()
+        time.sleep(5)
+
+    return Contender(prepare, run, check)
 
 
 def main() -> None:

@@ -7,7 +7,7 @@
 #include "base/lock.h"
 #include "base/os.h"
 
-enum { SLOTS = 4 };
+enum { SLOTS = 32, LISTS = 4 };
 #define MOST_KEPT ((size_t)TL_GIB)
 #define MOST_LISTED (32 * (size_t)TL_MIB)
 
@@ -34,7 +34,7 @@ typedef struct list {
     block *first;
 } list;
 
-static list lists[SLOTS]; /* Under their lock, the latest size first. */
+static list lists[LISTS]; /* Under their lock, the latest size first. */
 
 static void free_list(list dropped)
 {
@@ -50,7 +50,7 @@ static void *take_listed(size_t size)
     list dropped = {0};
     int at = 0;
     tl_lock(lists);
-    while (at < SLOTS - 1 && lists[at].size != size) at++;
+    while (at < LISTS - 1 && lists[at].size != size) at++;
     list own = lists[at];
     if (own.size != size) {
         dropped = own;
@@ -70,7 +70,7 @@ static void give_listed(block *given, size_t size)
     list *own = NULL;
     size_t total = size;
     tl_lock(lists);
-    for (list *l = lists; l < lists + SLOTS; l++) {
+    for (list *l = lists; l < lists + LISTS; l++) {
         total += l->bytes;
         if (l->size == size) own = l;
     }
@@ -85,7 +85,7 @@ static void give_listed(block *given, size_t size)
 
 static void drop_lists(void)
 {
-    for (list *l = lists; l < lists + SLOTS; l++) {
+    for (list *l = lists; l < lists + LISTS; l++) {
         tl_lock(lists);
         const list dropped = *l;
         *l = (list){0};

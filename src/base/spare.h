@@ -1,5 +1,5 @@
-/* Memory for results. Having the system zero fresh pages can cost more than the read that fills
- * them, so the last results that were freed serve the next ones of their size. */
+/* Memory for results and pending writes. Having the system zero fresh pages can cost more than the
+ * read that fills them, so the last results that were freed serve the next ones of their size. */
 #ifndef TL_BASE_SPARE_H
 #define TL_BASE_SPARE_H
 

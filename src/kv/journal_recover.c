@@ -42,7 +42,11 @@ tl_code tl_staged_apply(tl_file_kv *kv, const char *path, uint64_t id, tl_fate f
 {
     tl_private_fd lock = {.fd = -1};
     tl_code rc = held ? TL_OK : tl_file_lock_key(kv, path, &lock, err);
+    /* Freeing the old file's blocks waits for the disk, and nothing else is left to do meanwhile.
+     */
+    tl_disk_wait_begin();
     if (!rc) rc = apply(path, id, fate, held, err);
+    tl_disk_wait_end();
     tl_file_unlock_key(path, &lock);
     if (kv->has_mappings) tl_file_forget(path);
     return rc;

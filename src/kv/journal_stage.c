@@ -59,6 +59,17 @@ typedef struct stager {
     tl_staged *staged;
 } stager;
 
+/* A plain write hands the old file's cached pages on to the next value. Without this a commit would
+ * hold both versions of all its keys, and push other files out of the cache. */
+static void uncache_old(const tl_file_writer *writer)
+{
+    if (lseek(writer->file.fd, 0, SEEK_CUR) < 64 * TL_KIB) return;
+    const int fd = open(writer->target.path.text, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW);
+    if (fd < 0) return;
+    posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
+    close(fd);
+}
+
 /* The value is synced through the descriptor that wrote it, since only that is sure to hear of a
  * failure. The caller's other threads go on meanwhile. */
 static tl_code seal(stager *self, tl_generation *result, tl_error *err)
@@ -66,6 +77,7 @@ static tl_code seal(stager *self, tl_generation *result, tl_error *err)
     tl_file_writer *writer = &self->base;
     TL_TRY(tl_file_writer_stage(writer, err));
     TL_TRY(tl_file_stamp(writer->file.fd, NULL, result, err));
+    if (self->commit->sync) uncache_old(writer);
     int cause = self->commit->sync ? tl_file_sync(writer->file.fd) : 0;
     if (!cause) cause = tl_private_close(&writer->file);
     return cause && cause != EINTR ? tl_fail_os(err, cause, "Cannot write") : TL_OK;

@@ -1,5 +1,5 @@
 /* Bytes are handed out from slabs, and a slab is freed with the last extent in it. Large slabs are
- * huge pages, which cost a fraction of the page faults.
+ * huge pages, which cost a fraction of the page faults, and the largest serve the next spool too.
  *
  * The file is handed out in places whose sizes are powers of two, and a place that is given back is
  * used again. What is never written takes no room on the disk.
@@ -11,6 +11,7 @@
 
 #include "base/lock.h"
 #include "base/os.h"
+#include "base/spare.h"
 #include "base/spill.h"
 #include "kv/adapter.h"
 
@@ -47,7 +48,9 @@ static void release_slab(slab *s)
     if (!s || !tl_unref(&s->refs)) return;
     if (s->fd >= 0) close(s->fd);
     if (s->data) s->spool->in_memory -= s->capacity;
-    if (s->data && s->capacity >= TL_HUGE_PAGE)
+    if (s->data && s->capacity == LARGEST_SLAB)
+        tl_spare_give(s->data, LARGEST_SLAB);
+    else if (s->data && s->capacity >= TL_HUGE_PAGE)
         tl_os_unmap_huge(s->data, (size_t)s->capacity);
     else
         free(s->data);
@@ -77,7 +80,9 @@ static tl_code add_slab(tl_spool *spool, int64_t capacity, tl_error *err)
     if (!made) return tl_no_memory(err);
     tl_ref(&spool->refs);
     *made = (slab){1, spool, NULL, -1, capacity ? capacity : INT64_MAX, 0};
-    if (capacity)
+    if (capacity == LARGEST_SLAB)
+        made->data = tl_spare_take(LARGEST_SLAB);
+    else if (capacity)
         made->data = (capacity >= TL_HUGE_PAGE ? tl_os_map_huge : malloc)((size_t)capacity);
     if (made->data) spool->in_memory += capacity;
     const tl_code rc = !capacity    ? tl_spill_open(NULL, &made->fd, err)
