@@ -10,6 +10,9 @@
 /* Cores that the process may use, given its affinity and its cgroup's quota. */
 int tl_os_core_count(void);
 
+/* Of the machine, in bytes. 0 if it is not known. */
+int64_t tl_os_memory_size(void);
+
 /* Seconds on a clock that never steps back, and since 1970. */
 double tl_os_monotonic(void);
 double tl_os_time(void);

@@ -127,6 +127,12 @@ static size_t whole_pages(size_t size)
     return (size + page - 1) / page * page;
 }
 
+int64_t tl_os_memory_size(void)
+{
+    const long pages = sysconf(_SC_PHYS_PAGES);
+    return pages < 0 ? 0 : pages * sysconf(_SC_PAGESIZE);
+}
+
 void *tl_os_map_huge(size_t size)
 {
     if (size > (size_t)1 << 62) return NULL;

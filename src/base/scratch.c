@@ -9,6 +9,7 @@
 #include "base/checked.h"
 #include "base/os.h"
 #include "base/pool.h"
+#include "base/spare.h"
 
 enum { KEPT_BUFFERS = 12, SLOTS = 12, SMALLEST = 4096 };
 
@@ -41,9 +42,17 @@ static bool is_large(int64_t capacity)
     return reuse && capacity > TL_HUGE_PAGE / 2;
 }
 
+static int64_t most_idle_bytes(void)
+{
+    return tl_max(3, tl_pool_cores()) * 32 * TL_MIB;
+}
+
+/* A buffer that no thread could keep joins the spare results, which the system may reclaim. */
 static void destroy_buffer(tl_scratch buffer)
 {
-    if (is_large(buffer.capacity))
+    if (is_large(buffer.capacity) && buffer.capacity > most_idle_bytes())
+        tl_spare_give(buffer.data, (size_t)buffer.capacity);
+    else if (is_large(buffer.capacity))
         tl_os_unmap_huge(buffer.data, (size_t)buffer.capacity);
     else
         free(buffer.data);
@@ -101,6 +110,8 @@ static tl_scratch acquire(int64_t size)
     for (int i = own ? own->count : 0; i-- > 0;)
         if (own->buffers[i].capacity >= capacity && own->buffers[i].capacity < 2 * capacity)
             return take(own, i);
+    if (capacity > most_idle_bytes())
+        return (tl_scratch){tl_spare_take((size_t)capacity), capacity};
     return (tl_scratch){is_large(capacity) ? tl_os_map_huge((size_t)capacity)
                                            : aligned_alloc(SMALLEST, (size_t)capacity),
                         capacity};
@@ -123,9 +134,7 @@ tl_code tl_scratch_reserve(tl_scratch *scratch, int64_t size, int64_t keep, tl_e
 static bool may_keep(int64_t capacity)
 {
     if (!is_large(capacity)) return reuse;
-    if (atomic_fetch_add(&idle_bytes, capacity) + capacity <=
-        tl_max(3, tl_pool_cores()) * 32 * TL_MIB)
-        return true;
+    if (atomic_fetch_add(&idle_bytes, capacity) + capacity <= most_idle_bytes()) return true;
     idle_bytes -= capacity;
     return false;
 }

@@ -8,7 +8,6 @@
 #include "base/os.h"
 
 enum { SLOTS = 32, LISTS = 4 };
-#define MOST_KEPT ((size_t)TL_GIB)
 #define MOST_LISTED (32 * (size_t)TL_MIB)
 
 /* The address sanitizer sees the use of a freed result only if it really is freed. */
@@ -134,7 +133,12 @@ void tl_spare_trim(void)
     take_or_drop_all(0);
 }
 
-static bool keep(mapping given)
+static size_t most_kept(void)
+{
+    return (size_t)tl_max(TL_GIB, tl_os_memory_size() / 8);
+}
+
+static bool keep(mapping given, size_t most)
 {
     mapping *vacant = NULL;
     size_t total = given.size;
@@ -143,7 +147,7 @@ static bool keep(mapping given)
         total += spares[i].size;
         if (!spares[i].memory) vacant = &spares[i];
     }
-    const bool kept = vacant && total <= MOST_KEPT;
+    const bool kept = vacant && total <= most;
     if (kept) *vacant = given;
     tl_unlock(spares);
     return kept;
@@ -156,6 +160,7 @@ void tl_spare_give(void *memory, size_t size)
         free(memory);
     else if (size < TL_MAPPED_FROM)
         give_listed(memory, size);
-    else if (pages.size > MOST_KEPT || !tl_os_abandon(memory, pages.size) || !keep(pages))
+    else if (pages.size > most_kept() || !tl_os_abandon(memory, pages.size) ||
+             !keep(pages, most_kept()))
         tl_os_unmap_huge(memory, pages.size);
 }

@@ -139,11 +139,27 @@ TL_INLINE int64_t window_size(const tl_window_rows *w, int64_t index)
         }                                                                                          \
         return values[winner];                                                                     \
     }                                                                                              \
+    /* Keeps the least value, or takes the greatest, if that fills half the window. */             \
+    TL_INLINE bool has_majority_##suffix(const tl_window_rows *w, int64_t index, type *least,      \
+                                         type greatest)                                            \
+    {                                                                                              \
+        int64_t first, end, lows = 0, highs = 0;                                                   \
+        tl_window_span(index, w->factor, w->skipped, w->width, &first, &end);                      \
+        for (int64_t r = 0; r < w->row_count; r++)                                                 \
+            for (int64_t k = first; k < end; k++) {                                                \
+                const type value = ((const type *)(const void *)w->rows[r])[k];                    \
+                lows += value == *least;                                                           \
+                highs += value == greatest;                                                        \
+            }                                                                                      \
+        const int64_t n = (end - first) * w->row_count;                                            \
+        if (2 * highs > n) *least = greatest;                                                      \
+        return 2 * highs > n || 2 * lows >= n;                                                     \
+    }                                                                                              \
     DEFINE_CHOICE(median, suffix, type)                                                            \
     DEFINE_CHOICE(mode, suffix, type)
 
-/* Among labels most windows hold one value. The vectorised extremes find those, so that only the
- * others are sorted. They pass over NaN, and so cannot tell for floats. */
+/* Among labels most windows hold one value or two. The vectorised extremes find those, so that only
+ * the others are sorted. They pass over NaN, and so cannot tell for floats. */
 #define DEFINE_CHOICE(name, suffix, type)                                                          \
     static void name##_##suffix(const tl_window_rows *w)                                           \
     {                                                                                              \
@@ -155,7 +171,9 @@ TL_INLINE int64_t window_size(const tl_window_rows *w, int64_t index)
         if (is_integer) min_##suffix(w);                                                           \
         if (is_integer) max_##suffix(&other);                                                      \
         for (int64_t i = 0; i < w->count; i++)                                                     \
-            if (!is_integer || out[i] != greatest[i]) out[i] = name##_of_##suffix(&other, i);      \
+            if (!is_integer ||                                                                     \
+                (out[i] != greatest[i] && !has_majority_##suffix(w, i, &out[i], greatest[i])))     \
+                out[i] = name##_of_##suffix(&other, i);                                            \
     }
 
 #define NEVER(x) false
