@@ -8,8 +8,8 @@
  * `path`, and removes the private files that dead processes left there. It is safe beside readers
  * and writers, and leaves the files of live ones alone. Links to folders are not followed.
  *
- * `path` is a path, a URL or the JSON spec of a store. `options` is NULL or a JSON object, which has
- * no members yet, and `context` may be NULL. A damaged journal is TL_DATA_LOSS, and a newer one
+ * `path` is a path, a URL or the JSON spec of a store. `options` is NULL or a JSON object, which
+ * has no members yet, and `context` may be NULL. A damaged journal is TL_DATA_LOSS, and a newer one
  * TL_FAILED_PRECONDITION. The future's value is the text of a JSON report:
  *   "url"             Of the folder.
  *   "finished"        How many commits had taken effect, and are now complete.

@@ -11,12 +11,9 @@ static const struct job_kind {
     tl_future *(*of_one)(const char *, const char *options, tl_context *);
     tl_future *(*of_two)(const char *, const char *, const char *options, tl_context *);
 } kinds[] = {
-    {"copy", NULL, tl_copy_async},
-    {"diff", NULL, tl_diff_async},
-    {"gc", tl_ocdbt_gc_async},
-    {"log", tl_ocdbt_log_async},
-    {"pyramid", NULL, tl_pyramid_async},
-    {"recover", tl_recover_async},
+    {"copy", NULL, tl_copy_async},       {"diff", NULL, tl_diff_async},
+    {"gc", tl_ocdbt_gc_async},           {"log", tl_ocdbt_log_async},
+    {"pyramid", NULL, tl_pyramid_async}, {"recover", tl_recover_async},
     {"verify", tl_verify_async},
 };
 

@@ -288,7 +288,9 @@ static void exact_conversions_can_be_undone(void)
             for (size_t k = 0; k < TL_COUNT(samples); k++) {
                 _Alignas(16) char a[TL_MAX_SCALAR], b[TL_MAX_SCALAR], direct[TL_MAX_SCALAR];
                 double back = 0;
-                if (!tl_conversion_exists(to, from) || (!tl_convert_exactly(from, a, wide, &samples[k]) && k)) continue;
+                if (!tl_conversion_exists(to, from) ||
+                    (!tl_convert_exactly(from, a, wide, &samples[k]) && k))
+                    continue;
                 const bool fits = tl_convert_exactly(to, b, from, a);
                 assert_int_equal(fits, !k || tl_convert_exactly(to, direct, wide, &samples[k]));
                 if (fits) assert_true(tl_convert_exactly(wide, &back, to, b) && back == samples[k]);
