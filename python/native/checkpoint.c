@@ -93,7 +93,8 @@ static PyObject *checkpoint_read(PyObject *module, PyObject *args)
     const size_t count = (size_t)PyTuple_Size(pairs);
     tl_array **views = calloc(count + 1, sizeof(tl_array *));
     tl_buffer *targets = calloc(count + 1, sizeof *targets);
-    bool ok = (views && targets) || PyErr_NoMemory();
+    bool ok = views && targets;
+    if (!ok) PyErr_NoMemory();
     for (size_t i = 0; ok && i < count; i++)
         ok = PyArg_ParseTuple(PyTuple_GetItem(pairs, (Py_ssize_t)i), "O&O", as_array, &views[i],
                               &out) &&

@@ -102,7 +102,8 @@ static PyObject *array_append_many(PyObject *module, PyObject *args)
     const Py_ssize_t count = PyTuple_Size(given);
     PyObject *lent = PyTuple_New(count);
     tl_appendix *parts = lent ? PyMem_Calloc((size_t)count + 1, sizeof *parts) : NULL;
-    bool ok = parts || PyErr_NoMemory();
+    bool ok = parts;
+    if (!ok) PyErr_NoMemory();
     for (Py_ssize_t i = 0; ok && i < count; i++) {
         tl_appendix *part = &parts[i];
         PyObject *data;

@@ -108,8 +108,8 @@ tl_code tl_stroke_create(const tl_dtype *dtype, const tl_selection *selection, c
     tl_code rc = spool ? tl_selection_pack(selection, dtype->size, &arena, &packing, err) : TL_OK;
     tl_stroke *stroke = rc ? NULL : stroke_of(spool ? &packing.array : selection);
     if (!rc && !stroke) rc = tl_no_memory(err);
-    if (!rc && !spool) stroke->data = source;
-    if (!rc && spool) rc = copy_elements(stroke, dtype, &packing, source, spool, err);
+    if (stroke && !spool) stroke->data = source;
+    if (stroke && spool) rc = copy_elements(stroke, dtype, &packing, source, spool, err);
     tl_arena_free(&arena);
     if (rc) tl_stroke_destroy(stroke);
     *out = rc ? NULL : stroke;

@@ -199,7 +199,7 @@ static tl_code list_points(const tl_selection *in, const tl_transform *t, group 
                            tl_axis *out, tl_error *err)
 {
     const tl_axis *axes[TL_MAX_RANK];
-    int64_t zero[TL_MAX_RANK] = {0}, index[TL_MAX_RANK] = {0}, counts[TL_MAX_RANK];
+    int64_t zero[TL_MAX_RANK] = {0}, index[TL_MAX_RANK] = {0}, counts[TL_MAX_RANK] = {0};
     int64_t position[TL_MAX_RANK];
     int n = 0;
     for (uint32_t bits = g.axes; bits; bits &= bits - 1, n++) {
@@ -217,7 +217,7 @@ static tl_code list_points(const tl_selection *in, const tl_transform *t, group 
     tl_ray ray = {.count = 1};
     if (last->dims && !last->points && last->count > 1)
         ray = (tl_ray){tl_axis_dim(last), last->step, last->count};
-    counts[n - 1] /= ray.count;
+    if (ray.count > 1) counts[n - 1] = 1;
     do {
         int64_t bytes = 0, *column = row;
         for (int a = 0; a < n; a++) bytes += visit(in, axes[a], index[a], position);

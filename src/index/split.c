@@ -97,11 +97,11 @@ static void add_to_keys(sorting *s, const tl_grid_dim *dim, const int64_t *colum
 static int64_t find_runs(const tl_split *split, const tl_axis *axis, int64_t *firsts)
 {
     const int width = tl_axis_width(axis);
-    int64_t low[TL_MAX_RANK], end[TL_MAX_RANK], runs = 0;
+    int64_t low[TL_MAX_RANK] = {0}, end[TL_MAX_RANK] = {0}, runs = 0;
     for (int64_t i = 0; i < axis->count; i++) {
         const int64_t *point = axis->points + i * (width + 1);
         int k = 0;
-        while (runs && k < width && point[k] >= low[k] && point[k] < end[k]) k++;
+        while (k < width && point[k] >= low[k] && point[k] < end[k]) k++;
         if (k == width) continue;
         firsts[runs++] = i;
         k = 0;

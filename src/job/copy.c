@@ -130,7 +130,7 @@ static tl_code check_finished(tl_copy *c, tl_error *err)
                                       made ? format->metadata_key : format->group_key);
     TL_TRY(tl_kv_get_json(arena, c->place.store, key, &stored, NULL, err));
     bool same = stored;
-    for (size_t i = 0; i < tl_json_count(made); i++)
+    for (size_t i = 0; made && i < made->length; i++)
         if (tl_name_index(TL_NAMES("attributes", "scales"), tl_json_key(made, i)) < 0)
             same &= tl_json_equal(tl_json_get(stored, tl_json_key(made, i)), tl_json_at(made, i));
     return same ? TL_OK

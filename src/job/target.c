@@ -136,7 +136,7 @@ static void inherit_layout(designing *g)
             tl_ceil_div(tl_min(write->shape.integers[d], whole), chunk) * chunk;
     }
     if (hashed || g->has_chunks || g->has_shards || g->wanted->unsharded ||
-        (source->stored && !source->stored->codec->inner && !from->spread) ||
+        (from && !from->spread && !source->stored->codec->inner) ||
         (g->format != &tl_zarr3 && !g->format->spread))
         *write = *read;
     const bool one_piece =

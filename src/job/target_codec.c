@@ -36,6 +36,11 @@ static const tl_json *leaf_codecs(const tl_json *codec_spec)
     return codecs;
 }
 
+static bool is_negative(const tl_json *value)
+{
+    return value && value->kind == TL_JSON_NUMBER && *value->text == '-';
+}
+
 static tl_compression recognize(tl_arena *arena, column c, const char *id, const tl_json *options)
 {
     for (const struct spelling *s = spellings; s < spellings + TL_COUNT(spellings); s++) {
@@ -44,9 +49,9 @@ static tl_compression recognize(tl_arena *arena, column c, const char *id, const
                       *level = s->levels[c] ? tl_json_get(options, s->levels[c]) : NULL;
         if (tl_json_str(shuffle))
             shuffle = tl_json_int(arena, tl_name_index(shuffles, shuffle->text));
-        const bool usual = !tl_json_given(level) || (*level->text == '-' && s != spellings);
+        const bool usual = !tl_json_given(level) || (is_negative(level) && s != spellings);
         return (tl_compression){s->name, tl_json_get_str(options, "cname"), usual ? NULL : level,
-                                shuffle && *shuffle->text != '-' ? shuffle : NULL,
+                                is_negative(shuffle) ? NULL : shuffle,
                                 tl_json_is_true(tl_json_get(options, "checksum"))};
     }
     return (tl_compression){id && !tl_streq(id, "raw") ? NULL : "none"};

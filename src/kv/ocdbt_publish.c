@@ -61,8 +61,8 @@ static tl_code begin_manifest(attempt *a, bool exclusive, tl_error *err)
 {
     const tl_kvstore *store = a->draft.db->manifests;
     const tl_write_options options = {.flush = &a->flush, .exclusive = exclusive};
-    return tl_kv_wrap(store, a->name.text, "writing",
-                      tl_kv_begin_write(store, a->name.text, options, &a->writer, err), err);
+    const tl_code rc = tl_kv_begin_write(store, a->name.text, options, &a->writer, err);
+    return tl_kv_wrap(store, a->name.text, "writing", rc, err);
 }
 
 static tl_code check_creatable(const tl_ocdbt *db, tl_error *err)
@@ -158,8 +158,9 @@ static tl_code fill_manifest(attempt *a, bool in_numbered_file, tl_error *err)
         a->writer = NULL;
         a->name = tl_ocdbt_numbered_name(tl_ocdbt_newest(&a->draft.history)->number);
     }
-    if (!a->writer) TL_TRY(begin_manifest(a, false, err));
-    tl_code rc = tl_ocdbt_encode_manifest(&config, &a->draft.history, &record, err);
+    tl_code rc = a->writer ? TL_OK : begin_manifest(a, false, err);
+    if (!a->writer) return rc;
+    rc = tl_ocdbt_encode_manifest(&config, &a->draft.history, &record, err);
     if (!rc) rc = a->writer->ops->append(a->writer, record.data, (int64_t)record.length, err);
     free(record.data);
     return tl_kv_wrap(a->draft.db->manifests, a->name.text, "writing", rc, err);

@@ -40,7 +40,8 @@ tree = {
 
 def expect(found, wanted=tree):
     assert jax.tree.structure(found) == jax.tree.structure(wanted)
-    for a, b in zip(map(np.asarray, jax.tree.leaves(found)), map(np.asarray, jax.tree.leaves(wanted))):
+    for leaves in zip(jax.tree.leaves(found), jax.tree.leaves(wanted)):
+        a, b = map(np.asarray, leaves)
         assert (a.dtype, a.shape, a.tobytes()) == (b.dtype, b.shape, b.tobytes())
 
 def checkpointer(ocdbt, zarr3):

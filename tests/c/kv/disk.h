@@ -5,9 +5,11 @@
 
 #include <stdbool.h>
 
+typedef enum disk_mode { DISK_WORKS, DISK_FAILS_ONCE, DISK_FAILS_FOR_GOOD, DISK_KILLS } disk_mode;
+
 /* In memory that a forked child shares. */
 typedef struct disk_plan {
-    enum { DISK_WORKS, DISK_FAILS_ONCE, DISK_FAILS_FOR_GOOD, DISK_KILLS } mode;
+    disk_mode mode;
     int countdown; /* Operations that succeed first. A kill counts only those that change things. */
     bool fired;
     int changes;    /* Made so far. */

@@ -56,7 +56,7 @@ static tl_code recover(void)
     return recover_at("");
 }
 
-static void arm(int mode, int countdown)
+static void arm(disk_mode mode, int countdown)
 {
     *disk = (disk_plan){mode, countdown, .most_links = disk->most_links};
 }
@@ -67,7 +67,7 @@ static bool run_broken(tl_code (*step)(void), int mode, int countdown, tl_code *
     arm(mode, countdown);
     if (mode == DISK_KILLS) {
         const pid_t child = fork();
-        if (!child) _exit(step());
+        if (!child) _exit((int)step());
         int status;
         assert_int_equal(waitpid(child, &status, 0), child);
         assert_int_equal(status, 0);
@@ -113,7 +113,8 @@ static bool array_is_new(const tl_kvstore *store, char array)
     const int changes = disk->changes, count = array == 'a' ? 4 : 3;
     census alone = {store, array}, isolated = alone;
     OK(take_census(&alone, ERR));
-    OK(tl_kv_isolate(store, &(_Atomic int64_t){0}, take_census, &isolated, ERR));
+    _Atomic int64_t seen = 0;
+    OK(tl_kv_isolate(store, &seen, take_census, &isolated, ERR));
     assert_int_equal(alone.new ? alone.new : alone.old, count);
     assert_int_equal(isolated.new, alone.new);
     assert_int_equal(isolated.old, alone.old);
@@ -218,7 +219,7 @@ static void a_broken_recovery_changes_nothing(void)
 {
     start();
     const bool cut = strstr(test_variant, "power");
-    const int mode = strstr(test_variant, "fail") ? DISK_FAILS_ONCE : DISK_KILLS;
+    const disk_mode mode = strstr(test_variant, "fail") ? DISK_FAILS_ONCE : DISK_KILLS;
     const int point = commit_point(), last = is_thorough() ? INT32_MAX : point;
     for (int n = is_thorough() ? 0 : point - (mode == DISK_KILLS && !cut);
          n <= last && interrupt_at(n); n++)
@@ -306,7 +307,8 @@ static void expect_refusal(void)
     const tl_code rc = fetch(b, "0.0", &found, ERR);
     assert_true(rc == TL_DATA_LOSS || rc == TL_FAILED_PRECONDITION);
     expect_message(TL_MARK);
-    EXPECT(rc, tl_kv_isolate(b, &(_Atomic int64_t){0}, take_census, &(census){b, 'b'}, ERR));
+    _Atomic int64_t seen = 0;
+    EXPECT(rc, tl_kv_isolate(b, &seen, take_census, &(census){b, 'b'}, ERR));
     EXPECT(rc, tl_kv_list(b, "", &(tl_lister){count_key, &(census){0}}, ERR));
     EXPECT(rc, tl_kv_put(b, "0.0", "x", 1, NULL, &(tl_generation){0}, ERR));
     EXPECT(rc, recover());
