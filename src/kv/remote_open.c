@@ -124,8 +124,13 @@ static tl_code fetch(tl_remote *remote, const char *key, tl_access access, bool 
     TL_TRY(get(remote, key, access, known, request, err));
     if (range_failed(reply) && request->part_offset > 0)
         TL_TRY(get(remote, key, TL_ACCESS_NOTHING, known, request, err));
-    if (range_failed(reply) || (decodable && reply->status == 206 && tl_reply_encoding(reply) &&
-                                reply->size < reply->total))
+    /* A web server may hold a file only compressed, and a range is asked for plain. */
+    const bool may_be_hidden = reply->status == 404 && remote->service->is_web_server &&
+                               decodable && access.size > 0 && !is_whole(access) &&
+                               !remote->kv.safe;
+    if (range_failed(reply) || may_be_hidden ||
+        (decodable && reply->status == 206 && tl_reply_encoding(reply) &&
+         reply->size < reply->total))
         TL_TRY(get(remote, key, TL_ACCESS_WHOLE, known, request, err));
     if (reply->status == 206 &&
         (reply->total < 0 || (decodable && tl_reply_encoding(reply) && reply->size < reply->total)))

@@ -168,6 +168,18 @@ def test_encoded_objects_are_decoded(serve, name, encode):
         store["cut"]
 
 
+def test_a_file_that_the_server_holds_only_gzipped_is_not_taken_for_absent(serve):
+    def respond(request):
+        if request.path == "/k" and "gzip" in request.headers.get("Accept-Encoding", ""):
+            return Reply(200, gzip.compress(DATA), {"Content-Encoding": "gzip"})
+        return Reply(404)
+
+    store = store_at(serve(respond).url)
+    for part in slice(3, 9), slice(-5, None):
+        assert store.read("k", byte_range=part).result().value == DATA[part]
+        assert store.read("other", byte_range=part).result().state == "missing"
+
+
 @pytest.mark.parametrize(
     "fault",
     [None, Reply(200, DATA, cut=True), Reply(206, b"ab", {"Content-Range": "bytes 0-9/10"})]

@@ -62,7 +62,7 @@ static void arm(disk_mode mode, int countdown)
 }
 
 /* Whether it was broken off. If it says that it succeeded, `*code` is TL_OK. */
-static bool run_broken(tl_code (*step)(void), int mode, int countdown, tl_code *code)
+static bool run_broken(tl_code (*step)(void), disk_mode mode, int countdown, tl_code *code)
 {
     arm(mode, countdown);
     if (mode == DISK_KILLS) {
@@ -146,7 +146,7 @@ static bool is_thorough(void)
 static void a_failing_commit_is_all_or_nothing(void)
 {
     start();
-    for (int mode = DISK_FAILS_ONCE; mode <= DISK_FAILS_FOR_GOOD; mode++)
+    for (disk_mode mode = DISK_FAILS_ONCE; mode <= DISK_FAILS_FOR_GOOD; mode++)
         for (int n = 0, fired = true; fired; n++) {
             tl_code rc;
             lay_out();
