@@ -88,7 +88,13 @@ static tl_code convert(block *b, const tl_box *box, tl_error *err)
     tl_array *from, *to;
     tl_code rc = view_of(&arena, pass->from, box, &from, err);
     if (!rc) rc = view_of(&arena, pass->to, box, &to, err);
+    /* A large target would push out of the page cache what is still to be read. */
+    const bool is_bulk =
+        tl_pass_is_last(pass) && tl_item_bytes(pass->item, NULL) > b->copy->memory.limit;
+    tl_scope scope;
+    tl_scope_enter(&scope, &tl_writing_in_bulk, is_bulk ? b : NULL);
     if (!rc) rc = tl_array_copy_here(to, from, rules, err);
+    tl_scope_leave(&scope);
     return tl_arena_finish(&arena, rc, err);
 }
 

@@ -15,6 +15,8 @@
 
 typedef tl_file_writer writer;
 
+const char tl_writing_in_bulk;
+
 tl_code tl_file_writer_stage(writer *self, tl_error *err)
 {
     if (self->staged) return TL_OK;
@@ -173,6 +175,8 @@ static tl_code commit(tl_writer *base, bool erase, const tl_generation *if_equal
     if (!erase) TL_TRY(tl_file_writer_stage(self, err));
     int cause = !erase && target->kv->sync ? tl_file_sync(self->file.fd) : 0;
     if (cause) return tl_fail_os(err, cause, "Cannot sync");
+    if (!erase && target->kv->sync && tl_scope_get(&tl_writing_in_bulk))
+        posix_fadvise(self->file.fd, 0, 0, POSIX_FADV_DONTNEED);
     /* After a cancellation the caller may have changed the source, so nothing more is published. */
     TL_TRY(tl_work_check(err));
     if (self->lock.fd < 0) TL_TRY(tl_file_lock(target, &self->lock, err));

@@ -134,6 +134,9 @@ typedef struct tl_flush {
     atomic_bool took_chances;
 } tl_flush;
 
+/* The key of a scope whose writes will not be read soon, and so need not stay in any cache. */
+extern const char tl_writing_in_bulk;
+
 typedef struct tl_write_options {
     tl_flush *flush;
     /* Keep other writers out from now until the commit, where the store can. A writer that has lost
