@@ -25,8 +25,9 @@ static char peek(const parser *p)
     return (char)(p->at < p->end ? *p->at : '\0');
 }
 
-static bool take(parser *p, const char *word)
+static inline bool take(parser *p, const char *word)
 {
+    if (peek(p) != *word) return false;
     size_t length = strlen(word);
     if ((size_t)(p->end - p->at) < length || memcmp(p->at, word, length) != 0) return false;
     p->at += length;
@@ -113,10 +114,11 @@ static tl_code parse_string(parser *p, const tl_json **out)
     char *text = (char *)(value + 1), *to = text;
     for (const char *close = p->at + length; p->at < close;) {
         if ((unsigned char)*p->at < 0x20) return fail(p, "control character in a string");
-        if (take(p, "\\"))
+        const char c = *p->at++;
+        if (c == '\\')
             TL_TRY(parse_escape(p, &to));
         else
-            *to++ = *p->at++;
+            *to++ = c;
     }
     p->at++;
     *to = '\0';

@@ -46,8 +46,12 @@ tl_code tl_string_assign(void *element, const char *data, size_t size, tl_error 
 
 bool tl_is_utf8(const char *text, size_t size)
 {
-    for (size_t at = 0, length; at < size; at += length)
-        if (!(length = tl_utf8_length(text + at, size - at))) return false;
+    for (size_t at = 0, length; at < size; at += length) {
+        uint64_t word = 0x80;
+        if (size - at >= sizeof word) memcpy(&word, text + at, sizeof word);
+        length = word & 0x8080808080808080u ? tl_utf8_length(text + at, size - at) : sizeof word;
+        if (!length) return false;
+    }
     return true;
 }
 
