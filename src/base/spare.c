@@ -133,11 +133,6 @@ void tl_spare_trim(void)
     take_or_drop_all(0);
 }
 
-static size_t most_kept(void)
-{
-    return (size_t)tl_max(TL_GIB, tl_os_memory_size() / 8);
-}
-
 static bool keep(mapping given, size_t most)
 {
     mapping *vacant = NULL;
@@ -153,14 +148,19 @@ static bool keep(mapping given, size_t most)
     return kept;
 }
 
+static void give_mapped(mapping pages)
+{
+    const size_t most = (size_t)tl_max(TL_GIB, tl_os_memory_size() / 8);
+    if (pages.size > most || !tl_os_abandon(pages.memory, pages.size) || !keep(pages, most))
+        tl_os_unmap_huge(pages.memory, pages.size);
+}
+
 void tl_spare_give(void *memory, size_t size)
 {
-    const mapping pages = {memory, rounded(size)};
     if (size < LISTED_FROM)
         free(memory);
     else if (size < TL_MAPPED_FROM)
         give_listed(memory, size);
-    else if (pages.size > most_kept() || !tl_os_abandon(memory, pages.size) ||
-             !keep(pages, most_kept()))
-        tl_os_unmap_huge(memory, pages.size);
+    else
+        give_mapped((mapping){memory, rounded(size)});
 }

@@ -1,6 +1,7 @@
 /* Finds the members that a group has lost, by the traces that they left. */
 #include "array/consolidated.h"
 #include "job/verify.h"
+#include "kv/file.h"
 
 typedef struct copies {
     tl_verification *job;
@@ -69,19 +70,10 @@ static bool is_chunk_name(const char *name)
     return *name >= '0' && *name <= '9' && !name[strspn(name, "0123456789.")];
 }
 
-static bool is_metadata_name(const char *name)
-{
-    for (const char *const *known =
-             TL_NAMES("zarr.json", ".zarray", ".zgroup", "attributes.json", "info");
-         *known; known++)
-        if (tl_streq(name, *known)) return true;
-    return false;
-}
-
 /* Ours, or those of a tool such as Git. */
 static bool is_private(const char *key)
 {
-    return *key == '.' || strstr(key, "/.") || strstr(key, ".__lock/");
+    return *key == '.' || strstr(key, "/.") || strstr(key, TL_PRIVATE_SUFFIX "/");
 }
 
 static bool lies_in(const tl_table *folders, const char *key)
@@ -107,7 +99,7 @@ static tl_code note_orphans(tl_verification *job, const tl_format *format, const
     const tl_key_list all = job->records.keys;
     for (size_t i = 0; i < all.count; i++) {
         const char *key = all.keys[i], *slash = strrchr(key, '/');
-        if (!slash || !is_metadata_name(slash + 1)) continue;
+        if (!slash || !tl_is_metadata_name(slash + 1)) continue;
         const size_t length = (size_t)(slash + 1 - key);
         const bool is_group =
             tl_streq(slash + 1, format->group_key) && tl_table_find(groups, key, length);
