@@ -128,11 +128,12 @@ typedef struct encoder {
     const char *method;
     int64_t unit, limit;
     char *planes;
-    tl_room frame; /* So far. */
+    tl_room frame;  /* So far. */
+    bool disagrees; /* c-blosc chose other blocks, so it has to take the whole input. */
 } encoder;
 
 /* Adds a block, and perhaps the short one after it. c-blosc writes them in place, and its header
- * over the bytes before, which are put back. False if they do not shrink. */
+ * over the bytes before, which are put back. False if they were not added. */
 static bool add_blocks(encoder *e, int64_t first, tl_bytes in)
 {
     const int size = e->options->element_size;
@@ -150,9 +151,8 @@ static bool add_blocks(encoder *e, int64_t first, tl_bytes in)
                            e->planes, part, (size_t)(e->limit - start), e->method, 0, 1);
     memcpy(header, part, (size_t)lead);
     memcpy(part, saved, (size_t)lead);
-    if (made <= 0 || header[FLAGS_AT] & BLOSC_MEMCPYED ||
-        tl_load_le32(header + BLOCK_AT) != e->unit)
-        return false;
+    e->disagrees = made > 0 && tl_load_le32(header + BLOCK_AT) != e->unit;
+    if (made <= 0 || header[FLAGS_AT] & BLOSC_MEMCPYED || e->disagrees) return false;
     e->frame.size = start + made;
     for (int64_t b = 0; b < count; b++)
         tl_store_le32(e->frame.data + TL_BLOCK_HEADER + 4 * (first + b),
@@ -184,7 +184,7 @@ tl_code tl_blosc_encode_blocks(const tl_compressor *self, const char *method, tl
     if (b > last) {
         tl_store_le32(e.frame.data + DECODED_AT, (uint32_t)in.size);
         tl_store_le32(e.frame.data + TL_BLOSC_STORED_AT, (uint32_t)e.frame.size);
-    } else if (b == last && e.frame.size > b * unit) {
+    } else if (b == last && e.frame.size > b * unit && !e.disagrees) {
         /* No block has shrunk. Level 0 stores the input, as c-blosc would after trying again. */
         e.frame.size = blosc_compress_ctx(0, self->shuffle, (size_t)size, (size_t)in.size, in.data,
                                           out->data, (size_t)e.limit, method, 0, 1);
