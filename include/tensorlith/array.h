@@ -21,6 +21,8 @@ enum {
     TL_ASSUME_CACHED_METADATA = 1 << 6,
     /* The spec and the context were made together, as by tl_array_spec. */
     TL_BOUND_CONTEXT = 1 << 7,
+    /* For a group: read each member's own metadata, even if there is a consolidated copy. */
+    TL_IGNORE_CONSOLIDATED = 1 << 8,
     /* For files from strangers: the handle only reads, and refuses compressed data and all that
      * refers outside the given location. See docs/safetensors.md. */
     TL_SAFE = 1 << 9
@@ -37,6 +39,7 @@ typedef struct tl_open_options {
     const void *fill_value; /* One element of `dtype`. */
     const char *schema; /* JSON, for chunk layout, labels, codec and units: see docs/specs.md. */
     tl_transaction *transaction; /* To open or create in. The handle is bound to it. */
+    void *reserved[4];           /* Zero. Room for later versions. */
 } tl_open_options;
 
 /* `spec` is a path, a URL or a JSON object. The format of a path or a plain URL is detected; a new

@@ -27,10 +27,6 @@ TL_API tl_future *tl_array_update_attributes_async(const tl_array *array, const 
 
 typedef struct tl_group tl_group;
 
-/* With the flags of tl_open_options: read each member's own metadata, even if the group has a
- * consolidated copy. */
-enum { TL_IGNORE_CONSOLIDATED = 1 << 8 };
-
 /* `spec` is a path, a URL, or a JSON spec with a "driver" and a "kvstore". Of the options, the
  * context, the flags and the transaction count. TL_CREATE makes the group if there is none, as Zarr
  * v3 unless the spec names a format. The future's value is a tl_group: retain it to keep it. */

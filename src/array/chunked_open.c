@@ -381,7 +381,7 @@ static tl_code configure(tl_chunked *driver, const opening *o, tl_error *err)
     driver->spec = tl_json_copy(arena, spec, false);
     driver->format = r->format;
     driver->context = r->context;
-    driver->metadata_key = tl_arena_printf(arena, "%s", o->key);
+    driver->metadata_key = tl_arena_copy(arena, o->key);
     driver->assume_metadata = r->flags & TL_ASSUME_METADATA;
     driver->keep_fill = tl_json_is_true(tl_json_get(spec, "store_data_equal_to_fill_value"));
     driver->fill_missing = !tl_json_is_false(tl_json_get(spec, "fill_missing_data_reads"));

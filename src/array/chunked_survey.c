@@ -109,16 +109,11 @@ static tl_code examine(void *arg, const char *key, tl_error *err)
     return rc;
 }
 
-static int compare_names(const void *a, const void *b)
-{
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
 tl_code tl_fail_group(const tl_kvstore *store, tl_formats formats, tl_code code, tl_error *err)
 {
     search s = {.store = store, .formats = formats};
     const bool complete = !tl_kv_list(store, "", &(tl_lister){examine, &s, true}, err);
-    qsort(s.arrays, s.count, sizeof *s.arrays, compare_names);
+    qsort(s.arrays, s.count, sizeof *s.arrays, tl_compare_names);
     tl_builder names = {0};
     tl_builder_put(&names, s.count    ? "Open one of its arrays: "
                            : complete ? "No array was found in it"

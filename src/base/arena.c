@@ -67,16 +67,23 @@ const char *tl_arena_text(tl_arena *arena, const char *text, size_t length)
     return copy;
 }
 
+const char *tl_arena_copy(tl_arena *arena, const char *text)
+{
+    return tl_arena_text(arena, text, strlen(text));
+}
+
 const char *tl_arena_printf(tl_arena *arena, const char *format, ...)
 {
+    char brief[256];
     va_list args;
     va_start(args, format);
-    size_t size = (size_t)tl_max(vsnprintf(NULL, 0, format, args), 0) + 1;
+    size_t length = (size_t)tl_max(vsnprintf(brief, sizeof brief, format, args), 0);
     va_end(args);
-    char *text = tl_arena_array(arena, 1, size);
+    if (length < sizeof brief) return tl_arena_text(arena, brief, length);
+    char *text = tl_arena_array(arena, 1, length + 1);
     if (!text) return "";
     va_start(args, format);
-    vsnprintf(text, size, format, args);
+    vsnprintf(text, length + 1, format, args);
     va_end(args);
     return text;
 }

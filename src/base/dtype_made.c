@@ -144,7 +144,7 @@ static tl_code add_field(tl_arena *arena, tl_table *names, tl_dtype *dtype, tl_f
                          tl_error *err)
 {
     /* NumPy lists padding as fields without a name, and numbers those when it reads them back. */
-    field->name = *field->name ? tl_arena_printf(arena, "%s", field->name)
+    field->name = *field->name ? tl_arena_copy(arena, field->name)
                                : tl_arena_printf(arena, "f%d", dtype->field_count);
     int64_t *shape = tl_arena_array(arena, (size_t)field->rank + 1, sizeof *shape);
     const tl_entry *seen = tl_table_insert(names, field->name, strlen(field->name));

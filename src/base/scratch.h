@@ -10,8 +10,8 @@ typedef struct tl_scratch {
     int64_t capacity;
 } tl_scratch;
 
-/* The largest chunk or index that is ever held in memory, whatever a file claims. */
-#define TL_MAX_SCRATCH ((int64_t)16 << 30)
+/* A bound that keeps sums of sizes from overflowing. What a file may claim is in base/limits.h. */
+#define TL_MAX_SCRATCH ((int64_t)1 << 40)
 
 /* Makes room for `size` bytes, keeping the first `keep` of those already there. */
 tl_code tl_scratch_reserve(tl_scratch *scratch, int64_t size, int64_t keep, tl_error *err);

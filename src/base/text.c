@@ -69,6 +69,11 @@ const char *tl_builder_keep(tl_builder *builder, tl_arena *arena)
     return "";
 }
 
+int tl_compare_names(const void *a, const void *b)
+{
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
 bool tl_ends_with(const char *text, const char *suffix)
 {
     size_t length = strlen(text), tail = strlen(suffix);

@@ -36,6 +36,9 @@ static inline bool tl_starts_with(const char *text, const char *prefix)
 
 bool tl_ends_with(const char *text, const char *suffix);
 
+/* For qsort and bsearch over an array of `const char *`. */
+int tl_compare_names(const void *a, const void *b);
+
 /* The length of the valid UTF-8 character that starts `text`, or 0. */
 size_t tl_utf8_length(const char *text, size_t available);
 

@@ -7,11 +7,6 @@
 enum { SIZE_BYTES = 8, SNIFFED_BYTES = 64 };
 
 /* For any struct that starts with its name. */
-static int by_name(const void *a, const void *b)
-{
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
 static int by_place(const void *a, const void *b)
 {
     const tl_tensor *x = a, *y = b;
@@ -127,7 +122,7 @@ static tl_code parse_header(tl_arena *arena, const tl_json *json, int64_t start,
         if (rc) return tl_wrap(err, rc, "Tensor %s", tl_json_show(item->key).text);
     }
     TL_TRY(check_coverage(tensors, out->count, start, out->file_size, err));
-    qsort(tensors, out->count, sizeof *tensors, by_name);
+    qsort(tensors, out->count, sizeof *tensors, tl_compare_names);
     out->tensors = tensors;
     return TL_OK;
 }
@@ -221,7 +216,7 @@ tl_code tl_tensor_header_read(tl_arena *arena, tl_object *file, tl_tensor_header
 
 const tl_tensor *tl_tensor_find(const tl_tensor_header *header, const char *name)
 {
-    return bsearch(&name, header->tensors, header->count, sizeof(tl_tensor), by_name);
+    return bsearch(&name, header->tensors, header->count, sizeof(tl_tensor), tl_compare_names);
 }
 
 static bool stays_inside(const char *path)
@@ -254,17 +249,17 @@ static tl_code parse_index(tl_arena *arena, const tl_json *json, tl_tensor_index
                 err, "The file of tensor %s is %s, which is no name inside the folder",
                 tl_json_show(map->items[i].key).text, tl_json_show(tl_json_at(map, i)).text);
     }
-    qsort(files, count, sizeof *files, by_name);
+    qsort(files, count, sizeof *files, tl_compare_names);
     size_t distinct = 0;
     for (size_t i = 0; i < count; i++)
         if (!distinct || !tl_streq(files[distinct - 1], files[i])) files[distinct++] = files[i];
     for (size_t i = 0; i < count; i++) {
         const char **file =
-            bsearch(&tl_json_at(map, i)->text, files, distinct, sizeof *files, by_name);
+            bsearch(&tl_json_at(map, i)->text, files, distinct, sizeof *files, tl_compare_names);
         weights[i] =
             (tl_weight){tl_tensor_name_from_json(arena, map->items[i].key), (size_t)(file - files)};
     }
-    qsort(weights, count, sizeof *weights, by_name);
+    qsort(weights, count, sizeof *weights, tl_compare_names);
     *out = (tl_tensor_index){count, distinct, weights, files,
                              tl_json_is(metadata, TL_JSON_OBJECT) ? metadata : NULL};
     return TL_OK;
@@ -279,5 +274,5 @@ tl_code tl_tensor_index_parse(tl_arena *arena, const tl_json *json, tl_tensor_in
 
 const tl_weight *tl_weight_find(const tl_tensor_index *index, const char *name)
 {
-    return bsearch(&name, index->weights, index->count, sizeof(tl_weight), by_name);
+    return bsearch(&name, index->weights, index->count, sizeof(tl_weight), tl_compare_names);
 }

@@ -141,7 +141,7 @@ static tl_code note_candidate(void *arg, const char *key, tl_error *err)
     const int kind = tl_ends_with(name, ".json") ? INDEX : strstr(name, "-of-0") ? SHARD : WHOLE;
     if (c->kinds[kind].count++ < 2)
         *(c->kinds[kind].first ? &c->kinds[kind].second : &c->kinds[kind].first) =
-            tl_arena_printf(c->arena, "%s", name);
+            tl_arena_copy(c->arena, name);
     return TL_OK;
 }
 

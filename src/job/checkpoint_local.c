@@ -41,7 +41,7 @@ static tl_code resolve(tl_arena *arena, char *path, const char **out, tl_error *
              end > 1 && (path[end - 1] == '/' || tl_ends_with(path, "/."));)
             path[--end] = '\0';
         *out = path;
-        if (realpath(path, text)) *out = tl_arena_printf(arena, "%s", text);
+        if (realpath(path, text)) *out = tl_arena_copy(arena, text);
         if (*out == path && (errno != ENOENT || tl_ends_with(path, "/..")))
             return tl_fail_os(err, errno, "Cannot find");
         const ssize_t length = *out == path ? readlink(path, text, sizeof text) : -1;
@@ -70,7 +70,7 @@ tl_code tl_local_side(tl_stage *stage, tl_error *err)
         self->place = tl_arena_printf(arena, "%s%s", path.text, stage->file);
     else
         TL_TRY(resolve(arena, path.text, &self->place, err));
-    self->place = tl_arena_printf(arena, "%s", self->place);
+    self->place = tl_arena_copy(arena, self->place);
     TL_TRY(tl_arena_check(arena, TL_OK, err));
     const char *name = strrchr(self->place, '/') + 1;
     self->parent = tl_arena_text(arena, self->place, (size_t)(name - self->place));

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "open/catalog.h"
-#include "tensorlith/job.h"
+#include "tensorlith/copy.h"
 
 void tl_copy_warn(tl_copy *c, const tl_item *item, const char *sentence)
 {

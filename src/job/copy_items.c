@@ -26,7 +26,7 @@ static tl_code add_item(tl_copy *c, const char *name, tl_item **out, tl_error *e
     }
     tl_item *item = *out = tl_arena_zeroed(arena, sizeof *item);
     if (!item) return tl_no_memory(err);
-    item->name = tl_arena_printf(arena, "%s", name);
+    item->name = tl_arena_copy(arena, name);
     item->folder = tl_arena_printf(arena, "%s%s", name, *name ? "/" : "");
     item->parent = c->count ? c->items[c->count - 1] : NULL;
     while (item->parent &&

@@ -21,11 +21,6 @@ static tl_code note_key(void *arg, const char *key, tl_error *err)
     return l->keys.failed || l->arena->failed ? tl_no_memory(err) : TL_OK;
 }
 
-static int compare_keys(const void *a, const void *b)
-{
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
 tl_code tl_list_keys(tl_arena *arena, const tl_kvstore *store, const char *prefix, tl_key_list *out,
                      tl_error *err)
 {
@@ -39,7 +34,7 @@ tl_code tl_list_keys(tl_arena *arena, const tl_kvstore *store, const char *prefi
     if (!rc) rc = note_key(&l, "", err);
     TL_TRY(tl_arena_adopt(arena, l.keys.data, free, err));
     if (rc) return refused ? TL_OK : tl_kv_wrap(store, prefix, "listing", rc, err);
-    qsort(l.keys.data, count, sizeof(char *), compare_keys);
+    qsort(l.keys.data, count, sizeof(char *), tl_compare_names);
     *out = (tl_key_list){count, (const char *const *)(void *)l.keys.data};
     return TL_OK;
 }

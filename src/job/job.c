@@ -15,7 +15,7 @@ void *tl_job_create(size_t size, tl_context *context)
 
 const char *tl_job_text(tl_job *job, const char *text)
 {
-    return tl_arena_printf(&job->arena, "%s", text ? text : "");
+    return tl_arena_copy(&job->arena, text ? text : "");
 }
 
 static void free_job(void *job)

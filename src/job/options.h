@@ -13,7 +13,7 @@ typedef struct tl_compression {
     bool checksum;          /* Of zstd. */
 } tl_compression;
 
-/* See tensorlith/job.h. What is not given is zero. */
+/* See tensorlith/copy.h. What is not given is zero. */
 typedef struct tl_wanted {
     const char *driver;
     /* One number for all dimensions, a list, or an object from labels to numbers. */

@@ -38,7 +38,7 @@ static tl_code address_of(refs_job *job, const tl_model *model, size_t index, co
                           tl_kv_show(file, "").text);
     char *url;
     TL_TRY(tl_kvstore_url(file, &url, err));
-    *out = tl_arena_printf(arena, "%s", url);
+    *out = tl_arena_copy(arena, url);
     tl_free(url);
     return is_web_url(*out) ? TL_OK : tl_url_decode(arena, *out, out, err);
 }

@@ -106,7 +106,7 @@ static tl_code add_array(survey *s, const char *name, const tl_array *given, tl_
     tl_chunked *driver = (tl_chunked *)array->driver;
     tl_description *description = tl_chunked_current(driver);
     TL_TRY(tl_arena_adopt(s->arena, description, tl_description_release, err));
-    const tl_subject subject = {s->job, tl_arena_printf(s->arena, "%s", name), driver, description,
+    const tl_subject subject = {s->job, tl_arena_copy(s->arena, name), driver, description,
                                 path_of(s, driver->base.kvstore)};
     const tl_array_folder folder = {subject.path, keys_under(s->job->records.keys, subject.path),
                                     driver->metadata_key};

@@ -80,7 +80,7 @@ static const char *number_to_text(tl_arena *arena, const tl_dtype *dtype, const 
         return tl_arena_printf(arena, "%s",
                                tl_json_show(number_to_json(arena, dtype, element)).text);
     tl_format_rounded(tl_float_load(dtype, element), text);
-    return tl_arena_printf(arena, "%s", tl_streq(text, "-nan") ? "nan" : text);
+    return tl_arena_copy(arena, tl_streq(text, "-nan") ? "nan" : text);
 }
 
 static tl_code convert_one(tl_arena *arena, const tl_conversion *c, char *to, const char *from)

@@ -117,7 +117,7 @@ tl_code tl_file_locate(tl_kv *kv, const char *key, tl_arena *arena, tl_site *out
     tl_path path;
     TL_TRY(tl_file_path((tl_file_kv *)kv, key, &path, err));
     TL_TRY(tl_path_resolve(path.text, &path, err));
-    out->path = tl_arena_printf(arena, "%s", path.text);
+    out->path = tl_arena_copy(arena, path.text);
     tl_path_beside(path.text, "", &path);
     tl_os_volume volume;
     for (int cause; (cause = tl_os_volume_of(path.text, &volume));)

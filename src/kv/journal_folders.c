@@ -51,7 +51,7 @@ __attribute__((noinline)) static tl_code step_down(tl_arena *arena, const tl_fol
     tl_path path;
     stpcpy(path.text, parent->path);
     TL_TRY(tl_path_descend(&path, *within + strlen(parent->path), err));
-    if (!tl_streq(path.text, *within)) *resolved = tl_arena_printf(arena, "%s", path.text);
+    if (!tl_streq(path.text, *within)) *resolved = tl_arena_copy(arena, path.text);
     return tl_arena_check(arena, TL_OK, err);
 }
 

@@ -468,7 +468,7 @@ tl_code tl_kv_locate(const tl_kvstore *store, tl_arena *arena, tl_site *out, tl_
         out->domain = kv->base_count ? NULL : kv->ops->identify(kv, "", arena);
         if (!out->domain) out->domain = tl_arena_printf(arena, "%s %p", kv->ops->name, (void *)kv);
     }
-    out->path = tl_arena_printf(arena, "%s", store->path);
+    out->path = tl_arena_copy(arena, store->path);
     return tl_arena_check(arena, TL_OK, err);
 }
 

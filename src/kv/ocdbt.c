@@ -183,8 +183,7 @@ static const char *identify(tl_kv *kv, const char *path, tl_arena *arena)
 
 static tl_code locate(tl_kv *kv, const char *path, tl_arena *arena, tl_site *out, tl_error *err)
 {
-    *out = (tl_site){tl_arena_printf(arena, "%s", ((tl_ocdbt *)kv)->domain),
-                     tl_arena_printf(arena, "%s", path)};
+    *out = (tl_site){tl_arena_copy(arena, ((tl_ocdbt *)kv)->domain), tl_arena_copy(arena, path)};
     return TL_OK;
 }
 

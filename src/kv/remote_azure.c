@@ -228,7 +228,7 @@ static tl_code take_key(azure_store *self, const access_details *d, tl_error *er
         return tl_invalid(err, "The Azure account key is not base64");
     if (!d->account) return tl_invalid(err, "An Azure account key needs the \"account\" too");
     self->key = (tl_bytes){key, (int64_t)size};
-    self->account = tl_arena_printf(arena, "%s", d->account);
+    self->account = tl_arena_copy(arena, d->account);
     return TL_OK;
 }
 

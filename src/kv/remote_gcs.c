@@ -222,7 +222,7 @@ static tl_code put_resumably(gcs_store *self, tl_change *change, tl_request *req
     if (rc || change->outcome) return rc;
     const char *session = tl_reply_header(&request->reply, "location");
     if (!tl_succeeded(request) || !session) return tl_request_fail(request, err);
-    return send_pieces(self, change, tl_arena_printf(&change->arena, "%s", session), request, err);
+    return send_pieces(self, change, tl_arena_copy(&change->arena, session), request, err);
 }
 
 static tl_code put(tl_remote *remote, tl_change *change, tl_error *err)

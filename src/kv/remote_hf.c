@@ -122,7 +122,7 @@ static const char *address(tl_client *client, tl_request *request)
     if (*request->target != '/') return request->target;
     link_entry *link = tl_lru_get(&self->links, request->target, strlen(request->target));
     const char *url = link && link->expires > tl_os_monotonic()
-                          ? tl_arena_printf(&request->arena, "%s", link->url)
+                          ? tl_arena_copy(&request->arena, link->url)
                           : NULL;
     if (link) release_link(link);
     if (url) return url;

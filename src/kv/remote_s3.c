@@ -156,7 +156,7 @@ static const char *choose(tl_kv *kv, const char *member, const char *const *vari
     const char *value = tl_json_get_str(kv->spec, member);
     if (!value) value = tl_environment(variables);
     if (!value) value = tl_json_get_str(profile, entry);
-    return value ? tl_arena_printf(&kv->arena, "%s", value) : NULL;
+    return value ? tl_arena_copy(&kv->arena, value) : NULL;
 }
 
 static tl_code init(tl_kv *kv, tl_error *err)

@@ -35,8 +35,8 @@ static request *new_request(const tl_kvstore *store, const char *key, const char
     if (!r) return NULL;
     tl_kvstore_keep(&r->arena, store, NULL);
     r->store = store;
-    r->key = tl_arena_printf(&r->arena, "%s", key ? key : "");
-    r->end_key = tl_arena_printf(&r->arena, "%s", end_key ? end_key : "");
+    r->key = tl_arena_copy(&r->arena, key ? key : "");
+    r->end_key = tl_arena_copy(&r->arena, end_key ? end_key : "");
     if (condition && condition->length <= sizeof condition->bytes) r->condition = *condition;
     return r;
 }
@@ -177,11 +177,6 @@ static tl_code add_key(void *arg, const char *key, tl_error *err)
     return self->arena.failed || self->pointers.failed ? tl_no_memory(err) : TL_OK;
 }
 
-static int compare_keys(const void *a, const void *b)
-{
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
 static tl_code run_list(void *arg, tl_future *future, tl_error *err)
 {
     request *r = arg;
@@ -192,7 +187,7 @@ static tl_code run_list(void *arg, tl_future *future, tl_error *err)
     TL_TRY(tl_kv_list(r->store, common_prefix(r), &(tl_lister){add_key, self, false}, err));
     self->list.keys = (void *)self->pointers.data;
     if (self->list.count)
-        qsort(self->pointers.data, self->list.count, sizeof(char *), compare_keys);
+        qsort(self->pointers.data, self->list.count, sizeof(char *), tl_compare_names);
     return TL_OK;
 }
 

@@ -57,8 +57,8 @@ tl_code tl_kv_make_safe(const tl_kvstore *store, tl_error *err)
     TL_TRY(tl_kv_wrap(store, "", "opening", resolve(path.text, real, err), err));
     tl_fence *fence = tl_arena_array(&kv->arena, 1, sizeof *fence);
     if (!fence) return tl_no_memory(err);
-    *fence = (tl_fence){tl_arena_printf(&kv->arena, "%s", store->path),
-                        tl_arena_printf(&kv->arena, "%s", real[1] ? real : "")};
+    *fence = (tl_fence){tl_arena_copy(&kv->arena, store->path),
+                        tl_arena_copy(&kv->arena, real[1] ? real : "")};
     kv->fence = fence;
     return tl_arena_check(&kv->arena, TL_OK, err);
 }

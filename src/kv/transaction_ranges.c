@@ -25,8 +25,8 @@ static tl_code add_span(tl_transaction *t, tl_key_span **list, const tl_key_span
     tl_key_span *span = malloc(sizeof *span);
     if (!span) return tl_no_memory(err);
     *span = *like;
-    span->first = tl_arena_printf(&span->arena, "%s", like->first);
-    span->end = tl_arena_printf(&span->arena, "%s", like->end);
+    span->first = tl_arena_copy(&span->arena, like->first);
+    span->end = tl_arena_copy(&span->arena, like->end);
     if (span->arena.failed) {
         tl_arena_free(&span->arena);
         free(span);

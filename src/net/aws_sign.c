@@ -47,7 +47,7 @@ tl_code tl_aws_sign(const tl_credentials *credentials, tl_aws_scope scope, tl_re
     const char *day = tl_arena_text(arena, stamp, 8), *host = strchr(request->url, '/') + 2, *names;
     if (!tl_headers_get(headers, "host"))
         tl_headers_add(headers, "Host", tl_arena_text(arena, host, strcspn(host, "/?")));
-    tl_headers_add(headers, "x-amz-date", tl_arena_printf(arena, "%s", stamp));
+    tl_headers_add(headers, "x-amz-date", tl_arena_copy(arena, stamp));
     tl_headers_add(headers, "x-amz-security-token", credentials->token);
 
     tl_digest digest;

@@ -252,5 +252,5 @@ void tl_transfer_conclude(tl_transfer *t, CURLcode code)
         request->reply.total = request->reply.size;
     char *location = NULL;
     tl_curl.easy_getinfo(t->easy, CURLINFO_REDIRECT_URL, &location);
-    if (location) request->location = tl_arena_printf(&request->arena, "%s", location);
+    if (location) request->location = tl_arena_copy(&request->arena, location);
 }

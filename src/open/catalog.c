@@ -235,11 +235,6 @@ static tl_code classify(void *arg, int64_t index, tl_error *err)
     return tl_arena_finish(&arena, rc == TL_DATA_LOSS ? TL_OK : rc, err);
 }
 
-static int compare_names(const void *a, const void *b)
-{
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
 static tl_code list_tensors(const tl_tensor_index *index, tl_arena *arena, tl_key_list *out,
                             tl_error *err)
 {
@@ -277,7 +272,7 @@ tl_code tl_catalog_list(tl_catalog *catalog, tl_arena *arena, const char *folder
             names[found++] =
                 tl_arena_text(arena, name->text, name->length - (l.kinds[i] == TL_ARRAY_NODE));
     }
-    qsort(names, found, sizeof *names, compare_names);
+    qsort(names, found, sizeof *names, tl_compare_names);
     *out = (tl_key_list){0, names};
     for (size_t i = 0; i < found; i++)
         if (!out->count || !tl_streq(names[out->count - 1], names[i]))

@@ -16,7 +16,7 @@ tl_code tl_group_at(const tl_group *parent, const char *folder, tl_group **out, 
     group->refs = 1;
     group->catalog = parent->catalog;
     tl_ref(&group->catalog->refs);
-    group->folder = tl_arena_printf(arena, "%s", folder);
+    group->folder = tl_arena_copy(arena, folder);
     group->context = parent->context;
     group->members = tl_json_copy(arena, parent->members, false);
     group->flags = parent->flags;

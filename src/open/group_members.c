@@ -34,7 +34,7 @@ static request *new_request(const tl_group *group, const char *name)
     if (!r) return NULL;
     r->group = tl_group_retain(group);
     r->format = group->catalog->format;
-    r->name = tl_arena_printf(&r->arena, "%s", name ? name : "");
+    r->name = tl_arena_copy(&r->arena, name ? name : "");
     r->folder = tl_arena_printf(&r->arena, "%s%s%s", group->folder, r->name, *r->name ? "/" : "");
     return r;
 }

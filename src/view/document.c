@@ -201,7 +201,7 @@ tl_code tl_document_create(const tl_kvstore *store, const char *pointer, tl_view
     tl_driver *driver = &self->base;
     driver->dtype = tl_dtype_find("json");
     driver->kvstore = store;
-    self->pointer = tl_arena_printf(&driver->arena, "%s", pointer);
+    self->pointer = tl_arena_copy(&driver->arena, pointer);
     tl_code rc = tl_kvstore_keep(&driver->arena, store, err);
     if (!rc) rc = tl_view_keep_origin(driver, origin, &self->origin, err);
     return tl_view_finish(driver, rc, NULL, mode, out, err);

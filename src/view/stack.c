@@ -312,7 +312,7 @@ static tl_code set_up(stack *self, const tl_stack_layer *layers, size_t count,
     driver->dtype = schema->dtype;
     driver->read_grid.rank = driver->write_grid.rank = driver->rank = schema->rank;
     for (int d = 0; d < schema->rank; d++) {
-        schema->domain[d].label = tl_arena_printf(arena, "%s", schema->domain[d].label);
+        schema->domain[d].label = tl_arena_copy(arena, schema->domain[d].label);
     }
     tl_view_keep_units(driver, schema->units, schema->units);
     TL_TRY(tl_view_keep_origin(driver, origin, &self->origin, err));

@@ -23,8 +23,7 @@ void tl_view_keep_units(tl_driver *driver, const tl_unit *units, tl_unit *to)
 {
     for (int d = 0; d < driver->rank; d++)
         if (units[d].base)
-            to[d] = (tl_unit){units[d].multiplier,
-                              tl_arena_printf(&driver->arena, "%s", units[d].base)};
+            to[d] = (tl_unit){units[d].multiplier, tl_arena_copy(&driver->arena, units[d].base)};
 }
 
 tl_code tl_view_begin_spec(const tl_driver *driver, tl_view_origin origin, tl_spec_writer *writer,

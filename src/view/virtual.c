@@ -247,8 +247,8 @@ static tl_code set_up(virtual_driver *self, tl_error *err)
         return tl_invalid(err, "A codec and a fill value are not supported by virtual_chunked");
     for (int d = 0; d < schema->rank; d++) {
         const tl_dim dim = schema->has_domain ? schema->domain[d] : tl_dim_unknown();
-        schema->domain[d] = (tl_dim){dim.lower, dim.upper, false, false,
-                                     tl_arena_printf(&driver->arena, "%s", dim.label)};
+        schema->domain[d] =
+            (tl_dim){dim.lower, dim.upper, false, false, tl_arena_copy(&driver->arena, dim.label)};
     }
     schema->has_domain = true;
     driver->dtype = schema->dtype;

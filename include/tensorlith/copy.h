@@ -1,6 +1,6 @@
 /* Copying and converting arrays and groups. See docs/copy.md. */
-#ifndef TENSORLITH_JOB_H
-#define TENSORLITH_JOB_H
+#ifndef TENSORLITH_COPY_H
+#define TENSORLITH_COPY_H
 
 #include "tensorlith/array.h"
 
