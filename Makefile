@@ -5,9 +5,9 @@ COMMA := ,
 BENCHMARKS := run scaling transactions tensors weights rechunk xarray_load crops formats remote
 CONFIGURE := cmake -S . -G Ninja --log-level=WARNING
 C_FILES = $(wildcard include/*/*.h src/*/*.[ch] cli/*.[ch] python/native/*.[ch] tests/c/*.[ch] \
-                     tests/c/*/*.[ch] examples/*.c)
+                     tests/c/*/*.[ch] tests/fuzz/*.[ch] examples/*.c)
 
-.PHONY: build demo test test-extras sanitize sanitize-threads bench lint format clean
+.PHONY: build demo test test-extras sanitize sanitize-threads fuzz bench lint format clean
 
 define build_release
 	$(CONFIGURE) -B build/release -DTENSORLITH_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python $(1)
@@ -47,6 +47,15 @@ sanitize:
 
 sanitize-threads:
 	$(call test_sanitized,thread)
+
+# For one fuzzer, or another time: make fuzz FUZZ="zip --seconds 60"
+fuzz:
+	scripts/setup.sh fuzz
+	$(call build_release,)
+	$(CONFIGURE) -B build/fuzz -DCMAKE_C_COMPILER=clang -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS=-O1 \
+	    -DTENSORLITH_FUZZ=ON -DTENSORLITH_SANITIZE=address,undefined
+	cmake --build build/fuzz --target fuzzers
+	$(BIN)/python tests/fuzz/run.py $(FUZZ)
 
 bench:
 	scripts/setup.sh bench

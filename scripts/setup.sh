@@ -4,6 +4,7 @@
 #   setup.sh          to build and run
 #   setup.sh test     also to test
 #   setup.sh lint     also to lint
+#   setup.sh fuzz     also to test and fuzz
 #   setup.sh bench    also to test and measure
 #   setup.sh extras   to build and run, and a second environment for tests/extras
 set -eu
@@ -18,6 +19,7 @@ packages="$packages libzstd-dev libjpeg-dev libpng-dev libtiff-dev libwebp-dev"
 packages="$packages libbrotli-dev libcurl4-openssl-dev libexpat1-dev libssl-dev ca-certificates"
 [ "$level" = build ] || packages="$packages libcmocka-dev"
 [ "$level" != lint ] || packages="$packages clang-tidy"
+[ "$level" != fuzz ] || packages="$packages clang libclang-rt-dev llvm"
 
 python_is_fit() {
     "$1" -c '
