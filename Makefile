@@ -4,10 +4,10 @@ BIN := $(CURDIR)/.venv/bin
 COMMA := ,
 BENCHMARKS := run scaling transactions tensors weights rechunk xarray_load crops formats remote
 CONFIGURE := cmake -S . -G Ninja --log-level=WARNING
-C_FILES = $(wildcard include/*/*.h src/*/*.[ch] cli/*.[ch] python/native/*.[ch] tests/c/*.[ch] \
-                     tests/c/*/*.[ch] tests/fuzz/*.[ch] examples/*.c)
+C_FILES = $(wildcard include/*/*.h include/*/*.hpp src/*/*.[ch] cli/*.[ch] python/native/*.[ch] tests/c/*.[ch] \
+                     tests/c/*/*.[ch] tests/fuzz/*.[ch] examples/*.c examples/*.cpp)
 
-.PHONY: build demo test test-extras sanitize sanitize-threads fuzz bench lint format clean
+.PHONY: build demo test test-extras sanitize sanitize-threads coverage check-installs fuzz bench lint format clean
 
 define build_release
 	$(CONFIGURE) -B build/release -DTENSORLITH_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python $(1)
@@ -47,6 +47,15 @@ sanitize:
 
 sanitize-threads:
 	$(call test_sanitized,thread)
+
+coverage:
+	scripts/setup.sh test
+	scripts/install_servers.sh
+	$(BIN)/python scripts/coverage.py
+
+# For some routes only: make check-installs ROUTES="clang aarch64"
+check-installs:
+	scripts/check_installs.sh $(ROUTES)
 
 # For one fuzzer, or another time: make fuzz FUZZ="zip --seconds 60"
 fuzz:

@@ -7,6 +7,7 @@
 #   setup.sh fuzz     also to test and fuzz
 #   setup.sh bench    also to test and measure
 #   setup.sh extras   to build and run, and a second environment for tests/extras
+#   setup.sh list     only names the Debian packages that the C library and its tests need
 set -eu
 cd "$(dirname "$0")/.."
 level=${1:-build}
@@ -20,6 +21,7 @@ packages="$packages libbrotli-dev libcurl4-openssl-dev libexpat1-dev libssl-dev 
 [ "$level" = build ] || packages="$packages libcmocka-dev"
 [ "$level" != lint ] || packages="$packages clang-tidy"
 [ "$level" != fuzz ] || packages="$packages clang libclang-rt-dev llvm"
+[ "$level" != list ] || { echo "$packages"; exit; }
 
 python_is_fit() {
     "$1" -c '

@@ -47,22 +47,28 @@ static void find(void *library, const char *name, void *slot)
     if (!address) tl_error_set(&failure, TL_FAILED_PRECONDITION, "%s is missing", name);
 }
 
-static void *open_library(const char *name)
+static void find_all(const char *curl_name, const char *crypto_name)
 {
-    void *library = dlopen(name, RTLD_LAZY | RTLD_LOCAL);
-    if (!library) tl_error_set(&failure, TL_FAILED_PRECONDITION, "%s", dlerror());
-    return library;
-}
-
-static void load(void)
-{
-    void *crypto = open_library(CRYPTO_LIBRARY(OPENSSL_SHLIB_VERSION));
-    void *curl = open_library("libcurl.so.4");
-    if (!crypto || !curl) return;
+    void *crypto = dlopen(crypto_name, RTLD_LAZY | RTLD_LOCAL);
+    void *curl = crypto ? dlopen(curl_name, RTLD_LAZY | RTLD_LOCAL) : NULL;
+    if (!curl) {
+        tl_error_set(&failure, TL_FAILED_PRECONDITION, "%s", dlerror());
+        return;
+    }
+    failure.code = TL_OK;
 #define FIND_CURL(name) find(curl, "curl_" #name, &tl_curl.name);
 #define FIND_CRYPTO(name) find(crypto, #name, &tl_crypto.name);
     TL_CURL_FUNCTIONS(FIND_CURL)
     TL_CRYPTO_FUNCTIONS(FIND_CRYPTO)
+}
+
+static void load(void)
+{
+    /* The system's own come first: they get its updates, and know where its certificates are. */
+    find_all("libcurl.so.4", CRYPTO_LIBRARY(OPENSSL_SHLIB_VERSION));
+#ifdef TL_BUNDLED_NETWORK
+    if (failure.code) find_all(TL_BUNDLED_NETWORK, TL_BUNDLED_NETWORK);
+#endif
     if (failure.code) return;
     /* Our threads may still be inside OpenSSL when the process exits. */
     tl_crypto.OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);

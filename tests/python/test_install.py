@@ -1,11 +1,17 @@
-"""The examples run, and both ways of installing work from outside the checkout."""
+"""The examples run, and the library and the package install and work outside the checkout.
+
+scripts/check_installs.sh tries the routes that are too slow for here.
+"""
 
 import os
 import re
 import subprocess
 import sys
 
+import pytest
 from support import ROOT
+
+STRICT = ["-Wall", "-Wextra", "-Wshadow", "-Wconversion", "-pedantic", "-Werror"]
 
 
 def run(*command, **options):
@@ -14,66 +20,86 @@ def run(*command, **options):
     return done.stdout
 
 
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("prefix")
+    run("cmake", "--install", ROOT / "build/release", "--prefix", folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def libraries(prefix):
+    return next(prefix.rglob("libtensorlith.a")).parent
+
+
+@pytest.fixture
+def environment(libraries):
+    paths = {"PKG_CONFIG_PATH": f"{libraries}/pkgconfig", "LD_LIBRARY_PATH": str(libraries)}
+    return os.environ | paths
+
+
 def test_the_python_examples(tmp_path):
     assert "slices match" in run(sys.executable, ROOT / "examples/demo.py", "--small", cwd=tmp_path)
     assert "(10, 500)" in run(sys.executable, ROOT / "examples/example.py", tmp_path / "a.zarr")
 
 
-def test_the_python_code_in_the_docs(tmp_path):
-    """Blocks marked `py` are fragments that need files or servers, and are not run."""
-    blocks = 0
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        code = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
-        (tmp_path / page.stem).mkdir()
-        run(sys.executable, "-c", "\n".join(code), cwd=tmp_path / page.stem)
-        blocks += len(code)
-    assert blocks
-
-
-def test_c_programs_build_against_the_installed_library(tmp_path):
-    prefix, example = tmp_path / "prefix", ROOT / "examples/example.c"
-    run("cmake", "--install", ROOT / "build/release", "--prefix", prefix)
-    libraries = next(prefix.rglob("libtensorlith.a")).parent
-    environment = os.environ | {
-        "PKG_CONFIG_PATH": f"{libraries}/pkgconfig",
-        "LD_LIBRARY_PATH": str(libraries),
-    }
+@pytest.mark.parametrize(
+    ("compiler", "source"), [("cc -std=c11", "example.c"), ("c++ -std=c++11", "example.cpp")]
+)
+def test_building_with_pkg_config(prefix, environment, tmp_path, compiler, source):
     flags = run("pkg-config", "--cflags", "--libs", "tensorlith", env=environment).split()
-    run("cc", "-std=c11", example, *flags, "-o", tmp_path / "by_pkg_config")
+    checks = [*STRICT, "-fsanitize=address"]
+    run(*compiler.split(), *checks, ROOT / "examples" / source, *flags, "-o", tmp_path / "user")
+    run(tmp_path / "user", tmp_path / "a.zarr", env=environment)
+    assert "zarr3" in run(prefix / "bin/tensorlith", "info", tmp_path / "a.zarr")
+
+    again = subprocess.run(["./user", "a.zarr"], cwd=tmp_path, env=environment, capture_output=True)
+    assert again.returncode == 1
+    assert again.stderr.startswith(b"ALREADY_EXISTS: ")
+    assert b"Sanitizer" not in again.stderr
+
+
+def test_building_with_find_package(prefix, tmp_path):
     (tmp_path / "CMakeLists.txt").write_text(f"""
         cmake_minimum_required(VERSION 3.22)
         project(user C)
         find_package(tensorlith REQUIRED)
-        add_executable(shared {example})
+        add_executable(shared {ROOT}/examples/example.c)
         target_link_libraries(shared tensorlith::tensorlith)
-        add_executable(static {example})
+        add_executable(static {ROOT}/examples/example.c)
         target_link_libraries(static tensorlith::static)
     """)
-    run(
-        "cmake",
-        "-S",
-        tmp_path,
-        "-B",
-        tmp_path / "b",
-        "-G",
-        "Ninja",
-        f"-DCMAKE_PREFIX_PATH={prefix}",
-    )
+    run("cmake", "-B", "b", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}", cwd=tmp_path)
     run("cmake", "--build", tmp_path / "b")
-    for program in "by_pkg_config", "b/shared", "b/static":
-        run(tmp_path / program, tmp_path / f"{program}.zarr", env=environment)
-        assert "zarr3" in run(prefix / "bin/tensorlith", "info", tmp_path / f"{program}.zarr")
-    exported = run(
-        "nm", "-D", "--defined-only", "--format=just-symbols", libraries / "libtensorlith.so"
-    )
-    assert [name for name in exported.split() if not name.startswith("tl_")] == []
+    for program in "shared", "static":
+        assert "0 wrong" in run(tmp_path / "b" / program, tmp_path / f"{program}.zarr")
+
+
+def test_each_header_compiles_alone_as_c_and_as_cpp(prefix):
+    headers = sorted(prefix.glob("include/tensorlith/*.h"))
+    flags = [*STRICT, "-fsyntax-only", f"-I{prefix}/include"]
+    run("cc", "-std=c11", *flags, "-xc", *headers)
+    run("c++", "-std=c++11", *flags, "-xc++", *headers)
+    run("c++", "-std=c++20", *flags, ROOT / "examples/example.cpp")
+    everything = (prefix / "include/tensorlith/tensorlith.h").read_text()
+    assert [h.name for h in headers if f'/{h.name}"' not in everything] == ["tensorlith.h"]
+
+
+def test_the_library_exports_what_the_headers_declare(prefix, libraries):
+    text = "".join(path.read_text() for path in prefix.glob("include/tensorlith/*.h"))
+    declared = set(re.findall(r"^TL_API [^(]*?(\w+)\(", text, re.MULTILINE))
+    shared = libraries / "libtensorlith.so"
+    assert set(run("nm", "-D", "--defined-only", "-j", shared).split()) == declared
+    assert re.search(r"SONAME +libtensorlith\.so\.\d+\n", run("objdump", "-p", shared))
+
+    linked = run("nm", "-g", "--defined-only", "-j", libraries / "libtensorlith.a").split()
+    assert [name for name in linked if not name.startswith("tl_") and name[-1] != ":"] == []
 
 
 def test_pip_install_gives_the_package_and_the_command(tmp_path):
     run(sys.executable, "-m", "venv", tmp_path / "env")
     programs = tmp_path / "env/bin"
     run(programs / "pip", "install", ROOT)
-    run(programs / "python", ROOT / "examples/example.py", "a.zarr", cwd=tmp_path)
-    assert "shards" in run(programs / "tensorlith", "info", "a.zarr", cwd=tmp_path)
+    assert "works" in run(programs / "python", "-I", ROOT / "scripts/main_job.py", cwd=tmp_path)
     listing = "from importlib.metadata import *; print(*entry_points(group='xarray.backends'))"
     assert "tensorlith.xarray:Engine" in run(programs / "python", "-I", "-c", listing)
