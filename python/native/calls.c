@@ -82,6 +82,31 @@ static PyObject *metrics(PyObject *module, PyObject *unused)
     return take_text(rc, out, &err);
 }
 
+static PyObject *limit_names(PyObject *module, PyObject *unused)
+{
+    PyObject *names = PyList_New(0);
+    for (size_t i = 0; names && tl_limit_name_at(i); i++) {
+        PyObject *name = PyUnicode_FromString(tl_limit_name_at(i));
+        if (!name || PyList_Append(names, name)) Py_CLEAR(names);
+        Py_XDECREF(name);
+    }
+    return names;
+}
+
+/* With a value it sets the limit first. */
+static PyObject *limit(PyObject *module, PyObject *args)
+{
+    const char *name;
+    long long wanted = 0;
+    int64_t value;
+    tl_error err;
+    if (!PyArg_ParseTuple(args, "s|L", &name, &wanted)) return NULL;
+    if ((PyTuple_Size(args) > 1 && tl_limit_set(name, wanted, &err)) ||
+        tl_limit_get(name, &value, &err))
+        return raise_error(&err, false);
+    return PyLong_FromLongLong(value);
+}
+
 /* Each of the next three returns (spec, its context or None). */
 static PyObject *take_bound(tl_code code, char *text, tl_context *bound, const tl_error *err)
 {
@@ -187,6 +212,8 @@ PyMethodDef call_functions[] = {FUNCTION(spec_normalize),
                                 FUNCTION(context_normalize_spec),
                                 FUNCTION(context_resource),
                                 {"metrics", metrics, METH_NOARGS, NULL},
+                                {"limit_names", limit_names, METH_NOARGS, NULL},
+                                FUNCTION(limit),
                                 FUNCTION(spec_bind),
                                 {"array_spec", array_spec_of, METH_VARARGS, NULL},
                                 FUNCTION(kvstore_spec),

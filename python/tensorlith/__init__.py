@@ -31,8 +31,10 @@ from ._process import (
     experimental_collect_prometheus_format_metrics,
     experimental_push_metrics_to_prometheus,
     experimental_update_verbose_logging,
+    get_limits,
     install_as_tensorstore,
     parse_tensorstore_flags,
+    set_limits,
 )
 from ._schema import CodecSpec, Schema
 from ._spec import OpenMode, RecheckCacheOption, Spec
@@ -151,6 +153,7 @@ __all__ = [
     "float16",
     "float32",
     "float64",
+    "get_limits",
     "inf",
     "install_as_tensorstore",
     "int2",
@@ -172,6 +175,7 @@ __all__ = [
     "recover",
     "save",
     "save_async",
+    "set_limits",
     "stack",
     "string",
     "uint8",

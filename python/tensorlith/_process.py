@@ -1,4 +1,4 @@
-"""What concerns the whole process: metrics, flags, and standing in for TensorStore."""
+"""What concerns the whole process: limits, metrics, flags, and standing in for TensorStore."""
 
 from __future__ import annotations
 
@@ -7,6 +7,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from . import _json, _native
+
+
+def get_limits() -> dict[str, int]:
+    """The limits on what a file or a server can ask of this process, by name."""
+    return {name: _native.limit(name) for name in _native.limit_names()}
+
+
+def set_limits(**limits: int) -> None:
+    """Changes limits for all later work, as in `set_limits(chunk_bytes=16 << 30)`."""
+    for name, value in limits.items():
+        _native.limit(name, value)
 
 
 def experimental_collect_matching_metrics(

@@ -89,8 +89,8 @@ tl_code tl_place_find(const tl_kvstore *store, const tl_description *description
     TL_TRY(locate(description, place, out->object, &out->stored, err));
     if (!out->is_gzipped) return TL_OK;
     if (store->kv->safe) return tl_unsafe(err, "it is stored as a \".gz\" file");
-    const tl_code rc =
-        tl_gunzip(out->stored, place->gzipped_limit, &out->unpacked, &out->stored, err);
+    const tl_code rc = tl_gunzip(out->stored, place->gzipped_limit, TL_LIMIT_CHUNK_BYTES,
+                                 &out->unpacked, &out->stored, err);
     return rc ? tl_wrap(err, rc, "In its \".gz\" file") : TL_OK;
 }
 

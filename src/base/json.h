@@ -35,7 +35,7 @@ struct tl_json {
     };
 };
 
-enum { TL_JSON_MAX_DEPTH = 128, TL_JSON_MAX_BYTES = 256 << 20 };
+enum { TL_JSON_MAX_DEPTH = 128 };
 
 /* ---- Text (json_parse.c, json_print.c) ---- */
 

@@ -2,6 +2,7 @@
 #include "base/json.h"
 
 #include "base/checked.h"
+#include "base/limits.h"
 
 typedef struct parser {
     tl_arena *arena;
@@ -168,12 +169,31 @@ static tl_code parse_value(parser *p, int depth, const tl_json **out)
     return TL_OK;
 }
 
+/* A value takes some 80 bytes of memory and may take 2 of text, so their number has a limit too. */
+static tl_code check_size(const char *text, size_t length, tl_error *err)
+{
+    enum { BYTES_PER_VALUE = 32 };
+    TL_TRY(tl_limit_check(TL_LIMIT_METADATA_BYTES, (int64_t)length, "The JSON's size", err));
+    const size_t most = (size_t)tl_limit_value(TL_LIMIT_METADATA_BYTES) / BYTES_PER_VALUE;
+    size_t values = 0;
+    bool quoted = false;
+    for (size_t i = 0; length > most && i < length && values <= most; i++) {
+        const char c = text[i];
+        if (c == '\\') i++;
+        quoted ^= c == '"';
+        values += !quoted && (c == ',' || c == '[' || c == '{');
+    }
+    if (values <= most) return TL_OK;
+    return tl_failure(tl_limit_exceeded(TL_LIMIT_METADATA_BYTES, err,
+                                        "The JSON, with over %zu values at %d bytes each,", most,
+                                        BYTES_PER_VALUE));
+}
+
 tl_code tl_json_parse(tl_arena *arena, const char *text, size_t length, const tl_json **out,
                       tl_error *err)
 {
     *out = NULL;
-    if (length > TL_JSON_MAX_BYTES)
-        return tl_invalid(err, "JSON of %zu bytes is over the limit of 256 MiB", length);
+    TL_TRY(check_size(text, length, err));
     parser p = {arena, text, text, text + length, err};
     if (take(&p, "\xff\xfe") || take(&p, "\xfe\xff"))
         return tl_invalid(err, "Invalid JSON: the text is UTF-16; save it as UTF-8");

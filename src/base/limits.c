@@ -18,7 +18,7 @@ static const struct {
     [TL_LIMIT_CHUNK_BYTES] = {"chunk_bytes", "TENSORLITH_MAX_CHUNK_BYTES", 4 * TL_GIB},
     [TL_LIMIT_SHARD_INDEX_BYTES] = {"shard_index_bytes", "TENSORLITH_MAX_SHARD_INDEX_BYTES",
                                     256 * TL_MIB},
-    [TL_LIMIT_STRING_BYTES] = {"string_bytes", "TENSORLITH_MAX_STRING_BYTES", 512 * TL_MIB},
+    [TL_LIMIT_STRING_BYTES] = {"string_bytes", "TENSORLITH_MAX_STRING_BYTES", 256 * TL_MIB},
     [TL_LIMIT_INFLATED_BYTES] = {"inflated_bytes", "TENSORLITH_MAX_INFLATED_BYTES", 512 * TL_MIB},
     [TL_LIMIT_ZIP_ENTRIES] = {"zip_entries", "TENSORLITH_MAX_ZIP_ENTRIES", 10000000},
     [TL_LIMIT_REDIRECTS] = {"redirects", "TENSORLITH_MAX_REDIRECTS", 10},

@@ -6,10 +6,10 @@
 
 typedef enum tl_limit {
     TL_LIMIT_METADATA_BYTES,    /* One document, header or directory. */
-    TL_LIMIT_CHUNK_BYTES,       /* One chunk or picture that has to be decoded in memory. */
+    TL_LIMIT_CHUNK_BYTES,       /* One chunk, picture or zip entry that is decoded in memory. */
     TL_LIMIT_SHARD_INDEX_BYTES, /* One index, decoded. */
     TL_LIMIT_STRING_BYTES,      /* The strings of one chunk. */
-    TL_LIMIT_INFLATED_BYTES,    /* A value that a store unpacks: a zip entry, an encoded reply. */
+    TL_LIMIT_INFLATED_BYTES,    /* A compressed value whose length nothing declares. */
     TL_LIMIT_ZIP_ENTRIES,
     TL_LIMIT_REDIRECTS,
     TL_LIMIT_LISTING_PAGES,
@@ -31,6 +31,12 @@ static inline tl_code tl_limit_check(tl_limit limit, int64_t amount, const char 
 {
     if (amount <= tl_limit_value(limit)) return TL_OK;
     return tl_failure(tl_limit_exceeded(limit, err, "%s (%lld)", subject, (long long)amount));
+}
+
+/* For a chunk that is about to be held in memory. */
+static inline tl_code tl_chunk_check(int64_t bytes, tl_error *err)
+{
+    return tl_limit_check(TL_LIMIT_CHUNK_BYTES, bytes, "The chunk's decoded size", err);
 }
 
 #endif

@@ -7,11 +7,14 @@
 #include <string.h>
 
 #include "base/checked.h"
+#include "base/limits.h"
 #include "base/os.h"
 #include "base/pool.h"
 #include "base/spare.h"
 
 enum { KEPT_BUFFERS = 12, SLOTS = 12, SMALLEST = 4096 };
+/* Enough for the batches and windows that we choose ourselves. */
+#define MODEST_BYTES (96 * TL_MIB)
 
 /* The address sanitizer sees an overrun only in a block of the exact size. */
 #ifdef __SANITIZE_ADDRESS__
@@ -120,15 +123,20 @@ static tl_scratch acquire(int64_t size)
 tl_code tl_scratch_reserve(tl_scratch *scratch, int64_t size, int64_t keep, tl_error *err)
 {
     if (scratch->data && size <= scratch->capacity) return TL_OK;
-    if (size > TL_MAX_SCRATCH)
-        return tl_fail(err, TL_RESOURCE_EXHAUSTED,
-                       "A chunk needs %" PRId64 " bytes of memory, over the limit of 16 GiB", size);
+    if (size > MODEST_BYTES && (size - MODEST_BYTES) / 2 > tl_limit_value(TL_LIMIT_CHUNK_BYTES))
+        return tl_limit_check(TL_LIMIT_CHUNK_BYTES, size, "The memory for one chunk", err);
     tl_scratch larger = acquire(keep ? tl_max(size, scratch->capacity * 2) : size);
     if (!larger.data) return tl_no_memory(err);
     if (keep && scratch->data) memcpy(larger.data, scratch->data, (size_t)keep);
     tl_scratch_release(scratch);
     *scratch = larger;
     return TL_OK;
+}
+
+tl_code tl_scratch_reserve_chunk(tl_scratch *scratch, int64_t size, tl_error *err)
+{
+    TL_TRY(tl_chunk_check(size, err));
+    return tl_scratch_reserve(scratch, size, 0, err);
 }
 
 static bool may_keep(int64_t capacity)

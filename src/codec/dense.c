@@ -15,6 +15,13 @@ tl_code tl_dense_check_size(const tl_dense *codec, int64_t size, tl_error *err)
                               "The chunk is too long: it holds %" PRId64 " bytes, but decodes to "
                               "only %" PRId64,
                               size, codec->base.bytes);
+    /* What a small chunk lacks, its decoder tells better. */
+    if (codec->base.bytes > TL_PART_BYTES &&
+        !tl_pipeline_can_hold(&codec->pipeline, size, codec->base.bytes))
+        return tl_undecodable(err,
+                              "The chunk is damaged or cut short: %" PRId64
+                              " bytes cannot hold the %" PRId64 " that are expected",
+                              size, codec->base.bytes);
     return TL_OK;
 }
 
@@ -28,9 +35,11 @@ static tl_code decode(const tl_dense *codec, tl_stored stored, char *to, tl_scra
         return tl_object_read(stored.object, stored.offset, bytes, to, err);
     }
     const char *encoded;
+    if (!to)
+        TL_TRY(tl_pipeline_is_fixed(&codec->pipeline)
+                   ? tl_chunk_check(bytes, err)
+                   : tl_scratch_reserve_chunk(&space[1], bytes, err));
     TL_TRY(tl_stored_get(stored, 0, stored.size, &space[0], &encoded, err));
-    if (!to && !tl_pipeline_is_fixed(&codec->pipeline))
-        TL_TRY(tl_scratch_reserve(&space[1], bytes, 0, err));
     TL_TRY(tl_pipeline_decode(&codec->pipeline, (tl_bytes){encoded, stored.size},
                               to ? to : space[1].data, bytes, out, err));
     if (to && *out != to) *out = memcpy(to, *out, (size_t)bytes);
@@ -111,7 +120,7 @@ static tl_code assemble(const tl_dense *codec, const tl_stored *old, const tl_ed
 {
     const tl_codec *base = &codec->base;
     if (old) TL_TRY(tl_dense_check_size(codec, old->size, err));
-    TL_TRY(tl_scratch_reserve(chunk, base->bytes, 0, err));
+    TL_TRY(tl_scratch_reserve_chunk(chunk, base->bytes, err));
     if (old) {
         tl_scratch space[2] = {{0}};
         const char *decoded;

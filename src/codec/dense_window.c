@@ -202,6 +202,7 @@ static tl_code open_blocks(reader *r, const tl_block_ops *blocks, tl_scratch *sp
     if (!blocks->inspect(r->table, r->stored.size, r->codec->base.bytes, &r->block_size,
                          &r->table_size))
         return TL_OK;
+    TL_TRY(tl_chunk_check(r->block_size, err));
     r->blocks = blocks;
     return r->table_size > head ? tl_stored_get(r->stored, 0, r->table_size, space, &r->table, err)
                                 : TL_OK;

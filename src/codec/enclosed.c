@@ -19,7 +19,8 @@ static tl_code open_content(const enclosed *codec, tl_stored stored, opened *o, 
     static const tl_object_ops in_memory = {0};
     tl_bytes bytes = {NULL, stored.size};
     TL_TRY(tl_stored_get(stored, 0, stored.size, &o->encoded, &bytes.data, err));
-    TL_TRY(tl_pipeline_decode_any(&codec->pipeline, bytes, codec->limit, &o->decoded, &bytes, err));
+    TL_TRY(tl_pipeline_decode_any(&codec->pipeline, bytes, codec->limit, TL_LIMIT_CHUNK_BYTES,
+                                  &o->decoded, &bytes, err));
     o->object.ops = &in_memory;
     o->object.size = bytes.size;
     o->stored = (tl_stored){&o->object, 0, bytes.size, bytes.data};

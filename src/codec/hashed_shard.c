@@ -7,7 +7,6 @@
 
 #include "codec/gzipped.h"
 
-#define LARGEST_INDEX TL_GIB
 enum { ENTRY_BYTES = 24 };
 
 static const char type_name[] = "neuroglancer_uint64_sharded_v1";
@@ -108,6 +107,7 @@ tl_code tl_shard_table_load(const tl_shard_file *file, tl_scratch *space, const 
 {
     const int64_t size = tl_shard_table_size(file->sharding);
     TL_TRY(check_table(file, err));
+    TL_TRY(tl_limit_check(TL_LIMIT_SHARD_INDEX_BYTES, size, "The table of minishards", err));
     TL_TRY(tl_scratch_reserve(space, size, 0, err));
     *out = (const uint64_t *)(void *)space->data;
     return tl_object_read(file->object, 0, size, space->data, err);
@@ -170,10 +170,10 @@ static tl_code read_index(const tl_shard_file *file, int64_t minishard, tl_scrat
     TL_TRY(tl_object_read(file->object, 16 * minishard, sizeof ends, (char *)ends, err));
     if (ends[0] == ends[1]) return TL_OK;
     TL_TRY(place_range(file, ends[0], ends[1] - ends[0], &range, err));
-    if (range.size > LARGEST_INDEX) return tl_undecodable(err, "It is over the limit of 1 GiB");
+    TL_TRY(tl_limit_check(TL_LIMIT_SHARD_INDEX_BYTES, range.size, "A minishard's index", err));
     tl_stored index = {file->object, range.offset, range.size, NULL};
     TL_TRY(file->sharding->gzip_index
-               ? tl_gunzip(index, LARGEST_INDEX, space, &index, err)
+               ? tl_gunzip(index, INT64_MAX, TL_LIMIT_SHARD_INDEX_BYTES, space, &index, err)
                : tl_stored_get(index, 0, index.size, space, &index.data, err));
     return parse_index(file, (tl_bytes){index.data, index.size}, out, err);
 }

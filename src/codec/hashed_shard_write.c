@@ -3,8 +3,6 @@
 #include "codec/gzipped.h"
 #include "codec/hashed_shard.h"
 
-enum { MOST_MINISHARD_BITS = 26 }; /* A table of 1 GiB. */
-
 static int64_t table_size(const tl_shard_writer *w)
 {
     return tl_shard_table_size(w->old->sharding);
@@ -30,9 +28,8 @@ tl_code tl_shard_writer_begin(tl_shard_writer *w, const tl_shard_file *old, tl_s
                               tl_error *err)
 {
     *w = (tl_shard_writer){.old = old, .sink = sink};
-    if (old->sharding->minishard_bits > MOST_MINISHARD_BITS)
-        return tl_invalid(err, "\"minishard_bits\" is over the limit of %d for writing",
-                          MOST_MINISHARD_BITS);
+    TL_TRY(tl_limit_check(TL_LIMIT_SHARD_INDEX_BYTES, table_size(w),
+                          "The table that \"minishard_bits\" asks for", err));
     if (old->object) TL_TRY(tl_shard_table_load(old, &w->old_table_space, &w->old_table, err));
     TL_TRY(tl_scratch_reserve(&w->table, table_size(w), 0, err));
     memset(w->table.data, 0, (size_t)table_size(w));

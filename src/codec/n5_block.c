@@ -80,7 +80,7 @@ static tl_code expand(const block_codec *codec, const tl_chunk_options *options,
                       tl_scratch *space, tl_error *err)
 {
     const tl_codec *base = &codec->base;
-    TL_TRY(tl_scratch_reserve(space, base->bytes, 0, err));
+    TL_TRY(tl_scratch_reserve_chunk(space, base->bytes, err));
     if (!b->codec || b->cropped) memset(space->data, 0, (size_t)base->bytes);
     if (!b->codec) return TL_OK;
     tl_selection stored;

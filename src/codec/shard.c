@@ -4,7 +4,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#define MAX_ENTRIES ((int64_t)1 << 26) /* An index of 1 GiB. */
 #define CACHE_BYTES (64 * TL_MIB)
 #define BATCH_BYTES (512 * TL_KIB)
 
@@ -50,9 +49,11 @@ tl_code tl_shard_codec(tl_arena *arena, const tl_codec *like, const tl_codec *in
         shard->cells[d] = base->shape[d] / inner->shape[d];
     }
     shard->entry_count = tl_product(base->rank, shard->cells, 1);
-    if (shard->entry_count > MAX_ENTRIES)
-        return tl_invalid(err, "A shard of %s chunks is over the limit of %" PRId64 " chunks",
-                          tl_show_shape(base->rank, shard->cells).text, MAX_ENTRIES);
+    if (shard->entry_count >
+        tl_limit_value(TL_LIMIT_SHARD_INDEX_BYTES) / (int64_t)sizeof(tl_shard_entry))
+        return tl_failure(tl_limit_exceeded(TL_LIMIT_SHARD_INDEX_BYTES, err,
+                                            "The index of a shard of %s chunks",
+                                            tl_show_shape(base->rank, shard->cells).text));
     if (!tl_pipeline_is_fixed(&index->pipeline))
         return tl_invalid(err, "The codecs of a shard's index must give it a fixed size");
     tl_grid_regular(&shard->grid, base->rank, inner->shape);

@@ -8,7 +8,7 @@
 
 enum { NUMBER = 4 };
 
-/* No metadata declares a size, so this bounds it. It is also the limit of numcodecs. */
+/* The most that numcodecs takes. */
 #define MAX_DECODED (2 * TL_GIB)
 
 typedef struct strings {
@@ -38,7 +38,7 @@ static tl_bytes bytes_at(const void *element)
 
 static tl_code make_table(const strings *codec, chunk *c, tl_bytes **table, tl_error *err)
 {
-    TL_TRY(tl_scratch_reserve(&c->table, codec->count * (int64_t)sizeof **table, 0, err));
+    TL_TRY(tl_scratch_reserve_chunk(&c->table, codec->count * (int64_t)sizeof **table, err));
     *table = (tl_bytes *)(void *)c->table.data;
     return TL_OK;
 }
@@ -52,7 +52,8 @@ static tl_code decode(const strings *codec, tl_stored stored, chunk *c, tl_error
 {
     tl_bytes in = {NULL, stored.size}, *table;
     TL_TRY(tl_stored_get(stored, 0, stored.size, &c->stored, &in.data, err));
-    TL_TRY(tl_pipeline_decode_any(&codec->pipeline, in, MAX_DECODED, &c->decoded, &in, err));
+    TL_TRY(tl_pipeline_decode_any(&codec->pipeline, in, MAX_DECODED, TL_LIMIT_STRING_BYTES,
+                                  &c->decoded, &in, err));
     if (in.size >= NUMBER && tl_load_le32(in.data) != codec->count)
         return tl_undecodable(err,
                               "The chunk holds %" PRIu32 " strings, but %" PRId64 " are expected",
@@ -126,7 +127,8 @@ static tl_code measure(const strings *codec, const tl_bytes *table, int64_t *siz
             !tl_is_utf8(table[i].data, (size_t)table[i].size))
             return tl_invalid(err, "Invalid UTF-8 sequence encountered");
     }
-    return TL_OK;
+    /* What could not be read back is not written. */
+    return tl_limit_check(TL_LIMIT_STRING_BYTES, *size, "The size of one chunk's strings", err);
 }
 
 static tl_code encode(const strings *codec, const tl_bytes *table, tl_sink *sink, tl_error *err)

@@ -88,7 +88,7 @@ static tl_code open_chunk(const transfer *t, const chunk *c, tl_stored span, tl_
     *out = (tl_stored){t->file.object, c->stored.offset, c->stored.size,
                        span.data ? span.data + (c->stored.offset - span.offset) : NULL};
     if (!t->file.sharding->gzip_data) return TL_OK;
-    return tl_gunzip(*out, t->part->plan->volume->limit, space, out, err);
+    return tl_gunzip(*out, t->part->plan->volume->limit, TL_LIMIT_CHUNK_BYTES, space, out, err);
 }
 
 /* Neighbours that will be read whole share one request. */

@@ -68,8 +68,9 @@ static tl_code decode(const tl_voxel_codec *codec, tl_bytes in, const tl_voxels 
                               picture.width, picture.height, picture.channels,
                               8 * picture.sample_size,
                               tl_show_shape(TL_VOXEL_RANK, base->shape).text, base->dtype->name);
+    TL_TRY(tl_picture_check_claim(base->bytes, in.size, err));
     tl_scratch pixels = {0};
-    tl_code rc = tl_scratch_reserve(&pixels, base->bytes, 0, err);
+    tl_code rc = tl_scratch_reserve_chunk(&pixels, base->bytes, err);
     if (!rc) rc = pictures_of(codec)->decode(in, &picture, pixels.data, err);
     if (!rc) move(base, out, pixels.data, false);
     tl_scratch_release(&pixels);

@@ -23,7 +23,7 @@ static tl_code allocate(const tl_codec *codec, tl_voxels *box, tl_scratch *space
                         tl_error *err)
 {
     const int size = codec->dtype->size;
-    TL_TRY(tl_scratch_reserve(space, tl_product(TL_VOXEL_RANK, box->shape, size), 0, err));
+    TL_TRY(tl_scratch_reserve_chunk(space, tl_product(TL_VOXEL_RANK, box->shape, size), err));
     *block = (tl_block){box->data = space->data, 0, box->strides};
     for (int d = 0; d < TL_VOXEL_RANK; d++) {
         box->strides[d] = tl_product(d, box->shape, size);

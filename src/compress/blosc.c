@@ -60,7 +60,8 @@ static tl_code decode(tl_bytes in, tl_room *out, tl_error *err)
     if (in.size < TL_BLOCK_HEADER || tl_load_le32(in.data + TL_BLOSC_STORED_AT) > in.size)
         return tl_undecodable(err, "The blosc data is damaged or cut short");
     size_t size;
-    if (blosc_cbuffer_validate(in.data, tl_load_le32(in.data + TL_BLOSC_STORED_AT), &size))
+    if (blosc_cbuffer_validate(in.data, tl_load_le32(in.data + TL_BLOSC_STORED_AT), &size) ||
+        (int64_t)size / tl_blosc.best_ratio > in.size)
         return tl_blosc_damaged(err);
     if (size > (size_t)out->size) return tl_out_of_room("blosc", out, err);
     out->size = (int64_t)size;
@@ -70,5 +71,6 @@ static tl_code decode(tl_bytes in, tl_room *out, tl_error *err)
     return tl_blosc_damaged(err);
 }
 
-const tl_compressor_ops tl_blosc = {"blosc", configure,        bound, encode,
-                                    decode,  &tl_blosc_blocks, NULL};
+/* The best ratio is that of zstd. */
+const tl_compressor_ops tl_blosc = {
+    "blosc", configure, bound, encode, decode, &tl_blosc_blocks, .best_ratio = 1 << 15};

@@ -7,6 +7,7 @@
 
 #include "base/checked.h"
 #include "base/json.h"
+#include "base/limits.h"
 #include "base/scratch.h"
 
 typedef struct tl_bytes {
@@ -56,6 +57,8 @@ typedef struct tl_compressor_ops {
     tl_code (*decode_for)(const tl_compressor *self, tl_bytes in, tl_room *out, tl_error *err);
 
     bool self_checking; /* A compressor whose output always holds a checksum. */
+    int64_t
+        best_ratio; /* Nothing decodes to more times its size. 0 if it hardly shrinks anything. */
 } tl_compressor_ops;
 
 struct tl_compressor {
@@ -108,6 +111,9 @@ tl_code tl_pipeline_push(tl_pipeline *pipeline, tl_compressor stage, tl_error *e
 int64_t tl_pipeline_bound(const tl_pipeline *pipeline, int64_t size);
 int64_t tl_pipeline_stored_limit(const tl_pipeline *pipeline, int64_t size);
 
+/* False if `stored` bytes cannot possibly decode to `decoded` ones. */
+bool tl_pipeline_can_hold(const tl_pipeline *pipeline, int64_t stored, int64_t decoded);
+
 /* True if no stage compresses, so that the bound is the exact size. */
 bool tl_pipeline_is_fixed(const tl_pipeline *pipeline);
 
@@ -122,8 +128,13 @@ tl_code tl_pipeline_encode(const tl_pipeline *pipeline, tl_bytes in, tl_room *ou
 tl_code tl_pipeline_decode(const tl_pipeline *pipeline, tl_bytes in, char *out, int64_t size,
                            const char **result, tl_error *err);
 
-/* Decodes to an unknown size of at most `limit`. `*result` points into `space` or `in`. */
-tl_code tl_pipeline_decode_any(const tl_pipeline *pipeline, tl_bytes in, int64_t limit,
-                               tl_scratch *space, tl_bytes *result, tl_error *err);
+/* Decodes to an unknown size. More than `plausible` bytes are damage, and more than `limit` allows
+ * are refused by its name. `*result` points into `space` or `in`. */
+tl_code tl_pipeline_decode_any(const tl_pipeline *pipeline, tl_bytes in, int64_t plausible,
+                               tl_limit limit, tl_scratch *space, tl_bytes *result, tl_error *err);
+
+/* The same for one compressor. */
+tl_code tl_decode_any(const tl_compressor_ops *ops, tl_bytes in, int64_t plausible, tl_limit limit,
+                      tl_scratch *space, tl_bytes *result, tl_error *err);
 
 #endif

@@ -6,7 +6,7 @@
 
 #include "base/scratch.h"
 
-enum { DEFAULT_LEVEL = 6, MAX_LEVEL = 9 };
+enum { DEFAULT_LEVEL = 6, MAX_LEVEL = 9, BEST_RATIO = 1032 };
 
 static tl_code configure(tl_compressor *self, const tl_json *options, tl_error *err)
 {
@@ -85,5 +85,7 @@ static tl_code decode(tl_bytes in, tl_room *out, tl_error *err)
     return TL_OK;
 }
 
-const tl_compressor_ops tl_gzip = {"gzip", configure, bound, encode, decode, .self_checking = true};
-const tl_compressor_ops tl_zlib = {"zlib", configure, bound, encode, decode, .self_checking = true};
+const tl_compressor_ops tl_gzip = {
+    "gzip", configure, bound, encode, decode, .self_checking = true, .best_ratio = BEST_RATIO};
+const tl_compressor_ops tl_zlib = {
+    "zlib", configure, bound, encode, decode, .self_checking = true, .best_ratio = BEST_RATIO};

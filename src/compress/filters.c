@@ -89,7 +89,7 @@ tl_code tl_pipeline_add_filter(tl_arena *arena, tl_pipeline *pipeline, const tl_
                                const tl_json *options, tl_error *err)
 {
     static const tl_compressor_ops stage = {"filter", .encode = encode, .bound_for = encoded_size,
-                                            .decode_for = decode};
+                                            .decode_for = decode, .best_ratio = TL_MAX_SCALAR};
     tl_filter *filter = tl_arena_zeroed(arena, sizeof *filter);
     if (!filter) return tl_no_memory(err);
     *filter = (tl_filter){ops, decoded, encoded};

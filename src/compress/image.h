@@ -30,6 +30,9 @@ extern const tl_picture_ops tl_png_pictures, tl_jpeg_pictures;
 /* These have no `encode`. */
 extern const tl_picture_ops tl_bmp_pictures, tl_webp_pictures;
 
+/* Fails if no compression could have made `stored` bytes of `decoded` ones. */
+tl_code tl_picture_check_claim(int64_t decoded, int64_t stored, tl_error *err);
+
 /* For the implementations: fails unless the two are alike. */
 tl_code tl_picture_expect(const char *kind, const tl_picture *found, const tl_picture *expected,
                           tl_error *err);

@@ -110,7 +110,7 @@ static tl_code decode(tl_bytes in, tl_room *out, tl_error *err)
         char *to = out->data + produced;
         if (stored > tl_min(in.size - HEADER, INT32_MAX) || size > LARGEST_BLOCK)
             return damaged(err);
-        if (size > out->size - produced) return tl_decodes_too_long("lz4", out->size, err);
+        if (size > out->size - produced) return tl_out_of_room("lz4", out, err);
         if (method == COPIED && stored == size)
             memcpy(to, from, (size_t)size);
         else if (method != COMPRESSED ||
@@ -130,4 +130,5 @@ const tl_compressor_ops tl_lz4_stream = {.name = "lz4",
                                          .bound = bound,
                                          .encode = encode,
                                          .decode = decode,
-                                         .self_checking = true};
+                                         .self_checking = true,
+                                         .best_ratio = 255};

@@ -5,6 +5,7 @@
 
 /* The strongest preset needs 65 MiB. A stream may claim far more, which only a large chunk uses. */
 #define DECODER_MEMORY (160 * TL_MIB)
+enum { BEST_RATIO = 1 << 14 };
 
 /* The numbers of Python's lzma module, whose options these are. */
 enum { FORMAT_XZ = 1, FORMAT_ALONE, FORMAT_RAW };
@@ -167,5 +168,7 @@ static tl_code decode_for(const tl_compressor *self, tl_bytes in, tl_room *out, 
     return finish_decoding(&stream, lzma_raw_decoder(&stream, c.filters), in, out, err);
 }
 
-const tl_compressor_ops tl_xz = {"xz", configure_xz, bound, encode, decode, .self_checking = true};
-const tl_compressor_ops tl_lzma = {"lzma", configure_lzma, bound, encode, .decode_for = decode_for};
+const tl_compressor_ops tl_xz = {
+    "xz", configure_xz, bound, encode, decode, .self_checking = true, .best_ratio = BEST_RATIO};
+const tl_compressor_ops tl_lzma = {"lzma", configure_lzma,           bound,
+                                   encode, .decode_for = decode_for, .best_ratio = BEST_RATIO};

@@ -78,6 +78,13 @@ bool tl_pipeline_is_fixed(const tl_pipeline *pipeline)
     return first_compressor(pipeline) == pipeline->count;
 }
 
+bool tl_pipeline_can_hold(const tl_pipeline *pipeline, int64_t stored, int64_t decoded)
+{
+    for (const tl_compressor *s = pipeline->stages; s < pipeline->stages + pipeline->count; s++)
+        stored = tl_mul_saturated(stored, tl_max(s->ops->best_ratio, 1));
+    return decoded <= stored;
+}
+
 bool tl_pipeline_has_checksum(const tl_pipeline *pipeline)
 {
     for (const tl_compressor *s = pipeline->stages; s < pipeline->stages + pipeline->count; s++)
@@ -178,21 +185,33 @@ tl_code tl_pipeline_decode(const tl_pipeline *pipeline, tl_bytes in, char *out, 
     return rc;
 }
 
-/* The room grows only while the data keeps filling it. */
-static tl_code decode_growing(const tl_compressor *stage, tl_bytes *data, int64_t limit,
-                              tl_scratch *space, tl_error *err)
+/* gzip ends with the length of its last member, which is nearly always the only one. */
+static int64_t first_room(const tl_compressor *stage, tl_bytes in)
 {
-    for (int64_t size = 8 * data->size + 64 * TL_KIB;; size *= 4) {
-        TL_TRY(tl_scratch_reserve(space, tl_min(size, limit), 0, err));
-        tl_room room = {space->data, tl_min(size, limit)};
-        tl_code rc = decode_stage(stage, *data, &room, err);
+    if (stage->ops != &tl_gzip || in.size < 4 || in.data[0] != 0x1f)
+        return 8 * in.size + 64 * TL_KIB;
+    return tl_clamp(tl_load_le32(in.data + in.size - 4), TL_KIB, tl_gzip.best_ratio * in.size);
+}
+
+/* The room grows only while the data keeps filling it. */
+static tl_code decode_growing(const tl_compressor *stage, tl_bytes *data, int64_t plausible,
+                              tl_limit limit, tl_scratch *space, tl_error *err)
+{
+    const int64_t most = tl_min(plausible, tl_limit_value(limit));
+    for (int64_t size = tl_min(first_room(stage, *data), most);; size = tl_min(4 * size, most)) {
+        tl_scratch_release(space);
+        TL_TRY(tl_scratch_reserve(space, size, 0, err));
+        tl_room room = {space->data, size};
+        const tl_code rc = decode_stage(stage, *data, &room, err);
         if (!rc) *data = (tl_bytes){room.data, room.size};
-        if (!rc || room.size >= 0 || size >= limit) return rc;
+        if (!rc || room.size >= 0 || size == plausible) return rc;
+        if (size == most)
+            return tl_limit_exceeded(limit, err, "What the %s data decodes to", stage->ops->name);
     }
 }
 
-tl_code tl_pipeline_decode_any(const tl_pipeline *pipeline, tl_bytes in, int64_t limit,
-                               tl_scratch *space, tl_bytes *result, tl_error *err)
+tl_code tl_pipeline_decode_any(const tl_pipeline *pipeline, tl_bytes in, int64_t plausible,
+                               tl_limit limit, tl_scratch *space, tl_bytes *result, tl_error *err)
 {
     tl_scratch spare = {0};
     tl_code rc = TL_OK;
@@ -205,10 +224,16 @@ tl_code tl_pipeline_decode_any(const tl_pipeline *pipeline, tl_bytes in, int64_t
         const tl_scratch held = *space;
         *space = spare;
         spare = held;
-        rc = decode_growing(stage, &in, tl_min(limit_after(pipeline, i, limit), TL_MAX_SCRATCH),
-                            space, err);
+        rc = decode_growing(stage, &in, limit_after(pipeline, i, plausible), limit, space, err);
     }
     *result = in;
     tl_scratch_release(&spare);
     return rc;
+}
+
+tl_code tl_decode_any(const tl_compressor_ops *ops, tl_bytes in, int64_t plausible, tl_limit limit,
+                      tl_scratch *space, tl_bytes *result, tl_error *err)
+{
+    *result = in;
+    return decode_growing(&(tl_compressor){ops}, result, plausible, limit, space, err);
 }

@@ -74,4 +74,5 @@ static tl_code unpack(tl_bytes in, tl_room *out, tl_error *err)
 
 const tl_compressor_ops tl_shuffle = {"shuffle", configure_shuffle, same_size, shuffle,
                                       .decode_for = unshuffle};
-const tl_compressor_ops tl_packbits = {"packbits", NULL, packed_size, pack, unpack};
+const tl_compressor_ops tl_packbits = {"packbits", NULL,   packed_size,
+                                       pack,       unpack, .best_ratio = 8};

@@ -58,4 +58,5 @@ static tl_code decode(tl_bytes in, tl_room *out, tl_error *err)
     return TL_OK;
 }
 
-const tl_compressor_ops tl_zstd = {"zstd", configure, bound, encode, decode, NULL, NULL};
+/* A run of 128 KiB takes four bytes. */
+const tl_compressor_ops tl_zstd = {"zstd", configure, bound, encode, decode, .best_ratio = 1 << 15};

@@ -3,11 +3,6 @@
 
 #include <inttypes.h>
 
-/* Zstandard reaches 32,768 to 1. Some codecs need next to nothing for one colour, so a modest
- * picture is always believed. */
-enum { BEST_RATIO = 40000 };
-#define MODEST_BYTES (64 * TL_MIB)
-
 tl_code tl_plain_no_codec(tl_arena *arena, const tl_json *codec, const tl_json **out, tl_error *err)
 {
     return tl_invalid(err, "The \"%s\" driver has no codecs", tl_json_get_str(codec, "driver"));
@@ -88,13 +83,6 @@ char *tl_plain_verbatim(const tl_codec *codec, const int64_t *strides,
     return tl_selection_covers(selection, codec->shape) && tl_selection_matches(selection, strides)
                ? buffer + selection->offset
                : NULL;
-}
-
-tl_code tl_plain_check_claim(int64_t decoded, int64_t stored, tl_error *err)
-{
-    if (decoded <= MODEST_BYTES || decoded / BEST_RATIO <= stored) return TL_OK;
-    return tl_undecodable(err, "It is damaged: %" PRId64 " bytes claim to hold %" PRId64, stored,
-                          decoded);
 }
 
 int64_t tl_plain_int(const tl_json *header, const char *key)

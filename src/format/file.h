@@ -32,9 +32,6 @@ void tl_plain_codec(tl_codec *codec, const tl_codec_ops *ops, int64_t *strides);
 char *tl_plain_verbatim(const tl_codec *codec, const int64_t *strides,
                         const tl_selection *selection, char *buffer);
 
-/* Fails if no compression could have made `stored` bytes of `decoded` ones. */
-tl_code tl_plain_check_claim(int64_t decoded, int64_t stored, tl_error *err);
-
 /* A number that `load` put into its JSON. */
 int64_t tl_plain_int(const tl_json *header, const char *key);
 

@@ -31,6 +31,7 @@ static tl_code decode(const picture_codec *codec, tl_stored stored, char *pixels
 /* Threads that come at once each decode it, and the first to finish has its pixels kept. */
 static tl_code decode_and_keep(const picture_codec *codec, tl_stored stored, tl_error *err)
 {
+    TL_TRY(tl_chunk_check(codec->base.bytes, err));
     char *pixels = malloc((size_t)codec->base.bytes), *none = NULL;
     const tl_code rc = pixels ? decode(codec, stored, pixels, err) : tl_no_memory(err);
     if (rc || !atomic_compare_exchange_strong(codec->kept, &none, pixels)) free(pixels);
@@ -81,7 +82,7 @@ static tl_code load(const tl_picture_ops *decoder, tl_arena *arena, tl_object *f
     tl_picture p;
     TL_TRY(inspect(decoder, file, &p, err));
     const int64_t shape[] = {p.height, p.width, p.channels};
-    TL_TRY(tl_plain_check_claim(tl_product(3, shape, p.sample_size), file->size, err));
+    TL_TRY(tl_picture_check_claim(tl_product(3, shape, p.sample_size), file->size, err));
     tl_json *header = tl_json_object(arena);
     tl_json_set(arena, header, "shape", tl_json_ints(arena, 3, shape));
     tl_json_set_str(arena, header, "dtype",

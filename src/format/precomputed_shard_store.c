@@ -109,7 +109,7 @@ static tl_code unpack(const lookup *l, tl_object **out, tl_error *err)
 {
     tl_scratch space = {0};
     tl_stored value = {l->file.object, l->value.offset, l->value.size, NULL};
-    tl_code rc = tl_gunzip(value, TL_MAX_SCRATCH - 1, &space, &value, err);
+    tl_code rc = tl_gunzip(value, INT64_MAX, TL_LIMIT_INFLATED_BYTES, &space, &value, err);
     char *data = rc ? NULL : malloc((size_t)value.size + 1);
     if (data)
         rc = tl_object_decoded(l->file.object, memcpy(data, value.data, (size_t)value.size),

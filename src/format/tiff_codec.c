@@ -3,6 +3,7 @@
 
 #ifdef TL_WITH_IMAGES
 
+#include "compress/image.h"
 #include "format/tiff.h"
 
 typedef struct piece_codec {
@@ -139,12 +140,12 @@ static tl_code read_piece(const tl_codec *base, const tl_chunk_options *options,
                           const tl_selection *selection, char *buffer, tl_error *err)
 {
     const piece_codec *codec = (const piece_codec *)base;
-    TL_TRY(tl_plain_check_claim(base->bytes, stored.size, err));
+    TL_TRY(tl_picture_check_claim(base->bytes, stored.size, err));
     char *whole = tl_plain_verbatim(base, codec->strides, selection, buffer);
     if (whole) return decode_padded(codec, stored, whole, err);
     const tl_element_op copy = tl_op_copy(base->dtype);
     tl_scratch piece = {0};
-    tl_code rc = tl_scratch_reserve(&piece, base->bytes, 0, err);
+    tl_code rc = tl_scratch_reserve_chunk(&piece, base->bytes, err);
     if (!rc) rc = decode_padded(codec, stored, piece.data, err);
     if (!rc) tl_selection_load(selection, buffer, (tl_block){piece.data, 0, codec->strides}, &copy);
     tl_scratch_release(&piece);

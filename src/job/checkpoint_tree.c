@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <inttypes.h>
 
+#include "base/limits.h"
 #include "base/os.h"
 #include "format/safetensors.h"
 #include "kv/file.h"
@@ -88,7 +89,8 @@ static tl_code descend(walk *w, place at, const tl_json *key, tl_table *siblings
                    tl_arena_printf(w->arena, "%s%s/", at.folder, part), at.depth + 1};
     out->chosen = is_chosen(w, out->name) || at.chosen;
     w->text_left -= (int64_t)(strlen(out->name) + strlen(out->folder));
-    if (w->text_left < 0) return tl_invalid(err, "The names are over the limit of 256 MiB");
+    if (w->text_left < 0)
+        return tl_limit_exceeded(TL_LIMIT_METADATA_BYTES, err, "The length of all names");
     if (out->depth > MAX_DEPTH)
         return tl_invalid(err, "The tree is deeper than the limit of %d", MAX_DEPTH);
     TL_TRY(tl_arena_check(w->arena, TL_OK, err));
@@ -189,7 +191,8 @@ static void clear_outline(void *outline)
 tl_code tl_outline_create(tl_arena *arena, const tl_json *tree, const tl_json *keys,
                           tl_outline **out, tl_error *err)
 {
-    walk w = {arena, *out = tl_arena_zeroed(arena, sizeof **out), .text_left = TL_JSON_MAX_BYTES};
+    walk w = {arena, *out = tl_arena_zeroed(arena, sizeof **out),
+              .text_left = tl_limit_value(TL_LIMIT_METADATA_BYTES)};
     if (arena->failed || !w.outline) return tl_no_memory(err);
     TL_TRY(tl_arena_adopt(arena, w.outline, clear_outline, err));
     const tl_code rc = trace(&w, tree, keys, err);

@@ -125,7 +125,8 @@ static tl_code check_chunk(void *arg, const tl_stored_chunk *chunk, tl_error *er
     if (subject->description->format->load) subject->job->bytes += stored.size;
     if (!chunk->codec->has_checksum && !chunk->gzipped_limit) subject->lacks_checksum = true;
     tl_code rc = TL_OK;
-    if (chunk->gzipped_limit) rc = tl_gunzip(stored, chunk->gzipped_limit, &unpacked, &stored, err);
+    if (chunk->gzipped_limit)
+        rc = tl_gunzip(stored, chunk->gzipped_limit, TL_LIMIT_CHUNK_BYTES, &unpacked, &stored, err);
     if (!rc) rc = decode(chunk, stored, box, err);
     tl_scratch_release(&unpacked);
     advance(subject, tl_min(tl_product(box.rank, box.shape, chunk->codec->dtype->size), TL_GIB));

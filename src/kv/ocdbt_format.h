@@ -6,7 +6,6 @@
 #include "compress/compress.h"
 
 #define TL_OCDBT_MAX_NODE (256 * TL_MIB)
-#define TL_OCDBT_MAX_RECORD (2 * TL_OCDBT_MAX_NODE) /* Writers only estimate a node's size. */
 #define TL_OCDBT_MAX_INLINE TL_MIB
 enum { TL_OCDBT_MAX_HEIGHT = 64 };
 

@@ -63,7 +63,7 @@ static tl_code decode(tl_object *object, const tl_ocdbt_manifest *head, uint64_t
                       tl_ocdbt_manifest *m, tl_error *err)
 {
     tl_scratch stored = {0};
-    if (object->size > TL_OCDBT_MAX_RECORD) return tl_ocdbt_damaged(err, "It is too large");
+    TL_TRY(tl_limit_check(TL_LIMIT_METADATA_BYTES, object->size, "Its size", err));
     tl_code rc = tl_scratch_reserve(&stored, object->size + 1, 0, err);
     if (!rc) rc = tl_object_read(object, 0, object->size, stored.data, err);
     if (!rc)

@@ -84,7 +84,6 @@ tl_code tl_ocdbt_expect_end(const tl_ocdbt_cursor *in, tl_error *err)
 tl_code tl_ocdbt_unwrap(tl_bytes stored, const char magic[static 4], tl_scratch *space,
                         tl_ocdbt_cursor *body, tl_error *err)
 {
-    static const tl_pipeline zstd = {1, {{&tl_zstd}}};
     if (stored.size < HEADER_SIZE + CHECKSUM_SIZE)
         return tl_ocdbt_damaged(err, "It holds only %" PRId64 " bytes", stored.size);
     *body = (tl_ocdbt_cursor){stored.data + MAGIC_SIZE, stored.data + stored.size - CHECKSUM_SIZE};
@@ -108,8 +107,8 @@ tl_code tl_ocdbt_unwrap(tl_bytes stored, const char magic[static 4], tl_scratch 
                        version ? version : method);
     if (!method) return TL_OK;
     tl_bytes plain;
-    const tl_code rc = tl_pipeline_decode_any(&zstd, (tl_bytes){body->at, body->end - body->at},
-                                              TL_OCDBT_MAX_RECORD, space, &plain, err);
+    const tl_code rc = tl_decode_any(&tl_zstd, (tl_bytes){body->at, body->end - body->at},
+                                     INT64_MAX, TL_LIMIT_METADATA_BYTES, space, &plain, err);
     if (rc == TL_FAILED_PRECONDITION) return tl_wrap(err, TL_DATA_LOSS, "Cannot decompress it");
     if (!rc) *body = (tl_ocdbt_cursor){plain.data, plain.data + plain.size};
     return rc;

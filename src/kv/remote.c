@@ -133,6 +133,9 @@ tl_code tl_remote_list(tl_remote *remote, const char *prefix, const tl_lister *l
             else if (seen.count == before)
                 rc = tl_fail(err, TL_UNAVAILABLE, "The listing of \"%s%s\" goes round in a circle",
                              remote->kv.shown, prefix);
+            else if ((int64_t)seen.count >= tl_limit_value(TL_LIMIT_LISTING_PAGES))
+                rc = tl_limit_exceeded(TL_LIMIT_LISTING_PAGES, err, "The listing of \"%s%s\"",
+                                       remote->kv.shown, prefix);
             else
                 token = entry->key;
         }

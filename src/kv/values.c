@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/limits.h"
 #include "base/lock.h"
 #include "kv/transaction.h"
 
@@ -23,11 +24,7 @@ static void release_object(void *object)
 
 tl_code tl_object_parse_json(tl_arena *arena, tl_object *object, const tl_json **out, tl_error *err)
 {
-    if (object->size > TL_JSON_MAX_BYTES)
-        return tl_fail(err, TL_FAILED_PRECONDITION,
-                       "It holds %" PRId64 " bytes, over the limit of "
-                       "256 MiB for JSON",
-                       object->size);
+    TL_TRY(tl_limit_check(TL_LIMIT_METADATA_BYTES, object->size, "The JSON's size", err));
     char *text = malloc((size_t)object->size + 1);
     if (!text) return tl_no_memory(err);
     tl_code rc = tl_object_read(object, 0, object->size, text, err);

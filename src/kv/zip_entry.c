@@ -197,11 +197,8 @@ static tl_code check_readable(const tl_zip_entry *entry, tl_error *err)
                               " stored bytes cannot hold",
                               entry->size, entry->stored_size);
     if (!entry->size) return check_crc(entry, 0, err);
-    if (method && entry->size > TL_MAX_SCRATCH)
-        return tl_fail(err, TL_RESOURCE_EXHAUSTED,
-                       "The compressed zip entry holds %" PRId64 " bytes, over the limit of 16 GiB",
-                       entry->size);
-    return TL_OK;
+    return method ? tl_limit_check(TL_LIMIT_CHUNK_BYTES, entry->size, "The zip entry's size", err)
+                  : TL_OK;
 }
 
 /* Only the local header tells its own length. Its sizes and CRC are ignored: they are missing when

@@ -8,13 +8,7 @@
 #include "base/os.h"
 #include "net/transport.h"
 
-enum {
-    MAX_REDIRECTS = 10,
-    MAX_CORRECTIONS = 3,
-    MAX_STALLS = 3,
-    UNREACHABLE_RETRIES = 2,
-    BRIEF_RETRIES = 4
-};
+enum { MAX_CORRECTIONS = 3, MAX_STALLS = 3, UNREACHABLE_RETRIES = 2, BRIEF_RETRIES = 4 };
 static const double CONNECT_SECONDS = 8, STALL_SECONDS = 30, OUTAGE_SECONDS = 4,
                     LOCAL_CONNECT_SECONDS = 0.5, LOCAL_STALL_SECONDS = 1, LONGEST_PAUSE = 300;
 static const tl_retry_policy default_policy = {16, 0.1, 10};
@@ -153,11 +147,14 @@ static tl_code follow(tl_request *request, progress *p, tl_error *err)
     const bool downgrade =
         strncasecmp(request->url, "https:", 6) == 0 && strncasecmp(to, "https:", 6) != 0;
     const size_t origin = tl_origin_length(to);
-    const bool endless = ++p->redirects > MAX_REDIRECTS;
+    const int from = (int)tl_origin_length(request->url);
     p->redirect = to;
-    if (origin && !memchr(to, '@', origin) && !downgrade && !endless) return TL_OK;
-    return tl_fail(err, TL_UNAVAILABLE, "%.*s redirects %s", (int)tl_origin_length(request->url),
-                   request->url, endless ? "without end" : "to a URL that is not safe to follow");
+    if (!origin || memchr(to, '@', origin) || downgrade)
+        return tl_fail(err, TL_UNAVAILABLE, "%.*s redirects to a URL that is not safe to follow",
+                       from, request->url);
+    if (++p->redirects <= tl_limit_value(TL_LIMIT_REDIRECTS)) return TL_OK;
+    return tl_limit_exceeded(TL_LIMIT_REDIRECTS, err, "The number of times that %.*s redirects",
+                             from, request->url);
 }
 
 /* Nothing suggests that a host which never answered will do so soon. */
@@ -205,6 +202,9 @@ static tl_code retry_later(tl_client *client, tl_request *request, progress *p, 
 
 static tl_code assess(tl_client *client, tl_request *request, progress *p, tl_error *err)
 {
+    if (p->transfer.outcome == TL_TOO_LONG)
+        return tl_limit_exceeded(TL_LIMIT_CHUNK_BYTES, err, "The reply from %.*s",
+                                 (int)tl_origin_length(request->url), request->url);
     if (p->transfer.outcome != TL_REPLIED) return retry_later(client, request, p, err);
     const int status = request->reply.status;
     client->reached = true;

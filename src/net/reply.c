@@ -6,8 +6,6 @@
 
 #include "net/http.h"
 
-#define MAX_DECODED (2 * TL_GIB)
-
 const char *tl_reply_header(const tl_reply *reply, const char *name)
 {
     for (size_t at = 0; at < reply->headers.length && !reply->headers.failed;) {
@@ -31,43 +29,47 @@ const char *tl_reply_encoding(const tl_reply *reply)
 
 static tl_code decode_brotli(tl_bytes in, tl_room *out, tl_error *err)
 {
-    size_t size = (size_t)out->size;
-    if (BrotliDecoderDecompress((size_t)in.size, (const uint8_t *)in.data, &size,
-                                (uint8_t *)out->data) != BROTLI_DECODER_RESULT_SUCCESS)
-        return TL_DATA_LOSS;
-    out->size = (int64_t)size;
+    BrotliDecoderState *state = BrotliDecoderCreateInstance(NULL, NULL, NULL);
+    if (!state) return tl_no_memory(err);
+    size_t unread = (size_t)in.size, room = (size_t)out->size;
+    const BrotliDecoderResult result =
+        BrotliDecoderDecompressStream(state, &unread, &(const uint8_t *){(const uint8_t *)in.data},
+                                      &room, &(uint8_t *){(uint8_t *)out->data}, NULL);
+    BrotliDecoderDestroyInstance(state);
+    if (result == BROTLI_DECODER_RESULT_NEEDS_MORE_OUTPUT) return tl_out_of_room("br", out, err);
+    out->size -= (int64_t)room;
+    return result == BROTLI_DECODER_RESULT_SUCCESS
+               ? TL_OK
+               : tl_undecodable(err, "The br data is damaged or cut short");
+}
+
+static tl_code replace_body(tl_reply *reply, tl_bytes body, tl_error *err)
+{
+    char *data = malloc((size_t)body.size + 1);
+    if (!data) return tl_no_memory(err);
+    if (reply->capacity) free(reply->data);
+    reply->data = memcpy(data, body.data, (size_t)body.size);
+    reply->capacity = body.size + 1;
+    reply->size = reply->total = body.size;
     return TL_OK;
 }
 
 tl_code tl_reply_decode(tl_reply *reply, tl_error *err)
 {
+    static const tl_compressor_ops brotli = {"br", .decode = decode_brotli};
     const char *name = tl_reply_encoding(reply);
     if (!name || !reply->size) return TL_OK;
-    const tl_bytes in = {reply->data, reply->size};
-    tl_code (*decode)(tl_bytes, tl_room *, tl_error *) = tl_streq(name, "br")     ? decode_brotli
-                                                         : tl_streq(name, "zstd") ? tl_zstd.decode
-                                                                                  : tl_gzip.decode;
-    /* Nothing declares the size, so the room grows until it fits. gzip ends with a good guess. */
-    int64_t room = 8 * in.size;
-    if (tl_streq(name, "gzip") && in.size > 4)
-        room = tl_clamp(tl_load_le32(in.data + in.size - 4), 1, 1032 * in.size);
-    for (;; room *= 8) {
-        room = tl_min(room, MAX_DECODED);
-        tl_room out = {malloc((size_t)room), room};
-        if (!out.data) return tl_no_memory(err);
-        if (!decode(in, &out, NULL)) {
-            if (reply->capacity) free(reply->data);
-            reply->data = out.data;
-            reply->capacity = room;
-            reply->size = reply->total = out.size;
-            return TL_OK;
-        }
-        free(out.data);
-        if (room == MAX_DECODED)
-            return tl_fail(err, TL_DATA_LOSS,
-                           "Its Content-Encoding is %s, but it is damaged or decodes to over 2 GiB",
-                           name);
-    }
+    const tl_compressor_ops *ops = tl_streq(name, "br")     ? &brotli
+                                   : tl_streq(name, "zstd") ? &tl_zstd
+                                                            : &tl_gzip;
+    tl_scratch space = {0};
+    tl_bytes body = {reply->data, reply->size};
+    tl_code rc = tl_decode_any(ops, body, INT64_MAX, TL_LIMIT_INFLATED_BYTES, &space, &body, err);
+    if (!rc) rc = replace_body(reply, body, err);
+    tl_scratch_release(&space);
+    return rc == TL_FAILED_PRECONDITION
+               ? tl_wrap(err, TL_DATA_LOSS, "Its Content-Encoding is %s", name)
+               : rc;
 }
 
 /* Reads digits that are followed by `end`, and steps over both. */

@@ -58,6 +58,12 @@ static void keep_only_the_part(tl_transfer *t)
     if (!t->limit) t->skip = 0;
 }
 
+/* A server that ignores Range sends more than was asked for, and perhaps without end. */
+static int64_t most_for_part(const tl_request *request)
+{
+    return tl_max(tl_limit_value(TL_LIMIT_CHUNK_BYTES), tl_max(request->part_size, TL_LARGE_BODY));
+}
+
 static void begin_body(tl_transfer *t)
 {
     const tl_request *request = t->request;
@@ -71,7 +77,9 @@ static void begin_body(tl_transfer *t)
     reply->total = length;
     t->expected = -1;
     t->cut_at_limit = !tl_succeeded(request);
-    t->limit = t->cut_at_limit ? MAX_COMPLAINT : request->wants_part ? TL_MAX_SCRATCH : MAX_MESSAGE;
+    t->limit = t->cut_at_limit       ? MAX_COMPLAINT
+               : request->wants_part ? most_for_part(request)
+                                     : MAX_MESSAGE;
     if (status == 200) {
         t->expected = length;
         if (request->wants_part) keep_only_the_part(t);
@@ -111,8 +119,11 @@ static size_t on_body(char *data, size_t one, size_t length, void *arg)
     const int64_t skipped = tl_min(t->skip, (int64_t)length), offered = (int64_t)length - skipped;
     const int64_t kept = tl_min(offered, t->limit - reply->size);
     t->skip -= skipped;
-    if (kept < offered && !t->cut_at_limit)
-        return give_up(t, "The reply is longer than it says, or than the limit");
+    if (!t->cut_at_limit && (kept < offered || t->expected > t->limit)) {
+        give_up(t, "The reply is longer than it says, or than any of its kind");
+        if (t->limit == most_for_part(t->request)) t->outcome = TL_TOO_LONG;
+        return 0;
+    }
     if (!make_room(t, reply->size + kept)) return give_up(t, "Out of memory");
     if (kept) memcpy(reply->data + reply->size, data + skipped, (size_t)kept);
     reply->size += kept;

@@ -11,7 +11,8 @@ typedef enum tl_outcome {
     TL_NO_CONNECTION, /* Connecting took too long. Nothing was sent. */
     TL_BROKEN,
     TL_STALLED,
-    TL_HOPELESS /* Another try would fare no better. */
+    TL_TOO_LONG, /* The body, for the limit on a chunk. */
+    TL_HOPELESS  /* Another try would fare no better. */
 } tl_outcome;
 
 typedef struct tl_transfer {

@@ -50,10 +50,17 @@ static void depth_and_size_are_limited(void)
     const tl_json *value;
     OK(tl_json_parse(&test_arena, nested + 1, sizeof nested - 2, &value, ERR));
     EXPECT(TL_INVALID_ARGUMENT, tl_json_parse(&test_arena, nested, sizeof nested, &value, ERR));
-    assert_int_not_equal(tl_json_parse(&test_arena, zeroed(TL_JSON_MAX_BYTES + 1),
-                                       TL_JSON_MAX_BYTES + 1, &value, ERR),
-                         TL_OK);
     expect_message("limit");
+
+    /* Room for 64 bytes, or two values besides the outermost. */
+    int64_t usual;
+    OK(tl_limit_get("metadata_bytes", &usual, ERR));
+    OK(tl_limit_set("metadata_bytes", 64, ERR));
+    OK(tl_json_parse_strict(&test_arena, "[1, \",,[{\\\",,\"]", &value, ERR));
+    EXPECT(TL_RESOURCE_EXHAUSTED, tl_json_parse_strict(&test_arena, "[1,2,3]", &value, ERR));
+    EXPECT(TL_RESOURCE_EXHAUSTED, tl_json_parse(&test_arena, zeroed(65), 65, &value, ERR));
+    expect_message("metadata_bytes");
+    OK(tl_limit_set("metadata_bytes", usual, ERR));
 }
 
 static void integers_are_exact(void)

@@ -67,12 +67,13 @@ static void unknown_sizes_are_found_up_to_a_limit(void)
     const tl_bytes in = {stored.data, stored.size};
     tl_scratch space = {0};
     tl_bytes result;
-    OK(tl_pipeline_decode_any(&pipeline, in, TL_GIB, &space, &result, ERR));
+    OK(tl_pipeline_decode_any(&pipeline, in, TL_GIB, TL_LIMIT_CHUNK_BYTES, &space, &result, ERR));
     assert_int_equal(result.size, SIZE);
     assert_memory_equal(result.data, zeroed(SIZE), SIZE);
     if (!tl_pipeline_is_fixed(&pipeline))
         EXPECT(TL_FAILED_PRECONDITION,
-               tl_pipeline_decode_any(&pipeline, in, SIZE - 1, &space, &result, ERR));
+               tl_pipeline_decode_any(&pipeline, in, SIZE - 1, TL_LIMIT_CHUNK_BYTES, &space,
+                                      &result, ERR));
     tl_scratch_release(&space);
 }
 
