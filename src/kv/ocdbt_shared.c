@@ -131,9 +131,9 @@ tl_code tl_ocdbt_read_record(const tl_kvstore *data, const tl_ocdbt_place *place
                              tl_error *err)
 {
     tl_object *file;
-    TL_TRY(tl_limit_check(TL_LIMIT_METADATA_BYTES, place->size, "Its size", err));
     TL_TRY(tl_ocdbt_open_place(data, place, (tl_access){place->offset, place->size}, &file, err));
-    tl_code rc = tl_scratch_reserve(out, place->size + 1, 0, err);
+    tl_code rc = tl_limit_check(TL_LIMIT_METADATA_BYTES, place->size, "Its size", err);
+    if (!rc) rc = tl_scratch_reserve(out, place->size + 1, 0, err);
     if (!rc) rc = tl_object_read(file, place->offset, place->size, out->data, err);
     tl_object_release(file);
     return rc;

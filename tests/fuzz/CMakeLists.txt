@@ -1,8 +1,10 @@
 # Builds one program from each NAME_fuzz.c: a fuzzer, or else a test that replays its regressions.
 
-add_library(fuzz_support STATIC fuzz.c bundle.c)
+add_library(fuzz_support STATIC fuzz.c bundle.c use.c)
 target_include_directories(fuzz_support PUBLIC . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(fuzz_support PUBLIC tensorlith_static)
+target_link_options(fuzz_support INTERFACE LINKER:--wrap=tl_kvstore_create_over
+                    LINKER:--undefined=__wrap_tl_kvstore_create_over)
 if(NOT TENSORLITH_FUZZ)
   target_sources(fuzz_support PRIVATE replay.c)
 endif()
@@ -19,9 +21,14 @@ foreach(source ${sources})
   add_dependencies(fuzzers ${name}_fuzz)
   file(GLOB regressions CONFIGURE_DEPENDS regressions/${name}/*)
   if(TENSORLITH_FUZZ)
+    target_sources(${name}_fuzz PRIVATE mutate.c)
     target_link_options(${name}_fuzz PRIVATE -fsanitize=fuzzer)
   elseif(regressions)
     add_test(NAME fuzz_${name} COMMAND ${name}_fuzz ${regressions})
     set_tests_properties(fuzz_${name} PROPERTIES TIMEOUT 300)
   endif()
 endforeach()
+if(TENSORLITH_NETWORK)
+  target_link_options(http_fuzz PRIVATE
+                      LINKER:--wrap=tl_transport_run,--wrap=tl_os_monotonic,--wrap=tl_work_sleep)
+endif()

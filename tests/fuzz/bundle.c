@@ -4,7 +4,7 @@
 #include "base/checked.h"
 #include "fuzz.h"
 
-static const char marker[] = "\n--8<-- ";
+static const char marker[] = FUZZ_MARKER;
 
 fuzz_bundle fuzz_unbundle(tl_arena *arena, const char *data, size_t size)
 {
@@ -23,6 +23,14 @@ fuzz_bundle fuzz_unbundle(tl_arena *arena, const char *data, size_t size)
         file->name = tl_arena_text(arena, name, (size_t)(name_end - name));
         data = name_end + 1;
     }
+}
+
+char *fuzz_edit(tl_arena *arena, fuzz_file *file)
+{
+    char *copy = tl_arena_zeroed(arena, file->size + 1);
+    REQUIRE(copy);
+    file->data = memcpy(copy, file->data, file->size);
+    return copy;
 }
 
 static void release_context(void *context)

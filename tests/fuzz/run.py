@@ -33,6 +33,14 @@ def make_corpus(name):
     return corpus
 
 
+def write_dictionary():
+    """The words that the library itself spells."""
+    source = "".join(path.read_text() for path in HERE.parents[1].glob("src/*/*.c"))
+    words = sorted(set(re.findall(r'"([\w@.|:<>-]{2,32})\\?"', source)))
+    path = BUILD / "words.dict"
+    path.write_text("".join(f'"{word}"\n"\\"{word}\\":"\n' for word in words))
+
+
 def processor_seconds(process):
     fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
@@ -41,7 +49,7 @@ def processor_seconds(process):
 def fuzz(name, corpus, seconds):
     findings, log = BUILD / "findings", BUILD / f"{name}.log"
     findings.mkdir(exist_ok=True)
-    words = [f"-dict={path}" for path in HERE.glob(f"seeds/{name}.dict")]
+    words = [f"-dict={BUILD}/words.dict"]
     used = 0.0
     with tempfile.TemporaryDirectory() as folder, log.open("wb") as output:
         # A copy, so that the fuzzer can be built again while it runs.
@@ -70,6 +78,7 @@ def main():
     parser.add_argument("names", nargs="*", default=names, help=", ".join(names))
     parser.add_argument("--seconds", type=float, default=600, help="for each; 600 by default")
     args = parser.parse_args()
+    write_dictionary()
     corpora = {name: make_corpus(name) for name in args.names}
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         return not all(list(pool.map(lambda item: fuzz(*item, args.seconds), corpora.items())))

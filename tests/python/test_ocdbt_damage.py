@@ -80,7 +80,7 @@ GROWING = numbers(0, 0, 50_000, *range(1, 50_000), *[1] * 50_000) + b"a" * 50_00
         (leaf(path=b"../value"), {}, "outside the database's folder"),
         (leaf(path=b"/value"), {}, "outside the database's folder"),
         (leaf(path=b"gone"), {}, "gone.*missing"),
-        (leaf(), {"size": 1 << 50}, "n0.*too large"),
+        (leaf(), {"size": 1 << 50}, "n0.*holds only"),
         (leaf(), {"height": 1}, "n0.*height is 0"),
         (leaf(), {"height": 200}, "manifest.ocdbt.*200 levels"),
         (ITSELF, {"height": 1}, "n0"),

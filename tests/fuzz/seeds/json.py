@@ -1,8 +1,9 @@
-"""Specs and metadata as tensorlith writes them."""
+"""Specs and metadata as tensorlith writes them, and the extras that the parser takes."""
 
-import tensorlith as ts
+from . import spec
 
 
 def seeds(folder):
-    ts.create(folder / "a.zarr", dtype="float32", shape=[10, 20]).result()
-    yield (folder / "a.zarr/zarr.json").read_bytes()
+    yield from spec.seeds(folder)
+    yield b"\xef\xbb\xbf[NaN, -Infinity, 1e3, 18446744073709551615]"
+    yield b'["\\ud83d\\ude00\\n", {"a":0,"a":1}]'
