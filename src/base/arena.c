@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/checked.h"
+#include "base/sanitizer.h"
 
 enum { ALIGNMENT = 16, FIRST_BLOCK = 2048, LARGEST_BLOCK = 256 << 10 };
 
@@ -34,6 +35,7 @@ static bool grow(tl_arena *arena, size_t needed)
     arena->blocks = block;
     arena->next = block->data;
     arena->left = size;
+    tl_forbid(block->data, size);
     return true;
 }
 
@@ -41,7 +43,7 @@ void *tl_arena_array(tl_arena *arena, size_t count, size_t size)
 {
     size_t bytes;
     bool fits = !__builtin_mul_overflow(count, size, &bytes) && bytes < (size_t)1 << 46;
-    bytes = bytes ? (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT : ALIGNMENT;
+    bytes = bytes ? (bytes + TL_SANITIZED + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT : ALIGNMENT;
     if (!fits || (bytes > arena->left && !grow(arena, bytes))) {
         arena->failed = true;
         return NULL;
@@ -49,6 +51,7 @@ void *tl_arena_array(tl_arena *arena, size_t count, size_t size)
     void *memory = arena->next;
     arena->next += bytes;
     arena->left -= bytes;
+    tl_allow(memory, count * size);
     return memory;
 }
 

@@ -10,18 +10,14 @@
 #include "base/limits.h"
 #include "base/os.h"
 #include "base/pool.h"
+#include "base/sanitizer.h"
 #include "base/spare.h"
 
 enum { KEPT_BUFFERS = 12, SLOTS = 12, SMALLEST = 4096 };
 /* Enough for the batches and windows that we choose ourselves. */
 #define MODEST_BYTES (96 * TL_MIB)
 
-/* The address sanitizer sees an overrun only in a block of the exact size. */
-#ifdef __SANITIZE_ADDRESS__
-static const bool reuse = false;
-#else
-static const bool reuse = true;
-#endif
+static const bool reuse = !TL_SANITIZED;
 
 typedef struct store {
     int count;

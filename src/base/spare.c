@@ -6,16 +6,13 @@
 #include "base/checked.h"
 #include "base/lock.h"
 #include "base/os.h"
+#include "base/sanitizer.h"
 
 enum { SLOTS = 32, LISTS = 4 };
 #define MOST_LISTED (32 * (size_t)TL_MIB)
 
 /* The address sanitizer sees the use of a freed result only if it really is freed. */
-#ifdef __SANITIZE_ADDRESS__
-#define LISTED_FROM TL_MAPPED_FROM
-#else
-#define LISTED_FROM (8 * (size_t)TL_KIB)
-#endif
+#define LISTED_FROM (TL_SANITIZED ? TL_MAPPED_FROM : 8 * (size_t)TL_KIB)
 
 typedef struct mapping {
     void *memory;

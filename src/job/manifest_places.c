@@ -78,9 +78,9 @@ tl_code tl_manifest_beside(tl_arena *arena, const tl_kvstore *store, const tl_kv
 
 bool tl_records_cover(const tl_records *records, const char *key)
 {
-    for (const char *end = key; end; end = strchr(end, '/'), end += end != NULL)
-        if (tl_table_find(&records->covered, key, (size_t)(end - key))) return true;
-    return false;
+    for (const char *end = key; !tl_table_find(&records->covered, key, (size_t)(end - key)); end++)
+        if (!(end = strchr(end, '/'))) return false;
+    return true;
 }
 
 static tl_code adopt(tl_records *records, const tl_table *manifest, const char *folder,

@@ -1,0 +1,24 @@
+/* The address sanitizer sees an overrun only at the end of a block from malloc, so our own
+ * allocators have to help it. */
+#ifndef TL_BASE_SANITIZER_H
+#define TL_BASE_SANITIZER_H
+
+#if defined(__SANITIZE_ADDRESS__)
+#define TL_SANITIZED 1
+#elif defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define TL_SANITIZED 1
+#endif
+#endif
+
+#ifdef TL_SANITIZED
+#include <sanitizer/asan_interface.h>
+#define tl_forbid(memory, size) __asan_poison_memory_region(memory, size)
+#define tl_allow(memory, size) __asan_unpoison_memory_region(memory, size)
+#else
+#define TL_SANITIZED 0
+#define tl_forbid(memory, size) ((void)0)
+#define tl_allow(memory, size) ((void)0)
+#endif
+
+#endif
