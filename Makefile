@@ -7,7 +7,7 @@ CONFIGURE := cmake -S . -G Ninja --log-level=WARNING
 C_FILES = $(wildcard include/*/*.h include/*/*.hpp src/*/*.[ch] cli/*.[ch] python/native/*.[ch] tests/c/*.[ch] \
                      tests/c/*/*.[ch] tests/fuzz/*.[ch] examples/*.c examples/*.cpp)
 
-.PHONY: build demo test test-extras sanitize sanitize-threads coverage check-installs fuzz bench lint format clean
+.PHONY: build demo test test-extras sanitize sanitize-threads soak coverage check-installs fuzz bench lint format clean
 
 define build_release
 	$(CONFIGURE) -B build/release -DTENSORLITH_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python $(1)
@@ -48,10 +48,23 @@ sanitize:
 sanitize-threads:
 	$(call test_sanitized,thread)
 
+# In a copy of the sources, so that the checkout keeps its own extension.
 coverage:
 	scripts/setup.sh test
 	scripts/install_servers.sh
-	$(BIN)/python scripts/coverage.py
+	rm -rf build/coverage && mkdir -p build/coverage/build
+	git ls-files | xargs cp --parents -t build/coverage
+	ln -s ../../servers build/coverage/build/servers
+	cd build/coverage && $(CONFIGURE) -B build/release -DCMAKE_BUILD_TYPE=Debug \
+	    -DCMAKE_C_FLAGS="-O1 --coverage" -DTENSORLITH_TESTS=ON -DTENSORLITH_PYTHON=ON \
+	    -DPython_EXECUTABLE=$(BIN)/python
+	cmake --build build/coverage/build/release
+	ctest --test-dir build/coverage/build/release -j "$$(nproc)" --output-on-failure
+	-cd build/coverage && PYTHONPATH=$$PWD/python $(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/python build/coverage/scripts/coverage.py build/coverage/build/release
+
+soak: build
+	$(BIN)/python tests/python/soak.py
 
 # For some routes only: make check-installs ROUTES="clang aarch64"
 check-installs:

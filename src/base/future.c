@@ -228,6 +228,7 @@ bool tl_future_wait(tl_future *future, double seconds)
     if (seconds == 0) return false;
     double deadline = tl_os_monotonic() + seconds;
     tl_blocking_begin();
+    tl_pool_rescue(&future->task);
     do {
         uint32_t expected = PENDING;
         atomic_compare_exchange_strong(&future->state, &expected, AWAITED);

@@ -58,6 +58,7 @@ typedef struct worker {
 static struct {
     unsigned epoch;
     int threads;
+    bool starved;     /* The last job that needed a new thread did not get one. */
     worker *idle;     /* Last in, first out, which keeps few threads warm. */
     loop *loops;      /* Oldest first: outer loops have the larger items. */
     tl_gate *waiting; /* The gates that have tasks. */
@@ -155,34 +156,41 @@ static void enqueue(tl_task *task, bool at_front)
     pool.queued++;
 }
 
-static tl_task *dequeue(tl_gate **link)
+/* False if the task is not queued. */
+static bool dequeue(tl_task *task)
 {
-    tl_gate *gate = *link;
-    tl_task *task = gate->first;
-    gate->first = task->next;
-    if (!gate->first) *link = gate->next_waiting;
+    tl_gate *gate = refresh(memory_gate(&task->work));
+    tl_task *before = NULL, **link = &gate->first;
+    for (; *link != task; link = &before->next)
+        if (!(before = *link)) return false;
+    *link = task->next;
+    if (!task->next) gate->last = before;
     pool.queued--;
-    return task;
+    if (gate->first) return true;
+    tl_gate **waiting = &pool.waiting;
+    while (*waiting != gate) waiting = &(*waiting)->next_waiting;
+    *waiting = gate->next_waiting;
+    return true;
 }
 
 /* The task that has waited longest among those that fit. */
-static tl_gate **next_admitted(void)
+static tl_task *next_admitted(void)
 {
-    tl_gate **best = NULL;
-    for (tl_gate **link = &pool.waiting; *link; link = &(*link)->next_waiting) {
-        const tl_task *task = (*link)->first;
+    tl_task *best = NULL;
+    for (const tl_gate *gate = pool.waiting; gate; gate = gate->next_waiting) {
+        tl_task *task = gate->first;
         if (admits(&task->work, with_overhead(task->cost)) &&
-            (!best || task->submitted < (*best)->first->submitted))
-            best = link;
+            (!best || task->submitted < best->submitted))
+            best = task;
     }
     return best;
 }
 
 static bool claim_task(job *out)
 {
-    tl_gate **link = next_admitted();
-    if (!link) return false;
-    tl_task *task = dequeue(link);
+    tl_task *task = next_admitted();
+    if (!task) return false;
+    dequeue(task);
     *out = (job){task, NULL, &task->work, with_overhead(task->cost)};
     return true;
 }
@@ -255,14 +263,16 @@ static bool start_worker(const job *first)
 static bool dispatch_one(void)
 {
     job next;
-    if ((!pool.idle && pool.threads >= pool.cores + SPARE_THREADS) || !claim(&next)) return false;
+    if (!claim(&next)) return false;
     worker *w = pool.idle;
+    pool.starved = false;
     if (w) {
         pool.idle = w->next_idle;
         w->job = next;
         w->assigned = 1;
         tl_os_wake_all(&w->assigned);
-    } else if (!start_worker(&next)) {
+    } else if (pool.threads >= pool.cores + SPARE_THREADS || !start_worker(&next)) {
+        pool.starved = true;
         unclaim(&next);
         if (next.task) enqueue(next.task, true);
         return false;
@@ -284,8 +294,8 @@ static void start_overdue_task(void)
     if (now - looked < OVERDUE_SECONDS) return;
     looked = now;
     lock_pool();
-    tl_gate **link = next_admitted();
-    if (link && now - (*link)->first->submitted > OVERDUE_SECONDS && pool.running < 4 * pool.cores)
+    const tl_task *task = next_admitted();
+    if (task && now - task->submitted > OVERDUE_SECONDS && pool.running < 4 * pool.cores)
         dispatch_one();
     tl_unlock(&pool);
 }
@@ -374,18 +384,29 @@ static void *worker_main(void *arg)
     return NULL;
 }
 
+static void unlock_and_run_here(tl_task *task, bool stranded)
+{
+    stranded = stranded && dequeue(task);
+    tl_unlock(&pool);
+    if (!stranded) return;
+    run_job(&(job){task, NULL, &task->work, 0});
+    task->finish(task);
+}
+
 void tl_pool_submit(tl_task *task)
 {
     task->submitted = tl_os_monotonic();
     lock_pool();
     enqueue(task, false);
     while (pool.running < pool.cores && dispatch_one()) continue;
-    bool stranded = pool.threads == 0;
-    if (stranded) dequeue(&pool.waiting);
-    tl_unlock(&pool);
-    if (!stranded) return;
-    run_job(&(job){task, NULL, &task->work, 0});
-    task->finish(task);
+    unlock_and_run_here(task, pool.threads == 0);
+}
+
+void tl_pool_rescue(tl_task *task)
+{
+    if (!self || !pool.queued) return;
+    lock_pool();
+    unlock_and_run_here(task, pool.starved);
 }
 
 tl_work *tl_work_current(void)

@@ -58,6 +58,10 @@ int64_t tl_pool_budget(void);
 /* Runs the task in the background, or here if no thread can be started. */
 void tl_pool_submit(tl_task *task);
 
+/* For a thread of the pool that waits for the task: runs it here if it is still queued because no
+ * more threads can be started. Otherwise the last thread could wait for ever. */
+void tl_pool_rescue(tl_task *task);
+
 /* The operation that the calling thread serves, or NULL. tl_work_enter returns the previous one. */
 tl_work *tl_work_current(void);
 tl_work *tl_work_enter(tl_work *work);

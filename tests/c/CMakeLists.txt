@@ -23,9 +23,14 @@ foreach(source ${tests})
   endif()
 endforeach()
 
-target_link_options(array_allocation_test PRIVATE
-                    LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=aligned_alloc
-                    LINKER:--wrap=tl_arena_array,--wrap=tl_arena_zeroed,--wrap=tl_arena_text)
+set(disturbed malloc calloc realloc aligned_alloc tl_arena_array tl_arena_zeroed tl_arena_text
+    tl_arena_copy open opendir readdir stat lstat fstat read pread preadv2 write pwrite mkdir link
+    rename unlink rmdir fsync pthread_create tl_os_exchange)
+list(TRANSFORM disturbed PREPEND LINKER:--wrap=)
+foreach(test array_allocation_test format_changing_test job_checkpoint_test job_sweep_test)
+  target_sources(${test} PRIVATE faults.c)
+  target_link_options(${test} PRIVATE ${disturbed})
+endforeach()
 
 target_sources(kv_journal_crash_test PRIVATE kv/disk.c)
 target_link_options(kv_journal_crash_test PRIVATE
@@ -40,5 +45,4 @@ add_test(NAME example COMMAND example ${example_folder})
 set_tests_properties(example_clear PROPERTIES FIXTURES_SETUP fresh_folder)
 set_tests_properties(example PROPERTIES FIXTURES_REQUIRED fresh_folder)
 
-target_link_options(job_checkpoint_test PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc
-                    LINKER:--wrap=tl_arena_array,--wrap=tl_os_exchange)
+

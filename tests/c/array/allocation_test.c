@@ -1,69 +1,30 @@
-/* Fails each allocation in turn. The linker routes them here, and the sanitizer finds the leaks. */
+/* Fails each allocation in turn. */
 #include "model.h"
 
-#include <stdatomic.h>
-
 #include "base/future.h"
+#include "faults.h"
 #include "weights.h"
 
 #define SHARDED V3("4,4,4", SHARD("2,2,2", "start", TRANSPOSE("2,0,1") "," BYTES "," ZSTD))
 #define VERSION_2 V2("4,4,4", "'dtype':'>i4','compressor':{'id':'zlib','level':1}")
 
 static const int64_t shape[] = {8, 7, 4}, chunk[] = {4, 4, 4};
-static _Atomic int64_t allocations, first_failure = INT64_MAX, last_failure;
 
-static bool refused(void)
-{
-    const int64_t n = allocations++;
-    return n >= first_failure && n <= last_failure;
-}
-
-/* NOLINTBEGIN(bugprone-reserved-identifier,bugprone-macro-parentheses) */
-#define WRAP(name, parameters, arguments)                                                          \
-    void *__real_##name parameters;                                                                \
-    void *__wrap_##name parameters;                                                                \
-    void *__wrap_##name parameters                                                                 \
-    {                                                                                              \
-        return refused() ? NULL : __real_##name arguments;                                         \
-    }
-WRAP(malloc, (size_t size), (size))
-WRAP(calloc, (size_t count, size_t size), (count, size))
-WRAP(realloc, (void *old, size_t size), (old, size))
-WRAP(aligned_alloc, (size_t alignment, size_t size), (alignment, size))
-
-/* Any request to an arena can be the one that needs a new block, so each is an allocation too. */
-#define WRAP_ARENA(type, name, parameters, arguments, nothing)                                     \
-    type __real_##name parameters;                                                                 \
-    type __wrap_##name parameters;                                                                 \
-    type __wrap_##name parameters                                                                  \
-    {                                                                                              \
-        if (!refused()) return __real_##name arguments;                                            \
-        arena->failed = true;                                                                      \
-        return nothing;                                                                            \
-    }
-WRAP_ARENA(void *, tl_arena_array, (tl_arena * arena, size_t count, size_t size),
-           (arena, count, size), NULL)
-WRAP_ARENA(void *, tl_arena_zeroed, (tl_arena * arena, size_t size), (arena, size), NULL)
-WRAP_ARENA(const char *, tl_arena_text, (tl_arena * arena, const char *from, size_t length),
-           (arena, from, length), "")
-/* NOLINTEND(bugprone-reserved-identifier,bugprone-macro-parentheses) */
+static bool is_first_round;
 
 /* Each allocation fails alone once. Every eighth round fails all that follow it too. */
 static void arm(int round)
 {
-    allocations = 0;
-    const int failure = round - (round + 1) / 8;
-    last_failure = round % 8 == 7 ? INT64_MAX : failure;
-    first_failure = failure;
+    is_first_round = round == 0;
+    fault_arm((fault){AT_ALLOCATION, round - (round + 1) / 8, round % 8 == 7});
 }
 
 /* Checks the outcome, and returns whether an allocation failed. Some failures are harmless. */
 static bool disarm(tl_code rc)
 {
-    const int64_t failure = atomic_exchange(&first_failure, INT64_MAX);
-    const bool fired = allocations > failure;
+    const bool fired = fault_disarm();
     if (rc) EXPECT(fired ? TL_RESOURCE_EXHAUSTED : TL_OK, rc);
-    assert_true(fired || failure > 0);
+    assert_true(fired || !is_first_round);
     assert_int_equal(count_files(".__lock"), 0);
     return fired;
 }

@@ -1,33 +1,13 @@
 /* Saves and loads through the C API, also while allocations fail or names cannot be swapped. */
 #include "support.h"
 
-#include <errno.h>
-#include <stdatomic.h>
-
 #include "base/future.h"
+#include "faults.h"
 
 enum { ROWS = 300, COLUMNS = 260 };
 static const int64_t shape[] = {ROWS, COLUMNS};
-static _Atomic int64_t allocations, failure = INT64_MAX;
-static bool can_swap = true;
-static tl_context *context;
 
-/* NOLINTBEGIN(bugprone-reserved-identifier,bugprone-macro-parentheses) */
-#define WRAP(type, name, parameters, arguments, condition, instead)                                \
-    type __real_##name parameters;                                                                 \
-    type __wrap_##name parameters;                                                                 \
-    type __wrap_##name parameters                                                                  \
-    {                                                                                              \
-        return condition ? instead : __real_##name arguments;                                      \
-    }
-#define REFUSED (allocations++ == failure)
-WRAP(void *, malloc, (size_t size), (size), REFUSED, NULL)
-WRAP(void *, calloc, (size_t count, size_t size), (count, size), REFUSED, NULL)
-WRAP(void *, realloc, (void *old, size_t size), (old, size), REFUSED, NULL)
-WRAP(void *, tl_arena_array, (tl_arena * arena, size_t count, size_t size), (arena, count, size),
-     REFUSED && (arena->failed = true), NULL)
-WRAP(int, tl_os_exchange, (const char *a, const char *b), (a, b), !can_swap, ENOTSUP)
-/* NOLINTEND(bugprone-reserved-identifier,bugprone-macro-parentheses) */
+static tl_context *context;
 
 static const char *place(void)
 {
@@ -115,7 +95,7 @@ static void replacing(void)
     assert_int_equal(check_matrix(&target), 1);
     const bool bare = tl_starts_with(test_variant, "bare");
     for (const char *n = "3243"; *n; n++) {
-        can_swap = *n == '3';
+        fault_arm((fault){*n == '3' ? 0 : AT_EXCHANGE, 0, true});
         EXPECT(bare ? TL_ALREADY_EXISTS : TL_OK, save(path, *n - '0', options_of(*n - '0')));
         assert_int_equal(version_at(path), bare ? 1 : *n - '0');
     }
@@ -202,21 +182,20 @@ static void in_parts(void)
 
 static bool disarm(tl_code rc)
 {
-    const bool fired = atomic_exchange(&failure, INT64_MAX) < allocations;
+    const bool fired = fault_disarm();
     if (rc) EXPECT(fired ? TL_RESOURCE_EXHAUSTED : TL_OK, rc);
     return fired;
 }
 
 static void arm(int round)
 {
-    allocations = 0;
-    failure = round;
+    fault_arm((fault){AT_ALLOCATION, round});
 }
 
 /* There are thousands of allocations, so this takes a seeded share of them. */
 static int next_round(int round)
 {
-    return round + (int)random_in(1, getenv("TENSORLITH_MORE_ALLOCATIONS") ? 4 : 60);
+    return round + (int)random_in(1, getenv("TENSORLITH_THOROUGH") ? 4 : 60);
 }
 
 static void without_memory(void)
