@@ -45,14 +45,19 @@ typedef struct tl_open_options {
 /* `spec` is a path, a URL or a JSON object. The format of a path or a plain URL is detected; a new
  * array there is Zarr v3. The future's value is a tl_array: retain it to keep it. */
 TL_API tl_future *tl_array_open_async(const char *spec, const tl_open_options *options);
+
+/* Waits for that, and hands the array over. */
 TL_API tl_code tl_array_open(const char *spec, const tl_open_options *options, tl_array **out,
                              tl_error *err);
 
+/* Retaining gives the same handle with one more reference. The last release frees it, and never
+ * waits: work under way holds its own. */
 TL_API tl_array *tl_array_retain(const tl_array *array);
 TL_API void tl_array_release(tl_array *array);
 
 /* ---- What it is ---- */
 
+/* Of the view. The rank is from 0 to TL_MAX_RANK. */
 TL_API const tl_dtype *tl_array_dtype(const tl_array *array);
 TL_API int tl_array_rank(const tl_array *array);
 
@@ -101,6 +106,8 @@ TL_API tl_future *tl_array_resolve_async(const tl_array *array, bool fix_bounds)
  * future is done, and may be partly written after a failure. A small read of data that is already
  * in memory is done before this returns. */
 TL_API tl_future *tl_array_read_async(const tl_array *array, const tl_buffer *target);
+
+/* Waits for that. */
 TL_API tl_code tl_array_read(const tl_array *array, const tl_buffer *target, tl_error *err);
 
 /* Reads into new memory, with the array's bounds as they are now. The future's value is a
@@ -125,11 +132,15 @@ TL_API tl_future *tl_array_map_async(const tl_array *array);
  * memory is borrowed until `*copied` is done; `copied` may be NULL. */
 TL_API tl_future *tl_array_write_async(const tl_array *array, const tl_buffer *source,
                                        tl_future **copied);
+
+/* Waits until that is durable. */
 TL_API tl_code tl_array_write(const tl_array *array, const tl_buffer *source, tl_error *err);
 
 /* Streams `source` into `target` within the memory budget. Dimensions pair by label, else from the
  * last. A source that overlaps its target is read whole first. */
 TL_API tl_future *tl_array_copy_async(const tl_array *target, const tl_array *source);
+
+/* Waits until that is durable. */
 TL_API tl_code tl_array_copy(const tl_array *target, const tl_array *source, tl_error *err);
 
 enum {

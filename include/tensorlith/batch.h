@@ -9,6 +9,7 @@
  * still sees every write that was done before it was started. */
 typedef struct tl_batch tl_batch;
 
+/* An empty batch, which no thread uses yet. */
 TL_API tl_code tl_batch_create(tl_batch **out, tl_error *err);
 
 /* The reads of arrays and of keys that this thread starts join `batch`, until it calls this again.

@@ -11,6 +11,8 @@ typedef struct tl_context tl_context;
 TL_API tl_code tl_context_create(const char *json, tl_context *parent, tl_context **out,
                                  tl_error *err);
 
+/* Retaining gives the same handle with one more reference. The last release frees it. What was
+ * opened with a context holds a reference. */
 TL_API tl_context *tl_context_retain(tl_context *context);
 TL_API void tl_context_release(tl_context *context);
 

@@ -24,6 +24,7 @@ TL_API const tl_dtype *tl_dtype_find(const char *name);
 /* The built-in types in turn, then NULL. */
 TL_API const tl_dtype *tl_dtype_at(size_t index);
 
+/* The name under which tl_dtype_find gives it. It lasts as long as the process. */
 TL_API const char *tl_dtype_name(const tl_dtype *dtype);
 
 /* Bytes in memory per element. */
@@ -34,10 +35,13 @@ TL_API size_t tl_dtype_size(const tl_dtype *dtype);
  * was there. */
 typedef struct tl_string tl_string;
 
+/* Whether the type is one of those three. */
 TL_API bool tl_dtype_holds_strings(const tl_dtype *dtype);
 
 /* Copies the bytes. Returns NULL when memory runs out. */
 TL_API tl_string *tl_string_create(const char *data, size_t size);
+
+/* Drops a reference. The last one frees it. */
 TL_API void tl_string_release(tl_string *string);
 
 /* The bytes, with a zero after them. Both take NULL. */

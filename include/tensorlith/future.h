@@ -34,6 +34,8 @@ TL_API void tl_future_cancel(tl_future *future);
 TL_API tl_code tl_future_on_done(tl_future *future, void (*callback)(tl_future *, void *user),
                                  void *user, tl_error *err);
 
+/* Retaining gives the same handle with one more reference. The last release frees it, and its
+ * value. That neither waits for the work nor cancels it. */
 TL_API tl_future *tl_future_retain(tl_future *future);
 TL_API void tl_future_release(tl_future *future);
 

@@ -12,6 +12,8 @@
  * failure. If `target` is NULL, the future's value is a new tl_buffer in C order. */
 TL_API tl_future *tl_array_read_many_async(const tl_array *const *views, size_t count,
                                            const tl_buffer *target);
+
+/* Waits for that. Here `target` is required. */
 TL_API tl_code tl_array_read_many(const tl_array *const *views, size_t count,
                                   const tl_buffer *target, tl_error *err);
 

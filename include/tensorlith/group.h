@@ -31,14 +31,20 @@ typedef struct tl_group tl_group;
  * context, the flags and the transaction count. TL_CREATE makes the group if there is none, as Zarr
  * v3 unless the spec names a format. The future's value is a tl_group: retain it to keep it. */
 TL_API tl_future *tl_group_open_async(const char *spec, const tl_open_options *options);
+
+/* Waits for that, and hands the group over. */
 TL_API tl_code tl_group_open(const char *spec, const tl_open_options *options, tl_group **out,
                              tl_error *err);
 
+/* Retaining gives the same handle with one more reference. The last release frees it. Its members
+ * stay usable. */
 TL_API tl_group *tl_group_retain(const tl_group *group);
 TL_API void tl_group_release(tl_group *group);
 
 /* "zarr3", "zarr", "n5" or "safetensors". */
 TL_API const char *tl_group_driver(const tl_group *group);
+
+/* The store, with the group's path. */
 TL_API const tl_kvstore *tl_group_kvstore(const tl_group *group);
 
 /* TL_READ, TL_WRITE, TL_SAFE and TL_IGNORE_CONSOLIDATED, as they hold for the group and its

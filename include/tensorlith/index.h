@@ -43,14 +43,17 @@ typedef struct tl_transform tl_transform;
 TL_API tl_code tl_transform_create(int input_rank, const tl_dim *dims, int output_rank,
                                    const tl_map *maps, tl_transform **out, tl_error *err);
 
+/* Retaining gives the same handle with one more reference. The last release frees it. */
 TL_API tl_transform *tl_transform_retain(const tl_transform *transform);
 TL_API void tl_transform_release(tl_transform *transform);
 
+/* There is a tl_dim for each input dimension, and a tl_map for each output dimension. */
 TL_API int tl_transform_input_rank(const tl_transform *transform);
 TL_API int tl_transform_output_rank(const tl_transform *transform);
 TL_API const tl_dim *tl_transform_dims(const tl_transform *transform);
 TL_API const tl_map *tl_transform_maps(const tl_transform *transform);
 
+/* Whether bounds, labels and maps are the same. */
 TL_API bool tl_transform_equal(const tl_transform *a, const tl_transform *b);
 
 /* Applies `inner`, then `outer`. Implicit bounds of `inner` follow those of `outer`. Fails with
@@ -170,6 +173,8 @@ typedef struct tl_dim_op {
     const char *const *labels;
 } tl_dim_op;
 
+/* Chooses dimensions, then applies the operations in order. A bad choice or operand is
+ * TL_INVALID_ARGUMENT, and a position outside explicit bounds TL_OUT_OF_RANGE. */
 TL_API tl_code tl_transform_apply(const tl_transform *transform, const tl_dim_spec *dims,
                                   int dim_count, const tl_dim_op *ops, int op_count,
                                   tl_transform **out, tl_error *err);

@@ -24,9 +24,12 @@ TL_API tl_code tl_kvstore_open(const char *spec, tl_context *context, tl_kvstore
 TL_API tl_code tl_kvstore_with_path(const tl_kvstore *store, const char *path, tl_kvstore **out,
                                     tl_error *err);
 
+/* Retaining gives the same handle with one more reference. The last release frees it. Work under
+ * way holds its own. */
 TL_API tl_kvstore *tl_kvstore_retain(const tl_kvstore *store);
 TL_API void tl_kvstore_release(tl_kvstore *store);
 
+/* What goes before each key. It may be "". */
 TL_API const char *tl_kvstore_path(const tl_kvstore *store);
 
 /* The store that an adapter such as `zip` lies in, or NULL. */

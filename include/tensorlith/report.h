@@ -8,6 +8,8 @@
  * and every call takes it, so look-ups can be chained. */
 typedef struct tl_report tl_report;
 
+/* Copies the text. What is no JSON is TL_INVALID_ARGUMENT. Release only the whole, not its parts.
+ */
 TL_API tl_code tl_report_parse(const char *json, tl_report **out, tl_error *err);
 TL_API void tl_report_release(tl_report *report);
 

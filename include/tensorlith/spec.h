@@ -53,6 +53,7 @@ TL_API tl_code tl_layout_combine(const char *list, char **out, tl_error *err);
 TL_API tl_code tl_schema_transform(const char *schema, const tl_transform *transform, char **out,
                                    tl_error *err);
 
+/* A codec spec, such as {"driver": "zarr3", "codecs": ["zstd"]}. */
 TL_API tl_code tl_codec_normalize(const char *codec, char **out, tl_error *err);
 
 /* Gives [multiplier, "base unit"]. */

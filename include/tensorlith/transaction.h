@@ -18,12 +18,14 @@ enum {
     TL_BORROW_SOURCES = 1 << 2
 };
 
+/* An open transaction, with any of the flags above. */
 TL_API tl_code tl_transaction_create(unsigned flags, tl_transaction **out, tl_error *err);
 
 /* Releasing the last reference to an open transaction aborts it. Bound handles hold one each. */
 TL_API tl_transaction *tl_transaction_retain(tl_transaction *transaction);
 TL_API void tl_transaction_release(tl_transaction *transaction);
 
+/* Those that it was created with. */
 TL_API unsigned tl_transaction_flags(const tl_transaction *transaction);
 
 typedef enum tl_transaction_state {
@@ -31,11 +33,15 @@ typedef enum tl_transaction_state {
     TL_TRANSACTION_COMMITTED, /* Or being committed. The outcome says whether that succeeded. */
     TL_TRANSACTION_ABORTED
 } tl_transaction_state;
+
+/* As of now. Another thread, or a write that fails, may end it at any moment. */
 TL_API tl_transaction_state tl_transaction_get_state(const tl_transaction *transaction);
 
 /* Commits once the operations that were started in the transaction are done. Later ones fail. The
  * future is that of tl_transaction_outcome, so calling this again does no harm. */
 TL_API tl_future *tl_transaction_commit_async(tl_transaction *transaction);
+
+/* Waits for that. */
 TL_API tl_code tl_transaction_commit(tl_transaction *transaction, tl_error *err);
 
 /* Discards the changes, and fails the outcome with TL_CANCELLED. Once a commit has been asked for,
