@@ -3,11 +3,12 @@
  * Ownership: a handle that you receive through `out`, or as a returned tl_future, is yours to
  * release once. Everything else is borrowed: arguments for the call, a getter's result for as long
  * as its handle lives. Releasing NULL does nothing. On failure `*out` is NULL.
+ *
  * Threads: handles are immutable or lock internally, so any thread may use one at any time.
  *
  * Waiting: a function that returns a future does not wait, and copies its arguments, except for
- * the memory of buffers. The same name without "_async" waits for that future. Other functions do
- * no I/O unless they say so.
+ * the memory of buffers. The same name without "_async" waits for that future. No other function
+ * touches a store.
  */
 #ifndef TENSORLITH_COMMON_H
 #define TENSORLITH_COMMON_H

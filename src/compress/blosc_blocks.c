@@ -77,7 +77,7 @@ static tl_code decode_range(const char *table, int64_t first, int64_t end, int64
                       (uint32_t)(tl_load_le32(table + TL_BLOCK_HEADER + 4 * b) - offset + lead));
     tl_scratch planes = {0};
     if (has_fast_bit_planes(table)) {
-        frame[FLAGS_AT] &= ~BLOSC_DOBITSHUFFLE;
+        frame[FLAGS_AT] ^= BLOSC_DOBITSHUFFLE;
         TL_TRY(tl_scratch_reserve(&planes, size, 0, err));
     }
     const bool whole =

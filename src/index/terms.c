@@ -316,7 +316,7 @@ tl_code tl_terms_apply(const tl_transform *t, const tl_term *terms, int count, t
     p.arena = (tl_arena){0};
     p.mode = mode;
     p.rank = p.joint_rank = p.joint_end_dim = 0;
-    int ellipsis_size;
+    int ellipsis_size = 0;
     tl_code rc = count_slots(&p, t->input_rank, terms, count, chosen, &ellipsis_size, err);
     if (!rc) rc = claim_slots(&p, terms, count, chosen, ellipsis_size, err);
     if (!rc) rc = lay_out(&p, t, err);

@@ -60,13 +60,25 @@ static tl_future *start(tl_operation operation, request *r, unsigned traits)
                                  traits == ONE_KEY ? tl_batch_join(future) : future);
 }
 
-static tl_value *new_value(tl_future *future, int64_t size, double time)
+/* The size of a far object is only a server's word, so memory follows the bytes that really come.
+ */
+static tl_code read_bytes(tl_object *object, int64_t first, int64_t size, tl_value **out,
+                          tl_error *err)
 {
-    tl_value *value = malloc(sizeof *value + (size_t)size);
-    if (!value) return NULL;
-    *value = (tl_value){.data = (char *)(value + 1), .size = (size_t)size, .time = time};
-    tl_future_set_value(future, value, free);
-    return value;
+    enum { GROWTH = 8 };
+    int64_t done = 0;
+    do {
+        const int64_t reach = tl_max(done, 8 * TL_MIB);
+        const int64_t next = reach < size / GROWTH && object->is_far ? reach * GROWTH : size;
+        tl_value *value = realloc(*out, sizeof *value + (size_t)next);
+        if (!value) return tl_no_memory(err);
+        *out = value;
+        if (next)
+            TL_TRY(
+                tl_object_read(object, first + done, next - done, (char *)(value + 1) + done, err));
+        done = next;
+    } while (done < size);
+    return TL_OK;
 }
 
 static tl_code read_object(const request *r, tl_object *object, double time, tl_future *future,
@@ -84,12 +96,19 @@ static tl_code read_object(const request *r, tl_object *object, double time, tl_
                            ") is not valid for value of size %" PRId64,
                            first, end, object->size);
     }
-    tl_value *value = new_value(future, end - first, time);
-    if (!value) return tl_no_memory(err);
+    tl_value *value = NULL;
+    const tl_code rc = read_bytes(object, first, end - first, &value, err);
+    if (rc) {
+        free(value);
+        return rc;
+    }
+    *value = (tl_value){.data = (char *)(value + 1),
+                        .size = (size_t)(end - first),
+                        .time = time,
+                        .generation = *generation};
     value->state = !object ? TL_VALUE_MISSING : unchanged ? TL_VALUE_UNSPECIFIED : TL_VALUE_PRESENT;
-    value->generation = *generation;
-    return end > first ? tl_object_read(object, first, end - first, (char *)(value + 1), err)
-                       : TL_OK;
+    tl_future_set_value(future, value, free);
+    return TL_OK;
 }
 
 static tl_code run_read(void *arg, tl_future *future, tl_error *err)
@@ -124,8 +143,10 @@ tl_future *tl_kvstore_read_async(const tl_kvstore *store, const char *key, int64
 static tl_code run_write(void *arg, tl_future *future, tl_error *err)
 {
     const request *r = arg;
-    tl_value *value = new_value(future, 0, tl_os_time());
+    tl_value *value = malloc(sizeof *value);
     if (!value) return tl_no_memory(err);
+    *value = (tl_value){.data = "", .time = tl_os_time()};
+    tl_future_set_value(future, value, free);
     return tl_kv_put(r->store, r->key, r->data, (size_t)r->end,
                      r->condition.length ? &r->condition : NULL, &value->generation, err);
 }
