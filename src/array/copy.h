@@ -1,20 +1,8 @@
-/* The blocks in which one array is streamed into another. */
+/* Streams one array into another, or into a function. */
 #ifndef TL_ARRAY_COPY_H
 #define TL_ARRAY_COPY_H
 
-#include "array/driver.h"
-
-typedef struct tl_blocking {
-    tl_box domain;
-    int element_size;
-    int64_t usual, limit; /* The bytes to which a block is grown, and that it may have at most. */
-} tl_blocking;
-
-int64_t tl_block_bytes(const tl_blocking *blocking, const tl_grid *blocks);
-
-/* Blocks of whole `units` that hold whole `reads`, as far as the limit allows. */
-void tl_blocks_plan(const tl_blocking *blocking, const tl_grid *units, const tl_grid *reads,
-                    tl_grid *blocks);
+#include "array/blocking.h"
 
 typedef struct tl_copy_rules {
     int64_t limit;      /* Bytes of a block. */

@@ -170,8 +170,4 @@ tl_future *tl_array_enqueue(const tl_array *array, tl_queued *entry, tl_future *
 /* Fails unless no value can be lost. */
 tl_code tl_check_conversion(const tl_dtype *to, const tl_dtype *from, tl_error *err);
 
-/* A driver's grid as it appears in the domain of `t`. Dimensions that it says
- * nothing about get an extent of 1. */
-void tl_grid_in_view(const tl_grid *grid, const tl_transform *t, tl_grid *out);
-
 #endif

@@ -20,11 +20,13 @@ typedef struct chooser {
 static int64_t nearest_divisor(int64_t of, int64_t extent)
 {
     if (extent >= of) return of;
-    /* 1 divides everything, so the search ends after at most `extent` steps. */
-    for (int64_t gap = 0;; gap++) {
+    /* 1 divides everything, so only a huge extent gets to the end of this. */
+    for (int64_t gap = 0; gap < 1 << 22; gap++) {
         if (of % (extent - gap) == 0) return extent - gap;
         if (of % (extent + gap) == 0) return extent + gap;
     }
+    for (int64_t rest; (rest = of % extent); extent = rest) of = extent;
+    return extent; /* Their greatest common divisor. */
 }
 
 static int64_t nearest_multiple(int64_t of, int64_t extent)

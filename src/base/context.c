@@ -72,7 +72,7 @@ tl_code tl_context_normalize(tl_arena *arena, tl_resource_types types, const tl_
             name,
             tl_resource_normalize(arena, type, tl_json_at(spec, i), with_defaults, &value, err),
             err));
-        tl_json_set(arena, normal, name, value);
+        tl_json_append(arena, normal, spec->items[i].key, value);
     }
     *out = normal;
     return TL_OK;
@@ -95,7 +95,7 @@ static tl_code create_resource(const tl_resource_type *type, const char *name, c
     tl_arena *arena = &resource->arena;
     resource->refs = 1;
     resource->type = type;
-    resource->name = name ? tl_arena_text(arena, name, strlen(name)) : NULL;
+    resource->name = name ? tl_arena_copy(arena, name) : NULL;
     resource->state = tl_arena_zeroed(arena, type->state_size);
     value = tl_json_given(value) ? tl_json_copy(arena, value, false)
                                  : tl_json_literal(arena, type->defaults);

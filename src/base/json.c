@@ -1,5 +1,6 @@
 /* Reads and builds JSON values. */
 #include "base/json.h"
+#include "base/table.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -83,6 +84,25 @@ static bool equal_numbers(const tl_json *a, const tl_json *b)
     return tl_parse_double(a->text, NULL) == tl_parse_double(b->text, NULL);
 }
 
+/* `find` for many keys of one object. `index` starts empty, and stays so if memory is short. */
+static const tl_json_item *find_indexed(const tl_json *object, tl_table *index, const tl_json *key)
+{
+    enum { FEW_MEMBERS = 32 };
+    for (size_t i = index->count ? object->length : 0;
+         object->length > FEW_MEMBERS && i < object->length; i++) {
+        tl_json_item *item = &object->items[i];
+        tl_entry *entry = tl_table_insert(index, item->key->text, item->key->length);
+        if (!entry) {
+            tl_table_clear(index, NULL);
+            break;
+        }
+        entry->value = item;
+    }
+    if (!index->count) return find(object, key->text, key->length);
+    const tl_entry *entry = tl_table_find(index, key->text, key->length);
+    return entry ? entry->value : NULL;
+}
+
 bool tl_json_equal(const tl_json *a, const tl_json *b)
 {
     if (a == b) return true;
@@ -90,14 +110,17 @@ bool tl_json_equal(const tl_json *a, const tl_json *b)
     if (a->kind == TL_JSON_NUMBER) return equal_numbers(a, b);
     if (a->kind < TL_JSON_ARRAY) return same_text(a, b->text, b->length);
     if (a->length != b->length) return false;
-    for (size_t i = 0; i < a->length; i++) {
+    tl_table index = {0};
+    bool equal = true;
+    for (size_t i = 0; equal && i < a->length; i++) {
         const tl_json *key = a->items[i].key;
         const tl_json_item *other = &b->items[i];
         if (key && !same_text(other->key, key->text, key->length))
-            other = find(b, key->text, key->length);
-        if (!other || !tl_json_equal(a->items[i].value, other->value)) return false;
+            other = find_indexed(b, &index, key);
+        equal = other && tl_json_equal(a->items[i].value, other->value);
     }
-    return true;
+    tl_table_clear(&index, NULL);
+    return equal;
 }
 
 const tl_json *tl_json_bool(bool value)

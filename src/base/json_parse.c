@@ -74,15 +74,6 @@ static bool take_hex4(parser *p, uint32_t *value)
     return true;
 }
 
-static char *put_utf8(char *to, uint32_t point)
-{
-    static const unsigned char leads[] = {0, 0xc0, 0xe0, 0xf0};
-    int tail = (point >= 0x80) + (point >= 0x800) + (point >= 0x10000);
-    *to++ = (char)(leads[tail] | point >> 6 * tail);
-    while (tail-- > 0) *to++ = (char)(0x80 | (point >> 6 * tail & 0x3f));
-    return to;
-}
-
 /* A lone surrogate, which Python writes for undecodable file names, is kept as three bytes. */
 static tl_code parse_escape(parser *p, char **to)
 {
@@ -100,7 +91,7 @@ static tl_code parse_escape(parser *p, char **to)
         point = 0x10000 + ((point & 0x3ff) << 10 | (low & 0x3ff));
     else
         p->at = after;
-    *to = put_utf8(*to, point);
+    *to += tl_utf8_put(*to, point);
     return TL_OK;
 }
 

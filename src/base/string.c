@@ -83,12 +83,8 @@ bool tl_utf32_to_utf8(tl_builder *out, const char *from, size_t size)
             point = 0xfffd;
             valid = false;
         }
-        const size_t length = point < 0x80 ? 1 : point < 0x800 ? 2 : point < 0x10000 ? 3 : 4;
-        unsigned char bytes[4];
-        for (size_t i = length; i-- > 1; point >>= 6)
-            bytes[i] = (unsigned char)(0x80 | (point & 0x3f));
-        bytes[0] = (unsigned char)(length == 1 ? point : 0xff00u >> length | point);
-        tl_builder_add(out, bytes, length);
+        char bytes[4];
+        tl_builder_add(out, bytes, tl_utf8_put(bytes, point));
     }
     return valid;
 }

@@ -96,6 +96,15 @@ size_t tl_utf8_length(const char *text, size_t available)
     return point < smallest[length] || point > 0x10ffff || surrogate ? 0 : length;
 }
 
+size_t tl_utf8_put(char *to, uint32_t point)
+{
+    static const unsigned char leads[] = {0, 0xc0, 0xe0, 0xf0};
+    const size_t tail = (size_t)(point >= 0x80) + (point >= 0x800) + (point >= 0x10000);
+    for (size_t i = tail; i > 0; i--, point >>= 6) to[i] = (char)(0x80 | (point & 0x3f));
+    to[0] = (char)(leads[tail] | point);
+    return tail + 1;
+}
+
 int tl_hex_digit(char c)
 {
     if (c >= '0' && c <= '9') return c - '0';

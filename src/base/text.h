@@ -42,6 +42,9 @@ int tl_compare_names(const void *a, const void *b);
 /* The length of the valid UTF-8 character that starts `text`, or 0. */
 size_t tl_utf8_length(const char *text, size_t available);
 
+/* Writes one character as UTF-8, and returns its length, which is at most 4. */
+size_t tl_utf8_put(char *to, uint32_t point);
+
 /* The value of a hexadecimal digit, or -1. */
 int tl_hex_digit(char c);
 

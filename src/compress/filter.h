@@ -57,9 +57,6 @@ tl_code tl_pipeline_add_filter(tl_arena *arena, tl_pipeline *pipeline, const tl_
 void tl_convert_numbers(const tl_dtype *to_type, void *to, const tl_dtype *from_type,
                         const void *from, int count);
 
-/* The nearest value that a float type has. */
-double tl_round_to(const tl_dtype *dtype, double value);
-
 /* Gives (x - offset) * scale, or the reverse when decoding. Each step rounds to `precision`. */
 void tl_scale_numbers(const tl_filter_run *run, const tl_dtype *precision, bool to_integers);
 

@@ -24,7 +24,8 @@ void tl_convert_numbers(const tl_dtype *to_type, void *to, const tl_dtype *from_
                  &conversion.op);
 }
 
-double tl_round_to(const tl_dtype *dtype, double value)
+/* The nearest value that a float type has. */
+static double round_to(const tl_dtype *dtype, double value)
 {
     if (dtype->size >= 4) return dtype->size == 8 ? value : (float)value;
     return tl_minifloat_decode(&dtype->mini, tl_minifloat_encode(&dtype->mini, value));
@@ -164,7 +165,7 @@ static tl_code run_delta(tl_filter_run *r, tl_error *err)
     for (int i = 0; i < r->count; i++) {
         const double value = values[i];
         if (i || !r->is_first)
-            values[i] = tl_round_to(precision, r->encoding ? value - last : value + last);
+            values[i] = round_to(precision, r->encoding ? value - last : value + last);
         last = r->encoding ? value : values[i];
     }
     r->last_real = last;
@@ -178,15 +179,14 @@ const tl_filter_ops tl_delta = {"delta", NULL, run_delta};
 
 void tl_scale_numbers(const tl_filter_run *r, const tl_dtype *precision, bool to_integers)
 {
-    const double offset = tl_round_to(precision, r->filter->offset),
-                 scale = tl_round_to(precision, r->filter->scale);
+    const double offset = round_to(precision, r->filter->offset),
+                 scale = round_to(precision, r->filter->scale);
     double values[TL_FILTER_RUN];
     tl_convert_numbers(float64(), values, r->from_type, r->from, r->count);
     for (int i = 0; i < r->count; i++) {
         const double x = values[i];
-        values[i] =
-            tl_round_to(precision, r->encoding ? tl_round_to(precision, x - offset) * scale
-                                               : tl_round_to(precision, x / scale) + offset);
+        values[i] = round_to(precision, r->encoding ? round_to(precision, x - offset) * scale
+                                                    : round_to(precision, x / scale) + offset);
         if (to_integers) values[i] = rint(values[i]);
     }
     tl_convert_numbers(r->to_type, r->to, float64(), values, r->count);

@@ -21,11 +21,8 @@ static bool take(parser *p, const char *token)
 
 static void put_character(tl_builder *text, uint32_t c)
 {
-    static const unsigned char leads[] = {0, 0xc0, 0xe0, 0xf0};
-    const int more = (c >= 0x80) + (c >= 0x800) + (c >= 0x10000);
-    tl_builder_add(text, &(unsigned char){(unsigned char)(leads[more] | c >> 6 * more)}, 1);
-    for (int i = more; i-- > 0;)
-        tl_builder_add(text, &(unsigned char){(unsigned char)(0x80 | (c >> 6 * i & 63))}, 1);
+    char bytes[4];
+    tl_builder_add(text, bytes, tl_utf8_put(bytes, c));
 }
 
 /* Takes the escapes that Python's repr() or JSON writes. */

@@ -90,6 +90,36 @@ tl_code tl_tensor_index_parse(tl_arena *arena, const tl_json *json, tl_tensor_in
 /* NULL if there is none. */
 const tl_weight *tl_weight_find(const tl_tensor_index *index, const char *name);
 
+/* ---- Writing (safetensors_write.c) ---- */
+
+typedef struct tl_new_tensor {
+    size_t index; /* The caller's number for it. Among tensors of one width it is their order. */
+    const tl_json *name;
+    int rank;
+    const int64_t *shape;
+    const tl_tensor_type *type;
+    int64_t size;
+} tl_new_tensor;
+
+/* Sets `type` and `size`, or fails if the format cannot hold the tensor. */
+tl_code tl_new_tensor_check(tl_new_tensor *tensor, const tl_dtype *dtype, tl_error *err);
+
+/* Puts checked tensors in the order of the file, and makes all that goes before their elements.
+ * `metadata` is an object of strings, or NULL. */
+tl_code tl_tensors_lay_out(tl_arena *arena, tl_new_tensor *tensors, size_t count,
+                           const tl_json *metadata, tl_bytes *head, tl_error *err);
+
+/* For each tensor set `bits`, append its elements as they are in memory, and end it. */
+typedef struct tl_tensor_output {
+    tl_sink sink;
+    int bits;
+    int64_t waiting; /* Elements of a packed type, until they fill whole bytes. */
+    char elements[4096];
+} tl_tensor_output;
+
+tl_code tl_tensor_append(tl_tensor_output *out, tl_bytes run, tl_error *err);
+tl_code tl_tensor_end(tl_tensor_output *out, tl_error *err);
+
 /* ---- Arrays (safetensors.c) ---- */
 
 extern const tl_format tl_safetensors_format;

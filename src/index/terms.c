@@ -40,7 +40,8 @@ typedef struct plan {
     tl_map maps[TL_MAX_RANK];
 } plan;
 
-tl_code tl_dim_slice(tl_dim dim, const tl_term *slice, tl_dim *out, tl_map *map, tl_error *err)
+/* The dimension that a slice leaves, and the offset and stride that map it to the old one. */
+static tl_code slice_dim(tl_dim dim, const tl_term *slice, tl_dim *out, tl_map *map, tl_error *err)
 {
     const int64_t step = slice->step == TL_NONE ? 1 : slice->step, sign = step < 0 ? -1 : 1;
     if (step == 0) return tl_invalid(err, "Invalid stride 0");
@@ -256,7 +257,7 @@ static tl_code add_slot_dims(plan *p, const tl_transform *t, const slot *s, tl_e
         return TL_OK;
     }
     tl_dim dim;
-    tl_code rc = tl_dim_slice(t->dims[s->old_dim], term, &dim, map, err);
+    tl_code rc = slice_dim(t->dims[s->old_dim], term, &dim, map, err);
     if (rc) return tl_wrap(err, rc, "Computing interval slice for dimension %d", s->old_dim);
     map->input_dim = p->rank;
     return add_dim(p, dim, err);

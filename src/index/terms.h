@@ -15,9 +15,6 @@ typedef struct tl_dim_list {
 tl_code tl_terms_apply(const tl_transform *t, const tl_term *terms, int count, tl_index_mode mode,
                        tl_dim_list *chosen, tl_transform **out, tl_error *err);
 
-/* The dimension that a slice leaves, and the offset and stride that map it to the old one. */
-tl_code tl_dim_slice(tl_dim dim, const tl_term *slice, tl_dim *out, tl_map *map, tl_error *err);
-
 /* ---- dim_choice.c ---- */
 
 tl_code tl_normalize_dim(int64_t number, int rank, int *out, tl_error *err);

@@ -2,6 +2,7 @@
 #ifndef TL_JOB_CHECKPOINT_H
 #define TL_JOB_CHECKPOINT_H
 
+#include "array/copy.h"
 #include "array/driver.h"
 #include "job/checkpoint_stage.h"
 #include "job/checkpoint_tree.h"
@@ -41,8 +42,8 @@ static inline int64_t tl_buffer_bytes(const tl_buffer *buffer)
 }
 
 /* Gives `take` all elements in C order, as they are stored, a run of some megabytes at a time. */
-typedef tl_code (*tl_run_taker)(void *arg, tl_bytes run, tl_error *err);
-tl_code tl_buffer_runs(const tl_buffer *buffer, tl_run_taker take, void *arg, tl_error *err);
+
+tl_code tl_buffer_runs(const tl_buffer *buffer, tl_bytes_taker take, void *arg, tl_error *err);
 
 /* ---- checkpoint_zarr.c ---- */
 

@@ -130,7 +130,7 @@ static tl_code sync_batch(syncing *s, tl_error *err)
 static tl_code add_to_batch(void *arg, const char *path, tl_error *err)
 {
     syncing *s = arg;
-    s->paths[s->count++] = tl_arena_text(&s->arena, path, strlen(path));
+    s->paths[s->count++] = tl_arena_copy(&s->arena, path);
     return s->count == BATCH ? sync_batch(s, err) : TL_OK;
 }
 

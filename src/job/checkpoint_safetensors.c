@@ -9,23 +9,16 @@
 
 #include "format/safetensors.h"
 #include "job/checkpoint.h"
-#include "kernel/bits.h"
 
-enum { ALIGNMENT = 8, ID_DIGITS = 8, PACKED_AT_ONCE = 4096 };
+enum { ID_DIGITS = 8 };
 #define HINT_EVERY (8 * TL_MIB)
 #define NOTE TL_NOTE_FOLDER "shards"
 
-typedef struct entry {
-    const tl_named_tensor *tensor;
-    const tl_tensor_type *type;
-    int64_t size;
-} entry;
-
 typedef struct shard {
     const char *key;
-    entry *entries;
+    tl_new_tensor *entries;
     size_t count;
-    tl_bytes header;
+    tl_bytes head;
     bool stored;
 } shard;
 
@@ -129,27 +122,20 @@ static tl_code publish(model *m, tl_error *err)
     return stage->ops->publish(stage, err);
 }
 
-static tl_code describe(const tl_named_tensor *t, entry *out, tl_error *err)
-{
-    *out = (entry){t, tl_tensor_type_of(t->buffer.dtype)};
-    if (tl_streq(t->name, TL_SAFETENSORS_METADATA))
-        return tl_invalid(err, "safetensors reserves that name");
-    if (!out->type)
-        return tl_invalid(err, "safetensors has no type for %s; Zarr has", t->buffer.dtype->name);
-    return tl_tensor_size(out->type, t->buffer.rank, t->buffer.shape, &out->size, err);
-}
-
 static tl_code split(model *m, tl_error *err)
 {
     tl_saving *s = m->saving;
     int64_t limit = INT64_MAX, used = 0;
     TL_TRY(tl_json_member_int(s->options, "max_shard_size", 1, INT64_MAX, &limit, err));
-    entry *entries = tl_arena_array(&s->base.arena, s->count + 1, sizeof *entries);
+    tl_new_tensor *entries = tl_arena_array(&s->base.arena, s->count + 1, sizeof *entries);
     shard *last = m->shards = tl_arena_array(&s->base.arena, s->count + 1, sizeof *last);
     if (!entries || !last) return tl_no_memory(err);
     *last = (shard){.entries = entries};
     for (size_t i = 0; i < s->count; i++) {
-        const tl_code rc = describe(&s->tensors[i], &entries[i], err);
+        const tl_buffer *buffer = &s->tensors[i].buffer;
+        entries[i] = (tl_new_tensor){i, tl_tensor_name_to_json(&s->base.arena, s->tensors[i].name),
+                                     buffer->rank, buffer->shape};
+        const tl_code rc = tl_new_tensor_check(&entries[i], buffer->dtype, err);
         if (rc) return tl_wrap(err, rc, "In tensor \"%s\"", s->tensors[i].name);
         if (last->count && entries[i].size > limit - used) {
             *++last = (shard){.entries = &entries[i]};
@@ -163,87 +149,35 @@ static tl_code split(model *m, tl_error *err)
     return TL_OK;
 }
 
-/* Wider types come first, which aligns every tensor without a gap. */
-static int compare_entries(const void *a, const void *b)
-{
-    const entry *x = a, *y = b;
-    return x->type->bits != y->type->bits ? y->type->bits - x->type->bits
-                                          : (x->tensor > y->tensor) - (x->tensor < y->tensor);
-}
-
-static tl_code make_header(tl_arena *arena, shard *file, const tl_json *metadata, tl_error *err)
-{
-    tl_json *header = tl_json_object(arena);
-    int64_t offset = 0;
-    if (tl_json_count(metadata)) tl_json_set(arena, header, TL_SAFETENSORS_METADATA, metadata);
-    qsort(file->entries, file->count, sizeof *file->entries, compare_entries);
-    for (const entry *e = file->entries; e < file->entries + file->count; offset += e++->size) {
-        const tl_buffer *buffer = &e->tensor->buffer;
-        tl_json *info = tl_json_object(arena);
-        tl_json_set_str(arena, info, "dtype", e->type->name);
-        tl_json_set(arena, info, "shape", tl_json_ints(arena, buffer->rank, buffer->shape));
-        tl_json_set(arena, info, "data_offsets",
-                    tl_json_ints(arena, 2, (int64_t[]){offset, offset + e->size}));
-        tl_json_append(arena, header, tl_tensor_name_to_json(arena, e->tensor->name), info);
-    }
-    tl_builder text = {0};
-    tl_json_print(&text, header);
-    tl_builder_add(&text, "       ", -text.length % ALIGNMENT);
-    file->header.size = (int64_t)text.length;
-    file->header.data = tl_builder_keep(&text, arena);
-    if (file->header.size > TL_SAFETENSORS_MAX_HEADER)
-        return tl_invalid(err, "The header is over the format's limit of 100 MB");
-    return tl_arena_check(arena, TL_OK, err);
-}
-
 typedef struct output {
     const tl_saving *saving;
     const char *key;
-    tl_sink sink;
     int64_t hinted;
-    /* For packed types: elements that do not fill whole bytes may have to wait for the next run. */
-    int bits;
-    int64_t waiting;
-    char elements[PACKED_AT_ONCE];
+    tl_tensor_output file;
 } output;
-
-static tl_code pack_waiting(output *out, tl_error *err)
-{
-    const int64_t count = out->waiting;
-    out->waiting = 0;
-    tl_pack_bits(out->bits, out->elements, out->elements, count);
-    return tl_sink_append(&out->sink, out->elements, count * out->bits / 8, err);
-}
 
 /* The disk is set to work while the rest is still being copied. */
 static tl_code take_run(void *arg, tl_bytes run, tl_error *err)
 {
     output *out = arg;
     const tl_stage *stage = out->saving->stage;
-    if (out->bits >= 8) TL_TRY(tl_sink_append(&out->sink, run.data, run.size, err));
-    for (int64_t at = 0, count; out->bits < 8 && at < run.size; at += count) {
-        count = tl_min(run.size - at, PACKED_AT_ONCE - out->waiting);
-        memcpy(out->elements + out->waiting, run.data + at, (size_t)count);
-        if ((out->waiting += count) == PACKED_AT_ONCE) TL_TRY(pack_waiting(out, err));
-    }
+    TL_TRY(tl_tensor_append(&out->file, run, err));
     tl_work_advance(run.size);
-    if (out->sink.flushed - out->hinted < HINT_EVERY) return TL_OK;
-    out->hinted = out->sink.flushed;
+    if (out->file.sink.flushed - out->hinted < HINT_EVERY) return TL_OK;
+    out->hinted = out->file.sink.flushed;
     if (stage->ops && stage->ops->written) stage->ops->written(stage, out->key);
     return TL_OK;
 }
 
 static tl_code fill_shard(const shard *file, output *out, tl_error *err)
 {
-    const uint64_t size = (uint64_t)file->header.size;
-    TL_TRY(tl_sink_append(&out->sink, (const char *)&size, sizeof size, err));
-    TL_TRY(tl_sink_append(&out->sink, file->header.data, file->header.size, err));
-    for (const entry *e = file->entries; e < file->entries + file->count; e++) {
-        out->bits = e->type->bits;
-        TL_TRY(tl_buffer_runs(&e->tensor->buffer, take_run, out, err));
-        if (out->waiting) TL_TRY(pack_waiting(out, err));
+    TL_TRY(tl_sink_append(&out->file.sink, file->head.data, file->head.size, err));
+    for (const tl_new_tensor *t = file->entries; t < file->entries + file->count; t++) {
+        out->file.bits = t->type->bits;
+        TL_TRY(tl_buffer_runs(&out->saving->tensors[t->index].buffer, take_run, out, err));
+        TL_TRY(tl_tensor_end(&out->file, err));
     }
-    return tl_sink_flush(&out->sink, err);
+    return tl_sink_flush(&out->file.sink, err);
 }
 
 static tl_code write_shard(void *arg, int64_t index, tl_error *err)
@@ -255,13 +189,13 @@ static tl_code write_shard(void *arg, int64_t index, tl_error *err)
     tl_flush flush = {0};
     tl_generation result = {0};
     tl_code rc = tl_kv_begin_write(store, file->key, (tl_write_options){.flush = &flush},
-                                   &out.sink.writer, err);
-    tl_writer *writer = out.sink.writer;
+                                   &out.file.sink.writer, err);
+    tl_writer *writer = out.file.sink.writer;
     if (!rc) rc = fill_shard(file, &out, err);
     if (!rc && --m->unread == 0) tl_saving_let_go(m->saving);
     if (!rc) rc = writer->ops->commit(writer, false, &tl_no_value, &result, err);
     if (writer) writer->ops->destroy(writer);
-    tl_scratch_release(&out.sink.buffer);
+    tl_scratch_release(&out.file.sink.buffer);
     file->stored = !rc && result.length;
     TL_TRY(tl_kv_flush(store, &flush, rc, err));
     return file->stored ? TL_OK : tl_fail_taken(store, file->key, err);
@@ -289,8 +223,7 @@ static const tl_json *make_index(const model *m, const tl_json *metadata)
     tl_json_set(arena, with_size, "total_size", tl_json_int(arena, m->size));
     for (const shard *file = m->shards; file < m->shards + m->count; file++)
         for (size_t i = 0; i < file->count; i++)
-            tl_json_append(arena, map, tl_tensor_name_to_json(arena, file->entries[i].tensor->name),
-                           tl_json_string(arena, file->key));
+            tl_json_append(arena, map, file->entries[i].name, tl_json_string(arena, file->key));
     tl_json_set(arena, index, "metadata", with_size);
     tl_json_set(arena, index, "weight_map", map);
     return index;
@@ -333,8 +266,9 @@ static tl_code write_model(model *m, bool sharded, tl_error *err)
     if (sharded || !flat) tl_json_set_str(arena, metadata, TL_MANIFEST, printed);
     m->shards->key = m->single;
     if (sharded) name_shards(m, manifest);
-    for (size_t i = 0; i < m->count; i++)
-        TL_TRY(make_header(arena, &m->shards[i], sharded ? s->attrs : metadata, err));
+    for (shard *file = m->shards; file < m->shards + m->count; file++)
+        TL_TRY(tl_tensors_lay_out(arena, file->entries, file->count, sharded ? s->attrs : metadata,
+                                  &file->head, err));
     const tl_json *index = sharded ? make_index(m, metadata) : NULL;
     TL_TRY(tl_arena_check(arena, TL_OK, err));
 

@@ -31,7 +31,7 @@ static bool is_as_stored(const tl_buffer *buffer)
     return !tl_op_store(buffer->dtype, false).run;
 }
 
-tl_code tl_buffer_runs(const tl_buffer *buffer, tl_run_taker take, void *arg, tl_error *err)
+tl_code tl_buffer_runs(const tl_buffer *buffer, tl_bytes_taker take, void *arg, tl_error *err)
 {
     const int64_t bytes = tl_buffer_bytes(buffer);
     if (!bytes) return TL_OK;

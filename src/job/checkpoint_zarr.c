@@ -20,7 +20,7 @@ tl_code tl_zarr_tensor_open(tl_arena *arena, const tl_kvstore *folder, const tl_
         arena, "{\"store_data_equal_to_fill_value\":true,\"fill_missing_data_reads\":false}");
     const tl_schema schema = tl_schema_empty();
     TL_TRY(tl_arena_check(arena, TL_OK, err));
-    const tl_chunked_request request = {&tl_zarr3, tl_all_formats,      spec,           &schema,
+    const tl_chunked_request request = {&tl_zarr3, tl_folder_formats,   spec,           &schema,
                                         folder,    folder->kv->context, mode | TL_OPEN, metadata};
     return tl_open_chunked(arena, &request, out, err);
 }

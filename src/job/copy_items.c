@@ -186,7 +186,7 @@ static tl_code add_scale(tl_copy *c, const tl_original *first, size_t index, tl_
     tl_json_set(arena, spec, "scale_index", tl_json_uint(arena, index));
     const tl_schema schema = tl_schema_empty();
     const tl_chunked_request request = {
-        driver->format,  tl_all_formats,    spec, &schema, c->source_store,
+        driver->format,  tl_folder_formats, spec, &schema, c->source_store,
         driver->context, TL_READ | TL_OPEN, info};
     tl_array *array;
     TL_TRY(tl_array_keep(arena, tl_chunked_open(&request, &array, err), &array, err));

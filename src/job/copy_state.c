@@ -352,7 +352,8 @@ static tl_code compare(tl_copy *c, const tl_json *work, const char **change, tl_
     if (*change || c->part) return TL_OK;
     TL_TRY(tl_copy_number(c, err));
     if (c->is_full) return add_range(&c->done, 0, TL_INF) ? TL_OK : tl_no_memory(err);
-    if (!c->place.adds_scale) TL_TRY(tl_survey_path(c->place.store, tl_all_formats, &found, err));
+    if (!c->place.adds_scale)
+        TL_TRY(tl_survey_path(c->place.store, tl_folder_formats, &found, err));
     if (found.format) *change = "something else has been made there since";
     TL_TRY(read_records(c, err));
     return check_temporaries(c, change, err);

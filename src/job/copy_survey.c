@@ -139,7 +139,7 @@ static tl_code note_key(void *arg, const char *key, tl_error *err)
     if (d) box_of_cell(&d->grid, cell, &box);
     if (d && !tl_box_intersects(&box, &s->reach)) return TL_OK;
     if (d) add_cell(s, cell);
-    s->keys[s->count++] = tl_arena_text(&s->arena, key, strlen(key));
+    s->keys[s->count++] = tl_arena_copy(&s->arena, key);
     return s->count == BATCH ? examine_batch(s, err) : TL_OK;
 }
 

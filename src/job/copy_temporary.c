@@ -81,7 +81,7 @@ tl_code tl_temporary_open(tl_copy *c, tl_copy_pass *pass, tl_error *err)
         tl_wishes_hard(like->rank, pass->chunk);
     TL_TRY(tl_store_at(arena, c->temporary_store, key_of(c, pass, "").text, &store, err));
     const tl_chunked_request request = {&tl_zarr3,
-                                        tl_all_formats,
+                                        tl_folder_formats,
                                         spec->members,
                                         &schema,
                                         store,

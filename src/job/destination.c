@@ -304,7 +304,7 @@ tl_code tl_destination_survey(tl_destination *p, tl_error *err)
     /* A job may survey more than once. */
     p->old_nodes = tl_json_array(p->arena);
     if (p->adds_scale) return survey_scale(p, err);
-    TL_TRY(tl_survey_path(p->store, tl_all_formats, &found, err));
+    TL_TRY(tl_survey_path(p->store, tl_folder_formats, &found, err));
     p->replaces = found.format;
     if (found.format && !p->overwrite)
         return tl_fail(err, TL_ALREADY_EXISTS, "%s at %s. Use \"overwrite\" to replace it",

@@ -1,6 +1,7 @@
 /* Compares two arrays, block by block. */
 #include <stdlib.h>
 
+#include "array/blocking.h"
 #include "base/buffer.h"
 #include "base/lock.h"
 #include "base/scalar.h"

@@ -85,7 +85,7 @@ static tl_code take_key(void *arg, const char *key, tl_error *err)
     int64_t cell[TL_MAX_RANK];
     if (!can_afford(t, 1)) return tl_fail(err, TL_ABORTED, "There are too many keys");
     if (!t->description->format->cell_of(t->description, key, cell)) return TL_OK;
-    t->batch[t->count].key = tl_arena_text(&t->arena, key, strlen(key));
+    t->batch[t->count].key = tl_arena_copy(&t->arena, key);
     t->batch[t->count].decoded = decoded_size(t->description, cell);
     return ++t->count == BATCH ? measure_batch(t, err) : TL_OK;
 }

@@ -16,7 +16,7 @@ typedef struct listing {
 static tl_code note_key(void *arg, const char *key, tl_error *err)
 {
     listing *l = arg;
-    key = tl_arena_text(l->arena, key, strlen(key));
+    key = tl_arena_copy(l->arena, key);
     tl_builder_add(&l->keys, (const void *)&key, sizeof key);
     return l->keys.failed || l->arena->failed ? tl_no_memory(err) : TL_OK;
 }

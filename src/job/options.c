@@ -65,7 +65,9 @@ static tl_code check_extent(const tl_json *value, tl_error *err)
                : tl_json_expected(value, "an extent of at least 1, or -1 for all", err);
 }
 
-tl_code tl_extents_parse(tl_arena *arena, const tl_json *value, const tl_json **out, tl_error *err)
+/* Reads extents such as "64,64", "64" or "z=1,y=64", or the same as JSON. */
+static tl_code parse_extents(tl_arena *arena, const tl_json *value, const tl_json **out,
+                             tl_error *err)
 {
     const char *text = tl_json_str(value);
     if (text) TL_TRY(parse_list(arena, text, parse_number, &value, err));
@@ -201,8 +203,8 @@ static tl_code parse_option(tl_arena *arena, const char *key, const tl_json *val
         out->unsharded = true;
         return TL_OK;
     }
-    if (tl_streq(key, "shards")) return tl_extents_parse(arena, value, &out->shards, err);
-    if (tl_streq(key, "chunks")) return tl_extents_parse(arena, value, &out->chunks, err);
+    if (tl_streq(key, "shards")) return parse_extents(arena, value, &out->shards, err);
+    if (tl_streq(key, "chunks")) return parse_extents(arena, value, &out->chunks, err);
     if (tl_streq(key, "codec")) return parse_codec(arena, value, out, err);
     if (tl_streq(key, "dtype")) return tl_dtype_from_json(value, &out->dtype, err);
     if (tl_streq(key, "memory")) return parse_size(value, &out->memory, err);

@@ -33,9 +33,6 @@ tl_code tl_wanted_parse(tl_arena *arena, const tl_json *options, tl_wanted *out,
 /* What the option "format" calls a driver. */
 const char *tl_format_option(const char *driver);
 
-/* Reads extents such as "64,64", "64" or "z=1,y=64", or the same as JSON, into the form above. */
-tl_code tl_extents_parse(tl_arena *arena, const tl_json *value, const tl_json **out, tl_error *err);
-
 /* Gives each dimension its extent, or 0. False if they say nothing about such an array. */
 bool tl_extents_apply(const tl_json *extents, int rank, const tl_dim *dims, int64_t *out);
 

@@ -60,7 +60,7 @@ tl_code tl_pyramid_stage(const tl_pyramid *pyramid, tl_arena *arena, tl_array **
     schema->layout.chunks[TL_WRITE_CHUNK].shape = tl_wishes_hard(rank, shard);
     TL_TRY(tl_store_at(arena, pyramid->place->store, TL_STAGE_FOLDER, &store, err));
     const tl_chunked_request request = {&tl_zarr3,
-                                        tl_all_formats,
+                                        tl_folder_formats,
                                         spec->members,
                                         schema,
                                         store,

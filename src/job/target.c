@@ -300,8 +300,8 @@ tl_code tl_target_design(tl_arena *arena, const tl_destination *place, const cha
     TL_TRY(tl_store_at(arena, place->store, folder, &store, err));
     const unsigned mode = place->adds_scale ? TL_CREATE | TL_DEFER_METADATA : TL_ASSUME_METADATA;
     const tl_chunked_request request = {
-        place->format, tl_all_formats, g.spec->members,          &g.spec->schema,
-        store,         place->context, TL_READ | TL_WRITE | mode};
+        place->format, tl_folder_formats, g.spec->members,          &g.spec->schema,
+        store,         place->context,    TL_READ | TL_WRITE | mode};
     TL_TRY(tl_array_keep(arena, tl_chunked_open(&request, &out->array, err), &out->array, err));
     out->description = tl_chunked_current((tl_chunked *)out->array->driver);
     TL_TRY(tl_arena_adopt(arena, out->description, tl_description_release, err));

@@ -85,7 +85,7 @@ static tl_code take_first(tl_ocdbt_review *review, const tl_ocdbt_version *versi
     const char *path = version->place.path;
     review->stop = true;
     *s->found = *version;
-    if (path) s->found->place.path = tl_arena_text(s->arena, path, strlen(path));
+    if (path) s->found->place.path = tl_arena_copy(s->arena, path);
     return tl_arena_check(s->arena, TL_OK, err);
 }
 

@@ -192,7 +192,7 @@ static tl_code add_key(void *arg, const char *key, tl_error *err)
 {
     listing *self = arg;
     if (!in_range(self->request, key)) return TL_OK;
-    const char *copy = tl_arena_text(&self->arena, key, strlen(key));
+    const char *copy = tl_arena_copy(&self->arena, key);
     tl_builder_add(&self->pointers, &copy, sizeof copy);
     self->list.count++;
     return self->arena.failed || self->pointers.failed ? tl_no_memory(err) : TL_OK;

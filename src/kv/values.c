@@ -141,7 +141,7 @@ static tl_code consider(void *arg, const char *key, tl_error *err)
 {
     eraser *self = arg;
     if (!self->chosen(self->arg, key)) return TL_OK;
-    self->keys[self->count++] = tl_arena_text(&self->arena, key, strlen(key));
+    self->keys[self->count++] = tl_arena_copy(&self->arena, key);
     return self->count == ERASE_BATCH ? erase_batch(self, err) : TL_OK;
 }
 

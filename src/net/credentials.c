@@ -39,7 +39,7 @@ static tl_credentials copy_of(tl_arena *arena, tl_credentials value)
 {
     const char **texts[] = {&value.id, &value.secret, &value.token};
     for (size_t i = 0; i < TL_COUNT(texts); i++)
-        if (*texts[i]) *texts[i] = tl_arena_text(arena, *texts[i], strlen(*texts[i]));
+        if (*texts[i]) *texts[i] = tl_arena_copy(arena, *texts[i]);
     return value;
 }
 

@@ -240,7 +240,7 @@ static tl_code list_tensors(const tl_tensor_index *index, tl_arena *arena, tl_ke
 {
     const char **names = tl_arena_array(arena, index->count + 1, sizeof *names);
     for (size_t i = 0; names && i < index->count; i++)
-        names[i] = tl_arena_text(arena, index->weights[i].name, strlen(index->weights[i].name));
+        names[i] = tl_arena_copy(arena, index->weights[i].name);
     *out = (tl_key_list){index->count, names};
     return tl_arena_check(arena, TL_OK, err);
 }

@@ -112,7 +112,7 @@ static tl_code try_metadata_name(search *s, tl_error *err)
     const char *path = s->store->path, *slash = strrchr(path, '/'),
                *name = slash ? slash + 1 : path;
     if (!s->is_file && !strchr(name, '.')) return TL_OK;
-    for (tl_formats format = tl_all_formats; *format; format++) {
+    for (tl_formats format = tl_folder_formats; *format; format++) {
         const bool of_array = tl_streq(name, (*format)->metadata_key);
         if (!of_array && !(s->is_file && tl_streq(name, (*format)->group_key))) continue;
         TL_TRY(move_to(s, tl_arena_text(s->arena, path, (size_t)(name - path)), err));
@@ -160,7 +160,7 @@ static tl_code note_child(void *arg, const char *key, tl_error *err)
     /* What macOS adds to the archives that it makes. */
     if (tl_streq(key, "__MACOSX/") || tl_streq(key, ".DS_Store")) return TL_OK;
     self->several = self->first;
-    if (!self->first) self->first = tl_arena_text(self->arena, key, strlen(key));
+    if (!self->first) self->first = tl_arena_copy(self->arena, key);
     return TL_OK;
 }
 
@@ -206,7 +206,7 @@ static tl_code look(search *s, bool *moved, tl_error *err)
     tl_error of_folder;
     TL_TRY(move_to_folder(&folder, err));
     /* A server may refuse keys under a file, so this failure counts only if there is no file. */
-    const tl_code rc = tl_survey_path(folder.store, tl_all_formats, &folder.found, &of_folder);
+    const tl_code rc = tl_survey_path(folder.store, tl_folder_formats, &folder.found, &of_folder);
     if (!rc && folder.found.format) {
         *s = folder;
         return TL_OK;
@@ -251,16 +251,6 @@ static tl_code detect(search *s, tl_error *err)
     named.impostor = s->impostor;
     if (!s->found.format || (s->wants_folder && s->is_file && !is_model)) *s = named;
     return tl_arena_check(s->arena, TL_OK, err);
-}
-
-tl_code tl_detect_folder(tl_arena *arena, const tl_json *normal_kvstore_spec, tl_context *context,
-                         tl_kvstore **folder, tl_error *err)
-{
-    search s = {arena, context, .spec = normal_kvstore_spec, .wants_folder = true};
-    TL_TRY(detect(&s, err));
-    TL_TRY(move_to_folder(&s, err));
-    *folder = s.store;
-    return TL_OK;
 }
 
 static tl_code fail_impostor(const search *s, tl_error *err)
@@ -309,12 +299,13 @@ tl_code tl_open_detected(tl_arena *arena, const tl_spec *spec, tl_context *conte
     s.wants_model = !creating;
     TL_TRY(detect(&s, err));
     if (s.found.is_group)
-        return tl_fail_group(s.store, tl_all_formats,
+        return tl_fail_group(s.store, tl_folder_formats,
                              creating ? TL_ALREADY_EXISTS : TL_FAILED_PRECONDITION, err);
     if (!s.found.format && !creating) return fail_to_detect(&s, err);
 
     const char *driver = tl_json_get_str(spec->schema.codec, "driver");
-    if (!driver || !creating) driver = (s.found.format ? s.found.format : tl_all_formats[0])->name;
+    if (!driver || !creating)
+        driver = (s.found.format ? s.found.format : tl_folder_formats[0])->name;
     tl_json *json = tl_spec_print(arena, spec);
     tl_json_set(arena, json, "kvstore", s.spec);
     tl_json_set_str(arena, json, "driver", driver);

@@ -75,7 +75,7 @@ tl_code tl_group_mark(const tl_kvstore *store, const tl_format *format, bool *cr
     for (tl_generation result = {0}; !(*created = result.length);) {
         tl_survey found;
         TL_TRY(tl_survey_path(store, (const tl_format *const[]){format, NULL}, &found, err));
-        if (!found.format) TL_TRY(tl_survey_path(store, tl_all_formats, &found, err));
+        if (!found.format) TL_TRY(tl_survey_path(store, tl_folder_formats, &found, err));
         if (found.format && found.format == format && found.is_group) return TL_OK;
         if (found.format)
             return tl_fail(err, TL_ALREADY_EXISTS, "%s holds %s for the \"%s\" driver",
@@ -118,7 +118,7 @@ static tl_code try_format(opening *o, const tl_format *format, tl_catalog **out,
 /* Where any folder is a group, only a marked one tells the format. */
 static tl_code detect(opening *o, tl_catalog **out, tl_error *err)
 {
-    for (tl_formats format = tl_all_formats; *format && !*out; format++) {
+    for (tl_formats format = tl_folder_formats; *format && !*out; format++) {
         bool possible = (*format)->group_key;
         if ((*format)->implicit_groups)
             TL_TRY(tl_kv_exists(o->store, (*format)->group_key, &possible, err));
@@ -133,13 +133,13 @@ static tl_code find_catalog(opening *o, tl_catalog **out, tl_error *err)
     *out = NULL;
     if (!format) TL_TRY(detect(o, out, err));
     if (!*out && (o->flags & TL_CREATE)) {
-        if (!format) format = tl_all_formats[0];
+        if (!format) format = tl_folder_formats[0];
         TL_TRY(tl_group_mark(o->store, format, &(bool){false}, err));
     }
     if (!*out && format) TL_TRY(try_format(o, format, out, err));
     if (*out) return TL_OK;
     tl_survey found;
-    TL_TRY(tl_survey_path(o->store, tl_all_formats, &found, err));
+    TL_TRY(tl_survey_path(o->store, tl_folder_formats, &found, err));
     if (found.format)
         return tl_fail(err, TL_FAILED_PRECONDITION, "%s holds %s for the \"%s\" driver",
                        tl_kv_show(o->store, "").text, found.is_group ? "a group" : "an array",

@@ -136,7 +136,7 @@ static tl_code open_array(request *r, unsigned flags, const tl_json *stored, tl_
                           tl_error *err)
 {
     tl_chunked_request opening = {.format = r->format,
-                                  .formats = tl_all_formats,
+                                  .formats = tl_folder_formats,
                                   .spec = r->spec->members,
                                   .schema = &r->spec->schema,
                                   .flags = flags,

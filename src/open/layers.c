@@ -24,35 +24,32 @@ static tl_code describe_layer(tl_arena *arena, const tl_spec *spec, tl_context *
     return tl_spec_get_schema(arena, spec, schema, err);
 }
 
-/* Parses the member "layers", applying the options to each. */
-static tl_code parse_layers(tl_arena *arena, const tl_spec *spec, const tl_json *options,
-                            tl_context *context, tl_stack_layer **out, size_t *count, tl_error *err)
+/* Parses the member "layers", applying the options to each. The result is kept: parsing it at each
+ * use would multiply the work with every level of nesting. */
+static tl_code rewrite_layers(tl_arena *arena, tl_spec *spec, const tl_json *options, tl_error *err)
 {
     const tl_json *list = tl_json_get(spec->members, "layers");
     if (!tl_json_is(list, TL_JSON_ARRAY))
         return tl_json_in("layers", tl_json_expected(list, "array", err), err);
-    *count = list->length;
-    *out = tl_arena_array(arena, *count, sizeof **out);
-    if (!*out) return tl_no_memory(err);
-    for (size_t i = 0; i < *count; i++) {
+    tl_json *normal = tl_json_array(arena);
+    tl_stack_layer *layers = tl_arena_array(arena, list->length, sizeof *layers);
+    if (!layers) return tl_no_memory(err);
+    for (size_t i = 0; i < list->length; i++) {
         tl_spec *layer;
         tl_code rc = tl_spec_parse(arena, tl_json_at(list, i), &layer, err);
         if (!rc && options) rc = tl_spec_apply(arena, layer, options, NULL, err);
-        if (!rc) rc = describe_layer(arena, layer, context, &(*out)[i], err);
+        if (!rc) rc = describe_layer(arena, layer, NULL, &layers[i], err);
         if (rc) return tl_wrap(err, rc, "Layer %zu", i);
+        tl_json_push(arena, normal, layers[i].spec);
     }
-    return TL_OK;
+    tl_json_set(arena, spec->members, "layers", normal);
+    spec->layers = layers;
+    return tl_arena_check(arena, TL_OK, err);
 }
 
-static tl_code rewrite_layers(tl_arena *arena, tl_spec *spec, const tl_json *options, tl_error *err)
+static size_t count_layers(const tl_spec *spec)
 {
-    tl_stack_layer *layers;
-    size_t count;
-    TL_TRY(parse_layers(arena, spec, options, NULL, &layers, &count, err));
-    tl_json *list = tl_json_array(arena);
-    for (size_t i = 0; i < count; i++) tl_json_push(arena, list, layers[i].spec);
-    tl_json_set(arena, spec->members, "layers", list);
-    return TL_OK;
+    return tl_json_count(tl_json_get(spec->members, "layers"));
 }
 
 static tl_code normalize(tl_arena *arena, tl_spec *spec, tl_error *err)
@@ -71,18 +68,19 @@ static tl_code update(tl_arena *arena, tl_spec *spec, const tl_json *options,
 
 static tl_code constrain(tl_arena *arena, const tl_spec *spec, tl_schema *schema, tl_error *err)
 {
-    tl_stack_layer *layers;
-    size_t count;
-    TL_TRY(parse_layers(arena, spec, NULL, NULL, &layers, &count, err));
-    return tl_stack_schema(arena, layers, count, schema, err);
+    return tl_stack_schema(arena, spec->layers, count_layers(spec), schema, err);
 }
 
 static tl_code open_stack(tl_arena *arena, const tl_spec *spec, tl_context *context, unsigned flags,
                           tl_array **out, tl_error *err)
 {
-    tl_stack_layer *layers;
-    size_t count;
-    TL_TRY(parse_layers(arena, spec, NULL, context, &layers, &count, err));
+    const size_t count = count_layers(spec);
+    tl_stack_layer *layers = tl_arena_array(arena, count, sizeof *layers);
+    if (!layers) return tl_no_memory(err);
+    for (size_t i = 0; i < count; i++) {
+        layers[i] = spec->layers[i];
+        layers[i].context = context;
+    }
     return tl_stack_create(layers, count, open_layer, &spec->schema,
                            (tl_view_origin){spec->members, context}, flags & (TL_READ | TL_WRITE),
                            out, err);

@@ -18,6 +18,7 @@ typedef struct tl_spec {
     tl_transform *transform; /* NULL while the domain is unknown. */
     bool has_own_transform;  /* It was given, rather than made from the domain. */
     struct tl_spec *base;    /* The member "base", parsed. */
+    const struct tl_stack_layer *layers; /* The member "layers", parsed, but without a context. */
 } tl_spec;
 
 /* How the specs of one driver work. */
@@ -45,7 +46,7 @@ typedef struct tl_kind {
 
 /* ---- The tables. Each ends with NULL. ---- */
 
-extern const tl_format *const tl_all_formats[], *const tl_file_formats[];
+extern const tl_format *const tl_folder_formats[], *const tl_file_formats[];
 extern const tl_kv_ops *const tl_root_stores[], *const tl_adapter_stores[];
 extern const tl_resource_type *const tl_all_resources[];
 
@@ -83,12 +84,6 @@ unsigned tl_open_flags(const tl_spec *spec, unsigned flags);
 /* The `open` of the `auto` driver. */
 tl_code tl_open_detected(tl_arena *arena, const tl_spec *spec, tl_context *context, unsigned flags,
                          tl_array **out, tl_error *err);
-
-/* The store of the folder that a path stands for: the path itself, even if nothing is there, or a
- * folder inside it if it is an archive or leads through one. The arena holds the store. `context`
- * may be NULL. */
-tl_code tl_detect_folder(tl_arena *arena, const tl_json *normal_kvstore_spec, tl_context *context,
-                         tl_kvstore **folder, tl_error *err);
 
 /* ---- views.c, layers.c ---- */
 

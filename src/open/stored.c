@@ -121,13 +121,9 @@ static tl_code open_stored(tl_arena *arena, const tl_spec *spec, tl_context *con
 {
     tl_kvstore *store;
     TL_TRY(tl_open_kvstore_member(arena, spec, context, &store, err));
-    const tl_chunked_request request = {spec->format,
-                                        tl_all_formats,
-                                        spec->members,
-                                        &spec->schema,
-                                        store,
-                                        context,
-                                        tl_open_flags(spec, flags)};
+    const tl_chunked_request request = {
+        spec->format, tl_folder_formats,         spec->members, &spec->schema, store,
+        context,      tl_open_flags(spec, flags)};
     TL_TRY((spec->format == &tl_safetensors_format ? tl_open_tensor
                                                    : tl_open_chunked)(arena, &request, out, err));
     tl_array_retain(*out);

@@ -8,7 +8,7 @@ static const tl_kind *const kinds[] = {
 tl_code tl_find_kind(const char *driver, const tl_kind **kind, const tl_format **format,
                      tl_error *err)
 {
-    const tl_formats tables[] = {tl_all_formats, tl_file_formats};
+    const tl_formats tables[] = {tl_folder_formats, tl_file_formats};
     tl_guess guess = {.typed = driver ? driver : ""};
     *kind = &tl_stored_kind;
     for (size_t i = 0; i < TL_COUNT(tables); i++)

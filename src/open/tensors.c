@@ -12,7 +12,7 @@ tl_code tl_open_weight(tl_arena *arena, tl_model *model, const tl_weight *weight
     const tl_tensor *tensor;
     TL_TRY(tl_model_tensor(model, weight, &file, &tensor, err));
     request.format = &tl_safetensors_format;
-    request.formats = tl_all_formats;
+    request.formats = tl_folder_formats;
     request.kvstore = file->store;
     request.stored = tl_tensor_to_json(arena, &file->header, tensor);
     request.generation = file->header.generation;

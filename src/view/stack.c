@@ -2,6 +2,7 @@
  * last layer that covers it. */
 #include <stdlib.h>
 
+#include "array/blocking.h"
 #include "base/lock.h"
 #include "view/view.h"
 

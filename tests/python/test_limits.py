@@ -124,3 +124,33 @@ def test_variables(text, printed):
     source = "import tensorlith as tl; print(tl.get_limits()['chunk_bytes'])"
     done = run_python(source, env={**os.environ, "TENSORLITH_MAX_CHUNK_BYTES": text})
     assert printed in done.stdout + done.stderr
+
+
+def test_the_deepest_stack_opens():
+    spec = {"driver": "array", "array": [1, 2], "dtype": "int32"}
+    for _ in range(60):
+        spec = {"driver": "stack", "layers": [spec]}
+    assert tl.open(spec).result().read().result().tolist() == [1, 2]
+
+
+def test_a_huge_prime_shard_gets_chunks():
+    prime = 2**61 - 1
+    layout = tl.ChunkLayout(write_chunk_shape=[prime], read_chunk_elements=2**40)
+    spec = {"driver": "zarr3", "kvstore": "memory://"}
+    with pytest.raises(ValueError, match=r"shard|large"):
+        tl.open(spec, create=True, dtype="int8", shape=[prime], chunk_layout=layout).result()
+
+
+def test_wide_objects_are_compared_in_any_order():
+    context, wide = tl.Context(), {str(i): i for i in range(100_000)}
+
+    def open_with(members, **mode):
+        metadata = {"shape": [1], "data_type": "int8", "attributes": {"wide": members}}
+        spec = {"driver": "zarr3", "kvstore": "memory://", "metadata": metadata}
+        return tl.open(spec, context=context, **mode).result()
+
+    open_with(wide, create=True)
+    backwards = dict(reversed(wide.items()))
+    assert open_with(backwards).shape == (1,)
+    with pytest.raises(ValueError, match="attributes"):
+        open_with({**backwards, "7": 8})

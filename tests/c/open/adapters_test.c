@@ -2,6 +2,7 @@
 #include "support.h"
 
 #include "kv/zip.h"
+#include "open/group.h"
 #include "open/spec.h"
 #include "spy.h"
 
@@ -101,7 +102,8 @@ static void expect_folder(const char *path, const char *expected)
 {
     tl_kvstore *folder;
     char *url;
-    OK(tl_detect_folder(&test_arena, normal(text("%s/%s", test_folder, path)), NULL, &folder, ERR));
+    OK(tl_detect_group(&test_arena, normal(text("%s/%s", test_folder, path)), NULL, true, &folder,
+                       &(bool){false}, ERR));
     OK(tl_kvstore_url(folder, &url, ERR));
     assert_string_equal(url, text("file://%s/%s", test_folder, expected));
     tl_free(url);
