@@ -13,7 +13,12 @@
 
 #ifdef TL_SANITIZED
 #include <sanitizer/asan_interface.h>
-#define tl_forbid(memory, size) __asan_poison_memory_region(memory, size)
+/* By way of a variable, or gcc takes the call for a read of memory that was never written. */
+static inline void tl_forbid(void *memory, size_t size)
+{
+    void *volatile address = memory;
+    __asan_poison_memory_region(address, size);
+}
 #define tl_allow(memory, size) __asan_unpoison_memory_region(memory, size)
 #else
 #define TL_SANITIZED 0
