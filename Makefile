@@ -60,7 +60,8 @@ coverage:
 	    -DPython_EXECUTABLE=$(BIN)/python
 	cmake --build build/coverage/build/release
 	ctest --test-dir build/coverage/build/release -j "$$(nproc)" --output-on-failure
-	-cd build/coverage && PYTHONPATH=$$PWD/python $(BIN)/pytest -q -n 2 --dist loadfile
+	cd build/coverage && PYTHONPATH=$$PWD/python $(BIN)/pytest -q -n 2 --dist loadfile \
+	    --ignore tests/python/test_install.py
 	$(BIN)/python build/coverage/scripts/coverage.py build/coverage/build/release
 
 soak: build

@@ -26,10 +26,11 @@ const char *tl_os_describe(int os_error, char *space, size_t size);
 void tl_os_wait(_Atomic uint32_t *word, uint32_t expected, double seconds);
 void tl_os_wake_all(_Atomic uint32_t *word);
 
-/* Zeroed memory that is aligned for huge pages and asks for them. NULL if there is none. */
+/* Zeroed pages, or NULL. The second aligns them for huge pages, and asks for those. */
 enum { TL_HUGE_PAGE = 2 << 20 };
+void *tl_os_map(size_t size);
 void *tl_os_map_huge(size_t size);
-void tl_os_unmap_huge(void *memory, size_t size);
+void tl_os_unmap(void *memory, size_t size);
 
 /* Lets the system reclaim such memory until it is next written. False if it cannot. */
 bool tl_os_abandon(void *memory, size_t size);

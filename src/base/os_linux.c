@@ -133,13 +133,18 @@ int64_t tl_os_memory_size(void)
     return pages < 0 ? 0 : pages * sysconf(_SC_PAGESIZE);
 }
 
+void *tl_os_map(size_t size)
+{
+    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return memory == MAP_FAILED ? NULL : memory;
+}
+
 void *tl_os_map_huge(size_t size)
 {
     if (size > (size_t)1 << 62) return NULL;
     size = whole_pages(size);
-    char *raw =
-        mmap(NULL, size + TL_HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (raw == MAP_FAILED) return NULL;
+    char *raw = tl_os_map(size + TL_HUGE_PAGE);
+    if (!raw) return NULL;
     size_t lead = -(uintptr_t)raw % TL_HUGE_PAGE;
     if (lead) munmap(raw, lead);
     munmap(raw + lead + size, TL_HUGE_PAGE - lead);
@@ -147,7 +152,7 @@ void *tl_os_map_huge(size_t size)
     return raw + lead;
 }
 
-void tl_os_unmap_huge(void *memory, size_t size)
+void tl_os_unmap(void *memory, size_t size)
 {
     munmap(memory, whole_pages(size));
 }

@@ -52,7 +52,9 @@ static void destroy_buffer(tl_scratch buffer)
     if (is_large(buffer.capacity) && buffer.capacity > most_idle_bytes())
         tl_spare_give(buffer.data, (size_t)buffer.capacity);
     else if (is_large(buffer.capacity))
-        tl_os_unmap_huge(buffer.data, (size_t)buffer.capacity);
+        tl_os_unmap(buffer.data, (size_t)buffer.capacity);
+    else if (reuse && buffer.capacity >= TL_PAGES_FROM)
+        tl_spare_give_pages(buffer.data, (size_t)buffer.capacity);
     else
         free(buffer.data);
 }
@@ -111,9 +113,10 @@ static tl_scratch acquire(int64_t size)
             return take(own, i);
     if (capacity > most_idle_bytes())
         return (tl_scratch){tl_spare_take((size_t)capacity), capacity};
-    return (tl_scratch){is_large(capacity) ? tl_os_map_huge((size_t)capacity)
-                                           : aligned_alloc(SMALLEST, (size_t)capacity),
-                        capacity};
+    if (is_large(capacity)) return (tl_scratch){tl_os_map_huge((size_t)capacity), capacity};
+    if (capacity >= TL_PAGES_FROM)
+        return (tl_scratch){tl_spare_take_pages((size_t)capacity), capacity};
+    return (tl_scratch){aligned_alloc(SMALLEST, (size_t)capacity), capacity};
 }
 
 tl_code tl_scratch_reserve(tl_scratch *scratch, int64_t size, int64_t keep, tl_error *err)

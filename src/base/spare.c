@@ -90,6 +90,45 @@ static void drop_lists(void)
     }
 }
 
+enum { DEPOTS = 4 };
+_Static_assert(TL_PAGES_FROM << DEPOTS == TL_HUGE_PAGE, "One for each power of two");
+static list depots[DEPOTS]; /* Each under its own lock. */
+
+static list *depot_of(size_t size)
+{
+    return &depots[__builtin_ctzll(size / TL_PAGES_FROM)];
+}
+
+static block *take_from_depot(size_t size)
+{
+    list *depot = depot_of(size);
+    tl_lock(depot);
+    block *taken = depot->first;
+    if (taken) *depot = (list){size, depot->bytes - size, taken->next};
+    tl_unlock(depot);
+    return taken;
+}
+
+void *tl_spare_take_pages(size_t size)
+{
+    void *taken = take_from_depot(size);
+    return taken ? taken : tl_os_map(size);
+}
+
+void tl_spare_give_pages(void *memory, size_t size)
+{
+    list *depot = depot_of(size);
+    block *given = memory;
+    tl_lock(depot);
+    const bool kept = depot->bytes < MOST_LISTED;
+    if (kept) {
+        given->next = depot->first;
+        *depot = (list){size, depot->bytes + size, given};
+    }
+    tl_unlock(depot);
+    if (!kept) tl_os_unmap(memory, size);
+}
+
 static size_t rounded(size_t size)
 {
     return size + -size % TL_HUGE_PAGE;
@@ -113,7 +152,7 @@ static void *take_or_drop_all(size_t size)
     }
     tl_unlock(spares);
     for (int i = 0; i < SLOTS; i++)
-        if (dropped[i].memory) tl_os_unmap_huge(dropped[i].memory, dropped[i].size);
+        if (dropped[i].memory) tl_os_unmap(dropped[i].memory, dropped[i].size);
     drop_lists();
     return NULL;
 }
@@ -128,6 +167,8 @@ void *tl_spare_take(size_t size)
 void tl_spare_trim(void)
 {
     take_or_drop_all(0);
+    for (size_t size = TL_PAGES_FROM; size < TL_HUGE_PAGE; size *= 2)
+        for (block *b; (b = take_from_depot(size));) tl_os_unmap(b, size);
 }
 
 static bool keep(mapping given, size_t most)
@@ -149,7 +190,7 @@ static void give_mapped(mapping pages)
 {
     const size_t most = (size_t)tl_max(TL_GIB, tl_os_memory_size() / 8);
     if (pages.size > most || !tl_os_abandon(pages.memory, pages.size) || !keep(pages, most))
-        tl_os_unmap_huge(pages.memory, pages.size);
+        tl_os_unmap(pages.memory, pages.size);
 }
 
 void tl_spare_give(void *memory, size_t size)

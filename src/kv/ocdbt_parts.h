@@ -216,8 +216,14 @@ typedef struct tl_ocdbt_draft {
     tl_ocdbt_config config;
     tl_ocdbt_history history;
     bool changed;
-    tl_table files; /* Under its lock: the new ones that it refers to. */
+    tl_table files;    /* Under its lock: the new ones that it refers to. */
+    tl_table replaced; /* Likewise: the cache's names for the nodes that it has new copies of. */
 } tl_ocdbt_draft;
+
+/* Notes a node that the draft replaces. Once it is published, only old versions need those, so they
+ * leave the cache, or a writer would fill that with them. */
+void tl_ocdbt_node_replace(tl_ocdbt_draft *draft, const tl_ocdbt_entry *entry);
+void tl_ocdbt_forget_replaced(const tl_ocdbt_draft *draft);
 
 /* These two may be called from several threads. The place lasts as long as the draft. */
 tl_code tl_ocdbt_draft_use(tl_ocdbt_draft *draft, tl_ocdbt_file *file, tl_error *err);

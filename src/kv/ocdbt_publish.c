@@ -201,6 +201,8 @@ static void end_attempt(attempt *a)
     for (const tl_entry *entry = a->draft.files.oldest; entry; entry = entry->newer)
         if (a->may_be_visible) tl_ocdbt_file_keep(entry->value);
     tl_table_clear(&a->draft.files, release_file);
+    if (a->done) tl_ocdbt_forget_replaced(&a->draft);
+    tl_table_clear(&a->draft.replaced, NULL);
     tl_arena_free(&a->draft.arena);
     tl_object_release(a->held);
     tl_ocdbt_manifest_release(a->old);

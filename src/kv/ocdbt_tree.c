@@ -74,6 +74,21 @@ void tl_ocdbt_node_remember(tl_ocdbt *db, const tl_ocdbt_entry *entry, tl_bytes 
     free(name.data);
 }
 
+void tl_ocdbt_node_replace(tl_ocdbt_draft *draft, const tl_ocdbt_entry *entry)
+{
+    tl_builder name = name_node(draft->db, entry);
+    tl_lock(draft);
+    if (!name.failed) tl_table_insert(&draft->replaced, name.data, name.length);
+    tl_unlock(draft);
+    free(name.data);
+}
+
+void tl_ocdbt_forget_replaced(const tl_ocdbt_draft *draft)
+{
+    for (const tl_entry *name = draft->replaced.oldest; name; name = name->newer)
+        tl_lru_put(&cache, name->key, name->length, NULL, 0);
+}
+
 /* Of the threads that miss one node, one reads it at a time, so the rest usually need not. */
 static tl_code fetch(tl_ocdbt *db, const tl_ocdbt_entry *entry, const tl_builder *name,
                      tl_ocdbt_node **out, tl_error *err)

@@ -182,6 +182,7 @@ static tl_code rewrite_subtree(void *rewrites, int64_t index, tl_error *err)
         rc = rewrite_subtree(r, 0, err);
     } else {
         rc = r->old.height ? rewrite_interior(r, node, err) : rewrite_leaf(r, node->entries, err);
+        if (r->changed) tl_ocdbt_node_replace(r->draft, &r->old.entry);
     }
     tl_ocdbt_node_release(node);
     return rc;

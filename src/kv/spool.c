@@ -51,7 +51,7 @@ static void release_slab(slab *s)
     if (s->data && s->capacity == LARGEST_SLAB)
         tl_spare_give(s->data, LARGEST_SLAB);
     else if (s->data && s->capacity >= TL_HUGE_PAGE)
-        tl_os_unmap_huge(s->data, (size_t)s->capacity);
+        tl_os_unmap(s->data, (size_t)s->capacity);
     else
         free(s->data);
     release_spool(s->spool);

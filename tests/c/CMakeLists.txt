@@ -7,6 +7,10 @@ add_library(test_support STATIC support.c model.c spy.c)
 target_include_directories(test_support PUBLIC . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(test_support PUBLIC tensorlith_static PkgConfig::cmocka m)
 
+if(CMAKE_CROSSCOMPILING_EMULATOR)
+  target_compile_definitions(test_support PRIVATE EMULATED)
+endif()
+
 file(GLOB tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.c)
 if(NOT TENSORLITH_NETWORK)
   list(FILTER tests EXCLUDE REGEX "^net/")

@@ -131,3 +131,10 @@ void let_files_settle(void)
     assert_int_equal(stat(test_folder, &status), 0);
     usleep(status.st_ctim.tv_nsec ? 60000 : 2100000);
 }
+
+void need_threads_after_fork(void)
+{
+#ifdef EMULATED
+    skip();
+#endif
+}

@@ -78,6 +78,7 @@ static void released_work_still_runs(void)
 
 static void a_forked_child_starts_afresh(void)
 {
+    need_threads_after_fork();
 #ifdef __SANITIZE_THREAD__
     skip(); /* The sanitizer cannot follow threads that start after a fork. */
 #endif

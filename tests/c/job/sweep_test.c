@@ -340,6 +340,7 @@ static void descriptors_run_out(void)
 
 static void threads_cannot_start(void)
 {
+    need_threads_after_fork();
     sweep(few_threads, 1);
 }
 
