@@ -35,7 +35,7 @@ typedef struct outcome {
 
 typedef enum option_kind {
     FLAG,   /* It also has the form --no-NAME. */
-    TEXT,   /* The next three go to the library as strings. */
+    TEXT,   /* This and the next two go to the library as strings. */
     CHOICE, /* One of `choices`. */
     PATH,
     COUNT, /* A whole number, or any number, that is not negative. */

@@ -184,7 +184,8 @@ tl_future *start_cat(call *c)
     if (isatty(STDOUT_FILENO) && !value_of(c, "limit"))
         snprintf(more + length, 32, ",\"limit\":%d", VALUES_ON_A_TERMINAL);
     char *options = options_json(c, more);
-    tl_future *job = tl_cat_async(c->specs[0], options, write_values, c, c->context);
+    tl_future *job =
+        tl_cat_async(c->specs[0], options ? options : c->options, write_values, c, c->context);
     free(options);
     return job;
 }

@@ -77,7 +77,7 @@ static PyMethodDef *const tables[] = {
     ocdbt_functions,
     transaction_functions,
     transform_functions,
-    view_functions,
+    view_functions, virtual_functions,
 };
 // clang-format on
 

@@ -186,10 +186,13 @@ extern PyType_Spec array_spec;
 extern PyObject *array_base_type;
 extern PyMethodDef array_functions[], call_functions[], group_functions[], job_functions[],
     gather_functions[], transaction_functions[], kvstore_functions[], transform_functions[],
-    ocdbt_functions[], view_functions[];
+    ocdbt_functions[], view_functions[], virtual_functions[];
 
 /* Takes over the reference. */
 PyObject *wrap_array(tl_array *array);
+
+/* Wraps the array that a call has made, which may be NULL for None, or raises its error. */
+PyObject *take_array(tl_code code, tl_array **array, const tl_error *err);
 
 /* A value_maker for futures whose value is a tl_array. */
 PyObject *make_array(tl_future *future);

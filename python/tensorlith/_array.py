@@ -13,7 +13,6 @@ from . import _dtype, _flags, _json, _native
 from ._attributes import Attributes
 from ._bound import check_picklable
 from ._context import Batch
-from ._dlpack import Exporter
 from ._domain import IndexDomain
 from ._future import Future
 from ._kvstore import KvStore
@@ -57,7 +56,10 @@ class TensorStore(_native.Array, Described):
 
     @property
     def np(self) -> NumpyView:
-        """The array under NumPy's rules, which reads and writes at once."""
+        """The array under NumPy's rules, which reads and writes at once.
+
+        Making it waits for the current bounds, and later resizes do not change its shape.
+        """
         return NumpyView(self)
 
     @property
@@ -111,7 +113,7 @@ class TensorStore(_native.Array, Described):
     def kvstore(self) -> KvStore | None:
         """The store that holds the array."""
         handle = _native.array_parts(self)[3]
-        return None if handle is None else KvStore(handle).with_transaction(self.transaction)
+        return None if handle is None else KvStore._of(handle).with_transaction(self.transaction)
 
     @property
     def base(self) -> TensorStore | None:
@@ -218,9 +220,22 @@ class TensorStore(_native.Array, Described):
     def __dlpack_device__(self) -> tuple[int, int]:
         return (1, 0)
 
-    def __dlpack__(self, **options: Any) -> Any:
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
         """Reads the view into new memory, for the `from_dlpack` of PyTorch, JAX or NumPy."""
-        return Exporter(self.dtype.name, lambda: self.read().result()).__dlpack__(**options)
+        _native.dlpack_check(self.dtype.name)
+        if copy is False:
+            raise BufferError("A stored array cannot be exported without a copy")
+        if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
+            raise BufferError("An array can only be exported to the CPU's memory")
+        versioned = max_version is not None and max_version[0] >= 1
+        return _native.dlpack_export(self.read().result(), self.dtype.name, versioned)
 
     def __copy__(self) -> TensorStore:
         return self

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 from . import _native
+from ._json import printable
 
 inf = 2**62 - 1
 """An index that stands for infinity."""
@@ -16,7 +17,7 @@ RawDim: TypeAlias = tuple[int, int, bool, bool, str]
 
 
 def quoted(label: str) -> str:
-    return json.dumps(label, ensure_ascii=False)
+    return printable(json.dumps(label, ensure_ascii=False))
 
 
 def interval_text(dim: RawDim) -> str:

@@ -34,9 +34,18 @@ class Group(Mapping[str, "TensorStore | Group"]):
 
     __slots__ = ("_handle", "_of_tensors")
 
-    def __init__(self, handle: _native.GroupHandle) -> None:
+    _handle: _native.GroupHandle
+    _of_tensors: bool
+
+    def __init__(self, *args: object) -> None:
+        raise TypeError("Use open_group() to get a group")
+
+    @classmethod
+    def _of(cls, handle: _native.GroupHandle) -> Group:
+        self = cls.__new__(cls)
         self._handle = handle
         self._of_tensors = self.driver == "safetensors"
+        return self
 
     def _names(self) -> list[str]:
         names = _native.group_list(self._handle).result()
@@ -58,7 +67,7 @@ class Group(Mapping[str, "TensorStore | Group"]):
         if found is None:
             raise KeyError(name)
         if not isinstance(found, TensorStore):
-            return Group(found)
+            return Group._of(found)
         return found if self._of_tensors else self._adopt(found, name)
 
     def __iter__(self) -> Iterator[str]:
@@ -79,7 +88,7 @@ class Group(Mapping[str, "TensorStore | Group"]):
     @property
     def kvstore(self) -> KvStore:
         """The store that holds the group."""
-        return KvStore(_native.group_parts(self._handle)[2]).with_transaction(self.transaction)
+        return KvStore._of(_native.group_parts(self._handle)[2]).with_transaction(self.transaction)
 
     @property
     def transaction(self) -> Transaction | None:
@@ -118,7 +127,7 @@ class Group(Mapping[str, "TensorStore | Group"]):
 
     def create_group(self, name: str) -> Group:
         """Creates a subgroup, and those that lead to it."""
-        return Group(_native.group_create_group(self._handle, os.fsencode(name)).result())
+        return Group._of(_native.group_create_group(self._handle, os.fsencode(name)).result())
 
     def append(self, data: Mapping[str, Any], dim: int | str = 0) -> None:
         """Grows the named arrays along a dimension and writes their data, in one atomic commit.
@@ -161,7 +170,7 @@ class Group(Mapping[str, "TensorStore | Group"]):
 
 
 def _reopen(json: Any, flags: int) -> Group:
-    return _native.group_open(_json.dumps(json), flags, None, Group).result()
+    return _native.group_open(_json.dumps(json), flags, None, Group._of).result()
 
 
 def open_group(
@@ -196,6 +205,6 @@ def open_group(
         parsed._text,
         flags,
         parsed._bound or handle_of(context),
-        Group,
+        Group._of,
         transaction_for_opening(transaction, spec),
     )

@@ -45,7 +45,7 @@ def _plain(operand: Source) -> Any:
     """A path or JSON as it was given, or else a Spec that holds on to its resources."""
     held = operand.get("kvstore") if isinstance(operand, Mapping) else operand
     if isinstance(held, TensorStore | Group | KvStore) and getattr(held, "transaction", None):
-        raise ValueError("A job runs outside transactions: commit first, then pass the array again")
+        raise ValueError("A job runs outside transactions: commit, then pass an unbound handle")
     if isinstance(operand, TensorStore):
         return operand.spec(retain_context=True)
     if isinstance(operand, Group):
@@ -83,8 +83,7 @@ def _texts(
 
 def _warn(sentences: Sequence[str], stacklevel: int) -> None:
     for sentence in sentences:
-        shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in sentence)
-        warnings.warn(shown, ConversionWarning, stacklevel=stacklevel)
+        warnings.warn(_json.printable(sentence), ConversionWarning, stacklevel=stacklevel)
 
 
 def _run(
@@ -97,7 +96,9 @@ def _run(
     if progress is not None and not callable(progress):
         raise TypeError(f"`progress` must be callable, not {type(progress).__name__}")
     texts, handle = _texts(operands, context)
-    if "safe" in options and any(map(_is_safe, operands)):
+    if any(map(_is_safe, operands)):
+        if "safe" not in options:
+            raise ValueError(f"{name} has no safe mode: give it the path if you trust the data")
         options["safe"] = True
     chosen = _json.dumps({key: value for key, value in options.items() if value is not None})
     text = _native.job_run(name, chosen, handle, progress, *texts)
@@ -201,8 +202,8 @@ def pyramid(
     )
 
 
-def _listed(values: str | Sequence[object] | None) -> str | None:
-    return values if values is None or isinstance(values, str) else ",".join(map(str, values))
+def _listed(values: str | Sequence[object] | None) -> str | list[object] | None:
+    return values if values is None or isinstance(values, str) else list(values)
 
 
 def verify(
@@ -242,5 +243,8 @@ def diff(
 
 
 def recover(path: str | os.PathLike[str], *, context: Context | None = None) -> Report:
-    """Completes or undoes the atomic commits under a local folder whose processes have died."""
+    """Completes or undoes the atomic commits under a local folder whose processes have died.
+
+    Returns a report, which counts the commits that were "finished" and "discarded".
+    """
     return _run("recover", (path,), context, None)

@@ -9,6 +9,11 @@ from typing import Any
 import numpy as np
 
 
+def printable(text: str) -> str:
+    """Spells out what a terminal would act on or hide."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
 def _plain(value: Any) -> Any:
     if hasattr(value, "to_json"):
         return value.to_json()

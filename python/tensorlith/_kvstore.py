@@ -173,8 +173,16 @@ class KvStore:
     __slots__ = ("_handle",)
     __iter__ = None
 
-    def __init__(self, handle: _native.KvStoreHandle) -> None:
+    _handle: _native.KvStoreHandle
+
+    def __init__(self, *args: object) -> None:
+        raise TypeError("Use KvStore.open() to get a store")
+
+    @classmethod
+    def _of(cls, handle: _native.KvStoreHandle) -> KvStore:
+        self = cls.__new__(cls)
         self._handle = handle
+        return self
 
     @staticmethod
     def open(
@@ -184,7 +192,7 @@ class KvStore:
         json, bound = KvStoreSpec(spec)._under_own_context()
         text, handle = _json.dumps(json), bound or handle_of(context)
         return finished(
-            lambda: KvStore(_native.kvstore_open(text, handle)).with_transaction(transaction)
+            lambda: KvStore._of(_native.kvstore_open(text, handle)).with_transaction(transaction)
         )
 
     def spec(
@@ -207,13 +215,13 @@ class KvStore:
 
     def with_transaction(self, transaction: Transaction | None) -> KvStore:
         """The same store in a transaction, or with None in none."""
-        return KvStore(
+        return KvStore._of(
             _native.kvstore_with_transaction(self._handle, transaction_handle(transaction))
         )
 
     def copy(self) -> KvStore:
         """A handle to the same store whose `path` can be changed on its own."""
-        return KvStore(self._handle)
+        return KvStore._of(self._handle)
 
     __copy__ = copy
 

@@ -23,7 +23,7 @@ _CELL = 'style="text-align:left"'
 
 def _escaped(value: object) -> str:
     text = str(value)
-    shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:_MOST_CHARACTERS])
+    shown = _json.printable(text[:_MOST_CHARACTERS])
     return html.escape(shown) + "…" * (len(text) > _MOST_CHARACTERS)
 
 

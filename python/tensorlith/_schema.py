@@ -7,7 +7,7 @@ from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
-from . import _dtype, _json, _native
+from . import _dtype, _fill, _json, _native
 from ._domain import IndexDomain
 from ._indexable import Indexable
 from ._layout import ChunkLayout
@@ -68,7 +68,7 @@ def schema_parts(options: SchemaOptions, known_dtype: str | None = None) -> list
         given["dtype"] = _dtype.dtype(given["dtype"]).name
     if "fill_value" in given:
         name = given.get("dtype") or (parts and parts[0].get("dtype")) or known_dtype
-        given["fill_value"] = _dtype.fill_to_json(
+        given["fill_value"] = _fill.fill_to_json(
             given["fill_value"], _dtype.dtype(name) if name else None
         )
     return [given, *parts] if given else parts
@@ -101,7 +101,7 @@ class Described(Indexable):
     def fill_value(self) -> np.ndarray[Any, Any] | None:
         """The value of what was never written."""
         json = self._schema_json()
-        return _dtype.fill_from_json(
+        return _fill.fill_from_json(
             json.get("fill_value"), _dtype.dtype(json["dtype"]) if "dtype" in json else None
         )
 
@@ -190,7 +190,7 @@ class Schema(PartlyKnown):
             for axis in range(values.ndim):
                 if (values == values.take([0], axis)).all():
                     values = values.take([0], axis)
-            json["fill_value"] = _dtype.fill_to_json(values, None)
+            json["fill_value"] = _fill.fill_to_json(values, None)
         return Schema(json)
 
     def to_json(self, include_defaults: bool = False) -> Any:

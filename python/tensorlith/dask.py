@@ -166,6 +166,8 @@ def copy(
     """
     if options.get("dtype") is not None:
         options["dtype"] = _dtype.dtype(options["dtype"]).name
+    if _jobs._is_safe(source):
+        options["safe"] = True
     job = _Copy(_for_workers(source), _for_workers(target), options, context)
     begun = job.step("begin")
     _jobs._warn(begun["warnings"], stacklevel=3)

@@ -73,4 +73,12 @@ tl_code tl_layout_choose(const tl_layout *layout, int rank, const int64_t *exten
 tl_code tl_layout_choose_both(const tl_layout *layout, int rank, const int64_t *extents,
                               int64_t *read, int64_t *write, tl_error *err);
 
+/* Makes it a demand that dimension `d` have this value. */
+static inline void tl_wishes_demand(tl_wishes *wishes, int d, int64_t value)
+{
+    wishes->integers[d] = value;
+    wishes->set |= tl_bit(d);
+    wishes->hard |= tl_bit(d);
+}
+
 #endif

@@ -25,8 +25,7 @@ static int64_t nearest_divisor(int64_t of, int64_t extent)
         if (of % (extent - gap) == 0) return extent - gap;
         if (of % (extent + gap) == 0) return extent + gap;
     }
-    for (int64_t rest; (rest = of % extent); extent = rest) of = extent;
-    return extent; /* Their greatest common divisor. */
+    return tl_common_divisor(of, extent);
 }
 
 static int64_t nearest_multiple(int64_t of, int64_t extent)

@@ -6,8 +6,6 @@
 #include "base/checked.h"
 #include "base/spare.h"
 
-enum { CACHE_LINE = 64 };
-
 typedef struct owned {
     tl_buffer buffer;
     void *memory;
@@ -52,7 +50,7 @@ tl_code tl_buffer_create(const tl_dtype *dtype, int rank, const int64_t *shape, 
     int64_t bytes = tl_product(rank, shape, dtype->size);
     owned *self = malloc(sizeof *self);
     if (!self) return tl_no_memory(err);
-    self->size = (size_t)bytes + ((size_t)bytes < TL_MAPPED_FROM ? CACHE_LINE : 0);
+    self->size = (size_t)bytes + ((size_t)bytes < TL_MAPPED_FROM ? TL_CACHE_LINE : 0);
     self->memory = tl_spare_take(self->size);
     if (!self->memory) {
         free(self);
@@ -60,7 +58,7 @@ tl_code tl_buffer_create(const tl_dtype *dtype, int rank, const int64_t *shape, 
                        "Not enough memory for %s values of shape %s; read a smaller region",
                        dtype->name, tl_show_shape(rank, shape).text);
     }
-    char *data = (char *)self->memory + -(uintptr_t)self->memory % CACHE_LINE;
+    char *data = (char *)self->memory + -(uintptr_t)self->memory % TL_CACHE_LINE;
     self->buffer = tl_buffer_dense(data, dtype, rank, shape, order);
     if (tl_dtype_is_text(dtype)) memset(data, 0, (size_t)bytes);
     *out = &self->buffer;

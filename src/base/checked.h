@@ -5,6 +5,8 @@
 #include "tensorlith/common.h"
 
 #define TL_COUNT(array) (sizeof(array) / sizeof *(array))
+enum { TL_CACHE_LINE = 64 };
+
 #define TL_KIB ((int64_t)1 << 10)
 #define TL_MIB ((int64_t)1 << 20)
 #define TL_GIB ((int64_t)1 << 30)

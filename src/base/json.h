@@ -53,6 +53,9 @@ const tl_json *tl_json_literal(tl_arena *arena, const char *text);
 /* Appends compact text. */
 void tl_json_print(tl_builder *builder, const tl_json *value);
 
+/* The same text, held by the arena. */
+const char *tl_json_spell(tl_arena *arena, const tl_json *value);
+
 /* Ends a public call whose outcome so far is `code`: prints `value` for the caller to free, and
  * frees the arena in which it was built. */
 tl_code tl_json_deliver(tl_arena *arena, tl_code code, const tl_json *value, char **out,
@@ -124,6 +127,12 @@ bool tl_json_equal(const tl_json *a, const tl_json *b);
 /* ---- Building (json.c) ---- */
 
 extern const tl_json tl_json_null;
+
+/* For a member that must be there even if it has no value. */
+static inline const tl_json *tl_json_or_null(const tl_json *value)
+{
+    return value ? value : &tl_json_null;
+}
 const tl_json *tl_json_bool(bool value);
 const tl_json *tl_json_int(tl_arena *arena, int64_t value);
 const tl_json *tl_json_uint(tl_arena *arena, uint64_t value);

@@ -50,6 +50,13 @@ void tl_json_print(tl_builder *builder, const tl_json *value)
     }
 }
 
+const char *tl_json_spell(tl_arena *arena, const tl_json *value)
+{
+    tl_builder text = {0};
+    tl_json_print(&text, value);
+    return tl_builder_keep(&text, arena);
+}
+
 tl_code tl_json_deliver(tl_arena *arena, tl_code code, const tl_json *value, char **out,
                         tl_error *err)
 {

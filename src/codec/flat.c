@@ -4,7 +4,6 @@
 #include "kernel/bits.h"
 
 /* Fortran order is mostly read into C order, and transposing wants whole cache lines. */
-enum { CACHE_LINE = 64 };
 #define THICKEST_SLAB (32 * TL_MIB)
 #define READ_AHEAD_BYTES (128 * TL_KIB)
 
@@ -124,7 +123,7 @@ static void cut_slab(const tl_flat *codec, tl_codec *slab)
     const int last = slab->rank - 1;
     int64_t limit = TL_SLAB_BYTES;
     if (last > 0 && slab->order[last] != last)
-        limit = tl_clamp(tl_mul_saturated(codec->strides[last] / slab->dtype->size, CACHE_LINE),
+        limit = tl_clamp(tl_mul_saturated(codec->strides[last] / slab->dtype->size, TL_CACHE_LINE),
                          limit, THICKEST_SLAB);
     for (int d = 0; d <= last; d++)
         slab->shape[d] = tl_clamp(limit / codec->strides[d], 1, slab->shape[d]);

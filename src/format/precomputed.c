@@ -206,7 +206,8 @@ static tl_code examine_key(void *store, const char *key, tl_error *err)
                 err, TL_FAILED_PRECONDITION,
                 "%s is compressed, and of CloudVolume's compressed files only \".gz\" can be read",
                 tl_kv_show(store, key).text);
-    return tl_ends_with(key, ".shard") || is_chunk_key(key) ? TL_ABORTED : TL_OK;
+    const char *slash = strrchr(key, '/');
+    return tl_is_scale_file(slash ? slash + 1 : key) ? TL_ABORTED : TL_OK;
 }
 
 static tl_code check_store(const tl_description *d, const tl_kvstore *store, tl_error *err)

@@ -238,13 +238,6 @@ bool tl_scale_region(const tl_scale *s, int64_t *shape)
     return boxes;
 }
 
-static void require(tl_wishes *wishes, int d, int64_t value)
-{
-    wishes->integers[d] = value;
-    wishes->set |= tl_bit(d);
-    wishes->hard |= tl_bit(d);
-}
-
 static tl_code constrain_layout(const tl_scale *s, tl_schema *schema, tl_error *err)
 {
     tl_layout layout = {TL_VOXEL_RANK,
@@ -256,14 +249,14 @@ static tl_code constrain_layout(const tl_scale *s, tl_schema *schema, tl_error *
     if (chunked && sized && s->sharded) tl_scale_region(s, region);
     for (int d = 0; d < TL_VOXEL_RANK; d++) {
         const tl_dim dim = schema->domain[d];
-        if (dim.lower != TL_NO_LOWER) require(&layout.origin, d, dim.lower);
+        if (dim.lower != TL_NO_LOWER) tl_wishes_demand(&layout.origin, d, dim.lower);
         if (s->encoding.block[0])
-            require(&layout.chunks[TL_CODEC_CHUNK].shape, d,
-                    d < TL_SPACE ? s->encoding.block[d] : 1);
+            tl_wishes_demand(&layout.chunks[TL_CODEC_CHUNK].shape, d,
+                             d < TL_SPACE ? s->encoding.block[d] : 1);
         if (d == TL_CHANNEL ? dim.upper == TL_NO_UPPER || !dim.upper : !chunked) continue;
-        require(read, d, d < TL_SPACE ? s->chunk[d] : dim.upper);
+        tl_wishes_demand(read, d, d < TL_SPACE ? s->chunk[d] : dim.upper);
         if (d == TL_CHANNEL || (tl_json_get(s->scale, "sharding") && (sized || !s->sharded)))
-            require(write, d, d < TL_SPACE ? region[d] : dim.upper);
+            tl_wishes_demand(write, d, d < TL_SPACE ? region[d] : dim.upper);
     }
     return tl_schema_set_layout(schema, &layout, err);
 }

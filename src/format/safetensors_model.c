@@ -91,7 +91,9 @@ static tl_code open_single(tl_model *model, bool *found, tl_error *err)
 static tl_code explain_bad_index(const tl_kvstore *store, tl_code code, tl_error *err)
 {
     const char *other = tl_sniff_impostor(store);
-    return other ? tl_kv_wrap(store, "", "reading", tl_undecodable(err, "%s", other), err) : code;
+    return other ? tl_kv_wrap(store, "", "reading",
+                              tl_fail(err, TL_FAILED_PRECONDITION, "%s", other), err)
+                 : code;
 }
 
 static tl_code open_index(tl_model *model, bool *found, tl_error *err)
@@ -181,15 +183,16 @@ static tl_code open_folder(tl_arena *arena, const tl_kvstore *store, tl_model **
     const char *name = c.kinds[kind].first;
     if (!name) return TL_OK;
     if (kind == SHARD)
-        return tl_undecodable(err,
-                              "%s is a shard, but its folder has no index, as after an "
-                              "incomplete download. Open each shard by itself",
-                              tl_kv_show(store, tl_arena_printf(arena, "%s%s", slash, name)).text);
+        return tl_fail(err, TL_FAILED_PRECONDITION,
+                       "%s is a shard, but its folder has no index, as after an "
+                       "incomplete download. Open each shard by itself",
+                       tl_kv_show(store, tl_arena_printf(arena, "%s%s", slash, name)).text);
     if (c.kinds[kind].second)
-        return tl_undecodable(err, "%s holds %d models, among them %s and %s. Open one of them",
-                              tl_kv_show(store, slash).text, c.kinds[kind].count,
-                              tl_tensor_name_show(name).text,
-                              tl_tensor_name_show(c.kinds[kind].second).text);
+        return tl_fail(err, TL_FAILED_PRECONDITION,
+                       "%s holds %d models, among them %s and %s. Open one of them",
+                       tl_kv_show(store, slash).text, c.kinds[kind].count,
+                       tl_tensor_name_show(name).text,
+                       tl_tensor_name_show(c.kinds[kind].second).text);
     return open_at(arena, store, tl_arena_printf(arena, "%s%s%s", store->path, slash, name), out,
                    err);
 }
@@ -232,7 +235,8 @@ static tl_code check_unchanged(const tl_model *model, tl_error *err)
     if (tl_kv_is_far(model->store)) return TL_OK;
     tl_code rc = tl_kv_open(model->store, "", TL_ACCESS_NOTHING, &index, err);
     if (!rc && !(index && tl_generation_equal(&index->generation, &model->generation)))
-        rc = tl_undecodable(err, "It has changed since it was opened; open it again");
+        rc = tl_fail(err, TL_FAILED_PRECONDITION,
+                     "It has changed since it was opened; open it again");
     tl_object_release(index);
     return tl_kv_wrap(model->store, "", "reading", rc, err);
 }
@@ -262,9 +266,10 @@ tl_code tl_model_tensor(tl_model *model, const tl_weight *weight, const tl_model
     *file = model->files[weight->file];
     *out = tl_tensor_find(&(*file)->header, weight->name);
     return *out ? TL_OK
-                : tl_undecodable(err, "%s lacks the tensor %s, which the index puts there",
-                                 tl_kv_show((*file)->store, "").text,
-                                 tl_tensor_name_show(weight->name).text);
+                : tl_fail(err, TL_FAILED_PRECONDITION,
+                          "%s lacks the tensor %s, which the index puts there",
+                          tl_kv_show((*file)->store, "").text,
+                          tl_tensor_name_show(weight->name).text);
 }
 
 tl_code tl_model_load_all(tl_model *model, tl_error *err)

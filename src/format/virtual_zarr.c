@@ -98,19 +98,12 @@ const tl_weight *tl_virtual_find(tl_arena *arena, const tl_model *model, const c
     return weight && tl_streq(tl_virtual_name(arena, weight->name), name) ? weight : NULL;
 }
 
-static const char *text_of(tl_arena *arena, const tl_json *json)
-{
-    tl_builder text = {0};
-    tl_json_print(&text, json);
-    return tl_builder_keep(&text, arena);
-}
-
 tl_code tl_virtual_group_metadata(tl_arena *arena, tl_model *model, const char **out, tl_error *err)
 {
     const tl_json *attributes;
     TL_TRY(tl_model_attributes(model, arena, &attributes, err));
     *out = tl_arena_printf(arena, "{\"zarr_format\":3,\"node_type\":\"group\",\"attributes\":%s}",
-                           text_of(arena, attributes));
+                           tl_json_spell(arena, attributes));
     return tl_arena_check(arena, TL_OK, err);
 }
 
@@ -121,9 +114,9 @@ const char *tl_virtual_array_metadata(tl_arena *arena, const tl_virtual_array *a
     const tl_dtype *dtype = tl_dtype_find(is_packed(tensor) ? "uint8" : tensor->type->dtype);
     const char *attributes =
         is_packed(tensor)
-            ? tl_arena_printf(arena, "{\"safetensors\":{\"dtype\":\"%s\",\"shape\":%s}}",
-                              tensor->type->name,
-                              text_of(arena, tl_json_ints(arena, tensor->rank, tensor->shape)))
+            ? tl_arena_printf(
+                  arena, "{\"safetensors\":{\"dtype\":\"%s\",\"shape\":%s}}", tensor->type->name,
+                  tl_json_spell(arena, tl_json_ints(arena, tensor->rank, tensor->shape)))
             : "{}";
     return tl_arena_printf(
         arena,
@@ -133,9 +126,9 @@ const char *tl_virtual_array_metadata(tl_arena *arena, const tl_virtual_array *a
         "\"fill_value\":%s,"
         "\"codecs\":[{\"name\":\"bytes\",\"configuration\":{\"endian\":\"little\"}}],"
         "\"attributes\":%s}",
-        text_of(arena, tl_json_ints(arena, array->rank, array->shape)), dtype->name,
-        text_of(arena, tl_json_ints(arena, array->rank, array->chunk)),
-        text_of(arena, tl_scalar_to_json(arena, dtype, zero)), attributes);
+        tl_json_spell(arena, tl_json_ints(arena, array->rank, array->shape)), dtype->name,
+        tl_json_spell(arena, tl_json_ints(arena, array->rank, array->chunk)),
+        tl_json_spell(arena, tl_scalar_to_json(arena, dtype, zero)), attributes);
 }
 
 tl_virtual_key tl_virtual_chunk_key(const tl_virtual_array *array, int64_t index)

@@ -67,11 +67,11 @@ static tl_code open_chunk(const tl_virtual_array *array, int64_t index, tl_acces
         array->file->store, "",
         (tl_access){start + skipped, tl_min(access.size, size - skipped), access.scattered}, &file,
         err));
-    const tl_code rc =
-        file && file->size == header->file_size &&
-                tl_generation_equal(&file->generation, &header->generation)
-            ? tl_object_slice(file, start, size, out, err)
-            : tl_undecodable(err, "The model has changed since it was opened; open it again");
+    const tl_code rc = file && file->size == header->file_size &&
+                               tl_generation_equal(&file->generation, &header->generation)
+                           ? tl_object_slice(file, start, size, out, err)
+                           : tl_fail(err, TL_FAILED_PRECONDITION,
+                                     "The model has changed since it was opened; open it again");
     tl_object_release(file);
     return rc;
 }
@@ -116,7 +116,7 @@ static tl_code offer(listing *l, const char *folder, const char *rest, tl_error 
 {
     char key[TL_MAX_KEY];
     if (snprintf(key, sizeof key, "%s%s", folder, rest) >= TL_MAX_KEY)
-        return tl_undecodable(err, "The name of a tensor is too long for a key");
+        return tl_fail(err, TL_FAILED_PRECONDITION, "The name of a tensor is too long for a key");
     if (!tl_starts_with(key, l->prefix)) return TL_OK;
     char *slash = l->lister->shallow ? strchr(key + strlen(l->prefix), '/') : NULL;
     if (slash) slash[1] = '\0';

@@ -1,4 +1,4 @@
-/* What Zarr v2 and v3 have in common. */
+/* What Zarr v2 and v3 have in common. N5 uses the part in zarr.c too. */
 #ifndef TL_FORMAT_ZARR_H
 #define TL_FORMAT_ZARR_H
 
@@ -153,7 +153,7 @@ const tl_json *tl_zarr3_resize(tl_arena *arena, const tl_json *stored, int rank,
 tl_code tl_zarr2_check_store(const tl_description *description, const tl_kvstore *store,
                              tl_error *err);
 
-/* ---- zarr3_codecs.c ---- */
+/* ---- Lists of codecs (zarr3_codecs.c, zarr3_merge.c) ---- */
 
 /* Checks a list of codecs, and spells each as {"name", "configuration"}. For stored metadata,
  * options that cannot affect decoding are dropped; in a caller's spec they are typos. */
@@ -180,7 +180,12 @@ tl_code tl_zarr3_build_codecs(tl_arena *arena, const tl_json *codecs, const tl_c
                               tl_zarr3_wishes wishes, const tl_codec **codec,
                               const tl_json **complete, tl_error *err);
 
-/* ---- Shared by those two ---- */
+/* ---- Single codecs (zarr3_codecs.c) ---- */
+
+static inline bool tl_zarr3_is_named(const tl_json *codec, const char *name)
+{
+    return tl_streq(tl_json_get_str(codec, "name"), name);
+}
 
 /* A normalised list is transposes and filters, then at most one serializer, then compressors and
  * checksums. */
@@ -201,7 +206,7 @@ static inline const tl_json *tl_zarr3_name_of(const tl_json *json)
 }
 
 /* Leaves an empty configuration out, where readers allow that. */
-const tl_json *tl_zarr3_codec(tl_arena *arena, const char *name, const tl_json *configuration);
+const tl_json *tl_zarr3_extension(tl_arena *arena, const char *name, const tl_json *configuration);
 
 static inline const tl_json *tl_zarr3_options(const tl_json *codec)
 {

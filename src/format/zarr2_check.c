@@ -33,6 +33,7 @@ tl_code tl_zarr2_check_store(const tl_description *description, const tl_kvstore
     tl_code rc = tl_kv_list(store, "", &(tl_lister){note_separator, &found, true}, err);
     if (rc == TL_UNIMPLEMENTED || rc == TL_PERMISSION_DENIED)
         rc = probe(store, rank, other, &found, err);
+    if (rc == TL_PERMISSION_DENIED) rc = TL_OK; /* As a bucket says of the keys that it lacks. */
     if (found != other) return found ? TL_OK : tl_kv_wrap(store, "", "listing", rc, err);
     return tl_fail(err, TL_FAILED_PRECONDITION,
                    "The chunks of %s are %s, but its metadata does not say so; set "

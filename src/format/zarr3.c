@@ -31,7 +31,7 @@ static const tl_json *extension(tl_arena *arena, const char *name, const char *o
 {
     tl_json *options = tl_json_object(arena);
     tl_json_set(arena, options, option, value);
-    return tl_zarr3_codec(arena, name, options);
+    return tl_zarr3_extension(arena, name, options);
 }
 
 static tl_code parse_grid(tl_arena *arena, const tl_json *json, bool stored, fields *f,
@@ -144,7 +144,7 @@ static tl_code check_unknown(tl_arena *arena, const tl_json *json, bool stored, 
         const tl_json *value = tl_json_at(json, i), *must = tl_json_get(value, "must_understand");
         if (tl_name_index(members, guess.typed) >= 0) continue;
         if (tl_json_is_false(must)) {
-            tl_json_set(arena, f->normal, guess.typed, value);
+            tl_json_append(arena, f->normal, json->items[i].key, value);
             continue;
         }
         if (stored && !must && (value->kind != TL_JSON_OBJECT || *guess.typed == '_')) continue;

@@ -9,7 +9,7 @@ static const tl_json *transpose_between(tl_arena *arena, int rank, const int *fr
         for (int source = 0; source < rank; source++)
             if (from[source] == to[d]) tl_json_push(arena, order, tl_json_int(arena, source));
     tl_json_set(arena, options, "order", order);
-    return tl_zarr3_codec(arena, "transpose", options);
+    return tl_zarr3_extension(arena, "transpose", options);
 }
 
 /* Filters that come before a shard are handed down to its chunks, which gives the same bytes. */
@@ -55,7 +55,7 @@ static tl_code add_stage(tl_arena *arena, const tl_json *codec, chain *c, tl_jso
     if (tl_streq(name, "blosc"))
         complete_blosc(arena, &c->stages.pipeline.stages[c->stages.pipeline.count - 1], options);
     if (kind->role == TL_ON_SEQUENCE) c->sequence = name;
-    tl_json_push(arena, complete, tl_zarr3_codec(arena, name, options));
+    tl_json_push(arena, complete, tl_zarr3_extension(arena, name, options));
     return TL_OK;
 }
 
@@ -105,7 +105,7 @@ static tl_code add_bytes(tl_arena *arena, const tl_json *codecs, chain *c, bool 
     *big_endian = tl_streq(tl_json_get_str(tl_zarr3_options(given), "endian"), "big");
     if (type.dtype->size > 1 && type.dtype->kind != TL_KIND_BYTE && !is_text)
         tl_json_set_str(arena, options, "endian", *big_endian ? "big" : "little");
-    tl_json_push(arena, complete, tl_zarr3_codec(arena, name, options));
+    tl_json_push(arena, complete, tl_zarr3_extension(arena, name, options));
     if (is_text) c->stages.type.dtype = tl_dtype_find("uint8");
     if (*big_endian && c->stages.pipeline.count) {
         *big_endian = false;
@@ -164,7 +164,7 @@ static tl_code build_shard(tl_arena *arena, const tl_json *given, const tl_codec
     /* Early readers refuse this member, so a new array has it only where it must. */
     if (!index.at_start)
         tl_json_set_str(arena, options, "index_location", wishes.read_chunk ? NULL : "end");
-    tl_json_push(arena, complete, tl_zarr3_codec(arena, "sharding_indexed", options));
+    tl_json_push(arena, complete, tl_zarr3_extension(arena, "sharding_indexed", options));
     return tl_shard_codec(arena, like, inner, &index, codec, err);
 }
 

@@ -1,4 +1,4 @@
-/* Lists of Zarr v3 codecs as JSON: checking, merging, and what they say about the layout. */
+/* Lists of Zarr v3 codecs as JSON: checking them, and what they say about the layout. */
 #include "format/zarr.h"
 
 enum { MAX_NESTING = 8 };
@@ -25,7 +25,7 @@ const tl_zarr_compressor *tl_zarr3_compressor(const char *name)
                : tl_zarr_find_codec(compressors, name);
 }
 
-const tl_json *tl_zarr3_codec(tl_arena *arena, const char *name, const tl_json *configuration)
+const tl_json *tl_zarr3_extension(tl_arena *arena, const char *name, const tl_json *configuration)
 {
     tl_json *codec = tl_json_object(arena);
     if (tl_json_count(configuration) || (name && tl_starts_with(name, NUMCODECS)))
@@ -34,22 +34,17 @@ const tl_json *tl_zarr3_codec(tl_arena *arena, const char *name, const tl_json *
     return codec;
 }
 
-static bool is_named(const tl_json *codec, const char *name)
-{
-    return tl_streq(tl_json_get_str(codec, "name"), name);
-}
-
 tl_zarr3_parts tl_zarr3_parts_of(const tl_json *codecs)
 {
     tl_zarr3_parts parts = {0};
     const tl_json *next;
     while ((next = tl_json_at(codecs, parts.transposes + parts.filters))) {
         const tl_zarr_compressor *c = tl_zarr3_compressor(tl_json_get_str(next, "name"));
-        if (c ? c->role == TL_ON_BYTES : !is_named(next, "transpose")) break;
+        if (c ? c->role == TL_ON_BYTES : !tl_zarr3_is_named(next, "transpose")) break;
         ++*(c ? &parts.filters : &parts.transposes);
     }
-    parts.sharded = is_named(next, "sharding_indexed");
-    if (parts.sharded || is_named(next, "bytes") ||
+    parts.sharded = tl_zarr3_is_named(next, "sharding_indexed");
+    if (parts.sharded || tl_zarr3_is_named(next, "bytes") ||
         tl_zarr_vlen_type(tl_json_get_str(next, "name")))
         parts.serializer = next;
     parts.first_compressor = parts.transposes + parts.filters + (parts.serializer != NULL);
@@ -86,9 +81,12 @@ static tl_code normalize_compressor(tl_arena *arena, const tl_zarr_compressor *c
 {
     /* A filter is checked once its type is known. Any of its options may change what it gives. */
     if (c->role != TL_ON_BYTES) return tl_json_check_members(options, c->options, err);
-    for (size_t i = tl_json_count(options); stored && i-- > 0;)
-        if (tl_name_index(c->options, tl_json_key(options, i)) < 0)
-            tl_json_set(arena, options, tl_json_key(options, i), NULL);
+    for (size_t i = tl_json_count(options); stored && i-- > 0;) {
+        if (tl_name_index(c->options, tl_json_key(options, i)) >= 0) continue;
+        const size_t count = options->length;
+        tl_json_set(arena, options, tl_json_key(options, i), NULL);
+        if (options->length == count) break; /* Its name has a zero, and is refused next. */
+    }
     TL_TRY(tl_json_check_members(options, c->options, err));
     TL_TRY(tl_pipeline_add(&(tl_pipeline){0}, c->ops, options, 1, err));
     static const char *const shuffles[] = {NULL, "noshuffle", "shuffle", "bitshuffle"};
@@ -172,7 +170,7 @@ static tl_code normalize_list(tl_arena *arena, const tl_json *codecs, bool store
             name = tl_arena_printf(arena, "%s%s", NUMCODECS, name);
         tl_code rc = normalize_options(arena, name, options, stored, depth, err);
         if (rc) return tl_wrap(err, rc, "In codec \"%s\"", name);
-        tl_json_push(arena, list, tl_zarr3_codec(arena, name, options));
+        tl_json_push(arena, list, tl_zarr3_extension(arena, name, options));
     }
     const tl_zarr3_parts parts = tl_zarr3_parts_of(list);
     for (size_t i = parts.first_compressor; i < tl_json_count(list); i++) {
@@ -195,90 +193,10 @@ tl_code tl_zarr3_normalize_codecs(tl_arena *arena, const tl_json *codecs, bool s
     return normalize_list(arena, codecs, stored, 0, out, err);
 }
 
-static tl_code merge_codec(tl_arena *arena, const tl_json *a, const tl_json *b, const tl_json **out,
-                           tl_error *err)
-{
-    if (!a || !b || !is_named(a, tl_json_get_str(b, "name")))
-        return tl_json_unify(arena, a, b, out, err);
-    tl_json *options = tl_json_edit(arena, tl_zarr3_options(a)),
-            *others = tl_json_edit(arena, tl_zarr3_options(b));
-    for (const char *const *key = TL_NAMES("codecs", "index_codecs"); *key; key++) {
-        const tl_json *list;
-        TL_TRY(tl_zarr3_merge_codecs(arena, tl_json_get(options, *key), tl_json_get(others, *key),
-                                     &list, err));
-        tl_json_set(arena, options, *key, list);
-        tl_json_set(arena, others, *key, NULL);
-    }
-    /* A complete list spells an order out. Whether the two agree shows in the layout. */
-    if (tl_json_get_str(others, "order") && !tl_json_get_str(options, "order"))
-        tl_json_set(arena, others, "order", NULL);
-    /* A complete list also leaves out what does not matter, or is the default. */
-    if (tl_streq(tl_json_get_str(options, "shuffle"), "noshuffle"))
-        tl_json_set(arena, others, "typesize", NULL);
-    TL_TRY(tl_json_merge(arena, options, others, err));
-    *out = tl_zarr3_codec(arena, tl_json_get_str(a, "name"), options);
-    return TL_OK;
-}
-
-/* Codecs that leave their serializer out may have been put inside a shard when the array was made.
- */
-static tl_code merge_into_shard(tl_arena *arena, const tl_json *sharded, const tl_json *inner,
-                                const tl_json **out, tl_error *err)
-{
-    tl_json *options = tl_json_object(arena), *wrapped = tl_json_array(arena);
-    tl_json_set(arena, options, "codecs", inner);
-    tl_json_push(arena, wrapped, tl_zarr3_codec(arena, "sharding_indexed", options));
-    return tl_zarr3_merge_codecs(arena, sharded, wrapped, out, err);
-}
-
-/* Pairs transposes with transposes and filters with filters. `b` may lack the transposes. */
-static tl_code merge_front(tl_arena *arena, const tl_json *a, const tl_json *b, bool swapped,
-                           tl_json *list, tl_error *err)
-{
-    const tl_zarr3_parts x = tl_zarr3_parts_of(a);
-    const bool has_transposes = tl_zarr3_parts_of(b).transposes;
-    for (size_t i = 0, k = 0; i < x.transposes + x.filters; i++) {
-        const tl_json *own = tl_json_at(a, i), *codec;
-        const tl_json *other =
-            has_transposes || !is_named(own, "transpose") ? tl_json_at(b, k++) : NULL;
-        TL_TRY(merge_codec(arena, swapped ? other : own, swapped ? own : other, &codec, err));
-        tl_json_push(arena, list, codec);
-    }
-    return TL_OK;
-}
-
-tl_code tl_zarr3_merge_codecs(tl_arena *arena, const tl_json *a, const tl_json *b,
-                              const tl_json **out, tl_error *err)
-{
-    *out = a ? a : b;
-    if (!a || !b) return TL_OK;
-    const tl_zarr3_parts x = tl_zarr3_parts_of(a), y = tl_zarr3_parts_of(b);
-    if (x.sharded != y.sharded)
-        return merge_into_shard(arena, x.sharded ? a : b, x.sharded ? b : a, out, err);
-    const size_t count = a->length - x.first_compressor;
-    if ((x.transposes && y.transposes && x.transposes != y.transposes) || x.filters != y.filters ||
-        count != b->length - y.first_compressor)
-        return tl_invalid(err, "Cannot merge zarr codec constraints %s and %s",
-                          tl_json_show(a).text, tl_json_show(b).text);
-    tl_json *list = tl_json_array(arena);
-    const tl_json *codec;
-    TL_TRY(x.transposes ? merge_front(arena, a, b, false, list, err)
-                        : merge_front(arena, b, a, true, list, err));
-    TL_TRY(merge_codec(arena, x.serializer, y.serializer, &codec, err));
-    tl_json_push(arena, list, codec);
-    for (size_t i = 0; i < count; i++) {
-        TL_TRY(merge_codec(arena, tl_json_at(a, x.first_compressor + i),
-                           tl_json_at(b, y.first_compressor + i), &codec, err));
-        tl_json_push(arena, list, codec);
-    }
-    *out = list;
-    return TL_OK;
-}
-
 tl_code tl_zarr3_apply_transposes(const tl_json *codecs, int rank, int *order, tl_error *err)
 {
     for (size_t i = 0; i < tl_json_count(codecs); i++) {
-        if (!is_named(tl_json_at(codecs, i), "transpose")) continue;
+        if (!tl_zarr3_is_named(tl_json_at(codecs, i), "transpose")) continue;
         const tl_json *given = tl_json_get(tl_zarr3_options(tl_json_at(codecs, i)), "order");
         int before[TL_MAX_RANK + 1];
         uint64_t seen = 0;

@@ -29,7 +29,7 @@ static tl_code build(tl_arena *arena, const tl_json *spec, const tl_shard **out,
     tl_json_set(arena, options, "chunk_shape", tl_json_ints(arena, like.rank, ones));
     for (const char *const *key = TL_NAMES("index_codecs", "index_location"); *key; key++)
         tl_json_set(arena, options, *key, tl_json_get(spec, *key));
-    tl_json_push(arena, given, tl_zarr3_codec(arena, "sharding_indexed", options));
+    tl_json_push(arena, given, tl_zarr3_extension(arena, "sharding_indexed", options));
     const tl_json *codecs;
     const tl_codec *codec;
     TL_TRY(

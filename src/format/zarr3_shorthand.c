@@ -53,7 +53,7 @@ tl_code tl_zarr3_expand_shorthand(tl_arena *arena, const tl_json *metadata, cons
         TL_TRY(tl_json_in("chunks", chunk_shape(arena, chunks, dimensions, &chunks, err), err));
         tl_json *options = tl_json_object(arena);
         tl_json_set(arena, options, "chunk_shape", chunks);
-        tl_json_set(arena, implied, "chunk_grid", tl_zarr3_codec(arena, "regular", options));
+        tl_json_set(arena, implied, "chunk_grid", tl_zarr3_extension(arena, "regular", options));
     }
     return tl_json_merge(arena, standard, implied, err);
 }

@@ -110,7 +110,7 @@ tl_code tl_zarr3_type_to_json(tl_arena *arena, const tl_dtype *dtype, const tl_j
     } else {
         tl_json_set(arena, options, "length_bytes", tl_json_int(arena, dtype->size));
     }
-    *out = tl_zarr3_codec(arena, name, options);
+    *out = tl_zarr3_extension(arena, name, options);
     return TL_OK;
 }
 

@@ -49,13 +49,6 @@ static tl_code find_part(const tl_json *spec, const tl_dtype *dtype, int rank, p
     return tl_check_rank((int)tl_max(rank, 0) + out->as.rank, err);
 }
 
-static void set_hard(tl_wishes *wishes, int d, int64_t value)
-{
-    wishes->set |= tl_bit(d);
-    wishes->hard |= tl_bit(d);
-    wishes->integers[d] = value;
-}
-
 /* Turns the schema of the stored elements into that of the part. */
 static void widen(tl_schema *schema, const tl_field *as)
 {
@@ -67,10 +60,10 @@ static void widen(tl_schema *schema, const tl_field *as)
         const int d = schema->rank++;
         layout->rank = schema->rank;
         schema->domain[d] = tl_dim_explicit(0, as->shape[i]);
-        set_hard(&layout->origin, d, 0);
-        if (ordered) set_hard(&layout->order, d, d);
-        set_hard(&layout->chunks[TL_WRITE_CHUNK].shape, d, as->shape[i]);
-        set_hard(&layout->chunks[TL_READ_CHUNK].shape, d, as->shape[i]);
+        tl_wishes_demand(&layout->origin, d, 0);
+        if (ordered) tl_wishes_demand(&layout->order, d, d);
+        tl_wishes_demand(&layout->chunks[TL_WRITE_CHUNK].shape, d, as->shape[i]);
+        tl_wishes_demand(&layout->chunks[TL_READ_CHUNK].shape, d, as->shape[i]);
     }
 }
 
@@ -163,7 +156,12 @@ tl_code tl_zarr_describe_part(tl_description *d, tl_error *err)
     TL_TRY(find_part(d->spec, d->codec->dtype, rank, &p, err));
     TL_TRY(tl_zarr_narrow_codec(&d->arena, d->spec, &d->codec, err));
     widen(&d->schema, &p.as);
-    if (has_fill) d->schema.fill = fill_to_json(&d->arena, d->codec, rank, d->codec->fill);
+    /* A varying fill value takes a JSON value for each element, so a huge one is used but not
+     * shown. */
+    const bool is_huge =
+        d->codec->fill_strides && tl_product(p.as.rank, p.as.shape, 1) > 64 * TL_KIB;
+    if (has_fill)
+        d->schema.fill = is_huge ? NULL : fill_to_json(&d->arena, d->codec, rank, d->codec->fill);
     for (int i = 0; i < p.as.rank; i++)
         d->grid.dims[d->grid.rank++] = (tl_grid_dim){.extent = p.as.shape[i]};
     return TL_OK;

@@ -209,3 +209,12 @@ void tl_split_piece(const tl_split *split, int64_t index, int64_t *cell, tl_sele
     for (int d = 0; d < piece->rank; d++)
         piece->start[d] -= tl_grid_cell_start(&split->grid->dims[d], cell[d]);
 }
+
+void tl_grid_cell_box(const tl_grid *grid, const int64_t *cell, tl_box *box)
+{
+    box->rank = grid->rank;
+    for (int d = 0; d < grid->rank; d++) {
+        box->origin[d] = tl_grid_cell_start(&grid->dims[d], cell[d]);
+        box->shape[d] = tl_grid_cell_start(&grid->dims[d], cell[d] + 1) - box->origin[d];
+    }
+}

@@ -23,6 +23,7 @@ void tl_grid_regular(tl_grid *grid, int rank, const int64_t *extents);
 
 int64_t tl_grid_cell_of(const tl_grid_dim *dim, int64_t position);
 int64_t tl_grid_cell_start(const tl_grid_dim *dim, int64_t cell);
+void tl_grid_cell_box(const tl_grid *grid, const int64_t *cell, tl_box *box);
 
 /* The cells that a selection touches, each once. Any can be had at any time, from any thread, so
  * evenly spaced axes take no memory however many cells they cross. */

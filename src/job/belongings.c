@@ -39,11 +39,11 @@ static tl_code note_folder(void *arg, const char *key, tl_error *err)
 static tl_code find_in(const finder *f, const char *folder, const tl_format *parent, int depth,
                        tl_error *err)
 {
-    tl_kvstore *store;
+    const tl_kvstore *store;
     tl_survey found;
     const tl_json *metadata = NULL;
     bool inside = true;
-    TL_TRY(tl_store_at(f->arena, f->root, folder, &store, err));
+    TL_TRY(tl_subfolder(f->arena, f->root, folder, &store, err));
     TL_TRY(tl_survey_path(
         store, parent ? (const tl_format *const[]){parent, NULL} : tl_folder_formats, &found, err));
     if (!found.format && parent && parent->implicit_groups) found = (tl_survey){parent, true};

@@ -7,7 +7,6 @@
 #include "open/safe.h"
 #include "open/tensors.h"
 
-enum { CACHE_LINE = 64 };
 #define READ_COST TL_MIB
 
 typedef struct version {
@@ -173,13 +172,6 @@ static tl_code open_one(void *arg, int64_t index, tl_error *err)
     return rc ? tl_wrap(err, rc, "In tensor %s", tl_tensor_name_show(v->names[index]).text) : TL_OK;
 }
 
-static const char *text_of(tl_arena *arena, const tl_json *value)
-{
-    tl_builder text = {0};
-    tl_json_print(&text, value);
-    return tl_builder_keep(&text, arena);
-}
-
 static tl_code open_version(version *v, const tl_stage *place, const tl_json *keys, tl_error *err)
 {
     tl_arena *arena = &v->arena;
@@ -206,8 +198,8 @@ static tl_code open_version(version *v, const tl_stage *place, const tl_json *ke
         v->names[i] = name->key;
         v->folders[i] = name->value;
     }
-    v->base = (tl_checkpoint){text_of(arena, outline->tree), text_of(arena, v->attrs), count,
-                              v->names, v->arrays};
+    v->base = (tl_checkpoint){tl_json_spell(arena, outline->tree), tl_json_spell(arena, v->attrs),
+                              count, v->names, v->arrays};
     return tl_arena_check(arena, tl_parallel_for((int64_t)count, 0, open_one, v, err), err);
 }
 
@@ -273,15 +265,15 @@ static tl_code load_all(reading *r, tl_error *err)
         const tl_array *array = v->arrays[i];
         buffers[i] = tl_buffer_dense(NULL, tl_array_dtype(array), tl_array_rank(array),
                                      tl_array_shape(array), TL_ORDER_C);
-        lines = tl_add_saturated(lines, tl_ceil_div(tl_buffer_bytes(&buffers[i]), CACHE_LINE));
+        lines = tl_add_saturated(lines, tl_ceil_div(tl_buffer_bytes(&buffers[i]), TL_CACHE_LINE));
     }
-    TL_TRY(tl_buffer_create(tl_dtype_find("uint8"), 2, (int64_t[]){lines, CACHE_LINE}, TL_ORDER_C,
-                            &block, err));
+    TL_TRY(tl_buffer_create(tl_dtype_find("uint8"), 2, (int64_t[]){lines, TL_CACHE_LINE},
+                            TL_ORDER_C, &block, err));
     TL_TRY(tl_arena_adopt(&v->arena, block, tl_buffer_destroy, err));
     char *next = block->data;
     for (size_t i = 0; i < v->base.count; i++) {
         buffers[i].data = next;
-        next += tl_ceil_div(tl_buffer_bytes(&buffers[i]), CACHE_LINE) * CACHE_LINE;
+        next += tl_ceil_div(tl_buffer_bytes(&buffers[i]), TL_CACHE_LINE) * TL_CACHE_LINE;
     }
     r->count = v->base.count;
     r->views = v->arrays;

@@ -258,12 +258,10 @@ static tl_code write_model(model *m, bool sharded, tl_error *err)
 
     /* A plain file of tensors gets nothing of ours. */
     tl_json *metadata = tl_json_edit(arena, s->attrs), *manifest = tl_manifest_create(arena);
-    tl_builder text = {0};
     const bool flat = tl_tree_is_flat(s->outline->tree);
     if (!flat) tl_json_set(arena, manifest, "tree", s->outline->tree);
-    tl_json_print(&text, manifest);
-    const char *printed = tl_builder_keep(&text, arena);
-    if (sharded || !flat) tl_json_set_str(arena, metadata, TL_MANIFEST, printed);
+    if (sharded || !flat)
+        tl_json_set_str(arena, metadata, TL_MANIFEST, tl_json_spell(arena, manifest));
     m->shards->key = m->single;
     if (sharded) name_shards(m, manifest);
     for (shard *file = m->shards; file < m->shards + m->count; file++)

@@ -4,23 +4,6 @@
 #include "format/safetensors_model.h"
 #include "open/safe.h"
 
-static tl_code at_path(tl_arena *arena, const tl_kvstore *store, const char *path,
-                       const tl_kvstore **out, tl_error *err)
-{
-    tl_kvstore *moved;
-    TL_TRY(tl_arena_check(arena, TL_OK, err));
-    TL_TRY(tl_kvstore_with_path(store, path, &moved, err));
-    const tl_code rc = tl_kvstore_keep(arena, *out = moved, err);
-    tl_kvstore_release(moved);
-    return rc;
-}
-
-tl_code tl_subfolder(tl_arena *arena, const tl_kvstore *store, const char *folder,
-                     const tl_kvstore **out, tl_error *err)
-{
-    return at_path(arena, store, tl_arena_printf(arena, "%s%s", store->path, folder), out, err);
-}
-
 static void clear_stage(void *stage)
 {
     tl_table_clear(&((tl_stage *)stage)->stale, NULL);
@@ -42,10 +25,11 @@ tl_code tl_stage_locate(tl_arena *arena, const char *path, tl_context *context, 
     TL_TRY(tl_open_store(arena, normal, context, &given, err));
     const char *slash = strrchr(given->path, '/'), *name = slash ? slash + 1 : given->path;
     if (tl_is_model_name(name)) stage->file = name;
-    TL_TRY(stage->file ? at_path(arena, given,
-                                 tl_arena_text(arena, given->path, (size_t)(name - given->path)),
-                                 &stage->target, err)
-                       : tl_subfolder(arena, given, *name ? "/" : "", &stage->target, err));
+    TL_TRY(stage->file
+               ? tl_kvstore_at(arena, given,
+                               tl_arena_text(arena, given->path, (size_t)(name - given->path)),
+                               &stage->target, err)
+               : tl_subfolder(arena, given, *name ? "/" : "", &stage->target, err));
     const tl_kv_ops *ops = given->kv->ops;
     stage->store = stage->target;
     stage->ops = ops == &tl_file_store ? &tl_local_stage
@@ -54,30 +38,6 @@ tl_code tl_stage_locate(tl_arena *arena, const char *path, tl_context *context, 
     return ops == &tl_file_store
                ? tl_local_side(stage, err)
                : tl_subfolder(arena, stage->target, TL_SIDE_FOLDER, &stage->side, err);
-}
-
-static tl_code add_key(void *keys, const char *key, tl_error *err)
-{
-    return tl_table_insert(keys, key, strlen(key)) ? TL_OK : tl_no_memory(err);
-}
-
-tl_code tl_list_into(const tl_kvstore *store, const char *prefix, bool shallow, tl_table *keys,
-                     tl_error *err)
-{
-    return tl_kv_wrap(store, prefix, "listing",
-                      tl_kv_list(store, prefix, &(tl_lister){add_key, keys, shallow}, err), err);
-}
-
-tl_code tl_read_json(tl_arena *arena, const tl_kvstore *store, const char *key, const tl_json **out,
-                     tl_generation *generation, tl_error *err)
-{
-    tl_object *object;
-    tl_code rc = tl_kv_open(store, key, TL_ACCESS_WHOLE, &object, err);
-    *out = NULL;
-    if (generation) *generation = *tl_generation_in(object);
-    if (object) rc = tl_object_parse_json(arena, object, out, err);
-    tl_object_release(object);
-    return tl_kv_wrap(store, key, "reading", rc, err);
 }
 
 tl_code tl_fail_taken(const tl_kvstore *store, const char *key, tl_error *err)

@@ -3,6 +3,7 @@
 #define TL_JOB_CHECKPOINT_STAGE_H
 
 #include "job/checkpoint_tree.h"
+#include "job/stores.h"
 #include "kv/kv.h"
 
 #define TL_ZARR_ROOT "zarr.json"
@@ -52,19 +53,6 @@ extern const tl_stage_ops tl_local_stage, tl_commit_stage;
  * arena holds it all. */
 tl_code tl_stage_locate(tl_arena *arena, const char *path, tl_context *context, tl_stage **out,
                         tl_error *err);
-
-/* A folder of a store, held by the arena. */
-tl_code tl_subfolder(tl_arena *arena, const tl_kvstore *store, const char *folder,
-                     const tl_kvstore **out, tl_error *err);
-
-/* Adds the keys that start with `prefix` to a table. */
-tl_code tl_list_into(const tl_kvstore *store, const char *prefix, bool shallow, tl_table *keys,
-                     tl_error *err);
-
-/* Like tl_kv_get_json, but keeps no file open: there may be thousands, and NFS cannot remove one
- * that is. */
-tl_code tl_read_json(tl_arena *arena, const tl_kvstore *store, const char *key, const tl_json **out,
-                     tl_generation *generation, tl_error *err);
 
 /* Writes a key that must have no value. */
 tl_code tl_put_new(const tl_kvstore *store, const char *key, const tl_json *value, tl_error *err);

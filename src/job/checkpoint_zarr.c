@@ -49,13 +49,6 @@ static void choose_tiles(const tl_named_tensor *t, int64_t parts, int64_t *chunk
     for (int d = 0; d < rank; d++) file[d] *= chunk[d];
 }
 
-static const char *list_of(tl_arena *arena, int rank, const int64_t *values)
-{
-    tl_builder text = {0};
-    tl_json_print(&text, tl_json_ints(arena, rank, values));
-    return tl_builder_keep(&text, arena);
-}
-
 #define AS_BYTES "{\"name\":\"bytes\",\"configuration\":{\"endian\":\"little\"}},"
 #define CHECKSUM "{\"name\":\"crc32c\"}"
 
@@ -78,15 +71,15 @@ static tl_code design(tl_arena *arena, const tl_saving *s, const tl_named_tensor
             arena,
             "{\"name\":\"sharding_indexed\",\"configuration\":{\"chunk_shape\":%s,\"codecs\":[%s],"
             "\"index_codecs\":[" AS_BYTES CHECKSUM "],\"index_location\":\"end\"}}",
-            list_of(arena, rank, chunk), codecs);
+            tl_json_spell(arena, tl_json_ints(arena, rank, chunk)), codecs);
     const char *text = tl_arena_printf(
         arena,
         "{\"zarr_format\":3,\"node_type\":\"array\",\"shape\":%s,"
         "\"chunk_grid\":{\"name\":\"regular\",\"configuration\":{\"chunk_shape\":%s}},"
         "\"chunk_key_encoding\":{\"name\":\"default\",\"configuration\":{\"separator\":\".\"}},"
         "\"codecs\":[%s]}",
-        list_of(arena, rank, t->shape ? t->shape : t->buffer.shape), list_of(arena, rank, file),
-        codecs);
+        tl_json_spell(arena, tl_json_ints(arena, rank, t->shape ? t->shape : t->buffer.shape)),
+        tl_json_spell(arena, tl_json_ints(arena, rank, file)), codecs);
     const char *zeros = tl_arena_zeroed(arena, (size_t)dtype->size);
     const tl_json *type;
     TL_TRY(tl_arena_check(arena, tl_zarr3_type_to_json(arena, dtype, &type, err), err));
@@ -230,14 +223,9 @@ tl_code tl_zarr_inspect(tl_saving *s, tl_error *err)
                       rc == TL_INVALID_ARGUMENT ? TL_FAILED_PRECONDITION : rc, err);
 }
 
-static bool any_key(void *arg, const char *key)
-{
-    return true;
-}
-
 static tl_code release_place(void *stage, tl_error *err)
 {
-    return tl_kv_erase_if(((tl_stage *)stage)->side, "", any_key, NULL, true, err);
+    return tl_erase_all(((tl_stage *)stage)->side, "", err);
 }
 
 tl_code tl_zarr_publish(tl_saving *s, tl_error *err)

@@ -110,7 +110,7 @@ bool tl_copy_next_stored(const tl_item *item, size_t *at, tl_box *box);
 /* Adds all that the store holds to the fingerprint of the item `arg`. */
 tl_code tl_copy_survey_store(void *arg, const tl_kvstore *store, tl_error *err);
 
-uint64_t tl_digest(uint64_t seed, const void *data, size_t size);
+uint64_t tl_fingerprint(uint64_t seed, const void *data, size_t size);
 
 /* ---- copy_plan.c ---- */
 

@@ -102,11 +102,8 @@ static tl_code add_group(tl_copy *c, const char *name, const tl_group *group, tl
     tl_item *item;
     const tl_json *attributes = NULL;
     TL_TRY(add_item(c, name, &item, err));
-    tl_future *future = tl_group_attributes_async(group, "");
-    tl_code rc = tl_future_join(tl_future_retain(future), err);
-    const char *text = tl_future_value(future);
-    if (!rc) rc = tl_json_parse(&c->base.arena, text, strlen(text), &attributes, err);
-    tl_future_release(future);
+    const tl_code rc = tl_member_attributes(&c->base.arena, (tl_member){.group = (tl_group *)group},
+                                            &attributes, err);
     item->attributes = tl_json_edit(&c->base.arena, attributes);
     TL_TRY(tl_item_wrap(item, tl_arena_check(&c->base.arena, rc, err), err));
     return examine_folder(c, item, group, err);

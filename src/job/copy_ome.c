@@ -100,17 +100,6 @@ static void downgrade(tl_arena *arena, tl_item *group)
                         with_version(arena, tl_json_at(ome, i), "0.4"));
 }
 
-/* Gives the destination's spec `member.key`, unless it has that. */
-static void suggest(tl_copy *c, const char *member, const char *key, const char *text)
-{
-    tl_arena *arena = &c->base.arena;
-    tl_json *spec = tl_json_edit(arena, c->place.spec),
-            *object = tl_json_edit(arena, tl_json_get(spec, member));
-    if (!tl_json_get(object, key)) tl_json_set_str(arena, object, key, text);
-    tl_json_set(arena, spec, member, object);
-    c->place.spec = spec;
-}
-
 /* Applies a list of transformations to the scale and the translation of one axis. */
 static void transform(const tl_json *owner, size_t axis, double *scale, double *translation)
 {
@@ -187,8 +176,8 @@ static tl_code make_volume(tl_copy *c, tl_error *err)
         if (!c->items[i]->attributes)
             tl_copy_warn(c, c->items[i], "It is no level of the image, so it is left out");
     c->count = kept;
-    suggest(c, "multiscale_metadata", "type",
-            tl_json_get(ome_of(root), "image-label") ? "segmentation" : "image");
+    tl_destination_prefer(&c->place, "multiscale_metadata", "type",
+                          tl_json_get(ome_of(root), "image-label") ? "segmentation" : "image");
     downgrade(arena, root);
     tl_json_set(arena, root->attributes, "multiscales", NULL);
     return TL_OK;
@@ -209,7 +198,7 @@ tl_code tl_copy_adapt_ome(tl_copy *c, tl_error *err)
             upgrade(arena, item);
         if (c->place.format != &tl_zarr2 || !nested || !is_version(item, "0.5")) continue;
         downgrade(arena, item);
-        suggest(c, "metadata", "dimension_separator", "/");
+        tl_destination_prefer(&c->place, "metadata", "dimension_separator", "/");
     }
     return TL_OK;
 }

@@ -3,16 +3,6 @@
 
 #include "job/copy.h"
 
-static tl_code set_url(tl_arena *arena, tl_json *report, const char *key, const tl_kvstore *store,
-                       tl_error *err)
-{
-    char *url = NULL;
-    const tl_code rc = store ? tl_kvstore_url(store, &url, err) : TL_OK;
-    tl_json_set(arena, report, key, url ? tl_json_string(arena, url) : &tl_json_null);
-    tl_free(url);
-    return rc == TL_RESOURCE_EXHAUSTED ? rc : TL_OK;
-}
-
 static tl_code spec_of(tl_copy *c, const tl_item *item, bool finished, const tl_json **out,
                        tl_error *err)
 {
@@ -107,8 +97,8 @@ tl_code tl_copy_report(tl_copy *c, bool finished, tl_future *future, tl_error *e
         bytes = tl_add_saturated(bytes, tl_item_bytes(item, NULL));
         absent = tl_add_saturated(absent, absent_bytes(item));
     }
-    TL_TRY(set_url(arena, report, "source", c->source_store, err));
-    TL_TRY(set_url(arena, report, "target", c->place.store, err));
+    tl_json_set(arena, report, "source", tl_json_or_null(tl_url_to_json(arena, c->source_store)));
+    tl_json_set(arena, report, "target", tl_json_or_null(tl_url_to_json(arena, c->place.store)));
     tl_json_set_str(arena, report, "format", tl_format_option(c->place.format->name));
     tl_json_set(arena, report, "finished", tl_json_bool(finished));
     tl_json_set(arena, report, "resumed", tl_json_bool(c->resumed));

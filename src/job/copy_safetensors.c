@@ -25,11 +25,8 @@ static const tl_json *metadata_of(tl_arena *arena, const tl_json *attributes)
     tl_json *metadata = tl_json_object(arena);
     for (size_t i = 0; i < tl_json_count(attributes); i++) {
         const tl_json *value = tl_json_at(attributes, i);
-        tl_builder text = {0};
-        if (value->kind != TL_JSON_STRING) {
-            tl_json_print(&text, value);
-            value = tl_json_string(arena, tl_builder_keep(&text, arena));
-        }
+        if (value->kind != TL_JSON_STRING)
+            value = tl_json_string(arena, tl_json_spell(arena, value));
         tl_json_append(arena, metadata, attributes->items[i].key, value);
     }
     return metadata;

@@ -183,7 +183,7 @@ static const char *digest_of(tl_arena *arena, const tl_json *a, const tl_json *b
     tl_json_print(&text, a ? a : &tl_json_null);
     tl_json_print(&text, b ? b : &tl_json_null);
     arena->failed |= text.failed;
-    const uint64_t digest = tl_digest(0, text.data, text.failed ? 0 : text.length);
+    const uint64_t digest = tl_fingerprint(0, text.data, text.failed ? 0 : text.length);
     free(text.data);
     return hexadecimal(arena, digest);
 }

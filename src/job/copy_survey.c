@@ -8,7 +8,7 @@
 /* Listing a key costs a fraction of asking for it, but a selection may need few of those listed. */
 enum { BATCH = 1024, FEW_CELLS = 16, LISTED_PER_CELL = 64 };
 
-uint64_t tl_digest(uint64_t seed, const void *data, size_t size)
+uint64_t tl_fingerprint(uint64_t seed, const void *data, size_t size)
 {
     uint64_t hash = seed ^ 0xcbf29ce484222325;
     for (size_t i = 0; i < size; i++)
@@ -22,7 +22,7 @@ static uint64_t digest_generation(const tl_kvstore *store, uint64_t seed, const 
 {
     while (tl_kvstore_base(store)) store = tl_kvstore_base(store);
     const size_t skipped = store->kv->ops == &tl_file_store && g->length == 25 ? 9 : 0;
-    return tl_digest(seed, g->bytes + skipped, g->length - skipped);
+    return tl_fingerprint(seed, g->bytes + skipped, g->length - skipped);
 }
 
 typedef struct survey {
@@ -40,7 +40,7 @@ typedef struct survey {
 
 static void add_object(survey *s, const char *key, const tl_object *object)
 {
-    s->sum += digest_generation(s->store, tl_digest((uint64_t)object->size, key, strlen(key)),
+    s->sum += digest_generation(s->store, tl_fingerprint((uint64_t)object->size, key, strlen(key)),
                                 &object->generation);
 }
 
@@ -58,15 +58,6 @@ static void add_cell(survey *s, const int64_t *cell)
     s->stored++;
     if (s->item->is_sparse) tl_builder_add(&s->item->cells, bytes, size);
     tl_unlock(s);
-}
-
-static void box_of_cell(const tl_grid *grid, const int64_t *cell, tl_box *box)
-{
-    box->rank = grid->rank;
-    for (int d = 0; d < grid->rank; d++) {
-        box->origin[d] = tl_grid_cell_start(&grid->dims[d], cell[d]);
-        box->shape[d] = tl_grid_cell_start(&grid->dims[d], cell[d] + 1) - box->origin[d];
-    }
 }
 
 /* The positions that `t` maps into `stored`, counted from the start of its domain. */
@@ -102,7 +93,7 @@ bool tl_copy_next_stored(const tl_item *item, size_t *at, tl_box *box)
             shift = bytes[*at] & 128 ? shift + 7 : 0;
             d += !shift;
         }
-        box_of_cell(grid, cell, &stored);
+        tl_grid_cell_box(grid, cell, &stored);
         if (preimage(item->target.source.array->transform, &stored, box)) return true;
     }
     return false;
@@ -136,7 +127,7 @@ static tl_code note_key(void *arg, const char *key, tl_error *err)
     tl_box box;
     if (++s->listed > s->most_listed) return TL_ABORTED;
     if (d && !d->format->cell_of(d, key, cell)) return TL_OK;
-    if (d) box_of_cell(&d->grid, cell, &box);
+    if (d) tl_grid_cell_box(&d->grid, cell, &box);
     if (d && !tl_box_intersects(&box, &s->reach)) return TL_OK;
     if (d) add_cell(s, cell);
     s->keys[s->count++] = tl_arena_copy(&s->arena, key);
@@ -257,8 +248,8 @@ tl_code tl_copy_survey_store(void *arg, const tl_kvstore *store, tl_error *err)
     const bool is_file = *store->path && !tl_ends_with(store->path, "/");
     if (is_file) s->keys[s->count++] = "";
     tl_code rc = is_file ? examine_batch(s, err) : TL_OK;
-    tl_kvstore *folder;
-    if (!rc) rc = tl_store_at(&((tl_item *)arg)->arena, store, is_file ? "/" : "", &folder, err);
+    const tl_kvstore *folder;
+    if (!rc) rc = tl_subfolder(&((tl_item *)arg)->arena, store, is_file ? "/" : "", &folder, err);
     if (!rc) s->store = folder;
     if (!rc) rc = list(s, "", &(bool){false}, err);
     ((tl_item *)arg)->fingerprint += s->sum;

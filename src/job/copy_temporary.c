@@ -63,7 +63,7 @@ tl_code tl_temporary_open(tl_copy *c, tl_copy_pass *pass, tl_error *err)
     const tl_codec *like = pass->item->target.description->codec;
     tl_json *json = tl_json_edit(arena, tl_json_literal(arena, spec_text));
     tl_spec *spec;
-    tl_kvstore *store;
+    const tl_kvstore *store;
     tl_array *array;
     if (!pass->item->is_sparse)
         tl_json_set_defaults(arena, json, tl_json_literal(arena, dense_spec));
@@ -79,7 +79,7 @@ tl_code tl_temporary_open(tl_copy *c, tl_copy_pass *pass, tl_error *err)
     schema.layout.rank = like->rank;
     schema.layout.chunks[TL_READ_CHUNK].shape = schema.layout.chunks[TL_WRITE_CHUNK].shape =
         tl_wishes_hard(like->rank, pass->chunk);
-    TL_TRY(tl_store_at(arena, c->temporary_store, key_of(c, pass, "").text, &store, err));
+    TL_TRY(tl_subfolder(arena, c->temporary_store, key_of(c, pass, "").text, &store, err));
     const tl_chunked_request request = {&tl_zarr3,
                                         tl_folder_formats,
                                         spec->members,

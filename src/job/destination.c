@@ -7,7 +7,6 @@
 #include "base/os.h"
 #include "format/formats.h"
 #include "format/precomputed.h"
-#include "kv/journal.h"
 #include "kv/zip.h"
 
 enum { CLAIM_VERSION = 1 };
@@ -110,23 +109,22 @@ tl_code tl_destination_open(tl_arena *arena, const char *text, const tl_wanted *
     return tl_arena_check(arena, open_place(out, text, wanted, usual, err), err);
 }
 
-tl_code tl_store_at(tl_arena *arena, const tl_kvstore *store, const char *folder, tl_kvstore **out,
-                    tl_error *err)
+void tl_destination_prefer(tl_destination *p, const char *member, const char *key,
+                           const char *value)
 {
-    const char *path = tl_arena_printf(arena, "%s%s", store->path, folder);
-    TL_TRY(tl_arena_check(arena, TL_OK, err));
-    TL_TRY(tl_kvstore_with_path(store, path, out, err));
-    const tl_code rc = tl_kvstore_keep(arena, *out, err);
-    tl_kvstore_release(*out);
-    return rc;
+    tl_json *spec = tl_json_edit(p->arena, p->spec),
+            *object = tl_json_edit(p->arena, tl_json_get(spec, member));
+    if (!tl_json_get(object, key)) tl_json_set_str(p->arena, object, key, value);
+    tl_json_set(p->arena, spec, member, object);
+    p->spec = spec;
 }
 
 tl_code tl_destination_avoid(tl_destination *p, const char *folder, const tl_kvstore *source,
                              tl_error *err)
 {
-    tl_kvstore *store = p->store;
+    const tl_kvstore *store = p->store;
     bool overlap = false;
-    if (p->format->create) TL_TRY(tl_store_at(p->arena, store, folder, &store, err));
+    if (p->format->create) TL_TRY(tl_subfolder(p->arena, store, folder, &store, err));
     if (source && !*folder && !p->adds_scale) {
         tl_avoided *entry = tl_arena_zeroed(p->arena, sizeof *entry);
         if (!entry) return tl_no_memory(err);
@@ -178,21 +176,6 @@ static tl_code count_key(void *count, const char *key, tl_error *err)
     return TL_OK;
 }
 
-static tl_code stop_at_key(void *found, const char *key, tl_error *err)
-{
-    *(bool *)found = !tl_starts_with(key, TL_WORK_FOLDER);
-    return *(bool *)found ? TL_ABORTED : TL_OK;
-}
-
-tl_code tl_has_keys(const tl_kvstore *store, const char *prefix, bool *out, tl_error *err)
-{
-    *out = false;
-    const tl_code rc = tl_kv_list(store, prefix, &(tl_lister){stop_at_key, out, false}, err);
-    if (*out || rc == TL_UNIMPLEMENTED || (rc == TL_PERMISSION_DENIED && tl_kv_is_far(store)))
-        return TL_OK;
-    return tl_kv_wrap(store, prefix, "listing", rc, err);
-}
-
 static tl_code refuse_foreign(const tl_kvstore *store, const char *what, tl_error *err)
 {
     return tl_fail(err, TL_ALREADY_EXISTS, "%s already exists and %s, so it is never overwritten",
@@ -226,12 +209,12 @@ static tl_code survey_file(tl_destination *p, tl_error *err)
 {
     const bool archive = p->store->kv->ops == &tl_zip_store;
     const tl_kvstore *store = archive ? tl_kvstore_base(p->store) : p->store;
-    tl_kvstore *folder;
+    const tl_kvstore *folder;
     tl_object *file;
     bool found, ours = false;
     if (!*store->path || tl_ends_with(store->path, "/"))
         return tl_invalid(err, "%s names a folder, not a file", tl_kv_show(store, "").text);
-    TL_TRY(tl_store_at(p->arena, store, "/", &folder, err));
+    TL_TRY(tl_subfolder(p->arena, store, "/", &folder, err));
     TL_TRY(tl_has_keys(folder, "", &found, err));
     if (found) return refuse_foreign(store, "is a folder", err);
     tl_code rc = tl_kv_open(store, "", (tl_access){.size = TL_HEAD_BYTES}, &file, err);
@@ -273,7 +256,7 @@ static tl_code survey_scale(tl_destination *p, tl_error *err)
     const char *key = tl_json_get_str(tl_json_at(p->new_nodes, 0), "scale");
     char folder[TL_MAX_SCALE_FOLDER];
     bool is_claimed = false, is_used = false;
-    tl_kvstore *store;
+    const tl_kvstore *store;
     TL_TRY(tl_arena_check(p->arena, TL_OK, err));
     if (tl_json_get(p->claim, "work") && !p->overwrite)
         return tl_fail(err, TL_ALREADY_EXISTS,
@@ -288,7 +271,7 @@ static tl_code survey_scale(tl_destination *p, tl_error *err)
         is_claimed |= tl_streq(tl_json_get_str(node, "scale"), key);
     }
     TL_TRY(tl_scale_folder(key, folder, err));
-    TL_TRY(tl_store_at(p->arena, p->store, folder, &store, err));
+    TL_TRY(tl_subfolder(p->arena, p->store, folder, &store, err));
     if (!is_claimed) TL_TRY(tl_has_keys(store, "", &is_used, err));
     return is_used ? refuse_foreign(store, "is no scale of the volume", err)
                    : tl_arena_check(p->arena, TL_OK, err);
@@ -341,29 +324,6 @@ static tl_code write_claim(tl_destination *p, const tl_json *nodes, const tl_jso
     p->claim = claim;
     p->generation = result;
     return TL_OK;
-}
-
-static bool any_key(void *arg, const char *key)
-{
-    return true;
-}
-
-tl_code tl_erase_all(const tl_kvstore *store, const char *prefix, tl_error *err)
-{
-    return tl_kv_erase_if(store, prefix, any_key, NULL, true, err);
-}
-
-void tl_sweep_folder(const tl_kvstore *store, const char *folder)
-{
-    tl_arena arena = {0};
-    tl_path path;
-    tl_error ignored;
-    tl_recovery done = {(tl_file_kv *)store->kv};
-    const char *key = tl_arena_printf(&arena, "%s%s", store->path, folder);
-    if (store->kv->ops == &tl_file_store && !arena.failed &&
-        !tl_file_path(done.kv, key, &path, NULL))
-        tl_sweep(&done, path.text, &ignored);
-    tl_arena_free(&arena);
 }
 
 static bool is_not_claim(void *arg, const char *key)

@@ -49,9 +49,9 @@ tl_code tl_destination_open(tl_arena *arena, const char *text, const tl_wanted *
                             const tl_format *usual, tl_context *context, tl_destination *out,
                             tl_error *err);
 
-/* The store of a folder in it, which is "" or ends in a slash. */
-tl_code tl_store_at(tl_arena *arena, const tl_kvstore *store, const char *folder, tl_kvstore **out,
-                    tl_error *err);
+/* Gives `key` in the object `member` of its spec this value, unless it has one. */
+void tl_destination_prefer(tl_destination *place, const char *member, const char *key,
+                           const char *value);
 
 /* Fails if this folder of it holds the source's store, which may be NULL, or lies in it. The
  * store must last until the claim, which looks for links from it to what would be deleted. */
@@ -77,16 +77,6 @@ tl_code tl_destination_update(tl_destination *place, const tl_json *work, tl_err
 /* Ends work whose outcome so far is `code`, and returns the final outcome. After a success nothing
  * is left in TL_WORK_FOLDER. */
 tl_code tl_destination_finish(tl_destination *place, tl_code code, tl_error *err);
-
-/* Whether any key starts with `prefix`, outside TL_WORK_FOLDER. False for a bucket that we may not
- * list, since it may still take writes. */
-tl_code tl_has_keys(const tl_kvstore *store, const char *prefix, bool *out, tl_error *err);
-
-/* Deletes every key that starts with `prefix`, and the folders that this leaves empty. */
-tl_code tl_erase_all(const tl_kvstore *store, const char *prefix, tl_error *err);
-
-/* Removes the half-written files that killed processes left in a local folder, as far as it can. */
-void tl_sweep_folder(const tl_kvstore *store, const char *folder);
 
 /* ---- overlap.c ---- */
 

@@ -110,17 +110,6 @@ tl_code tl_inspection_select(tl_inspection *job, const tl_array **out, tl_error 
     return TL_OK;
 }
 
-tl_code tl_member_attributes(tl_arena *arena, tl_member member, const tl_json **out, tl_error *err)
-{
-    tl_future *future = member.array ? tl_array_attributes_async(member.array)
-                                     : tl_group_attributes_async(member.group, "");
-    tl_code rc = tl_future_join(tl_future_retain(future), err);
-    const char *text = tl_future_value(future);
-    if (!rc) rc = tl_json_parse(arena, text, strlen(text), out, err);
-    tl_future_release(future);
-    return rc;
-}
-
 static tl_code describe_group(tl_arena *arena, tl_member root, tl_effort *effort, tl_json **out,
                               tl_error *err)
 {

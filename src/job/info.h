@@ -13,9 +13,6 @@ tl_code tl_summarize(tl_arena *arena, const tl_array *array, tl_json *facts, tl_
 /* A number of bytes that may be too large for an integer. */
 const tl_json *tl_size_to_json(tl_arena *arena, double bytes);
 
-/* Sets "url" if there is a store. */
-tl_code tl_note_url(tl_arena *arena, const tl_kvstore *store, tl_json *facts, tl_error *err);
-
 /* ---- info_stored.c ---- */
 
 typedef struct tl_footprint {
@@ -64,7 +61,5 @@ tl_code tl_inspection_begin(tl_inspection *job, const char *const *members, tl_e
  * that lists its arrays.
  */
 tl_code tl_inspection_select(tl_inspection *job, const tl_array **out, tl_error *err);
-
-tl_code tl_member_attributes(tl_arena *arena, tl_member member, const tl_json **out, tl_error *err);
 
 #endif

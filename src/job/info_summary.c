@@ -6,23 +6,9 @@
 #include "open/spec.h"
 #include "tensorlith/inspect.h"
 
-static const tl_json *or_null(const tl_json *value)
-{
-    return value ? value : &tl_json_null;
-}
-
 const tl_json *tl_size_to_json(tl_arena *arena, double bytes)
 {
     return bytes < 0x1p63 ? tl_json_int(arena, (int64_t)bytes) : tl_json_double(arena, bytes);
-}
-
-tl_code tl_note_url(tl_arena *arena, const tl_kvstore *store, tl_json *facts, tl_error *err)
-{
-    char *url = NULL;
-    const tl_code rc = store ? tl_kvstore_url(store, &url, err) : TL_OK;
-    tl_json_set_str(arena, facts, "url", url);
-    tl_free(url);
-    return rc == TL_RESOURCE_EXHAUSTED ? rc : TL_OK; /* Not every store has one. */
 }
 
 static void put_plain(tl_builder *out, const tl_json *value)
@@ -112,18 +98,19 @@ tl_code tl_summarize(tl_arena *arena, const tl_array *array, tl_json *facts, tl_
     const tl_json *chunk = tl_json_get(tl_json_get(layout, "read_chunk"), "shape");
     const tl_json *shard = tl_json_get(tl_json_get(layout, "write_chunk"), "shape");
     tl_json_set_str(arena, facts, "kind", "array");
-    TL_TRY(tl_note_url(arena, array->driver->kvstore, facts, err));
+    tl_json_set(arena, facts, "url", tl_url_to_json(arena, array->driver->kvstore));
     tl_json_set_str(arena, facts, "format", array->driver->name);
     tl_json_set_str(arena, facts, "dtype", schema.dtype->name);
     note_domain(arena, array, &schema, facts);
-    tl_json_set(arena, facts, "units", or_null(tl_json_get(described, "dimension_units")));
-    tl_json_set(arena, facts, "chunk_shape", schema.rank ? or_null(chunk) : tl_json_array(arena));
+    tl_json_set(arena, facts, "units", tl_json_or_null(tl_json_get(described, "dimension_units")));
+    tl_json_set(arena, facts, "chunk_shape",
+                schema.rank ? tl_json_or_null(chunk) : tl_json_array(arena));
     tl_json_set(arena, facts, "shard_shape",
-                tl_json_equal(chunk, shard) ? &tl_json_null : or_null(shard));
-    tl_json_set(arena, facts, "codec", or_null(schema.codec));
+                tl_json_equal(chunk, shard) ? &tl_json_null : tl_json_or_null(shard));
+    tl_json_set(arena, facts, "codec", tl_json_or_null(schema.codec));
     tl_json_set(arena, facts, "encoding", encoding_of(arena, schema.codec, metadata));
-    tl_json_set(arena, facts, "fill_value", or_null(fill));
-    tl_json_set(arena, facts, "metadata", or_null(metadata));
+    tl_json_set(arena, facts, "fill_value", tl_json_or_null(fill));
+    tl_json_set(arena, facts, "metadata", tl_json_or_null(metadata));
     return tl_arena_check(arena, TL_OK, err);
 }
 

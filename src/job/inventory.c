@@ -65,14 +65,8 @@ typedef struct visit {
 
 static bool begin_visit(visit *v, const int64_t *cell)
 {
-    const tl_grid *grid = &v->inventory->description->grid;
-    tl_box *box = &v->chunk.box;
-    box->rank = grid->rank;
-    for (int d = 0; d < grid->rank; d++) {
-        box->origin[d] = tl_grid_cell_start(&grid->dims[d], cell[d]);
-        box->shape[d] = tl_grid_cell_start(&grid->dims[d], cell[d] + 1) - box->origin[d];
-    }
-    return tl_inventory_clip(v->inventory, box);
+    tl_grid_cell_box(&v->inventory->description->grid, cell, &v->chunk.box);
+    return tl_inventory_clip(v->inventory, &v->chunk.box);
 }
 
 static tl_code load(const tl_inventory *inventory, const tl_place *place, tl_stored_chunk *chunk,

@@ -4,6 +4,7 @@
 
 #include "base/context.h"
 #include "base/future.h"
+#include "job/stores.h"
 
 /* Each job extends it. The arena lasts until the job is done. */
 typedef struct tl_job {

@@ -100,9 +100,9 @@ tl_code tl_list_tree(tl_arena *arena, tl_member root, int64_t depth, tl_effort *
 {
     listing l = {arena, depth, effort, effort->measures, tl_json_array(arena)};
     *out = tl_json_object(arena);
-    TL_TRY(tl_note_url(arena,
-                       root.array ? tl_array_kvstore(root.array) : tl_group_kvstore(root.group),
-                       *out, err));
+    tl_json_set(arena, *out, "url",
+                tl_url_to_json(arena, root.array ? tl_array_kvstore(root.array)
+                                                 : tl_group_kvstore(root.group)));
     tl_json_set_str(arena, *out, "format",
                     root.array ? tl_array_driver(root.array) : tl_group_driver(root.group));
     tl_json_set(arena, *out, "members", l.members);

@@ -67,13 +67,8 @@ tl_code tl_manifest_beside(tl_arena *arena, const tl_kvstore *store, const tl_kv
         if (path.size) part = tl_arena_printf(arena, ".%016" PRIx64 "%s", digest.hash, part);
     }
     if (!*store->path || tl_ends_with(store->path, "/")) return TL_OK;
-    const char *path = tl_arena_printf(arena, "%s%s" NAME, store->path, part);
-    tl_kvstore *file;
-    TL_TRY(tl_arena_check(arena, TL_OK, err));
-    TL_TRY(tl_kvstore_with_path(store, path, &file, err));
-    const tl_code rc = tl_kvstore_keep(arena, *out = file, err);
-    tl_kvstore_release(file);
-    return rc;
+    return tl_kvstore_at(arena, store, tl_arena_printf(arena, "%s%s" NAME, store->path, part), out,
+                         err);
 }
 
 bool tl_records_cover(const tl_records *records, const char *key)

@@ -48,7 +48,7 @@ tl_code tl_ocdbt_open_folder(tl_arena *arena, const tl_kvstore *store, const cha
                              tl_ocdbt **out, tl_error *err)
 {
     tl_kvstore *folder, *made = NULL;
-    TL_TRY(tl_kvstore_with_path(&(tl_kvstore){.kv = store->kv}, path, &folder, err));
+    TL_TRY(tl_kv_handle(store->kv, path, &folder, err));
     const tl_json *spec = spec_over(arena, tl_kvstore_to_json(arena, folder));
     tl_code rc = tl_arena_check(arena, TL_OK, err);
     if (!rc)

@@ -45,17 +45,6 @@ static tl_code transform_axes(tl_pyramid *p, const tl_json *list, tl_error *err)
     return TL_OK;
 }
 
-static tl_code read_attributes(tl_arena *arena, const tl_group *group, const tl_json **out,
-                               tl_error *err)
-{
-    tl_future *future = tl_group_attributes_async(group, "");
-    tl_code rc = tl_future_join(tl_future_retain(future), err);
-    const char *text = tl_future_value(future);
-    if (!rc) rc = tl_json_parse(arena, text, strlen(text), out, err);
-    tl_future_release(future);
-    return rc;
-}
-
 /* A pyramid's attributes are made anew. */
 static void warn_of_the_rest(tl_pyramid *p, const tl_json *attributes)
 {
@@ -72,7 +61,7 @@ tl_code tl_ome_open(tl_pyramid *p, tl_member *root, const tl_json **axes, tl_err
 {
     const tl_json *attributes;
     const tl_key_text where = tl_kv_show(tl_group_kvstore(root->group), "");
-    TL_TRY(read_attributes(p->arena, root->group, &attributes, err));
+    TL_TRY(tl_member_attributes(p->arena, *root, &attributes, err));
     warn_of_the_rest(p, attributes);
     if (tl_json_get(attributes, "ome")) attributes = tl_json_get(attributes, "ome");
     const tl_json *image = tl_json_at(tl_json_get(attributes, "multiscales"), 0),

@@ -64,17 +64,6 @@ static tl_code choose_method(job *j, tl_error *err)
     return TL_OK;
 }
 
-/* Gives a member of the target's spec a default. */
-static void prefer(job *j, const char *member, const char *key, const char *value)
-{
-    tl_arena *arena = &j->base.arena;
-    tl_json *spec = tl_json_edit(arena, j->place.spec),
-            *object = tl_json_edit(arena, tl_json_get(spec, member));
-    if (!tl_json_get(object, key)) tl_json_set_str(arena, object, key, value);
-    tl_json_set(arena, spec, member, object);
-    j->place.spec = spec;
-}
-
 static tl_code avoid(void *place, const tl_kvstore *store, tl_error *err)
 {
     return tl_destination_avoid(place, "", store, err);
@@ -96,9 +85,11 @@ static tl_code open_place(job *j, tl_error *err)
     const tl_json *scale = tl_json_get(j->place.spec, "scale_metadata");
     if (tl_json_get(scale, "key") || tl_json_get(scale, "resolution"))
         return tl_invalid(err, "The target of a pyramid is a whole volume, not one scale");
-    if (j->format == OME_4) prefer(j, "metadata", "dimension_separator", "/");
+    if (j->format == OME_4)
+        tl_destination_prefer(&j->place, "metadata", "dimension_separator", "/");
     if (j->format != VOLUME) return TL_OK;
-    prefer(j, "multiscale_metadata", "type", p->has_labels ? "segmentation" : "image");
+    tl_destination_prefer(&j->place, "multiscale_metadata", "type",
+                          p->has_labels ? "segmentation" : "image");
     if (p->has_labels && dtype->kind == TL_KIND_UINT && dtype->size >= 4 && !j->wanted.codec &&
         !j->wanted.compression.name && !tl_json_get(scale, "encoding"))
         j->wanted.compression.name = "compressed_segmentation";
@@ -295,11 +286,7 @@ static tl_code report(job *j, tl_json **out, tl_error *err)
                     tl_level_translation(p, level, j->format == VOLUME));
         tl_json_push(arena, levels, entry);
     }
-    char *url;
-    if (tl_kvstore_url(j->place.store, &url, err) == TL_RESOURCE_EXHAUSTED)
-        return TL_RESOURCE_EXHAUSTED;
-    tl_json_set(arena, all, "url", url ? tl_json_string(arena, url) : &tl_json_null);
-    tl_free(url);
+    tl_json_set(arena, all, "url", tl_json_or_null(tl_url_to_json(arena, j->place.store)));
     tl_json_set_str(arena, all, "format", format_names[j->format]);
     tl_json_set_str(arena, all, "method", p->method);
     tl_json_set(arena, all, "axes", axes);

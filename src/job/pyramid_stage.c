@@ -46,7 +46,7 @@ tl_code tl_pyramid_stage(const tl_pyramid *pyramid, tl_arena *arena, tl_array **
         maps[d] = tl_map_strided(d, -reads.dims[d].origin, 1);
     }
     tl_spec *spec;
-    tl_kvstore *store;
+    const tl_kvstore *store;
     const tl_json *json = tl_json_literal(arena, spec_text);
     TL_TRY(tl_arena_check(arena, TL_OK, err));
     TL_TRY(tl_spec_parse(arena, json, &spec, err));
@@ -58,7 +58,7 @@ tl_code tl_pyramid_stage(const tl_pyramid *pyramid, tl_arena *arena, tl_array **
     schema->layout.rank = rank;
     schema->layout.chunks[TL_READ_CHUNK].shape = tl_wishes_hard(rank, chunk);
     schema->layout.chunks[TL_WRITE_CHUNK].shape = tl_wishes_hard(rank, shard);
-    TL_TRY(tl_store_at(arena, pyramid->place->store, TL_STAGE_FOLDER, &store, err));
+    TL_TRY(tl_subfolder(arena, pyramid->place->store, TL_STAGE_FOLDER, &store, err));
     const tl_chunked_request request = {&tl_zarr3,
                                         tl_folder_formats,
                                         spec->members,

@@ -43,11 +43,8 @@ static tl_code run(void *arg, tl_future *future, tl_error *err)
     TL_TRY(find_folder(store, &folder, err));
     TL_TRY(tl_sweep(&done, folder.text, err));
 
-    char *url;
-    TL_TRY(tl_kvstore_url(store, &url, err));
     tl_json *report = tl_json_object(arena);
-    tl_json_set_str(arena, report, "url", url);
-    tl_free(url);
+    tl_json_set(arena, report, "url", tl_url_to_json(arena, store));
     tl_json_set(arena, report, "finished", tl_json_int(arena, done.finished));
     tl_json_set(arena, report, "discarded", tl_json_int(arena, done.discarded));
     tl_json_set(arena, report, "files_removed", tl_json_int(arena, done.files_removed));

@@ -180,7 +180,7 @@ static tl_code run(void *arg, tl_future *future, tl_error *err)
     const int64_t step = tl_ceil_div(tl_plane_side(array, dims), j->size);
     TL_TRY(tl_plane_read(arena, array, dims, step, &plane, described, err));
     TL_TRY(write_picture(j, arena, plane, target, err));
-    TL_TRY(tl_note_url(arena, target, report, err));
+    tl_json_set(arena, report, "url", tl_url_to_json(arena, target));
     tl_json_set_str(arena, report, "array", j->level);
     tl_json_set_str(arena, report, "mode", palettes[j->palette]);
     tl_json_set(arena, report, "width", tl_json_int(arena, plane->shape[1]));

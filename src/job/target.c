@@ -109,13 +109,6 @@ static bool says_codec(const designing *g)
     return false;
 }
 
-static void demand(tl_wishes *wishes, int d, int64_t extent)
-{
-    wishes->integers[d] = extent;
-    wishes->set |= tl_bit(d);
-    wishes->hard |= tl_bit(d);
-}
-
 /* How the source is cut up, as mere wishes. */
 static void inherit_layout(designing *g)
 {
@@ -160,8 +153,8 @@ static tl_code apply_extents(designing *g, tl_error *err)
         int64_t chunk = g->chunks[d], shard = g->shards[d];
         if (chunk < 0 || (chunk > whole && tl_json_is(g->wanted->chunks, TL_JSON_NUMBER)))
             chunk = whole;
-        if (chunk) demand(read, d, chunk);
-        if (chunk && !g->has_shards) demand(write, d, chunk);
+        if (chunk) tl_wishes_demand(read, d, chunk);
+        if (chunk && !g->has_shards) tl_wishes_demand(write, d, chunk);
         const int64_t unit = read->set & tl_bit(d) ? tl_max(read->integers[d], 1) : 1,
                       enough = tl_ceil_div(whole, unit) * unit;
         if (shard < 0 || (shard > whole && tl_json_is(g->wanted->shards, TL_JSON_NUMBER)))
@@ -171,7 +164,7 @@ static tl_code apply_extents(designing *g, tl_error *err)
                               "A shard's extent must be a multiple of a chunk's, but dimension %d "
                               "has %" PRId64 " and %" PRId64,
                               d, shard, chunk);
-        if (shard || (chunk && g->has_shards)) demand(write, d, shard ? shard : chunk);
+        if (shard || (chunk && g->has_shards)) tl_wishes_demand(write, d, shard ? shard : chunk);
     }
     return TL_OK;
 }
@@ -292,12 +285,12 @@ tl_code tl_target_design(tl_arena *arena, const tl_destination *place, const cha
                          tl_error *err)
 {
     designing g = {arena, place->format, wanted, out};
-    tl_kvstore *store;
+    const tl_kvstore *store;
     *out = (tl_target){.source = *original, .warnings = tl_json_array(arena)};
     out->source.attributes = tl_json_edit(arena, original->attributes);
     TL_TRY(tl_spec_parse(arena, place->spec, &g.spec, err));
     TL_TRY(tl_arena_check(arena, complete_spec(&g, err), err));
-    TL_TRY(tl_store_at(arena, place->store, folder, &store, err));
+    TL_TRY(tl_subfolder(arena, place->store, folder, &store, err));
     const unsigned mode = place->adds_scale ? TL_CREATE | TL_DEFER_METADATA : TL_ASSUME_METADATA;
     const tl_chunked_request request = {
         place->format, tl_folder_formats, g.spec->members,          &g.spec->schema,
@@ -372,9 +365,9 @@ static tl_code announce(void *arg, int64_t index, tl_error *err)
 {
     const tl_destination *place = arg;
     tl_arena arena = {0};
-    tl_kvstore *store;
+    const tl_kvstore *store;
     const char *folder = tl_json_get_str(tl_json_at(place->new_nodes, (size_t)index), "folder");
-    tl_code rc = tl_store_at(&arena, place->store, folder, &store, err);
+    tl_code rc = tl_subfolder(&arena, place->store, folder, &store, err);
     if (!rc && *folder) rc = tl_consolidated_refresh(store, place->format, err);
     return tl_arena_finish(&arena, rc, err);
 }
@@ -386,9 +379,9 @@ static tl_code publish(tl_arena *arena, const tl_destination *place, const char 
     const char *key = metadata ? format->metadata_key : format->group_key;
     tl_json *value =
         tl_json_edit(arena, metadata ? metadata : tl_json_literal(arena, format->group_metadata));
-    tl_kvstore *store;
+    const tl_kvstore *store;
     tl_generation result;
-    TL_TRY(tl_store_at(arena, place->store, folder, &store, err));
+    TL_TRY(tl_subfolder(arena, place->store, folder, &store, err));
     if (tl_json_count(attributes) && format->attributes_key) {
         TL_TRY(tl_kv_put_json(store, format->attributes_key, attributes, NULL, &result, err));
     } else if (tl_json_count(attributes) && format->attributes_member) {

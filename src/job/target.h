@@ -75,7 +75,7 @@ void tl_warn_of_attributes(tl_arena *arena, const tl_format *format, const tl_js
 /* A unit of length in nanometres, or 0. */
 double tl_nanometres(const char *base);
 
-/* ---- values.c ---- */
+/* ---- checked_cast.c ---- */
 
 /* One element as another type. False if it is not the same value then. */
 bool tl_convert_exactly(const tl_dtype *to, void *converted, const tl_dtype *from,

@@ -132,11 +132,12 @@ static tl_code spell(tl_arena *arena, const tl_format *format, tl_compression c,
     if (at == N5) tl_json_set(arena, spec, "compression", options);
     if (at == ZARR2) tl_json_set(arena, spec, "compressor", s ? options : &tl_json_null);
     if (at != ZARR3) return TL_OK;
-    const tl_json *codecs = list_of(arena, s ? tl_zarr3_codec(arena, s->ids[at], options) : NULL);
+    const tl_json *codecs =
+        list_of(arena, s ? tl_zarr3_extension(arena, s->ids[at], options) : NULL);
     tl_json *shard = tl_json_object(arena);
     tl_json_set(arena, shard, "codecs", codecs);
     tl_json_set(arena, spec, "codecs",
-                sharded ? list_of(arena, tl_zarr3_codec(arena, "sharding_indexed", shard))
+                sharded ? list_of(arena, tl_zarr3_extension(arena, "sharding_indexed", shard))
                         : codecs);
     return TL_OK;
 }

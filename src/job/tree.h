@@ -3,6 +3,7 @@
 #define TL_JOB_TREE_H
 
 #include "base/arena.h"
+#include "base/json.h"
 #include "tensorlith/group.h"
 
 /* Opens a path, URL or JSON spec for reading, and sets one member of `out`, which the arena holds.
@@ -19,6 +20,9 @@ tl_code tl_tree_open_current(tl_arena *arena, const char *spec, tl_context *cont
 /* The member of a group with this name, which may have slashes. The arena holds it. */
 tl_code tl_tree_find(tl_arena *arena, const tl_group *group, const char *name, tl_member *out,
                      tl_error *err);
+
+/* The attributes of an array or a group. The arena holds them. */
+tl_code tl_member_attributes(tl_arena *arena, tl_member member, const tl_json **out, tl_error *err);
 
 /* Valid during one visit: retain a handle to keep it. */
 typedef struct tl_node {

@@ -6,6 +6,7 @@
 
 #include "job/tree.h"
 #include "job/verify.h"
+#include "kv/file.h"
 #include "open/spec.h"
 
 typedef struct survey {
@@ -186,7 +187,7 @@ static tl_code list_root(survey *s, tl_error *err)
     const char **keys = (const char **)all.keys;
     records->keys = (tl_key_list){0, keys};
     for (size_t i = 0; keys && i < all.count; i++)
-        if (!tl_ends_with(keys[i], ".__lock") && !tl_ends_with(keys[i], "/") &&
+        if (!tl_ends_with(keys[i], TL_PRIVATE_SUFFIX) && !tl_ends_with(keys[i], "/") &&
             !tl_streq(keys[i], own))
             keys[records->keys.count++] = keys[i];
     return TL_OK;
@@ -208,7 +209,6 @@ static tl_code list_files(survey *s, tl_error *err)
 static tl_code find_root(survey *s, tl_member *source, tl_error *err)
 {
     const tl_kind *kind;
-    tl_kvstore *root;
     if (source->array) TL_TRY(find_stored(s->arena, &source->array, err));
     s->store = source->array ? tl_array_kvstore(source->array) : tl_group_kvstore(source->group);
     TL_TRY(tl_find_kind(source->array ? tl_array_driver(source->array)
@@ -217,10 +217,9 @@ static tl_code find_root(survey *s, tl_member *source, tl_error *err)
     const char *path = s->store->path, *slash = strrchr(path, '/');
     const size_t length = slash ? (size_t)(slash + 1 - path) : 0;
     s->is_file = s->format->load;
-    TL_TRY(tl_kvstore_with_path(s->store, s->is_file ? tl_arena_text(s->arena, path, length) : path,
-                                &root, err));
-    s->job->records.root = root;
-    return tl_arena_check(s->arena, tl_arena_adopt(s->arena, root, release_store, err), err);
+    return tl_kvstore_at(s->arena, s->store,
+                         s->is_file ? tl_arena_text(s->arena, path, length) : path,
+                         &s->job->records.root, err);
 }
 
 static tl_code find_subjects(survey *s, const char *manifest, tl_error *err)
@@ -292,12 +291,9 @@ static tl_code verify(survey *s, tl_future *future, tl_error *err)
     if (manifest && !job->record && !job->records.covered.count)
         return tl_fail_os(err, ENOENT, "There is no manifest at %s",
                           tl_kv_show(job->records.file, "").text);
-    char *url = NULL;
     tl_json *report = tl_json_object(s->arena);
-    if (tl_kvstore_url(s->store, &url, err) == TL_RESOURCE_EXHAUSTED) return TL_RESOURCE_EXHAUSTED;
     tl_json_set(s->arena, report, "ok", &tl_json_null);
-    tl_json_set(s->arena, report, "url", url ? tl_json_string(s->arena, url) : &tl_json_null);
-    tl_free(url);
+    tl_json_set(s->arena, report, "url", tl_json_or_null(tl_url_to_json(s->arena, s->store)));
     TL_TRY(check(s, report, err));
     return tl_job_report(&job->base, future, report, err);
 }

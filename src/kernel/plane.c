@@ -4,7 +4,7 @@
 #include "base/checked.h"
 #include "kernel/simd.h"
 
-enum { BLOCK = 32, SHORT_ROW = 1024, CACHE_LINE = 64, PREFETCH_BYTES = 3072 };
+enum { BLOCK = 32, SHORT_ROW = 1024, PREFETCH_BYTES = 3072 };
 
 TL_INLINE void copy_line_of(size_t size, char *restrict to, const char *restrict from, tl_line line)
 {
@@ -36,7 +36,7 @@ TL_VECTORISED(copy_elements, (char *to, const char *from, tl_line rows, tl_line 
 
 TL_INLINE void prefetch_row(const char *to, const char *from, size_t bytes)
 {
-    for (size_t at = 0; at < bytes; at += CACHE_LINE) {
+    for (size_t at = 0; at < bytes; at += TL_CACHE_LINE) {
         __builtin_prefetch(to + at, 1);
         __builtin_prefetch(from + at);
     }
@@ -58,7 +58,7 @@ TL_INLINE void copy_unit(size_t unit, char *to, const char *from)
  */
 TL_INLINE void copy_rows_by(size_t unit, char *to, const char *from, tl_line rows, size_t bytes)
 {
-    const int64_t ahead = tl_min(rows.count, 2 + PREFETCH_BYTES / (int64_t)(bytes + CACHE_LINE));
+    const int64_t ahead = tl_min(rows.count, 2 + PREFETCH_BYTES / (int64_t)(bytes + TL_CACHE_LINE));
     for (int64_t r = 1; r < ahead; r++) prefetch_row(to + r * rows.to, from + r * rows.from, bytes);
     for (int64_t r = 0; r < rows.count; r++, to += rows.to, from += rows.from) {
         if (r + ahead < rows.count)

@@ -104,9 +104,9 @@ static void mode_of_any(const tl_window_rows *w)
 /* Short rows that are read side by side hide from the processor that the block is read in order. */
 static void prefetch_after(const tl_window_rows *w, int64_t row_bytes)
 {
-    enum { SHORT_ROW = 1024, DISTANCE = 4096, CACHE_LINE = 64 };
+    enum { SHORT_ROW = 1024, DISTANCE = 4096 };
     for (int64_t r = 0; row_bytes <= SHORT_ROW && r < w->row_count; r++)
-        for (int64_t at = 0; at < row_bytes; at += CACHE_LINE)
+        for (int64_t at = 0; at < row_bytes; at += TL_CACHE_LINE)
             __builtin_prefetch(w->rows[r] + DISTANCE + at);
 }
 

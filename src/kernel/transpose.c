@@ -7,8 +7,12 @@
 #if TL_HAVE_AVX2
 #include <immintrin.h>
 
-enum { LANE = 16, TILE = 32, CACHE_LINE = 64 };
-enum { WIDTH = 4 * CACHE_LINE, PITCH = WIDTH + CACHE_LINE, MOST_ROWS = 128 }; /* Of the blocks. */
+enum { LANE = 16, TILE = 32 };
+enum {
+    WIDTH = 4 * TL_CACHE_LINE,
+    PITCH = WIDTH + TL_CACHE_LINE,
+    MOST_ROWS = 128
+}; /* Of the blocks. */
 
 TL_AVX2 TL_INLINE __m256i interleave(int size, bool high, __m256i a, __m256i b)
 {
@@ -48,7 +52,7 @@ TL_AVX2 TL_INLINE void half_tile(int size, char *to, int64_t to_stride, const ch
 static bool bypasses_cache(const char *to, tl_line rows, int64_t row_bytes)
 {
     return tl_abs(rows.to) * rows.count >= 16 * TL_MIB &&
-           ((uintptr_t)to | (uintptr_t)rows.to | (uintptr_t)row_bytes) % CACHE_LINE == 0;
+           ((uintptr_t)to | (uintptr_t)rows.to | (uintptr_t)row_bytes) % TL_CACHE_LINE == 0;
 }
 
 TL_AVX2 TL_INLINE void store_line(char *to, const char *from, int64_t bytes, bool streams)
@@ -68,7 +72,7 @@ TL_AVX2 TL_INLINE void stage_lines(char *to, const char *from, const char *next,
 {
     for (int64_t k = 0; k < count; k++)
         for (int64_t at = 0; at < bytes; at += TILE) {
-            if (at % CACHE_LINE == 0) __builtin_prefetch(next + k * stride + at, 0, 2);
+            if (at % TL_CACHE_LINE == 0) __builtin_prefetch(next + k * stride + at, 0, 2);
             _mm256_store_si256((void *)(to + k * WIDTH + at),
                                _mm256_loadu_si256((const void *)(from + k * stride + at)));
         }
@@ -79,7 +83,7 @@ TL_AVX2 TL_INLINE void stage_lines(char *to, const char *from, const char *next,
 TL_AVX2 TL_INLINE void transpose_of(int size, char *to, const char *from, tl_line rows,
                                     tl_line columns)
 {
-    _Alignas(CACHE_LINE) char staged[TILE * WIDTH], block[MOST_ROWS * PITCH];
+    _Alignas(TL_CACHE_LINE) char staged[TILE * WIDTH], block[MOST_ROWS * PITCH];
     const int64_t tile = TILE / size, width = WIDTH / size, height = tl_min(width, MOST_ROWS);
     const int64_t row_count = rows.count / tile * tile, column_count = columns.count / tile * tile;
     const bool streams = bypasses_cache(to, rows, column_count * size);

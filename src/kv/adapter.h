@@ -31,6 +31,7 @@ struct tl_held_writer {
     tl_publisher publish;
     tl_kv *kv;
     tl_write_options options;
+    struct tl_change *change; /* For the store to set, if it is part of an atomic commit. */
     tl_builder value;
     char key[];
 };

@@ -49,11 +49,6 @@ typedef struct shared {
 
 static _Thread_local tl_batch *in_use;
 
-static void release_shared(void *object)
-{
-    tl_object_release(object);
-}
-
 static void leave(tl_batch *batch)
 {
     batch->busy--;
@@ -63,7 +58,7 @@ static void leave(tl_batch *batch)
     batch->objects = (tl_table){0};
     batch->kept_bytes = 0;
     tl_unlock(batch);
-    tl_table_clear(&objects, release_shared);
+    tl_table_clear(&objects, tl_object_drop);
 }
 
 static void drop(tl_batch *batch)
@@ -222,7 +217,7 @@ static shared *find_shared(const tl_work *work, const tl_builder *name, bool *is
         tl_ref(&found->base.refs);
     }
     tl_unlock(work->batch);
-    release_shared(spare);
+    tl_object_drop(spare);
     return found;
 }
 
@@ -235,7 +230,7 @@ static void forget(tl_batch *batch, const tl_builder *name, shared *self)
     tl_unlock(batch);
     if (!current) return;
     free(entry);
-    release_shared(self);
+    tl_object_drop(self);
 }
 
 static tl_code open_for_all(tl_batch *batch, const tl_builder *name, shared *self, tl_kv *kv,
@@ -285,6 +280,6 @@ tl_code tl_batch_open(tl_kv *kv, const char *key, tl_access access, tl_object **
         return TL_OK;
     }
     if (!rc && self->state == FAILED) rc = kv->ops->open(kv, key, access, out, err);
-    release_shared(self);
+    tl_object_drop(self);
     return rc;
 }

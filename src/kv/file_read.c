@@ -25,12 +25,7 @@ typedef struct file_object {
     bool resident; /* All of the mapping was in memory when it was made. */
 } file_object;
 
-static void release_mapping(void *object)
-{
-    tl_object_release(object);
-}
-
-#define CACHE {.limit = LARGEST_MAPPING, .release = release_mapping}
+#define CACHE {.limit = LARGEST_MAPPING, .release = tl_object_drop}
 static tl_lru mappings[CACHES] = {CACHE, CACHE, CACHE, CACHE, CACHE, CACHE, CACHE, CACHE};
 
 static tl_lru *cache_of(const char *path)

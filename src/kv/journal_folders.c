@@ -120,7 +120,8 @@ tl_code tl_commit_enter(tl_file_commit *c, const char *path, size_t root_length,
     TL_TRY(find_folder(c, path, (size_t)(strrchr(path, '/') + 1 - path), out, err));
     if (c->owner_home && !same_volume(*out, c->owner_home))
         return tl_commit_fail_link(*out, EXDEV, err);
-    for (const char *slash = path + root_length - 1; (slash = strchr(slash, '/')); slash++) {
+    for (const char *slash = root_length ? path + root_length - 1 : "";
+         (slash = strchr(slash, '/')); slash++) {
         tl_folder *folder;
         TL_TRY(find_folder(c, path, (size_t)(slash + 1 - path), &folder, err));
         folder->is_wanted = true;

@@ -24,6 +24,11 @@ void tl_object_release(tl_object *object)
     if (object && tl_unref(&object->refs)) object->ops->destroy(object);
 }
 
+void tl_object_drop(void *object)
+{
+    tl_object_release(object);
+}
+
 static void copy_range(void *arg, const char *data)
 {
     const tl_range *range = arg;
@@ -135,6 +140,11 @@ tl_code tl_kvstore_with_path(const tl_kvstore *store, const char *path, tl_kvsto
     return at_path(store->kv, path, store->transaction, out, err);
 }
 
+tl_code tl_kv_handle(tl_kv *kv, const char *path, tl_kvstore **out, tl_error *err)
+{
+    return at_path(kv, path, NULL, out, err);
+}
+
 tl_code tl_kvstore_with_transaction(const tl_kvstore *store, tl_transaction *transaction,
                                     tl_kvstore **out, tl_error *err)
 {
@@ -186,6 +196,17 @@ bool tl_kvstore_has_binary_keys(const tl_kvstore *store)
     return store->kv->ops->binary_keys;
 }
 
+tl_code tl_kvstore_at(tl_arena *arena, const tl_kvstore *store, const char *path,
+                      const tl_kvstore **out, tl_error *err)
+{
+    tl_kvstore *moved;
+    TL_TRY(tl_arena_check(arena, TL_OK, err));
+    TL_TRY(tl_kvstore_with_path(store, path, &moved, err));
+    const tl_code rc = tl_kvstore_keep(arena, *out = moved, err);
+    tl_kvstore_release(moved);
+    return rc;
+}
+
 tl_json *tl_kvstore_to_json(tl_arena *arena, const tl_kvstore *store)
 {
     tl_json *json = tl_json_edit(arena, store->kv->spec);
@@ -198,76 +219,6 @@ tl_json *tl_kvstore_to_json(tl_arena *arena, const tl_kvstore *store)
     else
         tl_json_set_str(arena, json, "path", store->path);
     return json;
-}
-
-tl_code tl_url_decode(tl_arena *arena, const char *text, const char **out, tl_error *err)
-{
-    if (strpbrk(text, "?#"))
-        return tl_invalid(
-            err, "A query or fragment is not supported in \"%s\"; write ? as %%3F and # as %%23",
-            text);
-    char *decoded = tl_arena_zeroed(arena, strlen(text) + 1), *to = decoded;
-    if (!decoded) return tl_no_memory(err);
-    for (const char *at = text; *at; at++, to++) {
-        *to = *at;
-        if (*at != '%' || tl_hex_digit(at[1]) < 0 || tl_hex_digit(at[2]) < 0) continue;
-        *to = (char)(tl_hex_digit(at[1]) * 16 + tl_hex_digit(at[2]));
-        if (!*to) return tl_invalid(err, "\"%s\" holds a zero byte", text);
-        at += 2;
-    }
-    *out = decoded;
-    return TL_OK;
-}
-
-void tl_url_append(tl_builder *url, const char *text)
-{
-    for (; *text; text++) {
-        bool plain = ((*text | 32) >= 'a' && (*text | 32) <= 'z') ||
-                     (*text >= '0' && *text <= '9') || strchr("-_.!~*'():&=+$,;/", *text);
-        if (plain)
-            tl_builder_add(url, text, 1);
-        else
-            tl_builder_printf(url, "%%%02X", (unsigned char)*text);
-    }
-}
-
-tl_code tl_url_append_step(const tl_kv_ops *ops, const tl_json *spec, tl_builder *url,
-                           tl_error *err)
-{
-    if (!ops->schemes) return tl_fail(err, TL_UNIMPLEMENTED, "URL representation not supported");
-    tl_builder_put(url, "|");
-    if (ops->to_url) return ops->to_url(spec, url, err);
-    const char *path = tl_json_get_str(spec, "path");
-    tl_builder_printf(url, "%s:", ops->schemes[0]);
-    tl_url_append(url, path ? path : "");
-    return TL_OK;
-}
-
-static tl_code append_url(tl_arena *arena, const tl_kvstore *store, tl_builder *url, tl_error *err)
-{
-    const tl_kv_ops *ops = store->kv->ops;
-    const tl_kvstore *base = tl_kvstore_base(store);
-    const tl_json *spec = tl_kvstore_to_json(arena, store);
-    const char *path = store->path;
-    TL_TRY(tl_arena_check(arena, TL_OK, err));
-    if (base) TL_TRY(append_url(arena, base, url, err));
-    if (base || tl_json_get(spec, "layers")) return tl_url_append_step(ops, spec, url, err);
-    if (ops->to_url) return ops->to_url(spec, url, err);
-    tl_builder_printf(url, "%s://", ops->name);
-    if (ops->base_of) tl_url_append(url, ops->base_of(store->kv, &path));
-    tl_url_append(url, path);
-    return TL_OK;
-}
-
-tl_code tl_kvstore_url(const tl_kvstore *store, char **out, tl_error *err)
-{
-    tl_arena arena = {0};
-    tl_builder url = {0};
-    tl_code rc = tl_arena_finish(&arena, append_url(&arena, store, &url, err), err);
-    if (!rc) return tl_builder_finish(&url, out, err);
-    free(url.data);
-    *out = NULL;
-    return rc;
 }
 
 /* Names in an archive are a stranger's text, and messages go to terminals. */

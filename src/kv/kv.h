@@ -79,6 +79,7 @@ typedef struct tl_object_ops {
 } tl_object_ops;
 
 void tl_object_release(tl_object *object);
+void tl_object_drop(void *object); /* The same, for tables, caches and arenas. */
 
 /* Both take NULL, for a key that has no value. */
 static inline tl_object *tl_object_retain(tl_object *object)
@@ -195,8 +196,9 @@ typedef struct tl_kv {
     tl_context *context;
     const char
         *shown; /* `init` may set what goes before a key in messages, such as a URL's start. */
-    /* The stores that an adapter is made of, open before `init`: its member "base", or that of each
-     * of its "layers". They share its context, and the specs nested in `spec` have no "context". */
+    /* The stores that an adapter is made of, open before `init`: its member "base" and then any
+     * "manifest", or that of each of its "layers". They share its context, and the specs nested in
+     * `spec` have no "context". */
     const tl_kvstore *const *bases;
     size_t base_count;
     bool safe; /* See safe.h. */
@@ -263,7 +265,8 @@ typedef struct tl_kv_ops {
                             tl_error *err);
     /* Calls `reads`, perhaps several times, until all that it read of the array under `path` was
      * from between the same two commits, and returns that outcome. `*seen` starts as 0, and is for
-     * the store to keep something in from one call for that array to the next. */
+     * the store to keep something in from one call for that array to the next. An adapter does not
+     * inherit this from its bases. */
     tl_code (*isolate)(tl_kv *kv, const char *path, _Atomic int64_t *seen, tl_step reads, void *arg,
                        tl_error *err);
     bool prefers_commits; /* One commit costs less than writing its keys one by one. */
@@ -308,6 +311,14 @@ tl_code tl_kvstore_create_over(const tl_kv_ops *ops, const tl_json *spec, tl_con
 
 /* Has the arena hold a reference to the store. */
 tl_code tl_kvstore_keep(tl_arena *arena, const tl_kvstore *store, tl_error *err);
+
+/* A new handle, in no transaction. Objects and writers that may outlive their caller's handle hold
+ * one. */
+tl_code tl_kv_handle(tl_kv *kv, const char *path, tl_kvstore **out, tl_error *err);
+
+/* The same store at another path, held by the arena. */
+tl_code tl_kvstore_at(tl_arena *arena, const tl_kvstore *store, const char *path,
+                      const tl_kvstore **out, tl_error *err);
 
 /* The store's spec, with its path, to be read under `store->kv->context`. */
 tl_json *tl_kvstore_to_json(tl_arena *arena, const tl_kvstore *store);

@@ -24,20 +24,7 @@ typedef struct value {
     char *data;
 } value;
 
-typedef struct writer {
-    tl_writer base;
-    contents *contents;
-    tl_change *change; /* If it is part of a commit. */
-    tl_builder bytes;
-    char key[];
-} writer;
-
 static tl_kv_metrics metrics;
-
-static void release_value(void *object)
-{
-    tl_object_release(object);
-}
 
 static tl_code configure(void *state, const tl_json *spec, tl_error *err)
 {
@@ -46,7 +33,7 @@ static tl_code configure(void *state, const tl_json *spec, tl_error *err)
 
 static void destroy_contents(void *state)
 {
-    tl_table_clear(&((contents *)state)->values, release_value);
+    tl_table_clear(&((contents *)state)->values, tl_object_drop);
 }
 
 const tl_resource_type tl_memory_key_value_store = {"memory_key_value_store", "{}",
@@ -92,42 +79,27 @@ static tl_code list(tl_kv *kv, const char *prefix, const tl_lister *lister, tl_e
     return tl_values_list(c, &c->values, prefix, lister, err);
 }
 
-static tl_code append(tl_writer *base, const char *data, int64_t size, tl_error *err)
-{
-    writer *self = (writer *)base;
-    tl_builder_add(&self->bytes, data, (size_t)size);
-    tl_count(&metrics, TL_BYTES_WRITTEN, size);
-    return self->bytes.failed ? tl_no_memory(err) : TL_OK;
-}
-
-static tl_code patch_start(tl_writer *base, const char *data, int64_t size, tl_error *err)
-{
-    memcpy(((writer *)base)->bytes.data, data, (size_t)size);
-    return TL_OK;
-}
-
-static tl_code seal(writer *self, tl_object **out, tl_error *err)
+static tl_code seal(tl_held_writer *self, tl_object **out, tl_error *err)
 {
     static _Atomic uint64_t last_generation;
     value *made = malloc(sizeof *made);
     if (!made) return tl_no_memory(err);
     const uint64_t number = ++last_generation;
-    *made = (value){{1, &value_ops, (int64_t)self->bytes.length, tl_generation_of(&number, 1), 1},
+    *made = (value){{1, &value_ops, (int64_t)self->value.length, tl_generation_of(&number, 1), 1},
                     NULL};
     made->base.modified = tl_os_time();
     *out = &made->base;
-    return tl_builder_finish(&self->bytes, &made->data, err);
+    return tl_builder_finish(&self->value, &made->data, err);
 }
 
 /* Swaps `*object` with the key's value if the condition holds. Called with the lock. */
-static tl_code exchange(writer *self, tl_object **object, const tl_generation *if_equal,
+static tl_code exchange(tl_held_writer *self, tl_object **object, const tl_generation *if_equal,
                         tl_generation *result, tl_error *err)
 {
-    tl_table *values = &self->contents->values;
+    tl_table *values = &((memory_store *)self->kv)->contents->values;
     tl_entry *entry = tl_table_find(values, self->key, strlen(self->key));
     tl_object *old = entry ? entry->value : NULL;
-    if (if_equal && !tl_generation_equal(if_equal, old ? &old->generation : &tl_no_value))
-        return TL_OK;
+    if (if_equal && !tl_generation_equal(if_equal, tl_generation_in(old))) return TL_OK;
     if (*object) {
         entry = tl_table_insert(values, self->key, strlen(self->key));
         if (!entry) return tl_no_memory(err);
@@ -136,7 +108,7 @@ static tl_code exchange(writer *self, tl_object **object, const tl_generation *i
         tl_table_detach(values, entry);
         free(entry);
     }
-    *result = *object ? (*object)->generation : tl_no_value;
+    *result = *tl_generation_in(*object);
     *object = old;
     return TL_OK;
 }
@@ -150,10 +122,10 @@ typedef struct staged {
     tl_generation condition;
 } staged;
 
-static tl_code commit(tl_writer *base, bool erase, const tl_generation *if_equal,
+static tl_code commit(tl_held_writer *self, bool erase, const tl_generation *if_equal,
                       tl_generation *result, tl_error *err)
 {
-    writer *self = (writer *)base;
+    contents *c = ((memory_store *)self->kv)->contents;
     tl_object *object = NULL;
     result->length = 0;
     tl_code rc = tl_work_check(err);
@@ -165,32 +137,17 @@ static tl_code commit(tl_writer *base, bool erase, const tl_generation *if_equal
         *result = *tl_generation_in(object);
         return TL_OK;
     }
-    tl_lock(self->contents);
+    tl_lock(c);
     if (!rc) rc = exchange(self, &object, if_equal, result, err);
-    tl_unlock(self->contents);
+    tl_unlock(c);
     tl_object_release(object);
     return rc;
-}
-
-static void destroy_writer(tl_writer *base)
-{
-    free(((writer *)base)->bytes.data);
-    free(base);
 }
 
 static tl_code begin_write(tl_kv *kv, const char *key, const tl_write_options *options,
                            tl_writer **out, tl_error *err)
 {
-    static const tl_writer_ops ops = {append, tl_append_by_reading, patch_start, commit,
-                                      destroy_writer};
-    size_t size = strlen(key) + 1;
-    writer *self = calloc(1, sizeof *self + size);
-    if (!self) return tl_no_memory(err);
-    self->base.ops = &ops;
-    self->contents = ((memory_store *)kv)->contents;
-    memcpy(self->key, key, size);
-    *out = &self->base;
-    return TL_OK;
+    return tl_held_writer_create(kv, key, options, commit, out, err);
 }
 
 typedef struct memory_commit {
@@ -216,9 +173,9 @@ static tl_code stage_write(tl_commit *base, tl_change *change, tl_writer **out, 
 {
     memory_commit *self = (memory_commit *)base;
     TL_TRY(enlist(self, change, err));
-    TL_TRY(begin_write(self->kv, change->key, NULL, out, err));
+    TL_TRY(begin_write(self->kv, change->key, &(tl_write_options){0}, out, err));
     tl_count(&metrics, TL_WRITES, 1);
-    ((writer *)*out)->change = change;
+    ((tl_held_writer *)*out)->change = change;
     return TL_OK;
 }
 

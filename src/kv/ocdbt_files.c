@@ -39,7 +39,7 @@ static tl_code create(tl_ocdbt *db, const char *prefix, tl_ocdbt_file **out, tl_
 {
     const size_t size = strlen(prefix) + TL_OCDBT_NAME_DIGITS + 1;
     tl_ocdbt_file *file = *out = calloc(1, sizeof *file + size);
-    if (!file || tl_kvstore_with_path(&(tl_kvstore){.kv = &db->kv}, "", &file->owner, NULL)) {
+    if (!file || tl_kv_handle(&db->kv, "", &file->owner, NULL)) {
         free(file);
         *out = NULL;
         return tl_no_memory(err);

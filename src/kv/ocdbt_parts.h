@@ -87,7 +87,7 @@ tl_code tl_ocdbt_accept_config(tl_ocdbt *db, const tl_ocdbt_config *stored, tl_e
 /* "2025-01-01T01:23:45.678Z". */
 const char *tl_ocdbt_show_time(tl_arena *arena, uint64_t time);
 
-/* ---- What handles share, and reading (ocdbt_shared.c) ---- */
+/* ---- What handles share, and reading (ocdbt_shared.c, ocdbt_place.c) ---- */
 
 tl_code tl_ocdbt_join(tl_ocdbt *db, tl_error *err);
 void tl_ocdbt_leave(tl_ocdbt_shared *shared);

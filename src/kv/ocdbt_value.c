@@ -8,7 +8,7 @@
 #include "kv/ocdbt_parts.h"
 
 /* Readers make room for a whole value first, so a larger size is checked against its file. */
-#define MOST_TRUSTED TL_GIB
+#define MOST_TRUSTED (64 * TL_MIB)
 
 typedef struct value {
     tl_object base;
@@ -113,7 +113,7 @@ tl_code tl_ocdbt_value_open(tl_ocdbt *db, const tl_ocdbt_entry *entry, tl_object
         if (rc) return tl_failure(tl_ocdbt_blame(db->data, "value", &entry->place, rc, err));
     }
     value *v = calloc(1, sizeof *v + size);
-    if (!v || tl_kvstore_with_path(&(tl_kvstore){.kv = &db->kv}, "", &v->owner, NULL)) {
+    if (!v || tl_kv_handle(&db->kv, "", &v->owner, NULL)) {
         free(v);
         return tl_no_memory(err);
     }

@@ -78,7 +78,7 @@ static deferral *deferral_for(tl_flush *flush, tl_ocdbt *db)
             return (deferral *)d;
     deferral *d = malloc(sizeof *d);
     if (d) *d = (deferral){{flush->deferred, finish_deferral}, .end = &d->first};
-    if (!d || tl_kvstore_with_path(&(tl_kvstore){.kv = &db->kv}, "", &d->owner, NULL)) {
+    if (!d || tl_kv_handle(&db->kv, "", &d->owner, NULL)) {
         free(d);
         return NULL;
     }

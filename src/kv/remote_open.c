@@ -65,7 +65,7 @@ tl_code tl_remote_assume(tl_kv *kv, const char *key, const tl_generation *genera
                          int64_t revision, tl_object **out, tl_error *err)
 {
     tl_remote_object *self = calloc(1, sizeof *self + strlen(key) + 1);
-    if (!self || tl_kvstore_with_path(&(tl_kvstore){.kv = kv}, "", &self->store, NULL)) {
+    if (!self || tl_kv_handle(kv, "", &self->store, NULL)) {
         free(self);
         return tl_no_memory(err);
     }

@@ -43,7 +43,7 @@ tl_code tl_spool_seal(tl_spool_writer *writer, tl_object **out, tl_error *err);
 /* Appends all of any object, and spares a copy if it is one of those. */
 tl_code tl_spool_copy(tl_object *object, tl_writer *writer, tl_error *err);
 
-/* Such a generation, for a value that has no object. */
+/* A generation like those of tl_spool_seal, for a value that has no object. */
 tl_generation tl_pending_generation(void);
 
 #endif

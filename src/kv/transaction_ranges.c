@@ -18,7 +18,7 @@ static tl_code collect(void *table, const char *key, tl_error *err)
     return tl_table_insert(table, key, strlen(key)) ? TL_OK : tl_no_memory(err);
 }
 
-/* Takes over `listed`. */
+/* Takes over `listed` if it succeeds. */
 static tl_code add_span(tl_transaction *t, tl_key_span **list, const tl_key_span *like,
                         tl_error *err)
 {
@@ -39,7 +39,7 @@ static tl_code add_span(tl_transaction *t, tl_key_span **list, const tl_key_span
     return TL_OK;
 }
 
-/* The keys under the prefix that the transaction has changed, and not deleted unless `any`. */
+/* The keys under the prefix that the transaction has written; with `any`, all that it knows. */
 static tl_code collect_changed(tl_transaction *t, const tl_root *root, const char *prefix,
                                bool shallow, bool any, tl_table *out, tl_error *err)
 {

@@ -17,11 +17,6 @@ tl_code tl_kv_exists(const tl_kvstore *store, const char *key, bool *exists, tl_
     return tl_kv_wrap(store, key, "reading", rc, err);
 }
 
-static void release_object(void *object)
-{
-    tl_object_release(object);
-}
-
 tl_code tl_object_parse_json(tl_arena *arena, tl_object *object, const tl_json **out, tl_error *err)
 {
     TL_TRY(tl_limit_check(TL_LIMIT_METADATA_BYTES, object->size, "The JSON's size", err));
@@ -40,7 +35,7 @@ tl_code tl_kv_get_json(tl_arena *arena, const tl_kvstore *store, const char *key
     tl_object *object;
     tl_code rc = tl_kv_open(store, key, TL_ACCESS_WHOLE, &object, err);
     if (generation) *generation = object ? object->generation : tl_no_value;
-    if (object) rc = tl_arena_adopt(arena, object, release_object, err);
+    if (object) rc = tl_arena_adopt(arena, object, tl_object_drop, err);
     if (object && !rc) rc = tl_object_parse_json(arena, object, out, err);
     return tl_kv_wrap(store, key, "reading", rc, err);
 }

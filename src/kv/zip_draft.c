@@ -150,11 +150,6 @@ static void destroy_member(tl_object *base)
     free(base);
 }
 
-static void release_member(void *object)
-{
-    tl_object_release(object);
-}
-
 static tl_code add_to_crc(void *crc, const char *data, int64_t size, tl_error *err)
 {
     *(uint32_t *)crc = tl_zip_crc(*(uint32_t *)crc, data, size);
@@ -222,7 +217,7 @@ tl_code tl_zip_draft_commit(tl_writer *writer, bool erase, const tl_generation *
     take_stream(value->draft);
     const tl_code rc = exchange(value->draft, value, &m, if_equal, result, err);
     leave_stream(value->draft);
-    release_member(m);
+    tl_object_drop(m);
     return rc;
 }
 
@@ -304,7 +299,7 @@ void tl_zip_draft_release(tl_zip_draft *draft)
     if (!draft || !tl_unref(&draft->refs)) return;
     end_stream(draft);
     tl_table_clear(&draft->flush.pending, NULL);
-    tl_table_clear(&draft->members, release_member);
+    tl_table_clear(&draft->members, tl_object_drop);
     tl_kvstore_release(draft->file);
     free(draft);
 }

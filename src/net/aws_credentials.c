@@ -202,6 +202,9 @@ static tl_code from_profile(const search *s, const char *name, int depth, tl_err
         if (depth == MAX_ROLES)
             return tl_invalid(err, "The profiles' source_profile entries form a cycle");
         if (parent) TL_TRY(from_profile(s, parent, depth + 1, err));
+        if (source && tl_name_index(TL_NAMES("Environment", "EcsContainer", "Ec2InstanceMetadata"),
+                                    source) < 0)
+            return tl_invalid(err, "Unknown credential_source \"%s\"", source);
         if (source)
             TL_TRY((tl_streq(source, "Environment")    ? from_environment
                     : tl_streq(source, "EcsContainer") ? from_container

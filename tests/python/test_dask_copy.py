@@ -119,3 +119,11 @@ def test_mistakes(source, tmp_path):
     create(tmp_path / "b.zarr", (1,), (1,))
     with pytest.raises(ValueError, match="ALREADY_EXISTS"):
         tensorlith.dask.copy(source, tmp_path / "b.zarr")
+
+
+def test_a_safe_source_stays_safe(tmp_path):
+    tl.open_group(tmp_path / "group", create=True).result()
+    tl.copy(tl.array(ramp(4, 4)), tmp_path / "group/compressed")
+    group = tl.open_group(tmp_path / "group", safe=True).result()
+    with pytest.raises(ValueError, match=r"(?i)safe mode"):
+        tl.dask.copy(group, tmp_path / "copy", scheduler="synchronous")

@@ -68,3 +68,9 @@ def test_a_key_cannot_leave_its_folder(tmp_path, key):
     with pytest.raises(ValueError, match=r"Invalid key|null byte"):
         store[key] = b"1"
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("kind", [tl.KvStore, tl.Group])
+def test_handles_come_from_opening(kind):
+    with pytest.raises(TypeError, match="open"):
+        kind("memory://")

@@ -1,6 +1,7 @@
 """Each adjustable limit refuses what is past it by name, and lets it through once it is raised."""
 
 import gzip
+import json
 import os
 import re
 import zipfile
@@ -154,3 +155,20 @@ def test_wide_objects_are_compared_in_any_order():
     assert open_with(backwards).shape == (1,)
     with pytest.raises(ValueError, match="attributes"):
         open_with({**backwards, "7": 8})
+
+
+def test_wide_metadata_opens(tmp_path):
+    create(tmp_path, [2], [2])
+    metadata = json.loads((tmp_path / "zarr.json").read_text())
+    metadata |= {f"x{i}": {"must_understand": False} for i in range(200_000)}
+    (tmp_path / "zarr.json").write_text(json.dumps(metadata))
+    assert tl.open(tmp_path).result().shape == (2,)
+
+
+def test_a_huge_element_has_no_fill_value_for_each_byte(tmp_path):
+    metadata = {"shape": [1], "chunks": [1], "dtype": "|S16777216", "fill_value": "YQ=="}
+    metadata |= {"zarr_format": 2, "order": "C", "compressor": None, "filters": None}
+    (tmp_path / ".zarray").write_text(json.dumps(metadata))
+    array = tl.open({"driver": "zarr", "kvstore": str(tmp_path), "open_as_void": True}).result()
+    assert array.fill_value is None
+    assert array[0, :2].read().result().tobytes() == b"a\0"

@@ -202,3 +202,9 @@ def test_the_attributes_of_a_source_image_are_named(tmp_path):
     with pytest.warns(tl.ConversionWarning):
         report = tl.pyramid(tmp_path / "b", tmp_path / "c")
     assert report["warnings"] == ['The image\'s attribute "omero" is left out']
+
+
+def test_voxel_sizes_keep_every_digit(tmp_path):
+    sizes = [tl.Unit(0.1234567891, "um"), None]
+    report = tl.pyramid(tl.array(np.ones((4, 4), "uint8")), tmp_path / "p.zarr", voxel_size=sizes)
+    assert report["levels"][0]["scale"] == [0.1234567891, 1]

@@ -134,6 +134,7 @@ def test_an_absent_metadata_service_means_anonymous(s3_caller, gcs_caller, serve
         ("[profile mine]\ncredential_process = echo SECRET", "not JSON"),
         ("[profile mine]\naws_access_key_id = a", "aws_secret_access_key is missing"),
         ("[profile mine]\nrole_arn = r\nsource_profile = mine", "cycle"),
+        ("[profile mine]\nrole_arn = r\ncredential_source = environment", "Unknown credential_s"),
         ("[profile mine]\nsso_account_id = 1", "export-credentials"),
     ],
 )

@@ -421,3 +421,13 @@ def test_a_hub_handle_stays_with_one_commit(tmp_path, serve, monkeypatch):
     hub.cdn.respond = lambda request: Reply(404)
     with pytest.raises(ValueError, match="HTTP 404"):
         store.read("large").result()
+
+
+def test_an_array_reads_where_unknown_keys_are_denied(serve):
+    """A bucket that may not be listed denies the probe for the other separator."""
+    metadata = {"shape": [2, 2], "chunks": [2, 2], "dtype": "|u1", "compressor": None}
+    metadata |= {"zarr_format": 2, "order": "C", "fill_value": 0, "filters": None}
+    replies = {"/.zarray": Reply(200, metadata), "/0.0": Reply(404)}
+    server = serve(lambda request: replies.get(request.path, Reply(403)))
+    assert not tl.open(f"{server.url}/|zarr2").result().read().result().any()
+    assert "/0/0" in [request.path for request in server.log]

@@ -243,3 +243,10 @@ def test_loading(tmp_path):
         assert tl.load(tmp_path / name)["b"].tolist() == [0, 1, 2, 3]
         with pytest.raises(ValueError, match=r"PERMISSION_DENIED.*symbolic link"):
             tl.load(tmp_path / name, safe=True)
+
+
+def test_a_job_without_safe_mode_refuses_a_safe_handle(tmp_path):
+    tl.open_group(tmp_path, create=True).result()
+    with pytest.raises(ValueError, match="verify has no safe mode"):
+        tl.verify(tl.open_group(tmp_path, safe=True).result())
+    assert tl.verify(tmp_path)["ok"]

@@ -243,3 +243,8 @@ def test_metrics_reach_a_pushgateway(monkeypatch):
         assert pushed.result(timeout=30) == 200
     assert received[0][0] == "/metrics/job@base64/YS9i"
     assert b"\ntensorstore_kvstore_file_bytes_read " in received[0][1]
+
+
+def test_labels_cannot_drive_a_terminal():
+    shown = repr(tl.IndexDomain(shape=[1], labels=["é\x9b2J\u202e\x7f"]))
+    assert shown.isprintable() and "é" in shown
