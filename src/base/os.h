@@ -32,9 +32,6 @@ void *tl_os_map(size_t size);
 void *tl_os_map_huge(size_t size);
 void tl_os_unmap(void *memory, size_t size);
 
-/* Gives the free pages of malloc's heaps back to the system. */
-void tl_os_trim_heap(void);
-
 /* Lets the system reclaim such memory until it is next written. False if it cannot. */
 bool tl_os_abandon(void *memory, size_t size);
 

@@ -5,7 +5,6 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/futex.h>
-#include <malloc.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -156,13 +155,6 @@ void *tl_os_map_huge(size_t size)
 void tl_os_unmap(void *memory, size_t size)
 {
     munmap(memory, whole_pages(size));
-}
-
-void tl_os_trim_heap(void)
-{
-#ifdef __GLIBC__
-    malloc_trim(0);
-#endif
 }
 
 bool tl_os_abandon(void *memory, size_t size)

@@ -331,17 +331,6 @@ static void run_job(const job *j)
     tl_work_enter(previous);
 }
 
-/* glibc has a heap for every few threads, and keeps each at its own peak, so a long run would creep
- * towards the sum of those. A thread that has just let go of its buffers is a good occasion. */
-static void trim_heap(void)
-{
-    static _Atomic double last;
-    double before = last;
-    const double now = tl_os_monotonic();
-    if (now - before >= IDLE_SECONDS / 2 && atomic_compare_exchange_strong(&last, &before, now))
-        tl_os_trim_heap();
-}
-
 /* Called with the lock, and returns without it. False when the thread has been idle for long. */
 static bool await_job(worker *w)
 {
@@ -356,7 +345,6 @@ static bool await_job(worker *w)
     tl_os_wait(&w->assigned, 0, IDLE_SECONDS);
     if (w->assigned) return true;
     tl_scratch_trim();
-    trim_heap();
     lock_pool();
     if (!w->assigned && pool.threads == 1) {
         tl_unlock(&pool);

@@ -8,6 +8,7 @@
 
 #include "base/os.h"
 #include "job/ocdbt.h"
+#include "kv/ocdbt_parts.h"
 
 typedef struct collection {
     tl_ocdbt_census census;
@@ -93,6 +94,7 @@ static tl_code collect(collection *c, tl_error *err)
     TL_TRY(tl_ocdbt_need_manifest(census->arena, db, &manifest, err));
     c->versions_kept = tl_ocdbt_count_versions(&manifest->history);
     TL_TRY(tl_ocdbt_census_mark(census, manifest, 0, false, err));
+    tl_ocdbt_forget_nodes(db->shared); /* Most that were just read are of old versions. */
     for (const tl_entry *prefix = census->prefixes.oldest; prefix; prefix = prefix->newer)
         TL_TRY(tl_kv_erase_if(db->data, prefix->key, is_doomed_key, census, false, err));
     return TL_OK;

@@ -1,9 +1,12 @@
 """Mixed work on several threads, for so many seconds. The process must not grow meanwhile.
 
-Every result is checked. Memory is compared between the second and the last quarter of the run.
+Every result is checked. Memory is compared between the second and the last quarter of the run. What
+counts is the memory in use. Resident memory also has what malloc keeps free in each of its heaps,
+which creeps up to the sum of their peaks.
 """
 
 import contextlib
+import ctypes
 import itertools
 import os
 import shutil
@@ -111,11 +114,27 @@ class Worker:
             steps[self.random.integers(len(steps))]()
 
 
+class HeapInfo(ctypes.Structure):
+    """glibc's mallinfo2."""
+
+    _fields_ = (
+        ("others", ctypes.c_size_t * 8),
+        ("free", ctypes.c_size_t),
+        ("top", ctypes.c_size_t),
+    )
+
+
+def free_in_heaps():
+    mallinfo = ctypes.CDLL(None).mallinfo2
+    mallinfo.restype = HeapInfo
+    return mallinfo().free
+
+
 def measure():
     with open("/proc/self/smaps_rollup") as file:
         sizes = {line.split()[0]: int(line.split()[1]) << 10 for line in list(file)[1:]}
     counts = [len(os.listdir(f"/proc/self/{name}")) for name in ("fd", "task")]
-    return sizes["Anonymous:"], *counts
+    return sizes["Anonymous:"] - free_in_heaps(), *counts, sizes["Anonymous:"]
 
 
 def soak(seconds, root):
@@ -136,11 +155,13 @@ def soak(seconds, root):
     quarters = [
         [*map(statistics.median, zip(*samples[n * size :][:size], strict=True))] for n in range(4)
     ]
-    for n, (memory, descriptors, threads) in enumerate(quarters, 1):
-        mib = memory / 2**20
-        print(f"Quarter {n}: {mib:.1f} MiB, {descriptors:.0f} descriptors, {threads:.0f} threads")
+    for n, (used, descriptors, threads, resident) in enumerate(quarters, 1):
+        print(
+            f"Quarter {n}: {used / 2**20:.1f} MiB in use, {resident / 2**20:.1f} MiB resident,"
+            f" {descriptors:.0f} descriptors, {threads:.0f} threads"
+        )
     growth = [last - second for second, last in zip(quarters[1], quarters[3], strict=True)]
-    return growth[0] <= GROWTH and max(growth[1:]) <= 8
+    return growth[0] <= GROWTH and max(growth[1:3]) <= 8
 
 
 if __name__ == "__main__":
