@@ -185,23 +185,25 @@ tl_code tl_minishard_load(const tl_shard_file *file, int64_t minishard, tl_minis
     const tl_object *object = file->object;
     if (!object) return TL_OK;
     TL_TRY(check_table(file, err));
-    /* A changed shard has another key, so it simply misses. */
+    /* The index of a changed shard takes the place of the old one. */
     tl_lru *cache = object->revision ? file->options->index_cache : NULL;
     struct {
-        int64_t revision, size, minishard;
-        char rest[sizeof object->generation + TL_MAX_KEY];
+        int64_t minishard;
+        char rest[TL_MAX_KEY];
     } key;
-    key.revision = object->revision;
-    key.size = object->size;
     key.minishard = minishard;
-    char *end = mempcpy(key.rest, &object->generation, 1 + (size_t)object->generation.length);
-    const size_t length = (size_t)(stpcpy(end, file->options->key) - (char *)&key);
-    if (cache && (*out = tl_lru_get(cache, &key, length))) return TL_OK;
+    const size_t length = (size_t)(stpcpy(key.rest, file->options->key) - (char *)&key);
+    if (cache) *out = tl_lru_get(cache, &key, length);
+    if (*out && tl_is_edition(object, &(*out)->edition)) return TL_OK;
+    tl_minishard_release(*out);
+    *out = NULL;
     tl_scratch space = {0};
     const tl_code rc = read_index(file, minishard, &space, out, err);
     tl_scratch_release(&space);
+    if (!rc && *out) (*out)->edition = tl_edition_of(object);
     if (!rc && cache && *out)
-        tl_lru_put(cache, &key, length, *out, (*out)->count * ENTRY_BYTES + (int64_t)length + 128);
+        tl_lru_put(cache, &key, length, *out,
+                   (*out)->count * ENTRY_BYTES + (int64_t)(length + sizeof **out) + 128);
     if (!rc) return TL_OK;
     tl_minishard_release(*out);
     *out = NULL;

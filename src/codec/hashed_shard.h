@@ -61,6 +61,7 @@ typedef struct tl_shard_value {
 
 typedef struct tl_minishard {
     tl_refs refs;
+    tl_edition edition; /* If it is cached. */
     int64_t count;
     tl_shard_value values[]; /* By rising id. */
 } tl_minishard;

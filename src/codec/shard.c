@@ -194,17 +194,19 @@ tl_code tl_shard_index_load(const tl_shard *shard, const tl_chunk_options *optio
     *out = NULL;
     const tl_object *object = stored.object;
     if (!object->revision) return read_index(shard, stored, out, err);
-    /* All that identifies the content is in the key, so a changed shard simply misses. */
-    const int64_t numbers[] = {object->revision, object->size, stored.offset, stored.size,
+    /* The index of a changed shard takes the place of the old one. */
+    const int64_t numbers[] = {stored.offset, stored.size == object->size ? -1 : stored.size,
                                shard->entry_count};
-    char key[sizeof numbers + sizeof object->generation + TL_MAX_KEY], *end = key;
-    end = mempcpy(end, numbers, sizeof numbers);
-    end = mempcpy(end, &object->generation, 1 + (size_t)object->generation.length);
-    end = stpcpy(end, options->key);
-    const size_t length = (size_t)(end - key);
+    char key[sizeof numbers + TL_MAX_KEY];
+    const size_t length =
+        (size_t)(stpcpy(mempcpy(key, numbers, sizeof numbers), options->key) - key);
     *out = tl_lru_get(options->index_cache, key, length);
-    if (*out) return TL_OK;
+    if (*out && tl_is_edition(object, &(*out)->edition)) return TL_OK;
+    tl_shard_index_release(*out);
+    *out = NULL;
     TL_TRY(read_index(shard, stored, out, err));
-    tl_lru_put(options->index_cache, key, length, *out, entry_bytes(shard) + (int64_t)length + 128);
+    (*out)->edition = tl_edition_of(object);
+    tl_lru_put(options->index_cache, key, length, *out,
+               entry_bytes(shard) + (int64_t)(length + sizeof **out) + 128);
     return TL_OK;
 }

@@ -66,6 +66,23 @@ typedef struct tl_object {
     double modified; /* Seconds since 1970, or 0 if the store does not say. */
 } tl_object;
 
+/* Which content of a key something cached was made from. */
+typedef struct tl_edition {
+    int64_t revision, size;
+    tl_generation generation;
+} tl_edition;
+
+static inline tl_edition tl_edition_of(const tl_object *object)
+{
+    return (tl_edition){object->revision, object->size, object->generation};
+}
+
+static inline bool tl_is_edition(const tl_object *object, const tl_edition *edition)
+{
+    return object->revision == edition->revision && object->size == edition->size &&
+           tl_generation_equal(&object->generation, &edition->generation);
+}
+
 /* Works on bytes where they lie. It may be cut short, so it must own nothing and hold no lock. */
 typedef void (*tl_visitor)(void *arg, const char *data);
 

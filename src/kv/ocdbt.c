@@ -135,11 +135,24 @@ static tl_code list(tl_kv *kv, const char *prefix, const tl_lister *lister, tl_e
     return rc;
 }
 
+/* A commit is several commits of a database below it, so each level multiplies the work. */
+enum { MAX_NESTING = 4 };
+
+static int nesting_of(const tl_kv *kv)
+{
+    int64_t below = 0;
+    for (size_t i = 0; i < kv->base_count; i++) below = tl_max(below, nesting_of(kv->bases[i]->kv));
+    return (int)below + (kv->ops == &tl_ocdbt_store);
+}
+
 /* A database is where its manifest is. Each old version is a domain of its own. */
 static tl_code init(tl_kv *kv, tl_error *err)
 {
     tl_ocdbt *db = (tl_ocdbt *)kv;
     tl_site site;
+    if (nesting_of(kv) > MAX_NESTING)
+        return tl_invalid(err, "OCDBT databases are nested deeper than the limit of %d",
+                          MAX_NESTING);
     db->data = kv->bases[0];
     db->manifests = kv->bases[kv->base_count - 1];
     TL_TRY(tl_ocdbt_configure(db, err));

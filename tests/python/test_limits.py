@@ -172,3 +172,11 @@ def test_a_huge_element_has_no_fill_value_for_each_byte(tmp_path):
     array = tl.open({"driver": "zarr", "kvstore": str(tmp_path), "open_as_void": True}).result()
     assert array.fill_value is None
     assert array[0, :2].read().result().tobytes() == b"a\0"
+
+
+def test_databases_nest_four_deep():
+    store = tl.KvStore.open("memory://" + "|ocdbt:a/" * 4).result()
+    store["key"] = b"value"
+    assert store["key"] == b"value"
+    with pytest.raises(ValueError, match="nested deeper than the limit of 4"):
+        tl.KvStore.open("memory://" + "|ocdbt:a/" * 5).result()
