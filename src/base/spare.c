@@ -6,6 +6,7 @@
 #include "base/checked.h"
 #include "base/lock.h"
 #include "base/os.h"
+#include "base/pool.h"
 #include "base/sanitizer.h"
 
 enum { SLOTS = 32, LISTS = 4 };
@@ -119,8 +120,9 @@ void tl_spare_give_pages(void *memory, size_t size)
 {
     list *depot = depot_of(size);
     block *given = memory;
+    const size_t most = (size_t)(tl_pool_cores() * 2 * TL_MIB);
     tl_lock(depot);
-    const bool kept = depot->bytes < MOST_LISTED;
+    const bool kept = depot->bytes < most;
     if (kept) {
         given->next = depot->first;
         *depot = (list){size, depot->bytes + size, given};
