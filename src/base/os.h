@@ -10,6 +10,9 @@
 /* Cores that the process may use, given its affinity and its cgroup's quota. */
 int tl_os_core_count(void);
 
+/* The one that the calling thread was on just now. 0 if it is not known. */
+int tl_os_current_core(void);
+
 /* Of the machine, in bytes. 0 if it is not known. */
 int64_t tl_os_memory_size(void);
 

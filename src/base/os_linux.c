@@ -127,6 +127,12 @@ static size_t whole_pages(size_t size)
     return (size + page - 1) / page * page;
 }
 
+int tl_os_current_core(void)
+{
+    const int core = sched_getcpu();
+    return core < 0 ? 0 : core;
+}
+
 int64_t tl_os_memory_size(void)
 {
     const long pages = sysconf(_SC_PHYS_PAGES);

@@ -14,6 +14,7 @@
 #include "base/os.h"
 #include "base/scratch.h"
 #include "base/spare.h"
+#include "base/stock.h"
 
 enum {
     SPARE_THREADS = 512, /* Beyond one a core, for those that wait. */
@@ -348,6 +349,7 @@ static bool await_job(worker *w)
     lock_pool();
     if (!w->assigned && pool.threads == 1) {
         tl_unlock(&pool);
+        tl_stock_trim();
         tl_os_wait(&w->assigned, 0, LAST_IDLE_SECONDS);
         if (!w->assigned) tl_spare_trim();
         lock_pool();

@@ -1,4 +1,4 @@
-/* Per-thread lists of free buffers and reusable objects. */
+/* Per-thread lists of free buffers. */
 #include "base/scratch.h"
 
 #include <inttypes.h>
@@ -13,7 +13,7 @@
 #include "base/sanitizer.h"
 #include "base/spare.h"
 
-enum { KEPT_BUFFERS = 12, SLOTS = 12, SMALLEST = 4096 };
+enum { KEPT_BUFFERS = 12, SMALLEST = 4096 };
 /* Enough for the batches and windows that we choose ourselves. */
 #define MODEST_BYTES (96 * TL_MIB)
 
@@ -22,10 +22,6 @@ static const bool reuse = !TL_SANITIZED;
 typedef struct store {
     int count;
     tl_scratch buffers[KEPT_BUFFERS];
-    struct {
-        void (*destroy)(void *);
-        void *object;
-    } slots[SLOTS];
 } store;
 
 static pthread_key_t exit_key;
@@ -73,8 +69,6 @@ static void destroy_store(void *memory)
 {
     store *self = memory;
     while (self->count) destroy_buffer(take(self, self->count - 1));
-    for (int i = 0; i < SLOTS; i++)
-        if (self->slots[i].object) self->slots[i].destroy(self->slots[i].object);
     free(self);
     own = NULL;
 }
@@ -156,14 +150,4 @@ void tl_scratch_release(tl_scratch *scratch)
     else
         destroy_buffer(*scratch);
     *scratch = (tl_scratch){0};
-}
-
-void **tl_scratch_slot(void (*destroy)(void *))
-{
-    store *self = own_store();
-    for (int i = 0; self && i < SLOTS; i++) {
-        if (!self->slots[i].destroy) self->slots[i].destroy = destroy;
-        if (self->slots[i].destroy == destroy) return &self->slots[i].object;
-    }
-    return NULL;
 }

@@ -23,10 +23,6 @@ tl_code tl_scratch_reserve_chunk(tl_scratch *scratch, int64_t size, tl_error *er
 /* Gives the memory to the calling thread for its next use. */
 void tl_scratch_release(tl_scratch *scratch);
 
-/* A place for one reusable object per thread and `destroy` function, such as a codec's context.
- * It holds NULL at first. Returns NULL when memory runs out. */
-void **tl_scratch_slot(void (*destroy)(void *));
-
 /* Frees all that the calling thread keeps. This also happens when a thread ends. */
 void tl_scratch_trim(void);
 

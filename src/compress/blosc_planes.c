@@ -10,6 +10,7 @@
 #include <zstd_errors.h>
 
 #include "base/scope.h"
+#include "base/stock.h"
 #include "kernel/plane.h"
 
 /* Outside the first two limits a reader takes a block to be one stream. */
@@ -23,16 +24,18 @@ static void free_encoder(void *context)
     ZSTD_freeCCtx(context);
 }
 
-static ZSTD_CCtx *own_encoder(void)
+static tl_stock encoders = {free_encoder};
+
+static ZSTD_CCtx *take_encoder(void)
 {
-    void **context = tl_scratch_slot(free_encoder);
-    if (context && !*context) *context = ZSTD_createCCtx();
-    if (!context || !*context) return NULL;
-    ZSTD_CCtx_reset(*context, ZSTD_reset_session_only);
-    ZSTD_CCtx_setParameter(*context, ZSTD_c_compressionLevel, 1);
-    ZSTD_CCtx_setParameter(*context, ZSTD_c_minMatch, 7);
-    ZSTD_CCtx_setParameter(*context, ZSTD_c_hashLog, 6);
-    return *context;
+    ZSTD_CCtx *context = tl_stock_take(&encoders);
+    if (!context) context = ZSTD_createCCtx();
+    if (!context) return NULL;
+    ZSTD_CCtx_reset(context, ZSTD_reset_session_only);
+    ZSTD_CCtx_setParameter(context, ZSTD_c_compressionLevel, 1);
+    ZSTD_CCtx_setParameter(context, ZSTD_c_minMatch, 7);
+    ZSTD_CCtx_setParameter(context, ZSTD_c_hashLog, 6);
+    return context;
 }
 
 /* A stream as long as its plane is the plane itself. Spares readers a decoding that gains little.
@@ -40,11 +43,12 @@ static ZSTD_CCtx *own_encoder(void)
 static tl_code add_stream(tl_bytes plane, tl_scratch *packed, tl_room *out, int64_t limit,
                           tl_error *err)
 {
-    ZSTD_CCtx *encoder = own_encoder();
-    if (!encoder) return tl_no_memory(err);
     TL_TRY(tl_scratch_reserve(packed, (int64_t)ZSTD_compressBound((size_t)plane.size), 0, err));
+    ZSTD_CCtx *encoder = take_encoder();
+    if (!encoder) return tl_no_memory(err);
     const size_t size = ZSTD_compress2(encoder, packed->data, (size_t)packed->capacity, plane.data,
                                        (size_t)plane.size);
+    tl_stock_give(&encoders, encoder);
     if (ZSTD_isError(size))
         return tl_fail(err, TL_RESOURCE_EXHAUSTED, "zstd failed: %s", ZSTD_getErrorName(size));
     if ((int64_t)size < plane.size - plane.size / 64)

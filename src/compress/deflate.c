@@ -4,7 +4,7 @@
 #include <libdeflate.h>
 #include <stdlib.h>
 
-#include "base/scratch.h"
+#include "base/stock.h"
 
 enum { DEFAULT_LEVEL = 6, MAX_LEVEL = 9, BEST_RATIO = 1032 };
 
@@ -36,36 +36,38 @@ static void free_decoder(void *self)
     libdeflate_free_decompressor(self);
 }
 
-static struct libdeflate_compressor *own_encoder(int level)
+static tl_stock encoders = {free_encoder}, decoders = {free_decoder};
+
+static encoder *take_encoder(int level)
 {
-    void **slot = tl_scratch_slot(free_encoder);
-    if (slot && !*slot) *slot = calloc(1, sizeof(encoder));
-    encoder *self = slot ? *slot : NULL;
-    if (self && (!self->state || self->level != level)) {
-        libdeflate_free_compressor(self->state);
-        *self = (encoder){level, libdeflate_alloc_compressor(level)};
-    }
-    return self ? self->state : NULL;
+    encoder *self = tl_stock_take(&encoders);
+    if (self && self->level == level) return self;
+    if (self) free_encoder(self);
+    self = malloc(sizeof *self);
+    if (!self) return NULL;
+    *self = (encoder){level, libdeflate_alloc_compressor(level)};
+    if (self->state) return self;
+    free(self);
+    return NULL;
 }
 
 static tl_code encode(const tl_compressor *self, tl_bytes in, tl_room *out, tl_error *err)
 {
-    struct libdeflate_compressor *state = own_encoder(self->level);
-    if (!state) return tl_no_memory(err);
+    encoder *taken = take_encoder(self->level);
+    if (!taken) return tl_no_memory(err);
     out->size =
         (int64_t)(self->ops == &tl_gzip ? libdeflate_gzip_compress : libdeflate_zlib_compress)(
-            state, in.data, (size_t)in.size, out->data, (size_t)out->size);
+            taken->state, in.data, (size_t)in.size, out->data, (size_t)out->size);
+    tl_stock_give(&encoders, taken);
     return out->size ? TL_OK
                      : tl_fail(err, TL_INTERNAL, "%s output exceeds its bound", self->ops->name);
 }
 
 /* Writers mix the two wrappers up, and their headers cannot be mistaken for each other, so either
  * name reads both. gzip allows several members, and zeros after the last. */
-static tl_code decode(tl_bytes in, tl_room *out, tl_error *err)
+static tl_code decode_members(struct libdeflate_decompressor *state, tl_bytes in, tl_room *out,
+                              tl_error *err)
 {
-    void **state = tl_scratch_slot(free_decoder);
-    if (state && !*state) *state = libdeflate_alloc_decompressor();
-    if (!state || !*state) return tl_no_memory(err);
     const bool gzip = in.size > 0 && in.data[0] == 0x1f;
     const char *name = gzip ? "gzip" : "zlib";
     int64_t produced = 0;
@@ -73,7 +75,7 @@ static tl_code decode(tl_bytes in, tl_room *out, tl_error *err)
         size_t used, made;
         enum libdeflate_result result =
             (gzip ? libdeflate_gzip_decompress_ex : libdeflate_zlib_decompress_ex)(
-                *state, in.data, (size_t)in.size, out->data + produced,
+                state, in.data, (size_t)in.size, out->data + produced,
                 (size_t)(out->size - produced), &used, &made);
         if (result == LIBDEFLATE_INSUFFICIENT_SPACE) return tl_out_of_room(name, out, err);
         if (result) return tl_undecodable(err, "The %s data is damaged or cut short", name);
@@ -83,6 +85,16 @@ static tl_code decode(tl_bytes in, tl_room *out, tl_error *err)
     } while (in.size);
     out->size = produced;
     return TL_OK;
+}
+
+static tl_code decode(tl_bytes in, tl_room *out, tl_error *err)
+{
+    struct libdeflate_decompressor *state = tl_stock_take(&decoders);
+    if (!state) state = libdeflate_alloc_decompressor();
+    if (!state) return tl_no_memory(err);
+    const tl_code code = decode_members(state, in, out, err);
+    tl_stock_give(&decoders, state);
+    return code;
 }
 
 const tl_compressor_ops tl_gzip = {

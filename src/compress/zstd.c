@@ -1,10 +1,10 @@
-/* Zstandard, with one context per thread. */
+/* Zstandard. */
 #include "compress/compress.h"
 
 #include <zstd.h>
 #include <zstd_errors.h>
 
-#include "base/scratch.h"
+#include "base/stock.h"
 
 static tl_code configure(tl_compressor *self, const tl_json *options, tl_error *err)
 {
@@ -27,15 +27,18 @@ static void free_decoder(void *context)
     ZSTD_freeDCtx(context);
 }
 
+static tl_stock encoders = {free_encoder}, decoders = {free_decoder};
+
 static tl_code encode(const tl_compressor *self, tl_bytes in, tl_room *out, tl_error *err)
 {
-    void **context = tl_scratch_slot(free_encoder);
-    if (context && !*context) *context = ZSTD_createCCtx();
-    if (!context || !*context) return tl_no_memory(err);
-    ZSTD_CCtx_reset(*context, ZSTD_reset_session_only);
-    ZSTD_CCtx_setParameter(*context, ZSTD_c_compressionLevel, self->level);
-    ZSTD_CCtx_setParameter(*context, ZSTD_c_checksumFlag, self->with_checksum);
-    size_t size = ZSTD_compress2(*context, out->data, (size_t)out->size, in.data, (size_t)in.size);
+    ZSTD_CCtx *context = tl_stock_take(&encoders);
+    if (!context) context = ZSTD_createCCtx();
+    if (!context) return tl_no_memory(err);
+    ZSTD_CCtx_reset(context, ZSTD_reset_session_only);
+    ZSTD_CCtx_setParameter(context, ZSTD_c_compressionLevel, self->level);
+    ZSTD_CCtx_setParameter(context, ZSTD_c_checksumFlag, self->with_checksum);
+    size_t size = ZSTD_compress2(context, out->data, (size_t)out->size, in.data, (size_t)in.size);
+    tl_stock_give(&encoders, context);
     if (ZSTD_isError(size))
         return tl_fail(err, TL_RESOURCE_EXHAUSTED, "zstd failed: %s", ZSTD_getErrorName(size));
     out->size = (int64_t)size;
@@ -44,11 +47,12 @@ static tl_code encode(const tl_compressor *self, tl_bytes in, tl_room *out, tl_e
 
 static tl_code decode(tl_bytes in, tl_room *out, tl_error *err)
 {
-    void **context = tl_scratch_slot(free_decoder);
-    if (context && !*context) *context = ZSTD_createDCtx();
-    if (!context || !*context) return tl_no_memory(err);
+    ZSTD_DCtx *context = tl_stock_take(&decoders);
+    if (!context) context = ZSTD_createDCtx();
+    if (!context) return tl_no_memory(err);
     size_t size =
-        ZSTD_decompressDCtx(*context, out->data, (size_t)out->size, in.data, (size_t)in.size);
+        ZSTD_decompressDCtx(context, out->data, (size_t)out->size, in.data, (size_t)in.size);
+    tl_stock_give(&decoders, context);
     if (ZSTD_getErrorCode(size) == ZSTD_error_dstSize_tooSmall)
         return tl_out_of_room("zstd", out, err);
     if (ZSTD_isError(size))
