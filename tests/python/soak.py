@@ -1,8 +1,7 @@
 """Mixed work on several threads, for so many seconds. The process must not grow meanwhile.
 
-Every result is checked. Memory is compared between the second and the last quarter of the run. What
-counts is the memory in use. Resident memory also has what malloc keeps free in each of its heaps,
-which creeps up to the sum of their peaks.
+Every result is checked. Resident memory is compared between the second and the last quarter of the
+run. What is left of it without malloc's free lists is shown too, to tell a leak from fragmentation.
 """
 
 import contextlib
@@ -134,7 +133,7 @@ def measure():
     with open("/proc/self/smaps_rollup") as file:
         sizes = {line.split()[0]: int(line.split()[1]) << 10 for line in list(file)[1:]}
     counts = [len(os.listdir(f"/proc/self/{name}")) for name in ("fd", "task")]
-    return sizes["Anonymous:"] - free_in_heaps(), *counts, sizes["Anonymous:"]
+    return sizes["Anonymous:"], *counts, sizes["Anonymous:"] - free_in_heaps()
 
 
 def soak(seconds, root):
@@ -155,9 +154,9 @@ def soak(seconds, root):
     quarters = [
         [*map(statistics.median, zip(*samples[n * size :][:size], strict=True))] for n in range(4)
     ]
-    for n, (used, descriptors, threads, resident) in enumerate(quarters, 1):
+    for n, (resident, descriptors, threads, used) in enumerate(quarters, 1):
         print(
-            f"Quarter {n}: {used / 2**20:.1f} MiB in use, {resident / 2**20:.1f} MiB resident,"
+            f"Quarter {n}: {resident / 2**20:.1f} MiB resident, {used / 2**20:.1f} MiB in use,"
             f" {descriptors:.0f} descriptors, {threads:.0f} threads"
         )
     growth = [last - second for second, last in zip(quarters[1], quarters[3], strict=True)]
