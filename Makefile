@@ -64,7 +64,9 @@ coverage:
 	    --ignore tests/python/test_install.py
 	$(BIN)/python build/coverage/scripts/coverage.py build/coverage/build/release
 
-soak: build
+soak:
+	scripts/setup.sh test
+	$(call build_release,)
 	$(BIN)/python tests/python/soak.py
 
 # For some routes only: make check-installs ROUTES="clang aarch64"
