@@ -28,6 +28,7 @@ struct tl_zip_draft {
     /* Set by the one thread that may use the stream and the fields below. */
     _Atomic uint32_t taken;
     tl_writer *stream; /* NULL once it has ended or failed. */
+    tl_error failure;  /* Why it failed. Any writer may be the first to report, so all give this. */
     int64_t size, kept;
 };
 
@@ -54,8 +55,9 @@ static void end_stream(tl_zip_draft *draft)
 static tl_code check_stream(const tl_zip_draft *draft, tl_error *err)
 {
     if (draft->stream) return TL_OK;
-    return tl_fail(err, TL_ABORTED,
-                   "The new archive is finished, or an earlier write to it failed");
+    if (!draft->failure.code) return tl_fail(err, TL_ABORTED, "The new archive is finished");
+    if (err) *err = draft->failure;
+    return draft->failure.code;
 }
 
 static tl_code send(void *arg, const char *data, int64_t size, tl_error *err)
@@ -170,11 +172,13 @@ static tl_code send_member(tl_zip_draft *draft, tl_zip_value *value, member *m, 
     m->header = draft->size;
     m->base.generation = tl_generation_of(&(uint64_t){(uint64_t)m->header}, 1);
     put_header(&header, value->key, m, false);
-    tl_code rc = send_records(draft, &header, err);
+    tl_code rc = send_records(draft, &header, &draft->failure);
     free(header.data);
-    if (!rc) rc = tl_zip_value_replay(value, send, draft, err);
+    if (!rc) rc = tl_zip_value_replay(value, send, draft, &draft->failure);
+    draft->failure.code = rc;
     if (rc) end_stream(draft);
-    if (rc || !looks_like_json(&value->held) || value->size > MOST_KEPT - draft->kept) return rc;
+    TL_TRY(check_stream(draft, err));
+    if (!looks_like_json(&value->held) || value->size > MOST_KEPT - draft->kept) return TL_OK;
     draft->kept += value->size;
     return tl_builder_finish(&value->held, &m->kept, err);
 }

@@ -183,6 +183,24 @@ static void a_failed_write_leaves_no_archive(void)
     expect_stored(store, "k", "value", 5);
 }
 
+/* Any of the threads that share an archive may be the first to report. */
+static void later_writes_fail_with_the_first_cause(void)
+{
+    tl_kvstore *store = open_store("a.zip|zip:");
+    spy_attach(tl_kvstore_base(store));
+    spy_reset(SPY_NEVER);
+    OK(tl_zip_begin(store, false, ERR));
+    spy_reset(0);
+    EXPECT(TL_UNAVAILABLE, put(store, "k", "value", 5));
+    const char *cause = text("%s", strrchr(test_error.message, ':'));
+    spy_reset(SPY_NEVER);
+    EXPECT(TL_UNAVAILABLE, put(store, "other", "value", 5));
+    assert_string_equal(strrchr(test_error.message, ':'), cause);
+    EXPECT(TL_UNAVAILABLE, tl_zip_finish(store, TL_OK, ERR));
+    assert_string_equal(strrchr(test_error.message, ':'), cause);
+    assert_int_equal(count_files(""), 0);
+}
+
 static void part_of_a_stored_entry_is_read_alone(void)
 {
     tl_kvstore *store = open_store("a.zip|zip:");
@@ -280,6 +298,7 @@ int main(void)
         TEST(a_draft_is_a_store),
         TEST(an_old_archive_goes_only_when_it_is_replaced),
         TEST(a_failed_write_leaves_no_archive),
+        TEST(later_writes_fail_with_the_first_cause),
         TEST(part_of_a_stored_entry_is_read_alone),
         TEST_WITH(pieces_in_any_order_are_checked, "sound"),
         TEST_WITH(pieces_in_any_order_are_checked, "damaged"),
