@@ -207,6 +207,8 @@ static tl_code clear(rescue *r, int mark, tl_error *err)
 {
     tl_path path;
     TL_TRY(tl_file_scan(r->folder, clear_staged, r, err));
+    /* The commit's own file has one lock for all folders, which another recovery may hold. */
+    TL_TRY(tl_sweep_remove(r->recovery, tl_temporary_path(r->folder, r->id, &path), err));
     if (unlink(tl_path_beside(r->folder, TL_MARK, &path)))
         return tl_fail_os(err, errno, "Cannot remove \"%s\"", path.text);
     /* The journal may still have the name that it was made under, which our lock would protect. */

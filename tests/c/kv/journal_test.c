@@ -3,11 +3,13 @@
 
 #include <fcntl.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/os.h"
+#include "kv/journal.h"
 
 static bool exists(const char *name)
 {
@@ -379,6 +381,52 @@ static void a_forked_child_leaves_the_commit_alone(void)
     assert_string_equal(get("a/k"), "new");
 }
 
+static void *cancel_once_decided(void *work)
+{
+    tl_path folder;
+    snprintf(folder.text, sizeof folder.text, "%s/a/", test_folder);
+    tl_journal journal = {0};
+    while (!tl_journal_find(folder.text, &journal, NULL, NULL) && !journal.committed) usleep(100);
+    ((tl_work *)work)->cancelled = true;
+    return NULL;
+}
+
+/* The names of a commit's own file share one lock, which another recovery may hold for a moment. */
+static void recovery_leaves_nothing_beside_another(void)
+{
+    const tl_kvstore *a = store_at("a/"), *b = store_at("b/");
+    put("a/k", "old");
+    put("b/k", "old");
+    draft d;
+    OK(draft_begin(&d, a, b, ERR));
+    OK(draft_put(&d, a, "k", "new", ERR));
+    OK(draft_put(&d, b, "k", "new", ERR));
+    tl_pin reader;
+    tl_work work = {0};
+    pthread_t thread;
+    OK(tl_pin_put(&reader, at("a/"), ERR));
+    assert_int_equal(pthread_create(&thread, NULL, cancel_once_decided, &work), 0);
+    const tl_scope *scope = tl_scope_switch(NULL);
+    tl_work_enter(&work);
+    const tl_code rc = draft_end(&d, TL_OK, ERR);
+    tl_work_enter(NULL);
+    tl_scope_switch(scope);
+    pthread_join(thread, NULL);
+    tl_pin_take_out(&reader);
+    EXPECT(TL_CANCELLED, rc);
+
+    tl_journal journal;
+    tl_path owner;
+    tl_private_fd lock;
+    OK(tl_journal_find(at("a/"), &journal, NULL, ERR));
+    tl_temporary_path(at("b/"), journal.id, &owner);
+    assert_int_equal(tl_file_try_lock(owner.text, O_WRONLY, &lock), 0);
+    put("a/k", "later");
+    tl_file_close_lock(&lock);
+    assert_string_equal(get("b/k"), "new");
+    assert_int_equal(count_files(".__lock"), 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -399,6 +447,7 @@ int main(void)
         TEST(there_is_no_write_skew),
         TEST(lists_see_whole_commits),
         TEST(a_forked_child_leaves_the_commit_alone),
+        TEST(recovery_leaves_nothing_beside_another),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
