@@ -100,7 +100,7 @@ static tl_code found_staged(void *arg, const char *name, bool deeper, tl_error *
     uint64_t id;
     size_t length;
     const tl_fate fate = tl_staged_parse(name, &id, &length);
-    if (!fate || id != l->commit) return TL_OK;
+    if (!fate || id != l->commit || deeper) return TL_OK;
     const tl_entry *entry = tl_table_insert(&l->changed, name, length);
     if (!entry) return tl_no_memory(err);
     return fate == TL_REPLACED ? report(l, entry->key, false, err) : TL_OK;

@@ -169,8 +169,9 @@ tl_code tl_staged_find(const char *path, uint64_t id, tl_fate *out, tl_error *er
     for (*out = TL_REPLACED; *out <= TL_ERASED; ++*out) {
         tl_path staged;
         struct stat status;
-        if (!lstat(tl_staged_path(path, id, *out, &staged), &status)) return TL_OK;
-        if (!tl_is_missing(errno))
+        const bool exists = !lstat(tl_staged_path(path, id, *out, &staged), &status);
+        if (exists && !S_ISDIR(status.st_mode)) return TL_OK;
+        if (!exists && !tl_is_missing(errno))
             return tl_fail_os(err, errno, "Cannot examine \"%s\"", staged.text);
     }
     *out = TL_KEPT;

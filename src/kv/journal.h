@@ -48,7 +48,7 @@ const char *tl_staged_path(const char *path, uint64_t id, tl_fate fate, tl_path 
 /* The reverse, for a name in a folder. The key's name is its first `*length` bytes. */
 tl_fate tl_staged_parse(const char *name, uint64_t *id, size_t *length);
 
-/* What is still staged for `path`. */
+/* What is still staged for `path`. Of a value and a deletion, the value counts. */
 tl_code tl_staged_find(const char *path, uint64_t id, tl_fate *out, tl_error *err);
 
 /* ---- journal_view.c: readers ---- */

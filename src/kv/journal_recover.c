@@ -170,6 +170,14 @@ static tl_code publish_file(void *arg, const char *name, bool is_folder, tl_erro
     tl_path path;
     tl_path_beside(r->folder, name, &path);
     path.text[tl_min((int64_t)(strlen(r->folder) + length), TL_MAX_KEY)] = '\0';
+    tl_fate seen; /* By readers. */
+    TL_TRY(tl_staged_find(path.text, id, &seen, err));
+    if (seen != fate) return TL_OK;
+    /* A deletion that the value hides would count once the value has been renamed. */
+    tl_path hidden;
+    if (fate == TL_REPLACED && unlink(tl_staged_path(path.text, id, TL_ERASED, &hidden)) &&
+        !tl_is_missing(errno) && errno != EISDIR)
+        return tl_fail_os(err, errno, "Cannot remove \"%s\"", hidden.text);
     return tl_staged_apply(r->recovery->kv, path.text, id, fate, false, err);
 }
 

@@ -66,7 +66,7 @@ typedef struct draft {
     tl_commit *commit;
     int count;
     tl_change changes[16];
-    char keys[16][256];
+    char keys[16][1024];
 } draft;
 
 static inline tl_code draft_begin(draft *d, const tl_kvstore *a, const tl_kvstore *b, tl_error *err)

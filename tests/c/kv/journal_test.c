@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/future.h"
 #include "base/os.h"
 #include "kv/journal.h"
 
@@ -391,15 +392,15 @@ static void *cancel_once_decided(void *work)
     return NULL;
 }
 
-/* The names of a commit's own file share one lock, which another recovery may hold for a moment. */
-static void recovery_leaves_nothing_beside_another(void)
+/* Leaves a commit of "new" to a/KEY and b/k that has taken effect, and returns its id. */
+static uint64_t interrupt_commit(const char *key)
 {
     const tl_kvstore *a = store_at("a/"), *b = store_at("b/");
-    put("a/k", "old");
+    put(text("a/%s", key), "old");
     put("b/k", "old");
     draft d;
     OK(draft_begin(&d, a, b, ERR));
-    OK(draft_put(&d, a, "k", "new", ERR));
+    OK(draft_put(&d, a, key, "new", ERR));
     OK(draft_put(&d, b, "k", "new", ERR));
     tl_pin reader;
     tl_work work = {0};
@@ -414,17 +415,53 @@ static void recovery_leaves_nothing_beside_another(void)
     pthread_join(thread, NULL);
     tl_pin_take_out(&reader);
     EXPECT(TL_CANCELLED, rc);
-
     tl_journal journal;
+    OK(tl_journal_find(at("a/"), &journal, NULL, ERR));
+    return journal.id;
+}
+
+/* The names of a commit's own file share one lock, which another recovery may hold for a moment. */
+static void recovery_leaves_nothing_beside_another(void)
+{
     tl_path owner;
     tl_private_fd lock;
-    OK(tl_journal_find(at("a/"), &journal, NULL, ERR));
-    tl_temporary_path(at("b/"), journal.id, &owner);
+    tl_temporary_path(at("b/"), interrupt_commit("k"), &owner);
     assert_int_equal(tl_file_try_lock(owner.text, O_WRONLY, &lock), 0);
     put("a/k", "later");
     tl_file_close_lock(&lock);
     assert_string_equal(get("b/k"), "new");
     assert_int_equal(count_files(".__lock"), 0);
+}
+
+static void plant(const char *name, uint64_t id, tl_fate fate, bool is_folder)
+{
+    tl_path path;
+    tl_staged_path(at(name), id, fate, &path);
+    assert_int_equal(is_folder ? mkdir(path.text, 0700) : close(creat(path.text, 0600)), 0);
+}
+
+/* No commit leaves these, but a copy or damage may. There are many keys, since a folder lists its
+ * files in any order. */
+static void recovery_agrees_with_readers_about_stray_files(void)
+{
+    enum { KEYS = 20 };
+    const char *longest = text("%0*d", 255 - (int)strlen(".0123456789abcdef.__lock"), 0);
+    const uint64_t id = interrupt_commit(longest);
+    for (int i = 0; i < 2 * KEYS; i++)
+        plant(text("a/%d", i / 2), id, (i + i / 2) % 2 ? TL_ERASED : TL_REPLACED, false);
+    assert_int_equal(close(creat(at("a/kept"), 0600)), 0);
+    plant("a/kept", id, TL_REPLACED, true);
+    plant("a/kept", id, TL_ERASED, true);
+    plant("a/absent", id, TL_REPLACED, true);
+    for (int round = 0; round < 2; round++) {
+        for (int i = 0; i < KEYS; i++) assert_string_equal(get(text("a/%d", i)), "");
+        assert_string_equal(get("a/kept"), "");
+        assert_string_equal(get(text("a/%s", longest)), "new");
+        racer r = {0};
+        OK(tl_kv_list(store_at("a/"), "", &(tl_lister){count_key, &r}, ERR));
+        assert_int_equal(r.listed, KEYS + 2);
+        OK(tl_future_consume(tl_recover_async(test_folder, NULL, NULL), ERR));
+    }
 }
 
 int main(void)
@@ -448,6 +485,7 @@ int main(void)
         TEST(lists_see_whole_commits),
         TEST(a_forked_child_leaves_the_commit_alone),
         TEST(recovery_leaves_nothing_beside_another),
+        TEST(recovery_agrees_with_readers_about_stray_files),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
