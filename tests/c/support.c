@@ -134,7 +134,7 @@ void let_files_settle(void)
 
 void need_threads_after_fork(void)
 {
-#ifdef EMULATED
+#if defined(EMULATED) || defined(__SANITIZE_THREAD__)
     skip();
 #endif
 }

@@ -74,7 +74,8 @@ static inline const tl_dtype *number_type_at(size_t index)
     return type && type->kind <= TL_KIND_COMPLEX ? type : NULL;
 }
 
-/* Skips the test under qemu, which aborts when the child of a fork starts a thread. */
+/* Skips the test under qemu and the thread sanitizer, which abort when the child of a fork starts
+ * a thread. */
 void need_threads_after_fork(void);
 
 #endif

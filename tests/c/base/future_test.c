@@ -79,9 +79,6 @@ static void released_work_still_runs(void)
 static void a_forked_child_starts_afresh(void)
 {
     need_threads_after_fork();
-#ifdef __SANITIZE_THREAD__
-    skip(); /* The sanitizer cannot follow threads that start after a fork. */
-#endif
     atomic_int cleanups = 0;
     tl_future *pending = tl_promise_create();
     OK(tl_future_consume(tl_future_start(tl_future_create(produce, count_call, &cleanups)), ERR));
