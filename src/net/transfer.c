@@ -200,6 +200,7 @@ bool tl_transfer_configure(tl_transfer *t)
     SET(PATH_AS_IS, 1L);
     SET(SUPPRESS_CONNECT_HEADERS, 1L);
     SET(BUFFERSIZE, 64L << 10);
+    SET(MAXAGE_CONN, 15L); /* Or the connections of one burst would lie idle for two minutes. */
     SET(CONNECTTIMEOUT_MS, (long)(1000 * t->connect_seconds));
     SET(HTTPHEADER, t->headers);
     SET(SOCKOPTFUNCTION, on_new_socket);

@@ -8,6 +8,7 @@ import os
 import pickle
 import ssl
 import threading
+import time
 
 import brotli
 import numpy as np
@@ -240,6 +241,22 @@ def test_cancelling_frees_the_connection(serve, monkeypatch):
         assert asked.wait(60)
         slow.cancel()
         assert store.read("quick").result(60).value == b"x"
+
+
+def test_a_connection_is_reused_until_it_has_been_idle_for_long(serve):
+    connections = []  # The server has a thread for each.
+
+    def respond(request):
+        connections.append(threading.current_thread())
+        return Reply(200, "x")
+
+    store = store_at(serve(respond).url)
+    assert store["a"] == store["b"] == b"x"
+    time.sleep(17)
+    assert store["c"] == b"x"
+    assert connections[0] is connections[1] is not connections[2]
+    connections[0].join(60)
+    assert not connections[0].is_alive()
 
 
 def test_retry_after_is_obeyed(serve):
