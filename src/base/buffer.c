@@ -8,7 +8,6 @@
 
 typedef struct owned {
     tl_buffer buffer;
-    void *memory;
     size_t size;
 } owned;
 
@@ -50,15 +49,14 @@ tl_code tl_buffer_create(const tl_dtype *dtype, int rank, const int64_t *shape, 
     int64_t bytes = tl_product(rank, shape, dtype->size);
     owned *self = malloc(sizeof *self);
     if (!self) return tl_no_memory(err);
-    self->size = (size_t)bytes + ((size_t)bytes < TL_MAPPED_FROM ? TL_CACHE_LINE : 0);
-    self->memory = tl_spare_take(self->size);
-    if (!self->memory) {
+    self->size = (size_t)bytes;
+    void *data = tl_spare_take(self->size);
+    if (!data) {
         free(self);
         return tl_fail(err, TL_RESOURCE_EXHAUSTED,
                        "Not enough memory for %s values of shape %s; read a smaller region",
                        dtype->name, tl_show_shape(rank, shape).text);
     }
-    char *data = (char *)self->memory + -(uintptr_t)self->memory % TL_CACHE_LINE;
     self->buffer = tl_buffer_dense(data, dtype, rank, shape, order);
     if (tl_dtype_is_text(dtype)) memset(data, 0, (size_t)bytes);
     *out = &self->buffer;
@@ -93,6 +91,6 @@ void tl_buffer_destroy(void *buffer)
 {
     owned *self = buffer;
     if (self) release_strings(&self->buffer);
-    if (self) tl_spare_give(self->memory, self->size);
+    if (self) tl_spare_give(self->buffer.data, self->size);
     free(self);
 }

@@ -342,7 +342,10 @@ static bool await_job(worker *w)
     w->assigned = 0;
     w->next_idle = pool.idle;
     pool.idle = w;
+    /* Among many threads, this one may not be called again soon. */
+    const bool crowded = pool.threads > 2 * pool.cores;
     tl_unlock(&pool);
+    if (crowded) tl_scratch_share();
     tl_os_wait(&w->assigned, 0, IDLE_SECONDS);
     if (w->assigned) return true;
     tl_scratch_trim();

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/block.h"
 #include "base/checked.h"
 #include "base/limits.h"
 #include "base/os.h"
@@ -49,8 +50,8 @@ static void destroy_buffer(tl_scratch buffer)
         tl_spare_give(buffer.data, (size_t)buffer.capacity);
     else if (is_large(buffer.capacity))
         tl_os_unmap(buffer.data, (size_t)buffer.capacity);
-    else if (reuse && buffer.capacity >= TL_PAGES_FROM)
-        tl_spare_give_pages(buffer.data, (size_t)buffer.capacity);
+    else if (reuse)
+        tl_block_give(buffer.data, (size_t)buffer.capacity);
     else
         free(buffer.data);
 }
@@ -88,6 +89,12 @@ static store *own_store(void)
     return own;
 }
 
+void tl_scratch_share(void)
+{
+    for (int i = own ? own->count : 0; i-- > 0;)
+        if (!is_large(own->buffers[i].capacity)) destroy_buffer(take(own, i));
+}
+
 void tl_scratch_trim(void)
 {
     if (!own) return;
@@ -108,9 +115,7 @@ static tl_scratch acquire(int64_t size)
     if (capacity > most_idle_bytes())
         return (tl_scratch){tl_spare_take((size_t)capacity), capacity};
     if (is_large(capacity)) return (tl_scratch){tl_os_map_huge((size_t)capacity), capacity};
-    if (capacity >= TL_PAGES_FROM)
-        return (tl_scratch){tl_spare_take_pages((size_t)capacity), capacity};
-    return (tl_scratch){aligned_alloc(SMALLEST, (size_t)capacity), capacity};
+    return (tl_scratch){tl_block_take((size_t)capacity), capacity};
 }
 
 tl_code tl_scratch_reserve(tl_scratch *scratch, int64_t size, int64_t keep, tl_error *err)

@@ -23,6 +23,9 @@ tl_code tl_scratch_reserve_chunk(tl_scratch *scratch, int64_t size, tl_error *er
 /* Gives the memory to the calling thread for its next use. */
 void tl_scratch_release(tl_scratch *scratch);
 
+/* Lets any thread have the small buffers that the calling one keeps. */
+void tl_scratch_share(void);
+
 /* Frees all that the calling thread keeps. This also happens when a thread ends. */
 void tl_scratch_trim(void);
 

@@ -5,6 +5,7 @@
  */
 #include <stdlib.h>
 
+#include "base/block.h"
 #include "codec/shard.h"
 
 enum { MAX_ROUND = 256 };
@@ -163,7 +164,7 @@ tl_code tl_shard_write(const tl_codec *codec, const tl_chunk_options *options, c
                        const tl_edit *edit, tl_sink *sink, tl_error *err)
 {
     const tl_shard *shard = (const tl_shard *)codec;
-    writing *w = malloc(sizeof *w);
+    writing *w = tl_block_take(sizeof *w);
     if (!w) return tl_no_memory(err);
     memset(w, 0, offsetof(writing, entries));
     w->shard = shard;
@@ -181,6 +182,6 @@ tl_code tl_shard_write(const tl_codec *codec, const tl_chunk_options *options, c
     tl_shard_index_release(w->index);
     tl_shard_index_release(w->old_index);
     free(w->edited);
-    free(w);
+    tl_block_give(w, sizeof *w);
     return rc;
 }

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/block.h"
 #include "codec/gzipped.h"
 #include "codec/volume.h"
 
@@ -285,7 +286,7 @@ static tl_code write_rounds(writing *w, tl_shard_writer *writer, tl_error *err)
 static tl_code write_part(const tl_codec *codec, const tl_chunk_options *options,
                           const tl_stored *old, const tl_edit *edit, tl_sink *sink, tl_error *err)
 {
-    writing *w = malloc(sizeof *w);
+    writing *w = tl_block_take(sizeof *w);
     if (!w) return tl_no_memory(err);
     memset(w, 0, offsetof(writing, sizes));
     w->transfer = transfer_of(codec, options, old ? old->object : NULL);
@@ -297,7 +298,7 @@ static tl_code write_part(const tl_codec *codec, const tl_chunk_options *options
     rc = tl_shard_writer_finish(&writer, rc, err);
     for (int slot = 0; slot < MAX_ROUND; slot++) tl_scratch_release(&w->outputs[slot].buffer);
     tl_scratch_release(&w->staged.memory);
-    free(w);
+    tl_block_give(w, sizeof *w);
     return rc;
 }
 

@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/block.h"
 #include "base/lock.h"
 #include "base/os.h"
 #include "base/spare.h"
@@ -52,8 +53,8 @@ static void release_slab(slab *s)
         tl_spare_give(s->data, LARGEST_SLAB);
     else if (s->data && s->capacity >= TL_HUGE_PAGE)
         tl_os_unmap(s->data, (size_t)s->capacity);
-    else
-        free(s->data);
+    else if (s->data)
+        tl_block_give(s->data, (size_t)s->capacity);
     release_spool(s->spool);
     free(s);
 }
@@ -83,7 +84,7 @@ static tl_code add_slab(tl_spool *spool, int64_t capacity, tl_error *err)
     if (capacity == LARGEST_SLAB)
         made->data = tl_spare_take(LARGEST_SLAB);
     else if (capacity)
-        made->data = (capacity >= TL_HUGE_PAGE ? tl_os_map_huge : malloc)((size_t)capacity);
+        made->data = (capacity >= TL_HUGE_PAGE ? tl_os_map_huge : tl_block_take)((size_t)capacity);
     if (made->data) spool->in_memory += capacity;
     const tl_code rc = !capacity    ? tl_spill_open(NULL, &made->fd, err)
                        : made->data ? TL_OK

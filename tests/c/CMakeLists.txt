@@ -27,7 +27,7 @@ foreach(source ${tests})
   endif()
 endforeach()
 
-set(disturbed malloc calloc realloc aligned_alloc tl_arena_array tl_arena_zeroed tl_arena_text
+set(disturbed malloc calloc realloc tl_arena_array tl_arena_zeroed tl_arena_text
     tl_arena_copy open opendir readdir stat lstat fstat read pread preadv2 write pwrite mkdir link
     rename unlink rmdir fsync pthread_create tl_os_exchange)
 list(TRANSFORM disturbed PREPEND LINKER:--wrap=)

@@ -53,7 +53,6 @@ static bool fails(fault_site site, int cause)
 WRAP(void *, malloc, (size_t size), (size), NO_MEMORY, NULL)
 WRAP(void *, calloc, (size_t count, size_t size), (count, size), NO_MEMORY, NULL)
 WRAP(void *, realloc, (void *old, size_t size), (old, size), NO_MEMORY, NULL)
-WRAP(void *, aligned_alloc, (size_t alignment, size_t size), (alignment, size), NO_MEMORY, NULL)
 
 /* Any request to an arena can be the one that needs a new block, so each is an allocation too. */
 #define NO_BLOCK (NO_MEMORY && (arena->failed = true))
