@@ -7,6 +7,7 @@ run. What is left of it without malloc's free lists is shown too, to tell a leak
 import contextlib
 import ctypes
 import itertools
+import multiprocessing
 import os
 import shutil
 import statistics
@@ -136,15 +137,34 @@ def measure():
     return sizes["Anonymous:"], *counts, sizes["Anonymous:"] - free_in_heaps()
 
 
-def soak(seconds, root):
+def serve(root, urls):
     def respond(request):
         server.log.clear()
         path = root / request.path.lstrip("/")
         return ranged(request, path.read_bytes()) if path.is_file() else Reply(404)
 
+    with Server(respond) as server:
+        urls.put(server.url)
+        multiprocessing.parent_process().join()
+
+
+@contextlib.contextmanager
+def serving(root):
+    """From another process, so that the server's threads, sockets and memory are not measured."""
+    urls = multiprocessing.Queue()
+    process = multiprocessing.Process(target=serve, args=[root, urls])
+    process.start()
+    try:
+        yield urls.get(timeout=60)
+    finally:
+        process.kill()
+        process.join()
+
+
+def soak(seconds, root):
     until, samples = time.monotonic() + seconds, []
-    with Server(respond) as server, ThreadPoolExecutor(len(KINDS)) as pool:
-        workers = [Worker(root / str(n), server.url, kind, n) for n, kind in enumerate(KINDS)]
+    with serving(root) as web, ThreadPoolExecutor(len(KINDS)) as pool:
+        workers = [Worker(root / str(n), web, kind, n) for n, kind in enumerate(KINDS)]
         running = [pool.submit(worker.run, until) for worker in workers]
         while not any(future.done() for future in running):
             samples.append(measure())
