@@ -1,7 +1,6 @@
 /* A list of free blocks for each of four sizes in every doubling. */
 #include "base/block.h"
 
-#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "base/checked.h"
@@ -13,10 +12,7 @@
 enum { STEPS = 4, DOUBLINGS = 9, LISTS = STEPS * DOUBLINGS + 1, SMALLEST = 8 << 10 };
 _Static_assert(SMALLEST << DOUBLINGS == TL_BLOCK_LIMIT, "The last list takes the largest block");
 
-/* Larger blocks are mapped, since they would leave holes in malloc's heaps. The system allows a
- * process only so many mappings, so malloc serves a program that holds very many. */
-enum { MAPPED_FROM = 128 << 10, MOST_MAPPINGS = 1024 };
-static atomic_int mappings;
+enum { MAPPED_FROM = 128 << 10 };
 
 /* Lies just before the caller's memory. */
 typedef struct block {
@@ -33,7 +29,7 @@ typedef struct list {
 
 /* Under its lock. */
 static struct {
-    size_t bytes;
+    size_t bytes, in_use;
     uint64_t clock;
     list lists[LISTS];
 } kept;
@@ -58,13 +54,11 @@ static int index_for(size_t size)
 
 /* Aligns by hand: with aligned_alloc, glibc before 2.38 cannot use a freed block for the next of
  * its size. */
-static void *allocate(size_t size)
+static void *allocate(size_t size, bool map)
 {
-    const bool map = !TL_SANITIZED && size >= MAPPED_FROM && mappings < MOST_MAPPINGS;
     size += sizeof(block) + TL_CACHE_LINE;
     char *start = map ? tl_os_map(size) : malloc(size);
     if (!start) return NULL;
-    if (map) mappings++;
     char *earliest = start + sizeof(block);
     block *after = (void *)(earliest + -(uintptr_t)earliest % TL_CACHE_LINE);
     after[-1] = (block){NULL, start, map ? size : 0};
@@ -73,12 +67,10 @@ static void *allocate(size_t size)
 
 static void deallocate(block header)
 {
-    if (!header.mapped) {
+    if (header.mapped)
+        tl_os_unmap(header.start, header.mapped);
+    else
         free(header.start);
-        return;
-    }
-    tl_os_unmap(header.start, header.mapped);
-    mappings--;
 }
 
 static void deallocate_all(block *first)
@@ -89,14 +81,18 @@ static void deallocate_all(block *first)
     }
 }
 
+/* Large blocks are mapped, since they would leave holes in malloc's heaps. But a program that holds
+ * more than could be kept would pay for fresh pages in each batch, and might run out of mappings,
+ * so malloc serves the excess. */
 void *tl_block_take(size_t size)
 {
-    if (!is_listed(size)) return allocate(size);
+    if (!is_listed(size)) return allocate(size, false);
     const int index = index_for(size);
     const size_t capacity = capacity_of(index);
     list *own = &kept.lists[index];
     tl_lock(&kept);
     own->wanted = ++kept.clock;
+    const size_t in_use = kept.in_use += capacity;
     block *taken = own->first;
     if (taken) {
         own->first = taken->next;
@@ -104,7 +100,13 @@ void *tl_block_take(size_t size)
         kept.bytes -= capacity;
     }
     tl_unlock(&kept);
-    return taken ? taken + 1 : allocate(capacity);
+    if (taken) return taken + 1;
+    void *memory = allocate(capacity, capacity >= MAPPED_FROM && in_use <= tl_block_most_kept());
+    if (memory) return memory;
+    tl_lock(&kept);
+    kept.in_use -= capacity;
+    tl_unlock(&kept);
+    return NULL;
 }
 
 /* Called with the lock. */
@@ -135,6 +137,7 @@ static bool keep(block *given, int index)
     const size_t capacity = capacity_of(index), most = tl_block_most_kept();
     list *own = &kept.lists[index];
     tl_lock(&kept);
+    kept.in_use -= capacity;
     block *dropped = kept.bytes + capacity > most ? make_room(own) : NULL;
     const bool fits = kept.bytes + capacity <= most;
     if (fits) {

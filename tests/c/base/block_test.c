@@ -116,7 +116,7 @@ static void many_blocks_take_few_mappings(void)
 {
     enum { COUNT = 4000, SIZE = 128 * KIB };
     start_with_empty_lists();
-    if (!mallopt(M_MMAP_THRESHOLD, MIB)) skip();
+    if (KEPT_MIB > 128 || !mallopt(M_MMAP_THRESHOLD, MIB)) skip();
     void **blocks = zeroed(COUNT * (int64_t)sizeof *blocks);
     const int before = count_mappings();
     for (int i = 0; i < COUNT; i++) blocks[i] = tl_block_take(SIZE);
