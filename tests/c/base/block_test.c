@@ -116,6 +116,9 @@ static void many_blocks_take_few_mappings(void)
 {
     enum { COUNT = 4000, SIZE = 128 * KIB };
     start_with_empty_lists();
+#ifdef __SANITIZE_THREAD__
+    skip(); /* Its malloc maps every block of this size. */
+#endif
     if (KEPT_MIB > 128 || !mallopt(M_MMAP_THRESHOLD, MIB)) skip();
     void **blocks = zeroed(COUNT * (int64_t)sizeof *blocks);
     const int before = count_mappings();
