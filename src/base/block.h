@@ -7,7 +7,7 @@
 
 #include <stddef.h>
 
-/* Every size is below this. */
+/* Every size is below this. From here on fresh huge pages cost less than faults on small ones. */
 #define TL_BLOCK_LIMIT ((size_t)4 << 20)
 
 /* The most that freed blocks hold together. */

@@ -1,6 +1,7 @@
 /* The spare results: a few large mappings. Smaller ones are blocks. */
 #include "base/spare.h"
 
+#include "base/block.h"
 #include "base/checked.h"
 #include "base/lock.h"
 #include "base/os.h"
@@ -43,7 +44,7 @@ static void *take_or_drop_all(size_t size)
 
 void *tl_spare_take(size_t size)
 {
-    if (size < TL_MAPPED_FROM) return tl_block_take(size);
+    if (size < TL_BLOCK_LIMIT) return tl_block_take(size);
     void *memory = take_or_drop_all(rounded(size));
     if (memory) return memory;
     if (size >= tl_block_most_kept()) tl_block_trim();
@@ -80,7 +81,7 @@ static void give_mapped(mapping pages)
 
 void tl_spare_give(void *memory, size_t size)
 {
-    if (size < TL_MAPPED_FROM)
+    if (size < TL_BLOCK_LIMIT)
         tl_block_give(memory, size);
     else
         give_mapped((mapping){memory, rounded(size)});

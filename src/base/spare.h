@@ -3,10 +3,7 @@
 #ifndef TL_BASE_SPARE_H
 #define TL_BASE_SPARE_H
 
-#include "base/block.h"
-
-/* From here on fresh huge pages cost less than the page faults of malloc's memory. */
-#define TL_MAPPED_FROM TL_BLOCK_LIMIT
+#include <stddef.h>
 
 /* Memory with any content that starts on a cache line, or NULL. */
 void *tl_spare_take(size_t size);
