@@ -1,6 +1,7 @@
 /* Sees requests through: pacing, credentials, redirects, and retries with backoff. */
 #include <limits.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
 
@@ -85,6 +86,10 @@ typedef struct progress {
     const char *home, *redirect;
     int retries, redirects, corrections, stalls;
     double not_before, unreachable_since;
+    /* The longest reply so far that may have been cut. The status is 0 if there was none. */
+    int doubted_status;
+    int64_t doubted_size;
+    bool asks_for_length;
 } progress;
 
 static double seconds_from(const char *variable, double otherwise)
@@ -136,6 +141,7 @@ static tl_code prepare(tl_client *client, tl_request *request, progress *p, tl_e
         quick ? LOCAL_STALL_SECONDS
               : seconds_from("TENSORLITH_STALL_SECONDS", STALL_SECONDS) * (1 + p->stalls)};
     tl_headers headers = request->headers;
+    if (p->asks_for_length) tl_headers_add(&headers, "Range", "bytes=0-");
     if (client->ops.authorize && tl_same_origin(request->url, p->home))
         TL_TRY(client->ops.authorize(client, request, &headers, err));
     return list_headers(&request->arena, &headers, &p->transfer.headers, err);
@@ -162,7 +168,8 @@ static bool is_worth_retrying(const tl_client *client, progress *p, double now)
 {
     const tl_outcome outcome = p->transfer.outcome;
     if (outcome != TL_UNREACHABLE) p->unreachable_since = 0;
-    if (client->is_local && !client->reached) return false;
+    if (client->is_local && !client->reached)
+        return outcome == TL_BROKEN && p->retries < UNREACHABLE_RETRIES;
     if (outcome == TL_STALLED) return ++p->stalls < MAX_STALLS;
     if (outcome == TL_NO_CONNECTION) return client->reached && ++p->stalls < MAX_STALLS;
     if (outcome != TL_UNREACHABLE) return outcome != TL_HOPELESS;
@@ -200,6 +207,37 @@ static tl_code retry_later(tl_client *client, tl_request *request, progress *p, 
     return p->retries ? tl_wrap(err, code, "Gave up after %d attempts", p->retries + 1) : code;
 }
 
+static bool may_be_cut(const tl_request *request, const progress *p)
+{
+    const tl_reply *reply = &request->reply;
+    if (!p->transfer.is_unframed) return false;
+    if (reply->status == p->doubted_status && reply->size == p->doubted_size) return false;
+    if (request->wants_part && tl_succeeded(request)) return true;
+    /* Nothing is read from an error page, or from the acknowledgement of a change. */
+    const char *type = tl_reply_header(reply, "content-type");
+    if (type && tl_starts_with(type, "text/html") && !tl_succeeded(request)) return false;
+    if (!type && request->method && tl_reply_header(reply, "etag")) return false;
+    return !tl_reply_is_document(reply);
+}
+
+/* A body of no stated length counts once it has come twice with the same size, and never longer. A
+ * server that takes ranges states the length the second time. */
+static tl_code ask_again(tl_client *client, tl_request *request, progress *p, tl_error *err)
+{
+    const tl_reply *reply = &request->reply;
+    const bool is_first = !p->doubted_status;
+    p->doubted_size = tl_max(reply->size, reply->status == p->doubted_status ? p->doubted_size : 0);
+    p->doubted_status = reply->status;
+    p->asks_for_length = request->wants_part && reply->status == 200 && reply->size &&
+                         !tl_reply_encoding(reply) && !tl_headers_get(&request->headers, "range");
+    request->repeated |= tl_succeeded(request);
+    if (is_first) return TL_OK;
+    p->transfer.outcome = TL_BROKEN;
+    snprintf(p->transfer.cause, sizeof p->transfer.cause,
+             "The reply states no length, and its size varies");
+    return retry_later(client, request, p, err);
+}
+
 static tl_code assess(tl_client *client, tl_request *request, progress *p, tl_error *err)
 {
     if (p->transfer.outcome == TL_TOO_LONG)
@@ -218,6 +256,7 @@ static tl_code assess(tl_client *client, tl_request *request, progress *p, tl_er
         return retry_later(client, request, p, err);
     if (request->location && !request->method && !request->stays_put && status != 304)
         return follow(request, p, err);
+    if (may_be_cut(request, p)) return ask_again(client, request, p, err);
     p->finished = true;
     return TL_OK;
 }

@@ -76,6 +76,9 @@ const char *tl_reply_header(const tl_reply *reply, const char *name);
 /* The Content-Encoding, or NULL if the body is plain. */
 const char *tl_reply_encoding(const tl_reply *reply);
 
+/* Whether the body is a whole XML document, or a whole JSON object or array. */
+bool tl_reply_is_document(const tl_reply *reply);
+
 /* Undoes the Content-Encoding of a complete body. */
 tl_code tl_reply_decode(tl_reply *reply, tl_error *err);
 

@@ -27,6 +27,18 @@ const char *tl_reply_encoding(const tl_reply *reply)
     return NULL;
 }
 
+bool tl_reply_is_document(const tl_reply *reply)
+{
+    tl_arena arena = {0};
+    const tl_json *body;
+    const bool whole =
+        reply->size && (!tl_xml_parse(&arena, (tl_bytes){reply->data, reply->size}, &body, NULL) ||
+                        (!tl_json_parse(&arena, reply->data, (size_t)reply->size, &body, NULL) &&
+                         (body->kind == TL_JSON_OBJECT || body->kind == TL_JSON_ARRAY)));
+    tl_arena_free(&arena);
+    return whole;
+}
+
 static tl_code decode_brotli(tl_bytes in, tl_room *out, tl_error *err)
 {
     BrotliDecoderState *state = BrotliDecoderCreateInstance(NULL, NULL, NULL);

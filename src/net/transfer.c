@@ -24,9 +24,14 @@ static size_t on_header(char *line, size_t one, size_t length, void *arg)
     tl_transfer *t = arg;
     tl_builder *headers = &t->request->reply.headers;
     t->heard = tl_os_monotonic();
-    if (length > 5 && memcmp(line, "HTTP/", 5) == 0) headers->length = 0; /* After a 100. */
+    if (t->in_body) return length; /* Trailers. */
+    if (length > 5 && memcmp(line, "HTTP/", 5) == 0) {
+        headers->length = 0; /* After a 100. */
+        t->is_http1 = line[5] == '1';
+    }
+    t->has_all_headers = length && length <= 2 && line[length - 1] == '\n' && strchr("\r\n", *line);
     const char *colon = memchr(line, ':', length), *end = line + length;
-    if (!colon || t->in_body || memchr(line, 0, length)) return length;
+    if (!colon || memchr(line, 0, length)) return length;
     const char *value = colon + 1;
     while (value < end && (unsigned char)*value <= ' ') value++;
     while (value < end && (unsigned char)end[-1] <= ' ') end--;
@@ -75,6 +80,9 @@ static void begin_body(tl_transfer *t)
     t->in_body = true;
     reply->status = (int)status;
     reply->total = length;
+    const char *coding = tl_reply_header(reply, "transfer-encoding");
+    t->is_unframed = t->is_http1 && length < 0 && status != 204 && status != 206 && status != 304 &&
+                     !(coding && strcasestr(coding, "chunked"));
     t->expected = -1;
     t->cut_at_limit = !tl_succeeded(request);
     t->limit = t->cut_at_limit       ? MAX_COMPLAINT
@@ -256,7 +264,9 @@ void tl_transfer_conclude(tl_transfer *t, CURLcode code)
         return;
     }
     if (!t->in_body) begin_body(t);
-    if (request->reply.size < t->expected || !request->reply.status) {
+    t->is_unframed &= !t->cut_short;
+    /* libcurl reports success for a connection that closes inside the headers, or after a 100. */
+    if (!t->has_all_headers || request->reply.status < 200 || request->reply.size < t->expected) {
         t->outcome = TL_BROKEN;
         snprintf(t->cause, sizeof t->cause, "The reply was cut short");
     }

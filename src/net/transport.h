@@ -25,6 +25,8 @@ typedef struct tl_transfer {
     /* Results. */
     tl_outcome outcome;
     int times_sent; /* libcurl repeats a request unasked when a reused connection closes. */
+    /* Only the closing of the connection ended the reply's body, so a cut would not show. */
+    bool is_unframed;
     char cause[CURL_ERROR_SIZE];
 
     /* The transport's. */
@@ -33,7 +35,7 @@ typedef struct tl_transfer {
     CURL *easy;
     double started, heard;
     int64_t uploaded;
-    bool in_body, cut_short;
+    bool is_http1, has_all_headers, in_body, cut_short;
     int64_t skip, expected, limit; /* Bytes of the body: to drop, to come (or -1), and at most. */
     bool cut_at_limit;
 } tl_transfer;

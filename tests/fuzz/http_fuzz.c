@@ -65,11 +65,13 @@ static CURLcode deliver(tl_transfer *t, connection *c, const fuzz_file *reply)
 {
     char *at = (char *)reply->data, *const end = at + reply->size, *line_end;
     c->status = labs(strtol(at, NULL, 10) % 600);
+    c->on_header((char[]){"HTTP/1.1\n"}, 1, 9, t);
     for (; (line_end = memchr(at, '\n', (size_t)(end - at))) && line_end > at; at = line_end + 1) {
         const size_t size = (size_t)(line_end + 1 - at);
         if (c->on_header(at, 1, size, t) != size) return CURLE_WRITE_ERROR;
     }
-    if (!line_end) return CURLE_RECV_ERROR;
+    if (!line_end) return CURLE_OK;
+    c->on_header(at, 1, 1, t);
     const char *length = tl_reply_header(&t->request->reply, "content-length");
     c->length = length ? tl_max(strtoll(length, NULL, 10), 0) : -1;
     if (c->status / 100 == 3) c->location = tl_reply_header(&t->request->reply, "location");

@@ -123,7 +123,7 @@ def test_an_absent_metadata_service_means_anonymous(s3_caller, gcs_caller, serve
         monkeypatch.setenv("GCE_METADATA_HOST", host)
         monkeypatch.setenv("NO_GCE_CHECK", "false")
         assert [caller() for caller in [s3_caller, gcs_caller] * 2] == ["None None", "None"] * 2
-    assert len(hangs_up.log) == 2
+    assert len(hangs_up.log) == 2 * 3  # Each is asked once, with two retries.
 
 
 @pytest.mark.parametrize(
