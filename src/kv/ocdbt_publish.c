@@ -122,11 +122,20 @@ static tl_code look_for_version(attempt *a, bool *is_open, tl_error *err)
     return TL_OK;
 }
 
-/* The write of the manifest ended with `code`, and may or may not have taken effect. TL_ABORTED
+/* Whether a request to the store can be duplicated, or arrive after its sender has given up. */
+static bool is_networked(const tl_kv *kv)
+{
+    for (size_t i = 0; i < kv->base_count; i++)
+        if (tl_kv_is_far(kv->bases[i]) || is_networked(kv->bases[i]->kv)) return true;
+    return false;
+}
+
+/* The write of the manifest was refused or ended with `code`, and may or may not have taken effect.
+ * The draft's files go only if another version has its number, or none ever can be ours. TL_ABORTED
  * never gets out, since callers would take it as leave to apply their changes again. */
 static tl_code find_out(attempt *a, tl_code code, tl_error *err)
 {
-    const bool far = tl_kv_is_far(a->draft.db->manifests), failed = code && code != TL_ABORTED;
+    const bool far = is_networked(&a->draft.db->kv), failed = code && code != TL_ABORTED;
     const bool adds_version = !a->old || tl_ocdbt_newest(&a->old->history)->number <
                                              tl_ocdbt_newest(&a->draft.history)->number;
     if (a->is_preparing || !adds_version) return failed ? code : TL_OK; /* It can be repeated. */
@@ -179,8 +188,11 @@ static tl_code write_manifest(attempt *a, tl_error *err)
         err);
     a->writer->ops->destroy(a->writer);
     a->writer = NULL;
-    if (!rc && !result.length) return TL_OK;
+    const bool was_refused = !rc && !result.length;
+    if (was_refused && !is_networked(&db->kv)) return TL_OK;
     a->may_be_visible = true;
+    /* A store cannot see that our write landed if TensorStore has replaced it. The versions can. */
+    if (was_refused) return find_out(a, TL_OK, err);
     rc = tl_kv_wrap(db->manifests, a->name.text, "writing",
                     tl_kv_flush(db->manifests, &a->flush, rc, err), err);
     /* A numbered name is free again once it is long past, so only the highest proves a success. */

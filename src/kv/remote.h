@@ -2,18 +2,16 @@
 #ifndef TL_KV_REMOTE_H
 #define TL_KV_REMOTE_H
 
+#include "kv/remote_lineage.h"
 #include "kv/remote_stores.h"
 #include "net/http.h"
 
 typedef struct tl_remote tl_remote;
 
-/* The name under which a write leaves its id in the object's metadata. */
-#define TL_WRITE_ID "tensorlithwrite"
-
 /* What is stored now. */
 typedef struct tl_stamp {
     tl_generation generation;
-    char write_id[33]; /* Empty if another program wrote it. */
+    tl_lineage lineage;
 } tl_stamp;
 
 typedef enum tl_change_outcome {
@@ -24,14 +22,18 @@ typedef enum tl_change_outcome {
 
 /* A write or a deletion. */
 typedef struct tl_change {
-    const char *key, *write_id;
+    const char *key;
+    uint64_t id;         /* Random. */
+    const char *lineage; /* The text for the object's metadata. */
     tl_segment value;
     const tl_generation *if_equal; /* NULL, tl_no_value, or one of this store's. */
+    bool was_checked;              /* A request has just shown that the condition holds. */
     tl_arena arena;
 
     tl_change_outcome outcome;
     tl_generation result;
-    bool repeated; /* The request that makes the change may have arrived more than once. */
+    bool was_sent; /* Then it may have arrived twice, since a gateway may repeat a request. */
+    bool repeated; /* A reply to the request that makes the change is known to be lost. */
 } tl_change;
 
 typedef struct tl_service {
@@ -54,7 +56,7 @@ typedef struct tl_service {
     const char *(*advise)(const tl_request *request);
 
     /* The rest are for stores that can be written. */
-    const char *write_id_header;
+    const char *lineage_header;
     /* Optional, where that header is lacking. */
     tl_code (*stamp)(tl_remote *remote, const char *key, tl_stamp *out, tl_error *err);
     tl_code (*put)(tl_remote *remote, tl_change *change, tl_error *err);

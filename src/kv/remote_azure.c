@@ -1,4 +1,5 @@
 /* The "azure" store: block blobs in Azure Blob Storage. */
+#include <inttypes.h>
 #include <stdio.h>
 #include <strings.h>
 #include <time.h>
@@ -104,7 +105,7 @@ static void add_block_id(tl_builder *to, const tl_parts *parts, int number)
     /* Concurrent writers share the blob's blocks, so each names its own. Ids must have one length.
      */
     char id[49];
-    snprintf(id, sizeof id, "%.32s%016x", parts->change->write_id, (unsigned)number);
+    snprintf(id, sizeof id, "%032" PRIx64 "%016x", parts->change->id, (unsigned)number);
     tl_base64_encode(to, id, sizeof id - 1);
 }
 
@@ -139,7 +140,7 @@ static tl_code put(tl_remote *remote, tl_change *change, tl_error *err)
     } else {
         tl_headers_add(&request.headers, "x-ms-blob-type", "BlockBlob");
     }
-    tl_headers_add(&request.headers, remote->service->write_id_header, change->write_id);
+    tl_headers_add(&request.headers, remote->service->lineage_header, change->lineage);
     tl_change_add_condition(change, &request);
     tl_code rc = tl_change_send(remote, change, &request, err);
     if (!rc && !tl_succeeded(&request)) {
@@ -167,7 +168,7 @@ static const tl_service service = {.client = {address, authorize},
                                    .lacks_suffix_ranges = true,
                                    .locate = locate,
                                    .is_about_key = is_about_key,
-                                   .write_id_header = "x-ms-meta-" TL_WRITE_ID,
+                                   .lineage_header = "x-ms-meta-" TL_LINEAGE_NAME,
                                    .put = put,
                                    .erase = erase};
 

@@ -112,10 +112,10 @@ static tl_code stamp(tl_remote *remote, const char *key, tl_stamp *out, tl_error
     tl_code rc = tl_http_send(&remote->client, &request, 1, err);
     if (!rc && !(request.reply.status == 404 && is_about_key(&request.reply))) {
         rc = tl_request_json(&request, &resource, err);
-        const char *id = tl_json_get_str(tl_json_get(resource, "metadata"), TL_WRITE_ID),
+        const char *lineage = tl_json_get_str(tl_json_get(resource, "metadata"), TL_LINEAGE_NAME),
                    *generation = generation_in(resource);
         out->generation = tl_generation_of_text(generation ? generation : "");
-        if (id) strncat(out->write_id, id, sizeof out->write_id - 1);
+        out->lineage = tl_lineage_parse(lineage, &out->generation);
     }
     tl_request_release(&request);
     return rc;
@@ -147,7 +147,7 @@ static const char *begin_upload(const gcs_store *self, tl_change *change, const 
                                 condition_of(change), self->billing)};
     tl_builder text = {0};
     tl_builder_printf(&text,
-                      "{\"metadata\":{\"" TL_WRITE_ID "\":\"%s\"},\"name\":", change->write_id);
+                      "{\"metadata\":{\"" TL_LINEAGE_NAME "\":\"%s\"},\"name\":", change->lineage);
     tl_json_print(&text, tl_json_string(arena, change->key));
     tl_builder_put(&text, "}");
     return tl_builder_keep(&text, arena);
@@ -165,7 +165,7 @@ static tl_code put_whole(gcs_store *self, tl_change *change, tl_request *request
 {
     tl_arena *arena = &change->arena;
     const char *description = begin_upload(self, change, "multipart", request),
-               *id = change->write_id;
+               *id = tl_arena_printf(arena, "tensorlith%016" PRIx64, change->id);
     tl_headers_add(&request->headers, "Content-Type",
                    tl_arena_printf(arena, "multipart/related; boundary=%s", id));
     request->body[0] = tl_text_segment(

@@ -146,6 +146,12 @@ static int64_t revision_of(const tl_remote *remote, const tl_reply *reply)
     return modified == 0 || now - modified >= COARSE_SECONDS;
 }
 
+static tl_lineage lineage_in(const tl_remote *remote, const tl_reply *reply,
+                             const tl_generation *generation)
+{
+    return tl_lineage_parse(tl_reply_header(reply, remote->service->lineage_header), generation);
+}
+
 static tl_code adopt(tl_remote *remote, const char *key, tl_access access, tl_request *request,
                      tl_object **out, tl_error *err)
 {
@@ -163,6 +169,10 @@ static tl_code adopt(tl_remote *remote, const char *key, tl_access access, tl_re
                                         ? tl_crc32c.checksum((tl_bytes){reply->data, reply->size})
                                         : 0};
         generation = tl_generation_of(numbers, 2);
+    }
+    if (remote->service->lineage_header) {
+        const tl_lineage lineage = lineage_in(remote, reply, &generation);
+        tl_lineage_cache(remote->identity, key, &generation, &lineage, false);
     }
     TL_TRY(tl_remote_assume(&remote->kv, key, &generation, reply->total, revision, out, err));
     tl_remote_object *self = (tl_remote_object *)*out;
@@ -206,9 +216,8 @@ tl_code tl_remote_stamp(tl_remote *remote, const char *key, tl_stamp *out, tl_er
     tl_code rc = fetch(remote, key, TL_ACCESS_NOTHING, false, NULL, &request, err);
     if (!rc) rc = tl_remote_check_get(remote, &request, &missing, err);
     if (!rc && !missing) {
-        const char *id = tl_reply_header(&request.reply, remote->service->write_id_header);
         out->generation = tl_remote_generation(remote, &request.reply);
-        if (id) strncat(out->write_id, id, sizeof out->write_id - 1);
+        out->lineage = lineage_in(remote, &request.reply, &out->generation);
     }
     tl_request_release(&request);
     return rc;

@@ -145,7 +145,7 @@ static const tl_service service = {.client = {address, authorize, judge},
                                    .locate = locate,
                                    .is_about_key = is_about_key,
                                    .advise = advise,
-                                   .write_id_header = "x-amz-meta-" TL_WRITE_ID,
+                                   .lineage_header = "x-amz-meta-" TL_LINEAGE_NAME,
                                    .put = tl_s3_put,
                                    .erase = tl_s3_erase};
 

@@ -24,7 +24,7 @@ static void add_condition(const tl_s3 *self, tl_change *change, tl_request *requ
 static void describe_value(const tl_s3 *self, const tl_change *change, tl_request *request)
 {
     tl_headers_add(&request->headers, "Content-Type", "application/octet-stream");
-    tl_headers_add(&request->headers, self->remote.service->write_id_header, change->write_id);
+    tl_headers_add(&request->headers, self->remote.service->lineage_header, change->lineage);
 }
 
 static tl_code put_whole(tl_s3 *self, tl_change *change, tl_error *err)
@@ -117,7 +117,7 @@ tl_code tl_s3_put(tl_remote *remote, tl_change *change, tl_error *err)
 {
     tl_s3 *self = (tl_s3 *)remote;
     if (change->value.size > TL_SINGLE_UPLOAD) return put_in_parts(self, change, err);
-    TL_TRY(check_first(self, change, err));
+    if (!change->was_checked) TL_TRY(check_first(self, change, err));
     return change->outcome ? TL_OK : put_whole(self, change, err);
 }
 
@@ -130,15 +130,14 @@ static tl_code erase_unchecked(tl_s3 *self, tl_change *change, tl_error *err)
 
 tl_code tl_s3_erase(tl_remote *remote, tl_change *change, tl_error *err)
 {
-    TL_TRY(check_first((tl_s3 *)remote, change, err));
-    return change->outcome ? TL_OK : erase_unchecked((tl_s3 *)remote, change, err);
+    return erase_unchecked((tl_s3 *)remote, change, err);
 }
 
 /* A stale generation must neither create the key nor delete it. */
 static bool is_strict(tl_s3 *self, const char *key)
 {
     const tl_generation stale = tl_generation_of_text("\"0123456789abcdef0123456789abcdef\"");
-    tl_change change = {.write_id = "", .value = tl_text_segment("test"), .if_equal = &stale};
+    tl_change change = {.value = tl_text_segment("test"), .if_equal = &stale};
     change.key = tl_arena_printf(&change.arena, "%s.%016" PRIx64 ".__lock", key, tl_os_random());
     bool strict = !put_whole(self, &change, NULL) && change.outcome == TL_CONDITION_FAILED;
     change.outcome = TL_CHANGED;

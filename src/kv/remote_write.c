@@ -1,12 +1,10 @@
-/* Collects a value for a remote store, uploads it, and finds out what became of a lost reply.
+/* Collects a value for a remote store, uploads it, and finds out whether a refused write landed.
  *
  * A large value is collected in a temporary file. So memory stays bounded however many writers wait
  * for the network, the start can still be patched, and a dropped upload can begin again.
  */
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -113,6 +111,7 @@ tl_code tl_change_send(tl_remote *remote, tl_change *change, tl_request *request
 {
     request->arena.failed |= change->arena.failed;
     const tl_code rc = tl_http_send(&remote->client, request, 1, err);
+    change->was_sent = true;
     change->repeated |= request->repeated;
     if (!rc && change->if_equal &&
         (request->reply.status == 412 || is_missing(remote, &request->reply)))
@@ -167,58 +166,109 @@ tl_code tl_change_put_parts(tl_remote *remote, tl_change *change, tl_parts *part
     return !rc && parts->manifest.failed ? tl_no_memory(err) : rc;
 }
 
-/* A change that went through fails its own condition when it is repeated. Equal content proves
- * nothing, since another writer may have computed the same, so each write carries an id. */
-static tl_code find_out(tl_remote *remote, bool erase, tl_change *change, tl_error *err)
+/* A change, with what its writer needs to learn the outcome. */
+typedef struct update {
+    tl_change change;
+    bool erase;
+    tl_lineage replaced; /* Of the object that the condition names. */
+} update;
+
+/* Learns the lineage that a conditional change replaces. If that takes a request, the request
+ * checks the condition too. A deletion always asks: it leaves no id, so it can take a key that has
+ * gone for its own doing only if the key was there when it began. */
+static tl_code find_replaced(tl_remote *remote, update *u, tl_error *err)
 {
+    tl_change *change = &u->change;
+    const tl_generation *expected = change->if_equal;
+    if (!u->erase && (tl_generation_equal(expected, &tl_no_value) ||
+                      tl_lineage_lookup(remote->identity, change->key, expected, &u->replaced)))
+        return TL_OK;
     tl_stamp now;
     TL_TRY(tl_remote_stamp(remote, change->key, &now, err));
-    if (erase ? tl_generation_equal(&now.generation, &tl_no_value)
-              : tl_streq(now.write_id, change->write_id)) {
-        change->outcome = TL_CHANGED;
-        change->result = now.generation;
-    } else if (change->if_equal && !tl_generation_equal(&now.generation, change->if_equal)) {
-        return tl_fail(err, TL_ABORTED,
-                       "a reply was lost, and another writer has changed the key since");
-    }
+    change->was_checked = tl_generation_equal(&now.generation, expected);
+    if (!change->was_checked) change->outcome = TL_CONDITION_FAILED;
+    tl_lineage_cache(remote->identity, change->key, &now.generation, &now.lineage, false);
+    if (!tl_lineage_lookup(remote->identity, change->key, expected, &u->replaced))
+        u->replaced = now.lineage;
     return TL_OK;
 }
 
-static tl_code apply(tl_remote *remote, bool erase, tl_change *change, tl_error *err)
+/* The server refused a change, which may be because it had just applied that same change. */
+static tl_code resolve_refusal(tl_remote *remote, update *u, tl_error *err)
 {
+    tl_change *change = &u->change;
+    tl_stamp now;
+    const tl_code rc = tl_remote_stamp(remote, change->key, &now, err);
+    /* A writer that may not read has only the server's word. */
+    if (rc == TL_PERMISSION_DENIED && !change->repeated) return TL_OK;
+    change->repeated |= rc != TL_OK;
+    if (rc) return rc;
+    if (u->erase ? !now.lineage.count : tl_lineage_contains(&now.lineage, change->id)) {
+        /* The generation of a value that has been replaced is past knowing, and matches nothing. */
+        const bool is_current = u->erase || now.lineage.ids[0] == change->id;
+        change->outcome = TL_CHANGED;
+        change->result =
+            is_current ? now.generation : tl_generation_of((uint64_t[]){change->id, 0}, 2);
+        return TL_OK;
+    }
+    if (!change->if_equal || tl_generation_equal(&now.generation, change->if_equal)) return TL_OK;
+    change->outcome = TL_CONDITION_FAILED;
+    /* Other programs and unconditional writes hand on no ids. Losing to them is far more common
+     * than a duplicate, so it is doubted only when a reply is known to be lost. */
+    if (!change->repeated || tl_lineage_descends(&now.lineage, &u->replaced)) return TL_OK;
+    return tl_fail(err, TL_ABORTED,
+                   "a reply was lost, and another writer has changed the key since");
+}
+
+static tl_code send_until_settled(tl_remote *remote, update *u, tl_error *err)
+{
+    tl_change *change = &u->change;
     for (int attempt = 0; attempt < MAX_UPLOADS; attempt++) {
         change->outcome = TL_CHANGED;
-        TL_TRY((erase ? remote->service->erase : remote->service->put)(remote, change, err));
-        if (change->outcome && change->repeated) TL_TRY(find_out(remote, erase, change, err));
+        TL_TRY((u->erase ? remote->service->erase : remote->service->put)(remote, change, err));
+        if (change->outcome && change->was_sent) TL_TRY(resolve_refusal(remote, u, err));
         if (change->outcome != TL_START_OVER) return TL_OK;
     }
     return tl_fail(err, TL_UNAVAILABLE, "The server dropped the upload %d times", MAX_UPLOADS);
 }
 
+static tl_code apply(tl_remote *remote, update *u, tl_error *err)
+{
+    tl_change *change = &u->change;
+    const bool must_be_absent =
+        change->if_equal && tl_generation_equal(change->if_equal, &tl_no_value);
+    /* A generation from another kind of store cannot be the current one. */
+    if (change->if_equal && !must_be_absent &&
+        !tl_generation_text(&change->arena, change->if_equal))
+        return TL_OK;
+    if (change->if_equal) TL_TRY(find_replaced(remote, u, err));
+    if (change->outcome) return TL_OK;
+    if (u->erase && must_be_absent) {
+        change->result = tl_no_value;
+        return TL_OK;
+    }
+    const tl_lineage lineage = tl_lineage_extend(change->if_equal ? &u->replaced : NULL);
+    change->id = lineage.ids[0];
+    change->lineage = tl_lineage_text(&change->arena, &lineage);
+    TL_TRY(send_until_settled(remote, u, err));
+    if (change->outcome || u->erase) return TL_OK;
+    tl_lineage_cache(remote->identity, change->key, &change->result, &lineage, true);
+    tl_count(remote->kv.ops->metrics, TL_BYTES_WRITTEN, change->value.size);
+    return TL_OK;
+}
+
 static tl_code commit(tl_writer *base, bool erase, const tl_generation *if_equal,
                       tl_generation *result, tl_error *err)
 {
-    writer *w = (writer *)base;
-    *result = (tl_generation){0};
-    const bool must_be_absent = if_equal && tl_generation_equal(if_equal, &tl_no_value);
-    if (erase && must_be_absent) {
-        tl_stamp now;
-        TL_TRY(tl_remote_stamp(w->remote, w->key, &now, err));
-        if (tl_generation_equal(&now.generation, &tl_no_value)) *result = tl_no_value;
-        return TL_OK;
-    }
-    char id[sizeof((tl_stamp *)0)->write_id];
-    snprintf(id, sizeof id, "%016" PRIx64 "%016" PRIx64, tl_os_random(), tl_os_random());
-    tl_change change = {w->key, id, {w->data, w->size, 0, w->fd}, if_equal};
-    if (if_equal && !must_be_absent && !tl_generation_text(&change.arena, if_equal))
-        return TL_OK; /* It is from another kind of store, so it cannot be the current one. */
-    tl_code rc = apply(w->remote, erase, &change, err);
-    if (rc && change.repeated) rc = tl_wrap(err, rc, "The outcome is unknown");
-    if (!rc && !change.outcome) {
-        *result = change.result;
-        tl_count(w->remote->kv.ops->metrics, TL_BYTES_WRITTEN, erase ? 0 : w->size);
-    }
-    tl_arena_free(&change.arena);
+    const writer *w = (writer *)base;
+    update u = {.change = {.key = w->key,
+                           .value = {.data = w->data, .size = w->size, .fd = w->fd},
+                           .if_equal = if_equal},
+                .erase = erase};
+    tl_code rc = apply(w->remote, &u, err);
+    if (rc && u.change.repeated) rc = tl_wrap(err, rc, "The outcome is unknown");
+    *result = rc || u.change.outcome ? (tl_generation){0} : u.change.result;
+    tl_arena_free(&u.change.arena);
     return rc;
 }
 

@@ -33,6 +33,22 @@ static tl_code wrap(const tl_pending *p, tl_code code, tl_error *err)
                       err);
 }
 
+/* Whether storing the key a second time does no harm. */
+static bool is_repeatable(const tl_pending *p)
+{
+    return !p->required.length && !is_metadata(p);
+}
+
+/* An unknown outcome must not pass for a conflict, after which callers run a transaction again. */
+static tl_code commit_key(const tl_pending *p, tl_writer *writer, bool erase,
+                          const tl_generation *condition, tl_generation *result, tl_error *err)
+{
+    tl_code rc = writer->ops->commit(writer, erase, condition, result, err);
+    if (rc == TL_ABORTED && !is_repeatable(p))
+        rc = tl_wrap(err, TL_UNAVAILABLE, "The commit may have taken effect");
+    return wrap(p, rc, err);
+}
+
 /* The old value stays open until the end, so that its generation cannot recur. */
 static tl_code write_key(const batch *b, tl_pending *p, tl_writer *writer, bool *stored,
                          tl_error *err)
@@ -58,7 +74,7 @@ static tl_code write_key(const batch *b, tl_pending *p, tl_writer *writer, bool 
     } else if (!rc && old) {
         rc = wrap(p, tl_spool_copy(old, writer, err), err);
     }
-    if (!rc) rc = wrap(p, writer->ops->commit(writer, erase, condition, &result, err), err);
+    if (!rc) rc = commit_key(p, writer, erase, condition, &result, err);
     tl_object_release(old);
     *stored = result.length;
     return rc;
@@ -78,8 +94,7 @@ static tl_code store_key(batch *b, tl_pending *p, tl_error *err)
         if (!rc) rc = write_key(b, p, writer, &stored, err);
         if (writer) writer->ops->destroy(writer);
         /* The old value changed while it was read, or a reply was lost. */
-        const bool repeatable = !p->required.length && !is_metadata(p);
-        if (rc == TL_ABORTED && repeatable && aborts++ < MAX_ABORTS) continue;
+        if (rc == TL_ABORTED && is_repeatable(p) && aborts++ < MAX_ABORTS) continue;
         if (rc || stored) return rc;
         if (p->required.length) return tl_pending_violated(p, err);
         TL_TRY(tl_work_check(err));
