@@ -71,6 +71,7 @@ struct tl_driver {
     const char *name; /* As in specs. */
     const tl_dtype *dtype;
     int rank;
+    int nesting; /* Of a view: how deep its operations recurse. See tl_view_nest. */
     /* The units in which it is best read and written. An extent of 0 means no preference. */
     tl_grid read_grid, write_grid;
     bool takes_fetch;   /* `write` accepts a source that has `fetch`. */

@@ -287,10 +287,22 @@ static void learn_from(stack *self, const tl_array *array)
     driver->calls_out |= inner->calls_out;
 }
 
+/* The nesting that a layer will have once its spec is opened. */
+static int nesting_of_spec(const tl_json *spec)
+{
+    const tl_json *base = tl_json_get(spec, "base"), *layers = tl_json_get(spec, "layers");
+    int most = base ? TL_BASE_LEVELS + nesting_of_spec(base) : 0;
+    for (size_t i = 0; i < tl_json_count(layers); i++)
+        most = (int)tl_max(most, TL_LAYER_LEVELS + nesting_of_spec(tl_json_at(layers, i)));
+    return most;
+}
+
 static tl_code keep_layer(stack *self, const tl_stack_layer *given, tl_error *err)
 {
     tl_arena *arena = &self->base.arena;
-    const int rank = self->base.rank;
+    const int rank = self->base.rank,
+              nesting = given->array ? given->array->driver->nesting : nesting_of_spec(given->spec);
+    TL_TRY(tl_view_nest(&self->base, nesting + TL_LAYER_LEVELS, err));
     kept_layer *l = &self->layers[self->count++];
     *l = (kept_layer){given->array ? tl_array_retain(given->array) : NULL,
                       tl_json_copy(arena, given->spec, false), given->context,

@@ -35,9 +35,20 @@ tl_code tl_view_begin_spec(const tl_driver *driver, tl_view_origin origin, tl_sp
     return writer->bind(writer, *out, false, origin.context, err);
 }
 
+tl_code tl_view_nest(tl_driver *view, int levels, tl_error *err)
+{
+    if (levels > view->nesting) view->nesting = levels;
+    if (levels <= TL_MAX_NESTING) return TL_OK;
+    return tl_invalid(err,
+                      "Views are nested too deeply: the limit is %d levels, of which a cast or a "
+                      "downsampling takes %d. Give all the layers to one concat, stack or overlay",
+                      TL_MAX_NESTING, TL_BASE_LEVELS);
+}
+
 tl_code tl_view_adopt_base(tl_driver *view, const tl_array *base, tl_error *err)
 {
     const tl_driver *driver = base->driver;
+    TL_TRY(tl_view_nest(view, driver->nesting + TL_BASE_LEVELS, err));
     tl_array *kept = tl_array_retain(base);
     view->limits = driver->limits;
     view->calls_out = driver->calls_out;

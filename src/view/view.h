@@ -25,6 +25,13 @@ void tl_view_keep_units(tl_driver *driver, const tl_unit *units, tl_unit *to);
 tl_code tl_view_begin_spec(const tl_driver *driver, tl_view_origin origin, tl_spec_writer *writer,
                            tl_json **out, tl_error *err);
 
+/* Views recurse on a worker's stack, so their nesting is bounded. A level is what a `stack` view
+ * takes of it, and a view that transforms the elements of one base takes three. */
+enum { TL_MAX_NESTING = 200, TL_LAYER_LEVELS = 1, TL_BASE_LEVELS = 3 };
+
+/* Notes that the view recurses at least so many levels. Too many are TL_INVALID_ARGUMENT. */
+tl_code tl_view_nest(tl_driver *view, int levels, tl_error *err);
+
 /* Has a view hold its base, and run under the base's limits. */
 tl_code tl_view_adopt_base(tl_driver *view, const tl_array *base, tl_error *err);
 
