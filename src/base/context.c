@@ -14,6 +14,7 @@ struct tl_context {
     const tl_json *spec;
     tl_arena arena;
     tl_table made; /* Under the lock. */
+    struct tl_read_set *read_set;
 };
 
 static bool names_type(const char *name, const tl_resource_type *type)
@@ -114,6 +115,7 @@ tl_code tl_context_from_json(tl_resource_types types, const tl_json *spec, tl_co
     if (!context) return tl_no_memory(err);
     context->refs = 1;
     context->parent = parent ? tl_context_retain(parent) : NULL;
+    context->read_set = tl_context_read_set(parent);
     tl_code rc =
         tl_context_normalize(&context->arena, types, tl_json_copy(&context->arena, spec, false),
                              false, &context->spec, err);
@@ -122,6 +124,16 @@ tl_code tl_context_from_json(tl_resource_types types, const tl_json *spec, tl_co
     tl_context_release(context);
     *out = NULL;
     return rc;
+}
+
+struct tl_read_set *tl_context_read_set(const tl_context *context)
+{
+    return context ? context->read_set : NULL;
+}
+
+void tl_context_set_read_set(tl_context *context, struct tl_read_set *set)
+{
+    context->read_set = set;
 }
 
 tl_context *tl_context_retain(tl_context *context)

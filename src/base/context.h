@@ -68,6 +68,11 @@ tl_code tl_context_resolve(tl_arena *arena, tl_context *context, const tl_resour
 tl_code tl_context_state(tl_arena *arena, tl_context *context, const tl_resource_type *type,
                          const tl_json *spec, void **state, tl_error *err);
 
+/* The set that records the reads of arrays and groups opened under the context, or under one made
+ * from it; see kv/read_set.h. NULL if there is none. Set it only before the context is shared. */
+struct tl_read_set *tl_context_read_set(const tl_context *context);
+void tl_context_set_read_set(tl_context *context, struct tl_read_set *set);
+
 /* Has the arena hold a reference to the context. */
 tl_code tl_context_keep(tl_arena *arena, tl_context *context, tl_error *err);
 

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "kv/batch.h"
+#include "kv/read_set.h"
 #include "kv/safe.h"
 #include "kv/transaction.h"
 
@@ -301,14 +302,21 @@ tl_code tl_kv_open(const tl_kvstore *store, const char *key, tl_access access, t
     if (pass) return tl_pass_open(pass, store, key, access, out, err);
     tl_count(store->kv->ops->metrics, TL_READS, 1);
     const tl_work *work = tl_kv_is_far(store) ? tl_work_current() : NULL;
-    return (work && work->batch ? tl_batch_open : store->kv->ops->open)(store->kv, full, access,
-                                                                        out, err);
+    TL_TRY((work && work->batch ? tl_batch_open : store->kv->ops->open)(store->kv, full, access,
+                                                                        out, err));
+    tl_read_set *set = tl_read_set_of(store->kv);
+    const tl_code rc = set ? tl_read_set_add(set, store->kv, full, access, *out, err) : TL_OK;
+    if (!rc) return TL_OK;
+    tl_object_release(*out);
+    *out = NULL;
+    return rc;
 }
 
 tl_code tl_kv_revalidate(const tl_kvstore *store, const char *key, tl_access access,
                          const tl_generation *known, tl_object **out, tl_error *err)
 {
-    if (!store->kv->ops->revalidate || !known->length || tl_pass_current())
+    if (!store->kv->ops->revalidate || !known->length || tl_pass_current() ||
+        tl_read_set_of(store->kv))
         return tl_kv_open(store, key, access, out, err);
     *out = NULL;
     char full[TL_MAX_KEY];
@@ -358,8 +366,10 @@ tl_code tl_kv_list(const tl_kvstore *store, const char *prefix, const tl_lister 
     TL_TRY(tl_kv_check_fence(store->kv, full, err));
     tl_count(store->kv->ops->metrics, TL_LISTS, 1);
     relative_lister relative = {lister, strlen(store->path), store->kv};
-    return store->kv->ops->list(store->kv, full,
-                                &(tl_lister){found_relative, &relative, lister->shallow}, err);
+    tl_lister inner = *lister;
+    inner.found = found_relative;
+    inner.arg = &relative;
+    return store->kv->ops->list(store->kv, full, &inner, err);
 }
 
 tl_code tl_kv_begin_write(const tl_kvstore *store, const char *key, tl_write_options options,

@@ -192,6 +192,9 @@ typedef struct tl_lister {
     void *arg;
     /* Report the part of each deeper key up to its next slash instead, as in "folder/". */
     bool shallow;
+    /* Optional. A store that `lists_generations` sets it before it reports each key. */
+    tl_generation *generation;
+    bool with_reserved; /* Also report the folders whose names the store keeps for itself. */
 } tl_lister;
 
 typedef struct tl_commit tl_commit; /* See commit.h. */
@@ -220,6 +223,7 @@ typedef struct tl_kv {
     size_t base_count;
     bool safe; /* See safe.h. */
     const struct tl_fence *fence;
+    struct tl_read_set *read_set; /* See read_set.h. May be NULL. */
 } tl_kv;
 
 /* Keys here include the path. */
@@ -286,7 +290,10 @@ typedef struct tl_kv_ops {
      * inherit this from its bases. */
     tl_code (*isolate)(tl_kv *kv, const char *path, _Atomic int64_t *seen, tl_step reads, void *arg,
                        tl_error *err);
-    bool prefers_commits; /* One commit costs less than writing its keys one by one. */
+    /* Optional. Whether every read through the store is of one version of all its keys. */
+    bool (*is_pinned)(const tl_kv *kv);
+    bool lists_generations; /* See tl_lister. A generation then also stands for the size. */
+    bool prefers_commits;   /* One commit costs less than writing its keys one by one. */
     /* An open object holds no descriptor and no large value, and stays readable. A writer that is
      * given the whole of one from the same kind of store may refer to it rather than copy it. */
     bool shares_values;
@@ -403,6 +410,16 @@ static inline bool tl_key_in_range(const char *key, const char *first, const cha
 
 /* How much of `first` they all start with. ["a/", "a0") is all that starts with "a/". */
 size_t tl_range_prefix(const char *first, const char *end);
+
+/* ---- Listings from which absence is inferred (listing.c) ---- */
+
+/* Fails with TL_UNIMPLEMENTED, as for a store that cannot be listed, if the key `witness` exists
+ * and the store does not list it. */
+tl_code tl_kv_check_listing(const tl_kvstore *store, const char *witness, tl_error *err);
+
+/* tl_kv_list with that check. It is free if the listing covers `witness`, but then comes last. */
+tl_code tl_kv_list_checked(const tl_kvstore *store, const char *prefix, const char *witness,
+                           const tl_lister *lister, tl_error *err);
 
 /* ---- Whole values, with errors that name the key (values.c) ---- */
 

@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <strings.h>
 
+#include "kv/read_set.h"
 #include "open/group.h"
 #include "open/safe.h"
 #include "open/tensors.h"
@@ -233,7 +234,7 @@ static tl_code look(search *s, bool *moved, tl_error *err)
 }
 
 /* If nothing is found, the search ends at the last place that the caller's path names. */
-static tl_code detect(search *s, tl_error *err)
+static tl_code run_search(search *s, tl_error *err)
 {
     TL_TRY(tl_context_of_spec(s->arena, NULL, s->context, &s->context, err));
     TL_TRY(tl_open_store(s->arena, s->spec, s->context, &s->store, err));
@@ -251,6 +252,16 @@ static tl_code detect(search *s, tl_error *err)
     named.impostor = s->impostor;
     if (!s->found.format || (s->wants_folder && s->is_file && !is_model)) *s = named;
     return tl_arena_check(s->arena, TL_OK, err);
+}
+
+/* What is found is read again when it is opened, so no job depends on these probes. */
+static tl_code detect(search *s, tl_error *err)
+{
+    tl_scope scope;
+    tl_read_set_enter(&scope, NULL);
+    const tl_code rc = run_search(s, err);
+    tl_scope_leave(&scope);
+    return rc;
 }
 
 static tl_code fail_impostor(const search *s, tl_error *err)

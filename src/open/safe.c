@@ -2,6 +2,7 @@
 #include "open/safe.h"
 
 #include "array/chunked.h"
+#include "kv/read_set.h"
 #include "kv/safe.h"
 
 static char scope_key;
@@ -47,6 +48,7 @@ tl_code tl_open_store(tl_arena *arena, const tl_json *normal, tl_context *contex
     const bool safe = tl_scope_get(&scope_key);
     if (safe) TL_TRY(check_adapters(normal, err));
     TL_TRY(tl_kv_spec_open(arena, normal, context, out, err));
+    tl_read_set_attach(tl_context_read_set(context), *out);
     return safe ? tl_kv_make_safe(*out, err) : TL_OK;
 }
 
