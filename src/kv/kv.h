@@ -162,6 +162,9 @@ typedef struct tl_write_options {
     bool exclusive;
     bool tidy;          /* After a deletion, also remove the folders that it leaves empty. */
     size_t root_length; /* Set by tl_kv_begin_write: how much of the key is the store's path. */
+    /* 0, or the id that a remote store records for the write. No other write may have it. The store
+     * may change the lowest bit. */
+    uint64_t write_id;
 } tl_write_options;
 
 /* A new value on its way to a key. Nothing shows until it is committed. */
@@ -177,8 +180,10 @@ typedef struct tl_writer_ops {
     /* Replaces the first bytes of what was appended. */
     tl_code (*patch_start)(tl_writer *writer, const char *data, int64_t size, tl_error *err);
     /* Publishes the value, or with `erase` deletes the key. `if_equal` may be NULL. A failed
-     * condition is no error: it leaves `result` with length 0. TL_ABORTED means that another writer
-     * came between, and that it is unknown whether this value was published before theirs. */
+     * condition is no error: it leaves `result` with length 0. A value that was published, but has
+     * been replaced already, may get a generation that matches nothing. TL_ABORTED means that
+     * another writer came between, and that it is unknown whether this value was published before
+     * theirs. */
     tl_code (*commit)(tl_writer *writer, bool erase, const tl_generation *if_equal,
                       tl_generation *result, tl_error *err);
     void (*destroy)(tl_writer *writer);
@@ -269,6 +274,10 @@ typedef struct tl_kv_ops {
      * TL_ABORTED if the key has changed since. */
     tl_code (*assume)(tl_kv *kv, const char *key, const tl_generation *generation, int64_t size,
                       int64_t revision, tl_object **out, tl_error *err);
+    /* Optional. The id of the write that stored the value, or 0 if there is no value. What another
+     * program wrote has an arbitrary one. */
+    tl_code (*last_write)(tl_kv *kv, const char *key, uint64_t *id, tl_generation *generation,
+                          tl_error *err);
     /* Optional. True if deleting the key is not safe beside conditional writers. It may wait. */
     bool (*erase_may_race)(tl_kv *kv, const char *key);
     tl_code (*list)(tl_kv *kv, const char *prefix, const tl_lister *lister, tl_error *err);

@@ -140,6 +140,8 @@ tl_code tl_remote_assume(tl_kv *kv, const char *key, const tl_generation *genera
 
 tl_code tl_remote_read(tl_object *object, const tl_range *ranges, int count, tl_error *err);
 tl_code tl_remote_stamp(tl_remote *remote, const char *key, tl_stamp *out, tl_error *err);
+tl_code tl_remote_last_write(tl_kv *kv, const char *key, uint64_t *id, tl_generation *generation,
+                             tl_error *err);
 
 /* Starts a GET. `range` is what follows "bytes=", or NULL. */
 void tl_remote_begin_get(tl_remote *remote, const char *key, const char *range,
@@ -189,6 +191,6 @@ tl_code tl_change_put_parts(tl_remote *remote, tl_change *change, tl_parts *part
 #define TL_REMOTE_OPS                                                                              \
     .check_key = tl_remote_check_key, .identify = tl_remote_identify, .open = tl_remote_open,      \
     .revalidate = tl_remote_revalidate, .assume = tl_remote_assume,                                \
-    .begin_write = tl_remote_begin_write
+    .last_write = tl_remote_last_write, .begin_write = tl_remote_begin_write
 
 #endif

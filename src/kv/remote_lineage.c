@@ -5,7 +5,6 @@
 #include <stdlib.h>
 
 #include "base/lock.h"
-#include "base/os.h"
 
 /* The text is this version, and then each id in hexadecimal digits. */
 static const char VERSION[] = "1-";
@@ -37,10 +36,10 @@ const char *tl_lineage_text(tl_arena *arena, const tl_lineage *lineage)
     return tl_builder_keep(&text, arena);
 }
 
-tl_lineage tl_lineage_extend(const tl_lineage *replaced)
+tl_lineage tl_lineage_extend(const tl_lineage *replaced, uint64_t id)
 {
     const bool creates = replaced && !replaced->count;
-    tl_lineage lineage = {.count = 1, .ids = {tl_os_random() << 1 | (creates ? CREATED : 0)}};
+    tl_lineage lineage = {.count = 1, .ids = {creates ? id | CREATED : id & ~(uint64_t)CREATED}};
     for (int i = 0; replaced && i < replaced->count && lineage.count < TL_LINEAGE_IDS; i++)
         lineage.ids[lineage.count++] = replaced->ids[i];
     return lineage;

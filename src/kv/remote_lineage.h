@@ -26,8 +26,9 @@ typedef struct tl_lineage {
 tl_lineage tl_lineage_parse(const char *text, const tl_generation *generation);
 const char *tl_lineage_text(tl_arena *arena, const tl_lineage *lineage);
 
-/* The lineage of a new write. `replaced` is NULL if that has no condition. */
-tl_lineage tl_lineage_extend(const tl_lineage *replaced);
+/* The lineage of a new write. `replaced` is NULL if that has no condition. The lowest bit of `id`
+ * is ignored. */
+tl_lineage tl_lineage_extend(const tl_lineage *replaced, uint64_t id);
 
 bool tl_lineage_contains(const tl_lineage *lineage, uint64_t id);
 

@@ -222,3 +222,13 @@ tl_code tl_remote_stamp(tl_remote *remote, const char *key, tl_stamp *out, tl_er
     tl_request_release(&request);
     return rc;
 }
+
+tl_code tl_remote_last_write(tl_kv *kv, const char *key, uint64_t *id, tl_generation *generation,
+                             tl_error *err)
+{
+    tl_stamp now;
+    TL_TRY(tl_remote_stamp((tl_remote *)kv, key, &now, err));
+    *id = now.lineage.ids[0];
+    *generation = now.generation;
+    return TL_OK;
+}

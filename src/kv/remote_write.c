@@ -20,6 +20,7 @@ enum { MAX_PARTS = 10000, PARTS_AT_ONCE = 16, MAX_UPLOADS = 8 };
 typedef struct writer {
     tl_writer base;
     tl_remote *remote;
+    uint64_t id; /* 0 unless the caller chose it. */
     char *data;
     int64_t size, capacity;
     int fd; /* Holds the value instead of `data`, unless it is -1. */
@@ -247,7 +248,8 @@ static tl_code apply(tl_remote *remote, update *u, tl_error *err)
         change->result = tl_no_value;
         return TL_OK;
     }
-    const tl_lineage lineage = tl_lineage_extend(change->if_equal ? &u->replaced : NULL);
+    const tl_lineage lineage =
+        tl_lineage_extend(change->if_equal ? &u->replaced : NULL, change->id);
     change->id = lineage.ids[0];
     change->lineage = tl_lineage_text(&change->arena, &lineage);
     TL_TRY(send_until_settled(remote, u, err));
@@ -262,6 +264,7 @@ static tl_code commit(tl_writer *base, bool erase, const tl_generation *if_equal
 {
     const writer *w = (writer *)base;
     update u = {.change = {.key = w->key,
+                           .id = w->id ? w->id : tl_os_random(),
                            .value = {.data = w->data, .size = w->size, .fd = w->fd},
                            .if_equal = if_equal},
                 .erase = erase};
@@ -298,7 +301,7 @@ tl_code tl_remote_begin_write(tl_kv *kv, const char *key, const tl_write_options
     if (options->exclusive) TL_TRY(tl_work_sleep(1e-3 * (double)(tl_os_random() % 20), err));
     writer *w = malloc(sizeof *w + strlen(key) + 1);
     if (!w) return tl_no_memory(err);
-    *w = (writer){{&writer_ops}, remote, .fd = -1};
+    *w = (writer){{&writer_ops}, remote, .id = options->write_id, .fd = -1};
     memcpy(w->key, key, strlen(key) + 1);
     *out = &w->base;
     return TL_OK;
