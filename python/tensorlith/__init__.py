@@ -1,6 +1,6 @@
 """Reads and writes n-dimensional arrays far larger than memory."""
 
-from . import _native, ocdbt
+from . import _native, _numpy_names, ocdbt
 from ._array import TensorStore
 from ._attributes import Attributes
 from ._checkpoint import finalize, load, save, save_async
@@ -47,6 +47,7 @@ from ._virtual import VirtualChunkedReadParameters, VirtualChunkedWriteParameter
 
 __version__ = _native.VERSION
 newaxis = None
+_numpy_names.register()
 
 bfloat16 = dtype("bfloat16")
 bool = dtype("bool")
