@@ -64,6 +64,8 @@ class BoundJson:
     def __new__(cls, json: Any) -> Self:
         if isinstance(json, cls):
             return json.copy()
+        if isinstance(json, str) and "://" not in json:
+            json = _json.path_text(json)
         return cls._of(_native.spec_normalize(_json.dumps(json), cls._KIND), None)
 
     @classmethod

@@ -2,9 +2,11 @@
 
 import json
 import math
+import numbers
+import operator
 import os
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, KeysView, Sequence, ValuesView
+from typing import Any, SupportsIndex
 
 import numpy as np
 
@@ -12,6 +14,11 @@ import numpy as np
 def printable(text: str) -> str:
     """Spells out what a terminal would act on or hide."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def path_text(path: str | bytes | os.PathLike[Any]) -> str:
+    """The JSON string for the bytes that name `path` in the file system, whatever the locale."""
+    return os.fsencode(path).decode(errors="surrogateescape")
 
 
 def _plain(value: Any) -> Any:
@@ -22,7 +29,13 @@ def _plain(value: Any) -> Any:
     if isinstance(value, complex):
         return [value.real, value.imag]
     if isinstance(value, os.PathLike | bytes):
-        return os.fsdecode(value)
+        return path_text(value)
+    if isinstance(value, Sequence | KeysView | ValuesView | Iterator):
+        return list(value)
+    if isinstance(value, SupportsIndex) and not hasattr(value, "shape"):
+        return operator.index(value)
+    if isinstance(value, numbers.Real):
+        return float(value)
     raise TypeError(f"Object of type {type(value).__name__} is not JSON serializable")
 
 

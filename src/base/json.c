@@ -130,15 +130,25 @@ const tl_json *tl_json_bool(bool value)
     return &values[value];
 }
 
-const tl_json *tl_json_scalar(tl_arena *arena, tl_json_kind kind, const char *text, size_t length)
+const tl_json *tl_json_spelled(tl_arena *arena, const tl_json *scalar, const char *spelling,
+                               uint32_t spelling_length)
 {
-    tl_json *value = tl_arena_array(arena, 1, sizeof *value + length + 1);
+    const size_t length = scalar->length;
+    tl_json *value = tl_arena_array(arena, 1, sizeof *value + length + 1 + spelling_length);
     if (!value) return NULL;
     char *copy = (char *)(value + 1);
-    if (length) memcpy(copy, text, length);
+    if (length) memcpy(copy, scalar->text, length);
     copy[length] = '\0';
-    *value = (tl_json){kind, 0, length, {copy}};
+    if (spelling_length) memcpy(copy + length + 1, spelling, spelling_length);
+    *value = (tl_json){
+        .kind = scalar->kind, .capacity = spelling_length, .length = length, .text = copy};
     return value;
+}
+
+const tl_json *tl_json_scalar(tl_arena *arena, tl_json_kind kind, const char *text, size_t length)
+{
+    return tl_json_spelled(arena, &(tl_json){.kind = kind, .length = length, .text = text}, NULL,
+                           0);
 }
 
 static const tl_json *number(tl_arena *arena, const char *text)
@@ -231,7 +241,7 @@ const tl_json *tl_json_copy(tl_arena *arena, const tl_json *value, bool sorted)
 {
     if (!value) return NULL;
     if (value->kind < TL_JSON_ARRAY)
-        return tl_json_scalar(arena, value->kind, value->text, value->length);
+        return tl_json_spelled(arena, value, value->text + value->length + 1, value->capacity);
     tl_json *copy = container(arena, value->kind);
     for (size_t i = 0; i < value->length; i++)
         tl_json_append(arena, copy, tl_json_copy(arena, value->items[i].key, false),

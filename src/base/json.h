@@ -3,6 +3,9 @@
  * NULL stands for an absent value, and every function accepts it. Numbers keep their text and
  * objects their order, so a document is rewritten without loss. Constructors return NULL and mark
  * the arena when memory runs out; check with tl_arena_check before trusting what was built.
+ *
+ * A string holds any bytes, as a path does. In text, a byte that is not part of a UTF-8 character
+ * is a lone surrogate from \udc80 to \udcff, as in Python's os.fsdecode.
  */
 #ifndef TL_BASE_JSON_H
 #define TL_BASE_JSON_H
@@ -27,6 +30,8 @@ typedef struct tl_json_item {
 
 struct tl_json {
     tl_json_kind kind;
+    /* The room in `items`. In a string that was parsed with lone surrogates, the length of its
+     * spelling, which lies behind the terminator because others give the same bytes. */
     uint32_t capacity;
     size_t length; /* Bytes of `text`, or entries of `items`. */
     union {
@@ -145,6 +150,10 @@ tl_json *tl_json_object(tl_arena *arena);
 
 /* A new object with the members of `object`, which may be NULL. The values are shared. */
 tl_json *tl_json_edit(tl_arena *arena, const tl_json *object);
+
+/* A copy of a scalar that is printed as `spelling`, if that has a length. */
+const tl_json *tl_json_spelled(tl_arena *arena, const tl_json *scalar, const char *spelling,
+                               uint32_t spelling_length);
 
 /* A copy that shares nothing with `value`. With `sorted`, members are in the order of their names.
  */

@@ -74,8 +74,8 @@ static bool take_hex4(parser *p, uint32_t *value)
     return true;
 }
 
-/* A lone surrogate, which Python writes for undecodable file names, is kept as three bytes. */
-static tl_code parse_escape(parser *p, char **to)
+/* A lone surrogate that stands for no byte of a path takes three bytes, as a character would. */
+static tl_code parse_escape(parser *p, char **to, bool *has_surrogates)
 {
     static const char names[] = "\"\\/bfnrt", values[] = "\"\\/\b\f\n\r\t";
     const char *name = peek(p) ? strchr(names, peek(p)) : NULL;
@@ -91,7 +91,11 @@ static tl_code parse_escape(parser *p, char **to)
         point = 0x10000 + ((point & 0x3ff) << 10 | (low & 0x3ff));
     else
         p->at = after;
-    *to += tl_utf8_put(*to, point);
+    *has_surrogates |= point >= 0xd800 && point <= 0xdfff;
+    if (point >= 0xdc80 && point <= 0xdcff)
+        *(*to)++ = (char)(point & 0xff);
+    else
+        *to += tl_utf8_put(*to, point);
     return TL_OK;
 }
 
@@ -104,19 +108,23 @@ static tl_code parse_string(parser *p, const tl_json **out)
     tl_json *value = tl_arena_array(p->arena, 1, sizeof *value + length + 1);
     if (!value) return tl_no_memory(p->err);
     char *text = (char *)(value + 1), *to = text;
+    const char *const spelling = p->at;
+    bool has_surrogates = false;
     for (const char *close = p->at + length; p->at < close;) {
         if ((unsigned char)*p->at < 0x20) return fail(p, "control character in a string");
         const char c = *p->at++;
         if (c == '\\')
-            TL_TRY(parse_escape(p, &to));
+            TL_TRY(parse_escape(p, &to, &has_surrogates));
         else
             *to++ = c;
     }
     p->at++;
     *to = '\0';
-    *value = (tl_json){TL_JSON_STRING, 0, (size_t)(to - text), {text}};
-    *out = value;
-    return TL_OK;
+    *value = (tl_json){.kind = TL_JSON_STRING, .length = (size_t)(to - text), .text = text};
+    *out = has_surrogates && length <= UINT32_MAX
+               ? tl_json_spelled(p->arena, value, spelling, (uint32_t)length)
+               : value;
+    return *out ? TL_OK : tl_no_memory(p->err);
 }
 
 static tl_code parse_value(parser *p, int depth, const tl_json **out);

@@ -4,26 +4,30 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+/* The bytes at `at` that are printed as they are: one character, or none. */
+static size_t plain_length(const char *at, const char *end, bool is_escaped)
+{
+    const unsigned char c = (unsigned char)*at;
+    if (c >= 0x80) return tl_utf8_length(at, (size_t)(end - at));
+    return is_escaped || (c >= 0x20 && c != '"' && c != '\\');
+}
+
 static void print_string(tl_builder *builder, const tl_json *value)
 {
-    const unsigned char *at = (const unsigned char *)value->text, *end = at + value->length;
+    const bool is_escaped = value->capacity;
+    const char *at = is_escaped ? value->text + value->length + 1 : value->text;
+    const char *const end = at + (is_escaped ? value->capacity : value->length);
     tl_builder_put(builder, "\"");
     while (at < end) {
-        const unsigned char *plain = at;
-        while (at < end && *at >= 0x20 && *at != '"' && *at != '\\' &&
-               !(*at == 0xed && end - at >= 3 && at[1] >> 5 == 5 && at[2] >> 6 == 2))
-            at++;
+        const char *plain = at;
+        for (size_t step; at < end && (step = plain_length(at, end, is_escaped));) at += step;
         tl_builder_add(builder, plain, (size_t)(at - plain));
         if (at == end) break;
-        if (*at == 0xed) { /* A lone surrogate, as the parser stored it. */
-            tl_builder_printf(builder, "\\u%04x", 0xd000 | (at[1] & 0x3f) << 6 | (at[2] & 0x3f));
-            at += 2;
-        } else if (*at == '\n') {
+        const unsigned char c = (unsigned char)*at++;
+        if (c == '\n')
             tl_builder_put(builder, "\\n");
-        } else {
-            tl_builder_printf(builder, *at < 0x20 ? "\\u%04x" : "\\%c", *at);
-        }
-        at++;
+        else
+            tl_builder_printf(builder, c >= 0x80 ? "\\udc%02x" : c < 0x20 ? "\\u%04x" : "\\%c", c);
     }
     tl_builder_put(builder, "\"");
 }

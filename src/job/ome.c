@@ -149,7 +149,8 @@ const tl_json *tl_ome_attributes(const tl_pyramid *p, const char *version, const
             *label = tl_json_object(arena), *ome = tl_json_object(arena),
             *attributes = tl_json_object(arena);
     tl_json_set_str(arena, image, "version", in_parts);
-    tl_json_set_str(arena, image, "name", name);
+    /* The name is optional, and many JSON parsers refuse the escapes of other bytes. */
+    if (name && tl_is_utf8(name, strlen(name))) tl_json_set_str(arena, image, "name", name);
     tl_json_set(arena, image, "axes", axes);
     tl_json_set(arena, image, "datasets", datasets);
     tl_json_set_str(arena, image, "type", p->method);

@@ -27,6 +27,23 @@ static void text_and_order_are_kept(void)
     assert_null(tl_json_str(parse("\"a\\u0000b\"")));
 }
 
+static void strings_hold_any_bytes(void)
+{
+    static const char *const pairs[][2] = {{"caf\xe9", "\"caf\\udce9\""},
+                                           {"\xc3\xa9\xc3", "\"\xc3\xa9\\udcc3\""},
+                                           {"\xed\xa0\x80\xff", "\"\\udced\\udca0\\udc80\\udcff\""},
+                                           {"\xed\xb3\xa9", "\"\\udced\\udcb3\\udca9\""}};
+    for (size_t i = 0; i < TL_COUNT(pairs); i++) {
+        const tl_json *string = tl_json_string(&test_arena, pairs[i][0]);
+        assert_string_equal(tl_json_spell(&test_arena, string), pairs[i][1]);
+        assert_string_equal(tl_json_str(parse(pairs[i][1])), pairs[i][0]);
+    }
+    const char *lone = text("{'\\ud800':'\\udcc3\\udca9\\\\'}");
+    assert_string_equal(tl_json_spell(&test_arena, tl_json_copy(&test_arena, parse(lone), true)),
+                        lone);
+    expect_printed("\"\\udc80\xff\"", "\"\\udc80\\udcff\"");
+}
+
 static void malformed_text_is_refused(void)
 {
     const char *const cases[] = {"",   "[1,]", "{'a'}", "{'a':1,}", "01",      "1.",    "-",
@@ -96,7 +113,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(text_and_order_are_kept),          TEST(malformed_text_is_refused),
         TEST(depth_and_size_are_limited),       TEST(integers_are_exact),
-        TEST(objects_are_compared_and_checked),
+        TEST(objects_are_compared_and_checked), TEST(strings_hold_any_bytes),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
