@@ -111,6 +111,13 @@ typedef struct tl_page {
 tl_code tl_remote_list(tl_remote *remote, const char *prefix, const tl_lister *lister,
                        tl_code (*read_page)(tl_remote *, tl_page *, tl_error *), tl_error *err);
 
+/* Gives the version's text, or NULL, for the key that is reported next. */
+static inline void tl_page_set_version(const tl_page *page, const char *text)
+{
+    if (page->lister->generation)
+        *page->lister->generation = tl_generation_of_text(text ? text : "");
+}
+
 /* Reports a key, or a folder that ends with a slash. */
 tl_code tl_page_found(const tl_page *page, const char *name, bool is_folder, tl_error *err);
 

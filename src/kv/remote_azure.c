@@ -14,6 +14,7 @@ typedef struct azure_store {
     tl_remote remote;
     const char *account, *signature; /* The second is a SAS, or NULL. */
     tl_bytes key;
+    const char *withheld; /* Says why the environment's credentials are not sent, or is NULL. */
 } azure_store;
 
 const tl_resource_type tl_azure_request_concurrency =
@@ -79,6 +80,7 @@ static tl_code authorize(tl_client *client, tl_request *request, tl_headers *hea
 {
     const azure_store *self = tl_remote_of(client);
     tl_headers_add(headers, "x-ms-version", API_VERSION);
+    request->withheld = self->withheld;
     if (!self->key.size) return TL_OK;
     tl_headers_add(headers, "x-ms-date", http_date(&request->arena));
     return tl_azure_sign(self->account, self->key, request, headers, err);
@@ -113,6 +115,7 @@ static void begin_block(tl_parts *parts, int number, tl_request *request)
 {
     tl_builder id = {0};
     add_block_id(&id, parts, number);
+    request->checksum = TL_CONTENT_MD5;
     request->target =
         tl_arena_printf(&request->arena, "%s?comp=block&blockid=%s", parts->target,
                         tl_escape(&request->arena, tl_builder_keep(&id, &request->arena), ""));
@@ -128,7 +131,8 @@ static void end_block(tl_parts *parts, int number, const tl_reply *reply)
 static tl_code put(tl_remote *remote, tl_change *change, tl_error *err)
 {
     tl_arena *arena = &change->arena;
-    tl_request request = {"PUT", blob_target(arena, change->key), .body = {change->value}};
+    tl_request request = {"PUT", blob_target(arena, change->key), .body = {change->value},
+                          .checksum = TL_CONTENT_MD5};
     if (change->value.size > TL_SINGLE_UPLOAD) {
         tl_parts parts = {begin_block, end_block, request.target, change};
         const tl_code rc = tl_change_put_parts(remote, change, &parts, err);
@@ -219,6 +223,23 @@ static const char *read_environment(tl_arena *arena, access_details *d)
     return NULL;
 }
 
+/* A Shared Key signature does not cover the host, so a server that is sent one could replay it. */
+static void add_environment(azure_store *self, access_details *d)
+{
+    tl_arena *arena = &self->remote.kv.arena;
+    access_details found = *d;
+    found.endpoint = NULL;
+    read_connection_string(arena, read_environment(arena, &found), &found);
+    const char *named = d->endpoint;
+    if (named && !d->key && !d->signature && (found.key || found.signature) &&
+        !tl_is_azure_storage(named) && !tl_is_trusted_endpoint(arena, named, found.endpoint)) {
+        self->withheld = tl_untrusted_note(arena, named, "The environment's Azure key or SAS");
+        return;
+    }
+    *d = found;
+    if (named) d->endpoint = named;
+}
+
 static tl_code take_key(azure_store *self, const access_details *d, tl_error *err)
 {
     tl_arena *arena = &self->remote.kv.arena;
@@ -244,7 +265,10 @@ static tl_code init(tl_kv *kv, tl_error *err)
     TL_TRY(tl_secret_reveal(arena, tl_json_get_str(kv->spec, "sas_token"), &d.signature, err));
     TL_TRY(
         tl_secret_reveal(arena, tl_json_get_str(kv->spec, "connection_string"), &connection, err));
-    read_connection_string(arena, connection ? connection : read_environment(arena, &d), &d);
+    if (connection)
+        read_connection_string(arena, connection, &d);
+    else
+        add_environment(self, &d);
     if (!d.endpoint)
         return tl_invalid(err,
                           "No Azure storage account is named. Write az://%s@ACCOUNT/, or set "
@@ -272,6 +296,7 @@ static tl_code read_page(tl_remote *remote, tl_page *page, tl_error *err)
     TL_TRY(tl_http_send(&remote->client, &page->request, 1, err));
     TL_TRY(tl_request_xml(&page->request, "EnumerationResults", &result, err));
     const tl_json *blobs = tl_json_get(result, "Blobs");
+    if (!blobs) return tl_request_unreadable(&page->request, err);
     for (size_t i = 0; i < tl_json_count(blobs); i++) {
         const tl_json *blob = tl_json_at(blobs, i);
         const bool is_folder = tl_streq(tl_json_key(blobs, i), "BlobPrefix");
@@ -281,6 +306,9 @@ static tl_code read_page(tl_remote *remote, tl_page *page, tl_error *err)
             continue;
         const char *name = tl_json_get_str(blob, "EncodedName");
         name = name ? tl_unescape(arena, name, strlen(name), false) : tl_json_get_str(blob, "Name");
+        const char *etag = tl_json_get_str(tl_json_get(blob, "Properties"), "Etag");
+        tl_page_set_version(page,
+                            etag && *etag != '"' ? tl_arena_printf(arena, "\"%s\"", etag) : etag);
         TL_TRY(tl_page_found(page, name, is_folder, err));
     }
     page->next = tl_json_get_str(result, "NextMarker");
@@ -310,4 +338,5 @@ const tl_kv_ops tl_azure_store = {
     .metrics = &metrics,
     .init = init,
     .list = list,
+    .lists_generations = true,
     TL_REMOTE_OPS};

@@ -136,11 +136,13 @@ static tl_code erase(tl_remote *remote, tl_change *change, tl_error *err)
     return tl_change_erase(remote, change, &request, err);
 }
 
-/* Starts the POST of an upload, and returns the object's description. */
-static const char *begin_upload(const gcs_store *self, tl_change *change, const char *type,
-                                tl_request *request)
+/* Starts the POST of an upload, and gives the object's description. */
+static tl_code begin_upload(const gcs_store *self, tl_change *change, const char *type,
+                            tl_request *request, const char **description, tl_error *err)
 {
     tl_arena *arena = &change->arena;
+    const char *crc;
+    TL_TRY(tl_checksum_of(arena, TL_CRC32C, &change->value, 1, &crc, err));
     *request = (tl_request){
         "POST", tl_arena_printf(arena, "/upload/storage/v1/b/%s/o?uploadType=%s&name=%s%s%s",
                                 self->bucket, type, tl_escape(arena, change->key, ""),
@@ -149,8 +151,9 @@ static const char *begin_upload(const gcs_store *self, tl_change *change, const 
     tl_builder_printf(&text,
                       "{\"metadata\":{\"" TL_LINEAGE_NAME "\":\"%s\"},\"name\":", change->lineage);
     tl_json_print(&text, tl_json_string(arena, change->key));
-    tl_builder_put(&text, "}");
-    return tl_builder_keep(&text, arena);
+    tl_builder_printf(&text, ",\"crc32c\":\"%s\"}", crc);
+    *description = tl_builder_keep(&text, arena);
+    return TL_OK;
 }
 
 static tl_code accept_resource(tl_change *change, tl_request *request, tl_error *err)
@@ -164,8 +167,8 @@ static tl_code accept_resource(tl_change *change, tl_request *request, tl_error 
 static tl_code put_whole(gcs_store *self, tl_change *change, tl_request *request, tl_error *err)
 {
     tl_arena *arena = &change->arena;
-    const char *description = begin_upload(self, change, "multipart", request),
-               *id = tl_arena_printf(arena, "tensorlith%016" PRIx64, change->id);
+    const char *description, *id = tl_arena_printf(arena, "tensorlith%016" PRIx64, change->id);
+    TL_TRY(begin_upload(self, change, "multipart", request, &description, err));
     tl_headers_add(&request->headers, "Content-Type",
                    tl_arena_printf(arena, "multipart/related; boundary=%s", id));
     request->body[0] = tl_text_segment(
@@ -198,7 +201,7 @@ static tl_code send_pieces(gcs_store *self, tl_change *change, const char *sessi
             change->repeated = repeated; /* Only the last one commits. */
         if (rc) return rc;
         const int status = request->reply.status;
-        if (status == 404 || status == 410) break;
+        if (status == 404 || status == 410 || tl_reply_is_checksum_mismatch(&request->reply)) break;
         if (status != 308) return accept_resource(change, request, err);
         const char *range = tl_reply_header(&request->reply, "range");
         const int64_t kept = range && tl_starts_with(range, "bytes=0-")
@@ -213,7 +216,8 @@ static tl_code send_pieces(gcs_store *self, tl_change *change, const char *sessi
 
 static tl_code put_resumably(gcs_store *self, tl_change *change, tl_request *request, tl_error *err)
 {
-    const char *description = begin_upload(self, change, "resumable", request);
+    const char *description;
+    TL_TRY(begin_upload(self, change, "resumable", request, &description, err));
     request->body[0] = tl_text_segment(description);
     tl_headers_add(&request->headers, "Content-Type", "application/json; charset=UTF-8");
     const bool repeated = change->repeated;
@@ -276,7 +280,9 @@ static tl_code read_page(tl_remote *remote, tl_page *page, tl_error *err)
     const gcs_store *self = (gcs_store *)remote;
     tl_arena *arena = &page->request.arena;
     page->request.target = tl_arena_printf(
-        arena, "/storage/v1/b/%s/o?fields=kind,items/name,prefixes,nextPageToken&prefix=%s%s%s%s%s",
+        arena,
+        "/storage/v1/b/%s/o?fields=kind,items(name,generation),prefixes,nextPageToken"
+        "&prefix=%s%s%s%s%s",
         self->bucket, tl_escape(arena, page->prefix, ""),
         page->lister->shallow ? "&delimiter=%2F" : "", page->token ? "&pageToken=" : "",
         tl_escape(arena, page->token ? page->token : "", ""), self->billing);
@@ -284,8 +290,14 @@ static tl_code read_page(tl_remote *remote, tl_page *page, tl_error *err)
     TL_TRY(tl_http_send(&remote->client, &page->request, 1, err));
     TL_TRY(tl_request_json(&page->request, &result, err));
     const tl_json *items = tl_json_get(result, "items"), *folders = tl_json_get(result, "prefixes");
-    for (size_t i = 0; i < tl_json_count(items); i++)
+    if (!tl_streq(tl_json_get_str(result, "kind"), "storage#objects") &&
+        !tl_json_is(items ? items : folders, TL_JSON_ARRAY))
+        return tl_request_unreadable(&page->request, err);
+    for (size_t i = 0; i < tl_json_count(items); i++) {
+        tl_page_set_version(page, generation_in(tl_json_at(items, i)));
         TL_TRY(tl_page_found(page, tl_json_get_str(tl_json_at(items, i), "name"), false, err));
+    }
+    tl_page_set_version(page, NULL);
     for (size_t i = 0; i < tl_json_count(folders); i++)
         TL_TRY(tl_page_found(page, tl_json_str(tl_json_at(folders, i)), true, err));
     page->next = tl_json_get_str(result, "nextPageToken");
@@ -316,4 +328,5 @@ const tl_kv_ops tl_gcs_store = {
     .metrics = &metrics,
     .init = init,
     .list = list,
+    .lists_generations = true,
     TL_REMOTE_OPS};

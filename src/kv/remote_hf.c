@@ -14,6 +14,7 @@ static const double LINK_SECONDS = 300;
 typedef struct hf_store {
     tl_remote remote;
     const char *type, *repo, *revision, *authorization;
+    const char *withheld; /* Says why the user's token is not sent, or is NULL. */
     /* The first reply names the commit, and every request is for that one from then on. */
     atomic_bool pinned;
     char commit[COMMIT_DIGITS + 1];
@@ -114,6 +115,7 @@ static void release_link(void *link)
 static void locate(tl_remote *remote, const char *key, tl_request *request)
 {
     request->target = tl_arena_printf(&request->arena, "/%s", tl_escape(&request->arena, key, "/"));
+    request->is_immutable = ((hf_store *)remote)->pinned;
 }
 
 static const char *address(tl_client *client, tl_request *request)
@@ -134,7 +136,9 @@ static const char *address(tl_client *client, tl_request *request)
 
 static tl_code authorize(tl_client *client, tl_request *request, tl_headers *headers, tl_error *err)
 {
-    tl_headers_add(headers, "Authorization", ((hf_store *)tl_remote_of(client))->authorization);
+    const hf_store *self = tl_remote_of(client);
+    tl_headers_add(headers, "Authorization", self->authorization);
+    request->withheld = self->withheld;
     return TL_OK;
 }
 
@@ -226,9 +230,12 @@ static tl_code init(tl_kv *kv, tl_error *err)
     if (!usual) usual = "https://huggingface.co";
     TL_TRY(tl_endpoint_parse(arena, own ? own : usual, &self->remote.client.base, err));
     TL_TRY(tl_secret_reveal(arena, tl_json_get_str(kv->spec, "token"), &token, err));
-    /* A spec from elsewhere must not be able to send the user's token to a server that it names. */
-    if (!token && (!own || tl_same_origin(own, usual))) TL_TRY(find_token(arena, &token, err));
-    if (token && *token) self->authorization = tl_arena_printf(arena, "Bearer %s", token);
+    const bool is_named = token;
+    if (!is_named) TL_TRY(find_token(arena, &token, err));
+    if (token && *token && (is_named || !own || tl_is_trusted_endpoint(arena, own, usual)))
+        self->authorization = tl_arena_printf(arena, "Bearer %s", token);
+    else if (token && *token)
+        self->withheld = tl_untrusted_note(arena, own, "The Hub token");
     kv->shown = tl_arena_printf(arena, "hf://%s%s%s%s%s/", type ? type : "", type ? "s/" : "",
                                 self->repo, revision ? "@" : "", revision ? self->revision : "");
     self->remote.identity = tl_arena_printf(arena, "%s %s", self->remote.client.base, kv->shown);
@@ -271,8 +278,17 @@ static tl_code read_page(tl_remote *remote, tl_page *page, tl_error *err)
                                                     page->lister->shallow ? "false" : "true"));
     const tl_json *entries;
     TL_TRY(tl_http_send(&remote->client, request, 1, err));
-    if (request->reply.status == 404 && is_about_key(&request->reply)) return TL_OK;
+    const char *code = tl_reply_header(&request->reply, "x-error-code");
+    if (request->reply.status == 404 && !page->token) {
+        if (tl_streq(code, "EntryNotFound")) return TL_OK;
+        /* A mirror that cannot list answers like one that has no such folder. */
+        if (!code) {
+            tl_request_fail(request, err);
+            return tl_wrap(err, TL_UNIMPLEMENTED, "The server gives no listing");
+        }
+    }
     TL_TRY(tl_request_json(request, &entries, err));
+    if (!tl_json_is(entries, TL_JSON_ARRAY)) return tl_request_unreadable(request, err);
     for (size_t i = 0; i < tl_json_count(entries); i++) {
         const char *path = tl_json_get_str(tl_json_at(entries, i), "path");
         const bool is_folder =
@@ -301,6 +317,12 @@ static tl_code list(tl_kv *kv, const char *prefix, const tl_lister *lister, tl_e
     return tl_remote_list(&self->remote, prefix, lister, read_page, err);
 }
 
+static bool is_pinned(const tl_kv *kv)
+{
+    const hf_store *self = (const hf_store *)kv;
+    return self->pinned && self->names_commits;
+}
+
 static tl_kv_metrics metrics;
 
 const tl_kv_ops tl_hf_store = {
@@ -318,4 +340,5 @@ const tl_kv_ops tl_hf_store = {
     .init = init,
     .destroy = destroy,
     .list = list,
+    .is_pinned = is_pinned,
     TL_REMOTE_OPS};

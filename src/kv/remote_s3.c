@@ -1,6 +1,9 @@
 /* The "s3" store: its spec, addresses, region and listing. */
 #include "kv/remote_s3.h"
 
+#include <stdlib.h>
+#include <strings.h>
+
 #include "base/lock.h"
 #include "base/os.h"
 
@@ -33,20 +36,25 @@ static tl_code to_url(const tl_json *spec, tl_builder *url, tl_error *err)
     return tl_remote_to_url(spec, "s3", "bucket", url, err);
 }
 
-/* Records the bucket's region if one is given, and returns what the process knows, or NULL. The
- * text lasts for ever, so threads can read it while another learns better. */
-static const char *known_region(const tl_s3 *self, const char *region)
+static tl_s3_server *server_of(const char *identity)
 {
-    static tl_table names, buckets;
-    const char *id = self->remote.identity;
-    tl_lock(&buckets);
-    tl_entry *name = region ? tl_table_insert(&names, region, strlen(region)) : NULL;
-    tl_entry *bucket =
-        name ? tl_table_insert(&buckets, id, strlen(id)) : tl_table_find(&buckets, id, strlen(id));
-    if (name && bucket) bucket->value = name->key;
-    region = bucket ? bucket->value : NULL;
-    tl_unlock(&buckets);
-    return region;
+    static tl_table servers;
+    tl_lock(&servers);
+    tl_entry *entry = tl_table_insert(&servers, identity, strlen(identity));
+    if (entry && !entry->value) entry->value = calloc(1, sizeof(tl_s3_server));
+    tl_s3_server *server = entry ? entry->value : NULL;
+    tl_unlock(&servers);
+    return server;
+}
+
+/* The text lasts for ever, so threads can read it while another learns better. */
+static void set_region(tl_s3 *self, const char *region)
+{
+    static tl_table names;
+    tl_lock(&names);
+    const tl_entry *name = tl_table_insert(&names, region, strlen(region));
+    tl_unlock(&names);
+    if (name) self->region = self->server->region = name->key;
 }
 
 static const char *address(tl_client *client, tl_request *request)
@@ -64,13 +72,18 @@ static const char *address(tl_client *client, tl_request *request)
 
 static tl_code authorize(tl_client *client, tl_request *request, tl_headers *headers, tl_error *err)
 {
-    static const char unhashed[] = "UNSIGNED-PAYLOAD"; /* TLS protects the body. */
+    static const char unhashed[] = "UNSIGNED-PAYLOAD"; /* The body has a checksum. */
     const tl_s3 *self = tl_remote_of(client);
     tl_credentials credentials;
     TL_TRY(tl_credentials_get(&self->credentials, request, &credentials, err));
     tl_headers_add(headers, "Host", self->host_header);
     tl_headers_add(headers, "x-amz-request-payer", self->requester_pays ? "requester" : NULL);
     if (!credentials.id) return TL_OK;
+    if (self->withheld && (credentials.token || self->withholds_all)) {
+        request->withheld = self->withheld;
+        request->credentials = 0;
+        return TL_OK;
+    }
     tl_headers_add(headers, "x-amz-content-sha256", unhashed);
     return tl_aws_sign(&credentials, (tl_aws_scope){self->region, "s3", unhashed, tl_os_time()},
                        request, headers, err);
@@ -87,8 +100,7 @@ static bool learn_region(tl_s3 *self, tl_request *request)
         region = tl_json_get_str(tl_json_get(body, "Error"), "Region");
     if (!region || !tl_is_name(region, "-_") || strlen(region) > 40) return false;
     const bool news = !tl_streq(region, self->region);
-    region = known_region(self, region);
-    if (region) self->region = region;
+    set_region(self, region);
     /* Another request may have learnt it while this one was under way. */
     return news || reply->status == 301 ||
            tl_streq(tl_reply_complaint(reply).code, "AuthorizationHeaderMalformed");
@@ -159,6 +171,22 @@ static const char *choose(tl_kv *kv, const char *member, const char *const *vari
     return value ? tl_arena_copy(&kv->arena, value) : NULL;
 }
 
+/* A signature covers the host and hides the key, so any endpoint may have one, unless "host_header"
+ * makes it valid for another server. A session token travels as it is. */
+static void guard_credentials(tl_s3 *self, const char *configured)
+{
+    tl_arena *arena = &self->remote.kv.arena;
+    const char *url = self->endpoint;
+    if (self->is_aws || tl_is_trusted_endpoint(arena, url, configured)) return;
+    const char *host = strchr(url, '/') + 2;
+    self->withholds_all =
+        self->host_header &&
+        strcasecmp(self->host_header, tl_arena_text(arena, host, strcspn(host, "/"))) != 0;
+    self->withheld = tl_untrusted_note(arena, url,
+                                       self->withholds_all ? "A signature for the \"host_header\""
+                                                           : "The AWS session token");
+}
+
 static tl_code init(tl_kv *kv, tl_error *err)
 {
     tl_s3 *self = (tl_s3 *)kv;
@@ -176,19 +204,28 @@ static tl_code init(tl_kv *kv, tl_error *err)
     self->remote.client.ca_bundle = choose(kv, "", TL_NAMES("AWS_CA_BUNDLE"), profile, "ca_bundle");
     kv->shown = tl_arena_printf(arena, "s3://%s/", self->bucket);
 
-    const char *endpoint =
-        choose(kv, "endpoint", TL_NAMES("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"), profile,
-               "endpoint_url");
+    const char *const *variables = TL_NAMES("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL");
+    const char *endpoint = choose(kv, "endpoint", variables, profile, "endpoint_url");
     if (endpoint) {
         TL_TRY(tl_endpoint_parse(arena, endpoint, &endpoint, err));
         self->endpoint = tl_arena_printf(arena, "%s/%s", endpoint, self->bucket);
     }
+    TL_TRY(tl_arena_check(arena, TL_OK, err));
     self->remote.identity = endpoint ? self->endpoint : kv->shown;
+    self->server = server_of(self->remote.identity);
+    if (!self->server) return tl_no_memory(err);
+    self->is_aws = !endpoint || tl_is_aws_s3(endpoint);
+    if (self->is_aws) self->server->checksum = TL_S3_CRC32;
+    /* A profile in a file that the spec chose is no more to be trusted than the spec. */
+    const bool chooses_file = tl_json_get(options->value, "config_file") ||
+                              tl_json_get(options->value, "credentials_file");
+    guard_credentials(self,
+                      choose(kv, "", variables, chooses_file ? NULL : profile, "endpoint_url"));
     self->trust = tl_json_is_false(conditional) ? TL_S3_REFUSES
-                  : !endpoint || conditional    ? TL_S3_ENFORCES
+                  : self->is_aws || conditional ? TL_S3_ENFORCES
                                                 : TL_S3_DOUBTFUL;
 
-    const char *region = known_region(self, NULL);
+    const char *region = self->server->region;
     if (!region)
         region = choose(kv, "aws_region", TL_NAMES("AWS_REGION", "AWS_DEFAULT_REGION"), profile,
                         "region");
@@ -215,6 +252,7 @@ static tl_code read_page(tl_remote *remote, tl_page *page, tl_error *err)
         if (!is_folder && !tl_streq(tl_json_key(result, i), "Contents")) continue;
         const char *name = tl_json_get_str(tl_json_at(result, i), is_folder ? "Prefix" : "Key");
         if (name && escaped) name = tl_unescape(arena, name, strlen(name), true);
+        tl_page_set_version(page, tl_json_get_str(tl_json_at(result, i), "ETag"));
         TL_TRY(tl_page_found(page, name, is_folder, err));
     }
     if (!tl_streq(tl_json_get_str(result, "IsTruncated"), "true")) return TL_OK;
@@ -246,5 +284,6 @@ const tl_kv_ops tl_s3_store = {
     .metrics = &metrics,
     .init = init,
     .list = list,
+    .lists_generations = true,
     .erase_may_race = tl_s3_erase_may_race,
     TL_REMOTE_OPS};

@@ -12,12 +12,26 @@ typedef enum tl_s3_trust {
     TL_S3_REFUSES /* Conditions are only checked beforehand. */
 } tl_s3_trust;
 
+/* MD5 is what every server checks. CRC32 is many times as fast, but some refuse or ignore it. */
+typedef enum tl_s3_checksum { TL_S3_BOTH_CHECKSUMS, TL_S3_MD5, TL_S3_CRC32 } tl_s3_checksum;
+
+/* What the process has learnt about a bucket and its server. It lasts for ever. */
+typedef struct tl_s3_server {
+    const char *_Atomic region; /* NULL until a reply names it. The text lasts for ever too. */
+    _Atomic tl_s3_checksum checksum;
+} tl_s3_server;
+
 typedef struct tl_s3 {
     tl_remote remote;
     const char *bucket;
     const char *endpoint; /* The URL of the bucket, or NULL on AWS. */
     const char *host_header;
-    bool requester_pays;
+    /* Set for an endpoint that only the spec names: why it gets no session token, or if
+     * `withholds_all`, no signature either. */
+    const char *withheld;
+    bool withholds_all;
+    bool is_aws, requester_pays;
+    tl_s3_server *server;
     const char *_Atomic region;
     tl_s3_trust trust;
     atomic_bool deletions_tested, deletions_race;

@@ -63,6 +63,20 @@ tl_code tl_run_command(tl_arena *arena, const char *command, const char **out, t
 tl_code tl_credentials_request(tl_arena *arena, tl_client *client, const tl_request *request,
                                tl_request **sent, tl_error *err);
 
+/* ---- Where the environment's secrets may go (trust.c) ---- */
+
+/* Whether the user's environment vouches for a server that a spec names: it has the origin of
+ * `configured`, which may be NULL, or of an entry in TENSORLITH_TRUSTED_ENDPOINTS. */
+bool tl_is_trusted_endpoint(tl_arena *arena, const char *url, const char *configured);
+
+/* Says that `secret` was kept from the server, and how to allow it. */
+const char *tl_untrusted_note(tl_arena *arena, const char *url, const char *secret);
+
+/* Whether the URL leads to the cloud's own service. */
+bool tl_is_aws_s3(const char *url);
+bool tl_is_aws_container_service(const char *url);
+bool tl_is_azure_storage(const char *url);
+
 /* ---- AWS (aws_*.c) ---- */
 
 tl_code tl_aws_check_options(void *state, const tl_json *options, tl_error *err);

@@ -84,6 +84,9 @@ static tl_code from_container(const search *s, tl_error *err)
     const char *token = setting(s, "AWS_CONTAINER_AUTHORIZATION_TOKEN"),
                *file = either(setting(s, "auth_token_file"),
                               setting(s, "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"));
+    if ((token || file) && setting(s, "untrusted_endpoint"))
+        return tl_fail(err, TL_PERMISSION_DENIED, "%s",
+                       tl_untrusted_note(s->arena, request.target, "The container's token"));
     if (file) TL_TRY(tl_read_text_file(s->arena, file, false, &token, err));
     tl_headers_add(&request.headers, "Authorization", token);
     return from_service(s, &(tl_client){.is_local = true, .reached = true}, &request, err);
@@ -269,6 +272,11 @@ tl_code tl_aws_source(tl_arena *arena, const tl_json *options, tl_credentials_so
                  "AWS_CONTAINER_CREDENTIALS_FULL_URI", "AWS_CONTAINER_AUTHORIZATION_TOKEN",
                  "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", "AWS_EC2_METADATA_DISABLED",
                  "AWS_EC2_METADATA_SERVICE_ENDPOINT"));
+    const char *endpoint = tl_json_get_str(options, "endpoint");
+    if (endpoint && !tl_is_aws_container_service(endpoint) &&
+        !tl_is_trusted_endpoint(arena, endpoint,
+                                tl_environment(TL_NAMES("AWS_CONTAINER_CREDENTIALS_FULL_URI"))))
+        tl_json_set_str(arena, out->settings, "untrusted_endpoint", endpoint);
     tl_settings_add_file(arena, out->settings, "config_file",
                          either(tl_environment(TL_NAMES("AWS_CONFIG_FILE")), "~/.aws/config"));
     tl_settings_add_file(

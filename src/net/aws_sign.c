@@ -23,8 +23,10 @@ static const char *canonical_request(tl_request *request, const tl_headers *head
     for (int i = 0; i < sorted.count; i++)
         tl_builder_printf(&text, "%s%s=%s", i ? "&" : "", sorted.items[i].name,
                           sorted.items[i].value);
+    const char *md5 = tl_headers_get(headers, "content-md5");
+    if (md5) tl_builder_printf(&text, "\ncontent-md5:%s", md5);
     tl_builder_printf(&text, "\nhost:%s\n", tl_headers_get(headers, "host"));
-    tl_builder_put(&covered, "host");
+    tl_builder_put(&covered, md5 ? "content-md5;host" : "host");
     /* Proxies may rewrite the others. */
     tl_canonical_headers(arena, headers, "x-amz-", &sorted);
     for (int i = 0; i < sorted.count; i++) {

@@ -144,6 +144,8 @@ static tl_code prepare(tl_client *client, tl_request *request, progress *p, tl_e
     if (p->asks_for_length) tl_headers_add(&headers, "Range", "bytes=0-");
     if (client->ops.authorize && tl_same_origin(request->url, p->home))
         TL_TRY(client->ops.authorize(client, request, &headers, err));
+    if (!request->method && !request->is_immutable && !tl_headers_get(&headers, "cache-control"))
+        tl_headers_add(&headers, "Cache-Control", "no-cache");
     return list_headers(&request->arena, &headers, &p->transfer.headers, err);
 }
 
@@ -246,8 +248,8 @@ static tl_code assess(tl_client *client, tl_request *request, progress *p, tl_er
     if (p->transfer.outcome != TL_REPLIED) return retry_later(client, request, p, err);
     const int status = request->reply.status;
     client->reached = true;
-    const tl_verdict verdict =
-        client->ops.judge ? client->ops.judge(client, request) : TL_BY_STATUS;
+    tl_verdict verdict = client->ops.judge ? client->ops.judge(client, request) : TL_BY_STATUS;
+    if (request->method && tl_reply_is_checksum_mismatch(&request->reply)) verdict = TL_TRY_NOW;
     if (verdict == TL_TRY_NOW && p->corrections++ < MAX_CORRECTIONS) return TL_OK;
     if (verdict == TL_TRY_NOW && status < 400) return tl_request_fail(request, err);
     request->repeated |= verdict == TL_TRY_LATER && status == 200;
@@ -290,10 +292,22 @@ static tl_code run_round(tl_client *client, tl_request *requests, progress *all,
     return rc;
 }
 
+static tl_code add_checksum(void *requests, int64_t index, tl_error *err)
+{
+    tl_request *request = (tl_request *)requests + index;
+    const char *text;
+    TL_TRY(tl_checksum_of(&request->arena, request->checksum.kind, request->body, TL_MAX_SEGMENTS,
+                          &text, err));
+    tl_headers_add(&request->headers, request->checksum.name, text);
+    return TL_OK;
+}
+
 tl_code tl_http_send(tl_client *client, tl_request *requests, int count, tl_error *err)
 {
     if (!tl_work_may_wait()) return TL_WOULD_BLOCK;
     TL_TRY(tl_libraries_load(err));
+    if (count && requests->checksum.name)
+        TL_TRY(tl_parallel_for(count, 0, add_checksum, requests, err));
     progress *all = calloc((size_t)count + 1, sizeof *all);
     if (!all) return tl_no_memory(err);
     tl_code rc = TL_OK;

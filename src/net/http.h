@@ -32,6 +32,19 @@ static inline tl_segment tl_text_segment(const char *text)
     return (tl_segment){text, (int64_t)strlen(text)};
 }
 
+typedef enum tl_checksum { TL_MD5, TL_CRC32, TL_CRC32C } tl_checksum;
+
+/* The checksum of the segments' bytes, in base64. */
+tl_code tl_checksum_of(tl_arena *arena, tl_checksum kind, const tl_segment *segments, int count,
+                       const char **out, tl_error *err);
+
+typedef struct tl_checksum_header {
+    const char *name;
+    tl_checksum kind;
+} tl_checksum_header;
+
+#define TL_CONTENT_MD5 ((tl_checksum_header){.name = "Content-MD5", .kind = TL_MD5})
+
 typedef struct tl_reply {
     int status;         /* 0 if none came. */
     tl_builder headers; /* Names and values in turn, each terminated. */
@@ -51,16 +64,19 @@ typedef struct tl_request {
     const char *target; /* An escaped path and query that follow the client's base, or a URL. */
     tl_headers headers;
     tl_segment body[TL_MAX_SEGMENTS];
+    tl_checksum_header checksum; /* Optional, but for all requests of a call or for none. */
     /* With `wants_part`, the part of a resource that is wanted. A negative offset counts from the
      * end. Without it, a body is a service's message, and limited in size. */
     int64_t part_offset, part_size;
     char *into;     /* Optional. Where to put the body if it is that part, or the start of it. */
     bool stays_put; /* A redirect is a reply like any other. */
     bool wants_part;
-    bool brief; /* It is not worth waiting through many retries. */
+    bool brief;        /* It is not worth waiting through many retries. */
+    bool is_immutable; /* A cache on the way need not revalidate the resource. */
 
     bool repeated;        /* An attempt whose reply was lost may have taken effect. */
     unsigned credentials; /* The serial number of those that it carried. 0 for none. */
+    const char *withheld; /* Says which credentials it did not carry, for a refusal's error. */
     tl_reply reply;
     const char *url;      /* Of the latest attempt. */
     const char *location; /* Where the reply points to, as a whole URL. */
@@ -100,8 +116,14 @@ typedef struct tl_complaint {
 } tl_complaint;
 tl_complaint tl_reply_complaint(const tl_reply *reply);
 
+/* Whether the server says that an upload differs from its checksum. */
+bool tl_reply_is_checksum_mismatch(const tl_reply *reply);
+
 /* The error for a reply that the caller did not expect. It leaves out the URL's query. */
 tl_code tl_request_fail(const tl_request *request, tl_error *err);
+
+/* The error for a successful reply whose body is not what was asked for. */
+tl_code tl_request_unreadable(const tl_request *request, tl_error *err);
 
 /* The body of a successful reply as a document in the request's arena, or else an error. */
 tl_code tl_request_json(tl_request *request, const tl_json **out, tl_error *err);

@@ -21,7 +21,8 @@
 #define TL_CRYPTO_FUNCTIONS(X) \
     X(OPENSSL_init_crypto) X(EVP_sha256) X(EVP_Digest) X(HMAC) X(BIO_new_mem_buf) X(BIO_free) \
     X(PEM_read_bio_PrivateKey) X(EVP_PKEY_free) X(EVP_MD_CTX_new) X(EVP_MD_CTX_free) \
-    X(EVP_DigestSignInit) X(EVP_DigestSign)
+    X(EVP_DigestSignInit) X(EVP_DigestSign) X(EVP_MD_fetch) X(EVP_MD_free) X(EVP_DigestInit_ex) \
+    X(EVP_DigestUpdate) X(EVP_DigestFinal_ex)
 /* clang-format on */
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): the argument is a member's name. */

@@ -170,6 +170,15 @@ tl_complaint tl_reply_complaint(const tl_reply *reply)
     return complaint;
 }
 
+bool tl_reply_is_checksum_mismatch(const tl_reply *reply)
+{
+    if (reply->status != 400) return false;
+    const tl_complaint c = tl_reply_complaint(reply);
+    return tl_name_index(TL_NAMES("BadDigest", "XAmzContentChecksumMismatch", "Md5Mismatch"),
+                         c.code) >= 0 ||
+           strstr(c.message, "doesn't match"); /* GCS and Azurite have no code for it. */
+}
+
 static tl_code code_of_status(int status)
 {
     switch (status) {
@@ -194,13 +203,17 @@ static tl_code code_of_status(int status)
 tl_code tl_request_fail(const tl_request *request, tl_error *err)
 {
     const tl_complaint c = tl_reply_complaint(&request->reply);
-    const tl_code code = code_of_status(request->reply.status);
-    return tl_fail(err, code, "HTTP %d from %.*s%s%s%s%s", request->reply.status,
-                   (int)tl_min((int64_t)strcspn(request->url, "?"), 300), request->url,
-                   *c.code ? ": " : "", c.code, *c.message ? ": " : "", c.message);
+    const int status = request->reply.status;
+    const tl_code code =
+        tl_fail(err, code_of_status(status), "HTTP %d from %.*s%s%s%s%s", status,
+                (int)tl_min((int64_t)strcspn(request->url, "?"), 300), request->url,
+                *c.code ? ": " : "", c.code, *c.message ? ": " : "", c.message);
+    /* Some servers answer a stranger with 400, and some hide what is private behind 404. */
+    const bool refused = status >= 400 && status <= 404;
+    return refused && request->withheld ? tl_wrap(err, code, "%s", request->withheld) : code;
 }
 
-static tl_code unreadable(const tl_request *request, tl_error *err)
+tl_code tl_request_unreadable(const tl_request *request, tl_error *err)
 {
     return tl_fail(err, TL_UNAVAILABLE, "The reply from %.*s is not what this service sends",
                    (int)tl_origin_length(request->url), request->url);
@@ -213,7 +226,7 @@ tl_code tl_request_json(tl_request *request, const tl_json **out, tl_error *err)
     TL_TRY(tl_reply_decode(reply, err));
     if (reply->size && !tl_json_parse(&request->arena, reply->data, (size_t)reply->size, out, NULL))
         return TL_OK;
-    return tl_arena_check(&request->arena, unreadable(request, err), err);
+    return tl_arena_check(&request->arena, tl_request_unreadable(request, err), err);
 }
 
 tl_code tl_request_xml(tl_request *request, const char *root, const tl_json **out, tl_error *err)
@@ -224,5 +237,5 @@ tl_code tl_request_xml(tl_request *request, const char *root, const tl_json **ou
     tl_xml_parse(&request->arena, (tl_bytes){reply->data, reply->size}, out, NULL);
     if (tl_json_get(*out, "Error")) return tl_request_fail(request, err);
     *out = tl_json_get(*out, root);
-    return *out ? TL_OK : tl_arena_check(&request->arena, unreadable(request, err), err);
+    return *out ? TL_OK : tl_arena_check(&request->arena, tl_request_unreadable(request, err), err);
 }

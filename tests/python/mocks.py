@@ -1,6 +1,7 @@
 """HTTP servers that tests run in threads: a scripted one, a faulty proxy, GCS and the Hub."""
 
 import atexit
+import base64
 import dataclasses
 import hashlib
 import http.client
@@ -13,6 +14,8 @@ import socket
 import threading
 import urllib.parse
 from collections.abc import Mapping
+
+import google_crc32c
 
 # A port that this process holds without listening, so connections to it are refused.
 _held = socket.socket()
@@ -218,6 +221,9 @@ class Gcs(Server):
         name = query.get("name") or about["name"]
         if refusal := self.refusal(name, query):
             return refusal
+        crc = base64.b64encode(google_crc32c.Checksum(data).digest()).decode()
+        if about.get("crc32c", crc) != crc:
+            return self.error(400, "Provided CRC32C doesn't match calculated CRC32C.")
         about = about | {"name": name, "bucket": "bucket", "size": str(len(data))}
         about |= {"generation": str(next(self.counter)), "metageneration": "1"}
         self.objects[name] = about, data

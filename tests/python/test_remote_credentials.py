@@ -39,9 +39,10 @@ def sts(request):
 
 
 @pytest.fixture
-def s3_caller(serve):
+def s3_caller(serve, monkeypatch):
     """Opens a store, and gives the key id and the token that its server sees."""
     spec = {"driver": "s3", "bucket": "bucket", "endpoint": serve(name_the_caller).url}
+    monkeypatch.setenv("TENSORLITH_TRUSTED_ENDPOINTS", spec["endpoint"])
     return (
         lambda **options: tl.KvStore.open(spec | {"aws_credentials": options})
         .result()["k"]
@@ -151,6 +152,7 @@ def test_expired_aws_credentials_are_renewed_once_for_all(serve, monkeypatch):
     container = serve(lambda request: Reply(200, keys(f"key{next(numbers)}")))
     monkeypatch.setenv("AWS_CONTAINER_CREDENTIALS_FULL_URI", container.url)
     server = serve(lambda r: Reply() if name_the_caller(r).body.split()[0] in valid else expired)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
     store = tl.KvStore.open({"driver": "s3", "bucket": "abc", "endpoint": server.url}).result()
     assert {read.result().state for read in [store.read("k") for _ in range(30)]} == {"value"}
     assert len(container.log) == 2

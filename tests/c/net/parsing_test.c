@@ -22,6 +22,31 @@ static void content_ranges(void)
         assert_false(tl_parse_content_range(*bad, &offset, &size, &total));
 }
 
+static void hosts_of_the_clouds(void)
+{
+    for (const char *const *url = TL_NAMES(
+             "https://s3.amazonaws.com", "https://s3.us-gov-west-1.amazonaws.com/bucket",
+             "https://a.b.s3-fips.dualstack.us-east-1.amazonaws.com:443",
+             "https://s3-eu-west-1.amazonaws.com", "https://s3.cn-north-1.amazonaws.com.cn",
+             "https://bucket.vpce-1a-2b.s3.us-east-1.vpce.amazonaws.com");
+         *url; url++)
+        assert_true(tl_is_aws_s3(*url));
+    for (const char *const *url = TL_NAMES(
+             "http://s3.amazonaws.com", "https://s3.amazonaws.com.example",
+             "https://example/https://s3.amazonaws.com", "https://s3.amazonaws.com@example",
+             "https://s3-1.us-east-1.elb.amazonaws.com", "https://s3-1.elb.us-east-1.amazonaws.com",
+             "https://ec2-1-2-3-4.compute-1.amazonaws.com", "https://s3.compute-1.amazonaws.com",
+             "https://s3.execute-api.us-east-1.amazonaws.com", "https://s3xamazonaws.com");
+         *url; url++)
+        assert_false(tl_is_aws_s3(*url));
+    assert_true(tl_is_azure_storage("https://mine.blob.core.windows.net/"));
+    assert_false(tl_is_azure_storage("http://mine.blob.core.windows.net"));
+    assert_false(tl_is_azure_storage("https://mine.blob.core.windows.net.example"));
+    assert_true(tl_is_aws_container_service("http://[fd00:ec2::23]/v1/credentials"));
+    assert_true(tl_is_aws_container_service("http://169.254.170.2/v2"));
+    assert_false(tl_is_aws_container_service("http://169.254.170.2.example/"));
+}
+
 static const char PARTS[] =
     "\r\n--b\r\nContent-Type: x\r\nContent-Range: bytes 2-8/20\r\n\r\n\r\n--b\r\n"
     "\r\n--b\r\ncontent-range:bytes 18-19/20\r\n\r\nyz\r\n--b--\r\n";
@@ -102,6 +127,6 @@ static void secrets(void)
 int main(void)
 {
     const struct CMUnitTest tests[] = {TEST(content_ranges), TEST(good_input), TEST(damaged_input),
-                                       TEST(secrets)};
+                                       TEST(secrets), TEST(hosts_of_the_clouds)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
