@@ -54,6 +54,8 @@ static tl_code check_codec(const tl_codec *codec, tl_error *err)
                             dense->pipeline.stages[0].ops->name);
     if (dense->byte_order.big_endian && dense->op.run && codec->dtype->size > 1)
         return refuse(err, "its elements are big-endian");
+    if (codec->dtype->kind == TL_KIND_FLOAT && codec->dtype->bits < 8)
+        return refuse(err, "the unused bits of its elements must be cleared");
     return TL_OK;
 }
 

@@ -59,6 +59,7 @@ typedef struct tl_compressor_ops {
     bool self_checking; /* A compressor whose output always holds a checksum. */
     int64_t
         best_ratio; /* Nothing decodes to more times its size. 0 if it hardly shrinks anything. */
+    const char *decoder_option; /* The one option that decoding depends on, if there is one. */
 } tl_compressor_ops;
 
 struct tl_compressor {
@@ -69,6 +70,7 @@ struct tl_compressor {
     int method, shuffle;
     int64_t block_size;
     bool leads;              /* A checksum that comes before the data. */
+    bool keeps_tail;         /* A shuffle that copies what follows the last whole element. */
     int output_element_size; /* 0 if the output is mere bytes. */
     const void *detail;      /* Borrowed: the options, or a tl_filter. */
 };
@@ -78,6 +80,19 @@ extern const tl_compressor_ops tl_blosc, tl_bzip2, tl_crc32c, tl_gzip, tl_xz, tl
 /* As numcodecs defines them. tl_lzma borrows its options. */
 extern const tl_compressor_ops tl_adler32, tl_crc32, tl_fletcher32, tl_sized_lz4, tl_lzma,
     tl_packbits, tl_shuffle;
+
+/* ---- Options in stored metadata (stored_options.c) ---- */
+
+typedef struct tl_options_check {
+    bool (*accepts)(const void *arg, const tl_json *options);
+    const void *arg;
+    const char *decoder_option; /* May be NULL. It may be respelled, but keeps its meaning. */
+} tl_options_check;
+
+/* Replaces each option that the check refuses with its usual spelling or the nearest accepted
+ * number, or else removes it. So what only an encoder needs never stops a read. */
+void tl_options_tolerate(tl_arena *arena, tl_json *options, tl_options_check check);
+void tl_compressor_tolerate(tl_arena *arena, const tl_compressor_ops *ops, tl_json *options);
 
 /* ---- For the implementations ---- */
 

@@ -32,6 +32,7 @@ typedef struct tl_filter_ops {
     /* Checks the two types, and reads the options. May be NULL. */
     tl_code (*configure)(tl_arena *arena, tl_filter *self, const tl_json *options, tl_error *err);
     tl_code (*run)(tl_filter_run *run, tl_error *err);
+    const char *precision_option; /* Of a filter that only rounds, which decoding does not undo. */
 } tl_filter_ops;
 
 struct tl_filter {

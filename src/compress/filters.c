@@ -244,7 +244,7 @@ static tl_code run_quantize(tl_filter_run *r, tl_error *err)
     return TL_OK;
 }
 
-const tl_filter_ops tl_quantize = {"quantize", configure_quantize, run_quantize};
+const tl_filter_ops tl_quantize = {"quantize", configure_quantize, run_quantize, "digits"};
 
 static tl_code configure_bitround(tl_arena *arena, tl_filter *self, const tl_json *options,
                                   tl_error *err)
@@ -278,4 +278,4 @@ static tl_code run_bitround(tl_filter_run *r, tl_error *err)
     return TL_OK;
 }
 
-const tl_filter_ops tl_bitround = {"bitround", configure_bitround, run_bitround};
+const tl_filter_ops tl_bitround = {"bitround", configure_bitround, run_bitround, "keepbits"};

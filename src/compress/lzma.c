@@ -170,5 +170,10 @@ static tl_code decode_for(const tl_compressor *self, tl_bytes in, tl_room *out, 
 
 const tl_compressor_ops tl_xz = {
     "xz", configure_xz, bound, encode, decode, .self_checking = true, .best_ratio = BEST_RATIO};
-const tl_compressor_ops tl_lzma = {"lzma", configure_lzma,           bound,
-                                   encode, .decode_for = decode_for, .best_ratio = BEST_RATIO};
+const tl_compressor_ops tl_lzma = {"lzma",
+                                   configure_lzma,
+                                   bound,
+                                   encode,
+                                   .decode_for = decode_for,
+                                   .best_ratio = BEST_RATIO,
+                                   .decoder_option = "format"};

@@ -19,15 +19,17 @@ static int64_t same_size(int64_t size)
 
 static void transpose_bytes(tl_bytes in, tl_room *out, int64_t rows, int64_t columns)
 {
+    const int64_t whole = rows * columns;
     out->size = in.size;
-    if (in.size)
+    if (whole < in.size) memcpy(out->data + whole, in.data + whole, (size_t)(in.size - whole));
+    if (whole)
         tl_plane_run(out->data, in.data, (tl_line){columns, rows, 1}, (tl_line){rows, 1, columns},
                      &(tl_element_op){.size = 1});
 }
 
 static tl_code shuffle(const tl_compressor *self, tl_bytes in, tl_room *out, tl_error *err)
 {
-    if (in.size % self->element_size)
+    if (in.size % self->element_size && !self->keeps_tail)
         return tl_invalid(err, "Cannot shuffle %" PRId64 " bytes as elements of %d", in.size,
                           self->element_size);
     transpose_bytes(in, out, in.size / self->element_size, self->element_size);
@@ -37,7 +39,8 @@ static tl_code shuffle(const tl_compressor *self, tl_bytes in, tl_room *out, tl_
 static tl_code unshuffle(const tl_compressor *self, tl_bytes in, tl_room *out, tl_error *err)
 {
     if (in.size > out->size) return tl_out_of_room("shuffle", out, err);
-    if (in.size % self->element_size) return tl_undecodable(err, "The shuffled data is cut short");
+    if (in.size % self->element_size && !self->keeps_tail)
+        return tl_undecodable(err, "The shuffled data is cut short");
     transpose_bytes(in, out, self->element_size, in.size / self->element_size);
     return TL_OK;
 }
@@ -72,7 +75,8 @@ static tl_code unpack(tl_bytes in, tl_room *out, tl_error *err)
     return TL_OK;
 }
 
-const tl_compressor_ops tl_shuffle = {"shuffle", configure_shuffle, same_size, shuffle,
-                                      .decode_for = unshuffle};
+const tl_compressor_ops tl_shuffle = {
+    "shuffle", configure_shuffle,       same_size,
+    shuffle,   .decode_for = unshuffle, .decoder_option = "elementsize"};
 const tl_compressor_ops tl_packbits = {"packbits", NULL,   packed_size,
                                        pack,       unpack, .best_ratio = 8};

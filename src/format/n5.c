@@ -34,15 +34,21 @@ typedef struct fields {
     tl_json *normal;
 } fields;
 
-static tl_code add_stage(tl_arena *arena, const struct compression *c, const tl_json *options,
-                         fields *f, tl_error *err)
+static tl_code add_stage(const struct compression *c, const tl_json *options, fields *f,
+                         tl_error *err)
 {
     bool zlib = false;
     TL_TRY(tl_json_member_bool(options, "useZlib", &zlib, err));
-    tl_json *spelled = tl_json_edit(arena, options);
-    if (c->level) tl_json_set(arena, spelled, "level", tl_json_get(options, c->level));
-    return tl_pipeline_add(&f->pipeline, zlib ? &tl_zlib : c->ops, spelled,
+    const tl_json key = {.kind = TL_JSON_STRING, .length = strlen("level"), .text = "level"};
+    tl_json_item level = {&key, c->level ? tl_json_get(options, c->level) : NULL};
+    const tl_json renamed = {.kind = TL_JSON_OBJECT, .length = 1, .items = &level};
+    return tl_pipeline_add(&f->pipeline, zlib ? &tl_zlib : c->ops, level.value ? &renamed : options,
                            f->dtype ? f->dtype->size : 1, err);
+}
+
+static bool compression_accepts(const void *compression, const tl_json *options)
+{
+    return !add_stage(compression, options, &(fields){0}, NULL);
 }
 
 static tl_code parse_compression(tl_arena *arena, const tl_json *json, bool stored, fields *f,
@@ -60,9 +66,12 @@ static tl_code parse_compression(tl_arena *arena, const tl_json *json, bool stor
             const tl_json *value = tl_json_get(json, *key);
             tl_json_set(arena, options, *key, tl_json_given(value) ? value : NULL);
         }
+        if (stored && c->ops)
+            tl_options_tolerate(arena, options,
+                                (tl_options_check){.accepts = compression_accepts, .arg = c});
         tl_json_set_defaults(arena, options, tl_json_literal(arena, c->defaults));
         tl_json_set(arena, f->normal, "compression", options);
-        return c->ops ? add_stage(arena, c, options, f, err) : TL_OK;
+        return c->ops ? add_stage(c, options, f, err) : TL_OK;
     }
     return tl_invalid(err, "The compression \"%s\" is not supported%s", guess.typed,
                       tl_guess_hint(&guess).text);

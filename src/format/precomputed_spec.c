@@ -49,6 +49,17 @@ static tl_code parse_resolution(tl_arena *arena, const tl_json *list, tl_scale *
     return TL_OK;
 }
 
+static tl_code parse_level(const tl_json *scale, int64_t *level, tl_error *err)
+{
+    TL_TRY(tl_json_member_int(scale, "jpeg_quality", 0, 100, level, err));
+    return tl_json_member_int(scale, "png_level", -1, 9, level, err);
+}
+
+static bool has_valid_level(const void *unused, const tl_json *scale)
+{
+    return !parse_level(scale, &(int64_t){0}, NULL);
+}
+
 static tl_code parse_encoding(tl_arena *arena, bool stored, tl_scale *s, tl_error *err)
 {
     int chosen = -1;
@@ -63,8 +74,9 @@ static tl_code parse_encoding(tl_arena *arena, bool stored, tl_scale *s, tl_erro
     s->encoding.ops = encodings[chosen < 0 ? 0 : chosen];
     const bool jpeg = s->encoding.ops == &tl_jpeg_encoding;
     int64_t level = jpeg ? 75 : -1;
-    TL_TRY(tl_json_member_int(s->scale, "jpeg_quality", 0, 100, &level, err));
-    TL_TRY(tl_json_member_int(s->scale, "png_level", -1, 9, &level, err));
+    if (stored)
+        tl_options_tolerate(arena, s->scale, (tl_options_check){.accepts = has_valid_level});
+    TL_TRY(parse_level(s->scale, &level, err));
     s->encoding.level = (int)level;
     if (stored && jpeg) tl_json_set(arena, s->scale, "jpeg_quality", tl_json_int(arena, level));
     if (stored && s->encoding.ops == &tl_segmentation_encoding)

@@ -66,7 +66,7 @@ const tl_zarr_compressor *tl_zarr_find_codec(const tl_zarr_compressor *table, co
 /* A pipeline that is being built, and the type of what it gives so far. */
 typedef struct tl_zarr_stages {
     int version;
-    bool lenient; /* Lets a filter take its input for another type. */
+    bool stored; /* The options are those of an array that exists, not of a caller's spec. */
     tl_number_type type;
     tl_pipeline pipeline;
 } tl_zarr_stages;

@@ -28,7 +28,18 @@ static tl_code unknown(const char *what, const char *id, tl_error *err)
                                              : tl_guess_hint(&guess).text);
 }
 
-static tl_code add(tl_arena *arena, const char *what, const tl_json *json, bool typed,
+/* By an element size of 0 netCDF-C means that of the array, and numcodecs no shuffling. Only
+ * netCDF-C stores it: a new array gets 1, which all take for no shuffling. */
+static void resolve_element_size(tl_arena *arena, tl_json *options, const tl_dtype *dtype,
+                                 bool stored)
+{
+    int64_t size;
+    if (!tl_json_to_int(tl_json_get(options, "elementsize"), &size) || size) return;
+    size = stored && dtype && !tl_dtype_is_text(dtype) ? dtype->size : 1;
+    tl_json_set(arena, options, "elementsize", tl_json_int(arena, size));
+}
+
+static tl_code add(tl_arena *arena, const char *what, const tl_json *json, const tl_dtype *dtype,
                    tl_zarr_stages *stages, const tl_json **normal, tl_error *err)
 {
     const char *id = tl_json_get_str(json, "id");
@@ -36,17 +47,21 @@ static tl_code add(tl_arena *arena, const char *what, const tl_json *json, bool 
     const tl_zarr_compressor *c = tl_zarr_find_codec(tl_numcodecs, id);
     if (!c) return unknown(what, id, err);
     /* An option that we do not know cannot change how to decompress, but may change a filter. */
-    if (!stages->lenient || c->role != TL_ON_BYTES)
+    if (!stages->stored || c->role != TL_ON_BYTES)
         TL_TRY(tl_json_check_members(json, c->options, err));
-    tl_json *options = tl_json_edit(arena, tl_json_literal(arena, c->defaults));
+    const tl_json *defaults = tl_json_literal(arena, c->defaults);
+    tl_json *options = tl_json_edit(arena, defaults);
     for (const char *const *key = c->options; *key; key++)
         if (tl_json_given(tl_json_get(json, *key)))
             tl_json_set(arena, options, *key, tl_json_get(json, *key));
+    if (stages->stored && c->ops) tl_compressor_tolerate(arena, c->ops, options);
+    tl_json_set_defaults(arena, options, defaults);
+    resolve_element_size(arena, options, dtype, stages->stored);
     /* TensorStore refuses this option, so it is left out where it says nothing. */
     if (tl_json_is_false(tl_json_get(options, "checksum")))
         tl_json_set(arena, options, "checksum", NULL);
     *normal = options;
-    return typed || c->role == TL_ON_BYTES ? tl_zarr_add_stage(arena, c, options, stages, err)
+    return dtype || c->role == TL_ON_BYTES ? tl_zarr_add_stage(arena, c, options, stages, err)
                                            : TL_OK;
 }
 
@@ -74,7 +89,7 @@ tl_code tl_zarr2_parse_codecs(tl_arena *arena, tl_json *metadata, tl_zarr_type t
     const bool fixed = type.dtype && !tl_dtype_is_text(type.dtype);
     tl_zarr_stages stages = {
         .version = 2,
-        .lenient = stored,
+        .stored = stored,
         .type = {fixed ? type.dtype : tl_dtype_find("uint8"), type.order.big_endian}};
     const tl_json *filters = tl_json_get(metadata, "filters"),
                   *compressor = tl_json_get(metadata, "compressor");

@@ -114,6 +114,18 @@ const tl_json *tl_zarr2_fill_to_json(tl_arena *arena, tl_zarr_type type, const c
     return tl_scalar_to_json(arena, dtype, plain);
 }
 
+/* netCDF-C stores the fill value of chars and strings as text, where Zarr has base64. A word such
+ * as "none" is base64 too, but not of text, which is all that netCDF-C's default type, S128, holds.
+ */
+static bool is_plain_text(const tl_dtype *dtype, const char *text, bool is_base64,
+                          const char *decoded)
+{
+    if (dtype->letter != 'S' || !text || strlen(text) > (size_t)dtype->size) return false;
+    return !is_base64 || strlen(text) % 4 ||
+           (dtype->size == 128 && !strchr(text, '=') &&
+            !tl_is_utf8(decoded, tl_unpadded_size(dtype, decoded)));
+}
+
 tl_code tl_zarr2_fill_from_json(tl_arena *arena, tl_zarr_type type, const tl_json *json, char **out,
                                 tl_error *err)
 {
@@ -123,6 +135,8 @@ tl_code tl_zarr2_fill_from_json(tl_arena *arena, tl_zarr_type type, const tl_jso
         json = tl_json_string(arena, json->text);
     tl_code rc = tl_scalar_create(arena, type.dtype, tl_json_given(json) ? json : NULL,
                                   TL_SPELL_ZARR, out, err);
+    if (*out && is_plain_text(type.dtype, text, !rc, *out))
+        return tl_scalar_create(arena, type.dtype, json, TL_SPELL_PLAIN, out, err);
     if (rc && *out && type.dtype->kind <= TL_KIND_COMPLEX && text && tl_ends_with(text, "=") &&
         !type.order.big_endian && tl_base64_decode(text, *out, (size_t)type.dtype->size))
         return TL_OK;

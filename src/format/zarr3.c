@@ -161,10 +161,11 @@ static tl_code parse(tl_arena *arena, const tl_json *json, bool stored, fields *
     *f = (fields){.rank = -1, .slash = true, .normal = tl_json_object(arena)};
     if (!json) return TL_OK;
     if (json->kind != TL_JSON_OBJECT) return tl_json_expected(json, "object", err);
+    /* GDAL 3.10 leaves "codecs" out of an uncompressed array. */
     if (stored)
         TL_TRY(tl_json_require(json,
                                TL_NAMES("zarr_format", "node_type", "shape", "data_type",
-                                        "chunk_grid", "chunk_key_encoding", "fill_value", "codecs"),
+                                        "chunk_grid", "chunk_key_encoding", "fill_value"),
                                err));
     else
         TL_TRY(tl_zarr3_expand_shorthand(arena, json, &json, err));

@@ -217,6 +217,7 @@ tl_code tl_zarr3_build_codecs(tl_arena *arena, const tl_json *codecs, const tl_c
                               const tl_json **complete, tl_error *err)
 {
     chain c = chain_of(like->dtype);
+    c.stages.stored = !wishes.read_chunk;
     tl_json *list = tl_json_array(arena);
     *complete = list;
     return build(arena, codecs, like, wishes, &c, codec, list, err);

@@ -88,6 +88,7 @@ static tl_code normalize_compressor(tl_arena *arena, const tl_zarr_compressor *c
         if (options->length == count) break; /* Its name has a zero, and is refused next. */
     }
     TL_TRY(tl_json_check_members(options, c->options, err));
+    if (stored) tl_compressor_tolerate(arena, c->ops, options);
     TL_TRY(tl_pipeline_add(&(tl_pipeline){0}, c->ops, options, 1, err));
     static const char *const shuffles[] = {NULL, "noshuffle", "shuffle", "bitshuffle"};
     int64_t shuffle;
@@ -168,6 +169,8 @@ static tl_code normalize_list(tl_arena *arena, const tl_json *codecs, bool store
         /* A caller may leave the prefix out. In a file such a name may mean another codec. */
         if (!stored && !tl_zarr3_compressor(name) && tl_zarr_find_codec(tl_numcodecs, name))
             name = tl_arena_printf(arena, "%s%s", NUMCODECS, name);
+        /* The name in drafts of the format, which GDAL 3.8 stored. */
+        if (stored && tl_streq(name, "endian")) name = "bytes";
         tl_code rc = normalize_options(arena, name, options, stored, depth, err);
         if (rc) return tl_wrap(err, rc, "In codec \"%s\"", name);
         tl_json_push(arena, list, tl_zarr3_extension(arena, name, options));

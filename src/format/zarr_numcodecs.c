@@ -53,6 +53,31 @@ static tl_code read_type(tl_arena *arena, const tl_json *options, const char *ke
     return TL_OK;
 }
 
+/* numcodecs lets a filter of Zarr v2 take its input for another type. */
+static bool reinterprets(const tl_zarr_stages *s)
+{
+    return s->stored && s->version == 2;
+}
+
+static bool filter_accepts(const void *arg, const tl_json *options)
+{
+    tl_filter filter = *(const tl_filter *)arg;
+    return !filter.ops->configure(NULL, &filter, options, NULL);
+}
+
+/* Where the stored precision makes no sense, writes keep all of it. */
+static void tolerate_precision(tl_arena *arena, const tl_filter *filter, tl_json *options)
+{
+    const char *key = filter->ops->precision_option;
+    const tl_options_check check = {.accepts = filter_accepts, .arg = filter};
+    tl_json *own = tl_json_object(arena);
+    tl_json_set(arena, own, key, tl_json_get(options, key));
+    tl_options_tolerate(arena, own, check);
+    if (!tl_json_count(own)) tl_json_set(arena, own, key, tl_json_int(arena, INT32_MAX));
+    tl_options_tolerate(arena, own, check);
+    tl_json_set(arena, options, key, tl_json_get(own, key));
+}
+
 static tl_code add_filter(tl_arena *arena, const tl_zarr_compressor *c, tl_json *options,
                           tl_zarr_stages *s, tl_error *err)
 {
@@ -64,8 +89,8 @@ static tl_code add_filter(tl_arena *arena, const tl_zarr_compressor *c, tl_json 
         TL_TRY(tl_json_require(options, TL_NAMES(c->encoded_key), err));
     /* numcodecs takes the bytes for whatever type it is told, which only delta undoes. */
     const bool harmless = c->filter == &tl_delta && decoded.dtype->kind != TL_KIND_FLOAT &&
-                          decoded.dtype->size == s->type.dtype->size;
-    if (!s->lenient && !harmless &&
+                          s->type.dtype->size % decoded.dtype->size == 0;
+    if (!reinterprets(s) && !harmless &&
         (decoded.dtype != s->type.dtype || decoded.big_endian != s->type.big_endian))
         return tl_invalid(
             err, "\"%s\" must be the type of its input, %s", c->decoded_key,
@@ -77,6 +102,9 @@ static tl_code add_filter(tl_arena *arena, const tl_zarr_compressor *c, tl_json 
             arena, options, c->decoded_key,
             tl_zarr2_type_to_json(arena, (tl_zarr_type){decoded.dtype, {decoded.big_endian}}));
     s->type = encoded;
+    if (s->stored && c->filter->precision_option)
+        tolerate_precision(
+            arena, &(tl_filter){.ops = c->filter, .decoded = decoded, .encoded = encoded}, options);
     return tl_pipeline_add_filter(arena, &s->pipeline, c->filter, decoded, encoded, options, err);
 }
 
@@ -85,8 +113,12 @@ tl_code tl_zarr_add_stage(tl_arena *arena, const tl_zarr_compressor *c, tl_json 
 {
     if (c->filter) return add_filter(arena, c, options, s, err);
     const tl_dtype *input = s->type.dtype;
-    if (c->ops == &tl_packbits && input->kind != TL_KIND_BOOL && !s->lenient)
+    if (c->ops == &tl_packbits && input->kind != TL_KIND_BOOL && !reinterprets(s))
         return tl_invalid(err, "packbits does not take the type %s", input->name);
     s->type = (tl_number_type){tl_dtype_find("uint8")};
-    return tl_pipeline_add(&s->pipeline, c->ops, options, input->size, err);
+    TL_TRY(tl_pipeline_add(&s->pipeline, c->ops, options, input->size, err));
+    /* netCDF-C 4.9 shuffles after it has appended the checksum, as HDF5 does. */
+    tl_compressor *added = &s->pipeline.stages[s->pipeline.count - 1];
+    added->keeps_tail = s->pipeline.count > 1 && added[-1].ops == &tl_fletcher32;
+    return TL_OK;
 }

@@ -102,8 +102,7 @@ static void store_fields(const tl_element_op *op, char *to, const char *from, tl
 
 tl_element_op tl_op_store_in(const tl_dtype *dtype, tl_byte_order order)
 {
-    if (dtype->bits < 8 && dtype->kind != TL_KIND_FLOAT)
-        return (tl_element_op){narrow_line, 1, (1 << dtype->bits) - 1};
+    if (dtype->bits < 8) return (tl_element_op){narrow_line, 1, (1 << dtype->bits) - 1};
     if (!order.big_endian || dtype->size == 1 || dtype->kind == TL_KIND_BYTE)
         return tl_op_copy(dtype);
     if (dtype->kind == TL_KIND_STRUCT)
