@@ -153,8 +153,8 @@ class Gateway(socketserver.ThreadingTCPServer):
                 self.held.append((request, self.bucket.last_change.get(key_of(request))))
 
     def deliver_held(self, share: float = 1) -> None:
-        """No client can keep a stale change without a condition from undoing a later one of the
-        same key, so such a request is dropped. All others are delivered, however late."""
+        """A stale change without a condition would undo a later one of the same key, which is a
+        limit of bare buckets. Only such a request is dropped. All others arrive, however late."""
         with self.bucket.lock:
             held, self.held = self.held, []
             for request, then in held:

@@ -67,6 +67,10 @@ def exchanges():
     for store in (S3, GCS, AZURE):
         done = reply(200, {"generation": "2"})
         yield store, WRITE, [done]
+        lineage = "1-" + "0123456789abcdef" * 3
+        named = "".join(f"x-{name}-meta-tensorlithwrite: {lineage}\n" for name in ("amz", "ms"))
+        about = {"generation": "2", "metadata": {"tensorlithwrite": lineage}}
+        yield store, WRITE, [reply(500), reply(412), reply(200, about, VERSION + named)]
         yield store, WRITE, [reply(412), reply(500), reply(412), value, done]
 
 
