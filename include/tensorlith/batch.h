@@ -16,7 +16,8 @@ TL_API tl_code tl_batch_create(tl_batch **out, tl_error *err);
  * NULL is no batch. */
 TL_API void tl_batch_use(tl_batch *batch);
 
-/* Says that no more reads will join. Releasing does that too. */
+/* Says that no more reads will join. Releasing does that too, and ends its use by all threads. Any
+ * thread may do either. */
 TL_API void tl_batch_submit(tl_batch *batch);
 TL_API void tl_batch_release(tl_batch *batch);
 

@@ -7,6 +7,7 @@
 #include "kv/batch.h"
 
 #include <math.h>
+#include <pthread.h>
 #include <stdlib.h>
 
 #include "base/future.h"
@@ -24,7 +25,7 @@ enum { PENDING, SUCCEEDED, FAILED };
 struct tl_batch {
     tl_refs refs;
     unsigned epoch;
-    atomic_bool submitted;
+    atomic_bool submitted, released;
     /* Reads that are not done, plus one until it is submitted; and of those, the ones not waiting.
      */
     atomic_long members, busy;
@@ -47,7 +48,11 @@ typedef struct shared {
     wish *wishes;             /* Under its lock. */
 } shared;
 
+/* A thread holds a reference to the batch that it uses, since any thread may release the handle.
+ * The key has the same value, to give that reference back when the thread ends. */
 static _Thread_local tl_batch *in_use;
+static pthread_key_t in_use_key;
+static bool has_key;
 
 static void leave(tl_batch *batch)
 {
@@ -66,6 +71,17 @@ static void drop(tl_batch *batch)
     if (tl_unref(&batch->refs)) free(batch);
 }
 
+static void end_use(void *batch)
+{
+    in_use = NULL;
+    drop(batch);
+}
+
+__attribute__((constructor)) static void create_key(void)
+{
+    has_key = !pthread_key_create(&in_use_key, end_use);
+}
+
 tl_code tl_batch_create(tl_batch **out, tl_error *err)
 {
     *out = malloc(sizeof **out);
@@ -76,7 +92,11 @@ tl_code tl_batch_create(tl_batch **out, tl_error *err)
 
 void tl_batch_use(tl_batch *batch)
 {
+    if (batch == in_use) return;
+    if (batch) tl_ref(&batch->refs);
+    if (in_use) drop(in_use);
     in_use = batch;
+    if (has_key) pthread_setspecific(in_use_key, batch);
 }
 
 void tl_batch_submit(tl_batch *batch)
@@ -87,7 +107,8 @@ void tl_batch_submit(tl_batch *batch)
 void tl_batch_release(tl_batch *batch)
 {
     if (!batch) return;
-    if (in_use == batch) in_use = NULL;
+    batch->released = true;
+    if (in_use == batch) tl_batch_use(NULL);
     tl_batch_submit(batch);
     drop(batch);
 }
@@ -100,6 +121,7 @@ static void member_done(tl_future *future, void *batch)
 
 tl_future *tl_batch_join(tl_future *future)
 {
+    if (in_use && in_use->released) tl_batch_use(NULL);
     tl_batch *batch = in_use;
     tl_task *task = batch && batch->epoch == tl_process_epoch() ? tl_future_task(future) : NULL;
     if (!task || tl_future_on_done(future, member_done, batch, NULL)) return future;

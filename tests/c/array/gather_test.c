@@ -1,7 +1,9 @@
 /* Reads many views at once. */
 #include "base/future.h"
 #include "model.h"
+
 #include "spy.h"
+#include <pthread.h>
 
 #define RAW V3("4,4,4", BYTES)
 #define SHARDED V3("4,4,4", SHARD("2,2,2", "end", BYTES "," ZSTD))
@@ -55,6 +57,35 @@ static void views_are_stacked(void)
     tl_future_release(future);
 }
 
+static void *release_batch(void *batch)
+{
+    tl_batch_release(batch);
+    return NULL;
+}
+
+static void *use_batch(void *batch)
+{
+    tl_batch_use(batch);
+    return NULL;
+}
+
+/* The sanitizer finds a batch that is freed too early, or never. */
+static void any_thread_may_release_a_batch(void)
+{
+    const crops *c = make_crops();
+    tl_batch *batch;
+    OK(tl_batch_create(&batch, ERR));
+    tl_batch_use(batch);
+    void *(*const steps[])(void *) = {use_batch, release_batch};
+    for (size_t i = 0; i < TL_COUNT(steps); i++) {
+        pthread_t thread;
+        assert_int_equal(pthread_create(&thread, NULL, steps[i], batch), 0);
+        assert_int_equal(pthread_join(thread, NULL), 0);
+    }
+    OK(tl_array_read_many(c->views, VIEWS, &c->target, ERR));
+    assert_memory_equal(c->target.data, c->expected, sizeof c->expected);
+}
+
 static void mistakes_are_refused(void)
 {
     crops *c = make_crops();
@@ -88,6 +119,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST_WITH(views_are_stacked, RAW),
         TEST_WITH(views_are_stacked, SHARDED),
+        TEST_WITH(any_thread_may_release_a_batch, RAW),
         TEST_WITH(mistakes_are_refused, RAW),
         TEST_WITH(a_failure_names_the_view_and_the_key, SHARDED),
     };
