@@ -70,11 +70,11 @@ __attribute__((constructor)) static void prepare_locks(void)
     pthread_atfork(lock_all, unlock_all, enter_child);
 }
 
-bool tl_private_open(tl_private_fd *file, const char *path, int flags)
+bool tl_private_create(tl_private_fd *file, const char *path, int flags, unsigned mode)
 {
     for (;;) {
         unsigned forks_before = forks;
-        file->fd = open(path, flags | O_CLOEXEC, 0666);
+        file->fd = open(path, flags | O_CLOEXEC, mode);
         if (file->fd < 0) return false;
         tl_private_fd *ring = &rings[file->fd % STRIPES];
         tl_lock(ring);

@@ -23,7 +23,12 @@ typedef struct tl_private_fd {
 } tl_private_fd;
 
 /* Like open(). On failure `file->fd` is -1 and errno is set. */
-bool tl_private_open(tl_private_fd *file, const char *path, int flags);
+bool tl_private_create(tl_private_fd *file, const char *path, int flags, unsigned mode);
+
+static inline bool tl_private_open(tl_private_fd *file, const char *path, int flags)
+{
+    return tl_private_create(file, path, flags, 0666);
+}
 
 /* Does nothing if it is closed already. Returns 0 or an errno value. */
 int tl_private_close(tl_private_fd *file);

@@ -1,7 +1,6 @@
 /* Walks, removes and syncs local folders. */
 #include "job/checkpoint_folders.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
@@ -10,37 +9,32 @@
 
 #include "kv/file.h"
 
-static bool is_folder(DIR *folder, const struct dirent *entry)
+typedef struct walker {
+    tl_path path;
+    tl_path_visitor visit;
+    void *arg;
+} walker;
+
+static tl_code walk(walker *w, tl_error *err);
+
+static tl_code walk_entry(void *arg, const char *name, bool is_folder, tl_error *err)
 {
-    struct stat status;
-    if (entry->d_type != DT_UNKNOWN) return entry->d_type == DT_DIR;
-    return fstatat(dirfd(folder), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
-           S_ISDIR(status.st_mode);
+    walker *w = arg;
+    char *end = w->path.text + strlen(w->path.text);
+    if (strlen(w->path.text) + strlen(name) >= TL_MAX_KEY)
+        return tl_fail_os(err, ENAMETOOLONG, "Cannot list \"%s\"", w->path.text);
+    stpcpy(stpcpy(end, name), is_folder ? "/" : "");
+    const tl_code rc = is_folder ? walk(w, err) : w->visit(w->arg, w->path.text, err);
+    *end = '\0';
+    return rc;
 }
 
-static tl_code walk(tl_path *path, tl_path_visitor visit, void *arg, tl_error *err)
+static tl_code walk(walker *w, tl_error *err)
 {
-    const size_t length = strlen(path->text);
-    DIR *folder = opendir(path->text);
-    if (!folder)
-        return errno == ENOENT ? TL_OK : tl_fail_os(err, errno, "Cannot list \"%s\"", path->text);
-    tl_code rc = TL_OK;
-    while (!rc) {
-        errno = 0;
-        const struct dirent *entry = readdir(folder);
-        const int cause = !entry                                         ? errno
-                          : length + strlen(entry->d_name) >= TL_MAX_KEY ? ENAMETOOLONG
-                                                                         : 0;
-        if (cause) rc = tl_fail_os(err, cause, "Cannot list \"%s\"", path->text);
-        if (cause || !entry) break;
-        if (tl_streq(entry->d_name, ".") || tl_streq(entry->d_name, "..")) continue;
-        const bool deeper = is_folder(folder, entry);
-        stpcpy(stpcpy(path->text + length, entry->d_name), deeper ? "/" : "");
-        rc = deeper ? walk(path, visit, arg, err) : visit(arg, path->text, err);
-        path->text[length] = '\0';
-    }
-    closedir(folder);
-    return rc ? rc : visit(arg, path->text, err);
+    if (access(w->path.text, F_OK))
+        return errno == ENOENT ? TL_OK : tl_fail_os(err, errno, "Cannot list \"%s\"", w->path.text);
+    TL_TRY(tl_file_scan(w->path.text, walk_entry, w, err));
+    return w->visit(w->arg, w->path.text, err);
 }
 
 static tl_code copy_path(const char *text, tl_path *path, tl_error *err)
@@ -52,9 +46,9 @@ static tl_code copy_path(const char *text, tl_path *path, tl_error *err)
 
 tl_code tl_folder_walk(const char *folder, tl_path_visitor visit, void *arg, tl_error *err)
 {
-    tl_path path;
-    TL_TRY(copy_path(folder, &path, err));
-    return walk(&path, visit, arg, err);
+    walker w = {.visit = visit, .arg = arg};
+    TL_TRY(copy_path(folder, &w.path, err));
+    return walk(&w, err);
 }
 
 tl_code tl_path_remove(const char *path, tl_error *err)

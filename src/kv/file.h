@@ -75,6 +75,10 @@ bool tl_path_follow(tl_path *path);
 tl_code tl_path_resolve(const char *path, tl_path *out, tl_error *err);
 tl_code tl_path_descend(tl_path *folder, const char *rest, tl_error *err);
 
+/* For a path that led to nothing: fails if that is because a folder on the way is a dangling link.
+ * The first `known` bytes are a folder that exists, or none. */
+tl_code tl_path_check_folders(const char *path, size_t known, tl_error *err);
+
 bool tl_is_metadata_name(const char *name);
 
 /* Ids make private names unique. None is 0, which parsing gives for anything but their digits. */
@@ -104,7 +108,8 @@ void tl_file_forget_all(const tl_file_kv *kv);
 
 tl_code tl_file_list(tl_kv *kv, const char *prefix, const tl_lister *lister, tl_error *err);
 
-/* Calls `found` for all that is in one folder, private or not. A link is never a folder here. */
+/* Calls `found` for all that is in one folder, private or not. A link is never a folder here.
+ * `found` may delete and rename in the folder. */
 typedef tl_code (*tl_scanner)(void *arg, const char *name, bool is_folder, tl_error *err);
 tl_code tl_file_scan(const char *path, tl_scanner found, void *arg, tl_error *err);
 
@@ -115,6 +120,7 @@ typedef struct tl_file_target {
     tl_file_kv *kv;
     tl_write_options options; /* `root_length` counts in `path`. `flush` may be NULL. */
     tl_path path;
+    bool is_private; /* The next file that is created is for its owner alone. */
 } tl_file_target;
 
 /* Opens a file beside the target, first making the folders that are missing. */
@@ -156,7 +162,8 @@ bool tl_file_has_lock(const char *path);
 tl_code tl_file_create_held(tl_file_target *target, const char *path, tl_private_fd *file,
                             tl_error *err);
 
-/* Opens and locks a file that exists. Returns 0, EAGAIN if it is held, or another errno value. */
+/* Opens and locks a file that exists, with a shared lock if `flags` is O_RDONLY. Returns 0, EAGAIN
+ * if it is held, or another errno value. */
 int tl_file_try_lock(const char *path, int flags, tl_private_fd *lock);
 
 /* Does nothing if it is closed already. */
@@ -177,6 +184,7 @@ typedef struct tl_file_writer {
     tl_private_fd lock, file;
     bool staged;       /* `temporary` exists. */
     bool in_place;     /* `temporary` is the target itself. */
+    int64_t inherited; /* The change time of the file whose permissions `temporary` has, or 0. */
     tl_path temporary; /* A commit names it beforehand. */
 } tl_file_writer;
 
@@ -195,6 +203,10 @@ tl_code tl_file_patch_start(tl_writer *base, const char *data, int64_t size, tl_
 
 /* A negative offset appends. */
 tl_code tl_file_write_all(int fd, const char *data, int64_t size, int64_t offset, tl_error *err);
+
+/* Gives an open file the mode, access control list, group and owner of the file at `path`, whose
+ * status is `old`. Where the system refuses some of that, nobody gains access by it. */
+void tl_file_inherit(int fd, const char *path, const struct stat *old);
 
 /* Gives a new file a precise time, later than that of `old` unless that is NULL. */
 tl_code tl_file_stamp(int fd, const struct stat *old, tl_generation *result, tl_error *err);

@@ -74,9 +74,14 @@ tl_code tl_file_make_folders(tl_file_target *target, tl_error *err)
 tl_code tl_file_create(tl_file_target *target, const char *path, int flags, tl_private_fd *file,
                        tl_error *err)
 {
-    for (int attempt = 0; !tl_private_open(file, path, flags | O_WRONLY | O_CREAT); attempt++) {
-        if (errno != ENOENT || attempt == TL_CREATE_ATTEMPTS)
-            return tl_fail_os(err, errno, "Cannot create");
+    const unsigned mode = target->is_private ? 0600 : 0666;
+    for (int attempt = 0; !tl_private_create(file, path, flags | O_WRONLY | O_CREAT, mode);
+         attempt++) {
+        if (errno != ENOENT) return tl_fail_os(err, errno, "Cannot create");
+        if (attempt == TL_CREATE_ATTEMPTS) {
+            TL_TRY(tl_path_check_folders(path, 0, err));
+            return tl_fail_os(err, ENOENT, "Cannot create");
+        }
         TL_TRY(tl_file_make_folders(target, err));
     }
     return TL_OK;

@@ -4,6 +4,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <stdlib.h>
 
 typedef struct walk {
     const tl_file_kv *kv;
@@ -27,46 +28,91 @@ static bool is_cycle(const ancestor *folder)
     return false;
 }
 
-static bool is_folder(DIR *folder, const struct dirent *entry, bool follow)
+/* A folder that is being read. */
+typedef struct listing {
+    DIR *folder; /* NULL if there is none. */
+    struct stat status;
+    size_t batch; /* How many bytes of names are read before any is passed on. */
+} listing;
+
+/* Some servers take a position in a folder for an index, and so skip entries when others have gone.
+ * There a folder is read to its end before anything is done to it. */
+static tl_code open_folder(const char *path, listing *out, tl_error *err)
+{
+    out->folder = opendir(path);
+    if (!out->folder && (errno == ENOENT || errno == ENOTDIR)) return TL_OK;
+    if (out->folder && !fstat(dirfd(out->folder), &out->status)) {
+        out->batch = tl_os_mount_of(path, out->status.st_dev).is_local ? 4 * TL_KIB : SIZE_MAX;
+        return TL_OK;
+    }
+    const int cause = errno;
+    if (out->folder) closedir(out->folder);
+    return tl_fail_os(err, cause, "Cannot list \"%s\"", path);
+}
+
+/* Adds each entry as its d_type, its name and a zero. */
+static tl_code read_batch(const listing *from, const char *shown, tl_builder *names, bool *ended,
+                          tl_error *err)
+{
+    while (names->length < from->batch && !names->failed) {
+        errno = 0;
+        const struct dirent *entry = readdir(from->folder);
+        if (!entry && errno && errno != ENOENT)
+            return tl_fail_os(err, errno, "Cannot list \"%s\"", shown);
+        *ended = !entry;
+        if (!entry) break;
+        if (tl_streq(entry->d_name, ".") || tl_streq(entry->d_name, "..")) continue;
+        tl_builder_add(names, &entry->d_type, 1);
+        tl_builder_add(names, entry->d_name, strlen(entry->d_name) + 1);
+    }
+    return names->failed ? tl_no_memory(err) : TL_OK;
+}
+
+/* Gets DT_DIR, DT_LNK or any other d_type for a plain file. */
+typedef tl_code (*entry_visitor)(void *arg, const char *name, int type, tl_error *err);
+
+static int type_of(const listing *in, const char *name, int d_type)
 {
     struct stat status;
-    if (entry->d_type != DT_UNKNOWN && (entry->d_type != DT_LNK || !follow))
-        return entry->d_type == DT_DIR;
-    return fstatat(dirfd(folder), entry->d_name, &status, follow ? 0 : AT_SYMLINK_NOFOLLOW) == 0 &&
-           S_ISDIR(status.st_mode);
+    return d_type == DT_UNKNOWN && !fstatat(dirfd(in->folder), name, &status, AT_SYMLINK_NOFOLLOW)
+               ? (int)IFTODT(status.st_mode)
+               : d_type;
 }
 
-/* With `follow`, a link to a folder counts as one. */
-static tl_code scan(DIR *folder, const char *shown, bool follow, tl_scanner found, void *arg,
+static tl_code scan(const listing *from, const char *shown, entry_visitor found, void *arg,
                     tl_error *err)
 {
-    for (;;) {
-        errno = 0;
-        const struct dirent *entry = readdir(folder);
-        if (!entry)
-            return errno && errno != ENOENT ? tl_fail_os(err, errno, "Cannot list \"%s\"", shown)
-                                            : TL_OK;
-        if (!tl_streq(entry->d_name, ".") && !tl_streq(entry->d_name, ".."))
-            TL_TRY(found(arg, entry->d_name, is_folder(folder, entry, follow), err));
+    tl_builder names = {0};
+    tl_code rc = TL_OK;
+    for (bool ended = false; !rc && !ended; names.length = 0) {
+        rc = read_batch(from, shown, &names, &ended, err);
+        for (size_t at = 0; !rc && at < names.length; at += strlen(names.data + at + 1) + 2) {
+            const char *name = names.data + at + 1;
+            rc = found(arg, name, type_of(from, name, names.data[at]), err);
+        }
     }
+    free(names.data);
+    return rc;
 }
 
-/* Sets `*out` to NULL if there is no such folder. */
-static tl_code open_folder(const char *path, DIR **out, tl_error *err)
+typedef struct scanner_call {
+    tl_scanner found;
+    void *arg;
+} scanner_call;
+
+static tl_code call_scanner(void *arg, const char *name, int type, tl_error *err)
 {
-    *out = opendir(path);
-    return *out || errno == ENOENT || errno == ENOTDIR
-               ? TL_OK
-               : tl_fail_os(err, errno, "Cannot list \"%s\"", path);
+    const scanner_call *call = arg;
+    return call->found(call->arg, name, type == DT_DIR, err);
 }
 
 tl_code tl_file_scan(const char *path, tl_scanner found, void *arg, tl_error *err)
 {
-    DIR *folder;
-    TL_TRY(open_folder(path, &folder, err));
-    if (!folder) return TL_OK;
-    const tl_code rc = scan(folder, path, false, found, arg, err);
-    closedir(folder);
+    listing from;
+    TL_TRY(open_folder(path, &from, err));
+    if (!from.folder) return TL_OK;
+    const tl_code rc = scan(&from, path, call_scanner, &(scanner_call){found, arg}, err);
+    closedir(from.folder);
     return rc;
 }
 
@@ -94,40 +140,58 @@ static tl_code report(level *l, const char *name, bool deeper, tl_error *err)
                                          : w->lister->found(w->lister->arg, w->key, err);
 }
 
-static tl_code found_staged(void *arg, const char *name, bool deeper, tl_error *err)
+static tl_code found_staged(void *arg, const char *name, int type, tl_error *err)
 {
     level *l = arg;
     uint64_t id;
     size_t length;
     const tl_fate fate = tl_staged_parse(name, &id, &length);
-    if (!fate || id != l->commit || deeper) return TL_OK;
+    if (!fate || id != l->commit || type == DT_DIR) return TL_OK;
     const tl_entry *entry = tl_table_insert(&l->changed, name, length);
     if (!entry) return tl_no_memory(err);
     return fate == TL_REPLACED ? report(l, entry->key, false, err) : TL_OK;
 }
 
-static tl_code found_plain(void *arg, const char *name, bool deeper, tl_error *err)
+/* A dangling link may stand for any number of keys, so no list can be given. */
+static tl_code follow(const level *l, const char *name, bool *is_folder, tl_error *err)
+{
+    walk *w = l->walk;
+    struct stat status;
+    w->key[l->length] = '\0';
+    TL_TRY(tl_file_path(w->kv, w->key, &w->path, err));
+    const size_t known = strlen(w->path.text);
+    if (known + strlen(name) + 2 > TL_MAX_KEY) return TL_OK;
+    char *end = stpcpy(w->path.text + known, name);
+    const bool exists = !stat(w->path.text, &status);
+    *is_folder = exists && S_ISDIR(status.st_mode);
+    if (exists || w->lister->is_search) return TL_OK;
+    if (!tl_is_missing(errno)) return tl_fail_os(err, errno, "Cannot follow \"%s\"", w->path.text);
+    stpcpy(end, "/");
+    return tl_path_check_folders(w->path.text, known, err);
+}
+
+static tl_code found_plain(void *arg, const char *name, int type, tl_error *err)
 {
     level *l = arg;
-    if (tl_ends_with(name, TL_PRIVATE_SUFFIX) ||
+    bool deeper = type == DT_DIR;
+    if (tl_ends_with(name, TL_PRIVATE_SUFFIX) || !tl_starts_with(name, l->stem) ||
         (l->commit && !deeper && tl_table_find(&l->changed, name, strlen(name))))
         return TL_OK;
+    if (type == DT_LNK) TL_TRY(follow(l, name, &deeper, err));
     return report(l, name, deeper, err);
 }
 
 /* A staged file that is renamed before the first pass comes to it is there for the second. */
-static tl_code list_entries(level *l, DIR *folder, tl_error *err)
+static tl_code list_entries(level *l, const listing *from, tl_error *err)
 {
     walk *w = l->walk;
-    if (fstat(dirfd(folder), &l->self.status))
-        return tl_fail_os(err, errno, "Cannot list \"%s\"", w->path.text);
     if (is_cycle(&l->self)) return TL_OK;
     TL_TRY(tl_journal_look(w->path.text, &w->pin, &l->commit, err));
     if (l->commit) {
-        TL_TRY(scan(folder, w->pin.folder, false, found_staged, l, err));
-        rewinddir(folder);
+        TL_TRY(scan(from, w->pin.folder, found_staged, l, err));
+        rewinddir(from->folder);
     }
-    return scan(folder, w->pin.folder, true, found_plain, l, err);
+    return scan(from, w->pin.folder, found_plain, l, err);
 }
 
 static tl_code list_folder(walk *w, size_t length, const char *stem, const ancestor *parent,
@@ -135,13 +199,13 @@ static tl_code list_folder(walk *w, size_t length, const char *stem, const ances
 {
     w->key[length] = '\0';
     TL_TRY(tl_file_path(w->kv, w->key, &w->path, err));
-    DIR *folder;
-    TL_TRY(open_folder(w->path.text, &folder, err));
-    if (!folder) return TL_OK;
-    level l = {w, length, stem, {.parent = parent}};
-    const tl_code rc = list_entries(&l, folder, err);
+    listing from;
+    TL_TRY(open_folder(w->path.text, &from, err));
+    if (!from.folder) return tl_path_check_folders(w->path.text, 0, err);
+    level l = {w, length, stem, {.parent = parent, .status = from.status}};
+    const tl_code rc = list_entries(&l, &from, err);
     tl_table_clear(&l.changed, NULL);
-    closedir(folder);
+    closedir(from.folder);
     return rc;
 }
 

@@ -50,7 +50,7 @@ static int check_name(int fd, const char *path)
 int tl_file_try_lock(const char *path, int flags, tl_private_fd *lock)
 {
     if (!tl_private_open(lock, path, flags | O_NOFOLLOW | O_NONBLOCK)) return errno;
-    int cause = tl_os_lock(lock->fd, TL_LOCK_EXCLUSIVE);
+    int cause = tl_os_lock(lock->fd, flags == O_RDONLY ? TL_LOCK_SHARED : TL_LOCK_EXCLUSIVE);
     if (!cause) cause = check_name(lock->fd, path);
     if (cause) tl_file_close_lock(lock);
     return cause;
@@ -117,6 +117,7 @@ tl_code tl_file_lock_key(tl_file_kv *kv, const char *path, tl_private_fd *lock, 
 {
     tl_file_target target;
     target.kv = kv;
+    target.is_private = false;
     target.options = (tl_write_options){0};
     stpcpy(target.path.text, path);
     const tl_code rc = take(&target, lock, err);

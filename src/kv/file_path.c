@@ -82,6 +82,28 @@ tl_code tl_path_resolve(const char *path, tl_path *out, tl_error *err)
     return TL_OK;
 }
 
+/* Only the deepest name that exists can be the dangling link: those above it were followed. */
+tl_code tl_path_check_folders(const char *path, size_t known, tl_error *err)
+{
+    tl_path at;
+    struct stat status;
+    stpcpy(at.text, path);
+    for (char *slash;
+         (slash = strrchr(at.text, '/')) && slash > at.text && slash >= at.text + known;) {
+        *slash = '\0';
+        if (lstat(at.text, &status)) {
+            if (tl_is_missing(errno)) continue;
+            return tl_fail_os(err, errno, "Cannot examine \"%s\"", at.text);
+        }
+        if (!S_ISLNK(status.st_mode) || !stat(at.text, &status)) break;
+        return tl_is_missing(errno)
+                   ? tl_fail(err, TL_FAILED_PRECONDITION,
+                             "\"%s\" is a symbolic link to something that does not exist", at.text)
+                   : tl_fail_os(err, errno, "Cannot follow \"%s\"", at.text);
+    }
+    return TL_OK;
+}
+
 bool tl_is_metadata_name(const char *name)
 {
     return (*name < '0' || *name > '9') && tl_name_index(TL_METADATA_NAMES, name) >= 0;

@@ -155,12 +155,6 @@ static void try_to_map(tl_file_kv *kv, const char *path, file_object *file)
     tl_lru_put(cache_of(path), path, strlen(path), file, tl_max(size, MAPPING_SHARE));
 }
 
-static bool is_link(const char *path)
-{
-    struct stat status;
-    return lstat(path, &status) == 0 && S_ISLNK(status.st_mode);
-}
-
 /* A link that leads nowhere is a value that cannot be had, as with annexed files that were not
  * fetched. It must not be read as an absent chunk. */
 static tl_code dangling(tl_error *err)
@@ -172,12 +166,25 @@ static tl_code dangling(tl_error *err)
 /* O_NONBLOCK keeps a named pipe from stalling the open, and does nothing to a regular file. */
 enum { READING = O_RDONLY | O_CLOEXEC | O_NONBLOCK };
 
-/* Takes over the descriptor. With `mapped_as`, it tries to map the file under that path. */
-static tl_code make_object(tl_file_kv *kv, int fd, const char *mapped_as, tl_object **out,
+/* Caches go by the status, so it must be that of the bytes that a read would give. */
+static tl_code examine(int fd, const char *path, struct stat *status, tl_os_mount *mount,
+                       tl_error *err)
+{
+    if (fstat(fd, status)) return tl_fail_os(err, errno, "Cannot examine");
+    *mount = tl_os_mount_of(path, status->st_dev);
+    if (mount->revalidates) return TL_OK;
+    tl_os_revalidate_file(fd);
+    return fstat(fd, status) ? tl_fail_os(err, errno, "Cannot examine") : TL_OK;
+}
+
+/* Takes over the descriptor. With `map`, it tries to map the file. A kept mapping is checked with
+ * stat() alone, which is enough only on a local file system. */
+static tl_code make_object(tl_file_kv *kv, int fd, const char *path, bool map, tl_object **out,
                            tl_error *err)
 {
     struct stat status;
-    tl_code rc = fstat(fd, &status) ? tl_fail_os(err, errno, "Cannot examine") : TL_OK;
+    tl_os_mount mount = {0};
+    tl_code rc = examine(fd, path, &status, &mount, err);
     file_object *file = NULL;
     if (!rc && S_ISREG(status.st_mode)) {
         file = malloc(sizeof *file);
@@ -196,7 +203,7 @@ static tl_code make_object(tl_file_kv *kv, int fd, const char *mapped_as, tl_obj
                           NULL,
                           false};
     file->base.modified = 1e-9 * (double)tl_nanoseconds(status.st_mtim);
-    if (mapped_as) try_to_map(kv, mapped_as, file);
+    if (map && mount.is_local) try_to_map(kv, path, file);
     *out = &file->base;
     return TL_OK;
 }
@@ -215,7 +222,7 @@ static tl_code open_staged(tl_file_kv *kv, const char *path, bool *found, tl_obj
     tl_path staged;
     const int fd = open(tl_staged_path(path, id, fate, &staged), READING | O_NOFOLLOW);
     *found = fd >= 0;
-    if (*found) return make_object(kv, fd, NULL, out, err);
+    if (*found) return make_object(kv, fd, staged.text, false, out, err);
     return errno == ENOENT ? TL_OK : tl_fail_os(err, errno, "Cannot open \"%s\"", staged.text);
 }
 
@@ -233,10 +240,13 @@ tl_code tl_file_open(tl_kv *base, const char *key, tl_access access, tl_object *
         if (found) return *out || !links ? TL_OK : dangling(err);
         *out = map && !links ? find_mapping(path.text) : NULL;
         if (*out) return TL_OK;
-        const int fd = open(path.text, plain ? READING : READING | O_NOFOLLOW), cause = errno;
-        if (fd >= 0) return make_object(kv, fd, map && !links ? path.text : NULL, out, err);
-        if (cause == ENOENT) return links || (plain && is_link(path.text)) ? dangling(err) : TL_OK;
-        if (cause == ENOTDIR) return TL_OK;
+        int fd = open(path.text, READING | O_NOFOLLOW);
+        const bool is_link = fd < 0 && errno == ELOOP;
+        if (is_link && plain) fd = open(path.text, READING);
+        const int cause = errno;
+        if (fd >= 0) return make_object(kv, fd, path.text, map && !links, out, err);
+        if (cause == ENOENT || cause == ENOTDIR)
+            return links || is_link ? dangling(err) : tl_check_absence(path.text, err);
         if (cause != ELOOP || plain || links == TL_MAX_LINKS || !tl_path_follow(&path))
             return tl_fail_os(err, cause, "Cannot open");
     }

@@ -17,28 +17,64 @@ typedef tl_file_writer writer;
 
 const char tl_writing_in_bulk;
 
+/* In another group, those who change between the group and the others get what both had. */
+void tl_file_inherit(int fd, const char *path, const struct stat *old)
+{
+    struct stat own;
+    const bool known = !fstat(fd, &own);
+    const bool same_group =
+        (known && own.st_gid == old->st_gid) || !fchown(fd, (uid_t)-1, old->st_gid);
+    const mode_t mode = old->st_mode & 0777, both = mode & mode >> 3 & 7;
+    const int cause = tl_os_copy_acl(path, fd, same_group ? 7 : mode & 7);
+    if (cause == ENODATA)
+        fchmod(fd, same_group ? mode : (mode & 0700) | both << 3 | both);
+    else if (cause)
+        fchmod(fd, mode & 0700);
+    /* Only a privileged process can give a file away, and any other keeps it. */
+    if ((!known || own.st_uid != old->st_uid) && fchown(fd, old->st_uid, (gid_t)-1)) return;
+}
+
+static void inherit(writer *self, const struct stat *old)
+{
+    if (!S_ISREG(old->st_mode) || self->inherited == tl_nanoseconds(old->st_ctim)) return;
+    tl_file_inherit(self->file.fd, self->target.path.text, old);
+    self->inherited = tl_nanoseconds(old->st_ctim);
+}
+
+/* A descriptor outlasts a change of mode, so a successor is private from its first moment. */
+static tl_code create_temporary(writer *self, tl_error *err)
+{
+    tl_file_target *target = &self->target;
+    struct stat old;
+    const bool exists = !stat(target->path.text, &old);
+    if (!exists && !tl_is_missing(errno)) return tl_fail_os(err, errno, "Cannot examine");
+    target->is_private = exists && S_ISREG(old.st_mode);
+    const tl_code rc =
+        *self->temporary.text
+            ? tl_file_create(target, self->temporary.text, O_EXCL, &self->file, err)
+            : tl_file_create_held(
+                  target, tl_temporary_path(target->path.text, tl_file_new_id(), &self->temporary),
+                  &self->file, err);
+    target->is_private = false;
+    self->staged = !rc;
+    if (!rc && exists) inherit(self, &old);
+    return rc;
+}
+
 tl_code tl_file_writer_stage(writer *self, tl_error *err)
 {
     if (self->staged) return TL_OK;
     tl_file_target *target = &self->target;
-    if (*self->temporary.text) {
-        TL_TRY(tl_file_create(target, self->temporary.text, O_EXCL, &self->file, err));
-        self->staged = true;
-        return TL_OK;
-    }
     /* "non_atomic" is for file systems on which a rename is dear. It applies to new keys alone, so
      * that an old value is never lost and can be read while its successor is written. */
-    if (target->kv->locking.mode == TL_LOCKING_NON_ATOMIC) {
+    if (!*self->temporary.text && target->kv->locking.mode == TL_LOCKING_NON_ATOMIC) {
         TL_TRY(tl_journal_await(target->kv, target->path.text, false, err));
         tl_code rc = tl_file_create(target, target->path.text, O_EXCL, &self->file, err);
         self->staged = self->in_place = !rc;
         if (!rc) self->temporary = target->path;
         if (rc != TL_ALREADY_EXISTS) return rc;
     }
-    tl_temporary_path(target->path.text, tl_file_new_id(), &self->temporary);
-    TL_TRY(tl_file_create_held(target, self->temporary.text, &self->file, err));
-    self->staged = true;
-    return TL_OK;
+    return create_temporary(self, err);
 }
 
 tl_code tl_file_write_all(int fd, const char *data, int64_t size, int64_t offset, tl_error *err)
@@ -147,6 +183,7 @@ static tl_code publish(writer *self, bool erase, const tl_generation *if_equal,
         if (!folder && unlink(path) && errno != ENOENT)
             return tl_fail_os(err, errno, "Cannot delete");
     } else {
+        if (exists) inherit(self, &old);
         TL_TRY(tl_file_stamp(self->file.fd, exists ? &old : NULL, &generation, err));
         TL_TRY(check_written(self, err));
         if (!self->in_place && rename(self->temporary.text, path))
@@ -169,6 +206,7 @@ static tl_code commit(tl_writer *base, bool erase, const tl_generation *if_equal
         TL_TRY(tl_journal_await(target->kv, target->path.text, false, err));
     if (erase && lstat(target->path.text, &status) && (errno == ENOENT || errno == ENOTDIR)) {
         /* Nothing to delete, so no folder or lock file is made for it. */
+        TL_TRY(tl_path_check_folders(target->path.text, 0, err));
         if (!if_equal || tl_generation_equal(if_equal, &tl_no_value)) *result = tl_no_value;
         return TL_OK;
     }
@@ -203,10 +241,12 @@ tl_code tl_file_writer_init(writer *self, const tl_writer_ops *ops, tl_kv *kv, c
     self->base.ops = ops;
     self->lock.fd = self->file.fd = -1;
     self->staged = self->in_place = false;
+    self->inherited = 0;
     *self->temporary.text = '\0';
     tl_file_target *target = &self->target;
     target->kv = (tl_file_kv *)kv;
     target->options = *options;
+    target->is_private = false;
     TL_TRY(tl_file_path(target->kv, key, &target->path, err));
     target->options.root_length += strlen(target->path.text) - strlen(key);
     return TL_OK;

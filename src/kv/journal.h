@@ -65,6 +65,7 @@ typedef struct tl_pin {
     int64_t token;      /* Unless 0, the folder has had no mark for as long as it has this. */
     bool is_plain;      /* Values under it are to be read as they lie. */
     atomic_bool lost;
+    _Atomic uint64_t checked; /* The hash of a folder that tl_check_absence found in order. */
 } tl_pin;
 
 /* `folder` must outlive the pin. After a failure there is nothing to take out. */
@@ -76,6 +77,10 @@ void tl_pins_yield(void);
 
 /* Whether a pin of this operation makes it needless to look for a mark. */
 bool tl_pin_covers(const char *path);
+
+/* tl_path_check_folders for a file that is absent. Under a pin its neighbours cost no more calls.
+ */
+tl_code tl_check_absence(const char *path, tl_error *err);
 
 /* The commit whose staged files stand for the keys in the folder of `path`, or 0. With a pin, it is
  * never one that the pin holds up. */

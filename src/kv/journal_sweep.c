@@ -34,7 +34,9 @@ tl_code tl_sweep_unlocked(tl_recovery *recovery, const char *folder, const char 
         return TL_OK;
     tl_path path;
     tl_private_fd lock;
-    const int cause = tl_file_try_lock(tl_path_beside(folder, name, &path), O_WRONLY, &lock);
+    int cause = tl_file_try_lock(tl_path_beside(folder, name, &path), O_WRONLY, &lock);
+    /* The successor of a read-only file is read-only too. */
+    if (cause == EACCES && is_temporary(name)) cause = tl_file_try_lock(path.text, O_RDONLY, &lock);
     recovery->files_in_use += cause && cause != ENOENT;
     const tl_code rc = cause ? TL_OK : tl_sweep_remove(recovery, path.text, err);
     tl_file_close_lock(&lock);

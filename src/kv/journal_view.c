@@ -57,7 +57,8 @@ static tl_code settle(tl_pin *pin, tl_error *err)
             return tl_fail_os(err, errno, "Cannot open \"%s\"", folder);
         return TL_OK;
     }
-    const int64_t token = token_of(&status);
+    /* Elsewhere stat() may answer from a cache, so an unchanged time proves nothing. */
+    const int64_t token = tl_os_mount_of(folder, status.st_dev).is_local ? token_of(&status) : 0;
     tl_journal journal;
     TL_TRY(tl_journal_find(folder, &journal, NULL, err));
     do {
@@ -101,6 +102,17 @@ bool tl_pin_covers(const char *path)
     const tl_pin *pin = tl_scope_get(&pin_key);
     return pin && pin->is_plain && strncmp(path, pin->folder, pin->length) == 0 &&
            !tl_is_metadata_name(strrchr(path, '/') + 1);
+}
+
+tl_code tl_check_absence(const char *path, tl_error *err)
+{
+    tl_pin *pin = tl_scope_get(&pin_key);
+    if (!pin || !pin->is_plain || strncmp(path, pin->folder, pin->length) != 0)
+        return tl_path_check_folders(path, 0, err);
+    const uint64_t folder = tl_table_hash(path, (size_t)(strrchr(path, '/') - path));
+    if (pin->checked != folder) TL_TRY(tl_path_check_folders(path, pin->length, err));
+    pin->checked = folder;
+    return TL_OK;
 }
 
 tl_code tl_journal_look(const char *path, const tl_pin *pin, uint64_t *id, tl_error *err)

@@ -200,6 +200,7 @@ typedef struct tl_lister {
     /* Optional. A store that `lists_generations` sets it before it reports each key. */
     tl_generation *generation;
     bool with_reserved; /* Also report the folders whose names the store keeps for itself. */
+    bool is_search;     /* Only certain names matter, so a dangling link may pass for a key. */
 } tl_lister;
 
 typedef struct tl_commit tl_commit; /* See commit.h. */
