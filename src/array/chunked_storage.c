@@ -73,8 +73,9 @@ static tl_code take_census(census *c, unsigned asked, tl_arena *arena, tl_error 
         TL_TRY(examine(c, cell, &piece, err));
     }
     if (!by_listing || c->present || !(asked & TL_NOT_STORED)) return TL_OK;
-    tl_code rc = tl_kv_list(c->driver->base.kvstore, c->description->prefix,
-                            &(tl_lister){examine_key, c, false}, err);
+    tl_code rc =
+        tl_kv_list_checked(c->driver->base.kvstore, c->description->prefix, c->driver->metadata_key,
+                           &(tl_lister){examine_key, c, false}, err);
     return c->present ? TL_OK : rc;
 }
 

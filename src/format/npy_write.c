@@ -6,6 +6,8 @@ typedef struct writing {
     const tl_array *source;
     const tl_kvstore *target;
     bool replace;
+    tl_step check;
+    void *arg;
     tl_arena arena;
     tl_transform *transform;
     tl_box domain;
@@ -42,15 +44,18 @@ static tl_code write_file(writing *w, tl_flush *flush, tl_error *err)
     TL_TRY(tl_kv_wrap(target, "", "writing", rc, err));
     TL_TRY(append(w, header, err));
     TL_TRY(tl_array_stream(w->source, append, w, err));
+    TL_TRY(w->check(w->arg, err));
     tl_generation result;
     rc = w->writer->ops->commit(w->writer, false, w->replace ? NULL : &tl_no_value, &result, err);
     TL_TRY(tl_kv_wrap(target, "", "writing", rc, err));
     return result.length ? TL_OK : already_exists(target, err);
 }
 
-tl_code tl_npy_write(const tl_array *source, const tl_kvstore *target, bool replace, tl_error *err)
+tl_code tl_npy_write(const tl_array *source, const tl_kvstore *target, bool replace, tl_step check,
+                     void *arg, tl_error *err)
 {
-    writing w = {.source = source, .target = target, .replace = replace};
+    writing w = {
+        .source = source, .target = target, .replace = replace, .check = check, .arg = arg};
     tl_flush flush = {0};
     const tl_code rc = write_file(&w, &flush, err);
     if (w.writer) w.writer->ops->destroy(w.writer);

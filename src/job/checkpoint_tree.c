@@ -202,10 +202,14 @@ tl_code tl_outline_create(tl_arena *arena, const tl_json *tree, const tl_json *k
 
 bool tl_outline_owns(const tl_outline *outline, const char *key)
 {
-    const char *slash = strrchr(key, '/'), *name = slash ? slash + 1 : key;
-    const tl_entry *folder = tl_table_find(&outline->folders, key, (size_t)(name - key));
-    if (tl_streq(name, "zarr.json")) return folder || !slash;
-    return folder && folder->value && *name == 'c' && !name[1 + strspn(name + 1, ".0123456789")];
+    /* A copy of a checkpoint may have its chunks in folders. */
+    for (const char *name = key, *slash;; name = slash + 1) {
+        const tl_entry *folder = tl_table_find(&outline->folders, key, (size_t)(name - key));
+        if (tl_streq(name, "zarr.json")) return folder || name == key;
+        if (folder && folder->value)
+            return *name == 'c' && !name[1 + strspn(name + 1, "./0123456789")];
+        if (!(slash = strchr(name, '/'))) return false;
+    }
 }
 
 const tl_json *tl_tree_empty(tl_arena *arena)

@@ -63,6 +63,7 @@ static tl_code survey_item(void *arg, int64_t index, tl_error *err)
 static tl_code survey(tl_copy *c, tl_error *err)
 {
     TL_TRY(tl_parallel_for((int64_t)c->count, 8 * TL_MIB, survey_item, c, err));
+    tl_read_set_mark(c->input.reads);
     tl_item *root = c->items[0];
     const bool is_virtual = !root->attributes && !root->original.stored;
     return is_virtual ? tl_visit_stores(&c->base, c->source, tl_copy_survey_store, root, err)
@@ -105,7 +106,8 @@ static tl_code publish(tl_copy *c, tl_error *err)
 /* Once all is there, a cancellation would only leave a published array with a claim on it. */
 static tl_code complete(tl_copy *c, tl_error *err)
 {
-    tl_code rc = tl_copy_within_limits(c, tl_copy_blocks, err);
+    tl_code rc =
+        tl_job_source_validate(&c->input, tl_copy_within_limits(c, tl_copy_blocks, err), err);
     if (!rc) rc = tl_work_check(err);
     tl_work steady = {.limits = tl_work_current()->limits}, *own = tl_work_enter(&steady);
     if (rc && c->place.is_atomic) tl_temporary_erase(c, NULL, NULL);
@@ -187,7 +189,8 @@ static tl_code run(void *arg, tl_future *future, tl_error *err)
 {
     tl_copy *c = arg;
     c->warnings = tl_json_array(&c->base.arena);
-    const tl_code rc = tl_arena_check(&c->base.arena, copy(c, future, err), err);
+    const tl_code rc = tl_arena_check(
+        &c->base.arena, tl_job_source_explain(&c->input, copy(c, future, err), err), err);
     free(c->done.list);
     return rc;
 }

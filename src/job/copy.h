@@ -7,7 +7,7 @@
 #ifndef TL_JOB_COPY_H
 #define TL_JOB_COPY_H
 
-#include "job/job.h"
+#include "job/source.h"
 #include "job/target.h"
 
 enum { TL_MOST_PASSES = 6 };
@@ -30,6 +30,7 @@ typedef struct tl_item {
     tl_json *attributes; /* Of a group. NULL for an array, which has all the rest. */
     tl_original original;
     bool is_coordinate; /* It is named after its one dimension. */
+    const char *tensor; /* Its name in a checkpoint that the target will hold, or NULL. */
     tl_target target;
     const tl_array *values; /* The target's source as the new type. */
     _Atomic int64_t changed;
@@ -61,6 +62,7 @@ typedef struct tl_copy {
     tl_gate memory;
     tl_limits limits;
 
+    tl_job_source input;
     const tl_kvstore *source_store;
     bool is_consolidated;
     tl_json *folders; /* All that the groups of the source have, members or not. */
@@ -98,6 +100,11 @@ tl_code tl_copy_gather(tl_copy *copy, tl_error *err);
  * For a volume, this leaves only the root and the levels, in their order. */
 tl_code tl_copy_adapt_ome(tl_copy *copy, tl_error *err);
 bool tl_is_ome_image(const tl_item *group);
+
+/* ---- copy_checkpoint.c ---- */
+
+/* Finds the tensors of checkpoints, and gives each manifest the form that the target needs. */
+tl_code tl_copy_adapt_checkpoints(tl_copy *copy, tl_error *err);
 
 /* ---- copy_survey.c ---- */
 
@@ -183,6 +190,9 @@ tl_code tl_copy_part(void *copy, tl_error *err);
 /* For a format of single files. The second is for tl_copy_within_limits. */
 tl_code tl_copy_design_file(tl_copy *copy, tl_item *item, const tl_wanted *wanted, tl_error *err);
 tl_code tl_copy_file(void *copy, tl_error *err);
+
+/* tl_job_source_validate after reads that succeeded. */
+tl_code tl_copy_validate(void *copy, tl_error *err);
 
 /* ---- copy_safetensors.c ---- */
 

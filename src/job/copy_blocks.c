@@ -5,6 +5,7 @@
 #include "base/lock.h"
 #include "base/os.h"
 #include "job/copy.h"
+#include "job/inventory.h"
 #include "kernel/convert.h"
 
 /* The chunks that should be on their way at once, to keep a network or a disk busy. */
@@ -98,22 +99,55 @@ static tl_code convert(block *b, const tl_box *box, tl_error *err)
     return tl_arena_finish(&arena, rc, err);
 }
 
+static bool is_far(const tl_array *array)
+{
+    const tl_kvstore *store = array->driver->kvstore;
+    while (store && !tl_kv_is_far(store)) store = tl_kvstore_base(store);
+    return store;
+}
+
 typedef struct move {
     block *block;
     int64_t cell[TL_MAX_RANK];
     atomic_bool met_gzipped;
 } move;
 
-static tl_code store_object(block *b, const char *key, tl_object *object, tl_error *err)
+static tl_code store_object(block *b, const char *key, tl_stored stored, tl_error *err)
 {
     const tl_kvstore *store = b->pass->to->driver->kvstore;
     tl_writer *writer;
     tl_code rc =
         tl_kv_begin_write(store, key, (tl_write_options){.flush = &b->flush}, &writer, err);
-    if (!rc) rc = writer->ops->append_stored(writer, object, 0, object->size, err);
+    if (!rc)
+        rc = stored.data ? writer->ops->append(writer, stored.data, stored.size, err)
+                         : writer->ops->append_stored(writer, stored.object, 0, stored.size, err);
     if (!rc) rc = writer->ops->commit(writer, false, NULL, &(tl_generation){0}, err);
     if (writer) writer->ops->destroy(writer);
     return tl_kv_wrap(store, key, "writing", rc, err);
+}
+
+/* A remote object of up to this size is held in memory, so that checking it and storing it take one
+ * download. */
+static int64_t most_held(const block *b)
+{
+    return tl_max(tl_copy_limit(b->copy, b->pass->item), 16 * TL_MIB);
+}
+
+static tl_code check_and_store(const move *m, const tl_place *place, bool is_spread,
+                               tl_object *object, const char *key, tl_error *err)
+{
+    const tl_original *source = &m->block->pass->item->original;
+    tl_stored stored = {.object = object, .size = object->size};
+    tl_scratch space = {0};
+    tl_code rc = TL_OK;
+    if (object->is_far && object->size && object->size <= most_held(m->block))
+        rc = tl_stored_get(stored, 0, stored.size, &space, &stored.data, err);
+    if (!rc)
+        rc = tl_stored_object_check((tl_chunked *)source->array->driver, source->stored, m->cell,
+                                    place, is_spread, stored, err);
+    if (!rc) rc = store_object(m->block, key, stored, err);
+    tl_scratch_release(&space);
+    return rc;
 }
 
 /* Shards that are spread have the same names in both volumes. */
@@ -135,7 +169,7 @@ static tl_code move_object(void *arg, const tl_place *place, bool is_spread, tl_
                           : tl_arena_printf(&new.arena, "%s%s", to->prefix,
                                             place->key + strlen(item->original.stored->prefix));
     rc = tl_arena_check(&new.arena, rc, err);
-    if (!rc && object && !is_gzipped) rc = store_object(m->block, key, object, err);
+    if (!rc && object && !is_gzipped) rc = check_and_store(m, place, is_spread, object, key, err);
     tl_object_release(object);
     return tl_arena_finish(&new.arena, rc, err);
 }
@@ -166,7 +200,10 @@ static tl_code move_box(block *b, tl_box box, tl_error *err)
     for (int d = 0; d < box.rank; d++) box.origin[d] += item->values->transform->dims[d].lower;
     tl_selection_of_box(&box, (int64_t[TL_MAX_RANK]){0}, &all);
     tl_code rc = tl_split_init(&b->cells, &all, &item->original.stored->grid, &arena, err);
-    const int64_t cost = tl_min(item->original.stored->codec->bytes, 32 * TL_MIB);
+    const tl_codec *codec = item->original.stored->codec;
+    const int64_t cost =
+        tl_min(codec->bytes, is_far(item->original.array) ? most_held(b) : 16 * TL_MIB) +
+        tl_min(codec->leaf->working_set, TL_MAX_SCRATCH);
     if (!rc) rc = tl_parallel_for(b->cells.count, cost, move_cell, b, err);
     return tl_arena_finish(&arena, tl_kv_flush(b->pass->to->driver->kvstore, &b->flush, rc, err),
                            err);
@@ -216,13 +253,6 @@ static tl_code run_lane(void *arg, int64_t lane, tl_error *err)
         if (!rc) rc = copy_box(l->copy, pass, &box, l->reads_only, err);
         if (!rc && !l->reads_only) rc = tl_copy_note_done(l->copy, pass->first + index, err);
     }
-}
-
-static bool is_far(const tl_array *array)
-{
-    const tl_kvstore *store = array->driver->kvstore;
-    while (store && !tl_kv_is_far(store)) store = tl_kvstore_base(store);
-    return store;
 }
 
 static tl_code run_passes(tl_copy *c, tl_copy_pass **passes, size_t count, bool reads_only,

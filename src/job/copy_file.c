@@ -33,6 +33,11 @@ tl_code tl_copy_design_file(tl_copy *c, tl_item *item, const tl_wanted *wanted, 
                            &item->values, err);
 }
 
+tl_code tl_copy_validate(void *copy, tl_error *err)
+{
+    return tl_job_source_validate(&((tl_copy *)copy)->input, TL_OK, err);
+}
+
 tl_code tl_copy_file(void *arg, tl_error *err)
 {
     tl_copy *c = arg;
@@ -41,7 +46,9 @@ tl_code tl_copy_file(void *arg, tl_error *err)
             c->bytes_converted =
                 tl_add_saturated(c->bytes_converted, tl_item_bytes(c->items[i], NULL));
     tl_work_expect(c->bytes_converted);
-    return c->place.format == &tl_safetensors_format
-               ? tl_copy_safetensors(c, err)
-               : tl_npy_write(c->items[0]->values, c->place.store, c->place.replaces, err);
+    const tl_code rc = c->place.format == &tl_safetensors_format
+                           ? tl_copy_safetensors(c, err)
+                           : tl_npy_write(c->items[0]->values, c->place.store, c->place.replaces,
+                                          tl_copy_validate, c, err);
+    return rc ? tl_job_source_validate(&c->input, rc, err) : TL_OK;
 }

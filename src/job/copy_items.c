@@ -2,7 +2,6 @@
 #include <stdlib.h>
 
 #include "format/formats.h"
-#include "job/checkpoint_tree.h"
 #include "job/copy.h"
 #include "job/tree.h"
 #include "open/catalog.h"
@@ -117,13 +116,15 @@ static tl_code add_node(void *arg, tl_node *node, tl_error *err)
 }
 
 /* One part needs only its array, and the groups on the way to it. */
-static tl_code add_path(tl_copy *c, const tl_group *root, const char *name, tl_error *err)
+static tl_code add_path(tl_copy *c, tl_group *root, const char *name, tl_error *err)
 {
+    TL_TRY(tl_job_source_admit(&c->input, &(tl_node){.name = "", .member.group = root}, err));
     TL_TRY(add_group(c, "", root, err));
     for (size_t length = 0; name[length];) {
         length += strcspn(name + length + 1, "/") + 1;
         tl_node node = {tl_arena_text(&c->base.arena, name, length)};
         TL_TRY(tl_tree_find(&c->base.arena, root, node.name, &node.member, err));
+        TL_TRY(tl_job_source_admit(&c->input, &node, err));
         if (node.member.array || node.member.group) TL_TRY(add_node(c, &node, err));
     }
     return TL_OK;
@@ -134,12 +135,12 @@ static tl_code add_tree(tl_copy *c, unsigned flags, tl_error *err)
     tl_member root;
     c->count = 0;
     c->folders = tl_json_array(&c->base.arena);
-    TL_TRY(tl_tree_open(&c->base.arena, c->source, c->base.context, flags | c->base.safety, &root,
+    TL_TRY(tl_tree_open(&c->base.arena, c->source, c->input.context, flags | c->base.safety, &root,
                         err));
     c->source_store = root.array ? root.array->driver->kvstore : tl_group_kvstore(root.group);
     if (root.group && c->part)
         return add_path(c, root.group, tl_json_get_str(c->part, "array"), err);
-    return tl_tree_walk(root, add_node, c, err);
+    return tl_job_source_walk(&c->input, root, add_node, c, err);
 }
 
 /* Such a folder may hold arrays: of the other Zarr version, or with no group around them. */
@@ -287,14 +288,6 @@ static bool keeps_type(const tl_item *item)
            (item->parent && item->original.array->driver->dtype->kind > TL_KIND_COMPLEX);
 }
 
-/* A checkpoint stores every chunk, and `load` takes a missing one for damage. */
-static bool is_in_checkpoint(const tl_item *item)
-{
-    while ((item = item->parent))
-        if (tl_json_is(tl_json_get(item->attributes, TL_MANIFEST), TL_JSON_OBJECT)) return true;
-    return false;
-}
-
 static tl_code design_array(tl_copy *c, tl_item *item, tl_error *err)
 {
     tl_arena *arena = &c->base.arena;
@@ -307,10 +300,8 @@ static tl_code design_array(tl_copy *c, tl_item *item, tl_error *err)
     if (!c->place.format->create) return tl_copy_design_file(c, item, &wanted, err);
     TL_TRY(tl_target_design(arena, &c->place, item->folder, original, &wanted, &item->target, err));
     tl_chunked *driver = (tl_chunked *)item->target.array->driver;
-    if (is_in_checkpoint(item) && original->stored) {
-        driver->keep_fill = true;
-        ((tl_chunked *)original->array->driver)->fill_missing = false;
-    }
+    /* A checkpoint stores every chunk, and `load` takes a missing one for damage. */
+    if (item->tensor) driver->keep_fill = true;
     item->target.can_move = item->target.can_move && !driver->keep_fill &&
                             ((const tl_chunked *)original->array->driver)->fill_missing;
     for (size_t i = 0; i < tl_json_count(item->target.warnings); i++)
@@ -398,6 +389,7 @@ tl_code tl_copy_gather(tl_copy *c, tl_error *err)
 {
     tl_arena *arena = &c->base.arena;
     TL_TRY(tl_context_of_spec(arena, NULL, c->base.context, &c->base.context, err));
+    TL_TRY(tl_job_source_init(&c->base, &c->input, err));
     TL_TRY(open_source(c, err));
     TL_TRY(warn_of_other_folders(c, err));
     TL_TRY(tl_destination_open(arena, c->target, &c->wanted, format_of_source(c), c->base.context,
@@ -409,6 +401,7 @@ tl_code tl_copy_gather(tl_copy *c, tl_error *err)
     if (is_group && (c->place.adds_scale || tl_streq(c->place.format->name, "npy")))
         return tl_invalid(err, "The source is a group, but the target is one array");
     if (is_group) TL_TRY(tl_copy_adapt_ome(c, err));
+    if (is_group) TL_TRY(tl_copy_adapt_checkpoints(c, err));
     TL_TRY(narrow(c, err));
     for (size_t i = 0; i < c->count; i++)
         TL_TRY(tl_item_wrap(c->items[i], design(c, c->items[i], err), err));

@@ -15,7 +15,8 @@ const tl_json *tl_copy_tensor_name(tl_copy *c, const tl_item *item)
     const tl_json *given = tl_json_get(c->place.spec, "tensor"),
                   *own = item->original.stored ? tl_json_get(item->original.stored->spec, "tensor")
                                                : NULL;
-    if (item->parent) return tl_tensor_name_to_json(&c->base.arena, item->name);
+    if (item->parent)
+        return tl_tensor_name_to_json(&c->base.arena, item->tensor ? item->tensor : item->name);
     return given ? given : own ? own : tl_json_string(&c->base.arena, "data");
 }
 
@@ -79,6 +80,7 @@ static tl_code write_file(file *f, tl_flush *flush, tl_error *err)
         TL_TRY(tl_item_wrap(item, tl_array_stream(item->values, take, f, err), err));
         TL_TRY(writing(f, tl_tensor_end(&f->output, err), err));
     }
+    TL_TRY(tl_copy_validate(f->copy, err));
     rc = tl_sink_flush(sink, err);
     if (!rc)
         rc = sink->writer->ops->commit(sink->writer, false, place->replaces ? NULL : &tl_no_value,

@@ -4,6 +4,7 @@
 #include "base/lock.h"
 #include "base/scalar.h"
 #include "job/copy.h"
+#include "job/inventory.h"
 
 /* Listing a key costs a fraction of asking for it, but a selection may need few of those listed. */
 enum { BATCH = 1024, FEW_CELLS = 16, LISTED_PER_CELL = 64 };
@@ -135,9 +136,12 @@ static tl_code note_key(void *arg, const char *key, tl_error *err)
 }
 
 /* Clears `*complete` if the store cannot be listed, or has too many keys. */
-static tl_code list(survey *s, const char *prefix, bool *complete, tl_error *err)
+static tl_code list(survey *s, bool *complete, tl_error *err)
 {
-    tl_code rc = tl_kv_list(s->store, prefix, &(tl_lister){note_key, s, false}, err);
+    const tl_lister lister = {.found = note_key, .arg = s};
+    tl_code rc = s->description ? tl_list_chunks((tl_chunked *)s->item->original.array->driver,
+                                                 s->description, &s->reach, &lister, err)
+                                : tl_kv_list(s->store, "", &lister, err);
     *complete = s->listed <= s->most_listed && rc != TL_UNIMPLEMENTED && rc != TL_PERMISSION_DENIED;
     if (!rc) rc = examine_batch(s, err);
     tl_arena_free(&s->arena);
@@ -154,7 +158,9 @@ static tl_code probe_place(void *arg, const tl_place *place, bool is_spread, tl_
     probe *p = arg;
     tl_object *object;
     bool is_gzipped;
-    TL_TRY(tl_place_open(p->survey->store, place, TL_ACCESS_NOTHING, &object, &is_gzipped, err));
+    /* A web server that holds a file only compressed denies it unless its bytes are wanted. */
+    const tl_access access = {.size = !place->gzipped_limit};
+    TL_TRY(tl_place_open(p->survey->store, place, access, &object, &is_gzipped, err));
     if (!object) return TL_OK;
     add_object(p->survey, is_gzipped ? tl_gzipped_key_of(place).text : place->key, object);
     p->found = true;
@@ -205,7 +211,7 @@ static tl_code find_objects(survey *s, tl_error *err)
     }
     item->is_sparse = may_skip(item);
     s->most_listed = d->format->spread ? INT64_MAX : tl_mul_saturated(cells, LISTED_PER_CELL);
-    if (cells > FEW_CELLS || d->format->spread) TL_TRY(list(s, d->prefix, &complete, err));
+    if (cells > FEW_CELLS || d->format->spread) TL_TRY(list(s, &complete, err));
     if (!complete) {
         s->sum = 0;
         s->stored = 0;
@@ -251,7 +257,7 @@ tl_code tl_copy_survey_store(void *arg, const tl_kvstore *store, tl_error *err)
     const tl_kvstore *folder;
     if (!rc) rc = tl_subfolder(&((tl_item *)arg)->arena, store, is_file ? "/" : "", &folder, err);
     if (!rc) s->store = folder;
-    if (!rc) rc = list(s, "", &(bool){false}, err);
+    if (!rc) rc = list(s, &(bool){false}, err);
     ((tl_item *)arg)->fingerprint += s->sum;
     free(s);
     return rc;

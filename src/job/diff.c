@@ -3,8 +3,7 @@
 
 #include <math.h>
 
-#include "job/job.h"
-#include "job/tree.h"
+#include "job/source.h"
 #include "tensorlith/verify.h"
 
 enum { USUAL_LIMIT = 10, MOST_LISTED = 10000 };
@@ -13,6 +12,7 @@ typedef struct job {
     tl_job base;
     const char *a, *b, *text;
     tl_diff_options options;
+    tl_job_source inputs[2];
     tl_member other;
     tl_table unpaired; /* The names of the arrays of `other`. */
     tl_json *arrays, *only_in_a;
@@ -55,6 +55,9 @@ static tl_code compare_with_namesake(job *j, tl_arena *scratch, const tl_node *n
     tl_member other = j->other;
     if (other.group) TL_TRY(tl_tree_find(scratch, other.group, node->name, &other, err));
     if (!other.array) return tl_fail(err, TL_ABORTED, "It was deleted meanwhile");
+    if (j->other.group)
+        TL_TRY(tl_job_source_admit(&j->inputs[1], &(tl_node){.name = node->name, .member = other},
+                                   err));
     tl_json *entry = tl_json_object(arena);
     tl_json_set_str(arena, entry, "name", node->name);
     tl_json_push(arena, j->arrays, entry);
@@ -87,8 +90,10 @@ static tl_code diff(job *j, tl_future *future, tl_error *err)
     tl_arena *arena = &j->base.arena;
     tl_member first;
     TL_TRY(read_options(j, err));
-    TL_TRY(tl_tree_open_current(arena, j->a, j->base.context, j->base.safety, &first, err));
-    TL_TRY(tl_tree_open_current(arena, j->b, j->base.context, j->base.safety, &j->other, err));
+    for (int side = 0; side < 2; side++)
+        TL_TRY(tl_job_source_init(&j->base, &j->inputs[side], err));
+    TL_TRY(tl_tree_open_current(arena, j->a, j->inputs[0].context, j->base.safety, &first, err));
+    TL_TRY(tl_tree_open_current(arena, j->b, j->inputs[1].context, j->base.safety, &j->other, err));
     if (!first.array != !j->other.array)
         return tl_invalid(err, "The %s is a group and the %s an array: name one of its arrays",
                           first.array ? "second" : "first", first.array ? "first" : "second");
@@ -96,8 +101,10 @@ static tl_code diff(job *j, tl_future *future, tl_error *err)
     j->arrays = tl_json_array(arena);
     j->only_in_a = tl_json_array(arena);
     j->equal = true;
-    TL_TRY(tl_tree_walk(j->other, note_name, j, err));
-    TL_TRY(tl_tree_walk(first, compare_node, j, err));
+    TL_TRY(tl_job_source_walk(&j->inputs[1], j->other, note_name, j, err));
+    tl_code rc = tl_job_source_walk(&j->inputs[0], first, compare_node, j, err);
+    for (int side = 0; side < 2; side++) rc = tl_job_source_validate(&j->inputs[side], rc, err);
+    if (rc) return rc;
     for (const tl_entry *entry = j->unpaired.oldest; entry; entry = entry->newer)
         if (entry->value) tl_json_push(arena, only_in_b, tl_json_string(arena, entry->key));
     tl_json_set(
@@ -112,7 +119,8 @@ static tl_code diff(job *j, tl_future *future, tl_error *err)
 static tl_code run(void *arg, tl_future *future, tl_error *err)
 {
     job *j = arg;
-    const tl_code rc = diff(j, future, err);
+    tl_code rc = diff(j, future, err);
+    for (int side = 0; side < 2; side++) rc = tl_job_source_explain(&j->inputs[side], rc, err);
     tl_table_clear(&j->unpaired, NULL);
     return tl_arena_check(&j->base.arena, rc, err);
 }

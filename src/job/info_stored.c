@@ -90,10 +90,11 @@ static tl_code take_key(void *arg, const char *key, tl_error *err)
     return ++t->count == BATCH ? measure_batch(t, err) : TL_OK;
 }
 
-static tl_code measure_keys(tally *t, tl_error *err)
+static tl_code measure_keys(tally *t, const char *metadata_key, tl_error *err)
 {
     if (!can_afford(t, REQUESTS_PER_LISTING)) return TL_OK;
-    const tl_code rc = tl_kv_list(t->store, t->description->prefix, &(tl_lister){take_key, t}, err);
+    const tl_code rc = tl_kv_list_checked(t->store, t->description->prefix, metadata_key,
+                                          &(tl_lister){take_key, t}, err);
     t->gave_up |= !t->effort->insists && (rc == TL_UNIMPLEMENTED || rc == TL_PERMISSION_DENIED);
     if (t->gave_up) t->effort->measures = false;
     if (t->gave_up || rc) return t->gave_up ? TL_OK : rc;
@@ -148,7 +149,8 @@ tl_code tl_measure(const tl_array *array, tl_effort *effort, tl_footprint *out, 
     t->description = description;
     t->effort = effort;
     t->total = out;
-    tl_code rc = driver->format->load ? measure_file(t, err) : measure_keys(t, err);
+    tl_code rc =
+        driver->format->load ? measure_file(t, err) : measure_keys(t, driver->metadata_key, err);
     out->is_known = !t->gave_up;
     rc = tl_arena_finish(&t->arena, rc, err);
     tl_description_release(description);

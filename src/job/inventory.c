@@ -21,22 +21,74 @@ static tl_code note_key(void *arg, const char *key, tl_error *err)
     return l->keys.failed || l->arena->failed ? tl_no_memory(err) : TL_OK;
 }
 
-tl_code tl_list_keys(tl_arena *arena, const tl_kvstore *store, const char *prefix, tl_key_list *out,
-                     tl_error *err)
+/* `rc` is the outcome of the listing. */
+static tl_code sort_keys(listing *l, const tl_kvstore *store, tl_code rc, tl_key_list *out,
+                         tl_error *err)
 {
-    listing l = {arena};
     *out = (tl_key_list){0};
-    tl_code rc = tl_kv_list(store, prefix, &(tl_lister){note_key, &l, false}, err);
     /* A bucket may let anyone read, but not list. */
     const bool refused =
         rc == TL_UNIMPLEMENTED || (rc == TL_PERMISSION_DENIED && tl_kv_is_far(store));
-    const size_t count = l.keys.length / sizeof(char *);
-    if (!rc) rc = note_key(&l, "", err);
-    TL_TRY(tl_arena_adopt(arena, l.keys.data, free, err));
-    if (rc) return refused ? TL_OK : tl_kv_wrap(store, prefix, "listing", rc, err);
-    qsort(l.keys.data, count, sizeof(char *), tl_compare_names);
-    *out = (tl_key_list){count, (const char *const *)(void *)l.keys.data};
+    const size_t count = l->keys.length / sizeof(char *);
+    if (!rc) rc = note_key(l, "", err);
+    TL_TRY(tl_arena_adopt(l->arena, l->keys.data, free, err));
+    if (rc) return refused ? TL_OK : tl_kv_wrap(store, "", "listing", rc, err);
+    qsort(l->keys.data, count, sizeof(char *), tl_compare_names);
+    *out = (tl_key_list){count, (const char *const *)(void *)l->keys.data};
     return TL_OK;
+}
+
+tl_code tl_list_keys(tl_arena *arena, const tl_kvstore *store, const char *witness,
+                     tl_key_filter filter, tl_key_list *out, tl_error *err)
+{
+    listing l = {arena};
+    const tl_code rc = tl_read_set_list(store, "", witness, filter,
+                                        &(tl_lister){.found = note_key, .arg = &l}, err);
+    return sort_keys(&l, store, rc, out, err);
+}
+
+typedef struct region {
+    tl_description *description;
+    tl_box box;
+} region;
+
+static bool is_chunk_in(const void *arg, const char *key)
+{
+    const region *r = arg;
+    int64_t cell[TL_MAX_RANK];
+    tl_box box;
+    if (!r->description->format->cell_of(r->description, key, cell)) return false;
+    tl_grid_cell_box(&r->description->grid, cell, &box);
+    return tl_box_intersects(&box, &r->box);
+}
+
+static void free_region(void *arg)
+{
+    tl_description_release(((region *)arg)->description);
+    free(arg);
+}
+
+tl_code tl_list_chunks(const tl_chunked *driver, const tl_description *description,
+                       const tl_box *within, const tl_lister *lister, tl_error *err)
+{
+    region *r = malloc(sizeof *r);
+    if (!r) return tl_no_memory(err);
+    *r = (region){.description = (tl_description *)description, .box = *within};
+    tl_ref(&r->description->refs);
+    /* A listing that covers the metadata spares a request. */
+    const bool widens = tl_kv_is_far(driver->base.kvstore) && !description->format->collection;
+    const char *prefix = widens ? "" : description->prefix;
+    return tl_read_set_list(
+        driver->base.kvstore, prefix, driver->metadata_key,
+        (tl_key_filter){.accepts = is_chunk_in, .arg = r, .release = free_region}, lister, err);
+}
+
+tl_code tl_inventory_list(tl_arena *arena, tl_inventory *inventory, tl_error *err)
+{
+    listing l = {arena};
+    const tl_code rc = tl_list_chunks(inventory->driver, inventory->description, inventory->within,
+                                      &(tl_lister){.found = note_key, .arg = &l}, err);
+    return sort_keys(&l, inventory->driver->base.kvstore, rc, &inventory->keys, err);
 }
 
 bool tl_inventory_clip(const tl_inventory *inventory, tl_box *box)
@@ -55,6 +107,15 @@ tl_code tl_inventory_settle(const tl_inventory *inventory, const tl_stored_chunk
     if (!code || !inventory->failed) return code;
     err->code = code;
     return inventory->failed(inventory->arg, chunk->options->key, &chunk->box, err);
+}
+
+tl_code tl_inventory_settle_absent(const tl_inventory *inventory, const tl_stored_chunk *chunk,
+                                   tl_error *err)
+{
+    if (!inventory->wants_all) return TL_OK;
+    return tl_inventory_settle(
+        inventory, chunk,
+        tl_fail(err, TL_DATA_LOSS, "The chunk is missing, and this array stores every chunk"), err);
 }
 
 /* One cell of the grid. */
@@ -115,6 +176,8 @@ static tl_code visit_place(void *arg, const tl_place *place, bool is_spread, tl_
         rc = tl_inventory_settle(inventory, &chunk, rc, err);
     else if (object)
         rc = tl_inventory_unpack(inventory, &chunk, err);
+    else if (!is_spread)
+        rc = tl_inventory_settle_absent(inventory, &chunk, err);
     tl_scratch_release(&space);
     tl_object_release(object);
     return rc;

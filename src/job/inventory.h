@@ -3,11 +3,17 @@
 #define TL_JOB_INVENTORY_H
 
 #include "array/chunked.h"
+#include "kv/read_set.h"
 
-/* The sorted keys that start with `prefix`, held by the arena. `out->keys` is NULL if the store
- * cannot be listed. */
-tl_code tl_list_keys(tl_arena *arena, const tl_kvstore *store, const char *prefix, tl_key_list *out,
-                     tl_error *err);
+/* The sorted keys of the store, held by the arena, as from tl_read_set_list. `out->keys` is NULL if
+ * the store cannot be listed. */
+tl_code tl_list_keys(tl_arena *arena, const tl_kvstore *store, const char *witness,
+                     tl_key_filter filter, tl_key_list *out, tl_error *err);
+
+/* Lists the keys of an array's chunks, among others, for a job that takes the chunks in `within`
+ * that are not listed for absent. */
+tl_code tl_list_chunks(const tl_chunked *driver, const tl_description *description,
+                       const tl_box *within, const tl_lister *lister, tl_error *err);
 
 /* The smallest unit that is stored by itself: a whole object, or a chunk of a shard. */
 typedef struct tl_stored_chunk {
@@ -28,6 +34,7 @@ typedef struct tl_inventory {
     size_t skipped;
     const tl_box *within; /* Optional. Objects that lie outside it are passed over. */
     bool wants_bytes;
+    bool wants_all; /* A chunk that is absent is a failure. It needs `keys.keys` to be NULL. */
     tl_code (*chunk)(void *arg, const tl_stored_chunk *chunk, tl_error *err);
     /* Optional. Sees the whole of an object before its chunks. */
     tl_code (*object)(void *arg, const char *key, tl_stored whole, tl_error *err);
@@ -37,7 +44,19 @@ typedef struct tl_inventory {
     void *arg;
 } tl_inventory;
 
+/* Sets `keys`, given `within`, as tl_list_keys does. */
+tl_code tl_inventory_list(tl_arena *arena, tl_inventory *inventory, tl_error *err);
+
 tl_code tl_inventory_take(const tl_inventory *inventory, tl_error *err);
+
+/* Decodes a chunk that has its bytes, to find damage (inventory_decode.c). */
+tl_code tl_stored_chunk_decode(const tl_stored_chunk *chunk, tl_error *err);
+
+/* The same for all chunks in the object of a place, which holds those of `cell`. Chunks that are
+ * neither compressed nor have a checksum can show only a wrong length, and are not read. */
+tl_code tl_stored_object_check(tl_chunked *driver, const tl_description *description,
+                               const int64_t *cell, const tl_place *place, bool is_spread,
+                               tl_stored stored, tl_error *err);
 
 /* ---- Between inventory.c and inventory_shards.c ---- */
 
@@ -47,6 +66,10 @@ bool tl_inventory_clip(const tl_inventory *inventory, tl_box *box);
 /* Offers a failure to `failed`, and returns the outcome. */
 tl_code tl_inventory_settle(const tl_inventory *inventory, const tl_stored_chunk *chunk,
                             tl_code code, tl_error *err);
+
+/* The same for a chunk that is absent, which is a failure only with `wants_all`. */
+tl_code tl_inventory_settle_absent(const tl_inventory *inventory, const tl_stored_chunk *chunk,
+                                   tl_error *err);
 
 /* Visits a chunk, or if it is a shard, the chunks in it. Failures are settled. */
 tl_code tl_inventory_unpack(const tl_inventory *inventory, const tl_stored_chunk *chunk,

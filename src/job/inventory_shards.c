@@ -106,13 +106,18 @@ static tl_code read_index(contents *c, tl_error *err)
     const tl_shard *shard = (const tl_shard *)c->whole->codec;
     tl_shard_index *index;
     TL_TRY(tl_shard_index_load(shard, c->whole->options, c->whole->stored, &index, err));
-    for (int64_t i = 0; i < shard->entry_count; i++) {
+    tl_code rc = TL_OK;
+    for (int64_t i = 0; !rc && i < shard->entry_count; i++) {
         const tl_shard_entry entry = index->entries[i];
         const tl_shard_value value = {(uint64_t)i, (int64_t)entry.offset, (int64_t)entry.size};
-        if (!tl_entry_is_absent(entry)) tl_builder_add(&c->values, &value, sizeof value);
+        tl_stored_chunk absent;
+        if (!tl_entry_is_absent(entry))
+            tl_builder_add(&c->values, &value, sizeof value);
+        else if (c->inventory->wants_all && locate(c, value.id, &absent))
+            rc = tl_inventory_settle_absent(c->inventory, &absent, err);
     }
     tl_shard_index_release(index);
-    return TL_OK;
+    return rc;
 }
 
 /* A reader looks for a chunk only where its id says, so any other is lost. */

@@ -105,17 +105,16 @@ static tl_code choose_stored(tl_blocks *blocks, tl_chunked *driver, const tl_tra
     tl_description *description = tl_chunked_current(driver);
     TL_TRY(tl_arena_adopt(arena, description, tl_description_release, err));
     tl_box reach;
+    tl_transform_reach(t, &reach);
     marking m = {blocks, t};
     tl_inventory inventory = {driver, description, .within = &reach, .chunk = mark, .arg = &m};
     if (description->format->cell_of && driver->fill_missing && !description->codec->fill_strides &&
         is_worth_listing(blocks, description, t))
-        TL_TRY(
-            tl_list_keys(arena, driver->base.kvstore, description->prefix, &inventory.keys, err));
+        TL_TRY(tl_inventory_list(arena, &inventory, err));
     blocks->all = !inventory.keys.keys;
     if (blocks->all) return TL_OK;
     if (description->format->check_store)
         TL_TRY(description->format->check_store(description, driver->base.kvstore, err));
-    tl_transform_reach(t, &reach);
     return tl_inventory_take(&inventory, err);
 }
 

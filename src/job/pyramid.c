@@ -4,8 +4,8 @@
 #include <math.h>
 
 #include "format/formats.h"
-#include "job/job.h"
 #include "job/pyramid.h"
+#include "job/source.h"
 #include "view/view.h"
 
 enum { OME_5, OME_4, VOLUME };
@@ -19,6 +19,7 @@ typedef struct job {
     tl_wanted wanted;
     int format;
     int64_t most_levels; /* 0 to stop at the size of a chunk. */
+    tl_job_source input;
     tl_destination place;
     tl_pyramid pyramid;
     const tl_json *info; /* Of a volume. */
@@ -253,7 +254,7 @@ static tl_code fill_and_publish(job *j, tl_error *err)
     limits->memory = &j->budget;
     const tl_code rc = tl_pyramid_write(p, err);
     limits->memory = usual;
-    if (rc) return rc;
+    TL_TRY(tl_job_source_validate(&j->input, rc, err));
     if (j->format == VOLUME) return tl_node_publish(&j->place, "", j->info, NULL, err);
     const tl_json *attributes =
         tl_ome_attributes(p, j->format == OME_4 ? "0.4" : "0.5", name_of(j));
@@ -304,7 +305,10 @@ static tl_code build(job *j, tl_future *future, tl_error *err)
     tl_json *summary;
     *p = (tl_pyramid){arena, .warnings = tl_json_array(arena), .place = &j->place};
     TL_TRY(read_options(j, err));
-    TL_TRY(tl_tree_open(arena, j->source, j->base.context, j->base.safety, &root, err));
+    TL_TRY(tl_job_source_init(&j->base, &j->input, err));
+    TL_TRY(tl_tree_open(arena, j->source, j->input.context, j->base.safety, &root, err));
+    if (root.array)
+        TL_TRY(tl_job_source_admit(&j->input, &(tl_node){.name = "", .member = root}, err));
     TL_TRY(tl_pyramid_read_source(p, root, j->options, err));
     const tl_driver *source = p->source.array->driver;
     j->budget.limit = j->wanted.memory        ? j->wanted.memory
@@ -329,7 +333,8 @@ static tl_code build(job *j, tl_future *future, tl_error *err)
 static tl_code run(void *arg, tl_future *future, tl_error *err)
 {
     job *j = arg;
-    return tl_arena_check(&j->base.arena, build(j, future, err), err);
+    return tl_arena_check(&j->base.arena,
+                          tl_job_source_explain(&j->input, build(j, future, err), err), err);
 }
 
 tl_future *tl_pyramid_async(const char *source, const char *target, const char *options,

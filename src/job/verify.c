@@ -168,13 +168,22 @@ static tl_code open_manifest(survey *s, const char *named, tl_error *err)
     return tl_arena_adopt(s->arena, file, release_store, err);
 }
 
+static bool is_data(const void *arg, const char *key)
+{
+    return !tl_ends_with(key, TL_PRIVATE_SUFFIX) && !strstr(key, TL_PRIVATE_SUFFIX "/") &&
+           !tl_is_manifest_key(key);
+}
+
 /* Leaves out private keys, and a manifest that the caller put among the data. */
-static tl_code list_root(survey *s, tl_error *err)
+static tl_code list_root(survey *s, tl_member source, tl_error *err)
 {
     tl_records *records = &s->job->records;
     tl_site root, file = {"", ""};
     tl_key_list all;
-    TL_TRY(tl_list_keys(s->arena, records->root, "", &all, err));
+    const char *witness =
+        source.array ? ((tl_chunked *)source.array->driver)->metadata_key : s->format->group_key;
+    TL_TRY(tl_list_keys(s->arena, records->root, witness, (tl_key_filter){.accepts = is_data}, &all,
+                        err));
     if (!all.keys && s->job->record)
         return tl_fail(err, TL_FAILED_PRECONDITION, "%s cannot be listed, so it cannot be recorded",
                        tl_kv_show(records->root, "").text);
@@ -225,16 +234,17 @@ static tl_code find_root(survey *s, tl_member *source, tl_error *err)
 static tl_code find_subjects(survey *s, const char *manifest, tl_error *err)
 {
     tl_verification *job = s->job;
-    tl_context *context = job->base.context;
     tl_member source;
+    TL_TRY(tl_job_source_init(&job->base, &job->input, err));
+    tl_context *context = job->input.context;
     TL_TRY(tl_tree_open(s->arena, job->source, context, TL_IGNORE_CONSOLIDATED, &source, err));
     TL_TRY(find_root(s, &source, err));
     TL_TRY(open_manifest(s, manifest, err));
-    if (!s->is_file) TL_TRY(list_root(s, err));
+    if (!s->is_file) TL_TRY(list_root(s, source, err));
     /* Only the consolidated metadata can then name the members. */
     if (source.group && !s->is_file && !job->records.keys.keys)
         TL_TRY(tl_tree_open(s->arena, job->source, context, 0, &source, err));
-    TL_TRY(tl_tree_walk(source, add_node, s, err));
+    TL_TRY(tl_job_source_walk(&job->input, source, add_node, s, err));
     if (s->is_file) TL_TRY(list_files(s, err));
     if (source.group && !s->is_file) TL_TRY(tl_find_orphans(job, s->format, &s->groups, err));
     job->records.arrays = (const void *)s->folders.data;
@@ -248,6 +258,16 @@ static tl_code check_subject(void *subjects, int64_t index, tl_error *err)
     return tl_subject_check((tl_subject *)subjects + index, err);
 }
 
+/* The manifests lie in the source, which is not held to a version while they change. */
+static tl_code store_records(tl_verification *job, tl_error *err)
+{
+    tl_scope scope;
+    tl_read_set_enter(&scope, NULL);
+    const tl_code rc = tl_records_store(&job->records, err);
+    tl_scope_leave(&scope);
+    return rc;
+}
+
 static tl_code check(survey *s, tl_json *report, tl_error *err)
 {
     tl_verification *job = s->job;
@@ -258,9 +278,10 @@ static tl_code check(survey *s, tl_json *report, tl_error *err)
     TL_TRY(tl_parallel_for((int64_t)count, 4 * TL_MIB, check_subject, subjects, err));
     bool same;
     TL_TRY(tl_compare_keys(job, report, &same, err));
+    TL_TRY(tl_job_source_validate(&job->input, TL_OK, err));
     tl_sort_damage(job);
     const bool sound = !tl_json_count(job->damaged);
-    if (job->record && sound) TL_TRY(tl_records_store(&job->records, err));
+    if (job->record && sound) TL_TRY(store_records(job, err));
     tl_json *unprotected = tl_json_array(arena);
     for (const tl_subject *subject = subjects; subject < subjects + count; subject++)
         if (subject->lacks_checksum && !tl_records_cover(&job->records, subject->path))
@@ -304,7 +325,9 @@ static tl_code run(void *arg, tl_future *future, tl_error *err)
     survey s = {job, &job->base.arena};
     job->records.arena = s.arena;
     job->damaged = tl_json_array(&job->findings);
-    const tl_code rc = job->damaged ? verify(&s, future, err) : tl_no_memory(err);
+    const tl_code rc = job->damaged
+                           ? tl_job_source_explain(&job->input, verify(&s, future, err), err)
+                           : tl_no_memory(err);
     free(s.subjects.data);
     free(s.folders.data);
     tl_table_clear(&s.files, NULL);

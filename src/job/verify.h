@@ -3,13 +3,14 @@
 #define TL_JOB_VERIFY_H
 
 #include "job/inventory.h"
-#include "job/job.h"
 #include "job/manifest.h"
+#include "job/source.h"
 
 typedef struct tl_verification {
     tl_job base;
     const char *source, *options;
     bool record;
+    tl_job_source input;
     tl_records records;
     _Atomic int64_t chunks, bytes;
     /* Under the lock. */

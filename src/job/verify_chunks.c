@@ -2,13 +2,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "base/buffer.h"
 #include "base/lock.h"
-#include "codec/gzipped.h"
 #include "job/verify.h"
-
-/* An uncompressed chunk is read in pieces of this size, however large it is. */
-#define PIECE_BYTES (8 * TL_MIB)
 
 bool tl_is_damage(const tl_error *err)
 {
@@ -78,57 +73,14 @@ static void advance(tl_subject *subject, int64_t bytes)
     tl_work_advance(tl_clamp(atomic_fetch_sub(&subject->bytes_left, bytes), 0, bytes));
 }
 
-/* Reads a box that counts from the chunk's start, into memory that has the chunk's own order. */
-static tl_code decode_box(const tl_stored_chunk *chunk, tl_stored stored, const tl_box *box,
-                          tl_error *err)
-{
-    const tl_codec *codec = chunk->codec;
-    int64_t shape[TL_MAX_RANK], strides[TL_MAX_RANK];
-    tl_temporary space;
-    tl_selection selection;
-    for (int i = 0; i < box->rank; i++) shape[i] = box->shape[codec->order[i]];
-    TL_TRY(tl_temporary_create(&space, codec->dtype, box->rank, shape, err));
-    for (int i = 0; i < box->rank; i++) strides[codec->order[i]] = space.buffer.strides[i];
-    tl_selection_of_box(box, strides, &selection);
-    const tl_code rc =
-        codec->ops->read(codec, chunk->options, stored, &selection, space.buffer.data, err);
-    tl_temporary_release(&space);
-    return rc;
-}
-
-static tl_code decode(const tl_stored_chunk *chunk, tl_stored stored, tl_box box, tl_error *err)
-{
-    const tl_codec *codec = chunk->codec;
-    if (!codec->addressable || tl_product(box.rank, box.shape, codec->dtype->size) <= PIECE_BYTES)
-        return decode_box(chunk, stored, &box, err);
-    int i = 0;
-    while (i < box.rank && box.shape[codec->order[i]] == 1) i++;
-    if (i == box.rank) return decode_box(chunk, stored, &box, err);
-    const int d = codec->order[i];
-    const int64_t extent = box.shape[d];
-    box.shape[d] = extent / 2;
-    TL_TRY(decode(chunk, stored, box, err));
-    TL_TRY(tl_work_check(err));
-    box.origin[d] += extent / 2;
-    box.shape[d] = extent - extent / 2;
-    return decode(chunk, stored, box, err);
-}
-
 static tl_code check_chunk(void *arg, const tl_stored_chunk *chunk, tl_error *err)
 {
     tl_subject *subject = arg;
-    tl_box box = chunk->box;
-    tl_stored stored = chunk->stored;
-    tl_scratch unpacked = {0};
-    memset(box.origin, 0, sizeof box.origin);
+    const tl_box box = chunk->box;
     subject->job->chunks++;
-    if (subject->description->format->load) subject->job->bytes += stored.size;
+    if (subject->description->format->load) subject->job->bytes += chunk->stored.size;
     if (!chunk->codec->has_checksum && !chunk->gzipped_limit) subject->lacks_checksum = true;
-    tl_code rc = TL_OK;
-    if (chunk->gzipped_limit)
-        rc = tl_gunzip(stored, chunk->gzipped_limit, TL_LIMIT_CHUNK_BYTES, &unpacked, &stored, err);
-    if (!rc) rc = decode(chunk, stored, box, err);
-    tl_scratch_release(&unpacked);
+    const tl_code rc = tl_stored_chunk_decode(chunk, err);
     advance(subject, tl_min(tl_product(box.rank, box.shape, chunk->codec->dtype->size), TL_GIB));
     return rc;
 }
@@ -159,11 +111,13 @@ tl_code tl_subject_check(tl_subject *subject, tl_error *err)
     const tl_description *description = subject->description;
     if (description->format->check_store)
         TL_TRY(description->format->check_store(description, subject->driver->base.kvstore, err));
+    const bool wants_all = !subject->driver->fill_missing;
     const tl_inventory inventory = {.driver = subject->driver,
                                     .description = description,
-                                    .keys = subject->keys,
+                                    .keys = wants_all ? (tl_key_list){0} : subject->keys,
                                     .skipped = strlen(subject->path),
                                     .wants_bytes = true,
+                                    .wants_all = wants_all,
                                     .chunk = check_chunk,
                                     .object = check_object,
                                     .failed = note_failure,

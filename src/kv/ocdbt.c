@@ -1,8 +1,10 @@
 /* The `ocdbt` store: opening one, and reading from one version of it. */
 #include <inttypes.h>
+#include <stdlib.h>
 
 #include "base/lock.h"
 #include "kv/ocdbt_parts.h"
+#include "kv/read_set.h"
 
 /* The version that all reads of one domain see, for the length of an `isolate`. */
 typedef struct pin {
@@ -26,15 +28,10 @@ void tl_ocdbt_unpin(const tl_ocdbt *db)
     for (pin *p; (p = find_pin(db));) p->has_ended = true;
 }
 
-/* The version to read. Where there is no database it is an empty one. */
-static tl_code choose_version(tl_ocdbt *db, tl_arena *arena, tl_ocdbt_version *out, tl_error *err)
+/* The version that the spec names. Where there is no database it is an empty one. */
+static tl_code load_version(tl_ocdbt *db, tl_arena *arena, tl_ocdbt_version *out, tl_error *err)
 {
-    const pin *pinned = find_pin(db);
     tl_ocdbt_manifest *manifest;
-    if (pinned) {
-        *out = pinned->version;
-        return TL_OK;
-    }
     TL_TRY(tl_ocdbt_manifest_load(db, &manifest, NULL, err));
     const tl_code rc = tl_ocdbt_find_version(db, manifest, db->version, arena, out, err);
     tl_ocdbt_manifest_release(manifest);
@@ -45,11 +42,51 @@ static tl_code choose_version(tl_ocdbt *db, tl_arena *arena, tl_ocdbt_version *o
                    tl_json_str(wanted) ? "" : "v", wanted->text);
 }
 
+typedef struct kept_version {
+    tl_arena arena;
+    tl_ocdbt_version version;
+} kept_version;
+
+static void free_version(void *arg)
+{
+    tl_arena_free(&((kept_version *)arg)->arena);
+    free(arg);
+}
+
+/* A job reads the version that it first met, however long it runs. */
+static tl_code version_of_job(tl_ocdbt *db, tl_ocdbt_version *out, tl_error *err)
+{
+    tl_read_set *set = db->kv.read_set;
+    kept_version *kept;
+    while (!(kept = tl_read_set_pinned(set, db->domain))) {
+        if (!(kept = calloc(1, sizeof *kept))) return tl_no_memory(err);
+        const tl_code rc = load_version(db, &kept->arena, &kept->version, err);
+        if (rc) free_version(kept);
+        TL_TRY(rc ? rc : tl_read_set_pin(set, db->domain, kept, free_version, err));
+    }
+    *out = kept->version;
+    return TL_OK;
+}
+
+static bool is_pinned(const tl_kv *kv)
+{
+    return kv->read_set || find_pin((const tl_ocdbt *)kv);
+}
+
+static tl_code choose_version(tl_ocdbt *db, tl_arena *arena, tl_ocdbt_version *out, tl_error *err)
+{
+    if (db->kv.read_set) return version_of_job(db, out, err);
+    const pin *pinned = find_pin(db);
+    if (!pinned) return load_version(db, arena, out, err);
+    *out = pinned->version;
+    return TL_OK;
+}
+
 static tl_code isolate(tl_kv *kv, const char *path, _Atomic int64_t *seen, tl_step reads, void *arg,
                        tl_error *err)
 {
     tl_ocdbt *db = (tl_ocdbt *)kv;
-    if (find_pin(db)) return reads(arg, err);
+    if (is_pinned(kv)) return reads(arg, err);
     tl_arena arena = {0};
     pin own = {tl_scope_get(&pins), db->domain};
     tl_code rc = choose_version(db, &arena, &own.version, err);
@@ -229,6 +266,7 @@ const tl_kv_ops tl_ocdbt_store = {
     .locate = locate,
     .begin_commit = tl_ocdbt_begin_commit,
     .isolate = isolate,
+    .is_pinned = is_pinned,
     .prefers_commits = true,
     .shares_values = true,
     .marker = TL_OCDBT_MANIFEST,

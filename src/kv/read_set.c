@@ -44,7 +44,7 @@ struct tl_read_set {
     tl_builder store_list, listings; /* Pointers to store_reads, and to listings. */
     tl_key_text changed;
     atomic_bool has_changed;
-    bool is_validated;
+    bool is_marked, grew_since_mark, is_validated;
 };
 
 static const char scope_key;
@@ -214,6 +214,10 @@ static store_reads *record(tl_read_set *set, tl_kv *kv, const char *key, slot *f
         if (!append_key(reads, key)) return NULL;
         *found = *first;
         reads->count++;
+        set->grew_since_mark |= set->is_marked;
+    } else if (set->is_marked && kv->ops->assume) {
+        /* Not so for a file, which may yet be changed in place while it is open. */
+        found->is_valid = true;
     }
     *first = *found;
     return reads;
@@ -223,11 +227,14 @@ static tl_code is_current(const store_reads *reads, const char *key, slot then, 
                           bool *out, tl_error *err)
 {
     const tl_access access = request == WHOLE ? TL_ACCESS_WHOLE : (tl_access){.size = request};
+    tl_kvstore *file; /* A path may have parts that a key may not, such as "..". */
     tl_object *object;
     tl_scope scope;
+    TL_TRY(tl_kvstore_with_path(reads->root, key, &file, err));
     tl_read_set_enter(&scope, NULL);
-    const tl_code rc = tl_kv_open(reads->root, key, access, &object, err);
+    const tl_code rc = tl_kv_open(file, "", access, &object, err);
     tl_scope_leave(&scope);
+    tl_kvstore_release(file);
     *out = version_in(reads->root->kv, object) == then.version;
     tl_object_release(object);
     return rc;
@@ -255,13 +262,17 @@ tl_code tl_read_set_add(tl_read_set *set, tl_kv *kv, const char *key, tl_access 
     return same ? TL_OK : note_change(set, reads->root, key, err);
 }
 
+void tl_read_set_mark(tl_read_set *set)
+{
+    set->is_marked = true;
+}
+
 /* ---- Listings ---- */
 
 static tl_code pass_on(void *arg, const char *key, tl_error *err)
 {
     listing *l = arg;
-    if (!l->filter.accepts(l->filter.arg, key)) return TL_OK;
-    l->digest += hash_of(key);
+    if (l->set && l->filter.accepts(l->filter.arg, key)) l->digest += hash_of(key);
     return l->lister.found(l->lister.arg, key, err);
 }
 
@@ -285,9 +296,10 @@ tl_code tl_read_set_list(const tl_kvstore *store, const char *prefix, const char
                    .prefix = memcpy(l + 1, prefix, strlen(prefix) + 1),
                    .filter = filter,
                    .lister = *lister};
-    tl_code rc = tl_kv_list_checked(
-        store, prefix, witness,
-        &(tl_lister){.found = pass_on, .arg = l, .shallow = lister->shallow}, err);
+    tl_lister digesting = *lister;
+    digesting.found = pass_on;
+    digesting.arg = l;
+    tl_code rc = tl_kv_list_checked(store, prefix, witness, &digesting, err);
     if (rc || !set) {
         free_listing(l);
         return rc;
@@ -353,8 +365,10 @@ static tl_code validate_listing(void *arg, int64_t index, tl_error *err)
 {
     tl_read_set *set = arg;
     listing *l = ((listing **)(void *)set->listings.data)[index];
-    const tl_lister lister = {
-        .found = relist_key, .arg = l, .shallow = l->lister.shallow, .generation = &l->generation};
+    tl_lister lister = l->lister;
+    lister.found = relist_key;
+    lister.arg = l;
+    lister.generation = &l->generation;
     TL_TRY(tl_kv_wrap(l->store, l->prefix, "listing", tl_kv_list(l->store, l->prefix, &lister, err),
                       err));
     return l->digest ? note_change(set, l->store, l->prefix, err) : TL_OK;
@@ -442,6 +456,11 @@ static tl_code validate(tl_read_set *set, tl_error *err)
 {
     if (set->arena.failed || set->store_list.failed || set->listings.failed)
         return tl_no_memory(err);
+    /* A key that was first read later says nothing about the moment of the mark. */
+    for (const tl_entry *e = set->stores.oldest; e && set->grew_since_mark; e = e->newer) {
+        store_reads *reads = e->value;
+        for (size_t i = 0; i < reads->capacity; i++) reads->slots[i].is_valid = false;
+    }
     tl_scope scope;
     tl_read_set_enter(&scope, NULL);
     tl_code rc = tl_parallel_for((int64_t)(set->listings.length / sizeof(listing *)), TL_MIB,

@@ -25,6 +25,10 @@ tl_read_set *tl_read_set_of(const tl_kv *kv);
 tl_code tl_read_set_add(tl_read_set *set, tl_kv *kv, const char *key, tl_access access,
                         const tl_object *object, tl_error *err);
 
+/* Call it while nothing reads, once all keys have been looked at. A remote key that is read again
+ * after this was current at this moment, so that its validation costs nothing. */
+void tl_read_set_mark(tl_read_set *set);
+
 /* The keys of a listing that an operation depends on. It takes the others for absent. */
 typedef struct tl_key_filter {
     bool (*accepts)(const void *arg, const char *key);
@@ -32,8 +36,8 @@ typedef struct tl_key_filter {
     void (*release)(void *arg); /* Optional. Called once, even if the listing fails. */
 } tl_key_filter;
 
-/* tl_kv_list_checked for the keys that the filter accepts. If the store is attached to a set, that
- * also checks that no such key comes or goes. */
+/* tl_kv_list_checked. If a set records the store's reads, it also checks that no key comes or goes
+ * which the filter accepts. */
 tl_code tl_read_set_list(const tl_kvstore *store, const char *prefix, const char *witness,
                          tl_key_filter filter, const tl_lister *lister, tl_error *err);
 

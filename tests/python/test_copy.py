@@ -276,14 +276,14 @@ def test_a_marker_of_missing_text_has_no_place_in_zarr3(tmp_path):
         ({"compressors": zarr.codecs.ZstdCodec(checksum=True), "shards": (8, 8)}, {}),
     ],
 )
-def test_matching_chunks_move_without_decoding(tmp_path, source, options):
+def test_matching_chunks_move_unless_they_are_damaged(tmp_path, source, options):
     zarr.create_array(tmp_path / "a", data=ramp(15, 16), chunks=(4, 8), **source)
     assert copy(tmp_path / "a", tmp_path / "b", **options)["bytes_moved"] == 15 * 16 * 2
     assert_same_bits(zarr.load(tmp_path / "b"), ramp(15, 16))
     victim = next(name for name in files(tmp_path / "a") if name[-1] == "1")
     (tmp_path / "a" / victim).write_bytes(b"no codec reads this")
-    copy(tmp_path / "a", tmp_path / "c", **options)
-    assert b"no codec reads this" in contents(tmp_path / "c").values()
+    with pytest.raises(ValueError, match=f"(DATA_LOSS|FAILED_PRECONDITION).*a/{victim}"):
+        copy(tmp_path / "a", tmp_path / "c", **options)
 
 
 @pytest.mark.parametrize(

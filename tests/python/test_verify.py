@@ -114,7 +114,8 @@ def test_on_a_web_server_that_cannot_list(path, serve):
     server = serve(respond)
     report = tl.verify(server.url)
     assert (report["ok"], report["compared"], report["chunks"]) == (True, True, 12)
-    assert [request.path for request in server.log].count("/b/1.1") == 1
+    ranges = [request.headers["Range"] for request in server.log if request.path == "/b/1.1"]
+    assert ranges[1:] == ["bytes=0-0"]  # One download, and the check that it is still current.
     (path / "b/0.1").unlink()
     (path / "c/1.1").write_bytes(b"short")
     report = tl.verify(server.url)
