@@ -5,6 +5,7 @@
 #include "tensorlith/array.h"
 #include "tensorlith/batch.h"
 #include "tensorlith/buffer.h"
+#include "tensorlith/cast.h"
 #include "tensorlith/checkpoint.h"
 #include "tensorlith/common.h"
 #include "tensorlith/context.h"

@@ -129,13 +129,31 @@ static PyObject *read_into(Array *self, PyObject *out, tl_batch *batch)
     return future_of_read(started, out);
 }
 
-/* The result is `out`, not the ndarray through which it is filled. */
-static PyObject *read_into_any(Array *self, PyObject *out, tl_batch *batch)
+PyObject *lend_target(PyObject *out)
 {
-    PyObject *view = lend_target(out), *future = view ? read_into(self, view, batch) : NULL;
-    if (future && view != out && !(((Future *)future)->convert = always(out))) Py_CLEAR(future);
-    Py_XDECREF(view);
+    const bool is_plain = PyArray_CheckExact(out) && PyArray_ISWRITEABLE((PyArrayObject *)out) &&
+                          PyArray_ISONESEGMENT((PyArrayObject *)out);
+    if (is_plain || out == Py_None) return Py_NewRef(out);
+    return PyObject_CallFunctionObjArgs(hooks[HOOK_TARGET_OF], out, NULL);
+}
+
+PyObject *give_back_target(PyObject *future, PyObject *target, PyObject *out)
+{
+    if (future && target != out && !(((Future *)future)->convert = always(out))) Py_CLEAR(future);
+    Py_DECREF(target);
     return future;
+}
+
+static PyObject *read_into_any(Array *self, PyObject *out, const char *order, tl_batch *batch)
+{
+    PyObject *target = lend_target(out), *future = NULL;
+    if (!target) return NULL;
+    if (order && !PyArray_CHKFLAGS((PyArrayObject *)target,
+                                   *order == 'F' ? NPY_ARRAY_F_CONTIGUOUS : NPY_ARRAY_C_CONTIGUOUS))
+        PyErr_Format(PyExc_TypeError, "`order` is '%s', but `out` is not in that order", order);
+    else
+        future = read_into(self, target, batch);
+    return give_back_target(future, target, out);
 }
 
 static PyObject *make_mapped(tl_future *future)
@@ -145,8 +163,9 @@ static PyObject *make_mapped(tl_future *future)
     return view;
 }
 
-static PyObject *read_in_place(Array *self, PyObject *out)
+static PyObject *read_in_place(Array *self, PyObject *out, const char *order)
 {
+    if (order) return PyErr_Format(PyExc_TypeError, "`order` needs a copy, but `copy` is false");
     if (out != Py_None)
         return PyErr_Format(PyExc_TypeError, "`out` needs a copy, but `copy` is false");
     tl_future *started;
@@ -159,7 +178,7 @@ static PyObject *read_in_place(Array *self, PyObject *out)
 static PyObject *array_read(Array *self, PyObject *args, PyObject *keywords)
 {
     static char *names[] = {"order", "batch", "out", "copy", NULL};
-    const char *order = "C";
+    const char *order = NULL;
     tl_batch *batch = NULL;
     PyObject *out = Py_None, *copy = Py_None;
     if (!PyArg_ParseTupleAndKeywords(args, keywords, "|$zO&OO:read", names, &order, as_batch,
@@ -168,8 +187,8 @@ static PyObject *array_read(Array *self, PyObject *args, PyObject *keywords)
     if (order && strcmp(order, "C") != 0 && strcmp(order, "F") != 0)
         return PyErr_Format(PyExc_TypeError, "`order` must be specified as 'C' or 'F'");
     const int copies = copy == Py_None ? 1 : PyObject_IsTrue(copy);
-    if (copies <= 0) return copies ? NULL : read_in_place(self, out);
-    if (out != Py_None) return read_into_any(self, out, batch);
+    if (copies <= 0) return copies ? NULL : read_in_place(self, out, order);
+    if (out != Py_None) return read_into_any(self, out, order, batch);
     tl_future *started;
     Py_BEGIN_ALLOW_THREADS
     tl_batch_use(batch);
@@ -193,19 +212,34 @@ Future *futures_of_write(tl_future *started, tl_future *copied, PyObject *lent, 
     return commit;
 }
 
+/* An ndarray of the target's own type needs no conversion, and no call into Python. */
+static PyObject *lend_values(Array *target, PyObject *source, tl_buffer *out)
+{
+    const tl_dtype *dtype = tl_array_dtype(target->array);
+    PyArray_Descr *descr = numpy_dtype(dtype);
+    if (!descr) return NULL;
+    PyObject *values =
+        is_ndarray_of(source, descr) && !tl_dtype_holds_strings(dtype)
+            ? Py_NewRef(source)
+            : PyObject_CallFunctionObjArgs(hooks[HOOK_VALUES_FOR], target, source, NULL);
+    PyObject *lent = values ? lend_source(values, dtype, out) : NULL;
+    Py_XDECREF(values);
+    return lent;
+}
+
 /* Starts a write. `*copy` becomes the future that says when the source is free again. */
-static Future *start_write(const tl_array *target, PyObject *source, Future **copy)
+static Future *start_write(Array *target, PyObject *source, Future **copy)
 {
     PyObject *lent = NULL;
     tl_future *started, *copied;
     if (is_array(source)) {
-        started = tl_array_copy_async(target, ((Array *)source)->array);
+        started = tl_array_copy_async(target->array, ((Array *)source)->array);
         copied = tl_future_retain(started);
     } else {
         tl_buffer buffer;
-        lent = lend_source(source, tl_array_dtype(target), &buffer);
+        lent = lend_values(target, source, &buffer);
         if (!lent) return NULL;
-        started = tl_array_write_async(target, &buffer, &copied);
+        started = tl_array_write_async(target->array, &buffer, &copied);
     }
     Future *commit = futures_of_write(started, copied, lent, copy);
     Py_XDECREF(lent);
@@ -219,7 +253,7 @@ static PyObject *array_write(Array *self, PyObject *args, PyObject *keywords)
     if (!PyArg_ParseTupleAndKeywords(args, keywords, "O|$OO:write", names, &source, &batch,
                                      &may_keep))
         return NULL;
-    Future *copy, *commit = start_write(self->array, source, &copy);
+    Future *copy, *commit = start_write(self, source, &copy);
     return commit ? PyObject_CallFunction(hooks[HOOK_WRITE_FUTURES], "NN", copy, commit) : NULL;
 }
 
@@ -230,7 +264,7 @@ static int array_assign(Array *self, PyObject *key, PyObject *source)
         return -1;
     }
     Array *view = (Array *)array_subscript(self, key);
-    Future *copy, *commit = view ? start_write(view->array, source, &copy) : NULL;
+    Future *copy, *commit = view ? start_write(view, source, &copy) : NULL;
     Py_XDECREF((PyObject *)view);
     if (!commit) return -1;
     PyObject *result = future_get(commit);
@@ -253,16 +287,17 @@ static PyObject *array_shape(Array *self, void *unused)
 
 static PyMethodDef methods[] = {
     {"read", METHOD(array_read), METH_VARARGS | METH_KEYWORDS,
-     "read($self, /, *, order='C', batch=None, out=None, copy=True)\n--\n\n"
+     "read($self, /, *, order=None, batch=None, out=None, copy=True)\n--\n\n"
      "Starts reading the view, and returns a Future of a NumPy array.\n\n"
-     "`order` is 'C' or 'F'. With `out`, an array of the view's shape and type, that is filled\n"
-     "instead and becomes the result; leave it alone until then.\n\n"
+     "`order` is 'C', the default, or 'F'. With `out`, an array of the view's shape and type, "
+     "that\n"
+     "is filled instead and becomes the result; leave it alone until then.\n\n"
      "With `copy=False` the result is a read-only view of the mapped file, in the stored order.\n"
      "That works for local safetensors and .npy files, and inside one uncompressed Zarr chunk."},
     {"write", METHOD(array_write), METH_VARARGS | METH_KEYWORDS,
      "write($self, /, source, *, batch=None, can_reference_source_data_indefinitely=None)\n--\n\n"
      "Starts writing `source`, and returns WriteFutures.\n\n"
-     "`source` is anything that NumPy converts safely, which broadcasts, or another TensorStore,\n"
+     "`source` is anything that converts without loss, which broadcasts, or another TensorStore,\n"
      "which is streamed. Leave it alone until `.copy` is done. The write completes even if its\n"
      "futures are dropped."},
     {0}};

@@ -1,5 +1,5 @@
 /* Converts between tl_buffer and NumPy arrays, and between lists of integers. */
-#include "dlpack.h"
+#include "native.h"
 
 PyArray_Descr *numpy_dtype(const tl_dtype *dtype)
 {
@@ -157,19 +157,21 @@ static PyObject *lend_strings(PyArrayObject *objects, tl_buffer *out)
     return owner;
 }
 
-/* NumPy's rules are "safe" casting for an array, and conversion for anything else. */
+bool is_ndarray_of(PyObject *object, PyArray_Descr *descr)
+{
+    return PyArray_CheckExact(object) &&
+           PyArray_EquivTypes(PyArray_DESCR((PyArrayObject *)object), descr);
+}
+
 PyObject *lend_source(PyObject *source, const tl_dtype *dtype, tl_buffer *out)
 {
-    PyObject *view = view_if_tensor(source);
-    PyArray_Descr *descr = view ? numpy_dtype(dtype) : NULL;
-    Py_XINCREF((PyObject *)descr);
-    PyObject *ndarray = descr ? PyArray_FromAny(view, descr, 0, 0, 0, NULL) : NULL, *owner = NULL;
-    Py_XDECREF(view);
-    if (ndarray && describe_ndarray((PyArrayObject *)ndarray, dtype, out))
-        owner = tl_dtype_holds_strings(dtype) ? lend_strings((PyArrayObject *)ndarray, out)
-                                              : Py_NewRef(ndarray);
-    Py_XDECREF(ndarray);
-    return owner;
+    PyArray_Descr *descr = numpy_dtype(dtype);
+    if (!descr) return NULL;
+    if (!is_ndarray_of(source, descr))
+        return PyErr_Format(PyExc_TypeError, "Expected an ndarray of %R", descr);
+    if (!describe_ndarray((PyArrayObject *)source, dtype, out)) return NULL;
+    return tl_dtype_holds_strings(dtype) ? lend_strings((PyArrayObject *)source, out)
+                                         : Py_NewRef(source);
 }
 
 PyObject *tuple_of_integers(int count, const int64_t *values)

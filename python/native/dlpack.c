@@ -158,39 +158,6 @@ static bool is_on_host(int device_type)
            device_type == PINNED_FOR_ROCM;
 }
 
-/* PyTorch may keep a change of sign as a flag, which DLPack cannot carry. */
-static bool has_pending_negation(PyObject *object)
-{
-    if (!PyObject_HasAttrString(object, "is_neg")) return false;
-    PyObject *answer = PyObject_CallMethod(object, "is_neg", NULL);
-    Py_XDECREF(answer);
-    if (answer == Py_True) PyErr_SetString(PyExc_BufferError, "Call resolve_neg() on the tensor");
-    return !answer || answer == Py_True;
-}
-
-static PyObject *ask_for_capsule(PyObject *object)
-{
-    int type, id;
-    PyObject *device = PyObject_CallMethod(object, "__dlpack_device__", NULL);
-    const bool parsed = device && PyArg_Parse(device, "(ii)", &type, &id);
-    Py_XDECREF(device);
-    if (!parsed || has_pending_negation(object)) return NULL;
-    if (!is_on_host(type))
-        return PyErr_Format(PyExc_BufferError, "The tensor is not in the CPU's memory");
-    PyObject *method = PyObject_GetAttrString(object, "__dlpack__"), *nothing = PyTuple_New(0);
-    PyObject *options = Py_BuildValue("{s(ii)}", "max_version", MAJOR_VERSION, MINOR_VERSION);
-    PyObject *capsule = NULL;
-    if (method && nothing && options && !(capsule = PyObject_Call(method, nothing, options)) &&
-        PyErr_ExceptionMatches(PyExc_TypeError)) {
-        PyErr_Clear(); /* It predates DLPack 1. */
-        capsule = PyObject_CallNoArgs(method);
-    }
-    Py_XDECREF(options);
-    Py_XDECREF(nothing);
-    Py_XDECREF(method);
-    return capsule;
-}
-
 static bool describe_tensor(const tensor *t, tl_buffer *out)
 {
     const tl_dtype *dtype = t->lanes == 1 ? type_of(t->code, t->bits) : NULL;
@@ -203,58 +170,33 @@ static bool describe_tensor(const tensor *t, tl_buffer *out)
     }
     *out = tl_buffer_dense(t->data ? (char *)t->data + t->byte_offset : NULL, dtype, t->rank,
                            t->shape, TL_ORDER_C);
-    for (int d = 0; t->strides && d < t->rank; d++) out->strides[d] = t->strides[d] * t->bits / 8;
-    return true;
+    bool is_empty = false;
+    for (int d = 0; d < t->rank; d++) {
+        if (t->strides) out->strides[d] = t->strides[d] * t->bits / 8;
+        is_empty |= !t->shape[d];
+    }
+    if (!t->data && !is_empty) PyErr_SetString(PyExc_BufferError, "The tensor has no memory");
+    return t->data || is_empty;
 }
 
-/* The ndarray keeps the capsule, which stays unused and so releases the tensor in the end. An
- * unversioned one cannot say that it is read-only, as JAX's are; of those, PyTorch's are not. */
-static PyObject *import_tensor(PyObject *object)
+/* Takes a capsule, and whether its memory may be written if it is unversioned and so cannot say.
+ * The ndarray keeps the capsule, which stays unused and so releases the tensor in the end. */
+static PyObject *dlpack_import(PyObject *module, PyObject *args)
 {
-    PyObject *capsule = ask_for_capsule(object);
-    if (!capsule) return NULL;
+    PyObject *capsule;
+    int writable;
+    if (!PyArg_ParseTuple(args, "Op", &capsule, &writable)) return NULL;
     const versioned *new =
         PyCapsule_IsValid(capsule, VERSIONED) ? PyCapsule_GetPointer(capsule, VERSIONED) : NULL;
     const unversioned *old = new ? NULL : PyCapsule_GetPointer(capsule, UNVERSIONED);
     const tensor *t = new && new->major == MAJOR_VERSION ? &new->tensor : old ? &old->tensor : NULL;
     tl_buffer buffer;
     if (new && !t) PyErr_Format(PyExc_BufferError, "DLPack %u is not supported", new->major);
-    if (!t || !describe_tensor(t, &buffer)) {
-        Py_DECREF(capsule);
-        return NULL;
-    }
-    const bool writable =
-        new ? !(new->flags &(READ_ONLY | IS_COPY)) : PyObject_HasAttrString(object, "data_ptr");
-    PyObject *ndarray = ndarray_of_buffer(&buffer, capsule);
+    if (!t || !describe_tensor(t, &buffer)) return NULL;
+    if (new) writable = !(new->flags &(READ_ONLY | IS_COPY));
+    PyObject *ndarray = ndarray_of_buffer(&buffer, Py_NewRef(capsule));
     if (ndarray && !writable) PyArray_CLEARFLAGS((PyArrayObject *)ndarray, NPY_ARRAY_WRITEABLE);
     return ndarray;
-}
-
-static bool is_tensor(PyObject *object)
-{
-    return !PyArray_Check(object) &&
-           PyObject_HasAttrString((PyObject *)Py_TYPE(object), "__dlpack__");
-}
-
-PyObject *lend_target(PyObject *out)
-{
-    if (!PyArray_Check(out) && !is_tensor(out))
-        return PyErr_Format(PyExc_TypeError,
-                            "`out` must be a NumPy array or a DLPack tensor, not %R", Py_TYPE(out));
-    PyObject *ndarray = is_tensor(out) ? import_tensor(out) : Py_NewRef(out);
-    if (ndarray && PyArray_FailUnlessWriteable((PyArrayObject *)ndarray, "`out`") < 0)
-        Py_CLEAR(ndarray);
-    return ndarray;
-}
-
-PyObject *view_if_tensor(PyObject *source)
-{
-    if (!is_tensor(source)) return Py_NewRef(source);
-    const bool converts = PyObject_HasAttrString((PyObject *)Py_TYPE(source), "__array__");
-    PyObject *ndarray = import_tensor(source);
-    if (ndarray || !converts || !PyErr_ExceptionMatches(PyExc_Exception)) return ndarray;
-    PyErr_Clear();
-    return Py_NewRef(source);
 }
 
 static PyObject *give_self(PyObject *self, PyObject *ignored)
@@ -268,18 +210,7 @@ PyObject *always(PyObject *value)
     return PyCFunction_New(&definition, value);
 }
 
-static PyObject *dlpack_source(PyObject *module, PyObject *source)
-{
-    return view_if_tensor(source);
-}
-
-static PyObject *dlpack_target(PyObject *module, PyObject *out)
-{
-    return lend_target(out);
-}
-
 PyMethodDef dlpack_functions[] = {FUNCTION(dlpack_export),
                                   {"dlpack_check", dlpack_check, METH_O, NULL},
-                                  {"dlpack_source", dlpack_source, METH_O, NULL},
-                                  {"dlpack_target", dlpack_target, METH_O, NULL},
+                                  FUNCTION(dlpack_import),
                                   {0}};

@@ -24,7 +24,9 @@ static PyObject *array_read_many(PyObject *module, PyObject *args)
     if (!views) return PyErr_NoMemory();
     Py_ssize_t taken = 0;
     while (taken < count && as_array(PyTuple_GetItem(given, taken), (void *)&views[taken])) taken++;
-    PyObject *future = taken == count ? start_gather(views, (size_t)count, out, batch) : NULL;
+    PyObject *target = taken == count ? lend_target(out) : NULL, *future = NULL;
+    if (target)
+        future = give_back_target(start_gather(views, (size_t)count, target, batch), target, out);
     PyMem_Free((void *)views);
     return future;
 }

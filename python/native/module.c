@@ -15,6 +15,8 @@ static const char *const hook_names[HOOK_COUNT] = {
     [HOOK_START_DISPATCHER] = "start_dispatcher",
     [HOOK_ENCODE] = "encode",
     [HOOK_DECODE] = "decode",
+    [HOOK_VALUES_FOR] = "values_for",
+    [HOOK_TARGET_OF] = "target_of",
 };
 
 static PyObject *set_hook(PyObject *module, PyObject *args)

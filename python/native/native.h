@@ -33,6 +33,8 @@ typedef enum hook {
     HOOK_START_DISPATCHER,
     HOOK_ENCODE,
     HOOK_DECODE,
+    HOOK_VALUES_FOR,
+    HOOK_TARGET_OF,
     HOOK_COUNT
 } hook;
 extern PyObject *hooks[HOOK_COUNT];
@@ -82,7 +84,10 @@ PyObject *ndarray_of_buffer(const tl_buffer *buffer, PyObject *owner);
 /* A new ndarray with a copy of the buffer's elements, in the same order. */
 PyObject *copy_to_ndarray(const tl_buffer *buffer);
 
-/* Converts `source` by NumPy's rules and describes it. Returns what keeps that memory alive. */
+/* Whether `object` is an ndarray, of no subclass, with the NumPy type `descr`. */
+bool is_ndarray_of(PyObject *object, PyArray_Descr *descr);
+
+/* Describes an ndarray of that type, converting nothing. Returns what keeps that memory alive. */
 PyObject *lend_source(PyObject *source, const tl_dtype *dtype, tl_buffer *out);
 
 /* Copies an ndarray of the buffer's shape and type into the buffer. */
@@ -199,6 +204,12 @@ PyObject *make_array(tl_future *future);
 
 /* Checks that the argument `out` can be filled with elements of `dtype`, and describes it. */
 bool describe_out(PyObject *out, const tl_dtype *dtype, tl_buffer *buffer);
+
+/* A new reference to the ndarray through which a caller's `out` is filled. None stays None. */
+PyObject *lend_target(PyObject *out);
+
+/* Has the future of a read into `target` give `out`, the tensor that lent it. Steals `target`. */
+PyObject *give_back_target(PyObject *future, PyObject *target, PyObject *out);
 
 /* Takes over the future of a read into `out`, or if that is None, into a new tl_buffer. */
 PyObject *future_of_read(tl_future *started, PyObject *out);

@@ -55,6 +55,38 @@ static PyObject *array_cast(PyObject *module, PyObject *args)
     return take_array(tl_array_cast(array, dtype, &array, &err), &array, &err);
 }
 
+/* Takes the array, the new type and what errors call the array. Floats may round. */
+static PyObject *array_cast_checked(PyObject *module, PyObject *args)
+{
+    tl_array *array;
+    const tl_dtype *dtype;
+    const char *name;
+    tl_error err;
+    if (!PyArg_ParseTuple(args, "O&O&z", as_array, &array, as_dtype, &dtype, &name)) return NULL;
+    return take_array(tl_array_cast_checked(array, dtype, TL_CAST_ROUND_FLOATS, name, &array, &err),
+                      &array, &err);
+}
+
+/* Takes two C-contiguous ndarrays of numbers, the result first, each followed by the name of its
+ * type; and whether floats may round. */
+static PyObject *cast_checked(PyObject *module, PyObject *args)
+{
+    PyArrayObject *converted, *values;
+    const tl_dtype *to, *from;
+    int rounds;
+    if (!PyArg_ParseTuple(args, "O!O&O!O&p", &PyArray_Type, &converted, as_dtype, &to,
+                          &PyArray_Type, &values, as_dtype, &from, &rounds))
+        return NULL;
+    const int64_t count = PyArray_SIZE(values);
+    tl_error err;
+    tl_code rc;
+    Py_BEGIN_ALLOW_THREADS
+    rc = tl_cast_checked(to, PyArray_DATA(converted), from, PyArray_DATA(values), count,
+                         rounds ? TL_CAST_ROUND_FLOATS : TL_CAST_EXACT, &err);
+    Py_END_ALLOW_THREADS
+    return rc ? raise_error(&err, false) : Py_NewRef(Py_None);
+}
+
 static PyObject *array_downsample(PyObject *module, PyObject *args)
 {
     tl_array *array;
@@ -113,6 +145,8 @@ PyMethodDef view_functions[] = {FUNCTION(array_with_transform),
                                 FUNCTION(array_base),
                                 FUNCTION(array_of_memory),
                                 FUNCTION(array_cast),
+                                FUNCTION(array_cast_checked),
+                                FUNCTION(cast_checked),
                                 FUNCTION(array_downsample),
                                 FUNCTION(array_of_layers),
 

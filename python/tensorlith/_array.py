@@ -16,6 +16,7 @@ from ._context import Batch
 from ._domain import IndexDomain
 from ._future import Future
 from ._kvstore import KvStore
+from ._labelled import values_for
 from ._layout import ChunkLayout
 from ._numpy_view import NumpyView
 from ._schema import Described, Schema
@@ -187,7 +188,7 @@ class TensorStore(_native.Array, Described):
         """
         if isinstance(axis, str):
             (axis,) = _native.transform_find_dims(self._transform(), (axis,))
-        return _native.array_append(self, data, axis)
+        return _native.array_append(self, values_for(self, data, axis), axis)
 
     def resolve(
         self, fix_resizable_bounds: bool = False, batch: Batch | None = None
@@ -230,6 +231,8 @@ class TensorStore(_native.Array, Described):
     ) -> Any:
         """Reads the view into new memory, for the `from_dlpack` of PyTorch, JAX or NumPy."""
         _native.dlpack_check(self.dtype.name)
+        if stream is not None:
+            raise TypeError("`stream` must be None for the CPU's memory")
         if copy is False:
             raise BufferError("A stored array cannot be exported without a copy")
         if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():

@@ -10,11 +10,12 @@ from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
-from . import _dtype, _frameworks, _json, _native, _tree
+from . import _dtype, _frameworks, _json, _native, _tensors, _tree
 from ._array import TensorStore
 from ._context import Context, handle_of
 from ._future import WriteFutures
 from ._kvstore import KvStore, KvStoreSpec
+from ._out import OutTree, covered
 
 _BLOCK = 16 << 20  # Smaller tensors share blocks of about this size, to get huge pages.
 _ON_HOST = 64 << 20  # On the way to a device, unless one tensor is larger.
@@ -59,7 +60,7 @@ def _byte_count(size: str) -> int:
 def _lend(name: str, value: Any) -> tuple[Any, ...]:
     piece = value if isinstance(value, _tree.Piece) else None
     try:
-        if piece and not _frameworks.is_tensor(piece.data):
+        if piece and not _tensors.is_tensor(piece.data):
             raise TypeError("the data of a Piece must be a tensor")
         array, type_name = _frameworks.to_numpy(piece.data if piece else value)
     except (TypeError, ValueError, BufferError, RuntimeError) as error:
@@ -109,6 +110,7 @@ class _Wanted:
     dtype: np.dtype[Any]
     out: Any
     target: Any = None  # The ndarray that is filled.
+    is_covered: bool = False  # Another target has its memory, so it is not read.
 
     @property
     def size(self) -> int:
@@ -117,28 +119,39 @@ class _Wanted:
 
 def _lend_out(wanted: _Wanted) -> None:
     """A tensor on a GPU gets no target, and is filled from the host's memory."""
-    out = wanted.out
+    what = f"{wanted.name!r} in `out`"
+    wanted.target = _tensors.target_of(wanted.out, what, on_device=True)
+    out = wanted.out if wanted.target is None else wanted.target
     if tuple(out.shape) != wanted.view.shape:
         shapes = f"has shape {tuple(out.shape)}, but the tensor has {wanted.view.shape}"
         raise ValueError(f"In `out`, {wanted.name!r} {shapes}")
     if _frameworks.type_name(out.dtype) != _frameworks.type_name(wanted.dtype):
         types = f"has type {out.dtype}, but the tensor has {wanted.dtype}; `dtype` converts"
         raise TypeError(f"In `out`, {wanted.name!r} {types}")
-    if not _frameworks.is_torch(out):
-        wanted.target = _native.dlpack_target(out)
-    elif out.is_meta:
-        raise TypeError(f"In `out`, {wanted.name!r} has no memory")
-    elif out.is_cpu:
-        wanted.target = _native.dlpack_target(out.detach())
+
+
+def _check_targets(all_wanted: list[_Wanted], framework: str | None, device: Any) -> None:
+    if all(wanted.out is not None for wanted in all_wanted):
+        for wanted in all_wanted:
+            if not _frameworks.matches(wanted.out, framework, device):
+                raise TypeError(
+                    f"`framework` and `device` would have no effect: every tensor is in `out`, and "
+                    f"{wanted.name!r} there is not what they ask for"
+                )
+    skipped = covered([(w.name, w.target) for w in all_wanted if w.target is not None])
+    for wanted in all_wanted:
+        wanted.is_covered = wanted.name in skipped
 
 
 def _choose(
-    items: list[tuple[bytes, TensorStore, str]], slices: Mapping[str, Any], dtype: Any, out: Any
+    items: list[tuple[bytes, TensorStore, str]],
+    slices: Mapping[str, Any],
+    dtype: Any,
+    outs: Mapping[str, Any],
 ) -> Iterator[_Wanted]:
     names = [name.replace(b"\xc0\x80", b"\0").decode() for name, _, _ in items]
     by_name = dtype if isinstance(dtype, Mapping) else {}
     for_floats = None if dtype is None or dtype is by_name else _frameworks.type_name(dtype)
-    outs = dict(_tree.leaves(out))
     for argument, given in (("slices", slices), ("dtype", by_name), ("out", outs)):
         if unknown := given.keys() - set(names):
             raise KeyError(f"`{argument}` has {min(unknown)!r}, which is no tensor that is loaded")
@@ -152,7 +165,7 @@ def _choose(
             except IndexError as error:
                 raise IndexError(f"In `slices`, {name!r}: {error}") from None
         if type_name != stored:
-            view = view.astype(type_name)
+            view = _native.array_cast_checked(view, type_name, f"The tensor {name!a}")
         wanted = _Wanted(name, view, _dtype.numpy_dtype_of(type_name), outs.get(name))
         if name in outs:
             _lend_out(wanted)
@@ -186,7 +199,7 @@ def _deliver(wanted: _Wanted, convert: Callable[[Any], Any]) -> Any:
     try:
         if wanted.out is None:
             return convert(array)
-        if _frameworks.is_torch(wanted.out) and not wanted.out.is_cpu:
+        if _tensors.is_torch(wanted.out) and not wanted.out.is_cpu:
             wanted.out.detach().copy_(_frameworks.to_torch(array))
     except TypeError as error:
         raise TypeError(f"Cannot load {wanted.name!r}: {error}") from error
@@ -199,7 +212,8 @@ def _read(
     to_device |= any(w.out is not None and w.target is None for w in all_wanted)
     for batch in _batches(all_wanted, _ON_HOST if to_device else math.inf):
         _allocate(batch)
-        _wait(_native.checkpoint_read(handle, tuple((w.view, w.target) for w in batch)))
+        pairs = tuple((w.view, w.target) for w in batch if not w.is_covered)
+        _wait(_native.checkpoint_read(handle, pairs))
         yield from (_deliver(wanted, convert) for wanted in batch)
 
 
@@ -219,23 +233,30 @@ def load(
 
     A tensor's name is the keys above it, joined by dots. `keys` chooses names, and all below them.
     `slices` maps names to NumPy indexes. `dtype` converts the floating-point tensors, or maps names
-    to types. The tensors in the tree `out` are filled in place. The others are those of
-    `framework`, which is "numpy", "torch" or "jax", and move to `device` a few at a time.
+    to types; floats may round, but no other value may change. The tensors in the tree `out` are
+    filled in place, and its plain values are replaced. The other tensors are those of `framework`,
+    which is "numpy", "torch" or "jax", and move to `device` a few at a time.
     `safe` is as for `open`.
     """
     where, handle = _locate(path, context)
     convert = _frameworks.converter(framework, device)
+    out_tree = OutTree(out)
     options: dict[str, Any] = {"safe": bool(safe)}
     if keys is not None:
         options["keys"] = [keys] if isinstance(keys, str) else list(keys)
     for _ in range(_RESTARTS):
         opened, tree, items = _wait(_native.checkpoint_open(where, _json.dumps(options), handle))
-        all_wanted = list(_choose(items, slices or {}, dtype, out))
+        all_wanted = list(_choose(items, slices or {}, dtype, out_tree.tensors))
+        _check_targets(all_wanted, framework, device)
+        nodes = _json.loads(tree)
+        replacements = out_tree.replacements(nodes)
         try:
             tensors = list(_read(opened, all_wanted, convert, device is not None))
         except ValueError as error:
             if not str(error).startswith("ABORTED"):
                 raise
         else:
-            return _tree.build(_json.loads(tree), iter(tensors))
+            for container, key, value in replacements:
+                container[key] = value
+            return _tree.build(nodes, iter(tensors))
     raise ValueError(f"ABORTED: The checkpoint was replaced {_RESTARTS} times during the load")

@@ -79,6 +79,11 @@ def _name_of(spec: DTypeLike) -> str:
     return str(name)
 
 
+@functools.cache
+def name_of_numpy(of: np.dtype[Any]) -> str:
+    return _name_of(of)
+
+
 class dtype:  # noqa: N801
     """The type of an array's elements, from a name, a NumPy type or a Python type."""
 

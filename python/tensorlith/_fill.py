@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ._convert import as_ndarray, convert
 from ._dtype import dtype
 
 
@@ -32,21 +33,17 @@ def _scalar_to_json(value: np.ndarray[Any, Any]) -> Any:
     item = value.item()
     if isinstance(item, bytes):
         return item.decode() if item.isascii() and not _is_raw(value.dtype) else _in_base64(item)
-    if item != item and value.tobytes() != np.array(np.nan, value.dtype).tobytes():
+    is_nan = value.dtype.kind != "O" and item != item
+    if is_nan and value.tobytes() != np.array(np.nan, value.dtype).tobytes():
         return "0x" + value.tobytes()[::-1].hex()  # A NaN with a payload.
     return item
 
 
 def fill_to_json(value: Any, of: dtype | None) -> Any:
     """A fill value as JSON. Dimensions along which it merely repeats are cut to size 1."""
-    is_record = isinstance(value, tuple) and of is not None and of.numpy_dtype.names
-    array = np.array(value, of.numpy_dtype) if of and is_record else np.asarray(value)
-    if of is not None and of.numpy_dtype != array.dtype:
-        if isinstance(value, np.ndarray):
-            array = value.astype(of.numpy_dtype, casting="safe")
-        else:
-            is_number = isinstance(value, np.generic) and array.dtype.kind not in "Mm"
-            array = np.array(value.item() if is_number else value, of.numpy_dtype)
+    array = as_ndarray(value) if of is None else convert(value, of)
+    if of is None and array.dtype.kind in "Mm" and not np.isnat(array).all():
+        raise TypeError("A time as `fill_value` needs `dtype`, which gives its unit")
     array = array[(..., *(slice(None if stride else 1) for stride in array.strides))]
     while array.ndim and array.shape[0] == 1:
         array = array[0, ...]

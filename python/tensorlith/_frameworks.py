@@ -3,27 +3,13 @@
 from __future__ import annotations
 
 import importlib
-import sys
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from . import _dtype, _native
-
-Array: TypeAlias = np.ndarray[Any, Any]
-
-# PyTorch keeps two of these in a byte, along the last dimension.
-_FLOAT4 = "float4_e2m1fn"
-_PAIRS = "float4_e2m1fn_x2"
-
-
-def is_tensor(value: Any) -> bool:
-    return isinstance(value, np.ndarray | np.generic) or hasattr(type(value), "__dlpack__")
-
-
-def is_torch(value: Any) -> bool:
-    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+from . import _dtype, _tensors
+from ._tensors import FLOAT4, FLOAT4_PAIRS, Array
 
 
 def type_name(dtype: Any) -> str:
@@ -33,24 +19,11 @@ def type_name(dtype: Any) -> str:
     return _dtype.dtype(dtype).name
 
 
-def _from_torch(tensor: Any) -> Any:
-    torch = sys.modules["torch"]
-    tensor = tensor.detach()
-    if type(tensor) is not torch.Tensor or tensor.layout != torch.strided or tensor.is_meta:
-        raise TypeError("only dense tensors that hold their own data are supported")
-    tensor = tensor.cpu().resolve_conj().resolve_neg()
-    if str(tensor.dtype) != f"torch.{_PAIRS}":
-        return _native.dlpack_source(tensor)
-    pairs = np.atleast_1d(tensor.view(torch.uint8).numpy())
-    both = np.stack([pairs & 15, pairs >> 4], -1).reshape(*pairs.shape[:-1], 2 * pairs.shape[-1])
-    return both.view(_dtype.numpy_dtype_of(_FLOAT4))
-
-
 def to_numpy(tensor: Any) -> tuple[Array, str]:
     """The elements in the CPU's memory, without a copy if they are there, and their type's name."""
     if isinstance(tensor, np.ma.MaskedArray):
         raise TypeError("its mask would be lost")
-    array = np.asarray(_from_torch(tensor) if is_torch(tensor) else _native.dlpack_source(tensor))
+    array = _tensors.source_of(tensor)
     if array.dtype.hasobject:
         raise TypeError("it holds objects, or strings of any length")
     name = _dtype.dtype(array.dtype).name
@@ -60,9 +33,9 @@ def to_numpy(tensor: Any) -> tuple[Array, str]:
 def to_torch(array: Array, device: Any = None) -> Any:
     torch = importlib.import_module("torch")
     name = array.dtype.name
-    if name == _FLOAT4 and array.ndim and array.shape[-1] % 2 == 0:
+    if name == FLOAT4 and array.ndim and array.shape[-1] % 2 == 0:
         bits = array.view(np.uint8)
-        array, name = bits[..., 0::2] | bits[..., 1::2] << 4, _PAIRS
+        array, name = bits[..., 0::2] | bits[..., 1::2] << 4, FLOAT4_PAIRS
     dtype = getattr(torch, name, None)
     if not isinstance(dtype, torch.dtype) or name in ("int2", "int4"):
         raise TypeError(f"PyTorch has no type for {array.dtype}")
@@ -81,15 +54,31 @@ def _to_jax(array: Array, device: Any) -> Any:
     return jax.device_put(array, device).block_until_ready()
 
 
+def _framework_of(framework: str | None, device: Any) -> str | None:
+    if framework is None and device is not None:
+        return "jax" if type(device).__module__.startswith("jax") else "torch"
+    return {"pt": "torch", "np": "numpy"}.get(framework or "", framework)
+
+
+def matches(tensor: Any, framework: str | None, device: Any) -> bool:
+    """Whether a tensor that can be filled is what those arguments ask for."""
+    framework = _framework_of(framework, device)
+    if framework != "torch":
+        return framework is None or (framework == "numpy" and isinstance(tensor, np.ndarray))
+    if not _tensors.is_torch(tensor) or device is None:
+        return _tensors.is_torch(tensor)
+    wanted, actual = importlib.import_module("torch").device(device), tensor.device
+    return wanted.type == actual.type and wanted.index in (None, actual.index or 0)
+
+
 def converter(framework: str | None, device: Any) -> Callable[[Array], Any]:
     """What makes a tensor of the framework, on the device, from an ndarray that it may keep."""
-    if framework is None and device is not None:
-        framework = "jax" if type(device).__module__.startswith("jax") else "torch"
-    if framework in ("torch", "pt"):
+    framework = _framework_of(framework, device)
+    if framework == "torch":
         return lambda array: to_torch(array, device)
     if framework == "jax":
         return lambda array: _to_jax(array, device)
-    if framework not in (None, "numpy", "np"):
+    if framework not in (None, "numpy"):
         raise ValueError(f'`framework` must be "numpy", "torch" or "jax", not {framework!r}')
     if device not in (None, "cpu"):
         raise ValueError(f"NumPy has no device {device!r}")

@@ -16,12 +16,13 @@ from ._future import Future
 def read_many(
     views: Iterable[TensorStore],
     *,
-    out: np.ndarray[Any, Any] | None = None,
+    out: Any = None,
     batch: Batch | None = None,
 ) -> Future[np.ndarray[Any, Any]]:
     """Reads views of one shape and type in parallel, and stacks them along a new first dimension.
 
     They may be of different arrays. Requests to remote stores are shared, as in a `Batch`. With
-    `out`, that is filled instead and becomes the result; leave it alone until then.
+    `out`, an ndarray or a DLPack tensor, that is filled instead and becomes the result; leave it
+    alone until then.
     """
     return _native.array_read_many(tuple(views), out, batch)

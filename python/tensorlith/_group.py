@@ -14,6 +14,7 @@ from ._bound import check_picklable
 from ._context import Context, handle_of
 from ._future import Future
 from ._kvstore import KvStore, KvStoreSpec
+from ._labelled import values_for
 from ._spec import Spec, SpecOptions
 from ._transaction import (
     Transaction,
@@ -143,7 +144,7 @@ class Group(Mapping[str, "TensorStore | Group"]):
             if isinstance(dim, str) and dim not in array.domain.labels:
                 raise ValueError(f"{name!r} has no dimension {dim!r}, only {array.domain.labels}")
             axis = array.domain.labels.index(dim) if isinstance(dim, str) else dim
-            parts.append((array, values, axis))
+            parts.append((array, values_for(array, values, axis), axis))
         _native.array_append_many(tuple(parts)).result()
 
     def consolidate(self) -> None:

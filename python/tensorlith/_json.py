@@ -21,11 +21,28 @@ def path_text(path: str | bytes | os.PathLike[Any]) -> str:
     return os.fsencode(path).decode(errors="surrogateescape")
 
 
+def _holds_times(of: np.dtype[Any]) -> bool:
+    return of.kind in "Mm" or any(_holds_times(of[name].base) for name in of.names or ())
+
+
+def _from_numpy(value: Any) -> Any:
+    """`tolist` alone would give some times as bare numbers, and long doubles as they are."""
+    if _holds_times(value.dtype):
+        raise TypeError(f"JSON has no type for {value.dtype}: convert it to text or to a number")
+    if value.dtype.char in "gG":
+        near = value.astype(float if value.dtype.char == "g" else complex)
+        if not np.array_equal(near, value, equal_nan=True):
+            raise ValueError(f"JSON's numbers cannot hold {value!r}")
+        return near.tolist()
+    return value.tolist()
+
+
 def _plain(value: Any) -> Any:
-    if hasattr(value, "to_json"):
+    # The `to_json` of pandas gives text, with ten digits.
+    if hasattr(value, "to_json") and not hasattr(value, "isna"):
         return value.to_json()
     if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
+        return _from_numpy(value)
     if isinstance(value, complex):
         return [value.real, value.imag]
     if isinstance(value, os.PathLike | bytes):

@@ -8,6 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from . import _native
+from ._labelled import values_for
+
 if TYPE_CHECKING:
     from ._array import TensorStore
 
@@ -86,7 +89,8 @@ def _translate(key: Any, shape: tuple[int, ...]) -> Iterator[Any]:
 
 class NumpyView:
     """An array under NumPy's rules: it starts at 0, negative indices count from the end, and slices
-    are clamped. Indexing reads at once, and assigning writes at once."""
+    are clamped. Indexing reads at once, and assigning writes at once. Any source's floats may round
+    to a narrower float, but no other value may change."""
 
     __slots__ = ("_store",)
 
@@ -126,9 +130,12 @@ class NumpyView:
             value = value._store
         view = self._view(key)
         if isinstance(value, type(view)):
-            view[...] = value.astype(view.dtype).label[[""] * value.rank]
+            source = value.label[[""] * value.rank]
+            if source.dtype != view.dtype:
+                source = _native.array_cast_checked(source, view.dtype.name, None)
+            view[...] = source
         else:
-            view[...] = np.asarray(value, self.dtype)
+            view[...] = values_for(view, value, as_literal=True)
 
     def __len__(self) -> int:
         if not self.shape:

@@ -190,7 +190,7 @@ class Schema(PartlyKnown):
             for axis in range(values.ndim):
                 if (values == values.take([0], axis)).all():
                     values = values.take([0], axis)
-            json["fill_value"] = _fill.fill_to_json(values, None)
+            json["fill_value"] = _fill.fill_to_json(values, stored.dtype)
         return Schema(json)
 
     def to_json(self, include_defaults: bool = False) -> Any:

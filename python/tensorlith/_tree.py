@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from ._frameworks import is_tensor
+from ._tensors import is_tensor
 
 _DEEPEST = 32
 
@@ -21,19 +21,16 @@ class Piece:
     origin: Sequence[int]
 
 
-def _entries(value: Any) -> Any:
+def entries(value: Any) -> Any:
+    """The keys and values of a container, or None for a leaf."""
     if isinstance(value, Mapping):
         return value.items()
     return enumerate(value) if isinstance(value, list | tuple) else None
 
 
-def leaves(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, Any]]:
-    """The tensors in a tree, with their names."""
-    if (entries := _entries(value)) is not None:
-        for key, entry in entries:
-            yield from leaves(entry, (*path, str(key)))
-    elif is_tensor(value):
-        yield ".".join(path), value
+def check_depth(path: tuple[str, ...]) -> None:
+    if len(path) > _DEEPEST:
+        raise ValueError(f"The tree is deeper than the limit of {_DEEPEST}, or contains itself")
 
 
 def _checked(key: Any, path: tuple[str, ...]) -> str:
@@ -44,10 +41,9 @@ def _checked(key: Any, path: tuple[str, ...]) -> str:
 
 def describe(value: Any, tensors: list[tuple[str, Any]], path: tuple[str, ...] = ()) -> Any:
     """The tree as JSON. Its tensors are added to the list."""
-    if len(path) > _DEEPEST:
-        raise ValueError(f"The tree is deeper than the limit of {_DEEPEST}, or contains itself")
-    if (entries := _entries(value)) is not None:
-        pairs = [[k, describe(v, tensors, (*path, _checked(k, path)))] for k, v in entries]
+    check_depth(path)
+    if (children := entries(value)) is not None:
+        pairs = [[k, describe(v, tensors, (*path, _checked(k, path)))] for k, v in children]
         if isinstance(value, Mapping):
             return {"dict": pairs}
         return {"list" if isinstance(value, list) else "tuple": [node for _, node in pairs]}
@@ -76,6 +72,6 @@ def build(node: Any, tensors: Iterator[Any]) -> Any:
     if kind == "dict":
         return {key: build(entry, tensors) for key, entry in content}
     if kind in ("list", "tuple"):
-        entries = [build(entry, tensors) for entry in content]
-        return entries if kind == "list" else tuple(entries)
+        built = [build(entry, tensors) for entry in content]
+        return built if kind == "list" else tuple(built)
     return float(content) if kind == "float" else content

@@ -8,7 +8,7 @@ from typing import cast as as_type
 
 import numpy as np
 
-from . import _dtype, _flags, _json, _native
+from . import _convert, _dtype, _flags, _json, _native, _tensors
 from ._array import TensorStore
 from ._context import Context, handle_of
 from ._schema import DomainOptions, SchemaOptions, combine_schemas, schema_parts
@@ -17,6 +17,13 @@ from ._transaction import Transaction, transaction_handle
 
 DownsampleMethod: TypeAlias = Literal["stride", "median", "mode", "mean", "min", "max"]
 Base = TypeVar("Base", TensorStore, Spec)
+
+
+def _shares(values: _tensors.Array, source: Any, given: _tensors.Array | None) -> bool:
+    """Whether `given`, the source's own ndarray, was no copy, and `values` is none of that."""
+    if given is None or not np.may_share_memory(values, given):
+        return False
+    return np.may_share_memory(given, _convert.as_ndarray(source))
 
 
 def array(
@@ -32,24 +39,26 @@ def array(
     It shares the memory of a NumPy array that has the right type, unless `copy` is true. It can be
     written if that can, or if `write` is true, which copies where it must. Strings are copied.
     """
+    given = _convert.as_ndarray(array) if _convert.is_container(array) else None
     if dtype is None:
-        found = np.asarray(array).dtype
+        found = np.asarray(array if given is None else given).dtype
         dtype = {"U": "ustring", "S": "char" if found.itemsize == 1 else "string"}.get(
             found.kind, found
         )
     wanted = _dtype.dtype(dtype)
-    if isinstance(array, np.ndarray):
-        values = np.asarray(array).astype(wanted.numpy_dtype, casting="safe", copy=False)
+    if given is None or wanted.numpy_dtype.kind == "O":
+        values = _convert.convert(array if given is None else given, wanted)
     else:
-        values = np.asarray(array, wanted.numpy_dtype)
-    shared = (
-        isinstance(array, np.ndarray | memoryview) and np.may_share_memory(values, array)
-    ) or values is array
-    if copy is False and ((not shared and values.size) or (write and not values.flags.writeable)):
+        if _tensors.is_tensor(array):
+            _convert.check_types(given.dtype, wanted.numpy_dtype)
+        values = _convert.from_array(given, wanted.numpy_dtype)
+    repeats = _tensors.overlaps_itself(values.shape, values.strides, values.itemsize)
+    must_copy = write and (repeats or not values.flags.writeable)
+    if copy is False and (must_copy or (values.size and not _shares(values, array, given))):
         raise ValueError("Unable to avoid copy while creating an array as requested")
-    if copy or (write and not values.flags.writeable):
-        values = values.copy(order="K")
-    mode = _flags.pack(True, write is not False and values.flags.writeable)
+    if copy or must_copy:
+        values, repeats = values.copy(order="K"), False
+    mode = _flags.pack(True, write is not False and values.flags.writeable and not repeats)
     return _native.array_of_memory(values, wanted.name, mode, handle_of(context))
 
 

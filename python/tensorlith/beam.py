@@ -15,6 +15,7 @@ import numpy as np
 
 from ._array import TensorStore
 from ._blocks import Chunks, Grid, Portable, as_store, borders_to_read
+from ._labelled import values_for
 
 __all__ = ["ReadChunks", "WriteChunks"]
 
@@ -61,7 +62,7 @@ class ReadChunks(beam.PTransform):
 
 def _write_whole(block: Any, target: Portable, grid: Grid) -> Iterator[Any]:
     """Writes the cells that the block covers, and passes on its share of each other one."""
-    offset, values = tuple(map(int, block[0])), np.asarray(block[1])
+    offset, values = tuple(map(int, block[0])), values_for(target.store, block[1])
     if len(offset) != target.ndim or values.ndim != target.ndim:
         raise ValueError(f"A block and its offset must have {target.ndim} dimensions")
     spans = [range(at, at + size) for at, size in zip(offset, values.shape, strict=True)]
@@ -101,7 +102,7 @@ def _write_pieces(group: Any, target: Portable, grid: Grid) -> Any:
     if sum(values.size for _, values in pieces) >= math.prod(shape):
         joined, covered = np.empty(shape, target.dtype), np.zeros(shape, bool)
         for offset, values in pieces:
-            np.copyto(joined[_box(offset, values.shape, start)], values, casting="safe")
+            joined[_box(offset, values.shape, start)] = values
             covered[_box(offset, values.shape, start)] = True
         if covered.all():
             pieces = [(start, joined)]

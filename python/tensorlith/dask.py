@@ -18,7 +18,7 @@ import numpy as np
 from dask.base import tokenize
 from dask.utils import parse_bytes
 
-from . import _dtype, _jobs, _json, _native
+from . import _convert, _dtype, _jobs, _json, _labelled, _native
 from ._array import TensorStore
 from ._blocks import Chunks, Grid, Portable, as_store, borders_to_read, extents
 from ._bound import check_picklable
@@ -89,19 +89,31 @@ def from_store(store: Any, chunks: Chunks = None, *, name: str | None = None) ->
     )
 
 
+def _lazy_values(source: Any, target: TensorStore) -> Any:
+    """A Dask array whose blocks `write` takes, and checks."""
+    dtype = target.dtype.numpy_dtype
+    if _labelled.is_xarray(source):
+        array, encode = _labelled.encoder_for(target, source, dask.array.asanyarray)
+        return array.map_blocks(encode, meta=np.empty((0,) * array.ndim, dtype))
+    if not hasattr(source, "chunks"):
+        return dask.array.asarray(_convert.convert(source, target.dtype, rank=target.rank))
+    array = dask.array.asanyarray(source)
+    _convert.check_types(array.dtype, dtype)
+    return array
+
+
 def to_store(array: Any, store: TensorStore, *, compute: bool = True) -> Any:
-    """Writes a Dask array to an array or a view of the same shape.
+    """Writes a Dask array or an xarray variable to an array or a view of the same shape.
 
     Blocks that cut through chunks or shards are first joined, so that each of those is written
     once, by one task. With `compute=False` it returns a collection that writes when computed.
     """
     if not isinstance(store, TensorStore):
         raise TypeError(f"Expected a TensorStore, not {type(store).__name__}")
-    array, target = dask.array.asarray(array), Portable(store, writing=True)
+    target = Portable(store, writing=True)
+    array = _lazy_values(array, target.store)
     if array.shape != target.shape:
         raise ValueError(f"The values have shape {array.shape}, but the array has {target.shape}")
-    if not np.can_cast(array.dtype, target.dtype):
-        raise TypeError(f"{array.dtype} does not convert safely to {target.dtype}; use `astype`")
     grid, blocks = Grid(target.store, writing=True), {}
     aligned = extents(grid.borders([max(extent, 1) for extent in array.chunksize]))
     for dim, sizes in enumerate(array.chunks):

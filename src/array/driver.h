@@ -145,6 +145,9 @@ tl_code tl_array_get_schema(const tl_array *array, tl_arena *arena, tl_schema *o
 tl_code tl_array_write_spec(const tl_array *array, tl_spec_writer *writer, tl_json **out,
                             tl_error *err);
 
+/* Whether the driver may take elements from the memory of the buffer, which is valid. */
+bool tl_driver_reads_from(const tl_driver *driver, const tl_buffer *buffer);
+
 /* Fails unless the buffer is valid, and has this type and the box's shape. */
 tl_code tl_check_target(const tl_buffer *target, const tl_dtype *dtype, const tl_box *box,
                         tl_error *err);

@@ -6,6 +6,7 @@
 
 #include "array/driver.h"
 #include "base/buffer.h"
+#include "kernel/convert.h"
 #include "kv/batch.h"
 
 typedef struct gathering {
@@ -63,20 +64,37 @@ static tl_code read_item(void *arg, int64_t index, tl_error *err)
     return rc ? tl_wrap(err, rc, "View %" PRId64, index) : TL_OK;
 }
 
-static tl_code run_gather(void *arg, tl_future *future, tl_error *err)
+static tl_code read_all(gathering *g, tl_error *err)
 {
-    gathering *g = arg;
-    if (!g->has_target) {
-        tl_buffer *made;
-        TL_TRY(tl_buffer_create(g->target.dtype, g->target.rank, g->target.shape, TL_ORDER_C, &made,
-                                err));
-        tl_future_set_value(future, made, tl_buffer_destroy);
-        g->target = *made;
-    }
     g->unread = g->count;
     tl_batch_count_reads(g->count - 1);
     const tl_code rc = tl_parallel_for(g->count, g->cost, read_item, g, err);
     tl_batch_count_reads(1 - g->unread);
+    return rc;
+}
+
+static bool target_is_source(const gathering *g)
+{
+    for (int64_t i = 0; i < g->count; i++)
+        if (tl_driver_reads_from(g->items[i].view->driver, &g->target)) return true;
+    return false;
+}
+
+static tl_code run_gather(void *arg, tl_future *future, tl_error *err)
+{
+    gathering *g = arg;
+    if (g->has_target && !target_is_source(g)) return read_all(g, err);
+    const tl_buffer given = g->target;
+    tl_buffer *made;
+    TL_TRY(tl_buffer_create(given.dtype, given.rank, given.shape, TL_ORDER_C, &made, err));
+    g->target = *made;
+    if (!g->has_target) {
+        tl_future_set_value(future, made, tl_buffer_destroy);
+        return read_all(g, err);
+    }
+    tl_code rc = read_all(g, err);
+    if (!rc) rc = tl_buffer_convert(&given, made, err);
+    tl_buffer_destroy(made);
     return rc;
 }
 

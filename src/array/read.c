@@ -3,6 +3,7 @@
 
 #include "array/driver.h"
 #include "base/buffer.h"
+#include "kernel/convert.h"
 #include "kv/batch.h"
 
 /* The most that is read on the caller's thread. */
@@ -45,6 +46,31 @@ tl_code tl_check_target(const tl_buffer *target, const tl_dtype *dtype, const tl
     return TL_OK;
 }
 
+bool tl_driver_reads_from(const tl_driver *driver, const tl_buffer *buffer)
+{
+    static const tl_driver_ops no_ops;
+    if (!driver->span.high && !driver->ops->shares_with) return false;
+    if (!tl_product(buffer->rank, buffer->shape, 1)) return false;
+    const uintptr_t start = (uintptr_t)buffer->data;
+    tl_driver memory = {.ops = &no_ops, .span = {start, start + (uintptr_t)buffer->dtype->size}};
+    for (int d = 0; d < buffer->rank; d++)
+        *(buffer->strides[d] < 0 ? &memory.span.low : &memory.span.high) +=
+            (uintptr_t)(buffer->shape[d] - 1) * (uintptr_t)buffer->strides[d];
+    return tl_drivers_share(driver, &memory);
+}
+
+/* A view reads piece by piece, so all of it must be read before its own memory is overwritten. */
+static tl_code read_through_copy(tl_driver *driver, const tl_transform *t, const tl_box *box,
+                                 const tl_buffer *target, tl_error *err)
+{
+    tl_buffer *copy;
+    TL_TRY(tl_buffer_create(driver->dtype, box->rank, box->shape, TL_ORDER_C, &copy, err));
+    tl_code rc = tl_driver_read_box(driver, t, box, copy->data, copy->strides, err);
+    if (!rc) rc = tl_buffer_convert(target, copy, err);
+    tl_buffer_destroy(copy);
+    return rc;
+}
+
 static tl_code read_resolved(reading *r, const tl_transform *t, tl_future *future, tl_error *err)
 {
     tl_driver *driver = r->array->driver;
@@ -53,6 +79,8 @@ static tl_code read_resolved(reading *r, const tl_transform *t, tl_future *futur
     tl_box_of_domain(t, &box);
     if (r->has_target) {
         TL_TRY(tl_check_target(target, driver->dtype, &box, err));
+        if (driver->ops->shares_with && tl_driver_reads_from(driver, target))
+            return read_through_copy(driver, t, &box, target, err);
     } else {
         TL_TRY(tl_buffer_create(driver->dtype, box.rank, box.shape, r->order, &target, err));
         tl_future_set_value(future, target, tl_buffer_destroy);

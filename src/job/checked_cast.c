@@ -5,6 +5,7 @@
 #include "base/scalar.h"
 #include "job/target.h"
 #include "kernel/convert.h"
+#include "tensorlith/cast.h"
 #include "view/view.h"
 
 enum { RUN = 512 };
@@ -92,19 +93,60 @@ static bool survives(const tl_dtype *to, const char *converted, const tl_dtype *
     return !(signs & 0x80);
 }
 
-/* Converts up to RUN numbers. Counts those that change, and gives the first of them. */
+static bool saturates(const tl_dtype *dtype)
+{
+    return dtype->size == 1 && dtype->mini.style == TL_MINI_FINITE;
+}
+
+#define ANY_HAS_BITS(type)                                                                         \
+    for (int64_t i = 0; i < count; i++) {                                                          \
+        type element;                                                                              \
+        memcpy(&element, converted + i * (int64_t)sizeof element, sizeof element);                 \
+        found |= (element & (type)overflow) == (type)overflow;                                     \
+    }
+
+/* A quick test of rounded floats: false if all are surely finite. */
+static bool may_have_overflowed(const tl_dtype *to, const char *converted, int64_t count)
+{
+    uint32_t overflow = 0;
+    int found = 0;
+    if (to->kind != TL_KIND_FLOAT || saturates(to)) return true;
+    if (to->size == 8) return false;
+    tl_float_store(to, INFINITY, &overflow);
+    if (to->size == 1) ANY_HAS_BITS(uint8_t)
+    if (to->size == 2) ANY_HAS_BITS(uint16_t)
+    if (to->size == 4) ANY_HAS_BITS(uint32_t)
+    return found;
+}
+
+/* Whether a conversion to a float type did no more than round. */
+static bool is_rounding(const tl_dtype *to, long double before, long double after)
+{
+    if (!isfinite(before) || !isfinite(after)) return false;
+    return !saturates(to) || fabsl(before) <= 1 ||
+           fabsl(before - after) <= ldexpl(1, ilogbl(after) - to->mini.mantissa_bits - 1);
+}
+
+/* Converts up to RUN numbers. Counts those that change against the rule, and gives the first. */
 static int64_t convert_numbers(const tl_dtype *to, char *converted, const tl_dtype *from,
-                               const char *elements, int64_t count, int64_t *first)
+                               const char *elements, int64_t count, tl_cast_rule rule,
+                               int64_t *first)
 {
     number before[RUN], after[RUN];
     int64_t changed = 0;
+    const bool rounds = rule == TL_CAST_ROUND_FLOATS && !is_integer(to) && !is_integer(from);
     convert_run(to, converted, from, elements, count, NULL);
-    if (survives(to, converted, from, elements, count)) return 0;
+    if (rounds ? from->kind == TL_KIND_FLOAT && !may_have_overflowed(to, converted, count)
+               : survives(to, converted, from, elements, count))
+        return 0;
     load(from, elements, count, before);
     if (is_integer(to)) store_integers(to, converted, before, count);
     load(to, converted, count, after);
     for (int64_t i = count; i-- > 0;) {
-        if (same(before[i].real, after[i].real) && same(before[i].imaginary, after[i].imaginary))
+        const number old = before[i], new = after[i];
+        if ((same(old.real, new.real) || (rounds && is_rounding(to, old.real, new.real))) &&
+            (same(old.imaginary, new.imaginary) || (rounds && to->kind == TL_KIND_COMPLEX &&
+                                                    is_rounding(to, old.imaginary, new.imaginary))))
             continue;
         changed++;
         *first = i;
@@ -129,13 +171,13 @@ static bool survives_as_text(const tl_dtype *dtype, const char *element)
 
 /* Of the other conversions only that, and those between times, lose anything without failing. */
 static tl_code convert_checked(const tl_dtype *to, char *converted, const tl_dtype *from,
-                               const char *elements, int64_t count, int64_t *changed,
-                               int64_t *first, tl_error *err)
+                               const char *elements, int64_t count, tl_cast_rule rule,
+                               int64_t *changed, int64_t *first, tl_error *err)
 {
     int64_t back[RUN];
     *changed = 0;
     if (to->kind <= TL_KIND_COMPLEX && from->kind <= TL_KIND_COMPLEX) {
-        *changed = convert_numbers(to, converted, from, elements, count, first);
+        *changed = convert_numbers(to, converted, from, elements, count, rule, first);
         return TL_OK;
     }
     TL_TRY(convert_run(to, converted, from, elements, count, err));
@@ -161,13 +203,21 @@ bool tl_convert_exactly(const tl_dtype *to, void *converted, const tl_dtype *fro
 {
     int64_t changed, first;
     return tl_conversion_exists(to, from) &&
-           !convert_checked(to, converted, from, element, 1, &changed, &first, NULL) && !changed;
+           !convert_checked(to, converted, from, element, 1, TL_CAST_EXACT, &changed, &first,
+                            NULL) &&
+           !changed;
 }
+
+typedef struct policy {
+    tl_cast_rule rule;
+    _Atomic int64_t *changed;  /* Counts the values that break the rule. NULL makes them errors. */
+    const char *name, *advice; /* For those errors. Either may be NULL. */
+} policy;
 
 typedef struct cast {
     tl_driver base;
     tl_driver *inner;
-    _Atomic int64_t *changed;
+    policy policy;
 } cast;
 
 typedef struct reading {
@@ -175,31 +225,45 @@ typedef struct reading {
     char *buffer;
 } reading;
 
-static tl_code refuse(const tl_dtype *to, const tl_dtype *from, const char *element, tl_error *err)
+static tl_code refuse(const policy *p, const tl_dtype *to, const tl_dtype *from,
+                      const char *element, tl_error *err)
 {
     tl_arena arena = {0};
-    tl_error_set(err, TL_OUT_OF_RANGE,
-                 "The source has the value %s, which %s cannot hold. Use \"lossy\" to take the "
-                 "nearest one",
+    tl_error_set(err, TL_OUT_OF_RANGE, "%s has the value %s, which %s cannot hold%s",
+                 p->name ? p->name : "The source",
                  tl_json_show(tl_scalar_spell(&arena, from, element, TL_SPELL_PLAIN)).text,
-                 to->name);
+                 to->name, p->advice ? p->advice : "");
     return tl_arena_finish(&arena, TL_OUT_OF_RANGE, err);
 }
 
-static tl_code convert_all(const cast *self, const tl_buffer *out, const tl_buffer *in,
-                           tl_error *err)
+static tl_code convert_all(const policy *p, const tl_dtype *to, char *converted,
+                           const tl_dtype *from, const char *elements, int64_t total, tl_error *err)
 {
-    const tl_dtype *to = out->dtype, *from = in->dtype;
-    const int64_t total = tl_product(in->rank, in->shape, 1);
     for (int64_t at = 0; at < total; at += RUN) {
-        const char *elements = (const char *)in->data + at * from->size;
+        const char *run = elements + at * from->size;
         int64_t changed, first = 0;
-        TL_TRY(convert_checked(to, (char *)out->data + at * to->size, from, elements,
-                               tl_min(RUN, total - at), &changed, &first, err));
-        if (changed && !self->changed) return refuse(to, from, elements + first * from->size, err);
-        if (changed) *self->changed += changed;
+        TL_TRY(convert_checked(to, converted + at * to->size, from, run, tl_min(RUN, total - at),
+                               p->rule, &changed, &first, err));
+        if (changed && !p->changed) return refuse(p, to, from, run + first * from->size, err);
+        if (changed) *p->changed += changed;
     }
     return TL_OK;
+}
+
+static tl_code check_types(const tl_dtype *to, const tl_dtype *from, tl_error *err)
+{
+    if (!to || !from) return tl_invalid(err, "dtype must be specified");
+    if (tl_conversion_exists(to, from)) return TL_OK;
+    return tl_invalid(err, "Cannot convert %s to %s", from->name, to->name);
+}
+
+tl_code tl_cast_checked(const tl_dtype *to, void *converted, const tl_dtype *from,
+                        const void *elements, int64_t count, tl_cast_rule rule, tl_error *err)
+{
+    TL_TRY(check_types(to, from, err));
+    if (count > 0 && tl_conversion_is_safe(to, from))
+        return convert_run(to, converted, from, elements, count, err);
+    return convert_all(&(policy){.rule = rule}, to, converted, from, elements, count, err);
 }
 
 static tl_code read_part(void *arg, const int64_t *cell, const tl_selection *part, tl_error *err)
@@ -215,7 +279,9 @@ static tl_code read_part(void *arg, const int64_t *cell, const tl_selection *par
     if (!rc) rc = tl_temporary_create(&raw, inner->dtype, part->axis_count, packing.shape, err);
     if (!rc) rc = tl_temporary_create(&converted, dtype, part->axis_count, packing.shape, err);
     if (!rc) rc = inner->ops->read(inner, &packing.array, raw.buffer.data, err);
-    if (!rc) rc = convert_all(r->self, &converted.buffer, &raw.buffer, err);
+    if (!rc)
+        rc = convert_all(&r->self->policy, dtype, converted.buffer.data, inner->dtype,
+                         raw.buffer.data, tl_product(raw.buffer.rank, raw.buffer.shape, 1), err);
     if (!rc) {
         tl_conversion_init(&copy, dtype, dtype, err);
         tl_selection_load(&packing.buffer, r->buffer,
@@ -250,28 +316,52 @@ static tl_code get_schema(tl_driver *driver, tl_arena *arena, tl_schema *out, tl
     return TL_OK;
 }
 
-tl_code tl_checked_cast(tl_arena *arena, const tl_array *base, const tl_dtype *dtype,
-                        _Atomic int64_t *changed, const tl_array **out, tl_error *err)
+static bool shares_with(const tl_driver *driver, const tl_driver *other)
 {
-    static const tl_driver_ops ops = {get_bounds, read_cast, .schema = get_schema};
+    return tl_drivers_share(((const cast *)driver)->inner, other);
+}
+
+static tl_code create_view(const tl_array *base, const tl_dtype *dtype, policy p, tl_array **out,
+                           tl_error *err)
+{
+    static const tl_driver_ops ops = {get_bounds, read_cast, .schema = get_schema,
+                                      .shares_with = shares_with};
     tl_driver *inner = base->driver;
-    tl_array *view;
-    *out = base;
-    if (dtype == inner->dtype) return TL_OK;
-    if (!tl_conversion_exists(dtype, inner->dtype))
-        return tl_invalid(err, "Cannot convert %s to %s", inner->dtype->name, dtype->name);
+    *out = NULL;
+    TL_TRY(check_types(dtype, inner->dtype, err));
     cast *self = tl_driver_create(&ops, "cast", sizeof *self);
     if (!self) return tl_no_memory(err);
     tl_driver *driver = &self->base;
     self->inner = inner;
-    self->changed = changed;
+    self->policy = p;
+    if (p.name) self->policy.name = tl_arena_copy(&driver->arena, p.name);
     driver->dtype = dtype;
     driver->rank = inner->rank;
     driver->read_grid = inner->read_grid;
-    tl_code rc = tl_view_adopt_base(driver, base, err);
-    if (!rc) rc = tl_array_create(driver, base->transform, TL_READ, &view, err);
+    driver->moves_positions = inner->moves_positions;
+    tl_code rc = tl_arena_check(&driver->arena, tl_view_adopt_base(driver, base, err), err);
+    if (!rc) rc = tl_array_create(driver, base->transform, TL_READ, out, err);
     tl_driver_release(driver);
-    TL_TRY(tl_array_keep(arena, rc, &view, err));
+    return rc;
+}
+
+tl_code tl_array_cast_checked(const tl_array *base, const tl_dtype *dtype, tl_cast_rule rule,
+                              const char *name, tl_array **out, tl_error *err)
+{
+    *out = NULL;
+    TL_TRY(tl_array_require(base, TL_READ, err));
+    return tl_array_bind(create_view(base, dtype, (policy){.rule = rule, .name = name}, out, err),
+                         out, base->transaction);
+}
+
+tl_code tl_checked_cast(tl_arena *arena, const tl_array *base, const tl_dtype *dtype,
+                        _Atomic int64_t *changed, const tl_array **out, tl_error *err)
+{
+    const policy p = {.changed = changed, .advice = ". Use \"lossy\" to take the nearest one"};
+    tl_array *view;
+    *out = base;
+    if (dtype == base->driver->dtype) return TL_OK;
+    TL_TRY(tl_array_keep(arena, create_view(base, dtype, p, &view, err), &view, err));
     *out = view;
     return TL_OK;
 }

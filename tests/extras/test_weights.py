@@ -39,14 +39,15 @@ def test_dlpack(name):
         other = stored(np.zeros_like(values))
         other[...] = source
         assert other.read().result().tobytes() == values.tobytes()
-    with pytest.raises(ValueError, match="read-only"):
+    with pytest.raises(TypeError, match="read-only"):
         other.read(out=array)
 
 
 def test_lazy_signs_are_not_lost(tmp_path):
     conjugate = torch.tensor([1 + 2j]).conj()
-    with pytest.raises((BufferError, RuntimeError), match="resolve_neg"):
-        stored(np.zeros(1, "f4")).write(conjugate.imag)
+    store = stored(np.zeros(1, "f4"))
+    store[...] = conjugate.imag
+    assert store.read().result() == -2
     ts.save([conjugate, conjugate.imag], tmp_path / "m")
     assert [array.item() for array in ts.load(tmp_path / "m")] == [1 - 2j, -2]
 
@@ -134,7 +135,7 @@ def test_pinned_memory():
     stored(values).read(out=pinned).result()
     other[...] = pinned
     assert pinned.cuda().tolist() == other.read().result().tolist() == list(range(6))
-    with pytest.raises(BufferError, match="CPU"):
+    with pytest.raises(TypeError, match="CPU"):
         other.read(out=pinned.cuda())
 
 

@@ -69,11 +69,11 @@ def test_refusals():
     store, fixed = stored(np.arange(3.0)), np.zeros(3)
     fixed.flags.writeable = False
     for out in (Foreign(fixed), Unversioned(np.zeros(3)), store):
-        with pytest.raises(ValueError, match="read-only"):
+        with pytest.raises(TypeError, match="read-only"):
             store.read(out=out)
-    with pytest.raises(BufferError, match="CPU"):
+    with pytest.raises(TypeError, match="CPU"):
         store.read(out=Foreign(np.zeros(3), device=2))
-    with pytest.raises(BufferError, match="CPU"):
+    with pytest.raises(TypeError, match="CPU"):
         store.write(Foreign(np.zeros(3), device=2))
     with pytest.raises(TypeError, match="float32"):
         store.read(out=Foreign(np.zeros(3, "f4")))

@@ -45,7 +45,7 @@ def test_reading_and_assigning(shape, key):
     got = view[key]
     assert type(got) is type(expected)
     np.testing.assert_array_equal(got, expected, strict=True)
-    view[key] = values[key] = expected + 1000.5
+    view[key] = values[key] = expected + 1000.0
     np.testing.assert_array_equal(view, values)
 
 

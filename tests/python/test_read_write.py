@@ -80,7 +80,7 @@ def test_read_fills_the_callers_array(path):
         array.read(out=whole).result()
     with pytest.raises(TypeError, match="int16"):
         array.read(out=np.zeros((6, 8), "int16"))
-    with pytest.raises(ValueError, match="read-only"):
+    with pytest.raises(TypeError, match="read-only"):
         array.read(out=np.broadcast_to(np.uint16(0), (6, 8)))
 
 

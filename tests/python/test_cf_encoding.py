@@ -1,0 +1,127 @@
+"""xarray's variables are stored in the array's encoding and order, as xarray then reads them."""
+
+import dask
+import numpy as np
+import pandas as pd
+import pytest
+import tensorlith as tl
+import tensorlith.dask
+import xarray as xr
+import zarr
+
+pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
+
+ENCODING = {
+    "time": {"units": "hours since 1990-01-01", "dtype": "i4"},
+    "packed": {"dtype": "i2", "scale_factor": 0.25, "add_offset": 10, "_FillValue": -32768},
+    "masked": {"dtype": "f4", "_FillValue": -9999.0},
+    "count": {"dtype": "i1", "missing_value": -1},
+    "seen": {"units": "nanoseconds since 1970-01-01", "dtype": "i8"},
+    "day": {"units": "days since 2000-01-01", "dtype": "f8"},
+    "lag": {"units": "milliseconds", "dtype": "i8"},
+}
+
+
+def dataset():
+    time = pd.date_range("2000-01-01", periods=4, freq="6h", unit="s")
+    grid = np.arange(16.0).reshape(4, 2, 2)
+    grid[3, 0, 1] = np.nan
+    seen = time.as_unit("ns").values + np.timedelta64(1, "ns")
+    seen[2] = "NaT"
+    variables = {name: (("time", "y", "x"), grid) for name in ("packed", "masked", "count")}
+    lag = (time - time[0]).as_unit("ns")
+    variables |= {"seen": ("time", seen), "day": ("time", time), "lag": ("time", lag)}
+    return xr.Dataset(variables, {"time": time})
+
+
+def stored(path, data, zarr_format=3, encoding=ENCODING):
+    data.to_zarr(path, encoding=encoding, zarr_format=zarr_format)
+    return tl.open_group(path).result()
+
+
+def assert_same_numbers(path, reference):
+    for name, array in zarr.open_group(reference).arrays():
+        np.testing.assert_array_equal(zarr.open_array(path / name)[...], array[...], name)
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_appending(tmp_path, zarr_format):
+    data = dataset()
+    stored(tmp_path / "whole", data, zarr_format)
+    group = stored(tmp_path / "a", data.isel(time=[0]), zarr_format)
+    for step in (data.isel(time=1).transpose(), data.isel(time=[2, 3]).transpose("x", "time", "y")):
+        group.append({name: step[name] for name in ENCODING}, dim="time")
+    xr.testing.assert_equal(xr.open_zarr(tmp_path / "a", decode_timedelta=True), data)
+    assert_same_numbers(tmp_path / "a", tmp_path / "whole")
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_writing(tmp_path, zarr_format):
+    data = dataset()
+    stored(tmp_path / "whole", data, zarr_format)
+    stored(tmp_path / "a", data.isel(time=[0] * 4), zarr_format)
+    for name in ENCODING:
+        array, source = tl.open(tmp_path / "a" / name).result(), data[name].transpose()
+        array[1] = source.isel(time=1)
+        array.np[2:3] = source.variable.isel(time=[2])
+        with dask.config.set(scheduler="synchronous"):
+            tensorlith.dask.to_store(source.isel(time=[3]).chunk(1), array[3:])
+    assert_same_numbers(tmp_path / "a", tmp_path / "whole")
+
+
+def test_variables_that_were_not_decoded(tmp_path):
+    data = dataset()
+    other = {
+        "time": {"units": "minutes since 2000-01-01"},
+        "packed": {"dtype": "i2", "scale_factor": 0.5, "_FillValue": 99},
+    }
+    stored(tmp_path / "same", data)
+    stored(tmp_path / "other", data, encoding=other)
+    group = stored(tmp_path / "a", data.isel(time=[0]))
+    for name, steps in ("same", [1]), ("other", [2, 3]):
+        raw = xr.open_zarr(tmp_path / name, decode_cf=False).isel(time=steps)
+        group.append({key: raw[key] for key in ENCODING}, dim="time")
+    assert_same_numbers(tmp_path / "a", tmp_path / "same")
+
+
+def test_what_the_encoding_cannot_hold_is_refused(path):
+    group = stored(path, dataset())
+    group.create_array("plain", dtype="i8", shape=[4])
+    for name, value, message in [
+        ("time", np.datetime64("2000-01-01T00:30"), "cannot hold"),
+        ("time", np.datetime64("NaT", "s"), "cannot hold"),
+        ("time", np.timedelta64(1, "h"), "Cannot store times"),
+        ("lag", np.timedelta64(1, "us"), "cannot hold"),
+        ("packed", 1e6, "cannot hold"),
+        ("packed", -32768 * 0.25 + 10, "marker of missing data"),
+        ("count", 0.5, "cannot hold"),
+        ("plain", np.nan, "cannot hold"),
+        ("plain", np.datetime64("2000-01-01"), "Cannot convert"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=message):
+            group[name][0] = xr.DataArray(value)
+    with (
+        pytest.raises(ValueError, match="no whole numbers"),
+        pytest.warns(UserWarning, match="faithfully"),
+    ):
+        group["time"][0] = xr.DataArray(np.datetime64("2020-01-01T00:00:00.000000001"))
+
+
+def test_unsigned_numbers_in_a_signed_type(path):
+    array = tl.create(path, dtype="i1", shape=[1]).result()
+    array.attrs["_Unsigned"] = "true"
+    array[...] = xr.DataArray([200])
+    assert array.np[0] == -56
+
+
+def test_dimensions_pair_up_by_name():
+    domain = tl.IndexDomain(shape=[2, 2], labels=["y", "x"])
+    array = tl.create("memory://", dtype="i8", domain=domain).result()
+    array[...] = xr.DataArray([1, 2], dims="y")
+    assert array.np[...].tolist() == [[1, 1], [2, 2]]
+    array[...] = xr.DataArray([[1, 2], [3, 4]], dims=["row", "x"])
+    assert array.np[...].tolist() == [[1, 2], [3, 4]]
+    with pytest.raises(ValueError, match=r"dimensions \('x', 'row'\), but the array has"):
+        array[...] = xr.DataArray([[1, 2], [3, 4]], dims=["x", "row"])
+    grown = array.append(tl.array([[5, 7], [6, 8]]).label["x", "y"], "y").result()
+    assert grown.np[2:].tolist() == [[5, 6], [7, 8]]
