@@ -109,6 +109,12 @@ tl_code tl_zarr2_fill_from_json(tl_arena *arena, tl_zarr_type type, const tl_jso
                                 tl_error *err);
 const tl_json *tl_zarr2_fill_to_json(tl_arena *arena, tl_zarr_type type, const char *fill);
 
+/* The stored form of a new array. If it and its model, which may be NULL, are Zarr v2 arrays of the
+ * same chars or strings, it has the model's spelling of the type and the fill value. netCDF-C tells
+ * chars from strings by that, and takes a fill value in base64 for text. */
+const tl_json *tl_zarr2_spell_like(tl_arena *arena, const tl_description *made,
+                                   const tl_description *model);
+
 /* ---- zarr2_codecs.c ---- */
 
 /* The type that the first filter makes of "|O", or NULL; and the filters with such a first one. */
@@ -147,6 +153,18 @@ tl_code tl_zarr3_place_rectilinear(const tl_description *description, const int6
 /* For either kind of grid. */
 const tl_json *tl_zarr3_resize(tl_arena *arena, const tl_json *stored, int rank,
                                const int64_t *shape);
+
+/* ---- ome_channels.c ---- */
+
+/* An axis is an object, or before OME-Zarr 0.4 just its name. */
+static inline bool tl_ome_is_channel(const tl_json *axis)
+{
+    return tl_streq(tl_json_str(axis), "c") || tl_streq(tl_json_get_str(axis, "type"), "channel");
+}
+
+/* For tl_format.follow_resize. */
+tl_code tl_ome_follow_resize(const tl_kvstore *store, const tl_description *old,
+                             const int64_t *shape, tl_error *err);
 
 /* ---- zarr2_check.c ---- */
 

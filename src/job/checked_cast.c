@@ -212,6 +212,7 @@ typedef struct policy {
     tl_cast_rule rule;
     _Atomic int64_t *changed;  /* Counts the values that break the rule. NULL makes them errors. */
     const char *name, *advice; /* For those errors. Either may be NULL. */
+    const tl_missing *missing; /* Optional, with `changed`. */
 } policy;
 
 typedef struct cast {
@@ -245,6 +246,9 @@ static tl_code convert_all(const policy *p, const tl_dtype *to, char *converted,
         TL_TRY(convert_checked(to, converted + at * to->size, from, run, tl_min(RUN, total - at),
                                p->rule, &changed, &first, err));
         if (changed && !p->changed) return refuse(p, to, from, run + first * from->size, err);
+        if (p->missing)
+            TL_TRY(tl_missing_correct(p->missing, converted + at * to->size, run,
+                                      tl_min(RUN, total - at), &changed, err));
         if (changed) *p->changed += changed;
     }
     return TL_OK;
@@ -355,9 +359,12 @@ tl_code tl_array_cast_checked(const tl_array *base, const tl_dtype *dtype, tl_ca
 }
 
 tl_code tl_checked_cast(tl_arena *arena, const tl_array *base, const tl_dtype *dtype,
-                        _Atomic int64_t *changed, const tl_array **out, tl_error *err)
+                        const tl_missing *missing, _Atomic int64_t *changed, const tl_array **out,
+                        tl_error *err)
 {
-    const policy p = {.changed = changed, .advice = ". Use \"lossy\" to take the nearest one"};
+    const policy p = {.changed = changed,
+                      .missing = missing,
+                      .advice = ". Use \"lossy\" to take the nearest one"};
     tl_array *view;
     *out = base;
     if (dtype == base->driver->dtype) return TL_OK;

@@ -25,11 +25,13 @@ tl_code tl_copy_design_file(tl_copy *c, tl_item *item, const tl_wanted *wanted, 
     }
     tl_json *warnings = tl_json_array(arena);
     tl_warn_of_attributes(arena, format, source->attributes, warnings);
+    if (tl_original_marks_by_fill(arena, source))
+        tl_warn(arena, warnings, "The fill value no longer marks missing values");
     if (has_names) tl_warn(arena, warnings, "The names of the dimensions are lost");
     if (has_units) tl_warn(arena, warnings, "The units are lost");
     for (size_t i = 0; i < tl_json_count(warnings); i++)
         tl_copy_warn(c, item, tl_json_at(warnings, i)->text);
-    return tl_checked_cast(arena, source->array, dtype, wanted->lossy ? &item->changed : NULL,
+    return tl_checked_cast(arena, source->array, dtype, NULL, wanted->lossy ? &item->changed : NULL,
                            &item->values, err);
 }
 

@@ -273,8 +273,6 @@ static tl_code narrow(tl_copy *c, tl_error *err)
         TL_TRY(tl_item_wrap(item, tl_original_select(arena, &item->original, selection, err), err));
         if (item->is_coordinate && !tl_array_rank(item->original.array))
             keep_coordinate(arena, item);
-        if (item->original.is_selected && tl_is_ome_image(item->parent) && !format->collection)
-            tl_copy_warn(c, item, "The image's scale and translation do not follow the selection");
     }
     if (c->part) return TL_OK;
     TL_TRY(tl_target_check_extents("chunks", c->wanted.chunks, originals, count, format, err));
@@ -311,7 +309,8 @@ static tl_code design_array(tl_copy *c, tl_item *item, tl_error *err)
     else
         tl_destination_expect(&c->place, item->folder, item->target.metadata);
     return tl_checked_cast(arena, item->target.source.array, driver->base.dtype,
-                           wanted.lossy ? &item->changed : NULL, &item->values, err);
+                           item->target.missing, wanted.lossy ? &item->changed : NULL,
+                           &item->values, err);
 }
 
 static tl_code design(tl_copy *c, tl_item *item, tl_error *err)
@@ -403,6 +402,8 @@ tl_code tl_copy_gather(tl_copy *c, tl_error *err)
     if (is_group) TL_TRY(tl_copy_adapt_ome(c, err));
     if (is_group) TL_TRY(tl_copy_adapt_checkpoints(c, err));
     TL_TRY(narrow(c, err));
+    TL_TRY(tl_copy_select_in_ome(c, err));
+    TL_TRY(tl_copy_adapt_nczarr(c, err));
     for (size_t i = 0; i < c->count; i++)
         TL_TRY(tl_item_wrap(c->items[i], design(c, c->items[i], err), err));
     if (c->volume) tl_destination_expect(&c->place, "", c->volume);

@@ -25,7 +25,7 @@ bool tl_is_ome_image(const tl_item *group)
     return tl_json_count(tl_json_get(image_of(group), "datasets"));
 }
 
-static bool is_level(const tl_item *item, const tl_item *group, const tl_json *dataset)
+bool tl_is_ome_level(const tl_item *item, const tl_item *group, const tl_json *dataset)
 {
     return !item->attributes && tl_starts_with(item->name, group->folder) &&
            tl_streq(item->name + strlen(group->folder), tl_json_get_str(dataset, "path"));
@@ -36,7 +36,7 @@ static tl_code name_axes(tl_arena *arena, tl_item *item, const tl_item *group, t
     const tl_json *axes = tl_json_get(image_of(group), "axes"),
                   *datasets = tl_json_get(image_of(group), "datasets");
     for (size_t i = 0; i < tl_json_count(datasets) && !item->original.names; i++) {
-        if (!is_level(item, group, tl_json_at(datasets, i))) continue;
+        if (!tl_is_ome_level(item, group, tl_json_at(datasets, i))) continue;
         tl_json *names = tl_json_array(arena);
         for (size_t d = 0; d < tl_json_count(axes); d++) {
             const tl_json *axis = tl_json_at(axes, d);
@@ -100,8 +100,7 @@ static void downgrade(tl_arena *arena, tl_item *group)
                         with_version(arena, tl_json_at(ome, i), "0.4"));
 }
 
-/* Applies a list of transformations to the scale and the translation of one axis. */
-static void transform(const tl_json *owner, size_t axis, double *scale, double *translation)
+void tl_ome_transform(const tl_json *owner, size_t axis, double *scale, double *translation)
 {
     const tl_json *list = tl_json_get(owner, "coordinateTransformations");
     for (size_t i = 0; i < tl_json_count(list); i++) {
@@ -129,10 +128,10 @@ static tl_code place_level(tl_copy *c, tl_item *item, const tl_json *image, cons
                    *unit =
                        tl_json_get_str(tl_json_at(tl_json_get(image, "axes"), (size_t)d), "unit");
         double scale = 1, translation = 0, first_scale = 1, offset = 0;
-        transform(dataset, (size_t)d, &scale, &translation);
-        transform(image, (size_t)d, &scale, &translation);
-        transform(finest, (size_t)d, &first_scale, &(double){0});
-        transform(image, (size_t)d, &first_scale, &(double){0});
+        tl_ome_transform(dataset, (size_t)d, &scale, &translation);
+        tl_ome_transform(image, (size_t)d, &scale, &translation);
+        tl_ome_transform(finest, (size_t)d, &first_scale, &(double){0});
+        tl_ome_transform(image, (size_t)d, &first_scale, &(double){0});
         if (tl_name_index(TL_NAMES("x", "y", "z"), label) >= 0) {
             const double centred = (translation - (scale - first_scale) / 2) / scale;
             offset = round(centred);
@@ -161,7 +160,7 @@ static tl_code make_volume(tl_copy *c, tl_error *err)
     size_t kept = 1;
     for (size_t i = 0; i < datasets->length; i++) {
         size_t at = kept;
-        while (at < c->count && !is_level(c->items[at], root, tl_json_at(datasets, i))) at++;
+        while (at < c->count && !tl_is_ome_level(c->items[at], root, tl_json_at(datasets, i))) at++;
         if (at == c->count && c->part) continue;
         if (at == c->count)
             return tl_fail(err, TL_NOT_FOUND, "The image has no array for its level %s",

@@ -4,6 +4,8 @@
 #include <inttypes.h>
 
 #include "array/attributes.h"
+#include "format/formats.h"
+#include "format/nczarr.h"
 
 static tl_code replace_transform(tl_arena *arena, tl_original *o, const tl_transform *t,
                                  tl_error *err)
@@ -55,6 +57,7 @@ static tl_code read_conventions(tl_arena *arena, tl_original *o, tl_schema *sche
         if (!o->is_whole) tl_json_set(arena, o->attributes, "dimension_units", NULL);
     }
     if (o->stored->format->attributes_key) names = tl_json_get(o->attributes, "_ARRAY_DIMENSIONS");
+    if (!names) names = tl_nczarr_names(arena, o->stored->stored, o->attributes);
     if (as_stored) TL_TRY(tl_original_name(arena, o, names, err));
     if (!o->stored->format->attributes_key) return TL_OK;
     o->is_variable = o->names;
@@ -97,6 +100,11 @@ tl_code tl_original_of(tl_arena *arena, const tl_array *array, tl_original *out,
     }
     memcpy(out->units, schema.units, sizeof out->units);
     return tl_arena_check(arena, TL_OK, err);
+}
+
+bool tl_original_fill_is_marker(const tl_original *o)
+{
+    return o->stored && o->is_variable && o->stored->format == &tl_zarr2;
 }
 
 tl_code tl_original_turn(tl_arena *arena, tl_original *o, int rank, const tl_dim *dims,

@@ -19,6 +19,9 @@ typedef struct tl_original {
 
 tl_code tl_original_of(tl_arena *arena, const tl_array *array, tl_original *out, tl_error *err);
 
+/* Whether its fill value marks missing values: a raster's "no data", or a Zarr v2 variable's. */
+bool tl_original_fill_is_marker(const tl_original *original);
+
 /* Replaces it with a view that has these dimensions. `maps` has an entry for each present one. */
 tl_code tl_original_turn(tl_arena *arena, tl_original *original, int rank, const tl_dim *dims,
                          const tl_map *maps, tl_error *err);

@@ -51,12 +51,19 @@ static tl_code choose_method(job *j, tl_error *err)
 {
     tl_pyramid *p = &j->pyramid;
     TL_TRY(tl_json_member_bool(j->options, "labels", &p->has_labels, err));
-    int method = tl_name_index(tl_downsample_methods, p->has_labels ? "mode" : "mean");
+    const bool has_markers = tl_original_has_markers(p->arena, &p->source);
+    int method = tl_name_index(tl_downsample_methods, p->has_labels ? "mode"
+                                                      : has_markers ? "median"
+                                                                    : "mean");
     TL_TRY(tl_json_member_choice(j->options, "method", tl_downsample_methods, &method, err));
     p->method = tl_downsample_methods[method];
     if (p->has_labels && tl_streq(p->method, "mean"))
         return tl_invalid(err, "The mean of labels is no label. Use \"mode\", or say that the "
                                "source has no \"labels\"");
+    if (has_markers && tl_streq(p->method, "mean"))
+        return tl_invalid(err,
+                          "The source marks missing values by a number, which a mean would mix "
+                          "with real ones. Use \"median\" or \"stride\"");
     if (p->has_labels && tl_array_dtype(p->source.array)->kind > TL_KIND_UINT)
         return tl_invalid(err, "Labels are integers, but the source has the type %s",
                           tl_array_dtype(p->source.array)->name);
@@ -178,7 +185,7 @@ static tl_code model_on_first(job *j, const tl_level *level, tl_original *out, t
     tl_dim dims[TL_MAX_AXES];
     tl_map maps[TL_MAX_AXES];
     *out = (tl_original){first->array, first->description, .is_selected = true,
-                         .attributes = tl_json_object(p->arena)};
+                         .attributes = tl_value_attributes(p->arena, first->attributes)};
     for (int d = 0; d < p->rank; d++) {
         dims[d] = tl_dim_explicit(level->box.origin[d], level->box.origin[d] + level->box.shape[d]);
         dims[d].label = first->array->transform->dims[d].label;

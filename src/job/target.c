@@ -5,7 +5,7 @@
 
 #include "array/attributes.h"
 #include "array/consolidated.h"
-#include "format/formats.h"
+#include "format/zarr.h"
 
 #define LARGEST_INHERITED (16 * TL_MIB)
 
@@ -253,7 +253,7 @@ static tl_code complete_spec(designing *g, tl_error *err)
     inherit_layout(g);
     TL_TRY(apply_extents(g, err));
     TL_TRY(choose_codec(g, err));
-    TL_TRY(tl_target_carry_over(g->arena, g->format, schema, g->target, err));
+    TL_TRY(tl_target_carry_over(g->arena, g->format, schema, g->wanted->lossy, g->target, err));
     if (g->given.fill) schema->fill = NULL;
     if (g->given.has_units) {
         schema->has_units = false;
@@ -298,7 +298,7 @@ tl_code tl_target_design(tl_arena *arena, const tl_destination *place, const cha
     TL_TRY(tl_array_keep(arena, tl_chunked_open(&request, &out->array, err), &out->array, err));
     out->description = tl_chunked_current((tl_chunked *)out->array->driver);
     TL_TRY(tl_arena_adopt(arena, out->description, tl_description_release, err));
-    out->metadata = out->description->stored;
+    out->metadata = tl_zarr2_spell_like(arena, out->description, original->stored);
     if (tl_array_rank(out->array) != tl_array_rank(out->source.array))
         return tl_invalid(err, "The target's rank is not the source's");
     TL_TRY(align(arena, out, err));

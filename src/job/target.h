@@ -3,6 +3,7 @@
 #define TL_JOB_TARGET_H
 
 #include "job/destination.h"
+#include "job/missing.h"
 #include "job/original.h"
 
 /* An arena holds all of it. */
@@ -13,7 +14,8 @@ typedef struct tl_target {
     tl_original source;
     const tl_json *metadata, *attributes; /* For tl_node_publish. */
     bool can_move;                        /* The original's stored chunks are fit to be its own. */
-    tl_json *warnings;                    /* Sentences on what it lacks of the original. */
+    const tl_missing *missing; /* NULL unless a new type could change which values are missing. */
+    tl_json *warnings;         /* Sentences on what it lacks of the original. */
 } tl_target;
 
 /* Designs the array in a folder of the destination, which is "" or ends in a slash. It writes
@@ -66,7 +68,7 @@ const char *tl_lossy_codec(const tl_json *codec);
 /* Gives `schema`, which has the new type, its fill value, and the target its attributes. `schema`
  * has the original's fill value at first. */
 tl_code tl_target_carry_over(tl_arena *arena, const tl_format *format, tl_schema *schema,
-                             tl_target *target, tl_error *err);
+                             bool lossy, tl_target *target, tl_error *err);
 
 /* Names those of the attributes that the format cannot keep. */
 void tl_warn_of_attributes(tl_arena *arena, const tl_format *format, const tl_json *attributes,
@@ -75,6 +77,23 @@ void tl_warn_of_attributes(tl_arena *arena, const tl_format *format, const tl_js
 /* A unit of length in nanometres, or 0. */
 double tl_nanometres(const char *base);
 
+/* ---- target_fill.c ---- */
+
+/* The part of tl_target_carry_over that sets the fill value, the target's `missing`, and those of
+ * the attributes that say which values are missing. */
+tl_code tl_target_carry_fill(tl_arena *arena, const tl_format *format, tl_schema *schema,
+                             bool lossy, tl_json *attributes, tl_target *target, tl_error *err);
+
+/* Whether its fill value is a marker other than NaN. The 0 that Zarr v2 arrays have by default
+ * counts only for packed values. */
+bool tl_original_marks_by_fill(tl_arena *arena, const tl_original *original);
+
+/* Whether its attributes say that some numbers other than NaN are missing. */
+bool tl_original_has_markers(tl_arena *arena, const tl_original *original);
+
+/* Those of the attributes that say what the values mean. */
+tl_json *tl_value_attributes(tl_arena *arena, const tl_json *attributes);
+
 /* ---- checked_cast.c ---- */
 
 /* One element as another type. False if it is not the same value then. */
@@ -82,8 +101,10 @@ bool tl_convert_exactly(const tl_dtype *to, void *converted, const tl_dtype *fro
                         const void *element);
 
 /* A read-only view as another type, which the arena holds. Reading a value that the type cannot
- * hold is TL_OUT_OF_RANGE, or if `changed` is not NULL, gives the nearest one and is counted. */
+ * hold is TL_OUT_OF_RANGE, or if `changed` is not NULL, gives the nearest one and is counted.
+ * `missing`, which may be NULL, then corrects it. */
 tl_code tl_checked_cast(tl_arena *arena, const tl_array *base, const tl_dtype *dtype,
-                        _Atomic int64_t *changed, const tl_array **out, tl_error *err);
+                        const tl_missing *missing, _Atomic int64_t *changed, const tl_array **out,
+                        tl_error *err);
 
 #endif
