@@ -35,6 +35,10 @@ typedef struct tl_layout {
     tl_wishes origin;
     tl_wishes order; /* Outermost first. Set for all dimensions or none. */
     tl_chunking chunks[TL_CHUNK_ROLES];
+    /* For a new array, and no constraints: the elements of a chunk where nothing else says, and of
+     * one that has room to grow along the dimensions that start empty. With 0 it is as in
+     * TensorStore. */
+    int64_t default_elements, growing_elements;
 } tl_layout;
 
 /* Hard constraints on the first `rank` dimensions. NULL `values` are zeros. */

@@ -3,9 +3,26 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "array/layout.h"
+#include "array/schema.h"
 
+/* TensorStore's default. Its widest type then has chunks of the second size, which wider ones keep.
+ */
 #define DEFAULT_ELEMENTS ((int64_t)1 << 20)
+#define LARGEST_DEFAULT_BYTES (16 * TL_MIB)
+
+/* Our own defaults. Each append encodes the last chunk again, so a growing array's are smaller. */
+#define OWN_BYTES (2 * TL_MIB)
+#define OWN_GROWING_BYTES (512 * TL_KIB)
+
+void tl_schema_set_defaults(tl_schema *schema, bool own)
+{
+    const int64_t size = schema->dtype ? tl_max(schema->dtype->size, 1) : (int64_t)sizeof(float),
+                  elements = own ? OWN_BYTES / size
+                                 : tl_min(LARGEST_DEFAULT_BYTES / size, DEFAULT_ELEMENTS);
+    schema->layout.default_elements = tl_max(elements, 1);
+    schema->layout.growing_elements = own ? tl_max(OWN_GROWING_BYTES / size, 1) : 0;
+    schema->wants_checksums = own;
+}
 
 typedef struct chooser {
     int rank;
@@ -56,10 +73,9 @@ static int64_t scaled(const chooser *c, double scale, int64_t target, int64_t *s
 }
 
 /* Bisects on the scale, down to half of the smallest step that can change an extent. */
-static void complete(const chooser *c)
+static void complete(const chooser *c, int64_t usual)
 {
-    const int64_t target =
-        c->wishes->elements.set ? c->wishes->elements.integers[0] : DEFAULT_ELEMENTS;
+    const int64_t target = c->wishes->elements.set ? c->wishes->elements.integers[0] : usual;
     double precision = INFINITY, high = 0;
     for (int d = 0; d < c->rank; d++) {
         if (c->shape[d]) continue;
@@ -76,6 +92,24 @@ static void complete(const chooser *c)
     }
     if (scaled(c, high, target, shape) != target) scaled(c, low, target, shape);
     memcpy(c->shape, shape, (size_t)c->rank * sizeof *shape);
+}
+
+/* Dimensions that start empty get only the room that the others leave, so that a step which is
+ * appended meets few chunks. */
+static void choose(const tl_layout *layout, chooser c)
+{
+    int64_t unbounded[TL_MAX_RANK];
+    uint32_t growing = 0;
+    for (int d = 0; d < c.rank; d++) {
+        unbounded[d] = INT64_MAX;
+        if (layout->growing_elements && !c.extents[d] && !c.shape[d]) growing |= tl_bit(d);
+    }
+    complete(&c, layout->default_elements ? layout->default_elements : DEFAULT_ELEMENTS);
+    if (!growing) return;
+    for (int d = 0; d < c.rank; d++)
+        if (growing & tl_bit(d)) c.shape[d] = 0;
+    c.extents = unbounded;
+    complete(&c, layout->growing_elements);
 }
 
 static void start_from(const tl_chunking *wishes, int rank, const int64_t *extents, int64_t *shape)
@@ -104,7 +138,7 @@ tl_code tl_layout_choose(const tl_layout *layout, int rank, const int64_t *exten
                        "This format has no shards, so its read and write chunks must be the same");
     TL_TRY(add_codec_hints(layout, &wishes, err));
     start_from(&wishes, rank, extents, chunk);
-    complete(&(chooser){rank, extents, &wishes, chunk, NULL, NULL});
+    choose(layout, (chooser){rank, extents, &wishes, chunk, NULL, NULL});
     return TL_OK;
 }
 
@@ -129,7 +163,7 @@ tl_code tl_layout_choose_both(const tl_layout *layout, int rank, const int64_t *
         else
             read[d] = nearest_divisor(write[d], read[d]);
     }
-    complete(&(chooser){rank, extents, &reads, read, nearest_divisor, write});
-    complete(&(chooser){rank, extents, writes, write, nearest_multiple, read});
+    choose(layout, (chooser){rank, extents, &reads, read, nearest_divisor, write});
+    choose(layout, (chooser){rank, extents, writes, write, nearest_multiple, read});
     return TL_OK;
 }

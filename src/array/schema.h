@@ -21,6 +21,7 @@ typedef struct tl_schema {
     const tl_json *codec; /* An object with "driver". */
     const tl_json *fill;  /* A scalar, or nested arrays that broadcast to the domain. */
     tl_unit units[TL_MAX_RANK];
+    bool wants_checksums; /* For a new array without a codec: compress and checksum, if possible. */
 } tl_schema;
 
 static inline tl_schema tl_schema_empty(void)
@@ -38,6 +39,10 @@ tl_code tl_schema_set_codec(tl_arena *arena, tl_schema *schema, const tl_json *c
 tl_code tl_schema_set_fill(tl_schema *schema, const tl_json *fill, tl_error *err);
 tl_code tl_schema_set_units(tl_schema *schema, int rank, const tl_unit *units, tl_error *err);
 tl_code tl_schema_merge(tl_arena *arena, tl_schema *into, const tl_schema *other, tl_error *err);
+
+/* Sets what a new array gets where the schema is silent: tensorlith's `own` defaults, or else
+ * TensorStore's. See layout_choose.c. */
+void tl_schema_set_defaults(tl_schema *schema, bool own);
 
 /* Combines two partial descriptions: objects member by member, arrays entry by entry. */
 tl_code tl_json_unify(tl_arena *arena, const tl_json *a, const tl_json *b, const tl_json **out,
