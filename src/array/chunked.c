@@ -47,16 +47,11 @@ bool tl_is_same_array(const tl_description *a, const tl_description *b)
     return true;
 }
 
-tl_code tl_chunked_reload(tl_chunked *driver, tl_arena *arena, tl_description **out,
-                          tl_generation *generation, tl_error *err)
+tl_code tl_chunked_describe(tl_chunked *driver, tl_arena *arena, const tl_json *stored,
+                            tl_description **out, tl_error *err)
 {
     const tl_kvstore *store = driver->base.kvstore;
     const char *key = driver->metadata_key;
-    const tl_json *stored;
-    tl_generation found;
-    TL_TRY(tl_chunked_join(driver, false, err));
-    TL_TRY(tl_metadata_get(arena, store, driver->format, key, driver->spec, &stored, &found, err));
-    if (generation) *generation = found;
     if (!stored)
         return tl_fail(err, TL_NOT_FOUND, "Metadata at %s does not exist",
                        tl_kv_show(store, key).text);
@@ -64,7 +59,6 @@ tl_code tl_chunked_reload(tl_chunked *driver, tl_arena *arena, tl_description **
     TL_TRY(tl_kv_wrap(store, key, "reading",
                       rc == TL_INVALID_ARGUMENT ? TL_FAILED_PRECONDITION : rc, err));
     TL_TRY(tl_arena_adopt(arena, *out, tl_description_release, err));
-    (*out)->generation = found;
     tl_description *known = tl_chunked_current(driver);
     const bool same = tl_is_same_array(known, *out);
     tl_description_release(known);
@@ -72,6 +66,20 @@ tl_code tl_chunked_reload(tl_chunked *driver, tl_arena *arena, tl_description **
     return tl_fail(err, TL_FAILED_PRECONDITION,
                    "The metadata at %s now describes another array; open it again",
                    tl_kv_show(store, key).text);
+}
+
+tl_code tl_chunked_reload(tl_chunked *driver, tl_arena *arena, tl_description **out,
+                          tl_generation *generation, tl_error *err)
+{
+    const tl_json *stored;
+    tl_generation found;
+    TL_TRY(tl_chunked_join(driver, false, err));
+    TL_TRY(tl_metadata_get(arena, driver->base.kvstore, driver->format, driver->metadata_key,
+                           driver->spec, &stored, &found, err));
+    if (generation) *generation = found;
+    TL_TRY(tl_chunked_describe(driver, arena, stored, out, err));
+    (*out)->generation = found;
+    return TL_OK;
 }
 
 static void copy_bounds(const tl_description *description, tl_dim *dims)

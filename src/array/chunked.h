@@ -4,6 +4,7 @@
 
 #include "array/driver.h"
 #include "array/metadata.h"
+#include "base/latch.h"
 
 /* An array's place in the pools of its context. A pool is NULL if it has no room. */
 typedef struct tl_chunk_cache {
@@ -12,6 +13,19 @@ typedef struct tl_chunk_cache {
     uint64_t reading;                   /* The same for those that decode its chunks alike. */
     double staleness; /* Chunks checked before this monotonic time are checked again. */
 } tl_chunk_cache;
+
+/* What the last look at an array's stored metadata showed; see chunked_recheck.c. */
+typedef struct tl_recheck {
+    bool is_on, is_remote;
+    tl_latch latch;          /* Held during a request to a remote store. */
+    atomic_bool is_underway; /* A read is making that request beside its own. */
+    atomic_bool has_shrunk;  /* The stored array is shorter than the handle knows. */
+    _Atomic double time;     /* Monotonic, before the look. */
+    _Atomic uint64_t cuts;   /* tl_metadata_cuts(), before the look. */
+    /* Under the driver's lock. */
+    tl_edition edition;
+    int64_t upper[TL_MAX_RANK];
+} tl_recheck;
 
 typedef struct tl_chunked {
     tl_driver base;
@@ -23,11 +37,12 @@ typedef struct tl_chunked {
     double metadata_staleness; /* Metadata checked before this monotonic time is read again. */
     int64_t decoded_per_chunk; /* Bytes to decode for any element of a chunk. */
     tl_lru index_cache;
-    _Atomic int64_t isolation; /* The store's own; see tl_kv_isolate. */
+    _Atomic int64_t isolation; /* From tl_kv_isolate, for the last read that passed its recheck. */
     atomic_bool needs_check;   /* The format's `check_store` is yet to pass. */
     atomic_bool is_outdated;   /* A transaction may have changed the metadata. */
     bool is_unconfirmed;       /* The description was assumed, or is yet to be stored. */
     tl_chunk_cache cache;
+    tl_recheck recheck;
     /* Under the lock. */
     tl_description *description;
     double checked;
@@ -45,6 +60,9 @@ typedef struct tl_chunked_request {
     unsigned flags;
     const tl_json *stored;    /* The metadata, if the caller has read it already. */
     tl_generation generation; /* With that, of the file of a format that has `load`. */
+    /* With that, the monotonic time at which it was read. With 0 the caller vouches for it, and it
+     * is never rechecked. */
+    double stored_at;
 } tl_chunked_request;
 
 /* ---- chunked_open.c ---- */
@@ -54,11 +72,22 @@ typedef struct tl_chunked_request {
 enum { TL_DEFER_METADATA = 1 << 16 };
 tl_code tl_chunked_publish(tl_chunked *driver, tl_error *err);
 
+/* With TL_CREATE: the caller named no driver, so a new array gets tensorlith's defaults for its
+ * chunks and codec in place of TensorStore's. */
+enum { TL_OWN_DEFAULTS = 1 << 17 };
+
 tl_code tl_chunked_open(const tl_chunked_request *request, tl_array **out, tl_error *err);
 
 /* The schema that a spec's members and a schema imply together. */
 tl_code tl_chunked_schema(tl_arena *arena, const tl_format *format, const tl_json *spec,
                           tl_schema *schema, tl_error *err);
+
+/* ---- chunked_delete.c ---- */
+
+/* Readies the request's path for a new array whose metadata goes to `key`. It fails with
+ * TL_ALREADY_EXISTS, before it deletes anything, if something is in the way. */
+tl_code tl_chunked_make_room(const tl_chunked_request *request, const char *key,
+                             const tl_description *new, tl_arena *arena, tl_error *err);
 
 /* ---- chunked_survey.c ---- */
 
@@ -85,6 +114,25 @@ bool tl_is_same_array(const tl_description *a, const tl_description *b);
 tl_code tl_chunked_reload(tl_chunked *driver, tl_arena *arena, tl_description **out,
                           tl_generation *generation, tl_error *err);
 
+/* The same for metadata that the caller has read. NULL `stored` is TL_NOT_FOUND. */
+tl_code tl_chunked_describe(tl_chunked *driver, tl_arena *arena, const tl_json *stored,
+                            tl_description **out, tl_error *err);
+
+/* ---- chunked_recheck.c ---- */
+
+/* Starts as if the description had been read at this monotonic time. */
+void tl_recheck_init(tl_chunked *driver, bool is_on, double time);
+
+/* Fails if the stored array has been deleted or replaced by another, or no longer holds the
+ * selection, which may be NULL. A look within the last `max_age` seconds counts, and on a remote
+ * store one within the last second. */
+tl_code tl_recheck_array(tl_chunked *driver, const tl_selection *selection, double max_age,
+                         tl_error *err);
+
+/* Calls `reads` isolated from commits, and fails as above if what it read was not this array. */
+tl_code tl_recheck_reads(tl_chunked *driver, const tl_selection *selection, tl_step reads,
+                         void *arg, tl_error *err);
+
 /* ---- chunked_state.c. In a transaction these deal with its own description. ---- */
 
 /* A reference to the latest description that the driver knows. */
@@ -109,6 +157,10 @@ tl_code tl_chunked_read(tl_driver *driver, const tl_selection *selection, char *
                         tl_error *err);
 tl_code tl_chunked_write(tl_driver *driver, const tl_selection *selection, const tl_source *source,
                          tl_error *err);
+
+/* Writes the fill value to chunks as `description` has them, beyond the array's bounds too. */
+tl_code tl_chunked_reset(tl_chunked *driver, tl_description *description,
+                         const tl_selection *selection, tl_error *err);
 
 /* ---- chunked_places.c ---- */
 

@@ -4,6 +4,9 @@
 
 enum { MAX_ABORTS = 1000 };
 
+/* A long write looks this often whether its array has been replaced. */
+static const double RECHECK_SECONDS = 0.01;
+
 /* Hopeful writes hold a little memory for each share until they are committed. */
 enum { SHARES_PER_COMMIT = 65536, HOPEFUL_TRIES = 2 };
 
@@ -55,10 +58,12 @@ static tl_draft_access draft_access(const share *s)
     return (tl_draft_access){t->pass, t->driver, t->description, s->cell, &s->selection};
 }
 
-static tl_code begin(transfer *t, tl_driver *driver, const tl_selection *selection, tl_error *err)
+/* Takes over the reference to the description. */
+static tl_code begin(transfer *t, tl_driver *driver, tl_description *description,
+                     const tl_selection *selection, tl_error *err)
 {
     t->driver = (tl_chunked *)driver;
-    t->description = tl_chunked_current(t->driver);
+    t->description = description;
     t->arena = (tl_arena){0};
     t->met_absent = false;
     t->pass = tl_pass_over(driver->kvstore);
@@ -203,7 +208,7 @@ tl_code tl_chunked_read(tl_driver *driver, const tl_selection *selection, char *
 {
     transfer t;
     t.buffer = buffer;
-    tl_code rc = begin(&t, driver, selection, err);
+    tl_code rc = begin(&t, driver, tl_chunked_current((tl_chunked *)driver), selection, err);
     if (!rc) rc = tl_cache_begin(t.driver, t.description, buffer, &t.met_absent, &t.cached, err);
     /* What is all cached, and recent enough, asks nothing of the store. */
     bool done = false;
@@ -211,8 +216,7 @@ tl_code tl_chunked_read(tl_driver *driver, const tl_selection *selection, char *
         done = !read_shares(&t, err);
         t.cached.only_cached = false;
     }
-    if (!rc && !done)
-        rc = tl_kv_isolate(driver->kvstore, &t.driver->isolation, read_shares, &t, err);
+    if (!rc && !done) rc = tl_recheck_reads(t.driver, selection, read_shares, &t, err);
     if (!rc && t.met_absent) rc = check_store(&t, err);
     end(&t);
     return rc;
@@ -340,6 +344,7 @@ static tl_code write_share(void *arg, int64_t item, tl_error *err)
     transfer *t = arg;
     share s;
     if (!take_share(t, item, &s)) return TL_OK;
+    TL_TRY(tl_recheck_array(t->driver, NULL, RECHECK_SECONDS, err));
     choice c = {&s, !t->pass || t->source->data == t->description->codec->fill, false};
     if (!c.direct)
         TL_TRY(tl_visit_places(t->driver->base.kvstore, t->description, s.cell, &s.selection,
@@ -363,7 +368,7 @@ static tl_code write_and_flush(transfer *t, int hopes, tl_error *err)
 {
     const tl_kvstore *store = t->driver->base.kvstore;
     t->flush = (tl_flush){.is_hopeful = hopes > 0};
-    tl_code rc = hopes ? tl_kv_isolate(store, &t->driver->isolation, write_shares, t, err)
+    tl_code rc = hopes ? tl_kv_isolate(store, &(_Atomic int64_t){0}, write_shares, t, err)
                        : write_shares(t, err);
     const bool may_lose = !rc && t->flush.took_chances,
                is_last = t->end == t->lanes * t->lane_length;
@@ -384,18 +389,36 @@ static tl_code write_all(transfer *t, tl_error *err)
     return TL_OK;
 }
 
-tl_code tl_chunked_write(tl_driver *driver, const tl_selection *selection, const tl_source *source,
-                         tl_error *err)
+/* `bounded` is the selection, or NULL if it may leave the array. The array is rechecked beforehand
+ * to spare its successor, and afterwards so that a write which was overtaken does not succeed. */
+static tl_code write_checked(tl_chunked *driver, tl_description *description,
+                             const tl_selection *selection, const tl_selection *bounded,
+                             const tl_source *source, tl_error *err)
 {
     transfer t;
     t.source = source;
-
-    tl_code rc = begin(&t, driver, selection, err);
-
-    if (!rc) rc = tl_chunked_join(t.driver, true, err);
+    tl_code rc = begin(&t, &driver->base, description, selection, err);
+    if (!rc) rc = tl_recheck_array(driver, bounded, 0, err);
+    if (!rc) rc = tl_chunked_join(driver, true, err);
     if (!rc) rc = check_store(&t, err);
     if (!rc) rc = write_all(&t, err);
-    if (!tl_pass_current()) tl_cache_forget(t.driver);
+    if (!tl_pass_current()) tl_cache_forget(driver);
+    if (!rc && !t.pass) rc = tl_recheck_array(driver, NULL, 0, err);
     end(&t);
     return rc;
+}
+
+tl_code tl_chunked_write(tl_driver *base, const tl_selection *selection, const tl_source *source,
+                         tl_error *err)
+{
+    tl_chunked *driver = (tl_chunked *)base;
+    return write_checked(driver, tl_chunked_current(driver), selection, selection, source, err);
+}
+
+tl_code tl_chunked_reset(tl_chunked *driver, tl_description *description,
+                         const tl_selection *selection, tl_error *err)
+{
+    tl_ref(&description->refs);
+    return write_checked(driver, description, selection, NULL,
+                         &(tl_source){.data = description->codec->fill}, err);
 }

@@ -80,6 +80,7 @@ static tl_code design(opening *o, tl_description **out, tl_error *err)
         if (!tl_dim_is_finite(schema.domain[d]))
             return tl_invalid(err, "domain must be specified: dimension %d is unbounded", d);
     TL_TRY(drop_zero_fill(format, schema.dtype, &schema, err));
+    tl_schema_set_defaults(&schema, o->request->flags & TL_OWN_DEFAULTS);
     TL_TRY(format->create(&o->arena, o->spec, &schema, &stored, err));
     TL_TRY(tl_arena_check(&o->arena, TL_OK, err));
     if (collection) TL_TRY(collection->append(&o->arena, o->stored, o->spec, &stored, err));
@@ -160,90 +161,6 @@ static tl_code open_existing(opening *o, tl_description **out, tl_error *err)
                    tl_kv_show(r->kvstore, "").text);
 }
 
-static bool is_chunk_of(void *description, const char *key)
-{
-    const tl_description *d = description;
-    int64_t cell[TL_MAX_RANK];
-    return d->format->cell_of(d, key, cell);
-}
-
-static bool could_be_chunk(void *format, const char *key)
-{
-    return ((const tl_format *)format)->is_chunk_key(key);
-}
-
-typedef struct owner {
-    const tl_collection_ops *collection;
-    const tl_json *stored;
-} owner;
-
-static bool is_owned(void *arg, const char *key)
-{
-    const owner *self = arg;
-    return self->collection->owns_key(self->stored, key);
-}
-
-/* The metadata goes first, so that a crash leaves no array rather than one with holes. */
-static tl_code delete_array(opening *o, const tl_format *format, tl_error *err)
-{
-    const tl_kvstore *store = o->request->kvstore;
-    const char *key = format == o->request->format ? o->key : format->metadata_key;
-    const tl_json *stored;
-    tl_description *old = NULL;
-    tl_generation result;
-    tl_code rc = tl_kv_get_json(&o->arena, store, key, &stored, NULL, err);
-    if (rc ? rc != TL_DATA_LOSS : !stored) return rc;
-    const bool several = format->collection && format->collection->recognizes(stored);
-    if (stored && !format->collection &&
-        tl_description_create(format, stored, NULL, &old, err) == TL_RESOURCE_EXHAUSTED)
-        return TL_RESOURCE_EXHAUSTED;
-    rc = tl_metadata_put(store, format, key, NULL, NULL, &result, err);
-    if (!rc && format->attributes_key)
-        rc = tl_metadata_put(store, format, format->attributes_key, NULL, NULL, &result, err);
-    if (!rc && several)
-        rc = tl_kv_erase_if(store, "", is_owned, &(owner){format->collection, stored}, true, err);
-    else if (!rc)
-        rc = old ? tl_kv_erase_if(store, old->prefix, is_chunk_of, old, true, err)
-                 : tl_kv_erase_if(store, "", could_be_chunk, (void *)format, true, err);
-    tl_description_release(old);
-    return rc;
-}
-
-/* A collection's metadata has a common name, which a file of the user's may have too. */
-static tl_code find_unrelated(opening *o, const tl_format *format, bool *unrelated, tl_error *err)
-{
-    const tl_json *stored;
-    *unrelated = false;
-    if (!format->collection || format == o->request->format) return TL_OK;
-    const tl_code rc =
-        tl_kv_get_json(&o->arena, o->request->kvstore, format->metadata_key, &stored, NULL, err);
-    *unrelated = !format->collection->recognizes(rc ? NULL : stored);
-    return rc == TL_DATA_LOSS || rc == TL_FAILED_PRECONDITION ? TL_OK : rc;
-}
-
-static tl_code make_room(opening *o, tl_description *new, tl_error *err)
-{
-    const tl_chunked_request *r = o->request;
-    bool unrelated;
-    for (tl_formats format = r->formats; *format; format++) {
-        tl_survey found;
-        TL_TRY(find_unrelated(o, *format, &unrelated, err));
-        if (unrelated) continue;
-        TL_TRY(tl_survey_path(r->kvstore, (const tl_format *const[]){*format, NULL}, &found, err));
-        if (found.is_group) return tl_fail_group(r->kvstore, r->formats, TL_ALREADY_EXISTS, err);
-        if (found.format && found.format != r->format && !(r->flags & TL_DELETE_EXISTING))
-            return tl_fail(err, TL_ALREADY_EXISTS, "%s holds an array for the \"%s\" driver",
-                           tl_kv_show(r->kvstore, "").text, found.format->name);
-    }
-    if (!(r->flags & TL_DELETE_EXISTING)) return TL_OK;
-    for (tl_formats format = r->formats; *format; format++) {
-        TL_TRY(find_unrelated(o, *format, &unrelated, err));
-        if (!unrelated) TL_TRY(delete_array(o, *format, err));
-    }
-    /* Chunks that have lost their metadata would otherwise become part of the new array. */
-    return tl_kv_erase_if(r->kvstore, new->prefix, is_chunk_of, new, true, err);
-}
-
 /* Leaves `*out` NULL if there is metadata already, or for a collection, other metadata than the
  * array was added to. */
 static tl_code create_new(opening *o, tl_description **out, tl_error *err)
@@ -254,7 +171,7 @@ static tl_code create_new(opening *o, tl_description **out, tl_error *err)
     if (r->format->collection && !(r->flags & (TL_OPEN | TL_DELETE_EXISTING)))
         TL_TRY(read_stored(o, err));
     TL_TRY(design_new(o, out, err));
-    TL_TRY(make_room(o, *out, err));
+    TL_TRY(tl_chunked_make_room(r, o->key, *out, &o->arena, err));
     if (!r->format->collection) TL_TRY(tl_kv_exists(r->kvstore, o->key, &exists, err));
     if (!exists && (r->flags & TL_DEFER_METADATA)) return TL_OK;
     if (!exists)
@@ -348,7 +265,8 @@ static tl_code find_description(opening *o, tl_description **out, tl_error *err)
 {
     const unsigned flags = o->request->flags;
     TL_TRY(check_mode(flags, err));
-    if (!o->request->format->create && (flags & ~(unsigned)(TL_READ | TL_OPEN | TL_BOUND_CONTEXT)))
+    if (!o->request->format->create &&
+        (flags & ~(unsigned)(TL_READ | TL_OPEN | TL_BOUND_CONTEXT | TL_OWN_DEFAULTS)))
         return tl_invalid(err, "The \"%s\" driver only reads", o->request->format->name);
     const bool assumes = flags & (TL_ASSUME_METADATA | TL_ASSUME_CACHED_METADATA);
     const double bound = staleness_of(tl_json_get(o->spec, "recheck_cached_metadata"), INFINITY);
@@ -409,6 +327,12 @@ static tl_code open_driver(tl_chunked *driver, opening *o, tl_array **out, tl_er
     TL_TRY(configure(driver, o, err));
     TL_TRY(find_description(o, &description, err));
     TL_TRY(tl_chunked_adopt(driver, description, o->time, err));
+    /* The chunks of a single file are checked against its generation instead. */
+    tl_recheck_init(driver,
+                    !driver->is_unconfirmed && !r->format->load &&
+                        (!r->stored || r->stored_at > 0) &&
+                        !tl_json_is_false(tl_json_get(r->spec, "recheck_cached_metadata")),
+                    r->stored ? r->stored_at : o->time);
     if (!o->existed && !driver->is_unconfirmed) tl_cache_forget(driver);
     driver->needs_check = o->existed && r->format->check_store;
     const tl_codec *codec = description->codec;

@@ -1,4 +1,5 @@
-/* Resizes a stored array. What is cut off is erased first, so that it cannot come back. */
+/* Resizes a stored array. What is cut off is erased, so that it cannot come back, but only once the
+ * metadata has the new shape: a resize that fails before then has changed nothing. */
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -7,7 +8,7 @@
 
 typedef struct trimming {
     tl_chunked *driver;
-    const tl_description *description;
+    tl_description *description;
     const int64_t *shape;  /* The new one. */
     tl_builder straddling; /* The cells of stored chunks that the new bounds cut through. */
 } trimming;
@@ -53,19 +54,15 @@ static tl_code clear_beyond(void *arg, int64_t index, tl_error *err)
         box.shape[d] = kept;
         tl_selection selection;
         tl_selection_of_box(&beyond, (int64_t[TL_MAX_RANK]){0}, &selection);
-        TL_TRY(tl_chunked_write(&t->driver->base, &selection,
-                                &(tl_source){.data = t->description->codec->fill}, err));
+        TL_TRY(tl_chunked_reset(t->driver, t->description, &selection, err));
     }
     return TL_OK;
 }
 
-static tl_code trim(tl_chunked *driver, const tl_description *description, const int64_t *shape,
+static tl_code trim(tl_chunked *driver, tl_description *description, const int64_t *shape,
                     tl_error *err)
 {
     trimming t = {driver, description, shape, {0}};
-    bool any = false;
-    for (int d = 0; d < driver->base.rank; d++) any |= shrinks(&t, d);
-    if (!any) return TL_OK;
     tl_code rc =
         tl_kv_erase_if(driver->base.kvstore, description->prefix, lies_outside, &t, false, err);
     tl_cache_forget(driver);
@@ -107,29 +104,81 @@ static tl_code new_extent(const tl_resize *request, int d, tl_dim old, int64_t *
     return TL_OK;
 }
 
-static tl_code try_resize(tl_chunked *driver, const tl_resize *request, tl_arena *arena, bool *done,
-                          tl_error *err)
+/* One resize, over its attempts. */
+typedef struct resizing {
+    tl_chunked *driver;
+    tl_resize request;
+    int recuts;
+    bool is_done;
+} resizing;
+
+/* The erasing may have hit what another process added after the shape had changed. The array is
+ * then cut again, as if the shrink had come after that growth, so that it is never left with holes.
+ */
+static tl_code look_for_growth(resizing *r, const tl_description *old, const int64_t *shape,
+                               tl_arena *arena, tl_error *err)
 {
+    tl_description *now;
+    TL_TRY(tl_chunked_reload(r->driver, arena, &now, NULL, err));
+    r->request = (tl_resize){0};
+    for (int d = 0; d < r->driver->base.rank; d++) {
+        const bool has_grown =
+            shape[d] < old->schema.domain[d].upper && shape[d] < now->schema.domain[d].upper;
+        r->request.lower[d] = r->request.expected_lower[d] = r->request.expected_upper[d] = TL_NONE;
+        r->request.upper[d] = has_grown ? shape[d] : TL_NONE;
+        if (has_grown) r->is_done = false;
+    }
+    if (r->is_done || r->recuts++ < TL_MAX_RESTARTS) return TL_OK;
+    return tl_fail(err, TL_ABORTED,
+                   "The array at %s keeps growing while it is shrunk, and what was added may have "
+                   "been erased. Stop its other writers, and shrink it again",
+                   tl_kv_show(r->driver->base.kvstore, "").text);
+}
+
+static tl_code finish_shrink(resizing *r, tl_description *old, const int64_t *shape,
+                             tl_arena *arena, tl_error *err)
+{
+    tl_metadata_note_cut();
+    if (r->request.flags & TL_RESIZE_METADATA_ONLY) return TL_OK;
+    const tl_code rc = trim(r->driver, old, shape, err);
+    if (tl_pass_current()) return rc;
+    if (!rc) return look_for_growth(r, old, shape, arena, err);
+    return tl_wrap(
+        err, rc,
+        "The array has its new shape, but values beyond it remain, and would return if it "
+        "grew. To erase them, give it its old shape and shrink it again");
+}
+
+static tl_code try_resize(resizing *r, tl_arena *arena, tl_error *err)
+{
+    tl_chunked *driver = r->driver;
     tl_description *old, *resized;
-    tl_generation generation, result;
+    tl_generation generation, result = {0};
     int64_t shape[TL_MAX_RANK];
+    bool is_smaller = false;
     TL_TRY(tl_chunked_reload(driver, arena, &old, &generation, err));
-    for (int d = 0; d < driver->base.rank; d++)
-        TL_TRY(new_extent(request, d, old->schema.domain[d], &shape[d], err));
+    for (int d = 0; d < driver->base.rank; d++) {
+        TL_TRY(new_extent(&r->request, d, old->schema.domain[d], &shape[d], err));
+        is_smaller |= shape[d] < old->schema.domain[d].upper;
+    }
+    if (is_smaller && !(r->request.flags & TL_RESIZE_METADATA_ONLY))
+        TL_TRY(tl_kv_check_listing(driver->base.kvstore, driver->metadata_key, err));
     const tl_json *stored = driver->format->resize(arena, old->stored, driver->base.rank, shape);
     TL_TRY(tl_arena_check(arena, TL_OK, err));
     TL_TRY(tl_description_create(driver->format, stored, driver->spec, &resized, err));
     TL_TRY(tl_arena_adopt(arena, resized, tl_description_release, err));
     tl_chunked_update(driver, old, tl_os_monotonic());
-    if (!(request->flags & TL_RESIZE_METADATA_ONLY)) TL_TRY(trim(driver, old, shape, err));
-    TL_TRY(tl_metadata_put(driver->base.kvstore, driver->format, driver->metadata_key, stored,
-                           &generation, &result, err));
-    *done = result.length;
+    tl_code rc = tl_metadata_put(driver->base.kvstore, driver->format, driver->metadata_key, stored,
+                                 &generation, &result, err);
+    r->is_done = result.length;
+    if (!r->is_done) return rc;
     /* Two appends that give the same shape have still taken the same range. */
-    if (*done && request->grown_to)
-        TL_TRY(tl_kv_insist(driver->base.kvstore, driver->metadata_key, TL_ABORTED, err));
-    if (*done) tl_chunked_update(driver, resized, tl_os_monotonic());
-    return TL_OK;
+    if (!rc && r->request.grown_to)
+        rc = tl_kv_insist(driver->base.kvstore, driver->metadata_key, TL_ABORTED, err);
+    tl_chunked_update(driver, resized, tl_os_monotonic());
+    /* The shape has changed even if a copy of it in a group could not follow. */
+    const tl_code cut = is_smaller ? finish_shrink(r, old, shape, arena, rc ? NULL : err) : TL_OK;
+    return rc ? rc : cut;
 }
 
 tl_code tl_chunked_resize(tl_driver *base, const tl_resize *request, tl_error *err)
@@ -140,10 +189,10 @@ tl_code tl_chunked_resize(tl_driver *base, const tl_resize *request, tl_error *e
                        base->name);
     if (driver->assume_metadata)
         return tl_invalid(err, "Resize not supported because assume_metadata was specified");
-    for (bool done = false; !done;) {
+    for (resizing r = {.driver = driver, .request = *request}; !r.is_done;) {
         TL_TRY(tl_work_check(err));
         tl_arena arena = {0};
-        TL_TRY(tl_arena_finish(&arena, try_resize(driver, request, &arena, &done, err), err));
+        TL_TRY(tl_arena_finish(&arena, try_resize(&r, &arena, err), err));
     }
     return TL_OK;
 }

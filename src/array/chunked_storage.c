@@ -86,6 +86,7 @@ tl_code tl_chunked_storage(tl_driver *driver, const tl_selection *selection, uns
     census c = {(tl_chunked *)driver, description, selection, false, false};
     tl_arena arena = {0};
     tl_code rc = tl_arena_finish(&arena, take_census(&c, *holds, &arena, err), err);
+    if (!rc) rc = tl_recheck_array((tl_chunked *)driver, NULL, 0, err);
     tl_description_release(description);
     if (c.present) *holds &= ~(unsigned)TL_NOT_STORED;
     if (c.absent) *holds &= ~(unsigned)TL_FULLY_STORED;

@@ -189,7 +189,7 @@ static tl_code map_view(tl_arena *arena, const tl_array *array, mapping *result,
     tl_code rc = tl_place_of(description, cell, &s.place, err);
     if (!rc && s.place.is_range && !s.place.size) rc = not_stored(err);
     if (!rc) rc = check_codec(s.place.codec, err);
-    if (!rc) rc = tl_kv_isolate(driver->base.kvstore, &driver->isolation, map_place, &s, err);
+    if (!rc) rc = tl_recheck_reads(driver, NULL, map_place, &s, err);
     tl_arena_free(&s.place.arena);
     return rc;
 }

@@ -4,7 +4,7 @@
 #include "array/consolidated.h"
 #include "kv/transaction.h"
 
-static _Atomic uint64_t changes;
+static _Atomic uint64_t changes, cuts;
 
 uint64_t tl_metadata_changes(void)
 {
@@ -14,6 +14,16 @@ uint64_t tl_metadata_changes(void)
 void tl_metadata_note_change(void)
 {
     changes++;
+}
+
+uint64_t tl_metadata_cuts(void)
+{
+    return cuts;
+}
+
+void tl_metadata_note_cut(void)
+{
+    cuts++;
 }
 
 static void note_commit(tl_guest *guest, bool succeeded)
@@ -56,6 +66,7 @@ tl_code tl_metadata_put(const tl_kvstore *store, const tl_format *format, const 
     TL_TRY(value ? tl_kv_put_json(store, key, value, if_equal, result, err)
                  : tl_kv_put(store, key, NULL, 0, if_equal, result, err));
     if (!result->length) return TL_OK;
+    if (!value) cuts++;
     /* The change has happened, so the copies follow even if the work is cancelled now. */
     tl_work *own = tl_work_current(), steady = {.limits = own ? own->limits : (tl_limits){0}};
     tl_work_enter(&steady);

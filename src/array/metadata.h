@@ -19,4 +19,9 @@ tl_code tl_metadata_put(const tl_kvstore *store, const tl_format *format, const 
 uint64_t tl_metadata_changes(void);
 void tl_metadata_note_change(void);
 
+/* Counts the changes that took something away, by deleting or shrinking an array. After one, this
+ * process's handles look at remote metadata without waiting for the second to pass. */
+uint64_t tl_metadata_cuts(void);
+void tl_metadata_note_cut(void);
+
 #endif

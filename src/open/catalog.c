@@ -5,6 +5,7 @@
 
 #include "array/metadata.h"
 #include "base/lock.h"
+#include "base/os.h"
 #include "format/safetensors_model.h"
 #include "kv/transaction.h"
 
@@ -13,6 +14,7 @@ typedef struct tl_snapshot {
     tl_refs refs;
     tl_arena arena;
     uint64_t changes; /* tl_metadata_changes() before it was read. */
+    double time;      /* Monotonic, likewise. */
     tl_consolidated read;
     tl_table by_key;
 } tl_snapshot;
@@ -34,6 +36,7 @@ static tl_code take_snapshot(const tl_catalog *catalog, tl_arena *arena, tl_snap
     if (!s) return tl_no_memory(err);
     s->refs = 1;
     s->changes = tl_metadata_changes();
+    s->time = tl_os_monotonic();
     TL_TRY(tl_arena_adopt(arena, s, release_snapshot, err));
     TL_TRY(tl_consolidated_read(&s->arena, catalog->root, catalog->format, &s->read, err));
     for (size_t i = 0; i < tl_json_count(s->read.copies); i++) {
@@ -70,6 +73,14 @@ static tl_code current_snapshot(tl_catalog *catalog, tl_arena *arena, tl_snapsho
     if (!(*out)->read.copies) *out = NULL;
     install(catalog, *out);
     return TL_OK;
+}
+
+double tl_catalog_time(tl_catalog *catalog)
+{
+    tl_lock(catalog);
+    const double time = catalog->snapshot ? catalog->snapshot->time : tl_os_monotonic();
+    tl_unlock(catalog);
+    return time;
 }
 
 tl_code tl_catalog_get(tl_catalog *catalog, tl_arena *arena, const char *folder, const char *name,

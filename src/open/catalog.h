@@ -28,6 +28,9 @@ bool tl_is_member_name(const tl_format *format, const char *name);
 tl_code tl_catalog_get(tl_catalog *catalog, tl_arena *arena, const char *folder, const char *name,
                        const tl_json **out, tl_error *err);
 
+/* The monotonic time at which the consolidated metadata in use was read, or without any, now. */
+double tl_catalog_time(tl_catalog *catalog);
+
 /* `*metadata` is that of an array. */
 tl_code tl_catalog_find(tl_catalog *catalog, tl_arena *arena, const char *folder,
                         tl_node_kind *kind, const tl_json **metadata, tl_error *err);

@@ -139,8 +139,9 @@ static tl_code open_array(request *r, unsigned flags, const tl_json *stored, tl_
                                   .formats = tl_folder_formats,
                                   .spec = r->spec->members,
                                   .schema = &r->spec->schema,
-                                  .flags = flags,
-                                  .stored = stored};
+                                  .flags = flags | TL_OWN_DEFAULTS,
+                                  .stored = stored,
+                                  .stored_at = tl_catalog_time(r->group->catalog)};
     tl_kvstore *store;
     TL_TRY(store_of(r, strlen(r->name), &store, err));
     TL_TRY(

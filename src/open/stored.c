@@ -130,6 +130,12 @@ static tl_code open_stored(tl_arena *arena, const tl_spec *spec, tl_context *con
     return TL_OK;
 }
 
+static tl_code open_auto(tl_arena *arena, const tl_spec *spec, tl_context *context, unsigned flags,
+                         tl_array **out, tl_error *err)
+{
+    return tl_open_detected(arena, spec, context, flags | TL_OWN_DEFAULTS, out, err);
+}
+
 static tl_code url(tl_arena *arena, const tl_spec *spec, tl_builder *out, tl_error *err)
 {
     if (tl_json_get(spec->members, "metadata_key"))
@@ -178,4 +184,4 @@ static const tl_resource_type *const resources[] = {&tl_cache_pool, &tl_data_cop
                                                     &tl_memory_limit, NULL};
 
 const tl_kind tl_stored_kind = STORED_KIND("stored", open_stored);
-const tl_kind tl_auto_kind = STORED_KIND("auto", tl_open_detected);
+const tl_kind tl_auto_kind = STORED_KIND("auto", open_auto);

@@ -87,7 +87,7 @@ def test_the_least_recently_used_chunks_go_first(path):
     size = 1 << 16
     create(path, [4, size], [1, size], dtype="uint8")[...] = 1
     context = pool(tl, int(3.5 * size))
-    array = tl.open(path, recheck_cached_data=False, context=context).result()
+    array = tl.open(path, recheck_cached=False, context=context).result()
     fetched = []
     for row in 0, 1, 2, 0, 3, 0, 2, 1:
         before = count("file/read")

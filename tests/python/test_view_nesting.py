@@ -11,8 +11,9 @@ NEST = """
 import sys, threading, numpy as np, tensorlith as ts
 view = ts.open(sys.argv[1]).result()
 def wrap(view, i):
+    one = ts.array(np.ones(1, view.dtype.numpy_dtype))
     return {
-        "concat": lambda: ts.concat([view[: view.shape[0] - 1], ts.array(np.ones(1, view.dtype.numpy_dtype))], 0),
+        "concat": lambda: ts.concat([view[: view.shape[0] - 1], one], 0),
         "cast": lambda: view.astype("i8" if view.dtype == ts.int32 else "i4"),
         "downsample": lambda: ts.downsample(view, [1], "mean"),
     }[sys.argv[2 + i % (len(sys.argv) - 2)]]()
