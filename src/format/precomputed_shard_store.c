@@ -184,6 +184,10 @@ static tl_code rewrite(const lookup *l, tl_bytes value, tl_sink *sink, tl_genera
     tl_code rc = tl_shard_writer_begin(&writer, &l->file, sink, err);
     if (!rc) rc = tl_shard_writer_put(&writer, l->id, value, err);
     TL_TRY(tl_shard_writer_finish(&writer, rc, err));
+    /* Where a deletion could undo another writer's update, a shard stays when it is empty. */
+    if (!tl_sink_size(sink) && tl_kv_erase_may_race(l->store->base.bases[0], l->key))
+        for (int64_t m = 0; m < tl_minishard_count(l->file.sharding); m++)
+            TL_TRY(tl_sink_append(sink, (const char *)(uint64_t[2]){0}, sizeof(uint64_t[2]), err));
     TL_TRY(tl_sink_flush(sink, err));
     return sink->writer->ops->commit(sink->writer, !tl_sink_size(sink),
                                      l->file.object ? &l->file.object->generation : &tl_no_value,
@@ -217,6 +221,7 @@ static tl_code publish(tl_held_writer *writer, bool erase, const tl_generation *
 {
     lookup l;
     TL_TRY(aim_at_key(&l, writer->kv, writer->key, err));
+    TL_TRY(tl_kv_check_conditions(l.store->base.bases[0], l.key, err));
     tl_bytes value = {0};
     if (!erase)
         value =

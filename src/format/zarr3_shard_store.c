@@ -200,7 +200,9 @@ static tl_code rewrite(const change *c, const version *old, tl_writer *out, tl_g
     tl_shard_index *index;
     tl_scratch encoded = {0};
     TL_TRY(tl_shard_index_create(shard, &index, err));
-    const bool any = lay_out(c, old, index), at_start = shard->index.at_start;
+    /* Where a deletion could undo another writer's update, a shard stays when it is empty. */
+    const bool any = lay_out(c, old, index) || tl_kv_erase_may_race(c->store->base.bases[0], ""),
+               at_start = shard->index.at_start;
     tl_code rc = tl_scratch_reserve(&encoded, shard->index_size, 0, err);
     if (!rc) rc = tl_shard_index_encode(shard, index, encoded.data, err);
     if (!rc && any && at_start) rc = out->ops->append(out, encoded.data, shard->index_size, err);
@@ -241,6 +243,7 @@ static tl_code publish(tl_held_writer *writer, bool erase, const tl_generation *
     change c = {(shard_store *)writer->kv, writer, 0, erase, if_equal};
     bool lost = false;
     TL_TRY(entry_of_key(c.store->shard, writer->key, &c.entry, err));
+    TL_TRY(tl_kv_check_conditions(c.store->base.bases[0], "", err));
     do TL_TRY(attempt(&c, &lost, result, err));
     while (lost);
     return TL_OK;

@@ -342,6 +342,14 @@ bool tl_kv_erase_may_race(const tl_kvstore *store, const char *key)
            store->kv->ops->erase_may_race(store->kv, full);
 }
 
+tl_code tl_kv_check_conditions(const tl_kvstore *store, const char *key, tl_error *err)
+{
+    if (!store->kv->ops->check_conditions) return TL_OK;
+    char full[TL_MAX_KEY];
+    TL_TRY(join_checked(store, key, full, err));
+    return store->kv->ops->check_conditions(store->kv, full, err);
+}
+
 typedef struct relative_lister {
     const tl_lister *lister;
     size_t path_length;

@@ -281,6 +281,9 @@ typedef struct tl_kv_ops {
                           tl_error *err);
     /* Optional. True if deleting the key is not safe beside conditional writers. It may wait. */
     bool (*erase_may_race)(tl_kv *kv, const char *key);
+    /* Optional. Fails with TL_FAILED_PRECONDITION if a condition on the key would not keep other
+     * processes out. Called before an update that must not be lost. It may wait. */
+    tl_code (*check_conditions)(tl_kv *kv, const char *key, tl_error *err);
     tl_code (*list)(tl_kv *kv, const char *prefix, const tl_lister *lister, tl_error *err);
     tl_code (*begin_write)(tl_kv *kv, const char *key, const tl_write_options *options,
                            tl_writer **out, tl_error *err);
@@ -398,6 +401,7 @@ tl_code tl_kv_revalidate(const tl_kvstore *store, const char *key, tl_access acc
 tl_code tl_kv_assume(const tl_kvstore *store, const char *key, const tl_object *like,
                      tl_object **out, tl_error *err);
 bool tl_kv_erase_may_race(const tl_kvstore *store, const char *key);
+tl_code tl_kv_check_conditions(const tl_kvstore *store, const char *key, tl_error *err);
 tl_code tl_kv_list(const tl_kvstore *store, const char *prefix, const tl_lister *lister,
                    tl_error *err);
 tl_code tl_kv_begin_write(const tl_kvstore *store, const char *key, tl_write_options options,

@@ -128,6 +128,18 @@ static tl_code begin_write(tl_kv *kv, const char *key, const tl_write_options *o
                 : tl_invalid(err, "Key not found in any layers");
 }
 
+static tl_code check_conditions(tl_kv *kv, const char *key, tl_error *err)
+{
+    const tl_kvstore *base = route(kv, &key);
+    return base ? tl_kv_check_conditions(base, key, err) : TL_OK;
+}
+
+static bool erase_may_race(tl_kv *kv, const char *key)
+{
+    const tl_kvstore *base = route(kv, &key);
+    return base && tl_kv_erase_may_race(base, key);
+}
+
 typedef struct listing {
     const tl_kv *kv;
     const char *prefix;
@@ -209,5 +221,7 @@ const tl_kv_ops tl_kvstack_store = {
     .open = open_value,
     .list = list,
     .begin_write = begin_write,
+    .check_conditions = check_conditions,
+    .erase_may_race = erase_may_race,
     .flush = tl_adapter_flush,
 };

@@ -226,7 +226,8 @@ tl_code tl_ocdbt_publish(tl_ocdbt *db, tl_ocdbt_drafter change, void *arg, tl_er
     const tl_scope *scope = tl_scope_switch(NULL);
     uint64_t unreadable = 0;
     bool done = false;
-    tl_code rc = TL_OK;
+    tl_code rc = tl_kv_wrap(db->manifests, TL_OCDBT_MANIFEST, "writing",
+                            tl_kv_check_conditions(db->manifests, TL_OCDBT_MANIFEST, err), err);
     for (int count = 0; !rc && !done; count++) {
         attempt a = {{db}, .name = {TL_OCDBT_MANIFEST}};
         rc = count < MAX_ATTEMPTS

@@ -20,6 +20,7 @@ static tl_code normalize(tl_arena *arena, tl_json *spec, tl_error *err)
     TL_TRY(tl_remote_check_name(spec, "bucket", "-._:", err));
     TL_TRY(tl_remote_check_endpoint(arena, spec, err));
     TL_TRY(tl_json_member_bool(spec, "use_conditional_write", &flag, err));
+    TL_TRY(tl_json_member_bool(spec, "sole_writer", &flag, err));
     TL_TRY(tl_json_member_str(spec, "host_header", &host, err));
     if (!tl_is_name(host, "-._:[]"))
         return tl_invalid(err, "Invalid \"host_header\": \"%s\"", host);
@@ -187,12 +188,27 @@ static void guard_credentials(tl_s3 *self, const char *configured)
                                                            : "The AWS session token");
 }
 
+static tl_code choose_trust(tl_s3 *self, tl_error *err)
+{
+    const tl_json *spec = self->remote.kv.spec,
+                  *conditional = tl_json_get(spec, "use_conditional_write"),
+                  *sole = tl_json_get(spec, "sole_writer");
+    const char *variable = tl_environment(TL_NAMES(TL_S3_SOLE_WRITER_VARIABLE));
+    const int choice = variable ? tl_name_index(TL_NAMES("0", "1", "false", "true"), variable) : 0;
+    if (choice < 0) return tl_invalid(err, TL_S3_SOLE_WRITER_VARIABLE " must be 0 or 1");
+    self->trust = tl_json_is_false(conditional)                 ? TL_S3_UNCONDITIONAL
+                  : self->is_aws || conditional                 ? TL_S3_ENFORCES
+                  : (sole ? tl_json_is_true(sole) : choice % 2) ? TL_S3_SOLE_WRITER
+                                                                : TL_S3_DOUBTFUL;
+    return TL_OK;
+}
+
 static tl_code init(tl_kv *kv, tl_error *err)
 {
     tl_s3 *self = (tl_s3 *)kv;
     tl_arena *arena = &kv->arena;
     tl_resource *options;
-    const tl_json *profile = NULL, *conditional = tl_json_get(kv->spec, "use_conditional_write");
+    const tl_json *profile = NULL;
     TL_TRY(tl_context_resolve(arena, kv->context, &tl_aws_credentials,
                               tl_json_get(kv->spec, "aws_credentials"), &options, err));
     TL_TRY(tl_aws_source(arena, options->value, &self->credentials, err));
@@ -221,9 +237,7 @@ static tl_code init(tl_kv *kv, tl_error *err)
                               tl_json_get(options->value, "credentials_file");
     guard_credentials(self,
                       choose(kv, "", variables, chooses_file ? NULL : profile, "endpoint_url"));
-    self->trust = tl_json_is_false(conditional) ? TL_S3_REFUSES
-                  : self->is_aws || conditional ? TL_S3_ENFORCES
-                                                : TL_S3_DOUBTFUL;
+    TL_TRY(choose_trust(self, err));
 
     const char *region = self->server->region;
     if (!region)
@@ -277,7 +291,8 @@ const tl_kv_ops tl_s3_store = {
                                                    &tl_s3_request_retries, &tl_s3_rate_limiter,
                                                    &tl_data_copy_concurrency, NULL},
     .defaults = "{\"aws_region\":\"\",\"requester_pays\":false}",
-    .members = TL_NAMES("bucket", "endpoint", "host_header", "use_conditional_write"),
+    .members =
+        TL_NAMES("bucket", "endpoint", "host_header", "use_conditional_write", "sole_writer"),
     .normalize = normalize,
     .from_url = from_url,
     .to_url = to_url,
@@ -285,5 +300,6 @@ const tl_kv_ops tl_s3_store = {
     .init = init,
     .list = list,
     .lists_generations = true,
+    .check_conditions = tl_s3_check_conditions,
     .erase_may_race = tl_s3_erase_may_race,
     TL_REMOTE_OPS};

@@ -1,24 +1,9 @@
-/* Changes to S3 objects, on servers that enforce conditions and on those that do not. */
-#include <inttypes.h>
-
-#include "base/lock.h"
-#include "base/os.h"
+/* The requests that change S3 objects. */
 #include "kv/remote_s3.h"
-
-/* Where a condition may be ignored, this at least catches all but the closest races. */
-static tl_code check_first(tl_s3 *self, tl_change *change, tl_error *err)
-{
-    tl_stamp now;
-    if (!change->if_equal || self->trust == TL_S3_ENFORCES) return TL_OK;
-    TL_TRY(tl_remote_stamp(&self->remote, change->key, &now, err));
-    if (!tl_generation_equal(&now.generation, change->if_equal))
-        change->outcome = TL_CONDITION_FAILED;
-    return TL_OK;
-}
 
 static void add_condition(const tl_s3 *self, tl_change *change, tl_request *request)
 {
-    if (self->trust != TL_S3_REFUSES) tl_change_add_condition(change, request);
+    if (self->trust != TL_S3_UNCONDITIONAL) tl_change_add_condition(change, request);
 }
 
 static void describe_value(const tl_s3 *self, const tl_change *change, tl_request *request)
@@ -117,9 +102,7 @@ static tl_code complete(tl_s3 *self, tl_change *change, const char *target, cons
     return rc;
 }
 
-/* Parts that are left behind are billed, so this runs even after a cancellation, but only briefly.
- */
-static void abandon(tl_s3 *self, const char *target)
+void tl_s3_discard(tl_s3 *self, const char *target)
 {
     tl_work uncancelled = {0}, *previous = tl_work_enter(&uncancelled);
     tl_request request = {"DELETE", target, .brief = true};
@@ -152,62 +135,16 @@ static tl_code put_in_parts(tl_s3 *self, tl_change *change, tl_error *err)
 
     rc = tl_change_put_parts(&self->remote, change, &u.parts, err);
     const char *manifest = tl_builder_keep(&u.parts.manifest, arena);
-    if (!rc) rc = check_first(self, change, err);
-    if (!rc && !change->outcome) rc = complete(self, change, target, manifest, err);
-    if (rc || change->outcome) abandon(self, target);
+    if (!rc) rc = complete(self, change, target, manifest, err);
+    if (rc || change->outcome) tl_s3_discard(self, target); /* Parts that stay are billed. */
     return rc;
 }
 
-tl_code tl_s3_put(tl_remote *remote, tl_change *change, tl_error *err)
+tl_code tl_s3_send(tl_s3 *self, tl_s3_operation operation, tl_change *change, tl_error *err)
 {
-    tl_s3 *self = (tl_s3 *)remote;
-    if (change->value.size > TL_SINGLE_UPLOAD) return put_in_parts(self, change, err);
-    if (!change->was_checked) TL_TRY(check_first(self, change, err));
-    return change->outcome ? TL_OK : put_whole(self, change, err);
-}
-
-static tl_code erase_unchecked(tl_s3 *self, tl_change *change, tl_error *err)
-{
+    if (operation == TL_S3_PUT) return put_whole(self, change, err);
+    if (operation == TL_S3_PARTS) return put_in_parts(self, change, err);
     tl_request request = {.target = tl_s3_target(&change->arena, change->key)};
     add_condition(self, change, &request);
     return tl_change_erase(&self->remote, change, &request, err);
-}
-
-tl_code tl_s3_erase(tl_remote *remote, tl_change *change, tl_error *err)
-{
-    return erase_unchecked((tl_s3 *)remote, change, err);
-}
-
-/* A stale generation must neither create the key nor delete it. */
-static bool is_strict(tl_s3 *self, const char *key)
-{
-    const tl_generation stale = tl_generation_of_text("\"0123456789abcdef0123456789abcdef\"");
-    tl_change change = {.value = tl_text_segment("test"), .if_equal = &stale};
-    change.key = tl_arena_printf(&change.arena, "%s.%016" PRIx64 ".__lock", key, tl_os_random());
-    bool strict = !put_whole(self, &change, NULL) && change.outcome == TL_CONDITION_FAILED;
-    change.outcome = TL_CHANGED;
-    change.if_equal = NULL;
-    strict = strict && !put_whole(self, &change, NULL);
-    change.if_equal = &stale;
-    strict =
-        strict && !erase_unchecked(self, &change, NULL) && change.outcome == TL_CONDITION_FAILED;
-    if (!change.arena.failed) abandon(self, tl_s3_target(&change.arena, change.key));
-    tl_arena_free(&change.arena);
-    return strict;
-}
-
-bool tl_s3_erase_may_race(tl_kv *kv, const char *key)
-{
-    tl_s3 *self = (tl_s3 *)kv;
-    if (self->trust != TL_S3_DOUBTFUL) return self->trust != TL_S3_ENFORCES;
-    /* One thread tests, and the others wait for its finding. */
-    for (const uint32_t ours = tl_process_epoch() + 1; !self->deletions_tested;) {
-        if (atomic_exchange(&self->tester, ours) != ours) {
-            if (!self->deletions_tested) self->deletions_race = !is_strict(self, key);
-            if (!tl_work_check(NULL)) self->deletions_tested = true;
-            self->tester = 0;
-        }
-        if (!self->deletions_tested && tl_work_sleep(0.01, NULL)) return true;
-    }
-    return self->deletions_race;
 }

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/dtype.h"
 #include "base/os.h"
 #include "base/scratch.h"
 #include "base/spill.h"
@@ -296,6 +297,7 @@ tl_code tl_remote_begin_write(tl_kv *kv, const char *key, const tl_write_options
     if (!remote->service->put)
         return tl_fail(err, TL_UNIMPLEMENTED, "The \"%s\" store is read-only", kv->ops->name);
     if (!*key) return tl_invalid(err, "Invalid key: it is empty");
+    if (!tl_is_utf8(key, strlen(key))) return tl_invalid(err, "Invalid key: it is not UTF-8");
     if (!tl_work_may_wait()) return TL_WOULD_BLOCK;
     /* There is no lock to take. A random pause keeps writers that collided from doing so again. */
     if (options->exclusive) TL_TRY(tl_work_sleep(1e-3 * (double)(tl_os_random() % 20), err));

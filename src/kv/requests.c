@@ -147,6 +147,9 @@ static tl_code run_write(void *arg, tl_future *future, tl_error *err)
     if (!value) return tl_no_memory(err);
     *value = (tl_value){.data = "", .time = tl_os_time()};
     tl_future_set_value(future, value, free);
+    if (r->condition.length)
+        TL_TRY(tl_kv_wrap(r->store, r->key, "writing",
+                          tl_kv_check_conditions(r->store, r->key, err), err));
     return tl_kv_put(r->store, r->key, r->data, (size_t)r->end,
                      r->condition.length ? &r->condition : NULL, &value->generation, err);
 }

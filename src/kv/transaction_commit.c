@@ -108,8 +108,10 @@ static tl_code verify(void *arg, int64_t index, tl_error *err)
     tl_pending *p = b->keys[index];
     const bool merges = is_metadata(p) && !p->is_replaced;
     tl_sight sight = {0};
-    if (!p->required.length && !merges) return TL_OK;
     const char *key = tl_pending_key(p);
+    if (p->version && !is_metadata(p) && (p->required.length || (p->first && !p->is_replaced)))
+        TL_TRY(wrap(p, tl_kv_check_conditions(p->root->store, key, err), err));
+    if (!p->required.length && !merges) return TL_OK;
     tl_code rc =
         wrap(p, tl_kv_open(p->root->store, key, TL_ACCESS_NOTHING, &sight.under, err), err);
     if (!rc && p->required.length &&

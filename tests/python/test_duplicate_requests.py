@@ -168,7 +168,7 @@ def test_a_duplicated_end_of_a_large_upload_succeeds(service, proxy):
 
     def is_last(request):
         if request.method == "POST":
-            return "uploadId" in request.query
+            return "uploadId" in request.query and request.path.endswith("/k")
         span = request.headers.get("Content-Range", "")
         return "blocklist" in request.target or f"{len(data) - 1}/" in span
 

@@ -18,7 +18,9 @@ def conform(*specs):
 
 
 def test_object_stores(service):
-    conform(json.dumps(service.spec()))
+    # MinIO ignores the condition of a deletion, which is otherwise refused.
+    more = {"sole_writer": True} if service.name == "minio" else {}
+    conform(json.dumps(service.spec(**more)))
 
 
 def test_nginx(nginx):

@@ -121,7 +121,8 @@ def lose_one_reply(proxy, matches, meanwhile=lambda: None):
 
 @pytest.mark.parametrize("value", [b"new", None])
 def test_a_change_whose_reply_was_lost_is_no_conflict(service, proxy, value):
-    direct, store = store_of(service.spec()), store_of(service.spec(proxy))
+    trust = {"use_conditional_write": True} if service.name in ("moto", "minio") else {}
+    direct, store = store_of(service.spec()), store_of(service.spec(proxy, **trust))
     old = store.write("k", b"old").result().generation
     lost = lose_one_reply(proxy, lambda request: request.method != "GET")
     generation = store.write("k", value, if_equal=old).result().generation
@@ -140,7 +141,7 @@ def test_a_large_upload_survives_the_loss_of_its_last_reply(service, proxy):
 
     def commits(request):
         if request.method == "POST":
-            return "uploadId" in request.query
+            return "uploadId" in request.query and request.path.endswith("/k")
         return "blocklist" in request.target or f"{len(data) - 1}/" in request.headers.get(
             "Content-Range", ""
         )
