@@ -34,7 +34,8 @@ class Attributes(MutableMapping[str, Any]):
         for name in values:
             if not isinstance(name, str):
                 raise TypeError(f"The name of an attribute must be a str, not {name!r}")
-        self._values = _json.loads(self._change(_json.dumps(values), _json.dumps(removed)).result())
+        changed = self._change(_json.dumps_data(values), _json.dumps(removed))
+        self._values = _json.loads(changed.result())
 
     def __getitem__(self, name: str) -> Any:
         return self._current()[name]

@@ -81,7 +81,7 @@ def save_async(tree: Any, path: Any, **options: Unpack[SaveOptions]) -> WriteFut
     if isinstance(json.get("max_shard_size"), str):
         json["max_shard_size"] = _byte_count(json["max_shard_size"])
     if "attrs" in json:
-        json["attrs"] = dict(json["attrs"])
+        json["attrs"] = _json.loads(_json.dumps_data(dict(json["attrs"])))
     lent = tuple(_lend(name, value) for name, value in tensors)
     return _native.checkpoint_save(lent, where, _json.dumps(json), context)
 

@@ -101,6 +101,8 @@ def _to_text(values: Array, to: np.dtype[Any]) -> Array:
 
 
 def _to_raw(values: Array, to: np.dtype[Any]) -> Array:
+    if values.dtype.kind == "S" and values.itemsize < to.itemsize:
+        values = values.astype(f"S{to.itemsize}")
     if values.dtype.names or values.itemsize != to.itemsize:
         raise _no_conversion(values.dtype, to)
     return values.view(to)
@@ -153,16 +155,24 @@ def _from_integers(integers: list[int], to: np.dtype[Any]) -> Array:
     """NumPy would go through floats for those that no one 64-bit type holds."""
     if to.kind in "SU":
         return _to_text(np.array(list(map(str, integers))), to)
-    low, high = min(integers), max(integers)
-    if low >= -(2**63) and high < (2**63 if low < 0 else 2**64):
-        try:
-            return from_array(np.array(integers, np.int64 if low < 0 else np.uint64), to, False)
-        except ValueError as error:
-            if not is_integer(to):
-                raise
-            raise _overflow(str(error)) from None
+    try:
+        wide = np.array(integers, np.int64)
+    except OverflowError:
+        low, high = min(integers), max(integers)
+        if low < 0 or high >= 2**64:
+            return _from_huge(integers, high if high >= 2**63 else low, to)
+        wide = np.array(integers, np.uint64)
+    try:
+        return from_array(wide, to)
+    except ValueError as error:
+        if not is_integer(to):
+            raise
+        raise _overflow(str(error)) from None
+
+
+def _from_huge(integers: list[int], extreme: int, to: np.dtype[Any]) -> Array:
     if is_integer(to) or to.kind in "Mm":
-        raise _overflow(_cannot_hold(high if high >= 2**63 else low, to))
+        raise _overflow(_cannot_hold(extreme, to))
     for integer in integers:
         if float(integer) != integer:
             raise ValueError(_cannot_hold(integer, to))
@@ -255,7 +265,7 @@ def _from_one_type(scalars: list[Any], to: np.dtype[Any], rounds: bool) -> Array
         texts = [text if isinstance(text, str) else text.decode() for text in scalars]
         return _from_scalars([_parsed(text, to) for text in texts], to, rounds)
     if kind in _NUMPY_TAKES or issubclass(kind, np.generic):
-        return from_array(np.array(scalars), to, rounds)
+        return from_array(np.array(scalars, float if kind is float else None), to, rounds)
     if _is_array_like(scalars[0]):
         return np.array([_from_any(scalar, to, rounds).reshape(()) for scalar in scalars], to)
     return _from_scalars([_plain(scalar, to) for scalar in scalars], to, rounds)
@@ -289,15 +299,18 @@ def _is_array_like(value: Any) -> bool:
 
 
 def _from_nested(source: Any, to: np.dtype[Any], rounds: bool, depth: int) -> Array:
-    level, shape = [source], list[int]()
+    level, shape, kinds = source, [len(source)], set(map(type, source))
     nests = (list, range) if to.names else _SEQUENCES
-    while len(shape) <= MAX_RANK and all(issubclass(kind, nests) for kind in set(map(type, level))):
+    while len(shape) <= MAX_RANK and all(issubclass(kind, nests) for kind in kinds):
         if len(lengths := set(map(len, level))) != 1:
             break
         shape.append(lengths.pop())
         level = list(itertools.chain.from_iterable(level))
+        kinds = set(map(type, level))
     if (depth := depth + len(shape)) > MAX_RANK:
         raise ValueError(f"The source has more than {MAX_RANK} dimensions")
+    if len(kinds) == 1 and kinds <= _NUMPY_TAKES | {int}:
+        return _from_one_type(level, to, rounds).reshape(shape)
     examples = dict(zip(map(type, level), level, strict=True)).values()
     if not any(_is_array_like(e) and not (to.names and isinstance(e, tuple)) for e in examples):
         return _from_scalars(level, to, rounds).reshape(shape)
@@ -336,6 +349,8 @@ def _rows(value: Any) -> Any:
 def _of_pandas(source: Any) -> Array:
     """NumPy's own conversion makes floats of nullable integers, and of mixed columns."""
     types = set(source.dtypes) if source.ndim == 2 else {source.dtype}
+    if source.ndim == 1 and getattr(source.dtype, "tz", None) is not None:
+        return np.asarray(source, source.dtype.base)  # In UTC.
     if len(types) > 1:
         return np.stack([_to_objects(_of_pandas(column)) for _, column in source.items()], 1)
     if all(isinstance(of, np.dtype) for of in types) or not np.asarray(source.isna()).any():

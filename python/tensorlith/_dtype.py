@@ -147,7 +147,7 @@ DTypeLike: TypeAlias = dtype | str | np.dtype[Any] | type[Any] | list[Any]
 def _encode(name: str, value: Any) -> bytes:
     """For the elements that the extension cannot encode itself."""
     if name == "json":
-        return _json.dumps(value).encode()
+        return _json.dumps_data(value).encode()
     expected = "str" if name == "ustring" else "bytes"
     raise TypeError(f"expected {expected}, {type(value).__name__} found")
 

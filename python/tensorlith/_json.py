@@ -64,6 +64,18 @@ def dumps(value: Any) -> str:
     return _encoder.encode(value)
 
 
+def _plain_data(value: Any) -> Any:
+    return value.decode() if isinstance(value, bytes) else _plain(value)
+
+
+_data_encoder = json.JSONEncoder(default=_plain_data, separators=(",", ":"))
+
+
+def dumps_data(value: Any) -> str:
+    """The same for what is stored. Bytes must be UTF-8, since they are no paths."""
+    return _data_encoder.encode(value)
+
+
 loads = json.loads
 _WIDTH = 80
 

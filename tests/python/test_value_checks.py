@@ -246,12 +246,13 @@ def test_attributes_and_json_elements(tmp_path):
         np.zeros(2, "m8[ns]"),
         {"a": pd.Series([1 / 3])},
         np.longdouble(1) / 3,
+        {"bytes": b"\xff"},
     ):
-        with pytest.raises(ERRORS, match="JSON"):
+        with pytest.raises(ERRORS, match=r"JSON|utf-8"):
             array.attrs["x"] = value
-        with pytest.raises(ERRORS, match="JSON"):
+        with pytest.raises(ERRORS, match=r"JSON|utf-8"):
             cell[0] = value
-        with pytest.raises(ERRORS, match="JSON"):
+        with pytest.raises(ERRORS, match=r"JSON|utf-8"):
             tl.save({}, tmp_path / "m", attrs={"x": value})
     assert not array.attrs
     array.attrs.update(one=np.longdouble(1), big=np.uint64(2**64 - 1), masked=MASKED)
