@@ -26,8 +26,15 @@ def interval_text(dim: RawDim) -> str:
     return f"{lower}{'*' * dim[2]}, {upper}{'*' * dim[3]})"
 
 
+def as_text(value: str | bytes) -> str:
+    """Where TensorStore takes a name, it takes its UTF-8 bytes too."""
+    if not isinstance(value, str | bytes):
+        raise TypeError(f"Expected a string, not {type(value).__name__}")
+    return value if isinstance(value, str) else value.decode()
+
+
 def _is_label(value: object) -> bool:
-    return isinstance(value, str)
+    return isinstance(value, str | bytes)
 
 
 class Dim:
@@ -37,10 +44,10 @@ class Dim:
     `Dim(inclusive_min=, inclusive_max=)`. A bound that is left out is infinite and implicit.
     """
 
-    __slots__ = ("_lower", "_upper", "implicit_lower", "implicit_upper", "label")
+    __slots__ = ("_label", "_lower", "_upper", "implicit_lower", "implicit_upper")
     implicit_lower: bool
     implicit_upper: bool
-    label: str
+    _label: str
 
     def __init__(
         self,
@@ -52,7 +59,7 @@ class Dim:
         if len(args) == 1 and (args[0] is None or _is_label(args[0])) and not given:
             names: tuple[str, ...] = ("label",)
         elif "exclusive_max" in given or (
-            len(args) == 2 and args[1] is not None and not _is_label(args[1])
+            len(args) == 2 and not _is_label(args[1]) and (args[1] is not None or "label" in given)
         ):
             names = ("inclusive_min", "exclusive_max")
         else:
@@ -86,14 +93,24 @@ class Dim:
     @classmethod
     def _of(cls, raw: RawDim) -> Dim:
         dim = object.__new__(cls)
-        dim._lower, dim._upper, dim.implicit_lower, dim.implicit_upper, dim.label = raw
+        dim._lower, dim._upper, dim.implicit_lower, dim.implicit_upper, dim._label = raw
         return dim
 
     def _raw(self) -> RawDim:
-        return self._lower, self._upper, self.implicit_lower, self.implicit_upper, self.label
+        implicit = bool(self.implicit_lower), bool(self.implicit_upper)
+        return self._lower, self._upper, *implicit, self._label
 
     def _domain(self) -> _native.TransformHandle:
         return _native.transform_create((self._raw(),), None)
+
+    @property
+    def label(self) -> str:
+        """The name, or ""."""
+        return self._label
+
+    @label.setter
+    def label(self, label: str | bytes) -> None:
+        self._label = as_text(label)
 
     @property
     def inclusive_min(self) -> int:
@@ -165,9 +182,9 @@ class Dim:
         has_lower, has_upper = self._lower != -inf, self._upper != inf + 1
         parts = [
             (has_lower, f"inclusive_min={self._lower}"),
+            (self.implicit_lower == has_lower, f"implicit_lower={has_lower}"),
             (has_upper, f"exclusive_max={self._upper}"),
-            (self.implicit_lower == has_lower, f"implicit_lower={self.implicit_lower}"),
-            (self.implicit_upper == has_upper, f"implicit_upper={self.implicit_upper}"),
+            (self.implicit_upper == has_upper, f"implicit_upper={has_upper}"),
             (bool(self.label), f"label={quoted(self.label)}"),
         ]
         return f"Dim({', '.join(text for shown, text in parts if shown)})"

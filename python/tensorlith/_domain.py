@@ -7,14 +7,14 @@ from collections.abc import Iterable, Iterator
 from typing import Any, overload
 
 from . import _json, _native
-from ._dim import Dim, RawDim, inf
-from ._expression import DimExpression, DimSelection, flatten_selection
+from ._dim import Dim, RawDim, as_text, inf
+from ._expression import DimExpression, DimSelection, flatten_selection, is_many
 from ._indexable import HasDomain
 
 MAX_RANK = 32
 Integers = Iterable[int] | None
 Flags = Iterable[bool] | None
-Labels = Iterable[str | None] | None
+Labels = Iterable[str | bytes | None] | None
 
 
 def build_dims(rank: int | None, prefix: str, **given: Iterable[Any] | None) -> tuple[RawDim, ...]:
@@ -31,6 +31,7 @@ def build_dims(rank: int | None, prefix: str, **given: Iterable[Any] | None) -> 
             )
     if rank is None:
         raise ValueError(f"Must specify `{prefix}rank`")
+    rank = operator.index(rank)
     if not 0 <= rank <= MAX_RANK:
         raise ValueError(f"Invalid rank: {rank}")
     has_lower = "inclusive_min" in lists or "shape" in lists
@@ -51,10 +52,20 @@ def build_dims(rank: int | None, prefix: str, **given: Iterable[Any] | None) -> 
             upper,
             lists.get("implicit_lower_bounds", [not has_lower] * rank),
             lists.get("implicit_upper_bounds", [not ends] * rank),
-            [label or "" for label in lists.get("labels", [""] * rank)],
+            [as_text(label or "") for label in lists.get("labels", [""] * rank)],
             strict=True,
         )
     )
+
+
+def raw_dims(domain: Iterable[Dim]) -> tuple[RawDim, ...]:
+    """The dimensions of an IndexDomain, or of any sequence of Dim."""
+    if isinstance(domain, IndexDomain):
+        return domain._dims()
+    dims = tuple(domain)
+    if not all(isinstance(dim, Dim) for dim in dims):
+        raise TypeError(f"Expected an IndexDomain or a sequence of Dim, not {dims!r}")
+    return tuple(dim._raw() for dim in dims)
 
 
 class IndexDomain(HasDomain):
@@ -83,9 +94,9 @@ class IndexDomain(HasDomain):
             self._handle = _native.transform_parse(_json.dumps(json), True)
             return
         if isinstance(rank, Iterable):
-            dims = tuple(dim._raw() for dim in rank)
+            dims = raw_dims(rank)
         elif dimensions is not None:
-            dims = tuple(dim._raw() for dim in dimensions)
+            dims = raw_dims(dimensions)
         else:
             dims = build_dims(
                 rank,
@@ -160,20 +171,22 @@ class IndexDomain(HasDomain):
             for lower, upper, *_ in self._dims()
         )
 
-    def intersect(self, other: IndexDomain) -> IndexDomain:
+    def intersect(self, other: Iterable[Dim]) -> IndexDomain:
         """The positions that are in both."""
-        return self._with_transform(_native.domain_intersect(self._handle, other._handle))
+        return self._with_transform(
+            _native.domain_intersect(self._handle, IndexDomain(other)._handle)
+        )
 
-    def hull(self, other: IndexDomain) -> IndexDomain:
+    def hull(self, other: Iterable[Dim]) -> IndexDomain:
         """The smallest box around both."""
-        return self._with_transform(_native.domain_hull(self._handle, other._handle))
+        return self._with_transform(_native.domain_hull(self._handle, IndexDomain(other)._handle))
 
     def to_json(self) -> Any:
         """The JSON form."""
         return _json.loads(_native.transform_json(self._handle, True))
 
     @overload
-    def __getitem__(self, key: int | str) -> Dim: ...
+    def __getitem__(self, key: int | str | bytes) -> Dim: ...
     @overload
     def __getitem__(
         self, key: slice | tuple[Any, ...] | list[Any] | DimExpression | HasDomain
@@ -183,12 +196,10 @@ class IndexDomain(HasDomain):
         if hasattr(key, "_apply_to") and not isinstance(key, DimSelection):
             return self._index_by(key)
         dims = self._dims()
-        chosen = tuple(
-            dims[i]
-            for i in _native.transform_find_dims(self._handle, tuple(flatten_selection(key)))
-        )
-        is_one = isinstance(key, str) or not isinstance(key, slice | Iterable | DimSelection)
-        return Dim._of(chosen[0]) if is_one else IndexDomain._of(chosen)
+        if isinstance(key, slice | DimSelection) or is_many(key):
+            return IndexDomain._of(tuple(dims[i] for i in self._find_dims(key)))
+        (found,) = _native.transform_find_dims(self._handle, tuple(flatten_selection(key)))
+        return Dim._of(dims[found])
 
     def __len__(self) -> int:
         return self.rank

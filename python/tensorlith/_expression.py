@@ -10,10 +10,11 @@ from typing import Any, Generic, NamedTuple, SupportsIndex, TypeAlias, TypeVar, 
 import numpy as np
 
 from . import _native
+from ._dim import as_text
 
 T = TypeVar("T")
 DimSpec: TypeAlias = int | str | slice
-DimSelectionLike: TypeAlias = Union[SupportsIndex, str, slice, "DimSelection", Iterable[Any]]
+DimSelectionLike: TypeAlias = Union[SupportsIndex, str, bytes, slice, "DimSelection", Iterable[Any]]
 NumpyIndexTerm: TypeAlias = (
     SupportsIndex | slice | EllipsisType | np.ndarray[Any, Any] | Sequence[Any] | None
 )
@@ -55,7 +56,7 @@ class Brackets(Generic[T]):
         return f"{self._owner!r}.{self._name}"
 
 
-def _is_many(value: object) -> bool:
+def is_many(value: object) -> bool:
     if isinstance(value, np.ndarray):
         return value.ndim > 0
     return isinstance(value, Iterable) and not isinstance(value, str | bytes)
@@ -74,11 +75,11 @@ def _plain_slice(start: Any, stop: Any, step: Any) -> slice:
 def flatten_selection(selection: Any) -> Iterator[DimSpec]:
     if isinstance(selection, DimSelection):
         yield from selection._selection
-    elif isinstance(selection, str):
-        yield selection
+    elif isinstance(selection, str | bytes):
+        yield as_text(selection)
     elif isinstance(selection, slice):
         yield _plain_slice(selection.start, selection.stop, selection.step)
-    elif _is_many(selection):
+    elif is_many(selection):
         for part in selection:
             yield from flatten_selection(part)
     else:
@@ -90,12 +91,12 @@ def _own_terms(key: Any) -> Iterator[Any]:
     for term in key if isinstance(key, tuple) else (key,):
         if isinstance(term, slice):
             parts = (term.start, term.stop, term.step)
-            count = next((len(part) for part in parts if _is_many(part)), 1)
+            count = next((len(part) for part in parts if is_many(part)), 1)
             for i in range(count):
-                yield _plain_slice(*(part[i] if _is_many(part) else part for part in parts))
+                yield _plain_slice(*(part[i] if is_many(part) else part for part in parts))
         elif term is None or term is ...:
             yield term
-        elif isinstance(term, bool | np.bool_ | np.ndarray) or _is_many(term):
+        elif isinstance(term, bool | np.bool_ | np.ndarray) or is_many(term):
             array = np.array(term)
             yield array if array.dtype == bool else array.astype(np.int64)
         else:
@@ -154,23 +155,21 @@ def _operation(name: str, key: Any) -> _Operation:
         _native.transform_index(None, key, 0)
         terms = tuple(_own_terms(key))
         single = not isinstance(key, tuple | EllipsisType) and len(terms) == 1
-        many = isinstance(key, slice) and any(map(_is_many, (key.start, key.stop, key.step)))
+        many = isinstance(key, slice) and any(map(is_many, (key.start, key.stop, key.step)))
         return _Operation(name, terms, single and not many and not isinstance(terms[0], np.ndarray))
     if name == "transpose":
         return _Operation(name, tuple(flatten_selection(key)))
     if name == "mark_bounds_implicit":
         flags = (key.start, key.stop) if isinstance(key, slice) else (key, key)
         if getattr(key, "step", None) is not None or not all(
-            x is None or isinstance(x, bool | np.bool_) for x in flags
+            x is None or isinstance(x, int | np.bool_ | np.integer) for x in flags
         ):
             raise TypeError("Expected None, a bool, or a slice of them without a step")
         return _Operation(name, tuple(None if flag is None else bool(flag) for flag in flags))
-    values = tuple(key) if _is_many(key) else (key,)
+    values = tuple(key) if is_many(key) else (key,)
     if name != "label":
-        return _Operation(name, tuple(map(_optional_index, values)), not _is_many(key))
-    if not all(isinstance(value, str) for value in values):
-        raise TypeError("Labels must be strings")
-    return _Operation(name, values)
+        return _Operation(name, tuple(map(_optional_index, values)), not is_many(key))
+    return _Operation(name, tuple(map(as_text, values)))
 
 
 class DimExpression:

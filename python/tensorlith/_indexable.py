@@ -28,6 +28,13 @@ class HasDomain:
     def _dims(self) -> tuple[RawDim, ...]:
         return _native.transform_dims(self._transform())
 
+    def _find_dims(self, selection: DimSelectionLike) -> tuple[int, ...]:
+        """Outside a dimension expression, a bad selection is a ValueError."""
+        try:
+            return tuple(_native.transform_find_dims(self._transform(), d[selection]._selection))
+        except IndexError as error:
+            raise ValueError(*error.args) from None
+
     def _on_all(self, name: str) -> Brackets[Self]:
         return Brackets(self, name, lambda key: self._index_by(getattr(d[:], name)[key]))
 
@@ -55,7 +62,7 @@ class HasDomain:
         """The same with its dimensions in the order `axes`, or reversed."""
         chosen = d[::-1] if axes is None else d[axes]
         rank = len(self._dims())
-        if len(_native.transform_find_dims(self._transform(), chosen._selection)) != rank:
+        if len(self._find_dims(chosen)) != rank:
             raise ValueError(f"{chosen} is not a valid dimension permutation for rank {rank}")
         return self._index_by(chosen.transpose[:])
 

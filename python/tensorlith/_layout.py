@@ -148,6 +148,8 @@ def _layout_parts(constraints: dict[str, Any]) -> Iterator[Any]:
             raise TypeError(f"ChunkLayout has no constraint called {name!r}")
         if value is not None:
             yield {role: {member: value} if member else value} if role else {name: value}
+        if isinstance(value, Grid) and value.rank is not None:
+            yield {"rank": value.rank}
 
 
 _Grid: TypeAlias = Grid

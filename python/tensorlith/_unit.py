@@ -23,6 +23,7 @@ class Unit:
     ) -> None:
         given = multiplier if base_unit is None else (multiplier, base_unit)
         given = next(value for value in (json, unit, given) if value is not None)
+        given = float(given) if isinstance(given, bool) else given
         number, self._base_unit = _json.loads(_native.unit_normalize(_json.dumps(given)))
         self._multiplier = float(number)
 
