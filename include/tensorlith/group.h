@@ -47,6 +47,9 @@ TL_API const char *tl_group_driver(const tl_group *group);
 /* The store, with the group's path. */
 TL_API const tl_kvstore *tl_group_kvstore(const tl_group *group);
 
+/* The context in which its arrays are opened. */
+TL_API tl_context *tl_group_context(const tl_group *group);
+
 /* TL_READ, TL_WRITE, TL_SAFE and TL_IGNORE_CONSOLIDATED, as they hold for the group and its
  * members. */
 TL_API unsigned tl_group_flags(const tl_group *group);

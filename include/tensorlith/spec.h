@@ -65,4 +65,14 @@ TL_API tl_code tl_context_normalize_spec(const char *spec, unsigned flags, char 
 TL_API tl_code tl_context_resource(tl_context *context, const char *name, unsigned flags,
                                    char **out, tl_error *err);
 
+/* A number that two names give only if they stand for the very same resource. It is that resource's
+ * for as long as `context` lives. */
+TL_API tl_code tl_context_resource_id(tl_context *context, const char *name, uintptr_t *out,
+                                      tl_error *err);
+
+/* Makes `name` in a context that has not been used yet stand for a resource of another, which must
+ * be of the same type. */
+TL_API tl_code tl_context_share(tl_context *context, const char *name, tl_context *from,
+                                const char *from_name, tl_error *err);
+
 #endif

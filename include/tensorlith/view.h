@@ -23,6 +23,10 @@ TL_API tl_code tl_array_cast(const tl_array *base, const tl_dtype *dtype, tl_arr
 TL_API tl_code tl_array_downsample(const tl_array *base, const int64_t *factors, const char *method,
                                    tl_array **out, tl_error *err);
 
+/* The factors of such an array, or of a slice of one, for each dimension of its base. NULL for any
+ * other array. */
+TL_API const int64_t *tl_array_downsample_factors(const tl_array *array);
+
 /* An open array, or else a spec that is opened when it is first needed. Such a spec must state its
  * domain. `bound` is the context that was made with it, as by tl_array_spec, or NULL. */
 typedef struct tl_layer {

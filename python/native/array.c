@@ -4,6 +4,7 @@
 typedef struct Array {
     PyObject_HEAD
     tl_array *array;
+    PyObject *origin;
 } Array;
 
 PyObject *wrap_array(tl_array *array)
@@ -36,12 +37,57 @@ PyObject *make_array(tl_future *future)
     return wrap_array(tl_array_retain(tl_future_value(future)));
 }
 
+PyObject *array_origin(PyObject *array)
+{
+    return ((Array *)array)->origin;
+}
+
+void array_set_origin(PyObject *array, PyObject *origin)
+{
+    PyObject *old = array_origin(array);
+    ((Array *)array)->origin = Py_XNewRef(origin);
+    Py_XDECREF(old);
+}
+
+static PyObject *get_origin(PyObject *self, void *unused)
+{
+    return Py_NewRef(array_origin(self) ? array_origin(self) : Py_None);
+}
+
+static int set_origin(PyObject *self, PyObject *origin, void *unused)
+{
+    array_set_origin(self, origin == Py_None ? NULL : origin);
+    return 0;
+}
+
+/* Passes on a future of work on `array`, or NULL. */
+static PyObject *working_on(PyObject *array, PyObject *future)
+{
+    if (future) future_keep_origin((Future *)future, array_origin(array));
+    return future;
+}
+
+static int array_traverse(Array *self, visitproc visit, void *arg)
+{
+    Py_VISIT(Py_TYPE((PyObject *)self));
+    Py_VISIT(self->origin);
+    return 0;
+}
+
+static int array_clear(Array *self)
+{
+    Py_CLEAR(self->origin);
+    return 0;
+}
+
 static void array_dealloc(Array *self)
 {
     PyTypeObject *type = Py_TYPE((PyObject *)self);
+    PyObject_GC_UnTrack(self);
     releasing_with_gil = true;
     tl_array_release(self->array);
     releasing_with_gil = false;
+    array_clear(self);
     ((freefunc)PyType_GetSlot(type, Py_tp_free))(self);
     Py_DECREF(type);
 }
@@ -79,7 +125,9 @@ static PyObject *array_subscript(Array *self, PyObject *key)
         raise_error(&err, true);
     }
     Py_XDECREF(list.arrays);
-    return view ? wrap_array(view) : NULL;
+    PyObject *wrapped = view ? wrap_array(view) : NULL;
+    if (wrapped) array_set_origin(wrapped, self->origin);
+    return wrapped;
 }
 
 static PyObject *make_ndarray(tl_future *future)
@@ -188,7 +236,7 @@ static PyObject *array_read(Array *self, PyObject *args, PyObject *keywords)
         return PyErr_Format(PyExc_TypeError, "`order` must be specified as 'C' or 'F'");
     const int copies = copy == Py_None ? 1 : PyObject_IsTrue(copy);
     if (copies <= 0) return copies ? NULL : read_in_place(self, out, order);
-    if (out != Py_None) return read_into_any(self, out, order, batch);
+    if (out != Py_None) return working_on((PyObject *)self, read_into_any(self, out, order, batch));
     tl_future *started;
     Py_BEGIN_ALLOW_THREADS
     tl_batch_use(batch);
@@ -196,7 +244,7 @@ static PyObject *array_read(Array *self, PyObject *args, PyObject *keywords)
         tl_array_read_new_async(self->array, order && *order == 'F' ? TL_ORDER_F : TL_ORDER_C);
     tl_batch_use(NULL);
     Py_END_ALLOW_THREADS
-    return future_of_read(started, Py_None);
+    return working_on((PyObject *)self, future_of_read(started, Py_None));
 }
 
 Future *futures_of_write(tl_future *started, tl_future *copied, PyObject *lent, Future **copy)
@@ -227,8 +275,23 @@ static PyObject *lend_values(Array *target, PyObject *source, tl_buffer *out)
     return lent;
 }
 
-/* Starts a write. `*copy` becomes the future that says when the source is free again. */
-static Future *start_write(Array *target, PyObject *source, Future **copy)
+/* What a write must keep for the functions of its target and its source. False if it has raised. */
+static bool origins_of_write(Array *target, PyObject *source, PyObject **out)
+{
+    PyObject *of_source = is_array(source) ? array_origin(source) : NULL;
+    *out = NULL;
+    if (!target->origin && !of_source) return true;
+    if (target->origin && tl_array_transaction(target->array)) {
+        PyObject *kept = PyObject_CallMethod((PyObject *)target, "_keep_until_commit", NULL);
+        if (!kept) return false;
+        Py_DECREF(kept);
+    }
+    *out =
+        PyTuple_Pack(2, target->origin ? target->origin : Py_None, of_source ? of_source : Py_None);
+    return *out;
+}
+
+static Future *start_transfer(Array *target, PyObject *source, Future **copy)
 {
     PyObject *lent = NULL;
     tl_future *started, *copied;
@@ -243,6 +306,17 @@ static Future *start_write(Array *target, PyObject *source, Future **copy)
     }
     Future *commit = futures_of_write(started, copied, lent, copy);
     Py_XDECREF(lent);
+    return commit;
+}
+
+/* Starts a write. `*copy` becomes the future that says when the source is free again. */
+static Future *start_write(Array *target, PyObject *source, Future **copy)
+{
+    PyObject *origins;
+    if (!origins_of_write(target, source, &origins)) return NULL;
+    Future *commit = start_transfer(target, source, copy);
+    if (commit) future_keep_origin(commit, origins);
+    Py_XDECREF(origins);
     return commit;
 }
 
@@ -303,18 +377,23 @@ static PyMethodDef methods[] = {
     {0}};
 
 static PyGetSetDef properties[] = {
-    {"shape", (getter)array_shape, NULL, "The extent of each dimension.", NULL}, {0}};
+    {"shape", (getter)array_shape, NULL, "The extent of each dimension.", NULL},
+    {"_origin", get_origin, set_origin, NULL, NULL},
+    {0}};
 
 static PyType_Slot slots[] = {{Py_tp_methods, methods},
                               {Py_tp_getset, properties},
                               {Py_mp_subscript, (void *)array_subscript},
                               {Py_mp_ass_subscript, (void *)array_assign},
+                              {Py_tp_traverse, (void *)array_traverse},
+                              {Py_tp_clear, (void *)array_clear},
                               {Py_tp_dealloc, (void *)array_dealloc},
                               {0}};
 
-PyType_Spec array_spec = {
-    "tensorlith._native.Array", sizeof(Array), 0,
-    Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
+PyType_Spec array_spec = {"tensorlith._native.Array", sizeof(Array), 0,
+                          Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC |
+                              Py_TPFLAGS_DISALLOW_INSTANTIATION,
+                          slots};
 
 static PyObject *array_open(PyObject *module, PyObject *args)
 {
@@ -347,7 +426,7 @@ static PyObject *array_resize(PyObject *module, PyObject *args)
                                          given[1] == Py_None ? NULL : bounds[1], flags),
                    make_array, NULL);
     if (future && !future_track_write(future)) Py_CLEAR(future);
-    return (PyObject *)future;
+    return working_on(PyTuple_GetItem(args, 0), (PyObject *)future);
 }
 
 static PyObject *array_append(PyObject *module, PyObject *args)
@@ -374,7 +453,7 @@ static PyObject *array_resolve(PyObject *module, PyObject *args)
     Py_BEGIN_ALLOW_THREADS
     started = tl_array_resolve_async(array, fix_bounds);
     Py_END_ALLOW_THREADS
-    return (PyObject *)future_new(started, make_array, NULL);
+    return working_on(PyTuple_GetItem(args, 0), (PyObject *)future_new(started, make_array, NULL));
 }
 
 static PyObject *make_bits(tl_future *future)

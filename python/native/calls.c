@@ -74,6 +74,29 @@ static PyObject *context_resource(PyObject *module, PyObject *args)
     return take_text(rc, out, &err);
 }
 
+static PyObject *context_resource_id(PyObject *module, PyObject *args)
+{
+    tl_context *context;
+    const char *name;
+    uintptr_t id;
+    tl_error err;
+    if (!PyArg_ParseTuple(args, "O&s", as_context, &context, &name)) return NULL;
+    return tl_context_resource_id(context, name, &id, &err) ? raise_error(&err, false)
+                                                            : PyLong_FromSize_t(id);
+}
+
+static PyObject *context_share(PyObject *module, PyObject *args)
+{
+    tl_context *context, *from;
+    const char *name, *from_name;
+    tl_error err;
+    if (!PyArg_ParseTuple(args, "O&sO&s", as_context, &context, &name, as_context, &from,
+                          &from_name))
+        return NULL;
+    return tl_context_share(context, name, from, from_name, &err) ? raise_error(&err, false)
+                                                                  : Py_NewRef(Py_None);
+}
+
 static PyObject *metrics(PyObject *module, PyObject *unused)
 {
     char *out;
@@ -163,6 +186,15 @@ static PyObject *array_schema(PyObject *module, PyObject *object)
     return take_text(rc, out, &err);
 }
 
+static PyObject *array_downsample_factors(PyObject *module, PyObject *args)
+{
+    tl_array *array;
+    if (!PyArg_ParseTuple(args, "O&", as_array, &array)) return NULL;
+    const int64_t *factors = tl_array_downsample_factors(array);
+    return tuple_of_integers(factors ? tl_transform_output_rank(tl_array_transform(array)) : 0,
+                             factors);
+}
+
 static PyObject *context_create(PyObject *module, PyObject *args)
 {
     const char *json;
@@ -211,6 +243,8 @@ PyMethodDef call_functions[] = {FUNCTION(spec_normalize),
                                 FUNCTION(secrets_reveal),
                                 FUNCTION(context_normalize_spec),
                                 FUNCTION(context_resource),
+                                FUNCTION(context_resource_id),
+                                FUNCTION(context_share),
                                 {"metrics", metrics, METH_NOARGS, NULL},
                                 {"limit_names", limit_names, METH_NOARGS, NULL},
                                 FUNCTION(limit),
@@ -218,6 +252,7 @@ PyMethodDef call_functions[] = {FUNCTION(spec_normalize),
                                 {"array_spec", array_spec_of, METH_VARARGS, NULL},
                                 FUNCTION(kvstore_spec),
                                 {"array_schema", array_schema, METH_O, NULL},
+                                FUNCTION(array_downsample_factors),
                                 FUNCTION(context_create),
                                 {"batch_create", batch_create, METH_NOARGS, NULL},
                                 {"batch_submit", batch_submit, METH_O, NULL},

@@ -2,12 +2,9 @@
 #include "native.h"
 
 #include <math.h>
-#include <time.h>
 
 /* How long a wait goes without looking for Ctrl-C. */
 static const double SLICE_SECONDS = 0.05;
-
-static Future *unseen_writes;
 
 Future *future_new(tl_future *future, value_maker make_value, PyObject *convert)
 {
@@ -48,21 +45,9 @@ bool future_borrow(Future *self, PyObject *object)
     return false;
 }
 
-bool future_track_write(Future *self)
+void future_keep_origin(Future *self, PyObject *origin)
 {
-    self->next_write = unseen_writes;
-    if (unseen_writes) unseen_writes->write_link = &self->next_write;
-    self->write_link = &unseen_writes;
-    unseen_writes = self;
-    return watch_future(self);
-}
-
-static void mark_seen(Future *self)
-{
-    if (!self->write_link) return;
-    *self->write_link = self->next_write;
-    if (self->next_write) self->next_write->write_link = self->write_link;
-    self->write_link = NULL;
+    self->origin = Py_XNewRef(origin);
 }
 
 static PyObject *current_exception(void)
@@ -81,6 +66,7 @@ static PyObject *make_result(Future *self)
     PyObject *value = self->make_value       ? self->make_value(self->future)
                       : self->fills_borrowed ? Py_NewRef(self->borrowed)
                                              : Py_NewRef(Py_None);
+    if (value && self->make_value == make_array) array_set_origin(value, self->origin);
     if (!value || !self->convert) return value;
     PyObject *converted = PyObject_CallFunctionObjArgs(self->convert, value, NULL);
     Py_DECREF(value);
@@ -112,7 +98,8 @@ static void let_go(Future *self)
 {
     if (!has_stopped(self)) return;
     if (!self->fills_borrowed) Py_CLEAR(self->borrowed);
-    if (self->cancelled || tl_future_result(self->future, NULL) == TL_OK) mark_seen(self);
+    if (self->make_value != make_array) Py_CLEAR(self->origin);
+    if (self->cancelled || tl_future_result(self->future, NULL) == TL_OK) future_mark_seen(self);
 }
 
 static bool is_cancelled(const Future *self)
@@ -121,7 +108,7 @@ static bool is_cancelled(const Future *self)
                                !(has_stopped(self) && !tl_future_result(self->future, NULL)));
 }
 
-static double now_on(clockid_t clock)
+double seconds_on(clockid_t clock)
 {
     struct timespec now;
     clock_gettime(clock, &now);
@@ -132,8 +119,8 @@ static double now_on(clockid_t clock)
 static bool wait_for(Future *self, double seconds)
 {
     for (double deadline = NAN; !is_cancelled(self) && !has_stopped(self);) {
-        if (isnan(deadline)) deadline = now_on(CLOCK_MONOTONIC) + seconds;
-        const double left = deadline - now_on(CLOCK_MONOTONIC);
+        if (isnan(deadline)) deadline = seconds_on(CLOCK_MONOTONIC) + seconds;
+        const double left = deadline - seconds_on(CLOCK_MONOTONIC);
         if (!(left > 0)) {
             PyErr_SetNone(PyExc_TimeoutError);
             return false;
@@ -151,8 +138,8 @@ static bool wait_for(Future *self, double seconds)
     }
     settle(self);
     let_go(self);
-    mark_seen(self);
-    if (self->exception && self->write) mark_seen(self->write);
+    future_mark_seen(self);
+    if (self->exception && self->write) future_mark_seen(self->write);
     return true;
 }
 
@@ -174,7 +161,7 @@ static bool wait_as_asked(Future *self, PyObject *args, PyObject *keywords)
         return false;
     double seconds = timeout == Py_None ? INFINITY : PyFloat_AsDouble(timeout);
     if (deadline != Py_None)
-        seconds = fmin(seconds, PyFloat_AsDouble(deadline) - now_on(CLOCK_REALTIME));
+        seconds = fmin(seconds, PyFloat_AsDouble(deadline) - seconds_on(CLOCK_REALTIME));
     return !PyErr_Occurred() && wait_for(self, seconds);
 }
 
@@ -234,35 +221,22 @@ static PyObject *future_cancel(Future *self, PyObject *unused)
     Py_RETURN_TRUE;
 }
 
-static PyObject *future_add_done_callback(Future *self, PyObject *args, PyObject *keywords)
+/* A promise is dispatched by whoever finishes it. Not being watched, it can be collected. */
+static PyObject *future_add_callback(Future *self, PyObject *callback)
 {
-    static char *names[] = {"callback", NULL};
-    PyObject *callback;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "O", names, &callback)) return NULL;
-    if (!PyCallable_Check(callback))
-        return PyErr_Format(PyExc_TypeError, "%R is not callable", callback);
     if (is_cancelled(self) || has_stopped(self)) {
         PyObject *ignored = PyObject_CallFunctionObjArgs(callback, self, NULL);
         Py_XDECREF(ignored);
         return ignored ? Py_NewRef(Py_None) : NULL;
     }
     if (!self->callbacks && !(self->callbacks = PyList_New(0))) return NULL;
-    if (PyList_Append(self->callbacks, callback) < 0 || !watch_future(self)) return NULL;
-    Py_RETURN_NONE;
+    if (PyList_Append(self->callbacks, callback) < 0) return NULL;
+    return self->is_promise || watch_future(self) ? Py_NewRef(Py_None) : NULL;
 }
 
-static PyObject *future_remove_done_callback(Future *self, PyObject *args, PyObject *keywords)
+static PyObject *future_callbacks(Future *self, PyObject *unused)
 {
-    static char *names[] = {"callback", NULL};
-    PyObject *callback;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "O", names, &callback)) return NULL;
-    long removed = 0;
-    for (Py_ssize_t i = self->callbacks ? PyList_Size(self->callbacks) : 0; i-- > 0;) {
-        if (PyList_GetItem(self->callbacks, i) != callback) continue;
-        if (PySequence_DelItem(self->callbacks, i) < 0) return NULL;
-        removed++;
-    }
-    return PyLong_FromLong(removed);
+    return self->callbacks ? Py_NewRef(self->callbacks) : PyList_New(0);
 }
 
 /* Finishes a future from new_promise. Returns False if it was finished or cancelled already. */
@@ -277,16 +251,38 @@ static PyObject *future_fulfil(Future *self, PyObject *args)
     Py_RETURN_TRUE;
 }
 
-static void warn_if_unseen(Future *self)
+/* Takes seconds. Unlike `result`, it does not count as having seen the outcome. */
+static PyObject *future_wait(Future *self, PyObject *timeout)
 {
-    const bool unseen = self->write_link;
-    tl_error err;
-    mark_seen(self);
-    if (!unseen || self->cancelled || !has_stopped(self) || !tl_future_result(self->future, &err))
-        return;
-    if (PyErr_WarnFormat(PyExc_RuntimeWarning, 1, "A write that nobody waited for failed: %s: %s",
-                         tl_code_name(err.code), err.message))
-        PyErr_WriteUnraisable(NULL);
+    const double seconds = PyFloat_AsDouble(timeout);
+    if (PyErr_Occurred()) return NULL;
+    bool stopped = has_stopped(self);
+    if (stopped || seconds == 0) return PyBool_FromLong(stopped);
+    Py_BEGIN_ALLOW_THREADS
+    stopped = tl_future_wait(self->future, seconds);
+    Py_END_ALLOW_THREADS
+    return PyBool_FromLong(stopped);
+}
+
+static PyObject *future_warn(Future *self, PyObject *unused)
+{
+    future_warn_if_unseen(self);
+    Py_RETURN_NONE;
+}
+
+static PyObject *future_as_write(Future *self, PyObject *unused)
+{
+    return future_track_write(self) ? Py_NewRef((PyObject *)self) : NULL;
+}
+
+static PyObject *future_calls_python(Future *self, PyObject *unused)
+{
+    return PyBool_FromLong(self->origin != NULL);
+}
+
+static PyObject *future_ends_by_itself(Future *self, PyObject *unused)
+{
+    return PyBool_FromLong(!self->origin && !self->is_promise);
 }
 
 static int future_traverse(Future *self, visitproc visit, void *arg)
@@ -294,6 +290,7 @@ static int future_traverse(Future *self, visitproc visit, void *arg)
     PyObject *const members[] = {(PyObject *)Py_TYPE((PyObject *)self),
                                  self->convert,
                                  self->borrowed,
+                                 self->origin,
                                  self->result,
                                  self->exception,
                                  self->callbacks,
@@ -305,6 +302,7 @@ static int future_traverse(Future *self, visitproc visit, void *arg)
 static int future_clear(Future *self)
 {
     Py_CLEAR(self->convert);
+    Py_CLEAR(self->origin);
     Py_CLEAR(self->borrowed);
     Py_CLEAR(self->result);
     Py_CLEAR(self->exception);
@@ -319,7 +317,7 @@ static void future_dealloc(Future *self)
     PyObject_GC_UnTrack(self);
     PyErr_Fetch(&type, &value, &traceback);
     if (self->cancel_when_dropped) tl_future_cancel(self->future);
-    warn_if_unseen(self);
+    future_warn_if_unseen(self);
     future_clear(self);
     tl_future_release(self->future);
     PyErr_Restore(type, value, traceback);
@@ -343,12 +341,13 @@ static PyMethodDef methods[] = {
     {"cancel", METHOD(future_cancel), METH_NOARGS,
      "cancel($self, /)\n--\n\nStops the work at the next chunk. Returns False if it was done "
      "already."},
-    {"add_done_callback", METHOD(future_add_done_callback), METH_VARARGS | METH_KEYWORDS,
-     "add_done_callback($self, /, callback)\n--\n\n"
-     "Calls `callback(self)` when done: at once if it is, else on another thread."},
-    {"remove_done_callback", METHOD(future_remove_done_callback), METH_VARARGS | METH_KEYWORDS,
-     "remove_done_callback($self, /, callback)\n--\n\nRemoves a callback, and returns how often it "
-     "was there."},
+    {"_add_callback", METHOD(future_add_callback), METH_O, NULL},
+    {"_callbacks", METHOD(future_callbacks), METH_NOARGS, NULL},
+    {"_wait", METHOD(future_wait), METH_O, NULL},
+    {"_warn_if_unseen", METHOD(future_warn), METH_NOARGS, NULL},
+    {"_as_write", METHOD(future_as_write), METH_NOARGS, NULL},
+    {"_calls_python", METHOD(future_calls_python), METH_NOARGS, NULL},
+    {"_ends_by_itself", METHOD(future_ends_by_itself), METH_NOARGS, NULL},
     {"_dispatch", METHOD(future_dispatch_method), METH_NOARGS, NULL},
     {"_fulfil", METHOD(future_fulfil), METH_VARARGS, NULL},
     {0}};
@@ -366,37 +365,9 @@ PyType_Spec future_spec = {"tensorlith._native.Future", sizeof(Future), 0,
 
 static PyObject *new_promise(PyObject *module, PyObject *unused)
 {
-    return (PyObject *)future_new(tl_promise_create(), NULL, NULL);
+    Future *self = future_new(tl_promise_create(), NULL, NULL);
+    if (self) self->is_promise = true;
+    return (PyObject *)self;
 }
 
-/* Waits for every write, cancelling them first if asked, and warns of failures that nobody saw. */
-static PyObject *finish_writes(PyObject *module, PyObject *cancel)
-{
-    for (Future *write = unseen_writes; write && cancel == Py_True; write = write->next_write) {
-        write->cancelled |= !has_stopped(write);
-        tl_future_cancel(write->future);
-    }
-    while (unseen_writes) {
-        Future *write = (Future *)Py_NewRef((PyObject *)unseen_writes);
-        bool stopped;
-        Py_BEGIN_ALLOW_THREADS
-        stopped = tl_future_wait(write->future, SLICE_SECONDS);
-        Py_END_ALLOW_THREADS
-        if (stopped) warn_if_unseen(write);
-        Py_DECREF(write);
-        if (PyErr_CheckSignals()) return NULL;
-    }
-    Py_RETURN_NONE;
-}
-
-/* In a forked child they are the parent's business. */
-static PyObject *disown_writes(PyObject *module, PyObject *unused)
-{
-    while (unseen_writes) mark_seen(unseen_writes);
-    Py_RETURN_NONE;
-}
-
-PyMethodDef future_functions[] = {{"new_promise", new_promise, METH_NOARGS, NULL},
-                                  {"finish_writes", finish_writes, METH_O, NULL},
-                                  {"disown_writes", disown_writes, METH_NOARGS, NULL},
-                                  {0}};
+PyMethodDef future_functions[] = {{"new_promise", new_promise, METH_NOARGS, NULL}, {0}};

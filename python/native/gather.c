@@ -28,6 +28,9 @@ static PyObject *array_read_many(PyObject *module, PyObject *args)
     if (target)
         future = give_back_target(start_gather(views, (size_t)count, target, batch), target, out);
     PyMem_Free((void *)views);
+    bool has_origin = false;
+    for (Py_ssize_t i = 0; i < taken; i++) has_origin |= !!array_origin(PyTuple_GetItem(given, i));
+    if (future && has_origin) future_keep_origin((Future *)future, given);
     return future;
 }
 

@@ -49,7 +49,8 @@ int as_batch(PyObject *object, void *out)
     *(void **)out = NULL;
     if (object == Py_None) return 1;
     PyObject *capsule = PyObject_GetAttrString(object, "_batch");
-    if (!capsule) PyErr_Format(PyExc_TypeError, "Expected a Batch, not %R", Py_TYPE(object));
+    if (!capsule && PyErr_ExceptionMatches(PyExc_AttributeError))
+        PyErr_Format(PyExc_TypeError, "Expected a Batch, not %R", Py_TYPE(object));
     const int ok = capsule && unwrap(capsule, "tl_batch", out);
     Py_XDECREF(capsule);
     return ok;

@@ -71,6 +71,7 @@ static PyMethodDef *const tables[] = {
     checkpoint_functions,
     dlpack_functions,
     event_functions,
+    exit_functions,
     future_functions,
     gather_functions,
     group_functions,
@@ -107,5 +108,6 @@ PyMODINIT_FUNC PyInit__native(void)
         return NULL;
     }
     prepare_events();
+    prepare_exit();
     return module;
 }

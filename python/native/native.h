@@ -14,6 +14,7 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <time.h>
 
 #include <tensorlith/tensorlith.h>
 
@@ -133,10 +134,13 @@ typedef struct Future {
     value_maker make_value;
     PyObject *convert;  /* Optional: a callable that is applied to the value. */
     PyObject *borrowed; /* What the work reads or fills. Kept until it has stopped. */
+    PyObject *origin;   /* That of the arrays whose Python functions the work may call, or NULL. */
     PyObject *result, *exception;
     PyObject *callbacks;
     struct Future *write; /* For a `.copy` future: the write's own. */
     bool cancelled, watched, fills_borrowed;
+    bool is_promise;          /* Python code finishes it. */
+    bool abandoned;           /* A write that a daemon thread started during the exit. */
     bool cancel_when_dropped; /* Its value is all that the work is good for. */
     /* Writes that nobody has seen the end of are on a list, so that exit can wait for them. */
     struct Future *next_write, **write_link;
@@ -152,14 +156,28 @@ Future *future_new(tl_future *future, value_maker make_value, PyObject *convert)
 /* Keeps `object` alive until the work has stopped. */
 bool future_borrow(Future *self, PyObject *object);
 
-/* Marks it as a write, whose failure must not pass unseen. */
-bool future_track_write(Future *self);
+/* Keeps `origin`, which may be NULL, until the work has stopped. A result that is an array gets it.
+ */
+void future_keep_origin(Future *self, PyObject *origin);
+
+double seconds_on(clockid_t clock);
 
 /* Waits interruptibly, and returns the result. */
 PyObject *future_get(Future *self);
 
 /* Runs the callbacks, and lets go of what was borrowed if the work has stopped. */
 void future_dispatch(Future *self);
+
+/* ---- exit.c ---- */
+
+extern PyMethodDef exit_functions[];
+
+/* Marks it as a write: the exit waits for it, and its failure must not pass unseen. */
+bool future_track_write(Future *self);
+void future_mark_seen(Future *self);
+void future_warn_if_unseen(Future *self);
+
+void prepare_exit(void);
 
 /* ---- events.c: hands finished work from the library's threads to Python's ---- */
 
@@ -195,6 +213,14 @@ extern PyMethodDef array_functions[], call_functions[], group_functions[], job_f
 
 /* Takes over the reference. */
 PyObject *wrap_array(tl_array *array);
+
+/* An array that Python functions are part of has an origin: a callable that holds them, and makes
+ * the whole array again. Views share it. Borrowed; NULL for other arrays. */
+PyObject *array_origin(PyObject *array);
+void array_set_origin(PyObject *array, PyObject *origin);
+
+/* Whether the library waits for a call of such a function. From any thread. */
+bool has_pending_calls(void);
 
 /* Wraps the array that a call has made, which may be NULL for None, or raises its error. */
 PyObject *take_array(tl_code code, tl_array **array, const tl_error *err);

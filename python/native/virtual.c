@@ -1,19 +1,50 @@
 /* Carries the calls of `virtual_chunked` over to Python. */
 #include "native.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 
 /* One call of a read or write function, from when it is posted until Python finishes it. */
 typedef struct pending_call {
     event posted;
-    PyObject *server; /* Borrowed: the array, which holds it, outlives its calls. */
+    PyObject *link; /* Borrowed: the array, which holds it, outlives its calls. */
     tl_chunk_call *call;
     tl_future *promise;
     bool writing;
 } pending_call;
 
+static atomic_long pending_calls;
+
+bool has_pending_calls(void)
+{
+    return pending_calls > 0;
+}
+
+/* The library holds the server only through a link, a capsule whose context points to it, so that
+ * the collector can free a cycle through the functions. Arrays and futures keep the server alive as
+ * their origin. The server holds a second capsule, which empties the link when the server goes.
+ * A weak reference would be emptied too early: before the cycle's finalisers, which may write. */
+static void empty_link(PyObject *guard)
+{
+    PyObject *link = PyCapsule_GetPointer(guard, NULL);
+    PyCapsule_SetContext(link, NULL);
+    Py_DECREF(link);
+}
+
+/* Returns (link, guard). */
+static PyObject *new_link(PyObject *module, PyObject *server)
+{
+    PyObject *link = PyCapsule_New(server, "link", NULL);
+    PyObject *guard = link ? PyCapsule_New(link, NULL, empty_link) : NULL;
+    if (guard) PyCapsule_SetContext(link, server);
+    PyObject *pair = guard ? Py_BuildValue("ON", link, guard) : NULL;
+    if (!guard) Py_XDECREF(link);
+    return pair;
+}
+
 static void finish(pending_call *pending, const tl_error *failure)
 {
+    pending_calls--;
     tl_promise_finish(pending->promise, failure);
     tl_future_release(pending->promise);
     pending->promise = NULL;
@@ -33,18 +64,26 @@ static PyObject *take_call(event *e)
 {
     pending_call *pending = (pending_call *)e;
     const tl_chunk_call *call = pending->call;
+    PyObject *server = PyCapsule_GetContext(pending->link);
+    if (!server || !Py_REFCNT(server)) { /* A read whose future was dropped. */
+        finish(pending, &(tl_error){.code = TL_CANCELLED, .message = "The array is gone"});
+        free(pending);
+        return NULL;
+    }
+    Py_INCREF(server);
     PyObject *capsule = PyCapsule_New(pending, "call", destroy_call), *work = NULL;
     if (capsule) {
-        work = PyObject_CallMethod(
-            pending->server, "prepare", "OiNNy#", capsule, (int)pending->writing,
-            wrap_transform(tl_transform_retain(call->domain)), copy_to_ndarray(&call->buffer),
-            call->generation.bytes, (Py_ssize_t)call->generation.length);
+        work = PyObject_CallMethod(server, "prepare", "OiNNy#", capsule, (int)pending->writing,
+                                   wrap_transform(tl_transform_retain(call->domain)),
+                                   copy_to_ndarray(&call->buffer), call->generation.bytes,
+                                   (Py_ssize_t)call->generation.length);
         Py_DECREF(capsule);
     } else {
         finish(pending, &(tl_error){.code = TL_RESOURCE_EXHAUSTED, .message = "Out of memory"});
         free(pending);
     }
     if (!work) PyErr_WriteUnraisable(NULL);
+    Py_DECREF(server);
     return work;
 }
 
@@ -59,6 +98,7 @@ static tl_future *post_call(void *user, tl_chunk_call *call, bool writing)
     }
     *pending = (pending_call){
         {NULL, take_call}, ((reference *)user)->object, call, tl_future_retain(promise), writing};
+    pending_calls++;
     post_event(&pending->posted);
     return promise;
 }
@@ -113,13 +153,13 @@ static PyObject *call_failed(PyObject *module, PyObject *args)
 
 static PyObject *array_of_functions(PyObject *module, PyObject *args)
 {
-    PyObject *server;
+    PyObject *link;
     unsigned mode;
     tl_open_options options = {0};
-    if (!PyArg_ParseTuple(args, "OIs", &server, &mode, &options.schema)) return NULL;
+    if (!PyArg_ParseTuple(args, "OIs", &link, &mode, &options.schema)) return NULL;
     const tl_chunk_functions functions = {mode & TL_READ ? post_read : NULL,
                                           mode & TL_WRITE ? post_write : NULL, release_reference,
-                                          new_reference(server)};
+                                          new_reference(link)};
     tl_array *array;
     tl_error err;
     return functions.user
@@ -127,16 +167,8 @@ static PyObject *array_of_functions(PyObject *module, PyObject *args)
                : NULL;
 }
 
-static PyObject *array_server(PyObject *module, PyObject *args)
-{
-    tl_array *array;
-    if (!PyArg_ParseTuple(args, "O&", as_array, &array)) return NULL;
-    const tl_chunk_functions *functions = tl_array_functions(array);
-    return Py_NewRef(functions ? ((reference *)functions->user)->object : Py_None);
-}
-
 PyMethodDef virtual_functions[] = {FUNCTION(array_of_functions),
-                                   FUNCTION(array_server),
+                                   {"new_link", new_link, METH_O, NULL},
                                    FUNCTION(call_succeeded),
                                    FUNCTION(call_failed),
                                    {0}};

@@ -11,8 +11,7 @@ import numpy
 
 from . import _dtype, _flags, _json, _native
 from ._attributes import Attributes
-from ._bound import check_picklable
-from ._context import Batch
+from ._context import Batch, check_batch
 from ._domain import IndexDomain
 from ._future import Future
 from ._kvstore import KvStore
@@ -34,6 +33,9 @@ class _StorageStatistics:
     not_stored: bool | None = None
     fully_stored: bool | None = None
 
+    def __setattr__(self, name: str, value: object) -> None:
+        super().__setattr__(name, None if value is None else bool(value))
+
 
 class TensorStore(_native.Array, Described):
     """A view of an array that may be far larger than memory.
@@ -50,7 +52,19 @@ class TensorStore(_native.Array, Described):
         return _native.array_parts(self)[2]
 
     def _with_transform(self, transform: _native.TransformHandle) -> TensorStore:
-        return _native.array_with_transform(self, transform)
+        view = _native.array_with_transform(self, transform)
+        view._origin = self._origin
+        return view
+
+    def _made_by(self, make: Callable[..., Any], base: TensorStore, *args: Any) -> TensorStore:
+        """Gives a new array an origin, `make(base, *args)`, if its base has one."""
+        if base._origin is not None:
+            self._origin = partial(make, base, *args)
+        return self
+
+    def _keep_until_commit(self) -> None:
+        if (transaction := self.transaction) is not None:
+            transaction._keep(self._origin)
 
     def _schema_json(self) -> Any:
         return _json.loads(_native.array_schema(self))
@@ -119,7 +133,10 @@ class TensorStore(_native.Array, Described):
     @property
     def base(self) -> TensorStore | None:
         """The array of which this is a cast or a downsampling."""
-        return _native.array_base(self)
+        base = _native.array_base(self)
+        if base is not None and (factors := _native.array_downsample_factors(self)):
+            base = base[IndexTransform._of(self._transform())._windows(factors, base.domain)]
+        return None if base is None else base._made_by(getattr, self, "base")
 
     @property
     def attrs(self) -> Attributes:
@@ -134,7 +151,9 @@ class TensorStore(_native.Array, Described):
 
     def with_transaction(self, transaction: Transaction | None) -> TensorStore:
         """The same view in a transaction, or with None in none."""
-        return _native.array_with_transaction(self, transaction_handle(transaction))
+        bound = _native.array_with_transaction(self, transaction_handle(transaction))
+        bound._origin = self._origin
+        return bound
 
     @property
     def url(self) -> str:
@@ -155,6 +174,10 @@ class TensorStore(_native.Array, Described):
         `retain_context` also holds on to them, which a `memory` store needs. `minimal_spec` leaves
         out the metadata.
         """
+        if self._origin is not None:
+            from ._view_spec import ViewSpec
+
+            return ViewSpec(self.with_transaction(None))
         flags = _flags.MINIMAL * bool(minimal_spec) | _flags.WITH_CONTEXT * bool(unbind_context)
         spec = Spec._of(*_native.array_spec(self, flags, bool(retain_context)))
         spec.update(**options)
@@ -162,7 +185,8 @@ class TensorStore(_native.Array, Described):
 
     def astype(self, dtype: _dtype.DTypeLike) -> TensorStore:
         """A view that converts to another type, as a C cast does."""
-        return _native.array_cast(self, _dtype.dtype(dtype).name)
+        name = _dtype.dtype(dtype).name
+        return _native.array_cast(self, name)._made_by(TensorStore.astype, self, name)
 
     def resize(
         self,
@@ -194,6 +218,7 @@ class TensorStore(_native.Array, Described):
         self, fix_resizable_bounds: bool = False, batch: Batch | None = None
     ) -> Future[TensorStore]:
         """Gives the view with its bounds brought up to date."""
+        check_batch(batch)
         return _native.array_resolve(self, fix_resizable_bounds)
 
     def storage_statistics(
@@ -259,11 +284,11 @@ class TensorStore(_native.Array, Described):
         name, mode, transform, _, driver = _native.array_parts(self)
         if driver == "array" and self.readable:
             return _from_values, (self.read().result(), name, mode, self.domain)
+        if self._origin is not None:
+            return _from_origin, (self._origin, IndexTransform._of(transform))
         if driver == "cast":
             return TensorStore.astype, (self.base, name)
-        if (server := _native.array_server(self)) is not None:
-            return server.view, (IndexTransform._of(transform),)
-        return _reopen, (check_picklable(self.spec(unbind_context=True).to_json()), mode)
+        return _reopen, (self.spec(retain_context=True)._for_reopening(), mode)
 
 
 def _from_values(
@@ -273,8 +298,13 @@ def _from_values(
     return store.translate_to[domain.origin].label[domain.labels]
 
 
-def _reopen(json: Any, mode: int) -> TensorStore:
-    return _native.array_open(_json.dumps(json), mode, None).result()
+def _from_origin(origin: Callable[[], TensorStore], transform: IndexTransform) -> TensorStore:
+    return origin()._with_transform(transform._handle)
+
+
+def _reopen(spec: Any, mode: int) -> TensorStore:
+    parsed = Spec(spec)
+    return _native.array_open(parsed._text, mode | parsed._open_flags(), parsed._bound).result()
 
 
 _native.set_hook("array_type", TensorStore)

@@ -6,16 +6,12 @@ from collections.abc import Iterator
 from typing import Any, ClassVar, Self, TypeVar
 
 from . import _flags, _json, _native
-from ._context import Context, handle_of
+from ._context import Context, Resources, handle_of, resource_in, share, with_secrets
 
 Nested = TypeVar("Nested", bound="BoundJson")
 
 _CHANGING = "attributes", "shape"
 _LASTING_IN_N5 = "blockSize", "dataType", "compression", "axes"
-
-
-def _with_secrets(json: Any) -> Any:
-    return _json.loads(_native.secrets_reveal(_json.dumps(json)))
 
 
 def _nested_specs(json: Any) -> Iterator[Any]:
@@ -36,7 +32,7 @@ def _for_another_process(json: Any) -> Any:
             "What is in a memory:// store cannot be pickled, because it would come back empty; "
             "use tensorlith.array(store.read().result()), or a file"
         )
-    return _with_secrets(json)
+    return with_secrets(json)
 
 
 def check_picklable(json: Any) -> Any:
@@ -124,16 +120,31 @@ class BoundJson:
         return self.copy()
 
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, type(self)):
+        if type(other) is not type(self):
             return NotImplemented
         texts = (_native.spec_normalize(spec._text, self._KIND) for spec in (self, other))
         mine, theirs = (_json.loads(text, parse_constant=str) for text in texts)
-        return bool(mine == theirs)
+        return bool(mine == theirs) and self._resources() == other._resources()
 
     def __repr__(self) -> str:
         return _json.show(type(self).__qualname__, self.to_json())
 
     def __reduce__(self) -> tuple[Any, ...]:
         json = self.to_json()
-        prepare = _with_secrets if self._bound is None else _for_another_process
-        return type(self), (prepare(json),)
+        if self._bound is None:
+            return type(self), (with_secrets(json),)
+        return type(self), (_for_another_process(json),), self._resources()
+
+    def __setstate__(self, resources: Resources) -> None:
+        definitions = _json.dumps(self.to_json().get("context", {}))
+        self._bound = share(_native.context_create(definitions, None), resources)
+
+    def _resources(self) -> Resources:
+        """Those that it is bound to, by name."""
+        if self._bound is None:
+            return {}
+        return {name: resource_in(self._bound, name) for name in self.to_json().get("context", ())}
+
+    def _for_reopening(self) -> Self:
+        """What an open array or store is pickled as; see `check_picklable`."""
+        return self._of(_json.dumps(check_picklable(self.to_json())), self._bound)

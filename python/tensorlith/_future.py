@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import types
 from collections.abc import Awaitable, Callable, Generator
-from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NoReturn, TypeAlias, TypeVar
 
-from . import _native
+from . import _exit, _native
 
 if TYPE_CHECKING:
     import asyncio
@@ -38,6 +39,8 @@ class Future(_native.Future, Generic[T]):
     """
 
     __slots__ = ("__weakref__",)
+    __type_params__: ClassVar[Any] = (T,)  # type: ignore[misc]
+    __class_getitem__: Any = classmethod(types.GenericAlias)
 
     def __new__(
         cls, future: FutureLike[T], *, loop: asyncio.AbstractEventLoop | None = None
@@ -57,6 +60,20 @@ class Future(_native.Future, Generic[T]):
 
         def result(self, timeout: float | None = None, deadline: float | None = None) -> T: ...
 
+    def add_done_callback(self, callback: Callable[[Future[T]], object]) -> None:
+        """Calls `callback(self)` when done: at once if it is, else on another thread."""
+        if not callable(callback):
+            raise TypeError(f"{callback!r} is not callable")
+        self._add_callback(callback if self.done() else _exit.Callback(callback, self))
+
+    def remove_done_callback(self, callback: Callable[[Future[T]], object]) -> int:
+        """Removes a callback, and returns how often it was there."""
+        added = self._callbacks()
+        found = [one for one in added if getattr(one, "function", None) is callback]
+        for one in found:
+            added.remove(one)
+        return len(found)
+
     def force(self) -> None:
         """Does nothing, since work always starts at once."""
 
@@ -75,7 +92,7 @@ class Future(_native.Future, Generic[T]):
                 with contextlib.suppress(RuntimeError):  # The loop has been closed.
                     loop.call_soon_threadsafe(resume)
 
-            self.add_done_callback(wake)
+            self._add_callback(wake)
             try:
                 yield from woken.__await__()
             except asyncio.CancelledError:
@@ -108,14 +125,22 @@ def _follow(
         except Exception as error:
             into._fulfil(None, error)
 
+    def forget(done: Future[T]) -> None:
+        _exit.awaitables.pop(done, None)
+        if done.cancelled():
+            task.cancel()
+
     task = asyncio.run_coroutine_threadsafe(run(), loop)
-    into.add_done_callback(lambda done: done.cancelled() and task.cancel())
+    _exit.awaitables[into] = loop  # A loop holds its tasks only weakly.
+    into._add_callback(forget)
 
 
 class Promise(Generic[T]):
     """The producing end of a Future."""
 
     __slots__ = ("_future",)
+    __type_params__: ClassVar[Any] = (T,)  # type: ignore[misc]
+    __class_getitem__: Any = classmethod(types.GenericAlias)
     _future: Future[T]
 
     def __init__(self) -> None:
@@ -132,9 +157,16 @@ class Promise(Generic[T]):
         """Finishes the future with a value, unless it is done already."""
         self._future._fulfil(result, None)
 
-    def set_exception(self, exception: BaseException) -> None:
+    def set_exception(self, exception: BaseException | type[BaseException]) -> None:
         """Finishes the future with an error, unless it is done already."""
+        if isinstance(exception, type):
+            exception = exception()
+        if not isinstance(exception, BaseException):
+            raise TypeError(f"Expected an exception, not {type(exception).__name__}")
         self._future._fulfil(None, exception)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("A Promise cannot be pickled")
 
     def __del__(self) -> None:
         if hasattr(self, "_future") and not self._future.done():

@@ -10,7 +10,6 @@ from typing import Any, Unpack
 from . import _flags, _json, _native
 from ._array import TensorStore
 from ._attributes import Attributes
-from ._bound import check_picklable
 from ._context import Context, handle_of
 from ._future import Future
 from ._kvstore import KvStore, KvStoreSpec
@@ -166,12 +165,17 @@ class Group(Mapping[str, "TensorStore | Group"]):
     def __reduce__(self) -> tuple[Any, ...]:
         refuse_bound("Group", self.transaction)
         driver, flags, _ = _native.group_parts(self._handle)
-        store = check_picklable(self.kvstore.spec(unbind_context=True).to_json())
-        return _reopen, ({"driver": driver, "kvstore": store}, flags)
+        context = _native.group_context(self._handle)
+        spec = Spec._of(*_native.spec_bind(_json.dumps({"driver": driver}), 0, context, True))
+        spec.update(kvstore=self.kvstore)
+        return _reopen, (spec._for_reopening(), flags)
 
 
 def _reopen(json: Any, flags: int) -> Group:
-    return _native.group_open(_json.dumps(json), flags, None, Group._of).result()
+    spec = Spec(json)
+    return _native.group_open(
+        spec._text, flags | spec._open_flags(), spec._bound, Group._of
+    ).result()
 
 
 def open_group(
@@ -198,14 +202,15 @@ def open_group(
     names_store = isinstance(spec, dict) and "kvstore" not in spec
     if driver is not None or names_store or isinstance(spec, KvStore | KvStoreSpec):
         spec = {"driver": driver or "auto", "kvstore": spec}
-    parsed = Spec(spec)
+    parsed = Spec._under(spec, context)
     flags = _flags.pack(read, write) | parsed._open_flags()
     flags |= _flags.CREATE * bool(create) | _flags.IGNORE_CONSOLIDATED * (not consolidated)
     flags |= _flags.SAFE * bool(safe)
-    return _native.group_open(
+    opened = _native.group_open(
         parsed._text,
         flags,
         parsed._bound or handle_of(context),
         Group._of,
         transaction_for_opening(transaction, spec),
     )
+    return opened._as_write() if create else opened

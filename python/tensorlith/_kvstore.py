@@ -5,14 +5,17 @@ from __future__ import annotations
 import builtins
 import dataclasses
 import math
+import operator
+import os
 from typing import Any, Literal, TypeAlias
 
 from . import _flags, _json, _native
-from ._bound import BoundJson, check_picklable
+from ._bound import BoundJson
 from ._context import Batch, Context, handle_of
 from ._future import Future, finished
 from ._transaction import Transaction, refuse_bound, transaction_handle, transaction_of
 
+_Path: TypeAlias = str | bytes | os.PathLike[Any]
 _STATES: tuple[Literal["unspecified", "missing", "value"], ...] = (
     "unspecified",
     "missing",
@@ -26,8 +29,9 @@ def _bytes(text: str | bytes) -> bytes:
     )
 
 
-def _text(data: str | bytes) -> str:
-    return _bytes(data).decode(errors="surrogateescape")
+def _text(path: _Path) -> str:
+    raw = os.fsencode(path) if isinstance(path, os.PathLike) else _bytes(path)
+    return raw.decode(errors="surrogateescape")
 
 
 @dataclasses.dataclass(repr=False)
@@ -35,11 +39,11 @@ class KeyRange:
     """The keys from `inclusive_min` up to `exclusive_max`, where an empty end is no limit."""
 
     __qualname__ = "KvStore.KeyRange"
-    inclusive_min: str | bytes = ""
-    exclusive_max: str | bytes = ""
+    inclusive_min: str | bytes = b""
+    exclusive_max: str | bytes = b""
 
     def __setattr__(self, name: str, value: str | bytes) -> None:
-        super().__setattr__(name, _text(value))
+        super().__setattr__(name, _bytes(value))
 
     @property
     def empty(self) -> bool:
@@ -81,6 +85,8 @@ class ReadResult:
     )
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if name == "state" and value not in _STATES:
+            raise TypeError(f"`state` must be one of {_STATES}, not {value!r}")
         super().__setattr__(name, _bytes(value) if name == "value" else value)
 
     def __repr__(self) -> str:
@@ -96,7 +102,8 @@ def _read_result(raw: tuple[int, bytes, bytes, float]) -> ReadResult:
 def _byte_range(span: slice | None) -> tuple[int, int]:
     if span is None:
         return 0, -1
-    start, stop = span.start or 0, span.stop
+    start = operator.index(span.start or 0)
+    stop = None if span.stop is None else operator.index(span.stop)
     if span.step not in (None, 1):
         raise ValueError("byte_range step must be 1 or None")
     if stop is not None and not 0 <= start <= stop:
@@ -127,7 +134,7 @@ class KvStoreSpec(BoundJson):
         return str(self.to_json().get("path", ""))
 
     @path.setter
-    def path(self, path: str) -> None:
+    def path(self, path: _Path) -> None:
         self._text = _native.spec_normalize(
             _json.dumps({**self.to_json(), "path": path}), self._KIND
         )
@@ -147,12 +154,12 @@ class KvStoreSpec(BoundJson):
         """Detaches its resources, removes them, or takes them from a context."""
         self._update_context(unbind_context, strip_context, context)
 
-    def __add__(self, suffix: str) -> KvStoreSpec:
+    def __add__(self, suffix: _Path) -> KvStoreSpec:
         moved = self.copy()
         moved.path += _text(suffix)
         return moved
 
-    def __truediv__(self, component: str) -> KvStoreSpec:
+    def __truediv__(self, component: _Path) -> KvStoreSpec:
         moved = self.copy()
         moved.path = _joined(self.path, _text(component))
         return moved
@@ -213,6 +220,10 @@ class KvStore:
         """The transaction that it is bound to."""
         return transaction_of(_native.kvstore_transaction(self._handle))
 
+    @transaction.setter
+    def transaction(self, transaction: Transaction | None) -> None:
+        self._handle = self.with_transaction(transaction)._handle
+
     def with_transaction(self, transaction: Transaction | None) -> KvStore:
         """The same store in a transaction, or with None in none."""
         return KvStore._of(
@@ -225,12 +236,12 @@ class KvStore:
 
     __copy__ = copy
 
-    def __add__(self, suffix: str) -> KvStore:
+    def __add__(self, suffix: _Path) -> KvStore:
         moved = self.copy()
         moved.path += _text(suffix)
         return moved
 
-    def __truediv__(self, component: str) -> KvStore:
+    def __truediv__(self, component: _Path) -> KvStore:
         moved = self.copy()
         moved.path = _joined(self.path, _text(component))
         return moved
@@ -240,7 +251,7 @@ class KvStore:
 
     def __reduce__(self) -> tuple[Any, ...]:
         refuse_bound("KvStore", self.transaction)
-        return _reopen, (check_picklable(self.spec(unbind_context=True).to_json()),)
+        return _reopen, (self.spec(retain_context=True)._for_reopening(),)
 
     @property
     def path(self) -> str:
@@ -248,8 +259,8 @@ class KvStore:
         return _text(_native.kvstore_path(self._handle))
 
     @path.setter
-    def path(self, path: str) -> None:
-        self._handle = _native.kvstore_with_path(self._handle, _bytes(path))
+    def path(self, path: _Path) -> None:
+        self._handle = _native.kvstore_with_path(self._handle, _bytes(_text(path)))
 
     @property
     def url(self) -> str:

@@ -7,10 +7,11 @@ from typing import Any, Unpack
 from . import _flags, _native
 from ._array import TensorStore
 from ._context import Batch, Context, handle_of
-from ._future import Future
+from ._future import Future, finished
 from ._kvstore import KvStore, KvStoreSpec
 from ._spec import Spec, SpecOptions
 from ._transaction import Transaction, transaction_for_opening
+from ._view_spec import ViewSpec
 
 
 def open(
@@ -39,12 +40,15 @@ def open(
     """
     if isinstance(spec, KvStore | KvStoreSpec):
         spec = {"driver": "auto", "kvstore": spec}
-    parsed = Spec(spec)
+    parsed = Spec._under(spec, context)
     if options:
         parsed.update(context=context if options.get("kvstore") is not None else None, **options)
+    if isinstance(parsed, ViewSpec):
+        return finished(lambda: parsed._open(read, write).with_transaction(transaction))
     flags = _flags.pack(read, write) | parsed._open_flags() | _flags.SAFE * bool(safe)
     joined = transaction_for_opening(transaction, spec, options.get("kvstore"))
-    return _native.array_open(parsed._text, flags, parsed._bound or handle_of(context), joined)
+    opened = _native.array_open(parsed._text, flags, parsed._bound or handle_of(context), joined)
+    return opened._as_write() if '"create":true' in parsed._text else opened
 
 
 def create(spec: Any, **options: Any) -> Future[TensorStore]:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+import math
+import numbers
 from typing import Any, Literal, TypeAlias, TypedDict, Unpack, cast
 
 from . import _flags, _json, _native
 from ._bound import BoundJson
-from ._context import Context
+from ._context import Context, share
+from ._domain import IndexDomain
 from ._kvstore import KvStore, KvStoreSpec
 from ._schema import PartlyKnown, Schema, SchemaOptions, schema_parts
 from ._transform import IndexTransform
@@ -24,6 +27,9 @@ class OpenMode:
     delete_existing: bool = False
     assume_metadata: bool = False
     assume_cached_metadata: bool = False
+
+    def __setattr__(self, name: str, value: object) -> None:
+        super().__setattr__(name, bool(value))
 
     def __repr__(self) -> str:
         return f"OpenMode({', '.join(f'{name}=True' for name in _MODES if getattr(self, name))})"
@@ -58,8 +64,11 @@ def _mode_json(options: dict[str, Any]) -> dict[str, Any]:
     json = {name: True for name in _MODES if options.pop(name, None) or getattr(mode, name, False)}
     for name in "recheck_cached_metadata", "recheck_cached_data":
         value = options.pop(name, None)
-        if both is not None or value is not None:
-            json[name] = value if both is None else both
+        value = value if both is None else both
+        if isinstance(value, numbers.Real) and not isinstance(value, bool):
+            value = float(value) if math.isfinite(value) else float(value) > 0
+        if value is not None:
+            json[name] = value
     return json
 
 
@@ -69,12 +78,21 @@ class Spec(BoundJson, PartlyKnown):
     __slots__ = ()
 
     def __new__(cls, json: Any) -> Spec:
+        return cls._under(json, None)
+
+    @classmethod
+    def _under(cls, json: Any, context: Context | None) -> Spec:
+        """A store in the JSON binds the spec, so the array's own resources are chosen here."""
         if isinstance(json, dict) and isinstance(json.get("kvstore"), KvStore | KvStoreSpec):
             spec = super().__new__(
                 cls, {key: value for key, value in json.items() if key not in ("kvstore", "path")}
             )
             store = json["kvstore"]
-            spec.update(kvstore=store / json["path"] if "path" in json else store)
+            is_bound = isinstance(store, KvStore) or store._bound is not None
+            spec.update(
+                kvstore=store / json["path"] if "path" in json else store,
+                context=context if is_bound else None,
+            )
             return spec
         return super().__new__(cls, json)
 
@@ -105,12 +123,15 @@ class Spec(BoundJson, PartlyKnown):
         if parts := schema_parts(cast(SchemaOptions, rest), known_dtype):
             changes["schema"] = parts
         updated = self.copy()
-        if store_context is not None:  # The array's own resources keep their values.
+        if store_context is not None:
             updated._update_context(False, strip_context, context)
+        own = {} if store_context is None else updated._resources()
         if changes:
             updated._text = _native.spec_update(updated._text, _json.dumps(changes))
         if store_context is not None:
-            updated._text, updated._bound = _native.spec_bind(updated._text, 0, store_context, True)
+            both = share(_native.context_create(None, store_context), own)
+            text = _json.dumps(updated._under_own_context()[0])
+            updated._text, updated._bound = _native.spec_bind(text, 0, both, True)
         updated._update_context(unbind_context, strip_context, context)
         self._text, self._bound = updated._text, updated._bound
 
@@ -145,6 +166,9 @@ class Spec(BoundJson, PartlyKnown):
             _native.spec_normalize(_json.dumps({"base": base, **outer, **members}), 0), self._bound
         )
 
+    def _as_layer(self) -> Any:
+        return self._text, self._bound
+
     def _open_flags(self) -> int:
         return 0 if self._bound is None else _flags.BOUND_CONTEXT
 
@@ -169,8 +193,12 @@ class Spec(BoundJson, PartlyKnown):
     def base(self) -> Spec | None:
         """The array of which this is a cast or a downsampling."""
         base, transform = self._nested(Spec, "base"), self.transform
-        if base is None or transform is None or self.to_json()["driver"] != "cast":
+        if base is None or transform is None:
             return base
+        if "downsample_factors" in (json := self.to_json()):
+            base.update(dtype=json.get("dtype"))
+            domain = IndexDomain._of(base._dims())
+            return base[transform._windows(json["downsample_factors"], domain)]
         return (
             base._with_transform(transform._handle) if base.transform is None else base[transform]
         )

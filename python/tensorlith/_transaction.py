@@ -22,6 +22,9 @@ class _Outcome(Future[None]):
         """Commits."""
         _owners[self].commit_async()
 
+    def _ends_by_itself(self) -> bool:
+        return False
+
     def result(self, timeout: float | None = None, deadline: float | None = None) -> None:
         return _owners[self].commit_async().result(timeout, deadline)
 
@@ -44,7 +47,7 @@ class Transaction:
     with ABORTED if anything that was read has changed; without, partial writes merge with others'.
     """
 
-    __slots__ = ("__weakref__", "_commit", "_handle")
+    __slots__ = ("__weakref__", "_commit", "_handle", "_origins")
 
     def __init__(self, atomic: bool = False, repeatable_read: bool = False) -> None:
         self._adopt(_native.transaction_create(_flags.pack(atomic, repeatable_read)))
@@ -52,8 +55,16 @@ class Transaction:
     def _adopt(self, handle: _native.TransactionHandle) -> Self:
         self._handle = handle
         self._commit: Future[None] | None = None
+        self._origins: dict[int, object] = {}
         _known[_native.transaction_parts(handle)[0]] = self
         return self
+
+    def _keep(self, origin: object) -> None:
+        """Keeps the functions of a virtual array until the end, because the commit calls them."""
+        origins, is_first = self._origins, not self._origins
+        origins[id(origin)] = origin
+        if is_first:
+            _native.transaction_outcome(self._handle)._add_callback(lambda _: origins.clear())
 
     @property
     def atomic(self) -> bool:

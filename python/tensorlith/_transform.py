@@ -11,7 +11,7 @@ import numpy as np
 
 from . import _json, _native
 from ._dim import Dim, inf, interval_text, quoted
-from ._domain import Flags, IndexDomain, Integers, Labels, build_dims
+from ._domain import Flags, IndexDomain, Integers, Labels, build_dims, raw_dims
 from ._indexable import Indexable
 
 _MOST_SHOWN, _EDGE_SHOWN = 1000, 3
@@ -202,14 +202,14 @@ class OutputIndexMaps(Sequence[OutputIndexMap]):
 class IndexTransform(Indexable):
     """Maps the positions of a domain to another space. Without `output` it is the identity.
 
-    Give a rank and lists of bounds, or a domain, or `json=`.
+    Give a rank and lists of bounds, or a domain or a list of Dim, or `json=`.
     """
 
     __slots__ = ("_handle",)
 
     def __init__(
         self,
-        input_rank: int | IndexDomain | None = None,
+        input_rank: int | Iterable[Dim] | None = None,
         output: Iterable[OutputIndexMap] | None = None,
         *,
         input_inclusive_min: Integers = None,
@@ -219,16 +219,16 @@ class IndexTransform(Indexable):
         input_shape: Integers = None,
         implicit_upper_bounds: Flags = None,
         input_labels: Labels = None,
-        domain: IndexDomain | None = None,
+        domain: Iterable[Dim] | None = None,
         json: Any = None,
     ) -> None:
         if json is not None:
             self._handle = _native.transform_parse(_json.dumps(json), False)
             return
-        if isinstance(input_rank, IndexDomain):
-            dims = input_rank._dims()
+        if isinstance(input_rank, Iterable):
+            dims = raw_dims(input_rank)
         elif domain is not None:
-            dims = domain._dims()
+            dims = raw_dims(domain)
         else:
             dims = build_dims(
                 input_rank,
@@ -288,6 +288,23 @@ class IndexTransform(Indexable):
     input_labels = IndexDomain.labels
     implicit_lower_bounds = IndexDomain.implicit_lower_bounds
     implicit_upper_bounds = IndexDomain.implicit_upper_bounds
+
+    def _windows(self, factors: Sequence[int], base: IndexDomain) -> tuple[slice, ...]:
+        """The box of `base` that this view of its downsampling covers."""
+        dims, box = self._dims(), []
+        for output, factor, whole in zip(self.output, factors, base, strict=True):
+            if output.index_array is not None and output.index_array.size:
+                ends = int(output.index_array.min()), int(output.index_array.max())
+            elif output.input_dimension is not None:
+                ends = dims[output.input_dimension][0], dims[output.input_dimension][1] - 1
+            else:
+                ends = 0, 0
+            first, last = sorted(output.offset + (output.stride or 0) * end for end in ends)
+            lower = max(first * factor, whole.inclusive_min)
+            upper = min((last + 1) * factor, whole.exclusive_max) if self.size else lower
+            is_whole = (lower, upper) == (whole.inclusive_min, whole.exclusive_max)
+            box.append(slice(None) if is_whole else slice(lower, max(lower, upper)))
+        return tuple(box)
 
     def to_json(self) -> Any:
         """The JSON form."""

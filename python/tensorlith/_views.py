@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import operator
+from collections.abc import Iterable
+from functools import partial
 from typing import Any, Literal, TypeAlias, TypeVar, Unpack
 from typing import cast as as_type
 
@@ -11,7 +13,8 @@ import numpy as np
 from . import _convert, _dtype, _flags, _json, _native, _tensors
 from ._array import TensorStore
 from ._context import Context, handle_of
-from ._schema import DomainOptions, SchemaOptions, combine_schemas, schema_parts
+from ._dim import as_text
+from ._schema import DomainOptions, Schema, SchemaOptions, combine_schemas, schema_parts
 from ._spec import Spec
 from ._transaction import Transaction, transaction_handle
 
@@ -69,15 +72,17 @@ def cast(base: Base, dtype: _dtype.DTypeLike) -> Base:
     return Spec(base)._wrapped(driver="cast", dtype=_dtype.dtype(dtype))
 
 
-def downsample(base: Base, downsample_factors: Sequence[int], method: DownsampleMethod) -> Base:
+def downsample(base: Base, downsample_factors: Iterable[int], method: DownsampleMethod) -> Base:
     """A read-only view, or the spec of one, with one element for each window of the base.
 
     Windows are aligned to coordinate 0, and those at an edge use the elements that exist.
     """
+    factors = list(downsample_factors)
     if isinstance(base, TensorStore):
-        return _native.array_downsample(base, list(downsample_factors), method)
+        view = _native.array_downsample(base, factors, method)
+        return view._made_by(downsample, base, factors, method)
     return Spec(base)._wrapped(
-        driver="downsample", downsample_factors=list(downsample_factors), downsample_method=method
+        driver="downsample", downsample_factors=factors, downsample_method=method
     )
 
 
@@ -90,14 +95,18 @@ def _combine(
     transaction: Transaction | None,
     options: DomainOptions,
 ) -> TensorStore:
-    parsed = (layer if isinstance(layer, TensorStore) else Spec(layer) for layer in layers)
-    given = tuple(
-        layer if isinstance(layer, TensorStore) else (layer._text, layer._bound) for layer in parsed
-    )
+    parsed = [layer if isinstance(layer, TensorStore) else Spec(layer) for layer in layers]
+    given = tuple(one if isinstance(one, TensorStore) else one._as_layer() for one in parsed)
+    axis = as_text(axis) if isinstance(axis, bytes) else axis
     schema = _json.dumps(combine_schemas(*schema_parts(as_type(SchemaOptions, options))))
-    return _native.array_of_layers(
+    view = _native.array_of_layers(
         given, how, axis, mode, handle_of(context), schema, transaction_handle(transaction)
     )
+    if any(isinstance(layer, TensorStore) and layer._origin for layer in given):
+        same = {"schema": Schema(_json.loads(schema))}
+        kept = [one.copy() if isinstance(one, Spec) else one for one in parsed]
+        view._origin = partial(_combine, how, kept, axis, mode, context, None, as_type(Any, same))
+    return view
 
 
 def overlay(
@@ -128,7 +137,13 @@ def stack(
 ) -> TensorStore:
     """The layers along a new dimension."""
     return _combine(
-        "stack", layers, int(axis), _flags.pack(read, write), context, transaction, options
+        "stack",
+        layers,
+        operator.index(axis),
+        _flags.pack(read, write),
+        context,
+        transaction,
+        options,
     )
 
 

@@ -19,7 +19,6 @@ from ._kvstore import TimestampedStorageGeneration
 from ._layout import ChunkLayout
 from ._schema import DomainOptions, SchemaOptions, combine_schemas, schema_parts
 from ._transaction import Transaction
-from ._transform import IndexTransform
 
 if TYPE_CHECKING:
     import asyncio
@@ -55,12 +54,15 @@ class _Server:
     schema: str
     loop: asyncio.AbstractEventLoop | None = None
 
-    def view(self, transform: IndexTransform | None = None) -> TensorStore:
+    def __post_init__(self) -> None:
+        self._link, self._guard = _native.new_link(self)
         _dispatch.serving.add(self)
-        store = _native.array_of_functions(
-            self, _flags.pack(self.read is not None, self.write is not None), self.schema
-        )
-        return store if transform is None else store._with_transform(transform._handle)
+
+    def view(self) -> TensorStore:
+        mode = _flags.pack(self.read is not None, self.write is not None)
+        store = _native.array_of_functions(self._link, mode, self.schema)
+        store._origin = functools.partial(_Server.view, self)
+        return store
 
     def prepare(
         self,
@@ -109,7 +111,7 @@ class _Server:
         except BaseException as error:
             _fail(call, domain, error)
         else:
-            outcome.add_done_callback(finish)
+            outcome._add_callback(finish)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Server, (self.read, self.write, self.schema)

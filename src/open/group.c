@@ -59,6 +59,11 @@ const tl_kvstore *tl_group_kvstore(const tl_group *group)
     return group->store;
 }
 
+tl_context *tl_group_context(const tl_group *group)
+{
+    return group->context;
+}
+
 tl_transaction *tl_group_transaction(const tl_group *group)
 {
     return group->transaction;

@@ -317,18 +317,48 @@ tl_code tl_context_normalize_spec(const char *text, unsigned flags, char **out, 
     return tl_json_deliver(&arena, rc, json, out, err);
 }
 
+static tl_code find_resource(tl_arena *arena, tl_context *context, const char *name,
+                             tl_resource **out, tl_error *err)
+{
+    const tl_resource_type *type;
+    const tl_json *json = tl_json_string(arena, name);
+    TL_TRY(tl_arena_check(arena, tl_resource_type_of(tl_all_resources, name, &type, err), err));
+    return tl_context_resolve(arena, context, type, json, out, err);
+}
+
 tl_code tl_context_resource(tl_context *context, const char *name, unsigned flags, char **out,
                             tl_error *err)
 {
     tl_arena arena = {0};
+    tl_resource *resource;
+    const tl_json *json = NULL;
+    tl_code rc = find_resource(&arena, context, name, &resource, err);
+    if (!rc)
+        rc = tl_resource_normalize(&arena, resource->type, resource->value,
+                                   flags & TL_SPEC_WITH_DEFAULTS, &json, err);
+    return tl_json_deliver(&arena, rc, json, out, err);
+}
+
+tl_code tl_context_resource_id(tl_context *context, const char *name, uintptr_t *out, tl_error *err)
+{
+    tl_arena arena = {0};
+    tl_resource *resource;
+    const tl_code rc = find_resource(&arena, context, name, &resource, err);
+    *out = rc ? 0 : (uintptr_t)resource;
+    return tl_arena_finish(&arena, rc, err);
+}
+
+tl_code tl_context_share(tl_context *context, const char *name, tl_context *from,
+                         const char *from_name, tl_error *err)
+{
+    tl_arena arena = {0};
     const tl_resource_type *type;
     tl_resource *resource;
-    const tl_json *json = tl_json_string(&arena, name);
-    tl_code rc =
-        tl_arena_check(&arena, tl_resource_type_of(tl_all_resources, name, &type, err), err);
-    if (!rc) rc = tl_context_resolve(&arena, context, type, json, &resource, err);
-    if (!rc)
-        rc = tl_resource_normalize(&arena, type, resource->value, flags & TL_SPEC_WITH_DEFAULTS,
-                                   &json, err);
-    return tl_json_deliver(&arena, rc, json, out, err);
+    tl_code rc = tl_resource_type_of(tl_all_resources, name, &type, err);
+    if (!rc) rc = find_resource(&arena, from, from_name, &resource, err);
+    if (!rc && resource->type != type)
+        rc = tl_invalid(err, "\"%s\" cannot stand for \"%s\", which is of another type", name,
+                        from_name);
+    if (!rc) rc = tl_context_define(context, name, resource, err);
+    return tl_arena_finish(&arena, rc, err);
 }

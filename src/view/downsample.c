@@ -275,6 +275,11 @@ static tl_code get_base(const tl_array *view, tl_array **out, tl_error *err)
     return TL_OK;
 }
 
+const int64_t *tl_array_downsample_factors(const tl_array *array)
+{
+    return array->driver->ops->base == get_base ? ((downsample *)array->driver)->factors : NULL;
+}
+
 static bool shares_with(const tl_driver *driver, const tl_driver *other)
 {
     return tl_drivers_share(((const downsample *)driver)->source->driver, other);

@@ -6,6 +6,8 @@ import inspect
 import json
 import pickle
 import re
+import types
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -80,6 +82,20 @@ def test_public_functions_and_classes_have_docstrings():
     assert list(undocumented(tensorlith)) == []
 
 
+class Index:
+    """An integer only by its protocol."""
+
+    def __init__(self, value):
+        self.value = value
+
+    def __index__(self):
+        return self.value
+
+
+def positions(domain, chunk, _):
+    chunk[...] = list(domain[0])
+
+
 def outcome(library, source, folder):
     def new(driver="zarr3", metadata=None, **options):
         spec = {"driver": driver, "kvstore": "memory://a/", "metadata": metadata or {}}
@@ -95,6 +111,23 @@ def outcome(library, source, folder):
         array[...] = np.arange(array.size).reshape(array.shape).astype(array.dtype.numpy_dtype)
         return array
 
+    def assigned(thing, **attributes):
+        for name, value in attributes.items():
+            setattr(thing, name, value)
+        return thing
+
+    def submitted():
+        with library.Batch() as batch:
+            return batch
+
+    def kv():
+        store = library.KvStore.open("memory://").result()
+        store["a"] = "xyz"
+        return store
+
+    def virtual():
+        return library.virtual_chunked(positions, dtype="int8", shape=[4])
+
     scope = {
         "ts": library,
         "np": np,
@@ -102,6 +135,8 @@ def outcome(library, source, folder):
         "copy": copy,
         "folder": str(folder / library.__name__),
     }
+    scope |= {"assigned": assigned, "submitted": submitted, "kv": kv, "virtual": virtual}
+    scope |= {"Index": Index, "Fraction": Fraction, "types": types}
     scope |= {"new": new, "updated": updated, "filled": filled, "d": library.d}
     scope |= {
         "again": lambda x: pickle.loads(pickle.dumps(x)),
