@@ -228,8 +228,24 @@ typedef struct attempt {
     tl_chunk_options options;
     tl_edit edit;
     tl_write_options write;
+    const int64_t *in_bounds; /* The shape of the part that lies within the array. */
     bool merge, committed;
 } attempt;
+
+/* A store that cannot keep a condition refuses a merge. An edge chunk that gets all of its values
+ * goes there without one, like any whole chunk. */
+static tl_code choose_condition(const tl_kvstore *store, const attempt *a, bool exists,
+                                bool *is_conditional, tl_error *err)
+{
+    *is_conditional = a->merge;
+    if (!a->merge || !store->kv->ops->check_conditions) return TL_OK;
+    const bool is_whole =
+        !a->place->codec->is_field && tl_selection_covers(a->edit.selection, a->in_bounds);
+    if (is_whole && !exists) return TL_OK;
+    const tl_code rc = tl_kv_check_conditions(store, a->place->key, err);
+    *is_conditional = !rc;
+    return is_whole && rc == TL_FAILED_PRECONDITION ? TL_OK : rc;
+}
 
 /* With `merge` it reads the old object, keeps it open so that its generation cannot recur, and
  * commits only if that is still the one stored. */
@@ -243,6 +259,8 @@ static tl_code try_write(const transfer *t, attempt *a, tl_error *err)
     tl_code rc = tl_kv_begin_write(store, a->place->key, a->write, &sink.writer, err);
     if (!rc && a->merge)
         rc = tl_place_find(store, t->description, a->place, TL_ACCESS_WHOLE, NULL, &old, err);
+    bool is_conditional = false;
+    if (!rc) rc = choose_condition(store, a, old.object, &is_conditional, err);
     if (!rc)
         rc = codec->ops->write(codec, &a->options, old.object ? &old.stored : NULL, &a->edit, &sink,
                                err);
@@ -260,7 +278,7 @@ static tl_code try_write(const transfer *t, attempt *a, tl_error *err)
         old.object && !old.is_gzipped ? &old.object->generation : &tl_no_value;
     if (!rc && !risky)
         rc = sink.writer->ops->commit(sink.writer, tl_sink_size(&sink) == 0,
-                                      a->merge ? expected : NULL, &result, err);
+                                      is_conditional ? expected : NULL, &result, err);
     if (sink.writer) sink.writer->ops->destroy(sink.writer);
     tl_found_release(&old);
     a->committed = result.length;
@@ -277,6 +295,7 @@ static tl_code write_object(const share *s, attempt *a, tl_error *err)
         in_bounds[d] = tl_min(shape[d], t->description->schema.domain[d].upper - origin[d]);
     }
     a->edit = (tl_edit){&s->selection, t->source, origin};
+    a->in_bounds = in_bounds;
     /* An edge chunk is merged even if all of it that is in bounds is given, because another process
      * may have grown the array. Only if it is damaged is it simply replaced. */
     a->merge = !tl_codec_is_replaced(a->place->codec, &s->selection);
@@ -293,7 +312,7 @@ static tl_code write_object(const share *s, attempt *a, tl_error *err)
         a->merge = false;
         rc = TL_OK;
     }
-    a->edit.origin = NULL;
+    a->edit.origin = a->in_bounds = NULL;
     return rc;
 }
 
@@ -368,8 +387,8 @@ static tl_code write_and_flush(transfer *t, int hopes, tl_error *err)
 {
     const tl_kvstore *store = t->driver->base.kvstore;
     t->flush = (tl_flush){.is_hopeful = hopes > 0};
-    tl_code rc = hopes ? tl_kv_isolate(store, &(_Atomic int64_t){0}, write_shares, t, err)
-                       : write_shares(t, err);
+    _Atomic int64_t seen = 0;
+    tl_code rc = hopes ? tl_kv_isolate(store, &seen, write_shares, t, err) : write_shares(t, err);
     const bool may_lose = !rc && t->flush.took_chances,
                is_last = t->end == t->lanes * t->lane_length;
     if (!rc && !may_lose && is_last && t->source->copied)

@@ -163,7 +163,9 @@ def test_a_duplicated_deletion_succeeds(service, proxy):
 
 
 def test_a_duplicated_end_of_a_large_upload_succeeds(service, proxy):
-    direct, store = store_of(service.spec()), store_of(service.spec(proxy))
+    # moto ignores If-Match on parts, and would be sent the value whole.
+    trust = {"use_conditional_write": True} if service.name == "moto" else {}
+    direct, store = store_of(service.spec()), store_of(service.spec(proxy, **trust))
     data, seen = os.urandom(1 << 20) * 17, []
 
     def is_last(request):

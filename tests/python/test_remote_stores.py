@@ -137,7 +137,9 @@ def test_a_change_whose_reply_was_lost_is_no_conflict(service, proxy, value):
 
 
 def test_a_large_upload_survives_the_loss_of_its_last_reply(service, proxy):
-    store, data = store_of(service.spec(proxy)), os.urandom(1 << 20) * 17
+    # moto ignores If-Match on parts, and would be sent the value whole.
+    trust = {"use_conditional_write": True} if service.name == "moto" else {}
+    store, data = store_of(service.spec(proxy, **trust)), os.urandom(1 << 20) * 17
 
     def commits(request):
         if request.method == "POST":
