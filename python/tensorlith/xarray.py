@@ -33,6 +33,7 @@ __all__ = ["Engine"]
 
 _DRIVERS = {None: None, 2: "zarr", 3: "zarr3"}
 _DIMENSIONS = "_ARRAY_DIMENSIONS"
+_NETCDF_SCALAR = "_scalar_"  # The one dimension with which netCDF-C stores a scalar.
 _UNNAMED = "__xarray_dataarray_variable__"  # What `open_dataarray` gives no name.
 
 
@@ -62,6 +63,30 @@ class _LazyArray(BackendArray):
 
 def _is_netcdf_detail(attribute: str) -> bool:
     return attribute.lower().startswith("_nc")
+
+
+def _as_recorded(value: Any, code: Any) -> Any:
+    """The value with the type that netCDF-C noted, since it stores 2.0 as 2, and "12" as 12."""
+    try:
+        dtype = np.dtype(code).newbyteorder("=")
+        if dtype.kind == "S":
+            return str(value) if isinstance(value, int | float) else value
+        typed = np.array(value, dtype)
+        return typed[()] if dtype.kind == "f" or np.array_equal(typed, value) else value
+    except (TypeError, ValueError, OverflowError):
+        return value
+
+
+def _without_netcdf_details(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    record = attrs.get("_nczarr_attr") or attrs.get("_NCZARR_ATTR")
+    types = record.get("types") if isinstance(record, dict) else None
+    return {
+        name: _as_recorded(value, types[name])
+        if isinstance(types, dict) and name in types
+        else value
+        for name, value in attrs.items()
+        if not _is_netcdf_detail(name)
+    }
 
 
 def _listed_names(store: TensorStore, metadata: Any, attrs: Mapping[str, Any]) -> Iterator[Any]:
@@ -162,15 +187,22 @@ def _variable(store: TensorStore, attrs: dict[str, Any], prefix: str, masks: boo
     if data.dtype.kind == "T":
         encoding["dtype"] = data.dtype
     if driver == "zarr":
-        attrs = {k: v for k, v in attrs.items() if k != _DIMENSIONS and not _is_netcdf_detail(k)}
+        attrs = _without_netcdf_details({k: v for k, v in attrs.items() if k != _DIMENSIONS})
     if driver in ("zarr", "zarr3") and (driver == "zarr" if masks is None else masks):
         if fill is not None:
             attrs["_FillValue"] = fill[()]
-    elif driver in ("zarr", "zarr3"):
+    elif driver in ("zarr", "zarr3", "n5"):
         if driver == "zarr3":
             encoding["fill_value"] = None if fill is None else fill[()]
+        if driver == "zarr" and data.dtype.kind == "S" and isinstance(attrs.get("_FillValue"), str):
+            attrs["_FillValue"] = attrs["_FillValue"].encode()
         if attrs.get("_FillValue") is not None:
             attrs["_FillValue"] = _decode_fill(attrs["_FillValue"], data.dtype)
+    # xarray may unpack into the type of the scale, and an integer has no NaN.
+    if isinstance(attrs.get("scale_factor"), int) and {"_FillValue", "missing_value"} & set(attrs):
+        attrs["scale_factor"] = float(attrs["scale_factor"])
+    if dims == [_NETCDF_SCALAR] and data.shape == (1,):
+        data, dims, encoding = _LazyArray(store[store.origin[0]]), [], {}
     return xarray.Variable(dims, indexing.LazilyIndexedArray(data), attrs, encoding)
 
 
@@ -197,7 +229,7 @@ class _Node(AbstractDataStore):
                     _native.group_find(handle, key),
                     _native.group_attributes(handle, key),
                 )
-        self._attrs = {k: v for k, v in node.attrs.items() if not _is_netcdf_detail(k)}
+        self._attrs = _without_netcdf_details(node.attrs)
         for name, (found, attrs) in arrays.items():
             try:
                 if isinstance(array := found.result(), TensorStore):

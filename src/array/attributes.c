@@ -84,6 +84,7 @@ static tl_code try_update(tl_arena *arena, const tl_kvstore *node, const tl_form
     TL_TRY(tl_kv_wrap(node, key, "reading", tl_attributes_in(arena, format, old, &attributes, err),
                       err));
     const tl_json *new = changed(arena, format, member ? attributes : old, change);
+    if (format->settle_attributes) new = format->settle_attributes(arena, new, change.set);
     if (member) {
         tl_json *metadata = tl_json_edit(arena, old);
         tl_json_set(arena, metadata, member, new);

@@ -176,6 +176,8 @@ static tl_code try_resize(resizing *r, tl_arena *arena, tl_error *err)
     if (!rc && r->request.grown_to)
         rc = tl_kv_insist(driver->base.kvstore, driver->metadata_key, TL_ABORTED, err);
     tl_chunked_update(driver, resized, tl_os_monotonic());
+    if (!rc && driver->format->follow_resize)
+        rc = driver->format->follow_resize(driver->base.kvstore, old, shape, err);
     /* The shape has changed even if a copy of it in a group could not follow. */
     const tl_code cut = is_smaller ? finish_shrink(r, old, shape, arena, rc ? NULL : err) : TL_OK;
     return rc ? rc : cut;

@@ -64,6 +64,9 @@ static tl_code refresh_in(const tl_kvstore *node, const tl_format *format, char 
             &arena, refresh_once(&arena, group, format, full + length, is_group, &agrees, err),
             err);
     }
+    const char *slash = strchr(full + length, '/');
+    if (!rc && *is_group && format->track_member && slash && !slash[1])
+        rc = format->track_member(group, full + length, err);
     tl_kvstore_release(group);
     /* A folder that we may not read, or whose metadata nobody can, has no copy that could mislead.
      */
@@ -129,5 +132,5 @@ tl_code tl_consolidated_refresh(const tl_kvstore *node, const tl_format *format,
     tl_arena arena = {0};
     tl_code rc = tl_arena_finish(&arena, refresh_paths(&arena, node, format, err), err);
     if (!rc || tl_pass_current()) return rc;
-    return tl_wrap(err, rc, "The metadata was stored, but its consolidated copy is out of date");
+    return tl_wrap(err, rc, "The metadata was stored, but a group's copy of it is out of date");
 }

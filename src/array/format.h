@@ -1,4 +1,4 @@
-/* What a storage format implements. It turns metadata into a description, and does no I/O. */
+/* What a storage format implements. It turns metadata into a description, and reads no chunks. */
 #ifndef TL_ARRAY_FORMAT_H
 #define TL_ARRAY_FORMAT_H
 
@@ -24,6 +24,7 @@ typedef struct tl_description {
     const tl_codec *codec;   /* Where chunks differ in shape, that of the largest. */
     const void *detail;      /* The format's own. */
     bool keep_fill;          /* The format has no fill value here, so every chunk is stored. */
+    bool fill_is_marker;     /* The fill value is a raster's "no data". */
     const char *prefix;      /* With which every chunk's key starts. */
     char separator;
 } tl_description;
@@ -83,6 +84,7 @@ struct tl_format {
     const char *const *changing;
     bool fills_with_zero;  /* It stores no fill value, and absent chunks are zeros. */
     const char *only_unit; /* If it stores units, but only lengths in this one. */
+    bool is_picture;       /* Its dimensions are perhaps pages, and then y, x and the samples. */
     const tl_collection_ops *collection;
 
     /* For a format that has groups and attributes. Attributes are the value of `attributes_key`, or
@@ -95,6 +97,14 @@ struct tl_format {
     const char *consolidated_key; /* Optional. Where a group may copy its members' metadata. */
     /* Whether the value of `group_key` says that this is a group. */
     bool (*is_group)(const tl_json *value);
+    /* Optional, for conventions that repeat what other metadata says. The first two do I/O: after
+     * any change to the metadata of the member in `folder`, and after an array has got a new shape.
+     * The third gives the attributes to store, once those in `changed` have been set. */
+    tl_code (*track_member)(const tl_kvstore *group, const char *folder, tl_error *err);
+    tl_code (*follow_resize)(const tl_kvstore *array, const tl_description *old,
+                             const int64_t *shape, tl_error *err);
+    const tl_json *(*settle_attributes)(tl_arena *arena, const tl_json *attributes,
+                                        const tl_json *changed);
 
     /* For single files: whether these first bytes, up to TL_HEAD_BYTES, start one; and its header
      * as JSON, which stands in for stored metadata. */

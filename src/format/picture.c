@@ -179,6 +179,7 @@ static bool is_bmp(tl_bytes head)
         .members = TL_NAMES(member),                                                               \
         .defaults = (default_members),                                                             \
         .changing = TL_NAMES("file_size"),                                                         \
+        .is_picture = true,                                                                        \
         .recognizes = is_##kind,                                                                   \
         .load = load_##kind,                                                                       \
         .normalize = normalize,                                                                    \

@@ -61,15 +61,15 @@ static bool is_flat(const contents *c)
     return true;
 }
 
-/* A value that the type cannot hold stands for none. */
-static void parse_fill(const char *text, const tl_dtype *dtype, char *fill)
+/* False if there is none. A value that the type cannot hold stands for none. */
+static bool parse_fill(const char *text, const tl_dtype *dtype, char *fill)
 {
-    const double value = text ? tl_parse_double(text, NULL) : 0;
-    if (dtype->kind == TL_KIND_FLOAT || dtype->kind == TL_KIND_COMPLEX)
-        tl_float_store(tl_dtype_part(dtype), value, fill);
-    else if (text)
-        tl_schema_fill_element(&(tl_json){TL_JSON_NUMBER, 0, strlen(text), {text}}, dtype, fill,
-                               NULL);
+    if (!text) return false;
+    if (dtype->kind != TL_KIND_FLOAT && dtype->kind != TL_KIND_COMPLEX)
+        return !tl_schema_fill_element(&(tl_json){TL_JSON_NUMBER, 0, strlen(text), {text}}, dtype,
+                                       fill, NULL);
+    tl_float_store(tl_dtype_part(dtype), tl_parse_double(text, NULL), fill);
+    return true;
 }
 
 static tl_code codec_for(tl_arena *arena, const contents *c, const tl_codec *like,
@@ -92,7 +92,7 @@ static tl_code describe(tl_description *description, tl_error *err)
     description->detail = c;
     TL_TRY(parse(arena, header, c, err));
     TL_TRY(tl_dtype_from_json(tl_json_get(header, "dtype"), &dtype, err));
-    parse_fill(tl_json_get_str(header, "no_data"), dtype, c->fill);
+    description->fill_is_marker = parse_fill(tl_json_get_str(header, "no_data"), dtype, c->fill);
     c->is_flat = is_flat(c);
 
     const tl_tiff_geometry *g = &c->geometry;
@@ -155,6 +155,7 @@ const tl_format tl_tiff_format = {
     .members = TL_NAMES("page"),
     .defaults = "{}",
     .changing = TL_NAMES(NULL),
+    .is_picture = true,
     .recognizes = recognizes,
     .load = tl_tiff_load,
     .normalize = normalize,

@@ -1,5 +1,6 @@
 /* Zarr version 2: `.zarray`. */
 #include "base/scalar.h"
+#include "format/nczarr.h"
 #include "format/zarr.h"
 
 static const char *const members[] = {"zarr_format",         "shape",      "chunks", "dtype",
@@ -281,7 +282,10 @@ const tl_format tl_zarr2 = {
     .match = match,
     .check_store = tl_zarr2_check_store,
     .resize = tl_zarr_resize,
+    .follow_resize = tl_ome_follow_resize,
     .is_group = is_group,
+    .track_member = tl_nczarr_track_member,
+    .settle_attributes = tl_nczarr_settle_types,
     .place = tl_zarr_place,
     .cell_of = tl_zarr_cell_of,
     .is_chunk_key = tl_zarr_is_chunk_key,

@@ -343,6 +343,9 @@ static tl_code describe(tl_description *d, tl_error *err)
         err));
     tl_json_set(arena, f->normal, "codecs", codecs);
     d->metadata = f->normal;
+    /* GDAL, whose rasters have this attribute, keeps its "no data" in the fill value. */
+    d->fill_is_marker = tl_json_get(tl_json_get(f->normal, "attributes"), "_CRS") &&
+                        tl_json_given(tl_json_get(d->stored, "fill_value"));
     d->prefix = f->v2_keys ? "" : "c";
     d->separator = f->slash ? '/' : '.';
     tl_grid_regular(&d->grid, f->rank, f->chunk);
@@ -402,6 +405,7 @@ static bool is_group(const tl_json *value)
         .describe = describe,                                                                      \
         .match = match,                                                                            \
         .resize = tl_zarr3_resize,                                                                 \
+        .follow_resize = tl_ome_follow_resize,                                                     \
         .is_group = is_group,                                                                      \
         .place = (place_function),                                                                 \
         .cell_of = tl_zarr_cell_of,                                                                \

@@ -104,7 +104,8 @@ tl_code tl_original_of(tl_arena *arena, const tl_array *array, tl_original *out,
 
 bool tl_original_fill_is_marker(const tl_original *o)
 {
-    return o->stored && o->is_variable && o->stored->format == &tl_zarr2;
+    return o->stored &&
+           (o->stored->fill_is_marker || (o->is_variable && o->stored->format == &tl_zarr2));
 }
 
 tl_code tl_original_turn(tl_arena *arena, tl_original *o, int rank, const tl_dim *dims,

@@ -2,7 +2,9 @@
 #include <math.h>
 #include <strings.h>
 
+#include "base/scalar.h"
 #include "format/formats.h"
+#include "format/nczarr.h"
 #include "job/pyramid.h"
 
 /* 0 for a name that is none of an image's axes. */
@@ -34,10 +36,34 @@ static tl_code read_list(tl_arena *arena, const tl_json *value, bool of_letters,
     return tl_arena_check(arena, TL_OK, err);
 }
 
+/* Whether the source is a picture or a TIFF, with the dimensions that it is stored with. */
+static bool is_picture(const tl_pyramid *p)
+{
+    const tl_transform *t = p->source.array->transform;
+    bool as_stored =
+        p->source.stored && p->source.stored->format->is_picture && t->output_rank == t->input_rank;
+    for (int d = 0; as_stored && d < t->input_rank; d++) as_stored = tl_sole_input(t, d) == d;
+    return as_stored;
+}
+
+/* The one sample of a gray picture needs no name, which leaves "c" free for its pages. */
+static tl_code drop_sample(tl_pyramid *p, tl_error *err)
+{
+    const tl_transform *t = p->source.array->transform;
+    tl_map maps[TL_MAX_AXES];
+    p->rank--;
+    for (int d = 0; d < p->rank; d++) maps[d] = tl_map_strided(d, 0, 1);
+    maps[p->rank] = tl_map_constant(t->dims[p->rank].lower);
+    return tl_original_turn(p->arena, &p->source, p->rank, t->dims, maps, err);
+}
+
 static tl_code name_by_option(tl_pyramid *p, const tl_json *option, tl_error *err)
 {
     const tl_json *names;
     TL_TRY(read_list(p->arena, option, true, &names, err));
+    if (is_picture(p) && names->length + 1 == (size_t)p->rank &&
+        p->source.array->shape[p->rank - 1] == 1)
+        TL_TRY(drop_sample(p, err));
     if (names->length != (size_t)p->rank)
         return tl_invalid(err, "It names %zu dimensions, but the source has %d", names->length,
                           p->rank);
@@ -47,19 +73,36 @@ static tl_code name_by_option(tl_pyramid *p, const tl_json *option, tl_error *er
     return TL_OK;
 }
 
-/* N5 puts x first, and pictures their few channels last. */
-static void guess_names(tl_pyramid *p)
+/* N5 puts x first, and pictures their samples last. Nothing says what a TIFF's pages are, and a
+ * short dimension is as likely to be channels as space. */
+static tl_code guess_names(tl_pyramid *p, tl_error *err)
 {
-    const bool is_n5 = p->source.stored && p->source.stored->format == &tl_n5;
-    const char *names = is_n5                                            ? "xyzct"
-                        : p->rank == 3 && p->source.array->shape[2] <= 4 ? "yxc"
-                                                                         : &"tczyx"[5 - p->rank];
-    for (int d = 0; d < p->rank; d++) p->axes[d].name = names[d];
-    if (p->rank > 2)
-        tl_warn(p->arena, p->warnings,
-                "The source's dimensions have no labels, so they are taken as \"%.*s\". Use "
-                "\"axes\" to name them",
-                p->rank, names);
+    enum { MOST_CHANNELS = 4 };
+    const tl_format *format = p->source.stored ? p->source.stored->format : NULL;
+    const int64_t *shape = p->source.array->shape;
+    const bool is_plane = p->rank == 3 && is_picture(p);
+    const char *names = format == &tl_n5 ? "xyzct"
+                        : is_plane || (p->rank == 3 && shape[2] <= MOST_CHANNELS)
+                            ? "yxc"
+                            : &"tczyx"[5 - p->rank];
+    bool is_doubtful = format && format->is_picture;
+    for (int d = 0; d < p->rank; d++) {
+        p->axes[d].name = names[d];
+        is_doubtful |= tl_is_space(&p->axes[d]) && shape[d] <= MOST_CHANNELS &&
+                       (shape[d] > 1 || names[d] != 'z');
+    }
+    if (p->rank == 2 || is_plane) return TL_OK;
+    if (is_doubtful)
+        return tl_invalid(err,
+                          "The source has the shape %s and no labels, so its channels and times "
+                          "cannot be told from space. Use \"axes\" to name its dimensions%s",
+                          tl_show_shape(p->rank, shape).text,
+                          is_picture(p) ? ": the pages, y, x and the samples, as in \"zyxc\"" : "");
+    tl_warn(p->arena, p->warnings,
+            "The source's dimensions have no labels, so they are taken as \"%.*s\". Use "
+            "\"axes\" to name them",
+            p->rank, names);
+    return TL_OK;
 }
 
 static tl_code name_by_source(tl_pyramid *p, const tl_json *ome_axes, tl_error *err)
@@ -75,8 +118,8 @@ static tl_code name_by_source(tl_pyramid *p, const tl_json *ome_axes, tl_error *
         if (!p->axes[d].name && (!unknown || !*unknown)) unknown = label;
         any |= *label != '\0';
     }
-    if (!any) guess_names(p);
-    if (!any || !unknown) return TL_OK;
+    if (!any) return guess_names(p, err);
+    if (!unknown) return TL_OK;
     return tl_invalid(err,
                       "The source's dimension \"%s\" is none of t, c, z, y and x. Use \"axes\" to "
                       "say what each is",
@@ -137,6 +180,17 @@ static tl_code in_option(const char *name, tl_code code, tl_error *err)
     return code ? tl_wrap(err, code, "In the option \"%s\"", name) : TL_OK;
 }
 
+/* A level is neither a variable nor part of a dataset, so its own attributes must say it all. */
+static void detach_attributes(tl_pyramid *p)
+{
+    tl_original *o = &p->source;
+    tl_nczarr_detach(p->arena, o->attributes, false);
+    if (tl_original_marks_by_fill(p->arena, o) && !tl_json_get(o->attributes, "_FillValue"))
+        tl_json_set(p->arena, o->attributes, "_FillValue",
+                    tl_scalar_spell(p->arena, o->stored->codec->dtype, o->stored->codec->fill,
+                                    TL_SPELL_PLAIN));
+}
+
 tl_code tl_pyramid_read_source(tl_pyramid *p, tl_member root, const tl_json *options, tl_error *err)
 {
     const tl_json *ome_axes = NULL, *names = tl_json_get(options, "axes"),
@@ -145,6 +199,7 @@ tl_code tl_pyramid_read_source(tl_pyramid *p, tl_member root, const tl_json *opt
     int spaces;
     if (is_ome) TL_TRY(tl_ome_open(p, &root, &ome_axes, err));
     TL_TRY(tl_original_of(p->arena, root.array, &p->source, err));
+    if (!is_ome) detach_attributes(p);
     const tl_transform *t = p->source.array->transform;
     p->rank = t->input_rank;
     if (p->rank < 2 || p->rank > TL_MAX_AXES)

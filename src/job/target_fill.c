@@ -168,7 +168,7 @@ static void carry_marker(const carrying *c, const char *attribute, const char **
     const bool to_v2 = c->format == &tl_zarr2, stays = comes_from(c, c->format),
                fill_marks = *fill && tl_original_fill_is_marker(c->source);
     const char *marker = convert_marker(c, attribute);
-    if (attribute && (c->missing || !stays))
+    if (attribute && (c->missing || !stays || c->source->stored->fill_is_marker))
         set_attribute(c, "_FillValue", marker ? spell_for_target(c, marker) : NULL);
     if (fill_marks && !to_v2 && !stays) {
         const tl_json *spelled = spell_for_target(c, *fill);
@@ -194,6 +194,8 @@ static tl_code read_fill(const carrying *c, const tl_json **spelled, char **out,
     *spelled = c->schema->fill;
     *out = NULL;
     if (stored && stored->format->fills_with_zero) *spelled = tl_json_int(c->arena, 0);
+    if (stored && stored->fill_is_marker && !*spelled)
+        *spelled = tl_scalar_spell(c->arena, c->old_type, stored->codec->fill, TL_SPELL_PLAIN);
     if (c->old_type->kind == TL_KIND_JSON || c->schema->dtype->kind == TL_KIND_JSON)
         *spelled = NULL;
     if (*spelled && tl_schema_fill_create(c->arena, *spelled, c->old_type, out, NULL)) *out = NULL;
@@ -246,7 +248,8 @@ bool tl_original_marks_by_fill(tl_arena *arena, const tl_original *o)
     if (!tl_original_fill_is_marker(o) || o->stored->keep_fill) return false;
     const tl_codec *codec = o->stored->codec;
     return !is_nan(codec->dtype, codec->fill) &&
-           (is_packed(o->attributes) || !is_zero(arena, codec->dtype, codec->fill));
+           (o->stored->fill_is_marker || is_packed(o->attributes) ||
+            !is_zero(arena, codec->dtype, codec->fill));
 }
 
 bool tl_original_has_markers(tl_arena *arena, const tl_original *o)
