@@ -362,7 +362,7 @@ def as_ndarray(source: Any) -> Array:
     """The values of an array-like object, in a type of their own."""
     if _tensors.library_of(source) == "pandas" and hasattr(source, "isna"):
         return _of_pandas(source)
-    if _tensors.is_tensor(source):
+    if _tensors.is_tensor(source) or _tensors.library_of(source) == "pyarrow":
         return _tensors.source_of(source)
     if hasattr(source, "__dask_graph__") and hasattr(source, "compute"):
         source = source.compute()  # Its `__array__` would drop a mask.

@@ -13,7 +13,7 @@ from ._attributes import Attributes
 from ._context import Context, handle_of
 from ._future import Future
 from ._kvstore import KvStore, KvStoreSpec
-from ._labelled import values_for
+from ._labelled import is_dataset, values_for
 from ._spec import Spec, SpecOptions
 from ._transaction import (
     Transaction,
@@ -119,7 +119,7 @@ class Group(Mapping[str, "TensorStore | Group"]):
         spec = Spec({"driver": self.driver} | ({} if metadata is None else {"metadata": metadata}))
         options["create"] = True
         spec.update(**options)
-        values = _json.loads(_json.dumps(dict(attrs or {})))  # A mistake here creates nothing.
+        values = _json.loads(_json.dumps_data(dict(attrs or {})))  # A mistake here creates nothing.
         array = _native.group_create_array(self._handle, os.fsencode(name), spec._text).result()
         if values:
             array.attrs.update(values)
@@ -129,12 +129,31 @@ class Group(Mapping[str, "TensorStore | Group"]):
         """Creates a subgroup, and those that lead to it."""
         return Group._of(_native.group_create_group(self._handle, os.fsencode(name)).result())
 
+    def _with_coordinates(self, dataset: Any, dim: int | str) -> tuple[dict[str, Any], int | str]:
+        """A dataset's mapping leaves out its coordinates, which would then be too short."""
+        labels = {
+            name: member.domain.labels
+            for name in dataset.variables
+            if isinstance(member := self.get(name), TensorStore)
+        }
+        if not isinstance(dim, str) and (first := next(iter(dataset or labels), None)) in labels:
+            dim = labels[first][dim] or dim
+        along = [
+            name
+            for name, coordinate in dataset.coords.items()
+            if dim in coordinate.dims or dim in labels.get(name, ())
+        ]
+        return {name: dataset[name] for name in (*dataset, *along)}, dim
+
     def append(self, data: Mapping[str, Any], dim: int | str = 0) -> None:
         """Grows the named arrays along a dimension and writes their data, in one atomic commit.
 
         The arrays must have the same extent there, and get the same number of steps. Data that
-        lacks that dimension is one step. Several processes may append at once.
+        lacks that dimension is one step. Several processes may append at once. Of an xarray
+        dataset, the coordinates that are stored along that dimension are appended too.
         """
+        if is_dataset(data):
+            data, dim = self._with_coordinates(data, dim)
         parts = []
         for name, values in data.items():
             array = self[name]

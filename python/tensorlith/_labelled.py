@@ -21,6 +21,10 @@ def is_xarray(source: Any) -> bool:
     return xarray is not None and isinstance(source, xarray.DataArray | xarray.Variable)
 
 
+def is_dataset(source: Any) -> bool:
+    return isinstance(source, getattr(sys.modules.get("xarray"), "Dataset", ()))
+
+
 def dimension_names(target: TensorStore, attrs: Mapping[str, Any]) -> list[str]:
     """The labels of a view, completed by the names that xarray keeps in a Zarr v2 attribute."""
     names, stored = list(target.domain.labels), attrs.get("_ARRAY_DIMENSIONS")

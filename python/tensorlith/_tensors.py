@@ -76,6 +76,8 @@ def _read_torch(tensor: Any) -> Array:
 def _read_foreign(tensor: Any) -> Array:
     if is_torch(tensor):
         return _read_torch(tensor)
+    if library_of(tensor) == "pyarrow" and getattr(tensor, "null_count", False):
+        return np.fromiter(tensor.to_pylist(), object)  # NumPy would make floats of integers.
     try:
         return _import(tensor)
     except Exception:

@@ -44,7 +44,7 @@ def array(
     """
     given = _convert.as_ndarray(array) if _convert.is_container(array) else None
     if dtype is None:
-        found = np.asarray(array if given is None else given).dtype
+        found = np.asarray(array).dtype if given is None or given.dtype == object else given.dtype
         dtype = {"U": "ustring", "S": "char" if found.itemsize == 1 else "string"}.get(
             found.kind, found
         )

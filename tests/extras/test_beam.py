@@ -69,7 +69,7 @@ def test_a_scalar(tmp_path):
         (((6,), ramp(3)), "leaves the array"),
         (((-1,), ramp(1)), "leaves the array"),
         (((0, 0), ramp(3)), "must have 1 dimensions"),
-        (((0,), np.ones(3)), "Cannot cast"),
+        (((0,), np.ones(3)), "does not convert safely"),
     ],
 )
 def test_bad_blocks(tmp_path, block, message):

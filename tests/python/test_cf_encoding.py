@@ -31,7 +31,7 @@ def dataset():
     variables = {name: (("time", "y", "x"), grid) for name in ("packed", "masked", "count")}
     lag = (time - time[0]).as_unit("ns")
     variables |= {"seen": ("time", seen), "day": ("time", time), "lag": ("time", lag)}
-    return xr.Dataset(variables, {"time": time})
+    return xr.Dataset(variables, {"time": time, "y": [10, 20]})
 
 
 def stored(path, data, zarr_format=3, encoding=ENCODING):
@@ -50,7 +50,7 @@ def test_appending(tmp_path, zarr_format):
     stored(tmp_path / "whole", data, zarr_format)
     group = stored(tmp_path / "a", data.isel(time=[0]), zarr_format)
     for step in (data.isel(time=1).transpose(), data.isel(time=[2, 3]).transpose("x", "time", "y")):
-        group.append({name: step[name] for name in ENCODING}, dim="time")
+        group.append(step, dim=0 if step.time.ndim else "time")
     xr.testing.assert_equal(xr.open_zarr(tmp_path / "a", decode_timedelta=True), data)
     assert_same_numbers(tmp_path / "a", tmp_path / "whole")
 

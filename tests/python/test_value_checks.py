@@ -277,6 +277,11 @@ def test_nested_sources():
         records[0] = (300, "x")
 
 
+def test_the_types_that_are_found_for_pandas():
+    np.testing.assert_array_equal(tl.array(pd.Series([1, None], dtype="Int64")), [1, np.nan])
+    assert tl.array(pd.DatetimeIndex(["2020-01-01 02:00"], tz=EAST)).np[0] == TIME("2020")
+
+
 def test_only_the_numpy_view_rounds_an_array():
     array = tl.array(np.zeros(1, "f4"))
     for source in (np.array([0.1]), xr.DataArray([0.1]), pd.Series([0.1]), tl.array([0.1])):
