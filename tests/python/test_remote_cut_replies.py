@@ -38,6 +38,8 @@ class Connection(socketserver.StreamRequestHandler):
 class Cutter(socketserver.TCPServer):
     """Sends `respond(request line, headers)`, cut after the next of `cuts` if that is `victim`."""
 
+    request_queue_size = 1024
+
     def __init__(self, respond):
         super().__init__(("127.0.0.1", 0), Connection)
         self.respond, self.victim, self.cuts, self.requests = respond, None, [], 0
@@ -142,7 +144,7 @@ def test_the_answer_to_a_conditional_write(serve, framing, status):
 
 @pytest.mark.parametrize("framing", FRAMINGS)
 @pytest.mark.parametrize("step", ["token", "role", "keys"])
-def test_the_replies_of_a_credential_service(serve, monkeypatch, framing, step):
+def test_the_replies_of_instance_metadata(serve, monkeypatch, framing, step):
     keys = json.dumps({"AccessKeyId": "ID", "SecretAccessKey": "s"}).encode()
     bodies = {"token": b"ticket", "role": b"reader", "keys": keys}
     replies = {name: wire(framing, 200, body) for name, body in bodies.items()}
@@ -167,6 +169,22 @@ def test_the_replies_of_a_credential_service(serve, monkeypatch, framing, step):
         monkeypatch.setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT", f"{server.url}/{position}")
         assert b"Credential=ID/" in s3(server, aws_credentials={}).read("key").result().value
         assert not server.cuts
+
+
+@pytest.mark.parametrize("framing", FRAMINGS)
+def test_the_reply_of_a_containers_credential_service(serve, framing):
+    reply = wire(framing, 200, b'{"AccessKeyId":"ID","SecretAccessKey":"s"}')
+    cuts = {f"/{position}": position for position in range(len(reply))}
+
+    def respond(line, headers):
+        if line.startswith("GET /bucket"):
+            return wire("length", 200, headers.get("authorization", "").encode())
+        return reply[: cuts.pop(line.split()[1], None)]
+
+    server = serve(respond, kind=Cutter)
+    sources = [{"type": "ecs", "endpoint": server.url + path} for path in cuts]
+    reads = [s3(server, aws_credentials=source).read("key") for source in sources]
+    assert all(b"Credential=ID/" in read.result().value for read in reads) and not cuts
 
 
 def test_a_cut_that_always_falls_on_the_same_byte_is_an_error(serve):
