@@ -2,8 +2,9 @@
  *
  * A source is the path, URL or JSON spec of an array or a group. `options` is a JSON object or
  * NULL, and `context` may be NULL. The future's value is the text of a JSON report. It fails only
- * if the check cannot be made: damage and differences are in the report. Reports quote names from
- * files, so escape them before they reach a terminal.
+ * if the check cannot be made: damage and differences are in the report. It is TL_ABORTED if a
+ * source changes meanwhile. Reports quote names from files, so escape them before they reach a
+ * terminal.
  */
 #ifndef TENSORLITH_VERIFY_H
 #define TENSORLITH_VERIFY_H

@@ -1,5 +1,5 @@
 /* Finds out which chunks of a selection are stored, at a cost that follows what is stored. */
-#include "array/chunked.h"
+#include "array/chunked_storage.h"
 
 /* Up to this many chunks are looked up one by one. Beyond it, listing the keys is cheaper. */
 enum { FEW_CHUNKS = 1024 };
@@ -79,9 +79,29 @@ static tl_code take_census(census *c, unsigned asked, tl_arena *arena, tl_error 
     return c->present ? TL_OK : rc;
 }
 
+static const char visitor_key;
+
+/* Every view passes the question of what is stored on to the arrays that it is made of. */
+tl_code tl_array_visit_stored(const tl_array *view, const tl_stored_visitor *visitor, tl_error *err)
+{
+    tl_arena arena = {0};
+    tl_transform *t;
+    tl_selection selection;
+    tl_scope scope;
+    tl_code rc = tl_array_resolve_for_io(view, &arena, &t, err);
+    if (rc || tl_transform_is_empty(t)) return tl_arena_finish(&arena, rc, err);
+    rc = tl_selection_of_transform(t, (int64_t[TL_MAX_RANK]){0}, &arena, &selection, err);
+    tl_scope_enter(&scope, &visitor_key, (void *)visitor);
+    if (!rc) rc = tl_driver_storage(view->driver, &selection, &(unsigned){TL_FULLY_STORED}, err);
+    tl_scope_leave(&scope);
+    return tl_arena_finish(&arena, rc, err);
+}
+
 tl_code tl_chunked_storage(tl_driver *driver, const tl_selection *selection, unsigned *holds,
                            tl_error *err)
 {
+    const tl_stored_visitor *visitor = tl_scope_get(&visitor_key);
+    if (visitor) return visitor->visit(visitor->arg, (tl_chunked *)driver, selection, err);
     tl_description *description = tl_chunked_current((tl_chunked *)driver);
     census c = {(tl_chunked *)driver, description, selection, false, false};
     tl_arena arena = {0};

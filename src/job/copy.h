@@ -37,6 +37,10 @@ typedef struct tl_item {
     tl_arena arena; /* Holds what threads make for it. */
     /* From the survey. */
     uint64_t fingerprint;
+    /* For a view of arrays in a store that cannot be listed: the same of the chunks that it reads.
+     */
+    bool is_probed;
+    uint64_t probed_fingerprint;
     bool is_sparse, is_scattered;
     tl_builder cells; /* Of a sparse source's stored objects, for tl_copy_next_stored. */
     int pass_count;
@@ -127,6 +131,9 @@ bool tl_copy_next_stored(const tl_item *item, size_t *at, tl_box *box);
 
 /* Adds all that the store holds to the fingerprint of the item `arg`. */
 tl_code tl_copy_survey_store(void *arg, const tl_kvstore *store, tl_error *err);
+
+/* Call it after that, for a view. */
+tl_code tl_copy_survey_view(tl_item *item, tl_error *err);
 
 uint64_t tl_fingerprint(uint64_t seed, const void *data, size_t size);
 

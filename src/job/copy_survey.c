@@ -1,6 +1,7 @@
 /* Finds the stored objects of a copy's source: to skip the rest, and to notice a change. */
 #include <stdlib.h>
 
+#include "array/chunked_storage.h"
 #include "base/lock.h"
 #include "base/scalar.h"
 #include "job/copy.h"
@@ -258,7 +259,44 @@ tl_code tl_copy_survey_store(void *arg, const tl_kvstore *store, tl_error *err)
     if (!rc) rc = tl_subfolder(&((tl_item *)arg)->arena, store, is_file ? "/" : "", &folder, err);
     if (!rc) s->store = folder;
     if (!rc) rc = list(s, &(bool){false}, err);
+    /* The folder of an array has some key, so a listing without any tells nothing. */
+    ((tl_item *)arg)->is_probed |= !s->listed;
     ((tl_item *)arg)->fingerprint += s->sum;
     free(s);
     return rc;
+}
+
+static tl_code probe_selection(survey *s, const tl_selection *selection, tl_error *err)
+{
+    const tl_description *d = s->description;
+    const char *metadata = tl_json_spell(&s->arena, d->metadata);
+    s->sum =
+        digest_generation(s->store, tl_fingerprint(0, metadata, strlen(metadata)), &d->generation);
+    if (!d->format->create) return TL_OK;
+    TL_TRY(tl_split_init(&s->split, selection, &d->grid, &s->arena, err));
+    return tl_parallel_for(s->split.count, 0, probe_cell, s, err);
+}
+
+static tl_code probe_stored(void *arg, tl_chunked *driver, const tl_selection *selection,
+                            tl_error *err)
+{
+    tl_item *item = arg;
+    survey *s = calloc(1, sizeof *s);
+    if (!s) return tl_no_memory(err);
+    tl_description *description = tl_chunked_current(driver);
+    s->item = item;
+    s->store = driver->base.kvstore;
+    s->description = description;
+    const tl_code rc = tl_arena_finish(&s->arena, probe_selection(s, selection, err), err);
+    const uint64_t sum = s->sum;
+    item->probed_fingerprint = tl_fingerprint(item->probed_fingerprint, &sum, sizeof sum);
+    tl_description_release(description);
+    free(s);
+    return rc;
+}
+
+tl_code tl_copy_survey_view(tl_item *item, tl_error *err)
+{
+    const tl_stored_visitor visitor = {.visit = probe_stored, .arg = item};
+    return item->is_probed ? tl_array_visit_stored(item->original.array, &visitor, err) : TL_OK;
 }

@@ -3,11 +3,14 @@
 
 #include <stdlib.h>
 
-#include "array/metadata.h"
+#include "array/chunked.h"
 #include "base/lock.h"
 #include "base/os.h"
 #include "format/safetensors_model.h"
+#include "kv/file.h"
+#include "kv/read_set.h"
 #include "kv/transaction.h"
+#include "open/spec.h"
 
 /* One reading of the consolidated metadata. */
 typedef struct tl_snapshot {
@@ -221,16 +224,59 @@ typedef struct listing {
     tl_node_kind *kinds;
 } listing;
 
+/* Our own private folders are hidden ones. */
+static bool may_be_member(const void *arg, const char *key)
+{
+    const char *name = key + strlen(key) - (*key != '\0');
+    if (*name != '/') return false;
+    while (name > key && name[-1] != '/') name--;
+    return *name != '/' && !tl_streq(name, "./") && !tl_streq(name, "../") &&
+           !tl_streq(name, TL_WORK_FOLDER) &&
+           !(*name == '.' && tl_ends_with(name, TL_PRIVATE_SUFFIX "/"));
+}
+
+/* Another program may have made such a member. A job must not pass it over in silence. */
+static tl_code refuse_reserved(const listing *l, const char *folder, tl_error *err)
+{
+    const tl_format *format = l->catalog->format;
+    const tl_kvstore *root = l->catalog->root, *store;
+    tl_survey found;
+    if (!root->kv->read_set || !may_be_member(NULL, folder)) return TL_OK;
+    TL_TRY(tl_kvstore_at(l->arena, root, tl_arena_printf(l->arena, "%s%s", root->path, folder),
+                         &store, err));
+    TL_TRY(tl_survey_path(store, (const tl_format *const[]){format, NULL}, &found, err));
+    return found.format ? tl_fail(err, TL_FAILED_PRECONDITION,
+                                  "The name of the member %s is reserved; rename it",
+                                  tl_kv_show(store, "").text)
+                        : TL_OK;
+}
+
 static tl_code note_folder(void *arg, const char *key, tl_error *err)
 {
     listing *l = arg;
     const char *name = key + strlen(l->folder);
     const size_t length = strcspn(name, "/");
-    if (name[length] && !strchr(name + length + 1, '/') &&
-        tl_is_member_name(l->catalog->format, tl_arena_text(l->arena, name, length)))
+    if (!name[length] || strchr(name + length + 1, '/')) return TL_OK;
+    if (tl_is_member_name(l->catalog->format, tl_arena_text(l->arena, name, length)))
         tl_json_push(l->arena, l->candidates,
                      tl_json_scalar(l->arena, TL_JSON_STRING, name, length + 1));
+    else
+        TL_TRY(refuse_reserved(l, tl_arena_text(l->arena, key, (size_t)(name - key) + length + 1),
+                               err));
     return tl_arena_check(l->arena, TL_OK, err);
+}
+
+static tl_code list_folders(listing *l, tl_error *err)
+{
+    const tl_kvstore *root = l->catalog->root;
+    const char *witness =
+        tl_arena_printf(l->arena, "%s%s", l->folder, l->catalog->format->group_key);
+    const tl_lister lister = {
+        .found = note_folder, .arg = l, .shallow = true, .with_reserved = true};
+    TL_TRY(tl_arena_check(l->arena, TL_OK, err));
+    const tl_code rc = tl_read_set_list(root, l->folder, witness,
+                                        (tl_key_filter){.accepts = may_be_member}, &lister, err);
+    return tl_kv_wrap(root, l->folder, "listing", rc, err);
 }
 
 /* A member with damaged metadata is listed, so that opening it can say what is wrong. */
@@ -263,10 +309,7 @@ tl_code tl_catalog_list(tl_catalog *catalog, tl_arena *arena, const char *folder
     listing l = {catalog, arena, folder, tl_json_array(arena), NULL};
     tl_snapshot *snapshot;
     TL_TRY(tl_arena_check(arena, current_snapshot(catalog, arena, &snapshot, err), err));
-    if (!snapshot)
-        TL_TRY(tl_kv_wrap(
-            catalog->root, folder, "listing",
-            tl_kv_list(catalog->root, folder, &(tl_lister){note_folder, &l, true}, err), err));
+    if (!snapshot) TL_TRY(list_folders(&l, err));
     for (const tl_entry *entry = snapshot ? snapshot->by_key.oldest : NULL; entry;
          entry = entry->newer)
         if (tl_starts_with(entry->key, folder)) TL_TRY(note_folder(&l, entry->key, err));

@@ -1,0 +1,16 @@
+/* Finds the stored arrays behind any view. */
+#ifndef TL_ARRAY_CHUNKED_STORAGE_H
+#define TL_ARRAY_CHUNKED_STORAGE_H
+
+#include "array/chunked.h"
+
+typedef struct tl_stored_visitor {
+    tl_code (*visit)(void *arg, tl_chunked *driver, const tl_selection *selection, tl_error *err);
+    void *arg;
+} tl_stored_visitor;
+
+/* Visits, one at a time, the parts of stored arrays that reading the view would read. */
+tl_code tl_array_visit_stored(const tl_array *view, const tl_stored_visitor *visitor,
+                              tl_error *err);
+
+#endif
