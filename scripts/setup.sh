@@ -18,7 +18,7 @@ packages="build-essential cmake ninja-build pkg-config"
 packages="$packages libblosc-dev libbz2-dev libdeflate-dev libisal-dev liblz4-dev liblzma-dev"
 packages="$packages libzstd-dev libjpeg-dev libpng-dev libtiff-dev libwebp-dev"
 packages="$packages libbrotli-dev libcurl4-openssl-dev libexpat1-dev libssl-dev ca-certificates"
-[ "$level" = build ] || packages="$packages libcmocka-dev"
+[ "$level" = build ] || packages="$packages libcmocka-dev bindfs"
 [ "$level" != lint ] || packages="$packages clang-tidy"
 [ "$level" != fuzz ] || packages="$packages clang libclang-rt-dev llvm"
 [ "$level" != list ] || { echo "$packages"; exit; }

@@ -55,7 +55,10 @@ static void enter_child(void)
 {
     epoch++;
     for (tl_private_fd *ring = rings; ring < rings + STRIPES; ring++) {
-        for (tl_private_fd *file = ring->next; file != ring; file = file->next) close(file->fd);
+        for (tl_private_fd *file = ring->next; file != ring; file = file->next) {
+            close(file->fd);
+            file->is_visited = false;
+        }
         ring->next = ring->previous = ring;
     }
     unlock_all();
@@ -74,7 +77,7 @@ bool tl_private_create(tl_private_fd *file, const char *path, int flags, unsigne
 {
     for (;;) {
         unsigned forks_before = forks;
-        file->fd = open(path, flags | O_CLOEXEC, mode);
+        *file = (tl_private_fd){.fd = open(path, flags | O_CLOEXEC, mode)};
         if (file->fd < 0) return false;
         tl_private_fd *ring = &rings[file->fd % STRIPES];
         tl_lock(ring);
@@ -84,17 +87,51 @@ bool tl_private_create(tl_private_fd *file, const char *path, int flags, unsigne
         bool unshared = forks == forks_before;
         tl_unlock(ring);
         /* A child made between the open and the listing shares this one. An exclusive create
-         * cannot be repeated, and is never locked. */
+         * cannot be repeated; its lock is given back before it is closed. */
         if (unshared || flags & O_EXCL) return true;
         tl_private_close(file);
     }
 }
 
+static const tl_private_fd *lock_unvisited(const tl_private_fd *file)
+{
+    const tl_private_fd *ring = &rings[file->fd % STRIPES];
+    for (tl_lock(ring); file->is_visited; tl_lock(ring)) {
+        tl_unlock(ring);
+        usleep(100);
+    }
+    return ring;
+}
+
+void tl_private_set_lease(tl_private_fd *file, double time)
+{
+    const tl_private_fd *ring = lock_unvisited(file);
+    file->leased_at = time;
+    tl_unlock(ring);
+}
+
+bool tl_private_visit_leased(void (*visit)(int fd))
+{
+    bool any = false;
+    for (tl_private_fd *ring = rings; ring < rings + STRIPES; ring++) {
+        tl_lock(ring);
+        for (tl_private_fd *file = ring->next; file != ring; file = file->next) {
+            if (file->leased_at <= 0) continue;
+            any = file->is_visited = true;
+            tl_unlock(ring);
+            visit(file->fd);
+            tl_lock(ring);
+            file->is_visited = false;
+        }
+        tl_unlock(ring);
+    }
+    return any;
+}
+
 int tl_private_close(tl_private_fd *file)
 {
     if (file->fd < 0) return 0;
-    const tl_private_fd *ring = &rings[file->fd % STRIPES];
-    tl_lock(ring);
+    const tl_private_fd *ring = lock_unvisited(file);
     file->previous->next = file->next;
     file->next->previous = file->previous;
     tl_unlock(ring);

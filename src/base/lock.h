@@ -19,6 +19,9 @@ unsigned tl_process_epoch(void);
 /* A descriptor that a forked child closes, so that it does not keep its parent's file lock. */
 typedef struct tl_private_fd {
     int fd;
+    bool is_visited;  /* By tl_private_visit_leased, so it must stay open. */
+    bool has_flag;    /* For the file store's locks. False when the file is opened. */
+    double leased_at; /* Seconds since 1970, or 0. See lease.h. */
     struct tl_private_fd *previous, *next;
 } tl_private_fd;
 
@@ -32,5 +35,12 @@ static inline bool tl_private_open(tl_private_fd *file, const char *path, int fl
 
 /* Does nothing if it is closed already. Returns 0 or an errno value. */
 int tl_private_close(tl_private_fd *file);
+
+/* With 0 it ends the lease, and no visit is under way when it returns. */
+void tl_private_set_lease(tl_private_fd *file, double time);
+
+/* For one thread at a time. Calls `visit` for each leased file, and returns whether there is any.
+ */
+bool tl_private_visit_leased(void (*visit)(int fd));
 
 #endif

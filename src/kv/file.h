@@ -5,7 +5,7 @@
 #include <errno.h>
 #include <sys/stat.h>
 
-#include "base/lock.h"
+#include "base/lease.h"
 #include "base/os.h"
 #include "kv/kv.h"
 
@@ -20,8 +20,15 @@
 
 enum { TL_ID_DIGITS = 16, TL_MAX_LINKS = 40, TL_CREATE_ATTEMPTS = 16 };
 
+typedef enum tl_locking_mode {
+    TL_LOCKING_OS,
+    TL_LOCKING_LOCKFILE,
+    TL_LOCKING_NONE,
+    TL_LOCKING_NON_ATOMIC
+} tl_locking_mode;
+
 typedef struct tl_file_locking {
-    enum { TL_LOCKING_OS, TL_LOCKING_LOCKFILE, TL_LOCKING_NONE, TL_LOCKING_NON_ATOMIC } mode;
+    tl_locking_mode mode;
     double timeout; /* Seconds, for TL_LOCKING_LOCKFILE. */
 } tl_file_locking;
 
@@ -33,6 +40,7 @@ typedef struct tl_file_kv {
     tl_file_locking locking;
     tl_gate *concurrency;
     atomic_bool has_mappings;
+    atomic_bool has_met_stale_mount; /* One on which open() does not revalidate. */
 } tl_file_kv;
 
 /* The file's absolute path, with room left for a private suffix. */
@@ -82,7 +90,6 @@ tl_code tl_path_check_folders(const char *path, size_t known, tl_error *err);
 bool tl_is_metadata_name(const char *name);
 
 /* Ids make private names unique. None is 0, which parsing gives for anything but their digits. */
-uint64_t tl_file_new_id(void);
 uint64_t tl_file_parse_id(const char *digits);
 
 /* A private file beside `path`, which its process keeps locked. */
@@ -121,7 +128,18 @@ typedef struct tl_file_target {
     tl_write_options options; /* `root_length` counts in `path`. `flush` may be NULL. */
     tl_path path;
     bool is_private; /* The next file that is created is for its owner alone. */
+    bool knows_mount;
+    tl_os_mount mount; /* Of its folder, after tl_file_learn_mount. */
 } tl_file_target;
+
+/* Sets all but the path, which is too large to clear for each write. */
+static inline void tl_file_target_init(tl_file_target *target, tl_file_kv *kv,
+                                       const tl_write_options *options)
+{
+    target->kv = kv;
+    target->options = *options;
+    target->is_private = target->knows_mount = false;
+}
 
 /* Opens a file beside the target, first making the folders that are missing. */
 tl_code tl_file_create(tl_file_target *target, const char *path, int flags, tl_private_fd *file,
@@ -141,6 +159,34 @@ tl_code tl_file_flush(tl_kv *kv, tl_flush *flush, tl_error *err);
 int tl_file_sync(int fd);
 tl_code tl_file_sync_folder(const char *path, tl_error *err);
 
+/* ---- file_lease.c ---- */
+
+/* The mount of the folder of `path`, or of the nearest folder above that exists. */
+tl_code tl_file_mount(const char *path, tl_os_mount *out, tl_error *err);
+tl_code tl_file_learn_mount(tl_file_target *target, tl_error *err);
+
+/* tl_os_revalidate_name, where the mount needs it. */
+tl_code tl_file_revalidate(const char *path, tl_error *err);
+
+/* On a mount that does not share locks, a new id says so. Then even the server knows that only the
+ * lease of a file with that id tells whether its holder lives. */
+uint64_t tl_file_new_id(void);
+uint64_t tl_file_new_id_on(tl_os_mount mount);
+uint64_t tl_id_as_leased(uint64_t id);
+bool tl_id_is_leased(uint64_t id);
+
+static inline bool tl_goes_by_lease(const char *path, const struct stat *status, uint64_t id)
+{
+    return tl_id_is_leased(id) || !tl_os_mount_of(path, status->st_dev).shares_locks;
+}
+
+/* Seconds until a file's lease runs out, or 0 if it has. They may make a file beside it for a
+ * moment, so they are not for readers. The second gives TL_NO_FILE if there is none. */
+enum { TL_NO_FILE = -1 };
+#define TL_LEASE_UNKNOWN 1e-3 /* A file that cannot be examined counts as held for now. */
+double tl_file_lease_left(const char *path, const struct stat *status);
+double tl_file_lease_of(const char *path);
+
 /* ---- file_lock.c ---- */
 
 /* Takes the target's lock file in the store's locking mode, and leaves `lock->fd` at -1 in the
@@ -155,10 +201,22 @@ static inline void tl_file_unlock(const tl_file_target *target, tl_private_fd *l
     tl_file_unlock_key(target->path.text, lock);
 }
 
+/* Locks a mark as if it were a key, in any mode. That keeps apart those who recover its folder. */
+tl_code tl_file_lock_mark(tl_file_kv *kv, const char *mark, tl_private_fd *lock, tl_error *err);
+
+/* Whether another host has broken the key's lock, as it may once this process has been stopped for
+ * the length of a lease. For a lock that was taken a moment ago it makes no system call. */
+bool tl_file_lock_is_lost(const char *path, const tl_private_fd *lock);
+
+/* Removes the key's lock files if their holder is dead. If a lease protects them, `*left` gets its
+ * seconds. */
+tl_code tl_file_clear_lock(tl_file_kv *kv, const char *path, double *left, tl_error *err);
+
 /* False if the key surely has no lock file. */
 bool tl_file_has_lock(const char *path);
 
-/* Makes a new private file, and locks it where that can be done, so that no sweep removes it. */
+/* Makes a new private file, leases it, and locks it where that can be done, so that no sweep
+ * removes it. */
 tl_code tl_file_create_held(tl_file_target *target, const char *path, tl_private_fd *file,
                             tl_error *err);
 

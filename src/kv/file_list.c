@@ -170,11 +170,23 @@ static tl_code follow(const level *l, const char *name, bool *is_folder, tl_erro
     return tl_path_check_folders(w->path.text, known, err);
 }
 
+/* The names under which NFS and FUSE keep a file that was removed while it was open. */
+static bool is_removed(const char *name)
+{
+    const size_t prefix = tl_starts_with(name, ".nfs")           ? 4
+                          : tl_starts_with(name, ".fuse_hidden") ? 12
+                                                                 : 0;
+    return prefix && strlen(name) == 28 && strspn(name + prefix, "0123456789abcdef") == 28 - prefix;
+}
+
 static tl_code found_plain(void *arg, const char *name, int type, tl_error *err)
 {
     level *l = arg;
     bool deeper = type == DT_DIR;
-    if (tl_ends_with(name, TL_PRIVATE_SUFFIX) || !tl_starts_with(name, l->stem) ||
+    const tl_lister *lister = l->walk->lister;
+    const bool shows_reserved = deeper && lister->shallow && lister->with_reserved;
+    if ((tl_ends_with(name, TL_PRIVATE_SUFFIX) && !shows_reserved) || is_removed(name) ||
+        !tl_starts_with(name, l->stem) ||
         (l->commit && !deeper && tl_table_find(&l->changed, name, strlen(name))))
         return TL_OK;
     if (type == DT_LNK) TL_TRY(follow(l, name, &deeper, err));

@@ -109,12 +109,6 @@ bool tl_is_metadata_name(const char *name)
     return (*name < '0' || *name > '9') && tl_name_index(TL_METADATA_NAMES, name) >= 0;
 }
 
-uint64_t tl_file_new_id(void)
-{
-    const uint64_t id = tl_os_random();
-    return id ? id : 1;
-}
-
 uint64_t tl_file_parse_id(const char *digits)
 {
     uint64_t id = 0;

@@ -39,6 +39,12 @@ static tl_code shrank(tl_error *err)
                    "The file was cut short, or its disk failed, while it was being read");
 }
 
+/* A server keeps no file for the sake of a reader on another host. Reads then start again. */
+static tl_code replaced(tl_error *err)
+{
+    return tl_fail(err, TL_ABORTED, "Another host replaced the file while it was being read");
+}
+
 static tl_code read_range(int fd, tl_range range, tl_error *err)
 {
     tl_count_range(tl_file_store.metrics, range.size);
@@ -54,6 +60,8 @@ static tl_code read_range(int fd, tl_range range, tl_error *err)
         } else if (!cold) {
             if (!tl_work_may_wait()) return TL_WOULD_BLOCK;
             cold = true;
+        } else if (done < 0 && cause == ESTALE) {
+            return replaced(err);
         } else if (done == 0 || cause != EINTR) {
             return done == 0 ? shrank(err) : tl_fail_os(err, cause, "Cannot read");
         }
@@ -166,30 +174,58 @@ static tl_code dangling(tl_error *err)
 /* O_NONBLOCK keeps a named pipe from stalling the open, and does nothing to a regular file. */
 enum { READING = O_RDONLY | O_CLOEXEC | O_NONBLOCK };
 
-/* Caches go by the status, so it must be that of the bytes that a read would give. */
-static tl_code examine(int fd, const char *path, struct stat *status, tl_os_mount *mount,
-                       tl_error *err)
+typedef struct opened {
+    int fd;
+    struct stat status;
+    tl_os_mount mount;
+} opened;
+
+static bool is_same_version(const struct stat *a, const struct stat *b)
 {
-    if (fstat(fd, status)) return tl_fail_os(err, errno, "Cannot examine");
-    *mount = tl_os_mount_of(path, status->st_dev);
-    if (mount->revalidates) return TL_OK;
-    tl_os_revalidate_file(fd);
-    return fstat(fd, status) ? tl_fail_os(err, errno, "Cannot examine") : TL_OK;
+    return a->st_ino == b->st_ino && a->st_size == b->st_size &&
+           tl_nanoseconds(a->st_mtim) == tl_nanoseconds(b->st_mtim);
 }
 
-/* Takes over the descriptor. With `map`, it tries to map the file. A kept mapping is checked with
- * stat() alone, which is enough only on a local file system. */
-static tl_code make_object(tl_file_kv *kv, int fd, const char *path, bool map, tl_object **out,
-                           tl_error *err)
+/* Caches and conditions go by the status, so it must be that of the bytes that a read gives. FUSE
+ * may answer from a cache, or for whichever file has the name by then. There a status counts only
+ * if it is fresh, and was the same before the file was opened. Returns 0 or an errno value. */
+static int open_file(tl_file_kv *kv, const char *path, int flags, opened *out)
 {
-    struct stat status;
-    tl_os_mount mount = {0};
-    tl_code rc = examine(fd, path, &status, &mount, err);
+    struct stat before;
+    bool has_before = kv->has_met_stale_mount && !stat(path, &before);
+    for (int attempt = 0; attempt < TL_MAX_RESTARTS; attempt++) {
+        out->fd = open(path, flags);
+        if (out->fd < 0) return errno;
+        int cause = fstat(out->fd, &out->status) ? errno : 0;
+        if (!cause) out->mount = tl_os_mount_of(path, out->status.st_dev);
+        if (!cause && out->mount.revalidates) return 0;
+        if (!cause) {
+            kv->has_met_stale_mount = true;
+            tl_os_revalidate_file(out->fd);
+            cause = fstat(out->fd, &out->status) ? errno : 0;
+        }
+        if (!cause && has_before && is_same_version(&before, &out->status)) return 0;
+        close(out->fd);
+        if (cause && cause != ESTALE) return cause;
+        has_before = !cause;
+        before = out->status;
+    }
+    return ESTALE;
+}
+
+/* Takes over the descriptor. With `mapped_as`, it tries to map the file under that path. A kept
+ * mapping is checked with stat() alone, which is enough only on a local file system. */
+static tl_code make_object(tl_file_kv *kv, const opened *from, const char *mapped_as,
+                           tl_object **out, tl_error *err)
+{
+    const struct stat status = from->status;
+    const int fd = from->fd;
+    tl_code rc = TL_OK;
     file_object *file = NULL;
-    if (!rc && S_ISREG(status.st_mode)) {
+    if (S_ISREG(status.st_mode)) {
         file = malloc(sizeof *file);
         if (!file) rc = tl_no_memory(err);
-    } else if (!rc && !S_ISDIR(status.st_mode)) {
+    } else if (!S_ISDIR(status.st_mode)) {
         rc = tl_fail(err, TL_FAILED_PRECONDITION, "It is not a regular file");
     }
     if (!file) {
@@ -203,7 +239,7 @@ static tl_code make_object(tl_file_kv *kv, int fd, const char *path, bool map, t
                           NULL,
                           false};
     file->base.modified = 1e-9 * (double)tl_nanoseconds(status.st_mtim);
-    if (map && mount.is_local) try_to_map(kv, path, file);
+    if (mapped_as && from->mount.is_local) try_to_map(kv, mapped_as, file);
     *out = &file->base;
     return TL_OK;
 }
@@ -220,10 +256,12 @@ static tl_code open_staged(tl_file_kv *kv, const char *path, bool *found, tl_obj
     *found = fate;
     if (fate != TL_REPLACED) return TL_OK;
     tl_path staged;
-    const int fd = open(tl_staged_path(path, id, fate, &staged), READING | O_NOFOLLOW);
-    *found = fd >= 0;
-    if (*found) return make_object(kv, fd, staged.text, false, out, err);
-    return errno == ENOENT ? TL_OK : tl_fail_os(err, errno, "Cannot open \"%s\"", staged.text);
+    opened file;
+    const int cause =
+        open_file(kv, tl_staged_path(path, id, fate, &staged), READING | O_NOFOLLOW, &file);
+    *found = !cause;
+    if (*found) return make_object(kv, &file, NULL, out, err);
+    return cause == ENOENT ? TL_OK : tl_fail_os(err, cause, "Cannot open \"%s\"", staged.text);
 }
 
 tl_code tl_file_open(tl_kv *base, const char *key, tl_access access, tl_object **out, tl_error *err)
@@ -240,11 +278,12 @@ tl_code tl_file_open(tl_kv *base, const char *key, tl_access access, tl_object *
         if (found) return *out || !links ? TL_OK : dangling(err);
         *out = map && !links ? find_mapping(path.text) : NULL;
         if (*out) return TL_OK;
-        int fd = open(path.text, READING | O_NOFOLLOW);
-        const bool is_link = fd < 0 && errno == ELOOP;
-        if (is_link && plain) fd = open(path.text, READING);
-        const int cause = errno;
-        if (fd >= 0) return make_object(kv, fd, path.text, map && !links, out, err);
+        opened file;
+        int cause = open_file(kv, path.text, READING | O_NOFOLLOW, &file);
+        const bool is_link = cause == ELOOP;
+        if (is_link && plain) cause = open_file(kv, path.text, READING, &file);
+        if (!cause) return make_object(kv, &file, map && !links ? path.text : NULL, out, err);
+        if (cause == ESTALE) return replaced(err);
         if (cause == ENOENT || cause == ENOTDIR)
             return links || is_link ? dangling(err) : tl_check_absence(path.text, err);
         if (cause != ELOOP || plain || links == TL_MAX_LINKS || !tl_path_follow(&path))

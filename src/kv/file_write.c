@@ -46,15 +46,17 @@ static tl_code create_temporary(writer *self, tl_error *err)
 {
     tl_file_target *target = &self->target;
     struct stat old;
+    TL_TRY(tl_file_learn_mount(target, err));
     const bool exists = !stat(target->path.text, &old);
     if (!exists && !tl_is_missing(errno)) return tl_fail_os(err, errno, "Cannot examine");
     target->is_private = exists && S_ISREG(old.st_mode);
-    const tl_code rc =
-        *self->temporary.text
-            ? tl_file_create(target, self->temporary.text, O_EXCL, &self->file, err)
-            : tl_file_create_held(
-                  target, tl_temporary_path(target->path.text, tl_file_new_id(), &self->temporary),
-                  &self->file, err);
+    const tl_code rc = *self->temporary.text
+                           ? tl_file_create(target, self->temporary.text, O_EXCL, &self->file, err)
+                           : tl_file_create_held(target,
+                                                 tl_temporary_path(target->path.text,
+                                                                   tl_file_new_id_on(target->mount),
+                                                                   &self->temporary),
+                                                 &self->file, err);
     target->is_private = false;
     self->staged = !rc;
     if (!rc && exists) inherit(self, &old);
@@ -165,9 +167,9 @@ static tl_code check_written(const writer *self, tl_error *err)
                                                        : TL_OK;
 }
 
-/* Called with the lock. */
+/* Called with the lock. If that turns out to be lost, it sets `*lost` and changes nothing. */
 static tl_code publish(writer *self, bool erase, const tl_generation *if_equal,
-                       tl_generation *result, tl_error *err)
+                       tl_generation *result, bool *lost, tl_error *err)
 {
     const char *path = self->target.path.text;
     struct stat old;
@@ -180,12 +182,17 @@ static tl_code publish(writer *self, bool erase, const tl_generation *if_equal,
     if (if_equal && !tl_generation_equal(if_equal, &generation)) return TL_OK;
     if (erase) {
         generation = tl_no_value;
+        *lost = tl_file_lock_is_lost(path, &self->lock);
+        if (*lost) return TL_OK;
         if (!folder && unlink(path) && errno != ENOENT)
             return tl_fail_os(err, errno, "Cannot delete");
     } else {
         if (exists) inherit(self, &old);
+        tl_private_set_lease(&self->file, 0); /* A renewal would change the generation. */
         TL_TRY(tl_file_stamp(self->file.fd, exists ? &old : NULL, &generation, err));
         TL_TRY(check_written(self, err));
+        *lost = tl_file_lock_is_lost(path, &self->lock);
+        if (*lost) return TL_OK;
         if (!self->in_place && rename(self->temporary.text, path))
             return tl_fail_os(err, errno, "Cannot replace");
         self->staged = false;
@@ -202,8 +209,11 @@ static tl_code commit(tl_writer *base, bool erase, const tl_generation *if_equal
     tl_file_target *target = &self->target;
     struct stat status;
     result->length = 0;
-    if (erase && self->lock.fd < 0)
+    if (erase && self->lock.fd < 0) {
         TL_TRY(tl_journal_await(target->kv, target->path.text, false, err));
+        TL_TRY(tl_file_learn_mount(target, err));
+        if (!target->mount.is_local) tl_os_revalidate_name(target->path.text);
+    }
     if (erase && lstat(target->path.text, &status) && (errno == ENOENT || errno == ENOTDIR)) {
         /* Nothing to delete, so no folder or lock file is made for it. */
         TL_TRY(tl_path_check_folders(target->path.text, 0, err));
@@ -217,9 +227,13 @@ static tl_code commit(tl_writer *base, bool erase, const tl_generation *if_equal
         posix_fadvise(self->file.fd, 0, 0, POSIX_FADV_DONTNEED);
     /* After a cancellation the caller may have changed the source, so nothing more is published. */
     TL_TRY(tl_work_check(err));
-    if (self->lock.fd < 0) TL_TRY(tl_file_lock(target, &self->lock, err));
-    tl_code rc = publish(self, erase, if_equal, result, err);
-    tl_file_unlock(target, &self->lock);
+    tl_code rc = TL_OK;
+    for (bool lost = true; lost && !rc;) {
+        lost = false;
+        if (self->lock.fd < 0) TL_TRY(tl_file_lock(target, &self->lock, err));
+        rc = publish(self, erase, if_equal, result, &lost, err);
+        tl_file_unlock(target, &self->lock);
+    }
     if (rc || !result->length) return rc;
     if (target->kv->has_mappings) tl_file_forget(target->path.text);
     if (erase && target->options.tidy) tl_file_tidy(target);
@@ -244,9 +258,7 @@ tl_code tl_file_writer_init(writer *self, const tl_writer_ops *ops, tl_kv *kv, c
     self->inherited = 0;
     *self->temporary.text = '\0';
     tl_file_target *target = &self->target;
-    target->kv = (tl_file_kv *)kv;
-    target->options = *options;
-    target->is_private = false;
+    tl_file_target_init(target, (tl_file_kv *)kv, options);
     TL_TRY(tl_file_path(target->kv, key, &target->path, err));
     target->options.root_length += strlen(target->path.text) - strlen(key);
     return TL_OK;

@@ -78,10 +78,19 @@ static tl_code check(const char *mark, const char *data, size_t size, uint64_t *
     return TL_OK;
 }
 
+static tl_code fail_to_load(const char *mark, char **data, tl_error *err)
+{
+    const int cause = errno;
+    free(*data);
+    *data = NULL;
+    return cause == ESTALE ? TL_OK : tl_fail_os(err, cause, "Cannot read \"%s\"", mark);
+}
+
+/* Leaves `*data` NULL if another host has removed the mark. */
 static tl_code load(int fd, const char *mark, char **data, size_t *size, tl_error *err)
 {
     struct stat status;
-    if (fstat(fd, &status)) return tl_fail_os(err, errno, "Cannot examine \"%s\"", mark);
+    if (fstat(fd, &status)) return fail_to_load(mark, data, err);
     if (!S_ISREG(status.st_mode) || status.st_size > LARGEST) return damaged(mark, err);
     *data = calloc(1, (size_t)status.st_size + 1);
     if (!*data) return tl_no_memory(err);
@@ -91,20 +100,22 @@ static tl_code load(int fd, const char *mark, char **data, size_t *size, tl_erro
         if (done > 0)
             *size += (size_t)done;
         else if (errno != EINTR)
-            return tl_fail_os(err, errno, "Cannot read \"%s\"", mark);
+            return fail_to_load(mark, data, err);
     }
     return TL_OK;
 }
 
-static tl_code read_mark(const char *path, tl_journal *out, bool *as_above, tl_builder *tops,
-                         tl_error *err)
+static tl_code read_mark(const char *path, bool for_writer, tl_journal *out, bool *as_above,
+                         tl_builder *tops, tl_error *err)
 {
     *out = (tl_journal){0};
     *as_above = false;
     tl_path mark;
     struct stat status;
+    tl_path_beside(path, TL_MARK, &mark);
+    if (for_writer) TL_TRY(tl_file_revalidate(mark.text, err));
     /* Where the folder cannot be searched, nor can its values be had. */
-    if (lstat(tl_path_beside(path, TL_MARK, &mark), &status))
+    if (lstat(mark.text, &status))
         return tl_is_missing(errno) || errno == EACCES || errno == ELOOP
                    ? TL_OK
                    : tl_fail_os(err, errno, "Cannot examine \"%s\"", mark.text);
@@ -119,8 +130,11 @@ static tl_code read_mark(const char *path, tl_journal *out, bool *as_above, tl_b
     size_t size = 0;
     tl_code rc = load(fd, mark.text, &data, &size, err);
     close(fd);
-    if (!rc) rc = check(mark.text, data, size, &out->id, err);
-    if (!rc) {
+    if (!rc && data) rc = check(mark.text, data, size, &out->id, err);
+    if (!rc && data) {
+        out->goes_by_lease = for_writer && tl_goes_by_lease(mark.text, &status, out->id);
+        if (out->goes_by_lease) out->lease_left = tl_file_lease_left(mark.text, &status);
+        out->live |= out->lease_left > 0;
         out->committed = data[STATE_AT] == TL_COMMITTED;
         *as_above = data[STATE_AT] == TL_AS_ABOVE;
         if (tops) tl_builder_add(tops, data + TOPS_AT, size - TOPS_AT);
@@ -130,19 +144,30 @@ static tl_code read_mark(const char *path, tl_journal *out, bool *as_above, tl_b
     return rc;
 }
 
-tl_code tl_journal_find(const char *path, tl_journal *out, tl_builder *tops, tl_error *err)
+static tl_code find(const char *path, bool for_writer, tl_journal *out, tl_builder *tops,
+                    tl_error *err)
 {
     bool as_above;
-    TL_TRY(read_mark(path, out, &as_above, tops, err));
+    TL_TRY(read_mark(path, for_writer, out, &as_above, tops, err));
     if (!as_above) return TL_OK;
     tl_path folder;
     TL_TRY(tl_path_resolve(tl_path_beside(path, "", &folder), &folder, err));
     for (tl_journal above; as_above && tl_path_up(&folder);) {
-        TL_TRY(read_mark(folder.text, &above, &as_above, NULL, err));
+        TL_TRY(read_mark(folder.text, for_writer, &above, &as_above, NULL, err));
         if (above.id != out->id) break;
         out->committed = above.committed;
     }
     return TL_OK;
+}
+
+tl_code tl_journal_read(const char *path, tl_journal *out, tl_error *err)
+{
+    return find(path, false, out, NULL, err);
+}
+
+tl_code tl_journal_find(const char *path, tl_journal *out, tl_builder *tops, tl_error *err)
+{
+    return find(path, true, out, tops, err);
 }
 
 const char *tl_staged_path(const char *path, uint64_t id, tl_fate fate, tl_path *out)

@@ -24,7 +24,9 @@ typedef enum tl_journal_state {
 typedef struct tl_journal {
     uint64_t id; /* Of the commit. 0 if there is no mark. */
     bool committed;
-    bool live; /* A process was at work on it just before it was read. */
+    bool live;          /* A process was at work on it just before it was read. */
+    bool goes_by_lease; /* Its lock need not show here, so it is live for `lease_left` seconds. */
+    double lease_left;
 } tl_journal;
 
 /* A journal lists the highest of the marked folders. Each is one of these, its path, and a zero. */
@@ -36,7 +38,9 @@ void tl_journal_format(tl_builder *out, uint64_t id, tl_journal_state state,
 /* Sets the state of an open journal to TL_COMMITTED. Returns 0 or an errno value. */
 int tl_journal_decide(int fd);
 
-/* Reads the mark in the folder of `path`. `tops` may be NULL; the caller frees its data. */
+/* Reads the mark in the folder of `path`. The first is for readers, and does not tell whether it is
+ * live. `tops` may be NULL; the caller frees its data. */
+tl_code tl_journal_read(const char *path, tl_journal *out, tl_error *err);
 tl_code tl_journal_find(const char *path, tl_journal *out, tl_builder *tops, tl_error *err);
 
 /* What a commit does to a key. */
@@ -104,6 +108,7 @@ tl_code tl_staged_apply(tl_file_kv *kv, const char *path, uint64_t id, tl_fate f
 typedef struct tl_recovery {
     tl_file_kv *kv;
     int64_t finished, discarded, files_removed, bytes_removed, files_in_use;
+    double lease_left; /* The longest of the leases that kept a file in use, in seconds. */
 } tl_recovery;
 
 /* Finishes or discards the commit with this id, which was found dead in the folder of `path`. It
@@ -126,7 +131,8 @@ tl_code tl_sweep_unlocked(tl_recovery *recovery, const char *folder, const char 
 /* Removes a file, and counts it. One that has gone already is no error. */
 tl_code tl_sweep_remove(tl_recovery *recovery, const char *path, tl_error *err);
 
-/* Recovers all at or under the folder, and removes what dead processes left there. */
+/* Recovers all at or under the folder, and removes what dead processes left there. Where only a
+ * lease can tell that they are dead, it waits for that to run out. */
 tl_code tl_sweep(tl_recovery *recovery, const char *folder, tl_error *err);
 
 #endif

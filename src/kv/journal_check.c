@@ -64,7 +64,10 @@ static tl_code check_read(checker *c, const tl_staged *staged, const char *path,
     struct stat status = {0};
     if (fate == TL_REPLACED)
         TL_TRY(examine(tl_staged_path(path, journal.id, fate, &file), &status, err));
-    if (fate != TL_ERASED && !status.st_mode) TL_TRY(examine(path, &status, err));
+    if (fate != TL_ERASED && !status.st_mode) {
+        TL_TRY(tl_file_revalidate(path, err));
+        TL_TRY(examine(path, &status, err));
+    }
     compare(c, staged, &status);
     return TL_OK;
 }
@@ -74,7 +77,7 @@ static tl_code exclude_writers(const checker *c, tl_staged *staged, const char *
 {
     tl_file_kv *kv = tl_staged_kv(staged);
     const bool keep = kv->locking.mode == TL_LOCKING_OS && locks_held < c->most_locks;
-    if (!keep && !tl_file_has_lock(path)) return TL_OK;
+    if (!keep && c->commit->mount.is_local && !tl_file_has_lock(path)) return TL_OK;
     TL_TRY(tl_file_lock_key(kv, path, &staged->lock, err));
     if (staged->lock.fd >= 0) locks_held++;
     if (!keep) tl_staged_unlock(staged, path);
@@ -87,11 +90,12 @@ static tl_code check_written(checker *c, tl_staged *staged, const char *path, tl
     struct stat old;
     TL_TRY(examine(path, &old, err));
     compare(c, staged, &old);
-    if (staged->fate != TL_REPLACED) return TL_OK;
-    if (S_ISDIR(old.st_mode)) return tl_fail_os(err, EISDIR, "Cannot replace");
+    const bool replaces = staged->fate == TL_REPLACED;
+    if (replaces && S_ISDIR(old.st_mode)) return tl_fail_os(err, EISDIR, "Cannot replace");
+    /* This also fails if another host has taken us for dead, and swept the staged file away. */
     tl_path file;
-    return tl_staged_postdate(tl_staged_path(path, c->commit->id, TL_REPLACED, &file),
-                              old.st_mode ? &old : NULL, err);
+    return tl_staged_postdate(tl_staged_path(path, c->commit->id, staged->fate, &file),
+                              replaces && old.st_mode ? &old : NULL, err);
 }
 
 static tl_code check_one(void *arg, int64_t index, tl_error *err)

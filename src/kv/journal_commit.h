@@ -35,7 +35,8 @@ typedef struct tl_staged {
 
 typedef struct tl_file_commit {
     tl_commit base;
-    uint64_t id;
+    uint64_t id; /* Chosen when the first folder is entered, as is `mount`. */
+    tl_os_mount mount;
     unsigned epoch;
     tl_file_kv *kv; /* Of the first store. */
     bool sync;      /* Any of the stores asks for it. */

@@ -118,6 +118,10 @@ tl_code tl_commit_enter(tl_file_commit *c, const char *path, size_t root_length,
 {
     if (*path != '/') return tl_path_resolve(path, &(tl_path){0}, err);
     TL_TRY(find_folder(c, path, (size_t)(strrchr(path, '/') + 1 - path), out, err));
+    if (!c->id) {
+        TL_TRY(tl_file_mount((*out)->path, &c->mount, err));
+        c->id = tl_file_new_id_on(c->mount);
+    }
     if (c->owner_home && !same_volume(*out, c->owner_home))
         return tl_commit_fail_link(*out, EXDEV, err);
     for (const char *slash = root_length ? path + root_length - 1 : "";

@@ -68,7 +68,7 @@ static tl_code add_journal(attempt *a, const tl_folder *folder, tl_error *err)
     *journal = (journal_file){a->journal, {.fd = -1}};
     a->journal = journal;
     tl_file_target target = {a->commit->kv};
-    tl_temporary_path(folder->path, tl_file_new_id(), &target.path);
+    tl_temporary_path(folder->path, tl_file_new_id_on(a->commit->mount), &target.path);
     journal->name = target.path;
     tl_code rc = tl_file_create_held(&target, journal->name.text, &journal->file, err);
     journal->is_temporary = !rc;
@@ -165,11 +165,50 @@ static tl_code finish(attempt *a, tl_error *err)
     return rc;
 }
 
+/* Whether this process may have been stopped for so long that another host recovered the commit. */
+static bool may_be_superseded(const attempt *a)
+{
+    const journal_file *first = a->journal;
+    while (first && first->earlier) first = first->earlier;
+    return first && tl_lease_may_have_lapsed(&first->file);
+}
+
+static tl_code check_mark(const attempt *a, const tl_folder *folder, tl_error *err)
+{
+    tl_journal journal;
+    TL_TRY(tl_journal_find(folder->path, &journal, NULL, err));
+    return journal.id == a->commit->id
+               ? TL_OK
+               : tl_fail(
+                     err, TL_DEADLINE_EXCEEDED,
+                     "The commit stood still for so long that another host discarded it in \"%s\"",
+                     folder->path);
+}
+
+/* A recovery that holds the mark's lock finishes with the folder; a later one sees the renewal. */
+static tl_code confirm_mark(void *arg, int64_t index, tl_error *err)
+{
+    const attempt *a = arg;
+    const tl_folder *folder = a->folders[index];
+    tl_path mark;
+    tl_private_fd lock;
+    if (!folder->has_mark) return TL_OK;
+    TL_TRY(
+        tl_file_lock_mark(a->commit->kv, tl_path_beside(folder->path, TL_MARK, &mark), &lock, err));
+    const tl_code rc = check_mark(a, folder, err);
+    tl_file_unlock_key(mark.text, &lock);
+    return rc;
+}
+
 static tl_code take_effect(attempt *a, tl_error *err)
 {
     tl_file_commit *c = a->commit;
     if (c->sync) TL_TRY(for_folders(a, sync_marked, err));
     TL_TRY(tl_work_check(err));
+    if (may_be_superseded(a)) {
+        for (const journal_file *j = a->journal; j; j = j->earlier) tl_lease_renew(j->file.fd);
+        TL_TRY(for_folders(a, confirm_mark, err));
+    }
     tl_code rc = decide(c, a->journal, err);
     if (rc && !c->abandoned) return rc;
     const char *verb = rc ? "may have" : "has";
@@ -203,6 +242,9 @@ static tl_code release(attempt *a, tl_code code, tl_error *err)
     }
     for (size_t i = a->folder_count; i-- && !c->abandoned;) {
         tl_folder *folder = a->folders[i];
+        if (folder->has_mark && may_be_superseded(a) &&
+            check_mark(a, folder, NULL) == TL_DEADLINE_EXCEEDED)
+            folder->has_mark = false;
         if (folder->has_mark && unlink(tl_path_beside(folder->path, TL_MARK, &path)) && !code &&
             !c->published)
             code = tl_fail_os(err, errno, "Cannot remove \"%s\"", path.text);

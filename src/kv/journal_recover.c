@@ -25,13 +25,14 @@ tl_code tl_staged_postdate(const char *staged, const struct stat *old, tl_error 
 
 static tl_code apply(const char *path, uint64_t id, tl_fate fate, bool checked, tl_error *err)
 {
-    if (fate == TL_ERASED)
-        return unlink(path) && errno != ENOENT && errno != EISDIR
-                   ? tl_fail_os(err, errno, "Cannot delete \"%s\"", path)
-                   : TL_OK;
     tl_path staged;
     struct stat old;
     tl_staged_path(path, id, fate, &staged);
+    /* Without its staged file, another host has made the deletion, and the key may be new again. */
+    if (fate == TL_ERASED)
+        return (lstat(staged.text, &old) || unlink(path)) && errno != ENOENT && errno != EISDIR
+                   ? tl_fail_os(err, errno, "Cannot delete \"%s\"", path)
+                   : TL_OK;
     if (!checked && !stat(path, &old)) TL_TRY(tl_staged_postdate(staged.text, &old, err));
     return rename(staged.text, path) ? tl_fail_os(err, errno, "Cannot replace \"%s\"", path)
                                      : TL_OK;
@@ -59,6 +60,8 @@ typedef struct rescue {
     tl_table folders;
     const char *folder; /* The one at hand, and what its mark says. */
     bool committed;
+    bool discards; /* The commit was undecided when its lease was found to have run out. */
+    bool revived;  /* Its lease had run out, but its process was only stopped. */
 } rescue;
 
 static tl_code has_mark(const rescue *r, const char *folder, bool *out, tl_error *err)
@@ -122,7 +125,7 @@ static tl_code find_folders(rescue *r, const char *start, const tl_builder *tops
     return TL_OK;
 }
 
-/* Leaves `lock->fd` at -1 once the folder no longer has this commit's mark. */
+/* Leaves `lock->fd` at -1 once the folder no longer has this commit's mark, or that has revived. */
 static tl_code lock_mark(rescue *r, const char *folder, tl_private_fd *lock, tl_error *err)
 {
     tl_path mark;
@@ -131,7 +134,9 @@ static tl_code lock_mark(rescue *r, const char *folder, tl_private_fd *lock, tl_
         const int cause = tl_file_try_lock(mark.text, O_RDWR, lock);
         tl_journal journal;
         const tl_code rc = tl_journal_find(folder, &journal, NULL, err);
-        if (rc || journal.id != r->id) {
+        r->revived = !rc && journal.id == r->id && r->discards &&
+                     (journal.lease_left > 0 || journal.committed);
+        if (rc || journal.id != r->id || r->revived) {
             tl_file_close_lock(lock);
             return rc;
         }
@@ -205,9 +210,10 @@ static tl_code clear_unlocked(void *arg, const char *name, bool is_folder, tl_er
     uint64_t id;
     size_t length;
     if (is_folder || tl_staged_parse(name, &id, &length)) return TL_OK;
-    const int64_t in_use = r->recovery->files_in_use; /* A sweep will come to those itself. */
+    const tl_recovery before = *r->recovery; /* A sweep will come to files in use itself. */
     const tl_code rc = tl_sweep_unlocked(r->recovery, r->folder, name, err);
-    r->recovery->files_in_use = in_use;
+    r->recovery->files_in_use = before.files_in_use;
+    r->recovery->lease_left = before.lease_left;
     return rc;
 }
 
@@ -228,12 +234,16 @@ static tl_code clear(rescue *r, int mark, tl_error *err)
 static tl_code for_each_folder(rescue *r, bool downwards,
                                tl_code (*step)(rescue *, int mark, tl_error *), tl_error *err)
 {
-    for (const tl_entry *entry = downwards ? r->folders.oldest : r->folders.newest; entry;
-         entry = downwards ? entry->newer : entry->older) {
-        tl_private_fd lock;
-        TL_TRY(lock_mark(r, entry->key, &lock, err));
-        const tl_code rc = lock.fd < 0 ? TL_OK : step(r, lock.fd, err);
+    for (const tl_entry *entry = downwards ? r->folders.oldest : r->folders.newest;
+         entry && !r->revived; entry = downwards ? entry->newer : entry->older) {
+        tl_path mark;
+        tl_private_fd across_hosts, lock;
+        tl_path_beside(entry->key, TL_MARK, &mark);
+        TL_TRY(tl_file_lock_mark(r->recovery->kv, mark.text, &across_hosts, err));
+        tl_code rc = lock_mark(r, entry->key, &lock, err);
+        if (!rc && lock.fd >= 0) rc = step(r, lock.fd, err);
         tl_file_close_lock(&lock);
+        tl_file_unlock_key(mark.text, &across_hosts);
         if (rc) return rc;
     }
     return TL_OK;
@@ -248,10 +258,12 @@ tl_code tl_journal_recover(tl_recovery *recovery, const char *path, uint64_t id,
     tl_journal journal;
     tl_code rc = tl_journal_find(tl_path_beside(path, "", &start), &journal, &tops, err);
     if (rc || journal.id != id || journal.live) goto done;
+    r.discards = journal.goes_by_lease && !journal.committed;
     rc = find_folders(&r, start.text, &tops, err);
     if (!rc) rc = for_each_folder(&r, true, prepare, err);
     if (!rc) rc = for_each_folder(&r, true, publish, err);
     if (!rc) rc = for_each_folder(&r, false, clear, err);
+    if (r.revived) goto done;
     for (const tl_entry *entry = r.folders.newest; entry && !rc; entry = entry->older)
         if (!entry->cost) rmdir(entry->key);
     if (!rc) ++*(journal.committed ? &recovery->finished : &recovery->discarded);

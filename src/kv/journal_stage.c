@@ -120,18 +120,22 @@ static tl_code begin_write(tl_commit *base, tl_change *change, tl_writer **out, 
     tl_count(tl_file_store.metrics, TL_WRITES, 1);
     stager *self = malloc(sizeof *self);
     if (!self) return tl_no_memory(err);
-    const tl_file_target *target = &self->base.target;
+    tl_file_target *target = &self->base.target;
     const tl_write_options options = {.root_length = strlen(change->store->path)};
     tl_code rc =
         tl_file_writer_init(&self->base, &ops, change->store->kv, change->key, &options, err);
     self->commit = c;
     self->staged = change->staged;
     if (!rc) {
-        tl_staged_path(target->path.text, c->id, TL_REPLACED, &self->base.temporary);
         pthread_mutex_lock(&c->mutex);
         rc = tl_commit_enter(c, target->path.text, target->options.root_length,
                              &self->staged->folder, err);
         pthread_mutex_unlock(&c->mutex);
+    }
+    if (!rc) {
+        tl_staged_path(target->path.text, c->id, TL_REPLACED, &self->base.temporary);
+        target->mount = c->mount;
+        target->knows_mount = true;
     }
     if (rc) tl_file_writer_destroy(&self->base.base);
     *out = rc ? NULL : &self->base.base;
@@ -162,7 +166,7 @@ tl_code tl_file_begin_commit(const tl_kvstore *const *stores, size_t count, tl_c
     tl_file_commit *c = malloc(sizeof *c);
     *out = (tl_commit *)c;
     if (!c) return tl_no_memory(err);
-    *c = (tl_file_commit){{&ops}, tl_file_new_id(), tl_process_epoch(), .owner.fd = -1};
+    *c = (tl_file_commit){.base = {&ops}, .epoch = tl_process_epoch(), .owner.fd = -1};
     pthread_mutex_init(&c->mutex, NULL);
     for (size_t i = count; i--;) {
         c->kv = (tl_file_kv *)stores[i]->kv;

@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <math.h>
 #include <unistd.h>
 
 tl_code tl_sweep_remove(tl_recovery *recovery, const char *path, tl_error *err)
@@ -25,22 +26,65 @@ static bool is_temporary(const char *name)
            tl_streq(name + 1 + TL_ID_DIGITS, TL_PRIVATE_SUFFIX);
 }
 
-/* In the other locking modes, nothing tells whether a key's lock file has a holder. */
+static void note_in_use(tl_recovery *recovery, double lease_left)
+{
+    recovery->files_in_use++;
+    recovery->lease_left = fmax(recovery->lease_left, lease_left);
+}
+
+/* 0 if the lock of this open file is all that counts. */
+static double lease_left(const char *path, int fd, uint64_t id)
+{
+    struct stat status;
+    if (fstat(fd, &status)) return TL_LEASE_UNKNOWN;
+    return tl_goes_by_lease(path, &status, id) ? fmax(tl_file_lease_of(path), 0) : 0;
+}
+
+static tl_code sweep_temporary(tl_recovery *recovery, const char *path, uint64_t id, tl_error *err)
+{
+    tl_private_fd lock;
+    int cause = tl_file_try_lock(path, O_WRONLY, &lock);
+    /* The successor of a read-only file is read-only too. */
+    if (cause == EACCES) cause = tl_file_try_lock(path, O_RDONLY, &lock);
+    const double left = cause ? 0 : lease_left(path, lock.fd, id);
+    if (left > 0 || (cause && cause != ENOENT)) note_in_use(recovery, left);
+    const tl_code rc = cause || left > 0 ? TL_OK : tl_sweep_remove(recovery, path, err);
+    tl_file_close_lock(&lock);
+    return rc;
+}
+
+/* `path` is that of a key's lock file, or of its flag. */
+static tl_code sweep_lock(tl_recovery *recovery, const char *path, tl_error *err)
+{
+    struct stat before, after;
+    if (lstat(path, &before))
+        return errno == ENOENT ? TL_OK : tl_fail_os(err, errno, "Cannot examine \"%s\"", path);
+    tl_path key;
+    char *end = stpcpy(key.text, path);
+    for (int i = 0; i < 2 && tl_ends_with(key.text, TL_PRIVATE_SUFFIX); i++) {
+        if (i && tl_ends_with(path, "/" TL_MARK TL_PRIVATE_SUFFIX)) break;
+        *(end -= strlen(TL_PRIVATE_SUFFIX)) = '\0';
+    }
+    double left;
+    TL_TRY(tl_file_clear_lock(recovery->kv, key.text, &left, err));
+    if (lstat(path, &after)) {
+        recovery->files_removed++;
+        recovery->bytes_removed += before.st_size;
+    } else if (left > 0 || recovery->kv->locking.mode == TL_LOCKING_OS) {
+        note_in_use(recovery, left);
+    }
+    return TL_OK;
+}
+
 tl_code tl_sweep_unlocked(tl_recovery *recovery, const char *folder, const char *name,
                           tl_error *err)
 {
-    if (!tl_ends_with(name, TL_PRIVATE_SUFFIX) || tl_streq(name, TL_MARK) ||
-        (!is_temporary(name) && recovery->kv->locking.mode != TL_LOCKING_OS))
-        return TL_OK;
+    if (!tl_ends_with(name, TL_PRIVATE_SUFFIX) || tl_streq(name, TL_MARK)) return TL_OK;
     tl_path path;
-    tl_private_fd lock;
-    int cause = tl_file_try_lock(tl_path_beside(folder, name, &path), O_WRONLY, &lock);
-    /* The successor of a read-only file is read-only too. */
-    if (cause == EACCES && is_temporary(name)) cause = tl_file_try_lock(path.text, O_RDONLY, &lock);
-    recovery->files_in_use += cause && cause != ENOENT;
-    const tl_code rc = cause ? TL_OK : tl_sweep_remove(recovery, path.text, err);
-    tl_file_close_lock(&lock);
-    return rc;
+    tl_path_beside(folder, name, &path);
+    return is_temporary(name)
+               ? sweep_temporary(recovery, path.text, tl_file_parse_id(name + 1), err)
+               : sweep_lock(recovery, path.text, err);
 }
 
 /* Whatever cannot be shown to be dead counts as alive. */
@@ -52,9 +96,10 @@ static bool is_alive(const char *folder, uint64_t id)
         const int fd = open(tl_temporary_path(above.text, id, &owner),
                             O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW);
         if (fd < 0 && !tl_is_missing(errno)) return true;
-        const bool locked = fd >= 0 && tl_os_probe_lock(fd, 0, 0);
+        const bool held =
+            fd >= 0 && (tl_os_probe_lock(fd, 0, 0) || lease_left(owner.text, fd, id) > 0);
         if (fd >= 0) close(fd);
-        if (locked) return true;
+        if (held) return true;
     } while (tl_path_up(&above));
     return false;
 }
@@ -70,6 +115,7 @@ typedef struct sweeper {
 static tl_code recover_if_dead(const sweeper *s, tl_journal *left, tl_error *err)
 {
     TL_TRY(tl_journal_find(s->folder, left, NULL, err));
+    s->recovery->lease_left = fmax(s->recovery->lease_left, left->lease_left);
     if (!left->id || left->live) return TL_OK;
     TL_TRY(tl_journal_recover(s->recovery, s->folder, left->id, err));
     return tl_journal_find(s->folder, left, NULL, err);
@@ -131,7 +177,7 @@ static tl_code sweep_all(sweeper *s, tl_error *err)
     return TL_OK;
 }
 
-tl_code tl_sweep(tl_recovery *recovery, const char *folder, tl_error *err)
+static tl_code sweep_once(tl_recovery *recovery, const char *folder, tl_error *err)
 {
     tl_path top;
     TL_TRY(tl_path_resolve(folder, &top, err));
@@ -140,4 +186,16 @@ tl_code tl_sweep(tl_recovery *recovery, const char *folder, tl_error *err)
                                                                                : tl_no_memory(err);
     tl_table_clear(&s.folders, NULL);
     return rc;
+}
+
+/* A holder that lives renews its lease meanwhile. File times may be as coarse as two seconds. */
+tl_code tl_sweep(tl_recovery *recovery, const char *folder, tl_error *err)
+{
+    TL_TRY(sweep_once(recovery, folder, err));
+    if (recovery->lease_left <= 0) return TL_OK;
+    const double wait = recovery->lease_left * (1 + 2.0 / TL_LEASE_SECONDS) + 0.1;
+    for (const double end = tl_os_monotonic() + wait; tl_os_monotonic() < end;)
+        TL_TRY(tl_work_sleep(0.05, err));
+    recovery->files_in_use = 0;
+    return sweep_once(recovery, folder, err);
 }

@@ -60,14 +60,14 @@ static tl_code settle(tl_pin *pin, tl_error *err)
     /* Elsewhere stat() may answer from a cache, so an unchanged time proves nothing. */
     const int64_t token = tl_os_mount_of(folder, status.st_dev).is_local ? token_of(&status) : 0;
     tl_journal journal;
-    TL_TRY(tl_journal_find(folder, &journal, NULL, err));
+    TL_TRY(tl_journal_read(folder, &journal, err));
     do {
         pin->through = in_effect(journal);
         if (tl_os_share_byte(pin->file.fd, view_byte(pin->through))) {
             tl_private_close(&pin->file);
             break;
         }
-        TL_TRY(tl_journal_find(folder, &journal, NULL, err));
+        TL_TRY(tl_journal_read(folder, &journal, err));
         if (in_effect(journal) != pin->through) tl_os_lock(pin->file.fd, TL_LOCK_NONE);
     } while (in_effect(journal) != pin->through);
     pin->token = journal.id ? 0 : token;
@@ -118,10 +118,10 @@ tl_code tl_check_absence(const char *path, tl_error *err)
 tl_code tl_journal_look(const char *path, const tl_pin *pin, uint64_t *id, tl_error *err)
 {
     tl_journal journal;
-    TL_TRY(tl_journal_find(path, &journal, NULL, err));
+    TL_TRY(tl_journal_read(path, &journal, err));
     *id = in_effect(journal);
     if (*id && pin && *id != pin->through && pin->file.fd >= 0 && !pin->lost) {
-        TL_TRY(tl_journal_find(pin->folder, &journal, NULL, err));
+        TL_TRY(tl_journal_read(pin->folder, &journal, err));
         if (journal.id == *id) *id = 0;
     }
     if (*id) glimpses++;
@@ -170,7 +170,7 @@ static tl_code read_pinned(const char *folder, int attempt, _Atomic int64_t *see
         *holds = false;
     } else if (glimpses != glimpsed) {
         tl_journal journal;
-        const tl_code found = tl_journal_find(folder, &journal, NULL, err);
+        const tl_code found = tl_journal_read(folder, &journal, err);
         rc = found ? found : rc;
         *holds = found || !journal.committed || journal.id == pin.through;
     }

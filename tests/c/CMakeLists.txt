@@ -39,7 +39,13 @@ endforeach()
 target_sources(kv_journal_crash_test PRIVATE kv/disk.c)
 target_link_options(kv_journal_crash_test PRIVATE
                     LINKER:--wrap=open,--wrap=opendir,--wrap=stat,--wrap=lstat,--wrap=write,--wrap=pwrite
-                    LINKER:--wrap=fsync,--wrap=mkdir,--wrap=rmdir,--wrap=link,--wrap=unlink,--wrap=rename)
+                    LINKER:--wrap=fsync,--wrap=mkdir,--wrap=rmdir,--wrap=link,--wrap=unlink,--wrap=rename
+                    LINKER:--wrap=tl_lease_begin)
+
+set(of_a_host tl_os_mount_of tl_os_lock tl_os_probe_lock tl_os_time tl_os_wait tl_lease_begin
+    tl_file_sync_folder readdir)
+list(TRANSFORM of_a_host PREPEND LINKER:--wrap=)
+target_link_options(kv_shared_mount_test PRIVATE ${of_a_host})
 
 add_executable(example ${PROJECT_SOURCE_DIR}/examples/example.c)
 target_link_libraries(example PRIVATE tensorlith_static)

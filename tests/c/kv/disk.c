@@ -207,6 +207,11 @@ WRAPPED(int, rmdir, const char *path)
     return 0;
 }
 
+/* It would start a thread. */
+WRAPPED(void, tl_lease_begin, void *file)
+{
+}
+
 static void adopt(const char *path)
 {
     const int index = node_at(path) == NONE ? add_node(path) : node_at(path);
