@@ -132,11 +132,12 @@ def test_each_chunk_of_the_source_is_fetched_once(tmp_path, path, serve, chunk, 
 
     def respond(request):
         file = folder / request.path.lstrip("/")
-        return ranged(request, file.read_bytes()) if file.is_file() else Reply(404)
+        return ranged(request, file.read_bytes(), {"ETag": '"1"'}) if file.is_file() else Reply(404)
 
     server = serve(respond)
     assert len(tl.pyramid(server.url, path, context=UNSYNCED, **options)["levels"]) > 1
-    counts = collections.Counter(r.path for r in server.log if r.path.startswith("/c/"))
+    downloads = [r.path for r in server.log if r.headers["Range"] != "bytes=0-0"]
+    counts = collections.Counter(path for path in downloads if path.startswith("/c/"))
     assert len(counts) == np.prod(np.ceil(np.divide(values.shape, chunk)))
     assert set(counts.values()) == {1}
 
