@@ -301,8 +301,11 @@ static tl_code create(tl_arena *arena, const tl_json *spec, const tl_schema *ask
                                     read};
     const tl_codec *codec;
     const tl_json *codecs;
-    TL_TRY(tl_zarr3_build_codecs(arena, tl_json_get(schema->codec, "codecs"), &like, wishes, &codec,
-                                 &codecs, err));
+    const tl_json *given = tl_json_get(schema->codec, "codecs");
+    if (!given && schema->wants_checksums)
+        given =
+            tl_json_literal(arena, "[{\"name\":\"zstd\",\"configuration\":{\"checksum\":true}}]");
+    TL_TRY(tl_zarr3_build_codecs(arena, given, &like, wishes, &codec, &codecs, err));
 
     tl_json *stored = f.normal;
     tl_json_set(arena, stored, "shape", tl_json_ints(arena, like.rank, shape));
