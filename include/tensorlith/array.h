@@ -163,6 +163,12 @@ TL_API tl_future *tl_array_resize_async(const tl_array *array, const int64_t *lo
  */
 TL_API tl_future *tl_array_append_async(const tl_array *array, const tl_buffer *source, int axis);
 
+/* The same, with the memory borrowed only until `*copied` is done. TL_APPEND_SNAPSHOT copies the
+ * source during the call if the memory budget has room, and `*copied` is then done at once. */
+enum { TL_APPEND_SNAPSHOT = 1 << 0 };
+TL_API tl_future *tl_array_append_with_async(const tl_array *array, const tl_buffer *source,
+                                             int axis, unsigned flags, tl_future **copied);
+
 enum { TL_NOT_STORED = 1 << 0, TL_FULLY_STORED = 1 << 1 };
 
 /* Finds which of the statements in `query` hold for the chunks that the view touches. The future's

@@ -38,6 +38,12 @@ typedef struct tl_named_tensor {
 TL_API tl_future *tl_save_async(const tl_named_tensor *tensors, size_t count, const char *path,
                                 const char *options, tl_context *context, tl_future **copied);
 
+/* The same, but if the context's memory budget has room the buffers are copied during the call, and
+ * `*copied` is done at once. `copied` may not be NULL. */
+TL_API tl_future *tl_save_snapshot_async(const tl_named_tensor *tensors, size_t count,
+                                         const char *path, const char *options, tl_context *context,
+                                         tl_future **copied);
+
 /* Publishes the parts that were saved under the option "staging". If one is missing, or their
  * pieces leave a gap, overlap or disagree, it fails with TL_FAILED_PRECONDITION and keeps them. */
 TL_API tl_future *tl_finalize_async(const char *path, const char *options, tl_context *context);

@@ -260,6 +260,17 @@ Future *futures_of_write(tl_future *started, tl_future *copied, PyObject *lent, 
     return commit;
 }
 
+PyObject *stages_of_write(tl_future *started, tl_future *copied, PyObject *lent, bool snapshot,
+                          value_maker make_value)
+{
+    Future *copy, *commit = futures_of_write(started, copied, lent, &copy);
+    if (!commit) return NULL;
+    commit->make_value = make_value;
+    PyObject *stages = Py_BuildValue("NN", copy, commit);
+    if (stages && snapshot && !future_await_copy(copy)) Py_CLEAR(stages);
+    return stages;
+}
+
 /* An ndarray of the target's own type needs no conversion, and no call into Python. */
 static PyObject *lend_values(Array *target, PyObject *source, tl_buffer *out)
 {
@@ -433,15 +444,19 @@ static PyObject *array_append(PyObject *module, PyObject *args)
 {
     tl_array *array;
     PyObject *source;
-    int axis;
+    int axis, snapshot;
     tl_buffer buffer;
-    if (!PyArg_ParseTuple(args, "O&Oi", as_array, &array, &source, &axis)) return NULL;
+    if (!PyArg_ParseTuple(args, "O&Oip", as_array, &array, &source, &axis, &snapshot)) return NULL;
     PyObject *lent = lend_source(source, tl_array_dtype(array), &buffer);
     if (!lent) return NULL;
-    Future *future = future_new(tl_array_append_async(array, &buffer, axis), make_array, NULL);
-    if (future && !(future_borrow(future, lent) && future_track_write(future))) Py_CLEAR(future);
+    tl_future *started, *copied;
+    Py_BEGIN_ALLOW_THREADS
+    started = tl_array_append_with_async(array, &buffer, axis, snapshot ? TL_APPEND_SNAPSHOT : 0,
+                                         &copied);
+    Py_END_ALLOW_THREADS
+    PyObject *stages = stages_of_write(started, copied, lent, snapshot, make_array);
     Py_DECREF(lent);
-    return (PyObject *)future;
+    return stages;
 }
 
 static PyObject *array_resolve(PyObject *module, PyObject *args)

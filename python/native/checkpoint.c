@@ -30,8 +30,9 @@ static PyObject *checkpoint_save(PyObject *module, PyObject *args)
     PyObject *items;
     const char *path, *options;
     tl_context *context;
-    if (!PyArg_ParseTuple(args, "O!ssO&", &PyTuple_Type, &items, &path, &options, as_context,
-                          &context))
+    int snapshot;
+    if (!PyArg_ParseTuple(args, "O!ssO&p", &PyTuple_Type, &items, &path, &options, as_context,
+                          &context, &snapshot))
         return NULL;
     const size_t count = (size_t)PyTuple_Size(items);
     tl_named_tensor *tensors = calloc(count + 1, sizeof *tensors);
@@ -39,13 +40,15 @@ static PyObject *checkpoint_save(PyObject *module, PyObject *args)
     bool ok = (tensors && extents) || PyErr_NoMemory();
     for (size_t i = 0; ok && i < count; i++)
         ok = describe_named(PyTuple_GetItem(items, (Py_ssize_t)i), extents[i], &tensors[i]);
-    tl_future *copied = NULL;
-    tl_future *started = ok ? tl_save_async(tensors, count, path, options, context, &copied) : NULL;
+    tl_future *started = NULL, *copied = NULL;
+    Py_BEGIN_ALLOW_THREADS
+    if (ok)
+        started = (snapshot ? tl_save_snapshot_async : tl_save_async)(tensors, count, path, options,
+                                                                      context, &copied);
+    Py_END_ALLOW_THREADS
     free(extents);
     free(tensors);
-    if (!ok) return NULL;
-    Future *copy, *commit = futures_of_write(started, copied, items, &copy);
-    return commit ? PyObject_CallFunction(hooks[HOOK_WRITE_FUTURES], "NN", copy, commit) : NULL;
+    return ok ? stages_of_write(started, copied, items, snapshot, NULL) : NULL;
 }
 
 static PyObject *checkpoint_finalize(PyObject *module, PyObject *args)

@@ -98,7 +98,9 @@ static void let_go(Future *self)
 {
     if (!has_stopped(self)) return;
     if (!self->fills_borrowed) Py_CLEAR(self->borrowed);
-    if (self->make_value != make_array) Py_CLEAR(self->origin);
+    /* After a failure, the origin holds the exception that a function raised. */
+    if (self->make_value != make_array && !tl_future_result(self->future, NULL))
+        Py_CLEAR(self->origin);
     if (self->cancelled || tl_future_result(self->future, NULL) == TL_OK) future_mark_seen(self);
 }
 
@@ -140,6 +142,20 @@ static bool wait_for(Future *self, double seconds)
     let_go(self);
     future_mark_seen(self);
     if (self->exception && self->write) future_mark_seen(self->write);
+    return true;
+}
+
+bool future_await_copy(Future *copy)
+{
+    while (!has_stopped(copy)) {
+        Py_BEGIN_ALLOW_THREADS
+        tl_future_wait(copy->future, SLICE_SECONDS);
+        Py_END_ALLOW_THREADS
+        if (!PyErr_CheckSignals()) continue;
+        copy->write->cancelled = true;
+        tl_future_cancel(copy->write->future);
+        return false;
+    }
     return true;
 }
 

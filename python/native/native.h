@@ -165,6 +165,9 @@ double seconds_on(clockid_t clock);
 /* Waits interruptibly, and returns the result. */
 PyObject *future_get(Future *self);
 
+/* Waits until a write's source is free, and leaves its outcome unseen. Ctrl-C cancels it. */
+bool future_await_copy(Future *copy);
+
 /* Runs the callbacks, and lets go of what was borrowed if the work has stopped. */
 void future_dispatch(Future *self);
 
@@ -243,6 +246,10 @@ PyObject *future_of_read(tl_future *started, PyObject *out);
 /* Takes over the futures of a write, and returns the first. `lent`, which may be NULL, is kept
  * until the write has stopped. */
 Future *futures_of_write(tl_future *started, tl_future *copied, PyObject *lent, Future **copy);
+
+/* (copy, commit) of the same, with the source free again if `snapshot` is set. */
+PyObject *stages_of_write(tl_future *started, tl_future *copied, PyObject *lent, bool snapshot,
+                          value_maker make_value);
 
 /* ---- checkpoint.c ---- */
 

@@ -13,7 +13,7 @@ from . import _dtype, _flags, _json, _native
 from ._attributes import Attributes
 from ._context import Batch, check_batch
 from ._domain import IndexDomain
-from ._future import Future
+from ._future import AppendFutures, Future
 from ._kvstore import KvStore
 from ._labelled import values_for
 from ._layout import ChunkLayout
@@ -204,15 +204,20 @@ class TensorStore(_native.Array, Described):
         flags = _flags.pack(resize_metadata_only, resize_tied_bounds, expand_only, shrink_only)
         return _native.array_resize(self, inclusive_min, exclusive_max, flags)
 
-    def append(self, data: Any, axis: int | str = 0) -> Future[TensorStore]:
+    def append(self, data: Any, axis: int | str = 0, *, snapshot: bool = True) -> AppendFutures:
         """Grows the array along a dimension, given by number or label, and writes `data` there.
 
         Data that lacks that dimension is one step. Several processes may append at once: each gets
-        a range of its own, and a result that ends with it. Leave `data` alone until then.
+        a range of its own, and a result that ends with it.
+
+        Once this returns `data` may change: it is copied if the memory budget has room, and
+        otherwise the call waits until the store has it. With `snapshot=False` the call returns at
+        once, and you leave `data` alone until `.copy` is done.
         """
         if isinstance(axis, str):
             (axis,) = _native.transform_find_dims(self._transform(), (axis,))
-        return _native.array_append(self, values_for(self, data, axis), axis)
+        values = values_for(self, data, axis)
+        return AppendFutures(*_native.array_append(self, values, axis, snapshot))
 
     def resolve(
         self, fix_resizable_bounds: bool = False, batch: Batch | None = None

@@ -69,9 +69,14 @@ def _lend(name: str, value: Any) -> tuple[Any, ...]:
     return name.encode().replace(b"\0", b"\xc0\x80"), array, type_name, *where
 
 
-def save_async(tree: Any, path: Any, **options: Unpack[SaveOptions]) -> WriteFutures:
-    """Starts `save`. Leave the tensors alone until `.copy` is done; tensors on a GPU are copied
-    before this returns."""
+def save_async(
+    tree: Any, path: Any, *, snapshot: bool = True, **options: Unpack[SaveOptions]
+) -> WriteFutures:
+    """Starts `save`. Once this returns the tensors may change: they are copied if the memory budget
+    has room, and otherwise the call waits until the store has their bytes.
+
+    With `snapshot=False` it returns at once, and you leave them alone until `.copy` is done.
+    """
     if unknown := options.keys() - SaveOptions.__optional_keys__:
         raise TypeError(f"save() got an unexpected keyword argument {min(unknown)!r}")
     where, context = _locate(path, options.pop("context", None))
@@ -83,7 +88,7 @@ def save_async(tree: Any, path: Any, **options: Unpack[SaveOptions]) -> WriteFut
     if "attrs" in json:
         json["attrs"] = _json.loads(_json.dumps_data(dict(json["attrs"])))
     lent = tuple(_lend(name, value) for name, value in tensors)
-    return _native.checkpoint_save(lent, where, _json.dumps(json), context)
+    return WriteFutures(*_native.checkpoint_save(lent, where, _json.dumps(json), context, snapshot))
 
 
 def save(tree: Any, path: Any, **options: Unpack[SaveOptions]) -> None:
@@ -93,7 +98,7 @@ def save(tree: Any, path: Any, **options: Unpack[SaveOptions]) -> None:
     gives a Zarr v3 group, which `compress` shrinks without loss. `attrs` are stored beside the
     tensors. With `staging`, `part` and `parts` it writes one process's part, for `finalize`.
     """
-    _wait(save_async(tree, path, **options))
+    _wait(save_async(tree, path, snapshot=False, **options))
 
 
 def finalize(path: Any, staging: str, *, context: Context | None = None) -> None:

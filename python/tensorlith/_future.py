@@ -13,6 +13,8 @@ from . import _exit, _native
 if TYPE_CHECKING:
     import asyncio
 
+    from ._array import TensorStore  # noqa: F401
+
 T = TypeVar("T")
 
 
@@ -24,6 +26,8 @@ def _cancelled_error() -> BaseException:
 
 def running_loop() -> asyncio.AbstractEventLoop | None:
     import asyncio
+
+    from ._array import TensorStore  # noqa: F401
 
     try:
         return asyncio.get_running_loop()
@@ -47,8 +51,8 @@ class Future(_native.Future, Generic[T]):
     ) -> Future[T]:
         if isinstance(future, Future):
             return future
-        if isinstance(future, WriteFutures):
-            return future.commit  # type: ignore[return-value]
+        if isinstance(future, _Stages):
+            return future.commit
         made: Future[T] = _native.new_promise()
         if inspect.isawaitable(future):
             _follow(future, made, loop or running_loop())
@@ -112,6 +116,8 @@ def _follow(
 ) -> None:
     import asyncio
 
+    from ._array import TensorStore  # noqa: F401
+
     if loop is None:
         if inspect.iscoroutine(awaitable):
             awaitable.close()
@@ -173,12 +179,12 @@ class Promise(Generic[T]):
             self.set_exception(ValueError("UNKNOWN: The promise was dropped without a result"))
 
 
-class WriteFutures:
-    """The two stages of a write. As a future, it stands for `commit`."""
+class _Stages(Generic[T]):
+    """The futures of an operation that borrows its source. It stands for `commit`."""
 
     __slots__ = ("_commit", "_copy")
 
-    def __init__(self, copy: Future[None], commit: Future[None]) -> None:
+    def __init__(self, copy: Future[None], commit: Future[T]) -> None:
         self._copy = copy
         self._commit = commit
 
@@ -188,13 +194,13 @@ class WriteFutures:
         return self._copy
 
     @property
-    def commit(self) -> Future[None]:
+    def commit(self) -> Future[T]:
         """Done when the data is stored."""
         return self._commit
 
-    def result(self, timeout: float | None = None, deadline: float | None = None) -> None:
-        """Waits for the commit, and raises its error."""
-        self._commit.result(timeout, deadline)
+    def result(self, timeout: float | None = None, deadline: float | None = None) -> T:
+        """Waits for the commit, and returns its result or raises its error."""
+        return self._commit.result(timeout, deadline)
 
     def exception(
         self, timeout: float | None = None, deadline: float | None = None
@@ -214,19 +220,34 @@ class WriteFutures:
         """Whether the write was cancelled."""
         return self._commit.cancelled()
 
-    def add_done_callback(self, callback: Callable[[Future[None]], object]) -> None:
+    def add_done_callback(self, callback: Callable[[Future[T]], object]) -> None:
         """Calls `callback(commit)` when the commit is done."""
         self._commit.add_done_callback(callback)
 
-    def remove_done_callback(self, callback: Callable[[Future[None]], object]) -> int:
+    def remove_done_callback(self, callback: Callable[[Future[T]], object]) -> int:
         """Removes a callback, and returns how often it was there."""
         return self._commit.remove_done_callback(callback)
 
-    def __await__(self) -> Generator[Any, None, None]:
+    def __await__(self) -> Generator[Any, None, T]:
         return self._commit.__await__()
 
     def __reduce__(self) -> NoReturn:
-        raise TypeError("WriteFutures cannot be pickled")
+        raise TypeError(f"{type(self).__name__} cannot be pickled")
+
+
+class WriteFutures(_Stages[None]):
+    """The two stages of a write. As a future, it stands for `commit`."""
+
+    __slots__ = ()
+
+
+class AppendFutures(_Stages["TensorStore"]):
+    """The two stages of an append. The result of `commit` is the grown array."""
+
+    __slots__ = ()
+
+    def force(self) -> None:
+        """Does nothing, since work always starts at once."""
 
 
 def finished(make: Callable[[], T]) -> Future[T]:

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "array/driver.h"
+#include "array/snapshot.h"
 #include "base/buffer.h"
 #include "kernel/convert.h"
 
@@ -11,6 +12,7 @@ typedef struct appending {
     tl_array *array;
     tl_buffer source;
     int axis;
+    tl_future *copied; /* May be NULL. */
     tl_queued entry;
 } appending;
 
@@ -80,12 +82,12 @@ static tl_code write_at(appending *a, const tl_transform *t, const tl_dim *dims,
     TL_TRY(tl_transform_keep(&a->arena, tl_transform_with_dims(t, dims, &part, err), &part, err));
     if (tl_transform_is_empty(part)) return TL_OK;
     TL_TRY(tl_selection_of_transform(part, a->source.strides, &a->arena, &selection, err));
-    return driver->ops->write(driver, &selection, &(tl_source){.data = a->source.data}, err);
+    return driver->ops->write(driver, &selection,
+                              &(tl_source){.data = a->source.data, .copied = a->copied}, err);
 }
 
-static tl_code run_append(void *arg, tl_future *future, tl_error *err)
+static tl_code append(appending *a, tl_future *future, tl_error *err)
 {
-    appending *a = arg;
     tl_driver *driver = a->array->driver;
     tl_transform *t;
     int64_t end;
@@ -118,22 +120,48 @@ static tl_code run_append(void *arg, tl_future *future, tl_error *err)
     return TL_OK;
 }
 
+static tl_code run_append(void *arg, tl_future *future, tl_error *err)
+{
+    appending *a = arg;
+    const tl_code rc = append(a, future, err);
+    if (a->copied) tl_promise_finish(a->copied, rc ? err : NULL);
+    return rc;
+}
+
 static void free_appending(void *arg)
 {
     appending *a = arg;
     tl_queue_leave(a->array->driver->queue, &a->entry);
+    if (a->copied)
+        tl_promise_finish(a->copied, &(tl_error){.code = TL_CANCELLED, .message = "Cancelled"});
+    tl_future_release(a->copied);
     tl_array_release(a->array);
     tl_arena_free(&a->arena);
     free(a);
 }
 
-tl_future *tl_array_append_async(const tl_array *array, const tl_buffer *source, int axis)
+tl_future *tl_array_append_with_async(const tl_array *array, const tl_buffer *source, int axis,
+                                      unsigned flags, tl_future **copied)
 {
     appending *a = calloc(1, sizeof *a);
-    if (!a) return tl_future_no_memory();
+    if (copied) *copied = a ? tl_promise_create() : tl_future_no_memory();
+    if (!a || (copied && !tl_future_task(*copied))) {
+        free(a);
+        return tl_future_no_memory();
+    }
     a->array = tl_array_retain(array);
     if (source) a->source = *source;
+    if (copied) a->copied = tl_future_retain(*copied);
     a->axis = axis;
+    if (copied && (flags & TL_APPEND_SNAPSHOT) &&
+        tl_snapshot_reserve(&a->arena, array->driver->limits, tl_snapshot_bytes(&a->source)) &&
+        tl_snapshot_take(&a->arena, &a->source))
+        tl_promise_finish(*copied, NULL);
     tl_queued *entry = &a->entry;
     return tl_array_enqueue(array, entry, tl_array_future(array, run_append, free_appending, a));
+}
+
+tl_future *tl_array_append_async(const tl_array *array, const tl_buffer *source, int axis)
+{
+    return tl_array_append_with_async(array, source, axis, 0, NULL);
 }
