@@ -109,7 +109,8 @@ const command commands[] = {
      "Writes the array and ever smaller versions of it, with their scales and translations, and "
      "reads the source once.",
      OPTIONS({"format", CHOICE, "NAME", "ome-0.5 by default", "ome-0.5 ome-0.4 precomputed"},
-             {"method", CHOICE, "NAME", "How values combine; mean by default, and mode for labels",
+             {"method", CHOICE, "NAME",
+              "How values combine; by default mean, mode for labels, median with missing values",
               "mean mode median min max stride"},
              {"labels", FLAG, NULL, "The array is a segmentation"},
              {"levels", COUNT, "N", "How many; by default until one chunk holds a level"},

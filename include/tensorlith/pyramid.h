@@ -13,7 +13,8 @@
  * `options` is a JSON object or NULL:
  *   "format"      "ome-0.5" (the default), "ome-0.4" or "precomputed" (the default for a path that
  *                 ends in .precomputed).
- *   "method"      "mean" (the default), "mode", "median", "min", "max" or "stride".
+ *   "method"      "mean", "mode", "median", "min", "max" or "stride". The default is the mean, or
+ *                 the median where a number marks missing values.
  *   "labels"      true for a segmentation, whose default method is "mode".
  *   "levels"      How many, the full size included. By default, down to the size of a chunk.
  *   "axes"        The source's dimensions, such as "zyx" or "t,c,y,x". By default its labels.

@@ -201,6 +201,10 @@ def _variable(store: TensorStore, attrs: dict[str, Any], prefix: str, masks: boo
     # xarray may unpack into the type of the scale, and an integer has no NaN.
     if isinstance(attrs.get("scale_factor"), int) and {"_FillValue", "missing_value"} & set(attrs):
         attrs["scale_factor"] = float(attrs["scale_factor"])
+    # As a double, a marker such as 1e20 equals no float32.
+    marker = attrs.get("missing_value")
+    if data.dtype == np.float32 and type(marker) is float and 0 < abs(marker) < 3.4028236e38:
+        attrs["missing_value"] = float(np.float32(marker))
     if dims == [_NETCDF_SCALAR] and data.shape == (1,):
         data, dims, encoding = _LazyArray(store[store.origin[0]]), [], {}
     return xarray.Variable(dims, indexing.LazilyIndexedArray(data), attrs, encoding)

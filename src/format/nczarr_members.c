@@ -148,7 +148,8 @@ static void set_listed(tl_arena *arena, group *g, const char *list_name, const c
                        bool belongs)
 {
     const char *key = tl_nczarr_key(g->edited, TL_NCZARR_GROUP);
-    const tl_json *record = tl_json_get(g->edited, key), *old = tl_json_get(record, list_name);
+    const tl_json *record = key ? tl_json_get(g->edited, key) : NULL,
+                  *old = tl_json_get(record, list_name);
     if (!tl_json_is(old, TL_JSON_ARRAY)) return;
     tl_json *edited = tl_json_edit(arena, record), *list = tl_json_array(arena);
     bool found = false;

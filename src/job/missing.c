@@ -137,12 +137,12 @@ const char *tl_missing_add_bound(tl_missing *m, const char *bound, bool is_upper
     const long double old = value_of(m->from, bound), outward = is_upper ? 1 : -1;
     store_nearest(m->to, old, element);
     const long double nearest = value_of(m->to, element);
-    for (int steps = -1; !m->lossy && outward * nearest > outward * old && steps <= 1; steps += 2) {
-        step(m->to, other, element, steps);
-        if (!(outward * value_of(m->to, other) <= outward * old)) continue;
+    /* The bits of a negative float grow downwards. */
+    const bool is_reversed = m->to->kind == TL_KIND_FLOAT && signbit(nearest);
+    step(m->to, other, element, is_upper == is_reversed ? 1 : -1);
+    if (!m->lossy && outward * nearest > outward * old &&
+        outward * value_of(m->to, other) <= outward * old)
         memcpy(element, other, (size_t)m->to->size);
-        break;
-    }
     m->old_range[is_upper] = old;
     m->new_range[is_upper] = value_of(m->to, element);
     return element;

@@ -1,4 +1,6 @@
 /* Carries the fill value and the markers of missing values over to another type or format. */
+#include <math.h>
+
 #include "base/scalar.h"
 #include "format/formats.h"
 #include "format/nczarr.h"
@@ -33,9 +35,8 @@ static const tl_json *spell_marker(const carrying *c, const char *element)
         tl_json_push(c->arena, pair, spell_float(c->arena, part, element + part->size));
         return pair;
     }
-    return dtype->kind < TL_KIND_FLOAT || dtype->letter == 'S'
-               ? tl_scalar_spell(c->arena, dtype, element, TL_SPELL_ZARR)
-               : NULL;
+    return dtype->kind < TL_KIND_FLOAT ? tl_scalar_spell(c->arena, dtype, element, TL_SPELL_ZARR)
+                                       : NULL;
 }
 
 static bool read_float(const tl_json *text, double *out)
@@ -72,7 +73,7 @@ static bool is_nan(const tl_dtype *dtype, const char *element)
 {
     const tl_dtype *part = tl_dtype_part(dtype);
     if (part->kind == TL_KIND_TIME) return memcmp(element, &(int64_t){INT64_MIN}, 8) == 0;
-    return part->kind == TL_KIND_FLOAT && __builtin_isnan(tl_float_load(part, element));
+    return part->kind == TL_KIND_FLOAT && isnan(tl_float_load(part, element));
 }
 
 static bool comes_from(const carrying *c, const tl_format *format)
@@ -172,7 +173,7 @@ static void carry_marker(const carrying *c, const char *attribute, const char **
         set_attribute(c, "_FillValue", marker ? spell_for_target(c, marker) : NULL);
     if (fill_marks && !to_v2 && !stays) {
         const tl_json *spelled = spell_for_target(c, *fill);
-        if (spelled) tl_json_set(c->arena, c->attributes, "_FillValue", spelled);
+        tl_json_set(c->arena, c->attributes, "_FillValue", spelled);
         if (!spelled && !is_nan(c->schema->dtype, *fill))
             tl_warn(c->arena, c->warnings,
                     "To xarray, the fill value no longer marks missing values");
@@ -185,6 +186,19 @@ static void carry_marker(const carrying *c, const char *attribute, const char **
         tl_warn(c->arena, c->warnings,
                 "The fill value is lost, because in Zarr v2 it would mark missing values");
     *fill = marker;
+}
+
+/* GDAL takes the fill value that Zarr v3 demands for "no data", also where there was none. */
+static const char *fill_for_raster(const carrying *c, const char *fill)
+{
+    const tl_dtype *dtype = c->schema->dtype;
+    char *nan;
+    if (dtype->kind == TL_KIND_FLOAT &&
+        !tl_scalar_create(c->arena, dtype, tl_json_double(c->arena, NAN), TL_SPELL_PLAIN, &nan,
+                          NULL))
+        return nan;
+    tl_warn(c->arena, c->warnings, "Zarr v3 needs a fill value, which GDAL takes for no data");
+    return fill;
 }
 
 /* Leaves `*out` NULL if the source has none. */
@@ -233,9 +247,9 @@ tl_code tl_target_carry_fill(tl_arena *arena, const tl_format *format, tl_schema
     if (spelled && (!fill || (format->fills_with_zero && !is_zero(arena, schema->dtype, fill))))
         tl_warn(arena, c.warnings, "The fill value %s is lost, so absent chunks are written out",
                 tl_json_show(spelled).text);
-    if (!fill && format == &tl_zarr3 && tl_json_get(attributes, "_CRS"))
-        tl_warn(arena, c.warnings, "Zarr v3 needs a fill value, so GDAL takes 0 for no data");
     carry_marker(&c, attribute, &fill);
+    if (format == &tl_zarr3 && tl_json_get(attributes, "_CRS") && (!fill || !marks))
+        fill = fill_for_raster(&c, fill);
     schema->fill = fill && !format->fills_with_zero
                        ? tl_scalar_spell(arena, schema->dtype, fill, TL_SPELL_PLAIN)
                        : NULL;

@@ -31,7 +31,8 @@ set(disturbed malloc calloc realloc tl_arena_array tl_arena_zeroed tl_arena_text
     tl_arena_copy open opendir readdir stat lstat fstat read pread preadv2 write pwrite mkdir link
     rename unlink rmdir fsync pthread_create tl_os_exchange)
 list(TRANSFORM disturbed PREPEND LINKER:--wrap=)
-foreach(test array_allocation_test format_changing_test job_checkpoint_test job_sweep_test)
+foreach(test array_allocation_test format_changing_test job_checkpoint_test job_conventions_test
+        job_sweep_test)
   target_sources(${test} PRIVATE faults.c)
   target_link_options(${test} PRIVATE ${disturbed})
 endforeach()
