@@ -1,7 +1,11 @@
 """Turns the library's errors into exceptions, with TensorStore's classes and prefixes."""
 
+from __future__ import annotations
+
+import collections
 import errno
 import itertools
+import weakref
 
 from . import _native
 
@@ -19,19 +23,27 @@ class NotFoundError(ValueError, FileNotFoundError):
 
 _MOST_KEPT = 256
 _tags = itertools.count(1)
-_raised: dict[int, BaseException] = {}
+_keepers: weakref.WeakValueDictionary[int, Raised] = weakref.WeakValueDictionary()
 
 
-def keep(exception: BaseException) -> int:
-    """The tag under which a callback's exception travels through the library."""
-    tag = next(_tags)
-    _raised[tag] = exception
-    _raised.pop(tag - _MOST_KEPT, None)
-    return tag
+class Raised:
+    """The latest exceptions of one array's functions. Their tracebacks may refer to the array, so
+    only the array holds them."""
+
+    def __init__(self) -> None:
+        self.by_tag: collections.OrderedDict[int, BaseException] = collections.OrderedDict()
+
+    def keep(self, exception: BaseException) -> int:
+        """The tag under which the exception travels through the library."""
+        tag = next(_tags)
+        self.by_tag[tag], _keepers[tag] = exception, self
+        if len(self.by_tag) > _MOST_KEPT:
+            _keepers.pop(self.by_tag.popitem(last=False)[0], None)
+        return tag
 
 
 def _make_error(code: str, text: bytes, os_error: int, tag: int, indexing: int) -> BaseException:
-    if (original := _raised.get(tag)) is not None:
+    if (keeper := _keepers.get(tag)) and (original := keeper.by_tag.get(tag)) is not None:
         return original
     message = text.decode(errors="backslashreplace")
     if code == "UNIMPLEMENTED":

@@ -64,7 +64,7 @@ class Transaction:
         origins, is_first = self._origins, not self._origins
         origins[id(origin)] = origin
         if is_first:
-            _native.transaction_outcome(self._handle)._add_callback(lambda _: origins.clear())
+            _native.transaction_outcome(self._handle)._add_callback(lambda _: origins)
 
     @property
     def atomic(self) -> bool:

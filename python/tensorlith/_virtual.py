@@ -56,6 +56,7 @@ class _Server:
 
     def __post_init__(self) -> None:
         self._link, self._guard = _native.new_link(self)
+        self._raised = _errors.Raised()
         _dispatch.serving.add(self)
 
     def view(self) -> TensorStore:
@@ -99,7 +100,7 @@ class _Server:
                 conflict = bool(generation) and stamp is not None and not stamp.generation
                 _native.call_succeeded(call, chunk, stamp.generation if stamp else None, conflict)
             except BaseException as error:
-                _fail(call, domain, error)
+                self._fail(call, domain, error)
 
         function: Any = self.write if writing else self.read
         chunk.flags.writeable = not writing
@@ -109,19 +110,17 @@ class _Server:
         try:
             outcome = Future(function(domain, chunk, parameters), loop=self.loop)
         except BaseException as error:
-            _fail(call, domain, error)
+            self._fail(call, domain, error)
         else:
             outcome._add_callback(finish)
 
+    def _fail(self, call: _native.CallHandle, domain: IndexDomain, error: BaseException) -> None:
+        error.add_note(f"Raised for the chunk {domain}")
+        message = f"The function for the chunk {domain} raised {error!a}"
+        _native.call_failed(call, message, self._raised.keep(error))
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _Server, (self.read, self.write, self.schema)
-
-
-def _fail(call: _native.CallHandle, domain: IndexDomain, error: BaseException) -> None:
-    error.add_note(f"Raised for the chunk {domain}")
-    _native.call_failed(
-        call, f"The function for the chunk {domain} raised {error!a}", _errors.keep(error)
-    )
 
 
 def virtual_chunked(

@@ -173,7 +173,9 @@ static tl_code combine_in(tl_arena *arena, const tl_layer *given, size_t count, 
     if (!layers) return tl_no_memory(err);
     TL_TRY(tl_schema_of_options(arena, options, &schema, err));
     TL_TRY(tl_context_of_spec(arena, NULL, options->context, &context, err));
+    bool needs_context = options->context;
     for (size_t i = 0; i < count; i++) {
+        needs_context |= !given[i].array;
         tl_code rc = place_layer(arena, &given[i], a, i == 0, context, &layers[i], err);
         if (rc) return tl_wrap(err, rc, "Layer %zu", i);
     }
@@ -181,7 +183,7 @@ static tl_code combine_in(tl_arena *arena, const tl_layer *given, size_t count, 
     tl_transaction *transaction;
     TL_TRY(common_transaction(given, count, options->transaction, &transaction, err));
     return tl_array_bind(tl_stack_create(layers, count, open_layer, &schema,
-                                         (tl_view_origin){NULL, context},
+                                         (tl_view_origin){NULL, needs_context ? context : NULL},
                                          options->flags & (TL_READ | TL_WRITE), out, err),
                          out, transaction);
 }

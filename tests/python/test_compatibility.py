@@ -164,6 +164,20 @@ def test_an_expression_has_the_same_outcome(source, tmp_path):
     assert outcome(tensorlith, source, tmp_path) == outcome(tensorstore, source, tmp_path)
 
 
+@pytest.mark.parametrize("first", ["pass", "import ml_dtypes"])
+def test_numpy_knows_the_small_types_after_the_import_alone(first):
+    done = run_python(
+        f"""
+        import sys, tensorlith, numpy as np, numpy.ma
+        assert all(np.dtype(scalar) is not None for scalar in np.sctypeDict.values())
+        assert "ml_dtypes" not in sys.modules
+        {first}
+        print(np.dtype("bfloat16").name, np.array([1.3], "float8_e5m2"), np.dtype("int4").name)
+        """
+    )
+    assert done.stdout == "bfloat16 [1.25] int4\n", done.stderr
+
+
 NUMBERS = [name for name in dir(tensorstore) if re.match(r"bool|u?int|b?float|complex", name)]
 
 

@@ -100,6 +100,20 @@ def test_pending_work_keeps_the_functions(start, writes):
     assert is_collected(alive)
 
 
+def test_an_exception_reaches_the_caller_and_keeps_nothing_alive():
+    owner = Owner(stored=None)
+    owner.go.set()
+    alive, write = weakref.ref(owner), owner.array.write(1)
+    del owner
+    finished = threading.Event()
+    write.add_done_callback(lambda _: finished.set())
+    assert finished.wait(30)
+    gc.collect()
+    assert isinstance(write.exception(), TypeError)
+    del write
+    assert is_collected(alive)
+
+
 def test_a_finaliser_in_the_cycle_can_still_write():
     class Flusher(Owner):
         def __del__(self):
