@@ -141,6 +141,11 @@ def main() -> None:
             with tempfile.TemporaryDirectory(dir=scratch) as folder:
                 results[name] = measure(name, chosen, values, Path(folder).resolve(), args.rounds)
             print(line(name, results[name]), flush=True)
+    leads = [min(against.values()) for s in results.values() if (against := ratios(s))]
+    if leads:
+        print(
+            f"\nAgainst each row's fastest peer: {statistics.geometric_mean(leads):.2f} in the geometric mean"
+        )
     if args.chart:
         args.chart.write_text(draw({name: ratios(samples) for name, samples in results.items()}))
     if args.json:

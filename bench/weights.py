@@ -1,7 +1,9 @@
 """Loads, saves and slices real models, beside the safetensors library, and prints Markdown tables.
 
 A model is a .safetensors file, or a name on the Hugging Face Hub, which needs huggingface_hub.
-Reads find the files in the page cache. Every save is synced, folder included, to a new path.
+The library is timed through its NumPy and its PyTorch interface, and the faster one counts. Unless
+a row says that it is cold, reads find the files in the page cache. Every save is synced, folder
+included, to a new path.
 """
 
 import argparse
@@ -16,14 +18,18 @@ import ml_dtypes
 import numpy as np
 import safetensors
 import safetensors.numpy
+import safetensors.torch
 import tensorlith as ts
+import torch
 from harness import Contender, race
+from samples import evict
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests/python"))
 from mocks import Reply, Server
 
 MODELS = ["distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
 LIBRARY = "safetensors library"
+INTERFACES = {"NumPy": safetensors.numpy, "PyTorch": safetensors.torch}
 FORMATS = {
     "safetensors": ("model.safetensors", {}),
     "Zarr": ("plain.zarr", {}),
@@ -39,9 +45,15 @@ def fetch(model):
     return Path(hf_hub_download(model, "model.safetensors"))
 
 
+def bytes_of(tensor):
+    flat = tensor.reshape(-1)
+    return flat.view(torch.uint8).numpy() if torch.is_tensor(flat) else flat.view("u1")
+
+
 def same(found, expected):
-    assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
-    assert found.tobytes() == expected.tobytes()
+    assert str(found.dtype).removeprefix("torch.") == str(expected.dtype)
+    assert found.shape == expected.shape
+    assert bytes_of(found).tobytes() == expected.tobytes()
 
 
 def all_same(found, expected):
@@ -51,8 +63,9 @@ def all_same(found, expected):
 
 
 def touched(tensors):
-    for array in tensors.values():
-        array.reshape(-1).view("u1")[::4096] |= 0
+    """PyTorch's tensors map the file, and are not read until they are used."""
+    for tensor in tensors.values():
+        bytes_of(tensor)[::4096].sum()
     return tensors
 
 
@@ -61,20 +74,28 @@ def drop_spare_memory():
     ts.array(np.zeros(4 << 20, "u1")).read().result()
 
 
-def loads(folder, tensors):
+def loads(folder, tensors, cold):
+    def prepare():
+        drop_spare_memory()
+        if cold:
+            evict(folder)
+
     def loader(load, name):
         return Contender(
-            drop_spare_memory,
+            prepare,
             lambda _: touched(load(folder / name)),
             lambda found: all_same(found, tensors),
         )
 
     ours = {title: loader(ts.load, name) for title, (name, _) in FORMATS.items()}
-    return {LIBRARY: loader(safetensors.numpy.load_file, "model.safetensors"), **ours}
+    theirs = {
+        title: loader(each.load_file, "model.safetensors") for title, each in INTERFACES.items()
+    }
+    return theirs | ours
 
 
-def save_with_library(tensors, path):
-    safetensors.numpy.save_file(tensors, path)
+def save_with_library(_, path, interface, tensors):
+    interface.save_file(tensors, path)
     for synced in (path, path.parent):
         descriptor = os.open(synced, os.O_RDONLY)
         os.fsync(descriptor)
@@ -97,7 +118,14 @@ def saves(folder, tensors):
         )
 
     ours = {title: saver(ts.save, *form) for title, form in FORMATS.items()}
-    return {LIBRARY: saver(save_with_library, "model.safetensors", {}), **ours}
+    given = {"NumPy": tensors, "PyTorch": ts.load(folder / "model.safetensors", framework="torch")}
+    theirs = {
+        title: saver(
+            save_with_library, "model.safetensors", {"interface": each, "tensors": given[title]}
+        )
+        for title, each in INTERFACES.items()
+    }
+    return theirs | ours
 
 
 def open_tensor(root, form, name):
@@ -113,7 +141,12 @@ def slices(folder, name, matrix, windows):
         for part, window in zip(found, windows, strict=True):
             same(part, matrix[window])
 
-    def with_library(_):
+    def with_torch(_):
+        with safetensors.safe_open(folder / "model.safetensors", "pt") as file:
+            tensor = file.get_slice(name)
+            return [tensor[window].clone() for window in windows]
+
+    def with_numpy(_):
         with safetensors.safe_open(folder / "model.safetensors", "np") as file:
             tensor = file.get_slice(name)
             return [tensor[window] for window in windows]
@@ -126,7 +159,8 @@ def slices(folder, name, matrix, windows):
         return Contender(drop_spare_memory, run, check)
 
     ours = {title: slicer(form) for title, (form, _) in FORMATS.items()}
-    return {LIBRARY: Contender(drop_spare_memory, with_library, check), **ours}
+    runs = {"NumPy": with_numpy, "PyTorch": with_torch}
+    return {title: Contender(drop_spare_memory, run, check) for title, run in runs.items()} | ours
 
 
 def windows_of(rows, columns):
@@ -205,11 +239,12 @@ def row(title, cells, heading=False):
 def timed_row(title, contenders, rounds):
     """Beside each of our times: the median of the library's time over it."""
     times = race(contenders, rounds)
+    peer = min(INTERFACES, key=lambda name: statistics.median(times[name]))
     cells = []
-    for name, seconds in times.items():
-        ratio = statistics.median(a / b for a, b in zip(times[LIBRARY], seconds, strict=True))
-        cells.append(f"{1000 * statistics.median(seconds):.1f} ms")
-        cells[-1] += "" if name == LIBRARY else f" ({ratio:.2f}x)"
+    for name in peer, *FORMATS:
+        ratio = statistics.median(a / b for a, b in zip(times[peer], times[name], strict=True))
+        cells.append(f"{1000 * statistics.median(times[name]):.1f} ms")
+        cells[-1] += f" ({peer})" if name == peer else f" ({ratio:.2f}x)"
     row(title, cells)
 
 
@@ -225,7 +260,8 @@ def measure(title, tensors, folder, rounds):
     sizes = [size_of(folder / form) for form, _ in FORMATS.values()]
     row("Size", ["", *(f"{size / 1e6:.1f} MB ({sizes[0] / size:.2f}x)" for size in sizes)])
     if rounds:
-        timed_row("Load, and touch every page", loads(folder, tensors), rounds)
+        timed_row("Load, and read every page", loads(folder, tensors, cold=False), rounds)
+        timed_row("The same, cold", loads(folder, tensors, cold=True), rounds)
         timed_row("Save and sync", saves(folder, tensors), rounds)
         for part, windows in windows_of(*matrix.shape).items():
             timed_row(part, slices(folder, name, matrix, windows), rounds)
