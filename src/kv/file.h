@@ -224,6 +224,9 @@ tl_code tl_file_create_held(tl_file_target *target, const char *path, tl_private
  * if it is held, or another errno value. */
 int tl_file_try_lock(const char *path, int flags, tl_private_fd *lock);
 
+/* How many descriptors all commits together may keep for locks, and likewise all readers. */
+int64_t tl_file_most_locks(void);
+
 /* Does nothing if it is closed already. */
 void tl_file_close_lock(tl_private_fd *lock);
 

@@ -9,6 +9,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <math.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 /* Also the path of a lock file's flag. */
@@ -37,6 +38,13 @@ static tl_code wait_for_lock(int fd, tl_error *err)
         TL_TRY(tl_file_pause(&waits, err));
     }
     return TL_OK;
+}
+
+int64_t tl_file_most_locks(void)
+{
+    struct rlimit files = {0};
+    getrlimit(RLIMIT_NOFILE, &files);
+    return files.rlim_cur < 1 << 16 ? (int64_t)files.rlim_cur / 4 : 1 << 14;
 }
 
 void tl_file_close_lock(tl_private_fd *lock)

@@ -270,7 +270,9 @@ tl_code tl_file_open(tl_kv *base, const char *key, tl_access access, tl_object *
     tl_path path;
     *out = NULL;
     TL_TRY(tl_file_path(kv, key, &path, err));
-    const bool map = access.scattered && tl_guard_ready(), plain = tl_pin_covers(path.text);
+    bool plain;
+    TL_TRY(tl_pin_cover(path.text, &plain, err));
+    const bool map = access.scattered && tl_guard_ready();
     /* A link is followed by hand, since a commit may be changing the file that it leads to. */
     for (int links = 0;; links++) {
         bool found = false;

@@ -68,7 +68,14 @@ typedef struct tl_pin {
     uint64_t through;   /* The commit that had taken effect, or 0. */
     int64_t token;      /* Unless 0, the folder has had no mark for as long as it has this. */
     bool is_plain;      /* Values under it are to be read as they lie. */
+    bool is_remote;     /* Other hosts may commit here, and do not see the pin. */
     atomic_bool lost;
+    uint64_t glimpsed; /* How many reads of this process had gone through a commit before it. */
+    uint64_t inode;    /* The folder's, or 0 if it was missing; and its change time. */
+    int64_t changed;
+    /* If `is_remote`: how many values were read, and whether any lies in the folder itself. */
+    atomic_int values_read;
+    atomic_bool is_flat;
     _Atomic uint64_t checked; /* The hash of a folder that tl_check_absence found in order. */
 } tl_pin;
 
@@ -79,8 +86,9 @@ void tl_pin_take_out(tl_pin *pin);
 /* Lets go of this operation's pins before it waits for a commit, which may be waiting for them. */
 void tl_pins_yield(void);
 
-/* Whether a pin of this operation makes it needless to look for a mark. */
-bool tl_pin_covers(const char *path);
+/* Called before a value is read. Sets `*plain` if a pin of this operation makes it needless to look
+ * for a mark. Within tl_isolate_all, it pins the value's folder if no pin covers that. */
+tl_code tl_pin_cover(const char *path, bool *plain, tl_error *err);
 
 /* tl_path_check_folders for a file that is absent. Under a pin its neighbours cost no more calls.
  */

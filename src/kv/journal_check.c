@@ -7,7 +7,6 @@
 #include "kv/journal_commit.h"
 
 #include <errno.h>
-#include <sys/resource.h>
 
 /* TensorStore knows nothing of marks, and is kept out only by the keys' locks. All commits together
  * hold as many of those as a share of the process's descriptors allows. */
@@ -118,10 +117,7 @@ static tl_code check_one(void *arg, int64_t index, tl_error *err)
 tl_code tl_commit_check(tl_file_commit *commit, tl_staged **changes, bool locked, bool *conflicted,
                         const tl_staged **blocker, tl_error *err)
 {
-    struct rlimit files = {0};
-    getrlimit(RLIMIT_NOFILE, &files);
-    checker c = {commit, changes, locked,
-                 files.rlim_cur < 1 << 16 ? (int64_t)files.rlim_cur / 4 : 1 << 14};
+    checker c = {commit, changes, locked, tl_file_most_locks()};
     const tl_code rc = tl_parallel_for((int64_t)commit->change_count, 0, check_one, &c, err);
     *conflicted = c.conflicted;
     *blocker = c.blocker;

@@ -7,7 +7,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdlib.h>
 #include <unistd.h>
+
+#include "kv/isolation.h"
 
 enum { HURRY_BYTE, FIRST_VIEW_BYTE };
 enum { MOST_UNPINNED_ATTEMPTS = 3 };
@@ -52,17 +55,22 @@ static tl_code settle(tl_pin *pin, tl_error *err)
 {
     const char *folder = pin->folder;
     struct stat status;
-    if (!open_folder(&pin->file, folder) || fstat(pin->file.fd, &status)) {
-        if (!tl_is_missing(errno) && errno != EACCES)
-            return tl_fail_os(err, errno, "Cannot open \"%s\"", folder);
-        return TL_OK;
-    }
-    /* Elsewhere stat() may answer from a cache, so an unchanged time proves nothing. */
-    const int64_t token = tl_os_mount_of(folder, status.st_dev).is_local ? token_of(&status) : 0;
+    pin->glimpsed = glimpses;
+    const bool opened = open_folder(&pin->file, folder);
+    if (opened ? fstat(pin->file.fd, &status) : errno != EACCES || stat(folder, &status))
+        return tl_is_missing(errno) || errno == EACCES
+                   ? TL_OK
+                   : tl_fail_os(err, errno, "Cannot open \"%s\"", folder);
+    pin->inode = status.st_ino;
+    pin->changed = tl_nanoseconds(status.st_ctim);
+    pin->is_remote = !tl_os_mount_of(folder, status.st_dev).is_local;
+    /* On a remote mount stat() may answer from a cache, so an unchanged time proves nothing. */
+    const int64_t token = pin->is_remote || !opened ? 0 : token_of(&status);
     tl_journal journal;
     TL_TRY(tl_journal_read(folder, &journal, err));
     do {
         pin->through = in_effect(journal);
+        if (!opened) break;
         if (tl_os_share_byte(pin->file.fd, view_byte(pin->through))) {
             tl_private_close(&pin->file);
             break;
@@ -89,19 +97,140 @@ void tl_pin_take_out(tl_pin *pin)
     tl_file_close_lock(&pin->file);
 }
 
-void tl_pins_yield(void)
+static void yield_pin(tl_pin *pin)
 {
-    for (tl_pin *pin = tl_scope_get(&pin_key); pin; pin = pin->outer)
-        if (pin->file.fd >= 0 && !atomic_exchange(&pin->lost, true))
-            tl_os_lock(pin->file.fd, TL_LOCK_NONE);
+    if (pin->file.fd >= 0 && !atomic_exchange(&pin->lost, true))
+        tl_os_lock(pin->file.fd, TL_LOCK_NONE);
 }
 
-/* Metadata is checked all the same: an array may have been moved, with its mark, into a group. */
-bool tl_pin_covers(const char *path)
+void tl_pins_yield(void)
 {
-    const tl_pin *pin = tl_scope_get(&pin_key);
-    return pin && pin->is_plain && strncmp(path, pin->folder, pin->length) == 0 &&
-           !tl_is_metadata_name(strrchr(path, '/') + 1);
+    for (tl_pin *pin = tl_scope_get(&pin_key); pin; pin = pin->outer) yield_pin(pin);
+    tl_isolation_yield();
+}
+
+/* Whether the path leads to the same folder, or with `untouched` to one that has not changed. */
+static bool is_still(const tl_pin *pin, bool untouched)
+{
+    struct stat now;
+    if (pin->is_remote && pin->file.fd >= 0) tl_os_revalidate_file(pin->file.fd);
+    if (stat(pin->folder, &now)) return !pin->inode;
+    return now.st_ino == pin->inode && (!untouched || tl_nanoseconds(now.st_ctim) == pin->changed);
+}
+
+/* Clears `*intact` if a commit has come between the reads under the pin.
+ *
+ * A commit that the pin did not hold up may have come and gone, and then only the folder's time
+ * tells. Other writes move that too, so it spoils only a few attempts, and none on a remote mount
+ * where chunks lie in the folder itself. */
+static tl_code check_pin(const tl_pin *pin, int attempt, bool *intact, tl_error *err)
+{
+    const bool locked = pin->file.fd >= 0, holds_up = locked && !pin->is_remote;
+    if (locked && pin->is_remote && !pin->lost && pin->values_read < 2) return TL_OK;
+    if (!holds_up && attempt >= TL_MAX_RESTARTS)
+        return tl_fail(err, TL_ABORTED, "Commits kept changing \"%s\" while it was being read",
+                       pin->folder);
+    const bool by_time = !holds_up && attempt < MOST_UNPINNED_ATTEMPTS && !(locked && pin->is_flat);
+    if (pin->lost || ((by_time || (locked && pin->through)) && !is_still(pin, by_time)))
+        *intact = false;
+    if (!*intact || (holds_up && glimpses == pin->glimpsed)) return TL_OK;
+    tl_journal journal;
+    TL_TRY(tl_journal_read(pin->folder, &journal, err));
+    *intact = !journal.committed || journal.id == pin->through;
+    return TL_OK;
+}
+
+/* ---- Pins that last as long as a read of several arrays ---- */
+
+typedef struct held_pin {
+    tl_hold base;
+    tl_pin pin;
+    int attempt;
+    char folder[];
+} held_pin;
+
+static _Atomic int64_t pins_held; /* Those with a descriptor. */
+
+static tl_code end_hold(tl_hold *base, bool *intact, tl_error *err)
+{
+    held_pin *self = (held_pin *)base;
+    const tl_code rc = *intact ? check_pin(&self->pin, self->attempt, intact, err) : TL_OK;
+    pins_held -= self->pin.file.fd >= 0;
+    tl_file_close_lock(&self->pin.file);
+    free(self);
+    return rc;
+}
+
+static void yield_hold(tl_hold *base)
+{
+    yield_pin(&((held_pin *)base)->pin);
+}
+
+static tl_code hold_folder(tl_isolation *isolation, const char *folder, tl_pin **out, tl_error *err)
+{
+    enum { ALWAYS_AFFORDABLE = 16 };
+    tl_hold *hold = tl_isolation_find(isolation, folder);
+    if (!hold) {
+        held_pin *self = malloc(sizeof *self + strlen(folder) + 1);
+        if (!self) return tl_no_memory(err);
+        self->base = (tl_hold){.end = end_hold, .yield = yield_hold};
+        self->attempt = tl_isolation_attempt(isolation);
+        stpcpy(self->folder, folder);
+        tl_pin *pin = &self->pin;
+        const tl_code rc = tl_pin_put(pin, self->folder, err);
+        if (rc) {
+            free(self);
+            return rc;
+        }
+        tl_scope_leave(&pin->scope);
+        pin->is_plain = pin->file.fd >= 0 && !pin->through;
+        pin->values_read = 2; /* Other folders' count too. */
+        if (pins_held >= ALWAYS_AFFORDABLE && pins_held >= tl_file_most_locks())
+            tl_file_close_lock(&pin->file);
+        if (pin->file.fd >= 0 && self->attempt) tl_os_share_byte(pin->file.fd, HURRY_BYTE);
+        pins_held += pin->file.fd >= 0;
+        hold = &self->base;
+        TL_TRY(tl_isolation_add(isolation, folder, &hold, err));
+    }
+    *out = &((held_pin *)hold)->pin;
+    return TL_OK;
+}
+
+static tl_code read_held(tl_isolation *isolation, const char *folder, tl_step reads, void *arg,
+                         tl_error *err)
+{
+    tl_pin *held, pin;
+    TL_TRY(hold_folder(isolation, folder, &held, err));
+    enter(&pin, folder);
+    pin.is_plain = held->is_plain;
+    pin.is_remote = held->is_remote;
+    const tl_code rc = reads(arg, err);
+    if (pin.is_flat) held->is_flat = true;
+    tl_pin_take_out(&pin);
+    return rc;
+}
+
+/* ---- Reading under a pin ---- */
+
+/* Metadata is checked all the same: an array may have been moved, with its mark, into a group. */
+tl_code tl_pin_cover(const char *path, bool *plain, tl_error *err)
+{
+    tl_pin *pin = tl_scope_get(&pin_key);
+    const char *name = strrchr(path, '/') + 1;
+    const bool is_metadata = tl_is_metadata_name(name);
+    *plain = false;
+    if (pin && strncmp(path, pin->folder, pin->length) == 0) {
+        *plain = pin->is_plain && !is_metadata;
+        if (pin->is_remote && pin->values_read < 2) pin->values_read++;
+        if (pin->is_remote && !is_metadata && name == path + pin->length) pin->is_flat = true;
+        return TL_OK;
+    }
+    tl_isolation *isolation = tl_isolation_current();
+    if (!isolation) return TL_OK;
+    tl_path folder;
+    TL_TRY(hold_folder(isolation, tl_path_beside(path, "", &folder), &pin, err));
+    if (!is_metadata) pin->is_flat = true;
+    return TL_OK;
 }
 
 tl_code tl_check_absence(const char *path, tl_error *err)
@@ -141,41 +270,17 @@ static bool read_unpinned(const char *folder, int64_t token, tl_step reads, void
     return *outcome == TL_WOULD_BLOCK || (!stat(folder, &status) && token_of(&status) == token);
 }
 
-/* Whether the path leads to the same folder, or with `untouched` to one that has not changed. */
-static bool is_still(const char *folder, const struct stat *before, bool untouched)
-{
-    struct stat now;
-    if (stat(folder, &now)) return !before->st_ino;
-    return now.st_ino == before->st_ino &&
-           (!untouched || tl_nanoseconds(now.st_ctim) == tl_nanoseconds(before->st_ctim));
-}
-
 static tl_code read_pinned(const char *folder, int attempt, _Atomic int64_t *seen, tl_step reads,
                            void *arg, bool *holds, tl_error *err)
 {
     tl_pin pin;
     *holds = true;
     TL_TRY(tl_pin_put(&pin, folder, err));
-    const bool locked = pin.file.fd >= 0;
-    const uint64_t glimpsed = glimpses;
     *seen = pin.token;
-    pin.is_plain = locked && !pin.through;
-    struct stat before = {0};
-    if (!pin.is_plain && (locked ? fstat(pin.file.fd, &before) : stat(folder, &before)))
-        before.st_ino = 0;
-    tl_code rc = reads(arg, err);
-    if (!locked) {
-        *holds = attempt >= MOST_UNPINNED_ATTEMPTS || is_still(folder, &before, true);
-    } else if (pin.lost || (pin.through && !is_still(folder, &before, false))) {
-        *holds = false;
-    } else if (glimpses != glimpsed) {
-        tl_journal journal;
-        const tl_code found = tl_journal_read(folder, &journal, err);
-        rc = found ? found : rc;
-        *holds = found || !journal.committed || journal.id == pin.through;
-    }
+    pin.is_plain = pin.file.fd >= 0 && !pin.through;
+    const tl_code rc = reads(arg, err), checked = check_pin(&pin, attempt, holds, err);
     tl_pin_take_out(&pin);
-    return rc;
+    return checked ? checked : rc;
 }
 
 tl_code tl_file_isolate(tl_kv *kv, const char *prefix, _Atomic int64_t *seen, tl_step reads,
@@ -185,12 +290,14 @@ tl_code tl_file_isolate(tl_kv *kv, const char *prefix, _Atomic int64_t *seen, tl
     TL_TRY(tl_file_path((tl_file_kv *)kv, prefix, &folder, err));
     /* An array that is one file is replaced in one step, and opening it looks for a mark. */
     if (!tl_ends_with(folder.text, "/")) return reads(arg, err);
+    tl_isolation *isolation = tl_isolation_current();
+    if (isolation) return read_held(isolation, folder.text, reads, arg, err);
     tl_code rc;
     const int64_t token = *seen;
     if (token && !tl_work_may_wait() && read_unpinned(folder.text, token, reads, arg, &rc, err))
         return rc;
     tl_private_fd hurry = {.fd = -1};
-    for (int attempt = 0;; attempt += attempt < MOST_UNPINNED_ATTEMPTS) {
+    for (int attempt = 0;; attempt += attempt < TL_MAX_RESTARTS) {
         bool holds;
         rc = read_pinned(folder.text, attempt, seen, reads, arg, &holds, err);
         if (holds || rc == TL_WOULD_BLOCK || rc == TL_CANCELLED) break;

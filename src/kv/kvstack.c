@@ -3,6 +3,8 @@
 
 #include <stdio.h>
 
+#include "kv/isolation.h"
+
 typedef struct layer {
     const char *first, *end; /* An empty end is no limit. */
     size_t common;           /* So many bytes of `first` start every key. */
@@ -205,6 +207,12 @@ static const char *identify(tl_kv *kv, const char *path, tl_arena *arena)
                                    arena);
 }
 
+static tl_code isolate(tl_kv *kv, const char *path, _Atomic int64_t *seen, tl_step reads, void *arg,
+                       tl_error *err)
+{
+    return tl_isolate_all(reads, arg, err);
+}
+
 static tl_kv_metrics metrics;
 
 const tl_kv_ops tl_kvstack_store = {
@@ -224,4 +232,5 @@ const tl_kv_ops tl_kvstack_store = {
     .check_conditions = check_conditions,
     .erase_may_race = erase_may_race,
     .flush = tl_adapter_flush,
+    .isolate = isolate,
 };

@@ -1,10 +1,12 @@
 /* The `memory` store: values live in a resource of the context. */
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/lock.h"
 #include "base/os.h"
 #include "kv/adapter.h"
 #include "kv/commit.h"
+#include "kv/isolation.h"
 
 typedef struct contents {
     /* Under the lock. */
@@ -65,10 +67,14 @@ static void destroy_value(tl_object *object)
 
 static const tl_object_ops value_ops = {tl_object_read_by_visiting, visit, destroy_value};
 
+static tl_code hold_contents(tl_isolation *isolation, contents *c, tl_error *err);
+
 static tl_code open_value(tl_kv *kv, const char *key, tl_access access, tl_object **out,
                           tl_error *err)
 {
     contents *c = ((memory_store *)kv)->contents;
+    tl_isolation *isolation = tl_isolation_current();
+    if (isolation) TL_TRY(hold_contents(isolation, c, err));
     *out = tl_values_get(c, &c->values, key);
     return TL_OK;
 }
@@ -238,6 +244,7 @@ static tl_code publish(tl_commit *base, bool *done, tl_error *err)
     *done = false;
     for (lock_contents(c); c->holds; lock_contents(c)) {
         tl_unlock(c);
+        tl_isolation_yield();
         TL_TRY(tl_work_sleep(100e-6, err));
     }
     const tl_code rc = exchange_all(c, self->changes, done, err);
@@ -273,6 +280,43 @@ static int64_t count_commits(contents *c, int hold)
     const int64_t commits = c->commits;
     tl_unlock(c);
     return commits;
+}
+
+typedef struct held_contents {
+    tl_hold base;
+    contents *contents;
+    int64_t commits;
+    atomic_bool keeps_out;
+} held_contents;
+
+static void yield_hold(tl_hold *base)
+{
+    held_contents *self = (held_contents *)base;
+    if (atomic_exchange(&self->keeps_out, false)) count_commits(self->contents, -1);
+}
+
+static tl_code end_hold(tl_hold *base, bool *intact, tl_error *err)
+{
+    held_contents *self = (held_contents *)base;
+    *intact &= count_commits(self->contents, 0) == self->commits;
+    yield_hold(base);
+    free(self);
+    return TL_OK;
+}
+
+static tl_code hold_contents(tl_isolation *isolation, contents *c, tl_error *err)
+{
+    char name[32];
+    snprintf(name, sizeof name, "memory %p", (void *)c);
+    if (tl_isolation_find(isolation, name)) return TL_OK;
+    held_contents *self = malloc(sizeof *self);
+    if (!self) return tl_no_memory(err);
+    const bool keeps_out = tl_isolation_attempt(isolation) > 0;
+    *self = (held_contents){.base = {.end = end_hold, .yield = yield_hold},
+                            .contents = c,
+                            .commits = count_commits(c, keeps_out),
+                            .keeps_out = keeps_out};
+    return tl_isolation_add(isolation, name, &(tl_hold *){&self->base}, err);
 }
 
 static tl_code isolate(tl_kv *kv, const char *path, _Atomic int64_t *seen, tl_step reads, void *arg,

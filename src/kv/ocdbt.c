@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/lock.h"
+#include "kv/isolation.h"
 #include "kv/ocdbt_parts.h"
 #include "kv/read_set.h"
 
@@ -26,6 +27,7 @@ static pin *find_pin(const tl_ocdbt *db)
 void tl_ocdbt_unpin(const tl_ocdbt *db)
 {
     for (pin *p; (p = find_pin(db));) p->has_ended = true;
+    tl_isolation_yield();
 }
 
 /* The version that the spec names. Where there is no database it is an empty one. */
@@ -43,6 +45,7 @@ static tl_code load_version(tl_ocdbt *db, tl_arena *arena, tl_ocdbt_version *out
 }
 
 typedef struct kept_version {
+    tl_hold base;
     tl_arena arena;
     tl_ocdbt_version version;
 } kept_version;
@@ -53,18 +56,47 @@ static void free_version(void *arg)
     free(arg);
 }
 
+static tl_code keep_version(tl_ocdbt *db, kept_version **out, tl_error *err)
+{
+    kept_version *kept = *out = calloc(1, sizeof *kept);
+    if (!kept) return tl_no_memory(err);
+    const tl_code rc = load_version(db, &kept->arena, &kept->version, err);
+    if (rc) free_version(kept);
+    return rc;
+}
+
 /* A job reads the version that it first met, however long it runs. */
 static tl_code version_of_job(tl_ocdbt *db, tl_ocdbt_version *out, tl_error *err)
 {
     tl_read_set *set = db->kv.read_set;
     kept_version *kept;
     while (!(kept = tl_read_set_pinned(set, db->domain))) {
-        if (!(kept = calloc(1, sizeof *kept))) return tl_no_memory(err);
-        const tl_code rc = load_version(db, &kept->arena, &kept->version, err);
-        if (rc) free_version(kept);
-        TL_TRY(rc ? rc : tl_read_set_pin(set, db->domain, kept, free_version, err));
+        TL_TRY(keep_version(db, &kept, err));
+        TL_TRY(tl_read_set_pin(set, db->domain, kept, free_version, err));
     }
     *out = kept->version;
+    return TL_OK;
+}
+
+static tl_code end_hold(tl_hold *hold, bool *intact, tl_error *err)
+{
+    free_version(hold);
+    return TL_OK;
+}
+
+/* So does a read of several arrays. */
+static tl_code version_of_isolation(tl_ocdbt *db, tl_isolation *isolation, tl_ocdbt_version *out,
+                                    tl_error *err)
+{
+    tl_hold *hold = tl_isolation_find(isolation, db->domain);
+    if (!hold) {
+        kept_version *kept;
+        TL_TRY(keep_version(db, &kept, err));
+        hold = &kept->base;
+        hold->end = end_hold;
+        TL_TRY(tl_isolation_add(isolation, db->domain, &hold, err));
+    }
+    *out = ((kept_version *)hold)->version;
     return TL_OK;
 }
 
@@ -77,6 +109,9 @@ static tl_code choose_version(tl_ocdbt *db, tl_arena *arena, tl_ocdbt_version *o
 {
     if (db->kv.read_set) return version_of_job(db, out, err);
     const pin *pinned = find_pin(db);
+    tl_isolation *isolation = pinned ? NULL : tl_isolation_current();
+    if (isolation && !tl_json_get(db->kv.spec, "version"))
+        return version_of_isolation(db, isolation, out, err);
     if (!pinned) return load_version(db, arena, out, err);
     *out = pinned->version;
     return TL_OK;

@@ -51,12 +51,18 @@ static tl_code convert_part(void *arg, const int64_t *cell, const tl_selection *
     return rc;
 }
 
-static tl_code read_cast(tl_driver *driver, const tl_selection *selection, char *buffer,
-                         tl_error *err)
+static tl_code read_blocks(tl_driver *driver, const tl_selection *selection, char *buffer,
+                           tl_error *err)
 {
     return tl_for_each_block(selection, &driver->read_grid, inner_of(driver)->dtype->size,
                              driver->working_set, convert_part, &(transfer){driver, buffer, false},
                              err);
+}
+
+static tl_code read_cast(tl_driver *driver, const tl_selection *selection, char *buffer,
+                         tl_error *err)
+{
+    return tl_view_read_isolated(driver, read_blocks, selection, buffer, err);
 }
 
 /* Where the source is the base's own memory, all of it must be read before any is written. */

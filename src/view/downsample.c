@@ -209,13 +209,19 @@ static tl_code read_resolved(reading *r, const tl_selection *selection, tl_arena
                             reduce_part, r, err);
 }
 
-static tl_code read_downsampled(tl_driver *driver, const tl_selection *selection, char *buffer,
-                                tl_error *err)
+static tl_code read_blocks(tl_driver *driver, const tl_selection *selection, char *buffer,
+                           tl_error *err)
 {
     tl_arena arena = {0};
     return tl_arena_finish(
         &arena,
         read_resolved(&(reading){(downsample *)driver, NULL, buffer}, selection, &arena, err), err);
+}
+
+static tl_code read_downsampled(tl_driver *driver, const tl_selection *selection, char *buffer,
+                                tl_error *err)
+{
+    return tl_view_read_isolated(driver, read_blocks, selection, buffer, err);
 }
 
 static tl_code survey(reading *r, const tl_selection *selection, unsigned *holds, tl_arena *arena,

@@ -182,11 +182,17 @@ static tl_code visit_cells(visit v, const tl_selection *selection, bool in_order
                             in_order ? TL_ALONE : v.stack->base.working_set, visit_cell, &v, err);
 }
 
-static tl_code read_stack(tl_driver *driver, const tl_selection *selection, char *buffer,
+static tl_code read_cells(tl_driver *driver, const tl_selection *selection, char *buffer,
                           tl_error *err)
 {
     return visit_cells((visit){(stack *)driver, READ, TL_READ, buffer, NULL}, selection, false,
                        err);
+}
+
+static tl_code read_stack(tl_driver *driver, const tl_selection *selection, char *buffer,
+                          tl_error *err)
+{
+    return tl_view_read_isolated(driver, read_cells, selection, buffer, err);
 }
 
 /* A gap or a read-only layer is found before anything is written. */

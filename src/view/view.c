@@ -1,6 +1,8 @@
 /* Helpers for the virtual drivers. */
 #include "view/view.h"
 
+#include "kv/isolation.h"
+
 #define BLOCK_BYTES TL_MIB
 
 tl_code tl_view_keep_origin(tl_driver *driver, tl_view_origin origin, tl_view_origin *kept,
@@ -117,4 +119,27 @@ tl_code tl_for_each_block(const tl_selection *selection, const tl_grid *units, i
     return tl_for_each_part(selection, &blocks,
                             tl_add_saturated(cost, (int64_t)tl_min((int64_t)bytes, TL_MAX_SCRATCH)),
                             body, arg, err);
+}
+
+typedef struct isolated_read {
+    tl_driver *driver;
+    tl_view_reader read;
+    const tl_selection *selection;
+    char *buffer;
+} isolated_read;
+
+static tl_code read_once(void *arg, tl_error *err)
+{
+    const isolated_read *r = arg;
+    return r->read(r->driver, r->selection, r->buffer, err);
+}
+
+/* A user's function may itself commit, and would then wait for ever for the read that called it.
+ * A read on the caller's thread is small, and so of one block. */
+tl_code tl_view_read_isolated(tl_driver *driver, tl_view_reader read, const tl_selection *selection,
+                              char *buffer, tl_error *err)
+{
+    isolated_read r = {.driver = driver, .read = read, .selection = selection, .buffer = buffer};
+    return driver->calls_out || !tl_work_may_wait() ? read_once(&r, err)
+                                                    : tl_isolate_all(read_once, &r, err);
 }

@@ -108,4 +108,11 @@ tl_code tl_check_json_pointer(const char *pointer, tl_error *err);
 tl_code tl_document_create(const tl_kvstore *store, const char *pointer, tl_view_origin origin,
                            unsigned mode, tl_array **out, tl_error *err);
 
+/* For a driver whose `read` makes several reads of other arrays: calls it so that no atomic commit
+ * comes between those. */
+typedef tl_code (*tl_view_reader)(tl_driver *driver, const tl_selection *selection, char *buffer,
+                                  tl_error *err);
+tl_code tl_view_read_isolated(tl_driver *driver, tl_view_reader read, const tl_selection *selection,
+                              char *buffer, tl_error *err);
+
 #endif

@@ -233,6 +233,39 @@ static void a_commit_that_only_stood_still_goes_on(void)
     assert_string_equal(text("%s %s", get("a"), get("b")), "new -");
 }
 
+typedef struct two_reads {
+    const tl_kvstore *store;
+    int calls;
+    value first, second;
+} two_reads;
+
+static tl_code read_around_a_commit(void *arg, tl_error *err)
+{
+    two_reads *r = arg;
+    TL_TRY(fetch(r->store, "c/0", &r->first, err));
+    if (!r->calls++) {
+        const tl_scope *reading = tl_scope_switch(NULL);
+        draft d;
+        OK(draft_begin(&d, r->store, NULL, ERR));
+        OK(draft_put(&d, r->store, "c/0", "new", ERR));
+        OK(draft_end(&d, draft_put(&d, r->store, "c/1", "new", ERR), ERR));
+        tl_scope_switch(reading);
+    }
+    return fetch(r->store, "c/1", &r->second, err);
+}
+
+static void a_read_starts_again_after_another_hosts_commit(void)
+{
+    on_client = true;
+    put("x/c/0", "old");
+    put("x/c/1", "old");
+    let_files_settle();
+    two_reads r = {store_at("x/")};
+    _Atomic int64_t seen = 0;
+    OK(tl_kv_isolate(r.store, &seen, read_around_a_commit, &r, ERR));
+    assert_string_equal(text("%s %s", r.first.text, r.second.text), "new new");
+}
+
 static tl_code remove_file(void *arg, const char *name, bool is_folder, tl_error *err)
 {
     return unlink(at(name)) ? TL_UNKNOWN : TL_OK;
@@ -314,6 +347,7 @@ int main(void)
         ACROSS_HOSTS(a_live_commit_is_not_recovered),
         ACROSS_HOSTS(a_commit_that_another_host_discarded_fails_whole),
         ACROSS_HOSTS(a_commit_that_only_stood_still_goes_on),
+        TEST(a_read_starts_again_after_another_hosts_commit),
         TEST(a_folder_is_read_before_it_is_changed),
         TEST(only_local_files_are_mapped),
         TEST(mounts_are_known_by_type_and_options),
