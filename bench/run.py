@@ -143,9 +143,8 @@ def main() -> None:
             print(line(name, results[name]), flush=True)
     leads = [min(against.values()) for s in results.values() if (against := ratios(s))]
     if leads:
-        print(
-            f"\nAgainst each row's fastest peer: {statistics.geometric_mean(leads):.2f} in the geometric mean"
-        )
+        mean = statistics.geometric_mean(leads)
+        print(f"\nAgainst the fastest peer of each row: {mean:.2f} in the geometric mean")
     if args.chart:
         args.chart.write_text(draw({name: ratios(samples) for name, samples in results.items()}))
     if args.json:

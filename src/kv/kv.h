@@ -299,8 +299,9 @@ typedef struct tl_kv_ops {
                             tl_error *err);
     /* Calls `reads`, perhaps several times, until all that it read of the array under `path` was
      * from between the same two commits, and returns that outcome. `*seen` starts as 0, and is for
-     * the store to keep something in from one call for that array to the next. An adapter does not
-     * inherit this from its bases. */
+     * the store to keep something in from one call for that array to the next. If a call that may
+     * not wait leaves it the same and not 0, no key directly under `path` has changed since it was
+     * set. An adapter does not inherit this from its bases. */
     tl_code (*isolate)(tl_kv *kv, const char *path, _Atomic int64_t *seen, tl_step reads, void *arg,
                        tl_error *err);
     /* Optional. Whether every read through the store is of one version of all its keys. */

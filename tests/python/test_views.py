@@ -14,6 +14,8 @@ import tensorlith as tl
 import tensorstore as ts
 from support import BYTES, create, files, ramp, run_python, sharded, spec_at
 
+CHUNKS_ONLY = {"recheck_cached_metadata": False}  # For counting reads.
+
 
 def cost(work):
     """What the work adds to the file store's metrics."""
@@ -28,7 +30,7 @@ def cost(work):
 
 
 def test_each_needed_chunk_is_touched_once(path):
-    array = create(path, [40, 40, 40], [10, 10, 10], [BYTES, "zstd"])
+    array = create(path, [40, 40, 40], [10, 10, 10], [BYTES, "zstd"], **CHUNKS_ONLY)
     array[...] = ramp(40, 40, 40)
     for view, chunks in [
         (array.vindex[[1, 35, 2, 36, 3], [0, 39, 1, 38, 2], 5], 2),
@@ -52,7 +54,7 @@ def test_a_window_of_56_trillion_voxels_costs_what_a_small_one_does(tmp_path):
         corner = np.array(shape) // 256 * 128
         window = tuple(slice(start - 20, start + 20) for start in corner)
         array[window] = values = ramp(40, 40, 40, dtype="uint8")
-        view = tl.open(tmp_path / name).result()[window]
+        view = tl.open(tmp_path / name, **CHUNKS_ONLY).result()[window]
         costs.append(cost(lambda: np.testing.assert_array_equal(view.read().result(), values)))  # noqa: B023
         assert not array.storage_statistics(query_not_stored=True).result().not_stored
         assert array[corner[0] + 64 :].storage_statistics(query_not_stored=True).result().not_stored
@@ -61,7 +63,7 @@ def test_a_window_of_56_trillion_voxels_costs_what_a_small_one_does(tmp_path):
 
 
 def test_only_the_needed_bytes_are_read(path):
-    array = create(path, [64, 256, 256], [64, 256, 256])
+    array = create(path, [64, 256, 256], [64, 256, 256], **CHUNKS_ONLY)
     array[...] = ramp(64, 256, 256)
     assert cost(lambda: array[5, 7].read().result())["bytes_read"] == 512
 
