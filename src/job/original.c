@@ -5,6 +5,7 @@
 
 #include "array/attributes.h"
 #include "format/formats.h"
+#include "format/geozarr.h"
 #include "format/nczarr.h"
 
 static tl_code replace_transform(tl_arena *arena, tl_original *o, const tl_transform *t,
@@ -186,6 +187,9 @@ tl_code tl_original_select(tl_arena *arena, tl_original *o, const tl_json *selec
         const tl_code rc = apply_term(term, t->dims[d], dims, &rank, &maps[d], err);
         if (rc && *label) return tl_wrap(err, rc, "Error selecting from \"%s\"", label);
         if (rc) return tl_wrap(err, rc, "Error selecting from dimension %d", d);
+        const int64_t step = maps[d].kind == TL_MAP_STRIDED ? maps[d].stride : 0,
+                      first = maps[d].offset + (step ? step * dims[rank - 1].lower : 0);
+        if (term) tl_geozarr_select(arena, o->attributes, label, first - t->dims[d].lower, step);
     }
     return tl_original_turn(arena, o, rank, dims, maps, err);
 }

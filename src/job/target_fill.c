@@ -192,6 +192,10 @@ static void carry_marker(const carrying *c, const char *attribute, const char **
 static const char *fill_for_raster(const carrying *c, const char *fill)
 {
     const tl_dtype *dtype = c->schema->dtype;
+    const tl_json *old = c->source->stored ? c->source->stored->stored : NULL;
+    if ((fill && !tl_json_is(tl_json_get(old, "fill_value"), TL_JSON_NULL)) ||
+        (!tl_json_get(c->attributes, "_CRS") && !tl_json_get(c->attributes, "spatial:transform")))
+        return fill;
     char *nan;
     if (dtype->kind == TL_KIND_FLOAT &&
         !tl_scalar_create(c->arena, dtype, tl_json_double(c->arena, NAN), TL_SPELL_PLAIN, &nan,
@@ -248,8 +252,7 @@ tl_code tl_target_carry_fill(tl_arena *arena, const tl_format *format, tl_schema
         tl_warn(arena, c.warnings, "The fill value %s is lost, so absent chunks are written out",
                 tl_json_show(spelled).text);
     carry_marker(&c, attribute, &fill);
-    if (format == &tl_zarr3 && tl_json_get(attributes, "_CRS") && (!fill || !marks))
-        fill = fill_for_raster(&c, fill);
+    if (format == &tl_zarr3) fill = fill_for_raster(&c, fill);
     schema->fill = fill && !format->fills_with_zero
                        ? tl_scalar_spell(arena, schema->dtype, fill, TL_SPELL_PLAIN)
                        : NULL;

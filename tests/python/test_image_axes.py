@@ -88,6 +88,23 @@ def test_channels_follow_an_append_and_a_resize(tmp_path, version):
     assert labels(validated(path, version)) == ["r", "g"]
 
 
+@pytest.mark.parametrize(
+    ("select", "expected"),
+    [
+        ("band=0", [2, 0, 100, 0, -4, 50]),
+        ("Y=2:,X=1::3", [6, 0, 100, 0, -4, 42]),
+        ("Y=::-1", [2, 0, 100, 0, 4, 26]),
+        ("X=3", None),
+    ],
+)
+def test_part_of_a_raster_stays_where_it_was_on_the_map(tmp_path, select, expected):
+    domain = tl.IndexDomain(shape=[2, 6, 8], labels=["band", "Y", "X"])
+    attrs = {"spatial:dimensions": ["Y", "X"], "spatial:transform": [2, 0, 100, 0, -4, 50]}
+    tl.create(tmp_path / "a", dtype="uint8", domain=domain).result().attrs.update(attrs)
+    tl.copy(tmp_path / "a", tmp_path / "b", select=select)
+    assert tl.open(tmp_path / "b").result().attrs.get("spatial:transform") == expected
+
+
 def shape_by_axis(report):
     return dict(zip(report["axes"], report["levels"][1]["shape"], strict=True))
 
