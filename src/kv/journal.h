@@ -76,7 +76,7 @@ typedef struct tl_pin {
     /* If `is_remote`: how many values were read, and whether any lies in the folder itself. */
     atomic_int values_read;
     atomic_bool is_flat;
-    _Atomic uint64_t checked; /* The hash of a folder that tl_check_absence found in order. */
+    _Atomic uint64_t checked[16]; /* Hashes of folders that tl_check_absence found in order. */
 } tl_pin;
 
 /* `folder` must outlive the pin. After a failure there is nothing to take out. */

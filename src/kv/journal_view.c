@@ -239,8 +239,10 @@ tl_code tl_check_absence(const char *path, tl_error *err)
     if (!pin || !pin->is_plain || strncmp(path, pin->folder, pin->length) != 0)
         return tl_path_check_folders(path, 0, err);
     const uint64_t folder = tl_table_hash(path, (size_t)(strrchr(path, '/') - path));
-    if (pin->checked != folder) TL_TRY(tl_path_check_folders(path, pin->length, err));
-    pin->checked = folder;
+    _Atomic uint64_t *slot = &pin->checked[folder % TL_COUNT(pin->checked)];
+    if (*slot == folder) return TL_OK;
+    TL_TRY(tl_path_check_folders(path, pin->length, err));
+    *slot = folder;
     return TL_OK;
 }
 

@@ -47,6 +47,7 @@ static void put_file(tl_arena *arena, const char *root, fuzz_file *file)
     const int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0) return;
     REQUIRE(write(fd, file->data, file->size) == (ssize_t)file->size);
+    futimens(fd, (struct timespec[]){{1, 0}, {1, 0}}); /* Recovery would wait for a fresh lease. */
     close(fd);
 }
 

@@ -4,7 +4,7 @@
 #include <signal.h>
 #include <unistd.h>
 
-#include "kv/kv.h"
+#include "kv/file.h"
 
 enum { SIZE = 1 << 18 };
 
@@ -90,6 +90,28 @@ static void a_dangling_link_is_not_an_absent_value(void)
     EXPECT(TL_FAILED_PRECONDITION, tl_kv_exists(open_folder("{}"), "k", &exists, ERR));
 }
 
+static tl_code note_mode(void *modes, const char *name, bool is_folder, tl_error *err)
+{
+    struct stat status;
+    assert_int_equal(stat(text("%s/%s", test_folder, name), &status), 0);
+    *(mode_t *)modes |= status.st_mode & 0777;
+    return TL_OK;
+}
+
+static void a_staged_value_is_as_private_as_the_old_one(void)
+{
+    set_file_size("k", 1);
+    assert_int_equal(chmod(text("%s/k", test_folder), 0400), 0);
+    tl_writer *writer;
+    OK(tl_kv_begin_write(open_folder("{}"), "k", (tl_write_options){0}, &writer, ERR));
+    OK(writer->ops->append(writer, "secret", 6, ERR));
+    mode_t modes = 0;
+    OK(tl_file_scan(test_folder, note_mode, &modes, ERR));
+    assert_int_equal(count_files(""), 2);
+    assert_int_equal(modes, 0400);
+    writer->ops->destroy(writer);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -99,6 +121,7 @@ int main(void)
 
         TEST(a_leftover_lock_file_stops_only_the_lockfile_mode),
         TEST(a_dangling_link_is_not_an_absent_value),
+        TEST(a_staged_value_is_as_private_as_the_old_one),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
