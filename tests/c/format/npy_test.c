@@ -22,10 +22,15 @@ static tl_code open_npy(const char *name, tl_array **out)
 }
 
 /* Under the source's budget. */
+static tl_code allow(void *arg, tl_error *err)
+{
+    return TL_OK;
+}
+
 static tl_code write_npy(const tl_array *source, const tl_kvstore *target)
 {
     tl_work *outer = tl_work_enter(&(tl_work){.limits = source->driver->limits});
-    const tl_code rc = tl_npy_write(source, target, false, ERR);
+    const tl_code rc = tl_npy_write(source, target, false, allow, NULL, ERR);
     tl_work_enter(outer);
     return rc;
 }
