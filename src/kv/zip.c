@@ -60,6 +60,18 @@ static bool describes(const tl_zip_directory *directory, const tl_object *archiv
            tl_generation_equal(&directory->generation, &archive->generation);
 }
 
+/* An archive without a revision has its directory read for every request. Its entries need not be
+ * checked that often. */
+static void keep_checks(const tl_zip_directory *old, tl_zip_directory *fresh)
+{
+    if (!old || old->count != fresh->count || old->archive_size != fresh->archive_size ||
+        !tl_generation_equal(&old->generation, &fresh->generation))
+        return;
+    for (size_t i = 0; i < old->count && !old->revision; i++)
+        if (old->entries[i].found_crc == fresh->entries[i].crc)
+            fresh->entries[i].found_crc = fresh->entries[i].crc;
+}
+
 /* Whatever the outcome, release both results. `*archive` is NULL if there is no such file. */
 static tl_code open_archive(zip_store *self, const char *key, tl_access access, tl_object **archive,
                             tl_zip_directory **directory, tl_error *err)
@@ -76,8 +88,17 @@ static tl_code open_archive(zip_store *self, const char *key, tl_access access, 
     tl_zip_directory *old = self->directory;
     self->directory = *directory;
     tl_unlock(self);
+    keep_checks(old, *directory);
     tl_zip_directory_release(old);
     return TL_OK;
+}
+
+/* A store that has a read set is the source of a job, which vouches for what it has read. */
+static tl_zip_checking checking_of(const tl_kv *kv)
+{
+    const tl_json *given = tl_json_get(kv->spec, "check_partial_reads");
+    if (kv->read_set || tl_json_is_true(given)) return TL_ZIP_CHECK_ALL;
+    return given ? TL_ZIP_CHECK_NO_PART : TL_ZIP_CHECK_CHEAP;
 }
 
 static tl_code open_value(tl_kv *kv, const char *key, tl_access access, tl_object **out,
@@ -90,8 +111,9 @@ static tl_code open_value(tl_kv *kv, const char *key, tl_access access, tl_objec
                        : open_archive((zip_store *)kv, key, access, &archive, &directory, err);
     tl_zip_entry *entry = !rc && archive ? find(directory, key) : NULL;
     if (entry)
-        rc = kv->safe && entry->method ? tl_unsafe(err, "the zip entry is compressed")
-                                       : tl_zip_entry_open(archive, directory, entry, out, err);
+        rc = kv->safe && entry->method
+                 ? tl_unsafe(err, "the zip entry is compressed")
+                 : tl_zip_entry_open(archive, directory, entry, checking_of(kv), out, err);
     tl_object_release(archive);
     tl_zip_directory_release(directory);
     tl_zip_draft_release(draft);
@@ -173,9 +195,10 @@ tl_code tl_zip_finish(const tl_kvstore *store, tl_code code, tl_error *err)
     return code;
 }
 
-/* TensorStore compresses what it writes by this member. It makes no difference to reading. */
+/* TensorStore compresses what it writes by "compression". It makes no difference to reading. */
 static tl_code normalize(tl_arena *arena, tl_json *spec, tl_error *err)
 {
+    TL_TRY(tl_json_member_bool(spec, "check_partial_reads", &(bool){false}, err));
     return tl_json_member_choice(spec, "compression", TL_NAMES("store", "deflate", "zstd", "xz"),
                                  &(int){0}, err);
 }
@@ -205,7 +228,7 @@ const tl_kv_ops tl_zip_store = {
     .size = sizeof(zip_store),
     .resources = tl_adapter_resources,
     .defaults = "{\"compression\":\"deflate\"}",
-    .members = TL_NAMES("base"),
+    .members = TL_NAMES("base", "check_partial_reads"),
     .normalize = normalize,
     .schemes = TL_NAMES("zip"),
     .metrics = &metrics,

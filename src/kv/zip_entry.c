@@ -8,8 +8,9 @@
 #include "kv/zip_parts.h"
 
 #define CACHE_BYTES (128 * TL_MIB)
-/* Up to this size a stored entry costs about the same whole as in part, so it is always checked. */
+/* Up to these sizes a stored entry costs about the same whole as in part, and is read whole. */
 #define SMALL_ENTRY (16 * TL_KIB)
+#define SMALL_REMOTE_ENTRY (4 * TL_MIB)
 /* The most that is decoded on a caller's thread. */
 #define QUICK_ENTRY (256 * TL_KIB)
 
@@ -17,7 +18,8 @@
 typedef struct content {
     tl_refs refs;
     tl_zip_tally tally;
-    /* Under the lock: all its bytes, which one thread decodes for all that want them. */
+    /* Under the lock: all its bytes, which one thread decodes, or checks, for all that want them.
+     */
     char *data;
     bool claimed;
     unsigned epoch; /* Of the claim. */
@@ -29,6 +31,8 @@ typedef struct entry_object {
     tl_zip_directory *directory;
     tl_zip_entry *entry;
     content *_Atomic content;
+    bool is_read_in_place;
+    bool is_checked_first; /* All of it is checked before any part is read in place. */
 } entry_object;
 
 static void release_content(void *handle)
@@ -76,15 +80,12 @@ static tl_code read_whole(const entry_object *self, char *to, tl_error *err)
     return check_crc(self->entry, tl_zip_crc(0, to, self->entry->size), err);
 }
 
-static bool is_read_in_place(const tl_zip_entry *entry)
-{
-    return !entry->method && entry->size > SMALL_ENTRY;
-}
-
 /* Finds or adds it in one step, so that threads that start together share one. The cache keeps one
  * entry of any size, since an array that is a single file opens it again for each piece. */
-static content *share_content(tl_zip_directory *directory, const tl_zip_entry *entry)
+static content *share_content(const entry_object *self)
 {
+    tl_zip_directory *directory = self->directory;
+    const tl_zip_entry *entry = self->entry;
     tl_lru *cache = &directory->decoded;
     const ptrdiff_t key = entry - directory->entries;
     tl_lock(cache);
@@ -92,7 +93,7 @@ static content *share_content(tl_zip_directory *directory, const tl_zip_entry *e
     if (slot && !slot->value && (slot->value = calloc(1, sizeof(content)))) {
         tl_ref(slot->value);
         slot->cost =
-            tl_min(entry->size + 256, is_read_in_place(entry) ? TL_ZIP_TALLY_BYTES : CACHE_BYTES);
+            tl_min(entry->size + 256, self->is_read_in_place ? TL_ZIP_TALLY_BYTES : CACHE_BYTES);
         cache->total += slot->cost;
     }
     content *found = slot ? slot->value : NULL;
@@ -110,39 +111,72 @@ static content *content_of(entry_object *self)
 {
     content *own = self->content;
     if (own) return own;
-    content *found = share_content(self->directory, self->entry);
+    content *found = share_content(self);
     if (atomic_compare_exchange_strong(&self->content, &own, found)) return found;
     release_content(found);
     return own;
 }
 
-static tl_code load(entry_object *self, const char **out, tl_error *err)
+/* Waits until the entry's bytes or its CRC are known, or else sets `*claimed`: then it is for this
+ * thread to find them, and to call end_claim. */
+static tl_code claim(entry_object *self, content **shared, bool *claimed, tl_error *err)
 {
-    content *shared = content_of(self);
-    if (!shared) return tl_no_memory(err);
+    content *c = *shared = content_of(self);
+    if (!c) return tl_no_memory(err);
     for (;;) {
-        tl_lock(shared);
-        *out = shared->data;
-        const bool mine = !*out && !(shared->claimed && shared->epoch == tl_process_epoch());
-        shared->claimed |= mine;
-        shared->epoch = tl_process_epoch();
-        tl_unlock(shared);
-        if (*out) return TL_OK;
-        if (mine) break;
+        tl_lock(c);
+        const bool known = self->is_read_in_place ? self->entry->found_crc >= 0 : c->data != NULL;
+        *claimed = !known && !(c->claimed && c->epoch == tl_process_epoch());
+        c->claimed |= *claimed;
+        c->epoch = tl_process_epoch();
+        tl_unlock(c);
+        if (known || *claimed) return TL_OK;
         TL_TRY(tl_work_may_wait() ? tl_work_sleep(200e-6, err) : TL_WOULD_BLOCK);
     }
-    char *data = malloc((size_t)self->entry->size);
-    const tl_code rc = data ? read_whole(self, data, err) : tl_no_memory(err);
-    if (rc) free(data);
+}
+
+static void end_claim(content *shared, char *data)
+{
     tl_lock(shared);
-    *out = shared->data = rc ? NULL : data;
+    shared->data = data;
     shared->claimed = false;
     tl_unlock(shared);
+}
+
+static tl_code load(entry_object *self, const char **out, tl_error *err)
+{
+    content *shared;
+    bool claimed;
+    TL_TRY(claim(self, &shared, &claimed, err));
+    if (claimed) {
+        char *data = malloc((size_t)self->entry->size);
+        const tl_code rc = data ? read_whole(self, data, err) : tl_no_memory(err);
+        if (rc) free(data);
+        end_claim(shared, rc ? NULL : data);
+        if (rc) return rc;
+    }
+    *out = shared->data;
+    return TL_OK;
+}
+
+static tl_code find_crc(entry_object *self, tl_error *err)
+{
+    if (self->entry->found_crc >= 0) return TL_OK;
+    if (!tl_work_may_wait()) return TL_WOULD_BLOCK;
+    content *shared;
+    bool claimed;
+    TL_TRY(claim(self, &shared, &claimed, err));
+    if (!claimed) return TL_OK;
+    uint32_t crc;
+    const tl_code rc = tl_zip_crc_of(self->stored, &crc, err);
+    if (!rc) self->entry->found_crc = crc;
+    end_claim(shared, NULL);
     return rc;
 }
 
 static tl_code read_in_place(entry_object *self, const tl_range *ranges, int count, tl_error *err)
 {
+    if (self->is_checked_first) TL_TRY(find_crc(self, err));
     int64_t crc = self->entry->found_crc;
     TL_TRY(self->stored->ops->read(self->stored, ranges, count, err));
     if (crc < 0) {
@@ -160,8 +194,12 @@ static tl_code read_entry(tl_object *base, const tl_range *ranges, int count, tl
     entry_object *self = (entry_object *)base;
     for (int i = 0; i < count; i++) tl_count_range(tl_zip_store.metrics, ranges[i].size);
     if (!base->size) return TL_OK;
-    if (count == 1 && ranges->size == base->size) return read_whole(self, ranges->to, err);
-    if (is_read_in_place(self->entry)) return read_in_place(self, ranges, count, err);
+    if (count == 1 && ranges->size == base->size) {
+        TL_TRY(read_whole(self, ranges->to, err));
+        self->entry->found_crc = self->entry->crc;
+        return TL_OK;
+    }
+    if (self->is_read_in_place) return read_in_place(self, ranges, count, err);
     const char *data;
     TL_TRY(load(self, &data, err));
     for (int i = 0; i < count; i++)
@@ -227,7 +265,7 @@ static tl_code find_start(tl_object *archive, int64_t end, tl_zip_entry *entry, 
 }
 
 tl_code tl_zip_entry_open(tl_object *archive, tl_zip_directory *directory, tl_zip_entry *entry,
-                          tl_object **out, tl_error *err)
+                          tl_zip_checking checking, tl_object **out, tl_error *err)
 {
     static const tl_object_ops ops = {read_entry, NULL, destroy_entry};
     tl_object *stored;
@@ -239,12 +277,17 @@ tl_code tl_zip_entry_open(tl_object *archive, tl_zip_directory *directory, tl_zi
         tl_object_release(stored);
         return tl_no_memory(err);
     }
+    const bool is_remote = archive->is_far && checking != TL_ZIP_CHECK_NO_PART;
     tl_ref(&directory->refs);
     *self = (entry_object){
         {1, &ops, entry->size, archive->generation, archive->revision, archive->is_far},
         stored,
         directory,
-        .entry = entry};
+        .entry = entry,
+        .is_read_in_place =
+            !entry->method && entry->size > (is_remote ? SMALL_REMOTE_ENTRY : SMALL_ENTRY),
+        .is_checked_first =
+            checking == TL_ZIP_CHECK_ALL || (checking == TL_ZIP_CHECK_CHEAP && !is_remote)};
     *out = &self->base;
     return TL_OK;
 }

@@ -74,9 +74,17 @@ bool tl_zip_is_key(const char *name);
 /* An empty cache for tl_zip_directory.decoded. */
 tl_lru tl_zip_decoded_cache(void);
 
+/* Which stored entries are read whole, once, to check their CRC before a part is handed out. Small
+ * ones always are, and the others when nearly all of them has been read. */
+typedef enum tl_zip_checking {
+    TL_ZIP_CHECK_CHEAP, /* All but large ones on a remote store. */
+    TL_ZIP_CHECK_ALL,
+    TL_ZIP_CHECK_NO_PART
+} tl_zip_checking;
+
 /* The object holds the archive and the directory. */
 tl_code tl_zip_entry_open(tl_object *archive, tl_zip_directory *directory, tl_zip_entry *entry,
-                          tl_object **out, tl_error *err);
+                          tl_zip_checking checking, tl_object **out, tl_error *err);
 
 /* ---- zip_tally.c ---- */
 
@@ -86,6 +94,9 @@ typedef struct tl_zip_tally {
     int64_t total;
 } tl_zip_tally;
 enum { TL_ZIP_TALLY_BYTES = 256 << 10 };
+
+/* Reads all of an object. */
+tl_code tl_zip_crc_of(tl_object *stored, uint32_t *crc, tl_error *err);
 
 /* Notes ranges that were just read. Once they come to nearly the entry's size, it reads the rest
  * and sets `*crc` to that of the whole. */

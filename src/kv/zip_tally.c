@@ -1,10 +1,12 @@
-/* Checks the CRC of a stored zip entry that is read in pieces, in any order. */
+/* Finds the CRC of a stored zip entry from its pieces, which may come in any order. */
 #include <stdlib.h>
 
 #include "base/lock.h"
 #include "base/scratch.h"
 #include "compress/zip_methods.h"
 #include "kv/zip_parts.h"
+
+#define STEP (4 * TL_MIB)
 
 typedef struct piece {
     int64_t offset, size;
@@ -17,12 +19,12 @@ static int compare_pieces(const void *first, const void *second)
     return (a->offset > b->offset) - (a->offset < b->offset);
 }
 
-/* Extends `done`, which starts at 0, up to `end`. */
+/* Extends `done`, whose size is where it ends, up to `end`. */
 static tl_code read_gap(tl_object *stored, piece *done, int64_t end, tl_scratch *space,
                         tl_error *err)
 {
     while (done->size < end) {
-        const int64_t size = tl_min(end - done->size, 4 * TL_MIB);
+        const int64_t size = tl_min(end - done->size, STEP);
         TL_TRY(tl_work_check(err));
         TL_TRY(tl_scratch_reserve(space, size, 0, err));
         TL_TRY(tl_object_read(stored, done->size, size, space->data, err));
@@ -47,6 +49,39 @@ static tl_code add_up(tl_object *stored, piece *pieces, size_t count, uint32_t *
     tl_scratch_release(&space);
     *crc = done.crc;
     return rc;
+}
+
+enum { MOST_SHARES = 16 };
+
+typedef struct shared_out {
+    tl_object *stored;
+    int64_t share; /* Bytes. */
+    uint32_t crcs[MOST_SHARES];
+} shared_out;
+
+static tl_code read_share(void *arg, int64_t index, tl_error *err)
+{
+    shared_out *self = arg;
+    piece done = {.size = index * self->share};
+    tl_scratch space = {0};
+    const tl_code rc = read_gap(self->stored, &done,
+                                tl_min(done.size + self->share, self->stored->size), &space, err);
+    tl_scratch_release(&space);
+    self->crcs[index] = done.crc;
+    return rc;
+}
+
+tl_code tl_zip_crc_of(tl_object *stored, uint32_t *crc, tl_error *err)
+{
+    shared_out self = {.stored = stored,
+                       .share = tl_max(tl_ceil_div(stored->size, MOST_SHARES), STEP)};
+    const int64_t count = tl_ceil_div(stored->size, self.share);
+    TL_TRY(tl_parallel_for(count, STEP, read_share, &self, err));
+    *crc = 0;
+    for (int64_t i = 0; i < count; i++)
+        *crc =
+            tl_zip_crc_join(*crc, self.crcs[i], tl_min(self.share, stored->size - i * self.share));
+    return TL_OK;
 }
 
 /* A piece that finds no room is only counted, and will be read again as a gap. */

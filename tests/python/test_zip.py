@@ -14,6 +14,7 @@ import pytest
 import tensorlith as tl
 import tensorstore as ts
 import zarr
+from mocks import Proxy
 from support import BYTES, create, files, ramp, sharded
 
 TEXT = b"".join(b"%d," % n for n in range(20000))
@@ -181,6 +182,57 @@ def test_a_damaged_raw_chunk_is_noticed(tmp_path, rows, codecs):
     path.write_bytes(path.read_bytes().replace(values[1, :50].tobytes(), bytes(100), 1))
     with pytest.raises(ValueError, match=r"DATA_LOSS.*c/0/0.*CRC-32"):
         tl.open(path).result().read().result()
+
+
+def damaged_shard(tmp_path, target, rows):
+    """One stored shard with no checksum of its own, whose last row is damaged."""
+    values = ramp(rows, 500)
+    values[-1] = 60001
+    create(tmp_path / "a", values.shape, values.shape, sharded((10, 500))).write(values).result()
+    path = archive(target, folder_entries(tmp_path / "a"))
+    path.write_bytes(path.read_bytes().replace(values[-1].tobytes(), bytes(1000), 1))
+    return path
+
+
+def first_element(base, **members):
+    kvstore = {"driver": "zip", "base": base, **members}
+    return tl.open({"driver": "zarr3", "kvstore": kvstore}).result()[0, 0].read().result()
+
+
+@pytest.mark.parametrize("rows", [100, 10000])
+def test_a_small_read_of_a_local_entry_checks_all_of_it(tmp_path, rows):
+    url = f"file://{damaged_shard(tmp_path, tmp_path / 'z', rows)}"
+    with pytest.raises(ValueError, match=r"DATA_LOSS.*c/0/0.*CRC-32"):
+        first_element(url)
+    assert first_element(url, check_partial_reads=False) == 1
+
+
+def test_a_large_sound_entry_passes_the_check(tmp_path):
+    values = ramp(10001, 499)
+    np.savez(tmp_path / "a.npz", x=values)
+    array = tl.open(f"file://{tmp_path}/a.npz|zip:x.npy").result()
+    np.testing.assert_array_equal(array[10000], values[10000])
+
+
+def test_remote_entries_are_checked_if_small_or_asked_or_in_a_job(tmp_path, nginx, serve):
+    nginx.folder.mkdir(exist_ok=True)
+    damaged_shard(tmp_path / "small", nginx.folder / "small.zip", 1000)
+    damaged_shard(tmp_path / "large", nginx.folder / "large.zip", 10000)
+    proxy = serve(nginx.host, kind=Proxy)
+    small, large = f"{proxy.url}/small.zip", f"{proxy.url}/large.zip"
+    assert first_element(large) == 1
+    ranges = re.findall(r"(\d+)-(\d+)", " ".join(r.headers.get("Range", "") for r in proxy.log))
+    assert 0 < sum(int(last) - int(first) for first, last in ranges) < 1 << 20
+    corner = tl.open(f"{large}|zip:").result()[:1]
+    for action in [
+        lambda: first_element(small),
+        lambda: first_element(large, check_partial_reads=True),
+        lambda: tl.copy(corner, tmp_path / "corner.zarr"),
+        lambda: tl.copy(f"{large}|zip:", tmp_path / "whole.zarr"),
+    ]:
+        with pytest.raises(ValueError, match="CRC-32"):
+            action()
+    assert not tl.verify(f"{large}|zip:")["ok"]
 
 
 @pytest.fixture

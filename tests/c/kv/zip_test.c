@@ -229,7 +229,8 @@ static void pieces_in_any_order_are_checked(void)
     char part[MOST];
     tl_room file;
     tl_kvstore *store;
-    OK(tl_kvstore_open("memory://a|zip:", NULL, &store, ERR));
+    OK(tl_kvstore_open(text("{'driver':'zip','base':'memory://a','check_partial_reads':false}"),
+                       NULL, &store, ERR));
     OK(tl_zip_begin(store, false, ERR));
     OK(tl_zip_finish(store, put(store, "k", data, SIZE), ERR));
     OK(get(tl_kvstore_base(store), "", &file));
