@@ -7,12 +7,13 @@
 /* Copies the array or the whole group at `source` to `target`; each is a path, a URL or a JSON
  * spec. What neither the target nor the options say follows the source: format, chunks, codecs,
  * fill value, labels, units and attributes. A path that ends in .zarr, .n5, .precomputed, .npy,
- * .safetensors or .zip says what to make. `options` and `context` may be NULL.
+ * .safetensors, .zip or .ozx says what to make. `options` and `context` may be NULL.
  *
- * The metadata is written last, so an interrupted copy is no array. The same call again resumes
- * it, or is TL_FAILED_PRECONDITION if the source or the options have changed. A target that exists
- * is TL_ALREADY_EXISTS, one that overlaps the source TL_INVALID_ARGUMENT, and a value that the new
- * type cannot hold TL_OUT_OF_RANGE. Progress counts uncompressed bytes, once for each pass.
+ * The copy is staged and then published, so an interrupted one is no array. The same call again
+ * resumes it, or is TL_FAILED_PRECONDITION if the source or the options have changed. A target that
+ * exists or that a live job is writing is TL_ALREADY_EXISTS, one that overlaps the source
+ * TL_INVALID_ARGUMENT, and a value that the new type cannot hold TL_OUT_OF_RANGE. A copy that
+ * another job displaces is TL_ABORTED. Progress counts uncompressed bytes, once for each pass.
  *
  * `options` is a JSON object. A null member is an absent one, and text is as on a command line.
  *   "format"     "zarr3", "zarr2", "n5", "precomputed", "npy" or "safetensors".
@@ -34,6 +35,10 @@
  *                makes the unfinished target and reports its "parts"; "part" copies the one in the
  *                option "part", and may be repeated or run beside any other; "finish" copies any
  *                that are left and publishes the target. A target that is one file has no parts.
+ *   "hold"       true, for "begin": the claim on the target stays live until this process ends, or
+ *                runs "finish" or the step "release" with the option "claim".
+ *   "claim"      For the later steps: what "begin" reported. They are then TL_ABORTED if another
+ *                job has taken the target, or if a "finish" has been tried before.
  *
  * The future's value is the text of a JSON report:
  *   "source", "target"  URLs, or null where there is none.
@@ -47,6 +52,7 @@
  *               null) and "spec", which opens it, after "begin" even while it is unfinished.
  *   "parts"     After "begin", those still to do. Each is an object with "array" (a name), "index",
  *               and the "origin" and "shape" of a box of whole chunks.
+ *   "claim"     After "begin": text, or null for a target that is one file.
  *   "warnings"  Sentences, each naming metadata or values that the copy lacks. */
 TL_API tl_future *tl_copy_async(const char *source, const char *target, const char *options,
                                 tl_context *context);

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import hashlib
 import itertools
@@ -44,7 +45,12 @@ def _state_of_files(store: TensorStore) -> str | None:
         for folder in folders:
             with os.scandir(folder) as entries:
                 for entry in entries:
-                    info = entry.stat()
+                    # NFS answers a plain `stat` from its cache, but not an `open`.
+                    descriptor = os.open(entry.path, os.O_RDONLY | os.O_NONBLOCK)
+                    try:
+                        info = os.fstat(descriptor)
+                    finally:
+                        os.close(descriptor)
                     found.append((info.st_ctime_ns, info.st_ino, info.st_size, entry.path))
                     if entry.is_dir():
                         folders.append(entry.path)
@@ -138,9 +144,11 @@ class _Copy:
     target: bytes
     options: dict[str, Any]
     context: Context | None
+    claim: str | None = None
 
     def step(self, name: str, part: Any = None) -> _jobs.Report:
-        options = _json.dumps(self.options | {"step": name, "part": part})
+        more = {"step": name, "part": part, "claim": self.claim, "hold": name == "begin"}
+        options = _json.dumps(self.options | more)
         context = handle_of(self.context)
         text = _native.job_run("copy", options, context, None, self.source, self.target)
         report: _jobs.Report = _json.loads(text.decode(errors="surrogateescape"))
@@ -148,6 +156,14 @@ class _Copy:
 
     def copy_parts(self, parts: str) -> _jobs.Report:
         return _added([self.step("part", part) for part in _json.loads(parts)])
+
+    def tasks(self, parts: list[Any]) -> list[Any]:
+        name, size = f"copy-{uuid.uuid4().hex}", len(parts) // _MOST_TASKS + 1
+        copy_parts = dask.delayed(self.copy_parts, name=name)
+        return [
+            copy_parts(_json.dumps(parts[at : at + size]), dask_key_name=(name, at // size))
+            for at in range(0, len(parts), size)
+        ]
 
 
 def _added(reports: list[_jobs.Report]) -> _jobs.Report:
@@ -182,15 +198,14 @@ def copy(
         options["safe"] = True
     job = _Copy(_for_workers(source), _for_workers(target), options, context)
     begun = job.step("begin")
-    _jobs._warn(begun["warnings"], stacklevel=3)
-    parts, name = begun["parts"], f"copy-{uuid.uuid4().hex}"
-    size = len(parts) // _MOST_TASKS + 1
-    copy_parts = dask.delayed(job.copy_parts, name=name)
-    tasks = [
-        copy_parts(_json.dumps(parts[at : at + size]), dask_key_name=(name, at // size))
-        for at in range(0, len(parts), size)
-    ]
-    copied = dask.compute(*tasks, scheduler=scheduler)
+    job.claim = begun["claim"]
+    try:
+        _jobs._warn(begun["warnings"], stacklevel=3)
+        copied = dask.compute(*job.tasks(begun["parts"]), scheduler=scheduler)
+    except BaseException:
+        with contextlib.suppress(Exception):  # The lease ends in any case.
+            job.step("release")
+        raise
     report = job.step("finish")
     report |= _added([begun, *copied, report]) | {"resumed": begun["resumed"]}
     done = report["bytes_converted"] + report["bytes_moved"] + report["bytes_absent"]

@@ -30,15 +30,17 @@ static tl_code write_file(writing *w, tl_flush *flush, tl_error *err)
 {
     const tl_kvstore *target = w->target;
     tl_bytes header;
-    bool exists;
+    tl_object *old;
     if (!*target->path || tl_ends_with(target->path, "/"))
         return tl_invalid(err, "%s names a folder, not a .npy file", tl_kv_show(target, "").text);
     TL_TRY(tl_array_require(w->source, TL_READ, err));
     TL_TRY(tl_array_resolve_for_io(w->source, &w->arena, &w->transform, err));
     tl_box_of_domain(w->transform, &w->domain);
     TL_TRY(tl_npy_make_header(&w->arena, w->source->driver->dtype, &w->domain, &header, err));
-    TL_TRY(tl_kv_exists(target, "", &exists, err));
-    if (exists && !w->replace) return already_exists(target, err);
+    TL_TRY(tl_kv_wrap(target, "", "reading", tl_kv_open(target, "", TL_ACCESS_NOTHING, &old, err),
+                      err));
+    if (old) TL_TRY(tl_arena_adopt(&w->arena, old, tl_object_drop, err));
+    if (old && !w->replace) return already_exists(target, err);
 
     tl_code rc = tl_kv_begin_write(target, "", (tl_write_options){.flush = flush}, &w->writer, err);
     TL_TRY(tl_kv_wrap(target, "", "writing", rc, err));
@@ -46,9 +48,12 @@ static tl_code write_file(writing *w, tl_flush *flush, tl_error *err)
     TL_TRY(tl_array_stream(w->source, append, w, err));
     TL_TRY(w->check(w->arg, err));
     tl_generation result;
-    rc = w->writer->ops->commit(w->writer, false, w->replace ? NULL : &tl_no_value, &result, err);
+    rc = w->writer->ops->commit(w->writer, false, tl_generation_in(old), &result, err);
     TL_TRY(tl_kv_wrap(target, "", "writing", rc, err));
-    return result.length ? TL_OK : already_exists(target, err);
+    if (result.length) return TL_OK;
+    return old ? tl_fail(err, TL_ABORTED, "Another writer has replaced %s meanwhile",
+                         tl_kv_show(target, "").text)
+               : already_exists(target, err);
 }
 
 tl_code tl_npy_write(const tl_array *source, const tl_kvstore *target, bool replace, tl_step check,

@@ -4,7 +4,7 @@
 
 #include "array/copy.h"
 #include "array/driver.h"
-#include "job/checkpoint_stage.h"
+#include "job/checkpoint_place.h"
 #include "job/checkpoint_tree.h"
 #include "job/job.h"
 #include "tensorlith/checkpoint.h"
@@ -22,15 +22,16 @@ typedef struct tl_saving {
 
     const tl_json *options, *attrs;
     tl_outline *outline;
-    tl_stage *stage;
-    tl_error unlocated; /* Why the stage is not usable, or TL_OK. */
-    bool compress, begun;
+    tl_output *output;
+    tl_error unlocated; /* Why the output is not usable, or TL_OK. */
+    bool compress;
     int64_t parts;  /* 0 unless it is the save of a part. */
     double started; /* Seconds since 1970. */
 } tl_saving;
 
 /* ---- checkpoint_save.c ---- */
 
+/* Waits for the earlier saves of this process, and begins the stage unless it is in place. */
 tl_code tl_saving_begin_stage(tl_saving *s, tl_error *err);
 
 /* Says that the tensors' memory is no longer needed. */
@@ -58,7 +59,7 @@ static inline const tl_json *tl_zarr_manifest(const tl_json *root)
     return tl_json_is(manifest, TL_JSON_OBJECT) ? manifest : NULL;
 }
 
-/* Fails unless the target is a checkpoint or empty, and tells the stage what is to go. */
+/* Fails unless the target is a checkpoint or empty, and tells the output what is to go. */
 tl_code tl_zarr_inspect(tl_saving *s, tl_error *err);
 
 /* In a save in parts, other processes may write pieces of the same arrays. */
@@ -70,18 +71,42 @@ tl_code tl_zarr_publish(tl_saving *s, tl_error *err);
 
 tl_code tl_save_safetensors(tl_saving *s, tl_error *err);
 
-/* ---- checkpoint_claim.c ---- */
+/* ---- checkpoint_staging.c ---- */
 
-#define TL_CLAIM "claim"
+#define TL_STAGING_RECORD "claim"
 
 /* The side folder of the save in parts with this name. */
-const char *tl_staging_folder(const tl_stage *stage, const char *staging);
+const char *tl_staging_folder(const tl_output *output, const char *staging);
 
-/* Marks a side folder as in use, or joins the save of this name that has. `staging` may be NULL. */
-tl_code tl_claim_take(tl_stage *stage, const char *staging, const tl_json **claim, tl_error *err);
+/* Begins the save in parts with this name, or joins it. `*record` has its "id". */
+tl_code tl_staging_join(tl_output *output, const char *staging, const tl_json **record,
+                        tl_error *err);
+
+/* In place: takes the claim that the parts share, and shuts them out. */
+tl_code tl_staging_seal(tl_output *output, const char *staging, tl_error *err);
 
 /* Notes the saves in parts that began before `time`, and were thus given up. */
-tl_code tl_claim_find_stale(tl_stage *stage, double time, tl_error *err);
+tl_code tl_staging_find_stale(tl_output *output, double time, tl_error *err);
+
+/* ---- checkpoint_receipts.c ---- */
+
+/* A part's receipt on its way. */
+typedef struct tl_receipt {
+    const tl_kvstore *folder;
+    const char *key;
+    tl_json *json; /* It has the staging record's members, "parts", "tree", "attrs" and "pieces". */
+    tl_generation generation;
+} tl_receipt;
+
+/* The first is called before the part writes any data, and the second after all of it. */
+tl_code tl_receipt_begin(tl_arena *arena, tl_receipt *receipt, tl_error *err);
+tl_code tl_receipt_finish(tl_arena *arena, tl_receipt *receipt, tl_error *err);
+
+/* Fails if some of the receipts, a list, are left from an earlier run than others. */
+tl_code tl_receipts_check_run(const tl_json *receipts, tl_error *err);
+
+/* Whether an attempt with other values may have written after one of them. */
+bool tl_receipts_are_contested(const tl_json *receipts);
 
 /* ---- checkpoint_parts.c ---- */
 

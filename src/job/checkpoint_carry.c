@@ -15,16 +15,16 @@ typedef struct pass {
 } pass;
 
 /* A folder is the checkpoint's if its metadata is, and so are the private files in it. */
-static bool is_own(const tl_stage *stage, const char *key)
+static bool is_own(const tl_output *output, const char *key)
 {
     if (!*key) return true;
     if (!tl_ends_with(key, "/") && !tl_ends_with(key, TL_PRIVATE_SUFFIX))
-        return stage->was_own(stage->old, key);
+        return output->was_own(output->old, key);
     const char *slash = strrchr(key, '/');
     if (!slash) return true;
     tl_path metadata;
-    snprintf(metadata.text, sizeof metadata.text, "%.*s/%s", (int)(slash - key), key, stage->root);
-    return stage->was_own(stage->old, metadata.text);
+    snprintf(metadata.text, sizeof metadata.text, "%.*s/%s", (int)(slash - key), key, output->root);
+    return output->was_own(output->old, metadata.text);
 }
 
 static tl_code cannot_keep(const char *path, int cause, tl_error *err)
@@ -35,11 +35,11 @@ static tl_code cannot_keep(const char *path, int cause, tl_error *err)
 static tl_code carry_one(void *arg, const char *path, tl_error *err)
 {
     pass *p = arg;
-    const tl_stage *stage = p->carrying->stage;
+    const tl_output *output = p->carrying->output;
     const char *key = path + strlen(p->from);
     struct stat status, there;
     tl_path to;
-    if (is_own(stage, key)) return TL_OK;
+    if (is_own(output, key)) return TL_OK;
     if (lstat(path, &status)) return errno == ENOENT ? TL_OK : cannot_keep(path, errno, err);
     if (snprintf(to.text, sizeof to.text, "%s%s", p->to, key) >= TL_MAX_KEY)
         return cannot_keep(path, ENAMETOOLONG, err);
@@ -47,7 +47,7 @@ static tl_code carry_one(void *arg, const char *path, tl_error *err)
     if (!entry) return tl_no_memory(err);
     const ino_t *before = entry->value;
     if (before && *before == status.st_ino) return TL_OK;
-    ino_t *inode = entry->value = tl_arena_array(stage->arena, 1, sizeof *inode);
+    ino_t *inode = entry->value = tl_arena_array(output->arena, 1, sizeof *inode);
     if (!inode) return tl_no_memory(err);
     *inode = status.st_ino;
     p->changed = true;
@@ -58,7 +58,7 @@ static tl_code carry_one(void *arg, const char *path, tl_error *err)
     }
     if (!before) {
         if (link(path, to.text) == 0 || errno == ENOENT) return TL_OK;
-        return errno == EEXIST ? tl_fail_in_the_way(stage, key, err)
+        return errno == EEXIST ? tl_output_fail_in_the_way(output, key, err)
                                : cannot_keep(path, errno, err);
     }
     /* It has been replaced in the old folder. A replacement in the new one is later still. */

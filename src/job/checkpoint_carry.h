@@ -2,10 +2,10 @@
 #ifndef TL_JOB_CHECKPOINT_CARRY_H
 #define TL_JOB_CHECKPOINT_CARRY_H
 
-#include "job/checkpoint_stage.h"
+#include "job/output.h"
 
 typedef struct tl_carrying {
-    const tl_stage *stage;
+    const tl_output *output;
     tl_table seen; /* From keys to their inodes. The caller clears it. */
 } tl_carrying;
 

@@ -107,7 +107,7 @@ static tl_code find_model(version *v, const tl_kvstore *folder, const char *name
 }
 
 /* Leaves `root` NULL if there is nothing. */
-static tl_code find_once(version *v, const tl_stage *place, tl_error *err)
+static tl_code find_once(version *v, const tl_output *place, tl_error *err)
 {
     const tl_kvstore *folder;
     if (place->file) {
@@ -117,11 +117,16 @@ static tl_code find_once(version *v, const tl_stage *place, tl_error *err)
                           tl_arena_printf(&v->arena, "%s.index.json", place->file), err);
     }
     TL_TRY(tl_subfolder(&v->arena, place->target, "", &folder, err));
-    TL_TRY(find_zarr(v, folder, err));
-    if (!v->root && place->ops == &tl_local_stage && !place->target->kv->safe) {
-        TL_TRY(tl_subfolder(&v->arena, place->side, TL_OLD_FOLDER, &folder, err));
-        TL_TRY(find_zarr(v, folder, err));
+    const bool may_be_aside = place->ops == &tl_swapping_output && !place->target->kv->safe;
+    /* A link to a folder that has been moved aside leads nowhere. */
+    const tl_code found = find_zarr(v, folder, err);
+    if (found && (v->root || found != TL_FAILED_PRECONDITION || !may_be_aside)) return found;
+    if (!v->root && may_be_aside) {
+        const tl_kvstore *aside;
+        TL_TRY(tl_subfolder(&v->arena, place->side, TL_OLD_FOLDER, &aside, err));
+        TL_TRY(find_zarr(v, aside, err));
     }
+    if (found && !v->root) TL_TRY(find_zarr(v, folder, err));
     if (v->root) return TL_OK;
     /* Without its slash the path may also be that of a file with some other name. */
     const size_t length = strlen(place->target->path);
@@ -172,7 +177,7 @@ static tl_code open_one(void *arg, int64_t index, tl_error *err)
     return rc ? tl_wrap(err, rc, "In tensor %s", tl_tensor_name_show(v->names[index]).text) : TL_OK;
 }
 
-static tl_code open_version(version *v, const tl_stage *place, const tl_json *keys, tl_error *err)
+static tl_code open_version(version *v, const tl_output *place, const tl_json *keys, tl_error *err)
 {
     tl_arena *arena = &v->arena;
     tl_outline *outline;
@@ -214,7 +219,7 @@ typedef struct reading {
     /* To open. */
     const char *path, *options;
     const tl_json *keys;
-    tl_stage *place;
+    tl_output *place;
     bool loads;
 } reading;
 
@@ -301,11 +306,11 @@ static tl_code run_open(void *arg, tl_future *future, tl_error *err)
     TL_TRY(tl_job_options(&r->base, r->options, TL_NAMES("keys", "safe"), &options, err));
     tl_scope scope;
     tl_safe_enter(&scope, r->base.safety);
-    tl_code rc = tl_stage_locate(&r->base.arena, r->path, r->base.context, &r->place, err);
+    tl_code rc = tl_checkpoint_locate(&r->base.arena, r->path, r->base.context, &r->place, err);
     tl_scope_leave(&scope);
     if (rc) return rc;
     r->keys = tl_json_get(options, "keys");
-    const tl_stage *place = r->place;
+    const tl_output *place = r->place;
     int tries = 0;
     do rc = tl_kv_isolate(place->target, &r->isolation, attempt, r, err);
     while (rc == TL_ABORTED && r->replaced && tries++ < TL_MAX_RESTARTS);

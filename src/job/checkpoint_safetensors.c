@@ -64,7 +64,7 @@ static tl_code add_going(model *m, const char *key, tl_error *err)
 static tl_code not_a_model(const model *m, const char *key, tl_error *err)
 {
     return tl_fail(err, TL_ALREADY_EXISTS, "%s is no safetensors %s, so it is not replaced",
-                   tl_kv_show(m->saving->stage->target, key).text,
+                   tl_kv_show(m->saving->output->target, key).text,
                    key == m->index ? "index" : "file");
 }
 
@@ -72,7 +72,7 @@ static tl_code not_a_model(const model *m, const char *key, tl_error *err)
 static tl_code inspect_single(const model *m, tl_generation *generation, tl_error *err)
 {
     static const char pointer[] = "version https://git-lfs";
-    const tl_kvstore *target = m->saving->stage->target;
+    const tl_kvstore *target = m->saving->output->target;
     char head[sizeof pointer] = {0};
     tl_object *file;
     tl_code rc = tl_kv_open(target, m->single, (tl_access){.size = sizeof head}, &file, err);
@@ -89,24 +89,24 @@ static tl_code inspect_single(const model *m, tl_generation *generation, tl_erro
 /* Fails unless what has the model's names is a model, and finds the shards that go with it. */
 static tl_code inspect(model *m, tl_error *err)
 {
-    tl_stage *stage = m->saving->stage;
-    tl_arena *arena = stage->arena;
+    tl_output *output = m->saving->output;
+    tl_arena *arena = output->arena;
     const tl_json *json, *note = NULL;
     tl_tensor_index index = {0};
     tl_generation *generations = tl_arena_zeroed(arena, 2 * sizeof *generations);
     m->named = tl_json_array(arena);
     TL_TRY(tl_arena_check(arena, TL_OK, err));
-    stage->if_equal = &generations[stage->root == m->index];
-    stage->rival_if_equal = &generations[stage->root != m->index];
+    output->if_equal = &generations[output->root == m->index];
+    output->rival_if_equal = &generations[output->root != m->index];
     TL_TRY(inspect_single(m, &generations[0], err));
-    tl_code rc = tl_read_json(arena, stage->target, m->index, &json, &generations[1], err);
+    tl_code rc = tl_read_json(arena, output->target, m->index, &json, &generations[1], err);
     if (!rc && json) rc = tl_tensor_index_parse(arena, json, &index, err);
     if (rc)
         return rc == TL_DATA_LOSS || rc == TL_FAILED_PRECONDITION ? not_a_model(m, m->index, err)
                                                                   : rc;
     for (size_t i = 0; i < index.file_count; i++) TL_TRY(add_going(m, index.files[i], err));
-    if (stage->ops == &tl_local_stage)
-        TL_TRY(tl_read_json(arena, stage->side, NOTE, &note, NULL, err));
+    if (output->ops == &tl_swapping_output)
+        TL_TRY(tl_read_json(arena, output->side, NOTE, &note, NULL, err));
     for (size_t i = 0; i < tl_json_count(note); i++)
         TL_TRY(add_going(m, tl_json_str(tl_json_at(note, i)), err));
     return TL_OK;
@@ -114,12 +114,12 @@ static tl_code inspect(model *m, tl_error *err)
 
 static tl_code publish(model *m, tl_error *err)
 {
-    tl_stage *stage = m->saving->stage;
+    tl_output *output = m->saving->output;
     for (size_t i = 0; i < m->count; i++) TL_TRY(add_going(m, m->shards[i].key, err));
-    TL_TRY(tl_arena_check(stage->arena, TL_OK, err));
-    if (stage->ops == &tl_local_stage && m->going.count)
-        TL_TRY(tl_kv_put_json(stage->side, NOTE, m->named, NULL, &(tl_generation){0}, err));
-    return stage->ops->publish(stage, err);
+    TL_TRY(tl_arena_check(output->arena, TL_OK, err));
+    if (output->ops == &tl_swapping_output && m->going.count)
+        TL_TRY(tl_kv_put_json(output->side, NOTE, m->named, NULL, &(tl_generation){0}, err));
+    return tl_output_publish(output, err);
 }
 
 static tl_code split(model *m, tl_error *err)
@@ -149,27 +149,27 @@ static tl_code split(model *m, tl_error *err)
     return TL_OK;
 }
 
-typedef struct output {
+typedef struct shard_writer {
     const tl_saving *saving;
     const char *key;
     int64_t hinted;
     tl_tensor_output file;
-} output;
+} shard_writer;
 
 /* The disk is set to work while the rest is still being copied. */
 static tl_code take_run(void *arg, tl_bytes run, tl_error *err)
 {
-    output *out = arg;
-    const tl_stage *stage = out->saving->stage;
+    shard_writer *out = arg;
+    const tl_output *output = out->saving->output;
     TL_TRY(tl_tensor_append(&out->file, run, err));
     tl_work_advance(run.size);
     if (out->file.sink.flushed - out->hinted < HINT_EVERY) return TL_OK;
     out->hinted = out->file.sink.flushed;
-    if (stage->ops && stage->ops->written) stage->ops->written(stage, out->key);
+    if (output->ops->written) output->ops->written(output, out->key);
     return TL_OK;
 }
 
-static tl_code fill_shard(const shard *file, output *out, tl_error *err)
+static tl_code fill_shard(const shard *file, shard_writer *out, tl_error *err)
 {
     TL_TRY(tl_sink_append(&out->file.sink, file->head.data, file->head.size, err));
     for (const tl_new_tensor *t = file->entries; t < file->entries + file->count; t++) {
@@ -184,8 +184,8 @@ static tl_code write_shard(void *arg, int64_t index, tl_error *err)
 {
     model *m = arg;
     shard *file = &m->shards[index];
-    const tl_kvstore *store = m->saving->stage->store;
-    output out = {m->saving, file->key};
+    const tl_kvstore *store = m->saving->output->store;
+    shard_writer out = {m->saving, file->key};
     tl_flush flush = {0};
     tl_generation result = {0};
     tl_code rc = tl_kv_begin_write(store, file->key, (tl_write_options){.flush = &flush},
@@ -234,27 +234,44 @@ static tl_code remove_shards(void *arg, tl_error *err)
     const model *m = arg;
     for (const shard *file = m->shards; file < m->shards + m->count; file++)
         if (file->stored)
-            TL_TRY(tl_kv_put(m->saving->stage->target, file->key, NULL, 0, NULL,
+            TL_TRY(tl_kv_put(m->saving->output->target, file->key, NULL, 0, NULL,
                              &(tl_generation){0}, err));
     return TL_OK;
+}
+
+/* In place every file is only created, so a save harms no other. But of a single file and an index
+ * that were made at the same time, readers would see only the first. */
+static tl_code yield_to_rival(model *m, tl_error *err)
+{
+    const tl_output *output = m->saving->output;
+    bool exists;
+    TL_TRY(tl_kv_exists(output->target, output->rival, &exists, err));
+    if (!exists) return TL_OK;
+    TL_TRY(tl_kv_put(output->target, output->root, NULL, 0, NULL, &(tl_generation){0}, err));
+    if (output->root == m->index) TL_TRY(remove_shards(m, err));
+    return tl_fail_taken(output->target, output->rival, err);
 }
 
 static tl_code write_model(model *m, bool sharded, tl_error *err)
 {
     tl_saving *s = m->saving;
     tl_arena *arena = &s->base.arena;
-    tl_stage *stage = s->stage;
-    stage->root = sharded ? m->index : m->single;
-    stage->rival = sharded ? m->single : m->index;
-    stage->was_own = was_own;
-    stage->old = m;
+    tl_output *output = s->output;
+    output->root = sharded ? m->index : m->single;
+    output->rival = sharded ? m->single : m->index;
+    output->was_own = was_own;
+    output->old = m;
     TL_TRY(tl_saving_begin_stage(s, err));
-    TL_TRY(tl_list_into(stage->target, m->stem, true, &m->present, err));
-    for (const char *const *root = TL_NAMES(m->single, m->index); *root && !stage->ops; root++)
+    TL_TRY(tl_list_into(output->target, m->stem, true, &m->present, err));
+    for (const char *const *root = TL_NAMES(m->single, m->index);
+         *root && tl_output_is_in_place(output); root++)
         if (tl_table_find(&m->present, *root, strlen(*root)))
-            return tl_fail_not_new(stage->target, *root, err);
+            return tl_fail_not_new(output->target, *root, err);
 
-    if (stage->ops) TL_TRY(inspect(m, err));
+    if (tl_output_is_in_place(output))
+        output->store = output->target;
+    else
+        TL_TRY(inspect(m, err));
 
     /* A plain file of tensors gets nothing of ours. */
     tl_json *metadata = tl_json_edit(arena, s->attrs), *manifest = tl_manifest_create(arena);
@@ -271,16 +288,17 @@ static tl_code write_model(model *m, bool sharded, tl_error *err)
     TL_TRY(tl_arena_check(arena, TL_OK, err));
 
     const tl_code rc = tl_parallel_for((int64_t)m->count, 16 * TL_MIB, write_shard, m, err);
-    if (rc && sharded && !stage->ops) tl_run_steadily(remove_shards, m, &(tl_error){0});
+    if (rc && sharded && tl_output_is_in_place(output))
+        tl_run_steadily(remove_shards, m, &(tl_error){0});
     if (rc) return rc;
-    if (sharded) TL_TRY(tl_put_new(stage->store, m->index, index, err));
-    return stage->ops ? publish(m, err) : TL_OK;
+    if (sharded) TL_TRY(tl_put_new(output->store, m->index, index, err));
+    return tl_output_is_in_place(output) ? yield_to_rival(m, err) : publish(m, err);
 }
 
 tl_code tl_save_safetensors(tl_saving *s, tl_error *err)
 {
     tl_arena *arena = &s->base.arena;
-    const char *file = s->stage->file;
+    const char *file = s->output->file;
     if (!tl_ends_with(file, TL_SAFETENSORS_SUFFIX))
         return tl_invalid(err, "Leave out \".index.json\", and give \"max_shard_size\"");
     model m = {s, tl_arena_text(arena, file, strlen(file) - strlen(TL_SAFETENSORS_SUFFIX)), file};

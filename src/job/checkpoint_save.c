@@ -155,8 +155,7 @@ static bool must_wait(const tl_saving *s)
 tl_code tl_saving_begin_stage(tl_saving *s, tl_error *err)
 {
     while (must_wait(s)) TL_TRY(tl_work_sleep(1e-3, err));
-    s->begun = s->stage->ops != NULL;
-    return s->begun ? s->stage->ops->begin(s->stage, err) : TL_OK;
+    return tl_output_is_in_place(s->output) ? TL_OK : tl_output_begin(s->output, err);
 }
 
 void tl_saving_let_go(tl_saving *s)
@@ -164,30 +163,26 @@ void tl_saving_let_go(tl_saving *s)
     if (s->copied) tl_promise_finish(s->copied, NULL);
 }
 
-static bool owns(void *outline, const char *key)
-{
-    return tl_outline_owns(outline, key);
-}
-
 static tl_code give_up_place(void *arg, tl_error *err)
 {
-    const tl_saving *s = arg;
-
-    TL_TRY(tl_kv_erase_if(s->stage->target, "", owns, s->outline, true, err));
-    return tl_kv_put(s->stage->side, TL_CLAIM, NULL, 0, NULL, &(tl_generation){0}, err);
+    tl_output *output = arg;
+    output->old_nodes = output->new_nodes;
+    output->new_nodes = NULL;
+    return tl_output_clear(output, NULL, err);
 }
 
 static tl_code save_zarr(tl_saving *s, tl_error *err)
 {
-    tl_stage *stage = s->stage;
+    tl_output *output = s->output;
+    const bool in_place = tl_output_is_in_place(output);
     TL_TRY(tl_saving_begin_stage(s, err));
-    TL_TRY(stage->ops ? tl_zarr_inspect(s, err)
-                      : tl_claim_take(stage, NULL, &(const tl_json *){NULL}, err));
-    tl_code rc = tl_zarr_write_tensors(s, stage->store, err);
+    TL_TRY(in_place ? tl_checkpoint_claim(output, s->outline, err) : tl_zarr_inspect(s, err));
+    tl_code rc = tl_zarr_write_tensors(s, output->store, err);
     if (!rc) tl_saving_let_go(s);
+    if (!rc) rc = tl_output_seal(output, NULL, err);
     if (!rc) rc = tl_zarr_write_groups(s, err);
     if (!rc) rc = tl_work_check(err);
-    if (rc && !stage->ops) tl_run_steadily(give_up_place, s, &(tl_error){0});
+    if (rc && in_place) tl_run_steadily(give_up_place, output, &(tl_error){0});
     return rc ? rc : tl_zarr_publish(s, err);
 }
 
@@ -216,10 +211,10 @@ static tl_code save(tl_saving *s, tl_error *err)
     if (rc) return rc;
     const bool in_parts = tl_json_get(s->options, "staging") || tl_json_get(s->options, "part") ||
                           tl_json_get(s->options, "parts");
-    if (s->stage->file && (s->compress || in_parts))
+    if (s->output->file && (s->compress || in_parts))
         return tl_invalid(err, "Only Zarr can be %s; use a path without \".safetensors\"",
                           in_parts ? "saved in parts" : "compressed");
-    if (s->stage->file) return tl_save_safetensors(s, err);
+    if (s->output->file) return tl_save_safetensors(s, err);
     if (tl_json_get(s->options, "max_shard_size"))
         return tl_invalid(err, "\"max_shard_size\" needs a path that ends in \".safetensors\"");
     return in_parts ? tl_save_part(s, err) : save_zarr(s, err);
@@ -227,10 +222,11 @@ static tl_code save(tl_saving *s, tl_error *err)
 
 static tl_code conclude(tl_saving *s, tl_code code, tl_error *err)
 {
-    if (s->begun) s->stage->ops->end(s->stage);
+    if (s->output) code = tl_output_end(s->output, code, err);
     code = tl_arena_check(&s->base.arena, code, err);
-    if (!s->stage || !s->stage->target) return code;
-    return tl_kv_wrap(s->stage->target, s->stage->file ? s->stage->file : "", "saving", code, err);
+    if (!s->output || !s->output->target) return code;
+    return tl_kv_wrap(s->output->target, s->output->file ? s->output->file : "", "saving", code,
+                      err);
 }
 
 static tl_code run_save(void *arg, tl_future *future, tl_error *err)
@@ -264,7 +260,7 @@ static tl_saving *create_saving(const char *path, const char *options, tl_contex
     /* At once, since the caller may go on to change its working directory. */
     tl_error err;
     if (!s->base.arena.failed &&
-        tl_stage_locate(&s->base.arena, s->path, s->base.context, &s->stage, &err))
+        tl_checkpoint_locate(&s->base.arena, s->path, s->base.context, &s->output, &err))
         s->unlocated = err;
     join_line(s);
     return s;

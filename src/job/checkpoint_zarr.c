@@ -138,7 +138,7 @@ static tl_code write_array(const writing *w, int64_t index, tl_arena *arena, tl_
     tl_selection_of_box(&box, t->buffer.strides, &selection);
     TL_TRY(array->driver->ops->write(array->driver, &selection,
                                      &(tl_source){.data = t->buffer.data}, err));
-    if (s->begun && s->stage->ops->written) s->stage->ops->written(s->stage, s->folders[index]);
+    if (!s->parts && s->output->ops->written) s->output->ops->written(s->output, s->folders[index]);
     tl_work_advance(tl_buffer_bytes(&t->buffer));
     return TL_OK;
 }
@@ -177,7 +177,7 @@ tl_code tl_zarr_write_groups(tl_saving *s, tl_error *err)
 {
     tl_arena *arena = &s->base.arena;
     const tl_table *folders = &s->outline->folders;
-    groups g = {s->stage->store, tl_arena_array(arena, folders->count + 1, sizeof *g.keys)};
+    groups g = {s->output->store, tl_arena_array(arena, folders->count + 1, sizeof *g.keys)};
     int64_t count = 0;
     for (const tl_entry *folder = folders->oldest; folder && g.keys; folder = folder->newer)
         if (!folder->value)
@@ -186,9 +186,10 @@ tl_code tl_zarr_write_groups(tl_saving *s, tl_error *err)
     return tl_parallel_for(count, 0, write_group, &g, err);
 }
 
+/* An unfinished copy to the same place loses its claim with the old checkpoint. */
 static bool was_own(const void *outline, const char *key)
 {
-    return outline && tl_outline_owns(outline, key);
+    return outline && (tl_outline_owns(outline, key) || tl_starts_with(key, TL_WORK_FOLDER));
 }
 
 static tl_code refuse_content(void *arg, const char *key, tl_error *err)
@@ -203,48 +204,53 @@ static tl_code refuse_content(void *arg, const char *key, tl_error *err)
 tl_code tl_zarr_inspect(tl_saving *s, tl_error *err)
 {
     tl_arena *arena = &s->base.arena;
-    tl_stage *stage = s->stage;
+    tl_output *output = s->output;
     tl_generation *generation = tl_arena_zeroed(arena, sizeof *generation);
     const tl_json *root;
     if (!generation) return tl_no_memory(err);
-    stage->root = TL_ZARR_ROOT;
-    stage->if_equal = generation;
-    stage->was_own = was_own;
-    TL_TRY(tl_read_json(arena, stage->target, TL_ZARR_ROOT, &root, generation, err));
+    output->root = TL_ZARR_ROOT;
+    output->if_equal = generation;
+    output->was_own = was_own;
+    TL_TRY(tl_output_inspect(output, err));
+    if (output->is_live) return tl_output_fail_live(output, "Save once it has ended", err);
+    TL_TRY(tl_read_json(arena, output->target, TL_ZARR_ROOT, &root, generation, err));
     const tl_json *manifest = tl_zarr_manifest(root);
     if (!manifest)
-        return tl_kv_list(stage->target, "",
-                          &(tl_lister){refuse_content, (void *)stage->target, true}, err);
+        return tl_kv_list(output->target, "",
+                          &(tl_lister){refuse_content, (void *)output->target, true}, err);
     tl_outline *old = NULL;
     tl_code rc = tl_manifest_check(manifest, err);
     if (!rc) rc = tl_outline_create(arena, tl_json_get(manifest, "tree"), NULL, &old, err);
-    stage->old = old;
-    return tl_kv_wrap(stage->target, TL_ZARR_ROOT, "reading",
+    output->old = old;
+    return tl_kv_wrap(output->target, TL_ZARR_ROOT, "reading",
                       rc == TL_INVALID_ARGUMENT ? TL_FAILED_PRECONDITION : rc, err);
 }
 
-static tl_code release_place(void *stage, tl_error *err)
+/* Once the root is there, what cannot be tidied up does no harm. */
+static tl_code release_place(void *arg, tl_error *err)
 {
-    return tl_erase_all(((tl_stage *)stage)->side, "", err);
+    tl_output *output = arg;
+    TL_TRY(tl_claim_delete(output, err));
+    return tl_erase_all(output->side, "", err);
 }
 
 tl_code tl_zarr_publish(tl_saving *s, tl_error *err)
 {
     tl_arena *arena = &s->base.arena;
-    tl_stage *stage = s->stage;
+    tl_output *output = s->output;
     tl_json *root = tl_json_edit(arena, tl_json_literal(arena, GROUP));
     tl_json *attributes = tl_json_edit(arena, s->attrs), *manifest = tl_manifest_create(arena);
     tl_json_set(arena, manifest, "tree", s->outline->tree);
     tl_json_set(arena, attributes, TL_MANIFEST, manifest);
     tl_json_set(arena, root, "attributes", attributes);
     TL_TRY(tl_arena_check(arena, TL_OK, err));
-    if (!stage->ops) {
-        TL_TRY(tl_put_new(stage->store, TL_ZARR_ROOT, root, err));
-        tl_run_steadily(release_place, stage, &(tl_error){0});
-        return TL_OK;
+    if (tl_output_is_in_place(output)) {
+        TL_TRY(tl_put_new(output->store, TL_ZARR_ROOT, root, err));
+        const tl_code rc = tl_run_steadily(release_place, output, err);
+        return rc == TL_ABORTED ? rc : TL_OK;
     }
     /* A finalization that has failed may have left one among the parts. */
-    TL_TRY(tl_kv_put_json(stage->store, TL_ZARR_ROOT, root, NULL, &(tl_generation){0}, err));
-    TL_TRY(tl_claim_find_stale(stage, s->started, err));
-    return stage->ops->publish(stage, err);
+    TL_TRY(tl_kv_put_json(output->store, TL_ZARR_ROOT, root, NULL, &(tl_generation){0}, err));
+    TL_TRY(tl_staging_find_stale(output, s->started, err));
+    return tl_output_publish(output, err);
 }

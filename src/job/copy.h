@@ -55,7 +55,7 @@ typedef struct tl_ranges {
     size_t count, capacity;
 } tl_ranges;
 
-typedef enum tl_copy_step { TL_BEGIN, TL_PART, TL_FINISH, TL_WHOLE } tl_copy_step;
+typedef enum tl_copy_step { TL_BEGIN, TL_PART, TL_FINISH, TL_RELEASE, TL_WHOLE } tl_copy_step;
 
 typedef struct tl_copy {
     tl_job base;
@@ -63,6 +63,8 @@ typedef struct tl_copy {
     tl_wanted wanted;
     tl_copy_step step;
     const tl_json *part;
+    const char *claim; /* The owner that the step "begin" reported, or NULL. */
+    bool holds;        /* The claim stays live after that step. */
     tl_gate memory;
     tl_limits limits;
 
@@ -159,8 +161,8 @@ static inline bool tl_pass_is_last(const tl_copy_pass *pass)
 
 /* ---- copy_state.c ---- */
 
-/* Takes up the unfinished copy at the destination, if it is this one, and sets `resumed`. Another
- * is an error unless it may be overwritten. */
+/* Claims the unfinished copy at the destination, or joins it for a part, if it is this one, and
+ * sets `resumed`. Another is an error unless it may be overwritten. */
 tl_code tl_copy_resume(tl_copy *copy, tl_error *err);
 
 /* The member "work" of the claim. */

@@ -22,6 +22,13 @@ static tl_code spec_of(tl_copy *c, const tl_item *item, bool finished, const tl_
     tl_json *spec = tl_json_edit(arena, *out);
     tl_json_set(arena, spec, "assume_metadata", finished ? NULL : tl_json_bool(true));
     tl_json_set(arena, spec, "scale_index", NULL);
+    if (!finished && !c->place.is_atomic) {
+        tl_json *kvstore = tl_json_edit(arena, tl_json_get(spec, "kvstore"));
+        tl_json_set_str(arena, kvstore, "path",
+                        tl_arena_printf(arena, "%s%s%s", c->place.store->path,
+                                        c->place.output.stage, item->folder));
+        tl_json_set(arena, spec, "kvstore", kvstore);
+    }
     *out = spec;
     return TL_OK;
 }
@@ -109,6 +116,10 @@ tl_code tl_copy_report(tl_copy *c, bool finished, tl_future *future, tl_error *e
     tl_json_set(arena, report, "bytes_resumed", tl_json_int(arena, c->bytes_resumed));
     tl_json_set(arena, report, "arrays", arrays);
     if (c->step == TL_BEGIN) tl_json_set(arena, report, "parts", parts);
+    if (c->step == TL_BEGIN)
+        tl_json_set(arena, report, "claim",
+                    c->place.is_atomic ? &tl_json_null
+                                       : tl_json_string(arena, c->place.output.owner));
     tl_json_set(arena, report, "warnings", c->warnings);
     return tl_job_report(&c->base, future, report, err);
 }

@@ -82,10 +82,10 @@ static tl_code write_file(file *f, tl_flush *flush, tl_error *err)
     }
     TL_TRY(tl_copy_validate(f->copy, err));
     rc = tl_sink_flush(sink, err);
-    if (!rc)
-        rc = sink->writer->ops->commit(sink->writer, false, place->replaces ? NULL : &tl_no_value,
-                                       &result, err);
-    if (!rc && !result.length) rc = tl_fail(err, TL_ALREADY_EXISTS, "It has been made meanwhile");
+    if (!rc) rc = sink->writer->ops->commit(sink->writer, false, &place->root, &result, err);
+    if (!rc && !result.length)
+        rc = tl_fail(err, place->replaces ? TL_ABORTED : TL_ALREADY_EXISTS,
+                     "Another writer has stored it meanwhile");
     return writing(f, rc, err);
 }
 

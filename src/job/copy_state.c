@@ -105,6 +105,7 @@ tl_code tl_copy_record(tl_copy *c, tl_error *err)
     c->unrecorded &= !due;
     tl_unlock(c);
     tl_code rc = tl_arena_check(&arena, TL_OK, err);
+    if (due && !rc) rc = tl_output_confirm(&c->place.output, err);
     if (due && !rc)
         rc = tl_kv_put_json(c->place.store, key_of(c, "done", "").text, list, NULL,
                             &(tl_generation){0}, err);
@@ -135,12 +136,10 @@ tl_code tl_copy_record_part(tl_copy *c, int64_t number, tl_error *err)
 {
     char rest[32];
     snprintf(rest, sizeof rest, "-%" PRId64, number);
-    const name key = key_of(c, "part", rest);
-    TL_TRY(tl_kv_put(c->place.store, key.text, "", 0, NULL, &(tl_generation){0}, err));
-    TL_TRY(tl_destination_read_claim(&c->place, err));
-    const tl_json *work = tl_json_get(c->place.claim, "work");
-    const bool open = tl_streq(tl_json_get_str(work, "id"), c->id) && !tl_json_get(work, "full");
-    return open ? TL_OK : tl_erase_all(c->place.store, key.text, err);
+    const tl_code rc = tl_output_confirm(&c->place.output, err);
+    if (rc) return rc == TL_ABORTED ? TL_OK : rc;
+    return tl_kv_put(c->place.store, key_of(c, "part", rest).text, "", 0, NULL, &(tl_generation){0},
+                     err);
 }
 
 static tl_code damaged(const tl_copy *c, const char *key, tl_error *err)
@@ -225,7 +224,6 @@ const tl_json *tl_copy_work(tl_copy *c)
         tl_json_set(arena, entry, "passes", passes);
         tl_json_push(arena, items, entry);
     }
-    tl_json_set_str(arena, work, "id", c->id);
     tl_json_set(arena, work, "lossy", tl_json_bool(c->wanted.lossy));
     if (c->is_full) tl_json_set(arena, work, "full", tl_json_bool(true));
     tl_json_set(arena, work, "items", items);
@@ -301,9 +299,9 @@ static tl_code stop_at_chunk(void *arg, const char *key, tl_error *err)
     return description->format->cell_of(description, key, cell) ? TL_ALREADY_EXISTS : TL_OK;
 }
 
-/* Emptying the target with a shell's wildcard spares the hidden records. So an array that has no
- * chunk at all is copied again, even though it may be that all its finished blocks had only the
- * fill value. */
+/* Emptying a target in place with a shell's wildcard spares the hidden records. So an array that
+ * has no chunk at all is copied again, even though it may be that all its finished blocks had only
+ * the fill value. */
 static tl_code forget_deleted(tl_copy *c, bool *forgot, tl_error *err)
 {
     for (size_t i = 0; i < c->count; i++) {
@@ -328,6 +326,7 @@ static tl_code forget_deleted(tl_copy *c, bool *forgot, tl_error *err)
 /* The records are corrected before any chunk is written that would make them look true. */
 static tl_code check_target(tl_copy *c, tl_error *err)
 {
+    tl_output *output = &c->place.output;
     bool forgot = false;
     TL_TRY(forget_deleted(c, &forgot, err));
     if (!forgot) return TL_OK;
@@ -335,16 +334,15 @@ static tl_code check_target(tl_copy *c, tl_error *err)
     c->is_full = false;
     TL_TRY(tl_copy_record(c, err));
     TL_TRY(tl_erase_all(c->place.store, key_of(c, "part", "-").text, err));
-    return tl_destination_update(&c->place, tl_copy_work(c), err);
+    return tl_claim_write(output, TL_WRITING, output->claim.nodes, tl_copy_work(c), err);
 }
 
 static tl_code compare(tl_copy *c, const tl_json *work, const char **change, tl_error *err)
 {
-    const char *id = tl_json_get_str(work, "id");
+    const tl_claim *claim = &c->place.output.claim;
     tl_survey found = {0};
-    if (!id || strlen(id) != 16 || id[strspn(id, "0123456789abcdef")])
-        return damaged(c, TL_CLAIM_KEY, err);
-    TL_TRY(tl_copy_identify(c, id, err));
+    if (!claim->id) return damaged(c, TL_CLAIM_KEY, err);
+    TL_TRY(tl_copy_identify(c, claim->id, err));
     if (tl_json_is_true(tl_json_get(work, "lossy")) && !c->wanted.lossy)
         *change = "it had other options";
     if (!*change) TL_TRY(compare_items(c, tl_json_get(work, "items"), change, err));
@@ -352,16 +350,17 @@ static tl_code compare(tl_copy *c, const tl_json *work, const char **change, tl_
     if (*change || c->part) return TL_OK;
     TL_TRY(tl_copy_number(c, err));
     if (c->is_full) return add_range(&c->done, 0, TL_INF) ? TL_OK : tl_no_memory(err);
-    if (!c->place.adds_scale)
+    if (!c->place.adds_scale && (claim->is_in_place || !c->wanted.overwrite))
         TL_TRY(tl_survey_path(c->place.store, tl_folder_formats, &found, err));
-    if (found.format) *change = "something else has been made there since";
+    if (found.format) *change = "something else is there";
     TL_TRY(read_records(c, err));
     return check_temporaries(c, change, err);
 }
 
 tl_code tl_copy_resume(tl_copy *c, tl_error *err)
 {
-    const tl_json *work = tl_json_get(c->place.claim, "work");
+    tl_output *output = &c->place.output;
+    const tl_json *work = output->claim.work;
     const char *change = NULL;
     const bool may_replace = c->wanted.overwrite && (c->step == TL_WHOLE || c->step == TL_BEGIN);
     const tl_code rc = compare(c, work, &change, err);
@@ -373,10 +372,11 @@ tl_code tl_copy_resume(tl_copy *c, tl_error *err)
                        "The unfinished copy at %s cannot be resumed, because %s. Use \"overwrite\" "
                        "to start again",
                        tl_kv_show(c->place.store, "").text, change);
-    if (c->resumed && (c->step == TL_WHOLE || c->step == TL_BEGIN)) TL_TRY(check_target(c, err));
+    if (!c->resumed) return TL_OK;
     /* What was copied exactly is as good for a copy that may lose values. */
-    const bool loosened =
-        c->resumed && c->wanted.lossy && !tl_json_is_true(tl_json_get(work, "lossy"));
-    if (loosened && c->part) return tl_invalid(err, "The copy was not begun as \"lossy\"");
-    return loosened ? tl_destination_update(&c->place, tl_copy_work(c), err) : TL_OK;
+    if (c->part && c->wanted.lossy && !tl_json_is_true(tl_json_get(work, "lossy")))
+        return tl_invalid(err, "The copy was not begun as \"lossy\"");
+    if (c->part) return tl_output_join(output, c->id, err);
+    TL_TRY(tl_output_claim(output, c->id, tl_copy_work(c), err));
+    return c->step == TL_FINISH ? TL_OK : check_target(c, err);
 }

@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/os.h"
 #include "base/scalar.h"
 #include "format/formats.h"
 #include "job/copy.h"
@@ -16,7 +15,7 @@ tl_code tl_copy_identify(tl_copy *c, const char *id, tl_error *err)
     const char *folder = c->wanted.temporary;
     const tl_json *json;
     tl_json *normal;
-    c->id = id ? id : tl_arena_printf(arena, "%016" PRIx64, tl_os_random());
+    c->id = id ? id : tl_output_new_id(arena);
     if (!folder && c->place.is_atomic) folder = getenv("TMPDIR") ? getenv("TMPDIR") : "/tmp";
     c->temporary_folder =
         tl_arena_printf(arena, "%s-%s/", folder ? "tensorlith" : TL_WORK_FOLDER "temporary", c->id);

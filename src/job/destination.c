@@ -1,15 +1,10 @@
 /* Checks and claims the place where a job makes something. */
 #include "job/destination.h"
 
-#include <inttypes.h>
-
 #include "array/chunked.h"
-#include "base/os.h"
 #include "format/formats.h"
 #include "format/precomputed.h"
 #include "kv/zip.h"
-
-enum { CLAIM_VERSION = 1 };
 
 static bool has_suffix(const char *path, size_t end, const char *suffix)
 {
@@ -22,6 +17,7 @@ static const char *driver_for(const char *path, const tl_format *usual)
 {
     if (tl_ends_with(path, ".npy")) return "npy";
     if (tl_ends_with(path, ".safetensors")) return "safetensors";
+    if (tl_ends_with(path, ".ozx")) return tl_zarr3.name;
     if (has_suffix(path, strlen(path), ".precomputed")) return tl_precomputed.name;
     /* The nearest folder that names a format decides, as in "volume.n5/s0". */
     for (size_t end = strlen(path); end; end--) {
@@ -46,7 +42,8 @@ static tl_code name_format(tl_arena *arena, const tl_wanted *wanted, const tl_fo
     tl_json_set_str(arena, json, "driver", driver ? driver : driver_for(path, usual));
     tl_json_set_str(arena, archive, "driver", tl_zip_store.name);
     tl_json_set(arena, archive, "base", kvstore);
-    if (tl_ends_with(path, ".zip")) tl_json_set(arena, json, "kvstore", archive);
+    if (tl_ends_with(path, ".zip") || tl_ends_with(path, ".ozx"))
+        tl_json_set(arena, json, "kvstore", archive);
     return tl_spec_parse(arena, json, spec, err);
 }
 
@@ -97,6 +94,9 @@ static tl_code open_place(tl_destination *p, const char *text, const tl_wanted *
     TL_TRY(tl_open_kvstore_member(p->arena, spec, p->context, &p->store, err));
     p->spec = tl_spec_print(p->arena, spec);
     p->is_atomic = !format->create || p->store->kv->ops == &tl_zip_store;
+    if (!p->is_atomic) TL_TRY(tl_output_open(p->arena, p->store, &p->output, err));
+    p->stage = p->is_atomic ? p->store : p->output.store;
+    p->output.new_nodes = p->new_nodes;
     return examine_volume(p, tl_json_get(spec->members, "scale_metadata"), err);
 }
 
@@ -104,8 +104,10 @@ tl_code tl_destination_open(tl_arena *arena, const char *text, const tl_wanted *
                             const tl_format *usual, tl_context *context, tl_destination *out,
                             tl_error *err)
 {
-    *out = (tl_destination){arena, context, .overwrite = wanted->overwrite,
-                            .new_nodes = tl_json_array(arena), .old_nodes = tl_json_array(arena)};
+    *out = (tl_destination){.arena = arena,
+                            .context = context,
+                            .overwrite = wanted->overwrite,
+                            .new_nodes = tl_json_array(arena)};
     return tl_arena_check(arena, open_place(out, text, wanted, usual, err), err);
 }
 
@@ -158,16 +160,12 @@ void tl_destination_expect(tl_destination *p, const char *folder, const tl_json 
                                : tl_node_entry(p->arena, folder, p->format, metadata));
 }
 
-tl_code tl_destination_read_claim(tl_destination *p, tl_error *err)
+tl_code tl_destination_inspect(tl_destination *p, tl_error *err)
 {
-    int64_t version = 0;
-    if (p->is_atomic) return TL_OK;
-    TL_TRY(tl_kv_get_json(p->arena, p->store, TL_CLAIM_KEY, &p->claim, &p->generation, err));
-    tl_json_to_int(tl_json_get(p->claim, "version"), &version);
-    if (!p->claim || version == CLAIM_VERSION) return TL_OK;
-    return tl_fail(err, version > CLAIM_VERSION ? TL_FAILED_PRECONDITION : TL_DATA_LOSS, "%s %s",
-                   tl_kv_show(p->store, TL_CLAIM_KEY).text,
-                   version > CLAIM_VERSION ? "was written by a newer tensorlith" : "is damaged");
+    TL_TRY(tl_output_inspect(&p->output, err));
+    return p->output.is_live && !p->overwrite
+               ? tl_output_fail_live(&p->output, "Use \"overwrite\" to take its place", err)
+               : TL_OK;
 }
 
 static tl_code count_key(void *count, const char *key, tl_error *err)
@@ -219,6 +217,7 @@ static tl_code survey_file(tl_destination *p, tl_error *err)
     if (found) return refuse_foreign(store, "is a folder", err);
     tl_code rc = tl_kv_open(store, "", (tl_access){.size = TL_HEAD_BYTES}, &file, err);
     p->replaces = file;
+    p->root = *tl_generation_in(file);
     if (file && p->overwrite)
         rc = archive ? holds_only_nodes(p, &ours, err) : is_of_format(p, file, &ours, err);
     tl_object_release(file);
@@ -244,30 +243,21 @@ static tl_code refuse_file(tl_destination *p, tl_error *err)
     return rc;
 }
 
-static void push_all(tl_arena *arena, tl_json *list, const tl_json *more)
-{
-    for (size_t i = 0; i < tl_json_count(more); i++) tl_json_push(arena, list, tl_json_at(more, i));
-}
-
 /* Only an unfinished scale can be replaced, and a new one needs a folder to itself. */
-static tl_code survey_scale(tl_destination *p, tl_error *err)
+static tl_code survey_scale(tl_destination *p, tl_json *old, tl_error *err)
 {
-    const tl_json *info, *nodes = tl_json_get(p->claim, "nodes");
+    const tl_json *info, *nodes = p->output.claim.nodes;
     const char *key = tl_json_get_str(tl_json_at(p->new_nodes, 0), "scale");
     char folder[TL_MAX_SCALE_FOLDER];
     bool is_claimed = false, is_used = false;
     const tl_kvstore *store;
     TL_TRY(tl_arena_check(p->arena, TL_OK, err));
-    if (tl_json_get(p->claim, "work") && !p->overwrite)
-        return tl_fail(err, TL_ALREADY_EXISTS,
-                       "%s has an unfinished scale. Use \"overwrite\" to replace that",
-                       tl_kv_show(p->store, "").text);
     TL_TRY(tl_kv_get_json(p->arena, p->store, p->format->metadata_key, &info, NULL, err));
     for (size_t i = 0; i < tl_json_count(nodes); i++) {
         const tl_json *node = tl_json_at(nodes, i),
                       *scale = tl_json_at(tl_json_get(tl_json_get(node, "metadata"), "scales"), 0);
         if (!tl_json_get(node, "scale") || has_scale(info, scale)) continue;
-        tl_json_push(p->arena, p->old_nodes, node);
+        tl_json_push(p->arena, old, node);
         is_claimed |= tl_streq(tl_json_get_str(node, "scale"), key);
     }
     TL_TRY(tl_scale_folder(key, folder, err));
@@ -277,16 +267,9 @@ static tl_code survey_scale(tl_destination *p, tl_error *err)
                    : tl_arena_check(p->arena, TL_OK, err);
 }
 
-tl_code tl_destination_survey(tl_destination *p, tl_error *err)
+static tl_code survey_nodes(tl_destination *p, tl_json *old, tl_error *err)
 {
     tl_survey found;
-    bool foreign = false;
-    if (p->is_atomic) return survey_file(p, err);
-    TL_TRY(refuse_file(p, err));
-    TL_TRY(tl_destination_read_claim(p, err));
-    /* A job may survey more than once. */
-    p->old_nodes = tl_json_array(p->arena);
-    if (p->adds_scale) return survey_scale(p, err);
     TL_TRY(tl_survey_path(p->store, tl_folder_formats, &found, err));
     p->replaces = found.format;
     if (found.format && !p->overwrite)
@@ -295,75 +278,101 @@ tl_code tl_destination_survey(tl_destination *p, tl_error *err)
                        : found.is_group         ? "There is already a group"
                                                 : "There is already an array",
                        tl_kv_show(p->store, "").text);
-    if (tl_json_get(p->claim, "work") && !p->overwrite)
-        return tl_fail(err, TL_ALREADY_EXISTS,
-                       "%s holds an unfinished copy. Use \"overwrite\" to replace it",
-                       tl_kv_show(p->store, "").text);
-    if (found.format) TL_TRY(tl_nodes_find(p->arena, p->store, p->old_nodes, err));
-    push_all(p->arena, p->old_nodes, tl_json_get(p->claim, "nodes"));
-    if (!found.format && !p->claim) TL_TRY(tl_has_keys(p->store, "", &foreign, err));
+    return found.format ? tl_nodes_find(p->arena, p->store, old, err) : TL_OK;
+}
+
+/* Sets `old_nodes`. The new nodes are among them if they may meet chunks that have lost their
+ * metadata. */
+static tl_code find_old_nodes(tl_destination *p, const tl_json *leftovers, tl_error *err)
+{
+    tl_output *o = &p->output;
+    tl_json *found = tl_json_array(p->arena);
+    TL_TRY(p->adds_scale ? survey_scale(p, found, err) : survey_nodes(p, found, err));
+    o->old_nodes = tl_nodes_join(p->arena, found, p->adds_scale ? NULL : leftovers);
+    if (tl_json_count(o->old_nodes))
+        o->old_nodes = tl_nodes_join(p->arena, o->old_nodes, p->new_nodes);
+    return tl_arena_check(p->arena, TL_OK, err);
+}
+
+tl_code tl_destination_survey(tl_destination *p, tl_error *err)
+{
+    const tl_claim *claim = &p->output.claim;
+    bool foreign = false;
+    if (p->is_atomic) return survey_file(p, err);
+    TL_TRY(refuse_file(p, err));
+    TL_TRY(tl_destination_inspect(p, err));
+    TL_TRY(find_old_nodes(p, claim->nodes, err));
+    if (claim->work && !p->overwrite)
+        return tl_fail(err, TL_ALREADY_EXISTS, "%s %s. Use \"overwrite\" to replace it",
+                       tl_kv_show(p->store, "").text,
+                       p->adds_scale ? "has an unfinished scale"
+                                     : "holds an unfinished copy or save");
+    if (!p->adds_scale && !p->replaces && !claim->json)
+        TL_TRY(tl_has_keys(p->store, "", &foreign, err));
     return foreign ? refuse_foreign(p->store, "holds files that are no array or group", err)
-                   : tl_arena_check(p->arena, TL_OK, err);
+                   : TL_OK;
 }
 
-static tl_code write_claim(tl_destination *p, const tl_json *nodes, const tl_json *work,
-                           tl_error *err)
+static tl_code check_deletion(const tl_destination *p, tl_error *err)
 {
-    tl_json *claim = tl_json_object(p->arena);
-    tl_generation result;
-    tl_json_set(p->arena, claim, "version", tl_json_int(p->arena, CLAIM_VERSION));
-    /* Object stores give equal values equal generations. */
-    tl_json_set(p->arena, claim, "nonce", tl_json_uint(p->arena, tl_os_random()));
-    tl_json_set(p->arena, claim, "nodes", nodes);
-    tl_json_set(p->arena, claim, "work", work);
-    TL_TRY(tl_arena_check(p->arena, TL_OK, err));
-    TL_TRY(tl_kv_put_json(p->store, TL_CLAIM_KEY, claim, &p->generation, &result, err));
-    if (!result.length)
-        return tl_fail(err, TL_ABORTED, "Another job is writing to %s, or has finished it",
-                       tl_kv_show(p->store, "").text);
-    p->claim = claim;
-    p->generation = result;
-    return TL_OK;
-}
-
-static bool is_not_claim(void *arg, const char *key)
-{
-    return !tl_streq(key, TL_CLAIM_KEY);
-}
-
-/* The claim names the old nodes before they lose their metadata, and the new ones, which may meet
- * chunks that have lost theirs. */
-static tl_code clear(tl_destination *p, tl_error *err)
-{
-    push_all(p->arena, p->old_nodes, p->new_nodes);
-    TL_TRY(tl_arena_check(p->arena, TL_OK, err));
+    if (!tl_json_count(p->output.old_nodes)) return TL_OK;
     for (const tl_avoided *source = p->sources; source; source = source->next)
         TL_TRY(tl_check_no_links_into(source->store, p->store, err));
-    TL_TRY(tl_nodes_check_inside(p->store, p->old_nodes, err));
-    TL_TRY(write_claim(p, p->old_nodes, NULL, err));
-    TL_TRY(tl_nodes_erase(p->store, p->old_nodes, err));
-    return tl_kv_erase_if(p->store, TL_WORK_FOLDER, is_not_claim, NULL, true, err);
+    return tl_nodes_check_inside(p->store, p->output.old_nodes, err);
+}
+
+/* Between the survey and the claim a whole job may have come and gone. */
+static tl_code clear_in_place(tl_destination *p, const tl_json *leftovers, const tl_json *work,
+                              tl_error *err)
+{
+    tl_output *o = &p->output;
+    const bool seemed_empty = !tl_json_count(o->old_nodes);
+    const tl_code rc = p->adds_scale ? TL_OK : find_old_nodes(p, leftovers, err);
+    if (rc && seemed_empty) tl_claim_delete(o, &(tl_error){0});
+    if (rc || tl_json_count(o->old_nodes)) return rc ? rc : tl_output_clear(o, work, err);
+    return seemed_empty ? TL_OK : tl_claim_write(o, TL_WRITING, p->new_nodes, work, err);
 }
 
 tl_code tl_destination_claim(tl_destination *p, const tl_json *work, tl_error *err)
 {
-    if (p->claim) tl_sweep_folder(p->store, "");
-    if (p->is_atomic) TL_TRY(tl_zip_begin(p->store, p->replaces, err));
-    if (!p->is_atomic && tl_json_count(p->old_nodes)) TL_TRY(clear(p, err));
-    if (!p->is_atomic) TL_TRY(write_claim(p, p->new_nodes, work, err));
-    p->is_claimed = true;
-    return TL_OK;
+    tl_output *o = &p->output;
+    if (p->is_atomic) {
+        TL_TRY(tl_zip_begin(p->store, p->replaces, err));
+        p->is_begun = true;
+        return TL_OK;
+    }
+    const tl_json *leftovers = o->claim.nodes;
+    TL_TRY(check_deletion(p, err));
+    TL_TRY(tl_output_claim(o, NULL, work, err));
+    return tl_output_is_in_place(o) ? clear_in_place(p, leftovers, work, err) : TL_OK;
 }
 
-tl_code tl_destination_update(tl_destination *p, const tl_json *work, tl_error *err)
+/* The stage replaces the target as it is now. A new scale is added to a copy of the metadata. */
+tl_code tl_destination_seal(tl_destination *p, const tl_json *work, tl_error *err)
 {
-    return p->is_atomic ? TL_OK : write_claim(p, p->new_nodes, work, err);
+    tl_output *o = &p->output;
+    const tl_json *root = NULL;
+    if (p->is_atomic) return TL_OK;
+    TL_TRY(tl_output_seal(o, work, err));
+    if (tl_output_is_in_place(o)) return TL_OK;
+    o->root = p->format->metadata_key;
+    for (size_t i = 0; i < p->new_nodes->length; i++) {
+        const tl_json *node = tl_json_at(p->new_nodes, i);
+        if (!*tl_json_get_str(node, "folder") && tl_json_get(node, "group"))
+            o->root = p->format->group_key;
+    }
+    o->if_equal = &p->root;
+    const tl_code rc = tl_read_json(p->arena, p->store, o->root, &root, &p->root, err);
+    if (rc && (rc != TL_DATA_LOSS || p->adds_scale)) return rc;
+    TL_TRY(find_old_nodes(p, o->claim.nodes, err));
+    TL_TRY(tl_nodes_check_inside(p->store, o->old_nodes, err));
+    return p->adds_scale && root
+               ? tl_kv_put_json(p->stage, o->root, root, NULL, &(tl_generation){0}, err)
+               : TL_OK;
 }
 
 tl_code tl_destination_finish(tl_destination *p, tl_code code, tl_error *err)
 {
-    if (p->is_atomic) return p->is_claimed ? tl_zip_finish(p->store, code, err) : code;
-    if (code) return code;
-    TL_TRY(tl_kv_erase_if(p->store, TL_WORK_FOLDER, is_not_claim, NULL, true, err));
-    return tl_erase_all(p->store, TL_WORK_FOLDER, err);
+    if (p->is_atomic) return p->is_begun ? tl_zip_finish(p->store, code, err) : code;
+    return tl_output_end(&p->output, code ? code : tl_output_publish(&p->output, err), err);
 }

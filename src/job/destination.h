@@ -1,4 +1,4 @@
-/* The place where a job makes an array or a group: checked, claimed, cleared and released.
+/* The place where a job makes an array or a group: named, checked, and filled as a staged output.
  *
  *     tl_destination_open(arena, text, &wanted, source's format, context, &place, err);
  *     for each array:
@@ -6,19 +6,19 @@
  *         tl_target_design(arena, &place, folder, &original, &wanted, &target, err);
  *         tl_destination_expect(&place, folder, its metadata);   and the same for each group
  *     tl_destination_survey(&place, err);     up to here nothing is written
- *     tl_destination_claim(&place, NULL, err);
- *     rc = write to the arrays, then tl_target_publish each, the root last;
+ *     rc = tl_destination_claim(&place, NULL, err);
+ *     rc = write to the arrays, tl_destination_seal, tl_target_publish each, the root last;
  *     return tl_destination_finish(&place, rc, err);
  *
- * A claim is the key TL_CLAIM_KEY. It says which keys belong to the unfinished work, so that a
- * later job can take it up or remove it. A zip archive appears whole or not at all, and needs none.
+ * A target that is one file, such as a zip archive, appears whole or not at all, and only if it is
+ * still as it was found. It needs no claim.
  */
 #ifndef TL_JOB_DESTINATION_H
 #define TL_JOB_DESTINATION_H
 
 #include "job/job.h"
 #include "job/options.h"
-#include "open/spec.h"
+#include "job/output.h"
 
 typedef struct tl_avoided {
     const tl_kvstore *store;
@@ -29,18 +29,17 @@ typedef struct tl_destination {
     tl_arena *arena; /* It holds all the rest. */
     tl_context *context;
     const tl_format *format;
-    const tl_json *spec; /* As the caller gave it, but with a driver. */
-    tl_kvstore *store;   /* Of a folder, or for a format of single files, of the file. */
-    bool is_atomic;      /* It is one file, which may be an archive. */
+    const tl_json *spec;     /* As the caller gave it, but with a driver. */
+    tl_kvstore *store;       /* Of a folder, or for a format of single files, of the file. */
+    const tl_kvstore *stage; /* The same, for all that the job writes. */
+    tl_output output;        /* Unless it is atomic. */
+    bool is_atomic;          /* It is one file, which may be an archive. */
     bool overwrite;
     bool adds_scale; /* The spec names a scale of a volume that exists, and the others stay. */
-    /* Lists of {"folder", "driver", "group" or "metadata"}: what is made, and what goes for it. One
-     * with "scale" has the chunks of that scale of a volume, and not the volume's metadata. */
-    tl_json *new_nodes, *old_nodes;
+    tl_json *new_nodes;
     const tl_avoided *sources;
-    const tl_json *claim; /* As found or written, or NULL. */
-    tl_generation generation;
-    bool replaces, is_claimed;
+    tl_generation root; /* Of the file, or of the root's metadata, as last surveyed. */
+    bool replaces, is_begun;
 } tl_destination;
 
 /* Only `wanted`'s driver and overwrite count. `usual`, which may be NULL, is the format unless
@@ -61,21 +60,21 @@ tl_code tl_destination_avoid(tl_destination *place, const char *folder, const tl
 /* Notes an array that will be made, or with NULL `metadata` a group. */
 void tl_destination_expect(tl_destination *place, const char *folder, const tl_json *metadata);
 
-/* Reads `claim`. */
-tl_code tl_destination_read_claim(tl_destination *place, tl_error *err);
+/* Reads the output's claim. A live one is TL_ALREADY_EXISTS without `overwrite`. */
+tl_code tl_destination_inspect(tl_destination *place, tl_error *err);
 
-/* Finds what lies there. Fails with TL_ALREADY_EXISTS unless that is nothing, or unfinished work,
- * or with `overwrite` an array or a group. */
+/* Finds what lies there. Fails with TL_ALREADY_EXISTS unless that is nothing, or a dead job's
+ * leftovers, or with `overwrite` an array, a group or any unfinished work. */
 tl_code tl_destination_survey(tl_destination *place, tl_error *err);
 
-/* Writes a new claim, with `work` as its member "work", and deletes what the survey found. */
+/* Begins a new stage. For an output in place this deletes what the survey found. `work`, here and
+ * below, is as for tl_output_claim. */
 tl_code tl_destination_claim(tl_destination *place, const tl_json *work, tl_error *err);
 
-/* Replaces the claim's work. Fails with TL_ABORTED if another job has changed the claim. */
-tl_code tl_destination_update(tl_destination *place, const tl_json *work, tl_error *err);
+/* Call it between the last chunk and the first metadata. */
+tl_code tl_destination_seal(tl_destination *place, const tl_json *work, tl_error *err);
 
-/* Ends work whose outcome so far is `code`, and returns the final outcome. After a success nothing
- * is left in TL_WORK_FOLDER. */
+/* Publishes the stage if `code` is TL_OK, and returns the final outcome. */
 tl_code tl_destination_finish(tl_destination *place, tl_code code, tl_error *err);
 
 /* ---- overlap.c ---- */
@@ -97,20 +96,5 @@ tl_code tl_check_key_is_inside(const tl_kvstore *store, const char *key, tl_erro
 
 /* Fails if any key of the source leads through the target's folder. */
 tl_code tl_check_no_links_into(const tl_kvstore *source, const tl_kvstore *target, tl_error *err);
-
-/* ---- belongings.c ---- */
-
-const tl_json *tl_node_entry(tl_arena *arena, const char *folder, const tl_format *format,
-                             const tl_json *metadata);
-
-/* Adds the array or the group at the store's path, and its members at any depth, to `nodes`. */
-tl_code tl_nodes_find(tl_arena *arena, const tl_kvstore *store, tl_json *nodes, tl_error *err);
-
-/* Counts, or deletes, the metadata and the chunks of the nodes. The metadata goes first. */
-tl_code tl_nodes_count(const tl_kvstore *store, const tl_json *nodes, int64_t *out, tl_error *err);
-tl_code tl_nodes_erase(const tl_kvstore *store, const tl_json *nodes, tl_error *err);
-
-/* Fails if deleting them would follow a link out of the store's folder. */
-tl_code tl_nodes_check_inside(const tl_kvstore *store, const tl_json *nodes, tl_error *err);
 
 #endif

@@ -253,7 +253,7 @@ static const char *name_of(job *j)
     return tl_arena_text(&j->base.arena, start, strcspn(start, "./"));
 }
 
-static tl_code fill_and_publish(job *j, tl_error *err)
+static tl_code fill(job *j, tl_error *err)
 {
     tl_pyramid *p = &j->pyramid;
     tl_limits *limits = &tl_work_current()->limits;
@@ -262,6 +262,7 @@ static tl_code fill_and_publish(job *j, tl_error *err)
     const tl_code rc = tl_pyramid_write(p, err);
     limits->memory = usual;
     TL_TRY(tl_job_source_validate(&j->input, rc, err));
+    TL_TRY(tl_destination_seal(&j->place, NULL, err));
     if (j->format == VOLUME) return tl_node_publish(&j->place, "", j->info, NULL, err);
     const tl_json *attributes =
         tl_ome_attributes(p, j->format == OME_4 ? "0.4" : "0.5", name_of(j));
@@ -332,8 +333,8 @@ static tl_code build(job *j, tl_future *future, tl_error *err)
     TL_TRY(tl_downsample_schema(&schema, p->rank, p->levels->steps, p->method, err));
     TL_TRY(report(j, &summary, err));
     TL_TRY(tl_destination_survey(&j->place, err));
-    TL_TRY(tl_destination_claim(&j->place, NULL, err));
-    TL_TRY(tl_destination_finish(&j->place, fill_and_publish(j, err), err));
+    const tl_code rc = tl_destination_claim(&j->place, NULL, err);
+    TL_TRY(tl_destination_finish(&j->place, rc ? rc : fill(j, err), err));
     return tl_job_report(&j->base, future, summary, err);
 }
 

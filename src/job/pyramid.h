@@ -69,7 +69,10 @@ const tl_json *tl_ome_attributes(const tl_pyramid *pyramid, const char *version,
 
 /* ---- pyramid_stage.c ---- */
 
-#define TL_STAGE_FOLDER TL_WORK_FOLDER "source/"
+static inline const char *tl_pyramid_stage_folder(const tl_pyramid *pyramid, tl_arena *arena)
+{
+    return tl_arena_printf(arena, TL_WORK_FOLDER "source-%s/", pyramid->place->output.id);
+}
 
 /* An empty array in that folder of the destination, seen at the first level's positions. The arena
  * holds it. */

@@ -58,7 +58,8 @@ tl_code tl_pyramid_stage(const tl_pyramid *pyramid, tl_arena *arena, tl_array **
     schema->layout.rank = rank;
     schema->layout.chunks[TL_READ_CHUNK].shape = tl_wishes_hard(rank, chunk);
     schema->layout.chunks[TL_WRITE_CHUNK].shape = tl_wishes_hard(rank, shard);
-    TL_TRY(tl_subfolder(arena, pyramid->place->store, TL_STAGE_FOLDER, &store, err));
+    TL_TRY(tl_subfolder(arena, pyramid->place->store, tl_pyramid_stage_folder(pyramid, arena),
+                        &store, err));
     const tl_chunked_request request = {&tl_zarr3,
                                         tl_folder_formats,
                                         spec->members,

@@ -253,7 +253,9 @@ static tl_code run_pass(pass *p, tl_arena *arena, tl_error *err)
     TL_TRY(choose_blocks(p, first->target.description, arena, err));
     TL_TRY(fits ? tl_blocks_visit(&p->blocks, cost_of(p, p->output), write_block, p, err)
                 : tl_blocks_visit(&p->blocks, TL_ALONE, stream_block, p, err));
-    return stages ? tl_erase_all(p->pyramid->place->store, TL_STAGE_FOLDER, err) : TL_OK;
+    const char *folder = tl_pyramid_stage_folder(p->pyramid, arena);
+    TL_TRY(tl_arena_check(arena, TL_OK, err));
+    return stages ? tl_erase_all(p->pyramid->place->store, folder, err) : TL_OK;
 }
 
 tl_code tl_pyramid_write(tl_pyramid *pyramid, tl_error *err)

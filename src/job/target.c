@@ -4,7 +4,6 @@
 #include <inttypes.h>
 
 #include "array/attributes.h"
-#include "array/consolidated.h"
 #include "format/zarr.h"
 
 #define LARGEST_INHERITED (16 * TL_MIB)
@@ -290,7 +289,7 @@ tl_code tl_target_design(tl_arena *arena, const tl_destination *place, const cha
     out->source.attributes = tl_json_edit(arena, original->attributes);
     TL_TRY(tl_spec_parse(arena, place->spec, &g.spec, err));
     TL_TRY(tl_arena_check(arena, complete_spec(&g, err), err));
-    TL_TRY(tl_subfolder(arena, place->store, folder, &store, err));
+    TL_TRY(tl_subfolder(arena, place->stage, folder, &store, err));
     const unsigned mode = place->adds_scale ? TL_CREATE | TL_DEFER_METADATA : TL_ASSUME_METADATA;
     const tl_chunked_request request = {
         place->format, tl_folder_formats, g.spec->members,          &g.spec->schema,
@@ -360,18 +359,6 @@ tl_code tl_target_join(tl_arena *arena, const tl_target *scale, const tl_json **
     return tl_arena_check(arena, collection->append(arena, before, spec, info, err), err);
 }
 
-/* Adds a member to the consolidated metadata of the groups around the destination. */
-static tl_code announce(void *arg, int64_t index, tl_error *err)
-{
-    const tl_destination *place = arg;
-    tl_arena arena = {0};
-    const tl_kvstore *store;
-    const char *folder = tl_json_get_str(tl_json_at(place->new_nodes, (size_t)index), "folder");
-    tl_code rc = tl_subfolder(&arena, place->store, folder, &store, err);
-    if (!rc && *folder) rc = tl_consolidated_refresh(store, place->format, err);
-    return tl_arena_finish(&arena, rc, err);
-}
-
 static tl_code publish(tl_arena *arena, const tl_destination *place, const char *folder,
                        const tl_json *metadata, const tl_json *attributes, tl_error *err)
 {
@@ -381,7 +368,7 @@ static tl_code publish(tl_arena *arena, const tl_destination *place, const char 
         tl_json_edit(arena, metadata ? metadata : tl_json_literal(arena, format->group_metadata));
     const tl_kvstore *store;
     tl_generation result;
-    TL_TRY(tl_subfolder(arena, place->store, folder, &store, err));
+    TL_TRY(tl_subfolder(arena, place->stage, folder, &store, err));
     if (tl_json_count(attributes) && format->attributes_key) {
         TL_TRY(tl_kv_put_json(store, format->attributes_key, attributes, NULL, &result, err));
     } else if (tl_json_count(attributes) && format->attributes_member) {
@@ -393,11 +380,7 @@ static tl_code publish(tl_arena *arena, const tl_destination *place, const char 
         tl_json_set_defaults(arena, value, attributes);
     }
     TL_TRY(tl_arena_check(arena, TL_OK, err));
-    /* No copy of a member's metadata exists before the root does. */
-    if (*folder) return tl_kv_put_json(store, key, value, NULL, &result, err);
-    TL_TRY(tl_metadata_put(store, format, key, value, NULL, &result, err));
-    const size_t count = metadata || place->is_atomic ? 0 : tl_json_count(place->new_nodes);
-    return tl_parallel_for((int64_t)count, TL_MIB, announce, (void *)place, err);
+    return tl_kv_put_json(store, key, value, NULL, &result, err);
 }
 
 tl_code tl_node_publish(const tl_destination *place, const char *folder, const tl_json *metadata,

@@ -15,9 +15,9 @@ extern const tl_kv_ops tl_zip_store;
  *     rc = tl_zip_finish(array->driver->kvstore, rc, err);
  *
  * Afterwards the store, and so the array, reads the new archive. For any other kind of store both
- * calls do nothing. If the file exists this is TL_ALREADY_EXISTS, unless `replace` is set. (To
- * replace one that holds an array at the same path, begin first and give the store to
- * tl_chunked_open.)
+ * calls do nothing. If the file exists this is TL_ALREADY_EXISTS, unless `replace` is set; then
+ * the end is TL_ABORTED if another writer has replaced it first. (To replace one that holds an
+ * array at the same path, begin first and give the store to tl_chunked_open.)
  *
  * Values are stored as they are, since chunks have their own compression. They stream to the base
  * store, and a large one waits for its turn in a nameless file, so memory grows only with the

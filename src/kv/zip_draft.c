@@ -22,7 +22,7 @@ typedef struct member {
 struct tl_zip_draft {
     tl_refs refs;
     tl_kvstore *file;
-    bool replace;
+    tl_generation replaced; /* The file must still have it at the end. */
     tl_flush flush;
     tl_table members; /* Changed with both the stream and the lock, so read with either. */
     /* Set by the one thread that may use the stream and the fields below. */
@@ -264,11 +264,13 @@ static tl_code publish(tl_zip_draft *draft, tl_error *err)
     tl_generation result;
     tl_code rc = check_stream(draft, err);
     if (!rc) rc = send_directory(draft, err);
-    if (!rc)
-        rc = draft->stream->ops->commit(draft->stream, false, draft->replace ? NULL : &tl_no_value,
-                                        &result, err);
+    if (!rc) rc = draft->stream->ops->commit(draft->stream, false, &draft->replaced, &result, err);
     if (rc) return tl_kv_wrap(draft->file, "", "writing", rc, err);
-    return result.length ? TL_OK : already_exists(draft->file, err);
+    if (result.length) return TL_OK;
+    return tl_generation_equal(&draft->replaced, &tl_no_value)
+               ? already_exists(draft->file, err)
+               : tl_fail(err, TL_ABORTED, "Another writer has replaced %s meanwhile",
+                         tl_kv_show(draft->file, "").text);
 }
 
 tl_code tl_zip_draft_finish(tl_zip_draft *draft, tl_code code, tl_error *err)
@@ -282,13 +284,16 @@ tl_code tl_zip_draft_finish(tl_zip_draft *draft, tl_code code, tl_error *err)
 
 tl_code tl_zip_draft_create(const tl_kvstore *file, bool replace, tl_zip_draft **out, tl_error *err)
 {
-    bool exists = false;
+    tl_object *old;
     *out = NULL;
-    if (!replace) TL_TRY(tl_kv_exists(file, "", &exists, err));
-    if (exists) return already_exists(file, err);
+    TL_TRY(
+        tl_kv_wrap(file, "", "reading", tl_kv_open(file, "", TL_ACCESS_NOTHING, &old, err), err));
+    const tl_generation replaced = *tl_generation_in(old);
+    tl_object_release(old);
+    if (old && !replace) return already_exists(file, err);
     tl_zip_draft *draft = malloc(sizeof *draft);
     if (!draft) return tl_no_memory(err);
-    *draft = (tl_zip_draft){1, tl_kvstore_retain(file), .replace = replace};
+    *draft = (tl_zip_draft){1, tl_kvstore_retain(file), .replaced = replaced};
     tl_code rc = tl_kv_begin_write(file, "", (tl_write_options){.flush = &draft->flush},
                                    &draft->stream, err);
     /* This makes a local file's folders, in which large values will wait. */

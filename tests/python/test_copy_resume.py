@@ -22,6 +22,11 @@ def step(name, source, target, **options):
     return json.loads(tl._native.job_run("copy", options, None, None, *texts))
 
 
+def stage_of(target):
+    """Where the chunks of an unfinished local copy are."""
+    return target / WORK / f"data-{json.loads((target / WORK / 'claim.json').read_text())['id']}"
+
+
 class Stalling(Proxy):
     """Lets `allowed` chunks be written, and holds the rest."""
 
@@ -69,18 +74,18 @@ def stopped(tmp_path):
     create(tmp_path / "a", [64, 8], [1, 8])[...] = ramp(64, 8)
     (tmp_path / "a/c/5/0").unlink()
     step("begin", tmp_path / "a", tmp_path / "b")
-    (tmp_path / "b/c/63/0/x").mkdir(parents=True)
+    (stage_of(tmp_path / "b") / "c/63/0/x").mkdir(parents=True)
     with pytest.raises(ValueError, match="c/63/0"):
         copy(tmp_path / "a", tmp_path / "b")
-    shutil.rmtree(tmp_path / "b/c/63")
+    shutil.rmtree(stage_of(tmp_path / "b") / "c/63")
     return tmp_path / "a", tmp_path / "b"
 
 
 @pytest.mark.parametrize("overwrite", [False, True])
 def test_the_same_copy_resumes(stopped, overwrite):
     source, target = stopped
-    (target / "c/0/.0123456789abcdef.__lock").write_text("left by a killed process")
-    kept = (target / "c/0/0").stat()
+    (stage_of(target) / "c/0/.0123456789abcdef.__lock").write_text("left by a killed process")
+    kept = (stage_of(target) / "c/0/0").stat()
     report = copy(f"{source}/../a", target, chunks="1,8", memory="1G", overwrite=overwrite)
     assert report["bytes_resumed"] >= 50 * 16
     assert (target / "c/0/0").stat() == kept
@@ -115,7 +120,7 @@ def test_another_copy_does_not(tmp_path, stopped, change, options, reason):
 
 def test_chunks_that_were_deleted_meanwhile_are_copied_again(stopped):
     source, target = stopped
-    shutil.rmtree(target / "c")
+    shutil.rmtree(stage_of(target) / "c")
     (part, *_) = parts = step("begin", source, target)["parts"]
     assert len(parts) == 63
     step("part", source, target, part=part)
@@ -140,7 +145,7 @@ def test_so_is_a_member_that_was_rechunked(tmp_path):
 
 def test_a_newer_state_is_left_alone(stopped):
     source, target = stopped
-    (target / WORK / "claim.json").write_text('{"version": 2}')
+    (target / WORK / "claim.json").write_text('{"version": 3}')
     with pytest.raises(ValueError, match="newer tensorlith"):
         copy(source, target, overwrite=True)
 
@@ -157,11 +162,15 @@ def test_rechunking_resumes_from_its_temporary_files(tmp_path, lose_temporary):
     data = ramp(128, 96, 128)
     create(tmp_path / "a", data.shape, [1, 96, 128], ["zstd"])[...] = data
     create(tmp_path / "b", [1], [1])
-    (tmp_path / "b/c/0/11/15/x").mkdir(parents=True)
     options = {"chunks": "-1,8,8", "memory": "2M", "temporary": tmp_path / "t", "overwrite": True}
+    (tmp_path / "t").write_text("no folder")
+    with pytest.raises((ValueError, OSError)):
+        copy(tmp_path / "a", tmp_path / "b", **options)
+    (tmp_path / "t").unlink()
+    (stage_of(tmp_path / "b") / "c/0/11/15/x").mkdir(parents=True)
     with pytest.raises(ValueError, match="c/0/11/15"):
         copy(tmp_path / "a", tmp_path / "b", **options)
-    shutil.rmtree(tmp_path / "b/c/0/11/15")
+    shutil.rmtree(stage_of(tmp_path / "b") / "c/0/11/15")
     if lose_temporary:
         shutil.rmtree(tmp_path / "t")
         with pytest.raises(ValueError, match="temporary files are gone"):

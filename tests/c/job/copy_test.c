@@ -245,7 +245,7 @@ static void steps_and_changes(void)
     expect_same("a", "b");
 
     OK(copy("a", "c", "'step':'begin'"));
-    put("a/c/1/0", "0123456789abcdef");
+    remove_files("a/c/4");
     EXPECT(TL_FAILED_PRECONDITION, copy("a", "c", ""));
     expect_message("other chunks");
     put("c/" TL_CLAIM_KEY, "{'version':1,'work':{'id':'../..'}}");

@@ -257,7 +257,7 @@ static void an_interrupted_pyramid_is_none(void)
     make_source("zarr3", "'z','y','x'", "");
     set_file_size("a/c/3/4/6", 3);
     expect_refusal(TL_FAILED_PRECONDITION, test_variant, "{'memory':'1M','levels':1}", "c/3/4/6");
-    assert_true(count_files("") > 141);
+    assert_int_equal(count_files("claim.json"), 0);
     assert_int_equal(count_files("zarr.json") + count_files("info"), 1);
     EXPECT(TL_FAILED_PRECONDITION,
            tl_future_consume(tl_verify_async(in_folder(test_variant), NULL, NULL), ERR));
