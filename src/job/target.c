@@ -307,6 +307,13 @@ tl_code tl_target_design(tl_arena *arena, const tl_destination *place, const cha
     if (lossy && !wanted->lossy)
         return tl_invalid(err, "The codec \"%s\" may change values. Use \"lossy\" to allow that",
                           lossy);
+    const tl_original *source = &out->source;
+    const bool is_new =
+        !source->stored || !tl_streq(lossy, tl_lossy_codec(source->stored->schema.codec));
+    if (lossy && is_new && out->description->format->group_metadata &&
+        (tl_original_has_markers(arena, source) || tl_original_marks_by_fill(arena, source)))
+        return tl_invalid(err, "The codec \"%s\" may change the number that marks missing values",
+                          lossy);
     if (lossy) tl_warn(arena, out->warnings, "The codec \"%s\" may have changed values", lossy);
     return tl_arena_check(arena, TL_OK, err);
 }

@@ -115,6 +115,19 @@ def test_a_meaning_that_cannot_be_kept_is_an_error(tmp_path, attrs, message):
 
 
 @pytest.mark.parametrize("version", [2, 3])
+def test_a_codec_may_not_round_a_marker(tmp_path, version):
+    rounding = {"name": "bitround", "configuration": {"keepbits": 3}}
+    options = {"format": "zarr3", "codec": {"codecs": [rounding]}, "lossy": True}
+    values = np.array([1, NAN])
+    with pytest.raises(ValueError, match="marks missing values"):
+        tl.copy(
+            variable(tmp_path / "a", values, version, _FillValue=-9999), tmp_path / "b", **options
+        )
+    tl.copy(variable(tmp_path / "c", values, version), tmp_path / "d", **options)
+    np.testing.assert_array_equal(tl.open(tmp_path / "d/v").result(), values)
+
+
+@pytest.mark.parametrize("version", [2, 3])
 def test_a_marker_passes_through_n5(tmp_path, version):
     values = np.array([0, NAN, 7])
     tl.copy(variable(tmp_path / "a", values, version, _FillValue=-9.5), tmp_path / "b.n5")
