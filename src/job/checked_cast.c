@@ -1,4 +1,5 @@
 /* Converts values to another type, noticing each that changes. */
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 
@@ -93,6 +94,24 @@ static bool survives(const tl_dtype *to, const char *converted, const tl_dtype *
     return !(signs & 0x80);
 }
 
+/* A quick test of 64-bit integers: true if the significand of the float type has room for all. */
+static bool fit_significand(const tl_dtype *to, const tl_dtype *from, const char *elements,
+                            int64_t count)
+{
+    if (!is_integer(from) || from->size != 8 || to->kind != TL_KIND_FLOAT || to->size < 4)
+        return false;
+    const int digits = to->size == 8 ? DBL_MANT_DIG : FLT_MANT_DIG;
+    const bool is_signed = from->kind == TL_KIND_INT;
+    const uint64_t shift = (uint64_t)is_signed << digits;
+    uint64_t bits = 0;
+    for (int64_t i = 0; i < count; i++) {
+        uint64_t element;
+        memcpy(&element, elements + 8 * i, 8);
+        bits |= element + shift;
+    }
+    return bits >> (digits + is_signed) == 0;
+}
+
 static bool saturates(const tl_dtype *dtype)
 {
     return dtype->size == 1 && dtype->mini.style == TL_MINI_FINITE;
@@ -137,7 +156,8 @@ static int64_t convert_numbers(const tl_dtype *to, char *converted, const tl_dty
     const bool rounds = rule == TL_CAST_ROUND_FLOATS && !is_integer(to) && !is_integer(from);
     convert_run(to, converted, from, elements, count, NULL);
     if (rounds ? from->kind == TL_KIND_FLOAT && !may_have_overflowed(to, converted, count)
-               : survives(to, converted, from, elements, count))
+               : fit_significand(to, from, elements, count) ||
+                     survives(to, converted, from, elements, count))
         return 0;
     load(from, elements, count, before);
     if (is_integer(to)) store_integers(to, converted, before, count);
