@@ -15,7 +15,7 @@ from ._array import TensorStore
 from ._context import Context, handle_of
 from ._future import WriteFutures
 from ._kvstore import KvStore, KvStoreSpec
-from ._out import OutTree, covered
+from ._out import OutTree, covered, untied
 
 _BLOCK = 16 << 20  # Smaller tensors share blocks of about this size, to get huge pages.
 _ON_HOST = 64 << 20  # On the way to a device, unless one tensor is larger.
@@ -148,6 +148,12 @@ def _check_targets(all_wanted: list[_Wanted], framework: str | None, device: Any
         wanted.is_covered = wanted.name in skipped
 
 
+def _not_loaded(argument: str, name: str, names: list[str]) -> KeyError:
+    near = [n for n in names if n.endswith(f".{name}") or str(name).endswith(f".{n}")]
+    hint = f"; there is {near[0]!r}" if near else ""
+    return KeyError(f"`{argument}` has {name!r}, which is no tensor that is loaded{hint}")
+
+
 def _choose(
     items: list[tuple[bytes, TensorStore, str]],
     slices: Mapping[str, Any],
@@ -157,9 +163,9 @@ def _choose(
     names = [name.replace(b"\xc0\x80", b"\0").decode() for name, _, _ in items]
     by_name = dtype if isinstance(dtype, Mapping) else {}
     for_floats = None if dtype is None or dtype is by_name else _frameworks.type_name(dtype)
-    for argument, given in (("slices", slices), ("dtype", by_name), ("out", outs)):
-        if unknown := given.keys() - set(names):
-            raise KeyError(f"`{argument}` has {min(unknown)!r}, which is no tensor that is loaded")
+    for argument, given in (("slices", slices), ("dtype", by_name), ("out", untied(outs, names))):
+        if unknown := set(given).difference(names):
+            raise _not_loaded(argument, min(unknown), names)
     for name, (_, view, stored) in zip(names, items, strict=True):
         type_name = for_floats if for_floats and "float" in stored[:6] else stored
         if name in by_name:

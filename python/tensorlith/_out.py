@@ -37,8 +37,7 @@ def _walk(node: Any, path: _Path) -> Iterator[tuple[_Path, Any, Any]]:
 
 
 def _unknown(what: str, value: Any) -> TypeError:
-    hint = "; pass its state_dict()" if hasattr(value, "state_dict") else ""
-    return TypeError(f"Cannot fill {what}: it is a {type(value).__name__}{hint}")
+    return TypeError(f"Cannot fill {what}: it is a {type(value).__name__}{_tree.advice(value)}")
 
 
 def _stored(node: Any, path: _Path = ()) -> Iterator[tuple[str, Any]]:
@@ -78,13 +77,36 @@ class OutTree:
             if not _is_plain(new):
                 if old is None:  # It asks for nothing.
                     continue
-                raise TypeError(f"Cannot fill {name!r} in `out`: no plain value has that name")
+                hint = ", but a tensor does" if name in stored and new is ... else ""
+                raise TypeError(
+                    f"Cannot fill {name!r} in `out`: no plain value has that name{hint}"
+                )
             if isinstance(container, MutableMapping | list):
                 found.append((container, key, new))
             elif repr(old) != repr(new):
                 kind = type(container).__name__
                 raise TypeError(f"Cannot fill {name!r} in `out`: a {kind} cannot be changed")
         return found
+
+
+def _place(name: str, tensor: Any) -> tuple[Any, ...]:
+    """What is equal for tensors that are the same elements of the same memory."""
+    array = _tensors.target_of(tensor, f"{name!r} in `out`", on_device=True)
+    if array is None:
+        return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+    return array.ctypes.data, array.dtype, array.shape, array.strides
+
+
+def untied(tensors: Mapping[str, Any], loaded: Sequence[str]) -> set[str]:
+    """The names of `tensors`, less those that are not loaded but are tied to one that is.
+
+    Models' files hold a tied weight under only one of its names.
+    """
+    present = tensors.keys() & loaded
+    if not (absent := tensors.keys() - present):
+        return present
+    filled = {_place(name, tensors[name]) for name in present}
+    return present | {n for n in absent if not filled or _place(n, tensors[n]) not in filled}
 
 
 def _bounds(array: Array) -> tuple[int, int]:

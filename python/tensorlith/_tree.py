@@ -33,6 +33,13 @@ def check_depth(path: tuple[str, ...]) -> None:
         raise ValueError(f"The tree is deeper than the limit of {_DEEPEST}, or contains itself")
 
 
+def advice(value: Any) -> str:
+    """For an error about an object that is no part of a tree."""
+    if type(value).__name__ == "PRNGKeyArray":
+        return "; pass its jax.random.key_data()"
+    return "; pass its state_dict()" if hasattr(value, "state_dict") else ""
+
+
 def _checked(key: Any, path: tuple[str, ...]) -> str:
     if type(key) is not int and not isinstance(key, str):
         raise TypeError(f"Cannot save the key {key!r} in {'.'.join(path)!r}: it is no str or int")
@@ -48,7 +55,9 @@ def describe(value: Any, tensors: list[tuple[str, Any]], path: tuple[str, ...] =
             return {"dict": pairs}
         return {"list" if isinstance(value, list) else "tuple": [node for _, node in pairs]}
     if not path:
-        raise TypeError(f"A checkpoint is a dict, a list or a tuple, not {type(value).__name__}")
+        raise TypeError(
+            f"A checkpoint is a dict, a list or a tuple, not {type(value).__name__}{advice(value)}"
+        )
     if is_tensor(value) or isinstance(value, Piece):
         tensors.append((".".join(path), value))
         return "tensor"
@@ -60,7 +69,7 @@ def describe(value: Any, tensors: list[tuple[str, Any]], path: tuple[str, ...] =
         return {"value": value.encode().decode()}  # That refuses what is no Unicode.
     raise TypeError(
         f"Cannot save {'.'.join(path)!r}: {type(value).__name__} is no tensor, dict, list, tuple, "
-        "number, string or None"
+        f"number, string or None{advice(value)}"
     )
 
 

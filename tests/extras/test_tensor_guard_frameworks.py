@@ -133,3 +133,16 @@ def test_a_sharded_model(checkpoint, monkeypatch):
         assert_not_filled(model.weight, checkpoint)
     finally:
         dist.destroy_process_group()
+
+
+def test_a_tied_weight_that_the_file_has_once(tmp_path):
+    model = torch.nn.Sequential(torch.nn.Embedding(2, 2), torch.nn.Linear(2, 2, bias=False))
+    model[1].weight = model[0].weight
+    ts.save({"0.weight": VALUES}, tmp_path / "model.safetensors")
+    ts.load(tmp_path / "model.safetensors", out=model.state_dict())
+    np.testing.assert_array_equal(model[1].weight.detach(), VALUES)
+
+
+def test_a_random_key_of_jax_is_refused_with_advice(tmp_path):
+    with pytest.raises(TypeError, match="key_data"):
+        ts.save({"key": jax.random.key(0)}, tmp_path / "m")

@@ -190,7 +190,7 @@ def test_entries_that_cannot_be_filled(checkpoint, tmp_path):
             ({"a": a, "b": model}, r"'b' in `out`.*state_dict\(\)"),
             (iter([("a", a)]), "must be a dict"),
             (a, "must be a dict"),
-            ({"a": a, "b": 0}, "'b' in `out`: no plain value"),
+            ({"a": a, "b": 0}, "'b' in `out`: no plain value .* a tensor does"),
             ({"a": a.tolist()}, "no plain value"),
             ({"a": ts.Piece(a, (2, 3), (0, 0))}, "Piece"),
             ({"more.betas": (0, 0), "more": {"betas": (0, 0)}}, "two entries"),
@@ -225,3 +225,22 @@ def test_targets_that_overlap_get_one_whole_value(checkpoint):
     with pytest.raises(TypeError, match="'a' and 'b' overlap in part"):
         ts.load(checkpoint, out={"a": shifted[:2], "b": shifted[1:]})
     assert not shifted.any()
+
+
+def test_a_tied_target_is_stored_under_one_name(checkpoint):
+    tied = np.zeros((2, 3))
+    for other in (np.zeros((2, 3)), tied.reshape(3, 2), tied.view("i8")):
+        with pytest.raises(KeyError, match="'head', which is no tensor"):
+            ts.load(checkpoint, out={"a": tied, "head": other})
+    with pytest.raises(KeyError, match=r"'net\.a', which is no tensor .*; there is 'a'"):
+        ts.load(checkpoint, out={"net": {"a": tied, "b": tied}})
+    assert not tied.any()
+    ts.load(checkpoint, out={"a": tied, "head": Foreign(tied)})
+    np.testing.assert_array_equal(tied, VALUES)
+
+
+def test_saving_a_model_asks_for_its_state(tmp_path):
+    model = types.SimpleNamespace(state_dict=dict)
+    for tree in (model, {"model": model}):
+        with pytest.raises(TypeError, match=r"state_dict\(\)"):
+            ts.save(tree, tmp_path / "m")
