@@ -84,6 +84,17 @@ class Encoding:
             raise TypeError(f"Cannot store times as {self.dtype.name} with the units {units!r}")
         calendar = self.attrs.get("calendar", "standard")
         counts: Array = encode_cf_datetime(times, units, calendar, np.dtype(float))[0]
+        is_plain = not whole and not self.attrs.keys() & _PACKING
+        held = (
+            np.rint(counts)
+            if whole
+            else counts.astype(self.dtype.numpy_dtype if is_plain else float)
+        )
+        if (between := counts != held).any():
+            raise ValueError(
+                f"OUT_OF_RANGE: The source has the time {times[between][0]}, which "
+                f"{self.dtype.name} cannot hold as {units}"
+            )
         if not whole:
             return counts
         # Floats can lack digits. For integers, xarray takes finer units where it needs them.

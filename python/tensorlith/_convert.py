@@ -58,6 +58,8 @@ def check_types(source: np.dtype[Any], to: np.dtype[Any]) -> None:
 
 def _to_numbers(values: Array, to: np.dtype[Any], rounds: bool) -> Array:
     of = values.dtype
+    if of.kind in "Mm":
+        raise TypeError(f"{_no_conversion(of, to)}; an xarray variable is counted in CF `units`")
     if not is_number(of):
         raise _no_conversion(of, to)
     if of.char in "gG":  # The library has no long double.
@@ -73,7 +75,12 @@ def _to_numbers(values: Array, to: np.dtype[Any], rounds: bool) -> Array:
     name = _dtype.name_of_numpy(of)
     dense = np.asarray(values, _dtype.numpy_dtype_of(name), order="C")
     converted = np.empty(values.shape, to)
-    _native.cast_checked(converted, _dtype.name_of_numpy(to), dense, name, rounds)
+    try:
+        _native.cast_checked(converted, _dtype.name_of_numpy(to), dense, name, rounds)
+    except ValueError as error:
+        if is_integer(to) or to.kind == "b":
+            raise
+        raise ValueError(f"{error}; `astype` takes the nearest") from None
     return converted
 
 
@@ -156,7 +163,7 @@ def _from_integers(integers: list[int], to: np.dtype[Any]) -> Array:
     if to.kind in "SU":
         return _to_text(np.array(list(map(str, integers))), to)
     try:
-        wide = np.array(integers, np.int64)
+        wide = np.fromiter(integers, np.int64, len(integers))
     except OverflowError:
         low, high = min(integers), max(integers)
         if low < 0 or high >= 2**64:
@@ -264,8 +271,10 @@ def _from_one_type(scalars: list[Any], to: np.dtype[Any], rounds: bool) -> Array
     if issubclass(kind, str | bytes) and (to.kind in "Mm" or is_number(to)):
         texts = [text if isinstance(text, str) else text.decode() for text in scalars]
         return _from_scalars([_parsed(text, to) for text in texts], to, rounds)
+    if kind is float:
+        return from_array(np.fromiter(scalars, float, len(scalars)), to, rounds)
     if kind in _NUMPY_TAKES or issubclass(kind, np.generic):
-        return from_array(np.array(scalars, float if kind is float else None), to, rounds)
+        return from_array(np.array(scalars), to, rounds)
     if _is_array_like(scalars[0]):
         return np.array([_from_any(scalar, to, rounds).reshape(()) for scalar in scalars], to)
     return _from_scalars([_plain(scalar, to) for scalar in scalars], to, rounds)
@@ -276,6 +285,10 @@ def _from_scalars(scalars: list[Any], to: np.dtype[Any], rounds: bool) -> Array:
     kinds = set(map(type, scalars))
     if len(kinds) == 1 and not kinds & {np.datetime64, np.timedelta64, np.void}:
         return _from_one_type(scalars, to, rounds)
+    if to.kind in "SU" and kinds & {str, bytes} and float in kinds:  # NaN is pandas' missing text.
+        for scalar in scalars:
+            if type(scalar) is float and scalar != scalar:
+                raise ValueError(_cannot_hold(scalar, to))
     positions = defaultdict(list)
     for at, scalar in enumerate(scalars):
         positions[scalar.dtype if isinstance(scalar, np.generic) else None, type(scalar)].append(at)

@@ -7,13 +7,13 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any, Unpack
 
-from . import _flags, _json, _native
+from . import _datasets, _flags, _json, _native
 from ._array import TensorStore
 from ._attributes import Attributes
 from ._context import Context, handle_of
 from ._future import Future
 from ._kvstore import KvStore, KvStoreSpec
-from ._labelled import is_dataset, values_for
+from ._labelled import is_dataset, is_xarray, values_for
 from ._spec import Spec, SpecOptions
 from ._transaction import (
     Transaction,
@@ -129,32 +129,17 @@ class Group(Mapping[str, "TensorStore | Group"]):
         """Creates a subgroup, and those that lead to it."""
         return Group._of(_native.group_create_group(self._handle, os.fsencode(name)).result())
 
-    def _with_coordinates(self, dataset: Any, dim: int | str) -> tuple[dict[str, Any], int | str]:
-        """A dataset's mapping leaves out its coordinates, which would then be too short."""
-        labels = {
-            name: member.domain.labels
-            for name in dataset.variables
-            if isinstance(member := self.get(name), TensorStore)
-        }
-        if not isinstance(dim, str) and (first := next(iter(dataset or labels), None)) in labels:
-            dim = labels[first][dim] or dim
-        along = [
-            name
-            for name, coordinate in dataset.coords.items()
-            if dim in coordinate.dims or dim in labels.get(name, ())
-        ]
-        return {name: dataset[name] for name in (*dataset, *along)}, dim
-
     def append(self, data: Mapping[str, Any], dim: int | str = 0) -> None:
         """Grows the named arrays along a dimension and writes their data, in one atomic commit.
 
         The arrays must have the same extent there, and get the same number of steps. Data that
         lacks that dimension is one step. Several processes may append at once. Of an xarray
-        dataset, the coordinates that are stored along that dimension are appended too.
+        dataset, the variables and coordinates along that dimension are appended, and the others
+        must equal the stored ones.
         """
         if is_dataset(data):
-            data, dim = self._with_coordinates(data, dim)
-        parts = []
+            data, dim = _datasets.split(self, data, dim)
+        parts, sources = [], {}
         for name, values in data.items():
             array = self[name]
             if not isinstance(array, TensorStore):
@@ -162,7 +147,14 @@ class Group(Mapping[str, "TensorStore | Group"]):
             if isinstance(dim, str) and dim not in array.domain.labels:
                 raise ValueError(f"{name!r} has no dimension {dim!r}, only {array.domain.labels}")
             axis = array.domain.labels.index(dim) if isinstance(dim, str) else dim
-            parts.append((array, values_for(array, values, axis), axis))
+            try:
+                parts.append((array, values_for(array, values, axis), axis))
+            except (TypeError, ValueError, OverflowError) as error:
+                error.add_note(f"While appending to {name!r}")
+                raise
+            if is_xarray(values) and -array.rank <= axis < array.rank:
+                sources[name] = values, array.domain.labels[axis]
+        _datasets.check_indexes(self, sources)
         _native.array_append_many(tuple(parts)).result()
 
     def consolidate(self) -> None:

@@ -87,7 +87,9 @@ def test_variables_that_were_not_decoded(tmp_path):
 def test_what_the_encoding_cannot_hold_is_refused(path):
     group = stored(path, dataset())
     group.create_array("plain", dtype="i8", shape=[4])
+    group.create_array("coarse", dtype="f4", shape=[4], attrs={"units": "days since 1850-01-01"})
     for name, value, message in [
+        ("coarse", np.datetime64("2000-01-01T01"), "time 2000-01-01T01.*float32 cannot hold as"),
         ("time", np.datetime64("2000-01-01T00:30"), "cannot hold"),
         ("time", np.datetime64("NaT", "s"), "cannot hold"),
         ("time", np.timedelta64(1, "h"), "Cannot store times"),
@@ -125,3 +127,43 @@ def test_dimensions_pair_up_by_name():
         array[...] = xr.DataArray([[1, 2], [3, 4]], dims=["x", "row"])
     grown = array.append(tl.array([[5, 7], [6, 8]]).label["x", "y"], "y").result()
     assert grown.np[2:].tolist() == [[5, 6], [7, 8]]
+
+
+def with_fixed_variables():
+    height = np.array([[1, np.nan], [3, 4]])
+    return dataset().assign(height=(("y", "x"), height), crs=0, site=("y", ["a", "b"]))
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+@pytest.mark.filterwarnings("ignore:The data type")
+def test_variables_without_the_dimension_stay(path, zarr_format):
+    data = with_fixed_variables().assign_coords(x=[0.1, 0.2])
+    group = stored(path, data.isel(time=[0]), zarr_format, ENCODING | {"x": {"dtype": "f4"}})
+    group.append(data.isel(time=[1, 2]).transpose(), dim="time")
+    group = tl.open_group(path, write=True).result()
+    group.append(data.isel(time=3).assign_coords(unstored=5), dim="time")
+    expected = data.assign_coords(x=data.x.astype("f4"))
+    xr.testing.assert_equal(xr.open_zarr(path, decode_timedelta=True), expected)
+
+
+def test_a_dataset_that_does_not_continue_the_group_is_refused(path):
+    data = with_fixed_variables()
+    group = stored(path, data.isel(time=[0]), 2)
+    step = data.isel(time=[1])
+    flipped = step.drop_vars(["height", "site"]).isel(y=[1, 0])
+    for source, message in [
+        (flipped, "'y' differs"),
+        ({name: flipped[name] for name in ENCODING}, "'y' differs"),
+        ({"packed": step.packed, "count": flipped["count"]}, "'y' differs"),
+        (step.assign_coords(y=[10.5, 20]), "'y' differs"),
+        (step.assign(height=step.height.fillna(2)), "'height' differs"),
+        (step.drop_vars(["lag", "day"]), "lacks 'day', 'lag'"),
+        (step.drop_vars("time"), "lacks 'time'"),
+        (step.assign_coords(time=[np.datetime64("2000-01-01T06:30")]), "T06:30.* as hours since"),
+        (step.assign(masked=step.masked + 0.1), "`astype`.*\nWhile appending to 'masked'"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            group.append(source, dim="time")
+    with pytest.raises(ValueError, match="No array of the group has the dimension 'tiem'"):
+        group.append(step, dim="tiem")
+    assert xr.open_zarr(path, decode_timedelta=True).sizes["time"] == 1

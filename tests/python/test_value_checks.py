@@ -327,3 +327,22 @@ def test_load_rounds_floats_and_changes_nothing_else(tmp_path):
     ]:
         with pytest.raises(ValueError, match=f"^OUT_OF_RANGE.*{message}"):
             tl.load(tmp_path / "m", dtype=dtype)
+
+
+@pytest.mark.parametrize(("dtype", "digits"), [("f4", 24), ("f8", 53)])
+def test_integers_at_the_end_of_a_significand(dtype, digits):
+    array, end = tl.array(np.zeros(2, dtype)), 2**digits
+    for held in (end - 1, end, end + 2, 1 - end, -end, -end - 2, -(2**63), 2**63):
+        array[...] = [1, held]
+        assert int(array.np[1]) == held
+    for lacked in (end + 1, -end - 1, 2**63 - 1, 2**64 - 1):
+        with pytest.raises(ValueError, match=f"{lacked}, which float"):
+            array[...] = [1, lacked]
+
+
+def test_missing_text_does_not_become_the_word_nan():
+    array = tl.create("memory://", dtype="U5", shape=[2]).result()
+    with pytest.raises(ValueError, match="value nan, which <U5 cannot hold"):
+        array[...] = pd.Series(["a", np.nan], dtype=object)
+    array[...] = ["nan", 0.5]
+    assert array.np[...].tolist() == ["nan", "0.5"]
