@@ -13,7 +13,8 @@
  * resumes it, or is TL_FAILED_PRECONDITION if the source or the options have changed. A target that
  * exists or that a live job is writing is TL_ALREADY_EXISTS, one that overlaps the source
  * TL_INVALID_ARGUMENT, and a value that the new type cannot hold TL_OUT_OF_RANGE. A copy that
- * another job displaces is TL_ABORTED. Progress counts uncompressed bytes, once for each pass.
+ * another job displaces, or whose source changes while it runs, is TL_ABORTED. Progress counts
+ * uncompressed bytes, once for each pass.
  *
  * `options` is a JSON object. A null member is an absent one, and text is as on a command line.
  *   "format"     "zarr3", "zarr2", "n5", "precomputed", "npy" or "safetensors".
@@ -46,14 +47,13 @@
  *   "finished"  Whether the target has been published.
  *   "resumed"   Whether an unfinished copy was taken up.
  *   "bytes"     Uncompressed, of all arrays. Four more say what became of them in this call:
- *               "bytes_converted", "bytes_moved" (without decoding), "bytes_absent" (never stored)
- *               and "bytes_resumed" (done earlier).
- *   "arrays"    For each: "name" ("" unless in a group), "dtype", "shape", "chunks", "shards" (or
- *               null) and "spec", which opens it, after "begin" even while it is unfinished.
- *   "parts"     After "begin", those still to do. Each is an object with "array" (a name), "index",
- *               and the "origin" and "shape" of a box of whole chunks.
- *   "claim"     After "begin": text, or null for a target that is one file.
- *   "warnings"  Sentences, each naming metadata or values that the copy lacks. */
+ *               "bytes_converted", "bytes_moved" (as they were stored), "bytes_absent" (never
+ * stored) and "bytes_resumed" (done earlier). "arrays"    For each: "name" ("" unless in a group),
+ * "dtype", "shape", "chunks", "shards" (or null) and "spec", which opens it, after "begin" even
+ * while it is unfinished. "parts"     After "begin", those still to do. Each is an object with
+ * "array" (a name), "index", and the "origin" and "shape" of a box of whole chunks. "claim" After
+ * "begin": text, or null for a target that is one file. "warnings"  Sentences, each naming metadata
+ * or values that the copy lacks. */
 TL_API tl_future *tl_copy_async(const char *source, const char *target, const char *options,
                                 tl_context *context);
 

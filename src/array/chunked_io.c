@@ -1,5 +1,6 @@
 /* Reads and writes the stored objects of an array, in parallel. */
 #include "array/cache.h"
+#include "array/chunked_storage.h"
 #include "array/draft.h"
 
 enum { MAX_ABORTS = 1000 };
@@ -9,6 +10,8 @@ static const double RECHECK_SECONDS = 0.01;
 
 /* Hopeful writes hold a little memory for each share until they are committed. */
 enum { SHARES_PER_COMMIT = 65536, HOPEFUL_TRIES = 2 };
+
+const char tl_counting_objects;
 
 typedef struct transfer {
     tl_chunked *driver;
@@ -282,6 +285,8 @@ static tl_code try_write(const transfer *t, attempt *a, tl_error *err)
     if (sink.writer) sink.writer->ops->destroy(sink.writer);
     tl_found_release(&old);
     a->committed = result.length;
+    _Atomic int64_t *count = tl_scope_get(&tl_counting_objects);
+    if (count && a->committed && tl_sink_size(&sink)) ++*count;
     return rc;
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/buffer.h"
 #include "job/checkpoint.h"
+#include "kv/read_set.h"
 #include "open/safe.h"
 #include "open/tensors.h"
 
@@ -40,10 +41,11 @@ static tl_code confirm(const version *v, tl_code code, bool *replaced, tl_error 
     const tl_code rc =
         tl_kv_open(v->root, "", TL_ACCESS_NOTHING, &root, code ? &(tl_error){0} : err);
     if (rc) return code ? code : tl_kv_wrap(v->root, "", "reading", rc, err);
-    *replaced = !root || !tl_generation_equal(&root->generation, &v->generation);
+    const bool differs = !root || !tl_generation_equal(&root->generation, &v->generation);
+    *replaced |= differs;
     tl_object_release(root);
-    return *replaced ? tl_fail(err, TL_ABORTED, "The checkpoint has been replaced; open it again")
-                     : code;
+    return differs ? tl_fail(err, TL_ABORTED, "The checkpoint has been replaced; open it again")
+                   : code;
 }
 
 static tl_code find_zarr(version *v, const tl_kvstore *folder, tl_error *err)
@@ -250,13 +252,38 @@ static tl_code read_one(void *arg, int64_t index, tl_error *err)
     return TL_OK;
 }
 
+static tl_code read_views(reading *r, tl_error *err)
+{
+    return tl_parallel_for((int64_t)r->count, READ_COST, read_one, r, err);
+}
+
+/* A write to a tensor leaves the root as it is. A store that pins a version shows no such write,
+ * and a web server would have to be asked again for every file. */
+static tl_code read_one_version(reading *r, tl_error *err)
+{
+    const tl_kvstore *folder = r->version->folder;
+    const tl_kv_ops *ops = folder->kv->ops;
+    if (ops->is_pinned || (tl_kv_is_far(folder) && !ops->lists_generations))
+        return read_views(r, err);
+    tl_arena arena = {0};
+    tl_read_set *reads;
+    tl_scope scope;
+    TL_TRY(tl_read_set_create(&arena, &reads, err));
+    tl_read_set_enter(&scope, reads);
+    tl_code rc = read_views(r, err);
+    tl_scope_leave(&scope);
+    rc = tl_read_set_validate(reads, rc, err);
+    r->replaced = rc == TL_ABORTED;
+    return tl_arena_finish(&arena, rc, err);
+}
+
 static tl_code read_all(reading *r, tl_error *err)
 {
     for (size_t i = 0; i < r->count; i++) {
         TL_TRY(tl_buffer_check(&r->targets[i], err));
         tl_work_expect(tl_buffer_bytes(&r->targets[i]));
     }
-    return tl_parallel_for((int64_t)r->count, READ_COST, read_one, r, err);
+    return read_one_version(r, err);
 }
 
 /* One block for all, so that small tensors get huge pages too. */

@@ -71,11 +71,13 @@ static tl_code survey_item(void *arg, int64_t index, tl_error *err)
 static tl_code survey(tl_copy *c, tl_error *err)
 {
     TL_TRY(tl_parallel_for((int64_t)c->count, 8 * TL_MIB, survey_item, c, err));
-    tl_read_set_mark(c->input.reads);
     tl_item *root = c->items[0];
-    const bool is_virtual = !root->attributes && !root->original.stored;
-    return is_virtual ? tl_visit_stores(&c->base, c->source, tl_copy_survey_store, root, err)
-                      : TL_OK;
+    if (!root->attributes && !root->original.stored) {
+        TL_TRY(tl_visit_stores(&c->base, c->source, tl_copy_survey_store, root, err));
+        TL_TRY(tl_copy_survey_view(root, err));
+    }
+    tl_read_set_mark(c->input.reads);
+    return TL_OK;
 }
 
 static tl_code start_afresh(tl_copy *c, tl_error *err)

@@ -84,6 +84,7 @@ typedef struct tl_copy {
     const char *temporary_folder;
     /* Under the lock. */
     tl_ranges done;
+    int64_t objects; /* That those blocks have stored in the target, or -1 if that is not known. */
     bool unrecorded, recording;
     double started, recorded;
     _Atomic int64_t bytes_converted, bytes_moved, bytes_resumed;
@@ -170,10 +171,19 @@ const tl_json *tl_copy_work(tl_copy *copy);
 
 bool tl_copy_is_done(tl_copy *copy, int64_t first, int64_t count);
 
-/* Notes a block that is durable, and now and then records all of those. */
-tl_code tl_copy_note_done(tl_copy *copy, int64_t number, tl_error *err);
+/* Notes a block that is durable, with the objects that it has stored in the target, and now and
+ * then records all of those. */
+tl_code tl_copy_note_done(tl_copy *copy, int64_t number, int64_t objects, tl_error *err);
 tl_code tl_copy_record(tl_copy *copy, tl_error *err);
-tl_code tl_copy_record_part(tl_copy *copy, int64_t number, tl_error *err);
+tl_code tl_copy_record_part(tl_copy *copy, int64_t number, int64_t objects, tl_error *err);
+
+/* ---- copy_lost.c. Both look at the finished blocks of the item's last pass. ---- */
+
+/* Adds the objects that the target has of them. */
+tl_code tl_copy_count_objects(tl_copy *copy, const tl_item *item, int64_t *count, tl_error *err);
+
+/* Sets `lost` for each block of the pass that lacks an object which it may have stored. */
+tl_code tl_copy_find_lost(tl_copy *copy, const tl_item *item, bool *lost, tl_error *err);
 
 /* ---- copy_temporary.c ---- */
 

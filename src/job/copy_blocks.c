@@ -1,6 +1,7 @@
 /* Copies the blocks of passes, several at a time. */
 #include <inttypes.h>
 
+#include "array/chunked_storage.h"
 #include "array/copy.h"
 #include "base/lock.h"
 #include "base/os.h"
@@ -66,6 +67,7 @@ typedef struct block {
     tl_copy *copy;
     const tl_copy_pass *pass;
     bool reads_only;
+    _Atomic int64_t objects; /* That it has stored. */
     /* For one that is moved. */
     tl_split cells;
     tl_flush flush;
@@ -92,9 +94,11 @@ static tl_code convert(block *b, const tl_box *box, tl_error *err)
     /* A large target would push out of the page cache what is still to be read. */
     const bool is_bulk =
         tl_pass_is_last(pass) && tl_item_bytes(pass->item, NULL) > b->copy->memory.limit;
-    tl_scope scope;
+    tl_scope scope, counting;
     tl_scope_enter(&scope, &tl_writing_in_bulk, is_bulk ? b : NULL);
+    tl_scope_enter(&counting, &tl_counting_objects, (void *)&b->objects);
     if (!rc) rc = tl_array_copy_here(to, from, rules, err);
+    tl_scope_leave(&counting);
     tl_scope_leave(&scope);
     return tl_arena_finish(&arena, rc, err);
 }
@@ -123,6 +127,7 @@ static tl_code store_object(block *b, const char *key, tl_stored stored, tl_erro
                          : writer->ops->append_stored(writer, stored.object, 0, stored.size, err);
     if (!rc) rc = writer->ops->commit(writer, false, NULL, &(tl_generation){0}, err);
     if (writer) writer->ops->destroy(writer);
+    b->objects++;
     return tl_kv_wrap(store, key, "writing", rc, err);
 }
 
@@ -209,9 +214,9 @@ static tl_code move_box(block *b, tl_box box, tl_error *err)
                            err);
 }
 
-/* It is durable on return. */
+/* It is durable on return. `*objects` is how many it has stored in the target. */
 static tl_code copy_box(tl_copy *c, const tl_copy_pass *pass, const tl_box *box, bool reads_only,
-                        tl_error *err)
+                        int64_t *objects, tl_error *err)
 {
     block b = {c, pass, reads_only};
     const bool moves = pass->item->target.can_move;
@@ -220,6 +225,7 @@ static tl_code copy_box(tl_copy *c, const tl_copy_pass *pass, const tl_box *box,
     if (!reads_only && tl_pass_is_last(pass))
         *(moves ? &c->bytes_moved : &c->bytes_converted) += bytes;
     tl_work_advance(bytes);
+    *objects = tl_pass_is_last(pass) ? b.objects : 0;
     return TL_OK;
 }
 
@@ -248,10 +254,12 @@ static tl_code run_lane(void *arg, int64_t lane, tl_error *err)
         if (!pass) return rc;
         if (tl_copy_is_done(l->copy, pass->first + index, 1)) continue;
         tl_box box;
+        int64_t objects = 0;
         tl_pass_box(pass, index, &box);
         rc = tl_work_check(err);
-        if (!rc) rc = copy_box(l->copy, pass, &box, l->reads_only, err);
-        if (!rc && !l->reads_only) rc = tl_copy_note_done(l->copy, pass->first + index, err);
+        if (!rc) rc = copy_box(l->copy, pass, &box, l->reads_only, &objects, err);
+        if (!rc && !l->reads_only)
+            rc = tl_copy_note_done(l->copy, pass->first + index, objects, err);
     }
 }
 
@@ -386,7 +394,7 @@ tl_code tl_copy_part(void *arg, tl_error *err)
     tl_copy_pass **passes;
     size_t count, at = 0;
     tl_box box;
-    int64_t number;
+    int64_t number, objects;
     const char *name = tl_json_get_str(c->part, "array");
     TL_TRY(list_passes(c, is_direct, &passes, &count, err));
     while (at < count && !tl_streq(passes[at]->item->name, name)) at++;
@@ -394,6 +402,6 @@ tl_code tl_copy_part(void *arg, tl_error *err)
     const tl_code rc = read_part(c->part, passes[at], &box, &number, err);
     if (rc) return tl_wrap(err, rc, "In the option \"part\"");
     tl_work_expect(tl_item_bytes(passes[at]->item, &box));
-    TL_TRY(copy_box(c, passes[at], &box, false, err));
-    return tl_copy_record_part(c, number, err);
+    TL_TRY(copy_box(c, passes[at], &box, false, &objects, err));
+    return tl_copy_record_part(c, number, objects, err);
 }

@@ -1,8 +1,9 @@
 /* What lets a copy go on after an interruption.
  *
  * The claim's work has digests of the source and of the design, and the shapes that give the blocks
- * their numbers. Beside it, "done-ID" lists the blocks that are durable, and a part that is copied
- * alone leaves "part-ID-NUMBER".
+ * their numbers. Beside it, "done-ID" lists the blocks that are durable, and then perhaps how many
+ * objects they have stored. A part that is copied alone leaves "part-ID-NUMBER", likewise with
+ * "-OBJECTS".
  */
 #include <inttypes.h>
 #include <stdio.h>
@@ -101,6 +102,7 @@ tl_code tl_copy_record(tl_copy *c, tl_error *err)
         tl_json_push(
             &arena, list,
             tl_json_ints(&arena, 2, (int64_t[]){c->done.list[i].first, c->done.list[i].end}));
+    if (c->objects >= 0) tl_json_push(&arena, list, tl_json_int(&arena, c->objects));
     c->recording |= due;
     c->unrecorded &= !due;
     tl_unlock(c);
@@ -117,11 +119,12 @@ tl_code tl_copy_record(tl_copy *c, tl_error *err)
     return tl_arena_finish(&arena, rc, err);
 }
 
-tl_code tl_copy_note_done(tl_copy *c, int64_t number, tl_error *err)
+tl_code tl_copy_note_done(tl_copy *c, int64_t number, int64_t objects, tl_error *err)
 {
     const double now = tl_os_monotonic(), share = (now - c->started) / 200;
     tl_lock(c);
     const bool noted = add_range(&c->done, number, number + 1);
+    if (noted && c->objects >= 0) c->objects = tl_add_saturated(c->objects, objects);
     const double pause = now - c->recorded;
     c->unrecorded = true;
     tl_unlock(c);
@@ -132,10 +135,10 @@ tl_code tl_copy_note_done(tl_copy *c, int64_t number, tl_error *err)
 }
 
 /* A repeated part may end after the copy has. */
-tl_code tl_copy_record_part(tl_copy *c, int64_t number, tl_error *err)
+tl_code tl_copy_record_part(tl_copy *c, int64_t number, int64_t objects, tl_error *err)
 {
-    char rest[32];
-    snprintf(rest, sizeof rest, "-%" PRId64, number);
+    char rest[48];
+    snprintf(rest, sizeof rest, "-%" PRId64 "-%" PRId64, number, objects);
     const tl_code rc = tl_output_confirm(&c->place.output, err);
     if (rc) return rc == TL_ABORTED ? TL_OK : rc;
     return tl_kv_put(c->place.store, key_of(c, "part", rest).text, "", 0, NULL, &(tl_generation){0},
@@ -152,7 +155,10 @@ static tl_code note_part(void *arg, const char *key, tl_error *err)
     tl_copy *c = arg;
     char *end;
     const long long number = strtoll(key + strlen(key_of(c, "part", "-").text), &end, 10);
+    const long long objects = *end == '-' ? strtoll(end + 1, &end, 10) : -1;
     if (*end || end[-1] == '-' || number < 0 || number >= TL_INF) return damaged(c, key, err);
+    if (tl_copy_is_done(c, number, 1)) return TL_OK;
+    c->objects = objects < 0 || c->objects < 0 ? -1 : tl_add_saturated(c->objects, objects);
     return add_range(&c->done, number, number + 1) ? TL_OK : tl_no_memory(err);
 }
 
@@ -161,7 +167,12 @@ static tl_code read_records(tl_copy *c, tl_error *err)
     const tl_json *list;
     const name key = key_of(c, "done", "");
     TL_TRY(tl_kv_get_json(&c->base.arena, c->place.store, key.text, &list, NULL, err));
-    for (size_t i = 0; i < tl_json_count(list); i++) {
+    size_t count = tl_json_count(list);
+    if (count && !tl_json_need_int(tl_json_at(list, count - 1), 0, TL_INF, &c->objects, NULL))
+        count--;
+    else if (count)
+        c->objects = -1;
+    for (size_t i = 0; i < count; i++) {
         int64_t range[TL_MAX_RANK];
         if (tl_json_need_ints(tl_json_at(list, i), 0, TL_INF, &(int){2}, range, NULL) ||
             range[0] >= range[1])
@@ -199,6 +210,8 @@ static tl_json *describe(tl_copy *c, const tl_item *item)
                     stored ? digest_of(arena, stored->metadata, tl_json_get(stored->spec, "field"))
                            : digest_of(arena, tl_json_string(arena, c->source), NULL));
     tl_json_set_str(arena, entry, "chunks", hexadecimal(arena, item->fingerprint));
+    if (item->is_probed)
+        tl_json_set_str(arena, entry, "probed", hexadecimal(arena, item->probed_fingerprint));
     tl_json_set_str(arena, entry, "design",
                     digest_of(arena, item->target.description->metadata,
                               tl_transform_to_json(arena, item->values->transform)));
@@ -271,7 +284,8 @@ static tl_code compare_items(tl_copy *c, const tl_json *items, const char **chan
             *change = "its source had other metadata";
         else if (differ(now, then, "design"))
             *change = "it had other options";
-        else if (!c->part && (differ(now, then, "chunks") || differ(now, then, "sparse")))
+        else if (!c->part && (differ(now, then, "chunks") || differ(now, then, "sparse") ||
+                              (tl_json_get(then, "probed") && differ(now, then, "probed"))))
             *change = "its source had other chunks";
         else if (!item->attributes)
             TL_TRY(read_passes(c, item, tl_json_get(then, "passes"), err));
@@ -292,35 +306,53 @@ static tl_code check_temporaries(tl_copy *c, const char **change, tl_error *err)
     return TL_OK;
 }
 
-static tl_code stop_at_chunk(void *arg, const char *key, tl_error *err)
+static const tl_copy_pass *begun_last_pass(const tl_copy *c, const tl_item *item)
 {
-    const tl_description *description = arg;
-    int64_t cell[TL_MAX_RANK];
-    return description->format->cell_of(description, key, cell) ? TL_ALREADY_EXISTS : TL_OK;
+    const tl_copy_pass *last = item->attributes ? NULL : &item->passes[item->pass_count - 1];
+    return last && is_begun(c, last) ? last : NULL;
 }
 
-/* Emptying a target in place with a shell's wildcard spares the hidden records. So an array that
- * has no chunk at all is copied again, even though it may be that all its finished blocks had only
- * the fill value. */
+static tl_code count_objects(tl_copy *c, int64_t *count, tl_error *err)
+{
+    *count = 0;
+    for (size_t i = 0; i < c->count; i++)
+        if (begun_last_pass(c, c->items[i]))
+            TL_TRY(tl_copy_count_objects(c, c->items[i], count, err));
+    return TL_OK;
+}
+
+/* Takes the lost blocks of the last pass out of those that are done, and says if there are any. */
+static tl_code forget_blocks(tl_copy *c, const tl_copy_pass *last, bool *forgot, tl_error *err)
+{
+    bool *is_todo = tl_arena_zeroed(&last->item->arena, (size_t)last->count), any = false;
+    if (!is_todo) return tl_no_memory(err);
+    TL_TRY(tl_copy_find_lost(c, last->item, is_todo, err));
+    for (int64_t i = 0; i < last->count; i++) {
+        any |= is_todo[i];
+        is_todo[i] |= !tl_copy_is_done(c, last->first + i, 1);
+    }
+    if (!any) return TL_OK;
+    *forgot = true;
+    /* The temporary arrays go once the last pass is done. */
+    const tl_copy_pass *from = tl_pass_is_needed(c, last) ? last : last->item->passes;
+    bool ok = remove_range(&c->done, from->first, last->first + last->count);
+    for (int64_t i = 0; ok && i < last->count; i++)
+        ok = is_todo[i] || add_range(&c->done, last->first + i, last->first + i + 1);
+    return ok ? TL_OK : tl_no_memory(err);
+}
+
+/* A purge of old files, or a shell's wildcard, may take chunks and spare the records. */
 static tl_code forget_deleted(tl_copy *c, bool *forgot, tl_error *err)
 {
-    for (size_t i = 0; i < c->count; i++) {
-        const tl_item *item = c->items[i];
-        const tl_copy_pass *last = item->attributes ? NULL : &item->passes[item->pass_count - 1];
-        if (!last || !is_begun(c, last)) continue;
-        const tl_code rc =
-            tl_kv_list(item->target.array->driver->kvstore, item->target.description->prefix,
-                       &(tl_lister){stop_at_chunk, item->target.description, false}, err);
-        if (rc == TL_ALREADY_EXISTS || rc == TL_UNIMPLEMENTED || rc == TL_PERMISSION_DENIED)
-            continue;
-        if (rc) return rc;
-        /* The temporary arrays go once the last pass is done. */
-        const tl_copy_pass *from = tl_pass_is_needed(c, last) ? last : item->passes;
-        if (!remove_range(&c->done, from->first, last->first + last->count))
-            return tl_no_memory(err);
-        *forgot = true;
+    int64_t count;
+    const tl_code rc = count_objects(c, &count, err);
+    if (rc) return rc == TL_UNIMPLEMENTED || rc == TL_PERMISSION_DENIED ? TL_OK : rc;
+    for (size_t i = 0; count != c->objects && i < c->count; i++) {
+        const tl_copy_pass *last = begun_last_pass(c, c->items[i]);
+        if (last) TL_TRY(forget_blocks(c, last, forgot, err));
     }
-    return TL_OK;
+    c->objects = count;
+    return *forgot ? count_objects(c, &c->objects, err) : TL_OK;
 }
 
 /* The records are corrected before any chunk is written that would make them look true. */
@@ -349,6 +381,7 @@ static tl_code compare(tl_copy *c, const tl_json *work, const char **change, tl_
     c->is_full = !*change && tl_json_get(work, "full");
     if (*change || c->part) return TL_OK;
     TL_TRY(tl_copy_number(c, err));
+    if (c->is_full) c->objects = -1;
     if (c->is_full) return add_range(&c->done, 0, TL_INF) ? TL_OK : tl_no_memory(err);
     if (!c->place.adds_scale && (claim->is_in_place || !c->wanted.overwrite))
         TL_TRY(tl_survey_path(c->place.store, tl_folder_formats, &found, err));
@@ -367,6 +400,7 @@ tl_code tl_copy_resume(tl_copy *c, tl_error *err)
     if (rc && !(rc == TL_DATA_LOSS && may_replace)) return rc;
     c->resumed = !rc && !change;
     if (!c->resumed) c->done.count = 0;
+    if (!c->resumed) c->objects = 0;
     if (change && !may_replace)
         return tl_fail(err, TL_FAILED_PRECONDITION,
                        "The unfinished copy at %s cannot be resumed, because %s. Use \"overwrite\" "
@@ -378,5 +412,5 @@ tl_code tl_copy_resume(tl_copy *c, tl_error *err)
         return tl_invalid(err, "The copy was not begun as \"lossy\"");
     if (c->part) return tl_output_join(output, c->id, err);
     TL_TRY(tl_output_claim(output, c->id, tl_copy_work(c), err));
-    return c->step == TL_FINISH ? TL_OK : check_target(c, err);
+    return check_target(c, err);
 }

@@ -129,6 +129,17 @@ tl_generation tl_file_generation(const struct stat *status)
         (uint64_t[]){status->st_dev, status->st_ino, (uint64_t)tl_nanoseconds(status->st_mtim)}, 3);
 }
 
+/* A mount such as sshfs numbers a file anew once the kernel has forgotten it. */
+static void stabilize(const tl_kv *kv, const char *key, tl_generation *generation)
+{
+    tl_path path;
+    uint64_t numbers[3];
+    memcpy(numbers, generation->bytes + 1, sizeof numbers);
+    if (!tl_file_path((const tl_file_kv *)kv, key, &path, NULL) &&
+        !tl_os_mount_of(path.text, numbers[0]).revalidates)
+        *generation = tl_generation_of(&numbers[2], 1);
+}
+
 tl_code tl_file_io_begin(const tl_file_kv *kv, tl_error *err)
 {
     for (tl_gate *gate = kv->concurrency; gate;) {
@@ -188,6 +199,7 @@ const tl_kv_ops tl_file_store = {
     .begin_write = tl_file_begin_write,
     .flush = tl_file_flush,
     .locate = tl_file_locate,
+    .stabilize = stabilize,
     .begin_commit = tl_file_begin_commit,
     .isolate = tl_file_isolate,
 };

@@ -306,6 +306,9 @@ typedef struct tl_kv_ops {
                        tl_error *err);
     /* Optional. Whether every read through the store is of one version of all its keys. */
     bool (*is_pinned)(const tl_kv *kv);
+    /* Optional. Clears the parts of a generation that may differ later, though the key has not
+     * changed. */
+    void (*stabilize)(const tl_kv *kv, const char *key, tl_generation *generation);
     bool lists_generations; /* See tl_lister. A generation then also stands for the size. */
     bool prefers_commits;   /* One commit costs less than writing its keys one by one. */
     /* An open object holds no descriptor and no large value, and stays readable. A writer that is

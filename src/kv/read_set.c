@@ -145,9 +145,12 @@ static uint64_t version_of(const tl_kv *kv, const tl_generation *generation, int
     return tl_table_hash(numbers, sizeof numbers) >> 4 | 1;
 }
 
-static uint64_t version_in(const tl_kv *kv, const tl_object *object)
+static uint64_t version_in(const tl_kv *kv, const char *key, const tl_object *object)
 {
-    return object ? version_of(kv, &object->generation, object->size) : 0;
+    if (!object) return 0;
+    tl_generation generation = object->generation;
+    if (kv->ops->stabilize) kv->ops->stabilize(kv, key, &generation);
+    return version_of(kv, &generation, object->size);
 }
 
 /* The slot that has the hash, or else the free one where it belongs. */
@@ -235,7 +238,7 @@ static tl_code is_current(const store_reads *reads, const char *key, slot then, 
     const tl_code rc = tl_kv_open(file, "", access, &object, err);
     tl_scope_leave(&scope);
     tl_kvstore_release(file);
-    *out = version_in(reads->root->kv, object) == then.version;
+    *out = version_in(reads->root->kv, key, object) == then.version;
     tl_object_release(object);
     return rc;
 }
@@ -245,7 +248,7 @@ tl_code tl_read_set_add(tl_read_set *set, tl_kv *kv, const char *key, tl_access 
 {
     const bool is_whole = !access.offset && access.size == INT64_MAX;
     const slot now = {.hash = hash_of(key),
-                      .version = version_in(kv, object) & (UINT64_MAX >> 4),
+                      .version = version_in(kv, key, object) & (UINT64_MAX >> 4),
                       .request = !kv->ops->assume || !access.size ? PROBE
                                  : is_whole                       ? WHOLE
                                                                   : PART};

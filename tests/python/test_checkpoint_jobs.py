@@ -116,8 +116,8 @@ def test_so_does_one_made_in_parts(tmp_path, saved):
 
 
 def test_other_formats_keep_the_manifest_only_as_text(tmp_path, saved):
-    (warning,) = copy(saved, tmp_path / "v2", format="zarr2")["warnings"]
-    assert "no checkpoint" in warning
+    with pytest.warns(tl.ConversionWarning, match="no checkpoint"):
+        copy(saved, tmp_path / "v2", format="zarr2")
     text = tl.open_group(tmp_path / "v2").result().attrs["tensorlith"]
     assert ["step", {"value": 7}] in json.loads(text)["tree"]["dict"]
     copy(tmp_path / "v2", tmp_path / "v3", format="zarr3")

@@ -128,6 +128,42 @@ def test_chunks_that_were_deleted_meanwhile_are_copied_again(stopped):
     assert_same_bits(zarr.load(target), zarr.load(source))
 
 
+@pytest.mark.parametrize("options", [{"codec": "keep"}, {}], ids=["moved", "decoded"])
+@pytest.mark.parametrize("state", ["intact", "lost one", "lost one, and has no count"])
+def test_so_is_a_single_one_but_not_one_of_fill_values(tmp_path, options, state):
+    source, target, values = tmp_path / "a", tmp_path / "b", ramp(64, 8)
+    values[10:20] = 0
+    zarr.create_array(source, data=values, chunks=(1, 8), config={"write_empty_chunks": True})
+    step("begin", source, target, **options)
+    (stage_of(target) / "c/63/0/x").mkdir(parents=True)
+    with pytest.raises(ValueError, match="c/63/0"):
+        copy(source, target, **options)
+    shutil.rmtree(stage_of(target) / "c/63")
+    (record,) = (target / WORK).glob("done-*")
+    *ranges, _ = json.loads(record.read_text())
+    done = {block for first, end in ranges for block in range(first, end)}
+    if state != "intact":
+        (stage_of(target) / "c/3/0").unlink()
+        done -= {3} if options else {3, *range(10, 20)}
+    if "no count" in state:
+        record.write_text(json.dumps(ranges))
+    assert copy(source, target, **options)["bytes_resumed"] == 16 * len(done)
+    assert_same_bits(zarr.load(target), values)
+
+
+@pytest.mark.parametrize("lost", [False, True])
+def test_so_is_one_that_a_part_stored(tmp_path, lost):
+    source, target, values = tmp_path / "a.npy", tmp_path / "b.zarr", ramp(8, 8)
+    values[5] = 0
+    np.save(source, values)
+    for part in step("begin", source, target, chunks="1,8")["parts"]:
+        step("part", source, target, chunks="1,8", part=part)
+    if lost:
+        (stage_of(target) / "c/3/0").unlink()
+    assert bool(step("finish", source, target, chunks="1,8")["bytes_converted"]) == lost
+    assert_same_bits(zarr.load(target), values)
+
+
 def test_so_is_a_member_that_was_rechunked(tmp_path):
     data = ramp(128, 96, 128)
     zarr.create_group(tmp_path / "a")

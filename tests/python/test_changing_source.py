@@ -1,0 +1,332 @@
+"""A job gives one version of a source that changes while it runs, or fails."""
+
+import hashlib
+import os
+import re
+import threading
+
+import numpy as np
+import pytest
+import tensorlith as tl
+from mocks import Reply, ranged
+from support import create, ramp
+from test_copy import copy
+from test_copy_resume import step
+
+CHANGED = "ABORTED.*source changed while it was being read"
+DATA = ramp(24, 8)
+
+
+def once(action):
+    """Runs the action on the first call. Other threads wait until it is done."""
+    lock, done = threading.Lock(), []
+
+    def run():
+        with lock:
+            if not done:
+                done.append(action())
+
+    run.done = done
+    return run
+
+
+def on_request(proxy, wanted, action):
+    """Has the proxy run the action after the server has answered the first wanted request."""
+    action = once(action)
+
+    def intercept(request, forward):
+        reply = forward()
+        if wanted(request):
+            action()
+        return reply
+
+    proxy.intercept = intercept
+    return action
+
+
+def is_chunk_upload(request):
+    return request.method == "POST" and re.search(r"/c[./]\d", request.query.get("name", ""))
+
+
+def is_chunk_download(request):
+    return request.method == "GET" and "/c/" in request.path and not is_probe(request)
+
+
+def is_probe(request):
+    return request.headers["Range"] == "bytes=0-0"
+
+
+def website(folder, before=lambda request: None, validator=True):
+    def respond(request):
+        file = folder / request.path.lstrip("/")
+        data = file.read_bytes() if file.is_file() else None
+        before(request)
+        if data is None:
+            return Reply(404)
+        tag = {"ETag": f'"{hashlib.sha256(data).hexdigest()}"'} if validator else {}
+        return ranged(request, data, tag)
+
+    return respond
+
+
+def array_at(store, values=DATA):
+    layout = tl.ChunkLayout(chunk_shape=[1, 8])
+    spec = {"driver": "zarr3", "kvstore": store}
+    array = tl.create(spec, shape=[24, 8], dtype="uint16", chunk_layout=layout).result()
+    array[:20] = values[:20]
+    return array
+
+
+def replace(array):
+    spec = array.spec(retain_context=True)
+    tl.open(spec, create=True, delete_existing=True).result()[...] = 9
+
+
+CHANGES = {
+    "written": lambda a: a[:20].write(9).result(),
+    "chunk added": lambda a: a[22].write(9).result(),
+    "chunk deleted": lambda a: a[3].write(0).result(),
+    "appended": lambda a: a.append(ramp(1, 8)).result(),
+    "shrunk": lambda a: a.resize(exclusive_max=[10, 8]).result(),
+    "replaced": replace,
+}
+only_gcs = pytest.mark.parametrize("service", ["gcs"], indirect=True)
+
+
+@only_gcs
+@pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.parametrize("options", [{"codec": "keep"}, {"chunks": 8}], ids=["moved", "decoded"])
+def test_a_copy_of_local_files_publishes_nothing(tmp_path, service, proxy, change, options):
+    source = array_at(f"file://{tmp_path}/a/")
+    on_request(proxy, is_chunk_upload, lambda: CHANGES[change](source))
+    target = {"driver": "zarr3", "kvstore": service.spec(proxy)}
+    with pytest.raises(ValueError, match=CHANGED):
+        copy(tmp_path / "a", target, **options)
+    with pytest.raises(ValueError, match="NOT_FOUND"):
+        tl.open(target).result()
+
+
+JOBS = {
+    "zarr": lambda source, out: copy(source, out / "b.zarr", chunks=8),
+    "npy": lambda source, out: copy(source, out / "b.npy"),
+    "safetensors": lambda source, out: copy(source, out / "b.safetensors"),
+    "zip": lambda source, out: copy(source, out / "b.zip"),
+    "pyramid": lambda source, out: tl.pyramid(source, out / "b.zarr", axes="yx"),
+    "diff": lambda source, out: tl.diff(tl.array(DATA), source),
+    "verify": lambda source, out: tl.verify(source, record=True, manifest=out / "sums"),
+}
+
+
+@only_gcs
+@pytest.mark.parametrize("job", JOBS)
+def test_every_job_notices_a_write_to_a_bucket(tmp_path, service, proxy, job):
+    source = array_at(service.spec())
+    lock, values = threading.Lock(), [8, 9]
+
+    def intercept(request, forward):
+        """The first download sees a version that is neither the first nor the last."""
+        with lock:
+            if not (values and is_chunk_download(request)):
+                return forward()
+            source[:20] = values.pop()
+            reply = forward()
+            source[:20] = values.pop()
+            return reply
+
+    proxy.intercept = intercept
+    with pytest.raises(ValueError, match=CHANGED):
+        JOBS[job]({"driver": "zarr3", "kvstore": service.spec(proxy)}, tmp_path)
+    assert not [p for p in tmp_path.glob("*") if p.is_file() or (p / "zarr.json").exists()]
+
+
+@only_gcs
+@pytest.mark.parametrize("job", ["zarr", "verify"])
+def test_a_chunk_that_comes_after_the_listing(tmp_path, service, proxy, job):
+    source = array_at(service.spec())
+    on_request(proxy, is_chunk_download, lambda: CHANGES["chunk added"](source))
+    with pytest.raises(ValueError, match=CHANGED):
+        JOBS[job]({"driver": "zarr3", "kvstore": service.spec(proxy)}, tmp_path)
+
+
+@pytest.mark.parametrize("job", ["npy", "diff", "verify"])
+def test_one_listing_validates_all_chunks_of_a_bucket(tmp_path, service, proxy, job):
+    array_at(service.spec())
+    JOBS[job]({"driver": "zarr3", "kvstore": service.spec(proxy)}, tmp_path)
+    paths = [request.path for request in proxy.log if "/c/" in request.path]
+    assert 20 <= len(paths) == len(set(paths))
+
+
+@pytest.mark.parametrize("validator", [True, False], ids=["etag", "no etag"])
+def test_on_a_web_server(tmp_path, serve, validator):
+    source = array_at(f"file://{tmp_path}/a/")
+    change = once(lambda: source[0].write(9).result())
+    quiet = serve(website(tmp_path, validator=validator))
+    copy(f"{quiet.url}/a", tmp_path / "quiet.npy")
+    np.testing.assert_array_equal(np.load(tmp_path / "quiet.npy"), source.read().result())
+    busy = serve(website(tmp_path, lambda r: r.path == "/a/c/0/0" and change(), validator))
+    with pytest.raises(ValueError, match=f"{CHANGED}.*a/c/0/0"):
+        copy(f"{busy.url}/a", tmp_path / "busy.npy")
+
+
+def test_the_reads_of_a_copy_validate_its_survey(tmp_path, serve):
+    create(tmp_path / "a", [24, 8], [1, 8])[...] = DATA
+    server = serve(website(tmp_path))
+    copy(f"{server.url}/a", tmp_path / "b")
+    assert [request.path for request in server.log].count("/a/c/7/0") == 2
+
+
+def test_an_etag_that_depends_on_the_request_is_no_change(tmp_path, serve):
+    """Apache adds a suffix when it compresses, which it does not do for a range."""
+    create(tmp_path / "a", [24, 8], [1, 8])[...] = DATA
+    plain = website(tmp_path)
+
+    def respond(request):
+        reply = plain(request)
+        if reply.status == 200:
+            reply.headers["ETag"] = reply.headers["ETag"][:-1] + '-gzip"'
+        return reply
+
+    url = f"{serve(respond).url}/a"
+    copy(url, tmp_path / "b")
+    assert tl.diff(url, tmp_path / "b")["equal"]
+
+
+def test_chunks_that_a_server_holds_only_compressed_are_not_absent(tmp_path, serve):
+    create(tmp_path / "a", [24, 8], [1, 8])[...] = DATA
+    plain = website(tmp_path)
+
+    def respond(request):
+        hidden = "/c/" in request.path and "gzip" not in request.headers["Accept-Encoding"]
+        return Reply(404) if hidden else plain(request)
+
+    copy(f"{serve(respond).url}/a", tmp_path / "b")
+    np.testing.assert_array_equal(tl.open(tmp_path / "b").result(), DATA)
+
+
+@only_gcs
+def test_a_change_outside_the_selection_does_no_harm(tmp_path, service, proxy):
+    source = create(tmp_path / "a", [60, 8], [1, 8])
+    source[:30] = ramp(30, 8)
+    change = on_request(proxy, is_chunk_upload, lambda: source[24:].write(9).result())
+    target = {"driver": "zarr3", "kvstore": service.spec(proxy)}
+    copy(tmp_path / "a", target, select=":24")
+    assert change.done
+    np.testing.assert_array_equal(tl.open(target).result(), DATA)
+
+
+def as_group(folder):
+    group = tl.open_group(folder / "g", create=True).result()
+    create(folder / "g/x", [24, 8], [1, 8])[...] = DATA
+    return folder / "g", lambda: group.create_array("y", shape=[1], dtype="uint8")
+
+
+def with_attributes(folder):
+    create(folder / "a", [24, 8], [1, 8])[...] = DATA
+    copy(folder / "a", folder / "v2", format="zarr2")
+    return folder / "v2", lambda: (folder / "v2/.zattrs").write_text('{"scale": 2}')
+
+
+def as_checkpoint(name, **options):
+    def make(folder):
+        tl.save({"v": DATA, "w": DATA}, folder / name, **options)
+        root = folder / (f"{name}.index.json" if options else name)
+        return root, lambda: tl.save({"v": DATA + 1, "w": DATA + 1}, folder / name, **options)
+
+    return make
+
+
+def as_file_changed_in_place(folder):
+    np.save(folder / "a.npy", DATA)
+    os.utime(folder / "a.npy", (0, 0))
+
+    def change():
+        with (folder / "a.npy").open("r+b") as file:
+            file.seek(-2, os.SEEK_END)
+            file.write(b"\0\0")
+
+    return folder / "a.npy", change
+
+
+def as_archive(folder):
+    copy(tl.array(DATA), folder / "a.zip", chunks="1,8")
+    return folder / "a.zip", lambda: copy(tl.array(DATA + 1), folder / "a.zip", overwrite=True)
+
+
+def as_view(folder):
+    halves = [create(folder / name, [24, 8], [1, 8]) for name in "ab"]
+    for half in halves:
+        half[...] = DATA
+    return tl.concat(halves, 0).astype("int32"), lambda: halves[1][0].write(9).result()
+
+
+@only_gcs
+@pytest.mark.parametrize(
+    "make",
+    [
+        as_group,
+        with_attributes,
+        pytest.param(as_checkpoint("m"), id="zarr"),
+        pytest.param(as_checkpoint("m.safetensors"), id="safetensors"),
+        pytest.param(as_checkpoint("m.safetensors", max_shard_size=400), id="sharded"),
+        as_file_changed_in_place,
+        as_archive,
+        as_view,
+    ],
+)
+def test_every_kind_of_source(tmp_path, service, proxy, make):
+    source, change = make(tmp_path)
+    on_request(proxy, is_chunk_upload, change)
+    with pytest.raises(ValueError, match=CHANGED):
+        copy(source, {"driver": "zarr3", "kvstore": service.spec(proxy)}, chunks="48,8")
+
+
+@only_gcs
+def test_a_database_is_read_at_one_version(tmp_path, service, proxy):
+    store = {"driver": "ocdbt", "base": f"file://{tmp_path}/db/"}
+    source = array_at(store)
+    before = source.read().result()
+    change = on_request(proxy, is_chunk_upload, lambda: replace(source))
+    target = {"driver": "zarr3", "kvstore": service.spec(proxy)}
+    copy({"driver": "zarr3", "kvstore": store}, target, memory="1M")
+    assert change.done
+    np.testing.assert_array_equal(tl.open(target).result(), before)
+
+
+@pytest.mark.parametrize("on_web", [False, True], ids=["files", "web"])
+@pytest.mark.parametrize("is_view", [False, True], ids=["array", "view"])
+def test_parts_are_not_joined_across_versions(tmp_path, serve, on_web, is_view):
+    array = create(tmp_path / "a", [24, 8], [1, 8])
+    array[...] = DATA
+    root = serve(website(tmp_path)).url if on_web else f"file://{tmp_path}"
+    source = {"driver": "zarr3", "kvstore": f"{root}/a/"}
+    if is_view:
+        source = {"driver": "cast", "dtype": "int32", "base": source}
+    part = step("begin", source, tmp_path / "b")["parts"][0]
+    step("part", source, tmp_path / "b", part=part)
+    assert step("begin", source, tmp_path / "b")["resumed"]
+    array[...] = 9
+    with pytest.raises(ValueError, match="other chunks"):
+        step("finish", source, tmp_path / "b")
+
+
+@only_gcs
+def test_load_starts_again_if_a_tensor_is_written_in_place(service, proxy):
+    tl.save({"w": DATA, "v": DATA}, service.spec())
+    specs = [{"driver": "zarr3", "kvstore": service.spec(), "path": name} for name in "vw"]
+    tensors = [tl.open(spec).result() for spec in specs]
+    change = once(lambda: [tensor.write(9).result() for tensor in tensors])
+
+    def intercept(request, forward):
+        if request.path.endswith("w/c.0.0"):
+            assert first.wait(60)
+            change()
+        reply = forward()
+        if request.path.endswith("v/c.0.0"):
+            first.set()
+        return reply
+
+    first = threading.Event()
+    proxy.intercept = intercept
+    loaded = tl.load(service.spec(proxy))
+    assert (loaded["v"] == 9).all()
+    assert (loaded["w"] == 9).all()
