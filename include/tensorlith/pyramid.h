@@ -6,9 +6,10 @@
 
 /* Writes the array at `source`, and ever smaller versions of it, to `target`. The source may also
  * be an OME-Zarr image, which stands for its first level. It is read in one pass, and each level is
- * computed from the one before. The pyramid's own metadata is written last, so an interrupted one
- * cannot be opened. An existing target is TL_ALREADY_EXISTS, and one that overlaps the source
- * TL_INVALID_ARGUMENT. `context` may be NULL.
+ * computed from the one before. The pyramid is staged and then published, so an interrupted one
+ * cannot be opened. A target that exists or that a live job is writing is TL_ALREADY_EXISTS, and
+ * one that overlaps the source TL_INVALID_ARGUMENT. A job that another displaces is TL_ABORTED.
+ * `context` may be NULL.
  *
  * `options` is a JSON object or NULL:
  *   "format"      "ome-0.5" (the default), "ome-0.4" or "precomputed" (the default for a path that

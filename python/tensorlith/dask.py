@@ -202,11 +202,11 @@ def copy(
     try:
         _jobs._warn(begun["warnings"], stacklevel=3)
         copied = dask.compute(*job.tasks(begun["parts"]), scheduler=scheduler)
+        report = job.step("finish")
     except BaseException:
         with contextlib.suppress(Exception):  # The lease ends in any case.
             job.step("release")
         raise
-    report = job.step("finish")
     report |= _added([begun, *copied, report]) | {"resumed": begun["resumed"]}
     done = report["bytes_converted"] + report["bytes_moved"] + report["bytes_absent"]
     report["bytes_resumed"] = max(report["bytes"] - done, 0) if begun["resumed"] else 0

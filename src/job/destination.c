@@ -321,7 +321,6 @@ static tl_code check_deletion(const tl_destination *p, tl_error *err)
     return tl_nodes_check_inside(p->store, p->output.old_nodes, err);
 }
 
-/* Between the survey and the claim a whole job may have come and gone. */
 static tl_code clear_in_place(tl_destination *p, const tl_json *leftovers, const tl_json *work,
                               tl_error *err)
 {
@@ -333,6 +332,7 @@ static tl_code clear_in_place(tl_destination *p, const tl_json *leftovers, const
     return seemed_empty ? TL_OK : tl_claim_write(o, TL_WRITING, p->new_nodes, work, err);
 }
 
+/* Between the survey and the claim a whole job may have come and gone. */
 tl_code tl_destination_claim(tl_destination *p, const tl_json *work, tl_error *err)
 {
     tl_output *o = &p->output;
@@ -344,7 +344,10 @@ tl_code tl_destination_claim(tl_destination *p, const tl_json *work, tl_error *e
     const tl_json *leftovers = o->claim.nodes;
     TL_TRY(check_deletion(p, err));
     TL_TRY(tl_output_claim(o, NULL, work, err));
-    return tl_output_is_in_place(o) ? clear_in_place(p, leftovers, work, err) : TL_OK;
+    if (tl_output_is_in_place(o)) return clear_in_place(p, leftovers, work, err);
+    const tl_code rc = p->overwrite ? TL_OK : find_old_nodes(p, leftovers, err);
+    if (rc) tl_output_update(o, NULL, &(tl_error){0});
+    return rc;
 }
 
 /* The stage replaces the target as it is now. A new scale is added to a copy of the metadata. */

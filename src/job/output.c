@@ -55,6 +55,10 @@ bool tl_output_is_in_place(const tl_output *o)
 static tl_code use_stage(tl_output *o, const char *id, bool is_begun, tl_error *err)
 {
     const bool is_local = o->target->kv->ops == &tl_file_store;
+    bool spans_mounts = false;
+    if (o->ops == &tl_renaming_output && o->role != TL_HELPER)
+        TL_TRY(tl_output_spans_mounts(o, &spans_mounts, err));
+    if (spans_mounts) o->ops = &tl_in_place_output;
     if (is_begun && !o->claim.is_in_place)
         o->ops = is_local ? &tl_renaming_output : best_ops(o->target->kv);
     else if (is_begun && (o->ops != &tl_renaming_output || o->role == TL_HELPER))
@@ -80,6 +84,7 @@ static tl_code take_claim(tl_output *o, bool resumes, const tl_json *work, tl_er
     TL_TRY(tl_arena_check(o->arena, tl_holder_begin(o, err), err));
     o->has_lease = true;
     if (resumes) {
+        tl_json_to_int(tl_json_get(old.json, "keys"), &o->staged_keys);
         const bool is_in_target = old.is_in_place && !in_place;
         return tl_claim_write(o, is_in_target ? TL_PUBLISHING : old.phase, old.nodes, work, err);
     }
@@ -190,6 +195,7 @@ static tl_code leave_claim(ending *e, tl_error *err)
 {
     tl_output *o = e->output;
     TL_TRY(tl_claim_read(o->arena, o, &o->claim, err));
+    if (o->is_leaving && !o->claim.json) return TL_OK;
     e->is_lost = !tl_streq(o->claim.owner, o->owner);
     if (e->is_lost) return TL_OK;
     const bool is_useless = !o->claim.work && !tl_json_count(o->claim.nodes);

@@ -94,6 +94,8 @@ struct tl_output {
     const char *stage;        /* The stage's folder in the target, or "" if writes go in place. */
     const tl_json *displaced; /* The ids of earlier stages whose writes may yet arrive in place. */
     bool has_lease;
+    bool is_leaving; /* It has tried to delete its claim, so the lack of that shows no successor. */
+    int64_t staged_keys; /* How many there were when publishing began, if that has been counted. */
     const char *witness; /* NULL, or a key of `work` that is there until the owner is displaced. */
     bool shares_keys;    /* Other helpers may rely on a key that this one has created. */
     void *own;           /* For `ops`. */
@@ -214,11 +216,31 @@ tl_code tl_holder_is_live(const tl_output *output, bool *out, tl_error *err);
 
 tl_code tl_output_create_store(tl_output *output, tl_error *err);
 
+/* The start of a writer that differs from another only in its `commit`. It comes from malloc. */
+typedef struct tl_wrapping_writer {
+    tl_writer base;
+    tl_writer *inner; /* May be NULL when it is destroyed. */
+} tl_wrapping_writer;
+
+tl_code tl_wrapped_append(tl_writer *base, const char *data, int64_t size, tl_error *err);
+tl_code tl_wrapped_append_stored(tl_writer *base, tl_object *object, int64_t offset, int64_t size,
+                                 tl_error *err);
+tl_code tl_wrapped_patch_start(tl_writer *base, const char *data, int64_t size, tl_error *err);
+void tl_wrapped_destroy(tl_writer *base);
+
+#define TL_WRAPPING_OPS                                                                            \
+    .append = tl_wrapped_append, .append_stored = tl_wrapped_append_stored,                        \
+    .patch_start = tl_wrapped_patch_start, .destroy = tl_wrapped_destroy
+
 /* ---- output_rename.c, for local files ---- */
 
 extern const tl_output_ops tl_renaming_output;
 
 #define TL_FENCE_PREFIX "fence-"
+
+/* Whether a folder at the top of the target is a mount, or a link to one, that no rename reaches.
+ */
+tl_code tl_output_spans_mounts(const tl_output *output, bool *out, tl_error *err);
 
 /* Removes a file or a folder of the work folder. */
 tl_code tl_output_remove_local(const tl_output *output, const char *name, tl_error *err);

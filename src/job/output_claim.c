@@ -128,6 +128,8 @@ tl_code tl_claim_write(tl_output *o, tl_output_phase phase, const tl_json *nodes
     tl_json_set_str(arena, json, "phase", phase_names[phase]);
     tl_json_set(arena, json, "staged", tl_json_bool(!tl_output_is_in_place(o)));
     tl_json_set(arena, json, "displaced", o->displaced);
+    if (phase == TL_PUBLISHING && o->staged_keys)
+        tl_json_set(arena, json, "keys", tl_json_int(arena, o->staged_keys));
     tl_json_set(arena, json, "nodes", nodes);
     tl_json_set(arena, json, "work", work);
     return replace_claim(o, json, err);
@@ -148,8 +150,10 @@ tl_code tl_claim_delete(tl_output *o, tl_error *err)
     tl_generation result;
     const bool may_race = tl_kv_erase_may_race(o->target, TL_CLAIM_KEY);
     if (may_race || tl_kv_is_far(o->target)) TL_TRY(tl_output_confirm(o, err));
+    o->is_leaving = true;
     TL_TRY(tl_kv_put(o->target, TL_CLAIM_KEY, NULL, 0, may_race ? NULL : &o->claim.generation,
                      &result, err));
+    o->is_leaving = result.length;
     if (!result.length) return tl_output_fail_lost(o, err);
     o->claim = (tl_claim){.generation = tl_no_value};
     return TL_OK;

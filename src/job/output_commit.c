@@ -20,43 +20,16 @@ typedef struct pending {
 } pending;
 
 typedef struct writer {
-    tl_writer base;
-    tl_writer *inner;
+    tl_wrapping_writer wrap;
     const tl_generation *if_equal;
 } writer;
-
-static tl_code append(tl_writer *base, const char *data, int64_t size, tl_error *err)
-{
-    tl_writer *inner = ((writer *)base)->inner;
-    return inner->ops->append(inner, data, size, err);
-}
-
-static tl_code append_stored(tl_writer *base, tl_object *object, int64_t offset, int64_t size,
-                             tl_error *err)
-{
-    tl_writer *inner = ((writer *)base)->inner;
-    return inner->ops->append_stored(inner, object, offset, size, err);
-}
-
-static tl_code patch_start(tl_writer *base, const char *data, int64_t size, tl_error *err)
-{
-    tl_writer *inner = ((writer *)base)->inner;
-    return inner->ops->patch_start(inner, data, size, err);
-}
 
 /* The caller's condition is about the empty store, and so holds. */
 static tl_code commit(tl_writer *base, bool erase, const tl_generation *if_equal,
                       tl_generation *result, tl_error *err)
 {
     const writer *self = (writer *)base;
-    return self->inner->ops->commit(self->inner, erase, self->if_equal, result, err);
-}
-
-static void destroy_writer(tl_writer *base)
-{
-    tl_writer *inner = ((writer *)base)->inner;
-    if (inner) inner->ops->destroy(inner);
-    free(base);
+    return self->wrap.inner->ops->commit(self->wrap.inner, erase, self->if_equal, result, err);
 }
 
 static tl_change *change_of(pending *self, const char *key)
@@ -73,23 +46,23 @@ static tl_change *change_of(pending *self, const char *key)
 static tl_code begin_write(tl_kv *kv, const char *key, const tl_write_options *options,
                            tl_writer **out, tl_error *err)
 {
-    static const tl_writer_ops ops = {append, append_stored, patch_start, commit, destroy_writer};
+    static const tl_writer_ops ops = {TL_WRAPPING_OPS, .commit = commit};
     pending *self = (pending *)kv;
     const tl_output *o = self->output;
     tl_change *change = change_of(self, key);
     writer *made = change ? calloc(1, sizeof *made) : NULL;
     *out = NULL;
     if (!made) return tl_no_memory(err);
-    made->base.ops = &ops;
+    made->wrap.base.ops = &ops;
     const char *name = key + strlen(o->target->path);
     if (tl_streq(name, o->root)) made->if_equal = o->if_equal;
     if (tl_streq(name, o->rival)) made->if_equal = o->rival_if_equal;
     if (tl_streq(name, TL_CLAIM_KEY) && o->role == TL_OWNER) made->if_equal = &o->claim.generation;
-    const tl_code rc = self->commit->ops->begin_write(self->commit, change, &made->inner, err);
+    const tl_code rc = self->commit->ops->begin_write(self->commit, change, &made->wrap.inner, err);
     if (rc)
         free(made);
     else
-        *out = &made->base;
+        *out = &made->wrap.base;
     return rc;
 }
 
@@ -194,7 +167,8 @@ static tl_code adopt(tl_output *o, const char *folder, tl_key_test keeps, const 
                   .arg = arg};
     TL_TRY(tl_subfolder(o->arena, o->side, folder, rest, err));
     if (!tl_table_insert(&o->stale, folder, strlen(folder))) return tl_no_memory(err);
-    return tl_kv_isolate(o->target, &(_Atomic int64_t){0}, adopt_keys, &a, err);
+    _Atomic int64_t seen = 0;
+    return tl_kv_isolate(o->target, &seen, adopt_keys, &a, err);
 }
 
 static bool is_stale(const tl_output *o, const char *key)
@@ -255,8 +229,9 @@ static tl_code gather_changes(void *arg, tl_error *err)
 static tl_code publish_folder(tl_output *o, tl_error *err)
 {
     bool done = false;
+    _Atomic int64_t seen = 0;
     TL_TRY(begin_commit(o, err));
-    TL_TRY(tl_kv_isolate(o->target, &(_Atomic int64_t){0}, gather_changes, o, err));
+    TL_TRY(tl_kv_isolate(o->target, &seen, gather_changes, o, err));
     tl_commit *all = ((pending *)o->own)->commit;
     TL_TRY(all->ops->publish(all, &done, err));
     if (!done)

@@ -149,37 +149,17 @@ static tl_code erase_as_seen(const tl_output *o, const char *key, const tl_gener
 /* ---- Writing ---- */
 
 typedef struct fenced_writer {
-    tl_writer base;
-    tl_writer *inner;
+    tl_wrapping_writer wrap;
     tl_output *output;
     uint64_t id;
     char key[];
 } fenced_writer;
 
-static tl_code append(tl_writer *base, const char *data, int64_t size, tl_error *err)
-{
-    tl_writer *inner = ((fenced_writer *)base)->inner;
-    return inner->ops->append(inner, data, size, err);
-}
-
-static tl_code append_stored(tl_writer *base, tl_object *object, int64_t offset, int64_t size,
-                             tl_error *err)
-{
-    tl_writer *inner = ((fenced_writer *)base)->inner;
-    return inner->ops->append_stored(inner, object, offset, size, err);
-}
-
-static tl_code patch_start(tl_writer *base, const char *data, int64_t size, tl_error *err)
-{
-    tl_writer *inner = ((fenced_writer *)base)->inner;
-    return inner->ops->patch_start(inner, data, size, err);
-}
-
 /* A creation that has failed may have landed all the same. */
 static tl_code create(fenced_writer *w, tl_generation *result, tl_error *err)
 {
     TL_TRY(confirm_if_due(w->output, err));
-    const tl_code rc = w->inner->ops->commit(w->inner, false, &tl_no_value, result, err);
+    const tl_code rc = w->wrap.inner->ops->commit(w->wrap.inner, false, &tl_no_value, result, err);
     if (!rc && !result->length) return TL_OK;
     return note_creation(w->output->own, w->key, w->id) || rc ? rc : tl_no_memory(err);
 }
@@ -191,7 +171,7 @@ static tl_code change(fenced_writer *w, bool erase, const tl_generation *if_equa
         TL_TRY(require_claim(w->output, err));
     else if (!erase)
         return create(w, result, err);
-    return w->inner->ops->commit(w->inner, erase, if_equal, result, err);
+    return w->wrap.inner->ops->commit(w->wrap.inner, erase, if_equal, result, err);
 }
 
 static tl_code commit(tl_writer *base, bool erase, const tl_generation *if_equal,
@@ -202,7 +182,7 @@ static tl_code commit(tl_writer *base, bool erase, const tl_generation *if_equal
     result->length = 0;
     if (!has_ids(o)) {
         TL_TRY(require_claim(o, err));
-        return w->inner->ops->commit(w->inner, erase, if_equal, result, err);
+        return w->wrap.inner->ops->commit(w->wrap.inner, erase, if_equal, result, err);
     }
     if (if_equal) return change(w, erase, if_equal, result, err);
     fence *f = o->own;
@@ -223,34 +203,23 @@ static tl_code commit(tl_writer *base, bool erase, const tl_generation *if_equal
     return TL_OK;
 }
 
-static void destroy_writer(tl_writer *base)
-{
-    tl_writer *inner = ((fenced_writer *)base)->inner;
-    if (inner) inner->ops->destroy(inner);
-    free(base);
-}
-
 tl_code tl_in_place_fence(tl_output *o, const char *key, const tl_write_options *options,
                           tl_writer **out, tl_error *err)
 {
-    static const tl_writer_ops ops = {.append = append,
-                                      .append_stored = append_stored,
-                                      .patch_start = patch_start,
-                                      .commit = commit,
-                                      .destroy = destroy_writer};
+    static const tl_writer_ops ops = {TL_WRAPPING_OPS, .commit = commit};
     tl_kv *kv = o->target->kv;
     const char *name = key + strlen(o->target->path);
     fenced_writer *w = malloc(sizeof *w + strlen(name) + 1);
     if (!w) return tl_no_memory(err);
-    *w = (fenced_writer){.base = {&ops},
+    *w = (fenced_writer){.wrap.base.ops = &ops,
                          .output = o,
                          .id = tag_of(o->id) << TAG_SHIFT | tl_os_random() >> TAG_SHIFT};
     memcpy(w->key, name, strlen(name) + 1);
     tl_write_options tagged = *options;
     tagged.write_id = w->id;
-    const tl_code rc = kv->ops->begin_write(kv, key, &tagged, &w->inner, err);
+    const tl_code rc = kv->ops->begin_write(kv, key, &tagged, &w->wrap.inner, err);
     if (rc) free(w);
-    *out = rc ? NULL : &w->base;
+    *out = rc ? NULL : &w->wrap.base;
     return rc;
 }
 

@@ -117,6 +117,19 @@ static tl_code remove_nodes(mover *m, const tl_json *nodes, tl_keys_visitor remo
     return settle_folders(m, tl_output_visit(o, nodes, false, remove, m, err), keeps, err);
 }
 
+static tl_code count_key(void *count, const char *key, tl_error *err)
+{
+    ++*(int64_t *)count;
+    return TL_OK;
+}
+
+static tl_code count_staged(const tl_output *o, int64_t *out, tl_error *err)
+{
+    *out = 0;
+    const tl_code rc = tl_kv_list(o->store, "", &(tl_lister){.found = count_key, .arg = out}, err);
+    return tl_kv_wrap(o->target, o->stage, "listing", rc, err);
+}
+
 /* Puts the stage together again after an interrupted publication, or from work done in place. */
 static tl_code roll_back(mover *m, tl_error *err)
 {
@@ -133,6 +146,10 @@ static tl_code roll_back(mover *m, tl_error *err)
     if (claim->phase == TL_PUBLISHING) {
         TL_TRY(tl_nodes_check_inside(m->output->target, claim->nodes, err));
         TL_TRY(remove_nodes(m, claim->nodes, take_back_keys, err));
+        /* If what had been moved has been deleted, the rest must not pass for the whole. */
+        int64_t count;
+        TL_TRY(count_staged(m->output, &count, err));
+        if (count < m->output->staged_keys) TL_TRY(tl_folder_remove(m->data, err));
     }
     return sync_folder(m, m->work, "", err);
 }
@@ -253,6 +270,7 @@ static tl_code publish(tl_output *o, tl_error *err)
 {
     mover *m = o->own;
     const bool replaces = tl_json_count(o->old_nodes);
+    if (o->claim.work) TL_TRY(count_staged(o, &o->staged_keys, err));
     if (rename(m->data, m->ready)) return fail_at(m, o->stage, "move", errno, err);
     TL_TRY(sync_folder(m, m->work, "", err));
     if (replaces) {
@@ -265,6 +283,35 @@ static tl_code publish(tl_output *o, tl_error *err)
 }
 
 const tl_output_ops tl_renaming_output = {.begin = begin, .publish = publish};
+
+typedef struct mount_search {
+    tl_path target;
+    tl_os_volume own;
+    bool found;
+} mount_search;
+
+static tl_code compare_mount(void *arg, const char *key, tl_error *err)
+{
+    mount_search *s = arg;
+    tl_path path;
+    tl_os_volume other;
+    if (!tl_ends_with(key, "/")) return TL_OK;
+    TL_TRY(join_path(s->target.text, key, &path, err));
+    s->found |= !tl_os_volume_of(path.text, &other) &&
+                (other.device != s->own.device || other.mount != s->own.mount);
+    return TL_OK;
+}
+
+tl_code tl_output_spans_mounts(const tl_output *o, bool *out, tl_error *err)
+{
+    mount_search s = {.found = false};
+    const tl_lister lister = {.found = compare_mount, .arg = &s, .shallow = true};
+    TL_TRY(tl_file_path((const tl_file_kv *)o->target->kv, o->target->path, &s.target, err));
+    const tl_code rc =
+        tl_os_volume_of(s.target.text, &s.own) ? TL_OK : tl_kv_list(o->target, "", &lister, err);
+    *out = s.found;
+    return tl_kv_wrap(o->target, "", "listing", rc, err);
+}
 
 tl_code tl_output_remove_local(const tl_output *o, const char *name, tl_error *err)
 {

@@ -5,6 +5,7 @@
  * group around it.
  */
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "job/output.h"
 
@@ -181,4 +182,30 @@ tl_code tl_output_create_store(tl_output *o, tl_error *err)
     const tl_code rc = tl_kvstore_at(o->arena, store, o->target->path, &o->store, err);
     tl_kvstore_release(store);
     return rc;
+}
+
+tl_code tl_wrapped_append(tl_writer *base, const char *data, int64_t size, tl_error *err)
+{
+    tl_writer *inner = ((tl_wrapping_writer *)base)->inner;
+    return inner->ops->append(inner, data, size, err);
+}
+
+tl_code tl_wrapped_append_stored(tl_writer *base, tl_object *object, int64_t offset, int64_t size,
+                                 tl_error *err)
+{
+    tl_writer *inner = ((tl_wrapping_writer *)base)->inner;
+    return inner->ops->append_stored(inner, object, offset, size, err);
+}
+
+tl_code tl_wrapped_patch_start(tl_writer *base, const char *data, int64_t size, tl_error *err)
+{
+    tl_writer *inner = ((tl_wrapping_writer *)base)->inner;
+    return inner->ops->patch_start(inner, data, size, err);
+}
+
+void tl_wrapped_destroy(tl_writer *base)
+{
+    tl_writer *inner = ((tl_wrapping_writer *)base)->inner;
+    if (inner) inner->ops->destroy(inner);
+    free(base);
 }

@@ -207,6 +207,8 @@ bool tl_is_member_name(const tl_format *format, const char *name)
     static const char private_end[] = ".__lock";
     for (const size_t end_length = strlen(private_end);; name++) {
         const size_t length = strcspn(name, "/");
+        if (length + 1 == strlen(TL_WORK_FOLDER) && strncmp(name, TL_WORK_FOLDER, length) == 0)
+            return false;
         for (size_t i = 0; i < TL_COUNT(taken); i++)
             if (taken[i] && strlen(taken[i]) == length && tl_starts_with(name, taken[i]))
                 return false;

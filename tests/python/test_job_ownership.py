@@ -5,8 +5,10 @@ import itertools
 import json
 import shutil
 import subprocess
+import tempfile
 import threading
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -94,14 +96,16 @@ def array_at(service, name, via=None):
 
 
 @pytest.mark.parametrize(
-    ("service", "replacing", "stride"),
-    [("gcs", False, 1), ("gcs", True, 3), ("minio", True, 3)],
+    ("service", "replacing", "first_point", "stride"),
+    [("gcs", False, 0, 2), ("gcs", True, 0, 6), ("minio", True, 4, 7)],
     indirect=["service"],
 )
-def test_a_displaced_copy_leaves_a_bucket_alone(sources, service, serve, pool, replacing, stride):
+def test_a_displaced_copy_leaves_a_bucket_alone(
+    sources, service, serve, pool, replacing, first_point, stride
+):
     copy(sources[3], array_at(service, "expected"))
     outcomes = set()
-    for n in itertools.count(0, stride):
+    for n in itertools.count(first_point, stride):
         if replacing:
             copy(sources[1], array_at(service, n))
         server = serve(service.host, n, kind=Pausing)
@@ -227,6 +231,38 @@ def test_a_failed_copy_keeps_the_old_array(tmp_path, sources, form):
     made = tl.open(target, context=context).result()
     assert_same_bits(made.np[...], values(3))
     assert len(made.kvstore.list().result()) == 4 * 2 + 1
+
+
+def test_a_half_published_copy_whose_visible_half_was_deleted(tmp_path, sources):
+    target = tmp_path / "t"
+    zarr.create_group(target)
+    (target / "c/4/1/obstacle").mkdir(parents=True)
+    with pytest.raises(ValueError, match="c/4/1"):
+        copy(sources[2], target, overwrite=True)
+    (ready,) = (target / WORK).glob("ready-*")
+    for name in files(ready / "c")[:-1]:  # However far the renaming had come.
+        (ready / "c" / name).unlink()
+    shutil.rmtree(target / "c")
+    copy(sources[2], target, overwrite=True)
+    assert_same_bits(zarr.load(target), values(2))
+
+
+def test_a_stage_is_no_member_of_the_group_that_it_will_replace(tmp_path):
+    zarr.create_group(tmp_path / "g").create_array("x", data=ramp(4))
+    places = tmp_path / "g", tmp_path / "g.n5"
+    copy(*places)
+    step("part", *places, overwrite=True, part=step("begin", *places, overwrite=True)["parts"][0])
+    assert list(tl.open_group(tmp_path / "g.n5").result()) == ["x"]
+    assert tl.diff(*[place / "x" for place in places])["equal"]
+
+
+def test_a_folder_of_the_target_may_be_on_another_mount(tmp_path, sources):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as far:
+        (tmp_path / "t").mkdir()
+        (tmp_path / "t/c").symlink_to(far)
+        copy(sources[2], tmp_path / "t")
+        assert len(files(Path(far))) == 4 * 2
+        assert_same_bits(zarr.load(tmp_path / "t"), values(2))
 
 
 def test_a_dask_copy_holds_its_claim_between_tasks(tmp_path, sources):

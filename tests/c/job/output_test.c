@@ -167,7 +167,7 @@ static void a_displaced_job_changes_nothing(void)
     for (int64_t change = 0; (child = stop_first_job(change)); change++) {
         const bool had_claim = has_claim();
         tl_future *successor = start(SECOND, true);
-        const bool overtook = tl_future_wait(successor, 0.1);
+        const bool overtook = tl_future_wait(successor, 0.05);
         const tl_code first = let_finish(child), second = tl_future_consume(successor, ERR);
         if (overtook) OK(second);
         if (overtook && had_claim) assert_int_equal(first, TL_ABORTED);
