@@ -122,3 +122,18 @@ def test_a_new_scale_takes_no_folder_that_is_in_use(tmp_path, cube):
     with pytest.raises(ValueError, match="never overwritten"):
         copy(cube, scale(tmp_path, "inner/1_1_1"))
     assert contents(tmp_path / "volume") == before
+
+
+@pytest.mark.parametrize("service", ["minio"], indirect=True)
+@pytest.mark.parametrize("member", ["", "x"])
+def test_a_source_under_another_endpoint_is_not_deleted(service, proxy, member):
+    target = {"driver": "zarr3", "kvstore": service.spec()}
+    group = tl.open_group(target, create=True).result()
+    group.create_array("x", shape=[4], dtype="uint8")[...] = 7
+    store = tl.KvStore.open(service.spec()).result()
+    keys = store.list().result()
+    source = {"driver": "zarr3", "kvstore": service.spec(proxy), "path": member}
+    with pytest.raises(ValueError, match="under another name"):
+        copy(source, target, overwrite=True)
+    assert store.list().result() == keys
+    assert group["x"].read().result().tolist() == [7] * 4
