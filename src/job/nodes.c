@@ -241,6 +241,7 @@ static tl_code announce_node(void *arg, int64_t index, tl_error *err)
 tl_code tl_nodes_announce(const tl_kvstore *store, const tl_json *nodes, tl_error *err)
 {
     const tl_format *done = NULL;
+    tl_metadata_note_cut();
     tl_metadata_note_change();
     for (size_t i = 0; i < tl_json_count(nodes); i++) {
         owner o = {.store = store};

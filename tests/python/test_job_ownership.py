@@ -265,6 +265,15 @@ def test_a_folder_of_the_target_may_be_on_another_mount(tmp_path, sources):
         assert_same_bits(zarr.load(tmp_path / "t"), values(2))
 
 
+@pytest.mark.parametrize("service", ["gcs"], indirect=True)
+def test_a_handle_notices_at_once_that_its_process_overwrote_the_array(sources, service):
+    copy(sources[1], array_at(service, "a"))
+    old = tl.open(array_at(service, "a")).result()
+    copy(sources[2], array_at(service, "a"), dtype="int16", overwrite=True)
+    with pytest.raises(ValueError, match="FAILED_PRECONDITION"):
+        old.read().result()
+
+
 def test_a_dask_copy_holds_its_claim_between_tasks(tmp_path, sources):
     def with_rival(overwrite):
         def scheduler(graph, keys, **options):
