@@ -269,6 +269,10 @@ tl_code tl_file_write_all(int fd, const char *data, int64_t size, int64_t offset
  * status is `old`. Where the system refuses some of that, nobody gains access by it. */
 void tl_file_inherit(int fd, const char *path, const struct stat *old);
 
+/* Lets those who may read or change a folder do the same to an open file that holds no value. In a
+ * sticky folder, whose users may not change each other's files, it does nothing. */
+void tl_file_share(int fd, const char *folder);
+
 /* Gives a new file a precise time, later than that of `old` unless that is NULL. */
 tl_code tl_file_stamp(int fd, const struct stat *old, tl_generation *result, tl_error *err);
 

@@ -159,6 +159,29 @@ static int take_over(const tl_file_target *target, const char *path, int fd)
     }
 }
 
+/* Another user's lock file may be closed to our writing, and then cannot be taken over. It is
+ * removed if its holder is dead: a shared lock shows that, or the lease where it cannot be read
+ * either. The flag lets only one at a time look and remove. */
+static tl_code break_foreign(tl_file_target *target, const char *path, double *left, tl_error *err)
+{
+    tl_path flag;
+    tl_private_fd shared, raised;
+    const int cause = tl_file_try_lock(path, O_RDONLY, &shared);
+    if (cause == EAGAIN || cause == ENOENT) return TL_OK;
+    if (cause && cause != EACCES) return tl_fail_os(err, cause, "Cannot open its lock file");
+    if (cause && (*left = tl_file_lease_of(path)) != 0) return TL_OK;
+    tl_code rc = tl_file_create(target, lock_path(path, &flag), O_EXCL, &raised, err);
+    if (!rc) {
+        tl_private_close(&raised);
+        if (!target->mount.is_local) tl_os_revalidate_name(path);
+        if (cause ? tl_file_lease_of(path) == 0 : !check_name(shared.fd, path))
+            rc = remove_abandoned(path, err);
+        unlink(flag.text);
+    }
+    tl_file_close_lock(&shared);
+    return rc == TL_ALREADY_EXISTS ? break_flagged(path, left, err) : rc;
+}
+
 /* This and the next make one attempt. TL_ALREADY_EXISTS says to wait and make another. */
 static tl_code lock_with_os(tl_file_target *target, const char *path, tl_private_fd *lock,
                             tl_error *err)
@@ -169,7 +192,9 @@ static tl_code lock_with_os(tl_file_target *target, const char *path, tl_private
         if (rc && rc != TL_ALREADY_EXISTS) return rc;
         if (rc && !tl_private_open(lock, path, O_WRONLY | O_NOFOLLOW | O_NONBLOCK)) {
             if (errno == ENOENT) continue;
-            return tl_fail_os(err, errno, "Cannot open its lock file");
+            if (errno != EACCES) return tl_fail_os(err, errno, "Cannot open its lock file");
+            TL_TRY(break_foreign(target, path, &(double){0}, err));
+            return TL_ALREADY_EXISTS;
         }
         rc = wait_for_lock(lock->fd, err);
         const int cause = rc     ? 0
@@ -316,8 +341,9 @@ tl_code tl_file_clear_lock(tl_file_kv *kv, const char *path, double *left, tl_er
     if (kv->locking.mode != TL_LOCKING_OS) return TL_OK;
     tl_code rc = TL_OK;
     if (target.mount.shares_locks) {
-        if (!tl_file_try_lock(name.text, O_WRONLY, &lock) && take_over(&target, name.text, lock.fd))
-            tl_file_close_lock(&lock);
+        const int cause = tl_file_try_lock(name.text, O_WRONLY, &lock);
+        if (cause == EACCES) return break_foreign(&target, name.text, left, err);
+        if (!cause && take_over(&target, name.text, lock.fd)) tl_file_close_lock(&lock);
     } else if ((*left = lease_of_lock(name.text)) == 0) {
         rc = lock_with_flag(&target, name.text, &lock, err);
     }

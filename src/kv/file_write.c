@@ -34,6 +34,14 @@ void tl_file_inherit(int fd, const char *path, const struct stat *old)
     if ((!known || own.st_uid != old->st_uid) && fchown(fd, old->st_uid, (gid_t)-1)) return;
 }
 
+void tl_file_share(int fd, const char *folder)
+{
+    struct stat status;
+    if (stat(folder, &status) || status.st_mode & S_ISVTX) return;
+    status.st_mode = (status.st_mode & 0066) | 0600;
+    tl_file_inherit(fd, folder, &status);
+}
+
 static void inherit(writer *self, const struct stat *old)
 {
     if (!S_ISREG(old->st_mode) || self->inherited == tl_nanoseconds(old->st_ctim)) return;

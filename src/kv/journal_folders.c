@@ -100,6 +100,7 @@ static tl_code put_owner(tl_file_commit *c, tl_folder *folder, tl_error *err)
     if (!c->owner_home) {
         TL_TRY(tl_file_create_held(&target, target.path.text, &c->owner, err));
         c->owner_home = folder;
+        tl_file_share(c->owner.fd, folder->path);
     } else {
         tl_path first;
         tl_temporary_path(c->owner_home->path, c->id, &first);

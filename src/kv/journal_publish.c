@@ -61,6 +61,23 @@ static tl_code write_journal(const attempt *a, const journal_file *journal, tl_e
     return cause ? tl_fail_os(err, cause, "Cannot sync") : rc;
 }
 
+/* All users of a folder have to read its mark, and its writers to recover it. But the marks are one
+ * file, so those of folders with different users keep the committer's umask. */
+static void share_journal(const attempt *a, const journal_file *journal)
+{
+    const tl_folder *top = NULL;
+    struct stat first = {0}, status;
+    for (size_t i = 0; i < a->folder_count; i++) {
+        if (!is_top(a->folders[i])) continue;
+        if (stat(a->folders[i]->path, &status)) return;
+        if (!top) first = status;
+        if (status.st_gid != first.st_gid || (status.st_mode ^ first.st_mode) & (S_ISVTX | 0066))
+            return;
+        top = a->folders[i];
+    }
+    if (top) tl_file_share(journal->file.fd, top->path);
+}
+
 static tl_code add_journal(attempt *a, const tl_folder *folder, tl_error *err)
 {
     journal_file *journal = malloc(sizeof *journal);
@@ -75,6 +92,7 @@ static tl_code add_journal(attempt *a, const tl_folder *folder, tl_error *err)
     if (!rc && tl_os_probe_lock(journal->file.fd, 0, 0))
         rc =
             tl_fail(err, TL_FAILED_PRECONDITION, "An atomic commit needs a file system with locks");
+    if (!rc) share_journal(a, journal);
     if (!rc) rc = write_journal(a, journal, err);
     return rc ? tl_wrap(err, rc, "Error writing the journal in \"%s\"", folder->path) : TL_OK;
 }
