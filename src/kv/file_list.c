@@ -185,8 +185,10 @@ static tl_code found_plain(void *arg, const char *name, int type, tl_error *err)
     bool deeper = type == DT_DIR;
     const tl_lister *lister = l->walk->lister;
     const bool shows_reserved = deeper && lister->shallow && lister->with_reserved;
+    /* Emacs marks a file that is being edited with a link that leads nowhere. */
+    const bool is_editors = type == DT_LNK && tl_starts_with(name, ".#");
     if ((tl_ends_with(name, TL_PRIVATE_SUFFIX) && !shows_reserved) || is_removed(name) ||
-        !tl_starts_with(name, l->stem) ||
+        is_editors || !tl_starts_with(name, l->stem) ||
         (l->commit && !deeper && tl_table_find(&l->changed, name, strlen(name))))
         return TL_OK;
     if (type == DT_LNK) TL_TRY(follow(l, name, &deeper, err));

@@ -80,3 +80,15 @@ def test_a_chunk_that_was_not_fetched_stops_no_read_of_others(path):
     tl.create(spec, shape=[1, 2], dtype="u1").result()
     (path / "0.0").symlink_to("not-fetched")
     assert tl.open(path).result()[0, 1:].read().result().tolist() == [0]
+
+
+def test_a_file_that_is_being_edited_in_emacs_stops_nothing(tmp_path):
+    group = tl.open_group(tmp_path, create=True, driver="zarr").result()
+    array = group.create_array("a", shape=[4], dtype="u1", metadata={"chunks": [2]})
+    array[...] = 5
+    for link in ".#README.md", "a/.#.zattrs":
+        (tmp_path / link).symlink_to("user@host.1234:1700000000")
+    assert list(group) == ["a"]
+    assert tl.verify(tmp_path)["ok"]
+    shrunk = array.resize(exclusive_max=[2]).result()
+    assert shrunk.resize(exclusive_max=[4]).result().np[...].tolist() == [5, 5, 0, 0]
