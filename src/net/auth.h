@@ -89,8 +89,8 @@ tl_code tl_aws_source(tl_arena *arena, const tl_json *options, tl_credentials_so
 tl_code tl_aws_profile(tl_arena *arena, const tl_json *settings, const char *name,
                        const tl_json **out, tl_error *err);
 
-/* Adds the entries of one section of such a file to `entries`. False if there is no such section.
- */
+/* Adds the entries of one section of such a file to `entries`. One that is indented under
+ * another is named "outer.inner". False if there is no such section. */
 bool tl_ini_section(tl_arena *arena, const char *text, const char *section, tl_json *entries);
 
 typedef struct tl_aws_scope {

@@ -12,6 +12,7 @@ bool tl_ini_section(tl_arena *arena, const char *text, const char *section, tl_j
 {
     bool found = false, inside = false;
     size_t depth = SIZE_MAX; /* Lines indented beyond an entry belong to it. */
+    const char *outer = "";
     for (const char *line = text, *end; line && *line; line = end + (*end != 0)) {
         end = line + strcspn(line, "\n");
         const size_t indent = strspn(line, " \t");
@@ -22,13 +23,31 @@ bool tl_ini_section(tl_arena *arena, const char *text, const char *section, tl_j
             inside = tl_streq(trimmed(arena, start + 1, mark), section);
             found |= inside;
             depth = SIZE_MAX;
-        } else if (inside && indent <= depth) {
-            depth = indent;
-            const char *value = trimmed(arena, mark + 1, end);
-            tl_json_set_str(arena, entries, trimmed(arena, start, mark), *value ? value : NULL);
+        } else if (inside) {
+            const char *key = trimmed(arena, start, mark), *value = trimmed(arena, mark + 1, end);
+            if (indent > depth) {
+                key = tl_arena_printf(arena, "%s.%s", outer, key);
+            } else {
+                depth = indent;
+                outer = key;
+            }
+            tl_json_set_str(arena, entries, key, *value ? value : NULL);
         }
     }
     return found;
+}
+
+/* The endpoint for S3 in the section that a profile names under "services" overrides its own. */
+static tl_code add_services(tl_arena *arena, const char *config, tl_json *profile, tl_error *err)
+{
+    const char *name = tl_json_get_str(profile, "services");
+    if (!name) return TL_OK;
+    tl_json *services = tl_json_object(arena);
+    if (!tl_ini_section(arena, config, tl_arena_printf(arena, "services %s", name), services))
+        return tl_invalid(err, "The AWS config file has no section [services %s]", name);
+    const char *endpoint = tl_json_get_str(services, "s3.endpoint_url");
+    if (endpoint) tl_json_set_str(arena, profile, "endpoint_url", endpoint);
+    return TL_OK;
 }
 
 tl_code tl_aws_profile(tl_arena *arena, const tl_json *settings, const char *name,
@@ -47,7 +66,7 @@ tl_code tl_aws_profile(tl_arena *arena, const tl_json *settings, const char *nam
     found |= tl_ini_section(arena, config, tl_arena_printf(arena, "profile %s", name), entries);
     found |= tl_ini_section(arena, keys, name, entries);
     *out = found ? entries : NULL;
-    if (found || tl_streq(name, "default")) return TL_OK;
+    if (found || tl_streq(name, "default")) return add_services(arena, config, entries, err);
     return tl_fail(
         err, TL_PERMISSION_DENIED, "The AWS profile \"%s\" is in neither \"%s\" nor \"%s\"", name,
         tl_json_get_str(settings, "credentials_file"), tl_json_get_str(settings, "config_file"));

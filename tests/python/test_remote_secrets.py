@@ -103,6 +103,21 @@ def test_an_endpoint_that_the_environment_names_is_trusted(serve, environment, t
     assert b"SECRET" in read(S3 | {"endpoint": server.url})
 
 
+def test_a_profiles_services_section_names_the_endpoint(serve, environment, tmp_path):
+    server = serve(lambda r: Reply(200, r.headers["x-amz-security-token"]))
+    other = serve(lambda request: Reply(200, b"other"))
+    (tmp_path / "config").write_text(
+        f"[default]\nendpoint_url = {other.url}\nservices = local\n[services local]\n"
+        f"s3 =\n  endpoint_url = {server.url}\nsts =\n  endpoint_url = {other.url}\n"
+    )
+    config = {"AWS_ENDPOINT_URL": "", "AWS_CONFIG_FILE": str(tmp_path / "config")}
+    environment(CASES["session token"][1] | config)
+    assert b"SECRET" in read(S3)
+    assert b"SECRET" in read(S3 | {"endpoint": server.url})
+    environment({"AWS_ENDPOINT_URL": other.url})
+    assert read(S3 | {"aws_credentials": {"type": "anonymous"}}) == b"other"
+
+
 def test_a_profile_file_that_the_spec_chose_vouches_for_nothing(serve, environment, tmp_path):
     server = serve(lambda request: Reply(200, b"value"))
     keys = "aws_access_key_id=ID\naws_secret_access_key=key\naws_session_token=SECRET"

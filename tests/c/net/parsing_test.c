@@ -75,7 +75,7 @@ static void good_input(void)
     tl_json *a = tl_json_object(&test_arena), *b = tl_json_object(&test_arena);
     assert_true(tl_ini_section(&test_arena, INI, "a", a) &&
                 tl_ini_section(&test_arena, INI, "b", b));
-    assert_string_equal(tl_json_show(a).text, text("{'k':'1'}"));
+    assert_string_equal(tl_json_show(a).text, text("{'k':'1','s3.k':'2'}"));
     assert_string_equal(tl_json_show(b).text, text("{'k':'3=4','j':'5'}"));
 
     assert_true(tl_parse_iso_date("1970-01-02T00:00:01.5Z") == 86401);
