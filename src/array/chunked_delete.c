@@ -96,8 +96,13 @@ static tl_code delete_old(const room *r, old_array *old, tl_error *err)
     tl_json_set_str(r->arena, tombstone, "key", old->key);
     tl_json_set(r->arena, tombstone, "metadata", old->stored);
     TL_TRY(tl_arena_check(r->arena, TL_OK, err));
-    TL_TRY(tl_kv_put_json(store, tombstone_key, tombstone, NULL, &result, err));
+    /* A full disk or quota must not stop the deletion that would relieve it. The tombstone then
+     * takes the room of the metadata, or is done without. */
+    tl_code rc = tl_kv_put_json(store, tombstone_key, tombstone, NULL, &result, err);
+    if (rc && rc != TL_RESOURCE_EXHAUSTED) return rc;
     TL_TRY(tl_metadata_put(store, old->format, old->key, NULL, NULL, &result, err));
+    if (rc) rc = tl_kv_put_json(store, tombstone_key, tombstone, NULL, &result, err);
+    if (rc && rc != TL_RESOURCE_EXHAUSTED) return rc;
     return erase_chunks(r, old, err);
 }
 

@@ -39,7 +39,7 @@ tl_code tl_kv_check_listing(const tl_kvstore *store, const char *witness, tl_err
         const tl_code rc =
             tl_kv_list(store, witness,
                        &(tl_lister){.found = stop_at_witness, .arg = &s, .shallow = true}, err);
-        if (rc || s.is_seen) return s.is_seen ? TL_OK : rc;
+        if (rc || s.is_seen) return s.is_seen ? TL_OK : tl_kv_wrap(store, "", "listing", rc, err);
     }
     return refuse_if_exists(store, witness, err);
 }

@@ -10,7 +10,7 @@ import tensorlith as ts
 import zarr
 from mocks import Proxy, Reply
 from services import Service
-from support import create, files, ramp, spec_at
+from support import create, files, ramp, run_python, spec_at
 
 
 def make(store, dtype="uint8", shape=(8,), chunk=4, driver="zarr3", **options):
@@ -262,3 +262,28 @@ def test_the_next_creation_finishes_an_interrupted_deletion(bucket, again):
     proxy.intercept = lambda request, forward: forward()
     new = make(store, driver="zarr", **again)
     assert new.kvstore.list().result() == [b".zarray"]
+
+
+def test_delete_existing_needs_no_room_for_its_record(path):
+    old = make(str(path))
+    old[...] = 7
+    old.attrs["history"] = "x" * 5000
+    source = """
+        import resource, sys, tensorlith as ts
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+        ts.create(sys.argv[1], dtype="uint8", shape=[3], delete_existing=True).result()
+        """
+    done = run_python(source, path)
+    assert done.returncode == 0, done.stderr
+    assert files(path) == ["zarr.json"]
+    assert ts.open(path).result().np[...].tolist() == [0, 0, 0]
+
+
+def test_a_listing_that_is_denied_is_named_and_changes_nothing(bucket):
+    proxy, store = bucket
+    array = make(store)
+    array[...] = 7
+    proxy.intercept = lambda r, forward: Reply(403) if "prefix" in r.query else forward()
+    with pytest.raises(ValueError, match=f"PERMISSION_DENIED.*Error listing.*{store['path']}"):
+        array.resize(exclusive_max=[4]).result()
+    assert array.resolve().result().np[...].tolist() == [7] * 8
