@@ -28,14 +28,15 @@ static tl_code unknown(const char *what, const char *id, tl_error *err)
                                              : tl_guess_hint(&guess).text);
 }
 
-/* By an element size of 0 netCDF-C means that of the array, and numcodecs no shuffling. Only
- * netCDF-C stores it: a new array gets 1, which all take for no shuffling. */
+/* By an element size of 0 netCDF-C means that of the array, and numcodecs no shuffling. netCDF-C
+ * puts "id" first. Where the members are sorted, as tensorlith and zarr-python 2 store them, it is
+ * numcodecs' meaning. A new array gets 1, which all take for no shuffling. */
 static void resolve_element_size(tl_arena *arena, tl_json *options, const tl_dtype *dtype,
-                                 bool stored)
+                                 bool is_netcdf)
 {
     int64_t size;
     if (!tl_json_to_int(tl_json_get(options, "elementsize"), &size) || size) return;
-    size = stored && dtype && !tl_dtype_is_text(dtype) ? dtype->size : 1;
+    size = is_netcdf && dtype && !tl_dtype_is_text(dtype) ? dtype->size : 1;
     tl_json_set(arena, options, "elementsize", tl_json_int(arena, size));
 }
 
@@ -56,7 +57,8 @@ static tl_code add(tl_arena *arena, const char *what, const tl_json *json, const
             tl_json_set(arena, options, *key, tl_json_get(json, *key));
     if (stages->stored && c->ops) tl_compressor_tolerate(arena, c->ops, options);
     tl_json_set_defaults(arena, options, defaults);
-    resolve_element_size(arena, options, dtype, stages->stored);
+    resolve_element_size(arena, options, dtype,
+                         stages->stored && tl_streq(tl_json_key(json, 0), "id"));
     /* TensorStore refuses this option, so it is left out where it says nothing. */
     if (tl_json_is_false(tl_json_get(options, "checksum")))
         tl_json_set(arena, options, "checksum", NULL);

@@ -7,6 +7,7 @@ import numcodecs
 import numpy as np
 import pytest
 import tensorlith as tl
+import zarr
 from support import BYTES, create, ramp, sharded, spec_at
 
 VALUES = ramp(12, dtype="float32")
@@ -59,6 +60,24 @@ def test_netcdf_leaves_a_checksum_after_the_shuffled_elements(tmp_path):
     zarr2(path, chunk, dtype="<f8", filters=filters)
     assert_usable(path, values)
     assert (path / "0").read_bytes() == chunk
+
+
+def test_with_sorted_members_an_element_size_of_zero_is_no_shuffle(tmp_path):
+    """As zarr-python 2 and the first release of tensorlith store it."""
+    zarr2(tmp_path / "a", VALUES.tobytes(), filters=[{"elementsize": 0, "id": "shuffle"}])
+    assert_usable(tmp_path / "a", VALUES)
+
+
+@pytest.mark.parametrize("consolidate", [zarr.consolidate_metadata, "ours"])
+def test_the_meaning_of_zero_survives_rewritten_metadata(tmp_path, consolidate):
+    group = tl.open_group(tmp_path, create=True, driver="zarr").result()
+    planes = VALUES.view("u1").reshape(12, 4).T.tobytes()
+    array = zarr2(
+        tmp_path / "a", planes, filters=[{"id": "shuffle", "elementsize": 0}], fill_value=0
+    )
+    array.resize(exclusive_max=[13]).result()
+    group.consolidate() if consolidate == "ours" else consolidate(tmp_path)
+    np.testing.assert_array_equal(tl.open_group(tmp_path).result()["a"][:12], VALUES)
 
 
 def test_a_new_array_never_has_the_ambiguous_element_size(tmp_path):
