@@ -4,7 +4,7 @@ import re
 
 from support import COMMAND, ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 LIBRARY = ["-I", f"{ROOT}/include", "-L", str(COMMAND.parent), f"-Wl,-rpath,{COMMAND.parent}"]
 
 
