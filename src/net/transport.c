@@ -15,7 +15,7 @@
 #include "base/lock.h"
 #include "base/os.h"
 
-enum { SHARED_LIMIT = 256, FIRST_WINDOW = 64, SPARE_HANDLES = 64 };
+enum { SHARED_LIMIT = 256, FIRST_WINDOW = 64, SMALL_BACKLOG = 5, SPARE_HANDLES = 64 };
 static const double CHECK_SECONDS = 0.1;
 
 /* The transfers of one call. */
@@ -98,6 +98,10 @@ static void adapt(tl_client *client, const tl_transfer *t, int64_t limit)
         client->window = fmax(client->window / 2, 1);
         client->slowed_at = tl_os_monotonic();
     } else if (t->outcome == TL_REPLIED) {
+        /* Python's http.server cannot push back. Connections beyond its backlog are dropped without
+         * a word, and each then waits seconds for TCP to try again. */
+        const char *server = tl_reply_header(&t->request->reply, "server");
+        if (server && tl_starts_with(server, "SimpleHTTP/")) limit = tl_min(limit, SMALL_BACKLOG);
         const double step = client->slowed_at > 0 ? fmin(4 / client->window, 1) : 1;
         client->window = fmin(client->window + step, (double)limit);
     }

@@ -448,3 +448,20 @@ def test_an_array_reads_where_unknown_keys_are_denied(serve):
     server = serve(lambda request: replies.get(request.path, Reply(403)))
     assert not tl.open(f"{server.url}/|zarr2").result().read().result().any()
     assert "/0/0" in [request.path for request in server.log]
+
+
+def test_pythons_file_server_gets_no_more_requests_than_it_can_queue(serve):
+    active, counts = set(), []
+
+    def respond(request):
+        active.add(request.path)
+        counts.append(len(active))
+        time.sleep(0.02)
+        active.remove(request.path)
+        return Reply(200, request.path, {"Server": "SimpleHTTP/0.6 Python/3.11.2"})
+
+    store = tl.KvStore.open(f"{serve(respond).url}/").result()
+    assert store["first"] == b"/first"
+    reads = [store.read(str(i)) for i in range(40)]
+    assert [read.result().value for read in reads] == [b"/%d" % i for i in range(40)]
+    assert max(counts) <= 5
