@@ -113,10 +113,13 @@ static tl_code admit_array(tl_job_source *source, tl_arena *arena, const tl_node
     tl_chunked *driver = (tl_chunked *)array->driver;
     if (!*node->name && driver->format == &tl_zarr3)
         TL_TRY(find_enclosing(source, arena, driver->base.kvstore, err));
+    /* The job has the driver to itself. After one look the metadata is in its read set. */
+    TL_TRY(tl_recheck_array(driver, NULL, 0, err));
+    driver->recheck.is_on = false;
     tl_entry *tensor = tl_table_find(&source->tensors, node->name, strlen(node->name));
     if (!tensor) return TL_OK;
     tensor->value = tensor;
-    driver->fill_missing = false; /* The job has opened the driver, and has it to itself. */
+    driver->fill_missing = false;
     return TL_OK;
 }
 

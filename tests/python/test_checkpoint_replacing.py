@@ -90,10 +90,10 @@ def test_readers_see_one_version(path):
 
 def test_a_load_that_is_overtaken_starts_again(path):
     class Overtaking(dict):
-        def keys(self):  # It is called between opening and reading.
+        def __getitem__(self, name):  # It is called between opening and reading.
             if step_of(path) == 1:
                 save_version(7, path)
-            return super().keys()
+            return super().__getitem__(name)
 
     save_version(1, path)
     assert_same(ts.load(path, slices=Overtaking({"layers.l3": ...})), version(7))
