@@ -80,6 +80,27 @@ static const char *no_data_of(const tl_tiff *tiff)
     return text;
 }
 
+static int64_t number_after(const char *text, const char *name)
+{
+    const char *at = strstr(text, name);
+    return at ? strtoll(at + strlen(name), NULL, 10) : 1;
+}
+
+/* ImageJ and OME-TIFF say how many channels and frames there are. OME counts samples as channels.
+ */
+static void note_hyperstack(loader *l, int64_t samples)
+{
+    const char *text;
+    if (!TIFFGetField(l->tiff.handle, TIFFTAG_IMAGEDESCRIPTION, &text)) return;
+    const bool is_imagej = tl_starts_with(text, "ImageJ=");
+    if (!is_imagej && !strstr(text, "openmicroscopy.org")) return;
+    const int64_t channels = is_imagej ? number_after(text, "\nchannels=")
+                                       : number_after(text, " SizeC=\"") / samples,
+                  frames = number_after(text, is_imagej ? "\nframes=" : " SizeT=\"");
+    if (channels > 1) tl_plain_set_int(l->arena, l->header, "channels", channels);
+    if (frames > 1) tl_plain_set_int(l->arena, l->header, "frames", frames);
+}
+
 static tl_code add_page(loader *l, int64_t shift, tl_error *err)
 {
     tl_tiff_geometry geometry;
@@ -90,6 +111,7 @@ static tl_code add_page(loader *l, int64_t shift, tl_error *err)
                               "The pages of the TIFF differ in size, type or layout: choose one "
                               "with \"page\"");
     if (!l->pages) tl_json_set_str(l->arena, l->header, "no_data", no_data_of(&l->tiff));
+    if (!l->pages) note_hyperstack(l, geometry.samples);
     l->geometry = geometry;
     l->dtype = dtype;
     TL_TRY(add_coding(l, err));

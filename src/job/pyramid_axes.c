@@ -1,4 +1,5 @@
 /* Works out what the dimensions of an image are, and how large its voxels. */
+#include <inttypes.h>
 #include <math.h>
 #include <strings.h>
 
@@ -57,10 +58,46 @@ static tl_code drop_sample(tl_pyramid *p, tl_error *err)
     return tl_original_turn(p->arena, &p->source, p->rank, t->dims, maps, err);
 }
 
+/* The pages of a hyperstack are no axis of space. Where all of them are said to be channels, that
+ * is often just the writer's default. A view that leaves some out has its maker's word. */
+static tl_code check_pages(const tl_pyramid *p, tl_error *err)
+{
+    const tl_json *header = p->source.stored->stored;
+    int64_t pages = 0;
+    tl_json_to_int(tl_json_get(header, "pages"), &pages);
+    if (pages != p->source.array->shape[0]) return TL_OK;
+    for (const char *const *kind = TL_NAMES("channels", "frames"); *kind; kind++) {
+        int64_t count = pages;
+        tl_json_to_int(tl_json_get(header, *kind), &count);
+        if (count < pages)
+            return tl_invalid(err,
+                              "The %" PRId64 " pages are a hyperstack with %" PRId64
+                              " %s, which one axis of space would mix. First copy the pages of "
+                              "each with \"select\"",
+                              pages, count, *kind);
+    }
+    return TL_OK;
+}
+
+/* Other programs show a picture with other dimensions, and names for those would slip by one. */
+static tl_code check_picture_names(const tl_pyramid *p, const tl_json *names, tl_error *err)
+{
+    const char first = letter_of(tl_json_str(tl_json_at(names, 0))),
+               sample = letter_of(tl_json_str(tl_json_at(names, (size_t)p->rank - 1)));
+    if (sample == 'x' || sample == 'y' || names->length > (size_t)p->rank)
+        return tl_invalid(err,
+                          "The source has the shape %s: %sy, x and the samples, as in \"%syxc\"",
+                          tl_show_shape(p->rank, p->source.array->shape).text,
+                          p->rank == 4 ? "the pages, " : "", p->rank == 4 ? "z" : "");
+    return p->rank == 4 && (first == 'z' || first == 'y' || first == 'x') ? check_pages(p, err)
+                                                                          : TL_OK;
+}
+
 static tl_code name_by_option(tl_pyramid *p, const tl_json *option, tl_error *err)
 {
     const tl_json *names;
     TL_TRY(read_list(p->arena, option, true, &names, err));
+    if (is_picture(p)) TL_TRY(check_picture_names(p, names, err));
     if (is_picture(p) && names->length + 1 == (size_t)p->rank &&
         p->source.array->shape[p->rank - 1] == 1)
         TL_TRY(drop_sample(p, err));

@@ -118,6 +118,46 @@ def test_only_axes_say_what_the_pages_of_a_tiff_are(tmp_path, pages):
     assert shape_by_axis(report) == {pages: 3 if pages == "z" else 6, "y": 10, "x": 15}
 
 
+@pytest.mark.parametrize(
+    ("shape", "axes"),
+    [
+        ((5, 2, 20, 30), "zcyx"),
+        ((2, 5, 2, 20, 30), "tzcyx"),
+        ((20, 30, 3), "cyx"),
+        ((20, 30), "zyx"),
+    ],
+)
+def test_the_samples_of_a_picture_are_never_its_columns(tmp_path, shape, axes):
+    tifffile.imwrite(tmp_path / "a.tif", ramp(*shape))
+    with pytest.raises(ValueError, match="y, x and the samples"):
+        tl.pyramid(tmp_path / "a.tif", tmp_path / "b", axes=axes)
+
+
+@pytest.mark.parametrize("dialect", ["imagej", "ome"])
+@pytest.mark.parametrize(
+    ("order", "shape", "pages"),
+    [("ZCYX", (6, 2, 8, 8), np.s_[::2]), ("TZYX", (2, 6, 8, 8), np.s_[:6])],
+)
+def test_the_pages_of_a_hyperstack_are_not_averaged(tmp_path, dialect, order, shape, pages):
+    values = ramp(*shape)
+    tifffile.imwrite(tmp_path / "a.tif", values, metadata={"axes": order}, **{dialect: True})
+    for axes in "zyx", "zyxc":
+        with pytest.raises(ValueError, match=r"12 pages are a hyperstack with 2 (channels|frames)"):
+            tl.pyramid(tmp_path / "a.tif", tmp_path / "b", axes=axes)
+    tl.pyramid(tl.open(tmp_path / "a.tif").result()[pages], tmp_path / "b", axes="zyx")
+    np.testing.assert_array_equal(
+        zarr.open_array(tmp_path / "b/0"), values.reshape(12, 8, 8)[pages]
+    )
+
+
+@pytest.mark.parametrize("dialect", ["imagej", "ome"])
+@pytest.mark.parametrize("shape", [(6, 8, 8), (6, 8, 8, 3)])
+def test_a_plain_stack_may_be_space_whatever_its_writer_calls_it(tmp_path, dialect, shape):
+    tifffile.imwrite(tmp_path / "a.tif", ramp(*shape).astype("uint8"), **{dialect: True})
+    report = tl.pyramid(tmp_path / "a.tif", tmp_path / "b", axes="zyxc", levels=2)
+    assert shape_by_axis(report)["z"] == 3
+
+
 @pytest.mark.parametrize("samples", [3, 7])
 def test_the_samples_of_a_picture_are_channels(tmp_path, samples):
     options = {"photometric": "minisblack", "planarconfig": "contig"}
