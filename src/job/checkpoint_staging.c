@@ -7,12 +7,10 @@
 #include "base/os.h"
 #include "job/checkpoint.h"
 
-#define PARTS_PREFIX "parts-"
-
 const char *tl_staging_folder(const tl_output *o, const char *staging)
 {
     if (tl_output_is_in_place(o)) return "";
-    return tl_arena_printf(o->arena, PARTS_PREFIX "%s/", tl_escape_name(o->arena, staging));
+    return tl_arena_printf(o->arena, TL_PARTS_PREFIX "%s/", tl_escape_name(o->arena, staging));
 }
 
 static bool is_claimed_for(const tl_output *o, const char *staging)
@@ -106,7 +104,7 @@ static tl_code consider(tl_output *o, const char *folder, double time, tl_error 
 tl_code tl_staging_find_stale(tl_output *o, double time, tl_error *err)
 {
     tl_table folders = {0};
-    tl_code rc = tl_list_into(o->side, PARTS_PREFIX, true, &folders, err);
+    tl_code rc = tl_list_into(o->side, TL_PARTS_PREFIX, true, &folders, err);
     for (const tl_entry *folder = folders.oldest; folder && !rc; folder = folder->newer)
         if (tl_ends_with(folder->key, "/")) rc = consider(o, folder->key, time, err);
     tl_table_clear(&folders, NULL);

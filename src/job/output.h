@@ -51,6 +51,7 @@ typedef struct tl_output_ops {
 
 #define TL_SIDE_FOLDER ".saving/" /* Inside the target, unless that is swapped. */
 #define TL_DATA_FOLDER "data/"
+#define TL_PARTS_PREFIX "parts-" /* Of a folder in `side`, where the parts of a save meet. */
 
 /* What the target holds of an unfinished job is the claim's "nodes", in any phase. */
 typedef enum tl_output_phase {

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "job/output.h"
 #include "job/tree.h"
 #include "job/verify.h"
 #include "kv/file.h"
@@ -168,13 +169,25 @@ static tl_code open_manifest(survey *s, const char *named, tl_error *err)
     return tl_arena_adopt(s->arena, file, release_store, err);
 }
 
+/* What a job has staged may come and go beside the data that it is to replace. */
+static bool is_staged(const char *key)
+{
+    for (const char *name = key; name; name = strchr(name, '/')) {
+        name += *name == '/';
+        if (tl_starts_with(name, TL_WORK_FOLDER) ||
+            tl_starts_with(name, TL_SIDE_FOLDER TL_PARTS_PREFIX))
+            return true;
+    }
+    return false;
+}
+
 static bool is_data(const void *arg, const char *key)
 {
     return !tl_ends_with(key, TL_PRIVATE_SUFFIX) && !strstr(key, TL_PRIVATE_SUFFIX "/") &&
-           !tl_is_manifest_key(key);
+           !tl_is_manifest_key(key) && !is_staged(key);
 }
 
-/* Leaves out private keys, and a manifest that the caller put among the data. */
+/* Leaves out private and staged keys, and a manifest that the caller put among the data. */
 static tl_code list_root(survey *s, tl_member source, tl_error *err)
 {
     tl_records *records = &s->job->records;
@@ -197,7 +210,7 @@ static tl_code list_root(survey *s, tl_member source, tl_error *err)
     records->keys = (tl_key_list){0, keys};
     for (size_t i = 0; keys && i < all.count; i++)
         if (!tl_ends_with(keys[i], TL_PRIVATE_SUFFIX) && !tl_ends_with(keys[i], "/") &&
-            !tl_streq(keys[i], own))
+            !tl_streq(keys[i], own) && !is_staged(keys[i]))
             keys[records->keys.count++] = keys[i];
     return TL_OK;
 }

@@ -11,6 +11,7 @@ import tensorstore
 import zarr
 from mocks import Reply, ranged
 from support import create, files, ramp, spec_at
+from test_copy_resume import step
 from test_remote_requests import Site
 
 UNSYNCED = tl.Context({"file_io_sync": False})
@@ -236,3 +237,27 @@ def test_a_manifest_that_went_through_windows(tmp_path, path):
     manifest.write_bytes(b"\xef\xbb\xbf" + manifest.read_bytes().replace(b"\n", b"\r\n") + b"\r\n")
     (path / "c/1").unlink()
     assert tl.verify(path, manifest=manifest)["missing"] == ["c/1"]
+
+
+@pytest.mark.parametrize("member", ["", "a"])
+def test_an_unfinished_replacement_is_no_part_of_the_data(tmp_path, member):
+    root = tmp_path / "g"
+    zarr.open_group(root).create_array("a", data=ramp(4))
+    create(tmp_path / "new", [4], [1])[...] = 7
+    tl.verify(root, record=True)
+    part = step("begin", tmp_path / "new", root / member, overwrite=True)["parts"][0]
+    step("part", tmp_path / "new", root / member, overwrite=True, part=part)
+    report = tl.verify(root)
+    assert (report["ok"], report["compared"], report["added"]) == (True, True, [])
+    tl.verify(root, record=True)
+    shutil.rmtree(root / member / ".tensorlith-unfinished")
+    assert tl.verify(root)["missing"] == []
+
+
+def test_the_parts_of_the_next_save_are_no_part_of_a_checkpoint(tmp_path):
+    place = f"file://{tmp_path}/|ocdbt:latest"
+    tl.save({"w": ramp(4)}, place)
+    tl.verify(place, record=True)
+    tl.save({"w": ramp(4)}, place, staging="next", part=0, parts=2)
+    report = tl.verify(place)
+    assert (report["ok"], report["compared"], report["added"]) == (True, True, [])
