@@ -104,7 +104,7 @@ const command commands[] = {
                "Time slices to time series"},
               {"s3://bucket/scan.zarr part.npy --select z=100:200", "A part, as one file"}),
      .of_two = tl_copy_async, .print = print_copy, .is_featured = true, .is_long = true,
-     .interrupted = "the target is not an array yet. Run the same command to resume"},
+     .interrupted = "the copy is unfinished. Run the same command to finish it"},
     {"pyramid", "SOURCE TARGET", "Build a multiscale pyramid",
      "Writes the array and ever smaller versions of it, with their scales and translations, and "
      "reads the source once.",
@@ -120,7 +120,7 @@ const command commands[] = {
      EXAMPLES({"scan.zarr scan.ome.zarr --axes zyx --voxel-size 40nm,4nm,4nm", "OME-Zarr 0.5"},
               {"cells.zarr cells.precomputed --labels", "A segmentation for Neuroglancer"}),
      .of_two = tl_pyramid_async, .print = print_pyramid, .is_long = true,
-     .interrupted = "the target is not a pyramid yet"},
+     .interrupted = "the pyramid is unfinished. Run the same command to start again"},
     {"verify", "SOURCE", "Find damaged chunks",
      "Decodes every stored chunk, and lists the damaged ones with their regions. Once a manifest "
      "is recorded, it also finds keys that are missing, altered or added.",

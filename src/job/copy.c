@@ -128,6 +128,9 @@ static tl_code complete(tl_copy *c, tl_error *err)
     if (is_futile) tl_output_update(output, NULL, &(tl_error){0});
     if (is_futile || (rc && c->place.is_atomic)) tl_temporary_erase(c, NULL, &(tl_error){0});
     if (rc && !is_futile) tl_copy_record(c, &(tl_error){0});
+    c->is_outdated = rc == TL_ABORTED && tl_read_set_has_changed(c->input.reads);
+    if (c->is_outdated && !c->place.is_atomic)
+        tl_output_update(output, tl_copy_work(c), &(tl_error){0});
     c->is_full = !rc;
     if (!rc) rc = tl_destination_seal(&c->place, tl_copy_work(c), err);
     if (!rc) rc = tl_temporary_erase(c, NULL, err);

@@ -80,6 +80,7 @@ typedef struct tl_copy {
 
     const char *id; /* Of this attempt and those that resume it. */
     bool resumed, is_full;
+    bool is_outdated; /* It has failed because its source changed. */
     tl_kvstore *temporary_store;
     const char *temporary_folder;
     /* Under the lock. */

@@ -239,6 +239,7 @@ const tl_json *tl_copy_work(tl_copy *c)
     }
     tl_json_set(arena, work, "lossy", tl_json_bool(c->wanted.lossy));
     if (c->is_full) tl_json_set(arena, work, "full", tl_json_bool(true));
+    if (c->is_outdated) tl_json_set(arena, work, "outdated", tl_json_bool(true));
     tl_json_set(arena, work, "items", items);
     return work;
 }
@@ -385,6 +386,7 @@ static tl_code compare(tl_copy *c, const tl_json *work, const char **change, tl_
     if (c->is_full) return add_range(&c->done, 0, TL_INF) ? TL_OK : tl_no_memory(err);
     if (!c->place.adds_scale && (claim->is_in_place || !c->wanted.overwrite))
         TL_TRY(tl_survey_path(c->place.store, tl_folder_formats, &found, err));
+    if (found.format && !c->wanted.overwrite) TL_TRY(tl_destination_survey(&c->place, err));
     if (found.format) *change = "something else is there";
     TL_TRY(read_records(c, err));
     return check_temporaries(c, change, err);
@@ -395,7 +397,8 @@ tl_code tl_copy_resume(tl_copy *c, tl_error *err)
     tl_output *output = &c->place.output;
     const tl_json *work = output->claim.work;
     const char *change = NULL;
-    const bool may_replace = c->wanted.overwrite && (c->step == TL_WHOLE || c->step == TL_BEGIN);
+    const bool may_replace =
+        tl_destination_may_discard(&c->place) && (c->step == TL_WHOLE || c->step == TL_BEGIN);
     const tl_code rc = compare(c, work, &change, err);
     if (rc && !(rc == TL_DATA_LOSS && may_replace)) return rc;
     c->resumed = !rc && !change;

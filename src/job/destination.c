@@ -204,10 +204,15 @@ static tl_code is_of_format(tl_destination *p, tl_object *file, bool *out, tl_er
     return TL_OK;
 }
 
+static const tl_kvstore *file_of(const tl_destination *p)
+{
+    return p->store->kv->ops == &tl_zip_store ? tl_kvstore_base(p->store) : p->store;
+}
+
 static tl_code survey_file(tl_destination *p, tl_error *err)
 {
-    const bool archive = p->store->kv->ops == &tl_zip_store;
-    const tl_kvstore *store = archive ? tl_kvstore_base(p->store) : p->store;
+    const tl_kvstore *store = file_of(p);
+    const bool archive = store != p->store;
     const tl_kvstore *folder;
     tl_object *file;
     bool found, ours = false;
@@ -295,6 +300,11 @@ static tl_code find_old_nodes(tl_destination *p, const tl_json *leftovers, tl_er
     return tl_arena_check(p->arena, TL_OK, err);
 }
 
+bool tl_destination_may_discard(const tl_destination *p)
+{
+    return p->overwrite || tl_json_get(p->output.claim.work, "outdated");
+}
+
 tl_code tl_destination_survey(tl_destination *p, tl_error *err)
 {
     const tl_claim *claim = &p->output.claim;
@@ -303,7 +313,7 @@ tl_code tl_destination_survey(tl_destination *p, tl_error *err)
     TL_TRY(refuse_file(p, err));
     TL_TRY(tl_destination_inspect(p, err));
     TL_TRY(find_old_nodes(p, claim->nodes, err));
-    if (claim->work && !p->overwrite)
+    if (claim->work && !tl_destination_may_discard(p))
         return tl_fail(err, TL_ALREADY_EXISTS, "%s %s. Use \"overwrite\" to replace it",
                        tl_kv_show(p->store, "").text,
                        p->adds_scale ? "has an unfinished scale"
@@ -377,6 +387,7 @@ tl_code tl_destination_claim(tl_destination *p, const tl_json *work, tl_error *e
 {
     tl_output *o = &p->output;
     if (p->is_atomic) {
+        tl_sweep_beside_file(file_of(p));
         TL_TRY(tl_zip_begin(p->store, p->replaces, err));
         p->is_begun = true;
         return TL_OK;

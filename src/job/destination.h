@@ -63,6 +63,10 @@ void tl_destination_expect(tl_destination *place, const char *folder, const tl_j
 /* Reads the output's claim. A live one is TL_ALREADY_EXISTS without `overwrite`. */
 tl_code tl_destination_inspect(tl_destination *place, tl_error *err);
 
+/* Whether unfinished work may be deleted: with `overwrite`, or if its source changed while it ran.
+ */
+bool tl_destination_may_discard(const tl_destination *place);
+
 /* Finds what lies there. Fails with TL_ALREADY_EXISTS unless that is nothing, or a dead job's
  * leftovers, or with `overwrite` an array, a group or any unfinished work. */
 tl_code tl_destination_survey(tl_destination *place, tl_error *err);

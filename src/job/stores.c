@@ -81,3 +81,11 @@ void tl_sweep_folder(const tl_kvstore *store, const char *folder)
         tl_sweep(&done, path.text, &ignored);
     tl_arena_free(&arena);
 }
+
+void tl_sweep_beside_file(const tl_kvstore *file)
+{
+    tl_path path;
+    tl_file_kv *kv = (tl_file_kv *)file->kv;
+    if (file->kv->ops == &tl_file_store && !tl_file_path(kv, file->path, &path, NULL))
+        tl_sweep_beside(kv, path.text);
+}

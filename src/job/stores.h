@@ -30,4 +30,7 @@ tl_code tl_erase_all(const tl_kvstore *store, const char *prefix, tl_error *err)
 /* Removes the half-written files that killed processes left in a local folder, as far as it can. */
 void tl_sweep_folder(const tl_kvstore *store, const char *folder);
 
+/* The same for those that lie beside a local file. */
+void tl_sweep_beside_file(const tl_kvstore *file);
+
 #endif

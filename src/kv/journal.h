@@ -136,6 +136,9 @@ tl_code tl_journal_examine(const char *path, tl_journal *journal, tl_fate *fate,
 tl_code tl_sweep_unlocked(tl_recovery *recovery, const char *folder, const char *name,
                           tl_error *err);
 
+/* Removes the temporary files of dead processes from the folder of `path`, as far as it can. */
+void tl_sweep_beside(tl_file_kv *kv, const char *path);
+
 /* Removes a file, and counts it. One that has gone already is no error. */
 tl_code tl_sweep_remove(tl_recovery *recovery, const char *path, tl_error *err);
 

@@ -87,6 +87,29 @@ tl_code tl_sweep_unlocked(tl_recovery *recovery, const char *folder, const char 
                : sweep_lock(recovery, path.text, err);
 }
 
+typedef struct neighbours {
+    tl_recovery recovery;
+    const char *folder;
+    int seen;
+} neighbours;
+
+/* The limit keeps the time to fill a folder, file by file, from growing with its square. */
+static tl_code sweep_neighbour(void *arg, const char *name, bool is_folder, tl_error *err)
+{
+    enum { MOST_ENTRIES = 4096 };
+    neighbours *n = arg;
+    if (++n->seen > MOST_ENTRIES) return tl_fail(err, TL_CANCELLED, "The folder is too large");
+    if (!is_folder && is_temporary(name)) tl_sweep_unlocked(&n->recovery, n->folder, name, err);
+    return TL_OK;
+}
+
+void tl_sweep_beside(tl_file_kv *kv, const char *path)
+{
+    tl_path folder;
+    neighbours n = {.recovery = {.kv = kv}, .folder = tl_path_beside(path, "", &folder)};
+    tl_file_scan(n.folder, sweep_neighbour, &n, &(tl_error){0});
+}
+
 /* Whatever cannot be shown to be dead counts as alive. */
 static bool is_alive(const char *folder, uint64_t id)
 {

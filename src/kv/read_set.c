@@ -487,3 +487,8 @@ tl_code tl_read_set_validate(tl_read_set *set, tl_code code, tl_error *err)
     if (set->has_changed) return fail_changed(set, TL_ABORTED, err);
     return code ? code : rc;
 }
+
+bool tl_read_set_has_changed(const tl_read_set *set)
+{
+    return set->has_changed;
+}

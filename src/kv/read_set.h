@@ -52,4 +52,7 @@ tl_code tl_read_set_pin(tl_read_set *set, const char *domain, void *version,
  * that may also be the cause of a failure. Only the first call asks the stores. */
 tl_code tl_read_set_validate(tl_read_set *set, tl_code code, tl_error *err);
 
+/* After that: whether a key has changed. */
+bool tl_read_set_has_changed(const tl_read_set *set);
+
 #endif

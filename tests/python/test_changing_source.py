@@ -104,6 +104,28 @@ def test_a_copy_of_local_files_publishes_nothing(tmp_path, service, proxy, chang
         copy(tmp_path / "a", target, **options)
     with pytest.raises(ValueError, match="NOT_FOUND"):
         tl.open(target).result()
+    copy(tmp_path / "a", target, **options)
+    now = tl.open(tmp_path / "a").result().np[...]
+    np.testing.assert_array_equal(tl.open(target).result(), now)
+
+
+@pytest.mark.parametrize("is_taken", [False, True])
+def test_a_copy_whose_source_changed_can_be_run_again(tmp_path, serve, is_taken):
+    source = array_at(f"file://{tmp_path}/a/")
+    change = once(lambda: source[:20].write(9).result())
+    server = serve(website(tmp_path, lambda request: is_chunk_download(request) and change()))
+    spec = {"driver": "zarr3", "kvstore": f"{server.url}/a/"}
+    with pytest.raises(ValueError, match=CHANGED):
+        copy(spec, tmp_path / "b", chunks=8)
+    if is_taken:
+        create(tmp_path / "b", [1], [1])[...] = 5
+        with pytest.raises(ValueError, match="already an array"):
+            copy(spec, tmp_path / "b", chunks=8)
+        assert tl.open(tmp_path / "b").result().np[0] == 5
+    else:
+        copy(spec, tmp_path / "b", chunks=8)
+        np.testing.assert_array_equal(tl.open(tmp_path / "b").result(), source.np[...])
+        assert sorted(os.listdir(tmp_path / "b")) == ["c", "zarr.json"]
 
 
 JOBS = {

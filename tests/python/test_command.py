@@ -213,7 +213,7 @@ def test_an_interrupted_copy_is_no_array_until_it_is_run_again(tmp_path, array, 
         assert stalling.asked.wait(60)
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == 130
-        assert re.fullmatch("tensorlith: Interrupted.*to resume\n", process.stderr.read())
+        assert re.fullmatch("tensorlith: Interrupted.*to finish it\n", process.stderr.read())
     assert run("info", tmp_path / "b").returncode != 0
     stalling.go.set()
     assert output(*words) == ""

@@ -1,5 +1,6 @@
 """Copies that are interrupted, or spread over processes."""
 
+import fcntl
 import json
 import shutil
 import subprocess
@@ -189,7 +190,7 @@ def test_a_newer_state_is_left_alone(stopped):
 def test_an_array_made_meanwhile_is_not_taken_for_the_copy(stopped):
     source, target = stopped
     create(target, [64, 8], [1, 8])
-    with pytest.raises(ValueError, match="something else"):
+    with pytest.raises(ValueError, match=r"ALREADY_EXISTS.*already an array"):
         copy(source, target)
 
 
@@ -209,6 +210,7 @@ def test_rechunking_resumes_from_its_temporary_files(tmp_path, lose_temporary):
     shutil.rmtree(stage_of(tmp_path / "b") / "c/0/11/15")
     if lose_temporary:
         shutil.rmtree(tmp_path / "t")
+        (tmp_path / "b/zarr.json").unlink()
         with pytest.raises(ValueError, match="temporary files are gone"):
             copy(tmp_path / "a", tmp_path / "b", **options | {"overwrite": False})
     report = copy(tmp_path / "a", tmp_path / "b", **options)
@@ -246,3 +248,13 @@ def test_steps(tmp_path, name):
 def test_opening_an_unfinished_copy_says_so(stopped):
     with pytest.raises(FileNotFoundError, match="unfinished; run that again"):
         tl.open(stopped[1]).result()
+
+
+@pytest.mark.parametrize("name", ["b.npy", "b.safetensors", "b.zip"])
+def test_a_copy_to_one_file_removes_what_a_killed_one_left(tmp_path, name):
+    dead, live = (tmp_path / f".0123456789abcde{digit}.__lock" for digit in "01")
+    dead.write_text("half a file")
+    with live.open("w") as held:
+        fcntl.lockf(held, fcntl.LOCK_EX)
+        copy(tl.array(ramp(4)), tmp_path / name)
+    assert {path.name for path in tmp_path.iterdir()} == {name, live.name}
