@@ -4,8 +4,7 @@ BIN := $(CURDIR)/.venv/bin
 COMMA := ,
 BENCHMARKS := run scaling transactions tensors weights rechunk xarray_load crops formats remote
 CONFIGURE := cmake -S . -G Ninja --log-level=WARNING
-C_FILES = $(wildcard include/*/*.h include/*/*.hpp src/*/*.[ch] cli/*.[ch] python/native/*.[ch] tests/c/*.[ch] \
-                     tests/c/*/*.[ch] tests/fuzz/*.[ch] examples/*.c examples/*.cpp)
+C_FILES = $(shell find include src cli python/native tests examples -name '*.[ch]' -o -name '*.[ch]pp')
 
 .PHONY: build demo test test-extras sanitize sanitize-threads soak coverage check-installs fuzz bench lint format clean
 

@@ -2,10 +2,10 @@
 #ifndef TL_ARRAY_DRIVER_H
 #define TL_ARRAY_DRIVER_H
 
-#include "array/queue.h"
-#include "array/schema.h"
+#include "array/schema/schema.h"
+#include "array/transfer/queue.h"
 #include "codec/codec.h"
-#include "kv/transaction.h"
+#include "kv/txn/transaction.h"
 #include "tensorlith/array.h"
 
 typedef struct tl_driver tl_driver;

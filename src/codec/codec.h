@@ -6,11 +6,11 @@
 #ifndef TL_CODEC_CODEC_H
 #define TL_CODEC_CODEC_H
 
-#include "base/lru.h"
-#include "base/scratch.h"
 #include "compress/compress.h"
 #include "index/split.h"
 #include "kv/kv.h"
+#include "memory/lru.h"
+#include "memory/scratch.h"
 
 /* One encoded chunk: a range of an object, which is also at `data` if that is not NULL. */
 typedef struct tl_stored {

@@ -9,9 +9,9 @@
 #include <zstd.h>
 #include <zstd_errors.h>
 
-#include "base/scope.h"
-#include "base/stock.h"
 #include "kernel/plane.h"
+#include "memory/stock.h"
+#include "runtime/scope.h"
 
 /* Outside the first two limits a reader takes a block to be one stream. */
 enum { MOST_PLANES = 16, SMALLEST_PLANE = 128, LARGEST_BLOCK = 1 << 20 };

@@ -5,10 +5,10 @@
 #ifndef TL_COMPRESS_COMPRESS_H
 #define TL_COMPRESS_COMPRESS_H
 
-#include "base/checked.h"
-#include "base/json.h"
-#include "base/limits.h"
-#include "base/scratch.h"
+#include "memory/scratch.h"
+#include "platform/checked.h"
+#include "util/limits.h"
+#include "json/json.h"
 
 typedef struct tl_bytes {
     const char *data;

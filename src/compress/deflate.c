@@ -4,7 +4,7 @@
 #include <libdeflate.h>
 #include <stdlib.h>
 
-#include "base/stock.h"
+#include "memory/stock.h"
 
 enum { DEFAULT_LEVEL = 6, MAX_LEVEL = 9, BEST_RATIO = 1032 };
 

@@ -4,7 +4,7 @@
 #include <zstd.h>
 #include <zstd_errors.h>
 
-#include "base/stock.h"
+#include "memory/stock.h"
 
 static tl_code configure(tl_compressor *self, const tl_json *options, tl_error *err)
 {

@@ -2,9 +2,9 @@
 #ifndef TL_INDEX_INTERVAL_H
 #define TL_INDEX_INTERVAL_H
 
-#include "base/checked.h"
-#include "base/text.h"
+#include "platform/checked.h"
 #include "tensorlith/index.h"
+#include "util/text.h"
 
 #define TL_NO_LOWER (-TL_INF)
 #define TL_NO_UPPER (TL_INF + 1)

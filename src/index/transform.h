@@ -2,9 +2,9 @@
 #ifndef TL_INDEX_TRANSFORM_H
 #define TL_INDEX_TRANSFORM_H
 
-#include "base/json.h"
-#include "base/ref.h"
 #include "index/interval.h"
+#include "util/ref.h"
+#include "json/json.h"
 
 /* One allocation holds the struct and all that it points to. Labels are never NULL. */
 struct tl_transform {

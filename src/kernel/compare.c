@@ -4,10 +4,10 @@
 #include <float.h>
 #include <math.h>
 
-#include "base/buffer.h"
-#include "base/checked.h"
-#include "base/scalar.h"
+#include "dtype/scalar.h"
 #include "kernel/convert.h"
+#include "memory/buffer.h"
+#include "platform/checked.h"
 
 _Static_assert(LDBL_MANT_DIG >= 64, "A long double must hold every 64-bit integer");
 

@@ -2,7 +2,7 @@
 #ifndef TL_KERNEL_COMPARE_H
 #define TL_KERNEL_COMPARE_H
 
-#include "base/dtype.h"
+#include "dtype/dtype.h"
 #include "tensorlith/buffer.h"
 
 /* Any two numbers can be compared, and other types if one holds all values of the other. */

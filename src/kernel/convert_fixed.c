@@ -1,8 +1,8 @@
 /* Converts elements to and from times, and bytes and text of a fixed length. */
 #include <stdlib.h>
 
-#include "base/checked.h"
 #include "kernel/convert.h"
+#include "platform/checked.h"
 
 enum { FIRST_EVEN_UNIT = 2 }; /* Years and months are no fixed number of days. */
 

@@ -1,7 +1,7 @@
 /* Converts elements to and from string, ustring and json. */
 #include <stdlib.h>
 
-#include "base/scalar.h"
+#include "dtype/scalar.h"
 #include "kernel/convert.h"
 
 static const tl_string *string_at(const void *element)

@@ -1,8 +1,8 @@
 /* Copies one plane of elements. */
 #include "kernel/plane.h"
 
-#include "base/checked.h"
 #include "kernel/simd.h"
+#include "platform/checked.h"
 
 enum { BLOCK = 32, SHORT_ROW = 1024, PREFETCH_BYTES = 3072 };
 

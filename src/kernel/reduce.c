@@ -3,9 +3,9 @@
 
 #include <stdlib.h>
 
-#include "base/buffer.h"
-#include "base/checked.h"
 #include "kernel/convert.h"
+#include "memory/buffer.h"
+#include "platform/checked.h"
 
 bool tl_reduction_exists(tl_reduction reduction, const tl_dtype *dtype)
 {

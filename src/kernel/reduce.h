@@ -2,7 +2,7 @@
 #ifndef TL_KERNEL_REDUCE_H
 #define TL_KERNEL_REDUCE_H
 
-#include "base/dtype.h"
+#include "dtype/dtype.h"
 #include "tensorlith/buffer.h"
 
 typedef enum tl_reduction {

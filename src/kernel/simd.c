@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "base/text.h"
+#include "util/text.h"
 
 bool tl_use_avx2;
 

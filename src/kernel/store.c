@@ -1,8 +1,8 @@
 /* Element operations between memory and storage. */
-#include "base/lock.h"
 #include "kernel/plane.h"
 #include "kernel/simd.h"
 #include "kernel/walk.h"
+#include "platform/lock.h"
 
 TL_INLINE void swap_one(int size, char *to, const char *from)
 {

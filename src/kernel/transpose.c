@@ -1,8 +1,8 @@
 /* Transposes tiles of 32 bytes square in AVX2 registers. */
 #include "kernel/plane.h"
 
-#include "base/checked.h"
 #include "kernel/simd.h"
+#include "platform/checked.h"
 
 #if TL_HAVE_AVX2
 #include <immintrin.h>

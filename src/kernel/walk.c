@@ -1,8 +1,8 @@
 /* Strided copy, fill and compare. */
 #include "kernel/walk.h"
 
-#include "base/checked.h"
 #include "kernel/plane.h"
+#include "platform/checked.h"
 
 void tl_walk_add(tl_walk *walk, tl_line line)
 {

@@ -2,7 +2,7 @@
 #ifndef TL_KERNEL_WALK_H
 #define TL_KERNEL_WALK_H
 
-#include "base/dtype.h"
+#include "dtype/dtype.h"
 
 /* A line of elements on each side. Strides count bytes. */
 typedef struct tl_line {

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "base/scratch.h"
+#include "memory/scratch.h"
 
 const tl_resource_type *const tl_adapter_resources[] = {&tl_cache_pool, &tl_data_copy_concurrency,
                                                         NULL};

@@ -10,9 +10,9 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-#include "base/future.h"
-#include "base/lock.h"
-#include "base/os.h"
+#include "platform/lock.h"
+#include "platform/os.h"
+#include "runtime/future.h"
 
 static const double PATIENCE_SECONDS = 0.02, POLL_SECONDS = 2e-4;
 

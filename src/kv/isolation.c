@@ -1,7 +1,7 @@
 /* Collects the holds of one read, and repeats the read until all stay intact. */
 #include "kv/isolation.h"
 
-#include "base/lock.h"
+#include "platform/lock.h"
 
 struct tl_isolation {
     int attempt;

@@ -7,7 +7,7 @@
 #include "kv/batch.h"
 #include "kv/read_set.h"
 #include "kv/safe.h"
-#include "kv/transaction.h"
+#include "kv/txn/transaction.h"
 
 static const char digits[] = "0123456789abcdef";
 

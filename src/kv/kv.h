@@ -3,10 +3,10 @@
 #ifndef TL_KV_KV_H
 #define TL_KV_KV_H
 
-#include "base/checked.h"
-#include "base/context.h"
-#include "base/table.h"
+#include "platform/checked.h"
+#include "runtime/context.h"
 #include "tensorlith/kvstore.h"
+#include "util/table.h"
 
 enum { TL_MAX_KEY = 4096 }; /* With the store's path and the terminator. */
 

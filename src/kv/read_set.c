@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "base/lock.h"
+#include "platform/lock.h"
 
 /* Listing a key costs a fraction of a request, but few of those listed may have been read. */
 enum { BATCH = 1024, FEW_KEYS = 16, LISTED_PER_KEY = 64 };

@@ -2,10 +2,10 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "base/future.h"
-#include "base/os.h"
 #include "kv/batch.h"
-#include "kv/transaction.h"
+#include "kv/txn/transaction.h"
+#include "platform/os.h"
+#include "runtime/future.h"
 
 typedef struct request {
     tl_arena arena;

@@ -2,9 +2,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "base/limits.h"
-#include "base/lock.h"
-#include "kv/transaction.h"
+#include "kv/txn/transaction.h"
+#include "platform/lock.h"
+#include "util/limits.h"
 
 enum { ERASE_BATCH = 4096 };
 

@@ -2,8 +2,8 @@
 #include <isa-l/crc.h>
 #include <libdeflate.h>
 
-#include "base/scratch.h"
-#include "base/spill.h"
+#include "memory/scratch.h"
+#include "memory/spill.h"
 #include "net/http.h"
 #include "net/libraries.h"
 

@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <strings.h>
 
-#include "base/lock.h"
-#include "base/os.h"
 #include "net/transport.h"
+#include "platform/lock.h"
+#include "platform/os.h"
 
 enum { MAX_CORRECTIONS = 3, MAX_STALLS = 3, UNREACHABLE_RETRIES = 2, BRIEF_RETRIES = 4 };
 static const double CONNECT_SECONDS = 8, STALL_SECONDS = 30, OUTAGE_SECONDS = 4,

@@ -1,5 +1,5 @@
 /* Digests and signatures, through libcrypto. */
-#include "net/auth.h"
+#include "net/auth/auth.h"
 #include "net/libraries.h"
 
 tl_code tl_sha256(const tl_bytes *key, const char *text, tl_digest *out, tl_error *err)

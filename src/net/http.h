@@ -2,8 +2,8 @@
 #ifndef TL_NET_HTTP_H
 #define TL_NET_HTTP_H
 
-#include "base/context.h"
 #include "compress/compress.h"
+#include "runtime/context.h"
 
 /* ---- Requests and replies ---- */
 

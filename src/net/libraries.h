@@ -9,7 +9,7 @@
 #include <openssl/hmac.h>
 #include <openssl/pem.h>
 
-#include "base/error.h"
+#include "util/error.h"
 
 /* clang-format off */
 #define TL_CURL_FUNCTIONS(X) \

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/os.h"
-#include "base/scratch.h"
+#include "memory/scratch.h"
 #include "net/transport.h"
+#include "platform/os.h"
 
 #define MAX_HEADER_BYTES (256 * TL_KIB)
 #define MAX_COMPLAINT (64 * TL_KIB)

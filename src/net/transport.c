@@ -12,8 +12,8 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "base/lock.h"
-#include "base/os.h"
+#include "platform/lock.h"
+#include "platform/os.h"
 
 enum { SHARED_LIMIT = 256, FIRST_WINDOW = 64, SMALL_BACKLOG = 5, SPARE_HANDLES = 64 };
 static const double CHECK_SECONDS = 0.1;

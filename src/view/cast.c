@@ -1,5 +1,5 @@
 /* The `cast` driver. It has the positions of its base's driver, and converts block by block. */
-#include "base/scalar.h"
+#include "dtype/scalar.h"
 #include "kernel/convert.h"
 #include "view/view.h"
 

@@ -2,7 +2,7 @@
  * them. */
 #include <inttypes.h>
 
-#include "array/blocking.h"
+#include "array/transfer/blocking.h"
 #include "kernel/reduce.h"
 #include "view/view.h"
 

@@ -2,8 +2,8 @@
  * last layer that covers it. */
 #include <stdlib.h>
 
-#include "array/blocking.h"
-#include "base/lock.h"
+#include "array/transfer/blocking.h"
+#include "platform/lock.h"
 #include "view/view.h"
 
 typedef struct kept_layer {

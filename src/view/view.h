@@ -3,7 +3,7 @@
 #define TL_VIEW_VIEW_H
 
 #include "array/driver.h"
-#include "base/buffer.h"
+#include "memory/buffer.h"
 #include "tensorlith/view.h"
 
 /* ---- view.c ---- */

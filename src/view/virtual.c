@@ -1,8 +1,8 @@
 /* The `virtual_chunked` driver: a user's functions compute or store each chunk. */
 #include <stdlib.h>
 
-#include "array/patch.h"
-#include "base/latch.h"
+#include "array/engine/patch.h"
+#include "runtime/latch.h"
 #include "view/view.h"
 
 /* Each call that is under way holds a thread. */

@@ -31,14 +31,14 @@ set(disturbed malloc calloc realloc tl_arena_array tl_arena_zeroed tl_arena_text
     tl_arena_copy open opendir readdir stat lstat fstat read pread preadv2 write pwrite mkdir link
     rename unlink rmdir fsync pthread_create tl_os_exchange)
 list(TRANSFORM disturbed PREPEND LINKER:--wrap=)
-foreach(test array_allocation_test format_changing_test job_checkpoint_test job_conventions_test
-        job_sweep_test)
+foreach(test array_allocation_test formats_changing_test ops_checkpoint_test ops_conventions_test
+        ops_sweep_test)
   target_sources(${test} PRIVATE faults.c)
   target_link_options(${test} PRIVATE ${disturbed})
 endforeach()
 
-target_sources(kv_journal_crash_test PRIVATE kv/disk.c)
-target_link_options(kv_journal_crash_test PRIVATE
+target_sources(stores_journal_crash_test PRIVATE stores/disk.c)
+target_link_options(stores_journal_crash_test PRIVATE
                     LINKER:--wrap=open,--wrap=opendir,--wrap=stat,--wrap=lstat,--wrap=write,--wrap=pwrite
                     LINKER:--wrap=fsync,--wrap=mkdir,--wrap=rmdir,--wrap=link,--wrap=unlink,--wrap=rename
                     LINKER:--wrap=tl_lease_begin)
@@ -46,7 +46,7 @@ target_link_options(kv_journal_crash_test PRIVATE
 set(of_a_host tl_os_mount_of tl_os_lock tl_os_probe_lock tl_os_time tl_os_wait tl_lease_begin
     tl_file_sync_folder readdir)
 list(TRANSFORM of_a_host PREPEND LINKER:--wrap=)
-target_link_options(kv_shared_mount_test PRIVATE ${of_a_host})
+target_link_options(stores_shared_mount_test PRIVATE ${of_a_host})
 
 add_executable(example ${PROJECT_SOURCE_DIR}/examples/example.c)
 target_link_libraries(example PRIVATE tensorlith_static)

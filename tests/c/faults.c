@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 #include <sys/uio.h>
 
-#include "base/arena.h"
+#include "util/arena.h"
 
 static fault plan;
 static atomic_uint armed_sites;

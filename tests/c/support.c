@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/guard.h"
+#include "runtime/guard.h"
 
 tl_arena test_arena;
 tl_error test_error;

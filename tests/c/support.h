@@ -11,10 +11,10 @@
 
 #include <cmocka.h>
 
-#include "base/checked.h"
-#include "base/dtype.h"
-#include "base/json.h"
+#include "dtype/dtype.h"
+#include "platform/checked.h"
 #include "tensorlith/tensorlith.h"
+#include "json/json.h"
 
 /* Each test starts with the same seed, an empty arena and an empty folder. `variant` lets one
  * function serve as several tests. */

@@ -1,8 +1,8 @@
 /* Splits an input into files, and stores them. */
 #include <string.h>
 
-#include "base/checked.h"
 #include "fuzz.h"
+#include "platform/checked.h"
 
 static const char marker[] = FUZZ_MARKER;
 

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "base/checked.h"
-#include "base/text.h"
+#include "platform/checked.h"
+#include "util/text.h"
 
 enum { MOST_SECONDS = 5 };
 

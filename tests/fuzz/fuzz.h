@@ -2,9 +2,9 @@
 #ifndef TL_TESTS_FUZZ_H
 #define TL_TESTS_FUZZ_H
 
-#include "base/arena.h"
 #include "kv/kv.h"
 #include "tensorlith/tensorlith.h"
+#include "util/arena.h"
 
 extern const struct fuzzer {
     /* Handles one input. The arena is freed afterwards. */

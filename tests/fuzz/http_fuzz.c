@@ -4,10 +4,10 @@
 #include <stdarg.h>
 #include <stdlib.h>
 
-#include "base/os.h"
 #include "fuzz.h"
 #include "net/libraries.h"
 #include "net/transport.h"
+#include "platform/os.h"
 
 #define ENDPOINT "\"endpoint\":\"http://127.0.0.1:9\""
 static const char *const stores[] = {

@@ -10,7 +10,7 @@
 
 #include "compress/zip_methods.h"
 #include "fuzz.h"
-#include "kv/journal.h"
+#include "stores/file/journal/journal.h"
 
 enum { CHECKSUM_AT = sizeof "tensorlith journal 1\n- " - 1, CHECKED_FROM = CHECKSUM_AT + 9 };
 

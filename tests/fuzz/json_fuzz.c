@@ -1,6 +1,6 @@
 /* The JSON parser: what it accepts must print, and parse again to the same. */
-#include "base/json.h"
 #include "fuzz.h"
+#include "json/json.h"
 
 static const char *printed(tl_arena *arena, const tl_json *value)
 {

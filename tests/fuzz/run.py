@@ -35,7 +35,7 @@ def make_corpus(name):
 
 def write_dictionary():
     """The words that the library itself spells."""
-    source = "".join(path.read_text() for path in HERE.parents[1].glob("src/*/*.c"))
+    source = "".join(path.read_text() for path in HERE.parents[1].glob("src/**/*.c"))
     words = sorted(set(re.findall(r'"([\w@.|:<>-]{2,32})\\?"', source)))
     path = BUILD / "words.dict"
     path.write_text("".join(f'"{word}"\n"\\"{word}\\":"\n' for word in words))

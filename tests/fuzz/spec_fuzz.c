@@ -1,6 +1,6 @@
 /* Specs, URLs and their parts. A spec's one spelling must itself be a spec. */
-#include "base/text.h"
 #include "fuzz.h"
+#include "util/text.h"
 
 static void discard(tl_code code, char *const *text)
 {

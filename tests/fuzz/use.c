@@ -1,6 +1,6 @@
 /* Uses arrays, groups and stores as a program would, but never asks for much. */
-#include "base/checked.h"
 #include "fuzz.h"
+#include "platform/checked.h"
 
 enum { WINDOW_BYTES = 16 << 10, WINDOW_SIDE = 24, FEW = 6 };
 

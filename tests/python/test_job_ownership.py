@@ -1,4 +1,4 @@
-"""Jobs that meet at one target. tests/c/job/output_test.c stops them on files and OCDBT."""
+"""Jobs that meet at one target. tests/c/ops/output_test.c stops them on files and OCDBT."""
 
 import concurrent.futures
 import itertools

@@ -1,8 +1,8 @@
 /* Fails each allocation in turn. */
 #include "model.h"
 
-#include "base/future.h"
 #include "faults.h"
+#include "runtime/future.h"
 #include "weights.h"
 
 #define SHARDED V3("4,4,4", SHARD("2,2,2", "start", TRANSPOSE("2,0,1") "," BYTES "," ZSTD))

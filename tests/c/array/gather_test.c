@@ -1,6 +1,6 @@
 /* Reads many views at once. */
-#include "base/future.h"
 #include "model.h"
+#include "runtime/future.h"
 
 #include "spy.h"
 #include <pthread.h>

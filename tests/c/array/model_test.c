@@ -1,8 +1,8 @@
 /* Checks arrays of many layouts against a model in memory. */
 #include "model.h"
 
-#include "base/dtype.h"
-#include "base/future.h"
+#include "dtype/dtype.h"
+#include "runtime/future.h"
 
 #define RAW V3("4,6,8", BYTES)
 #define SWAPPED V3("4,6,8", TRANSPOSE("2,0,1") "," BIG_ENDIAN_BYTES)

@@ -1,5 +1,5 @@
 /* PNG and JPEG in memory. */
-#include "compress/image.h"
+#include "compress/images/image.h"
 
 #include "support.h"
 

@@ -5,8 +5,8 @@
  */
 #include "support.h"
 
-#include "base/future.h"
 #include "kv/kv.h"
+#include "runtime/future.h"
 
 static tl_kvstore *store, *writable;
 static const char *remote_spec, *writable_spec;

@@ -3,7 +3,7 @@
 
 #include <pthread.h>
 
-#include "base/future.h"
+#include "runtime/future.h"
 
 enum { ACCOUNTS = 3, THREADS = 4, MOVES = 10 };
 

@@ -1,8 +1,8 @@
 /* The parsers of what servers send, on good and on damaged input. */
 #include "support.h"
 
-#include "base/secret.h"
-#include "net/auth.h"
+#include "net/auth/auth.h"
+#include "json/secret.h"
 
 static tl_bytes bytes_of(const char *content)
 {

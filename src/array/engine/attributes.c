@@ -1,0 +1,217 @@
+/* Reads attributes, and changes them with optimistic concurrency. */
+#include "array/engine/attributes.h"
+
+#include <stdlib.h>
+
+#include "array/engine/chunked.h"
+#include "platform/os.h"
+#include "tensorlith/group.h"
+
+const char *tl_attributes_key(const tl_format *format)
+{
+    return format->attributes_key ? format->attributes_key : format->group_key;
+}
+
+static bool is_reserved(const tl_format *format, const char *name)
+{
+    return format->reserved && tl_name_index(format->reserved, name) >= 0;
+}
+
+tl_code tl_attributes_in(tl_arena *arena, const tl_format *format, const tl_json *value,
+                         const tl_json **out, tl_error *err)
+{
+    if (format->attributes_member) value = tl_json_get(value, format->attributes_member);
+    if (tl_json_given(value) && value->kind != TL_JSON_OBJECT)
+        return tl_fail(err, TL_FAILED_PRECONDITION, "The attributes are %s, which is not an object",
+                       tl_json_show(value).text);
+    tl_json *attributes = tl_json_object(arena);
+    for (size_t i = 0; i < tl_json_count(value); i++)
+        if (!is_reserved(format, tl_json_key(value, i)))
+            tl_json_append(arena, attributes, value->items[i].key, value->items[i].value);
+    *out = attributes;
+    return tl_arena_check(arena, TL_OK, err);
+}
+
+tl_code tl_attribute_change_parse(tl_arena *arena, const char *set, const char *remove,
+                                  tl_attribute_change *out, tl_error *err)
+{
+    TL_TRY(tl_json_parse_strict(arena, set, &out->set, err));
+    TL_TRY(tl_json_parse_strict(arena, remove, &out->remove, err));
+    if (set && !tl_json_is(out->set, TL_JSON_OBJECT))
+        return tl_json_expected(out->set, "an object of attributes", err);
+    bool names = !remove || tl_json_is(out->remove, TL_JSON_ARRAY);
+    for (size_t i = 0; i < tl_json_count(out->remove); i++)
+        names &= tl_json_is(tl_json_at(out->remove, i), TL_JSON_STRING);
+    return names ? TL_OK : tl_json_expected(out->remove, "a list of names", err);
+}
+
+/* Names are compared as JSON strings, since they may hold zero bytes. */
+static const tl_json_item *find(const tl_json *container, const tl_json *name)
+{
+    for (size_t i = 0; i < tl_json_count(container); i++) {
+        const tl_json_item *item = &container->items[i];
+        if (tl_json_equal(item->key ? item->key : item->value, name)) return item;
+    }
+    return NULL;
+}
+
+static const tl_json *changed(tl_arena *arena, const tl_format *format, const tl_json *old,
+                              tl_attribute_change change)
+{
+    tl_json *result = tl_json_object(arena);
+    for (size_t i = 0; i < tl_json_count(old); i++) {
+        const tl_json_item *item = &old->items[i], *new = find(change.set, item->key);
+        if (new || is_reserved(format, item->key->text) || !find(change.remove, item->key))
+            tl_json_append(arena, result, item->key, (new ? new : item)->value);
+    }
+    for (size_t i = 0; i < tl_json_count(change.set); i++)
+        if (!find(old, change.set->items[i].key))
+            tl_json_append(arena, result, change.set->items[i].key, change.set->items[i].value);
+    return result;
+}
+
+/* Leaves `*out` NULL if another writer came first. */
+static tl_code try_update(tl_arena *arena, const tl_kvstore *node, const tl_format *format,
+                          tl_attribute_change change, const tl_json **out, tl_error *err)
+{
+    const char *key = tl_attributes_key(format), *member = format->attributes_member;
+    const tl_json *old, *attributes;
+    tl_generation generation, result;
+    TL_TRY(tl_kv_get_json(arena, node, key, &old, &generation, err));
+    if (member && !tl_json_is(old, TL_JSON_OBJECT))
+        return tl_fail(err, TL_NOT_FOUND, "Metadata at %s does not exist",
+                       tl_kv_show(node, key).text);
+    TL_TRY(tl_kv_wrap(node, key, "reading", tl_attributes_in(arena, format, old, &attributes, err),
+                      err));
+    const tl_json *new = changed(arena, format, member ? attributes : old, change);
+    if (format->settle_attributes) new = format->settle_attributes(arena, new, change.set);
+    if (member) {
+        tl_json *metadata = tl_json_edit(arena, old);
+        tl_json_set(arena, metadata, member, new);
+        new = metadata;
+    }
+    TL_TRY(tl_attributes_in(arena, format, new, &attributes, err));
+    /* If it is unknown whether a remote store took the change, making it again does no harm. */
+    const tl_code rc = tl_metadata_put(node, format, key, new, &generation, &result, err);
+    if (rc) return rc == TL_ABORTED ? TL_OK : rc;
+    *out = result.length ? attributes : NULL;
+    return TL_OK;
+}
+
+tl_code tl_attributes_update(tl_arena *arena, const tl_kvstore *node, const tl_format *format,
+                             tl_attribute_change change, const tl_json **out, tl_error *err)
+{
+    for (size_t i = 0; i < tl_json_count(change.set); i++)
+        if (is_reserved(format, tl_json_key(change.set, i)))
+            return tl_invalid(
+                err,
+                "\"%s\" is part of the metadata of the \"%s\" driver, so it cannot be an attribute",
+                tl_json_key(change.set, i), format->name);
+    for (*out = NULL; !*out;) {
+        tl_arena attempt = {0};
+        const tl_json *attributes = NULL;
+        tl_code rc = tl_work_check(err);
+        if (!rc) rc = try_update(&attempt, node, format, change, &attributes, err);
+        *out = tl_json_copy(arena, attributes, false);
+        TL_TRY(tl_arena_check(arena, tl_arena_finish(&attempt, rc, err), err));
+    }
+    return TL_OK;
+}
+
+tl_code tl_attributes_deliver(tl_future *future, const tl_json *attributes, tl_error *err)
+{
+    char *text;
+    TL_TRY(tl_json_deliver(&(tl_arena){0}, TL_OK, attributes, &text, err));
+    tl_future_set_value(future, text, free);
+    return TL_OK;
+}
+
+typedef struct request {
+    tl_arena arena;
+    tl_array *array;
+    tl_attribute_change change;
+} request;
+
+/* A cast or a downsampling has the attributes of its base. NULL if there can be none. */
+static tl_code find_holder(request *r, tl_chunked **out, tl_error *err)
+{
+    tl_array *array = r->array;
+    while (array && array->driver->ops != &tl_chunked_ops) {
+        TL_TRY(tl_array_base(array, &array, err));
+        if (array) TL_TRY(tl_array_keep(&r->arena, TL_OK, &array, err));
+    }
+    *out = array ? (tl_chunked *)array->driver : NULL;
+    if (*out && !tl_attributes_key((*out)->format)) *out = NULL;
+    return TL_OK;
+}
+
+static tl_code run_read(void *arg, tl_future *future, tl_error *err)
+{
+    request *r = arg;
+    tl_chunked *driver;
+    const tl_json *value = tl_json_literal(&r->arena, "{}");
+    TL_TRY(tl_arena_check(&r->arena, find_holder(r, &driver, err), err));
+    if (driver) {
+        const tl_kvstore *node = driver->base.kvstore;
+        const char *key = tl_attributes_key(driver->format);
+        TL_TRY(tl_kv_get_json(&r->arena, node, key, &value, NULL, err));
+        TL_TRY(tl_kv_wrap(node, key, "reading",
+                          tl_attributes_in(&r->arena, driver->format, value, &value, err), err));
+    }
+    return tl_attributes_deliver(future, value, err);
+}
+
+static tl_code run_update(void *arg, tl_future *future, tl_error *err)
+{
+    request *r = arg;
+    tl_chunked *driver;
+    tl_description *description;
+    const tl_json *attributes;
+    TL_TRY(find_holder(r, &driver, err));
+    if (!driver)
+        return tl_fail(err, TL_UNIMPLEMENTED, "The \"%s\" driver has no attributes",
+                       r->array->driver->name);
+    TL_TRY(tl_array_require(r->array, TL_WRITE, err));
+    /* This fails if the array is gone, or has become another. */
+    TL_TRY(tl_chunked_reload(driver, &r->arena, &description, NULL, err));
+    TL_TRY(tl_attributes_update(&r->arena, driver->base.kvstore, driver->format, r->change,
+                                &attributes, err));
+    if (!driver->format->attributes_key) {
+        const double time = tl_os_monotonic();
+        TL_TRY(tl_chunked_reload(driver, &r->arena, &description, NULL, err));
+        tl_chunked_update(driver, description, time);
+    }
+    return tl_attributes_deliver(future, attributes, err);
+}
+
+static void free_request(void *arg)
+{
+    request *r = arg;
+    tl_array_release(r->array);
+    tl_arena_free(&r->arena);
+    free(r);
+}
+
+static tl_future *start(const tl_array *array, tl_operation operation, const char *set,
+                        const char *remove)
+{
+    request *r = calloc(1, sizeof *r);
+    if (!r) return tl_future_no_memory();
+    tl_error err;
+    r->array = tl_array_retain(array);
+    if (!tl_attribute_change_parse(&r->arena, set, remove, &r->change, &err))
+        return tl_future_start(tl_array_future(array, operation, free_request, r));
+    free_request(r);
+    return tl_future_failed(&err);
+}
+
+tl_future *tl_array_attributes_async(const tl_array *array)
+{
+    return start(array, run_read, NULL, NULL);
+}
+
+tl_future *tl_array_update_attributes_async(const tl_array *array, const char *set,
+                                            const char *remove)
+{
+    return start(array, run_update, set, remove);
+}

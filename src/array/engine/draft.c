@@ -1,0 +1,247 @@
+/* Collects, overlays and stores the drafts of an array's objects. */
+#include "array/engine/draft.h"
+
+#include <stdlib.h>
+
+typedef struct draft {
+    tl_amendment base;
+    tl_chunked *driver;
+    tl_description *description;
+    tl_table patches; /* By the chunk's cell within the object's. */
+    int64_t cell[];
+} draft;
+
+/* ---- Storing ---- */
+
+typedef struct storing {
+    tl_source source;
+    const draft *draft;
+    const tl_patch **patches;
+    tl_selection selection;
+    tl_object *old;
+    tl_sink sink;
+} storing;
+
+static tl_code write_leaf(const tl_edit *edit, const tl_codec *codec,
+                          const tl_chunk_options *options, const tl_stored *old, tl_sink *sink,
+                          tl_error *err)
+{
+    const storing *s = (const storing *)edit->source;
+    return tl_patch_write(s->patches[tl_leaf_number(edit->selection)], codec, options, old, sink,
+                          err);
+}
+
+static tl_code store_place(void *arg, const tl_place *place, bool is_spread, tl_error *err)
+{
+    storing *s = arg;
+    tl_chunked *driver = s->draft->driver;
+    tl_chunk_options options = tl_chunked_options(driver, s->draft->description, place);
+    /* Where a deletion could undo another writer's update, the chunk stays, full of fill. */
+    options.keep_fill |= s->old && tl_kv_erase_may_race(driver->base.kvstore, place->key);
+    const tl_stored old = {s->old, 0, s->old ? s->old->size : 0, NULL};
+    TL_TRY(tl_codec_write(place->codec, &options, s->old ? &old : NULL,
+                          &(tl_edit){&s->selection, &s->source}, &s->sink, err));
+    return tl_sink_flush(&s->sink, err);
+}
+
+static tl_code select_patches(storing *s, tl_arena *arena, tl_error *err)
+{
+    const tl_table *patches = &s->draft->patches;
+    tl_grid grid;
+    tl_leaf_grid(s->draft->description, &grid);
+    const size_t rank = (size_t)grid.rank;
+    int64_t *rows = tl_arena_array(arena, patches->count, (rank + 1) * sizeof *rows), count = 0;
+    s->patches = tl_arena_array(arena, patches->count, sizeof(tl_patch *));
+    if (!rows || !s->patches) return tl_no_memory(err);
+    int64_t *row = rows;
+    for (const tl_entry *entry = patches->oldest; entry; entry = entry->newer, row += rank + 1) {
+        memcpy(row, entry->key, entry->length);
+        s->patches[count] = entry->value;
+        row[rank] = count++;
+    }
+    tl_select_leaves(&grid, rows, count, &s->selection);
+    return TL_OK;
+}
+
+static tl_code apply(tl_amendment *base, tl_object *old, tl_writer *out, bool *erase, tl_error *err)
+{
+    const draft *self = (draft *)base;
+    storing s = {{.write_leaf = write_leaf}, self, .old = old, .sink = {out}};
+    tl_arena arena = {0};
+    tl_code rc = select_patches(&s, &arena, err);
+    if (!rc)
+        rc = tl_visit_places(self->driver->base.kvstore, self->description, self->cell,
+                             &s.selection, &(tl_place_visitor){store_place, &s, "writing"}, err);
+    *erase = !tl_sink_size(&s.sink);
+    tl_scratch_release(&s.sink.buffer);
+    tl_arena_free(&arena);
+    return rc;
+}
+
+static void destroy(tl_amendment *base)
+{
+    draft *self = (draft *)base;
+    tl_patches_clear(&self->patches);
+    tl_description_release(self->description);
+    tl_driver_release(&self->driver->base);
+    free(self);
+}
+
+static const tl_amendment_ops ops = {apply, destroy};
+
+/* Two handles of one array share their drafts, unless they see it in different ways. */
+static bool suits(const tl_amendment *amendment, const tl_draft_access *a)
+{
+    const draft *d = (const draft *)amendment;
+    if (!amendment || amendment->ops != &ops) return false;
+    return d->driver == a->driver || (tl_json_equal(d->driver->spec, a->driver->spec) &&
+                                      tl_is_same_array(d->description, a->description));
+}
+
+/* ---- Writing ---- */
+
+typedef struct recording {
+    const tl_draft_access *access;
+    const tl_source *source;
+    bool afresh;
+    tl_grid grid;
+    tl_split split;
+} recording;
+
+typedef struct addition {
+    const recording *recording;
+    int64_t chunk[TL_MAX_RANK];
+    tl_stroke *stroke;
+} addition;
+
+static tl_code add(void *arg, tl_amendment *latest, tl_amendment **added, tl_error *err)
+{
+    addition *new = arg;
+    const tl_draft_access *a = new->recording->access;
+    const size_t cell_size = (size_t)a->selection->rank * sizeof *a->cell;
+    draft *d = (draft *)latest;
+    if (!suits(latest, a)) {
+        d = calloc(1, sizeof *d + cell_size);
+        if (!d) return tl_no_memory(err);
+        *added = &d->base;
+        d->base.ops = &ops;
+        d->driver = a->driver;
+        tl_ref(&a->driver->base.refs);
+        memcpy(d->cell, a->cell, cell_size);
+    }
+    tl_ref(&a->description->refs);
+    tl_description_release(d->description);
+    d->description = a->description;
+    tl_stroke *stroke = new->stroke;
+    new->stroke = NULL;
+    return tl_patches_add(&d->patches, new->chunk, stroke, err);
+}
+
+static tl_code add_at(void *arg, const tl_place *place, bool is_spread, tl_error *err)
+{
+    const recording *r = ((addition *)arg)->recording;
+    return tl_pass_amend(r->access->pass, r->access->driver->base.kvstore, place->key, r->afresh,
+                         add, arg, err);
+}
+
+static tl_code record_piece(void *arg, int64_t index, tl_error *err)
+{
+    const recording *r = arg;
+    const tl_draft_access *a = r->access;
+    tl_transaction *transaction = a->pass->transaction;
+    const tl_dtype *dtype = a->driver->base.dtype;
+    const bool borrows = tl_draft_borrows(a->pass, r->source);
+    addition new = {.recording = r};
+    int64_t origin[TL_MAX_RANK];
+    tl_selection piece;
+    tl_staged staged;
+    tl_edit edit = {&piece, r->source, origin};
+    staged.memory = (tl_scratch){0};
+    tl_split_piece(&r->split, index, new.chunk, &piece);
+    for (int d = 0; d < piece.rank; d++)
+        origin[d] = tl_grid_cell_start(&a->description->grid.dims[d], a->cell[d]) +
+                    new.chunk[d] * r->grid.dims[d].extent;
+    tl_code rc = r->source->fetch ? tl_edit_stage(&edit, dtype, &staged, err) : TL_OK;
+    if (!rc && r->source->fetch) edit = staged.edit;
+    if (!rc)
+        rc = tl_stroke_create(dtype, edit.selection, edit.source->data,
+                              borrows ? NULL : tl_transaction_spool(transaction), &new.stroke, err);
+    tl_scratch_release(&staged.memory);
+    tl_split_part(&r->split, index, new.chunk, &piece);
+    if (!rc)
+        rc = tl_visit_places(a->driver->base.kvstore, a->description, a->cell, &piece,
+                             &(tl_place_visitor){add_at, &new, "writing"}, err);
+    tl_stroke_destroy(new.stroke);
+    return rc;
+}
+
+static tl_code record_next(void *arg, int64_t index, tl_error *err)
+{
+    return record_piece(arg, index + 1, err);
+}
+
+tl_code tl_draft_write(const tl_draft_access *access, const tl_source *source, bool afresh,
+                       tl_error *err)
+{
+    const tl_codec *leaf = access->description->codec->leaf;
+    const int64_t bytes =
+        tl_mul_saturated(tl_selection_count(access->selection), leaf->dtype->size);
+    recording r = {.access = access, .source = source, .afresh = afresh};
+    tl_arena arena = {0};
+    tl_leaf_grid(access->description, &r.grid);
+    tl_code rc = tl_split_init(&r.split, access->selection, &r.grid, &arena, err);
+    if (!rc) rc = record_piece(&r, 0, err);
+    r.afresh = false;
+    if (!rc)
+        rc = tl_parallel_for(r.split.count - 1, bytes < TL_MIB ? TL_ALONE : leaf->bytes,
+                             record_next, &r, err);
+    tl_arena_free(&arena);
+    return rc;
+}
+
+/* ---- Reading ---- */
+
+typedef struct reading {
+    const tl_draft_access *access;
+    char *buffer;
+    tl_code (*read_stored)(void *arg, bool drafted, tl_error *err);
+    void *arg;
+} reading;
+
+static bool accepts(void *arg, const tl_amendment *amendment)
+{
+    /* Whether a chunk is missing is known only once the draft is encoded. */
+    const tl_draft_access *a = ((reading *)arg)->access;
+    return suits(amendment, a) && (a->driver->fill_missing || !a->description->codec->inner);
+}
+
+static tl_code read_over(void *arg, tl_amendment *amendment, tl_error *err)
+{
+    const reading *r = arg;
+    const tl_draft_access *a = r->access;
+    TL_TRY(r->read_stored(r->arg, amendment, err));
+    if (!amendment) return TL_OK;
+    tl_grid grid;
+    tl_split split;
+    tl_arena arena = {0};
+    tl_leaf_grid(a->description, &grid);
+    tl_code rc = tl_split_init(&split, a->selection, &grid, &arena, err);
+    for (int64_t i = 0; !rc && i < split.count; i++) {
+        int64_t chunk[TL_MAX_RANK];
+        tl_selection piece;
+        tl_split_piece(&split, i, chunk, &piece);
+        const tl_patch *patch = tl_patches_find(&((draft *)amendment)->patches, grid.rank, chunk);
+        if (patch) rc = tl_patch_overlay(patch, a->driver->base.dtype, &piece, r->buffer, err);
+    }
+    tl_arena_free(&arena);
+    return rc;
+}
+
+tl_code tl_draft_read(const tl_draft_access *access, const char *key, char *buffer,
+                      tl_code (*read_stored)(void *arg, bool drafted, tl_error *err), void *arg,
+                      tl_error *err)
+{
+    reading r = {access, buffer, read_stored, arg};
+    return tl_pass_overlay(access->pass, access->driver->base.kvstore, key,
+                           &(tl_overlay){accepts, read_over, &r}, err);
+}

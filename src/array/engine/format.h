@@ -1,0 +1,177 @@
+/* What a storage format implements. It turns metadata into a description, and reads no chunks. */
+#ifndef TL_ARRAY_ENGINE_FORMAT_H
+#define TL_ARRAY_ENGINE_FORMAT_H
+
+#include "array/schema/schema.h"
+#include "codec/codec.h"
+
+typedef struct tl_format tl_format;
+
+enum { TL_HEAD_BYTES = 4096 };
+
+/* All that the chunk engine needs to know about one version of an array's metadata. */
+typedef struct tl_description {
+    tl_refs refs;
+    tl_arena arena;
+    const tl_format *format;
+    const tl_json *stored; /* As it is in the store. */
+    const tl_json *spec;   /* The members that choose a part of it, such as a field. May be NULL. */
+    tl_generation generation; /* Of the file that a format with `load` described. */
+    /* Filled in by `describe`. */
+    const tl_json *metadata; /* With every default, in the form that `normalize` gives. */
+    tl_schema schema;        /* Complete. */
+    tl_grid grid;            /* Of the stored objects. */
+    const tl_codec *codec;   /* Where chunks differ in shape, that of the largest. */
+    const void *detail;      /* The format's own. */
+    bool keep_fill;          /* The format has no fill value here, so every chunk is stored. */
+    bool fill_is_marker;     /* The fill value is a raster's "no data". */
+    const char *prefix;      /* With which every chunk's key starts. */
+    char separator;
+} tl_description;
+
+enum { TL_MAX_CHUNK_KEY = 1024 };
+
+/* Where the chunk of one grid cell is. */
+typedef struct tl_place {
+    char key[TL_MAX_CHUNK_KEY];
+    const tl_codec *codec;
+    /* Optional, for chunks that are only read: a range of the object, which must still have the
+     * description's generation. With a `size` of 0 the chunk is absent. */
+    bool is_range;
+    int64_t offset, size;
+    int64_t object_size; /* If not 0, a far store need not be asked about that object first. */
+    tl_arena arena;      /* For a codec that was made for this cell. */
+    /* If not 0, the chunk may instead be gzipped, under the key with ".gz" appended, and then holds
+     * at most this many bytes. A write leaves only the plain one. */
+    int64_t gzipped_limit;
+    int64_t head_size; /* If not 0, a read starts with these bytes and needs few of the rest. */
+} tl_place;
+
+/* The objects that hold a selection of one grid cell. The codec of each is given the whole of that
+ * selection and handles its own share, so it is also asked to read an object that is absent. */
+typedef struct tl_spread {
+    int64_t count;
+    tl_code (*place)(const struct tl_spread *spread, int64_t index, tl_place *out, tl_error *err);
+} tl_spread;
+
+/* For a format whose stored form describes several arrays, of which a spec chooses one. Specs do
+ * not have "metadata": the members of a description's metadata are the spec's own. */
+typedef struct tl_collection_ops {
+    const char *index_member; /* Of a spec. `choose` and `append` set it, for `describe`. */
+    /* False for an unrelated file that happens to have the metadata's name. */
+    bool (*recognizes)(const tl_json *stored);
+    /* Sets `*absent` if it fails only because there is no such array. */
+    tl_code (*choose)(tl_arena *arena, const tl_json *stored, const tl_schema *schema,
+                      tl_json *spec, bool *absent, tl_error *err);
+    /* Adds to the spec of a new array what it must share with those that are stored. */
+    tl_code (*inherit)(tl_arena *arena, const tl_json *stored, tl_json *spec, tl_error *err);
+    /* Replaces `*made` with `stored`, which may be NULL, plus the last array of `*made`. */
+    tl_code (*append)(tl_arena *arena, const tl_json *stored, tl_json *spec, const tl_json **made,
+                      tl_error *err);
+    /* Whether a key holds chunks of any of the arrays. */
+    bool (*owns_key)(const tl_json *stored, const char *key);
+} tl_collection_ops;
+
+/* `spec` below has the driver's members. "Metadata" is any part of the stored form. */
+struct tl_format {
+    const char *name;           /* Of the driver. */
+    const char *scheme;         /* In URLs, and another name for the driver. */
+    const char *url_member;     /* Takes the argument of its step in a URL, if "path" does not. */
+    const char *metadata_key;   /* "" for a format whose arrays are single files. */
+    const char *const *members; /* The format's own members of a spec that have no default. */
+    const char *defaults;       /* JSON: the others. */
+    /* The members of the metadata that may change under an open handle. */
+    const char *const *changing;
+    bool fills_with_zero;  /* It stores no fill value, and absent chunks are zeros. */
+    const char *only_unit; /* If it stores units, but only lengths in this one. */
+    bool is_picture;       /* Its dimensions are perhaps pages, and then y, x and the samples. */
+    const tl_collection_ops *collection;
+
+    /* For a format that has groups and attributes. Attributes are the value of `attributes_key`, or
+     * the metadata's `attributes_member`, or else those of its members that are not `reserved`. */
+    const char *group_key;      /* Marks a group. It may be `metadata_key`. */
+    const char *group_metadata; /* JSON: its value for a new group. */
+    const char *attributes_key, *attributes_member;
+    const char *const *reserved;
+    bool implicit_groups;         /* Any folder is a group, even without `group_key`. */
+    const char *consolidated_key; /* Optional. Where a group may copy its members' metadata. */
+    /* Whether the value of `group_key` says that this is a group. */
+    bool (*is_group)(const tl_json *value);
+    /* Optional, for conventions that repeat what other metadata says. The first two do I/O: after
+     * any change to the metadata of the member in `folder`, and after an array has got a new shape.
+     * The third gives the attributes to store, once those in `changed` have been set. */
+    tl_code (*track_member)(const tl_kvstore *group, const char *folder, tl_error *err);
+    tl_code (*follow_resize)(const tl_kvstore *array, const tl_description *old,
+                             const int64_t *shape, tl_error *err);
+    const tl_json *(*settle_attributes)(tl_arena *arena, const tl_json *attributes,
+                                        const tl_json *changed);
+
+    /* For single files: whether these first bytes, up to TL_HEAD_BYTES, start one; and its header
+     * as JSON, which stands in for stored metadata. */
+    bool (*recognizes)(tl_bytes head);
+    tl_code (*load)(tl_arena *arena, tl_object *file, const tl_json *spec, const tl_json **out,
+                    tl_error *err);
+
+    /* Checks the format's members of a spec, or a codec spec, and gives them one spelling. A data
+     * type that they name may be moved to the member "dtype". */
+    tl_code (*normalize)(tl_arena *arena, tl_json *spec, tl_error *err);
+    tl_code (*normalize_codec)(tl_arena *arena, const tl_json *codec, const tl_json **out,
+                               tl_error *err);
+    /* Adds what the spec implies to a schema. */
+    tl_code (*constrain)(tl_arena *arena, const tl_json *spec, tl_schema *schema, tl_error *err);
+    /* Makes the stored form, given a constrained schema that has a finite domain. NULL for a format
+     * that is only read, as are `resize` and `is_chunk_key`. */
+    tl_code (*create)(tl_arena *arena, const tl_json *spec, const tl_schema *schema,
+                      const tl_json **out, tl_error *err);
+    tl_code (*describe)(tl_description *description, tl_error *err);
+    /* Checks a stored array against a caller's spec, and codec spec, which may be NULL. */
+    tl_code (*match)(tl_arena *arena, const tl_description *description, const tl_json *spec,
+                     const tl_json *codec, tl_error *err);
+    /* Optional. Fails if the store has chunks under keys that `place` does not give. It is called
+     * once, when a chunk is first found absent or is first written, so opening costs no request for
+     * it. */
+    tl_code (*check_store)(const tl_description *description, const tl_kvstore *store,
+                           tl_error *err);
+    /* The stored form with another shape, and all else as it was. */
+    const tl_json *(*resize)(tl_arena *arena, const tl_json *stored, int rank,
+                             const int64_t *shape);
+
+    /* Sets the key and the codec, and perhaps the range. */
+    tl_code (*place)(const tl_description *description, const int64_t *cell, tl_place *out,
+                     tl_error *err);
+    /* Optional. Leaves `*out` NULL unless the cell's chunks are spread over objects, which `place`
+     * then cannot give. The arena holds the result. */
+    tl_code (*spread)(const tl_description *description, const int64_t *cell,
+                      const tl_selection *selection, tl_arena *arena, const tl_spread **out,
+                      tl_error *err);
+    /* The reverse of both. False for a key that is no chunk's. */
+    bool (*cell_of)(const tl_description *description, const char *key, int64_t *cell);
+    /* Whether any array of this format could have a chunk with this key. */
+    bool (*is_chunk_key)(const char *key);
+};
+
+/* A list that ends with NULL, in the order of detection. */
+typedef const tl_format *const *tl_formats;
+
+/* Copies `stored` and `spec`. */
+tl_code tl_description_create(const tl_format *format, const tl_json *stored, const tl_json *spec,
+                              tl_description **out, tl_error *err);
+void tl_description_release(void *description);
+
+static inline tl_place *tl_place_clear(tl_place *place)
+{
+    place->key[0] = '\0';
+    place->is_range = false;
+    place->arena = (tl_arena){0};
+    place->gzipped_limit = place->head_size = place->object_size = 0;
+    return place;
+}
+
+/* Calls `place`. Whatever the outcome, free the arena of `out` afterwards. */
+static inline tl_code tl_place_of(const tl_description *description, const int64_t *cell,
+                                  tl_place *out, tl_error *err)
+{
+    return description->format->place(description, cell, tl_place_clear(out), err);
+}
+
+#endif

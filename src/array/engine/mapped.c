@@ -1,0 +1,215 @@
+/* Shows a view's elements where they lie in a local file, through a mapping of its own. */
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "array/engine/chunked.h"
+#include "codec/flat.h"
+#include "codec/shard/shard.h"
+#include "stores/file/file.h"
+
+#define refuse(err, ...)                                                                           \
+    tl_fail(err, TL_FAILED_PRECONDITION, "Cannot read without a copy: " __VA_ARGS__)
+
+typedef struct mapping {
+    tl_buffer buffer;
+    void *start;
+    size_t size;
+} mapping;
+
+typedef struct search {
+    tl_chunked *driver;
+    const tl_description *description;
+    const tl_transform *t;
+    tl_place place;
+    tl_box box; /* All that the view reaches, counted from the start of the chunk in hand. */
+    int64_t first[TL_MAX_RANK]; /* The view's first element, counted from the start of `box`. */
+    mapping *result;
+} search;
+
+static void unmap(mapping *self)
+{
+    if (self->start) munmap(self->start, self->size);
+    self->start = NULL;
+}
+
+static void release_mapping(void *self)
+{
+    unmap(self);
+    free(self);
+}
+
+static tl_code check_codec(const tl_codec *codec, tl_error *err)
+{
+    while (codec->ops->read == tl_shard_read) codec = codec->inner;
+    const tl_flat *flat = tl_flat_of(codec);
+    const tl_dense *dense = flat ? flat->slab : tl_dense_of(codec);
+    if (flat && flat->bits) return refuse(err, "its elements are packed, in %d bits", flat->bits);
+    if (!dense) return refuse(err, "its elements are not stored as they lie in memory");
+    if (dense->pipeline.count)
+        return tl_pipeline_is_fixed(&dense->pipeline)
+                   ? refuse(err, "its chunks have a checksum, which would go unchecked")
+                   : refuse(err, "its chunks are compressed or encoded, by %s",
+                            dense->pipeline.stages[0].ops->name);
+    if (dense->byte_order.big_endian && dense->op.run && codec->dtype->size > 1)
+        return refuse(err, "its elements are big-endian");
+    if (codec->dtype->kind == TL_KIND_FLOAT && codec->dtype->bits < 8)
+        return refuse(err, "the unused bits of its elements must be cleared");
+    return TL_OK;
+}
+
+/* Finds the one cell that holds the box, which then counts from that cell's start. */
+static tl_code enter_cell(tl_box *box, const tl_grid *grid, int64_t *cell, tl_error *err)
+{
+    for (int d = 0; d < box->rank; d++) {
+        const tl_grid_dim *dim = &grid->dims[d];
+        cell[d] = tl_grid_cell_of(dim, box->origin[d]);
+        if (cell[d] != tl_grid_cell_of(dim, box->origin[d] + box->shape[d] - 1))
+            return refuse(err, "it spans several chunks along stored dimension %d", d);
+        box->origin[d] -= tl_grid_cell_start(dim, cell[d]);
+    }
+    return TL_OK;
+}
+
+static tl_code not_stored(tl_error *err)
+{
+    return refuse(err, "its chunk is not stored");
+}
+
+static tl_code enter_shard(const search *s, const tl_shard *shard, tl_box *box, tl_stored *stored,
+                           tl_error *err)
+{
+    const tl_chunk_options options = {s->place.key, &s->driver->index_cache};
+    int64_t cell[TL_MAX_RANK];
+    tl_shard_index *index;
+    TL_TRY(enter_cell(box, &shard->grid, cell, err));
+    TL_TRY(tl_shard_index_load(shard, &options, *stored, &index, err));
+    const tl_shard_entry entry = index->entries[tl_shard_entry_of(shard, cell)];
+    tl_shard_index_release(index);
+    if (tl_entry_is_absent(entry)) return not_stored(err);
+    *stored = tl_shard_chunk(*stored, entry);
+    return TL_OK;
+}
+
+/* `offset` is that of the box in the file. The mapping is private and writable, so that code which
+ * ignores that the view is read-only neither crashes nor changes the file. */
+static tl_code map_box(const search *s, int fd, int64_t offset, const int64_t *strides,
+                       tl_error *err)
+{
+    mapping *m = s->result;
+    tl_buffer *view = &m->buffer;
+    const int64_t lead = offset % getpagesize();
+    int64_t size = lead + view->dtype->size, first = lead;
+    memset(view->strides, 0, sizeof view->strides);
+    for (int d = 0; d < s->box.rank; d++) {
+        const tl_map *map = &s->t->maps[d];
+        size += (s->box.shape[d] - 1) * strides[d];
+        first += s->first[d] * strides[d];
+        if (map->kind == TL_MAP_STRIDED && view->shape[map->input_dim] > 1)
+            view->strides[map->input_dim] += map->stride * strides[d];
+    }
+    char *start = mmap(NULL, (size_t)size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, fd,
+                       offset - lead);
+    if (start == MAP_FAILED) return tl_fail_os(err, errno, "Cannot map");
+    m->start = start;
+    m->size = (size_t)size;
+    view->data = start + first;
+    return TL_OK;
+}
+
+static tl_code map_object(const search *s, tl_object *object, tl_error *err)
+{
+    const tl_place *place = &s->place;
+    if (place->is_range &&
+        !(object && tl_generation_equal(&object->generation, &s->description->generation) &&
+          place->size <= object->size - place->offset))
+        return tl_undecodable(err, "It has changed since it was opened; open it again");
+    if (!object) return not_stored(err);
+    const int fd = tl_file_descriptor(object);
+    if (fd < 0) return refuse(err, "it is not a local file of its own");
+    tl_stored stored = {object, place->is_range ? place->offset : 0, object->size};
+    const tl_codec *codec = place->codec;
+    tl_box box = s->box;
+    for (; codec->inner; codec = codec->inner)
+        TL_TRY(enter_shard(s, (const tl_shard *)codec, &box, &stored, err));
+    const tl_dense *dense = tl_dense_of(codec);
+    const int64_t *strides = dense ? dense->strides : tl_flat_of(codec)->strides;
+    if (dense) TL_TRY(tl_dense_check_size(dense, stored.size, err));
+    int64_t offset = stored.offset + (dense ? dense->offset : 0);
+    for (int d = 0; d < box.rank; d++) offset += box.origin[d] * strides[d];
+    return map_box(s, fd, offset, strides, err);
+}
+
+static tl_code map_place(void *arg, tl_error *err)
+{
+    const search *s = arg;
+    const tl_kvstore *store = s->driver->base.kvstore;
+    tl_object *object;
+    unmap(s->result);
+    tl_code rc = tl_kv_open(store, s->place.key, TL_ACCESS_NOTHING, &object, err);
+    if (!rc) rc = map_object(s, object, err);
+    tl_object_release(object);
+    return tl_kv_wrap(store, s->place.key, "reading", rc, err);
+}
+
+static tl_code find_box(search *s, const tl_box *domain, tl_error *err)
+{
+    for (int d = 0; d < s->t->output_rank; d++) {
+        if (s->t->maps[d].kind == TL_MAP_ARRAY) return refuse(err, "it is indexed by an array");
+        TL_TRY(tl_map_apply(s->t, &s->t->maps[d], domain->origin, &s->first[d], err));
+    }
+    tl_transform_reach(s->t, &s->box);
+    for (int d = 0; d < s->box.rank; d++) s->first[d] -= s->box.origin[d];
+    return TL_OK;
+}
+
+static tl_code map_view(tl_arena *arena, const tl_array *array, mapping *result, tl_error *err)
+{
+    tl_chunked *driver = (tl_chunked *)array->driver;
+    tl_transform *t;
+    tl_box domain;
+    TL_TRY(tl_array_require(array, TL_READ, err));
+    if (array->driver->ops != &tl_chunked_ops)
+        return refuse(err, "the \"%s\" driver does not keep its elements in a file",
+                      array->driver->name);
+    if (array->transaction) return refuse(err, "it is bound to a transaction");
+    TL_TRY(tl_array_resolve_for_io(array, arena, &t, err));
+    tl_description *description = tl_chunked_current(driver);
+    TL_TRY(tl_arena_adopt(arena, description, tl_description_release, err));
+    TL_TRY(check_codec(description->codec, err));
+    tl_box_of_domain(t, &domain);
+    result->buffer = (tl_buffer){result, array->driver->dtype, domain.rank};
+    memcpy(result->buffer.shape, domain.shape, (size_t)domain.rank * sizeof *domain.shape);
+    if (tl_transform_is_empty(t)) return TL_OK;
+    search s = {driver, description, t, .result = result};
+    int64_t cell[TL_MAX_RANK];
+    TL_TRY(find_box(&s, &domain, err));
+    TL_TRY(enter_cell(&s.box, &description->grid, cell, err));
+    tl_code rc = tl_place_of(description, cell, &s.place, err);
+    if (!rc && s.place.is_range && !s.place.size) rc = not_stored(err);
+    if (!rc) rc = check_codec(s.place.codec, err);
+    if (!rc) rc = tl_recheck_reads(driver, NULL, map_place, &s, err);
+    tl_arena_free(&s.place.arena);
+    return rc;
+}
+
+static tl_code run_map(void *array, tl_future *future, tl_error *err)
+{
+    mapping *result = calloc(1, sizeof *result);
+    if (!result) return tl_no_memory(err);
+    tl_future_set_value(future, result, release_mapping);
+    tl_arena arena = {0};
+    return tl_arena_finish(&arena, map_view(&arena, array, result, err), err);
+}
+
+static void release_array(void *array)
+{
+    tl_array_release(array);
+}
+
+tl_future *tl_array_map_async(const tl_array *array)
+{
+    return tl_future_start_here(
+        tl_driver_future(array->driver, run_map, release_array, tl_array_retain(array)));
+}

@@ -1,0 +1,80 @@
+/* Reads and writes stored metadata. */
+#include "array/engine/metadata.h"
+
+#include "array/engine/consolidated.h"
+#include "kv/txn/transaction.h"
+
+static _Atomic uint64_t changes, cuts;
+
+uint64_t tl_metadata_changes(void)
+{
+    return changes;
+}
+
+void tl_metadata_note_change(void)
+{
+    changes++;
+}
+
+uint64_t tl_metadata_cuts(void)
+{
+    return cuts;
+}
+
+void tl_metadata_note_cut(void)
+{
+    cuts++;
+}
+
+static void note_commit(tl_guest *guest, bool succeeded)
+{
+    changes++;
+}
+
+static void stay(tl_guest *guest)
+{
+}
+
+/* A change in a transaction shows when that is committed. */
+static tl_code note_later(tl_error *err)
+{
+    static const tl_guest_ops ops = {.committed = note_commit, .destroy = stay};
+    static tl_guest guest = {&ops};
+    const tl_pass *pass = tl_pass_current();
+    return pass ? tl_transaction_host(pass->transaction, &guest, &guest, err) : TL_OK;
+}
+
+tl_code tl_metadata_get(tl_arena *arena, const tl_kvstore *store, const tl_format *format,
+                        const char *key, const tl_json *spec, const tl_json **out,
+                        tl_generation *generation, tl_error *err)
+{
+    if (!format->load) return tl_kv_get_json(arena, store, key, out, generation, err);
+    tl_object *file;
+    *out = NULL;
+    tl_code rc = tl_kv_open(store, key, (tl_access){.size = TL_HEAD_BYTES}, &file, err);
+    if (generation) *generation = file ? file->generation : tl_no_value;
+    if (file) rc = tl_arena_check(arena, format->load(arena, file, spec, out, err), err);
+    tl_object_release(file);
+    return tl_kv_wrap(store, key, "reading", rc, err);
+}
+
+tl_code tl_metadata_put(const tl_kvstore *store, const tl_format *format, const char *key,
+                        const tl_json *value, const tl_generation *if_equal, tl_generation *result,
+                        tl_error *err)
+{
+    TL_TRY(note_later(err));
+    TL_TRY(value ? tl_kv_put_json(store, key, value, if_equal, result, err)
+                 : tl_kv_put(store, key, NULL, 0, if_equal, result, err));
+    if (!result->length) return TL_OK;
+    if (!value) cuts++;
+    /* The change has happened, so the copies follow even if the work is cancelled now. */
+    tl_work *own = tl_work_current(), steady = {.limits = own ? own->limits : (tl_limits){0}};
+    tl_work_enter(&steady);
+    tl_scope untracked;
+    tl_untracked_enter(&untracked);
+    tl_code rc = tl_consolidated_refresh(store, format, err);
+    tl_scope_leave(&untracked);
+    tl_work_enter(own);
+    tl_metadata_note_change();
+    return rc;
+}

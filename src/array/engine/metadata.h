@@ -1,0 +1,27 @@
+/* Stored metadata: reading it, and writing it so that copies in enclosing groups stay true. */
+#ifndef TL_ARRAY_ENGINE_METADATA_H
+#define TL_ARRAY_ENGINE_METADATA_H
+
+#include "array/engine/format.h"
+
+/* The stored form at `key`, or NULL. `generation` may be NULL. */
+tl_code tl_metadata_get(tl_arena *arena, const tl_kvstore *store, const tl_format *format,
+                        const char *key, const tl_json *spec, const tl_json **out,
+                        tl_generation *generation, tl_error *err);
+
+/* As tl_kv_put_json, for any key that holds metadata or attributes. A NULL `value` deletes. */
+tl_code tl_metadata_put(const tl_kvstore *store, const tl_format *format, const char *key,
+                        const tl_json *value, const tl_generation *if_equal, tl_generation *result,
+                        tl_error *err);
+
+/* Counts this process's changes to any metadata, so that what was cached before one is read again.
+ */
+uint64_t tl_metadata_changes(void);
+void tl_metadata_note_change(void);
+
+/* Counts the changes that took something away, by deleting or shrinking an array. After one, this
+ * process's handles look at remote metadata without waiting for the second to pass. */
+uint64_t tl_metadata_cuts(void);
+void tl_metadata_note_cut(void);
+
+#endif

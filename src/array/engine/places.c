@@ -1,0 +1,147 @@
+/* Finds the stored objects of a grid cell, and the innermost chunks in them. */
+#include "array/engine/chunked.h"
+#include "codec/gzipped.h"
+#include "kv/safe.h"
+
+typedef struct visit {
+    const tl_kvstore *store;
+    const tl_place_visitor *visitor;
+    const tl_spread *spread;
+} visit;
+
+/* `code` is the outcome of finding the place. */
+static tl_code finish(const visit *v, tl_place *place, tl_code code, tl_error *err)
+{
+    if (!code) code = v->visitor->body(v->visitor->arg, place, v->spread, err);
+    tl_arena_free(&place->arena);
+    return tl_kv_wrap(v->store, place->key, v->visitor->doing, code, err);
+}
+
+static tl_code visit_part(void *arg, int64_t index, tl_error *err)
+{
+    const visit *v = arg;
+    tl_place place;
+    return finish(v, &place, v->spread->place(v->spread, index, tl_place_clear(&place), err), err);
+}
+
+tl_code tl_visit_places(const tl_kvstore *store, const tl_description *description,
+                        const int64_t *cell, const tl_selection *selection,
+                        const tl_place_visitor *visitor, tl_error *err)
+{
+    visit v = {store, visitor, NULL};
+    tl_arena arena = {0};
+    tl_place place;
+    tl_code rc = TL_OK;
+    if (description->format->spread)
+        rc = description->format->spread(description, cell, selection, &arena, &v.spread, err);
+    if (!rc && !v.spread)
+        rc = finish(&v, &place, tl_place_of(description, cell, &place, err), err);
+    else if (!rc)
+        rc = v.spread->count == 1
+                 ? visit_part(&v, 0, err)
+                 : tl_parallel_for(v.spread->count, visitor->cost, visit_part, &v, err);
+    tl_arena_free(&arena);
+    return rc;
+}
+
+tl_gzipped_key tl_gzipped_key_of(const tl_place *place)
+{
+    tl_gzipped_key key;
+    stpcpy(stpcpy(key.text, place->key), ".gz");
+    return key;
+}
+
+/* A writer stores the plain chunk before it deletes the other, so if both seem absent that may have
+ * happened in between. */
+tl_code tl_place_open(const tl_kvstore *store, const tl_place *place, tl_access access,
+                      tl_object **out, bool *is_gzipped, tl_error *err)
+{
+    *is_gzipped = false;
+    TL_TRY(tl_kv_open(store, place->key, access, out, err));
+    if (*out || !place->gzipped_limit) return TL_OK;
+    const tl_access whole = access.size ? TL_ACCESS_WHOLE : access;
+    TL_TRY(tl_kv_open(store, tl_gzipped_key_of(place).text, whole, out, err));
+    *is_gzipped = *out;
+    return *out ? TL_OK : tl_kv_open(store, place->key, access, out, err);
+}
+
+static tl_code locate(const tl_description *description, const tl_place *place, tl_object *object,
+                      tl_stored *out, tl_error *err)
+{
+    *out = (tl_stored){object, 0, object ? object->size : 0, NULL};
+    if (!place->is_range) return TL_OK;
+    if (!object || !tl_generation_equal(&object->generation, &description->generation))
+        return tl_fail(err, TL_FAILED_PRECONDITION,
+                       "It has changed since it was opened; open it again");
+    if (place->offset > object->size || place->size > object->size - place->offset)
+        return tl_undecodable(err, "It is truncated");
+    *out = (tl_stored){place->size ? object : NULL, place->offset, place->size, NULL};
+    return TL_OK;
+}
+
+tl_code tl_place_find(const tl_kvstore *store, const tl_description *description,
+                      const tl_place *place, tl_access access, const tl_generation *known,
+                      tl_found *out, tl_error *err)
+{
+    if (known) TL_TRY(tl_kv_revalidate(store, place->key, access, known, &out->object, err));
+    if (!known || (!out->object && place->gzipped_limit))
+        TL_TRY(tl_place_open(store, place, access, &out->object, &out->is_gzipped, err));
+    TL_TRY(locate(description, place, out->object, &out->stored, err));
+    if (!out->is_gzipped) return TL_OK;
+    if (store->kv->safe) return tl_unsafe(err, "it is stored as a \".gz\" file");
+    const tl_code rc = tl_gunzip(out->stored, place->gzipped_limit, TL_LIMIT_CHUNK_BYTES,
+                                 &out->unpacked, &out->stored, err);
+    return rc ? tl_wrap(err, rc, "In its \".gz\" file") : TL_OK;
+}
+
+void tl_found_release(tl_found *found)
+{
+    tl_scratch_release(&found->unpacked);
+    tl_object_release(found->object);
+}
+
+bool tl_place_by_index(const tl_place *place, bool little)
+{
+    return !place->is_range && (place->head_size || (little && place->codec->ops->index));
+}
+
+tl_access tl_place_access(const tl_place *place, bool little)
+{
+    if (place->is_range) return (tl_access){place->offset, place->size};
+    if (place->head_size) return (tl_access){0, place->head_size};
+    return tl_place_by_index(place, little) ? place->codec->ops->index(place->codec)
+                                            : TL_ACCESS_WHOLE;
+}
+
+tl_chunk_options tl_chunked_options(tl_chunked *driver, const tl_description *description,
+                                    const tl_place *place)
+{
+    return (tl_chunk_options){place->key, &driver->index_cache,
+                              driver->keep_fill || description->keep_fill, driver->fill_missing};
+}
+
+/* An extent of 0 makes the cell its own innermost chunk. */
+void tl_leaf_grid(const tl_description *description, tl_grid *grid)
+{
+    const tl_codec *codec = description->codec;
+    grid->rank = codec->rank;
+    for (int d = 0; d < codec->rank; d++)
+        grid->dims[d] = (tl_grid_dim){0, codec->inner ? codec->leaf->shape[d] : 0, NULL, 0};
+}
+
+void tl_select_leaves(const tl_grid *grid, int64_t *rows, int64_t count, tl_selection *out)
+{
+    const int rank = out->rank = grid->rank;
+    out->axis_count = rank > 0;
+    out->offset = rank ? 0 : *rows;
+    out->axes[0] = (tl_axis){count, (uint32_t)(((uint64_t)1 << rank) - 1), .points = rows};
+    memset(out->start, 0, sizeof out->start);
+    for (int64_t *row = rows; row < rows + count * (rank + 1); row += rank + 1)
+        for (int d = 0; d < rank; d++) row[d] *= grid->dims[d].extent;
+}
+
+int64_t tl_leaf_number(const tl_selection *piece)
+{
+    const tl_axis *axis = piece->axes;
+    return piece->offset + (piece->axis_count ? tl_axis_point(axis, 0)[tl_axis_width(axis)] : 0);
+}

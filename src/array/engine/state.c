@@ -1,0 +1,183 @@
+/* Which metadata of an array is current: the driver's own, or what a transaction has made of it. */
+#include <stdlib.h>
+
+#include "array/engine/cache.h"
+#include "kv/txn/transaction.h"
+#include "platform/lock.h"
+#include "platform/os.h"
+
+/* An array's presence in a transaction. It changes under the driver's lock. */
+typedef struct guest {
+    tl_guest base;
+    tl_chunked *driver;
+    tl_description *description; /* NULL while the driver's own holds. */
+    double time;
+    uint64_t version; /* Of the metadata's key, when that description was read. */
+    atomic_bool has_written;
+} guest;
+
+static guest *guest_of(tl_chunked *driver)
+{
+    const tl_pass *pass = tl_pass_current();
+    return pass ? (guest *)tl_transaction_guest(pass->transaction, driver) : NULL;
+}
+
+tl_description *tl_chunked_current(tl_chunked *driver)
+{
+    const guest *g = guest_of(driver);
+    tl_lock(driver);
+    tl_description *description = g && g->description ? g->description : driver->description;
+    tl_ref(&description->refs);
+    tl_unlock(driver);
+    return description;
+}
+
+static void replace(tl_chunked *driver, tl_description **kept, double *checked,
+                    tl_description *description, double time)
+{
+    tl_ref(&description->refs);
+    tl_lock(driver);
+    if (time >= *checked) {
+        tl_description *old = *kept;
+        *kept = description;
+        *checked = time;
+        description = old;
+    }
+    tl_unlock(driver);
+    tl_description_release(description);
+}
+
+void tl_chunked_update(tl_chunked *driver, tl_description *description, double time)
+{
+    guest *g = guest_of(driver);
+    if (g)
+        replace(driver, &g->description, &g->time, description, time);
+    else
+        replace(driver, &driver->description, &driver->checked, description, time);
+    if (!tl_pass_current() && !driver->is_unconfirmed)
+        tl_cache_put_metadata(driver, description, time);
+}
+
+static tl_code metadata_state(const tl_chunked *driver, tl_key_state *out, tl_error *err)
+{
+    tl_pass *pass = tl_pass_over(driver->base.kvstore);
+    *out = (tl_key_state){0};
+    return pass ? tl_pass_state(pass, driver->base.kvstore, driver->metadata_key, out, err) : TL_OK;
+}
+
+/* Chunks must not be committed to an array that has been deleted, or replaced by another. */
+static tl_code check(tl_guest *base, tl_error *err)
+{
+    const guest *g = (guest *)base;
+    tl_key_state state;
+    if (!g->has_written || g->driver->assume_metadata) return TL_OK;
+    TL_TRY(metadata_state(g->driver, &state, err));
+    if (state.is_replaced || state.is_insisted) return TL_OK;
+    tl_arena arena = {0};
+    tl_description *stored;
+    const tl_code rc = tl_chunked_reload(g->driver, &arena, &stored, NULL, err);
+    tl_arena_free(&arena);
+    return rc;
+}
+
+static void committed(tl_guest *base, bool succeeded)
+{
+    const guest *g = (guest *)base;
+    tl_chunked *driver = g->driver;
+    if (g->description && succeeded)
+        replace(driver, &driver->description, &driver->checked, g->description, g->time);
+    if (g->description) driver->is_outdated = true;
+    if (g->has_written || g->description) tl_cache_forget(driver);
+    if (g->description) tl_cache_put_metadata(driver, NULL, 0);
+}
+
+static void destroy(tl_guest *base)
+{
+    guest *g = (guest *)base;
+    tl_description_release(g->description);
+    tl_driver_release(&g->driver->base);
+    free(g);
+}
+
+tl_code tl_chunked_join(tl_chunked *driver, bool writes, tl_error *err)
+{
+    static const tl_guest_ops ops = {check, NULL, committed, destroy};
+    tl_pass *pass = tl_pass_current();
+    if (!pass) return TL_OK;
+    if (writes) pass->changed = true;
+    if (!guest_of(driver)) {
+        guest *g = calloc(1, sizeof *g);
+        if (!g) return tl_no_memory(err);
+        g->base.ops = &ops;
+        g->driver = driver;
+        tl_ref(&driver->base.refs);
+        TL_TRY(tl_transaction_host(pass->transaction, driver, &g->base, err));
+    }
+    if (writes) guest_of(driver)->has_written = true;
+    return TL_OK;
+}
+
+tl_code tl_chunked_adopt(tl_chunked *driver, tl_description *description, double time,
+                         tl_error *err)
+{
+    tl_key_state state;
+    tl_chunked_update(driver, description, time);
+    TL_TRY(metadata_state(driver, &state, err));
+    if (!tl_pass_current() || (!state.version && tl_pass_over(driver->base.kvstore))) return TL_OK;
+    /* Outside the transaction this array may be another, or none. */
+    driver->is_outdated = true;
+    TL_TRY(tl_chunked_join(driver, false, err));
+    tl_chunked_update(driver, description, time);
+    guest_of(driver)->version = state.version;
+    return TL_OK;
+}
+
+/* Handles that share a pool see each other's resizes. */
+static tl_code follow_pool(tl_chunked *driver, tl_error *err)
+{
+    double time;
+    tl_description *shared = tl_cache_metadata(driver, &time), *own = NULL;
+    if (!shared) return TL_OK;
+    tl_description *known = tl_chunked_current(driver);
+    tl_lock(driver);
+    const bool is_newer = time > driver->checked;
+    tl_unlock(driver);
+    const tl_code rc =
+        is_newer ? tl_description_create(driver->format, shared->stored, driver->spec, &own, err)
+                 : TL_OK;
+    if (own && tl_is_same_array(known, own))
+        replace(driver, &driver->description, &driver->checked, own, time);
+    tl_description_release(own);
+    tl_description_release(known);
+    tl_description_release(shared);
+    return rc == TL_RESOURCE_EXHAUSTED ? rc : TL_OK;
+}
+
+tl_code tl_chunked_refresh(tl_chunked *driver, tl_error *err)
+{
+    tl_key_state state;
+    if (driver->assume_metadata) return TL_OK;
+    TL_TRY(tl_chunked_join(driver, false, err));
+    TL_TRY(metadata_state(driver, &state, err));
+    guest *g = guest_of(driver);
+    if (!g) TL_TRY(follow_pool(driver, err));
+    tl_lock(driver);
+    const bool own = g && g->description;
+    const bool stale = (own ? g->time : driver->checked) < driver->metadata_staleness ||
+                       (!own && driver->is_outdated) || (g && g->version != state.version);
+    tl_unlock(driver);
+    if (!stale) return TL_OK;
+
+    const double time = tl_os_monotonic();
+    const bool was_outdated = !g && atomic_exchange(&driver->is_outdated, false);
+    tl_arena arena = {0};
+    tl_description *fresh;
+    const tl_code rc = tl_chunked_reload(driver, &arena, &fresh, NULL, err);
+    if (!rc) tl_chunked_update(driver, fresh, time);
+    if (rc && was_outdated) driver->is_outdated = true;
+    tl_lock(driver);
+    if (!rc && g) g->version = state.version;
+    tl_unlock(driver);
+    tl_arena_free(&arena);
+    return rc;
+}

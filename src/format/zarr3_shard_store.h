@@ -1,9 +1,0 @@
-/* The `zarr3_sharding_indexed` store. */
-#ifndef TL_FORMAT_ZARR3_SHARD_STORE_H
-#define TL_FORMAT_ZARR3_SHARD_STORE_H
-
-#include "kv/kv.h"
-
-extern const tl_kv_ops tl_zarr3_shard_store;
-
-#endif

@@ -1,0 +1,93 @@
+/* What the formats of single files share. */
+#include "formats/file.h"
+
+#include <inttypes.h>
+
+tl_code tl_plain_no_codec(tl_arena *arena, const tl_json *codec, const tl_json **out, tl_error *err)
+{
+    return tl_invalid(err, "The \"%s\" driver has no codecs", tl_json_get_str(codec, "driver"));
+}
+
+tl_code tl_plain_constrain(tl_arena *arena, const tl_json *spec, tl_schema *schema, tl_error *err)
+{
+    return schema->fill ? tl_invalid(err, "fill_value not supported by a plain file") : TL_OK;
+}
+
+tl_code tl_plain_describe(tl_description *description, const tl_codec *like, const int64_t *shape,
+                          tl_error *err)
+{
+    tl_dim dims[TL_MAX_RANK];
+    for (int d = 0; d < like->rank; d++) dims[d] = tl_dim_explicit(0, shape[d]);
+    description->metadata = description->stored;
+    description->prefix = "";
+    tl_grid_regular(&description->grid, like->rank, like->shape);
+    TL_TRY(tl_schema_set_dtype(&description->schema, like->dtype, err));
+    return tl_schema_set_domain(&description->schema, like->rank, dims, err);
+}
+
+typedef struct flat_range {
+    int64_t offset, size, file_size;
+} flat_range;
+
+tl_code tl_plain_describe_flat(tl_description *description, const tl_codec *whole,
+                               tl_byte_order byte_order, int packed_bits, tl_error *err)
+{
+    const tl_json *stored = description->stored;
+    flat_range *range = tl_arena_array(&description->arena, 1, sizeof *range);
+    if (!range) return tl_no_memory(err);
+    *range = (flat_range){tl_plain_int(stored, "offset"), tl_plain_int(stored, "size"),
+                          tl_plain_int(stored, "file_size")};
+    description->detail = range;
+    TL_TRY(tl_flat_codec(&description->arena, whole, byte_order, packed_bits, &description->codec,
+                         err));
+    TL_TRY(tl_plain_describe(description, description->codec, whole->shape, err));
+    const tl_layout layout = {whole->rank, .order = tl_wishes_order(whole->rank, whole->order)};
+    return tl_schema_set_layout(&description->schema, &layout, err);
+}
+
+tl_code tl_plain_place_flat(const tl_description *description, const int64_t *cell, tl_place *out,
+                            tl_error *err)
+{
+    const flat_range *range = description->detail;
+    out->is_range = true;
+    out->offset = range->offset;
+    out->size = range->size;
+    out->object_size = range->file_size;
+    out->codec = description->codec;
+    return TL_OK;
+}
+
+tl_codec tl_plain_chunk(const tl_dtype *dtype, int rank)
+{
+    static const char zero[TL_MAX_SCALAR];
+    tl_codec like = {.dtype = dtype, .fill = zero, .rank = rank};
+    for (int d = 0; d < rank; d++) like.order[d] = d;
+    return like;
+}
+
+void tl_plain_codec(tl_codec *codec, const tl_codec_ops *ops, int64_t *strides)
+{
+    codec->ops = ops;
+    codec->leaf = codec;
+    codec->bytes = codec->dtype->size;
+    for (int d = codec->rank; d-- > 0;) {
+        strides[d] = codec->bytes;
+        codec->bytes = tl_mul_saturated(codec->bytes, codec->shape[d]);
+    }
+    codec->working_set = tl_mul_saturated(codec->bytes, 2);
+}
+
+char *tl_plain_verbatim(const tl_codec *codec, const int64_t *strides,
+                        const tl_selection *selection, char *buffer)
+{
+    return tl_selection_covers(selection, codec->shape) && tl_selection_matches(selection, strides)
+               ? buffer + selection->offset
+               : NULL;
+}
+
+int64_t tl_plain_int(const tl_json *header, const char *key)
+{
+    int64_t value = 0;
+    tl_json_to_int(tl_json_get(header, key), &value);
+    return value;
+}

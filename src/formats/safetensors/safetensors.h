@@ -1,0 +1,131 @@
+/* The safetensors format: eight bytes that give the size of a JSON header, the header, and then the
+ * elements of each tensor, little-endian, in C order and without gaps. */
+#ifndef TL_FORMATS_SAFETENSORS_SAFETENSORS_H
+#define TL_FORMATS_SAFETENSORS_SAFETENSORS_H
+
+#include "formats/file.h"
+
+#define TL_SAFETENSORS_SUFFIX ".safetensors"
+#define TL_SAFETENSORS_INDEX_SUFFIX ".safetensors.index.json"
+#define TL_SAFETENSORS_METADATA "__metadata__" /* The one member of a header that is no tensor. */
+enum { TL_SAFETENSORS_MAX_HEADER = 100000000 };
+
+/* ---- Types (types.c) ---- */
+
+typedef struct tl_tensor_type {
+    const char *name;  /* In a header, as "BF16". */
+    const char *dtype; /* For tl_dtype_find. */
+    int bits;          /* Of an element in the file. Below 8 they are packed; see kernel/bits.h. */
+} tl_tensor_type;
+
+/* Both give NULL if the format has no such type. */
+const tl_tensor_type *tl_tensor_type_named(const char *name);
+const tl_tensor_type *tl_tensor_type_of(const tl_dtype *dtype);
+
+/* A tensor's bytes in the file. Fails if they overflow, or if packed elements end inside a byte. */
+tl_code tl_tensor_size(const tl_tensor_type *type, int rank, const int64_t *shape, int64_t *out,
+                       tl_error *err);
+
+/* ---- Names (types.c) ----
+ *
+ * A name is any UTF-8 text, even an empty one. In C a zero in it is spelled as the bytes C0 80,
+ * which no valid text has. The arena holds the results. */
+
+const char *tl_tensor_name_from_json(tl_arena *arena, const tl_json *string);
+const tl_json *tl_tensor_name_to_json(tl_arena *arena, const char *name);
+
+/* Quoted and escaped, for messages. */
+tl_json_text tl_tensor_name_show(const char *name);
+
+/* ---- Headers and indexes (header.c). The arena holds them. ---- */
+
+typedef struct tl_tensor {
+    const char *name;
+    const tl_tensor_type *type;
+    int rank;
+    const int64_t *shape;
+    int64_t offset, size; /* Bytes, from the start of the file. */
+} tl_tensor;
+
+typedef struct tl_tensor_header {
+    size_t count;
+    const tl_tensor *tensors; /* In the order of strcmp. */
+    const tl_json *metadata;  /* An object of strings, or NULL. */
+    int64_t file_size;
+    tl_generation generation;
+} tl_tensor_header;
+
+/* Reads and checks the whole header. A file that the format forbids is TL_FAILED_PRECONDITION, and
+ * one that is cut short TL_DATA_LOSS. Errors do not name the file. */
+tl_code tl_tensor_header_read(tl_arena *arena, tl_object *file, tl_tensor_header *out,
+                              tl_error *err);
+
+/* NULL if there is none. */
+const tl_tensor *tl_tensor_find(const tl_tensor_header *header, const char *name);
+
+/* What a file that starts with these bytes is instead, as a sentence: a Git LFS pointer, a pickle
+ * and the like. NULL if that is not known. */
+const char *tl_tensor_impostor(tl_bytes head);
+
+/* The same for the file at the store's path. */
+const char *tl_sniff_impostor(const tl_kvstore *store);
+
+typedef struct tl_weight {
+    const char *name;
+    size_t file; /* A position in `files`. */
+} tl_weight;
+
+/* The index of a sharded model. */
+typedef struct tl_tensor_index {
+    size_t count, file_count;
+    const tl_weight *weights; /* In the order of strcmp, as are the files. */
+    const char *const *files; /* Relative to the index's folder, which they never leave. */
+    const tl_json *metadata;  /* An object, or NULL. */
+} tl_tensor_index;
+
+/* Borrows from `json`. A failure is TL_FAILED_PRECONDITION. */
+tl_code tl_tensor_index_parse(tl_arena *arena, const tl_json *json, tl_tensor_index *out,
+                              tl_error *err);
+
+/* NULL if there is none. */
+const tl_weight *tl_weight_find(const tl_tensor_index *index, const char *name);
+
+/* ---- Writing (write.c) ---- */
+
+typedef struct tl_new_tensor {
+    size_t index; /* The caller's number for it. Among tensors of one width it is their order. */
+    const tl_json *name;
+    int rank;
+    const int64_t *shape;
+    const tl_tensor_type *type;
+    int64_t size;
+} tl_new_tensor;
+
+/* Sets `type` and `size`, or fails if the format cannot hold the tensor. */
+tl_code tl_new_tensor_check(tl_new_tensor *tensor, const tl_dtype *dtype, tl_error *err);
+
+/* Puts checked tensors in the order of the file, and makes all that goes before their elements.
+ * `metadata` is an object of strings, or NULL. */
+tl_code tl_tensors_lay_out(tl_arena *arena, tl_new_tensor *tensors, size_t count,
+                           const tl_json *metadata, tl_bytes *head, tl_error *err);
+
+/* For each tensor set `bits`, append its elements as they are in memory, and end it. */
+typedef struct tl_tensor_output {
+    tl_sink sink;
+    int bits;
+    int64_t waiting; /* Elements of a packed type, until they fill whole bytes. */
+    char elements[4096];
+} tl_tensor_output;
+
+tl_code tl_tensor_append(tl_tensor_output *out, tl_bytes run, tl_error *err);
+tl_code tl_tensor_end(tl_tensor_output *out, tl_error *err);
+
+/* ---- Arrays (safetensors.c) ---- */
+
+extern const tl_format tl_safetensors_format;
+
+/* A tensor's part of the header, which stands in for stored metadata. */
+const tl_json *tl_tensor_to_json(tl_arena *arena, const tl_tensor_header *header,
+                                 const tl_tensor *tensor);
+
+#endif

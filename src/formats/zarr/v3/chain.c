@@ -1,0 +1,224 @@
+/* Builds codecs from a Zarr v3 list, and fills in what the list leaves out. */
+#include "formats/zarr/zarr.h"
+
+/* The transpose that turns the order `from` into `to`. */
+static const tl_json *transpose_between(tl_arena *arena, int rank, const int *from, const int *to)
+{
+    tl_json *options = tl_json_object(arena), *order = tl_json_array(arena);
+    for (int d = 0; d < rank; d++)
+        for (int source = 0; source < rank; source++)
+            if (from[source] == to[d]) tl_json_push(arena, order, tl_json_int(arena, source));
+    tl_json_set(arena, options, "order", order);
+    return tl_zarr3_extension(arena, "transpose", options);
+}
+
+/* Filters that come before a shard are handed down to its chunks, which gives the same bytes. */
+typedef struct chain {
+    tl_zarr_stages stages;
+    const char *sequence; /* The name of a filter that has made the elements one sequence. */
+} chain;
+
+static chain chain_of(const tl_dtype *dtype)
+{
+    return (chain){{.version = 3, .type = {dtype}}};
+}
+
+static tl_code need_array(const chain *c, const char *name, tl_error *err)
+{
+    return c->sequence ? tl_invalid(err, "The codec \"%s\" is not supported after \"%s\"", name,
+                                    c->sequence)
+                       : TL_OK;
+}
+
+/* The format demands blosc's shuffle and element size, whose defaults depend on the data. */
+static void complete_blosc(tl_arena *arena, const tl_compressor *stage, tl_json *options)
+{
+    static const char *const shuffles[] = {"noshuffle", "shuffle", "bitshuffle"};
+    tl_json_set_str(arena, options, "shuffle", shuffles[stage->shuffle]);
+    tl_json_set(arena, options, "typesize",
+                stage->shuffle ? tl_json_int(arena, stage->element_size) : NULL);
+}
+
+static tl_code add_stage(tl_arena *arena, const tl_json *codec, chain *c, tl_json *complete,
+                         tl_error *err)
+{
+    const char *name = tl_json_get_str(codec, "name");
+    const tl_zarr_compressor *kind = tl_zarr3_compressor(name);
+    /* The list was checked, so only a failed allocation gets here. */
+    if (!kind) return tl_no_memory(err);
+    tl_json *options = tl_json_edit(arena, tl_zarr3_options(codec));
+    if (kind->ops == &tl_shuffle && !tl_json_get(options, "elementsize"))
+        tl_json_set(arena, options, "elementsize", tl_json_int(arena, c->stages.type.dtype->size));
+    tl_json_set_defaults(arena, options, tl_json_literal(arena, kind->defaults));
+    tl_code rc = tl_zarr_add_stage(arena, kind, options, &c->stages, err);
+    if (rc) return tl_wrap(err, rc, "In codec \"%s\"", name);
+    if (tl_streq(name, "blosc"))
+        complete_blosc(arena, &c->stages.pipeline.stages[c->stages.pipeline.count - 1], options);
+    if (kind->role == TL_ON_SEQUENCE) c->sequence = name;
+    tl_json_push(arena, complete, tl_zarr3_extension(arena, name, options));
+    return TL_OK;
+}
+
+/* Adds the transposes and the filters. */
+static tl_code add_front(tl_arena *arena, const tl_json *codecs, int rank, int *order, chain *c,
+                         tl_json *complete, tl_error *err)
+{
+    const tl_zarr3_parts parts = tl_zarr3_parts_of(codecs);
+    for (size_t i = 0; i < parts.transposes + parts.filters; i++) {
+        const tl_json *codec = tl_json_at(codecs, i);
+        if (!tl_streq(tl_json_get_str(codec, "name"), "transpose")) {
+            TL_TRY(add_stage(arena, codec, c, complete, err));
+            continue;
+        }
+        int before[TL_MAX_RANK + 1];
+        tl_json *single = tl_json_array(arena);
+        memcpy(before, order, (size_t)rank * sizeof *order);
+        tl_json_push(arena, single, codec);
+        TL_TRY(tl_zarr3_apply_transposes(single, rank, order, err));
+        if (memcmp(before, order, (size_t)rank * sizeof *order) != 0)
+            TL_TRY(need_array(c, "transpose", err));
+        tl_json_push(arena, complete, transpose_between(arena, rank, before, order));
+    }
+    return TL_OK;
+}
+
+static tl_code add_compressors(tl_arena *arena, const tl_json *codecs, chain *c, tl_json *complete,
+                               tl_error *err)
+{
+    for (size_t i = tl_zarr3_parts_of(codecs).first_compressor; i < tl_json_count(codecs); i++)
+        TL_TRY(add_stage(arena, tl_json_at(codecs, i), c, complete, err));
+    return TL_OK;
+}
+
+/* Adds the serializer and all that follows it. `*big_endian` is for the pipeline's input. */
+static tl_code add_bytes(tl_arena *arena, const tl_json *codecs, chain *c, bool *big_endian,
+                         tl_json *complete, tl_error *err)
+{
+    const tl_json *given = tl_zarr3_parts_of(codecs).serializer;
+    const tl_number_type type = c->stages.type;
+    const bool is_text = tl_dtype_is_text(type.dtype);
+    const char *name = is_text ? tl_zarr_vlen_codec(type.dtype) : "bytes";
+    if (given && !tl_streq(tl_json_get_str(given, "name"), name))
+        return tl_invalid(err, "The data type needs the codec \"%s\", not %s", name,
+                          tl_json_show(tl_json_get(given, "name")).text);
+    tl_json *options = tl_json_object(arena);
+    *big_endian = tl_streq(tl_json_get_str(tl_zarr3_options(given), "endian"), "big");
+    if (type.dtype->size > 1 && type.dtype->kind != TL_KIND_BYTE && !is_text)
+        tl_json_set_str(arena, options, "endian", *big_endian ? "big" : "little");
+    tl_json_push(arena, complete, tl_zarr3_extension(arena, name, options));
+    if (is_text) c->stages.type.dtype = tl_dtype_find("uint8");
+    if (*big_endian && c->stages.pipeline.count) {
+        *big_endian = false;
+        TL_TRY(tl_pipeline_add_filter(arena, &c->stages.pipeline, &tl_astype, type,
+                                      (tl_number_type){type.dtype, true}, NULL, err));
+    }
+    return add_compressors(arena, codecs, c, complete, err);
+}
+
+static tl_code build_index(tl_arena *arena, const tl_codec *like, tl_json *options,
+                           tl_index_format *index, tl_error *err)
+{
+    const tl_json *codecs = tl_json_get(options, "index_codecs");
+    if (!codecs) codecs = tl_json_literal(arena, "[{\"name\":\"crc32c\"}]");
+    if (tl_zarr3_parts_of(codecs).sharded)
+        return tl_invalid(err, "A shard's index cannot itself be sharded");
+    *index = (tl_index_format){.at_start =
+                                   tl_streq(tl_json_get_str(options, "index_location"), "start")};
+
+    memcpy(index->order, like->order, sizeof like->order);
+    index->order[like->rank] = like->rank;
+    tl_json *complete = tl_json_array(arena);
+    tl_json_set(arena, options, "index_codecs", complete);
+    chain c = chain_of(tl_dtype_find("uint64"));
+    TL_TRY(add_front(arena, codecs, like->rank + 1, index->order, &c, complete, err));
+    TL_TRY(add_bytes(arena, codecs, &c, &index->big_endian, complete, err));
+    index->pipeline = c.stages.pipeline;
+    return TL_OK;
+}
+
+static tl_code build(tl_arena *arena, const tl_json *codecs, const tl_codec *like,
+                     tl_zarr3_wishes wishes, chain *c, const tl_codec **codec, tl_json *list,
+                     tl_error *err);
+
+static tl_code build_shard(tl_arena *arena, const tl_json *given, const tl_codec *like,
+                           tl_zarr3_wishes wishes, chain *c, const tl_codec **codec,
+                           tl_json *complete, tl_error *err)
+{
+    TL_TRY(need_array(c, "sharding_indexed", err));
+    tl_json *options = tl_json_edit(arena, given);
+    tl_codec inner_like = *like;
+    if (wishes.read_chunk)
+        memcpy(inner_like.shape, wishes.read_chunk, (size_t)like->rank * sizeof *like->shape);
+    TL_TRY(tl_zarr3_inner_shape(options, like->rank, like->order, inner_like.shape, err));
+    int64_t stored_shape[TL_MAX_RANK];
+    for (int i = 0; i < like->rank; i++) stored_shape[i] = inner_like.shape[like->order[i]];
+    tl_json_set(arena, options, "chunk_shape", tl_json_ints(arena, like->rank, stored_shape));
+
+    const tl_codec *inner;
+    tl_json *inner_list = tl_json_array(arena);
+    tl_index_format index = {0};
+    TL_TRY(build(arena, tl_json_get(options, "codecs"), &inner_like, wishes, c, &inner, inner_list,
+                 err));
+    tl_json_set(arena, options, "codecs", inner_list);
+    TL_TRY(tl_json_in("index_codecs", build_index(arena, like, options, &index, err), err));
+    /* Early readers refuse this member, so a new array has it only where it must. */
+    if (!index.at_start)
+        tl_json_set_str(arena, options, "index_location", wishes.read_chunk ? NULL : "end");
+    tl_json_push(arena, complete, tl_zarr3_extension(arena, "sharding_indexed", options));
+    return tl_shard_codec(arena, like, inner, &index, codec, err);
+}
+
+/* Adds the transpose that a wish for an order needs, if any. */
+static tl_code grant_order(tl_arena *arena, const int64_t *wish, const chain *c, tl_codec *own,
+                           tl_json *list, tl_error *err)
+{
+    int order[TL_MAX_RANK];
+    for (int d = 0; d < own->rank; d++) order[d] = wish ? (int)wish[d] : own->order[d];
+    if (memcmp(order, own->order, (size_t)own->rank * sizeof *order) == 0) return TL_OK;
+    tl_json_push(arena, list, transpose_between(arena, own->rank, own->order, order));
+    memcpy(own->order, order, (size_t)own->rank * sizeof *order);
+    return need_array(c, "transpose", err);
+}
+
+static tl_code build(tl_arena *arena, const tl_json *codecs, const tl_codec *like,
+                     tl_zarr3_wishes wishes, chain *c, const tl_codec **codec, tl_json *list,
+                     tl_error *err)
+{
+    const tl_zarr3_parts parts = tl_zarr3_parts_of(codecs);
+    const size_t shape_bytes = (size_t)like->rank * sizeof *like->shape;
+    if (!parts.sharded && wishes.read_chunk &&
+        memcmp(wishes.read_chunk, like->shape, shape_bytes) != 0) {
+        tl_json *options = tl_json_object(arena);
+        tl_json_set(arena, options, "codecs", codecs);
+        return build_shard(arena, options, like, wishes, c, codec, list, err);
+    }
+    tl_codec own = *like;
+    if (!parts.sharded && !parts.transposes)
+        TL_TRY(grant_order(arena, wishes.order, c, &own, list, err));
+    TL_TRY(add_front(arena, codecs, own.rank, own.order, c, list, err));
+    const tl_pipeline *pipeline = &c->stages.pipeline;
+    if (parts.sharded) {
+        TL_TRY(build_shard(arena, tl_zarr3_options(parts.serializer), &own, wishes, c, codec, list,
+                           err));
+        *c = chain_of(tl_dtype_find("uint8"));
+        TL_TRY(add_compressors(arena, codecs, c, list, err));
+        return pipeline->count ? tl_enclosed_codec(arena, *codec, pipeline, codec, err) : TL_OK;
+    }
+    bool big_endian;
+    TL_TRY(grant_order(arena, wishes.order, c, &own, list, err));
+    TL_TRY(add_bytes(arena, codecs, c, &big_endian, list, err));
+    return tl_dtype_is_text(own.dtype)
+               ? tl_strings_codec(arena, &own, pipeline, codec, err)
+               : tl_dense_codec(arena, &own, big_endian, pipeline, codec, err);
+}
+
+tl_code tl_zarr3_build_codecs(tl_arena *arena, const tl_json *codecs, const tl_codec *like,
+                              tl_zarr3_wishes wishes, const tl_codec **codec,
+                              const tl_json **complete, tl_error *err)
+{
+    chain c = chain_of(like->dtype);
+    c.stages.stored = !wishes.read_chunk;
+    tl_json *list = tl_json_array(arena);
+    *complete = list;
+    return build(arena, codecs, like, wishes, &c, codec, list, err);
+}

@@ -1,0 +1,46 @@
+/* Turns what a schema asks of a new Zarr v3 array into metadata. */
+#include "formats/zarr/zarr.h"
+
+void tl_zarr3_add_names_and_units(tl_arena *arena, const tl_schema *schema, tl_json *stored)
+{
+    tl_json *names = tl_json_array(arena), *units = tl_json_array(arena),
+            *chosen = tl_json_object(arena);
+    tl_json *attributes = tl_json_edit(arena, tl_json_get(stored, "attributes"));
+    for (int d = 0; d < schema->rank; d++) {
+        const char *label = schema->domain[d].label;
+        const tl_unit unit = schema->units[d];
+        tl_json_push(arena, names, *label ? tl_json_string(arena, label) : &tl_json_null);
+        tl_json_push(arena, units,
+                     unit.base ? tl_json_string(arena, tl_unit_text(arena, unit)) : &tl_json_null);
+        if (*label) tl_json_set(arena, stored, "dimension_names", names);
+        if (unit.base) tl_json_set(arena, chosen, "dimension_units", units);
+    }
+    tl_json_set_defaults(arena, attributes, chosen);
+    if (tl_json_count(attributes)) tl_json_set(arena, stored, "attributes", attributes);
+}
+
+/* Codecs that have no shard get one only if the layout cannot do without. */
+tl_code tl_zarr3_choose_chunks(const tl_schema *schema, bool shorthand, const int64_t *shape,
+                               int64_t *read, int64_t *write, tl_error *err)
+{
+    const tl_json *codecs = tl_json_get(schema->codec, "codecs");
+    if ((!codecs && !shorthand) || tl_zarr3_parts_of(codecs).sharded ||
+        tl_layout_choose(&schema->layout, schema->rank, shape, write, NULL))
+        return tl_layout_choose_both(&schema->layout, schema->rank, shape, read, write, err);
+    memcpy(read, write, (size_t)schema->rank * sizeof *read);
+    return TL_OK;
+}
+
+void tl_zarr3_choose_in_rectilinear(const tl_schema *schema, const int64_t *largest,
+                                    const int64_t *divisors, int64_t *read, int64_t *write)
+{
+    const tl_wishes *asked = &schema->layout.chunks[TL_READ_CHUNK].shape;
+    const bool sharded =
+        asked->hard || tl_zarr3_parts_of(tl_json_get(schema->codec, "codecs")).sharded;
+    for (int d = 0; d < schema->rank; d++) {
+        write[d] = largest[d];
+        read[d] = !sharded                                            ? write[d]
+                  : asked->hard & tl_bit(d) && asked->integers[d] > 0 ? asked->integers[d]
+                                                                      : divisors[d];
+    }
+}

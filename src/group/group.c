@@ -1,0 +1,285 @@
+/* Opens and creates groups. */
+#include "group/group.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "spec/safe.h"
+#include "spec/tensors.h"
+
+tl_code tl_group_at(const tl_group *parent, const char *folder, tl_group **out, tl_error *err)
+{
+    tl_group *group = *out = calloc(1, sizeof *group);
+    if (!group) return tl_no_memory(err);
+    tl_arena *arena = &group->arena;
+    const tl_kvstore *root = parent->catalog->root;
+    group->refs = 1;
+    group->catalog = parent->catalog;
+    tl_ref(&group->catalog->refs);
+    group->folder = tl_arena_copy(arena, folder);
+    group->context = parent->context;
+    group->members = tl_json_copy(arena, parent->members, false);
+    group->flags = parent->flags;
+    group->transaction = tl_transaction_retain(parent->transaction);
+    tl_code rc = tl_context_keep(arena, group->context, err);
+    if (!rc)
+        rc = tl_kvstore_with_path(root, tl_arena_printf(arena, "%s%s", root->path, folder),
+                                  &group->store, err);
+    rc = tl_arena_check(arena, rc, err);
+    if (!rc) return TL_OK;
+    tl_group_release(group);
+    *out = NULL;
+    return rc;
+}
+
+tl_group *tl_group_retain(const tl_group *group)
+{
+    tl_group *shared = (tl_group *)group;
+    tl_ref(&shared->refs);
+    return shared;
+}
+
+void tl_group_release(tl_group *group)
+{
+    if (!group || !tl_unref(&group->refs)) return;
+    tl_transaction_release(group->transaction);
+    tl_kvstore_release(group->store);
+    tl_catalog_release(group->catalog);
+    tl_arena_free(&group->arena);
+    free(group);
+}
+
+const char *tl_group_driver(const tl_group *group)
+{
+    return group->catalog->format->name;
+}
+
+const tl_kvstore *tl_group_kvstore(const tl_group *group)
+{
+    return group->store;
+}
+
+tl_context *tl_group_context(const tl_group *group)
+{
+    return group->context;
+}
+
+tl_transaction *tl_group_transaction(const tl_group *group)
+{
+    return group->transaction;
+}
+
+unsigned tl_group_flags(const tl_group *group)
+{
+    return group->flags;
+}
+
+tl_code tl_group_mark(const tl_kvstore *store, const tl_format *format, bool *created,
+                      tl_error *err)
+{
+    for (tl_generation result = {0}; !(*created = result.length);) {
+        tl_survey found;
+        TL_TRY(tl_survey_path(store, (const tl_format *const[]){format, NULL}, &found, err));
+        if (!found.format) TL_TRY(tl_survey_path(store, tl_folder_formats, &found, err));
+        if (found.format && found.format == format && found.is_group) return TL_OK;
+        if (found.format)
+            return tl_fail(err, TL_ALREADY_EXISTS, "%s holds %s for the \"%s\" driver",
+                           tl_kv_show(store, "").text, found.is_group ? "a group" : "an array",
+                           found.format->name);
+        tl_arena arena = {0};
+        const tl_json *marker = tl_json_literal(&arena, format->group_metadata);
+        tl_code rc = tl_arena_check(&arena, TL_OK, err);
+        if (!rc)
+            rc = tl_metadata_put(store, format, format->group_key, marker, &tl_no_value, &result,
+                                 err);
+        TL_TRY(tl_arena_finish(&arena, rc, err));
+    }
+    return TL_OK;
+}
+
+typedef struct opening {
+    tl_arena arena;
+    tl_spec *spec;
+    tl_context *context;
+    unsigned flags;
+    tl_kvstore *store;
+    bool wants_to_write; /* The caller said so. */
+} opening;
+
+static tl_code try_format(opening *o, const tl_format *format, tl_catalog **out, tl_error *err)
+{
+    tl_catalog *catalog;
+    tl_node_kind kind;
+    TL_TRY(tl_catalog_open(o->store, format, !(o->flags & TL_IGNORE_CONSOLIDATED), &catalog, &kind,
+                           err));
+    TL_TRY(tl_arena_adopt(&o->arena, catalog, tl_catalog_release, err));
+    if (kind == TL_ARRAY_NODE)
+        return tl_fail(err, o->flags & TL_CREATE ? TL_ALREADY_EXISTS : TL_FAILED_PRECONDITION,
+                       "%s is an array, not a group", tl_kv_show(o->store, "").text);
+    *out = kind ? catalog : NULL;
+    return TL_OK;
+}
+
+/* Where any folder is a group, only a marked one tells the format. */
+static tl_code detect(opening *o, tl_catalog **out, tl_error *err)
+{
+    for (tl_formats format = tl_folder_formats; *format && !*out; format++) {
+        bool possible = (*format)->group_key;
+        if ((*format)->implicit_groups)
+            TL_TRY(tl_kv_exists(o->store, (*format)->group_key, &possible, err));
+        if (possible) TL_TRY(try_format(o, *format, out, err));
+    }
+    return TL_OK;
+}
+
+static tl_code find_catalog(opening *o, tl_catalog **out, tl_error *err)
+{
+    const tl_format *format = o->spec->format;
+    *out = NULL;
+    if (!format) TL_TRY(detect(o, out, err));
+    if (!*out && (o->flags & TL_CREATE)) {
+        if (!format) format = tl_folder_formats[0];
+        TL_TRY(tl_group_mark(o->store, format, &(bool){false}, err));
+    }
+    if (!*out && format) TL_TRY(try_format(o, format, out, err));
+    if (*out) return TL_OK;
+    tl_survey found;
+    TL_TRY(tl_survey_path(o->store, tl_folder_formats, &found, err));
+    if (found.format)
+        return tl_fail(err, TL_FAILED_PRECONDITION, "%s holds %s for the \"%s\" driver",
+                       tl_kv_show(o->store, "").text, found.is_group ? "a group" : "an array",
+                       found.format->name);
+    tl_error_set(err, TL_NOT_FOUND, "There is no group at %s", tl_kv_show(o->store, "").text);
+    err->os_error = ENOENT;
+    return TL_NOT_FOUND;
+}
+
+/* Leaves `*out` NULL if there is no model, unless one is `required`. */
+static tl_code try_model(opening *o, bool required, tl_catalog **out, tl_error *err)
+{
+    tl_model *model;
+    TL_TRY((required ? tl_model_require : tl_model_open)(&o->arena, o->store, &model, err));
+    if (!model) return TL_OK;
+    if (o->wants_to_write)
+        return tl_invalid(err, "%s is a safetensors model, which is only read",
+                          tl_kv_show(model->store, "").text);
+    o->flags &= ~(unsigned)TL_WRITE;
+    TL_TRY(tl_catalog_of_model(model, out, err));
+    return tl_arena_adopt(&o->arena, *out, tl_catalog_release, err);
+}
+
+/* Leaves `*out` NULL if the format is yet to be found in `o->store`, a folder. */
+static tl_code locate(opening *o, tl_context *context, tl_catalog **out, tl_error *err)
+{
+    tl_arena *arena = &o->arena;
+    const tl_format *format = o->spec->format;
+    const tl_json *kvstore = tl_json_get(o->spec->members, "kvstore");
+    const char *path = tl_json_get_str(kvstore, "path");
+    if (format ? format == &tl_safetensors_format : path && tl_is_model_name(path)) {
+        TL_TRY(tl_open_store(arena, kvstore, context, &o->store, err));
+        TL_TRY(try_model(o, format, out, err));
+        if (*out) return TL_OK;
+    }
+    tl_json *as_folder;
+    TL_TRY(tl_kv_spec_normalize(arena, kvstore, NULL, true, &as_folder, err));
+    TL_TRY(tl_open_store(arena, as_folder, context, &o->store, err));
+    /* The path is most likely the group's own folder, which spares the search through archives. */
+    if (format || (!detect(o, out, err) && *out)) return TL_OK;
+    bool is_model;
+    TL_TRY(
+        tl_detect_group(arena, kvstore, context, o->flags & TL_CREATE, &o->store, &is_model, err));
+    return is_model ? try_model(o, true, out, err) : TL_OK;
+}
+
+static void release_group(void *group)
+{
+    tl_group_release(group);
+}
+
+static tl_code open_root(opening *o, tl_future *future, tl_error *err)
+{
+    tl_arena *arena = &o->arena;
+    tl_json *members = tl_json_edit(arena, o->spec->members);
+    tl_group root = {.members = members}, *group;
+    tl_json_set(arena, members, "kvstore", NULL);
+    tl_json_set(arena, members, "context", NULL);
+    tl_mode_to_json(arena, 0, members);
+    TL_TRY(tl_arena_check(
+        arena, tl_context_of_spec(arena, o->spec->members, o->context, &root.context, err), err));
+    TL_TRY(locate(o, root.context, &root.catalog, err));
+    if (!root.catalog) TL_TRY(find_catalog(o, &root.catalog, err));
+    root.flags = o->flags & ~(unsigned)TL_CREATE;
+    root.transaction = tl_pass_current() ? tl_pass_current()->transaction : NULL;
+    TL_TRY(tl_group_at(&root, "", &group, err));
+    tl_future_set_value(future, group, release_group);
+    return TL_OK;
+}
+
+static tl_code run_open(void *arg, tl_future *future, tl_error *err)
+{
+    opening *o = arg;
+    tl_scope scope;
+    tl_safe_enter(&scope, o->flags);
+    const tl_code rc = open_root(o, future, err);
+    tl_scope_leave(&scope);
+    return tl_arena_check(&o->arena, rc, err);
+}
+
+static tl_code prepare(opening *o, const char *text, const tl_open_options *options, tl_error *err)
+{
+    const tl_json *json;
+    TL_TRY(tl_spec_text(&o->arena, text, &json, err));
+    TL_TRY(tl_spec_parse(&o->arena, json, &o->spec, err));
+    const tl_spec *spec = o->spec;
+    if (spec->format ? !spec->format->group_key && spec->format != &tl_safetensors_format
+                     : spec->kind != &tl_auto_kind)
+        return tl_invalid(err, "The \"%s\" driver has no groups",
+                          spec->format ? spec->format->name : spec->kind->name);
+    if (!tl_json_get(spec->members, "kvstore"))
+        return tl_invalid(err, "\"kvstore\" must be specified");
+    if (tl_json_get(spec->members, "tensor"))
+        return tl_invalid(err, "The spec of a group names no tensor");
+    if (tl_json_get(spec->members, "metadata") || spec->schema.dtype || spec->schema.rank >= 0)
+        return tl_invalid(err, "The spec of a group has no metadata, data type or schema");
+    unsigned flags = options->flags | tl_mode_from_json(spec->members);
+    TL_TRY(tl_safe_restrict(&flags, err));
+    o->wants_to_write = flags & (TL_WRITE | TL_CREATE);
+    flags = tl_open_flags(spec, flags);
+    if (flags & (TL_DELETE_EXISTING | TL_ASSUME_METADATA | TL_ASSUME_CACHED_METADATA))
+        return tl_invalid(err, "A group is opened or created, but never deleted or assumed");
+    if ((flags & TL_CREATE) && !(flags & TL_WRITE))
+        return tl_invalid(err, "Cannot specify an open mode of `create` without `write`");
+    if (flags & TL_BOUND_CONTEXT) tl_json_set(&o->arena, spec->members, "context", NULL);
+    o->flags = flags & (TL_READ | TL_WRITE | TL_CREATE | TL_IGNORE_CONSOLIDATED | TL_SAFE);
+    o->context = options->context;
+    return o->context ? tl_context_keep(&o->arena, o->context, err) : TL_OK;
+}
+
+static void free_opening(void *arg)
+{
+    tl_arena_free(&((opening *)arg)->arena);
+    free(arg);
+}
+
+tl_future *tl_group_open_async(const char *spec, const tl_open_options *options)
+{
+    opening *o = calloc(1, sizeof *o);
+    if (!o) return tl_future_no_memory();
+    tl_error err;
+    if (!tl_arena_check(&o->arena,
+                        prepare(o, spec, options ? options : &(tl_open_options){0}, &err), &err))
+        return tl_future_start(tl_transaction_bind(options ? options->transaction : NULL,
+                                                   tl_future_create(run_open, free_opening, o)));
+    free_opening(o);
+    return tl_future_failed(&err);
+}
+
+tl_code tl_group_open(const char *spec, const tl_open_options *options, tl_group **out,
+                      tl_error *err)
+{
+    tl_future *future = tl_group_open_async(spec, options);
+    tl_code rc = tl_future_result(future, err);
+    *out = rc ? NULL : tl_group_retain(tl_future_value(future));
+    tl_future_release(future);
+    return rc;
+}

@@ -1,0 +1,272 @@
+/* Reads and builds JSON values. */
+#include "json/json.h"
+#include "util/table.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+const tl_json tl_json_null = {TL_JSON_NULL, 0, 4, {"null"}};
+
+static bool same_text(const tl_json *value, const char *text, size_t length)
+{
+    return value->length == length && memcmp(value->text, text, length) == 0;
+}
+
+/* Of repeated names the last counts, as in Python and JavaScript. */
+static tl_json_item *find(const tl_json *object, const char *key, size_t length)
+{
+    if (!tl_json_is(object, TL_JSON_OBJECT)) return NULL;
+    for (size_t i = object->length; i-- > 0;)
+        if (same_text(object->items[i].key, key, length)) return &object->items[i];
+    return NULL;
+}
+
+const tl_json *tl_json_get(const tl_json *object, const char *key)
+{
+    const tl_json_item *item = find(object, key, strlen(key));
+    return item ? item->value : NULL;
+}
+
+const char *tl_json_str(const tl_json *value)
+{
+    if (!tl_json_is(value, TL_JSON_STRING) || strlen(value->text) != value->length) return NULL;
+    return value->text;
+}
+
+bool tl_json_to_double(const tl_json *value, double *out)
+{
+    if (!tl_json_is(value, TL_JSON_NUMBER)) return false;
+    *out = tl_parse_double(value->text, NULL);
+    return true;
+}
+
+static bool to_magnitude(const tl_json *value, bool *negative, uint64_t *magnitude)
+{
+    if (!tl_json_is(value, TL_JSON_NUMBER)) return false;
+    *negative = value->text[0] == '-';
+    const char *digits = value->text + *negative;
+    char *end;
+    errno = 0;
+    *magnitude = strtoull(digits, &end, 10);
+    if (*end == '\0') return errno == 0;
+    double real = tl_parse_double(digits, NULL);
+    if (!(real < 0x1p64) || real != floor(real)) return false;
+    *magnitude = (uint64_t)real;
+    return true;
+}
+
+bool tl_json_to_int(const tl_json *value, int64_t *out)
+{
+    bool negative;
+    uint64_t magnitude;
+    if (!to_magnitude(value, &negative, &magnitude)) return false;
+    if (magnitude > (uint64_t)INT64_MAX + negative) return false;
+    *out = (int64_t)(negative ? 0 - magnitude : magnitude);
+    return true;
+}
+
+bool tl_json_to_uint(const tl_json *value, uint64_t *out)
+{
+    bool negative;
+    return to_magnitude(value, &negative, out) && (!negative || *out == 0);
+}
+
+static bool equal_numbers(const tl_json *a, const tl_json *b)
+{
+    bool a_negative, b_negative;
+    uint64_t x, y;
+    if (same_text(a, b->text, b->length)) return true;
+    if (to_magnitude(a, &a_negative, &x) && to_magnitude(b, &b_negative, &y))
+        return x == y && (a_negative == b_negative || x == 0);
+    return tl_parse_double(a->text, NULL) == tl_parse_double(b->text, NULL);
+}
+
+/* `find` for many keys of one object. `index` starts empty, and stays so if memory is short. */
+static const tl_json_item *find_indexed(const tl_json *object, tl_table *index, const tl_json *key)
+{
+    enum { FEW_MEMBERS = 32 };
+    for (size_t i = index->count ? object->length : 0;
+         object->length > FEW_MEMBERS && i < object->length; i++) {
+        tl_json_item *item = &object->items[i];
+        tl_entry *entry = tl_table_insert(index, item->key->text, item->key->length);
+        if (!entry) {
+            tl_table_clear(index, NULL);
+            break;
+        }
+        entry->value = item;
+    }
+    if (!index->count) return find(object, key->text, key->length);
+    const tl_entry *entry = tl_table_find(index, key->text, key->length);
+    return entry ? entry->value : NULL;
+}
+
+bool tl_json_equal(const tl_json *a, const tl_json *b)
+{
+    if (a == b) return true;
+    if (!a || !b || a->kind != b->kind) return false;
+    if (a->kind == TL_JSON_NUMBER) return equal_numbers(a, b);
+    if (a->kind < TL_JSON_ARRAY) return same_text(a, b->text, b->length);
+    if (a->length != b->length) return false;
+    tl_table index = {0};
+    bool equal = true;
+    for (size_t i = 0; equal && i < a->length; i++) {
+        const tl_json *key = a->items[i].key;
+        const tl_json_item *other = &b->items[i];
+        if (key && !same_text(other->key, key->text, key->length))
+            other = find_indexed(b, &index, key);
+        equal = other && tl_json_equal(a->items[i].value, other->value);
+    }
+    tl_table_clear(&index, NULL);
+    return equal;
+}
+
+const tl_json *tl_json_bool(bool value)
+{
+    static const tl_json values[] = {{TL_JSON_BOOL, 0, 5, {"false"}},
+                                     {TL_JSON_BOOL, 0, 4, {"true"}}};
+    return &values[value];
+}
+
+const tl_json *tl_json_spelled(tl_arena *arena, const tl_json *scalar, const char *spelling,
+                               uint32_t spelling_length)
+{
+    const size_t length = scalar->length;
+    tl_json *value = tl_arena_array(arena, 1, sizeof *value + length + 1 + spelling_length);
+    if (!value) return NULL;
+    char *copy = (char *)(value + 1);
+    if (length) memcpy(copy, scalar->text, length);
+    copy[length] = '\0';
+    if (spelling_length) memcpy(copy + length + 1, spelling, spelling_length);
+    *value = (tl_json){
+        .kind = scalar->kind, .capacity = spelling_length, .length = length, .text = copy};
+    return value;
+}
+
+const tl_json *tl_json_scalar(tl_arena *arena, tl_json_kind kind, const char *text, size_t length)
+{
+    return tl_json_spelled(arena, &(tl_json){.kind = kind, .length = length, .text = text}, NULL,
+                           0);
+}
+
+static const tl_json *number(tl_arena *arena, const char *text)
+{
+    return tl_json_scalar(arena, TL_JSON_NUMBER, text, strlen(text));
+}
+
+const tl_json *tl_json_int(tl_arena *arena, int64_t value)
+{
+    char text[24];
+    snprintf(text, sizeof text, "%" PRId64, value);
+    return number(arena, text);
+}
+
+const tl_json *tl_json_uint(tl_arena *arena, uint64_t value)
+{
+    char text[24];
+    snprintf(text, sizeof text, "%" PRIu64, value);
+    return number(arena, text);
+}
+
+const tl_json *tl_json_double(tl_arena *arena, double value)
+{
+    if (isnan(value)) return number(arena, "NaN");
+    if (isinf(value)) return number(arena, value < 0 ? "-Infinity" : "Infinity");
+    char text[36];
+    tl_format_double(value, text);
+    if (!strpbrk(text, ".e")) memcpy(text + strlen(text), ".0", 3);
+    return number(arena, text);
+}
+
+const tl_json *tl_json_string(tl_arena *arena, const char *text)
+{
+    return tl_json_scalar(arena, TL_JSON_STRING, text, strlen(text));
+}
+
+const tl_json *tl_json_ints(tl_arena *arena, int count, const int64_t *values)
+{
+    tl_json *array = tl_json_array(arena);
+    for (int i = 0; i < count; i++) tl_json_push(arena, array, tl_json_int(arena, values[i]));
+    return array;
+}
+
+static tl_json *container(tl_arena *arena, tl_json_kind kind)
+{
+    tl_json *value = tl_arena_zeroed(arena, sizeof *value);
+    if (value) value->kind = kind;
+    return value;
+}
+
+tl_json *tl_json_array(tl_arena *arena)
+{
+    return container(arena, TL_JSON_ARRAY);
+}
+
+tl_json *tl_json_object(tl_arena *arena)
+{
+    return container(arena, TL_JSON_OBJECT);
+}
+
+void tl_json_append(tl_arena *arena, tl_json *container, const tl_json *key, const tl_json *value)
+{
+    if (!container || !value || (container->kind == TL_JSON_OBJECT && !key)) return;
+    if (container->length == container->capacity) {
+        size_t capacity = container->length ? 2 * container->length : 4;
+        tl_json_item *items =
+            tl_arena_array(arena, capacity <= UINT32_MAX ? capacity : SIZE_MAX, sizeof *items);
+        if (!items) return;
+        if (container->length) memcpy(items, container->items, container->length * sizeof *items);
+        container->items = items;
+        container->capacity = (uint32_t)capacity;
+    }
+    container->items[container->length++] = (tl_json_item){key, value};
+}
+
+tl_json *tl_json_edit(tl_arena *arena, const tl_json *object)
+{
+    tl_json *copy = tl_json_object(arena);
+    for (size_t i = 0; i < tl_json_count(object); i++)
+        tl_json_append(arena, copy, object->items[i].key, object->items[i].value);
+    return copy;
+}
+
+static int by_key(const void *a, const void *b)
+{
+    return strcmp(((const tl_json_item *)a)->key->text, ((const tl_json_item *)b)->key->text);
+}
+
+const tl_json *tl_json_copy(tl_arena *arena, const tl_json *value, bool sorted)
+{
+    if (!value) return NULL;
+    if (value->kind < TL_JSON_ARRAY)
+        return tl_json_spelled(arena, value, value->text + value->length + 1, value->capacity);
+    tl_json *copy = container(arena, value->kind);
+    for (size_t i = 0; i < value->length; i++)
+        tl_json_append(arena, copy, tl_json_copy(arena, value->items[i].key, false),
+                       tl_json_copy(arena, value->items[i].value, sorted));
+    if (sorted && tl_json_is(copy, TL_JSON_OBJECT) && copy->length)
+        qsort(copy->items, copy->length, sizeof *copy->items, by_key);
+    return copy;
+}
+
+void tl_json_set(tl_arena *arena, tl_json *object, const char *key, const tl_json *value)
+{
+    tl_json_item *item = find(object, key, strlen(key));
+    if (item && value) {
+        item->value = value;
+    } else if (item) {
+        const tl_json_item *end = object->items + --object->length;
+        memmove(item, item + 1, (size_t)(end - item) * sizeof *item);
+    } else if (value) {
+        tl_json_append(arena, object, tl_json_string(arena, key), value);
+    }
+}
+
+void tl_json_set_defaults(tl_arena *arena, tl_json *object, const tl_json *defaults)
+{
+    for (size_t i = 0; i < tl_json_count(defaults); i++)
+        if (!tl_json_get(object, tl_json_key(defaults, i)))
+            tl_json_append(arena, object, defaults->items[i].key, defaults->items[i].value);
+}

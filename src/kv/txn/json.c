@@ -1,0 +1,117 @@
+/* Changes to JSON documents, which merge with those of other writers member by member. */
+#include <stdlib.h>
+
+#include "kv/txn/parts.h"
+
+typedef struct rewrite {
+    tl_amendment base;
+    tl_arena arena;
+    tl_generation generation;
+    const tl_json *before, *after; /* The first is NULL if there was no value. */
+} rewrite;
+
+const tl_generation *tl_amended_generation(const tl_amendment *amendment)
+{
+    return &((const rewrite *)amendment)->generation;
+}
+
+/* Names may hold zero bytes, so they are compared as strings of JSON. */
+static const tl_json *member(const tl_json *object, const tl_json *name)
+{
+    for (size_t i = 0; i < tl_json_count(object); i++)
+        if (tl_json_equal(object->items[i].key, name)) return object->items[i].value;
+    return NULL;
+}
+
+static tl_code merge(tl_arena *arena, const tl_json *before, const tl_json *ours,
+                     const tl_json *theirs, const char *name, const tl_json **out, tl_error *err)
+{
+    *out = tl_json_equal(before, theirs) ? ours : theirs;
+    if (tl_json_equal(before, theirs) || tl_json_equal(before, ours) || tl_json_equal(ours, theirs))
+        return TL_OK;
+    if (!tl_json_is(ours, TL_JSON_OBJECT) || !tl_json_is(theirs, TL_JSON_OBJECT) ||
+        (before && before->kind != TL_JSON_OBJECT))
+        return tl_fail(err, TL_ABORTED,
+                       "Generation mismatch: another writer has changed %s%s%s meanwhile",
+                       name ? "\"" : "", name ? name : "it", name ? "\"" : "");
+    tl_json *merged = tl_json_object(arena);
+    for (size_t i = 0; i < theirs->length + ours->length; i++) {
+        const bool is_ours = i >= theirs->length;
+        const tl_json *key = is_ours ? ours->items[i - theirs->length].key : theirs->items[i].key;
+        const tl_json *value;
+        if (is_ours && member(theirs, key)) continue;
+        TL_TRY(merge(arena, member(before, key), member(ours, key), member(theirs, key), key->text,
+                     &value, err));
+        tl_json_append(arena, merged, key, value);
+    }
+    *out = merged;
+    return TL_OK;
+}
+
+static tl_code apply(tl_amendment *base, tl_object *old, tl_writer *out, bool *erase, tl_error *err)
+{
+    const rewrite *self = (rewrite *)base;
+    const tl_json *value = self->after, *theirs = NULL;
+    tl_arena arena = {0};
+    tl_code rc = TL_OK;
+    char *text;
+    if (!tl_generation_equal(tl_generation_in(old), &self->generation)) {
+        if (old) rc = tl_object_parse_json(&arena, old, &theirs, err);
+        if (!rc) rc = merge(&arena, self->before, self->after, theirs, NULL, &value, err);
+    }
+    *erase = !value;
+    if (*erase) return tl_arena_finish(&arena, rc, err);
+    TL_TRY(tl_json_deliver(&arena, rc, value, &text, err));
+    rc = out->ops->append(out, text, (int64_t)strlen(text), err);
+    free(text);
+    return rc;
+}
+
+static void destroy(tl_amendment *base)
+{
+    tl_arena_free(&((rewrite *)base)->arena);
+    free(base);
+}
+
+static const tl_amendment_ops ops = {apply, destroy, .is_metadata = true};
+
+/* The new document holds all earlier changes, so it takes their place. */
+static tl_code rewrite_over(tl_pass *pass, tl_pending *p, tl_root *root, tl_object *under,
+                            const tl_json *value, tl_error *err)
+{
+    rewrite *self = calloc(1, sizeof *self);
+    if (!self) return tl_no_memory(err);
+    self->base.ops = &ops;
+    self->generation = *tl_generation_in(under);
+    self->after = tl_json_copy(&self->arena, value, false);
+    tl_code rc = under ? tl_object_parse_json(&self->arena, under, &self->before, err) : TL_OK;
+    /* The transaction has replaced what is not JSON, as far as it knows. */
+    rc = tl_arena_check(&self->arena, rc == TL_DATA_LOSS ? TL_OK : rc, err);
+    if (!rc) rc = tl_pending_touch(pass, p, root, err);
+    if (rc) {
+        destroy(&self->base);
+        return rc;
+    }
+    tl_pending_drop_amendments(p);
+    tl_pending_add(p, &self->base);
+    return TL_OK;
+}
+
+tl_code tl_pass_put_json(tl_pass *pass, const tl_kvstore *store, const char *key,
+                         const tl_json *value, const tl_generation *if_equal, tl_generation *result,
+                         tl_error *err)
+{
+    tl_root *root;
+    tl_pending *p;
+    tl_sight sight;
+    result->length = 0;
+    TL_TRY(tl_pending_take(pass, store, key, &root, &p, err));
+    tl_code rc = tl_pending_look(pass->transaction, p, store, key, TL_ACCESS_WHOLE, &sight, err);
+    if (!rc && tl_generation_equal(if_equal, tl_generation_in(sight.view))) {
+        rc = rewrite_over(pass, p, root, sight.under, value, err);
+        if (!rc) *result = tl_pending_generation();
+    }
+    tl_latch_give(&p->latch);
+    tl_sight_release(&sight);
+    return rc;
+}

@@ -1,0 +1,145 @@
+/* What the parts of a transaction share. */
+#ifndef TL_KV_TXN_PARTS_H
+#define TL_KV_TXN_PARTS_H
+
+#include "kv/commit.h"
+#include "kv/txn/transaction.h"
+#include "platform/lock.h"
+#include "runtime/latch.h"
+
+/* A store and a path through which keys were reached. */
+typedef struct tl_root {
+    tl_arena arena;
+    tl_kvstore *store;
+    tl_site site;
+    size_t prefix_length; /* Of its keys' names. */
+    char *prefix;
+    bool listed; /* For the commit, among the stores that take part. */
+} tl_root;
+
+/* One key that was changed, or read repeatably. */
+typedef struct tl_pending {
+    const char *name; /* The same through every root: its domain, a line break and its path. */
+    /* For those who do not hold the latch. */
+    _Atomic uint64_t version;
+    atomic_bool is_erased;
+
+    tl_latch latch;
+    tl_root *root;
+    tl_change change;
+    bool is_replaced;
+    tl_object *value; /* If it is replaced, and not by a deletion. */
+    tl_amendment *first, *last;
+    /* The generation that the stored value must keep, and the outcome if it does not. */
+    tl_generation required;
+    tl_code violation;
+    /* What the amendments made of a generation, if that is not empty. */
+    tl_generation amended_from;
+    tl_object *amended;
+    bool is_in_the_way; /* It is deleted, and a key that is written needs its name or its folder. */
+} tl_pending;
+
+/* A deleted range, or a listing that was read repeatably. */
+typedef struct tl_key_span {
+    struct tl_key_span *next;
+    tl_arena arena;
+    tl_root *root;
+    const char *first, *end; /* A listing has only its prefix. */
+    bool shallow;
+    tl_table listed;
+} tl_key_span;
+
+enum { TL_LANES = 64 };
+
+/* Under the lock, apart from the constants. Once the commit has begun only it uses the keys. */
+struct tl_transaction {
+    tl_refs refs;
+    unsigned flags, epoch;
+    _Atomic tl_transaction_state state;
+    int64_t passes;
+    bool is_ending; /* The outcome has been started. */
+    tl_future *outcome;
+    atomic_bool has_failed;
+    tl_error failure;
+    tl_spool *spool;
+    tl_table roots, keys, guests;
+    tl_key_span *erased, *listings;
+    const tl_pending *first_changed;
+    const tl_root *first_root;
+    tl_future *lanes[TL_LANES]; /* The latest request that changes a key of each. */
+};
+
+/* ---- transaction.c ---- */
+
+/* Aborts with `*err`, even if a commit has been asked for. Returns `code`. */
+tl_code tl_transaction_fail(tl_transaction *transaction, tl_code code, const tl_error *err);
+
+/* The failure that has ended it, if any has. */
+tl_code tl_transaction_check(tl_transaction *transaction, tl_error *err);
+
+/* ---- table.c ---- */
+
+tl_code tl_root_of(tl_transaction *transaction, const tl_kvstore *store, tl_root **out,
+                   tl_error *err);
+
+/* `*out` is NULL if there is nothing to know about the key, unless `create` is set. */
+tl_code tl_pending_find(tl_transaction *transaction, tl_root *root, const char *key, bool create,
+                        tl_pending **out, tl_error *err);
+
+/* Finds or adds the key, and takes its latch. */
+tl_code tl_pending_take(tl_pass *pass, const tl_kvstore *store, const char *key, tl_root **root,
+                        tl_pending **out, tl_error *err);
+
+/* The rest needs the latch. This comes before each change, and fails if it cannot be atomic. */
+tl_code tl_pending_touch(tl_pass *pass, tl_pending *pending, tl_root *root, tl_error *err);
+
+/* Takes over `value`, which is NULL for a deletion. */
+void tl_pending_replace(tl_pending *pending, tl_object *value);
+void tl_pending_add(tl_pending *pending, tl_amendment *amendment);
+void tl_pending_drop_amendments(tl_pending *pending);
+
+/* The key as it follows the path of its root. */
+const char *tl_pending_key(const tl_pending *pending);
+
+/* Fails because the stored value is not the one that is required. */
+tl_code tl_pending_violated(const tl_pending *pending, tl_error *err);
+
+/* The part of a name that follows the root's path, or NULL if it lies elsewhere. */
+const char *tl_root_key(const tl_root *root, const char *name);
+
+void tl_transaction_clear(tl_transaction *transaction);
+
+/* ---- keys.c, with the latch ---- */
+
+/* Whether what is read now counts as a repeatable read. It needs no latch. */
+bool tl_transaction_tracks(const tl_transaction *transaction);
+
+/* What lies under the amendments, and what they make of it. Either may be NULL. */
+typedef struct tl_sight {
+    tl_object *under, *view;
+} tl_sight;
+
+/* Whatever the outcome, release the sight afterwards. */
+tl_code tl_pending_look(tl_transaction *transaction, tl_pending *pending, const tl_kvstore *store,
+                        const char *key, tl_access access, tl_sight *out, tl_error *err);
+void tl_sight_release(tl_sight *sight);
+
+/* Applies all amendments to `old`. */
+tl_code tl_pending_apply(tl_transaction *transaction, tl_pending *pending, tl_object *old,
+                         tl_writer *out, bool *erase, tl_error *err);
+
+/* ---- json.c ---- */
+
+/* The generation that a metadata amendment was made from. */
+const tl_generation *tl_amended_generation(const tl_amendment *amendment);
+
+/* ---- ranges.c ---- */
+
+/* Before the commit: checks the listings, and adds the keys that deleted ranges hold by now. */
+tl_code tl_transaction_settle_ranges(tl_transaction *transaction, tl_error *err);
+
+/* ---- commit.c ---- */
+
+tl_code tl_transaction_store(tl_transaction *transaction, tl_error *err);
+
+#endif

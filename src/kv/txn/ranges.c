@@ -1,0 +1,177 @@
+/* Lists and deletes ranges of keys in a transaction. */
+#include <stdlib.h>
+
+#include "kv/txn/parts.h"
+
+static tl_code list_stored(const tl_kvstore *store, const char *prefix, const tl_lister *lister,
+                           tl_error *err)
+{
+    tl_scope outside;
+    tl_pass_enter(&outside, NULL);
+    const tl_code rc = tl_kv_list(store, prefix, lister, err);
+    tl_scope_leave(&outside);
+    return rc;
+}
+
+static tl_code collect(void *table, const char *key, tl_error *err)
+{
+    return tl_table_insert(table, key, strlen(key)) ? TL_OK : tl_no_memory(err);
+}
+
+/* Takes over `listed` if it succeeds. */
+static tl_code add_span(tl_transaction *t, tl_key_span **list, const tl_key_span *like,
+                        tl_error *err)
+{
+    tl_key_span *span = malloc(sizeof *span);
+    if (!span) return tl_no_memory(err);
+    *span = *like;
+    span->first = tl_arena_copy(&span->arena, like->first);
+    span->end = tl_arena_copy(&span->arena, like->end);
+    if (span->arena.failed) {
+        tl_arena_free(&span->arena);
+        free(span);
+        return tl_no_memory(err);
+    }
+    tl_lock(t);
+    span->next = *list;
+    *list = span;
+    tl_unlock(t);
+    return TL_OK;
+}
+
+/* The keys under the prefix that the transaction has written; with `any`, all that it knows. */
+static tl_code collect_changed(tl_transaction *t, const tl_root *root, const char *prefix,
+                               bool shallow, bool any, tl_table *out, tl_error *err)
+{
+    bool complete = true;
+    tl_lock(t);
+    for (const tl_entry *entry = t->keys.oldest; entry && complete; entry = entry->newer) {
+        const tl_pending *p = entry->value;
+        const char *key = any || (p->version && !p->is_erased) ? tl_root_key(root, p->name) : NULL;
+        if (!key || !tl_starts_with(key, prefix)) continue;
+        const char *slash = shallow ? strchr(key + strlen(prefix), '/') : NULL;
+        complete = tl_table_insert(out, key, slash ? (size_t)(slash + 1 - key) : strlen(key));
+    }
+    tl_unlock(t);
+    return complete ? TL_OK : tl_no_memory(err);
+}
+
+typedef struct listing {
+    tl_transaction *transaction;
+    tl_root *root;
+    tl_table *shown;
+    bool shallow;
+} listing;
+
+static tl_code stop_at_first(void *found, const char *key, tl_error *err)
+{
+    *(bool *)found = true;
+    return TL_ABORTED;
+}
+
+static tl_code show_unless_erased(void *arg, const char *key, tl_error *err)
+{
+    const listing *l = arg;
+    tl_pending *p;
+    TL_TRY(tl_pending_find(l->transaction, l->root, key, false, &p, err));
+    return p && p->is_erased ? TL_OK : collect(l->shown, key, err);
+}
+
+/* A stored folder shows unless the transaction has deleted all that it holds. */
+static tl_code show_folder(tl_pass *pass, const listing *l, const char *folder, tl_error *err)
+{
+    tl_table known = {0};
+    tl_code rc = collect_changed(l->transaction, l->root, folder, true, true, &known, err);
+    bool found = !known.count;
+    tl_table_clear(&known, NULL);
+    if (!rc && !found)
+        rc = tl_pass_list(pass, l->root->store, folder, &(tl_lister){stop_at_first, &found}, err);
+    return found ? collect(l->shown, folder, err) : rc;
+}
+
+static tl_code gather(tl_pass *pass, const listing *l, const char *prefix, tl_table *stored,
+                      tl_error *err)
+{
+    TL_TRY(list_stored(l->root->store, prefix, &(tl_lister){collect, stored, l->shallow}, err));
+    for (const tl_entry *entry = stored->oldest; entry; entry = entry->newer)
+        TL_TRY(l->shallow && tl_ends_with(entry->key, "/")
+                   ? show_folder(pass, l, entry->key, err)
+                   : show_unless_erased((void *)l, entry->key, err));
+    return collect_changed(l->transaction, l->root, prefix, l->shallow, false, l->shown, err);
+}
+
+tl_code tl_pass_list(tl_pass *pass, const tl_kvstore *store, const char *prefix,
+                     const tl_lister *lister, tl_error *err)
+{
+    tl_transaction *t = pass->transaction;
+    tl_table shown = {0};
+    tl_key_span span = {.first = prefix, .end = "", .shallow = lister->shallow};
+    TL_TRY(tl_transaction_check(t, err));
+    TL_TRY(tl_root_of(t, store, &span.root, err));
+    tl_code rc =
+        gather(pass, &(listing){t, span.root, &shown, lister->shallow}, prefix, &span.listed, err);
+    const bool tracked = !rc && tl_transaction_tracks(t);
+    if (tracked) rc = add_span(t, &t->listings, &span, err);
+    if (rc || !tracked) tl_table_clear(&span.listed, NULL);
+    for (const tl_entry *entry = shown.oldest; entry && !rc; entry = entry->newer)
+        rc = lister->found(lister->arg, entry->key, err);
+    tl_table_clear(&shown, NULL);
+    return rc;
+}
+
+/* Deletes the keys of the span that are stored, and with `known` also those that are not yet. */
+static tl_code erase_listed(tl_pass *pass, const tl_key_span *span, bool known, tl_error *err)
+{
+    tl_transaction *t = pass->transaction;
+    const tl_kvstore *store = span->root->store;
+    tl_arena arena = {0};
+    tl_table keys = {0};
+    const char *prefix =
+        tl_arena_text(&arena, span->first, tl_range_prefix(span->first, span->end));
+    tl_code rc = tl_arena_check(&arena, TL_OK, err);
+    if (!rc) rc = list_stored(store, prefix, &(tl_lister){collect, &keys}, err);
+    if (!rc && known) rc = collect_changed(t, span->root, prefix, false, true, &keys, err);
+    for (const tl_entry *entry = keys.oldest; entry && !rc; entry = entry->newer) {
+        tl_pending *p = NULL;
+        if (!tl_key_in_range(entry->key, span->first, span->end)) continue;
+        if (!known) rc = tl_pending_find(t, span->root, entry->key, false, &p, err);
+        if (!rc && (known || (p && p->is_erased)))
+            rc = tl_pass_put_object(pass, store, entry->key, NULL, err);
+    }
+    tl_table_clear(&keys, NULL);
+    tl_arena_free(&arena);
+    return rc;
+}
+
+tl_code tl_pass_erase_range(tl_pass *pass, const tl_kvstore *store, const char *first,
+                            const char *end, tl_error *err)
+{
+    tl_key_span span = {.first = first, .end = end};
+    TL_TRY(tl_root_of(pass->transaction, store, &span.root, err));
+    TL_TRY(erase_listed(pass, &span, true, err));
+    return add_span(pass->transaction, &pass->transaction->erased, &span, err);
+}
+
+static tl_code check_listing(const tl_key_span *span, tl_error *err)
+{
+    tl_table now = {0};
+    const tl_kvstore *store = span->root->store;
+    tl_code rc = tl_kv_list(store, span->first, &(tl_lister){collect, &now, span->shallow}, err);
+    bool same = now.count == span->listed.count;
+    for (const tl_entry *entry = now.oldest; entry && same; entry = entry->newer)
+        same = tl_table_find(&span->listed, entry->key, entry->length);
+    tl_table_clear(&now, NULL);
+    if (rc || same) return rc;
+    return tl_fail(err, TL_ABORTED,
+                   "Generation mismatch: the keys under %s have changed since they were listed",
+                   tl_kv_show(store, span->first).text);
+}
+
+tl_code tl_transaction_settle_ranges(tl_transaction *t, tl_error *err)
+{
+    for (const tl_key_span *span = t->listings; span; span = span->next)
+        TL_TRY(check_listing(span, err));
+    for (const tl_key_span *span = t->erased; span; span = span->next)
+        TL_TRY(erase_listed(&(tl_pass){t}, span, false, err));
+    return TL_OK;
+}

@@ -1,0 +1,151 @@
+/* How the rest of the library works in a transaction.
+ *
+ * An operation on a bound handle runs with a pass in scope. The calls of kv/kv.h then see the
+ * transaction's changes, and add to them. So formats, views and groups need not know about it.
+ */
+#ifndef TL_KV_TXN_TRANSACTION_H
+#define TL_KV_TXN_TRANSACTION_H
+
+#include "kv/txn/spool.h"
+#include "tensorlith/transaction.h"
+
+/* One operation's presence in a transaction. */
+typedef struct tl_pass {
+    tl_transaction *transaction;
+    atomic_bool changed; /* It has begun to. If it fails after that, so does the transaction. */
+} tl_pass;
+
+/* ---- transaction.c ---- */
+
+/* Makes the commit wait for a future that has not started. If the transaction has ended, the future
+ * will fail instead, unless it is part of an operation that was admitted in time. The pass lasts
+ * until the future is done; it is NULL if the transaction is. */
+tl_pass *tl_transaction_admit(tl_transaction *transaction, tl_future *future);
+
+/* Makes the future's work start with the pass in scope, unless that is NULL. */
+void tl_pass_bind(tl_pass *pass, tl_future *future);
+
+/* Both. Returns `future`. */
+tl_future *tl_transaction_bind(tl_transaction *transaction, tl_future *future);
+
+/* With NULL, what follows is in no transaction. End with tl_scope_leave. */
+void tl_pass_enter(tl_scope *scope, tl_pass *pass);
+tl_pass *tl_pass_current(void);
+
+/* The same, if the transaction holds the changes to this store's own keys. An atomic one leaves
+ * those of a plain adapter to reach the stores below, which can commit them together. */
+tl_pass *tl_pass_over(const tl_kvstore *store);
+
+/* Runs `step` in a transaction of its own, and commits that on this thread. */
+tl_code tl_transaction_run(unsigned flags, tl_step step, void *arg, tl_error *err);
+
+tl_spool *tl_transaction_spool(const tl_transaction *transaction);
+
+/* What a higher layer keeps in a transaction. Each extends it. */
+typedef struct tl_guest {
+    const struct tl_guest_ops *ops;
+} tl_guest;
+
+typedef struct tl_guest_ops {
+    /* The first three are optional. This one may refuse the commit, and reads through the
+     * transaction. */
+    tl_code (*check)(tl_guest *guest, tl_error *err);
+    /* Stores changes that are in no key, after all that are. */
+    tl_code (*store)(tl_guest *guest, tl_error *err);
+    /* The commit is over, and may have changed the store. */
+    void (*committed)(tl_guest *guest, bool succeeded);
+    void (*destroy)(tl_guest *guest);
+} tl_guest_ops;
+
+/* The guest of `owner`, or NULL. It lasts as long as the transaction's handle. */
+tl_guest *tl_transaction_guest(tl_transaction *transaction, const void *owner);
+
+/* Takes over `guest`, and destroys it at once if the owner has one or memory runs out. */
+tl_code tl_transaction_host(tl_transaction *transaction, const void *owner, tl_guest *guest,
+                            tl_error *err);
+
+/* ---- order.c ---- */
+
+/* Starts a future that got `pass` once the changes to `key` that were started so are done; with
+ * NULL, those to any key. Without a pass it starts at once. Returns `future`. */
+tl_future *tl_pass_start_in_turn(tl_pass *pass, const tl_kvstore *store, const char *key,
+                                 bool changes, tl_future *future);
+
+/* ---- keys.c. Keys follow the store's path. ---- */
+
+/* A change that can be applied to any value of its key, so that it merges with those of others.
+ * Each kind extends it. */
+typedef struct tl_amendment {
+    const struct tl_amendment_ops *ops;
+    struct tl_amendment *next;
+} tl_amendment;
+
+typedef struct tl_amendment_ops {
+    /* Appends the new value to `out`, or sets `*erase`. `old` is NULL if there is none. */
+    tl_code (*apply)(tl_amendment *amendment, tl_object *old, tl_writer *out, bool *erase,
+                     tl_error *err);
+    void (*destroy)(tl_amendment *amendment);
+    bool is_metadata; /* It may conflict, and without atomicity it is stored after the rest. */
+} tl_amendment_ops;
+
+/* Gets a key's latest amendment, or NULL, while no other thread can. To add another after it, it
+ * sets `*added`, which is taken over even on failure. */
+typedef tl_code (*tl_amender)(void *arg, tl_amendment *latest, tl_amendment **added, tl_error *err);
+
+/* With `afresh`, the key's value and all earlier changes are dropped first. */
+tl_code tl_pass_amend(tl_pass *pass, const tl_kvstore *store, const char *key, bool afresh,
+                      tl_amender amend, void *arg, tl_error *err);
+
+/* Calls `read` once, with the key's amendment if it has just one and `accepts` takes it, or else
+ * with NULL. Meanwhile opening the key leaves that amendment out, which spares encoding it. */
+typedef struct tl_overlay {
+    bool (*accepts)(void *arg, const tl_amendment *amendment);
+    tl_code (*read)(void *arg, tl_amendment *amendment, tl_error *err);
+    void *arg;
+} tl_overlay;
+tl_code tl_pass_overlay(tl_pass *pass, const tl_kvstore *store, const char *key,
+                        const tl_overlay *overlay, tl_error *err);
+
+typedef struct tl_key_state {
+    uint64_t version; /* 0 until the transaction changes the key, and then new with each change. */
+    bool is_replaced; /* What is stored no longer matters. */
+    bool is_insisted; /* It must not change before the commit. */
+} tl_key_state;
+tl_code tl_pass_state(tl_pass *pass, const tl_kvstore *store, const char *key, tl_key_state *out,
+                      tl_error *err);
+
+/* In a transaction: the JSON that was just put under the key is not to be merged. If the stored
+ * value changes before the commit, that fails with `code`. Outside one it does nothing. */
+tl_code tl_kv_insist(const tl_kvstore *store, const char *key, tl_code code, tl_error *err);
+
+/* What is read within this scope does not count as a repeatable read. */
+void tl_untracked_enter(tl_scope *scope);
+
+/* Makes an object of a store that `shares_values` the key's value. It takes its own reference. */
+tl_code tl_pass_put_object(tl_pass *pass, const tl_kvstore *store, const char *key,
+                           tl_object *object, tl_error *err);
+
+/* For kv/kv.c and kv/values.c, which call these in place of the store. */
+tl_code tl_pass_open(tl_pass *pass, const tl_kvstore *store, const char *key, tl_access access,
+                     tl_object **out, tl_error *err);
+tl_code tl_pass_begin_write(tl_pass *pass, const tl_kvstore *store, const char *key,
+                            tl_writer **out, tl_error *err);
+
+/* ---- json.c ---- */
+
+/* Puts JSON on a condition. If another writer changes the stored value before the commit, the two
+ * are merged member by member; changing one member in two ways is TL_ABORTED. */
+tl_code tl_pass_put_json(tl_pass *pass, const tl_kvstore *store, const char *key,
+                         const tl_json *value, const tl_generation *if_equal, tl_generation *result,
+                         tl_error *err);
+
+/* ---- ranges.c ---- */
+
+tl_code tl_pass_list(tl_pass *pass, const tl_kvstore *store, const char *prefix,
+                     const tl_lister *lister, tl_error *err);
+
+/* Deletes the keys with `first <= key < end`, those that others add before the commit included. */
+tl_code tl_pass_erase_range(tl_pass *pass, const tl_kvstore *store, const char *first,
+                            const char *end, tl_error *err);
+
+#endif

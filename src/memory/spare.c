@@ -1,0 +1,88 @@
+/* The spare results: a few large mappings. Smaller ones are blocks. */
+#include "memory/spare.h"
+
+#include "memory/block.h"
+#include "platform/checked.h"
+#include "platform/lock.h"
+#include "platform/os.h"
+
+enum { SLOTS = 32 };
+
+typedef struct mapping {
+    void *memory;
+    size_t size;
+} mapping;
+
+static mapping spares[SLOTS]; /* Under their lock. */
+
+static size_t rounded(size_t size)
+{
+    return size + -size % TL_HUGE_PAGE;
+}
+
+/* A result of another size ends the run, so spares never add to a peak. */
+static void *take_or_drop_all(size_t size)
+{
+    mapping dropped[SLOTS];
+    tl_lock(spares);
+    for (int i = 0; i < SLOTS; i++) {
+        void *memory = spares[i].memory;
+        if (!memory || spares[i].size != size) continue;
+        spares[i] = (mapping){0};
+        tl_unlock(spares);
+        return memory;
+    }
+    for (int i = 0; i < SLOTS; i++) {
+        dropped[i] = spares[i];
+        spares[i] = (mapping){0};
+    }
+    tl_unlock(spares);
+    for (int i = 0; i < SLOTS; i++)
+        if (dropped[i].memory) tl_os_unmap(dropped[i].memory, dropped[i].size);
+    return NULL;
+}
+
+void *tl_spare_take(size_t size)
+{
+    if (size < TL_BLOCK_LIMIT) return tl_block_take(size);
+    void *memory = take_or_drop_all(rounded(size));
+    if (memory) return memory;
+    if (size >= tl_block_most_kept()) tl_block_trim();
+    return tl_os_map_huge(rounded(size));
+}
+
+void tl_spare_trim(void)
+{
+    take_or_drop_all(0);
+    tl_block_trim();
+}
+
+static bool keep(mapping given, size_t most)
+{
+    mapping *vacant = NULL;
+    size_t total = given.size;
+    tl_lock(spares);
+    for (int i = 0; i < SLOTS; i++) {
+        total += spares[i].size;
+        if (!spares[i].memory) vacant = &spares[i];
+    }
+    const bool kept = vacant && total <= most;
+    if (kept) *vacant = given;
+    tl_unlock(spares);
+    return kept;
+}
+
+static void give_mapped(mapping pages)
+{
+    const size_t most = (size_t)tl_max(TL_GIB, tl_os_memory_size() / 8);
+    if (pages.size > most || !tl_os_abandon(pages.memory, pages.size) || !keep(pages, most))
+        tl_os_unmap(pages.memory, pages.size);
+}
+
+void tl_spare_give(void *memory, size_t size)
+{
+    if (size < TL_BLOCK_LIMIT)
+        tl_block_give(memory, size);
+    else
+        give_mapped((mapping){memory, rounded(size)});
+}

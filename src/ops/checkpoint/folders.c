@@ -1,0 +1,153 @@
+/* Walks, removes and syncs local folders. */
+#include "ops/checkpoint/folders.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "stores/file/file.h"
+
+typedef struct walker {
+    tl_path path;
+    tl_path_visitor visit;
+    void *arg;
+} walker;
+
+static tl_code walk(walker *w, tl_error *err);
+
+static tl_code walk_entry(void *arg, const char *name, bool is_folder, tl_error *err)
+{
+    walker *w = arg;
+    char *end = w->path.text + strlen(w->path.text);
+    if (strlen(w->path.text) + strlen(name) >= TL_MAX_KEY)
+        return tl_fail_os(err, ENAMETOOLONG, "Cannot list \"%s\"", w->path.text);
+    stpcpy(stpcpy(end, name), is_folder ? "/" : "");
+    const tl_code rc = is_folder ? walk(w, err) : w->visit(w->arg, w->path.text, err);
+    *end = '\0';
+    return rc;
+}
+
+static tl_code walk(walker *w, tl_error *err)
+{
+    if (access(w->path.text, F_OK))
+        return errno == ENOENT ? TL_OK : tl_fail_os(err, errno, "Cannot list \"%s\"", w->path.text);
+    TL_TRY(tl_file_scan(w->path.text, walk_entry, w, err));
+    return w->visit(w->arg, w->path.text, err);
+}
+
+static tl_code copy_path(const char *text, tl_path *path, tl_error *err)
+{
+    if (strlen(text) >= TL_MAX_KEY) return tl_fail_os(err, ENAMETOOLONG, "Cannot use \"%s\"", text);
+    stpcpy(path->text, text);
+    return TL_OK;
+}
+
+tl_code tl_folder_walk(const char *folder, tl_path_visitor visit, void *arg, tl_error *err)
+{
+    walker w = {.visit = visit, .arg = arg};
+    TL_TRY(copy_path(folder, &w.path, err));
+    return walk(&w, err);
+}
+
+tl_code tl_path_remove(const char *path, tl_error *err)
+{
+    tl_path folder;
+    if (remove(path) == 0 || errno == ENOENT) return TL_OK;
+    const int cause = errno;
+    if (cause == EACCES && !copy_path(path, &folder, NULL) &&
+        chmod(dirname(folder.text), 0700) == 0 && remove(path) == 0)
+        return TL_OK;
+    return tl_fail_os(err, cause, "Cannot remove \"%s\"", path);
+}
+
+static tl_code remove_one(void *arg, const char *path, tl_error *err)
+{
+    return tl_path_remove(path, err);
+}
+
+tl_code tl_folder_remove(const char *folder, tl_error *err)
+{
+    return tl_folder_walk(folder, remove_one, NULL, err);
+}
+
+tl_code tl_folder_prepare(const char *path, size_t known, tl_error *err)
+{
+    tl_path folder;
+    TL_TRY(copy_path(path, &folder, err));
+    for (char *slash = folder.text + known; (slash = strchr(slash, '/')); *slash++ = '/') {
+        *slash = '\0';
+        if (mkdir(folder.text, 0777) && errno != EEXIST)
+            return tl_fail_os(err, errno, "Cannot create the folder \"%s\"", folder.text);
+    }
+    return TL_OK;
+}
+
+/* Links, devices and what we may not read hold nothing that we have written. */
+tl_code tl_path_sync(const char *path, tl_error *err)
+{
+    struct stat status;
+    if (lstat(path, &status) == 0 && !S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode))
+        return TL_OK;
+    const int fd = open(path, O_RDONLY | O_CLOEXEC);
+    const int cause = fd < 0 ? errno : tl_file_sync(fd);
+    if (fd >= 0) close(fd);
+    return cause && cause != EACCES ? tl_fail_os(err, cause, "Cannot sync \"%s\"", path) : TL_OK;
+}
+
+enum { AT_ONCE = 64, BATCH = 1024 };
+
+typedef struct syncing {
+    tl_arena arena;
+    int count;
+    const char *paths[BATCH];
+} syncing;
+
+static tl_code sync_share(void *arg, int64_t share, tl_error *err)
+{
+    const syncing *s = arg;
+    for (int64_t i = share; i < s->count; i += AT_ONCE) TL_TRY(tl_path_sync(s->paths[i], err));
+    return TL_OK;
+}
+
+/* Syncs that wait side by side share the file system's commits and the disk's flushes. */
+static tl_code sync_batch(syncing *s, tl_error *err)
+{
+    tl_code rc = tl_arena_check(&s->arena, TL_OK, err);
+    if (!rc) rc = tl_parallel_for(tl_min(s->count, AT_ONCE), 0, sync_share, s, err);
+    s->count = 0;
+    tl_arena_free(&s->arena);
+    return rc;
+}
+
+static tl_code add_to_batch(void *arg, const char *path, tl_error *err)
+{
+    syncing *s = arg;
+    s->paths[s->count++] = tl_arena_copy(&s->arena, path);
+    return s->count == BATCH ? sync_batch(s, err) : TL_OK;
+}
+
+tl_code tl_folder_sync_all(const char *folder, tl_error *err)
+{
+    syncing s = {.count = 0};
+    const tl_code rc = tl_folder_walk(folder, add_to_batch, &s, err);
+    return tl_arena_finish(&s.arena, rc ? rc : sync_batch(&s, err), err);
+}
+
+static tl_code start_sync(void *arg, const char *path, tl_error *err)
+{
+    const int fd = tl_ends_with(path, "/") ? -1 : open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0) return TL_OK;
+    tl_os_start_sync(fd);
+    close(fd);
+    return TL_OK;
+}
+
+void tl_path_start_sync(const char *path)
+{
+    if (tl_ends_with(path, "/"))
+        tl_folder_walk(path, start_sync, NULL, NULL);
+    else
+        start_sync(NULL, path, NULL);
+}

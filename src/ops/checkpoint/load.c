@@ -1,0 +1,404 @@
+/* Opens and reads checkpoints. What was read counts only if the root is unchanged afterwards. */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "kv/read_set.h"
+#include "memory/buffer.h"
+#include "ops/checkpoint/checkpoint.h"
+#include "spec/safe.h"
+#include "spec/tensors.h"
+
+#define READ_COST TL_MIB
+
+typedef struct version {
+    tl_checkpoint base;
+    tl_refs refs;
+    tl_arena arena;
+    const tl_kvstore *folder, *root; /* The path of `root` is a key. */
+    tl_generation generation;
+    tl_model *model; /* NULL for Zarr. */
+    const tl_json *tree;
+    tl_json *attrs;
+    const char **names, **folders;
+    tl_array **arrays;
+} version;
+
+static void release_version(void *arg)
+{
+    version *v = arg;
+    if (!v || !tl_unref(&v->refs)) return;
+    for (size_t i = 0; i < v->base.count; i++) tl_array_release(v->arrays[i]);
+    tl_arena_free(&v->arena);
+    free(v);
+}
+
+/* Turns the outcome of reads, whatever it is, into TL_ABORTED if they may have met another version.
+ */
+static tl_code confirm(const version *v, tl_code code, bool *replaced, tl_error *err)
+{
+    tl_object *root;
+    if (!v->root || code == TL_CANCELLED) return code;
+    const tl_code rc =
+        tl_kv_open(v->root, "", TL_ACCESS_NOTHING, &root, code ? &(tl_error){0} : err);
+    if (rc) return code ? code : tl_kv_wrap(v->root, "", "reading", rc, err);
+    const bool differs = !root || !tl_generation_equal(&root->generation, &v->generation);
+    *replaced |= differs;
+    tl_object_release(root);
+    return differs ? tl_fail(err, TL_ABORTED, "The checkpoint has been replaced; open it again")
+                   : code;
+}
+
+static tl_code find_zarr(version *v, const tl_kvstore *folder, tl_error *err)
+{
+    const tl_json *root;
+    TL_TRY(tl_read_json(&v->arena, folder, TL_ZARR_ROOT, &root, &v->generation, err));
+    if (!root) return TL_OK;
+    const tl_json *manifest = tl_zarr_manifest(root);
+    if (!manifest)
+        return tl_fail(err, TL_FAILED_PRECONDITION,
+                       "It is Zarr, but no checkpoint; open it as a group or an array");
+    TL_TRY(tl_manifest_check(manifest, err));
+    v->tree = tl_json_get(manifest, "tree");
+    v->attrs = tl_json_edit(&v->arena, tl_json_get(root, "attributes"));
+    tl_json_set(&v->arena, v->attrs, TL_MANIFEST, NULL);
+    return tl_subfolder(&v->arena, v->folder = folder, TL_ZARR_ROOT, &v->root, err);
+}
+
+/* Another program may have changed the tensors and kept the metadata. The tree then no longer
+ * applies, and stays among the attributes. */
+static tl_code use_manifest(version *v, tl_error *err)
+{
+    const char *text = tl_json_get_str(v->attrs, TL_MANIFEST);
+    const tl_json *manifest;
+    tl_outline *outline;
+    if (!text) return TL_OK;
+    TL_TRY(tl_json_in(TL_MANIFEST, tl_json_parse_strict(&v->arena, text, &manifest, err), err));
+    TL_TRY(tl_manifest_check(manifest, err));
+    const tl_json *tree = tl_json_get(manifest, "tree");
+    if (tree) {
+        TL_TRY(tl_outline_create(&v->arena, tree, NULL, &outline, err));
+        if (outline->tensors.count != v->model->index.count) return TL_OK;
+        for (const tl_entry *name = outline->tensors.oldest; name; name = name->newer)
+            if (!tl_weight_find(&v->model->index, name->key)) return TL_OK;
+    }
+    v->tree = tree;
+    tl_json_set(&v->arena, v->attrs, TL_MANIFEST, NULL);
+    return TL_OK;
+}
+
+static tl_code find_model(version *v, const tl_kvstore *folder, const char *name, tl_error *err)
+{
+    const tl_kvstore *store;
+    const tl_json *attrs;
+    TL_TRY(tl_subfolder(&v->arena, folder, name, &store, err));
+    TL_TRY(tl_model_open(&v->arena, store, &v->model, err));
+    tl_model *model = v->model;
+    if (!model) return TL_OK;
+    v->root = model->store;
+    v->generation = tl_ends_with(v->root->path, ".json") ? model->generation
+                                                         : model->files[0]->header.generation;
+    TL_TRY(tl_subfolder(&v->arena, folder, "", &v->folder, err));
+    TL_TRY(tl_model_attributes(model, &v->arena, &attrs, err));
+    v->attrs = tl_json_edit(&v->arena, attrs);
+    TL_TRY(use_manifest(v, err));
+    tl_json *flat = NULL;
+    for (size_t i = 0; !v->tree && i < model->index.count; i++)
+        tl_tree_add_tensor(&v->arena, &flat, model->index.weights[i].name);
+    if (!v->tree) v->tree = flat ? flat : tl_tree_empty(&v->arena);
+    return TL_OK;
+}
+
+/* Leaves `root` NULL if there is nothing. */
+static tl_code find_once(version *v, const tl_output *place, tl_error *err)
+{
+    const tl_kvstore *folder;
+    if (place->file) {
+        TL_TRY(find_model(v, place->target, place->file, err));
+        if (v->root || !tl_ends_with(place->file, TL_SAFETENSORS_SUFFIX)) return TL_OK;
+        return find_model(v, place->target,
+                          tl_arena_printf(&v->arena, "%s.index.json", place->file), err);
+    }
+    TL_TRY(tl_subfolder(&v->arena, place->target, "", &folder, err));
+    const bool may_be_aside = place->ops == &tl_swapping_output && !place->target->kv->safe;
+    /* A link to a folder that has been moved aside leads nowhere. */
+    const tl_code found = find_zarr(v, folder, err);
+    if (found && (v->root || found != TL_FAILED_PRECONDITION || !may_be_aside)) return found;
+    if (!v->root && may_be_aside) {
+        const tl_kvstore *aside;
+        TL_TRY(tl_subfolder(&v->arena, place->side, TL_OLD_FOLDER, &aside, err));
+        TL_TRY(find_zarr(v, aside, err));
+    }
+    if (found && !v->root) TL_TRY(find_zarr(v, folder, err));
+    if (v->root) return TL_OK;
+    /* Without its slash the path may also be that of a file with some other name. */
+    const size_t length = strlen(place->target->path);
+    tl_kvstore *bare;
+    TL_TRY(tl_kvstore_with_path(
+        place->target, tl_arena_text(&v->arena, place->target->path, length - (length > 1)), &bare,
+        err));
+    const tl_code rc = tl_arena_check(&v->arena, find_model(v, bare, "", err), err);
+    tl_kvstore_release(bare);
+    return rc;
+}
+
+static tl_code open_array(const version *v, int64_t index, tl_arena *arena, tl_array **out,
+                          tl_error *err)
+{
+    const tl_kvstore *folder;
+    const tl_json *metadata;
+    if (v->model) {
+        const tl_schema schema = tl_schema_empty();
+        tl_json *spec = tl_json_object(arena);
+        tl_json_set(arena, spec, "tensor", tl_tensor_name_to_json(arena, v->names[index]));
+        return tl_open_weight(arena, v->model, tl_weight_find(&v->model->index, v->names[index]),
+                              (tl_chunked_request){.spec = spec,
+                                                   .schema = &schema,
+                                                   .context = v->root->kv->context,
+                                                   .flags = TL_READ | TL_OPEN},
+                              out, err);
+    }
+    TL_TRY(tl_subfolder(arena, v->folder, v->folders[index], &folder, err));
+    TL_TRY(tl_read_json(arena, folder, TL_ZARR_ROOT, &metadata, NULL, err));
+    if (!metadata)
+        return tl_fail(err, TL_DATA_LOSS, "%s is missing", tl_kv_show(folder, TL_ZARR_ROOT).text);
+    TL_TRY(tl_zarr_tensor_open(arena, folder, metadata, TL_READ, out, err));
+    const tl_dtype *dtype = tl_array_dtype(*out);
+    return tl_dtype_holds_strings(dtype)
+               ? tl_invalid(err, "A checkpoint cannot hold the type %s", dtype->name)
+               : TL_OK;
+}
+
+static tl_code open_one(void *arg, int64_t index, tl_error *err)
+{
+    version *v = arg;
+    tl_arena arena = {0};
+    tl_array *array = NULL;
+    const tl_code rc = tl_arena_check(&arena, open_array(v, index, &arena, &array, err), err);
+    if (!rc) v->arrays[index] = tl_array_retain(array);
+    tl_arena_free(&arena);
+    return rc ? tl_wrap(err, rc, "In tensor %s", tl_tensor_name_show(v->names[index]).text) : TL_OK;
+}
+
+static tl_code open_version(version *v, const tl_output *place, const tl_json *keys, tl_error *err)
+{
+    tl_arena *arena = &v->arena;
+    tl_outline *outline;
+    /* A save may move the root from a place not yet tried to one that has been, and a folder
+     * may then show shards without their index. */
+    for (int left = place->ops ? 3 : 1; left-- && !v->root;) {
+        const tl_code rc = find_once(v, place, err);
+        if (rc && (rc != TL_FAILED_PRECONDITION || v->root || !left)) return rc;
+    }
+    if (!v->root) {
+        tl_error_set(err, TL_NOT_FOUND, "There is no checkpoint");
+        err->os_error = ENOENT;
+        return TL_NOT_FOUND;
+    }
+    TL_TRY(tl_outline_create(arena, v->tree, keys, &outline, err));
+    const size_t count = outline->tensors.count;
+    v->names = tl_arena_array(arena, count + 1, sizeof *v->names);
+    v->folders = tl_arena_array(arena, count + 1, sizeof *v->folders);
+    v->arrays = tl_arena_zeroed(arena, (count + 1) * sizeof(tl_array *));
+    TL_TRY(tl_arena_check(arena, TL_OK, err));
+    size_t i = 0;
+    for (const tl_entry *name = outline->tensors.oldest; name; name = name->newer, i++) {
+        v->names[i] = name->key;
+        v->folders[i] = name->value;
+    }
+    v->base = (tl_checkpoint){tl_json_spell(arena, outline->tree), tl_json_spell(arena, v->attrs),
+                              count, v->names, v->arrays};
+    return tl_arena_check(arena, tl_parallel_for((int64_t)count, 0, open_one, v, err), err);
+}
+
+typedef struct reading {
+    tl_job base;
+    version *version;
+    size_t count;
+    tl_array *const *views;
+    const tl_buffer *targets;
+    bool replaced;
+    _Atomic int64_t isolation;
+    /* To open. */
+    const char *path, *options;
+    const tl_json *keys;
+    tl_output *place;
+    bool loads;
+} reading;
+
+static tl_code read_view(const tl_array *view, const tl_buffer *target, tl_arena *arena,
+                         tl_error *err)
+{
+    tl_transform *t;
+    tl_box box;
+    TL_TRY(tl_array_resolve_for_io(view, arena, &t, err));
+    tl_box_of_domain(t, &box);
+    TL_TRY(tl_check_target(target, tl_array_dtype(view), &box, err));
+    if (tl_transform_is_empty(t)) return TL_OK;
+    const tl_code rc =
+        tl_driver_read_box(view->driver, t, &box, target->data, target->strides, err);
+    if (rc != TL_NOT_FOUND) return rc;
+    /* A caller that took this for the lack of a checkpoint would go on to save over it. */
+    if (err) err->os_error = 0;
+    return tl_wrap(err, TL_DATA_LOSS, "The checkpoint is damaged");
+}
+
+static tl_code read_one(void *arg, int64_t index, tl_error *err)
+{
+    const reading *r = arg;
+    tl_arena arena = {0};
+    TL_TRY(
+        tl_arena_finish(&arena, read_view(r->views[index], &r->targets[index], &arena, err), err));
+    tl_work_advance(tl_buffer_bytes(&r->targets[index]));
+    return TL_OK;
+}
+
+static tl_code read_views(reading *r, tl_error *err)
+{
+    return tl_parallel_for((int64_t)r->count, READ_COST, read_one, r, err);
+}
+
+/* A write to a tensor leaves the root as it is. A store that pins a version shows no such write,
+ * and a web server would have to be asked again for every file. */
+static tl_code read_one_version(reading *r, tl_error *err)
+{
+    const tl_kvstore *folder = r->version->folder;
+    const tl_kv_ops *ops = folder->kv->ops;
+    if (ops->is_pinned || (tl_kv_is_far(folder) && !ops->lists_generations))
+        return read_views(r, err);
+    tl_arena arena = {0};
+    tl_read_set *reads;
+    tl_scope scope;
+    TL_TRY(tl_read_set_create(&arena, &reads, err));
+    tl_read_set_enter(&scope, reads);
+    tl_code rc = read_views(r, err);
+    tl_scope_leave(&scope);
+    rc = tl_read_set_validate(reads, rc, err);
+    r->replaced = rc == TL_ABORTED;
+    return tl_arena_finish(&arena, rc, err);
+}
+
+static tl_code read_all(reading *r, tl_error *err)
+{
+    for (size_t i = 0; i < r->count; i++) {
+        TL_TRY(tl_buffer_check(&r->targets[i], err));
+        tl_work_expect(tl_buffer_bytes(&r->targets[i]));
+    }
+    return read_one_version(r, err);
+}
+
+/* One block for all, so that small tensors get huge pages too. */
+static tl_code load_all(reading *r, tl_error *err)
+{
+    version *v = r->version;
+    tl_buffer *block, *buffers = tl_arena_array(&v->arena, v->base.count + 1, sizeof *buffers);
+    int64_t lines = 0;
+    if (!buffers) return tl_no_memory(err);
+    for (size_t i = 0; i < v->base.count; i++) {
+        const tl_array *array = v->arrays[i];
+        buffers[i] = tl_buffer_dense(NULL, tl_array_dtype(array), tl_array_rank(array),
+                                     tl_array_shape(array), TL_ORDER_C);
+        lines = tl_add_saturated(lines, tl_ceil_div(tl_buffer_bytes(&buffers[i]), TL_CACHE_LINE));
+    }
+    TL_TRY(tl_buffer_create(tl_dtype_find("uint8"), 2, (int64_t[]){lines, TL_CACHE_LINE},
+                            TL_ORDER_C, &block, err));
+    TL_TRY(tl_arena_adopt(&v->arena, block, tl_buffer_destroy, err));
+    char *next = block->data;
+    for (size_t i = 0; i < v->base.count; i++) {
+        buffers[i].data = next;
+        next += tl_ceil_div(tl_buffer_bytes(&buffers[i]), TL_CACHE_LINE) * TL_CACHE_LINE;
+    }
+    r->count = v->base.count;
+    r->views = v->arrays;
+    r->targets = v->base.buffers = buffers;
+    return read_all(r, err);
+}
+
+static tl_code attempt(void *arg, tl_error *err)
+{
+    reading *r = arg;
+    release_version(r->version);
+    version *v = r->version = calloc(1, sizeof *v);
+    r->replaced = false;
+    if (!v) return tl_no_memory(err);
+    v->refs = 1;
+    tl_code rc = tl_arena_check(&v->arena, open_version(v, r->place, r->keys, err), err);
+    if (!rc && r->loads) rc = load_all(r, err);
+    return confirm(v, rc, &r->replaced, err);
+}
+
+static tl_code run_open(void *arg, tl_future *future, tl_error *err)
+{
+    reading *r = arg;
+    const tl_json *options;
+    TL_TRY(tl_job_options(&r->base, r->options, TL_NAMES("keys", "safe"), &options, err));
+    tl_scope scope;
+    tl_safe_enter(&scope, r->base.safety);
+    tl_code rc = tl_checkpoint_locate(&r->base.arena, r->path, r->base.context, &r->place, err);
+    tl_scope_leave(&scope);
+    if (rc) return rc;
+    r->keys = tl_json_get(options, "keys");
+    const tl_output *place = r->place;
+    int tries = 0;
+    do rc = tl_kv_isolate(place->target, &r->isolation, attempt, r, err);
+    while (rc == TL_ABORTED && r->replaced && tries++ < TL_MAX_RESTARTS);
+    if (rc)
+        release_version(r->version);
+    else
+        tl_future_set_value(future, r->version, release_version);
+    return tl_kv_wrap(place->target, place->file ? place->file : "", "loading", rc, err);
+}
+
+static tl_future *start_opening(const char *path, const char *options, tl_context *context,
+                                bool loads)
+{
+    reading *r = tl_job_create(sizeof *r, context);
+    if (!r) return tl_future_no_memory();
+    r->path = tl_job_text(&r->base, path);
+    r->options = tl_job_text(&r->base, options);
+    r->loads = loads;
+    return tl_job_start(&r->base, run_open);
+}
+
+tl_future *tl_load_async(const char *path, const char *options, tl_context *context)
+{
+    return start_opening(path, options, context, true);
+}
+
+tl_future *tl_checkpoint_open_async(const char *path, const char *options, tl_context *context)
+{
+    return start_opening(path, options, context, false);
+}
+
+static tl_code read_confirmed(void *arg, tl_error *err)
+{
+    reading *r = arg;
+    return confirm(r->version, read_all(r, err), &r->replaced, err);
+}
+
+static tl_code run_read(void *arg, tl_future *future, tl_error *err)
+{
+    reading *r = arg;
+    return tl_kv_isolate(r->version->folder, &r->isolation, read_confirmed, r, err);
+}
+
+tl_future *tl_checkpoint_read_async(const tl_checkpoint *checkpoint, tl_array *const *views,
+                                    const tl_buffer *targets, size_t count)
+{
+    reading *r = tl_job_create(sizeof *r, NULL);
+    if (!r) return tl_future_no_memory();
+    tl_arena *arena = &r->base.arena;
+    tl_array **kept = tl_arena_array(arena, count + 1, sizeof(tl_array *));
+    tl_buffer *copies = tl_arena_array(arena, count + 1, sizeof *copies);
+    r->version = (version *)checkpoint;
+    tl_ref(&r->version->refs);
+    tl_arena_adopt(arena, r->version, release_version, NULL);
+    for (size_t i = 0; i < count && kept && copies; i++) {
+        kept[i] = tl_array_retain(views[i]);
+        tl_array_keep(arena, TL_OK, &kept[i], NULL);
+        copies[i] = targets[i];
+    }
+    r->count = count;
+    r->views = kept;
+    r->targets = copies;
+    return tl_job_start(&r->base, run_read);
+}

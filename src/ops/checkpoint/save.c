@@ -1,0 +1,302 @@
+/* Starts saves, and checks what they are given. */
+#include "memory/buffer.h"
+#include "platform/lock.h"
+#include "platform/os.h"
+
+#include "kernel/walk.h"
+#include "ops/checkpoint/checkpoint.h"
+
+/* A run that has to be gathered stays in the processor's cache. */
+#define DENSE_RUN (8 * TL_MIB)
+#define GATHERED_RUN TL_MIB
+
+static tl_code gather(const tl_buffer *part, tl_scratch *space, tl_error *err)
+{
+    TL_TRY(tl_scratch_reserve(space, tl_buffer_bytes(part), 0, err));
+    const tl_buffer dense = tl_buffer_dense(NULL, part->dtype, part->rank, part->shape, TL_ORDER_C);
+    const tl_element_op op = tl_op_store(part->dtype, false);
+    tl_walk walk = {0};
+    for (int d = 0; d < part->rank; d++)
+        tl_walk_add(&walk, (tl_line){part->shape[d], dense.strides[d], part->strides[d]});
+    tl_walk_simplify(&walk);
+    tl_walk_run(&walk, space->data, part->data, &op);
+    return TL_OK;
+}
+
+static bool is_as_stored(const tl_buffer *buffer)
+{
+    int64_t stride = buffer->dtype->size;
+    for (int d = buffer->rank; d-- > 0; stride *= buffer->shape[d])
+        if (buffer->shape[d] > 1 && buffer->strides[d] != stride) return false;
+    return !tl_op_store(buffer->dtype, false).run;
+}
+
+tl_code tl_buffer_runs(const tl_buffer *buffer, tl_bytes_taker take, void *arg, tl_error *err)
+{
+    const int64_t bytes = tl_buffer_bytes(buffer);
+    if (!bytes) return TL_OK;
+    TL_TRY(tl_work_check(err));
+    const bool direct = is_as_stored(buffer);
+    const int64_t limit = direct ? DENSE_RUN : GATHERED_RUN;
+    int d = 0;
+    while (d < buffer->rank && buffer->shape[d] == 1) d++;
+    if (bytes <= limit || d == buffer->rank) {
+        tl_scratch space = {0};
+        tl_code rc = direct ? TL_OK : gather(buffer, &space, err);
+        if (!rc) rc = take(arg, (tl_bytes){direct ? buffer->data : space.data, bytes}, err);
+        tl_scratch_release(&space);
+        return rc;
+    }
+    const int64_t step = tl_max(limit / (bytes / buffer->shape[d]), 1);
+    tl_buffer part = *buffer;
+    for (int64_t at = 0; at < buffer->shape[d]; at += step) {
+        part.data = (char *)buffer->data + at * buffer->strides[d];
+        part.shape[d] = tl_min(step, buffer->shape[d] - at);
+        TL_TRY(tl_buffer_runs(&part, take, arg, err));
+    }
+    return TL_OK;
+}
+
+static tl_code check_tensor(const tl_named_tensor *t, bool in_parts, tl_error *err)
+{
+    const tl_buffer *buffer = &t->buffer;
+    TL_TRY(tl_buffer_check(buffer, err));
+    if (tl_dtype_holds_strings(buffer->dtype))
+        return tl_invalid(err, "A checkpoint cannot hold the type %s", buffer->dtype->name);
+    if (!t->shape != !t->origin) return tl_invalid(err, "A piece needs a shape and an origin");
+    if (t->shape && !in_parts) return tl_invalid(err, "Only a save in parts takes pieces");
+    for (int d = 0; t->shape && d < buffer->rank; d++)
+        if (t->origin[d] < 0 || t->shape[d] < t->origin[d] ||
+            t->shape[d] - t->origin[d] < buffer->shape[d])
+            return tl_invalid(err, "A piece of shape %s at %s does not lie within the shape %s",
+                              tl_show_shape(buffer->rank, buffer->shape).text,
+                              tl_show_shape(buffer->rank, t->origin).text,
+                              tl_show_shape(buffer->rank, t->shape).text);
+    if (tl_product(buffer->rank, t->shape ? t->shape : buffer->shape, buffer->dtype->size) >> 60)
+        return tl_invalid(err, "It is too large");
+    return TL_OK;
+}
+
+/* Puts the tensors in the order of the outline. */
+static tl_code arrange(tl_saving *s, tl_table *given, tl_error *err)
+{
+    tl_arena *arena = &s->base.arena;
+    const tl_json *tree = tl_json_get(s->options, "tree");
+    tl_json *flat = NULL;
+    for (size_t i = 0; i < s->count; i++) {
+        const char *name = s->tensors[i].name;
+        const tl_code rc = check_tensor(&s->tensors[i], tl_json_get(s->options, "staging"), err);
+        if (rc) return tl_wrap(err, rc, "In tensor \"%s\"", name);
+        for (size_t at = 0, length = strlen(name), step; at < length; at += step) {
+            step =
+                tl_starts_with(name + at, "\xc0\x80") ? 2 : tl_utf8_length(name + at, length - at);
+            if (!step) return tl_invalid(err, "The name of tensor %zu is not UTF-8", i);
+        }
+        tl_entry *entry = tl_table_insert(given, name, strlen(name));
+        if (!entry) return tl_no_memory(err);
+        if (entry->value) return tl_invalid(err, "Two tensors have the name \"%s\"", name);
+        entry->value = &s->tensors[i];
+        if (!tree) tl_tree_add_tensor(arena, &flat, name);
+    }
+    TL_TRY(tl_outline_create(arena,
+                             tree   ? tree
+                             : flat ? flat
+                                    : tl_tree_empty(arena),
+                             NULL, &s->outline, err));
+    if (s->outline->tensors.count != s->count)
+        return tl_invalid(err, "The tree has %zu tensors, but %zu were given",
+                          s->outline->tensors.count, s->count);
+    s->tensors = tl_arena_array(arena, s->count + 1, sizeof *s->tensors);
+    s->folders = tl_arena_array(arena, s->count + 1, sizeof *s->folders);
+    TL_TRY(tl_arena_check(arena, TL_OK, err));
+    size_t i = 0;
+    for (const tl_entry *named = s->outline->tensors.oldest; named; named = named->newer, i++) {
+        const tl_entry *entry = tl_table_find(given, named->key, named->length);
+        if (!entry) return tl_invalid(err, "No tensor was given for \"%s\"", named->key);
+        s->tensors[i] = *(tl_named_tensor *)entry->value;
+        s->folders[i] = named->value;
+        tl_work_expect(tl_buffer_bytes(&s->tensors[i].buffer));
+    }
+    return TL_OK;
+}
+
+static tl_saving *latest;
+
+static void leave_line(void *saving)
+{
+    tl_lock(&latest);
+    tl_saving **link = &latest;
+    while (*link != saving) link = &(*link)->earlier;
+    *link = (*link)->earlier;
+    tl_unlock(&latest);
+}
+
+static void join_line(tl_saving *s)
+{
+    s->epoch = tl_process_epoch();
+    tl_lock(&latest);
+    s->earlier = latest;
+    latest = s;
+    tl_unlock(&latest);
+    tl_arena_adopt(&s->base.arena, s, leave_line, NULL);
+}
+
+static bool must_wait(const tl_saving *s)
+{
+    tl_lock(&latest);
+    const tl_saving *other = s->earlier;
+    while (other && !(other->epoch == s->epoch && tl_streq(other->path, s->path)))
+        other = other->earlier;
+    tl_unlock(&latest);
+    return other;
+}
+
+/* Saves to one path go in the order of the calls, so that the last one stays. */
+tl_code tl_saving_begin_stage(tl_saving *s, tl_error *err)
+{
+    while (must_wait(s)) TL_TRY(tl_work_sleep(1e-3, err));
+    return tl_output_is_in_place(s->output) ? TL_OK : tl_output_begin(s->output, err);
+}
+
+void tl_saving_let_go(tl_saving *s)
+{
+    if (s->copied) tl_promise_finish(s->copied, NULL);
+}
+
+static tl_code give_up_place(void *arg, tl_error *err)
+{
+    tl_output *output = arg;
+    output->old_nodes = output->new_nodes;
+    output->new_nodes = NULL;
+    return tl_output_clear(output, NULL, err);
+}
+
+static tl_code save_zarr(tl_saving *s, tl_error *err)
+{
+    tl_output *output = s->output;
+    const bool in_place = tl_output_is_in_place(output);
+    TL_TRY(tl_saving_begin_stage(s, err));
+    TL_TRY(in_place ? tl_checkpoint_claim(output, s->outline, err) : tl_zarr_inspect(s, err));
+    tl_code rc = tl_zarr_write_tensors(s, output->store, err);
+    if (!rc) tl_saving_let_go(s);
+    if (!rc) rc = tl_output_seal(output, NULL, err);
+    if (!rc) rc = tl_zarr_write_groups(s, err);
+    if (!rc) rc = tl_work_check(err);
+    if (rc && in_place) tl_run_steadily(give_up_place, output, &(tl_error){0});
+    return rc ? rc : tl_zarr_publish(s, err);
+}
+
+static tl_code prepare(tl_saving *s, const char *const *members, tl_error *err)
+{
+    s->started = tl_os_time();
+    TL_TRY(tl_job_options(&s->base, s->options_text, members, &s->options, err));
+    if (s->unlocated.code && err) *err = s->unlocated;
+    return s->unlocated.code;
+}
+
+static tl_code save(tl_saving *s, tl_error *err)
+{
+    TL_TRY(prepare(
+        s, TL_NAMES("tree", "attrs", "compress", "max_shard_size", "staging", "part", "parts"),
+        err));
+    TL_TRY(tl_json_member_bool(s->options, "compress", &s->compress, err));
+    s->attrs = tl_json_get(s->options, "attrs");
+    if (s->attrs && (s->attrs->kind != TL_JSON_OBJECT || tl_json_get(s->attrs, TL_MANIFEST)))
+        return tl_json_in(
+            "attrs", tl_json_expected(s->attrs, "an object without \"" TL_MANIFEST "\"", err), err);
+    TL_TRY(tl_json_reject_duplicates(s->options, NULL, err));
+    tl_table given = {0};
+    const tl_code rc = arrange(s, &given, err);
+    tl_table_clear(&given, NULL);
+    if (rc) return rc;
+    const bool in_parts = tl_json_get(s->options, "staging") || tl_json_get(s->options, "part") ||
+                          tl_json_get(s->options, "parts");
+    if (s->output->file && (s->compress || in_parts))
+        return tl_invalid(err, "Only Zarr can be %s; use a path without \".safetensors\"",
+                          in_parts ? "saved in parts" : "compressed");
+    if (s->output->file) return tl_save_safetensors(s, err);
+    if (tl_json_get(s->options, "max_shard_size"))
+        return tl_invalid(err, "\"max_shard_size\" needs a path that ends in \".safetensors\"");
+    return in_parts ? tl_save_part(s, err) : save_zarr(s, err);
+}
+
+static tl_code conclude(tl_saving *s, tl_code code, tl_error *err)
+{
+    if (s->output) code = tl_output_end(s->output, code, err);
+    code = tl_arena_check(&s->base.arena, code, err);
+    if (!s->output || !s->output->target) return code;
+    return tl_kv_wrap(s->output->target, s->output->file ? s->output->file : "", "saving", code,
+                      err);
+}
+
+static tl_code run_save(void *arg, tl_future *future, tl_error *err)
+{
+    tl_saving *s = arg;
+    const tl_code rc = conclude(s, save(s, err), err);
+    if (s->copied) tl_promise_finish(s->copied, rc ? err : NULL);
+    return rc;
+}
+
+/* It is still pending only if the save never ran. */
+static void release_promise(void *copied)
+{
+    tl_promise_finish(copied, &(tl_error){.code = TL_CANCELLED, .message = "Cancelled"});
+    tl_future_release(copied);
+}
+
+static const int64_t *copy_extents(tl_arena *arena, int rank, const int64_t *extents)
+{
+    int64_t *copy = extents ? tl_arena_array(arena, TL_MAX_RANK, sizeof *copy) : NULL;
+    for (int d = 0; copy && d < rank && d < TL_MAX_RANK; d++) copy[d] = extents[d];
+    return copy;
+}
+
+static tl_saving *create_saving(const char *path, const char *options, tl_context *context)
+{
+    tl_saving *s = tl_job_create(sizeof *s, context);
+    if (!s) return NULL;
+    s->path = tl_job_text(&s->base, path);
+    s->options_text = tl_job_text(&s->base, options);
+    /* At once, since the caller may go on to change its working directory. */
+    tl_error err;
+    if (!s->base.arena.failed &&
+        tl_checkpoint_locate(&s->base.arena, s->path, s->base.context, &s->output, &err))
+        s->unlocated = err;
+    join_line(s);
+    return s;
+}
+
+tl_future *tl_save_async(const tl_named_tensor *tensors, size_t count, const char *path,
+                         const char *options, tl_context *context, tl_future **copied)
+{
+    tl_saving *s = create_saving(path, options, context);
+    if (copied) *copied = s ? tl_promise_create() : tl_future_no_memory();
+    if (!s) return tl_future_no_memory();
+    tl_arena *arena = &s->base.arena;
+    if (copied) {
+        s->copied = tl_future_retain(*copied);
+        arena->failed |= !tl_future_task(*copied);
+        tl_arena_adopt(arena, s->copied, release_promise, NULL);
+    }
+    s->count = count;
+    s->tensors = tl_arena_array(arena, count + 1, sizeof *tensors);
+    for (size_t i = 0; s->tensors && i < count; i++) {
+        const tl_named_tensor *t = &tensors[i];
+        s->tensors[i] = (tl_named_tensor){tl_job_text(&s->base, t->name), t->buffer,
+                                          copy_extents(arena, t->buffer.rank, t->shape),
+                                          copy_extents(arena, t->buffer.rank, t->origin)};
+    }
+    return tl_job_start(&s->base, run_save);
+}
+
+static tl_code run_finalize(void *arg, tl_future *future, tl_error *err)
+{
+    tl_saving *s = arg;
+    const tl_code rc = prepare(s, TL_NAMES("staging"), err);
+    return conclude(s, rc ? rc : tl_finalize_parts(s, err), err);
+}
+
+tl_future *tl_finalize_async(const char *path, const char *options, tl_context *context)
+{
+    return tl_job_start((tl_job *)create_saving(path, options, context), run_finalize);
+}

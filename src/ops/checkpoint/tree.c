@@ -1,0 +1,302 @@
+/* Checks, prunes and merges trees, and gives their tensors names and folders. */
+#include "ops/checkpoint/tree.h"
+
+#include <errno.h>
+#include <inttypes.h>
+
+#include "formats/safetensors/safetensors.h"
+#include "platform/os.h"
+#include "stores/file/file.h"
+#include "util/limits.h"
+
+/* With more levels, a manifest would be too deep for JSON. Longer parts are cut and hashed. */
+enum { VERSION = 1, MAX_DEPTH = 32, LONGEST_PART = 180 };
+
+static const char TENSOR[] = "tensor";
+
+const char *tl_escape_name(tl_arena *arena, const char *name)
+{
+    const bool reserved = *name == '.' || tl_starts_with(name, "__") || tl_streq(name, "zarr.json");
+    const bool private = tl_ends_with(name, TL_PRIVATE_SUFFIX);
+    tl_builder part = {0};
+    uint64_t hash = 0xcbf29ce484222325; /* FNV-1a. */
+    for (const char *at = name; *at; at++) {
+        const bool plain = ((*at | 32) >= 'a' && (*at | 32) <= 'z') || (*at >= '0' && *at <= '9') ||
+                           strchr("_.-", *at);
+        hash = (hash ^ (unsigned char)*at) * 0x100000001b3;
+        if (part.length > LONGEST_PART) continue;
+        if (plain && !(reserved && at == name) && !(private && !at[1]))
+            tl_builder_add(&part, at, 1);
+        else
+            tl_builder_printf(&part, "%%%02X", (unsigned char)*at);
+    }
+    if (part.length > LONGEST_PART) tl_builder_printf(&part, "~%016" PRIx64, hash);
+    if (!*name) tl_builder_put(&part, "~");
+    return tl_builder_keep(&part, arena);
+}
+
+typedef struct walk {
+    tl_arena *arena;
+    tl_outline *outline;
+    tl_table keys; /* A value says that the key has chosen something. */
+    int64_t text_left;
+} walk;
+
+typedef struct place {
+    const char *name, *folder;
+    int depth;
+    bool chosen;
+} place;
+
+static bool is_chosen(walk *w, const char *name)
+{
+    bool chosen = false;
+    for (size_t end = 0; w->keys.count; end++) {
+        end += strcspn(name + end, ".");
+        tl_entry *key = tl_table_find(&w->keys, name, end);
+        if (key) key->value = key;
+        chosen |= key != NULL;
+        if (!name[end]) break;
+    }
+    return chosen;
+}
+
+static tl_code add_tensor(walk *w, place at, tl_error *err)
+{
+    tl_entry *tensor = tl_table_insert(&w->outline->tensors, at.name, strlen(at.name));
+    tl_entry *folder = tl_table_insert(&w->outline->folders, at.folder, strlen(at.folder));
+    if (!tensor || !folder) return tl_no_memory(err);
+    if (tensor->value || folder->value)
+        return tl_invalid(err, "Two tensors have the name \"%s\"", at.name);
+    tensor->value = folder->key;
+    folder->value = tensor;
+    return TL_OK;
+}
+
+static tl_code descend(walk *w, place at, const tl_json *key, tl_table *siblings, place *out,
+                       tl_error *err)
+{
+    int64_t number;
+    const char *text;
+    if (tl_json_is(key, TL_JSON_STRING))
+        text = tl_tensor_name_from_json(w->arena, key);
+    else if (tl_json_to_int(key, &number))
+        text = tl_arena_printf(w->arena, "%" PRId64, number);
+    else
+        return tl_json_expected(key, "a string or an integer as a key", err);
+    const char *part = tl_escape_name(w->arena, text);
+    *out = (place){at.depth ? tl_arena_printf(w->arena, "%s.%s", at.name, text) : text,
+                   tl_arena_printf(w->arena, "%s%s/", at.folder, part), at.depth + 1};
+    out->chosen = is_chosen(w, out->name) || at.chosen;
+    w->text_left -= (int64_t)(strlen(out->name) + strlen(out->folder));
+    if (w->text_left < 0)
+        return tl_limit_exceeded(TL_LIMIT_METADATA_BYTES, err, "The length of all names");
+    if (out->depth > MAX_DEPTH)
+        return tl_invalid(err, "The tree is deeper than the limit of %d", MAX_DEPTH);
+    TL_TRY(tl_arena_check(w->arena, TL_OK, err));
+    const size_t before = siblings->count;
+    if (!tl_table_insert(siblings, part, strlen(part))) return tl_no_memory(err);
+    return siblings->count > before
+               ? TL_OK
+               : tl_invalid(err, "Two entries have the name \"%s\"", out->name);
+}
+
+static const tl_json *pair_of(tl_arena *arena, const tl_json *key, const tl_json *node)
+{
+    tl_json *pair = tl_json_array(arena);
+    tl_json_push(arena, pair, key);
+    tl_json_push(arena, pair, node);
+    return pair;
+}
+
+static tl_json *node_of(tl_arena *arena, const char *kind, const tl_json *content)
+{
+    tl_json *node = tl_json_object(arena);
+    tl_json_set(arena, node, kind, content);
+    return node;
+}
+
+static tl_code visit(walk *w, const tl_json *node, place at, const tl_json **kept, tl_error *err);
+
+static tl_code visit_entries(walk *w, const tl_json *entries, bool keyed, place at, tl_json *pairs,
+                             tl_error *err)
+{
+    tl_table siblings = {0};
+    tl_code rc = TL_OK;
+    for (size_t i = 0; i < entries->length && !rc; i++) {
+        const tl_json *entry = tl_json_at(entries, i), *kept = NULL;
+        const tl_json *key = keyed ? tl_json_at(entry, 0) : tl_json_int(w->arena, (int64_t)i);
+        place below;
+        rc = keyed && (entry->kind != TL_JSON_ARRAY || entry->length != 2)
+                 ? tl_json_expected(entry, "a key and a node", err)
+                 : descend(w, at, key, &siblings, &below, err);
+        if (!rc) rc = visit(w, keyed ? tl_json_at(entry, 1) : entry, below, &kept, err);
+        if (kept && !at.chosen) tl_json_push(w->arena, pairs, pair_of(w->arena, key, kept));
+    }
+    tl_table_clear(&siblings, NULL);
+    return rc;
+}
+
+/* `*kept` is what is chosen of the node, or NULL. */
+static tl_code visit(walk *w, const tl_json *node, place at, const tl_json **kept, tl_error *err)
+{
+    const bool is_typed = tl_json_is(node, TL_JSON_OBJECT) && node->length == 1;
+    const char *kind = is_typed ? tl_json_key(node, 0) : "";
+    const tl_json *content = tl_json_at(node, 0);
+    *kept = at.chosen ? node : NULL;
+    if (at.depth && tl_streq(tl_json_str(node), TENSOR))
+        return at.chosen ? add_tensor(w, at, err) : TL_OK;
+    if (at.depth && tl_streq(kind, "value") && content->kind < TL_JSON_ARRAY) return TL_OK;
+    if (at.depth && tl_streq(kind, "float"))
+        return tl_json_member_choice(node, kind, TL_NAMES("nan", "inf", "-inf"), &(int){0}, err);
+    if (tl_name_index(TL_NAMES("dict", "list", "tuple"), kind) < 0 ||
+        content->kind != TL_JSON_ARRAY)
+        return tl_json_expected(node, at.depth ? "a node of a tree" : "a dict, a list or a tuple",
+                                err);
+    const size_t before = w->outline->tensors.count;
+    tl_json *pairs = at.chosen ? NULL : tl_json_array(w->arena);
+    TL_TRY(visit_entries(w, content, tl_streq(kind, "dict"), at, pairs, err));
+    if (!at.chosen && (tl_json_count(pairs) || !at.depth)) *kept = node_of(w->arena, "dict", pairs);
+    if (at.depth && w->outline->tensors.count > before &&
+        !tl_table_insert(&w->outline->folders, at.folder, strlen(at.folder)))
+        return tl_no_memory(err);
+    return TL_OK;
+}
+
+static tl_code trace(walk *w, const tl_json *tree, const tl_json *keys, tl_error *err)
+{
+    if (keys && keys->kind != TL_JSON_ARRAY) return tl_json_expected(keys, "a list of keys", err);
+    for (size_t i = 0; i < tl_json_count(keys); i++) {
+        const tl_json *key = tl_json_at(keys, i);
+        if (key->kind != TL_JSON_STRING) return tl_json_expected(key, "a name as a key", err);
+        const char *name = tl_tensor_name_from_json(w->arena, key);
+        if (!tl_table_insert(&w->keys, name, strlen(name))) return tl_no_memory(err);
+    }
+    TL_TRY(visit(w, tree, (place){"", "", 0, !keys}, &w->outline->tree, err));
+    for (const tl_entry *key = w->keys.oldest; key; key = key->newer)
+        if (!key->value) {
+            tl_error_set(err, TL_NOT_FOUND, "It has nothing called \"%s\"", key->key);
+            err->os_error = ENOENT;
+            return TL_NOT_FOUND;
+        }
+    return TL_OK;
+}
+
+static void clear_outline(void *outline)
+{
+    tl_table_clear(&((tl_outline *)outline)->tensors, NULL);
+    tl_table_clear(&((tl_outline *)outline)->folders, NULL);
+}
+
+tl_code tl_outline_create(tl_arena *arena, const tl_json *tree, const tl_json *keys,
+                          tl_outline **out, tl_error *err)
+{
+    walk w = {arena, *out = tl_arena_zeroed(arena, sizeof **out),
+              .text_left = tl_limit_value(TL_LIMIT_METADATA_BYTES)};
+    if (arena->failed || !w.outline) return tl_no_memory(err);
+    TL_TRY(tl_arena_adopt(arena, w.outline, clear_outline, err));
+    const tl_code rc = trace(&w, tree, keys, err);
+    tl_table_clear(&w.keys, NULL);
+    return tl_arena_check(arena, rc, err);
+}
+
+bool tl_outline_owns(const tl_outline *outline, const char *key)
+{
+    /* A copy of a checkpoint may have its chunks in folders. */
+    for (const char *name = key, *slash;; name = slash + 1) {
+        const tl_entry *folder = tl_table_find(&outline->folders, key, (size_t)(name - key));
+        if (tl_streq(name, "zarr.json")) return folder || name == key;
+        if (folder && folder->value)
+            return *name == 'c' && !name[1 + strspn(name + 1, "./0123456789")];
+        if (!(slash = strchr(name, '/'))) return false;
+    }
+}
+
+const tl_json *tl_tree_empty(tl_arena *arena)
+{
+    return node_of(arena, "dict", tl_json_array(arena));
+}
+
+void tl_tree_add_tensor(tl_arena *arena, tl_json **tree, const char *name)
+{
+    if (!*tree) *tree = node_of(arena, "dict", tl_json_array(arena));
+    tl_json_push(
+        arena, (tl_json *)tl_json_at(*tree, 0),
+        pair_of(arena, tl_tensor_name_to_json(arena, name), tl_json_string(arena, TENSOR)));
+}
+
+bool tl_tree_is_flat(const tl_json *tree)
+{
+    const tl_json *pairs = tl_json_get(tree, "dict");
+    for (size_t i = 0; i < tl_json_count(pairs); i++)
+        if (!tl_json_is(tl_json_at(tl_json_at(pairs, i), 0), TL_JSON_STRING) ||
+            !tl_json_is(tl_json_at(tl_json_at(pairs, i), 1), TL_JSON_STRING))
+            return false;
+    return pairs;
+}
+
+static tl_code merge_pairs(tl_arena *arena, const tl_json *from, tl_table *known, tl_json *into,
+                           tl_error *err)
+{
+    for (size_t i = 0; i < from->length; i++) {
+        const tl_json *key = tl_json_at(tl_json_at(from, i), 0);
+        const tl_json *node = tl_json_at(tl_json_at(from, i), 1);
+        tl_entry *entry = tl_table_insert(known, key->text, key->length);
+        if (!entry) return tl_no_memory(err);
+        if (!entry->value) {
+            entry->value = (void *)pair_of(arena, key, node);
+            tl_json_push(arena, into, entry->value);
+            TL_TRY(tl_arena_check(arena, TL_OK, err));
+            continue;
+        }
+        const tl_json **own = &((tl_json *)entry->value)->items[1].value;
+        const tl_code rc = tl_tree_merge(arena, *own, node, own, err);
+        if (rc) return tl_wrap(err, rc, "In %s", tl_json_show(key).text);
+    }
+    return TL_OK;
+}
+
+tl_code tl_tree_merge(tl_arena *arena, const tl_json *a, const tl_json *b, const tl_json **out,
+                      tl_error *err)
+{
+    *out = a;
+    if (tl_json_equal(a, b)) return TL_OK;
+    const char *kind = a->kind == TL_JSON_OBJECT ? tl_json_key(a, 0) : "";
+    const tl_json *x = tl_json_get(a, kind), *y = tl_json_get(b, kind);
+    const bool keyed = tl_streq(kind, "dict");
+    if (!tl_json_is(y, TL_JSON_ARRAY) || (!keyed && x->length != y->length))
+        return tl_invalid(err, "One part has %s, and another %s", tl_json_show(a).text,
+                          tl_json_show(b).text);
+    tl_json *merged = tl_json_array(arena);
+    tl_table known = {0};
+    tl_code rc = keyed ? merge_pairs(arena, x, &known, merged, err) : TL_OK;
+    if (keyed && !rc) rc = merge_pairs(arena, y, &known, merged, err);
+    tl_table_clear(&known, NULL);
+    for (size_t i = 0; !keyed && !rc && i < x->length; i++) {
+        rc = tl_tree_merge(arena, tl_json_at(x, i), tl_json_at(y, i), out, err);
+        tl_json_push(arena, merged, *out);
+    }
+    *out = node_of(arena, kind, merged);
+    return tl_arena_check(arena, rc, err);
+}
+
+tl_json *tl_manifest_create(tl_arena *arena)
+{
+    tl_json *manifest = tl_json_object(arena);
+    tl_json_set(arena, manifest, "version", tl_json_int(arena, VERSION));
+    tl_json_set_str(arena, manifest, "id", tl_arena_printf(arena, "%016" PRIx64, tl_os_random()));
+    return manifest;
+}
+
+tl_code tl_manifest_check(const tl_json *manifest, tl_error *err)
+{
+    int64_t version;
+    TL_TRY(tl_json_in(
+        "version", tl_json_need_int(tl_json_get(manifest, "version"), 1, INT64_MAX, &version, err),
+        err));
+    if (version == VERSION) return TL_OK;
+    return tl_fail(err, TL_FAILED_PRECONDITION,
+                   "It has version %" PRId64 " of the checkpoint layout, but this tensorlith knows "
+                   "only %d; upgrade it",
+                   version, VERSION);
+}

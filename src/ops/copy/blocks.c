@@ -1,0 +1,407 @@
+/* Copies the blocks of passes, several at a time. */
+#include <inttypes.h>
+
+#include "array/engine/storage.h"
+#include "array/transfer/copy.h"
+#include "kernel/convert.h"
+#include "ops/copy/copy.h"
+#include "ops/scan/inventory.h"
+#include "platform/lock.h"
+#include "platform/os.h"
+
+/* The chunks that should be on their way at once, to keep a network or a disk busy. */
+enum { FAR_CHUNKS = 64, NEAR_CHUNKS_PER_CORE = 4 };
+
+typedef struct limited {
+    tl_copy *copy;
+    tl_step body;
+} limited;
+
+static tl_code run_limited(void *arg, tl_future *future, tl_error *err)
+{
+    const limited *l = arg;
+    return l->body(l->copy, err);
+}
+
+static void leave_to_caller(void *arg)
+{
+}
+
+/* A job holds no budget, so work that needs one is an operation of its own. */
+tl_code tl_copy_within_limits(tl_copy *c, tl_step body, tl_error *err)
+{
+    limited l = {c, body};
+    tl_future *future = tl_future_create(run_limited, leave_to_caller, &l);
+    tl_task *task = tl_future_task(future);
+    if (task) task->work.limits = c->limits;
+    if (task) task->cost = c->memory.limit / 4;
+    tl_future_start(future);
+    for (int64_t done = 0, total = 0, over = false; !over;) {
+        const int64_t old_done = done, old_total = total;
+        if (tl_work_check(NULL)) tl_future_cancel(future);
+        over = tl_future_wait(future, 0.02);
+        tl_future_progress(future, &done, &total);
+        tl_work_expect(total - old_total);
+        tl_work_advance(done - old_done);
+    }
+    return tl_future_consume(future, err);
+}
+
+static tl_code view_of(tl_arena *arena, const tl_array *array, const tl_box *box, tl_array **out,
+                       tl_error *err)
+{
+    tl_dim dims[TL_MAX_RANK];
+    tl_map maps[TL_MAX_RANK];
+    tl_transform *t;
+    for (int d = 0; d < box->rank; d++) {
+        dims[d] = tl_dim_explicit(box->origin[d], box->origin[d] + box->shape[d]);
+        maps[d] = tl_map_strided(d, array->transform->dims[d].lower, 1);
+    }
+    const tl_transform part = {1, box->rank, box->rank, dims, maps};
+    TL_TRY(
+        tl_transform_keep(arena, tl_transform_compose(array->transform, &part, &t, err), &t, err));
+    return tl_array_keep(arena, tl_array_with_transform(array, t, out, err), out, err);
+}
+
+typedef struct block {
+    tl_copy *copy;
+    const tl_copy_pass *pass;
+    bool reads_only;
+    _Atomic int64_t objects; /* That it has stored. */
+    /* For one that is moved. */
+    tl_split cells;
+    tl_flush flush;
+} block;
+
+/* Another run of the same copy may have finished, and deleted what this one has just read. */
+static tl_code check_mark(void *arg, tl_error *err)
+{
+    const block *b = arg;
+    bool marked;
+    TL_TRY(tl_temporary_is_marked(b->copy, b->pass - 1, &marked, err));
+    return marked ? TL_OK : tl_fail(err, TL_ABORTED, "The temporary files have been deleted");
+}
+
+static tl_code convert(block *b, const tl_box *box, tl_error *err)
+{
+    const tl_copy_pass *pass = b->pass;
+    const tl_copy_rules rules = {tl_copy_limit(b->copy, pass->item), b->reads_only,
+                                 pass > pass->item->passes ? check_mark : NULL, b};
+    tl_arena arena = {0};
+    tl_array *from, *to;
+    tl_code rc = view_of(&arena, pass->from, box, &from, err);
+    if (!rc) rc = view_of(&arena, pass->to, box, &to, err);
+    /* A large target would push out of the page cache what is still to be read. */
+    const bool is_bulk =
+        tl_pass_is_last(pass) && tl_item_bytes(pass->item, NULL) > b->copy->memory.limit;
+    tl_scope scope, counting;
+    tl_scope_enter(&scope, &tl_writing_in_bulk, is_bulk ? b : NULL);
+    tl_scope_enter(&counting, &tl_counting_objects, (void *)&b->objects);
+    if (!rc) rc = tl_array_copy_here(to, from, rules, err);
+    tl_scope_leave(&counting);
+    tl_scope_leave(&scope);
+    return tl_arena_finish(&arena, rc, err);
+}
+
+static bool is_far(const tl_array *array)
+{
+    const tl_kvstore *store = array->driver->kvstore;
+    while (store && !tl_kv_is_far(store)) store = tl_kvstore_base(store);
+    return store;
+}
+
+typedef struct move {
+    block *block;
+    int64_t cell[TL_MAX_RANK];
+    atomic_bool met_gzipped;
+} move;
+
+static tl_code store_object(block *b, const char *key, tl_stored stored, tl_error *err)
+{
+    const tl_kvstore *store = b->pass->to->driver->kvstore;
+    tl_writer *writer;
+    tl_code rc =
+        tl_kv_begin_write(store, key, (tl_write_options){.flush = &b->flush}, &writer, err);
+    if (!rc)
+        rc = stored.data ? writer->ops->append(writer, stored.data, stored.size, err)
+                         : writer->ops->append_stored(writer, stored.object, 0, stored.size, err);
+    if (!rc) rc = writer->ops->commit(writer, false, NULL, &(tl_generation){0}, err);
+    if (writer) writer->ops->destroy(writer);
+    b->objects++;
+    return tl_kv_wrap(store, key, "writing", rc, err);
+}
+
+/* A remote object of up to this size is held in memory, so that checking it and storing it take one
+ * download. */
+static int64_t most_held(const block *b)
+{
+    return tl_max(tl_copy_limit(b->copy, b->pass->item), 16 * TL_MIB);
+}
+
+static tl_code check_and_store(const move *m, const tl_place *place, bool is_spread,
+                               tl_object *object, const char *key, tl_error *err)
+{
+    const tl_original *source = &m->block->pass->item->original;
+    tl_stored stored = {.object = object, .size = object->size};
+    tl_scratch space = {0};
+    tl_code rc = TL_OK;
+    if (object->is_far && object->size && object->size <= most_held(m->block))
+        rc = tl_stored_get(stored, 0, stored.size, &space, &stored.data, err);
+    if (!rc)
+        rc = tl_stored_object_check((tl_chunked *)source->array->driver, source->stored, m->cell,
+                                    place, is_spread, stored, err);
+    if (!rc) rc = store_object(m->block, key, stored, err);
+    tl_scratch_release(&space);
+    return rc;
+}
+
+/* Shards that are spread have the same names in both volumes. */
+static tl_code move_object(void *arg, const tl_place *place, bool is_spread, tl_error *err)
+{
+    move *m = arg;
+    const tl_item *item = m->block->pass->item;
+    const tl_description *to = item->target.description;
+    tl_object *object;
+    tl_place new;
+    bool is_gzipped;
+    TL_TRY(tl_place_open(item->original.array->driver->kvstore, place, TL_ACCESS_WHOLE, &object,
+                         &is_gzipped, err));
+    if (is_gzipped) m->met_gzipped = true;
+    tl_place_clear(&new);
+    tl_code rc = is_spread ? TL_OK : tl_place_of(to, m->cell, &new, err);
+    const char *key = !is_spread
+                          ? new.key
+                          : tl_arena_printf(&new.arena, "%s%s", to->prefix,
+                                            place->key + strlen(item->original.stored->prefix));
+    rc = tl_arena_check(&new.arena, rc, err);
+    if (!rc && object && !is_gzipped) rc = check_and_store(m, place, is_spread, object, key, err);
+    tl_object_release(object);
+    return tl_arena_finish(&new.arena, rc, err);
+}
+
+static tl_code move_cell(void *arg, int64_t index, tl_error *err)
+{
+    move m = {arg};
+    const tl_item *item = m.block->pass->item;
+    tl_selection piece;
+    tl_box box;
+    tl_split_piece(&m.block->cells, index, m.cell, &piece);
+    TL_TRY(tl_visit_places(item->original.array->driver->kvstore, item->original.stored, m.cell,
+                           &piece, &(tl_place_visitor){move_object, &m, "copying", 8 * TL_MIB},
+                           err));
+    if (!m.met_gzipped) return TL_OK;
+    tl_split_part(&m.block->cells, index, m.cell, &piece);
+    tl_selection_bounds(&piece, &box);
+    for (int d = 0; d < box.rank; d++) box.origin[d] -= item->values->transform->dims[d].lower;
+    return convert(m.block, &box, err);
+}
+
+static tl_code move_box(block *b, tl_box box, tl_error *err)
+{
+    const tl_item *item = b->pass->item;
+
+    tl_arena arena = {0};
+    tl_selection all;
+    for (int d = 0; d < box.rank; d++) box.origin[d] += item->values->transform->dims[d].lower;
+    tl_selection_of_box(&box, (int64_t[TL_MAX_RANK]){0}, &all);
+    tl_code rc = tl_split_init(&b->cells, &all, &item->original.stored->grid, &arena, err);
+    const tl_codec *codec = item->original.stored->codec;
+    const int64_t cost =
+        tl_min(codec->bytes, is_far(item->original.array) ? most_held(b) : 16 * TL_MIB) +
+        tl_min(codec->leaf->working_set, TL_MAX_SCRATCH);
+    if (!rc) rc = tl_parallel_for(b->cells.count, cost, move_cell, b, err);
+    return tl_arena_finish(&arena, tl_kv_flush(b->pass->to->driver->kvstore, &b->flush, rc, err),
+                           err);
+}
+
+/* It is durable on return. `*objects` is how many it has stored in the target. */
+static tl_code copy_box(tl_copy *c, const tl_copy_pass *pass, const tl_box *box, bool reads_only,
+                        int64_t *objects, tl_error *err)
+{
+    block b = {c, pass, reads_only};
+    const bool moves = pass->item->target.can_move;
+    TL_TRY(tl_item_wrap(pass->item, moves ? move_box(&b, *box, err) : convert(&b, box, err), err));
+    const int64_t bytes = tl_item_bytes(pass->item, box);
+    if (!reads_only && tl_pass_is_last(pass))
+        *(moves ? &c->bytes_moved : &c->bytes_converted) += bytes;
+    tl_work_advance(bytes);
+    *objects = tl_pass_is_last(pass) ? b.objects : 0;
+    return TL_OK;
+}
+
+/* Passes that do not depend on each other. Each lane takes the next block, so that few are in hand
+ * and those are finished about in order. */
+typedef struct lanes {
+    tl_copy *copy;
+    tl_copy_pass **passes;
+    size_t count;
+    bool reads_only;
+    /* Under the lock. */
+    size_t pass;
+    int64_t index;
+} lanes;
+
+static tl_code run_lane(void *arg, int64_t lane, tl_error *err)
+{
+    lanes *l = arg;
+    for (tl_code rc = TL_OK;;) {
+        tl_lock(l);
+        if (rc) l->pass = l->count;
+        for (; l->pass < l->count && l->index == l->passes[l->pass]->count; l->pass++) l->index = 0;
+        const tl_copy_pass *pass = l->pass < l->count ? l->passes[l->pass] : NULL;
+        const int64_t index = l->index++;
+        tl_unlock(l);
+        if (!pass) return rc;
+        if (tl_copy_is_done(l->copy, pass->first + index, 1)) continue;
+        tl_box box;
+        int64_t objects = 0;
+        tl_pass_box(pass, index, &box);
+        rc = tl_work_check(err);
+        if (!rc) rc = copy_box(l->copy, pass, &box, l->reads_only, &objects, err);
+        if (!rc && !l->reads_only)
+            rc = tl_copy_note_done(l->copy, pass->first + index, objects, err);
+    }
+}
+
+static tl_code run_passes(tl_copy *c, tl_copy_pass **passes, size_t count, bool reads_only,
+                          tl_error *err)
+{
+    int64_t wanted = tl_pool_cores(), cost = 1;
+    for (size_t i = 0; i < count; i++) {
+        const tl_copy_pass *pass = passes[i];
+        const tl_driver *from = pass->from->driver, *to = pass->to->driver;
+        int64_t chunks = 1, bytes = to->dtype->size;
+        for (int d = 0; d < to->rank; d++) {
+            const int64_t extent = tl_clamp(pass->to->shape[d], 1, pass->block[d]);
+            chunks = tl_mul_saturated(chunks, tl_ceil_div(extent, to->write_grid.dims[d].extent));
+            bytes = tl_mul_saturated(bytes, extent);
+        }
+        const bool far = is_far(pass->from) || is_far(pass->to);
+        wanted =
+            tl_max(wanted, (far ? FAR_CHUNKS : NEAR_CHUNKS_PER_CORE * tl_pool_cores()) / chunks);
+        cost = tl_max(cost, 2 * tl_min(bytes, tl_copy_limit(c, pass->item)) +
+                                tl_max(from->working_set, to->working_set));
+    }
+    lanes l = {c, passes, count, reads_only};
+    return tl_parallel_for(tl_clamp(c->memory.limit / 4 * 3 / cost, 1, wanted), cost, run_lane, &l,
+                           err);
+}
+
+/* Adds a pass to the progress. */
+static void expect(tl_copy *c, const tl_copy_pass *pass, bool all_done)
+{
+    int64_t total = 0, done = 0;
+    const bool uniform = !pass->hulls && !c->done.count;
+    for (int64_t i = 0; !uniform && i < pass->count; i++) {
+        tl_box box;
+        tl_pass_box(pass, i, &box);
+        total = tl_add_saturated(total, tl_item_bytes(pass->item, &box));
+        if (all_done || tl_copy_is_done(c, pass->first + i, 1))
+            done = tl_add_saturated(done, tl_item_bytes(pass->item, &box));
+    }
+    tl_work_expect(tl_min(uniform ? tl_item_bytes(pass->item, NULL) : total, INT64_MAX / 1024));
+    tl_work_advance(done);
+    if (tl_pass_is_last(pass)) c->bytes_resumed += done;
+}
+
+/* Gives each item's passes their ends, and lists the first pass of those that `chosen` accepts. */
+static tl_code list_passes(tl_copy *c, bool (*chosen)(const tl_item *), tl_copy_pass ***out,
+                           size_t *count, tl_error *err)
+{
+    *count = 0;
+    if (!(*out = tl_arena_array(&c->base.arena, c->count, sizeof(tl_copy_pass *))))
+        return tl_no_memory(err);
+    for (size_t i = 0; i < c->count; i++) {
+        tl_item *item = c->items[i];
+        if (item->attributes) continue;
+        item->passes->from = item->values;
+        item->passes->to = item->passes[item->pass_count - 1].to = item->target.array;
+        if (chosen(item)) (*out)[(*count)++] = item->passes;
+    }
+    return TL_OK;
+}
+
+static bool may_not_fit(const tl_item *item)
+{
+    return !tl_conversion_is_safe(item->values->driver->dtype, item->original.array->driver->dtype);
+}
+
+tl_code tl_copy_rehearse(void *arg, tl_error *err)
+{
+    tl_copy_pass **passes;
+    size_t count;
+    TL_TRY(list_passes(arg, may_not_fit, &passes, &count, err));
+    for (size_t i = 0; i < count; i++) expect(arg, passes[i], false);
+    return run_passes(arg, passes, count, true, err);
+}
+
+static bool is_direct(const tl_item *item)
+{
+    return item->pass_count == 1;
+}
+
+/* A temporary array goes as soon as the record shows that nothing needs it. */
+static tl_code copy_in_passes(tl_copy *c, tl_item *item, tl_error *err)
+{
+    for (tl_copy_pass *pass = item->passes; pass < item->passes + item->pass_count; pass++) {
+        const bool last = tl_pass_is_last(pass), needed = tl_pass_is_needed(c, pass);
+        if (!last) TL_TRY(tl_temporary_open(c, pass, err));
+        if (!last && needed) TL_TRY(tl_temporary_mark(c, pass, err));
+        if (needed) TL_TRY(run_passes(c, &pass, 1, false, err));
+        TL_TRY(tl_copy_record(c, err));
+        if (pass > item->passes) TL_TRY(tl_temporary_erase(c, pass - 1, err));
+    }
+    return TL_OK;
+}
+
+tl_code tl_copy_blocks(void *arg, tl_error *err)
+{
+    tl_copy *c = arg;
+    tl_copy_pass **passes;
+    size_t count;
+    c->started = c->recorded = tl_os_monotonic();
+    TL_TRY(list_passes(c, is_direct, &passes, &count, err));
+    for (size_t i = 0; i < c->count; i++)
+        for (int p = 0; p < c->items[i]->pass_count; p++)
+            expect(c, &c->items[i]->passes[p], !tl_pass_is_needed(c, &c->items[i]->passes[p]));
+    TL_TRY(run_passes(c, passes, count, false, err));
+    for (size_t i = 0; i < c->count; i++)
+        if (c->items[i]->pass_count > 1) TL_TRY(copy_in_passes(c, c->items[i], err));
+    return TL_OK;
+}
+
+static tl_code read_part(const tl_json *part, const tl_copy_pass *pass, tl_box *box,
+                         int64_t *number, tl_error *err)
+{
+    const tl_array *array = pass->item->values;
+    box->rank = tl_array_rank(array);
+    TL_TRY(tl_json_need_int(tl_json_get(part, "index"), 0, TL_INF, number, err));
+    TL_TRY(tl_json_need_ints(tl_json_get(part, "origin"), -TL_INF, TL_INF, &box->rank, box->origin,
+                             err));
+    TL_TRY(tl_json_need_ints(tl_json_get(part, "shape"), 1, TL_INF, &box->rank, box->shape, err));
+    for (int d = 0; d < box->rank; d++) {
+        box->origin[d] -= array->transform->dims[d].lower;
+        if (box->origin[d] < 0 || box->shape[d] > array->shape[d] - box->origin[d] ||
+            box->shape[d] > pass->block[d] - box->origin[d] % pass->block[d])
+            return tl_invalid(err, "It is not one that the step \"begin\" reported");
+    }
+    return TL_OK;
+}
+
+tl_code tl_copy_part(void *arg, tl_error *err)
+{
+    tl_copy *c = arg;
+    tl_copy_pass **passes;
+    size_t count, at = 0;
+    tl_box box;
+    int64_t number, objects;
+    const char *name = tl_json_get_str(c->part, "array");
+    TL_TRY(list_passes(c, is_direct, &passes, &count, err));
+    while (at < count && !tl_streq(passes[at]->item->name, name)) at++;
+    if (at == count) return tl_invalid(err, "The copy has no parts of an array \"%s\"", name);
+    const tl_code rc = read_part(c->part, passes[at], &box, &number, err);
+    if (rc) return tl_wrap(err, rc, "In the option \"part\"");
+    tl_work_expect(tl_item_bytes(passes[at]->item, &box));
+    TL_TRY(copy_box(c, passes[at], &box, false, &objects, err));
+    return tl_copy_record_part(c, number, objects, err);
+}

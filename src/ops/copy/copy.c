@@ -1,0 +1,247 @@
+/* The copy job, step by step. */
+#include "ops/copy/copy.h"
+
+#include <stdlib.h>
+
+#include "group/catalog.h"
+#include "tensorlith/copy.h"
+
+void tl_copy_warn(tl_copy *c, const tl_item *item, const char *sentence)
+{
+    if (*item->name)
+        tl_warn(&c->base.arena, c->warnings, "\"%s\": %s", item->name, sentence);
+    else
+        tl_warn(&c->base.arena, c->warnings, "%s", sentence);
+}
+
+tl_code tl_item_wrap(const tl_item *item, tl_code code, tl_error *err)
+{
+    return code && code != TL_CANCELLED && *item->name
+               ? tl_wrap(err, code, "Error copying \"%s\"", item->name)
+               : code;
+}
+
+static tl_code parse_options(tl_copy *c, tl_error *err)
+{
+    const tl_json *options;
+    int step = TL_WHOLE;
+    TL_TRY(tl_job_options(&c->base, c->options,
+                          TL_NAMES("format", "chunks", "shards", "codec", "dtype", "select",
+                                   "memory", "temporary", "overwrite", "lossy", "safe", "step",
+                                   "part", "hold", "claim"),
+                          &options, err));
+    TL_TRY(tl_wanted_parse(&c->base.arena, options, &c->wanted, err));
+    if (tl_json_given(tl_json_get(options, "step")))
+        TL_TRY(tl_json_member_choice(options, "step",
+                                     TL_NAMES("begin", "part", "finish", "release"), &step, err));
+    c->step = (tl_copy_step)step;
+    if (tl_json_given(tl_json_get(options, "part"))) c->part = tl_json_get(options, "part");
+    if ((c->step == TL_PART) != (c->part != NULL) ||
+        (c->part && !tl_json_get_str(c->part, "array")))
+        return tl_invalid(err, "The step \"part\", and no other, takes a \"part\" that the step "
+                               "\"begin\" reported");
+    if (tl_json_given(tl_json_get(options, "hold")))
+        TL_TRY(tl_json_member_bool(options, "hold", &c->holds, err));
+    if (tl_json_given(tl_json_get(options, "claim")))
+        TL_TRY(tl_json_member_str(options, "claim", &c->claim, err));
+    if (c->holds && c->step != TL_BEGIN)
+        return tl_invalid(err, "Only the step \"begin\" takes \"hold\"");
+    if (c->claim ? c->step == TL_BEGIN || c->step == TL_WHOLE : c->step == TL_RELEASE)
+        return tl_invalid(err, "The steps after \"begin\" take the \"claim\" that it reported");
+    return TL_OK;
+}
+
+/* Without the option, the budget is that of the source's context. */
+static void choose_limits(tl_copy *c)
+{
+    for (size_t i = 0; i < c->count; i++)
+        if (!c->items[i]->attributes) c->limits = c->items[i]->original.array->driver->limits;
+    tl_work *own = tl_work_enter(&(tl_work){.limits = c->limits});
+    c->memory.limit = c->wanted.memory ? c->wanted.memory : tl_pool_budget();
+    tl_work_enter(own);
+    if (c->wanted.memory) c->limits.memory = &c->memory;
+}
+
+static tl_code survey_item(void *arg, int64_t index, tl_error *err)
+{
+    tl_item *item = ((tl_copy *)arg)->items[index];
+    return item->attributes ? TL_OK : tl_item_wrap(item, tl_copy_survey(item, err), err);
+}
+
+static tl_code survey(tl_copy *c, tl_error *err)
+{
+    TL_TRY(tl_parallel_for((int64_t)c->count, 8 * TL_MIB, survey_item, c, err));
+    tl_item *root = c->items[0];
+    if (!root->attributes && !root->original.stored) {
+        TL_TRY(tl_visit_stores(&c->base, c->source, tl_copy_survey_store, root, err));
+        TL_TRY(tl_copy_survey_view(root, err));
+    }
+    tl_read_set_mark(c->input.reads);
+    return TL_OK;
+}
+
+static tl_code start_afresh(tl_copy *c, tl_error *err)
+{
+    TL_TRY(tl_destination_survey(&c->place, err));
+    for (size_t i = 0; i < c->count; i++)
+        if (!c->items[i]->attributes) TL_TRY(tl_copy_plan(c, c->items[i], err));
+    TL_TRY(tl_copy_number(c, err));
+    if (c->place.replaces && tl_output_is_in_place(&c->place.output) && !c->wanted.lossy)
+        TL_TRY(tl_copy_within_limits(c, tl_copy_rehearse, err));
+    TL_TRY(tl_destination_claim(&c->place, tl_copy_work(c), err));
+    if (c->id) TL_TRY(tl_temporary_erase(c, NULL, err));
+    return tl_copy_identify(c, c->place.output.id, err);
+}
+
+static tl_code write_member(void *arg, int64_t index, tl_error *err)
+{
+    const tl_copy *c = arg;
+    const tl_item *item = c->items[index + 1];
+    return item->attributes ? tl_node_publish(&c->place, item->folder, NULL, item->attributes, err)
+                            : tl_target_publish(&c->place, item->folder, &item->target, err);
+}
+
+static tl_code write_metadata(tl_copy *c, tl_error *err)
+{
+    const tl_item *root = c->items[0];
+    if (c->volume) return tl_node_publish(&c->place, "", c->volume, NULL, err);
+    if (!root->attributes) return tl_target_publish(&c->place, "", &root->target, err);
+    TL_TRY(tl_parallel_for((int64_t)c->count - 1, TL_MIB, write_member, c, err));
+    TL_TRY(tl_node_publish(&c->place, "", NULL, root->attributes, err));
+    return c->is_consolidated && c->place.format->consolidated_key
+               ? tl_consolidate(c->place.stage, c->place.format, err)
+               : TL_OK;
+}
+
+/* Once all is there, a cancellation would only leave a published array with a claim on it. */
+static tl_code complete(tl_copy *c, tl_error *err)
+{
+    tl_code rc =
+        tl_job_source_validate(&c->input, tl_copy_within_limits(c, tl_copy_blocks, err), err);
+    if (!rc) rc = tl_work_check(err);
+    tl_work steady = {.limits = tl_work_current()->limits}, *own = tl_work_enter(&steady);
+    /* A stage that cannot be finished as it is does not stay in the array that it was to replace.
+     */
+    tl_output *output = &c->place.output;
+    const bool is_futile = rc == TL_OUT_OF_RANGE && c->place.replaces && !c->place.is_atomic &&
+                           !tl_output_is_in_place(output);
+    if (is_futile) tl_output_update(output, NULL, &(tl_error){0});
+    if (is_futile || (rc && c->place.is_atomic)) tl_temporary_erase(c, NULL, &(tl_error){0});
+    if (rc && !is_futile) tl_copy_record(c, &(tl_error){0});
+    c->is_outdated = rc == TL_ABORTED && tl_read_set_has_changed(c->input.reads);
+    if (c->is_outdated && !c->place.is_atomic)
+        tl_output_update(output, tl_copy_work(c), &(tl_error){0});
+    c->is_full = !rc;
+    if (!rc) rc = tl_destination_seal(&c->place, tl_copy_work(c), err);
+    if (!rc) rc = tl_temporary_erase(c, NULL, err);
+    if (!rc) rc = write_metadata(c, err);
+    rc = tl_destination_finish(&c->place, rc, err);
+    const bool is_displaced = rc == TL_ABORTED && !tl_streq(output->claim.id, c->id);
+    if (is_displaced) tl_temporary_erase(c, NULL, &(tl_error){0});
+    tl_work_enter(own);
+    return rc;
+}
+
+/* A step that is repeated after the end finds no claim, but the arrays that it would have made. */
+static tl_code check_finished(tl_copy *c, tl_error *err)
+{
+    tl_arena *arena = &c->base.arena;
+    const tl_item *item = c->items[c->count - 1];
+    const tl_format *format = c->place.format;
+    const tl_json *stored, *made = item->target.metadata;
+    const char *key = tl_arena_printf(arena, "%s%s", item->folder,
+                                      made ? format->metadata_key : format->group_key);
+    TL_TRY(tl_kv_get_json(arena, c->place.store, key, &stored, NULL, err));
+    bool same = stored;
+    for (size_t i = 0; made && i < made->length; i++)
+        if (tl_name_index(TL_NAMES("attributes", "scales"), tl_json_key(made, i)) < 0)
+            same &= tl_json_equal(tl_json_get(stored, tl_json_key(made, i)), tl_json_at(made, i));
+    return same ? TL_OK
+                : tl_fail(err, TL_FAILED_PRECONDITION, "No such copy to %s has been begun",
+                          tl_kv_show(c->place.store, "").text);
+}
+
+static tl_code copy_at_once(tl_copy *c, tl_error *err)
+{
+    tl_destination *place = &c->place;
+    if (c->step == TL_PART) return tl_invalid(err, "A target that is one file has no parts");
+    if (c->step == TL_RELEASE) return TL_OK;
+    if (c->step == TL_BEGIN) return tl_destination_survey(place, err);
+    if (place->format->create) {
+        TL_TRY(survey(c, err));
+        TL_TRY(start_afresh(c, err));
+        return complete(c, err);
+    }
+    TL_TRY(tl_destination_survey(place, err));
+    TL_TRY(tl_destination_claim(place, NULL, err));
+    return tl_destination_finish(place, tl_copy_within_limits(c, tl_copy_file, err), err);
+}
+
+static tl_code read_claim(tl_copy *c, tl_error *err)
+{
+    tl_output *output = &c->place.output;
+    output->heir = c->claim;
+    TL_TRY(c->step == TL_PART || c->step == TL_RELEASE
+               ? tl_claim_read(&c->base.arena, output, &output->claim, err)
+               : tl_destination_inspect(&c->place, err));
+    if (c->step == TL_FINISH && output->is_live)
+        return tl_output_fail_live(output, "It has not been left for others to finish", err);
+    const bool must_match = c->step == TL_FINISH || (c->step == TL_PART && output->claim.json);
+    return c->claim && must_match && !tl_streq(output->claim.owner, c->claim)
+               ? tl_output_fail_lost(output, err)
+               : TL_OK;
+}
+
+static tl_code copy_in_folder(tl_copy *c, bool *finished, tl_error *err)
+{
+    tl_output *output = &c->place.output;
+    const bool continues = c->step == TL_PART || c->step == TL_FINISH;
+    TL_TRY(read_claim(c, err));
+    if (c->step == TL_RELEASE) return tl_output_release(output, c->claim, err);
+    const bool unfinished = output->claim.work && !output->is_live;
+    *finished = continues && !unfinished;
+    if (*finished) return check_finished(c, err);
+    /* So that a target that exists is refused before the source is listed. */
+    if (!unfinished) TL_TRY(tl_destination_survey(&c->place, err));
+    if (c->step != TL_PART) TL_TRY(survey(c, err));
+    if (unfinished) TL_TRY(tl_copy_resume(c, err));
+    if (unfinished && !c->part && c->id && c->wanted.temporary)
+        tl_sweep_folder(c->temporary_store, c->temporary_folder);
+    if (!c->resumed) TL_TRY(start_afresh(c, err));
+    if (c->step == TL_PART) return c->is_full ? TL_OK : tl_copy_within_limits(c, tl_copy_part, err);
+    *finished = c->step != TL_BEGIN;
+    return *finished ? complete(c, err) : TL_OK;
+}
+
+static tl_code copy(tl_copy *c, tl_future *future, tl_error *err)
+{
+    TL_TRY(parse_options(c, err));
+    TL_TRY(tl_arena_check(&c->base.arena, tl_copy_gather(c, err), err));
+    choose_limits(c);
+    bool finished = c->step != TL_BEGIN && c->step != TL_RELEASE;
+    TL_TRY(c->place.is_atomic ? copy_at_once(c, err) : copy_in_folder(c, &finished, err));
+    return tl_copy_report(c, finished, future, err);
+}
+
+static tl_code run(void *arg, tl_future *future, tl_error *err)
+{
+    tl_copy *c = arg;
+    c->warnings = tl_json_array(&c->base.arena);
+    tl_code rc = tl_arena_check(&c->base.arena, copy(c, future, err), err);
+    if (rc || !c->holds) rc = tl_output_end(&c->place.output, rc, err);
+    if (c->step != TL_PART) tl_holder_end(c->claim);
+    rc = tl_job_source_explain(&c->input, rc, err);
+    free(c->done.list);
+    return rc;
+}
+
+tl_future *tl_copy_async(const char *source, const char *target, const char *options,
+                         tl_context *context)
+{
+    tl_copy *c = tl_job_create(sizeof *c, context);
+    if (!c) return tl_future_no_memory();
+    c->source = tl_job_text(&c->base, source);
+    c->target = tl_job_text(&c->base, target);
+    c->options = tl_job_text(&c->base, options);
+    return tl_job_start(&c->base, run);
+}

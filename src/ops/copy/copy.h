@@ -1,0 +1,237 @@
+/* What the parts of the copy job share.
+ *
+ * A copy is a list of items, arrays and groups. Each array is filled in one pass, or in several
+ * through temporary arrays. A pass is cut into blocks of whole chunks, which all have numbers in
+ * one sequence; resuming is knowing which of those are done. Positions here start at 0.
+ */
+#ifndef TL_OPS_COPY_COPY_H
+#define TL_OPS_COPY_COPY_H
+
+#include "ops/source.h"
+#include "ops/target/target.h"
+
+enum { TL_MOST_PASSES = 6 };
+
+typedef struct tl_copy_pass {
+    struct tl_item *item;
+    int64_t block[TL_MAX_RANK];
+    int64_t chunk[TL_MAX_RANK]; /* Of the temporary array that it fills, unless it is the last. */
+    int64_t first, count;       /* The numbers of its blocks. */
+    /* For a sparse array: the box around what is stored in each block, as its lower bounds and then
+     * its upper ones. Blocks without any have no number. */
+    const int64_t **hulls;
+    const tl_array *from, *to;
+} tl_copy_pass;
+
+typedef struct tl_item {
+    const char *name;   /* In the source. The root's is "". */
+    const char *folder; /* In the target. */
+    struct tl_item *parent;
+    tl_json *attributes; /* Of a group. NULL for an array, which has all the rest. */
+    tl_original original;
+    bool is_coordinate; /* It is named after its one dimension. */
+    const char *tensor; /* Its name in a checkpoint that the target will hold, or NULL. */
+    tl_target target;
+    const tl_array *values; /* The target's source as the new type. */
+    _Atomic int64_t changed;
+    tl_arena arena; /* Holds what threads make for it. */
+    /* From the survey. */
+    uint64_t fingerprint;
+    /* For a view of arrays in a store that cannot be listed: the same of the chunks that it reads.
+     */
+    bool is_probed;
+    uint64_t probed_fingerprint;
+    bool is_sparse, is_scattered;
+    tl_builder cells; /* Of a sparse source's stored objects, for tl_copy_next_stored. */
+    int pass_count;
+    tl_copy_pass *passes;
+} tl_item;
+
+/* Sorted ranges of numbers that do not touch. */
+typedef struct tl_ranges {
+    struct {
+        int64_t first, end;
+    } *list;
+    size_t count, capacity;
+} tl_ranges;
+
+typedef enum tl_copy_step { TL_BEGIN, TL_PART, TL_FINISH, TL_RELEASE, TL_WHOLE } tl_copy_step;
+
+typedef struct tl_copy {
+    tl_job base;
+    const char *source, *target, *options;
+    tl_wanted wanted;
+    tl_copy_step step;
+    const tl_json *part;
+    const char *claim; /* The owner that the step "begin" reported, or NULL. */
+    bool holds;        /* The claim stays live after that step. */
+    tl_gate memory;
+    tl_limits limits;
+
+    tl_job_source input;
+    const tl_kvstore *source_store;
+    bool is_consolidated;
+    tl_json *folders; /* All that the groups of the source have, members or not. */
+    size_t count, capacity;
+    tl_item **items; /* A group comes before its members. */
+    tl_destination place;
+    const tl_json *volume; /* The scales together, where there are several. */
+    tl_json *warnings;
+
+    const char *id; /* Of this attempt and those that resume it. */
+    bool resumed, is_full;
+    bool is_outdated; /* It has failed because its source changed. */
+    tl_kvstore *temporary_store;
+    const char *temporary_folder;
+    /* Under the lock. */
+    tl_ranges done;
+    int64_t objects; /* That those blocks have stored in the target, or -1 if that is not known. */
+    bool unrecorded, recording;
+    double started, recorded;
+    _Atomic int64_t bytes_converted, bytes_moved, bytes_resumed;
+} tl_copy;
+
+/* Adds a warning about an item. */
+void tl_copy_warn(tl_copy *copy, const tl_item *item, const char *sentence);
+
+/* Names the item in the error, if `code` is one. Returns `code`. */
+tl_code tl_item_wrap(const tl_item *item, tl_code code, tl_error *err);
+
+/* ---- items.c ---- */
+
+/* Opens the source and the destination, lists the items and designs them. It writes nothing. */
+tl_code tl_copy_gather(tl_copy *copy, tl_error *err);
+
+/* ---- ome.c ---- */
+
+/* Gives the levels of OME-Zarr images their axes, and the metadata the form that the target needs.
+ * For a volume, this leaves only the root and the levels, in their order. */
+tl_code tl_copy_adapt_ome(tl_copy *copy, tl_error *err);
+bool tl_is_ome_image(const tl_item *group);
+bool tl_is_ome_level(const tl_item *item, const tl_item *group, const tl_json *dataset);
+
+/* Applies the transformations of an image or a level to the scale and translation of one axis. */
+void tl_ome_transform(const tl_json *owner, size_t axis, double *scale, double *translation);
+
+/* ---- ome_select.c, nczarr.c. Call these once the items are narrowed. ---- */
+
+tl_code tl_copy_select_in_ome(tl_copy *copy, tl_error *err);
+
+/* Only a whole dataset that stays in Zarr v2 keeps NCZarr's records. */
+tl_code tl_copy_adapt_nczarr(tl_copy *copy, tl_error *err);
+
+/* ---- checkpoint.c ---- */
+
+/* Finds the tensors of checkpoints, and gives each manifest the form that the target needs. */
+tl_code tl_copy_adapt_checkpoints(tl_copy *copy, tl_error *err);
+
+/* ---- survey.c ---- */
+
+/* Finds which objects the item's source has, and a number that changes with any of them. */
+tl_code tl_copy_survey(tl_item *item, tl_error *err);
+
+/* The next box that a stored object covers. `*at` starts as 0. */
+bool tl_copy_next_stored(const tl_item *item, size_t *at, tl_box *box);
+
+/* Adds all that the store holds to the fingerprint of the item `arg`. */
+tl_code tl_copy_survey_store(void *arg, const tl_kvstore *store, tl_error *err);
+
+/* Call it after that, for a view. */
+tl_code tl_copy_survey_view(tl_item *item, tl_error *err);
+
+uint64_t tl_fingerprint(uint64_t seed, const void *data, size_t size);
+
+/* ---- plan.c ---- */
+
+/* The bytes that one block of the item may hold in memory. */
+int64_t tl_copy_limit(const tl_copy *copy, const tl_item *item);
+
+/* Chooses the item's passes, and the shapes of their blocks and chunks. */
+tl_code tl_copy_plan(tl_copy *copy, tl_item *item, tl_error *err);
+
+/* Numbers the blocks of all passes. */
+tl_code tl_copy_number(tl_copy *copy, tl_error *err);
+
+/* What there is to copy in the block at this position in its pass. */
+void tl_pass_box(const tl_copy_pass *pass, int64_t index, tl_box *box);
+int64_t tl_item_bytes(const tl_item *item, const tl_box *box);
+
+static inline bool tl_pass_is_last(const tl_copy_pass *pass)
+{
+    return pass == &pass->item->passes[pass->item->pass_count - 1];
+}
+
+/* ---- state.c ---- */
+
+/* Claims the unfinished copy at the destination, or joins it for a part, if it is this one, and
+ * sets `resumed`. Another is an error unless it may be overwritten. */
+tl_code tl_copy_resume(tl_copy *copy, tl_error *err);
+
+/* The member "work" of the claim. */
+const tl_json *tl_copy_work(tl_copy *copy);
+
+bool tl_copy_is_done(tl_copy *copy, int64_t first, int64_t count);
+
+/* Notes a block that is durable, with the objects that it has stored in the target, and now and
+ * then records all of those. */
+tl_code tl_copy_note_done(tl_copy *copy, int64_t number, int64_t objects, tl_error *err);
+tl_code tl_copy_record(tl_copy *copy, tl_error *err);
+tl_code tl_copy_record_part(tl_copy *copy, int64_t number, int64_t objects, tl_error *err);
+
+/* ---- lost.c. Both look at the finished blocks of the item's last pass. ---- */
+
+/* Adds the objects that the target has of them. */
+tl_code tl_copy_count_objects(tl_copy *copy, const tl_item *item, int64_t *count, tl_error *err);
+
+/* Sets `lost` for each block of the pass that lacks an object which it may have stored. */
+tl_code tl_copy_find_lost(tl_copy *copy, const tl_item *item, bool *lost, tl_error *err);
+
+/* ---- temporary.c ---- */
+
+/* Names the attempt `id`, or a new one if that is NULL, and finds the place of its temporary
+ * arrays.
+ */
+tl_code tl_copy_identify(tl_copy *copy, const char *id, tl_error *err);
+
+/* The array that a pass fills is whole only while its mark is there. */
+tl_code tl_temporary_mark(tl_copy *copy, const tl_copy_pass *pass, tl_error *err);
+tl_code tl_temporary_is_marked(const tl_copy *copy, const tl_copy_pass *pass, bool *out,
+                               tl_error *err);
+
+/* Sets `to`, and the next pass's `from`. */
+tl_code tl_temporary_open(tl_copy *copy, tl_copy_pass *pass, tl_error *err);
+
+/* With a NULL `pass`, all of them. */
+tl_code tl_temporary_erase(tl_copy *copy, const tl_copy_pass *pass, tl_error *err);
+
+/* Whether a pass is yet to be read from, or to be done. */
+bool tl_pass_is_needed(tl_copy *copy, const tl_copy_pass *pass);
+
+/* ---- blocks.c. Call these through tl_copy_within_limits. ---- */
+
+tl_code tl_copy_within_limits(tl_copy *copy, tl_step body, tl_error *err);
+
+/* Reads all that changes its type, to find a value that does not fit. */
+tl_code tl_copy_rehearse(void *copy, tl_error *err);
+tl_code tl_copy_blocks(void *copy, tl_error *err);
+tl_code tl_copy_part(void *copy, tl_error *err);
+
+/* ---- file.c ---- */
+
+/* For a format of single files. The second is for tl_copy_within_limits. */
+tl_code tl_copy_design_file(tl_copy *copy, tl_item *item, const tl_wanted *wanted, tl_error *err);
+tl_code tl_copy_file(void *copy, tl_error *err);
+
+/* tl_job_source_validate after reads that succeeded. */
+tl_code tl_copy_validate(void *copy, tl_error *err);
+
+/* ---- safetensors.c ---- */
+
+const tl_json *tl_copy_tensor_name(tl_copy *copy, const tl_item *item);
+tl_code tl_copy_safetensors(tl_copy *copy, tl_error *err);
+
+/* ---- report.c ---- */
+
+tl_code tl_copy_report(tl_copy *copy, bool finished, tl_future *future, tl_error *err);
+
+#endif

@@ -1,0 +1,411 @@
+/* Lists the arrays and groups of a copy's source, and designs what becomes of each. */
+#include <stdlib.h>
+
+#include "formats/formats.h"
+#include "group/catalog.h"
+#include "ops/copy/copy.h"
+#include "ops/tree.h"
+
+static void free_item(void *arg)
+{
+    tl_item *item = arg;
+    free(item->cells.data);
+    tl_arena_free(&item->arena);
+}
+
+static tl_code add_item(tl_copy *c, const char *name, tl_item **out, tl_error *err)
+{
+    tl_arena *arena = &c->base.arena;
+    if (c->count == c->capacity) {
+        tl_item **items = tl_arena_array(arena, 2 * c->count + 1, sizeof(tl_item *));
+        if (!items) return tl_no_memory(err);
+        if (c->count) memcpy(items, c->items, c->count * sizeof(tl_item *));
+        c->items = items;
+        c->capacity = 2 * c->count + 1;
+    }
+    tl_item *item = *out = tl_arena_zeroed(arena, sizeof *item);
+    if (!item) return tl_no_memory(err);
+    item->name = tl_arena_copy(arena, name);
+    item->folder = tl_arena_printf(arena, "%s%s", name, *name ? "/" : "");
+    item->parent = c->count ? c->items[c->count - 1] : NULL;
+    while (item->parent &&
+           !(item->parent->attributes && tl_starts_with(name, item->parent->folder)))
+        item->parent = item->parent->parent;
+    c->items[c->count++] = item;
+    return tl_arena_check(arena, tl_arena_adopt(arena, item, free_item, err), err);
+}
+
+/* A tensor's name may have slashes, without groups to go with them. */
+static tl_code add_array(tl_copy *c, const char *name, const tl_array *array, tl_error *err)
+{
+    tl_arena *arena = &c->base.arena;
+    tl_item *item;
+    for (const char *slash = strchr(name, '/'); slash; slash = strchr(slash + 1, '/')) {
+        const tl_item *last = c->items[c->count - 1];
+        if (strncmp(last->attributes ? last->folder : last->name, name,
+                    (size_t)(slash + 1 - name)) == 0)
+            continue;
+        TL_TRY(add_item(c, tl_arena_text(arena, name, (size_t)(slash - name)), &item, err));
+        item->attributes = tl_json_object(arena);
+    }
+    TL_TRY(add_item(c, name, &item, err));
+    TL_TRY(tl_item_wrap(item, tl_original_of(arena, array, &item->original, err), err));
+    item->is_coordinate = item->parent && tl_array_rank(array) == 1 &&
+                          tl_streq(item->original.array->transform->dims[0].label,
+                                   name + strlen(item->parent->folder));
+    return TL_OK;
+}
+
+typedef struct strays {
+    tl_copy *copy;
+    const tl_item *group;
+    const tl_format *format;
+    int count;
+} strays;
+
+static tl_code note_stray(void *arg, const char *key, tl_error *err)
+{
+    enum { MOST_NAMED = 8 };
+    strays *s = arg;
+    tl_arena *arena = &s->copy->base.arena;
+    if (*key == '.') return TL_OK;
+    if (tl_ends_with(key, "/"))
+        tl_json_push(arena, s->copy->folders,
+                     tl_json_string(arena, tl_arena_printf(arena, "%s%s", s->group->folder, key)));
+    else if (tl_is_member_name(s->format, key) && s->count++ < MOST_NAMED)
+        tl_copy_warn(s->copy, s->group,
+                     tl_arena_printf(arena, "The file \"%s\" is no array, so it is left out", key));
+    return tl_arena_check(arena, TL_OK, err);
+}
+
+/* What a group's folder holds beside its members. */
+static tl_code examine_folder(tl_copy *c, const tl_item *item, const tl_group *group, tl_error *err)
+{
+    const tl_kind *kind;
+    strays found = {c, item};
+    tl_consolidated consolidated;
+    const tl_kvstore *store = tl_group_kvstore(group);
+    TL_TRY(tl_find_kind(tl_group_driver(group), &kind, &found.format, err));
+    if (!found.format || !found.format->group_key || c->part) return TL_OK;
+    tl_code rc = tl_kv_list(store, "", &(tl_lister){note_stray, &found, true}, err);
+    if (rc == TL_RESOURCE_EXHAUSTED) return rc;
+    if (item->parent || !found.format->consolidated_key) return TL_OK;
+    rc = tl_consolidated_read(&c->base.arena, store, found.format, &consolidated, err);
+    const bool damaged = rc == TL_DATA_LOSS || rc == TL_FAILED_PRECONDITION;
+    c->is_consolidated = damaged || (!rc && consolidated.copies);
+    return damaged ? TL_OK : rc;
+}
+
+static tl_code add_group(tl_copy *c, const char *name, const tl_group *group, tl_error *err)
+{
+    tl_item *item;
+    const tl_json *attributes = NULL;
+    TL_TRY(add_item(c, name, &item, err));
+    const tl_code rc = tl_member_attributes(&c->base.arena, (tl_member){.group = (tl_group *)group},
+                                            &attributes, err);
+    item->attributes = tl_json_edit(&c->base.arena, attributes);
+    TL_TRY(tl_item_wrap(item, tl_arena_check(&c->base.arena, rc, err), err));
+    return examine_folder(c, item, group, err);
+}
+
+static tl_code add_node(void *arg, tl_node *node, tl_error *err)
+{
+    TL_TRY(tl_node_check(node, err));
+    return node->member.array ? add_array(arg, node->name, node->member.array, err)
+                              : add_group(arg, node->name, node->member.group, err);
+}
+
+/* One part needs only its array, and the groups on the way to it. */
+static tl_code add_path(tl_copy *c, tl_group *root, const char *name, tl_error *err)
+{
+    TL_TRY(tl_job_source_admit(&c->input, &(tl_node){.name = "", .member.group = root}, err));
+    TL_TRY(add_group(c, "", root, err));
+    for (size_t length = 0; name[length];) {
+        length += strcspn(name + length + 1, "/") + 1;
+        tl_node node = {tl_arena_text(&c->base.arena, name, length)};
+        TL_TRY(tl_tree_find(&c->base.arena, root, node.name, &node.member, err));
+        TL_TRY(tl_job_source_admit(&c->input, &node, err));
+        if (node.member.array || node.member.group) TL_TRY(add_node(c, &node, err));
+    }
+    return TL_OK;
+}
+
+static tl_code add_tree(tl_copy *c, unsigned flags, tl_error *err)
+{
+    tl_member root;
+    c->count = 0;
+    c->folders = tl_json_array(&c->base.arena);
+    TL_TRY(tl_tree_open(&c->base.arena, c->source, c->input.context, flags | c->base.safety, &root,
+                        err));
+    c->source_store = root.array ? root.array->driver->kvstore : tl_group_kvstore(root.group);
+    if (root.group && c->part)
+        return add_path(c, root.group, tl_json_get_str(c->part, "array"), err);
+    return tl_job_source_walk(&c->input, root, add_node, c, err);
+}
+
+/* Such a folder may hold arrays: of the other Zarr version, or with no group around them. */
+static tl_code warn_of_other_folders(tl_copy *c, tl_error *err)
+{
+    tl_table members = {0};
+    tl_code rc = TL_OK;
+    for (size_t i = 0; !rc && i < c->count; i++)
+        if (!tl_table_insert(&members, c->items[i]->folder, strlen(c->items[i]->folder)))
+            rc = tl_no_memory(err);
+    for (size_t i = 0; !rc && i < tl_json_count(c->folders); i++) {
+        const char *folder = tl_json_at(c->folders, i)->text;
+        bool is_used = false;
+        if (!tl_table_find(&members, folder, strlen(folder)))
+            rc = tl_has_keys(c->source_store, folder, &is_used, err);
+        if (is_used)
+            tl_warn(&c->base.arena, c->warnings,
+                    "The folder \"%s\" is no member of the group, so it is left out", folder);
+    }
+    tl_table_clear(&members, NULL);
+    return rc;
+}
+
+/* Consolidated metadata may be out of date, so it counts only where nothing can be listed. */
+static tl_code open_source(tl_copy *c, tl_error *err)
+{
+    const tl_code rc = add_tree(c, TL_IGNORE_CONSOLIDATED, err);
+    const bool unlisted = rc == TL_UNIMPLEMENTED || rc == TL_PERMISSION_DENIED;
+    return unlisted && c->count && c->is_consolidated ? add_tree(c, 0, err) : rc;
+}
+
+static tl_code add_scale(tl_copy *c, const tl_original *first, size_t index, tl_error *err)
+{
+    tl_arena *arena = &c->base.arena;
+    const tl_chunked *driver = (const tl_chunked *)first->array->driver;
+    const tl_json *info = first->stored->stored;
+    const char *name = tl_json_get_str(tl_json_at(tl_json_get(info, "scales"), index), "key");
+    if (!name || strchr(name, '/') || !tl_is_member_name(c->place.format, name))
+        name = tl_arena_printf(arena, "scale%zu", index);
+    tl_json *spec = tl_json_edit(arena, driver->spec);
+    tl_json_set(arena, spec, "scale_index", tl_json_uint(arena, index));
+    const tl_schema schema = tl_schema_empty();
+    const tl_chunked_request request = {
+        driver->format,  tl_folder_formats, spec, &schema, c->source_store,
+        driver->context, TL_READ | TL_OPEN, info};
+    tl_array *array;
+    TL_TRY(tl_array_keep(arena, tl_chunked_open(&request, &array, err), &array, err));
+    return add_array(c, name, array, err);
+}
+
+/* A volume stands for all its scales, unless its spec chooses one. */
+static tl_code expand_volume(tl_copy *c, tl_error *err)
+{
+    tl_arena *arena = &c->base.arena;
+    tl_item *root = c->items[0];
+    const tl_json *json;
+    tl_spec *spec;
+    if (root->attributes || !root->original.stored || !root->original.stored->format->collection)
+        return TL_OK;
+    const tl_json *info = root->original.stored->stored;
+    for (const char *const *key = TL_NAMES("mesh", "skeletons", "segment_properties"); *key; key++)
+        if (tl_json_given(tl_json_get(info, *key)))
+            tl_warn(arena, c->warnings, "The volume's \"%s\" is left out", *key);
+    const size_t count = tl_json_count(tl_json_get(info, "scales"));
+    TL_TRY(tl_spec_text(arena, c->source, &json, err));
+    TL_TRY(tl_spec_parse(arena, json, &spec, err));
+    if (count < 2 || tl_json_get(spec->members, "scale_index") ||
+        tl_json_get(spec->members, "scale_metadata") || spec->schema.has_units || spec->transform)
+        return TL_OK;
+    if (c->wanted.select || c->place.adds_scale || tl_streq(c->place.format->name, "npy")) {
+        tl_warn(arena, c->warnings, "Only the first of %zu scales is copied", count);
+        return TL_OK;
+    }
+    root->attributes = tl_json_object(arena);
+    for (size_t i = 0; i < count; i++) TL_TRY(add_scale(c, &root->original, i, err));
+    return TL_OK;
+}
+
+/* Levels of a pyramid share labels, but not positions. */
+static tl_code check_selection(const tl_json *selection, const tl_original *const *originals,
+                               size_t count, tl_error *err)
+{
+    for (size_t k = 0; k < tl_json_count(selection); k++) {
+        int64_t extent = -1;
+        const char *label = selection->kind == TL_JSON_OBJECT ? tl_json_key(selection, k) : NULL;
+        if (!label && count > 1)
+            return tl_invalid(err, "In a group, \"select\" must name dimensions, as in \"z=0:10\"");
+        for (size_t i = 0; i < count; i++)
+            for (int d = 0; d < tl_array_rank(originals[i]->array); d++) {
+                const tl_array *array = originals[i]->array;
+                if (!tl_streq(array->transform->dims[d].label, label)) continue;
+                if (extent >= 0 && extent != array->shape[d])
+                    return tl_invalid(err,
+                                      "The arrays differ in the extent of \"%s\", so select from "
+                                      "one of them rather than from the group",
+                                      label);
+                extent = array->shape[d];
+            }
+    }
+    return TL_OK;
+}
+
+/* Once its dimension has gone, only an attribute tells xarray that it is one. */
+static void keep_coordinate(tl_arena *arena, const tl_item *item)
+{
+    const char *others = tl_json_get_str(item->parent->attributes, "coordinates");
+    tl_json_set_str(arena, item->parent->attributes, "coordinates",
+                    tl_arena_printf(arena, "%s%s%s", others ? others : "", others ? " " : "",
+                                    item->name + strlen(item->parent->folder)));
+}
+
+static tl_code narrow(tl_copy *c, tl_error *err)
+{
+    tl_arena *arena = &c->base.arena;
+    const tl_json *selection = NULL;
+    const tl_original **originals = tl_arena_array(arena, c->count, sizeof(tl_original *));
+    size_t count = 0;
+    if (!originals) return tl_no_memory(err);
+    for (size_t i = 0; i < c->count; i++)
+        if (!c->items[i]->attributes) originals[count++] = &c->items[i]->original;
+    const tl_format *format = c->place.format;
+    if (c->wanted.select) TL_TRY(tl_select_parse(arena, c->wanted.select, &selection, err));
+    if (!c->part) {
+        TL_TRY(tl_target_check_extents("select", selection, originals, count, format, err));
+        TL_TRY(check_selection(selection, originals, count, err));
+    }
+    for (size_t i = 0; i < c->count && selection; i++) {
+        tl_item *item = c->items[i];
+        if (item->attributes) continue;
+        TL_TRY(tl_item_wrap(item, tl_original_select(arena, &item->original, selection, err), err));
+        if (item->is_coordinate && !tl_array_rank(item->original.array))
+            keep_coordinate(arena, item);
+    }
+    if (c->part) return TL_OK;
+    TL_TRY(tl_target_check_extents("chunks", c->wanted.chunks, originals, count, format, err));
+    return tl_target_check_extents("shards", c->wanted.shards, originals, count, format, err);
+}
+
+/* In a group, a new type is not meant for text, or for the coordinates of a dimension. */
+static bool keeps_type(const tl_item *item)
+{
+    return item->is_coordinate ||
+           (item->parent && item->original.array->driver->dtype->kind > TL_KIND_COMPLEX);
+}
+
+static tl_code design_array(tl_copy *c, tl_item *item, tl_error *err)
+{
+    tl_arena *arena = &c->base.arena;
+    tl_original *original = &item->original;
+    tl_wanted wanted = c->wanted;
+    if (keeps_type(item)) wanted.dtype = NULL;
+    if (item->parent && original->stored && original->stored->format != &tl_zarr2)
+        original->is_variable =
+            !tl_is_ome_image(item->parent) && (original->names || !tl_array_rank(original->array));
+    if (!c->place.format->create) return tl_copy_design_file(c, item, &wanted, err);
+    TL_TRY(tl_target_design(arena, &c->place, item->folder, original, &wanted, &item->target, err));
+    tl_chunked *driver = (tl_chunked *)item->target.array->driver;
+    /* A checkpoint stores every chunk, and `load` takes a missing one for damage. */
+    if (item->tensor) driver->keep_fill = true;
+    item->target.can_move = item->target.can_move && !driver->keep_fill &&
+                            ((const tl_chunked *)original->array->driver)->fill_missing;
+    for (size_t i = 0; i < tl_json_count(item->target.warnings); i++)
+        tl_copy_warn(c, item, tl_json_at(item->target.warnings, i)->text);
+    if (item->parent && c->place.format->collection)
+        TL_TRY(tl_target_join(arena, &item->target, &c->volume, err));
+    else
+        tl_destination_expect(&c->place, item->folder, item->target.metadata);
+    return tl_checked_cast(arena, item->target.source.array, driver->base.dtype,
+                           item->target.missing, wanted.lossy ? &item->changed : NULL,
+                           &item->values, err);
+}
+
+static tl_code design(tl_copy *c, tl_item *item, tl_error *err)
+{
+    const tl_format *format = c->place.format;
+    if (item->parent && format->group_key &&
+        (!tl_is_member_name(format, item->name) || tl_starts_with(item->folder, TL_WORK_FOLDER)))
+        return tl_invalid(err, "The \"%s\" driver has no member of that name", format->name);
+    for (size_t i = 0; item->attributes && format->group_key && i < c->count; i++)
+        if (!c->items[i]->attributes && tl_streq(c->items[i]->name, item->name))
+            return tl_invalid(err, "That is the name of a tensor, and also the start of another's");
+    if (format->collection && !item->attributes) item->folder = "";
+    if (!item->attributes) return design_array(c, item, err);
+    tl_json *warnings = tl_json_array(&c->base.arena);
+    if (format->create || item->parent)
+        tl_warn_of_attributes(&c->base.arena, format, item->attributes, warnings);
+    if (tl_json_count(warnings)) tl_copy_warn(c, item, tl_json_at(warnings, 0)->text);
+    if (format->group_key) tl_destination_expect(&c->place, item->folder, NULL);
+    return TL_OK;
+}
+
+static tl_code avoid(void *arg, const tl_kvstore *store, tl_error *err)
+{
+    return tl_destination_avoid(&((tl_copy *)arg)->place, "", store, err);
+}
+
+/* A member of either group may be a link. */
+static tl_code check_overlap(tl_copy *c, tl_error *err)
+{
+    TL_TRY(avoid(c, c->source_store, err));
+    for (size_t i = 0; i < c->count; i++) {
+        const tl_item *item = c->items[i];
+        if (!item->attributes && !item->original.stored)
+            TL_TRY(tl_visit_stores(&c->base, c->source, avoid, c, err));
+        if (!item->parent) continue;
+        if (!item->attributes) TL_TRY(avoid(c, item->original.array->driver->kvstore, err));
+        if (c->place.format->group_key)
+            TL_TRY(tl_destination_avoid(&c->place, item->folder, c->source_store, err));
+    }
+    return TL_OK;
+}
+
+/* A Zarr group does not see members of the other version. */
+static tl_code check_enclosing_group(tl_copy *c, tl_error *err)
+{
+    const tl_format *format = c->place.format, *other = format == &tl_zarr2 ? &tl_zarr3 : &tl_zarr2;
+    const char *path = c->place.store->path;
+    size_t length = strlen(path);
+    tl_kvstore *parent;
+    tl_survey found;
+    if (!format->consolidated_key || c->place.is_atomic || length < 2) return TL_OK;
+    do length--;
+    while (length && path[length - 1] != '/');
+    TL_TRY(tl_kvstore_with_path(c->place.store, tl_arena_text(&c->base.arena, path, length),
+                                &parent, err));
+    const tl_code rc =
+        tl_survey_path(parent, (const tl_format *const[]){format, other, NULL}, &found, err);
+    tl_kvstore_release(parent);
+    if (!rc && found.format == other && found.is_group)
+        tl_warn(&c->base.arena, c->warnings,
+                "The target is %s, so the %s group around it does not have it as a member. Use "
+                "\"format\" to match the group",
+                tl_format_option(format->name), tl_format_option(other->name));
+    return rc == TL_RESOURCE_EXHAUSTED ? rc : TL_OK;
+}
+
+static const tl_format *format_of_source(const tl_copy *c)
+{
+    for (size_t i = 0; i < c->count; i++)
+        if (c->items[i]->original.stored) return c->items[i]->original.stored->format;
+    return NULL;
+}
+
+tl_code tl_copy_gather(tl_copy *c, tl_error *err)
+{
+    tl_arena *arena = &c->base.arena;
+    TL_TRY(tl_context_of_spec(arena, NULL, c->base.context, &c->base.context, err));
+    TL_TRY(tl_job_source_init(&c->base, &c->input, err));
+    TL_TRY(open_source(c, err));
+    TL_TRY(warn_of_other_folders(c, err));
+    TL_TRY(tl_destination_open(arena, c->target, &c->wanted, format_of_source(c), c->base.context,
+                               &c->place, err));
+    TL_TRY(expand_volume(c, err));
+    if (!c->part) TL_TRY(check_overlap(c, err));
+    if (!c->part) TL_TRY(check_enclosing_group(c, err));
+    const bool is_group = c->items[0]->attributes;
+    if (is_group && (c->place.adds_scale || tl_streq(c->place.format->name, "npy")))
+        return tl_invalid(err, "The source is a group, but the target is one array");
+    if (is_group) TL_TRY(tl_copy_adapt_ome(c, err));
+    if (is_group) TL_TRY(tl_copy_adapt_checkpoints(c, err));
+    TL_TRY(narrow(c, err));
+    TL_TRY(tl_copy_select_in_ome(c, err));
+    TL_TRY(tl_copy_adapt_nczarr(c, err));
+    for (size_t i = 0; i < c->count; i++)
+        TL_TRY(tl_item_wrap(c->items[i], design(c, c->items[i], err), err));
+    if (c->volume) tl_destination_expect(&c->place, "", c->volume);
+    return TL_OK;
+}

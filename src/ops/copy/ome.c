@@ -1,0 +1,203 @@
+/* Keeps OME-Zarr images true to their metadata when a copy changes their format. */
+#include <math.h>
+
+#include "formats/formats.h"
+#include "ops/copy/copy.h"
+
+static const char *const ome_keys[] = {"multiscales", "omero", "image-label",           "labels",
+                                       "plate",       "well",  "bioformats2raw.layout", "series",
+                                       NULL};
+
+/* Version 0.5 keeps it all under "ome". */
+static const tl_json *ome_of(const tl_item *group)
+{
+    const tl_json *nested = group ? tl_json_get(group->attributes, "ome") : NULL;
+    return nested || !group ? nested : group->attributes;
+}
+
+static const tl_json *image_of(const tl_item *group)
+{
+    return tl_json_at(tl_json_get(ome_of(group), "multiscales"), 0);
+}
+
+bool tl_is_ome_image(const tl_item *group)
+{
+    return tl_json_count(tl_json_get(image_of(group), "datasets"));
+}
+
+bool tl_is_ome_level(const tl_item *item, const tl_item *group, const tl_json *dataset)
+{
+    return !item->attributes && tl_starts_with(item->name, group->folder) &&
+           tl_streq(item->name + strlen(group->folder), tl_json_get_str(dataset, "path"));
+}
+
+static tl_code name_axes(tl_arena *arena, tl_item *item, const tl_item *group, tl_error *err)
+{
+    const tl_json *axes = tl_json_get(image_of(group), "axes"),
+                  *datasets = tl_json_get(image_of(group), "datasets");
+    for (size_t i = 0; i < tl_json_count(datasets) && !item->original.names; i++) {
+        if (!tl_is_ome_level(item, group, tl_json_at(datasets, i))) continue;
+        tl_json *names = tl_json_array(arena);
+        for (size_t d = 0; d < tl_json_count(axes); d++) {
+            const tl_json *axis = tl_json_at(axes, d);
+            tl_json_push(arena, names, tl_json_str(axis) ? axis : tl_json_get(axis, "name"));
+        }
+        /* Before version 0.3 the axes were always these. */
+        TL_TRY(tl_original_name(
+            arena, &item->original,
+            axes ? names : tl_json_literal(arena, "[\"t\",\"c\",\"z\",\"y\",\"x\"]"), err));
+    }
+    return TL_OK;
+}
+
+/* In version 0.4 each part has the member "version". NULL removes it. */
+static const tl_json *with_version(tl_arena *arena, const tl_json *part, const char *version)
+{
+    if (tl_json_is(part, TL_JSON_OBJECT)) {
+        tl_json *changed = tl_json_edit(arena, part);
+        tl_json_set_str(arena, changed, "version", version);
+        return changed;
+    }
+    if (!tl_json_is(part, TL_JSON_ARRAY)) return part;
+    tl_json *list = tl_json_array(arena);
+    for (size_t i = 0; i < part->length; i++)
+        tl_json_push(arena, list, with_version(arena, tl_json_at(part, i), version));
+    return list;
+}
+
+static bool is_version(const tl_item *group, const char *version)
+{
+    for (; group; group = group->parent) {
+        const tl_json *ome = ome_of(group);
+        const tl_json *parts[] = {ome == group->attributes ? NULL : ome, image_of(group),
+                                  tl_json_get(ome, "plate"), tl_json_get(ome, "well")};
+        for (size_t i = 0; i < TL_COUNT(parts); i++)
+            if (tl_json_get(parts[i], "version"))
+                return tl_streq(tl_json_get_str(parts[i], "version"), version);
+    }
+    return false;
+}
+
+static void upgrade(tl_arena *arena, tl_item *group)
+{
+    tl_json *ome = tl_json_object(arena);
+    tl_json_set_str(arena, ome, "version", "0.5");
+    for (const char *const *key = ome_keys; *key; key++) {
+        tl_json_set(arena, ome, *key,
+                    with_version(arena, tl_json_get(group->attributes, *key), NULL));
+        tl_json_set(arena, group->attributes, *key, NULL);
+    }
+    if (tl_json_count(ome) > 1) tl_json_set(arena, group->attributes, "ome", ome);
+}
+
+static void downgrade(tl_arena *arena, tl_item *group)
+{
+    const tl_json *ome = tl_json_get(group->attributes, "ome");
+    tl_json_set(arena, group->attributes, "ome", NULL);
+    for (size_t i = 0; tl_json_is(ome, TL_JSON_OBJECT) && i < ome->length; i++)
+        if (!tl_streq(tl_json_key(ome, i), "version"))
+            tl_json_set(arena, group->attributes, tl_json_key(ome, i),
+                        with_version(arena, tl_json_at(ome, i), "0.4"));
+}
+
+void tl_ome_transform(const tl_json *owner, size_t axis, double *scale, double *translation)
+{
+    const tl_json *list = tl_json_get(owner, "coordinateTransformations");
+    for (size_t i = 0; i < tl_json_count(list); i++) {
+        double factor = 1, shift = 0;
+        tl_json_to_double(tl_json_at(tl_json_get(tl_json_at(list, i), "scale"), axis), &factor);
+        tl_json_to_double(tl_json_at(tl_json_get(tl_json_at(list, i), "translation"), axis),
+                          &shift);
+        *scale *= factor;
+        *translation = *translation * factor + shift;
+    }
+}
+
+/* A volume has an offset in voxels. OME-Zarr places the centre of the first, which at a coarse
+ * level lies further in. */
+static tl_code place_level(tl_copy *c, tl_item *item, const tl_json *image, const tl_json *dataset,
+                           tl_error *err)
+{
+    const tl_transform *t = item->original.array->transform;
+    const tl_json *finest = tl_json_at(tl_json_get(image, "datasets"), 0);
+    tl_dim dims[TL_MAX_RANK];
+    tl_map maps[TL_MAX_RANK];
+    bool rounded = false;
+    for (int d = 0; d < t->input_rank; d++) {
+        const char *label = t->dims[d].label,
+                   *unit =
+                       tl_json_get_str(tl_json_at(tl_json_get(image, "axes"), (size_t)d), "unit");
+        double scale = 1, translation = 0, first_scale = 1, offset = 0;
+        tl_ome_transform(dataset, (size_t)d, &scale, &translation);
+        tl_ome_transform(image, (size_t)d, &scale, &translation);
+        tl_ome_transform(finest, (size_t)d, &first_scale, &(double){0});
+        tl_ome_transform(image, (size_t)d, &first_scale, &(double){0});
+        if (tl_name_index(TL_NAMES("x", "y", "z"), label) >= 0) {
+            const double centred = (translation - (scale - first_scale) / 2) / scale;
+            offset = round(centred);
+            if (!(scale > 0 && fabs(offset) < 1e15))
+                return tl_invalid(err, "The scale or the translation of \"%s\" is not valid",
+                                  label);
+            rounded |= fabs(centred - offset) > 1e-3 && fabs(translation / scale - offset) > 1e-3;
+            item->original.units[d] = (tl_unit){scale, tl_nanometres(unit) > 0 ? unit : "nm"};
+        }
+        dims[d] = tl_dim_explicit((int64_t)offset, (int64_t)offset + tl_dim_size(t->dims[d]));
+        dims[d].label = label;
+        maps[d] = tl_map_strided(d, t->dims[d].lower - (int64_t)offset, 1);
+    }
+    if (rounded) tl_copy_warn(c, item, "The translation is rounded to whole voxels");
+    return tl_original_turn(&c->base.arena, &item->original, t->input_rank, dims, maps, err);
+}
+
+static tl_code make_volume(tl_copy *c, tl_error *err)
+{
+    tl_arena *arena = &c->base.arena;
+    tl_item *root = c->items[0];
+    const tl_json *image = image_of(root), *datasets = tl_json_get(image, "datasets");
+    if (root->original.stored) return TL_OK;
+    if (!tl_is_ome_image(root))
+        return tl_invalid(err, "Of groups, only an OME-Zarr image can become a volume");
+    size_t kept = 1;
+    for (size_t i = 0; i < datasets->length; i++) {
+        size_t at = kept;
+        while (at < c->count && !tl_is_ome_level(c->items[at], root, tl_json_at(datasets, i))) at++;
+        if (at == c->count && c->part) continue;
+        if (at == c->count)
+            return tl_fail(err, TL_NOT_FOUND, "The image has no array for its level %s",
+                           tl_json_show(tl_json_get(tl_json_at(datasets, i), "path")).text);
+        tl_item *level = c->items[at];
+        c->items[at] = c->items[kept];
+        c->items[kept++] = level;
+        TL_TRY(
+            tl_item_wrap(level, place_level(c, level, image, tl_json_at(datasets, i), err), err));
+    }
+    for (size_t i = kept; i < c->count; i++)
+        if (!c->items[i]->attributes)
+            tl_copy_warn(c, c->items[i], "It is no level of the image, so it is left out");
+    c->count = kept;
+    tl_destination_prefer(&c->place, "multiscale_metadata", "type",
+                          tl_json_get(ome_of(root), "image-label") ? "segmentation" : "image");
+    downgrade(arena, root);
+    tl_json_set(arena, root->attributes, "multiscales", NULL);
+    return TL_OK;
+}
+
+tl_code tl_copy_adapt_ome(tl_copy *c, tl_error *err)
+{
+    tl_arena *arena = &c->base.arena;
+    for (size_t i = 0; i < c->count; i++)
+        for (const tl_item *group = c->items[i]->parent; group; group = group->parent)
+            TL_TRY(name_axes(arena, c->items[i], group, err));
+    if (c->place.format->collection) return make_volume(c, err);
+    /* Members first, since they may take their version from a group around them. */
+    for (size_t i = c->count; i-- > 0;) {
+        tl_item *item = c->items[i];
+        const bool nested = tl_json_get(item->attributes, "ome");
+        if (item->attributes && c->place.format == &tl_zarr3 && !nested && is_version(item, "0.4"))
+            upgrade(arena, item);
+        if (c->place.format != &tl_zarr2 || !nested || !is_version(item, "0.5")) continue;
+        downgrade(arena, item);
+        tl_destination_prefer(&c->place, "metadata", "dimension_separator", "/");
+    }
+    return TL_OK;
+}

@@ -1,0 +1,65 @@
+/* What info, ls, cat and show share. */
+#ifndef TL_OPS_INSPECT_INFO_H
+#define TL_OPS_INSPECT_INFO_H
+
+#include "ops/job.h"
+#include "ops/tree.h"
+
+/* ---- info_summary.c ---- */
+
+/* Adds the members of tl_array_summary. */
+tl_code tl_summarize(tl_arena *arena, const tl_array *array, tl_json *facts, tl_error *err);
+
+/* A number of bytes that may be too large for an integer. */
+const tl_json *tl_size_to_json(tl_arena *arena, double bytes);
+
+/* ---- info_stored.c ---- */
+
+typedef struct tl_footprint {
+    bool is_known;
+    int64_t bytes, objects;
+    double decoded; /* The bytes of the elements that those objects hold. */
+} tl_footprint;
+
+/* How hard a job tries to measure. */
+typedef struct tl_effort {
+    bool measures, insists;
+    int64_t requests; /* Made so far to stores that are far. */
+} tl_effort;
+
+tl_code tl_measure(const tl_array *array, tl_effort *effort, tl_footprint *out, tl_error *err);
+void tl_note_footprint(tl_arena *arena, const tl_footprint *footprint, tl_json *facts);
+
+/* ---- ls.c ---- */
+
+/* The report of tl_ls_async. */
+tl_code tl_list_tree(tl_arena *arena, tl_member root, int64_t depth, tl_effort *effort,
+                     tl_json **out, tl_error *err);
+
+/* ---- info.c ---- */
+
+/* A job that looks at one source. */
+typedef struct tl_inspection {
+    tl_job base;
+    const char *source, *options_text;
+    const tl_json *options;
+    tl_member root;
+    tl_operation run;
+} tl_inspection;
+
+/* As tl_job_create, for a struct that extends tl_inspection. */
+void *tl_inspection_create(size_t size, const char *source, const char *options,
+                           tl_context *context);
+
+/* As tl_job_start. Whatever `run` makes of a failed allocation, the job reports it as one. */
+tl_future *tl_inspection_start(tl_inspection *job, tl_operation run);
+
+/* Parses the options, which may have these members, and opens the source. */
+tl_code tl_inspection_begin(tl_inspection *job, const char *const *members, tl_error *err);
+
+/* The part of the source that the option "select" names, with finite bounds. A group is an error
+ * that lists its arrays.
+ */
+tl_code tl_inspection_select(tl_inspection *job, const tl_array **out, tl_error *err);
+
+#endif

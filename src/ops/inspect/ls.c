@@ -1,0 +1,131 @@
+/* Lists a tree of groups and arrays, with totals for each group. */
+#include "array/driver.h"
+#include "ops/inspect/info.h"
+#include "tensorlith/inspect.h"
+
+/* A group whose members are being visited, and what has been found in it so far. */
+typedef struct branch {
+    struct branch *parent;
+    int depth;
+    tl_json *entry;
+    bool is_cut; /* The limit of depth hides a part. */
+    int64_t arrays, groups, unreadable;
+    double bytes;
+    tl_footprint stored;
+} branch;
+
+typedef struct listing {
+    tl_arena *arena;
+    int64_t depth;
+    tl_effort *effort;
+    bool with_stored;
+    tl_json *members;
+    branch *open;
+} listing;
+
+static void add_up(branch *to, const branch *part)
+{
+    if (!to) return;
+    to->is_cut |= part->is_cut;
+    to->arrays += part->arrays;
+    to->groups += part->groups;
+    to->unreadable += part->unreadable;
+    to->bytes += part->bytes;
+    to->stored.is_known &= part->stored.is_known;
+    to->stored.bytes = tl_add_saturated(to->stored.bytes, part->stored.bytes);
+    to->stored.objects += part->stored.objects;
+    to->stored.decoded += part->stored.decoded;
+}
+
+/* Ends the open groups at this depth and below. */
+static void close_branches(listing *l, int depth)
+{
+    for (branch *b; (b = l->open) && b->depth >= depth; l->open = b->parent) {
+        const char *const names[] = {"arrays", "groups", "unreadable", "bytes"};
+        const double totals[] = {(double)b->arrays, (double)b->groups, (double)b->unreadable,
+                                 b->bytes};
+        for (size_t i = 0; i < TL_COUNT(names); i++)
+            tl_json_set(l->arena, b->entry, names[i],
+                        b->is_cut ? &tl_json_null : tl_size_to_json(l->arena, totals[i]));
+        if (l->with_stored) tl_note_footprint(l->arena, &b->stored, b->entry);
+        b->groups++;
+        add_up(b->parent, b);
+    }
+}
+
+static tl_code list_array(listing *l, const tl_array *array, tl_json *entry, tl_error *err)
+{
+    tl_arena own = {0};
+    tl_json *facts = tl_json_object(&own);
+    branch leaf = {.arrays = 1};
+    const tl_code rc = tl_summarize(&own, array, facts, err);
+    for (const char *const *name =
+             TL_NAMES("kind", "dtype", "shape", "labels", "chunk_shape", "shard_shape", "bytes");
+         !rc && *name; name++)
+        tl_json_set(l->arena, entry, *name,
+                    tl_json_copy(l->arena, tl_json_get(facts, *name), false));
+    tl_json_to_double(tl_json_get(entry, "bytes"), &leaf.bytes);
+    TL_TRY(tl_arena_finish(&own, rc, err));
+    TL_TRY(tl_measure(array, l->effort, &leaf.stored, err));
+    if (l->with_stored) tl_note_footprint(l->arena, &leaf.stored, entry);
+    add_up(l->open, &leaf);
+    return TL_OK;
+}
+
+static tl_code list_node(void *arg, tl_node *node, tl_error *err)
+{
+    listing *l = arg;
+    close_branches(l, node->depth);
+    tl_json *entry = tl_json_object(l->arena);
+    tl_json_push(l->arena, l->members, entry);
+    tl_json_set_str(l->arena, entry, "name", node->name);
+    tl_json_set(l->arena, entry, "depth", tl_json_int(l->arena, node->depth));
+    if (node->member.array) return list_array(l, node->member.array, entry, err);
+    tl_json_set_str(l->arena, entry, "kind", node->failure ? "unreadable" : "group");
+    if (node->failure) {
+        tl_json_set_str(l->arena, entry, "error", node->failure->message);
+        add_up(l->open, &(branch){.unreadable = 1, .stored.is_known = true});
+        return TL_OK;
+    }
+    branch *b = tl_arena_zeroed(l->arena, sizeof *b);
+    if (!b) return tl_no_memory(err);
+    node->skip = node->depth >= l->depth;
+    *b = (branch){l->open, node->depth, entry, node->skip, .stored.is_known = !node->skip};
+    l->open = b;
+    return TL_OK;
+}
+
+tl_code tl_list_tree(tl_arena *arena, tl_member root, int64_t depth, tl_effort *effort,
+                     tl_json **out, tl_error *err)
+{
+    listing l = {arena, depth, effort, effort->measures, tl_json_array(arena)};
+    *out = tl_json_object(arena);
+    tl_json_set(arena, *out, "url",
+                tl_url_to_json(arena, root.array ? tl_array_kvstore(root.array)
+                                                 : tl_group_kvstore(root.group)));
+    tl_json_set_str(arena, *out, "format",
+                    root.array ? tl_array_driver(root.array) : tl_group_driver(root.group));
+    tl_json_set(arena, *out, "members", l.members);
+    TL_TRY(tl_tree_walk(root, list_node, &l, err));
+    close_branches(&l, 0);
+    return tl_arena_check(arena, TL_OK, err);
+}
+
+static tl_code run(void *arg, tl_future *future, tl_error *err)
+{
+    tl_inspection *job = arg;
+    int64_t depth = INT64_MAX;
+    tl_effort effort = {.insists = true};
+    tl_json *report;
+    TL_TRY(tl_inspection_begin(job, TL_NAMES("depth", "stored", "safe"), err));
+    TL_TRY(tl_json_member_int(job->options, "depth", 0, INT64_MAX, &depth, err));
+    TL_TRY(tl_json_member_bool(job->options, "stored", &effort.measures, err));
+    TL_TRY(tl_list_tree(&job->base.arena, job->root, depth, &effort, &report, err));
+    return tl_job_report(&job->base, future, report, err);
+}
+
+tl_future *tl_ls_async(const char *source, const char *options, tl_context *context)
+{
+    return tl_inspection_start(
+        tl_inspection_create(sizeof(tl_inspection), source, options, context), run);
+}

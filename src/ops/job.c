@@ -1,0 +1,65 @@
+/* Starts jobs, and carries their options and reports. */
+#include "ops/job.h"
+
+#include <stdlib.h>
+
+#include "platform/checked.h"
+#include "tensorlith/array.h"
+
+void *tl_job_create(size_t size, tl_context *context)
+{
+    tl_job *job = calloc(1, size);
+    if (job && context && !tl_context_keep(&job->arena, context, NULL)) job->context = context;
+    return job;
+}
+
+const char *tl_job_text(tl_job *job, const char *text)
+{
+    return tl_arena_copy(&job->arena, text ? text : "");
+}
+
+static void free_job(void *job)
+{
+    tl_arena_free(&((tl_job *)job)->arena);
+    free(job);
+}
+
+tl_future *tl_job_prepare(tl_job *job, tl_operation run)
+{
+    static tl_gate waiting_room = {.limit = 256 * TL_MIB};
+    if (!job || job->arena.failed) {
+        if (job) free_job(job);
+        return tl_future_no_memory();
+    }
+    tl_future *future = tl_future_create(run, free_job, job);
+    tl_task *task = tl_future_task(future);
+    if (task) task->work.limits.memory = &waiting_room;
+    return future;
+}
+
+tl_future *tl_job_start(tl_job *job, tl_operation run)
+{
+    return tl_future_start(tl_job_prepare(job, run));
+}
+
+tl_code tl_job_options(tl_job *job, const char *text, const char *const *members,
+                       const tl_json **out, tl_error *err)
+{
+    if (!*text) text = "{}";
+    tl_code rc = tl_json_parse(&job->arena, text, strlen(text), out, err);
+    if (!rc) rc = tl_json_check_members(*out, members, err);
+    bool safe = false;
+    if (!rc && tl_json_given(tl_json_get(*out, "safe")))
+        rc = tl_json_member_bool(*out, "safe", &safe, err);
+    job->safety = safe ? TL_SAFE : 0;
+    return rc ? tl_wrap(err, rc, "In the options") : TL_OK;
+}
+
+tl_code tl_job_report(tl_job *job, tl_future *future, const tl_json *report, tl_error *err)
+{
+    char *text;
+    TL_TRY(tl_json_deliver(&(tl_arena){0}, tl_arena_check(&job->arena, TL_OK, err), report, &text,
+                           err));
+    tl_future_set_value(future, text, free);
+    return TL_OK;
+}

@@ -1,0 +1,37 @@
+/* The frame that all long operations share. */
+#ifndef TL_OPS_JOB_H
+#define TL_OPS_JOB_H
+
+#include "ops/stores.h"
+#include "runtime/context.h"
+#include "runtime/future.h"
+
+/* Each job extends it. The arena lasts until the job is done. */
+typedef struct tl_job {
+    tl_arena arena;
+    tl_context *context; /* May be NULL. */
+    unsigned safety;     /* TL_SAFE if the options have "safe", for opening a source. */
+} tl_job;
+
+/* A zeroed job of `size` bytes that holds the context, or NULL. */
+void *tl_job_create(size_t size, tl_context *context);
+
+/* A copy of a caller's text, which is "" for NULL. */
+const char *tl_job_text(tl_job *job, const char *text);
+
+/* Calls `run(job, ...)` in the background, and frees the job afterwards. A NULL job, or one whose
+ * arena has failed, gives a failed future. The job holds none of the memory budget, so it may wait
+ * for futures that need it. */
+tl_future *tl_job_start(tl_job *job, tl_operation run);
+
+/* The same, but the caller starts the future. */
+tl_future *tl_job_prepare(tl_job *job, tl_operation run);
+
+/* Parses a caller's options, a JSON object that may have these members. "" is an empty one. */
+tl_code tl_job_options(tl_job *job, const char *text, const char *const *members,
+                       const tl_json **out, tl_error *err);
+
+/* Makes the text of `report` the future's value. */
+tl_code tl_job_report(tl_job *job, tl_future *future, const tl_json *report, tl_error *err);
+
+#endif

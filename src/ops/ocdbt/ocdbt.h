@@ -1,0 +1,63 @@
+/* What the jobs on OCDBT databases share. */
+#ifndef TL_OPS_OCDBT_OCDBT_H
+#define TL_OPS_OCDBT_OCDBT_H
+
+#include "ops/job.h"
+#include "stores/ocdbt/parts.h"
+#include "tensorlith/ocdbt.h"
+
+typedef struct tl_ocdbt_job {
+    tl_job base;
+    const char *database, *options;
+} tl_ocdbt_job;
+
+tl_future *tl_ocdbt_job_start(const char *database, const char *options, tl_context *context,
+                              tl_operation run);
+
+/* The arena holds whatever these three return. */
+tl_code tl_ocdbt_job_open(tl_ocdbt_job *job, tl_ocdbt **out, tl_error *err);
+
+/* Opens the database at `path` in the store, whether or not there is one. */
+tl_code tl_ocdbt_open_folder(tl_arena *arena, const tl_kvstore *store, const char *path,
+                             tl_ocdbt **out, tl_error *err);
+
+/* The latest manifest. It is TL_NOT_FOUND if there is none. */
+tl_code tl_ocdbt_need_manifest(tl_arena *arena, tl_ocdbt *db, const tl_ocdbt_manifest **out,
+                               tl_error *err);
+
+/* ---- The parts of gc ---- */
+
+/* A data file that is the database's own. */
+typedef struct tl_ocdbt_holding {
+    const char *path;
+    int64_t size; /* -1 if it has gone since it was listed. */
+    int64_t live_bytes;
+    bool is_young, is_used, is_lent; /* The last means that another database uses it. */
+} tl_ocdbt_holding;
+
+typedef struct tl_ocdbt_census {
+    tl_arena *arena;
+    tl_ocdbt *db;
+    double cutoff;            /* What is younger than this time stays. */
+    tl_table prefixes, files; /* The second leads from paths to holdings. */
+} tl_ocdbt_census;
+
+/* census.c */
+tl_code tl_ocdbt_census_take(tl_ocdbt_census *census, const tl_ocdbt_manifest *manifest,
+                             tl_error *err);
+
+tl_ocdbt_holding *tl_ocdbt_census_find(const tl_ocdbt_census *census, const char *path);
+
+/* Marks the files that the versions from `first` on use. With `weigh` it counts their live bytes
+ * instead, up to half of each file. */
+tl_code tl_ocdbt_census_mark(tl_ocdbt_census *census, const tl_ocdbt_manifest *manifest,
+                             uint64_t first, bool weigh, tl_error *err);
+
+/* Marks the files that the databases in the folders above use. */
+tl_code tl_ocdbt_census_ask_parents(tl_ocdbt_census *census, tl_error *err);
+
+/* compact.c: moves what the version has in files that are mostly dead. */
+tl_code tl_ocdbt_compact(const tl_ocdbt_census *census, const tl_ocdbt_version *version,
+                         bool dry_run, int64_t *bytes_moved, tl_error *err);
+
+#endif

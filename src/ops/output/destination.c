@@ -1,0 +1,432 @@
+/* Checks and claims the place where a job makes something. */
+#include "ops/output/destination.h"
+
+#include "array/engine/chunked.h"
+#include "formats/formats.h"
+#include "formats/precomputed/precomputed.h"
+#include "kv/read_set.h"
+#include "stores/zip/zip.h"
+
+static bool has_suffix(const char *path, size_t end, const char *suffix)
+{
+    const size_t size = strlen(suffix);
+    if (end && path[end - 1] == '/') end--;
+    return end >= size && memcmp(path + end - size, suffix, size) == 0;
+}
+
+static const char *driver_for(const char *path, const tl_format *usual)
+{
+    if (tl_ends_with(path, ".npy")) return "npy";
+    if (tl_ends_with(path, ".safetensors")) return "safetensors";
+    if (tl_ends_with(path, ".ozx")) return tl_zarr3.name;
+    if (has_suffix(path, strlen(path), ".precomputed")) return tl_precomputed.name;
+    /* The nearest folder that names a format decides, as in "volume.n5/s0". */
+    for (size_t end = strlen(path); end; end--) {
+        if (path[end] && path[end] != '/') continue;
+        if (has_suffix(path, end, ".n5") || has_suffix(path, end, ".n5.zip")) return tl_n5.name;
+        if (has_suffix(path, end, ".zarr") || has_suffix(path, end, ".zarr.zip"))
+            return usual == &tl_zarr2 ? usual->name : tl_zarr3.name;
+    }
+    return usual && usual->create ? usual->name : tl_zarr3.name;
+}
+
+/* Names the format, and the archive around it, where only the path implies them. */
+static tl_code name_format(tl_arena *arena, const tl_wanted *wanted, const tl_format *usual,
+                           tl_spec **spec, tl_error *err)
+{
+    tl_json *json = tl_spec_print(arena, *spec), *archive = tl_json_object(arena);
+    const tl_json *kvstore = tl_json_get(json, "kvstore");
+    const char *path = tl_json_get_str(kvstore, "path"), *driver = wanted->driver;
+    if (!path) path = "";
+    if (!driver) driver = tl_json_get_str((*spec)->schema.codec, "driver");
+    if (!driver) driver = tl_json_get_str(wanted->codec, "driver");
+    tl_json_set_str(arena, json, "driver", driver ? driver : driver_for(path, usual));
+    tl_json_set_str(arena, archive, "driver", tl_zip_store.name);
+    tl_json_set(arena, archive, "base", kvstore);
+    if (tl_ends_with(path, ".zip") || tl_ends_with(path, ".ozx"))
+        tl_json_set(arena, json, "kvstore", archive);
+    return tl_spec_parse(arena, json, spec, err);
+}
+
+/* Whether the volume has a scale that agrees with `wanted` in its key, or lacking one, in its
+ * resolution. */
+static bool has_scale(const tl_json *info, const tl_json *wanted)
+{
+    const tl_json *scales = tl_json_get(info, "scales");
+    const char *member = tl_json_get(wanted, "key") ? "key" : "resolution";
+    for (size_t i = 0; i < tl_json_count(scales); i++)
+        if (tl_json_equal(tl_json_get(tl_json_at(scales, i), member), tl_json_get(wanted, member)))
+            return true;
+    return false;
+}
+
+/* A target that names one scale never stands for others, even with "overwrite". */
+static tl_code examine_volume(tl_destination *p, const tl_json *scale, tl_error *err)
+{
+    const tl_json *info;
+    if (p->is_atomic || (!tl_json_get(scale, "key") && !tl_json_get(scale, "resolution")))
+        return TL_OK;
+    TL_TRY(tl_kv_get_json(p->arena, p->store, p->format->metadata_key, &info, NULL, err));
+    const bool is_all = tl_json_count(tl_json_get(info, "scales")) == 1 && has_scale(info, scale);
+    p->adds_scale = info && !(p->overwrite && is_all);
+    return TL_OK;
+}
+
+static tl_code open_place(tl_destination *p, const char *text, const tl_wanted *wanted,
+                          const tl_format *usual, tl_error *err)
+{
+    const tl_json *json;
+    tl_spec *spec;
+    if (!*text) return tl_invalid(err, "The target is empty");
+    TL_TRY(tl_spec_text(p->arena, text, &json, err));
+    TL_TRY(tl_spec_parse(p->arena, json, &spec, err));
+    if (spec->kind == &tl_auto_kind) TL_TRY(name_format(p->arena, wanted, usual, &spec, err));
+    const tl_format *format = p->format = spec->format;
+    if (!format || (spec->transform && !tl_transform_is_identity(spec->transform)) ||
+        tl_json_get(spec->members, "metadata_key"))
+        return tl_invalid(err, "The target must be a whole stored array, under its usual keys");
+    if (wanted->driver && !tl_streq(wanted->driver, format->name))
+        return tl_invalid(err, "The target names the \"%s\" driver, but the format is \"%s\"",
+                          format->name, wanted->driver);
+    if (!format->create && tl_name_index(TL_NAMES("npy", "safetensors"), format->name) < 0)
+        return tl_invalid(err, "The \"%s\" driver only reads", format->name);
+    tl_mode_to_json(p->arena, 0, spec->members);
+    TL_TRY(tl_context_of_spec(p->arena, spec->members, p->context, &p->context, err));
+    TL_TRY(tl_open_kvstore_member(p->arena, spec, p->context, &p->store, err));
+    p->spec = tl_spec_print(p->arena, spec);
+    p->is_atomic = !format->create || p->store->kv->ops == &tl_zip_store;
+    if (!p->is_atomic) TL_TRY(tl_output_open(p->arena, p->store, &p->output, err));
+    p->stage = p->is_atomic ? p->store : p->output.store;
+    p->output.new_nodes = p->new_nodes;
+    return examine_volume(p, tl_json_get(spec->members, "scale_metadata"), err);
+}
+
+tl_code tl_destination_open(tl_arena *arena, const char *text, const tl_wanted *wanted,
+                            const tl_format *usual, tl_context *context, tl_destination *out,
+                            tl_error *err)
+{
+    *out = (tl_destination){.arena = arena,
+                            .context = context,
+                            .overwrite = wanted->overwrite,
+                            .new_nodes = tl_json_array(arena)};
+    return tl_arena_check(arena, open_place(out, text, wanted, usual, err), err);
+}
+
+void tl_destination_prefer(tl_destination *p, const char *member, const char *key,
+                           const char *value)
+{
+    tl_json *spec = tl_json_edit(p->arena, p->spec),
+            *object = tl_json_edit(p->arena, tl_json_get(spec, member));
+    if (!tl_json_get(object, key)) tl_json_set_str(p->arena, object, key, value);
+    tl_json_set(p->arena, spec, member, object);
+    p->spec = spec;
+}
+
+tl_code tl_destination_avoid(tl_destination *p, const char *folder, const tl_kvstore *source,
+                             tl_error *err)
+{
+    const tl_kvstore *store = p->store;
+    bool overlap = false;
+    if (p->format->create) TL_TRY(tl_subfolder(p->arena, store, folder, &store, err));
+    if (source && !*folder && !p->adds_scale) {
+        tl_avoided *entry = tl_arena_zeroed(p->arena, sizeof *entry);
+        if (!entry) return tl_no_memory(err);
+        *entry = (tl_avoided){source, p->sources};
+        p->sources = entry;
+    }
+    /* A new scale has a folder of its own. */
+    if (source && !p->adds_scale) TL_TRY(tl_stores_overlap(store, source, &overlap, err));
+    return overlap ? tl_invalid(err, "The target, %s, overlaps the source, %s",
+                                tl_kv_show(store, "").text, tl_kv_show(source, "").text)
+                   : TL_OK;
+}
+
+/* The new scale is the last of the volume's. */
+static const tl_json *scale_entry(const tl_destination *p, const tl_json *info)
+{
+    const tl_json *all = tl_json_get(info, "scales"),
+                  *scale = tl_json_at(all, tl_json_count(all) - 1);
+    tl_json *scales = tl_json_array(p->arena), *alone = tl_json_object(p->arena);
+    tl_json_push(p->arena, scales, scale);
+    tl_json_set(p->arena, alone, "scales", scales);
+    tl_json *entry = tl_json_edit(p->arena, tl_node_entry(p->arena, "", p->format, alone));
+    tl_json_set(p->arena, entry, "scale", tl_json_get(scale, "key"));
+    return entry;
+}
+
+void tl_destination_expect(tl_destination *p, const char *folder, const tl_json *metadata)
+{
+    tl_json_push(p->arena, p->new_nodes,
+                 p->adds_scale ? scale_entry(p, metadata)
+                               : tl_node_entry(p->arena, folder, p->format, metadata));
+}
+
+tl_code tl_destination_inspect(tl_destination *p, tl_error *err)
+{
+    TL_TRY(tl_output_inspect(&p->output, err));
+    return p->output.is_live && !p->overwrite
+               ? tl_output_fail_live(&p->output, "Use \"overwrite\" to take its place", err)
+               : TL_OK;
+}
+
+static tl_code count_key(void *count, const char *key, tl_error *err)
+{
+    ++*(int64_t *)count;
+    return TL_OK;
+}
+
+static tl_code refuse_foreign(const tl_kvstore *store, const char *what, tl_error *err)
+{
+    return tl_fail(err, TL_ALREADY_EXISTS, "%s already exists and %s, so it is never overwritten",
+                   tl_kv_show(store, "").text, what);
+}
+
+static tl_code holds_only_nodes(tl_destination *p, bool *out, tl_error *err)
+{
+    tl_kvstore *top;
+    int64_t all = 0, owned;
+    tl_json *nodes = tl_json_array(p->arena);
+    TL_TRY(tl_nodes_find(p->arena, p->store, nodes, err));
+    TL_TRY(tl_nodes_count(p->store, nodes, &owned, err));
+    TL_TRY(tl_kvstore_with_path(p->store, "", &top, err));
+    const tl_code rc = tl_kv_list(top, "", &(tl_lister){count_key, &all, false}, err);
+    tl_kvstore_release(top);
+    *out = owned && owned == all;
+    return rc;
+}
+
+static tl_code is_of_format(tl_destination *p, tl_object *file, bool *out, tl_error *err)
+{
+    char head[TL_HEAD_BYTES];
+    const int64_t size = tl_min(file->size, sizeof head);
+    if (size) TL_TRY(tl_object_read(file, 0, size, head, err));
+    *out = !size || p->format->recognizes((tl_bytes){head, size});
+    return TL_OK;
+}
+
+static const tl_kvstore *file_of(const tl_destination *p)
+{
+    return p->store->kv->ops == &tl_zip_store ? tl_kvstore_base(p->store) : p->store;
+}
+
+static tl_code survey_file(tl_destination *p, tl_error *err)
+{
+    const tl_kvstore *store = file_of(p);
+    const bool archive = store != p->store;
+    const tl_kvstore *folder;
+    tl_object *file;
+    bool found, ours = false;
+    if (!*store->path || tl_ends_with(store->path, "/"))
+        return tl_invalid(err, "%s names a folder, not a file", tl_kv_show(store, "").text);
+    TL_TRY(tl_subfolder(p->arena, store, "/", &folder, err));
+    TL_TRY(tl_has_keys(folder, "", &found, err));
+    if (found) return refuse_foreign(store, "is a folder", err);
+    tl_code rc = tl_kv_open(store, "", (tl_access){.size = TL_HEAD_BYTES}, &file, err);
+    p->replaces = file;
+    p->root = *tl_generation_in(file);
+    if (file && p->overwrite)
+        rc = archive ? holds_only_nodes(p, &ours, err) : is_of_format(p, file, &ours, err);
+    tl_object_release(file);
+    if (rc || !p->replaces || ours) return tl_kv_wrap(store, "", "reading", rc, err);
+    if (p->overwrite) return refuse_foreign(store, "holds something else", err);
+    return tl_fail(err, TL_ALREADY_EXISTS, "%s already exists. Use \"overwrite\" to replace it",
+                   tl_kv_show(store, "").text);
+}
+
+static tl_code refuse_file(tl_destination *p, tl_error *err)
+{
+    const char *path = p->store->path;
+    tl_kvstore *file;
+    bool exists;
+    if (!tl_ends_with(path, "/") || !path[1]) return TL_OK;
+    TL_TRY(tl_kvstore_with_path(p->store, tl_arena_text(p->arena, path, strlen(path) - 1), &file,
+                                err));
+    tl_code rc = tl_kv_exists(file, "", &exists, err);
+    /* A name such as ".." is a fine folder, but no key. */
+    if (rc == TL_INVALID_ARGUMENT || rc == TL_PERMISSION_DENIED) rc = TL_OK;
+    if (exists) rc = refuse_foreign(file, "is a file", err);
+    tl_kvstore_release(file);
+    return rc;
+}
+
+/* Only an unfinished scale can be replaced, and a new one needs a folder to itself. */
+static tl_code survey_scale(tl_destination *p, tl_json *old, tl_error *err)
+{
+    const tl_json *info, *nodes = p->output.claim.nodes;
+    const char *key = tl_json_get_str(tl_json_at(p->new_nodes, 0), "scale");
+    char folder[TL_MAX_SCALE_FOLDER];
+    bool is_claimed = false, is_used = false;
+    const tl_kvstore *store;
+    TL_TRY(tl_arena_check(p->arena, TL_OK, err));
+    TL_TRY(tl_kv_get_json(p->arena, p->store, p->format->metadata_key, &info, NULL, err));
+    for (size_t i = 0; i < tl_json_count(nodes); i++) {
+        const tl_json *node = tl_json_at(nodes, i),
+                      *scale = tl_json_at(tl_json_get(tl_json_get(node, "metadata"), "scales"), 0);
+        if (!tl_json_get(node, "scale") || has_scale(info, scale)) continue;
+        tl_json_push(p->arena, old, node);
+        is_claimed |= tl_streq(tl_json_get_str(node, "scale"), key);
+    }
+    TL_TRY(tl_scale_folder(key, folder, err));
+    TL_TRY(tl_subfolder(p->arena, p->store, folder, &store, err));
+    if (!is_claimed) TL_TRY(tl_has_keys(store, "", &is_used, err));
+    return is_used ? refuse_foreign(store, "is no scale of the volume", err)
+                   : tl_arena_check(p->arena, TL_OK, err);
+}
+
+static tl_code survey_nodes(tl_destination *p, tl_json *old, tl_error *err)
+{
+    tl_survey found;
+    TL_TRY(tl_survey_path(p->store, tl_folder_formats, &found, err));
+    p->replaces = found.format;
+    if (found.format && !p->overwrite)
+        return tl_fail(err, TL_ALREADY_EXISTS, "%s at %s. Use \"overwrite\" to replace it",
+                       found.format->collection ? "A volume already exists"
+                       : found.is_group         ? "There is already a group"
+                                                : "There is already an array",
+                       tl_kv_show(p->store, "").text);
+    return found.format ? tl_nodes_find(p->arena, p->store, old, err) : TL_OK;
+}
+
+/* Sets `old_nodes`. The new nodes are among them if they may meet chunks that have lost their
+ * metadata. */
+static tl_code find_old_nodes(tl_destination *p, const tl_json *leftovers, tl_error *err)
+{
+    tl_output *o = &p->output;
+    tl_json *found = tl_json_array(p->arena);
+    TL_TRY(p->adds_scale ? survey_scale(p, found, err) : survey_nodes(p, found, err));
+    o->old_nodes = tl_nodes_join(p->arena, found, p->adds_scale ? NULL : leftovers);
+    if (tl_json_count(o->old_nodes))
+        o->old_nodes = tl_nodes_join(p->arena, o->old_nodes, p->new_nodes);
+    return tl_arena_check(p->arena, TL_OK, err);
+}
+
+bool tl_destination_may_discard(const tl_destination *p)
+{
+    return p->overwrite || tl_json_get(p->output.claim.work, "outdated");
+}
+
+tl_code tl_destination_survey(tl_destination *p, tl_error *err)
+{
+    const tl_claim *claim = &p->output.claim;
+    bool foreign = false;
+    if (p->is_atomic) return survey_file(p, err);
+    TL_TRY(refuse_file(p, err));
+    TL_TRY(tl_destination_inspect(p, err));
+    TL_TRY(find_old_nodes(p, claim->nodes, err));
+    if (claim->work && !tl_destination_may_discard(p))
+        return tl_fail(err, TL_ALREADY_EXISTS, "%s %s. Use \"overwrite\" to replace it",
+                       tl_kv_show(p->store, "").text,
+                       p->adds_scale ? "has an unfinished scale"
+                                     : "holds an unfinished copy or save");
+    if (!p->adds_scale && !p->replaces && !claim->json)
+        TL_TRY(tl_has_keys(p->store, "", &foreign, err));
+    return foreign ? refuse_foreign(p->store, "holds files that are no array or group", err)
+                   : TL_OK;
+}
+
+static tl_code check_deletion(const tl_destination *p, tl_error *err)
+{
+    if (!tl_json_count(p->output.old_nodes)) return TL_OK;
+    for (const tl_avoided *source = p->sources; source; source = source->next)
+        TL_TRY(tl_check_no_links_into(source->store, p->store, err));
+    return tl_nodes_check_inside(p->store, p->output.old_nodes, err);
+}
+
+/* Whether our claim shows in the source's folder, or in one above it. A folder that cannot be read
+ * is not the target. */
+static bool sees_claim(tl_destination *p, const tl_kvstore *source)
+{
+    while (tl_kvstore_base(source)) source = tl_kvstore_base(source);
+    if (!tl_kv_is_far(source)) return false;
+    for (size_t length = strlen(source->path) + 1; length--;) {
+        const tl_kvstore *folder;
+        const tl_json *claim = NULL;
+        tl_error ignored;
+        if (length && source->path[length - 1] != '/') continue;
+        if (!tl_kvstore_at(p->arena, source, tl_arena_text(p->arena, source->path, length), &folder,
+                           &ignored))
+            tl_read_json(p->arena, folder, TL_CLAIM_KEY, &claim, NULL, &ignored);
+        if (tl_streq(tl_json_get_str(claim, "owner"), p->output.owner)) return true;
+        if (source->kv->safe) break;
+    }
+    return false;
+}
+
+/* One bucket may have several endpoints, or be served over HTTP, which no comparison of names can
+ * tell. The members of a group come before it, and share its store. */
+static tl_code check_aliases(tl_destination *p, tl_error *err)
+{
+    const tl_avoided *source = p->sources;
+    tl_scope scope;
+    tl_read_set_enter(&scope, NULL);
+    while (source && ((source->next && source->next->store->kv == source->store->kv) ||
+                      !sees_claim(p, source->store)))
+        source = source->next;
+    tl_scope_leave(&scope);
+    if (!source) return tl_arena_check(p->arena, TL_OK, err);
+    return tl_invalid(err, "The target, %s, holds the source, %s, under another name",
+                      tl_kv_show(p->store, "").text, tl_kv_show(source->store, "").text);
+}
+
+static tl_code clear_in_place(tl_destination *p, const tl_json *leftovers, const tl_json *work,
+                              tl_error *err)
+{
+    tl_output *o = &p->output;
+    const bool seemed_empty = !tl_json_count(o->old_nodes);
+    tl_code rc = seemed_empty ? TL_OK : check_aliases(p, err);
+    const bool is_source = rc;
+    if (!rc && !p->adds_scale) rc = find_old_nodes(p, leftovers, err);
+    if (is_source ? !tl_json_count(leftovers) : rc && seemed_empty)
+        tl_claim_delete(o, &(tl_error){0});
+    if (rc || tl_json_count(o->old_nodes)) return rc ? rc : tl_output_clear(o, work, err);
+    return seemed_empty ? TL_OK : tl_claim_write(o, TL_WRITING, p->new_nodes, work, err);
+}
+
+/* Between the survey and the claim a whole job may have come and gone. */
+tl_code tl_destination_claim(tl_destination *p, const tl_json *work, tl_error *err)
+{
+    tl_output *o = &p->output;
+    if (p->is_atomic) {
+        tl_sweep_beside_file(file_of(p));
+        TL_TRY(tl_zip_begin(p->store, p->replaces, err));
+        p->is_begun = true;
+        return TL_OK;
+    }
+    const tl_json *leftovers = o->claim.nodes;
+    TL_TRY(check_deletion(p, err));
+    TL_TRY(tl_output_claim(o, NULL, work, err));
+    if (tl_output_is_in_place(o)) return clear_in_place(p, leftovers, work, err);
+    const tl_code rc = p->overwrite ? TL_OK : find_old_nodes(p, leftovers, err);
+    if (rc) tl_output_update(o, NULL, &(tl_error){0});
+    return rc;
+}
+
+/* The stage replaces the target as it is now. A new scale is added to a copy of the metadata. */
+tl_code tl_destination_seal(tl_destination *p, const tl_json *work, tl_error *err)
+{
+    tl_output *o = &p->output;
+    const tl_json *root = NULL;
+    if (p->is_atomic) return TL_OK;
+    TL_TRY(tl_output_seal(o, work, err));
+    if (tl_output_is_in_place(o)) return TL_OK;
+    o->root = p->format->metadata_key;
+    for (size_t i = 0; i < p->new_nodes->length; i++) {
+        const tl_json *node = tl_json_at(p->new_nodes, i);
+        if (!*tl_json_get_str(node, "folder") && tl_json_get(node, "group"))
+            o->root = p->format->group_key;
+    }
+    o->if_equal = &p->root;
+    const tl_code rc = tl_read_json(p->arena, p->store, o->root, &root, &p->root, err);
+    if (rc && (rc != TL_DATA_LOSS || p->adds_scale)) return rc;
+    TL_TRY(find_old_nodes(p, o->claim.nodes, err));
+    TL_TRY(tl_nodes_check_inside(p->store, o->old_nodes, err));
+    return p->adds_scale && root
+               ? tl_kv_put_json(p->stage, o->root, root, NULL, &(tl_generation){0}, err)
+               : TL_OK;
+}
+
+tl_code tl_destination_finish(tl_destination *p, tl_code code, tl_error *err)
+{
+    if (p->is_atomic) return p->is_begun ? tl_zip_finish(p->store, code, err) : code;
+    return tl_output_end(&p->output, code ? code : tl_output_publish(&p->output, err), err);
+}

@@ -1,0 +1,104 @@
+/* The place where a job makes an array or a group: named, checked, and filled as a staged output.
+ *
+ *     tl_destination_open(arena, text, &wanted, source's format, context, &place, err);
+ *     for each array:
+ *         tl_destination_avoid(&place, folder, its source's store, err);
+ *         tl_target_design(arena, &place, folder, &original, &wanted, &target, err);
+ *         tl_destination_expect(&place, folder, its metadata);   and the same for each group
+ *     tl_destination_survey(&place, err);     up to here nothing is written
+ *     rc = tl_destination_claim(&place, NULL, err);
+ *     rc = write to the arrays, tl_destination_seal, tl_target_publish each, the root last;
+ *     return tl_destination_finish(&place, rc, err);
+ *
+ * A target that is one file, such as a zip archive, appears whole or not at all, and only if it is
+ * still as it was found. It needs no claim.
+ */
+#ifndef TL_OPS_OUTPUT_DESTINATION_H
+#define TL_OPS_OUTPUT_DESTINATION_H
+
+#include "ops/job.h"
+#include "ops/output/output.h"
+#include "ops/target/options.h"
+
+typedef struct tl_avoided {
+    const tl_kvstore *store;
+    const struct tl_avoided *next;
+} tl_avoided;
+
+typedef struct tl_destination {
+    tl_arena *arena; /* It holds all the rest. */
+    tl_context *context;
+    const tl_format *format;
+    const tl_json *spec;     /* As the caller gave it, but with a driver. */
+    tl_kvstore *store;       /* Of a folder, or for a format of single files, of the file. */
+    const tl_kvstore *stage; /* The same, for all that the job writes. */
+    tl_output output;        /* Unless it is atomic. */
+    bool is_atomic;          /* It is one file, which may be an archive. */
+    bool overwrite;
+    bool adds_scale; /* The spec names a scale of a volume that exists, and the others stay. */
+    tl_json *new_nodes;
+    const tl_avoided *sources;
+    tl_generation root; /* Of the file, or of the root's metadata, as last surveyed. */
+    bool replaces, is_begun;
+} tl_destination;
+
+/* Only `wanted`'s driver and overwrite count. `usual`, which may be NULL, is the format unless
+ * something says otherwise. `context` may be NULL. */
+tl_code tl_destination_open(tl_arena *arena, const char *text, const tl_wanted *wanted,
+                            const tl_format *usual, tl_context *context, tl_destination *out,
+                            tl_error *err);
+
+/* Gives `key` in the object `member` of its spec this value, unless it has one. */
+void tl_destination_prefer(tl_destination *place, const char *member, const char *key,
+                           const char *value);
+
+/* Fails if this folder of it holds the source's store, which may be NULL, or lies in it. The
+ * store must last until the claim, which looks for links from it to what would be deleted. */
+tl_code tl_destination_avoid(tl_destination *place, const char *folder, const tl_kvstore *source,
+                             tl_error *err);
+
+/* Notes an array that will be made, or with NULL `metadata` a group. */
+void tl_destination_expect(tl_destination *place, const char *folder, const tl_json *metadata);
+
+/* Reads the output's claim. A live one is TL_ALREADY_EXISTS without `overwrite`. */
+tl_code tl_destination_inspect(tl_destination *place, tl_error *err);
+
+/* Whether unfinished work may be deleted: with `overwrite`, or if its source changed while it ran.
+ */
+bool tl_destination_may_discard(const tl_destination *place);
+
+/* Finds what lies there. Fails with TL_ALREADY_EXISTS unless that is nothing, or a dead job's
+ * leftovers, or with `overwrite` an array, a group or any unfinished work. */
+tl_code tl_destination_survey(tl_destination *place, tl_error *err);
+
+/* Begins a new stage. For an output in place this deletes what the survey found. `work`, here and
+ * below, is as for tl_output_claim. */
+tl_code tl_destination_claim(tl_destination *place, const tl_json *work, tl_error *err);
+
+/* Call it between the last chunk and the first metadata. */
+tl_code tl_destination_seal(tl_destination *place, const tl_json *work, tl_error *err);
+
+/* Publishes the stage if `code` is TL_OK, and returns the final outcome. */
+tl_code tl_destination_finish(tl_destination *place, tl_code code, tl_error *err);
+
+/* ---- overlap.c ---- */
+
+/* Whether the keys under one store's path may be among those under the other's, however they are
+ * spelled. tl_store_holds asks that only of the second. */
+tl_code tl_stores_overlap(const tl_kvstore *a, const tl_kvstore *b, bool *out, tl_error *err);
+tl_code tl_store_holds(const tl_kvstore *outer, const tl_kvstore *inner, bool *out, tl_error *err);
+
+/* Calls `visit` for the store of each array in a source's spec. */
+typedef tl_code (*tl_store_visitor)(void *arg, const tl_kvstore *store, tl_error *err);
+tl_code tl_visit_stores(tl_job *job, const char *source, tl_store_visitor visit, void *arg,
+                        tl_error *err);
+
+/* ---- overlap_links.c. Only local folders can fail these. ---- */
+
+/* Fails if a link to a folder takes the key out of the store's folder. */
+tl_code tl_check_key_is_inside(const tl_kvstore *store, const char *key, tl_error *err);
+
+/* Fails if any key of the source leads through the target's folder. */
+tl_code tl_check_no_links_into(const tl_kvstore *source, const tl_kvstore *target, tl_error *err);
+
+#endif

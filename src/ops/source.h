@@ -1,0 +1,35 @@
+/* What a job reads: one version of an array or a group, with all tensors of its checkpoints. */
+#ifndef TL_OPS_SOURCE_H
+#define TL_OPS_SOURCE_H
+
+#include "kv/read_set.h"
+#include "ops/job.h"
+#include "ops/tree.h"
+
+typedef struct tl_job_source {
+    tl_arena *arena;
+    tl_context *context; /* Open the source under this one, and nothing else. */
+    tl_read_set *reads;
+    /* The members that checkpoints name as tensors. Those that have been met have a value. */
+    tl_table tensors;
+} tl_job_source;
+
+/* `source` lives as long as the job's arena. */
+tl_code tl_job_source_init(tl_job *job, tl_job_source *source, tl_error *err);
+
+/* Call it for the root, and for any member after the groups above it. A missing chunk of a tensor
+ * is an error from then on. */
+tl_code tl_job_source_admit(tl_job_source *source, const tl_node *node, tl_error *err);
+
+/* tl_tree_walk with that. Last come the tensors that are lost, as nodes that have failed. */
+tl_code tl_job_source_walk(tl_job_source *source, tl_member root, tl_node_visitor visit, void *arg,
+                           tl_error *err);
+
+/* Call it with the outcome of the last read of chunks, before anything is published or reported.
+ * It fails with TL_ABORTED if the source has changed. */
+tl_code tl_job_source_validate(tl_job_source *source, tl_code code, tl_error *err);
+
+/* Turns any failure of the job into TL_ABORTED if a change of the source may have caused it. */
+tl_code tl_job_source_explain(tl_job_source *source, tl_code code, tl_error *err);
+
+#endif

@@ -1,0 +1,290 @@
+/* Carries the fill value and the markers of missing values over to another type or format. */
+#include <math.h>
+
+#include "dtype/scalar.h"
+#include "formats/formats.h"
+#include "formats/zarr/conventions/nczarr.h"
+#include "ops/target/target.h"
+
+#define MARKERS "_FillValue", "missing_value", "valid_range", "valid_min", "valid_max"
+
+typedef struct carrying {
+    tl_arena *arena;
+    const tl_format *format;
+    const tl_original *source;
+    const tl_dtype *old_type;
+    tl_schema *schema;
+    tl_json *attributes, *warnings;
+    tl_missing *missing; /* NULL if the type stays. */
+} carrying;
+
+static const tl_json *spell_float(tl_arena *arena, const tl_dtype *dtype, const char *element)
+{
+    return tl_bytes_to_base64(arena, &(double){tl_float_load(dtype, element)}, 8);
+}
+
+/* xarray's "_FillValue" in Zarr v3 has a float as the base64 of a double, and a complex number as
+ * two of those. NULL for a type whose marker xarray cannot read. */
+static const tl_json *spell_marker(const carrying *c, const char *element)
+{
+    const tl_dtype *dtype = c->schema->dtype, *part = tl_dtype_part(dtype);
+    if (dtype->kind == TL_KIND_FLOAT) return spell_float(c->arena, dtype, element);
+    if (dtype->kind == TL_KIND_COMPLEX) {
+        tl_json *pair = tl_json_array(c->arena);
+        tl_json_push(c->arena, pair, spell_float(c->arena, part, element));
+        tl_json_push(c->arena, pair, spell_float(c->arena, part, element + part->size));
+        return pair;
+    }
+    return dtype->kind < TL_KIND_FLOAT ? tl_scalar_spell(c->arena, dtype, element, TL_SPELL_ZARR)
+                                       : NULL;
+}
+
+static bool read_float(const tl_json *text, double *out)
+{
+    return tl_json_str(text) && tl_base64_decode(text->text, out, sizeof *out);
+}
+
+static const char *read_marker(tl_arena *arena, const tl_dtype *dtype, const tl_json *marker)
+{
+    char *element;
+    double real, imaginary;
+    const tl_dtype *part = tl_dtype_part(dtype);
+    const bool paired = dtype->kind == TL_KIND_COMPLEX && tl_json_is(marker, TL_JSON_ARRAY) &&
+                        read_float(tl_json_at(marker, 0), &real) &&
+                        read_float(tl_json_at(marker, 1), &imaginary),
+               coded = paired || (dtype->kind == TL_KIND_FLOAT && read_float(marker, &real));
+    if (!tl_json_given(marker) ||
+        tl_scalar_create(arena, dtype, coded ? NULL : marker, TL_SPELL_ZARR, &element, NULL))
+        return NULL;
+    if (coded) tl_float_store(part, real, element);
+    if (paired) tl_float_store(part, imaginary, element + part->size);
+    return element;
+}
+
+static bool is_zero(tl_arena *arena, const tl_dtype *dtype, const char *element)
+{
+    char *zero;
+    return !tl_scalar_create(arena, dtype, tl_json_int(arena, 0), TL_SPELL_PLAIN, &zero, NULL) &&
+           tl_scalar_equal(dtype, zero, element);
+}
+
+/* Or not a time. Such a value is missing without any marker. */
+static bool is_nan(const tl_dtype *dtype, const char *element)
+{
+    const tl_dtype *part = tl_dtype_part(dtype);
+    if (part->kind == TL_KIND_TIME) return memcmp(element, &(int64_t){INT64_MIN}, 8) == 0;
+    return part->kind == TL_KIND_FLOAT && isnan(tl_float_load(part, element));
+}
+
+static bool comes_from(const carrying *c, const tl_format *format)
+{
+    return c->source->stored && tl_streq(c->source->stored->format->name, format->name);
+}
+
+static const char *convert_marker(const carrying *c, const char *old)
+{
+    return old && c->missing ? tl_missing_add_marker(c->missing, old) : old;
+}
+
+static const tl_json *spell_number(const carrying *c, const char *element)
+{
+    const tl_dtype *dtype = c->schema->dtype;
+    return dtype->kind == TL_KIND_FLOAT ? tl_json_double(c->arena, tl_float_load(dtype, element))
+                                        : tl_scalar_spell(c->arena, dtype, element, TL_SPELL_PLAIN);
+}
+
+static void set_attribute(const carrying *c, const char *name, const tl_json *value)
+{
+    if (!value) tl_warn(c->arena, c->warnings, "\"%s\" does not fit the new type", name);
+    tl_json_set(c->arena, c->attributes, name, value);
+    tl_nczarr_set_type(c->arena, c->attributes, name, value ? c->schema->dtype : NULL);
+}
+
+typedef enum role { MARKER, LOWER_BOUND, UPPER_BOUND, BOTH_BOUNDS } role;
+
+static bool is_packed(const tl_json *attributes)
+{
+    return tl_json_get(attributes, "scale_factor") || tl_json_get(attributes, "add_offset");
+}
+
+/* Many files state the valid range of packed integers in unpacked floats, against CF. */
+static bool is_unpacked(const carrying *c, const tl_json *number)
+{
+    return c->old_type->kind != TL_KIND_FLOAT && tl_json_is(number, TL_JSON_NUMBER) &&
+           strpbrk(number->text, ".e") && is_packed(c->attributes);
+}
+
+/* Converts an attribute that is one value of the array's type, or a list of them. One that is of
+ * another type matches no element, and stays as it is. */
+static void convert_attribute(const carrying *c, const char *name, role kind)
+{
+    const tl_json *old = tl_json_get(c->attributes, name);
+    const bool is_list = tl_json_is(old, TL_JSON_ARRAY);
+    const size_t count = is_list ? old->length : tl_json_given(old);
+    tl_json *list = tl_json_array(c->arena);
+    bool any = false;
+    for (size_t i = 0; i < count; i++) {
+        const tl_json *value = is_list ? tl_json_at(old, i) : old;
+        char *element;
+        if ((kind != MARKER && is_unpacked(c, value)) ||
+            tl_scalar_create(c->arena, c->old_type, value, TL_SPELL_PLAIN, &element, NULL)) {
+            tl_json_push(c->arena, list, value);
+            continue;
+        }
+        const bool is_upper = kind == BOTH_BOUNDS ? i > 0 : kind == UPPER_BOUND;
+        const char *new = kind == MARKER ? tl_missing_add_marker(c->missing, element)
+                                         : tl_missing_add_bound(c->missing, element, is_upper);
+        if (new) tl_json_push(c->arena, list, spell_number(c, new));
+        any = true;
+    }
+    if (any) set_attribute(c, name, is_list && tl_json_count(list) ? list : tl_json_at(list, 0));
+}
+
+static tl_code convert_attributes(const carrying *c, tl_error *err)
+{
+    const char *is_unsigned = tl_json_get_str(c->attributes, "_Unsigned");
+    if ((c->old_type->kind == TL_KIND_INT && tl_streq(is_unsigned, "true")) ||
+        (c->old_type->kind == TL_KIND_UINT && tl_streq(is_unsigned, "false")))
+        return tl_invalid(err,
+                          "The attribute \"_Unsigned\" gives the bits of %s another meaning, which "
+                          "%s would not keep",
+                          c->old_type->name, c->schema->dtype->name);
+    convert_attribute(c, "missing_value", MARKER);
+    convert_attribute(c, "valid_range", BOTH_BOUNDS);
+    convert_attribute(c, "valid_min", LOWER_BOUND);
+    convert_attribute(c, "valid_max", UPPER_BOUND);
+    return TL_OK;
+}
+
+/* In Zarr v3 xarray has a spelling of its own. Elsewhere the marker is a plain value. */
+static const tl_json *spell_for_target(const carrying *c, const char *marker)
+{
+    if (c->format == &tl_zarr3) return spell_marker(c, marker);
+    return tl_scalar_spell(c->arena, c->schema->dtype, marker, TL_SPELL_PLAIN);
+}
+
+/* To xarray, the fill value of Zarr v2 marks missing values. Elsewhere an attribute does. */
+static void carry_marker(const carrying *c, const char *attribute, const char **fill)
+{
+    const bool to_v2 = c->format == &tl_zarr2, stays = comes_from(c, c->format),
+               fill_marks = *fill && tl_original_fill_is_marker(c->source);
+    const char *marker = convert_marker(c, attribute);
+    if (attribute && (c->missing || !stays || c->source->stored->fill_is_marker))
+        set_attribute(c, "_FillValue", marker ? spell_for_target(c, marker) : NULL);
+    if (fill_marks && !to_v2 && !stays) {
+        const tl_json *spelled = spell_for_target(c, *fill);
+        tl_json_set(c->arena, c->attributes, "_FillValue", spelled);
+        if (!spelled && !is_nan(c->schema->dtype, *fill))
+            tl_warn(c->arena, c->warnings,
+                    "To xarray, the fill value no longer marks missing values");
+    }
+    if (stays || !to_v2 || (!marker && (fill_marks || !c->source->is_variable))) return;
+    if (marker) tl_json_set(c->arena, c->attributes, "_FillValue", NULL);
+    if (*fill && !marker && is_nan(c->schema->dtype, *fill)) return;
+    if (*fill && !is_zero(c->arena, c->schema->dtype, *fill) && !is_nan(c->schema->dtype, *fill) &&
+        !(marker && tl_scalar_equal(c->schema->dtype, marker, *fill)))
+        tl_warn(c->arena, c->warnings,
+                "The fill value is lost, because in Zarr v2 it would mark missing values");
+    *fill = marker;
+}
+
+/* GDAL takes the fill value that Zarr v3 demands for "no data", also where there was none. */
+static const char *fill_for_raster(const carrying *c, const char *fill)
+{
+    const tl_dtype *dtype = c->schema->dtype;
+    const tl_json *old = c->source->stored ? c->source->stored->stored : NULL;
+    if ((fill && !tl_json_is(tl_json_get(old, "fill_value"), TL_JSON_NULL)) ||
+        (!tl_json_get(c->attributes, "_CRS") && !tl_json_get(c->attributes, "spatial:transform")))
+        return fill;
+    char *nan;
+    if (dtype->kind == TL_KIND_FLOAT &&
+        !tl_scalar_create(c->arena, dtype, tl_json_double(c->arena, NAN), TL_SPELL_PLAIN, &nan,
+                          NULL))
+        return nan;
+    tl_warn(c->arena, c->warnings, "Zarr v3 needs a fill value, which GDAL takes for no data");
+    return fill;
+}
+
+/* Leaves `*out` NULL if the source has none. */
+static tl_code read_fill(const carrying *c, const tl_json **spelled, char **out, tl_error *err)
+{
+    const tl_description *stored = c->source->stored;
+    *spelled = c->schema->fill;
+    *out = NULL;
+    if (stored && stored->format->fills_with_zero) *spelled = tl_json_int(c->arena, 0);
+    if (stored && stored->fill_is_marker && !*spelled)
+        *spelled = tl_scalar_spell(c->arena, c->old_type, stored->codec->fill, TL_SPELL_PLAIN);
+    if (c->old_type->kind == TL_KIND_JSON || c->schema->dtype->kind == TL_KIND_JSON)
+        *spelled = NULL;
+    if (*spelled && tl_schema_fill_create(c->arena, *spelled, c->old_type, out, NULL)) *out = NULL;
+    return tl_arena_check(c->arena, TL_OK, err);
+}
+
+tl_code tl_target_carry_fill(tl_arena *arena, const tl_format *format, tl_schema *schema,
+                             bool lossy, tl_json *attributes, tl_target *target, tl_error *err)
+{
+    carrying c = {.arena = arena,
+                  .format = format,
+                  .source = &target->source,
+                  .old_type = target->source.array->driver->dtype,
+                  .schema = schema,
+                  .attributes = attributes,
+                  .warnings = target->warnings};
+    const tl_json *spelled;
+    char *old, *exact;
+    TL_TRY(read_fill(&c, &spelled, &old, err));
+    const char *attribute = read_marker(arena, c.old_type, tl_json_get(attributes, "_FillValue")),
+               *fill = old;
+    /* netCDF-C spells the marker of text as text, and repeats it as the fill value. */
+    if (comes_from(&c, &tl_zarr2) && c.old_type->kind > TL_KIND_COMPLEX) attribute = NULL;
+    const bool marks = old && (tl_original_fill_is_marker(c.source) ||
+                               (attribute && tl_scalar_equal(c.old_type, attribute, old)));
+    if (schema->dtype != c.old_type) {
+        c.missing = tl_missing_create(arena, schema->dtype, c.old_type, marks ? NULL : old, lossy);
+        if (!c.missing) return tl_no_memory(err);
+        TL_TRY(convert_attributes(&c, err));
+        TL_TRY(tl_scalar_create(arena, schema->dtype, NULL, TL_SPELL_PLAIN, &exact, err));
+        fill = marks ? convert_marker(&c, old)
+               : old && tl_convert_exactly(schema->dtype, exact, c.old_type, old) ? exact
+                                                                                  : NULL;
+    }
+    if (spelled && (!fill || (format->fills_with_zero && !is_zero(arena, schema->dtype, fill))))
+        tl_warn(arena, c.warnings, "The fill value %s is lost, so absent chunks are written out",
+                tl_json_show(spelled).text);
+    carry_marker(&c, attribute, &fill);
+    if (format == &tl_zarr3) fill = fill_for_raster(&c, fill);
+    schema->fill = fill && !format->fills_with_zero
+                       ? tl_scalar_spell(arena, schema->dtype, fill, TL_SPELL_PLAIN)
+                       : NULL;
+    target->missing = c.missing && tl_missing_is_at_risk(c.missing) ? c.missing : NULL;
+    return TL_OK;
+}
+
+bool tl_original_marks_by_fill(tl_arena *arena, const tl_original *o)
+{
+    if (!tl_original_fill_is_marker(o) || o->stored->keep_fill) return false;
+    const tl_codec *codec = o->stored->codec;
+    return !is_nan(codec->dtype, codec->fill) &&
+           (o->stored->fill_is_marker || is_packed(o->attributes) ||
+            !is_zero(arena, codec->dtype, codec->fill));
+}
+
+bool tl_original_has_markers(tl_arena *arena, const tl_original *o)
+{
+    const tl_dtype *dtype = o->array->driver->dtype;
+    for (const char *const *key = TL_NAMES(MARKERS); *key; key++) {
+        const tl_json *value = tl_json_get(o->attributes, *key);
+        const char *element = read_marker(arena, dtype, value);
+        if (element ? !is_nan(dtype, element) : tl_json_count(value) > 0) return true;
+    }
+    return false;
+}
+
+tl_json *tl_value_attributes(tl_arena *arena, const tl_json *attributes)
+{
+    tl_json *kept = tl_json_object(arena);
+    for (const char *const *key = TL_NAMES(MARKERS, "scale_factor", "add_offset", "_Unsigned");
+         *key; key++)
+        tl_json_set(arena, kept, *key, tl_json_get(attributes, *key));
+    return kept;
+}

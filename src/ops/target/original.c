@@ -1,0 +1,195 @@
+/* Reads what a source array says about itself, and keeps that true of views of it. */
+#include "ops/target/original.h"
+
+#include <inttypes.h>
+
+#include "array/engine/attributes.h"
+#include "formats/formats.h"
+#include "formats/zarr/conventions/geozarr.h"
+#include "formats/zarr/conventions/nczarr.h"
+
+static tl_code replace_transform(tl_arena *arena, tl_original *o, const tl_transform *t,
+                                 tl_error *err)
+{
+    tl_array *view;
+    TL_TRY(tl_array_keep(arena, tl_array_with_transform(o->array, t, &view, err), &view, err));
+    o->array = view;
+    return TL_OK;
+}
+
+tl_code tl_original_name(tl_arena *arena, tl_original *o, const tl_json *names, tl_error *err)
+{
+    tl_transform *t = o->array->transform;
+    tl_dim dims[TL_MAX_RANK];
+    if (!tl_json_is(names, TL_JSON_ARRAY) || names->length != (size_t)t->input_rank) return TL_OK;
+    for (int d = 0; d < t->input_rank; d++) {
+        dims[d] = t->dims[d];
+        if (!(dims[d].label = tl_json_str(tl_json_at(names, (size_t)d)))) return TL_OK;
+    }
+    o->names = names;
+    if (tl_check_labels(t->input_rank, dims, NULL)) return TL_OK;
+    TL_TRY(tl_transform_keep(arena, tl_transform_with_dims(t, dims, &t, err), &t, err));
+    return replace_transform(arena, o, t, err);
+}
+
+static tl_code read_attributes(tl_arena *arena, tl_original *o, tl_error *err)
+{
+    const tl_format *format = o->stored->format;
+    const tl_json *value = o->stored->stored, *attributes;
+    if (!tl_attributes_key(format)) return TL_OK;
+    if (format->attributes_key)
+        TL_TRY(tl_kv_get_json(arena, o->array->driver->kvstore, format->attributes_key, &value,
+                              NULL, err));
+    TL_TRY(tl_attributes_in(arena, format, value, &attributes, err));
+    o->attributes = tl_json_edit(arena, attributes);
+    return tl_arena_check(arena, TL_OK, err);
+}
+
+/* Zarr v2 has no place for names and units, so attributes stand for them. */
+static tl_code read_conventions(tl_arena *arena, tl_original *o, tl_schema *schema, tl_error *err)
+{
+    const tl_json *units = tl_json_get(o->attributes, "dimension_units"),
+                  *names = tl_json_get(o->stored->metadata, "dimension_names");
+    const bool as_stored = tl_transform_is_identity(o->array->transform);
+    tl_schema found = tl_schema_empty();
+    found.rank = o->stored->schema.rank;
+    if (units && !tl_schema_units_from_json(arena, &found, units, NULL)) {
+        if (as_stored) memcpy(schema->units, found.units, sizeof found.units);
+        if (!o->is_whole) tl_json_set(arena, o->attributes, "dimension_units", NULL);
+    }
+    if (o->stored->format->attributes_key) names = tl_json_get(o->attributes, "_ARRAY_DIMENSIONS");
+    if (!names) names = tl_nczarr_names(arena, o->stored->stored, o->attributes);
+    if (as_stored) TL_TRY(tl_original_name(arena, o, names, err));
+    if (!o->stored->format->attributes_key) return TL_OK;
+    o->is_variable = o->names;
+    if (o->names || !as_stored) tl_json_set(arena, o->attributes, "_ARRAY_DIMENSIONS", NULL);
+    return TL_OK;
+}
+
+/* Attributes that have an entry for each stored dimension are not true of a view. */
+static void forget_dimensions(tl_arena *arena, tl_original *o)
+{
+    if (!o->stored) return;
+    const bool is_n5 = o->stored->format->reserved;
+    for (const char *const *key =
+             TL_NAMES("dimension_units", is_n5 ? "axes" : NULL,
+                      o->stored->schema.has_units ? "units" : NULL, "resolution");
+         *key; key++)
+        if (tl_json_count(tl_json_get(o->attributes, *key)) == (size_t)o->stored->schema.rank)
+            tl_json_set(arena, o->attributes, *key, NULL);
+}
+
+tl_code tl_original_of(tl_arena *arena, const tl_array *array, tl_original *out, tl_error *err)
+{
+    tl_transform *t;
+    tl_schema schema;
+    *out = (tl_original){array, .attributes = tl_json_object(arena)};
+    TL_TRY(tl_array_resolve_for_io(array, arena, &t, err));
+    TL_TRY(replace_transform(arena, out, t, err));
+    TL_TRY(tl_array_get_schema(out->array, arena, &schema, err));
+    if (array->driver->ops == &tl_chunked_ops) {
+        out->stored = tl_chunked_current((tl_chunked *)array->driver);
+        TL_TRY(tl_arena_adopt(arena, out->stored, tl_description_release, err));
+        const tl_dim *whole = out->stored->schema.domain;
+        out->is_whole = tl_transform_is_identity(t);
+        for (int d = 0; d < t->input_rank && out->is_whole; d++)
+            out->is_whole =
+                t->dims[d].lower == whole[d].lower && t->dims[d].upper == whole[d].upper;
+        TL_TRY(read_attributes(arena, out, err));
+        TL_TRY(read_conventions(arena, out, &schema, err));
+        if (!out->is_whole) forget_dimensions(arena, out);
+    }
+    memcpy(out->units, schema.units, sizeof out->units);
+    return tl_arena_check(arena, TL_OK, err);
+}
+
+bool tl_original_fill_is_marker(const tl_original *o)
+{
+    return o->stored &&
+           (o->stored->fill_is_marker || (o->is_variable && o->stored->format == &tl_zarr2));
+}
+
+tl_code tl_original_turn(tl_arena *arena, tl_original *o, int rank, const tl_dim *dims,
+                         const tl_map *maps, tl_error *err)
+{
+    const tl_transform *from = o->array->transform;
+    tl_unit units[TL_MAX_RANK] = {0};
+    const tl_json *names[TL_MAX_RANK] = {0};
+    bool same = rank == from->input_rank;
+    for (int s = 0; s < from->input_rank; s++) {
+        const int d = maps[s].input_dim;
+        same = same && maps[s].kind == TL_MAP_STRIDED && d == s && maps[s].stride == 1 &&
+               !maps[s].offset && tl_dim_size(dims[d]) == tl_dim_size(from->dims[s]);
+        if (maps[s].kind != TL_MAP_STRIDED) continue;
+        names[d] = tl_json_at(o->names, (size_t)s);
+        units[d] = o->units[s];
+        units[d].multiplier *= (double)tl_abs(maps[s].stride);
+    }
+    tl_json *list = tl_json_array(arena);
+    for (int d = 0; d < rank; d++) tl_json_push(arena, list, names[d]);
+    o->names = o->names && tl_json_count(list) == (size_t)rank ? list : NULL;
+    memcpy(o->units, units, sizeof units);
+    o->is_whole &= same;
+    if (!same) forget_dimensions(arena, o);
+    tl_transform *t;
+    const tl_transform turn = {1, rank, from->input_rank, dims, maps};
+    TL_TRY(tl_transform_keep(arena, tl_transform_compose(from, &turn, &t, err), &t, err));
+    return replace_transform(arena, o, t, err);
+}
+
+static int64_t slice_bound(const tl_json *given, int64_t size, int64_t step, bool is_stop)
+{
+    int64_t bound;
+    if (!tl_json_to_int(given, &bound)) return (is_stop == (step > 0) ? size : 0) - (step < 0);
+    return tl_clamp(bound < 0 ? bound + size : bound, -(step < 0), size - (step < 0));
+}
+
+/* Adds a dimension to `dims` unless the term is one position. A plain slice keeps its positions. */
+static tl_code apply_term(const tl_json *term, tl_dim old, tl_dim *dims, int *rank, tl_map *map,
+                          tl_error *err)
+{
+    const int64_t size = tl_dim_size(old);
+    int64_t position, step = 1;
+    if (tl_json_to_int(term, &position)) {
+        if (position < -size || position >= size)
+            return tl_fail(err, TL_OUT_OF_RANGE, "%" PRId64 " is outside its extent of %" PRId64,
+                           position, size);
+        *map = tl_map_constant(old.lower + (position < 0 ? position + size : position));
+        return TL_OK;
+    }
+    tl_json_to_int(tl_json_at(term, 2), &step);
+    const int64_t start = slice_bound(tl_json_at(term, 0), size, step, false),
+                  stop = slice_bound(tl_json_at(term, 1), size, step, true),
+                  count = tl_max(tl_ceil_div(stop - start, step), 0), first = old.lower + start;
+    if (!count && size)
+        return tl_fail(err, TL_OUT_OF_RANGE, "Nothing is selected of its extent of %" PRId64, size);
+    const int64_t lower = step > 0 ? tl_floor_div(first, step) : 0;
+    dims[*rank] = tl_dim_explicit(lower, lower + count);
+    dims[*rank].label = old.label;
+    *map = tl_map_strided((*rank)++, first - lower * step, step);
+    return TL_OK;
+}
+
+tl_code tl_original_select(tl_arena *arena, tl_original *o, const tl_json *selection, tl_error *err)
+{
+    const tl_transform *t = o->array->transform;
+    const bool listed = tl_json_is(selection, TL_JSON_ARRAY);
+    tl_dim dims[TL_MAX_RANK];
+    tl_map maps[TL_MAX_RANK];
+    int rank = 0;
+    if (listed && selection->length > (size_t)t->input_rank) return TL_OK;
+    for (int d = 0; d < t->input_rank; d++) {
+        const char *label = t->dims[d].label;
+        if (!*label && o->names) label = tl_json_at(o->names, (size_t)d)->text;
+        const tl_json *term =
+            listed ? tl_json_at(selection, (size_t)d) : tl_json_get(selection, label);
+        o->is_selected |= term != NULL;
+        const tl_code rc = apply_term(term, t->dims[d], dims, &rank, &maps[d], err);
+        if (rc && *label) return tl_wrap(err, rc, "Error selecting from \"%s\"", label);
+        if (rc) return tl_wrap(err, rc, "Error selecting from dimension %d", d);
+        const int64_t step = maps[d].kind == TL_MAP_STRIDED ? maps[d].stride : 0,
+                      first = maps[d].offset + (step ? step * dims[rank - 1].lower : 0);
+        if (term) tl_geozarr_select(arena, o->attributes, label, first - t->dims[d].lower, step);
+    }
+    return tl_original_turn(arena, o, rank, dims, maps, err);
+}

@@ -1,0 +1,38 @@
+/* An array from which a job makes another, with all that should carry over. */
+#ifndef TL_OPS_TARGET_ORIGINAL_H
+#define TL_OPS_TARGET_ORIGINAL_H
+
+#include "array/engine/chunked.h"
+
+/* An arena holds all of it. A job may change the units and the attributes. */
+typedef struct tl_original {
+    const tl_array *array;  /* With explicit bounds. */
+    tl_description *stored; /* NULL for a virtual array. */
+    bool is_whole;          /* It is all of the stored array, as it is stored. */
+    bool is_selected;
+    tl_unit units[TL_MAX_RANK];
+    const tl_json *names; /* Of its dimensions, even those that cannot be labels. May be NULL. */
+    tl_json *attributes;  /* Without those that stand for the two above. */
+    /* It is an xarray variable, whose Zarr v2 fill value marks missing values. */
+    bool is_variable;
+} tl_original;
+
+tl_code tl_original_of(tl_arena *arena, const tl_array *array, tl_original *out, tl_error *err);
+
+/* Whether its fill value marks missing values: a raster's "no data", or a Zarr v2 variable's. */
+bool tl_original_fill_is_marker(const tl_original *original);
+
+/* Replaces it with a view that has these dimensions. `maps` has an entry for each present one. */
+tl_code tl_original_turn(tl_arena *arena, tl_original *original, int rank, const tl_dim *dims,
+                         const tl_map *maps, tl_error *err);
+
+/* Takes a list of strings as its labels, or failing that as its names. */
+tl_code tl_original_name(tl_arena *arena, tl_original *original, const tl_json *names,
+                         tl_error *err);
+
+/* Narrows it by the result of tl_select_parse, under NumPy's rules. Labels that it lacks are passed
+ * over, as is a list that is longer than its rank. */
+tl_code tl_original_select(tl_arena *arena, tl_original *original, const tl_json *selection,
+                           tl_error *err);
+
+#endif

@@ -1,0 +1,406 @@
+/* Decides the dimensions, layout and metadata of a new array. */
+#include "ops/target/target.h"
+
+#include <inttypes.h>
+
+#include "array/engine/attributes.h"
+#include "formats/zarr/zarr.h"
+
+#define LARGEST_INHERITED (16 * TL_MIB)
+
+typedef struct designing {
+    tl_arena *arena;
+    const tl_format *format;
+    const tl_wanted *wanted;
+    tl_target *target;
+    tl_spec *spec;
+    tl_schema given, schema;
+    int64_t chunks[TL_MAX_RANK], shards[TL_MAX_RANK]; /* From the options; 0 for none. */
+    bool has_chunks, has_shards, has_origin, keeps_codec;
+} designing;
+
+static bool names_dimension(const char *label, const char *name)
+{
+    return tl_streq(label, name) || (tl_streq(label, "c") && tl_streq(name, "channel"));
+}
+
+static void permute(int64_t *extents, int rank, const tl_map *maps)
+{
+    int64_t moved[TL_MAX_RANK] = {0};
+    for (int s = 0; s < rank; s++)
+        if (maps[s].kind == TL_MAP_STRIDED) moved[maps[s].input_dim] = extents[s];
+    memcpy(extents, moved, sizeof moved);
+}
+
+/* Dimensions go where their labels say, and the others fill the gaps in order. One of extent 1 goes
+ * nowhere if there is no room for it. */
+static tl_code conform(designing *g, const tl_schema *fixed, tl_error *err)
+{
+    const tl_transform *from = g->target->source.array->transform;
+    tl_dim dims[TL_MAX_RANK];
+    tl_map maps[TL_MAX_RANK];
+    uint32_t placed = 0, taken = 0;
+    for (int d = 0; d < fixed->rank; d++) dims[d] = tl_dim_explicit(0, 1);
+    for (int round = 0; round < 3; round++)
+        for (int s = 0; s < from->input_rank; s++) {
+            const tl_dim dim = from->dims[s];
+            const bool spare =
+                tl_dim_size(dim) == 1 && (*dim.label || from->input_rank > fixed->rank);
+            for (int d = 0; d < fixed->rank && !(placed & tl_bit(s)); d++) {
+                if ((taken & tl_bit(d)) || (round == 1 && spare) ||
+                    (round == 0 && !names_dimension(dim.label, fixed->domain[d].label)))
+                    continue;
+                if (round && *dim.label && !spare)
+                    tl_warn(g->arena, g->target->warnings, "The dimension \"%s\" is now \"%s\"",
+                            dim.label, fixed->domain[d].label);
+                dims[d] = tl_dim_explicit(dim.lower, dim.upper);
+                maps[s] = tl_map_strided(d, 0, 1);
+                placed |= tl_bit(s);
+                taken |= tl_bit(d);
+            }
+        }
+    for (int s = 0; s < from->input_rank; s++) {
+        if (placed & tl_bit(s)) continue;
+        if (tl_dim_size(from->dims[s]) != 1)
+            return tl_invalid(err,
+                              "The source has %d dimensions, but the target's format has only %d. "
+                              "Use \"select\" to choose one position of the rest",
+                              from->input_rank, fixed->rank);
+        maps[s] = tl_map_constant(from->dims[s].lower);
+    }
+    for (int d = 0; d < fixed->rank; d++) dims[d].label = fixed->domain[d].label;
+    permute(g->chunks, from->input_rank, maps);
+    permute(g->shards, from->input_rank, maps);
+    return tl_original_turn(g->arena, &g->target->source, fixed->rank, dims, maps, err);
+}
+
+/* Options speak of the original's dimensions, or failing that of the target's. */
+static tl_code arrange(designing *g, tl_error *err)
+{
+    tl_schema fixed = tl_schema_empty();
+    TL_TRY(tl_chunked_schema(g->arena, g->format, NULL, &fixed, err));
+    g->has_origin = fixed.has_domain;
+    for (int round = 0; round <= g->has_origin; round++) {
+        if (round) TL_TRY(conform(g, &fixed, err));
+        const tl_transform *t = g->target->source.array->transform;
+        if (!g->has_chunks)
+            g->has_chunks = tl_extents_apply(g->wanted->chunks, t->input_rank, t->dims, g->chunks);
+        if (!g->has_shards)
+            g->has_shards = tl_extents_apply(g->wanted->shards, t->input_rank, t->dims, g->shards);
+    }
+    return TL_OK;
+}
+
+static bool says_chunks(const designing *g)
+{
+    /* A volume's channels are never divided, so that says nothing. */
+    const uint32_t set = g->given.layout.chunks[TL_WRITE_CHUNK].shape.set |
+                         g->given.layout.chunks[TL_READ_CHUNK].shape.set;
+    return g->has_origin ? set & ~tl_bit(g->given.rank - 1) : set;
+}
+
+static bool says_codec(const designing *g)
+{
+    for (const char *const *key =
+             TL_NAMES("codecs", "compressor", "compression", "encoding", "shard_data_encoding");
+         *key; key++)
+        if (tl_json_get(g->given.codec, *key)) return true;
+    return false;
+}
+
+/* How the source is cut up, as mere wishes. */
+static void inherit_layout(designing *g)
+{
+    const tl_original *source = &g->target->source;
+    const tl_format *from = source->stored ? source->stored->format : NULL;
+    tl_layout *layout = &g->schema.layout;
+    tl_chunking *read = &layout->chunks[TL_READ_CHUNK], *write = &layout->chunks[TL_WRITE_CHUNK];
+    layout->origin = layout->order = (tl_wishes){0};
+    layout->rank = g->schema.rank;
+    /* Chunks that a hash spreads over shards have the whole array as their write chunk. */
+    bool hashed = from && from->spread;
+    for (int d = 0; d < layout->rank; d++)
+        hashed &= write->shape.integers[d] >= source->array->shape[d];
+    for (int d = 0; d < layout->rank && source->is_selected; d++) {
+        const int64_t whole = tl_max(source->array->shape[d], 1),
+                      chunk = read->shape.integers[d] = tl_clamp(read->shape.integers[d], 1, whole);
+        write->shape.integers[d] =
+            tl_ceil_div(tl_min(write->shape.integers[d], whole), chunk) * chunk;
+    }
+    if (hashed || g->has_chunks || g->has_shards || g->wanted->unsharded ||
+        (from && !from->spread && !source->stored->codec->inner) ||
+        (g->format != &tl_zarr3 && !g->format->spread))
+        *write = *read;
+    const bool one_piece =
+        from && !from->create &&
+        (source->stored->codec->addressable || source->stored->codec->bytes > LARGEST_INHERITED);
+    for (int role = 0; role < TL_CHUNK_ROLES; role++) {
+        layout->chunks[role].shape.hard = 0;
+        if (says_chunks(g) || one_piece) layout->chunks[role] = (tl_chunking){0};
+    }
+}
+
+/* One number for all dimensions is cut down to each one's extent. */
+static tl_code apply_extents(designing *g, tl_error *err)
+{
+    tl_wishes *read = &g->schema.layout.chunks[TL_READ_CHUNK].shape,
+              *write = &g->schema.layout.chunks[TL_WRITE_CHUNK].shape;
+    if (g->has_shards && g->format != &tl_zarr3 && !g->format->spread)
+        return tl_invalid(err, "The \"%s\" driver has no shards", g->format->name);
+    for (int d = 0; d < g->schema.rank - g->has_origin; d++) {
+        const int64_t whole = tl_max(g->target->source.array->shape[d], 1);
+        int64_t chunk = g->chunks[d], shard = g->shards[d];
+        if (chunk < 0 || (chunk > whole && tl_json_is(g->wanted->chunks, TL_JSON_NUMBER)))
+            chunk = whole;
+        if (chunk) tl_wishes_demand(read, d, chunk);
+        if (chunk && !g->has_shards) tl_wishes_demand(write, d, chunk);
+        const int64_t unit = read->set & tl_bit(d) ? tl_max(read->integers[d], 1) : 1,
+                      enough = tl_ceil_div(whole, unit) * unit;
+        if (shard < 0 || (shard > whole && tl_json_is(g->wanted->shards, TL_JSON_NUMBER)))
+            shard = enough;
+        if (shard && chunk && shard % chunk)
+            return tl_invalid(err,
+                              "A shard's extent must be a multiple of a chunk's, but dimension %d "
+                              "has %" PRId64 " and %" PRId64,
+                              d, shard, chunk);
+        if (shard || (chunk && g->has_shards)) tl_wishes_demand(write, d, shard ? shard : chunk);
+    }
+    return TL_OK;
+}
+
+static tl_code choose_codec(designing *g, tl_error *err)
+{
+    const tl_wanted *wanted = g->wanted;
+    const tl_original *source = &g->target->source;
+    const tl_wishes *read = &g->schema.layout.chunks[TL_READ_CHUNK].shape,
+                    *write = &g->schema.layout.chunks[TL_WRITE_CHUNK].shape;
+    bool sharded = g->has_shards;
+    for (int d = 0; d < g->schema.rank; d++)
+        sharded |= (read->set & write->set & tl_bit(d)) && read->integers[d] != write->integers[d];
+    const bool same_chunks =
+        source->is_whole && !says_chunks(g) && !g->has_chunks && !g->has_shards &&
+        !wanted->unsharded && g->schema.dtype == source->array->driver->dtype &&
+        !tl_json_get(tl_json_get(g->spec->members, "scale_metadata"), "sharding");
+    g->schema.codec = NULL;
+    if (says_codec(g) && !wanted->codec && !wanted->compression.name) return TL_OK;
+    return tl_target_codec(g->arena, g->format, source, wanted, same_chunks, sharded,
+                           &g->schema.codec, &g->keeps_codec, err);
+}
+
+static void choose_domain(designing *g)
+{
+    const tl_original *source = &g->target->source;
+    bool shifted = false;
+    for (int d = 0; d < g->schema.rank; d++) {
+        const tl_dim old = source->array->transform->dims[d];
+        int64_t lower = 0;
+        if (g->has_origin && d < g->schema.rank - 1)
+            lower = tl_is_finite(g->given.domain[d].lower) ? g->given.domain[d].lower : old.lower;
+        shifted |= old.lower && !g->has_origin;
+        g->schema.domain[d] = (tl_dim){lower, tl_add_saturated(lower, tl_dim_size(old)), false,
+                                       !g->has_origin, old.label};
+    }
+    if (shifted && source->is_whole)
+        tl_warn(g->arena, g->target->warnings, "The origin is lost: the copy starts at 0");
+}
+
+/* Gives the target's `member` those of `keys` that it lacks. */
+static void inherit_members(designing *g, const char *member, const tl_json *from,
+                            const char *const *keys)
+{
+    tl_json *object = tl_json_edit(g->arena, tl_json_get(g->spec->members, member));
+    for (; *keys; keys++)
+        if (!tl_json_get(object, *keys))
+            tl_json_set(g->arena, object, *keys, tl_json_get(from, *keys));
+    if (tl_json_count(object)) tl_json_set(g->arena, g->spec->members, member, object);
+}
+
+/* What no schema tells. */
+static void inherit_metadata(designing *g)
+{
+    const tl_original *source = &g->target->source;
+    tl_json *from = tl_json_object(g->arena);
+    if (g->format == &tl_zarr3) {
+        if (tl_json_count(g->target->attributes))
+            tl_json_set(g->arena, from, "attributes", g->target->attributes);
+        if (tl_json_count(source->names))
+            tl_json_set(g->arena, from, "dimension_names", source->names);
+        inherit_members(g, "metadata", from, TL_NAMES("attributes", "dimension_names"));
+    }
+    if (!source->stored || source->stored->format != g->format) return;
+    const tl_json *metadata = source->stored->metadata,
+                  *scale = tl_json_get(metadata, "scale_metadata");
+    inherit_members(g, "metadata", metadata,
+                    TL_NAMES("chunk_key_encoding", "dimension_separator", "order",
+                             g->keeps_codec && g->format == &tl_zarr2 ? "dtype" : NULL));
+    inherit_members(g, "multiscale_metadata", tl_json_get(metadata, "multiscale_metadata"),
+                    TL_NAMES("type"));
+    if (!g->given.has_units && source->is_whole)
+        inherit_members(g, "scale_metadata", scale, TL_NAMES("key"));
+    if (g->keeps_codec) inherit_members(g, "scale_metadata", scale, TL_NAMES("sharding"));
+}
+
+static tl_code complete_spec(designing *g, tl_error *err)
+{
+    tl_schema *schema = &g->schema;
+    TL_TRY(arrange(g, err));
+    TL_TRY(tl_spec_get_schema(g->arena, g->spec, &g->given, err));
+    TL_TRY(tl_array_get_schema(g->target->source.array, g->arena, schema, err));
+    if (g->wanted->dtype || g->given.dtype)
+        schema->dtype = g->wanted->dtype ? g->wanted->dtype : g->given.dtype;
+    choose_domain(g);
+    inherit_layout(g);
+    TL_TRY(apply_extents(g, err));
+    TL_TRY(choose_codec(g, err));
+    TL_TRY(tl_target_carry_over(g->arena, g->format, schema, g->wanted->lossy, g->target, err));
+    if (g->given.fill) schema->fill = NULL;
+    if (g->given.has_units) {
+        schema->has_units = false;
+        memset(schema->units, 0, sizeof schema->units);
+    }
+    inherit_metadata(g);
+    TL_TRY(tl_arena_check(g->arena, TL_OK, err));
+    return tl_spec_apply(g->arena, g->spec, NULL, schema, err);
+}
+
+/* Moves the original to the target's positions. */
+static tl_code align(tl_arena *arena, tl_target *t, tl_error *err)
+{
+    const tl_transform *from = t->source.array->transform;
+    tl_dim dims[TL_MAX_RANK];
+    tl_map maps[TL_MAX_RANK];
+    for (int d = 0; d < from->input_rank; d++) {
+        dims[d] = t->array->transform->dims[d];
+        dims[d].implicit_lower = dims[d].implicit_upper = false;
+        if (tl_dim_size(dims[d]) != tl_dim_size(from->dims[d]))
+            return tl_invalid(err, "The target's shape is not the source's");
+        maps[d] = tl_map_strided(d, from->dims[d].lower - dims[d].lower, 1);
+    }
+    return tl_original_turn(arena, &t->source, from->input_rank, dims, maps, err);
+}
+
+tl_code tl_target_design(tl_arena *arena, const tl_destination *place, const char *folder,
+                         const tl_original *original, const tl_wanted *wanted, tl_target *out,
+                         tl_error *err)
+{
+    designing g = {arena, place->format, wanted, out};
+    const tl_kvstore *store;
+    *out = (tl_target){.source = *original, .warnings = tl_json_array(arena)};
+    out->source.attributes = tl_json_edit(arena, original->attributes);
+    TL_TRY(tl_spec_parse(arena, place->spec, &g.spec, err));
+    TL_TRY(tl_arena_check(arena, complete_spec(&g, err), err));
+    TL_TRY(tl_subfolder(arena, place->stage, folder, &store, err));
+    const unsigned mode = place->adds_scale ? TL_CREATE | TL_DEFER_METADATA : TL_ASSUME_METADATA;
+    const tl_chunked_request request = {
+        place->format, tl_folder_formats, g.spec->members,          &g.spec->schema,
+        store,         place->context,    TL_READ | TL_WRITE | mode};
+    TL_TRY(tl_array_keep(arena, tl_chunked_open(&request, &out->array, err), &out->array, err));
+    out->description = tl_chunked_current((tl_chunked *)out->array->driver);
+    TL_TRY(tl_arena_adopt(arena, out->description, tl_description_release, err));
+    out->metadata = tl_zarr2_spell_like(arena, out->description, original->stored);
+    if (tl_array_rank(out->array) != tl_array_rank(out->source.array))
+        return tl_invalid(err, "The target's rank is not the source's");
+    TL_TRY(align(arena, out, err));
+    out->can_move =
+        out->source.is_whole && tl_same_encoding(arena, out->source.stored, out->description);
+    const char *lossy = out->can_move ? NULL : tl_lossy_codec(out->description->schema.codec);
+    if (lossy && !wanted->lossy)
+        return tl_invalid(err, "The codec \"%s\" may change values. Use \"lossy\" to allow that",
+                          lossy);
+    const tl_original *source = &out->source;
+    const bool is_new =
+        !source->stored || !tl_streq(lossy, tl_lossy_codec(source->stored->schema.codec));
+    if (lossy && is_new && out->description->format->group_metadata &&
+        (tl_original_has_markers(arena, source) || tl_original_marks_by_fill(arena, source)))
+        return tl_invalid(err, "The codec \"%s\" may change the number that marks missing values",
+                          lossy);
+    if (lossy) tl_warn(arena, out->warnings, "The codec \"%s\" may have changed values", lossy);
+    return tl_arena_check(arena, TL_OK, err);
+}
+
+static bool has_name(const tl_original *o, const char *name, tl_guess *guess)
+{
+    for (int d = 0; d < tl_array_rank(o->array); d++) {
+        const char *label =
+            o->names ? tl_json_at(o->names, (size_t)d)->text : o->array->transform->dims[d].label;
+        if (*label) tl_guess_offer(guess, label);
+        if (tl_streq(label, name)) return true;
+    }
+    return false;
+}
+
+tl_code tl_target_check_extents(const char *name, const tl_json *value,
+                                const tl_original *const *originals, size_t count,
+                                const tl_format *format, tl_error *err)
+{
+    const bool selects = tl_streq(name, "select"), is_volume = format->collection && !selects;
+    if (tl_json_is(value, TL_JSON_ARRAY) && count) {
+        size_t rank = 0;
+        for (size_t i = 0; i < count; i++) {
+            rank = (size_t)tl_array_rank(originals[i]->array);
+            if (value->length == rank || (selects && value->length < rank)) return TL_OK;
+        }
+        if (is_volume && value->length == 4) return TL_OK;
+        return tl_invalid(err, "The option \"%s\" has %zu dimensions, but the source has %zu", name,
+                          value->length, rank);
+    }
+    for (size_t k = 0; tl_json_is(value, TL_JSON_OBJECT) && k < value->length; k++) {
+        tl_guess guess = {.typed = tl_json_key(value, k)};
+        bool found = false;
+        for (size_t i = 0; i < count && !found; i++)
+            found = has_name(originals[i], guess.typed, &guess);
+        if (!found)
+            return tl_invalid(err, "The option \"%s\" names \"%s\", which is no dimension%s", name,
+                              guess.typed, tl_guess_hint(&guess).text);
+    }
+    return TL_OK;
+}
+
+tl_code tl_target_join(tl_arena *arena, const tl_target *scale, const tl_json **info, tl_error *err)
+{
+    const tl_json *before = *info;
+    tl_json *spec = tl_json_edit(arena, scale->description->spec);
+    const tl_collection_ops *collection = scale->description->format->collection;
+    tl_json_set(arena, spec, collection->index_member, NULL);
+    *info = scale->metadata;
+    return tl_arena_check(arena, collection->append(arena, before, spec, info, err), err);
+}
+
+static tl_code publish(tl_arena *arena, const tl_destination *place, const char *folder,
+                       const tl_json *metadata, const tl_json *attributes, tl_error *err)
+{
+    const tl_format *format = place->format;
+    const char *key = metadata ? format->metadata_key : format->group_key;
+    tl_json *value =
+        tl_json_edit(arena, metadata ? metadata : tl_json_literal(arena, format->group_metadata));
+    const tl_kvstore *store;
+    tl_generation result;
+    TL_TRY(tl_subfolder(arena, place->stage, folder, &store, err));
+    if (tl_json_count(attributes) && format->attributes_key) {
+        TL_TRY(tl_kv_put_json(store, format->attributes_key, attributes, NULL, &result, err));
+    } else if (tl_json_count(attributes) && format->attributes_member) {
+        tl_json *all = tl_json_edit(arena, tl_json_get(value, format->attributes_member));
+        tl_json_set_defaults(arena, all, attributes);
+        tl_json_set(arena, value, format->attributes_member, all);
+    } else if (format->reserved) {
+        TL_TRY(tl_attributes_in(arena, format, attributes, &attributes, err));
+        tl_json_set_defaults(arena, value, attributes);
+    }
+    TL_TRY(tl_arena_check(arena, TL_OK, err));
+    return tl_kv_put_json(store, key, value, NULL, &result, err);
+}
+
+tl_code tl_node_publish(const tl_destination *place, const char *folder, const tl_json *metadata,
+                        const tl_json *attributes, tl_error *err)
+{
+    tl_arena arena = {0};
+    return tl_arena_finish(&arena, publish(&arena, place, folder, metadata, attributes, err), err);
+}
+
+tl_code tl_target_publish(const tl_destination *place, const char *folder, const tl_target *target,
+                          tl_error *err)
+{
+    return place->adds_scale
+               ? tl_chunked_publish((tl_chunked *)target->array->driver, err)
+               : tl_node_publish(place, folder, target->metadata, target->attributes, err);
+}

@@ -1,0 +1,45 @@
+/* Opens a path as an array or a group, and visits all that lies below it. */
+#ifndef TL_OPS_TREE_H
+#define TL_OPS_TREE_H
+
+#include "tensorlith/group.h"
+#include "util/arena.h"
+#include "json/json.h"
+
+/* Opens a path, URL or JSON spec for reading, and sets one member of `out`, which the arena holds.
+ * `flags` may have TL_IGNORE_CONSOLIDATED and TL_SAFE. These calls wait for futures, so make them
+ * in a job. */
+tl_code tl_tree_open(tl_arena *arena, const char *spec, tl_context *context, unsigned flags,
+                     tl_member *out, tl_error *err);
+
+/* The same, but consolidated metadata, which may be out of date, counts only if the store cannot
+ * be listed. */
+tl_code tl_tree_open_current(tl_arena *arena, const char *spec, tl_context *context, unsigned flags,
+                             tl_member *out, tl_error *err);
+
+/* The member of a group with this name, which may have slashes. The arena holds it. */
+tl_code tl_tree_find(tl_arena *arena, const tl_group *group, const char *name, tl_member *out,
+                     tl_error *err);
+
+/* The attributes of an array or a group. The arena holds them. */
+tl_code tl_member_attributes(tl_arena *arena, tl_member member, const tl_json **out, tl_error *err);
+
+/* Valid during one visit: retain a handle to keep it. */
+typedef struct tl_node {
+    const char *name; /* From the root, as in "a/b". The root's is "". */
+    int depth;        /* The root's is 0. */
+    tl_member member;
+    const tl_error *failure; /* Not NULL if the member could not be opened. It is then empty. */
+    bool skip;               /* The visitor sets it to pass over a group's members. */
+} tl_node;
+
+typedef tl_code (*tl_node_visitor)(void *arg, tl_node *node, tl_error *err);
+
+/* Visits the root and every member at any depth, one at a time: a group before its members, and
+ * those in the order of their names. The first failure of a visit or a listing ends the walk. */
+tl_code tl_tree_walk(tl_member root, tl_node_visitor visit, void *arg, tl_error *err);
+
+/* For a visitor that cannot go on without the member: fails with its failure, if it has one. */
+tl_code tl_node_check(const tl_node *node, tl_error *err);
+
+#endif

@@ -1,0 +1,141 @@
+/* The shared set of mutexes, and what happens to it at a fork. */
+#include "platform/lock.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdint.h>
+#include <unistd.h>
+
+/* The thread sanitizer can follow at most 64 locks held at once. */
+enum { STRIPE_BITS = 5, STRIPES = 1 << STRIPE_BITS };
+
+static struct {
+    _Alignas(64) pthread_mutex_t mutex;
+} stripes[STRIPES];
+
+static unsigned epoch;
+static atomic_uint forks;
+/* Rings of the open files, chosen by number, so that threads seldom meet. */
+static tl_private_fd rings[STRIPES];
+
+static pthread_mutex_t *mutex_of(const void *object)
+{
+    return &stripes[(uintptr_t)object * 0x9e3779b97f4a7c15u >> (64 - STRIPE_BITS)].mutex;
+}
+
+void tl_lock(const void *object)
+{
+    pthread_mutex_lock(mutex_of(object));
+}
+
+void tl_unlock(const void *object)
+{
+    pthread_mutex_unlock(mutex_of(object));
+}
+
+unsigned tl_process_epoch(void)
+{
+    return epoch;
+}
+
+static void lock_all(void)
+{
+    for (int i = 0; i < STRIPES; i++) pthread_mutex_lock(&stripes[i].mutex);
+}
+
+static void unlock_all(void)
+{
+    forks++;
+    for (int i = 0; i < STRIPES; i++) pthread_mutex_unlock(&stripes[i].mutex);
+}
+
+static void enter_child(void)
+{
+    epoch++;
+    for (tl_private_fd *ring = rings; ring < rings + STRIPES; ring++) {
+        for (tl_private_fd *file = ring->next; file != ring; file = file->next) {
+            close(file->fd);
+            file->is_visited = false;
+        }
+        ring->next = ring->previous = ring;
+    }
+    unlock_all();
+}
+
+__attribute__((constructor)) static void prepare_locks(void)
+{
+    for (int i = 0; i < STRIPES; i++) {
+        pthread_mutex_init(&stripes[i].mutex, NULL);
+        rings[i].next = rings[i].previous = &rings[i];
+    }
+    pthread_atfork(lock_all, unlock_all, enter_child);
+}
+
+bool tl_private_create(tl_private_fd *file, const char *path, int flags, unsigned mode)
+{
+    for (;;) {
+        unsigned forks_before = forks;
+        *file = (tl_private_fd){.fd = open(path, flags | O_CLOEXEC, mode)};
+        if (file->fd < 0) return false;
+        tl_private_fd *ring = &rings[file->fd % STRIPES];
+        tl_lock(ring);
+        file->previous = ring;
+        file->next = ring->next;
+        file->next->previous = ring->next = file;
+        bool unshared = forks == forks_before;
+        tl_unlock(ring);
+        /* A child made between the open and the listing shares this one. An exclusive create
+         * cannot be repeated; its lock is given back before it is closed. */
+        if (unshared || flags & O_EXCL) return true;
+        tl_private_close(file);
+    }
+}
+
+static const tl_private_fd *lock_unvisited(const tl_private_fd *file)
+{
+    const tl_private_fd *ring = &rings[file->fd % STRIPES];
+    for (tl_lock(ring); file->is_visited; tl_lock(ring)) {
+        tl_unlock(ring);
+        usleep(100);
+    }
+    return ring;
+}
+
+void tl_private_set_lease(tl_private_fd *file, double time)
+{
+    const tl_private_fd *ring = lock_unvisited(file);
+    file->leased_at = time;
+    tl_unlock(ring);
+}
+
+bool tl_private_visit_leased(void (*visit)(int fd))
+{
+    bool any = false;
+    for (tl_private_fd *ring = rings; ring < rings + STRIPES; ring++) {
+        tl_lock(ring);
+        for (tl_private_fd *file = ring->next; file != ring; file = file->next) {
+            if (file->leased_at <= 0) continue;
+            any = file->is_visited = true;
+            tl_unlock(ring);
+            visit(file->fd);
+            tl_lock(ring);
+            file->is_visited = false;
+        }
+        tl_unlock(ring);
+    }
+    return any;
+}
+
+int tl_private_close(tl_private_fd *file)
+{
+    if (file->fd < 0) return 0;
+    const tl_private_fd *ring = lock_unvisited(file);
+    file->previous->next = file->next;
+    file->next->previous = file->previous;
+    tl_unlock(ring);
+    int cause = close(file->fd) ? errno : 0;
+    file->fd = -1;
+    return cause;
+}

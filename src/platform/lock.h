@@ -1,0 +1,46 @@
+/* Locks that survive fork().
+ *
+ * Objects own no mutex. Each address maps to one of a fixed set, all of which are taken around a
+ * fork, so a child never inherits a held lock or a half-made change. Two addresses may share a
+ * mutex: never hold two, and never wait or call unknown code while holding one.
+ */
+#ifndef TL_PLATFORM_LOCK_H
+#define TL_PLATFORM_LOCK_H
+
+#include <stdbool.h>
+
+void tl_lock(const void *object);
+void tl_unlock(const void *object);
+
+/* Changes in the child at each fork. State that counts work in flight records it, and starts afresh
+ * when it differs, since the threads that did that work are gone. */
+unsigned tl_process_epoch(void);
+
+/* A descriptor that a forked child closes, so that it does not keep its parent's file lock. */
+typedef struct tl_private_fd {
+    int fd;
+    bool is_visited;  /* By tl_private_visit_leased, so it must stay open. */
+    bool has_flag;    /* For the file store's locks. False when the file is opened. */
+    double leased_at; /* Seconds since 1970, or 0. See runtime/lease.h. */
+    struct tl_private_fd *previous, *next;
+} tl_private_fd;
+
+/* Like open(). On failure `file->fd` is -1 and errno is set. */
+bool tl_private_create(tl_private_fd *file, const char *path, int flags, unsigned mode);
+
+static inline bool tl_private_open(tl_private_fd *file, const char *path, int flags)
+{
+    return tl_private_create(file, path, flags, 0666);
+}
+
+/* Does nothing if it is closed already. Returns 0 or an errno value. */
+int tl_private_close(tl_private_fd *file);
+
+/* With 0 it ends the lease, and no visit is under way when it returns. */
+void tl_private_set_lease(tl_private_fd *file, double time);
+
+/* For one thread at a time. Calls `visit` for each leased file, and returns whether there is any.
+ */
+bool tl_private_visit_leased(void (*visit)(int fd));
+
+#endif

@@ -1,0 +1,163 @@
+/* The part of platform/os.h that deals with the differences between Linux's file systems. */
+#include "platform/os.h"
+
+#include <endian.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/posix_acl.h>
+#include <linux/posix_acl_xattr.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
+#include <sys/sysmacros.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include "platform/checked.h"
+
+/* The types that statfs reports for disks and memory that one kernel has to itself. */
+static const uint32_t local_types[] = {
+    0xef53 /* ext2, 3 and 4 */, 0x58465342 /* XFS */,      0x9123683e /* Btrfs */,
+    0x01021994 /* tmpfs */,     0x794c7630 /* overlay */,  0x2fc12fc1 /* ZFS */,
+    0xf2f52010 /* F2FS */,      0xca451a4e /* bcachefs */, 0x858458f6 /* ramfs */,
+    0x73717368 /* SquashFS */,  0xe0f5e1e2 /* EROFS */,    0x4d44 /* FAT */,
+    0x2011bab0 /* exFAT */,     0x7366746e /* NTFS3 */,    0x5346544e /* NTFS */,
+    0x3153464a /* JFS */,       0x52654973 /* ReiserFS */, 0x3434 /* NILFS */,
+    0x482b /* HFS+ */,          0x9660 /* ISO 9660 */,     0x15013346 /* UDF */,
+    0xf15f /* eCryptfs */,      0x24051905 /* UBIFS */,    0x958458f6 /* hugetlbfs */};
+
+/* The shared file systems whose locks can reach other hosts. Each member may be NULL. */
+static const struct shared_type {
+    uint32_t type;
+    const char *locks_need, *locks_lost_by[4], *revalidation_lost_by; /* Mount options. */
+} shared_types[] = {
+    {.type = 0x6969 /* NFS */,
+     .locks_lost_by = {"nolock", "local_lock=all", "local_lock=posix", "local_lock=flock"},
+     .revalidation_lost_by = "nocto"},
+    {.type = 0x0bd00bd0 /* Lustre */, .locks_need = "flock"},
+    {.type = 0xff534d42 /* CIFS */, .locks_lost_by = {"nobrl"}},
+    {.type = 0xfe534d42 /* SMB2 */, .locks_lost_by = {"nobrl"}},
+    {.type = 0x00c36400 /* CephFS */},
+    {.type = 0x47504653 /* GPFS */},
+    {.type = 0x01161970 /* GFS2 */, .locks_lost_by = {"localflocks"}},
+    {.type = 0x7461636f /* OCFS2 */, .locks_lost_by = {"localflocks"}},
+};
+
+static const struct shared_type *find_shared(uint32_t type)
+{
+    for (size_t i = 0; i < TL_COUNT(shared_types); i++)
+        if (shared_types[i].type == type) return &shared_types[i];
+    return NULL;
+}
+
+static bool has_option(const char *options, const char *option)
+{
+    for (const char *at = options; option && *at; at += strspn(at, ",\n")) {
+        const size_t length = strcspn(at, ",\n");
+        if (length == strlen(option) && memcmp(at, option, length) == 0) return true;
+        at += length;
+    }
+    return false;
+}
+
+tl_os_mount tl_os_classify_mount(uint32_t type, const char *options)
+{
+    for (size_t i = 0; i < TL_COUNT(local_types); i++)
+        if (local_types[i] == type)
+            return (tl_os_mount){.is_local = true, .shares_locks = true, .revalidates = true};
+    const struct shared_type *known = options ? find_shared(type) : NULL;
+    if (!known) return (tl_os_mount){0};
+    tl_os_mount mount = {.shares_locks =
+                             !known->locks_need || has_option(options, known->locks_need),
+                         .revalidates = !has_option(options, known->revalidation_lost_by)};
+    for (size_t i = 0; i < TL_COUNT(known->locks_lost_by); i++)
+        mount.shares_locks &= !has_option(options, known->locks_lost_by[i]);
+    return mount;
+}
+
+/* In mountinfo the third field is the device, and the last has the file system's own options. */
+static tl_os_mount classify_by_options(uint32_t type, uint64_t device)
+{
+    char wanted[32], *line = NULL;
+    const char *options = NULL;
+    const int length = snprintf(wanted, sizeof wanted, " %u:%u ", major(device), minor(device));
+    FILE *table = fopen("/proc/self/mountinfo", "re");
+    for (size_t capacity = 0; table && !options && getline(&line, &capacity, table) > 0;) {
+        const char *field = strchr(line, ' ');
+        if (field) field = strchr(field + 1, ' ');
+        if (field && strncmp(field, wanted, (size_t)length) == 0) options = strrchr(line, ' ') + 1;
+    }
+    const tl_os_mount mount = tl_os_classify_mount(type, options);
+    free(line);
+    if (table) fclose(table);
+    return mount;
+}
+
+/* statfs can cost a round trip, so answers are kept; but only briefly, because the number of a
+ * device is given out again after an unmount. A slot holds the device, the expiry and 3 flags. */
+tl_os_mount tl_os_mount_of(const char *path, uint64_t device)
+{
+    static _Atomic uint64_t slots[64];
+    _Atomic uint64_t *slot = &slots[device * 0x9e3779b97f4a7c15u >> 58];
+    const uint64_t known = *slot, now = (uint64_t)tl_os_monotonic();
+    if (known >> 32 == device && now < (uint32_t)known >> 3)
+        return (tl_os_mount){known & 1, known & 2, known & 4};
+    struct statfs facts;
+    const int cause = statfs(path, &facts) ? errno : 0;
+    const uint32_t type = cause ? 0 : (uint32_t)facts.f_type;
+    const tl_os_mount mount =
+        find_shared(type) ? classify_by_options(type, device) : tl_os_classify_mount(type, NULL);
+    const uint64_t expiry = now + (mount.is_local ? 1 : 10);
+    if (!cause || cause == ENOSYS)
+        *slot = device << 32 | (uint32_t)(expiry << 3) | (uint64_t)mount.is_local |
+                (uint64_t)mount.shares_locks << 1 | (uint64_t)mount.revalidates << 2;
+    return mount;
+}
+
+void tl_os_revalidate_file(int fd)
+{
+    struct statx facts;
+    statx(fd, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, &facts);
+}
+
+/* The kernel trusts no cached entry for a name that it is asked to create, and it never links a
+ * folder, so the first call looks the name up and changes nothing. */
+void tl_os_revalidate_name(const char *path)
+{
+    struct statx facts;
+    if (linkat(AT_FDCWD, "/", AT_FDCWD, path, 0))
+        statx(AT_FDCWD, path, AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, &facts);
+}
+
+#define POSIX_ACL "system.posix_acl_access"
+#define NFS4_ACL "system.nfs4_acl"
+
+static void limit_owning_group(char *acl, size_t size, unsigned most)
+{
+    struct posix_acl_xattr_entry entry;
+    for (size_t at = sizeof(struct posix_acl_xattr_header); at + sizeof entry <= size;
+         at += sizeof entry) {
+        memcpy(&entry, acl + at, sizeof entry);
+        if (le16toh(entry.e_tag) == ACL_GROUP_OBJ) entry.e_perm &= htole16((uint16_t)most);
+        memcpy(acl + at, &entry, sizeof entry);
+    }
+}
+
+int tl_os_copy_acl(const char *from, int to, unsigned most_for_group)
+{
+    char acl[4096];
+    ssize_t size = getxattr(from, POSIX_ACL, acl, sizeof acl);
+    if (size > 0) {
+        limit_owning_group(acl, (size_t)size, most_for_group);
+        return fsetxattr(to, POSIX_ACL, acl, (size_t)size, 0) ? errno : 0;
+    }
+    if (size == 0 || errno == ENODATA || errno == ENOENT)
+        return fgetxattr(to, POSIX_ACL, NULL, 0) > 0 && fremovexattr(to, POSIX_ACL) ? errno
+                                                                                    : ENODATA;
+    if (errno != ENOTSUP && errno != ENOSYS) return errno;
+    /* An NFSv4 server shows any mode as an ACL, so the mode serves where the ACL cannot be set. */
+    size = most_for_group == 7 ? getxattr(from, NFS4_ACL, acl, sizeof acl) : 0;
+    return size > 0 && !fsetxattr(to, NFS4_ACL, acl, (size_t)size, 0) ? 0 : ENODATA;
+}

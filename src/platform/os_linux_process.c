@@ -1,0 +1,85 @@
+/* Identifies and observes processes through Linux's /proc. */
+#include "platform/os_process.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "platform/os.h"
+
+static bool read_text(const char *path, char *text, size_t size)
+{
+    const int fd = open(path, O_RDONLY | O_CLOEXEC);
+    const ssize_t length = fd < 0 ? -1 : read(fd, text, size - 1);
+    if (fd >= 0) close(fd);
+    text[length > 0 ? length : 0] = '\0';
+    return length > 0;
+}
+
+typedef struct process_status {
+    int64_t id, start;
+    char state;
+} process_status;
+
+/* The command's name, in parentheses, may hold any character. */
+static bool read_status(const char *path, process_status *out)
+{
+    enum { STATE_FIELD = 3, START_FIELD = 22 };
+    char text[1024];
+    const char *at = read_text(path, text, sizeof text) ? strrchr(text, ')') : NULL;
+    if (!at || at[1] != ' ') return false;
+    *out = (process_status){.id = strtoll(text, NULL, 10), .state = at[2]};
+    for (int field = STATE_FIELD; at && field <= START_FIELD; field++) at = strchr(at + 1, ' ');
+    if (at) out->start = strtoll(at, NULL, 10);
+    return at;
+}
+
+/* A /proc that was mounted in another namespace shows other ids, and so tells nothing. */
+void tl_os_this_process(tl_os_process *out)
+{
+    char boot[40];
+    struct stat namespace;
+    process_status status;
+    *out = (tl_os_process){.id = getpid()};
+    if (!read_status("/proc/self/stat", &status) || status.id != out->id ||
+        !read_text("/proc/sys/kernel/random/boot_id", boot, sizeof boot) ||
+        stat("/proc/self/ns/pid", &namespace))
+        return;
+    out->start = status.start;
+    boot[strcspn(boot, "\n")] = '\0';
+    snprintf(out->space, sizeof out->space, "%s/%ju", boot, (uintmax_t) namespace.st_ino);
+}
+
+double tl_os_process_start_time(void)
+{
+    process_status status;
+    struct timespec up;
+    if (!read_status("/proc/self/stat", &status) || clock_gettime(CLOCK_BOOTTIME, &up)) return 0;
+    return tl_os_time() - (double)up.tv_sec - 1e-9 * (double)up.tv_nsec +
+           (double)status.start / (double)sysconf(_SC_CLK_TCK);
+}
+
+tl_os_process_state tl_os_process_state_of(const tl_os_process *process)
+{
+    tl_os_process self;
+    process_status status;
+    char path[48];
+    tl_os_this_process(&self);
+    if (!*self.space || strcmp(self.space, process->space) != 0 || process->id <= 0 ||
+        process->id > INT32_MAX)
+        return TL_PROCESS_UNKNOWN;
+    snprintf(path, sizeof path, "/proc/%" PRId64 "/stat", process->id);
+    if (!read_status(path, &status))
+        return kill((pid_t)process->id, 0) && errno == ESRCH ? TL_PROCESS_ENDED
+                                                             : TL_PROCESS_UNKNOWN;
+    if (status.start != process->start || strchr("ZX", status.state)) return TL_PROCESS_ENDED;
+    if (process->id == self.id) return TL_PROCESS_SELF;
+    return strchr("Tt", status.state) ? TL_PROCESS_STOPPED : TL_PROCESS_RUNNING;
+}

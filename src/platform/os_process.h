@@ -1,0 +1,29 @@
+/* Names a process so that another can tell later whether it still runs. */
+#ifndef TL_PLATFORM_OS_PROCESS_H
+#define TL_PLATFORM_OS_PROCESS_H
+
+#include <stdint.h>
+
+typedef struct tl_os_process {
+    /* The same for all processes that see each other's ids, and for no others. Empty if unknown. */
+    char space[64];
+    int64_t id;
+    int64_t start; /* In the system's ticks. It tells apart the processes that reuse an id. */
+} tl_os_process;
+
+void tl_os_this_process(tl_os_process *out);
+
+/* When this process started, in seconds since 1970. 0 if that is unknown. */
+double tl_os_process_start_time(void);
+
+typedef enum tl_os_process_state {
+    TL_PROCESS_UNKNOWN, /* It is on another host, in another container, or hidden from this user. */
+    TL_PROCESS_SELF,
+    TL_PROCESS_RUNNING,
+    TL_PROCESS_STOPPED,
+    TL_PROCESS_ENDED
+} tl_os_process_state;
+
+tl_os_process_state tl_os_process_state_of(const tl_os_process *process);
+
+#endif

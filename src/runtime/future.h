@@ -1,0 +1,50 @@
+/* Making futures. */
+#ifndef TL_RUNTIME_FUTURE_H
+#define TL_RUNTIME_FUTURE_H
+
+#include "runtime/pool.h"
+#include "tensorlith/future.h"
+
+/* Straight-line code that becomes a future's work. */
+typedef tl_code (*tl_operation)(void *arg, tl_future *future, tl_error *err);
+
+/* A pending future whose work has not started. `cleanup(arg)` is called exactly once, before the
+ * future is done. If memory runs out the result is a future that has already failed, and the calls
+ * below do nothing to it. */
+tl_future *tl_future_create(tl_operation operation, void (*cleanup)(void *), void *arg);
+
+/* The task, to set its limits and cost before the work starts. NULL once it is too late. */
+tl_task *tl_future_task(tl_future *future);
+
+/* Hands the work to the pool. Returns `future`. */
+tl_future *tl_future_start(tl_future *future);
+
+/* Tries the work on this thread, and hands it to the pool if it would have to wait. The operation
+ * must be fit to run again from its start. Returns `future`. */
+tl_future *tl_future_start_here(tl_future *future);
+
+/* Before the start: has the future fail with this in place of doing its work. */
+void tl_future_refuse(tl_future *future, const tl_error *failure);
+
+/* Runs after the cleanup, and before anyone sees that the future is done. */
+typedef struct tl_epilogue {
+    void (*run)(void *arg, const tl_error *outcome);
+    void *arg;
+    struct tl_epilogue *next;
+} tl_epilogue;
+void tl_future_add_epilogue(tl_future *future, tl_epilogue *epilogue);
+
+/* For the operation: sets the value, which `release` frees along with the future. */
+void tl_future_set_value(tl_future *future, void *value, void (*release)(void *));
+
+/* A future that has failed with `failure`, or with exhausted memory. */
+tl_future *tl_future_failed(const tl_error *failure);
+tl_future *tl_future_no_memory(void);
+
+/* The blocking form of an operation without a value: waits for `future` and releases it. */
+tl_code tl_future_consume(tl_future *future, tl_error *err);
+
+/* The same from inside another operation, whose cancellation it passes on. */
+tl_code tl_future_join(tl_future *future, tl_error *err);
+
+#endif

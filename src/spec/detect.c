@@ -1,0 +1,327 @@
+/* Finds the format of what lies at a path, looking inside archives. */
+#include <errno.h>
+#include <strings.h>
+
+#include "group/group.h"
+#include "kv/read_set.h"
+#include "spec/safe.h"
+#include "spec/tensors.h"
+
+/* An archive can hold itself, so the search has an end. */
+enum { MAX_MOVES = 16 };
+
+/* A search, and the place that it has reached. */
+typedef struct search {
+    tl_arena *arena;
+    tl_context *context;
+    const tl_json *spec;
+    tl_kvstore *store;
+    tl_survey found;
+    bool wants_folder, is_file;
+    bool unchosen;        /* The place is an archive's top, or all that the top holds. */
+    bool wants_model;     /* A folder of no other format is searched for a safetensors model. */
+    const char *impostor; /* What was met instead of an array. */
+} search;
+
+static bool could_be_file(const char *path)
+{
+    return *path && !tl_ends_with(path, "/");
+}
+
+static const tl_json *spec_at(search *s, const char *path)
+{
+    tl_json *spec = tl_json_edit(s->arena, s->spec);
+    tl_json_set_str(s->arena, spec, "path", *path ? path : NULL);
+    return spec;
+}
+
+static void release_store(void *store)
+{
+    tl_kvstore_release(store);
+}
+
+static tl_code move_to(search *s, const char *path, tl_error *err)
+{
+    s->spec = spec_at(s, path);
+    s->is_file = false;
+    TL_TRY(tl_kvstore_with_path(s->store, path, &s->store, err));
+    return tl_arena_check(s->arena, tl_arena_adopt(s->arena, s->store, release_store, err), err);
+}
+
+static tl_code move_to_folder(search *s, tl_error *err)
+{
+    const char *path = s->store->path;
+    return could_be_file(path) ? move_to(s, tl_arena_printf(s->arena, "%s/", path), err) : TL_OK;
+}
+
+/* Goes to `path` inside the file or the database at which the search is. */
+static tl_code enter(search *s, const tl_kv_ops *adapter, const char *path, tl_error *err)
+{
+    tl_json *spec = tl_json_object(s->arena);
+    tl_json_set_str(s->arena, spec, "driver", adapter->name);
+    tl_json_set(s->arena, spec, "base", s->spec);
+    s->spec = spec;
+    s->spec = spec_at(s, path);
+    s->is_file = false;
+    s->unchosen = !*path && adapter->recognizes;
+    return tl_open_store(s->arena, s->spec, s->context, &s->store, err);
+}
+
+/* Notes whether the place is a file, and whose first bytes it has. */
+static tl_code examine_file(search *s, const tl_kv_ops **adapter, tl_error *err)
+{
+    char head[TL_HEAD_BYTES];
+    tl_object *object;
+    *adapter = NULL;
+    tl_code rc = tl_kv_open(s->store, "", (tl_access){0, sizeof head, false}, &object, err);
+    const int64_t size = object ? tl_min(object->size, sizeof head) : 0;
+    s->is_file = object;
+    if (size) rc = tl_object_read(object, 0, size, head, err);
+    tl_object_release(object);
+    /* A name such as ".." is a fine folder, but no key. */
+    if (rc == TL_INVALID_ARGUMENT) return TL_OK;
+    if (rc || !size) return tl_kv_wrap(s->store, "", "reading", rc, err);
+    for (const tl_kv_ops *const *store = tl_adapter_stores; *store && !*adapter; store++)
+        if ((*store)->recognizes && (*store)->recognizes(head, (size_t)size)) *adapter = *store;
+    for (tl_formats f = tl_file_formats; *f && !*adapter && !s->found.format; f++)
+        if ((*f)->recognizes && (*f)->recognizes((tl_bytes){head, size})) s->found.format = *f;
+    if (!*adapter && !s->found.format) s->impostor = tl_tensor_impostor((tl_bytes){head, size});
+    return TL_OK;
+}
+
+/* Goes to the place as a folder if that is a database, such as OCDBT's. */
+static tl_code examine_folder(search *s, const tl_kv_ops **adapter, tl_error *err)
+{
+    search folder = *s;
+    *adapter = NULL;
+    TL_TRY(move_to_folder(&folder, err));
+    for (const tl_kv_ops *const *store = tl_adapter_stores; *store && !*adapter; store++) {
+        bool exists = false;
+        const tl_code rc =
+            (*store)->marker ? tl_kv_exists(folder.store, (*store)->marker, &exists, err) : TL_OK;
+        if (rc != TL_PERMISSION_DENIED || !tl_kv_is_far(s->store)) TL_TRY(rc);
+        if (exists) *adapter = *store;
+    }
+    if (*adapter) *s = folder;
+    return TL_OK;
+}
+
+/* People also name the metadata file itself. A name such as "info" may as well be meant for a new
+ * folder, so it counts only if the file is there. */
+static tl_code try_metadata_name(search *s, tl_error *err)
+{
+    const char *path = s->store->path, *slash = strrchr(path, '/'),
+               *name = slash ? slash + 1 : path;
+    if (!s->is_file && !strchr(name, '.')) return TL_OK;
+    for (tl_formats format = tl_folder_formats; *format; format++) {
+        const bool of_array = tl_streq(name, (*format)->metadata_key);
+        if (!of_array && !(s->is_file && tl_streq(name, (*format)->group_key))) continue;
+        TL_TRY(move_to(s, tl_arena_text(s->arena, path, (size_t)(name - path)), err));
+        TL_TRY(tl_survey_path(s->store, (const tl_format *const[]){*format, NULL}, &s->found, err));
+        s->found.format = *format;
+        break;
+    }
+    return TL_OK;
+}
+
+/* Follows a path such as "a.zip/inner". Asking about every folder on the way would be dear on a
+ * remote store, so only names that end in an adapter's are tried. */
+static tl_code try_leading_archive(search *s, bool *moved, tl_error *err)
+{
+    const char *path = s->store->path;
+    for (const char *slash = strchr(path, '/'); slash; slash = strchr(slash + 1, '/')) {
+        for (const tl_kv_ops *const *store = tl_adapter_stores; *store; store++) {
+            const ptrdiff_t length = (ptrdiff_t)strlen((*store)->name);
+            if (!((*store)->recognizes || (*store)->marker) || slash - path <= length ||
+                slash[-length - 1] != '.' ||
+                strncasecmp(slash - length, (*store)->name, (size_t)length) != 0)
+                continue;
+            search outer = *s;
+            const tl_kv_ops *adapter;
+            TL_TRY(move_to(&outer, tl_arena_text(s->arena, path, (size_t)(slash - path)), err));
+            TL_TRY(((*store)->marker ? examine_folder : examine_file)(&outer, &adapter, err));
+            if (!adapter) continue;
+            *s = outer;
+            *moved = true;
+            return enter(s, adapter, slash + 1, err);
+        }
+    }
+    return TL_OK;
+}
+
+typedef struct children {
+    tl_arena *arena;
+    const char *first;
+    bool several;
+} children;
+
+static tl_code note_child(void *arg, const char *key, tl_error *err)
+{
+    children *self = arg;
+    /* What macOS adds to the archives that it makes. */
+    if (tl_streq(key, "__MACOSX/") || tl_streq(key, ".DS_Store")) return TL_OK;
+    self->several = self->first;
+    if (!self->first) self->first = tl_arena_copy(self->arena, key);
+    return TL_OK;
+}
+
+/* Most archivers put the folder that they are given inside the archive. */
+static tl_code try_only_child(search *s, bool *moved, tl_error *err)
+{
+    children seen = {.arena = s->arena};
+    TL_TRY(tl_kv_list(s->store, "", &(tl_lister){note_child, &seen, true}, err));
+    *moved = seen.first && !seen.several;
+    return *moved ? move_to(s, tl_arena_printf(s->arena, "%s%s", s->store->path, seen.first), err)
+                  : TL_OK;
+}
+
+/* Damage to a file that has a model's name is for the driver to report. */
+static tl_code try_model(search *s, tl_error *err)
+{
+    tl_model *model = NULL;
+    if (!s->is_file && s->wants_model) {
+        search folder = *s;
+        TL_TRY(move_to_folder(&folder, err));
+        const tl_code rc = tl_model_open(s->arena, folder.store, &model, err);
+        /* A store that may not be listed can deny keys that are merely absent. */
+        if (rc != TL_PERMISSION_DENIED || !tl_kv_is_far(s->store)) TL_TRY(rc);
+    }
+    if (model || (s->is_file && tl_is_model_name(s->store->path)))
+        s->found.format = &tl_safetensors_format;
+    return TL_OK;
+}
+
+/* PyTorch saves a pickle and its tensors in a zip archive. */
+static tl_code try_pickle(search *s, tl_error *err)
+{
+    bool exists;
+    TL_TRY(tl_kv_exists(s->store, "data.pkl", &exists, err));
+    if (exists) s->impostor = "It is a PyTorch pickle. Pickles can run code, and are never loaded";
+    return TL_OK;
+}
+
+/* Finds something at the place, or moves on to another, or does neither. */
+static tl_code look(search *s, bool *moved, tl_error *err)
+{
+    search folder = *s;
+    tl_error of_folder;
+    TL_TRY(move_to_folder(&folder, err));
+    /* A server may refuse keys under a file, so this failure counts only if there is no file. */
+    const tl_code rc = tl_survey_path(folder.store, tl_folder_formats, &folder.found, &of_folder);
+    if (!rc && folder.found.format) {
+        *s = folder;
+        return TL_OK;
+    }
+    const tl_kv_ops *adapter = NULL;
+    tl_code of_file = could_be_file(s->store->path) ? examine_file(s, &adapter, err) : TL_OK;
+    if (rc && (rc == TL_RESOURCE_EXHAUSTED || (!adapter && !s->found.format))) {
+        if (err) *err = of_folder;
+        return rc;
+    }
+    if (of_file || s->found.format) return of_file;
+    if (!s->is_file) TL_TRY(examine_folder(s, &adapter, err));
+    *moved = adapter;
+    if (adapter) return enter(s, adapter, "", err);
+    if (!s->is_file) TL_TRY(try_leading_archive(s, moved, err));
+    if (*moved) return TL_OK;
+    if (s->unchosen && !s->is_file) {
+        TL_TRY(try_pickle(s, err));
+        TL_TRY(try_only_child(s, moved, err));
+    } else {
+        TL_TRY(try_metadata_name(s, err));
+    }
+    return *moved || s->found.format ? TL_OK : try_model(s, err);
+}
+
+/* If nothing is found, the search ends at the last place that the caller's path names. */
+static tl_code run_search(search *s, tl_error *err)
+{
+    TL_TRY(tl_context_of_spec(s->arena, NULL, s->context, &s->context, err));
+    TL_TRY(tl_open_store(s->arena, s->spec, s->context, &s->store, err));
+    s->unchosen = s->store->kv->ops->recognizes && !*s->store->path;
+    search named = *s;
+    bool moved = true, guessed = false;
+    for (int moves = 0; moved && moves < MAX_MOVES; moves++) {
+        const bool was_unchosen = s->unchosen;
+        moved = false;
+        TL_TRY(look(s, &moved, err));
+        guessed |= was_unchosen;
+        if (!guessed) named = *s;
+    }
+    const bool is_model = s->found.format == &tl_safetensors_format && s->wants_model;
+    named.impostor = s->impostor;
+    if (!s->found.format || (s->wants_folder && s->is_file && !is_model)) *s = named;
+    return tl_arena_check(s->arena, TL_OK, err);
+}
+
+/* What is found is read again when it is opened, so no job depends on these probes. */
+static tl_code detect(search *s, tl_error *err)
+{
+    tl_scope scope;
+    tl_read_set_enter(&scope, NULL);
+    const tl_code rc = run_search(s, err);
+    tl_scope_leave(&scope);
+    return rc;
+}
+
+static tl_code fail_impostor(const search *s, tl_error *err)
+{
+    const tl_kvstore *base = tl_kvstore_base(s->store);
+    return tl_undecodable(err, "Failed to detect format for %s: %s",
+                          tl_kv_show(base && !s->is_file ? base : s->store, "").text, s->impostor);
+}
+
+tl_code tl_detect_group(tl_arena *arena, const tl_json *normal_kvstore_spec, tl_context *context,
+                        bool creating, tl_kvstore **out, bool *is_model, tl_error *err)
+{
+    search s = {arena, context, .spec = normal_kvstore_spec, .wants_folder = true,
+                .wants_model = !creating};
+    TL_TRY(detect(&s, err));
+    if (!s.found.format && s.impostor) return fail_impostor(&s, err);
+    *is_model = s.found.format == &tl_safetensors_format;
+    if (!*is_model) TL_TRY(move_to_folder(&s, err));
+    *out = s.store;
+    return TL_OK;
+}
+
+static tl_code fail_to_detect(search *s, tl_error *err)
+{
+    if (s->impostor) return fail_impostor(s, err);
+    if (!s->is_file) TL_TRY(move_to_folder(s, err));
+    bool is_claimed = false;
+    if (!s->is_file &&
+        tl_kv_exists(s->store, TL_CLAIM_KEY, &is_claimed, err) == TL_RESOURCE_EXHAUSTED)
+        return TL_RESOURCE_EXHAUSTED;
+    tl_error_set(err, TL_FAILED_PRECONDITION, "Failed to detect format for %s: %s",
+                 tl_kv_show(s->store, "").text,
+                 s->is_file   ? "it is a file of no known array format"
+                 : is_claimed ? "a copy or pyramid to it is unfinished; run that again"
+                              : "there is no array there");
+    if (err && !s->is_file) err->os_error = ENOENT;
+    return TL_FAILED_PRECONDITION;
+}
+
+tl_code tl_open_detected(tl_arena *arena, const tl_spec *spec, tl_context *context, unsigned flags,
+                         tl_array **out, tl_error *err)
+{
+    search s = {arena, context, .spec = tl_json_get(spec->members, "kvstore")};
+    if (!s.spec) return tl_invalid(err, "\"kvstore\" must be specified");
+    const bool creating = tl_open_flags(spec, flags) & TL_CREATE;
+    s.wants_model = !creating;
+    TL_TRY(detect(&s, err));
+    if (s.found.is_group)
+        return tl_fail_group(s.store, tl_folder_formats,
+                             creating ? TL_ALREADY_EXISTS : TL_FAILED_PRECONDITION, err);
+    if (!s.found.format && !creating) return fail_to_detect(&s, err);
+
+    const char *driver = tl_json_get_str(spec->schema.codec, "driver");
+    if (!driver || !creating)
+        driver = (s.found.format ? s.found.format : tl_folder_formats[0])->name;
+    tl_json *json = tl_spec_print(arena, spec);
+    tl_json_set(arena, json, "kvstore", s.spec);
+    tl_json_set_str(arena, json, "driver", driver);
+    tl_json_set(arena, json, "transform", NULL);
+    tl_spec *named;
+    TL_TRY(tl_spec_parse(arena, json, &named, err));
+    return tl_stored_kind.open(arena, named, context, flags, out, err);
+}

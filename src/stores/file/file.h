@@ -1,0 +1,286 @@
+/* What the parts of the `file` store share. */
+#ifndef TL_STORES_FILE_FILE_H
+#define TL_STORES_FILE_FILE_H
+
+#include <errno.h>
+#include <sys/stat.h>
+
+#include "kv/kv.h"
+#include "platform/os.h"
+#include "runtime/lease.h"
+
+/* Ends the name of every file that is not a value. TensorStore hides the same names. */
+#define TL_PRIVATE_SUFFIX ".__lock"
+
+/* No key may have this name, since its lock file would be the mark of a commit. */
+#define TL_MARK_STEM ".tensorlith"
+
+/* A folder with one of these holds an array or a group. */
+#define TL_METADATA_NAMES TL_NAMES("zarr.json", ".zarray", ".zgroup", "attributes.json", "info")
+
+enum { TL_ID_DIGITS = 16, TL_MAX_LINKS = 40, TL_CREATE_ATTEMPTS = 16 };
+
+typedef enum tl_locking_mode {
+    TL_LOCKING_OS,
+    TL_LOCKING_LOCKFILE,
+    TL_LOCKING_NONE,
+    TL_LOCKING_NON_ATOMIC
+} tl_locking_mode;
+
+typedef struct tl_file_locking {
+    tl_locking_mode mode;
+    double timeout; /* Seconds, for TL_LOCKING_LOCKFILE. */
+} tl_file_locking;
+
+typedef struct tl_file_kv {
+    tl_kv base;
+    /* Both as they were at opening, with a final slash, so that a later chdir moves no array. */
+    const char *working_folder, *home;
+    bool sync;
+    tl_file_locking locking;
+    tl_gate *concurrency;
+    atomic_bool has_mappings;
+    atomic_bool has_met_stale_mount; /* One on which open() does not revalidate. */
+} tl_file_kv;
+
+/* The file's absolute path, with room left for a private suffix. */
+typedef struct tl_path {
+    char text[TL_MAX_KEY + 64];
+} tl_path;
+tl_code tl_file_path(const tl_file_kv *kv, const char *key, tl_path *path, tl_error *err);
+
+/* The generation as TensorStore has it: device, inode and modification time. */
+tl_generation tl_file_generation(const struct stat *status);
+
+static inline int64_t tl_nanoseconds(struct timespec time)
+{
+    return tl_add_saturated(tl_mul_saturated(time.tv_sec, 1000000000), time.tv_nsec);
+}
+
+/* Brackets a transfer, to keep to `file_io_concurrency` where that was set. */
+tl_code tl_file_io_begin(const tl_file_kv *kv, tl_error *err);
+void tl_file_io_end(const tl_file_kv *kv);
+
+/* Whether a failure to reach a private file means that there is none. */
+static inline bool tl_is_missing(int cause)
+{
+    return cause == ENOENT || cause == ENOTDIR || cause == ENAMETOOLONG;
+}
+
+/* ---- path.c. The path of a folder ends in a slash. ---- */
+
+/* The path of `name` in the folder that holds `path`, or that `path` is. Returns `out->text`. */
+const char *tl_path_beside(const char *path, const char *name, tl_path *out);
+
+/* Goes from a resolved folder to the one above. False at the root. */
+bool tl_path_up(tl_path *path);
+
+/* Goes from a link to what it names. False if it is none. */
+bool tl_path_follow(tl_path *path);
+
+/* Resolves links and dots in the parts that a slash follows, as far as they exist. The second adds
+ * to a folder that is resolved already. */
+tl_code tl_path_resolve(const char *path, tl_path *out, tl_error *err);
+tl_code tl_path_descend(tl_path *folder, const char *rest, tl_error *err);
+
+/* For a path that led to nothing: fails if that is because a folder on the way is a dangling link.
+ * The first `known` bytes are a folder that exists, or none. */
+tl_code tl_path_check_folders(const char *path, size_t known, tl_error *err);
+
+bool tl_is_metadata_name(const char *name);
+
+/* Ids make private names unique. None is 0, which parsing gives for anything but their digits. */
+uint64_t tl_file_parse_id(const char *digits);
+
+/* A private file beside `path`, which its process keeps locked. */
+const char *tl_temporary_path(const char *path, uint64_t id, tl_path *out);
+
+tl_code tl_file_locate(tl_kv *kv, const char *key, tl_arena *arena, tl_site *out, tl_error *err);
+
+/* ---- read.c ---- */
+
+tl_code tl_file_open(tl_kv *kv, const char *key, tl_access access, tl_object **out, tl_error *err);
+
+/* The change time, or 0 while the file could still change again without moving that. */
+int64_t tl_file_revision(const struct stat *status);
+
+/* The object's descriptor, or -1 if it is a mapping or from another store. */
+int tl_file_descriptor(const tl_object *object);
+
+/* Drops the cached mapping of one file, or all that a store made. */
+void tl_file_forget(const char *path);
+void tl_file_forget_all(const tl_file_kv *kv);
+
+/* ---- list.c ---- */
+
+tl_code tl_file_list(tl_kv *kv, const char *prefix, const tl_lister *lister, tl_error *err);
+
+/* Calls `found` for all that is in one folder, private or not. A link is never a folder here.
+ * `found` may delete and rename in the folder. */
+typedef tl_code (*tl_scanner)(void *arg, const char *name, bool is_folder, tl_error *err);
+tl_code tl_file_scan(const char *path, tl_scanner found, void *arg, tl_error *err);
+
+/* ---- folders.c ---- */
+
+/* A file that is being written, as the folder functions need it. */
+typedef struct tl_file_target {
+    tl_file_kv *kv;
+    tl_write_options options; /* `root_length` counts in `path`. `flush` may be NULL. */
+    tl_path path;
+    bool is_private; /* The next file that is created is for its owner alone. */
+    bool knows_mount;
+    tl_os_mount mount; /* Of its folder, after tl_file_learn_mount. */
+} tl_file_target;
+
+/* Sets all but the path, which is too large to clear for each write. */
+static inline void tl_file_target_init(tl_file_target *target, tl_file_kv *kv,
+                                       const tl_write_options *options)
+{
+    target->kv = kv;
+    target->options = *options;
+    target->is_private = target->knows_mount = false;
+}
+
+/* Opens a file beside the target, first making the folders that are missing. */
+tl_code tl_file_create(tl_file_target *target, const char *path, int flags, tl_private_fd *file,
+                       tl_error *err);
+
+tl_code tl_file_make_folders(tl_file_target *target, tl_error *err);
+
+/* Notes that the target's name changed, so that the next flush syncs its folders. */
+tl_code tl_file_note_change(tl_file_target *target, tl_error *err);
+
+/* Removes the target's folders, up to the store's path, as far as they are empty. */
+void tl_file_tidy(const tl_file_target *target);
+
+tl_code tl_file_flush(tl_kv *kv, tl_flush *flush, tl_error *err);
+
+/* fsync, without holding a turn. Returns 0 or an errno value. */
+int tl_file_sync(int fd);
+tl_code tl_file_sync_folder(const char *path, tl_error *err);
+
+/* ---- lease.c ---- */
+
+/* The mount of the folder of `path`, or of the nearest folder above that exists. */
+tl_code tl_file_mount(const char *path, tl_os_mount *out, tl_error *err);
+tl_code tl_file_learn_mount(tl_file_target *target, tl_error *err);
+
+/* tl_os_revalidate_name, where the mount needs it. */
+tl_code tl_file_revalidate(const char *path, tl_error *err);
+
+/* On a mount that does not share locks, a new id says so. Then even the server knows that only the
+ * lease of a file with that id tells whether its holder lives. */
+uint64_t tl_file_new_id(void);
+uint64_t tl_file_new_id_on(tl_os_mount mount);
+uint64_t tl_id_as_leased(uint64_t id);
+bool tl_id_is_leased(uint64_t id);
+
+static inline bool tl_goes_by_lease(const char *path, const struct stat *status, uint64_t id)
+{
+    return tl_id_is_leased(id) || !tl_os_mount_of(path, status->st_dev).shares_locks;
+}
+
+/* Seconds until a file's lease runs out, or 0 if it has. They may make a file beside it for a
+ * moment, so they are not for readers. The second gives TL_NO_FILE if there is none. */
+enum { TL_NO_FILE = -1 };
+#define TL_LEASE_UNKNOWN 1e-3 /* A file that cannot be examined counts as held for now. */
+double tl_file_lease_left(const char *path, const struct stat *status);
+double tl_file_lease_of(const char *path);
+
+/* ---- lock.c ---- */
+
+/* Takes the target's lock file in the store's locking mode, and leaves `lock->fd` at -1 in the
+ * modes that have none. It waits for, or recovers, a commit that changes the key; tl_file_lock_key
+ * is for that commit, and does not. Giving the lock back removes the file. */
+tl_code tl_file_lock(tl_file_target *target, tl_private_fd *lock, tl_error *err);
+tl_code tl_file_lock_key(tl_file_kv *kv, const char *path, tl_private_fd *lock, tl_error *err);
+void tl_file_unlock_key(const char *path, tl_private_fd *lock);
+
+static inline void tl_file_unlock(const tl_file_target *target, tl_private_fd *lock)
+{
+    tl_file_unlock_key(target->path.text, lock);
+}
+
+/* Locks a mark as if it were a key, in any mode. That keeps apart those who recover its folder. */
+tl_code tl_file_lock_mark(tl_file_kv *kv, const char *mark, tl_private_fd *lock, tl_error *err);
+
+/* Whether another host has broken the key's lock, as it may once this process has been stopped for
+ * the length of a lease. For a lock that was taken a moment ago it makes no system call. */
+bool tl_file_lock_is_lost(const char *path, const tl_private_fd *lock);
+
+/* Removes the key's lock files if their holder is dead. If a lease protects them, `*left` gets its
+ * seconds. */
+tl_code tl_file_clear_lock(tl_file_kv *kv, const char *path, double *left, tl_error *err);
+
+/* False if the key surely has no lock file. */
+bool tl_file_has_lock(const char *path);
+
+/* Makes a new private file, leases it, and locks it where that can be done, so that no sweep
+ * removes it. */
+tl_code tl_file_create_held(tl_file_target *target, const char *path, tl_private_fd *file,
+                            tl_error *err);
+
+/* Opens and locks a file that exists, with a shared lock if `flags` is O_RDONLY. Returns 0, EAGAIN
+ * if it is held, or another errno value. */
+int tl_file_try_lock(const char *path, int flags, tl_private_fd *lock);
+
+/* How many descriptors all commits together may keep for locks, and likewise all readers. */
+int64_t tl_file_most_locks(void);
+
+/* Does nothing if it is closed already. */
+void tl_file_close_lock(tl_private_fd *lock);
+
+/* Sleeps between two looks at a lock, longer the more `*waits` there have been. */
+tl_code tl_file_pause(int *waits, tl_error *err);
+
+/* ---- write.c ---- */
+
+tl_code tl_file_begin_write(tl_kv *kv, const char *key, const tl_write_options *options,
+                            tl_writer **out, tl_error *err);
+
+/* The rest is shared with the writers of commits, which extend this. */
+typedef struct tl_file_writer {
+    tl_writer base;
+    tl_file_target target;
+    tl_private_fd lock, file;
+    bool staged;       /* `temporary` exists. */
+    bool in_place;     /* `temporary` is the target itself. */
+    int64_t inherited; /* The change time of the file whose permissions `temporary` has, or 0. */
+    tl_path temporary; /* A commit names it beforehand. */
+} tl_file_writer;
+
+/* Whatever the outcome, the writer can be destroyed afterwards, which frees it. */
+tl_code tl_file_writer_init(tl_file_writer *self, const tl_writer_ops *ops, tl_kv *kv,
+                            const char *key, const tl_write_options *options, tl_error *err);
+void tl_file_writer_destroy(tl_writer *base);
+
+/* Makes `temporary`, unless that has been done. */
+tl_code tl_file_writer_stage(tl_file_writer *self, tl_error *err);
+
+tl_code tl_file_append(tl_writer *base, const char *data, int64_t size, tl_error *err);
+tl_code tl_file_append_stored(tl_writer *base, tl_object *object, int64_t offset, int64_t size,
+                              tl_error *err);
+tl_code tl_file_patch_start(tl_writer *base, const char *data, int64_t size, tl_error *err);
+
+/* A negative offset appends. */
+tl_code tl_file_write_all(int fd, const char *data, int64_t size, int64_t offset, tl_error *err);
+
+/* Gives an open file the mode, access control list, group and owner of the file at `path`, whose
+ * status is `old`. Where the system refuses some of that, nobody gains access by it. */
+void tl_file_inherit(int fd, const char *path, const struct stat *old);
+
+/* Lets those who may read or change a folder do the same to an open file that holds no value. In a
+ * sticky folder, whose users may not change each other's files, it does nothing. */
+void tl_file_share(int fd, const char *folder);
+
+/* Gives a new file a precise time, later than that of `old` unless that is NULL. */
+tl_code tl_file_stamp(int fd, const struct stat *old, tl_generation *result, tl_error *err);
+
+/* ---- Atomic commits (see stores/file/journal/journal.h) ---- */
+
+tl_code tl_file_begin_commit(const tl_kvstore *const *stores, size_t count, tl_commit **out,
+                             tl_error *err);
+tl_code tl_file_isolate(tl_kv *kv, const char *prefix, _Atomic int64_t *seen, tl_step reads,
+                        void *arg, tl_error *err);
+
+#endif

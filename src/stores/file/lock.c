@@ -1,0 +1,354 @@
+/* Locks among writers, in TensorStore's protocol.
+ *
+ * A writer holds KEY.__lock by a lock of the operating system, and so can take over a dead writer's
+ * at once. Where those locks do not reach other hosts, it holds the file by having created it, and
+ * keeps a second file, the flag, from before that until after its removal. The flag tells writers
+ * on other mounts that the lock file is no leftover. Every holder leases its lock file. */
+#include "stores/file/journal/journal.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <math.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+/* Also the path of a lock file's flag. */
+static const char *lock_path(const char *path, tl_path *out)
+{
+    stpcpy(stpcpy(out->text, path), TL_PRIVATE_SUFFIX);
+    return out->text;
+}
+
+/* Waits are polled, because a thread inside a blocking fcntl cannot be cancelled. */
+tl_code tl_file_pause(int *waits, tl_error *err)
+{
+    if (!tl_work_may_wait()) return TL_WOULD_BLOCK;
+    tl_pins_yield();
+    *waits += *waits < 1000;
+    return tl_work_sleep(20e-6 * (double)tl_min(1 + *waits / 4, 250), err);
+}
+
+static tl_code wait_for_lock(int fd, tl_error *err)
+{
+    for (int waits = 0, cause; (cause = tl_os_lock(fd, TL_LOCK_EXCLUSIVE));) {
+        if (cause != EAGAIN)
+            return tl_fail_os(err, cause,
+                              "Cannot lock (on a file system without locks, set "
+                              "\"file_io_locking\" to another mode)");
+        TL_TRY(tl_file_pause(&waits, err));
+    }
+    return TL_OK;
+}
+
+int64_t tl_file_most_locks(void)
+{
+    struct rlimit files = {0};
+    getrlimit(RLIMIT_NOFILE, &files);
+    return files.rlim_cur < 1 << 16 ? (int64_t)files.rlim_cur / 4 : 1 << 14;
+}
+
+void tl_file_close_lock(tl_private_fd *lock)
+{
+    if (lock->fd >= 0) tl_os_lock(lock->fd, TL_LOCK_NONE);
+    tl_private_close(lock);
+}
+
+/* The last holder renames or removes the file, so a lock counts only while the name leads to it.
+ * Returns 0, ENOENT if it does not, or another errno value. */
+static int check_name(int fd, const char *path)
+{
+    struct stat held, named;
+    if (fstat(fd, &held) || lstat(path, &named)) return errno == ESTALE ? ENOENT : errno;
+    return held.st_ino == named.st_ino && held.st_dev == named.st_dev ? 0 : ENOENT;
+}
+
+int tl_file_try_lock(const char *path, int flags, tl_private_fd *lock)
+{
+    if (!tl_private_open(lock, path, flags | O_NOFOLLOW | O_NONBLOCK)) return errno;
+    int cause = tl_os_lock(lock->fd, flags == O_RDONLY ? TL_LOCK_SHARED : TL_LOCK_EXCLUSIVE);
+    if (!cause) cause = check_name(lock->fd, path);
+    if (cause) tl_file_close_lock(lock);
+    return cause;
+}
+
+/* A sweep may take the file between its making and its locking. Without locks, none takes it. */
+tl_code tl_file_create_held(tl_file_target *target, const char *path, tl_private_fd *file,
+                            tl_error *err)
+{
+    for (int waits = 0;;) {
+        TL_TRY(tl_file_create(target, path, O_EXCL, file, err));
+        int cause;
+        tl_code rc = TL_OK;
+        while (!rc && (cause = tl_os_lock(file->fd, TL_LOCK_EXCLUSIVE)) == EAGAIN)
+            rc = tl_file_pause(&waits, err);
+        if (!rc && (cause || check_name(file->fd, path) != ENOENT)) break;
+        tl_file_close_lock(file);
+        if (rc) return rc;
+    }
+    tl_lease_begin(file);
+    return TL_OK;
+}
+
+/* Seconds until the lock file counts as abandoned, or TL_NO_FILE. A holder on this host keeps it
+ * even while it is stopped. */
+static double lease_of_lock(const char *path)
+{
+    const double left = tl_file_lease_of(path);
+    if (left != 0) return left;
+    const int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW);
+    const bool held = fd >= 0 && tl_os_probe_lock(fd, 0, 0) == EAGAIN;
+    if (fd >= 0) close(fd);
+    return held ? TL_LEASE_SECONDS : 0;
+}
+
+static tl_code remove_abandoned(const char *path, tl_error *err)
+{
+    return unlink(path) && errno != ENOENT
+               ? tl_fail_os(err, errno, "Cannot remove the abandoned \"%s\"", path)
+               : TL_OK;
+}
+
+/* Removes a flag and its lock file if both are abandoned, or else sets `*left`. Of two waiters that
+ * both did so, the later would remove the lock that the earlier has taken since, so a third file
+ * lets only one at a time look and remove. */
+static tl_code break_flagged(const char *path, double *left, tl_error *err)
+{
+    tl_path flag, guard;
+    lock_path(path, &flag);
+    *left = fmax(tl_file_lease_of(flag.text), lease_of_lock(path));
+    if (*left != 0) return TL_OK;
+    const char *name = strrchr(path, '/');
+    tl_temporary_path(path, tl_id_as_leased(tl_table_hash(name, strlen(name))), &guard);
+    tl_private_fd file;
+    if (!tl_private_open(&file, guard.text, O_WRONLY | O_CREAT | O_EXCL)) {
+        if (errno != EEXIST) return tl_fail_os(err, errno, "Cannot create \"%s\"", guard.text);
+        *left = tl_file_lease_of(guard.text);
+        return *left == 0 ? remove_abandoned(guard.text, err) : TL_OK;
+    }
+    tl_private_close(&file);
+    tl_code rc = TL_OK;
+    const double of_lock = lease_of_lock(path);
+    if (of_lock <= 0 && tl_file_lease_of(flag.text) == 0) {
+        if (of_lock == 0) rc = remove_abandoned(path, err);
+        if (!rc) rc = remove_abandoned(flag.text, err);
+    }
+    unlink(guard.text);
+    return rc;
+}
+
+static bool is_flagged(const tl_file_target *target, const char *path)
+{
+    tl_path flag;
+    struct stat status;
+    lock_path(path, &flag);
+    if (!target->mount.is_local) tl_os_revalidate_name(flag.text);
+    return !lstat(flag.text, &status) || !tl_is_missing(errno);
+}
+
+/* For a lock file that another made, and that we have locked. Returns what check_name does, or
+ * EAGAIN if a flag is up. The file is renewed before the second look, since a writer on another
+ * host may raise a flag meanwhile, and find it abandoned. */
+static int take_over(const tl_file_target *target, const char *path, int fd)
+{
+    for (int look = 0;; look++) {
+        const bool flagged = is_flagged(target, path);
+        if (!target->mount.is_local) tl_os_revalidate_name(path);
+        const int cause = check_name(fd, path);
+        if (cause || flagged || look) return cause || !flagged ? cause : EAGAIN;
+        tl_lease_renew(fd);
+    }
+}
+
+/* Another user's lock file may be closed to our writing, and then cannot be taken over. It is
+ * removed if its holder is dead: a shared lock shows that, or the lease where it cannot be read
+ * either. The flag lets only one at a time look and remove. */
+static tl_code break_foreign(tl_file_target *target, const char *path, double *left, tl_error *err)
+{
+    tl_path flag;
+    tl_private_fd shared, raised;
+    const int cause = tl_file_try_lock(path, O_RDONLY, &shared);
+    if (cause == EAGAIN || cause == ENOENT) return TL_OK;
+    if (cause && cause != EACCES) return tl_fail_os(err, cause, "Cannot open its lock file");
+    if (cause && (*left = tl_file_lease_of(path)) != 0) return TL_OK;
+    tl_code rc = tl_file_create(target, lock_path(path, &flag), O_EXCL, &raised, err);
+    if (!rc) {
+        tl_private_close(&raised);
+        if (!target->mount.is_local) tl_os_revalidate_name(path);
+        if (cause ? tl_file_lease_of(path) == 0 : !check_name(shared.fd, path))
+            rc = remove_abandoned(path, err);
+        unlink(flag.text);
+    }
+    tl_file_close_lock(&shared);
+    return rc == TL_ALREADY_EXISTS ? break_flagged(path, left, err) : rc;
+}
+
+/* This and the next make one attempt. TL_ALREADY_EXISTS says to wait and make another. */
+static tl_code lock_with_os(tl_file_target *target, const char *path, tl_private_fd *lock,
+                            tl_error *err)
+{
+    for (;;) {
+        tl_code rc = tl_file_create(target, path, O_EXCL, lock, err);
+        const bool made = !rc;
+        if (rc && rc != TL_ALREADY_EXISTS) return rc;
+        if (rc && !tl_private_open(lock, path, O_WRONLY | O_NOFOLLOW | O_NONBLOCK)) {
+            if (errno == ENOENT) continue;
+            if (errno != EACCES) return tl_fail_os(err, errno, "Cannot open its lock file");
+            TL_TRY(break_foreign(target, path, &(double){0}, err));
+            return TL_ALREADY_EXISTS;
+        }
+        rc = wait_for_lock(lock->fd, err);
+        const int cause = rc     ? 0
+                          : made ? check_name(lock->fd, path)
+                                 : take_over(target, path, lock->fd);
+        if (!rc && !cause) break;
+        tl_file_close_lock(lock);
+        if (rc) return rc;
+        if (cause == ENOENT) continue;
+        if (cause != EAGAIN) return tl_fail_os(err, cause, "Cannot examine its lock file");
+        TL_TRY(break_flagged(path, &(double){0}, err));
+        return TL_ALREADY_EXISTS;
+    }
+    tl_lease_begin(lock);
+    return TL_OK;
+}
+
+/* In the mode "lockfile", a lock file without a flag may be TensorStore's, which has no lease. */
+static tl_code lock_with_flag(tl_file_target *target, const char *path, tl_private_fd *lock,
+                              tl_error *err)
+{
+    tl_path flag;
+    tl_code rc = tl_file_create(target, lock_path(path, &flag), O_EXCL, lock, err);
+    if (rc == TL_ALREADY_EXISTS) TL_TRY(break_flagged(path, &(double){0}, err));
+    if (rc) return rc;
+    tl_private_close(lock);
+    rc = tl_file_create_held(target, path, lock, err);
+    if (rc == TL_ALREADY_EXISTS && target->kv->locking.mode != TL_LOCKING_LOCKFILE &&
+        lease_of_lock(path) == 0) {
+        rc = remove_abandoned(path, err);
+        if (!rc) rc = tl_file_create_held(target, path, lock, err);
+    }
+    if (rc) unlink(flag.text);
+    lock->has_flag = !rc;
+    return rc;
+}
+
+static tl_code take(tl_file_target *target, tl_locking_mode mode, tl_private_fd *lock,
+                    tl_error *err)
+{
+    TL_TRY(tl_file_learn_mount(target, err));
+    tl_path path;
+    lock_path(target->path.text, &path);
+    const bool by_creating = mode == TL_LOCKING_LOCKFILE;
+    const double deadline = by_creating ? tl_os_monotonic() + target->kv->locking.timeout : 0;
+    for (int waits = 0; by_creating || mode == TL_LOCKING_OS;) {
+        const tl_code rc = (!target->mount.shares_locks ? lock_with_flag
+                            : by_creating               ? tl_file_create_held
+                                          : lock_with_os)(target, path.text, lock, err);
+        if (!rc) break;
+        if (rc != TL_ALREADY_EXISTS) return rc;
+        if (by_creating && tl_os_monotonic() > deadline)
+            return tl_fail(err, TL_DEADLINE_EXCEEDED,
+                           "Timed out waiting for \"%s\"; remove it if no writer is running",
+                           path.text);
+        TL_TRY(tl_file_pause(&waits, err));
+    }
+    /* The holder must see what the last one wrote, on whichever host. */
+    if (!target->mount.is_local) tl_os_revalidate_name(target->path.text);
+    return TL_OK;
+}
+
+static tl_code take_at(tl_file_kv *kv, const char *path, tl_locking_mode mode, tl_private_fd *lock,
+                       tl_error *err)
+{
+    tl_file_target target;
+    tl_file_target_init(&target, kv, &(tl_write_options){0});
+    stpcpy(target.path.text, path);
+    const tl_code rc = take(&target, mode, lock, err);
+    return rc && rc != TL_CANCELLED ? tl_wrap(err, rc, "Error locking \"%s\"", path) : rc;
+}
+
+tl_code tl_file_lock_key(tl_file_kv *kv, const char *path, tl_private_fd *lock, tl_error *err)
+{
+    return take_at(kv, path, kv->locking.mode, lock, err);
+}
+
+tl_code tl_file_lock_mark(tl_file_kv *kv, const char *mark, tl_private_fd *lock, tl_error *err)
+{
+    return take_at(kv, mark, TL_LOCKING_OS, lock, err);
+}
+
+/* A commit marks first and then looks for the lock, so one of the two always sees the other. */
+tl_code tl_file_lock(tl_file_target *target, tl_private_fd *lock, tl_error *err)
+{
+    for (bool first = true;; first = false) {
+        TL_TRY(take(target, target->kv->locking.mode, lock, err));
+        tl_journal journal = {0};
+        tl_fate fate = TL_KEPT;
+        const bool local = target->mount.is_local;
+        tl_code rc = local ? tl_journal_read(target->path.text, &journal, err) : TL_OK;
+        if (!rc && (journal.id || !local))
+            rc = tl_journal_examine(target->path.text, &journal, &fate, err);
+        if (!rc && !fate && !(first && journal.id && !journal.live)) return TL_OK;
+        tl_file_unlock(target, lock);
+        if (rc) return rc;
+        TL_TRY(tl_journal_await(target->kv, target->path.text, false, err));
+    }
+}
+
+bool tl_file_has_lock(const char *path)
+{
+    tl_path lock;
+    struct stat status;
+    return !lstat(lock_path(path, &lock), &status) || errno != ENOENT;
+}
+
+bool tl_file_lock_is_lost(const char *path, const tl_private_fd *lock)
+{
+    if (!tl_lease_may_have_lapsed(lock)) return false;
+    tl_path name, flag;
+    tl_lease_renew(lock->fd);
+    tl_os_revalidate_name(lock_path(path, &name));
+    if (check_name(lock->fd, name.text) == ENOENT) return true;
+    /* An old flag without its lock file is abandoned, and ours will be alone for a moment. */
+    if (lock->has_flag) utimensat(AT_FDCWD, lock_path(name.text, &flag), NULL, 0);
+    return false;
+}
+
+/* Under a flag the file is closed first, since a network file system renames an open one rather
+ * than remove it. */
+void tl_file_unlock_key(const char *path, tl_private_fd *lock)
+{
+    if (lock->fd < 0) return;
+    tl_path name, flag;
+    const bool ours = !tl_file_lock_is_lost(path, lock), has_flag = lock->has_flag;
+    if (has_flag) tl_file_close_lock(lock);
+    if (ours) unlink(lock_path(path, &name));
+    if (ours && has_flag) unlink(lock_path(name.text, &flag));
+    tl_file_close_lock(lock);
+}
+
+tl_code tl_file_clear_lock(tl_file_kv *kv, const char *path, double *left, tl_error *err)
+{
+    tl_file_target target;
+    tl_file_target_init(&target, kv, &(tl_write_options){0});
+    stpcpy(target.path.text, path);
+    TL_TRY(tl_file_learn_mount(&target, err));
+    tl_path name;
+    tl_private_fd lock = {.fd = -1};
+    lock_path(path, &name);
+    *left = 0;
+    if (is_flagged(&target, name.text)) return break_flagged(name.text, left, err);
+    if (kv->locking.mode != TL_LOCKING_OS) return TL_OK;
+    tl_code rc = TL_OK;
+    if (target.mount.shares_locks) {
+        const int cause = tl_file_try_lock(name.text, O_WRONLY, &lock);
+        if (cause == EACCES) return break_foreign(&target, name.text, left, err);
+        if (!cause && take_over(&target, name.text, lock.fd)) tl_file_close_lock(&lock);
+    } else if ((*left = lease_of_lock(name.text)) == 0) {
+        rc = lock_with_flag(&target, name.text, &lock, err);
+    }
+    if (lock.fd >= 0 && !lock.has_flag) rc = remove_abandoned(name.text, err);
+    if (lock.has_flag) tl_file_unlock_key(path, &lock);
+    tl_file_close_lock(&lock);
+    return rc == TL_ALREADY_EXISTS ? TL_OK : rc;
+}

@@ -1,0 +1,309 @@
+/* Reads files, through a descriptor or through a cached mapping. Readers take no lock. */
+#include "stores/file/journal/journal.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "memory/lru.h"
+#include "runtime/guard.h"
+
+/* Mappings are kept in several caches, so that threads seldom meet. Each mapping is charged at
+ * least its share, so there are never more than 1,024. */
+enum { CACHE_BITS = 3, CACHES = 1 << CACHE_BITS };
+#define LARGEST_MAPPING TL_GIB
+#define MAPPING_SHARE (CACHES * LARGEST_MAPPING / 1024)
+#define SMALLEST_MAPPING (32 * TL_KIB)
+
+typedef struct file_object {
+    tl_object base;
+    const tl_file_kv *kv; /* A mapping may outlive it, and only compares it. */
+    int fd;
+    const char *mapping;
+    bool resident; /* All of the mapping was in memory when it was made. */
+} file_object;
+
+#define CACHE {.limit = LARGEST_MAPPING, .release = tl_object_drop}
+static tl_lru mappings[CACHES] = {CACHE, CACHE, CACHE, CACHE, CACHE, CACHE, CACHE, CACHE};
+
+static tl_lru *cache_of(const char *path)
+{
+    return &mappings[tl_table_hash(path, strlen(path)) >> (64 - CACHE_BITS)];
+}
+
+static tl_code shrank(tl_error *err)
+{
+    return tl_fail(err, TL_DATA_LOSS,
+                   "The file was cut short, or its disk failed, while it was being read");
+}
+
+/* A server keeps no file for the sake of a reader on another host. Reads then start again. */
+static tl_code replaced(tl_error *err)
+{
+    return tl_fail(err, TL_ABORTED, "Another host replaced the file while it was being read");
+}
+
+static tl_code read_range(int fd, tl_range range, tl_error *err)
+{
+    tl_count_range(tl_file_store.metrics, range.size);
+    bool cold = false;
+    while (range.size) {
+        size_t size = (size_t)tl_min(range.size, TL_GIB);
+        if (cold) tl_disk_wait_begin();
+        ssize_t done = (cold ? pread : tl_os_read_resident)(fd, range.to, size, range.offset);
+        int cause = errno;
+        if (cold) tl_disk_wait_end();
+        if (done > 0) {
+            range = (tl_range){range.offset + done, range.size - done, range.to + done};
+        } else if (!cold) {
+            if (!tl_work_may_wait()) return TL_WOULD_BLOCK;
+            cold = true;
+        } else if (done < 0 && cause == ESTALE) {
+            return replaced(err);
+        } else if (done == 0 || cause != EINTR) {
+            return done == 0 ? shrank(err) : tl_fail_os(err, cause, "Cannot read");
+        }
+    }
+    return TL_OK;
+}
+
+static tl_code read_ranges(tl_object *base, const tl_range *ranges, int count, tl_error *err)
+{
+    const file_object *file = (file_object *)base;
+    TL_TRY(tl_file_io_begin(file->kv, err));
+    tl_code rc = TL_OK;
+    for (int i = 0; i < count && !rc; i++) rc = read_range(file->fd, ranges[i], err);
+    tl_file_io_end(file->kv);
+    return rc;
+}
+
+typedef struct visit_call {
+    tl_visitor visitor;
+    void *arg;
+    const char *data;
+} visit_call;
+
+static void call_visitor(void *arg)
+{
+    const visit_call *call = arg;
+    call->visitor(call->arg, call->data);
+}
+
+static tl_code visit(tl_object *base, int64_t offset, int64_t size, tl_visitor visitor, void *arg,
+                     tl_error *err)
+{
+    const file_object *file = (file_object *)base;
+    visit_call call = {visitor, arg, file->mapping + offset};
+    if (!file->resident && !tl_work_may_wait() && !tl_os_is_resident(call.data, (size_t)size)) {
+        /* The pool reads around the gaps, which would then send every later read there too. */
+        const int64_t lead = offset % sysconf(_SC_PAGESIZE);
+        if (size <= TL_MIB)
+            posix_madvise((char *)call.data - lead, (size_t)(lead + size), POSIX_MADV_WILLNEED);
+        return TL_WOULD_BLOCK;
+    }
+    tl_count_range(tl_file_store.metrics, size);
+    return tl_guard_run(file->mapping, (size_t)base->size, call_visitor, &call) ? TL_OK
+                                                                                : shrank(err);
+}
+
+static void destroy(tl_object *base)
+{
+    file_object *file = (file_object *)base;
+    if (file->mapping) munmap((void *)file->mapping, (size_t)base->size);
+    if (file->fd >= 0) close(file->fd);
+    free(file);
+}
+
+static const tl_object_ops descriptor_ops = {read_ranges, NULL, destroy};
+static const tl_object_ops mapping_ops = {tl_object_read_by_visiting, visit, destroy};
+
+int tl_file_descriptor(const tl_object *object)
+{
+    return object->ops == &descriptor_ops ? ((const file_object *)object)->fd : -1;
+}
+
+/* Inodes are reused and file times are coarse, so a file that changed within the last tick could
+ * change again and look the same. Once the tick is over, any change moves the change time. */
+int64_t tl_file_revision(const struct stat *status)
+{
+    const double tick = status->st_ctim.tv_nsec ? 0.025 : 2.025;
+    const int64_t changed = tl_nanoseconds(status->st_ctim);
+    return (double)changed * 1e-9 + tick < tl_os_time() ? changed : 0;
+}
+
+static tl_object *find_mapping(const char *path)
+{
+    tl_object *object = tl_lru_get(cache_of(path), path, strlen(path));
+    if (!object) return NULL;
+    struct stat status;
+    if (stat(path, &status) == 0 && status.st_size == object->size &&
+        tl_nanoseconds(status.st_ctim) == object->revision) {
+        const tl_generation generation = tl_file_generation(&status);
+        if (tl_generation_equal(&generation, &object->generation)) return object;
+    }
+    tl_object_release(object);
+    tl_file_forget(path);
+    return NULL;
+}
+
+static void try_to_map(tl_file_kv *kv, const char *path, file_object *file)
+{
+    const int64_t size = file->base.size;
+    if (!file->base.revision || size < SMALLEST_MAPPING || size > LARGEST_MAPPING) return;
+    const char *mapping = mmap(NULL, (size_t)size, PROT_READ, MAP_SHARED, file->fd, 0);
+    if (mapping == MAP_FAILED) return;
+    close(file->fd);
+    file->fd = -1;
+    file->mapping = mapping;
+    file->resident = size <= MAPPING_SHARE && tl_os_is_resident(mapping, (size_t)size);
+    file->base.ops = &mapping_ops;
+    kv->has_mappings = true;
+    tl_lru_put(cache_of(path), path, strlen(path), file, tl_max(size, MAPPING_SHARE));
+}
+
+/* A link that leads nowhere is a value that cannot be had, as with annexed files that were not
+ * fetched. It must not be read as an absent chunk. */
+static tl_code dangling(tl_error *err)
+{
+    return tl_fail(err, TL_FAILED_PRECONDITION,
+                   "It is a symbolic link to a file that does not exist");
+}
+
+/* O_NONBLOCK keeps a named pipe from stalling the open, and does nothing to a regular file. */
+enum { READING = O_RDONLY | O_CLOEXEC | O_NONBLOCK };
+
+typedef struct opened {
+    int fd;
+    struct stat status;
+    tl_os_mount mount;
+} opened;
+
+static bool is_same_version(const struct stat *a, const struct stat *b)
+{
+    return a->st_ino == b->st_ino && a->st_size == b->st_size &&
+           tl_nanoseconds(a->st_mtim) == tl_nanoseconds(b->st_mtim);
+}
+
+/* Caches and conditions go by the status, so it must be that of the bytes that a read gives. FUSE
+ * may answer from a cache, or for whichever file has the name by then. There a status counts only
+ * if it is fresh, and was the same before the file was opened. Returns 0 or an errno value. */
+static int open_file(tl_file_kv *kv, const char *path, int flags, opened *out)
+{
+    struct stat before;
+    bool has_before = kv->has_met_stale_mount && !stat(path, &before);
+    for (int attempt = 0; attempt < TL_MAX_RESTARTS; attempt++) {
+        out->fd = open(path, flags);
+        if (out->fd < 0) return errno;
+        int cause = fstat(out->fd, &out->status) ? errno : 0;
+        if (!cause) out->mount = tl_os_mount_of(path, out->status.st_dev);
+        if (!cause && out->mount.revalidates) return 0;
+        if (!cause) {
+            kv->has_met_stale_mount = true;
+            tl_os_revalidate_file(out->fd);
+            cause = fstat(out->fd, &out->status) ? errno : 0;
+        }
+        if (!cause && has_before && is_same_version(&before, &out->status)) return 0;
+        close(out->fd);
+        if (cause && cause != ESTALE) return cause;
+        has_before = !cause;
+        before = out->status;
+    }
+    return ESTALE;
+}
+
+/* Takes over the descriptor. With `mapped_as`, it tries to map the file under that path. A kept
+ * mapping is checked with stat() alone, which is enough only on a local file system. */
+static tl_code make_object(tl_file_kv *kv, const opened *from, const char *mapped_as,
+                           tl_object **out, tl_error *err)
+{
+    const struct stat status = from->status;
+    const int fd = from->fd;
+    tl_code rc = TL_OK;
+    file_object *file = NULL;
+    if (S_ISREG(status.st_mode)) {
+        file = malloc(sizeof *file);
+        if (!file) rc = tl_no_memory(err);
+    } else if (!S_ISDIR(status.st_mode)) {
+        rc = tl_fail(err, TL_FAILED_PRECONDITION, "It is not a regular file");
+    }
+    if (!file) {
+        close(fd);
+        return rc;
+    }
+    *file = (file_object){{1, &descriptor_ops, status.st_size, tl_file_generation(&status),
+                           tl_file_revision(&status)},
+                          kv,
+                          fd,
+                          NULL,
+                          false};
+    file->base.modified = 1e-9 * (double)tl_nanoseconds(status.st_mtim);
+    if (mapped_as && from->mount.is_local) try_to_map(kv, mapped_as, file);
+    *out = &file->base;
+    return TL_OK;
+}
+
+/* Sets `*found` if a commit has changed the key, and has not yet moved the file. Staged files are
+ * looked at first, since they go last. */
+static tl_code open_staged(tl_file_kv *kv, const char *path, bool *found, tl_object **out,
+                           tl_error *err)
+{
+    uint64_t id;
+    tl_fate fate = TL_KEPT;
+    TL_TRY(tl_journal_look(path, NULL, &id, err));
+    if (id) TL_TRY(tl_staged_find(path, id, &fate, err));
+    *found = fate;
+    if (fate != TL_REPLACED) return TL_OK;
+    tl_path staged;
+    opened file;
+    const int cause =
+        open_file(kv, tl_staged_path(path, id, fate, &staged), READING | O_NOFOLLOW, &file);
+    *found = !cause;
+    if (*found) return make_object(kv, &file, NULL, out, err);
+    return cause == ENOENT ? TL_OK : tl_fail_os(err, cause, "Cannot open \"%s\"", staged.text);
+}
+
+tl_code tl_file_open(tl_kv *base, const char *key, tl_access access, tl_object **out, tl_error *err)
+{
+    tl_file_kv *kv = (tl_file_kv *)base;
+    tl_path path;
+    *out = NULL;
+    TL_TRY(tl_file_path(kv, key, &path, err));
+    bool plain;
+    TL_TRY(tl_pin_cover(path.text, &plain, err));
+    const bool map = access.scattered && tl_guard_ready();
+    /* A link is followed by hand, since a commit may be changing the file that it leads to. */
+    for (int links = 0;; links++) {
+        bool found = false;
+        if (!plain) TL_TRY(open_staged(kv, path.text, &found, out, err));
+        if (found) return *out || !links ? TL_OK : dangling(err);
+        *out = map && !links ? find_mapping(path.text) : NULL;
+        if (*out) return TL_OK;
+        opened file;
+        int cause = open_file(kv, path.text, READING | O_NOFOLLOW, &file);
+        const bool is_link = cause == ELOOP;
+        if (is_link && plain) cause = open_file(kv, path.text, READING, &file);
+        if (!cause) return make_object(kv, &file, map && !links ? path.text : NULL, out, err);
+        if (cause == ESTALE) return replaced(err);
+        if (cause == ENOENT || cause == ENOTDIR)
+            return links || is_link ? dangling(err) : tl_check_absence(path.text, err);
+        if (cause != ELOOP || plain || links == TL_MAX_LINKS || !tl_path_follow(&path))
+            return tl_fail_os(err, cause, "Cannot open");
+    }
+}
+
+void tl_file_forget(const char *path)
+{
+    tl_lru_put(cache_of(path), path, strlen(path), NULL, 0);
+}
+
+static bool was_made_by(const void *object, const void *kv)
+{
+    return ((const file_object *)object)->kv == kv;
+}
+
+void tl_file_forget_all(const tl_file_kv *kv)
+{
+    for (int i = 0; i < CACHES; i++) tl_lru_drop(&mappings[i], was_made_by, kv);
+}

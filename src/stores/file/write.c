@@ -1,0 +1,287 @@
+/* Replaces files atomically.
+ *
+ * The value goes to a new private file, which is renamed over the old one under the key's lock. The
+ * lock file itself stays empty: TensorStore reuses a leftover one without truncating it.
+ */
+#include "stores/file/journal/journal.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "memory/scratch.h"
+
+typedef tl_file_writer writer;
+
+const char tl_writing_in_bulk;
+
+/* In another group, those who change between the group and the others get what both had. */
+void tl_file_inherit(int fd, const char *path, const struct stat *old)
+{
+    struct stat own;
+    const bool known = !fstat(fd, &own);
+    const bool same_group =
+        (known && own.st_gid == old->st_gid) || !fchown(fd, (uid_t)-1, old->st_gid);
+    const mode_t mode = old->st_mode & 0777, both = mode & mode >> 3 & 7;
+    const int cause = tl_os_copy_acl(path, fd, same_group ? 7 : mode & 7);
+    if (cause == ENODATA)
+        fchmod(fd, same_group ? mode : (mode & 0700) | both << 3 | both);
+    else if (cause)
+        fchmod(fd, mode & 0700);
+    /* Only a privileged process can give a file away, and any other keeps it. */
+    if ((!known || own.st_uid != old->st_uid) && fchown(fd, old->st_uid, (gid_t)-1)) return;
+}
+
+void tl_file_share(int fd, const char *folder)
+{
+    struct stat status;
+    if (stat(folder, &status) || status.st_mode & S_ISVTX) return;
+    status.st_mode = (status.st_mode & 0066) | 0600;
+    tl_file_inherit(fd, folder, &status);
+}
+
+static void inherit(writer *self, const struct stat *old)
+{
+    if (!S_ISREG(old->st_mode) || self->inherited == tl_nanoseconds(old->st_ctim)) return;
+    tl_file_inherit(self->file.fd, self->target.path.text, old);
+    self->inherited = tl_nanoseconds(old->st_ctim);
+}
+
+/* A descriptor outlasts a change of mode, so a successor is private from its first moment. */
+static tl_code create_temporary(writer *self, tl_error *err)
+{
+    tl_file_target *target = &self->target;
+    struct stat old;
+    TL_TRY(tl_file_learn_mount(target, err));
+    const bool exists = !stat(target->path.text, &old);
+    if (!exists && !tl_is_missing(errno)) return tl_fail_os(err, errno, "Cannot examine");
+    target->is_private = exists && S_ISREG(old.st_mode);
+    const tl_code rc = *self->temporary.text
+                           ? tl_file_create(target, self->temporary.text, O_EXCL, &self->file, err)
+                           : tl_file_create_held(target,
+                                                 tl_temporary_path(target->path.text,
+                                                                   tl_file_new_id_on(target->mount),
+                                                                   &self->temporary),
+                                                 &self->file, err);
+    target->is_private = false;
+    self->staged = !rc;
+    if (!rc && exists) inherit(self, &old);
+    return rc;
+}
+
+tl_code tl_file_writer_stage(writer *self, tl_error *err)
+{
+    if (self->staged) return TL_OK;
+    tl_file_target *target = &self->target;
+    /* "non_atomic" is for file systems on which a rename is dear. It applies to new keys alone, so
+     * that an old value is never lost and can be read while its successor is written. */
+    if (!*self->temporary.text && target->kv->locking.mode == TL_LOCKING_NON_ATOMIC) {
+        TL_TRY(tl_journal_await(target->kv, target->path.text, false, err));
+        tl_code rc = tl_file_create(target, target->path.text, O_EXCL, &self->file, err);
+        self->staged = self->in_place = !rc;
+        if (!rc) self->temporary = target->path;
+        if (rc != TL_ALREADY_EXISTS) return rc;
+    }
+    return create_temporary(self, err);
+}
+
+tl_code tl_file_write_all(int fd, const char *data, int64_t size, int64_t offset, tl_error *err)
+{
+    for (int64_t at = 0; at < size;) {
+        const size_t part = (size_t)tl_min(size - at, TL_GIB);
+        ssize_t done =
+            offset < 0 ? write(fd, data + at, part) : pwrite(fd, data + at, part, offset + at);
+        if (done > 0)
+            at += done;
+        else if (done == 0 || errno != EINTR)
+            return tl_fail_os(err, done ? errno : ENOSPC, "Cannot write");
+    }
+    return TL_OK;
+}
+
+static tl_code write_all(writer *self, const char *data, int64_t size, int64_t offset,
+                         tl_error *err)
+{
+    TL_TRY(tl_file_writer_stage(self, err));
+    TL_TRY(tl_file_io_begin(self->target.kv, err));
+    const tl_code rc = tl_file_write_all(self->file.fd, data, size, offset, err);
+    tl_file_io_end(self->target.kv);
+    return rc;
+}
+
+tl_code tl_file_append(tl_writer *base, const char *data, int64_t size, tl_error *err)
+{
+    tl_count(tl_file_store.metrics, TL_BYTES_WRITTEN, size);
+    return write_all((writer *)base, data, size, -1, err);
+}
+
+tl_code tl_file_patch_start(tl_writer *base, const char *data, int64_t size, tl_error *err)
+{
+    return write_all((writer *)base, data, size, 0, err);
+}
+
+/* The kernel copies, or shares the blocks, where it can. Any failure is left for plain reads and
+ * writes to get past or to report. */
+tl_code tl_file_append_stored(tl_writer *base, tl_object *object, int64_t offset, int64_t size,
+                              tl_error *err)
+{
+    writer *self = (writer *)base;
+    TL_TRY(tl_file_writer_stage(self, err));
+    tl_scratch buffer = {0};
+    tl_code rc = TL_OK;
+    for (int64_t done = 0; size && !rc; offset += done, size -= done) {
+        done = buffer.data ? 0
+                           : tl_os_copy_range(tl_file_descriptor(object), offset, self->file.fd,
+                                              (size_t)tl_min(size, 64 * TL_MIB));
+        rc = tl_work_check(err);
+        tl_count(tl_file_store.metrics, TL_BYTES_WRITTEN, tl_max(done, 0));
+        if (done > 0) continue;
+        done = tl_min(size, TL_MIB / 2);
+        if (!rc) rc = tl_scratch_reserve(&buffer, done, 0, err);
+        if (!rc) rc = tl_object_read(object, offset, done, buffer.data, err);
+        if (!rc) rc = tl_file_append(base, buffer.data, done, err);
+    }
+    tl_scratch_release(&buffer);
+    return rc;
+}
+
+/* Inodes are reused and the file system's clock is coarse, so two versions could share a
+ * generation. A time that is precise, and later than the old file's, keeps them apart. Where times
+ * cannot be set, the write goes ahead without. */
+tl_code tl_file_stamp(int fd, const struct stat *old, tl_generation *result, tl_error *err)
+{
+    const int64_t second = 1000000000, before = old ? tl_nanoseconds(old->st_mtim) : 0;
+    const int64_t steps[] = {1, second / 100, 2 * second};
+    struct stat status;
+    for (size_t i = 0; i < TL_COUNT(steps); i++) {
+        const int64_t time =
+            tl_max((int64_t)(tl_os_time() * 1e9), tl_add_saturated(before, steps[i]));
+        futimens(fd, (struct timespec[]){{0, UTIME_OMIT}, {time / second, time % second}});
+        if (fstat(fd, &status)) return tl_fail_os(err, errno, "Cannot examine the new file");
+        if (tl_nanoseconds(status.st_mtim) > before) break;
+    }
+    *result = tl_file_generation(&status);
+    return TL_OK;
+}
+
+/* Network file systems report some failed writes only at close. A duplicate is closed for that,
+ * since the file stays locked until it is renamed. */
+static tl_code check_written(const writer *self, tl_error *err)
+{
+    const int copy = fcntl(self->file.fd, F_DUPFD_CLOEXEC, 0);
+    return copy < 0 || (close(copy) && errno != EINTR) ? tl_fail_os(err, errno, "Cannot write")
+                                                       : TL_OK;
+}
+
+/* Called with the lock. If that turns out to be lost, it sets `*lost` and changes nothing. */
+static tl_code publish(writer *self, bool erase, const tl_generation *if_equal,
+                       tl_generation *result, bool *lost, tl_error *err)
+{
+    const char *path = self->target.path.text;
+    struct stat old;
+    bool exists = stat(path, &old) == 0;
+    if (!exists && errno != ENOENT && errno != ENOTDIR)
+        return tl_fail_os(err, errno, "Cannot examine");
+    const bool folder = exists && S_ISDIR(old.st_mode);
+    exists &= !folder && !self->in_place;
+    tl_generation generation = exists ? tl_file_generation(&old) : tl_no_value;
+    if (if_equal && !tl_generation_equal(if_equal, &generation)) return TL_OK;
+    if (erase) {
+        generation = tl_no_value;
+        *lost = tl_file_lock_is_lost(path, &self->lock);
+        if (*lost) return TL_OK;
+        if (!folder && unlink(path) && errno != ENOENT)
+            return tl_fail_os(err, errno, "Cannot delete");
+    } else {
+        if (exists) inherit(self, &old);
+        tl_private_set_lease(&self->file, 0); /* A renewal would change the generation. */
+        TL_TRY(tl_file_stamp(self->file.fd, exists ? &old : NULL, &generation, err));
+        TL_TRY(check_written(self, err));
+        *lost = tl_file_lock_is_lost(path, &self->lock);
+        if (*lost) return TL_OK;
+        if (!self->in_place && rename(self->temporary.text, path))
+            return tl_fail_os(err, errno, "Cannot replace");
+        self->staged = false;
+        tl_file_close_lock(&self->file);
+    }
+    *result = generation;
+    return TL_OK;
+}
+
+static tl_code commit(tl_writer *base, bool erase, const tl_generation *if_equal,
+                      tl_generation *result, tl_error *err)
+{
+    writer *self = (writer *)base;
+    tl_file_target *target = &self->target;
+    struct stat status;
+    result->length = 0;
+    if (erase && self->lock.fd < 0) {
+        TL_TRY(tl_journal_await(target->kv, target->path.text, false, err));
+        TL_TRY(tl_file_learn_mount(target, err));
+        if (!target->mount.is_local) tl_os_revalidate_name(target->path.text);
+    }
+    if (erase && lstat(target->path.text, &status) && (errno == ENOENT || errno == ENOTDIR)) {
+        /* Nothing to delete, so no folder or lock file is made for it. */
+        TL_TRY(tl_path_check_folders(target->path.text, 0, err));
+        if (!if_equal || tl_generation_equal(if_equal, &tl_no_value)) *result = tl_no_value;
+        return TL_OK;
+    }
+    if (!erase) TL_TRY(tl_file_writer_stage(self, err));
+    int cause = !erase && target->kv->sync ? tl_file_sync(self->file.fd) : 0;
+    if (cause) return tl_fail_os(err, cause, "Cannot sync");
+    if (!erase && target->kv->sync && tl_scope_get(&tl_writing_in_bulk))
+        posix_fadvise(self->file.fd, 0, 0, POSIX_FADV_DONTNEED);
+    /* After a cancellation the caller may have changed the source, so nothing more is published. */
+    TL_TRY(tl_work_check(err));
+    tl_code rc = TL_OK;
+    for (bool lost = true; lost && !rc;) {
+        lost = false;
+        if (self->lock.fd < 0) TL_TRY(tl_file_lock(target, &self->lock, err));
+        rc = publish(self, erase, if_equal, result, &lost, err);
+        tl_file_unlock(target, &self->lock);
+    }
+    if (rc || !result->length) return rc;
+    if (target->kv->has_mappings) tl_file_forget(target->path.text);
+    if (erase && target->options.tidy) tl_file_tidy(target);
+    return tl_file_note_change(target, err);
+}
+
+void tl_file_writer_destroy(tl_writer *base)
+{
+    writer *self = (writer *)base;
+    tl_private_close(&self->file);
+    if (self->staged) unlink(self->temporary.text);
+    tl_file_unlock(&self->target, &self->lock);
+    free(self);
+}
+
+tl_code tl_file_writer_init(writer *self, const tl_writer_ops *ops, tl_kv *kv, const char *key,
+                            const tl_write_options *options, tl_error *err)
+{
+    self->base.ops = ops;
+    self->lock.fd = self->file.fd = -1;
+    self->staged = self->in_place = false;
+    self->inherited = 0;
+    *self->temporary.text = '\0';
+    tl_file_target *target = &self->target;
+    tl_file_target_init(target, (tl_file_kv *)kv, options);
+    TL_TRY(tl_file_path(target->kv, key, &target->path, err));
+    target->options.root_length += strlen(target->path.text) - strlen(key);
+    return TL_OK;
+}
+
+tl_code tl_file_begin_write(tl_kv *kv, const char *key, const tl_write_options *options,
+                            tl_writer **out, tl_error *err)
+{
+    static const tl_writer_ops ops = {tl_file_append, tl_file_append_stored, tl_file_patch_start,
+                                      commit, tl_file_writer_destroy};
+    writer *self = malloc(sizeof *self);
+    if (!self) return tl_no_memory(err);
+    tl_code rc = tl_file_writer_init(self, &ops, kv, key, options, err);
+    if (!rc && options->exclusive) rc = tl_file_lock(&self->target, &self->lock, err);
+    if (rc) tl_file_writer_destroy(&self->base);
+    *out = rc ? NULL : &self->base;
+    return rc;
+}

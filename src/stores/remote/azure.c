@@ -1,0 +1,342 @@
+/* The "azure" store: block blobs in Azure Blob Storage. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <strings.h>
+#include <time.h>
+
+#include "net/auth/auth.h"
+#include "stores/remote/remote.h"
+#include "json/secret.h"
+
+static const char API_VERSION[] = "2021-08-06";
+
+typedef struct azure_store {
+    tl_remote remote;
+    const char *account, *signature; /* The second is a SAS, or NULL. */
+    tl_bytes key;
+    const char *withheld; /* Says why the environment's credentials are not sent, or is NULL. */
+} azure_store;
+
+const tl_resource_type tl_azure_request_concurrency =
+    TL_CONCURRENCY_RESOURCE("azure_request_concurrency");
+const tl_resource_type tl_azure_request_retries = TL_RETRIES_RESOURCE("azure_request_retries");
+
+static tl_code normalize(tl_arena *arena, tl_json *spec, tl_error *err)
+{
+    TL_TRY(tl_secret_hide_members(arena, spec,
+                                  TL_NAMES("account_key", "sas_token", "connection_string"), err));
+    TL_TRY(tl_remote_check_name(spec, "container", "-$", err));
+    if (tl_json_get(spec, "account")) TL_TRY(tl_remote_check_name(spec, "account", "-", err));
+    return tl_remote_check_endpoint(arena, spec, err);
+}
+
+/* az://container/path, or az://container@account/path. */
+static tl_code from_url(tl_arena *arena, const char *url, tl_json *spec, tl_error *err)
+{
+    TL_TRY(tl_remote_from_url(arena, url, "container", spec, err));
+    const char *name = tl_json_get_str(spec, "container"), *at = name ? strchr(name, '@') : NULL;
+    if (!at || strchr(name, ':')) return TL_OK;
+    const size_t length =
+        tl_ends_with(at, ".blob.core.windows.net") ? strcspn(at + 1, ".") : strlen(at + 1);
+    tl_json_set_str(arena, spec, "container", tl_arena_text(arena, name, (size_t)(at - name)));
+    tl_json_set_str(arena, spec, "account", tl_arena_text(arena, at + 1, length));
+    return TL_OK;
+}
+
+static tl_code to_url(const tl_json *spec, tl_builder *url, tl_error *err)
+{
+    const char *account = tl_json_get_str(spec, "account"), *path = tl_json_get_str(spec, "path");
+    if (tl_json_get(spec, "connection_string"))
+        return tl_invalid(err, "An az:// URL cannot name the store's \"connection_string\"");
+    if (!account || tl_json_get(spec, "endpoint"))
+        return tl_remote_to_url(spec, "az", "container", url, err);
+    tl_builder_printf(url, "az://%s@%s/", tl_json_get_str(spec, "container"), account);
+    tl_url_append(url, path ? path : "");
+    return TL_OK;
+}
+
+static const char *address(tl_client *client, tl_request *request)
+{
+    const char *signature = ((azure_store *)tl_remote_of(client))->signature;
+    return tl_arena_printf(&request->arena, "%s%s%s%s", client->base, request->target,
+                           !signature                     ? ""
+                           : strchr(request->target, '?') ? "&"
+                                                          : "?",
+                           signature ? signature : "");
+}
+
+/* strftime would use the process's language. */
+static const char *http_date(tl_arena *arena)
+{
+    struct tm t;
+    gmtime_r(&(time_t){time(NULL)}, &t);
+    return tl_arena_printf(arena, "%.3s, %02d %.3s %d %02d:%02d:%02d GMT",
+                           &"SunMonTueWedThuFriSat"[3 * t.tm_wday], t.tm_mday,
+                           &"JanFebMarAprMayJunJulAugSepOctNovDec"[3 * t.tm_mon], 1900 + t.tm_year,
+                           t.tm_hour, t.tm_min, t.tm_sec);
+}
+
+static tl_code authorize(tl_client *client, tl_request *request, tl_headers *headers, tl_error *err)
+{
+    const azure_store *self = tl_remote_of(client);
+    tl_headers_add(headers, "x-ms-version", API_VERSION);
+    request->withheld = self->withheld;
+    if (!self->key.size) return TL_OK;
+    tl_headers_add(headers, "x-ms-date", http_date(&request->arena));
+    return tl_azure_sign(self->account, self->key, request, headers, err);
+}
+
+static const char *blob_target(tl_arena *arena, const char *key)
+{
+    return tl_arena_printf(arena, "/%s", tl_escape(arena, key, "/"));
+}
+
+static void locate(tl_remote *remote, const char *key, tl_request *request)
+{
+    request->target = blob_target(&request->arena, key);
+}
+
+/* A private container answers an anonymous request with another kind of 404. */
+static bool is_about_key(const tl_reply *reply)
+{
+    return tl_streq(tl_reply_complaint(reply).code, "BlobNotFound");
+}
+
+static void add_block_id(tl_builder *to, const tl_parts *parts, int number)
+{
+    /* Concurrent writers share the blob's blocks, so each names its own. Ids must have one length.
+     */
+    char id[49];
+    snprintf(id, sizeof id, "%032" PRIx64 "%016x", parts->change->id, (unsigned)number);
+    tl_base64_encode(to, id, sizeof id - 1);
+}
+
+static void begin_block(tl_parts *parts, int number, tl_request *request)
+{
+    tl_builder id = {0};
+    add_block_id(&id, parts, number);
+    request->checksum = TL_CONTENT_MD5;
+    request->target =
+        tl_arena_printf(&request->arena, "%s?comp=block&blockid=%s", parts->target,
+                        tl_escape(&request->arena, tl_builder_keep(&id, &request->arena), ""));
+}
+
+static void end_block(tl_parts *parts, int number, const tl_reply *reply)
+{
+    tl_builder_put(&parts->manifest, "<Latest>");
+    add_block_id(&parts->manifest, parts, number);
+    tl_builder_put(&parts->manifest, "</Latest>");
+}
+
+static tl_code put(tl_remote *remote, tl_change *change, tl_error *err)
+{
+    tl_arena *arena = &change->arena;
+    tl_request request = {"PUT", blob_target(arena, change->key), .body = {change->value},
+                          .checksum = TL_CONTENT_MD5};
+    if (change->value.size > TL_SINGLE_UPLOAD) {
+        tl_parts parts = {begin_block, end_block, request.target, change};
+        const tl_code rc = tl_change_put_parts(remote, change, &parts, err);
+        request.body[0] = tl_text_segment("<?xml version=\"1.0\" encoding=\"utf-8\"?><BlockList>");
+        request.body[1] = tl_text_segment(tl_builder_keep(&parts.manifest, arena));
+        request.body[2] = tl_text_segment("</BlockList>");
+        request.target = tl_arena_printf(arena, "%s?comp=blocklist", request.target);
+        if (rc) return rc;
+    } else {
+        tl_headers_add(&request.headers, "x-ms-blob-type", "BlockBlob");
+    }
+    tl_headers_add(&request.headers, remote->service->lineage_header, change->lineage);
+    tl_change_add_condition(change, &request);
+    tl_code rc = tl_change_send(remote, change, &request, err);
+    if (!rc && !tl_succeeded(&request)) {
+        const tl_complaint complaint = tl_reply_complaint(&request.reply);
+        if (change->if_equal && tl_streq(complaint.code, "BlobAlreadyExists"))
+            change->outcome = TL_CONDITION_FAILED;
+        /* Another writer's commit discards all blocks that it does not use. */
+        if (tl_streq(complaint.code, "InvalidBlockList")) change->outcome = TL_START_OVER;
+    }
+    if (!rc) rc = tl_change_accept(change, &request, tl_reply_header(&request.reply, "etag"), err);
+    tl_request_release(&request);
+    return rc;
+}
+
+static tl_code erase(tl_remote *remote, tl_change *change, tl_error *err)
+{
+    tl_request request = {.target = blob_target(&change->arena, change->key)};
+    tl_change_add_condition(change, &request);
+    return tl_change_erase(remote, change, &request, err);
+}
+
+static const tl_service service = {.client = {address, authorize},
+                                   .concurrency = &tl_azure_request_concurrency,
+                                   .retries = &tl_azure_request_retries,
+                                   .lacks_suffix_ranges = true,
+                                   .locate = locate,
+                                   .is_about_key = is_about_key,
+                                   .lineage_header = "x-ms-meta-" TL_LINEAGE_NAME,
+                                   .put = put,
+                                   .erase = erase};
+
+typedef struct access_details {
+    const char *account, *key, *signature, *endpoint;
+} access_details;
+
+static const char *field_of(tl_arena *arena, const char *text, const char *name,
+                            const char *otherwise)
+{
+    for (const size_t skipped = strlen(name) + 1; text && *(text += strspn(text, "; "));) {
+        const size_t length = strcspn(text, ";");
+        if (length > skipped && strncasecmp(text, name, skipped - 1) == 0 &&
+            text[skipped - 1] == '=')
+            return tl_arena_text(arena, text + skipped, length - skipped);
+        text += length;
+    }
+    return otherwise;
+}
+
+/* Fills in what `d` lacks. */
+static void read_connection_string(tl_arena *arena, const char *text, access_details *d)
+{
+    if (!d->account) d->account = field_of(arena, text, "AccountName", NULL);
+    if (!d->key && !d->signature) {
+        d->key = field_of(arena, text, "AccountKey", NULL);
+        d->signature = field_of(arena, text, "SharedAccessSignature", NULL);
+    }
+    if (!d->endpoint) d->endpoint = field_of(arena, text, "BlobEndpoint", NULL);
+    if (!d->endpoint && d->account)
+        d->endpoint = tl_arena_printf(
+            arena, "%s://%s.blob.%s", field_of(arena, text, "DefaultEndpointsProtocol", "https"),
+            d->account, field_of(arena, text, "EndpointSuffix", "core.windows.net"));
+}
+
+/* The environment's credentials are used only for the environment's account. */
+static const char *read_environment(tl_arena *arena, access_details *d)
+{
+    const char *text = tl_environment(TL_NAMES("AZURE_STORAGE_CONNECTION_STRING"));
+    if (text && (!d->account || tl_streq(d->account, field_of(arena, text, "AccountName", NULL))))
+        return text;
+    const char *account =
+        tl_environment(TL_NAMES("AZURE_STORAGE_ACCOUNT_NAME", "AZURE_STORAGE_ACCOUNT"));
+    if (!d->account) d->account = account;
+    if (d->key || d->signature || (account && !tl_streq(account, d->account))) return NULL;
+    d->key = tl_environment(TL_NAMES("AZURE_STORAGE_ACCOUNT_KEY", "AZURE_STORAGE_KEY"));
+    d->signature = tl_environment(TL_NAMES("AZURE_STORAGE_SAS_TOKEN"));
+    return NULL;
+}
+
+/* A Shared Key signature does not cover the host, so a server that is sent one could replay it. */
+static void add_environment(azure_store *self, access_details *d)
+{
+    tl_arena *arena = &self->remote.kv.arena;
+    access_details found = *d;
+    found.endpoint = NULL;
+    read_connection_string(arena, read_environment(arena, &found), &found);
+    const char *named = d->endpoint;
+    if (named && !d->key && !d->signature && (found.key || found.signature) &&
+        !tl_is_azure_storage(named) && !tl_is_trusted_endpoint(arena, named, found.endpoint)) {
+        self->withheld = tl_untrusted_note(arena, named, "The environment's Azure key or SAS");
+        return;
+    }
+    *d = found;
+    if (named) d->endpoint = named;
+}
+
+static tl_code take_key(azure_store *self, const access_details *d, tl_error *err)
+{
+    tl_arena *arena = &self->remote.kv.arena;
+    const size_t size = strcspn(d->key, "=") * 3 / 4;
+    char *key = tl_arena_zeroed(arena, size + 1);
+    if (!key) return tl_no_memory(err);
+    if (!size || !tl_base64_decode(d->key, key, size))
+        return tl_invalid(err, "The Azure account key is not base64");
+    if (!d->account) return tl_invalid(err, "An Azure account key needs the \"account\" too");
+    self->key = (tl_bytes){key, (int64_t)size};
+    self->account = tl_arena_copy(arena, d->account);
+    return TL_OK;
+}
+
+static tl_code init(tl_kv *kv, tl_error *err)
+{
+    azure_store *self = (azure_store *)kv;
+    tl_arena *arena = &kv->arena;
+    const char *container = tl_json_get_str(kv->spec, "container"), *connection;
+    access_details d = {tl_json_get_str(kv->spec, "account"),
+                        .endpoint = tl_json_get_str(kv->spec, "endpoint")};
+    TL_TRY(tl_secret_reveal(arena, tl_json_get_str(kv->spec, "account_key"), &d.key, err));
+    TL_TRY(tl_secret_reveal(arena, tl_json_get_str(kv->spec, "sas_token"), &d.signature, err));
+    TL_TRY(
+        tl_secret_reveal(arena, tl_json_get_str(kv->spec, "connection_string"), &connection, err));
+    if (connection)
+        read_connection_string(arena, connection, &d);
+    else
+        add_environment(self, &d);
+    if (!d.endpoint)
+        return tl_invalid(err,
+                          "No Azure storage account is named. Write az://%s@ACCOUNT/, or set "
+                          "AZURE_STORAGE_ACCOUNT_NAME or AZURE_STORAGE_CONNECTION_STRING",
+                          container);
+    TL_TRY(tl_endpoint_parse(arena, d.endpoint, &d.endpoint, err));
+    if (d.key)
+        TL_TRY(take_key(self, &d, err));
+    else if (d.signature)
+        self->signature = tl_escape(arena, d.signature + (*d.signature == '?'), "%&=/:,");
+    self->remote.identity = self->remote.client.base =
+        tl_arena_printf(arena, "%s/%s", d.endpoint, container);
+    kv->shown = tl_arena_printf(arena, "az://%s/", container);
+    return tl_remote_init(&self->remote, &service, err);
+}
+
+static tl_code read_page(tl_remote *remote, tl_page *page, tl_error *err)
+{
+    tl_arena *arena = &page->request.arena;
+    page->request.target = tl_arena_printf(
+        arena, "?restype=container&comp=list%s%s%s%s%s", *page->prefix ? "&prefix=" : "",
+        tl_escape(arena, page->prefix, ""), page->lister->shallow ? "&delimiter=%2F" : "",
+        page->token ? "&marker=" : "", tl_escape(arena, page->token ? page->token : "", ""));
+    const tl_json *result;
+    TL_TRY(tl_http_send(&remote->client, &page->request, 1, err));
+    TL_TRY(tl_request_xml(&page->request, "EnumerationResults", &result, err));
+    const tl_json *blobs = tl_json_get(result, "Blobs");
+    if (!blobs) return tl_request_unreadable(&page->request, err);
+    for (size_t i = 0; i < tl_json_count(blobs); i++) {
+        const tl_json *blob = tl_json_at(blobs, i);
+        const bool is_folder = tl_streq(tl_json_key(blobs, i), "BlobPrefix");
+        /* Accounts with a hierarchical namespace list their folders as blobs. */
+        if (!is_folder &&
+            tl_streq(tl_json_get_str(tl_json_get(blob, "Properties"), "ResourceType"), "directory"))
+            continue;
+        const char *name = tl_json_get_str(blob, "EncodedName");
+        name = name ? tl_unescape(arena, name, strlen(name), false) : tl_json_get_str(blob, "Name");
+        const char *etag = tl_json_get_str(tl_json_get(blob, "Properties"), "Etag");
+        tl_page_set_version(page,
+                            etag && *etag != '"' ? tl_arena_printf(arena, "\"%s\"", etag) : etag);
+        TL_TRY(tl_page_found(page, name, is_folder, err));
+    }
+    page->next = tl_json_get_str(result, "NextMarker");
+    return TL_OK;
+}
+
+static tl_code list(tl_kv *kv, const char *prefix, const tl_lister *lister, tl_error *err)
+{
+    return tl_remote_list((tl_remote *)kv, prefix, lister, read_page, err);
+}
+
+static tl_kv_metrics metrics;
+
+const tl_kv_ops tl_azure_store = {
+    .name = "azure",
+    .noun = "",
+    .size = sizeof(azure_store),
+    .resources = (const tl_resource_type *const[]){&tl_azure_request_concurrency,
+                                                   &tl_azure_request_retries, NULL},
+    .defaults = "{}",
+    .members = TL_NAMES("container", "account", "endpoint", "account_key", "sas_token",
+                        "connection_string"),
+    .normalize = normalize,
+    .schemes = TL_NAMES("az", "azure"),
+    .from_url = from_url,
+    .to_url = to_url,
+    .metrics = &metrics,
+    .init = init,
+    .list = list,
+    .lists_generations = true,
+    TL_REMOTE_OPS};

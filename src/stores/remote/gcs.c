@@ -1,0 +1,332 @@
+/* The "gcs" store: Google Cloud Storage, through its JSON API. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "net/auth/auth.h"
+#include "platform/os.h"
+#include "stores/remote/remote.h"
+
+/* Of a resumable upload. It must be a multiple of 256 KiB. */
+#define PIECE_BYTES (16 * TL_MIB)
+enum { MAX_SETBACKS = 8 };
+
+typedef struct gcs_store {
+    tl_remote remote;
+    const char *bucket;
+    const char *billing; /* A query parameter with its ampersand, or "". */
+    bool is_emulated;
+    tl_credentials_source credentials;
+} gcs_store;
+
+static tl_code configure_project(void *state, const tl_json *value, tl_error *err)
+{
+    const char *id;
+    TL_TRY(tl_json_check_members(value, TL_NAMES("project_id"), err));
+    return tl_json_member_str(value, "project_id", &id, err);
+}
+
+const tl_resource_type tl_gcs_request_concurrency =
+    TL_CONCURRENCY_RESOURCE("gcs_request_concurrency");
+const tl_resource_type tl_gcs_request_retries = TL_RETRIES_RESOURCE("gcs_request_retries");
+const tl_resource_type tl_gcs_rate_limiter = TL_PACE_RESOURCE("experimental_gcs_rate_limiter");
+const tl_resource_type tl_gcs_user_project = {"gcs_user_project", "{}", 1, configure_project,
+                                              .is_setting = true};
+
+static tl_code normalize(tl_arena *arena, tl_json *spec, tl_error *err)
+{
+    return tl_remote_check_name(spec, "bucket", "-._", err);
+}
+
+static tl_code from_url(tl_arena *arena, const char *url, tl_json *spec, tl_error *err)
+{
+    return tl_remote_from_url(arena, url, "bucket", spec, err);
+}
+
+static tl_code to_url(const tl_json *spec, tl_builder *url, tl_error *err)
+{
+    return tl_remote_to_url(spec, "gs", "bucket", url, err);
+}
+
+static tl_code authorize(tl_client *client, tl_request *request, tl_headers *headers, tl_error *err)
+{
+    const gcs_store *self = tl_remote_of(client);
+    tl_credentials credentials = {0};
+    if (!self->is_emulated)
+        TL_TRY(tl_credentials_get(&self->credentials, request, &credentials, err));
+    if (credentials.token)
+        tl_headers_add(headers, "Authorization",
+                       tl_arena_printf(&request->arena, "Bearer %s", credentials.token));
+    return TL_OK;
+}
+
+static tl_verdict judge(tl_client *client, tl_request *request)
+{
+    const gcs_store *self = tl_remote_of(client);
+    return request->reply.status == 401 ? tl_credentials_refused(&self->credentials, request)
+                                        : TL_BY_STATUS;
+}
+
+/* Public objects are served from caches unless the URL is new each time. */
+static const char *object_target(tl_remote *remote, tl_arena *arena, const char *key,
+                                 const char *query)
+{
+    const gcs_store *self = (gcs_store *)remote;
+    return tl_arena_printf(arena, "/storage/v1/b/%s/o/%s?tensorlith=%016" PRIx64 "%s%s",
+                           self->bucket, tl_escape(arena, key, ""), tl_os_random(), query,
+                           self->billing);
+}
+
+static void locate(tl_remote *remote, const char *key, tl_request *request)
+{
+    request->target = object_target(remote, &request->arena, key, "&alt=media");
+}
+
+static const char *version(tl_remote *remote, const tl_reply *reply)
+{
+    return tl_reply_header(reply, "x-goog-generation");
+}
+
+static bool is_about_key(const tl_reply *reply)
+{
+    static const char words[] = "specified bucket does not exist";
+    return !reply->size || !memmem(reply->data, (size_t)reply->size, words, sizeof words - 1);
+}
+
+static const char *advise(const tl_request *request)
+{
+    const bool denied = request->reply.status == 401 || request->reply.status == 403;
+    return denied && !request->credentials ? "No Google credentials were found" : NULL;
+}
+
+static const char *generation_in(const tl_json *resource)
+{
+    const tl_json *number = tl_json_get(resource, "generation");
+    return tl_json_is(number, TL_JSON_NUMBER) ? number->text : tl_json_str(number);
+}
+
+static tl_code stamp(tl_remote *remote, const char *key, tl_stamp *out, tl_error *err)
+{
+    tl_request request = {0};
+    request.target = object_target(remote, &request.arena, key, "");
+    const tl_json *resource = NULL;
+    tl_code rc = tl_http_send(&remote->client, &request, 1, err);
+    if (!rc && !(request.reply.status == 404 && is_about_key(&request.reply))) {
+        rc = tl_request_json(&request, &resource, err);
+        const char *lineage = tl_json_get_str(tl_json_get(resource, "metadata"), TL_LINEAGE_NAME),
+                   *generation = generation_in(resource);
+        out->generation = tl_generation_of_text(generation ? generation : "");
+        out->lineage = tl_lineage_parse(lineage, &out->generation);
+    }
+    tl_request_release(&request);
+    return rc;
+}
+
+static const char *condition_of(tl_change *change)
+{
+    if (!change->if_equal) return "";
+    const char *text = tl_generation_text(&change->arena, change->if_equal);
+    return tl_arena_printf(&change->arena, "&ifGenerationMatch=%s",
+                           text ? tl_escape(&change->arena, text, "") : "0");
+}
+
+static tl_code erase(tl_remote *remote, tl_change *change, tl_error *err)
+{
+    tl_request request = {
+        .target = object_target(remote, &change->arena, change->key, condition_of(change))};
+    return tl_change_erase(remote, change, &request, err);
+}
+
+/* Starts the POST of an upload, and gives the object's description. */
+static tl_code begin_upload(const gcs_store *self, tl_change *change, const char *type,
+                            tl_request *request, const char **description, tl_error *err)
+{
+    tl_arena *arena = &change->arena;
+    const char *crc;
+    TL_TRY(tl_checksum_of(arena, TL_CRC32C, &change->value, 1, &crc, err));
+    *request = (tl_request){
+        "POST", tl_arena_printf(arena, "/upload/storage/v1/b/%s/o?uploadType=%s&name=%s%s%s",
+                                self->bucket, type, tl_escape(arena, change->key, ""),
+                                condition_of(change), self->billing)};
+    tl_builder text = {0};
+    tl_builder_printf(&text,
+                      "{\"metadata\":{\"" TL_LINEAGE_NAME "\":\"%s\"},\"name\":", change->lineage);
+    tl_json_print(&text, tl_json_string(arena, change->key));
+    tl_builder_printf(&text, ",\"crc32c\":\"%s\"}", crc);
+    *description = tl_builder_keep(&text, arena);
+    return TL_OK;
+}
+
+static tl_code accept_resource(tl_change *change, tl_request *request, tl_error *err)
+{
+    const tl_json *resource = NULL;
+    if (!change->outcome) TL_TRY(tl_request_json(request, &resource, err));
+    return tl_change_accept(change, request, generation_in(resource), err);
+}
+
+/* The write's id is random, so it also serves as the boundary. */
+static tl_code put_whole(gcs_store *self, tl_change *change, tl_request *request, tl_error *err)
+{
+    tl_arena *arena = &change->arena;
+    const char *description, *id = tl_arena_printf(arena, "tensorlith%016" PRIx64, change->id);
+    TL_TRY(begin_upload(self, change, "multipart", request, &description, err));
+    tl_headers_add(&request->headers, "Content-Type",
+                   tl_arena_printf(arena, "multipart/related; boundary=%s", id));
+    request->body[0] = tl_text_segment(
+        tl_arena_printf(arena,
+                        "--%s\r\nContent-Type: application/json; charset=UTF-8\r\n\r\n%s\r\n"
+                        "--%s\r\nContent-Type: application/octet-stream\r\n\r\n",
+                        id, description, id));
+    request->body[1] = change->value;
+    request->body[2] = tl_text_segment(tl_arena_printf(arena, "\r\n--%s--\r\n", id));
+    TL_TRY(tl_change_send(&self->remote, change, request, err));
+    return accept_resource(change, request, err);
+}
+
+/* The server may keep less than it was sent, and says how much. */
+static tl_code send_pieces(gcs_store *self, tl_change *change, const char *session,
+                           tl_request *request, tl_error *err)
+{
+    const tl_segment value = change->value;
+    int64_t offset = 0;
+    for (int setbacks = 0; setbacks < MAX_SETBACKS;) {
+        const int64_t size = tl_min(PIECE_BYTES, value.size - offset);
+        tl_request_release(request);
+        *request = (tl_request){"PUT", session, .body = {{value.data, size, offset, value.fd}}};
+        tl_headers_add(&request->headers, "Content-Range",
+                       tl_arena_printf(&request->arena, "bytes %" PRId64 "-%" PRId64 "/%" PRId64,
+                                       offset, offset + size - 1, value.size));
+        const bool repeated = change->repeated;
+        const tl_code rc = tl_change_send(&self->remote, change, request, err);
+        if (offset + size < value.size)
+            change->repeated = repeated; /* Only the last one commits. */
+        if (rc) return rc;
+        const int status = request->reply.status;
+        if (status == 404 || status == 410 || tl_reply_is_checksum_mismatch(&request->reply)) break;
+        if (status != 308) return accept_resource(change, request, err);
+        const char *range = tl_reply_header(&request->reply, "range");
+        const int64_t kept = range && tl_starts_with(range, "bytes=0-")
+                                 ? tl_clamp(strtoll(range + 8, NULL, 10), 0, value.size - 2) + 1
+                                 : 0;
+        setbacks += kept <= offset;
+        offset = kept;
+    }
+    change->outcome = TL_START_OVER;
+    return TL_OK;
+}
+
+static tl_code put_resumably(gcs_store *self, tl_change *change, tl_request *request, tl_error *err)
+{
+    const char *description;
+    TL_TRY(begin_upload(self, change, "resumable", request, &description, err));
+    request->body[0] = tl_text_segment(description);
+    tl_headers_add(&request->headers, "Content-Type", "application/json; charset=UTF-8");
+    const bool repeated = change->repeated;
+    const tl_code rc = tl_change_send(&self->remote, change, request, err);
+    change->repeated = repeated;
+    if (rc || change->outcome) return rc;
+    const char *session = tl_reply_header(&request->reply, "location");
+    if (!tl_succeeded(request) || !session) return tl_request_fail(request, err);
+    return send_pieces(self, change, tl_arena_copy(&change->arena, session), request, err);
+}
+
+static tl_code put(tl_remote *remote, tl_change *change, tl_error *err)
+{
+    tl_request request = {0};
+    const tl_code rc = (change->value.size > TL_SINGLE_UPLOAD ? put_resumably : put_whole)(
+        (gcs_store *)remote, change, &request, err);
+    tl_request_release(&request);
+    return rc;
+}
+
+static const tl_service service = {.client = {NULL, authorize, judge},
+                                   .concurrency = &tl_gcs_request_concurrency,
+                                   .retries = &tl_gcs_request_retries,
+                                   .pace = &tl_gcs_rate_limiter,
+                                   .locate = locate,
+                                   .version = version,
+                                   .unless_parameter = "ifGenerationNotMatch",
+                                   .is_about_key = is_about_key,
+                                   .advise = advise,
+                                   .stamp = stamp,
+                                   .put = put,
+                                   .erase = erase};
+
+static tl_code init(tl_kv *kv, tl_error *err)
+{
+    gcs_store *self = (gcs_store *)kv;
+    tl_arena *arena = &kv->arena;
+    tl_resource *project;
+    TL_TRY(tl_context_resolve(arena, kv->context, &tl_gcs_user_project,
+                              tl_json_get(kv->spec, "gcs_user_project"), &project, err));
+    const char *id = tl_json_get_str(project->value, "project_id");
+    self->billing =
+        id && *id ? tl_arena_printf(arena, "&userProject=%s", tl_escape(arena, id, "")) : "";
+    self->bucket = tl_json_get_str(kv->spec, "bucket");
+    kv->shown = tl_arena_printf(arena, "gs://%s/", self->bucket);
+
+    /* As with Google's own clients, an emulator gets no credentials. */
+    const char *base = tl_environment(TL_NAMES("TENSORSTORE_GCS_HTTP_URL"));
+    self->is_emulated = !base && (base = tl_environment(TL_NAMES("STORAGE_EMULATOR_HOST")));
+    if (base && !strstr(base, "://")) base = tl_arena_printf(arena, "http://%s", base);
+    TL_TRY(tl_endpoint_parse(arena, base ? base : "https://storage.googleapis.com",
+                             &self->remote.client.base, err));
+    self->remote.identity = tl_arena_printf(arena, "%s/%s", self->remote.client.base, self->bucket);
+    TL_TRY(tl_google_source(arena, &self->credentials, err));
+    return tl_remote_init(&self->remote, &service, err);
+}
+
+static tl_code read_page(tl_remote *remote, tl_page *page, tl_error *err)
+{
+    const gcs_store *self = (gcs_store *)remote;
+    tl_arena *arena = &page->request.arena;
+    page->request.target = tl_arena_printf(
+        arena,
+        "/storage/v1/b/%s/o?fields=kind,items(name,generation),prefixes,nextPageToken"
+        "&prefix=%s%s%s%s%s",
+        self->bucket, tl_escape(arena, page->prefix, ""),
+        page->lister->shallow ? "&delimiter=%2F" : "", page->token ? "&pageToken=" : "",
+        tl_escape(arena, page->token ? page->token : "", ""), self->billing);
+    const tl_json *result;
+    TL_TRY(tl_http_send(&remote->client, &page->request, 1, err));
+    TL_TRY(tl_request_json(&page->request, &result, err));
+    const tl_json *items = tl_json_get(result, "items"), *folders = tl_json_get(result, "prefixes");
+    if (!tl_streq(tl_json_get_str(result, "kind"), "storage#objects") &&
+        !tl_json_is(items ? items : folders, TL_JSON_ARRAY))
+        return tl_request_unreadable(&page->request, err);
+    for (size_t i = 0; i < tl_json_count(items); i++) {
+        tl_page_set_version(page, generation_in(tl_json_at(items, i)));
+        TL_TRY(tl_page_found(page, tl_json_get_str(tl_json_at(items, i), "name"), false, err));
+    }
+    tl_page_set_version(page, NULL);
+    for (size_t i = 0; i < tl_json_count(folders); i++)
+        TL_TRY(tl_page_found(page, tl_json_str(tl_json_at(folders, i)), true, err));
+    page->next = tl_json_get_str(result, "nextPageToken");
+    return TL_OK;
+}
+
+static tl_code list(tl_kv *kv, const char *prefix, const tl_lister *lister, tl_error *err)
+{
+    return tl_remote_list((tl_remote *)kv, prefix, lister, read_page, err);
+}
+
+static tl_kv_metrics metrics;
+
+const tl_kv_ops tl_gcs_store = {
+    .name = "gcs",
+    .noun = "",
+    .size = sizeof(gcs_store),
+    .resources =
+        (const tl_resource_type *const[]){&tl_gcs_request_concurrency, &tl_gcs_request_retries,
+                                          &tl_gcs_user_project, &tl_gcs_rate_limiter,
+                                          &tl_data_copy_concurrency, NULL},
+    .defaults = "{}",
+    .members = TL_NAMES("bucket"),
+    .normalize = normalize,
+    .schemes = TL_NAMES("gs", "gcs"),
+    .from_url = from_url,
+    .to_url = to_url,
+    .metrics = &metrics,
+    .init = init,
+    .list = list,
+    .lists_generations = true,
+    TL_REMOTE_OPS};

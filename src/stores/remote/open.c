@@ -1,0 +1,234 @@
+/* Opens a remote object with the request that also fetches what will be read first. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "kv/safe.h"
+#include "stores/remote/remote.h"
+
+/* The most that opening fetches of a large object. The rest comes in ranges, side by side. */
+#define FIRST_BYTES (8 * TL_MIB)
+
+/* Two writes within this time may share an ETag that is made from the time and the size. */
+static const double COARSE_SECONDS = 2;
+
+void tl_remote_begin_get(tl_remote *remote, const char *key, const char *range, tl_request *request)
+{
+    *request = (tl_request){.wants_part = true, .part_size = FIRST_BYTES};
+    remote->service->locate(remote, key, request);
+    request->stays_put = remote->kv.safe && !remote->service->redirects_to_own_storage;
+    if (range)
+        tl_headers_add(&request->headers, "Range",
+                       tl_arena_printf(&request->arena, "bytes=%s", range));
+    /* A web server that compresses ignores the range. GCS does so if it has to decompress. */
+    tl_headers_add(&request->headers, "Accept-Encoding",
+                   remote->kv.safe || (range && remote->service->is_web_server) ? "identity"
+                                                                                : "gzip");
+}
+
+tl_code tl_remote_check_get(tl_remote *remote, const tl_request *request, bool *missing,
+                            tl_error *err)
+{
+    const tl_service *service = remote->service;
+    const tl_reply *reply = &request->reply;
+    *missing = (reply->status == 404 || reply->status == 410) &&
+               (!service->is_about_key || service->is_about_key(reply));
+    if (request->stays_put && request->location)
+        return tl_unsafe(err, "the server redirects elsewhere");
+    if (remote->kv.safe && tl_succeeded(request) && tl_reply_encoding(reply))
+        return tl_unsafe(err, "the server sends it compressed");
+    if (*missing || reply->status == 200 || reply->status == 206) return TL_OK;
+    const tl_code code = tl_request_fail(request, err);
+    const char *advice = service->advise ? service->advise(request) : NULL;
+    return advice ? tl_wrap(err, code, "%s", advice) : code;
+}
+
+tl_generation tl_remote_generation(tl_remote *remote, const tl_reply *reply)
+{
+    const char *text = remote->service->version ? remote->service->version(remote, reply) : NULL;
+    if (!text) text = tl_reply_header(reply, "etag");
+    if (!text) text = tl_reply_header(reply, "last-modified");
+    /* A server that compresses marks the same ETag as weak. */
+    return tl_generation_of_text(!text ? "" : tl_starts_with(text, "W/") ? text + 2 : text);
+}
+
+static void destroy(tl_object *object)
+{
+    tl_remote_object *self = (tl_remote_object *)object;
+    tl_kvstore_release(self->store);
+    free(self->held);
+    free(self);
+}
+
+static const tl_object_ops object_ops = {tl_remote_read, NULL, destroy};
+
+tl_code tl_remote_assume(tl_kv *kv, const char *key, const tl_generation *generation, int64_t size,
+                         int64_t revision, tl_object **out, tl_error *err)
+{
+    tl_remote_object *self = calloc(1, sizeof *self + strlen(key) + 1);
+    if (!self || tl_kv_handle(kv, "", &self->store, NULL)) {
+        free(self);
+        return tl_no_memory(err);
+    }
+    self->base = (tl_object){1, &object_ops, size, *generation, revision, true};
+    self->remote = (tl_remote *)kv;
+    memcpy(self->key, key, strlen(key) + 1);
+    *out = &self->base;
+    return TL_OK;
+}
+
+static bool is_whole(tl_access access)
+{
+    return access.offset == 0 && access.size == INT64_MAX;
+}
+
+static tl_code get(tl_remote *remote, const char *key, tl_access access, const tl_generation *known,
+                   tl_request *request, tl_error *err)
+{
+    /* One byte is asked for rather than none: the reply to a HEAD would not say why it failed. */
+    if (access.size <= 0 || access.offset > INT64_MAX / 2 || access.offset < -FIRST_BYTES ||
+        (access.offset < 0 && remote->service->lacks_suffix_ranges))
+        access = (tl_access){0, 1};
+    const int64_t size = access.offset < 0 ? -access.offset : tl_min(access.size, FIRST_BYTES);
+    tl_arena arena = {0};
+    const char *range = is_whole(access) ? NULL
+                        : access.offset < 0
+                            ? tl_arena_printf(&arena, "%" PRId64, access.offset)
+                            : tl_arena_printf(&arena, "%" PRId64 "-%" PRId64, access.offset,
+                                              access.offset + size - 1);
+    tl_request_release(request);
+    tl_remote_begin_get(remote, key, range, request);
+    TL_TRY(tl_arena_finish(&arena, TL_OK, err));
+    request->part_offset = access.offset;
+    request->part_size = size;
+    const char *version = known ? tl_generation_text(&request->arena, known) : NULL;
+    if (version && *version == '"')
+        tl_headers_add(&request->headers, "If-None-Match", version);
+    else if (version && remote->service->unless_parameter)
+        request->target = tl_arena_printf(&request->arena, "%s&%s=%s", request->target,
+                                          remote->service->unless_parameter,
+                                          tl_escape(&request->arena, version, ""));
+    return tl_http_send(&remote->client, request, 1, err);
+}
+
+/* Servers disagree about ranges past the end and about empty objects. */
+static bool range_failed(const tl_reply *reply)
+{
+    return reply->status == 416 || (reply->status == 206 && reply->total < 0);
+}
+
+/* With `decodable`, an encoded object is fetched whole, because ranges count its encoded bytes. */
+static tl_code fetch(tl_remote *remote, const char *key, tl_access access, bool decodable,
+                     const tl_generation *known, tl_request *request, tl_error *err)
+{
+    const tl_reply *reply = &request->reply;
+    TL_TRY(get(remote, key, access, known, request, err));
+    if (range_failed(reply) && request->part_offset > 0)
+        TL_TRY(get(remote, key, TL_ACCESS_NOTHING, known, request, err));
+    /* A web server may hold a file only compressed, and a range is asked for plain. */
+    const bool may_be_hidden = reply->status == 404 && remote->service->is_web_server &&
+                               decodable && access.size > 0 && !is_whole(access) &&
+                               !remote->kv.safe;
+    if (range_failed(reply) || may_be_hidden ||
+        (decodable && reply->status == 206 && tl_reply_encoding(reply) &&
+         reply->size < reply->total))
+        TL_TRY(get(remote, key, TL_ACCESS_WHOLE, known, request, err));
+    if (reply->status == 206 &&
+        (reply->total < 0 || (decodable && tl_reply_encoding(reply) && reply->size < reply->total)))
+        return tl_fail(err, TL_UNAVAILABLE, "The server sends only a part when asked for all");
+    return TL_OK;
+}
+
+static int64_t revision_of(const tl_remote *remote, const tl_reply *reply)
+{
+    if (!remote->service->is_web_server) return 1;
+    const double modified = tl_parse_http_date(tl_reply_header(reply, "last-modified")),
+                 now = tl_parse_http_date(tl_reply_header(reply, "date"));
+    return modified == 0 || now - modified >= COARSE_SECONDS;
+}
+
+static tl_lineage lineage_in(const tl_remote *remote, const tl_reply *reply,
+                             const tl_generation *generation)
+{
+    return tl_lineage_parse(tl_reply_header(reply, remote->service->lineage_header), generation);
+}
+
+static tl_code adopt(tl_remote *remote, const char *key, tl_access access, tl_request *request,
+                     tl_object **out, tl_error *err)
+{
+    tl_reply *reply = &request->reply;
+    tl_count_range(remote->kv.ops->metrics, reply->size);
+    if (reply->status == 200 && reply->size < reply->total && !is_whole(access))
+        remote->lacks_ranges = true;
+    TL_TRY(tl_reply_decode(reply, err));
+    tl_generation generation = tl_remote_generation(remote, reply);
+    const int64_t revision = generation.length ? revision_of(remote, reply) : 0;
+    if (!generation.length) {
+        /* The server names no version, so the content must tell a change where it is at hand. */
+        const uint64_t numbers[] = {(uint64_t)reply->total,
+                                    is_whole(access) && reply->size
+                                        ? tl_crc32c.checksum((tl_bytes){reply->data, reply->size})
+                                        : 0};
+        generation = tl_generation_of(numbers, 2);
+    }
+    if (remote->service->lineage_header) {
+        const tl_lineage lineage = lineage_in(remote, reply, &generation);
+        tl_lineage_cache(remote->identity, key, &generation, &lineage, false);
+    }
+    TL_TRY(tl_remote_assume(&remote->kv, key, &generation, reply->total, revision, out, err));
+    tl_remote_object *self = (tl_remote_object *)*out;
+    self->base.modified = tl_parse_http_date(tl_reply_header(reply, "last-modified"));
+    self->held = reply->data;
+    self->held_offset = reply->offset;
+    self->held_size = reply->size;
+    reply->capacity = 0;
+    return TL_OK;
+}
+
+tl_code tl_remote_revalidate(tl_kv *kv, const char *key, tl_access access,
+                             const tl_generation *known, tl_object **out, tl_error *err)
+{
+    tl_remote *remote = (tl_remote *)kv;
+    *out = NULL;
+    /* In an object store that URL would name the bucket itself. */
+    if (!*key && !remote->service->is_web_server) return TL_OK;
+    tl_request request = {0};
+    bool missing;
+    tl_code rc = fetch(remote, key, access, true, known, &request, err);
+    if (!rc && known && request.reply.status == 304)
+        rc = tl_remote_assume(kv, key, known, 0, 0, out, err);
+    else if (!rc && !(rc = tl_remote_check_get(remote, &request, &missing, err)) && !missing)
+        rc = adopt(remote, key, access, &request, out, err);
+    tl_request_release(&request);
+    return rc;
+}
+
+tl_code tl_remote_open(tl_kv *kv, const char *key, tl_access access, tl_object **out, tl_error *err)
+{
+    return tl_remote_revalidate(kv, key, access, NULL, out, err);
+}
+
+tl_code tl_remote_stamp(tl_remote *remote, const char *key, tl_stamp *out, tl_error *err)
+{
+    *out = (tl_stamp){tl_no_value};
+    if (remote->service->stamp) return remote->service->stamp(remote, key, out, err);
+    tl_request request = {0};
+    bool missing = true;
+    tl_code rc = fetch(remote, key, TL_ACCESS_NOTHING, false, NULL, &request, err);
+    if (!rc) rc = tl_remote_check_get(remote, &request, &missing, err);
+    if (!rc && !missing) {
+        out->generation = tl_remote_generation(remote, &request.reply);
+        out->lineage = lineage_in(remote, &request.reply, &out->generation);
+    }
+    tl_request_release(&request);
+    return rc;
+}
+
+tl_code tl_remote_last_write(tl_kv *kv, const char *key, uint64_t *id, tl_generation *generation,
+                             tl_error *err)
+{
+    tl_stamp now;
+    TL_TRY(tl_remote_stamp((tl_remote *)kv, key, &now, err));
+    *id = now.lineage.ids[0];
+    *generation = now.generation;
+    return TL_OK;
+}

@@ -1,0 +1,202 @@
+/* Turns the ranges wanted from a remote object into few requests that run side by side. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "stores/remote/remote.h"
+
+/* A gap that is cheaper to fetch than a request of its own. */
+#define MERGE_GAP (64 * TL_KIB)
+/* The same where a request can name several ranges. A gap may also be as large as the range. */
+#define MULTIPLE_MERGE_GAP TL_KIB
+/* More than this is split, since one connection is slower than several. */
+#define REQUEST_BYTES (8 * TL_MIB)
+/* Requests of one call in flight, and what they may hold besides the caller's own memory. */
+enum { MAX_REQUESTS = 64, MAX_SPANS = 1024 };
+/* Common servers take a header line of 8 KB. */
+enum { RANGE_LIST_BYTES = 7800 };
+#define ROUND_BYTES (32 * TL_MIB)
+
+typedef struct reading {
+    tl_remote_object *object;
+    tl_range *wanted; /* What has not come yet, by offset. */
+    int count;
+    bool advanced;
+} reading;
+
+/* Bytes that one range in a request covers. */
+typedef struct span {
+    int64_t offset, size;
+    char *into; /* Set if it serves one range alone. */
+} span;
+
+static int by_offset(const void *a, const void *b)
+{
+    const int64_t x = ((const tl_range *)a)->offset, y = ((const tl_range *)b)->offset;
+    return (x > y) - (x < y);
+}
+
+/* Takes what the bytes give to the front or the back of each range. */
+static void serve(reading *r, int64_t offset, tl_bytes bytes)
+{
+    const int64_t end = offset + bytes.size;
+    for (tl_range *w = r->wanted; w < r->wanted + r->count && w->offset < end; w++) {
+        const int64_t first = tl_max(w->offset, offset),
+                      size = tl_min(w->offset + w->size, end) - first;
+        const bool at_front = first == w->offset;
+        if (size <= 0 || (!at_front && first + size < w->offset + w->size)) continue;
+        char *to = w->to + (first - w->offset);
+        if (to != bytes.data + (first - offset))
+            memcpy(to, bytes.data + (first - offset), (size_t)size);
+        w->size -= size;
+        w->offset += at_front ? size : 0;
+        w->to += at_front ? size : 0;
+        r->advanced = true;
+    }
+}
+
+static void tidy(reading *r)
+{
+    int kept = 0;
+    for (int i = 0; i < r->count; i++)
+        if (r->wanted[i].size) r->wanted[kept++] = r->wanted[i];
+    r->count = kept;
+    qsort(r->wanted, (size_t)kept, sizeof *r->wanted, by_offset);
+}
+
+/* Covers the first of the wanted ranges with up to MAX_SPANS spans. */
+static int plan(const reading *r, span *spans)
+{
+    /* A server that ignores Range sends everything each time, so it is asked once. */
+    const bool once = r->object->remote->lacks_ranges;
+    const bool multiple = !r->object->remote->lacks_multiple_ranges;
+    int count = 0;
+    int64_t buffered = 0;
+    for (const tl_range *w = r->wanted; w < r->wanted + r->count; w++) {
+        span *last = count ? &spans[count - 1] : NULL;
+        const int64_t joined = last ? tl_max(last->size, w->offset + w->size - last->offset) : 0;
+        const int64_t gap = multiple ? tl_clamp(w->size, MULTIPLE_MERGE_GAP, MERGE_GAP) : MERGE_GAP;
+        if (last && w->offset >= last->offset &&
+            (once ? joined <= ROUND_BYTES
+                  : joined <= REQUEST_BYTES && w->offset - gap <= last->offset + last->size)) {
+            buffered += joined - (last->into ? 0 : last->size);
+            *last = (span){last->offset, joined, NULL};
+            continue;
+        }
+        if (buffered >= ROUND_BYTES || (once && count)) break;
+        const int64_t step = once ? w->size : REQUEST_BYTES;
+        for (int64_t done = 0; done < w->size; done += step) {
+            if (count == (multiple ? MAX_SPANS : MAX_REQUESTS)) return count;
+            spans[count++] = (span){w->offset + done, tl_min(step, w->size - done), w->to + done};
+        }
+    }
+    return count;
+}
+
+/* Makes a request for the first spans, and returns how many it took. */
+static int ask(const reading *r, const span *spans, int count, tl_request *request)
+{
+    tl_remote *remote = r->object->remote;
+    tl_builder list = {0};
+    int taken = 0;
+    for (int64_t total = 0;
+         taken < (remote->lacks_multiple_ranges ? 1 : count) && list.length < RANGE_LIST_BYTES;
+         taken++) {
+        const span *s = &spans[taken];
+        total += s->size;
+        if (taken && (total > REQUEST_BYTES || s->offset < s[-1].offset + s[-1].size)) break;
+        tl_builder_printf(&list, "%s%" PRId64 "-%" PRId64, taken ? "," : "", s->offset,
+                          s->offset + s->size - 1);
+    }
+    tl_remote_begin_get(remote, r->object->key, list.data, request);
+    request->arena.failed |= list.failed;
+    free(list.data);
+    request->part_offset = spans->offset;
+    request->part_size = taken == 1 ? spans->size : 0;
+    request->into = taken == 1 ? spans->into : NULL;
+    return taken;
+}
+
+static tl_code changed(tl_error *err)
+{
+    return tl_fail(err, TL_ABORTED, "It changed while it was being read");
+}
+
+static tl_code take_parts(reading *r, const tl_reply *reply, tl_error *err)
+{
+    tl_bytes rest = {reply->data, reply->size}, part;
+    for (int64_t offset, total; tl_next_byte_range(&rest, &offset, &part, &total);) {
+        if (total >= 0 && total != r->object->base.size) return changed(err);
+        serve(r, offset, part);
+    }
+    return TL_OK;
+}
+
+/* The generation is checked here and not by If-Match, which many servers ignore and no weak ETag
+ * satisfies. */
+static tl_code take(reading *r, tl_request *request, tl_error *err)
+{
+    const tl_object *object = &r->object->base;
+    tl_remote *remote = r->object->remote;
+    tl_reply *reply = &request->reply;
+    if (!request->part_size && reply->status != 206) {
+        remote->lacks_multiple_ranges = r->advanced = true;
+        return TL_OK;
+    }
+    bool missing = reply->status == 416;
+    if (!missing) TL_TRY(tl_remote_check_get(remote, request, &missing, err));
+    const tl_generation generation = tl_remote_generation(remote, reply);
+    if (missing || (generation.length && !tl_generation_equal(&generation, &object->generation)))
+        return changed(err);
+    tl_count_range(remote->kv.ops->metrics, reply->size);
+    if (reply->status == 206 && tl_reply_encoding(reply)) return changed(err);
+    if (reply->offset < 0) return take_parts(r, reply, err);
+    if (!request->part_size) remote->lacks_multiple_ranges = true;
+    TL_TRY(tl_reply_decode(reply, err));
+    if (reply->total >= 0 && reply->total != object->size) return changed(err);
+    if (request->part_size < object->size) remote->lacks_ranges = reply->status == 200;
+    serve(r, reply->offset, (tl_bytes){reply->data, reply->size});
+    return TL_OK;
+}
+
+/* What a server leaves out of its reply is asked for again in the next round. */
+static tl_code run_round(reading *r, tl_error *err)
+{
+    span spans[MAX_SPANS];
+    const int span_count = plan(r, spans);
+    tl_request *requests = malloc(sizeof *requests * (size_t)tl_clamp(span_count, 1, MAX_REQUESTS));
+    if (!requests) return tl_no_memory(err);
+    int count = 0, at = 0;
+    for (; at < span_count && count < MAX_REQUESTS; count++)
+        at += ask(r, spans + at, span_count - at, &requests[count]);
+    tl_remote *remote = r->object->remote;
+    tl_code rc = tl_http_send(&remote->client, requests, count, err);
+    r->advanced = false;
+    for (int i = 0; i < count; i++) {
+        if (!rc) rc = take(r, &requests[i], err);
+        tl_request_release(&requests[i]);
+        tidy(r);
+    }
+    free(requests);
+    if (rc || r->advanced) return rc;
+    if (count == at)
+        return tl_fail(err, TL_UNAVAILABLE, "The server sends other bytes than were asked for");
+    remote->lacks_multiple_ranges = true;
+    return TL_OK;
+}
+
+tl_code tl_remote_read(tl_object *object, const tl_range *ranges, int count, tl_error *err)
+{
+    tl_range few[8];
+    tl_range *wanted =
+        (size_t)count <= TL_COUNT(few) ? few : malloc((size_t)count * sizeof *wanted);
+    if (!wanted) return tl_no_memory(err);
+    if (count) memcpy(wanted, ranges, (size_t)count * sizeof *wanted);
+    reading r = {(tl_remote_object *)object, wanted, count};
+    tidy(&r);
+    serve(&r, r.object->held_offset, (tl_bytes){r.object->held, r.object->held_size});
+    tidy(&r);
+    tl_code rc = TL_OK;
+    while (r.count && !rc) rc = run_round(&r, err);
+    if (wanted != few) free(wanted);
+    return rc;
+}

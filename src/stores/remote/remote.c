@@ -1,0 +1,146 @@
+/* The parts of specs, keys and listings that all remote stores handle alike. */
+#include "stores/remote/remote.h"
+
+tl_code tl_remote_init(tl_remote *remote, const tl_service *service, tl_error *err)
+{
+    tl_kv *kv = &remote->kv;
+    void *concurrency, *retries, *pace = NULL;
+    TL_TRY(tl_context_state(&kv->arena, kv->context, service->concurrency, kv->spec, &concurrency,
+                            err));
+    TL_TRY(tl_context_state(&kv->arena, kv->context, service->retries, kv->spec, &retries, err));
+    if (service->pace)
+        TL_TRY(tl_context_state(&kv->arena, kv->context, service->pace, kv->spec, &pace, err));
+    remote->service = service;
+    remote->client.ops = service->client;
+    remote->client.concurrency = concurrency;
+    remote->client.retries = retries;
+    remote->client.pace = pace;
+    remote->lacks_multiple_ranges = !service->is_web_server;
+    return TL_OK;
+}
+
+const char *tl_remote_identify(tl_kv *kv, const char *path, tl_arena *arena)
+{
+    return tl_arena_printf(arena, "%s %s %s", kv->ops->name, ((tl_remote *)kv)->identity, path);
+}
+
+/* Servers and proxies resolve dots in a URL, which would lead outside the store's path. */
+tl_code tl_remote_check_key(const char *key, tl_error *err)
+{
+    for (const char *part = key; *part; part += *part == '/') {
+        const size_t length = strcspn(part, "/");
+        if (length && length <= 2 && strspn(part, ".") == length)
+            return tl_invalid(err, "Invalid key: \".\" and \"..\" cannot be parts of it");
+        part += length;
+    }
+    return TL_OK;
+}
+
+tl_code tl_remote_from_url(tl_arena *arena, const char *url, const char *member, tl_json *spec,
+                           tl_error *err)
+{
+    const char *name = strstr(url, "://") + 3, *path;
+    const size_t length = strcspn(name, "/");
+    /* tl_url_decode would quote the URL, and so a token in its query. */
+    if (strpbrk(name, "?#"))
+        return tl_invalid(
+            err, "A query or fragment is not supported in \"%.*s\"; write ? as %%3F and # as %%23",
+            (int)(name - url) + (int)strcspn(name, ":@?#"), url);
+    TL_TRY(tl_url_decode(arena, name + length + (name[length] == '/'), &path, err));
+    tl_json_set_str(arena, spec, member, tl_arena_text(arena, name, length));
+    tl_json_set_str(arena, spec, "path", path);
+    return TL_OK;
+}
+
+tl_code tl_remote_to_url(const tl_json *spec, const char *scheme, const char *member,
+                         tl_builder *url, tl_error *err)
+{
+    const char *path = tl_json_get_str(spec, "path");
+    if (tl_json_get(spec, "endpoint"))
+        return tl_invalid(err, "A %s:// URL cannot name the store's \"endpoint\"", scheme);
+    tl_builder_printf(url, "%s://%s/", scheme, tl_json_get_str(spec, member));
+    tl_url_append(url, path ? path : "");
+    return TL_OK;
+}
+
+tl_code tl_remote_check_name(const tl_json *spec, const char *member, const char *others,
+                             tl_error *err)
+{
+    const char *name = "";
+    TL_TRY(tl_json_require(spec, TL_NAMES(member), err));
+    TL_TRY(tl_json_member_str(spec, member, &name, err));
+    if (strchr(name, '@'))
+        return tl_invalid(err, "Invalid %s name: it cannot hold credentials", member);
+    if (tl_is_name(name, others) && strlen(name) <= 255 && *name != '.' && !strstr(name, ".."))
+        return TL_OK;
+    return tl_invalid(err, "Invalid %s name: \"%s\"", member, name);
+}
+
+tl_code tl_remote_check_endpoint(tl_arena *arena, const tl_json *spec, tl_error *err)
+{
+    const char *endpoint = NULL;
+    TL_TRY(tl_json_member_str(spec, "endpoint", &endpoint, err));
+    return endpoint
+               ? tl_json_in("endpoint", tl_endpoint_parse(arena, endpoint, &endpoint, err), err)
+               : TL_OK;
+}
+
+tl_generation tl_generation_of_text(const char *text)
+{
+    tl_generation generation = {0};
+    const size_t length = strlen(text), room = sizeof generation.bytes - 1;
+    if (!length) return generation;
+    generation.length = (uint8_t)(1 + (length < room ? length : room));
+    memcpy(generation.bytes + 1, text, generation.length - 1u);
+    if (length <= room) return generation;
+    /* Too long to keep, but it can still be compared. */
+    tl_store_le32(generation.bytes + 1, tl_crc32c.checksum((tl_bytes){text, (int64_t)length}));
+    generation.bytes[0] = 1;
+    return generation;
+}
+
+const char *tl_generation_text(tl_arena *arena, const tl_generation *generation)
+{
+    if (generation->length < 2 || generation->bytes[0]) return NULL;
+    for (int i = 1; i < generation->length; i++)
+        if (generation->bytes[i] < ' ' || generation->bytes[i] > '~') return NULL;
+    return tl_arena_text(arena, generation->bytes + 1, generation->length - 1u);
+}
+
+tl_code tl_page_found(const tl_page *page, const char *name, bool is_folder, tl_error *err)
+{
+    TL_TRY(tl_arena_check(&page->request.arena, TL_OK, err));
+    if (!name) return tl_fail(err, TL_UNAVAILABLE, "An entry of the listing has no name");
+    if (!tl_starts_with(name, page->prefix) || (is_folder && !page->lister->shallow)) return TL_OK;
+    return page->lister->found(page->lister->arg, name, err);
+}
+
+tl_code tl_remote_list(tl_remote *remote, const char *prefix, const tl_lister *lister,
+                       tl_code (*read_page)(tl_remote *, tl_page *, tl_error *), tl_error *err)
+{
+    tl_table seen = {0};
+    tl_code rc = TL_OK;
+    const char *token = NULL;
+    do {
+        tl_page page = {prefix, lister, token};
+        rc = tl_arena_check(&page.request.arena, read_page(remote, &page, err), err);
+        token = NULL;
+        if (!rc && page.next && *page.next) {
+            const size_t before = seen.count;
+            const tl_entry *entry = tl_table_insert(&seen, page.next, strlen(page.next));
+            if (!entry)
+                rc = tl_no_memory(err);
+            else if (seen.count == before)
+                rc = tl_fail(err, TL_UNAVAILABLE, "The listing of \"%s%s\" goes round in a circle",
+                             remote->kv.shown, prefix);
+            else if ((int64_t)seen.count >= tl_limit_value(TL_LIMIT_LISTING_PAGES))
+                rc = tl_limit_exceeded(TL_LIMIT_LISTING_PAGES, err, "The listing of \"%s%s\"",
+                                       remote->kv.shown, prefix);
+            else
+                token = entry->key;
+        }
+        tl_request_release(&page.request);
+    } while (token);
+    tl_table_clear(&seen, NULL);
+    return rc;
+}

@@ -1,0 +1,311 @@
+/* Keeps conditional changes right on S3 servers that may ignore their conditions.
+ *
+ * The process tests each bucket once. Where conditions are ignored, its own writers take turns at a
+ * key and check beforehand. That does not keep other processes out, so a change that builds on the
+ * stored value is refused, unless the user vouches that there are none. Two kinds still go ahead:
+ * creating a key, and replacing what the process itself stored on a condition, since any other
+ * process is refused that.
+ */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "platform/lock.h"
+#include "platform/os.h"
+#include "stores/remote/s3/s3.h"
+
+/* A new value up to this size is cheap enough to send again, as the test of the server. */
+#define SMALL_VALUE (64 * TL_KIB)
+#define LARGEST_PUT (5 * TL_GIB)
+enum { EXCLUSIVE = -1 };
+static const double POLL_SECONDS = 0.002;
+static const char TEST_LOCK[] = ""; /* No key is empty. */
+
+/* ---- Locks on keys ---- */
+
+/* A forked child holds none of its parent's locks, and is another writer. */
+static void enter(tl_s3_server *server)
+{
+    tl_lock(server);
+    if (server->epoch == tl_process_epoch()) return;
+    server->epoch = tl_process_epoch();
+    tl_table_clear(&server->locks, NULL);
+    tl_table_clear(&server->own_writes, NULL);
+}
+
+static void remove_entry(tl_table *table, tl_entry *entry)
+{
+    if (entry) tl_table_detach(table, entry);
+    free(entry);
+}
+
+static tl_code lock_key(tl_s3_server *server, const char *key, bool exclusive, tl_error *err)
+{
+    for (;;) {
+        enter(server);
+        const bool is_new = !tl_table_find(&server->locks, key, strlen(key));
+        tl_entry *entry = tl_table_insert(&server->locks, key, strlen(key));
+        const bool taken = entry && (is_new || (!exclusive && entry->cost != EXCLUSIVE));
+        if (taken) entry->cost = exclusive ? EXCLUSIVE : is_new ? 1 : entry->cost + 1;
+        tl_unlock(server);
+        if (!entry) return tl_no_memory(err);
+        if (taken) return TL_OK;
+        TL_TRY(tl_work_sleep(POLL_SECONDS, err));
+    }
+}
+
+static void unlock_key(tl_s3_server *server, const char *key)
+{
+    enter(server);
+    tl_entry *entry = tl_table_find(&server->locks, key, strlen(key));
+    if (entry && --entry->cost <= 0) remove_entry(&server->locks, entry);
+    tl_unlock(server);
+}
+
+/* ---- Testing the server ---- */
+
+static bool creates(const tl_change *change)
+{
+    return tl_generation_equal(change->if_equal, &tl_no_value);
+}
+
+/* Sends the change under another condition, or with `if_equal` NULL under none. */
+static tl_code try_with(tl_s3 *self, tl_s3_operation operation, tl_change *change,
+                        const tl_generation *if_equal, bool *refused, tl_error *err)
+{
+    tl_change trial = {.key = change->key,
+                       .lineage = change->lineage,
+                       .value = change->value,
+                       .if_equal = if_equal};
+    const tl_code rc = tl_s3_send(self, operation, &trial, err);
+    *refused = !rc && trial.outcome != TL_CHANGED;
+    if (!rc && !*refused) change->result = trial.result;
+    return tl_arena_finish(&trial.arena, rc, err);
+}
+
+static tl_generation stale_generation(void)
+{
+    return tl_generation_of_text("\"0123456789abcdef0123456789abcdef\"");
+}
+
+/* The key has the change's value, so an upload that gets through alters nothing. */
+static tl_code test_on_stored(tl_s3 *self, tl_s3_operation operation, tl_change *change,
+                              tl_s3_finding *out, tl_error *err)
+{
+    const tl_generation stale = stale_generation();
+    bool refused;
+    tl_code rc = try_with(self, operation, change, &stale, &refused, err);
+    if (refused && operation != TL_S3_DELETE)
+        rc = try_with(self, operation, change, &tl_no_value, &refused, err);
+    if (rc && rc != TL_UNIMPLEMENTED) return rc;
+    *out = refused ? TL_S3_ENFORCED : TL_S3_IGNORED;
+    return TL_OK;
+}
+
+/* Such a bucket would keep a deleted key's value, with Object Lock perhaps for years. */
+static bool is_versioned(tl_s3 *self)
+{
+    tl_request request = {.target = "/?versioning=", .brief = true};
+    const tl_json *about;
+    const bool versioned = !tl_http_send(&self->remote.client, &request, 1, NULL) &&
+                           !tl_request_xml(&request, "VersioningConfiguration", &about, NULL) &&
+                           tl_json_get(about, "Status");
+    tl_request_release(&request);
+    return versioned;
+}
+
+/* Deletes the key before it exists, so as never to make one that it cannot remove. */
+static tl_code test_on_temporary(tl_s3 *self, tl_s3_operation operation, const char *key,
+                                 tl_s3_finding *out, tl_error *err)
+{
+    const tl_generation stale = stale_generation();
+    tl_change change = {.key = key, .value = tl_text_segment("test")};
+    bool refused;
+    TL_TRY(try_with(self, TL_S3_DELETE, &change, NULL, &refused, err));
+    tl_code rc = TL_OK;
+    /* A deletion is unsafe too if a stale write can bring the key back. */
+    if (operation == TL_S3_DELETE) rc = try_with(self, TL_S3_PUT, &change, &stale, &refused, err);
+    if (!rc && operation == TL_S3_DELETE && !refused) {
+        *out = TL_S3_IGNORED;
+    } else if (!rc) {
+        rc = try_with(self, TL_S3_PUT, &change, NULL, &refused, err);
+        if (!rc) rc = test_on_stored(self, operation, &change, out, err);
+    }
+    tl_arena arena = {0};
+    const char *target = tl_s3_target(&arena, key);
+    if (!arena.failed) tl_s3_discard(self, target);
+    return tl_arena_finish(&arena, rc, err);
+}
+
+static tl_code test_beside(tl_s3 *self, tl_s3_operation operation, const char *key, tl_error *err)
+{
+    tl_arena arena = {0};
+    tl_s3_finding finding = TL_S3_UNTESTABLE;
+    key = tl_arena_printf(&arena, "%s.%016" PRIx64 ".__lock", key, tl_os_random());
+    tl_code rc = tl_arena_check(&arena, TL_OK, err);
+    if (!rc && !is_versioned(self)) rc = test_on_temporary(self, operation, key, &finding, err);
+    tl_arena_free(&arena);
+    if (rc && rc != TL_PERMISSION_DENIED && rc != TL_INVALID_ARGUMENT && rc != TL_UNIMPLEMENTED)
+        return rc;
+    TL_TRY(tl_work_check(err));
+    atomic_compare_exchange_strong(&self->server->findings[operation],
+                                   &(tl_s3_finding){TL_S3_UNTESTED}, finding);
+    return TL_OK;
+}
+
+/* One thread tests, and the others wait for its finding. */
+static tl_code ensure_tested(tl_s3 *self, tl_s3_operation operation, const char *key, tl_error *err)
+{
+    tl_s3_server *server = self->server;
+    if (server->findings[operation] != TL_S3_UNTESTED) return TL_OK;
+    TL_TRY(lock_key(server, TEST_LOCK, true, err));
+    const tl_code rc = server->findings[operation] == TL_S3_UNTESTED
+                           ? test_beside(self, operation, key, err)
+                           : TL_OK;
+    unlock_key(server, TEST_LOCK);
+    return rc;
+}
+
+/* ---- Changes ---- */
+
+static tl_code refuse(const tl_s3 *self, tl_s3_operation operation, tl_error *err)
+{
+    const char *what = operation == TL_S3_DELETE  ? "deletions"
+                       : operation == TL_S3_PARTS ? "uploads in parts"
+                                                  : "writes";
+    const bool is_known = self->server->findings[operation] == TL_S3_IGNORED;
+    return tl_fail(err, TL_FAILED_PRECONDITION,
+                   "The server at %.*s %s the conditions of %s, so this change could undo that of "
+                   "another process. If no other writes here, set \"sole_writer\": true in the "
+                   "store's spec, or " TL_S3_SOLE_WRITER_VARIABLE "=1%s",
+                   (int)tl_origin_length(self->endpoint), self->endpoint,
+                   is_known ? "ignores" : "may ignore", what,
+                   is_known ? "" : ". If it enforces them, set \"use_conditional_write\": true");
+}
+
+/* Sets the outcome if the condition does not hold. */
+static tl_code check_first(tl_s3 *self, tl_change *change, tl_stamp *now, tl_error *err)
+{
+    TL_TRY(tl_remote_stamp(&self->remote, change->key, now, err));
+    if (!tl_generation_equal(&now->generation, change->if_equal))
+        change->outcome = TL_CONDITION_FAILED;
+    return TL_OK;
+}
+
+/* Whether no other process can be updating the value that the change replaces. */
+static bool is_uncontested(tl_s3_server *server, const tl_change *change, const tl_stamp *now)
+{
+    if (creates(change)) return !server->has_admitted_updates;
+    enter(server);
+    const bool is_own = tl_table_find(&server->own_writes, now->lineage.ids, sizeof change->id);
+    tl_unlock(server);
+    return is_own;
+}
+
+static tl_code record_own_write(tl_s3_server *server, const tl_change *change, const tl_stamp *old,
+                                tl_error *err)
+{
+    tl_table *ids = &server->own_writes;
+    enter(server);
+    remove_entry(ids, tl_table_find(ids, old->lineage.ids, sizeof change->id));
+    const bool added = tl_table_insert(ids, &change->id, sizeof change->id);
+    tl_unlock(server);
+    return added ? TL_OK : tl_no_memory(err);
+}
+
+/* The key is locked. `judged` is the operation whose finding decides. */
+static tl_code send_in_turn(tl_s3 *self, tl_s3_operation operation, tl_s3_operation judged,
+                            tl_change *change, tl_error *err)
+{
+    tl_s3_server *server = self->server;
+    _Atomic tl_s3_finding *finding = &server->findings[judged];
+    tl_stamp now;
+    TL_TRY(check_first(self, change, &now, err));
+    if (change->outcome) return TL_OK;
+    if (self->trust != TL_S3_DOUBTFUL) return tl_s3_send(self, operation, change, err);
+    const bool is_safe =
+        is_uncontested(server, change, &now) &&
+        (creates(change) || judged == TL_S3_PUT || server->findings[TL_S3_PUT] == TL_S3_IGNORED);
+    if (!is_safe && (*finding == TL_S3_IGNORED || operation == TL_S3_DELETE))
+        return refuse(self, judged, err);
+    TL_TRY(tl_s3_send(self, operation, change, err));
+    if (change->outcome || operation == TL_S3_DELETE) return TL_OK;
+
+    /* Where no temporary key was made, the value that has just been stored serves as one. */
+    tl_code rc = TL_OK;
+    tl_s3_finding found = *finding;
+    if (found < TL_S3_IGNORED && (!is_safe || change->value.size <= SMALL_VALUE)) {
+        rc = test_on_stored(self, operation, change, &found, is_safe ? NULL : err);
+        if (!rc) *finding = found;
+    }
+    if (found == TL_S3_ENFORCED) return TL_OK;
+    if (is_safe) return record_own_write(server, change, &now, err);
+    if (!rc) rc = refuse(self, judged, err);
+    return tl_wrap(err, rc, "The value was stored, perhaps over a newer one");
+}
+
+/* Tests what the change needs, and may choose another operation whose condition is enforced. */
+static tl_code choose_operation(tl_s3 *self, const tl_change *change, tl_s3_operation *operation,
+                                tl_s3_operation *judged, tl_error *err)
+{
+    const tl_s3_server *server = self->server;
+    *judged = *operation == TL_S3_PARTS ? TL_S3_PUT : *operation;
+    if (creates(change) && change->value.size <= SMALL_VALUE) return TL_OK;
+    TL_TRY(ensure_tested(self, *judged, change->key, err));
+    if (*operation != TL_S3_PARTS || server->findings[TL_S3_PUT] != TL_S3_ENFORCED) return TL_OK;
+    TL_TRY(ensure_tested(self, TL_S3_PARTS, change->key, err));
+    if (server->findings[TL_S3_PARTS] != TL_S3_ENFORCED && change->value.size <= LARGEST_PUT &&
+        (!creates(change) || server->has_admitted_updates))
+        *operation = TL_S3_PUT;
+    *judged = *operation;
+    return TL_OK;
+}
+
+static tl_code apply(tl_s3 *self, tl_s3_operation operation, tl_change *change, tl_error *err)
+{
+    if (self->trust == TL_S3_ENFORCES) return tl_s3_send(self, operation, change, err);
+    tl_s3_operation judged = TL_S3_PUT;
+    const bool is_doubtful = self->trust == TL_S3_DOUBTFUL;
+    if (is_doubtful && change->if_equal)
+        TL_TRY(choose_operation(self, change, &operation, &judged, err));
+    if (is_doubtful && self->server->findings[judged] == TL_S3_ENFORCED) {
+        /* MinIO lets any If-Match pass if the key has gone. */
+        tl_stamp now;
+        if (change->if_equal && !creates(change) && !change->was_checked)
+            TL_TRY(check_first(self, change, &now, err));
+        return change->outcome ? TL_OK : tl_s3_send(self, operation, change, err);
+    }
+    TL_TRY(lock_key(self->server, change->key, change->if_equal, err));
+    const tl_code rc = change->if_equal ? send_in_turn(self, operation, judged, change, err)
+                                        : tl_s3_send(self, operation, change, err);
+    unlock_key(self->server, change->key);
+    return rc;
+}
+
+tl_code tl_s3_put(tl_remote *remote, tl_change *change, tl_error *err)
+{
+    const bool is_large = change->value.size > TL_SINGLE_UPLOAD;
+    return apply((tl_s3 *)remote, is_large ? TL_S3_PARTS : TL_S3_PUT, change, err);
+}
+
+tl_code tl_s3_erase(tl_remote *remote, tl_change *change, tl_error *err)
+{
+    return apply((tl_s3 *)remote, TL_S3_DELETE, change, err);
+}
+
+tl_code tl_s3_check_conditions(tl_kv *kv, const char *key, tl_error *err)
+{
+    tl_s3 *self = (tl_s3 *)kv;
+    if (self->trust != TL_S3_DOUBTFUL) return TL_OK;
+    TL_TRY(ensure_tested(self, TL_S3_PUT, key, err));
+    if (self->server->findings[TL_S3_PUT] == TL_S3_IGNORED) return refuse(self, TL_S3_PUT, err);
+    self->server->has_admitted_updates = true;
+    return TL_OK;
+}
+
+bool tl_s3_erase_may_race(tl_kv *kv, const char *key)
+{
+    tl_s3 *self = (tl_s3 *)kv;
+    if (self->trust != TL_S3_DOUBTFUL) return self->trust == TL_S3_UNCONDITIONAL;
+    return ensure_tested(self, TL_S3_DELETE, key, NULL) ||
+           self->server->findings[TL_S3_DELETE] != TL_S3_ENFORCED;
+}

@@ -1,0 +1,305 @@
+/* The "s3" store: its spec, addresses, region and listing. */
+#include "stores/remote/s3/s3.h"
+
+#include <stdlib.h>
+#include <strings.h>
+
+#include "platform/lock.h"
+#include "platform/os.h"
+
+const tl_resource_type tl_s3_request_concurrency =
+    TL_CONCURRENCY_RESOURCE("s3_request_concurrency");
+const tl_resource_type tl_s3_request_retries = TL_RETRIES_RESOURCE("s3_request_retries");
+const tl_resource_type tl_s3_rate_limiter = TL_PACE_RESOURCE("experimental_s3_rate_limiter");
+const tl_resource_type tl_aws_credentials = {"aws_credentials", "{}", 1, tl_aws_check_options};
+
+static tl_code normalize(tl_arena *arena, tl_json *spec, tl_error *err)
+{
+    const char *region = tl_json_get_str(spec, "aws_region"), *host = "h";
+    bool flag;
+    TL_TRY(tl_remote_check_name(spec, "bucket", "-._:", err));
+    TL_TRY(tl_remote_check_endpoint(arena, spec, err));
+    TL_TRY(tl_json_member_bool(spec, "use_conditional_write", &flag, err));
+    TL_TRY(tl_json_member_bool(spec, "sole_writer", &flag, err));
+    TL_TRY(tl_json_member_str(spec, "host_header", &host, err));
+    if (!tl_is_name(host, "-._:[]"))
+        return tl_invalid(err, "Invalid \"host_header\": \"%s\"", host);
+    return region ? tl_remote_check_name(spec, "aws_region", "-_", err) : TL_OK;
+}
+
+static tl_code from_url(tl_arena *arena, const char *url, tl_json *spec, tl_error *err)
+{
+    return tl_remote_from_url(arena, url, "bucket", spec, err);
+}
+
+static tl_code to_url(const tl_json *spec, tl_builder *url, tl_error *err)
+{
+    return tl_remote_to_url(spec, "s3", "bucket", url, err);
+}
+
+static tl_s3_server *server_of(const char *identity)
+{
+    static tl_table servers;
+    tl_lock(&servers);
+    tl_entry *entry = tl_table_insert(&servers, identity, strlen(identity));
+    if (entry && !entry->value) entry->value = calloc(1, sizeof(tl_s3_server));
+    tl_s3_server *server = entry ? entry->value : NULL;
+    tl_unlock(&servers);
+    return server;
+}
+
+/* The text lasts for ever, so threads can read it while another learns better. */
+static void set_region(tl_s3 *self, const char *region)
+{
+    static tl_table names;
+    tl_lock(&names);
+    const tl_entry *name = tl_table_insert(&names, region, strlen(region));
+    tl_unlock(&names);
+    if (name) self->region = self->server->region = name->key;
+}
+
+static const char *address(tl_client *client, tl_request *request)
+{
+    const tl_s3 *self = tl_remote_of(client);
+    const char *region = self->region, *bucket = self->bucket, *target = request->target;
+    if (self->endpoint) return tl_arena_printf(&request->arena, "%s%s", self->endpoint, target);
+    /* The certificate does not cover a name with dots. */
+    if (bucket[strspn(bucket, "abcdefghijklmnopqrstuvwxyz0123456789-")])
+        return tl_arena_printf(&request->arena, "https://s3.%s.%s/%s%s", region,
+                               tl_aws_domain(region), bucket, target);
+    return tl_arena_printf(&request->arena, "https://%s.s3.%s.%s%s", bucket, region,
+                           tl_aws_domain(region), target);
+}
+
+static tl_code authorize(tl_client *client, tl_request *request, tl_headers *headers, tl_error *err)
+{
+    static const char unhashed[] = "UNSIGNED-PAYLOAD"; /* The body has a checksum. */
+    const tl_s3 *self = tl_remote_of(client);
+    tl_credentials credentials;
+    TL_TRY(tl_credentials_get(&self->credentials, request, &credentials, err));
+    tl_headers_add(headers, "Host", self->host_header);
+    tl_headers_add(headers, "x-amz-request-payer", self->requester_pays ? "requester" : NULL);
+    if (!credentials.id) return TL_OK;
+    if (self->withheld && (credentials.token || self->withholds_all)) {
+        request->withheld = self->withheld;
+        request->credentials = 0;
+        return TL_OK;
+    }
+    tl_headers_add(headers, "x-amz-content-sha256", unhashed);
+    return tl_aws_sign(&credentials, (tl_aws_scope){self->region, "s3", unhashed, tl_os_time()},
+                       request, headers, err);
+}
+
+/* True if the reply names another region than the request was made for. */
+static bool learn_region(tl_s3 *self, tl_request *request)
+{
+    const tl_reply *reply = &request->reply;
+    const char *region = tl_reply_header(reply, "x-amz-bucket-region");
+    const tl_json *body;
+    if (!region &&
+        !tl_xml_parse(&request->arena, (tl_bytes){reply->data, reply->size}, &body, NULL))
+        region = tl_json_get_str(tl_json_get(body, "Error"), "Region");
+    if (!region || !tl_is_name(region, "-_") || strlen(region) > 40) return false;
+    const bool news = !tl_streq(region, self->region);
+    set_region(self, region);
+    /* Another request may have learnt it while this one was under way. */
+    return news || reply->status == 301 ||
+           tl_streq(tl_reply_complaint(reply).code, "AuthorizationHeaderMalformed");
+}
+
+static tl_verdict judge(tl_client *client, tl_request *request)
+{
+    tl_s3 *self = tl_remote_of(client);
+    const int status = request->reply.status;
+    /* The reply to a POST can report a failure after it has begun as a success. */
+    if (status == 304 || status == 404 || (status < 300 && !tl_streq(request->method, "POST")))
+        return TL_BY_STATUS;
+    if (status >= 300 && status <= 400 && learn_region(self, request)) return TL_TRY_NOW;
+    const tl_complaint complaint = tl_reply_complaint(&request->reply);
+    if (tl_name_index(TL_NAMES("ExpiredToken", "InvalidToken", "TokenRefreshRequired",
+                               "InvalidAccessKeyId", "RequestTimeTooSkewed"),
+                      complaint.code) >= 0)
+        return tl_credentials_refused(&self->credentials, request);
+    const bool collided = status == 409 && !tl_streq(request->method, "POST");
+    return collided || tl_name_index(TL_NAMES("RequestTimeout", "SlowDown", "InternalError"),
+                                     complaint.code) >= 0
+               ? TL_TRY_LATER
+               : TL_BY_STATUS;
+}
+
+static void locate(tl_remote *remote, const char *key, tl_request *request)
+{
+    request->target = tl_s3_target(&request->arena, key);
+}
+
+static bool is_about_key(const tl_reply *reply)
+{
+    const tl_complaint complaint = tl_reply_complaint(reply);
+    return !*complaint.code || tl_streq(complaint.code, "NoSuchKey");
+}
+
+static const char *advise(const tl_request *request)
+{
+    const tl_complaint complaint = tl_reply_complaint(&request->reply);
+    if (request->reply.status != 403 ||
+        (*complaint.code && !tl_streq(complaint.code, "AccessDenied")))
+        return NULL;
+    return request->credentials
+               ? "Reading needs the permission s3:GetObject, and learning that a key is missing "
+                 "needs s3:ListBucket"
+               : "No AWS credentials were used. Reading needs the permission s3:GetObject, and "
+                 "learning that a key is missing needs s3:ListBucket";
+}
+
+static const tl_service service = {.client = {address, authorize, judge},
+                                   .concurrency = &tl_s3_request_concurrency,
+                                   .retries = &tl_s3_request_retries,
+                                   .pace = &tl_s3_rate_limiter,
+                                   .locate = locate,
+                                   .is_about_key = is_about_key,
+                                   .advise = advise,
+                                   .lineage_header = "x-amz-meta-" TL_LINEAGE_NAME,
+                                   .put = tl_s3_put,
+                                   .erase = tl_s3_erase};
+
+/* The spec's member, else a variable, else the profile's entry. */
+static const char *choose(tl_kv *kv, const char *member, const char *const *variables,
+                          const tl_json *profile, const char *entry)
+{
+    const char *value = tl_json_get_str(kv->spec, member);
+    if (!value) value = tl_environment(variables);
+    if (!value) value = tl_json_get_str(profile, entry);
+    return value ? tl_arena_copy(&kv->arena, value) : NULL;
+}
+
+/* A signature covers the host and hides the key, so any endpoint may have one, unless "host_header"
+ * makes it valid for another server. A session token travels as it is. */
+static void guard_credentials(tl_s3 *self, const char *configured)
+{
+    tl_arena *arena = &self->remote.kv.arena;
+    const char *url = self->endpoint;
+    if (self->is_aws || tl_is_trusted_endpoint(arena, url, configured)) return;
+    const char *host = strchr(url, '/') + 2;
+    self->withholds_all =
+        self->host_header &&
+        strcasecmp(self->host_header, tl_arena_text(arena, host, strcspn(host, "/"))) != 0;
+    self->withheld = tl_untrusted_note(arena, url,
+                                       self->withholds_all ? "A signature for the \"host_header\""
+                                                           : "The AWS session token");
+}
+
+static tl_code choose_trust(tl_s3 *self, tl_error *err)
+{
+    const tl_json *spec = self->remote.kv.spec,
+                  *conditional = tl_json_get(spec, "use_conditional_write"),
+                  *sole = tl_json_get(spec, "sole_writer");
+    const char *variable = tl_environment(TL_NAMES(TL_S3_SOLE_WRITER_VARIABLE));
+    const int choice = variable ? tl_name_index(TL_NAMES("0", "1", "false", "true"), variable) : 0;
+    if (choice < 0) return tl_invalid(err, TL_S3_SOLE_WRITER_VARIABLE " must be 0 or 1");
+    self->trust = tl_json_is_false(conditional)                 ? TL_S3_UNCONDITIONAL
+                  : self->is_aws || conditional                 ? TL_S3_ENFORCES
+                  : (sole ? tl_json_is_true(sole) : choice % 2) ? TL_S3_SOLE_WRITER
+                                                                : TL_S3_DOUBTFUL;
+    return TL_OK;
+}
+
+static tl_code init(tl_kv *kv, tl_error *err)
+{
+    tl_s3 *self = (tl_s3 *)kv;
+    tl_arena *arena = &kv->arena;
+    tl_resource *options;
+    const tl_json *profile = NULL;
+    TL_TRY(tl_context_resolve(arena, kv->context, &tl_aws_credentials,
+                              tl_json_get(kv->spec, "aws_credentials"), &options, err));
+    TL_TRY(tl_aws_source(arena, options->value, &self->credentials, err));
+    tl_aws_profile(arena, self->credentials.settings, NULL, &profile,
+                   NULL); /* Reported if it is needed. */
+    self->bucket = tl_json_get_str(kv->spec, "bucket");
+    self->host_header = tl_json_get_str(kv->spec, "host_header");
+    self->requester_pays = tl_json_is_true(tl_json_get(kv->spec, "requester_pays"));
+    self->remote.client.ca_bundle = choose(kv, "", TL_NAMES("AWS_CA_BUNDLE"), profile, "ca_bundle");
+    kv->shown = tl_arena_printf(arena, "s3://%s/", self->bucket);
+
+    const char *const *variables = TL_NAMES("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL");
+    const char *endpoint = choose(kv, "endpoint", variables, profile, "endpoint_url");
+    if (endpoint) {
+        TL_TRY(tl_endpoint_parse(arena, endpoint, &endpoint, err));
+        self->endpoint = tl_arena_printf(arena, "%s/%s", endpoint, self->bucket);
+    }
+    TL_TRY(tl_arena_check(arena, TL_OK, err));
+    self->remote.identity = endpoint ? self->endpoint : kv->shown;
+    self->server = server_of(self->remote.identity);
+    if (!self->server) return tl_no_memory(err);
+    self->is_aws = !endpoint || tl_is_aws_s3(endpoint);
+    if (self->is_aws) self->server->checksum = TL_S3_CRC32;
+    /* A profile in a file that the spec chose is no more to be trusted than the spec. */
+    const bool chooses_file = tl_json_get(options->value, "config_file") ||
+                              tl_json_get(options->value, "credentials_file");
+    guard_credentials(self,
+                      choose(kv, "", variables, chooses_file ? NULL : profile, "endpoint_url"));
+    TL_TRY(choose_trust(self, err));
+
+    const char *region = self->server->region;
+    if (!region)
+        region = choose(kv, "aws_region", TL_NAMES("AWS_REGION", "AWS_DEFAULT_REGION"), profile,
+                        "region");
+    if (region && !tl_is_name(region, "-_"))
+        return tl_invalid(err, "Invalid AWS region \"%s\"", region);
+    self->region = region ? region : "us-east-1";
+    return tl_remote_init(&self->remote, &service, err);
+}
+
+static tl_code read_page(tl_remote *remote, tl_page *page, tl_error *err)
+{
+    tl_arena *arena = &page->request.arena;
+    page->request.target = tl_arena_printf(arena, "/?list-type=2&encoding-type=url&prefix=%s%s%s%s",
+                                           tl_escape(arena, page->prefix, ""),
+                                           page->lister->shallow ? "&delimiter=%2F" : "",
+                                           page->token ? "&continuation-token=" : "",
+                                           tl_escape(arena, page->token ? page->token : "", ""));
+    const tl_json *result;
+    TL_TRY(tl_http_send(&remote->client, &page->request, 1, err));
+    TL_TRY(tl_request_xml(&page->request, "ListBucketResult", &result, err));
+    const bool escaped = tl_streq(tl_json_get_str(result, "EncodingType"), "url");
+    for (size_t i = 0; i < tl_json_count(result); i++) {
+        const bool is_folder = tl_streq(tl_json_key(result, i), "CommonPrefixes");
+        if (!is_folder && !tl_streq(tl_json_key(result, i), "Contents")) continue;
+        const char *name = tl_json_get_str(tl_json_at(result, i), is_folder ? "Prefix" : "Key");
+        if (name && escaped) name = tl_unescape(arena, name, strlen(name), true);
+        tl_page_set_version(page, tl_json_get_str(tl_json_at(result, i), "ETag"));
+        TL_TRY(tl_page_found(page, name, is_folder, err));
+    }
+    if (!tl_streq(tl_json_get_str(result, "IsTruncated"), "true")) return TL_OK;
+    page->next = tl_json_get_str(result, "NextContinuationToken");
+    if (page->next && *page->next) return TL_OK;
+    return tl_fail(err, TL_UNAVAILABLE,
+                   "The server cut the listing short, and gave no way to go on");
+}
+
+static tl_code list(tl_kv *kv, const char *prefix, const tl_lister *lister, tl_error *err)
+{
+    return tl_remote_list((tl_remote *)kv, prefix, lister, read_page, err);
+}
+
+static tl_kv_metrics metrics;
+
+const tl_kv_ops tl_s3_store = {
+    .name = "s3",
+    .noun = "",
+    .size = sizeof(tl_s3),
+    .resources = (const tl_resource_type *const[]){&tl_aws_credentials, &tl_s3_request_concurrency,
+                                                   &tl_s3_request_retries, &tl_s3_rate_limiter,
+                                                   &tl_data_copy_concurrency, NULL},
+    .defaults = "{\"aws_region\":\"\",\"requester_pays\":false}",
+    .members =
+        TL_NAMES("bucket", "endpoint", "host_header", "use_conditional_write", "sole_writer"),
+    .normalize = normalize,
+    .from_url = from_url,
+    .to_url = to_url,
+    .metrics = &metrics,
+    .init = init,
+    .list = list,
+    .lists_generations = true,
+    .check_conditions = tl_s3_check_conditions,
+    .erase_may_race = tl_s3_erase_may_race,
+    TL_REMOTE_OPS};

@@ -1,0 +1,87 @@
+/* What the parts of the "s3" store share. */
+#ifndef TL_STORES_REMOTE_S3_S3_H
+#define TL_STORES_REMOTE_S3_S3_H
+
+#include "net/auth/auth.h"
+#include "stores/remote/remote.h"
+
+#define TL_S3_SOLE_WRITER_VARIABLE "TENSORLITH_S3_SOLE_WRITER"
+
+/* How a store treats If-Match and If-None-Match on changes. */
+typedef enum tl_s3_trust {
+    TL_S3_DOUBTFUL, /* The server is tested. */
+    TL_S3_ENFORCES,
+    TL_S3_SOLE_WRITER,  /* Conditions need hold only among this process's writers. */
+    TL_S3_UNCONDITIONAL /* The same, and they are not sent. */
+} tl_s3_trust;
+
+typedef enum tl_s3_operation {
+    TL_S3_PUT,
+    TL_S3_PARTS,
+    TL_S3_DELETE,
+    TL_S3_OPERATION_COUNT
+} tl_s3_operation;
+
+/* What a server does with the conditions of one operation. */
+typedef enum tl_s3_finding {
+    TL_S3_UNTESTED,
+    TL_S3_UNTESTABLE, /* A temporary key could not be made, or not be removed. */
+    TL_S3_IGNORED,
+    TL_S3_ENFORCED
+} tl_s3_finding;
+
+/* MD5 is what every server checks. CRC32 is many times as fast, but some refuse or ignore it. */
+typedef enum tl_s3_checksum { TL_S3_BOTH_CHECKSUMS, TL_S3_MD5, TL_S3_CRC32 } tl_s3_checksum;
+
+/* What the process has learnt about a bucket and its server. It lasts for ever. */
+typedef struct tl_s3_server {
+    const char *_Atomic region; /* NULL until a reply names it. The text lasts for ever too. */
+    _Atomic tl_s3_checksum checksum;
+    _Atomic tl_s3_finding findings[TL_S3_OPERATION_COUNT];
+    /* An update has relied on conditions, so a write that creates a key may be one. */
+    atomic_bool has_admitted_updates;
+    /* Under the lock, and of the process with this epoch. */
+    unsigned epoch;
+    tl_table locks;      /* By key. The cost of an entry counts those who share it. */
+    tl_table own_writes; /* The ids of values that it stored on a condition that may be ignored. */
+} tl_s3_server;
+
+typedef struct tl_s3 {
+    tl_remote remote;
+    const char *bucket;
+    const char *endpoint; /* The URL of the bucket, or NULL on AWS. */
+    const char *host_header;
+    /* Set for an endpoint that only the spec names: why it gets no session token, or if
+     * `withholds_all`, no signature either. */
+    const char *withheld;
+    bool withholds_all;
+    bool is_aws, requester_pays;
+    tl_s3_server *server;
+    const char *_Atomic region;
+    tl_s3_trust trust;
+    tl_credentials_source credentials;
+} tl_s3;
+
+static inline const char *tl_s3_target(tl_arena *arena, const char *key)
+{
+    return tl_arena_printf(arena, "/%s", tl_escape(arena, key, "/"));
+}
+
+/* ---- Requests (write.c) ---- */
+
+/* Makes the change, and leaves its condition to the server. */
+tl_code tl_s3_send(tl_s3 *self, tl_s3_operation operation, tl_change *change, tl_error *err);
+
+/* Deletes an upload or a temporary key, even after a cancellation, but tries only briefly. */
+void tl_s3_discard(tl_s3 *self, const char *target);
+
+/* ---- Conditions (conditions.c) ---- */
+
+tl_code tl_s3_put(tl_remote *remote, tl_change *change, tl_error *err);
+tl_code tl_s3_erase(tl_remote *remote, tl_change *change, tl_error *err);
+tl_code tl_s3_check_conditions(tl_kv *kv, const char *key, tl_error *err);
+
+/* Whether deleting a key could undo another writer's conditional update, or be undone by one. */
+bool tl_s3_erase_may_race(tl_kv *kv, const char *key);
+
+#endif

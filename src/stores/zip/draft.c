@@ -1,0 +1,314 @@
+/* Writes a new zip archive, as one value of the base store that is committed at the end. */
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "compress/zip_methods.h"
+#include "platform/lock.h"
+#include "platform/os.h"
+#include "stores/zip/parts.h"
+
+#define MOST_KEPT (64 * TL_MIB)
+
+enum { PLAIN_VERSION = 20, WIDE_VERSION = 45, UTF8_NAME = 1 << 11, JANUARY_1_1980 = 0x21 };
+
+/* A value that is in the archive. */
+typedef struct member {
+    tl_object base;
+    int64_t header;
+    uint32_t crc;
+    char *kept; /* Its bytes, or NULL. */
+} member;
+
+struct tl_zip_draft {
+    tl_refs refs;
+    tl_kvstore *file;
+    tl_generation replaced; /* The file must still have it at the end. */
+    tl_flush flush;
+    tl_table members; /* Changed with both the stream and the lock, so read with either. */
+    /* Set by the one thread that may use the stream and the fields below. */
+    _Atomic uint32_t taken;
+    tl_writer *stream; /* NULL once it has ended or failed. */
+    tl_error failure;  /* Why it failed. Any writer may be the first to report, so all give this. */
+    int64_t size, kept;
+};
+
+static void take_stream(tl_zip_draft *draft)
+{
+    if (!atomic_exchange(&draft->taken, 1)) return;
+    tl_blocking_begin();
+    while (atomic_exchange(&draft->taken, 1)) tl_os_wait(&draft->taken, 1, -1);
+    tl_blocking_end();
+}
+
+static void leave_stream(tl_zip_draft *draft)
+{
+    draft->taken = 0;
+    tl_os_wake_all(&draft->taken);
+}
+
+static void end_stream(tl_zip_draft *draft)
+{
+    if (draft->stream) draft->stream->ops->destroy(draft->stream);
+    draft->stream = NULL;
+}
+
+static tl_code check_stream(const tl_zip_draft *draft, tl_error *err)
+{
+    if (draft->stream) return TL_OK;
+    if (!draft->failure.code) return tl_fail(err, TL_ABORTED, "The new archive is finished");
+    if (err) *err = draft->failure;
+    return draft->failure.code;
+}
+
+static tl_code send(void *arg, const char *data, int64_t size, tl_error *err)
+{
+    tl_zip_draft *draft = arg;
+    draft->size += size;
+    return draft->stream->ops->append(draft->stream, data, size, err);
+}
+
+static tl_code send_records(tl_zip_draft *draft, tl_builder *records, tl_error *err)
+{
+    const size_t size = records->length;
+    records->length = 0;
+    return records->failed ? tl_no_memory(err) : send(draft, records->data, (int64_t)size, err);
+}
+
+static void put(tl_builder *out, size_t width, int64_t number)
+{
+    tl_builder_add(out, &number, width);
+}
+
+static bool is_utf8(const char *text)
+{
+    size_t left = strlen(text);
+    for (size_t length; left && (length = tl_utf8_length(text, left)); text += length)
+        left -= length;
+    return !left;
+}
+
+/* The local header and the directory's record have their middle in common. */
+static void put_header(tl_builder *out, const char *name, const member *m, bool central)
+{
+    const bool wide_size = m->base.size >= UINT32_MAX, far = m->header >= UINT32_MAX;
+    const int wide_bytes = 16 * wide_size + 8 * (central && far);
+    const int version = wide_size || far ? WIDE_VERSION : PLAIN_VERSION;
+    put(out, 4, central ? TL_ZIP_CENTRAL : TL_ZIP_LOCAL);
+    if (central) put(out, 2, TL_ZIP_UNIX << 8 | version);
+    put(out, 2, version);
+    put(out, 2, is_utf8(name) ? UTF8_NAME : 0);
+    put(out, 4, 0); /* The method and the time of day. */
+    put(out, 2, JANUARY_1_1980);
+    put(out, 4, m->crc);
+    for (int i = 0; i < 2; i++) put(out, 4, tl_min(m->base.size, UINT32_MAX));
+    put(out, 2, (int64_t)strlen(name));
+    put(out, 2, wide_bytes ? 4 + wide_bytes : 0);
+    if (central) {
+        put(out, 8, 0); /* No comment, the first disk, and no attributes but the mode. */
+        put(out, 2, S_IFREG | 0644);
+        put(out, 4, tl_min(m->header, UINT32_MAX));
+    }
+    tl_builder_put(out, name);
+    if (wide_bytes) put(out, 4, TL_ZIP_WIDE_FIELD | wide_bytes << 16);
+    for (int i = 0; wide_size && i < 2; i++) put(out, 8, m->base.size);
+    if (central && far) put(out, 8, m->header);
+}
+
+static void put_ending(tl_builder *out, int64_t count, int64_t start, int64_t end)
+{
+    if (count >= UINT16_MAX || end >= UINT32_MAX) {
+        put(out, 4, TL_ZIP_END64);
+        put(out, 8, TL_ZIP_END64_SIZE - 12);
+        put(out, 4, WIDE_VERSION << 16 | WIDE_VERSION);
+        put(out, 8, 0); /* Disk numbers. */
+        for (int i = 0; i < 2; i++) put(out, 8, count);
+        put(out, 8, end - start);
+        put(out, 8, start);
+        put(out, 8, TL_ZIP_LOCATOR);
+        put(out, 8, end);
+        put(out, 4, 1); /* Disks in all. */
+    }
+    put(out, 8, TL_ZIP_END);
+    for (int i = 0; i < 2; i++) put(out, 2, tl_min(count, UINT16_MAX));
+    put(out, 4, tl_min(end - start, UINT32_MAX));
+    put(out, 4, tl_min(start, UINT32_MAX));
+    put(out, 2, 0); /* No comment. */
+}
+
+static tl_code visit_member(tl_object *base, int64_t offset, int64_t size, tl_visitor visitor,
+                            void *arg, tl_error *err)
+{
+    const member *self = (member *)base;
+    if (!self->kept)
+        return tl_fail(err, TL_UNIMPLEMENTED,
+                       "It cannot be read or changed until the new zip archive is finished");
+    visitor(arg, self->kept + offset);
+    return TL_OK;
+}
+
+static void destroy_member(tl_object *base)
+{
+    free(((member *)base)->kept);
+    free(base);
+}
+
+static tl_code add_to_crc(void *crc, const char *data, int64_t size, tl_error *err)
+{
+    *(uint32_t *)crc = tl_zip_crc(*(uint32_t *)crc, data, size);
+    return TL_OK;
+}
+
+static bool looks_like_json(const tl_builder *value)
+{
+    size_t length = value->length;
+    while (length && value->data[length - 1] == '\n') length--;
+    return length && value->data[0] == '{' && value->data[length - 1] == '}';
+}
+
+/* After a failure the stream may end within an entry, so the archive is given up. */
+static tl_code send_member(tl_zip_draft *draft, tl_zip_value *value, member *m, tl_error *err)
+{
+    tl_builder header = {0};
+    m->header = draft->size;
+    m->base.generation = tl_generation_of(&(uint64_t){(uint64_t)m->header}, 1);
+    put_header(&header, value->key, m, false);
+    tl_code rc = send_records(draft, &header, &draft->failure);
+    free(header.data);
+    if (!rc) rc = tl_zip_value_replay(value, send, draft, &draft->failure);
+    draft->failure.code = rc;
+    if (rc) end_stream(draft);
+    TL_TRY(check_stream(draft, err));
+    if (!looks_like_json(&value->held) || value->size > MOST_KEPT - draft->kept) return TL_OK;
+    draft->kept += value->size;
+    return tl_builder_finish(&value->held, &m->kept, err);
+}
+
+/* Swaps `*m`, which is NULL to delete, with the key's member if the condition holds. The bytes of a
+ * replaced member stay in the file, where nothing points to them. */
+static tl_code exchange(tl_zip_draft *draft, tl_zip_value *value, member **m,
+                        const tl_generation *if_equal, tl_generation *result, tl_error *err)
+{
+    TL_TRY(check_stream(draft, err));
+    const size_t length = strlen(value->key);
+    tl_entry *entry = tl_table_find(&draft->members, value->key, length);
+    member *old = entry ? entry->value : NULL;
+    if (if_equal && !tl_generation_equal(if_equal, old ? &old->base.generation : &tl_no_value))
+        return TL_OK;
+    if (*m) TL_TRY(send_member(draft, value, *m, err));
+    tl_lock(draft);
+    if (*m && (entry = tl_table_insert(&draft->members, value->key, length))) entry->value = *m;
+    if (!*m && entry) tl_table_detach(&draft->members, entry);
+    tl_unlock(draft);
+    if (*m && !entry) return tl_no_memory(err);
+    if (!*m) free(entry);
+    *result = *m ? (*m)->base.generation : tl_no_value;
+    *m = old;
+    return TL_OK;
+}
+
+tl_code tl_zip_draft_commit(tl_writer *writer, bool erase, const tl_generation *if_equal,
+                            tl_generation *result, tl_error *err)
+{
+    static const tl_object_ops ops = {tl_object_read_by_visiting, visit_member, destroy_member};
+    tl_zip_value *value = (tl_zip_value *)writer;
+    uint32_t crc = 0;
+    result->length = 0;
+    TL_TRY(tl_work_check(err));
+    if (!erase) TL_TRY(tl_zip_value_replay(value, add_to_crc, &crc, err));
+    member *m = erase ? NULL : malloc(sizeof *m);
+    if (!erase && !m) return tl_no_memory(err);
+    if (m) *m = (member){{1, &ops, .size = value->size}, .crc = crc};
+    take_stream(value->draft);
+    const tl_code rc = exchange(value->draft, value, &m, if_equal, result, err);
+    leave_stream(value->draft);
+    tl_object_drop(m);
+    return rc;
+}
+
+tl_code tl_zip_draft_open(tl_zip_draft *draft, const char *key, tl_object **out, tl_error *err)
+{
+    *out = tl_values_get(draft, &draft->members, key);
+    return TL_OK;
+}
+
+tl_code tl_zip_draft_list(tl_zip_draft *draft, const char *prefix, const tl_lister *lister,
+                          tl_error *err)
+{
+    return tl_values_list(draft, &draft->members, prefix, lister, err);
+}
+
+static tl_code send_directory(tl_zip_draft *draft, tl_error *err)
+{
+    const int64_t start = draft->size;
+    tl_builder records = {0};
+    tl_code rc = TL_OK;
+    for (const tl_entry *entry = draft->members.oldest; entry && !rc; entry = entry->newer) {
+        put_header(&records, entry->key, entry->value, true);
+        if (records.length >= TL_MIB) rc = send_records(draft, &records, err);
+    }
+    put_ending(&records, (int64_t)draft->members.count, start,
+               draft->size + (int64_t)records.length);
+    if (!rc) rc = send_records(draft, &records, err);
+    free(records.data);
+    return rc;
+}
+
+static tl_code already_exists(const tl_kvstore *file, tl_error *err)
+{
+    return tl_fail(err, TL_ALREADY_EXISTS, "%s exists, and a zip archive cannot be added to",
+                   tl_kv_show(file, "").text);
+}
+
+static tl_code publish(tl_zip_draft *draft, tl_error *err)
+{
+    tl_generation result;
+    tl_code rc = check_stream(draft, err);
+    if (!rc) rc = send_directory(draft, err);
+    if (!rc) rc = draft->stream->ops->commit(draft->stream, false, &draft->replaced, &result, err);
+    if (rc) return tl_kv_wrap(draft->file, "", "writing", rc, err);
+    if (result.length) return TL_OK;
+    return tl_generation_equal(&draft->replaced, &tl_no_value)
+               ? already_exists(draft->file, err)
+               : tl_fail(err, TL_ABORTED, "Another writer has replaced %s meanwhile",
+                         tl_kv_show(draft->file, "").text);
+}
+
+tl_code tl_zip_draft_finish(tl_zip_draft *draft, tl_code code, tl_error *err)
+{
+    take_stream(draft);
+    if (!code) code = publish(draft, err);
+    end_stream(draft);
+    leave_stream(draft);
+    return tl_kv_flush(draft->file, &draft->flush, code, err);
+}
+
+tl_code tl_zip_draft_create(const tl_kvstore *file, bool replace, tl_zip_draft **out, tl_error *err)
+{
+    tl_object *old;
+    *out = NULL;
+    TL_TRY(
+        tl_kv_wrap(file, "", "reading", tl_kv_open(file, "", TL_ACCESS_NOTHING, &old, err), err));
+    const tl_generation replaced = *tl_generation_in(old);
+    tl_object_release(old);
+    if (old && !replace) return already_exists(file, err);
+    tl_zip_draft *draft = malloc(sizeof *draft);
+    if (!draft) return tl_no_memory(err);
+    *draft = (tl_zip_draft){1, tl_kvstore_retain(file), .replaced = replaced};
+    tl_code rc = tl_kv_begin_write(file, "", (tl_write_options){.flush = &draft->flush},
+                                   &draft->stream, err);
+    /* This makes a local file's folders, in which large values will wait. */
+    if (!rc) rc = send(draft, "", 0, err);
+    if (rc) tl_zip_draft_release(draft);
+    *out = rc ? NULL : draft;
+    return tl_kv_wrap(file, "", "writing", rc, err);
+}
+
+void tl_zip_draft_release(tl_zip_draft *draft)
+{
+    if (!draft || !tl_unref(&draft->refs)) return;
+    end_stream(draft);
+    tl_table_clear(&draft->flush.pending, NULL);
+    tl_table_clear(&draft->members, tl_object_drop);
+    tl_kvstore_release(draft->file);
+    free(draft);
+}

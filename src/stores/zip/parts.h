@@ -1,0 +1,147 @@
+/* What the parts of the `zip` store share. The format is that of PKWARE's APPNOTE. */
+#ifndef TL_STORES_ZIP_PARTS_H
+#define TL_STORES_ZIP_PARTS_H
+
+#include "kv/adapter.h"
+#include "memory/lru.h"
+#include "stores/zip/zip.h"
+
+/* Each record's signature, and the size of its fixed part. */
+enum {
+    TL_ZIP_LOCAL = 0x04034b50,
+    TL_ZIP_LOCAL_SIZE = 30,
+    TL_ZIP_CENTRAL = 0x02014b50,
+    TL_ZIP_CENTRAL_SIZE = 46,
+    TL_ZIP_END = 0x06054b50,
+    TL_ZIP_END_SIZE = 22,
+    TL_ZIP_END64 = 0x06064b50,
+    TL_ZIP_END64_SIZE = 56,
+    TL_ZIP_LOCATOR = 0x07064b50,
+    TL_ZIP_LOCATOR_SIZE = 20,
+    /* The end of the file in which the last three lie, however long the comment after them. */
+    TL_ZIP_TAIL = TL_ZIP_END64_SIZE + TL_ZIP_LOCATOR_SIZE + TL_ZIP_END_SIZE + UINT16_MAX,
+    TL_ZIP_WIDE_FIELD = 1, /* The extra field that has the numbers too large for 32 bits. */
+    TL_ZIP_UNIX = 3        /* The system that wrote an entry. */
+};
+
+/* A little-endian number of up to 8 bytes. */
+static inline uint64_t tl_zip_number(const char *from, size_t width)
+{
+    uint64_t value = 0;
+    memcpy(&value, from, width);
+    return value;
+}
+
+#define tl_zip_damaged(err, ...) tl_fail(err, TL_DATA_LOSS, __VA_ARGS__)
+
+/* ---- directory.c ---- */
+
+typedef struct tl_zip_entry {
+    const char *name;
+    int64_t header, stored_size, size;
+    _Atomic int64_t start; /* Of the data. 0 until the local header has been read. */
+    _Atomic int64_t
+        found_crc; /* Of a stored entry that was read in pieces. -1 until it is known. */
+    uint32_t crc, name_crc;
+    uint16_t method;
+    bool encrypted, is_link;
+} tl_zip_entry;
+
+/* Of one generation of an archive. */
+typedef struct tl_zip_directory {
+    tl_refs refs;
+    tl_generation generation;
+    int64_t revision, archive_size;
+    int64_t start; /* Of the directory, and so the end of all data. */
+    size_t count;
+    tl_zip_entry *entries; /* Sorted by name, each name once. */
+    tl_lru decoded;        /* What is known of entries that were read in part. */
+    tl_arena arena;
+} tl_zip_directory;
+
+tl_code tl_zip_directory_read(tl_object *archive, tl_zip_directory **out, tl_error *err);
+void tl_zip_directory_release(tl_zip_directory *directory);
+
+/* The position of the first entry whose name is not before `name`. */
+size_t tl_zip_lower_bound(const tl_zip_directory *directory, const char *name);
+
+/* False for the name of a folder, and for one that would lead outside the folder in which the
+ * archive is unpacked. */
+bool tl_zip_is_key(const char *name);
+
+/* ---- entry.c ---- */
+
+/* An empty cache for tl_zip_directory.decoded. */
+tl_lru tl_zip_decoded_cache(void);
+
+/* Which stored entries are read whole, once, to check their CRC before a part is handed out. Small
+ * ones always are, and the others when nearly all of them has been read. */
+typedef enum tl_zip_checking {
+    TL_ZIP_CHECK_CHEAP, /* All but large ones on a remote store. */
+    TL_ZIP_CHECK_ALL,
+    TL_ZIP_CHECK_NO_PART
+} tl_zip_checking;
+
+/* The object holds the archive and the directory. */
+tl_code tl_zip_entry_open(tl_object *archive, tl_zip_directory *directory, tl_zip_entry *entry,
+                          tl_zip_checking checking, tl_object **out, tl_error *err);
+
+/* ---- tally.c ---- */
+
+/* What has been read of a stored entry. It starts zeroed, and is under its own lock. */
+typedef struct tl_zip_tally {
+    tl_builder pieces; /* Up to TL_ZIP_TALLY_BYTES. */
+    int64_t total;
+} tl_zip_tally;
+enum { TL_ZIP_TALLY_BYTES = 256 << 10 };
+
+/* Reads all of an object. */
+tl_code tl_zip_crc_of(tl_object *stored, uint32_t *crc, tl_error *err);
+
+/* Notes ranges that were just read. Once they come to nearly the entry's size, it reads the rest
+ * and sets `*crc` to that of the whole. */
+tl_code tl_zip_tally_add(tl_zip_tally *tally, tl_object *stored, const tl_range *ranges, int count,
+                         int64_t *crc, tl_error *err);
+
+/* ---- draft.c: an archive that is being written ---- */
+
+typedef struct tl_zip_draft tl_zip_draft; /* Begins with its tl_refs. */
+
+tl_code tl_zip_draft_create(const tl_kvstore *file, bool replace, tl_zip_draft **out,
+                            tl_error *err);
+void tl_zip_draft_release(tl_zip_draft *draft);
+
+/* As the calls of a store. */
+tl_code tl_zip_draft_open(tl_zip_draft *draft, const char *key, tl_object **out, tl_error *err);
+tl_code tl_zip_draft_list(tl_zip_draft *draft, const char *prefix, const tl_lister *lister,
+                          tl_error *err);
+
+/* As tl_zip_finish. */
+tl_code tl_zip_draft_finish(tl_zip_draft *draft, tl_code code, tl_error *err);
+
+/* ---- value.c: a value on its way into a draft ---- */
+
+typedef struct tl_zip_value {
+    tl_writer base;
+    tl_zip_draft *draft;
+    const tl_kvstore *file; /* The archive. */
+    int64_t size;
+    tl_builder held; /* The bytes, unless they have moved to `spool`. */
+    int spool;
+    char key[];
+} tl_zip_value;
+
+tl_code tl_zip_value_create(tl_zip_draft *draft, const tl_kvstore *file, const char *key,
+                            tl_writer **out, tl_error *err);
+
+/* Hands all of the value to `take`, in order. */
+tl_code tl_zip_value_replay(const tl_zip_value *value,
+                            tl_code (*take)(void *arg, const char *data, int64_t size,
+                                            tl_error *err),
+                            void *arg, tl_error *err);
+
+/* `commit` for such a writer (draft.c). */
+tl_code tl_zip_draft_commit(tl_writer *value, bool erase, const tl_generation *if_equal,
+                            tl_generation *result, tl_error *err);
+
+#endif

@@ -1,0 +1,90 @@
+/* Holds a value until it can join a new archive, which takes one at a time. */
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "memory/scratch.h"
+#include "memory/spill.h"
+#include "stores/file/file.h"
+#include "stores/zip/parts.h"
+
+#define MOST_HELD (4 * TL_MIB)
+
+/* Beside a local archive there is known to be room, whereas /tmp may be memory. */
+static tl_code open_spool(tl_zip_value *self, tl_error *err)
+{
+    const tl_kvstore *file = self->file;
+    tl_path path;
+    if (file->kv->ops != &tl_file_store) return tl_spill_open(NULL, &self->spool, err);
+    TL_TRY(tl_file_path((tl_file_kv *)file->kv, file->path, &path, err));
+    *strrchr(path.text, '/') = '\0';
+    return tl_spill_open(path.text, &self->spool, err);
+}
+
+static tl_code append(tl_writer *base, const char *data, int64_t size, tl_error *err)
+{
+    tl_zip_value *self = (tl_zip_value *)base;
+    if (self->spool < 0 && size > MOST_HELD - self->size) {
+        TL_TRY(open_spool(self, err));
+        TL_TRY(tl_spill_write(self->spool, 0, self->held.data, self->size, err));
+        free(self->held.data);
+        self->held = (tl_builder){0};
+    }
+    if (self->spool < 0)
+        tl_builder_add(&self->held, data, (size_t)size);
+    else
+        TL_TRY(tl_spill_write(self->spool, self->size, data, size, err));
+    if (self->held.failed) return tl_no_memory(err);
+    self->size += size;
+    tl_count(tl_zip_store.metrics, TL_BYTES_WRITTEN, size);
+    return TL_OK;
+}
+
+static tl_code patch_start(tl_writer *base, const char *data, int64_t size, tl_error *err)
+{
+    tl_zip_value *self = (tl_zip_value *)base;
+    if (self->spool >= 0) return tl_spill_write(self->spool, 0, data, size, err);
+    memcpy(self->held.data, data, (size_t)size);
+    return TL_OK;
+}
+
+tl_code tl_zip_value_replay(const tl_zip_value *value,
+                            tl_code (*take)(void *, const char *, int64_t, tl_error *), void *arg,
+                            tl_error *err)
+{
+    if (value->spool < 0)
+        return value->size ? take(arg, value->held.data, value->size, err) : TL_OK;
+    tl_scratch buffer = {0};
+    tl_code rc = tl_scratch_reserve(&buffer, TL_MIB, 0, err);
+    for (int64_t at = 0; at < value->size && !rc; at += TL_MIB) {
+        const tl_range piece = {at, tl_min(value->size - at, TL_MIB), buffer.data};
+        rc = tl_work_check(err);
+        if (!rc) rc = tl_spill_read(value->spool, at, piece.to, piece.size, err);
+        if (!rc) rc = take(arg, piece.to, piece.size, err);
+    }
+    tl_scratch_release(&buffer);
+    return rc;
+}
+
+static void destroy(tl_writer *base)
+{
+    tl_zip_value *self = (tl_zip_value *)base;
+    if (self->spool >= 0) close(self->spool);
+    tl_zip_draft_release(self->draft);
+    free(self->held.data);
+    free(self);
+}
+
+tl_code tl_zip_value_create(tl_zip_draft *draft, const tl_kvstore *file, const char *key,
+                            tl_writer **out, tl_error *err)
+{
+    static const tl_writer_ops ops = {append, tl_append_by_reading, patch_start,
+                                      tl_zip_draft_commit, destroy};
+    tl_zip_value *self = malloc(sizeof *self + strlen(key) + 1);
+    if (!self) return tl_no_memory(err);
+    tl_ref((tl_refs *)draft);
+    *self = (tl_zip_value){{&ops}, draft, file, .spool = -1};
+    memcpy(self->key, key, strlen(key) + 1);
+    *out = &self->base;
+    return TL_OK;
+}

@@ -1,0 +1,83 @@
+/* Checks the stock of reusable objects. */
+#include "support.h"
+
+#include <pthread.h>
+
+#include "memory/stock.h"
+
+static atomic_int destroyed;
+
+static void destroy(void *object)
+{
+    destroyed++;
+    free(object);
+}
+
+static tl_stock stock = {destroy};
+
+static void keeps_what_fits_and_destroys_the_rest(void)
+{
+    destroyed = 0;
+    assert_null(tl_stock_take(&stock));
+    for (int i = 0; i < TL_STOCK_PLACES + 3; i++) tl_stock_give(&stock, malloc(1));
+    assert_int_equal(destroyed, 3);
+    for (int i = 0; i < TL_STOCK_PLACES; i++) {
+        void *object = tl_stock_take(&stock);
+        assert_non_null(object);
+        free(object);
+    }
+    assert_null(tl_stock_take(&stock));
+}
+
+static void trim_empties_every_stock(void)
+{
+    static tl_stock other = {destroy};
+    destroyed = 0;
+    tl_stock_give(&stock, malloc(1));
+    tl_stock_give(&other, malloc(1));
+    tl_stock_trim();
+    assert_int_equal(destroyed, 2);
+    assert_null(tl_stock_take(&stock));
+    assert_null(tl_stock_take(&other));
+}
+
+static atomic_int made, shared;
+
+static void *use_often(void *unused)
+{
+    for (int round = 0; round < 20000; round++) {
+        atomic_int *users = tl_stock_take(&stock);
+        if (!users) {
+            users = calloc(1, sizeof *users);
+            made++;
+        }
+        if (++*users != 1) shared++;
+        if (round % 1000 == 0) tl_stock_trim();
+        --*users;
+        tl_stock_give(&stock, users);
+    }
+    return unused;
+}
+
+static void an_object_has_one_user_at_a_time(void)
+{
+    enum { THREADS = 4 };
+    pthread_t threads[THREADS];
+    destroyed = 0;
+    for (int i = 0; i < THREADS; i++)
+        assert_int_equal(pthread_create(&threads[i], NULL, use_often, NULL), 0);
+    for (int i = 0; i < THREADS; i++) pthread_join(threads[i], NULL);
+    tl_stock_trim();
+    assert_int_equal(shared, 0);
+    assert_int_equal(destroyed, made);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(keeps_what_fits_and_destroys_the_rest),
+        TEST(trim_empties_every_stock),
+        TEST(an_object_has_one_user_at_a_time),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

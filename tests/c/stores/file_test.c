@@ -1,0 +1,127 @@
+/* Checks how the file store meets what other programs do to its files. */
+#include "model.h"
+
+#include <signal.h>
+#include <unistd.h>
+
+#include "stores/file/file.h"
+
+enum { SIZE = 1 << 18 };
+
+static tl_kvstore *open_folder(const char *locking)
+{
+    tl_kvstore *store;
+    OK(tl_kvstore_open(
+        text("{'driver':'file','path':'%s/','file_io_locking':%s}", test_folder, locking), NULL,
+        &store, ERR));
+    OK(tl_kvstore_keep(&test_arena, store, ERR));
+    tl_kvstore_release(store);
+    return store;
+}
+
+static void read_while_truncated(tl_access access, bool mapped)
+{
+    set_file_size("k", SIZE);
+    let_files_settle();
+    tl_object *object;
+    OK(tl_kv_open(open_folder("{}"), "k", access, &object, ERR));
+    assert_int_equal(object->ops->visit != NULL, mapped);
+    char byte;
+    OK(tl_object_read(object, SIZE - 1, 1, &byte, ERR));
+    set_file_size("k", 100);
+    for (int round = 0; round < 3; round++) {
+        EXPECT(TL_DATA_LOSS, tl_object_read(object, SIZE - 1, 1, &byte, ERR));
+#ifdef __SANITIZE_THREAD__
+        /* The sanitizer ignores SA_NODEFER, so the signal stays blocked after the escape. */
+        sigset_t none;
+        sigemptyset(&none);
+        pthread_sigmask(SIG_SETMASK, &none, NULL);
+#endif
+    }
+    tl_object_release(object);
+}
+
+static void truncation_under_a_reader_is_an_error(void)
+{
+    read_while_truncated((tl_access){.scattered = true}, true);
+    read_while_truncated(TL_ACCESS_WHOLE, false);
+}
+
+static void nothing_is_mapped_without_the_guard(void)
+{
+    signal(SIGBUS, SIG_DFL);
+    read_while_truncated((tl_access){.scattered = true}, false);
+}
+
+static void a_cached_mapping_yields_to_another_writer(void)
+{
+    const int64_t shape[] = {8, 64, 64};
+    const region corner = box_region(SHAPE(1, 1, 1), SHAPE(2, 2, 2));
+    model reader = model_create(on_disk("a"), V3("8,64,64", BYTES), shape);
+    model writer = model_create(on_disk("a"), V3("8,64,64", BYTES), shape);
+    reader.values = writer.values;
+    for (int round = 0; round < 3; round++) {
+        model_write(&writer, corner);
+        model_check(&reader, corner);
+        let_files_settle();
+        model_check(&reader, corner);
+    }
+}
+
+static void a_leftover_lock_file_stops_only_the_lockfile_mode(void)
+{
+    tl_generation result;
+    set_file_size("k.__lock", 500);
+    const tl_kvstore *impatient = open_folder("{'mode':'lockfile','acquire_timeout':'10ms'}");
+    EXPECT(TL_DEADLINE_EXCEEDED, tl_kv_put(impatient, "k", "x", 1, NULL, &result, ERR));
+    assert_int_equal(count_files(""), 1);
+    OK(tl_kv_put(open_folder("{}"), "k", "x", 1, NULL, &result, ERR));
+    assert_int_equal(count_files(".__lock"), 0);
+    tl_object *object;
+    OK(tl_kv_open(impatient, "k", TL_ACCESS_WHOLE, &object, ERR));
+    assert_int_equal(object->size, 1);
+    tl_object_release(object);
+}
+
+static void a_dangling_link_is_not_an_absent_value(void)
+{
+    assert_int_equal(symlink("nowhere", text("%s/k", test_folder)), 0);
+    bool exists;
+    EXPECT(TL_FAILED_PRECONDITION, tl_kv_exists(open_folder("{}"), "k", &exists, ERR));
+}
+
+static tl_code note_mode(void *modes, const char *name, bool is_folder, tl_error *err)
+{
+    struct stat status;
+    assert_int_equal(stat(text("%s/%s", test_folder, name), &status), 0);
+    *(mode_t *)modes |= status.st_mode & 0777;
+    return TL_OK;
+}
+
+static void a_staged_value_is_as_private_as_the_old_one(void)
+{
+    set_file_size("k", 1);
+    assert_int_equal(chmod(text("%s/k", test_folder), 0400), 0);
+    tl_writer *writer;
+    OK(tl_kv_begin_write(open_folder("{}"), "k", (tl_write_options){0}, &writer, ERR));
+    OK(writer->ops->append(writer, "secret", 6, ERR));
+    mode_t modes = 0;
+    OK(tl_file_scan(test_folder, note_mode, &modes, ERR));
+    assert_int_equal(count_files(""), 2);
+    assert_int_equal(modes, 0400);
+    writer->ops->destroy(writer);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(truncation_under_a_reader_is_an_error),
+        TEST(nothing_is_mapped_without_the_guard),
+        TEST(a_cached_mapping_yields_to_another_writer),
+
+        TEST(a_leftover_lock_file_stops_only_the_lockfile_mode),
+        TEST(a_dangling_link_is_not_an_absent_value),
+        TEST(a_staged_value_is_as_private_as_the_old_one),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
