@@ -3,43 +3,67 @@
 import re
 import sys
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePath
 
+# A layer is a folder of src/ with all the folders in it.
 LAYERS = [
     "tensorlith",
-    "base",
+    "platform",
+    "util",
+    "json",
+    "dtype",
+    "memory",
+    "runtime",
     "kernel",
     "index",
     "compress",
     "net",
     "kv",
+    "stores",
     "codec",
     "array",
-    "format",
+    "formats",
     "view",
-    "open",
-    "job",
+    "spec",
+    "group",
+    "ops",
 ]
 FRONTS = ["cli", "python/native", "examples"]
+
+# Each store and each format has a folder, and includes no other's but for these.
+BUILDS_ON = {
+    "stores": {"zip": ["file"]},
+    "formats": {"n5": ["zarr"], "npy": ["zarr"]},
+}
 
 
 def includes(file: Path) -> list[str]:
     return re.findall(r'^\s*#\s*include\s*["<]([^">]+)[">]', file.read_text(), re.MULTILINE)
 
 
+def may_include(own: tuple[str, ...], other: tuple[str, ...]) -> bool:
+    """Both are the folders of a path under src/ or include/."""
+    if other and other[0] in ["..", *LAYERS[LAYERS.index(own[0]) + 1 :]]:
+        return False
+    if own[0] in BUILDS_ON and other[:1] == own[:1] and len(other) > 1:
+        return len(own) > 1 and other[1] in [own[1], *BUILDS_ON[own[0]].get(own[1], [])]
+    return True
+
+
 def crossings(root: Path) -> Iterator[str]:
-    for file in [*root.glob("include/*/*.h"), *root.glob("src/*/*.[ch]")]:
-        own = file.parent.name
-        if own not in LAYERS:
-            yield f"{file}: {own}/ is not a layer"
-            continue
-        for name in includes(file):
-            if name.split("/")[0] in ["..", *LAYERS[LAYERS.index(own) + 1 :]]:
-                yield f"{file}: {own}/ may not include {name}"
-            if name.endswith("intrin.h") and own != "kernel":
-                yield f"{file}: SIMD belongs in kernel/"
+    for top in root / "include", root / "src":
+        for file in sorted(top.rglob("*.[ch]")):
+            own = file.parent.relative_to(top).parts
+            if not own or own[0] not in LAYERS:
+                yield f"{file}: it lies in no layer"
+                continue
+            for name in includes(file):
+                if not may_include(own, PurePath(name).parent.parts):
+                    yield f"{file}: {'/'.join(own)}/ may not include {name}"
+                if name.endswith("intrin.h") and own[0] != "kernel":
+                    yield f"{file}: SIMD belongs in kernel/"
     for front in FRONTS:
-        for file in root.glob(f"{front}/*.[ch]"):
+        for file in root.glob(f"{front}/**/*.[ch]"):
             for name in includes(file):
                 if name.split("/")[0] in ["..", *LAYERS[1:]]:
                     yield f"{file}: a front may use only the public headers, not {name}"

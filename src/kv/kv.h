@@ -315,7 +315,7 @@ typedef struct tl_kv_ops {
      * given the whole of one from the same kind of store may refer to it rather than copy it. */
     bool shares_values;
 
-    /* An adapter is a store that has "base" or "layers" among its `members`. open/ normalises and
+    /* An adapter is a store that has "base" or "layers" among its `members`. spec/ normalises and
      * opens those, and adapter.h has more for it. With `schemes` it is a step in URLs, as in
      * `file:///a.zip|zip:path`; `from_url` and `to_url` are then optional, and deal with the step
      * alone.

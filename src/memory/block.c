@@ -7,7 +7,8 @@
 #include "platform/lock.h"
 #include "platform/os.h"
 #include "platform/sanitizer.h"
-#include "runtime/pool.h"
+
+_Atomic int tl_memory_cores;
 
 enum { STEPS = 4, DOUBLINGS = 9, LISTS = STEPS * DOUBLINGS + 1, SMALLEST = 8 << 10 };
 _Static_assert(SMALLEST << DOUBLINGS == TL_BLOCK_LIMIT, "The last list takes the largest block");
@@ -129,7 +130,7 @@ static block *make_room(const list *own)
 
 size_t tl_block_most_kept(void)
 {
-    return (size_t)(tl_max(32, 8 * (int64_t)tl_pool_cores()) * TL_MIB);
+    return (size_t)(tl_max(32, 8 * (int64_t)tl_memory_cores) * TL_MIB);
 }
 
 static bool keep(block *given, int index)

@@ -7,6 +7,10 @@
 
 #include <stddef.h>
 
+/* The cores that the process may use, which bound how much freed memory is kept. The pool sets it.
+ */
+extern _Atomic int tl_memory_cores;
+
 /* Every size is below this. From here on fresh huge pages cost less than faults on small ones. */
 #define TL_BLOCK_LIMIT ((size_t)4 << 20)
 

@@ -11,7 +11,6 @@
 #include "platform/checked.h"
 #include "platform/os.h"
 #include "platform/sanitizer.h"
-#include "runtime/pool.h"
 #include "util/limits.h"
 
 enum { KEPT_BUFFERS = 12, SMALLEST = 4096 };
@@ -40,7 +39,7 @@ static bool is_large(int64_t capacity)
 
 static int64_t most_idle_bytes(void)
 {
-    return tl_max(3, tl_pool_cores()) * 32 * TL_MIB;
+    return tl_max(3, tl_memory_cores) * 32 * TL_MIB;
 }
 
 /* A buffer that no thread could keep joins the spare results, which the system may reclaim. */

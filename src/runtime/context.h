@@ -1,4 +1,4 @@
-/* Contexts and their resources. The layers define resource types; open/ lists them. */
+/* Contexts and their resources. The layers define resource types; spec/registry/ lists them. */
 #ifndef TL_RUNTIME_CONTEXT_H
 #define TL_RUNTIME_CONTEXT_H
 

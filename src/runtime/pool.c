@@ -9,6 +9,7 @@
 #include <signal.h>
 #include <stdlib.h>
 
+#include "memory/block.h"
 #include "memory/scratch.h"
 #include "memory/spare.h"
 #include "memory/stock.h"
@@ -88,6 +89,7 @@ static void lock_pool(void)
     pool.disk_bytes = 0;
     int cores = tl_os_core_count();
     pool.budget.limit = tl_max(256, 64 * (int64_t)cores) * TL_MIB;
+    tl_memory_cores = cores;
     pool.cores = cores;
 }
 

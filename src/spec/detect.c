@@ -2,9 +2,9 @@
 #include <errno.h>
 #include <strings.h>
 
-#include "group/group.h"
 #include "kv/read_set.h"
 #include "spec/safe.h"
+#include "spec/spec.h"
 #include "spec/tensors.h"
 
 /* An archive can hold itself, so the search has an end. */

@@ -85,6 +85,13 @@ unsigned tl_open_flags(const tl_spec *spec, unsigned flags);
 tl_code tl_open_detected(tl_arena *arena, const tl_spec *spec, tl_context *context, unsigned flags,
                          tl_array **out, tl_error *err);
 
+/* The store of the folder that a path stands for: the path itself, even if nothing
+ * is there, or a folder inside it if it is an archive or leads through one. Where there is a
+ * safetensors model and no other format, it is the model's, unless `creating`. The arena holds the
+ * store. `context` may be NULL. */
+tl_code tl_detect_group(tl_arena *arena, const tl_json *normal_kvstore_spec, tl_context *context,
+                        bool creating, tl_kvstore **out, bool *is_model, tl_error *err);
+
 /* ---- views.c, layers.c ---- */
 
 extern const tl_kind tl_array_kind, tl_cast_kind, tl_document_kind, tl_downsample_kind,

@@ -1,4 +1,4 @@
-/* What the virtual drivers share, and how open/ makes them. */
+/* What the virtual drivers share, and how spec/ makes them. */
 #ifndef TL_VIEW_VIEW_H
 #define TL_VIEW_VIEW_H
 
