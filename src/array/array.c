@@ -269,25 +269,25 @@ tl_code tl_array_resolve_for_io(const tl_array *array, tl_arena *arena, tl_trans
 
 /* A handle describes itself as its transaction sees it. That takes no I/O, and needs no admission.
  */
-typedef struct glance {
-    tl_pass pass;
+typedef struct describing {
+    tl_txn_op pass;
     tl_scope scope;
-} glance;
+} describing;
 
-static void begin_glance(glance *g, const tl_array *array)
+static void begin_describing(describing *g, const tl_array *array)
 {
     const bool is_open =
         array->transaction && tl_transaction_get_state(array->transaction) == TL_TRANSACTION_OPEN;
     g->pass.transaction = array->transaction;
-    tl_pass_enter(&g->scope, is_open ? &g->pass : tl_pass_current());
+    tl_txn_op_enter(&g->scope, is_open ? &g->pass : tl_txn_op_current());
 }
 
 tl_code tl_array_get_schema(const tl_array *array, tl_arena *arena, tl_schema *out, tl_error *err)
 {
     const tl_transform *t = array->transform;
     tl_schema base = tl_schema_empty();
-    glance g;
-    begin_glance(&g, array);
+    describing g;
+    begin_describing(&g, array);
     const tl_code rc = array->driver->ops->schema(array->driver, arena, &base, err);
     tl_scope_leave(&g.scope);
     TL_TRY(rc);
@@ -299,8 +299,8 @@ tl_code tl_array_write_spec(const tl_array *array, tl_spec_writer *writer, tl_js
                             tl_error *err)
 {
     const tl_transform *t = array->transform;
-    glance g;
-    begin_glance(&g, array);
+    describing g;
+    begin_describing(&g, array);
     const tl_code rc = array->driver->ops->spec(array->driver, &t, writer, out, err);
     tl_scope_leave(&g.scope);
     TL_TRY(rc);

@@ -9,7 +9,7 @@
 #define SKIPPABLE_BYTES (8 * TL_KIB)
 #define LARGEST_SPAN (64 * TL_MIB)
 /* From a remote object, where a request costs as much as many megabytes. */
-#define FAR_WINDOW_BYTES (16 * TL_MIB)
+#define REMOTE_WINDOW_BYTES (16 * TL_MIB)
 
 typedef struct reader {
     const tl_dense *codec;
@@ -114,8 +114,8 @@ static int axis_to_halve(const reader *r, const piece *p)
             chosen = a;
         }
     }
-    if (!r->stored.data && r->stored.object->is_far)
-        return p->size <= FAR_WINDOW_BYTES ? -1 : list >= 0 ? list : chosen;
+    if (!r->stored.data && r->stored.object->is_remote)
+        return p->size <= REMOTE_WINDOW_BYTES ? -1 : list >= 0 ? list : chosen;
     /* Points come in any order. They are worth taking apart only when they are few and far between.
      */
     if (list >= 0) {
@@ -181,7 +181,7 @@ static tl_code read_parts(const reader *r, const tl_selection *selection, tl_err
 {
     parting p = {r, selection, -1};
     const int64_t part_bytes = tl_max(TL_PART_BYTES, 8 * r->block_size);
-    if (r->codec->base.bytes < 2 * part_bytes || (!r->stored.data && r->stored.object->is_far))
+    if (r->codec->base.bytes < 2 * part_bytes || (!r->stored.data && r->stored.object->is_remote))
         return read_part(&p, 0, err);
     const piece whole = span_of(r, selection);
     const int axis = axis_to_halve(r, &whole);
@@ -239,7 +239,7 @@ tl_code tl_dense_read_partly(const tl_dense *codec, tl_stored stored, const tl_s
         return TL_OK;
     }
     /* A checksum covers the whole chunk, so a pipeline that has one never gets here. */
-    const bool far = !stored.data && stored.object->is_far;
+    const bool far = !stored.data && stored.object->is_remote;
     const tl_block_ops *blocks =
         pipeline->count == 1 && !far ? pipeline->stages[0].ops->blocks : NULL;
     tl_scratch table = {0};

@@ -74,12 +74,13 @@ static tl_code read_flat(const tl_codec *base, const tl_chunk_options *options, 
     const tl_flat *codec = (const tl_flat *)base;
     unpacked elements;
     if (codec->bits) {
-        elements = (unpacked){
-            {1, &unpacking, base->bytes, .is_far = stored.object->is_far}, stored, codec->bits};
+        elements = (unpacked){{1, &unpacking, base->bytes, .is_remote = stored.object->is_remote},
+                              stored,
+                              codec->bits};
         stored = (tl_stored){&elements.base, 0, base->bytes};
     }
-    if (!stored.data && stored.object->is_far)
-        return tl_flat_read_far(codec, stored, selection, buffer, err);
+    if (!stored.data && stored.object->is_remote)
+        return tl_flat_read_remote(codec, stored, selection, buffer, err);
     reading r;
     r.codec = codec;
     r.options = options;

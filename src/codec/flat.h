@@ -31,10 +31,10 @@ tl_range tl_dense_span(const tl_selection *selection, const int64_t *strides, in
 bool tl_dense_is_run(const tl_selection *selection, const int64_t *strides, const tl_element_op *op,
                      int64_t span_size);
 
-/* ---- flat_far.c ---- */
+/* ---- flat_remote.c ---- */
 
 /* Reads from a far object, by asking for many runs of bytes at once. */
-tl_code tl_flat_read_far(const tl_flat *codec, tl_stored stored, const tl_selection *selection,
-                         char *buffer, tl_error *err);
+tl_code tl_flat_read_remote(const tl_flat *codec, tl_stored stored, const tl_selection *selection,
+                            char *buffer, tl_error *err);
 
 #endif

@@ -10,7 +10,7 @@
 #include <zstd_errors.h>
 
 #include "kernel/plane.h"
-#include "memory/stock.h"
+#include "memory/context_pool.h"
 #include "runtime/scope.h"
 
 /* Outside the first two limits a reader takes a block to be one stream. */
@@ -24,11 +24,11 @@ static void free_encoder(void *context)
     ZSTD_freeCCtx(context);
 }
 
-static tl_stock encoders = {free_encoder};
+static tl_context_pool encoders = {free_encoder};
 
 static ZSTD_CCtx *take_encoder(void)
 {
-    ZSTD_CCtx *context = tl_stock_take(&encoders);
+    ZSTD_CCtx *context = tl_context_pool_take(&encoders);
     if (!context) context = ZSTD_createCCtx();
     if (!context) return NULL;
     ZSTD_CCtx_reset(context, ZSTD_reset_session_only);
@@ -48,7 +48,7 @@ static tl_code add_stream(tl_bytes plane, tl_scratch *packed, tl_room *out, int6
     if (!encoder) return tl_no_memory(err);
     const size_t size = ZSTD_compress2(encoder, packed->data, (size_t)packed->capacity, plane.data,
                                        (size_t)plane.size);
-    tl_stock_give(&encoders, encoder);
+    tl_context_pool_give(&encoders, encoder);
     if (ZSTD_isError(size))
         return tl_fail(err, TL_RESOURCE_EXHAUSTED, "zstd failed: %s", ZSTD_getErrorName(size));
     if ((int64_t)size < plane.size - plane.size / 64)

@@ -4,7 +4,7 @@
 #include <libdeflate.h>
 #include <stdlib.h>
 
-#include "memory/stock.h"
+#include "memory/context_pool.h"
 
 enum { DEFAULT_LEVEL = 6, MAX_LEVEL = 9, BEST_RATIO = 1032 };
 
@@ -36,11 +36,11 @@ static void free_decoder(void *self)
     libdeflate_free_decompressor(self);
 }
 
-static tl_stock encoders = {free_encoder}, decoders = {free_decoder};
+static tl_context_pool encoders = {free_encoder}, decoders = {free_decoder};
 
 static encoder *take_encoder(int level)
 {
-    encoder *self = tl_stock_take(&encoders);
+    encoder *self = tl_context_pool_take(&encoders);
     if (self && self->level == level) return self;
     if (self) free_encoder(self);
     self = malloc(sizeof *self);
@@ -58,7 +58,7 @@ static tl_code encode(const tl_compressor *self, tl_bytes in, tl_room *out, tl_e
     out->size =
         (int64_t)(self->ops == &tl_gzip ? libdeflate_gzip_compress : libdeflate_zlib_compress)(
             taken->state, in.data, (size_t)in.size, out->data, (size_t)out->size);
-    tl_stock_give(&encoders, taken);
+    tl_context_pool_give(&encoders, taken);
     return out->size ? TL_OK
                      : tl_fail(err, TL_INTERNAL, "%s output exceeds its bound", self->ops->name);
 }
@@ -89,11 +89,11 @@ static tl_code decode_members(struct libdeflate_decompressor *state, tl_bytes in
 
 static tl_code decode(tl_bytes in, tl_room *out, tl_error *err)
 {
-    struct libdeflate_decompressor *state = tl_stock_take(&decoders);
+    struct libdeflate_decompressor *state = tl_context_pool_take(&decoders);
     if (!state) state = libdeflate_alloc_decompressor();
     if (!state) return tl_no_memory(err);
     const tl_code code = decode_members(state, in, out, err);
-    tl_stock_give(&decoders, state);
+    tl_context_pool_give(&decoders, state);
     return code;
 }
 

@@ -4,7 +4,7 @@
 #include <zstd.h>
 #include <zstd_errors.h>
 
-#include "memory/stock.h"
+#include "memory/context_pool.h"
 
 static tl_code configure(tl_compressor *self, const tl_json *options, tl_error *err)
 {
@@ -27,27 +27,27 @@ static void free_decoder(void *context)
     ZSTD_freeDCtx(context);
 }
 
-static tl_stock decoders = {free_decoder};
+static tl_context_pool decoders = {free_decoder};
 
 /* A context that has taken small inputs for a while frees its tables, and allocates them again for
  * the next large one. So inputs of very different sizes do not share one. */
-static tl_stock *encoders_for(int64_t size)
+static tl_context_pool *encoders_for(int64_t size)
 {
-    static tl_stock stocks[] = {{free_encoder}, {free_encoder}, {free_encoder}};
+    static tl_context_pool stocks[] = {{free_encoder}, {free_encoder}, {free_encoder}};
     return &stocks[(size > 8 * TL_KIB) + (size > 128 * TL_KIB)];
 }
 
 static tl_code encode(const tl_compressor *self, tl_bytes in, tl_room *out, tl_error *err)
 {
-    tl_stock *encoders = encoders_for(in.size);
-    ZSTD_CCtx *context = tl_stock_take(encoders);
+    tl_context_pool *encoders = encoders_for(in.size);
+    ZSTD_CCtx *context = tl_context_pool_take(encoders);
     if (!context) context = ZSTD_createCCtx();
     if (!context) return tl_no_memory(err);
     ZSTD_CCtx_reset(context, ZSTD_reset_session_only);
     ZSTD_CCtx_setParameter(context, ZSTD_c_compressionLevel, self->level);
     ZSTD_CCtx_setParameter(context, ZSTD_c_checksumFlag, self->with_checksum);
     size_t size = ZSTD_compress2(context, out->data, (size_t)out->size, in.data, (size_t)in.size);
-    tl_stock_give(encoders, context);
+    tl_context_pool_give(encoders, context);
     if (ZSTD_isError(size))
         return tl_fail(err, TL_RESOURCE_EXHAUSTED, "zstd failed: %s", ZSTD_getErrorName(size));
     out->size = (int64_t)size;
@@ -56,12 +56,12 @@ static tl_code encode(const tl_compressor *self, tl_bytes in, tl_room *out, tl_e
 
 static tl_code decode(tl_bytes in, tl_room *out, tl_error *err)
 {
-    ZSTD_DCtx *context = tl_stock_take(&decoders);
+    ZSTD_DCtx *context = tl_context_pool_take(&decoders);
     if (!context) context = ZSTD_createDCtx();
     if (!context) return tl_no_memory(err);
     size_t size =
         ZSTD_decompressDCtx(context, out->data, (size_t)out->size, in.data, (size_t)in.size);
-    tl_stock_give(&decoders, context);
+    tl_context_pool_give(&decoders, context);
     if (ZSTD_getErrorCode(size) == ZSTD_error_dstSize_tooSmall)
         return tl_out_of_room("zstd", out, err);
     if (ZSTD_isError(size))

@@ -41,12 +41,13 @@ tl_code tl_plain_describe_flat(tl_description *description, const tl_codec *whol
     TL_TRY(tl_flat_codec(&description->arena, whole, byte_order, packed_bits, &description->codec,
                          err));
     TL_TRY(tl_plain_describe(description, description->codec, whole->shape, err));
-    const tl_layout layout = {whole->rank, .order = tl_wishes_order(whole->rank, whole->order)};
+    const tl_layout layout = {whole->rank,
+                              .order = tl_constraints_order(whole->rank, whole->order)};
     return tl_schema_set_layout(&description->schema, &layout, err);
 }
 
-tl_code tl_plain_place_flat(const tl_description *description, const int64_t *cell, tl_place *out,
-                            tl_error *err)
+tl_code tl_plain_locate_flat(const tl_description *description, const int64_t *cell,
+                             tl_location *out, tl_error *err)
 {
     const flat_range *range = description->detail;
     out->is_range = true;

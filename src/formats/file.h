@@ -19,8 +19,8 @@ tl_code tl_plain_describe(tl_description *description, const tl_codec *like, con
  * "file_size". `packed_bits` is 0 for elements of whole bytes. */
 tl_code tl_plain_describe_flat(tl_description *description, const tl_codec *whole,
                                tl_byte_order byte_order, int packed_bits, tl_error *err);
-tl_code tl_plain_place_flat(const tl_description *description, const int64_t *cell, tl_place *out,
-                            tl_error *err);
+tl_code tl_plain_locate_flat(const tl_description *description, const int64_t *cell,
+                             tl_location *out, tl_error *err);
 
 /* A chunk in C order, to be given its `shape`. */
 tl_codec tl_plain_chunk(const tl_dtype *dtype, int rank);

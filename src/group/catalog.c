@@ -66,7 +66,7 @@ static tl_code current_snapshot(tl_catalog *catalog, tl_arena *arena, tl_snapsho
                                 tl_error *err)
 {
     tl_lock(catalog);
-    *out = tl_pass_current() ? NULL : catalog->snapshot;
+    *out = tl_txn_op_current() ? NULL : catalog->snapshot;
     if (*out) tl_ref(&(*out)->refs);
     tl_unlock(catalog);
     if (!*out) return TL_OK;

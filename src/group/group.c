@@ -209,7 +209,7 @@ static tl_code open_root(opening *o, tl_future *future, tl_error *err)
     TL_TRY(locate(o, root.context, &root.catalog, err));
     if (!root.catalog) TL_TRY(find_catalog(o, &root.catalog, err));
     root.flags = o->flags & ~(unsigned)TL_CREATE;
-    root.transaction = tl_pass_current() ? tl_pass_current()->transaction : NULL;
+    root.transaction = tl_txn_op_current() ? tl_txn_op_current()->transaction : NULL;
     TL_TRY(tl_group_at(&root, "", &group, err));
     tl_future_set_value(future, group, release_group);
     return TL_OK;

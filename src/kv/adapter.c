@@ -58,8 +58,8 @@ static part *new_part(const tl_object_ops *ops, tl_object *whole, int64_t size)
     part *self = malloc(sizeof *self);
     if (!self) return NULL;
     tl_ref(&whole->refs);
-    *self =
-        (part){{1, ops, size, whole->generation, whole->revision, whole->is_far}, whole, 0, NULL};
+    *self = (part){
+        {1, ops, size, whole->generation, whole->revision, whole->is_remote}, whole, 0, NULL};
     return self;
 }
 

@@ -33,19 +33,19 @@ struct tl_batch {
     int64_t kept_bytes;
 };
 
-typedef struct wish {
-    struct wish *next;
+typedef struct range_request {
+    struct range_request *next;
     const tl_range *ranges;
     int count;
     uint32_t state; /* Under the object's lock. */
-} wish;
+} range_request;
 
 typedef struct shared {
     tl_object base;
     tl_object *inner; /* NULL if the key has no value. */
     _Atomic uint32_t state, rounds;
     _Atomic double opened_at; /* Reads that began later may not use it. */
-    wish *wishes;             /* Under its lock. */
+    range_request *requests;  /* Under its lock. */
 } shared;
 
 /* A thread holds a reference to the batch that it uses, since any thread may release the handle.
@@ -156,13 +156,13 @@ static void wait_for_change(_Atomic uint32_t *word, uint32_t seen, double second
 
 /* ---- Ranges ---- */
 
-static tl_code read_together(tl_object *inner, const wish *wishes, tl_error *err)
+static tl_code read_together(tl_object *inner, const range_request *requests, tl_error *err)
 {
     size_t count = 0;
-    for (const wish *w = wishes; w; w = w->next) count += (size_t)w->count;
+    for (const range_request *w = requests; w; w = w->next) count += (size_t)w->count;
     tl_range *all = count < INT32_MAX ? malloc((count + 1) * sizeof *all) : NULL, *next = all;
     if (!all) return tl_no_memory(err);
-    for (const wish *w = wishes; w; w = w->next)
+    for (const range_request *w = requests; w; w = w->next)
         for (int i = 0; i < w->count; i++) *next++ = w->ranges[i];
     tl_code rc = inner->ops->read(inner, all, (int)count, err);
     free(all);
@@ -173,15 +173,15 @@ static tl_code lead(shared *self, tl_batch *batch, tl_error *err)
 {
     hold_back(batch, true);
     tl_lock(self);
-    wish *wishes = self->wishes;
-    self->wishes = NULL;
+    range_request *requests = self->requests;
+    self->requests = NULL;
     tl_unlock(self);
-    const tl_code rc = read_together(self->inner, wishes, err);
+    const tl_code rc = read_together(self->inner, requests, err);
     if (rc == TL_ABORTED) self->opened_at = -INFINITY;
     /* All count as busy before any goes on, or the first would find itself alone. */
-    for (const wish *w = wishes; w; w = w->next) batch->busy++;
+    for (const range_request *w = requests; w; w = w->next) batch->busy++;
     tl_lock(self);
-    for (wish *w = wishes; w; w = w->next) w->state = rc ? FAILED : SUCCEEDED;
+    for (range_request *w = requests; w; w = w->next) w->state = rc ? FAILED : SUCCEEDED;
     tl_unlock(self);
     self->rounds++;
     tl_os_wake_all(&self->rounds);
@@ -192,11 +192,11 @@ static tl_code read_shared(tl_object *object, const tl_range *ranges, int count,
 {
     shared *self = (shared *)object;
     tl_batch *batch = tl_work_current() && tl_work_may_wait() ? tl_work_current()->batch : NULL;
-    wish own = {NULL, ranges, count, batch ? PENDING : FAILED};
+    range_request own = {NULL, ranges, count, batch ? PENDING : FAILED};
     if (batch) {
         tl_lock(self);
-        const bool first = !(own.next = self->wishes);
-        self->wishes = &own;
+        const bool first = !(own.next = self->requests);
+        self->requests = &own;
         tl_unlock(self);
         batch->busy--;
         if (first) return lead(self, batch, err);
@@ -268,7 +268,7 @@ static tl_code open_for_all(tl_batch *batch, const tl_builder *name, shared *sel
         self->base.size = inner->size;
         self->base.generation = inner->generation;
         self->base.revision = inner->revision;
-        self->base.is_far = inner->is_far;
+        self->base.is_remote = inner->is_remote;
     }
     const int64_t held = inner ? tl_min(tl_min(inner->size, access.size), LARGEST_HELD) : 0;
     tl_lock(batch);

@@ -298,10 +298,10 @@ tl_code tl_kv_open(const tl_kvstore *store, const char *key, tl_access access, t
     *out = NULL;
     char full[TL_MAX_KEY];
     TL_TRY(join_checked(store, key, full, err));
-    tl_pass *pass = tl_pass_over(store);
-    if (pass) return tl_pass_open(pass, store, key, access, out, err);
+    tl_txn_op *pass = tl_txn_op_over(store);
+    if (pass) return tl_txn_op_open(pass, store, key, access, out, err);
     tl_count(store->kv->ops->metrics, TL_READS, 1);
-    const tl_work *work = tl_kv_is_far(store) ? tl_work_current() : NULL;
+    const tl_work *work = tl_kv_is_remote(store) ? tl_work_current() : NULL;
     TL_TRY((work && work->batch ? tl_batch_open : store->kv->ops->open)(store->kv, full, access,
                                                                         out, err));
     tl_read_set *set = tl_read_set_of(store->kv);
@@ -315,7 +315,7 @@ tl_code tl_kv_open(const tl_kvstore *store, const char *key, tl_access access, t
 tl_code tl_kv_revalidate(const tl_kvstore *store, const char *key, tl_access access,
                          const tl_generation *known, tl_object **out, tl_error *err)
 {
-    if (!store->kv->ops->revalidate || !known->length || tl_pass_current() ||
+    if (!store->kv->ops->revalidate || !known->length || tl_txn_op_current() ||
         tl_read_set_of(store->kv))
         return tl_kv_open(store, key, access, out, err);
     *out = NULL;
@@ -369,8 +369,8 @@ tl_code tl_kv_list(const tl_kvstore *store, const char *prefix, const tl_lister 
 {
     char full[TL_MAX_KEY];
     TL_TRY(join(store, prefix, full, err));
-    tl_pass *pass = tl_pass_over(store);
-    if (pass) return tl_pass_list(pass, store, prefix, lister, err);
+    tl_txn_op *pass = tl_txn_op_over(store);
+    if (pass) return tl_txn_op_list(pass, store, prefix, lister, err);
     TL_TRY(tl_kv_check_fence(store->kv, full, err));
     tl_count(store->kv->ops->metrics, TL_LISTS, 1);
     relative_lister relative = {lister, strlen(store->path), store->kv};
@@ -386,8 +386,8 @@ tl_code tl_kv_begin_write(const tl_kvstore *store, const char *key, tl_write_opt
     *out = NULL;
     char full[TL_MAX_KEY];
     TL_TRY(join_checked(store, key, full, err));
-    tl_pass *pass = tl_pass_over(store);
-    if (pass) return tl_pass_begin_write(pass, store, key, out, err);
+    tl_txn_op *pass = tl_txn_op_over(store);
+    if (pass) return tl_txn_op_begin_write(pass, store, key, out, err);
     options.root_length = strlen(store->path);
     tl_count(store->kv->ops->metrics, TL_WRITES, 1);
     return store->kv->ops->begin_write(store->kv, full, &options, out, err);
@@ -397,14 +397,14 @@ tl_code tl_kv_begin_write(const tl_kvstore *store, const char *key, tl_write_opt
 typedef struct isolated {
     tl_step reads;
     void *arg;
-    tl_pass *pass;
+    tl_txn_op *pass;
 } isolated;
 
-static tl_code read_with_pass(void *arg, tl_error *err)
+static tl_code read_in_transaction(void *arg, tl_error *err)
 {
     const isolated *self = arg;
     tl_scope inside;
-    tl_pass_enter(&inside, self->pass);
+    tl_txn_op_enter(&inside, self->pass);
     const tl_code rc = self->reads(self->arg, err);
     tl_scope_leave(&inside);
     return rc;
@@ -414,12 +414,12 @@ tl_code tl_kv_isolate(const tl_kvstore *store, _Atomic int64_t *seen, tl_step re
                       tl_error *err)
 {
     const tl_kv_ops *ops = store->kv->ops;
-    isolated self = {reads, arg, tl_pass_current()};
+    isolated self = {reads, arg, tl_txn_op_current()};
     if (!ops->isolate) return reads(arg, err);
     if (!self.pass) return ops->isolate(store->kv, store->path, seen, reads, arg, err);
     tl_scope outside;
-    tl_pass_enter(&outside, NULL);
-    const tl_code rc = ops->isolate(store->kv, store->path, seen, read_with_pass, &self, err);
+    tl_txn_op_enter(&outside, NULL);
+    const tl_code rc = ops->isolate(store->kv, store->path, seen, read_in_transaction, &self, err);
     tl_scope_leave(&outside);
     return rc;
 }
@@ -443,7 +443,7 @@ tl_code tl_kv_locate(const tl_kvstore *store, tl_arena *arena, tl_site *out, tl_
 
 tl_code tl_kv_flush(const tl_kvstore *store, tl_flush *flush, tl_code code, tl_error *err)
 {
-    if (!code && store->kv->ops->flush && !tl_pass_over(store))
+    if (!code && store->kv->ops->flush && !tl_txn_op_over(store))
         code = store->kv->ops->flush(store->kv, flush, err);
     tl_table_clear(&flush->pending, NULL);
     for (tl_deferred *deferred; (deferred = flush->deferred);) {

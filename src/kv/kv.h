@@ -62,7 +62,7 @@ typedef struct tl_object {
     /* With the generation and the size, tells this content from any that follows it. 0 if nothing
      * can yet, and then nothing read from the object may be cached. */
     int64_t revision;
-    bool is_far;     /* A read costs a round trip, so few large ones beat many small ones. */
+    bool is_remote;  /* A read costs a round trip, so few large ones beat many small ones. */
     double modified; /* Seconds since 1970, or 0 if the store does not say. */
 } tl_object;
 
@@ -146,10 +146,10 @@ typedef struct tl_flush {
     tl_table pending; /* Under the lock, as is `deferred`. */
     tl_deferred *deferred;
     /* Lets a store that `prefers_commits` put off conditional writes too, as if their conditions
-     * held. It then sets `took_chances`. If one did not hold, the flush fails with TL_ABORTED, and
-     * any of the group's writes may be missing. */
-    bool is_hopeful;
-    atomic_bool took_chances;
+     * held. It then sets `has_assumed_conditions`. If one did not hold, the flush fails with
+     * TL_ABORTED, and any of the group's writes may be missing. */
+    bool is_optimistic;
+    atomic_bool has_assumed_conditions;
 } tl_flush;
 
 /* The key of a scope whose writes will not be read soon, and so need not stay in any cache. */
@@ -375,7 +375,7 @@ tl_code tl_url_append_step(const tl_kv_ops *ops, const tl_json *spec, tl_builder
                            tl_error *err);
 
 /* Whether each request to the store costs a round trip. */
-static inline bool tl_kv_is_far(const tl_kvstore *store)
+static inline bool tl_kv_is_remote(const tl_kvstore *store)
 {
     return store->kv->ops->assume;
 }

@@ -16,7 +16,7 @@ typedef struct request {
     tl_generation condition;
     /* Of a copy. */
     const tl_kvstore *target;
-    tl_pass *source_pass;
+    tl_txn_op *source_pass;
     const char *const *keys;
 
     tl_flush flush;
@@ -52,12 +52,12 @@ static tl_future *start(tl_operation operation, request *r, unsigned traits)
     }
     tl_future *future = tl_future_create(operation, free_request, r);
     if (!tl_future_task(future)) return future;
-    tl_pass *pass = tl_transaction_admit((r->target ? r->target : r->store)->transaction, future);
-    tl_pass_bind(pass, future);
+    tl_txn_op *pass = tl_transaction_admit((r->target ? r->target : r->store)->transaction, future);
+    tl_txn_op_bind(pass, future);
     if (r->target) r->source_pass = tl_transaction_admit(r->store->transaction, future);
-    return tl_pass_start_in_turn(pass ? pass : r->source_pass, r->store,
-                                 traits & ONE_KEY ? r->key : NULL, traits & CHANGES,
-                                 traits == ONE_KEY ? tl_batch_join(future) : future);
+    return tl_txn_op_start_in_order(pass ? pass : r->source_pass, r->store,
+                                    traits & ONE_KEY ? r->key : NULL, traits & CHANGES,
+                                    traits == ONE_KEY ? tl_batch_join(future) : future);
 }
 
 /* The size of a far object is only a server's word, so memory follows the bytes that really come.
@@ -69,7 +69,7 @@ static tl_code read_bytes(tl_object *object, int64_t first, int64_t size, tl_val
     int64_t done = 0;
     do {
         const int64_t reach = tl_max(done, 8 * TL_MIB);
-        const int64_t next = reach < size / GROWTH && object->is_far ? reach * GROWTH : size;
+        const int64_t next = reach < size / GROWTH && object->is_remote ? reach * GROWTH : size;
         tl_value *value = realloc(*out, sizeof *value + (size_t)next);
         if (!value) return tl_no_memory(err);
         *out = value;
@@ -223,16 +223,16 @@ tl_future *tl_kvstore_list_async(const tl_kvstore *store, const char *first, con
 static tl_code erase_range(void *arg, tl_error *err)
 {
     const request *r = arg;
-    return tl_pass_erase_range(tl_pass_current(), r->store, r->key, r->end_key, err);
+    return tl_txn_op_erase_range(tl_txn_op_current(), r->store, r->key, r->end_key, err);
 }
 
 static tl_code run_delete_range(void *arg, tl_future *future, tl_error *err)
 {
     request *r = arg;
     tl_count(r->store->kv->ops->metrics, TL_RANGE_DELETIONS, 1);
-    tl_pass *pass = tl_pass_over(r->store);
-    if (pass) return tl_pass_erase_range(pass, r->store, r->key, r->end_key, err);
-    if (r->store->kv->ops->prefers_commits && !tl_pass_current())
+    tl_txn_op *pass = tl_txn_op_over(r->store);
+    if (pass) return tl_txn_op_erase_range(pass, r->store, r->key, r->end_key, err);
+    if (r->store->kv->ops->prefers_commits && !tl_txn_op_current())
         return tl_transaction_run(0, erase_range, r, err);
     return tl_kv_erase_if(r->store, common_prefix(r), in_range, r, true, err);
 }
@@ -245,9 +245,9 @@ tl_future *tl_kvstore_delete_range_async(const tl_kvstore *store, const char *fi
 
 static tl_code put_object(request *r, const char *key, tl_object *object, tl_error *err)
 {
-    tl_pass *pass = tl_pass_over(r->target);
+    tl_txn_op *pass = tl_txn_op_over(r->target);
     if (pass && r->store->kv->ops->shares_values)
-        return tl_pass_put_object(pass, r->target, key, object, err);
+        return tl_txn_op_put_object(pass, r->target, key, object, err);
     tl_writer *writer;
     TL_TRY(tl_kv_begin_write(r->target, key, (tl_write_options){.flush = &r->flush}, &writer, err));
     tl_code rc = writer->ops->append_stored(writer, object, 0, object->size, err);
@@ -263,7 +263,7 @@ static tl_code copy_key(void *arg, int64_t index, tl_error *err)
     const bool refers = r->store->kv->ops->shares_values;
     tl_object *object;
     tl_scope source;
-    tl_pass_enter(&source, r->source_pass);
+    tl_txn_op_enter(&source, r->source_pass);
     tl_code rc =
         tl_kv_open(r->store, key, refers ? TL_ACCESS_NOTHING : TL_ACCESS_WHOLE, &object, err);
     tl_scope_leave(&source);
@@ -278,7 +278,7 @@ static tl_code copy_keys(void *arg, tl_error *err)
     request *r = arg;
     listing found = {.request = r};
     tl_scope source;
-    tl_pass_enter(&source, r->source_pass);
+    tl_txn_op_enter(&source, r->source_pass);
     tl_code rc = tl_kv_list(r->store, common_prefix(r), &(tl_lister){add_key, &found, false}, err);
     tl_scope_leave(&source);
     r->keys = (void *)found.pointers.data;
@@ -301,7 +301,7 @@ static tl_code run_copy_range(void *arg, tl_future *future, tl_error *err)
     request *r = arg;
     if (r->store->kv->ops->binary_keys != r->target->kv->ops->binary_keys)
         return tl_invalid(err, "The keys of a shard can be copied only to and from another shard");
-    if (r->target->kv->ops->prefers_commits && !tl_pass_current())
+    if (r->target->kv->ops->prefers_commits && !tl_txn_op_current())
         return tl_transaction_run(0, copy_isolated, r, err);
     return tl_kv_flush(r->target, &r->flush, copy_isolated(r, err), err);
 }

@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "memory/block.h"
-#include "memory/spare.h"
+#include "memory/result_cache.h"
 #include "platform/checked.h"
 #include "platform/os.h"
 #include "platform/sanitizer.h"
@@ -46,7 +46,7 @@ static int64_t most_idle_bytes(void)
 static void destroy_buffer(tl_scratch buffer)
 {
     if (is_large(buffer.capacity) && buffer.capacity > most_idle_bytes())
-        tl_spare_give(buffer.data, (size_t)buffer.capacity);
+        tl_result_cache_give(buffer.data, (size_t)buffer.capacity);
     else if (is_large(buffer.capacity))
         tl_os_unmap(buffer.data, (size_t)buffer.capacity);
     else if (reuse)
@@ -112,7 +112,7 @@ static tl_scratch acquire(int64_t size)
         if (own->buffers[i].capacity >= capacity && own->buffers[i].capacity < 2 * capacity)
             return take(own, i);
     if (capacity > most_idle_bytes())
-        return (tl_scratch){tl_spare_take((size_t)capacity), capacity};
+        return (tl_scratch){tl_result_cache_take((size_t)capacity), capacity};
     if (is_large(capacity)) return (tl_scratch){tl_os_map_huge((size_t)capacity), capacity};
     return (tl_scratch){tl_block_take((size_t)capacity), capacity};
 }

@@ -148,12 +148,12 @@ typedef struct tl_pace {
     double started, next[2]; /* Under the lock. */
 } tl_pace;
 
-/* The states of these are a tl_gate, a tl_retry_policy and a tl_pace. */
+/* The states of these are a tl_semaphore, a tl_retry_policy and a tl_pace. */
 tl_code tl_configure_retries(void *policy, const tl_json *value, tl_error *err);
 tl_code tl_configure_pace(void *pace, const tl_json *value, tl_error *err);
 #define TL_DEFAULT_RETRIES "{\"max_retries\":16,\"initial_delay\":\"100ms\",\"max_delay\":\"10s\"}"
 #define TL_CONCURRENCY_RESOURCE(name)                                                              \
-    {name, "{\"limit\":\"shared\"}", sizeof(tl_gate), tl_configure_concurrency}
+    {name, "{\"limit\":\"shared\"}", sizeof(tl_semaphore), tl_configure_concurrency}
 #define TL_RETRIES_RESOURCE(name)                                                                  \
     {name, TL_DEFAULT_RETRIES, sizeof(tl_retry_policy), tl_configure_retries, .is_setting = true}
 #define TL_PACE_RESOURCE(name) {name, "{}", sizeof(tl_pace), tl_configure_pace}
@@ -181,7 +181,7 @@ typedef struct tl_client_ops {
 struct tl_client {
     tl_client_ops ops;
     const char *base; /* With `address`, NULL means that every URL it gives is the service's. */
-    tl_gate *concurrency;
+    tl_semaphore *concurrency;
     const tl_retry_policy *retries;
     tl_pace *pace;
     const char *ca_bundle;

@@ -37,7 +37,7 @@ typedef struct transport {
 
     /* The thread's own. */
     CURLM *multi;
-    tl_gate shared;
+    tl_semaphore shared;
     tl_transfer *waiting, **waiting_end, *active;
     double timer, checked;
     struct pollfd *watched, *ready; /* The doorbell comes first. */
@@ -76,15 +76,15 @@ static int on_timer(CURLM *multi, long milliseconds, void *arg)
     return 0;
 }
 
-static tl_gate *gate_of(transport *self, tl_client *client)
+static tl_semaphore *semaphore_of(transport *self, tl_client *client)
 {
     const bool own = client->concurrency && client->concurrency->limit;
-    tl_gate *gate = own ? client->concurrency : &self->shared;
-    if (gate->epoch != self->epoch) gate->used = 0;
+    tl_semaphore *semaphore = own ? client->concurrency : &self->shared;
+    if (semaphore->epoch != self->epoch) semaphore->used = 0;
     if (client->epoch != self->epoch) client->in_flight = 0;
-    gate->epoch = client->epoch = self->epoch;
-    if (client->window == 0) client->window = own ? (double)gate->limit : FIRST_WINDOW;
-    return gate;
+    semaphore->epoch = client->epoch = self->epoch;
+    if (client->window == 0) client->window = own ? (double)semaphore->limit : FIRST_WINDOW;
+    return semaphore;
 }
 
 /* As in TCP: the window doubles with each round trip until the server pushes back. It then halves,
@@ -124,10 +124,10 @@ static void retire(transport *self, tl_transfer *t)
 {
     *t->link = t->next;
     if (t->next) t->next->link = t->link;
-    tl_gate *gate = gate_of(self, t->client);
-    gate->used--;
+    tl_semaphore *semaphore = semaphore_of(self, t->client);
+    semaphore->used--;
     t->client->in_flight--;
-    adapt(t->client, t, gate->limit);
+    adapt(t->client, t, semaphore->limit);
     if (t->easy) {
         tl_curl.multi_remove_handle(self->multi, t->easy);
         tl_curl.easy_reset(t->easy);
@@ -141,7 +141,7 @@ static void retire(transport *self, tl_transfer *t)
 
 static void start(transport *self, tl_transfer *t)
 {
-    gate_of(self, t->client)->used++;
+    semaphore_of(self, t->client)->used++;
     t->client->in_flight++;
     t->next = self->active;
     if (t->next) t->next->link = &t->next;
@@ -168,11 +168,12 @@ static void admit(transport *self)
     }
     tl_transfer **link = &self->waiting;
     for (tl_transfer *t; (t = *link);) {
-        const tl_gate *gate = gate_of(self, t->client);
+        const tl_semaphore *semaphore = semaphore_of(self, t->client);
         if (is_cancelled(t)) {
             *link = t->next;
             hand_back(t);
-        } else if (gate->used < gate->limit && (double)t->client->in_flight < t->client->window) {
+        } else if (semaphore->used < semaphore->limit &&
+                   (double)t->client->in_flight < t->client->window) {
             *link = t->next;
             start(self, t);
         } else {

@@ -26,7 +26,7 @@ static void free_job(void *job)
 
 tl_future *tl_job_prepare(tl_job *job, tl_operation run)
 {
-    static tl_gate waiting_room = {.limit = 256 * TL_MIB};
+    static tl_semaphore waiting_room = {.limit = 256 * TL_MIB};
     if (!job || job->arena.failed) {
         if (job) free_job(job);
         return tl_future_no_memory();

@@ -78,8 +78,8 @@ tl_code tl_context_keep(tl_arena *arena, tl_context *context, tl_error *err);
 
 /* ---- resources.c ---- */
 
-/* The state of the first two is a tl_gate, whose limit is 0 for the process's shared one. That of
- * the pool is a tl_lru, whose values extend tl_cached. */
+/* The state of the first two is a tl_semaphore, whose limit is 0 for the process's shared one. That
+ * of the pool is a tl_lru, whose values extend tl_cached. */
 extern const tl_resource_type tl_memory_limit, tl_data_copy_concurrency, tl_cache_pool;
 
 typedef struct tl_cached {
@@ -89,7 +89,7 @@ typedef struct tl_cached {
 void tl_cached_release(void *value); /* NULL is fine. */
 
 /* `configure` for any resource of the form {"limit": count or "shared"}. */
-tl_code tl_configure_concurrency(void *gate, const tl_json *value, tl_error *err);
+tl_code tl_configure_concurrency(void *semaphore, const tl_json *value, tl_error *err);
 
 tl_code tl_context_limits(tl_arena *arena, tl_context *context, const tl_json *spec, tl_limits *out,
                           tl_error *err);

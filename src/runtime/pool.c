@@ -10,9 +10,9 @@
 #include <stdlib.h>
 
 #include "memory/block.h"
+#include "memory/context_pool.h"
+#include "memory/result_cache.h"
 #include "memory/scratch.h"
-#include "memory/spare.h"
-#include "memory/stock.h"
 #include "platform/checked.h"
 #include "platform/lock.h"
 #include "platform/os.h"
@@ -60,11 +60,11 @@ typedef struct worker {
 static struct {
     unsigned epoch;
     int threads;
-    bool starved;     /* The last job that needed a new thread did not get one. */
-    worker *idle;     /* Last in, first out, which keeps few threads warm. */
-    loop *loops;      /* Oldest first: outer loops have the larger items. */
-    tl_gate *waiting; /* The gates that have tasks. */
-    tl_gate budget;
+    bool starved;          /* The last job that needed a new thread did not get one. */
+    worker *idle;          /* Last in, first out, which keeps few threads warm. */
+    loop *loops;           /* Oldest first: outer loops have the larger items. */
+    tl_semaphore *waiting; /* The semaphores that have tasks. */
+    tl_semaphore budget;
     int disk_waiters;
     int64_t disk_bytes; /* That those hold. */
     /* Changed under the lock, and read without it between items. */
@@ -102,7 +102,7 @@ int tl_pool_cores(void)
     return pool.cores;
 }
 
-static tl_gate *memory_gate(const tl_work *work)
+static tl_semaphore *memory_semaphore(const tl_work *work)
 {
     return work && work->limits.memory ? work->limits.memory : &pool.budget;
 }
@@ -110,29 +110,30 @@ static tl_gate *memory_gate(const tl_work *work)
 int64_t tl_pool_budget(void)
 {
     tl_pool_cores();
-    return memory_gate(current)->limit;
+    return memory_semaphore(current)->limit;
 }
 
-static tl_gate *refresh(tl_gate *gate)
+static tl_semaphore *refresh(tl_semaphore *semaphore)
 {
-    if (gate->epoch == pool.epoch) return gate;
-    gate->epoch = pool.epoch;
-    gate->used = 0;
-    gate->first = gate->last = NULL;
-    return gate;
+    if (semaphore->epoch == pool.epoch) return semaphore;
+    semaphore->epoch = pool.epoch;
+    semaphore->used = 0;
+    semaphore->first = semaphore->last = NULL;
+    return semaphore;
 }
 
 /* Something larger than the limit is admitted alone. */
-static bool gate_admits(tl_gate *gate, int64_t amount)
+static bool semaphore_admits(tl_semaphore *semaphore, int64_t amount)
 {
-    if (!gate) return true;
-    refresh(gate);
-    return gate->used == 0 || amount <= gate->limit - gate->used;
+    if (!semaphore) return true;
+    refresh(semaphore);
+    return semaphore->used == 0 || amount <= semaphore->limit - semaphore->used;
 }
 
 static bool admits(const tl_work *work, int64_t cost)
 {
-    return gate_admits(memory_gate(work), cost) && gate_admits(work->limits.compute, 1);
+    return semaphore_admits(memory_semaphore(work), cost) &&
+           semaphore_admits(work->limits.compute, 1);
 }
 
 static void count_turn(const tl_work *work, int change)
@@ -148,31 +149,31 @@ static int64_t with_overhead(int64_t cost)
 
 static void enqueue(tl_task *task, bool at_front)
 {
-    tl_gate *gate = refresh(memory_gate(&task->work));
-    if (!gate->first) {
-        gate->next_waiting = pool.waiting;
-        pool.waiting = gate;
+    tl_semaphore *semaphore = refresh(memory_semaphore(&task->work));
+    if (!semaphore->first) {
+        semaphore->next_waiting = pool.waiting;
+        pool.waiting = semaphore;
     }
-    task->next = at_front ? gate->first : NULL;
-    *(at_front || !gate->first ? &gate->first : &gate->last->next) = task;
-    if (!task->next) gate->last = task;
+    task->next = at_front ? semaphore->first : NULL;
+    *(at_front || !semaphore->first ? &semaphore->first : &semaphore->last->next) = task;
+    if (!task->next) semaphore->last = task;
     pool.queued++;
 }
 
 /* False if the task is not queued. */
 static bool dequeue(tl_task *task)
 {
-    tl_gate *gate = refresh(memory_gate(&task->work));
-    tl_task *before = NULL, **link = &gate->first;
+    tl_semaphore *semaphore = refresh(memory_semaphore(&task->work));
+    tl_task *before = NULL, **link = &semaphore->first;
     for (; *link != task; link = &before->next)
         if (!(before = *link)) return false;
     *link = task->next;
-    if (!task->next) gate->last = before;
+    if (!task->next) semaphore->last = before;
     pool.queued--;
-    if (gate->first) return true;
-    tl_gate **waiting = &pool.waiting;
-    while (*waiting != gate) waiting = &(*waiting)->next_waiting;
-    *waiting = gate->next_waiting;
+    if (semaphore->first) return true;
+    tl_semaphore **waiting = &pool.waiting;
+    while (*waiting != semaphore) waiting = &(*waiting)->next_waiting;
+    *waiting = semaphore->next_waiting;
     return true;
 }
 
@@ -180,8 +181,9 @@ static bool dequeue(tl_task *task)
 static tl_task *next_admitted(void)
 {
     tl_task *best = NULL;
-    for (const tl_gate *gate = pool.waiting; gate; gate = gate->next_waiting) {
-        tl_task *task = gate->first;
+    for (const tl_semaphore *semaphore = pool.waiting; semaphore;
+         semaphore = semaphore->next_waiting) {
+        tl_task *task = semaphore->first;
         if (admits(&task->work, with_overhead(task->cost)) &&
             (!best || task->submitted < best->submitted))
             best = task;
@@ -201,10 +203,10 @@ static bool claim_task(job *out)
 /* Work that is too large for its budget runs alone, but may have a light helper on each core. */
 static bool admits_helper(const loop *l)
 {
-    const tl_gate *memory = refresh(memory_gate(l->work));
+    const tl_semaphore *memory = refresh(memory_semaphore(l->work));
     const bool overdraws = memory->used > memory->limit && l->helpers < pool.cores - 1 &&
                            l->cost <= tl_min(memory->limit / 64, 4 * TL_MIB);
-    return overdraws ? gate_admits(l->work->limits.compute, 1) : admits(l->work, l->cost);
+    return overdraws ? semaphore_admits(l->work->limits.compute, 1) : admits(l->work, l->cost);
 }
 
 static bool claim_loop(job *out)
@@ -221,14 +223,14 @@ static bool claim_loop(job *out)
 static bool claim(job *out)
 {
     if (!claim_task(out) && !claim_loop(out)) return false;
-    memory_gate(out->work)->used += out->cost;
+    memory_semaphore(out->work)->used += out->cost;
     count_turn(out->work, 1);
     return true;
 }
 
 static void unclaim(const job *done)
 {
-    memory_gate(done->work)->used -= done->cost;
+    memory_semaphore(done->work)->used -= done->cost;
     count_turn(done->work, -1);
     if (done->loop && --done->loop->helpers == 0) {
         done->loop->abandoned++;
@@ -354,9 +356,9 @@ static bool await_job(worker *w)
     lock_pool();
     if (!w->assigned && pool.threads == 1) {
         tl_unlock(&pool);
-        tl_stock_trim();
+        tl_context_pool_trim();
         tl_os_wait(&w->assigned, 0, LAST_IDLE_SECONDS);
-        if (!w->assigned) tl_spare_trim();
+        if (!w->assigned) tl_result_cache_trim();
         lock_pool();
     }
     bool assigned = w->assigned;

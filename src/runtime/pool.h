@@ -1,8 +1,8 @@
 /* The process's one thread pool.
  *
  * It hands out as many turns as there are cores. A thread that is about to wait gives up its turn,
- * and the pool starts another. Work is admitted against gates, so a loop over a million chunks has
- * only as many in flight as its memory budget allows.
+ * and the pool starts another. Work is admitted against semaphores, so a loop over a million chunks
+ * has only as many in flight as its memory budget allows.
  */
 #ifndef TL_RUNTIME_POOL_H
 #define TL_RUNTIME_POOL_H
@@ -14,17 +14,17 @@
 
 /* An amount that work holds while it runs: bytes, or threads. Set `limit`; the pool owns the rest.
  */
-typedef struct tl_gate {
+typedef struct tl_semaphore {
     int64_t limit, used;
     unsigned epoch;
-    /* Tasks wait at their own memory gate, so that a full one holds up no other. */
+    /* Tasks wait at their own memory semaphore, so that a full one holds up no other. */
     struct tl_task *first, *last;
-    struct tl_gate *next_waiting;
-} tl_gate;
+    struct tl_semaphore *next_waiting;
+} tl_semaphore;
 
 typedef struct tl_limits {
-    tl_gate *memory;  /* NULL: the process's shared budget. */
-    tl_gate *compute; /* NULL: only the cores limit it. */
+    tl_semaphore *memory;  /* NULL: the process's shared budget. */
+    tl_semaphore *compute; /* NULL: only the cores limit it. */
 } tl_limits;
 
 /* What all threads that serve one operation share. */
@@ -41,7 +41,7 @@ typedef struct tl_work {
 } tl_work;
 
 typedef struct tl_task {
-    /* `run` does the work under the gates. `finish` follows once they are released. */
+    /* `run` does the work under the semaphores. `finish` follows once they are released. */
     void (*run)(struct tl_task *);
     void (*finish)(struct tl_task *);
     tl_work work;

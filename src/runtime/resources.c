@@ -5,21 +5,22 @@
 #include "platform/checked.h"
 #include "runtime/context.h"
 
-static tl_code configure_limit(tl_gate *gate, const tl_json *value, const char *key, tl_error *err)
+static tl_code configure_limit(tl_semaphore *semaphore, const tl_json *value, const char *key,
+                               tl_error *err)
 {
     TL_TRY(tl_json_check_members(value, TL_NAMES(key), err));
     if (tl_streq(tl_json_get_str(value, key), "shared")) return TL_OK;
-    return tl_json_member_int(value, key, 1, INT64_MAX, &gate->limit, err);
+    return tl_json_member_int(value, key, 1, INT64_MAX, &semaphore->limit, err);
 }
 
-tl_code tl_configure_concurrency(void *gate, const tl_json *value, tl_error *err)
+tl_code tl_configure_concurrency(void *semaphore, const tl_json *value, tl_error *err)
 {
-    return configure_limit(gate, value, "limit", err);
+    return configure_limit(semaphore, value, "limit", err);
 }
 
-static tl_code configure_memory(void *gate, const tl_json *value, tl_error *err)
+static tl_code configure_memory(void *semaphore, const tl_json *value, tl_error *err)
 {
-    return configure_limit(gate, value, "total_bytes_limit", err);
+    return configure_limit(semaphore, value, "total_bytes_limit", err);
 }
 
 void tl_cached_release(void *value)
@@ -42,10 +43,10 @@ static void empty_cache(void *pool)
 }
 
 const tl_resource_type tl_memory_limit = {"memory_limit", "{\"total_bytes_limit\":\"shared\"}",
-                                          sizeof(tl_gate), configure_memory, .ours = true};
+                                          sizeof(tl_semaphore), configure_memory, .ours = true};
 
 const tl_resource_type tl_data_copy_concurrency = {"data_copy_concurrency",
-                                                   "{\"limit\":\"shared\"}", sizeof(tl_gate),
+                                                   "{\"limit\":\"shared\"}", sizeof(tl_semaphore),
                                                    .configure = tl_configure_concurrency};
 
 const tl_resource_type tl_cache_pool = {"cache_pool", "{\"total_bytes_limit\":0}", sizeof(tl_lru),
@@ -57,8 +58,8 @@ tl_code tl_context_limits(tl_arena *arena, tl_context *context, const tl_json *s
     void *memory, *compute;
     TL_TRY(tl_context_state(arena, context, &tl_memory_limit, spec, &memory, err));
     TL_TRY(tl_context_state(arena, context, &tl_data_copy_concurrency, spec, &compute, err));
-    out->memory = ((tl_gate *)memory)->limit ? memory : NULL;
-    out->compute = ((tl_gate *)compute)->limit ? compute : NULL;
+    out->memory = ((tl_semaphore *)memory)->limit ? memory : NULL;
+    out->compute = ((tl_semaphore *)compute)->limit ? compute : NULL;
     return TL_OK;
 }
 

@@ -99,7 +99,7 @@ static tl_code examine_folder(search *s, const tl_kv_ops **adapter, tl_error *er
         bool exists = false;
         const tl_code rc =
             (*store)->marker ? tl_kv_exists(folder.store, (*store)->marker, &exists, err) : TL_OK;
-        if (rc != TL_PERMISSION_DENIED || !tl_kv_is_far(s->store)) TL_TRY(rc);
+        if (rc != TL_PERMISSION_DENIED || !tl_kv_is_remote(s->store)) TL_TRY(rc);
         if (exists) *adapter = *store;
     }
     if (*adapter) *s = folder;
@@ -184,7 +184,7 @@ static tl_code try_model(search *s, tl_error *err)
         TL_TRY(move_to_folder(&folder, err));
         const tl_code rc = tl_model_open(s->arena, folder.store, &model, err);
         /* A store that may not be listed can deny keys that are merely absent. */
-        if (rc != TL_PERMISSION_DENIED || !tl_kv_is_far(s->store)) TL_TRY(rc);
+        if (rc != TL_PERMISSION_DENIED || !tl_kv_is_remote(s->store)) TL_TRY(rc);
     }
     if (model || (s->is_file && tl_is_model_name(s->store->path)))
         s->found.format = &tl_safetensors_format;

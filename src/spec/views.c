@@ -38,7 +38,9 @@ static tl_code constrain_array(tl_arena *arena, const tl_spec *spec, tl_schema *
     }
     TL_TRY(tl_schema_set_domain(schema, rank, dims, err));
     return tl_schema_set_layout(
-        schema, &(tl_layout){rank, tl_wishes_hard(rank, NULL), tl_wishes_order(rank, order)}, err);
+        schema,
+        &(tl_layout){rank, tl_constraints_hard(rank, NULL), tl_constraints_order(rank, order)},
+        err);
 }
 
 static tl_code open_array(tl_arena *arena, const tl_spec *spec, tl_context *context, unsigned flags,

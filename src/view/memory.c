@@ -76,7 +76,7 @@ static tl_code read_memory(tl_driver *driver, const tl_selection *selection, cha
 static tl_code write_memory(tl_driver *driver, const tl_selection *selection,
                             const tl_source *source, tl_error *err)
 {
-    if (tl_pass_current())
+    if (tl_txn_op_current())
         return tl_fail(err, TL_UNIMPLEMENTED, "\"array\" driver does not support transactions");
     return move(driver, selection, (char *)source->data, true, err);
 }
@@ -91,8 +91,8 @@ static tl_code get_schema(tl_driver *driver, tl_arena *arena, tl_schema *out, tl
     out->rank = driver->rank;
     out->dtype = driver->dtype;
     TL_TRY(tl_schema_set_units(out, driver->rank, ((memory *)driver)->units, err));
-    out->layout = (tl_layout){driver->rank, tl_wishes_hard(driver->rank, NULL),
-                              tl_wishes_order(driver->rank, order)};
+    out->layout = (tl_layout){driver->rank, tl_constraints_hard(driver->rank, NULL),
+                              tl_constraints_order(driver->rank, order)};
     return TL_OK;
 }
 

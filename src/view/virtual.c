@@ -12,12 +12,12 @@ typedef struct virtual_driver {
     tl_driver base;
     tl_chunk_functions functions;
     tl_schema schema;
-    tl_gate gate;
+    tl_semaphore semaphore;
 } virtual_driver;
 
 /* What a transaction has written, by chunk. */
 typedef struct pending {
-    tl_guest base;
+    tl_participant base;
     virtual_driver *driver;
     tl_latch latch;
     tl_table patches;
@@ -72,7 +72,7 @@ static tl_code use_pending(const transfer *t, const int64_t *cell, const tl_sele
                            tl_error *err)
 {
     const tl_dtype *dtype = t->driver->base.dtype;
-    tl_pass *pass = tl_pass_current();
+    tl_txn_op *pass = tl_txn_op_current();
     tl_stroke *stroke;
     TL_TRY(tl_latch_take(&t->pending->latch, err));
     const tl_patch *patch = tl_patches_find(&t->pending->patches, part->rank, cell);
@@ -124,9 +124,9 @@ static tl_code visit_chunk(void *arg, const int64_t *cell, const tl_selection *p
     return rc || !t->pending ? rc : use_pending(t, cell, &local, err);
 }
 
-static tl_code store_pending(tl_guest *guest, tl_error *err)
+static tl_code store_pending(tl_participant *participant, tl_error *err)
 {
-    const pending *self = (pending *)guest;
+    const pending *self = (pending *)participant;
     for (const tl_entry *entry = self->patches.oldest; entry; entry = entry->newer) {
         int64_t cell[TL_MAX_RANK];
         memcpy(cell, entry->key, entry->length);
@@ -136,9 +136,9 @@ static tl_code store_pending(tl_guest *guest, tl_error *err)
     return TL_OK;
 }
 
-static void destroy_pending(tl_guest *guest)
+static void destroy_pending(tl_participant *participant)
 {
-    pending *self = (pending *)guest;
+    pending *self = (pending *)participant;
     tl_patches_clear(&self->patches);
     tl_driver_release(&self->driver->base);
     free(self);
@@ -147,21 +147,22 @@ static void destroy_pending(tl_guest *guest)
 static tl_code move(tl_driver *driver, const tl_selection *selection, char *buffer, bool writing,
                     tl_error *err)
 {
-    static const tl_guest_ops guest_ops = {.store = store_pending, .destroy = destroy_pending};
-    tl_transaction *transaction = tl_pass_current() ? tl_pass_current()->transaction : NULL;
+    static const tl_participant_ops participant_ops = {.store = store_pending,
+                                                       .destroy = destroy_pending};
+    tl_transaction *transaction = tl_txn_op_current() ? tl_txn_op_current()->transaction : NULL;
     if (writing && transaction && (tl_transaction_flags(transaction) & TL_ATOMIC))
         return tl_invalid(err,
                           "A virtual_chunked array cannot be written in an atomic transaction");
     if (writing && transaction) {
         pending *added = calloc(1, sizeof *added);
         if (!added) return tl_no_memory(err);
-        added->base.ops = &guest_ops;
+        added->base.ops = &participant_ops;
         added->driver = (virtual_driver *)driver;
         tl_ref(&driver->refs);
-        TL_TRY(tl_transaction_host(transaction, driver, &added->base, err));
+        TL_TRY(tl_transaction_register(transaction, driver, &added->base, err));
     }
     transfer t = {(virtual_driver *)driver, buffer, writing,
-                  transaction ? (pending *)tl_transaction_guest(transaction, driver) : NULL};
+                  transaction ? (pending *)tl_transaction_participant(transaction, driver) : NULL};
     return tl_for_each_part(selection, &driver->read_grid, driver->working_set, visit_chunk, &t,
                             err);
 }
@@ -227,9 +228,10 @@ static tl_code choose_layout(virtual_driver *self, tl_error *err)
     }
     self->base.write_grid = self->base.read_grid;
     self->base.working_set = tl_min(tl_product(rank, chunk, schema->dtype->size), TL_MAX_SCRATCH);
-    *layout = (tl_layout){rank, tl_wishes_hard(rank, origin), tl_wishes_order(rank, order)};
+    *layout =
+        (tl_layout){rank, tl_constraints_hard(rank, origin), tl_constraints_order(rank, order)};
     layout->chunks[TL_READ_CHUNK].shape = layout->chunks[TL_WRITE_CHUNK].shape =
-        tl_wishes_hard(rank, chunk);
+        tl_constraints_hard(rank, chunk);
     return TL_OK;
 }
 
@@ -255,8 +257,9 @@ static tl_code set_up(virtual_driver *self, tl_error *err)
     driver->rank = schema->rank;
     tl_view_keep_units(driver, schema->units, schema->units);
     TL_TRY(choose_layout(self, err));
-    self->gate.limit = tl_min(tl_pool_budget(), MOST_CALLS * (driver->working_set + TL_MIB / 2));
-    driver->limits.memory = &self->gate;
+    self->semaphore.limit =
+        tl_min(tl_pool_budget(), MOST_CALLS * (driver->working_set + TL_MIB / 2));
+    driver->limits.memory = &self->semaphore;
     driver->calls_out = true;
     return TL_OK;
 }

@@ -137,9 +137,9 @@ static tl_code read_chunk(const tl_codec *codec, const tl_chunk_options *options
     *c = (content){{1, destroy_content},
                    NULL,
                    *tl_generation_in(r->object),
-                   !r->object          ? 1
-                   : r->object->is_far ? r->object->revision != 0
-                                       : r->object->revision,
+                   !r->object             ? 1
+                   : r->object->is_remote ? r->object->revision != 0
+                                          : r->object->revision,
                    (int64_t)(size + 2 * sizeof(entry) + 128)};
     memcpy(c->key, options->key, size - sizeof *c);
     const tl_code rc = stored.object ? decode(codec, options, stored, c, err) : TL_OK;
@@ -183,7 +183,7 @@ static const tl_generation *known_generation(const reading *r, const char *key)
 static tl_code confirm(const reading *r, const char *key, bool *needs_more, tl_error *err)
 {
     /* A server that confirms a generation says no more. */
-    const int64_t revision = r->object && !r->object->is_far ? r->object->revision : 1;
+    const int64_t revision = r->object && !r->object->is_remote ? r->object->revision : 1;
     *needs_more = false;
     for (int64_t i = 0; i < r->split->count; i++) {
         const chunk *c = &r->chunks[i];
@@ -198,7 +198,7 @@ static tl_code confirm(const reading *r, const char *key, bool *needs_more, tl_e
     return TL_OK;
 }
 
-static tl_code read_object(void *arg, const tl_place *place, bool is_spread, tl_error *err)
+static tl_code read_object(void *arg, const tl_location *place, bool is_spread, tl_error *err)
 {
     reading r = *(const reading *)arg;
     tl_chunked *driver = r.read->driver;
@@ -211,8 +211,8 @@ static tl_code read_object(void *arg, const tl_place *place, bool is_spread, tl_
     for (int tries = 0; rc == TL_ABORTED && tries <= TL_MAX_RESTARTS; tries++, known = NULL) {
         tl_found f = {0};
         bool needs_more = false;
-        rc = tl_place_find(driver->base.kvstore, r.read->description, place,
-                           tl_place_access(place, little), known, &f, err);
+        rc = tl_location_find(driver->base.kvstore, r.read->description, place,
+                              tl_location_access(place, little), known, &f, err);
         r.object = f.object;
         if (!rc) rc = confirm(&r, place->key, &needs_more, err);
         if (!rc && needs_more && known && tl_generation_equal(known, tl_generation_in(f.object)))
@@ -291,9 +291,9 @@ static tl_code fetch_claimed(reading *r, tl_arena *arena, tl_error *err)
     reading with_wanted = *r;
     with_wanted.wanted = &wanted;
     const tl_driver *driver = &r->read->driver->base;
-    return tl_visit_places(
+    return tl_visit_locations(
         driver->kvstore, r->read->description, r->cell, &wanted,
-        &(tl_place_visitor){read_object, &with_wanted, "reading", driver->working_set}, err);
+        &(tl_location_visitor){read_object, &with_wanted, "reading", driver->working_set}, err);
 }
 
 /* An entry that was not filled stays empty, and the next reader replaces it. */
@@ -359,7 +359,7 @@ tl_code tl_cache_begin(tl_chunked *driver, const tl_description *description, ch
     const tl_codec *leaf = description->codec->leaf;
     /* Reading all of an enclosed shard would trip over missing chunks that were not asked for. */
     const bool suits =
-        driver->cache.pool && !tl_pass_current() && (driver->fill_missing || !leaf->ops->survey);
+        driver->cache.pool && !tl_txn_op_current() && (driver->fill_missing || !leaf->ops->survey);
     *out = (tl_cached_read){suits ? driver : NULL, description, buffer, met_absent};
     if (!suits) return TL_OK;
     out->started = tl_os_monotonic();

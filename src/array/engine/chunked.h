@@ -162,30 +162,30 @@ tl_code tl_chunked_write(tl_driver *driver, const tl_selection *selection, const
 tl_code tl_chunked_reset(tl_chunked *driver, tl_description *description,
                          const tl_selection *selection, tl_error *err);
 
-/* ---- places.c ---- */
+/* ---- locations.c ---- */
 
 /* Calls `body` for each object that holds part of a cell's selection, at `cost` as in
  * tl_parallel_for. `is_spread` says that it came from a tl_spread. A failure names the key. */
-typedef struct tl_place_visitor {
-    tl_code (*body)(void *arg, const tl_place *place, bool is_spread, tl_error *err);
+typedef struct tl_location_visitor {
+    tl_code (*body)(void *arg, const tl_location *place, bool is_spread, tl_error *err);
     void *arg;
     const char *doing;
     int64_t cost;
-} tl_place_visitor;
+} tl_location_visitor;
 
-tl_code tl_visit_places(const tl_kvstore *store, const tl_description *description,
-                        const int64_t *cell, const tl_selection *selection,
-                        const tl_place_visitor *visitor, tl_error *err);
+tl_code tl_visit_locations(const tl_kvstore *store, const tl_description *description,
+                           const int64_t *cell, const tl_selection *selection,
+                           const tl_location_visitor *visitor, tl_error *err);
 
 typedef struct tl_gzipped_key {
     char text[TL_MAX_CHUNK_KEY + 3];
 } tl_gzipped_key;
-tl_gzipped_key tl_gzipped_key_of(const tl_place *place);
+tl_gzipped_key tl_gzipped_key_of(const tl_location *place);
 
 /* Opens a place's object, or failing that its gzipped stand-in. `*out` is NULL if neither exists.
  */
-tl_code tl_place_open(const tl_kvstore *store, const tl_place *place, tl_access access,
-                      tl_object **out, bool *is_gzipped, tl_error *err);
+tl_code tl_location_open(const tl_kvstore *store, const tl_location *place, tl_access access,
+                         tl_object **out, bool *is_gzipped, tl_error *err);
 
 /* A place's object, open. `stored.object` is NULL if the chunk is absent. */
 typedef struct tl_found {
@@ -197,18 +197,18 @@ typedef struct tl_found {
 
 /* `out` is zeroed. If the generation is still `known`, which may be NULL, the object may be one
  * that cannot be read. Whatever the outcome, call tl_found_release afterwards. */
-tl_code tl_place_find(const tl_kvstore *store, const tl_description *description,
-                      const tl_place *place, tl_access access, const tl_generation *known,
-                      tl_found *out, tl_error *err);
+tl_code tl_location_find(const tl_kvstore *store, const tl_description *description,
+                         const tl_location *place, tl_access access, const tl_generation *known,
+                         tl_found *out, tl_error *err);
 void tl_found_release(tl_found *found);
 
 /* Whether a read of `little`, or else of most, of the place starts with an index, and what it reads
  * first. */
-bool tl_place_by_index(const tl_place *place, bool little);
-tl_access tl_place_access(const tl_place *place, bool little);
+bool tl_location_by_index(const tl_location *place, bool little);
+tl_access tl_location_access(const tl_location *place, bool little);
 
 tl_chunk_options tl_chunked_options(tl_chunked *driver, const tl_description *description,
-                                    const tl_place *place);
+                                    const tl_location *place);
 
 /* How a cell is cut into its innermost chunks. */
 void tl_leaf_grid(const tl_description *description, tl_grid *grid);

@@ -131,6 +131,6 @@ tl_code tl_consolidated_refresh(const tl_kvstore *node, const tl_format *format,
     if (!format->consolidated_key) return TL_OK;
     tl_arena arena = {0};
     tl_code rc = tl_arena_finish(&arena, refresh_paths(&arena, node, format, err), err);
-    if (!rc || tl_pass_current()) return rc;
+    if (!rc || tl_txn_op_current()) return rc;
     return tl_wrap(err, rc, "The metadata was stored, but a group's copy of it is out of date");
 }

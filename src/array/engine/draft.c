@@ -31,7 +31,7 @@ static tl_code write_leaf(const tl_edit *edit, const tl_codec *codec,
                           err);
 }
 
-static tl_code store_place(void *arg, const tl_place *place, bool is_spread, tl_error *err)
+static tl_code store_place(void *arg, const tl_location *place, bool is_spread, tl_error *err)
 {
     storing *s = arg;
     tl_chunked *driver = s->draft->driver;
@@ -70,8 +70,9 @@ static tl_code apply(tl_amendment *base, tl_object *old, tl_writer *out, bool *e
     tl_arena arena = {0};
     tl_code rc = select_patches(&s, &arena, err);
     if (!rc)
-        rc = tl_visit_places(self->driver->base.kvstore, self->description, self->cell,
-                             &s.selection, &(tl_place_visitor){store_place, &s, "writing"}, err);
+        rc = tl_visit_locations(self->driver->base.kvstore, self->description, self->cell,
+                                &s.selection, &(tl_location_visitor){store_place, &s, "writing"},
+                                err);
     *erase = !tl_sink_size(&s.sink);
     tl_scratch_release(&s.sink.buffer);
     tl_arena_free(&arena);
@@ -137,11 +138,11 @@ static tl_code add(void *arg, tl_amendment *latest, tl_amendment **added, tl_err
     return tl_patches_add(&d->patches, new->chunk, stroke, err);
 }
 
-static tl_code add_at(void *arg, const tl_place *place, bool is_spread, tl_error *err)
+static tl_code add_at(void *arg, const tl_location *place, bool is_spread, tl_error *err)
 {
     const recording *r = ((addition *)arg)->recording;
-    return tl_pass_amend(r->access->pass, r->access->driver->base.kvstore, place->key, r->afresh,
-                         add, arg, err);
+    return tl_txn_op_amend(r->access->pass, r->access->driver->base.kvstore, place->key, r->afresh,
+                           add, arg, err);
 }
 
 static tl_code record_piece(void *arg, int64_t index, tl_error *err)
@@ -169,8 +170,8 @@ static tl_code record_piece(void *arg, int64_t index, tl_error *err)
     tl_scratch_release(&staged.memory);
     tl_split_part(&r->split, index, new.chunk, &piece);
     if (!rc)
-        rc = tl_visit_places(a->driver->base.kvstore, a->description, a->cell, &piece,
-                             &(tl_place_visitor){add_at, &new, "writing"}, err);
+        rc = tl_visit_locations(a->driver->base.kvstore, a->description, a->cell, &piece,
+                                &(tl_location_visitor){add_at, &new, "writing"}, err);
     tl_stroke_destroy(new.stroke);
     return rc;
 }
@@ -242,6 +243,6 @@ tl_code tl_draft_read(const tl_draft_access *access, const char *key, char *buff
                       tl_error *err)
 {
     reading r = {access, buffer, read_stored, arg};
-    return tl_pass_overlay(access->pass, access->driver->base.kvstore, key,
-                           &(tl_overlay){accepts, read_over, &r}, err);
+    return tl_txn_op_overlay(access->pass, access->driver->base.kvstore, key,
+                             &(tl_overlay){accepts, read_over, &r}, err);
 }

@@ -14,14 +14,14 @@
 /* Selections count from the start of `cell`. */
 
 typedef struct tl_draft_access {
-    tl_pass *pass;
+    tl_txn_op *pass;
     tl_chunked *driver;
     tl_description *description;
     const int64_t *cell;
     const tl_selection *selection;
 } tl_draft_access;
 
-static inline bool tl_draft_borrows(const tl_pass *pass, const tl_source *source)
+static inline bool tl_draft_borrows(const tl_txn_op *pass, const tl_source *source)
 {
     return source->lasts && (tl_transaction_flags(pass->transaction) & TL_BORROW_SOURCES);
 }

@@ -32,7 +32,7 @@ typedef struct tl_description {
 enum { TL_MAX_CHUNK_KEY = 1024 };
 
 /* Where the chunk of one grid cell is. */
-typedef struct tl_place {
+typedef struct tl_location {
     char key[TL_MAX_CHUNK_KEY];
     const tl_codec *codec;
     /* Optional, for chunks that are only read: a range of the object, which must still have the
@@ -45,13 +45,14 @@ typedef struct tl_place {
      * at most this many bytes. A write leaves only the plain one. */
     int64_t gzipped_limit;
     int64_t head_size; /* If not 0, a read starts with these bytes and needs few of the rest. */
-} tl_place;
+} tl_location;
 
 /* The objects that hold a selection of one grid cell. The codec of each is given the whole of that
  * selection and handles its own share, so it is also asked to read an object that is absent. */
 typedef struct tl_spread {
     int64_t count;
-    tl_code (*place)(const struct tl_spread *spread, int64_t index, tl_place *out, tl_error *err);
+    tl_code (*place)(const struct tl_spread *spread, int64_t index, tl_location *out,
+                     tl_error *err);
 } tl_spread;
 
 /* For a format whose stored form describes several arrays, of which a spec chooses one. Specs do
@@ -137,7 +138,7 @@ struct tl_format {
                              const int64_t *shape);
 
     /* Sets the key and the codec, and perhaps the range. */
-    tl_code (*place)(const tl_description *description, const int64_t *cell, tl_place *out,
+    tl_code (*place)(const tl_description *description, const int64_t *cell, tl_location *out,
                      tl_error *err);
     /* Optional. Leaves `*out` NULL unless the cell's chunks are spread over objects, which `place`
      * then cannot give. The arena holds the result. */
@@ -158,7 +159,7 @@ tl_code tl_description_create(const tl_format *format, const tl_json *stored, co
                               tl_description **out, tl_error *err);
 void tl_description_release(void *description);
 
-static inline tl_place *tl_place_clear(tl_place *place)
+static inline tl_location *tl_location_clear(tl_location *place)
 {
     place->key[0] = '\0';
     place->is_range = false;
@@ -168,10 +169,10 @@ static inline tl_place *tl_place_clear(tl_place *place)
 }
 
 /* Calls `place`. Whatever the outcome, free the arena of `out` afterwards. */
-static inline tl_code tl_place_of(const tl_description *description, const int64_t *cell,
-                                  tl_place *out, tl_error *err)
+static inline tl_code tl_location_of(const tl_description *description, const int64_t *cell,
+                                     tl_location *out, tl_error *err)
 {
-    return description->format->place(description, cell, tl_place_clear(out), err);
+    return description->format->place(description, cell, tl_location_clear(out), err);
 }
 
 #endif

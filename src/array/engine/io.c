@@ -8,8 +8,8 @@ enum { MAX_ABORTS = 1000 };
 /* A long write looks this often whether its array has been replaced. */
 static const double RECHECK_SECONDS = 0.01;
 
-/* Hopeful writes hold a little memory for each share until they are committed. */
-enum { SHARES_PER_COMMIT = 65536, HOPEFUL_TRIES = 2 };
+/* Optimistic writes hold a little memory for each share until they are committed. */
+enum { SHARES_PER_COMMIT = 65536, OPTIMISTIC_TRIES = 2 };
 
 const char tl_counting_objects;
 
@@ -24,7 +24,7 @@ typedef struct transfer {
     const tl_source *source; /* Of a write, as is `flush`. */
     tl_flush flush;
     atomic_bool met_absent;
-    tl_pass *pass;         /* Of a transaction that keeps drafts. */
+    tl_txn_op *pass;       /* Of a transaction that keeps drafts. */
     tl_cached_read cached; /* Its driver is NULL unless a read goes through the cache. */
 } transfer;
 
@@ -46,13 +46,13 @@ static bool take_share(transfer *t, int64_t item, share *s)
     return index < t->split.count;
 }
 
-static tl_code visit_share(share *s, tl_place_visitor visitor, tl_error *err)
+static tl_code visit_share(share *s, tl_location_visitor visitor, tl_error *err)
 {
     const transfer *t = s->transfer;
     visitor.arg = s;
     visitor.cost += t->driver->base.working_set;
-    return tl_visit_places(t->driver->base.kvstore, t->description, s->cell, &s->selection,
-                           &visitor, err);
+    return tl_visit_locations(t->driver->base.kvstore, t->description, s->cell, &s->selection,
+                              &visitor, err);
 }
 
 static tl_draft_access draft_access(const share *s)
@@ -69,7 +69,7 @@ static tl_code begin(transfer *t, tl_driver *driver, tl_description *description
     t->description = description;
     t->arena = (tl_arena){0};
     t->met_absent = false;
-    t->pass = tl_pass_over(driver->kvstore);
+    t->pass = tl_txn_op_over(driver->kvstore);
     t->cached.driver = NULL;
     TL_TRY(tl_split_init(&t->split, selection, &t->description->grid, &t->arena, err));
     t->lanes =
@@ -95,7 +95,7 @@ static void end(transfer *t)
 /* One object's part of a share that is being read. */
 typedef struct portion {
     const share *share;
-    const tl_place *place;
+    const tl_location *place;
     bool is_spread, drafted;
 } portion;
 
@@ -131,7 +131,7 @@ static tl_code read_warm(const portion *p, bool *done, tl_error *err)
 static tl_code read_known(const portion *p, bool *done, tl_error *err)
 {
     const transfer *t = p->share->transfer;
-    const tl_place *place = p->place;
+    const tl_location *place = p->place;
     const tl_object like = {.size = place->object_size, .generation = t->description->generation};
     tl_object *object;
     TL_TRY(tl_kv_assume(t->driver->base.kvstore, place->key, &like, &object, err));
@@ -149,9 +149,9 @@ static tl_code read_stored(void *arg, bool drafted, tl_error *err)
     const tl_codec *codec = p->place->codec;
     const bool little =
         tl_selection_count(&p->share->selection) < codec->bytes / codec->dtype->size / 2;
-    const bool may_assume = tl_kv_is_far(store) && !tl_pass_current();
-    const bool remembers = may_assume && tl_place_by_index(p->place, little);
-    tl_access access = tl_place_access(p->place, little);
+    const bool may_assume = tl_kv_is_remote(store) && !tl_txn_op_current();
+    const bool remembers = may_assume && tl_location_by_index(p->place, little);
+    tl_access access = tl_location_access(p->place, little);
     /* A mapping pays off for small reads, which tend to return to the same files. */
     access.scattered = codec->addressable && little && !tl_work_may_wait();
     if (codec->ops->is_scattered)
@@ -164,7 +164,7 @@ static tl_code read_stored(void *arg, bool drafted, tl_error *err)
     tl_code rc = done ? TL_OK : TL_ABORTED;
     for (int tries = 0; rc == TL_ABORTED && tries <= TL_MAX_RESTARTS; tries++) {
         tl_found f = {0};
-        rc = tl_place_find(store, t->description, p->place, access, NULL, &f, err);
+        rc = tl_location_find(store, t->description, p->place, access, NULL, &f, err);
         if (!rc) rc = read_found(p, f.stored, err);
         if (!rc && remembers) tl_chunked_remember(t->driver, p->place->key, f.object);
         tl_found_release(&f);
@@ -172,7 +172,7 @@ static tl_code read_stored(void *arg, bool drafted, tl_error *err)
     return rc;
 }
 
-static tl_code read_placed(void *arg, const tl_place *place, bool is_spread, tl_error *err)
+static tl_code read_placed(void *arg, const tl_location *place, bool is_spread, tl_error *err)
 {
     const share *s = arg;
     portion p = {s, place, is_spread, false};
@@ -189,7 +189,8 @@ static tl_code read_share(void *arg, int64_t item, tl_error *err)
     if (!done && t->cached.driver)
         TL_TRY(tl_cache_read(&t->cached, s.cell, &s.selection, &done, err));
     return done ? TL_OK
-                : visit_share(&s, (tl_place_visitor){.body = read_placed, .doing = "reading"}, err);
+                : visit_share(&s, (tl_location_visitor){.body = read_placed, .doing = "reading"},
+                              err);
 }
 
 static tl_code check_store(const transfer *t, tl_error *err)
@@ -227,7 +228,7 @@ tl_code tl_chunked_read(tl_driver *driver, const tl_selection *selection, char *
 
 /* How one object is written. */
 typedef struct attempt {
-    const tl_place *place;
+    const tl_location *place;
     tl_chunk_options options;
     tl_edit edit;
     tl_write_options write;
@@ -261,7 +262,7 @@ static tl_code try_write(const transfer *t, attempt *a, tl_error *err)
     const tl_kvstore *store = t->driver->base.kvstore;
     tl_code rc = tl_kv_begin_write(store, a->place->key, a->write, &sink.writer, err);
     if (!rc && a->merge)
-        rc = tl_place_find(store, t->description, a->place, TL_ACCESS_WHOLE, NULL, &old, err);
+        rc = tl_location_find(store, t->description, a->place, TL_ACCESS_WHOLE, NULL, &old, err);
     bool is_conditional = false;
     if (!rc) rc = choose_condition(store, a, old.object, &is_conditional, err);
     if (!rc)
@@ -334,7 +335,7 @@ static tl_code replace_gzipped(const share *s, attempt a, tl_error *err)
     return tl_kv_put(store, tl_gzipped_key_of(a.place).text, NULL, 0, NULL, &result, err);
 }
 
-static tl_code write_placed(void *arg, const tl_place *place, bool is_spread, tl_error *err)
+static tl_code write_placed(void *arg, const tl_location *place, bool is_spread, tl_error *err)
 {
     const share *s = arg;
     transfer *t = s->transfer;
@@ -352,7 +353,7 @@ typedef struct choice {
     bool direct, afresh;
 } choice;
 
-static tl_code choose_for(void *arg, const tl_place *place, bool is_spread, tl_error *err)
+static tl_code choose_for(void *arg, const tl_location *place, bool is_spread, tl_error *err)
 {
     choice *c = arg;
     const transfer *t = c->share->transfer;
@@ -371,11 +372,12 @@ static tl_code write_share(void *arg, int64_t item, tl_error *err)
     TL_TRY(tl_recheck_array(t->driver, NULL, RECHECK_SECONDS, err));
     choice c = {&s, !t->pass || t->source->data == t->description->codec->fill, false};
     if (!c.direct)
-        TL_TRY(tl_visit_places(t->driver->base.kvstore, t->description, s.cell, &s.selection,
-                               &(tl_place_visitor){choose_for, &c, "writing", TL_ALONE}, err));
+        TL_TRY(tl_visit_locations(t->driver->base.kvstore, t->description, s.cell, &s.selection,
+                                  &(tl_location_visitor){choose_for, &c, "writing", TL_ALONE},
+                                  err));
     if (c.direct || (c.afresh && !tl_draft_borrows(t->pass, t->source)))
         return visit_share(
-            &s, (tl_place_visitor){write_placed, NULL, "writing", t->source->fetch_bytes}, err);
+            &s, (tl_location_visitor){write_placed, NULL, "writing", t->source->fetch_bytes}, err);
     const tl_draft_access access = draft_access(&s);
     return tl_draft_write(&access, t->source, c.afresh, err);
 }
@@ -386,20 +388,21 @@ static tl_code write_shares(void *arg, tl_error *err)
     return for_each_share(t, write_share, t->source->fetch_bytes, err);
 }
 
-/* A hopeful write merges with one version, and commits all or nothing. If another writer came
+/* An optimistic write merges with one version, and commits all or nothing. If another writer came
  * between it starts again, so it may need its source until it has committed. */
-static tl_code write_and_flush(transfer *t, int hopes, tl_error *err)
+static tl_code write_and_flush(transfer *t, int optimistic_tries, tl_error *err)
 {
     const tl_kvstore *store = t->driver->base.kvstore;
-    t->flush = (tl_flush){.is_hopeful = hopes > 0};
+    t->flush = (tl_flush){.is_optimistic = optimistic_tries > 0};
     _Atomic int64_t seen = 0;
-    tl_code rc = hopes ? tl_kv_isolate(store, &seen, write_shares, t, err) : write_shares(t, err);
-    const bool may_lose = !rc && t->flush.took_chances,
+    tl_code rc =
+        optimistic_tries ? tl_kv_isolate(store, &seen, write_shares, t, err) : write_shares(t, err);
+    const bool may_lose = !rc && t->flush.has_assumed_conditions,
                is_last = t->end == t->lanes * t->lane_length;
     if (!rc && !may_lose && is_last && t->source->copied)
         tl_promise_finish(t->source->copied, NULL);
     rc = tl_kv_flush(store, &t->flush, rc, err);
-    return may_lose && rc == TL_ABORTED ? write_and_flush(t, hopes - 1, err) : rc;
+    return may_lose && rc == TL_ABORTED ? write_and_flush(t, optimistic_tries - 1, err) : rc;
 }
 
 static tl_code write_all(transfer *t, tl_error *err)
@@ -408,7 +411,7 @@ static tl_code write_all(transfer *t, tl_error *err)
         return write_and_flush(t, 0, err);
     for (const int64_t items = t->end; t->first < items; t->first = t->end) {
         t->end = t->first + tl_min(items - t->first, SHARES_PER_COMMIT);
-        TL_TRY(write_and_flush(t, HOPEFUL_TRIES, err));
+        TL_TRY(write_and_flush(t, OPTIMISTIC_TRIES, err));
     }
     return TL_OK;
 }
@@ -426,7 +429,7 @@ static tl_code write_checked(tl_chunked *driver, tl_description *description,
     if (!rc) rc = tl_chunked_join(driver, true, err);
     if (!rc) rc = check_store(&t, err);
     if (!rc) rc = write_all(&t, err);
-    if (!tl_pass_current()) tl_cache_forget(driver);
+    if (!tl_txn_op_current()) tl_cache_forget(driver);
     if (!rc && !t.pass) rc = tl_recheck_array(driver, NULL, 0, err);
     end(&t);
     return rc;

@@ -22,7 +22,7 @@ typedef struct search {
     tl_chunked *driver;
     const tl_description *description;
     const tl_transform *t;
-    tl_place place;
+    tl_location place;
     tl_box box; /* All that the view reaches, counted from the start of the chunk in hand. */
     int64_t first[TL_MAX_RANK]; /* The view's first element, counted from the start of `box`. */
     mapping *result;
@@ -120,7 +120,7 @@ static tl_code map_box(const search *s, int fd, int64_t offset, const int64_t *s
 
 static tl_code map_object(const search *s, tl_object *object, tl_error *err)
 {
-    const tl_place *place = &s->place;
+    const tl_location *place = &s->place;
     if (place->is_range &&
         !(object && tl_generation_equal(&object->generation, &s->description->generation) &&
           place->size <= object->size - place->offset))
@@ -186,7 +186,7 @@ static tl_code map_view(tl_arena *arena, const tl_array *array, mapping *result,
     int64_t cell[TL_MAX_RANK];
     TL_TRY(find_box(&s, &domain, err));
     TL_TRY(enter_cell(&s.box, &description->grid, cell, err));
-    tl_code rc = tl_place_of(description, cell, &s.place, err);
+    tl_code rc = tl_location_of(description, cell, &s.place, err);
     if (!rc && s.place.is_range && !s.place.size) rc = not_stored(err);
     if (!rc) rc = check_codec(s.place.codec, err);
     if (!rc) rc = tl_recheck_reads(driver, NULL, map_place, &s, err);

@@ -26,22 +26,23 @@ void tl_metadata_note_cut(void)
     cuts++;
 }
 
-static void note_commit(tl_guest *guest, bool succeeded)
+static void note_commit(tl_participant *participant, bool succeeded)
 {
     changes++;
 }
 
-static void stay(tl_guest *guest)
+static void stay(tl_participant *participant)
 {
 }
 
 /* A change in a transaction shows when that is committed. */
 static tl_code note_later(tl_error *err)
 {
-    static const tl_guest_ops ops = {.committed = note_commit, .destroy = stay};
-    static tl_guest guest = {&ops};
-    const tl_pass *pass = tl_pass_current();
-    return pass ? tl_transaction_host(pass->transaction, &guest, &guest, err) : TL_OK;
+    static const tl_participant_ops ops = {.committed = note_commit, .destroy = stay};
+    static tl_participant participant = {&ops};
+    const tl_txn_op *pass = tl_txn_op_current();
+    return pass ? tl_transaction_register(pass->transaction, &participant, &participant, err)
+                : TL_OK;
 }
 
 tl_code tl_metadata_get(tl_arena *arena, const tl_kvstore *store, const tl_format *format,

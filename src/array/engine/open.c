@@ -113,7 +113,7 @@ static tl_code explain_absence(opening *o, tl_error *err)
 static tl_code recall(opening *o, double bound, tl_error *err)
 {
     double time;
-    tl_description *cached = tl_pass_current() ? NULL : tl_cache_metadata(o->driver, &time);
+    tl_description *cached = tl_txn_op_current() ? NULL : tl_cache_metadata(o->driver, &time);
     if (!cached) return TL_OK;
     TL_TRY(tl_arena_adopt(&o->arena, cached, tl_description_release, err));
     if (time < bound) return TL_OK;
@@ -339,7 +339,7 @@ static tl_code open_driver(tl_chunked *driver, opening *o, tl_array **out, tl_er
     tl_driver *base = &driver->base;
 
     base->location = r->kvstore->kv->ops->identify(r->kvstore->kv, r->kvstore->path, &base->arena);
-    if (!base->location && tl_pass_current()) {
+    if (!base->location && tl_txn_op_current()) {
         tl_site site;
         TL_TRY(tl_kv_locate(r->kvstore, &base->arena, &site, err));
         base->location = tl_arena_printf(&base->arena, "%s %s", site.domain, site.path);

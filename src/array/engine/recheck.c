@@ -15,7 +15,7 @@ static bool is_remote(const tl_kvstore *store)
 {
     for (size_t i = 0; i < store->kv->base_count; i++)
         if (is_remote(store->kv->bases[i])) return true;
-    return tl_kv_is_far(store);
+    return tl_kv_is_remote(store);
 }
 
 void tl_recheck_init(tl_chunked *driver, bool is_on, double time)
@@ -130,11 +130,11 @@ tl_code tl_recheck_array(tl_chunked *driver, const tl_selection *selection, doub
                          tl_error *err)
 {
     if (!driver->recheck.is_on) return TL_OK;
-    tl_pass *pass = tl_pass_over(driver->base.kvstore);
+    tl_txn_op *pass = tl_txn_op_over(driver->base.kvstore);
     if (!pass) return recheck(driver, selection, max_age, err);
     /* A handle follows its own transaction's changes to the metadata; see tl_chunked_refresh. */
     tl_key_state state;
-    TL_TRY(tl_pass_state(pass, driver->base.kvstore, driver->metadata_key, &state, err));
+    TL_TRY(tl_txn_op_state(pass, driver->base.kvstore, driver->metadata_key, &state, err));
     if (state.version) return TL_OK;
     tl_scope untracked;
     tl_untracked_enter(&untracked);
@@ -196,6 +196,6 @@ tl_code tl_recheck_reads(tl_chunked *driver, const tl_selection *selection, tl_s
                  .passed = passed,
                  .seen = passed};
     TL_TRY(tl_kv_isolate(driver->base.kvstore, &r.seen, read_then_recheck, &r, err));
-    if (r.seen != passed && !tl_pass_current()) driver->isolation = r.seen;
+    if (r.seen != passed && !tl_txn_op_current()) driver->isolation = r.seen;
     return TL_OK;
 }

@@ -141,7 +141,7 @@ static tl_code finish_shrink(resizing *r, tl_description *old, const int64_t *sh
     tl_metadata_note_cut();
     if (r->request.flags & TL_RESIZE_METADATA_ONLY) return TL_OK;
     const tl_code rc = trim(r->driver, old, shape, err);
-    if (tl_pass_current()) return rc;
+    if (tl_txn_op_current()) return rc;
     if (!rc) return look_for_growth(r, old, shape, arena, err);
     return tl_wrap(
         err, rc,

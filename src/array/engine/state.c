@@ -7,24 +7,24 @@
 #include "platform/os.h"
 
 /* An array's presence in a transaction. It changes under the driver's lock. */
-typedef struct guest {
-    tl_guest base;
+typedef struct participant {
+    tl_participant base;
     tl_chunked *driver;
     tl_description *description; /* NULL while the driver's own holds. */
     double time;
     uint64_t version; /* Of the metadata's key, when that description was read. */
     atomic_bool has_written;
-} guest;
+} participant;
 
-static guest *guest_of(tl_chunked *driver)
+static participant *participant_of(tl_chunked *driver)
 {
-    const tl_pass *pass = tl_pass_current();
-    return pass ? (guest *)tl_transaction_guest(pass->transaction, driver) : NULL;
+    const tl_txn_op *pass = tl_txn_op_current();
+    return pass ? (participant *)tl_transaction_participant(pass->transaction, driver) : NULL;
 }
 
 tl_description *tl_chunked_current(tl_chunked *driver)
 {
-    const guest *g = guest_of(driver);
+    const participant *g = participant_of(driver);
     tl_lock(driver);
     tl_description *description = g && g->description ? g->description : driver->description;
     tl_ref(&description->refs);
@@ -49,26 +49,27 @@ static void replace(tl_chunked *driver, tl_description **kept, double *checked,
 
 void tl_chunked_update(tl_chunked *driver, tl_description *description, double time)
 {
-    guest *g = guest_of(driver);
+    participant *g = participant_of(driver);
     if (g)
         replace(driver, &g->description, &g->time, description, time);
     else
         replace(driver, &driver->description, &driver->checked, description, time);
-    if (!tl_pass_current() && !driver->is_unconfirmed)
+    if (!tl_txn_op_current() && !driver->is_unconfirmed)
         tl_cache_put_metadata(driver, description, time);
 }
 
 static tl_code metadata_state(const tl_chunked *driver, tl_key_state *out, tl_error *err)
 {
-    tl_pass *pass = tl_pass_over(driver->base.kvstore);
+    tl_txn_op *pass = tl_txn_op_over(driver->base.kvstore);
     *out = (tl_key_state){0};
-    return pass ? tl_pass_state(pass, driver->base.kvstore, driver->metadata_key, out, err) : TL_OK;
+    return pass ? tl_txn_op_state(pass, driver->base.kvstore, driver->metadata_key, out, err)
+                : TL_OK;
 }
 
 /* Chunks must not be committed to an array that has been deleted, or replaced by another. */
-static tl_code check(tl_guest *base, tl_error *err)
+static tl_code check(tl_participant *base, tl_error *err)
 {
-    const guest *g = (guest *)base;
+    const participant *g = (participant *)base;
     tl_key_state state;
     if (!g->has_written || g->driver->assume_metadata) return TL_OK;
     TL_TRY(metadata_state(g->driver, &state, err));
@@ -80,9 +81,9 @@ static tl_code check(tl_guest *base, tl_error *err)
     return rc;
 }
 
-static void committed(tl_guest *base, bool succeeded)
+static void committed(tl_participant *base, bool succeeded)
 {
-    const guest *g = (guest *)base;
+    const participant *g = (participant *)base;
     tl_chunked *driver = g->driver;
     if (g->description && succeeded)
         replace(driver, &driver->description, &driver->checked, g->description, g->time);
@@ -91,9 +92,9 @@ static void committed(tl_guest *base, bool succeeded)
     if (g->description) tl_cache_put_metadata(driver, NULL, 0);
 }
 
-static void destroy(tl_guest *base)
+static void destroy(tl_participant *base)
 {
-    guest *g = (guest *)base;
+    participant *g = (participant *)base;
     tl_description_release(g->description);
     tl_driver_release(&g->driver->base);
     free(g);
@@ -101,19 +102,19 @@ static void destroy(tl_guest *base)
 
 tl_code tl_chunked_join(tl_chunked *driver, bool writes, tl_error *err)
 {
-    static const tl_guest_ops ops = {check, NULL, committed, destroy};
-    tl_pass *pass = tl_pass_current();
+    static const tl_participant_ops ops = {check, NULL, committed, destroy};
+    tl_txn_op *pass = tl_txn_op_current();
     if (!pass) return TL_OK;
     if (writes) pass->changed = true;
-    if (!guest_of(driver)) {
-        guest *g = calloc(1, sizeof *g);
+    if (!participant_of(driver)) {
+        participant *g = calloc(1, sizeof *g);
         if (!g) return tl_no_memory(err);
         g->base.ops = &ops;
         g->driver = driver;
         tl_ref(&driver->base.refs);
-        TL_TRY(tl_transaction_host(pass->transaction, driver, &g->base, err));
+        TL_TRY(tl_transaction_register(pass->transaction, driver, &g->base, err));
     }
-    if (writes) guest_of(driver)->has_written = true;
+    if (writes) participant_of(driver)->has_written = true;
     return TL_OK;
 }
 
@@ -123,12 +124,13 @@ tl_code tl_chunked_adopt(tl_chunked *driver, tl_description *description, double
     tl_key_state state;
     tl_chunked_update(driver, description, time);
     TL_TRY(metadata_state(driver, &state, err));
-    if (!tl_pass_current() || (!state.version && tl_pass_over(driver->base.kvstore))) return TL_OK;
+    if (!tl_txn_op_current() || (!state.version && tl_txn_op_over(driver->base.kvstore)))
+        return TL_OK;
     /* Outside the transaction this array may be another, or none. */
     driver->is_outdated = true;
     TL_TRY(tl_chunked_join(driver, false, err));
     tl_chunked_update(driver, description, time);
-    guest_of(driver)->version = state.version;
+    participant_of(driver)->version = state.version;
     return TL_OK;
 }
 
@@ -159,7 +161,7 @@ tl_code tl_chunked_refresh(tl_chunked *driver, tl_error *err)
     if (driver->assume_metadata) return TL_OK;
     TL_TRY(tl_chunked_join(driver, false, err));
     TL_TRY(metadata_state(driver, &state, err));
-    guest *g = guest_of(driver);
+    participant *g = participant_of(driver);
     if (!g) TL_TRY(follow_pool(driver, err));
     tl_lock(driver);
     const bool own = g && g->description;

@@ -12,13 +12,13 @@ typedef struct census {
     const tl_selection *piece; /* Of the cell in hand. */
 } census;
 
-static tl_code examine_place(void *arg, const tl_place *place, bool is_spread, tl_error *err)
+static tl_code examine_place(void *arg, const tl_location *place, bool is_spread, tl_error *err)
 {
     census *c = arg;
     tl_object *object;
     bool is_gzipped;
-    TL_TRY(tl_place_open(c->driver->base.kvstore, place, TL_ACCESS_NOTHING, &object, &is_gzipped,
-                         err));
+    TL_TRY(tl_location_open(c->driver->base.kvstore, place, TL_ACCESS_NOTHING, &object, &is_gzipped,
+                            err));
     const tl_chunk_options options = {.key = place->key, .index_cache = &c->driver->index_cache};
     tl_code rc = TL_OK;
     if (object && place->codec->ops->survey)
@@ -34,8 +34,8 @@ static tl_code examine_place(void *arg, const tl_place *place, bool is_spread, t
 static tl_code examine(census *c, const int64_t *cell, const tl_selection *piece, tl_error *err)
 {
     c->piece = piece;
-    TL_TRY(tl_visit_places(c->driver->base.kvstore, c->description, cell, piece,
-                           &(tl_place_visitor){examine_place, c, "reading", TL_ALONE}, err));
+    TL_TRY(tl_visit_locations(c->driver->base.kvstore, c->description, cell, piece,
+                              &(tl_location_visitor){examine_place, c, "reading", TL_ALONE}, err));
     return tl_work_check(err);
 }
 

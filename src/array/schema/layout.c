@@ -18,18 +18,18 @@ static uint32_t all_of(int rank)
     return (uint32_t)(((uint64_t)1 << rank) - 1);
 }
 
-tl_wishes tl_wishes_hard(int rank, const int64_t *values)
+tl_constraints tl_constraints_hard(int rank, const int64_t *values)
 {
-    tl_wishes wishes = {all_of(rank), all_of(rank), {{0}}};
-    for (int d = 0; values && d < rank; d++) wishes.integers[d] = values[d];
-    return wishes;
+    tl_constraints constraints = {all_of(rank), all_of(rank), {{0}}};
+    for (int d = 0; values && d < rank; d++) constraints.integers[d] = values[d];
+    return constraints;
 }
 
-tl_wishes tl_wishes_order(int rank, const int *order)
+tl_constraints tl_constraints_order(int rank, const int *order)
 {
-    tl_wishes wishes = tl_wishes_hard(rank, NULL);
-    for (int d = 0; d < rank; d++) wishes.integers[d] = order[d];
-    return wishes;
+    tl_constraints constraints = tl_constraints_hard(rank, NULL);
+    for (int d = 0; d < rank; d++) constraints.integers[d] = order[d];
+    return constraints;
 }
 
 tl_code tl_merge_rank(int *rank, int other, tl_error *err)
@@ -39,8 +39,8 @@ tl_code tl_merge_rank(int *rank, int other, tl_error *err)
     return tl_invalid(err, "Rank %d does not match existing rank %d", other, *rank);
 }
 
-static tl_code merge_wishes(tl_wishes *into, const tl_wishes *other, kind k, const char *owner,
-                            tl_error *err)
+static tl_code merge_constraints(tl_constraints *into, const tl_constraints *other, kind k,
+                                 const char *owner, tl_error *err)
 {
     for (int d = 0; d < TL_MAX_RANK; d++) {
         const uint32_t bit = tl_bit(d);
@@ -63,22 +63,22 @@ static tl_code merge_wishes(tl_wishes *into, const tl_wishes *other, kind k, con
 tl_code tl_chunking_merge(tl_chunking *into, const tl_chunking *other, const char *name,
                           tl_error *err)
 {
-    TL_TRY(merge_wishes(&into->shape, &other->shape, SHAPE, name, err));
-    TL_TRY(merge_wishes(&into->aspect, &other->aspect, ASPECT, name, err));
-    return merge_wishes(&into->elements, &other->elements, ELEMENTS, name, err);
+    TL_TRY(merge_constraints(&into->shape, &other->shape, SHAPE, name, err));
+    TL_TRY(merge_constraints(&into->aspect, &other->aspect, ASPECT, name, err));
+    return merge_constraints(&into->elements, &other->elements, ELEMENTS, name, err);
 }
 
 tl_code tl_layout_merge(tl_layout *into, const tl_layout *other, tl_error *err)
 {
     TL_TRY(tl_merge_rank(&into->rank, other->rank, err));
-    TL_TRY(merge_wishes(&into->origin, &other->origin, ORIGIN, "", err));
-    TL_TRY(merge_wishes(&into->order, &other->order, ORDER, "", err));
+    TL_TRY(merge_constraints(&into->origin, &other->origin, ORIGIN, "", err));
+    TL_TRY(merge_constraints(&into->order, &other->order, ORDER, "", err));
     for (int role = 0; role < TL_CHUNK_ROLES; role++)
         TL_TRY(tl_chunking_merge(&into->chunks[role], &other->chunks[role], role_names[role], err));
     return TL_OK;
 }
 
-static tl_code parse_entry(const tl_json *json, kind k, int d, int rank, tl_wishes *out,
+static tl_code parse_entry(const tl_json *json, kind k, int d, int rank, tl_constraints *out,
                            tl_error *err)
 {
     static const int64_t lowest[] = {[ORIGIN] = 1 - TL_INF, [SHAPE] = -1, [ELEMENTS] = 1};
@@ -96,23 +96,23 @@ static tl_code parse_entry(const tl_json *json, kind k, int d, int rank, tl_wish
     return TL_OK;
 }
 
-static tl_code parse_wishes(const tl_json *object, kind k, int *rank, tl_wishes *into,
-                            tl_error *err)
+static tl_code parse_constraints(const tl_json *object, kind k, int *rank, tl_constraints *into,
+                                 tl_error *err)
 {
     for (int soft = 0; soft < 2; soft++) {
         const char *name = soft ? soft_names[k] : kind_names[k];
         const tl_json *json = tl_json_get(object, name);
         if (!tl_json_given(json)) continue;
-        tl_wishes wishes = {0};
-        tl_code rc = k == ELEMENTS ? parse_entry(json, k, 0, 0, &wishes, err)
+        tl_constraints constraints = {0};
+        tl_code rc = k == ELEMENTS ? parse_entry(json, k, 0, 0, &constraints, err)
                                    : tl_json_need_rank(json, rank, err);
         for (int d = 0; k != ELEMENTS && !rc && d < *rank; d++)
-            rc = parse_entry(tl_json_at(json, (size_t)d), k, d, *rank, &wishes, err);
+            rc = parse_entry(tl_json_at(json, (size_t)d), k, d, *rank, &constraints, err);
         TL_TRY(tl_json_in(name, rc, err));
-        wishes.hard = soft ? 0 : wishes.set;
+        constraints.hard = soft ? 0 : constraints.set;
         for (int d = 0; k == SHAPE && d < *rank; d++)
-            if (wishes.integers[d] == -1) wishes.hard &= ~tl_bit(d);
-        TL_TRY(merge_wishes(into, &wishes, k, "", err));
+            if (constraints.integers[d] == -1) constraints.hard &= ~tl_bit(d);
+        TL_TRY(merge_constraints(into, &constraints, k, "", err));
     }
     return TL_OK;
 }
@@ -126,9 +126,9 @@ static tl_code parse_chunking(const tl_json *json, int *rank, tl_chunking *out, 
                                           soft_names[ASPECT], kind_names[ELEMENTS],
                                           soft_names[ELEMENTS]),
                                  err));
-    TL_TRY(parse_wishes(json, SHAPE, rank, &out->shape, err));
-    TL_TRY(parse_wishes(json, ASPECT, rank, &out->aspect, err));
-    return parse_wishes(json, ELEMENTS, rank, &out->elements, err);
+    TL_TRY(parse_constraints(json, SHAPE, rank, &out->shape, err));
+    TL_TRY(parse_constraints(json, ASPECT, rank, &out->aspect, err));
+    return parse_constraints(json, ELEMENTS, rank, &out->elements, err);
 }
 
 tl_code tl_layout_from_json(tl_layout *into, const tl_json *json, tl_error *err)
@@ -141,8 +141,8 @@ tl_code tl_layout_from_json(tl_layout *into, const tl_json *json, tl_error *err)
     int64_t rank = -1;
     TL_TRY(tl_json_member_int(json, "rank", 0, TL_MAX_RANK, &rank, err));
     TL_TRY(tl_merge_rank(&into->rank, (int)rank, err));
-    TL_TRY(parse_wishes(json, ORIGIN, &into->rank, &into->origin, err));
-    TL_TRY(parse_wishes(json, ORDER, &into->rank, &into->order, err));
+    TL_TRY(parse_constraints(json, ORIGIN, &into->rank, &into->origin, err));
+    TL_TRY(parse_constraints(json, ORDER, &into->rank, &into->order, err));
     tl_chunking common, own;
     TL_TRY(tl_json_in("chunk",
                       parse_chunking(tl_json_get(json, "chunk"), &into->rank, &common, err), err));
@@ -152,24 +152,24 @@ tl_code tl_layout_from_json(tl_layout *into, const tl_json *json, tl_error *err)
             tl_json_in(name, parse_chunking(tl_json_get(json, name), &into->rank, &own, err), err));
         TL_TRY(tl_chunking_merge(&into->chunks[role], &own, name, err));
         /* Of "chunk", only the aspect ratio applies to the codec's chunks. */
-        if (role == TL_CODEC_CHUNK) common.shape = common.elements = (tl_wishes){0};
+        if (role == TL_CODEC_CHUNK) common.shape = common.elements = (tl_constraints){0};
         TL_TRY(tl_chunking_merge(&into->chunks[role], &common, name, err));
     }
     return TL_OK;
 }
 
-static void print_wishes(tl_arena *arena, tl_json *object, kind k, int rank,
-                         const tl_wishes *wishes)
+static void print_constraints(tl_arena *arena, tl_json *object, kind k, int rank,
+                              const tl_constraints *constraints)
 {
     for (int soft = 0; soft < 2; soft++) {
-        const uint32_t shown = soft ? wishes->set & ~wishes->hard : wishes->hard;
+        const uint32_t shown = soft ? constraints->set & ~constraints->hard : constraints->hard;
         if (!shown) continue;
         tl_json *list = tl_json_array(arena);
         for (int d = 0; d < rank; d++)
             tl_json_push(arena, list,
                          !(shown & tl_bit(d)) ? &tl_json_null
-                         : k == ASPECT        ? tl_json_double(arena, wishes->reals[d])
-                                              : tl_json_int(arena, wishes->integers[d]));
+                         : k == ASPECT        ? tl_json_double(arena, constraints->reals[d])
+                                              : tl_json_int(arena, constraints->integers[d]));
         tl_json_set(arena, object, soft ? soft_names[k] : kind_names[k],
                     k == ELEMENTS ? tl_json_at(list, 0) : list);
     }
@@ -179,14 +179,14 @@ tl_json *tl_layout_to_json(tl_arena *arena, const tl_layout *layout)
 {
     tl_json *json = tl_json_object(arena);
     uint32_t shows_rank = layout->origin.set | layout->order.set;
-    print_wishes(arena, json, ORIGIN, layout->rank, &layout->origin);
-    print_wishes(arena, json, ORDER, layout->rank, &layout->order);
+    print_constraints(arena, json, ORIGIN, layout->rank, &layout->origin);
+    print_constraints(arena, json, ORDER, layout->rank, &layout->order);
     for (int role = 0; role < TL_CHUNK_ROLES; role++) {
         const tl_chunking *chunking = &layout->chunks[role];
         tl_json *part = tl_json_object(arena);
-        print_wishes(arena, part, SHAPE, layout->rank, &chunking->shape);
-        print_wishes(arena, part, ASPECT, layout->rank, &chunking->aspect);
-        print_wishes(arena, part, ELEMENTS, 1, &chunking->elements);
+        print_constraints(arena, part, SHAPE, layout->rank, &chunking->shape);
+        print_constraints(arena, part, ASPECT, layout->rank, &chunking->aspect);
+        print_constraints(arena, part, ELEMENTS, 1, &chunking->elements);
         if (tl_json_count(part)) tl_json_set(arena, json, role_names[role], part);
         shows_rank |= chunking->shape.set | chunking->aspect.set;
     }

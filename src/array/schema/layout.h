@@ -9,18 +9,18 @@
 #include "index/transform.h"
 
 /* A number for each dimension. `set` and `hard` are sets of dimensions. */
-typedef struct tl_wishes {
+typedef struct tl_constraints {
     uint32_t set, hard;
     union {
         int64_t integers[TL_MAX_RANK];
         double reals[TL_MAX_RANK];
     };
-} tl_wishes;
+} tl_constraints;
 
 typedef struct tl_chunking {
-    tl_wishes shape;    /* -1 is the domain's whole extent. */
-    tl_wishes aspect;   /* Reals. */
-    tl_wishes elements; /* Only entry 0. */
+    tl_constraints shape;    /* -1 is the domain's whole extent. */
+    tl_constraints aspect;   /* Reals. */
+    tl_constraints elements; /* Only entry 0. */
 } tl_chunking;
 
 typedef enum tl_chunk_role {
@@ -32,8 +32,8 @@ typedef enum tl_chunk_role {
 
 typedef struct tl_layout {
     int rank; /* -1 if unknown. */
-    tl_wishes origin;
-    tl_wishes order; /* Outermost first. Set for all dimensions or none. */
+    tl_constraints origin;
+    tl_constraints order; /* Outermost first. Set for all dimensions or none. */
     tl_chunking chunks[TL_CHUNK_ROLES];
     /* For a new array, and no constraints: the elements of a chunk where nothing else says, and of
      * one that has room to grow along the dimensions that start empty. With 0 it is as in
@@ -42,8 +42,8 @@ typedef struct tl_layout {
 } tl_layout;
 
 /* Hard constraints on the first `rank` dimensions. NULL `values` are zeros. */
-tl_wishes tl_wishes_hard(int rank, const int64_t *values);
-tl_wishes tl_wishes_order(int rank, const int *order);
+tl_constraints tl_constraints_hard(int rank, const int64_t *values);
+tl_constraints tl_constraints_order(int rank, const int *order);
 
 /* Sets `*rank` if it is -1, and otherwise requires `other` to be -1 or the same. */
 tl_code tl_merge_rank(int *rank, int other, tl_error *err);
@@ -78,11 +78,11 @@ tl_code tl_layout_choose_both(const tl_layout *layout, int rank, const int64_t *
                               int64_t *read, int64_t *write, tl_error *err);
 
 /* Makes it a demand that dimension `d` have this value. */
-static inline void tl_wishes_demand(tl_wishes *wishes, int d, int64_t value)
+static inline void tl_constraints_demand(tl_constraints *constraints, int d, int64_t value)
 {
-    wishes->integers[d] = value;
-    wishes->set |= tl_bit(d);
-    wishes->hard |= tl_bit(d);
+    constraints->integers[d] = value;
+    constraints->set |= tl_bit(d);
+    constraints->hard |= tl_bit(d);
 }
 
 #endif

@@ -27,7 +27,7 @@ void tl_schema_set_defaults(tl_schema *schema, bool own)
 typedef struct chooser {
     int rank;
     const int64_t *extents;
-    const tl_chunking *wishes;
+    const tl_chunking *constraints;
     int64_t *shape; /* 0 where it is still to be chosen. */
     /* Optional: moves an extent to the nearest one that fits `other`, where that is not 0. */
     int64_t (*snap)(int64_t other, int64_t extent);
@@ -53,7 +53,7 @@ static int64_t nearest_multiple(int64_t of, int64_t extent)
 
 static double aspect_of(const chooser *c, int d)
 {
-    return c->wishes->aspect.set & tl_bit(d) ? c->wishes->aspect.reals[d] : 1;
+    return c->constraints->aspect.set & tl_bit(d) ? c->constraints->aspect.reals[d] : 1;
 }
 
 static double largest_extent(const chooser *c, int d, int64_t target)
@@ -75,7 +75,8 @@ static int64_t scaled(const chooser *c, double scale, int64_t target, int64_t *s
 /* Bisects on the scale, down to half of the smallest step that can change an extent. */
 static void complete(const chooser *c, int64_t usual)
 {
-    const int64_t target = c->wishes->elements.set ? c->wishes->elements.integers[0] : usual;
+    const int64_t target =
+        c->constraints->elements.set ? c->constraints->elements.integers[0] : usual;
     double precision = INFINITY, high = 0;
     for (int d = 0; d < c->rank; d++) {
         if (c->shape[d]) continue;
@@ -112,10 +113,11 @@ static void choose(const tl_layout *layout, chooser c)
     complete(&c, layout->growing_elements);
 }
 
-static void start_from(const tl_chunking *wishes, int rank, const int64_t *extents, int64_t *shape)
+static void start_from(const tl_chunking *constraints, int rank, const int64_t *extents,
+                       int64_t *shape)
 {
     for (int d = 0; d < rank; d++) {
-        shape[d] = wishes->shape.set & tl_bit(d) ? wishes->shape.integers[d] : 0;
+        shape[d] = constraints->shape.set & tl_bit(d) ? constraints->shape.integers[d] : 0;
         if (shape[d] < 0) shape[d] = tl_max(extents[d], 1);
     }
 }
@@ -131,14 +133,15 @@ static tl_code add_codec_hints(const tl_layout *layout, tl_chunking *into, tl_er
 tl_code tl_layout_choose(const tl_layout *layout, int rank, const int64_t *extents, int64_t *chunk,
                          tl_error *err)
 {
-    tl_chunking wishes = layout->chunks[TL_READ_CHUNK];
-    tl_code rc = tl_chunking_merge(&wishes, &layout->chunks[TL_WRITE_CHUNK], "read_chunk", err);
+    tl_chunking constraints = layout->chunks[TL_READ_CHUNK];
+    tl_code rc =
+        tl_chunking_merge(&constraints, &layout->chunks[TL_WRITE_CHUNK], "read_chunk", err);
     if (rc)
         return tl_wrap(err, rc,
                        "This format has no shards, so its read and write chunks must be the same");
-    TL_TRY(add_codec_hints(layout, &wishes, err));
-    start_from(&wishes, rank, extents, chunk);
-    choose(layout, (chooser){rank, extents, &wishes, chunk, NULL, NULL});
+    TL_TRY(add_codec_hints(layout, &constraints, err));
+    start_from(&constraints, rank, extents, chunk);
+    choose(layout, (chooser){rank, extents, &constraints, chunk, NULL, NULL});
     return TL_OK;
 }
 

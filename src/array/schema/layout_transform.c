@@ -12,7 +12,7 @@ int tl_sole_input(const tl_transform *t, int output)
 }
 
 /* Gives dimension `to` the flags of dimension `from`. True if that has a value. */
-static bool carry(tl_wishes *out, int to, const tl_wishes *in, int from)
+static bool carry(tl_constraints *out, int to, const tl_constraints *in, int from)
 {
     if (in->hard & tl_bit(from)) out->hard |= tl_bit(to);
     if (in->set & tl_bit(from)) out->set |= tl_bit(to);
@@ -33,7 +33,7 @@ static void carry_order(const tl_layout *in, const int *partner, tl_layout *out)
     }
     for (int d = 0; d < out->rank; d++)
         if (!(placed & tl_bit(d))) order[count++] = d;
-    out->order = tl_wishes_order(count, order);
+    out->order = tl_constraints_order(count, order);
     if (!in->order.hard) out->order.hard = 0;
 }
 

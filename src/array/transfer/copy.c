@@ -17,7 +17,7 @@
 
 typedef struct copying {
     tl_array *target, *source;
-    tl_pass *source_pass;
+    tl_txn_op *source_pass;
     tl_queued entry;
     /* From the target's domain into each driver. */
     tl_transform *to, *from;
@@ -30,7 +30,7 @@ static tl_code read_source(const copying *c, const tl_transform *from, const tl_
                            const tl_buffer *out, tl_error *err)
 {
     tl_scope scope;
-    tl_pass_enter(&scope, c->source_pass);
+    tl_txn_op_enter(&scope, c->source_pass);
     const tl_code rc =
         tl_driver_read_box(c->source->driver, from, box, out->data, out->strides, err);
     tl_scope_leave(&scope);
@@ -192,7 +192,7 @@ static tl_code prepare(copying *c, tl_arena *arena, tl_error *err)
     TL_TRY(tl_check_conversion(tl_array_dtype(c->target), tl_array_dtype(c->source), err));
     TL_TRY(tl_array_resolve_for_io(c->target, arena, &c->to, err));
     tl_scope scope;
-    tl_pass_enter(&scope, c->source_pass);
+    tl_txn_op_enter(&scope, c->source_pass);
     const tl_code rc = tl_array_resolve_for_io(c->source, arena, &source, err);
     tl_scope_leave(&scope);
     TL_TRY(rc);

@@ -17,7 +17,7 @@ typedef struct gathering {
     int64_t count;
     struct item {
         tl_array *view;
-        tl_pass *pass;
+        tl_txn_op *pass;
     } items[];
 } gathering;
 
@@ -53,7 +53,7 @@ static tl_code read_item(void *arg, int64_t index, tl_error *err)
     gathering *g = arg;
     tl_work quick = {.limits = g->items[index].view->driver->limits, .no_wait = true};
     tl_scope scope;
-    tl_pass_enter(&scope, g->items[index].pass);
+    tl_txn_op_enter(&scope, g->items[index].pass);
     tl_work *work = tl_work_enter(&quick);
     tl_code rc = read_view(g, index, err);
     tl_work_enter(work);

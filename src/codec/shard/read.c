@@ -4,7 +4,7 @@
 /* The gap between two chunks that is cheaper to read than to skip. */
 #define MERGE_GAP (4 * TL_KIB)
 /* Up to this size, fetching all of a remote chunk is quicker than a second round trip. */
-#define FAR_CHUNK_BYTES (8 * TL_MIB)
+#define REMOTE_CHUNK_BYTES (8 * TL_MIB)
 
 typedef struct reading {
     const tl_shard *shard;
@@ -27,7 +27,7 @@ static bool worth_fetching(const reading *r, const tl_stored *chunk, const tl_se
 {
     const tl_codec *inner = r->shard->base.inner;
     if (chunk->data || chunk->size > 2 * inner->bytes + MERGE_GAP) return false;
-    if (chunk->object->is_far && chunk->size <= FAR_CHUNK_BYTES) return true;
+    if (chunk->object->is_remote && chunk->size <= REMOTE_CHUNK_BYTES) return true;
     if (!inner->addressable || chunk->size <= MERGE_GAP)
         return !inner->addressable || !chunk->object->ops->visit;
     return !chunk->object->ops->visit &&
@@ -44,7 +44,7 @@ static void plan_batch(const reading *r, int64_t first, batch *b)
         const tl_shard_entry entry = r->index->entries[tl_shard_entry_of(r->shard, cell)];
         tl_stored *chunk = &b->chunks[i];
         *chunk = tl_entry_is_absent(entry) ? (tl_stored){0} : tl_shard_chunk(r->stored, entry);
-        if (!chunk->size || (b->count == 1 && !chunk->object->is_far) ||
+        if (!chunk->size || (b->count == 1 && !chunk->object->is_remote) ||
             !worth_fetching(r, chunk, &piece))
             continue;
         int at = b->wanted_count++;

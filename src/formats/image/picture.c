@@ -116,7 +116,7 @@ static tl_code describe(const tl_picture_ops *decoder, tl_description *descripti
     return tl_plain_describe(description, &codec->base, shape, err);
 }
 
-static tl_code place(const tl_description *description, const int64_t *cell, tl_place *out,
+static tl_code place(const tl_description *description, const int64_t *cell, tl_location *out,
                      tl_error *err)
 {
     out->codec = description->codec;

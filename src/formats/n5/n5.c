@@ -180,11 +180,11 @@ static tl_code constrain_by(tl_arena *arena, const fields *f, tl_schema *schema,
     TL_TRY(tl_zarr_constrain_domain(schema, tl_json_get(f->normal, "dimensions") ? f->shape : NULL,
                                     tl_json_get(f->normal, "axes"), err));
     tl_layout layout = {.rank = schema->rank};
-    if (layout.rank >= 0) layout.order = tl_wishes_hard(layout.rank, NULL);
+    if (layout.rank >= 0) layout.order = tl_constraints_hard(layout.rank, NULL);
     for (int d = 0; d < layout.rank; d++) layout.order.integers[d] = layout.rank - 1 - d;
     if (tl_json_get(f->normal, "blockSize"))
         layout.chunks[TL_WRITE_CHUNK].shape = layout.chunks[TL_READ_CHUNK].shape =
-            tl_wishes_hard(f->rank, f->block);
+            tl_constraints_hard(f->rank, f->block);
     TL_TRY(tl_schema_set_layout(schema, &layout, err));
     TL_TRY(constrain_units(f, schema, err));
     return tl_schema_set_codec(arena, schema, codec_spec(arena, f), err);
@@ -308,7 +308,7 @@ const tl_format tl_n5 = {
     .describe = describe,
     .match = match,
     .resize = resize,
-    .place = tl_zarr_place,
+    .place = tl_zarr_locate,
     .cell_of = tl_zarr_cell_of,
     .is_chunk_key = is_chunk_key,
 };

@@ -6,45 +6,47 @@ enum { USUAL_BLOCK_ELEMENTS = 512, MOST_PRESHIFT_BITS = 9, SPACE_BITS = (1 << TL
 const char *const tl_precomputed_types[] = {"uint8", "int8",   "uint16",  "int16", "uint32",
                                             "int32", "uint64", "float32", NULL};
 
-static tl_code choose_shape(tl_chunking wishes, const int64_t *extents, int64_t *shape,
+static tl_code choose_shape(tl_chunking constraints, const int64_t *extents, int64_t *shape,
                             tl_error *err)
 {
     tl_layout layout = {.rank = TL_VOXEL_RANK};
-    layout.chunks[TL_READ_CHUNK] = wishes;
+    layout.chunks[TL_READ_CHUNK] = constraints;
     return tl_layout_choose(&layout, TL_VOXEL_RANK, extents, shape, err);
 }
 
 static tl_code choose_block(const tl_layout *layout, const int64_t *chunk, int64_t *block,
                             tl_error *err)
 {
-    tl_chunking wishes = layout->chunks[TL_CODEC_CHUNK];
-    if (!wishes.elements.set) wishes.elements = tl_wishes_hard(1, &(int64_t){USUAL_BLOCK_ELEMENTS});
-    wishes.shape.set |= tl_bit(TL_CHANNEL);
-    wishes.shape.integers[TL_CHANNEL] = 1;
-    return choose_shape(wishes, chunk, block, err);
+    tl_chunking constraints = layout->chunks[TL_CODEC_CHUNK];
+    if (!constraints.elements.set)
+        constraints.elements = tl_constraints_hard(1, &(int64_t){USUAL_BLOCK_ELEMENTS});
+    constraints.shape.set |= tl_bit(TL_CHANNEL);
+    constraints.shape.integers[TL_CHANNEL] = 1;
+    return choose_shape(constraints, chunk, block, err);
 }
 
 /* How far a shard of this shape is from what was asked for, or -1 if it will not do. As in
  * TensorStore, a wish for a number of elements counts neither channels nor the volume's edges. */
-static int64_t misfit(const tl_chunking *wishes, int bits, const int64_t *chunk,
+static int64_t misfit(const tl_chunking *constraints, int bits, const int64_t *chunk,
                       const int64_t *shape, const int64_t *whole)
 {
     int64_t shortfall = 0;
     for (int d = 0; d < TL_SPACE; d++) {
-        if (!(wishes->shape.set & tl_bit(d))) continue;
-        const int64_t wanted = wishes->shape.integers[d] < 0 ? whole[d] : wishes->shape.integers[d];
-        if ((wishes->shape.hard & tl_bit(d)) && shape[d] != wanted) return -1;
+        if (!(constraints->shape.set & tl_bit(d))) continue;
+        const int64_t wanted =
+            constraints->shape.integers[d] < 0 ? whole[d] : constraints->shape.integers[d];
+        if ((constraints->shape.hard & tl_bit(d)) && shape[d] != wanted) return -1;
         shortfall += shape[d] > wanted ? INT64_MAX / 4 : tl_min(wanted - shape[d], INT64_MAX / 16);
     }
-    if (!wishes->elements.set) return shortfall;
+    if (!constraints->elements.set) return shortfall;
     const int64_t unit = tl_product(TL_SPACE, chunk, 1), count = (int64_t)1 << tl_min(bits, 62);
-    const int64_t wanted = tl_add_saturated(wishes->elements.integers[0], unit / 2) / unit;
+    const int64_t wanted = tl_add_saturated(constraints->elements.integers[0], unit / 2) / unit;
     /* Of two that are equally near, the larger wins. */
     return tl_mul_saturated(2, tl_abs(count - wanted)) - (count > wanted);
 }
 
 /* A shard is a box if its chunks' ids differ only in their low bits. This chooses how many. */
-static tl_code choose_shard_bits(const tl_chunking *wishes, const int64_t *cells,
+static tl_code choose_shard_bits(const tl_chunking *constraints, const int64_t *cells,
                                  const int64_t *chunk, int *out, tl_error *err)
 {
     int64_t whole[TL_SPACE], shape[TL_SPACE], best = -1;
@@ -53,7 +55,7 @@ static tl_code choose_shard_bits(const tl_chunking *wishes, const int64_t *cells
     for (int bits = 0; bits <= most; bits++) {
         if (bits) tl_morton_box(cells, bits, shape);
         for (int d = 0; d < TL_SPACE; d++) shape[d] = (bits ? shape[d] : 1) * chunk[d];
-        const int64_t distance = misfit(wishes, bits, chunk, shape, whole);
+        const int64_t distance = misfit(constraints, bits, chunk, shape, whole);
         if (distance < 0 || (best >= 0 && distance >= best)) continue;
         best = distance;
         *out = bits;
@@ -93,12 +95,12 @@ static tl_code choose_chunks(tl_arena *arena, const tl_schema *schema, const int
 {
     const tl_layout *layout = &schema->layout;
     int64_t chunk[TL_MAX_RANK], block[TL_MAX_RANK];
-    tl_chunking wishes = layout->chunks[TL_READ_CHUNK];
+    tl_chunking constraints = layout->chunks[TL_READ_CHUNK];
     /* Unless there is another wish, a chunk that is written is one that is read. */
-    if (!(wishes.shape.set & SPACE_BITS) && !wishes.elements.set &&
+    if (!(constraints.shape.set & SPACE_BITS) && !constraints.elements.set &&
         (layout->chunks[TL_WRITE_CHUNK].shape.set & SPACE_BITS) == SPACE_BITS)
-        wishes.shape = layout->chunks[TL_WRITE_CHUNK].shape;
-    TL_TRY(choose_shape(wishes, size, chunk, err));
+        constraints.shape = layout->chunks[TL_WRITE_CHUNK].shape;
+    TL_TRY(choose_shape(constraints, size, chunk, err));
     tl_json *sizes = tl_json_array(arena);
     tl_json_push(arena, sizes, tl_json_ints(arena, TL_SPACE, chunk));
     tl_json_set(arena, scale, "chunk_size", NULL);

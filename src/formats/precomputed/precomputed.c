@@ -109,7 +109,7 @@ static void spell_key(const detail *x, const int64_t *cell, char *key)
     }
 }
 
-static tl_code place(const tl_description *description, const int64_t *cell, tl_place *out,
+static tl_code place(const tl_description *description, const int64_t *cell, tl_location *out,
                      tl_error *err)
 {
     const detail *x = description->detail;
@@ -126,7 +126,7 @@ typedef struct shards {
     tl_shard_plan plan;
 } shards;
 
-static tl_code place_shard(const tl_spread *base, int64_t index, tl_place *out, tl_error *err)
+static tl_code place_shard(const tl_spread *base, int64_t index, tl_location *out, tl_error *err)
 {
     const shards *self = (const shards *)base;
     const tl_sharding *sharding = &self->detail->volume.sharding;

@@ -7,7 +7,7 @@
 
 #define LARGEST_BLOCK ((int64_t)1 << 27)
 
-static void settle(tl_blocks *b)
+static void settle(tl_segmentation_blocks *b)
 {
     b->header = b->first_index = b->offset = 0;
     for (int i = 0; i < TL_SPACE; i++) {
@@ -24,7 +24,7 @@ static int64_t distance(const tl_voxels *box, int d)
     return box->shape[d] > 1 ? tl_abs(box->strides[d]) : INT64_MAX;
 }
 
-void tl_blocks_start(tl_blocks *b, const tl_voxel_codec *codec, const tl_voxels *box)
+void tl_blocks_start(tl_segmentation_blocks *b, const tl_voxel_codec *codec, const tl_voxels *box)
 {
     b->count = b->volume = 1;
     for (int d = 0; d < TL_SPACE; d++) {
@@ -45,7 +45,7 @@ void tl_blocks_start(tl_blocks *b, const tl_voxel_codec *codec, const tl_voxels 
     settle(b);
 }
 
-bool tl_blocks_next(tl_blocks *b)
+bool tl_blocks_next(tl_segmentation_blocks *b)
 {
     int i = 0;
     for (; i < TL_SPACE && ++b->cell[i] * b->extent[i] >= b->high[i]; i++)
@@ -60,8 +60,8 @@ typedef struct packed_block {
 } packed_block;
 
 /* False if an index lies beyond the chunk's end. */
-TL_INLINE bool unpack_rows(size_t size, int64_t length, int64_t stride, const tl_blocks *b,
-                           packed_block p, char *out)
+TL_INLINE bool unpack_rows(size_t size, int64_t length, int64_t stride,
+                           const tl_segmentation_blocks *b, packed_block p, char *out)
 {
     const uint32_t mask = (uint32_t)(((uint64_t)1 << p.bits) - 1);
     const int64_t rows = b->shape[1], row_stride = b->strides[1];
@@ -88,14 +88,15 @@ TL_INLINE bool unpack_rows(size_t size, int64_t length, int64_t stride, const tl
 }
 
 /* Nearly all volumes have blocks of 8 a side. */
-TL_INLINE bool unpack_as(size_t size, const tl_blocks *b, packed_block p, char *out)
+TL_INLINE bool unpack_as(size_t size, const tl_segmentation_blocks *b, packed_block p, char *out)
 {
     return b->shape[0] == 8 && b->strides[0] == (int64_t)size
                ? unpack_rows(size, 8, (int64_t)size, b, p, out)
                : unpack_rows(size, b->shape[0], b->strides[0], b, p, out);
 }
 
-static bool unpack(int size, const tl_blocks *b, const char *channel, int64_t words, char *out)
+static bool unpack(int size, const tl_segmentation_blocks *b, const char *channel, int64_t words,
+                   char *out)
 {
     const uint32_t first = tl_load_le32(channel + b->header * 2 * TL_WORD);
     const int64_t indices = tl_load_le32(channel + (b->header * 2 + 1) * TL_WORD);
@@ -113,7 +114,7 @@ static bool unpack(int size, const tl_blocks *b, const char *channel, int64_t wo
 static tl_code decode(const tl_voxel_codec *codec, tl_bytes in, const tl_voxels *out, tl_error *err)
 {
     const int64_t words = in.size / TL_WORD, channels = codec->base.shape[TL_CHANNEL];
-    tl_blocks blocks;
+    tl_segmentation_blocks blocks;
     tl_blocks_start(&blocks, codec, out);
     bool valid = in.size % TL_WORD == 0 && words >= channels;
     for (int64_t c = 0; valid && c < out->shape[TL_CHANNEL]; c++) {

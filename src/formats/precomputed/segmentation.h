@@ -13,7 +13,7 @@ enum { TL_WORD = 4, TL_TABLE_OFFSET_BITS = 24 };
 
 /* The blocks that a box touches, in the order of the box's memory. Each array is in that order too:
  * entry 0 is the dimension with the smallest stride. */
-typedef struct tl_blocks {
+typedef struct tl_segmentation_blocks {
     int64_t count;                                            /* In a whole channel. */
     int64_t volume;                                           /* Elements of a block. */
     int64_t extent[TL_SPACE];                                 /* Of a block. */
@@ -23,11 +23,12 @@ typedef struct tl_blocks {
     int64_t cell[TL_SPACE];
     /* The part of the current block that is in the box. */
     int64_t header, first_index, offset, shape[TL_SPACE];
-} tl_blocks;
+} tl_segmentation_blocks;
 
 /* Starts at the first block. After the last, `next` starts over and returns false. */
-void tl_blocks_start(tl_blocks *blocks, const tl_voxel_codec *codec, const tl_voxels *box);
-bool tl_blocks_next(tl_blocks *blocks);
+void tl_blocks_start(tl_segmentation_blocks *blocks, const tl_voxel_codec *codec,
+                     const tl_voxels *box);
+bool tl_blocks_next(tl_segmentation_blocks *blocks);
 
 tl_code tl_segmentation_encode(const tl_voxel_codec *codec, const tl_voxels *in, tl_sink *sink,
                                tl_error *err);

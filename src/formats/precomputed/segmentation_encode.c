@@ -18,7 +18,7 @@ typedef struct label {
 
 typedef struct encoder {
     int size;
-    tl_blocks blocks;
+    tl_segmentation_blocks blocks;
     /* For the block in hand. */
     label *slots, *labels;
     int slot_bits;
@@ -62,8 +62,8 @@ static uint32_t look_further(encoder *e, uint64_t value, uint32_t slot)
     return ++e->label_count;
 }
 
-TL_INLINE bool is_uniform(size_t size, int64_t length, int64_t stride, const tl_blocks *b,
-                          const char *in)
+TL_INLINE bool is_uniform(size_t size, int64_t length, int64_t stride,
+                          const tl_segmentation_blocks *b, const char *in)
 {
     const uint64_t first = load(size, in);
     uint64_t differences = 0;
@@ -79,7 +79,7 @@ TL_INLINE bool is_uniform(size_t size, int64_t length, int64_t stride, const tl_
 /* Every element is looked up, since a test for a change of label would often be mispredicted. */
 TL_INLINE void survey_rows(size_t size, int64_t length, int64_t stride, encoder *e, const char *in)
 {
-    const tl_blocks *b = &e->blocks;
+    const tl_segmentation_blocks *b = &e->blocks;
     const int shift = 64 - e->slot_bits;
     const label *slots = e->slots;
     const int64_t step = b->index_steps[0];

@@ -253,22 +253,22 @@ bool tl_scale_region(const tl_scale *s, int64_t *shape)
 static tl_code constrain_layout(const tl_scale *s, tl_schema *schema, tl_error *err)
 {
     tl_layout layout = {TL_VOXEL_RANK,
-                        .order = tl_wishes_order(TL_VOXEL_RANK, (int[]){3, 2, 1, 0})};
-    tl_wishes *read = &layout.chunks[TL_READ_CHUNK].shape,
-              *write = &layout.chunks[TL_WRITE_CHUNK].shape;
+                        .order = tl_constraints_order(TL_VOXEL_RANK, (int[]){3, 2, 1, 0})};
+    tl_constraints *read = &layout.chunks[TL_READ_CHUNK].shape,
+                   *write = &layout.chunks[TL_WRITE_CHUNK].shape;
     const bool chunked = s->chunk[0], sized = tl_json_get(s->scale, "size");
     int64_t region[TL_SPACE] = {s->chunk[0], s->chunk[1], s->chunk[2]};
     if (chunked && sized && s->sharded) tl_scale_region(s, region);
     for (int d = 0; d < TL_VOXEL_RANK; d++) {
         const tl_dim dim = schema->domain[d];
-        if (dim.lower != TL_NO_LOWER) tl_wishes_demand(&layout.origin, d, dim.lower);
+        if (dim.lower != TL_NO_LOWER) tl_constraints_demand(&layout.origin, d, dim.lower);
         if (s->encoding.block[0])
-            tl_wishes_demand(&layout.chunks[TL_CODEC_CHUNK].shape, d,
-                             d < TL_SPACE ? s->encoding.block[d] : 1);
+            tl_constraints_demand(&layout.chunks[TL_CODEC_CHUNK].shape, d,
+                                  d < TL_SPACE ? s->encoding.block[d] : 1);
         if (d == TL_CHANNEL ? dim.upper == TL_NO_UPPER || !dim.upper : !chunked) continue;
-        tl_wishes_demand(read, d, d < TL_SPACE ? s->chunk[d] : dim.upper);
+        tl_constraints_demand(read, d, d < TL_SPACE ? s->chunk[d] : dim.upper);
         if (d == TL_CHANNEL || (tl_json_get(s->scale, "sharding") && (sized || !s->sharded)))
-            tl_wishes_demand(write, d, d < TL_SPACE ? region[d] : dim.upper);
+            tl_constraints_demand(write, d, d < TL_SPACE ? region[d] : dim.upper);
     }
     return tl_schema_set_layout(schema, &layout, err);
 }

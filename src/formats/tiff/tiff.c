@@ -112,7 +112,7 @@ static tl_code describe(tl_description *description, tl_error *err)
     return codec_for(arena, c, &c->chunk, c->pieces, 0, 0, &description->codec, err);
 }
 
-static tl_code place(const tl_description *description, const int64_t *cell, tl_place *out,
+static tl_code place(const tl_description *description, const int64_t *cell, tl_location *out,
                      tl_error *err)
 {
     const contents *c = description->detail;

@@ -60,10 +60,10 @@ static void widen(tl_schema *schema, const tl_field *as)
         const int d = schema->rank++;
         layout->rank = schema->rank;
         schema->domain[d] = tl_dim_explicit(0, as->shape[i]);
-        tl_wishes_demand(&layout->origin, d, 0);
-        if (ordered) tl_wishes_demand(&layout->order, d, d);
-        tl_wishes_demand(&layout->chunks[TL_WRITE_CHUNK].shape, d, as->shape[i]);
-        tl_wishes_demand(&layout->chunks[TL_READ_CHUNK].shape, d, as->shape[i]);
+        tl_constraints_demand(&layout->origin, d, 0);
+        if (ordered) tl_constraints_demand(&layout->order, d, d);
+        tl_constraints_demand(&layout->chunks[TL_WRITE_CHUNK].shape, d, as->shape[i]);
+        tl_constraints_demand(&layout->chunks[TL_READ_CHUNK].shape, d, as->shape[i]);
     }
 }
 
@@ -91,11 +91,11 @@ tl_code tl_zarr_constrain_part(tl_arena *arena, const tl_json *spec, const tl_dt
     return TL_OK;
 }
 
-static void keep_first(tl_wishes *wishes, int rank)
+static void keep_first(tl_constraints *constraints, int rank)
 {
     const uint32_t kept = (uint32_t)(((uint64_t)1 << rank) - 1);
-    wishes->set &= kept;
-    wishes->hard &= kept;
+    constraints->set &= kept;
+    constraints->hard &= kept;
 }
 
 tl_code tl_zarr_schema_of_whole(const tl_json *spec, const tl_dtype *dtype, const tl_json *fill,

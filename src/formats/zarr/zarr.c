@@ -30,8 +30,8 @@ static void spell_key(const tl_description *description, const int64_t *cell, ch
     *at = '\0';
 }
 
-tl_code tl_zarr_place(const tl_description *description, const int64_t *cell, tl_place *out,
-                      tl_error *err)
+tl_code tl_zarr_locate(const tl_description *description, const int64_t *cell, tl_location *out,
+                       tl_error *err)
 {
     spell_key(description, cell, out->key);
     out->codec = description->codec;
@@ -84,8 +84,8 @@ tl_code tl_zarr_constrain_domain(tl_schema *schema, const int64_t *shape, const 
 {
     const int rank = schema->rank;
     if (rank < 0) return TL_OK;
-    TL_TRY(tl_schema_set_layout(schema, &(tl_layout){rank, .origin = tl_wishes_hard(rank, NULL)},
-                                err));
+    TL_TRY(tl_schema_set_layout(
+        schema, &(tl_layout){rank, .origin = tl_constraints_hard(rank, NULL)}, err));
     if (!shape && !labels && !schema->has_domain) return TL_OK;
     tl_dim dims[TL_MAX_RANK];
     for (int d = 0; d < rank; d++) {

@@ -8,8 +8,8 @@
 /* ---- zarr.c ---- */
 
 /* Keys are the cell's numbers after the description's prefix, joined by its separator. */
-tl_code tl_zarr_place(const tl_description *description, const int64_t *cell, tl_place *out,
-                      tl_error *err);
+tl_code tl_zarr_locate(const tl_description *description, const int64_t *cell, tl_location *out,
+                       tl_error *err);
 bool tl_zarr_cell_of(const tl_description *description, const char *key, int64_t *cell);
 bool tl_zarr_is_chunk_key(const char *key);
 
@@ -147,8 +147,8 @@ tl_code tl_zarr3_parse_rectilinear(const tl_json *grid, int *rank, int64_t *larg
 /* Adds the edges to a description whose grid and codec are for the largest chunk, `like`. */
 tl_code tl_zarr3_describe_rectilinear(tl_description *description, const int64_t *shape,
                                       const tl_codec *like, tl_error *err);
-tl_code tl_zarr3_place_rectilinear(const tl_description *description, const int64_t *cell,
-                                   tl_place *out, tl_error *err);
+tl_code tl_zarr3_locate_rectilinear(const tl_description *description, const int64_t *cell,
+                                    tl_location *out, tl_error *err);
 
 /* For either kind of grid. */
 const tl_json *tl_zarr3_resize(tl_arena *arena, const tl_json *stored, int rank,
@@ -189,13 +189,13 @@ tl_code tl_zarr3_constrain_layout(const tl_json *codecs, tl_layout *layout, bool
 /* ---- formats/zarr/v3/chain.c ---- */
 
 /* What is asked for where the list leaves room. Either may be NULL. */
-typedef struct tl_zarr3_wishes {
+typedef struct tl_zarr3_constraints {
     const int64_t *order, *read_chunk;
-} tl_zarr3_wishes;
+} tl_zarr3_constraints;
 
 /* Builds the codec for chunks `like` this, and the list with every default filled in. */
 tl_code tl_zarr3_build_codecs(tl_arena *arena, const tl_json *codecs, const tl_codec *like,
-                              tl_zarr3_wishes wishes, const tl_codec **codec,
+                              tl_zarr3_constraints constraints, const tl_codec **codec,
                               const tl_json **complete, tl_error *err);
 
 /* ---- Single codecs (formats/zarr/v3/codecs.c) ---- */

@@ -76,7 +76,7 @@ static void destroy(tl_amendment *base)
 static const tl_amendment_ops ops = {apply, destroy, .is_metadata = true};
 
 /* The new document holds all earlier changes, so it takes their place. */
-static tl_code rewrite_over(tl_pass *pass, tl_pending *p, tl_root *root, tl_object *under,
+static tl_code rewrite_over(tl_txn_op *pass, tl_pending *p, tl_root *root, tl_object *under,
                             const tl_json *value, tl_error *err)
 {
     rewrite *self = calloc(1, sizeof *self);
@@ -97,9 +97,9 @@ static tl_code rewrite_over(tl_pass *pass, tl_pending *p, tl_root *root, tl_obje
     return TL_OK;
 }
 
-tl_code tl_pass_put_json(tl_pass *pass, const tl_kvstore *store, const char *key,
-                         const tl_json *value, const tl_generation *if_equal, tl_generation *result,
-                         tl_error *err)
+tl_code tl_txn_op_put_json(tl_txn_op *pass, const tl_kvstore *store, const char *key,
+                           const tl_json *value, const tl_generation *if_equal,
+                           tl_generation *result, tl_error *err)
 {
     tl_root *root;
     tl_pending *p;

@@ -17,7 +17,7 @@ static tl_code open_stored(const tl_kvstore *store, const char *key, tl_access a
                            tl_object **out, tl_error *err)
 {
     tl_scope outside;
-    tl_pass_enter(&outside, NULL);
+    tl_txn_op_enter(&outside, NULL);
     const tl_code rc = tl_kv_open(store, key, access, out, err);
     tl_scope_leave(&outside);
     return rc;
@@ -63,7 +63,7 @@ static tl_code amend_up_to(tl_transaction *t, const tl_pending *p, const tl_amen
     tl_scope outside;
     tl_code rc = TL_OK;
     *out = tl_object_retain(old);
-    tl_pass_enter(&outside, NULL);
+    tl_txn_op_enter(&outside, NULL);
     for (tl_amendment *a = p->first; a != end && !rc; a = a->next)
         rc = apply_to_spool(t, a, out, err);
     tl_scope_leave(&outside);
@@ -102,7 +102,7 @@ void tl_sight_release(tl_sight *sight)
     tl_object_release(sight->view);
 }
 
-static tl_code find_for_reading(tl_pass *pass, const tl_kvstore *store, const char *key,
+static tl_code find_for_reading(tl_txn_op *pass, const tl_kvstore *store, const char *key,
                                 bool create, tl_pending **out, tl_error *err)
 {
     tl_root *root;
@@ -112,8 +112,8 @@ static tl_code find_for_reading(tl_pass *pass, const tl_kvstore *store, const ch
     return tl_pending_find(pass->transaction, root, key, create, out, err);
 }
 
-tl_code tl_pass_open(tl_pass *pass, const tl_kvstore *store, const char *key, tl_access access,
-                     tl_object **out, tl_error *err)
+tl_code tl_txn_op_open(tl_txn_op *pass, const tl_kvstore *store, const char *key, tl_access access,
+                       tl_object **out, tl_error *err)
 {
     tl_transaction *t = pass->transaction;
     tl_pending *p;
@@ -129,8 +129,8 @@ tl_code tl_pass_open(tl_pass *pass, const tl_kvstore *store, const char *key, tl
     return rc;
 }
 
-tl_code tl_pass_overlay(tl_pass *pass, const tl_kvstore *store, const char *key,
-                        const tl_overlay *overlay, tl_error *err)
+tl_code tl_txn_op_overlay(tl_txn_op *pass, const tl_kvstore *store, const char *key,
+                          const tl_overlay *overlay, tl_error *err)
 {
     tl_pending *p;
     TL_TRY(find_for_reading(pass, store, key, false, &p, err));
@@ -145,8 +145,8 @@ tl_code tl_pass_overlay(tl_pass *pass, const tl_kvstore *store, const char *key,
     return accepted ? rc : overlay->read(overlay->arg, NULL, err);
 }
 
-tl_code tl_pass_state(tl_pass *pass, const tl_kvstore *store, const char *key, tl_key_state *out,
-                      tl_error *err)
+tl_code tl_txn_op_state(tl_txn_op *pass, const tl_kvstore *store, const char *key,
+                        tl_key_state *out, tl_error *err)
 {
     tl_pending *p;
     *out = (tl_key_state){0};
@@ -160,7 +160,7 @@ tl_code tl_pass_state(tl_pass *pass, const tl_kvstore *store, const char *key, t
 
 tl_code tl_kv_insist(const tl_kvstore *store, const char *key, tl_code code, tl_error *err)
 {
-    tl_pass *pass = tl_pass_over(store);
+    tl_txn_op *pass = tl_txn_op_over(store);
     tl_root *root;
     tl_pending *p;
     if (!pass) return TL_OK;
@@ -173,8 +173,8 @@ tl_code tl_kv_insist(const tl_kvstore *store, const char *key, tl_code code, tl_
     return TL_OK;
 }
 
-tl_code tl_pass_amend(tl_pass *pass, const tl_kvstore *store, const char *key, bool afresh,
-                      tl_amender amend, void *arg, tl_error *err)
+tl_code tl_txn_op_amend(tl_txn_op *pass, const tl_kvstore *store, const char *key, bool afresh,
+                        tl_amender amend, void *arg, tl_error *err)
 {
     tl_root *root;
     tl_pending *p;
@@ -189,8 +189,9 @@ tl_code tl_pass_amend(tl_pass *pass, const tl_kvstore *store, const char *key, b
 }
 
 /* A condition that holds now must go on holding until the commit. */
-static tl_code replace_if(tl_pass *pass, const tl_kvstore *store, const char *key, tl_object *value,
-                          const tl_generation *if_equal, tl_generation *result, tl_error *err)
+static tl_code replace_if(tl_txn_op *pass, const tl_kvstore *store, const char *key,
+                          tl_object *value, const tl_generation *if_equal, tl_generation *result,
+                          tl_error *err)
 {
     tl_root *root;
     tl_pending *p;
@@ -212,15 +213,15 @@ static tl_code replace_if(tl_pass *pass, const tl_kvstore *store, const char *ke
     return rc;
 }
 
-tl_code tl_pass_put_object(tl_pass *pass, const tl_kvstore *store, const char *key,
-                           tl_object *object, tl_error *err)
+tl_code tl_txn_op_put_object(tl_txn_op *pass, const tl_kvstore *store, const char *key,
+                             tl_object *object, tl_error *err)
 {
     return replace_if(pass, store, key, object, NULL, &(tl_generation){0}, err);
 }
 
 typedef struct writer {
     tl_spool_writer base;
-    tl_pass *pass;
+    tl_txn_op *pass;
     const tl_kvstore *store;
     char key[];
 } writer;
@@ -238,8 +239,8 @@ static tl_code commit(tl_writer *base, bool erase, const tl_generation *if_equal
     return rc;
 }
 
-tl_code tl_pass_begin_write(tl_pass *pass, const tl_kvstore *store, const char *key,
-                            tl_writer **out, tl_error *err)
+tl_code tl_txn_op_begin_write(tl_txn_op *pass, const tl_kvstore *store, const char *key,
+                              tl_writer **out, tl_error *err)
 {
     tl_root *root;
     TL_TRY(tl_transaction_check(pass->transaction, err));

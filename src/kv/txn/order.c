@@ -37,8 +37,8 @@ static void refuse_for_memory(tl_future *future)
     tl_future_refuse(future, &refusal);
 }
 
-tl_future *tl_pass_start_in_turn(tl_pass *pass, const tl_kvstore *store, const char *key,
-                                 bool changes, tl_future *future)
+tl_future *tl_txn_op_start_in_order(tl_txn_op *pass, const tl_kvstore *store, const char *key,
+                                    bool changes, tl_future *future)
 {
     turn *self = pass ? malloc(sizeof *self) : NULL;
     if (pass && !self) refuse_for_memory(future);

@@ -62,7 +62,7 @@ struct tl_transaction {
     atomic_bool has_failed;
     tl_error failure;
     tl_spool *spool;
-    tl_table roots, keys, guests;
+    tl_table roots, keys, participants;
     tl_key_span *erased, *listings;
     const tl_pending *first_changed;
     const tl_root *first_root;
@@ -87,11 +87,11 @@ tl_code tl_pending_find(tl_transaction *transaction, tl_root *root, const char *
                         tl_pending **out, tl_error *err);
 
 /* Finds or adds the key, and takes its latch. */
-tl_code tl_pending_take(tl_pass *pass, const tl_kvstore *store, const char *key, tl_root **root,
+tl_code tl_pending_take(tl_txn_op *pass, const tl_kvstore *store, const char *key, tl_root **root,
                         tl_pending **out, tl_error *err);
 
 /* The rest needs the latch. This comes before each change, and fails if it cannot be atomic. */
-tl_code tl_pending_touch(tl_pass *pass, tl_pending *pending, tl_root *root, tl_error *err);
+tl_code tl_pending_touch(tl_txn_op *pass, tl_pending *pending, tl_root *root, tl_error *err);
 
 /* Takes over `value`, which is NULL for a deletion. */
 void tl_pending_replace(tl_pending *pending, tl_object *value);

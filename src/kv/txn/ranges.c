@@ -7,7 +7,7 @@ static tl_code list_stored(const tl_kvstore *store, const char *prefix, const tl
                            tl_error *err)
 {
     tl_scope outside;
-    tl_pass_enter(&outside, NULL);
+    tl_txn_op_enter(&outside, NULL);
     const tl_code rc = tl_kv_list(store, prefix, lister, err);
     tl_scope_leave(&outside);
     return rc;
@@ -78,18 +78,18 @@ static tl_code show_unless_erased(void *arg, const char *key, tl_error *err)
 }
 
 /* A stored folder shows unless the transaction has deleted all that it holds. */
-static tl_code show_folder(tl_pass *pass, const listing *l, const char *folder, tl_error *err)
+static tl_code show_folder(tl_txn_op *pass, const listing *l, const char *folder, tl_error *err)
 {
     tl_table known = {0};
     tl_code rc = collect_changed(l->transaction, l->root, folder, true, true, &known, err);
     bool found = !known.count;
     tl_table_clear(&known, NULL);
     if (!rc && !found)
-        rc = tl_pass_list(pass, l->root->store, folder, &(tl_lister){stop_at_first, &found}, err);
+        rc = tl_txn_op_list(pass, l->root->store, folder, &(tl_lister){stop_at_first, &found}, err);
     return found ? collect(l->shown, folder, err) : rc;
 }
 
-static tl_code gather(tl_pass *pass, const listing *l, const char *prefix, tl_table *stored,
+static tl_code gather(tl_txn_op *pass, const listing *l, const char *prefix, tl_table *stored,
                       tl_error *err)
 {
     TL_TRY(list_stored(l->root->store, prefix, &(tl_lister){collect, stored, l->shallow}, err));
@@ -100,8 +100,8 @@ static tl_code gather(tl_pass *pass, const listing *l, const char *prefix, tl_ta
     return collect_changed(l->transaction, l->root, prefix, l->shallow, false, l->shown, err);
 }
 
-tl_code tl_pass_list(tl_pass *pass, const tl_kvstore *store, const char *prefix,
-                     const tl_lister *lister, tl_error *err)
+tl_code tl_txn_op_list(tl_txn_op *pass, const tl_kvstore *store, const char *prefix,
+                       const tl_lister *lister, tl_error *err)
 {
     tl_transaction *t = pass->transaction;
     tl_table shown = {0};
@@ -120,7 +120,7 @@ tl_code tl_pass_list(tl_pass *pass, const tl_kvstore *store, const char *prefix,
 }
 
 /* Deletes the keys of the span that are stored, and with `known` also those that are not yet. */
-static tl_code erase_listed(tl_pass *pass, const tl_key_span *span, bool known, tl_error *err)
+static tl_code erase_listed(tl_txn_op *pass, const tl_key_span *span, bool known, tl_error *err)
 {
     tl_transaction *t = pass->transaction;
     const tl_kvstore *store = span->root->store;
@@ -136,15 +136,15 @@ static tl_code erase_listed(tl_pass *pass, const tl_key_span *span, bool known, 
         if (!tl_key_in_range(entry->key, span->first, span->end)) continue;
         if (!known) rc = tl_pending_find(t, span->root, entry->key, false, &p, err);
         if (!rc && (known || (p && p->is_erased)))
-            rc = tl_pass_put_object(pass, store, entry->key, NULL, err);
+            rc = tl_txn_op_put_object(pass, store, entry->key, NULL, err);
     }
     tl_table_clear(&keys, NULL);
     tl_arena_free(&arena);
     return rc;
 }
 
-tl_code tl_pass_erase_range(tl_pass *pass, const tl_kvstore *store, const char *first,
-                            const char *end, tl_error *err)
+tl_code tl_txn_op_erase_range(tl_txn_op *pass, const tl_kvstore *store, const char *first,
+                              const char *end, tl_error *err)
 {
     tl_key_span span = {.first = first, .end = end};
     TL_TRY(tl_root_of(pass->transaction, store, &span.root, err));
@@ -172,6 +172,6 @@ tl_code tl_transaction_settle_ranges(tl_transaction *t, tl_error *err)
     for (const tl_key_span *span = t->listings; span; span = span->next)
         TL_TRY(check_listing(span, err));
     for (const tl_key_span *span = t->erased; span; span = span->next)
-        TL_TRY(erase_listed(&(tl_pass){t}, span, false, err));
+        TL_TRY(erase_listed(&(tl_txn_op){t}, span, false, err));
     return TL_OK;
 }

@@ -11,7 +11,7 @@
 
 #include "kv/adapter.h"
 #include "memory/block.h"
-#include "memory/spare.h"
+#include "memory/result_cache.h"
 #include "memory/spill.h"
 #include "platform/lock.h"
 #include "platform/os.h"
@@ -50,7 +50,7 @@ static void release_slab(slab *s)
     if (s->fd >= 0) close(s->fd);
     if (s->data) s->spool->in_memory -= s->capacity;
     if (s->data && s->capacity == LARGEST_SLAB)
-        tl_spare_give(s->data, LARGEST_SLAB);
+        tl_result_cache_give(s->data, LARGEST_SLAB);
     else if (s->data && s->capacity >= TL_HUGE_PAGE)
         tl_os_unmap(s->data, (size_t)s->capacity);
     else if (s->data)
@@ -82,7 +82,7 @@ static tl_code add_slab(tl_spool *spool, int64_t capacity, tl_error *err)
     tl_ref(&spool->refs);
     *made = (slab){1, spool, NULL, -1, capacity ? capacity : INT64_MAX, 0};
     if (capacity == LARGEST_SLAB)
-        made->data = tl_spare_take(LARGEST_SLAB);
+        made->data = tl_result_cache_take(LARGEST_SLAB);
     else if (capacity)
         made->data = (capacity >= TL_HUGE_PAGE ? tl_os_map_huge : tl_block_take)((size_t)capacity);
     if (made->data) spool->in_memory += capacity;

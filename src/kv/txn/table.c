@@ -16,7 +16,7 @@ static tl_code make_root(const tl_kvstore *store, tl_root **out, tl_error *err)
     tl_root *root = *out = calloc(1, sizeof *root);
     if (!root) return tl_no_memory(err);
     tl_scope outside;
-    tl_pass_enter(&outside, NULL);
+    tl_txn_op_enter(&outside, NULL);
     tl_code rc = tl_kvstore_with_transaction(store, NULL, &root->store, err);
     if (!rc) rc = tl_kv_locate(store, &root->arena, &root->site, err);
     tl_scope_leave(&outside);
@@ -108,7 +108,7 @@ tl_code tl_pending_find(tl_transaction *t, tl_root *root, const char *key, bool 
     return rc;
 }
 
-tl_code tl_pending_take(tl_pass *pass, const tl_kvstore *store, const char *key, tl_root **root,
+tl_code tl_pending_take(tl_txn_op *pass, const tl_kvstore *store, const char *key, tl_root **root,
                         tl_pending **out, tl_error *err)
 {
     TL_TRY(tl_transaction_check(pass->transaction, err));
@@ -144,7 +144,7 @@ static tl_code check_atomic(tl_transaction *t, const tl_pending *p, const tl_roo
     return tl_transaction_fail(t, TL_INVALID_ARGUMENT, &refusal);
 }
 
-tl_code tl_pending_touch(tl_pass *pass, tl_pending *p, tl_root *root, tl_error *err)
+tl_code tl_pending_touch(tl_txn_op *pass, tl_pending *p, tl_root *root, tl_error *err)
 {
     if (pass->transaction->flags & TL_ATOMIC) TL_TRY(check_atomic(pass->transaction, p, root, err));
     /* The deepest root is the likeliest to be the folder of the key's array. */

@@ -7,19 +7,19 @@
 
 static const char pass_key;
 
-void tl_pass_enter(tl_scope *scope, tl_pass *pass)
+void tl_txn_op_enter(tl_scope *scope, tl_txn_op *pass)
 {
     tl_scope_enter(scope, &pass_key, pass);
 }
 
-tl_pass *tl_pass_current(void)
+tl_txn_op *tl_txn_op_current(void)
 {
     return tl_scope_get(&pass_key);
 }
 
-tl_pass *tl_pass_over(const tl_kvstore *store)
+tl_txn_op *tl_txn_op_over(const tl_kvstore *store)
 {
-    tl_pass *pass = tl_pass_current();
+    tl_txn_op *pass = tl_txn_op_current();
     const bool is_plain_adapter = store->kv->base_count && !store->kv->ops->begin_commit;
     return pass && is_plain_adapter && (pass->transaction->flags & TL_ATOMIC) ? NULL : pass;
 }
@@ -31,15 +31,15 @@ tl_code tl_transaction_check(tl_transaction *t, tl_error *err)
     return tl_failure(t->failure.code);
 }
 
-static tl_code check_guests(tl_transaction *t, tl_error *err)
+static tl_code check_participants(tl_transaction *t, tl_error *err)
 {
     tl_scope inside, untracked;
     tl_code rc = TL_OK;
-    tl_pass_enter(&inside, &(tl_pass){t});
+    tl_txn_op_enter(&inside, &(tl_txn_op){t});
     tl_untracked_enter(&untracked);
-    for (const tl_entry *entry = t->guests.oldest; entry && !rc; entry = entry->newer) {
-        tl_guest *guest = entry->value;
-        if (guest->ops->check) rc = guest->ops->check(guest, err);
+    for (const tl_entry *entry = t->participants.oldest; entry && !rc; entry = entry->newer) {
+        tl_participant *participant = entry->value;
+        if (participant->ops->check) rc = participant->ops->check(participant, err);
     }
     tl_scope_leave(&inside);
     return rc;
@@ -49,29 +49,29 @@ static tl_code conclude(void *arg, tl_future *future, tl_error *err)
 {
     tl_transaction *t = arg;
     TL_TRY(tl_transaction_check(t, err));
-    TL_TRY(check_guests(t, err));
+    TL_TRY(check_participants(t, err));
     tl_code rc = tl_transaction_store(t, err);
-    for (const tl_entry *entry = t->guests.oldest; entry && !rc; entry = entry->newer) {
-        tl_guest *guest = entry->value;
-        if (guest->ops->store) rc = guest->ops->store(guest, err);
+    for (const tl_entry *entry = t->participants.oldest; entry && !rc; entry = entry->newer) {
+        tl_participant *participant = entry->value;
+        if (participant->ops->store) rc = participant->ops->store(participant, err);
     }
-    for (const tl_entry *entry = t->guests.oldest; entry; entry = entry->newer) {
-        tl_guest *guest = entry->value;
-        if (guest->ops->committed) guest->ops->committed(guest, !rc);
+    for (const tl_entry *entry = t->participants.oldest; entry; entry = entry->newer) {
+        tl_participant *participant = entry->value;
+        if (participant->ops->committed) participant->ops->committed(participant, !rc);
     }
     return rc;
 }
 
-static void destroy_guest(void *arg)
+static void destroy_participant(void *arg)
 {
-    tl_guest *guest = arg;
-    guest->ops->destroy(guest);
+    tl_participant *participant = arg;
+    participant->ops->destroy(participant);
 }
 
 static void destroy(tl_transaction *t)
 {
     tl_transaction_clear(t);
-    tl_table_clear(&t->guests, destroy_guest);
+    tl_table_clear(&t->participants, destroy_participant);
     for (int i = 0; i < TL_LANES; i++) tl_future_release(t->lanes[i]);
     tl_future_release(t->outcome);
     free(t);
@@ -208,7 +208,7 @@ tl_spool *tl_transaction_spool(const tl_transaction *t)
  */
 static void leave(void *arg, const tl_error *outcome)
 {
-    tl_pass *pass = arg;
+    tl_txn_op *pass = arg;
     tl_transaction *t = pass->transaction;
     tl_lock(t);
     if (outcome->code && pass->changed) record_failure(t, outcome->code, outcome);
@@ -221,7 +221,7 @@ static void leave(void *arg, const tl_error *outcome)
 static const char *why_closed(const tl_transaction *t)
 {
     if (t->epoch != tl_process_epoch()) return "it belongs to the parent process";
-    const tl_pass *outer = tl_pass_current();
+    const tl_txn_op *outer = tl_txn_op_current();
     if (outer && outer->transaction == t && t->passes && !t->has_failed) return NULL;
     return t->state == TL_TRANSACTION_OPEN      ? NULL
            : t->state == TL_TRANSACTION_ABORTED ? "aborted"
@@ -229,11 +229,11 @@ static const char *why_closed(const tl_transaction *t)
 }
 
 typedef struct admission {
-    tl_pass pass;
+    tl_txn_op pass;
     tl_epilogue epilogue;
 } admission;
 
-tl_pass *tl_transaction_admit(tl_transaction *t, tl_future *future)
+tl_txn_op *tl_transaction_admit(tl_transaction *t, tl_future *future)
 {
     if (!t || !tl_future_task(future)) return NULL;
     tl_error refusal;
@@ -260,14 +260,14 @@ tl_pass *tl_transaction_admit(tl_transaction *t, tl_future *future)
     return NULL;
 }
 
-void tl_pass_bind(tl_pass *pass, tl_future *future)
+void tl_txn_op_bind(tl_txn_op *pass, tl_future *future)
 {
     if (pass) tl_future_task(future)->work.scope = (tl_scope){&pass_key, pass, NULL};
 }
 
 tl_future *tl_transaction_bind(tl_transaction *t, tl_future *future)
 {
-    tl_pass_bind(tl_transaction_admit(t, future), future);
+    tl_txn_op_bind(tl_transaction_admit(t, future), future);
     return future;
 }
 
@@ -276,8 +276,8 @@ tl_code tl_transaction_run(unsigned flags, tl_step step, void *arg, tl_error *er
     tl_transaction *t = create(flags);
     if (!t) return tl_no_memory(err);
     tl_scope inside, outside;
-    tl_pass_enter(&outside, NULL);
-    tl_pass_enter(&inside, &(tl_pass){t});
+    tl_txn_op_enter(&outside, NULL);
+    tl_txn_op_enter(&inside, &(tl_txn_op){t});
     tl_code rc = step(arg, err);
     tl_scope_leave(&inside);
     if (!rc) rc = conclude(t, NULL, err);
@@ -286,22 +286,23 @@ tl_code tl_transaction_run(unsigned flags, tl_step step, void *arg, tl_error *er
     return rc;
 }
 
-tl_guest *tl_transaction_guest(tl_transaction *t, const void *owner)
+tl_participant *tl_transaction_participant(tl_transaction *t, const void *owner)
 {
     tl_lock(t);
-    const tl_entry *entry = tl_table_find(&t->guests, &owner, sizeof owner);
-    tl_guest *guest = entry ? entry->value : NULL;
+    const tl_entry *entry = tl_table_find(&t->participants, &owner, sizeof owner);
+    tl_participant *participant = entry ? entry->value : NULL;
     tl_unlock(t);
-    return guest;
+    return participant;
 }
 
-tl_code tl_transaction_host(tl_transaction *t, const void *owner, tl_guest *guest, tl_error *err)
+tl_code tl_transaction_register(tl_transaction *t, const void *owner, tl_participant *participant,
+                                tl_error *err)
 {
     tl_lock(t);
-    tl_entry *entry = tl_table_insert(&t->guests, &owner, sizeof owner);
+    tl_entry *entry = tl_table_insert(&t->participants, &owner, sizeof owner);
     const bool added = entry && !entry->value;
-    if (added) entry->value = guest;
+    if (added) entry->value = participant;
     tl_unlock(t);
-    if (!added) guest->ops->destroy(guest);
+    if (!added) participant->ops->destroy(participant);
     return entry ? TL_OK : tl_no_memory(err);
 }

@@ -10,31 +10,31 @@
 #include "tensorlith/transaction.h"
 
 /* One operation's presence in a transaction. */
-typedef struct tl_pass {
+typedef struct tl_txn_op {
     tl_transaction *transaction;
     atomic_bool changed; /* It has begun to. If it fails after that, so does the transaction. */
-} tl_pass;
+} tl_txn_op;
 
 /* ---- transaction.c ---- */
 
 /* Makes the commit wait for a future that has not started. If the transaction has ended, the future
  * will fail instead, unless it is part of an operation that was admitted in time. The pass lasts
  * until the future is done; it is NULL if the transaction is. */
-tl_pass *tl_transaction_admit(tl_transaction *transaction, tl_future *future);
+tl_txn_op *tl_transaction_admit(tl_transaction *transaction, tl_future *future);
 
 /* Makes the future's work start with the pass in scope, unless that is NULL. */
-void tl_pass_bind(tl_pass *pass, tl_future *future);
+void tl_txn_op_bind(tl_txn_op *pass, tl_future *future);
 
 /* Both. Returns `future`. */
 tl_future *tl_transaction_bind(tl_transaction *transaction, tl_future *future);
 
 /* With NULL, what follows is in no transaction. End with tl_scope_leave. */
-void tl_pass_enter(tl_scope *scope, tl_pass *pass);
-tl_pass *tl_pass_current(void);
+void tl_txn_op_enter(tl_scope *scope, tl_txn_op *pass);
+tl_txn_op *tl_txn_op_current(void);
 
 /* The same, if the transaction holds the changes to this store's own keys. An atomic one leaves
  * those of a plain adapter to reach the stores below, which can commit them together. */
-tl_pass *tl_pass_over(const tl_kvstore *store);
+tl_txn_op *tl_txn_op_over(const tl_kvstore *store);
 
 /* Runs `step` in a transaction of its own, and commits that on this thread. */
 tl_code tl_transaction_run(unsigned flags, tl_step step, void *arg, tl_error *err);
@@ -42,34 +42,34 @@ tl_code tl_transaction_run(unsigned flags, tl_step step, void *arg, tl_error *er
 tl_spool *tl_transaction_spool(const tl_transaction *transaction);
 
 /* What a higher layer keeps in a transaction. Each extends it. */
-typedef struct tl_guest {
-    const struct tl_guest_ops *ops;
-} tl_guest;
+typedef struct tl_participant {
+    const struct tl_participant_ops *ops;
+} tl_participant;
 
-typedef struct tl_guest_ops {
+typedef struct tl_participant_ops {
     /* The first three are optional. This one may refuse the commit, and reads through the
      * transaction. */
-    tl_code (*check)(tl_guest *guest, tl_error *err);
+    tl_code (*check)(tl_participant *participant, tl_error *err);
     /* Stores changes that are in no key, after all that are. */
-    tl_code (*store)(tl_guest *guest, tl_error *err);
+    tl_code (*store)(tl_participant *participant, tl_error *err);
     /* The commit is over, and may have changed the store. */
-    void (*committed)(tl_guest *guest, bool succeeded);
-    void (*destroy)(tl_guest *guest);
-} tl_guest_ops;
+    void (*committed)(tl_participant *participant, bool succeeded);
+    void (*destroy)(tl_participant *participant);
+} tl_participant_ops;
 
-/* The guest of `owner`, or NULL. It lasts as long as the transaction's handle. */
-tl_guest *tl_transaction_guest(tl_transaction *transaction, const void *owner);
+/* The participant of `owner`, or NULL. It lasts as long as the transaction's handle. */
+tl_participant *tl_transaction_participant(tl_transaction *transaction, const void *owner);
 
-/* Takes over `guest`, and destroys it at once if the owner has one or memory runs out. */
-tl_code tl_transaction_host(tl_transaction *transaction, const void *owner, tl_guest *guest,
-                            tl_error *err);
+/* Takes over `participant`, and destroys it at once if the owner has one or memory runs out. */
+tl_code tl_transaction_register(tl_transaction *transaction, const void *owner,
+                                tl_participant *participant, tl_error *err);
 
 /* ---- order.c ---- */
 
 /* Starts a future that got `pass` once the changes to `key` that were started so are done; with
  * NULL, those to any key. Without a pass it starts at once. Returns `future`. */
-tl_future *tl_pass_start_in_turn(tl_pass *pass, const tl_kvstore *store, const char *key,
-                                 bool changes, tl_future *future);
+tl_future *tl_txn_op_start_in_order(tl_txn_op *pass, const tl_kvstore *store, const char *key,
+                                    bool changes, tl_future *future);
 
 /* ---- keys.c. Keys follow the store's path. ---- */
 
@@ -93,8 +93,8 @@ typedef struct tl_amendment_ops {
 typedef tl_code (*tl_amender)(void *arg, tl_amendment *latest, tl_amendment **added, tl_error *err);
 
 /* With `afresh`, the key's value and all earlier changes are dropped first. */
-tl_code tl_pass_amend(tl_pass *pass, const tl_kvstore *store, const char *key, bool afresh,
-                      tl_amender amend, void *arg, tl_error *err);
+tl_code tl_txn_op_amend(tl_txn_op *pass, const tl_kvstore *store, const char *key, bool afresh,
+                        tl_amender amend, void *arg, tl_error *err);
 
 /* Calls `read` once, with the key's amendment if it has just one and `accepts` takes it, or else
  * with NULL. Meanwhile opening the key leaves that amendment out, which spares encoding it. */
@@ -103,16 +103,16 @@ typedef struct tl_overlay {
     tl_code (*read)(void *arg, tl_amendment *amendment, tl_error *err);
     void *arg;
 } tl_overlay;
-tl_code tl_pass_overlay(tl_pass *pass, const tl_kvstore *store, const char *key,
-                        const tl_overlay *overlay, tl_error *err);
+tl_code tl_txn_op_overlay(tl_txn_op *pass, const tl_kvstore *store, const char *key,
+                          const tl_overlay *overlay, tl_error *err);
 
 typedef struct tl_key_state {
     uint64_t version; /* 0 until the transaction changes the key, and then new with each change. */
     bool is_replaced; /* What is stored no longer matters. */
     bool is_insisted; /* It must not change before the commit. */
 } tl_key_state;
-tl_code tl_pass_state(tl_pass *pass, const tl_kvstore *store, const char *key, tl_key_state *out,
-                      tl_error *err);
+tl_code tl_txn_op_state(tl_txn_op *pass, const tl_kvstore *store, const char *key,
+                        tl_key_state *out, tl_error *err);
 
 /* In a transaction: the JSON that was just put under the key is not to be merged. If the stored
  * value changes before the commit, that fails with `code`. Outside one it does nothing. */
@@ -122,30 +122,30 @@ tl_code tl_kv_insist(const tl_kvstore *store, const char *key, tl_code code, tl_
 void tl_untracked_enter(tl_scope *scope);
 
 /* Makes an object of a store that `shares_values` the key's value. It takes its own reference. */
-tl_code tl_pass_put_object(tl_pass *pass, const tl_kvstore *store, const char *key,
-                           tl_object *object, tl_error *err);
+tl_code tl_txn_op_put_object(tl_txn_op *pass, const tl_kvstore *store, const char *key,
+                             tl_object *object, tl_error *err);
 
 /* For kv/kv.c and kv/values.c, which call these in place of the store. */
-tl_code tl_pass_open(tl_pass *pass, const tl_kvstore *store, const char *key, tl_access access,
-                     tl_object **out, tl_error *err);
-tl_code tl_pass_begin_write(tl_pass *pass, const tl_kvstore *store, const char *key,
-                            tl_writer **out, tl_error *err);
+tl_code tl_txn_op_open(tl_txn_op *pass, const tl_kvstore *store, const char *key, tl_access access,
+                       tl_object **out, tl_error *err);
+tl_code tl_txn_op_begin_write(tl_txn_op *pass, const tl_kvstore *store, const char *key,
+                              tl_writer **out, tl_error *err);
 
 /* ---- json.c ---- */
 
 /* Puts JSON on a condition. If another writer changes the stored value before the commit, the two
  * are merged member by member; changing one member in two ways is TL_ABORTED. */
-tl_code tl_pass_put_json(tl_pass *pass, const tl_kvstore *store, const char *key,
-                         const tl_json *value, const tl_generation *if_equal, tl_generation *result,
-                         tl_error *err);
+tl_code tl_txn_op_put_json(tl_txn_op *pass, const tl_kvstore *store, const char *key,
+                           const tl_json *value, const tl_generation *if_equal,
+                           tl_generation *result, tl_error *err);
 
 /* ---- ranges.c ---- */
 
-tl_code tl_pass_list(tl_pass *pass, const tl_kvstore *store, const char *prefix,
-                     const tl_lister *lister, tl_error *err);
+tl_code tl_txn_op_list(tl_txn_op *pass, const tl_kvstore *store, const char *prefix,
+                       const tl_lister *lister, tl_error *err);
 
 /* Deletes the keys with `first <= key < end`, those that others add before the commit included. */
-tl_code tl_pass_erase_range(tl_pass *pass, const tl_kvstore *store, const char *first,
-                            const char *end, tl_error *err);
+tl_code tl_txn_op_erase_range(tl_txn_op *pass, const tl_kvstore *store, const char *first,
+                              const char *end, tl_error *err);
 
 #endif

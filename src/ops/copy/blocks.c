@@ -10,7 +10,7 @@
 #include "platform/os.h"
 
 /* The chunks that should be on their way at once, to keep a network or a disk busy. */
-enum { FAR_CHUNKS = 64, NEAR_CHUNKS_PER_CORE = 4 };
+enum { REMOTE_CHUNKS = 64, NEAR_CHUNKS_PER_CORE = 4 };
 
 typedef struct limited {
     tl_copy *copy;
@@ -103,10 +103,10 @@ static tl_code convert(block *b, const tl_box *box, tl_error *err)
     return tl_arena_finish(&arena, rc, err);
 }
 
-static bool is_far(const tl_array *array)
+static bool is_remote(const tl_array *array)
 {
     const tl_kvstore *store = array->driver->kvstore;
-    while (store && !tl_kv_is_far(store)) store = tl_kvstore_base(store);
+    while (store && !tl_kv_is_remote(store)) store = tl_kvstore_base(store);
     return store;
 }
 
@@ -138,14 +138,14 @@ static int64_t most_held(const block *b)
     return tl_max(tl_copy_limit(b->copy, b->pass->item), 16 * TL_MIB);
 }
 
-static tl_code check_and_store(const move *m, const tl_place *place, bool is_spread,
+static tl_code check_and_store(const move *m, const tl_location *place, bool is_spread,
                                tl_object *object, const char *key, tl_error *err)
 {
     const tl_original *source = &m->block->pass->item->original;
     tl_stored stored = {.object = object, .size = object->size};
     tl_scratch space = {0};
     tl_code rc = TL_OK;
-    if (object->is_far && object->size && object->size <= most_held(m->block))
+    if (object->is_remote && object->size && object->size <= most_held(m->block))
         rc = tl_stored_get(stored, 0, stored.size, &space, &stored.data, err);
     if (!rc)
         rc = tl_stored_object_check((tl_chunked *)source->array->driver, source->stored, m->cell,
@@ -156,19 +156,19 @@ static tl_code check_and_store(const move *m, const tl_place *place, bool is_spr
 }
 
 /* Shards that are spread have the same names in both volumes. */
-static tl_code move_object(void *arg, const tl_place *place, bool is_spread, tl_error *err)
+static tl_code move_object(void *arg, const tl_location *place, bool is_spread, tl_error *err)
 {
     move *m = arg;
     const tl_item *item = m->block->pass->item;
     const tl_description *to = item->target.description;
     tl_object *object;
-    tl_place new;
+    tl_location new;
     bool is_gzipped;
-    TL_TRY(tl_place_open(item->original.array->driver->kvstore, place, TL_ACCESS_WHOLE, &object,
-                         &is_gzipped, err));
+    TL_TRY(tl_location_open(item->original.array->driver->kvstore, place, TL_ACCESS_WHOLE, &object,
+                            &is_gzipped, err));
     if (is_gzipped) m->met_gzipped = true;
-    tl_place_clear(&new);
-    tl_code rc = is_spread ? TL_OK : tl_place_of(to, m->cell, &new, err);
+    tl_location_clear(&new);
+    tl_code rc = is_spread ? TL_OK : tl_location_of(to, m->cell, &new, err);
     const char *key = !is_spread
                           ? new.key
                           : tl_arena_printf(&new.arena, "%s%s", to->prefix,
@@ -186,9 +186,9 @@ static tl_code move_cell(void *arg, int64_t index, tl_error *err)
     tl_selection piece;
     tl_box box;
     tl_split_piece(&m.block->cells, index, m.cell, &piece);
-    TL_TRY(tl_visit_places(item->original.array->driver->kvstore, item->original.stored, m.cell,
-                           &piece, &(tl_place_visitor){move_object, &m, "copying", 8 * TL_MIB},
-                           err));
+    TL_TRY(tl_visit_locations(item->original.array->driver->kvstore, item->original.stored, m.cell,
+                              &piece,
+                              &(tl_location_visitor){move_object, &m, "copying", 8 * TL_MIB}, err));
     if (!m.met_gzipped) return TL_OK;
     tl_split_part(&m.block->cells, index, m.cell, &piece);
     tl_selection_bounds(&piece, &box);
@@ -207,7 +207,7 @@ static tl_code move_box(block *b, tl_box box, tl_error *err)
     tl_code rc = tl_split_init(&b->cells, &all, &item->original.stored->grid, &arena, err);
     const tl_codec *codec = item->original.stored->codec;
     const int64_t cost =
-        tl_min(codec->bytes, is_far(item->original.array) ? most_held(b) : 16 * TL_MIB) +
+        tl_min(codec->bytes, is_remote(item->original.array) ? most_held(b) : 16 * TL_MIB) +
         tl_min(codec->leaf->working_set, TL_MAX_SCRATCH);
     if (!rc) rc = tl_parallel_for(b->cells.count, cost, move_cell, b, err);
     return tl_arena_finish(&arena, tl_kv_flush(b->pass->to->driver->kvstore, &b->flush, rc, err),
@@ -276,9 +276,9 @@ static tl_code run_passes(tl_copy *c, tl_copy_pass **passes, size_t count, bool 
             chunks = tl_mul_saturated(chunks, tl_ceil_div(extent, to->write_grid.dims[d].extent));
             bytes = tl_mul_saturated(bytes, extent);
         }
-        const bool far = is_far(pass->from) || is_far(pass->to);
+        const bool far = is_remote(pass->from) || is_remote(pass->to);
         wanted =
-            tl_max(wanted, (far ? FAR_CHUNKS : NEAR_CHUNKS_PER_CORE * tl_pool_cores()) / chunks);
+            tl_max(wanted, (far ? REMOTE_CHUNKS : NEAR_CHUNKS_PER_CORE * tl_pool_cores()) / chunks);
         cost = tl_max(cost, 2 * tl_min(bytes, tl_copy_limit(c, pass->item)) +
                                 tl_max(from->working_set, to->working_set));
     }

@@ -65,7 +65,7 @@ typedef struct tl_copy {
     const tl_json *part;
     const char *claim; /* The owner that the step "begin" reported, or NULL. */
     bool holds;        /* The claim stays live after that step. */
-    tl_gate memory;
+    tl_semaphore memory;
     tl_limits limits;
 
     tl_job_source input;

@@ -115,7 +115,8 @@ static tl_code examine_batch(survey *s, tl_error *err)
 {
     tl_code rc = tl_arena_check(&s->arena, TL_OK, err);
     if (!rc)
-        rc = tl_parallel_for(s->count, tl_kv_is_far(s->store) ? 0 : TL_ALONE, examine_key, s, err);
+        rc = tl_parallel_for(s->count, tl_kv_is_remote(s->store) ? 0 : TL_ALONE, examine_key, s,
+                             err);
     tl_arena_free(&s->arena);
     s->count = 0;
     return rc;
@@ -154,14 +155,14 @@ typedef struct probe {
     atomic_bool found;
 } probe;
 
-static tl_code probe_place(void *arg, const tl_place *place, bool is_spread, tl_error *err)
+static tl_code probe_place(void *arg, const tl_location *place, bool is_spread, tl_error *err)
 {
     probe *p = arg;
     tl_object *object;
     bool is_gzipped;
     /* A web server that holds a file only compressed denies it unless its bytes are wanted. */
     const tl_access access = {.size = !place->gzipped_limit};
-    TL_TRY(tl_place_open(p->survey->store, place, access, &object, &is_gzipped, err));
+    TL_TRY(tl_location_open(p->survey->store, place, access, &object, &is_gzipped, err));
     if (!object) return TL_OK;
     add_object(p->survey, is_gzipped ? tl_gzipped_key_of(place).text : place->key, object);
     p->found = true;
@@ -175,8 +176,8 @@ static tl_code probe_cell(void *arg, int64_t index, tl_error *err)
     int64_t cell[TL_MAX_RANK];
     tl_selection piece;
     tl_split_piece(&p.survey->split, index, cell, &piece);
-    TL_TRY(tl_visit_places(p.survey->store, p.survey->description, cell, &piece,
-                           &(tl_place_visitor){probe_place, &p, "reading"}, err));
+    TL_TRY(tl_visit_locations(p.survey->store, p.survey->description, cell, &piece,
+                              &(tl_location_visitor){probe_place, &p, "reading"}, err));
     if (p.found) add_cell(p.survey, cell);
     return TL_OK;
 }

@@ -77,7 +77,7 @@ tl_code tl_temporary_open(tl_copy *c, tl_copy_pass *pass, tl_error *err)
     schema.fill = tl_scalar_spell(arena, like->dtype, like->fill, TL_SPELL_PLAIN);
     schema.layout.rank = like->rank;
     schema.layout.chunks[TL_READ_CHUNK].shape = schema.layout.chunks[TL_WRITE_CHUNK].shape =
-        tl_wishes_hard(like->rank, pass->chunk);
+        tl_constraints_hard(like->rank, pass->chunk);
     TL_TRY(tl_subfolder(arena, c->temporary_store, key_of(c, pass, "").text, &store, err));
     const tl_chunked_request request = {&tl_zarr3,
                                         tl_folder_formats,

@@ -74,7 +74,7 @@ static tl_code measure_batch(tally *t, tl_error *err)
 
 static bool can_afford(tally *t, int64_t requests)
 {
-    if (tl_kv_is_far(t->store) && !t->effort->insists) t->effort->requests += requests;
+    if (tl_kv_is_remote(t->store) && !t->effort->insists) t->effort->requests += requests;
     t->gave_up = t->effort->requests > MOST_REQUESTS;
     return !t->gave_up;
 }
@@ -123,9 +123,9 @@ static tl_code measure_file(tally *t, tl_error *err)
     bool in_ranges = split.count <= MOST_RANGES;
     for (int64_t i = 0; in_ranges && i < split.count; i++) {
         int64_t cell[TL_MAX_RANK];
-        tl_place place;
+        tl_location place;
         tl_split_piece(&split, i, cell, &piece);
-        TL_TRY(tl_arena_finish(&place.arena, tl_place_of(description, cell, &place, err), err));
+        TL_TRY(tl_arena_finish(&place.arena, tl_location_of(description, cell, &place, err), err));
         in_ranges = place.is_range;
         if (in_ranges) t->total->bytes = tl_add_saturated(t->total->bytes, place.size);
     }

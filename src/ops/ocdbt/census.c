@@ -8,7 +8,7 @@
 typedef struct tracer {
     tl_ocdbt_review review;
     tl_ocdbt_walk walk;
-    tl_code (*note)(struct tracer *, const tl_ocdbt_place *, tl_error *);
+    tl_code (*note)(struct tracer *, const tl_ocdbt_location *, tl_error *);
     tl_ocdbt_census *census;
     uint64_t first;
     const char *folder; /* For another database: the way from its folder to ours. */
@@ -36,7 +36,7 @@ static tl_code trace_node(tl_ocdbt_walk *walk, const tl_ocdbt_entry *entry, bool
 {
     tracer *t = tracer_of(walk);
     tl_builder name = {0};
-    tl_ocdbt_name_place(&name, &entry->place);
+    tl_ocdbt_name_location(&name, &entry->place);
     const tl_code rc =
         name.failed ? tl_no_memory(err) : add_once(&t->nodes, name.data, name.length, skip, err);
     free(name.data);
@@ -87,7 +87,7 @@ static int64_t prefix_length(const char *path)
 }
 
 /* A path with a base leads into another database. */
-static tl_code note_prefix(tracer *t, const tl_ocdbt_place *place, tl_error *err)
+static tl_code note_prefix(tracer *t, const tl_ocdbt_location *place, tl_error *err)
 {
     const int64_t length = place->base_length ? -1 : prefix_length(place->path);
     if (length < 0 || tl_ocdbt_leaves_folder(place->path)) return TL_OK;
@@ -173,14 +173,14 @@ tl_ocdbt_holding *tl_ocdbt_census_find(const tl_ocdbt_census *census, const char
     return entry ? entry->value : NULL;
 }
 
-static tl_code note_use(tracer *t, const tl_ocdbt_place *place, tl_error *err)
+static tl_code note_use(tracer *t, const tl_ocdbt_location *place, tl_error *err)
 {
     tl_ocdbt_holding *file = tl_ocdbt_census_find(t->census, place->path);
     if (file) file->is_used = true;
     return TL_OK;
 }
 
-static tl_code note_weight(tracer *t, const tl_ocdbt_place *place, tl_error *err)
+static tl_code note_weight(tracer *t, const tl_ocdbt_location *place, tl_error *err)
 {
     tl_ocdbt_holding *file = tl_ocdbt_census_find(t->census, place->path);
     bool was_counted;
@@ -198,7 +198,7 @@ tl_code tl_ocdbt_census_mark(tl_ocdbt_census *census, const tl_ocdbt_manifest *m
                  manifest, err);
 }
 
-static tl_code note_loan(tracer *t, const tl_ocdbt_place *place, tl_error *err)
+static tl_code note_loan(tracer *t, const tl_ocdbt_location *place, tl_error *err)
 {
     tl_ocdbt_holding *file = tl_starts_with(place->path, t->folder)
                                  ? tl_ocdbt_census_find(t->census, place->path + strlen(t->folder))

@@ -42,11 +42,11 @@ static tl_code plan_value(tl_ocdbt_walk *walk, const tl_ocdbt_entry *entry, tl_e
 }
 
 static tl_code copy_value(tl_ocdbt *db, tl_object *value, tl_ocdbt_file **file,
-                          tl_ocdbt_place *place, tl_error *err)
+                          tl_ocdbt_location *place, tl_error *err)
 {
     tl_writer *writer;
     tl_scratch space = {0};
-    *place = (tl_ocdbt_place){.size = value->size};
+    *place = (tl_ocdbt_location){.size = value->size};
     if (value->size > TL_OCDBT_MOST_SHARED) {
         TL_TRY(tl_ocdbt_file_begin(db, file, &writer, err));
         TL_TRY(writer->ops->append_stored(writer, value, 0, value->size, err));

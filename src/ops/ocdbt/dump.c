@@ -20,7 +20,7 @@ static void put_escaped(tl_builder *out, const char *text, size_t length)
     tl_builder_put(out, ":");
 }
 
-static const char *show_place(tl_arena *arena, kind what, const tl_ocdbt_place *place)
+static const char *show_place(tl_arena *arena, kind what, const tl_ocdbt_location *place)
 {
     if (!place->path) return NULL;
     const char *rest = place->path + place->base_length;
@@ -39,7 +39,7 @@ static bool parse_size(const char *text, int64_t *out)
     return digits && digits <= 18 && !text[digits];
 }
 
-static tl_code parse_place(tl_arena *arena, const char *text, kind *what, tl_ocdbt_place *out,
+static tl_code parse_place(tl_arena *arena, const char *text, kind *what, tl_ocdbt_location *out,
                            tl_error *err)
 {
     const char *parts[5], *at = text;
@@ -74,7 +74,7 @@ static void set_bytes(tl_arena *arena, tl_json *object, const char *key, const c
     tl_json_set_str(arena, object, key, tl_builder_keep(&text, arena));
 }
 
-static tl_json *dump_branch(tl_arena *arena, const tl_ocdbt_place *place, tl_ocdbt_totals totals)
+static tl_json *dump_branch(tl_arena *arena, const tl_ocdbt_location *place, tl_ocdbt_totals totals)
 {
     const uint64_t numbers[] = {totals.keys, totals.tree_bytes, totals.value_bytes};
     tl_json *json = tl_json_object(arena), *statistics = tl_json_object(arena);
@@ -119,8 +119,8 @@ static const tl_json *dump_entry(tl_arena *arena, const tl_ocdbt_entry *e, int h
     return json;
 }
 
-static tl_code dump_record(tl_arena *arena, tl_bytes stored, kind what, const tl_ocdbt_place *place,
-                           tl_json *json, tl_error *err)
+static tl_code dump_record(tl_arena *arena, tl_bytes stored, kind what,
+                           const tl_ocdbt_location *place, tl_json *json, tl_error *err)
 {
     if (what == SPAN) {
         tl_ocdbt_history h;
@@ -159,12 +159,12 @@ static char *make_result(tl_future *future, size_t size)
     return (char *)(value + 1);
 }
 
-static tl_code dump_value(const tl_ocdbt *db, const tl_ocdbt_place *place, tl_future *future,
+static tl_code dump_value(const tl_ocdbt *db, const tl_ocdbt_location *place, tl_future *future,
                           tl_error *err)
 {
     tl_object *file;
-    TL_TRY(
-        tl_ocdbt_open_place(db->data, place, (tl_access){place->offset, place->size}, &file, err));
+    TL_TRY(tl_ocdbt_open_location(db->data, place, (tl_access){place->offset, place->size}, &file,
+                                  err));
     char *to = make_result(future, (size_t)place->size);
     const tl_code rc =
         to ? tl_object_read(file, place->offset, place->size, to, err) : tl_no_memory(err);
@@ -196,7 +196,7 @@ static tl_code run_dump(void *arg, tl_future *future, tl_error *err)
     TL_TRY(tl_ocdbt_open_folder(arena, job->store, path, &db, err));
     if (job->node) {
         kind what = VALUE;
-        tl_ocdbt_place place;
+        tl_ocdbt_location place;
         tl_scratch stored = {0};
         TL_TRY(parse_place(arena, job->node, &what, &place, err));
         if (what == VALUE)

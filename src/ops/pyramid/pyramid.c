@@ -23,7 +23,7 @@ typedef struct job {
     tl_destination place;
     tl_pyramid pyramid;
     const tl_json *info; /* Of a volume. */
-    tl_gate budget;
+    tl_semaphore budget;
 } job;
 
 static tl_code read_options(job *j, tl_error *err)
@@ -257,7 +257,7 @@ static tl_code fill(job *j, tl_error *err)
 {
     tl_pyramid *p = &j->pyramid;
     tl_limits *limits = &tl_work_current()->limits;
-    tl_gate *usual = limits->memory;
+    tl_semaphore *usual = limits->memory;
     limits->memory = &j->budget;
     const tl_code rc = tl_pyramid_write(p, err);
     limits->memory = usual;

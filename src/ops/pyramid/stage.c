@@ -56,8 +56,8 @@ tl_code tl_pyramid_stage(const tl_pyramid *pyramid, tl_arena *arena, tl_array **
     if (first->source.stored)
         schema->fill = tl_scalar_to_json(arena, options.dtype, first->source.stored->codec->fill);
     schema->layout.rank = rank;
-    schema->layout.chunks[TL_READ_CHUNK].shape = tl_wishes_hard(rank, chunk);
-    schema->layout.chunks[TL_WRITE_CHUNK].shape = tl_wishes_hard(rank, shard);
+    schema->layout.chunks[TL_READ_CHUNK].shape = tl_constraints_hard(rank, chunk);
+    schema->layout.chunks[TL_WRITE_CHUNK].shape = tl_constraints_hard(rank, shard);
     TL_TRY(tl_subfolder(arena, pyramid->place->store, tl_pyramid_stage_folder(pyramid, arena),
                         &store, err));
     const tl_chunked_request request = {&tl_zarr3,

@@ -28,7 +28,7 @@ static tl_code sort_keys(listing *l, const tl_kvstore *store, tl_code rc, tl_key
     *out = (tl_key_list){0};
     /* A bucket may let anyone read, but not list. */
     const bool refused =
-        rc == TL_UNIMPLEMENTED || (rc == TL_PERMISSION_DENIED && tl_kv_is_far(store));
+        rc == TL_UNIMPLEMENTED || (rc == TL_PERMISSION_DENIED && tl_kv_is_remote(store));
     const size_t count = l->keys.length / sizeof(char *);
     if (!rc) rc = note_key(l, "", err);
     TL_TRY(tl_arena_adopt(l->arena, l->keys.data, free, err));
@@ -76,7 +76,7 @@ tl_code tl_list_chunks(const tl_chunked *driver, const tl_description *descripti
     *r = (region){.description = (tl_description *)description, .box = *within};
     tl_ref(&r->description->refs);
     /* A listing that covers the metadata spares a request. */
-    const bool widens = tl_kv_is_far(driver->base.kvstore) && !description->format->collection;
+    const bool widens = tl_kv_is_remote(driver->base.kvstore) && !description->format->collection;
     const char *prefix = widens ? "" : description->prefix;
     return tl_read_set_list(
         driver->base.kvstore, prefix, driver->metadata_key,
@@ -130,7 +130,7 @@ static bool begin_visit(visit *v, const int64_t *cell)
     return tl_inventory_clip(v->inventory, &v->chunk.box);
 }
 
-static tl_code load(const tl_inventory *inventory, const tl_place *place, tl_stored_chunk *chunk,
+static tl_code load(const tl_inventory *inventory, const tl_location *place, tl_stored_chunk *chunk,
                     tl_scratch *space, tl_error *err)
 {
     tl_stored *stored = &chunk->stored;
@@ -146,7 +146,7 @@ static tl_code load(const tl_inventory *inventory, const tl_place *place, tl_sto
                              : TL_OK;
 }
 
-static tl_code visit_place(void *arg, const tl_place *place, bool is_spread, tl_error *err)
+static tl_code visit_place(void *arg, const tl_location *place, bool is_spread, tl_error *err)
 {
     const tl_inventory *inventory = ((const visit *)arg)->inventory;
     if (place->is_range && !place->size) return TL_OK;
@@ -164,7 +164,7 @@ static tl_code visit_place(void *arg, const tl_place *place, bool is_spread, tl_
     tl_gzipped_key gzipped;
     tl_scratch space = {0};
     tl_code rc =
-        tl_place_open(inventory->driver->base.kvstore, place, access, &object, &is_gzipped, err);
+        tl_location_open(inventory->driver->base.kvstore, place, access, &object, &is_gzipped, err);
     if (is_gzipped) {
         gzipped = tl_gzipped_key_of(place);
         options.key = gzipped.text;
@@ -198,12 +198,12 @@ static tl_code visit_key(void *arg, int64_t index, tl_error *err)
         v.chunk.options = &(tl_chunk_options){key};
         return inventory->chunk(inventory->arg, &v.chunk, err);
     }
-    tl_place place;
+    tl_location place;
     tl_code rc = TL_OK;
     if (hashed)
-        stpcpy(tl_place_clear(&place)->key, key);
+        stpcpy(tl_location_clear(&place)->key, key);
     else
-        rc = tl_place_of(description, cell, &place, err);
+        rc = tl_location_of(description, cell, &place, err);
     /* A plain chunk hides its gzipped stand-in. */
     const bool hidden = !rc && index && !tl_streq(place.key, key) &&
                         tl_streq(place.key, listed[-1] + inventory->skipped);
@@ -226,8 +226,9 @@ static tl_code visit_cell(void *arg, int64_t index, tl_error *err)
     tl_selection piece;
     tl_split_piece(&p->split, index, cell, &piece);
     if (!begin_visit(&v, cell)) return TL_OK;
-    return tl_visit_places(p->inventory->driver->base.kvstore, p->inventory->description, cell,
-                           &piece, &(tl_place_visitor){visit_place, &v, "reading", p->cost}, err);
+    return tl_visit_locations(p->inventory->driver->base.kvstore, p->inventory->description, cell,
+                              &piece, &(tl_location_visitor){visit_place, &v, "reading", p->cost},
+                              err);
 }
 
 tl_code tl_inventory_take(const tl_inventory *inventory, tl_error *err)

@@ -55,7 +55,7 @@ tl_code tl_stored_chunk_decode(const tl_stored_chunk *chunk, tl_error *err);
 /* The same for all chunks in the object of a place, which holds those of `cell`. Chunks that are
  * neither compressed nor have a checksum can show only a wrong length, and are not read. */
 tl_code tl_stored_object_check(tl_chunked *driver, const tl_description *description,
-                               const int64_t *cell, const tl_place *place, bool is_spread,
+                               const int64_t *cell, const tl_location *place, bool is_spread,
                                tl_stored stored, tl_error *err);
 
 /* ---- Between inventory.c and inventory_shards.c ---- */

@@ -66,7 +66,7 @@ static tl_code check_chunk(void *arg, const tl_stored_chunk *chunk, tl_error *er
 }
 
 tl_code tl_stored_object_check(tl_chunked *driver, const tl_description *description,
-                               const int64_t *cell, const tl_place *place, bool is_spread,
+                               const int64_t *cell, const tl_location *place, bool is_spread,
                                tl_stored stored, tl_error *err)
 {
     const tl_inventory inventory = {

@@ -108,14 +108,14 @@ static bool says_codec(const designing *g)
     return false;
 }
 
-/* How the source is cut up, as mere wishes. */
+/* How the source is cut up, as mere constraints. */
 static void inherit_layout(designing *g)
 {
     const tl_original *source = &g->target->source;
     const tl_format *from = source->stored ? source->stored->format : NULL;
     tl_layout *layout = &g->schema.layout;
     tl_chunking *read = &layout->chunks[TL_READ_CHUNK], *write = &layout->chunks[TL_WRITE_CHUNK];
-    layout->origin = layout->order = (tl_wishes){0};
+    layout->origin = layout->order = (tl_constraints){0};
     layout->rank = g->schema.rank;
     /* Chunks that a hash spreads over shards have the whole array as their write chunk. */
     bool hashed = from && from->spread;
@@ -143,8 +143,8 @@ static void inherit_layout(designing *g)
 /* One number for all dimensions is cut down to each one's extent. */
 static tl_code apply_extents(designing *g, tl_error *err)
 {
-    tl_wishes *read = &g->schema.layout.chunks[TL_READ_CHUNK].shape,
-              *write = &g->schema.layout.chunks[TL_WRITE_CHUNK].shape;
+    tl_constraints *read = &g->schema.layout.chunks[TL_READ_CHUNK].shape,
+                   *write = &g->schema.layout.chunks[TL_WRITE_CHUNK].shape;
     if (g->has_shards && g->format != &tl_zarr3 && !g->format->spread)
         return tl_invalid(err, "The \"%s\" driver has no shards", g->format->name);
     for (int d = 0; d < g->schema.rank - g->has_origin; d++) {
@@ -152,8 +152,8 @@ static tl_code apply_extents(designing *g, tl_error *err)
         int64_t chunk = g->chunks[d], shard = g->shards[d];
         if (chunk < 0 || (chunk > whole && tl_json_is(g->wanted->chunks, TL_JSON_NUMBER)))
             chunk = whole;
-        if (chunk) tl_wishes_demand(read, d, chunk);
-        if (chunk && !g->has_shards) tl_wishes_demand(write, d, chunk);
+        if (chunk) tl_constraints_demand(read, d, chunk);
+        if (chunk && !g->has_shards) tl_constraints_demand(write, d, chunk);
         const int64_t unit = read->set & tl_bit(d) ? tl_max(read->integers[d], 1) : 1,
                       enough = tl_ceil_div(whole, unit) * unit;
         if (shard < 0 || (shard > whole && tl_json_is(g->wanted->shards, TL_JSON_NUMBER)))
@@ -163,7 +163,8 @@ static tl_code apply_extents(designing *g, tl_error *err)
                               "A shard's extent must be a multiple of a chunk's, but dimension %d "
                               "has %" PRId64 " and %" PRId64,
                               d, shard, chunk);
-        if (shard || (chunk && g->has_shards)) tl_wishes_demand(write, d, shard ? shard : chunk);
+        if (shard || (chunk && g->has_shards))
+            tl_constraints_demand(write, d, shard ? shard : chunk);
     }
     return TL_OK;
 }
@@ -172,8 +173,8 @@ static tl_code choose_codec(designing *g, tl_error *err)
 {
     const tl_wanted *wanted = g->wanted;
     const tl_original *source = &g->target->source;
-    const tl_wishes *read = &g->schema.layout.chunks[TL_READ_CHUNK].shape,
-                    *write = &g->schema.layout.chunks[TL_WRITE_CHUNK].shape;
+    const tl_constraints *read = &g->schema.layout.chunks[TL_READ_CHUNK].shape,
+                         *write = &g->schema.layout.chunks[TL_WRITE_CHUNK].shape;
     bool sharded = g->has_shards;
     for (int d = 0; d < g->schema.rank; d++)
         sharded |= (read->set & write->set & tl_bit(d)) && read->integers[d] != write->integers[d];

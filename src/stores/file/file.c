@@ -43,7 +43,7 @@ static tl_code configure_retries(void *state, const tl_json *value, tl_error *er
 }
 
 const tl_resource_type tl_file_io_concurrency = {"file_io_concurrency", "{\"limit\":\"shared\"}",
-                                                 sizeof(tl_gate),
+                                                 sizeof(tl_semaphore),
                                                  .configure = tl_configure_concurrency};
 const tl_resource_type tl_file_io_sync = {"file_io_sync", "true", sizeof(bool), configure_sync,
                                           .is_setting = true};
@@ -72,7 +72,7 @@ static tl_code init(tl_kv *base, tl_error *err)
                             &concurrency, err));
     kv->sync = *(bool *)sync;
     kv->locking = *(tl_file_locking *)locking;
-    kv->concurrency = ((tl_gate *)concurrency)->limit ? concurrency : NULL;
+    kv->concurrency = ((tl_semaphore *)concurrency)->limit ? concurrency : NULL;
     char folder[TL_MAX_KEY];
     kv->working_folder = as_folder(&base->arena, getcwd(folder, sizeof folder));
     kv->home = as_folder(&base->arena, getenv("HOME"));
@@ -142,13 +142,13 @@ static void stabilize(const tl_kv *kv, const char *key, tl_generation *generatio
 
 tl_code tl_file_io_begin(const tl_file_kv *kv, tl_error *err)
 {
-    for (tl_gate *gate = kv->concurrency; gate;) {
-        tl_lock(gate);
-        if (gate->epoch != tl_process_epoch())
-            *gate = (tl_gate){.limit = gate->limit, .epoch = tl_process_epoch()};
-        bool admitted = gate->used < gate->limit;
-        gate->used += admitted;
-        tl_unlock(gate);
+    for (tl_semaphore *semaphore = kv->concurrency; semaphore;) {
+        tl_lock(semaphore);
+        if (semaphore->epoch != tl_process_epoch())
+            *semaphore = (tl_semaphore){.limit = semaphore->limit, .epoch = tl_process_epoch()};
+        bool admitted = semaphore->used < semaphore->limit;
+        semaphore->used += admitted;
+        tl_unlock(semaphore);
         if (admitted) break;
         if (!tl_work_may_wait()) return TL_WOULD_BLOCK;
         /* The turn is kept, or the pool would answer the limit with ever more threads. */

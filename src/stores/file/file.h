@@ -38,7 +38,7 @@ typedef struct tl_file_kv {
     const char *working_folder, *home;
     bool sync;
     tl_file_locking locking;
-    tl_gate *concurrency;
+    tl_semaphore *concurrency;
     atomic_bool has_mappings;
     atomic_bool has_met_stale_mount; /* One on which open() does not revalidate. */
 } tl_file_kv;

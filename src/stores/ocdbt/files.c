@@ -94,10 +94,10 @@ static tl_code close_file(tl_ocdbt_file *file, tl_code code, tl_error *err)
     return code;
 }
 
-static tl_code add_to(tl_ocdbt_file *file, tl_bytes bytes, tl_ocdbt_place *place, tl_error *err)
+static tl_code add_to(tl_ocdbt_file *file, tl_bytes bytes, tl_ocdbt_location *place, tl_error *err)
 {
     tl_ocdbt_shared *shared = file->db->shared;
-    *place = (tl_ocdbt_place){file->path, 0, file->size, bytes.size};
+    *place = (tl_ocdbt_location){file->path, 0, file->size, bytes.size};
     file->size += bytes.size;
     const tl_code rc =
         file->writer->ops->append(file->writer, bytes.data, bytes.size, &file->failure);
@@ -113,7 +113,7 @@ static tl_code add_to(tl_ocdbt_file *file, tl_bytes bytes, tl_ocdbt_place *place
 }
 
 tl_code tl_ocdbt_deposit(tl_ocdbt *db, tl_ocdbt_content content, tl_bytes bytes,
-                         tl_ocdbt_file **out, tl_ocdbt_place *place, tl_error *err)
+                         tl_ocdbt_file **out, tl_ocdbt_location *place, tl_error *err)
 {
     const char *prefix = db->prefixes[content];
     tl_ocdbt_lock(db->shared);
@@ -143,7 +143,7 @@ tl_code tl_ocdbt_file_begin(tl_ocdbt *db, tl_ocdbt_file **out, tl_writer **write
     return TL_OK;
 }
 
-tl_code tl_ocdbt_file_finish(tl_ocdbt_file *file, tl_ocdbt_place *place, tl_error *err)
+tl_code tl_ocdbt_file_finish(tl_ocdbt_file *file, tl_ocdbt_location *place, tl_error *err)
 {
     place->path = file->path;
     return close_file(file, TL_OK, err);
@@ -154,7 +154,8 @@ static tl_code check_present(const tl_ocdbt_file *file, tl_error *err)
 {
     const tl_kvstore *data = file->db->data;
     bool exists;
-    if (tl_kv_is_far(data) && tl_os_monotonic() - file->sealed_at < TRUSTED_SECONDS) return TL_OK;
+    if (tl_kv_is_remote(data) && tl_os_monotonic() - file->sealed_at < TRUSTED_SECONDS)
+        return TL_OK;
     TL_TRY(tl_kv_exists(data, file->path, &exists, err));
     if (exists) return TL_OK;
     return tl_fail(

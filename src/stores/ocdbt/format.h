@@ -18,10 +18,10 @@ typedef struct tl_ocdbt_config {
 
 /* Bytes in a data file. The path starts at the database's folder, and is NULL for nowhere. Paths in
  * a node that lies here follow the first `base_length` bytes of it. */
-typedef struct tl_ocdbt_place {
+typedef struct tl_ocdbt_location {
     const char *path;
     int64_t base_length, offset, size;
-} tl_ocdbt_place;
+} tl_ocdbt_location;
 
 typedef struct tl_ocdbt_totals {
     uint64_t keys, tree_bytes, value_bytes;
@@ -30,7 +30,7 @@ typedef struct tl_ocdbt_totals {
 /* A value in a leaf, or a child of any other node. */
 typedef struct tl_ocdbt_entry {
     tl_bytes key; /* All of it, and terminated. No key in a child is less. */
-    tl_ocdbt_place place;
+    tl_ocdbt_location place;
     union {
         const char *data; /* A value that lies in the leaf, and has only a size for a place. */
         struct {
@@ -51,7 +51,7 @@ typedef struct tl_ocdbt_entries {
 typedef struct tl_ocdbt_version {
     uint64_t number, time; /* Nanoseconds since 1970. */
     int height;
-    tl_ocdbt_place place;
+    tl_ocdbt_location place;
     tl_ocdbt_totals totals;
     uint64_t count;
 } tl_ocdbt_version;
@@ -73,7 +73,7 @@ int64_t tl_ocdbt_common_length(tl_bytes a, tl_bytes b);
 /* ---- node.c ---- */
 
 /* `prefix` is the part of the keys that the parent holds. */
-tl_code tl_ocdbt_decode_node(tl_arena *arena, tl_bytes stored, const tl_ocdbt_place *from,
+tl_code tl_ocdbt_decode_node(tl_arena *arena, tl_bytes stored, const tl_ocdbt_location *from,
                              tl_bytes prefix, tl_ocdbt_entries *out, int64_t *memory,
                              tl_error *err);
 tl_code tl_ocdbt_encode_node(const tl_ocdbt_config *config, tl_ocdbt_entries node,
@@ -87,7 +87,7 @@ tl_code tl_ocdbt_decode_manifest(tl_arena *arena, tl_bytes stored, tl_ocdbt_conf
 tl_code tl_ocdbt_encode_manifest(const tl_ocdbt_config *config, const tl_ocdbt_history *history,
                                  tl_builder *out, tl_error *err);
 
-tl_code tl_ocdbt_decode_history(tl_arena *arena, tl_bytes stored, const tl_ocdbt_place *from,
+tl_code tl_ocdbt_decode_history(tl_arena *arena, tl_bytes stored, const tl_ocdbt_location *from,
                                 int *arity, int *height, tl_ocdbt_history *out, tl_error *err);
 tl_code tl_ocdbt_encode_history(const tl_ocdbt_config *config, int height,
                                 const tl_ocdbt_history *history, tl_builder *out, tl_error *err);
@@ -131,16 +131,16 @@ tl_code tl_ocdbt_charge(int64_t *memory, uint64_t count, int64_t size, tl_error 
 /* A record's table of data files. */
 typedef struct tl_ocdbt_paths {
     size_t count;
-    tl_ocdbt_place *items;
+    tl_ocdbt_location *items;
 } tl_ocdbt_paths;
 
-tl_code tl_ocdbt_take_paths(tl_arena *arena, tl_ocdbt_cursor *in, const tl_ocdbt_place *from,
+tl_code tl_ocdbt_take_paths(tl_arena *arena, tl_ocdbt_cursor *in, const tl_ocdbt_location *from,
                             tl_ocdbt_paths *out, int64_t *memory, tl_error *err);
-tl_code tl_ocdbt_make_place(const tl_ocdbt_paths *paths, uint64_t id, uint64_t offset,
-                            uint64_t size, tl_ocdbt_place *out, tl_error *err);
+tl_code tl_ocdbt_make_location(const tl_ocdbt_paths *paths, uint64_t id, uint64_t offset,
+                               uint64_t size, tl_ocdbt_location *out, tl_error *err);
 
 /* Sorts the places, drops those that repeat a file, and writes the table. */
 void tl_ocdbt_put_paths(tl_builder *out, tl_ocdbt_paths *paths);
-uint64_t tl_ocdbt_path_id(const tl_ocdbt_paths *paths, const tl_ocdbt_place *place);
+uint64_t tl_ocdbt_path_id(const tl_ocdbt_paths *paths, const tl_ocdbt_location *place);
 
 #endif

@@ -60,8 +60,8 @@ static tl_code take_list(decoder *d, const field *fields, int height, tl_ocdbt_v
         if (fields == of_versions && row[OFFSET] == UINT64_MAX && row[SIZE] == UINT64_MAX &&
             !v->height)
             continue;
-        TL_TRY(
-            tl_ocdbt_make_place(&d->paths, row[FILE_ID], row[OFFSET], row[SIZE], &v->place, err));
+        TL_TRY(tl_ocdbt_make_location(&d->paths, row[FILE_ID], row[OFFSET], row[SIZE], &v->place,
+                                      err));
     }
     return TL_OK;
 }
@@ -131,8 +131,8 @@ static tl_code take_manifest(decoder *d, tl_ocdbt_config *config, tl_ocdbt_histo
 {
     TL_TRY(take_config(&d->in, config, err));
     if (config->numbered) return tl_ocdbt_expect_end(&d->in, err);
-    TL_TRY(
-        tl_ocdbt_take_paths(d->arena, &d->in, &(tl_ocdbt_place){""}, &d->paths, &d->memory, err));
+    TL_TRY(tl_ocdbt_take_paths(d->arena, &d->in, &(tl_ocdbt_location){""}, &d->paths, &d->memory,
+                               err));
     TL_TRY(take_list(d, of_versions, 0, &h->versions, &h->version_count, err));
     TL_TRY(take_list(d, of_top_spans, 0, &h->spans, &h->span_count, err));
     if (!h->version_count) return tl_ocdbt_damaged(err, "It has no versions");
@@ -172,7 +172,7 @@ tl_code tl_ocdbt_encode_manifest(const tl_ocdbt_config *config, const tl_ocdbt_h
     return tl_ocdbt_wrap(config, manifest_magic, &body, out, err);
 }
 
-static tl_code take_node(decoder *d, const tl_ocdbt_place *from, int *arity, int *height,
+static tl_code take_node(decoder *d, const tl_ocdbt_location *from, int *arity, int *height,
                          tl_ocdbt_history *h, tl_error *err)
 {
     *arity = (int)tl_ocdbt_take(&d->in, 1);
@@ -184,7 +184,7 @@ static tl_code take_node(decoder *d, const tl_ocdbt_place *from, int *arity, int
     return tl_ocdbt_expect_end(&d->in, err);
 }
 
-tl_code tl_ocdbt_decode_history(tl_arena *arena, tl_bytes stored, const tl_ocdbt_place *from,
+tl_code tl_ocdbt_decode_history(tl_arena *arena, tl_bytes stored, const tl_ocdbt_location *from,
                                 int *arity, int *height, tl_ocdbt_history *out, tl_error *err)
 {
     tl_scratch space = {0};

@@ -83,8 +83,9 @@ static tl_code take_values(decoder *d, tl_error *err)
         const tl_ocdbt_cursor length = sizes;
         const uint64_t size = tl_ocdbt_take(&sizes, TL_VARINT);
         if (tl_ocdbt_take(&kinds, TL_VARINT)) {
-            TL_TRY(tl_ocdbt_make_place(&d->paths, tl_ocdbt_take(&ids, TL_VARINT),
-                                       tl_ocdbt_take(&offsets, TL_VARINT), size, &e->place, err));
+            TL_TRY(tl_ocdbt_make_location(&d->paths, tl_ocdbt_take(&ids, TL_VARINT),
+                                          tl_ocdbt_take(&offsets, TL_VARINT), size, &e->place,
+                                          err));
         } else {
             e->data = data + total - (d->in.end - tl_ocdbt_take_texts(&d->in, length, 1));
             e->place.size = (int64_t)size;
@@ -102,14 +103,14 @@ static tl_code take_children(decoder *d, tl_error *err)
     for (tl_ocdbt_entry *e = d->items; e < d->items + d->count; e++) {
         uint64_t row[CHILD_COLUMNS];
         for (int c = 0; c < CHILD_COLUMNS; c++) row[c] = tl_ocdbt_take(&columns[c], TL_VARINT);
-        TL_TRY(
-            tl_ocdbt_make_place(&d->paths, row[FILE_ID], row[OFFSET], row[SIZE], &e->place, err));
+        TL_TRY(tl_ocdbt_make_location(&d->paths, row[FILE_ID], row[OFFSET], row[SIZE], &e->place,
+                                      err));
         e->totals = (tl_ocdbt_totals){row[KEYS], row[TREE_BYTES], row[VALUE_BYTES]};
     }
     return TL_OK;
 }
 
-static tl_code decode(decoder *d, const tl_ocdbt_place *from, tl_bytes prefix,
+static tl_code decode(decoder *d, const tl_ocdbt_location *from, tl_bytes prefix,
                       tl_ocdbt_entries *out, tl_error *err)
 {
     const int height = (int)tl_ocdbt_take(&d->in, 1);
@@ -121,7 +122,7 @@ static tl_code decode(decoder *d, const tl_ocdbt_place *from, tl_bytes prefix,
     return height ? take_children(d, err) : take_values(d, err);
 }
 
-tl_code tl_ocdbt_decode_node(tl_arena *arena, tl_bytes stored, const tl_ocdbt_place *from,
+tl_code tl_ocdbt_decode_node(tl_arena *arena, tl_bytes stored, const tl_ocdbt_location *from,
                              tl_bytes prefix, tl_ocdbt_entries *out, int64_t *memory, tl_error *err)
 {
     tl_scratch space = {0};

@@ -87,7 +87,7 @@ tl_code tl_ocdbt_accept_config(tl_ocdbt *db, const tl_ocdbt_config *stored, tl_e
 /* "2025-01-01T01:23:45.678Z". */
 const char *tl_ocdbt_show_time(tl_arena *arena, uint64_t time);
 
-/* ---- What handles share, and reading (shared.c, place.c) ---- */
+/* ---- What handles share, and reading (shared.c, location.c) ---- */
 
 tl_code tl_ocdbt_join(tl_ocdbt *db, tl_error *err);
 void tl_ocdbt_leave(tl_ocdbt_shared *shared);
@@ -108,20 +108,20 @@ void tl_ocdbt_step_aside(tl_ocdbt_apart *apart);
 void tl_ocdbt_step_back(const tl_ocdbt_apart *apart);
 
 /* Appends bytes that tell the place from any other. */
-void tl_ocdbt_name_place(tl_builder *name, const tl_ocdbt_place *place);
+void tl_ocdbt_name_location(tl_builder *name, const tl_ocdbt_location *place);
 
 bool tl_ocdbt_leaves_folder(const char *path);
 
 /* Opens a data file, which must exist and hold the place. Errors do not name it. */
-tl_code tl_ocdbt_open_place(const tl_kvstore *data, const tl_ocdbt_place *place, tl_access access,
-                            tl_object **out, tl_error *err);
+tl_code tl_ocdbt_open_location(const tl_kvstore *data, const tl_ocdbt_location *place,
+                               tl_access access, tl_object **out, tl_error *err);
 
 /* Reads a record. Whatever the outcome, release `out`. */
-tl_code tl_ocdbt_read_record(const tl_kvstore *data, const tl_ocdbt_place *place, tl_scratch *out,
-                             tl_error *err);
+tl_code tl_ocdbt_read_record(const tl_kvstore *data, const tl_ocdbt_location *place,
+                             tl_scratch *out, tl_error *err);
 
 /* If `code` is a failure, says which `thing` it was about, and where that lies. */
-tl_code tl_ocdbt_blame(const tl_kvstore *data, const char *thing, const tl_ocdbt_place *place,
+tl_code tl_ocdbt_blame(const tl_kvstore *data, const char *thing, const tl_ocdbt_location *place,
                        tl_code code, tl_error *err);
 
 /* ---- The B+tree (tree.c) ---- */
@@ -193,11 +193,11 @@ typedef struct tl_ocdbt_file tl_ocdbt_file;
 
 /* Adds bytes to a file that others may add to as well. The place lasts as long as `*file`. */
 tl_code tl_ocdbt_deposit(tl_ocdbt *db, tl_ocdbt_content content, tl_bytes bytes,
-                         tl_ocdbt_file **file, tl_ocdbt_place *place, tl_error *err);
+                         tl_ocdbt_file **file, tl_ocdbt_location *place, tl_error *err);
 
 /* A file for one value. Write that to `*writer`, then call tl_ocdbt_file_finish. */
 tl_code tl_ocdbt_file_begin(tl_ocdbt *db, tl_ocdbt_file **out, tl_writer **writer, tl_error *err);
-tl_code tl_ocdbt_file_finish(tl_ocdbt_file *file, tl_ocdbt_place *place, tl_error *err);
+tl_code tl_ocdbt_file_finish(tl_ocdbt_file *file, tl_ocdbt_location *place, tl_error *err);
 
 /* Makes sure that the file is stored, durably. Any number of threads may ask. */
 tl_code tl_ocdbt_file_seal(tl_ocdbt_file *file, tl_error *err);
@@ -228,7 +228,7 @@ void tl_ocdbt_forget_replaced(const tl_ocdbt_draft *draft);
 /* These two may be called from several threads. The place lasts as long as the draft. */
 tl_code tl_ocdbt_draft_use(tl_ocdbt_draft *draft, tl_ocdbt_file *file, tl_error *err);
 tl_code tl_ocdbt_draft_store(tl_ocdbt_draft *draft, tl_ocdbt_content content,
-                             const tl_builder *record, tl_ocdbt_place *place, tl_error *err);
+                             const tl_builder *record, tl_ocdbt_location *place, tl_error *err);
 
 /* Has `change` work on a draft and publishes that, starting again whenever another writer was
  * first. Creates the database if need be. */
@@ -307,7 +307,7 @@ tl_code tl_ocdbt_value_open(tl_ocdbt *db, const tl_ocdbt_entry *entry, tl_object
 
 /* Whether `db` can refer to an object's bytes where they lie. The path is put in the arena. */
 bool tl_ocdbt_can_share(const tl_ocdbt *db, const tl_object *object, tl_arena *arena,
-                        tl_ocdbt_place *out);
+                        tl_ocdbt_location *out);
 
 tl_code tl_ocdbt_check_writable(const tl_ocdbt *db, tl_error *err);
 tl_code tl_ocdbt_begin_write(tl_kv *kv, const char *key, const tl_write_options *options,

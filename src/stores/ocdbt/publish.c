@@ -32,7 +32,7 @@ tl_code tl_ocdbt_draft_use(tl_ocdbt_draft *draft, tl_ocdbt_file *file, tl_error 
 }
 
 tl_code tl_ocdbt_draft_store(tl_ocdbt_draft *draft, tl_ocdbt_content content,
-                             const tl_builder *record, tl_ocdbt_place *place, tl_error *err)
+                             const tl_builder *record, tl_ocdbt_location *place, tl_error *err)
 {
     tl_ocdbt_file *file;
     TL_TRY(tl_ocdbt_deposit(draft->db, content, (tl_bytes){record->data, (int64_t)record->length},
@@ -126,7 +126,7 @@ static tl_code look_for_version(attempt *a, bool *is_open, tl_error *err)
 static bool is_networked(const tl_kv *kv)
 {
     for (size_t i = 0; i < kv->base_count; i++)
-        if (tl_kv_is_far(kv->bases[i]) || is_networked(kv->bases[i]->kv)) return true;
+        if (tl_kv_is_remote(kv->bases[i]) || is_networked(kv->bases[i]->kv)) return true;
     return false;
 }
 

@@ -150,7 +150,7 @@ tl_code tl_ocdbt_charge(int64_t *memory, uint64_t count, int64_t size, tl_error 
     return TL_OK;
 }
 
-tl_code tl_ocdbt_take_paths(tl_arena *arena, tl_ocdbt_cursor *in, const tl_ocdbt_place *from,
+tl_code tl_ocdbt_take_paths(tl_arena *arena, tl_ocdbt_cursor *in, const tl_ocdbt_location *from,
                             tl_ocdbt_paths *out, int64_t *memory, tl_error *err)
 {
     const uint64_t count = tl_ocdbt_take(in, TL_VARINT), inherited = (uint64_t)from->base_length;
@@ -174,15 +174,15 @@ tl_code tl_ocdbt_take_paths(tl_arena *arena, tl_ocdbt_cursor *in, const tl_ocdbt
         char *path = tl_arena_zeroed(arena, inherited + length + 1);
         if (!path) return tl_no_memory(err);
         memcpy(mempcpy(path, previous, inherited + shared), text, own);
-        out->items[i] = (tl_ocdbt_place){path, (int64_t)(inherited + base)};
+        out->items[i] = (tl_ocdbt_location){path, (int64_t)(inherited + base)};
         previous = path;
         text += own;
     }
     return TL_OK;
 }
 
-tl_code tl_ocdbt_make_place(const tl_ocdbt_paths *paths, uint64_t id, uint64_t offset,
-                            uint64_t size, tl_ocdbt_place *out, tl_error *err)
+tl_code tl_ocdbt_make_location(const tl_ocdbt_paths *paths, uint64_t id, uint64_t offset,
+                               uint64_t size, tl_ocdbt_location *out, tl_error *err)
 {
     if (id >= paths->count)
         return tl_ocdbt_damaged(err, "It refers to a data file that is not in its table");
@@ -197,14 +197,14 @@ tl_code tl_ocdbt_make_place(const tl_ocdbt_paths *paths, uint64_t id, uint64_t o
 /* By the base, then by the rest. Nowhere is the empty path. */
 static int by_path(const void *first, const void *second)
 {
-    const tl_ocdbt_place *a = first, *b = second;
+    const tl_ocdbt_location *a = first, *b = second;
     const char *x = a->path ? a->path : "", *y = b->path ? b->path : "";
     const int order =
         tl_ocdbt_compare((tl_bytes){x, a->base_length}, (tl_bytes){y, b->base_length});
     return order || x == y ? order : strcmp(x, y);
 }
 
-static tl_bytes text_of(const tl_ocdbt_place *place)
+static tl_bytes text_of(const tl_ocdbt_location *place)
 {
     return place->path ? (tl_bytes){place->path, (int64_t)strlen(place->path)} : (tl_bytes){"", 0};
 }
@@ -213,7 +213,7 @@ static tl_bytes text_of(const tl_ocdbt_place *place)
 static int64_t shared_length(const tl_ocdbt_paths *paths, size_t index)
 {
     if (!index) return 0;
-    const tl_ocdbt_place *a = &paths->items[index - 1], *b = a + 1;
+    const tl_ocdbt_location *a = &paths->items[index - 1], *b = a + 1;
     const int64_t common = tl_ocdbt_common_length(text_of(a), text_of(b));
     return a->base_length == b->base_length
                ? common
@@ -222,7 +222,7 @@ static int64_t shared_length(const tl_ocdbt_paths *paths, size_t index)
 
 void tl_ocdbt_put_paths(tl_builder *out, tl_ocdbt_paths *paths)
 {
-    tl_ocdbt_place *items = paths->items;
+    tl_ocdbt_location *items = paths->items;
     size_t count = 0;
     qsort(items, paths->count, sizeof *items, by_path);
     for (size_t i = 0; i < paths->count; i++)
@@ -238,9 +238,9 @@ void tl_ocdbt_put_paths(tl_builder *out, tl_ocdbt_paths *paths)
         tl_builder_put(out, text_of(&items[i]).data + shared_length(paths, i));
 }
 
-uint64_t tl_ocdbt_path_id(const tl_ocdbt_paths *paths, const tl_ocdbt_place *place)
+uint64_t tl_ocdbt_path_id(const tl_ocdbt_paths *paths, const tl_ocdbt_location *place)
 {
-    const tl_ocdbt_place *found =
+    const tl_ocdbt_location *found =
         bsearch(place, paths->items, paths->count, sizeof *place, by_path);
     return (uint64_t)(found - paths->items);
 }

@@ -40,7 +40,7 @@ static tl_builder name_node(const tl_ocdbt *db, const tl_ocdbt_entry *entry)
 {
     tl_builder name = {0};
     tl_builder_add(&name, &db->shared, sizeof(void *));
-    tl_ocdbt_name_place(&name, &entry->place);
+    tl_ocdbt_name_location(&name, &entry->place);
     tl_builder_add(&name, entry->key.data, (size_t)entry->prefix_length);
     return name;
 }
@@ -206,10 +206,10 @@ typedef struct walker {
     size_t visits;
 } walker;
 
-static tl_code count_visit(walker *w, const tl_ocdbt_place *place, tl_error *err)
+static tl_code count_visit(walker *w, const tl_ocdbt_location *place, tl_error *err)
 {
     tl_builder name = {0};
-    tl_ocdbt_name_place(&name, place);
+    tl_ocdbt_name_location(&name, place);
     const bool noted = !name.failed && tl_table_insert(&w->seen, name.data, name.length);
     free(name.data);
     if (!noted) return tl_no_memory(err);

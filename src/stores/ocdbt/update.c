@@ -32,7 +32,7 @@ static int64_t node_limit(const tl_ocdbt_draft *draft)
 {
     const int64_t allowed = draft->config.max_node ? draft->config.max_node : TL_OCDBT_MAX_NODE;
     if (allowed > 8 * TL_MIB) return tl_min(allowed, TL_OCDBT_MAX_NODE);
-    return tl_min(allowed, tl_kv_is_far(draft->db->data) ? 2 * TL_MIB : TL_MIB / 4);
+    return tl_min(allowed, tl_kv_is_remote(draft->db->data) ? 2 * TL_MIB : TL_MIB / 4);
 }
 
 static int64_t weight_of(const tl_ocdbt_entry *entry)
@@ -67,7 +67,7 @@ static tl_code store_node(rewrite *r, tl_ocdbt_entries node, bool is_root, tl_er
     tl_code rc = tl_arena_check(&r->arena, TL_OK, err);
     if (!rc) rc = tl_ocdbt_encode_node(&r->draft->config, node, entry.prefix_length, &record, err);
     if (!rc) rc = tl_ocdbt_draft_store(r->draft, TL_OCDBT_NODES, &record, &entry.place, err);
-    if (!rc && tl_kv_is_far(r->draft->db->data))
+    if (!rc && tl_kv_is_remote(r->draft->db->data))
         tl_ocdbt_node_remember(r->draft->db, &entry, (tl_bytes){record.data, entry.place.size});
     entry.totals.tree_bytes += record.length;
     free(record.data);

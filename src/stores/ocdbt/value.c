@@ -13,7 +13,7 @@
 typedef struct value {
     tl_object base;
     tl_kvstore *owner;
-    tl_ocdbt_place place;
+    tl_ocdbt_location place;
     tl_object file; /* Under its lock: what a remote data file was like, once it has been opened. */
     char text[];    /* The path, or the value itself. */
 } value;
@@ -22,7 +22,7 @@ typedef struct value {
 tl_generation tl_ocdbt_generation(const tl_ocdbt_entry *entry)
 {
     if (!entry) return tl_no_value;
-    const tl_ocdbt_place *place = &entry->place;
+    const tl_ocdbt_location *place = &entry->place;
     const void *text = place->path ? place->path : entry->data;
     const uint64_t length = place->path ? strlen(place->path) : (uint64_t)place->size;
     return tl_generation_of((uint64_t[]){crc64_ecma_refl(0, text, length),
@@ -53,14 +53,14 @@ static tl_access first_access(const value *v, const tl_range *ranges, int count)
 static tl_code open_file(value *v, tl_access access, tl_object **out, tl_error *err)
 {
     const tl_kvstore *data = database_of(v)->data;
-    if (!tl_kv_is_far(data)) return tl_ocdbt_open_place(data, &v->place, access, out, err);
+    if (!tl_kv_is_remote(data)) return tl_ocdbt_open_location(data, &v->place, access, out, err);
     tl_lock(v);
     const tl_object like = {
         .size = v->file.size, .generation = v->file.generation, .revision = v->file.revision};
     tl_unlock(v);
     if (like.revision && !(tl_work_current() && tl_work_current()->batch))
         return tl_kv_assume(data, v->place.path, &like, out, err);
-    TL_TRY(tl_ocdbt_open_place(data, &v->place, access, out, err));
+    TL_TRY(tl_ocdbt_open_location(data, &v->place, access, out, err));
     tl_lock(v);
     v->file.size = (*out)->size;
     v->file.generation = (*out)->generation;
@@ -108,7 +108,7 @@ tl_code tl_ocdbt_value_open(tl_ocdbt *db, const tl_ocdbt_entry *entry, tl_object
     if (path && entry->place.size > MOST_TRUSTED) {
         tl_object *file;
         const tl_code rc =
-            tl_ocdbt_open_place(db->data, &entry->place, TL_ACCESS_NOTHING, &file, err);
+            tl_ocdbt_open_location(db->data, &entry->place, TL_ACCESS_NOTHING, &file, err);
         tl_object_release(file);
         if (rc) return tl_failure(tl_ocdbt_blame(db->data, "value", &entry->place, rc, err));
     }
@@ -117,9 +117,9 @@ tl_code tl_ocdbt_value_open(tl_ocdbt *db, const tl_ocdbt_entry *entry, tl_object
         free(v);
         return tl_no_memory(err);
     }
-    v->base =
-        (tl_object){1, path ? &in_file : &in_leaf,    entry->place.size, tl_ocdbt_generation(entry),
-                    1, path && tl_kv_is_far(db->data)};
+    v->base = (tl_object){
+        1, path ? &in_file : &in_leaf,       entry->place.size, tl_ocdbt_generation(entry),
+        1, path && tl_kv_is_remote(db->data)};
     v->place = entry->place;
     memcpy(v->text, path ? path : entry->data, size);
     if (path) v->place.path = v->text;
@@ -130,7 +130,7 @@ tl_code tl_ocdbt_value_open(tl_ocdbt *db, const tl_ocdbt_entry *entry, tl_object
 /* The files of an old version are not shared, since gc may be about to delete them. Nor does a
  * database whose manifest lies elsewhere use another's files: the other's gc could not find it. */
 bool tl_ocdbt_can_share(const tl_ocdbt *db, const tl_object *object, tl_arena *arena,
-                        tl_ocdbt_place *out)
+                        tl_ocdbt_location *out)
 {
     if (object->ops != &in_file) return false;
     const value *v = (const value *)object;

@@ -1,7 +1,8 @@
 /* Turns writes to the `ocdbt` store into edits, and decides when those are committed.
  *
  * A conditional write must know its outcome, so it commits at once, with whoever else is waiting.
- * Other writes, and hopeful ones, wait for their flush or for the atomic commit that they are in.
+ * Other writes, and optimistic ones, wait for their flush or for the atomic commit that they are
+ * in.
  */
 #include <stdlib.h>
 
@@ -9,7 +10,8 @@
 #include "platform/lock.h"
 #include "stores/ocdbt/parts.h"
 
-/* Once an atomic commit or a hopeful flush holds this much, small values go to data files too. */
+/* Once an atomic commit or an optimistic flush holds this much, small values go to data files too.
+ */
 #define MOST_INLINE (64 * TL_MIB)
 /* Any other flush that has gathered edits of this size commits them. */
 #define MOST_DEFERRED (32 * TL_MIB)
@@ -32,7 +34,7 @@ typedef struct writer {
     tl_object *shared;
     tl_ocdbt_file *file;
     tl_writer *stream; /* To the file. */
-    tl_ocdbt_place place;
+    tl_ocdbt_location place;
     tl_arena arena;
     char key[];
 } writer;
@@ -44,7 +46,7 @@ typedef struct deferral {
     tl_kvstore *owner;
     tl_ocdbt_edit *first, **end; /* Under the flush's lock, as is the rest. */
     int64_t bytes;
-    tl_table keys; /* Of those edits, if the flush is hopeful. */
+    tl_table keys; /* Of those edits, if the flush is optimistic. */
     bool has_lost;
 } deferral;
 
@@ -92,14 +94,14 @@ static tl_code defer(const writer *w, tl_ocdbt_edit *edit, tl_error *err)
     tl_ocdbt_edit *due = NULL;
     tl_lock(w->flush);
     deferral *d = deferral_for(w->flush, w->db);
-    if (d && w->flush->is_hopeful) {
+    if (d && w->flush->is_optimistic) {
         /* A condition that was read before an earlier edit of the key is out of date. */
         const size_t count = d->keys.count;
         if (!tl_table_insert(&d->keys, w->key, strlen(w->key)))
             d = NULL;
         else if (edit->is_conditional && d->keys.count == count)
             d->has_lost = true;
-        if (edit->is_conditional) w->flush->took_chances = true;
+        if (edit->is_conditional) w->flush->has_assumed_conditions = true;
     }
     if (d) {
         *d->end = edit;
@@ -107,8 +109,9 @@ static tl_code defer(const writer *w, tl_ocdbt_edit *edit, tl_error *err)
         d->bytes +=
             (int64_t)sizeof *edit + entry->key.size + (entry->place.path ? 0 : entry->place.size);
     }
-    /* A hopeful flush that loses is repeated, which must not undo what others wrote after it. */
-    if (d && d->bytes > MOST_DEFERRED && !w->flush->is_hopeful) {
+    /* An optimistic flush that loses is repeated, which must not undo what others wrote after it.
+     */
+    if (d && d->bytes > MOST_DEFERRED && !w->flush->is_optimistic) {
         due = d->first;
         d->first = NULL;
         d->end = &d->first;
@@ -151,7 +154,7 @@ static tl_code make_room(writer *w, int64_t size, tl_error *err)
     if (w->shared) {
         tl_object *object = w->shared;
         w->shared = NULL;
-        w->place = (tl_ocdbt_place){0};
+        w->place = (tl_ocdbt_location){0};
         const tl_code rc = tl_append_by_reading(&w->base, object, 0, object->size, err);
         tl_object_release(object);
         if (rc) return rc;
@@ -181,7 +184,7 @@ static tl_code append_stored(tl_writer *base, tl_object *object, int64_t offset,
                              tl_error *err)
 {
     writer *w = (writer *)base;
-    tl_ocdbt_place place;
+    tl_ocdbt_location place;
     if (w->place.size || w->shared || size != object->size ||
         !tl_ocdbt_can_share(w->db, object, &w->arena, &place))
         return tl_append_by_reading(base, object, offset, size, err);
@@ -221,7 +224,7 @@ static bool may_hold(const writer *w)
 {
     const int64_t size = w->place.size;
     if (w->commit) return atomic_fetch_add(&w->commit->inline_bytes, size) + size <= MOST_INLINE;
-    if (!w->flush || !w->flush->is_hopeful) return true;
+    if (!w->flush || !w->flush->is_optimistic) return true;
     tl_lock(w->flush);
     const deferral *d = deferral_for(w->flush, w->db);
     const bool has_room = d && d->bytes + size <= MOST_INLINE;
@@ -262,7 +265,7 @@ static tl_code commit_value(tl_writer *base, bool erase, const tl_generation *if
         w->file = NULL;
     }
     const tl_generation generation = tl_ocdbt_generation(erase ? NULL : &edit->entry);
-    const bool can_wait = w->flush && (!if_equal || w->flush->is_hopeful);
+    const bool can_wait = w->flush && (!if_equal || w->flush->is_optimistic);
     bool done = true;
     TL_TRY(w->commit  ? stage(w->commit, w->change, edit, err)
            : can_wait ? defer(w, edit, err)

@@ -128,7 +128,7 @@ static void end_block(tl_parts *parts, int number, const tl_reply *reply)
     tl_builder_put(&parts->manifest, "</Latest>");
 }
 
-static tl_code put(tl_remote *remote, tl_change *change, tl_error *err)
+static tl_code put(tl_remote *remote, tl_remote_change *change, tl_error *err)
 {
     tl_arena *arena = &change->arena;
     tl_request request = {"PUT", blob_target(arena, change->key), .body = {change->value},
@@ -159,7 +159,7 @@ static tl_code put(tl_remote *remote, tl_change *change, tl_error *err)
     return rc;
 }
 
-static tl_code erase(tl_remote *remote, tl_change *change, tl_error *err)
+static tl_code erase(tl_remote *remote, tl_remote_change *change, tl_error *err)
 {
     tl_request request = {.target = blob_target(&change->arena, change->key)};
     tl_change_add_condition(change, &request);

@@ -121,7 +121,7 @@ static tl_code stamp(tl_remote *remote, const char *key, tl_stamp *out, tl_error
     return rc;
 }
 
-static const char *condition_of(tl_change *change)
+static const char *condition_of(tl_remote_change *change)
 {
     if (!change->if_equal) return "";
     const char *text = tl_generation_text(&change->arena, change->if_equal);
@@ -129,7 +129,7 @@ static const char *condition_of(tl_change *change)
                            text ? tl_escape(&change->arena, text, "") : "0");
 }
 
-static tl_code erase(tl_remote *remote, tl_change *change, tl_error *err)
+static tl_code erase(tl_remote *remote, tl_remote_change *change, tl_error *err)
 {
     tl_request request = {
         .target = object_target(remote, &change->arena, change->key, condition_of(change))};
@@ -137,7 +137,7 @@ static tl_code erase(tl_remote *remote, tl_change *change, tl_error *err)
 }
 
 /* Starts the POST of an upload, and gives the object's description. */
-static tl_code begin_upload(const gcs_store *self, tl_change *change, const char *type,
+static tl_code begin_upload(const gcs_store *self, tl_remote_change *change, const char *type,
                             tl_request *request, const char **description, tl_error *err)
 {
     tl_arena *arena = &change->arena;
@@ -156,7 +156,7 @@ static tl_code begin_upload(const gcs_store *self, tl_change *change, const char
     return TL_OK;
 }
 
-static tl_code accept_resource(tl_change *change, tl_request *request, tl_error *err)
+static tl_code accept_resource(tl_remote_change *change, tl_request *request, tl_error *err)
 {
     const tl_json *resource = NULL;
     if (!change->outcome) TL_TRY(tl_request_json(request, &resource, err));
@@ -164,7 +164,8 @@ static tl_code accept_resource(tl_change *change, tl_request *request, tl_error 
 }
 
 /* The write's id is random, so it also serves as the boundary. */
-static tl_code put_whole(gcs_store *self, tl_change *change, tl_request *request, tl_error *err)
+static tl_code put_whole(gcs_store *self, tl_remote_change *change, tl_request *request,
+                         tl_error *err)
 {
     tl_arena *arena = &change->arena;
     const char *description, *id = tl_arena_printf(arena, "tensorlith%016" PRIx64, change->id);
@@ -183,7 +184,7 @@ static tl_code put_whole(gcs_store *self, tl_change *change, tl_request *request
 }
 
 /* The server may keep less than it was sent, and says how much. */
-static tl_code send_pieces(gcs_store *self, tl_change *change, const char *session,
+static tl_code send_pieces(gcs_store *self, tl_remote_change *change, const char *session,
                            tl_request *request, tl_error *err)
 {
     const tl_segment value = change->value;
@@ -214,7 +215,8 @@ static tl_code send_pieces(gcs_store *self, tl_change *change, const char *sessi
     return TL_OK;
 }
 
-static tl_code put_resumably(gcs_store *self, tl_change *change, tl_request *request, tl_error *err)
+static tl_code put_resumably(gcs_store *self, tl_remote_change *change, tl_request *request,
+                             tl_error *err)
 {
     const char *description;
     TL_TRY(begin_upload(self, change, "resumable", request, &description, err));
@@ -229,7 +231,7 @@ static tl_code put_resumably(gcs_store *self, tl_change *change, tl_request *req
     return send_pieces(self, change, tl_arena_copy(&change->arena, session), request, err);
 }
 
-static tl_code put(tl_remote *remote, tl_change *change, tl_error *err)
+static tl_code put(tl_remote *remote, tl_remote_change *change, tl_error *err)
 {
     tl_request request = {0};
     const tl_code rc = (change->value.size > TL_SINGLE_UPLOAD ? put_resumably : put_whole)(

@@ -21,7 +21,7 @@ typedef enum tl_change_outcome {
 } tl_change_outcome;
 
 /* A write or a deletion. */
-typedef struct tl_change {
+typedef struct tl_remote_change {
     const char *key;
     uint64_t id;         /* Random. */
     const char *lineage; /* The text for the object's metadata. */
@@ -34,7 +34,7 @@ typedef struct tl_change {
     tl_generation result;
     bool was_sent; /* Then it may have arrived twice, since a gateway may repeat a request. */
     bool repeated; /* A reply to the request that makes the change is known to be lost. */
-} tl_change;
+} tl_remote_change;
 
 typedef struct tl_service {
     tl_client_ops client;
@@ -59,8 +59,8 @@ typedef struct tl_service {
     const char *lineage_header;
     /* Optional, where that header is lacking. */
     tl_code (*stamp)(tl_remote *remote, const char *key, tl_stamp *out, tl_error *err);
-    tl_code (*put)(tl_remote *remote, tl_change *change, tl_error *err);
-    tl_code (*erase)(tl_remote *remote, tl_change *change, tl_error *err);
+    tl_code (*put)(tl_remote *remote, tl_remote_change *change, tl_error *err);
+    tl_code (*erase)(tl_remote *remote, tl_remote_change *change, tl_error *err);
 } tl_service;
 
 /* Each remote store extends this. */
@@ -170,17 +170,19 @@ tl_code tl_remote_begin_write(tl_kv *kv, const char *key, const tl_write_options
                               tl_writer **out, tl_error *err);
 
 /* Adds If-Match or If-None-Match. */
-void tl_change_add_condition(tl_change *change, tl_request *request);
+void tl_change_add_condition(tl_remote_change *change, tl_request *request);
 
 /* Sends the request that makes the change. Sets the outcome if the condition failed, as it has if
  * the key is missing. Other failures are left in the reply. */
-tl_code tl_change_send(tl_remote *remote, tl_change *change, tl_request *request, tl_error *err);
+tl_code tl_change_send(tl_remote *remote, tl_remote_change *change, tl_request *request,
+                       tl_error *err);
 
 /* Ends a deletion, and releases its request. */
-tl_code tl_change_erase(tl_remote *remote, tl_change *change, tl_request *request, tl_error *err);
+tl_code tl_change_erase(tl_remote *remote, tl_remote_change *change, tl_request *request,
+                        tl_error *err);
 
 /* Takes the new generation from `version`, which a successful reply must have given. */
-tl_code tl_change_accept(tl_change *change, const tl_request *request, const char *version,
+tl_code tl_change_accept(tl_remote_change *change, const tl_request *request, const char *version,
                          tl_error *err);
 
 /* Uploads the value in at most 10,000 parts, several at a time. `begin` sets the target of a part's
@@ -189,10 +191,11 @@ typedef struct tl_parts {
     void (*begin)(struct tl_parts *parts, int number, tl_request *request);
     void (*end)(struct tl_parts *parts, int number, const tl_reply *reply);
     const char *target;
-    const tl_change *change;
+    const tl_remote_change *change;
     tl_builder manifest;
 } tl_parts;
-tl_code tl_change_put_parts(tl_remote *remote, tl_change *change, tl_parts *parts, tl_error *err);
+tl_code tl_change_put_parts(tl_remote *remote, tl_remote_change *change, tl_parts *parts,
+                            tl_error *err);
 
 /* The members of tl_kv_ops that are the same for all. */
 #define TL_REMOTE_OPS                                                                              \

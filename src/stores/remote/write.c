@@ -97,7 +97,7 @@ static tl_code patch_start(tl_writer *base, const char *data, int64_t size, tl_e
     return store_at((writer *)base, 0, data, size, err);
 }
 
-void tl_change_add_condition(tl_change *change, tl_request *request)
+void tl_change_add_condition(tl_remote_change *change, tl_request *request)
 {
     if (!change->if_equal) return;
     const char *etag = tl_generation_text(&request->arena, change->if_equal);
@@ -109,7 +109,8 @@ static bool is_missing(const tl_remote *remote, const tl_reply *reply)
     return reply->status == 404 && remote->service->is_about_key(reply);
 }
 
-tl_code tl_change_send(tl_remote *remote, tl_change *change, tl_request *request, tl_error *err)
+tl_code tl_change_send(tl_remote *remote, tl_remote_change *change, tl_request *request,
+                       tl_error *err)
 {
     request->arena.failed |= change->arena.failed;
     const tl_code rc = tl_http_send(&remote->client, request, 1, err);
@@ -121,7 +122,8 @@ tl_code tl_change_send(tl_remote *remote, tl_change *change, tl_request *request
     return rc;
 }
 
-tl_code tl_change_erase(tl_remote *remote, tl_change *change, tl_request *request, tl_error *err)
+tl_code tl_change_erase(tl_remote *remote, tl_remote_change *change, tl_request *request,
+                        tl_error *err)
 {
     request->method = "DELETE";
     tl_code rc = tl_change_send(remote, change, request, err);
@@ -132,7 +134,7 @@ tl_code tl_change_erase(tl_remote *remote, tl_change *change, tl_request *reques
     return rc;
 }
 
-tl_code tl_change_accept(tl_change *change, const tl_request *request, const char *version,
+tl_code tl_change_accept(tl_remote_change *change, const tl_request *request, const char *version,
                          tl_error *err)
 {
     if (change->outcome) return TL_OK;
@@ -143,7 +145,8 @@ tl_code tl_change_accept(tl_change *change, const tl_request *request, const cha
                    "The server accepted the value, but named no version of it");
 }
 
-tl_code tl_change_put_parts(tl_remote *remote, tl_change *change, tl_parts *parts, tl_error *err)
+tl_code tl_change_put_parts(tl_remote *remote, tl_remote_change *change, tl_parts *parts,
+                            tl_error *err)
 {
     const tl_segment value = change->value;
     const int64_t step = tl_max(PART_BYTES, tl_ceil_div(value.size, MAX_PARTS));
@@ -170,7 +173,7 @@ tl_code tl_change_put_parts(tl_remote *remote, tl_change *change, tl_parts *part
 
 /* A change, with what its writer needs to learn the outcome. */
 typedef struct update {
-    tl_change change;
+    tl_remote_change change;
     bool erase;
     tl_lineage replaced; /* Of the object that the condition names. */
 } update;
@@ -180,7 +183,7 @@ typedef struct update {
  * gone for its own doing only if the key was there when it began. */
 static tl_code find_replaced(tl_remote *remote, update *u, tl_error *err)
 {
-    tl_change *change = &u->change;
+    tl_remote_change *change = &u->change;
     const tl_generation *expected = change->if_equal;
     if (!u->erase && (tl_generation_equal(expected, &tl_no_value) ||
                       tl_lineage_lookup(remote->identity, change->key, expected, &u->replaced)))
@@ -198,7 +201,7 @@ static tl_code find_replaced(tl_remote *remote, update *u, tl_error *err)
 /* The server refused a change, which may be because it had just applied that same change. */
 static tl_code resolve_refusal(tl_remote *remote, update *u, tl_error *err)
 {
-    tl_change *change = &u->change;
+    tl_remote_change *change = &u->change;
     tl_stamp now;
     const tl_code rc = tl_remote_stamp(remote, change->key, &now, err);
     /* A writer that may not read has only the server's word. */
@@ -224,7 +227,7 @@ static tl_code resolve_refusal(tl_remote *remote, update *u, tl_error *err)
 
 static tl_code send_until_settled(tl_remote *remote, update *u, tl_error *err)
 {
-    tl_change *change = &u->change;
+    tl_remote_change *change = &u->change;
     for (int attempt = 0; attempt < MAX_UPLOADS; attempt++) {
         change->outcome = TL_CHANGED;
         TL_TRY((u->erase ? remote->service->erase : remote->service->put)(remote, change, err));
@@ -236,7 +239,7 @@ static tl_code send_until_settled(tl_remote *remote, update *u, tl_error *err)
 
 static tl_code apply(tl_remote *remote, update *u, tl_error *err)
 {
-    tl_change *change = &u->change;
+    tl_remote_change *change = &u->change;
     const bool must_be_absent =
         change->if_equal && tl_generation_equal(change->if_equal, &tl_no_value);
     /* A generation from another kind of store cannot be the current one. */

@@ -277,10 +277,10 @@ tl_code tl_zip_entry_open(tl_object *archive, tl_zip_directory *directory, tl_zi
         tl_object_release(stored);
         return tl_no_memory(err);
     }
-    const bool is_remote = archive->is_far && checking != TL_ZIP_CHECK_NO_PART;
+    const bool is_remote = archive->is_remote && checking != TL_ZIP_CHECK_NO_PART;
     tl_ref(&directory->refs);
     *self = (entry_object){
-        {1, &ops, entry->size, archive->generation, archive->revision, archive->is_far},
+        {1, &ops, entry->size, archive->generation, archive->revision, archive->is_remote},
         stored,
         directory,
         .entry = entry,

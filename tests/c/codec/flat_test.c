@@ -47,7 +47,7 @@ static fixture *fixture_of(const int64_t shape[static 3], int bits, bool far)
                            .order = {0, 1, 2}};
     OK(tl_flat_codec(&test_arena, &like, (tl_byte_order){0}, bits % 8, &f->codec, ERR));
     f->values = values;
-    f->file = (source){{1, &ops, LEAD + size, .is_far = far}, stored};
+    f->file = (source){{1, &ops, LEAD + size, .is_remote = far}, stored};
     return f;
 }
 
@@ -97,7 +97,7 @@ static void random_selections(void)
     }
 }
 
-static void far_runs_go_in_one_call(void)
+static void remote_runs_go_in_one_call(void)
 {
     fixture *f = fixture_of((int64_t[]){3, 200, 20000}, 8, true);
     tl_selection columns;
@@ -121,7 +121,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST_WITH(random_selections, "near"),
         TEST_WITH(random_selections, "far"),
-        TEST(far_runs_go_in_one_call),
+        TEST(remote_runs_go_in_one_call),
         TEST(bits_start_at_the_low_end),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -96,9 +96,9 @@ static tl_code compute(void *arg, int64_t index, tl_error *err)
     return TL_OK;
 }
 
-static void gates_bound_what_is_in_flight(void)
+static void semaphores_bound_what_is_in_flight(void)
 {
-    tl_gate memory = {.limit = 35 * TL_MIB}, one = {.limit = 1};
+    tl_semaphore memory = {.limit = 35 * TL_MIB}, one = {.limit = 1};
     loop fitting = {60, 10 * TL_MIB, doze, {&memory}}, oversized = {10, TL_GIB, doze, {&memory}};
     loop alone = {10, TL_ALONE, doze}, serial = {40, 0, compute, {NULL, &one}};
     OK(run(&fitting));
@@ -121,7 +121,7 @@ static tl_code wait_for_all(void *arg, int64_t index, tl_error *err)
 }
 
 /* This ends only if more items than there are cores are in flight at once. */
-static void a_waiting_thread_gives_up_its_turn(void)
+static void a_waiting_thread_gives_up_its_cpu_slot(void)
 {
     loop l = {tl_pool_cores() + 8, 0, wait_for_all};
     OK(run(&l));
@@ -133,8 +133,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(nested_loops_visit_each_index_once),
         TEST(a_failure_or_cancellation_ends_an_endless_loop),
-        TEST(gates_bound_what_is_in_flight),
-        TEST(a_waiting_thread_gives_up_its_turn),
+        TEST(semaphores_bound_what_is_in_flight),
+        TEST(a_waiting_thread_gives_up_its_cpu_slot),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -65,7 +65,7 @@ static void a_write_that_outlasts_the_grace_period_fails(void)
 static tl_code decode(tl_bytes stored, int kind)
 {
     tl_arena arena = {0};
-    const tl_ocdbt_place from = {"child/d/file", 6};
+    const tl_ocdbt_location from = {"child/d/file", 6};
     tl_ocdbt_history history;
     const tl_code rc =
         kind == 0 ? tl_ocdbt_decode_manifest(&arena, stored, &(tl_ocdbt_config){0}, &history, ERR)
@@ -107,7 +107,7 @@ static void bend(tl_builder *record, int kind)
 static void bent_records_are_refused_or_decoded(void)
 {
     const tl_ocdbt_config config = {.arity = 1};
-    const tl_ocdbt_place one = {"d/one", 0, 5, 300}, two = {"sub/d/two", 4, 1000, 20};
+    const tl_ocdbt_location one = {"d/one", 0, 5, 300}, two = {"sub/d/two", 4, 1000, 20};
     tl_ocdbt_version spans[] = {{4, 10, 2, one, .count = 4}, {6, 20, 1, two, .count = 2}},
                      versions[] = {{7, 30}, {8, 40, 1, one, {3, 2, 1}}};
     const tl_ocdbt_history history = {spans, versions, 2, 2};

@@ -150,10 +150,10 @@ static tl_code constrain_by(tl_arena *arena, const void *parsed, tl_schema *sche
     tl_layout layout = {.rank = schema->rank};
     int order[TL_MAX_RANK];
     order_of(layout.rank, f->order == 1, order);
-    if (f->order >= 0 && layout.rank >= 0) layout.order = tl_wishes_order(layout.rank, order);
+    if (f->order >= 0 && layout.rank >= 0) layout.order = tl_constraints_order(layout.rank, order);
     if (tl_json_get(f->normal, "chunks"))
         layout.chunks[TL_WRITE_CHUNK].shape = layout.chunks[TL_READ_CHUNK].shape =
-            tl_wishes_hard(f->rank, f->chunks);
+            tl_constraints_hard(f->rank, f->chunks);
     TL_TRY(tl_schema_set_layout(schema, &layout, err));
     const tl_json *fill = tl_json_get(f->normal, "fill_value");
     if (tl_json_given(fill))
@@ -286,7 +286,7 @@ const tl_format tl_zarr2 = {
     .is_group = is_group,
     .track_member = tl_nczarr_track_member,
     .settle_attributes = tl_nczarr_settle_types,
-    .place = tl_zarr_place,
+    .place = tl_zarr_locate,
     .cell_of = tl_zarr_cell_of,
     .is_chunk_key = tl_zarr_is_chunk_key,
 };

@@ -137,18 +137,18 @@ static tl_code build_index(tl_arena *arena, const tl_codec *like, tl_json *optio
 }
 
 static tl_code build(tl_arena *arena, const tl_json *codecs, const tl_codec *like,
-                     tl_zarr3_wishes wishes, chain *c, const tl_codec **codec, tl_json *list,
-                     tl_error *err);
+                     tl_zarr3_constraints constraints, chain *c, const tl_codec **codec,
+                     tl_json *list, tl_error *err);
 
 static tl_code build_shard(tl_arena *arena, const tl_json *given, const tl_codec *like,
-                           tl_zarr3_wishes wishes, chain *c, const tl_codec **codec,
+                           tl_zarr3_constraints constraints, chain *c, const tl_codec **codec,
                            tl_json *complete, tl_error *err)
 {
     TL_TRY(need_array(c, "sharding_indexed", err));
     tl_json *options = tl_json_edit(arena, given);
     tl_codec inner_like = *like;
-    if (wishes.read_chunk)
-        memcpy(inner_like.shape, wishes.read_chunk, (size_t)like->rank * sizeof *like->shape);
+    if (constraints.read_chunk)
+        memcpy(inner_like.shape, constraints.read_chunk, (size_t)like->rank * sizeof *like->shape);
     TL_TRY(tl_zarr3_inner_shape(options, like->rank, like->order, inner_like.shape, err));
     int64_t stored_shape[TL_MAX_RANK];
     for (int i = 0; i < like->rank; i++) stored_shape[i] = inner_like.shape[like->order[i]];
@@ -157,13 +157,13 @@ static tl_code build_shard(tl_arena *arena, const tl_json *given, const tl_codec
     const tl_codec *inner;
     tl_json *inner_list = tl_json_array(arena);
     tl_index_format index = {0};
-    TL_TRY(build(arena, tl_json_get(options, "codecs"), &inner_like, wishes, c, &inner, inner_list,
-                 err));
+    TL_TRY(build(arena, tl_json_get(options, "codecs"), &inner_like, constraints, c, &inner,
+                 inner_list, err));
     tl_json_set(arena, options, "codecs", inner_list);
     TL_TRY(tl_json_in("index_codecs", build_index(arena, like, options, &index, err), err));
     /* Early readers refuse this member, so a new array has it only where it must. */
     if (!index.at_start)
-        tl_json_set_str(arena, options, "index_location", wishes.read_chunk ? NULL : "end");
+        tl_json_set_str(arena, options, "index_location", constraints.read_chunk ? NULL : "end");
     tl_json_push(arena, complete, tl_zarr3_extension(arena, "sharding_indexed", options));
     return tl_shard_codec(arena, like, inner, &index, codec, err);
 }
@@ -181,31 +181,31 @@ static tl_code grant_order(tl_arena *arena, const int64_t *wish, const chain *c,
 }
 
 static tl_code build(tl_arena *arena, const tl_json *codecs, const tl_codec *like,
-                     tl_zarr3_wishes wishes, chain *c, const tl_codec **codec, tl_json *list,
-                     tl_error *err)
+                     tl_zarr3_constraints constraints, chain *c, const tl_codec **codec,
+                     tl_json *list, tl_error *err)
 {
     const tl_zarr3_parts parts = tl_zarr3_parts_of(codecs);
     const size_t shape_bytes = (size_t)like->rank * sizeof *like->shape;
-    if (!parts.sharded && wishes.read_chunk &&
-        memcmp(wishes.read_chunk, like->shape, shape_bytes) != 0) {
+    if (!parts.sharded && constraints.read_chunk &&
+        memcmp(constraints.read_chunk, like->shape, shape_bytes) != 0) {
         tl_json *options = tl_json_object(arena);
         tl_json_set(arena, options, "codecs", codecs);
-        return build_shard(arena, options, like, wishes, c, codec, list, err);
+        return build_shard(arena, options, like, constraints, c, codec, list, err);
     }
     tl_codec own = *like;
     if (!parts.sharded && !parts.transposes)
-        TL_TRY(grant_order(arena, wishes.order, c, &own, list, err));
+        TL_TRY(grant_order(arena, constraints.order, c, &own, list, err));
     TL_TRY(add_front(arena, codecs, own.rank, own.order, c, list, err));
     const tl_pipeline *pipeline = &c->stages.pipeline;
     if (parts.sharded) {
-        TL_TRY(build_shard(arena, tl_zarr3_options(parts.serializer), &own, wishes, c, codec, list,
-                           err));
+        TL_TRY(build_shard(arena, tl_zarr3_options(parts.serializer), &own, constraints, c, codec,
+                           list, err));
         *c = chain_of(tl_dtype_find("uint8"));
         TL_TRY(add_compressors(arena, codecs, c, list, err));
         return pipeline->count ? tl_enclosed_codec(arena, *codec, pipeline, codec, err) : TL_OK;
     }
     bool big_endian;
-    TL_TRY(grant_order(arena, wishes.order, c, &own, list, err));
+    TL_TRY(grant_order(arena, constraints.order, c, &own, list, err));
     TL_TRY(add_bytes(arena, codecs, c, &big_endian, list, err));
     return tl_dtype_is_text(own.dtype)
                ? tl_strings_codec(arena, &own, pipeline, codec, err)
@@ -213,12 +213,12 @@ static tl_code build(tl_arena *arena, const tl_json *codecs, const tl_codec *lik
 }
 
 tl_code tl_zarr3_build_codecs(tl_arena *arena, const tl_json *codecs, const tl_codec *like,
-                              tl_zarr3_wishes wishes, const tl_codec **codec,
+                              tl_zarr3_constraints constraints, const tl_codec **codec,
                               const tl_json **complete, tl_error *err)
 {
     chain c = chain_of(like->dtype);
-    c.stages.stored = !wishes.read_chunk;
+    c.stages.stored = !constraints.read_chunk;
     tl_json *list = tl_json_array(arena);
     *complete = list;
-    return build(arena, codecs, like, wishes, &c, codec, list, err);
+    return build(arena, codecs, like, constraints, &c, codec, list, err);
 }

@@ -34,7 +34,7 @@ tl_code tl_zarr3_choose_chunks(const tl_schema *schema, bool shorthand, const in
 void tl_zarr3_choose_in_rectilinear(const tl_schema *schema, const int64_t *largest,
                                     const int64_t *divisors, int64_t *read, int64_t *write)
 {
-    const tl_wishes *asked = &schema->layout.chunks[TL_READ_CHUNK].shape;
+    const tl_constraints *asked = &schema->layout.chunks[TL_READ_CHUNK].shape;
     const bool sharded =
         asked->hard || tl_zarr3_parts_of(tl_json_get(schema->codec, "codecs")).sharded;
     for (int d = 0; d < schema->rank; d++) {

@@ -245,10 +245,11 @@ tl_code tl_zarr3_constrain_layout(const tl_json *codecs, tl_layout *layout, bool
         if (!parts.sharded) break;
         TL_TRY(tl_zarr3_inner_shape(options, layout->rank, order, shape, err));
         layout->chunks[TL_READ_CHUNK].shape = tl_json_get(options, "chunk_shape")
-                                                  ? tl_wishes_hard(layout->rank, shape)
-                                                  : (tl_wishes){0};
+                                                  ? tl_constraints_hard(layout->rank, shape)
+                                                  : (tl_constraints){0};
         codecs = tl_json_get(options, "codecs");
     }
-    if (tl_zarr3_parts_of(codecs).serializer) layout->order = tl_wishes_order(layout->rank, order);
+    if (tl_zarr3_parts_of(codecs).serializer)
+        layout->order = tl_constraints_order(layout->rank, order);
     return TL_OK;
 }

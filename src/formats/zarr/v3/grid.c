@@ -124,16 +124,16 @@ tl_code tl_zarr3_describe_rectilinear(tl_description *description, const int64_t
     /* The chunks of a shard must divide every extent, not only the largest. */
     const tl_json *codecs = tl_json_get(description->metadata, "codecs");
     const tl_codec *codec;
-    return tl_zarr3_build_codecs(&description->arena, codecs, &least, (tl_zarr3_wishes){0}, &codec,
-                                 &codecs, err);
+    return tl_zarr3_build_codecs(&description->arena, codecs, &least, (tl_zarr3_constraints){0},
+                                 &codec, &codecs, err);
 }
 
-tl_code tl_zarr3_place_rectilinear(const tl_description *description, const int64_t *cell,
-                                   tl_place *out, tl_error *err)
+tl_code tl_zarr3_locate_rectilinear(const tl_description *description, const int64_t *cell,
+                                    tl_location *out, tl_error *err)
 {
     tl_codec like = *(const tl_codec *)description->detail;
     bool largest = true;
-    TL_TRY(tl_zarr_place(description, cell, out, err));
+    TL_TRY(tl_zarr_locate(description, cell, out, err));
     for (int d = 0; d < like.rank; d++) {
         const tl_grid_dim *dim = &description->grid.dims[d];
         if (!dim->edges) continue;
@@ -144,7 +144,7 @@ tl_code tl_zarr3_place_rectilinear(const tl_description *description, const int6
     }
     if (largest) return TL_OK;
     const tl_json *codecs = tl_json_get(description->metadata, "codecs");
-    tl_code rc = tl_zarr3_build_codecs(&out->arena, codecs, &like, (tl_zarr3_wishes){0},
+    tl_code rc = tl_zarr3_build_codecs(&out->arena, codecs, &like, (tl_zarr3_constraints){0},
                                        &out->codec, &codecs, err);
     if (!rc) rc = tl_zarr_narrow_codec(&out->arena, description->spec, &out->codec, err);
     return tl_arena_check(&out->arena, rc, err);

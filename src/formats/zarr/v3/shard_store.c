@@ -34,7 +34,8 @@ static tl_code build(tl_arena *arena, const tl_json *spec, const tl_shard **out,
     const tl_codec *codec;
     TL_TRY(
         tl_arena_check(arena, tl_zarr3_normalize_codecs(arena, given, false, &codecs, err), err));
-    TL_TRY(tl_zarr3_build_codecs(arena, codecs, &like, (tl_zarr3_wishes){0}, &codec, &codecs, err));
+    TL_TRY(tl_zarr3_build_codecs(arena, codecs, &like, (tl_zarr3_constraints){0}, &codec, &codecs,
+                                 err));
     ((tl_shard *)codec)->allows_empty = true;
     *out = (const tl_shard *)codec;
     *complete = tl_zarr3_options(tl_json_at(codecs, 0));

@@ -247,9 +247,9 @@ static tl_code constrain_by(tl_arena *arena, const void *parsed, tl_schema *sche
     bool sharded = false;
     if (layout.rank >= 0) TL_TRY(tl_zarr3_constrain_layout(codecs, &layout, &sharded, err));
     if (tl_json_get(f->normal, "chunk_grid") && !f->rectilinear) {
-        layout.chunks[TL_WRITE_CHUNK].shape = tl_wishes_hard(f->rank, f->chunk);
+        layout.chunks[TL_WRITE_CHUNK].shape = tl_constraints_hard(f->rank, f->chunk);
         if (!sharded && tl_zarr3_parts_of(codecs).serializer)
-            layout.chunks[TL_READ_CHUNK].shape = tl_wishes_hard(f->rank, f->chunk);
+            layout.chunks[TL_READ_CHUNK].shape = tl_constraints_hard(f->rank, f->chunk);
     }
     return tl_schema_set_layout(schema, &layout, err);
 }
@@ -297,15 +297,15 @@ static tl_code create(tl_arena *arena, const tl_json *spec, const tl_schema *ask
         tl_zarr3_choose_in_rectilinear(schema, f.chunk, f.divisors, read, like.shape);
     else
         TL_TRY(tl_zarr3_choose_chunks(schema, shorthand, shape, read, like.shape, err));
-    const tl_zarr3_wishes wishes = {schema->layout.order.set ? schema->layout.order.integers : NULL,
-                                    read};
+    const tl_zarr3_constraints constraints = {
+        schema->layout.order.set ? schema->layout.order.integers : NULL, read};
     const tl_codec *codec;
     const tl_json *codecs;
     const tl_json *given = tl_json_get(schema->codec, "codecs");
     if (!given && schema->wants_checksums)
         given =
             tl_json_literal(arena, "[{\"name\":\"zstd\",\"configuration\":{\"checksum\":true}}]");
-    TL_TRY(tl_zarr3_build_codecs(arena, given, &like, wishes, &codec, &codecs, err));
+    TL_TRY(tl_zarr3_build_codecs(arena, given, &like, constraints, &codec, &codecs, err));
 
     tl_json *stored = f.normal;
     tl_json_set(arena, stored, "shape", tl_json_ints(arena, like.rank, shape));
@@ -340,10 +340,10 @@ static tl_code describe(tl_description *d, tl_error *err)
         like.order[i] = i;
     }
     const tl_json *codecs = tl_json_get(f->normal, "codecs");
-    TL_TRY(tl_json_in(
-        "codecs",
-        tl_zarr3_build_codecs(arena, codecs, &like, (tl_zarr3_wishes){0}, &d->codec, &codecs, err),
-        err));
+    TL_TRY(tl_json_in("codecs",
+                      tl_zarr3_build_codecs(arena, codecs, &like, (tl_zarr3_constraints){0},
+                                            &d->codec, &codecs, err),
+                      err));
     tl_json_set(arena, f->normal, "codecs", codecs);
     d->metadata = f->normal;
     /* GDAL, whose rasters have this attribute, keeps its "no data" in the fill value. */
@@ -415,8 +415,8 @@ static bool is_group(const tl_json *value)
         .is_chunk_key = tl_zarr_is_chunk_key,                                                      \
     }
 
-const tl_format tl_zarr3 = FORMAT(tl_zarr_place, "shape");
+const tl_format tl_zarr3 = FORMAT(tl_zarr_locate, "shape");
 
 /* Only descriptions have this one. A resize adds to their grid. */
 static const tl_format rectilinear_format =
-    FORMAT(tl_zarr3_place_rectilinear, "shape", "chunk_grid");
+    FORMAT(tl_zarr3_locate_rectilinear, "shape", "chunk_grid");

@@ -14,14 +14,14 @@ static _Atomic int64_t locks_held;
 
 typedef struct checker {
     tl_file_commit *commit;
-    tl_staged **changes;
+    tl_staged_file **changes;
     bool locked;
     int64_t most_locks;
     atomic_bool conflicted;
-    _Atomic(const tl_staged *) blocker;
+    _Atomic(const tl_staged_file *) blocker;
 } checker;
 
-void tl_staged_unlock(tl_staged *staged, const char *path)
+void tl_staged_unlock(tl_staged_file *staged, const char *path)
 {
     if (staged->lock.fd >= 0) locks_held--;
     tl_file_unlock_key(path, &staged->lock);
@@ -40,7 +40,7 @@ static bool is_value(const struct stat *status)
     return status->st_mode && !S_ISDIR(status->st_mode);
 }
 
-static void compare(checker *c, const tl_staged *staged, const struct stat *status)
+static void compare(checker *c, const tl_staged_file *staged, const struct stat *status)
 {
     const tl_generation now = is_value(status) ? tl_file_generation(status) : tl_no_value;
     if (staged->is_conditional && (now.length != staged->expected_length ||
@@ -48,7 +48,7 @@ static void compare(checker *c, const tl_staged *staged, const struct stat *stat
         c->conflicted = staged->change->conflicted = true;
 }
 
-static tl_code check_read(checker *c, const tl_staged *staged, const char *path, tl_error *err)
+static tl_code check_read(checker *c, const tl_staged_file *staged, const char *path, tl_error *err)
 {
     tl_journal journal;
     tl_fate fate = TL_KEPT;
@@ -72,7 +72,8 @@ static tl_code check_read(checker *c, const tl_staged *staged, const char *path,
 }
 
 /* A writer that takes the key's lock from now on sees the mark, but one may have it already. */
-static tl_code exclude_writers(const checker *c, tl_staged *staged, const char *path, tl_error *err)
+static tl_code exclude_writers(const checker *c, tl_staged_file *staged, const char *path,
+                               tl_error *err)
 {
     tl_file_kv *kv = tl_staged_kv(staged);
     const bool keep = kv->locking.mode == TL_LOCKING_OS && locks_held < c->most_locks;
@@ -83,7 +84,7 @@ static tl_code exclude_writers(const checker *c, tl_staged *staged, const char *
     return TL_OK;
 }
 
-static tl_code check_written(checker *c, tl_staged *staged, const char *path, tl_error *err)
+static tl_code check_written(checker *c, tl_staged_file *staged, const char *path, tl_error *err)
 {
     if (staged->is_conditional) TL_TRY(exclude_writers(c, staged, path, err));
     struct stat old;
@@ -100,7 +101,7 @@ static tl_code check_written(checker *c, tl_staged *staged, const char *path, tl
 static tl_code check_one(void *arg, int64_t index, tl_error *err)
 {
     checker *c = arg;
-    tl_staged *staged = c->changes[index];
+    tl_staged_file *staged = c->changes[index];
     const tl_change *change = staged->change;
     const bool written = c->locked && staged->fate;
     staged->change->conflicted = false;
@@ -114,8 +115,8 @@ static tl_code check_one(void *arg, int64_t index, tl_error *err)
                       err);
 }
 
-tl_code tl_commit_check(tl_file_commit *commit, tl_staged **changes, bool locked, bool *conflicted,
-                        const tl_staged **blocker, tl_error *err)
+tl_code tl_commit_check(tl_file_commit *commit, tl_staged_file **changes, bool locked,
+                        bool *conflicted, const tl_staged_file **blocker, tl_error *err)
 {
     checker c = {commit, changes, locked, tl_file_most_locks()};
     const tl_code rc = tl_parallel_for((int64_t)commit->change_count, 0, check_one, &c, err);

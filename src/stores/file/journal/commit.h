@@ -22,16 +22,16 @@ typedef struct tl_folder {
     bool has_mark;
 } tl_folder;
 
-typedef struct tl_staged {
+typedef struct tl_staged_file {
     tl_change *change;
-    struct tl_staged *next;
+    struct tl_staged_file *next;
     tl_folder *folder; /* NULL until it is first written. */
     tl_fate fate;      /* Of the file that is staged. */
     bool is_conditional;
     uint8_t expected_length;
     char expected[3 * sizeof(uint64_t) + 8]; /* The generation. A longer one matches no file. */
     tl_private_fd lock;
-} tl_staged;
+} tl_staged_file;
 
 typedef struct tl_file_commit {
     tl_commit base;
@@ -47,13 +47,13 @@ typedef struct tl_file_commit {
     pthread_mutex_t mutex;
     tl_arena arena;
     tl_table folders; /* By each spelling of their paths. */
-    tl_staged *changes;
+    tl_staged_file *changes;
     size_t change_count;
     tl_private_fd owner;
     const tl_folder *owner_home;
 } tl_file_commit;
 
-static inline tl_file_kv *tl_staged_kv(const tl_staged *staged)
+static inline tl_file_kv *tl_staged_kv(const tl_staged_file *staged)
 {
     return (tl_file_kv *)staged->change->store->kv;
 }
@@ -82,11 +82,11 @@ tl_code tl_commit_fail_link(const tl_folder *folder, int cause, tl_error *err);
 /* Compares the conditions with the files, and sets `conflicted`. With `locked`, which is for when
  * the folders are marked, writers of the keys that change are kept out or waited for. `*blocker`
  * gets a change whose key another live commit is changing, if there is one. */
-tl_code tl_commit_check(tl_file_commit *commit, tl_staged **changes, bool locked, bool *conflicted,
-                        const tl_staged **blocker, tl_error *err);
+tl_code tl_commit_check(tl_file_commit *commit, tl_staged_file **changes, bool locked,
+                        bool *conflicted, const tl_staged_file **blocker, tl_error *err);
 
 /* Gives back the key's lock, if tl_commit_check kept it. */
-void tl_staged_unlock(tl_staged *staged, const char *path);
+void tl_staged_unlock(tl_staged_file *staged, const char *path);
 
 /* ---- publish.c ---- */
 

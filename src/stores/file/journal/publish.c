@@ -20,7 +20,7 @@ typedef struct journal_file {
 
 typedef struct attempt {
     tl_file_commit *commit;
-    tl_staged **changes;
+    tl_staged_file **changes;
     tl_folder **folders;
     size_t folder_count;
     journal_file *journal; /* The latest. */
@@ -154,7 +154,7 @@ static tl_code decide(tl_file_commit *c, const journal_file *journal, tl_error *
 static tl_code apply(void *arg, int64_t index, tl_error *err)
 {
     const attempt *a = arg;
-    tl_staged *staged = a->changes[index];
+    tl_staged_file *staged = a->changes[index];
     if (!staged->fate) return TL_OK;
     tl_path path;
     TL_TRY(tl_file_path(tl_staged_kv(staged), staged->change->key, &path, err));
@@ -249,7 +249,7 @@ static tl_code release(attempt *a, tl_code code, tl_error *err)
     tl_file_commit *c = a->commit;
     tl_path path, file;
     for (size_t i = 0; i < c->change_count; i++) {
-        tl_staged *staged = a->changes[i];
+        tl_staged_file *staged = a->changes[i];
         const bool spent = c->published && staged->fate;
         if ((staged->lock.fd < 0 && !spent) ||
             tl_file_path(tl_staged_kv(staged), staged->change->key, &path, NULL))
@@ -277,7 +277,7 @@ static tl_code release(attempt *a, tl_code code, tl_error *err)
 }
 
 /* Conditions are looked at once before anything is marked, since that costs little. */
-static tl_code try_once(attempt *a, bool *conflicted, const tl_staged **blocker, tl_error *err)
+static tl_code try_once(attempt *a, bool *conflicted, const tl_staged_file **blocker, tl_error *err)
 {
     tl_file_commit *c = a->commit;
     TL_TRY(tl_commit_check(c, a->changes, false, conflicted, blocker, err));
@@ -289,7 +289,7 @@ static tl_code try_once(attempt *a, bool *conflicted, const tl_staged **blocker,
 }
 
 /* Two commits may have blocked each other. Chance decides which goes first. */
-static tl_code give_way(const tl_staged *blocker, int round, tl_error *err)
+static tl_code give_way(const tl_staged_file *blocker, int round, tl_error *err)
 {
     tl_path path;
     TL_TRY(tl_file_path(tl_staged_kv(blocker), blocker->change->key, &path, err));
@@ -301,17 +301,17 @@ tl_code tl_commit_publish(tl_commit *base, bool *done, tl_error *err)
 {
     tl_file_commit *c = (tl_file_commit *)base;
     *done = false;
-    attempt a = {c, calloc(c->change_count + 1, sizeof(tl_staged *))};
+    attempt a = {c, calloc(c->change_count + 1, sizeof(tl_staged_file *))};
     if (!a.changes) return tl_no_memory(err);
     bool writes = false, conflicted = false;
     size_t index = c->change_count;
-    for (tl_staged *staged = c->changes; staged; staged = staged->next) {
+    for (tl_staged_file *staged = c->changes; staged; staged = staged->next) {
         a.changes[--index] = staged;
         writes |= staged->fate != TL_KEPT;
     }
     tl_code rc = writes ? tl_commit_plan(c, &a.folders, &a.folder_count, err) : TL_OK;
     for (int round = 0; !rc; round += round < 10) {
-        const tl_staged *blocker = NULL;
+        const tl_staged_file *blocker = NULL;
         rc = release(&a, try_once(&a, &conflicted, &blocker, err), err);
         if (rc || conflicted || !blocker) break;
         rc = give_way(blocker, round, err);

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-static tl_code unstage(const tl_file_commit *c, tl_staged *staged, tl_error *err)
+static tl_code unstage(const tl_file_commit *c, tl_staged_file *staged, tl_error *err)
 {
     if (!staged->fate) return TL_OK;
     tl_path path, file;
@@ -20,7 +20,7 @@ static tl_code unstage(const tl_file_commit *c, tl_staged *staged, tl_error *err
 /* Gives the change a record that asks for nothing. */
 static tl_code reset(tl_file_commit *c, tl_change *change, tl_error *err)
 {
-    tl_staged *staged = change->staged;
+    tl_staged_file *staged = change->staged;
     if (staged) {
         staged->is_conditional = false;
         return unstage(c, staged, err);
@@ -28,7 +28,7 @@ static tl_code reset(tl_file_commit *c, tl_change *change, tl_error *err)
     pthread_mutex_lock(&c->mutex);
     staged = change->staged = tl_arena_zeroed(&c->arena, sizeof *staged);
     if (staged) {
-        *staged = (tl_staged){change, c->changes, .lock.fd = -1};
+        *staged = (tl_staged_file){change, c->changes, .lock.fd = -1};
         c->changes = staged;
         c->change_count++;
     }
@@ -36,7 +36,7 @@ static tl_code reset(tl_file_commit *c, tl_change *change, tl_error *err)
     return staged ? TL_OK : tl_no_memory(err);
 }
 
-static void expect(tl_staged *staged, const tl_generation *generation)
+static void expect(tl_staged_file *staged, const tl_generation *generation)
 {
     staged->is_conditional = generation;
     if (!generation) return;
@@ -56,7 +56,7 @@ static tl_code require(tl_commit *base, tl_change *change, const tl_generation *
 typedef struct stager {
     tl_file_writer base;
     tl_file_commit *commit;
-    tl_staged *staged;
+    tl_staged_file *staged;
 } stager;
 
 /* A plain write hands the old file's cached pages on to the next value. Without this a commit would
@@ -146,7 +146,7 @@ static void destroy(tl_commit *base)
 {
     tl_file_commit *c = (tl_file_commit *)base;
     if (c->epoch != tl_process_epoch()) return; /* Its files and its state are the parent's. */
-    for (tl_staged *staged = c->changes; staged; staged = staged->next) {
+    for (tl_staged_file *staged = c->changes; staged; staged = staged->next) {
         if (!c->abandoned) unstage(c, staged, NULL);
         staged->change->staged = NULL;
     }

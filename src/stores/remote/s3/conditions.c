@@ -63,19 +63,19 @@ static void unlock_key(tl_s3_server *server, const char *key)
 
 /* ---- Testing the server ---- */
 
-static bool creates(const tl_change *change)
+static bool creates(const tl_remote_change *change)
 {
     return tl_generation_equal(change->if_equal, &tl_no_value);
 }
 
 /* Sends the change under another condition, or with `if_equal` NULL under none. */
-static tl_code try_with(tl_s3 *self, tl_s3_operation operation, tl_change *change,
+static tl_code try_with(tl_s3 *self, tl_s3_operation operation, tl_remote_change *change,
                         const tl_generation *if_equal, bool *refused, tl_error *err)
 {
-    tl_change trial = {.key = change->key,
-                       .lineage = change->lineage,
-                       .value = change->value,
-                       .if_equal = if_equal};
+    tl_remote_change trial = {.key = change->key,
+                              .lineage = change->lineage,
+                              .value = change->value,
+                              .if_equal = if_equal};
     const tl_code rc = tl_s3_send(self, operation, &trial, err);
     *refused = !rc && trial.outcome != TL_CHANGED;
     if (!rc && !*refused) change->result = trial.result;
@@ -88,7 +88,7 @@ static tl_generation stale_generation(void)
 }
 
 /* The key has the change's value, so an upload that gets through alters nothing. */
-static tl_code test_on_stored(tl_s3 *self, tl_s3_operation operation, tl_change *change,
+static tl_code test_on_stored(tl_s3 *self, tl_s3_operation operation, tl_remote_change *change,
                               tl_s3_finding *out, tl_error *err)
 {
     const tl_generation stale = stale_generation();
@@ -118,7 +118,7 @@ static tl_code test_on_temporary(tl_s3 *self, tl_s3_operation operation, const c
                                  tl_s3_finding *out, tl_error *err)
 {
     const tl_generation stale = stale_generation();
-    tl_change change = {.key = key, .value = tl_text_segment("test")};
+    tl_remote_change change = {.key = key, .value = tl_text_segment("test")};
     bool refused;
     TL_TRY(try_with(self, TL_S3_DELETE, &change, NULL, &refused, err));
     tl_code rc = TL_OK;
@@ -183,7 +183,7 @@ static tl_code refuse(const tl_s3 *self, tl_s3_operation operation, tl_error *er
 }
 
 /* Sets the outcome if the condition does not hold. */
-static tl_code check_first(tl_s3 *self, tl_change *change, tl_stamp *now, tl_error *err)
+static tl_code check_first(tl_s3 *self, tl_remote_change *change, tl_stamp *now, tl_error *err)
 {
     TL_TRY(tl_remote_stamp(&self->remote, change->key, now, err));
     if (!tl_generation_equal(&now->generation, change->if_equal))
@@ -192,7 +192,8 @@ static tl_code check_first(tl_s3 *self, tl_change *change, tl_stamp *now, tl_err
 }
 
 /* Whether no other process can be updating the value that the change replaces. */
-static bool is_uncontested(tl_s3_server *server, const tl_change *change, const tl_stamp *now)
+static bool is_uncontested(tl_s3_server *server, const tl_remote_change *change,
+                           const tl_stamp *now)
 {
     if (creates(change)) return !server->has_admitted_updates;
     enter(server);
@@ -201,8 +202,8 @@ static bool is_uncontested(tl_s3_server *server, const tl_change *change, const 
     return is_own;
 }
 
-static tl_code record_own_write(tl_s3_server *server, const tl_change *change, const tl_stamp *old,
-                                tl_error *err)
+static tl_code record_own_write(tl_s3_server *server, const tl_remote_change *change,
+                                const tl_stamp *old, tl_error *err)
 {
     tl_table *ids = &server->own_writes;
     enter(server);
@@ -214,7 +215,7 @@ static tl_code record_own_write(tl_s3_server *server, const tl_change *change, c
 
 /* The key is locked. `judged` is the operation whose finding decides. */
 static tl_code send_in_turn(tl_s3 *self, tl_s3_operation operation, tl_s3_operation judged,
-                            tl_change *change, tl_error *err)
+                            tl_remote_change *change, tl_error *err)
 {
     tl_s3_server *server = self->server;
     _Atomic tl_s3_finding *finding = &server->findings[judged];
@@ -244,8 +245,8 @@ static tl_code send_in_turn(tl_s3 *self, tl_s3_operation operation, tl_s3_operat
 }
 
 /* Tests what the change needs, and may choose another operation whose condition is enforced. */
-static tl_code choose_operation(tl_s3 *self, const tl_change *change, tl_s3_operation *operation,
-                                tl_s3_operation *judged, tl_error *err)
+static tl_code choose_operation(tl_s3 *self, const tl_remote_change *change,
+                                tl_s3_operation *operation, tl_s3_operation *judged, tl_error *err)
 {
     const tl_s3_server *server = self->server;
     *judged = *operation == TL_S3_PARTS ? TL_S3_PUT : *operation;
@@ -260,7 +261,8 @@ static tl_code choose_operation(tl_s3 *self, const tl_change *change, tl_s3_oper
     return TL_OK;
 }
 
-static tl_code apply(tl_s3 *self, tl_s3_operation operation, tl_change *change, tl_error *err)
+static tl_code apply(tl_s3 *self, tl_s3_operation operation, tl_remote_change *change,
+                     tl_error *err)
 {
     if (self->trust == TL_S3_ENFORCES) return tl_s3_send(self, operation, change, err);
     tl_s3_operation judged = TL_S3_PUT;
@@ -281,13 +283,13 @@ static tl_code apply(tl_s3 *self, tl_s3_operation operation, tl_change *change, 
     return rc;
 }
 
-tl_code tl_s3_put(tl_remote *remote, tl_change *change, tl_error *err)
+tl_code tl_s3_put(tl_remote *remote, tl_remote_change *change, tl_error *err)
 {
     const bool is_large = change->value.size > TL_SINGLE_UPLOAD;
     return apply((tl_s3 *)remote, is_large ? TL_S3_PARTS : TL_S3_PUT, change, err);
 }
 
-tl_code tl_s3_erase(tl_remote *remote, tl_change *change, tl_error *err)
+tl_code tl_s3_erase(tl_remote *remote, tl_remote_change *change, tl_error *err)
 {
     return apply((tl_s3 *)remote, TL_S3_DELETE, change, err);
 }

@@ -70,15 +70,15 @@ static inline const char *tl_s3_target(tl_arena *arena, const char *key)
 /* ---- Requests (write.c) ---- */
 
 /* Makes the change, and leaves its condition to the server. */
-tl_code tl_s3_send(tl_s3 *self, tl_s3_operation operation, tl_change *change, tl_error *err);
+tl_code tl_s3_send(tl_s3 *self, tl_s3_operation operation, tl_remote_change *change, tl_error *err);
 
 /* Deletes an upload or a temporary key, even after a cancellation, but tries only briefly. */
 void tl_s3_discard(tl_s3 *self, const char *target);
 
 /* ---- Conditions (conditions.c) ---- */
 
-tl_code tl_s3_put(tl_remote *remote, tl_change *change, tl_error *err);
-tl_code tl_s3_erase(tl_remote *remote, tl_change *change, tl_error *err);
+tl_code tl_s3_put(tl_remote *remote, tl_remote_change *change, tl_error *err);
+tl_code tl_s3_erase(tl_remote *remote, tl_remote_change *change, tl_error *err);
 tl_code tl_s3_check_conditions(tl_kv *kv, const char *key, tl_error *err);
 
 /* Whether deleting a key could undo another writer's conditional update, or be undone by one. */

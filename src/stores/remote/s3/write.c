@@ -1,12 +1,12 @@
 /* The requests that change S3 objects. */
 #include "stores/remote/s3/s3.h"
 
-static void add_condition(const tl_s3 *self, tl_change *change, tl_request *request)
+static void add_condition(const tl_s3 *self, tl_remote_change *change, tl_request *request)
 {
     if (self->trust != TL_S3_UNCONDITIONAL) tl_change_add_condition(change, request);
 }
 
-static void describe_value(const tl_s3 *self, const tl_change *change, tl_request *request)
+static void describe_value(const tl_s3 *self, const tl_remote_change *change, tl_request *request)
 {
     tl_headers_add(&request->headers, "Content-Type", "application/octet-stream");
     tl_headers_add(&request->headers, self->remote.service->lineage_header, change->lineage);
@@ -15,7 +15,7 @@ static void describe_value(const tl_s3 *self, const tl_change *change, tl_reques
 static const tl_checksum_header crc32_header = {.name = "x-amz-checksum-crc32", .kind = TL_CRC32};
 
 /* The first uploads carry both checksums. A server that has checked the CRC repeats it. */
-static tl_code put_once(tl_s3 *self, tl_change *change, tl_s3_checksum checksum,
+static tl_code put_once(tl_s3 *self, tl_remote_change *change, tl_s3_checksum checksum,
                         tl_request *request, tl_error *err)
 {
     *request = (tl_request){.method = "PUT",
@@ -36,7 +36,7 @@ static tl_code put_once(tl_s3 *self, tl_change *change, tl_s3_checksum checksum,
     return TL_OK;
 }
 
-static tl_code put_whole(tl_s3 *self, tl_change *change, tl_error *err)
+static tl_code put_whole(tl_s3 *self, tl_remote_change *change, tl_error *err)
 {
     const tl_s3_checksum checksum = self->server->checksum;
     tl_request request;
@@ -79,8 +79,8 @@ static void end_part(tl_parts *parts, int number, const tl_reply *reply)
     tl_builder_put(&parts->manifest, "</Part>");
 }
 
-static tl_code complete(tl_s3 *self, tl_change *change, const char *target, const char *manifest,
-                        tl_error *err)
+static tl_code complete(tl_s3 *self, tl_remote_change *change, const char *target,
+                        const char *manifest, tl_error *err)
 {
     tl_request request = {"POST", target,
                           .body = {tl_text_segment("<CompleteMultipartUpload>"),
@@ -111,7 +111,7 @@ void tl_s3_discard(tl_s3 *self, const char *target)
     tl_work_enter(previous);
 }
 
-static tl_code put_in_parts(tl_s3 *self, tl_change *change, tl_error *err)
+static tl_code put_in_parts(tl_s3 *self, tl_remote_change *change, tl_error *err)
 {
     tl_arena *arena = &change->arena;
     const char *object = tl_s3_target(arena, change->key);
@@ -140,7 +140,7 @@ static tl_code put_in_parts(tl_s3 *self, tl_change *change, tl_error *err)
     return rc;
 }
 
-tl_code tl_s3_send(tl_s3 *self, tl_s3_operation operation, tl_change *change, tl_error *err)
+tl_code tl_s3_send(tl_s3 *self, tl_s3_operation operation, tl_remote_change *change, tl_error *err)
 {
     if (operation == TL_S3_PUT) return put_whole(self, change, err);
     if (operation == TL_S3_PARTS) return put_in_parts(self, change, err);

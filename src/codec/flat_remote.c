@@ -115,12 +115,12 @@ static tl_code read_part(void *arg, int64_t index, tl_error *err)
 {
     const division *d = arg;
     tl_selection part;
-    return tl_flat_read_far(d->of->codec, d->of->stored, part_of(d, index, &part), d->of->buffer,
-                            err);
+    return tl_flat_read_remote(d->of->codec, d->of->stored, part_of(d, index, &part), d->of->buffer,
+                               err);
 }
 
-tl_code tl_flat_read_far(const tl_flat *codec, tl_stored stored, const tl_selection *selection,
-                         char *buffer, tl_error *err)
+tl_code tl_flat_read_remote(const tl_flat *codec, tl_stored stored, const tl_selection *selection,
+                            char *buffer, tl_error *err)
 {
     if (!tl_work_may_wait()) return TL_WOULD_BLOCK;
     gathering g = {codec, stored, buffer};

@@ -3,7 +3,7 @@
 
 #include "stores/ocdbt/parts.h"
 
-void tl_ocdbt_name_place(tl_builder *name, const tl_ocdbt_place *place)
+void tl_ocdbt_name_location(tl_builder *name, const tl_ocdbt_location *place)
 {
     tl_builder_add(name, (int64_t[]){place->offset, place->size, place->base_length},
                    3 * sizeof(int64_t));
@@ -16,8 +16,8 @@ bool tl_ocdbt_leaves_folder(const char *path)
            strstr(path, "/../") || tl_ends_with(path, "/..");
 }
 
-tl_code tl_ocdbt_open_place(const tl_kvstore *data, const tl_ocdbt_place *place, tl_access access,
-                            tl_object **out, tl_error *err)
+tl_code tl_ocdbt_open_location(const tl_kvstore *data, const tl_ocdbt_location *place,
+                               tl_access access, tl_object **out, tl_error *err)
 {
     *out = NULL;
     if (tl_ocdbt_leaves_folder(place->path))
@@ -34,11 +34,12 @@ tl_code tl_ocdbt_open_place(const tl_kvstore *data, const tl_ocdbt_place *place,
     return tl_ocdbt_damaged(err, "The data file holds only %" PRId64 " bytes", size);
 }
 
-tl_code tl_ocdbt_read_record(const tl_kvstore *data, const tl_ocdbt_place *place, tl_scratch *out,
-                             tl_error *err)
+tl_code tl_ocdbt_read_record(const tl_kvstore *data, const tl_ocdbt_location *place,
+                             tl_scratch *out, tl_error *err)
 {
     tl_object *file;
-    TL_TRY(tl_ocdbt_open_place(data, place, (tl_access){place->offset, place->size}, &file, err));
+    TL_TRY(
+        tl_ocdbt_open_location(data, place, (tl_access){place->offset, place->size}, &file, err));
     tl_code rc = tl_limit_check(TL_LIMIT_METADATA_BYTES, place->size, "Its size", err);
     if (!rc) rc = tl_scratch_reserve(out, place->size + 1, 0, err);
     if (!rc) rc = tl_object_read(file, place->offset, place->size, out->data, err);
@@ -46,7 +47,7 @@ tl_code tl_ocdbt_read_record(const tl_kvstore *data, const tl_ocdbt_place *place
     return rc;
 }
 
-tl_code tl_ocdbt_blame(const tl_kvstore *data, const char *thing, const tl_ocdbt_place *place,
+tl_code tl_ocdbt_blame(const tl_kvstore *data, const char *thing, const tl_ocdbt_location *place,
                        tl_code code, tl_error *err)
 {
     if (!code || code == TL_WOULD_BLOCK || code == TL_CANCELLED) return code;

@@ -5,12 +5,12 @@
 
 typedef struct visit {
     const tl_kvstore *store;
-    const tl_place_visitor *visitor;
+    const tl_location_visitor *visitor;
     const tl_spread *spread;
 } visit;
 
 /* `code` is the outcome of finding the place. */
-static tl_code finish(const visit *v, tl_place *place, tl_code code, tl_error *err)
+static tl_code finish(const visit *v, tl_location *place, tl_code code, tl_error *err)
 {
     if (!code) code = v->visitor->body(v->visitor->arg, place, v->spread, err);
     tl_arena_free(&place->arena);
@@ -20,22 +20,23 @@ static tl_code finish(const visit *v, tl_place *place, tl_code code, tl_error *e
 static tl_code visit_part(void *arg, int64_t index, tl_error *err)
 {
     const visit *v = arg;
-    tl_place place;
-    return finish(v, &place, v->spread->place(v->spread, index, tl_place_clear(&place), err), err);
+    tl_location place;
+    return finish(v, &place, v->spread->place(v->spread, index, tl_location_clear(&place), err),
+                  err);
 }
 
-tl_code tl_visit_places(const tl_kvstore *store, const tl_description *description,
-                        const int64_t *cell, const tl_selection *selection,
-                        const tl_place_visitor *visitor, tl_error *err)
+tl_code tl_visit_locations(const tl_kvstore *store, const tl_description *description,
+                           const int64_t *cell, const tl_selection *selection,
+                           const tl_location_visitor *visitor, tl_error *err)
 {
     visit v = {store, visitor, NULL};
     tl_arena arena = {0};
-    tl_place place;
+    tl_location place;
     tl_code rc = TL_OK;
     if (description->format->spread)
         rc = description->format->spread(description, cell, selection, &arena, &v.spread, err);
     if (!rc && !v.spread)
-        rc = finish(&v, &place, tl_place_of(description, cell, &place, err), err);
+        rc = finish(&v, &place, tl_location_of(description, cell, &place, err), err);
     else if (!rc)
         rc = v.spread->count == 1
                  ? visit_part(&v, 0, err)
@@ -44,7 +45,7 @@ tl_code tl_visit_places(const tl_kvstore *store, const tl_description *descripti
     return rc;
 }
 
-tl_gzipped_key tl_gzipped_key_of(const tl_place *place)
+tl_gzipped_key tl_gzipped_key_of(const tl_location *place)
 {
     tl_gzipped_key key;
     stpcpy(stpcpy(key.text, place->key), ".gz");
@@ -53,8 +54,8 @@ tl_gzipped_key tl_gzipped_key_of(const tl_place *place)
 
 /* A writer stores the plain chunk before it deletes the other, so if both seem absent that may have
  * happened in between. */
-tl_code tl_place_open(const tl_kvstore *store, const tl_place *place, tl_access access,
-                      tl_object **out, bool *is_gzipped, tl_error *err)
+tl_code tl_location_open(const tl_kvstore *store, const tl_location *place, tl_access access,
+                         tl_object **out, bool *is_gzipped, tl_error *err)
 {
     *is_gzipped = false;
     TL_TRY(tl_kv_open(store, place->key, access, out, err));
@@ -65,8 +66,8 @@ tl_code tl_place_open(const tl_kvstore *store, const tl_place *place, tl_access 
     return *out ? TL_OK : tl_kv_open(store, place->key, access, out, err);
 }
 
-static tl_code locate(const tl_description *description, const tl_place *place, tl_object *object,
-                      tl_stored *out, tl_error *err)
+static tl_code locate(const tl_description *description, const tl_location *place,
+                      tl_object *object, tl_stored *out, tl_error *err)
 {
     *out = (tl_stored){object, 0, object ? object->size : 0, NULL};
     if (!place->is_range) return TL_OK;
@@ -79,13 +80,13 @@ static tl_code locate(const tl_description *description, const tl_place *place, 
     return TL_OK;
 }
 
-tl_code tl_place_find(const tl_kvstore *store, const tl_description *description,
-                      const tl_place *place, tl_access access, const tl_generation *known,
-                      tl_found *out, tl_error *err)
+tl_code tl_location_find(const tl_kvstore *store, const tl_description *description,
+                         const tl_location *place, tl_access access, const tl_generation *known,
+                         tl_found *out, tl_error *err)
 {
     if (known) TL_TRY(tl_kv_revalidate(store, place->key, access, known, &out->object, err));
     if (!known || (!out->object && place->gzipped_limit))
-        TL_TRY(tl_place_open(store, place, access, &out->object, &out->is_gzipped, err));
+        TL_TRY(tl_location_open(store, place, access, &out->object, &out->is_gzipped, err));
     TL_TRY(locate(description, place, out->object, &out->stored, err));
     if (!out->is_gzipped) return TL_OK;
     if (store->kv->safe) return tl_unsafe(err, "it is stored as a \".gz\" file");
@@ -100,21 +101,21 @@ void tl_found_release(tl_found *found)
     tl_object_release(found->object);
 }
 
-bool tl_place_by_index(const tl_place *place, bool little)
+bool tl_location_by_index(const tl_location *place, bool little)
 {
     return !place->is_range && (place->head_size || (little && place->codec->ops->index));
 }
 
-tl_access tl_place_access(const tl_place *place, bool little)
+tl_access tl_location_access(const tl_location *place, bool little)
 {
     if (place->is_range) return (tl_access){place->offset, place->size};
     if (place->head_size) return (tl_access){0, place->head_size};
-    return tl_place_by_index(place, little) ? place->codec->ops->index(place->codec)
-                                            : TL_ACCESS_WHOLE;
+    return tl_location_by_index(place, little) ? place->codec->ops->index(place->codec)
+                                               : TL_ACCESS_WHOLE;
 }
 
 tl_chunk_options tl_chunked_options(tl_chunked *driver, const tl_description *description,
-                                    const tl_place *place)
+                                    const tl_location *place)
 {
     return (tl_chunk_options){place->key, &driver->index_cache,
                               driver->keep_fill || description->keep_fill, driver->fill_missing};

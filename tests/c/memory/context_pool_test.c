@@ -3,7 +3,7 @@
 
 #include <pthread.h>
 
-#include "memory/stock.h"
+#include "memory/context_pool.h"
 
 static atomic_int destroyed;
 
@@ -13,32 +13,32 @@ static void destroy(void *object)
     free(object);
 }
 
-static tl_stock stock = {destroy};
+static tl_context_pool stock = {destroy};
 
 static void keeps_what_fits_and_destroys_the_rest(void)
 {
     destroyed = 0;
-    assert_null(tl_stock_take(&stock));
-    for (int i = 0; i < TL_STOCK_PLACES + 3; i++) tl_stock_give(&stock, malloc(1));
+    assert_null(tl_context_pool_take(&stock));
+    for (int i = 0; i < TL_CONTEXT_POOL_SLOTS + 3; i++) tl_context_pool_give(&stock, malloc(1));
     assert_int_equal(destroyed, 3);
-    for (int i = 0; i < TL_STOCK_PLACES; i++) {
-        void *object = tl_stock_take(&stock);
+    for (int i = 0; i < TL_CONTEXT_POOL_SLOTS; i++) {
+        void *object = tl_context_pool_take(&stock);
         assert_non_null(object);
         free(object);
     }
-    assert_null(tl_stock_take(&stock));
+    assert_null(tl_context_pool_take(&stock));
 }
 
-static void trim_empties_every_stock(void)
+static void trim_empties_every_pool(void)
 {
-    static tl_stock other = {destroy};
+    static tl_context_pool other = {destroy};
     destroyed = 0;
-    tl_stock_give(&stock, malloc(1));
-    tl_stock_give(&other, malloc(1));
-    tl_stock_trim();
+    tl_context_pool_give(&stock, malloc(1));
+    tl_context_pool_give(&other, malloc(1));
+    tl_context_pool_trim();
     assert_int_equal(destroyed, 2);
-    assert_null(tl_stock_take(&stock));
-    assert_null(tl_stock_take(&other));
+    assert_null(tl_context_pool_take(&stock));
+    assert_null(tl_context_pool_take(&other));
 }
 
 static atomic_int made, shared;
@@ -46,15 +46,15 @@ static atomic_int made, shared;
 static void *use_often(void *unused)
 {
     for (int round = 0; round < 20000; round++) {
-        atomic_int *users = tl_stock_take(&stock);
+        atomic_int *users = tl_context_pool_take(&stock);
         if (!users) {
             users = calloc(1, sizeof *users);
             made++;
         }
         if (++*users != 1) shared++;
-        if (round % 1000 == 0) tl_stock_trim();
+        if (round % 1000 == 0) tl_context_pool_trim();
         --*users;
-        tl_stock_give(&stock, users);
+        tl_context_pool_give(&stock, users);
     }
     return unused;
 }
@@ -67,7 +67,7 @@ static void an_object_has_one_user_at_a_time(void)
     for (int i = 0; i < THREADS; i++)
         assert_int_equal(pthread_create(&threads[i], NULL, use_often, NULL), 0);
     for (int i = 0; i < THREADS; i++) pthread_join(threads[i], NULL);
-    tl_stock_trim();
+    tl_context_pool_trim();
     assert_int_equal(shared, 0);
     assert_int_equal(destroyed, made);
 }
@@ -76,7 +76,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(keeps_what_fits_and_destroys_the_rest),
-        TEST(trim_empties_every_stock),
+        TEST(trim_empties_every_pool),
         TEST(an_object_has_one_user_at_a_time),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

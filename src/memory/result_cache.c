@@ -1,5 +1,5 @@
 /* The spare results: a few large mappings. Smaller ones are blocks. */
-#include "memory/spare.h"
+#include "memory/result_cache.h"
 
 #include "memory/block.h"
 #include "platform/checked.h"
@@ -42,7 +42,7 @@ static void *take_or_drop_all(size_t size)
     return NULL;
 }
 
-void *tl_spare_take(size_t size)
+void *tl_result_cache_take(size_t size)
 {
     if (size < TL_BLOCK_LIMIT) return tl_block_take(size);
     void *memory = take_or_drop_all(rounded(size));
@@ -51,7 +51,7 @@ void *tl_spare_take(size_t size)
     return tl_os_map_huge(rounded(size));
 }
 
-void tl_spare_trim(void)
+void tl_result_cache_trim(void)
 {
     take_or_drop_all(0);
     tl_block_trim();
@@ -79,7 +79,7 @@ static void give_mapped(mapping pages)
         tl_os_unmap(pages.memory, pages.size);
 }
 
-void tl_spare_give(void *memory, size_t size)
+void tl_result_cache_give(void *memory, size_t size)
 {
     if (size < TL_BLOCK_LIMIT)
         tl_block_give(memory, size);
