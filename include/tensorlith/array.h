@@ -24,7 +24,7 @@ enum {
     /* For a group: read each member's own metadata, even if there is a consolidated copy. */
     TL_IGNORE_CONSOLIDATED = 1 << 8,
     /* For files from strangers: the handle only reads, and refuses compressed data and all that
-     * refers outside the given location. See docs/safetensors.md. */
+     * refers outside the given location. See docs/formats/safetensors.md. */
     TL_SAFE = 1 << 9
 };
 
@@ -37,7 +37,7 @@ typedef struct tl_open_options {
     const int64_t *shape; /* `rank` extents. */
     int rank;
     const void *fill_value; /* One element of `dtype`. */
-    const char *schema; /* JSON, for chunk layout, labels, codec and units: see docs/specs.md. */
+    const char *schema; /* JSON: chunk layout, labels, codec, units (docs/reference/specs.md). */
     tl_transaction *transaction; /* To open or create in. The handle is bound to it. */
     void *reserved[4];           /* Zero. Room for later versions. */
 } tl_open_options;

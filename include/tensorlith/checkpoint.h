@@ -1,4 +1,5 @@
-/* Checkpoints: many named tensors, saved and loaded as one. docs/checkpoints.md has the layout.
+/* Checkpoints: many named tensors, saved and loaded as one. docs/reference/checkpoints.md has the
+ * layout.
  *
  * `path` is a path, a URL or the JSON spec of a store. `options` is a JSON object; it and `context`
  * may be NULL. Tensors may be arranged in a tree, which is JSON whose nodes are:

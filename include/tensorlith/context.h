@@ -6,8 +6,8 @@
 
 typedef struct tl_context tl_context;
 
-/* Makes a context from a JSON object such as {"file_io_sync": false}; docs/specs.md lists the
- * resources. What `json` leaves out comes from `parent`, or has its default. Both may be NULL. */
+/* Makes a context from a JSON object such as {"file_io_sync": false}. What `json` leaves out comes
+ * from `parent`, or has its default. Both may be NULL. docs/reference/specs.md has the list. */
 TL_API tl_code tl_context_create(const char *json, tl_context *parent, tl_context **out,
                                  tl_error *err);
 

@@ -1,4 +1,4 @@
-/* Copying and converting arrays and groups. See docs/copy.md. */
+/* Copying and converting arrays and groups. See docs/reference/copy.md. */
 #ifndef TENSORLITH_COPY_H
 #define TENSORLITH_COPY_H
 

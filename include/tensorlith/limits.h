@@ -1,4 +1,4 @@
-/* Limits on what a file or a server can ask of this process. docs/limits.md lists them.
+/* Limits on what a file or a server can ask of this process. docs/reference/limits.md lists them.
  *
  * They hold for the whole process. Each starts at its default, or at the value of an environment
  * variable: TENSORLITH_MAX_CHUNK_BYTES for "chunk_bytes", and so on. Past one, a call fails with

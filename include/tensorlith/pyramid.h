@@ -1,4 +1,4 @@
-/* Multiscale pyramids. See docs/pyramids.md. */
+/* Multiscale pyramids. See docs/reference/pyramids.md. */
 #ifndef TENSORLITH_PYRAMID_H
 #define TENSORLITH_PYRAMID_H
 

@@ -1,4 +1,4 @@
-/* Clearing up after processes that died while they wrote. See docs/journal.md. */
+/* Clearing up after processes that died while they wrote. See docs/internals/journal.md. */
 #ifndef TENSORLITH_RECOVER_H
 #define TENSORLITH_RECOVER_H
 

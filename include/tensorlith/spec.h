@@ -1,4 +1,5 @@
-/* Specs: TensorStore's JSON descriptions of arrays and stores. docs/specs.md lists their members.
+/* Specs: TensorStore's JSON descriptions of arrays and stores. docs/reference/specs.md lists their
+ * members.
  *
  * These calls take text and return text, which you free with tl_free. None does I/O. Wherever a
  * spec is taken, a path or a URL will do too.

@@ -1,4 +1,4 @@
-/* Checks of stored data: for damage, and against other data. See docs/verify.md.
+/* Checks of stored data: for damage, and against other data. See docs/reference/verify.md.
  *
  * A source is the path, URL or JSON spec of an array or a group. `options` is a JSON object or
  * NULL, and `context` may be NULL. The future's value is the text of a JSON report. It fails only

@@ -1,4 +1,4 @@
-/* Parses JSON text. docs/architecture.md says why no library does this for us. */
+/* Parses JSON text. docs/internals/architecture.md says why no library does this for us. */
 #include "json/json.h"
 
 #include "platform/checked.h"

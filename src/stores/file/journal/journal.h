@@ -1,4 +1,5 @@
-/* What the parts of the `file` store's atomic commits share. docs/journal.md has the protocol.
+/* What the parts of the `file` store's atomic commits share. docs/internals/journal.md has the
+ * protocol.
  *
  * A commit stages each change beside its key. It then links one journal, as the mark, into every
  * folder that takes part, and takes effect by changing one byte of it. So each folder has all that
