@@ -38,7 +38,7 @@ define test_sanitized
 	    -DTENSORLITH_SANITIZE=$(1) $(CMAKE_FLAGS)
 	cmake --build build/$@
 	ctest --test-dir build/$@ -j "$$(nproc)" --output-on-failure
-	TENSORLITH_TEST_BUILD=build/$@ $(BIN)/pytest -q tests/python/test_remote_conformance.py
+	TENSORLITH_TEST_BUILD=build/$@ $(BIN)/pytest -q tests/python/stores/remote/test_remote_conformance.py
 endef
 
 sanitize:

@@ -1,4 +1,4 @@
-/* The writes that nobody has seen the end of. tensorlith/_exit.py waits for them while Python runs,
+/* The writes that nobody has seen the end of. _future/_exit.py waits for them while Python runs,
  * and this file afterwards. All state is guarded by the GIL. */
 #include "native.h"
 

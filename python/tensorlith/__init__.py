@@ -1,13 +1,13 @@
 """Reads and writes n-dimensional arrays far larger than memory."""
 
-from . import _native, _numpy_names, ocdbt
+from . import _native, ocdbt
 from ._array import TensorStore
 from ._attributes import Attributes
 from ._checkpoint import finalize, load, save, save_async
 from ._context import Batch, Context
 from ._dim import Dim, inf
 from ._domain import IndexDomain
-from ._dtype import DTypeLike, dtype
+from ._dtype import DTypeLike, _numpy_names, dtype
 from ._errors import NotFoundError
 from ._expression import (
     DimExpression,

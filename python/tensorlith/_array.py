@@ -9,14 +9,15 @@ from typing import Any, TypeAlias, Unpack
 
 import numpy
 
-from . import _dtype, _flags, _json, _native
+from . import _dtype, _native
 from ._attributes import Attributes
 from ._context import Batch, check_batch
 from ._domain import IndexDomain
 from ._future import AppendFutures, Future
+from ._interop._labelled import values_for
 from ._kvstore import KvStore
-from ._labelled import values_for
 from ._layout import ChunkLayout
+from ._marshal import _flags, _json
 from ._numpy_view import NumpyView
 from ._schema import Described, Schema
 from ._spec import ModeOptions, Spec
@@ -175,7 +176,7 @@ class TensorStore(_native.Array, Described):
         out the metadata.
         """
         if self._origin is not None:
-            from ._view_spec import ViewSpec
+            from ._spec._view_spec import ViewSpec
 
             return ViewSpec(self.with_transaction(None))
         flags = _flags.MINIMAL * bool(minimal_spec) | _flags.WITH_CONTEXT * bool(unbind_context)
@@ -280,7 +281,7 @@ class TensorStore(_native.Array, Described):
             return "TensorStore(...)"
 
     def _repr_html_(self) -> str:
-        from ._notebook import array_html
+        from ._interop._notebook import array_html
 
         return array_html(self)
 

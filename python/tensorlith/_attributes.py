@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from typing import Any
 
-from . import _json
 from ._future import Future
+from ._marshal import _json
 
 
 class Attributes(MutableMapping[str, Any]):

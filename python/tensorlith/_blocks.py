@@ -13,7 +13,7 @@ import numpy as np
 
 from . import _native
 from ._array import TensorStore
-from ._bound import drivers_in
+from ._marshal._bound import drivers_in
 from ._numpy_view import NumpyView
 from ._open import open
 

@@ -6,8 +6,9 @@ import weakref
 from types import TracebackType
 from typing import Any, Self, TypeAlias
 
-from . import _flags, _json, _native
+from . import _native
 from ._dim import as_text
+from ._marshal import _flags, _json
 
 
 class ContextSpec:

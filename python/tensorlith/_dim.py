@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 from . import _native
-from ._json import printable
+from ._marshal._json import printable
 
 inf = 2**62 - 1
 """An index that stands for infinity."""

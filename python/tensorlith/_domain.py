@@ -6,10 +6,11 @@ import operator
 from collections.abc import Iterable, Iterator
 from typing import Any, overload
 
-from . import _json, _native
+from . import _native
 from ._dim import Dim, RawDim, as_text, inf
 from ._expression import DimExpression, DimSelection, flatten_selection, is_many
 from ._indexable import HasDomain
+from ._marshal import _json
 
 MAX_RANK = 32
 Integers = Iterable[int] | None

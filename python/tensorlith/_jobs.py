@@ -7,11 +7,12 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
-from . import _dtype, _flags, _json, _native
+from . import _dtype, _native
 from ._array import TensorStore
 from ._context import Context, handle_of
 from ._group import Group
 from ._kvstore import KvStore, KvStoreSpec
+from ._marshal import _flags, _json
 from ._spec import Spec
 from ._views import DownsampleMethod
 

@@ -9,10 +9,11 @@ import operator
 import os
 from typing import Any, Literal, TypeAlias
 
-from . import _flags, _json, _native
-from ._bound import BoundJson
+from . import _native
 from ._context import Batch, Context, handle_of
 from ._future import Future, finished
+from ._marshal import _flags, _json
+from ._marshal._bound import BoundJson
 from ._transaction import Transaction, refuse_bound, transaction_handle, transaction_of
 
 _Path: TypeAlias = str | bytes | os.PathLike[Any]

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
-from . import _json, _native
+from . import _native
 from ._dim import inf
 from ._domain import IndexDomain
+from ._marshal import _json
 
 Extents = Sequence[int | None] | None
 Ratios = Sequence[float | None] | None

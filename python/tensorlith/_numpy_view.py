@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from . import _native
-from ._labelled import values_for
+from ._interop._labelled import values_for
 
 if TYPE_CHECKING:
     from ._array import TensorStore

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from typing import Any, Unpack
 
-from . import _flags, _native
+from . import _native
 from ._array import TensorStore
 from ._context import Batch, Context, handle_of
 from ._future import Future, finished
 from ._kvstore import KvStore, KvStoreSpec
+from ._marshal import _flags
 from ._spec import Spec, SpecOptions
+from ._spec._view_spec import ViewSpec
 from ._transaction import Transaction, transaction_for_opening
-from ._view_spec import ViewSpec
 
 
 def open(

@@ -6,7 +6,8 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from . import _json, _native
+from . import _native
+from ._marshal import _json
 
 
 def get_limits() -> dict[str, int]:

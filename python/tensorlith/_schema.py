@@ -7,10 +7,12 @@ from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
-from . import _dtype, _fill, _json, _native
+from . import _dtype, _native
 from ._domain import IndexDomain
+from ._dtype import _fill
 from ._indexable import Indexable
 from ._layout import ChunkLayout
+from ._marshal import _json
 from ._unit import Unit
 
 

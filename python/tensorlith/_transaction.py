@@ -7,8 +7,9 @@ from collections.abc import Generator
 from types import TracebackType
 from typing import Any, NoReturn, Self
 
-from . import _flags, _native
+from . import _native
 from ._future import Future
+from ._marshal import _flags
 
 _OPEN, _COMMITTED, _ABORTED = range(3)
 _known: weakref.WeakValueDictionary[int, Transaction] = weakref.WeakValueDictionary()

@@ -9,10 +9,11 @@ from typing import Any, overload
 
 import numpy as np
 
-from . import _json, _native
+from . import _native
 from ._dim import Dim, inf, interval_text, quoted
 from ._domain import Flags, IndexDomain, Integers, Labels, build_dims, raw_dims
 from ._indexable import Indexable
+from ._marshal import _json
 
 _MOST_SHOWN, _EDGE_SHOWN = 1000, 3
 

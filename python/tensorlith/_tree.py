@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from ._tensors import is_tensor
+from ._interop._tensors import is_tensor
 
 _DEEPEST = 32
 

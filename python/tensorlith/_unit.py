@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from . import _json, _native
+from . import _native
 from ._dim import quoted
+from ._marshal import _json
 
 
 class Unit:

@@ -10,10 +10,13 @@ from typing import cast as as_type
 
 import numpy as np
 
-from . import _convert, _dtype, _flags, _json, _native, _tensors
+from . import _dtype, _native
 from ._array import TensorStore
 from ._context import Context, handle_of
 from ._dim import as_text
+from ._dtype import _convert
+from ._interop import _tensors
+from ._marshal import _flags, _json
 from ._schema import DomainOptions, Schema, SchemaOptions, combine_schemas, schema_parts
 from ._spec import Spec
 from ._transaction import Transaction, transaction_handle

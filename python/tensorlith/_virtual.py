@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any, Unpack, cast
 
 import numpy as np
 
-from . import _dispatch, _errors, _flags, _json, _native
+from . import _errors, _native
 from ._array import TensorStore
 from ._context import Batch, Context
 from ._domain import IndexDomain
-from ._future import Future, running_loop
+from ._future import Future, _dispatch, running_loop
 from ._kvstore import TimestampedStorageGeneration
 from ._layout import ChunkLayout
+from ._marshal import _flags, _json
 from ._schema import DomainOptions, SchemaOptions, combine_schemas, schema_parts
 from ._transaction import Transaction
 

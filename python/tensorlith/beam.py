@@ -15,7 +15,7 @@ import numpy as np
 
 from ._array import TensorStore
 from ._blocks import Chunks, Grid, Portable, as_store, borders_to_read
-from ._labelled import values_for
+from ._interop._labelled import values_for
 
 __all__ = ["ReadChunks", "WriteChunks"]
 

@@ -19,11 +19,14 @@ import numpy as np
 from dask.base import tokenize
 from dask.utils import parse_bytes
 
-from . import _convert, _dtype, _jobs, _json, _labelled, _native
+from . import _dtype, _jobs, _native
 from ._array import TensorStore
 from ._blocks import Chunks, Grid, Portable, as_store, borders_to_read, extents
-from ._bound import check_picklable
 from ._context import Context, handle_of
+from ._dtype import _convert
+from ._interop import _labelled
+from ._marshal import _json
+from ._marshal._bound import check_picklable
 from ._spec import Spec
 
 __all__ = ["copy", "from_store", "to_store"]

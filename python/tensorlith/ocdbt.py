@@ -5,11 +5,12 @@ from __future__ import annotations
 import binascii
 from typing import Any
 
-from . import _json, _native
+from . import _native
 from ._context import Context
 from ._future import Future
 from ._jobs import Progress, Report, Source, _run
 from ._kvstore import KvStore
+from ._marshal import _json
 
 __all__ = ["dump", "gc", "log", "undump_manifest", "undump_version_tree_node"]
 

@@ -7,13 +7,14 @@ import math
 import numbers
 from typing import Any, Literal, TypeAlias, TypedDict, Unpack, cast
 
-from . import _flags, _json, _native
-from ._bound import BoundJson
-from ._context import Context, share
-from ._domain import IndexDomain
-from ._kvstore import KvStore, KvStoreSpec
-from ._schema import PartlyKnown, Schema, SchemaOptions, schema_parts
-from ._transform import IndexTransform
+from .. import _native
+from .._context import Context, share
+from .._domain import IndexDomain
+from .._kvstore import KvStore, KvStoreSpec
+from .._marshal import _flags, _json
+from .._marshal._bound import BoundJson
+from .._schema import PartlyKnown, Schema, SchemaOptions, schema_parts
+from .._transform import IndexTransform
 
 RecheckCacheOption: TypeAlias = bool | Literal["open"] | float
 

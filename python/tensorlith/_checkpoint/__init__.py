@@ -10,11 +10,13 @@ from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
-from . import _dtype, _frameworks, _json, _native, _tensors, _tree
-from ._array import TensorStore
-from ._context import Context, handle_of
-from ._future import WriteFutures
-from ._kvstore import KvStore, KvStoreSpec
+from .. import _dtype, _native, _tree
+from .._array import TensorStore
+from .._context import Context, handle_of
+from .._future import WriteFutures
+from .._interop import _frameworks, _tensors
+from .._kvstore import KvStore, KvStoreSpec
+from .._marshal import _json
 from ._out import OutTree, covered, untied
 
 _BLOCK = 16 << 20  # Smaller tensors share blocks of about this size, to get huge pages.

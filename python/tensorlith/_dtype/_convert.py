@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from . import _dtype, _native, _tensors
-from ._tensors import Array
+from .. import _dtype, _native
+from .._interop import _tensors
+from .._interop._tensors import Array
 
 MAX_RANK = 32
 _SEQUENCES = (list, tuple, range)

@@ -7,20 +7,22 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any, Unpack
 
-from . import _datasets, _flags, _json, _native
-from ._array import TensorStore
-from ._attributes import Attributes
-from ._context import Context, handle_of
-from ._future import Future
-from ._kvstore import KvStore, KvStoreSpec
-from ._labelled import is_dataset, is_xarray, values_for
-from ._spec import Spec, SpecOptions
-from ._transaction import (
+from .. import _native
+from .._array import TensorStore
+from .._attributes import Attributes
+from .._context import Context, handle_of
+from .._future import Future
+from .._interop._labelled import is_dataset, is_xarray, values_for
+from .._kvstore import KvStore, KvStoreSpec
+from .._marshal import _flags, _json
+from .._spec import Spec, SpecOptions
+from .._transaction import (
     Transaction,
     refuse_bound,
     transaction_for_opening,
     transaction_of,
 )
+from . import _datasets
 
 _ZERO = b"\xc0\x80"  # How the library spells a zero in the name of a tensor.
 
@@ -169,7 +171,7 @@ class Group(Mapping[str, "TensorStore | Group"]):
         return _json.show("Group", json)
 
     def _repr_html_(self) -> str:
-        from ._notebook import group_html
+        from .._interop._notebook import group_html
 
         return group_html(self)
 

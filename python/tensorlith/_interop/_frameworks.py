@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from . import _dtype, _tensors
+from .. import _dtype
+from . import _tensors
 from ._tensors import FLOAT4, FLOAT4_PAIRS, Array
 
 

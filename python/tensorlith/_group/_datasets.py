@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from . import _open
-from ._array import TensorStore
-from ._labelled import values_for
+from .. import _open
+from .._array import TensorStore
+from .._interop._labelled import values_for
 
 
 def _check_same(name: str, array: TensorStore, variable: Any) -> None:

@@ -10,11 +10,11 @@ import numpy as np
 import xarray
 from xarray.coding.times import encode_cf_datetime
 
-from . import _dtype, _native
-from ._array import TensorStore
-from ._convert import convert, from_array, is_integer, is_number
+from .. import _dtype, _native
+from .._array import TensorStore
+from .._dtype._convert import convert, from_array, is_integer, is_number
+from ..xarray import _DIMENSIONS, _decode_fill
 from ._tensors import Array, unmasked
-from .xarray import _DIMENSIONS, _decode_fill
 
 _PACKING = ("scale_factor", "add_offset", "_Unsigned")
 _MARKERS = ("_FillValue", "missing_value")

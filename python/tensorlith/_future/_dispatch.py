@@ -4,7 +4,7 @@ import os
 import threading
 import weakref
 
-from . import _native
+from .. import _native
 
 _IDLE_SECONDS = 5
 

@@ -20,7 +20,8 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from . import _dispatch, _native
+from .. import _native
+from . import _dispatch
 
 if TYPE_CHECKING:
     import asyncio

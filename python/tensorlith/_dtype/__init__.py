@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from . import _json, _native
+from .. import _native
+from .._marshal import _json
 
 NAMES = frozenset(_native.dtype_names())
 

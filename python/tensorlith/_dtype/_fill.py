@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from . import dtype
 from ._convert import as_ndarray, convert
-from ._dtype import dtype
 
 
 def _in_base64(data: bytes) -> Any:

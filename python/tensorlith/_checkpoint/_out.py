@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from . import _tensors, _tree
-from ._tensors import Array
+from .. import _tree
+from .._interop import _tensors
+from .._interop._tensors import Array
 
 _Path = tuple[str, ...]
 _PLAIN = (type(None), bool, int, float, str)

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from . import _dtype, _native
+from .. import _dtype, _native
 
 Array: TypeAlias = np.ndarray[Any, Any]
 

@@ -13,7 +13,7 @@ PRELUDE = """
 import asyncio, atexit, fcntl, multiprocessing, sys, threading, time
 {before}
 import numpy as np, tensorlith as tl
-from tensorlith import _exit
+from tensorlith._future import _exit
 _exit.GRACE_SECONDS = {grace}
 path = sys.argv[1]
 a = tl.open({{"driver": "zarr3", "kvstore": path, "context": {{"file_io_sync": False}}}}).result()

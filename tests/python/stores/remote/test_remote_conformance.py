@@ -3,11 +3,11 @@
 import json
 import os
 import subprocess
-from pathlib import Path
 
 from mocks import Hub, Proxy
+from support import ROOT
 
-BUILD = Path(__file__).parents[2] / os.environ.get("TENSORLITH_TEST_BUILD", "build/release")
+BUILD = ROOT / os.environ.get("TENSORLITH_TEST_BUILD", "build/release")
 
 
 def conform(*specs):

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, ClassVar, Self, TypeVar
 
-from . import _flags, _json, _native
-from ._context import Context, Resources, handle_of, resource_in, share, with_secrets
+from .. import _native
+from .._context import Context, Resources, handle_of, resource_in, share, with_secrets
+from . import _flags, _json
 
 Nested = TypeVar("Nested", bound="BoundJson")
 

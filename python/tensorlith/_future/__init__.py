@@ -8,12 +8,13 @@ import types
 from collections.abc import Awaitable, Callable, Generator
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NoReturn, TypeAlias, TypeVar
 
-from . import _exit, _native
+from .. import _native
+from . import _exit
 
 if TYPE_CHECKING:
     import asyncio
 
-    from ._array import TensorStore  # noqa: F401
+    from .._array import TensorStore  # noqa: F401
 
 T = TypeVar("T")
 
@@ -27,7 +28,7 @@ def _cancelled_error() -> BaseException:
 def running_loop() -> asyncio.AbstractEventLoop | None:
     import asyncio
 
-    from ._array import TensorStore  # noqa: F401
+    from .._array import TensorStore  # noqa: F401
 
     try:
         return asyncio.get_running_loop()
@@ -116,7 +117,7 @@ def _follow(
 ) -> None:
     import asyncio
 
-    from ._array import TensorStore  # noqa: F401
+    from .._array import TensorStore  # noqa: F401
 
     if loop is None:
         if inspect.iscoroutine(awaitable):

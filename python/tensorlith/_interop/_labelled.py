@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import _convert, _native
+from .. import _native
+from .._dtype import _convert
 from ._tensors import Array
 
 if TYPE_CHECKING:
-    from ._array import TensorStore
+    from .._array import TensorStore
 
 
 def is_xarray(source: Any) -> bool:
@@ -29,7 +30,7 @@ def dimension_names(target: TensorStore, attrs: Mapping[str, Any]) -> list[str]:
     """The labels of a view, completed by the names that xarray keeps in a Zarr v2 attribute."""
     names, stored = list(target.domain.labels), attrs.get("_ARRAY_DIMENSIONS")
     if isinstance(stored, list) and not all(names):
-        from ._transform import IndexTransform
+        from .._transform import IndexTransform
 
         maps = IndexTransform._of(target._transform()).output
         for name, output in zip(stored, maps, strict=False):

@@ -154,7 +154,7 @@ def outcome(library, source, folder):
 
 EXPRESSIONS = [
     line
-    for line in (ROOT / "tests/python/expressions.txt").read_text().splitlines()
+    for line in (ROOT / "tests/python/binding/expressions.txt").read_text().splitlines()
     if line and line[0] != "#"
 ]
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any, NoReturn, Self, cast
 
-from . import _native
-from ._array import TensorStore
-from ._schema import SchemaOptions, combine_schemas, schema_parts
-from ._spec import ModeOptions, OpenMode, Spec
-from ._transform import IndexTransform
-from ._views import downsample, overlay
+from .. import _native
+from .._array import TensorStore
+from .._schema import SchemaOptions, combine_schemas, schema_parts
+from .._transform import IndexTransform
+from .._views import downsample, overlay
+from . import ModeOptions, OpenMode, Spec
 
 _CONTEXT_OPTIONS = {"unbind_context", "strip_context", "context", "minimal_spec"}
 

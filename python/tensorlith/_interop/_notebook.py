@@ -8,11 +8,12 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from . import _json, _native
+from .. import _native
+from .._marshal import _json
 
 if TYPE_CHECKING:
-    from ._array import TensorStore
-    from ._group import Group
+    from .._array import TensorStore
+    from .._group import Group
 
 _MOST_MEMBERS = 40
 _MOST_CHARACTERS = 300

@@ -9,7 +9,7 @@ import importlib
 
 import numpy as np
 
-from . import _dtype
+from .. import _dtype
 
 _PREFIX = "lazy_"
 

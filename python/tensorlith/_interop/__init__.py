@@ -1,0 +1,1 @@
+"""What other libraries need: their tensors, labelled arrays and notebooks."""
