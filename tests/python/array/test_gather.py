@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 import tensorlith as tl
+from sites import Site, noise
 from support import assert_same_bits, create, ramp, sharded
-from test_remote_requests import Site, noise
 
 
 def test_crops_of_different_arrays_are_stacked(tmp_path):

@@ -13,14 +13,7 @@ import tensorlith as tl
 from mocks import Proxy, ranged
 from safetensors.numpy import save, save_file
 from support import assert_same_bits, ramp
-from weights import entry, raw_file, write_shards
-
-TYPES = [
-    *("bool", "uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64"),
-    *("float16", "bfloat16", "float32", "float64", "complex64", "float8_e4m3fn"),
-    *("float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu"),
-]
-NAMES = ["", "a/b", "../up", "end/", "a\0b", "%41", "é 名|?#", "zarr.json", "__x", ".", "x.__lock"]
+from weights import NAMES, TYPES, entry, random_bits, raw_file, write_shards
 
 
 @pytest.fixture
@@ -35,13 +28,6 @@ def group(spec, **options):
 def tensor(kvstore, name, **options):
     spec = {"driver": "safetensors", "kvstore": str(kvstore), "tensor": name}
     return tl.open(spec, **options).result()
-
-
-def random_bits(name, shape):
-    dtype = tl.dtype(name).numpy_dtype
-    size = int(np.prod(shape)) * dtype.itemsize
-    values = np.random.default_rng(1).integers(0, 2 if name == "bool" else 256, size, "uint8")
-    return values.view(dtype).reshape(shape)
 
 
 def test_every_type_that_the_library_writes(file):

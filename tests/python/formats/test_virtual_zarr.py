@@ -12,8 +12,7 @@ import tensorstore
 import zarr
 from safetensors.numpy import save_file
 from support import COMMAND, assert_same_bits, ramp
-from test_safetensors import NAMES, TYPES, random_bits
-from weights import entry, raw_file, write_shards
+from weights import NAMES, TYPES, entry, random_bits, raw_file, write_shards
 
 SHARDS = [
     {"rows": ramp(3 * 1733, 1024), "scalar": np.array(2.5), "empty": ramp(0, 3)},

@@ -8,15 +8,10 @@ import dask.array as da
 import numpy as np
 import pytest
 import tensorlith as tl
+from schedulers import through_pickles
+from sites import Site
 from support import assert_same_bits, create, ramp, sharded, spec_at
 from tensorlith.dask import from_store, to_store
-from test_remote_requests import Site
-
-
-def through_pickles(graph, keys, **options):
-    """A scheduler that sends each task on its own, as a cluster does."""
-    graph = graph if isinstance(graph, dict) else graph.__dask_graph__()
-    return dask.get({key: pickle.loads(pickle.dumps(task)) for key, task in graph.items()}, keys)
 
 
 @pytest.fixture

@@ -13,9 +13,9 @@ import pytest
 import tensorlith as tl
 import tensorlith.dask
 from mocks import Proxy
+from schedulers import through_pickles
 from services import Service
 from support import assert_same_bits, create, ramp
-from test_dask import through_pickles
 
 DATA = ramp(64, 48)
 

@@ -7,8 +7,8 @@ from collections import namedtuple
 import numpy as np
 import pytest
 import tensorlith as ts
+from foreign import Foreign, Unversioned
 from numpy.lib.stride_tricks import as_strided
-from test_dlpack import Foreign, Unversioned
 
 VALUES = np.arange(1.0, 7).reshape(2, 3)
 

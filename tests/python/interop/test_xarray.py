@@ -9,8 +9,8 @@ import pytest
 import tensorlith as tl
 import xarray as xr
 import zarr
+from sites import Site
 from support import ramp, run_python, spec_at
-from test_remote_requests import Site
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::zarr.errors.ZarrUserWarning", "ignore::zarr.errors.UnstableSpecificationWarning"

@@ -8,10 +8,9 @@ import threading
 import numpy as np
 import pytest
 import tensorlith as tl
+from copies import copy, step
 from mocks import Reply, ranged
 from support import create, ramp
-from test_copy import copy
-from test_copy_resume import step
 
 CHANGED = "ABORTED.*source changed while it was being read"
 DATA = ramp(24, 8)

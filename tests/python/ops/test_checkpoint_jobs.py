@@ -6,9 +6,8 @@ import shutil
 import numpy as np
 import pytest
 import tensorlith as tl
+from copies import copy, step
 from support import assert_same_bits, create, files, ramp
-from test_copy import copy
-from test_copy_resume import step
 
 TREE = {
     "layers": [{"w": ramp(512, 512), "odd name/ü": np.zeros(3, "f4")}],

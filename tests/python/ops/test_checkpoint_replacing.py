@@ -14,7 +14,8 @@ import warnings
 import numpy as np
 import pytest
 import tensorlith as ts
-from test_checkpoints import FAST, assert_same, files_in, weights
+from support import files
+from trees import FAST, assert_same, bare, weights
 
 KILLS = int(os.environ.get("TENSORLITH_KILLS", "6"))
 
@@ -145,11 +146,11 @@ def test_what_is_no_checkpoint_stays(tmp_path):
     (tmp_path / "file").write_text("mine")
     ts.open_group(tmp_path / "group", create=True).result()
     ts.create(tmp_path / "array", dtype="u1", shape=[1]).result()
-    before = files_in(tmp_path)
+    before = files(tmp_path)
     for name in ("folder.safetensors", "file", "group", "array", "."):
         with pytest.raises(ValueError, match=r"ALREADY_EXISTS.*no (Zarr )?checkpoint"):
             ts.save(version(0), tmp_path / name)
-    assert files_in(tmp_path) == before
+    assert files(tmp_path) == before
     with pytest.raises(ValueError, match="no checkpoint"):
         ts.load(tmp_path / "group")
 
@@ -311,20 +312,15 @@ def test_a_checkpoint_that_was_moved_aside_outlives_what_took_its_place(tmp_path
     assert step_of(tmp_path / "m") == 1
 
 
-def bare(folder, name):
-    """A store that, like a bucket, has no atomic commits."""
-    return {"driver": "kvstack", "layers": [{"base": f"file://{folder}/"}], "path": name}
-
-
 @pytest.mark.parametrize(
     ("name", "limit"), [("m", None), *(("m.safetensors", n) for n in (None, 9))]
 )
 def test_a_bare_store_takes_only_new_places(tmp_path, name, limit):
     ts.save(version(1), bare(tmp_path, name), max_shard_size=limit)
-    before = files_in(tmp_path)
+    before = files(tmp_path)
     with pytest.raises(ValueError, match=r"ALREADY_EXISTS.*cannot replace"):
         ts.save(version(2), bare(tmp_path, name), max_shard_size=limit)
-    assert files_in(tmp_path) == before
+    assert files(tmp_path) == before
     assert not [file for file in before if ".saving" in file]
     assert step_of(bare(tmp_path, name)) == step_of(tmp_path / name) == 1
 
@@ -365,7 +361,7 @@ def test_parts(tmp_path, kind):
     assert_same(ts.load(path), WHOLE)
     with pytest.raises(ValueError, match='No parts are staged as "run"'):
         ts.finalize(path, "run")
-    keys = keys_beside(path) if kind == "ocdbt" else map(str.encode, files_in(tmp_path))
+    keys = keys_beside(path) if kind == "ocdbt" else map(str.encode, files(tmp_path))
     assert not [key for key in keys if b".saving" in key]
 
 

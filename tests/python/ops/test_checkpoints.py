@@ -12,34 +12,10 @@ import safetensors.numpy
 import tensorlith as ts
 import tensorstore
 import zarr
+from support import files
+from trees import FAST, assert_same, weights
 
 FORMATS = ["model", "model.safetensors"]
-FAST = ts.Context({"file_io_sync": False})
-
-
-def weights(*shape, dtype="f4", seed=0):
-    return (np.random.default_rng(seed).standard_normal(shape) / 50).astype(dtype)
-
-
-def assert_same(found, expected):
-    if isinstance(expected, np.ndarray | np.generic):
-        assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
-        assert found.tobytes() == expected.tobytes()
-    elif isinstance(expected, dict):
-        assert type(found) is dict
-        assert found.keys() == expected.keys()
-        for key in expected:
-            assert_same(found[key], expected[key])
-    elif isinstance(expected, list | tuple):
-        assert isinstance(expected, type(found))
-        for pair in zip(found, expected, strict=True):
-            assert_same(*pair)
-    else:
-        assert repr(found) == repr(expected)
-
-
-def files_in(folder):
-    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
 
 
 @pytest.mark.parametrize(
@@ -74,7 +50,7 @@ def test_a_tree_of_everything(tmp_path, name, options):
     for empty in ({}, [], {"step": 1}):
         ts.save(empty, tmp_path / name, **options)
         assert ts.load(tmp_path / name) == empty
-        assert len(files_in(tmp_path)) == 1
+        assert len(files(tmp_path)) == 1
 
 
 def test_zarr_takes_every_fixed_type(tmp_path):
@@ -99,7 +75,7 @@ def test_odd_names_stay_inside(tmp_path, name):
     for tree in (flat, {key: {"k": value} for key, value in flat.items()}):
         ts.save(tree, tmp_path / "a" / "b" / name, context=FAST)
         assert_same(ts.load(tmp_path / "a" / "b" / name), tree)
-        assert all(file.startswith(f"a/b/{name}") for file in files_in(tmp_path))
+        assert all(file.startswith(f"a/b/{name}") for file in files(tmp_path))
         assert ts.load(tmp_path / "a" / "b" / name, keys=["a\0b"]).keys() == {"a\0b"}
 
 

@@ -9,7 +9,7 @@ import tensorlith as tl
 import tensorstore as ts
 import zarr
 from support import BYTES, assert_same_bits, create, files, ramp, spec_at
-from test_command import run as run_command
+from terminals import run as run_command
 from volumes import hashed
 
 PRECOMPUTED = "neuroglancer_precomputed"

@@ -10,22 +10,10 @@ import tensorlith as tl
 import tensorstore as ts
 import xarray as xr
 import zarr
+from copies import contents, copy, theirs
 from support import assert_same_bits, create, files, ramp, spec_at
 
 pytestmark = pytest.mark.filterwarnings("ignore::tensorlith.ConversionWarning")
-PRECOMPUTED = "neuroglancer_precomputed"
-
-
-def copy(source, target, **options):
-    return tl.copy(source, target, context=tl.Context({"file_io_sync": False}), **options)
-
-
-def theirs(path, **more):
-    return ts.open(spec_at(path, PRECOMPUTED, **more) if more else path.as_uri()).result()
-
-
-def contents(path):
-    return {name: (path / name).read_bytes() for name in files(path)}
 
 
 @pytest.fixture

@@ -5,9 +5,8 @@ import shutil
 import pytest
 import tensorlith as tl
 import zarr
+from copies import PRECOMPUTED, contents, copy, step, theirs
 from support import assert_same_bits, create, files, ramp, spec_at
-from test_copy import PRECOMPUTED, contents, copy, theirs
-from test_copy_resume import step
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
 

@@ -10,22 +10,9 @@ import numpy as np
 import pytest
 import tensorlith as tl
 import zarr
+from copies import WORK, contents, copy, stage_of, step
 from mocks import Proxy
 from support import COMMAND, assert_same_bits, create, files, ramp
-from test_copy import contents, copy
-
-WORK = ".tensorlith-unfinished"
-
-
-def step(name, source, target, **options):
-    texts = [(json.dumps(x) if isinstance(x, dict) else str(x)).encode() for x in (source, target)]
-    options = json.dumps({"step": name, **options})
-    return json.loads(tl._native.job_run("copy", options, None, None, *texts))
-
-
-def stage_of(target):
-    """Where the chunks of an unfinished local copy are."""
-    return target / WORK / f"data-{json.loads((target / WORK / 'claim.json').read_text())['id']}"
 
 
 class Stalling(Proxy):

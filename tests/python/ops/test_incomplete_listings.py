@@ -10,9 +10,9 @@ import pytest
 import safetensors.numpy
 import tensorlith as tl
 import zarr
+from copies import copy
 from mocks import Reply
 from support import COMMAND, files, ramp
-from test_copy import copy
 
 DATA = ramp(10, 8)
 INCOMPLETE = "listing is incomplete"

@@ -15,12 +15,11 @@ import pytest
 import tensorlith as tl
 import tensorlith.dask
 import zarr
+from copies import WORK, contents, copy, stage_of, step
 from mocks import Proxy
+from schedulers import through_pickles
 from support import COMMAND, assert_same_bits, create, files, python_command, ramp
-from test_checkpoint_replacing import bare
-from test_copy import contents, copy
-from test_copy_resume import WORK, stage_of, step
-from test_dask import through_pickles
+from trees import bare
 
 pytestmark = pytest.mark.filterwarnings("ignore::tensorlith.ConversionWarning")
 

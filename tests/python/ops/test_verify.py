@@ -9,10 +9,10 @@ import pytest
 import tensorlith as tl
 import tensorstore
 import zarr
+from copies import step
 from mocks import Reply, ranged
+from sites import Site
 from support import create, files, ramp, spec_at
-from test_copy_resume import step
-from test_remote_requests import Site
 
 UNSYNCED = tl.Context({"file_io_sync": False})
 

@@ -5,7 +5,7 @@ import struct
 import pytest
 import tensorlith as tl
 import tensorstore as ts
-from test_ocdbt import SMALL, content, spec_of, store
+from databases import SMALL, content, spec_of, store
 
 
 def crc32c(data):

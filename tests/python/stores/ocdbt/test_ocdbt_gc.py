@@ -8,9 +8,9 @@ import time
 import pytest
 import tensorlith as tl
 import tensorstore as ts
+from databases import SMALL, content, merge_with_tensorstore, spec_of, store, versions
 from services import Service
 from support import files
-from test_ocdbt import SMALL, content, merge_with_tensorstore, spec_of, store, versions
 
 
 def size_of(folder):
