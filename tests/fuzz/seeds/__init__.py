@@ -25,6 +25,6 @@ def ramp(*shape, dtype="uint16"):
     return (np.arange(np.prod(shape)) // 3 % 100).astype(dtype).reshape(shape)
 
 
-def files(folder):
+def files_in(folder):
     paths = sorted(path for path in folder.rglob("*") if path.is_file())
     return {str(path.relative_to(folder)): path.read_bytes() for path in paths}

@@ -7,7 +7,7 @@ import numpy as np
 import tensorlith as ts
 import tifffile
 
-from . import bundle, ramp
+from . import bundle, files_in, ramp
 
 
 def pictures():
@@ -31,9 +31,9 @@ def pictures():
 def seeds(folder):
     tensors = {"a.b": ramp(2, 3), "c": np.ones(4, "bfloat16"), "d": np.ones((), "bool")}
     ts.save(tensors, folder / "a.safetensors", attrs={"format": "pt"})
-    yield bundle(files(folder))
+    yield bundle(files_in(folder))
     ts.save(tensors, folder / "m/a.safetensors", max_shard_size=12)
-    yield bundle(dict(sorted(files(folder / "m").items(), key=lambda f: "index" not in f[0])))
+    yield bundle(dict(sorted(files_in(folder / "m").items(), key=lambda f: "index" not in f[0])))
     for number, dtype in enumerate(("f4", "U2", "M8[ms]", [("é", "i1"), ("b", "f2")])):
         ts.copy(ts.array(ramp(2, 3).astype(dtype), dtype=np.dtype(dtype)), folder / f"{number}.npy")
         yield bundle({"a": (folder / f"{number}.npy").read_bytes()})

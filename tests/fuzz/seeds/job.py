@@ -5,7 +5,7 @@ import json
 import numpy as np
 import tensorlith as ts
 
-from . import bundle, ramp
+from . import bundle, files_in, ramp
 
 OPTIONS = [
     {"chunks": "2,3,4", "shards": [4, 6, 8], "codec": "blosc:zstd:5", "memory": "512M"},
@@ -28,7 +28,7 @@ OPTIONS = [
 
 
 def under(prefix, folder):
-    return {f"{prefix}/{name}": data for name, data in files(folder).items()}
+    return {f"{prefix}/{name}": data for name, data in files_in(folder).items()}
 
 
 def seeds(folder):

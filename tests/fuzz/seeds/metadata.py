@@ -2,7 +2,7 @@
 
 import tensorlith as ts
 
-from . import bundle, chunk, ramp, stored
+from . import bundle, chunk, files_in, ramp, stored
 
 
 def seeds(folder):
@@ -20,10 +20,10 @@ def seeds(folder):
         group = ts.open_group(f"{folder}/{kind}|{kind}", create=True).result()
         array = group.create_array("a/b", dtype="uint8", shape=[4])
         array.attrs["_ARRAY_DIMENSIONS"] = ["x"]
-        yield bundle(files(folder / kind))
+        yield bundle(files_in(folder / kind))
         if kind != "n5":
             group.consolidate()
-            yield bundle(files(folder / kind))
+            yield bundle(files_in(folder / kind))
     for kind in ("ome-0.4", "ome-0.5", "precomputed"):
         ts.pyramid(
             ts.array(ramp(4, 4, 4)),
@@ -33,4 +33,4 @@ def seeds(folder):
             axes="zyx",
             voxel_size="1nm,1nm,1nm",
         )
-        yield bundle(files(folder / kind))
+        yield bundle(files_in(folder / kind))
