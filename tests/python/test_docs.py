@@ -28,7 +28,7 @@ ts.open_group("climate.zarr", create=True).result()
 make("climate.zarr/tas")
 make("brain.n5/s0", format="n5")""",
     "copy": 'make("scan.n5/s0"); make("days.zarr", ["time", "y", "x"])',
-    "files": """
+    "npy-and-images": """
 import tifffile
 tifffile.imwrite("cells.tif", shape=(5, 1600, 2600), dtype="u1")""",
     "journal": 'make("data.zarr")',
@@ -76,7 +76,7 @@ def name_of(page):
 @pytest.mark.parametrize("page", [p for p in PAGES if "\n" in program_of(p)], ids=name_of)
 def test_examples(page, tmp_path, surroundings):
     (work := tmp_path / "work").mkdir()
-    name = name_of(page)
+    name = page.stem
     if name in BEFORE:
         done = run_python(PRELUDE + BEFORE[name], cwd=work, env=surroundings)
         assert done.returncode == 0, done.stderr
@@ -97,11 +97,18 @@ def test_links_and_paths(page):
         assert (ROOT / path).exists(), path
 
 
+def test_each_page_is_in_the_index_and_has_a_name_of_its_own():
+    index = ROOT / "docs/README.md"
+    pages = [page.relative_to(index.parent) for page in PAGES[2:] if page != index]
+    assert [page for page in pages if f"]({page})" not in index.read_text()] == []
+    parts = {"guides", "reference", "formats", "stores", "internals"}
+    assert {str(page.parent) for page in pages} == parts
+    names = [page.stem.removesuffix("s") for page in pages]
+    assert [name for name in names if names.count(name) > 1] == []
+
+
 def test_the_references_leave_nothing_out():
-    readme, c, python = [
-        (ROOT / p).read_text() for p in ("README.md", "docs/c.md", "docs/python.md")
-    ]
-    assert [p for p in PAGES[1:] if f"]({p.relative_to(ROOT)})" not in readme] == []
+    c, python = [(ROOT / "docs/reference" / page).read_text() for page in ("c.md", "python.md")]
     assert [p for p in ROOT.glob("include/*/*") if f"`{p.name}`" not in c] == []
     tensorstore = pytest.importorskip("tensorstore")
     ours = [n for n in tl.__all__ if not hasattr(tensorstore, n) and not n.startswith("float")]

@@ -49,7 +49,7 @@ def missing_names(theirs, ours, prefix=""):
 
 
 def test_every_name_exists_or_is_listed_in_the_docs():
-    page = (ROOT / "docs/compatibility.md").read_text()
+    page = (ROOT / "docs/reference/compatibility.md").read_text()
     listed = set(
         re.findall(
             r"^\| `([\w.]+)` \|",

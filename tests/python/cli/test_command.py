@@ -251,7 +251,7 @@ def test_help_has_examples_that_parse(tmp_path, command):
 
 
 def test_the_manuals_have_every_option_and_status():
-    page, reference = output("manual"), (ROOT / "docs/command.md").read_text()
+    page, reference = output("manual"), (ROOT / "docs/reference/command.md").read_text()
     for command in COMMANDS:
         assert f"tensorlith {command}" in page
         for name in command, *options_of(command):

@@ -32,7 +32,7 @@ def assert_needs(action, **limits):
 
 def test_the_manual_has_each_limit_with_its_default(usual_limits):
     rows = re.findall(
-        r"^\| `(\w+)` \| ([\d,]+) ?(\w*) \|", (ROOT / "docs/limits.md").read_text(), re.M
+        r"^\| `(\w+)` \| ([\d,]+) ?(\w*) \|", (ROOT / "docs/reference/limits.md").read_text(), re.M
     )
     units = {"": 1, "MiB": 1 << 20, "GiB": 1 << 30}
     assert {n: int(v.replace(",", "")) * units[unit] for n, v, unit in rows} == usual_limits

@@ -15,7 +15,7 @@ import tensorstore
 CHAINS = int(os.environ.get("TENSORLITH_CHAINS", "1500"))
 FIRST = int(os.environ.get("TENSORLITH_FIRST_CHAIN", "0"))
 CRASHES_TENSORSTORE = {14275}  # In a read through the diagonal of an index array.
-# See "cut down to one element" in docs/compatibility.md.
+# See "cut down to one element" in docs/reference/compatibility.md.
 KNOWN_TO_DIFFER = {3200, 11491, 13448}
 
 
