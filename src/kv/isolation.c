@@ -2,6 +2,7 @@
 #include "kv/isolation.h"
 
 #include "platform/lock.h"
+#include "util/log.h"
 
 struct tl_isolation {
     int attempt;
@@ -80,6 +81,7 @@ tl_code tl_isolate_all(tl_step reads, void *arg, tl_error *err)
         tl_table_clear(&self.by_name, NULL);
         if (intact || checked || rc == TL_WOULD_BLOCK || rc == TL_CANCELLED)
             return rc ? rc : checked;
+        tl_log_debug("A read overlapped an atomic commit, and starts again");
         TL_TRY(tl_work_check(err));
     }
 }

@@ -8,6 +8,7 @@
 #include "kv/read_set.h"
 #include "kv/safe.h"
 #include "kv/txn/transaction.h"
+#include "util/log.h"
 
 static const char digits[] = "0123456789abcdef";
 
@@ -377,7 +378,11 @@ tl_code tl_kv_list(const tl_kvstore *store, const char *prefix, const tl_lister 
     tl_lister inner = *lister;
     inner.found = found_relative;
     inner.arg = &relative;
-    return store->kv->ops->list(store->kv, full, &inner, err);
+    const tl_code rc = store->kv->ops->list(store->kv, full, &inner, err);
+    if (rc == TL_UNIMPLEMENTED || rc == TL_PERMISSION_DENIED)
+        tl_log_info("The keys at %s cannot be listed (%s)", tl_kv_show(store, prefix).text,
+                    tl_code_name(rc));
+    return rc;
 }
 
 tl_code tl_kv_begin_write(const tl_kvstore *store, const char *key, tl_write_options options,

@@ -1,5 +1,6 @@
 /* Tells a store that lists its keys from one that only seems to, as some mirrors and mounts do. */
 #include "kv/kv.h"
+#include "util/log.h"
 
 typedef struct search {
     const char *witness;
@@ -25,6 +26,8 @@ static tl_code refuse_if_exists(const tl_kvstore *store, const char *witness, tl
 {
     bool exists;
     TL_TRY(tl_kv_exists(store, witness, &exists, err));
+    if (exists)
+        tl_log_info("A listing leaves out %s, so it is not used", tl_kv_show(store, witness).text);
     return exists ? tl_fail(err, TL_UNIMPLEMENTED,
                             "The store's listing is incomplete: it leaves out %s, which exists",
                             tl_kv_show(store, witness).text)

@@ -84,7 +84,7 @@ typedef struct progress {
     tl_transfer transfer;
     bool finished;
     const char *home, *redirect;
-    int retries, redirects, corrections, stalls;
+    int attempts, retries, redirects, corrections, stalls;
     double not_before, unreachable_since;
     /* The longest reply so far that may have been cut. The status is 0 if there was none. */
     int doubted_status;
@@ -130,6 +130,7 @@ static tl_code prepare(tl_client *client, tl_request *request, progress *p, tl_e
     request->url = p->redirect ? p->redirect : url_of(client, request);
     if (!p->redirect) p->home = client->base ? client->base : request->url;
     p->redirects = p->redirect ? p->redirects : 0;
+    const bool is_redirected = p->redirect || !tl_same_origin(request->url, p->home);
     p->redirect = NULL;
     TL_TRY(tl_arena_check(&request->arena, TL_OK, err));
     if (!tl_origin_length(request->url))
@@ -140,6 +141,8 @@ static tl_code prepare(tl_client *client, tl_request *request, progress *p, tl_e
         quick ? LOCAL_CONNECT_SECONDS : seconds_from("TENSORLITH_CONNECT_SECONDS", CONNECT_SECONDS),
         quick ? LOCAL_STALL_SECONDS
               : seconds_from("TENSORLITH_STALL_SECONDS", STALL_SECONDS) * (1 + p->stalls)};
+    p->transfer.is_redirected = is_redirected;
+    p->attempts++;
     tl_headers headers = request->headers;
     if (p->asks_for_length) tl_headers_add(&headers, "Range", "bytes=0-");
     if (client->ops.authorize && tl_same_origin(request->url, p->home))
@@ -189,6 +192,14 @@ static double requested_pause(const tl_reply *reply)
                 LONGEST_PAUSE);
 }
 
+/* Most machines have no metadata service, and its silence is no news. */
+static void log_decision(const progress *p, const char *decision, double pause)
+{
+    const tl_client *client = p->transfer.client;
+    if (tl_log_is_on(TL_LOG_INFO) && (!client->is_local || client->reached))
+        tl_log_write_retry(&p->transfer, decision, p->attempts, pause);
+}
+
 static tl_code retry_later(tl_client *client, tl_request *request, progress *p, tl_error *err)
 {
     const tl_retry_policy *policy = client->retries ? client->retries : &default_policy;
@@ -199,8 +210,10 @@ static tl_code retry_later(tl_client *client, tl_request *request, progress *p, 
                                     fmax(policy->max_delay, policy->initial_delay));
         const double share = 0.5 + (double)(tl_os_random() % 1024) / 2048;
         p->not_before = now + fmax(longest * share, requested_pause(&request->reply));
+        log_decision(p, "Retrying", p->not_before - now);
         return TL_OK;
     }
+    log_decision(p, "Giving up", 0);
     const tl_code code =
         p->transfer.outcome == TL_REPLIED
             ? tl_request_fail(request, err)
@@ -233,6 +246,7 @@ static tl_code ask_again(tl_client *client, tl_request *request, progress *p, tl
     p->asks_for_length = request->wants_part && reply->status == 200 && reply->size &&
                          !tl_reply_encoding(reply) && !tl_headers_get(&request->headers, "range");
     request->repeated |= tl_succeeded(request);
+    if (is_first) log_decision(p, "Asking again for a reply that states no length", 0);
     if (is_first) return TL_OK;
     p->transfer.outcome = TL_BROKEN;
     snprintf(p->transfer.cause, sizeof p->transfer.cause,
@@ -242,6 +256,7 @@ static tl_code ask_again(tl_client *client, tl_request *request, progress *p, tl
 
 static tl_code assess(tl_client *client, tl_request *request, progress *p, tl_error *err)
 {
+    if (tl_log_is_on(TL_LOG_DEBUG)) tl_log_write_attempt(&p->transfer);
     if (p->transfer.outcome == TL_TOO_LONG)
         return tl_limit_exceeded(TL_LIMIT_CHUNK_BYTES, err, "The reply from %.*s",
                                  (int)tl_origin_length(request->url), request->url);
@@ -250,7 +265,10 @@ static tl_code assess(tl_client *client, tl_request *request, progress *p, tl_er
     client->reached = true;
     tl_verdict verdict = client->ops.judge ? client->ops.judge(client, request) : TL_BY_STATUS;
     if (request->method && tl_reply_is_checksum_mismatch(&request->reply)) verdict = TL_TRY_NOW;
-    if (verdict == TL_TRY_NOW && p->corrections++ < MAX_CORRECTIONS) return TL_OK;
+    if (verdict == TL_TRY_NOW && p->corrections++ < MAX_CORRECTIONS) {
+        log_decision(p, "Correcting the request", 0);
+        return TL_OK;
+    }
     if (verdict == TL_TRY_NOW && status < 400) return tl_request_fail(request, err);
     request->repeated |= verdict == TL_TRY_LATER && status == 200;
     if (verdict == TL_TRY_LATER || status == 408 || status == 429 || status == 500 ||

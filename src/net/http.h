@@ -71,8 +71,9 @@ typedef struct tl_request {
     char *into;     /* Optional. Where to put the body if it is that part, or the start of it. */
     bool stays_put; /* A redirect is a reply like any other. */
     bool wants_part;
-    bool brief;        /* It is not worth waiting through many retries. */
-    bool is_immutable; /* A cache on the way need not revalidate the resource. */
+    bool brief;           /* It is not worth waiting through many retries. */
+    bool is_immutable;    /* A cache on the way need not revalidate the resource. */
+    bool is_confidential; /* The log leaves out its path. */
 
     bool repeated;        /* An attempt whose reply was lost may have taken effect. */
     unsigned credentials; /* The serial number of those that it carried. 0 for none. */

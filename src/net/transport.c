@@ -127,6 +127,7 @@ static void retire(transport *self, tl_transfer *t)
     tl_semaphore *semaphore = semaphore_of(self, t->client);
     semaphore->used--;
     t->client->in_flight--;
+    if (tl_log_is_on(TL_LOG_DEBUG)) t->ended = tl_os_monotonic();
     adapt(t->client, t, semaphore->limit);
     if (t->easy) {
         tl_curl.multi_remove_handle(self->multi, t->easy);

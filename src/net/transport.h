@@ -4,6 +4,7 @@
 
 #include "net/http.h"
 #include "net/libraries.h"
+#include "util/log.h"
 
 typedef enum tl_outcome {
     TL_REPLIED,
@@ -21,6 +22,7 @@ typedef struct tl_transfer {
     tl_request *request;
     struct curl_slist *headers;
     double connect_seconds, stall_seconds;
+    bool is_redirected; /* A server chose the URL. */
 
     /* Results. */
     tl_outcome outcome;
@@ -33,7 +35,7 @@ typedef struct tl_transfer {
     struct tl_transfer *next, **link; /* The second points to it while it is active. */
     struct tl_round *round;
     CURL *easy;
-    double started, heard;
+    double started, heard, ended;
     int64_t uploaded;
     bool is_http1, has_all_headers, in_body, cut_short;
     int64_t skip, expected, limit; /* Bytes of the body: to drop, to come (or -1), and at most. */
@@ -42,6 +44,14 @@ typedef struct tl_transfer {
 
 /* Runs a list of transfers, linked by `next`, and waits until each has an outcome. */
 tl_code tl_transport_run(tl_transfer *first, tl_error *err);
+
+/* ---- The log (request_log.c). Call these only if the level is on. ---- */
+
+/* At the level debug: an attempt that has an outcome. */
+void tl_log_write_attempt(const tl_transfer *t);
+
+/* At the level info: what follows from that outcome, after `pause` seconds. */
+void tl_log_write_retry(const tl_transfer *t, const char *decision, int attempts, double pause);
 
 /* ---- One transfer and libcurl (transfer.c), on the transport's thread ---- */
 

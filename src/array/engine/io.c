@@ -2,6 +2,7 @@
 #include "array/engine/cache.h"
 #include "array/engine/draft.h"
 #include "array/engine/storage.h"
+#include "util/log.h"
 
 enum { MAX_ABORTS = 1000 };
 
@@ -163,6 +164,9 @@ static tl_code read_stored(void *arg, bool drafted, tl_error *err)
     if (may_assume && p->place->object_size && alone) TL_TRY(read_known(p, &done, err));
     tl_code rc = done ? TL_OK : TL_ABORTED;
     for (int tries = 0; rc == TL_ABORTED && tries <= TL_MAX_RESTARTS; tries++) {
+        if (tries)
+            tl_log_debug("%s changed while it was read, and is read again",
+                         tl_kv_show(store, p->place->key).text);
         tl_found f = {0};
         rc = tl_location_find(store, t->description, p->place, access, NULL, &f, err);
         if (!rc) rc = read_found(p, f.stored, err);

@@ -3,6 +3,7 @@
 
 #include "net/auth/auth.h"
 #include "platform/os.h"
+#include "util/log.h"
 
 enum { MAX_ROLES = 8 };
 static const char NO_BODY_HASH[] =
@@ -26,32 +27,34 @@ static const char *either(const char *first, const char *second)
 }
 
 /* `names` are those of the id, the secret and the token. */
-static tl_code take_keys(const search *s, const tl_json *from, const char *const *names,
-                         tl_error *err)
+static tl_code take_keys(const search *s, const char *source, const tl_json *from,
+                         const char *const *names, tl_error *err)
 {
     *s->out = (tl_credentials){tl_json_get_str(from, names[0]), tl_json_get_str(from, names[1]),
                                tl_json_get_str(from, names[2]),
                                tl_parse_iso_date(tl_json_get_str(from, "Expiration"))};
     if (s->out->token && !*s->out->token) s->out->token = NULL;
-    if (s->out->id && s->out->secret) return TL_OK;
-    return tl_fail(err, TL_PERMISSION_DENIED, "%s is missing", names[s->out->id != NULL]);
+    if (!s->out->id || !s->out->secret)
+        return tl_fail(err, TL_PERMISSION_DENIED, "%s is missing", names[s->out->id != NULL]);
+    tl_log_info("AWS credentials come from %s", source);
+    return TL_OK;
 }
 
 static tl_code from_environment(const search *s, tl_error *err)
 {
-    return take_keys(s, s->settings,
+    return take_keys(s, "the environment", s->settings,
                      TL_NAMES("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"),
                      err);
 }
 
-static tl_code from_service(const search *s, tl_client *client, const tl_request *request,
-                            tl_error *err)
+static tl_code from_service(const search *s, const char *source, tl_client *client,
+                            const tl_request *request, tl_error *err)
 {
     tl_request *sent;
     const tl_json *reply;
     TL_TRY(tl_credentials_request(s->arena, client, request, &sent, err));
     TL_TRY(tl_request_json(sent, &reply, err));
-    return take_keys(s, reply, TL_NAMES("AccessKeyId", "SecretAccessKey", "Token"), err);
+    return take_keys(s, source, reply, TL_NAMES("AccessKeyId", "SecretAccessKey", "Token"), err);
 }
 
 /* A token must not cross a network in the clear. */
@@ -89,7 +92,8 @@ static tl_code from_container(const search *s, tl_error *err)
                        tl_untrusted_note(s->arena, request.target, "The container's token"));
     if (file) TL_TRY(tl_read_text_file(s->arena, file, false, &token, err));
     tl_headers_add(&request.headers, "Authorization", token);
-    return from_service(s, &(tl_client){.is_local = true, .reached = true}, &request, err);
+    return from_service(s, "the container's service",
+                        &(tl_client){.is_local = true, .reached = true}, &request, err);
 }
 
 static const char *body_text(tl_arena *arena, const tl_reply *reply)
@@ -119,7 +123,7 @@ static tl_code from_instance(const search *s, tl_error *err)
     role = tl_arena_text(s->arena, role, strcspn(role, "\r\n"));
     if (!tl_succeeded(sent) || !tl_is_name(role, "+=,.@_-")) return TL_OK;
     request.target = tl_arena_printf(s->arena, "%s%s", roles, role);
-    return from_service(s, &client, &request, err);
+    return from_service(s, "the instance metadata service", &client, &request, err);
 }
 
 typedef struct sts_client {
@@ -176,7 +180,8 @@ static tl_code from_role(const search *s, const char *role, const char *session,
     TL_TRY(tl_request_xml(sent, tl_arena_printf(arena, "%sResponse", action), &reply, err));
     reply =
         tl_json_get(tl_json_get(reply, tl_arena_printf(arena, "%sResult", action)), "Credentials");
-    return take_keys(s, reply, TL_NAMES("AccessKeyId", "SecretAccessKey", "SessionToken"), err);
+    return take_keys(s, "an assumed role", reply,
+                     TL_NAMES("AccessKeyId", "SecretAccessKey", "SessionToken"), err);
 }
 
 static tl_code from_process(const search *s, const char *command, tl_error *err)
@@ -187,7 +192,8 @@ static tl_code from_process(const search *s, const char *command, tl_error *err)
     if (!rc && tl_json_parse(s->arena, text, strlen(text), &reply, NULL))
         rc = tl_fail(err, TL_PERMISSION_DENIED, "Its output is not JSON");
     if (!rc)
-        rc = take_keys(s, reply, TL_NAMES("AccessKeyId", "SecretAccessKey", "SessionToken"), err);
+        rc = take_keys(s, "credential_process", reply,
+                       TL_NAMES("AccessKeyId", "SecretAccessKey", "SessionToken"), err);
     return rc ? tl_wrap(err, rc, "credential_process") : TL_OK;
 }
 
@@ -217,8 +223,8 @@ static tl_code from_profile(const search *s, const char *name, int depth, tl_err
     }
     if (has_keys)
         return take_keys(
-            s, profile, TL_NAMES("aws_access_key_id", "aws_secret_access_key", "aws_session_token"),
-            err);
+            s, "a profile", profile,
+            TL_NAMES("aws_access_key_id", "aws_secret_access_key", "aws_session_token"), err);
     if (tl_json_get_str(profile, "credential_process"))
         return from_process(s, tl_json_get_str(profile, "credential_process"), err);
     if (!tl_json_get(profile, "sso_account_id") && !tl_json_get(profile, "login_session"))
@@ -245,7 +251,10 @@ static tl_code find(tl_arena *arena, const tl_json *settings, tl_credentials *ou
 {
     const search s = {arena, settings, out};
     const char *type = either(setting(&s, "type"), "default");
-    if (tl_streq(type, "anonymous")) return TL_OK;
+    if (tl_streq(type, "anonymous")) {
+        tl_log_info("Access to S3 is anonymous, as the context asks");
+        return TL_OK;
+    }
     tl_code rc = tl_streq(type, "environment") ? from_environment(&s, err)
                  : tl_streq(type, "profile")   ? from_profile(&s, NULL, 0, err)
                  : tl_streq(type, "ecs")       ? from_container(&s, err)
@@ -253,6 +262,7 @@ static tl_code find(tl_arena *arena, const tl_json *settings, tl_credentials *ou
                                                : from_anywhere(&s, err);
     if (!rc && !out->id && !tl_streq(type, "default"))
         rc = tl_fail(err, TL_PERMISSION_DENIED, "There are none of the type \"%s\"", type);
+    if (!rc && !out->id) tl_log_info("No AWS credentials were found, so access is anonymous");
     if (!rc || rc == TL_CANCELLED) return rc;
     if (err) err->os_error = 0;
     return tl_wrap(err, rc == TL_UNAVAILABLE ? rc : TL_PERMISSION_DENIED,

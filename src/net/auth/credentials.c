@@ -5,6 +5,7 @@
 #include "net/auth/auth.h"
 #include "platform/lock.h"
 #include "platform/os.h"
+#include "util/log.h"
 #include "util/table.h"
 
 static const double RENEW_EARLY = 900, RECHECK_SECONDS = 300, RETRY_SECONDS = 30,
@@ -59,7 +60,9 @@ static void renew(const tl_credentials_source *source)
     rc = tl_arena_check(&kept, tl_arena_finish(&work, rc, &failure), &failure);
     const double now = tl_os_time(), life = found.expires - now;
     tl_lock(c);
-    if ((rc || is_anonymous(&found)) && c->value.expires > 0 && now < c->usable_until) {
+    const bool keeps_old =
+        (rc || is_anonymous(&found)) && c->value.expires > 0 && now < c->usable_until;
+    if (keeps_old) {
         c->renew_at = fmin(now + RETRY_SECONDS, c->usable_until); /* The old ones still work. */
     } else if (rc && rc != TL_CANCELLED) {
         c->failure = failure;
@@ -79,6 +82,7 @@ static void renew(const tl_credentials_source *source)
     }
     tl_unlock(c);
     tl_arena_free(&kept);
+    if (keeps_old) tl_log_info("Credentials could not be renewed, so the old ones stay in use");
 }
 
 tl_code tl_credentials_get(const tl_credentials_source *source, tl_request *request,
@@ -134,6 +138,6 @@ tl_code tl_credentials_request(tl_arena *arena, tl_client *client, const tl_requ
     if (!*sent) return tl_no_memory(err);
     **sent = *request;
     TL_TRY(tl_arena_check(arena, tl_arena_adopt(arena, *sent, release_request, err), err));
-    (*sent)->brief = true;
+    (*sent)->brief = (*sent)->is_confidential = true;
     return tl_http_send(client, *sent, 1, err);
 }

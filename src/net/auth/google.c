@@ -4,6 +4,7 @@
 
 #include "net/auth/auth.h"
 #include "platform/os.h"
+#include "util/log.h"
 
 static const char TOKEN_URL[] = "https://oauth2.googleapis.com/token";
 static const char NAMED_FILE[] = "GOOGLE_APPLICATION_CREDENTIALS";
@@ -130,6 +131,10 @@ static tl_code find(tl_arena *arena, const tl_json *settings, tl_credentials *ou
     tl_code rc = tl_read_text_file(arena, path, !tl_json_get(settings, NAMED_FILE), &text, err);
     if (!rc)
         rc = text ? from_file(arena, text, out, err) : from_metadata(arena, settings, out, err);
+    if (!rc && out->token)
+        tl_log_info("Google credentials come from %s", text ? path : "the metadata service");
+    else if (!rc)
+        tl_log_info("No Google credentials were found, so access is anonymous");
     if (!rc || rc == TL_CANCELLED) return rc;
     if (err) err->os_error = 0;
     return tl_wrap(err, rc == TL_UNAVAILABLE ? rc : TL_PERMISSION_DENIED,

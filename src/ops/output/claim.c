@@ -3,6 +3,7 @@
 
 #include "ops/output/output.h"
 #include "platform/os.h"
+#include "util/log.h"
 
 enum { CLAIM_VERSION = 2 };
 static const char *const phase_names[] = {"writing", "deleting", "publishing", NULL};
@@ -70,6 +71,7 @@ tl_code tl_output_fail_live(const tl_output *o, const char *advice, tl_error *er
 
 tl_code tl_output_fail_lost(const tl_output *o, tl_error *err)
 {
+    tl_log_debug("The claim on %s has changed hands", tl_kv_show(o->target, "").text);
     return tl_fail(err, TL_ABORTED, "Another job is writing to %s, or has finished it",
                    tl_kv_show(o->target, "").text);
 }

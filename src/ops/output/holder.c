@@ -13,6 +13,7 @@
 #include "platform/lock.h"
 #include "platform/os.h"
 #include "platform/os_process.h"
+#include "util/log.h"
 
 double tl_claim_lease_seconds = 30;
 enum { RENEWALS_PER_LEASE = 6, LOOKS_PER_LEASE = 30 };
@@ -66,8 +67,10 @@ static void *renew(void *arg)
         }
         char text[32];
         snprintf(text, sizeof text, "%llde-3", (long long)(1e3 * tl_os_time()));
-        tl_kv_put(self->folder, self->key.text, text, strlen(text), NULL, &(tl_generation){0},
-                  &(tl_error){0});
+        const tl_code rc = tl_kv_put(self->folder, self->key.text, text, strlen(text), NULL,
+                                     &(tl_generation){0}, &(tl_error){0});
+        tl_log(rc && !self->has_ended ? TL_LOG_INFO : TL_LOG_DEBUG, "Renewing the lease %s: %s",
+               tl_kv_show(self->folder, self->key.text).text, tl_code_name(rc));
         due = tl_os_monotonic() + self->pause;
     }
     return NULL;
@@ -168,6 +171,8 @@ tl_code tl_holder_is_live(const tl_output *o, bool *out, tl_error *err)
     if (*out || left < -MOST_SKEW) return TL_OK;
     const double least = 1.5 * tl_claim_lease_seconds / RENEWALS_PER_LEASE;
     left = left < least ? least : left > tl_claim_lease_seconds ? tl_claim_lease_seconds : left;
+    tl_log_info("Waiting up to %.0f s to see whether the lease on %s is renewed", left,
+                tl_kv_show(o->target, "").text);
     for (const double end = tl_os_monotonic() + left; !*out && tl_os_monotonic() < end;) {
         TL_TRY(tl_work_sleep(tl_claim_lease_seconds / LOOKS_PER_LEASE, err));
         TL_TRY(last_renewal(o, &latest, err));

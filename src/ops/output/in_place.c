@@ -14,6 +14,7 @@
 #include "ops/output/output.h"
 #include "platform/lock.h"
 #include "platform/os.h"
+#include "util/log.h"
 
 /* After so long without a look at the claim one writer looks, and after twice that, all. */
 #define TRUSTED_SECONDS 1.0
@@ -333,6 +334,7 @@ static tl_code seal(tl_output *o, tl_error *err)
 static tl_code await_successor(tl_output *o, bool *is_over, tl_error *err)
 {
     const char *told = NULL;
+    tl_log_wait wait = {0};
     for (const double end = tl_os_monotonic() + tl_claim_lease_seconds;;) {
         tl_claim now = {0};
         TL_TRY(tl_claim_read(o->arena, o, &now, err));
@@ -341,6 +343,7 @@ static tl_code await_successor(tl_output *o, bool *is_over, tl_error *err)
         if (tl_streq(now.id, told) && now.phase != TL_PUBLISHING) return TL_OK;
         const char *key = tl_arena_printf(o->arena, LATE_PREFIX "%s-%s", now.id, o->id);
         TL_TRY(tl_arena_check(o->arena, TL_OK, err));
+        tl_log_waiting(&wait, "the job that took over %s", tl_kv_show(o->target, "").text);
         TL_TRY(tl_streq(now.id, told) ? tl_work_sleep(TRUSTED_SECONDS / 4, err)
                                       : tl_kv_put(o->work, key, "", 0, NULL, &now.generation, err));
         told = now.id;

@@ -2,6 +2,7 @@
 #include "ops/output/output.h"
 
 #include "stores/file/file.h"
+#include "util/log.h"
 
 enum { KEYS_AT_ONCE = 4096 };
 
@@ -103,6 +104,10 @@ tl_code tl_output_claim(tl_output *o, const char *id, const tl_json *work, tl_er
             o, "It is replacing what is there, which this store cannot interrupt safely", err);
     TL_TRY(use_stage(o, id ? id : tl_output_new_id(o->arena), id, err));
     TL_TRY(take_claim(o, id, work, err));
+    tl_log(had_claim ? TL_LOG_INFO : TL_LOG_DEBUG, "Claimed %s%s", tl_kv_show(o->target, "").text,
+           !had_claim ? ""
+           : id       ? ", to resume an earlier job"
+                      : ", in place of an earlier job");
     o->role = TL_OWNER;
     TL_TRY(o->ops->begin ? o->ops->begin(o, id, err) : TL_OK);
     /* What is deleted or published is found by listing. */

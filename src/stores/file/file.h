@@ -8,6 +8,7 @@
 #include "kv/kv.h"
 #include "platform/os.h"
 #include "runtime/lease.h"
+#include "util/log.h"
 
 /* Ends the name of every file that is not a value. TensorStore hides the same names. */
 #define TL_PRIVATE_SUFFIX ".__lock"
@@ -230,8 +231,14 @@ int64_t tl_file_most_locks(void);
 /* Does nothing if it is closed already. */
 void tl_file_close_lock(tl_private_fd *lock);
 
-/* Sleeps between two looks at a lock, longer the more `*waits` there have been. */
-tl_code tl_file_pause(int *waits, tl_error *err);
+typedef struct tl_file_wait {
+    const char *what, *path; /* For the log. */
+    int rounds;
+    tl_log_wait log;
+} tl_file_wait;
+
+/* Sleeps between two looks at a lock, longer with each round. */
+tl_code tl_file_pause(tl_file_wait *wait, tl_error *err);
 
 /* ---- write.c ---- */
 

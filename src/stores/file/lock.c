@@ -20,22 +20,24 @@ static const char *lock_path(const char *path, tl_path *out)
 }
 
 /* Waits are polled, because a thread inside a blocking fcntl cannot be cancelled. */
-tl_code tl_file_pause(int *waits, tl_error *err)
+tl_code tl_file_pause(tl_file_wait *wait, tl_error *err)
 {
     if (!tl_work_may_wait()) return TL_WOULD_BLOCK;
     tl_pins_yield();
-    *waits += *waits < 1000;
-    return tl_work_sleep(20e-6 * (double)tl_min(1 + *waits / 4, 250), err);
+    tl_log_waiting(&wait->log, "%s \"%s\"", wait->what, wait->path);
+    wait->rounds += wait->rounds < 1000;
+    return tl_work_sleep(20e-6 * (double)tl_min(1 + wait->rounds / 4, 250), err);
 }
 
-static tl_code wait_for_lock(int fd, tl_error *err)
+static tl_code wait_for_lock(int fd, const char *path, tl_error *err)
 {
-    for (int waits = 0, cause; (cause = tl_os_lock(fd, TL_LOCK_EXCLUSIVE));) {
+    tl_file_wait wait = {.what = "the lock", .path = path};
+    for (int cause; (cause = tl_os_lock(fd, TL_LOCK_EXCLUSIVE));) {
         if (cause != EAGAIN)
             return tl_fail_os(err, cause,
                               "Cannot lock (on a file system without locks, set "
                               "\"file_io_locking\" to another mode)");
-        TL_TRY(tl_file_pause(&waits, err));
+        TL_TRY(tl_file_pause(&wait, err));
     }
     return TL_OK;
 }
@@ -75,12 +77,12 @@ int tl_file_try_lock(const char *path, int flags, tl_private_fd *lock)
 tl_code tl_file_create_held(tl_file_target *target, const char *path, tl_private_fd *file,
                             tl_error *err)
 {
-    for (int waits = 0;;) {
+    for (tl_file_wait wait = {.what = "the lock", .path = path};;) {
         TL_TRY(tl_file_create(target, path, O_EXCL, file, err));
         int cause;
         tl_code rc = TL_OK;
         while (!rc && (cause = tl_os_lock(file->fd, TL_LOCK_EXCLUSIVE)) == EAGAIN)
-            rc = tl_file_pause(&waits, err);
+            rc = tl_file_pause(&wait, err);
         if (!rc && (cause || check_name(file->fd, path) != ENOENT)) break;
         tl_file_close_lock(file);
         if (rc) return rc;
@@ -103,6 +105,7 @@ static double lease_of_lock(const char *path)
 
 static tl_code remove_abandoned(const char *path, tl_error *err)
 {
+    tl_log_info("Removing the abandoned \"%s\"", path);
     return unlink(path) && errno != ENOENT
                ? tl_fail_os(err, errno, "Cannot remove the abandoned \"%s\"", path)
                : TL_OK;
@@ -196,7 +199,7 @@ static tl_code lock_with_os(tl_file_target *target, const char *path, tl_private
             TL_TRY(break_foreign(target, path, &(double){0}, err));
             return TL_ALREADY_EXISTS;
         }
-        rc = wait_for_lock(lock->fd, err);
+        rc = wait_for_lock(lock->fd, path, err);
         const int cause = rc     ? 0
                           : made ? check_name(lock->fd, path)
                                  : take_over(target, path, lock->fd);
@@ -232,6 +235,16 @@ static tl_code lock_with_flag(tl_file_target *target, const char *path, tl_priva
     return rc;
 }
 
+/* Every write on such a mount takes a lock, so the level info has only the process's first. */
+static void log_lock_files(const char *path)
+{
+    static atomic_bool was_logged;
+    if (!tl_log_is_on(TL_LOG_INFO)) return;
+    const tl_log_level level = atomic_exchange(&was_logged, true) ? TL_LOG_DEBUG : TL_LOG_INFO;
+    tl_log(level, "The mount's locks may not reach other hosts, so \"%s\" is a leased lock file",
+           path);
+}
+
 static tl_code take(tl_file_target *target, tl_locking_mode mode, tl_private_fd *lock,
                     tl_error *err)
 {
@@ -240,7 +253,9 @@ static tl_code take(tl_file_target *target, tl_locking_mode mode, tl_private_fd 
     lock_path(target->path.text, &path);
     const bool by_creating = mode == TL_LOCKING_LOCKFILE;
     const double deadline = by_creating ? tl_os_monotonic() + target->kv->locking.timeout : 0;
-    for (int waits = 0; by_creating || mode == TL_LOCKING_OS;) {
+    if (!target->mount.shares_locks && mode == TL_LOCKING_OS) log_lock_files(path.text);
+    tl_file_wait wait = {.what = "the lock", .path = path.text};
+    while (by_creating || mode == TL_LOCKING_OS) {
         const tl_code rc = (!target->mount.shares_locks ? lock_with_flag
                             : by_creating               ? tl_file_create_held
                                           : lock_with_os)(target, path.text, lock, err);
@@ -250,7 +265,7 @@ static tl_code take(tl_file_target *target, tl_locking_mode mode, tl_private_fd 
             return tl_fail(err, TL_DEADLINE_EXCEEDED,
                            "Timed out waiting for \"%s\"; remove it if no writer is running",
                            path.text);
-        TL_TRY(tl_file_pause(&waits, err));
+        TL_TRY(tl_file_pause(&wait, err));
     }
     /* The holder must see what the last one wrote, on whichever host. */
     if (!target->mount.is_local) tl_os_revalidate_name(target->path.text);
@@ -308,7 +323,10 @@ bool tl_file_lock_is_lost(const char *path, const tl_private_fd *lock)
     tl_path name, flag;
     tl_lease_renew(lock->fd);
     tl_os_revalidate_name(lock_path(path, &name));
-    if (check_name(lock->fd, name.text) == ENOENT) return true;
+    if (check_name(lock->fd, name.text) == ENOENT) {
+        tl_log_info("The lease on \"%s\" ran out, and another writer took the lock", name.text);
+        return true;
+    }
     /* An old flag without its lock file is abandoned, and ours will be alone for a moment. */
     if (lock->has_flag) utimensat(AT_FDCWD, lock_path(name.text, &flag), NULL, 0);
     return false;

@@ -187,7 +187,10 @@ static tl_code publish(writer *self, bool erase, const tl_generation *if_equal,
     const bool folder = exists && S_ISDIR(old.st_mode);
     exists &= !folder && !self->in_place;
     tl_generation generation = exists ? tl_file_generation(&old) : tl_no_value;
-    if (if_equal && !tl_generation_equal(if_equal, &generation)) return TL_OK;
+    if (if_equal && !tl_generation_equal(if_equal, &generation)) {
+        tl_log_debug("Lost a race for \"%s\": it is not as the writer expected", path);
+        return TL_OK;
+    }
     if (erase) {
         generation = tl_no_value;
         *lost = tl_file_lock_is_lost(path, &self->lock);

@@ -4,6 +4,7 @@
 
 #include "kv/safe.h"
 #include "stores/remote/remote.h"
+#include "util/log.h"
 
 /* The most that opening fetches of a large object. The rest comes in ranges, side by side. */
 #define FIRST_BYTES (8 * TL_MIB)
@@ -157,8 +158,9 @@ static tl_code adopt(tl_remote *remote, const char *key, tl_access access, tl_re
 {
     tl_reply *reply = &request->reply;
     tl_count_range(remote->kv.ops->metrics, reply->size);
-    if (reply->status == 200 && reply->size < reply->total && !is_whole(access))
-        remote->lacks_ranges = true;
+    if (reply->status == 200 && reply->size < reply->total && !is_whole(access) &&
+        !atomic_exchange(&remote->lacks_ranges, true))
+        tl_log_info("%s ignores ranges, so values are read from their start", remote->kv.shown);
     TL_TRY(tl_reply_decode(reply, err));
     tl_generation generation = tl_remote_generation(remote, reply);
     const int64_t revision = generation.length ? revision_of(remote, reply) : 0;

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "stores/remote/remote.h"
+#include "util/log.h"
 
 /* A gap that is cheaper to fetch than a request of its own. */
 #define MERGE_GAP (64 * TL_KIB)
@@ -116,6 +117,13 @@ static int ask(const reading *r, const span *spans, int count, tl_request *reque
     return taken;
 }
 
+static void give_up_multiple_ranges(tl_remote *remote)
+{
+    if (!atomic_exchange(&remote->lacks_multiple_ranges, true))
+        tl_log_info("%s does not take several ranges in a request, so each gets its own",
+                    remote->kv.shown);
+}
+
 static tl_code changed(tl_error *err)
 {
     return tl_fail(err, TL_ABORTED, "It changed while it was being read");
@@ -139,7 +147,8 @@ static tl_code take(reading *r, tl_request *request, tl_error *err)
     tl_remote *remote = r->object->remote;
     tl_reply *reply = &request->reply;
     if (!request->part_size && reply->status != 206) {
-        remote->lacks_multiple_ranges = r->advanced = true;
+        give_up_multiple_ranges(remote);
+        r->advanced = true;
         return TL_OK;
     }
     bool missing = reply->status == 416;
@@ -150,10 +159,13 @@ static tl_code take(reading *r, tl_request *request, tl_error *err)
     tl_count_range(remote->kv.ops->metrics, reply->size);
     if (reply->status == 206 && tl_reply_encoding(reply)) return changed(err);
     if (reply->offset < 0) return take_parts(r, reply, err);
-    if (!request->part_size) remote->lacks_multiple_ranges = true;
+    if (!request->part_size) give_up_multiple_ranges(remote);
     TL_TRY(tl_reply_decode(reply, err));
     if (reply->total >= 0 && reply->total != object->size) return changed(err);
-    if (request->part_size < object->size) remote->lacks_ranges = reply->status == 200;
+    const bool is_ignored = reply->status == 200;
+    if (request->part_size < object->size && !atomic_exchange(&remote->lacks_ranges, is_ignored) &&
+        is_ignored)
+        tl_log_info("%s ignores ranges, so values are read from their start", remote->kv.shown);
     serve(r, reply->offset, (tl_bytes){reply->data, reply->size});
     return TL_OK;
 }
@@ -180,7 +192,7 @@ static tl_code run_round(reading *r, tl_error *err)
     if (rc || r->advanced) return rc;
     if (count == at)
         return tl_fail(err, TL_UNAVAILABLE, "The server sends other bytes than were asked for");
-    remote->lacks_multiple_ranges = true;
+    give_up_multiple_ranges(remote);
     return TL_OK;
 }
 

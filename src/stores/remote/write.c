@@ -13,6 +13,7 @@
 #include "memory/spill.h"
 #include "platform/os.h"
 #include "stores/remote/remote.h"
+#include "util/log.h"
 
 #define ALWAYS_IN_MEMORY (256 * TL_KIB)
 #define PART_BYTES (8 * TL_MIB)
@@ -233,6 +234,7 @@ static tl_code send_until_settled(tl_remote *remote, update *u, tl_error *err)
         TL_TRY((u->erase ? remote->service->erase : remote->service->put)(remote, change, err));
         if (change->outcome && change->was_sent) TL_TRY(resolve_refusal(remote, u, err));
         if (change->outcome != TL_START_OVER) return TL_OK;
+        tl_log_info("The server dropped the upload of \"%s%s\"", remote->kv.shown, change->key);
     }
     return tl_fail(err, TL_UNAVAILABLE, "The server dropped the upload %d times", MAX_UPLOADS);
 }
@@ -274,6 +276,9 @@ static tl_code commit(tl_writer *base, bool erase, const tl_generation *if_equal
                 .erase = erase};
     tl_code rc = apply(w->remote, &u, err);
     if (rc && u.change.repeated) rc = tl_wrap(err, rc, "The outcome is unknown");
+    if (!rc && u.change.outcome)
+        tl_log_debug("Lost a race for \"%s%s\": it is not as the writer expected",
+                     w->remote->kv.shown, w->key);
     *result = rc || u.change.outcome ? (tl_generation){0} : u.change.result;
     tl_arena_free(&u.change.arena);
     return rc;

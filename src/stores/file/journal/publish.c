@@ -293,6 +293,7 @@ static tl_code give_way(const tl_staged_file *blocker, int round, tl_error *err)
 {
     tl_path path;
     TL_TRY(tl_file_path(tl_staged_kv(blocker), blocker->change->key, &path, err));
+    tl_log_debug("An atomic commit gives way to another at \"%s\"", path.text);
     TL_TRY(tl_journal_await(tl_staged_kv(blocker), path.text, false, err));
     return tl_work_sleep(1e-6 * (double)(tl_os_random() % (50u << round)), err);
 }

@@ -130,7 +130,7 @@ static tl_code lock_mark(rescue *r, const char *folder, tl_private_fd *lock, tl_
 {
     tl_path mark;
     tl_path_beside(folder, TL_MARK, &mark);
-    for (int waits = 0;;) {
+    for (tl_file_wait wait = {.what = "the lock", .path = mark.text};;) {
         const int cause = tl_file_try_lock(mark.text, O_RDWR, lock);
         tl_journal journal;
         const tl_code rc = tl_journal_find(folder, &journal, NULL, err);
@@ -145,7 +145,7 @@ static tl_code lock_mark(rescue *r, const char *folder, tl_private_fd *lock, tl_
         if (!cause) return TL_OK;
         if (cause != EAGAIN && cause != ENOENT)
             return tl_fail_os(err, cause, "Cannot lock \"%s\"", mark.text);
-        TL_TRY(tl_file_pause(&waits, err));
+        TL_TRY(tl_file_pause(&wait, err));
     }
 }
 
@@ -266,6 +266,9 @@ tl_code tl_journal_recover(tl_recovery *recovery, const char *path, uint64_t id,
     if (r.revived) goto done;
     for (const tl_entry *entry = r.folders.newest; entry && !rc; entry = entry->older)
         if (!entry->cost) rmdir(entry->key);
+    if (!rc)
+        tl_log_info("%s the atomic commit that was interrupted in \"%s\"",
+                    journal.committed ? "Finished" : "Discarded", start.text);
     if (!rc) ++*(journal.committed ? &recovery->finished : &recovery->discarded);
     if (rc && rc != TL_CANCELLED)
         rc = tl_wrap(err, rc, "Cannot recover the atomic commit that was interrupted in \"%s\"",
@@ -287,13 +290,13 @@ tl_code tl_journal_examine(const char *path, tl_journal *journal, tl_fate *fate,
 /* A dead commit is left to its owner where we lack the permission, unless it changes the key. */
 tl_code tl_journal_await(tl_file_kv *kv, const char *path, bool any, tl_error *err)
 {
-    for (int waits = 0;;) {
+    for (tl_file_wait wait = {.what = "an atomic commit at", .path = path};;) {
         tl_journal journal;
         tl_fate fate;
         TL_TRY(tl_journal_examine(path, &journal, &fate, err));
         if (!journal.id || (journal.live && !fate && !any)) return TL_OK;
         if (journal.live) {
-            TL_TRY(tl_file_pause(&waits, err));
+            TL_TRY(tl_file_pause(&wait, err));
             continue;
         }
         const tl_code rc = tl_journal_recover(&(tl_recovery){kv}, path, journal.id, err);

@@ -217,6 +217,7 @@ tl_code tl_sweep(tl_recovery *recovery, const char *folder, tl_error *err)
     TL_TRY(sweep_once(recovery, folder, err));
     if (recovery->lease_left <= 0) return TL_OK;
     const double wait = recovery->lease_left * (1 + 2.0 / TL_LEASE_SECONDS) + 0.1;
+    tl_log_info("Waiting %.0f s for leases in \"%s\" to run out", wait, folder);
     for (const double end = tl_os_monotonic() + wait; tl_os_monotonic() < end;)
         TL_TRY(tl_work_sleep(0.05, err));
     recovery->files_in_use = 0;

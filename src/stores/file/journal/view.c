@@ -321,9 +321,10 @@ static tl_code await_readers(const char *folder, int64_t first, int64_t end, boo
                    ? TL_OK
                    : tl_fail_os(err, errno, "Cannot open \"%s\"", folder);
     tl_code rc = TL_OK;
-    for (int waits = 0; !rc && (tl_os_probe_lock(fd, first, end - first) == EAGAIN ||
-                                (beyond && tl_os_probe_lock(fd, end + 1, 0) == EAGAIN));)
-        rc = tl_file_pause(&waits, err);
+    tl_file_wait wait = {.what = "the readers of", .path = folder};
+    while (!rc && (tl_os_probe_lock(fd, first, end - first) == EAGAIN ||
+                   (beyond && tl_os_probe_lock(fd, end + 1, 0) == EAGAIN)))
+        rc = tl_file_pause(&wait, err);
     close(fd);
     return rc;
 }

@@ -12,6 +12,7 @@
 #include "platform/lock.h"
 #include "platform/os.h"
 #include "stores/remote/s3/s3.h"
+#include "util/log.h"
 
 /* A new value up to this size is cheap enough to send again, as the test of the server. */
 #define SMALL_VALUE (64 * TL_KIB)
@@ -40,7 +41,7 @@ static void remove_entry(tl_table *table, tl_entry *entry)
 
 static tl_code lock_key(tl_s3_server *server, const char *key, bool exclusive, tl_error *err)
 {
-    for (;;) {
+    for (tl_log_wait wait = {0};;) {
         enter(server);
         const bool is_new = !tl_table_find(&server->locks, key, strlen(key));
         tl_entry *entry = tl_table_insert(&server->locks, key, strlen(key));
@@ -49,6 +50,7 @@ static tl_code lock_key(tl_s3_server *server, const char *key, bool exclusive, t
         tl_unlock(server);
         if (!entry) return tl_no_memory(err);
         if (taken) return TL_OK;
+        if (*key) tl_log_waiting(&wait, "this process's other writers of \"%s\"", key);
         TL_TRY(tl_work_sleep(POLL_SECONDS, err));
     }
 }
@@ -62,6 +64,23 @@ static void unlock_key(tl_s3_server *server, const char *key)
 }
 
 /* ---- Testing the server ---- */
+
+static const char *noun_for(tl_s3_operation operation)
+{
+    return operation == TL_S3_DELETE  ? "deletions"
+           : operation == TL_S3_PARTS ? "uploads in parts"
+                                      : "writes";
+}
+
+static void log_finding(const tl_s3 *self, tl_s3_operation operation, tl_s3_finding finding)
+{
+    tl_log(finding == TL_S3_ENFORCED ? TL_LOG_DEBUG : TL_LOG_INFO,
+           "The server of %s %s the conditions of %s", self->remote.kv.shown,
+           finding == TL_S3_ENFORCED  ? "enforces"
+           : finding == TL_S3_IGNORED ? "ignores"
+                                      : "may ignore",
+           noun_for(operation));
+}
 
 static bool creates(const tl_remote_change *change)
 {
@@ -149,6 +168,7 @@ static tl_code test_beside(tl_s3 *self, tl_s3_operation operation, const char *k
     TL_TRY(tl_work_check(err));
     atomic_compare_exchange_strong(&self->server->findings[operation],
                                    &(tl_s3_finding){TL_S3_UNTESTED}, finding);
+    log_finding(self, operation, finding);
     return TL_OK;
 }
 
@@ -169,16 +189,13 @@ static tl_code ensure_tested(tl_s3 *self, tl_s3_operation operation, const char 
 
 static tl_code refuse(const tl_s3 *self, tl_s3_operation operation, tl_error *err)
 {
-    const char *what = operation == TL_S3_DELETE  ? "deletions"
-                       : operation == TL_S3_PARTS ? "uploads in parts"
-                                                  : "writes";
     const bool is_known = self->server->findings[operation] == TL_S3_IGNORED;
     return tl_fail(err, TL_FAILED_PRECONDITION,
                    "The server at %.*s %s the conditions of %s, so this change could undo that of "
                    "another process. If no other writes here, set \"sole_writer\": true in the "
                    "store's spec, or " TL_S3_SOLE_WRITER_VARIABLE "=1%s",
                    (int)tl_origin_length(self->endpoint), self->endpoint,
-                   is_known ? "ignores" : "may ignore", what,
+                   is_known ? "ignores" : "may ignore", noun_for(operation),
                    is_known ? "" : ". If it enforces them, set \"use_conditional_write\": true");
 }
 
@@ -236,7 +253,7 @@ static tl_code send_in_turn(tl_s3 *self, tl_s3_operation operation, tl_s3_operat
     tl_s3_finding found = *finding;
     if (found < TL_S3_IGNORED && (!is_safe || change->value.size <= SMALL_VALUE)) {
         rc = test_on_stored(self, operation, change, &found, is_safe ? NULL : err);
-        if (!rc) *finding = found;
+        if (!rc && atomic_exchange(finding, found) != found) log_finding(self, judged, found);
     }
     if (found == TL_S3_ENFORCED) return TL_OK;
     if (is_safe) return record_own_write(server, change, &now, err);
