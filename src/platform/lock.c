@@ -1,6 +1,7 @@
 /* The shared set of mutexes, and what happens to it at a fork. */
 #include "platform/lock.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -25,13 +26,30 @@ static pthread_mutex_t *mutex_of(const void *object)
     return &stripes[(uintptr_t)object * 0x9e3779b97f4a7c15u >> (64 - STRIPE_BITS)].mutex;
 }
 
+#ifndef NDEBUG
+static _Thread_local const pthread_mutex_t *held;
+
+bool tl_holds_lock(void)
+{
+    return held;
+}
+#endif
+
 void tl_lock(const void *object)
 {
+#ifndef NDEBUG
+    assert(!held && "never hold two stripe locks");
+    held = mutex_of(object);
+#endif
     pthread_mutex_lock(mutex_of(object));
 }
 
 void tl_unlock(const void *object)
 {
+#ifndef NDEBUG
+    assert(held == mutex_of(object) && "unlock the stripe that was locked");
+    held = NULL;
+#endif
     pthread_mutex_unlock(mutex_of(object));
 }
 

@@ -1,8 +1,9 @@
 /* Locks that survive fork().
  *
- * Objects own no mutex. Each address maps to one of a fixed set, all of which are taken around a
- * fork, so a child never inherits a held lock or a half-made change. Two addresses may share a
- * mutex: never hold two, and never wait or call unknown code while holding one.
+ * Objects own no mutex. Each address maps to one of a fixed set, the stripes, all of which are
+ * taken around a fork, so a child never inherits a held lock or a half-made change. Two addresses
+ * may share a mutex: never hold two, and never wait or call unknown code while holding one. Debug
+ * builds assert the first two rules.
  */
 #ifndef TL_PLATFORM_LOCK_H
 #define TL_PLATFORM_LOCK_H
@@ -11,6 +12,11 @@
 
 void tl_lock(const void *object);
 void tl_unlock(const void *object);
+
+#ifndef NDEBUG
+/* For assertions: whether the calling thread is between tl_lock and tl_unlock. */
+bool tl_holds_lock(void);
+#endif
 
 /* Changes in the child at each fork. State that counts work in flight records it, and starts afresh
  * when it differs, since the threads that did that work are gone. */

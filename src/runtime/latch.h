@@ -12,7 +12,7 @@ typedef struct tl_latch {
     _Atomic uint32_t word;
 } tl_latch;
 
-/* Waits without holding a turn. Fails if the operation is cancelled, or may not wait. */
+/* Waits without holding a CPU slot. Fails if the operation is cancelled, or may not wait. */
 tl_code tl_latch_take(tl_latch *latch, tl_error *err);
 void tl_latch_give(tl_latch *latch);
 

@@ -5,6 +5,7 @@
  */
 #include "runtime/pool.h"
 
+#include <assert.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -18,12 +19,12 @@
 #include "platform/os.h"
 
 enum {
-    SPARE_THREADS = 512, /* Beyond one a core, for those that wait. */
+    MAX_WAITING_THREADS = 512, /* Beyond the one for each core. */
     STACK_BYTES = 2 << 20,
     THREAD_COST = 512 << 10,
     DISK_BYTES_PER_CORE = 16 << 20,
 };
-/* The last thread stays longer, and the spare results with it. */
+/* The last thread stays longer, and the result cache with it. */
 static const double IDLE_SECONDS = 10, LAST_IDLE_SECONDS = 50, OVERDUE_SECONDS = 0.02;
 
 typedef struct loop {
@@ -41,7 +42,7 @@ typedef struct loop {
     tl_error *err;
 } loop;
 
-/* One turn's worth of work: a task, or helping with a loop. */
+/* What a thread does with one CPU slot: a task, or helping with a loop. */
 typedef struct job {
     tl_task *task;
     loop *loop;
@@ -54,7 +55,7 @@ typedef struct worker {
     _Atomic uint32_t assigned;
     job job;
     int blocking_depth;
-    bool awaits_disk; /* And has given up its turn for that. */
+    bool awaits_disk; /* It gave up its CPU slot to wait for a disk. */
 } worker;
 
 static struct {
@@ -66,7 +67,7 @@ static struct {
     tl_semaphore *waiting; /* The semaphores that have tasks. */
     tl_semaphore budget;
     int disk_waiters;
-    int64_t disk_bytes; /* That those hold. */
+    int64_t disk_bytes; /* The memory that the disk waiters hold. */
     /* Changed under the lock, and read without it between items. */
     atomic_int cores, running, queued;
 } pool;
@@ -136,7 +137,7 @@ static bool admits(const tl_work *work, int64_t cost)
            semaphore_admits(work->limits.compute, 1);
 }
 
-static void count_turn(const tl_work *work, int change)
+static void count_slot(const tl_work *work, int change)
 {
     pool.running += change;
     if (work->limits.compute) work->limits.compute->used += change;
@@ -196,7 +197,7 @@ static bool claim_task(job *out)
     tl_task *task = next_admitted();
     if (!task) return false;
     dequeue(task);
-    *out = (job){task, NULL, &task->work, with_overhead(task->cost)};
+    *out = (job){.task = task, .work = &task->work, .cost = with_overhead(task->cost)};
     return true;
 }
 
@@ -214,7 +215,7 @@ static bool claim_loop(job *out)
     for (loop *l = pool.loops; l; l = l->later) {
         if (l->next >= l->count || l->helpers >= l->count - 1 || !admits_helper(l)) continue;
         l->helpers++;
-        *out = (job){NULL, l, l->work, l->cost};
+        *out = (job){.loop = l, .work = l->work, .cost = l->cost};
         return true;
     }
     return false;
@@ -224,14 +225,14 @@ static bool claim(job *out)
 {
     if (!claim_task(out) && !claim_loop(out)) return false;
     memory_semaphore(out->work)->used += out->cost;
-    count_turn(out->work, 1);
+    count_slot(out->work, 1);
     return true;
 }
 
 static void unclaim(const job *done)
 {
     memory_semaphore(done->work)->used -= done->cost;
-    count_turn(done->work, -1);
+    count_slot(done->work, -1);
     if (done->loop && --done->loop->helpers == 0) {
         done->loop->abandoned++;
         tl_os_wake_all(&done->loop->abandoned);
@@ -276,7 +277,7 @@ static bool dispatch_one(void)
         w->job = next;
         w->assigned = 1;
         tl_os_wake_all(&w->assigned);
-    } else if (pool.threads >= pool.cores + SPARE_THREADS || !start_worker(&next)) {
+    } else if (pool.threads >= pool.cores + MAX_WAITING_THREADS || !start_worker(&next)) {
         pool.starved = true;
         unclaim(&next);
         if (next.task) enqueue(next.task, true);
@@ -291,7 +292,8 @@ static void dispatch_and_unlock(void)
     tl_unlock(&pool);
 }
 
-/* Long loops must not starve tasks, so one that has waited a while starts without a free turn. */
+/* Long loops must not starve tasks, so one that has waited a while starts without a free CPU slot.
+ */
 static void start_overdue_task(void)
 {
     static _Thread_local double looked;
@@ -305,7 +307,8 @@ static void start_overdue_task(void)
     tl_unlock(&pool);
 }
 
-/* A helper leaves when its turn is wanted. The loop's owner stays, so the loop always advances. */
+/* A helper leaves when its CPU slot is wanted. The loop's owner stays, so the loop always advances.
+ */
 static void run_items(loop *l, bool helper)
 {
     tl_error err;
@@ -398,7 +401,7 @@ static void unlock_and_run_here(tl_task *task, bool stranded)
     stranded = stranded && dequeue(task);
     tl_unlock(&pool);
     if (!stranded) return;
-    run_job(&(job){task, NULL, &task->work, 0});
+    run_job(&(job){.task = task, .work = &task->work});
     task->finish(task);
 }
 
@@ -453,23 +456,26 @@ bool tl_work_may_wait(void)
 
 void tl_blocking_begin(void)
 {
+    assert(!tl_holds_lock() && "no stripe lock is held while waiting");
     if (!self || self->blocking_depth++) return;
     lock_pool();
-    count_turn(self->job.work, -1);
+    count_slot(self->job.work, -1);
     dispatch_and_unlock();
 }
 
-/* The thread resumes at once, since it may hold a file lock. Helpers then shed the excess turn. */
+/* The thread resumes at once, since it may hold a file lock. Helpers then shed the excess slot. */
 void tl_blocking_end(void)
 {
+    assert(!self || self->blocking_depth > 0);
     if (!self || --self->blocking_depth) return;
     lock_pool();
-    count_turn(self->job.work, 1);
+    count_slot(self->job.work, 1);
     tl_unlock(&pool);
 }
 
 void tl_disk_wait_begin(void)
 {
+    assert(!tl_holds_lock() && "no stripe lock is held while waiting");
     if (!self || self->blocking_depth++) return;
     lock_pool();
     self->awaits_disk =
@@ -478,18 +484,19 @@ void tl_disk_wait_begin(void)
     if (self->awaits_disk) {
         pool.disk_waiters++;
         pool.disk_bytes += self->job.cost;
-        count_turn(self->job.work, -1);
+        count_slot(self->job.work, -1);
     }
     dispatch_and_unlock();
 }
 
 void tl_disk_wait_end(void)
 {
+    assert(!self || self->blocking_depth > 0);
     if (!self || --self->blocking_depth || !self->awaits_disk) return;
     lock_pool();
     pool.disk_waiters--;
     pool.disk_bytes -= self->job.cost;
-    count_turn(self->job.work, 1);
+    count_slot(self->job.work, 1);
     tl_unlock(&pool);
 }
 
@@ -530,6 +537,7 @@ static void close_loop(loop *l)
 
 tl_code tl_parallel_for(int64_t count, int64_t cost, tl_loop_body body, void *arg, tl_error *err)
 {
+    assert(!tl_holds_lock() && "no stripe lock is held while waiting");
     if (count <= 1 || cost == TL_ALONE || !current || current->no_wait) {
         for (int64_t index = 0; index < count; index++) {
             TL_TRY(tl_work_check(err));

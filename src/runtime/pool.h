@@ -1,8 +1,8 @@
 /* The process's one thread pool.
  *
- * It hands out as many turns as there are cores. A thread that is about to wait gives up its turn,
- * and the pool starts another. Work is admitted against semaphores, so a loop over a million chunks
- * has only as many in flight as its memory budget allows.
+ * It hands out as many CPU slots as there are cores. A thread that is about to wait gives up its
+ * slot, and the pool starts another. Work is admitted against semaphores, so a loop over a million
+ * chunks has only as many in flight as its memory budget allows.
  */
 #ifndef TL_RUNTIME_POOL_H
 #define TL_RUNTIME_POOL_H
@@ -34,9 +34,9 @@ typedef struct tl_work {
     /* Runs on a caller's thread: fail with TL_WOULD_BLOCK rather than wait. */
     bool no_wait;
     bool saw_guard;         /* While `no_wait`: tl_guard_ready has said yes. */
-    struct tl_batch *batch; /* That a read is in, since the monotonic time `joined_at`. */
+    struct tl_batch *batch; /* The read batch, joined at the monotonic time `joined_at`. */
     double joined_at;
-    tl_scope scope;                     /* That it starts in, if that has a key. */
+    tl_scope scope;                     /* The scope to start in, unless its key is NULL. */
     _Atomic int64_t expected, advanced; /* See tl_future_progress. */
 } tl_work;
 
@@ -81,11 +81,11 @@ void tl_blocking_begin(void);
 void tl_blocking_end(void);
 
 /* The same for a disk, which some megabytes in flight keep busy. Once other waiters hold that much,
- * the thread keeps its turn, since one more would only take more memory. */
+ * the thread keeps its CPU slot, since one more would only take more memory. */
 void tl_disk_wait_begin(void);
 void tl_disk_wait_end(void);
 
-/* Sleeps without holding a turn, then checks for cancellation. */
+/* Sleeps without holding a CPU slot, then checks for cancellation. */
 tl_code tl_work_sleep(double seconds, tl_error *err);
 
 /* Calls `body` for each index below `count`, on this thread and on any that are free. Each call
