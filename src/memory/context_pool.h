@@ -16,17 +16,17 @@ typedef struct tl_context_pool {
     struct tl_context_pool *next;
     struct {
         _Alignas(TL_CACHE_LINE) void *_Atomic object;
-    } places[TL_CONTEXT_POOL_SLOTS];
+    } slots[TL_CONTEXT_POOL_SLOTS];
 } tl_context_pool;
 
 /* An object that is now the caller's alone, by preference one last used on this core. NULL if none
  * is kept. */
-void *tl_context_pool_take(tl_context_pool *stock);
+void *tl_context_pool_take(tl_context_pool *pool);
 
 /* Keeps the object, or destroys it if there is no room. */
-void tl_context_pool_give(tl_context_pool *stock, void *object);
+void tl_context_pool_give(tl_context_pool *pool, void *object);
 
-/* Destroys what every stock keeps. */
+/* Destroys what every pool keeps. */
 void tl_context_pool_trim(void);
 
 #endif

@@ -1,4 +1,4 @@
-/* The spare results: a few large mappings. Smaller ones are blocks. */
+/* The result cache keeps a few large mappings. Smaller results are blocks. */
 #include "memory/result_cache.h"
 
 #include "memory/block.h"
@@ -13,30 +13,30 @@ typedef struct mapping {
     size_t size;
 } mapping;
 
-static mapping spares[SLOTS]; /* Under their lock. */
+static mapping cached[SLOTS]; /* Locked by its address. */
 
 static size_t rounded(size_t size)
 {
     return size + -size % TL_HUGE_PAGE;
 }
 
-/* A result of another size ends the run, so spares never add to a peak. */
+/* A result of another size empties the cache, so that it never adds to peak memory. */
 static void *take_or_drop_all(size_t size)
 {
     mapping dropped[SLOTS];
-    tl_lock(spares);
+    tl_lock(cached);
     for (int i = 0; i < SLOTS; i++) {
-        void *memory = spares[i].memory;
-        if (!memory || spares[i].size != size) continue;
-        spares[i] = (mapping){0};
-        tl_unlock(spares);
+        void *memory = cached[i].memory;
+        if (!memory || cached[i].size != size) continue;
+        cached[i] = (mapping){0};
+        tl_unlock(cached);
         return memory;
     }
     for (int i = 0; i < SLOTS; i++) {
-        dropped[i] = spares[i];
-        spares[i] = (mapping){0};
+        dropped[i] = cached[i];
+        cached[i] = (mapping){0};
     }
-    tl_unlock(spares);
+    tl_unlock(cached);
     for (int i = 0; i < SLOTS; i++)
         if (dropped[i].memory) tl_os_unmap(dropped[i].memory, dropped[i].size);
     return NULL;
@@ -61,14 +61,14 @@ static bool keep(mapping given, size_t most)
 {
     mapping *vacant = NULL;
     size_t total = given.size;
-    tl_lock(spares);
+    tl_lock(cached);
     for (int i = 0; i < SLOTS; i++) {
-        total += spares[i].size;
-        if (!spares[i].memory) vacant = &spares[i];
+        total += cached[i].size;
+        if (!cached[i].memory) vacant = &cached[i];
     }
     const bool kept = vacant && total <= most;
     if (kept) *vacant = given;
-    tl_unlock(spares);
+    tl_unlock(cached);
     return kept;
 }
 

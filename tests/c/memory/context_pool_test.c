@@ -1,4 +1,4 @@
-/* Checks the stock of reusable objects. */
+/* Checks the pool of reusable objects. */
 #include "support.h"
 
 #include <pthread.h>
@@ -13,31 +13,31 @@ static void destroy(void *object)
     free(object);
 }
 
-static tl_context_pool stock = {destroy};
+static tl_context_pool pool = {destroy};
 
 static void keeps_what_fits_and_destroys_the_rest(void)
 {
     destroyed = 0;
-    assert_null(tl_context_pool_take(&stock));
-    for (int i = 0; i < TL_CONTEXT_POOL_SLOTS + 3; i++) tl_context_pool_give(&stock, malloc(1));
+    assert_null(tl_context_pool_take(&pool));
+    for (int i = 0; i < TL_CONTEXT_POOL_SLOTS + 3; i++) tl_context_pool_give(&pool, malloc(1));
     assert_int_equal(destroyed, 3);
     for (int i = 0; i < TL_CONTEXT_POOL_SLOTS; i++) {
-        void *object = tl_context_pool_take(&stock);
+        void *object = tl_context_pool_take(&pool);
         assert_non_null(object);
         free(object);
     }
-    assert_null(tl_context_pool_take(&stock));
+    assert_null(tl_context_pool_take(&pool));
 }
 
 static void trim_empties_every_pool(void)
 {
     static tl_context_pool other = {destroy};
     destroyed = 0;
-    tl_context_pool_give(&stock, malloc(1));
+    tl_context_pool_give(&pool, malloc(1));
     tl_context_pool_give(&other, malloc(1));
     tl_context_pool_trim();
     assert_int_equal(destroyed, 2);
-    assert_null(tl_context_pool_take(&stock));
+    assert_null(tl_context_pool_take(&pool));
     assert_null(tl_context_pool_take(&other));
 }
 
@@ -46,7 +46,7 @@ static atomic_int made, shared;
 static void *use_often(void *unused)
 {
     for (int round = 0; round < 20000; round++) {
-        atomic_int *users = tl_context_pool_take(&stock);
+        atomic_int *users = tl_context_pool_take(&pool);
         if (!users) {
             users = calloc(1, sizeof *users);
             made++;
@@ -54,7 +54,7 @@ static void *use_often(void *unused)
         if (++*users != 1) shared++;
         if (round % 1000 == 0) tl_context_pool_trim();
         --*users;
-        tl_context_pool_give(&stock, users);
+        tl_context_pool_give(&pool, users);
     }
     return unused;
 }
