@@ -35,8 +35,9 @@ static int run_job(call *c)
     const int signal_number = wait_for_job(c, job);
     tl_error err;
     int status;
-    if (!tl_future_result(job, &err)) {
-        status = present(c, tl_future_value(job));
+    const char *report = tl_future_text(job, &err);
+    if (report) {
+        status = present(c, report);
     } else if (signal_number && err.code == TL_CANCELLED) {
         snprintf(err.message, sizeof err.message, "Interrupted%s%s", what->interrupted ? "; " : "",
                  what->interrupted ? what->interrupted : "");

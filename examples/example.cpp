@@ -31,8 +31,9 @@ static bool write_and_read(const char *folder)
     tl::array row = array; // Another reference.
     const tl_term seventh = tl_index(7);
     tl::check(tl_array_index(row, &seventh, 1, TL_INDEX_DEFAULT, row.out(), tl::err()));
-    const tl::future reading(tl_array_read_new_async(row, TL_ORDER_C));
-    const auto *read = static_cast<const float *>(tl::await<tl_buffer>(reading).data);
+    tl::buffer elements;
+    tl::check(tl_array_read_new(row, TL_ORDER_C, elements.out(), tl::err()));
+    const auto *read = static_cast<const float *>(elements->data);
 
     tl::text schema;
     tl::check(tl_array_schema(row, schema.out(), tl::err()));

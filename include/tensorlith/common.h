@@ -9,6 +9,9 @@
  * Waiting: a function that returns a future does not wait, and copies its arguments, except for
  * the memory of buffers. The same name without "_async" waits for that future. No other function
  * touches a store.
+ *
+ * Options: start a struct of options from `{0}`. Later versions give its reserved members a meaning
+ * and keep its size. A flag or a member that this library does not know is TL_INVALID_ARGUMENT.
  */
 #ifndef TENSORLITH_COMMON_H
 #define TENSORLITH_COMMON_H

@@ -19,7 +19,7 @@ TL_API bool tl_future_wait(tl_future *future, double seconds);
 TL_API tl_code tl_future_result(tl_future *future, tl_error *err);
 
 /* What a successful future produced, else NULL. The function that made the future names the type.
- * The value lives as long as the future. */
+ * The value lives as long as the future. Prefer the getters in result.h, which check the type. */
 TL_API void *tl_future_value(tl_future *future);
 
 /* For a job such as a copy: the bytes that it has handled, and has to handle in all. The total is 0

@@ -2,13 +2,14 @@
 //
 //     tl::array array;
 //     tl::check(tl_array_open("scan.zarr", nullptr, array.out(), tl::err()));
-//     tl::future reading(tl_array_read_new_async(array, TL_ORDER_C));
-//     const tl_buffer &values = tl::await<tl_buffer>(reading);
+//     tl::buffer values;
+//     tl::check(tl_array_read_new(array, TL_ORDER_C, values.out(), tl::err()));
 #ifndef TENSORLITH_TENSORLITH_HPP
 #define TENSORLITH_TENSORLITH_HPP
 
 #include <stdexcept>
 #include <string>
+#include <type_traits>
 #include <utility>
 
 #include "tensorlith/tensorlith.h"
@@ -157,6 +158,26 @@ struct buffer {
         tl_buffer_destroy(pointer);
     }
 };
+
+// The getter of each type that a future can give.
+template <class T> struct result;
+#define TL_RESULT(type, getter)                                                                    \
+    template <> struct result<type> {                                                              \
+        static type *get(tl_future *work)                                                          \
+        {                                                                                          \
+            return const_cast<type *>(getter(work, err()));                                        \
+        }                                                                                          \
+    }
+TL_RESULT(char, tl_future_text);
+TL_RESULT(tl_array, tl_future_array);
+TL_RESULT(tl_buffer, tl_future_buffer);
+TL_RESULT(tl_checkpoint, tl_future_checkpoint);
+TL_RESULT(tl_group, tl_future_group);
+TL_RESULT(tl_key_list, tl_future_key_list);
+TL_RESULT(tl_member, tl_future_member);
+TL_RESULT(tl_value, tl_future_kv_value);
+TL_RESULT(unsigned, tl_future_flags);
+#undef TL_RESULT
 } // namespace detail
 
 #define TL_SHARED_HANDLE(name)                                                                     \
@@ -173,10 +194,13 @@ TL_SHARED_HANDLE(transform);
 #undef TL_SHARED_HANDLE
 
 using batch = handle<tl_batch, detail::unique<tl_batch, tl_batch_release>>;
-using buffer = handle<tl_buffer, detail::buffer>; // From tl_buffer_create.
+using buffer = handle<tl_buffer, detail::buffer>;
+using checkpoint = handle<tl_checkpoint, detail::unique<tl_checkpoint, tl_checkpoint_release>>;
+using key_list = handle<tl_key_list, detail::unique<tl_key_list, tl_key_list_release>>;
 using report = handle<tl_report, detail::unique<tl_report, tl_report_release>>;
 using string = handle<tl_string, detail::unique<tl_string, tl_string_release>>;
 using text = handle<char, detail::unique<char, tl_free>>;
+using value = handle<tl_value, detail::unique<tl_value, tl_value_release>>;
 
 // Waits for a future, and throws if it failed.
 inline void wait(const future &work)
@@ -185,11 +209,12 @@ inline void wait(const future &work)
 }
 
 // The same for a future with a value of type T, which lives as long as the future. That is why it
-// takes no temporary.
+// takes no temporary. A value of another type throws too.
 template <class T> T &await(const future &work)
 {
-    wait(work);
-    return *static_cast<T *>(tl_future_value(work));
+    T *given = detail::result<typename std::remove_const<T>::type>::get(work);
+    if (!given) throw error(*err());
+    return *given;
 }
 template <class T> T &await(future &&) = delete;
 

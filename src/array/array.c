@@ -140,13 +140,13 @@ tl_code tl_array_keep(tl_arena *arena, tl_code code, tl_array **array, tl_error 
 
 void tl_array_deliver(tl_future *future, tl_array *array)
 {
-    tl_future_set_value(future, array, release_kept);
+    tl_future_set_value(future, TL_RESULT_ARRAY, array, release_kept);
 }
 
 tl_code tl_array_await(tl_future *future, tl_array **out, tl_error *err)
 {
-    tl_code rc = tl_future_result(future, err);
-    *out = rc ? NULL : tl_array_retain(tl_future_value(future));
+    tl_code rc = tl_future_expect(future, TL_RESULT_ARRAY, err);
+    if (out) *out = rc ? NULL : tl_array_retain(tl_future_value(future));
     tl_future_release(future);
     return rc;
 }

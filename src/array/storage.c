@@ -27,7 +27,7 @@ static tl_code run(void *arg, tl_future *future, tl_error *err)
     unsigned *holds = malloc(sizeof *holds);
     if (!holds) return tl_no_memory(err);
     *holds = q->holds;
-    tl_future_set_value(future, holds, free);
+    tl_future_set_value(future, TL_RESULT_FLAGS, holds, free);
     return TL_OK;
 }
 

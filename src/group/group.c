@@ -6,6 +6,7 @@
 
 #include "spec/safe.h"
 #include "spec/tensors.h"
+#include "util/options.h"
 
 tl_code tl_group_at(const tl_group *parent, const char *folder, tl_group **out, tl_error *err)
 {
@@ -211,7 +212,7 @@ static tl_code open_root(opening *o, tl_future *future, tl_error *err)
     root.flags = o->flags & ~(unsigned)TL_CREATE;
     root.transaction = tl_txn_op_current() ? tl_txn_op_current()->transaction : NULL;
     TL_TRY(tl_group_at(&root, "", &group, err));
-    tl_future_set_value(future, group, release_group);
+    tl_future_set_value(future, TL_RESULT_GROUP, group, release_group);
     return TL_OK;
 }
 
@@ -228,6 +229,7 @@ static tl_code run_open(void *arg, tl_future *future, tl_error *err)
 static tl_code prepare(opening *o, const char *text, const tl_open_options *options, tl_error *err)
 {
     const tl_json *json;
+    TL_TRY(tl_check_open_options(options, err));
     TL_TRY(tl_spec_text(&o->arena, text, &json, err));
     TL_TRY(tl_spec_parse(&o->arena, json, &o->spec, err));
     const tl_spec *spec = o->spec;
@@ -272,14 +274,4 @@ tl_future *tl_group_open_async(const char *spec, const tl_open_options *options)
                                                    tl_future_create(run_open, free_opening, o)));
     free_opening(o);
     return tl_future_failed(&err);
-}
-
-tl_code tl_group_open(const char *spec, const tl_open_options *options, tl_group **out,
-                      tl_error *err)
-{
-    tl_future *future = tl_group_open_async(spec, options);
-    tl_code rc = tl_future_result(future, err);
-    *out = rc ? NULL : tl_group_retain(tl_future_value(future));
-    tl_future_release(future);
-    return rc;
 }

@@ -3,6 +3,7 @@
 
 #include "array/engine/attributes.h"
 #include "group/group.h"
+#include "kv/pages.h"
 #include "spec/safe.h"
 #include "spec/tensors.h"
 
@@ -105,7 +106,7 @@ static tl_code deliver(const request *r, tl_future *future, tl_node_kind kind,
 {
     tl_member *member = calloc(1, sizeof *member);
     if (!member) return tl_no_memory(err);
-    tl_future_set_value(future, member, release_member);
+    tl_future_set_value(future, TL_RESULT_MEMBER, member, release_member);
     if (kind == TL_ARRAY_NODE)
         return tl_array_with_transaction(array, r->group->transaction, &member->array, err);
     return kind == TL_GROUP_NODE ? tl_group_at(r->group, r->folder, &member->group, err) : TL_OK;
@@ -298,23 +299,11 @@ tl_future *tl_group_create_array_async(const tl_group *group, const char *name, 
     return start(r, run_create_array, r ? prepare_array(r, spec, options, &err) : TL_OK, &err);
 }
 
-typedef struct owned_list {
-    tl_key_list list;
-    tl_arena arena;
-} owned_list;
-
-static void release_list(void *arg)
-{
-    tl_arena_free(&((owned_list *)arg)->arena);
-    free(arg);
-}
-
 static tl_code run_list(void *arg, tl_future *future, tl_error *err)
 {
     const request *r = arg;
-    owned_list *names = calloc(1, sizeof *names);
+    tl_owned_key_list *names = tl_key_list_deliver(future);
     if (!names) return tl_no_memory(err);
-    tl_future_set_value(future, names, release_list);
     return tl_catalog_list(r->group->catalog, &names->arena, r->folder, &names->list, err);
 }
 

@@ -201,7 +201,16 @@ typedef struct tl_lister {
     tl_generation *generation;
     bool with_reserved; /* Also report the folders whose names the store keeps for itself. */
     bool is_search;     /* Only certain names matter, so a dangling link may pass for a key. */
+    int64_t *size;      /* Optional. tl_lister_report sets it. */
 } tl_lister;
+
+/* For a store whose listing has sizes: reports a key with that of its value, or with -1. */
+static inline tl_code tl_lister_report(const tl_lister *lister, const char *key, int64_t size,
+                                       tl_error *err)
+{
+    if (lister->size) *lister->size = size;
+    return lister->found(lister->arg, key, err);
+}
 
 typedef struct tl_commit tl_commit; /* See commit.h. */
 

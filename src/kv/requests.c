@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "kv/batch.h"
+#include "kv/pages.h"
 #include "kv/txn/transaction.h"
 #include "platform/os.h"
 #include "runtime/future.h"
@@ -18,6 +19,10 @@ typedef struct request {
     const tl_kvstore *target;
     tl_txn_op *source_pass;
     const char *const *keys;
+    /* Of a listing in pages. */
+    tl_list_options listing;
+    tl_list_sink sink;
+    void *user;
 
     tl_flush flush;
 } request;
@@ -107,7 +112,7 @@ static tl_code read_object(const request *r, tl_object *object, double time, tl_
                         .time = time,
                         .generation = *generation};
     value->state = !object ? TL_VALUE_MISSING : unchanged ? TL_VALUE_UNSPECIFIED : TL_VALUE_PRESENT;
-    tl_future_set_value(future, value, free);
+    tl_future_set_value(future, TL_RESULT_KV_VALUE, value, free);
     return TL_OK;
 }
 
@@ -146,7 +151,7 @@ static tl_code run_write(void *arg, tl_future *future, tl_error *err)
     tl_value *value = malloc(sizeof *value);
     if (!value) return tl_no_memory(err);
     *value = (tl_value){.data = "", .time = tl_os_time()};
-    tl_future_set_value(future, value, free);
+    tl_future_set_value(future, TL_RESULT_KV_VALUE, value, free);
     if (r->condition.length)
         TL_TRY(tl_kv_wrap(r->store, r->key, "writing",
                           tl_kv_check_conditions(r->store, r->key, err), err));
@@ -177,47 +182,64 @@ static const char *common_prefix(request *r)
 }
 
 typedef struct listing {
-    tl_key_list list;
-    tl_arena arena;
+    const request *request;
+    tl_arena *arena;
     tl_builder pointers;
-    request *request;
 } listing;
-
-static void free_listing(void *arg)
-{
-    listing *self = arg;
-    tl_arena_free(&self->arena);
-    free(self->pointers.data);
-    free(self);
-}
 
 static tl_code add_key(void *arg, const char *key, tl_error *err)
 {
     listing *self = arg;
-    if (!in_range(self->request, key)) return TL_OK;
-    const char *copy = tl_arena_copy(&self->arena, key);
+    if (!tl_key_in_range(key, self->request->key, self->request->end_key)) return TL_OK;
+    const char *copy = tl_arena_copy(self->arena, key);
     tl_builder_add(&self->pointers, &copy, sizeof copy);
-    self->list.count++;
-    return self->arena.failed || self->pointers.failed ? tl_no_memory(err) : TL_OK;
+    return self->arena->failed || self->pointers.failed ? tl_no_memory(err) : TL_OK;
+}
+
+/* The keys of the request's range, in no order. The arena holds them. */
+static tl_code list_range(request *r, tl_arena *arena, tl_key_list *out, tl_error *err)
+{
+    listing self = {.request = r, .arena = arena};
+    const tl_code rc =
+        tl_kv_list(r->store, common_prefix(r), &(tl_lister){.found = add_key, .arg = &self}, err);
+    *out = (tl_key_list){.count = self.pointers.length / sizeof(char *),
+                         .keys = (void *)self.pointers.data};
+    TL_TRY(tl_arena_adopt(arena, self.pointers.data, free, err));
+    return rc;
 }
 
 static tl_code run_list(void *arg, tl_future *future, tl_error *err)
 {
-    request *r = arg;
-    listing *self = calloc(1, sizeof *self);
-    if (!self) return tl_no_memory(err);
-    tl_future_set_value(future, self, free_listing);
-    self->request = r;
-    TL_TRY(tl_kv_list(r->store, common_prefix(r), &(tl_lister){add_key, self, false}, err));
-    self->list.keys = (void *)self->pointers.data;
-    if (self->list.count)
-        qsort(self->pointers.data, self->list.count, sizeof(char *), tl_compare_names);
+    tl_owned_key_list *owned = tl_key_list_deliver(future);
+    if (!owned) return tl_no_memory(err);
+    tl_key_list *list = &owned->list;
+    TL_TRY(list_range(arg, &owned->arena, list, err));
+    if (list->count) qsort((void *)list->keys, list->count, sizeof(char *), tl_compare_names);
     return TL_OK;
 }
 
 tl_future *tl_kvstore_list_async(const tl_kvstore *store, const char *first, const char *end)
 {
     return start(run_list, new_request(store, first, end, NULL), 0);
+}
+
+static tl_code run_list_pages(void *arg, tl_future *future, tl_error *err)
+{
+    const request *r = arg;
+    return tl_kv_list_pages(r->store, &r->listing, r->sink, r->user, err);
+}
+
+tl_future *tl_kvstore_list_pages_async(const tl_kvstore *store, const tl_list_options *options,
+                                       tl_list_sink sink, void *user)
+{
+    request *r = new_request(store, options ? options->prefix : NULL, NULL, NULL);
+    if (r) {
+        if (options) r->listing = *options;
+        r->listing.prefix = r->key;
+        r->sink = sink;
+        r->user = user;
+    }
+    return start(run_list_pages, r, 0);
 }
 
 static tl_code erase_range(void *arg, tl_error *err)
@@ -276,16 +298,15 @@ static tl_code copy_key(void *arg, int64_t index, tl_error *err)
 static tl_code copy_keys(void *arg, tl_error *err)
 {
     request *r = arg;
-    listing found = {.request = r};
+    tl_arena arena = {0};
+    tl_key_list found;
     tl_scope source;
     tl_txn_op_enter(&source, r->source_pass);
-    tl_code rc = tl_kv_list(r->store, common_prefix(r), &(tl_lister){add_key, &found, false}, err);
+    tl_code rc = list_range(r, &arena, &found, err);
     tl_scope_leave(&source);
-    r->keys = (void *)found.pointers.data;
-    if (!rc) rc = tl_parallel_for((int64_t)found.list.count, 4 * TL_MIB, copy_key, r, err);
-    tl_arena_free(&found.arena);
-    free(found.pointers.data);
-    return rc;
+    r->keys = found.keys;
+    if (!rc) rc = tl_parallel_for((int64_t)found.count, 4 * TL_MIB, copy_key, r, err);
+    return tl_arena_finish(&arena, rc, err);
 }
 
 static tl_code copy_isolated(void *arg, tl_error *err)

@@ -85,7 +85,8 @@ tl_object *tl_values_get(const void *owner, const tl_table *values, const char *
     return object;
 }
 
-/* The keys are copied out first, since the lister may write to the store. */
+/* The keys are copied out first, since the lister may write to the store. A copy's cost is the
+ * size of the value. */
 tl_code tl_values_list(const void *owner, const tl_table *values, const char *prefix,
                        const tl_lister *lister, tl_error *err)
 {
@@ -95,13 +96,15 @@ tl_code tl_values_list(const void *owner, const tl_table *values, const char *pr
     for (const tl_entry *entry = values->oldest; entry && complete; entry = entry->newer) {
         if (!tl_starts_with(entry->key, prefix)) continue;
         const char *slash = lister->shallow ? strchr(entry->key + strlen(prefix), '/') : NULL;
-        complete = tl_table_insert(&keys, entry->key,
-                                   slash ? (size_t)(slash + 1 - entry->key) : entry->length);
+        tl_entry *copy = tl_table_insert(&keys, entry->key,
+                                         slash ? (size_t)(slash + 1 - entry->key) : entry->length);
+        complete = copy;
+        if (copy) copy->cost = entry->value ? ((tl_object *)entry->value)->size : -1;
     }
     tl_unlock(owner);
     tl_code rc = complete ? TL_OK : tl_no_memory(err);
     for (const tl_entry *entry = keys.oldest; entry && !rc; entry = entry->newer)
-        rc = lister->found(lister->arg, entry->key, err);
+        rc = tl_lister_report(lister, entry->key, entry->cost, err);
     tl_table_clear(&keys, NULL);
     return rc;
 }

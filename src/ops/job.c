@@ -60,6 +60,6 @@ tl_code tl_job_report(tl_job *job, tl_future *future, const tl_json *report, tl_
     char *text;
     TL_TRY(tl_json_deliver(&(tl_arena){0}, tl_arena_check(&job->arena, TL_OK, err), report, &text,
                            err));
-    tl_future_set_value(future, text, free);
+    tl_future_set_value(future, TL_RESULT_TEXT, text, free);
     return TL_OK;
 }

@@ -20,6 +20,7 @@ struct tl_future {
     tl_refs refs;
     _Atomic uint32_t state;
     unsigned epoch;
+    tl_result_type type;
     tl_operation operation;
     void (*cleanup)(void *);
     void *arg;
@@ -136,6 +137,7 @@ tl_future *tl_future_create(tl_operation operation, void (*cleanup)(void *), voi
     future->operation = operation;
     future->cleanup = cleanup;
     future->arg = arg;
+    future->type = TL_RESULT_NONE;
     future->value = NULL;
     future->release_value = NULL;
     future->epilogues = NULL;
@@ -187,9 +189,11 @@ void tl_future_add_epilogue(tl_future *future, tl_epilogue *epilogue)
     future->epilogues = epilogue;
 }
 
-void tl_future_set_value(tl_future *future, void *value, void (*release)(void *))
+void tl_future_set_value(tl_future *future, tl_result_type type, void *value,
+                         void (*release)(void *))
 {
     if (future->release_value) future->release_value(future->value);
+    future->type = type;
     future->value = value;
     future->release_value = release;
 }
@@ -244,6 +248,31 @@ tl_code tl_future_result(tl_future *future, tl_error *err)
     tl_future_wait(future, -1);
     if (future->outcome.code && err) *err = future->outcome;
     return future->outcome.code;
+}
+
+tl_code tl_future_expect(tl_future *future, tl_result_type type, tl_error *err)
+{
+    static const char *const names[] = {
+        [TL_RESULT_NONE] = "nothing",
+        [TL_RESULT_ARRAY] = "a tl_array",
+        [TL_RESULT_BUFFER] = "a tl_buffer",
+        [TL_RESULT_CHECKPOINT] = "a tl_checkpoint",
+        [TL_RESULT_FLAGS] = "flags",
+        [TL_RESULT_GROUP] = "a tl_group",
+        [TL_RESULT_KEY_LIST] = "a tl_key_list",
+        [TL_RESULT_KV_VALUE] = "a tl_value",
+        [TL_RESULT_MEMBER] = "a tl_member",
+        [TL_RESULT_TEXT] = "text",
+    };
+    TL_TRY(tl_future_result(future, err));
+    if (future->type == type) return TL_OK;
+    return tl_invalid(err, "The future gives %s, not %s", names[future->type], names[type]);
+}
+
+void *tl_future_detach_value(tl_future *future)
+{
+    future->release_value = NULL;
+    return future->value;
 }
 
 tl_code tl_future_consume(tl_future *future, tl_error *err)

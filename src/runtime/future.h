@@ -34,8 +34,29 @@ typedef struct tl_epilogue {
 } tl_epilogue;
 void tl_future_add_epilogue(tl_future *future, tl_epilogue *epilogue);
 
+/* One for each getter in tensorlith/result.h. */
+typedef enum tl_result_type {
+    TL_RESULT_NONE,
+    TL_RESULT_ARRAY,
+    TL_RESULT_BUFFER,
+    TL_RESULT_CHECKPOINT,
+    TL_RESULT_FLAGS,
+    TL_RESULT_GROUP,
+    TL_RESULT_KEY_LIST,
+    TL_RESULT_KV_VALUE,
+    TL_RESULT_MEMBER,
+    TL_RESULT_TEXT
+} tl_result_type;
+
 /* For the operation: sets the value, which `release` frees along with the future. */
-void tl_future_set_value(tl_future *future, void *value, void (*release)(void *));
+void tl_future_set_value(tl_future *future, tl_result_type type, void *value,
+                         void (*release)(void *));
+
+/* tl_future_result, but a value of another type is TL_INVALID_ARGUMENT. */
+tl_code tl_future_expect(tl_future *future, tl_result_type type, tl_error *err);
+
+/* Hands over the value of a future that is done, and that no other caller holds. */
+void *tl_future_detach_value(tl_future *future);
 
 /* A future that has failed with `failure`, or with exhausted memory. */
 tl_future *tl_future_failed(const tl_error *failure);

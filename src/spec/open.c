@@ -3,6 +3,7 @@
 
 #include "dtype/scalar.h"
 #include "spec/safe.h"
+#include "util/options.h"
 
 static tl_code open_view(tl_arena *arena, const tl_spec *spec, tl_context *context, unsigned flags,
                          tl_array **out, tl_error *err)
@@ -49,6 +50,7 @@ tl_code tl_schema_of_options(tl_arena *arena, const tl_open_options *options, tl
                              tl_error *err)
 {
     const tl_json *json;
+    TL_TRY(tl_check_open_options(options, err));
     TL_TRY(tl_json_parse_strict(arena, options->schema, &json, err));
     if (json) TL_TRY(tl_json_in("schema", tl_parse_schema(arena, schema, json, err), err));
     TL_TRY(tl_schema_set_dtype(schema, options->dtype, err));

@@ -122,7 +122,7 @@ tl_code tl_attributes_deliver(tl_future *future, const tl_json *attributes, tl_e
 {
     char *text;
     TL_TRY(tl_json_deliver(&(tl_arena){0}, TL_OK, attributes, &text, err));
-    tl_future_set_value(future, text, free);
+    tl_future_set_value(future, TL_RESULT_TEXT, text, free);
     return TL_OK;
 }
 

@@ -198,7 +198,7 @@ static tl_code run_map(void *array, tl_future *future, tl_error *err)
 {
     mapping *result = calloc(1, sizeof *result);
     if (!result) return tl_no_memory(err);
-    tl_future_set_value(future, result, release_mapping);
+    tl_future_set_value(future, TL_RESULT_BUFFER, result, release_mapping);
     tl_arena arena = {0};
     return tl_arena_finish(&arena, map_view(&arena, array, result, err), err);
 }

@@ -89,7 +89,7 @@ static tl_code run_gather(void *arg, tl_future *future, tl_error *err)
     TL_TRY(tl_buffer_create(given.dtype, given.rank, given.shape, TL_ORDER_C, &made, err));
     g->target = *made;
     if (!g->has_target) {
-        tl_future_set_value(future, made, tl_buffer_destroy);
+        tl_future_set_value(future, TL_RESULT_BUFFER, made, tl_buffer_destroy);
         return read_all(g, err);
     }
     tl_code rc = read_all(g, err);

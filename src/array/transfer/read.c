@@ -83,7 +83,7 @@ static tl_code read_resolved(reading *r, const tl_transform *t, tl_future *futur
             return read_through_copy(driver, t, &box, target, err);
     } else {
         TL_TRY(tl_buffer_create(driver->dtype, box.rank, box.shape, r->order, &target, err));
-        tl_future_set_value(future, target, tl_buffer_destroy);
+        tl_future_set_value(future, TL_RESULT_BUFFER, target, tl_buffer_destroy);
     }
     return tl_transform_is_empty(t)
                ? TL_OK

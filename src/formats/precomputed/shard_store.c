@@ -147,7 +147,8 @@ static tl_code list_minishard(const listing *all, const lookup *l, int64_t minis
         const uint64_t id = __builtin_bswap64(index->values[i].id);
         char key[2 * sizeof id + 1];
         tl_key_of_bytes(&id, sizeof id, key);
-        if (tl_starts_with(key, all->prefix)) rc = all->lister->found(all->lister->arg, key, err);
+        const int64_t size = l->file.sharding->gzip_data ? -1 : index->values[i].size;
+        if (tl_starts_with(key, all->prefix)) rc = tl_lister_report(all->lister, key, size, err);
     }
     tl_minishard_release(index);
     return rc;

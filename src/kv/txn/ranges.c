@@ -13,9 +13,17 @@ static tl_code list_stored(const tl_kvstore *store, const char *prefix, const tl
     return rc;
 }
 
+/* In these tables of keys, the cost of an entry is the size of its value, or -1. */
+static bool insert_key(tl_table *table, const char *key, size_t length, int64_t size)
+{
+    tl_entry *entry = tl_table_insert(table, key, length);
+    if (entry) entry->cost = size;
+    return entry;
+}
+
 static tl_code collect(void *table, const char *key, tl_error *err)
 {
-    return tl_table_insert(table, key, strlen(key)) ? TL_OK : tl_no_memory(err);
+    return insert_key(table, key, strlen(key), -1) ? TL_OK : tl_no_memory(err);
 }
 
 /* Takes over `listed` if it succeeds. */
@@ -50,7 +58,7 @@ static tl_code collect_changed(tl_transaction *t, const tl_root *root, const cha
         const char *key = any || (p->version && !p->is_erased) ? tl_root_key(root, p->name) : NULL;
         if (!key || !tl_starts_with(key, prefix)) continue;
         const char *slash = shallow ? strchr(key + strlen(prefix), '/') : NULL;
-        complete = tl_table_insert(out, key, slash ? (size_t)(slash + 1 - key) : strlen(key));
+        complete = insert_key(out, key, slash ? (size_t)(slash + 1 - key) : strlen(key), -1);
     }
     tl_unlock(t);
     return complete ? TL_OK : tl_no_memory(err);
@@ -59,9 +67,18 @@ static tl_code collect_changed(tl_transaction *t, const tl_root *root, const cha
 typedef struct listing {
     tl_transaction *transaction;
     tl_root *root;
-    tl_table *shown;
-    bool shallow;
+    tl_table *shown, *stored;
+    const tl_lister *lister;
+    int64_t size; /* Of the stored key that is reported next, or -1. */
 } listing;
+
+static tl_code collect_stored(void *arg, const char *key, tl_error *err)
+{
+    listing *l = arg;
+    const int64_t size = l->size;
+    l->size = -1;
+    return insert_key(l->stored, key, strlen(key), size) ? TL_OK : tl_no_memory(err);
+}
 
 static tl_code stop_at_first(void *found, const char *key, tl_error *err)
 {
@@ -69,12 +86,14 @@ static tl_code stop_at_first(void *found, const char *key, tl_error *err)
     return TL_ABORTED;
 }
 
-static tl_code show_unless_erased(void *arg, const char *key, tl_error *err)
+static tl_code show_unless_erased(const listing *l, const tl_entry *stored, tl_error *err)
 {
-    const listing *l = arg;
     tl_pending *p;
-    TL_TRY(tl_pending_find(l->transaction, l->root, key, false, &p, err));
-    return p && p->is_erased ? TL_OK : collect(l->shown, key, err);
+    TL_TRY(tl_pending_find(l->transaction, l->root, stored->key, false, &p, err));
+    if (p && p->is_erased) return TL_OK;
+    return insert_key(l->shown, stored->key, stored->length, p ? -1 : stored->cost)
+               ? TL_OK
+               : tl_no_memory(err);
 }
 
 /* A stored folder shows unless the transaction has deleted all that it holds. */
@@ -89,15 +108,18 @@ static tl_code show_folder(tl_txn_op *pass, const listing *l, const char *folder
     return found ? collect(l->shown, folder, err) : rc;
 }
 
-static tl_code gather(tl_txn_op *pass, const listing *l, const char *prefix, tl_table *stored,
-                      tl_error *err)
+static tl_code gather(tl_txn_op *pass, listing *l, const char *prefix, tl_error *err)
 {
-    TL_TRY(list_stored(l->root->store, prefix, &(tl_lister){collect, stored, l->shallow}, err));
-    for (const tl_entry *entry = stored->oldest; entry; entry = entry->newer)
-        TL_TRY(l->shallow && tl_ends_with(entry->key, "/")
-                   ? show_folder(pass, l, entry->key, err)
-                   : show_unless_erased((void *)l, entry->key, err));
-    return collect_changed(l->transaction, l->root, prefix, l->shallow, false, l->shown, err);
+    const bool shallow = l->lister->shallow;
+    const tl_lister collector = {.found = collect_stored,
+                                 .arg = l,
+                                 .shallow = shallow,
+                                 .size = l->lister->size ? &l->size : NULL};
+    TL_TRY(list_stored(l->root->store, prefix, &collector, err));
+    for (const tl_entry *entry = l->stored->oldest; entry; entry = entry->newer)
+        TL_TRY(shallow && tl_ends_with(entry->key, "/") ? show_folder(pass, l, entry->key, err)
+                                                        : show_unless_erased(l, entry, err));
+    return collect_changed(l->transaction, l->root, prefix, shallow, false, l->shown, err);
 }
 
 tl_code tl_txn_op_list(tl_txn_op *pass, const tl_kvstore *store, const char *prefix,
@@ -108,13 +130,18 @@ tl_code tl_txn_op_list(tl_txn_op *pass, const tl_kvstore *store, const char *pre
     tl_key_span span = {.first = prefix, .end = "", .shallow = lister->shallow};
     TL_TRY(tl_transaction_check(t, err));
     TL_TRY(tl_root_of(t, store, &span.root, err));
-    tl_code rc =
-        gather(pass, &(listing){t, span.root, &shown, lister->shallow}, prefix, &span.listed, err);
+    listing l = {.transaction = t,
+                 .root = span.root,
+                 .shown = &shown,
+                 .stored = &span.listed,
+                 .lister = lister,
+                 .size = -1};
+    tl_code rc = gather(pass, &l, prefix, err);
     const bool tracked = !rc && tl_transaction_tracks(t);
     if (tracked) rc = add_span(t, &t->listings, &span, err);
     if (rc || !tracked) tl_table_clear(&span.listed, NULL);
     for (const tl_entry *entry = shown.oldest; entry && !rc; entry = entry->newer)
-        rc = lister->found(lister->arg, entry->key, err);
+        rc = tl_lister_report(lister, entry->key, entry->cost, err);
     tl_table_clear(&shown, NULL);
     return rc;
 }

@@ -7,6 +7,7 @@
 #include "ops/checkpoint/checkpoint.h"
 #include "spec/safe.h"
 #include "spec/tensors.h"
+#include "tensorlith/blocking.h"
 
 #define READ_COST TL_MIB
 
@@ -30,6 +31,11 @@ static void release_version(void *arg)
     for (size_t i = 0; i < v->base.count; i++) tl_array_release(v->arrays[i]);
     tl_arena_free(&v->arena);
     free(v);
+}
+
+void tl_checkpoint_release(tl_checkpoint *checkpoint)
+{
+    release_version(checkpoint);
 }
 
 /* Turns the outcome of reads, whatever it is, into TL_ABORTED if they may have met another version.
@@ -344,7 +350,7 @@ static tl_code run_open(void *arg, tl_future *future, tl_error *err)
     if (rc)
         release_version(r->version);
     else
-        tl_future_set_value(future, r->version, release_version);
+        tl_future_set_value(future, TL_RESULT_CHECKPOINT, r->version, release_version);
     return tl_kv_wrap(place->target, place->file ? place->file : "", "loading", rc, err);
 }
 

@@ -155,7 +155,7 @@ static char *make_result(tl_future *future, size_t size)
     tl_value *value = malloc(sizeof *value + size);
     if (!value) return NULL;
     *value = (tl_value){TL_VALUE_PRESENT, (char *)(value + 1), size};
-    tl_future_set_value(future, value, free);
+    tl_future_set_value(future, TL_RESULT_KV_VALUE, value, free);
     return (char *)(value + 1);
 }
 

@@ -136,8 +136,13 @@ static tl_code report(level *l, const char *name, bool deeper, tl_error *err)
     if (!tl_starts_with(name, l->stem) || l->length + strlen(name) + 2 > TL_MAX_KEY) return TL_OK;
     const size_t end = (size_t)(stpcpy(w->key + l->length, name) - w->key);
     if (deeper) memcpy(w->key + end, "/", 2);
-    return deeper && !w->lister->shallow ? list_folder(w, end + 1, "", &l->self, err)
-                                         : w->lister->found(w->lister->arg, w->key, err);
+    if (deeper && !w->lister->shallow) return list_folder(w, end + 1, "", &l->self, err);
+    /* While a commit has staged files here, the one with the key's name may be out of date. */
+    struct stat status;
+    const bool has_size = w->lister->size && !deeper && !l->commit &&
+                          !tl_file_path(w->kv, w->key, &w->path, NULL) &&
+                          !stat(w->path.text, &status);
+    return tl_lister_report(w->lister, w->key, has_size ? status.st_size : -1, err);
 }
 
 static tl_code found_staged(void *arg, const char *name, int type, tl_error *err)

@@ -148,11 +148,14 @@ typedef struct listing {
     const tl_lister *lister;
     const layer *layer;
     tl_table folders; /* Already reported. */
+    int64_t size;     /* Of the base's key that is reported next, or -1. */
 } listing;
 
 static tl_code found_in_layer(void *arg, const char *inner, tl_error *err)
 {
     listing *self = arg;
+    const int64_t size = self->size;
+    self->size = -1;
     char key[TL_MAX_KEY];
     const int length =
         snprintf(key, sizeof key, "%.*s%s", (int)self->layer->strip, self->layer->first, inner);
@@ -165,7 +168,7 @@ static tl_code found_in_layer(void *arg, const char *inner, tl_error *err)
         if (tl_table_find(&self->folders, key, strlen(key))) return TL_OK;
         if (!tl_table_insert(&self->folders, key, strlen(key))) return tl_no_memory(err);
     }
-    return self->lister->found(self->lister->arg, key, err);
+    return tl_lister_report(self->lister, key, size, err);
 }
 
 /* Only a whole key tells whether a later layer hides it, so bases are never listed shallowly. */
@@ -183,12 +186,15 @@ static tl_code list_layer(listing *self, tl_error *err)
     char shared[TL_MAX_KEY];
     snprintf(shared, sizeof shared, "%.*s", (int)(l->common - l->strip), l->first + l->strip);
     return tl_kv_list(base, length > l->common ? self->prefix + l->strip : shared,
-                      &(tl_lister){found_in_layer, self, false}, err);
+                      &(tl_lister){.found = found_in_layer,
+                                   .arg = self,
+                                   .size = self->lister->size ? &self->size : NULL},
+                      err);
 }
 
 static tl_code list(tl_kv *kv, const char *prefix, const tl_lister *lister, tl_error *err)
 {
-    listing self = {kv, prefix, .lister = lister};
+    listing self = {.kv = kv, .prefix = prefix, .lister = lister, .size = -1};
     tl_code rc = TL_OK;
     for (size_t i = 0; i < kv->base_count && !rc; i++) {
         self.layer = &((stack_store *)kv)->layers[i];

@@ -298,17 +298,17 @@ static tl_code read_page(tl_remote *remote, tl_page *page, tl_error *err)
     const tl_json *blobs = tl_json_get(result, "Blobs");
     if (!blobs) return tl_request_unreadable(&page->request, err);
     for (size_t i = 0; i < tl_json_count(blobs); i++) {
-        const tl_json *blob = tl_json_at(blobs, i);
+        const tl_json *blob = tl_json_at(blobs, i), *properties = tl_json_get(blob, "Properties");
         const bool is_folder = tl_streq(tl_json_key(blobs, i), "BlobPrefix");
         /* Accounts with a hierarchical namespace list their folders as blobs. */
-        if (!is_folder &&
-            tl_streq(tl_json_get_str(tl_json_get(blob, "Properties"), "ResourceType"), "directory"))
+        if (!is_folder && tl_streq(tl_json_get_str(properties, "ResourceType"), "directory"))
             continue;
         const char *name = tl_json_get_str(blob, "EncodedName");
         name = name ? tl_unescape(arena, name, strlen(name), false) : tl_json_get_str(blob, "Name");
-        const char *etag = tl_json_get_str(tl_json_get(blob, "Properties"), "Etag");
+        const char *etag = tl_json_get_str(properties, "Etag");
         tl_page_set_version(page,
                             etag && *etag != '"' ? tl_arena_printf(arena, "\"%s\"", etag) : etag);
+        tl_page_set_size(page, tl_json_get(properties, "Content-Length"));
         TL_TRY(tl_page_found(page, name, is_folder, err));
     }
     page->next = tl_json_get_str(result, "NextMarker");

@@ -283,7 +283,7 @@ static tl_code read_page(tl_remote *remote, tl_page *page, tl_error *err)
     tl_arena *arena = &page->request.arena;
     page->request.target = tl_arena_printf(
         arena,
-        "/storage/v1/b/%s/o?fields=kind,items(name,generation),prefixes,nextPageToken"
+        "/storage/v1/b/%s/o?fields=kind,items(name,generation,size),prefixes,nextPageToken"
         "&prefix=%s%s%s%s%s",
         self->bucket, tl_escape(arena, page->prefix, ""),
         page->lister->shallow ? "&delimiter=%2F" : "", page->token ? "&pageToken=" : "",
@@ -296,8 +296,10 @@ static tl_code read_page(tl_remote *remote, tl_page *page, tl_error *err)
         !tl_json_is(items ? items : folders, TL_JSON_ARRAY))
         return tl_request_unreadable(&page->request, err);
     for (size_t i = 0; i < tl_json_count(items); i++) {
-        tl_page_set_version(page, generation_in(tl_json_at(items, i)));
-        TL_TRY(tl_page_found(page, tl_json_get_str(tl_json_at(items, i), "name"), false, err));
+        const tl_json *item = tl_json_at(items, i);
+        tl_page_set_version(page, generation_in(item));
+        tl_page_set_size(page, tl_json_get(item, "size"));
+        TL_TRY(tl_page_found(page, tl_json_get_str(item, "name"), false, err));
     }
     tl_page_set_version(page, NULL);
     for (size_t i = 0; i < tl_json_count(folders); i++)

@@ -2,6 +2,8 @@
 #ifndef TL_STORES_REMOTE_REMOTE_H
 #define TL_STORES_REMOTE_REMOTE_H
 
+#include <stdlib.h>
+
 #include "net/http.h"
 #include "stores/remote/lineage.h"
 #include "stores/remote/stores.h"
@@ -116,6 +118,15 @@ static inline void tl_page_set_version(const tl_page *page, const char *text)
 {
     if (page->lister->generation)
         *page->lister->generation = tl_generation_of_text(text ? text : "");
+}
+
+/* Likewise its size: a JSON number or string. Anything but a plain count leaves it unknown. */
+static inline void tl_page_set_size(const tl_page *page, const tl_json *size)
+{
+    if (!page->lister->size) return;
+    const char *text = tl_json_is(size, TL_JSON_NUMBER) ? size->text : tl_json_str(size);
+    const size_t digits = text ? strspn(text, "0123456789") : 0;
+    *page->lister->size = digits && digits <= 18 && !text[digits] ? strtoll(text, NULL, 10) : -1;
 }
 
 /* Reports a key, or a folder that ends with a slash. */

@@ -130,7 +130,7 @@ static tl_code list_directory(const tl_zip_directory *directory, const char *pre
         if (*folder && tl_starts_with(name, folder)) continue;
         const char *slash = lister->shallow ? strchr(name + strlen(prefix), '/') : NULL;
         if (slash) *(char *)mempcpy(folder, name, (size_t)(slash + 1 - name)) = '\0';
-        TL_TRY(lister->found(lister->arg, slash ? folder : name, err));
+        TL_TRY(tl_lister_report(lister, slash ? folder : name, directory->entries[i].size, err));
     }
     return TL_OK;
 }

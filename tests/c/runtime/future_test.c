@@ -18,7 +18,7 @@ static void count_call(void *count)
 
 static tl_code produce(void *arg, tl_future *future, tl_error *err)
 {
-    tl_future_set_value(future, arg, NULL);
+    tl_future_set_value(future, TL_RESULT_FLAGS, arg, NULL);
     return TL_OK;
 }
 

@@ -144,7 +144,8 @@ static tl_code list(tl_kv *kv, const char *prefix, const tl_lister *lister, tl_e
         char key[8 * TL_MAX_RANK + 1];
         if (!has_entry(&v, i)) continue;
         key_of_entry(self->shard, i, key);
-        if (tl_starts_with(key, prefix)) rc = lister->found(lister->arg, key, err);
+        if (tl_starts_with(key, prefix))
+            rc = tl_lister_report(lister, key, (int64_t)v.index->entries[i].size, err);
     }
     close_version(&v);
     return rc;

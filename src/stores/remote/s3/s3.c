@@ -267,6 +267,7 @@ static tl_code read_page(tl_remote *remote, tl_page *page, tl_error *err)
         const char *name = tl_json_get_str(tl_json_at(result, i), is_folder ? "Prefix" : "Key");
         if (name && escaped) name = tl_unescape(arena, name, strlen(name), true);
         tl_page_set_version(page, tl_json_get_str(tl_json_at(result, i), "ETag"));
+        tl_page_set_size(page, tl_json_get(tl_json_at(result, i), "Size"));
         TL_TRY(tl_page_found(page, name, is_folder, err));
     }
     if (!tl_streq(tl_json_get_str(result, "IsTruncated"), "true")) return TL_OK;
