@@ -299,8 +299,8 @@ tl_code tl_kv_open(const tl_kvstore *store, const char *key, tl_access access, t
     *out = NULL;
     char full[TL_MAX_KEY];
     TL_TRY(join_checked(store, key, full, err));
-    tl_txn_op *pass = tl_txn_op_over(store);
-    if (pass) return tl_txn_op_open(pass, store, key, access, out, err);
+    tl_txn_op *op = tl_txn_op_over(store);
+    if (op) return tl_txn_op_open(op, store, key, access, out, err);
     tl_count(store->kv->ops->metrics, TL_READS, 1);
     const tl_work *work = tl_kv_is_remote(store) ? tl_work_current() : NULL;
     TL_TRY((work && work->batch ? tl_batch_open : store->kv->ops->open)(store->kv, full, access,
@@ -370,8 +370,8 @@ tl_code tl_kv_list(const tl_kvstore *store, const char *prefix, const tl_lister 
 {
     char full[TL_MAX_KEY];
     TL_TRY(join(store, prefix, full, err));
-    tl_txn_op *pass = tl_txn_op_over(store);
-    if (pass) return tl_txn_op_list(pass, store, prefix, lister, err);
+    tl_txn_op *op = tl_txn_op_over(store);
+    if (op) return tl_txn_op_list(op, store, prefix, lister, err);
     TL_TRY(tl_kv_check_fence(store->kv, full, err));
     tl_count(store->kv->ops->metrics, TL_LISTS, 1);
     relative_lister relative = {lister, strlen(store->path), store->kv};
@@ -391,8 +391,8 @@ tl_code tl_kv_begin_write(const tl_kvstore *store, const char *key, tl_write_opt
     *out = NULL;
     char full[TL_MAX_KEY];
     TL_TRY(join_checked(store, key, full, err));
-    tl_txn_op *pass = tl_txn_op_over(store);
-    if (pass) return tl_txn_op_begin_write(pass, store, key, out, err);
+    tl_txn_op *op = tl_txn_op_over(store);
+    if (op) return tl_txn_op_begin_write(op, store, key, out, err);
     options.root_length = strlen(store->path);
     tl_count(store->kv->ops->metrics, TL_WRITES, 1);
     return store->kv->ops->begin_write(store->kv, full, &options, out, err);
@@ -402,14 +402,14 @@ tl_code tl_kv_begin_write(const tl_kvstore *store, const char *key, tl_write_opt
 typedef struct isolated {
     tl_step reads;
     void *arg;
-    tl_txn_op *pass;
+    tl_txn_op *op;
 } isolated;
 
 static tl_code read_in_transaction(void *arg, tl_error *err)
 {
     const isolated *self = arg;
     tl_scope inside;
-    tl_txn_op_enter(&inside, self->pass);
+    tl_txn_op_enter(&inside, self->op);
     const tl_code rc = self->reads(self->arg, err);
     tl_scope_leave(&inside);
     return rc;
@@ -421,7 +421,7 @@ tl_code tl_kv_isolate(const tl_kvstore *store, _Atomic int64_t *seen, tl_step re
     const tl_kv_ops *ops = store->kv->ops;
     isolated self = {reads, arg, tl_txn_op_current()};
     if (!ops->isolate) return reads(arg, err);
-    if (!self.pass) return ops->isolate(store->kv, store->path, seen, reads, arg, err);
+    if (!self.op) return ops->isolate(store->kv, store->path, seen, reads, arg, err);
     tl_scope outside;
     tl_txn_op_enter(&outside, NULL);
     const tl_code rc = ops->isolate(store->kv, store->path, seen, read_in_transaction, &self, err);

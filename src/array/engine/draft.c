@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 typedef struct draft {
-    tl_amendment base;
+    tl_mutation base;
     tl_chunked *driver;
     tl_description *description;
     tl_table patches; /* By the chunk's cell within the object's. */
@@ -63,7 +63,7 @@ static tl_code select_patches(storing *s, tl_arena *arena, tl_error *err)
     return TL_OK;
 }
 
-static tl_code apply(tl_amendment *base, tl_object *old, tl_writer *out, bool *erase, tl_error *err)
+static tl_code apply(tl_mutation *base, tl_object *old, tl_writer *out, bool *erase, tl_error *err)
 {
     const draft *self = (draft *)base;
     storing s = {{.write_leaf = write_leaf}, self, .old = old, .sink = {out}};
@@ -79,7 +79,7 @@ static tl_code apply(tl_amendment *base, tl_object *old, tl_writer *out, bool *e
     return rc;
 }
 
-static void destroy(tl_amendment *base)
+static void destroy(tl_mutation *base)
 {
     draft *self = (draft *)base;
     tl_patches_clear(&self->patches);
@@ -88,13 +88,13 @@ static void destroy(tl_amendment *base)
     free(self);
 }
 
-static const tl_amendment_ops ops = {apply, destroy};
+static const tl_mutation_ops ops = {apply, destroy};
 
 /* Two handles of one array share their drafts, unless they see it in different ways. */
-static bool suits(const tl_amendment *amendment, const tl_draft_access *a)
+static bool suits(const tl_mutation *mutation, const tl_draft_access *a)
 {
-    const draft *d = (const draft *)amendment;
-    if (!amendment || amendment->ops != &ops) return false;
+    const draft *d = (const draft *)mutation;
+    if (!mutation || mutation->ops != &ops) return false;
     return d->driver == a->driver || (tl_json_equal(d->driver->spec, a->driver->spec) &&
                                       tl_is_same_array(d->description, a->description));
 }
@@ -115,7 +115,7 @@ typedef struct addition {
     tl_stroke *stroke;
 } addition;
 
-static tl_code add(void *arg, tl_amendment *latest, tl_amendment **added, tl_error *err)
+static tl_code add(void *arg, tl_mutation *latest, tl_mutation **added, tl_error *err)
 {
     addition *new = arg;
     const tl_draft_access *a = new->recording->access;
@@ -141,17 +141,17 @@ static tl_code add(void *arg, tl_amendment *latest, tl_amendment **added, tl_err
 static tl_code add_at(void *arg, const tl_location *place, bool is_spread, tl_error *err)
 {
     const recording *r = ((addition *)arg)->recording;
-    return tl_txn_op_amend(r->access->pass, r->access->driver->base.kvstore, place->key, r->afresh,
-                           add, arg, err);
+    return tl_txn_op_update_mutation(r->access->op, r->access->driver->base.kvstore, place->key,
+                                  r->afresh, add, arg, err);
 }
 
 static tl_code record_piece(void *arg, int64_t index, tl_error *err)
 {
     const recording *r = arg;
     const tl_draft_access *a = r->access;
-    tl_transaction *transaction = a->pass->transaction;
+    tl_transaction *transaction = a->op->transaction;
     const tl_dtype *dtype = a->driver->base.dtype;
-    const bool borrows = tl_draft_borrows(a->pass, r->source);
+    const bool borrows = tl_draft_borrows(a->op, r->source);
     addition new = {.recording = r};
     int64_t origin[TL_MAX_RANK];
     tl_selection piece;
@@ -209,19 +209,19 @@ typedef struct reading {
     void *arg;
 } reading;
 
-static bool accepts(void *arg, const tl_amendment *amendment)
+static bool accepts(void *arg, const tl_mutation *mutation)
 {
     /* Whether a chunk is missing is known only once the draft is encoded. */
     const tl_draft_access *a = ((reading *)arg)->access;
-    return suits(amendment, a) && (a->driver->fill_missing || !a->description->codec->inner);
+    return suits(mutation, a) && (a->driver->fill_missing || !a->description->codec->inner);
 }
 
-static tl_code read_over(void *arg, tl_amendment *amendment, tl_error *err)
+static tl_code read_over(void *arg, tl_mutation *mutation, tl_error *err)
 {
     const reading *r = arg;
     const tl_draft_access *a = r->access;
-    TL_TRY(r->read_stored(r->arg, amendment, err));
-    if (!amendment) return TL_OK;
+    TL_TRY(r->read_stored(r->arg, mutation, err));
+    if (!mutation) return TL_OK;
     tl_grid grid;
     tl_split split;
     tl_arena arena = {0};
@@ -231,7 +231,7 @@ static tl_code read_over(void *arg, tl_amendment *amendment, tl_error *err)
         int64_t chunk[TL_MAX_RANK];
         tl_selection piece;
         tl_split_piece(&split, i, chunk, &piece);
-        const tl_patch *patch = tl_patches_find(&((draft *)amendment)->patches, grid.rank, chunk);
+        const tl_patch *patch = tl_patches_find(&((draft *)mutation)->patches, grid.rank, chunk);
         if (patch) rc = tl_patch_overlay(patch, a->driver->base.dtype, &piece, r->buffer, err);
     }
     tl_arena_free(&arena);
@@ -243,6 +243,6 @@ tl_code tl_draft_read(const tl_draft_access *access, const char *key, char *buff
                       tl_error *err)
 {
     reading r = {access, buffer, read_stored, arg};
-    return tl_txn_op_overlay(access->pass, access->driver->base.kvstore, key,
+    return tl_txn_op_overlay(access->op, access->driver->base.kvstore, key,
                              &(tl_overlay){accepts, read_over, &r}, err);
 }

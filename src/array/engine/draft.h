@@ -14,16 +14,16 @@
 /* Selections count from the start of `cell`. */
 
 typedef struct tl_draft_access {
-    tl_txn_op *pass;
+    tl_txn_op *op;
     tl_chunked *driver;
     tl_description *description;
     const int64_t *cell;
     const tl_selection *selection;
 } tl_draft_access;
 
-static inline bool tl_draft_borrows(const tl_txn_op *pass, const tl_source *source)
+static inline bool tl_draft_borrows(const tl_txn_op *op, const tl_source *source)
 {
-    return source->lasts && (tl_transaction_flags(pass->transaction) & TL_BORROW_SOURCES);
+    return source->lasts && (tl_transaction_flags(op->transaction) & TL_BORROW_SOURCES);
 }
 
 /* Adds to the drafts of the cell's objects. With `afresh` they replace what is stored. */

@@ -25,7 +25,7 @@ typedef struct transfer {
     const tl_source *source; /* Of a write, as is `flush`. */
     tl_flush flush;
     atomic_bool met_absent;
-    tl_txn_op *pass;       /* Of a transaction that keeps drafts. */
+    tl_txn_op *op;         /* Of a transaction that keeps drafts. */
     tl_cached_read cached; /* Its driver is NULL unless a read goes through the cache. */
 } transfer;
 
@@ -59,7 +59,7 @@ static tl_code visit_share(share *s, tl_location_visitor visitor, tl_error *err)
 static tl_draft_access draft_access(const share *s)
 {
     const transfer *t = s->transfer;
-    return (tl_draft_access){t->pass, t->driver, t->description, s->cell, &s->selection};
+    return (tl_draft_access){t->op, t->driver, t->description, s->cell, &s->selection};
 }
 
 /* Takes over the reference to the description. */
@@ -70,7 +70,7 @@ static tl_code begin(transfer *t, tl_driver *driver, tl_description *description
     t->description = description;
     t->arena = (tl_arena){0};
     t->met_absent = false;
-    t->pass = tl_txn_op_over(driver->kvstore);
+    t->op = tl_txn_op_over(driver->kvstore);
     t->cached.driver = NULL;
     TL_TRY(tl_split_init(&t->split, selection, &t->description->grid, &t->arena, err));
     t->lanes =
@@ -180,7 +180,7 @@ static tl_code read_placed(void *arg, const tl_location *place, bool is_spread, 
 {
     const share *s = arg;
     portion p = {s, place, is_spread, false};
-    if (!s->transfer->pass) return read_stored(&p, false, err);
+    if (!s->transfer->op) return read_stored(&p, false, err);
     const tl_draft_access access = draft_access(s);
     return tl_draft_read(&access, place->key, s->transfer->buffer, read_stored, &p, err);
 }
@@ -374,12 +374,12 @@ static tl_code write_share(void *arg, int64_t item, tl_error *err)
     share s;
     if (!take_share(t, item, &s)) return TL_OK;
     TL_TRY(tl_recheck_array(t->driver, NULL, RECHECK_SECONDS, err));
-    choice c = {&s, !t->pass || t->source->data == t->description->codec->fill, false};
+    choice c = {&s, !t->op || t->source->data == t->description->codec->fill, false};
     if (!c.direct)
         TL_TRY(tl_visit_locations(t->driver->base.kvstore, t->description, s.cell, &s.selection,
                                   &(tl_location_visitor){choose_for, &c, "writing", TL_ALONE},
                                   err));
-    if (c.direct || (c.afresh && !tl_draft_borrows(t->pass, t->source)))
+    if (c.direct || (c.afresh && !tl_draft_borrows(t->op, t->source)))
         return visit_share(
             &s, (tl_location_visitor){write_placed, NULL, "writing", t->source->fetch_bytes}, err);
     const tl_draft_access access = draft_access(&s);
@@ -411,7 +411,7 @@ static tl_code write_and_flush(transfer *t, int optimistic_tries, tl_error *err)
 
 static tl_code write_all(transfer *t, tl_error *err)
 {
-    if (!t->driver->base.kvstore->kv->ops->prefers_commits || t->pass || t->split.count < 2)
+    if (!t->driver->base.kvstore->kv->ops->prefers_commits || t->op || t->split.count < 2)
         return write_and_flush(t, 0, err);
     for (const int64_t items = t->end; t->first < items; t->first = t->end) {
         t->end = t->first + tl_min(items - t->first, SHARES_PER_COMMIT);
@@ -434,7 +434,7 @@ static tl_code write_checked(tl_chunked *driver, tl_description *description,
     if (!rc) rc = check_store(&t, err);
     if (!rc) rc = write_all(&t, err);
     if (!tl_txn_op_current()) tl_cache_forget(driver);
-    if (!rc && !t.pass) rc = tl_recheck_array(driver, NULL, 0, err);
+    if (!rc && !t.op) rc = tl_recheck_array(driver, NULL, 0, err);
     end(&t);
     return rc;
 }

@@ -40,9 +40,8 @@ static tl_code note_later(tl_error *err)
 {
     static const tl_participant_ops ops = {.committed = note_commit, .destroy = stay};
     static tl_participant participant = {&ops};
-    const tl_txn_op *pass = tl_txn_op_current();
-    return pass ? tl_transaction_register(pass->transaction, &participant, &participant, err)
-                : TL_OK;
+    const tl_txn_op *op = tl_txn_op_current();
+    return op ? tl_transaction_register(op->transaction, &participant, &participant, err) : TL_OK;
 }
 
 tl_code tl_metadata_get(tl_arena *arena, const tl_kvstore *store, const tl_format *format,

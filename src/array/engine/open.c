@@ -179,7 +179,7 @@ static tl_code create_new(opening *o, tl_description **out, tl_error *err)
                                o->stored ? &o->generation : &tl_no_value, &result, err));
     if (!result.length) *out = NULL;
     const bool exclusive = *out && !(r->flags & TL_OPEN) && !r->format->collection;
-    return exclusive ? tl_kv_insist(r->kvstore, o->key, TL_ALREADY_EXISTS, err) : TL_OK;
+    return exclusive ? tl_kv_require_unchanged(r->kvstore, o->key, TL_ALREADY_EXISTS, err) : TL_OK;
 }
 
 static tl_code already_exists(const tl_kvstore *store, const char *key, tl_error *err)

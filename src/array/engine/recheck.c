@@ -130,11 +130,11 @@ tl_code tl_recheck_array(tl_chunked *driver, const tl_selection *selection, doub
                          tl_error *err)
 {
     if (!driver->recheck.is_on) return TL_OK;
-    tl_txn_op *pass = tl_txn_op_over(driver->base.kvstore);
-    if (!pass) return recheck(driver, selection, max_age, err);
+    tl_txn_op *op = tl_txn_op_over(driver->base.kvstore);
+    if (!op) return recheck(driver, selection, max_age, err);
     /* A handle follows its own transaction's changes to the metadata; see tl_chunked_refresh. */
     tl_key_state state;
-    TL_TRY(tl_txn_op_state(pass, driver->base.kvstore, driver->metadata_key, &state, err));
+    TL_TRY(tl_txn_op_state(op, driver->base.kvstore, driver->metadata_key, &state, err));
     if (state.version) return TL_OK;
     tl_scope untracked;
     tl_untracked_enter(&untracked);

@@ -174,7 +174,7 @@ static tl_code try_resize(resizing *r, tl_arena *arena, tl_error *err)
     if (!r->is_done) return rc;
     /* Two appends that give the same shape have still taken the same range. */
     if (!rc && r->request.grown_to)
-        rc = tl_kv_insist(driver->base.kvstore, driver->metadata_key, TL_ABORTED, err);
+        rc = tl_kv_require_unchanged(driver->base.kvstore, driver->metadata_key, TL_ABORTED, err);
     tl_chunked_update(driver, resized, tl_os_monotonic());
     if (!rc && driver->format->follow_resize)
         rc = driver->format->follow_resize(driver->base.kvstore, old, shape, err);

@@ -18,8 +18,8 @@ typedef struct participant {
 
 static participant *participant_of(tl_chunked *driver)
 {
-    const tl_txn_op *pass = tl_txn_op_current();
-    return pass ? (participant *)tl_transaction_participant(pass->transaction, driver) : NULL;
+    const tl_txn_op *op = tl_txn_op_current();
+    return op ? (participant *)tl_transaction_participant(op->transaction, driver) : NULL;
 }
 
 tl_description *tl_chunked_current(tl_chunked *driver)
@@ -60,10 +60,9 @@ void tl_chunked_update(tl_chunked *driver, tl_description *description, double t
 
 static tl_code metadata_state(const tl_chunked *driver, tl_key_state *out, tl_error *err)
 {
-    tl_txn_op *pass = tl_txn_op_over(driver->base.kvstore);
+    tl_txn_op *op = tl_txn_op_over(driver->base.kvstore);
     *out = (tl_key_state){0};
-    return pass ? tl_txn_op_state(pass, driver->base.kvstore, driver->metadata_key, out, err)
-                : TL_OK;
+    return op ? tl_txn_op_state(op, driver->base.kvstore, driver->metadata_key, out, err) : TL_OK;
 }
 
 /* Chunks must not be committed to an array that has been deleted, or replaced by another. */
@@ -73,7 +72,7 @@ static tl_code check(tl_participant *base, tl_error *err)
     tl_key_state state;
     if (!g->has_written || g->driver->assume_metadata) return TL_OK;
     TL_TRY(metadata_state(g->driver, &state, err));
-    if (state.is_replaced || state.is_insisted) return TL_OK;
+    if (state.is_replaced || state.must_not_change) return TL_OK;
     tl_arena arena = {0};
     tl_description *stored;
     const tl_code rc = tl_chunked_reload(g->driver, &arena, &stored, NULL, err);
@@ -103,16 +102,16 @@ static void destroy(tl_participant *base)
 tl_code tl_chunked_join(tl_chunked *driver, bool writes, tl_error *err)
 {
     static const tl_participant_ops ops = {check, NULL, committed, destroy};
-    tl_txn_op *pass = tl_txn_op_current();
-    if (!pass) return TL_OK;
-    if (writes) pass->changed = true;
+    tl_txn_op *op = tl_txn_op_current();
+    if (!op) return TL_OK;
+    if (writes) op->changed = true;
     if (!participant_of(driver)) {
         participant *g = calloc(1, sizeof *g);
         if (!g) return tl_no_memory(err);
         g->base.ops = &ops;
         g->driver = driver;
         tl_ref(&driver->base.refs);
-        TL_TRY(tl_transaction_register(pass->transaction, driver, &g->base, err));
+        TL_TRY(tl_transaction_register(op->transaction, driver, &g->base, err));
     }
     if (writes) participant_of(driver)->has_written = true;
     return TL_OK;

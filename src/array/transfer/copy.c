@@ -17,7 +17,7 @@
 
 typedef struct copying {
     tl_array *target, *source;
-    tl_txn_op *source_pass;
+    tl_txn_op *source_op;
     tl_queued entry;
     /* From the target's domain into each driver. */
     tl_transform *to, *from;
@@ -30,7 +30,7 @@ static tl_code read_source(const copying *c, const tl_transform *from, const tl_
                            const tl_buffer *out, tl_error *err)
 {
     tl_scope scope;
-    tl_txn_op_enter(&scope, c->source_pass);
+    tl_txn_op_enter(&scope, c->source_op);
     const tl_code rc =
         tl_driver_read_box(c->source->driver, from, box, out->data, out->strides, err);
     tl_scope_leave(&scope);
@@ -192,7 +192,7 @@ static tl_code prepare(copying *c, tl_arena *arena, tl_error *err)
     TL_TRY(tl_check_conversion(tl_array_dtype(c->target), tl_array_dtype(c->source), err));
     TL_TRY(tl_array_resolve_for_io(c->target, arena, &c->to, err));
     tl_scope scope;
-    tl_txn_op_enter(&scope, c->source_pass);
+    tl_txn_op_enter(&scope, c->source_op);
     const tl_code rc = tl_array_resolve_for_io(c->source, arena, &source, err);
     tl_scope_leave(&scope);
     TL_TRY(rc);
@@ -274,7 +274,7 @@ tl_future *tl_array_copy_async(const tl_array *target, const tl_array *source)
     tl_queued *entry = &c->entry;
     tl_future *future = tl_array_future(target, run_copy, free_copying, c);
     tl_task *task = tl_future_task(future);
-    if (task) c->source_pass = tl_transaction_admit(source->transaction, future);
+    if (task) c->source_op = tl_transaction_admit(source->transaction, future);
     if (task && source->driver->calls_out) task->work.limits = source->driver->limits;
     if (task)
         task->cost +=

@@ -8,9 +8,9 @@ enum { MAX_ABORTS = 1000 };
 /* What storing one key holds, as far as the budget is concerned. */
 #define KEY_COST (4 * TL_MIB)
 
-/* Key by key, this is the order. If the commit stops half way, no value has gone before the one
- * that takes over from it is stored, and no array shows with holes. */
-typedef enum turn { OBSTACLES, VALUES, DELETIONS, METADATA, TURNS } turn;
+/* The order of a commit that goes key by key. If it stops half way, no value has gone before the
+ * one that takes over from it is stored, and no array shows with holes. */
+typedef enum phase { OBSTACLES, VALUES, DELETIONS, METADATA, PHASES } phase;
 
 /* The keys of one domain. */
 typedef struct batch {
@@ -19,7 +19,7 @@ typedef struct batch {
     int64_t count, changed;
     tl_commit *commit; /* NULL to go key by key. */
     tl_flush flush;
-    turn turn;
+    phase phase;
 } batch;
 
 static bool is_metadata(const tl_pending *p)
@@ -107,34 +107,33 @@ static tl_code verify(void *arg, int64_t index, tl_error *err)
     const batch *b = arg;
     tl_pending *p = b->keys[index];
     const bool merges = is_metadata(p) && !p->is_replaced;
-    tl_sight sight = {0};
+    tl_key_view view = {0};
     const char *key = tl_pending_key(p);
     if (p->version && !is_metadata(p) && (p->required.length || (p->first && !p->is_replaced)))
         TL_TRY(wrap(p, tl_kv_check_conditions(p->root->store, key, err), err));
     if (!p->required.length && !merges) return TL_OK;
-    tl_code rc =
-        wrap(p, tl_kv_open(p->root->store, key, TL_ACCESS_NOTHING, &sight.under, err), err);
+    tl_code rc = wrap(p, tl_kv_open(p->root->store, key, TL_ACCESS_NOTHING, &view.base, err), err);
     if (!rc && p->required.length &&
-        !tl_generation_equal(&p->required, tl_generation_in(sight.under)))
+        !tl_generation_equal(&p->required, tl_generation_in(view.base)))
         rc = tl_pending_violated(p, err);
-    tl_sight_release(&sight);
+    tl_key_view_release(&view);
     if (rc || p->required.length) return rc;
-    rc = tl_pending_look(b->transaction, p, p->root->store, key, TL_ACCESS_WHOLE, &sight, err);
-    tl_sight_release(&sight);
+    rc = tl_pending_read(b->transaction, p, p->root->store, key, TL_ACCESS_WHOLE, &view, err);
+    tl_key_view_release(&view);
     return wrap(p, rc, err);
 }
 
-static turn turn_of(const tl_pending *p)
+static phase phase_of(const tl_pending *p)
 {
     if (p->is_erased) return p->is_in_the_way ? OBSTACLES : DELETIONS;
     return is_metadata(p) ? METADATA : VALUES;
 }
 
-static tl_code store_in_turn(void *arg, int64_t index, tl_error *err)
+static tl_code store_in_phase(void *arg, int64_t index, tl_error *err)
 {
     batch *b = arg;
     tl_pending *p = b->keys[index];
-    return p->version && turn_of(p) == b->turn ? store_key(b, p, err) : TL_OK;
+    return p->version && phase_of(p) == b->phase ? store_key(b, p, err) : TL_OK;
 }
 
 /* Among files, one name cannot be both a key and a folder. */
@@ -155,17 +154,17 @@ static void find_obstacles(const batch *b)
 static tl_code store_by_key(batch *b, tl_error *err)
 {
     const tl_kvstore *store = b->keys[0]->root->store;
-    bool is_needed[TURNS] = {0};
+    bool is_needed[PHASES] = {0};
     find_obstacles(b);
     for (int64_t i = 0; i < b->count; i++) {
         if (!b->keys[i]->version) continue;
         store = b->keys[i]->root->store;
-        is_needed[turn_of(b->keys[i])] = true;
+        is_needed[phase_of(b->keys[i])] = true;
     }
-    for (b->turn = OBSTACLES; b->turn < TURNS; b->turn++)
-        if (is_needed[b->turn])
+    for (b->phase = OBSTACLES; b->phase < PHASES; b->phase++)
+        if (is_needed[b->phase])
             TL_TRY(tl_kv_flush(store, &b->flush,
-                               tl_parallel_for(b->count, KEY_COST, store_in_turn, b, err), err));
+                               tl_parallel_for(b->count, KEY_COST, store_in_phase, b, err), err));
     return TL_OK;
 }
 

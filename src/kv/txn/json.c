@@ -4,15 +4,15 @@
 #include "kv/txn/parts.h"
 
 typedef struct rewrite {
-    tl_amendment base;
+    tl_mutation base;
     tl_arena arena;
     tl_generation generation;
     const tl_json *before, *after; /* The first is NULL if there was no value. */
 } rewrite;
 
-const tl_generation *tl_amended_generation(const tl_amendment *amendment)
+const tl_generation *tl_mutation_base_generation(const tl_mutation *mutation)
 {
-    return &((const rewrite *)amendment)->generation;
+    return &((const rewrite *)mutation)->generation;
 }
 
 /* Names may hold zero bytes, so they are compared as strings of JSON. */
@@ -48,7 +48,7 @@ static tl_code merge(tl_arena *arena, const tl_json *before, const tl_json *ours
     return TL_OK;
 }
 
-static tl_code apply(tl_amendment *base, tl_object *old, tl_writer *out, bool *erase, tl_error *err)
+static tl_code apply(tl_mutation *base, tl_object *old, tl_writer *out, bool *erase, tl_error *err)
 {
     const rewrite *self = (rewrite *)base;
     const tl_json *value = self->after, *theirs = NULL;
@@ -67,51 +67,51 @@ static tl_code apply(tl_amendment *base, tl_object *old, tl_writer *out, bool *e
     return rc;
 }
 
-static void destroy(tl_amendment *base)
+static void destroy(tl_mutation *base)
 {
     tl_arena_free(&((rewrite *)base)->arena);
     free(base);
 }
 
-static const tl_amendment_ops ops = {apply, destroy, .is_metadata = true};
+static const tl_mutation_ops ops = {apply, destroy, .is_metadata = true};
 
 /* The new document holds all earlier changes, so it takes their place. */
-static tl_code rewrite_over(tl_txn_op *pass, tl_pending *p, tl_root *root, tl_object *under,
+static tl_code rewrite_over(tl_txn_op *op, tl_pending *p, tl_root *root, tl_object *base,
                             const tl_json *value, tl_error *err)
 {
     rewrite *self = calloc(1, sizeof *self);
     if (!self) return tl_no_memory(err);
     self->base.ops = &ops;
-    self->generation = *tl_generation_in(under);
+    self->generation = *tl_generation_in(base);
     self->after = tl_json_copy(&self->arena, value, false);
-    tl_code rc = under ? tl_object_parse_json(&self->arena, under, &self->before, err) : TL_OK;
+    tl_code rc = base ? tl_object_parse_json(&self->arena, base, &self->before, err) : TL_OK;
     /* The transaction has replaced what is not JSON, as far as it knows. */
     rc = tl_arena_check(&self->arena, rc == TL_DATA_LOSS ? TL_OK : rc, err);
-    if (!rc) rc = tl_pending_touch(pass, p, root, err);
+    if (!rc) rc = tl_pending_touch(op, p, root, err);
     if (rc) {
         destroy(&self->base);
         return rc;
     }
-    tl_pending_drop_amendments(p);
+    tl_pending_drop_mutations(p);
     tl_pending_add(p, &self->base);
     return TL_OK;
 }
 
-tl_code tl_txn_op_put_json(tl_txn_op *pass, const tl_kvstore *store, const char *key,
+tl_code tl_txn_op_put_json(tl_txn_op *op, const tl_kvstore *store, const char *key,
                            const tl_json *value, const tl_generation *if_equal,
                            tl_generation *result, tl_error *err)
 {
     tl_root *root;
     tl_pending *p;
-    tl_sight sight;
+    tl_key_view view;
     result->length = 0;
-    TL_TRY(tl_pending_take(pass, store, key, &root, &p, err));
-    tl_code rc = tl_pending_look(pass->transaction, p, store, key, TL_ACCESS_WHOLE, &sight, err);
-    if (!rc && tl_generation_equal(if_equal, tl_generation_in(sight.view))) {
-        rc = rewrite_over(pass, p, root, sight.under, value, err);
+    TL_TRY(tl_pending_take(op, store, key, &root, &p, err));
+    tl_code rc = tl_pending_read(op->transaction, p, store, key, TL_ACCESS_WHOLE, &view, err);
+    if (!rc && tl_generation_equal(if_equal, tl_generation_in(view.merged))) {
+        rc = rewrite_over(op, p, root, view.base, value, err);
         if (!rc) *result = tl_pending_generation();
     }
     tl_latch_give(&p->latch);
-    tl_sight_release(&sight);
+    tl_key_view_release(&view);
     return rc;
 }

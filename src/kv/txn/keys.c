@@ -24,8 +24,8 @@ static tl_code open_stored(const tl_kvstore *store, const char *key, tl_access a
 }
 
 /* A transaction that can no longer be committed ends at once. */
-static tl_code open_under(tl_transaction *t, tl_pending *p, const tl_kvstore *store,
-                          const char *key, tl_access access, tl_object **out, tl_error *err)
+static tl_code open_base(tl_transaction *t, tl_pending *p, const tl_kvstore *store, const char *key,
+                         tl_access access, tl_object **out, tl_error *err)
 {
     if (p->is_replaced) {
         *out = tl_object_retain(p->value);
@@ -42,13 +42,12 @@ static tl_code open_under(tl_transaction *t, tl_pending *p, const tl_kvstore *st
     return tl_fail(err, p->violation, "Generation mismatch: it has changed during the transaction");
 }
 
-static tl_code apply_to_spool(tl_transaction *t, tl_amendment *amendment, tl_object **value,
-                              tl_error *err)
+static tl_code apply_to_spool(tl_transaction *t, tl_mutation *mutation, tl_object **value, tl_error *err)
 {
     tl_spool_writer *writer = tl_spool_writer_create(t->spool, sizeof *writer);
     if (!writer) return tl_no_memory(err);
     bool erase = false;
-    tl_code rc = amendment->ops->apply(amendment, *value, &writer->base, &erase, err);
+    tl_code rc = mutation->ops->apply(mutation, *value, &writer->base, &erase, err);
     tl_object_release(*value);
     *value = NULL;
     if (!rc && !erase) rc = tl_spool_seal(writer, value, err);
@@ -56,16 +55,15 @@ static tl_code apply_to_spool(tl_transaction *t, tl_amendment *amendment, tl_obj
     return rc;
 }
 
-/* What the amendments before `end` make of `old`. */
-static tl_code amend_up_to(tl_transaction *t, const tl_pending *p, const tl_amendment *end,
-                           tl_object *old, tl_object **out, tl_error *err)
+/* What the mutations before `end` make of `old`. */
+static tl_code apply_mutations_before(tl_transaction *t, const tl_pending *p, const tl_mutation *end,
+                                   tl_object *old, tl_object **out, tl_error *err)
 {
     tl_scope outside;
     tl_code rc = TL_OK;
     *out = tl_object_retain(old);
     tl_txn_op_enter(&outside, NULL);
-    for (tl_amendment *a = p->first; a != end && !rc; a = a->next)
-        rc = apply_to_spool(t, a, out, err);
+    for (tl_mutation *a = p->first; a != end && !rc; a = a->next) rc = apply_to_spool(t, a, out, err);
     tl_scope_leave(&outside);
     return rc;
 }
@@ -74,66 +72,66 @@ tl_code tl_pending_apply(tl_transaction *t, tl_pending *p, tl_object *old, tl_wr
                          bool *erase, tl_error *err)
 {
     tl_object *before;
-    tl_code rc = amend_up_to(t, p, p->last, old, &before, err);
+    tl_code rc = apply_mutations_before(t, p, p->last, old, &before, err);
     if (!rc) rc = p->last->ops->apply(p->last, before, out, erase, err);
     tl_object_release(before);
     return rc;
 }
 
-tl_code tl_pending_look(tl_transaction *t, tl_pending *p, const tl_kvstore *store, const char *key,
-                        tl_access access, tl_sight *out, tl_error *err)
+tl_code tl_pending_read(tl_transaction *t, tl_pending *p, const tl_kvstore *store, const char *key,
+                        tl_access access, tl_key_view *out, tl_error *err)
 {
-    *out = (tl_sight){0};
-    TL_TRY(open_under(t, p, store, key, p->first ? TL_ACCESS_WHOLE : access, &out->under, err));
-    const tl_generation *generation = tl_generation_in(out->under);
-    if (p->first && !tl_generation_equal(&p->amended_from, generation)) {
-        tl_object_release(p->amended);
-        p->amended_from.length = 0;
-        TL_TRY(amend_up_to(t, p, NULL, out->under, &p->amended, err));
-        p->amended_from = *generation;
+    *out = (tl_key_view){0};
+    TL_TRY(open_base(t, p, store, key, p->first ? TL_ACCESS_WHOLE : access, &out->base, err));
+    const tl_generation *generation = tl_generation_in(out->base);
+    if (p->first && !tl_generation_equal(&p->merged_from, generation)) {
+        tl_object_release(p->merged);
+        p->merged_from.length = 0;
+        TL_TRY(apply_mutations_before(t, p, NULL, out->base, &p->merged, err));
+        p->merged_from = *generation;
     }
-    out->view = tl_object_retain(p->first ? p->amended : out->under);
+    out->merged = tl_object_retain(p->first ? p->merged : out->base);
     return TL_OK;
 }
 
-void tl_sight_release(tl_sight *sight)
+void tl_key_view_release(tl_key_view *view)
 {
-    tl_object_release(sight->under);
-    tl_object_release(sight->view);
+    tl_object_release(view->base);
+    tl_object_release(view->merged);
 }
 
-static tl_code find_for_reading(tl_txn_op *pass, const tl_kvstore *store, const char *key,
+static tl_code find_for_reading(tl_txn_op *op, const tl_kvstore *store, const char *key,
                                 bool create, tl_pending **out, tl_error *err)
 {
     tl_root *root;
     if (!tl_work_may_wait()) return TL_WOULD_BLOCK;
-    TL_TRY(tl_transaction_check(pass->transaction, err));
-    TL_TRY(tl_root_of(pass->transaction, store, &root, err));
-    return tl_pending_find(pass->transaction, root, key, create, out, err);
+    TL_TRY(tl_transaction_check(op->transaction, err));
+    TL_TRY(tl_root_of(op->transaction, store, &root, err));
+    return tl_pending_find(op->transaction, root, key, create, out, err);
 }
 
-tl_code tl_txn_op_open(tl_txn_op *pass, const tl_kvstore *store, const char *key, tl_access access,
+tl_code tl_txn_op_open(tl_txn_op *op, const tl_kvstore *store, const char *key, tl_access access,
                        tl_object **out, tl_error *err)
 {
-    tl_transaction *t = pass->transaction;
+    tl_transaction *t = op->transaction;
     tl_pending *p;
-    TL_TRY(find_for_reading(pass, store, key, tl_transaction_tracks(t), &p, err));
+    TL_TRY(find_for_reading(op, store, key, tl_transaction_tracks(t), &p, err));
     if (!p) return open_stored(store, key, access, out, err);
-    if (tl_scope_get(&overlaid_key) == p) return open_under(t, p, store, key, access, out, err);
+    if (tl_scope_get(&overlaid_key) == p) return open_base(t, p, store, key, access, out, err);
     TL_TRY(tl_latch_take(&p->latch, err));
-    tl_sight sight;
-    const tl_code rc = tl_pending_look(t, p, store, key, access, &sight, err);
+    tl_key_view view;
+    const tl_code rc = tl_pending_read(t, p, store, key, access, &view, err);
     tl_latch_give(&p->latch);
-    *out = tl_object_retain(sight.view);
-    tl_sight_release(&sight);
+    *out = tl_object_retain(view.merged);
+    tl_key_view_release(&view);
     return rc;
 }
 
-tl_code tl_txn_op_overlay(tl_txn_op *pass, const tl_kvstore *store, const char *key,
+tl_code tl_txn_op_overlay(tl_txn_op *op, const tl_kvstore *store, const char *key,
                           const tl_overlay *overlay, tl_error *err)
 {
     tl_pending *p;
-    TL_TRY(find_for_reading(pass, store, key, false, &p, err));
+    TL_TRY(find_for_reading(op, store, key, false, &p, err));
     if (!p) return overlay->read(overlay->arg, NULL, err);
     TL_TRY(tl_latch_take(&p->latch, err));
     const bool accepted = p->first && !p->first->next && overlay->accepts(overlay->arg, p->first);
@@ -145,12 +143,12 @@ tl_code tl_txn_op_overlay(tl_txn_op *pass, const tl_kvstore *store, const char *
     return accepted ? rc : overlay->read(overlay->arg, NULL, err);
 }
 
-tl_code tl_txn_op_state(tl_txn_op *pass, const tl_kvstore *store, const char *key,
-                        tl_key_state *out, tl_error *err)
+tl_code tl_txn_op_state(tl_txn_op *op, const tl_kvstore *store, const char *key, tl_key_state *out,
+                        tl_error *err)
 {
     tl_pending *p;
     *out = (tl_key_state){0};
-    TL_TRY(find_for_reading(pass, store, key, false, &p, err));
+    TL_TRY(find_for_reading(op, store, key, false, &p, err));
     if (!p) return TL_OK;
     TL_TRY(tl_latch_take(&p->latch, err));
     *out = (tl_key_state){p->version, p->is_replaced, p->required.length};
@@ -158,70 +156,70 @@ tl_code tl_txn_op_state(tl_txn_op *pass, const tl_kvstore *store, const char *ke
     return TL_OK;
 }
 
-tl_code tl_kv_insist(const tl_kvstore *store, const char *key, tl_code code, tl_error *err)
+tl_code tl_kv_require_unchanged(const tl_kvstore *store, const char *key, tl_code code,
+                                tl_error *err)
 {
-    tl_txn_op *pass = tl_txn_op_over(store);
+    tl_txn_op *op = tl_txn_op_over(store);
     tl_root *root;
     tl_pending *p;
-    if (!pass) return TL_OK;
-    TL_TRY(tl_pending_take(pass, store, key, &root, &p, err));
+    if (!op) return TL_OK;
+    TL_TRY(tl_pending_take(op, store, key, &root, &p, err));
     if (!p->is_replaced && p->first && p->first->ops->is_metadata) {
-        if (!p->required.length) p->required = *tl_amended_generation(p->first);
+        if (!p->required.length) p->required = *tl_mutation_base_generation(p->first);
         if (p->violation == TL_ABORTED) p->violation = code;
     }
     tl_latch_give(&p->latch);
     return TL_OK;
 }
 
-tl_code tl_txn_op_amend(tl_txn_op *pass, const tl_kvstore *store, const char *key, bool afresh,
-                        tl_amender amend, void *arg, tl_error *err)
+tl_code tl_txn_op_update_mutation(tl_txn_op *op, const tl_kvstore *store, const char *key, bool afresh,
+                               tl_mutation_updater update, void *arg, tl_error *err)
 {
     tl_root *root;
     tl_pending *p;
-    tl_amendment *added = NULL;
-    TL_TRY(tl_pending_take(pass, store, key, &root, &p, err));
-    tl_code rc = tl_pending_touch(pass, p, root, err);
+    tl_mutation *added = NULL;
+    TL_TRY(tl_pending_take(op, store, key, &root, &p, err));
+    tl_code rc = tl_pending_touch(op, p, root, err);
     if (!rc && afresh) tl_pending_replace(p, NULL);
-    if (!rc) rc = amend(arg, p->last, &added, err);
+    if (!rc) rc = update(arg, p->last, &added, err);
     if (added) tl_pending_add(p, added);
     tl_latch_give(&p->latch);
     return rc;
 }
 
 /* A condition that holds now must go on holding until the commit. */
-static tl_code replace_if(tl_txn_op *pass, const tl_kvstore *store, const char *key,
-                          tl_object *value, const tl_generation *if_equal, tl_generation *result,
-                          tl_error *err)
+static tl_code replace_if(tl_txn_op *op, const tl_kvstore *store, const char *key, tl_object *value,
+                          const tl_generation *if_equal, tl_generation *result, tl_error *err)
 {
     tl_root *root;
     tl_pending *p;
-    tl_sight sight = {0};
+    tl_key_view view = {0};
     result->length = 0;
-    TL_TRY(tl_pending_take(pass, store, key, &root, &p, err));
+    TL_TRY(tl_pending_take(op, store, key, &root, &p, err));
     tl_code rc =
-        if_equal ? tl_pending_look(pass->transaction, p, store, key, TL_ACCESS_NOTHING, &sight, err)
+        if_equal ? tl_pending_read(op->transaction, p, store, key, TL_ACCESS_NOTHING, &view, err)
                  : TL_OK;
-    const bool holds = !if_equal || tl_generation_equal(if_equal, tl_generation_in(sight.view));
-    if (!rc && holds) rc = tl_pending_touch(pass, p, root, err);
+    const bool holds = !if_equal || tl_generation_equal(if_equal, tl_generation_in(view.merged));
+    if (!rc && holds) rc = tl_pending_touch(op, p, root, err);
     if (!rc && holds) {
-        if (if_equal && !p->is_replaced) p->required = *tl_generation_in(sight.under);
+        if (if_equal && !p->is_replaced) p->required = *tl_generation_in(view.base);
         tl_pending_replace(p, tl_object_retain(value));
         *result = *tl_generation_in(value);
     }
     tl_latch_give(&p->latch);
-    tl_sight_release(&sight);
+    tl_key_view_release(&view);
     return rc;
 }
 
-tl_code tl_txn_op_put_object(tl_txn_op *pass, const tl_kvstore *store, const char *key,
+tl_code tl_txn_op_put_object(tl_txn_op *op, const tl_kvstore *store, const char *key,
                              tl_object *object, tl_error *err)
 {
-    return replace_if(pass, store, key, object, NULL, &(tl_generation){0}, err);
+    return replace_if(op, store, key, object, NULL, &(tl_generation){0}, err);
 }
 
 typedef struct writer {
     tl_spool_writer base;
-    tl_txn_op *pass;
+    tl_txn_op *op;
     const tl_kvstore *store;
     char key[];
 } writer;
@@ -234,23 +232,23 @@ static tl_code commit(tl_writer *base, bool erase, const tl_generation *if_equal
     result->length = 0;
     TL_TRY(tl_work_check(err));
     if (!erase) TL_TRY(tl_spool_seal(&self->base, &value, err));
-    const tl_code rc = replace_if(self->pass, self->store, self->key, value, if_equal, result, err);
+    const tl_code rc = replace_if(self->op, self->store, self->key, value, if_equal, result, err);
     tl_object_release(value);
     return rc;
 }
 
-tl_code tl_txn_op_begin_write(tl_txn_op *pass, const tl_kvstore *store, const char *key,
+tl_code tl_txn_op_begin_write(tl_txn_op *op, const tl_kvstore *store, const char *key,
                               tl_writer **out, tl_error *err)
 {
     tl_root *root;
-    TL_TRY(tl_transaction_check(pass->transaction, err));
-    TL_TRY(tl_root_of(pass->transaction, store, &root, err));
-    pass->changed = true;
+    TL_TRY(tl_transaction_check(op->transaction, err));
+    TL_TRY(tl_root_of(op->transaction, store, &root, err));
+    op->changed = true;
     const size_t size = strlen(key) + 1;
-    writer *self = tl_spool_writer_create(pass->transaction->spool, sizeof *self + size);
+    writer *self = tl_spool_writer_create(op->transaction->spool, sizeof *self + size);
     if (!self) return tl_no_memory(err);
     self->base.ops.commit = commit;
-    self->pass = pass;
+    self->op = op;
     self->store = root->store;
     memcpy(self->key, key, size);
     *out = &self->base.base;

@@ -7,14 +7,14 @@
 #include "kv/txn/parts.h"
 #include "runtime/future.h"
 
-typedef struct turn {
+typedef struct waiter {
     tl_refs awaited;
     tl_future *future;
-} turn;
+} waiter;
 
 static void count_down(tl_future *earlier, void *arg)
 {
-    turn *self = arg;
+    waiter *self = arg;
     if (!tl_unref(&self->awaited)) return;
     tl_future_release(tl_future_start(self->future));
     free(self);
@@ -37,15 +37,15 @@ static void refuse_for_memory(tl_future *future)
     tl_future_refuse(future, &refusal);
 }
 
-tl_future *tl_txn_op_start_in_order(tl_txn_op *pass, const tl_kvstore *store, const char *key,
+tl_future *tl_txn_op_start_in_order(tl_txn_op *op, const tl_kvstore *store, const char *key,
                                     bool changes, tl_future *future)
 {
-    turn *self = pass ? malloc(sizeof *self) : NULL;
-    if (pass && !self) refuse_for_memory(future);
+    waiter *self = op ? malloc(sizeof *self) : NULL;
+    if (op && !self) refuse_for_memory(future);
     if (!self) return tl_future_start(future);
-    *self = (turn){1, tl_future_retain(future)};
+    *self = (waiter){1, tl_future_retain(future)};
 
-    tl_transaction *t = pass->transaction;
+    tl_transaction *t = op->transaction;
     const size_t first = key ? lane_of(store, key) : 0, count = key ? 1 : TL_LANES;
     tl_future *earlier[TL_LANES];
     tl_lock(t);
@@ -62,7 +62,7 @@ tl_future *tl_txn_op_start_in_order(tl_txn_op *pass, const tl_kvstore *store, co
         if (!earlier[i]) continue;
         tl_ref(&self->awaited);
         if (tl_future_on_done(earlier[i], count_down, self, NULL)) {
-            /* Later requests would no longer wait for that one. */
+            /* Later requests would no longer wait for the earlier one. */
             tl_error failure;
             tl_transaction_fail(t, tl_no_memory(&failure), &failure);
             self->awaited--;

@@ -12,15 +12,15 @@ typedef struct tl_root {
     tl_arena arena;
     tl_kvstore *store;
     tl_site site;
-    size_t prefix_length; /* Of its keys' names. */
+    size_t prefix_length; /* All names of its keys start with `prefix`. */
     char *prefix;
-    bool listed; /* For the commit, among the stores that take part. */
+    bool listed; /* The commit has it among the stores that take part. */
 } tl_root;
 
 /* One key that was changed, or read repeatably. */
 typedef struct tl_pending {
     const char *name; /* The same through every root: its domain, a line break and its path. */
-    /* For those who do not hold the latch. */
+    /* These two may be read without the latch. */
     _Atomic uint64_t version;
     atomic_bool is_erased;
 
@@ -29,13 +29,14 @@ typedef struct tl_pending {
     tl_change change;
     bool is_replaced;
     tl_object *value; /* If it is replaced, and not by a deletion. */
-    tl_amendment *first, *last;
+    tl_mutation *first, *last;
     /* The generation that the stored value must keep, and the outcome if it does not. */
     tl_generation required;
     tl_code violation;
-    /* What the amendments made of a generation, if that is not empty. */
-    tl_generation amended_from;
-    tl_object *amended;
+    /* The result of applying the mutations to the value of generation `merged_from`, unless that is
+     * empty. */
+    tl_generation merged_from;
+    tl_object *merged;
     bool is_in_the_way; /* It is deleted, and a key that is written needs its name or its folder. */
 } tl_pending;
 
@@ -56,7 +57,7 @@ struct tl_transaction {
     tl_refs refs;
     unsigned flags, epoch;
     _Atomic tl_transaction_state state;
-    int64_t passes;
+    int64_t active_ops;
     bool is_ending; /* The outcome has been started. */
     tl_future *outcome;
     atomic_bool has_failed;
@@ -66,7 +67,7 @@ struct tl_transaction {
     tl_key_span *erased, *listings;
     const tl_pending *first_changed;
     const tl_root *first_root;
-    tl_future *lanes[TL_LANES]; /* The latest request that changes a key of each. */
+    tl_future *lanes[TL_LANES]; /* For each lane of keys, the latest request that changes one. */
 };
 
 /* ---- transaction.c ---- */
@@ -87,16 +88,17 @@ tl_code tl_pending_find(tl_transaction *transaction, tl_root *root, const char *
                         tl_pending **out, tl_error *err);
 
 /* Finds or adds the key, and takes its latch. */
-tl_code tl_pending_take(tl_txn_op *pass, const tl_kvstore *store, const char *key, tl_root **root,
+tl_code tl_pending_take(tl_txn_op *op, const tl_kvstore *store, const char *key, tl_root **root,
                         tl_pending **out, tl_error *err);
 
-/* The rest needs the latch. This comes before each change, and fails if it cannot be atomic. */
-tl_code tl_pending_touch(tl_txn_op *pass, tl_pending *pending, tl_root *root, tl_error *err);
+/* The functions below need the latch. tl_pending_touch comes before each change to a key, and fails
+ * if the change cannot be atomic with the others. */
+tl_code tl_pending_touch(tl_txn_op *op, tl_pending *pending, tl_root *root, tl_error *err);
 
 /* Takes over `value`, which is NULL for a deletion. */
 void tl_pending_replace(tl_pending *pending, tl_object *value);
-void tl_pending_add(tl_pending *pending, tl_amendment *amendment);
-void tl_pending_drop_amendments(tl_pending *pending);
+void tl_pending_add(tl_pending *pending, tl_mutation *mutation);
+void tl_pending_drop_mutations(tl_pending *pending);
 
 /* The key as it follows the path of its root. */
 const char *tl_pending_key(const tl_pending *pending);
@@ -114,24 +116,24 @@ void tl_transaction_clear(tl_transaction *transaction);
 /* Whether what is read now counts as a repeatable read. It needs no latch. */
 bool tl_transaction_tracks(const tl_transaction *transaction);
 
-/* What lies under the amendments, and what they make of it. Either may be NULL. */
-typedef struct tl_sight {
-    tl_object *under, *view;
-} tl_sight;
+/* A key's value before its mutations are applied, and after. Either may be NULL. */
+typedef struct tl_key_view {
+    tl_object *base, *merged;
+} tl_key_view;
 
-/* Whatever the outcome, release the sight afterwards. */
-tl_code tl_pending_look(tl_transaction *transaction, tl_pending *pending, const tl_kvstore *store,
-                        const char *key, tl_access access, tl_sight *out, tl_error *err);
-void tl_sight_release(tl_sight *sight);
+/* Whatever the outcome, release the view afterwards. */
+tl_code tl_pending_read(tl_transaction *transaction, tl_pending *pending, const tl_kvstore *store,
+                        const char *key, tl_access access, tl_key_view *out, tl_error *err);
+void tl_key_view_release(tl_key_view *view);
 
-/* Applies all amendments to `old`. */
+/* Applies all mutations to `old`. */
 tl_code tl_pending_apply(tl_transaction *transaction, tl_pending *pending, tl_object *old,
                          tl_writer *out, bool *erase, tl_error *err);
 
 /* ---- json.c ---- */
 
-/* The generation that a metadata amendment was made from. */
-const tl_generation *tl_amended_generation(const tl_amendment *amendment);
+/* The generation that a metadata mutation was made from. */
+const tl_generation *tl_mutation_base_generation(const tl_mutation *mutation);
 
 /* ---- ranges.c ---- */
 

@@ -1,8 +1,8 @@
 /* Bytes are handed out from slabs, and a slab is freed with the last extent in it. Large slabs are
  * huge pages, which cost a fraction of the page faults, and the largest serve the next spool too.
  *
- * The file is handed out in places whose sizes are powers of two, and a place that is given back is
- * used again. What is never written takes no room on the disk.
+ * The file is handed out in regions whose sizes are powers of two, and a region that is given back
+ * is used again. What is never written takes no room on the disk.
  */
 #include "kv/txn/spool.h"
 
@@ -26,7 +26,7 @@ struct tl_spool {
     _Atomic int64_t in_memory;
     /* Under the lock, as is the slabs' `used`. */
     struct tl_slab *current, *file;
-    tl_builder vacant[ORDERS]; /* The offsets of free places in the file, by their order. */
+    tl_builder vacant[ORDERS]; /* The offsets of free regions in the file, by their order. */
 };
 
 typedef struct tl_slab {
@@ -90,10 +90,10 @@ static tl_code add_slab(tl_spool *spool, int64_t capacity, tl_error *err)
                        : made->data ? TL_OK
                                     : tl_no_memory(err);
     tl_lock(spool);
-    slab **place = capacity ? &spool->current : &spool->file;
-    if (!rc && (capacity || !*place)) {
-        slab *old = *place;
-        *place = made;
+    slab **slot = capacity ? &spool->current : &spool->file;
+    if (!rc && (capacity || !*slot)) {
+        slab *old = *slot;
+        *slot = made;
         made = old;
     }
     tl_unlock(spool);
@@ -109,7 +109,7 @@ static int order_of(int64_t size)
 }
 
 /* Called with the lock. */
-static int64_t place_in_file(tl_spool *spool, int64_t size)
+static int64_t allocate_in_file(tl_spool *spool, int64_t size)
 {
     const int order = order_of(size);
     tl_builder *vacant = &spool->vacant[order];
@@ -128,7 +128,7 @@ static bool take(tl_spool *spool, slab *const *from, int64_t size, tl_extent *ou
     const bool fits = s && size <= s->capacity - s->used;
     if (fits) {
         tl_ref(&s->refs);
-        *out = (tl_extent){s, s->data ? s->used : place_in_file(spool, size), size};
+        *out = (tl_extent){s, s->data ? s->used : allocate_in_file(spool, size), size};
         if (s->data) s->used += (size + 15) & ~(int64_t)15;
     }
     tl_unlock(spool);

@@ -40,7 +40,7 @@ void *tl_spool_writer_create(tl_spool *spool, size_t size);
 /* Moves what was collected into an object, whose generation is like no other. */
 tl_code tl_spool_seal(tl_spool_writer *writer, tl_object **out, tl_error *err);
 
-/* Appends all of any object, and spares a copy if it is one of those. */
+/* Appends all of any object. One from tl_spool_seal needs no copy on the way. */
 tl_code tl_spool_copy(tl_object *object, tl_writer *writer, tl_error *err);
 
 /* A generation like those of tl_spool_seal, for a value that has no object. */

@@ -108,13 +108,13 @@ tl_code tl_pending_find(tl_transaction *t, tl_root *root, const char *key, bool 
     return rc;
 }
 
-tl_code tl_pending_take(tl_txn_op *pass, const tl_kvstore *store, const char *key, tl_root **root,
+tl_code tl_pending_take(tl_txn_op *op, const tl_kvstore *store, const char *key, tl_root **root,
                         tl_pending **out, tl_error *err)
 {
-    TL_TRY(tl_transaction_check(pass->transaction, err));
+    TL_TRY(tl_transaction_check(op->transaction, err));
     TL_TRY(tl_kv_check_key(store, key, err));
-    TL_TRY(tl_root_of(pass->transaction, store, root, err));
-    TL_TRY(tl_pending_find(pass->transaction, *root, key, true, out, err));
+    TL_TRY(tl_root_of(op->transaction, store, root, err));
+    TL_TRY(tl_pending_find(op->transaction, *root, key, true, out, err));
     return tl_latch_take(&(*out)->latch, err);
 }
 
@@ -144,22 +144,22 @@ static tl_code check_atomic(tl_transaction *t, const tl_pending *p, const tl_roo
     return tl_transaction_fail(t, TL_INVALID_ARGUMENT, &refusal);
 }
 
-tl_code tl_pending_touch(tl_txn_op *pass, tl_pending *p, tl_root *root, tl_error *err)
+tl_code tl_pending_touch(tl_txn_op *op, tl_pending *p, tl_root *root, tl_error *err)
 {
-    if (pass->transaction->flags & TL_ATOMIC) TL_TRY(check_atomic(pass->transaction, p, root, err));
+    if (op->transaction->flags & TL_ATOMIC) TL_TRY(check_atomic(op->transaction, p, root, err));
     /* The deepest root is the likeliest to be the folder of the key's array. */
     if (!p->version || root->prefix_length > p->root->prefix_length) p->root = root;
-    pass->changed = true;
+    op->changed = true;
     p->version++;
-    tl_object_release(p->amended);
-    p->amended = NULL;
-    p->amended_from.length = 0;
+    tl_object_release(p->merged);
+    p->merged = NULL;
+    p->merged_from.length = 0;
     return TL_OK;
 }
 
-void tl_pending_drop_amendments(tl_pending *p)
+void tl_pending_drop_mutations(tl_pending *p)
 {
-    for (tl_amendment *next; p->first; p->first = next) {
+    for (tl_mutation *next; p->first; p->first = next) {
         next = p->first->next;
         p->first->ops->destroy(p->first);
     }
@@ -168,18 +168,18 @@ void tl_pending_drop_amendments(tl_pending *p)
 
 void tl_pending_replace(tl_pending *p, tl_object *value)
 {
-    tl_pending_drop_amendments(p);
+    tl_pending_drop_mutations(p);
     tl_object_release(p->value);
     p->value = value;
     p->is_replaced = true;
     p->is_erased = !value;
 }
 
-void tl_pending_add(tl_pending *p, tl_amendment *amendment)
+void tl_pending_add(tl_pending *p, tl_mutation *mutation)
 {
-    amendment->next = NULL;
-    *(p->last ? &p->last->next : &p->first) = amendment;
-    p->last = amendment;
+    mutation->next = NULL;
+    *(p->last ? &p->last->next : &p->first) = mutation;
+    p->last = mutation;
     p->is_erased = false;
 }
 
@@ -196,7 +196,7 @@ static void free_pending(void *arg)
 {
     tl_pending *p = arg;
     tl_pending_replace(p, NULL);
-    tl_object_release(p->amended);
+    tl_object_release(p->merged);
     free(p);
 }
 

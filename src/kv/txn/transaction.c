@@ -5,23 +5,23 @@
 #include "kv/txn/parts.h"
 #include "runtime/future.h"
 
-static const char pass_key;
+static const char op_key;
 
-void tl_txn_op_enter(tl_scope *scope, tl_txn_op *pass)
+void tl_txn_op_enter(tl_scope *scope, tl_txn_op *op)
 {
-    tl_scope_enter(scope, &pass_key, pass);
+    tl_scope_enter(scope, &op_key, op);
 }
 
 tl_txn_op *tl_txn_op_current(void)
 {
-    return tl_scope_get(&pass_key);
+    return tl_scope_get(&op_key);
 }
 
 tl_txn_op *tl_txn_op_over(const tl_kvstore *store)
 {
-    tl_txn_op *pass = tl_txn_op_current();
+    tl_txn_op *op = tl_txn_op_current();
     const bool is_plain_adapter = store->kv->base_count && !store->kv->ops->begin_commit;
-    return pass && is_plain_adapter && (pass->transaction->flags & TL_ATOMIC) ? NULL : pass;
+    return op && is_plain_adapter && (op->transaction->flags & TL_ATOMIC) ? NULL : op;
 }
 
 tl_code tl_transaction_check(tl_transaction *t, tl_error *err)
@@ -118,8 +118,8 @@ tl_code tl_transaction_create(unsigned flags, tl_transaction **out, tl_error *er
 /* Called with the lock, and returns without it. */
 static void end_if_due(tl_transaction *t)
 {
-    const bool due = t->outcome && t->state != TL_TRANSACTION_OPEN && !t->passes && !t->is_ending &&
-                     t->epoch == tl_process_epoch();
+    const bool due = t->outcome && t->state != TL_TRANSACTION_OPEN && !t->active_ops &&
+                     !t->is_ending && t->epoch == tl_process_epoch();
     t->is_ending |= due;
     tl_unlock(t);
     if (!due) return;
@@ -204,32 +204,33 @@ tl_spool *tl_transaction_spool(const tl_transaction *t)
     return t->spool;
 }
 
-/* It runs before the future is seen to be done, so a failure has aborted the transaction by then.
+/* Ends an operation. Its future is not done yet, so a caller that sees a failure finds the
+ * transaction aborted.
  */
 static void leave(void *arg, const tl_error *outcome)
 {
-    tl_txn_op *pass = arg;
-    tl_transaction *t = pass->transaction;
+    tl_txn_op *op = arg;
+    tl_transaction *t = op->transaction;
     tl_lock(t);
-    if (outcome->code && pass->changed) record_failure(t, outcome->code, outcome);
-    t->passes--;
+    if (outcome->code && op->changed) record_failure(t, outcome->code, outcome);
+    t->active_ops--;
     end_if_due(t);
     tl_transaction_release(t);
-    free(pass);
+    free(op);
 }
 
 static const char *why_closed(const tl_transaction *t)
 {
     if (t->epoch != tl_process_epoch()) return "it belongs to the parent process";
     const tl_txn_op *outer = tl_txn_op_current();
-    if (outer && outer->transaction == t && t->passes && !t->has_failed) return NULL;
+    if (outer && outer->transaction == t && t->active_ops && !t->has_failed) return NULL;
     return t->state == TL_TRANSACTION_OPEN      ? NULL
            : t->state == TL_TRANSACTION_ABORTED ? "aborted"
                                                 : "commit already started";
 }
 
 typedef struct admission {
-    tl_txn_op pass;
+    tl_txn_op op;
     tl_epilogue epilogue;
 } admission;
 
@@ -240,13 +241,13 @@ tl_txn_op *tl_transaction_admit(tl_transaction *t, tl_future *future)
     admission *a = calloc(1, sizeof *a);
     tl_lock(t);
     const char *closed = why_closed(t);
-    t->passes += a && !closed;
+    t->active_ops += a && !closed;
     tl_unlock(t);
     if (a && !closed) {
-        a->pass.transaction = tl_transaction_retain(t);
+        a->op.transaction = tl_transaction_retain(t);
         a->epilogue = (tl_epilogue){leave, a};
         tl_future_add_epilogue(future, &a->epilogue);
-        return &a->pass;
+        return &a->op;
     }
     free(a);
     if (!closed)
@@ -260,9 +261,9 @@ tl_txn_op *tl_transaction_admit(tl_transaction *t, tl_future *future)
     return NULL;
 }
 
-void tl_txn_op_bind(tl_txn_op *pass, tl_future *future)
+void tl_txn_op_bind(tl_txn_op *op, tl_future *future)
 {
-    if (pass) tl_future_task(future)->work.scope = (tl_scope){&pass_key, pass, NULL};
+    if (op) tl_future_task(future)->work.scope = (tl_scope){&op_key, op, NULL};
 }
 
 tl_future *tl_transaction_bind(tl_transaction *t, tl_future *future)

@@ -1,6 +1,6 @@
 /* How the rest of the library works in a transaction.
  *
- * An operation on a bound handle runs with a pass in scope. The calls of kv/kv.h then see the
+ * An operation on a bound handle runs with a tl_txn_op in scope. The calls of kv/kv.h then see the
  * transaction's changes, and add to them. So formats, views and groups need not know about it.
  */
 #ifndef TL_KV_TXN_TRANSACTION_H
@@ -9,31 +9,31 @@
 #include "kv/txn/spool.h"
 #include "tensorlith/transaction.h"
 
-/* One operation's presence in a transaction. */
+/* One operation (a read, a write, a resize) that takes part in a transaction. */
 typedef struct tl_txn_op {
     tl_transaction *transaction;
-    atomic_bool changed; /* It has begun to. If it fails after that, so does the transaction. */
+    atomic_bool changed; /* Once true, a failure of this operation aborts the transaction. */
 } tl_txn_op;
 
 /* ---- transaction.c ---- */
 
 /* Makes the commit wait for a future that has not started. If the transaction has ended, the future
- * will fail instead, unless it is part of an operation that was admitted in time. The pass lasts
- * until the future is done; it is NULL if the transaction is. */
+ * will fail instead, unless it is part of an operation that was admitted in time. The result lasts
+ * until the future is done; it is NULL if `transaction` is. */
 tl_txn_op *tl_transaction_admit(tl_transaction *transaction, tl_future *future);
 
-/* Makes the future's work start with the pass in scope, unless that is NULL. */
-void tl_txn_op_bind(tl_txn_op *pass, tl_future *future);
+/* Makes the future's work start with `op` in scope, unless that is NULL. */
+void tl_txn_op_bind(tl_txn_op *op, tl_future *future);
 
-/* Both. Returns `future`. */
+/* tl_transaction_admit and then tl_txn_op_bind. Returns `future`. */
 tl_future *tl_transaction_bind(tl_transaction *transaction, tl_future *future);
 
 /* With NULL, what follows is in no transaction. End with tl_scope_leave. */
-void tl_txn_op_enter(tl_scope *scope, tl_txn_op *pass);
+void tl_txn_op_enter(tl_scope *scope, tl_txn_op *op);
 tl_txn_op *tl_txn_op_current(void);
 
-/* The same, if the transaction holds the changes to this store's own keys. An atomic one leaves
- * those of a plain adapter to reach the stores below, which can commit them together. */
+/* The current operation, if its transaction holds the changes to this store's own keys. An atomic
+ * one leaves those of a plain adapter to reach the stores below, which can commit them together. */
 tl_txn_op *tl_txn_op_over(const tl_kvstore *store);
 
 /* Runs `step` in a transaction of its own, and commits that on this thread. */
@@ -41,13 +41,13 @@ tl_code tl_transaction_run(unsigned flags, tl_step step, void *arg, tl_error *er
 
 tl_spool *tl_transaction_spool(const tl_transaction *transaction);
 
-/* What a higher layer keeps in a transaction. Each extends it. */
+/* State that a higher layer registers with a transaction. Each layer extends the struct. */
 typedef struct tl_participant {
     const struct tl_participant_ops *ops;
 } tl_participant;
 
 typedef struct tl_participant_ops {
-    /* The first three are optional. This one may refuse the commit, and reads through the
+    /* All but `destroy` are optional. `check` may refuse the commit, and reads through the
      * transaction. */
     tl_code (*check)(tl_participant *participant, tl_error *err);
     /* Stores changes that are in no key, after all that are. */
@@ -66,86 +66,86 @@ tl_code tl_transaction_register(tl_transaction *transaction, const void *owner,
 
 /* ---- order.c ---- */
 
-/* Starts a future that got `pass` once the changes to `key` that were started so are done; with
- * NULL, those to any key. Without a pass it starts at once. Returns `future`. */
-tl_future *tl_txn_op_start_in_order(tl_txn_op *pass, const tl_kvstore *store, const char *key,
+/* Starts the future of `op` after the earlier changes to `key` that this function started; with a
+ * NULL key, after those to any key. With a NULL `op` it starts at once. Returns `future`. */
+tl_future *tl_txn_op_start_in_order(tl_txn_op *op, const tl_kvstore *store, const char *key,
                                     bool changes, tl_future *future);
 
 /* ---- keys.c. Keys follow the store's path. ---- */
 
-/* A change that can be applied to any value of its key, so that it merges with those of others.
- * Each kind extends it. */
-typedef struct tl_amendment {
-    const struct tl_amendment_ops *ops;
-    struct tl_amendment *next;
-} tl_amendment;
+/* A mutation is a change that applies to any value of its key, so it merges with those of other
+ * writers. Each kind extends it. */
+typedef struct tl_mutation {
+    const struct tl_mutation_ops *ops;
+    struct tl_mutation *next;
+} tl_mutation;
 
-typedef struct tl_amendment_ops {
+typedef struct tl_mutation_ops {
     /* Appends the new value to `out`, or sets `*erase`. `old` is NULL if there is none. */
-    tl_code (*apply)(tl_amendment *amendment, tl_object *old, tl_writer *out, bool *erase,
-                     tl_error *err);
-    void (*destroy)(tl_amendment *amendment);
+    tl_code (*apply)(tl_mutation *mutation, tl_object *old, tl_writer *out, bool *erase, tl_error *err);
+    void (*destroy)(tl_mutation *mutation);
     bool is_metadata; /* It may conflict, and without atomicity it is stored after the rest. */
-} tl_amendment_ops;
+} tl_mutation_ops;
 
-/* Gets a key's latest amendment, or NULL, while no other thread can. To add another after it, it
+/* Gets a key's latest mutation, or NULL, while no other thread can. To add another after it, it
  * sets `*added`, which is taken over even on failure. */
-typedef tl_code (*tl_amender)(void *arg, tl_amendment *latest, tl_amendment **added, tl_error *err);
+typedef tl_code (*tl_mutation_updater)(void *arg, tl_mutation *latest, tl_mutation **added, tl_error *err);
 
 /* With `afresh`, the key's value and all earlier changes are dropped first. */
-tl_code tl_txn_op_amend(tl_txn_op *pass, const tl_kvstore *store, const char *key, bool afresh,
-                        tl_amender amend, void *arg, tl_error *err);
+tl_code tl_txn_op_update_mutation(tl_txn_op *op, const tl_kvstore *store, const char *key, bool afresh,
+                               tl_mutation_updater update, void *arg, tl_error *err);
 
-/* Calls `read` once, with the key's amendment if it has just one and `accepts` takes it, or else
- * with NULL. Meanwhile opening the key leaves that amendment out, which spares encoding it. */
+/* Calls `read` once, with the key's mutation if it has just one and `accepts` takes it, or else
+ * with NULL. Meanwhile opening the key leaves that mutation out, so it need not be encoded. */
 typedef struct tl_overlay {
-    bool (*accepts)(void *arg, const tl_amendment *amendment);
-    tl_code (*read)(void *arg, tl_amendment *amendment, tl_error *err);
+    bool (*accepts)(void *arg, const tl_mutation *mutation);
+    tl_code (*read)(void *arg, tl_mutation *mutation, tl_error *err);
     void *arg;
 } tl_overlay;
-tl_code tl_txn_op_overlay(tl_txn_op *pass, const tl_kvstore *store, const char *key,
+tl_code tl_txn_op_overlay(tl_txn_op *op, const tl_kvstore *store, const char *key,
                           const tl_overlay *overlay, tl_error *err);
 
 typedef struct tl_key_state {
     uint64_t version; /* 0 until the transaction changes the key, and then new with each change. */
     bool is_replaced; /* What is stored no longer matters. */
-    bool is_insisted; /* It must not change before the commit. */
+    bool must_not_change; /* The commit fails if the stored value has changed. */
 } tl_key_state;
-tl_code tl_txn_op_state(tl_txn_op *pass, const tl_kvstore *store, const char *key,
-                        tl_key_state *out, tl_error *err);
+tl_code tl_txn_op_state(tl_txn_op *op, const tl_kvstore *store, const char *key, tl_key_state *out,
+                        tl_error *err);
 
 /* In a transaction: the JSON that was just put under the key is not to be merged. If the stored
  * value changes before the commit, that fails with `code`. Outside one it does nothing. */
-tl_code tl_kv_insist(const tl_kvstore *store, const char *key, tl_code code, tl_error *err);
+tl_code tl_kv_require_unchanged(const tl_kvstore *store, const char *key, tl_code code,
+                                tl_error *err);
 
 /* What is read within this scope does not count as a repeatable read. */
 void tl_untracked_enter(tl_scope *scope);
 
 /* Makes an object of a store that `shares_values` the key's value. It takes its own reference. */
-tl_code tl_txn_op_put_object(tl_txn_op *pass, const tl_kvstore *store, const char *key,
+tl_code tl_txn_op_put_object(tl_txn_op *op, const tl_kvstore *store, const char *key,
                              tl_object *object, tl_error *err);
 
 /* For kv/kv.c and kv/values.c, which call these in place of the store. */
-tl_code tl_txn_op_open(tl_txn_op *pass, const tl_kvstore *store, const char *key, tl_access access,
+tl_code tl_txn_op_open(tl_txn_op *op, const tl_kvstore *store, const char *key, tl_access access,
                        tl_object **out, tl_error *err);
-tl_code tl_txn_op_begin_write(tl_txn_op *pass, const tl_kvstore *store, const char *key,
+tl_code tl_txn_op_begin_write(tl_txn_op *op, const tl_kvstore *store, const char *key,
                               tl_writer **out, tl_error *err);
 
 /* ---- json.c ---- */
 
 /* Puts JSON on a condition. If another writer changes the stored value before the commit, the two
  * are merged member by member; changing one member in two ways is TL_ABORTED. */
-tl_code tl_txn_op_put_json(tl_txn_op *pass, const tl_kvstore *store, const char *key,
+tl_code tl_txn_op_put_json(tl_txn_op *op, const tl_kvstore *store, const char *key,
                            const tl_json *value, const tl_generation *if_equal,
                            tl_generation *result, tl_error *err);
 
 /* ---- ranges.c ---- */
 
-tl_code tl_txn_op_list(tl_txn_op *pass, const tl_kvstore *store, const char *prefix,
+tl_code tl_txn_op_list(tl_txn_op *op, const tl_kvstore *store, const char *prefix,
                        const tl_lister *lister, tl_error *err);
 
 /* Deletes the keys with `first <= key < end`, those that others add before the commit included. */
-tl_code tl_txn_op_erase_range(tl_txn_op *pass, const tl_kvstore *store, const char *first,
+tl_code tl_txn_op_erase_range(tl_txn_op *op, const tl_kvstore *store, const char *first,
                               const char *end, tl_error *err);
 
 #endif
