@@ -119,7 +119,7 @@ tl_future *tl_array_resolve_async(const tl_array *array, bool fix_bounds)
     return tl_future_start_here(tl_array_future(array, run_resolve, free_resizing, r));
 }
 
-/* A resize takes its turn among the writes beyond its new bounds. Those within them go on. */
+/* A resize is ordered with the writes beyond its new bounds. Those within them go on. */
 tl_future *tl_array_resize_async(const tl_array *array, const int64_t *lower, const int64_t *upper,
                                  unsigned flags)
 {

@@ -80,8 +80,9 @@ typedef struct tl_codec_ops {
                      const tl_edit *edit, tl_sink *sink, tl_error *err);
     /* Optional, for codecs whose parts can be absent: notes whether any selected part is stored,
      * and whether any is not. */
-    tl_code (*survey)(const tl_codec *codec, const tl_chunk_options *options, tl_stored stored,
-                      const tl_selection *selection, bool *present, bool *absent, tl_error *err);
+    tl_code (*scan_stored)(const tl_codec *codec, const tl_chunk_options *options, tl_stored stored,
+                           const tl_selection *selection, bool *present, bool *absent,
+                           tl_error *err);
     /* Optional. The codec for one of the type's fields, or without one, for the bytes of each
      * element as they are stored. Their shape is added to the chunk's. */
     tl_code (*narrow)(tl_arena *arena, const tl_codec *codec, const tl_field *field,

@@ -239,9 +239,9 @@ tl_code tl_dense_read_partly(const tl_dense *codec, tl_stored stored, const tl_s
         return TL_OK;
     }
     /* A checksum covers the whole chunk, so a pipeline that has one never gets here. */
-    const bool far = !stored.data && stored.object->is_remote;
+    const bool is_remote = !stored.data && stored.object->is_remote;
     const tl_block_ops *blocks =
-        pipeline->count == 1 && !far ? pipeline->stages[0].ops->blocks : NULL;
+        pipeline->count == 1 && !is_remote ? pipeline->stages[0].ops->blocks : NULL;
     tl_scratch table = {0};
     tl_code rc = blocks && bytes > TL_WINDOW_BYTES ? open_blocks(&r, blocks, &table, err) : TL_OK;
     *done |= r.blocks != NULL;

@@ -33,7 +33,7 @@ bool tl_dense_is_run(const tl_selection *selection, const int64_t *strides, cons
 
 /* ---- flat_remote.c ---- */
 
-/* Reads from a far object, by asking for many runs of bytes at once. */
+/* Reads from a remote object, by asking for many runs of bytes at once. */
 tl_code tl_flat_read_remote(const tl_flat *codec, tl_stored stored, const tl_selection *selection,
                             char *buffer, tl_error *err);
 

@@ -1,5 +1,5 @@
-/* Reads a flat array from a far object. The selection is halved until each part is a run of bytes
- * that is nearly all wanted, and the store is given hundreds of runs at once. */
+/* Reads a flat array from a remote object. The selection is halved until each part is a run of
+ * bytes that is nearly all wanted, and the store is given hundreds of runs at once. */
 #include "codec/flat.h"
 
 /* A gap that is cheaper to fetch than to name one more range. */

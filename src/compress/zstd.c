@@ -33,8 +33,8 @@ static tl_context_pool decoders = {free_decoder};
  * the next large one. So inputs of very different sizes do not share one. */
 static tl_context_pool *encoders_for(int64_t size)
 {
-    static tl_context_pool stocks[] = {{free_encoder}, {free_encoder}, {free_encoder}};
-    return &stocks[(size > 8 * TL_KIB) + (size > 128 * TL_KIB)];
+    static tl_context_pool pools[] = {{free_encoder}, {free_encoder}, {free_encoder}};
+    return &pools[(size > 8 * TL_KIB) + (size > 128 * TL_KIB)];
 }
 
 static tl_code encode(const tl_compressor *self, tl_bytes in, tl_room *out, tl_error *err)

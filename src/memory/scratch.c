@@ -42,7 +42,7 @@ static int64_t most_idle_bytes(void)
     return tl_max(3, tl_memory_cores) * 32 * TL_MIB;
 }
 
-/* A buffer that no thread could keep joins the spare results, which the system may reclaim. */
+/* A buffer that no thread could keep goes to the result cache, which the system may reclaim. */
 static void destroy_buffer(tl_scratch buffer)
 {
     if (is_large(buffer.capacity) && buffer.capacity > most_idle_bytes())

@@ -57,7 +57,7 @@ tl_code tl_cache_attach(tl_chunked *driver, tl_error *err)
     if (driver->format->load) cache->metadata_pool = NULL;
     if (!cache->pool && !cache->metadata_pool) return TL_OK;
     TL_TRY(tl_kv_locate(driver->base.kvstore, arena, &site, err));
-    cache->era_key = tl_arena_printf(arena, "e%s\n%s", site.domain, site.path);
+    cache->epoch_key = tl_arena_printf(arena, "e%s\n%s", site.domain, site.path);
     /* Safe mode takes nothing that was read outside it. */
     const bool safe = driver->base.kvstore->kv->safe;
     cache->metadata_key =
@@ -74,7 +74,7 @@ tl_code tl_cache_identify(tl_chunked *driver, const tl_description *description,
     if (!cache->pool) return TL_OK;
     tl_builder text = {0};
     tl_builder_printf(&text, "r%d%s\n%s", driver->base.kvstore->kv->safe, format->name,
-                      cache->era_key);
+                      cache->epoch_key);
     const tl_json *metadata = description->metadata;
     for (size_t i = 0; i < tl_json_count(metadata); i++)
         if (!format->changing || tl_name_index(format->changing, tl_json_key(metadata, i)) < 0)
@@ -91,15 +91,15 @@ tl_code tl_cache_identify(tl_chunked *driver, const tl_description *description,
     return rc;
 }
 
-tl_code tl_cache_era(const tl_chunked *driver, uint64_t *out, tl_error *err)
+tl_code tl_cache_epoch(const tl_chunked *driver, uint64_t *out, tl_error *err)
 {
-    return number_of(driver->cache.pool, driver->cache.era_key, out, err);
+    return number_of(driver->cache.pool, driver->cache.epoch_key, out, err);
 }
 
 void tl_cache_forget(const tl_chunked *driver)
 {
     const tl_chunk_cache *cache = &driver->cache;
-    if (cache->pool) tl_lru_put(cache->pool, cache->era_key, strlen(cache->era_key), NULL, 0);
+    if (cache->pool) tl_lru_put(cache->pool, cache->epoch_key, strlen(cache->epoch_key), NULL, 0);
 }
 
 tl_description *tl_cache_metadata(const tl_chunked *driver, double *time)

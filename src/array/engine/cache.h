@@ -4,15 +4,15 @@
 
 #include "array/engine/chunked.h"
 
-/* ---- cache.c. Without a pool these do nothing. ---- */
+/* ---- cache.c. Without a cache pool these do nothing. ---- */
 
 /* The two steps of filling in `driver->cache`, before and after the metadata is known. */
 tl_code tl_cache_attach(tl_chunked *driver, tl_error *err);
 tl_code tl_cache_identify(tl_chunked *driver, const tl_description *description, tl_error *err);
 
-/* A number for the array's present state. Chunks that were cached under another are checked again,
- * however stale the reader lets them be. tl_cache_forget ends it, after a write. */
-tl_code tl_cache_era(const tl_chunked *driver, uint64_t *out, tl_error *err);
+/* The array's cache epoch, which tl_cache_forget ends after a write. Chunks that were cached in
+ * another epoch are checked again, however stale the reader lets them be. */
+tl_code tl_cache_epoch(const tl_chunked *driver, uint64_t *out, tl_error *err);
 void tl_cache_forget(const tl_chunked *driver);
 
 /* A reference to the description that was last put, and its time; or NULL. Putting NULL removes it.
@@ -27,7 +27,7 @@ typedef struct tl_cached_read {
     const tl_description *description;
     char *buffer;
     atomic_bool *met_absent;
-    uint64_t era;
+    uint64_t epoch;
     double started;
     bool only_cached; /* Fail rather than ask the store. */
 } tl_cached_read;

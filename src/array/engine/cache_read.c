@@ -25,7 +25,7 @@ typedef struct entry {
     tl_cached base;
     tl_latch latch;
     _Atomic(content *) content;
-    uint64_t era;
+    uint64_t epoch;
     double checked;
 } entry;
 
@@ -198,23 +198,23 @@ static tl_code confirm(const reading *r, const char *key, bool *needs_more, tl_e
     return TL_OK;
 }
 
-static tl_code read_object(void *arg, const tl_location *place, bool is_spread, tl_error *err)
+static tl_code read_object(void *arg, const tl_location *location, bool is_spread, tl_error *err)
 {
     reading r = *(const reading *)arg;
     tl_chunked *driver = r.read->driver;
-    const tl_codec *codec = place->codec;
-    const tl_generation *known = known_generation(&r, place->key);
+    const tl_codec *codec = location->codec;
+    const tl_generation *known = known_generation(&r, location->key);
     const bool little = r.split->count < codec->bytes / tl_max(codec->leaf->bytes, 1) / 2;
-    r.options = tl_chunked_options(driver, r.read->description, place);
+    r.options = tl_chunked_options(driver, r.read->description, location);
     r.options.read_leaf = read_leaf;
     tl_code rc = TL_ABORTED;
     for (int tries = 0; rc == TL_ABORTED && tries <= TL_MAX_RESTARTS; tries++, known = NULL) {
         tl_found f = {0};
         bool needs_more = false;
-        rc = tl_location_find(driver->base.kvstore, r.read->description, place,
-                              tl_location_access(place, little), known, &f, err);
+        rc = tl_location_find(driver->base.kvstore, r.read->description, location,
+                              tl_location_access(location, little), known, &f, err);
         r.object = f.object;
-        if (!rc) rc = confirm(&r, place->key, &needs_more, err);
+        if (!rc) rc = confirm(&r, location->key, &needs_more, err);
         if (!rc && needs_more && known && tl_generation_equal(known, tl_generation_in(f.object)))
             rc = TL_ABORTED; /* Only its revision is new, and it may not be readable. */
         else if (!rc && needs_more && (is_spread || (f.stored.object && codec->inner)))
@@ -243,7 +243,7 @@ static tl_code look_up(const reading *r, int64_t index, tl_error *err)
         entry *found = tl_lru_get(pool, key.numbers, key.size), *made = NULL;
         const entry *best = found || !waited_for ? found : waited_for;
         content *held = best ? best->content : NULL;
-        if (held && best->era == read->era && best->checked >= read->driver->cache.staleness) {
+        if (held && best->epoch == read->epoch && best->checked >= read->driver->cache.staleness) {
             c->is_done = true;
             rc = deliver(r, held, &piece, err);
         } else if (read->only_cached || !tl_work_may_wait()) {
@@ -251,7 +251,7 @@ static tl_code look_up(const reading *r, int64_t index, tl_error *err)
         } else if (found && !held && found != waited_for) {
             tl_ref(&(c->awaited = found)->base.refs);
         } else if ((made = malloc(sizeof *made))) {
-            *made = (entry){{1, destroy_entry}, .era = read->era, .checked = read->started};
+            *made = (entry){{1, destroy_entry}, .epoch = read->epoch, .checked = read->started};
             tl_latch_take(&made->latch, NULL);
             if (tl_lru_swap(pool, key.numbers, key.size, found, made, held ? held->cost : 256)) {
                 c->claimed = made;
@@ -358,11 +358,11 @@ tl_code tl_cache_begin(tl_chunked *driver, const tl_description *description, ch
 {
     const tl_codec *leaf = description->codec->leaf;
     /* Reading all of an enclosed shard would trip over missing chunks that were not asked for. */
-    const bool suits =
-        driver->cache.pool && !tl_txn_op_current() && (driver->fill_missing || !leaf->ops->survey);
+    const bool suits = driver->cache.pool && !tl_txn_op_current() &&
+                       (driver->fill_missing || !leaf->ops->scan_stored);
     *out = (tl_cached_read){suits ? driver : NULL, description, buffer, met_absent};
     if (!suits) return TL_OK;
     out->started = tl_os_monotonic();
     out->only_cached = driver->cache.staleness < INFINITY;
-    return tl_cache_era(driver, &out->era, err);
+    return tl_cache_epoch(driver, &out->epoch, err);
 }

@@ -6,22 +6,22 @@
 #include "array/engine/metadata.h"
 #include "runtime/latch.h"
 
-/* An array's place in the pools of its context. A pool is NULL if it has no room. */
+/* An array's keys in the cache pools of its context. A pool is NULL if it has no room. */
 typedef struct tl_chunk_cache {
     tl_lru *pool, *metadata_pool;
-    const char *era_key, *metadata_key; /* The same for all handles of the array. */
-    uint64_t reading;                   /* The same for those that decode its chunks alike. */
+    const char *epoch_key, *metadata_key; /* The same for all handles of the array. */
+    uint64_t reading;                     /* Shared by handles that decode its chunks alike. */
     double staleness; /* Chunks checked before this monotonic time are checked again. */
 } tl_chunk_cache;
 
-/* What the last look at an array's stored metadata showed; see recheck.c. */
+/* The result of the last check of an array's stored metadata; see recheck.c. */
 typedef struct tl_recheck {
     bool is_on, is_remote;
     tl_latch latch;          /* Held during a request to a remote store. */
     atomic_bool is_underway; /* A read is making that request beside its own. */
     atomic_bool has_shrunk;  /* The stored array is shorter than the handle knows. */
-    _Atomic double time;     /* Monotonic, before the look. */
-    _Atomic uint64_t cuts;   /* tl_metadata_cuts(), before the look. */
+    _Atomic double time;     /* Monotonic, before the check. */
+    _Atomic uint64_t cuts;   /* tl_metadata_cuts(), before the check. */
     /* Under the driver's lock. */
     tl_edition edition;
     int64_t upper[TL_MAX_RANK];
@@ -38,7 +38,7 @@ typedef struct tl_chunked {
     int64_t decoded_per_chunk; /* Bytes to decode for any element of a chunk. */
     tl_lru index_cache;
     _Atomic int64_t isolation; /* From tl_kv_isolate, for the last read that passed its recheck. */
-    atomic_bool needs_check;   /* The format's `check_store` is yet to pass. */
+    atomic_bool needs_check;   /* The format's `check_store` has not succeeded yet. */
     atomic_bool is_outdated;   /* A transaction may have changed the metadata. */
     bool is_unconfirmed;       /* The description was assumed, or is yet to be stored. */
     tl_chunk_cache cache;
@@ -59,9 +59,9 @@ typedef struct tl_chunked_request {
     tl_context *context;
     unsigned flags;
     const tl_json *stored;    /* The metadata, if the caller has read it already. */
-    tl_generation generation; /* With that, of the file of a format that has `load`. */
-    /* With that, the monotonic time at which it was read. With 0 the caller vouches for it, and it
-     * is never rechecked. */
+    tl_generation generation; /* With `stored`: that of the file of a format that has `load`. */
+    /* With `stored`: the monotonic time at which it was read. With 0 the caller vouches for it, and
+     * it is never rechecked. */
     double stored_at;
 } tl_chunked_request;
 
@@ -124,7 +124,7 @@ tl_code tl_chunked_describe(tl_chunked *driver, tl_arena *arena, const tl_json *
 void tl_recheck_init(tl_chunked *driver, bool is_on, double time);
 
 /* Fails if the stored array has been deleted or replaced by another, or no longer holds the
- * selection, which may be NULL. A look within the last `max_age` seconds counts, and on a remote
+ * selection, which may be NULL. A check within the last `max_age` seconds counts, and on a remote
  * store one within the last second. */
 tl_code tl_recheck_array(tl_chunked *driver, const tl_selection *selection, double max_age,
                          tl_error *err);
@@ -167,7 +167,7 @@ tl_code tl_chunked_reset(tl_chunked *driver, tl_description *description,
 /* Calls `body` for each object that holds part of a cell's selection, at `cost` as in
  * tl_parallel_for. `is_spread` says that it came from a tl_spread. A failure names the key. */
 typedef struct tl_location_visitor {
-    tl_code (*body)(void *arg, const tl_location *place, bool is_spread, tl_error *err);
+    tl_code (*body)(void *arg, const tl_location *location, bool is_spread, tl_error *err);
     void *arg;
     const char *doing;
     int64_t cost;
@@ -180,14 +180,15 @@ tl_code tl_visit_locations(const tl_kvstore *store, const tl_description *descri
 typedef struct tl_gzipped_key {
     char text[TL_MAX_CHUNK_KEY + 3];
 } tl_gzipped_key;
-tl_gzipped_key tl_gzipped_key_of(const tl_location *place);
+tl_gzipped_key tl_gzipped_key_of(const tl_location *location);
 
-/* Opens a place's object, or failing that its gzipped stand-in. `*out` is NULL if neither exists.
+/* Opens a location's object, or failing that its gzipped stand-in. `*out` is NULL if neither
+ * exists.
  */
-tl_code tl_location_open(const tl_kvstore *store, const tl_location *place, tl_access access,
+tl_code tl_location_open(const tl_kvstore *store, const tl_location *location, tl_access access,
                          tl_object **out, bool *is_gzipped, tl_error *err);
 
-/* A place's object, open. `stored.object` is NULL if the chunk is absent. */
+/* A location's object, open. `stored.object` is NULL if the chunk is absent. */
 typedef struct tl_found {
     tl_object *object;
     bool is_gzipped;
@@ -198,17 +199,17 @@ typedef struct tl_found {
 /* `out` is zeroed. If the generation is still `known`, which may be NULL, the object may be one
  * that cannot be read. Whatever the outcome, call tl_found_release afterwards. */
 tl_code tl_location_find(const tl_kvstore *store, const tl_description *description,
-                         const tl_location *place, tl_access access, const tl_generation *known,
+                         const tl_location *location, tl_access access, const tl_generation *known,
                          tl_found *out, tl_error *err);
 void tl_found_release(tl_found *found);
 
-/* Whether a read of `little`, or else of most, of the place starts with an index, and what it reads
- * first. */
-bool tl_location_by_index(const tl_location *place, bool little);
-tl_access tl_location_access(const tl_location *place, bool little);
+/* Whether a read of the location starts with an index, and which bytes it needs first. `little`
+ * says that the read wants a small part of the object. */
+bool tl_location_by_index(const tl_location *location, bool little);
+tl_access tl_location_access(const tl_location *location, bool little);
 
 tl_chunk_options tl_chunked_options(tl_chunked *driver, const tl_description *description,
-                                    const tl_location *place);
+                                    const tl_location *location);
 
 /* How a cell is cut into its innermost chunks. */
 void tl_leaf_grid(const tl_description *description, tl_grid *grid);

@@ -39,7 +39,7 @@ typedef struct tl_location {
      * description's generation. With a `size` of 0 the chunk is absent. */
     bool is_range;
     int64_t offset, size;
-    int64_t object_size; /* If not 0, a far store need not be asked about that object first. */
+    int64_t object_size; /* If not 0, a remote store need not be asked for the size. */
     tl_arena arena;      /* For a codec that was made for this cell. */
     /* If not 0, the chunk may instead be gzipped, under the key with ".gz" appended, and then holds
      * at most this many bytes. A write leaves only the plain one. */
@@ -52,7 +52,7 @@ typedef struct tl_location {
 typedef struct tl_spread {
     int64_t count;
     tl_code (*place)(const struct tl_spread *spread, int64_t index, tl_location *out,
-                     tl_error *err);
+                        tl_error *err);
 } tl_spread;
 
 /* For a format whose stored form describes several arrays, of which a spec chooses one. Specs do
@@ -139,7 +139,7 @@ struct tl_format {
 
     /* Sets the key and the codec, and perhaps the range. */
     tl_code (*place)(const tl_description *description, const int64_t *cell, tl_location *out,
-                     tl_error *err);
+                        tl_error *err);
     /* Optional. Leaves `*out` NULL unless the cell's chunks are spread over objects, which `place`
      * then cannot give. The arena holds the result. */
     tl_code (*spread)(const tl_description *description, const int64_t *cell,
@@ -159,13 +159,13 @@ tl_code tl_description_create(const tl_format *format, const tl_json *stored, co
                               tl_description **out, tl_error *err);
 void tl_description_release(void *description);
 
-static inline tl_location *tl_location_clear(tl_location *place)
+static inline tl_location *tl_location_clear(tl_location *location)
 {
-    place->key[0] = '\0';
-    place->is_range = false;
-    place->arena = (tl_arena){0};
-    place->gzipped_limit = place->head_size = place->object_size = 0;
-    return place;
+    location->key[0] = '\0';
+    location->is_range = false;
+    location->arena = (tl_arena){0};
+    location->gzipped_limit = location->head_size = location->object_size = 0;
+    return location;
 }
 
 /* Calls `place`. Whatever the outcome, free the arena of `out` afterwards. */

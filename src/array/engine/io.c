@@ -1,7 +1,7 @@
 /* Reads and writes the stored objects of an array, in parallel. */
 #include "array/engine/cache.h"
-#include "array/engine/draft.h"
 #include "array/engine/storage.h"
+#include "array/engine/write_buffer.h"
 #include "util/log.h"
 
 enum { MAX_ABORTS = 1000 };
@@ -25,7 +25,7 @@ typedef struct transfer {
     const tl_source *source; /* Of a write, as is `flush`. */
     tl_flush flush;
     atomic_bool met_absent;
-    tl_txn_op *op;         /* Of a transaction that keeps drafts. */
+    tl_txn_op *op;         /* NULL outside a transaction. */
     tl_cached_read cached; /* Its driver is NULL unless a read goes through the cache. */
 } transfer;
 
@@ -56,10 +56,10 @@ static tl_code visit_share(share *s, tl_location_visitor visitor, tl_error *err)
                               &visitor, err);
 }
 
-static tl_draft_access draft_access(const share *s)
+static tl_write_buffer_access write_buffer_access(const share *s)
 {
     const transfer *t = s->transfer;
-    return (tl_draft_access){t->op, t->driver, t->description, s->cell, &s->selection};
+    return (tl_write_buffer_access){t->op, t->driver, t->description, s->cell, &s->selection};
 }
 
 /* Takes over the reference to the description. */
@@ -96,17 +96,17 @@ static void end(transfer *t)
 /* One object's part of a share that is being read. */
 typedef struct portion {
     const share *share;
-    const tl_location *place;
-    bool is_spread, drafted;
+    const tl_location *location;
+    bool is_spread, is_buffered;
 } portion;
 
 static tl_code read_found(const portion *p, tl_stored stored, tl_error *err)
 {
     const share *s = p->share;
     transfer *t = s->transfer;
-    const tl_codec *codec = p->place->codec;
-    tl_chunk_options options = tl_chunked_options(t->driver, t->description, p->place);
-    options.fill_missing |= p->drafted;
+    const tl_codec *codec = p->location->codec;
+    tl_chunk_options options = tl_chunked_options(t->driver, t->description, p->location);
+    options.fill_missing |= p->is_buffered;
     if (!stored.object) t->met_absent = true;
     return stored.object || p->is_spread
                ? codec->ops->read(codec, &options, stored, &s->selection, t->buffer, err)
@@ -118,7 +118,7 @@ static tl_code read_found(const portion *p, tl_stored stored, tl_error *err)
 static tl_code read_warm(const portion *p, bool *done, tl_error *err)
 {
     tl_assumed object;
-    TL_TRY(tl_chunked_assume(p->share->transfer->driver, p->place->key, &object, err));
+    TL_TRY(tl_chunked_assume(p->share->transfer->driver, p->location->key, &object, err));
     if (!object.inner) return TL_OK;
     const tl_code rc = read_found(p, (tl_stored){&object.base, 0, object.base.size}, err);
     tl_object_release(object.inner);
@@ -132,57 +132,58 @@ static tl_code read_warm(const portion *p, bool *done, tl_error *err)
 static tl_code read_known(const portion *p, bool *done, tl_error *err)
 {
     const transfer *t = p->share->transfer;
-    const tl_location *place = p->place;
-    const tl_object like = {.size = place->object_size, .generation = t->description->generation};
+    const tl_location *location = p->location;
+    const tl_object like = {.size = location->object_size,
+                            .generation = t->description->generation};
     tl_object *object;
-    TL_TRY(tl_kv_assume(t->driver->base.kvstore, place->key, &like, &object, err));
-    const tl_code rc = read_found(p, (tl_stored){object, place->offset, place->size}, err);
+    TL_TRY(tl_kv_assume(t->driver->base.kvstore, location->key, &like, &object, err));
+    const tl_code rc = read_found(p, (tl_stored){object, location->offset, location->size}, err);
     tl_object_release(object);
     *done = !rc;
     return rc == TL_ABORTED ? TL_OK : rc;
 }
 
-static tl_code read_stored(void *arg, bool drafted, tl_error *err)
+static tl_code read_stored(void *arg, bool is_buffered, tl_error *err)
 {
     portion *p = arg;
     const transfer *t = p->share->transfer;
     const tl_kvstore *store = t->driver->base.kvstore;
-    const tl_codec *codec = p->place->codec;
+    const tl_codec *codec = p->location->codec;
     const bool little =
         tl_selection_count(&p->share->selection) < codec->bytes / codec->dtype->size / 2;
     const bool may_assume = tl_kv_is_remote(store) && !tl_txn_op_current();
-    const bool remembers = may_assume && tl_location_by_index(p->place, little);
-    tl_access access = tl_location_access(p->place, little);
+    const bool remembers = may_assume && tl_location_by_index(p->location, little);
+    tl_access access = tl_location_access(p->location, little);
     /* A mapping pays off for small reads, which tend to return to the same files. */
     access.scattered = codec->addressable && little && !tl_work_may_wait();
     if (codec->ops->is_scattered)
         access = (tl_access){.scattered = codec->ops->is_scattered(codec, &p->share->selection)};
-    p->drafted = drafted;
+    p->is_buffered = is_buffered;
     bool done = false;
     const bool alone = !(tl_work_current() && tl_work_current()->batch);
     if (remembers && alone) TL_TRY(read_warm(p, &done, err));
-    if (may_assume && p->place->object_size && alone) TL_TRY(read_known(p, &done, err));
+    if (may_assume && p->location->object_size && alone) TL_TRY(read_known(p, &done, err));
     tl_code rc = done ? TL_OK : TL_ABORTED;
     for (int tries = 0; rc == TL_ABORTED && tries <= TL_MAX_RESTARTS; tries++) {
         if (tries)
             tl_log_debug("%s changed while it was read, and is read again",
-                         tl_kv_show(store, p->place->key).text);
+                         tl_kv_show(store, p->location->key).text);
         tl_found f = {0};
-        rc = tl_location_find(store, t->description, p->place, access, NULL, &f, err);
+        rc = tl_location_find(store, t->description, p->location, access, NULL, &f, err);
         if (!rc) rc = read_found(p, f.stored, err);
-        if (!rc && remembers) tl_chunked_remember(t->driver, p->place->key, f.object);
+        if (!rc && remembers) tl_chunked_remember(t->driver, p->location->key, f.object);
         tl_found_release(&f);
     }
     return rc;
 }
 
-static tl_code read_placed(void *arg, const tl_location *place, bool is_spread, tl_error *err)
+static tl_code read_placed(void *arg, const tl_location *location, bool is_spread, tl_error *err)
 {
     const share *s = arg;
-    portion p = {s, place, is_spread, false};
+    portion p = {s, location, is_spread, false};
     if (!s->transfer->op) return read_stored(&p, false, err);
-    const tl_draft_access access = draft_access(s);
-    return tl_draft_read(&access, place->key, s->transfer->buffer, read_stored, &p, err);
+    const tl_write_buffer_access access = write_buffer_access(s);
+    return tl_write_buffer_read(&access, location->key, s->transfer->buffer, read_stored, &p, err);
 }
 
 static tl_code read_share(void *arg, int64_t item, tl_error *err)
@@ -232,7 +233,7 @@ tl_code tl_chunked_read(tl_driver *driver, const tl_selection *selection, char *
 
 /* How one object is written. */
 typedef struct attempt {
-    const tl_location *place;
+    const tl_location *location;
     tl_chunk_options options;
     tl_edit edit;
     tl_write_options write;
@@ -248,9 +249,9 @@ static tl_code choose_condition(const tl_kvstore *store, const attempt *a, bool 
     *is_conditional = a->merge;
     if (!a->merge || !store->kv->ops->check_conditions) return TL_OK;
     const bool is_whole =
-        !a->place->codec->is_field && tl_selection_covers(a->edit.selection, a->in_bounds);
+        !a->location->codec->is_field && tl_selection_covers(a->edit.selection, a->in_bounds);
     if (is_whole && !exists) return TL_OK;
-    const tl_code rc = tl_kv_check_conditions(store, a->place->key, err);
+    const tl_code rc = tl_kv_check_conditions(store, a->location->key, err);
     *is_conditional = !rc;
     return is_whole && rc == TL_FAILED_PRECONDITION ? TL_OK : rc;
 }
@@ -259,14 +260,14 @@ static tl_code choose_condition(const tl_kvstore *store, const attempt *a, bool 
  * commits only if that is still the one stored. */
 static tl_code try_write(const transfer *t, attempt *a, tl_error *err)
 {
-    const tl_codec *codec = a->place->codec;
+    const tl_codec *codec = a->location->codec;
     tl_sink sink = {0};
     tl_found old = {0};
     tl_generation result = {0};
     const tl_kvstore *store = t->driver->base.kvstore;
-    tl_code rc = tl_kv_begin_write(store, a->place->key, a->write, &sink.writer, err);
+    tl_code rc = tl_kv_begin_write(store, a->location->key, a->write, &sink.writer, err);
     if (!rc && a->merge)
-        rc = tl_location_find(store, t->description, a->place, TL_ACCESS_WHOLE, NULL, &old, err);
+        rc = tl_location_find(store, t->description, a->location, TL_ACCESS_WHOLE, NULL, &old, err);
     bool is_conditional = false;
     if (!rc) rc = choose_condition(store, a, old.object, &is_conditional, err);
     if (!rc)
@@ -277,9 +278,9 @@ static tl_code try_write(const transfer *t, attempt *a, tl_error *err)
     /* Where a deletion could undo another writer's update, a chunk that exists stays, full of fill.
      */
     const bool risky = !rc && !tl_sink_size(&sink) && (old.object || !a->merge) &&
-                       !a->options.keep_fill && tl_kv_erase_may_race(store, a->place->key);
+                       !a->options.keep_fill && tl_kv_erase_may_race(store, a->location->key);
     if (risky && !a->merge)
-        rc = tl_kv_open(store, a->place->key, TL_ACCESS_NOTHING, &old.object, err);
+        rc = tl_kv_open(store, a->location->key, TL_ACCESS_NOTHING, &old.object, err);
     if (risky && !old.object) result = tl_no_value;
     if (risky && old.object) a->options.keep_fill = true;
     const tl_generation *expected =
@@ -298,7 +299,7 @@ static tl_code try_write(const transfer *t, attempt *a, tl_error *err)
 static tl_code write_object(const share *s, attempt *a, tl_error *err)
 {
     const transfer *t = s->transfer;
-    const int64_t *shape = a->place->codec->shape;
+    const int64_t *shape = a->location->codec->shape;
     int64_t origin[TL_MAX_RANK], in_bounds[TL_MAX_RANK];
     for (int d = 0; d < s->selection.rank; d++) {
         origin[d] = tl_grid_cell_start(&t->description->grid.dims[d], s->cell[d]);
@@ -308,7 +309,7 @@ static tl_code write_object(const share *s, attempt *a, tl_error *err)
     a->in_bounds = in_bounds;
     /* An edge chunk is merged even if all of it that is in bounds is given, because another process
      * may have grown the array. Only if it is damaged is it simply replaced. */
-    a->merge = !tl_codec_is_replaced(a->place->codec, &s->selection);
+    a->merge = !tl_codec_is_replaced(a->location->codec, &s->selection);
     tl_code rc = TL_OK;
     for (int aborts = 0; !rc && !a->committed; a->write.exclusive = true) {
         rc = try_write(t, a, err);
@@ -316,7 +317,7 @@ static tl_code write_object(const share *s, attempt *a, tl_error *err)
          */
         if (rc == TL_ABORTED && !err->tag && aborts++ < MAX_ABORTS) rc = TL_OK;
         const bool damaged = (rc == TL_DATA_LOSS || rc == TL_FAILED_PRECONDITION) && !err->os_error;
-        if (!damaged || !a->merge || t->source->fetch || a->place->codec->is_field ||
+        if (!damaged || !a->merge || t->source->fetch || a->location->codec->is_field ||
             !tl_selection_covers(&s->selection, in_bounds))
             continue;
         a->merge = false;
@@ -336,18 +337,18 @@ static tl_code replace_gzipped(const share *s, attempt a, tl_error *err)
     a.options.keep_fill = true;
     a.write = (tl_write_options){.flush = &flush, .exclusive = true};
     TL_TRY(tl_kv_flush(store, &flush, write_object(s, &a, err), err));
-    return tl_kv_put(store, tl_gzipped_key_of(a.place).text, NULL, 0, NULL, &result, err);
+    return tl_kv_put(store, tl_gzipped_key_of(a.location).text, NULL, 0, NULL, &result, err);
 }
 
-static tl_code write_placed(void *arg, const tl_location *place, bool is_spread, tl_error *err)
+static tl_code write_at(void *arg, const tl_location *location, bool is_spread, tl_error *err)
 {
     const share *s = arg;
     transfer *t = s->transfer;
-    attempt a = {place, tl_chunked_options(t->driver, t->description, place),
+    attempt a = {location, tl_chunked_options(t->driver, t->description, location),
                  .write = {.flush = &t->flush}};
     bool has_gzipped = false;
-    if (place->gzipped_limit)
-        TL_TRY(tl_kv_exists(t->driver->base.kvstore, tl_gzipped_key_of(place).text, &has_gzipped,
+    if (location->gzipped_limit)
+        TL_TRY(tl_kv_exists(t->driver->base.kvstore, tl_gzipped_key_of(location).text, &has_gzipped,
                             err));
     return has_gzipped ? replace_gzipped(s, a, err) : write_object(s, &a, err);
 }
@@ -357,17 +358,17 @@ typedef struct choice {
     bool direct, afresh;
 } choice;
 
-static tl_code choose_for(void *arg, const tl_location *place, bool is_spread, tl_error *err)
+static tl_code choose_for(void *arg, const tl_location *location, bool is_spread, tl_error *err)
 {
     choice *c = arg;
     const transfer *t = c->share->transfer;
-    c->afresh = !is_spread && tl_codec_is_replaced(place->codec, &c->share->selection);
-    if (c->direct || !place->gzipped_limit) return TL_OK;
-    return tl_kv_exists(t->driver->base.kvstore, tl_gzipped_key_of(place).text, &c->direct, err);
+    c->afresh = !is_spread && tl_codec_is_replaced(location->codec, &c->share->selection);
+    if (c->direct || !location->gzipped_limit) return TL_OK;
+    return tl_kv_exists(t->driver->base.kvstore, tl_gzipped_key_of(location).text, &c->direct, err);
 }
 
 /* A transaction encodes a whole object at once, since that is smaller and will not be merged.
- * Resetting elements, and replacing a gzipped chunk, are more than a draft can say. */
+ * Resetting elements, and replacing a gzipped chunk, cannot be expressed in a write buffer. */
 static tl_code write_share(void *arg, int64_t item, tl_error *err)
 {
     transfer *t = arg;
@@ -379,11 +380,11 @@ static tl_code write_share(void *arg, int64_t item, tl_error *err)
         TL_TRY(tl_visit_locations(t->driver->base.kvstore, t->description, s.cell, &s.selection,
                                   &(tl_location_visitor){choose_for, &c, "writing", TL_ALONE},
                                   err));
-    if (c.direct || (c.afresh && !tl_draft_borrows(t->op, t->source)))
+    if (c.direct || (c.afresh && !tl_write_buffer_borrows(t->op, t->source)))
         return visit_share(
-            &s, (tl_location_visitor){write_placed, NULL, "writing", t->source->fetch_bytes}, err);
-    const tl_draft_access access = draft_access(&s);
-    return tl_draft_write(&access, t->source, c.afresh, err);
+            &s, (tl_location_visitor){write_at, NULL, "writing", t->source->fetch_bytes}, err);
+    const tl_write_buffer_access access = write_buffer_access(&s);
+    return tl_write_buffer_add(&access, t->source, c.afresh, err);
 }
 
 static tl_code write_shares(void *arg, tl_error *err)

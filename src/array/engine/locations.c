@@ -9,20 +9,20 @@ typedef struct visit {
     const tl_spread *spread;
 } visit;
 
-/* `code` is the outcome of finding the place. */
-static tl_code finish(const visit *v, tl_location *place, tl_code code, tl_error *err)
+/* `code` is the outcome of finding the location. */
+static tl_code finish(const visit *v, tl_location *location, tl_code code, tl_error *err)
 {
-    if (!code) code = v->visitor->body(v->visitor->arg, place, v->spread, err);
-    tl_arena_free(&place->arena);
-    return tl_kv_wrap(v->store, place->key, v->visitor->doing, code, err);
+    if (!code) code = v->visitor->body(v->visitor->arg, location, v->spread, err);
+    tl_arena_free(&location->arena);
+    return tl_kv_wrap(v->store, location->key, v->visitor->doing, code, err);
 }
 
 static tl_code visit_part(void *arg, int64_t index, tl_error *err)
 {
     const visit *v = arg;
-    tl_location place;
-    return finish(v, &place, v->spread->place(v->spread, index, tl_location_clear(&place), err),
-                  err);
+    tl_location location;
+    return finish(v, &location,
+                  v->spread->place(v->spread, index, tl_location_clear(&location), err), err);
 }
 
 tl_code tl_visit_locations(const tl_kvstore *store, const tl_description *description,
@@ -31,12 +31,12 @@ tl_code tl_visit_locations(const tl_kvstore *store, const tl_description *descri
 {
     visit v = {store, visitor, NULL};
     tl_arena arena = {0};
-    tl_location place;
+    tl_location location;
     tl_code rc = TL_OK;
     if (description->format->spread)
         rc = description->format->spread(description, cell, selection, &arena, &v.spread, err);
     if (!rc && !v.spread)
-        rc = finish(&v, &place, tl_location_of(description, cell, &place, err), err);
+        rc = finish(&v, &location, tl_location_of(description, cell, &location, err), err);
     else if (!rc)
         rc = v.spread->count == 1
                  ? visit_part(&v, 0, err)
@@ -45,52 +45,52 @@ tl_code tl_visit_locations(const tl_kvstore *store, const tl_description *descri
     return rc;
 }
 
-tl_gzipped_key tl_gzipped_key_of(const tl_location *place)
+tl_gzipped_key tl_gzipped_key_of(const tl_location *location)
 {
     tl_gzipped_key key;
-    stpcpy(stpcpy(key.text, place->key), ".gz");
+    stpcpy(stpcpy(key.text, location->key), ".gz");
     return key;
 }
 
 /* A writer stores the plain chunk before it deletes the other, so if both seem absent that may have
  * happened in between. */
-tl_code tl_location_open(const tl_kvstore *store, const tl_location *place, tl_access access,
+tl_code tl_location_open(const tl_kvstore *store, const tl_location *location, tl_access access,
                          tl_object **out, bool *is_gzipped, tl_error *err)
 {
     *is_gzipped = false;
-    TL_TRY(tl_kv_open(store, place->key, access, out, err));
-    if (*out || !place->gzipped_limit) return TL_OK;
+    TL_TRY(tl_kv_open(store, location->key, access, out, err));
+    if (*out || !location->gzipped_limit) return TL_OK;
     const tl_access whole = access.size ? TL_ACCESS_WHOLE : access;
-    TL_TRY(tl_kv_open(store, tl_gzipped_key_of(place).text, whole, out, err));
+    TL_TRY(tl_kv_open(store, tl_gzipped_key_of(location).text, whole, out, err));
     *is_gzipped = *out;
-    return *out ? TL_OK : tl_kv_open(store, place->key, access, out, err);
+    return *out ? TL_OK : tl_kv_open(store, location->key, access, out, err);
 }
 
-static tl_code locate(const tl_description *description, const tl_location *place,
+static tl_code locate(const tl_description *description, const tl_location *location,
                       tl_object *object, tl_stored *out, tl_error *err)
 {
     *out = (tl_stored){object, 0, object ? object->size : 0, NULL};
-    if (!place->is_range) return TL_OK;
+    if (!location->is_range) return TL_OK;
     if (!object || !tl_generation_equal(&object->generation, &description->generation))
         return tl_fail(err, TL_FAILED_PRECONDITION,
                        "It has changed since it was opened; open it again");
-    if (place->offset > object->size || place->size > object->size - place->offset)
+    if (location->offset > object->size || location->size > object->size - location->offset)
         return tl_undecodable(err, "It is truncated");
-    *out = (tl_stored){place->size ? object : NULL, place->offset, place->size, NULL};
+    *out = (tl_stored){location->size ? object : NULL, location->offset, location->size, NULL};
     return TL_OK;
 }
 
 tl_code tl_location_find(const tl_kvstore *store, const tl_description *description,
-                         const tl_location *place, tl_access access, const tl_generation *known,
+                         const tl_location *location, tl_access access, const tl_generation *known,
                          tl_found *out, tl_error *err)
 {
-    if (known) TL_TRY(tl_kv_revalidate(store, place->key, access, known, &out->object, err));
-    if (!known || (!out->object && place->gzipped_limit))
-        TL_TRY(tl_location_open(store, place, access, &out->object, &out->is_gzipped, err));
-    TL_TRY(locate(description, place, out->object, &out->stored, err));
+    if (known) TL_TRY(tl_kv_revalidate(store, location->key, access, known, &out->object, err));
+    if (!known || (!out->object && location->gzipped_limit))
+        TL_TRY(tl_location_open(store, location, access, &out->object, &out->is_gzipped, err));
+    TL_TRY(locate(description, location, out->object, &out->stored, err));
     if (!out->is_gzipped) return TL_OK;
     if (store->kv->safe) return tl_unsafe(err, "it is stored as a \".gz\" file");
-    const tl_code rc = tl_gunzip(out->stored, place->gzipped_limit, TL_LIMIT_CHUNK_BYTES,
+    const tl_code rc = tl_gunzip(out->stored, location->gzipped_limit, TL_LIMIT_CHUNK_BYTES,
                                  &out->unpacked, &out->stored, err);
     return rc ? tl_wrap(err, rc, "In its \".gz\" file") : TL_OK;
 }
@@ -101,23 +101,23 @@ void tl_found_release(tl_found *found)
     tl_object_release(found->object);
 }
 
-bool tl_location_by_index(const tl_location *place, bool little)
+bool tl_location_by_index(const tl_location *location, bool little)
 {
-    return !place->is_range && (place->head_size || (little && place->codec->ops->index));
+    return !location->is_range && (location->head_size || (little && location->codec->ops->index));
 }
 
-tl_access tl_location_access(const tl_location *place, bool little)
+tl_access tl_location_access(const tl_location *location, bool little)
 {
-    if (place->is_range) return (tl_access){place->offset, place->size};
-    if (place->head_size) return (tl_access){0, place->head_size};
-    return tl_location_by_index(place, little) ? place->codec->ops->index(place->codec)
-                                               : TL_ACCESS_WHOLE;
+    if (location->is_range) return (tl_access){location->offset, location->size};
+    if (location->head_size) return (tl_access){0, location->head_size};
+    return tl_location_by_index(location, little) ? location->codec->ops->index(location->codec)
+                                                  : TL_ACCESS_WHOLE;
 }
 
 tl_chunk_options tl_chunked_options(tl_chunked *driver, const tl_description *description,
-                                    const tl_location *place)
+                                    const tl_location *location)
 {
-    return (tl_chunk_options){place->key, &driver->index_cache,
+    return (tl_chunk_options){location->key, &driver->index_cache,
                               driver->keep_fill || description->keep_fill, driver->fill_missing};
 }
 

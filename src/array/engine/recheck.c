@@ -34,7 +34,7 @@ static bool is_due(const tl_recheck *r, double max_age)
     return max_age == 0 || tl_os_monotonic() - r->time >= max_age;
 }
 
-/* Holds the metadata in `object`, which may be NULL, against `known`, and notes its bounds. */
+/* Compares the metadata in `object`, which may be NULL, with `known`, and notes its bounds. */
 static tl_code compare(tl_chunked *driver, const tl_description *known, tl_object *object,
                        tl_arena *arena, tl_error *err)
 {

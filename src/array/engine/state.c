@@ -6,11 +6,11 @@
 #include "platform/lock.h"
 #include "platform/os.h"
 
-/* An array's presence in a transaction. It changes under the driver's lock. */
+/* An array as a participant in a transaction. It changes under the driver's lock. */
 typedef struct participant {
     tl_participant base;
     tl_chunked *driver;
-    tl_description *description; /* NULL while the driver's own holds. */
+    tl_description *description; /* NULL while the driver's own is current. */
     double time;
     uint64_t version; /* Of the metadata's key, when that description was read. */
     atomic_bool has_written;

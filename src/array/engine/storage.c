@@ -4,44 +4,46 @@
 /* Up to this many chunks are looked up one by one. Beyond it, listing the keys is cheaper. */
 enum { FEW_CHUNKS = 1024 };
 
-typedef struct census {
+typedef struct scan {
     tl_chunked *driver;
     const tl_description *description;
     const tl_selection *selection;
     bool present, absent;
     const tl_selection *piece; /* Of the cell in hand. */
-} census;
+} scan;
 
-static tl_code examine_place(void *arg, const tl_location *place, bool is_spread, tl_error *err)
+static tl_code examine_location(void *arg, const tl_location *location, bool is_spread,
+                                tl_error *err)
 {
-    census *c = arg;
+    scan *c = arg;
     tl_object *object;
     bool is_gzipped;
-    TL_TRY(tl_location_open(c->driver->base.kvstore, place, TL_ACCESS_NOTHING, &object, &is_gzipped,
-                            err));
-    const tl_chunk_options options = {.key = place->key, .index_cache = &c->driver->index_cache};
+    TL_TRY(tl_location_open(c->driver->base.kvstore, location, TL_ACCESS_NOTHING, &object,
+                            &is_gzipped, err));
+    const tl_chunk_options options = {.key = location->key, .index_cache = &c->driver->index_cache};
     tl_code rc = TL_OK;
-    if (object && place->codec->ops->survey)
-        rc = place->codec->ops->survey(place->codec, &options,
-                                       (tl_stored){object, 0, object->size, NULL}, c->piece,
-                                       &c->present, &c->absent, err);
+    if (object && location->codec->ops->scan_stored)
+        rc = location->codec->ops->scan_stored(location->codec, &options,
+                                               (tl_stored){object, 0, object->size, NULL}, c->piece,
+                                               &c->present, &c->absent, err);
     else
         *(object ? &c->present : &c->absent) = true;
     tl_object_release(object);
     return rc;
 }
 
-static tl_code examine(census *c, const int64_t *cell, const tl_selection *piece, tl_error *err)
+static tl_code examine(scan *c, const int64_t *cell, const tl_selection *piece, tl_error *err)
 {
     c->piece = piece;
     TL_TRY(tl_visit_locations(c->driver->base.kvstore, c->description, cell, piece,
-                              &(tl_location_visitor){examine_place, c, "reading", TL_ALONE}, err));
+                              &(tl_location_visitor){examine_location, c, "reading", TL_ALONE},
+                              err));
     return tl_work_check(err);
 }
 
 static tl_code examine_key(void *arg, const char *key, tl_error *err)
 {
-    census *c = arg;
+    scan *c = arg;
     const tl_grid *grid = &c->description->grid;
     int64_t cell[TL_MAX_RANK];
     if (!c->driver->format->cell_of(c->description, key, cell)) return TL_OK;
@@ -58,7 +60,7 @@ static tl_code examine_key(void *arg, const char *key, tl_error *err)
     return c->present ? TL_ABORTED : TL_OK; /* One is enough. */
 }
 
-static tl_code take_census(census *c, unsigned asked, tl_arena *arena, tl_error *err)
+static tl_code run_scan(scan *c, unsigned asked, tl_arena *arena, tl_error *err)
 {
     tl_split split;
     TL_TRY(tl_split_init(&split, c->selection, &c->description->grid, arena, err));
@@ -103,9 +105,9 @@ tl_code tl_chunked_storage(tl_driver *driver, const tl_selection *selection, uns
     const tl_stored_visitor *visitor = tl_scope_get(&visitor_key);
     if (visitor) return visitor->visit(visitor->arg, (tl_chunked *)driver, selection, err);
     tl_description *description = tl_chunked_current((tl_chunked *)driver);
-    census c = {(tl_chunked *)driver, description, selection, false, false};
+    scan c = {(tl_chunked *)driver, description, selection, false, false};
     tl_arena arena = {0};
-    tl_code rc = tl_arena_finish(&arena, take_census(&c, *holds, &arena, err), err);
+    tl_code rc = tl_arena_finish(&arena, run_scan(&c, *holds, &arena, err), err);
     if (!rc) rc = tl_recheck_array((tl_chunked *)driver, NULL, 0, err);
     tl_description_release(description);
     if (c.present) *holds &= ~(unsigned)TL_NOT_STORED;

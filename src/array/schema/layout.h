@@ -1,7 +1,7 @@
 /* Chunk layouts: constraints on how an array is cut up, and how to choose one that meets them.
  *
- * A hard constraint must hold. A soft one is a wish, which counts only when an array is created and
- * never replaces what is already set.
+ * A hard constraint must hold. A soft one is a preference, which counts only when an array is
+ * created and never replaces what is already set.
  */
 #ifndef TL_ARRAY_SCHEMA_LAYOUT_H
 #define TL_ARRAY_SCHEMA_LAYOUT_H

@@ -11,7 +11,7 @@ typedef struct tl_copy_rules {
     void *arg;
 } tl_copy_rules;
 
-/* Copies as part of the current operation, without a place among the target's other writes. */
+/* Copies as part of the current operation, outside the target's write queue. */
 tl_code tl_array_copy_here(const tl_array *target, const tl_array *source, tl_copy_rules rules,
                            tl_error *err);
 

@@ -41,7 +41,7 @@ void tl_transform_reach(const tl_transform *t, tl_box *box)
     }
 }
 
-/* Writes to different parts of one chunk take turns too, which spares them each other's retries. */
+/* Writes to different parts of one chunk are queued too, so that they do not conflict and retry. */
 tl_future *tl_array_enqueue(const tl_array *array, tl_queued *entry, tl_future *future)
 {
     if (!tl_future_task(future)) return future;

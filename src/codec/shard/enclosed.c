@@ -63,15 +63,16 @@ static tl_code write_chunk(const tl_codec *base, const tl_chunk_options *options
     return rc;
 }
 
-static tl_code survey(const tl_codec *base, const tl_chunk_options *options, tl_stored stored,
-                      const tl_selection *selection, bool *present, bool *absent, tl_error *err)
+static tl_code scan_stored(const tl_codec *base, const tl_chunk_options *options, tl_stored stored,
+                           const tl_selection *selection, bool *present, bool *absent,
+                           tl_error *err)
 {
     const enclosed *codec = (const enclosed *)base;
     opened o = {0};
     tl_code rc = open_content(codec, stored, &o, err);
     if (!rc)
-        rc = codec->content->ops->survey(codec->content, options, o.stored, selection, present,
-                                         absent, err);
+        rc = codec->content->ops->scan_stored(codec->content, options, o.stored, selection, present,
+                                              absent, err);
     return close_content(&o, rc);
 }
 
@@ -86,7 +87,7 @@ static tl_code narrow(tl_arena *arena, const tl_codec *base, const tl_field *fie
 tl_code tl_enclosed_codec(tl_arena *arena, const tl_codec *shard, const tl_pipeline *pipeline,
                           const tl_codec **out, tl_error *err)
 {
-    static const tl_codec_ops ops = {read_chunk, write_chunk, survey, narrow};
+    static const tl_codec_ops ops = {read_chunk, write_chunk, scan_stored, narrow};
     enclosed *codec = tl_arena_zeroed(arena, sizeof *codec);
     if (!codec) return tl_no_memory(err);
     *codec = (enclosed){*shard, shard, *pipeline, TL_MAX_SCRATCH};

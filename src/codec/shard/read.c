@@ -118,8 +118,8 @@ tl_code tl_shard_read(const tl_codec *codec, const tl_chunk_options *options, tl
     return rc;
 }
 
-tl_code tl_shard_survey(const tl_codec *codec, const tl_chunk_options *options, tl_stored stored,
-                        const tl_selection *selection, bool *present, bool *absent, tl_error *err)
+tl_code tl_shard_scan(const tl_codec *codec, const tl_chunk_options *options, tl_stored stored,
+                      const tl_selection *selection, bool *present, bool *absent, tl_error *err)
 {
     const tl_shard *shard = (const tl_shard *)codec;
     const tl_codec *inner = codec->inner;
@@ -133,11 +133,11 @@ tl_code tl_shard_survey(const tl_codec *codec, const tl_chunk_options *options, 
         tl_selection piece;
         tl_split_piece(&split, i, cell, &piece);
         const tl_shard_entry entry = index->entries[tl_shard_entry_of(shard, cell)];
-        if (tl_entry_is_absent(entry) || !inner->ops->survey)
+        if (tl_entry_is_absent(entry) || !inner->ops->scan_stored)
             *(tl_entry_is_absent(entry) ? absent : present) = true;
         else
-            rc = inner->ops->survey(inner, options, tl_shard_chunk(stored, entry), &piece, present,
-                                    absent, err);
+            rc = inner->ops->scan_stored(inner, options, tl_shard_chunk(stored, entry), &piece,
+                                         present, absent, err);
     }
     tl_arena_free(&arena);
     tl_shard_index_release(index);

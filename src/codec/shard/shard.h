@@ -42,7 +42,7 @@ static inline tl_stored tl_shard_chunk(tl_stored shard, tl_shard_entry entry)
                        shard.data ? shard.data + entry.offset : NULL};
 }
 
-/* If `code` is a failure, adds the chunk's place to the error. Returns `code`. */
+/* If `code` is a failure, adds the chunk's position to the error. Returns `code`. */
 tl_code tl_shard_wrap(const tl_shard *shard, const int64_t *cell, tl_code code, tl_error *err);
 
 /* An index in which every chunk is absent. */
@@ -63,7 +63,7 @@ tl_code tl_shard_read(const tl_codec *codec, const tl_chunk_options *options, tl
 tl_code tl_shard_write(const tl_codec *codec, const tl_chunk_options *options, const tl_stored *old,
                        const tl_edit *edit, tl_sink *sink, tl_error *err);
 
-tl_code tl_shard_survey(const tl_codec *codec, const tl_chunk_options *options, tl_stored stored,
-                        const tl_selection *selection, bool *present, bool *absent, tl_error *err);
+tl_code tl_shard_scan(const tl_codec *codec, const tl_chunk_options *options, tl_stored stored,
+                      const tl_selection *selection, bool *present, bool *absent, tl_error *err);
 
 #endif

@@ -26,7 +26,8 @@ static tl_code choose_block(const tl_layout *layout, const int64_t *chunk, int64
 }
 
 /* How far a shard of this shape is from what was asked for, or -1 if it will not do. As in
- * TensorStore, a wish for a number of elements counts neither channels nor the volume's edges. */
+ * TensorStore, a preference for a number of elements counts neither channels nor the volume's
+ * edges. */
 static int64_t misfit(const tl_chunking *constraints, int bits, const int64_t *chunk,
                       const int64_t *shape, const int64_t *whole)
 {
@@ -96,7 +97,7 @@ static tl_code choose_chunks(tl_arena *arena, const tl_schema *schema, const int
     const tl_layout *layout = &schema->layout;
     int64_t chunk[TL_MAX_RANK], block[TL_MAX_RANK];
     tl_chunking constraints = layout->chunks[TL_READ_CHUNK];
-    /* Unless there is another wish, a chunk that is written is one that is read. */
+    /* Unless there is another constraint, a chunk that is written is one that is read. */
     if (!(constraints.shape.set & SPACE_BITS) && !constraints.elements.set &&
         (layout->chunks[TL_WRITE_CHUNK].shape.set & SPACE_BITS) == SPACE_BITS)
         constraints.shape = layout->chunks[TL_WRITE_CHUNK].shape;

@@ -114,8 +114,8 @@ tl_code tl_shard_table_load(const tl_shard_file *file, tl_scratch *space, const 
 }
 
 /* Turns a range that counts from the end of the table into one of the file. */
-static tl_code place_range(const tl_shard_file *file, uint64_t start, uint64_t size,
-                           tl_shard_value *out, tl_error *err)
+static tl_code locate_range(const tl_shard_file *file, uint64_t start, uint64_t size,
+                            tl_shard_value *out, tl_error *err)
 {
     const int64_t table = tl_shard_table_size(file->sharding);
     const uint64_t room = (uint64_t)(file->object->size - table);
@@ -152,7 +152,7 @@ static tl_code parse_index(const tl_shard_file *file, tl_bytes index, tl_minisha
     for (int64_t i = 0; i < count; i++) {
         m->values[i].id = id += rows[i];
         sorted &= i == 0 || id > m->values[i - 1].id;
-        TL_TRY(place_range(file, end + rows[count + i], rows[2 * count + i], &m->values[i], err));
+        TL_TRY(locate_range(file, end + rows[count + i], rows[2 * count + i], &m->values[i], err));
         end += rows[count + i] + rows[2 * count + i];
     }
     if (!sorted) qsort(m->values, (size_t)count, sizeof *m->values, compare_ids);
@@ -169,7 +169,7 @@ static tl_code read_index(const tl_shard_file *file, int64_t minishard, tl_scrat
     tl_shard_value range;
     TL_TRY(tl_object_read(file->object, 16 * minishard, sizeof ends, (char *)ends, err));
     if (ends[0] == ends[1]) return TL_OK;
-    TL_TRY(place_range(file, ends[0], ends[1] - ends[0], &range, err));
+    TL_TRY(locate_range(file, ends[0], ends[1] - ends[0], &range, err));
     TL_TRY(tl_limit_check(TL_LIMIT_SHARD_INDEX_BYTES, range.size, "A minishard's index", err));
     tl_stored index = {file->object, range.offset, range.size, NULL};
     TL_TRY(file->sharding->gzip_index

@@ -77,7 +77,7 @@ TL_INLINE bool is_uniform(size_t size, int64_t length, int64_t stride,
 }
 
 /* Every element is looked up, since a test for a change of label would often be mispredicted. */
-TL_INLINE void survey_rows(size_t size, int64_t length, int64_t stride, encoder *e, const char *in)
+TL_INLINE void scan_rows(size_t size, int64_t length, int64_t stride, encoder *e, const char *in)
 {
     const tl_segmentation_blocks *b = &e->blocks;
     const int shift = 64 - e->slot_bits;
@@ -103,12 +103,12 @@ TL_INLINE void survey_rows(size_t size, int64_t length, int64_t stride, encoder 
         }
 }
 
-TL_INLINE void survey_as(size_t size, encoder *e, const char *in)
+TL_INLINE void scan_as(size_t size, encoder *e, const char *in)
 {
     if (e->blocks.shape[0] == 8 && e->blocks.strides[0] == (int64_t)size)
-        survey_rows(size, 8, (int64_t)size, e, in);
+        scan_rows(size, 8, (int64_t)size, e, in);
     else
-        survey_rows(size, e->blocks.shape[0], e->blocks.strides[0], e, in);
+        scan_rows(size, e->blocks.shape[0], e->blocks.strides[0], e, in);
 }
 
 static int compare_labels(const void *a, const void *b)
@@ -182,9 +182,9 @@ static int64_t add_table(encoder *e)
 static tl_code encode_block(encoder *e, const char *in, tl_error *err)
 {
     if (e->size == 4)
-        survey_as(4, e, in);
+        scan_as(4, e, in);
     else
-        survey_as(8, e, in);
+        scan_as(8, e, in);
     rank_labels(e);
     int bits = e->label_count > 1;
     while ((int64_t)1 << bits < e->label_count) bits *= 2;

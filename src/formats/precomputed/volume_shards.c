@@ -147,9 +147,8 @@ static tl_code read_part(const tl_codec *codec, const tl_chunk_options *options,
                            t.part->batch * codec->leaf->working_set, read_batch, &t, err);
 }
 
-static tl_code survey_part(const tl_codec *codec, const tl_chunk_options *options, tl_stored stored,
-                           const tl_selection *selection, bool *present, bool *absent,
-                           tl_error *err)
+static tl_code scan_part(const tl_codec *codec, const tl_chunk_options *options, tl_stored stored,
+                         const tl_selection *selection, bool *present, bool *absent, tl_error *err)
 {
     transfer t = transfer_of(codec, options, stored.object);
     TL_TRY(locate(&t, err));
@@ -368,7 +367,8 @@ tl_code tl_shard_plan_init(tl_shard_plan *plan, tl_arena *arena, const tl_volume
 tl_code tl_shard_plan_part(const tl_shard_plan *plan, int64_t index, tl_arena *arena,
                            uint64_t *shard, const tl_codec **out, tl_error *err)
 {
-    static const tl_codec_ops ops = {.read = read_part, .write = write_part, .survey = survey_part};
+    static const tl_codec_ops ops = {
+        .read = read_part, .write = write_part, .scan_stored = scan_part};
     chunk *first = plan->chunks + plan->firsts[index];
     *shard = tl_shard_of(&plan->volume->sharding, first->bucket);
     part *p = tl_arena_array(arena, 1, sizeof *p);

@@ -33,14 +33,14 @@ static int64_t find_end_record(const char *tail, int64_t size)
 static tl_code read_wide_ending(tl_object *archive, const char *locator, ending *out, tl_error *err)
 {
     const int64_t last = out->at - TL_ZIP_LOCATOR_SIZE - TL_ZIP_END64_SIZE;
-    const int64_t places[] = {last, (int64_t)tl_zip_number(locator + 8, 8)};
-    for (size_t i = 0; i < TL_COUNT(places); i++) {
+    const int64_t offsets[] = {last, (int64_t)tl_zip_number(locator + 8, 8)};
+    for (size_t i = 0; i < TL_COUNT(offsets); i++) {
         char record[TL_ZIP_END64_SIZE];
-        if (places[i] < 0 || places[i] > last) continue;
-        TL_TRY(tl_object_read(archive, places[i], sizeof record, record, err));
+        if (offsets[i] < 0 || offsets[i] > last) continue;
+        TL_TRY(tl_object_read(archive, offsets[i], sizeof record, record, err));
         if (tl_load_le32(record) != TL_ZIP_END64) continue;
         *out = (ending){tl_zip_number(record + 32, 8), tl_zip_number(record + 40, 8),
-                        tl_zip_number(record + 48, 8), places[i], tl_zip_number(record + 16, 8)};
+                        tl_zip_number(record + 48, 8), offsets[i], tl_zip_number(record + 16, 8)};
         return TL_OK;
     }
     return tl_zip_damaged(err, "The zip archive is damaged: its zip64 end record is missing");

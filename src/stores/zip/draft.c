@@ -90,9 +90,9 @@ static bool is_utf8(const char *text)
 /* The local header and the directory's record have their middle in common. */
 static void put_header(tl_builder *out, const char *name, const member *m, bool central)
 {
-    const bool wide_size = m->base.size >= UINT32_MAX, far = m->header >= UINT32_MAX;
-    const int wide_bytes = 16 * wide_size + 8 * (central && far);
-    const int version = wide_size || far ? WIDE_VERSION : PLAIN_VERSION;
+    const bool wide_size = m->base.size >= UINT32_MAX, wide_offset = m->header >= UINT32_MAX;
+    const int wide_bytes = 16 * wide_size + 8 * (central && wide_offset);
+    const int version = wide_size || wide_offset ? WIDE_VERSION : PLAIN_VERSION;
     put(out, 4, central ? TL_ZIP_CENTRAL : TL_ZIP_LOCAL);
     if (central) put(out, 2, TL_ZIP_UNIX << 8 | version);
     put(out, 2, version);
@@ -111,7 +111,7 @@ static void put_header(tl_builder *out, const char *name, const member *m, bool 
     tl_builder_put(out, name);
     if (wide_bytes) put(out, 4, TL_ZIP_WIDE_FIELD | wide_bytes << 16);
     for (int i = 0; wide_size && i < 2; i++) put(out, 8, m->base.size);
-    if (central && far) put(out, 8, m->header);
+    if (central && wide_offset) put(out, 8, m->header);
 }
 
 static void put_ending(tl_builder *out, int64_t count, int64_t start, int64_t end)

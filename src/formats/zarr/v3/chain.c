@@ -168,12 +168,12 @@ static tl_code build_shard(tl_arena *arena, const tl_json *given, const tl_codec
     return tl_shard_codec(arena, like, inner, &index, codec, err);
 }
 
-/* Adds the transpose that a wish for an order needs, if any. */
-static tl_code grant_order(tl_arena *arena, const int64_t *wish, const chain *c, tl_codec *own,
-                           tl_json *list, tl_error *err)
+/* Adds the transpose that a preferred order needs, if any. */
+static tl_code add_transpose(tl_arena *arena, const int64_t *preferred, const chain *c,
+                             tl_codec *own, tl_json *list, tl_error *err)
 {
     int order[TL_MAX_RANK];
-    for (int d = 0; d < own->rank; d++) order[d] = wish ? (int)wish[d] : own->order[d];
+    for (int d = 0; d < own->rank; d++) order[d] = preferred ? (int)preferred[d] : own->order[d];
     if (memcmp(order, own->order, (size_t)own->rank * sizeof *order) == 0) return TL_OK;
     tl_json_push(arena, list, transpose_between(arena, own->rank, own->order, order));
     memcpy(own->order, order, (size_t)own->rank * sizeof *order);
@@ -194,7 +194,7 @@ static tl_code build(tl_arena *arena, const tl_json *codecs, const tl_codec *lik
     }
     tl_codec own = *like;
     if (!parts.sharded && !parts.transposes)
-        TL_TRY(grant_order(arena, constraints.order, c, &own, list, err));
+        TL_TRY(add_transpose(arena, constraints.order, c, &own, list, err));
     TL_TRY(add_front(arena, codecs, own.rank, own.order, c, list, err));
     const tl_pipeline *pipeline = &c->stages.pipeline;
     if (parts.sharded) {
@@ -205,7 +205,7 @@ static tl_code build(tl_arena *arena, const tl_json *codecs, const tl_codec *lik
         return pipeline->count ? tl_enclosed_codec(arena, *codec, pipeline, codec, err) : TL_OK;
     }
     bool big_endian;
-    TL_TRY(grant_order(arena, constraints.order, c, &own, list, err));
+    TL_TRY(add_transpose(arena, constraints.order, c, &own, list, err));
     TL_TRY(add_bytes(arena, codecs, c, &big_endian, list, err));
     return tl_dtype_is_text(own.dtype)
                ? tl_strings_codec(arena, &own, pipeline, codec, err)

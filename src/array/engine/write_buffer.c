@@ -1,21 +1,21 @@
-/* Collects, overlays and stores the drafts of an array's objects. */
-#include "array/engine/draft.h"
+/* Collects, overlays and stores the write buffers of an array's objects. */
+#include "array/engine/write_buffer.h"
 
 #include <stdlib.h>
 
-typedef struct draft {
+typedef struct write_buffer {
     tl_mutation base;
     tl_chunked *driver;
     tl_description *description;
     tl_table patches; /* By the chunk's cell within the object's. */
     int64_t cell[];
-} draft;
+} write_buffer;
 
 /* ---- Storing ---- */
 
 typedef struct storing {
     tl_source source;
-    const draft *draft;
+    const write_buffer *buffered;
     const tl_patch **patches;
     tl_selection selection;
     tl_object *old;
@@ -31,24 +31,24 @@ static tl_code write_leaf(const tl_edit *edit, const tl_codec *codec,
                           err);
 }
 
-static tl_code store_place(void *arg, const tl_location *place, bool is_spread, tl_error *err)
+static tl_code store_at(void *arg, const tl_location *location, bool is_spread, tl_error *err)
 {
     storing *s = arg;
-    tl_chunked *driver = s->draft->driver;
-    tl_chunk_options options = tl_chunked_options(driver, s->draft->description, place);
+    tl_chunked *driver = s->buffered->driver;
+    tl_chunk_options options = tl_chunked_options(driver, s->buffered->description, location);
     /* Where a deletion could undo another writer's update, the chunk stays, full of fill. */
-    options.keep_fill |= s->old && tl_kv_erase_may_race(driver->base.kvstore, place->key);
+    options.keep_fill |= s->old && tl_kv_erase_may_race(driver->base.kvstore, location->key);
     const tl_stored old = {s->old, 0, s->old ? s->old->size : 0, NULL};
-    TL_TRY(tl_codec_write(place->codec, &options, s->old ? &old : NULL,
+    TL_TRY(tl_codec_write(location->codec, &options, s->old ? &old : NULL,
                           &(tl_edit){&s->selection, &s->source}, &s->sink, err));
     return tl_sink_flush(&s->sink, err);
 }
 
 static tl_code select_patches(storing *s, tl_arena *arena, tl_error *err)
 {
-    const tl_table *patches = &s->draft->patches;
+    const tl_table *patches = &s->buffered->patches;
     tl_grid grid;
-    tl_leaf_grid(s->draft->description, &grid);
+    tl_leaf_grid(s->buffered->description, &grid);
     const size_t rank = (size_t)grid.rank;
     int64_t *rows = tl_arena_array(arena, patches->count, (rank + 1) * sizeof *rows), count = 0;
     s->patches = tl_arena_array(arena, patches->count, sizeof(tl_patch *));
@@ -65,14 +65,13 @@ static tl_code select_patches(storing *s, tl_arena *arena, tl_error *err)
 
 static tl_code apply(tl_mutation *base, tl_object *old, tl_writer *out, bool *erase, tl_error *err)
 {
-    const draft *self = (draft *)base;
+    const write_buffer *self = (write_buffer *)base;
     storing s = {{.write_leaf = write_leaf}, self, .old = old, .sink = {out}};
     tl_arena arena = {0};
     tl_code rc = select_patches(&s, &arena, err);
     if (!rc)
         rc = tl_visit_locations(self->driver->base.kvstore, self->description, self->cell,
-                                &s.selection, &(tl_location_visitor){store_place, &s, "writing"},
-                                err);
+                                &s.selection, &(tl_location_visitor){store_at, &s, "writing"}, err);
     *erase = !tl_sink_size(&s.sink);
     tl_scratch_release(&s.sink.buffer);
     tl_arena_free(&arena);
@@ -81,7 +80,7 @@ static tl_code apply(tl_mutation *base, tl_object *old, tl_writer *out, bool *er
 
 static void destroy(tl_mutation *base)
 {
-    draft *self = (draft *)base;
+    write_buffer *self = (write_buffer *)base;
     tl_patches_clear(&self->patches);
     tl_description_release(self->description);
     tl_driver_release(&self->driver->base);
@@ -90,10 +89,10 @@ static void destroy(tl_mutation *base)
 
 static const tl_mutation_ops ops = {apply, destroy};
 
-/* Two handles of one array share their drafts, unless they see it in different ways. */
-static bool suits(const tl_mutation *mutation, const tl_draft_access *a)
+/* Two handles of one array share their write buffers, unless they see it in different ways. */
+static bool suits(const tl_mutation *mutation, const tl_write_buffer_access *a)
 {
-    const draft *d = (const draft *)mutation;
+    const write_buffer *d = (const write_buffer *)mutation;
     if (!mutation || mutation->ops != &ops) return false;
     return d->driver == a->driver || (tl_json_equal(d->driver->spec, a->driver->spec) &&
                                       tl_is_same_array(d->description, a->description));
@@ -102,7 +101,7 @@ static bool suits(const tl_mutation *mutation, const tl_draft_access *a)
 /* ---- Writing ---- */
 
 typedef struct recording {
-    const tl_draft_access *access;
+    const tl_write_buffer_access *access;
     const tl_source *source;
     bool afresh;
     tl_grid grid;
@@ -118,9 +117,9 @@ typedef struct addition {
 static tl_code add(void *arg, tl_mutation *latest, tl_mutation **added, tl_error *err)
 {
     addition *new = arg;
-    const tl_draft_access *a = new->recording->access;
+    const tl_write_buffer_access *a = new->recording->access;
     const size_t cell_size = (size_t)a->selection->rank * sizeof *a->cell;
-    draft *d = (draft *)latest;
+    write_buffer *d = (write_buffer *)latest;
     if (!suits(latest, a)) {
         d = calloc(1, sizeof *d + cell_size);
         if (!d) return tl_no_memory(err);
@@ -138,20 +137,20 @@ static tl_code add(void *arg, tl_mutation *latest, tl_mutation **added, tl_error
     return tl_patches_add(&d->patches, new->chunk, stroke, err);
 }
 
-static tl_code add_at(void *arg, const tl_location *place, bool is_spread, tl_error *err)
+static tl_code add_at(void *arg, const tl_location *location, bool is_spread, tl_error *err)
 {
     const recording *r = ((addition *)arg)->recording;
-    return tl_txn_op_update_mutation(r->access->op, r->access->driver->base.kvstore, place->key,
+    return tl_txn_op_update_mutation(r->access->op, r->access->driver->base.kvstore, location->key,
                                   r->afresh, add, arg, err);
 }
 
 static tl_code record_piece(void *arg, int64_t index, tl_error *err)
 {
     const recording *r = arg;
-    const tl_draft_access *a = r->access;
+    const tl_write_buffer_access *a = r->access;
     tl_transaction *transaction = a->op->transaction;
     const tl_dtype *dtype = a->driver->base.dtype;
-    const bool borrows = tl_draft_borrows(a->op, r->source);
+    const bool borrows = tl_write_buffer_borrows(a->op, r->source);
     addition new = {.recording = r};
     int64_t origin[TL_MAX_RANK];
     tl_selection piece;
@@ -181,8 +180,8 @@ static tl_code record_next(void *arg, int64_t index, tl_error *err)
     return record_piece(arg, index + 1, err);
 }
 
-tl_code tl_draft_write(const tl_draft_access *access, const tl_source *source, bool afresh,
-                       tl_error *err)
+tl_code tl_write_buffer_add(const tl_write_buffer_access *access, const tl_source *source,
+                            bool afresh, tl_error *err)
 {
     const tl_codec *leaf = access->description->codec->leaf;
     const int64_t bytes =
@@ -203,23 +202,23 @@ tl_code tl_draft_write(const tl_draft_access *access, const tl_source *source, b
 /* ---- Reading ---- */
 
 typedef struct reading {
-    const tl_draft_access *access;
+    const tl_write_buffer_access *access;
     char *buffer;
-    tl_code (*read_stored)(void *arg, bool drafted, tl_error *err);
+    tl_code (*read_stored)(void *arg, bool is_buffered, tl_error *err);
     void *arg;
 } reading;
 
 static bool accepts(void *arg, const tl_mutation *mutation)
 {
-    /* Whether a chunk is missing is known only once the draft is encoded. */
-    const tl_draft_access *a = ((reading *)arg)->access;
+    /* Whether a chunk is missing is known only once the write buffer is encoded. */
+    const tl_write_buffer_access *a = ((reading *)arg)->access;
     return suits(mutation, a) && (a->driver->fill_missing || !a->description->codec->inner);
 }
 
 static tl_code read_over(void *arg, tl_mutation *mutation, tl_error *err)
 {
     const reading *r = arg;
-    const tl_draft_access *a = r->access;
+    const tl_write_buffer_access *a = r->access;
     TL_TRY(r->read_stored(r->arg, mutation, err));
     if (!mutation) return TL_OK;
     tl_grid grid;
@@ -231,16 +230,17 @@ static tl_code read_over(void *arg, tl_mutation *mutation, tl_error *err)
         int64_t chunk[TL_MAX_RANK];
         tl_selection piece;
         tl_split_piece(&split, i, chunk, &piece);
-        const tl_patch *patch = tl_patches_find(&((draft *)mutation)->patches, grid.rank, chunk);
+        const tl_patch *patch =
+            tl_patches_find(&((write_buffer *)mutation)->patches, grid.rank, chunk);
         if (patch) rc = tl_patch_overlay(patch, a->driver->base.dtype, &piece, r->buffer, err);
     }
     tl_arena_free(&arena);
     return rc;
 }
 
-tl_code tl_draft_read(const tl_draft_access *access, const char *key, char *buffer,
-                      tl_code (*read_stored)(void *arg, bool drafted, tl_error *err), void *arg,
-                      tl_error *err)
+tl_code tl_write_buffer_read(const tl_write_buffer_access *access, const char *key, char *buffer,
+                             tl_code (*read_stored)(void *arg, bool is_buffered, tl_error *err),
+                             void *arg, tl_error *err)
 {
     reading r = {access, buffer, read_stored, arg};
     return tl_txn_op_overlay(access->op, access->driver->base.kvstore, key,
