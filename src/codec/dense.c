@@ -188,8 +188,13 @@ static tl_code narrow(tl_arena *arena, const tl_codec *whole, const tl_field *fi
     *codec = *(const tl_dense *)whole;
     tl_codec *base = &codec->base;
     const int64_t size = codec->stored_size;
-    const tl_field part =
-        field ? *field : (tl_field){NULL, tl_dtype_find("byte"), 1, &size, 0, (int)size};
+    const tl_field part = field ? *field
+                                : (tl_field){.name = NULL,
+                                             .dtype = tl_dtype_find("byte"),
+                                             .rank = 1,
+                                             .shape = &size,
+                                             .offset = 0,
+                                             .size = (int)size};
     base->dtype = part.dtype;
     base->fill = field ? (const char *)whole->fill + part.offset : codec->stored_fill;
     base->rank += part.rank;
@@ -221,7 +226,8 @@ tl_code tl_dense_codec(tl_arena *arena, const tl_codec *like, bool big_endian,
 tl_code tl_dense_codec_in(tl_arena *arena, const tl_codec *like, tl_byte_order byte_order,
                           const tl_pipeline *pipeline, const tl_codec **out, tl_error *err)
 {
-    static const tl_codec_ops ops = {read_chunk, write_chunk, NULL, narrow};
+    static const tl_codec_ops ops = {
+        .read = read_chunk, .write = write_chunk, .scan_stored = NULL, .narrow = narrow};
     tl_dense *codec = tl_arena_zeroed(arena, sizeof *codec);
     char *stored_fill = tl_arena_array(arena, 1, (size_t)like->dtype->size);
     if (!codec || !stored_fill) return tl_no_memory(err);

@@ -179,7 +179,7 @@ static tl_code read_part(void *arg, int64_t index, tl_error *err)
 
 static tl_code read_parts(const reader *r, const tl_selection *selection, tl_error *err)
 {
-    parting p = {r, selection, -1};
+    parting p = {.reader = r, .selection = selection, .axis = -1};
     const int64_t part_bytes = tl_max(TL_PART_BYTES, 8 * r->block_size);
     if (r->codec->base.bytes < 2 * part_bytes || (!r->stored.data && r->stored.object->is_remote))
         return read_part(&p, 0, err);

@@ -70,11 +70,14 @@ static tl_code read_slab(void *arg, int64_t index, tl_error *err)
 static tl_code read_flat(const tl_codec *base, const tl_chunk_options *options, tl_stored stored,
                          const tl_selection *selection, char *buffer, tl_error *err)
 {
-    static const tl_object_ops unpacking = {read_unpacked};
+    static const tl_object_ops unpacking = {.read = read_unpacked};
     const tl_flat *codec = (const tl_flat *)base;
     unpacked elements;
     if (codec->bits) {
-        elements = (unpacked){{1, &unpacking, base->bytes, .is_remote = stored.object->is_remote},
+        elements = (unpacked){{.refs = 1,
+                               .ops = &unpacking,
+                               .size = base->bytes,
+                               .is_remote = stored.object->is_remote},
                               stored,
                               codec->bits};
         stored = (tl_stored){&elements.base, 0, base->bytes};

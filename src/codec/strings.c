@@ -93,7 +93,9 @@ static tl_code read_chunk(const tl_codec *base, const tl_chunk_options *options,
 {
     const strings *codec = (const strings *)base;
     chunk c = {0};
-    loader l = {{load_strings, base->dtype->size, 0, base->dtype}, TL_OK, err};
+    loader l = {{.run = load_strings, .size = base->dtype->size, .detail = 0, .dtype = base->dtype},
+                TL_OK,
+                err};
     l.code = decode(codec, stored, &c, err);
     if (!l.code)
         tl_selection_load(selection, buffer, (tl_block){c.table.data, 0, codec->strides}, &l.op);
@@ -171,7 +173,7 @@ static tl_code write_chunk(const tl_codec *base, const tl_chunk_options *options
 tl_code tl_strings_codec(tl_arena *arena, const tl_codec *like, const tl_pipeline *pipeline,
                          const tl_codec **out, tl_error *err)
 {
-    static const tl_codec_ops ops = {read_chunk, write_chunk};
+    static const tl_codec_ops ops = {.read = read_chunk, .write = write_chunk};
     strings *codec = tl_arena_zeroed(arena, sizeof *codec);
     if (!codec) return tl_no_memory(err);
     tl_codec *base = &codec->base;

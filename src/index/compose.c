@@ -176,8 +176,12 @@ static tl_code compose_array(composition *c, const tl_map *map, tl_map *out, tl_
 static tl_code compose_over(const tl_transform *outer, const tl_transform *inner,
                             const tl_dim *dims, bool simplifies, tl_transform **out, tl_error *err)
 {
-    composition c = {outer,      inner, dims, is_explicitly_empty(inner->input_rank, dims),
-                     simplifies, {0}};
+    composition c = {.outer = outer,
+                     .inner = inner,
+                     .dims = dims,
+                     .empty = is_explicitly_empty(inner->input_rank, dims),
+                     .simplifies = simplifies,
+                     .arena = {0}};
     tl_map maps[TL_MAX_RANK];
     tl_code rc = TL_OK;
     for (int o = 0; o < outer->output_rank && !rc; o++) {

@@ -159,7 +159,12 @@ static tl_code rearrange(const tl_transform *t, const tl_dim_op *op, tl_dim_list
     case TL_OP_MARK_BOUNDS_IMPLICIT: TL_TRY(mark_bounds(&c, op, err)); break;
     default: return tl_invalid(err, "Unknown operation %d", (int)op->kind);
     }
-    return tl_transform_substitute(t, &(tl_transform){1, c.rank, t->input_rank, c.dims, c.maps},
+    return tl_transform_substitute(t,
+                                   &(tl_transform){.refs = 1,
+                                                   .input_rank = c.rank,
+                                                   .output_rank = t->input_rank,
+                                                   .dims = c.dims,
+                                                   .maps = c.maps},
                                    out, err);
 }
 

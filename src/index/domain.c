@@ -168,5 +168,9 @@ tl_code tl_transform_slice(const tl_transform *t, const tl_transform *domain, tl
         dims[d] = (tl_dim){part.lower, part.upper, false, false,
                            *dims[d].label ? dims[d].label : part.label};
     }
-    return tl_transform_substitute(t, &(tl_transform){1, rank, rank, dims, maps}, out, err);
+    return tl_transform_substitute(
+        t,
+        &(tl_transform){
+            .refs = 1, .input_rank = rank, .output_rank = rank, .dims = dims, .maps = maps},
+        out, err);
 }

@@ -25,7 +25,11 @@ void tl_selection_of_box(const tl_box *box, const int64_t *strides, tl_selection
     for (int d = 0; d < box->rank; d++) {
         out->start[d] = box->origin[d];
         if (box->shape[d] > 1)
-            out->axes[out->axis_count++] = (tl_axis){box->shape[d], tl_bit(d), 1, strides[d], NULL};
+            out->axes[out->axis_count++] = (tl_axis){.count = box->shape[d],
+                                                     .dims = tl_bit(d),
+                                                     .step = 1,
+                                                     .stride = strides[d],
+                                                     .points = NULL};
     }
 }
 
@@ -132,7 +136,11 @@ tl_code tl_selection_pack(const tl_selection *s, int element_size, tl_arena *are
         out->shape[a] = axis->count;
         out->strides[a] = out->array.axes[a].stride = stride;
         out->buffer.start[a] = 0;
-        out->buffer.axes[a] = (tl_axis){axis->count, tl_bit(a), 1, axis->stride, NULL};
+        out->buffer.axes[a] = (tl_axis){.count = axis->count,
+                                        .dims = tl_bit(a),
+                                        .step = 1,
+                                        .stride = axis->stride,
+                                        .points = NULL};
         if (!axis->points) continue;
         const int64_t width = tl_axis_width(axis);
         int64_t *points =

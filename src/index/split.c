@@ -130,7 +130,11 @@ static tl_code cut_points(tl_split *split, int a, tl_arena *arena, tl_error *err
     int64_t *keys = tl_arena_array(arena, (size_t)count + 1, sizeof *keys);
     int64_t *order = tl_arena_array(arena, (size_t)count, sizeof *order);
     if (!sorted || !keys || !order) return tl_no_memory(err);
-    sorting s = {count, memset(keys, 0, (size_t)count * sizeof *keys), order, sorted, 1};
+    sorting s = {.count = count,
+                 .keys = memset(keys, 0, (size_t)count * sizeof *keys),
+                 .order = order,
+                 .spare = sorted,
+                 .range = 1};
     for (int64_t i = 0; i < count; i++) order[i] = i;
     tl_box reach;
     tl_selection_bounds(&split->whole, &reach);

@@ -60,7 +60,11 @@ tl_code tl_transform_build(int input_rank, const tl_dim *dims, int output_rank, 
         const char *label = dims[d].label;
         own_dims[d].label = label && *label ? append(&next, label, strlen(label) + 1) : "";
     }
-    *t = (tl_transform){1, input_rank, output_rank, own_dims, own_maps};
+    *t = (tl_transform){.refs = 1,
+                        .input_rank = input_rank,
+                        .output_rank = output_rank,
+                        .dims = own_dims,
+                        .maps = own_maps};
     return TL_OK;
 }
 

@@ -21,12 +21,26 @@ static inline tl_map tl_map_constant(int64_t offset)
 
 static inline tl_map tl_map_strided(int input_dim, int64_t offset, int64_t stride)
 {
-    return (tl_map){TL_MAP_STRIDED, input_dim, offset, stride, NULL, NULL, 0, 0};
+    return (tl_map){.kind = TL_MAP_STRIDED,
+                    .input_dim = input_dim,
+                    .offset = offset,
+                    .stride = stride,
+                    .values = NULL,
+                    .shape = NULL,
+                    .range_lower = 0,
+                    .range_upper = 0};
 }
 
 static inline tl_map tl_map_array(const int64_t *values, const int64_t *shape)
 {
-    return (tl_map){TL_MAP_ARRAY, 0, 0, 1, values, shape, TL_NO_LOWER, TL_NO_UPPER};
+    return (tl_map){.kind = TL_MAP_ARRAY,
+                    .input_dim = 0,
+                    .offset = 0,
+                    .stride = 1,
+                    .values = values,
+                    .shape = shape,
+                    .range_lower = TL_NO_LOWER,
+                    .range_upper = TL_NO_UPPER};
 }
 
 static inline tl_dim tl_map_range(const tl_map *map)

@@ -62,7 +62,7 @@ static void *allocate(size_t size, bool map)
     if (!start) return NULL;
     char *earliest = start + sizeof(block);
     block *after = (void *)(earliest + -(uintptr_t)earliest % TL_CACHE_LINE);
-    after[-1] = (block){NULL, start, map ? size : 0};
+    after[-1] = (block){.next = NULL, .start = start, .mapped = map ? size : 0};
     return after;
 }
 

@@ -130,7 +130,9 @@ void tl_cache_put_metadata(const tl_chunked *driver, tl_description *description
     const char *key = driver->cache.metadata_key;
     if (!pool) return;
     record *r = description ? malloc(sizeof *r) : NULL;
-    if (r) *r = (record){{1, destroy_record}, 0, description, time};
+    if (r)
+        *r = (record){
+            .base = {1, destroy_record}, .number = 0, .description = description, .time = time};
     if (r) tl_ref(&description->refs);
     const int64_t cost = r ? (int64_t)sizeof *description + 2 * size_of(description->stored) : 0;
     for (bool done = false; !done;) {

@@ -134,13 +134,13 @@ static tl_code read_chunk(const tl_codec *codec, const tl_chunk_options *options
     const size_t size = sizeof(content) + strlen(options->key) + 1;
     content *c = malloc(size);
     if (!c) return tl_no_memory(err);
-    *c = (content){{1, destroy_content},
-                   NULL,
-                   *tl_generation_in(r->object),
-                   !r->object             ? 1
-                   : r->object->is_remote ? r->object->revision != 0
-                                          : r->object->revision,
-                   (int64_t)(size + 2 * sizeof(entry) + 128)};
+    *c = (content){.base = {1, destroy_content},
+                   .elements = NULL,
+                   .generation = *tl_generation_in(r->object),
+                   .revision = !r->object             ? 1
+                               : r->object->is_remote ? r->object->revision != 0
+                                                      : r->object->revision,
+                   .cost = (int64_t)(size + 2 * sizeof(entry) + 128)};
     memcpy(c->key, options->key, size - sizeof *c);
     const tl_code rc = stored.object ? decode(codec, options, stored, c, err) : TL_OK;
     if (!rc) return fill(r, index, c, err);

@@ -128,7 +128,11 @@ static tl_code get_spec(tl_driver *base, const tl_transform **t, tl_spec_writer 
     tl_map maps[TL_MAX_RANK];
     copy_bounds(description, bounds);
     for (int d = 0; d < base->rank; d++) maps[d] = tl_map_strided(d, 0, 1);
-    const tl_transform whole = {1, base->rank, base->rank, bounds, maps};
+    const tl_transform whole = {.refs = 1,
+                                .input_rank = base->rank,
+                                .output_rank = base->rank,
+                                .dims = bounds,
+                                .maps = maps};
     tl_code rc =
         tl_transform_keep(arena, tl_transform_compose(&whole, *t, &resolved, err), &resolved, err);
     if (rc == TL_RESOURCE_EXHAUSTED) return rc;

@@ -52,7 +52,7 @@ typedef struct tl_location {
 typedef struct tl_spread {
     int64_t count;
     tl_code (*place)(const struct tl_spread *spread, int64_t index, tl_location *out,
-                        tl_error *err);
+                     tl_error *err);
 } tl_spread;
 
 /* For a format whose stored form describes several arrays, of which a spec chooses one. Specs do
@@ -139,7 +139,7 @@ struct tl_format {
 
     /* Sets the key and the codec, and perhaps the range. */
     tl_code (*place)(const tl_description *description, const int64_t *cell, tl_location *out,
-                        tl_error *err);
+                     tl_error *err);
     /* Optional. Leaves `*out` NULL unless the cell's chunks are spread over objects, which `place`
      * then cannot give. The arena holds the result. */
     tl_code (*spread)(const tl_description *description, const int64_t *cell,

@@ -59,7 +59,11 @@ static tl_code visit_share(share *s, tl_location_visitor visitor, tl_error *err)
 static tl_write_buffer_access write_buffer_access(const share *s)
 {
     const transfer *t = s->transfer;
-    return (tl_write_buffer_access){t->op, t->driver, t->description, s->cell, &s->selection};
+    return (tl_write_buffer_access){.op = t->op,
+                                    .driver = t->driver,
+                                    .description = t->description,
+                                    .cell = s->cell,
+                                    .selection = &s->selection};
 }
 
 /* Takes over the reference to the description. */
@@ -180,7 +184,7 @@ static tl_code read_stored(void *arg, bool is_buffered, tl_error *err)
 static tl_code read_placed(void *arg, const tl_location *location, bool is_spread, tl_error *err)
 {
     const share *s = arg;
-    portion p = {s, location, is_spread, false};
+    portion p = {.share = s, .location = location, .is_spread = is_spread, .is_buffered = false};
     if (!s->transfer->op) return read_stored(&p, false, err);
     const tl_write_buffer_access access = write_buffer_access(s);
     return tl_write_buffer_read(&access, location->key, s->transfer->buffer, read_stored, &p, err);
@@ -375,14 +379,19 @@ static tl_code write_share(void *arg, int64_t item, tl_error *err)
     share s;
     if (!take_share(t, item, &s)) return TL_OK;
     TL_TRY(tl_recheck_array(t->driver, NULL, RECHECK_SECONDS, err));
-    choice c = {&s, !t->op || t->source->data == t->description->codec->fill, false};
+    choice c = {.share = &s,
+                .direct = !t->op || t->source->data == t->description->codec->fill,
+                .afresh = false};
     if (!c.direct)
         TL_TRY(tl_visit_locations(t->driver->base.kvstore, t->description, s.cell, &s.selection,
                                   &(tl_location_visitor){choose_for, &c, "writing", TL_ALONE},
                                   err));
     if (c.direct || (c.afresh && !tl_write_buffer_borrows(t->op, t->source)))
         return visit_share(
-            &s, (tl_location_visitor){write_at, NULL, "writing", t->source->fetch_bytes}, err);
+            &s,
+            (tl_location_visitor){
+                .body = write_at, .arg = NULL, .doing = "writing", .cost = t->source->fetch_bytes},
+            err);
     const tl_write_buffer_access access = write_buffer_access(&s);
     return tl_write_buffer_add(&access, t->source, c.afresh, err);
 }

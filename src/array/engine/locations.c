@@ -29,7 +29,7 @@ tl_code tl_visit_locations(const tl_kvstore *store, const tl_description *descri
                            const int64_t *cell, const tl_selection *selection,
                            const tl_location_visitor *visitor, tl_error *err)
 {
-    visit v = {store, visitor, NULL};
+    visit v = {.store = store, .visitor = visitor, .spread = NULL};
     tl_arena arena = {0};
     tl_location location;
     tl_code rc = TL_OK;

@@ -101,7 +101,8 @@ static void destroy(tl_participant *base)
 
 tl_code tl_chunked_join(tl_chunked *driver, bool writes, tl_error *err)
 {
-    static const tl_participant_ops ops = {check, NULL, committed, destroy};
+    static const tl_participant_ops ops = {
+        .check = check, .store = NULL, .committed = committed, .destroy = destroy};
     tl_txn_op *op = tl_txn_op_current();
     if (!op) return TL_OK;
     if (writes) op->changed = true;

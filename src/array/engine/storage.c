@@ -77,7 +77,7 @@ static tl_code run_scan(scan *c, unsigned asked, tl_arena *arena, tl_error *err)
     if (!by_listing || c->present || !(asked & TL_NOT_STORED)) return TL_OK;
     tl_code rc =
         tl_kv_list_checked(c->driver->base.kvstore, c->description->prefix, c->driver->metadata_key,
-                           &(tl_lister){examine_key, c, false}, err);
+                           &(tl_lister){.found = examine_key, .arg = c, .shallow = false}, err);
     return c->present ? TL_OK : rc;
 }
 
@@ -105,7 +105,11 @@ tl_code tl_chunked_storage(tl_driver *driver, const tl_selection *selection, uns
     const tl_stored_visitor *visitor = tl_scope_get(&visitor_key);
     if (visitor) return visitor->visit(visitor->arg, (tl_chunked *)driver, selection, err);
     tl_description *description = tl_chunked_current((tl_chunked *)driver);
-    scan c = {(tl_chunked *)driver, description, selection, false, false};
+    scan c = {.driver = (tl_chunked *)driver,
+              .description = description,
+              .selection = selection,
+              .present = false,
+              .absent = false};
     tl_arena arena = {0};
     tl_code rc = tl_arena_finish(&arena, run_scan(&c, *holds, &arena, err), err);
     if (!rc) rc = tl_recheck_array((tl_chunked *)driver, NULL, 0, err);

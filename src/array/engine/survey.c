@@ -104,7 +104,8 @@ static tl_code examine(void *arg, const char *key, tl_error *err)
         s->arrays[s->count++] = tl_arena_text(&s->arena, key, strlen(key) - 1);
     if (!found.is_group || s->depth == DEEPEST) return TL_OK;
     s->depth++;
-    tl_code rc = tl_kv_list(s->store, key, &(tl_lister){examine, s, true}, err);
+    tl_code rc =
+        tl_kv_list(s->store, key, &(tl_lister){.found = examine, .arg = s, .shallow = true}, err);
     s->depth--;
     return rc;
 }
@@ -112,7 +113,8 @@ static tl_code examine(void *arg, const char *key, tl_error *err)
 tl_code tl_fail_group(const tl_kvstore *store, tl_formats formats, tl_code code, tl_error *err)
 {
     search s = {.store = store, .formats = formats};
-    const bool complete = !tl_kv_list(store, "", &(tl_lister){examine, &s, true}, err);
+    const bool complete =
+        !tl_kv_list(store, "", &(tl_lister){.found = examine, .arg = &s, .shallow = true}, err);
     qsort(s.arrays, s.count, sizeof *s.arrays, tl_compare_names);
     tl_builder names = {0};
     tl_builder_put(&names, s.count    ? "Open one of its arrays: "

@@ -27,7 +27,11 @@ void tl_chunked_remember(tl_chunked *driver, const char *key, const tl_object *o
 {
     const cache_key name = key_for(key);
     memory *m = object && object->revision ? malloc(sizeof *m) : NULL;
-    if (m) *m = (memory){1, object->generation, object->size, object->revision};
+    if (m)
+        *m = (memory){.refs = 1,
+                      .generation = object->generation,
+                      .size = object->size,
+                      .revision = object->revision};
     tl_lru_put(&driver->index_cache, name.text, name.length, m, (int64_t)(sizeof *m + name.length));
     if (m) driver->index_cache.release(m);
 }
@@ -43,12 +47,17 @@ static tl_code read_assumed(tl_object *object, const tl_range *ranges, int count
 
 tl_code tl_chunked_assume(tl_chunked *driver, const char *key, tl_assumed *out, tl_error *err)
 {
-    static const tl_object_ops ops = {read_assumed};
+    static const tl_object_ops ops = {.read = read_assumed};
     const cache_key name = key_for(key);
     memory *m = tl_lru_get(&driver->index_cache, name.text, name.length);
     out->inner = NULL;
     if (!m) return TL_OK;
-    *out = (tl_assumed){{1, &ops, m->size, m->generation, m->revision, true}};
+    *out = (tl_assumed){{.refs = 1,
+                         .ops = &ops,
+                         .size = m->size,
+                         .generation = m->generation,
+                         .revision = m->revision,
+                         .is_remote = true}};
     driver->index_cache.release(m);
     return tl_kv_assume(driver->base.kvstore, key, &out->base, &out->inner, err);
 }

@@ -87,7 +87,7 @@ static void destroy(tl_mutation *base)
     free(self);
 }
 
-static const tl_mutation_ops ops = {apply, destroy};
+static const tl_mutation_ops ops = {.apply = apply, .destroy = destroy};
 
 /* Two handles of one array share their write buffers, unless they see it in different ways. */
 static bool suits(const tl_mutation *mutation, const tl_write_buffer_access *a)
@@ -141,7 +141,7 @@ static tl_code add_at(void *arg, const tl_location *location, bool is_spread, tl
 {
     const recording *r = ((addition *)arg)->recording;
     return tl_txn_op_update_mutation(r->access->op, r->access->driver->base.kvstore, location->key,
-                                  r->afresh, add, arg, err);
+                                     r->afresh, add, arg, err);
 }
 
 static tl_code record_piece(void *arg, int64_t index, tl_error *err)

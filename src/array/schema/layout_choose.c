@@ -141,7 +141,12 @@ tl_code tl_layout_choose(const tl_layout *layout, int rank, const int64_t *exten
                        "This format has no shards, so its read and write chunks must be the same");
     TL_TRY(add_codec_hints(layout, &constraints, err));
     start_from(&constraints, rank, extents, chunk);
-    choose(layout, (chooser){rank, extents, &constraints, chunk, NULL, NULL});
+    choose(layout, (chooser){.rank = rank,
+                             .extents = extents,
+                             .constraints = &constraints,
+                             .shape = chunk,
+                             .snap = NULL,
+                             .other = NULL});
     return TL_OK;
 }
 
@@ -166,7 +171,17 @@ tl_code tl_layout_choose_both(const tl_layout *layout, int rank, const int64_t *
         else
             read[d] = nearest_divisor(write[d], read[d]);
     }
-    choose(layout, (chooser){rank, extents, &reads, read, nearest_divisor, write});
-    choose(layout, (chooser){rank, extents, writes, write, nearest_multiple, read});
+    choose(layout, (chooser){.rank = rank,
+                             .extents = extents,
+                             .constraints = &reads,
+                             .shape = read,
+                             .snap = nearest_divisor,
+                             .other = write});
+    choose(layout, (chooser){.rank = rank,
+                             .extents = extents,
+                             .constraints = writes,
+                             .shape = write,
+                             .snap = nearest_multiple,
+                             .other = read});
     return TL_OK;
 }

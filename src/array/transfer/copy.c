@@ -147,7 +147,11 @@ static tl_code copy_by_fetching(copying *c, const tl_map *inverse, tl_arena *are
         tile[o] = map->kind == TL_MAP_STRIDED ? tiles.dims[map->input_dim].extent : 1;
     }
     tl_transform *from;
-    const tl_transform back = {1, box.rank, c->to->input_rank, dims, inverse};
+    const tl_transform back = {.refs = 1,
+                               .input_rank = box.rank,
+                               .output_rank = c->to->input_rank,
+                               .dims = dims,
+                               .maps = inverse};
     TL_TRY(tl_transform_keep(arena, tl_transform_compose(c->from, &back, &from, err), &from, err));
     const fetcher f = {
         {.fetch = fetch, .tile = tile, .fetch_bytes = 2 * tl_block_bytes(&c->blocking, &tiles)},
@@ -203,7 +207,11 @@ static tl_code prepare(copying *c, tl_arena *arena, tl_error *err)
         dims[d] = c->to->dims[d];
         dims[d].implicit_lower = dims[d].implicit_upper = false;
     }
-    const tl_transform aligned = {1, c->to->input_rank, source->input_rank, dims, pairing};
+    const tl_transform aligned = {.refs = 1,
+                                  .input_rank = c->to->input_rank,
+                                  .output_rank = source->input_rank,
+                                  .dims = dims,
+                                  .maps = pairing};
     TL_TRY(tl_transform_keep(arena, tl_transform_compose(source, &aligned, &c->from, err), &c->from,
                              err));
     tl_box_of_domain(c->to, &c->blocking.domain);

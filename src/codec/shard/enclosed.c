@@ -87,7 +87,8 @@ static tl_code narrow(tl_arena *arena, const tl_codec *base, const tl_field *fie
 tl_code tl_enclosed_codec(tl_arena *arena, const tl_codec *shard, const tl_pipeline *pipeline,
                           const tl_codec **out, tl_error *err)
 {
-    static const tl_codec_ops ops = {read_chunk, write_chunk, scan_stored, narrow};
+    static const tl_codec_ops ops = {
+        .read = read_chunk, .write = write_chunk, .scan_stored = scan_stored, .narrow = narrow};
     enclosed *codec = tl_arena_zeroed(arena, sizeof *codec);
     if (!codec) return tl_no_memory(err);
     *codec = (enclosed){*shard, shard, *pipeline, TL_MAX_SCRATCH};

@@ -33,8 +33,11 @@ static tl_access index_range(const tl_codec *codec)
 tl_code tl_shard_codec(tl_arena *arena, const tl_codec *like, const tl_codec *inner,
                        const tl_index_format *index, const tl_codec **out, tl_error *err)
 {
-    static const tl_codec_ops ops = {tl_shard_read, tl_shard_write, tl_shard_scan, narrow,
-                                     index_range};
+    static const tl_codec_ops ops = {.read = tl_shard_read,
+                                     .write = tl_shard_write,
+                                     .scan_stored = tl_shard_scan,
+                                     .narrow = narrow,
+                                     .index = index_range};
     tl_shard *shard = tl_arena_zeroed(arena, sizeof *shard);
     if (!shard) return tl_no_memory(err);
     tl_codec *base = &shard->base;

@@ -28,7 +28,12 @@ tl_code tl_sharding_from_json(const tl_json *json, bool stored, tl_sharding *out
     TL_TRY(tl_json_member_int(json, "preshift_bits", 0, 64, &preshift, err));
     TL_TRY(tl_json_member_int(json, "minishard_bits", 0, 32, &minishard, err));
     TL_TRY(tl_json_member_int(json, "shard_bits", 0, 64 - minishard, &shard, err));
-    *out = (tl_sharding){(int)preshift, (int)minishard, (int)shard, hash, index, data};
+    *out = (tl_sharding){.preshift_bits = (int)preshift,
+                         .minishard_bits = (int)minishard,
+                         .shard_bits = (int)shard,
+                         .murmur = hash,
+                         .gzip_index = index,
+                         .gzip_data = data};
     return TL_OK;
 }
 

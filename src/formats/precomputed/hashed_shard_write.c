@@ -76,7 +76,7 @@ static tl_code write_index(tl_shard_writer *w, tl_scratch *space, tl_error *err)
     const int64_t count = w->count, size = 3 * count * (int64_t)sizeof(uint64_t);
     TL_TRY(tl_scratch_reserve(space, size, 0, err));
     uint64_t *rows = (uint64_t *)(void *)space->data;
-    tl_shard_value before = {0, table_size(w), 0};
+    tl_shard_value before = {.id = 0, .offset = table_size(w), .size = 0};
     for (int64_t i = 0; i < count; before = values_of(w)[i++]) {
         const tl_shard_value value = values_of(w)[i];
         rows[i] = value.id - before.id;

@@ -213,7 +213,10 @@ static tl_code examine_key(void *store, const char *key, tl_error *err)
 static tl_code check_store(const tl_description *d, const tl_kvstore *store, tl_error *err)
 {
     const tl_code rc = tl_kv_list(
-        store, d->prefix, &(tl_lister){examine_key, (void *)store, true, .is_search = true}, err);
+        store, d->prefix,
+        &(tl_lister){
+            .found = examine_key, .arg = (void *)store, .shallow = true, .is_search = true},
+        err);
     return rc == TL_ABORTED || rc == TL_UNIMPLEMENTED || rc == TL_PERMISSION_DENIED ? TL_OK : rc;
 }
 

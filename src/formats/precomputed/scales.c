@@ -171,4 +171,9 @@ static tl_code append(tl_arena *arena, const tl_json *info, tl_json *spec, const
     return TL_OK;
 }
 
-const tl_collection_ops tl_scales = {"scale_index", recognizes, choose, inherit, append, owns_key};
+const tl_collection_ops tl_scales = {.index_member = "scale_index",
+                                     .recognizes = recognizes,
+                                     .choose = choose,
+                                     .inherit = inherit,
+                                     .append = append,
+                                     .owns_key = owns_key};

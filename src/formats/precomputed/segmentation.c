@@ -147,4 +147,5 @@ static tl_code prepare(const tl_voxel_codec *codec, int64_t *limit, tl_error *er
     return TL_OK;
 }
 
-const tl_encoding_ops tl_segmentation_encoding = {prepare, decode, tl_segmentation_encode};
+const tl_encoding_ops tl_segmentation_encoding = {
+    .prepare = prepare, .decode = decode, .encode = tl_segmentation_encode};

@@ -35,7 +35,8 @@ static transfer transfer_of(const tl_codec *codec, const tl_chunk_options *optio
                             tl_object *object)
 {
     const part *p = (const part *)codec;
-    return (transfer){p, {&p->plan->volume->sharding, options, object}, NULL};
+    return (transfer){
+        .part = p, .file = {&p->plan->volume->sharding, options, object}, .buffer = NULL};
 }
 
 /* The chunk's codec, and its share of the selection, counted from its start. */
@@ -373,8 +374,11 @@ tl_code tl_shard_plan_part(const tl_shard_plan *plan, int64_t index, tl_arena *a
     *shard = tl_shard_of(&plan->volume->sharding, first->bucket);
     part *p = tl_arena_array(arena, 1, sizeof *p);
     if (!p) return tl_no_memory(err);
-    *p = (part){plan->region, plan, first, plan->firsts[index + 1] - plan->firsts[index],
-                tl_clamp(BATCH_BYTES / plan->region.leaf->bytes, 1, MAX_BATCH)};
+    *p = (part){.base = plan->region,
+                .plan = plan,
+                .chunks = first,
+                .count = plan->firsts[index + 1] - plan->firsts[index],
+                .batch = tl_clamp(BATCH_BYTES / plan->region.leaf->bytes, 1, MAX_BATCH)};
     p->base.ops = &ops;
     *out = &p->base;
     return TL_OK;

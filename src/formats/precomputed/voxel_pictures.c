@@ -101,11 +101,11 @@ static tl_code encode(const tl_voxel_codec *codec, const tl_voxels *in, tl_sink 
     return rc;
 }
 
-const tl_encoding_ops tl_jpeg_encoding = {prepare, decode, encode};
-const tl_encoding_ops tl_png_encoding = {prepare, decode, encode};
+const tl_encoding_ops tl_jpeg_encoding = {.prepare = prepare, .decode = decode, .encode = encode};
+const tl_encoding_ops tl_png_encoding = {.prepare = prepare, .decode = decode, .encode = encode};
 
 #else
 
-const tl_encoding_ops tl_jpeg_encoding = {prepare}, tl_png_encoding = {prepare};
+const tl_encoding_ops tl_jpeg_encoding = {.prepare = prepare}, tl_png_encoding = {prepare};
 
 #endif

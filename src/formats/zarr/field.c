@@ -37,7 +37,10 @@ static tl_code find_part(const tl_json *spec, const tl_dtype *dtype, int rank, p
                          tl_error *err)
 {
     const char *name = tl_json_get_str(spec, "field");
-    *out = (part){NULL, {NULL, tl_dtype_find("byte"), 1, &out->size}, dtype->size};
+    *out =
+        (part){.field = NULL,
+               .as = {.name = NULL, .dtype = tl_dtype_find("byte"), .rank = 1, .shape = &out->size},
+               .size = dtype->size};
     if (!name && tl_dtype_is_text(dtype))
         return tl_invalid(err, "\"open_as_void\" needs elements of a fixed size");
     for (int i = 0; name && i < dtype->field_count; i++)

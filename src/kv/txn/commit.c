@@ -199,8 +199,11 @@ static tl_code store_at_once(batch *b, tl_arena *arena, tl_error *err)
     for (int64_t i = 0; stores && i < b->count; i++) {
         tl_pending *p = b->keys[i];
         const tl_kvstore *store = p->root->store;
-        p->change = (tl_change){
-            store, tl_arena_printf(arena, "%s%s", store->path, tl_pending_key(p)), true, NULL};
+        p->change =
+            (tl_change){.store = store,
+                        .key = tl_arena_printf(arena, "%s%s", store->path, tl_pending_key(p)),
+                        .conflicted = true,
+                        .staged = NULL};
         if (!p->root->listed) stores[store_count++] = store;
         p->root->listed = true;
     }

@@ -73,7 +73,7 @@ static void destroy(tl_mutation *base)
     free(base);
 }
 
-static const tl_mutation_ops ops = {apply, destroy, .is_metadata = true};
+static const tl_mutation_ops ops = {.apply = apply, .destroy = destroy, .is_metadata = true};
 
 /* The new document holds all earlier changes, so it takes their place. */
 static tl_code rewrite_over(tl_txn_op *op, tl_pending *p, tl_root *root, tl_object *base,

@@ -42,7 +42,8 @@ static tl_code open_base(tl_transaction *t, tl_pending *p, const tl_kvstore *sto
     return tl_fail(err, p->violation, "Generation mismatch: it has changed during the transaction");
 }
 
-static tl_code apply_to_spool(tl_transaction *t, tl_mutation *mutation, tl_object **value, tl_error *err)
+static tl_code apply_to_spool(tl_transaction *t, tl_mutation *mutation, tl_object **value,
+                              tl_error *err)
 {
     tl_spool_writer *writer = tl_spool_writer_create(t->spool, sizeof *writer);
     if (!writer) return tl_no_memory(err);
@@ -56,14 +57,16 @@ static tl_code apply_to_spool(tl_transaction *t, tl_mutation *mutation, tl_objec
 }
 
 /* What the mutations before `end` make of `old`. */
-static tl_code apply_mutations_before(tl_transaction *t, const tl_pending *p, const tl_mutation *end,
-                                   tl_object *old, tl_object **out, tl_error *err)
+static tl_code apply_mutations_before(tl_transaction *t, const tl_pending *p,
+                                      const tl_mutation *end, tl_object *old, tl_object **out,
+                                      tl_error *err)
 {
     tl_scope outside;
     tl_code rc = TL_OK;
     *out = tl_object_retain(old);
     tl_txn_op_enter(&outside, NULL);
-    for (tl_mutation *a = p->first; a != end && !rc; a = a->next) rc = apply_to_spool(t, a, out, err);
+    for (tl_mutation *a = p->first; a != end && !rc; a = a->next)
+        rc = apply_to_spool(t, a, out, err);
     tl_scope_leave(&outside);
     return rc;
 }
@@ -172,8 +175,8 @@ tl_code tl_kv_require_unchanged(const tl_kvstore *store, const char *key, tl_cod
     return TL_OK;
 }
 
-tl_code tl_txn_op_update_mutation(tl_txn_op *op, const tl_kvstore *store, const char *key, bool afresh,
-                               tl_mutation_updater update, void *arg, tl_error *err)
+tl_code tl_txn_op_update_mutation(tl_txn_op *op, const tl_kvstore *store, const char *key,
+                                  bool afresh, tl_mutation_updater update, void *arg, tl_error *err)
 {
     tl_root *root;
     tl_pending *p;

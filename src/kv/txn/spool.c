@@ -246,7 +246,11 @@ void *tl_spool_writer_create(tl_spool *spool, size_t size)
 {
     tl_spool_writer *self = calloc(1, size);
     if (!self) return NULL;
-    self->ops = (tl_writer_ops){append, tl_append_by_reading, patch_start, NULL, destroy_writer};
+    self->ops = (tl_writer_ops){.append = append,
+                                .append_stored = tl_append_by_reading,
+                                .patch_start = patch_start,
+                                .commit = NULL,
+                                .destroy = destroy_writer};
     self->base.ops = &self->ops;
     self->spool = spool;
     return self;
@@ -281,7 +285,8 @@ static void destroy_value(tl_object *base)
     free(base);
 }
 
-static const tl_object_ops value_ops = {read_ranges, NULL, destroy_value};
+static const tl_object_ops value_ops = {
+    .read = read_ranges, .visit = NULL, .destroy = destroy_value};
 
 tl_generation tl_pending_generation(void)
 {
@@ -296,7 +301,12 @@ tl_code tl_spool_seal(tl_spool_writer *writer, tl_object **out, tl_error *err)
     value *made = malloc(sizeof *made);
     *out = (tl_object *)made;
     if (!made) return tl_no_memory(err);
-    *made = (value){{1, &value_ops, writer->size, tl_pending_generation(), 1}, writer->parts};
+    *made = (value){{.refs = 1,
+                     .ops = &value_ops,
+                     .size = writer->size,
+                     .generation = tl_pending_generation(),
+                     .revision = 1},
+                    writer->parts};
     writer->parts = (tl_builder){0};
     writer->size = 0;
     return TL_OK;

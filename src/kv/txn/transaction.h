@@ -82,18 +82,21 @@ typedef struct tl_mutation {
 
 typedef struct tl_mutation_ops {
     /* Appends the new value to `out`, or sets `*erase`. `old` is NULL if there is none. */
-    tl_code (*apply)(tl_mutation *mutation, tl_object *old, tl_writer *out, bool *erase, tl_error *err);
+    tl_code (*apply)(tl_mutation *mutation, tl_object *old, tl_writer *out, bool *erase,
+                     tl_error *err);
     void (*destroy)(tl_mutation *mutation);
     bool is_metadata; /* It may conflict, and without atomicity it is stored after the rest. */
 } tl_mutation_ops;
 
 /* Gets a key's latest mutation, or NULL, while no other thread can. To add another after it, it
  * sets `*added`, which is taken over even on failure. */
-typedef tl_code (*tl_mutation_updater)(void *arg, tl_mutation *latest, tl_mutation **added, tl_error *err);
+typedef tl_code (*tl_mutation_updater)(void *arg, tl_mutation *latest, tl_mutation **added,
+                                       tl_error *err);
 
 /* With `afresh`, the key's value and all earlier changes are dropped first. */
-tl_code tl_txn_op_update_mutation(tl_txn_op *op, const tl_kvstore *store, const char *key, bool afresh,
-                               tl_mutation_updater update, void *arg, tl_error *err);
+tl_code tl_txn_op_update_mutation(tl_txn_op *op, const tl_kvstore *store, const char *key,
+                                  bool afresh, tl_mutation_updater update, void *arg,
+                                  tl_error *err);
 
 /* Calls `read` once, with the key's mutation if it has just one and `accepts` takes it, or else
  * with NULL. Meanwhile opening the key leaves that mutation out, so it need not be encoded. */

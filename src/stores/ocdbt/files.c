@@ -97,7 +97,8 @@ static tl_code close_file(tl_ocdbt_file *file, tl_code code, tl_error *err)
 static tl_code add_to(tl_ocdbt_file *file, tl_bytes bytes, tl_ocdbt_location *place, tl_error *err)
 {
     tl_ocdbt_shared *shared = file->db->shared;
-    *place = (tl_ocdbt_location){file->path, 0, file->size, bytes.size};
+    *place = (tl_ocdbt_location){
+        .path = file->path, .base_length = 0, .offset = file->size, .size = bytes.size};
     file->size += bytes.size;
     const tl_code rc =
         file->writer->ops->append(file->writer, bytes.data, bytes.size, &file->failure);

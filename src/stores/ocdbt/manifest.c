@@ -42,7 +42,8 @@ tl_code tl_ocdbt_list_manifests(const tl_ocdbt *db, bool tidy, uint64_t *highest
     tl_builder found = {0};
     tl_generation ignored;
     tl_code rc =
-        tl_kv_list(db->manifests, NUMBERED_PREFIX, &(tl_lister){note_number, &found, true}, err);
+        tl_kv_list(db->manifests, NUMBERED_PREFIX,
+                   &(tl_lister){.found = note_number, .arg = &found, .shallow = true}, err);
     if (!rc && !found.length) rc = tl_kv_check_listing(db->manifests, TL_OCDBT_MANIFEST, err);
     const uint64_t *numbers = (void *)found.data;
     const size_t count = rc ? 0 : found.length / sizeof *numbers;

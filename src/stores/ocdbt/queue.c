@@ -25,7 +25,8 @@ tl_ocdbt_edit *tl_ocdbt_edit_create(tl_ocdbt_action action, const tl_ocdbt_entry
                  size = path ? strlen(path) + 1 : (size_t)entry->place.size;
     tl_ocdbt_edit *edit = malloc(sizeof *edit + key_size + size);
     if (!edit) return NULL;
-    *edit = (tl_ocdbt_edit){NULL, action, condition, .entry = *entry};
+    *edit = (tl_ocdbt_edit){
+        .next = NULL, .action = action, .is_conditional = condition, .entry = *entry};
     if (condition) edit->condition = *condition;
     edit->entry.key.data = memcpy(edit->text, entry->key.data, key_size);
     if (size) memcpy(edit->text + key_size, content, size);
@@ -124,7 +125,7 @@ static tl_code draft_group(void *arg, tl_ocdbt_draft *draft, tl_error *err)
 /* A damaged node is the concern only of the requests that need it. */
 static void commit_group(tl_ocdbt *db, request *first)
 {
-    group g = {first, false};
+    group g = {.first = first, .is_unreadable = false};
     tl_error failure;
     const tl_code rc = tl_ocdbt_publish(db, draft_group, &g, &failure);
     for (request *r = first, *next; r; r = next) {

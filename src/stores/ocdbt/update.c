@@ -49,8 +49,11 @@ static tl_ocdbt_entry describe(tl_ocdbt_entries node, bool is_root)
     if (!is_root) parent.prefix_length = tl_ocdbt_common_length(first->key, last->key);
     for (const tl_ocdbt_entry *e = first; e <= last; e++) {
         const tl_ocdbt_totals own =
-            node.height ? e->totals
-                        : (tl_ocdbt_totals){1, 0, e->place.path ? (uint64_t)e->place.size : 0};
+            node.height
+                ? e->totals
+                : (tl_ocdbt_totals){.keys = 1,
+                                    .tree_bytes = 0,
+                                    .value_bytes = e->place.path ? (uint64_t)e->place.size : 0};
         if (node.height) parent.prefix_length = tl_min(parent.prefix_length, e->prefix_length);
         parent.totals.keys += own.keys;
         parent.totals.tree_bytes += own.tree_bytes;
@@ -132,8 +135,11 @@ static size_t share_out(const rewrite *r, const tl_ocdbt_node *node, rewrite *pa
                tl_ocdbt_compare(node->entries.items[child + 1].key, r->edits[i]->entry.key) <= 0)
             child++;
         if (!count || parts[count - 1].index != child)
-            parts[count++] =
-                (rewrite){r->draft, tl_ocdbt_child(&r->old, node, child), r->edits + i, 0, child};
+            parts[count++] = (rewrite){.draft = r->draft,
+                                       .old = tl_ocdbt_child(&r->old, node, child),
+                                       .edits = r->edits + i,
+                                       .count = 0,
+                                       .index = child};
         parts[count - 1].count++;
     }
     return count;

@@ -97,7 +97,7 @@ static void destroy(tl_object *base)
     free(base);
 }
 
-static const tl_object_ops in_file = {read_from_file, NULL, destroy},
+static const tl_object_ops in_file = {.read = read_from_file, .visit = NULL, .destroy = destroy},
                            in_leaf = {tl_object_read_by_visiting, visit_inline, destroy};
 
 tl_code tl_ocdbt_value_open(tl_ocdbt *db, const tl_ocdbt_entry *entry, tl_object **out,
@@ -117,9 +117,12 @@ tl_code tl_ocdbt_value_open(tl_ocdbt *db, const tl_ocdbt_entry *entry, tl_object
         free(v);
         return tl_no_memory(err);
     }
-    v->base = (tl_object){
-        1, path ? &in_file : &in_leaf,       entry->place.size, tl_ocdbt_generation(entry),
-        1, path && tl_kv_is_remote(db->data)};
+    v->base = (tl_object){.refs = 1,
+                          .ops = path ? &in_file : &in_leaf,
+                          .size = entry->place.size,
+                          .generation = tl_ocdbt_generation(entry),
+                          .revision = 1,
+                          .is_remote = path && tl_kv_is_remote(db->data)};
     v->place = entry->place;
     memcpy(v->text, path ? path : entry->data, size);
     if (path) v->place.path = v->text;

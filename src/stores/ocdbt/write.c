@@ -299,8 +299,11 @@ tl_code tl_ocdbt_check_writable(const tl_ocdbt *db, tl_error *err)
 tl_code tl_ocdbt_begin_write(tl_kv *kv, const char *key, const tl_write_options *options,
                              tl_writer **out, tl_error *err)
 {
-    static const tl_writer_ops ops = {append, append_stored, patch_start, commit_value,
-                                      destroy_writer};
+    static const tl_writer_ops ops = {.append = append,
+                                      .append_stored = append_stored,
+                                      .patch_start = patch_start,
+                                      .commit = commit_value,
+                                      .destroy = destroy_writer};
     TL_TRY(tl_ocdbt_check_writable((tl_ocdbt *)kv, err));
     if (!tl_work_may_wait()) return TL_WOULD_BLOCK;
     writer *w = malloc(sizeof *w + strlen(key) + 1);
@@ -365,7 +368,10 @@ static void destroy_commit(tl_commit *commit)
 tl_code tl_ocdbt_begin_commit(const tl_kvstore *const *stores, size_t count, tl_commit **out,
                               tl_error *err)
 {
-    static const tl_commit_ops ops = {begin_change, require, publish, destroy_commit};
+    static const tl_commit_ops ops = {.begin_write = begin_change,
+                                      .require = require,
+                                      .publish = publish,
+                                      .destroy = destroy_commit};
     atomic_commit *c = calloc(1, sizeof *c);
     *out = (tl_commit *)c;
     if (!c) return tl_no_memory(err);

@@ -39,8 +39,11 @@ static tl_code read_wide_ending(tl_object *archive, const char *locator, ending 
         if (offsets[i] < 0 || offsets[i] > last) continue;
         TL_TRY(tl_object_read(archive, offsets[i], sizeof record, record, err));
         if (tl_load_le32(record) != TL_ZIP_END64) continue;
-        *out = (ending){tl_zip_number(record + 32, 8), tl_zip_number(record + 40, 8),
-                        tl_zip_number(record + 48, 8), offsets[i], tl_zip_number(record + 16, 8)};
+        *out = (ending){.count = tl_zip_number(record + 32, 8),
+                        .size = tl_zip_number(record + 40, 8),
+                        .offset = tl_zip_number(record + 48, 8),
+                        .at = offsets[i],
+                        .split = tl_zip_number(record + 16, 8)};
         return TL_OK;
     }
     return tl_zip_damaged(err, "The zip archive is damaged: its zip64 end record is missing");
@@ -56,8 +59,11 @@ static tl_code read_ending(tl_object *archive, tl_scratch *space, ending *out, t
         return tl_fail(err, TL_FAILED_PRECONDITION,
                        "The file is no zip archive, or is cut short: it has no end record");
     const char *record = space->data + at;
-    *out = (ending){tl_zip_number(record + 10, 2), tl_zip_number(record + 12, 4),
-                    tl_zip_number(record + 16, 4), start + at, tl_zip_number(record + 4, 4)};
+    *out = (ending){.count = tl_zip_number(record + 10, 2),
+                    .size = tl_zip_number(record + 12, 4),
+                    .offset = tl_zip_number(record + 16, 4),
+                    .at = start + at,
+                    .split = tl_zip_number(record + 4, 4)};
     if (at >= TL_ZIP_LOCATOR_SIZE && tl_load_le32(record - TL_ZIP_LOCATOR_SIZE) == TL_ZIP_LOCATOR)
         TL_TRY(read_wide_ending(archive, record - TL_ZIP_LOCATOR_SIZE, out, err));
     if (out->split)
@@ -205,7 +211,10 @@ tl_code tl_zip_directory_read(tl_object *archive, tl_zip_directory **out, tl_err
 {
     tl_zip_directory *d = *out = malloc(sizeof *d);
     if (!d) return tl_no_memory(err);
-    *d = (tl_zip_directory){1, archive->generation, archive->revision, archive->size,
+    *d = (tl_zip_directory){.refs = 1,
+                            .generation = archive->generation,
+                            .revision = archive->revision,
+                            .archive_size = archive->size,
                             .decoded = tl_zip_decoded_cache()};
     tl_scratch space = {0};
     tl_code rc = fill(d, archive, &space, err);

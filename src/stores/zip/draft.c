@@ -209,7 +209,8 @@ static tl_code exchange(tl_zip_draft *draft, tl_zip_value *value, member **m,
 tl_code tl_zip_draft_commit(tl_writer *writer, bool erase, const tl_generation *if_equal,
                             tl_generation *result, tl_error *err)
 {
-    static const tl_object_ops ops = {tl_object_read_by_visiting, visit_member, destroy_member};
+    static const tl_object_ops ops = {
+        .read = tl_object_read_by_visiting, .visit = visit_member, .destroy = destroy_member};
     tl_zip_value *value = (tl_zip_value *)writer;
     uint32_t crc = 0;
     result->length = 0;

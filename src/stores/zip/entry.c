@@ -267,7 +267,7 @@ static tl_code find_start(tl_object *archive, int64_t end, tl_zip_entry *entry, 
 tl_code tl_zip_entry_open(tl_object *archive, tl_zip_directory *directory, tl_zip_entry *entry,
                           tl_zip_checking checking, tl_object **out, tl_error *err)
 {
-    static const tl_object_ops ops = {read_entry, NULL, destroy_entry};
+    static const tl_object_ops ops = {.read = read_entry, .visit = NULL, .destroy = destroy_entry};
     tl_object *stored;
     TL_TRY(check_readable(entry, err));
     if (!entry->start) TL_TRY(find_start(archive, directory->start, entry, err));
@@ -279,15 +279,20 @@ tl_code tl_zip_entry_open(tl_object *archive, tl_zip_directory *directory, tl_zi
     }
     const bool is_remote = archive->is_remote && checking != TL_ZIP_CHECK_NO_PART;
     tl_ref(&directory->refs);
-    *self = (entry_object){
-        {1, &ops, entry->size, archive->generation, archive->revision, archive->is_remote},
-        stored,
-        directory,
-        .entry = entry,
-        .is_read_in_place =
-            !entry->method && entry->size > (is_remote ? SMALL_REMOTE_ENTRY : SMALL_ENTRY),
-        .is_checked_first =
-            checking == TL_ZIP_CHECK_ALL || (checking == TL_ZIP_CHECK_CHEAP && !is_remote)};
+    *self = (entry_object){{.refs = 1,
+                            .ops = &ops,
+                            .size = entry->size,
+                            .generation = archive->generation,
+                            .revision = archive->revision,
+                            .is_remote = archive->is_remote},
+                           stored,
+                           directory,
+                           .entry = entry,
+                           .is_read_in_place =
+                               !entry->method &&
+                               entry->size > (is_remote ? SMALL_REMOTE_ENTRY : SMALL_ENTRY),
+                           .is_checked_first = checking == TL_ZIP_CHECK_ALL ||
+                                               (checking == TL_ZIP_CHECK_CHEAP && !is_remote)};
     *out = &self->base;
     return TL_OK;
 }

@@ -28,7 +28,9 @@ static tl_code read_gap(tl_object *stored, piece *done, int64_t end, tl_scratch 
         TL_TRY(tl_work_check(err));
         TL_TRY(tl_scratch_reserve(space, size, 0, err));
         TL_TRY(tl_object_read(stored, done->size, size, space->data, err));
-        *done = (piece){0, done->size + size, tl_zip_crc(done->crc, space->data, size)};
+        *done = (piece){.offset = 0,
+                        .size = done->size + size,
+                        .crc = tl_zip_crc(done->crc, space->data, size)};
     }
     return TL_OK;
 }

@@ -78,8 +78,11 @@ static void destroy(tl_writer *base)
 tl_code tl_zip_value_create(tl_zip_draft *draft, const tl_kvstore *file, const char *key,
                             tl_writer **out, tl_error *err)
 {
-    static const tl_writer_ops ops = {append, tl_append_by_reading, patch_start,
-                                      tl_zip_draft_commit, destroy};
+    static const tl_writer_ops ops = {.append = append,
+                                      .append_stored = tl_append_by_reading,
+                                      .patch_start = patch_start,
+                                      .commit = tl_zip_draft_commit,
+                                      .destroy = destroy};
     tl_zip_value *self = malloc(sizeof *self + strlen(key) + 1);
     if (!self) return tl_no_memory(err);
     tl_ref((tl_refs *)draft);

@@ -30,9 +30,10 @@ tl_code tl_zarr2_check_store(const tl_description *description, const tl_kvstore
     const char other = description->separator == '.' ? '/' : '.';
     char found = 0;
     if (rank < 2) return TL_OK;
-    tl_code rc =
-        tl_kv_list_checked(store, "", description->format->metadata_key,
-                           &(tl_lister){note_separator, &found, true, .is_search = true}, err);
+    tl_code rc = tl_kv_list_checked(
+        store, "", description->format->metadata_key,
+        &(tl_lister){.found = note_separator, .arg = &found, .shallow = true, .is_search = true},
+        err);
     if (rc == TL_UNIMPLEMENTED || rc == TL_PERMISSION_DENIED)
         rc = probe(store, rank, other, &found, err);
     if (rc == TL_PERMISSION_DENIED) rc = TL_OK; /* As a bucket says of the keys that it lacks. */

@@ -110,7 +110,8 @@ static tl_code add_bytes(tl_arena *arena, const tl_json *codecs, chain *c, bool 
     if (*big_endian && c->stages.pipeline.count) {
         *big_endian = false;
         TL_TRY(tl_pipeline_add_filter(arena, &c->stages.pipeline, &tl_astype, type,
-                                      (tl_number_type){type.dtype, true}, NULL, err));
+                                      (tl_number_type){.dtype = type.dtype, .big_endian = true},
+                                      NULL, err));
     }
     return add_compressors(arena, codecs, c, complete, err);
 }
