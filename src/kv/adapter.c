@@ -150,6 +150,17 @@ tl_code tl_held_writer_create(tl_kv *kv, const char *key, const tl_write_options
     return TL_OK;
 }
 
+tl_code tl_kv_refuse_dots(const char *key, tl_error *err)
+{
+    for (const char *at = key; *at; at += *at == '/') {
+        const size_t length = strcspn(at, "/");
+        if (length && length <= 2 && strspn(at, ".") == length)
+            return tl_invalid(err, "Invalid key: \".\" and \"..\" cannot be parts of it");
+        at += length;
+    }
+    return TL_OK;
+}
+
 const char *tl_adapter_identify(tl_kv *kv, const char *path, tl_arena *arena)
 {
     const tl_kvstore *base = kv->bases[0];

@@ -47,4 +47,7 @@ tl_code tl_append_by_reading(tl_writer *writer, tl_object *object, int64_t offse
 const char *tl_adapter_identify(tl_kv *kv, const char *path, tl_arena *arena);
 tl_code tl_adapter_flush(tl_kv *kv, tl_flush *flush, tl_error *err);
 
+/* A `check_key`. Servers resolve "." and "..", which would lead outside the store's path. */
+tl_code tl_kv_refuse_dots(const char *key, tl_error *err);
+
 #endif

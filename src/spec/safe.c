@@ -29,7 +29,7 @@ tl_code tl_safe_check_kind(const tl_kind *kind, tl_error *err)
 }
 
 /* The other adapters decompress their own structures, or name further locations. */
-static tl_code check_adapters(const tl_json *spec, tl_error *err)
+static tl_code check_stores(const tl_json *spec, tl_error *err)
 {
     const char *const *allowed = TL_NAMES("zip", "virtual_zarr", "zarr3_sharding_indexed");
     for (; tl_json_get(spec, "base") || tl_json_get(spec, "layers");
@@ -39,14 +39,17 @@ static tl_code check_adapters(const tl_json *spec, tl_error *err)
             return tl_unsafe(err, "the \"%s\" store can be compressed, or refer to other locations",
                              name);
     }
-    return TL_OK;
+    const char *root = tl_json_get_str(spec, "driver");
+    return tl_store_is_registered(root)
+               ? tl_unsafe(err, "the \"%s\" store is a plug-in, whose keys may lead anywhere", root)
+               : TL_OK;
 }
 
 tl_code tl_open_store(tl_arena *arena, const tl_json *normal, tl_context *context, tl_kvstore **out,
                       tl_error *err)
 {
     const bool safe = tl_scope_get(&scope_key);
-    if (safe) TL_TRY(check_adapters(normal, err));
+    if (safe) TL_TRY(check_stores(normal, err));
     TL_TRY(tl_kv_spec_open(arena, normal, context, out, err));
     tl_read_set_attach(tl_context_read_set(context), *out);
     return safe ? tl_kv_make_safe(*out, err) : TL_OK;

@@ -50,6 +50,10 @@ extern const tl_format *const tl_folder_formats[], *const tl_file_formats[];
 extern const tl_kv_ops *const tl_root_stores[], *const tl_adapter_stores[];
 extern const tl_resource_type *const tl_all_resources[];
 
+/* The built-in stores in turn, then those that the program has registered, then NULL. */
+const tl_kv_ops *tl_store_at(size_t index, bool with_adapters);
+bool tl_store_is_registered(const char *driver);
+
 /* `*format` is NULL unless the driver is a storage format. */
 tl_code tl_find_kind(const char *driver, const tl_kind **kind, const tl_format **format,
                      tl_error *err);

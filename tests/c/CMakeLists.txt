@@ -48,6 +48,12 @@ set(of_a_host tl_os_mount_of tl_os_lock tl_os_probe_lock tl_os_time tl_os_wait t
 list(TRANSFORM of_a_host PREPEND LINKER:--wrap=)
 target_link_options(stores_shared_mount_test PRIVATE ${of_a_host})
 
+add_test(NAME kv_conformance_registered COMMAND kv_conformance_test table://root/)
+
+add_executable(example_plugins ${PROJECT_SOURCE_DIR}/examples/plugins.c)
+target_link_libraries(example_plugins PRIVATE tensorlith_static)
+add_test(NAME example_plugins COMMAND example_plugins)
+
 add_executable(example ${PROJECT_SOURCE_DIR}/examples/example.c)
 target_link_libraries(example PRIVATE tensorlith_static)
 set(example_folder ${CMAKE_CURRENT_BINARY_DIR}/example.zarr)

@@ -1,4 +1,5 @@
 /* The codecs of numcodecs, which are Zarr v2's, and v3's under the prefix "numcodecs.". */
+#include "compress/plugin.h"
 #include "formats/zarr/zarr.h"
 
 #define NO_OPTIONS TL_NAMES("id")
@@ -34,7 +35,7 @@ const tl_zarr_compressor tl_numcodecs[] = {
 const tl_zarr_compressor *tl_zarr_find_codec(const tl_zarr_compressor *table, const char *name)
 {
     while (table->name && !tl_streq(table->name, name)) table++;
-    return table->name ? table : NULL;
+    return table->name ? table : tl_zarr_registered_codec(name);
 }
 
 /* Takes all that NumPy does for a number: "<i4", "i4" and "int32". */
@@ -116,6 +117,8 @@ tl_code tl_zarr_add_stage(tl_arena *arena, const tl_zarr_compressor *c, tl_json 
     if (c->ops == &tl_packbits && input->kind != TL_KIND_BOOL && !reinterprets(s))
         return tl_invalid(err, "packbits does not take the type %s", input->name);
     s->type = (tl_number_type){tl_dtype_find("uint8")};
+    if (!c->options)
+        return tl_pipeline_add_plugin(arena, &s->pipeline, c->ops, options, s->stored, err);
     TL_TRY(tl_pipeline_add(&s->pipeline, c->ops, options, input->size, err));
     /* netCDF-C 4.9 shuffles after it has appended the checksum, as HDF5 does. */
     tl_compressor *added = &s->pipeline.stages[s->pipeline.count - 1];

@@ -52,16 +52,17 @@ typedef struct tl_zarr_compressor {
     const char *name;
     const tl_compressor_ops *ops;
     const char *defaults; /* JSON. */
-    const char *const *options;
+    const char *const *options; /* NULL for a registered codec, which takes any. */
     tl_zarr_role role;
     /* In place of `ops`; and the options that may name its two types. */
     const tl_filter_ops *filter;
     const char *decoded_key, *encoded_key;
 } tl_zarr_compressor;
 
-/* A table ends with a row that has no name. */
+/* A table ends with a row that has no name. The registered codecs follow every table. */
 extern const tl_zarr_compressor tl_numcodecs[];
 const tl_zarr_compressor *tl_zarr_find_codec(const tl_zarr_compressor *table, const char *name);
+const tl_zarr_compressor *tl_zarr_registered_codec(const char *name);
 
 /* A pipeline that is being built, and the type of what it gives so far. */
 typedef struct tl_zarr_stages {

@@ -12,12 +12,11 @@ tl_code tl_metrics(char **out, tl_error *err)
                                                        [TL_RANGE_DELETIONS] = "delete_range"};
     tl_arena arena = {0};
     tl_json *totals = tl_json_object(&arena);
-    const tl_kv_ops *const *const tables[] = {tl_root_stores, tl_adapter_stores};
-    for (size_t i = 0; i < TL_COUNT(tables); i++)
-        for (const tl_kv_ops *const *store = tables[i]; *store; store++)
+    const tl_kv_ops *store;
+    for (size_t i = 0; (store = tl_store_at(i, true)); i++)
             for (int m = 0; m < TL_METRIC_COUNT; m++)
                 tl_json_set(&arena, totals,
-                            tl_arena_printf(&arena, "kvstore/%s/%s", (*store)->name, names[m]),
-                            tl_json_int(&arena, (*store)->metrics->totals[m]));
+                            tl_arena_printf(&arena, "kvstore/%s/%s", store->name, names[m]),
+                            tl_json_int(&arena, store->metrics->totals[m]));
     return tl_json_deliver(&arena, TL_OK, totals, out, err);
 }

@@ -1,5 +1,8 @@
-/* Finds drivers and stores by name. */
+/* Finds drivers and stores by name, and registers stores. */
 #include "spec/spec.h"
+#include "stores/plugin/plugin.h"
+
+static tl_plugin_list registered_stores;
 
 static const tl_kind *const kinds[] = {
     &tl_auto_kind,     &tl_array_kind, &tl_cast_kind, &tl_downsample_kind,
@@ -24,15 +27,40 @@ tl_code tl_find_kind(const char *driver, const tl_kind **kind, const tl_format *
                       tl_guess_hint(&guess).text);
 }
 
+const tl_kv_ops *tl_store_at(size_t index, bool with_adapters)
+{
+    for (const tl_kv_ops *const *store = tl_root_stores; *store; store++)
+        if (!index--) return *store;
+    for (const tl_kv_ops *const *store = tl_adapter_stores; with_adapters && *store; store++)
+        if (!index--) return *store;
+    for (const tl_plugin *plugin = registered_stores; plugin; plugin = plugin->next)
+        if (!index--) return &((const tl_plugin_store *)plugin)->ops;
+    return NULL;
+}
+
+bool tl_store_is_registered(const char *driver)
+{
+    return tl_plugin_find(&registered_stores, driver);
+}
+
+tl_code tl_register_store(const tl_store_plugin *plugin, tl_error *err)
+{
+    tl_plugin *made;
+    const tl_kv_ops *other;
+    TL_TRY(tl_plugin_store_create(plugin, &made, err));
+    const bool is_taken = !tl_find_store(made->name, &other, NULL) ||
+                          !tl_find_store_of_scheme(made->name, &other, NULL) ||
+                          tl_find_adapter_of_scheme(made->name);
+    return tl_plugin_add(&registered_stores, made, is_taken, err);
+}
+
 tl_code tl_find_store(const char *driver, const tl_kv_ops **out, tl_error *err)
 {
-    const tl_kv_ops *const *const tables[] = {tl_root_stores, tl_adapter_stores};
     tl_guess guess = {.typed = driver ? driver : ""};
-    for (size_t i = 0; i < TL_COUNT(tables); i++)
-        for (const tl_kv_ops *const *store = tables[i]; (*out = *store); store++) {
-            if (tl_streq((*store)->name, driver)) return TL_OK;
-            tl_guess_offer(&guess, (*store)->name);
-        }
+    for (size_t i = 0; (*out = tl_store_at(i, true)); i++) {
+        if (tl_streq((*out)->name, driver)) return TL_OK;
+        tl_guess_offer(&guess, (*out)->name);
+    }
     return tl_invalid(err, "The kvstore driver \"%s\" is not registered%s", guess.typed,
                       tl_guess_hint(&guess).text);
 }
@@ -40,9 +68,9 @@ tl_code tl_find_store(const char *driver, const tl_kv_ops **out, tl_error *err)
 tl_code tl_find_store_of_scheme(const char *scheme, const tl_kv_ops **out, tl_error *err)
 {
     tl_guess guess = {.typed = scheme};
-    for (const tl_kv_ops *const *store = tl_root_stores; (*out = *store); store++) {
-        const char *const own[] = {(*store)->name, NULL};
-        for (const char *const *name = (*store)->schemes ? (*store)->schemes : own; *name; name++) {
+    for (size_t i = 0; (*out = tl_store_at(i, false)); i++) {
+        const char *const own[] = {(*out)->name, NULL};
+        for (const char *const *name = (*out)->schemes ? (*out)->schemes : own; *name; name++) {
             if (tl_streq(*name, scheme)) return TL_OK;
             tl_guess_offer(&guess, *name);
         }

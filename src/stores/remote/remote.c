@@ -1,6 +1,8 @@
 /* The parts of specs, keys and listings that all remote stores handle alike. */
 #include "stores/remote/remote.h"
 
+#include "kv/adapter.h"
+
 tl_code tl_remote_init(tl_remote *remote, const tl_service *service, tl_error *err)
 {
     tl_kv *kv = &remote->kv;
@@ -24,16 +26,9 @@ const char *tl_remote_identify(tl_kv *kv, const char *path, tl_arena *arena)
     return tl_arena_printf(arena, "%s %s %s", kv->ops->name, ((tl_remote *)kv)->identity, path);
 }
 
-/* Servers and proxies resolve dots in a URL, which would lead outside the store's path. */
 tl_code tl_remote_check_key(const char *key, tl_error *err)
 {
-    for (const char *part = key; *part; part += *part == '/') {
-        const size_t length = strcspn(part, "/");
-        if (length && length <= 2 && strspn(part, ".") == length)
-            return tl_invalid(err, "Invalid key: \".\" and \"..\" cannot be parts of it");
-        part += length;
-    }
-    return TL_OK;
+    return tl_kv_refuse_dots(key, err);
 }
 
 tl_code tl_remote_from_url(tl_arena *arena, const char *url, const char *member, tl_json *spec,

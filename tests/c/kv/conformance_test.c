@@ -1,12 +1,13 @@
 /* The behaviour that every store shares, checked on each of them.
  *
  * Remote stores need servers, so test_remote_conformance.py runs this program with a store's spec.
- * For a store that is read-only, a second spec says how to write what it serves.
+ * It also registers the store "table". For a store that is read-only, a second spec says how to write what it serves.
  */
 #include "support.h"
 
 #include "kv/kv.h"
 #include "runtime/future.h"
+#include "table_store.h"
 
 static tl_kvstore *store, *writable;
 static const char *remote_spec, *writable_spec;
@@ -326,6 +327,7 @@ int main(int argc, char **argv)
 {
     remote_spec = argc > 1 ? argv[1] : NULL;
     writable_spec = argc > 2 ? argv[2] : NULL;
+    if (tl_register_store(&table_store, NULL)) return 1;
     if (remote_spec) return test_remote();
     const struct CMUnitTest tests[] = {
         SUITE("memory"),

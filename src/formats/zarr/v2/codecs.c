@@ -47,6 +47,11 @@ static tl_code add(tl_arena *arena, const char *what, const tl_json *json, const
     if (!id) return tl_json_expected(json, "null or an object with an \"id\"", err);
     const tl_zarr_compressor *c = tl_zarr_find_codec(tl_numcodecs, id);
     if (!c) return unknown(what, id, err);
+    if (!c->options) {
+        tl_json *own = tl_json_edit(arena, *normal = json);
+        tl_json_set(arena, own, "id", NULL);
+        return tl_zarr_add_stage(arena, c, own, stages, err);
+    }
     /* An option that we do not know cannot change how to decompress, but may change a filter. */
     if (!stages->stored || c->role != TL_ON_BYTES)
         TL_TRY(tl_json_check_members(json, c->options, err));

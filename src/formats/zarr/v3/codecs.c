@@ -79,6 +79,7 @@ static tl_code take_apart(tl_arena *arena, const tl_json *codec, const char **na
 static tl_code normalize_compressor(tl_arena *arena, const tl_zarr_compressor *c, tl_json *options,
                                     bool stored, tl_error *err)
 {
+    if (!c->options) return TL_OK;
     /* A filter is checked once its type is known. Any of its options may change what it gives. */
     if (c->role != TL_ON_BYTES) return tl_json_check_members(options, c->options, err);
     for (size_t i = tl_json_count(options); stored && i-- > 0;) {

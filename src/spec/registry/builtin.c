@@ -1,8 +1,38 @@
-/* Every store that stands on its own, and every resource. A new one is a row here. */
-#include "stores/remote/stores.h"
+/* Every built-in format, store and resource. A new one is a row here. */
+#include "formats/formats.h"
+#include "formats/safetensors/virtual_zarr.h"
+#include "formats/zarr/v3/shard_store.h"
+#include "kv/adapter.h"
 #include "spec/spec.h"
 #include "stores/ocdbt/ocdbt.h"
+#include "stores/remote/stores.h"
+#include "stores/zip/zip.h"
 
+/* Formats whose arrays are folders, in the order of detection. Tools that convert Zarr v2 to v3
+ * leave both in place, and then the newer counts. */
+const tl_format *const tl_folder_formats[] = {&tl_zarr3, &tl_zarr2, &tl_n5, &tl_precomputed, NULL};
+
+/* Formats of single files, and containers, in the order of detection. */
+const tl_format *const tl_file_formats[] = {
+    &tl_npy_format, &tl_safetensors_format,
+#ifdef TL_WITH_IMAGES
+    &tl_bmp_format, &tl_jpeg_format,        &tl_png_format, &tl_tiff_format, &tl_webp_format,
+#endif
+    NULL,
+};
+
+/* Stores that are made of other stores. */
+const tl_kv_ops *const tl_adapter_stores[] = {
+    &tl_zip_store,
+    &tl_ocdbt_store,
+    &tl_kvstack_store,
+    &tl_zarr3_shard_store,
+    &tl_precomputed_shard_store,
+    &tl_virtual_zarr_store,
+    NULL,
+};
+
+/* Stores that stand on their own. */
 const tl_kv_ops *const tl_root_stores[] = {&tl_file_store,
                                            &tl_memory_store,
 #ifdef TL_WITH_NETWORK
