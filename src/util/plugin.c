@@ -12,7 +12,7 @@ tl_code tl_plugin_create(const char *kind, int abi, const char *name, size_t siz
         return tl_invalid(err, "The %s has ABI version %d, and this library takes 1 to %d", kind,
                           abi, TL_PLUGIN_ABI);
     const size_t length = name ? strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789_-+.") : 0;
-    if (!length || name[length] || *name < 'a' || length >= sizeof(*out)->name)
+    if (!length || name[length] || *name < 'a' || length >= TL_PLUGIN_NAME_SIZE)
         return tl_invalid(err,
                           "The name of a %s is a lower-case letter and up to 62 lower-case "
                           "letters, digits and \"_-+.\"",

@@ -7,11 +7,13 @@
 #include "tensorlith/plugin.h"
 #include "util/error.h"
 
+enum { TL_PLUGIN_NAME_SIZE = 64 };
+
 /* The first member of a registered thing, which is never freed. */
 typedef struct tl_plugin {
     struct tl_plugin *_Atomic next;
     const char *kind; /* "store" or "codec". */
-    char name[64];
+    char name[TL_PLUGIN_NAME_SIZE];
 } tl_plugin;
 
 /* A list only grows, at its end, so it is read without a lock. */

@@ -51,7 +51,7 @@ typedef enum tl_zarr_role {
 typedef struct tl_zarr_compressor {
     const char *name;
     const tl_compressor_ops *ops;
-    const char *defaults; /* JSON. */
+    const char *defaults;       /* JSON. */
     const char *const *options; /* NULL for a registered codec, which takes any. */
     tl_zarr_role role;
     /* In place of `ops`; and the options that may name its two types. */

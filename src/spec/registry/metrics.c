@@ -14,9 +14,9 @@ tl_code tl_metrics(char **out, tl_error *err)
     tl_json *totals = tl_json_object(&arena);
     const tl_kv_ops *store;
     for (size_t i = 0; (store = tl_store_at(i, true)); i++)
-            for (int m = 0; m < TL_METRIC_COUNT; m++)
-                tl_json_set(&arena, totals,
-                            tl_arena_printf(&arena, "kvstore/%s/%s", store->name, names[m]),
-                            tl_json_int(&arena, store->metrics->totals[m]));
+        for (int m = 0; m < TL_METRIC_COUNT; m++)
+            tl_json_set(&arena, totals,
+                        tl_arena_printf(&arena, "kvstore/%s/%s", store->name, names[m]),
+                        tl_json_int(&arena, store->metrics->totals[m]));
     return tl_json_deliver(&arena, TL_OK, totals, out, err);
 }

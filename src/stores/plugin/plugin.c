@@ -47,7 +47,8 @@ static bool text_of_generation(const tl_generation *generation,
         *generation->bytes)
         return false;
     const int length = generation->length - 1;
-    return snprintf(text, TL_STORE_GENERATION_SIZE, "%.*s", length, generation->bytes + 1) == length;
+    return snprintf(text, TL_STORE_GENERATION_SIZE, "%.*s", length, generation->bytes + 1) ==
+           length;
 }
 
 /* ---- Reading ---- */

@@ -1,7 +1,8 @@
 /* The behaviour that every store shares, checked on each of them.
  *
  * Remote stores need servers, so test_remote_conformance.py runs this program with a store's spec.
- * It also registers the store "table". For a store that is read-only, a second spec says how to write what it serves.
+ * It also registers the store "table". For a store that is read-only, a second spec says how to
+ * write what it serves.
  */
 #include "support.h"
 

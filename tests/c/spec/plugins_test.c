@@ -225,7 +225,8 @@ static void copies_go_both_ways(void)
     OK(transfer(masked("table://source", "'bits':9"), TL_CREATE, data));
     for (int i = 0; i < 2; i++)
         OK(tl_future_consume(
-            tl_copy_async("table://source", "table://copy", text("{'overwrite':true}"), NULL), ERR));
+            tl_copy_async("table://source", "table://copy", text("{'overwrite':true}"), NULL),
+            ERR));
     OK(tl_future_consume(tl_copy_async("table://copy", back, NULL, NULL), ERR));
     expect_data(back, data);
 }
