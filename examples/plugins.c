@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include <tensorlith/plugin.h>
 #include <tensorlith/tensorlith.h>
 
 /* ---- The store "shelf": a list in memory ---- */

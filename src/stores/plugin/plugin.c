@@ -207,7 +207,7 @@ typedef struct listing {
     const tl_plugin_store *plugin;
     const char *prefix;
     bool shallow;
-    tl_table keys;
+    tl_table keys; /* The cost of an entry is its value's size. */
     tl_error failure;
 } listing;
 
@@ -218,9 +218,11 @@ static tl_code note_key(void *arg, const char *key, int64_t size)
     if (!key || !tl_starts_with(key, l->prefix))
         return tl_plugin_fault(&l->plugin->base, "listed a key outside the prefix", &l->failure);
     const char *slash = l->shallow ? strchr(key + strlen(l->prefix), '/') : NULL;
-    return tl_table_insert(&l->keys, key, slash ? (size_t)(slash + 1 - key) : strlen(key))
-               ? TL_OK
-               : tl_no_memory(&l->failure);
+    tl_entry *entry =
+        tl_table_insert(&l->keys, key, slash ? (size_t)(slash + 1 - key) : strlen(key));
+    if (!entry) return tl_no_memory(&l->failure);
+    entry->cost = slash || size < 0 ? -1 : size;
+    return TL_OK;
 }
 
 static tl_code list(tl_kv *kv, const char *prefix, const tl_lister *lister, tl_error *err)
@@ -236,7 +238,7 @@ static tl_code list(tl_kv *kv, const char *prefix, const tl_lister *lister, tl_e
     rc = l.failure.code ? tl_fail(err, l.failure.code, "%s", l.failure.message)
                         : tl_plugin_result(&plugin->base, rc, &own, err);
     for (const tl_entry *entry = l.keys.oldest; entry && !rc; entry = entry->newer)
-        rc = lister->found(lister->arg, entry->key, err);
+        rc = tl_lister_report(lister, entry->key, entry->cost, err);
     tl_table_clear(&l.keys, NULL);
     return rc;
 }

@@ -1,8 +1,6 @@
 /* The parts of specs, keys and listings that all remote stores handle alike. */
 #include "stores/remote/remote.h"
 
-#include "kv/adapter.h"
-
 tl_code tl_remote_init(tl_remote *remote, const tl_service *service, tl_error *err)
 {
     tl_kv *kv = &remote->kv;
@@ -24,11 +22,6 @@ tl_code tl_remote_init(tl_remote *remote, const tl_service *service, tl_error *e
 const char *tl_remote_identify(tl_kv *kv, const char *path, tl_arena *arena)
 {
     return tl_arena_printf(arena, "%s %s %s", kv->ops->name, ((tl_remote *)kv)->identity, path);
-}
-
-tl_code tl_remote_check_key(const char *key, tl_error *err)
-{
-    return tl_kv_refuse_dots(key, err);
 }
 
 tl_code tl_remote_from_url(tl_arena *arena, const char *url, const char *member, tl_json *spec,

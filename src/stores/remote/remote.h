@@ -2,6 +2,7 @@
 #ifndef TL_STORES_REMOTE_REMOTE_H
 #define TL_STORES_REMOTE_REMOTE_H
 
+#include "kv/adapter.h"
 #include <stdlib.h>
 
 #include "net/http.h"
@@ -83,7 +84,6 @@ static inline void *tl_remote_of(tl_client *client)
 
 tl_code tl_remote_init(tl_remote *remote, const tl_service *service, tl_error *err);
 const char *tl_remote_identify(tl_kv *kv, const char *path, tl_arena *arena);
-tl_code tl_remote_check_key(const char *key, tl_error *err);
 
 /* For URLs of the form scheme://NAME/path, where NAME is the spec's `member`. */
 tl_code tl_remote_from_url(tl_arena *arena, const char *url, const char *member, tl_json *spec,
@@ -210,7 +210,7 @@ tl_code tl_change_put_parts(tl_remote *remote, tl_remote_change *change, tl_part
 
 /* The members of tl_kv_ops that are the same for all. */
 #define TL_REMOTE_OPS                                                                              \
-    .check_key = tl_remote_check_key, .identify = tl_remote_identify, .open = tl_remote_open,      \
+    .check_key = tl_kv_refuse_dots, .identify = tl_remote_identify, .open = tl_remote_open,        \
     .revalidate = tl_remote_revalidate, .assume = tl_remote_assume,                                \
     .last_write = tl_remote_last_write, .begin_write = tl_remote_begin_write
 
