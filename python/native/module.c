@@ -1,6 +1,7 @@
 /* The module `tensorlith._native`, and how errors become exceptions. */
 #define NATIVE_IMPORTS_NUMPY
 #include "dlpack.h"
+#include "log.h"
 
 PyObject *hooks[HOOK_COUNT];
 PyObject *array_base_type;
@@ -77,6 +78,7 @@ static PyMethodDef *const tables[] = {
     group_functions,
     job_functions,
     kvstore_functions,
+    log_functions,
     ocdbt_functions,
     transaction_functions,
     transform_functions,
@@ -109,5 +111,6 @@ PyMODINIT_FUNC PyInit__native(void)
     }
     prepare_events();
     prepare_exit();
+    prepare_log();
     return module;
 }

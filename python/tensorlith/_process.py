@@ -82,10 +82,6 @@ def experimental_push_metrics_to_prometheus(
     return future
 
 
-def experimental_update_verbose_logging(flags: str = "", overwrite: bool = False) -> None:
-    """Accepted for programs written for TensorStore. tensorlith logs nothing."""
-
-
 def parse_tensorstore_flags(argv: Sequence[str]) -> None:
     """Accepted for programs written for TensorStore. tensorlith has no such flags."""
 

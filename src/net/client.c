@@ -147,6 +147,9 @@ static tl_code prepare(tl_client *client, tl_request *request, progress *p, tl_e
     if (p->asks_for_length) tl_headers_add(&headers, "Range", "bytes=0-");
     if (client->ops.authorize && tl_same_origin(request->url, p->home))
         TL_TRY(client->ops.authorize(client, request, &headers, err));
+    if (request->withheld && tl_log_is_on(TL_LOG_INFO) &&
+        !atomic_exchange(&client->has_logged_withholding, true))
+        tl_log_info("%s", request->withheld);
     if (!request->method && !request->is_immutable && !tl_headers_get(&headers, "cache-control"))
         tl_headers_add(&headers, "Cache-Control", "no-cache");
     return list_headers(&request->arena, &headers, &p->transfer.headers, err);
@@ -214,11 +217,11 @@ static tl_code retry_later(tl_client *client, tl_request *request, progress *p, 
         return TL_OK;
     }
     log_decision(p, "Giving up", 0);
-    const tl_code code =
-        p->transfer.outcome == TL_REPLIED
-            ? tl_request_fail(request, err)
-            : tl_fail(err, TL_UNAVAILABLE, "No reply from %.*s: %s",
-                      (int)tl_origin_length(request->url), request->url, p->transfer.cause);
+    const tl_code code = p->transfer.outcome == TL_REPLIED
+                             ? tl_request_fail(request, err)
+                             : tl_fail(err, TL_UNAVAILABLE, "No reply from %.*s: %s",
+                                       (int)tl_origin_length(request->url), request->url,
+                                       tl_transfer_cause(&p->transfer));
     return p->retries ? tl_wrap(err, code, "Gave up after %d attempts", p->retries + 1) : code;
 }
 

@@ -187,7 +187,7 @@ struct tl_client {
     tl_pace *pace;
     const char *ca_bundle;
     bool is_local; /* A metadata service: never behind a proxy, and quick if it is there. */
-    atomic_bool reached;
+    atomic_bool reached, has_logged_withholding;
     /* The transport's: requests in flight, and as many as the server has shown that it takes. */
     unsigned epoch;
     int64_t in_flight;

@@ -63,14 +63,19 @@ static void add_url(description *d, const tl_transfer *t)
     add_query(d, path + length);
 }
 
-/* A server's own words may quote the credentials that it refused, and libcurl's a proxy's URL. */
+/* libcurl quotes the whole URL of a proxy that it cannot use, password and all. */
+const char *tl_transfer_cause(const tl_transfer *t)
+{
+    if (t->outcome == TL_TOO_LONG) return "The reply is too long";
+    if (!strchr(t->cause, '@')) return t->cause;
+    return strstr(t->cause, "proxy") ? "The proxy's URL is invalid" : "The URL is invalid";
+}
+
+/* A server's own words may quote the credentials that it refused. */
 static void add_outcome(description *d, const tl_transfer *t)
 {
     if (t->outcome != TL_REPLIED) {
-        const bool is_safe = *t->cause && !strpbrk(t->cause, "@?") && !strstr(t->cause, "://");
-        put(d, t->outcome == TL_TOO_LONG ? "The reply is too long"
-               : is_safe                 ? t->cause
-                                         : "No reply");
+        put(d, tl_transfer_cause(t));
         return;
     }
     const tl_reply *reply = &t->request->reply;

@@ -45,9 +45,13 @@ typedef struct tl_transfer {
 /* Runs a list of transfers, linked by `next`, and waits until each has an outcome. */
 tl_code tl_transport_run(tl_transfer *first, tl_error *err);
 
-/* ---- The log (request_log.c). Call these only if the level is on. ---- */
+/* ---- Describing attempts without their secrets (request_log.c) ---- */
 
-/* At the level debug: an attempt that has an outcome. */
+/* Why no reply came. */
+const char *tl_transfer_cause(const tl_transfer *t);
+
+/* Call the next two only if their level is on. At the level debug: an attempt that has an outcome.
+ */
 void tl_log_write_attempt(const tl_transfer *t);
 
 /* At the level info: what follows from that outcome, after `pause` seconds. */

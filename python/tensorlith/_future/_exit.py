@@ -20,7 +20,7 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from .. import _native
+from .. import _log, _native
 from . import _dispatch
 
 if TYPE_CHECKING:
@@ -217,6 +217,7 @@ def _join_threads_then_finish() -> None:
         _exit.run(is_interrupted=True)
         raise
     _exit.run()
+    _log.flush_at_exit()
 
 
 def _enter_child() -> None:

@@ -3,7 +3,6 @@
 #include <regex.h>
 
 #include "net/auth/auth.h"
-#include "util/log.h"
 
 #define VARIABLE "TENSORLITH_TRUSTED_ENDPOINTS"
 
@@ -19,8 +18,6 @@ bool tl_is_trusted_endpoint(tl_arena *arena, const char *url, const char *config
 
 const char *tl_untrusted_note(tl_arena *arena, const char *url, const char *secret)
 {
-    tl_log_info("%s is not sent to a server that TENSORLITH_TRUSTED_ENDPOINTS does not name",
-                secret);
     return tl_arena_printf(arena,
                            "%s was not sent to %.*s, which only the spec names. If you trust that "
                            "server, add it to " VARIABLE,

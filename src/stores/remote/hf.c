@@ -6,6 +6,7 @@
 #include "platform/lock.h"
 #include "platform/os.h"
 #include "stores/remote/remote.h"
+#include "util/log.h"
 #include "json/secret.h"
 
 enum { COMMIT_DIGITS = 40, KEPT_LINKS = 1024 };
@@ -238,6 +239,11 @@ static tl_code init(tl_kv *kv, tl_error *err)
         self->withheld = tl_untrusted_note(arena, own, "The Hub token");
     kv->shown = tl_arena_printf(arena, "hf://%s%s%s%s%s/", type ? type : "", type ? "s/" : "",
                                 self->repo, revision ? "@" : "", revision ? self->revision : "");
+    if (self->authorization)
+        tl_log_info("The token for %s comes from %s", kv->shown,
+                    is_named ? "the spec" : "the environment or the token file");
+    else
+        tl_log_info("Access to %s is anonymous", kv->shown);
     self->remote.identity = tl_arena_printf(arena, "%s %s", self->remote.client.base, kv->shown);
     TL_TRY(tl_remote_init(&self->remote, &service, err));
     self->remote.lacks_multiple_ranges = true;
