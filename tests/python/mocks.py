@@ -309,6 +309,7 @@ class Hub(Server):
         found = sorted((root / name).glob("**/*" if recursive == "true" else "*"))
         page = [
             {"type": "directory" if p.is_dir() else "file", "path": str(p.relative_to(root))}
+            | {"size": 0 if p.is_dir() else p.stat().st_size}
             for p in found[start : start + 3]
         ]
         link = (

@@ -75,6 +75,42 @@ def test_building_with_find_package(prefix, tmp_path):
         assert "0 wrong" in run(tmp_path / "b" / program, tmp_path / f"{program}.zarr")
 
 
+@pytest.mark.parametrize(
+    ("compiler", "source", "printed"),
+    [("cc -std=c11", "sevens.c", "7\n"), ("c++ -std=c++11", "example.cpp", '"float32"')],
+)
+def test_programs_of_the_first_release_still_work(environment, tmp_path, compiler, source, printed):
+    flags = run("pkg-config", "--cflags", "--libs", "tensorlith", env=environment).split()
+    program = tmp_path / "user"
+    run(*compiler.split(), *STRICT, ROOT / "tests/c/released" / source, *flags, "-o", program)
+    assert printed in run(program, "a.zarr", cwd=tmp_path, env=environment)
+
+
+def test_cpp_throws_for_a_value_of_another_type(environment, tmp_path):
+    (tmp_path / "main.cpp").write_text("""
+        #include <iostream>
+        #include <tensorlith/tensorlith.hpp>
+        int main() {
+            tl::kvstore store;
+            tl::value written;
+            tl::key_list keys;
+            tl::check(tl_kvstore_open("memory://", nullptr, store.out(), tl::err()));
+            tl::check(tl_kvstore_write(store, "k", "abc", 3, nullptr, written.out(), tl::err()));
+            tl::check(tl_kvstore_list(store, "", "", keys.out(), tl::err()));
+            const tl::future reading(tl_kvstore_read_async(store, keys->keys[0], 0, -1, nullptr));
+            std::cout << tl::await<const tl_value>(reading).size << ' ';
+            try {
+                tl::await<tl_buffer>(reading);
+            } catch (const tl::error &error) {
+                std::cout << error.what();
+            }
+        }""")
+    flags = run("pkg-config", "--cflags", "--libs", "tensorlith", env=environment).split()
+    run("c++", "-std=c++11", *STRICT, "main.cpp", *flags, cwd=tmp_path)
+    printed = run("./a.out", cwd=tmp_path, env=environment)
+    assert printed == "3 INVALID_ARGUMENT: The future gives a tl_value, not a tl_buffer"
+
+
 def test_each_header_compiles_alone_as_c_and_as_cpp(prefix):
     headers = sorted(prefix.glob("include/tensorlith/*.h"))
     flags = [*STRICT, "-fsyntax-only", f"-I{prefix}/include"]
