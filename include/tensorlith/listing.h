@@ -36,8 +36,8 @@ typedef tl_code (*tl_list_sink)(void *user, const tl_list_entry *entries, size_t
  * left out. Sizes come from the store's own listing; where that has none, each key is opened.
  *
  * The next page is not gathered until the sink returns, so memory does not grow with the number of
- * keys, except that the names are held at once for a transaction, a memory store, a zip archive
- * and each folder of a network mount. `options` may be NULL. */
+ * keys, except that the names are held at once for a transaction, a memory store, a plug-in store,
+ * a zip archive and each folder of a network mount. `options` may be NULL. */
 TL_API tl_future *tl_kvstore_list_pages_async(const tl_kvstore *store,
                                               const tl_list_options *options, tl_list_sink sink,
                                               void *user);

@@ -32,7 +32,7 @@ set(disturbed malloc calloc realloc tl_arena_array tl_arena_zeroed tl_arena_text
     rename unlink rmdir fsync pthread_create tl_os_exchange)
 list(TRANSFORM disturbed PREPEND LINKER:--wrap=)
 foreach(test array_allocation_test formats_changing_test ops_checkpoint_test ops_conventions_test
-        ops_sweep_test)
+        ops_sweep_test kv_pages_test)
   target_sources(${test} PRIVATE faults.c)
   target_link_options(${test} PRIVATE ${disturbed})
 endforeach()
@@ -53,6 +53,10 @@ add_test(NAME kv_conformance_registered COMMAND kv_conformance_test table://root
 add_executable(example_plugins ${PROJECT_SOURCE_DIR}/examples/plugins.c)
 target_link_libraries(example_plugins PRIVATE tensorlith_static)
 add_test(NAME example_plugins COMMAND example_plugins)
+
+# The Python tests run these two against the shared library.
+add_library(client_programs OBJECT ${PROJECT_SOURCE_DIR}/examples/list.c released/sevens.c)
+target_link_libraries(client_programs PRIVATE tensorlith_static)
 
 add_executable(example ${PROJECT_SOURCE_DIR}/examples/example.c)
 target_link_libraries(example PRIVATE tensorlith_static)

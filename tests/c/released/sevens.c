@@ -1,3 +1,4 @@
+/* The program in the first release's page on C, which must keep working. */
 #include <stdio.h>
 #include <tensorlith/tensorlith.h>
 
