@@ -4,11 +4,11 @@
 #include <stdlib.h>
 
 #include "array/engine/chunked.h"
-#include "formats/safetensors/model.h"
 #include "kv/read_set.h"
 #include "kv/txn/transaction.h"
 #include "platform/lock.h"
 #include "platform/os.h"
+#include "spec/containers.h"
 #include "spec/spec.h"
 #include "stores/file/file.h"
 
@@ -176,12 +176,15 @@ tl_code tl_catalog_open(const tl_kvstore *root, const tl_format *format, bool us
     return rc;
 }
 
-tl_code tl_catalog_of_model(tl_model *model, tl_catalog **out, tl_error *err)
+tl_code tl_catalog_of_container(tl_container *container, tl_catalog **out, tl_error *err)
 {
     *out = malloc(sizeof **out);
     if (!*out) return tl_no_memory(err);
-    tl_ref(&model->refs);
-    **out = (tl_catalog){1, tl_kvstore_retain(model->store), &tl_safetensors_format, NULL, model};
+    tl_ref(&container->refs);
+    **out = (tl_catalog){.refs = 1,
+                         .root = tl_kvstore_retain(container->store),
+                         .format = container->format,
+                         .container = container};
     return TL_OK;
 }
 
@@ -190,7 +193,7 @@ void tl_catalog_release(void *arg)
     tl_catalog *catalog = arg;
     if (!catalog || !tl_unref(&catalog->refs)) return;
     release_snapshot(catalog->snapshot);
-    tl_model_release(catalog->model);
+    tl_container_release(catalog->container);
     tl_kvstore_release(catalog->root);
     free(catalog);
 }
@@ -294,20 +297,21 @@ static tl_code classify(void *arg, int64_t index, tl_error *err)
     return tl_arena_finish(&arena, rc == TL_DATA_LOSS ? TL_OK : rc, err);
 }
 
-static tl_code list_tensors(const tl_tensor_index *index, tl_arena *arena, tl_key_list *out,
-                            tl_error *err)
+/* The names may outlive the container. */
+static tl_code list_contained(const tl_container *container, tl_arena *arena, const char *folder,
+                              tl_key_list *out, tl_error *err)
 {
-    const char **names = tl_arena_array(arena, index->count + 1, sizeof *names);
-    for (size_t i = 0; names && i < index->count; i++)
-        names[i] = tl_arena_copy(arena, index->weights[i].name);
-    *out = (tl_key_list){index->count, names};
+    TL_TRY(container->format->container->list(container, arena, folder, out, err));
+    const char **names = tl_arena_array(arena, out->count + 1, sizeof *names);
+    for (size_t i = 0; names && i < out->count; i++) names[i] = tl_arena_copy(arena, out->keys[i]);
+    out->keys = names;
     return tl_arena_check(arena, TL_OK, err);
 }
 
 tl_code tl_catalog_list(tl_catalog *catalog, tl_arena *arena, const char *folder, tl_key_list *out,
                         tl_error *err)
 {
-    if (catalog->model) return list_tensors(&catalog->model->index, arena, out, err);
+    if (catalog->container) return list_contained(catalog->container, arena, folder, out, err);
     listing l = {catalog, arena, folder, tl_json_array(arena), NULL};
     tl_snapshot *snapshot;
     TL_TRY(tl_arena_check(arena, current_snapshot(catalog, arena, &snapshot, err), err));

@@ -4,21 +4,20 @@
 #define TL_GROUP_CATALOG_H
 
 #include "array/engine/consolidated.h"
+#include "formats/container.h"
 
 typedef struct tl_catalog {
     tl_refs refs;
     tl_kvstore *root;
     const tl_format *format;
     struct tl_snapshot *snapshot; /* Under the lock. NULL to ask the store. */
-    struct tl_model *model;       /* For safetensors, where it alone is asked. */
+    tl_container *container;      /* If there is one, it alone is asked. */
 } tl_catalog;
-
-typedef enum tl_node_kind { TL_NO_NODE, TL_ARRAY_NODE, TL_GROUP_NODE } tl_node_kind;
 
 /* Also finds what the root is. */
 tl_code tl_catalog_open(const tl_kvstore *root, const tl_format *format, bool use_consolidated,
                         tl_catalog **out, tl_node_kind *kind, tl_error *err);
-tl_code tl_catalog_of_model(struct tl_model *model, tl_catalog **out, tl_error *err);
+tl_code tl_catalog_of_container(tl_container *container, tl_catalog **out, tl_error *err);
 void tl_catalog_release(void *catalog);
 
 /* Whether a member could have this name, which may have slashes. */

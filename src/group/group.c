@@ -4,8 +4,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "spec/containers.h"
 #include "spec/safe.h"
-#include "spec/tensors.h"
 #include "util/options.h"
 
 tl_code tl_group_at(const tl_group *parent, const char *folder, tl_group **out, tl_error *err)
@@ -23,8 +23,10 @@ tl_code tl_group_at(const tl_group *parent, const char *folder, tl_group **out, 
     group->flags = parent->flags;
     group->transaction = tl_transaction_retain(parent->transaction);
     tl_code rc = tl_context_keep(arena, group->context, err);
+    /* All the groups of a container have the store of its file. */
+    const char *subpath = group->catalog->container ? "" : folder;
     if (!rc)
-        rc = tl_kvstore_with_path(root, tl_arena_printf(arena, "%s%s", root->path, folder),
+        rc = tl_kvstore_with_path(root, tl_arena_printf(arena, "%s%s", root->path, subpath),
                                   &group->store, err);
     rc = tl_arena_check(arena, rc, err);
     if (!rc) return TL_OK;
@@ -155,17 +157,18 @@ static tl_code find_catalog(opening *o, tl_catalog **out, tl_error *err)
     return TL_NOT_FOUND;
 }
 
-/* Leaves `*out` NULL if there is no model, unless one is `required`. */
-static tl_code try_model(opening *o, bool required, tl_catalog **out, tl_error *err)
+/* Leaves `*out` NULL if there is no container, unless one is `required`. */
+static tl_code try_container(opening *o, const tl_format *format, bool required, tl_catalog **out,
+                             tl_error *err)
 {
-    tl_model *model;
-    TL_TRY((required ? tl_model_require : tl_model_open)(&o->arena, o->store, &model, err));
-    if (!model) return TL_OK;
+    tl_container *container;
+    TL_TRY(tl_container_open(&o->arena, format, o->store, required, &container, err));
+    if (!container) return TL_OK;
     if (o->wants_to_write)
-        return tl_invalid(err, "%s is a safetensors model, which is only read",
-                          tl_kv_show(model->store, "").text);
+        return tl_invalid(err, "%s is a %s, which is only read",
+                          tl_kv_show(container->store, "").text, format->container->noun);
     o->flags &= ~(unsigned)TL_WRITE;
-    TL_TRY(tl_catalog_of_model(model, out, err));
+    TL_TRY(tl_catalog_of_container(container, out, err));
     return tl_arena_adopt(&o->arena, *out, tl_catalog_release, err);
 }
 
@@ -175,10 +178,11 @@ static tl_code locate(opening *o, tl_context *context, tl_catalog **out, tl_erro
     tl_arena *arena = &o->arena;
     const tl_format *format = o->spec->format;
     const tl_json *kvstore = tl_json_get(o->spec->members, "kvstore");
-    const char *path = tl_json_get_str(kvstore, "path");
-    if (format ? format == &tl_safetensors_format : path && tl_is_model_name(path)) {
+    const tl_format *likely =
+        format ? format : tl_container_named_like(tl_json_get_str(kvstore, "path"));
+    if (likely && likely->container) {
         TL_TRY(tl_open_store(arena, kvstore, context, &o->store, err));
-        TL_TRY(try_model(o, format, out, err));
+        TL_TRY(try_container(o, likely, format, out, err));
         if (*out) return TL_OK;
     }
     tl_json *as_folder;
@@ -186,10 +190,8 @@ static tl_code locate(opening *o, tl_context *context, tl_catalog **out, tl_erro
     TL_TRY(tl_open_store(arena, as_folder, context, &o->store, err));
     /* The path is most likely the group's own folder, which spares the search through archives. */
     if (format || (!detect(o, out, err) && *out)) return TL_OK;
-    bool is_model;
-    TL_TRY(
-        tl_detect_group(arena, kvstore, context, o->flags & TL_CREATE, &o->store, &is_model, err));
-    return is_model ? try_model(o, true, out, err) : TL_OK;
+    TL_TRY(tl_detect_group(arena, kvstore, context, o->flags & TL_CREATE, &o->store, &likely, err));
+    return likely ? try_container(o, likely, true, out, err) : TL_OK;
 }
 
 static void release_group(void *group)
@@ -233,14 +235,15 @@ static tl_code prepare(opening *o, const char *text, const tl_open_options *opti
     TL_TRY(tl_spec_text(&o->arena, text, &json, err));
     TL_TRY(tl_spec_parse(&o->arena, json, &o->spec, err));
     const tl_spec *spec = o->spec;
-    if (spec->format ? !spec->format->group_key && spec->format != &tl_safetensors_format
+    if (spec->format ? !spec->format->group_key && !spec->format->container
                      : spec->kind != &tl_auto_kind)
         return tl_invalid(err, "The \"%s\" driver has no groups",
                           spec->format ? spec->format->name : spec->kind->name);
     if (!tl_json_get(spec->members, "kvstore"))
         return tl_invalid(err, "\"kvstore\" must be specified");
-    if (tl_json_get(spec->members, "tensor"))
-        return tl_invalid(err, "The spec of a group names no tensor");
+    if (spec->format && spec->format->container &&
+        tl_json_get(spec->members, spec->format->url_member))
+        return tl_invalid(err, "The spec of a group names no %s", spec->format->url_member);
     if (tl_json_get(spec->members, "metadata") || spec->schema.dtype || spec->schema.rank >= 0)
         return tl_invalid(err, "The spec of a group has no metadata, data type or schema");
     unsigned flags = options->flags | tl_mode_from_json(spec->members);

@@ -4,8 +4,8 @@
 #include "array/engine/attributes.h"
 #include "group/group.h"
 #include "kv/pages.h"
+#include "spec/containers.h"
 #include "spec/safe.h"
-#include "spec/tensors.h"
 
 /* Where xarray keeps the names of dimensions, in a format that has no place for them. */
 static const char dimensions_attribute[] = "_ARRAY_DIMENSIONS";
@@ -51,8 +51,8 @@ static tl_future *start(request *r, tl_operation operation, tl_code code, tl_err
 {
     if (!r) return tl_future_no_memory();
     r->operation = operation;
-    /* A model has its headers in memory, so a hand-off would cost more than the work. */
-    const bool quick = r->group->catalog->model;
+    /* A container has its headers in memory, so a hand-off would cost more than the work. */
+    const bool quick = r->group->catalog->container;
     tl_transaction *transaction = r->group->transaction;
     if (!tl_arena_check(&r->arena, code, err))
         return (quick ? tl_future_start_here : tl_future_start)(
@@ -188,27 +188,24 @@ static tl_code store_labels(request *r, const tl_array *array, tl_error *err)
 
 /* ---- The operations ---- */
 
-static tl_code find_tensor(request *r, tl_model *model, tl_future *future, tl_error *err)
+/* The path of the request's member, or without a name, of its group. */
+static const char *path_in_container(request *r)
 {
-    const tl_weight *weight = tl_weight_find(&model->index, r->name);
-    if (!weight) return deliver(r, future, TL_NO_NODE, NULL, err);
-    const tl_schema any = tl_schema_empty();
-    tl_json *spec = tl_json_edit(&r->arena, r->group->members);
-    tl_json_set(&r->arena, spec, "tensor", tl_tensor_name_to_json(&r->arena, r->name));
-    const tl_chunked_request opening = {
-        .spec = spec, .schema = &any, .context = r->group->context, .flags = TL_READ | TL_OPEN};
-    tl_array *array;
-    TL_TRY(tl_open_weight(&r->arena, model, weight, opening, &array, err));
-    return deliver(r, future, TL_ARRAY_NODE, array, err);
+    return tl_arena_text(&r->arena, r->folder, strlen(r->folder) - (*r->folder != '\0'));
 }
 
 static tl_code run_find(void *arg, tl_future *future, tl_error *err)
 {
     request *r = arg;
-    if (r->group->catalog->model) return find_tensor(r, r->group->catalog->model, future, err);
     tl_node_kind kind = TL_NO_NODE;
     const tl_json *stored = NULL;
     tl_array *array = NULL;
+    if (r->group->catalog->container) {
+        TL_TRY(tl_container_find(&r->arena, r->group->catalog->container,
+                                 tl_arena_printf(&r->arena, "%s%s", r->group->folder, r->name),
+                                 r->group->members, r->group->context, &kind, &array, err));
+        return deliver(r, future, kind, array, err);
+    }
     if (tl_is_member_name(r->format, r->name))
         TL_TRY(tl_catalog_find(r->group->catalog, &r->arena, r->folder, &kind, &stored, err));
     if (kind == TL_ARRAY_NODE) {
@@ -316,10 +313,12 @@ static tl_code run_attributes(void *arg, tl_future *future, tl_error *err)
 {
     request *r = arg;
     tl_catalog *catalog = r->group->catalog;
-    const tl_json *value = tl_json_object(&r->arena);
-    if (catalog->model && !*r->name)
-        TL_TRY(tl_model_attributes(catalog->model, &r->arena, &value, err));
-    if (catalog->model) return tl_attributes_deliver(future, value, err);
+    const tl_json *value;
+    if (catalog->container) {
+        TL_TRY(r->format->container->attributes(catalog->container, &r->arena, path_in_container(r),
+                                                &value, err));
+        return tl_attributes_deliver(future, value, err);
+    }
     if (*r->name) TL_TRY(check_name(r, err));
     TL_TRY(
         tl_catalog_get(catalog, &r->arena, r->folder, tl_attributes_key(r->format), &value, err));

@@ -3,9 +3,9 @@
 #include <strings.h>
 
 #include "kv/read_set.h"
+#include "spec/containers.h"
 #include "spec/safe.h"
 #include "spec/spec.h"
-#include "spec/tensors.h"
 
 /* An archive can hold itself, so the search has an end. */
 enum { MAX_MOVES = 16 };
@@ -19,7 +19,7 @@ typedef struct search {
     tl_survey found;
     bool wants_folder, is_file;
     bool unchosen;        /* The place is an archive's top, or all that the top holds. */
-    bool wants_model;     /* A folder of no other format is searched for a safetensors model. */
+    bool wants_container; /* A folder of no other format is searched for a container. */
     const char *impostor; /* What was met instead of an array. */
 } search;
 
@@ -85,7 +85,11 @@ static tl_code examine_file(search *s, const tl_kv_ops **adapter, tl_error *err)
         if ((*store)->recognizes && (*store)->recognizes(head, (size_t)size)) *adapter = *store;
     for (tl_formats f = tl_file_formats; *f && !*adapter && !s->found.format; f++)
         if ((*f)->recognizes && (*f)->recognizes((tl_bytes){head, size})) s->found.format = *f;
-    if (!*adapter && !s->found.format) s->impostor = tl_tensor_impostor((tl_bytes){head, size});
+    if (*adapter || s->found.format) return TL_OK;
+    s->impostor = NULL;
+    for (tl_formats f = tl_file_formats; *f && !s->impostor; f++)
+        if ((*f)->container && (*f)->container->impostor)
+            s->impostor = (*f)->container->impostor((tl_bytes){head, size});
     return TL_OK;
 }
 
@@ -175,19 +179,21 @@ static tl_code try_only_child(search *s, bool *moved, tl_error *err)
                   : TL_OK;
 }
 
-/* Damage to a file that has a model's name is for the driver to report. */
-static tl_code try_model(search *s, tl_error *err)
+/* Damage to a file that has a container's name is for the driver to report. */
+static tl_code try_container(search *s, tl_error *err)
 {
-    tl_model *model = NULL;
-    if (!s->is_file && s->wants_model) {
-        search folder = *s;
-        TL_TRY(move_to_folder(&folder, err));
-        const tl_code rc = tl_model_open(s->arena, folder.store, &model, err);
+    if (s->is_file) s->found.format = tl_container_named_like(s->store->path);
+    if (s->is_file || !s->wants_container) return TL_OK;
+    search folder = *s;
+    TL_TRY(move_to_folder(&folder, err));
+    for (tl_formats f = tl_file_formats; *f && !s->found.format; f++) {
+        tl_container *container;
+        if (!(*f)->container || !(*f)->container->may_be_folder) continue;
+        const tl_code rc = tl_container_open(s->arena, *f, folder.store, false, &container, err);
         /* A store that may not be listed can deny keys that are merely absent. */
         if (rc != TL_PERMISSION_DENIED || !tl_kv_is_remote(s->store)) TL_TRY(rc);
+        if (container) s->found.format = *f;
     }
-    if (model || (s->is_file && tl_is_model_name(s->store->path)))
-        s->found.format = &tl_safetensors_format;
     return TL_OK;
 }
 
@@ -230,7 +236,7 @@ static tl_code look(search *s, bool *moved, tl_error *err)
     } else {
         TL_TRY(try_metadata_name(s, err));
     }
-    return *moved || s->found.format ? TL_OK : try_model(s, err);
+    return *moved || s->found.format ? TL_OK : try_container(s, err);
 }
 
 /* If nothing is found, the search ends at the last place that the caller's path names. */
@@ -248,9 +254,9 @@ static tl_code run_search(search *s, tl_error *err)
         guessed |= was_unchosen;
         if (!guessed) named = *s;
     }
-    const bool is_model = s->found.format == &tl_safetensors_format && s->wants_model;
+    const bool is_container = s->found.format && s->found.format->container && s->wants_container;
     named.impostor = s->impostor;
-    if (!s->found.format || (s->wants_folder && s->is_file && !is_model)) *s = named;
+    if (!s->found.format || (s->wants_folder && s->is_file && !is_container)) *s = named;
     return tl_arena_check(s->arena, TL_OK, err);
 }
 
@@ -272,14 +278,14 @@ static tl_code fail_impostor(const search *s, tl_error *err)
 }
 
 tl_code tl_detect_group(tl_arena *arena, const tl_json *normal_kvstore_spec, tl_context *context,
-                        bool creating, tl_kvstore **out, bool *is_model, tl_error *err)
+                        bool creating, tl_kvstore **out, const tl_format **container, tl_error *err)
 {
     search s = {arena, context, .spec = normal_kvstore_spec, .wants_folder = true,
-                .wants_model = !creating};
+                .wants_container = !creating};
     TL_TRY(detect(&s, err));
     if (!s.found.format && s.impostor) return fail_impostor(&s, err);
-    *is_model = s.found.format == &tl_safetensors_format;
-    if (!*is_model) TL_TRY(move_to_folder(&s, err));
+    *container = s.found.format && s.found.format->container ? s.found.format : NULL;
+    if (!*container) TL_TRY(move_to_folder(&s, err));
     *out = s.store;
     return TL_OK;
 }
@@ -307,7 +313,7 @@ tl_code tl_open_detected(tl_arena *arena, const tl_spec *spec, tl_context *conte
     search s = {arena, context, .spec = tl_json_get(spec->members, "kvstore")};
     if (!s.spec) return tl_invalid(err, "\"kvstore\" must be specified");
     const bool creating = tl_open_flags(spec, flags) & TL_CREATE;
-    s.wants_model = !creating;
+    s.wants_container = !creating;
     TL_TRY(detect(&s, err));
     if (s.found.is_group)
         return tl_fail_group(s.store, tl_folder_formats,

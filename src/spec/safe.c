@@ -2,6 +2,7 @@
 #include "spec/safe.h"
 
 #include "array/engine/chunked.h"
+#include "formats/container.h"
 #include "kv/read_set.h"
 #include "kv/safe.h"
 
@@ -97,12 +98,13 @@ static tl_code check_description(const tl_description *description, tl_error *er
 tl_code tl_open_chunked(tl_arena *arena, const tl_chunked_request *request, tl_array **out,
                         tl_error *err)
 {
-    const char *const *allowed =
-        TL_NAMES("zarr3", "zarr", "n5", "neuroglancer_precomputed", "npy", "safetensors");
+    const char *const *allowed = TL_NAMES("zarr3", "zarr", "n5", "neuroglancer_precomputed", "npy");
     const tl_kvstore *store = request->kvstore;
     const bool safe = store->kv->safe;
     if (safe) TL_TRY(tl_safe_restrict(&(unsigned){request->flags | TL_SAFE}, err));
-    if (safe && tl_name_index(allowed, request->format->name) < 0)
+    const tl_container_ops *container = request->format->container;
+    if (safe && !(container && container->is_safe) &&
+        tl_name_index(allowed, request->format->name) < 0)
         return tl_unsafe(err, "%s is a picture, and those can be compressed",
                          tl_kv_show(store, "").text);
     TL_TRY(tl_array_keep(arena, tl_chunked_open(request, out, err), out, err));

@@ -1,6 +1,6 @@
 /* Specs of arrays that lie in a key-value store, in a format that is named or detected. */
+#include "spec/containers.h"
 #include "spec/safe.h"
-#include "spec/tensors.h"
 
 static const struct {
     const char *key;
@@ -124,8 +124,8 @@ static tl_code open_stored(tl_arena *arena, const tl_spec *spec, tl_context *con
     const tl_chunked_request request = {
         spec->format, tl_folder_formats,         spec->members, &spec->schema, store,
         context,      tl_open_flags(spec, flags)};
-    TL_TRY((spec->format == &tl_safetensors_format ? tl_open_tensor
-                                                   : tl_open_chunked)(arena, &request, out, err));
+    TL_TRY(
+        (spec->format->container ? tl_open_contained : tl_open_chunked)(arena, &request, out, err));
     tl_array_retain(*out);
     return TL_OK;
 }

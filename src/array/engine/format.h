@@ -87,6 +87,7 @@ struct tl_format {
     const char *only_unit; /* If it stores units, but only lengths in this one. */
     bool is_picture;       /* Its dimensions are perhaps pages, and then y, x and the samples. */
     const tl_collection_ops *collection;
+    const struct tl_container_ops *container; /* For files of many arrays: formats/container.h. */
 
     /* For a format that has groups and attributes. Attributes are the value of `attributes_key`, or
      * the metadata's `attributes_member`, or else those of its members that are not `reserved`. */

@@ -62,6 +62,7 @@ const tl_format tl_safetensors_format = {
     .members = TL_NAMES("tensor"),
     .defaults = "{}",
     .changing = TL_NAMES("offset", "file_size"),
+    .container = &tl_safetensors_container,
     .recognizes = recognizes,
     .load = load,
     .normalize = normalize,

@@ -3,12 +3,15 @@
 #ifndef TL_FORMATS_SAFETENSORS_SAFETENSORS_H
 #define TL_FORMATS_SAFETENSORS_SAFETENSORS_H
 
+#include "formats/container.h"
 #include "formats/file.h"
 
 #define TL_SAFETENSORS_SUFFIX ".safetensors"
 #define TL_SAFETENSORS_INDEX_SUFFIX ".safetensors.index.json"
 #define TL_SAFETENSORS_METADATA "__metadata__" /* The one member of a header that is no tensor. */
 enum { TL_SAFETENSORS_MAX_HEADER = 100000000 };
+
+extern const tl_container_ops tl_safetensors_container;
 
 /* ---- Types (types.c) ---- */
 
@@ -25,17 +28,6 @@ const tl_tensor_type *tl_tensor_type_of(const tl_dtype *dtype);
 /* A tensor's bytes in the file. Fails if they overflow, or if packed elements end inside a byte. */
 tl_code tl_tensor_size(const tl_tensor_type *type, int rank, const int64_t *shape, int64_t *out,
                        tl_error *err);
-
-/* ---- Names (types.c) ----
- *
- * A name is any UTF-8 text, even an empty one. In C a zero in it is spelled as the bytes C0 80,
- * which no valid text has. The arena holds the results. */
-
-const char *tl_tensor_name_from_json(tl_arena *arena, const tl_json *string);
-const tl_json *tl_tensor_name_to_json(tl_arena *arena, const char *name);
-
-/* Quoted and escaped, for messages. */
-tl_json_text tl_tensor_name_show(const char *name);
 
 /* ---- Headers and indexes (header.c). The arena holds them. ---- */
 

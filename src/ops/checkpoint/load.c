@@ -2,11 +2,12 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "formats/safetensors/model.h"
 #include "kv/read_set.h"
 #include "memory/buffer.h"
 #include "ops/checkpoint/checkpoint.h"
+#include "spec/containers.h"
 #include "spec/safe.h"
-#include "spec/tensors.h"
 #include "tensorlith/blocking.h"
 
 #define READ_COST TL_MIB
@@ -17,7 +18,8 @@ typedef struct version {
     tl_arena arena;
     const tl_kvstore *folder, *root; /* The path of `root` is a key. */
     tl_generation generation;
-    tl_model *model; /* NULL for Zarr. */
+    tl_container *container; /* NULL for Zarr, as is the model in it. */
+    tl_model *model;
     const tl_json *tree;
     tl_json *attrs;
     const char **names, **folders;
@@ -97,8 +99,8 @@ static tl_code find_model(version *v, const tl_kvstore *folder, const char *name
     const tl_kvstore *store;
     const tl_json *attrs;
     TL_TRY(tl_subfolder(&v->arena, folder, name, &store, err));
-    TL_TRY(tl_model_open(&v->arena, store, &v->model, err));
-    tl_model *model = v->model;
+    TL_TRY(tl_container_open(&v->arena, &tl_safetensors_format, store, false, &v->container, err));
+    tl_model *model = v->model = v->container ? v->container->state : NULL;
     if (!model) return TL_OK;
     v->root = model->store;
     v->generation = tl_ends_with(v->root->path, ".json") ? model->generation
@@ -152,17 +154,9 @@ static tl_code open_array(const version *v, int64_t index, tl_arena *arena, tl_a
 {
     const tl_kvstore *folder;
     const tl_json *metadata;
-    if (v->model) {
-        const tl_schema schema = tl_schema_empty();
-        tl_json *spec = tl_json_object(arena);
-        tl_json_set(arena, spec, "tensor", tl_tensor_name_to_json(arena, v->names[index]));
-        return tl_open_weight(arena, v->model, tl_weight_find(&v->model->index, v->names[index]),
-                              (tl_chunked_request){.spec = spec,
-                                                   .schema = &schema,
-                                                   .context = v->root->kv->context,
-                                                   .flags = TL_READ | TL_OPEN},
-                              out, err);
-    }
+    if (v->container)
+        return tl_container_find(arena, v->container, v->names[index], NULL, v->root->kv->context,
+                                 &(tl_node_kind){TL_NO_NODE}, out, err);
     TL_TRY(tl_subfolder(arena, v->folder, v->folders[index], &folder, err));
     TL_TRY(tl_read_json(arena, folder, TL_ZARR_ROOT, &metadata, NULL, err));
     if (!metadata)

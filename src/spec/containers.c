@@ -1,0 +1,129 @@
+/* Opens containers of any format, and the arrays in them. */
+#include "spec/containers.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "kv/safe.h"
+#include "spec/safe.h"
+
+enum { MOST_NAMED = 6 };
+
+void tl_container_release(void *arg)
+{
+    tl_container *container = arg;
+    if (!container || !tl_unref(&container->refs)) return;
+    tl_arena_free(&container->arena);
+    free(container);
+}
+
+tl_code tl_container_open(tl_arena *arena, const tl_format *format, const tl_kvstore *store,
+                          bool required, tl_container **out, tl_error *err)
+{
+    const tl_container_ops *ops = format->container;
+    *out = NULL;
+    if (store->kv->safe && !ops->is_safe)
+        return required ? tl_unsafe(err, "a %s is not among the files that are allowed", ops->noun)
+                        : TL_OK;
+    tl_container *container = malloc(sizeof *container);
+    if (!container) return tl_no_memory(err);
+    *container = (tl_container){.refs = 1, .format = format, .store = store};
+    TL_TRY(tl_arena_adopt(arena, container, tl_container_release, err));
+    TL_TRY(tl_kvstore_keep(&container->arena, store, err));
+    TL_TRY(tl_arena_check(&container->arena, ops->open(container, err), err));
+    if (container->state) *out = container;
+    if (container->state || !required) return TL_OK;
+    tl_error_set(err, TL_NOT_FOUND, "There is no %s at %s", ops->noun, tl_kv_show(store, "").text);
+    if (err) err->os_error = ENOENT;
+    return TL_NOT_FOUND;
+}
+
+const tl_format *tl_container_named_like(const char *path)
+{
+    tl_formats f = tl_file_formats;
+    while (*f && !(path && (*f)->container && (*f)->container->is_name(path))) f++;
+    return *f;
+}
+
+/* `request` needs no format and no store. */
+static tl_code open_member(tl_arena *arena, const tl_container *container, const char *path,
+                           tl_chunked_request request, tl_node_kind *kind, tl_array **out,
+                           tl_error *err)
+{
+    tl_container_member member = {0};
+    *out = NULL;
+    TL_TRY(tl_arena_check(
+        arena, container->format->container->find(container, arena, path, &member, err), err));
+    *kind = member.kind;
+    if (member.kind != TL_ARRAY_NODE) return TL_OK;
+    request.format = container->format;
+    request.formats = tl_folder_formats;
+    request.kvstore = member.file;
+    request.stored = member.stored;
+    request.generation = member.generation;
+    return tl_open_chunked(arena, &request, out, err);
+}
+
+tl_code tl_container_find(tl_arena *arena, const tl_container *container, const char *path,
+                          const tl_json *members, tl_context *context, tl_node_kind *kind,
+                          tl_array **out, tl_error *err)
+{
+    const tl_schema any = tl_schema_empty();
+    tl_json *spec = tl_json_edit(arena, members);
+    tl_json_set(arena, spec, container->format->url_member, tl_tensor_name_to_json(arena, path));
+    const tl_chunked_request request = {
+        .spec = spec, .schema = &any, .context = context, .flags = TL_READ | TL_OPEN};
+    return open_member(arena, container, path, request, kind, out, err);
+}
+
+static tl_code fail_group(tl_arena *arena, const tl_container *container, const char *folder,
+                          tl_error *err)
+{
+    const char *noun = container->format->url_member;
+    tl_key_list list;
+    tl_builder names = {0};
+    TL_TRY(container->format->container->list(container, arena, folder, &list, err));
+    tl_builder_printf(&names,
+                      list.count ? "Open it as a group, or name one of its %ss: " : "It has no %ss",
+                      noun);
+    for (size_t i = 0; i < list.count && i < MOST_NAMED; i++)
+        tl_builder_printf(
+            &names, "%s%s", i ? ", " : "",
+            tl_tensor_name_show(tl_arena_printf(arena, "%s%s", folder, list.keys[i])).text);
+    if (list.count > MOST_NAMED)
+        tl_builder_printf(&names, " and %zu more", list.count - MOST_NAMED);
+    return tl_fail(err, TL_FAILED_PRECONDITION, "%s%s%s is a group, not an array. %s",
+                   *folder ? tl_tensor_name_show(folder).text : "", *folder ? " in " : "",
+                   tl_kv_show(container->store, "").text, tl_builder_keep(&names, arena));
+}
+
+static tl_code fail_absent(tl_arena *arena, const tl_container *container, const char *path,
+                           tl_error *err)
+{
+    tl_guess guess = {.typed = path};
+    tl_key_list list;
+    TL_TRY(container->format->container->list(container, arena, "", &list, err));
+    for (size_t i = 0; i < list.count; i++) tl_guess_offer(&guess, list.keys[i]);
+    return tl_fail(err, TL_NOT_FOUND, "There is no %s %s in %s%s%s%s",
+                   container->format->url_member, tl_tensor_name_show(path).text,
+                   tl_kv_show(container->store, "").text, guess.best ? ". Did you mean " : "",
+                   guess.best ? tl_tensor_name_show(guess.best).text : "", guess.best ? "?" : "");
+}
+
+tl_code tl_open_contained(tl_arena *arena, const tl_chunked_request *request, tl_array **out,
+                          tl_error *err)
+{
+    const tl_format *format = request->format;
+    const tl_json *given = tl_json_get(request->spec, format->url_member);
+    tl_container *container;
+    tl_node_kind kind;
+    if (request->flags & (TL_WRITE | TL_CREATE))
+        return tl_invalid(err, "The \"%s\" driver only reads", format->name);
+    TL_TRY(tl_container_open(arena, format, request->kvstore, true, &container, err));
+    if (!given) return fail_group(arena, container, "", err);
+    const char *path = tl_tensor_name_from_json(arena, given);
+    TL_TRY(open_member(arena, container, path, *request, &kind, out, err));
+    if (kind == TL_GROUP_NODE)
+        return fail_group(arena, container, tl_arena_printf(arena, "%s/", path), err);
+    return kind ? TL_OK : fail_absent(arena, container, path, err);
+}

@@ -1,0 +1,121 @@
+/* A container with nested groups, opened through the interface that all containers share. */
+#include "weights.h"
+
+#include "formats/safetensors/safetensors.h"
+#include "group/group.h"
+#include "runtime/future.h"
+#include "spec/containers.h"
+
+/* This format reads a safetensors file whose one tensor is "a/b" as the array "b" in the group "a".
+ * The attributes of a member are its path. */
+static tl_format format;
+static tl_container_ops ops;
+
+static tl_code list(const tl_container *container, tl_arena *arena, const char *folder,
+                    tl_key_list *out, tl_error *err)
+{
+    static const char *const names[] = {"a/", "b"};
+    *out = (tl_key_list){.count = 1, .keys = names + tl_streq(folder, "a/")};
+    return TL_OK;
+}
+
+static tl_code find(const tl_container *container, tl_arena *arena, const char *path,
+                    tl_container_member *out, tl_error *err)
+{
+    if (tl_streq(path, "a")) out->kind = TL_GROUP_NODE;
+    return tl_safetensors_container.find(container, arena, path, out, err);
+}
+
+static tl_code attributes(const tl_container *container, tl_arena *arena, const char *path,
+                          const tl_json **out, tl_error *err)
+{
+    tl_json *object = tl_json_object(arena);
+    tl_json_set_str(arena, object, "path", path);
+    *out = object;
+    return TL_OK;
+}
+
+static void release_future(void *future)
+{
+    tl_future_release(future);
+}
+
+static const void *value_of(tl_future *future)
+{
+    OK(tl_arena_adopt(&test_arena, future, release_future, ERR));
+    OK(tl_future_result(future, ERR));
+    return tl_future_value(future);
+}
+
+static tl_kvstore *the_file(void)
+{
+    tl_kvstore *store;
+    write_sharded_model();
+    OK(tl_kvstore_open(text("%s/one.safetensors", test_folder), NULL, &store, ERR));
+    OK(tl_kvstore_keep(&test_arena, store, ERR));
+    tl_kvstore_release(store);
+    return store;
+}
+
+static void groups_nest(void)
+{
+    const tl_kvstore *file = the_file();
+    tl_container *container;
+    tl_group parent = {.context = file->kv->context, .flags = TL_READ}, *root;
+    OK(tl_container_open(&test_arena, &format, file, true, &container, ERR));
+    OK(tl_catalog_of_container(container, &parent.catalog, ERR));
+    OK(tl_group_at(&parent, "", &root, ERR));
+    tl_catalog_release(parent.catalog);
+
+    const tl_group *a = ((const tl_member *)value_of(tl_group_find_async(root, "a")))->group;
+    assert_string_equal(((const tl_key_list *)value_of(tl_group_list_async(root)))->keys[0], "a/");
+    assert_string_equal(((const tl_key_list *)value_of(tl_group_list_async(a)))->keys[0], "b");
+    assert_string_equal(tl_group_kvstore(a)->path, file->path);
+    assert_string_equal(value_of(tl_group_attributes_async(root, NULL)), text("{'path':''}"));
+    assert_string_equal(value_of(tl_group_attributes_async(a, NULL)), text("{'path':'a'}"));
+    assert_string_equal(value_of(tl_group_attributes_async(a, "b")), text("{'path':'a/b'}"));
+    const tl_member *absent = value_of(tl_group_find_async(a, "a"));
+    assert_true(!absent->array && !absent->group);
+
+    char values[4];
+    const tl_buffer buffer =
+        tl_buffer_dense(values, tl_dtype_find("uint8"), 2, (int64_t[]){2, 2}, TL_ORDER_C);
+    const tl_member *b = value_of(tl_group_find_async(a, "b"));
+    OK(tl_array_read(b->array, &buffer, ERR));
+    assert_memory_equal(values, "\1\2\3\4", 4);
+    tl_group_release(root);
+}
+
+static void a_subgroup_is_no_array(void)
+{
+    tl_array *array;
+    const tl_chunked_request request = {.format = &format,
+                                        .spec = tl_json_literal(&test_arena, "{\"tensor\":\"a\"}"),
+                                        .kvstore = the_file(),
+                                        .flags = TL_READ | TL_OPEN};
+    EXPECT(TL_FAILED_PRECONDITION, tl_open_contained(&test_arena, &request, &array, ERR));
+    expect_message("name one of its tensors: \"a/b\"");
+}
+
+static void safe_mode_refuses_a_new_format(void)
+{
+    tl_container *container;
+    tl_kvstore *file = the_file();
+    file->kv->safe = true;
+    EXPECT(TL_PERMISSION_DENIED,
+           tl_container_open(&test_arena, &format, file, true, &container, ERR));
+}
+
+int main(void)
+{
+    ops = (tl_container_ops){.noun = "nested file",
+                             .open = tl_safetensors_container.open,
+                             .list = list,
+                             .find = find,
+                             .attributes = attributes};
+    format = tl_safetensors_format;
+    format.container = &ops;
+    const struct CMUnitTest tests[] = {TEST(groups_nest), TEST(a_subgroup_is_no_array),
+                                       TEST(safe_mode_refuses_a_new_format)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
