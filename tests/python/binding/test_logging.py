@@ -1,15 +1,18 @@
 """How the log is turned on, and how it reaches standard error and Python's handlers."""
 
 import fcntl
+import json
 import logging
 import os
 import queue
 import re
 import subprocess
 import textwrap
+import time
 
 import pytest
 import tensorlith as tl
+from copies import WORK, copy, step
 from support import COMMAND, run_python
 
 # `lose(key)` makes one record at the level debug.
@@ -189,3 +192,29 @@ def test_a_wait_for_a_lock(tmp_path, caplog):
     assert later.getMessage().startswith("Still waiting after ")
     assert (first.levelname, later.levelname) == ("DEBUG", "INFO")
     assert later.created - first.created > 0.5
+
+
+def test_a_wait_for_a_lease_and_a_claim_that_is_taken_over(tmp_path, caplog):
+    source, target = tmp_path / "a.zarr", tmp_path / "b.zarr"
+    tl.create(source, shape=[4], dtype="int8").result()[...] = 1
+    step("begin", source, target)
+    path = target / WORK / "claim.json"
+    holder = {"host": "far", "pid": 1, "pid_space": "elsewhere", "time": time.time()}
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"holder": holder}))
+
+    def release_the_claim(record):
+        if record.getMessage().startswith("Waiting up to"):
+            (new := tmp_path / "new").write_text(path.read_text().replace('"holder"', '"was"'))
+            new.replace(path)
+        return True
+
+    caplog.set_level(logging.INFO, "tensorlith")
+    caplog.handler.addFilter(release_the_claim)
+    try:
+        assert copy(source, target)["resumed"]
+        tl.flush_log()
+    finally:
+        caplog.handler.removeFilter(release_the_claim)
+    waited, claimed = caplog.messages
+    assert waited.endswith(f'whether the lease on local file "{target}/" is renewed')
+    assert claimed == f'Claimed local file "{target}/", to resume an earlier job'
