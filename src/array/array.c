@@ -270,7 +270,7 @@ tl_code tl_array_resolve_for_io(const tl_array *array, tl_arena *arena, tl_trans
 /* A handle describes itself as its transaction sees it. That takes no I/O, and needs no admission.
  */
 typedef struct describing {
-    tl_txn_op pass;
+    tl_txn_op op;
     tl_scope scope;
 } describing;
 
@@ -278,8 +278,8 @@ static void begin_describing(describing *g, const tl_array *array)
 {
     const bool is_open =
         array->transaction && tl_transaction_get_state(array->transaction) == TL_TRANSACTION_OPEN;
-    g->pass.transaction = array->transaction;
-    tl_txn_op_enter(&g->scope, is_open ? &g->pass : tl_txn_op_current());
+    g->op.transaction = array->transaction;
+    tl_txn_op_enter(&g->scope, is_open ? &g->op : tl_txn_op_current());
 }
 
 tl_code tl_array_get_schema(const tl_array *array, tl_arena *arena, tl_schema *out, tl_error *err)

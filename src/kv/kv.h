@@ -66,21 +66,22 @@ typedef struct tl_object {
     double modified; /* Seconds since 1970, or 0 if the store does not say. */
 } tl_object;
 
-/* Which content of a key something cached was made from. */
-typedef struct tl_edition {
+/* Kept with anything that is cached, to check that the key's content is still the one it came from.
+ */
+typedef struct tl_validator {
     int64_t revision, size;
     tl_generation generation;
-} tl_edition;
+} tl_validator;
 
-static inline tl_edition tl_edition_of(const tl_object *object)
+static inline tl_validator tl_validator_of(const tl_object *object)
 {
-    return (tl_edition){object->revision, object->size, object->generation};
+    return (tl_validator){object->revision, object->size, object->generation};
 }
 
-static inline bool tl_is_edition(const tl_object *object, const tl_edition *edition)
+static inline bool tl_validator_matches(const tl_object *object, const tl_validator *validator)
 {
-    return object->revision == edition->revision && object->size == edition->size &&
-           tl_generation_equal(&object->generation, &edition->generation);
+    return object->revision == validator->revision && object->size == validator->size &&
+           tl_generation_equal(&object->generation, &validator->generation);
 }
 
 /* Works on bytes where they lie. It may be cut short, so it must own nothing and hold no lock. */

@@ -17,7 +17,7 @@ typedef struct request {
     tl_generation condition;
     /* Of a copy. */
     const tl_kvstore *target;
-    tl_txn_op *source_pass;
+    tl_txn_op *source_op;
     const char *const *keys;
     /* Of a listing in pages. */
     tl_list_options listing;
@@ -57,10 +57,10 @@ static tl_future *start(tl_operation operation, request *r, unsigned traits)
     }
     tl_future *future = tl_future_create(operation, free_request, r);
     if (!tl_future_task(future)) return future;
-    tl_txn_op *pass = tl_transaction_admit((r->target ? r->target : r->store)->transaction, future);
-    tl_txn_op_bind(pass, future);
-    if (r->target) r->source_pass = tl_transaction_admit(r->store->transaction, future);
-    return tl_txn_op_start_in_order(pass ? pass : r->source_pass, r->store,
+    tl_txn_op *op = tl_transaction_admit((r->target ? r->target : r->store)->transaction, future);
+    tl_txn_op_bind(op, future);
+    if (r->target) r->source_op = tl_transaction_admit(r->store->transaction, future);
+    return tl_txn_op_start_in_order(op ? op : r->source_op, r->store,
                                     traits & ONE_KEY ? r->key : NULL, traits & CHANGES,
                                     traits == ONE_KEY ? tl_batch_join(future) : future);
 }
@@ -252,8 +252,8 @@ static tl_code run_delete_range(void *arg, tl_future *future, tl_error *err)
 {
     request *r = arg;
     tl_count(r->store->kv->ops->metrics, TL_RANGE_DELETIONS, 1);
-    tl_txn_op *pass = tl_txn_op_over(r->store);
-    if (pass) return tl_txn_op_erase_range(pass, r->store, r->key, r->end_key, err);
+    tl_txn_op *op = tl_txn_op_over(r->store);
+    if (op) return tl_txn_op_erase_range(op, r->store, r->key, r->end_key, err);
     if (r->store->kv->ops->prefers_commits && !tl_txn_op_current())
         return tl_transaction_run(0, erase_range, r, err);
     return tl_kv_erase_if(r->store, common_prefix(r), in_range, r, true, err);
@@ -267,9 +267,9 @@ tl_future *tl_kvstore_delete_range_async(const tl_kvstore *store, const char *fi
 
 static tl_code put_object(request *r, const char *key, tl_object *object, tl_error *err)
 {
-    tl_txn_op *pass = tl_txn_op_over(r->target);
-    if (pass && r->store->kv->ops->shares_values)
-        return tl_txn_op_put_object(pass, r->target, key, object, err);
+    tl_txn_op *op = tl_txn_op_over(r->target);
+    if (op && r->store->kv->ops->shares_values)
+        return tl_txn_op_put_object(op, r->target, key, object, err);
     tl_writer *writer;
     TL_TRY(tl_kv_begin_write(r->target, key, (tl_write_options){.flush = &r->flush}, &writer, err));
     tl_code rc = writer->ops->append_stored(writer, object, 0, object->size, err);
@@ -285,7 +285,7 @@ static tl_code copy_key(void *arg, int64_t index, tl_error *err)
     const bool refers = r->store->kv->ops->shares_values;
     tl_object *object;
     tl_scope source;
-    tl_txn_op_enter(&source, r->source_pass);
+    tl_txn_op_enter(&source, r->source_op);
     tl_code rc =
         tl_kv_open(r->store, key, refers ? TL_ACCESS_NOTHING : TL_ACCESS_WHOLE, &object, err);
     tl_scope_leave(&source);
@@ -301,7 +301,7 @@ static tl_code copy_keys(void *arg, tl_error *err)
     tl_arena arena = {0};
     tl_key_list found;
     tl_scope source;
-    tl_txn_op_enter(&source, r->source_pass);
+    tl_txn_op_enter(&source, r->source_op);
     tl_code rc = list_range(r, &arena, &found, err);
     tl_scope_leave(&source);
     r->keys = found.keys;

@@ -65,10 +65,10 @@ tl_code tl_kv_put_json(const tl_kvstore *store, const char *key, const tl_json *
                        const tl_generation *if_equal, tl_generation *result, tl_error *err)
 {
     char *text;
-    tl_txn_op *pass = if_equal ? tl_txn_op_over(store) : NULL;
-    if (pass)
+    tl_txn_op *op = if_equal ? tl_txn_op_over(store) : NULL;
+    if (op)
         return tl_kv_wrap(store, key, "writing",
-                          tl_txn_op_put_json(pass, store, key, value, if_equal, result, err), err);
+                          tl_txn_op_put_json(op, store, key, value, if_equal, result, err), err);
     TL_TRY(tl_json_deliver(&(tl_arena){0}, TL_OK, value, &text, err));
     tl_code rc = tl_kv_put(store, key, text, strlen(text), if_equal, result, err);
     free(text);

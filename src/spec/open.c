@@ -98,8 +98,8 @@ static tl_code run_open(void *arg, tl_future *future, tl_error *err)
         tl_spec_open(&o->arena, o->spec, o->context, o->flags & (TL_READ | TL_WRITE), &array, err);
     tl_scope_leave(&scope);
     TL_TRY(tl_arena_check(&o->arena, rc, err));
-    const tl_txn_op *pass = tl_txn_op_current();
-    TL_TRY(tl_array_with_transaction(array, pass ? pass->transaction : NULL, &array, err));
+    const tl_txn_op *op = tl_txn_op_current();
+    TL_TRY(tl_array_with_transaction(array, op ? op->transaction : NULL, &array, err));
     tl_array_deliver(future, array);
     return TL_OK;
 }

@@ -23,7 +23,7 @@ typedef struct tl_recheck {
     _Atomic double time;     /* Monotonic, before the check. */
     _Atomic uint64_t cuts;   /* tl_metadata_cuts(), before the check. */
     /* Under the driver's lock. */
-    tl_edition edition;
+    tl_validator validator;
     int64_t upper[TL_MAX_RANK];
 } tl_recheck;
 

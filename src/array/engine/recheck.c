@@ -53,7 +53,7 @@ static tl_code compare(tl_chunked *driver, const tl_description *known, tl_objec
         has_shrunk |= r->upper[d] < known->schema.domain[d].upper;
     }
     r->has_shrunk = has_shrunk;
-    if (object) r->edition = tl_edition_of(object);
+    if (object) r->validator = tl_validator_of(object);
     tl_unlock(driver);
     return TL_OK;
 }
@@ -65,7 +65,7 @@ static tl_code look(tl_chunked *driver, tl_error *err)
     const double time = tl_os_monotonic();
     const uint64_t cuts = tl_metadata_cuts();
     tl_lock(driver);
-    const tl_edition last = r->edition;
+    const tl_validator last = r->validator;
     tl_unlock(driver);
     tl_object *object;
     tl_code rc = tl_kv_revalidate(store, driver->metadata_key, TL_ACCESS_WHOLE,
@@ -74,7 +74,7 @@ static tl_code look(tl_chunked *driver, tl_error *err)
     const bool is_unchanged =
         object && last.revision &&
         (store->kv->ops->revalidate ? tl_generation_equal(&object->generation, &last.generation)
-                                    : tl_is_edition(object, &last));
+                                    : tl_validator_matches(object, &last));
     if (!is_unchanged) {
         tl_arena arena = {0};
         tl_description *known = tl_chunked_current(driver);

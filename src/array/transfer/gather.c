@@ -17,7 +17,7 @@ typedef struct gathering {
     int64_t count;
     struct item {
         tl_array *view;
-        tl_txn_op *pass;
+        tl_txn_op *op;
     } items[];
 } gathering;
 
@@ -53,7 +53,7 @@ static tl_code read_item(void *arg, int64_t index, tl_error *err)
     gathering *g = arg;
     tl_work quick = {.limits = g->items[index].view->driver->limits, .no_wait = true};
     tl_scope scope;
-    tl_txn_op_enter(&scope, g->items[index].pass);
+    tl_txn_op_enter(&scope, g->items[index].op);
     tl_work *work = tl_work_enter(&quick);
     tl_code rc = read_view(g, index, err);
     tl_work_enter(work);
@@ -178,7 +178,7 @@ tl_future *tl_array_read_many_async(const tl_array *const *views, size_t count,
         task->work.limits = limits;
         task->cost = g->cost;
         for (size_t i = 0; i < count; i++)
-            g->items[i].pass = tl_transaction_admit(views[i]->transaction, future);
+            g->items[i].op = tl_transaction_admit(views[i]->transaction, future);
     }
     return start_in_batch(future);
 }

@@ -204,11 +204,11 @@ tl_code tl_shard_index_load(const tl_shard *shard, const tl_chunk_options *optio
     const size_t length =
         (size_t)(stpcpy(mempcpy(key, numbers, sizeof numbers), options->key) - key);
     *out = tl_lru_get(options->index_cache, key, length);
-    if (*out && tl_is_edition(object, &(*out)->edition)) return TL_OK;
+    if (*out && tl_validator_matches(object, &(*out)->validator)) return TL_OK;
     tl_shard_index_release(*out);
     *out = NULL;
     TL_TRY(read_index(shard, stored, out, err));
-    (*out)->edition = tl_edition_of(object);
+    (*out)->validator = tl_validator_of(object);
     tl_lru_put(options->index_cache, key, length, *out,
                entry_bytes(shard) + (int64_t)(length + sizeof **out) + 128);
     return TL_OK;

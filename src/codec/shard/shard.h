@@ -24,7 +24,7 @@ typedef struct tl_shard_entry {
 
 typedef struct tl_shard_index {
     tl_refs refs;
-    tl_edition edition;       /* If it is cached. */
+    tl_validator validator;   /* Set if the index is cached. */
     tl_shard_entry entries[]; /* In C order of the cells. */
 } tl_shard_index;
 

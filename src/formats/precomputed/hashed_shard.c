@@ -199,13 +199,13 @@ tl_code tl_minishard_load(const tl_shard_file *file, int64_t minishard, tl_minis
     key.minishard = minishard;
     const size_t length = (size_t)(stpcpy(key.rest, file->options->key) - (char *)&key);
     if (cache) *out = tl_lru_get(cache, &key, length);
-    if (*out && tl_is_edition(object, &(*out)->edition)) return TL_OK;
+    if (*out && tl_validator_matches(object, &(*out)->validator)) return TL_OK;
     tl_minishard_release(*out);
     *out = NULL;
     tl_scratch space = {0};
     const tl_code rc = read_index(file, minishard, &space, out, err);
     tl_scratch_release(&space);
-    if (!rc && *out) (*out)->edition = tl_edition_of(object);
+    if (!rc && *out) (*out)->validator = tl_validator_of(object);
     if (!rc && cache && *out)
         tl_lru_put(cache, &key, length, *out,
                    (*out)->count * ENTRY_BYTES + (int64_t)(length + sizeof **out) + 128);

@@ -61,7 +61,7 @@ typedef struct tl_shard_value {
 
 typedef struct tl_minishard {
     tl_refs refs;
-    tl_edition edition; /* If it is cached. */
+    tl_validator validator; /* Set if the index is cached. */
     int64_t count;
     tl_shard_value values[]; /* By rising id. */
 } tl_minishard;

@@ -7,7 +7,7 @@ typedef struct rewrite {
     tl_mutation base;
     tl_arena arena;
     tl_generation generation;
-    const tl_json *before, *after; /* The first is NULL if there was no value. */
+    const tl_json *before, *after; /* `before` is NULL if there was no value. */
 } rewrite;
 
 const tl_generation *tl_mutation_base_generation(const tl_mutation *mutation)

@@ -28,7 +28,7 @@ typedef struct tl_pending {
     tl_root *root;
     tl_change change;
     bool is_replaced;
-    tl_object *value; /* If it is replaced, and not by a deletion. */
+    tl_object *value; /* The replacement, or NULL for a deletion. */
     tl_mutation *first, *last;
     /* The generation that the stored value must keep, and the outcome if it does not. */
     tl_generation required;
@@ -37,7 +37,7 @@ typedef struct tl_pending {
      * empty. */
     tl_generation merged_from;
     tl_object *merged;
-    bool is_in_the_way; /* It is deleted, and a key that is written needs its name or its folder. */
+    bool is_in_the_way; /* Deleted, and a written key needs its name or its folder. */
 } tl_pending;
 
 /* A deleted range, or a listing that was read repeatably. */

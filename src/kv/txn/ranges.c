@@ -97,18 +97,18 @@ static tl_code show_unless_erased(const listing *l, const tl_entry *stored, tl_e
 }
 
 /* A stored folder shows unless the transaction has deleted all that it holds. */
-static tl_code show_folder(tl_txn_op *pass, const listing *l, const char *folder, tl_error *err)
+static tl_code show_folder(tl_txn_op *op, const listing *l, const char *folder, tl_error *err)
 {
     tl_table known = {0};
     tl_code rc = collect_changed(l->transaction, l->root, folder, true, true, &known, err);
     bool found = !known.count;
     tl_table_clear(&known, NULL);
     if (!rc && !found)
-        rc = tl_txn_op_list(pass, l->root->store, folder, &(tl_lister){stop_at_first, &found}, err);
+        rc = tl_txn_op_list(op, l->root->store, folder, &(tl_lister){stop_at_first, &found}, err);
     return found ? collect(l->shown, folder, err) : rc;
 }
 
-static tl_code gather(tl_txn_op *pass, listing *l, const char *prefix, tl_error *err)
+static tl_code gather(tl_txn_op *op, listing *l, const char *prefix, tl_error *err)
 {
     const bool shallow = l->lister->shallow;
     const tl_lister collector = {.found = collect_stored,
@@ -117,15 +117,15 @@ static tl_code gather(tl_txn_op *pass, listing *l, const char *prefix, tl_error 
                                  .size = l->lister->size ? &l->size : NULL};
     TL_TRY(list_stored(l->root->store, prefix, &collector, err));
     for (const tl_entry *entry = l->stored->oldest; entry; entry = entry->newer)
-        TL_TRY(shallow && tl_ends_with(entry->key, "/") ? show_folder(pass, l, entry->key, err)
+        TL_TRY(shallow && tl_ends_with(entry->key, "/") ? show_folder(op, l, entry->key, err)
                                                         : show_unless_erased(l, entry, err));
     return collect_changed(l->transaction, l->root, prefix, shallow, false, l->shown, err);
 }
 
-tl_code tl_txn_op_list(tl_txn_op *pass, const tl_kvstore *store, const char *prefix,
+tl_code tl_txn_op_list(tl_txn_op *op, const tl_kvstore *store, const char *prefix,
                        const tl_lister *lister, tl_error *err)
 {
-    tl_transaction *t = pass->transaction;
+    tl_transaction *t = op->transaction;
     tl_table shown = {0};
     tl_key_span span = {.first = prefix, .end = "", .shallow = lister->shallow};
     TL_TRY(tl_transaction_check(t, err));
@@ -136,7 +136,7 @@ tl_code tl_txn_op_list(tl_txn_op *pass, const tl_kvstore *store, const char *pre
                  .stored = &span.listed,
                  .lister = lister,
                  .size = -1};
-    tl_code rc = gather(pass, &l, prefix, err);
+    tl_code rc = gather(op, &l, prefix, err);
     const bool tracked = !rc && tl_transaction_tracks(t);
     if (tracked) rc = add_span(t, &t->listings, &span, err);
     if (rc || !tracked) tl_table_clear(&span.listed, NULL);
@@ -147,9 +147,9 @@ tl_code tl_txn_op_list(tl_txn_op *pass, const tl_kvstore *store, const char *pre
 }
 
 /* Deletes the keys of the span that are stored, and with `known` also those that are not yet. */
-static tl_code erase_listed(tl_txn_op *pass, const tl_key_span *span, bool known, tl_error *err)
+static tl_code erase_listed(tl_txn_op *op, const tl_key_span *span, bool known, tl_error *err)
 {
-    tl_transaction *t = pass->transaction;
+    tl_transaction *t = op->transaction;
     const tl_kvstore *store = span->root->store;
     tl_arena arena = {0};
     tl_table keys = {0};
@@ -163,20 +163,20 @@ static tl_code erase_listed(tl_txn_op *pass, const tl_key_span *span, bool known
         if (!tl_key_in_range(entry->key, span->first, span->end)) continue;
         if (!known) rc = tl_pending_find(t, span->root, entry->key, false, &p, err);
         if (!rc && (known || (p && p->is_erased)))
-            rc = tl_txn_op_put_object(pass, store, entry->key, NULL, err);
+            rc = tl_txn_op_put_object(op, store, entry->key, NULL, err);
     }
     tl_table_clear(&keys, NULL);
     tl_arena_free(&arena);
     return rc;
 }
 
-tl_code tl_txn_op_erase_range(tl_txn_op *pass, const tl_kvstore *store, const char *first,
+tl_code tl_txn_op_erase_range(tl_txn_op *op, const tl_kvstore *store, const char *first,
                               const char *end, tl_error *err)
 {
     tl_key_span span = {.first = first, .end = end};
-    TL_TRY(tl_root_of(pass->transaction, store, &span.root, err));
-    TL_TRY(erase_listed(pass, &span, true, err));
-    return add_span(pass->transaction, &pass->transaction->erased, &span, err);
+    TL_TRY(tl_root_of(op->transaction, store, &span.root, err));
+    TL_TRY(erase_listed(op, &span, true, err));
+    return add_span(op->transaction, &op->transaction->erased, &span, err);
 }
 
 static tl_code check_listing(const tl_key_span *span, tl_error *err)

@@ -85,7 +85,7 @@ typedef struct tl_mutation_ops {
     tl_code (*apply)(tl_mutation *mutation, tl_object *old, tl_writer *out, bool *erase,
                      tl_error *err);
     void (*destroy)(tl_mutation *mutation);
-    bool is_metadata; /* It may conflict, and without atomicity it is stored after the rest. */
+    bool is_metadata; /* Metadata may conflict. Without atomicity it is stored after other keys. */
 } tl_mutation_ops;
 
 /* Gets a key's latest mutation, or NULL, while no other thread can. To add another after it, it

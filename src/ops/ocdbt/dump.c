@@ -8,7 +8,7 @@ typedef enum kind { VALUE, NODE, SPAN } kind;
 static const char *const kinds[] = {"value", "btreenode", "versionnode", NULL};
 static const char *const total_names[] = {"num_keys", "num_tree_bytes", "num_indirect_value_bytes"};
 
-/* ---- Places, as "kind:base:rest:offset:size" ---- */
+/* ---- Locations, as "kind:base:rest:offset:size" ---- */
 
 static void put_escaped(tl_builder *out, const char *text, size_t length)
 {
@@ -20,15 +20,15 @@ static void put_escaped(tl_builder *out, const char *text, size_t length)
     tl_builder_put(out, ":");
 }
 
-static const char *show_place(tl_arena *arena, kind what, const tl_ocdbt_location *place)
+static const char *show_location(tl_arena *arena, kind what, const tl_ocdbt_location *location)
 {
-    if (!place->path) return NULL;
-    const char *rest = place->path + place->base_length;
+    if (!location->path) return NULL;
+    const char *rest = location->path + location->base_length;
     tl_builder out = {0};
     tl_builder_printf(&out, "%s:", kinds[what]);
-    put_escaped(&out, place->path, (size_t)place->base_length);
+    put_escaped(&out, location->path, (size_t)location->base_length);
     put_escaped(&out, rest, strlen(rest));
-    tl_builder_printf(&out, "%" PRId64 ":%" PRId64, place->offset, place->size);
+    tl_builder_printf(&out, "%" PRId64 ":%" PRId64, location->offset, location->size);
     return tl_builder_keep(&out, arena);
 }
 
@@ -39,8 +39,8 @@ static bool parse_size(const char *text, int64_t *out)
     return digits && digits <= 18 && !text[digits];
 }
 
-static tl_code parse_place(tl_arena *arena, const char *text, kind *what, tl_ocdbt_location *out,
-                           tl_error *err)
+static tl_code parse_location(tl_arena *arena, const char *text, kind *what, tl_ocdbt_location *out,
+                              tl_error *err)
 {
     const char *parts[5], *at = text;
     size_t count = 0;
@@ -74,13 +74,14 @@ static void set_bytes(tl_arena *arena, tl_json *object, const char *key, const c
     tl_json_set_str(arena, object, key, tl_builder_keep(&text, arena));
 }
 
-static tl_json *dump_branch(tl_arena *arena, const tl_ocdbt_location *place, tl_ocdbt_totals totals)
+static tl_json *dump_branch(tl_arena *arena, const tl_ocdbt_location *location,
+                            tl_ocdbt_totals totals)
 {
     const uint64_t numbers[] = {totals.keys, totals.tree_bytes, totals.value_bytes};
     tl_json *json = tl_json_object(arena), *statistics = tl_json_object(arena);
     for (size_t i = 0; i < TL_COUNT(numbers); i++)
         set_number(arena, statistics, total_names[i], numbers[i]);
-    tl_json_set_str(arena, json, "location", show_place(arena, NODE, place));
+    tl_json_set_str(arena, json, "location", show_location(arena, NODE, location));
     tl_json_set(arena, json, "statistics", statistics);
     return json;
 }
@@ -96,10 +97,10 @@ static const tl_json *dump_versions(tl_arena *arena, const tl_ocdbt_version *lis
         set_number(arena, json, "generation_number", v->number);
         set_number(arena, json, are_spans ? "height" : "root_height", (uint64_t)v->height);
         if (are_spans) {
-            tl_json_set_str(arena, json, "location", show_place(arena, SPAN, &v->place));
+            tl_json_set_str(arena, json, "location", show_location(arena, SPAN, &v->location));
             set_number(arena, json, "num_generations", v->count);
         } else {
-            tl_json_set(arena, json, "root", dump_branch(arena, &v->place, v->totals));
+            tl_json_set(arena, json, "root", dump_branch(arena, &v->location, v->totals));
         }
         tl_json_push(arena, array, json);
     }
@@ -108,24 +109,24 @@ static const tl_json *dump_versions(tl_arena *arena, const tl_ocdbt_version *lis
 
 static const tl_json *dump_entry(tl_arena *arena, const tl_ocdbt_entry *e, int height)
 {
-    tl_json *json = height ? dump_branch(arena, &e->place, e->totals) : tl_json_object(arena);
+    tl_json *json = height ? dump_branch(arena, &e->location, e->totals) : tl_json_object(arena);
     set_bytes(arena, json, "key", e->key.data, e->key.size);
     if (height)
         set_bytes(arena, json, "subtree_common_prefix", e->key.data, e->prefix_length);
-    else if (e->place.path)
-        tl_json_set_str(arena, json, "indirect_value", show_place(arena, VALUE, &e->place));
+    else if (e->location.path)
+        tl_json_set_str(arena, json, "indirect_value", show_location(arena, VALUE, &e->location));
     else
-        set_bytes(arena, json, "inline_value", e->data, e->place.size);
+        set_bytes(arena, json, "inline_value", e->data, e->location.size);
     return json;
 }
 
 static tl_code dump_record(tl_arena *arena, tl_bytes stored, kind what,
-                           const tl_ocdbt_location *place, tl_json *json, tl_error *err)
+                           const tl_ocdbt_location *location, tl_json *json, tl_error *err)
 {
     if (what == SPAN) {
         tl_ocdbt_history h;
         int arity, height;
-        TL_TRY(tl_ocdbt_decode_history(arena, stored, place, &arity, &height, &h, err));
+        TL_TRY(tl_ocdbt_decode_history(arena, stored, location, &arity, &height, &h, err));
         tl_json_set(arena, json, "entries",
                     height ? dump_versions(arena, h.spans, h.span_count, true)
                            : dump_versions(arena, h.versions, h.version_count, false));
@@ -135,8 +136,8 @@ static tl_code dump_record(tl_arena *arena, tl_bytes stored, kind what,
     }
     tl_ocdbt_entries node;
     tl_json *entries = tl_json_array(arena);
-    TL_TRY(
-        tl_ocdbt_decode_node(arena, stored, place, (tl_bytes){"", 0}, &node, &(int64_t){0}, err));
+    TL_TRY(tl_ocdbt_decode_node(arena, stored, location, (tl_bytes){"", 0}, &node, &(int64_t){0},
+                                err));
     for (size_t i = 0; i < node.count; i++)
         tl_json_push(arena, entries, dump_entry(arena, &node.items[i], node.height));
     tl_json_set(arena, json, "entries", entries);
@@ -159,15 +160,15 @@ static char *make_result(tl_future *future, size_t size)
     return (char *)(value + 1);
 }
 
-static tl_code dump_value(const tl_ocdbt *db, const tl_ocdbt_location *place, tl_future *future,
+static tl_code dump_value(const tl_ocdbt *db, const tl_ocdbt_location *location, tl_future *future,
                           tl_error *err)
 {
     tl_object *file;
-    TL_TRY(tl_ocdbt_open_location(db->data, place, (tl_access){place->offset, place->size}, &file,
-                                  err));
-    char *to = make_result(future, (size_t)place->size);
+    TL_TRY(tl_ocdbt_open_location(db->data, location, (tl_access){location->offset, location->size},
+                                  &file, err));
+    char *to = make_result(future, (size_t)location->size);
     const tl_code rc =
-        to ? tl_object_read(file, place->offset, place->size, to, err) : tl_no_memory(err);
+        to ? tl_object_read(file, location->offset, location->size, to, err) : tl_no_memory(err);
     tl_object_release(file);
     return rc;
 }
@@ -196,17 +197,18 @@ static tl_code run_dump(void *arg, tl_future *future, tl_error *err)
     TL_TRY(tl_ocdbt_open_folder(arena, job->store, path, &db, err));
     if (job->node) {
         kind what = VALUE;
-        tl_ocdbt_location place;
+        tl_ocdbt_location location;
         tl_scratch stored = {0};
-        TL_TRY(parse_place(arena, job->node, &what, &place, err));
+        TL_TRY(parse_location(arena, job->node, &what, &location, err));
         if (what == VALUE)
-            return tl_ocdbt_blame(db->data, "value", &place, dump_value(db, &place, future, err),
-                                  err);
-        tl_code rc = tl_ocdbt_read_record(db->data, &place, &stored, err);
+            return tl_ocdbt_wrap_error(db->data, "value", &location,
+                                       dump_value(db, &location, future, err), err);
+        tl_code rc = tl_ocdbt_read_record(db->data, &location, &stored, err);
         if (!rc)
-            rc = dump_record(arena, (tl_bytes){stored.data, place.size}, what, &place, json, err);
+            rc = dump_record(arena, (tl_bytes){stored.data, location.size}, what, &location, json,
+                             err);
         tl_scratch_release(&stored);
-        TL_TRY(tl_ocdbt_blame(db->data, "node", &place, rc, err));
+        TL_TRY(tl_ocdbt_wrap_error(db->data, "node", &location, rc, err));
     } else {
         TL_TRY(dump_manifest(arena, db, json, err));
     }
@@ -244,7 +246,7 @@ static tl_code parse_version(tl_arena *arena, const tl_json *json, bool is_span,
 {
     const tl_json *root = is_span ? json : tl_json_get(json, "root");
     uint64_t height, *totals[] = {&v->totals.keys, &v->totals.tree_bytes, &v->totals.value_bytes};
-    const char *location = NULL;
+    const char *text = NULL;
     *v = (tl_ocdbt_version){0};
     TL_TRY(need_number(json, "commit_time", UINT64_MAX, &v->time, err));
     TL_TRY(need_number(json, "generation_number", UINT64_MAX, &v->number, err));
@@ -255,8 +257,8 @@ static tl_code parse_version(tl_arena *arena, const tl_json *json, bool is_span,
     for (size_t i = 0; !is_span && i < TL_COUNT(totals); i++)
         TL_TRY(need_number(tl_json_get(root, "statistics"), total_names[i], UINT64_MAX, totals[i],
                            err));
-    TL_TRY(tl_json_member_str(root, "location", &location, err));
-    return location ? parse_place(arena, location, &(kind){0}, &v->place, err) : TL_OK;
+    TL_TRY(tl_json_member_str(root, "location", &text, err));
+    return text ? parse_location(arena, text, &(kind){0}, &v->location, err) : TL_OK;
 }
 
 static tl_code parse_versions(tl_arena *arena, const tl_json *json, const char *key, bool are_spans,

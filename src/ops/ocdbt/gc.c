@@ -11,7 +11,7 @@
 #include "stores/ocdbt/parts.h"
 
 typedef struct collection {
-    tl_ocdbt_census census;
+    tl_ocdbt_scan scan;
     int64_t keep;
     bool compacts, checks_parents, dry_run;
     int64_t bytes_moved;
@@ -19,7 +19,7 @@ typedef struct collection {
 } collection;
 
 typedef struct cut {
-    tl_ocdbt_review base;
+    tl_ocdbt_version_walk base;
     double cutoff;
     int64_t left;
     uint64_t count;
@@ -28,14 +28,14 @@ typedef struct cut {
 } cut;
 
 /* Neighbours with the same tree count as one, since dropping from numbered manifests makes such. */
-static tl_code consider(tl_ocdbt_review *review, const tl_ocdbt_version *version, tl_error *err)
+static tl_code consider(tl_ocdbt_version_walk *walk, const tl_ocdbt_version *version, tl_error *err)
 {
-    cut *c = (cut *)review;
-    const char *path = version->place.path ? version->place.path : "";
-    c->left -=
-        !c->count || !tl_streq(path, c->path) || version->place.offset != c->oldest.place.offset;
-    review->stop = c->left < 0 && 1e-9 * (double)c->oldest.time <= c->cutoff;
-    if (review->stop) return TL_OK;
+    cut *c = (cut *)walk;
+    const char *path = version->location.path ? version->location.path : "";
+    c->left -= !c->count || !tl_streq(path, c->path) ||
+               version->location.offset != c->oldest.location.offset;
+    walk->stop = c->left < 0 && 1e-9 * (double)c->oldest.time <= c->cutoff;
+    if (walk->stop) return TL_OK;
     c->count++;
     c->oldest = *version;
     memcpy(c->path, path, strlen(path) + 1);
@@ -46,65 +46,65 @@ static tl_code consider(tl_ocdbt_review *review, const tl_ocdbt_version *version
 static tl_code choose(collection *c, const tl_ocdbt_config *config, const tl_ocdbt_history *history,
                       uint64_t *first, tl_error *err)
 {
-    cut found = {{TL_OCDBT_LATEST, false, consider}, c->census.cutoff, c->keep};
-    TL_TRY(tl_ocdbt_review_versions(c->census.db, config, history, &found.base, err));
+    cut found = {{TL_OCDBT_LATEST, false, consider}, c->scan.cutoff, c->keep};
+    TL_TRY(tl_ocdbt_walk_versions(c->scan.db, config, history, &found.base, err));
     *first = found.oldest.number;
     c->versions_kept = found.count;
     c->versions_dropped = tl_ocdbt_count_versions(history) - found.count;
     return TL_OK;
 }
 
-static tl_code drop(void *arg, tl_ocdbt_draft *draft, tl_error *err)
+static tl_code drop(void *arg, tl_ocdbt_proposal *proposal, tl_error *err)
 {
     uint64_t first;
-    TL_TRY(choose(arg, &draft->config, &draft->history, &first, err));
-    return tl_ocdbt_drop_versions(draft, first, err);
+    TL_TRY(choose(arg, &proposal->config, &proposal->history, &first, err));
+    return tl_ocdbt_drop_versions(proposal, first, err);
 }
 
-static bool is_doomed(const tl_ocdbt_holding *file)
+static bool is_doomed(const tl_ocdbt_file_usage *file)
 {
     return file && file->size >= 0 && !file->is_used && !file->is_lent && !file->is_young;
 }
 
-static bool is_doomed_key(void *census, const char *key)
+static bool is_doomed_key(void *scan, const char *key)
 {
-    return is_doomed(tl_ocdbt_census_find(census, key));
+    return is_doomed(tl_ocdbt_scan_find(scan, key));
 }
 
 static tl_code collect(collection *c, tl_error *err)
 {
-    tl_ocdbt_census *census = &c->census;
-    tl_ocdbt *db = census->db;
+    tl_ocdbt_scan *scan = &c->scan;
+    tl_ocdbt *db = scan->db;
     const tl_ocdbt_manifest *manifest;
     uint64_t first;
-    TL_TRY(tl_ocdbt_need_manifest(census->arena, db, &manifest, err));
+    TL_TRY(tl_ocdbt_need_manifest(scan->arena, db, &manifest, err));
     if (!manifest->history.version_count) return TL_OK;
-    TL_TRY(tl_ocdbt_census_take(census, manifest, err));
-    if (c->checks_parents) TL_TRY(tl_ocdbt_census_ask_parents(census, err));
+    TL_TRY(tl_ocdbt_scan_files(scan, manifest, err));
+    if (c->checks_parents) TL_TRY(tl_ocdbt_scan_mark_parents(scan, err));
     TL_TRY(choose(c, &manifest->config, &manifest->history, &first, err));
     if (c->compacts) {
-        TL_TRY(tl_ocdbt_census_mark(census, manifest, first, true, err));
-        TL_TRY(tl_ocdbt_compact(census, tl_ocdbt_newest(&manifest->history), c->dry_run,
+        TL_TRY(tl_ocdbt_scan_mark(scan, manifest, first, true, err));
+        TL_TRY(tl_ocdbt_compact(scan, tl_ocdbt_newest(&manifest->history), c->dry_run,
                                 &c->bytes_moved, err));
     }
-    if (c->dry_run) return tl_ocdbt_census_mark(census, manifest, first, false, err);
+    if (c->dry_run) return tl_ocdbt_scan_mark(scan, manifest, first, false, err);
     /* The version that compaction adds must not push out one that was asked for. */
     c->keep = tl_add_saturated(c->keep, c->bytes_moved && c->keep > 1);
     TL_TRY(tl_ocdbt_publish(db, drop, c, err));
-    TL_TRY(tl_ocdbt_need_manifest(census->arena, db, &manifest, err));
+    TL_TRY(tl_ocdbt_need_manifest(scan->arena, db, &manifest, err));
     c->versions_kept = tl_ocdbt_count_versions(&manifest->history);
-    TL_TRY(tl_ocdbt_census_mark(census, manifest, 0, false, err));
+    TL_TRY(tl_ocdbt_scan_mark(scan, manifest, 0, false, err));
     tl_ocdbt_forget_nodes(db->shared); /* Most that were just read are of old versions. */
-    for (const tl_entry *prefix = census->prefixes.oldest; prefix; prefix = prefix->newer)
-        TL_TRY(tl_kv_erase_if(db->data, prefix->key, is_doomed_key, census, false, err));
+    for (const tl_entry *prefix = scan->prefixes.oldest; prefix; prefix = prefix->newer)
+        TL_TRY(tl_kv_erase_if(db->data, prefix->key, is_doomed_key, scan, false, err));
     return TL_OK;
 }
 
 static const tl_json *make_report(tl_arena *arena, const collection *c)
 {
     int64_t files[2] = {0}, bytes[2] = {0}, too_young = 0;
-    for (const tl_entry *entry = c->census.files.oldest; entry; entry = entry->newer) {
-        const tl_ocdbt_holding *file = entry->value;
+    for (const tl_entry *entry = c->scan.files.oldest; entry; entry = entry->newer) {
+        const tl_ocdbt_file_usage *file = entry->value;
         if (file->size < 0) continue;
         files[is_doomed(file)]++;
         bytes[is_doomed(file)] += file->size;
@@ -135,7 +135,7 @@ static tl_code read_options(tl_ocdbt_job *job, collection *c, tl_error *err)
     const tl_json *given = tl_json_get(options, "grace");
     if (given && !(tl_json_to_double(given, &grace) && grace >= 0))
         return tl_json_in("grace", tl_json_expected(given, "a number of seconds", err), err);
-    c->census.cutoff = grace > 0 ? tl_os_time() - grace : INFINITY;
+    c->scan.cutoff = grace > 0 ? tl_os_time() - grace : INFINITY;
     TL_TRY(tl_json_member_bool(options, "compact", &c->compacts, err));
     TL_TRY(tl_json_member_bool(options, "check_parents", &c->checks_parents, err));
     return tl_json_member_bool(options, "dry_run", &c->dry_run, err);
@@ -147,12 +147,12 @@ static tl_code run_gc(void *arg, tl_future *future, tl_error *err)
     tl_arena *arena = &job->base.arena;
     collection c = {{arena}, .compacts = true, .checks_parents = true};
     TL_TRY(read_options(job, &c, err));
-    TL_TRY(tl_ocdbt_job_open(job, &c.census.db, err));
-    TL_TRY(tl_ocdbt_check_writable(c.census.db, err));
+    TL_TRY(tl_ocdbt_job_open(job, &c.scan.db, err));
+    TL_TRY(tl_ocdbt_check_writable(c.scan.db, err));
     tl_code rc = collect(&c, err);
     if (!rc) rc = tl_job_report(&job->base, future, make_report(arena, &c), err);
-    tl_table_clear(&c.census.files, NULL);
-    tl_table_clear(&c.census.prefixes, NULL);
+    tl_table_clear(&c.scan.files, NULL);
+    tl_table_clear(&c.scan.prefixes, NULL);
     return rc;
 }
 

@@ -80,15 +80,16 @@ tl_code tl_ocdbt_need_manifest(tl_arena *arena, tl_ocdbt *db, const tl_ocdbt_man
 }
 
 typedef struct listing {
-    tl_ocdbt_review base;
+    tl_ocdbt_version_walk base;
     tl_arena *arena;
     tl_json *versions;
     int64_t left;
 } listing;
 
-static tl_code list_version(tl_ocdbt_review *review, const tl_ocdbt_version *version, tl_error *err)
+static tl_code list_version(tl_ocdbt_version_walk *walk, const tl_ocdbt_version *version,
+                            tl_error *err)
 {
-    listing *l = (listing *)review;
+    listing *l = (listing *)walk;
     tl_arena *arena = l->arena;
     tl_json *item = tl_json_object(arena);
     tl_json_set(arena, item, "version", tl_json_uint(arena, version->number));
@@ -97,7 +98,7 @@ static tl_code list_version(tl_ocdbt_review *review, const tl_ocdbt_version *ver
     tl_json_set(arena, item, "value_bytes", tl_json_uint(arena, version->totals.value_bytes));
     tl_json_set(arena, item, "tree_bytes", tl_json_uint(arena, version->totals.tree_bytes));
     tl_json_push(arena, l->versions, item);
-    review->stop = --l->left == 0;
+    walk->stop = --l->left == 0;
     return tl_arena_check(arena, TL_OK, err);
 }
 
@@ -114,7 +115,7 @@ static tl_code run_log(void *arg, tl_future *future, tl_error *err)
     TL_TRY(tl_ocdbt_job_open(job, &db, err));
     TL_TRY(tl_ocdbt_need_manifest(arena, db, &manifest, err));
     listing l = {{db->version, !limit, list_version}, arena, tl_json_array(arena), limit};
-    TL_TRY(tl_ocdbt_review_versions(db, &manifest->config, &manifest->history, &l.base, err));
+    TL_TRY(tl_ocdbt_walk_versions(db, &manifest->config, &manifest->history, &l.base, err));
     tl_json *report = tl_json_object(arena);
     tl_json_set(arena, report, "total",
                 tl_json_uint(arena, tl_ocdbt_count_versions(&manifest->history)));

@@ -28,36 +28,35 @@ tl_code tl_ocdbt_need_manifest(tl_arena *arena, tl_ocdbt *db, const tl_ocdbt_man
 /* ---- The parts of gc ---- */
 
 /* A data file that is the database's own. */
-typedef struct tl_ocdbt_holding {
+typedef struct tl_ocdbt_file_usage {
     const char *path;
     int64_t size; /* -1 if it has gone since it was listed. */
     int64_t live_bytes;
-    bool is_young, is_used, is_lent; /* The last means that another database uses it. */
-} tl_ocdbt_holding;
+    bool is_young, is_used, is_lent; /* `is_lent`: another database uses the file. */
+} tl_ocdbt_file_usage;
 
-typedef struct tl_ocdbt_census {
+typedef struct tl_ocdbt_scan {
     tl_arena *arena;
     tl_ocdbt *db;
     double cutoff;            /* What is younger than this time stays. */
-    tl_table prefixes, files; /* The second leads from paths to holdings. */
-} tl_ocdbt_census;
+    tl_table prefixes, files; /* `files` maps paths to tl_ocdbt_file_usage. */
+} tl_ocdbt_scan;
 
-/* census.c */
-tl_code tl_ocdbt_census_take(tl_ocdbt_census *census, const tl_ocdbt_manifest *manifest,
-                             tl_error *err);
+/* scan.c */
+tl_code tl_ocdbt_scan_files(tl_ocdbt_scan *scan, const tl_ocdbt_manifest *manifest, tl_error *err);
 
-tl_ocdbt_holding *tl_ocdbt_census_find(const tl_ocdbt_census *census, const char *path);
+tl_ocdbt_file_usage *tl_ocdbt_scan_find(const tl_ocdbt_scan *scan, const char *path);
 
 /* Marks the files that the versions from `first` on use. With `weigh` it counts their live bytes
  * instead, up to half of each file. */
-tl_code tl_ocdbt_census_mark(tl_ocdbt_census *census, const tl_ocdbt_manifest *manifest,
-                             uint64_t first, bool weigh, tl_error *err);
+tl_code tl_ocdbt_scan_mark(tl_ocdbt_scan *scan, const tl_ocdbt_manifest *manifest, uint64_t first,
+                           bool weigh, tl_error *err);
 
 /* Marks the files that the databases in the folders above use. */
-tl_code tl_ocdbt_census_ask_parents(tl_ocdbt_census *census, tl_error *err);
+tl_code tl_ocdbt_scan_mark_parents(tl_ocdbt_scan *scan, tl_error *err);
 
 /* compact.c: moves what the version has in files that are mostly dead. */
-tl_code tl_ocdbt_compact(const tl_ocdbt_census *census, const tl_ocdbt_version *version,
-                         bool dry_run, int64_t *bytes_moved, tl_error *err);
+tl_code tl_ocdbt_compact(const tl_ocdbt_scan *scan, const tl_ocdbt_version *version, bool dry_run,
+                         int64_t *bytes_moved, tl_error *err);
 
 #endif

@@ -94,10 +94,11 @@ static tl_code close_file(tl_ocdbt_file *file, tl_code code, tl_error *err)
     return code;
 }
 
-static tl_code add_to(tl_ocdbt_file *file, tl_bytes bytes, tl_ocdbt_location *place, tl_error *err)
+static tl_code add_to(tl_ocdbt_file *file, tl_bytes bytes, tl_ocdbt_location *location,
+                      tl_error *err)
 {
     tl_ocdbt_shared *shared = file->db->shared;
-    *place = (tl_ocdbt_location){
+    *location = (tl_ocdbt_location){
         .path = file->path, .base_length = 0, .offset = file->size, .size = bytes.size};
     file->size += bytes.size;
     const tl_code rc =
@@ -113,8 +114,8 @@ static tl_code add_to(tl_ocdbt_file *file, tl_bytes bytes, tl_ocdbt_location *pl
     return stays_open ? TL_OK : close_file(file, rc, err);
 }
 
-tl_code tl_ocdbt_deposit(tl_ocdbt *db, tl_ocdbt_content content, tl_bytes bytes,
-                         tl_ocdbt_file **out, tl_ocdbt_location *place, tl_error *err)
+tl_code tl_ocdbt_file_append(tl_ocdbt *db, tl_ocdbt_content content, tl_bytes bytes,
+                             tl_ocdbt_file **out, tl_ocdbt_location *location, tl_error *err)
 {
     const char *prefix = db->prefixes[content];
     tl_ocdbt_lock(db->shared);
@@ -127,11 +128,11 @@ tl_code tl_ocdbt_deposit(tl_ocdbt *db, tl_ocdbt_content content, tl_bytes bytes,
         file->users++;
     }
     tl_unlock(db->shared);
-    tl_ocdbt_apart apart;
-    tl_ocdbt_step_aside(&apart);
+    tl_ocdbt_detached detached;
+    tl_ocdbt_detach(&detached);
     tl_code rc = file ? TL_OK : create(db, prefix, &file, err);
-    if (!rc) rc = add_to(file, bytes, place, err);
-    tl_ocdbt_step_back(&apart);
+    if (!rc) rc = add_to(file, bytes, location, err);
+    tl_ocdbt_reattach(&detached);
     if (rc) tl_ocdbt_file_release(file);
     *out = rc ? NULL : file;
     return rc;
@@ -144,9 +145,9 @@ tl_code tl_ocdbt_file_begin(tl_ocdbt *db, tl_ocdbt_file **out, tl_writer **write
     return TL_OK;
 }
 
-tl_code tl_ocdbt_file_finish(tl_ocdbt_file *file, tl_ocdbt_location *place, tl_error *err)
+tl_code tl_ocdbt_file_finish(tl_ocdbt_file *file, tl_ocdbt_location *location, tl_error *err)
 {
-    place->path = file->path;
+    location->path = file->path;
     return close_file(file, TL_OK, err);
 }
 
@@ -184,10 +185,10 @@ tl_code tl_ocdbt_file_seal(tl_ocdbt_file *file, tl_error *err)
         if (err) *err = file->failure;
         return file->failure.code;
     }
-    tl_ocdbt_apart apart;
-    tl_ocdbt_step_aside(&apart);
+    tl_ocdbt_detached detached;
+    tl_ocdbt_detach(&detached);
     const tl_code rc = close_file(file, TL_OK, err);
-    tl_ocdbt_step_back(&apart);
+    tl_ocdbt_reattach(&detached);
     /* In the locking mode "non_atomic" it has had its name all along, for gc to see. */
     return rc ? rc : check_present(file, err);
 }
@@ -213,14 +214,14 @@ void tl_ocdbt_file_release(tl_ocdbt_file *file)
     if (last && file->state == IDLE) take_idle(file);
     tl_unlock(file->db->shared);
     if (!last) return;
-    tl_ocdbt_apart apart;
+    tl_ocdbt_detached detached;
     tl_generation ignored;
-    tl_ocdbt_step_aside(&apart);
+    tl_ocdbt_detach(&detached);
     if (file->writer) file->writer->ops->destroy(file->writer);
     tl_kv_flush(file->db->data, &file->flush, TL_CANCELLED, NULL);
     if (file->state == SEALED && !file->is_kept)
         tl_kv_put(file->db->data, file->path, NULL, 0, NULL, &ignored, NULL);
-    tl_ocdbt_step_back(&apart);
+    tl_ocdbt_reattach(&detached);
     tl_kvstore_release(file->owner);
     free(file);
 }

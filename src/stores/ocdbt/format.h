@@ -13,7 +13,7 @@ typedef struct tl_ocdbt_config {
     unsigned char uuid[16];
     bool numbered, compressed;
     int64_t max_inline, max_node, level;
-    int64_t arity; /* Its logarithm. */
+    int64_t arity; /* The base-2 logarithm of the version tree's fan-out. */
 } tl_ocdbt_config;
 
 /* Bytes in a data file. The path starts at the database's folder, and is NULL for nowhere. Paths in
@@ -30,9 +30,9 @@ typedef struct tl_ocdbt_totals {
 /* A value in a leaf, or a child of any other node. */
 typedef struct tl_ocdbt_entry {
     tl_bytes key; /* All of it, and terminated. No key in a child is less. */
-    tl_ocdbt_location place;
+    tl_ocdbt_location location;
     union {
-        const char *data; /* A value that lies in the leaf, and has only a size for a place. */
+        const char *data; /* A value that lies in the leaf, and has only a size for a location. */
         struct {
             int64_t prefix_length; /* How much of `key` the child leaves out of its own. */
             tl_ocdbt_totals totals;
@@ -51,7 +51,7 @@ typedef struct tl_ocdbt_entries {
 typedef struct tl_ocdbt_version {
     uint64_t number, time; /* Nanoseconds since 1970. */
     int height;
-    tl_ocdbt_location place;
+    tl_ocdbt_location location;
     tl_ocdbt_totals totals;
     uint64_t count;
 } tl_ocdbt_version;
@@ -139,8 +139,8 @@ tl_code tl_ocdbt_take_paths(tl_arena *arena, tl_ocdbt_cursor *in, const tl_ocdbt
 tl_code tl_ocdbt_make_location(const tl_ocdbt_paths *paths, uint64_t id, uint64_t offset,
                                uint64_t size, tl_ocdbt_location *out, tl_error *err);
 
-/* Sorts the places, drops those that repeat a file, and writes the table. */
+/* Sorts the locations, drops those that repeat a file, and writes the table. */
 void tl_ocdbt_put_paths(tl_builder *out, tl_ocdbt_paths *paths);
-uint64_t tl_ocdbt_path_id(const tl_ocdbt_paths *paths, const tl_ocdbt_location *place);
+uint64_t tl_ocdbt_path_id(const tl_ocdbt_paths *paths, const tl_ocdbt_location *location);
 
 #endif

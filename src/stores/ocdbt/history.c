@@ -60,7 +60,7 @@ static tl_code take_list(decoder *d, const field *fields, int height, tl_ocdbt_v
         if (fields == of_versions && row[OFFSET] == UINT64_MAX && row[SIZE] == UINT64_MAX &&
             !v->height)
             continue;
-        TL_TRY(tl_ocdbt_make_location(&d->paths, row[FILE_ID], row[OFFSET], row[SIZE], &v->place,
+        TL_TRY(tl_ocdbt_make_location(&d->paths, row[FILE_ID], row[OFFSET], row[SIZE], &v->location,
                                       err));
     }
     return TL_OK;
@@ -76,9 +76,9 @@ static void put_list(tl_builder *body, const field *fields, const tl_ocdbt_paths
             const uint64_t row[FIELDS] = {
                 [NUMBER] = v->number,
                 [HEIGHT] = (uint64_t)v->height,
-                [FILE_ID] = *f == FILE_ID ? tl_ocdbt_path_id(paths, &v->place) : 0,
-                [OFFSET] = v->place.path ? (uint64_t)v->place.offset : UINT64_MAX,
-                [SIZE] = v->place.path ? (uint64_t)v->place.size : UINT64_MAX,
+                [FILE_ID] = *f == FILE_ID ? tl_ocdbt_path_id(paths, &v->location) : 0,
+                [OFFSET] = v->location.path ? (uint64_t)v->location.offset : UINT64_MAX,
+                [SIZE] = v->location.path ? (uint64_t)v->location.size : UINT64_MAX,
                 [KEYS] = v->totals.keys,
                 [TREE_BYTES] = v->totals.tree_bytes,
                 [VALUE_BYTES] = v->totals.value_bytes,
@@ -96,8 +96,9 @@ static void put_history(tl_builder *body, const tl_ocdbt_history *h, const field
     tl_ocdbt_paths paths = {0, calloc(h->version_count + h->span_count + 1, sizeof *paths.items)};
     body->failed |= !paths.items;
     if (!paths.items) return;
-    for (size_t i = 0; i < h->version_count; i++) paths.items[paths.count++] = h->versions[i].place;
-    for (size_t i = 0; i < h->span_count; i++) paths.items[paths.count++] = h->spans[i].place;
+    for (size_t i = 0; i < h->version_count; i++)
+        paths.items[paths.count++] = h->versions[i].location;
+    for (size_t i = 0; i < h->span_count; i++) paths.items[paths.count++] = h->spans[i].location;
     tl_ocdbt_put_paths(body, &paths);
     if (versions) put_list(body, versions, &paths, h->versions, h->version_count);
     if (spans) put_list(body, spans, &paths, h->spans, h->span_count);

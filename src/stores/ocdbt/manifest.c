@@ -93,18 +93,18 @@ static tl_ocdbt_manifest *recall(tl_ocdbt_shared *shared, uint64_t number)
 static tl_code read_anew(tl_ocdbt_shared *shared, tl_object *object, const tl_ocdbt_manifest *head,
                          uint64_t number, tl_ocdbt_manifest **out, tl_error *err)
 {
-    tl_ocdbt_manifest *m = malloc(sizeof *m), *spare = m;
+    tl_ocdbt_manifest *m = malloc(sizeof *m), *unneeded = m;
     if (!m) return tl_no_memory(err);
     *m = (tl_ocdbt_manifest){1, .generation = object->generation, .revision = object->revision};
     const tl_code rc = decode(object, head, number, m, err);
     if (!rc) {
         tl_ref(&m->refs);
         tl_ocdbt_lock(shared);
-        spare = shared->last_read[number > 0];
+        unneeded = shared->last_read[number > 0];
         *out = shared->last_read[number > 0] = m;
         tl_unlock(shared);
     }
-    tl_ocdbt_manifest_release(spare);
+    tl_ocdbt_manifest_release(unneeded);
     return rc;
 }
 

@@ -84,11 +84,11 @@ static tl_code take_values(decoder *d, tl_error *err)
         const uint64_t size = tl_ocdbt_take(&sizes, TL_VARINT);
         if (tl_ocdbt_take(&kinds, TL_VARINT)) {
             TL_TRY(tl_ocdbt_make_location(&d->paths, tl_ocdbt_take(&ids, TL_VARINT),
-                                          tl_ocdbt_take(&offsets, TL_VARINT), size, &e->place,
+                                          tl_ocdbt_take(&offsets, TL_VARINT), size, &e->location,
                                           err));
         } else {
             e->data = data + total - (d->in.end - tl_ocdbt_take_texts(&d->in, length, 1));
-            e->place.size = (int64_t)size;
+            e->location.size = (int64_t)size;
         }
     }
     return tl_ocdbt_expect_end(&d->in, err);
@@ -103,7 +103,7 @@ static tl_code take_children(decoder *d, tl_error *err)
     for (tl_ocdbt_entry *e = d->items; e < d->items + d->count; e++) {
         uint64_t row[CHILD_COLUMNS];
         for (int c = 0; c < CHILD_COLUMNS; c++) row[c] = tl_ocdbt_take(&columns[c], TL_VARINT);
-        TL_TRY(tl_ocdbt_make_location(&d->paths, row[FILE_ID], row[OFFSET], row[SIZE], &e->place,
+        TL_TRY(tl_ocdbt_make_location(&d->paths, row[FILE_ID], row[OFFSET], row[SIZE], &e->location,
                                       err));
         e->totals = (tl_ocdbt_totals){row[KEYS], row[TREE_BYTES], row[VALUE_BYTES]};
     }
@@ -161,30 +161,30 @@ static void put_keys(tl_builder *body, tl_ocdbt_entries node, int64_t prefix_len
     }
 }
 
-static void put_places(tl_builder *body, tl_ocdbt_entries node, const tl_ocdbt_paths *paths)
+static void put_locations(tl_builder *body, tl_ocdbt_entries node, const tl_ocdbt_paths *paths)
 {
     const tl_ocdbt_entry *end = node.items + node.count, *e;
     for (e = node.items; e < end; e++)
-        if (e->place.path) tl_ocdbt_put(body, tl_ocdbt_path_id(paths, &e->place), TL_VARINT);
+        if (e->location.path) tl_ocdbt_put(body, tl_ocdbt_path_id(paths, &e->location), TL_VARINT);
     for (e = node.items; e < end; e++)
-        if (e->place.path) put_size(body, e->place.offset);
+        if (e->location.path) put_size(body, e->location.offset);
 }
 
 static void put_values(tl_builder *body, tl_ocdbt_entries node, const tl_ocdbt_paths *paths)
 {
     const tl_ocdbt_entry *end = node.items + node.count, *e;
-    for (e = node.items; e < end; e++) put_size(body, e->place.size);
-    for (e = node.items; e < end; e++) put_size(body, e->place.path != NULL);
-    put_places(body, node, paths);
+    for (e = node.items; e < end; e++) put_size(body, e->location.size);
+    for (e = node.items; e < end; e++) put_size(body, e->location.path != NULL);
+    put_locations(body, node, paths);
     for (e = node.items; e < end; e++)
-        if (!e->place.path) tl_builder_add(body, e->data, (size_t)e->place.size);
+        if (!e->location.path) tl_builder_add(body, e->data, (size_t)e->location.size);
 }
 
 static void put_children(tl_builder *body, tl_ocdbt_entries node, const tl_ocdbt_paths *paths)
 {
     const tl_ocdbt_entry *end = node.items + node.count, *e;
-    put_places(body, node, paths);
-    for (e = node.items; e < end; e++) put_size(body, e->place.size);
+    put_locations(body, node, paths);
+    for (e = node.items; e < end; e++) put_size(body, e->location.size);
     for (e = node.items; e < end; e++) tl_ocdbt_put(body, e->totals.keys, TL_VARINT);
     for (e = node.items; e < end; e++) tl_ocdbt_put(body, e->totals.tree_bytes, TL_VARINT);
     for (e = node.items; e < end; e++) tl_ocdbt_put(body, e->totals.value_bytes, TL_VARINT);
@@ -197,7 +197,7 @@ tl_code tl_ocdbt_encode_node(const tl_ocdbt_config *config, tl_ocdbt_entries nod
     tl_ocdbt_paths paths = {0, malloc(node.count * sizeof *paths.items)};
     if (!paths.items) return tl_no_memory(err);
     for (size_t i = 0; i < node.count; i++)
-        if (node.items[i].place.path) paths.items[paths.count++] = node.items[i].place;
+        if (node.items[i].location.path) paths.items[paths.count++] = node.items[i].location;
     tl_ocdbt_put(&body, (uint64_t)node.height, 1);
     tl_ocdbt_put_paths(&body, &paths);
     tl_ocdbt_put(&body, node.count, TL_VARINT);

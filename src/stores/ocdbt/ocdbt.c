@@ -15,7 +15,7 @@ typedef struct pin {
     atomic_bool has_ended;
 } pin;
 
-static const char pins; /* Its address is their key in the scope. */
+static const char pins; /* The address is the scope key of pinned versions. */
 
 static pin *find_pin(const tl_ocdbt *db)
 {
@@ -187,7 +187,7 @@ static tl_code list_value(tl_ocdbt_walk *walk, const tl_ocdbt_entry *entry, tl_e
             length >= TL_MAX_KEY ? "is too long" : "holds a zero byte",
             tl_json_show(&(tl_json){TL_JSON_STRING, .length = strlen(key.data), .text = key.data})
                 .text);
-    if (!slash) return tl_lister_report(l->lister, key.data, entry->place.size, err);
+    if (!slash) return tl_lister_report(l->lister, key.data, entry->location.size, err);
     *(char *)mempcpy(l->folder, key.data, (size_t)length) = '\0';
     TL_TRY(l->lister->found(l->lister->arg, l->folder, err));
     l->folder[length - 1]++; /* The first key that is past the folder. */

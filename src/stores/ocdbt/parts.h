@@ -26,7 +26,7 @@ typedef struct tl_ocdbt_manifest {
 typedef struct tl_ocdbt_shared {
     tl_entry *registration; /* Under the registry's lock, as is `users`. */
     int64_t users;
-    _Atomic uint32_t news; /* Changes whenever something happens that a thread may wait for. */
+    _Atomic uint32_t events; /* Changes whenever something happens that a thread may wait for. */
     /* The rest is under tl_ocdbt_lock. */
     unsigned epoch;
     tl_ocdbt_manifest *last_read[2]; /* From manifest.ocdbt, and from a numbered file. */
@@ -54,7 +54,7 @@ typedef struct tl_ocdbt {
     const tl_kvstore *data, *manifests;
     tl_site site;  /* Of `data`. */
     bool is_split; /* The manifest lies elsewhere. Orbax gives two specs for the same folder. */
-    const char *identity, *domain; /* The first is the same for all versions. */
+    const char *identity, *domain; /* `identity` is the same for all versions. */
     tl_ocdbt_shared *shared;
     tl_ocdbt_config if_new;
     tl_ocdbt_limit version;
@@ -95,34 +95,35 @@ void tl_ocdbt_leave(tl_ocdbt_shared *shared);
 /* Like tl_lock. In a forked child it first forgets the parent's work. */
 void tl_ocdbt_lock(tl_ocdbt_shared *shared);
 
-/* Called with the lock, which it gives up while it waits for news, or for a moment. */
+/* Called with the lock, which it gives up while it waits for an event, or for a moment. */
 void tl_ocdbt_await(tl_ocdbt_shared *shared);
 void tl_ocdbt_announce(tl_ocdbt_shared *shared);
 
-/* Work that others depend on is done apart: nothing cancels it, and it is in no transaction. */
-typedef struct tl_ocdbt_apart {
+/* Work that others depend on is detached from its operation: nothing cancels it, and it is in no
+ * transaction. */
+typedef struct tl_ocdbt_detached {
     tl_work own, *work;
     const tl_scope *scope;
-} tl_ocdbt_apart;
-void tl_ocdbt_step_aside(tl_ocdbt_apart *apart);
-void tl_ocdbt_step_back(const tl_ocdbt_apart *apart);
+} tl_ocdbt_detached;
+void tl_ocdbt_detach(tl_ocdbt_detached *detached);
+void tl_ocdbt_reattach(const tl_ocdbt_detached *detached);
 
-/* Appends bytes that tell the place from any other. */
-void tl_ocdbt_name_location(tl_builder *name, const tl_ocdbt_location *place);
+/* Appends bytes that tell the location from any other. */
+void tl_ocdbt_name_location(tl_builder *name, const tl_ocdbt_location *location);
 
 bool tl_ocdbt_leaves_folder(const char *path);
 
-/* Opens a data file, which must exist and hold the place. Errors do not name it. */
-tl_code tl_ocdbt_open_location(const tl_kvstore *data, const tl_ocdbt_location *place,
+/* Opens a data file, which must exist and hold the location. Errors do not name it. */
+tl_code tl_ocdbt_open_location(const tl_kvstore *data, const tl_ocdbt_location *location,
                                tl_access access, tl_object **out, tl_error *err);
 
 /* Reads a record. Whatever the outcome, release `out`. */
-tl_code tl_ocdbt_read_record(const tl_kvstore *data, const tl_ocdbt_location *place,
+tl_code tl_ocdbt_read_record(const tl_kvstore *data, const tl_ocdbt_location *location,
                              tl_scratch *out, tl_error *err);
 
 /* If `code` is a failure, says which `thing` it was about, and where that lies. */
-tl_code tl_ocdbt_blame(const tl_kvstore *data, const char *thing, const tl_ocdbt_location *place,
-                       tl_code code, tl_error *err);
+tl_code tl_ocdbt_wrap_error(const tl_kvstore *data, const char *thing,
+                            const tl_ocdbt_location *location, tl_code code, tl_error *err);
 
 /* ---- The B+tree (tree.c) ---- */
 
@@ -148,7 +149,7 @@ tl_code tl_ocdbt_node_load(tl_ocdbt *db, const tl_ocdbt_branch *branch, tl_ocdbt
                            tl_error *err);
 void tl_ocdbt_node_release(tl_ocdbt_node *node);
 
-/* Spares the reading of a node that has just been written. */
+/* Caches a node that has just been written, so that it need not be read. */
 void tl_ocdbt_node_remember(tl_ocdbt *db, const tl_ocdbt_entry *entry, tl_bytes stored);
 void tl_ocdbt_forget_nodes(const tl_ocdbt_shared *shared);
 
@@ -160,7 +161,7 @@ tl_code tl_ocdbt_find(tl_ocdbt *db, const tl_ocdbt_version *version, tl_bytes ke
 typedef struct tl_ocdbt_walk {
     tl_bytes first;
     bool stop;
-    /* Optional. Comes before a node is read, and may pass it over. */
+    /* Optional. Called before a node is read, and may skip it. */
     tl_code (*node)(struct tl_ocdbt_walk *walk, const tl_ocdbt_entry *entry, bool *skip,
                     tl_error *err);
     tl_code (*value)(struct tl_ocdbt_walk *walk, const tl_ocdbt_entry *entry, tl_error *err);
@@ -191,13 +192,13 @@ tl_code tl_ocdbt_list_manifests(const tl_ocdbt *db, bool tidy, uint64_t *highest
 
 typedef struct tl_ocdbt_file tl_ocdbt_file;
 
-/* Adds bytes to a file that others may add to as well. The place lasts as long as `*file`. */
-tl_code tl_ocdbt_deposit(tl_ocdbt *db, tl_ocdbt_content content, tl_bytes bytes,
-                         tl_ocdbt_file **file, tl_ocdbt_location *place, tl_error *err);
+/* Adds bytes to a file that others may add to as well. The location lasts as long as `*file`. */
+tl_code tl_ocdbt_file_append(tl_ocdbt *db, tl_ocdbt_content content, tl_bytes bytes,
+                             tl_ocdbt_file **file, tl_ocdbt_location *location, tl_error *err);
 
 /* A file for one value. Write that to `*writer`, then call tl_ocdbt_file_finish. */
 tl_code tl_ocdbt_file_begin(tl_ocdbt *db, tl_ocdbt_file **out, tl_writer **writer, tl_error *err);
-tl_code tl_ocdbt_file_finish(tl_ocdbt_file *file, tl_ocdbt_location *place, tl_error *err);
+tl_code tl_ocdbt_file_finish(tl_ocdbt_file *file, tl_ocdbt_location *location, tl_error *err);
 
 /* Makes sure that the file is stored, durably. Any number of threads may ask. */
 tl_code tl_ocdbt_file_seal(tl_ocdbt_file *file, tl_error *err);
@@ -209,46 +210,48 @@ void tl_ocdbt_file_release(tl_ocdbt_file *file);
 
 /* ---- Replacing the manifest (publish.c) ---- */
 
-/* The next manifest. It starts as the latest one. */
-typedef struct tl_ocdbt_draft {
+/* A proposal is the next manifest while it is being made. It starts as the latest one. */
+typedef struct tl_ocdbt_proposal {
     tl_ocdbt *db;
     tl_arena arena;
     tl_ocdbt_config config;
     tl_ocdbt_history history;
     bool changed;
-    tl_table files;    /* Under its lock: the new ones that it refers to. */
-    tl_table replaced; /* Likewise: the cache's names for the nodes that it has new copies of. */
-} tl_ocdbt_draft;
+    tl_table files;    /* Under its lock: the new data files that the manifest refers to. */
+    tl_table replaced; /* Under its lock: the cache keys of the nodes that were copied. */
+} tl_ocdbt_proposal;
 
-/* Notes a node that the draft replaces. Once it is published, only old versions need those, so they
- * leave the cache, or a writer would fill that with them. */
-void tl_ocdbt_node_replace(tl_ocdbt_draft *draft, const tl_ocdbt_entry *entry);
-void tl_ocdbt_forget_replaced(const tl_ocdbt_draft *draft);
+/* Notes a node that the proposal replaces. Once it is published, only old versions need those, so
+ * they leave the cache, or a writer would fill that with them. */
+void tl_ocdbt_node_replace(tl_ocdbt_proposal *proposal, const tl_ocdbt_entry *entry);
+void tl_ocdbt_forget_replaced(const tl_ocdbt_proposal *proposal);
 
-/* These two may be called from several threads. The place lasts as long as the draft. */
-tl_code tl_ocdbt_draft_use(tl_ocdbt_draft *draft, tl_ocdbt_file *file, tl_error *err);
-tl_code tl_ocdbt_draft_store(tl_ocdbt_draft *draft, tl_ocdbt_content content,
-                             const tl_builder *record, tl_ocdbt_location *place, tl_error *err);
+/* These two may be called from several threads. The location lasts as long as the proposal. */
+tl_code tl_ocdbt_proposal_use(tl_ocdbt_proposal *proposal, tl_ocdbt_file *file, tl_error *err);
+tl_code tl_ocdbt_proposal_store(tl_ocdbt_proposal *proposal, tl_ocdbt_content content,
+                                const tl_builder *record, tl_ocdbt_location *location,
+                                tl_error *err);
 
-/* Has `change` work on a draft and publishes that, starting again whenever another writer was
+/* Has `change` work on a proposal and publishes that, starting again whenever another writer was
  * first. Creates the database if need be. */
-typedef tl_code (*tl_ocdbt_drafter)(void *arg, tl_ocdbt_draft *draft, tl_error *err);
-tl_code tl_ocdbt_publish(tl_ocdbt *db, tl_ocdbt_drafter change, void *arg, tl_error *err);
+typedef tl_code (*tl_ocdbt_proposer)(void *arg, tl_ocdbt_proposal *proposal, tl_error *err);
+tl_code tl_ocdbt_publish(tl_ocdbt *db, tl_ocdbt_proposer change, void *arg, tl_error *err);
 
 /* ---- The version tree (versions.c) ---- */
 
 /* Visits the versions within the limit, newest first, until `stop` is set. */
-typedef struct tl_ocdbt_review {
+typedef struct tl_ocdbt_version_walk {
     tl_ocdbt_limit limit;
     bool stop;
-    tl_code (*version)(struct tl_ocdbt_review *review, const tl_ocdbt_version *version,
+    tl_code (*version)(struct tl_ocdbt_version_walk *walk, const tl_ocdbt_version *version,
                        tl_error *err);
     /* Optional. Comes before a node of the version tree is read. */
-    tl_code (*span)(struct tl_ocdbt_review *review, const tl_ocdbt_version *span, tl_error *err);
-} tl_ocdbt_review;
-tl_code tl_ocdbt_review_versions(const tl_ocdbt *db, const tl_ocdbt_config *config,
-                                 const tl_ocdbt_history *history, tl_ocdbt_review *review,
-                                 tl_error *err);
+    tl_code (*span)(struct tl_ocdbt_version_walk *walk, const tl_ocdbt_version *span,
+                    tl_error *err);
+} tl_ocdbt_version_walk;
+tl_code tl_ocdbt_walk_versions(const tl_ocdbt *db, const tl_ocdbt_config *config,
+                               const tl_ocdbt_history *history, tl_ocdbt_version_walk *walk,
+                               tl_error *err);
 
 /* The number of `*out` is 0 if there is none. Its path lies in the arena. */
 tl_code tl_ocdbt_find_version(const tl_ocdbt *db, const tl_ocdbt_manifest *manifest,
@@ -258,10 +261,10 @@ tl_code tl_ocdbt_find_version(const tl_ocdbt *db, const tl_ocdbt_manifest *manif
 uint64_t tl_ocdbt_count_versions(const tl_ocdbt_history *history);
 
 /* Gives `root` the next number and a time, and adds it. */
-tl_code tl_ocdbt_add_version(tl_ocdbt_draft *draft, tl_ocdbt_version root, tl_error *err);
+tl_code tl_ocdbt_add_version(tl_ocdbt_proposal *proposal, tl_ocdbt_version root, tl_error *err);
 
 /* Forgets those before `first`. It must come before any is added. */
-tl_code tl_ocdbt_drop_versions(tl_ocdbt_draft *draft, uint64_t first, tl_error *err);
+tl_code tl_ocdbt_drop_versions(tl_ocdbt_proposal *proposal, uint64_t first, tl_error *err);
 
 /* ---- Changes to keys (queue.c, update.c) ---- */
 
@@ -294,7 +297,7 @@ void tl_ocdbt_edits_free(tl_ocdbt_edit *edits);
 tl_code tl_ocdbt_submit(tl_ocdbt *db, tl_ocdbt_edit *edits, bool *done, tl_error *err);
 
 /* Adds a version with the edits, unless they change nothing. They are sorted, one to a key. */
-tl_code tl_ocdbt_update(tl_ocdbt_draft *draft, tl_ocdbt_edit *const *edits, size_t count,
+tl_code tl_ocdbt_update(tl_ocdbt_proposal *proposal, tl_ocdbt_edit *const *edits, size_t count,
                         tl_error *err);
 
 /* ---- Values (value.c, write.c) ---- */

@@ -10,34 +10,37 @@ enum { MAX_ATTEMPTS = 10000 };
 
 /* One try. */
 typedef struct attempt {
-    tl_ocdbt_draft draft;
+    tl_ocdbt_proposal proposal;
     tl_ocdbt_manifest *old;
     tl_object *held;
     tl_ocdbt_name name;
     tl_writer *writer;
     tl_flush flush;
-    bool is_preparing; /* It begins a database with numbered manifests, and changes no key. */
+    bool is_preparing; /* The attempt begins a database with numbered manifests, and changes no key.
+                        */
     bool done, may_be_visible;
 } attempt;
 
-tl_code tl_ocdbt_draft_use(tl_ocdbt_draft *draft, tl_ocdbt_file *file, tl_error *err)
+tl_code tl_ocdbt_proposal_use(tl_ocdbt_proposal *proposal, tl_ocdbt_file *file, tl_error *err)
 {
-    tl_lock(draft);
-    tl_entry *entry = tl_table_insert(&draft->files, &file, sizeof(void *));
+    tl_lock(proposal);
+    tl_entry *entry = tl_table_insert(&proposal->files, &file, sizeof(void *));
     const bool is_new = entry && !entry->value;
     if (is_new) entry->value = file;
-    tl_unlock(draft);
+    tl_unlock(proposal);
     if (is_new) tl_ocdbt_file_retain(file);
     return entry ? TL_OK : tl_no_memory(err);
 }
 
-tl_code tl_ocdbt_draft_store(tl_ocdbt_draft *draft, tl_ocdbt_content content,
-                             const tl_builder *record, tl_ocdbt_location *place, tl_error *err)
+tl_code tl_ocdbt_proposal_store(tl_ocdbt_proposal *proposal, tl_ocdbt_content content,
+                                const tl_builder *record, tl_ocdbt_location *location,
+                                tl_error *err)
 {
     tl_ocdbt_file *file;
-    TL_TRY(tl_ocdbt_deposit(draft->db, content, (tl_bytes){record->data, (int64_t)record->length},
-                            &file, place, err));
-    const tl_code rc = tl_ocdbt_draft_use(draft, file, err);
+    TL_TRY(tl_ocdbt_file_append(proposal->db, content,
+                                (tl_bytes){record->data, (int64_t)record->length}, &file, location,
+                                err));
+    const tl_code rc = tl_ocdbt_proposal_use(proposal, file, err);
     tl_ocdbt_file_release(file);
     return rc;
 }
@@ -47,19 +50,19 @@ static tl_code seal_one(void *files, int64_t index, tl_error *err)
     return tl_ocdbt_file_seal(((tl_ocdbt_file **)files)[index], err);
 }
 
-static tl_code seal_files(tl_ocdbt_draft *draft, tl_error *err)
+static tl_code seal_files(tl_ocdbt_proposal *proposal, tl_error *err)
 {
-    tl_ocdbt_file **files = tl_arena_array(&draft->arena, draft->files.count, sizeof(void *));
+    tl_ocdbt_file **files = tl_arena_array(&proposal->arena, proposal->files.count, sizeof(void *));
     int64_t count = 0;
     if (!files) return tl_no_memory(err);
-    for (const tl_entry *entry = draft->files.oldest; entry; entry = entry->newer)
+    for (const tl_entry *entry = proposal->files.oldest; entry; entry = entry->newer)
         files[count++] = entry->value;
     return tl_parallel_for(count, 0, seal_one, files, err);
 }
 
 static tl_code begin_manifest(attempt *a, bool exclusive, tl_error *err)
 {
-    const tl_kvstore *store = a->draft.db->manifests;
+    const tl_kvstore *store = a->proposal.db->manifests;
     const tl_write_options options = {.flush = &a->flush, .exclusive = exclusive};
     const tl_code rc = tl_kv_begin_write(store, a->name.text, options, &a->writer, err);
     return tl_kv_wrap(store, a->name.text, "writing", rc, err);
@@ -79,41 +82,42 @@ static tl_code check_creatable(const tl_ocdbt *db, tl_error *err)
 
 /* As in TensorStore, a database starts with an empty version unless its config is assumed. A
  * numbered manifest may add only one version, or it could pass another writer's. */
-static tl_code make_draft(attempt *a, tl_ocdbt_drafter change, void *arg, tl_error *err)
+static tl_code make_proposal(attempt *a, tl_ocdbt_proposer change, void *arg, tl_error *err)
 {
-    tl_ocdbt_draft *draft = &a->draft;
-    draft->config = a->old ? a->old->config : draft->db->if_new;
-    if (a->old) draft->history = a->old->history;
-    const bool numbered = draft->config.numbered,
-               starts_empty = !draft->history.version_count && !draft->db->assumes_config;
-    if (starts_empty) TL_TRY(tl_ocdbt_add_version(draft, (tl_ocdbt_version){0}, err));
-    draft->changed = a->is_preparing = numbered && (!a->old || starts_empty);
-    if (!a->is_preparing) TL_TRY(change(arg, draft, err));
-    if (!draft->changed) return TL_OK;
-    if (!a->old) return check_creatable(draft->db, err);
-    const tl_ocdbt_version newest = *tl_ocdbt_newest(&draft->history);
+    tl_ocdbt_proposal *proposal = &a->proposal;
+    proposal->config = a->old ? a->old->config : proposal->db->if_new;
+    if (a->old) proposal->history = a->old->history;
+    const bool numbered = proposal->config.numbered,
+               starts_empty = !proposal->history.version_count && !proposal->db->assumes_config;
+    if (starts_empty) TL_TRY(tl_ocdbt_add_version(proposal, (tl_ocdbt_version){0}, err));
+    proposal->changed = a->is_preparing = numbered && (!a->old || starts_empty);
+    if (!a->is_preparing) TL_TRY(change(arg, proposal, err));
+    if (!proposal->changed) return TL_OK;
+    if (!a->old) return check_creatable(proposal->db, err);
+    const tl_ocdbt_version newest = *tl_ocdbt_newest(&proposal->history);
     if (numbered && newest.number == tl_ocdbt_newest(&a->old->history)->number)
-        return tl_ocdbt_add_version(draft, newest, err);
+        return tl_ocdbt_add_version(proposal, newest, err);
     return TL_OK;
 }
 
 static bool is_same_version(const tl_ocdbt_version *a, const tl_ocdbt_version *b)
 {
-    return a->time == b->time && a->place.offset == b->place.offset &&
-           (a->place.path ? tl_streq(a->place.path, b->place.path) : !b->place.path);
+    return a->time == b->time && a->location.offset == b->location.offset &&
+           (a->location.path ? tl_streq(a->location.path, b->location.path) : !b->location.path);
 }
 
 /* Looks for our version in what is stored now. `*is_open` means that its number is still free. */
 static tl_code look_for_version(attempt *a, bool *is_open, tl_error *err)
 {
-    tl_ocdbt_draft *draft = &a->draft;
-    const tl_ocdbt_version *ours = tl_ocdbt_newest(&draft->history);
+    tl_ocdbt_proposal *proposal = &a->proposal;
+    const tl_ocdbt_version *ours = tl_ocdbt_newest(&proposal->history);
     tl_ocdbt_manifest *now;
     tl_ocdbt_version found;
-    TL_TRY(tl_ocdbt_manifest_load(draft->db, &now, NULL, err));
+    TL_TRY(tl_ocdbt_manifest_load(proposal->db, &now, NULL, err));
     *is_open = !now || tl_ocdbt_newest(&now->history)->number < ours->number;
-    const tl_code rc = tl_ocdbt_find_version(
-        draft->db, now, (tl_ocdbt_limit){ours->number, UINT64_MAX}, &draft->arena, &found, err);
+    const tl_code rc =
+        tl_ocdbt_find_version(proposal->db, now, (tl_ocdbt_limit){ours->number, UINT64_MAX},
+                              &proposal->arena, &found, err);
     tl_ocdbt_manifest_release(now);
     if (rc || *is_open) return rc;
     if (found.number != ours->number)
@@ -131,20 +135,20 @@ static bool is_networked(const tl_kv *kv)
 }
 
 /* The write of the manifest was refused or ended with `code`, and may or may not have taken effect.
- * The draft's files go only if another version has its number, or none ever can be ours. TL_ABORTED
- * never gets out, since callers would take it as leave to apply their changes again. */
+ * The proposal's files go only if another version has its number, or none ever can be ours.
+ * TL_ABORTED never gets out, since callers would take it as leave to apply their changes again. */
 static tl_code find_out(attempt *a, tl_code code, tl_error *err)
 {
-    const bool far = is_networked(&a->draft.db->kv), failed = code && code != TL_ABORTED;
+    const bool far = is_networked(&a->proposal.db->kv), failed = code && code != TL_ABORTED;
     const bool adds_version = !a->old || tl_ocdbt_newest(&a->old->history)->number <
-                                             tl_ocdbt_newest(&a->draft.history)->number;
-    if (a->is_preparing || !adds_version) return failed ? code : TL_OK; /* It can be repeated. */
-    tl_ocdbt_apart apart;
+                                             tl_ocdbt_newest(&a->proposal.history)->number;
+    if (a->is_preparing || !adds_version) return failed ? code : TL_OK; /* Safe to repeat. */
+    tl_ocdbt_detached detached;
     bool is_open;
     tl_error second;
-    tl_ocdbt_step_aside(&apart);
+    tl_ocdbt_detach(&detached);
     const tl_code rc = look_for_version(a, &is_open, &second);
-    tl_ocdbt_step_back(&apart);
+    tl_ocdbt_reattach(&detached);
     if (rc && !failed) {
         if (err) *err = second;
         code = rc == TL_ABORTED ? TL_UNAVAILABLE : rc;
@@ -159,26 +163,26 @@ static tl_code find_out(attempt *a, tl_code code, tl_error *err)
 
 static tl_code fill_manifest(attempt *a, bool in_numbered_file, tl_error *err)
 {
-    tl_ocdbt_config config = a->draft.config;
+    tl_ocdbt_config config = a->proposal.config;
     tl_builder record = {0};
     config.numbered &= !in_numbered_file;
     if (in_numbered_file) {
         if (a->writer) a->writer->ops->destroy(a->writer);
         a->writer = NULL;
-        a->name = tl_ocdbt_numbered_name(tl_ocdbt_newest(&a->draft.history)->number);
+        a->name = tl_ocdbt_numbered_name(tl_ocdbt_newest(&a->proposal.history)->number);
     }
     tl_code rc = a->writer ? TL_OK : begin_manifest(a, false, err);
     if (!a->writer) return rc;
-    rc = tl_ocdbt_encode_manifest(&config, &a->draft.history, &record, err);
+    rc = tl_ocdbt_encode_manifest(&config, &a->proposal.history, &record, err);
     if (!rc) rc = a->writer->ops->append(a->writer, record.data, (int64_t)record.length, err);
     free(record.data);
-    return tl_kv_wrap(a->draft.db->manifests, a->name.text, "writing", rc, err);
+    return tl_kv_wrap(a->proposal.db->manifests, a->name.text, "writing", rc, err);
 }
 
 static tl_code write_manifest(attempt *a, tl_error *err)
 {
-    tl_ocdbt *db = a->draft.db;
-    const bool in_numbered_file = a->old && a->draft.config.numbered;
+    tl_ocdbt *db = a->proposal.db;
+    const bool in_numbered_file = a->old && a->proposal.config.numbered;
     tl_generation result = {0};
     uint64_t highest;
     TL_TRY(fill_manifest(a, in_numbered_file, err));
@@ -196,8 +200,9 @@ static tl_code write_manifest(attempt *a, tl_error *err)
     rc = tl_kv_wrap(db->manifests, a->name.text, "writing",
                     tl_kv_flush(db->manifests, &a->flush, rc, err), err);
     /* A numbered name is free again once it is long past, so only the highest proves a success. */
-    a->done = !rc && (!in_numbered_file || (!tl_ocdbt_list_manifests(db, true, &highest, NULL) &&
-                                            highest == tl_ocdbt_newest(&a->draft.history)->number));
+    a->done =
+        !rc && (!in_numbered_file || (!tl_ocdbt_list_manifests(db, true, &highest, NULL) &&
+                                      highest == tl_ocdbt_newest(&a->proposal.history)->number));
     return a->done ? TL_OK : find_out(a, rc, err);
 }
 
@@ -209,19 +214,19 @@ static void release_file(void *file)
 static void end_attempt(attempt *a)
 {
     if (a->writer) a->writer->ops->destroy(a->writer);
-    tl_kv_flush(a->draft.db->manifests, &a->flush, TL_CANCELLED, NULL);
-    for (const tl_entry *entry = a->draft.files.oldest; entry; entry = entry->newer)
+    tl_kv_flush(a->proposal.db->manifests, &a->flush, TL_CANCELLED, NULL);
+    for (const tl_entry *entry = a->proposal.files.oldest; entry; entry = entry->newer)
         if (a->may_be_visible) tl_ocdbt_file_keep(entry->value);
-    tl_table_clear(&a->draft.files, release_file);
-    if (a->done) tl_ocdbt_forget_replaced(&a->draft);
-    tl_table_clear(&a->draft.replaced, NULL);
-    tl_arena_free(&a->draft.arena);
+    tl_table_clear(&a->proposal.files, release_file);
+    if (a->done) tl_ocdbt_forget_replaced(&a->proposal);
+    tl_table_clear(&a->proposal.replaced, NULL);
+    tl_arena_free(&a->proposal.arena);
     tl_object_release(a->held);
     tl_ocdbt_manifest_release(a->old);
 }
 
 /* After losing a race a writer keeps others out before it reads, so it cannot lose for ever. */
-tl_code tl_ocdbt_publish(tl_ocdbt *db, tl_ocdbt_drafter change, void *arg, tl_error *err)
+tl_code tl_ocdbt_publish(tl_ocdbt *db, tl_ocdbt_proposer change, void *arg, tl_error *err)
 {
     const tl_scope *scope = tl_scope_switch(NULL);
     uint64_t unreadable = 0;
@@ -235,14 +240,14 @@ tl_code tl_ocdbt_publish(tl_ocdbt *db, tl_ocdbt_drafter change, void *arg, tl_er
                  : tl_fail(err, TL_UNAVAILABLE, "Other writers of the database were always first");
         if (!rc && count) rc = begin_manifest(&a, true, err);
         if (!rc) rc = tl_ocdbt_manifest_load(db, &a.old, &a.held, err);
-        if (!rc) rc = make_draft(&a, change, arg, err);
+        if (!rc) rc = make_proposal(&a, change, arg, err);
         /* Files may be missing because gc has dropped the version since. */
         const uint64_t start = a.old ? tl_ocdbt_newest(&a.old->history)->number : unreadable;
         const bool may_be_stale = rc == TL_DATA_LOSS && start != unreadable;
-        if (!rc && a.draft.changed) rc = seal_files(&a.draft, err);
-        if (!rc && a.draft.changed) rc = write_manifest(&a, err);
-        done = !rc && !a.is_preparing && (a.done || !a.draft.changed);
-        if (done && a.done && !a.old) tl_ocdbt_accept_config(db, &a.draft.config, NULL);
+        if (!rc && a.proposal.changed) rc = seal_files(&a.proposal, err);
+        if (!rc && a.proposal.changed) rc = write_manifest(&a, err);
+        done = !rc && !a.is_preparing && (a.done || !a.proposal.changed);
+        if (done && a.done && !a.old) tl_ocdbt_accept_config(db, &a.proposal.config, NULL);
         if (may_be_stale) {
             unreadable = start;
             rc = TL_OK;

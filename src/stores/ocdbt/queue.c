@@ -20,9 +20,9 @@ typedef struct tl_ocdbt_request {
 tl_ocdbt_edit *tl_ocdbt_edit_create(tl_ocdbt_action action, const tl_ocdbt_entry *entry,
                                     const tl_generation *condition)
 {
-    const char *path = entry->place.path, *content = path ? path : entry->data;
+    const char *path = entry->location.path, *content = path ? path : entry->data;
     const size_t key_size = (size_t)entry->key.size + 1,
-                 size = path ? strlen(path) + 1 : (size_t)entry->place.size;
+                 size = path ? strlen(path) + 1 : (size_t)entry->location.size;
     tl_ocdbt_edit *edit = malloc(sizeof *edit + key_size + size);
     if (!edit) return NULL;
     *edit = (tl_ocdbt_edit){
@@ -30,7 +30,7 @@ tl_ocdbt_edit *tl_ocdbt_edit_create(tl_ocdbt_action action, const tl_ocdbt_entry
     if (condition) edit->condition = *condition;
     edit->entry.key.data = memcpy(edit->text, entry->key.data, key_size);
     if (size) memcpy(edit->text + key_size, content, size);
-    *(path ? &edit->entry.place.path : &edit->entry.data) = edit->text + key_size;
+    *(path ? &edit->entry.location.path : &edit->entry.data) = edit->text + key_size;
     return edit;
 }
 
@@ -44,8 +44,8 @@ void tl_ocdbt_edits_free(tl_ocdbt_edit *edits)
 }
 
 /* `accepted` has the last edit of each key that earlier requests change. */
-static tl_code check_condition(tl_ocdbt_draft *draft, const tl_table *accepted, tl_ocdbt_edit *edit,
-                               tl_error *err)
+static tl_code check_condition(tl_ocdbt_proposal *proposal, const tl_table *accepted,
+                               tl_ocdbt_edit *edit, tl_error *err)
 {
     const tl_bytes key = edit->entry.key;
     const tl_entry *found = tl_table_find(accepted, key.data, (size_t)key.size);
@@ -54,7 +54,8 @@ static tl_code check_condition(tl_ocdbt_draft *draft, const tl_table *accepted, 
     tl_ocdbt_node *leaf = NULL;
     tl_code rc = TL_OK;
     if (!earlier || earlier->action == TL_OCDBT_REWRITE)
-        rc = tl_ocdbt_find(draft->db, tl_ocdbt_newest(&draft->history), key, &leaf, &current, err);
+        rc = tl_ocdbt_find(proposal->db, tl_ocdbt_newest(&proposal->history), key, &leaf, &current,
+                           err);
     else if (earlier->action == TL_OCDBT_PUT)
         current = &earlier->entry;
     const tl_generation generation = tl_ocdbt_generation(current);
@@ -63,11 +64,11 @@ static tl_code check_condition(tl_ocdbt_draft *draft, const tl_table *accepted, 
     return rc;
 }
 
-static tl_code consider(tl_ocdbt_draft *draft, tl_table *accepted, request *r, tl_error *err)
+static tl_code consider(tl_ocdbt_proposal *proposal, tl_table *accepted, request *r, tl_error *err)
 {
     r->done = true;
     for (tl_ocdbt_edit *edit = r->edits; edit; edit = edit->next) {
-        if (edit->is_conditional) TL_TRY(check_condition(draft, accepted, edit, err));
+        if (edit->is_conditional) TL_TRY(check_condition(proposal, accepted, edit, err));
         r->done &= !edit->conflicted;
     }
     for (tl_ocdbt_edit *edit = r->edits; edit && r->done; edit = edit->next) {
@@ -86,25 +87,25 @@ static int by_key(const void *a, const void *b)
                             (*(tl_ocdbt_edit *const *)b)->entry.key);
 }
 
-static tl_code apply(tl_ocdbt_draft *draft, const tl_table *accepted, tl_error *err)
+static tl_code apply(tl_ocdbt_proposal *proposal, const tl_table *accepted, tl_error *err)
 {
-    tl_ocdbt_edit **edits = tl_arena_array(&draft->arena, accepted->count, sizeof(void *));
+    tl_ocdbt_edit **edits = tl_arena_array(&proposal->arena, accepted->count, sizeof(void *));
     size_t count = 0;
     if (!edits) return tl_no_memory(err);
     for (const tl_entry *entry = accepted->oldest; entry; entry = entry->newer) {
         tl_ocdbt_edit *edit = edits[count++] = entry->value;
-        if (edit->file) TL_TRY(tl_ocdbt_draft_use(draft, edit->file, err));
+        if (edit->file) TL_TRY(tl_ocdbt_proposal_use(proposal, edit->file, err));
     }
     qsort(edits, count, sizeof(void *), by_key);
-    return tl_ocdbt_update(draft, edits, count, err);
+    return tl_ocdbt_update(proposal, edits, count, err);
 }
 
-static tl_code draft_requests(void *requests, tl_ocdbt_draft *draft, tl_error *err)
+static tl_code propose_requests(void *requests, tl_ocdbt_proposal *proposal, tl_error *err)
 {
     tl_table accepted = {0};
     tl_code rc = TL_OK;
-    for (request *r = requests; r && !rc; r = r->next) rc = consider(draft, &accepted, r, err);
-    if (!rc) rc = apply(draft, &accepted, err);
+    for (request *r = requests; r && !rc; r = r->next) rc = consider(proposal, &accepted, r, err);
+    if (!rc) rc = apply(proposal, &accepted, err);
     tl_table_clear(&accepted, NULL);
     return rc;
 }
@@ -114,10 +115,10 @@ typedef struct group {
     bool is_unreadable;
 } group;
 
-static tl_code draft_group(void *arg, tl_ocdbt_draft *draft, tl_error *err)
+static tl_code propose_group(void *arg, tl_ocdbt_proposal *proposal, tl_error *err)
 {
     group *g = arg;
-    const tl_code rc = draft_requests(g->first, draft, err);
+    const tl_code rc = propose_requests(g->first, proposal, err);
     g->is_unreadable = rc == TL_DATA_LOSS;
     return rc;
 }
@@ -127,12 +128,12 @@ static void commit_group(tl_ocdbt *db, request *first)
 {
     group g = {.first = first, .is_unreadable = false};
     tl_error failure;
-    const tl_code rc = tl_ocdbt_publish(db, draft_group, &g, &failure);
+    const tl_code rc = tl_ocdbt_publish(db, propose_group, &g, &failure);
     for (request *r = first, *next; r; r = next) {
         next = r->next;
         if (rc && g.is_unreadable && first->next) {
             r->next = NULL;
-            r->code = tl_ocdbt_publish(db, draft_requests, r, r->err);
+            r->code = tl_ocdbt_publish(db, propose_requests, r, r->err);
             r->next = next;
         } else {
             r->code = rc;
@@ -153,11 +154,11 @@ static void lead(tl_ocdbt *db)
     }
     shared->is_committing = true;
     tl_unlock(shared);
-    tl_ocdbt_apart apart;
+    tl_ocdbt_detached detached;
     const bool for_others = first && first->next;
-    if (for_others) tl_ocdbt_step_aside(&apart);
+    if (for_others) tl_ocdbt_detach(&detached);
     commit_group(db, first);
-    if (for_others) tl_ocdbt_step_back(&apart);
+    if (for_others) tl_ocdbt_reattach(&detached);
     tl_ocdbt_lock(shared);
     for (request *r = first; r; r = r->next) r->is_answered = true;
     shared->is_committing = false;

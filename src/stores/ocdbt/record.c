@@ -204,9 +204,10 @@ static int by_path(const void *first, const void *second)
     return order || x == y ? order : strcmp(x, y);
 }
 
-static tl_bytes text_of(const tl_ocdbt_location *place)
+static tl_bytes text_of(const tl_ocdbt_location *location)
 {
-    return place->path ? (tl_bytes){place->path, (int64_t)strlen(place->path)} : (tl_bytes){"", 0};
+    return location->path ? (tl_bytes){location->path, (int64_t)strlen(location->path)}
+                          : (tl_bytes){"", 0};
 }
 
 /* What is shared may reach past a base only if the two have the same. */
@@ -238,9 +239,9 @@ void tl_ocdbt_put_paths(tl_builder *out, tl_ocdbt_paths *paths)
         tl_builder_put(out, text_of(&items[i]).data + shared_length(paths, i));
 }
 
-uint64_t tl_ocdbt_path_id(const tl_ocdbt_paths *paths, const tl_ocdbt_location *place)
+uint64_t tl_ocdbt_path_id(const tl_ocdbt_paths *paths, const tl_ocdbt_location *location)
 {
     const tl_ocdbt_location *found =
-        bsearch(place, paths->items, paths->count, sizeof *place, by_path);
+        bsearch(location, paths->items, paths->count, sizeof *location, by_path);
     return (uint64_t)(found - paths->items);
 }

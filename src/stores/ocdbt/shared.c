@@ -67,30 +67,30 @@ void tl_ocdbt_lock(tl_ocdbt_shared *shared)
 
 void tl_ocdbt_await(tl_ocdbt_shared *shared)
 {
-    const uint32_t seen = shared->news;
+    const uint32_t seen = shared->events;
     tl_unlock(shared);
     tl_blocking_begin();
-    tl_os_wait(&shared->news, seen, MOMENT_SECONDS);
+    tl_os_wait(&shared->events, seen, MOMENT_SECONDS);
     tl_blocking_end();
     tl_ocdbt_lock(shared);
 }
 
 void tl_ocdbt_announce(tl_ocdbt_shared *shared)
 {
-    shared->news++;
-    tl_os_wake_all(&shared->news);
+    shared->events++;
+    tl_os_wake_all(&shared->events);
 }
 
-void tl_ocdbt_step_aside(tl_ocdbt_apart *apart)
+void tl_ocdbt_detach(tl_ocdbt_detached *detached)
 {
     const tl_work *work = tl_work_current();
-    apart->own = (tl_work){.limits = work ? work->limits : (tl_limits){0}};
-    apart->work = tl_work_enter(&apart->own);
-    apart->scope = tl_scope_switch(NULL);
+    detached->own = (tl_work){.limits = work ? work->limits : (tl_limits){0}};
+    detached->work = tl_work_enter(&detached->own);
+    detached->scope = tl_scope_switch(NULL);
 }
 
-void tl_ocdbt_step_back(const tl_ocdbt_apart *apart)
+void tl_ocdbt_reattach(const tl_ocdbt_detached *detached)
 {
-    tl_scope_switch(apart->scope);
-    tl_work_enter(apart->work);
+    tl_scope_switch(detached->scope);
+    tl_work_enter(detached->work);
 }

@@ -9,7 +9,7 @@
 #define CACHED_BYTES (128 * TL_MIB)
 
 /* A node may have several parents, so a few could stand for more keys than can ever be listed. */
-enum { SPARE_REVISITS = 1000 };
+enum { EXTRA_REVISITS = 1000 };
 
 void tl_ocdbt_node_release(tl_ocdbt_node *node)
 {
@@ -40,7 +40,7 @@ static tl_builder name_node(const tl_ocdbt *db, const tl_ocdbt_entry *entry)
 {
     tl_builder name = {0};
     tl_builder_add(&name, &db->shared, sizeof(void *));
-    tl_ocdbt_name_location(&name, &entry->place);
+    tl_ocdbt_name_location(&name, &entry->location);
     tl_builder_add(&name, entry->key.data, (size_t)entry->prefix_length);
     return name;
 }
@@ -53,7 +53,7 @@ static tl_code decode(const tl_ocdbt *db, const tl_ocdbt_entry *entry, const tl_
     tl_ocdbt_node *node = malloc(sizeof *node);
     if (!node) return tl_no_memory(err);
     *node = (tl_ocdbt_node){1, db->shared};
-    const tl_code rc = tl_ocdbt_decode_node(&node->arena, stored, &entry->place,
+    const tl_code rc = tl_ocdbt_decode_node(&node->arena, stored, &entry->location,
                                             (tl_bytes){entry->key.data, entry->prefix_length},
                                             &node->entries, &memory, err);
     if (rc)
@@ -74,18 +74,18 @@ void tl_ocdbt_node_remember(tl_ocdbt *db, const tl_ocdbt_entry *entry, tl_bytes 
     free(name.data);
 }
 
-void tl_ocdbt_node_replace(tl_ocdbt_draft *draft, const tl_ocdbt_entry *entry)
+void tl_ocdbt_node_replace(tl_ocdbt_proposal *proposal, const tl_ocdbt_entry *entry)
 {
-    tl_builder name = name_node(draft->db, entry);
-    tl_lock(draft);
-    if (!name.failed) tl_table_insert(&draft->replaced, name.data, name.length);
-    tl_unlock(draft);
+    tl_builder name = name_node(proposal->db, entry);
+    tl_lock(proposal);
+    if (!name.failed) tl_table_insert(&proposal->replaced, name.data, name.length);
+    tl_unlock(proposal);
     free(name.data);
 }
 
-void tl_ocdbt_forget_replaced(const tl_ocdbt_draft *draft)
+void tl_ocdbt_forget_replaced(const tl_ocdbt_proposal *proposal)
 {
-    for (const tl_entry *name = draft->replaced.oldest; name; name = name->newer)
+    for (const tl_entry *name = proposal->replaced.oldest; name; name = name->newer)
         tl_lru_put(&cache, name->key, name->length, NULL, 0);
 }
 
@@ -107,8 +107,9 @@ static tl_code fetch(tl_ocdbt *db, const tl_ocdbt_entry *entry, const tl_builder
     *out = tl_lru_get(&cache, name->data, name->length);
     if (!*out) {
         tl_scratch stored = {0};
-        rc = tl_ocdbt_read_record(db->data, &entry->place, &stored, err);
-        if (!rc) rc = decode(db, entry, name, (tl_bytes){stored.data, entry->place.size}, out, err);
+        rc = tl_ocdbt_read_record(db->data, &entry->location, &stored, err);
+        if (!rc)
+            rc = decode(db, entry, name, (tl_bytes){stored.data, entry->location.size}, out, err);
         tl_scratch_release(&stored);
     }
     tl_ocdbt_lock(shared);
@@ -143,12 +144,13 @@ tl_code tl_ocdbt_node_load(tl_ocdbt *db, const tl_ocdbt_branch *branch, tl_ocdbt
     if (!rc) return TL_OK;
     tl_ocdbt_node_release(*out);
     *out = NULL;
-    return tl_failure(tl_ocdbt_blame(db->data, "node", &branch->entry.place, rc, err));
+    return tl_failure(tl_ocdbt_wrap_error(db->data, "node", &branch->entry.location, rc, err));
 }
 
 tl_ocdbt_branch tl_ocdbt_root(const tl_ocdbt_version *version)
 {
-    return (tl_ocdbt_branch){{{"", 0}, version->place, .totals = version->totals}, version->height};
+    return (tl_ocdbt_branch){{{"", 0}, version->location, .totals = version->totals},
+                             version->height};
 }
 
 tl_ocdbt_branch tl_ocdbt_child(const tl_ocdbt_branch *parent, const tl_ocdbt_node *node,
@@ -196,7 +198,8 @@ tl_code tl_ocdbt_find(tl_ocdbt *db, const tl_ocdbt_version *version, tl_bytes ke
 {
     *leaf = NULL;
     *out = NULL;
-    return version->place.path ? find_in(db, tl_ocdbt_root(version), key, leaf, out, err) : TL_OK;
+    return version->location.path ? find_in(db, tl_ocdbt_root(version), key, leaf, out, err)
+                                  : TL_OK;
 }
 
 typedef struct walker {
@@ -206,16 +209,16 @@ typedef struct walker {
     size_t visits;
 } walker;
 
-static tl_code count_visit(walker *w, const tl_ocdbt_location *place, tl_error *err)
+static tl_code count_visit(walker *w, const tl_ocdbt_location *location, tl_error *err)
 {
     tl_builder name = {0};
-    tl_ocdbt_name_location(&name, place);
+    tl_ocdbt_name_location(&name, location);
     const bool noted = !name.failed && tl_table_insert(&w->seen, name.data, name.length);
     free(name.data);
     if (!noted) return tl_no_memory(err);
-    if (++w->visits <= 2 * w->seen.count + SPARE_REVISITS) return tl_work_check(err);
-    return tl_ocdbt_blame(w->db->data, "node", place,
-                          tl_ocdbt_damaged(err, "The tree leads to it over and over"), err);
+    if (++w->visits <= 2 * w->seen.count + EXTRA_REVISITS) return tl_work_check(err);
+    return tl_ocdbt_wrap_error(w->db->data, "node", location,
+                               tl_ocdbt_damaged(err, "The tree leads to it over and over"), err);
 }
 
 static tl_code walk_branch(walker *w, tl_ocdbt_branch branch, tl_error *err)
@@ -225,7 +228,7 @@ static tl_code walk_branch(walker *w, tl_ocdbt_branch branch, tl_error *err)
     bool skip = false;
     if (walk->node) TL_TRY(walk->node(walk, &branch.entry, &skip, err));
     if (skip || walk->stop) return TL_OK;
-    TL_TRY(count_visit(w, &branch.entry.place, err));
+    TL_TRY(count_visit(w, &branch.entry.location, err));
     TL_TRY(tl_ocdbt_node_load(w->db, &branch, &node, err));
     const tl_ocdbt_entries entries = node->entries;
     tl_code rc = TL_OK;
@@ -246,7 +249,8 @@ tl_code tl_ocdbt_walk_tree(tl_ocdbt *db, const tl_ocdbt_version *version, tl_ocd
                            tl_error *err)
 {
     walker w = {db, walk};
-    const tl_code rc = version->place.path ? walk_branch(&w, tl_ocdbt_root(version), err) : TL_OK;
+    const tl_code rc =
+        version->location.path ? walk_branch(&w, tl_ocdbt_root(version), err) : TL_OK;
     tl_table_clear(&w.seen, NULL);
     return rc;
 }

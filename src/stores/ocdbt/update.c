@@ -6,12 +6,12 @@
 /* The most that the numbers of a node, and of each entry, can take. */
 enum { NODE_OVERHEAD = 16, ENTRY_OVERHEAD = 80 };
 
-/* A subtree, the edits that fall in it, and the nodes that take its place. */
+/* A subtree, the edits that fall in it, and the nodes that replace it. */
 typedef struct rewrite {
-    tl_ocdbt_draft *draft;
+    tl_ocdbt_proposal *proposal;
     tl_ocdbt_branch old;
     tl_ocdbt_edit *const *edits;
-    size_t count, index; /* The second is its position in its parent. */
+    size_t count, index; /* `index` is the subtree's position in its parent. */
     bool is_top, changed;
     tl_arena arena;
     tl_builder made; /* Entries, whose keys lie in the arena. */
@@ -28,17 +28,18 @@ static void add_entries(tl_builder *list, const tl_ocdbt_entry *entries, size_t 
 }
 
 /* Every commit rewrites whole nodes, so they are kept smaller than the default limit allows. */
-static int64_t node_limit(const tl_ocdbt_draft *draft)
+static int64_t node_limit(const tl_ocdbt_proposal *proposal)
 {
-    const int64_t allowed = draft->config.max_node ? draft->config.max_node : TL_OCDBT_MAX_NODE;
+    const int64_t allowed =
+        proposal->config.max_node ? proposal->config.max_node : TL_OCDBT_MAX_NODE;
     if (allowed > 8 * TL_MIB) return tl_min(allowed, TL_OCDBT_MAX_NODE);
-    return tl_min(allowed, tl_kv_is_remote(draft->db->data) ? 2 * TL_MIB : TL_MIB / 4);
+    return tl_min(allowed, tl_kv_is_remote(proposal->db->data) ? 2 * TL_MIB : TL_MIB / 4);
 }
 
 static int64_t weight_of(const tl_ocdbt_entry *entry)
 {
     return ENTRY_OVERHEAD + entry->key.size +
-           (entry->place.path ? (int64_t)strlen(entry->place.path) : entry->place.size);
+           (entry->location.path ? (int64_t)strlen(entry->location.path) : entry->location.size);
 }
 
 /* The root has no parent to hold a prefix for it. */
@@ -49,11 +50,11 @@ static tl_ocdbt_entry describe(tl_ocdbt_entries node, bool is_root)
     if (!is_root) parent.prefix_length = tl_ocdbt_common_length(first->key, last->key);
     for (const tl_ocdbt_entry *e = first; e <= last; e++) {
         const tl_ocdbt_totals own =
-            node.height
-                ? e->totals
-                : (tl_ocdbt_totals){.keys = 1,
-                                    .tree_bytes = 0,
-                                    .value_bytes = e->place.path ? (uint64_t)e->place.size : 0};
+            node.height ? e->totals
+                        : (tl_ocdbt_totals){.keys = 1,
+                                            .tree_bytes = 0,
+                                            .value_bytes =
+                                                e->location.path ? (uint64_t)e->location.size : 0};
         if (node.height) parent.prefix_length = tl_min(parent.prefix_length, e->prefix_length);
         parent.totals.keys += own.keys;
         parent.totals.tree_bytes += own.tree_bytes;
@@ -68,10 +69,13 @@ static tl_code store_node(rewrite *r, tl_ocdbt_entries node, bool is_root, tl_er
     tl_ocdbt_entry entry = describe(node, is_root);
     entry.key.data = tl_arena_text(&r->arena, entry.key.data, (size_t)entry.key.size);
     tl_code rc = tl_arena_check(&r->arena, TL_OK, err);
-    if (!rc) rc = tl_ocdbt_encode_node(&r->draft->config, node, entry.prefix_length, &record, err);
-    if (!rc) rc = tl_ocdbt_draft_store(r->draft, TL_OCDBT_NODES, &record, &entry.place, err);
-    if (!rc && tl_kv_is_remote(r->draft->db->data))
-        tl_ocdbt_node_remember(r->draft->db, &entry, (tl_bytes){record.data, entry.place.size});
+    if (!rc)
+        rc = tl_ocdbt_encode_node(&r->proposal->config, node, entry.prefix_length, &record, err);
+    if (!rc)
+        rc = tl_ocdbt_proposal_store(r->proposal, TL_OCDBT_NODES, &record, &entry.location, err);
+    if (!rc && tl_kv_is_remote(r->proposal->db->data))
+        tl_ocdbt_node_remember(r->proposal->db, &entry,
+                               (tl_bytes){record.data, entry.location.size});
     entry.totals.tree_bytes += record.length;
     free(record.data);
     tl_builder_add(&r->made, &entry, sizeof entry);
@@ -83,7 +87,7 @@ static tl_code store_nodes(rewrite *r, const tl_builder *list, int height, tl_er
 {
     if (list->failed) return tl_no_memory(err);
     const tl_ocdbt_entries all = entries_in(list, height);
-    const int64_t room = tl_max(node_limit(r->draft) - NODE_OVERHEAD, 1);
+    const int64_t room = tl_max(node_limit(r->proposal) - NODE_OVERHEAD, 1);
     int64_t left = 0;
     for (size_t i = 0; i < all.count; i++) left += weight_of(&all.items[i]);
     for (size_t first = 0, end = 0; first < all.count; first = end) {
@@ -135,7 +139,7 @@ static size_t share_out(const rewrite *r, const tl_ocdbt_node *node, rewrite *pa
                tl_ocdbt_compare(node->entries.items[child + 1].key, r->edits[i]->entry.key) <= 0)
             child++;
         if (!count || parts[count - 1].index != child)
-            parts[count++] = (rewrite){.draft = r->draft,
+            parts[count++] = (rewrite){.proposal = r->proposal,
                                        .old = tl_ocdbt_child(&r->old, node, child),
                                        .edits = r->edits + i,
                                        .count = 0,
@@ -175,20 +179,20 @@ static tl_code rewrite_interior(rewrite *r, const tl_ocdbt_node *node, tl_error 
     return rc;
 }
 
-/* Deletions can leave a root with one child, which then takes its place. */
+/* Deletions can leave a root with one child, which then replaces it. */
 static tl_code rewrite_subtree(void *rewrites, int64_t index, tl_error *err)
 {
     rewrite *r = (rewrite *)rewrites + index;
     tl_ocdbt_node *node;
     tl_code rc;
-    if (!r->old.entry.place.path) return rewrite_leaf(r, (tl_ocdbt_entries){0}, err);
-    TL_TRY(tl_ocdbt_node_load(r->draft->db, &r->old, &node, err));
+    if (!r->old.entry.location.path) return rewrite_leaf(r, (tl_ocdbt_entries){0}, err);
+    TL_TRY(tl_ocdbt_node_load(r->proposal->db, &r->old, &node, err));
     if (r->is_top && r->old.height && node->entries.count == 1) {
         r->old = tl_ocdbt_child(&r->old, node, 0);
         rc = rewrite_subtree(r, 0, err);
     } else {
         rc = r->old.height ? rewrite_interior(r, node, err) : rewrite_leaf(r, node->entries, err);
-        if (r->changed) tl_ocdbt_node_replace(r->draft, &r->old.entry);
+        if (r->changed) tl_ocdbt_node_replace(r->proposal, &r->old.entry);
     }
     tl_ocdbt_node_release(node);
     return rc;
@@ -208,14 +212,14 @@ static tl_code add_root(rewrite *r, tl_error *err)
     }
     tl_ocdbt_version root = {0};
     const tl_ocdbt_entry *top = entries_in(&r->made, height).items;
-    if (top) root = (tl_ocdbt_version){.height = height, top->place, top->totals};
-    return tl_ocdbt_add_version(r->draft, root, err);
+    if (top) root = (tl_ocdbt_version){.height = height, top->location, top->totals};
+    return tl_ocdbt_add_version(r->proposal, root, err);
 }
 
-tl_code tl_ocdbt_update(tl_ocdbt_draft *draft, tl_ocdbt_edit *const *edits, size_t count,
+tl_code tl_ocdbt_update(tl_ocdbt_proposal *proposal, tl_ocdbt_edit *const *edits, size_t count,
                         tl_error *err)
 {
-    rewrite r = {draft, tl_ocdbt_root(tl_ocdbt_newest(&draft->history)), edits, count,
+    rewrite r = {proposal, tl_ocdbt_root(tl_ocdbt_newest(&proposal->history)), edits, count,
                  .is_top = true};
     tl_code rc = count ? rewrite_subtree(&r, 0, err) : TL_OK;
     if (!rc && r.changed) rc = add_root(&r, err);

@@ -13,22 +13,22 @@
 typedef struct value {
     tl_object base;
     tl_kvstore *owner;
-    tl_ocdbt_location place;
+    tl_ocdbt_location location;
     tl_object file; /* Under its lock: what a remote data file was like, once it has been opened. */
     char text[];    /* The path, or the value itself. */
 } value;
 
-/* Equal generations mean equal content: the same bytes in a leaf, or the same place. */
+/* Equal generations mean equal content: the same bytes in a leaf, or the same location. */
 tl_generation tl_ocdbt_generation(const tl_ocdbt_entry *entry)
 {
     if (!entry) return tl_no_value;
-    const tl_ocdbt_location *place = &entry->place;
-    const void *text = place->path ? place->path : entry->data;
-    const uint64_t length = place->path ? strlen(place->path) : (uint64_t)place->size;
+    const tl_ocdbt_location *location = &entry->location;
+    const void *text = location->path ? location->path : entry->data;
+    const uint64_t length = location->path ? strlen(location->path) : (uint64_t)location->size;
     return tl_generation_of((uint64_t[]){crc64_ecma_refl(0, text, length),
-                                         crc64_jones_refl(0, text, length), (uint64_t)place->size,
-                                         (uint64_t)place->offset},
-                            place->path ? 4 : 3);
+                                         crc64_jones_refl(0, text, length),
+                                         (uint64_t)location->size, (uint64_t)location->offset},
+                            location->path ? 4 : 3);
 }
 
 static const tl_ocdbt *database_of(const value *v)
@@ -46,21 +46,21 @@ static tl_access first_access(const value *v, const tl_range *ranges, int count)
         total += r->size;
     }
     return end - first <= total + 64 * TL_KIB
-               ? (tl_access){v->place.offset + first, end - first}
-               : (tl_access){v->place.offset + ranges->offset, ranges->size};
+               ? (tl_access){v->location.offset + first, end - first}
+               : (tl_access){v->location.offset + ranges->offset, ranges->size};
 }
 
 static tl_code open_file(value *v, tl_access access, tl_object **out, tl_error *err)
 {
     const tl_kvstore *data = database_of(v)->data;
-    if (!tl_kv_is_remote(data)) return tl_ocdbt_open_location(data, &v->place, access, out, err);
+    if (!tl_kv_is_remote(data)) return tl_ocdbt_open_location(data, &v->location, access, out, err);
     tl_lock(v);
     const tl_object like = {
         .size = v->file.size, .generation = v->file.generation, .revision = v->file.revision};
     tl_unlock(v);
     if (like.revision && !(tl_work_current() && tl_work_current()->batch))
-        return tl_kv_assume(data, v->place.path, &like, out, err);
-    TL_TRY(tl_ocdbt_open_location(data, &v->place, access, out, err));
+        return tl_kv_assume(data, v->location.path, &like, out, err);
+    TL_TRY(tl_ocdbt_open_location(data, &v->location, access, out, err));
     tl_lock(v);
     v->file.size = (*out)->size;
     v->file.generation = (*out)->generation;
@@ -75,12 +75,12 @@ static tl_code read_from_file(tl_object *base, const tl_range *ranges, int count
     tl_object *file = NULL, *slice = NULL;
     if (!count) return TL_OK;
     tl_code rc = open_file(v, first_access(v, ranges, count), &file, err);
-    if (!rc) rc = tl_object_slice(file, v->place.offset, v->place.size, &slice, err);
+    if (!rc) rc = tl_object_slice(file, v->location.offset, v->location.size, &slice, err);
     if (!rc) rc = slice->ops->read(slice, ranges, count, err);
     for (int i = 0; i < count && !rc; i++) tl_count_range(tl_ocdbt_store.metrics, ranges[i].size);
     tl_object_release(slice);
     tl_object_release(file);
-    return tl_ocdbt_blame(database_of(v)->data, "value", &v->place, rc, err);
+    return tl_ocdbt_wrap_error(database_of(v)->data, "value", &v->location, rc, err);
 }
 
 static tl_code visit_inline(tl_object *base, int64_t offset, int64_t size, tl_visitor visitor,
@@ -103,14 +103,15 @@ static const tl_object_ops in_file = {.read = read_from_file, .visit = NULL, .de
 tl_code tl_ocdbt_value_open(tl_ocdbt *db, const tl_ocdbt_entry *entry, tl_object **out,
                             tl_error *err)
 {
-    const char *path = entry->place.path;
-    const size_t size = path ? strlen(path) + 1 : (size_t)entry->place.size;
-    if (path && entry->place.size > MOST_TRUSTED) {
+    const char *path = entry->location.path;
+    const size_t size = path ? strlen(path) + 1 : (size_t)entry->location.size;
+    if (path && entry->location.size > MOST_TRUSTED) {
         tl_object *file;
         const tl_code rc =
-            tl_ocdbt_open_location(db->data, &entry->place, TL_ACCESS_NOTHING, &file, err);
+            tl_ocdbt_open_location(db->data, &entry->location, TL_ACCESS_NOTHING, &file, err);
         tl_object_release(file);
-        if (rc) return tl_failure(tl_ocdbt_blame(db->data, "value", &entry->place, rc, err));
+        if (rc)
+            return tl_failure(tl_ocdbt_wrap_error(db->data, "value", &entry->location, rc, err));
     }
     value *v = calloc(1, sizeof *v + size);
     if (!v || tl_kv_handle(&db->kv, "", &v->owner, NULL)) {
@@ -119,13 +120,13 @@ tl_code tl_ocdbt_value_open(tl_ocdbt *db, const tl_ocdbt_entry *entry, tl_object
     }
     v->base = (tl_object){.refs = 1,
                           .ops = path ? &in_file : &in_leaf,
-                          .size = entry->place.size,
+                          .size = entry->location.size,
                           .generation = tl_ocdbt_generation(entry),
                           .revision = 1,
                           .is_remote = path && tl_kv_is_remote(db->data)};
-    v->place = entry->place;
+    v->location = entry->location;
     memcpy(v->text, path ? path : entry->data, size);
-    if (path) v->place.path = v->text;
+    if (path) v->location.path = v->text;
     *out = &v->base;
     return TL_OK;
 }
@@ -145,8 +146,8 @@ bool tl_ocdbt_can_share(const tl_ocdbt *db, const tl_object *object, tl_arena *a
     if (*below ? *below == '/' || strstr(below, "..") || db->is_split
                : !tl_streq(source->domain, db->domain))
         return false;
-    *out = v->place;
-    out->path = tl_arena_printf(arena, "%s%s", below, v->place.path);
+    *out = v->location;
+    out->path = tl_arena_printf(arena, "%s%s", below, v->location.path);
     out->base_length += (int64_t)strlen(below);
     return !arena->failed && strlen(db->data->path) + strlen(out->path) < TL_MAX_KEY;
 }

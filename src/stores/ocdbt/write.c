@@ -34,7 +34,7 @@ typedef struct writer {
     tl_object *shared;
     tl_ocdbt_file *file;
     tl_writer *stream; /* To the file. */
-    tl_ocdbt_location place;
+    tl_ocdbt_location location;
     tl_arena arena;
     char key[];
 } writer;
@@ -106,8 +106,8 @@ static tl_code defer(const writer *w, tl_ocdbt_edit *edit, tl_error *err)
     if (d) {
         *d->end = edit;
         d->end = &edit->next;
-        d->bytes +=
-            (int64_t)sizeof *edit + entry->key.size + (entry->place.path ? 0 : entry->place.size);
+        d->bytes += (int64_t)sizeof *edit + entry->key.size +
+                    (entry->location.path ? 0 : entry->location.size);
     }
     /* An optimistic flush that loses is repeated, which must not undo what others wrote after it.
      */
@@ -154,15 +154,15 @@ static tl_code make_room(writer *w, int64_t size, tl_error *err)
     if (w->shared) {
         tl_object *object = w->shared;
         w->shared = NULL;
-        w->place = (tl_ocdbt_location){0};
+        w->location = (tl_ocdbt_location){0};
         const tl_code rc = tl_append_by_reading(&w->base, object, 0, object->size, err);
         tl_object_release(object);
         if (rc) return rc;
     }
-    if (w->stream || size <= TL_OCDBT_MOST_SHARED - w->place.size) return TL_OK;
+    if (w->stream || size <= TL_OCDBT_MOST_SHARED - w->location.size) return TL_OK;
     TL_TRY(tl_ocdbt_file_begin(w->db, &w->file, &w->stream, err));
     const tl_code rc = w->held.length
-                           ? w->stream->ops->append(w->stream, w->held.data, w->place.size, err)
+                           ? w->stream->ops->append(w->stream, w->held.data, w->location.size, err)
                            : TL_OK;
     free(w->held.data);
     w->held = (tl_builder){0};
@@ -174,7 +174,7 @@ static tl_code append(tl_writer *base, const char *data, int64_t size, tl_error 
     writer *w = (writer *)base;
     TL_TRY(make_room(w, size, err));
     tl_count(tl_ocdbt_store.metrics, TL_BYTES_WRITTEN, size);
-    w->place.size += size;
+    w->location.size += size;
     if (w->stream) return blame_file(w, w->stream->ops->append(w->stream, data, size, err), err);
     tl_builder_add(&w->held, data, (size_t)size);
     return w->held.failed ? tl_no_memory(err) : TL_OK;
@@ -184,13 +184,13 @@ static tl_code append_stored(tl_writer *base, tl_object *object, int64_t offset,
                              tl_error *err)
 {
     writer *w = (writer *)base;
-    tl_ocdbt_location place;
-    if (w->place.size || w->shared || size != object->size ||
-        !tl_ocdbt_can_share(w->db, object, &w->arena, &place))
+    tl_ocdbt_location location;
+    if (w->location.size || w->shared || size != object->size ||
+        !tl_ocdbt_can_share(w->db, object, &w->arena, &location))
         return tl_append_by_reading(base, object, offset, size, err);
     tl_ref(&object->refs);
     w->shared = object;
-    w->place = place;
+    w->location = location;
     return TL_OK;
 }
 
@@ -222,7 +222,7 @@ static tl_code inline_limit(tl_ocdbt *db, int64_t *out, tl_error *err)
 
 static bool may_hold(const writer *w)
 {
-    const int64_t size = w->place.size;
+    const int64_t size = w->location.size;
     if (w->commit) return atomic_fetch_add(&w->commit->inline_bytes, size) + size <= MOST_INLINE;
     if (!w->flush || !w->flush->is_optimistic) return true;
     tl_lock(w->flush);
@@ -232,17 +232,17 @@ static bool may_hold(const writer *w)
     return has_room;
 }
 
-/* Gives the value its place, unless it is to lie in its leaf. */
+/* Gives the value its location, unless it is to lie in its leaf. */
 static tl_code settle(writer *w, tl_error *err)
 {
-    const int64_t size = w->place.size;
+    const int64_t size = w->location.size;
     int64_t limit;
     if (w->shared || !size) return TL_OK;
-    if (w->stream) return tl_ocdbt_file_finish(w->file, &w->place, err);
+    if (w->stream) return tl_ocdbt_file_finish(w->file, &w->location, err);
     TL_TRY(inline_limit(w->db, &limit, err));
     if (size <= limit && may_hold(w)) return TL_OK;
-    return tl_ocdbt_deposit(w->db, TL_OCDBT_VALUES, (tl_bytes){w->held.data, size}, &w->file,
-                            &w->place, err);
+    return tl_ocdbt_file_append(w->db, TL_OCDBT_VALUES, (tl_bytes){w->held.data, size}, &w->file,
+                                &w->location, err);
 }
 
 static tl_code commit_value(tl_writer *base, bool erase, const tl_generation *if_equal,
@@ -254,7 +254,7 @@ static tl_code commit_value(tl_writer *base, bool erase, const tl_generation *if
     TL_TRY(tl_work_check(err));
     if (!erase) {
         TL_TRY(settle(w, err));
-        entry.place = w->place;
+        entry.location = w->location;
         entry.data = w->held.data;
     }
     tl_ocdbt_edit *edit =
