@@ -112,6 +112,13 @@ typedef enum tl_index_mode {
 TL_API tl_code tl_transform_index(const tl_transform *transform, const tl_term *terms, int count,
                                   tl_index_mode mode, tl_transform **out, tl_error *err);
 
+/* The same under NumPy's rules. Numbers count from each dimension's start, or if negative from its
+ * end. Slices are clamped, a mask must have the shape of its dimensions, and in TL_INDEX_DEFAULT a
+ * single position counts as an array. */
+TL_API tl_code tl_transform_index_numpy(const tl_transform *transform, const tl_term *terms,
+                                        int count, tl_index_mode mode, tl_transform **out,
+                                        tl_error *err);
+
 /* Restricts dimensions to the bounds of `domain`. They pair by label, or by position if either side
  * has none. */
 TL_API tl_code tl_transform_slice(const tl_transform *transform, const tl_transform *domain,

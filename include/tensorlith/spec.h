@@ -54,6 +54,14 @@ TL_API tl_code tl_layout_combine(const char *list, char **out, tl_error *err);
 TL_API tl_code tl_schema_transform(const char *schema, const tl_transform *transform, char **out,
                                    tl_error *err);
 
+/* A schema's "fill_value" for these elements, which loses no bit. Leading extents of 1 are left
+ * out. */
+TL_API tl_code tl_fill_value_json(const tl_buffer *values, char **out, tl_error *err);
+
+/* The elements of a "fill_value", in a buffer to free with tl_buffer_destroy. */
+TL_API tl_code tl_fill_value_parse(const char *text, const tl_dtype *dtype, tl_buffer **out,
+                                   tl_error *err);
+
 /* A codec spec, such as {"driver": "zarr3", "codecs": ["zstd"]}. */
 TL_API tl_code tl_codec_normalize(const char *codec, char **out, tl_error *err);
 

@@ -231,12 +231,42 @@ static PyObject *dtype_names(PyObject *module, PyObject *unused)
     return names;
 }
 
+static PyObject *fill_value_json(PyObject *module, PyObject *args)
+{
+    PyObject *ndarray;
+    const tl_dtype *dtype;
+    tl_buffer values;
+    char *out;
+    tl_error err;
+    if (!PyArg_ParseTuple(args, "OO&", &ndarray, as_dtype, &dtype)) return NULL;
+    PyObject *owner = lend_source(ndarray, dtype, &values);
+    if (!owner) return NULL;
+    tl_code rc = tl_fill_value_json(&values, &out, &err);
+    Py_DECREF(owner);
+    return take_text(rc, out, &err);
+}
+
+static PyObject *fill_value_parse(PyObject *module, PyObject *args)
+{
+    const char *text;
+    const tl_dtype *dtype;
+    tl_buffer *values;
+    tl_error err;
+    if (!PyArg_ParseTuple(args, "sO&", &text, as_dtype, &dtype)) return NULL;
+    if (tl_fill_value_parse(text, dtype, &values, &err)) return raise_error(&err, false);
+    PyObject *ndarray = copy_to_ndarray(values);
+    tl_buffer_destroy(values);
+    return ndarray;
+}
+
 PyMethodDef call_functions[] = {FUNCTION(spec_normalize),
                                 FUNCTION(spec_url),
                                 FUNCTION(spec_update),
                                 FUNCTION(spec_schema),
                                 FUNCTION(schema_combine),
                                 FUNCTION(schema_transform),
+                                FUNCTION(fill_value_json),
+                                FUNCTION(fill_value_parse),
                                 FUNCTION(layout_combine),
                                 FUNCTION(codec_normalize),
                                 FUNCTION(unit_normalize),

@@ -114,6 +114,7 @@ int as_dim_spec(PyObject *object, void *out);
 
 /* Parses what stands between brackets. Release `arrays` afterwards, even on failure. */
 bool parse_terms(PyObject *key, term_list *out);
+bool parse_numpy_terms(PyObject *key, term_list *out);
 
 /* ---- future.c ---- */
 

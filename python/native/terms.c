@@ -71,6 +71,16 @@ static bool parse_slice(PyObject *slice, term_list *list)
     return true;
 }
 
+/* Python's own reading of a slice, which takes ends of any size. */
+static bool parse_numpy_slice(PyObject *slice, term_list *list)
+{
+    Py_ssize_t start, stop, step;
+    tl_term *term = add_term(list, TL_TERM_SLICE);
+    if (!term || PySlice_Unpack(slice, &start, &stop, &step) < 0) return false;
+    *term = tl_slice(start + (start == TL_NONE), stop + (stop == TL_NONE), step);
+    return true;
+}
+
 /* An empty list counts as integers, although NumPy makes floats of it. */
 static PyArrayObject *index_array(PyObject *object)
 {
@@ -107,9 +117,9 @@ static bool parse_array(PyObject *object, term_list *list)
     return true;
 }
 
-static bool parse_term(PyObject *object, term_list *list)
+static bool parse_term(PyObject *object, bool numpy_rules, term_list *list)
 {
-    if (PySlice_Check(object)) return parse_slice(object, list);
+    if (PySlice_Check(object)) return (numpy_rules ? parse_numpy_slice : parse_slice)(object, list);
     if (object == Py_None) return add_term(list, TL_TERM_NEW_AXIS);
     if (object == Py_Ellipsis) return add_term(list, TL_TERM_ELLIPSIS);
     if (PyBool_Check(object) || PyArray_IsScalar(object, Bool) || PyArray_Check(object) ||
@@ -119,14 +129,24 @@ static bool parse_term(PyObject *object, term_list *list)
     return term && parse_index(object, &term->start);
 }
 
-bool parse_terms(PyObject *key, term_list *out)
+static bool parse_key(PyObject *key, bool numpy_rules, term_list *out)
 {
     out->count = 0;
     out->arrays = NULL;
-    if (!PyTuple_Check(key)) return parse_term(key, out);
+    if (!PyTuple_Check(key)) return parse_term(key, numpy_rules, out);
     for (Py_ssize_t i = 0, count = PyTuple_Size(key); i < count; i++)
-        if (!parse_term(PyTuple_GetItem(key, i), out)) return false;
+        if (!parse_term(PyTuple_GetItem(key, i), numpy_rules, out)) return false;
     return true;
+}
+
+bool parse_terms(PyObject *key, term_list *out)
+{
+    return parse_key(key, false, out);
+}
+
+bool parse_numpy_terms(PyObject *key, term_list *out)
+{
+    return parse_key(key, true, out);
 }
 
 int as_dim_spec(PyObject *object, void *out)

@@ -165,16 +165,16 @@ static PyObject *transform_map(PyObject *module, PyObject *args)
 static PyObject *transform_index(PyObject *module, PyObject *args)
 {
     PyObject *object, *key, *result = NULL;
-    int mode;
+    int mode, numpy_rules = false;
     tl_transform *t = NULL;
-    if (!PyArg_ParseTuple(args, "OOi", &object, &key, &mode) ||
+    if (!PyArg_ParseTuple(args, "OOi|p", &object, &key, &mode, &numpy_rules) ||
         (object != Py_None && !as_transform(object, &t)))
         return NULL;
     term_list list;
     tl_error err;
-    if (parse_terms(key, &list))
-        result = t ? take_transform(tl_transform_index(t, list.terms, list.count,
-                                                       (tl_index_mode)mode, &t, &err),
+    if ((numpy_rules ? parse_numpy_terms : parse_terms)(key, &list))
+        result = t ? take_transform((numpy_rules ? tl_transform_index_numpy : tl_transform_index)(
+                                        t, list.terms, list.count, (tl_index_mode)mode, &t, &err),
                                     &t, &err, true)
                    : Py_NewRef(Py_None);
     Py_XDECREF(list.arrays);

@@ -26,7 +26,7 @@ from ._array import TensorStore
 from ._blocks import Portable
 from ._context import Context
 from ._group import Group, open_group
-from ._numpy_view import _clamped, _wrapped
+from ._numpy_view import select
 from ._open import open
 
 __all__ = ["Engine"]
@@ -45,14 +45,10 @@ class _LazyArray(BackendArray):
             self.dtype = np.dtypes.StringDType()
 
     def _select(self, key: Any) -> TensorStore:
-        terms = tuple(
-            _clamped(term, size) if isinstance(term, slice) else _wrapped(term, axis, size)
-            for axis, (term, size) in enumerate(zip(key.tuple, self.shape, strict=True))
-        )
-        store = self._portable.store
+        mode = "oindex" if isinstance(key, indexing.OuterIndexer) else ""
         if isinstance(key, indexing.VectorizedIndexer):
-            return store.vindex[terms]
-        return store.oindex[terms] if isinstance(key, indexing.OuterIndexer) else store[terms]
+            mode = "vindex"
+        return select(self._portable.store, key.tuple, mode)
 
     def __getitem__(self, key: Any) -> Any:
         return self._select(key).read().result().astype(self.dtype, copy=False)

@@ -30,6 +30,7 @@ typedef struct slot {
 typedef struct plan {
     tl_arena arena;
     tl_index_mode mode;
+    bool numpy_rules;
     int slot_count;
     slot slots[MAX_SLOTS];
     /* The dimensions that arrays share when they broadcast together. */
@@ -210,14 +211,16 @@ static tl_code claim_slots(plan *p, const tl_term *terms, int count, const tl_di
             int s = chosen ? chosen->dims[next] : next;
             p->slots[s] = (slot){term, loaded, part, adds_slot(term, !chosen) ? -1 : 0, 0, 0};
         }
-        if (!loaded) {
+        const bool joins =
+            term->kind == TL_TERM_INDEX && p->numpy_rules && p->mode == TL_INDEX_DEFAULT;
+        if (!loaded && !joins) {
             interrupted |= arrays && term->kind != TL_TERM_INDEX;
         } else if (p->mode == TL_INDEX_OUTER) {
             if (!taken)
                 return tl_invalid(err, "Zero-rank bool array incompatible with outer indexing of a "
                                        "dimension selection");
         } else {
-            TL_TRY(broadcast_jointly(p, loaded, err));
+            if (loaded) TL_TRY(broadcast_jointly(p, loaded, err));
             if (interrupted || !taken) in_place = false;
             if (!arrays++) p->joint_slot = chosen && taken ? chosen->dims[first] : first;
         }
@@ -242,9 +245,47 @@ static tl_code add_array_dims(plan *p, int rank, const int64_t *shape, int *end_
     return TL_OK;
 }
 
+/* A slice in coordinates, for one under NumPy's rules. */
+static tl_term clamped_slice(tl_dim dim, const tl_term *slice)
+{
+    const int64_t step = slice->step == TL_NONE ? 1 : slice->step;
+    if (step == 0) return *slice;
+    int64_t first;
+    const int64_t count = tl_numpy_slice(dim, slice->start, slice->stop, step, &first);
+    if (count == 0) return tl_slice(dim.lower, dim.lower, 1);
+    if (count == 1) return tl_slice(first, first + 1, 1);
+    return tl_slice(first, first + (count - 1) * step + (step < 0 ? -1 : 1), step);
+}
+
+/* Turns the numbers of a slot under NumPy's rules into coordinates: those of an array or a mask in
+ * place, and those of other terms in `term`. */
+static tl_code to_coordinates(tl_dim dim, const slot *s, tl_term *term, tl_error *err)
+{
+    if (!tl_is_finite(dim.lower))
+        return tl_invalid(err, "Dimension %d has no start to count from", s->old_dim);
+    if (term->kind == TL_TERM_MASK && term->shape[s->part] != tl_dim_size(dim))
+        return tl_invalid(err, "boolean index of shape %s did not match axis %d with size %" PRId64,
+                          tl_show_shape(term->rank, term->shape).text, s->old_dim,
+                          tl_dim_size(dim));
+    const positions *list = s->positions;
+    if (list)
+        return tl_numpy_positions(dim, s->old_dim, list->values + s->part * list->count,
+                                  list->count, err);
+    if (term->kind == TL_TERM_INDEX)
+        return tl_numpy_positions(dim, s->old_dim, &term->start, 1, err);
+    *term = clamped_slice(dim, term);
+    return TL_OK;
+}
+
 static tl_code add_slot_dims(plan *p, const tl_transform *t, const slot *s, tl_error *err)
 {
     const tl_term whole = tl_slice(TL_NONE, TL_NONE, 1), *term = s->term ? s->term : &whole;
+    tl_term converted;
+    if (p->numpy_rules && s->term && s->old_dim >= 0) {
+        converted = *term;
+        TL_TRY(to_coordinates(t->dims[s->old_dim], s, &converted, err));
+        term = &converted;
+    }
     if (term->kind == TL_TERM_NEW_AXIS) return add_dim(p, (tl_dim){0, 1, true, true, ""}, err);
     if (s->positions) {
         positions *list = s->positions;
@@ -309,13 +350,14 @@ static void report_dims(const plan *p, tl_dim_list *chosen)
     *chosen = result;
 }
 
-tl_code tl_terms_apply(const tl_transform *t, const tl_term *terms, int count, tl_index_mode mode,
-                       tl_dim_list *chosen, tl_transform **out, tl_error *err)
+static tl_code apply(const tl_transform *t, const tl_term *terms, int count, tl_index_mode mode,
+                     bool numpy_rules, tl_dim_list *chosen, tl_transform **out, tl_error *err)
 {
     *out = NULL;
     plan p;
     p.arena = (tl_arena){0};
     p.mode = mode;
+    p.numpy_rules = numpy_rules;
     p.rank = p.joint_rank = p.joint_end_dim = 0;
     int ellipsis_size = 0;
     tl_code rc = count_slots(&p, t->input_rank, terms, count, chosen, &ellipsis_size, err);
@@ -327,6 +369,18 @@ tl_code tl_terms_apply(const tl_transform *t, const tl_term *terms, int count, t
     if (!rc && chosen) report_dims(&p, chosen);
     tl_arena_free(&p.arena);
     return rc;
+}
+
+tl_code tl_terms_apply(const tl_transform *t, const tl_term *terms, int count, tl_index_mode mode,
+                       tl_dim_list *chosen, tl_transform **out, tl_error *err)
+{
+    return apply(t, terms, count, mode, false, chosen, out, err);
+}
+
+tl_code tl_transform_index_numpy(const tl_transform *transform, const tl_term *terms, int count,
+                                 tl_index_mode mode, tl_transform **out, tl_error *err)
+{
+    return apply(transform, terms, count, mode, true, NULL, out, err);
 }
 
 tl_code tl_transform_index(const tl_transform *transform, const tl_term *terms, int count,

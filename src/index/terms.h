@@ -15,6 +15,14 @@ typedef struct tl_dim_list {
 tl_code tl_terms_apply(const tl_transform *t, const tl_term *terms, int count, tl_index_mode mode,
                        tl_dim_list *chosen, tl_transform **out, tl_error *err);
 
+/* ---- numpy_rules.c: numbers that count from the start of `dim`, or from its end ---- */
+
+/* Turns `count` positions along dimension `axis` into coordinates. */
+tl_code tl_numpy_positions(tl_dim dim, int axis, int64_t *positions, int64_t count, tl_error *err);
+
+/* The coordinate at which a slice starts, and how many positions it takes. Its step is not 0. */
+int64_t tl_numpy_slice(tl_dim dim, int64_t start, int64_t stop, int64_t step, int64_t *first);
+
 /* ---- dim_choice.c ---- */
 
 tl_code tl_normalize_dim(int64_t number, int rank, int *out, tl_error *err);

@@ -15,6 +15,7 @@ import numpy as np
 from .. import _dtype, _native
 from .._interop import _tensors
 from .._interop._tensors import Array
+from .._marshal._json import LONG_DOUBLES
 
 MAX_RANK = 32
 _SEQUENCES = (list, tuple, range)
@@ -63,7 +64,7 @@ def _to_numbers(values: Array, to: np.dtype[Any], rounds: bool) -> Array:
         raise TypeError(f"{_no_conversion(of, to)}; an xarray variable is counted in CF `units`")
     if not is_number(of):
         raise _no_conversion(of, to)
-    if of.char in "gG":  # The library has no long double.
+    if of.type in LONG_DOUBLES:  # The library has no long double.
         with np.errstate(over="ignore"):
             near = values.astype(float if of.char == "g" else complex)
         changed = (near != values) & np.isfinite(values)

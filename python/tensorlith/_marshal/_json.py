@@ -10,6 +10,9 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 
+# Their letters do not tell them apart: float8_e4m3fnuz has "G" too.
+LONG_DOUBLES = (np.longdouble, np.clongdouble)
+
 
 def printable(text: str) -> str:
     """Spells out what a terminal would act on or hide."""
@@ -29,7 +32,7 @@ def _from_numpy(value: Any) -> Any:
     """`tolist` alone would give some times as bare numbers, and long doubles as they are."""
     if _holds_times(value.dtype):
         raise TypeError(f"JSON has no type for {value.dtype}: convert it to text or to a number")
-    if value.dtype.char in "gG":
+    if value.dtype.type in LONG_DOUBLES:
         near = value.astype(float if value.dtype.char == "g" else complex)
         if not np.array_equal(near, value, equal_nan=True):
             raise ValueError(f"JSON's numbers cannot hold {value!r}")

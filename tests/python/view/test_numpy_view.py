@@ -1,5 +1,7 @@
 """`store.np` follows NumPy."""
 
+import itertools
+
 import numpy as np
 import pytest
 import tensorlith as tl
@@ -68,3 +70,29 @@ def test_it_looks_like_an_ndarray():
 def test_a_negative_index_on_the_plain_store_points_to_it(key):
     with pytest.raises(IndexError, match=r"store\.np"):
         tl.array([1, 2, 3])[key]
+
+
+@pytest.mark.parametrize("step", [None, -1, 2, 2**63, -(10**30)])
+def test_slices_take_numbers_of_any_size(step):
+    values, view = ramp(5), stored(ramp(5)).np
+    huge = [None, 2, 2**63 - 1, -(2**63), 10**30, -(10**30)]
+    for start, stop in itertools.product(huge, huge):
+        assert view[start:stop:step].tolist() == values[start:stop:step].tolist()
+
+
+@pytest.mark.parametrize(
+    ("key", "error", "message"),
+    [
+        (np.s_[0, -5], IndexError, "index -5 is out of bounds for axis 1 with size 4"),
+        (np.s_[[0, 3]], IndexError, "index 3 is out of bounds for axis 0 with size 3"),
+        (np.ones(2, bool), IndexError, "did not match axis 0 with size 3"),
+        (np.s_[::0], ValueError, "step cannot be zero"),
+        (np.s_[[0, 0] : [1, 1]], TypeError, "slice indices"),
+        (1.5, IndexError, "valid indices"),
+    ],
+)
+def test_a_bad_index_raises_what_numpy_raises(key, error, message):
+    with pytest.raises(error):
+        ramp(3, 4)[key]
+    with pytest.raises(error, match=message):
+        stored(ramp(3, 4)).np[key]
