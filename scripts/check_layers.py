@@ -1,4 +1,4 @@
-"""Checks that each folder includes only from the layers below it."""
+"""Checks that each folder includes only from the layers below, and that only platform/ calls the system."""
 
 import re
 import sys
@@ -36,6 +36,18 @@ BUILDS_ON = {
     "formats": {"n5": ["zarr"], "npy": ["zarr"]},
 }
 
+SYSTEM_HEADER = re.compile(
+    r"(sys|linux|net|netinet|arpa)/.*|(dirent|dlfcn|fcntl|glob|grp|netdb|poll|pthread|pwd|sched"
+    r"|semaphore|signal|spawn|threads|unistd|utime|windows)\.h"
+)
+# These can be declared without such a header: by <stdio.h>, <stdlib.h>, <time.h> or a dependency.
+SYSTEM_CALL = re.compile(
+    r"(?<![\w.>])(f?open|close|p?read|p?write|[fl]?stat|fcntl|poll|select|socket|mkdir|unlink"
+    r"|rename(at2?)?|remove|realpath|mk[od]?s?temps?|tmpfile|popen|system|fork|time|clock_gettime"
+    r"|nanosleep|u?sleep|sysconf|sched_\w+|pthread_\w+)\("
+)
+COMMENT_OR_TEXT = re.compile(r"""/\*.*?\*/|"(\\.|[^"\\])*"|'(\\.|[^'\\])*[']""", re.DOTALL)
+
 
 def includes(file: Path) -> list[str]:
     return re.findall(r'^\s*#\s*include\s*["<]([^">]+)[">]', file.read_text(), re.MULTILINE)
@@ -50,6 +62,13 @@ def may_include(own: tuple[str, ...], other: tuple[str, ...]) -> bool:
     return True
 
 
+def uses_of_the_system(file: Path) -> list[str]:
+    text = file.read_text()
+    headers = re.findall(r"^\s*#\s*include\s*<([^>]+)>", text, re.MULTILINE)
+    calls = {f"{call[1]}()" for call in SYSTEM_CALL.finditer(COMMENT_OR_TEXT.sub(" ", text))}
+    return [f"<{name}>" for name in headers if SYSTEM_HEADER.fullmatch(name)] + sorted(calls)
+
+
 def crossings(root: Path) -> Iterator[str]:
     for top in root / "include", root / "src":
         for file in sorted(top.rglob("*.[ch]")):
@@ -62,6 +81,9 @@ def crossings(root: Path) -> Iterator[str]:
                     yield f"{file}: {'/'.join(own)}/ may not include {name}"
                 if name.endswith("intrin.h") and own[0] != "kernel":
                     yield f"{file}: SIMD belongs in kernel/"
+            if own[0] != "platform":
+                for use in uses_of_the_system(file):
+                    yield f"{file}: {use} belongs in platform/"
     for front in FRONTS:
         for file in root.glob(f"{front}/**/*.[ch]"):
             for name in includes(file):

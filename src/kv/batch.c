@@ -7,11 +7,11 @@
 #include "kv/batch.h"
 
 #include <math.h>
-#include <pthread.h>
 #include <stdlib.h>
 
 #include "platform/lock.h"
 #include "platform/os.h"
+#include "platform/thread.h"
 #include "runtime/future.h"
 
 static const double PATIENCE_SECONDS = 0.02, POLL_SECONDS = 2e-4;
@@ -51,8 +51,7 @@ typedef struct shared {
 /* A thread holds a reference to the batch that it uses, since any thread may release the handle.
  * The key has the same value, to give that reference back when the thread ends. */
 static _Thread_local tl_batch *in_use;
-static pthread_key_t in_use_key;
-static bool has_key;
+static tl_os_thread_key in_use_key;
 
 static void leave(tl_batch *batch)
 {
@@ -79,7 +78,7 @@ static void end_use(void *batch)
 
 __attribute__((constructor)) static void create_key(void)
 {
-    has_key = !pthread_key_create(&in_use_key, end_use);
+    tl_os_thread_key_init(&in_use_key, end_use);
 }
 
 tl_code tl_batch_create(tl_batch **out, tl_error *err)
@@ -96,7 +95,7 @@ void tl_batch_use(tl_batch *batch)
     if (batch) tl_ref(&batch->refs);
     if (in_use) drop(in_use);
     in_use = batch;
-    if (has_key) pthread_setspecific(in_use_key, batch);
+    tl_os_thread_key_set(&in_use_key, batch);
 }
 
 void tl_batch_submit(tl_batch *batch)

@@ -5,7 +5,8 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
+
+#include "platform/file.h"
 
 typedef struct tl_fence {
     const char *named;  /* The caller's own path, which may lead anywhere. */
@@ -31,11 +32,11 @@ static bool drop_last_part(char *path)
 }
 
 /* Where the path leads, as far as it exists. A link to nothing could lead anywhere. */
-static tl_code resolve(char *path, char real[static PATH_MAX], tl_error *err)
+static tl_code resolve(char *path, char real[static TL_OS_MAX_PATH], tl_error *err)
 {
-    for (struct stat status; !realpath(path, real);) {
-        const int cause = errno;
-        if (!lstat(path, &status) && S_ISLNK(status.st_mode))
+    for (int cause; (cause = tl_os_realpath(path, real));) {
+        tl_os_status status;
+        if (!tl_os_lstat(path, &status) && status.kind == TL_OS_LINK)
             return tl_unsafe(err, "a symbolic link leads to nothing");
         if ((cause != ENOENT && cause != ENOTDIR) || !drop_last_part(path))
             return tl_fail_os(err, cause, "Cannot tell where it leads");
@@ -50,10 +51,10 @@ tl_code tl_kv_make_safe(const tl_kvstore *store, tl_error *err)
     for (size_t i = 0; i < kv->base_count; i++) TL_TRY(tl_kv_make_safe(kv->bases[i], err));
     if (!kv->ops->base_of) return TL_OK;
     local_path path;
-    char real[PATH_MAX];
-    struct stat status;
+    char real[TL_OS_MAX_PATH];
+    tl_os_status status;
     spell(kv, store->path, &path);
-    if (stat(path.text, &status) || !S_ISDIR(status.st_mode)) drop_last_part(path.text);
+    if (tl_os_stat(path.text, &status) || status.kind != TL_OS_FOLDER) drop_last_part(path.text);
     TL_TRY(tl_kv_wrap(store, "", "opening", resolve(path.text, real, err), err));
     tl_fence *fence = tl_arena_array(&kv->arena, 1, sizeof *fence);
     if (!fence) return tl_no_memory(err);
@@ -67,7 +68,7 @@ tl_code tl_kv_check_fence(const tl_kv *kv, const char *key, tl_error *err)
 {
     if (!kv->fence || tl_streq(key, kv->fence->named)) return TL_OK;
     local_path path;
-    char real[PATH_MAX];
+    char real[TL_OS_MAX_PATH];
     spell(kv, key, &path);
     TL_TRY(resolve(path.text, real, err));
     const size_t length = strlen(kv->fence->folder);

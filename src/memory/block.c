@@ -5,7 +5,7 @@
 
 #include "platform/checked.h"
 #include "platform/lock.h"
-#include "platform/os.h"
+#include "platform/memory.h"
 #include "platform/sanitizer.h"
 
 _Atomic int tl_memory_cores;

@@ -4,6 +4,7 @@
 #include "memory/block.h"
 #include "platform/checked.h"
 #include "platform/lock.h"
+#include "platform/memory.h"
 #include "platform/os.h"
 
 enum { SLOTS = 32 };

@@ -2,15 +2,16 @@
 #include "memory/scratch.h"
 
 #include <inttypes.h>
-#include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "memory/block.h"
 #include "memory/result_cache.h"
 #include "platform/checked.h"
-#include "platform/os.h"
+#include "platform/memory.h"
 #include "platform/sanitizer.h"
+#include "platform/thread.h"
 #include "util/limits.h"
 
 enum { KEPT_BUFFERS = 12, SMALLEST = 4096 };
@@ -24,8 +25,7 @@ typedef struct store {
     tl_scratch buffers[KEPT_BUFFERS];
 } store;
 
-static pthread_key_t exit_key;
-static bool have_exit_key;
+static tl_os_thread_key exit_key;
 static _Thread_local store *own;
 
 /* Bytes of large buffers that all threads together keep unused. Small ones are not counted, which
@@ -75,16 +75,16 @@ static void destroy_store(void *memory)
 
 static void create_exit_key(void)
 {
-    have_exit_key = pthread_key_create(&exit_key, destroy_store) == 0;
+    tl_os_thread_key_init(&exit_key, destroy_store);
 }
 
 static store *own_store(void)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    static tl_os_once once = TL_OS_ONCE_INIT;
     if (own) return own;
-    pthread_once(&once, create_exit_key);
+    tl_os_call_once(&once, create_exit_key);
     own = calloc(1, sizeof *own);
-    if (own && have_exit_key) pthread_setspecific(exit_key, own);
+    tl_os_thread_key_set(&exit_key, own);
     return own;
 }
 
@@ -97,7 +97,7 @@ void tl_scratch_share(void)
 void tl_scratch_trim(void)
 {
     if (!own) return;
-    if (have_exit_key) pthread_setspecific(exit_key, NULL);
+    tl_os_thread_key_set(&exit_key, NULL);
     destroy_store(own);
 }
 

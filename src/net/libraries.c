@@ -1,9 +1,10 @@
 /* Loads libcurl and libcrypto, and keeps fork() out of them. */
 #include "net/libraries.h"
 
-#include <dlfcn.h>
-#include <pthread.h>
 #include <string.h>
+
+#include "platform/library.h"
+#include "platform/thread.h"
 
 #define QUOTED(text) #text
 #define CRYPTO_LIBRARY(version) "libcrypto.so." QUOTED(version)
@@ -12,47 +13,31 @@ struct tl_curl tl_curl;
 struct tl_crypto tl_crypto;
 
 static tl_error failure;
-static pthread_rwlock_t in_use;
-
-static void reset_lock(void)
-{
-    pthread_rwlockattr_t attributes;
-    pthread_rwlockattr_init(&attributes);
-#ifdef __GLIBC__
-    pthread_rwlockattr_setkind_np(&attributes, PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP);
-#endif
-    pthread_rwlock_init(&in_use, &attributes);
-    pthread_rwlockattr_destroy(&attributes);
-}
-
-static void before_fork(void)
-{
-    pthread_rwlock_wrlock(&in_use);
-}
 
 void tl_libraries_enter(void)
 {
-    pthread_rwlock_rdlock(&in_use);
+    tl_os_fork_barrier_enter();
 }
 
 void tl_libraries_leave(void)
 {
-    pthread_rwlock_unlock(&in_use);
+    tl_os_fork_barrier_leave();
 }
 
 static void find(void *library, const char *name, void *slot)
 {
-    void *address = dlsym(library, name);
+    void *address = tl_os_library_find(library, name);
     memcpy(slot, &address, sizeof address);
     if (!address) tl_error_set(&failure, TL_FAILED_PRECONDITION, "%s is missing", name);
 }
 
 static void find_all(const char *curl_name, const char *crypto_name)
 {
-    void *crypto = dlopen(crypto_name, RTLD_LAZY | RTLD_LOCAL);
-    void *curl = crypto ? dlopen(curl_name, RTLD_LAZY | RTLD_LOCAL) : NULL;
+    const char *reason = NULL;
+    void *crypto = tl_os_library_open(crypto_name, &reason);
+    void *curl = crypto ? tl_os_library_open(curl_name, &reason) : NULL;
     if (!curl) {
-        tl_error_set(&failure, TL_FAILED_PRECONDITION, "%s", dlerror());
+        tl_error_set(&failure, TL_FAILED_PRECONDITION, "%s", reason);
         return;
     }
     failure.code = TL_OK;
@@ -76,18 +61,12 @@ static void load(void)
     if (code) tl_error_set(&failure, TL_FAILED_PRECONDITION, "%s", tl_curl.easy_strerror(code));
 }
 
-static void prepare_for_forks(void)
-{
-    reset_lock();
-    pthread_atfork(before_fork, tl_libraries_leave, reset_lock);
-}
-
 tl_code tl_libraries_load(tl_error *err)
 {
-    static pthread_once_t prepared = PTHREAD_ONCE_INIT, loaded = PTHREAD_ONCE_INIT;
-    pthread_once(&prepared, prepare_for_forks);
+    static tl_os_once loaded = TL_OS_ONCE_INIT;
+    tl_os_fork_barrier_init();
     tl_libraries_enter();
-    pthread_once(&loaded, load);
+    tl_os_call_once(&loaded, load);
     tl_libraries_leave();
     if (!failure.code) return TL_OK;
     return tl_fail(err, failure.code, "Remote stores need libcurl and OpenSSL's libcrypto: %s",

@@ -1,12 +1,12 @@
 /* Sets up libcurl for one attempt, feeds it the request and collects the reply. */
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "memory/scratch.h"
 #include "net/transport.h"
+#include "platform/file.h"
 #include "platform/os.h"
+#include "platform/pipe.h"
 
 #define MAX_HEADER_BYTES (256 * TL_KIB)
 #define MAX_COMPLAINT (64 * TL_KIB)
@@ -149,10 +149,10 @@ static size_t on_upload(char *to, size_t one, size_t room, void *arg)
             at -= s->size;
             continue;
         }
-        ssize_t size = tl_min((int64_t)room, s->size - at);
+        int64_t size = tl_min((int64_t)room, s->size - at);
         if (s->data)
             memcpy(to, s->data + s->offset + at, (size_t)size);
-        else if ((size = pread(s->fd, to, (size_t)size, s->offset + at)) <= 0)
+        else if (tl_os_read(s->fd, to, size, s->offset + at, &size) || !size)
             return give_up(t, "The upload's temporary file cannot be read") + CURL_READFUNC_ABORT;
         t->uploaded += size;
         return (size_t)size;
@@ -176,7 +176,7 @@ static int on_sending(void *arg, char *remote, char *local, int remote_port, int
 
 static int on_new_socket(void *arg, curl_socket_t fd, curlsocktype purpose)
 {
-    return fcntl(fd, F_SETFD, FD_CLOEXEC) ? CURL_SOCKOPT_ERROR : CURL_SOCKOPT_OK;
+    return tl_os_close_on_exec(fd) ? CURL_SOCKOPT_ERROR : CURL_SOCKOPT_OK;
 }
 
 #define SET(option, value) tl_curl.easy_setopt(t->easy, CURLOPT_##option, value)

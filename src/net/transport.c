@@ -2,18 +2,16 @@
 #include "net/transport.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <math.h>
-#include <poll.h>
-#include <pthread.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/resource.h>
-#include <unistd.h>
 
+#include "platform/file.h"
 #include "platform/lock.h"
 #include "platform/os.h"
+#include "platform/pipe.h"
+#include "platform/process.h"
+#include "platform/thread.h"
 
 enum { SHARED_LIMIT = 256, FIRST_WINDOW = 64, SMALL_BACKLOG = 5, SPARE_HANDLES = 64 };
 static const double CHECK_SECONDS = 0.1;
@@ -40,7 +38,7 @@ typedef struct transport {
     tl_semaphore shared;
     tl_transfer *waiting, **waiting_end, *active;
     double timer, checked;
-    struct pollfd *watched, *ready; /* The doorbell comes first. */
+    tl_os_watch *watched, *ready; /* The doorbell comes first. */
     size_t watched_count, watched_capacity, ready_capacity;
     int spare_count;
     CURL *spare[SPARE_HANDLES];
@@ -58,14 +56,16 @@ static int on_socket(CURL *easy, curl_socket_t fd, int what, void *arg, void *un
         return 0;
     }
     if (at == self->watched_capacity) {
-        struct pollfd *more = realloc(self->watched, (2 * at + 64) * sizeof *more);
+        tl_os_watch *more = realloc(self->watched, (2 * at + 64) * sizeof *more);
         if (!more) return 0; /* The transfer then stalls, and is tried again. */
         self->watched = more;
         self->watched_capacity = 2 * at + 64;
     }
     self->watched_count += at == self->watched_count;
-    self->watched[at] = (struct pollfd){
-        fd, (short)((what & CURL_POLL_IN ? POLLIN : 0) | (what & CURL_POLL_OUT ? POLLOUT : 0))};
+    self->watched[at] =
+        (tl_os_watch){.fd = fd,
+                      .wanted = (short)((what & CURL_POLL_IN ? TL_OS_READABLE : 0) |
+                                        (what & CURL_POLL_OUT ? TL_OS_WRITABLE : 0))};
     return 0;
 }
 
@@ -215,7 +215,7 @@ static void collect(transport *self)
 static size_t await_sockets(transport *self)
 {
     if (self->ready_capacity < self->watched_capacity) {
-        struct pollfd *more = realloc(self->ready, self->watched_capacity * sizeof *more);
+        tl_os_watch *more = realloc(self->ready, self->watched_capacity * sizeof *more);
         if (more) self->ready = more;
         if (more) self->ready_capacity = self->watched_capacity;
     }
@@ -224,7 +224,7 @@ static size_t await_sockets(transport *self)
     if (count) memcpy(self->ready, self->watched, count * sizeof *self->ready);
     const double seconds = fmin(self->timer - tl_os_monotonic(),
                                 self->active || self->waiting || !count ? CHECK_SECONDS : 3600);
-    return poll(self->ready, count, (int)ceil(1e3 * fmax(seconds, 0))) > 0 ? count : 0;
+    return tl_os_poll(self->ready, count, (int)ceil(1e3 * fmax(seconds, 0))) ? count : 0;
 }
 
 static void *drive(void *arg)
@@ -233,15 +233,16 @@ static void *drive(void *arg)
     for (int running;;) {
         const size_t count = await_sockets(self);
         char rings[64];
-        if (count && self->ready[0].revents && read(self->doorbell[0], rings, sizeof rings) < 0)
+        if (count && self->ready[0].seen &&
+            tl_os_read(self->doorbell[0], rings, sizeof rings, TL_OS_AT_POSITION, &(int64_t){0}))
             continue;
         tl_libraries_enter();
         for (size_t i = 1; i < count; i++) {
-            const short events = self->ready[i].revents;
+            const short events = self->ready[i].seen;
             if (!events) continue;
             tl_curl.multi_socket_action(self->multi, self->ready[i].fd,
-                                        (events & ~POLLOUT ? CURL_CSELECT_IN : 0) |
-                                            (events & POLLOUT ? CURL_CSELECT_OUT : 0),
+                                        (events & ~TL_OS_WRITABLE ? CURL_CSELECT_IN : 0) |
+                                            (events & TL_OS_WRITABLE ? CURL_CSELECT_OUT : 0),
                                         &running);
             collect(self);
         }
@@ -263,9 +264,7 @@ static void *drive(void *arg)
 /* Each connection is a descriptor, and most of those must be left to the application. */
 static int64_t affordable_connections(void)
 {
-    struct rlimit files;
-    if (getrlimit(RLIMIT_NOFILE, &files) || files.rlim_cur >= 4 * SHARED_LIMIT) return SHARED_LIMIT;
-    return tl_max((int64_t)files.rlim_cur / 4, 1);
+    return tl_max(tl_min(tl_os_descriptor_limit() / 4, SHARED_LIMIT), 1);
 }
 
 /* Returns 0 or an errno value. */
@@ -275,40 +274,36 @@ static int launch(transport *self)
     self->shared.limit = affordable_connections();
     self->waiting_end = &self->waiting;
     self->timer = INFINITY;
-    if (pipe2(self->doorbell, O_CLOEXEC | O_NONBLOCK)) return errno;
+    int cause = tl_os_pipe(self->doorbell, false);
+    if (cause) return cause;
     on_socket(NULL, self->doorbell[0], CURL_POLL_IN, self, NULL);
     self->multi = tl_curl.multi_init();
-    int cause = ENOMEM;
+    cause = ENOMEM;
     if (self->multi && self->watched) {
         tl_curl.multi_setopt(self->multi, CURLMOPT_SOCKETFUNCTION, on_socket);
         tl_curl.multi_setopt(self->multi, CURLMOPT_SOCKETDATA, self);
         tl_curl.multi_setopt(self->multi, CURLMOPT_TIMERFUNCTION, on_timer);
         tl_curl.multi_setopt(self->multi, CURLMOPT_TIMERDATA, self);
         tl_curl.multi_setopt(self->multi, CURLMOPT_MAXCONNECTS, (long)self->shared.limit + 16);
-        /* Signals belong to the application's threads, and SIGPIPE to nobody. */
-        sigset_t all, previous;
-        pthread_t thread;
-        sigfillset(&all);
-        pthread_sigmask(SIG_SETMASK, &all, &previous);
-        cause = pthread_create(&thread, NULL, drive, self);
-        pthread_sigmask(SIG_SETMASK, &previous, NULL);
-        if (!cause) return pthread_detach(thread);
+        /* The thread takes no signal, so SIGPIPE goes to nobody. */
+        cause = tl_os_thread_start((tl_os_thread_options){.run = drive, .arg = self}, NULL);
+        if (!cause) return 0;
     }
     tl_curl.multi_cleanup(self->multi);
     free(self->watched);
-    close(self->doorbell[0]);
-    close(self->doorbell[1]);
+    tl_os_close(self->doorbell[0]);
+    tl_os_close(self->doorbell[1]);
     return cause;
 }
 
 /* The lock is only ever held inside the libraries' bracket, so no child inherits it. */
 static int ensure_running(void)
 {
-    static pthread_mutex_t launching = PTHREAD_MUTEX_INITIALIZER;
+    static tl_os_mutex launching = TL_OS_MUTEX_INIT;
     if (current && current->epoch == tl_process_epoch()) return 0;
     int cause = 0;
     tl_libraries_enter();
-    pthread_mutex_lock(&launching);
+    tl_os_mutex_lock(&launching);
     if (!current || current->epoch != tl_process_epoch()) {
         transport *fresh = calloc(1, sizeof *fresh);
         if (fresh) fresh->inherited = current;
@@ -318,7 +313,7 @@ static int ensure_running(void)
         else
             current = fresh;
     }
-    pthread_mutex_unlock(&launching);
+    tl_os_mutex_unlock(&launching);
     tl_libraries_leave();
     return cause;
 }
@@ -339,7 +334,7 @@ tl_code tl_transport_run(tl_transfer *first, tl_error *err)
         self->inbox = t;
     }
     tl_unlock(&current);
-    while (!rung && write(self->doorbell[1], "", 1) < 0 && errno == EINTR) continue;
+    if (!rung) tl_os_write_all(self->doorbell[1], "", 1, TL_OS_AT_POSITION);
     tl_blocking_begin();
     for (uint32_t pending; (pending = round.pending);) tl_os_wait(&round.pending, pending, -1);
     tl_blocking_end();

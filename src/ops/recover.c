@@ -1,8 +1,6 @@
 /* Clears up after processes that died while they wrote to local files. */
 #include "tensorlith/recover.h"
 
-#include <errno.h>
-
 #include "ops/job.h"
 #include "stores/file/journal/journal.h"
 
@@ -16,11 +14,11 @@ static tl_code find_folder(const tl_kvstore *store, tl_path *folder, tl_error *e
     if (store->kv->ops != &tl_file_store)
         return tl_invalid(err, "Only local files have commits to recover, but this is %s",
                           tl_kv_show(store, "").text);
-    struct stat status;
+    tl_os_status status;
     TL_TRY(tl_file_path((tl_file_kv *)store->kv, store->path, folder, err));
-    if (stat(folder->text, &status))
-        return tl_fail_os(err, errno, "Cannot recover %s", tl_kv_show(store, "").text);
-    if (!S_ISDIR(status.st_mode))
+    const int cause = tl_os_stat(folder->text, &status);
+    if (cause) return tl_fail_os(err, cause, "Cannot recover %s", tl_kv_show(store, "").text);
+    if (status.kind != TL_OS_FOLDER)
         return tl_invalid(err, "Cannot recover %s: it is not a folder", tl_kv_show(store, "").text);
     stpcpy(folder->text + strlen(folder->text), "/");
     return TL_OK;

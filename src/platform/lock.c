@@ -2,12 +2,12 @@
 #include "platform/lock.h"
 
 #include <assert.h>
-#include <errno.h>
-#include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdint.h>
 #include <unistd.h>
+
+#include "platform/file.h"
 
 /* The thread sanitizer can follow at most 64 locks held at once. */
 enum { STRIPE_BITS = 5, STRIPES = 1 << STRIPE_BITS };
@@ -91,12 +91,13 @@ __attribute__((constructor)) static void prepare_locks(void)
     pthread_atfork(lock_all, unlock_all, enter_child);
 }
 
-bool tl_private_create(tl_private_fd *file, const char *path, int flags, unsigned mode)
+int tl_private_open(tl_private_fd *file, const char *path, int flags)
 {
     for (;;) {
         unsigned forks_before = forks;
-        *file = (tl_private_fd){.fd = open(path, flags | O_CLOEXEC, mode)};
-        if (file->fd < 0) return false;
+        *file = (tl_private_fd){0};
+        const int cause = tl_os_open(path, flags, &file->fd);
+        if (cause) return cause;
         tl_private_fd *ring = &rings[file->fd % STRIPES];
         tl_lock(ring);
         file->previous = ring;
@@ -106,7 +107,7 @@ bool tl_private_create(tl_private_fd *file, const char *path, int flags, unsigne
         tl_unlock(ring);
         /* A child made between the open and the listing shares this one. An exclusive create
          * cannot be repeated; its lock is given back before it is closed. */
-        if (unshared || flags & O_EXCL) return true;
+        if (unshared || flags & TL_OS_CREATE) return 0;
         tl_private_close(file);
     }
 }
@@ -153,7 +154,7 @@ int tl_private_close(tl_private_fd *file)
     file->previous->next = file->next;
     file->next->previous = file->previous;
     tl_unlock(ring);
-    int cause = close(file->fd) ? errno : 0;
+    const int cause = tl_os_close(file->fd);
     file->fd = -1;
     return cause;
 }

@@ -31,13 +31,8 @@ typedef struct tl_private_fd {
     struct tl_private_fd *previous, *next;
 } tl_private_fd;
 
-/* Like open(). On failure `file->fd` is -1 and errno is set. */
-bool tl_private_create(tl_private_fd *file, const char *path, int flags, unsigned mode);
-
-static inline bool tl_private_open(tl_private_fd *file, const char *path, int flags)
-{
-    return tl_private_create(file, path, flags, 0666);
-}
+/* Like tl_os_open. */
+int tl_private_open(tl_private_fd *file, const char *path, int flags);
 
 /* Does nothing if it is closed already. Returns 0 or an errno value. */
 int tl_private_close(tl_private_fd *file);

@@ -1,72 +1,15 @@
-/* The SIGBUS handler. Signals that are not ours go to whoever had them before. */
+/* Asks whether mappings may be touched, as seldom as is safe. */
 #include "runtime/guard.h"
 
-#include <pthread.h>
-#include <setjmp.h>
-#include <signal.h>
-#include <stdatomic.h>
-
+#include "platform/memory.h"
 #include "runtime/pool.h"
-
-typedef struct guard {
-    sigjmp_buf escape;
-    uintptr_t start;
-    size_t size;
-} guard;
-
-static _Thread_local guard *volatile active;
-static struct sigaction previous;
-
-static void handle(int number, siginfo_t *info, void *context)
-{
-    /* Only a fault can be ours. For those the thread-local is already allocated, or the process is
-     * about to die anyway. */
-    guard *g = info->si_code > 0 ? active : NULL;
-    if (g && (uintptr_t)info->si_addr - g->start < g->size) siglongjmp(g->escape, 1);
-    if (previous.sa_flags & SA_SIGINFO) {
-        previous.sa_sigaction(number, info, context);
-    } else if (previous.sa_handler != SIG_DFL && previous.sa_handler != SIG_IGN) {
-        previous.sa_handler(number);
-    } else if (previous.sa_handler == SIG_DFL || info->si_code > 0) {
-        signal(number, SIG_DFL);
-        raise(number);
-    }
-}
-
-static void install(void)
-{
-    /* SA_NODEFER spares saving and restoring the signal mask on every run. */
-    struct sigaction action = {.sa_sigaction = handle,
-                               .sa_flags = SA_SIGINFO | SA_NODEFER | SA_ONSTACK};
-    sigaction(SIGBUS, &action, &previous);
-}
 
 bool tl_guard_ready(void)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
     /* The question takes a lock of the whole process, so a brief read asks only once. */
     tl_work *brief = tl_work_may_wait() ? NULL : tl_work_current();
     if (brief && brief->saw_guard) return true;
-    pthread_once(&once, install);
-    struct sigaction now;
-    const bool ready = sigaction(SIGBUS, NULL, &now) == 0 && now.sa_sigaction == handle;
+    const bool ready = tl_os_guard_install();
     if (brief) brief->saw_guard = ready;
     return ready;
-}
-
-bool tl_guard_run(const void *memory, size_t size, void (*body)(void *), void *arg)
-{
-    guard g;
-    g.start = (uintptr_t)memory;
-    g.size = size;
-    if (sigsetjmp(g.escape, 0)) {
-        active = NULL;
-        return false;
-    }
-    active = &g;
-    atomic_signal_fence(memory_order_seq_cst);
-    body(arg);
-    atomic_signal_fence(memory_order_seq_cst);
-    active = NULL;
-    return true;
 }

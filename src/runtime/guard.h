@@ -8,8 +8,4 @@
  * data loader does: mappings must then not be touched. */
 bool tl_guard_ready(void);
 
-/* Calls `body`, and returns false if it faulted inside the range. It is cut short there, so it
- * must hold no lock and own no memory. */
-bool tl_guard_run(const void *memory, size_t size, void (*body)(void *), void *arg);
-
 #endif

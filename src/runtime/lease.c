@@ -2,11 +2,10 @@
 #include "runtime/lease.h"
 
 #include <math.h>
-#include <pthread.h>
-#include <signal.h>
-#include <sys/stat.h>
 
+#include "platform/file.h"
 #include "platform/os.h"
+#include "platform/thread.h"
 
 /* One more than the epoch of the process in which the thread runs, or 0. */
 static atomic_uint running_in;
@@ -19,7 +18,7 @@ static bool claim_thread(void)
 
 void tl_lease_renew(int fd)
 {
-    futimens(fd, NULL);
+    tl_os_touch(fd);
 }
 
 static void *renew_all(void *unused)
@@ -37,16 +36,8 @@ static void *renew_all(void *unused)
 void tl_lease_begin(tl_private_fd *file)
 {
     tl_private_set_lease(file, tl_os_time());
-    if (!claim_thread()) return;
-    sigset_t all, previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    pthread_t thread;
-    if (pthread_create(&thread, NULL, renew_all, NULL))
+    if (claim_thread() && tl_os_thread_start((tl_os_thread_options){.run = renew_all}, NULL))
         running_in = 0;
-    else
-        pthread_detach(thread);
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
 }
 
 /* By the wall clock, which goes on while the machine is suspended. */

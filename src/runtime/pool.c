@@ -6,8 +6,6 @@
 #include "runtime/pool.h"
 
 #include <assert.h>
-#include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 
 #include "memory/block.h"
@@ -17,6 +15,7 @@
 #include "platform/checked.h"
 #include "platform/lock.h"
 #include "platform/os.h"
+#include "platform/thread.h"
 
 enum {
     MAX_WAITING_THREADS = 512, /* Beyond the one for each core. */
@@ -241,25 +240,14 @@ static void unclaim(const job *done)
 
 static void *worker_main(void *arg);
 
-/* Workers take no asynchronous signals: those belong to the application's threads. */
 static bool start_worker(const job *first)
 {
     worker *w = calloc(1, sizeof *w);
     if (!w) return false;
     w->job = *first;
-    sigset_t blocked, previous;
-    sigfillset(&blocked);
-    sigdelset(&blocked, SIGBUS);
-    sigdelset(&blocked, SIGSEGV);
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, STACK_BYTES);
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-    pthread_t thread;
-    pthread_sigmask(SIG_SETMASK, &blocked, &previous);
-    bool started = pthread_create(&thread, &attributes, worker_main, w) == 0;
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    pthread_attr_destroy(&attributes);
+    const tl_os_thread_options options = {
+        .run = worker_main, .arg = w, .stack_size = STACK_BYTES, .takes_faults = true};
+    const bool started = !tl_os_thread_start(options, NULL);
     if (!started) free(w);
     pool.threads += started;
     return started;

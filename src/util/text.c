@@ -3,12 +3,12 @@
 
 #include <inttypes.h>
 #include <locale.h>
-#include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "platform/checked.h"
+#include "platform/thread.h"
 
 static bool reserve(tl_builder *builder, size_t more)
 {
@@ -167,8 +167,8 @@ static void create_c_locale(void)
 
 static locale_t enter_c_locale(void)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, create_c_locale);
+    static tl_os_once once = TL_OS_ONCE_INIT;
+    tl_os_call_once(&once, create_c_locale);
     return uselocale(c_locale);
 }
 

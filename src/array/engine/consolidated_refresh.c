@@ -3,6 +3,7 @@
 
 #include "array/engine/consolidated.h"
 #include "kv/txn/transaction.h"
+#include "platform/file.h"
 
 /* Whether the key is metadata of the node at `path`, or of a group on the way to it. */
 static bool lies_on(const char *key, const char *path)
@@ -107,6 +108,14 @@ static bool tidy(char *path)
     return true;
 }
 
+/* NULL if the folder cannot be found. */
+static char *resolve_folder(tl_arena *arena, const char *path)
+{
+    char resolved[TL_OS_MAX_PATH];
+    if (tl_os_realpath(path, resolved)) return NULL;
+    return (char *)tl_arena_printf(arena, "%s%s", resolved, resolved[1] ? "/" : "");
+}
+
 /* Through a symbolic link a local folder has two parents. */
 static tl_code refresh_paths(tl_arena *arena, const tl_kvstore *node, const tl_format *format,
                              tl_error *err)
@@ -116,10 +125,7 @@ static tl_code refresh_paths(tl_arena *arena, const tl_kvstore *node, const tl_f
     char *given = (char *)tl_arena_printf(arena, "%s%s", base, path);
     TL_TRY(tl_arena_check(arena, TL_OK, err));
     if (!kv->ops->base_of) return refresh_upwards(node, format, given, err);
-    char *resolved = realpath(given, NULL);
-    char *real =
-        resolved ? (char *)tl_arena_printf(arena, "%s%s", resolved, resolved[1] ? "/" : "") : NULL;
-    free(resolved);
+    char *real = resolve_folder(arena, given);
     TL_TRY(tl_arena_check(arena, TL_OK, err));
     if (real) TL_TRY(refresh_upwards(node, format, real, err));
     return tidy(given) && !tl_streq(given, real) ? refresh_upwards(node, format, given, err)

@@ -1,12 +1,10 @@
 /* Shows a view's elements where they lie in a local file, through a mapping of its own. */
-#include <errno.h>
 #include <stdlib.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include "array/engine/chunked.h"
 #include "codec/flat.h"
 #include "codec/shard/shard.h"
+#include "platform/memory.h"
 #include "stores/file/file.h"
 
 #define refuse(err, ...)                                                                           \
@@ -30,7 +28,7 @@ typedef struct search {
 
 static void unmap(mapping *self)
 {
-    if (self->start) munmap(self->start, self->size);
+    if (self->start) tl_os_unmap(self->start, self->size);
     self->start = NULL;
 }
 
@@ -99,7 +97,7 @@ static tl_code map_box(const search *s, int fd, int64_t offset, const int64_t *s
 {
     mapping *m = s->result;
     tl_buffer *view = &m->buffer;
-    const int64_t lead = offset % getpagesize();
+    const int64_t lead = offset % (int64_t)tl_os_page_size();
     int64_t size = lead + view->dtype->size, first = lead;
     memset(view->strides, 0, sizeof view->strides);
     for (int d = 0; d < s->box.rank; d++) {
@@ -109,12 +107,12 @@ static tl_code map_box(const search *s, int fd, int64_t offset, const int64_t *s
         if (map->kind == TL_MAP_STRIDED && view->shape[map->input_dim] > 1)
             view->strides[map->input_dim] += map->stride * strides[d];
     }
-    char *start = mmap(NULL, (size_t)size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, fd,
-                       offset - lead);
-    if (start == MAP_FAILED) return tl_fail_os(err, errno, "Cannot map");
+    void *start;
+    const int cause = tl_os_map_file_private(fd, offset - lead, (size_t)size, &start);
+    if (cause) return tl_fail_os(err, cause, "Cannot map");
     m->start = start;
     m->size = (size_t)size;
-    view->data = start + first;
+    view->data = (char *)start + first;
     return TL_OK;
 }
 

@@ -7,14 +7,14 @@
 #include "kv/txn/spool.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "kv/adapter.h"
 #include "memory/block.h"
 #include "memory/result_cache.h"
 #include "memory/spill.h"
+#include "platform/file.h"
 #include "platform/lock.h"
-#include "platform/os.h"
+#include "platform/memory.h"
 
 #define SMALLEST_SLAB (16 * TL_KIB)
 #define LARGEST_SLAB (16 * TL_MIB)
@@ -47,7 +47,7 @@ static void release_spool(tl_spool *spool)
 static void release_slab(slab *s)
 {
     if (!s || !tl_unref(&s->refs)) return;
-    if (s->fd >= 0) close(s->fd);
+    tl_os_close(s->fd);
     if (s->data) s->spool->in_memory -= s->capacity;
     if (s->data && s->capacity == LARGEST_SLAB)
         tl_result_cache_give(s->data, LARGEST_SLAB);

@@ -3,7 +3,6 @@
 
 #include <errno.h>
 #include <stdio.h>
-#include <unistd.h>
 
 #include "ops/checkpoint/folders.h"
 #include "stores/file/file.h"
@@ -37,33 +36,36 @@ static tl_code carry_one(void *arg, const char *path, tl_error *err)
     pass *p = arg;
     const tl_output *output = p->carrying->output;
     const char *key = path + strlen(p->from);
-    struct stat status, there;
+    tl_os_status status, there;
     tl_path to;
     if (is_own(output, key)) return TL_OK;
-    if (lstat(path, &status)) return errno == ENOENT ? TL_OK : cannot_keep(path, errno, err);
+    int cause = tl_os_lstat(path, &status);
+    if (cause) return cause == ENOENT ? TL_OK : cannot_keep(path, cause, err);
     if (snprintf(to.text, sizeof to.text, "%s%s", p->to, key) >= TL_MAX_KEY)
         return cannot_keep(path, ENAMETOOLONG, err);
     tl_entry *entry = tl_table_insert(&p->carrying->seen, key, strlen(key));
     if (!entry) return tl_no_memory(err);
-    const ino_t *before = entry->value;
-    if (before && *before == status.st_ino) return TL_OK;
-    ino_t *inode = entry->value = tl_arena_array(output->arena, 1, sizeof *inode);
+    const uint64_t *before = entry->value;
+    if (before && *before == status.inode) return TL_OK;
+    uint64_t *inode = entry->value = tl_arena_array(output->arena, 1, sizeof *inode);
     if (!inode) return tl_no_memory(err);
-    *inode = status.st_ino;
+    *inode = status.inode;
     p->changed = true;
     TL_TRY(tl_folder_prepare(to.text, strlen(p->to), err));
-    if (S_ISDIR(status.st_mode)) {
-        chmod(to.text, status.st_mode & 07777);
+    if (status.kind == TL_OS_FOLDER) {
+        tl_os_chmod(to.text, status.mode);
         return TL_OK;
     }
     if (!before) {
-        if (link(path, to.text) == 0 || errno == ENOENT) return TL_OK;
-        return errno == EEXIST ? tl_output_fail_in_the_way(output, key, err)
-                               : cannot_keep(path, errno, err);
+        cause = tl_os_link(path, to.text);
+        if (!cause || cause == ENOENT) return TL_OK;
+        return cause == EEXIST ? tl_output_fail_in_the_way(output, key, err)
+                               : cannot_keep(path, cause, err);
     }
     /* It has been replaced in the old folder. A replacement in the new one is later still. */
-    if (lstat(to.text, &there) == 0 && there.st_ino != *before) return TL_OK;
-    return rename(path, to.text) ? cannot_keep(path, errno, err) : TL_OK;
+    if (tl_os_lstat(to.text, &there) == 0 && there.inode != *before) return TL_OK;
+    cause = tl_os_rename(path, to.text);
+    return cause ? cannot_keep(path, cause, err) : TL_OK;
 }
 
 tl_code tl_carry(tl_carrying *carrying, const char *from, const char *to, bool *changed,

@@ -2,10 +2,7 @@
 #include "ops/checkpoint/folders.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <libgen.h>
 #include <stdio.h>
-#include <unistd.h>
 
 #include "stores/file/file.h"
 
@@ -31,8 +28,9 @@ static tl_code walk_entry(void *arg, const char *name, bool is_folder, tl_error 
 
 static tl_code walk(walker *w, tl_error *err)
 {
-    if (access(w->path.text, F_OK))
-        return errno == ENOENT ? TL_OK : tl_fail_os(err, errno, "Cannot list \"%s\"", w->path.text);
+    const int cause = tl_os_check_exists(w->path.text);
+    if (cause)
+        return cause == ENOENT ? TL_OK : tl_fail_os(err, cause, "Cannot list \"%s\"", w->path.text);
     TL_TRY(tl_file_scan(w->path.text, walk_entry, w, err));
     return w->visit(w->arg, w->path.text, err);
 }
@@ -54,10 +52,10 @@ tl_code tl_folder_walk(const char *folder, tl_path_visitor visit, void *arg, tl_
 tl_code tl_path_remove(const char *path, tl_error *err)
 {
     tl_path folder;
-    if (remove(path) == 0 || errno == ENOENT) return TL_OK;
-    const int cause = errno;
-    if (cause == EACCES && !copy_path(path, &folder, NULL) &&
-        chmod(dirname(folder.text), 0700) == 0 && remove(path) == 0)
+    const int cause = tl_os_remove(path);
+    if (!cause || cause == ENOENT) return TL_OK;
+    if (cause == EACCES && !copy_path(path, &folder, NULL) && strchr(path, '/') &&
+        tl_path_up(&folder) && tl_os_chmod(folder.text, 0700) == 0 && tl_os_remove(path) == 0)
         return TL_OK;
     return tl_fail_os(err, cause, "Cannot remove \"%s\"", path);
 }
@@ -78,8 +76,9 @@ tl_code tl_folder_prepare(const char *path, size_t known, tl_error *err)
     TL_TRY(copy_path(path, &folder, err));
     for (char *slash = folder.text + known; (slash = strchr(slash, '/')); *slash++ = '/') {
         *slash = '\0';
-        if (mkdir(folder.text, 0777) && errno != EEXIST)
-            return tl_fail_os(err, errno, "Cannot create the folder \"%s\"", folder.text);
+        const int cause = tl_os_mkdir(folder.text);
+        if (cause && cause != EEXIST)
+            return tl_fail_os(err, cause, "Cannot create the folder \"%s\"", folder.text);
     }
     return TL_OK;
 }
@@ -87,12 +86,11 @@ tl_code tl_folder_prepare(const char *path, size_t known, tl_error *err)
 /* Links, devices and what we may not read hold nothing that we have written. */
 tl_code tl_path_sync(const char *path, tl_error *err)
 {
-    struct stat status;
-    if (lstat(path, &status) == 0 && !S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode))
+    tl_os_status status;
+    if (tl_os_lstat(path, &status) == 0 && status.kind != TL_OS_REGULAR &&
+        status.kind != TL_OS_FOLDER)
         return TL_OK;
-    const int fd = open(path, O_RDONLY | O_CLOEXEC);
-    const int cause = fd < 0 ? errno : tl_file_sync(fd);
-    if (fd >= 0) close(fd);
+    const int cause = tl_file_sync_path(path, TL_OS_READ);
     return cause && cause != EACCES ? tl_fail_os(err, cause, "Cannot sync \"%s\"", path) : TL_OK;
 }
 
@@ -137,10 +135,10 @@ tl_code tl_folder_sync_all(const char *folder, tl_error *err)
 
 static tl_code start_sync(void *arg, const char *path, tl_error *err)
 {
-    const int fd = tl_ends_with(path, "/") ? -1 : open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0) return TL_OK;
+    int fd;
+    if (tl_ends_with(path, "/") || tl_os_open(path, TL_OS_READ, &fd)) return TL_OK;
     tl_os_start_sync(fd);
-    close(fd);
+    tl_os_close(fd);
     return TL_OK;
 }
 

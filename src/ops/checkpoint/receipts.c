@@ -8,7 +8,7 @@
  */
 #include "ops/checkpoint/checkpoint.h"
 #include "platform/os.h"
-#include "platform/os_process.h"
+#include "platform/process.h"
 
 static bool agree(const tl_json *a, const tl_json *b, const char *const *keys)
 {

@@ -3,16 +3,14 @@
  * A claim names its holder's process, which is enough on the same host. For other hosts a thread
  * rewrites the key "lease-OWNER" beside the claim. A job that is short never writes it.
  */
-#include <pthread.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "ops/output/output.h"
 #include "platform/lock.h"
 #include "platform/os.h"
-#include "platform/os_process.h"
+#include "platform/process.h"
+#include "platform/thread.h"
 #include "util/log.h"
 
 double tl_claim_lease_seconds = 30;
@@ -35,7 +33,7 @@ typedef struct lease {
     unsigned epoch;
     tl_kvstore *folder;
     double pause;
-    pthread_t thread;
+    tl_os_thread thread;
     bool has_thread;
     tl_work work;
     _Atomic uint32_t has_ended;
@@ -84,11 +82,8 @@ tl_code tl_holder_begin(const tl_output *o, tl_error *err)
                     .epoch = tl_process_epoch(),
                     .folder = tl_kvstore_retain(o->work),
                     .pause = tl_claim_lease_seconds / RENEWALS_PER_LEASE};
-    sigset_t all, previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    self->has_thread = pthread_create(&self->thread, NULL, renew, self) == 0;
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    self->has_thread =
+        !tl_os_thread_start((tl_os_thread_options){.run = renew, .arg = self}, &self->thread);
     tl_lock(&leases);
     self->next = leases;
     leases = self;
@@ -107,7 +102,7 @@ void tl_holder_end(const char *owner)
     self->work.cancelled = true;
     self->has_ended = 1;
     tl_os_wake_all(&self->has_ended);
-    if (self->has_thread) pthread_join(self->thread, NULL);
+    if (self->has_thread) tl_os_thread_join(self->thread);
     tl_kvstore_release(self->folder);
     free(self);
 }
@@ -115,10 +110,10 @@ void tl_holder_end(const char *owner)
 const tl_json *tl_holder_to_json(tl_arena *arena)
 {
     tl_os_process self;
-    char host[256] = "";
+    char host[256];
     tl_json *holder = tl_json_object(arena);
     tl_os_this_process(&self);
-    gethostname(host, sizeof host - 1);
+    tl_os_host_name(host, sizeof host);
     for (char *at = host; *at; at++)
         if (*at < ' ' || *at > '~') *at = '?';
     tl_json_set_str(arena, holder, "host", host);

@@ -10,7 +10,6 @@
  */
 #include <errno.h>
 #include <stdio.h>
-#include <unistd.h>
 
 #include "ops/checkpoint/folders.h"
 #include "ops/output/output.h"
@@ -39,11 +38,12 @@ static tl_code fail_at(const mover *m, const char *key, const char *doing, int c
 /* A fence never comes back. So if it is there, no call so far has failed for the lack of it. */
 static tl_code check_fence(const mover *m, tl_error *err)
 {
-    struct stat status;
+    tl_os_status status;
     tl_os_revalidate_name(m->fence);
-    if (stat(m->fence, &status) == 0) return TL_OK;
-    return errno == ENOENT ? tl_output_fail_lost(m->output, err)
-                           : fail_at(m, TL_WORK_FOLDER, "examine", errno, err);
+    const int cause = tl_os_stat(m->fence, &status);
+    if (!cause) return TL_OK;
+    return cause == ENOENT ? tl_output_fail_lost(m->output, err)
+                           : fail_at(m, TL_WORK_FOLDER, "examine", cause, err);
 }
 
 static tl_code sync_folder(const mover *m, const char *folder, const char *key, tl_error *err)
@@ -67,7 +67,7 @@ static tl_code settle_folders(mover *m, tl_code code, bool in_stage_too, tl_erro
         tl_path path;
         code = join_path(m->target, folder->key, &path, err);
         if (!code && in_stage_too) code = sync_folder(m, m->data, folder->key, err);
-        if (!code && (!folder->length || rmdir(path.text)))
+        if (!code && (!folder->length || tl_os_rmdir(path.text)))
             code = sync_folder(m, m->target, folder->key, err);
     }
     tl_table_clear(&m->changed, NULL);
@@ -79,8 +79,9 @@ static tl_code delete_key(void *arg, int64_t index, tl_error *err)
     const mover *m = arg;
     tl_path path;
     TL_TRY(join_path(m->target, m->keys[index], &path, err));
-    if (unlink(path.text) == 0) return TL_OK;
-    return errno == ENOENT ? check_fence(m, err) : fail_at(m, m->keys[index], "delete", errno, err);
+    const int cause = tl_os_unlink(path.text);
+    if (!cause) return TL_OK;
+    return cause == ENOENT ? check_fence(m, err) : fail_at(m, m->keys[index], "delete", cause, err);
 }
 
 static tl_code delete_keys(void *arg, const char *const *keys, int64_t count, tl_error *err)
@@ -102,7 +103,8 @@ static tl_code take_back_keys(void *arg, const char *const *keys, int64_t count,
         TL_TRY(join_path(m->data, *key, &to, err));
         TL_TRY(note_folders(m, *key, err));
         TL_TRY(tl_folder_prepare(to.text, strlen(m->work), err));
-        if (rename(from.text, to.text)) return fail_at(m, *key, "move", errno, err);
+        const int cause = tl_os_rename(from.text, to.text);
+        if (cause) return fail_at(m, *key, "move", cause, err);
     }
     return TL_OK;
 }
@@ -134,12 +136,14 @@ static tl_code count_staged(const tl_output *o, int64_t *out, tl_error *err)
 static tl_code roll_back(mover *m, tl_error *err)
 {
     const tl_claim *claim = &m->output->claim;
-    struct stat status;
-    if (lstat(m->ready, &status) == 0) {
+    tl_os_status status;
+    int cause = tl_os_lstat(m->ready, &status);
+    if (!cause) {
         TL_TRY(tl_folder_remove(m->data, err));
-        if (rename(m->ready, m->data)) return fail_at(m, TL_WORK_FOLDER, "change", errno, err);
-    } else if (errno != ENOENT) {
-        return fail_at(m, TL_WORK_FOLDER, "examine", errno, err);
+        cause = tl_os_rename(m->ready, m->data);
+        if (cause) return fail_at(m, TL_WORK_FOLDER, "change", cause, err);
+    } else if (cause != ENOENT) {
+        return fail_at(m, TL_WORK_FOLDER, "examine", cause, err);
     } else if (claim->phase == TL_WRITING) {
         return TL_OK;
     }
@@ -166,7 +170,7 @@ static tl_code begin(tl_output *o, bool resumes, tl_error *err)
 {
     tl_arena *arena = o->arena;
     tl_path work;
-    struct stat status;
+    tl_os_status status;
     mover *m = o->own = tl_arena_zeroed(arena, sizeof *m);
     if (!m) return tl_no_memory(err);
     TL_TRY(locate(o, "", &work, err));
@@ -179,9 +183,12 @@ static tl_code begin(tl_output *o, bool resumes, tl_error *err)
     m->ready = tl_arena_printf(arena, "%sready-%s/", m->work, o->id);
     TL_TRY(tl_arena_check(arena, TL_OK, err));
     work.text[strlen(work.text) - 1] = '\0';
-    if (lstat(work.text, &status)) return fail_at(m, TL_WORK_FOLDER, "examine", errno, err);
-    if (!S_ISDIR(status.st_mode)) return fail_at(m, TL_WORK_FOLDER, "use the link", ENOTDIR, err);
-    if (mkdir(m->fence, 0777)) return fail_at(m, TL_WORK_FOLDER, "change", errno, err);
+    int cause = tl_os_lstat(work.text, &status);
+    if (cause) return fail_at(m, TL_WORK_FOLDER, "examine", cause, err);
+    if (status.kind != TL_OS_FOLDER)
+        return fail_at(m, TL_WORK_FOLDER, "use the link", ENOTDIR, err);
+    cause = tl_os_mkdir(m->fence);
+    if (cause) return fail_at(m, TL_WORK_FOLDER, "change", cause, err);
     TL_TRY(tl_output_check(o, err));
     TL_TRY(tl_output_collect(o, err));
     return resumes ? roll_back(m, err) : TL_OK;
@@ -212,7 +219,8 @@ static tl_code move_root(const mover *m, const char *from, const char *to, tl_er
     if (!rc && !tl_generation_equal(tl_generation_in(root), expected))
         rc = tl_fail(err, TL_ABORTED, "Another writer has changed %s meanwhile",
                      tl_kv_show(o->target, o->root).text);
-    if (!rc && rename(from, to)) rc = fail_at(m, o->root, "replace", errno, err);
+    const int cause = rc ? 0 : tl_os_rename(from, to);
+    if (cause) rc = fail_at(m, o->root, "replace", cause, err);
     tl_object_release(root);
     if (lock) lock->ops->destroy(lock);
     return rc;
@@ -228,12 +236,12 @@ static tl_code move_entry(const level *l, const char *key, bool is_folder, tl_ar
     const char *from = tl_arena_printf(arena, "%s%s", m->ready, key),
                *to = tl_arena_printf(arena, "%s%s", m->target, key),
                *folder = tl_arena_printf(arena, "%s/", key);
-    struct stat status;
+    tl_os_status status;
     TL_TRY(tl_arena_check(arena, TL_OK, err));
     if (o->if_equal && tl_streq(key, o->root)) return move_root(m, from, to, err);
-    if (rename(from, to) == 0) return TL_OK;
-    const int cause = errno;
-    if (!is_folder || stat(to, &status) || !S_ISDIR(status.st_mode))
+    const int cause = tl_os_rename(from, to);
+    if (!cause) return TL_OK;
+    if (!is_folder || tl_os_stat(to, &status) || status.kind != TL_OS_FOLDER)
         return fail_at(m, key, "replace", cause, err);
     TL_TRY(move_folder(m, folder, err));
     return tl_folder_remove(tl_arena_printf(arena, "%s/", from), err);
@@ -271,7 +279,8 @@ static tl_code publish(tl_output *o, tl_error *err)
     mover *m = o->own;
     const bool replaces = tl_json_count(o->old_nodes);
     if (o->claim.work) TL_TRY(count_staged(o, &o->staged_keys, err));
-    if (rename(m->data, m->ready)) return fail_at(m, o->stage, "move", errno, err);
+    const int cause = tl_os_rename(m->data, m->ready);
+    if (cause) return fail_at(m, o->stage, "move", cause, err);
     TL_TRY(sync_folder(m, m->work, "", err));
     if (replaces) {
         tl_sweep_folder(o->target, "");
@@ -316,16 +325,16 @@ tl_code tl_output_spans_mounts(const tl_output *o, bool *out, tl_error *err)
 tl_code tl_output_remove_local(const tl_output *o, const char *name, tl_error *err)
 {
     tl_path path;
-    struct stat status;
+    tl_os_status status;
     TL_TRY(locate(o, name, &path, err));
     if (!*name) {
         tl_sweep_folder(o->work, "");
-        rmdir(path.text);
+        tl_os_rmdir(path.text);
         return TL_OK;
     }
     /* The listing takes a link to a folder for one. */
     if (tl_ends_with(name, "/")) path.text[strlen(path.text) - 1] = '\0';
-    if (lstat(path.text, &status) || !S_ISDIR(status.st_mode))
+    if (tl_os_lstat(path.text, &status) || status.kind != TL_OS_FOLDER)
         return tl_path_remove(path.text, err);
     TL_TRY(locate(o, name, &path, err));
     return tl_folder_remove(path.text, err);

@@ -9,11 +9,9 @@
  * which the next save removes.
  */
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "ops/checkpoint/carry.h"
 #include "ops/checkpoint/folders.h"
@@ -48,13 +46,13 @@ static tl_code resolve(tl_arena *arena, char *path, const char **out, tl_error *
              end > 1 && (path[end - 1] == '/' || tl_ends_with(path, "/."));)
             path[--end] = '\0';
         *out = path;
-        if (realpath(path, text)) *out = tl_arena_copy(arena, text);
-        if (*out == path && (errno != ENOENT || tl_ends_with(path, "/..")))
-            return tl_fail_os(err, errno, "Cannot find");
-        const ssize_t length = *out == path ? readlink(path, text, sizeof text) : -1;
-        if (length <= 0) break;
+        const int cause = tl_os_realpath(path, text);
+        if (!cause) *out = tl_arena_copy(arena, text);
+        if (cause && (cause != ENOENT || tl_ends_with(path, "/..")))
+            return tl_fail_os(err, cause, "Cannot find");
+        if (!cause || tl_os_readlink(path, text, sizeof text)) break;
         const int kept = *text == '/' ? 0 : (int)(strrchr(path, '/') + 1 - path);
-        path = (char *)tl_arena_printf(arena, "%.*s%.*s", kept, path, (int)length, text);
+        path = (char *)tl_arena_printf(arena, "%.*s%s", kept, path, text);
     }
     return tl_arena_check(arena, TL_OK, err);
 }
@@ -97,8 +95,9 @@ tl_code tl_swap_locate(tl_output *o, tl_error *err)
 
 static tl_code move(const char *from, const char *to, tl_error *err)
 {
-    if (rename(from, to) == 0) return TL_OK;
-    return tl_fail_os(err, errno, "Cannot rename \"%s\" to \"%s\"", from, to);
+    const int cause = tl_os_rename(from, to);
+    if (!cause) return TL_OK;
+    return tl_fail_os(err, cause, "Cannot rename \"%s\" to \"%s\"", from, to);
 }
 
 static tl_code sync_path(const local *self, const char *path, tl_error *err)
@@ -109,21 +108,23 @@ static tl_code sync_path(const local *self, const char *path, tl_error *err)
 /* Undoes a swap that stopped half way, and removes what is left of a save. */
 static tl_code clear(local *self, tl_error *err)
 {
-    struct stat status;
-    if (lstat(self->old, &status) == 0) {
-        if (rename(self->old, self->place) == 0)
+    tl_os_status status;
+    if (tl_os_lstat(self->old, &status) == 0) {
+        int cause = tl_os_rename(self->old, self->place);
+        if (!cause)
             TL_TRY(sync_path(self, self->parent, err));
-        else if (errno != ENOTEMPTY && errno != EEXIST)
-            return tl_fail_os(err, errno, "Cannot put \"%s\" back", self->old);
-        else if (lstat(self->data, &status) == 0 || lstat(self->root, &status))
+        else if (cause != ENOTEMPTY && cause != EEXIST)
+            return tl_fail_os(err, cause, "Cannot put \"%s\" back", self->old);
+        else if (tl_os_lstat(self->data, &status) == 0 || tl_os_lstat(self->root, &status))
             return tl_fail(err, TL_ALREADY_EXISTS,
                            "An interrupted save left the checkpoint in \"%s\", and other files "
                            "have taken its place; move those away",
                            self->old);
         else
             TL_TRY(tl_folder_remove(self->fresh, err));
-        if (rename(self->old, self->fresh) && errno != ENOENT)
-            return tl_fail_os(err, errno, "Cannot discard \"%s\"", self->old);
+        cause = tl_os_rename(self->old, self->fresh);
+        if (cause && cause != ENOENT)
+            return tl_fail_os(err, cause, "Cannot discard \"%s\"", self->old);
     }
     return tl_folder_remove(self->fresh, err);
 }
@@ -170,8 +171,9 @@ static tl_code clear_leftover(void *arg, const char *name, bool is_folder, tl_er
     if (!tl_starts_with(name, FRESH_PREFIX) || !is_folder) return TL_OK;
     const char *path = in_side(o, name);
     TL_TRY(tl_arena_check(o->arena, TL_OK, err));
-    if (rename(path, self->fresh) == 0) return clear(self, err);
-    return errno == ENOENT ? TL_OK : tl_fail_os(err, errno, "Cannot discard \"%s\"", path);
+    const int cause = tl_os_rename(path, self->fresh);
+    if (!cause) return clear(self, err);
+    return cause == ENOENT ? TL_OK : tl_fail_os(err, cause, "Cannot discard \"%s\"", path);
 }
 
 static tl_code take_over(tl_output *o, tl_error *err)
@@ -200,9 +202,9 @@ static tl_code open_stage(tl_output *o, const char *folder, const tl_kvstore **o
 /* A fence never comes back. So if it is there, no call so far has failed for the lack of it. */
 static tl_code check_fence(const local *self, tl_code code, tl_error *err)
 {
-    struct stat status;
+    tl_os_status status;
     tl_os_revalidate_name(self->fence);
-    return stat(self->fence, &status) && errno == ENOENT
+    return tl_os_stat(self->fence, &status) == ENOENT
                ? tl_fail(err, TL_ABORTED, "Another save has taken its place")
                : code;
 }
@@ -210,20 +212,20 @@ static tl_code check_fence(const local *self, tl_code code, tl_error *err)
 static tl_code begin(tl_output *o, bool resumes, tl_error *err)
 {
     local *self = o->own;
-    struct stat status, parent;
+    tl_os_status status, parent;
     TL_TRY(take_over(o, err));
-    if (stat(self->place, &status) == 0) {
-        if (S_ISDIR(status.st_mode) == (o->file != NULL))
+    if (tl_os_stat(self->place, &status) == 0) {
+        if ((status.kind == TL_OS_FOLDER) == (o->file != NULL))
             return tl_fail(err, TL_ALREADY_EXISTS, "It is a %s, and no checkpoint",
                            o->file ? "folder" : "file");
-        if (!o->file && stat(self->parent, &parent) == 0 && parent.st_dev != status.st_dev)
+        if (!o->file && tl_os_stat(self->parent, &parent) == 0 && parent.device != status.device)
             return tl_fail(err, TL_FAILED_PRECONDITION,
                            "A mount point cannot be replaced; save to a folder inside it");
-        if (!o->file && faccessat(AT_FDCWD, self->place, W_OK, AT_EACCESS))
-            return tl_fail_os(err, errno, "Cannot change the folder");
+        const int cause = o->file ? 0 : tl_os_check_writable(self->place, false);
+        if (cause) return tl_fail_os(err, cause, "Cannot change the folder");
     }
     TL_TRY(check_fence(self, tl_folder_prepare(self->data, strlen(self->fence), err), err));
-    chmod(self->fresh, 0700); /* What it replaces may be private. */
+    tl_os_chmod(self->fresh, 0700); /* What it replaces may be private. */
     return open_stage(o, TL_DATA_FOLDER, &o->store, err);
 }
 
@@ -268,7 +270,7 @@ static tl_code exchange(local *self, const char **former, tl_error *err)
     int cause = tl_os_exchange(self->data, self->place);
     *former = cause ? NULL : self->data;
     if (cause == ENOTSUP) {
-        cause = rename(self->place, self->old) ? errno : 0;
+        cause = tl_os_rename(self->place, self->old);
         if (!cause) *former = self->old;
         if (!cause) TL_TRY(sync_path(self, self->side, err));
         if (!cause) cause = ENOENT;
@@ -307,13 +309,14 @@ static tl_code swap_folders(local *self, swap *s, tl_error *err)
     if (changed && self->sync) TL_TRY(tl_folder_sync_all(self->data, err));
     TL_TRY(tl_work_check(err));
     const bool works_there =
-        getcwd(current, sizeof current) &&
+        !tl_os_getcwd(current, sizeof current) &&
         (tl_streq(current, self->place) || tl_starts_with(current, self->inside));
     TL_TRY(exchange(self, &s->former, err));
     tl_code rc = s->former ? tl_run_steadily(carry_latecomers, s, err) : TL_OK;
     /* Or the process would be left in a folder that is about to be deleted. */
-    if (works_there && chdir(current) && errno != ENOENT && !rc)
-        rc = tl_fail_os(err, errno, "It is saved, but \"%s\" cannot be entered again", current);
+    const int cause = works_there ? tl_os_chdir(current) : 0;
+    if (cause && cause != ENOENT && !rc)
+        rc = tl_fail_os(err, cause, "It is saved, but \"%s\" cannot be entered again", current);
     return rc ? rc : sync_path(self, self->parent, err);
 }
 
@@ -335,30 +338,32 @@ static tl_code swap_files(tl_output *o, const tl_table *fresh, const tl_table *p
     }
     const char *rival = in_folder(o, self->beside, o->rival);
     TL_TRY(tl_arena_check(o->arena, TL_OK, err));
-    if (unlink(rival) == 0)
+    const int cause = tl_os_unlink(rival);
+    if (!cause)
         TL_TRY(sync_path(self, self->parent, err));
-    else if (errno != ENOENT && errno != ENAMETOOLONG)
-        return tl_fail_os(err, errno, "Cannot remove \"%s\"", rival);
+    else if (cause != ENOENT && cause != ENAMETOOLONG)
+        return tl_fail_os(err, cause, "Cannot remove \"%s\"", rival);
     for (const tl_entry *key = present->oldest; key; key = key->newer)
         if (o->was_own(o->old, key->key) && !tl_table_find(fresh, key->key, key->length))
-            unlink(in_folder(o, self->beside, key->key));
+            tl_os_unlink(in_folder(o, self->beside, key->key));
     if (!o->arena->failed) tl_folder_remove(self->notes, NULL);
     return check_fence(self, TL_OK, err);
 }
 
 typedef struct predecessor {
     const char *path;
-    struct stat status;
+    tl_os_status status;
 } predecessor;
 
 static tl_code inherit(void *arg, const char *path, tl_error *err)
 {
     const predecessor *old = arg;
     if (tl_ends_with(path, "/")) return TL_OK;
-    const int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0) return tl_fail_os(err, errno, "Cannot open \"%s\"", path);
+    int fd;
+    const int cause = tl_os_open(path, TL_OS_READ, &fd);
+    if (cause) return tl_fail_os(err, cause, "Cannot open \"%s\"", path);
     tl_file_inherit(fd, old->path, &old->status);
-    close(fd);
+    tl_os_close(fd);
     return TL_OK;
 }
 
@@ -372,11 +377,13 @@ static tl_code succeed_root(tl_output *o, tl_error *err)
     const char *fresh = in_folder(o, self->data, o->root);
     predecessor found = {.path = old};
     TL_TRY(tl_arena_check(o->arena, TL_OK, err));
-    if (stat(old, &found.status) && stat(found.path = rival, &found.status)) return TL_OK;
-    const int fd = open(fresh, O_RDONLY | O_CLOEXEC);
-    if (fd < 0) return tl_fail_os(err, errno, "Cannot open \"%s\"", fresh);
+    if (tl_os_stat(old, &found.status) && tl_os_stat(found.path = rival, &found.status))
+        return TL_OK;
+    int fd;
+    const int cause = tl_os_open(fresh, TL_OS_READ, &fd);
+    if (cause) return tl_fail_os(err, cause, "Cannot open \"%s\"", fresh);
     const tl_code rc = tl_file_stamp(fd, &found.status, &(tl_generation){0}, err);
-    close(fd);
+    tl_os_close(fd);
     return rc || !o->file ? rc : tl_folder_walk(self->data, inherit, &found, err);
 }
 
@@ -394,9 +401,9 @@ static tl_code check_root(const tl_output *o, tl_error *err)
 static tl_code swap_in(tl_output *o, tl_error *err)
 {
     local *self = o->own;
-    struct stat status;
+    tl_os_status status;
     TL_TRY(succeed_root(o, err));
-    if (!o->file && stat(self->place, &status) == 0) chmod(self->data, status.st_mode & 07777);
+    if (!o->file && tl_os_stat(self->place, &status) == 0) tl_os_chmod(self->data, status.mode);
     if (self->sync) TL_TRY(tl_folder_sync_all(self->data, err));
     TL_TRY(tl_work_check(err));
     TL_TRY(check_root(o, err));
@@ -428,15 +435,15 @@ static void end(tl_output *o)
 {
     local *self = o->own;
     if (!self->locked) return;
-    if (self->adopted) rename(self->fresh, self->adopted);
+    if (self->adopted) tl_os_rename(self->fresh, self->adopted);
     for (const tl_entry *folder = o->stale.oldest; self->is_fenced && !clear(self, NULL) && folder;
          folder = folder->newer)
-        rename(in_side(o, folder->key), self->fresh);
-    if (rmdir(self->fence) && errno == ENOENT) {
+        tl_os_rename(in_side(o, folder->key), self->fresh);
+    if (tl_os_rmdir(self->fence) == ENOENT) {
         const char *own = tl_arena_printf(o->arena, "%s" FRESH_PREFIX "-%s/", self->side, o->id);
         if (!o->arena->failed) tl_folder_remove(own, NULL);
     }
-    rmdir(self->side);
+    tl_os_rmdir(self->side);
     tl_file_unlock(&self->lock_target, &self->lock);
 }
 

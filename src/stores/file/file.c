@@ -2,7 +2,6 @@
 #include "stores/file/file.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
 static tl_code configure_sync(void *state, const tl_json *value, tl_error *err)
 {
@@ -74,7 +73,8 @@ static tl_code init(tl_kv *base, tl_error *err)
     kv->locking = *(tl_file_locking *)locking;
     kv->concurrency = ((tl_semaphore *)concurrency)->limit ? concurrency : NULL;
     char folder[TL_MAX_KEY];
-    kv->working_folder = as_folder(&base->arena, getcwd(folder, sizeof folder));
+    kv->working_folder =
+        as_folder(&base->arena, tl_os_getcwd(folder, sizeof folder) ? NULL : folder);
     kv->home = as_folder(&base->arena, getenv("HOME"));
     return TL_OK;
 }
@@ -123,10 +123,10 @@ tl_code tl_file_path(const tl_file_kv *kv, const char *key, tl_path *path, tl_er
     return TL_OK;
 }
 
-tl_generation tl_file_generation(const struct stat *status)
+tl_generation tl_file_generation(const tl_os_status *status)
 {
-    return tl_generation_of(
-        (uint64_t[]){status->st_dev, status->st_ino, (uint64_t)tl_nanoseconds(status->st_mtim)}, 3);
+    return tl_generation_of((uint64_t[]){status->device, status->inode, (uint64_t)status->modified},
+                            3);
 }
 
 /* A mount such as sshfs numbers a file anew once the kernel has forgotten it. */
@@ -171,11 +171,11 @@ void tl_file_io_end(const tl_file_kv *kv)
 static const char *identify(tl_kv *kv, const char *folder, tl_arena *arena)
 {
     tl_path path;
-    struct stat status;
-    if (tl_file_path((tl_file_kv *)kv, folder, &path, NULL) || stat(path.text, &status))
+    tl_os_status status;
+    if (tl_file_path((tl_file_kv *)kv, folder, &path, NULL) || tl_os_stat(path.text, &status))
         return NULL;
-    return tl_arena_printf(arena, "file:%ju:%ju", (uintmax_t)status.st_dev,
-                           (uintmax_t)status.st_ino);
+    return tl_arena_printf(arena, "file:%ju:%ju", (uintmax_t)status.device,
+                           (uintmax_t)status.inode);
 }
 
 static tl_kv_metrics metrics;

@@ -2,10 +2,10 @@
 #ifndef TL_STORES_FILE_FILE_H
 #define TL_STORES_FILE_FILE_H
 
-#include <errno.h>
-#include <sys/stat.h>
-
 #include "kv/kv.h"
+#include "platform/file.h"
+#include "platform/file_lock.h"
+#include "platform/mount.h"
 #include "platform/os.h"
 #include "runtime/lease.h"
 #include "util/log.h"
@@ -51,12 +51,7 @@ typedef struct tl_path {
 tl_code tl_file_path(const tl_file_kv *kv, const char *key, tl_path *path, tl_error *err);
 
 /* The generation as TensorStore has it: device, inode and modification time. */
-tl_generation tl_file_generation(const struct stat *status);
-
-static inline int64_t tl_nanoseconds(struct timespec time)
-{
-    return tl_add_saturated(tl_mul_saturated(time.tv_sec, 1000000000), time.tv_nsec);
-}
+tl_generation tl_file_generation(const tl_os_status *status);
 
 /* Brackets a transfer, to keep to `file_io_concurrency` where that was set. */
 tl_code tl_file_io_begin(const tl_file_kv *kv, tl_error *err);
@@ -103,7 +98,7 @@ tl_code tl_file_locate(tl_kv *kv, const char *key, tl_arena *arena, tl_site *out
 tl_code tl_file_open(tl_kv *kv, const char *key, tl_access access, tl_object **out, tl_error *err);
 
 /* The change time, or 0 while the file could still change again without moving that. */
-int64_t tl_file_revision(const struct stat *status);
+int64_t tl_file_revision(const tl_os_status *status);
 
 /* The object's descriptor, or -1 if it is a mapping or from another store. */
 int tl_file_descriptor(const tl_object *object);
@@ -142,8 +137,8 @@ static inline void tl_file_target_init(tl_file_target *target, tl_file_kv *kv,
     target->is_private = target->knows_mount = false;
 }
 
-/* Opens a file beside the target, first making the folders that are missing. */
-tl_code tl_file_create(tl_file_target *target, const char *path, int flags, tl_private_fd *file,
+/* Creates a file beside the target, first making the folders that are missing. */
+tl_code tl_file_create(tl_file_target *target, const char *path, tl_private_fd *file,
                        tl_error *err);
 
 tl_code tl_file_make_folders(tl_file_target *target, tl_error *err);
@@ -158,6 +153,7 @@ tl_code tl_file_flush(tl_kv *kv, tl_flush *flush, tl_error *err);
 
 /* fsync, without holding a turn. Returns 0 or an errno value. */
 int tl_file_sync(int fd);
+int tl_file_sync_path(const char *path, int open_flags);
 tl_code tl_file_sync_folder(const char *path, tl_error *err);
 
 /* ---- lease.c ---- */
@@ -176,16 +172,16 @@ uint64_t tl_file_new_id_on(tl_os_mount mount);
 uint64_t tl_id_as_leased(uint64_t id);
 bool tl_id_is_leased(uint64_t id);
 
-static inline bool tl_goes_by_lease(const char *path, const struct stat *status, uint64_t id)
+static inline bool tl_goes_by_lease(const char *path, const tl_os_status *status, uint64_t id)
 {
-    return tl_id_is_leased(id) || !tl_os_mount_of(path, status->st_dev).shares_locks;
+    return tl_id_is_leased(id) || !tl_os_mount_of(path, status->device).shares_locks;
 }
 
 /* Seconds until a file's lease runs out, or 0 if it has. They may make a file beside it for a
  * moment, so they are not for readers. The second gives TL_NO_FILE if there is none. */
 enum { TL_NO_FILE = -1 };
 #define TL_LEASE_UNKNOWN 1e-3 /* A file that cannot be examined counts as held for now. */
-double tl_file_lease_left(const char *path, const struct stat *status);
+double tl_file_lease_left(const char *path, const tl_os_status *status);
 double tl_file_lease_of(const char *path);
 
 /* ---- lock.c ---- */
@@ -221,8 +217,8 @@ bool tl_file_has_lock(const char *path);
 tl_code tl_file_create_held(tl_file_target *target, const char *path, tl_private_fd *file,
                             tl_error *err);
 
-/* Opens and locks a file that exists, with a shared lock if `flags` is O_RDONLY. Returns 0, EAGAIN
- * if it is held, or another errno value. */
+/* Opens and locks a file that exists, with a shared lock if `flags` is TL_OS_READ. Returns 0,
+ * EAGAIN if it is held, or another errno value. */
 int tl_file_try_lock(const char *path, int flags, tl_private_fd *lock);
 
 /* How many descriptors all commits together may keep for locks, and likewise all readers. */
@@ -269,19 +265,19 @@ tl_code tl_file_append_stored(tl_writer *base, tl_object *object, int64_t offset
                               tl_error *err);
 tl_code tl_file_patch_start(tl_writer *base, const char *data, int64_t size, tl_error *err);
 
-/* A negative offset appends. */
+/* TL_OS_AT_POSITION appends. */
 tl_code tl_file_write_all(int fd, const char *data, int64_t size, int64_t offset, tl_error *err);
 
 /* Gives an open file the mode, access control list, group and owner of the file at `path`, whose
  * status is `old`. Where the system refuses some of that, nobody gains access by it. */
-void tl_file_inherit(int fd, const char *path, const struct stat *old);
+void tl_file_inherit(int fd, const char *path, const tl_os_status *old);
 
 /* Lets those who may read or change a folder do the same to an open file that holds no value. In a
  * sticky folder, whose users may not change each other's files, it does nothing. */
 void tl_file_share(int fd, const char *folder);
 
 /* Gives a new file a precise time, later than that of `old` unless that is NULL. */
-tl_code tl_file_stamp(int fd, const struct stat *old, tl_generation *result, tl_error *err);
+tl_code tl_file_stamp(int fd, const tl_os_status *old, tl_generation *result, tl_error *err);
 
 /* ---- Atomic commits (see stores/file/journal/journal.h) ---- */
 

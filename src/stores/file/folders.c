@@ -1,18 +1,23 @@
 /* Makes, syncs and removes the folders that hold values. */
 #include "stores/file/file.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <unistd.h>
-
 enum { MOST_PENDING = 1024 };
 
 int tl_file_sync(int fd)
 {
     tl_disk_wait_begin();
-    int cause = fsync(fd) ? errno : 0;
+    const int cause = tl_os_sync(fd);
     tl_disk_wait_end();
-    return cause == EINVAL || cause == ENOTSUP ? 0 : cause; /* The file system has no fsync. */
+    return cause;
+}
+
+int tl_file_sync_path(const char *path, int open_flags)
+{
+    int fd;
+    int cause = tl_os_open(path, open_flags, &fd);
+    if (!cause) cause = tl_file_sync(fd);
+    tl_os_close(fd);
+    return cause;
 }
 
 /* The length of the folder that holds the first `length` bytes of `path`, with its slash. */
@@ -54,7 +59,7 @@ static tl_code make_folder(tl_file_target *target, size_t length, tl_error *err)
     for (bool made_parent = false; length > 1; made_parent = true) {
         const char saved = path[length];
         path[length] = '\0';
-        const int cause = mkdir(path, 0777) ? errno : 0;
+        const int cause = tl_os_mkdir(path);
         path[length] = saved;
         if (cause == 0 || cause == EEXIST) return note_folder(target, parent, err);
         if (cause == ENOENT && made_parent) break;
@@ -71,13 +76,11 @@ tl_code tl_file_make_folders(tl_file_target *target, tl_error *err)
 }
 
 /* Someone may remove an empty folder between our making it and using it. */
-tl_code tl_file_create(tl_file_target *target, const char *path, int flags, tl_private_fd *file,
-                       tl_error *err)
+tl_code tl_file_create(tl_file_target *target, const char *path, tl_private_fd *file, tl_error *err)
 {
-    const unsigned mode = target->is_private ? 0600 : 0666;
-    for (int attempt = 0; !tl_private_create(file, path, flags | O_WRONLY | O_CREAT, mode);
-         attempt++) {
-        if (errno != ENOENT) return tl_fail_os(err, errno, "Cannot create");
+    const int flags = TL_OS_CREATE | (target->is_private ? TL_OS_OWNER_ONLY : 0);
+    for (int attempt = 0, cause; (cause = tl_private_open(file, path, flags)); attempt++) {
+        if (cause != ENOENT) return tl_fail_os(err, cause, "Cannot create");
         if (attempt == TL_CREATE_ATTEMPTS) {
             TL_TRY(tl_path_check_folders(path, 0, err));
             return tl_fail_os(err, ENOENT, "Cannot create");
@@ -93,17 +96,15 @@ void tl_file_tidy(const tl_file_target *target)
     size_t length = strlen(path.text);
     while ((length = parent_length(path.text, length)) > target->options.root_length) {
         path.text[length] = '\0';
-        if (rmdir(path.text)) return;
+        if (tl_os_rmdir(path.text)) return;
     }
 }
 
 tl_code tl_file_sync_folder(const char *path, tl_error *err)
 {
-    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    const int cause = tl_file_sync_path(path, TL_OS_READ | TL_OS_FOLDER_ONLY);
     /* A folder that is gone needs no sync, and one that we may write but not read allows none. */
-    if (fd < 0 && (errno == ENOENT || errno == EACCES)) return TL_OK;
-    int cause = fd < 0 ? errno : tl_file_sync(fd);
-    if (fd >= 0) close(fd);
+    if (cause == ENOENT || cause == EACCES) return TL_OK;
     return cause ? tl_fail_os(err, cause, "Cannot sync the folder \"%s\"", path) : TL_OK;
 }
 

@@ -1,9 +1,7 @@
 /* Tells whether a private file is abandoned, where its holder's locks cannot be seen. */
 #include "stores/file/file.h"
 
-#include <fcntl.h>
 #include <math.h>
-#include <unistd.h>
 
 /* The first four digits of the id in the name of a file that its lease alone vouches for. */
 #define LEASED_TAG UINT64_C(0x1ea5)
@@ -33,12 +31,12 @@ uint64_t tl_file_new_id_on(tl_os_mount mount)
 tl_code tl_file_mount(const char *path, tl_os_mount *out, tl_error *err)
 {
     tl_path folder;
-    struct stat status;
+    tl_os_status status;
     tl_path_beside(path, "", &folder);
-    while (stat(folder.text, &status))
-        if ((!tl_is_missing(errno) && errno != EACCES && errno != ELOOP) || !tl_path_up(&folder))
-            return tl_fail_os(err, errno, "Cannot examine \"%s\"", folder.text);
-    *out = tl_os_mount_of(folder.text, status.st_dev);
+    for (int cause; (cause = tl_os_stat(folder.text, &status));)
+        if ((!tl_is_missing(cause) && cause != EACCES && cause != ELOOP) || !tl_path_up(&folder))
+            return tl_fail_os(err, cause, "Cannot examine \"%s\"", folder.text);
+    *out = tl_os_mount_of(folder.text, status.device);
     return TL_OK;
 }
 
@@ -57,9 +55,9 @@ tl_code tl_file_revalidate(const char *path, tl_error *err)
     return TL_OK;
 }
 
-static double modified(const struct stat *status)
+static double modified(const tl_os_status *status)
 {
-    return 1e-9 * (double)tl_nanoseconds(status->st_mtim);
+    return 1e-9 * (double)status->modified;
 }
 
 /* A server's clock may be far from ours, so its time is read off a new file. Making a file and
@@ -68,27 +66,27 @@ static double time_of_file_system(const char *beside)
 {
     tl_path path;
     tl_private_fd file;
-    struct stat made, renewed;
+    tl_os_status made, renewed;
     tl_temporary_path(beside, tl_id_as_leased(tl_os_random()), &path);
-    if (!tl_private_open(&file, path.text, O_WRONLY | O_CREAT | O_EXCL)) return tl_os_time();
-    bool known = !fstat(file.fd, &made);
+    if (tl_private_open(&file, path.text, TL_OS_CREATE)) return tl_os_time();
+    bool known = !tl_os_fstat(file.fd, &made);
     tl_lease_renew(file.fd);
-    known = known && !fstat(file.fd, &renewed);
+    known = known && !tl_os_fstat(file.fd, &renewed);
     tl_private_close(&file);
-    unlink(path.text);
+    tl_os_unlink(path.text);
     return known ? fmin(modified(&made), modified(&renewed)) : -INFINITY;
 }
 
-double tl_file_lease_left(const char *path, const struct stat *status)
+double tl_file_lease_left(const char *path, const tl_os_status *status)
 {
     static _Thread_local struct {
-        dev_t device;
+        uint64_t device;
         double read_at, time;
     } clock;
-    if (clock.device != status->st_dev || tl_os_monotonic() > clock.read_at + TL_RENEWAL_SECONDS) {
+    if (clock.device != status->device || tl_os_monotonic() > clock.read_at + TL_RENEWAL_SECONDS) {
         clock.time = time_of_file_system(path);
         clock.read_at = tl_os_monotonic();
-        clock.device = status->st_dev;
+        clock.device = status->device;
     }
     const double now = clock.time + (tl_os_monotonic() - clock.read_at);
     return fmin(fmax(modified(status) + TL_LEASE_SECONDS - now, 0), TL_LEASE_SECONDS);
@@ -96,8 +94,9 @@ double tl_file_lease_left(const char *path, const struct stat *status)
 
 double tl_file_lease_of(const char *path)
 {
-    struct stat status;
+    tl_os_status status;
     tl_os_revalidate_name(path);
-    if (!lstat(path, &status)) return tl_file_lease_left(path, &status);
-    return tl_is_missing(errno) ? TL_NO_FILE : TL_LEASE_UNKNOWN;
+    const int cause = tl_os_lstat(path, &status);
+    if (!cause) return tl_file_lease_left(path, &status);
+    return tl_is_missing(cause) ? TL_NO_FILE : TL_LEASE_UNKNOWN;
 }

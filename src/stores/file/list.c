@@ -1,9 +1,6 @@
 /* Lists the files under a prefix. */
 #include "stores/file/journal/journal.h"
 
-#include <dirent.h>
-#include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 
 typedef struct walk {
@@ -17,21 +14,20 @@ typedef struct walk {
 /* Links are followed, as reads follow them, but never back into a folder that is being listed. */
 typedef struct ancestor {
     const struct ancestor *parent;
-    struct stat status;
+    tl_os_status status;
 } ancestor;
 
 static bool is_cycle(const ancestor *folder)
 {
     for (const ancestor *a = folder->parent; a; a = a->parent)
-        if (a->status.st_ino == folder->status.st_ino && a->status.st_dev == folder->status.st_dev)
-            return true;
+        if (tl_os_is_same_file(&a->status, &folder->status)) return true;
     return false;
 }
 
 /* A folder that is being read. */
 typedef struct listing {
-    DIR *folder; /* NULL if there is none. */
-    struct stat status;
+    tl_os_folder *folder; /* NULL if there is none. */
+    tl_os_status status;
     size_t batch; /* How many bytes of names are read before any is passed on. */
 } listing;
 
@@ -39,45 +35,35 @@ typedef struct listing {
  * There a folder is read to its end before anything is done to it. */
 static tl_code open_folder(const char *path, listing *out, tl_error *err)
 {
-    out->folder = opendir(path);
-    if (!out->folder && (errno == ENOENT || errno == ENOTDIR)) return TL_OK;
-    if (out->folder && !fstat(dirfd(out->folder), &out->status)) {
-        out->batch = tl_os_mount_of(path, out->status.st_dev).is_local ? 4 * TL_KIB : SIZE_MAX;
+    int cause = tl_os_folder_open(path, &out->folder);
+    if (cause == ENOENT || cause == ENOTDIR) return TL_OK;
+    if (!cause) cause = tl_os_folder_stat(out->folder, &out->status);
+    if (!cause) {
+        out->batch = tl_os_mount_of(path, out->status.device).is_local ? 4 * TL_KIB : SIZE_MAX;
         return TL_OK;
     }
-    const int cause = errno;
-    if (out->folder) closedir(out->folder);
+    tl_os_folder_close(out->folder);
     return tl_fail_os(err, cause, "Cannot list \"%s\"", path);
 }
 
-/* Adds each entry as its d_type, its name and a zero. */
+/* Adds each entry as its kind, its name and a zero. */
 static tl_code read_batch(const listing *from, const char *shown, tl_builder *names, bool *ended,
                           tl_error *err)
 {
     while (names->length < from->batch && !names->failed) {
-        errno = 0;
-        const struct dirent *entry = readdir(from->folder);
-        if (!entry && errno && errno != ENOENT)
-            return tl_fail_os(err, errno, "Cannot list \"%s\"", shown);
-        *ended = !entry;
-        if (!entry) break;
-        if (tl_streq(entry->d_name, ".") || tl_streq(entry->d_name, "..")) continue;
-        tl_builder_add(names, &entry->d_type, 1);
-        tl_builder_add(names, entry->d_name, strlen(entry->d_name) + 1);
+        const char *name;
+        tl_os_kind kind;
+        const int cause = tl_os_folder_next(from->folder, &name, &kind);
+        if (cause) return tl_fail_os(err, cause, "Cannot list \"%s\"", shown);
+        *ended = !name;
+        if (!name) break;
+        tl_builder_add(names, &(char){(char)kind}, 1);
+        tl_builder_add(names, name, strlen(name) + 1);
     }
     return names->failed ? tl_no_memory(err) : TL_OK;
 }
 
-/* Gets DT_DIR, DT_LNK or any other d_type for a plain file. */
-typedef tl_code (*entry_visitor)(void *arg, const char *name, int type, tl_error *err);
-
-static int type_of(const listing *in, const char *name, int d_type)
-{
-    struct stat status;
-    return d_type == DT_UNKNOWN && !fstatat(dirfd(in->folder), name, &status, AT_SYMLINK_NOFOLLOW)
-               ? (int)IFTODT(status.st_mode)
-               : d_type;
-}
+typedef tl_code (*entry_visitor)(void *arg, const char *name, tl_os_kind kind, tl_error *err);
 
 static tl_code scan(const listing *from, const char *shown, entry_visitor found, void *arg,
                     tl_error *err)
@@ -88,7 +74,8 @@ static tl_code scan(const listing *from, const char *shown, entry_visitor found,
         rc = read_batch(from, shown, &names, &ended, err);
         for (size_t at = 0; !rc && at < names.length; at += strlen(names.data + at + 1) + 2) {
             const char *name = names.data + at + 1;
-            rc = found(arg, name, type_of(from, name, names.data[at]), err);
+            const tl_os_kind kind = (tl_os_kind)names.data[at];
+            rc = found(arg, name, kind ? kind : tl_os_folder_kind_of(from->folder, name), err);
         }
     }
     free(names.data);
@@ -100,10 +87,10 @@ typedef struct scanner_call {
     void *arg;
 } scanner_call;
 
-static tl_code call_scanner(void *arg, const char *name, int type, tl_error *err)
+static tl_code call_scanner(void *arg, const char *name, tl_os_kind kind, tl_error *err)
 {
     const scanner_call *call = arg;
-    return call->found(call->arg, name, type == DT_DIR, err);
+    return call->found(call->arg, name, kind == TL_OS_FOLDER, err);
 }
 
 tl_code tl_file_scan(const char *path, tl_scanner found, void *arg, tl_error *err)
@@ -112,7 +99,7 @@ tl_code tl_file_scan(const char *path, tl_scanner found, void *arg, tl_error *er
     TL_TRY(open_folder(path, &from, err));
     if (!from.folder) return TL_OK;
     const tl_code rc = scan(&from, path, call_scanner, &(scanner_call){found, arg}, err);
-    closedir(from.folder);
+    tl_os_folder_close(from.folder);
     return rc;
 }
 
@@ -138,20 +125,20 @@ static tl_code report(level *l, const char *name, bool deeper, tl_error *err)
     if (deeper) memcpy(w->key + end, "/", 2);
     if (deeper && !w->lister->shallow) return list_folder(w, end + 1, "", &l->self, err);
     /* While a commit has staged files here, the one with the key's name may be out of date. */
-    struct stat status;
+    tl_os_status status;
     const bool has_size = w->lister->size && !deeper && !l->commit &&
                           !tl_file_path(w->kv, w->key, &w->path, NULL) &&
-                          !stat(w->path.text, &status);
-    return tl_lister_report(w->lister, w->key, has_size ? status.st_size : -1, err);
+                          !tl_os_stat(w->path.text, &status);
+    return tl_lister_report(w->lister, w->key, has_size ? status.size : -1, err);
 }
 
-static tl_code found_staged(void *arg, const char *name, int type, tl_error *err)
+static tl_code found_staged(void *arg, const char *name, tl_os_kind kind, tl_error *err)
 {
     level *l = arg;
     uint64_t id;
     size_t length;
     const tl_fate fate = tl_staged_parse(name, &id, &length);
-    if (!fate || id != l->commit || type == DT_DIR) return TL_OK;
+    if (!fate || id != l->commit || kind == TL_OS_FOLDER) return TL_OK;
     const tl_entry *entry = tl_table_insert(&l->changed, name, length);
     if (!entry) return tl_no_memory(err);
     return fate == TL_REPLACED ? report(l, entry->key, false, err) : TL_OK;
@@ -161,16 +148,16 @@ static tl_code found_staged(void *arg, const char *name, int type, tl_error *err
 static tl_code follow(const level *l, const char *name, bool *is_folder, tl_error *err)
 {
     walk *w = l->walk;
-    struct stat status;
+    tl_os_status status;
     w->key[l->length] = '\0';
     TL_TRY(tl_file_path(w->kv, w->key, &w->path, err));
     const size_t known = strlen(w->path.text);
     if (known + strlen(name) + 2 > TL_MAX_KEY) return TL_OK;
     char *end = stpcpy(w->path.text + known, name);
-    const bool exists = !stat(w->path.text, &status);
-    *is_folder = exists && S_ISDIR(status.st_mode);
-    if (exists || w->lister->is_search) return TL_OK;
-    if (!tl_is_missing(errno)) return tl_fail_os(err, errno, "Cannot follow \"%s\"", w->path.text);
+    const int cause = tl_os_stat(w->path.text, &status);
+    *is_folder = status.kind == TL_OS_FOLDER;
+    if (!cause || w->lister->is_search) return TL_OK;
+    if (!tl_is_missing(cause)) return tl_fail_os(err, cause, "Cannot follow \"%s\"", w->path.text);
     stpcpy(end, "/");
     return tl_path_check_folders(w->path.text, known, err);
 }
@@ -184,19 +171,19 @@ static bool is_removed(const char *name)
     return prefix && strlen(name) == 28 && strspn(name + prefix, "0123456789abcdef") == 28 - prefix;
 }
 
-static tl_code found_plain(void *arg, const char *name, int type, tl_error *err)
+static tl_code found_plain(void *arg, const char *name, tl_os_kind kind, tl_error *err)
 {
     level *l = arg;
-    bool deeper = type == DT_DIR;
+    bool deeper = kind == TL_OS_FOLDER;
     const tl_lister *lister = l->walk->lister;
     const bool shows_reserved = deeper && lister->shallow && lister->with_reserved;
     /* Emacs marks a file that is being edited with a link that leads nowhere. */
-    const bool is_editors = type == DT_LNK && tl_starts_with(name, ".#");
+    const bool is_editors = kind == TL_OS_LINK && tl_starts_with(name, ".#");
     if ((tl_ends_with(name, TL_PRIVATE_SUFFIX) && !shows_reserved) || is_removed(name) ||
         is_editors || !tl_starts_with(name, l->stem) ||
         (l->commit && !deeper && tl_table_find(&l->changed, name, strlen(name))))
         return TL_OK;
-    if (type == DT_LNK) TL_TRY(follow(l, name, &deeper, err));
+    if (kind == TL_OS_LINK) TL_TRY(follow(l, name, &deeper, err));
     return report(l, name, deeper, err);
 }
 
@@ -208,7 +195,7 @@ static tl_code list_entries(level *l, const listing *from, tl_error *err)
     TL_TRY(tl_journal_look(w->path.text, &w->pin, &l->commit, err));
     if (l->commit) {
         TL_TRY(scan(from, w->pin.folder, found_staged, l, err));
-        rewinddir(from->folder);
+        tl_os_folder_rewind(from->folder);
     }
     return scan(from, w->pin.folder, found_plain, l, err);
 }
@@ -224,7 +211,7 @@ static tl_code list_folder(walk *w, size_t length, const char *stem, const ances
     level l = {w, length, stem, {.parent = parent, .status = from.status}};
     const tl_code rc = list_entries(&l, &from, err);
     tl_table_clear(&l.changed, NULL);
-    closedir(from.folder);
+    tl_os_folder_close(from.folder);
     return rc;
 }
 

@@ -6,11 +6,9 @@
  * on other mounts that the lock file is no leftover. Every holder leases its lock file. */
 #include "stores/file/journal/journal.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <math.h>
-#include <sys/resource.h>
-#include <unistd.h>
+
+#include "platform/process.h"
 
 /* Also the path of a lock file's flag. */
 static const char *lock_path(const char *path, tl_path *out)
@@ -44,9 +42,7 @@ static tl_code wait_for_lock(int fd, const char *path, tl_error *err)
 
 int64_t tl_file_most_locks(void)
 {
-    struct rlimit files = {0};
-    getrlimit(RLIMIT_NOFILE, &files);
-    return files.rlim_cur < 1 << 16 ? (int64_t)files.rlim_cur / 4 : 1 << 14;
+    return tl_min(tl_os_descriptor_limit() / 4, 1 << 14);
 }
 
 void tl_file_close_lock(tl_private_fd *lock)
@@ -59,15 +55,18 @@ void tl_file_close_lock(tl_private_fd *lock)
  * Returns 0, ENOENT if it does not, or another errno value. */
 static int check_name(int fd, const char *path)
 {
-    struct stat held, named;
-    if (fstat(fd, &held) || lstat(path, &named)) return errno == ESTALE ? ENOENT : errno;
-    return held.st_ino == named.st_ino && held.st_dev == named.st_dev ? 0 : ENOENT;
+    tl_os_status held, named;
+    int cause = tl_os_fstat(fd, &held);
+    if (!cause) cause = tl_os_lstat(path, &named);
+    if (cause) return cause == ESTALE ? ENOENT : cause;
+    return tl_os_is_same_file(&held, &named) ? 0 : ENOENT;
 }
 
 int tl_file_try_lock(const char *path, int flags, tl_private_fd *lock)
 {
-    if (!tl_private_open(lock, path, flags | O_NOFOLLOW | O_NONBLOCK)) return errno;
-    int cause = tl_os_lock(lock->fd, flags == O_RDONLY ? TL_LOCK_SHARED : TL_LOCK_EXCLUSIVE);
+    int cause = tl_private_open(lock, path, flags | TL_OS_UNTRUSTED);
+    if (!cause)
+        cause = tl_os_lock(lock->fd, flags == TL_OS_READ ? TL_LOCK_SHARED : TL_LOCK_EXCLUSIVE);
     if (!cause) cause = check_name(lock->fd, path);
     if (cause) tl_file_close_lock(lock);
     return cause;
@@ -78,7 +77,7 @@ tl_code tl_file_create_held(tl_file_target *target, const char *path, tl_private
                             tl_error *err)
 {
     for (tl_file_wait wait = {.what = "the lock", .path = path};;) {
-        TL_TRY(tl_file_create(target, path, O_EXCL, file, err));
+        TL_TRY(tl_file_create(target, path, file, err));
         int cause;
         tl_code rc = TL_OK;
         while (!rc && (cause = tl_os_lock(file->fd, TL_LOCK_EXCLUSIVE)) == EAGAIN)
@@ -97,17 +96,19 @@ static double lease_of_lock(const char *path)
 {
     const double left = tl_file_lease_of(path);
     if (left != 0) return left;
-    const int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW);
-    const bool held = fd >= 0 && tl_os_probe_lock(fd, 0, 0) == EAGAIN;
-    if (fd >= 0) close(fd);
+    int fd;
+    const bool held = !tl_os_open(path, TL_OS_READ | TL_OS_UNTRUSTED, &fd) &&
+                      tl_os_probe_lock(fd, 0, 0) == EAGAIN;
+    tl_os_close(fd);
     return held ? TL_LEASE_SECONDS : 0;
 }
 
 static tl_code remove_abandoned(const char *path, tl_error *err)
 {
     tl_log_info("Removing the abandoned \"%s\"", path);
-    return unlink(path) && errno != ENOENT
-               ? tl_fail_os(err, errno, "Cannot remove the abandoned \"%s\"", path)
+    const int cause = tl_os_unlink(path);
+    return cause && cause != ENOENT
+               ? tl_fail_os(err, cause, "Cannot remove the abandoned \"%s\"", path)
                : TL_OK;
 }
 
@@ -123,8 +124,9 @@ static tl_code break_flagged(const char *path, double *left, tl_error *err)
     const char *name = strrchr(path, '/');
     tl_temporary_path(path, tl_id_as_leased(tl_table_hash(name, strlen(name))), &guard);
     tl_private_fd file;
-    if (!tl_private_open(&file, guard.text, O_WRONLY | O_CREAT | O_EXCL)) {
-        if (errno != EEXIST) return tl_fail_os(err, errno, "Cannot create \"%s\"", guard.text);
+    const int cause = tl_private_open(&file, guard.text, TL_OS_CREATE);
+    if (cause) {
+        if (cause != EEXIST) return tl_fail_os(err, cause, "Cannot create \"%s\"", guard.text);
         *left = tl_file_lease_of(guard.text);
         return *left == 0 ? remove_abandoned(guard.text, err) : TL_OK;
     }
@@ -135,17 +137,17 @@ static tl_code break_flagged(const char *path, double *left, tl_error *err)
         if (of_lock == 0) rc = remove_abandoned(path, err);
         if (!rc) rc = remove_abandoned(flag.text, err);
     }
-    unlink(guard.text);
+    tl_os_unlink(guard.text);
     return rc;
 }
 
 static bool is_flagged(const tl_file_target *target, const char *path)
 {
     tl_path flag;
-    struct stat status;
+    tl_os_status status;
     lock_path(path, &flag);
     if (!target->mount.is_local) tl_os_revalidate_name(flag.text);
-    return !lstat(flag.text, &status) || !tl_is_missing(errno);
+    return !tl_is_missing(tl_os_lstat(flag.text, &status));
 }
 
 /* For a lock file that another made, and that we have locked. Returns what check_name does, or
@@ -169,17 +171,17 @@ static tl_code break_foreign(tl_file_target *target, const char *path, double *l
 {
     tl_path flag;
     tl_private_fd shared, raised;
-    const int cause = tl_file_try_lock(path, O_RDONLY, &shared);
+    const int cause = tl_file_try_lock(path, TL_OS_READ, &shared);
     if (cause == EAGAIN || cause == ENOENT) return TL_OK;
     if (cause && cause != EACCES) return tl_fail_os(err, cause, "Cannot open its lock file");
     if (cause && (*left = tl_file_lease_of(path)) != 0) return TL_OK;
-    tl_code rc = tl_file_create(target, lock_path(path, &flag), O_EXCL, &raised, err);
+    tl_code rc = tl_file_create(target, lock_path(path, &flag), &raised, err);
     if (!rc) {
         tl_private_close(&raised);
         if (!target->mount.is_local) tl_os_revalidate_name(path);
         if (cause ? tl_file_lease_of(path) == 0 : !check_name(shared.fd, path))
             rc = remove_abandoned(path, err);
-        unlink(flag.text);
+        tl_os_unlink(flag.text);
     }
     tl_file_close_lock(&shared);
     return rc == TL_ALREADY_EXISTS ? break_flagged(path, left, err) : rc;
@@ -190,12 +192,13 @@ static tl_code lock_with_os(tl_file_target *target, const char *path, tl_private
                             tl_error *err)
 {
     for (;;) {
-        tl_code rc = tl_file_create(target, path, O_EXCL, lock, err);
+        tl_code rc = tl_file_create(target, path, lock, err);
         const bool made = !rc;
         if (rc && rc != TL_ALREADY_EXISTS) return rc;
-        if (rc && !tl_private_open(lock, path, O_WRONLY | O_NOFOLLOW | O_NONBLOCK)) {
-            if (errno == ENOENT) continue;
-            if (errno != EACCES) return tl_fail_os(err, errno, "Cannot open its lock file");
+        const int refusal = made ? 0 : tl_private_open(lock, path, TL_OS_WRITE | TL_OS_UNTRUSTED);
+        if (refusal == ENOENT) continue;
+        if (refusal) {
+            if (refusal != EACCES) return tl_fail_os(err, refusal, "Cannot open its lock file");
             TL_TRY(break_foreign(target, path, &(double){0}, err));
             return TL_ALREADY_EXISTS;
         }
@@ -220,7 +223,7 @@ static tl_code lock_with_flag(tl_file_target *target, const char *path, tl_priva
                               tl_error *err)
 {
     tl_path flag;
-    tl_code rc = tl_file_create(target, lock_path(path, &flag), O_EXCL, lock, err);
+    tl_code rc = tl_file_create(target, lock_path(path, &flag), lock, err);
     if (rc == TL_ALREADY_EXISTS) TL_TRY(break_flagged(path, &(double){0}, err));
     if (rc) return rc;
     tl_private_close(lock);
@@ -230,7 +233,7 @@ static tl_code lock_with_flag(tl_file_target *target, const char *path, tl_priva
         rc = remove_abandoned(path, err);
         if (!rc) rc = tl_file_create_held(target, path, lock, err);
     }
-    if (rc) unlink(flag.text);
+    if (rc) tl_os_unlink(flag.text);
     lock->has_flag = !rc;
     return rc;
 }
@@ -313,8 +316,8 @@ tl_code tl_file_lock(tl_file_target *target, tl_private_fd *lock, tl_error *err)
 bool tl_file_has_lock(const char *path)
 {
     tl_path lock;
-    struct stat status;
-    return !lstat(lock_path(path, &lock), &status) || errno != ENOENT;
+    tl_os_status status;
+    return tl_os_lstat(lock_path(path, &lock), &status) != ENOENT;
 }
 
 bool tl_file_lock_is_lost(const char *path, const tl_private_fd *lock)
@@ -328,7 +331,7 @@ bool tl_file_lock_is_lost(const char *path, const tl_private_fd *lock)
         return true;
     }
     /* An old flag without its lock file is abandoned, and ours will be alone for a moment. */
-    if (lock->has_flag) utimensat(AT_FDCWD, lock_path(name.text, &flag), NULL, 0);
+    if (lock->has_flag) tl_os_touch_path(lock_path(name.text, &flag));
     return false;
 }
 
@@ -340,8 +343,8 @@ void tl_file_unlock_key(const char *path, tl_private_fd *lock)
     tl_path name, flag;
     const bool ours = !tl_file_lock_is_lost(path, lock), has_flag = lock->has_flag;
     if (has_flag) tl_file_close_lock(lock);
-    if (ours) unlink(lock_path(path, &name));
-    if (ours && has_flag) unlink(lock_path(name.text, &flag));
+    if (ours) tl_os_unlink(lock_path(path, &name));
+    if (ours && has_flag) tl_os_unlink(lock_path(name.text, &flag));
     tl_file_close_lock(lock);
 }
 
@@ -359,7 +362,7 @@ tl_code tl_file_clear_lock(tl_file_kv *kv, const char *path, double *left, tl_er
     if (kv->locking.mode != TL_LOCKING_OS) return TL_OK;
     tl_code rc = TL_OK;
     if (target.mount.shares_locks) {
-        const int cause = tl_file_try_lock(name.text, O_WRONLY, &lock);
+        const int cause = tl_file_try_lock(name.text, TL_OS_WRITE, &lock);
         if (cause == EACCES) return break_foreign(&target, name.text, left, err);
         if (!cause && take_over(&target, name.text, lock.fd)) tl_file_close_lock(&lock);
     } else if ((*left = lease_of_lock(name.text)) == 0) {

@@ -1,10 +1,8 @@
 /* Takes paths apart, and gives each place one spelling. */
 #include "stores/file/file.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <unistd.h>
 
 /* A path that is cut short here is still too long for the system, and so names no other file. */
 const char *tl_path_beside(const char *path, const char *name, tl_path *out)
@@ -28,9 +26,7 @@ bool tl_path_up(tl_path *path)
 bool tl_path_follow(tl_path *path)
 {
     char target[TL_MAX_KEY];
-    const ssize_t length = readlink(path->text, target, sizeof target - 1);
-    if (length <= 0) return false;
-    target[length] = '\0';
+    if (tl_os_readlink(path->text, target, sizeof target)) return false;
     tl_path_beside(*target == '/' ? "/" : path->text, target + (*target == '/'), path);
     return true;
 }
@@ -50,16 +46,16 @@ static tl_code descend(tl_path *at, const char *rest, int *links, tl_error *err)
         at->text[start + length] = '\0';
         if (!rest[length]) break;
         char target[TL_MAX_KEY + 1];
-        const ssize_t size = readlink(at->text, target, TL_MAX_KEY - 1);
-        if (size <= 0) {
-            if (size && errno != EINVAL && errno != EACCES && !tl_is_missing(errno))
-                return tl_fail_os(err, errno, "Cannot examine \"%s\"", at->text);
+        const int cause = tl_os_readlink(at->text, target, TL_MAX_KEY);
+        if (cause) {
+            if (cause != EINVAL && cause != EACCES && !tl_is_missing(cause))
+                return tl_fail_os(err, cause, "Cannot examine \"%s\"", at->text);
             memcpy(at->text + start + length, "/", 2);
             continue;
         }
         if (++*links > TL_MAX_LINKS)
             return tl_fail_os(err, ELOOP, "Cannot follow \"%s\"", at->text);
-        memcpy(target + size, "/", 2);
+        memcpy(target + strlen(target), "/", 2);
         at->text[*target == '/' ? 1 : start] = '\0';
         TL_TRY(descend(at, target, links, err));
     }
@@ -86,20 +82,19 @@ tl_code tl_path_resolve(const char *path, tl_path *out, tl_error *err)
 tl_code tl_path_check_folders(const char *path, size_t known, tl_error *err)
 {
     tl_path at;
-    struct stat status;
+    tl_os_status status;
     stpcpy(at.text, path);
     for (char *slash;
          (slash = strrchr(at.text, '/')) && slash > at.text && slash >= at.text + known;) {
         *slash = '\0';
-        if (lstat(at.text, &status)) {
-            if (tl_is_missing(errno)) continue;
-            return tl_fail_os(err, errno, "Cannot examine \"%s\"", at.text);
-        }
-        if (!S_ISLNK(status.st_mode) || !stat(at.text, &status)) break;
-        return tl_is_missing(errno)
+        int cause = tl_os_lstat(at.text, &status);
+        if (tl_is_missing(cause)) continue;
+        if (cause) return tl_fail_os(err, cause, "Cannot examine \"%s\"", at.text);
+        if (status.kind != TL_OS_LINK || !(cause = tl_os_stat(at.text, &status))) break;
+        return tl_is_missing(cause)
                    ? tl_fail(err, TL_FAILED_PRECONDITION,
                              "\"%s\" is a symbolic link to something that does not exist", at.text)
-                   : tl_fail_os(err, errno, "Cannot follow \"%s\"", at.text);
+                   : tl_fail_os(err, cause, "Cannot follow \"%s\"", at.text);
     }
     return TL_OK;
 }

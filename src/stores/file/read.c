@@ -1,13 +1,10 @@
 /* Reads files, through a descriptor or through a cached mapping. Readers take no lock. */
 #include "stores/file/journal/journal.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include "memory/lru.h"
+#include "platform/memory.h"
 #include "runtime/guard.h"
 
 /* Mappings are kept in several caches, so that threads seldom meet. Each mapping is charged at
@@ -50,20 +47,25 @@ static tl_code read_range(int fd, tl_range range, tl_error *err)
     tl_count_range(tl_file_store.metrics, range.size);
     bool cold = false;
     while (range.size) {
-        size_t size = (size_t)tl_min(range.size, TL_GIB);
-        if (cold) tl_disk_wait_begin();
-        ssize_t done = (cold ? pread : tl_os_read_resident)(fd, range.to, size, range.offset);
-        int cause = errno;
-        if (cold) tl_disk_wait_end();
+        const int64_t size = tl_min(range.size, TL_GIB);
+        int64_t done;
+        int cause = 0;
+        if (cold) {
+            tl_disk_wait_begin();
+            cause = tl_os_read(fd, range.to, size, range.offset, &done);
+            tl_disk_wait_end();
+        } else {
+            done = tl_os_read_resident(fd, range.to, size, range.offset);
+        }
         if (done > 0) {
             range = (tl_range){range.offset + done, range.size - done, range.to + done};
         } else if (!cold) {
             if (!tl_work_may_wait()) return TL_WOULD_BLOCK;
             cold = true;
-        } else if (done < 0 && cause == ESTALE) {
+        } else if (cause == ESTALE) {
             return replaced(err);
-        } else if (done == 0 || cause != EINTR) {
-            return done == 0 ? shrank(err) : tl_fail_os(err, cause, "Cannot read");
+        } else {
+            return cause ? tl_fail_os(err, cause, "Cannot read") : shrank(err);
         }
     }
     return TL_OK;
@@ -98,21 +100,19 @@ static tl_code visit(tl_object *base, int64_t offset, int64_t size, tl_visitor v
     visit_call call = {visitor, arg, file->mapping + offset};
     if (!file->resident && !tl_work_may_wait() && !tl_os_is_resident(call.data, (size_t)size)) {
         /* The pool reads around the gaps, which would then send every later read there too. */
-        const int64_t lead = offset % sysconf(_SC_PAGESIZE);
-        if (size <= TL_MIB)
-            posix_madvise((char *)call.data - lead, (size_t)(lead + size), POSIX_MADV_WILLNEED);
+        if (size <= TL_MIB) tl_os_prefetch(call.data, (size_t)size);
         return TL_WOULD_BLOCK;
     }
     tl_count_range(tl_file_store.metrics, size);
-    return tl_guard_run(file->mapping, (size_t)base->size, call_visitor, &call) ? TL_OK
-                                                                                : shrank(err);
+    return tl_os_guard_run(file->mapping, (size_t)base->size, call_visitor, &call) ? TL_OK
+                                                                                   : shrank(err);
 }
 
 static void destroy(tl_object *base)
 {
     file_object *file = (file_object *)base;
-    if (file->mapping) munmap((void *)file->mapping, (size_t)base->size);
-    if (file->fd >= 0) close(file->fd);
+    if (file->mapping) tl_os_unmap((void *)file->mapping, (size_t)base->size);
+    tl_os_close(file->fd);
     free(file);
 }
 
@@ -126,10 +126,10 @@ int tl_file_descriptor(const tl_object *object)
 
 /* Inodes are reused and file times are coarse, so a file that changed within the last tick could
  * change again and look the same. Once the tick is over, any change moves the change time. */
-int64_t tl_file_revision(const struct stat *status)
+int64_t tl_file_revision(const tl_os_status *status)
 {
-    const double tick = status->st_ctim.tv_nsec ? 0.025 : 2.025;
-    const int64_t changed = tl_nanoseconds(status->st_ctim);
+    const int64_t changed = status->changed;
+    const double tick = changed % 1000000000 ? 0.025 : 2.025;
     return (double)changed * 1e-9 + tick < tl_os_time() ? changed : 0;
 }
 
@@ -137,9 +137,9 @@ static tl_object *find_mapping(const char *path)
 {
     tl_object *object = tl_lru_get(cache_of(path), path, strlen(path));
     if (!object) return NULL;
-    struct stat status;
-    if (stat(path, &status) == 0 && status.st_size == object->size &&
-        tl_nanoseconds(status.st_ctim) == object->revision) {
+    tl_os_status status;
+    if (tl_os_stat(path, &status) == 0 && status.size == object->size &&
+        status.changed == object->revision) {
         const tl_generation generation = tl_file_generation(&status);
         if (tl_generation_equal(&generation, &object->generation)) return object;
     }
@@ -152,9 +152,9 @@ static void try_to_map(tl_file_kv *kv, const char *path, file_object *file)
 {
     const int64_t size = file->base.size;
     if (!file->base.revision || size < SMALLEST_MAPPING || size > LARGEST_MAPPING) return;
-    const char *mapping = mmap(NULL, (size_t)size, PROT_READ, MAP_SHARED, file->fd, 0);
-    if (mapping == MAP_FAILED) return;
-    close(file->fd);
+    void *mapping;
+    if (tl_os_map_file(file->fd, 0, (size_t)size, &mapping)) return;
+    tl_os_close(file->fd);
     file->fd = -1;
     file->mapping = mapping;
     file->resident = size <= MAPPING_SHARE && tl_os_is_resident(mapping, (size_t)size);
@@ -171,19 +171,17 @@ static tl_code dangling(tl_error *err)
                    "It is a symbolic link to a file that does not exist");
 }
 
-/* O_NONBLOCK keeps a named pipe from stalling the open, and does nothing to a regular file. */
-enum { READING = O_RDONLY | O_CLOEXEC | O_NONBLOCK };
+enum { READING = TL_OS_READ | TL_OS_NO_WAIT };
 
 typedef struct opened {
     int fd;
-    struct stat status;
+    tl_os_status status;
     tl_os_mount mount;
 } opened;
 
-static bool is_same_version(const struct stat *a, const struct stat *b)
+static bool is_same_version(const tl_os_status *a, const tl_os_status *b)
 {
-    return a->st_ino == b->st_ino && a->st_size == b->st_size &&
-           tl_nanoseconds(a->st_mtim) == tl_nanoseconds(b->st_mtim);
+    return a->inode == b->inode && a->size == b->size && a->modified == b->modified;
 }
 
 /* Caches and conditions go by the status, so it must be that of the bytes that a read gives. FUSE
@@ -191,21 +189,21 @@ static bool is_same_version(const struct stat *a, const struct stat *b)
  * if it is fresh, and was the same before the file was opened. Returns 0 or an errno value. */
 static int open_file(tl_file_kv *kv, const char *path, int flags, opened *out)
 {
-    struct stat before;
-    bool has_before = kv->has_met_stale_mount && !stat(path, &before);
+    tl_os_status before;
+    bool has_before = kv->has_met_stale_mount && !tl_os_stat(path, &before);
     for (int attempt = 0; attempt < TL_MAX_RESTARTS; attempt++) {
-        out->fd = open(path, flags);
-        if (out->fd < 0) return errno;
-        int cause = fstat(out->fd, &out->status) ? errno : 0;
-        if (!cause) out->mount = tl_os_mount_of(path, out->status.st_dev);
+        int cause = tl_os_open(path, flags, &out->fd);
+        if (cause) return cause;
+        cause = tl_os_fstat(out->fd, &out->status);
+        if (!cause) out->mount = tl_os_mount_of(path, out->status.device);
         if (!cause && out->mount.revalidates) return 0;
         if (!cause) {
             kv->has_met_stale_mount = true;
             tl_os_revalidate_file(out->fd);
-            cause = fstat(out->fd, &out->status) ? errno : 0;
+            cause = tl_os_fstat(out->fd, &out->status);
         }
         if (!cause && has_before && is_same_version(&before, &out->status)) return 0;
-        close(out->fd);
+        tl_os_close(out->fd);
         if (cause && cause != ESTALE) return cause;
         has_before = !cause;
         before = out->status;
@@ -218,27 +216,27 @@ static int open_file(tl_file_kv *kv, const char *path, int flags, opened *out)
 static tl_code make_object(tl_file_kv *kv, const opened *from, const char *mapped_as,
                            tl_object **out, tl_error *err)
 {
-    const struct stat status = from->status;
+    const tl_os_status status = from->status;
     const int fd = from->fd;
     tl_code rc = TL_OK;
     file_object *file = NULL;
-    if (S_ISREG(status.st_mode)) {
+    if (status.kind == TL_OS_REGULAR) {
         file = malloc(sizeof *file);
         if (!file) rc = tl_no_memory(err);
-    } else if (!S_ISDIR(status.st_mode)) {
+    } else if (status.kind != TL_OS_FOLDER) {
         rc = tl_fail(err, TL_FAILED_PRECONDITION, "It is not a regular file");
     }
     if (!file) {
-        close(fd);
+        tl_os_close(fd);
         return rc;
     }
-    *file = (file_object){{1, &descriptor_ops, status.st_size, tl_file_generation(&status),
-                           tl_file_revision(&status)},
-                          kv,
-                          fd,
-                          NULL,
-                          false};
-    file->base.modified = 1e-9 * (double)tl_nanoseconds(status.st_mtim);
+    *file = (file_object){
+        {1, &descriptor_ops, status.size, tl_file_generation(&status), tl_file_revision(&status)},
+        kv,
+        fd,
+        NULL,
+        false};
+    file->base.modified = 1e-9 * (double)status.modified;
     if (mapped_as && from->mount.is_local) try_to_map(kv, mapped_as, file);
     *out = &file->base;
     return TL_OK;
@@ -258,7 +256,7 @@ static tl_code open_staged(tl_file_kv *kv, const char *path, bool *found, tl_obj
     tl_path staged;
     opened file;
     const int cause =
-        open_file(kv, tl_staged_path(path, id, fate, &staged), READING | O_NOFOLLOW, &file);
+        open_file(kv, tl_staged_path(path, id, fate, &staged), READING | TL_OS_NO_FOLLOW, &file);
     *found = !cause;
     if (*found) return make_object(kv, &file, NULL, out, err);
     return cause == ENOENT ? TL_OK : tl_fail_os(err, cause, "Cannot open \"%s\"", staged.text);
@@ -281,7 +279,7 @@ tl_code tl_file_open(tl_kv *base, const char *key, tl_access access, tl_object *
         *out = map && !links ? find_mapping(path.text) : NULL;
         if (*out) return TL_OK;
         opened file;
-        int cause = open_file(kv, path.text, READING | O_NOFOLLOW, &file);
+        int cause = open_file(kv, path.text, READING | TL_OS_NO_FOLLOW, &file);
         const bool is_link = cause == ELOOP;
         if (is_link && plain) cause = open_file(kv, path.text, READING, &file);
         if (!cause) return make_object(kv, &file, map && !links ? path.text : NULL, out, err);

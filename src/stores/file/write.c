@@ -5,11 +5,8 @@
  */
 #include "stores/file/journal/journal.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "memory/scratch.h"
 
@@ -18,48 +15,47 @@ typedef tl_file_writer writer;
 const char tl_writing_in_bulk;
 
 /* In another group, those who change between the group and the others get what both had. */
-void tl_file_inherit(int fd, const char *path, const struct stat *old)
+void tl_file_inherit(int fd, const char *path, const tl_os_status *old)
 {
-    struct stat own;
-    const bool known = !fstat(fd, &own);
-    const bool same_group =
-        (known && own.st_gid == old->st_gid) || !fchown(fd, (uid_t)-1, old->st_gid);
-    const mode_t mode = old->st_mode & 0777, both = mode & mode >> 3 & 7;
+    tl_os_status own;
+    const bool known = !tl_os_fstat(fd, &own);
+    const bool same_group = (known && own.group == old->group) || !tl_os_set_group(fd, old->group);
+    const unsigned mode = old->mode & 0777, both = mode & mode >> 3 & 7;
     const int cause = tl_os_copy_acl(path, fd, same_group ? 7 : mode & 7);
     if (cause == ENODATA)
-        fchmod(fd, same_group ? mode : (mode & 0700) | both << 3 | both);
+        tl_os_fchmod(fd, same_group ? mode : (mode & 0700) | both << 3 | both);
     else if (cause)
-        fchmod(fd, mode & 0700);
+        tl_os_fchmod(fd, mode & 0700);
     /* Only a privileged process can give a file away, and any other keeps it. */
-    if ((!known || own.st_uid != old->st_uid) && fchown(fd, old->st_uid, (gid_t)-1)) return;
+    if (!known || own.owner != old->owner) tl_os_set_owner(fd, old->owner);
 }
 
 void tl_file_share(int fd, const char *folder)
 {
-    struct stat status;
-    if (stat(folder, &status) || status.st_mode & S_ISVTX) return;
-    status.st_mode = (status.st_mode & 0066) | 0600;
+    tl_os_status status;
+    if (tl_os_stat(folder, &status) || status.mode & TL_OS_STICKY) return;
+    status.mode = (status.mode & 0066) | 0600;
     tl_file_inherit(fd, folder, &status);
 }
 
-static void inherit(writer *self, const struct stat *old)
+static void inherit(writer *self, const tl_os_status *old)
 {
-    if (!S_ISREG(old->st_mode) || self->inherited == tl_nanoseconds(old->st_ctim)) return;
+    if (old->kind != TL_OS_REGULAR || self->inherited == old->changed) return;
     tl_file_inherit(self->file.fd, self->target.path.text, old);
-    self->inherited = tl_nanoseconds(old->st_ctim);
+    self->inherited = old->changed;
 }
 
 /* A descriptor outlasts a change of mode, so a successor is private from its first moment. */
 static tl_code create_temporary(writer *self, tl_error *err)
 {
     tl_file_target *target = &self->target;
-    struct stat old;
+    tl_os_status old;
     TL_TRY(tl_file_learn_mount(target, err));
-    const bool exists = !stat(target->path.text, &old);
-    if (!exists && !tl_is_missing(errno)) return tl_fail_os(err, errno, "Cannot examine");
-    target->is_private = exists && S_ISREG(old.st_mode);
+    const int cause = tl_os_stat(target->path.text, &old);
+    if (cause && !tl_is_missing(cause)) return tl_fail_os(err, cause, "Cannot examine");
+    target->is_private = old.kind == TL_OS_REGULAR;
     const tl_code rc = *self->temporary.text
-                           ? tl_file_create(target, self->temporary.text, O_EXCL, &self->file, err)
+                           ? tl_file_create(target, self->temporary.text, &self->file, err)
                            : tl_file_create_held(target,
                                                  tl_temporary_path(target->path.text,
                                                                    tl_file_new_id_on(target->mount),
@@ -67,7 +63,7 @@ static tl_code create_temporary(writer *self, tl_error *err)
                                                  &self->file, err);
     target->is_private = false;
     self->staged = !rc;
-    if (!rc && exists) inherit(self, &old);
+    if (!rc) inherit(self, &old);
     return rc;
 }
 
@@ -79,7 +75,7 @@ tl_code tl_file_writer_stage(writer *self, tl_error *err)
      * that an old value is never lost and can be read while its successor is written. */
     if (!*self->temporary.text && target->kv->locking.mode == TL_LOCKING_NON_ATOMIC) {
         TL_TRY(tl_journal_await(target->kv, target->path.text, false, err));
-        tl_code rc = tl_file_create(target, target->path.text, O_EXCL, &self->file, err);
+        tl_code rc = tl_file_create(target, target->path.text, &self->file, err);
         self->staged = self->in_place = !rc;
         if (!rc) self->temporary = target->path;
         if (rc != TL_ALREADY_EXISTS) return rc;
@@ -89,16 +85,8 @@ tl_code tl_file_writer_stage(writer *self, tl_error *err)
 
 tl_code tl_file_write_all(int fd, const char *data, int64_t size, int64_t offset, tl_error *err)
 {
-    for (int64_t at = 0; at < size;) {
-        const size_t part = (size_t)tl_min(size - at, TL_GIB);
-        ssize_t done =
-            offset < 0 ? write(fd, data + at, part) : pwrite(fd, data + at, part, offset + at);
-        if (done > 0)
-            at += done;
-        else if (done == 0 || errno != EINTR)
-            return tl_fail_os(err, done ? errno : ENOSPC, "Cannot write");
-    }
-    return TL_OK;
+    const int cause = tl_os_write_all(fd, data, size, offset);
+    return cause ? tl_fail_os(err, cause, "Cannot write") : TL_OK;
 }
 
 static tl_code write_all(writer *self, const char *data, int64_t size, int64_t offset,
@@ -114,7 +102,7 @@ static tl_code write_all(writer *self, const char *data, int64_t size, int64_t o
 tl_code tl_file_append(tl_writer *base, const char *data, int64_t size, tl_error *err)
 {
     tl_count(tl_file_store.metrics, TL_BYTES_WRITTEN, size);
-    return write_all((writer *)base, data, size, -1, err);
+    return write_all((writer *)base, data, size, TL_OS_AT_POSITION, err);
 }
 
 tl_code tl_file_patch_start(tl_writer *base, const char *data, int64_t size, tl_error *err)
@@ -150,29 +138,21 @@ tl_code tl_file_append_stored(tl_writer *base, tl_object *object, int64_t offset
 /* Inodes are reused and the file system's clock is coarse, so two versions could share a
  * generation. A time that is precise, and later than the old file's, keeps them apart. Where times
  * cannot be set, the write goes ahead without. */
-tl_code tl_file_stamp(int fd, const struct stat *old, tl_generation *result, tl_error *err)
+tl_code tl_file_stamp(int fd, const tl_os_status *old, tl_generation *result, tl_error *err)
 {
-    const int64_t second = 1000000000, before = old ? tl_nanoseconds(old->st_mtim) : 0;
+    const int64_t second = 1000000000, before = old ? old->modified : 0;
     const int64_t steps[] = {1, second / 100, 2 * second};
-    struct stat status;
+    tl_os_status status;
     for (size_t i = 0; i < TL_COUNT(steps); i++) {
         const int64_t time =
             tl_max((int64_t)(tl_os_time() * 1e9), tl_add_saturated(before, steps[i]));
-        futimens(fd, (struct timespec[]){{0, UTIME_OMIT}, {time / second, time % second}});
-        if (fstat(fd, &status)) return tl_fail_os(err, errno, "Cannot examine the new file");
-        if (tl_nanoseconds(status.st_mtim) > before) break;
+        tl_os_set_modified(fd, time);
+        const int cause = tl_os_fstat(fd, &status);
+        if (cause) return tl_fail_os(err, cause, "Cannot examine the new file");
+        if (status.modified > before) break;
     }
     *result = tl_file_generation(&status);
     return TL_OK;
-}
-
-/* Network file systems report some failed writes only at close. A duplicate is closed for that,
- * since the file stays locked until it is renamed. */
-static tl_code check_written(const writer *self, tl_error *err)
-{
-    const int copy = fcntl(self->file.fd, F_DUPFD_CLOEXEC, 0);
-    return copy < 0 || (close(copy) && errno != EINTR) ? tl_fail_os(err, errno, "Cannot write")
-                                                       : TL_OK;
 }
 
 /* Called with the lock. If that turns out to be lost, it sets `*lost` and changes nothing. */
@@ -180,12 +160,11 @@ static tl_code publish(writer *self, bool erase, const tl_generation *if_equal,
                        tl_generation *result, bool *lost, tl_error *err)
 {
     const char *path = self->target.path.text;
-    struct stat old;
-    bool exists = stat(path, &old) == 0;
-    if (!exists && errno != ENOENT && errno != ENOTDIR)
-        return tl_fail_os(err, errno, "Cannot examine");
-    const bool folder = exists && S_ISDIR(old.st_mode);
-    exists &= !folder && !self->in_place;
+    tl_os_status old;
+    int cause = tl_os_stat(path, &old);
+    if (cause && cause != ENOENT && cause != ENOTDIR)
+        return tl_fail_os(err, cause, "Cannot examine");
+    const bool folder = old.kind == TL_OS_FOLDER, exists = !cause && !folder && !self->in_place;
     tl_generation generation = exists ? tl_file_generation(&old) : tl_no_value;
     if (if_equal && !tl_generation_equal(if_equal, &generation)) {
         tl_log_debug("Lost a race for \"%s\": it is not as the writer expected", path);
@@ -195,17 +174,18 @@ static tl_code publish(writer *self, bool erase, const tl_generation *if_equal,
         generation = tl_no_value;
         *lost = tl_file_lock_is_lost(path, &self->lock);
         if (*lost) return TL_OK;
-        if (!folder && unlink(path) && errno != ENOENT)
-            return tl_fail_os(err, errno, "Cannot delete");
+        cause = folder ? 0 : tl_os_unlink(path);
+        if (cause && cause != ENOENT) return tl_fail_os(err, cause, "Cannot delete");
     } else {
         if (exists) inherit(self, &old);
         tl_private_set_lease(&self->file, 0); /* A renewal would change the generation. */
         TL_TRY(tl_file_stamp(self->file.fd, exists ? &old : NULL, &generation, err));
-        TL_TRY(check_written(self, err));
+        cause = tl_os_check_written(self->file.fd);
+        if (cause) return tl_fail_os(err, cause, "Cannot write");
         *lost = tl_file_lock_is_lost(path, &self->lock);
         if (*lost) return TL_OK;
-        if (!self->in_place && rename(self->temporary.text, path))
-            return tl_fail_os(err, errno, "Cannot replace");
+        cause = self->in_place ? 0 : tl_os_rename(self->temporary.text, path);
+        if (cause) return tl_fail_os(err, cause, "Cannot replace");
         self->staged = false;
         tl_file_close_lock(&self->file);
     }
@@ -218,24 +198,25 @@ static tl_code commit(tl_writer *base, bool erase, const tl_generation *if_equal
 {
     writer *self = (writer *)base;
     tl_file_target *target = &self->target;
-    struct stat status;
+    tl_os_status status;
     result->length = 0;
     if (erase && self->lock.fd < 0) {
         TL_TRY(tl_journal_await(target->kv, target->path.text, false, err));
         TL_TRY(tl_file_learn_mount(target, err));
         if (!target->mount.is_local) tl_os_revalidate_name(target->path.text);
     }
-    if (erase && lstat(target->path.text, &status) && (errno == ENOENT || errno == ENOTDIR)) {
+    int cause = erase ? tl_os_lstat(target->path.text, &status) : 0;
+    if (cause == ENOENT || cause == ENOTDIR) {
         /* Nothing to delete, so no folder or lock file is made for it. */
         TL_TRY(tl_path_check_folders(target->path.text, 0, err));
         if (!if_equal || tl_generation_equal(if_equal, &tl_no_value)) *result = tl_no_value;
         return TL_OK;
     }
     if (!erase) TL_TRY(tl_file_writer_stage(self, err));
-    int cause = !erase && target->kv->sync ? tl_file_sync(self->file.fd) : 0;
+    cause = !erase && target->kv->sync ? tl_file_sync(self->file.fd) : 0;
     if (cause) return tl_fail_os(err, cause, "Cannot sync");
     if (!erase && target->kv->sync && tl_scope_get(&tl_writing_in_bulk))
-        posix_fadvise(self->file.fd, 0, 0, POSIX_FADV_DONTNEED);
+        tl_os_uncache(self->file.fd);
     /* After a cancellation the caller may have changed the source, so nothing more is published. */
     TL_TRY(tl_work_check(err));
     tl_code rc = TL_OK;
@@ -255,7 +236,7 @@ void tl_file_writer_destroy(tl_writer *base)
 {
     writer *self = (writer *)base;
     tl_private_close(&self->file);
-    if (self->staged) unlink(self->temporary.text);
+    if (self->staged) tl_os_unlink(self->temporary.text);
     tl_file_unlock(&self->target, &self->lock);
     free(self);
 }

@@ -5,6 +5,7 @@
 #include <time.h>
 
 #include "net/auth/auth.h"
+#include "platform/os.h"
 #include "stores/remote/remote.h"
 #include "json/secret.h"
 
@@ -69,7 +70,7 @@ static const char *address(tl_client *client, tl_request *request)
 static const char *http_date(tl_arena *arena)
 {
     struct tm t;
-    gmtime_r(&(time_t){time(NULL)}, &t);
+    gmtime_r(&(time_t){(time_t)tl_os_time()}, &t);
     return tl_arena_printf(arena, "%.3s, %02d %.3s %d %02d:%02d:%02d GMT",
                            &"SunMonTueWedThuFriSat"[3 * t.tm_wday], t.tm_mday,
                            &"JanFebMarAprMayJunJulAugSepOctNovDec"[3 * t.tm_mon], 1900 + t.tm_year,

@@ -3,14 +3,12 @@
  * A large value is collected in a temporary file. So memory stays bounded however many writers wait
  * for the network, the start can still be patched, and a dropped upload can begin again.
  */
-#include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "dtype/dtype.h"
 #include "memory/scratch.h"
 #include "memory/spill.h"
+#include "platform/file.h"
 #include "platform/os.h"
 #include "stores/remote/remote.h"
 #include "util/log.h"
@@ -288,7 +286,7 @@ static void destroy(tl_writer *base)
 {
     writer *w = (writer *)base;
     free_memory(w);
-    if (w->fd >= 0) close(w->fd);
+    tl_os_close(w->fd);
     free(w);
 }
 

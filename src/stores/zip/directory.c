@@ -1,7 +1,6 @@
 /* Finds and parses the central directory of a zip archive. */
 #include <inttypes.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 
 #include "compress/zip_methods.h"
 #include "memory/scratch.h"
@@ -143,7 +142,7 @@ static tl_code add_entry(tl_zip_directory *d, const char *record, int64_t shift,
         .name_crc = tl_zip_crc(0, name, (int64_t)name_length),
         .method = (uint16_t)tl_zip_number(record + 10, 2),
         .encrypted = record[8] & 1,
-        .is_link = from_unix && S_ISLNK(tl_zip_number(record + 40, 2)),
+        .is_link = from_unix && (tl_zip_number(record + 40, 2) & TL_ZIP_KIND_BITS) == TL_ZIP_LINK,
     };
     d->count++;
     return TL_OK;

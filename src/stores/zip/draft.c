@@ -1,6 +1,5 @@
 /* Writes a new zip archive, as one value of the base store that is committed at the end. */
 #include <stdlib.h>
-#include <sys/stat.h>
 
 #include "compress/zip_methods.h"
 #include "platform/lock.h"
@@ -105,7 +104,7 @@ static void put_header(tl_builder *out, const char *name, const member *m, bool 
     put(out, 2, wide_bytes ? 4 + wide_bytes : 0);
     if (central) {
         put(out, 8, 0); /* No comment, the first disk, and no attributes but the mode. */
-        put(out, 2, S_IFREG | 0644);
+        put(out, 2, TL_ZIP_REGULAR | 0644);
         put(out, 4, tl_min(m->header, UINT32_MAX));
     }
     tl_builder_put(out, name);

@@ -24,6 +24,9 @@ enum {
     TL_ZIP_UNIX = 3        /* The system that wrote an entry. */
 };
 
+/* In the mode of an entry that Unix wrote. */
+enum { TL_ZIP_KIND_BITS = 0170000, TL_ZIP_REGULAR = 0100000, TL_ZIP_LINK = 0120000 };
+
 /* A little-endian number of up to 8 bytes. */
 static inline uint64_t tl_zip_number(const char *from, size_t width)
 {

@@ -1,7 +1,6 @@
 /* Holds a value until it can join a new archive, which takes one at a time. */
 
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "memory/scratch.h"
 #include "memory/spill.h"
@@ -69,7 +68,7 @@ tl_code tl_zip_value_replay(const tl_zip_value *value,
 static void destroy(tl_writer *base)
 {
     tl_zip_value *self = (tl_zip_value *)base;
-    if (self->spool >= 0) close(self->spool);
+    tl_os_close(self->spool);
     tl_zip_draft_release(self->draft);
     free(self->held.data);
     free(self);

@@ -2,6 +2,7 @@
 #include "model.h"
 
 #include <signal.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "stores/file/file.h"

@@ -426,7 +426,7 @@ static void recovery_leaves_nothing_beside_another(void)
     tl_path owner;
     tl_private_fd lock;
     tl_temporary_path(at("b/"), interrupt_commit("k"), &owner);
-    assert_int_equal(tl_file_try_lock(owner.text, O_WRONLY, &lock), 0);
+    assert_int_equal(tl_file_try_lock(owner.text, TL_OS_WRITE, &lock), 0);
     put("a/k", "later");
     tl_file_close_lock(&lock);
     assert_string_equal(get("b/k"), "new");

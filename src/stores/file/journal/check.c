@@ -6,8 +6,6 @@
  */
 #include "stores/file/journal/commit.h"
 
-#include <errno.h>
-
 /* TensorStore knows nothing of marks, and is kept out only by the keys' locks. All commits together
  * hold as many of those as a share of the process's descriptors allows. */
 static _Atomic int64_t locks_held;
@@ -27,20 +25,20 @@ void tl_staged_unlock(tl_staged_file *staged, const char *path)
     tl_file_unlock_key(path, &staged->lock);
 }
 
-/* `status->st_mode` is 0 if nothing is there. */
-static tl_code examine(const char *path, struct stat *status, tl_error *err)
+/* `status->kind` is 0 if nothing is there. */
+static tl_code examine(const char *path, tl_os_status *status, tl_error *err)
 {
-    if (!stat(path, status)) return TL_OK;
-    status->st_mode = 0;
-    return errno == ENOENT || errno == ENOTDIR ? TL_OK : tl_fail_os(err, errno, "Cannot examine");
+    const int cause = tl_os_stat(path, status);
+    return !cause || cause == ENOENT || cause == ENOTDIR ? TL_OK
+                                                         : tl_fail_os(err, cause, "Cannot examine");
 }
 
-static bool is_value(const struct stat *status)
+static bool is_value(const tl_os_status *status)
 {
-    return status->st_mode && !S_ISDIR(status->st_mode);
+    return status->kind && status->kind != TL_OS_FOLDER;
 }
 
-static void compare(checker *c, const tl_staged_file *staged, const struct stat *status)
+static void compare(checker *c, const tl_staged_file *staged, const tl_os_status *status)
 {
     const tl_generation now = is_value(status) ? tl_file_generation(status) : tl_no_value;
     if (staged->is_conditional && (now.length != staged->expected_length ||
@@ -60,10 +58,10 @@ static tl_code check_read(checker *c, const tl_staged_file *staged, const char *
         return TL_OK;
     }
     tl_path file;
-    struct stat status = {0};
+    tl_os_status status = {0};
     if (fate == TL_REPLACED)
         TL_TRY(examine(tl_staged_path(path, journal.id, fate, &file), &status, err));
-    if (fate != TL_ERASED && !status.st_mode) {
+    if (fate != TL_ERASED && !status.kind) {
         TL_TRY(tl_file_revalidate(path, err));
         TL_TRY(examine(path, &status, err));
     }
@@ -87,15 +85,15 @@ static tl_code exclude_writers(const checker *c, tl_staged_file *staged, const c
 static tl_code check_written(checker *c, tl_staged_file *staged, const char *path, tl_error *err)
 {
     if (staged->is_conditional) TL_TRY(exclude_writers(c, staged, path, err));
-    struct stat old;
+    tl_os_status old;
     TL_TRY(examine(path, &old, err));
     compare(c, staged, &old);
     const bool replaces = staged->fate == TL_REPLACED;
-    if (replaces && S_ISDIR(old.st_mode)) return tl_fail_os(err, EISDIR, "Cannot replace");
+    if (replaces && old.kind == TL_OS_FOLDER) return tl_fail_os(err, EISDIR, "Cannot replace");
     /* This also fails if another host has taken us for dead, and swept the staged file away. */
     tl_path file;
     return tl_staged_postdate(tl_staged_path(path, c->commit->id, staged->fate, &file),
-                              replaces && old.st_mode ? &old : NULL, err);
+                              replaces && old.kind ? &old : NULL, err);
 }
 
 static tl_code check_one(void *arg, int64_t index, tl_error *err)

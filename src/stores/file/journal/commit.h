@@ -2,9 +2,8 @@
 #ifndef TL_STORES_FILE_JOURNAL_COMMIT_H
 #define TL_STORES_FILE_JOURNAL_COMMIT_H
 
-#include <pthread.h>
-
 #include "kv/commit.h"
+#include "platform/thread.h"
 #include "stores/file/journal/journal.h"
 
 /* A folder on the way to a key that is written. */
@@ -44,7 +43,7 @@ typedef struct tl_file_commit {
     bool abandoned; /* It has taken effect, or may have, and its files are left for recovery. */
 
     /* Its own, since it is held over system calls. A forked child never takes it. */
-    pthread_mutex_t mutex;
+    tl_os_mutex mutex;
     tl_arena arena;
     tl_table folders; /* By each spelling of their paths. */
     tl_staged_file *changes;

@@ -1,10 +1,7 @@
 /* Works out which folders take part in a commit. */
 #include "stores/file/journal/commit.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 static tl_code remember(tl_file_commit *c, const char *path, size_t length, tl_folder *folder,
                         tl_error *err)
@@ -35,7 +32,7 @@ static tl_code add_folder(tl_file_commit *c, const char *path, tl_folder *parent
         return tl_fail_os(err, cause, "Cannot use the folder \"%s\"", path);
     if (cause) folder->volume = parent->volume;
     folder->is_new = cause;
-    folder->is_usable = cause || !faccessat(AT_FDCWD, path, W_OK | X_OK, AT_EACCESS);
+    folder->is_usable = cause || !tl_os_check_writable(path, true);
     return remember(c, path, strlen(path), folder, err);
 }
 
@@ -104,9 +101,10 @@ static tl_code put_owner(tl_file_commit *c, tl_folder *folder, tl_error *err)
     } else {
         tl_path first;
         tl_temporary_path(c->owner_home->path, c->id, &first);
-        for (int attempt = 0; link(first.text, target.path.text); attempt++) {
-            if (errno != ENOENT || attempt == TL_CREATE_ATTEMPTS)
-                return tl_commit_fail_link(folder, errno, err);
+        for (int attempt = 0, cause; (cause = tl_os_link(first.text, target.path.text));
+             attempt++) {
+            if (cause != ENOENT || attempt == TL_CREATE_ATTEMPTS)
+                return tl_commit_fail_link(folder, cause, err);
             TL_TRY(tl_file_make_folders(&target, err));
         }
     }
@@ -152,8 +150,9 @@ static bool holds_metadata(const tl_folder *folder)
 {
     for (const char *const *name = TL_METADATA_NAMES; *name; name++) {
         tl_path path;
-        struct stat status;
-        if (!stat(tl_path_beside(folder->path, *name, &path), &status) && S_ISREG(status.st_mode))
+        tl_os_status status;
+        if (!tl_os_stat(tl_path_beside(folder->path, *name, &path), &status) &&
+            status.kind == TL_OS_REGULAR)
             return true;
     }
     return false;
@@ -193,7 +192,7 @@ void tl_commit_leave(tl_file_commit *c)
         const tl_folder *folder = folder_of(entry);
         tl_path owner;
         if (!folder) continue;
-        if (folder->has_owner) unlink(tl_temporary_path(folder->path, c->id, &owner));
-        if (folder->is_new || (c->published && folder->may_empty)) rmdir(folder->path);
+        if (folder->has_owner) tl_os_unlink(tl_temporary_path(folder->path, c->id, &owner));
+        if (folder->is_new || (c->published && folder->may_empty)) tl_os_rmdir(folder->path);
     }
 }

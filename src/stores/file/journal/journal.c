@@ -1,12 +1,9 @@
 /* Writes and reads journals, and spells the names of staged files. */
 #include "stores/file/journal/journal.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "compress/zip_methods.h"
 
@@ -44,9 +41,7 @@ void tl_journal_format(tl_builder *out, uint64_t id, tl_journal_state state, con
 int tl_journal_decide(int fd)
 {
     const char state = TL_COMMITTED;
-    while (pwrite(fd, &state, 1, STATE_AT) != 1)
-        if (errno != EINTR) return errno;
-    return 0;
+    return tl_os_write_all(fd, &state, 1, STATE_AT);
 }
 
 static tl_code damaged(const char *mark, tl_error *err)
@@ -78,9 +73,8 @@ static tl_code check(const char *mark, const char *data, size_t size, uint64_t *
     return TL_OK;
 }
 
-static tl_code fail_to_load(const char *mark, char **data, tl_error *err)
+static tl_code fail_to_load(const char *mark, int cause, char **data, tl_error *err)
 {
-    const int cause = errno;
     free(*data);
     *data = NULL;
     return cause == ESTALE ? TL_OK : tl_fail_os(err, cause, "Cannot read \"%s\"", mark);
@@ -89,20 +83,16 @@ static tl_code fail_to_load(const char *mark, char **data, tl_error *err)
 /* Leaves `*data` NULL if another host has removed the mark. */
 static tl_code load(int fd, const char *mark, char **data, size_t *size, tl_error *err)
 {
-    struct stat status;
-    if (fstat(fd, &status)) return fail_to_load(mark, data, err);
-    if (!S_ISREG(status.st_mode) || status.st_size > LARGEST) return damaged(mark, err);
-    *data = calloc(1, (size_t)status.st_size + 1);
+    tl_os_status status;
+    int cause = tl_os_fstat(fd, &status);
+    if (cause) return fail_to_load(mark, cause, data, err);
+    if (status.kind != TL_OS_REGULAR || status.size > LARGEST) return damaged(mark, err);
+    *data = calloc(1, (size_t)status.size + 1);
     if (!*data) return tl_no_memory(err);
-    for (*size = 0; *size < (size_t)status.st_size;) {
-        const ssize_t done = read(fd, *data + *size, (size_t)status.st_size - *size);
-        if (done == 0) break;
-        if (done > 0)
-            *size += (size_t)done;
-        else if (errno != EINTR)
-            return fail_to_load(mark, data, err);
-    }
-    return TL_OK;
+    int64_t done;
+    cause = tl_os_read_all(fd, *data, status.size, TL_OS_AT_POSITION, &done);
+    *size = (size_t)done;
+    return cause ? fail_to_load(mark, cause, data, err) : TL_OK;
 }
 
 static tl_code read_mark(const char *path, bool for_writer, tl_journal *out, bool *as_above,
@@ -111,25 +101,25 @@ static tl_code read_mark(const char *path, bool for_writer, tl_journal *out, boo
     *out = (tl_journal){0};
     *as_above = false;
     tl_path mark;
-    struct stat status;
+    tl_os_status status;
     tl_path_beside(path, TL_MARK, &mark);
     if (for_writer) TL_TRY(tl_file_revalidate(mark.text, err));
     /* Where the folder cannot be searched, nor can its values be had. */
-    if (lstat(mark.text, &status))
-        return tl_is_missing(errno) || errno == EACCES || errno == ELOOP
-                   ? TL_OK
-                   : tl_fail_os(err, errno, "Cannot examine \"%s\"", mark.text);
-    if (!S_ISREG(status.st_mode)) return damaged(mark.text, err);
-    const int fd = open(mark.text, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW);
-    if (fd < 0)
-        return tl_is_missing(errno) ? TL_OK
-                                    : tl_fail_os(err, errno, "Cannot open \"%s\"", mark.text);
+    int cause = tl_os_lstat(mark.text, &status);
+    if (tl_is_missing(cause) || cause == EACCES || cause == ELOOP) return TL_OK;
+    if (cause) return tl_fail_os(err, cause, "Cannot examine \"%s\"", mark.text);
+    if (status.kind != TL_OS_REGULAR) return damaged(mark.text, err);
+    int fd;
+    cause = tl_os_open(mark.text, TL_OS_READ | TL_OS_UNTRUSTED, &fd);
+    if (cause)
+        return tl_is_missing(cause) ? TL_OK
+                                    : tl_fail_os(err, cause, "Cannot open \"%s\"", mark.text);
     /* In this order, the state of a commit that was found dead is final. */
     out->live = tl_os_probe_lock(fd, 0, 0) == EAGAIN;
     char *data = NULL;
     size_t size = 0;
     tl_code rc = load(fd, mark.text, &data, &size, err);
-    close(fd);
+    tl_os_close(fd);
     if (!rc && data) rc = check(mark.text, data, size, &out->id, err);
     if (!rc && data) {
         out->goes_by_lease = for_writer && tl_goes_by_lease(mark.text, &status, out->id);
@@ -193,11 +183,11 @@ tl_code tl_staged_find(const char *path, uint64_t id, tl_fate *out, tl_error *er
 {
     for (*out = TL_REPLACED; *out <= TL_ERASED; ++*out) {
         tl_path staged;
-        struct stat status;
-        const bool exists = !lstat(tl_staged_path(path, id, *out, &staged), &status);
-        if (exists && !S_ISDIR(status.st_mode)) return TL_OK;
-        if (!exists && !tl_is_missing(errno))
-            return tl_fail_os(err, errno, "Cannot examine \"%s\"", staged.text);
+        tl_os_status status;
+        const int cause = tl_os_lstat(tl_staged_path(path, id, *out, &staged), &status);
+        if (!cause && status.kind != TL_OS_FOLDER) return TL_OK;
+        if (cause && !tl_is_missing(cause))
+            return tl_fail_os(err, cause, "Cannot examine \"%s\"", staged.text);
     }
     *out = TL_KEPT;
     return TL_OK;

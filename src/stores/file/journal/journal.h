@@ -107,7 +107,7 @@ tl_code tl_await_earlier_readers(const char *folder, uint64_t id, tl_error *err)
 /* ---- recover.c ---- */
 
 /* Gives a staged value a later time than the file that it replaces, if it has none. */
-tl_code tl_staged_postdate(const char *staged, const struct stat *old, tl_error *err);
+tl_code tl_staged_postdate(const char *staged, const tl_os_status *old, tl_error *err);
 
 /* Makes a staged change to `path`, under the key's lock, which `held` says the caller has. The file
  * that stages a deletion stays, to be removed once the folder has been synced. */

@@ -1,10 +1,7 @@
 /* Publishes a commit: marks its folders, checks its conditions, decides, and renames. */
 #include "stores/file/journal/commit.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 /* A file can have only so many links, so a very large commit has several journals. The first keeps
  * some for the highest folders, which have none above to defer to. */
@@ -66,12 +63,12 @@ static tl_code write_journal(const attempt *a, const journal_file *journal, tl_e
 static void share_journal(const attempt *a, const journal_file *journal)
 {
     const tl_folder *top = NULL;
-    struct stat first = {0}, status;
+    tl_os_status first = {0}, status;
     for (size_t i = 0; i < a->folder_count; i++) {
         if (!is_top(a->folders[i])) continue;
-        if (stat(a->folders[i]->path, &status)) return;
+        if (tl_os_stat(a->folders[i]->path, &status)) return;
         if (!top) first = status;
-        if (status.st_gid != first.st_gid || (status.st_mode ^ first.st_mode) & (S_ISVTX | 0066))
+        if (status.group != first.group || (status.mode ^ first.mode) & (TL_OS_STICKY | 0066))
             return;
         top = a->folders[i];
     }
@@ -112,22 +109,22 @@ static tl_code mark(attempt *a, tl_folder *folder, tl_error *err)
             journal = a->journal;
         }
         TL_TRY(tl_await_hurried_readers(folder->path, err));
-        if (!link(journal->name.text, path.text)) break;
-        const int cause = errno;
+        const int cause = tl_os_link(journal->name.text, path.text);
+        if (!cause) break;
         full = cause == EMLINK && !is_top(folder) && !journal->is_temporary;
         if (cause == EEXIST) {
             TL_TRY(tl_journal_await(a->commit->kv, folder->path, true, err));
         } else if (!full) {
             /* A folder that is gone had nothing staged in it; if it had, the check will say so. */
-            const bool gone = cause == ENOENT && access(folder->path, F_OK);
+            const bool gone = cause == ENOENT && tl_os_check_exists(folder->path);
             return gone ? TL_OK : tl_commit_fail_link(folder, cause, err);
         }
     }
     folder->has_mark = true;
     journal->links++;
     if (!journal->is_temporary) return TL_OK;
-    if (unlink(journal->name.text))
-        return tl_fail_os(err, errno, "Cannot remove \"%s\"", journal->name.text);
+    const int cause = tl_os_unlink(journal->name.text);
+    if (cause) return tl_fail_os(err, cause, "Cannot remove \"%s\"", journal->name.text);
     journal->name = path;
     journal->is_temporary = false;
     return TL_OK;
@@ -255,7 +252,7 @@ static tl_code release(attempt *a, tl_code code, tl_error *err)
             tl_file_path(tl_staged_kv(staged), staged->change->key, &path, NULL))
             continue;
         tl_staged_unlock(staged, path.text);
-        if (spent && !unlink(tl_staged_path(path.text, c->id, staged->fate, &file)))
+        if (spent && !tl_os_unlink(tl_staged_path(path.text, c->id, staged->fate, &file)))
             staged->fate = TL_KEPT;
     }
     for (size_t i = a->folder_count; i-- && !c->abandoned;) {
@@ -263,14 +260,15 @@ static tl_code release(attempt *a, tl_code code, tl_error *err)
         if (folder->has_mark && may_be_superseded(a) &&
             check_mark(a, folder, NULL) == TL_DEADLINE_EXCEEDED)
             folder->has_mark = false;
-        if (folder->has_mark && unlink(tl_path_beside(folder->path, TL_MARK, &path)) && !code &&
-            !c->published)
-            code = tl_fail_os(err, errno, "Cannot remove \"%s\"", path.text);
+        const int cause =
+            folder->has_mark ? tl_os_unlink(tl_path_beside(folder->path, TL_MARK, &path)) : 0;
+        if (cause && !code && !c->published)
+            code = tl_fail_os(err, cause, "Cannot remove \"%s\"", path.text);
         folder->has_mark = false;
     }
     for (journal_file *journal; (journal = a->journal); free(journal)) {
         a->journal = journal->earlier;
-        if (journal->is_temporary) unlink(journal->name.text);
+        if (journal->is_temporary) tl_os_unlink(journal->name.text);
         tl_file_close_lock(&journal->file);
     }
     return code;

@@ -5,37 +5,38 @@
  */
 #include "stores/file/journal/journal.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
-tl_code tl_staged_postdate(const char *staged, const struct stat *old, tl_error *err)
+tl_code tl_staged_postdate(const char *staged, const tl_os_status *old, tl_error *err)
 {
-    struct stat status;
-    if (lstat(staged, &status)) return tl_fail_os(err, errno, "Cannot examine \"%s\"", staged);
-    if (!old || tl_nanoseconds(status.st_mtim) > tl_nanoseconds(old->st_mtim)) return TL_OK;
-    const int fd = open(staged, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW);
-    if (fd < 0) return tl_fail_os(err, errno, "Cannot open \"%s\"", staged);
+    tl_os_status status;
+    int cause = tl_os_lstat(staged, &status);
+    if (cause) return tl_fail_os(err, cause, "Cannot examine \"%s\"", staged);
+    if (!old || status.modified > old->modified) return TL_OK;
+    int fd;
+    cause = tl_os_open(staged, TL_OS_READ | TL_OS_UNTRUSTED, &fd);
+    if (cause) return tl_fail_os(err, cause, "Cannot open \"%s\"", staged);
     const tl_code rc = tl_file_stamp(fd, old, &(tl_generation){0}, err);
-    close(fd);
+    tl_os_close(fd);
     return rc;
 }
 
 static tl_code apply(const char *path, uint64_t id, tl_fate fate, bool checked, tl_error *err)
 {
     tl_path staged;
-    struct stat old;
+    tl_os_status old;
     tl_staged_path(path, id, fate, &staged);
     /* Without its staged file, another host has made the deletion, and the key may be new again. */
-    if (fate == TL_ERASED)
-        return (lstat(staged.text, &old) || unlink(path)) && errno != ENOENT && errno != EISDIR
-                   ? tl_fail_os(err, errno, "Cannot delete \"%s\"", path)
-                   : TL_OK;
-    if (!checked && !stat(path, &old)) TL_TRY(tl_staged_postdate(staged.text, &old, err));
-    return rename(staged.text, path) ? tl_fail_os(err, errno, "Cannot replace \"%s\"", path)
-                                     : TL_OK;
+    if (fate == TL_ERASED) {
+        int cause = tl_os_lstat(staged.text, &old);
+        if (!cause) cause = tl_os_unlink(path);
+        if (!cause || cause == ENOENT || cause == EISDIR) return TL_OK;
+        return tl_fail_os(err, cause, "Cannot delete \"%s\"", path);
+    }
+    if (!checked && !tl_os_stat(path, &old)) TL_TRY(tl_staged_postdate(staged.text, &old, err));
+    const int cause = tl_os_rename(staged.text, path);
+    return cause ? tl_fail_os(err, cause, "Cannot replace \"%s\"", path) : TL_OK;
 }
 
 tl_code tl_staged_apply(tl_file_kv *kv, const char *path, uint64_t id, tl_fate fate, bool held,
@@ -131,7 +132,7 @@ static tl_code lock_mark(rescue *r, const char *folder, tl_private_fd *lock, tl_
     tl_path mark;
     tl_path_beside(folder, TL_MARK, &mark);
     for (tl_file_wait wait = {.what = "the lock", .path = mark.text};;) {
-        const int cause = tl_file_try_lock(mark.text, O_RDWR, lock);
+        const int cause = tl_file_try_lock(mark.text, TL_OS_READ | TL_OS_WRITE, lock);
         tl_journal journal;
         const tl_code rc = tl_journal_find(folder, &journal, NULL, err);
         r->revived = !rc && journal.id == r->id && r->discards &&
@@ -180,9 +181,10 @@ static tl_code publish_file(void *arg, const char *name, bool is_folder, tl_erro
     if (seen != fate) return TL_OK;
     /* A deletion that the value hides would count once the value has been renamed. */
     tl_path hidden;
-    if (fate == TL_REPLACED && unlink(tl_staged_path(path.text, id, TL_ERASED, &hidden)) &&
-        !tl_is_missing(errno) && errno != EISDIR)
-        return tl_fail_os(err, errno, "Cannot remove \"%s\"", hidden.text);
+    const int cause =
+        fate == TL_REPLACED ? tl_os_unlink(tl_staged_path(path.text, id, TL_ERASED, &hidden)) : 0;
+    if (cause && !tl_is_missing(cause) && cause != EISDIR)
+        return tl_fail_os(err, cause, "Cannot remove \"%s\"", hidden.text);
     return tl_staged_apply(r->recovery->kv, path.text, id, fate, false, err);
 }
 
@@ -223,8 +225,8 @@ static tl_code clear(rescue *r, int mark, tl_error *err)
     TL_TRY(tl_file_scan(r->folder, clear_staged, r, err));
     /* The commit's own file has one lock for all folders, which another recovery may hold. */
     TL_TRY(tl_sweep_remove(r->recovery, tl_temporary_path(r->folder, r->id, &path), err));
-    if (unlink(tl_path_beside(r->folder, TL_MARK, &path)))
-        return tl_fail_os(err, errno, "Cannot remove \"%s\"", path.text);
+    const int cause = tl_os_unlink(tl_path_beside(r->folder, TL_MARK, &path));
+    if (cause) return tl_fail_os(err, cause, "Cannot remove \"%s\"", path.text);
     /* The journal may still have the name that it was made under, which our lock would protect. */
     tl_os_lock(mark, TL_LOCK_NONE);
     return tl_file_scan(r->folder, clear_unlocked, r, err);
@@ -265,7 +267,7 @@ tl_code tl_journal_recover(tl_recovery *recovery, const char *path, uint64_t id,
     if (!rc) rc = for_each_folder(&r, false, clear, err);
     if (r.revived) goto done;
     for (const tl_entry *entry = r.folders.newest; entry && !rc; entry = entry->older)
-        if (!entry->cost) rmdir(entry->key);
+        if (!entry->cost) tl_os_rmdir(entry->key);
     if (!rc)
         tl_log_info("%s the atomic commit that was interrupted in \"%s\"",
                     journal.committed ? "Finished" : "Discarded", start.text);

@@ -1,18 +1,17 @@
 /* Begins a commit, and stages its changes in files beside their keys. */
 #include "stores/file/journal/commit.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
-#include <unistd.h>
+
+#include "platform/thread.h"
 
 static tl_code unstage(const tl_file_commit *c, tl_staged_file *staged, tl_error *err)
 {
     if (!staged->fate) return TL_OK;
     tl_path path, file;
     TL_TRY(tl_file_path(tl_staged_kv(staged), staged->change->key, &path, err));
-    if (unlink(tl_staged_path(path.text, c->id, staged->fate, &file)) && errno != ENOENT)
-        return tl_fail_os(err, errno, "Cannot remove \"%s\"", file.text);
+    const int cause = tl_os_unlink(tl_staged_path(path.text, c->id, staged->fate, &file));
+    if (cause && cause != ENOENT) return tl_fail_os(err, cause, "Cannot remove \"%s\"", file.text);
     staged->fate = TL_KEPT;
     return TL_OK;
 }
@@ -25,14 +24,14 @@ static tl_code reset(tl_file_commit *c, tl_change *change, tl_error *err)
         staged->is_conditional = false;
         return unstage(c, staged, err);
     }
-    pthread_mutex_lock(&c->mutex);
+    tl_os_mutex_lock(&c->mutex);
     staged = change->staged = tl_arena_zeroed(&c->arena, sizeof *staged);
     if (staged) {
         *staged = (tl_staged_file){change, c->changes, .lock.fd = -1};
         c->changes = staged;
         c->change_count++;
     }
-    pthread_mutex_unlock(&c->mutex);
+    tl_os_mutex_unlock(&c->mutex);
     return staged ? TL_OK : tl_no_memory(err);
 }
 
@@ -63,11 +62,11 @@ typedef struct stager {
  * hold both versions of all its keys, and push other files out of the cache. */
 static void uncache_old(const tl_file_writer *writer)
 {
-    if (lseek(writer->file.fd, 0, SEEK_CUR) < 64 * TL_KIB) return;
-    const int fd = open(writer->target.path.text, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW);
-    if (fd < 0) return;
-    posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
-    close(fd);
+    if (tl_os_position(writer->file.fd) < 64 * TL_KIB) return;
+    int fd;
+    if (tl_os_open(writer->target.path.text, TL_OS_READ | TL_OS_UNTRUSTED, &fd)) return;
+    tl_os_uncache(fd);
+    tl_os_close(fd);
 }
 
 /* The value is synced through the descriptor that wrote it, since only that is sure to hear of a
@@ -89,12 +88,12 @@ static tl_code stage_erasure(stager *self, tl_error *err)
     tl_file_target *target = &self->base.target;
     tl_path path;
     tl_private_fd file;
-    TL_TRY(tl_file_create(target, tl_staged_path(target->path.text, c->id, TL_ERASED, &path),
-                          O_EXCL, &file, err));
+    TL_TRY(tl_file_create(target, tl_staged_path(target->path.text, c->id, TL_ERASED, &path), &file,
+                          err));
     tl_private_close(&file);
-    pthread_mutex_lock(&c->mutex);
+    tl_os_mutex_lock(&c->mutex);
     tl_commit_note_erasure(c, target->path.text, target->options.root_length);
-    pthread_mutex_unlock(&c->mutex);
+    tl_os_mutex_unlock(&c->mutex);
     return TL_OK;
 }
 
@@ -127,10 +126,10 @@ static tl_code begin_write(tl_commit *base, tl_change *change, tl_writer **out, 
     self->commit = c;
     self->staged = change->staged;
     if (!rc) {
-        pthread_mutex_lock(&c->mutex);
+        tl_os_mutex_lock(&c->mutex);
         rc = tl_commit_enter(c, target->path.text, target->options.root_length,
                              &self->staged->folder, err);
-        pthread_mutex_unlock(&c->mutex);
+        tl_os_mutex_unlock(&c->mutex);
     }
     if (!rc) {
         tl_staged_path(target->path.text, c->id, TL_REPLACED, &self->base.temporary);
@@ -153,7 +152,7 @@ static void destroy(tl_commit *base)
     /* NFS keeps an open file that is removed under another name, and so its folder. */
     tl_file_close_lock(&c->owner);
     if (!c->abandoned) tl_commit_leave(c);
-    pthread_mutex_destroy(&c->mutex);
+    tl_os_mutex_destroy(&c->mutex);
     tl_table_clear(&c->folders, NULL);
     tl_arena_free(&c->arena);
     free(c);
@@ -167,7 +166,7 @@ tl_code tl_file_begin_commit(const tl_kvstore *const *stores, size_t count, tl_c
     *out = (tl_commit *)c;
     if (!c) return tl_no_memory(err);
     *c = (tl_file_commit){.base = {&ops}, .epoch = tl_process_epoch(), .owner.fd = -1};
-    pthread_mutex_init(&c->mutex, NULL);
+    tl_os_mutex_init(&c->mutex);
     for (size_t i = count; i--;) {
         c->kv = (tl_file_kv *)stores[i]->kv;
         c->sync |= c->kv->sync;

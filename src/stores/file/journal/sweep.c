@@ -5,18 +5,17 @@
  */
 #include "stores/file/journal/journal.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <math.h>
-#include <unistd.h>
 
 tl_code tl_sweep_remove(tl_recovery *recovery, const char *path, tl_error *err)
 {
-    struct stat status;
-    if (lstat(path, &status) || unlink(path))
-        return errno == ENOENT ? TL_OK : tl_fail_os(err, errno, "Cannot remove \"%s\"", path);
+    tl_os_status status;
+    int cause = tl_os_lstat(path, &status);
+    if (!cause) cause = tl_os_unlink(path);
+    if (cause)
+        return cause == ENOENT ? TL_OK : tl_fail_os(err, cause, "Cannot remove \"%s\"", path);
     recovery->files_removed++;
-    recovery->bytes_removed += status.st_size;
+    recovery->bytes_removed += status.size;
     return TL_OK;
 }
 
@@ -35,17 +34,17 @@ static void note_in_use(tl_recovery *recovery, double lease_left)
 /* 0 if the lock of this open file is all that counts. */
 static double lease_left(const char *path, int fd, uint64_t id)
 {
-    struct stat status;
-    if (fstat(fd, &status)) return TL_LEASE_UNKNOWN;
+    tl_os_status status;
+    if (tl_os_fstat(fd, &status)) return TL_LEASE_UNKNOWN;
     return tl_goes_by_lease(path, &status, id) ? fmax(tl_file_lease_of(path), 0) : 0;
 }
 
 static tl_code sweep_temporary(tl_recovery *recovery, const char *path, uint64_t id, tl_error *err)
 {
     tl_private_fd lock;
-    int cause = tl_file_try_lock(path, O_WRONLY, &lock);
+    int cause = tl_file_try_lock(path, TL_OS_WRITE, &lock);
     /* The successor of a read-only file is read-only too. */
-    if (cause == EACCES) cause = tl_file_try_lock(path, O_RDONLY, &lock);
+    if (cause == EACCES) cause = tl_file_try_lock(path, TL_OS_READ, &lock);
     const double left = cause ? 0 : lease_left(path, lock.fd, id);
     if (left > 0 || (cause && cause != ENOENT)) note_in_use(recovery, left);
     const tl_code rc = cause || left > 0 ? TL_OK : tl_sweep_remove(recovery, path, err);
@@ -56,9 +55,10 @@ static tl_code sweep_temporary(tl_recovery *recovery, const char *path, uint64_t
 /* `path` is that of a key's lock file, or of its flag. */
 static tl_code sweep_lock(tl_recovery *recovery, const char *path, tl_error *err)
 {
-    struct stat before, after;
-    if (lstat(path, &before))
-        return errno == ENOENT ? TL_OK : tl_fail_os(err, errno, "Cannot examine \"%s\"", path);
+    tl_os_status before, after;
+    const int cause = tl_os_lstat(path, &before);
+    if (cause)
+        return cause == ENOENT ? TL_OK : tl_fail_os(err, cause, "Cannot examine \"%s\"", path);
     tl_path key;
     char *end = stpcpy(key.text, path);
     for (int i = 0; i < 2 && tl_ends_with(key.text, TL_PRIVATE_SUFFIX); i++) {
@@ -67,9 +67,9 @@ static tl_code sweep_lock(tl_recovery *recovery, const char *path, tl_error *err
     }
     double left;
     TL_TRY(tl_file_clear_lock(recovery->kv, key.text, &left, err));
-    if (lstat(path, &after)) {
+    if (tl_os_lstat(path, &after)) {
         recovery->files_removed++;
-        recovery->bytes_removed += before.st_size;
+        recovery->bytes_removed += before.size;
     } else if (left > 0 || recovery->kv->locking.mode == TL_LOCKING_OS) {
         note_in_use(recovery, left);
     }
@@ -116,12 +116,13 @@ static bool is_alive(const char *folder, uint64_t id)
     tl_path above, owner;
     tl_path_beside(folder, "", &above);
     do {
-        const int fd = open(tl_temporary_path(above.text, id, &owner),
-                            O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW);
-        if (fd < 0 && !tl_is_missing(errno)) return true;
+        int fd;
+        const int cause = tl_os_open(tl_temporary_path(above.text, id, &owner),
+                                     TL_OS_READ | TL_OS_UNTRUSTED, &fd);
+        if (cause && !tl_is_missing(cause)) return true;
         const bool held =
             fd >= 0 && (tl_os_probe_lock(fd, 0, 0) || lease_left(owner.text, fd, id) > 0);
-        if (fd >= 0) close(fd);
+        tl_os_close(fd);
         if (held) return true;
     } while (tl_path_up(&above));
     return false;
@@ -193,7 +194,7 @@ static tl_code sweep_all(sweeper *s, tl_error *err)
     }
     for (tl_entry *entry = s->folders.newest; entry != s->folders.oldest; entry = entry->older) {
         tl_path above;
-        if (!entry->cost || rmdir(tl_path_beside(entry->key, "", &above))) continue;
+        if (!entry->cost || tl_os_rmdir(tl_path_beside(entry->key, "", &above))) continue;
         tl_path_up(&above);
         tl_table_find(&s->folders, above.text, strlen(above.text))->cost = 1;
     }

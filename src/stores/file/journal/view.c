@@ -5,10 +5,7 @@
  */
 #include "stores/file/journal/journal.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "kv/isolation.h"
 
@@ -27,10 +24,10 @@ static int64_t view_byte(uint64_t through)
 }
 
 /* A mark changes the folder's time as it comes, provided that the clock has ticked. */
-static int64_t token_of(const struct stat *status)
+static int64_t token_of(const tl_os_status *status)
 {
     const uint64_t revision = (uint64_t)tl_file_revision(status);
-    return revision ? (int64_t)(revision ^ status->st_ino * 0x9e3779b97f4a7c15u) : 0;
+    return revision ? (int64_t)(revision ^ status->inode * 0x9e3779b97f4a7c15u) : 0;
 }
 
 static uint64_t in_effect(tl_journal journal)
@@ -45,25 +42,28 @@ static void enter(tl_pin *pin, const char *folder)
     tl_scope_enter(&pin->scope, &pin_key, pin);
 }
 
-static bool open_folder(tl_private_fd *file, const char *folder)
+static int open_folder(tl_private_fd *file, const char *folder)
 {
-    return tl_private_open(file, folder, O_RDONLY | O_DIRECTORY);
+    return tl_private_open(file, folder, TL_OS_READ | TL_OS_FOLDER_ONLY);
 }
 
 /* The mark is read again under the lock. A commit that takes effect later will see the lock. */
 static tl_code settle(tl_pin *pin, tl_error *err)
 {
     const char *folder = pin->folder;
-    struct stat status;
+    tl_os_status status;
     pin->glimpsed = glimpses;
-    const bool opened = open_folder(&pin->file, folder);
-    if (opened ? fstat(pin->file.fd, &status) : errno != EACCES || stat(folder, &status))
-        return tl_is_missing(errno) || errno == EACCES
-                   ? TL_OK
-                   : tl_fail_os(err, errno, "Cannot open \"%s\"", folder);
-    pin->inode = status.st_ino;
-    pin->changed = tl_nanoseconds(status.st_ctim);
-    pin->is_remote = !tl_os_mount_of(folder, status.st_dev).is_local;
+    int cause = open_folder(&pin->file, folder);
+    const bool opened = !cause;
+    if (opened)
+        cause = tl_os_fstat(pin->file.fd, &status);
+    else if (cause == EACCES)
+        cause = tl_os_stat(folder, &status);
+    if (tl_is_missing(cause) || cause == EACCES) return TL_OK;
+    if (cause) return tl_fail_os(err, cause, "Cannot open \"%s\"", folder);
+    pin->inode = status.inode;
+    pin->changed = status.changed;
+    pin->is_remote = !tl_os_mount_of(folder, status.device).is_local;
     /* On a remote mount stat() may answer from a cache, so an unchanged time proves nothing. */
     const int64_t token = pin->is_remote || !opened ? 0 : token_of(&status);
     tl_journal journal;
@@ -112,10 +112,10 @@ void tl_pins_yield(void)
 /* Whether the path leads to the same folder, or with `untouched` to one that has not changed. */
 static bool is_still(const tl_pin *pin, bool untouched)
 {
-    struct stat now;
+    tl_os_status now;
     if (pin->is_remote && pin->file.fd >= 0) tl_os_revalidate_file(pin->file.fd);
-    if (stat(pin->folder, &now)) return !pin->inode;
-    return now.st_ino == pin->inode && (!untouched || tl_nanoseconds(now.st_ctim) == pin->changed);
+    if (tl_os_stat(pin->folder, &now)) return !pin->inode;
+    return now.inode == pin->inode && (!untouched || now.changed == pin->changed);
 }
 
 /* Clears `*intact` if a commit has come between the reads under the pin.
@@ -268,8 +268,9 @@ static bool read_unpinned(const char *folder, int64_t token, tl_step reads, void
     pin.is_plain = true;
     *outcome = reads(arg, err);
     tl_pin_take_out(&pin);
-    struct stat status;
-    return *outcome == TL_WOULD_BLOCK || (!stat(folder, &status) && token_of(&status) == token);
+    tl_os_status status;
+    return *outcome == TL_WOULD_BLOCK ||
+           (!tl_os_stat(folder, &status) && token_of(&status) == token);
 }
 
 static tl_code read_pinned(const char *folder, int attempt, _Atomic int64_t *seen, tl_step reads,
@@ -304,7 +305,7 @@ tl_code tl_file_isolate(tl_kv *kv, const char *prefix, _Atomic int64_t *seen, tl
         rc = read_pinned(folder.text, attempt, seen, reads, arg, &holds, err);
         if (holds || rc == TL_WOULD_BLOCK || rc == TL_CANCELLED) break;
         /* No commit starts here from now on, so only those under way can spoil another attempt. */
-        if (hurry.fd < 0 && open_folder(&hurry, folder.text))
+        if (hurry.fd < 0 && !open_folder(&hurry, folder.text))
             tl_os_share_byte(hurry.fd, HURRY_BYTE);
     }
     tl_file_close_lock(&hurry);
@@ -315,17 +316,18 @@ tl_code tl_file_isolate(tl_kv *kv, const char *prefix, _Atomic int64_t *seen, tl
 static tl_code await_readers(const char *folder, int64_t first, int64_t end, bool beyond,
                              tl_error *err)
 {
-    const int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (fd < 0)
-        return tl_is_missing(errno) || errno == EACCES
+    int fd;
+    const int cause = tl_os_open(folder, TL_OS_READ | TL_OS_FOLDER_ONLY, &fd);
+    if (cause)
+        return tl_is_missing(cause) || cause == EACCES
                    ? TL_OK
-                   : tl_fail_os(err, errno, "Cannot open \"%s\"", folder);
+                   : tl_fail_os(err, cause, "Cannot open \"%s\"", folder);
     tl_code rc = TL_OK;
     tl_file_wait wait = {.what = "the readers of", .path = folder};
     while (!rc && (tl_os_probe_lock(fd, first, end - first) == EAGAIN ||
                    (beyond && tl_os_probe_lock(fd, end + 1, 0) == EAGAIN)))
         rc = tl_file_pause(&wait, err);
-    close(fd);
+    tl_os_close(fd);
     return rc;
 }
 

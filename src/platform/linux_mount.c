@@ -1,21 +1,18 @@
-/* The part of platform/os.h that deals with the differences between Linux's file systems. */
-#include "platform/os.h"
+/* The differences between Linux's file systems. */
+#include "platform/mount.h"
 
-#include <endian.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/posix_acl.h>
-#include <linux/posix_acl_xattr.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
 #include <sys/sysmacros.h>
-#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "platform/checked.h"
+#include "platform/os.h"
 
 /* The types that statfs reports for disks and memory that one kernel has to itself. */
 static const uint32_t local_types[] = {
@@ -131,33 +128,19 @@ void tl_os_revalidate_name(const char *path)
         statx(AT_FDCWD, path, AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, &facts);
 }
 
-#define POSIX_ACL "system.posix_acl_access"
-#define NFS4_ACL "system.nfs4_acl"
-
-static void limit_owning_group(char *acl, size_t size, unsigned most)
+int tl_os_volume_of(const char *path, tl_os_volume *out)
 {
-    struct posix_acl_xattr_entry entry;
-    for (size_t at = sizeof(struct posix_acl_xattr_header); at + sizeof entry <= size;
-         at += sizeof entry) {
-        memcpy(&entry, acl + at, sizeof entry);
-        if (le16toh(entry.e_tag) == ACL_GROUP_OBJ) entry.e_perm &= htole16((uint16_t)most);
-        memcpy(acl + at, &entry, sizeof entry);
+#ifdef STATX_MNT_ID
+    struct statx facts;
+    if (statx(AT_FDCWD, path, 0, STATX_MNT_ID, &facts) == 0) {
+        *out = (tl_os_volume){makedev(facts.stx_dev_major, facts.stx_dev_minor),
+                              facts.stx_mask & STATX_MNT_ID ? facts.stx_mnt_id : 0};
+        return 0;
     }
-}
-
-int tl_os_copy_acl(const char *from, int to, unsigned most_for_group)
-{
-    char acl[4096];
-    ssize_t size = getxattr(from, POSIX_ACL, acl, sizeof acl);
-    if (size > 0) {
-        limit_owning_group(acl, (size_t)size, most_for_group);
-        return fsetxattr(to, POSIX_ACL, acl, (size_t)size, 0) ? errno : 0;
-    }
-    if (size == 0 || errno == ENODATA || errno == ENOENT)
-        return fgetxattr(to, POSIX_ACL, NULL, 0) > 0 && fremovexattr(to, POSIX_ACL) ? errno
-                                                                                    : ENODATA;
-    if (errno != ENOTSUP && errno != ENOSYS) return errno;
-    /* An NFSv4 server shows any mode as an ACL, so the mode serves where the ACL cannot be set. */
-    size = most_for_group == 7 ? getxattr(from, NFS4_ACL, acl, sizeof acl) : 0;
-    return size > 0 && !fsetxattr(to, NFS4_ACL, acl, (size_t)size, 0) ? 0 : ENODATA;
+    if (errno != ENOSYS && errno != EPERM) return errno;
+#endif
+    struct stat status;
+    if (stat(path, &status)) return errno;
+    *out = (tl_os_volume){status.st_dev, 0};
+    return 0;
 }

@@ -1,8 +1,7 @@
 /* Identifies and observes processes through Linux's /proc. */
-#include "platform/os_process.h"
+#include "platform/process.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
@@ -12,16 +11,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "platform/linux.h"
 #include "platform/os.h"
-
-static bool read_text(const char *path, char *text, size_t size)
-{
-    const int fd = open(path, O_RDONLY | O_CLOEXEC);
-    const ssize_t length = fd < 0 ? -1 : read(fd, text, size - 1);
-    if (fd >= 0) close(fd);
-    text[length > 0 ? length : 0] = '\0';
-    return length > 0;
-}
 
 typedef struct process_status {
     int64_t id, start;
@@ -33,7 +24,7 @@ static bool read_status(const char *path, process_status *out)
 {
     enum { STATE_FIELD = 3, START_FIELD = 22 };
     char text[1024];
-    const char *at = read_text(path, text, sizeof text) ? strrchr(text, ')') : NULL;
+    const char *at = tl_linux_read_text(path, text, sizeof text) ? strrchr(text, ')') : NULL;
     if (!at || at[1] != ' ') return false;
     *out = (process_status){.id = strtoll(text, NULL, 10), .state = at[2]};
     for (int field = STATE_FIELD; at && field <= START_FIELD; field++) at = strchr(at + 1, ' ');
@@ -49,7 +40,7 @@ void tl_os_this_process(tl_os_process *out)
     process_status status;
     *out = (tl_os_process){.id = getpid()};
     if (!read_status("/proc/self/stat", &status) || status.id != out->id ||
-        !read_text("/proc/sys/kernel/random/boot_id", boot, sizeof boot) ||
+        !tl_linux_read_text("/proc/sys/kernel/random/boot_id", boot, sizeof boot) ||
         stat("/proc/self/ns/pid", &namespace))
         return;
     out->start = status.start;

@@ -1,9 +1,24 @@
+/* This process, others, and the commands that it runs. */
+#ifndef TL_PLATFORM_PROCESS_H
+#define TL_PLATFORM_PROCESS_H
+
+#include "tensorlith/common.h"
+
+/* Empty if it is not known. */
+void tl_os_host_name(char *name, size_t size);
+
+/* How many descriptors this process may have open. */
+int64_t tl_os_descriptor_limit(void);
+
+/* Starts a command of the shell. The caller reads its output from `*output`, closes that, and waits
+ * for `*child`. Returns 0 or an errno value. */
+int tl_os_spawn_shell(const char *command, int64_t *child, int *output);
+void tl_os_child_kill(int64_t child);
+
+/* Returns the exit status as a shell gives it. */
+int tl_os_child_wait(int64_t child);
+
 /* Names a process so that another can tell later whether it still runs. */
-#ifndef TL_PLATFORM_OS_PROCESS_H
-#define TL_PLATFORM_OS_PROCESS_H
-
-#include <stdint.h>
-
 typedef struct tl_os_process {
     /* The same for all processes that see each other's ids, and for no others. Empty if unknown. */
     char space[64];

@@ -1,0 +1,11 @@
+/* Shared libraries that are loaded at run time, and never unloaded. */
+#ifndef TL_PLATFORM_LIBRARY_H
+#define TL_PLATFORM_LIBRARY_H
+
+/* NULL on failure, and then `*reason` lasts until the thread's next call. */
+void *tl_os_library_open(const char *name, const char **reason);
+
+/* NULL if the library has no such symbol. */
+void *tl_os_library_find(void *library, const char *symbol);
+
+#endif

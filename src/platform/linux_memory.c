@@ -1,0 +1,42 @@
+/* Huge pages, reclaimable pages and residency on Linux. */
+#include "platform/memory.h"
+
+#include <sys/mman.h>
+
+static size_t whole_pages(size_t size)
+{
+    size_t page = tl_os_page_size();
+    return (size + page - 1) / page * page;
+}
+
+void *tl_os_map_huge(size_t size)
+{
+    if (size > (size_t)1 << 62) return NULL;
+    size = whole_pages(size);
+    char *raw = tl_os_map(size + TL_HUGE_PAGE);
+    if (!raw) return NULL;
+    size_t lead = -(uintptr_t)raw % TL_HUGE_PAGE;
+    if (lead) munmap(raw, lead);
+    munmap(raw + lead + size, TL_HUGE_PAGE - lead);
+    madvise(raw + lead, size, MADV_HUGEPAGE);
+    return raw + lead;
+}
+
+bool tl_os_abandon(void *memory, size_t size)
+{
+    return madvise(memory, size, MADV_FREE) == 0;
+}
+
+bool tl_os_is_resident(const void *memory, size_t size)
+{
+    unsigned char resident[1024];
+    size_t page = tl_os_page_size(), lead = (uintptr_t)memory % page;
+    char *at = (char *)memory - lead;
+    for (size_t pages = (lead + size + page - 1) / page, n; pages; pages -= n, at += n * page) {
+        n = pages < sizeof resident ? pages : sizeof resident;
+        if (mincore(at, n * page, resident)) return false;
+        for (size_t i = 0; i < n; i++)
+            if (!(resident[i] & 1)) return false;
+    }
+    return true;
+}

@@ -1,0 +1,37 @@
+/* Pages of memory, and mappings of files. */
+#ifndef TL_PLATFORM_MEMORY_H
+#define TL_PLATFORM_MEMORY_H
+
+#include "tensorlith/common.h"
+
+size_t tl_os_page_size(void);
+
+/* Zeroed pages, or NULL. The second aligns them for huge pages, and asks for those. */
+enum { TL_HUGE_PAGE = 2 << 20 };
+void *tl_os_map(size_t size);
+void *tl_os_map_huge(size_t size);
+void tl_os_unmap(void *memory, size_t size);
+
+/* Lets the system reclaim such memory until it is next written. False if it cannot. */
+bool tl_os_abandon(void *memory, size_t size);
+
+/* Map part of a file, from an offset that is a whole number of pages. The first is read-only. What
+ * is written to the second stays in this process. They return 0 or an errno value. */
+int tl_os_map_file(int fd, int64_t offset, size_t size, void **out);
+int tl_os_map_file_private(int fd, int64_t offset, size_t size, void **out);
+
+/* Whether touching this part of a file mapping would not wait for a disk. */
+bool tl_os_is_resident(const void *memory, size_t size);
+
+/* Starts to read this part of a file mapping from the disk. */
+void tl_os_prefetch(const void *memory, size_t size);
+
+/* Installs, on first use, the handler of the fault that follows when a mapped file is truncated or
+ * its disk fails. False if the application has since replaced the handler. */
+bool tl_os_guard_install(void);
+
+/* Calls `body`, and returns false if it faulted inside the range. It is cut short there, so it
+ * must hold no lock and own no memory. */
+bool tl_os_guard_run(const void *memory, size_t size, void (*body)(void *), void *arg);
+
+#endif

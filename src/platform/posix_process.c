@@ -1,0 +1,69 @@
+/* Limits and child processes on POSIX. */
+#include "platform/process.h"
+
+#include <signal.h>
+#include <spawn.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "platform/file.h"
+#include "platform/pipe.h"
+
+void tl_os_host_name(char *name, size_t size)
+{
+    memset(name, 0, size);
+    gethostname(name, size - 1);
+}
+
+int64_t tl_os_descriptor_limit(void)
+{
+    struct rlimit files;
+    return getrlimit(RLIMIT_NOFILE, &files) || files.rlim_cur > INT64_MAX ? INT64_MAX
+                                                                          : (int64_t)files.rlim_cur;
+}
+
+static int spawn(const char *command, int output, pid_t *child)
+{
+    posix_spawn_file_actions_t actions;
+    posix_spawnattr_t attributes;
+    sigset_t none;
+    sigemptyset(&none);
+    posix_spawn_file_actions_init(&actions);
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setsigmask(&attributes, &none);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+    int cause = posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
+    char *arguments[] = {"sh", "-c", (char *)command, NULL};
+    if (!cause) cause = posix_spawn(child, "/bin/sh", &actions, &attributes, arguments, environ);
+    posix_spawnattr_destroy(&attributes);
+    posix_spawn_file_actions_destroy(&actions);
+    return cause;
+}
+
+int tl_os_spawn_shell(const char *command, int64_t *child, int *output)
+{
+    int ends[2];
+    pid_t id = 0;
+    int cause = tl_os_pipe(ends, true);
+    if (cause) return cause;
+    cause = spawn(command, ends[1], &id);
+    close(ends[1]);
+    if (cause) close(ends[0]);
+    *child = id;
+    *output = cause ? -1 : ends[0];
+    return cause;
+}
+
+void tl_os_child_kill(int64_t child)
+{
+    kill((pid_t)child, SIGKILL);
+}
+
+int tl_os_child_wait(int64_t child)
+{
+    int status = 0;
+    while (waitpid((pid_t)child, &status, 0) < 0 && errno == EINTR) continue;
+    return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+}

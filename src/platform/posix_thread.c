@@ -1,0 +1,104 @@
+/* Threads on POSIX. */
+#include "platform/thread.h"
+
+#include <signal.h>
+
+int tl_os_thread_start(tl_os_thread_options options, tl_os_thread *out)
+{
+    sigset_t blocked, previous;
+    sigfillset(&blocked);
+    if (options.takes_faults) {
+        sigdelset(&blocked, SIGBUS);
+        sigdelset(&blocked, SIGSEGV);
+    }
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    if (options.stack_size) pthread_attr_setstacksize(&attributes, options.stack_size);
+    if (!out) pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    pthread_t detached;
+    pthread_sigmask(SIG_SETMASK, &blocked, &previous);
+    const int cause = pthread_create(out ? out : &detached, &attributes, options.run, options.arg);
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    pthread_attr_destroy(&attributes);
+    return cause;
+}
+
+void tl_os_thread_join(tl_os_thread thread)
+{
+    pthread_join(thread, NULL);
+}
+
+void tl_os_thread_key_init(tl_os_thread_key *key, void (*at_exit)(void *value))
+{
+    key->exists = pthread_key_create(&key->native, at_exit) == 0;
+}
+
+void tl_os_thread_key_set(const tl_os_thread_key *key, void *value)
+{
+    if (key->exists) pthread_setspecific(key->native, value);
+}
+
+void tl_os_call_once(tl_os_once *once, void (*run)(void))
+{
+    pthread_once(once, run);
+}
+
+void tl_os_mutex_init(tl_os_mutex *mutex)
+{
+    pthread_mutex_init(mutex, NULL);
+}
+
+void tl_os_mutex_destroy(tl_os_mutex *mutex)
+{
+    pthread_mutex_destroy(mutex);
+}
+
+void tl_os_mutex_lock(tl_os_mutex *mutex)
+{
+    pthread_mutex_lock(mutex);
+}
+
+void tl_os_mutex_unlock(tl_os_mutex *mutex)
+{
+    pthread_mutex_unlock(mutex);
+}
+
+static pthread_rwlock_t fork_barrier = PTHREAD_RWLOCK_INITIALIZER;
+
+static void reset_barrier(void)
+{
+    pthread_rwlockattr_t attributes;
+    pthread_rwlockattr_init(&attributes);
+#ifdef __GLIBC__
+    pthread_rwlockattr_setkind_np(&attributes, PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP);
+#endif
+    pthread_rwlock_init(&fork_barrier, &attributes);
+    pthread_rwlockattr_destroy(&attributes);
+}
+
+static void before_fork(void)
+{
+    pthread_rwlock_wrlock(&fork_barrier);
+}
+
+static void prepare_barrier(void)
+{
+    reset_barrier();
+    pthread_atfork(before_fork, tl_os_fork_barrier_leave, reset_barrier);
+}
+
+void tl_os_fork_barrier_init(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, prepare_barrier);
+}
+
+void tl_os_fork_barrier_enter(void)
+{
+    pthread_rwlock_rdlock(&fork_barrier);
+}
+
+void tl_os_fork_barrier_leave(void)
+{
+    pthread_rwlock_unlock(&fork_barrier);
+}
