@@ -360,6 +360,26 @@ static void versioning(void)
     }
 }
 
+static void spelling_fill_values(void)
+{
+    static const char *const cases[][2] = {
+        {"string", "[{\"base64\":\"/w==\"},\"a\"]"}, {"complex64", "[1.0,NaN]"}, {"U2", "\"ab\""}};
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        const tl_dtype *dtype = tl_dtype_find(cases[i][0]);
+        for (int round = 0, fired = true; fired; round++) {
+            tl_buffer *values;
+            char *spelled = NULL;
+            arm(round);
+            tl_code rc = tl_fill_value_parse(cases[i][1], dtype, &values, ERR);
+            if (!rc) rc = tl_fill_value_json(values, &spelled, ERR);
+            fired = disarm(rc);
+            if (!rc) assert_string_equal(spelled, cases[i][1]);
+            tl_free(spelled);
+            tl_buffer_destroy(values);
+        }
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -373,6 +393,7 @@ int main(void)
         BOTH_FORMATS(describing),
         TEST_WITH(grouping, "zarr2"),
         TEST_WITH(grouping, "zarr3"),
+        TEST(spelling_fill_values),
         TEST(weighing),
         TEST(versioning),
         TEST(inspecting),
