@@ -57,6 +57,9 @@ def may_include(own: tuple[str, ...], other: tuple[str, ...]) -> bool:
     """Both are the folders of a path under src/ or include/."""
     if other and other[0] in ["..", *LAYERS[LAYERS.index(own[0]) + 1 :]]:
         return False
+    # Groups and specs know a format only through the registry.
+    if own[0] in ["group", "spec"] and other[:1] == ("formats",) and len(other) > 1:
+        return own == ("spec", "registry")
     if own[0] in BUILDS_ON and other[:1] == own[:1] and len(other) > 1:
         return len(own) > 1 and other[1] in [own[1], *BUILDS_ON[own[0]].get(own[1], [])]
     return True
