@@ -193,6 +193,13 @@ const tl_kvstore *tl_kvstore_base(const tl_kvstore *store)
     return tl_json_get(store->kv->spec, "base") ? store->kv->bases[0] : NULL;
 }
 
+bool tl_kv_reaches_remote(const tl_kv *kv)
+{
+    for (size_t i = 0; i < kv->base_count; i++)
+        if (tl_kv_reaches_remote(kv->bases[i]->kv)) return true;
+    return kv->ops->assume;
+}
+
 bool tl_kvstore_has_binary_keys(const tl_kvstore *store)
 {
     return store->kv->ops->binary_keys;

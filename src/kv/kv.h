@@ -320,7 +320,8 @@ typedef struct tl_kv_ops {
      * changed. */
     void (*stabilize)(const tl_kv *kv, const char *key, tl_generation *generation);
     bool lists_generations; /* See tl_lister. A generation then also stands for the size. */
-    bool prefers_commits;   /* One commit costs less than writing its keys one by one. */
+    bool is_archive;      /* All its keys lie in one file, its base, which is written as a whole. */
+    bool prefers_commits; /* One commit costs less than writing its keys one by one. */
     /* An open object holds no descriptor and no large value, and stays readable. A writer that is
      * given the whole of one from the same kind of store may refer to it rather than copy it. */
     bool shares_values;
@@ -384,11 +385,15 @@ void tl_url_append(tl_builder *url, const char *text);
 tl_code tl_url_append_step(const tl_kv_ops *ops, const tl_json *spec, tl_builder *url,
                            tl_error *err);
 
-/* Whether each request to the store costs a round trip. */
+/* Whether the store itself is a service: each call is a round trip, and it has `assume`. */
 static inline bool tl_kv_is_remote(const tl_kvstore *store)
 {
     return store->kv->ops->assume;
 }
+
+/* Whether it is one, or an adapter over one, such as an archive on S3: reading a range then costs a
+ * round trip, and a request can be duplicated or arrive late. */
+bool tl_kv_reaches_remote(const tl_kv *kv);
 
 /* How often a read starts again because its object was replaced meanwhile. */
 enum { TL_MAX_RESTARTS = 100 };

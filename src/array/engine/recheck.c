@@ -11,18 +11,11 @@
 
 static const double REMOTE_SECONDS = 1;
 
-static bool is_remote(const tl_kvstore *store)
-{
-    for (size_t i = 0; i < store->kv->base_count; i++)
-        if (is_remote(store->kv->bases[i])) return true;
-    return tl_kv_is_remote(store);
-}
-
 void tl_recheck_init(tl_chunked *driver, bool is_on, double time)
 {
     tl_recheck *r = &driver->recheck;
     r->is_on = is_on;
-    r->is_remote = is_remote(driver->base.kvstore);
+    r->is_remote = tl_kv_reaches_remote(driver->base.kvstore->kv);
     r->time = time;
     r->cuts = tl_metadata_cuts();
 }

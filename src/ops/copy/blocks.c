@@ -106,8 +106,7 @@ static tl_code convert(block *b, const tl_box *box, tl_error *err)
 static bool is_remote(const tl_array *array)
 {
     const tl_kvstore *store = array->driver->kvstore;
-    while (store && !tl_kv_is_remote(store)) store = tl_kvstore_base(store);
-    return store;
+    return store && tl_kv_reaches_remote(store->kv);
 }
 
 typedef struct move {

@@ -126,20 +126,12 @@ static tl_code look_for_version(attempt *a, bool *is_open, tl_error *err)
     return TL_OK;
 }
 
-/* Whether a request to the store can be duplicated, or arrive after its sender has given up. */
-static bool is_networked(const tl_kv *kv)
-{
-    for (size_t i = 0; i < kv->base_count; i++)
-        if (tl_kv_is_remote(kv->bases[i]) || is_networked(kv->bases[i]->kv)) return true;
-    return false;
-}
-
 /* The write of the manifest was refused or ended with `code`, and may or may not have taken effect.
  * The proposal's files go only if another version has its number, or none ever can be ours.
  * TL_ABORTED never gets out, since callers would take it as leave to apply their changes again. */
 static tl_code find_out(attempt *a, tl_code code, tl_error *err)
 {
-    const bool far = is_networked(&a->proposal.db->kv), failed = code && code != TL_ABORTED;
+    const bool far = tl_kv_reaches_remote(&a->proposal.db->kv), failed = code && code != TL_ABORTED;
     const bool adds_version = !a->old || tl_ocdbt_newest(&a->old->history)->number <
                                              tl_ocdbt_newest(&a->proposal.history)->number;
     if (a->is_preparing || !adds_version) return failed ? code : TL_OK; /* Safe to repeat. */
@@ -193,7 +185,7 @@ static tl_code write_manifest(attempt *a, tl_error *err)
     a->writer->ops->destroy(a->writer);
     a->writer = NULL;
     const bool was_refused = !rc && !result.length;
-    if (was_refused && !is_networked(&db->kv)) return TL_OK;
+    if (was_refused && !tl_kv_reaches_remote(&db->kv)) return TL_OK;
     a->may_be_visible = true;
     /* A store cannot see that our write landed if TensorStore has replaced it. The versions can. */
     if (was_refused) return find_out(a, TL_OK, err);

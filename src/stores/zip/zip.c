@@ -229,6 +229,7 @@ const tl_kv_ops tl_zip_store = {
     .resources = tl_adapter_resources,
     .defaults = "{\"compression\":\"deflate\"}",
     .members = TL_NAMES("base", "check_partial_reads"),
+    .is_archive = true,
     .normalize = normalize,
     .schemes = TL_NAMES("zip"),
     .metrics = &metrics,

@@ -231,6 +231,32 @@ static void copies_go_both_ways(void)
     expect_data(back, data);
 }
 
+/* The variant is a spec. Each write merges its part into the same object. */
+static void concurrent_partial_writes_lose_nothing(void)
+{
+    enum { WRITERS = 8, PART = LENGTH / WRITERS };
+    const char *spec = text("%s", test_variant);
+    char *data = random_bytes(LENGTH);
+    tl_future *futures[WRITERS];
+    OK(transfer(spec, TL_CREATE, random_bytes(LENGTH)));
+    for (int64_t i = 0; i < WRITERS; i++) {
+        const tl_term term = tl_slice(i * PART, (i + 1) * PART, 1);
+        const tl_buffer buffer = tl_buffer_dense(data + i * PART, tl_dtype_find("uint8"), 1,
+                                                 (int64_t[]){PART}, TL_ORDER_C);
+        tl_array *array, *part;
+        OK(tl_array_open(spec, NULL, &array, ERR));
+        OK(tl_array_index(array, &term, 1, TL_INDEX_DEFAULT, &part, ERR));
+        futures[i] = tl_array_write_async(part, &buffer, NULL);
+        tl_array_release(part);
+        tl_array_release(array);
+    }
+    for (int i = 0; i < WRITERS; i++) OK(tl_future_consume(futures[i], ERR));
+    expect_data(spec, data);
+}
+
+#define PARTIAL_WRITES(name, spec)                                                                 \
+    NAMED_TEST("partial writes " name, concurrent_partial_writes_lose_nothing, spec)
+
 static void safe_mode_runs_no_plugin(void)
 {
     char *data = random_bytes(LENGTH);
@@ -264,6 +290,13 @@ int main(void)
         TEST(store_mistakes_are_errors),
         TEST(a_store_may_only_be_read),
         TEST(copies_go_both_ways),
+        PARTIAL_WRITES("to a shard",
+                       "{'driver':'zarr3','kvstore':'table://shard','metadata':{'codecs':["
+                       "{'name':'sharding_indexed','configuration':{'chunk_shape':[100],'codecs':["
+                       "{'name':'numcodecs.mask','configuration':{'bits':3}},'zstd']}}]}}"),
+        PARTIAL_WRITES("through a filter", "{'driver':'zarr','kvstore':'table://filter',"
+                                           "'metadata':{'filters':[{'id':'mask','bits':3}]}}"),
+        PARTIAL_WRITES("to a database", "table://database/|ocdbt:|zarr3"),
         TEST_WITH(safe_mode_runs_no_plugin, "zarr"),
         TEST_WITH(safe_mode_runs_no_plugin, "zarr3"),
     };
