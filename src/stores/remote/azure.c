@@ -7,6 +7,7 @@
 #include "net/auth/auth.h"
 #include "platform/os.h"
 #include "stores/remote/remote.h"
+#include "util/log.h"
 #include "json/secret.h"
 
 static const char API_VERSION[] = "2021-08-06";
@@ -266,6 +267,7 @@ static tl_code init(tl_kv *kv, tl_error *err)
     TL_TRY(tl_secret_reveal(arena, tl_json_get_str(kv->spec, "sas_token"), &d.signature, err));
     TL_TRY(
         tl_secret_reveal(arena, tl_json_get_str(kv->spec, "connection_string"), &connection, err));
+    const bool is_in_spec = connection || d.key || d.signature;
     if (connection)
         read_connection_string(arena, connection, &d);
     else
@@ -283,6 +285,11 @@ static tl_code init(tl_kv *kv, tl_error *err)
     self->remote.identity = self->remote.client.base =
         tl_arena_printf(arena, "%s/%s", d.endpoint, container);
     kv->shown = tl_arena_printf(arena, "az://%s/", container);
+    if (d.key || d.signature)
+        tl_log_info("The %s for %s comes from %s", d.key ? "account key" : "SAS", kv->shown,
+                    is_in_spec ? "the spec" : "the environment");
+    else
+        tl_log_info("Access to %s is anonymous", kv->shown);
     return tl_remote_init(&self->remote, &service, err);
 }
 

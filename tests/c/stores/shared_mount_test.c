@@ -145,6 +145,23 @@ static void a_stopped_holder_loses_the_lock_and_overwrites_nothing(void)
     assert_int_equal(count_files(""), 1);
 }
 
+static void add_line(const tl_log_record *record, void *lines)
+{
+    tl_builder_printf(lines, "%s\n", record->message);
+}
+
+static void the_log_tells_of_lock_files_and_their_takeover(void)
+{
+    tl_builder lines = {0};
+    tl_log_set_callback(TL_LOG_DEBUG, add_line, &lines);
+    a_stopped_holder_loses_the_lock_and_overwrites_nothing();
+    tl_log_set_callback(TL_LOG_OFF, NULL, NULL);
+    const char *log = tl_builder_keep(&lines, &test_arena);
+    assert_non_null(strstr(log, "/k.__lock\" is a leased lock file"));
+    assert_non_null(strstr(log, "Removing the abandoned"));
+    assert_non_null(strstr(log, "ran out, and another writer took the lock"));
+}
+
 static void a_stopped_holder_leaves_the_next_ones_lock_alone(void)
 {
     go_to(0);
@@ -342,6 +359,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         ACROSS_HOSTS(writers_exclude_each_other),
         ACROSS_HOSTS(a_stopped_holder_loses_the_lock_and_overwrites_nothing),
+        TEST_WITH(the_log_tells_of_lock_files_and_their_takeover, "cc"),
         ACROSS_HOSTS(a_stopped_holder_leaves_the_next_ones_lock_alone),
         TEST_WITH(leftovers_go_when_their_lease_is_over, "c"),
         TEST_WITH(leftovers_go_when_their_lease_is_over, "s"),

@@ -137,6 +137,7 @@ def test_a_shared_access_signature_stays_out(serve, log):
     store = tl.KvStore.open(spec | {"sas_token": "sv=SECRET&sig=SECRET"}).result()
     with pytest.raises(ValueError, match="PERMISSION_DENIED"):
         store.list().result()
+    assert "The SAS for az://box/ comes from the spec" in log(logging.INFO)
     assert "sig=SECRET" in server.log[0].target
     assert f"GET {server.url}/box?comp=list&prefix=a%2F&...: HTTP 403" in log()
     assert 'The keys at "az://box/a/" cannot be listed (PERMISSION_DENIED)' in log(logging.INFO)
