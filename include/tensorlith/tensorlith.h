@@ -23,6 +23,7 @@
 #include "tensorlith/listing.h"
 #include "tensorlith/log.h"
 #include "tensorlith/ocdbt.h"
+#include "tensorlith/operand.h"
 #include "tensorlith/plugin.h"
 #include "tensorlith/pyramid.h"
 #include "tensorlith/recover.h"

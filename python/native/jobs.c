@@ -1,21 +1,40 @@
 /* Runs the library's jobs to their end, on behalf of the calling thread. */
 #include "native.h"
 
-#include <tensorlith/inspect.h>
-
 /* How long a wait goes without reporting progress or looking for Ctrl-C. */
 static const double TICK_SECONDS = 0.05;
 
+/* Each has one of the functions. */
 static const struct job_kind {
     const char *name;
-    tl_future *(*of_one)(const char *, const char *options, tl_context *);
-    tl_future *(*of_two)(const char *, const char *, const char *options, tl_context *);
+    tl_future *(*of_path)(const char *, const char *options, tl_context *);
+    tl_future *(*of_one)(const tl_operand *, const char *options, tl_context *);
+    tl_future *(*of_two)(const tl_operand *, const tl_operand *, const char *options, tl_context *);
+    tl_future *(*to_target)(const tl_operand *, const char *, const char *options, tl_context *);
 } kinds[] = {
-    {"copy", NULL, tl_copy_async},       {"diff", NULL, tl_diff_async},
-    {"gc", tl_ocdbt_gc_async},           {"log", tl_ocdbt_log_async},
-    {"pyramid", NULL, tl_pyramid_async}, {"recover", tl_recover_async},
-    {"verify", tl_verify_async},
+    {.name = "copy", .to_target = tl_copy_from_async},
+    {.name = "diff", .of_two = tl_diff_from_async},
+    {.name = "gc", .of_path = tl_ocdbt_gc_async},
+    {.name = "log", .of_path = tl_ocdbt_log_async},
+    {.name = "pyramid", .to_target = tl_pyramid_from_async},
+    {.name = "recover", .of_path = tl_recover_async},
+    {.name = "show", .to_target = tl_show_from_async},
+    {.name = "verify", .of_one = tl_verify_from_async},
 };
+
+/* Takes a spec's bytes, a group's handle, or (array, attributes, location), in which empty bytes
+ * stand for no location. The caller's arguments keep the array's origin alive during the job. */
+static int as_operand(PyObject *object, void *out)
+{
+    tl_operand *operand = out;
+    if (PyBytes_Check(object)) return PyArg_Parse(object, "y", &operand->spec);
+    if (!PyTuple_Check(object)) return as_group(object, (void *)&operand->group);
+    if (!PyArg_ParseTuple(object, "O&sy", as_array, &operand->array, &operand->attributes,
+                          &operand->location))
+        return false;
+    if (!*operand->location) operand->location = NULL;
+    return true;
+}
 
 static bool wait_a_tick(tl_future *job)
 {
@@ -43,7 +62,8 @@ static bool follow(tl_future *job, PyObject *progress)
     return true;
 }
 
-/* Keeps the exception in hand. The job borrows nothing, so a further Ctrl-C need not wait. */
+/* Keeps the exception in hand. A further Ctrl-C need not wait: the job holds its arrays, and a
+ * call of functions that have been collected fails. */
 static void stop(tl_future *job)
 {
     PyObject *type, *value, *traceback;
@@ -56,17 +76,20 @@ static void stop(tl_future *job)
 /* Returns the report's text. */
 static PyObject *job_run(PyObject *module, PyObject *args)
 {
-    const char *name, *first, *second = NULL, *options;
+    const char *name, *options;
+    tl_operand first = {0}, second = {0};
     tl_context *context;
     PyObject *progress, *report = NULL;
-    if (!PyArg_ParseTuple(args, "ssO&Oy|y", &name, &options, as_context, &context, &progress,
-                          &first, &second))
+    if (!PyArg_ParseTuple(args, "ssO&OO&|O&", &name, &options, as_context, &context, &progress,
+                          as_operand, &first, as_operand, &second))
         return NULL;
     const struct job_kind *kind = kinds, *const end = kinds + sizeof kinds / sizeof *kinds;
     while (kind < end && strcmp(kind->name, name) != 0) kind++;
     if (kind == end) return PyErr_Format(PyExc_KeyError, "%s", name);
-    tl_future *job = kind->of_one ? kind->of_one(first, options, context)
-                                  : kind->of_two(first, second, options, context);
+    tl_future *job = kind->of_path  ? kind->of_path(first.spec, options, context)
+                     : kind->of_one ? kind->of_one(&first, options, context)
+                     : kind->of_two ? kind->of_two(&first, &second, options, context)
+                                    : kind->to_target(&first, second.spec, options, context);
     tl_error err;
     if (!follow(job, progress))
         stop(job);

@@ -21,7 +21,7 @@ from ._future import Future, FutureLike, Promise, WriteFutures
 from ._gather import read_many
 from ._group import Group, open_group
 from ._indexable import Indexable
-from ._jobs import ConversionWarning, copy, diff, pyramid, recover, verify
+from ._jobs import ConversionWarning, copy, diff, pyramid, recover, show, verify
 from ._kvstore import KvStore
 from ._layout import ChunkLayout
 from ._log import experimental_update_verbose_logging, flush_log
@@ -178,6 +178,7 @@ __all__ = [
     "save",
     "save_async",
     "set_limits",
+    "show",
     "stack",
     "string",
     "uint8",

@@ -5,22 +5,37 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias, cast
 
 from . import _dtype, _native
 from ._array import TensorStore
 from ._context import Context, handle_of
 from ._group import Group
+from ._interop import _sources
 from ._kvstore import KvStore, KvStoreSpec
 from ._marshal import _flags, _json
 from ._spec import Spec
 from ._views import DownsampleMethod
 
+
+class ArrayLike(Protocol):
+    """An array of NumPy, h5py, zarr, Dask or xarray, or another that can be sliced like those."""
+
+    @property
+    def shape(self) -> Any: ...
+    @property
+    def dtype(self) -> Any: ...
+    def __getitem__(self, key: Any, /) -> Any: ...
+
+
 Location: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Spec | KvStore | KvStoreSpec
-Source: TypeAlias = Location | TensorStore | Group
+Source: TypeAlias = Location | TensorStore | Group | ArrayLike
 Extents: TypeAlias = int | str | Sequence[int] | Mapping[str, int]
 Progress: TypeAlias = Callable[[int, int], object]
 Report: TypeAlias = dict[str, Any]
+
+# How many of its first operands a job takes as they are.
+_OPEN_OPERANDS = {"copy": 1, "diff": 2, "pyramid": 1, "show": 1, "verify": 1}
 
 
 class ConversionWarning(UserWarning):
@@ -56,7 +71,24 @@ def _plain(operand: Source) -> Any:
     if isinstance(operand, Mapping):
         is_open = isinstance(operand.get("kvstore"), KvStore | KvStoreSpec)
         return Spec(dict(operand)) if is_open else dict(operand)
-    return operand if isinstance(operand, Spec) else os.fsdecode(operand)
+    return operand if isinstance(operand, Spec) else os.fsdecode(cast(str, operand))
+
+
+def _opened(source: Source, losses: list[str]) -> _native._Operand | None:
+    """What the library takes for a source that is open. None for one that is only named."""
+    if isinstance(source, TensorStore):
+        return source, "{}", b""
+    if isinstance(source, Group):
+        return source._handle
+    if _sources.is_group(source):
+        raise TypeError(
+            f"A job takes one array of a {type(source).__name__}, or the path of a stored group"
+        )
+    if isinstance(source, str | bytes | Spec) or not _sources.is_array(source):
+        return None
+    foreign = _sources.present(source)
+    losses += foreign.losses
+    return foreign.array, _json.dumps(foreign.attributes), os.fsencode(foreign.location or "")
 
 
 def _texts(
@@ -96,14 +128,23 @@ def _run(
 ) -> Report:
     if progress is not None and not callable(progress):
         raise TypeError(f"`progress` must be callable, not {type(progress).__name__}")
-    texts, handle = _texts(operands, context)
+    losses: list[str] = []
+    opened = [
+        _opened(one, losses) if i < _OPEN_OPERANDS.get(name, 0) else None
+        for i, one in enumerate(operands)
+    ]
+    named = [one for one, own in zip(operands, opened, strict=True) if own is None]
+    texts, handle = _texts(named, context)
+    given = [texts.pop(0) if own is None else own for own in opened]
     if any(map(_is_safe, operands)):
         if "safe" not in options:
             raise ValueError(f"{name} has no safe mode: give it the path if you trust the data")
         options["safe"] = True
     chosen = _json.dumps({key: value for key, value in options.items() if value is not None})
-    text = _native.job_run(name, chosen, handle, progress, *texts)
+    text = _native.job_run(name, chosen, handle, progress, *given)
     report: Report = _json.loads(text.decode(errors="surrogateescape"))
+    if "warnings" in report:
+        report["warnings"][:0] = losses
     _warn(report.get("warnings", ()), stacklevel=4)
     return report
 
@@ -127,6 +168,9 @@ def copy(
     context: Context | None = None,
 ) -> Report:
     """Copies an array, a view or a whole group to a new place, and returns a report.
+
+    The source may also be an array of NumPy, h5py, zarr, Dask or xarray, which is read block by
+    block. A copy from those, from memory or from functions starts again rather than resume.
 
     What the target and the options leave open follows the source. `chunks` and `shards` are like
     `64`, `(1, 512, 512)` or `{"time": -1}`, where -1 is a whole extent; `codec` like `"zstd:5"`;
@@ -241,6 +285,26 @@ def diff(
     its "arrays" the report has the "first" `limit` differences. `progress` is as for `copy`.
     """
     return _run("diff", (a, b), context, progress, atol=atol, rtol=rtol, limit=limit, safe=safe)
+
+
+def show(
+    source: Source,
+    target: str | os.PathLike[str],
+    *,
+    select: str | None = None,
+    mode: Literal["gray", "rgb", "labels"] | None = None,
+    range: tuple[float, float] | None = None,
+    size: int | None = None,
+    safe: bool = False,
+    context: Context | None = None,
+) -> Report:
+    """Writes one plane of an array or an OME-Zarr image as a PNG file, and returns a report.
+
+    `select` is as for `copy`. `range` has the values of black and white, and `size` is the most
+    pixels along a side.
+    """
+    options = {"select": select, "mode": mode, "range": range, "size": size, "safe": safe}
+    return _run("show", (source, target), context, None, **options)
 
 
 def recover(path: str | os.PathLike[str], *, context: Context | None = None) -> Report:

@@ -30,6 +30,7 @@ class TransformHandle: ...
 class CallHandle: ...
 
 _RawMap: TypeAlias = tuple[int, int, int, int, np.ndarray[Any, Any] | None, int, int]
+_Operand: TypeAlias = bytes | GroupHandle | tuple[Array, str, bytes]
 _RawValue: TypeAlias = tuple[int, bytes, bytes, float]
 _Bound: TypeAlias = tuple[str, ContextHandle | None]
 
@@ -244,7 +245,7 @@ def job_run(
     context: ContextHandle | None,
     progress: Callable[[int, int], object] | None,
     /,
-    *operands: bytes,
+    *operands: _Operand,
 ) -> bytes: ...
 def array_summary(array: Array, /) -> str: ...
 def kvstore_delete_range(

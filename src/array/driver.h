@@ -34,6 +34,26 @@ typedef struct tl_spec_writer {
                         const tl_json **out, tl_error *err);
 } tl_spec_writer;
 
+/* Supplies the inputs of a view that is made again. The arena holds all that it gives. */
+typedef struct tl_rebuilder {
+    tl_arena *arena;
+    /* An array with the same elements at the same positions. */
+    tl_code (*replace)(void *arg, const tl_array *input, tl_array **out, tl_error *err);
+    /* For an input that is opened on first use: replaces the context to open it in. */
+    tl_code (*adapt_spec)(void *arg, const tl_json *spec, tl_context **context, tl_error *err);
+    void *arg;
+} tl_rebuilder;
+
+/* Is given an input of a view. `t` is resolved, and its domain is the part that the view reads. The
+ * view's positions are those of that domain, divided by `factors` unless that is NULL. With
+ * `averages` its elements are means of the input's, and otherwise each is one of them, converted.
+ */
+typedef struct tl_input_visitor {
+    tl_code (*visit)(void *arg, tl_driver *input, const tl_transform *t, const int64_t *factors,
+                     bool averages, tl_error *err);
+    void *arg;
+} tl_input_visitor;
+
 /* Every call blocks, and may come from any thread. */
 typedef struct tl_driver_ops {
     /* The bounds as they are now, without labels. */
@@ -60,6 +80,12 @@ typedef struct tl_driver_ops {
     tl_code (*base)(const tl_array *view, tl_array **out, tl_error *err);
     /* For a driver made of others: whether any of them shares elements with `other`. */
     bool (*shares_with)(const tl_driver *driver, const tl_driver *other);
+    /* For such a driver: a new one like the view's, over other inputs. */
+    tl_code (*rebuild)(const tl_array *view, const tl_rebuilder *rebuilder, tl_array **out,
+                       tl_error *err);
+    /* For such a driver: visits, one at a time, what a box of it is read from. */
+    tl_code (*inputs)(tl_driver *driver, const tl_box *box, const tl_input_visitor *visitor,
+                      tl_error *err);
     void (*destroy)(tl_driver *driver);
 } tl_driver_ops;
 
@@ -79,6 +105,7 @@ struct tl_driver {
     /* It waits for a user's code, which may use other arrays. So work that involves it runs under
      * its limits, and holds no budget that those arrays need. */
     bool calls_out;
+    bool is_transient; /* Some elements are in memory or come from functions, not from a store. */
     tl_limits limits;
     int64_t working_set;
     const tl_kvstore *kvstore;

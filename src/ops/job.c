@@ -10,7 +10,24 @@ void *tl_job_create(size_t size, tl_context *context)
 {
     tl_job *job = calloc(1, size);
     if (job && context && !tl_context_keep(&job->arena, context, NULL)) job->context = context;
+    if (job) tl_job_inherit_context(job, job->context);
     return job;
+}
+
+void tl_job_inherit_limits(tl_job *job, tl_limits limits)
+{
+    if (!job->limits.memory) job->limits.memory = limits.memory;
+    if (!job->limits.compute) job->limits.compute = limits.compute;
+}
+
+/* A resource that is not defined fails again, with its message, when the job opens an array. */
+void tl_job_inherit_context(tl_job *job, tl_context *context)
+{
+    tl_limits limits = {0};
+    if (!context) return;
+    const tl_code rc = tl_context_limits(&job->arena, context, NULL, &limits, NULL);
+    job->arena.failed |= rc == TL_RESOURCE_EXHAUSTED;
+    tl_job_inherit_limits(job, limits);
 }
 
 const char *tl_job_text(tl_job *job, const char *text)
@@ -33,7 +50,10 @@ tl_future *tl_job_prepare(tl_job *job, tl_operation run)
     }
     tl_future *future = tl_future_create(run, free_job, job);
     tl_task *task = tl_future_task(future);
-    if (task) task->work.limits.memory = &waiting_room;
+    if (!task) return future;
+    if (job->limits.memory) job->budget.limit = job->limits.memory->limit;
+    task->work.limits = (tl_limits){.memory = job->limits.memory ? &job->budget : &waiting_room,
+                                    .compute = job->limits.compute};
     return future;
 }
 

@@ -11,17 +11,23 @@ typedef struct tl_job {
     tl_arena arena;
     tl_context *context; /* May be NULL. */
     unsigned safety;     /* TL_SAFE if the options have "safe", for opening a source. */
+    tl_limits limits;    /* Of its context, or else of its sources. */
+    tl_semaphore budget; /* For its own loops, if it has a limit on memory. */
 } tl_job;
 
 /* A zeroed job of `size` bytes that holds the context, or NULL. */
 void *tl_job_create(size_t size, tl_context *context);
 
+/* Before the job starts, these supply the limits that it still lacks. `context` may be NULL. */
+void tl_job_inherit_limits(tl_job *job, tl_limits limits);
+void tl_job_inherit_context(tl_job *job, tl_context *context);
+
 /* A copy of a caller's text, which is "" for NULL. */
 const char *tl_job_text(tl_job *job, const char *text);
 
 /* Calls `run(job, ...)` in the background, and frees the job afterwards. A NULL job, or one whose
- * arena has failed, gives a failed future. The job holds none of the memory budget, so it may wait
- * for futures that need it. */
+ * arena has failed, gives a failed future. Its loops keep within its limits, but on a budget
+ * of their own, so it may wait for futures that need the context's. */
 tl_future *tl_job_start(tl_job *job, tl_operation run);
 
 /* The same, but the caller starts the future. */

@@ -11,17 +11,11 @@ static void clear_table(void *table)
     tl_table_clear(table, NULL);
 }
 
-tl_code tl_job_source_init(tl_job *job, tl_job_source *source, tl_error *err)
+void tl_job_source_init(tl_job *job, const tl_operand *given, tl_job_source *source)
 {
-    tl_arena *arena = &job->arena;
-    *source = (tl_job_source){.arena = arena};
-    TL_TRY(tl_arena_adopt(arena, &source->tensors, clear_table, err));
-    TL_TRY(tl_read_set_create(arena, &source->reads, err));
-    TL_TRY(tl_context_of_spec(arena, tl_json_literal(arena, "{\"context\":{}}"), job->context,
-                              &source->context, err));
-    TL_TRY(tl_arena_check(arena, TL_OK, err));
-    tl_context_set_read_set(source->context, source->reads);
-    return TL_OK;
+    tl_operand_keep(job, given, &source->operand);
+    job->arena.failed |= tl_arena_adopt(&job->arena, &source->tensors, clear_table, NULL) ||
+                         tl_read_set_create(&job->arena, &source->reads, NULL);
 }
 
 /* Failures that leave open whether a folder is a checkpoint, and that a job can do without. */
@@ -170,5 +164,5 @@ tl_code tl_job_source_validate(tl_job_source *source, tl_code code, tl_error *er
 
 tl_code tl_job_source_explain(tl_job_source *source, tl_code code, tl_error *err)
 {
-    return code && source->reads ? tl_read_set_validate(source->reads, code, err) : code;
+    return code ? tl_read_set_validate(source->reads, code, err) : code;
 }

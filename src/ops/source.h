@@ -2,20 +2,18 @@
 #ifndef TL_OPS_SOURCE_H
 #define TL_OPS_SOURCE_H
 
-#include "kv/read_set.h"
-#include "ops/job.h"
-#include "ops/tree.h"
+#include "ops/operand.h"
 
 typedef struct tl_job_source {
-    tl_arena *arena;
-    tl_context *context; /* Open the source under this one, and nothing else. */
+    tl_job_operand operand; /* Open it with `reads`, and nothing else. */
     tl_read_set *reads;
     /* The members that checkpoints name as tensors. Those that have been met have a value. */
     tl_table tensors;
 } tl_job_source;
 
-/* `source` lives as long as the job's arena. */
-tl_code tl_job_source_init(tl_job *job, tl_job_source *source, tl_error *err);
+/* Call it before the job starts. `source` lives as long as the job's arena, which notes a failure.
+ */
+void tl_job_source_init(tl_job *job, const tl_operand *given, tl_job_source *source);
 
 /* Call it for the root, and for any member after the groups above it. A missing chunk of a tensor
  * is an error from then on. */

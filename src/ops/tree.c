@@ -46,18 +46,6 @@ tl_code tl_tree_open(tl_arena *arena, const char *spec, tl_context *context, uns
     return as_group;
 }
 
-tl_code tl_tree_open_current(tl_arena *arena, const char *spec, tl_context *context, unsigned flags,
-                             tl_member *out, tl_error *err)
-{
-    void *members;
-    TL_TRY(tl_tree_open(arena, spec, context, flags | TL_IGNORE_CONSOLIDATED, out, err));
-    const tl_code rc =
-        out->group ? await(arena, tl_group_list_async(out->group), &members, err) : TL_OK;
-    return rc == TL_UNIMPLEMENTED || rc == TL_PERMISSION_DENIED
-               ? tl_tree_open(arena, spec, context, flags, out, err)
-               : rc;
-}
-
 tl_code tl_tree_find(tl_arena *arena, const tl_group *group, const char *name, tl_member *out,
                      tl_error *err)
 {

@@ -12,11 +12,6 @@
 tl_code tl_tree_open(tl_arena *arena, const char *spec, tl_context *context, unsigned flags,
                      tl_member *out, tl_error *err);
 
-/* The same, but consolidated metadata, which may be out of date, counts only if the store cannot
- * be listed. */
-tl_code tl_tree_open_current(tl_arena *arena, const char *spec, tl_context *context, unsigned flags,
-                             tl_member *out, tl_error *err);
-
 /* The member of a group with this name, which may have slashes. The arena holds it. */
 tl_code tl_tree_find(tl_arena *arena, const tl_group *group, const char *name, tl_member *out,
                      tl_error *err);

@@ -145,13 +145,28 @@ static bool shares_with(const tl_driver *driver, const tl_driver *other)
     return tl_drivers_share(inner_of(driver), other);
 }
 
+static tl_code rebuild(const tl_array *view, const tl_rebuilder *r, tl_array **out, tl_error *err)
+{
+    tl_array *base;
+    TL_TRY(tl_array_keep(r->arena, get_base(view, &base, err), &base, err));
+    TL_TRY(r->replace(r->arg, base, &base, err));
+    return tl_array_cast(base, view->driver->dtype, out, err);
+}
+
+static tl_code visit_inputs(tl_driver *driver, const tl_box *box, const tl_input_visitor *visitor,
+                            tl_error *err)
+{
+    return tl_view_visit_input(inner_of(driver), NULL, box, NULL, false, visitor, err);
+}
+
 tl_code tl_array_cast(const tl_array *base, const tl_dtype *dtype, tl_array **out, tl_error *err)
 {
-    static const tl_driver_ops ops = {get_bounds,       read_cast,
-                                      write_cast,       get_schema,
-                                      get_spec,         .is_quick = is_quick,
-                                      .resize = resize, .storage = get_storage,
-                                      .base = get_base, .shares_with = shares_with};
+    static const tl_driver_ops ops = {get_bounds,         read_cast,
+                                      write_cast,         get_schema,
+                                      get_spec,           .is_quick = is_quick,
+                                      .resize = resize,   .storage = get_storage,
+                                      .base = get_base,   .shares_with = shares_with,
+                                      .rebuild = rebuild, .inputs = visit_inputs};
     tl_driver *inner = base->driver;
     *out = NULL;
     if (!dtype) return tl_invalid(err, "dtype must be specified");

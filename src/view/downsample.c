@@ -291,6 +291,31 @@ static bool shares_with(const tl_driver *driver, const tl_driver *other)
     return tl_drivers_share(((const downsample *)driver)->source->driver, other);
 }
 
+static tl_code rebuild(const tl_array *view, const tl_rebuilder *r, tl_array **out, tl_error *err)
+{
+    const downsample *self = (const downsample *)view->driver;
+    tl_array *source;
+    TL_TRY(r->replace(r->arg, self->source, &source, err));
+    return tl_array_downsample(source, self->factors, tl_downsample_methods[self->method], out,
+                               err);
+}
+
+static tl_code visit_inputs(tl_driver *driver, const tl_box *windows,
+                            const tl_input_visitor *visitor, tl_error *err)
+{
+    const downsample *self = (downsample *)driver;
+    tl_arena arena = {0};
+    reading r = {.driver = self};
+    tl_box box;
+    tl_code rc = tl_array_resolve(self->source, true, &arena, &r.source, err);
+    if (!rc) {
+        cover(&r, windows, &box, (int64_t[TL_MAX_RANK]){0});
+        rc = tl_view_visit_input(self->source->driver, r.source, &box, self->factors,
+                                 self->method == TL_REDUCE_MEAN, visitor, err);
+    }
+    return tl_arena_finish(&arena, rc, err);
+}
+
 /* The smallest blocks of windows whose edges are also edges of the base's chunks, where there are
  * any. */
 static void align_grid(downsample *self)
@@ -321,7 +346,9 @@ tl_code tl_array_downsample(const tl_array *base, const int64_t *factors, const 
                                       get_spec,
                                       .storage = get_storage,
                                       .base = get_base,
-                                      .shares_with = shares_with};
+                                      .shares_with = shares_with,
+                                      .rebuild = rebuild,
+                                      .inputs = visit_inputs};
     const int rank = tl_array_rank(base);
     tl_schema schema = tl_schema_empty();
     *out = NULL;

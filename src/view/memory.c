@@ -186,6 +186,7 @@ static tl_code create(const tl_buffer *buffer, unsigned mode, void (*release)(vo
     memcpy(box.shape, buffer->shape, (size_t)box.rank * sizeof *box.shape);
     tl_selection_of_box(&box, buffer->strides, &whole);
     driver->span = tl_selection_span(&whole, buffer->data, buffer->dtype->size);
+    driver->is_transient = true;
     driver->dtype = buffer->dtype;
     driver->read_grid.rank = driver->write_grid.rank = driver->rank = buffer->rank;
 

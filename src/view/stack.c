@@ -134,10 +134,11 @@ static tl_code open_layer(stack *self, size_t index, tl_array **out, tl_error *e
 
 typedef struct visit {
     stack *stack;
-    enum { CHECK, READ, WRITE, SURVEY } purpose;
+    enum { CHECK, READ, WRITE, SURVEY, INPUTS } purpose;
     unsigned mode;
     char *buffer;
     unsigned *holds;
+    const tl_input_visitor *visitor;
 } visit;
 
 static tl_code visit_layer(const visit *v, size_t index, const tl_selection *part, tl_arena *arena,
@@ -162,6 +163,7 @@ static tl_code visit_layer(const visit *v, size_t index, const tl_selection *par
     case READ: return driver->ops->read(driver, &mapped, v->buffer, err);
     case WRITE: return driver->ops->write(driver, &mapped, &(tl_source){.data = v->buffer}, err);
     case SURVEY: return tl_driver_storage(driver, &mapped, v->holds, err);
+    case INPUTS: return tl_view_visit_input(driver, t, &box, NULL, false, v->visitor, err);
     default: return TL_OK;
     }
 }
@@ -209,6 +211,16 @@ static tl_code get_storage(tl_driver *driver, const tl_selection *selection, uns
                            tl_error *err)
 {
     return visit_cells((visit){(stack *)driver, SURVEY, 0, NULL, holds}, selection, true, err);
+}
+
+static tl_code visit_inputs(tl_driver *driver, const tl_box *box, const tl_input_visitor *visitor,
+                            tl_error *err)
+{
+    tl_selection selection;
+    tl_selection_of_box(box, (int64_t[TL_MAX_RANK]){0}, &selection);
+    return visit_cells(
+        (visit){.stack = (stack *)driver, .purpose = INPUTS, .mode = TL_READ, .visitor = visitor},
+        &selection, true, err);
 }
 
 static tl_code get_schema(tl_driver *driver, tl_arena *arena, tl_schema *out, tl_error *err)
@@ -291,6 +303,7 @@ static void learn_from(stack *self, const tl_array *array)
     driver->working_set = tl_max(driver->working_set, inner->working_set);
     if (inner->calls_out) driver->limits = inner->limits;
     driver->calls_out |= inner->calls_out;
+    driver->is_transient |= inner->is_transient;
 }
 
 /* The nesting that a layer will have once its spec is opened. */
@@ -354,6 +367,29 @@ static bool shares_with(const tl_driver *driver, const tl_driver *other)
     return false;
 }
 
+static tl_code replace_layer(const stack *self, const kept_layer *l, const tl_rebuilder *r,
+                             tl_stack_layer *out, tl_error *err)
+{
+    *out = (tl_stack_layer){.spec = l->spec, .context = l->context};
+    if (!l->spec) return r->replace(r->arg, l->array, &out->array, err);
+    tl_schema *schema = tl_arena_zeroed(r->arena, sizeof *schema);
+    if (!(out->schema = schema)) return tl_no_memory(err);
+    *schema = tl_schema_empty();
+    TL_TRY(tl_schema_set_domain(schema, self->base.rank, l->domain, err));
+    return r->adapt_spec(r->arg, l->spec, &out->context, err);
+}
+
+static tl_code rebuild(const tl_array *view, const tl_rebuilder *r, tl_array **out, tl_error *err)
+{
+    const stack *self = (const stack *)view->driver;
+    tl_stack_layer *layers = tl_arena_array(r->arena, self->count, sizeof *layers);
+    if (!layers) return tl_no_memory(err);
+    for (size_t i = 0; i < self->count; i++)
+        TL_TRY(replace_layer(self, &self->layers[i], r, &layers[i], err));
+    return tl_stack_create(layers, self->count, self->opener, &self->schema, self->origin, TL_READ,
+                           out, err);
+}
+
 tl_code tl_stack_create(const tl_stack_layer *layers, size_t count, tl_layer_opener opener,
                         const tl_schema *demanded, tl_view_origin origin, unsigned mode,
                         tl_array **out, tl_error *err)
@@ -365,6 +401,8 @@ tl_code tl_stack_create(const tl_stack_layer *layers, size_t count, tl_layer_ope
                                       get_spec,
                                       .storage = get_storage,
                                       .shares_with = shares_with,
+                                      .rebuild = rebuild,
+                                      .inputs = visit_inputs,
                                       .destroy = destroy};
     *out = NULL;
     stack *self = tl_driver_create(&ops, "stack", sizeof *self);

@@ -54,10 +54,31 @@ tl_code tl_view_adopt_base(tl_driver *view, const tl_array *base, tl_error *err)
     tl_array *kept = tl_array_retain(base);
     view->limits = driver->limits;
     view->calls_out = driver->calls_out;
+    view->is_transient = driver->is_transient;
     view->working_set = driver->working_set;
     view->kvstore = driver->kvstore;
 
     return tl_array_keep(&view->arena, TL_OK, &kept, err);
+}
+
+tl_code tl_view_visit_input(tl_driver *input, const tl_transform *t, const tl_box *box,
+                            const int64_t *factors, bool averages, const tl_input_visitor *visitor,
+                            tl_error *err)
+{
+    tl_dim dims[TL_MAX_RANK];
+    tl_map maps[TL_MAX_RANK];
+    for (int d = 0; d < box->rank; d++) {
+        dims[d] = tl_dim_explicit(box->origin[d], box->origin[d] + box->shape[d]);
+        maps[d] = tl_map_strided(d, 0, 1);
+    }
+    const tl_transform part = {
+        .refs = 1, .input_rank = box->rank, .output_rank = box->rank, .dims = dims, .maps = maps};
+    tl_transform *narrowed = NULL;
+    if (t) TL_TRY(tl_transform_compose(t, &part, &narrowed, err));
+    const tl_code rc =
+        visitor->visit(visitor->arg, input, t ? narrowed : &part, factors, averages, err);
+    tl_transform_release(narrowed);
+    return rc;
 }
 
 tl_code tl_view_finish(tl_driver *driver, tl_code code, const tl_dim *domain, unsigned mode,

@@ -35,6 +35,11 @@ tl_code tl_view_nest(tl_driver *view, int levels, tl_error *err);
 /* Has a view hold its base, and run under the base's limits. */
 tl_code tl_view_adopt_base(tl_driver *view, const tl_array *base, tl_error *err);
 
+/* Shows the visitor a box of the domain of `t`, which is NULL for the identity. */
+tl_code tl_view_visit_input(tl_driver *input, const tl_transform *t, const tl_box *box,
+                            const int64_t *factors, bool averages, const tl_input_visitor *visitor,
+                            tl_error *err);
+
 /* Makes the array of a new driver whose set-up had outcome `code`, and releases the driver. */
 tl_code tl_view_finish(tl_driver *driver, tl_code code, const tl_dim *domain, unsigned mode,
                        tl_array **out, tl_error *err);

@@ -260,7 +260,7 @@ static tl_code set_up(virtual_driver *self, tl_error *err)
     self->semaphore.limit =
         tl_min(tl_pool_budget(), MOST_CALLS * (driver->working_set + TL_MIB / 2));
     driver->limits.memory = &self->semaphore;
-    driver->calls_out = true;
+    driver->calls_out = driver->is_transient = true;
     return TL_OK;
 }
 

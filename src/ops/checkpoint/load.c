@@ -384,7 +384,7 @@ static tl_code run_read(void *arg, tl_future *future, tl_error *err)
 tl_future *tl_checkpoint_read_async(const tl_checkpoint *checkpoint, tl_array *const *views,
                                     const tl_buffer *targets, size_t count)
 {
-    reading *r = tl_job_create(sizeof *r, NULL);
+    reading *r = tl_job_create(sizeof *r, ((const version *)checkpoint)->root->kv->context);
     if (!r) return tl_future_no_memory();
     tl_arena *arena = &r->base.arena;
     tl_array **kept = tl_arena_array(arena, count + 1, sizeof(tl_array *));

@@ -44,6 +44,8 @@ static tl_code parse_options(tl_copy *c, tl_error *err)
         TL_TRY(tl_json_member_bool(options, "hold", &c->holds, err));
     if (tl_json_given(tl_json_get(options, "claim")))
         TL_TRY(tl_json_member_str(options, "claim", &c->claim, err));
+    if (c->step != TL_WHOLE && c->input.operand.is_transient)
+        return tl_invalid(err, "A copy from memory or from functions has no \"step\"");
     if (c->holds && c->step != TL_BEGIN)
         return tl_invalid(err, "Only the step \"begin\" takes \"hold\"");
     if (c->claim ? c->step == TL_BEGIN || c->step == TL_WHOLE : c->step == TL_RELEASE)
@@ -51,15 +53,23 @@ static tl_code parse_options(tl_copy *c, tl_error *err)
     return TL_OK;
 }
 
-/* Without the option, the budget is that of the source's context. */
+/* Without the option, the budget is that of the source's context, or else of the job's. Functions
+ * may use arrays under either, so a copy that calls them must not hold those. */
 static void choose_limits(tl_copy *c)
 {
-    for (size_t i = 0; i < c->count; i++)
-        if (!c->items[i]->attributes) c->limits = c->items[i]->original.array->driver->limits;
+    const tl_limits *given = &c->base.limits;
+    bool calls_out = false;
+    for (size_t i = 0; i < c->count; i++) {
+        if (c->items[i]->attributes) continue;
+        c->limits = c->items[i]->original.array->driver->limits;
+        calls_out = c->items[i]->original.array->driver->calls_out;
+    }
+    if (!c->limits.compute) c->limits.compute = given->compute;
+    if (given->memory && (calls_out || !c->limits.memory)) c->limits.memory = given->memory;
     tl_work *own = tl_work_enter(&(tl_work){.limits = c->limits});
     c->memory.limit = c->wanted.memory ? c->wanted.memory : tl_pool_budget();
     tl_work_enter(own);
-    if (c->wanted.memory) c->limits.memory = &c->memory;
+    if (c->wanted.memory || (calls_out && given->memory)) c->limits.memory = &c->memory;
 }
 
 static tl_code survey_item(void *arg, int64_t index, tl_error *err)
@@ -73,7 +83,8 @@ static tl_code survey(tl_copy *c, tl_error *err)
     TL_TRY(tl_parallel_for((int64_t)c->count, 8 * TL_MIB, survey_item, c, err));
     tl_item *root = c->items[0];
     if (!root->attributes && !root->original.stored) {
-        TL_TRY(tl_visit_stores(&c->base, c->source, tl_copy_survey_store, root, err));
+        if (!c->input.operand.is_transient)
+            TL_TRY(tl_operand_visit_stores(&c->input.operand, tl_copy_survey_store, root, err));
         TL_TRY(tl_copy_survey_view(root, err));
     }
     tl_read_set_mark(c->input.reads);
@@ -86,8 +97,9 @@ static tl_code start_afresh(tl_copy *c, tl_error *err)
     for (size_t i = 0; i < c->count; i++)
         if (!c->items[i]->attributes) TL_TRY(tl_copy_plan(c, c->items[i], err));
     TL_TRY(tl_copy_number(c, err));
-    if (c->place.replaces && tl_output_is_in_place(&c->place.output) && !c->wanted.lossy)
-        TL_TRY(tl_copy_within_limits(c, tl_copy_rehearse, err));
+    const bool deletes_first = c->place.replaces && tl_output_is_in_place(&c->place.output);
+    if (deletes_first) TL_TRY(tl_operand_check_replace(&c->input.operand, c->place.store, err));
+    if (deletes_first && !c->wanted.lossy) TL_TRY(tl_copy_within_limits(c, tl_copy_rehearse, err));
     TL_TRY(tl_destination_claim(&c->place, tl_copy_work(c), err));
     if (c->id) TL_TRY(tl_temporary_erase(c, NULL, err));
     return tl_copy_identify(c, c->place.output.id, err);
@@ -235,13 +247,20 @@ static tl_code run(void *arg, tl_future *future, tl_error *err)
     return rc;
 }
 
-tl_future *tl_copy_async(const char *source, const char *target, const char *options,
-                         tl_context *context)
+tl_future *tl_copy_from_async(const tl_operand *source, const char *target, const char *options,
+                              tl_context *context)
 {
     tl_copy *c = tl_job_create(sizeof *c, context);
     if (!c) return tl_future_no_memory();
-    c->source = tl_job_text(&c->base, source);
+    tl_job_source_init(&c->base, source, &c->input);
     c->target = tl_job_text(&c->base, target);
     c->options = tl_job_text(&c->base, options);
     return tl_job_start(&c->base, run);
+}
+
+tl_future *tl_copy_async(const char *source, const char *target, const char *options,
+                         tl_context *context)
+{
+    return tl_copy_from_async(&(tl_operand){.spec = source ? source : ""}, target, options,
+                              context);
 }

@@ -42,7 +42,8 @@ typedef struct tl_item {
     bool is_probed;
     uint64_t probed_fingerprint;
     bool is_sparse, is_scattered;
-    tl_builder cells; /* Of a sparse source's stored objects, for tl_copy_next_stored. */
+    tl_builder cells; /* The stored cells of a sparse array, or boxes of a view; for
+                         tl_copy_next_stored. */
     int pass_count;
     tl_copy_pass *passes;
 } tl_item;
@@ -59,7 +60,7 @@ typedef enum tl_copy_step { TL_BEGIN, TL_PART, TL_FINISH, TL_RELEASE, TL_WHOLE }
 
 typedef struct tl_copy {
     tl_job base;
-    const char *source, *target, *options;
+    const char *target, *options;
     tl_wanted wanted;
     tl_copy_step step;
     const tl_json *part;
@@ -136,7 +137,7 @@ bool tl_copy_next_stored(const tl_item *item, size_t *at, tl_box *box);
 /* Adds all that the store holds to the fingerprint of the item `arg`. */
 tl_code tl_copy_survey_store(void *arg, const tl_kvstore *store, tl_error *err);
 
-/* Call it after that, for a view. */
+/* Call it after that, for a view. It also finds where the view is sparse. */
 tl_code tl_copy_survey_view(tl_item *item, tl_error *err);
 
 uint64_t tl_fingerprint(uint64_t seed, const void *data, size_t size);

@@ -50,6 +50,7 @@ static tl_code add_array(tl_copy *c, const char *name, const tl_array *array, tl
     }
     TL_TRY(add_item(c, name, &item, err));
     TL_TRY(tl_item_wrap(item, tl_original_of(arena, array, &item->original, err), err));
+    tl_json_set_defaults(arena, item->original.attributes, c->input.operand.attributes);
     item->is_coordinate = item->parent && tl_array_rank(array) == 1 &&
                           tl_streq(item->original.array->transform->dims[0].label,
                                    name + strlen(item->parent->folder));
@@ -135,8 +136,7 @@ static tl_code add_tree(tl_copy *c, unsigned flags, tl_error *err)
     tl_member root;
     c->count = 0;
     c->folders = tl_json_array(&c->base.arena);
-    TL_TRY(tl_tree_open(&c->base.arena, c->source, c->input.context, flags | c->base.safety, &root,
-                        err));
+    TL_TRY(tl_operand_open(&c->input.operand, c->input.reads, flags, &root, err));
     c->source_store = root.array ? root.array->driver->kvstore : tl_group_kvstore(root.group);
     if (root.group && c->part)
         return add_path(c, root.group, tl_json_get_str(c->part, "array"), err);
@@ -205,7 +205,7 @@ static tl_code expand_volume(tl_copy *c, tl_error *err)
         if (tl_json_given(tl_json_get(info, *key)))
             tl_warn(arena, c->warnings, "The volume's \"%s\" is left out", *key);
     const size_t count = tl_json_count(tl_json_get(info, "scales"));
-    TL_TRY(tl_spec_text(arena, c->source, &json, err));
+    TL_TRY(tl_spec_text(arena, c->input.operand.spec, &json, err));
     TL_TRY(tl_spec_parse(arena, json, &spec, err));
     if (count < 2 || tl_json_get(spec->members, "scale_index") ||
         tl_json_get(spec->members, "scale_metadata") || spec->schema.has_units || spec->transform)
@@ -344,7 +344,7 @@ static tl_code check_overlap(tl_copy *c, tl_error *err)
     for (size_t i = 0; i < c->count; i++) {
         const tl_item *item = c->items[i];
         if (!item->attributes && !item->original.stored)
-            TL_TRY(tl_visit_stores(&c->base, c->source, avoid, c, err));
+            TL_TRY(tl_operand_visit_stores(&c->input.operand, avoid, c, err));
         if (!item->parent) continue;
         if (!item->attributes) TL_TRY(avoid(c, item->original.array->driver->kvstore, err));
         if (c->place.format->group_key)
@@ -388,7 +388,6 @@ tl_code tl_copy_gather(tl_copy *c, tl_error *err)
 {
     tl_arena *arena = &c->base.arena;
     TL_TRY(tl_context_of_spec(arena, NULL, c->base.context, &c->base.context, err));
-    TL_TRY(tl_job_source_init(&c->base, &c->input, err));
     TL_TRY(open_source(c, err));
     TL_TRY(warn_of_other_folders(c, err));
     TL_TRY(tl_destination_open(arena, c->target, &c->wanted, format_of_source(c), c->base.context,

@@ -208,7 +208,7 @@ static tl_json *describe(tl_copy *c, const tl_item *item)
     if (item->attributes) return entry;
     tl_json_set_str(arena, entry, "source",
                     stored ? digest_of(arena, stored->metadata, tl_json_get(stored->spec, "field"))
-                           : digest_of(arena, tl_json_string(arena, c->source), NULL));
+                           : digest_of(arena, tl_json_string(arena, c->input.operand.spec), NULL));
     tl_json_set_str(arena, entry, "chunks", hexadecimal(arena, item->fingerprint));
     if (item->is_probed)
         tl_json_set_str(arena, entry, "probed", hexadecimal(arena, item->probed_fingerprint));
@@ -239,7 +239,9 @@ const tl_json *tl_copy_work(tl_copy *c)
     }
     tl_json_set(arena, work, "lossy", tl_json_bool(c->wanted.lossy));
     if (c->is_full) tl_json_set(arena, work, "full", tl_json_bool(true));
-    if (c->is_outdated) tl_json_set(arena, work, "outdated", tl_json_bool(true));
+    /* Work that can never be resumed is not in the way of the next copy. */
+    if (c->is_outdated || c->input.operand.is_transient)
+        tl_json_set(arena, work, "outdated", tl_json_bool(true));
     tl_json_set(arena, work, "items", items);
     return work;
 }
@@ -280,6 +282,11 @@ static tl_code compare_items(tl_copy *c, const tl_json *items, const char **chan
         const tl_json *now = describe(c, item), *then = c->part ? NULL : tl_json_at(items, i);
         for (size_t k = 0; c->part && k < tl_json_count(items) && !then; k++)
             if (!differ(now, tl_json_at(items, k), "name")) then = tl_json_at(items, k);
+        /* Blocks keep the numbers that they had, and any view can be copied as a dense one. */
+        if (!item->original.stored && !tl_json_is_true(tl_json_get(then, "sparse"))) {
+            item->is_sparse = false;
+            now = describe(c, item);
+        }
         TL_TRY(tl_arena_check(&c->base.arena, TL_OK, err));
         if (differ(now, then, "name") || differ(now, then, "source"))
             *change = "its source had other metadata";
@@ -378,6 +385,7 @@ static tl_code compare(tl_copy *c, const tl_json *work, const char **change, tl_
     TL_TRY(tl_copy_identify(c, claim->id, err));
     if (tl_json_is_true(tl_json_get(work, "lossy")) && !c->wanted.lossy)
         *change = "it had other options";
+    if (c->input.operand.is_transient) *change = "this source is in memory, or made of functions";
     if (!*change) TL_TRY(compare_items(c, tl_json_get(work, "items"), change, err));
     c->is_full = !*change && tl_json_get(work, "full");
     if (*change || c->part) return TL_OK;

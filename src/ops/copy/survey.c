@@ -5,6 +5,7 @@
 #include "dtype/scalar.h"
 #include "ops/copy/copy.h"
 #include "ops/scan/inventory.h"
+#include "ops/scan/regions.h"
 #include "platform/lock.h"
 
 /* Listing a key costs a fraction of asking for it, but a selection may need few of those listed. */
@@ -46,59 +47,57 @@ static void add_object(survey *s, const char *key, const tl_object *object)
                                 &object->generation);
 }
 
-/* Seven bits to a byte, since there may be many millions. */
-static void add_cell(survey *s, const int64_t *cell)
+/* Seven bits to a byte, since there may be many millions. Call it under a lock. */
+static void pack(tl_item *item, int count, const int64_t *numbers)
 {
     unsigned char bytes[10 * TL_MAX_RANK];
     size_t size = 0;
-    for (int d = 0; d < s->reach.rank; d++) {
-        uint64_t rest = (uint64_t)cell[d];
+    for (int i = 0; i < count; i++) {
+        uint64_t rest = (uint64_t)numbers[i];
         for (; rest > 127; rest >>= 7) bytes[size++] = (unsigned char)(rest | 128);
         bytes[size++] = (unsigned char)rest;
     }
-    tl_lock(s);
-    s->stored++;
-    if (s->item->is_sparse) tl_builder_add(&s->item->cells, bytes, size);
-    tl_unlock(s);
+    tl_builder_add(&item->cells, bytes, size);
 }
 
-/* The positions that `t` maps into `stored`, counted from the start of its domain. */
-static bool preimage(const tl_transform *t, const tl_box *stored, tl_box *box)
+static void unpack(const tl_item *item, size_t *at, int count, int64_t *numbers)
 {
-    tl_dim dims[TL_MAX_RANK], found;
-    memcpy(dims, t->dims, (size_t)t->input_rank * sizeof *dims);
-    for (int o = 0; o < t->output_rank; o++) {
-        const tl_map *map = &t->maps[o];
-        const tl_dim range = tl_dim_explicit(stored->origin[o],
-                                             tl_min(stored->origin[o] + stored->shape[o], TL_INF));
-        if (map->kind == TL_MAP_STRIDED &&
-            !tl_dim_preimage(range, map->offset, map->stride, &found, NULL))
-            dims[map->input_dim] = tl_dim_overlap(dims[map->input_dim], found);
+    const unsigned char *bytes = (const unsigned char *)item->cells.data;
+    memset(numbers, 0, (size_t)count * sizeof *numbers);
+    for (int i = 0, shift = 0; i < count; ++*at) {
+        numbers[i] |= (int64_t)(bytes[*at] & 127) << shift;
+        shift = bytes[*at] & 128 ? shift + 7 : 0;
+        i += !shift;
     }
-    box->rank = t->input_rank;
-    for (int d = 0; d < box->rank; d++) {
-        box->origin[d] = dims[d].lower - t->dims[d].lower;
-        if ((box->shape[d] = tl_dim_size(dims[d])) <= 0) return false;
-    }
-    return true;
+}
+
+static void add_cell(survey *s, const int64_t *cell)
+{
+    tl_lock(s);
+    s->stored++;
+    if (s->item->is_sparse) pack(s->item, s->reach.rank, cell);
+    tl_unlock(s);
 }
 
 bool tl_copy_next_stored(const tl_item *item, size_t *at, tl_box *box)
 {
-    const tl_grid *grid = &item->original.stored->grid;
-    const unsigned char *bytes = (const unsigned char *)item->cells.data;
-    while (*at < item->cells.length) {
-        int64_t cell[TL_MAX_RANK] = {0};
-        tl_box stored;
-        for (int d = 0, shift = 0; d < grid->rank; ++*at) {
-            cell[d] |= (int64_t)(bytes[*at] & 127) << shift;
-            shift = bytes[*at] & 128 ? shift + 7 : 0;
-            d += !shift;
+    const tl_description *stored = item->original.stored;
+    const tl_transform *t = item->target.source.array->transform;
+    int64_t cell[TL_MAX_RANK];
+    bool found = false;
+    while (!found && *at < item->cells.length) {
+        if (stored) {
+            unpack(item, at, stored->grid.rank, cell);
+            tl_grid_cell_box(&stored->grid, cell, box);
+            found = tl_box_preimage(t, box);
+            for (int d = 0; found && d < box->rank; d++) box->origin[d] -= t->dims[d].lower;
+        } else {
+            unpack(item, at, box->rank = t->input_rank, box->origin);
+            unpack(item, at, box->rank, box->shape);
+            found = true;
         }
-        tl_grid_cell_box(grid, cell, &stored);
-        if (preimage(item->target.source.array->transform, &stored, box)) return true;
     }
-    return false;
+    return found;
 }
 
 static tl_code examine_key(void *arg, int64_t index, tl_error *err)
@@ -182,19 +181,25 @@ static tl_code probe_cell(void *arg, int64_t index, tl_error *err)
     return TL_OK;
 }
 
+/* Whether chunks that hold only this element of the source may be absent from the target. */
+static bool may_omit(tl_item *item, const char *element)
+{
+    const tl_dtype *from = item->original.array->driver->dtype;
+    const tl_codec *to = item->target.description->codec;
+    char *fill;
+    if (((tl_chunked *)item->target.array->driver)->keep_fill) return false;
+    if (from == to->dtype) return tl_scalar_equal(from, element, to->fill);
+    return !tl_scalar_create(&item->arena, to->dtype, NULL, TL_SPELL_PLAIN, &fill, NULL) &&
+           tl_convert_exactly(to->dtype, fill, from, element) &&
+           tl_scalar_equal(to->dtype, fill, to->fill);
+}
+
 /* Whether what is absent from the source may be absent from the target. */
 static bool may_skip(tl_item *item)
 {
-    const tl_codec *from = item->original.stored->codec, *to = item->target.description->codec;
-    char *fill;
-    if (!from->rank || from->fill_strides ||
-        ((tl_chunked *)item->target.array->driver)->keep_fill ||
-        !((tl_chunked *)item->original.array->driver)->fill_missing)
-        return false;
-    if (from->dtype == to->dtype) return tl_scalar_equal(to->dtype, from->fill, to->fill);
-    return !tl_scalar_create(&item->arena, to->dtype, NULL, TL_SPELL_PLAIN, &fill, NULL) &&
-           tl_convert_exactly(to->dtype, fill, from->dtype, from->fill) &&
-           tl_scalar_equal(to->dtype, fill, to->fill);
+    const tl_codec *from = item->original.stored->codec;
+    return from->rank && !from->fill_strides &&
+           ((tl_chunked *)item->original.array->driver)->fill_missing && may_omit(item, from->fill);
 }
 
 static tl_code find_objects(survey *s, tl_error *err)
@@ -296,8 +301,41 @@ static tl_code probe_stored(void *arg, tl_chunked *driver, const tl_selection *s
     return rc;
 }
 
+typedef struct regions {
+    tl_item *item;
+    int64_t elements; /* Under the lock. */
+} regions;
+
+static bool is_background(void *arg, const char *element)
+{
+    return may_omit(((regions *)arg)->item, element);
+}
+
+static tl_code add_region(void *arg, const tl_box *box, tl_error *err)
+{
+    regions *r = arg;
+    const tl_dim *dims = r->item->target.source.array->transform->dims;
+    int64_t origin[TL_MAX_RANK];
+    for (int d = 0; d < box->rank; d++) origin[d] = box->origin[d] - dims[d].lower;
+    tl_lock(r);
+    pack(r->item, box->rank, origin);
+    pack(r->item, box->rank, box->shape);
+    r->elements = tl_add_saturated(r->elements, tl_product(box->rank, box->shape, 1));
+    tl_unlock(r);
+    return TL_OK;
+}
+
 tl_code tl_copy_survey_view(tl_item *item, tl_error *err)
 {
     const tl_stored_visitor visitor = {.visit = probe_stored, .arg = item};
-    return item->is_probed ? tl_array_visit_stored(item->original.array, &visitor, err) : TL_OK;
+    const tl_array *view = item->target.source.array;
+    if (item->is_probed) TL_TRY(tl_array_visit_stored(item->original.array, &visitor, err));
+    if (!tl_array_rank(view)) return TL_OK;
+    regions r = {.item = item};
+    const tl_region_sink sink = {.is_background = is_background, .add = add_region, .arg = &r};
+    TL_TRY(tl_scan_regions(view->driver, view->transform, &sink, err));
+    const int64_t all = tl_product(tl_array_rank(view), view->shape, 1);
+    item->is_sparse = r.elements < all;
+    item->is_scattered = r.elements < all / 2;
+    return item->cells.failed ? tl_no_memory(err) : tl_arena_check(&item->arena, TL_OK, err);
 }

@@ -10,7 +10,7 @@ enum { USUAL_LIMIT = 10, MOST_LISTED = 10000 };
 
 typedef struct job {
     tl_job base;
-    const char *a, *b, *text;
+    const char *text;
     tl_diff_options options;
     tl_job_source inputs[2];
     tl_member other;
@@ -90,10 +90,8 @@ static tl_code diff(job *j, tl_future *future, tl_error *err)
     tl_arena *arena = &j->base.arena;
     tl_member first;
     TL_TRY(read_options(j, err));
-    for (int side = 0; side < 2; side++)
-        TL_TRY(tl_job_source_init(&j->base, &j->inputs[side], err));
-    TL_TRY(tl_tree_open_current(arena, j->a, j->inputs[0].context, j->base.safety, &first, err));
-    TL_TRY(tl_tree_open_current(arena, j->b, j->inputs[1].context, j->base.safety, &j->other, err));
+    TL_TRY(tl_operand_open_current(&j->inputs[0].operand, j->inputs[0].reads, &first, err));
+    TL_TRY(tl_operand_open_current(&j->inputs[1].operand, j->inputs[1].reads, &j->other, err));
     if (!first.array != !j->other.array)
         return tl_invalid(err, "The %s is a group and the %s an array: name one of its arrays",
                           first.array ? "second" : "first", first.array ? "first" : "second");
@@ -125,12 +123,19 @@ static tl_code run(void *arg, tl_future *future, tl_error *err)
     return tl_arena_check(&j->base.arena, rc, err);
 }
 
-tl_future *tl_diff_async(const char *a, const char *b, const char *options, tl_context *context)
+tl_future *tl_diff_from_async(const tl_operand *a, const tl_operand *b, const char *options,
+                              tl_context *context)
 {
     job *j = tl_job_create(sizeof *j, context);
     if (!j) return tl_future_no_memory();
-    j->a = tl_job_text(&j->base, a);
-    j->b = tl_job_text(&j->base, b);
+    tl_job_source_init(&j->base, a, &j->inputs[0]);
+    tl_job_source_init(&j->base, b, &j->inputs[1]);
     j->text = tl_job_text(&j->base, options);
     return tl_job_start(&j->base, run);
+}
+
+tl_future *tl_diff_async(const char *a, const char *b, const char *options, tl_context *context)
+{
+    return tl_diff_from_async(&(tl_operand){.spec = a ? a : ""}, &(tl_operand){.spec = b ? b : ""},
+                              options, context);
 }

@@ -148,7 +148,7 @@ static tl_code run(void *arg, tl_future *future, tl_error *err)
 tl_future *tl_cat_async(const char *source, const char *options, tl_text_sink sink, void *user,
                         tl_context *context)
 {
-    job *j = tl_inspection_create(sizeof *j, source, options, context);
+    job *j = tl_inspection_create(sizeof *j, &(tl_operand){.spec = source}, options, context);
     if (!j) return tl_future_no_memory();
     j->sink = sink;
     j->user = user;

@@ -6,12 +6,12 @@
 
 #include "tensorlith/inspect.h"
 
-void *tl_inspection_create(size_t size, const char *source, const char *options,
+void *tl_inspection_create(size_t size, const tl_operand *source, const char *options,
                            tl_context *context)
 {
     tl_inspection *job = tl_job_create(size, context);
     if (!job) return NULL;
-    job->source = source ? tl_job_text(&job->base, source) : NULL;
+    tl_operand_keep(&job->base, source, &job->source);
     job->options_text = tl_job_text(&job->base, options);
     return job;
 }
@@ -32,9 +32,7 @@ tl_future *tl_inspection_start(tl_inspection *job, tl_operation run)
 tl_code tl_inspection_begin(tl_inspection *job, const char *const *members, tl_error *err)
 {
     TL_TRY(tl_job_options(&job->base, job->options_text, members, &job->options, err));
-
-    return tl_tree_open(&job->base.arena, job->source, job->base.context, job->base.safety,
-                        &job->root, err);
+    return tl_operand_open(&job->source, NULL, 0, &job->root, err);
 }
 
 /* A group's arrays may each lack a dimension that a selection names, but a lone one may not. */
@@ -151,6 +149,8 @@ static tl_code run(void *arg, tl_future *future, tl_error *err)
 
 tl_future *tl_info_async(const char *source, const char *options, tl_context *context)
 {
-    return tl_inspection_start(
-        tl_inspection_create(sizeof(tl_inspection), source, options, context), run);
+    return tl_inspection_start(tl_inspection_create(sizeof(tl_inspection),
+                                                    &(tl_operand){.spec = source}, options,
+                                                    context),
+                               run);
 }

@@ -2,8 +2,7 @@
 #ifndef TL_OPS_INSPECT_INFO_H
 #define TL_OPS_INSPECT_INFO_H
 
-#include "ops/job.h"
-#include "ops/tree.h"
+#include "ops/operand.h"
 
 /* ---- info_summary.c ---- */
 
@@ -41,14 +40,15 @@ tl_code tl_list_tree(tl_arena *arena, tl_member root, int64_t depth, tl_effort *
 /* A job that looks at one source. */
 typedef struct tl_inspection {
     tl_job base;
-    const char *source, *options_text;
+    tl_job_operand source;
+    const char *options_text;
     const tl_json *options;
     tl_member root;
     tl_operation run;
 } tl_inspection;
 
 /* As tl_job_create, for a struct that extends tl_inspection. */
-void *tl_inspection_create(size_t size, const char *source, const char *options,
+void *tl_inspection_create(size_t size, const tl_operand *source, const char *options,
                            tl_context *context);
 
 /* As tl_job_start. Whatever `run` makes of a failed allocation, the job reports it as one. */

@@ -126,6 +126,8 @@ static tl_code run(void *arg, tl_future *future, tl_error *err)
 
 tl_future *tl_ls_async(const char *source, const char *options, tl_context *context)
 {
-    return tl_inspection_start(
-        tl_inspection_create(sizeof(tl_inspection), source, options, context), run);
+    return tl_inspection_start(tl_inspection_create(sizeof(tl_inspection),
+                                                    &(tl_operand){.spec = source}, options,
+                                                    context),
+                               run);
 }

@@ -193,8 +193,8 @@ static tl_code run(void *arg, tl_future *future, tl_error *err)
     return tl_job_report(&j->base.base, future, report, err);
 }
 
-tl_future *tl_show_async(const char *source, const char *target, const char *options,
-                         tl_context *context)
+tl_future *tl_show_from_async(const tl_operand *source, const char *target, const char *options,
+                              tl_context *context)
 {
     job *j = tl_inspection_create(sizeof *j, source, options, context);
     if (!j) return tl_future_no_memory();
@@ -205,8 +205,8 @@ tl_future *tl_show_async(const char *source, const char *target, const char *opt
 
 #else
 
-tl_future *tl_show_async(const char *source, const char *target, const char *options,
-                         tl_context *context)
+tl_future *tl_show_from_async(const tl_operand *source, const char *target, const char *options,
+                              tl_context *context)
 {
     return tl_future_failed(&(tl_error){
         .code = TL_UNIMPLEMENTED,
@@ -214,3 +214,9 @@ tl_future *tl_show_async(const char *source, const char *target, const char *opt
 }
 
 #endif
+
+tl_future *tl_show_async(const char *source, const char *target, const char *options,
+                         tl_context *context)
+{
+    return tl_show_from_async(&(tl_operand){.spec = source}, target, options, context);
+}

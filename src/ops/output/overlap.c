@@ -81,31 +81,3 @@ tl_code tl_stores_overlap(const tl_kvstore *a, const tl_kvstore *b, bool *out, t
     TL_TRY(tl_store_holds(a, b, out, err));
     return *out ? TL_OK : tl_store_holds(b, a, out, err);
 }
-
-typedef struct store_walk {
-    tl_arena *arena;
-    tl_store_visitor visit;
-    void *arg;
-} store_walk;
-
-static tl_code visit_in(const store_walk *w, const tl_json *json, tl_context *context,
-                        tl_error *err)
-{
-    const tl_json *kvstore = tl_json_get(json, "kvstore"), *layers = tl_json_get(json, "layers");
-    tl_kvstore *store;
-    if (!json) return TL_OK;
-    TL_TRY(tl_context_of_spec(w->arena, json, context, &context, err));
-    if (kvstore) TL_TRY(tl_kv_spec_open(w->arena, kvstore, context, &store, err));
-    if (kvstore) TL_TRY(w->visit(w->arg, store, err));
-    for (size_t i = 0; i < tl_json_count(layers); i++)
-        TL_TRY(visit_in(w, tl_json_at(layers, i), context, err));
-    return visit_in(w, tl_json_get(json, "base"), context, err);
-}
-
-tl_code tl_visit_stores(tl_job *job, const char *source, tl_store_visitor visit, void *arg,
-                        tl_error *err)
-{
-    tl_json *json;
-    TL_TRY(tl_spec_normal_form(&job->arena, source, false, &json, err));
-    return visit_in(&(store_walk){&job->arena, visit, arg}, json, job->context, err);
-}

@@ -14,7 +14,7 @@ static const tl_format *const formats[] = {&tl_zarr3, &tl_zarr2, &tl_precomputed
 
 typedef struct job {
     tl_job base;
-    const char *source, *target, *text;
+    const char *target, *text;
     tl_json *options; /* Without those that are null. */
     tl_wanted wanted;
     int format;
@@ -313,26 +313,29 @@ static tl_code build(job *j, tl_future *future, tl_error *err)
     tl_json *summary;
     *p = (tl_pyramid){arena, .warnings = tl_json_array(arena), .place = &j->place};
     TL_TRY(read_options(j, err));
-    TL_TRY(tl_job_source_init(&j->base, &j->input, err));
-    TL_TRY(tl_tree_open(arena, j->source, j->input.context, j->base.safety, &root, err));
+    TL_TRY(tl_operand_open(&j->input.operand, j->input.reads, 0, &root, err));
     if (root.array)
         TL_TRY(tl_job_source_admit(&j->input, &(tl_node){.name = "", .member = root}, err));
     TL_TRY(tl_pyramid_read_source(p, root, j->options, err));
+    tl_json_set_defaults(arena, p->source.attributes, j->input.operand.attributes);
     const tl_driver *source = p->source.array->driver;
-    j->budget.limit = j->wanted.memory        ? j->wanted.memory
-                      : source->limits.memory ? source->limits.memory->limit
-                                              : tl_pool_budget();
+    const tl_semaphore *memory = source->calls_out ? NULL : source->limits.memory;
+    j->budget.limit = j->wanted.memory ? j->wanted.memory
+                      : memory         ? memory->limit
+                                       : tl_pool_budget();
     TL_TRY(choose_method(j, err));
     TL_TRY(open_place(j, err));
     if (root.group) TL_TRY(avoid(&j->place, tl_group_kvstore(root.group), err));
     TL_TRY(p->source.stored ? avoid(&j->place, source->kvstore, err)
-                            : tl_visit_stores(&j->base, j->source, avoid, &j->place, err));
+                            : tl_operand_visit_stores(&j->input.operand, avoid, &j->place, err));
     TL_TRY(design(j, err));
     tl_schema schema = tl_schema_empty();
     schema.dtype = source->dtype;
     TL_TRY(tl_downsample_schema(&schema, p->rank, p->levels->steps, p->method, err));
     TL_TRY(report(j, &summary, err));
     TL_TRY(tl_destination_survey(&j->place, err));
+    if (j->place.replaces && tl_output_is_in_place(&j->place.output))
+        TL_TRY(tl_operand_check_replace(&j->input.operand, j->place.store, err));
     const tl_code rc = tl_destination_claim(&j->place, NULL, err);
     TL_TRY(tl_destination_finish(&j->place, rc ? rc : fill(j, err), err));
     return tl_job_report(&j->base, future, summary, err);
@@ -345,13 +348,20 @@ static tl_code run(void *arg, tl_future *future, tl_error *err)
                           tl_job_source_explain(&j->input, build(j, future, err), err), err);
 }
 
-tl_future *tl_pyramid_async(const char *source, const char *target, const char *options,
-                            tl_context *context)
+tl_future *tl_pyramid_from_async(const tl_operand *source, const char *target, const char *options,
+                                 tl_context *context)
 {
     job *j = tl_job_create(sizeof *j, context);
     if (!j) return tl_future_no_memory();
-    j->source = tl_job_text(&j->base, source);
+    tl_job_source_init(&j->base, source, &j->input);
     j->target = tl_job_text(&j->base, target);
     j->text = tl_job_text(&j->base, options);
     return tl_job_start(&j->base, run);
+}
+
+tl_future *tl_pyramid_async(const char *source, const char *target, const char *options,
+                            tl_context *context)
+{
+    return tl_pyramid_from_async(&(tl_operand){.spec = source ? source : ""}, target, options,
+                                 context);
 }

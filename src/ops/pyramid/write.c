@@ -85,8 +85,8 @@ static tl_code choose_blocks(pass *p, const tl_description *to, tl_arena *arena,
     tl_blocks *blocks = &p->blocks;
     const tl_array *base = p->base;
     const int64_t *steps = p->first->steps;
-    blocks->all = !p->stored || to->keep_fill ||
-                  !tl_scalar_equal(type_of(p), p->stored->codec->fill, to->codec->fill);
+    blocks->all = to->keep_fill;
+    blocks->background = to->codec->fill;
     const tl_grid grid = blocks->grid;
     tl_transform *t;
     TL_TRY(tl_array_resolve_for_io(base, arena, &t, err));

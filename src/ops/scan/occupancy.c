@@ -1,11 +1,9 @@
 /* Finds the blocks of a view that hold stored chunks, and visits them. */
 #include "ops/scan/occupancy.h"
 
-#include "ops/scan/inventory.h"
+#include "dtype/scalar.h"
+#include "ops/scan/regions.h"
 #include "platform/lock.h"
-
-/* Listing an array's keys does not pay for a view of a small part of it. */
-enum { FEW_BLOCKS = 4, SMALL_PART = 1024 };
 
 /* The cells that a box touches. */
 static void cells_of(const tl_blocks *blocks, const tl_box *box, tl_box *cells)
@@ -47,34 +45,33 @@ static tl_code choose(tl_blocks *blocks, const int64_t *cell, tl_error *err)
 
 typedef struct marking {
     tl_blocks *blocks;
-    const tl_transform *t;
+    const tl_dtype *dtype;
+    const char *background;
+    atomic_bool is_whole;
 } marking;
 
-/* A box that holds all positions that lead into the chunk. False if there are none. */
-static bool trace_back(const marking *m, const tl_box *chunk, tl_box *box)
+static bool is_background(void *arg, const char *element)
 {
-    *box = m->blocks->domain;
-    for (int o = 0; o < chunk->rank; o++) {
-        const tl_map *map = &m->t->maps[o];
-        if (map->kind != TL_MAP_STRIDED || !map->stride) continue;
-        const int d = map->input_dim;
-        const int64_t low = chunk->origin[o] - map->offset, high = low + chunk->shape[o] - 1;
-        const int64_t first = tl_ceil_div(map->stride > 0 ? low : high, map->stride),
-                      last = tl_floor_div(map->stride > 0 ? high : low, map->stride);
-        const int64_t end = tl_min(box->origin[d] + box->shape[d], last + 1);
-        box->origin[d] = tl_max(box->origin[d], first);
-        box->shape[d] = end - box->origin[d];
-        if (box->shape[d] <= 0) return false;
-    }
-    return true;
+    marking *m = arg;
+    if (!m->background) m->background = element;
+    return element == m->background || tl_scalar_equal(m->dtype, element, m->background);
 }
 
-static tl_code mark(void *arg, const tl_stored_chunk *chunk, tl_error *err)
+static tl_code mark(void *arg, const tl_box *region, tl_error *err)
 {
-    const marking *m = arg;
-    tl_box box, cells;
+    marking *m = arg;
+    tl_box box = m->blocks->domain, cells;
     int64_t cell[TL_MAX_RANK];
-    if (!trace_back(m, &chunk->box, &box)) return TL_OK;
+    bool is_whole = true;
+    for (int d = 0; d < box.rank; d++) {
+        const int64_t end =
+            tl_min(box.origin[d] + box.shape[d], region->origin[d] + region->shape[d]);
+        box.origin[d] = tl_max(box.origin[d], region->origin[d]);
+        if ((box.shape[d] = end - box.origin[d]) <= 0) return TL_OK;
+        is_whole &= box.shape[d] == m->blocks->domain.shape[d];
+    }
+    if (is_whole) m->is_whole = true;
+    if (m->is_whole) return TL_OK;
     cells_of(m->blocks, &box, &cells);
     memcpy(cell, cells.origin, (size_t)cells.rank * sizeof *cell);
     do {
@@ -84,48 +81,20 @@ static tl_code mark(void *arg, const tl_stored_chunk *chunk, tl_error *err)
     return TL_OK;
 }
 
-static bool is_worth_listing(const tl_blocks *blocks, const tl_description *description,
-                             const tl_transform *t)
-{
-    tl_box cells;
-    cells_of(blocks, &blocks->domain, &cells);
-    double stored_cells = 1;
-    for (int o = 0; o < t->output_rank; o++) {
-        if (t->maps[o].kind == TL_MAP_ARRAY || !tl_is_finite(t->maps[o].offset)) return false;
-        stored_cells *= (double)tl_ceil_div(tl_dim_size(description->schema.domain[o]),
-                                            tl_max(description->codec->shape[o], 1));
-    }
-    const int64_t count = tl_product(cells.rank, cells.shape, 1);
-    return count > FEW_BLOCKS && (count > SMALL_PART || stored_cells <= (double)count * SMALL_PART);
-}
-
-static tl_code choose_stored(tl_blocks *blocks, tl_chunked *driver, const tl_transform *t,
-                             tl_arena *arena, tl_error *err)
-{
-    tl_description *description = tl_chunked_current(driver);
-    TL_TRY(tl_arena_adopt(arena, description, tl_description_release, err));
-    tl_box reach;
-    tl_transform_reach(t, &reach);
-    marking m = {blocks, t};
-    tl_inventory inventory = {driver, description, .within = &reach, .chunk = mark, .arg = &m};
-    if (description->format->cell_of && driver->fill_missing && !description->codec->fill_strides &&
-        is_worth_listing(blocks, description, t))
-        TL_TRY(tl_inventory_list(arena, &inventory, err));
-    blocks->all = !inventory.keys.keys;
-    if (blocks->all) return TL_OK;
-    if (description->format->check_store)
-        TL_TRY(description->format->check_store(description, driver->base.kvstore, err));
-    return tl_inventory_take(&inventory, err);
-}
-
 tl_code tl_blocks_choose_stored(tl_blocks *blocks, tl_driver *driver, const tl_transform *t,
                                 tl_error *err)
 {
-    blocks->all |= driver->ops != &tl_chunked_ops;
     if (blocks->all) return TL_OK;
-    tl_arena arena = {0};
-    return tl_arena_finish(&arena, choose_stored(blocks, (tl_chunked *)driver, t, &arena, err),
-                           err);
+    tl_box cells;
+    cells_of(blocks, &blocks->domain, &cells);
+    marking m = {.blocks = blocks, .dtype = driver->dtype, .background = blocks->background};
+    const tl_region_sink sink = {.is_background = is_background,
+                                 .add = mark,
+                                 .arg = &m,
+                                 .reads = tl_product(cells.rank, cells.shape, 1)};
+    const tl_code rc = tl_scan_regions(driver, t, &sink, err);
+    blocks->all = m.is_whole;
+    return rc;
 }
 
 tl_code tl_blocks_choose_more(tl_blocks *blocks, int64_t count, tl_box *box, tl_error *err)

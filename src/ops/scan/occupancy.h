@@ -8,11 +8,13 @@
 typedef struct tl_blocks {
     tl_box domain;
     tl_grid grid;
-    bool all;       /* Every block is chosen. */
-    tl_table cells; /* Otherwise these are. Under the lock. */
+    const char *background; /* Optional. The only value that blocks which are left out may hold. */
+    bool all;               /* Every block is chosen. */
+    tl_table cells;         /* Otherwise these are. Under the lock. */
 } tl_blocks;
 
-/* Chooses the blocks in which the view has a stored chunk, or all if that cannot be told. `t` leads
+/* Chooses the blocks in which the view has a stored chunk, or all if that cannot be told. The
+ * others hold one value throughout. `t` leads
  * from the blocks' positions into the driver, and is resolved. */
 tl_code tl_blocks_choose_stored(tl_blocks *blocks, tl_driver *driver, const tl_transform *t,
                                 tl_error *err);

@@ -248,15 +248,16 @@ static tl_code find_subjects(survey *s, const char *manifest, tl_error *err)
 {
     tl_verification *job = s->job;
     tl_member source;
-    TL_TRY(tl_job_source_init(&job->base, &job->input, err));
-    tl_context *context = job->input.context;
-    TL_TRY(tl_tree_open(s->arena, job->source, context, TL_IGNORE_CONSOLIDATED, &source, err));
+    tl_job_operand *operand = &job->input.operand;
+    if (operand->is_safe)
+        return tl_invalid(err, "verify has no safe mode: give it the path if you trust the data");
+    TL_TRY(tl_operand_open(operand, job->input.reads, TL_IGNORE_CONSOLIDATED, &source, err));
     TL_TRY(find_root(s, &source, err));
     TL_TRY(open_manifest(s, manifest, err));
     if (!s->is_file) TL_TRY(list_root(s, source, err));
     /* Only the consolidated metadata can then name the members. */
     if (source.group && !s->is_file && !job->records.keys.keys)
-        TL_TRY(tl_tree_open(s->arena, job->source, context, 0, &source, err));
+        TL_TRY(tl_operand_open(operand, job->input.reads, 0, &source, err));
     TL_TRY(tl_job_source_walk(&job->input, source, add_node, s, err));
     if (s->is_file) TL_TRY(list_files(s, err));
     if (source.group && !s->is_file) TL_TRY(tl_find_orphans(job, s->format, &s->groups, err));
@@ -350,11 +351,16 @@ static tl_code run(void *arg, tl_future *future, tl_error *err)
     return tl_arena_check(s.arena, rc, err);
 }
 
-tl_future *tl_verify_async(const char *source, const char *options, tl_context *context)
+tl_future *tl_verify_from_async(const tl_operand *source, const char *options, tl_context *context)
 {
     tl_verification *job = tl_job_create(sizeof *job, context);
     if (!job) return tl_future_no_memory();
-    job->source = tl_job_text(&job->base, source);
+    tl_job_source_init(&job->base, source, &job->input);
     job->options = tl_job_text(&job->base, options);
     return tl_job_start(&job->base, run);
+}
+
+tl_future *tl_verify_async(const char *source, const char *options, tl_context *context)
+{
+    return tl_verify_from_async(&(tl_operand){.spec = source ? source : ""}, options, context);
 }

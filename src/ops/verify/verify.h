@@ -8,7 +8,7 @@
 
 typedef struct tl_verification {
     tl_job base;
-    const char *source, *options;
+    const char *options;
     bool record;
     tl_job_source input;
     tl_records records;

@@ -53,8 +53,10 @@ def test_views_groups_and_arrays_in_memory_are_sources(tmp_path, array):
     ):
         tl.copy(source, tmp_path / f"{i}.npy", context=tl.Context({"file_io_sync": False}))
         np.testing.assert_array_equal(np.load(tmp_path / f"{i}.npy"), source, strict=True)
+    namesake = tl.create("memory://m", dtype="int8", shape=[3]).result()
+    assert tl.diff(held, namesake)["arrays"][0]["different"] == 3
     with pytest.raises(ValueError, match="Both sides"):
-        tl.diff(held, "memory://m")
+        tl.diff(held.kvstore, "memory://m")
     context = tl.Context()
     tl.copy(array, "memory://a", context=context)
     assert tl.diff("memory://a", array, context=context)["equal"]

@@ -1,0 +1,83 @@
+/* Jobs on arrays, views and groups that are open. */
+#include "reports.h"
+
+#include "ops/job.h"
+#include "tensorlith/operand.h"
+
+static tl_array *in_memory(uint8_t *values, int64_t count)
+{
+    tl_array *array;
+    const tl_buffer buffer = tl_buffer_dense(values, tl_dtype_find("uint8"), 1, &count, TL_ORDER_C);
+    OK(tl_array_from_buffer(&buffer, TL_READ, NULL, NULL, NULL, &array, ERR));
+    return keep_array(array);
+}
+
+static void copies_a_view_of_memory_and_a_store(void)
+{
+    uint8_t values[] = {1, 2, 3, 4};
+    tl_array *stored =
+                 create_array("s", "zarr3", "'schema':{'dtype':'uint8','domain':{'shape':[4]}}"),
+             *joined, *wide;
+    write_box(stored, (int64_t[]){0}, (int64_t[]){4}, (uint8_t[]){5, 6, 7, 8});
+    const tl_layer layers[] = {{.array = in_memory(values, 4)}, {.array = stored}};
+    OK(tl_array_concat(layers, 2, tl_dim_at(0), NULL, &joined, ERR));
+    OK(tl_array_cast(keep_array(joined), tl_dtype_find("int32"), &wide, ERR));
+    const tl_operand source = {.array = wide, .attributes = "{\"a\":1}"};
+    tl_future *copy = tl_copy_from_async(&source, in_folder("t.zarr"), NULL, NULL);
+    tl_array_release(wide);
+    expect_json(report_of(copy), "{'arrays':[{'dtype':'int32','shape':[8]}]}");
+    const tl_operand target = {.spec = in_folder("t.zarr")},
+                     wanted = {.array = in_memory((uint8_t[]){1, 2, 3, 4, 5, 6, 7, 9}, 8)};
+    expect_json(report_of(tl_diff_from_async(&target, &wanted, NULL, NULL)),
+                "{'arrays':[{'different':1,'first':[{'position':[7],'a':8,'b':9}]}]}");
+    expect_json(report_of(tl_verify_from_async(&(tl_operand){.array = stored}, NULL, NULL)),
+                "{'ok':true,'chunks':1}");
+    EXPECT(TL_INVALID_ARGUMENT,
+           tl_future_consume(tl_copy_from_async(&(tl_operand){.array = joined}, in_folder("s"),
+                                                "{\"overwrite\":true}", NULL),
+                             ERR));
+}
+
+static void refuses_what_is_no_operand(void)
+{
+    tl_array *array = in_memory((uint8_t[]){1}, 1);
+    const tl_operand bad[] = {
+        {0}, {.spec = "a", .array = array}, {.array = array, .attributes = "1"}};
+    for (size_t i = 0; i < TL_COUNT(bad); i++)
+        EXPECT(TL_INVALID_ARGUMENT,
+               tl_future_consume(tl_copy_from_async(&bad[i], in_folder("t"), NULL, NULL), ERR));
+    EXPECT(TL_INVALID_ARGUMENT,
+           tl_future_consume(tl_copy_from_async(&(tl_operand){.array = array}, in_folder("t"),
+                                                "{\"step\":\"begin\"}", NULL),
+                             ERR));
+    expect_message("has no \"step\"");
+}
+
+static tl_code expect_limits(void *job, tl_future *future, tl_error *err)
+{
+    const tl_semaphore *compute = tl_work_current()->limits.compute;
+    return tl_pool_budget() == 3000000 && compute && compute->limit == 1
+               ? TL_OK
+               : tl_invalid(err, "The job has other limits");
+}
+
+static void a_job_runs_under_the_limits_of_its_context(void)
+{
+    tl_context *context;
+    OK(tl_context_create(
+        text("{'memory_limit':{'total_bytes_limit':3000000},'data_copy_concurrency':{'limit':1}}"),
+        NULL, &context, ERR));
+    tl_job *job = tl_job_create(sizeof *job, context);
+    tl_context_release(context);
+    OK(tl_future_consume(tl_job_start(job, expect_limits), ERR));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(copies_a_view_of_memory_and_a_store),
+        TEST(refuses_what_is_no_operand),
+        TEST(a_job_runs_under_the_limits_of_its_context),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
