@@ -1,4 +1,4 @@
-"""Checks that each folder includes only from the layers below, and that only platform/ calls the system."""
+"""Checks that includes follow the layers, and that only platform/ calls the system."""
 
 import re
 import sys
