@@ -32,7 +32,7 @@ typedef struct tl_source {
     tl_code (*fetch)(const struct tl_source *source, const tl_box *box, char *to,
                      const int64_t *strides, tl_error *err);
     const int64_t *tile;
-    int64_t fetch_bytes; /* That one fetch holds. */
+    int64_t fetch_bytes; /* The memory that one fetch holds. */
     /* Optional. A promise that the driver may finish once it no longer needs the source. */
     tl_future *copied;
     bool lasts; /* `data` is the caller's own, and not a temporary. */
@@ -124,7 +124,7 @@ static inline bool tl_codec_is_replaced(const tl_codec *codec, const tl_selectio
 tl_code tl_dense_codec(tl_arena *arena, const tl_codec *like, bool big_endian,
                        const tl_pipeline *pipeline, const tl_codec **out, tl_error *err);
 
-/* The same for a struct whose fields may differ in byte order. It borrows those. */
+/* As tl_dense_codec, for a struct whose fields may differ in byte order. Borrows `byte_order`. */
 tl_code tl_dense_codec_in(tl_arena *arena, const tl_codec *like, tl_byte_order byte_order,
                           const tl_pipeline *pipeline, const tl_codec **out, tl_error *err);
 

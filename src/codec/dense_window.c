@@ -20,7 +20,7 @@ typedef struct reader {
     int64_t block_size, table_size;
     const char *table;
     tl_scratch encoded;
-    int64_t first_block, end_block; /* Those that `window` holds. */
+    int64_t first_block, end_block; /* The blocks that `window` holds. */
     tl_scratch window;
 } reader;
 

@@ -17,7 +17,7 @@ typedef struct gathering {
     char *buffer;
     phase phase;
     int count;
-    int64_t bytes, staged; /* Those that are staged cannot go straight into the buffer. */
+    int64_t bytes, staged; /* Staged bytes cannot go straight into the buffer. */
     tl_range *ranges;
     char *staging;
 } gathering;

@@ -72,7 +72,7 @@ const tl_zip_method *tl_zip_method_of(int number)
         {9, "Deflate64", NULL, 0},
         {12, "bzip2", decode_bzip2, 1 << 22},
         {14, "LZMA", decode_lzma, 1 << 14},
-        {20, "zstd", decode_zstd, 1 << 15}, /* Its first number. */
+        {20, "zstd", decode_zstd, 1 << 15}, /* The number that zstd had at first. */
         {93, "zstd", decode_zstd, 1 << 15},
         {95, "xz", decode_xz, 1 << 14},
         {98, "PPMd", NULL, 0},

@@ -64,7 +64,8 @@ void tl_selection_of_box(const tl_box *box, const int64_t *strides, tl_selection
 tl_code tl_selection_map(const tl_selection *in, const tl_transform *t, tl_arena *arena,
                          tl_selection *out, tl_error *err);
 
-/* Both of those: all of the domain of `t`, which is not empty, paired with a strided buffer. */
+/* tl_selection_of_box and then tl_selection_map: all of the domain of `t`, which is not empty,
+ * paired with a strided buffer. */
 tl_code tl_selection_of_transform(const tl_transform *t, const int64_t *strides, tl_arena *arena,
                                   tl_selection *out, tl_error *err);
 

@@ -27,7 +27,7 @@ tl_element_op tl_op_copy(const tl_dtype *dtype);
  * unused bits of a narrow integer. */
 tl_element_op tl_op_store(const tl_dtype *dtype, bool swap);
 
-/* The same for a struct whose fields may differ in byte order. It borrows those. */
+/* As tl_op_store, for a struct whose fields may differ in byte order. Borrows `order`. */
 tl_element_op tl_op_store_in(const tl_dtype *dtype, tl_byte_order order);
 
 /* Nested lines, outermost first. Start from `{0}`. */

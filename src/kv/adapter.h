@@ -6,7 +6,7 @@
 
 extern const tl_kv_ops tl_kvstack_store;
 
-/* Those of TensorStore's adapters that cache and decode. */
+/* The context resources of TensorStore's adapters that cache and decode. */
 extern const tl_resource_type *const tl_adapter_resources[];
 
 /* A range that lies within `whole`, with its generation and revision. It holds its own reference.

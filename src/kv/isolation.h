@@ -22,7 +22,7 @@ typedef struct tl_hold {
  * same two commits, and returns that outcome. Inside another such call it is just part of that. */
 tl_code tl_isolate_all(tl_step reads, void *arg, tl_error *err);
 
-/* That of the current scope, or NULL. */
+/* The isolation of the current scope, or NULL. */
 tl_isolation *tl_isolation_current(void);
 
 /* How many attempts were spoilt before this one. From the second on, holds keep new commits out. */

@@ -24,7 +24,7 @@ typedef struct store_reads {
     size_t count, capacity;
     /* For each key: how much it shares with the one before, in two bytes, and then the rest. */
     tl_builder keys, last_key;
-    size_t common; /* So much of `last_key` starts them all. */
+    size_t common; /* The length of the prefix that all keys share. */
 } store_reads;
 
 typedef struct listing {

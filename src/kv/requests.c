@@ -65,7 +65,8 @@ static tl_future *start(tl_operation operation, request *r, unsigned traits)
                                     traits == ONE_KEY ? tl_batch_join(future) : future);
 }
 
-/* The size of a far object is only a server's word, so memory follows the bytes that really come.
+/* The size of a remote object is only a server's word, so memory follows the bytes that really
+ * come.
  */
 static tl_code read_bytes(tl_object *object, int64_t first, int64_t size, tl_value **out,
                           tl_error *err)

@@ -38,18 +38,18 @@ tl_code tl_configure_pace(void *state, const tl_json *value, tl_error *err)
     return tl_json_member_duration(value, "doubling_time", &pace->doubling_time, err);
 }
 
-/* Books the request's turn, and returns when that is. */
+/* Reserves a time to send the request within the rate limit, and returns it. */
 static double book(tl_pace *pace, bool writing, double now)
 {
     if (!pace || pace->rates[writing] == 0) return now;
     tl_lock(pace);
     if (pace->started == 0) pace->started = now;
-    const double turn = fmax(now, pace->next[writing]);
+    const double send_time = fmax(now, pace->next[writing]);
     const double growth =
-        pace->doubling_time > 0 ? exp2((turn - pace->started) / pace->doubling_time) : 1;
-    pace->next[writing] = turn + 1 / (pace->rates[writing] * growth);
+        pace->doubling_time > 0 ? exp2((send_time - pace->started) / pace->doubling_time) : 1;
+    pace->next[writing] = send_time + 1 / (pace->rates[writing] * growth);
     tl_unlock(pace);
-    return turn;
+    return send_time;
 }
 
 static tl_code pause_until(double time, tl_error *err)

@@ -20,7 +20,7 @@ typedef struct content {
     char key[];
 } content;
 
-/* It does not change once it has content. */
+/* A cache entry is immutable once it has content. */
 typedef struct entry {
     tl_cached base;
     tl_latch latch;

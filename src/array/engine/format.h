@@ -51,8 +51,8 @@ typedef struct tl_location {
  * selection and handles its own share, so it is also asked to read an object that is absent. */
 typedef struct tl_spread {
     int64_t count;
-    tl_code (*place)(const struct tl_spread *spread, int64_t index, tl_location *out,
-                     tl_error *err);
+    tl_code (*locate)(const struct tl_spread *spread, int64_t index, tl_location *out,
+                      tl_error *err);
 } tl_spread;
 
 /* For a format whose stored form describes several arrays, of which a spec chooses one. Specs do
@@ -75,7 +75,7 @@ typedef struct tl_collection_ops {
 
 /* `spec` below has the driver's members. "Metadata" is any part of the stored form. */
 struct tl_format {
-    const char *name;           /* Of the driver. */
+    const char *name;           /* The "driver" of specs. */
     const char *scheme;         /* In URLs, and another name for the driver. */
     const char *url_member;     /* Takes the argument of its step in a URL, if "path" does not. */
     const char *metadata_key;   /* "" for a format whose arrays are single files. */
@@ -83,9 +83,9 @@ struct tl_format {
     const char *defaults;       /* JSON: the others. */
     /* The members of the metadata that may change under an open handle. */
     const char *const *changing;
-    bool fills_with_zero;  /* It stores no fill value, and absent chunks are zeros. */
-    const char *only_unit; /* If it stores units, but only lengths in this one. */
-    bool is_picture;       /* Its dimensions are perhaps pages, and then y, x and the samples. */
+    bool fills_with_zero;  /* The format stores no fill value: absent chunks are zeros. */
+    const char *only_unit; /* Set if the format stores only lengths, in this unit. */
+    bool is_picture;       /* Dimensions are pages (optional), y, x and samples. */
     const tl_collection_ops *collection;
     const struct tl_container_ops *container; /* For files of many arrays: formats/container.h. */
 
@@ -129,7 +129,7 @@ struct tl_format {
     /* Checks a stored array against a caller's spec, and codec spec, which may be NULL. */
     tl_code (*match)(tl_arena *arena, const tl_description *description, const tl_json *spec,
                      const tl_json *codec, tl_error *err);
-    /* Optional. Fails if the store has chunks under keys that `place` does not give. It is called
+    /* Optional. Fails if the store has chunks under keys that `locate` does not give. It is called
      * once, when a chunk is first found absent or is first written, so opening costs no request for
      * it. */
     tl_code (*check_store)(const tl_description *description, const tl_kvstore *store,
@@ -139,9 +139,9 @@ struct tl_format {
                              const int64_t *shape);
 
     /* Sets the key and the codec, and perhaps the range. */
-    tl_code (*place)(const tl_description *description, const int64_t *cell, tl_location *out,
-                     tl_error *err);
-    /* Optional. Leaves `*out` NULL unless the cell's chunks are spread over objects, which `place`
+    tl_code (*locate)(const tl_description *description, const int64_t *cell, tl_location *out,
+                      tl_error *err);
+    /* Optional. Leaves `*out` NULL unless the cell's chunks are spread over objects, which `locate`
      * then cannot give. The arena holds the result. */
     tl_code (*spread)(const tl_description *description, const int64_t *cell,
                       const tl_selection *selection, tl_arena *arena, const tl_spread **out,
@@ -169,11 +169,11 @@ static inline tl_location *tl_location_clear(tl_location *location)
     return location;
 }
 
-/* Calls `place`. Whatever the outcome, free the arena of `out` afterwards. */
+/* Calls `locate`. Whatever the outcome, free the arena of `out` afterwards. */
 static inline tl_code tl_location_of(const tl_description *description, const int64_t *cell,
                                      tl_location *out, tl_error *err)
 {
-    return description->format->place(description, cell, tl_location_clear(out), err);
+    return description->format->locate(description, cell, tl_location_clear(out), err);
 }
 
 #endif

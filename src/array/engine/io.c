@@ -21,8 +21,8 @@ typedef struct transfer {
     tl_split split;
     int64_t lanes, lane_length;
     int64_t first, end;      /* The items that are being worked on. */
-    char *buffer;            /* Of a read. */
-    const tl_source *source; /* Of a write, as is `flush`. */
+    char *buffer;            /* The destination of a read. */
+    const tl_source *source; /* Only a write has this and `flush`. */
     tl_flush flush;
     atomic_bool met_absent;
     tl_txn_op *op;         /* NULL outside a transaction. */

@@ -22,7 +22,7 @@ static tl_code visit_part(void *arg, int64_t index, tl_error *err)
     const visit *v = arg;
     tl_location location;
     return finish(v, &location,
-                  v->spread->place(v->spread, index, tl_location_clear(&location), err), err);
+                  v->spread->locate(v->spread, index, tl_location_clear(&location), err), err);
 }
 
 tl_code tl_visit_locations(const tl_kvstore *store, const tl_description *description,

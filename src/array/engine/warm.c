@@ -4,7 +4,7 @@
 
 #include "array/engine/chunked.h"
 
-/* It lies among the indexes, and is freed as they are. */
+/* What an object was when it was last seen. The index cache holds and frees these. */
 typedef struct memory {
     tl_refs refs;
     tl_generation generation;

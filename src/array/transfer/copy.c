@@ -173,7 +173,7 @@ static bool overlaps_itself(const copying *c)
     return tl_box_intersects(&written, &read) && !tl_transform_equal(c->to, c->from);
 }
 
-/* So that a bad index is found before the first block is written. */
+/* Checks index arrays, so that a bad index is found before the first block is written. */
 static tl_code check_index_arrays(const tl_transform *t, tl_error *err)
 {
     for (const tl_map *map = t->maps; map < t->maps + t->output_rank; map++)

@@ -10,7 +10,7 @@
 typedef struct tl_queued {
     tl_box box;
     tl_box hull; /* Holds the boxes of this entry and all before it, to cut searches short. */
-    /* Its work can be done along with an earlier entry's, at the cost of this many bytes. */
+    /* This write can be merged into an earlier entry's, which then holds `bytes` more. */
     bool may_merge;
     int64_t bytes;
     tl_future *future;

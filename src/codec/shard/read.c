@@ -19,7 +19,7 @@ typedef struct batch {
     int count;
     tl_stored chunks[TL_MAX_BATCH]; /* Size 0 where absent. */
     int wanted_count;
-    tl_stored *wanted[TL_MAX_BATCH]; /* Those to fetch ahead, by offset. */
+    tl_stored *wanted[TL_MAX_BATCH]; /* The chunks to fetch ahead, by offset. */
 } batch;
 
 /* Small chunks that will be read whole gain from sharing a request. Others fetch for themselves. */

@@ -116,8 +116,8 @@ static tl_code describe(const tl_picture_ops *decoder, tl_description *descripti
     return tl_plain_describe(description, &codec->base, shape, err);
 }
 
-static tl_code place(const tl_description *description, const int64_t *cell, tl_location *out,
-                     tl_error *err)
+static tl_code locate(const tl_description *description, const int64_t *cell, tl_location *out,
+                      tl_error *err)
 {
     out->codec = description->codec;
     out->is_range = true;
@@ -186,7 +186,7 @@ static bool is_bmp(tl_bytes head)
         .normalize_codec = tl_plain_no_codec,                                                      \
         .constrain = constrain,                                                                    \
         .describe = describe_##kind,                                                               \
-        .place = place,                                                                            \
+        .locate = locate,                                                                          \
     }
 
 PICTURE_FORMAT(png, "compression_level", "{}");

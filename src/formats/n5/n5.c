@@ -308,7 +308,7 @@ const tl_format tl_n5 = {
     .describe = describe,
     .match = match,
     .resize = resize,
-    .place = tl_zarr_locate,
+    .locate = tl_zarr_locate,
     .cell_of = tl_zarr_cell_of,
     .is_chunk_key = is_chunk_key,
 };

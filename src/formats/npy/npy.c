@@ -87,5 +87,5 @@ const tl_format tl_npy_format = {
     .normalize_codec = tl_plain_no_codec,
     .constrain = tl_plain_constrain,
     .describe = describe,
-    .place = tl_plain_locate_flat,
+    .locate = tl_plain_locate_flat,
 };

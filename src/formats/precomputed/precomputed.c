@@ -8,7 +8,7 @@
 typedef struct detail {
     tl_scale scale;
     tl_volume volume;
-    tl_codec region; /* If it is sharded. */
+    tl_codec region; /* Only for a sharded scale. */
     bool shards_are_boxes;
     char folder[TL_MAX_SCALE_FOLDER];
 } detail;
@@ -109,8 +109,8 @@ static void spell_key(const detail *x, const int64_t *cell, char *key)
     }
 }
 
-static tl_code place(const tl_description *description, const int64_t *cell, tl_location *out,
-                     tl_error *err)
+static tl_code locate(const tl_description *description, const int64_t *cell, tl_location *out,
+                      tl_error *err)
 {
     const detail *x = description->detail;
     if (x->scale.sharded) return tl_fail(err, TL_INTERNAL, "A sharded scale has only spread cells");
@@ -126,7 +126,7 @@ typedef struct shards {
     tl_shard_plan plan;
 } shards;
 
-static tl_code place_shard(const tl_spread *base, int64_t index, tl_location *out, tl_error *err)
+static tl_code locate_shard(const tl_spread *base, int64_t index, tl_location *out, tl_error *err)
 {
     const shards *self = (const shards *)base;
     const tl_sharding *sharding = &self->detail->volume.sharding;
@@ -149,7 +149,7 @@ static tl_code spread(const tl_description *description, const int64_t *cell,
     for (int d = 0; d < TL_SPACE; d++)
         first[d] = cell[d] * (x->region.shape[d] / x->scale.chunk[d]);
     TL_TRY(tl_shard_plan_init(&self->plan, arena, &x->volume, &x->region, first, selection, err));
-    self->base = (tl_spread){self->plan.shard_count, place_shard};
+    self->base = (tl_spread){self->plan.shard_count, locate_shard};
     self->detail = x;
     *out = &self->base;
     return TL_OK;
@@ -237,7 +237,7 @@ const tl_format tl_precomputed = {
     .describe = describe,
     .match = match,
     .check_store = check_store,
-    .place = place,
+    .locate = locate,
     .spread = spread,
     .cell_of = cell_of,
     .is_chunk_key = is_chunk_key,

@@ -20,7 +20,7 @@ typedef struct lookup {
     char key[sizeof(tl_shard_name)];
     tl_chunk_options options;
     tl_shard_file file;
-    tl_shard_value value; /* Its offset is 0 if it is absent. */
+    tl_shard_value value; /* An offset of 0 means absent. */
 } lookup;
 
 static tl_kv_metrics metrics;

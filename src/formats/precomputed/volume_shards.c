@@ -14,7 +14,7 @@ enum { MAX_BATCH = 64, MAX_ROUND = 128 };
 typedef struct tl_planned_chunk {
     uint64_t bucket, id;
     int64_t piece;         /* Of the plan's split. */
-    tl_shard_value stored; /* Its offset is 0 if it is absent. Set anew for each attempt. */
+    tl_shard_value stored; /* An offset of 0 means absent. Set anew for each attempt. */
 } chunk;
 
 /* One shard's chunks, in the order in which they are written. */

@@ -69,5 +69,5 @@ const tl_format tl_safetensors_format = {
     .normalize_codec = tl_plain_no_codec,
     .constrain = tl_plain_constrain,
     .describe = describe,
-    .place = tl_plain_locate_flat,
+    .locate = tl_plain_locate_flat,
 };

@@ -112,8 +112,8 @@ static tl_code describe(tl_description *description, tl_error *err)
     return codec_for(arena, c, &c->chunk, c->pieces, 0, 0, &description->codec, err);
 }
 
-static tl_code place(const tl_description *description, const int64_t *cell, tl_location *out,
-                     tl_error *err)
+static tl_code locate(const tl_description *description, const int64_t *cell, tl_location *out,
+                      tl_error *err)
 {
     const contents *c = description->detail;
     const tl_tiff_geometry *g = &c->geometry;
@@ -162,7 +162,7 @@ const tl_format tl_tiff_format = {
     .normalize_codec = tl_plain_no_codec,
     .constrain = tl_plain_constrain,
     .describe = describe,
-    .place = place,
+    .locate = locate,
 };
 
 #endif

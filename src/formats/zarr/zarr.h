@@ -93,7 +93,7 @@ tl_code tl_zarr_constrain_part(tl_arena *arena, const tl_json *spec, const tl_dt
 tl_code tl_zarr_schema_of_whole(const tl_json *spec, const tl_dtype *dtype, const tl_json *fill,
                                 tl_schema *schema, tl_error *err);
 
-/* These go the other way. */
+/* The functions below narrow from the stored elements to the part. */
 tl_code tl_zarr_narrow_codec(tl_arena *arena, const tl_json *spec, const tl_codec **codec,
                              tl_error *err);
 tl_code tl_zarr_describe_part(tl_description *description, tl_error *err);

@@ -7,7 +7,7 @@
 
 typedef struct layer {
     const char *first, *end; /* An empty end is no limit. */
-    size_t common;           /* So many bytes of `first` start every key. */
+    size_t common;           /* The length of the prefix of `first` that all keys share. */
     size_t strip;            /* Of those, the base does not see so many. */
     bool exact;
 } layer;

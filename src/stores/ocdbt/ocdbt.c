@@ -84,7 +84,7 @@ static tl_code end_hold(tl_hold *hold, bool *intact, tl_error *err)
     return TL_OK;
 }
 
-/* So does a read of several arrays. */
+/* A read of several arrays pins one version of the database for all of them. */
 static tl_code version_of_isolation(tl_ocdbt *db, tl_isolation *isolation, tl_ocdbt_version *out,
                                     tl_error *err)
 {

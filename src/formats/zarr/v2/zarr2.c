@@ -286,7 +286,7 @@ const tl_format tl_zarr2 = {
     .is_group = is_group,
     .track_member = tl_nczarr_track_member,
     .settle_attributes = tl_nczarr_settle_types,
-    .place = tl_zarr_locate,
+    .locate = tl_zarr_locate,
     .cell_of = tl_zarr_cell_of,
     .is_chunk_key = tl_zarr_is_chunk_key,
 };

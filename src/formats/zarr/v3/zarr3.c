@@ -389,7 +389,7 @@ static bool is_group(const tl_json *value)
     return tl_streq(tl_json_get_str(value, "node_type"), "group");
 }
 
-#define FORMAT(place_function, ...)                                                                \
+#define FORMAT(locate_function, ...)                                                               \
     {                                                                                              \
         .name = "zarr3",                                                                           \
         .scheme = "zarr3",                                                                         \
@@ -410,7 +410,7 @@ static bool is_group(const tl_json *value)
         .resize = tl_zarr3_resize,                                                                 \
         .follow_resize = tl_ome_follow_resize,                                                     \
         .is_group = is_group,                                                                      \
-        .place = (place_function),                                                                 \
+        .locate = (locate_function),                                                               \
         .cell_of = tl_zarr_cell_of,                                                                \
         .is_chunk_key = tl_zarr_is_chunk_key,                                                      \
     }

@@ -231,8 +231,8 @@ static tl_code record_own_write(tl_s3_server *server, const tl_remote_change *ch
 }
 
 /* The key is locked. `judged` is the operation whose finding decides. */
-static tl_code send_in_turn(tl_s3 *self, tl_s3_operation operation, tl_s3_operation judged,
-                            tl_remote_change *change, tl_error *err)
+static tl_code send_serialized(tl_s3 *self, tl_s3_operation operation, tl_s3_operation judged,
+                               tl_remote_change *change, tl_error *err)
 {
     tl_s3_server *server = self->server;
     _Atomic tl_s3_finding *finding = &server->findings[judged];
@@ -294,7 +294,7 @@ static tl_code apply(tl_s3 *self, tl_s3_operation operation, tl_remote_change *c
         return change->outcome ? TL_OK : tl_s3_send(self, operation, change, err);
     }
     TL_TRY(lock_key(self->server, change->key, change->if_equal, err));
-    const tl_code rc = change->if_equal ? send_in_turn(self, operation, judged, change, err)
+    const tl_code rc = change->if_equal ? send_serialized(self, operation, judged, change, err)
                                         : tl_s3_send(self, operation, change, err);
     unlock_key(self->server, change->key);
     return rc;
