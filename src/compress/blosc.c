@@ -72,5 +72,10 @@ static tl_code decode(tl_bytes in, tl_room *out, tl_error *err)
 }
 
 /* The best ratio is that of zstd. */
-const tl_compressor_ops tl_blosc = {
-    "blosc", configure, bound, encode, decode, &tl_blosc_blocks, .best_ratio = 1 << 15};
+const tl_compressor_ops tl_blosc = {.name = "blosc",
+                                    .configure = configure,
+                                    .bound = bound,
+                                    .encode = encode,
+                                    .decode = decode,
+                                    .blocks = &tl_blosc_blocks,
+                                    .best_ratio = 1 << 15};

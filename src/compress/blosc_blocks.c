@@ -89,7 +89,7 @@ static tl_code decode_range(const char *table, int64_t first, int64_t end, int64
     return whole ? TL_OK : tl_blosc_damaged(err);
 }
 
-const tl_block_ops tl_blosc_blocks = {inspect, locate, decode_range};
+const tl_block_ops tl_blosc_blocks = {.inspect = inspect, .locate = locate, .decode = decode_range};
 
 tl_code tl_blosc_decode_blocks(tl_bytes in, tl_room out, bool *done, tl_error *err)
 {
@@ -173,9 +173,12 @@ tl_code tl_blosc_encode_blocks(const tl_compressor *self, const char *method, tl
     const int64_t unit = tl_min(usual_block_size(self, method), in.size), last = in.size / unit - 1;
     tl_scratch planes = {0};
     TL_TRY(tl_scratch_reserve(&planes, in.size - last * unit, 0, err));
-    encoder e = {self,        method,
-                 unit,        in.size + BLOSC_MAX_OVERHEAD,
-                 planes.data, {out->data, TL_BLOCK_HEADER + 4 * tl_ceil_div(in.size, unit)}};
+    encoder e = {.options = self,
+                 .method = method,
+                 .unit = unit,
+                 .limit = in.size + BLOSC_MAX_OVERHEAD,
+                 .planes = planes.data,
+                 .frame = {out->data, TL_BLOCK_HEADER + 4 * tl_ceil_div(in.size, unit)}};
     int64_t b = 0;
     while (b <= last &&
            add_blocks(&e, b, (tl_bytes){in.data + b * unit, b < last ? unit : in.size - b * unit}))

@@ -84,7 +84,8 @@ tl_code tl_blosc_encode_planes(tl_bytes in, int element_size, tl_room *out, bool
     tl_room frame = {out->data, FIRST_STREAM};
     tl_code rc = tl_scratch_reserve(&plane, count, 0, err);
     for (int k = 0; k < element_size && !rc && frame.size <= limit; k++) {
-        tl_plane_run(plane.data, in.data + k, (tl_line){1, 0, 0}, (tl_line){count, 1, element_size},
+        tl_plane_run(plane.data, in.data + k, (tl_line){.count = 1, .to = 0, .from = 0},
+                     (tl_line){.count = count, .to = 1, .from = element_size},
                      &(tl_element_op){.size = 1});
         rc = add_stream((tl_bytes){plane.data, count}, &packed, &frame, limit, err);
     }

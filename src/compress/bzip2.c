@@ -59,5 +59,10 @@ static tl_code decode(tl_bytes in, tl_room *out, tl_error *err)
     return TL_OK;
 }
 
-const tl_compressor_ops tl_bzip2 = {
-    "bzip2", configure, bound, encode, decode, .self_checking = true, .best_ratio = 1 << 22};
+const tl_compressor_ops tl_bzip2 = {.name = "bzip2",
+                                    .configure = configure,
+                                    .bound = bound,
+                                    .encode = encode,
+                                    .decode = decode,
+                                    .self_checking = true,
+                                    .best_ratio = 1 << 22};

@@ -52,10 +52,10 @@ static uint32_t fletcher32(tl_bytes in)
     return (uint32_t)(high << 16 | low);
 }
 
-const tl_compressor_ops tl_adler32 = {"adler32", configure, .checksum = adler32,
-                                      .decoder_option = "location"};
-const tl_compressor_ops tl_crc32 = {"crc32", configure, .checksum = crc32,
-                                    .decoder_option = "location"};
-const tl_compressor_ops tl_crc32c = {"crc32c", configure, .checksum = crc32c,
-                                     .decoder_option = "location"};
-const tl_compressor_ops tl_fletcher32 = {"fletcher32", .checksum = fletcher32};
+const tl_compressor_ops tl_adler32 = {
+    .name = "adler32", .configure = configure, .checksum = adler32, .decoder_option = "location"};
+const tl_compressor_ops tl_crc32 = {
+    .name = "crc32", .configure = configure, .checksum = crc32, .decoder_option = "location"};
+const tl_compressor_ops tl_crc32c = {
+    .name = "crc32c", .configure = configure, .checksum = crc32c, .decoder_option = "location"};
+const tl_compressor_ops tl_fletcher32 = {.name = "fletcher32", .checksum = fletcher32};

@@ -97,7 +97,17 @@ static tl_code decode(tl_bytes in, tl_room *out, tl_error *err)
     return code;
 }
 
-const tl_compressor_ops tl_gzip = {
-    "gzip", configure, bound, encode, decode, .self_checking = true, .best_ratio = BEST_RATIO};
-const tl_compressor_ops tl_zlib = {
-    "zlib", configure, bound, encode, decode, .self_checking = true, .best_ratio = BEST_RATIO};
+const tl_compressor_ops tl_gzip = {.name = "gzip",
+                                   .configure = configure,
+                                   .bound = bound,
+                                   .encode = encode,
+                                   .decode = decode,
+                                   .self_checking = true,
+                                   .best_ratio = BEST_RATIO};
+const tl_compressor_ops tl_zlib = {.name = "zlib",
+                                   .configure = configure,
+                                   .bound = bound,
+                                   .encode = encode,
+                                   .decode = decode,
+                                   .self_checking = true,
+                                   .best_ratio = BEST_RATIO};

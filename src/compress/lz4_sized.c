@@ -41,5 +41,9 @@ static tl_code decode(tl_bytes in, tl_room *out, tl_error *err)
     return tl_undecodable(err, "The lz4 data is damaged or cut short");
 }
 
-const tl_compressor_ops tl_sized_lz4 = {"lz4",  configure, bound,
-                                        encode, decode,    .best_ratio = BEST_RATIO};
+const tl_compressor_ops tl_sized_lz4 = {.name = "lz4",
+                                        .configure = configure,
+                                        .bound = bound,
+                                        .encode = encode,
+                                        .decode = decode,
+                                        .best_ratio = BEST_RATIO};

@@ -168,12 +168,17 @@ static tl_code decode_for(const tl_compressor *self, tl_bytes in, tl_room *out, 
     return finish_decoding(&stream, lzma_raw_decoder(&stream, c.filters), in, out, err);
 }
 
-const tl_compressor_ops tl_xz = {
-    "xz", configure_xz, bound, encode, decode, .self_checking = true, .best_ratio = BEST_RATIO};
-const tl_compressor_ops tl_lzma = {"lzma",
-                                   configure_lzma,
-                                   bound,
-                                   encode,
+const tl_compressor_ops tl_xz = {.name = "xz",
+                                 .configure = configure_xz,
+                                 .bound = bound,
+                                 .encode = encode,
+                                 .decode = decode,
+                                 .self_checking = true,
+                                 .best_ratio = BEST_RATIO};
+const tl_compressor_ops tl_lzma = {.name = "lzma",
+                                   .configure = configure_lzma,
+                                   .bound = bound,
+                                   .encode = encode,
                                    .decode_for = decode_for,
                                    .best_ratio = BEST_RATIO,
                                    .decoder_option = "format"};

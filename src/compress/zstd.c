@@ -72,4 +72,9 @@ static tl_code decode(tl_bytes in, tl_room *out, tl_error *err)
 }
 
 /* A run of 128 KiB takes four bytes. */
-const tl_compressor_ops tl_zstd = {"zstd", configure, bound, encode, decode, .best_ratio = 1 << 15};
+const tl_compressor_ops tl_zstd = {.name = "zstd",
+                                   .configure = configure,
+                                   .bound = bound,
+                                   .encode = encode,
+                                   .decode = decode,
+                                   .best_ratio = 1 << 15};

@@ -193,7 +193,7 @@ tl_code tl_json_parse(tl_arena *arena, const char *text, size_t length, const tl
 {
     *out = NULL;
     TL_TRY(check_size(text, length, err));
-    parser p = {arena, text, text, text + length, err};
+    parser p = {.arena = arena, .start = text, .at = text, .end = text + length, .err = err};
     if (take(&p, "\xff\xfe") || take(&p, "\xfe\xff"))
         return tl_invalid(err, "Invalid JSON: the text is UTF-16; save it as UTF-8");
     take(&p, "\xef\xbb\xbf");

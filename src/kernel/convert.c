@@ -86,7 +86,8 @@ static void (*const from_native[])(const tl_element_op *, char *, const char *, 
 
 static void convert_native(int to_tag, void *to, int from_tag, const void *from)
 {
-    from_native[from_tag](&(tl_element_op){.detail = to_tag}, to, from, (tl_line){1, 0, 0});
+    from_native[from_tag](&(tl_element_op){.detail = to_tag}, to, from,
+                          (tl_line){.count = 1, .to = 0, .from = 0});
 }
 
 static void convert_real(const tl_dtype *to_type, char *to, const tl_dtype *from_type,
@@ -138,7 +139,8 @@ static void convert_any(const tl_element_op *op, char *to, const char *from, tl_
 void tl_conversion_init(tl_conversion *conversion, const tl_dtype *to, const tl_dtype *from,
                         tl_error *err)
 {
-    *conversion = (tl_conversion){tl_op_copy(to), to, from, TL_OK, err};
+    *conversion =
+        (tl_conversion){.op = tl_op_copy(to), .to = to, .from = from, .code = TL_OK, .err = err};
     if (to == from ||
         (to->kind == TL_KIND_BYTE && from->kind == to->kind && to->size == from->size))
         return;
@@ -188,15 +190,30 @@ typedef struct capacity {
 static capacity capacity_of(const tl_dtype *dtype)
 {
     if (dtype->kind != TL_KIND_FLOAT)
-        return (capacity){dtype->bits - (dtype->kind == TL_KIND_INT), 0, 0, false, true};
+        return (capacity){.digits = dtype->bits - (dtype->kind == TL_KIND_INT),
+                          .min_exponent = 0,
+                          .max_exponent = 0,
+                          .infinity = false,
+                          .zero_and_sign = true};
     if (dtype->size == 8)
-        return (capacity){DBL_MANT_DIG, DBL_MIN_EXP - DBL_MANT_DIG, DBL_MAX_EXP, true, true};
+        return (capacity){.digits = DBL_MANT_DIG,
+                          .min_exponent = DBL_MIN_EXP - DBL_MANT_DIG,
+                          .max_exponent = DBL_MAX_EXP,
+                          .infinity = true,
+                          .zero_and_sign = true};
     if (dtype->size == 4)
-        return (capacity){FLT_MANT_DIG, FLT_MIN_EXP - FLT_MANT_DIG, FLT_MAX_EXP, true, true};
+        return (capacity){.digits = FLT_MANT_DIG,
+                          .min_exponent = FLT_MIN_EXP - FLT_MANT_DIG,
+                          .max_exponent = FLT_MAX_EXP,
+                          .infinity = true,
+                          .zero_and_sign = true};
     const tl_minifloat *f = &dtype->mini;
     const bool powers = f->style == TL_MINI_POWER_OF_TWO, ieee = f->style == TL_MINI_IEEE;
-    return (capacity){f->mantissa_bits + 1, !powers - f->bias - f->mantissa_bits,
-                      (1 << f->exponent_bits) - f->bias - (ieee || powers), ieee, !powers};
+    return (capacity){.digits = f->mantissa_bits + 1,
+                      .min_exponent = !powers - f->bias - f->mantissa_bits,
+                      .max_exponent = (1 << f->exponent_bits) - f->bias - (ieee || powers),
+                      .infinity = ieee,
+                      .zero_and_sign = !powers};
 }
 
 bool tl_conversion_is_safe(const tl_dtype *to, const tl_dtype *from)

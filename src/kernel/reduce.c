@@ -121,8 +121,14 @@ static tl_code reduce_block(const block *b, tl_row_reducer reducer, char *to, co
     tl_scratch memory = {0};
     TL_TRY(tl_scratch_reserve(&memory, space_bytes + most_rows * (int64_t)sizeof(char *), 0, err));
     const char **rows = (const char **)(void *)(memory.data + space_bytes);
-    any_rows w = {{rows, 0, b->shape[last], b->factors[last], b->skipped[last], b->windows[last],
-                   to, memory.data},
+    any_rows w = {{.rows = rows,
+                   .row_count = 0,
+                   .width = b->shape[last],
+                   .factor = b->factors[last],
+                   .skipped = b->skipped[last],
+                   .count = b->windows[last],
+                   .out = to,
+                   .space = memory.data},
                   b->dtype};
     for (int d = 0; d >= 0; w.base.out += w.base.count * b->dtype->size) {
         w.base.row_count = list_rows(b, index, from, rows);

@@ -85,15 +85,16 @@ static void share_strings(const tl_element_op *op, char *to, const char *from, t
 
 tl_element_op tl_op_copy(const tl_dtype *dtype)
 {
-    return (tl_element_op){tl_dtype_is_text(dtype) ? share_strings : NULL, dtype->size, 0};
+    return (tl_element_op){
+        .run = tl_dtype_is_text(dtype) ? share_strings : NULL, .size = dtype->size, .detail = 0};
 }
 
 static void store_fields(const tl_element_op *op, char *to, const char *from, tl_line line)
 {
     for (int i = 0; i < op->dtype->field_count; i++) {
         const tl_field *f = &op->dtype->fields[i];
-        const tl_element_op own =
-            tl_op_store_in(f->dtype, tl_field_order((tl_byte_order){true, op->orders}, i));
+        const tl_element_op own = tl_op_store_in(
+            f->dtype, tl_field_order((tl_byte_order){.big_endian = true, .fields = op->orders}, i));
         const tl_line within = {f->size / own.size, own.size, own.size};
         tl_plane_run(to + f->offset, from + f->offset, f->rank ? line : within,
                      f->rank ? within : line, &own);
@@ -102,11 +103,16 @@ static void store_fields(const tl_element_op *op, char *to, const char *from, tl
 
 tl_element_op tl_op_store_in(const tl_dtype *dtype, tl_byte_order order)
 {
-    if (dtype->bits < 8) return (tl_element_op){narrow_line, 1, (1 << dtype->bits) - 1};
+    if (dtype->bits < 8)
+        return (tl_element_op){.run = narrow_line, .size = 1, .detail = (1 << dtype->bits) - 1};
     if (!order.big_endian || dtype->size == 1 || dtype->kind == TL_KIND_BYTE)
         return tl_op_copy(dtype);
     if (dtype->kind == TL_KIND_STRUCT)
-        return (tl_element_op){store_fields, dtype->size, 0, dtype, order.fields};
+        return (tl_element_op){.run = store_fields,
+                               .size = dtype->size,
+                               .detail = 0,
+                               .dtype = dtype,
+                               .orders = order.fields};
     return (tl_element_op){swap_line, dtype->size,
                            dtype->kind == TL_KIND_UTF32 ? 4 : tl_dtype_part(dtype)->size};
 }

@@ -101,10 +101,10 @@ static int partner_of_innermost(const tl_walk *walk)
 
 void tl_walk_run(const tl_walk *walk, char *to, const char *from, const tl_element_op *op)
 {
-    const tl_line single = {1, op->size, op->size};
+    const tl_line single = {.count = 1, .to = op->size, .from = op->size};
     int inner = walk->rank - 1, partner = partner_of_innermost(walk);
     tl_line columns = inner >= 0 ? walk->lines[inner] : single;
-    tl_line rows = partner >= 0 ? walk->lines[partner] : (tl_line){1, 0, 0};
+    tl_line rows = partner >= 0 ? walk->lines[partner] : (tl_line){.count = 1, .to = 0, .from = 0};
     cursor c;
     start(&c, walk, inner, partner);
     do tl_plane_run(to + c.to, from + c.from, rows, columns, op);
@@ -114,8 +114,9 @@ void tl_walk_run(const tl_walk *walk, char *to, const char *from, const tl_eleme
 bool tl_walk_all_equal(const tl_walk *walk, const char *from, const void *element, int size)
 {
     int inner = walk->rank - 1;
-    tl_line line = inner >= 0 ? walk->lines[inner] : (tl_line){1, size, size};
-    if (line.from == 0) line = (tl_line){1, size, size};
+    tl_line line =
+        inner >= 0 ? walk->lines[inner] : (tl_line){.count = 1, .to = size, .from = size};
+    if (line.from == 0) line = (tl_line){.count = 1, .to = size, .from = size};
     cursor c;
     start(&c, walk, inner, inner);
     do {

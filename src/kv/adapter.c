@@ -58,15 +58,22 @@ static part *new_part(const tl_object_ops *ops, tl_object *whole, int64_t size)
     part *self = malloc(sizeof *self);
     if (!self) return NULL;
     tl_ref(&whole->refs);
-    *self = (part){
-        {1, ops, size, whole->generation, whole->revision, whole->is_remote}, whole, 0, NULL};
+    *self = (part){.base = {.refs = 1,
+                            .ops = ops,
+                            .size = size,
+                            .generation = whole->generation,
+                            .revision = whole->revision,
+                            .is_remote = whole->is_remote},
+                   .whole = whole,
+                   .offset = 0,
+                   .decoded = NULL};
     return self;
 }
 
 tl_code tl_object_slice(tl_object *whole, int64_t offset, int64_t size, tl_object **out,
                         tl_error *err)
 {
-    static const tl_object_ops plain = {read_slice, NULL, destroy_part},
+    static const tl_object_ops plain = {.read = read_slice, .visit = NULL, .destroy = destroy_part},
                                in_memory = {read_slice, visit_slice, destroy_part};
     part *self = new_part(whole->ops->visit ? &in_memory : &plain, whole, size);
     *out = (tl_object *)self;
@@ -78,7 +85,8 @@ tl_code tl_object_slice(tl_object *whole, int64_t offset, int64_t size, tl_objec
 tl_code tl_object_decoded(tl_object *whole, char *data, int64_t size, tl_object **out,
                           tl_error *err)
 {
-    static const tl_object_ops ops = {tl_object_read_by_visiting, visit_decoded, destroy_part};
+    static const tl_object_ops ops = {
+        .read = tl_object_read_by_visiting, .visit = visit_decoded, .destroy = destroy_part};
     part *self = new_part(&ops, whole, size);
     *out = (tl_object *)self;
     if (!self) {
@@ -136,8 +144,11 @@ static void destroy_held(tl_writer *base)
 tl_code tl_held_writer_create(tl_kv *kv, const char *key, const tl_write_options *options,
                               tl_publisher publish, tl_writer **out, tl_error *err)
 {
-    static const tl_writer_ops ops = {append_held, tl_append_by_reading, patch_held, commit_held,
-                                      destroy_held};
+    static const tl_writer_ops ops = {.append = append_held,
+                                      .append_stored = tl_append_by_reading,
+                                      .patch_start = patch_held,
+                                      .commit = commit_held,
+                                      .destroy = destroy_held};
     const size_t size = strlen(key) + 1;
     tl_held_writer *self = calloc(1, sizeof *self + size);
     *out = (tl_writer *)self;

@@ -127,8 +127,9 @@ static tl_code run_read(void *arg, tl_future *future, tl_error *err)
                                       : tl_max(r->end - r->start, 0);
     tl_code rc = TL_ABORTED;
     for (int tries = 0; rc == TL_ABORTED && tries <= TL_MAX_RESTARTS; tries++) {
-        rc = tl_kv_revalidate(r->store, r->key, (tl_access){r->start, size, false}, &r->condition,
-                              &object, err);
+        rc = tl_kv_revalidate(r->store, r->key,
+                              (tl_access){.offset = r->start, .size = size, .scattered = false},
+                              &r->condition, &object, err);
         if (!rc) rc = read_object(r, object, time, future, err);
         tl_object_release(object);
     }

@@ -148,7 +148,8 @@ tl_code tl_kv_erase_if(const tl_kvstore *store, const char *prefix,
 {
     tl_flush flush = {0};
     eraser self = {store, chosen, arg, {.flush = &flush, .tidy = tidy}, .count = 0};
-    tl_code rc = tl_kv_list(store, prefix, &(tl_lister){consider, &self, false}, err);
+    tl_code rc = tl_kv_list(store, prefix,
+                            &(tl_lister){.found = consider, .arg = &self, .shallow = false}, err);
     if (!rc) rc = erase_batch(&self, err);
     tl_arena_free(&self.arena);
     return tl_kv_flush(store, &flush, rc, err);

@@ -160,7 +160,8 @@ static tl_code run_cast(tl_filter_run *r, tl_error *err)
     return TL_OK;
 }
 
-const tl_filter_ops tl_cast_value = {"cast_value", configure_cast, run_cast};
+const tl_filter_ops tl_cast_value = {
+    .name = "cast_value", .configure = configure_cast, .run = run_cast};
 
 /* ---- scale_offset ---- */
 
@@ -208,4 +209,5 @@ static tl_code run_scale(tl_filter_run *r, tl_error *err)
     return TL_OK;
 }
 
-const tl_filter_ops tl_scale_offset = {"scale_offset", configure_scale, run_scale};
+const tl_filter_ops tl_scale_offset = {
+    .name = "scale_offset", .configure = configure_scale, .run = run_scale};

@@ -89,8 +89,11 @@ tl_code tl_pipeline_add_filter(tl_arena *arena, tl_pipeline *pipeline, const tl_
                                tl_number_type decoded, tl_number_type encoded,
                                const tl_json *options, tl_error *err)
 {
-    static const tl_compressor_ops stage = {"filter", .encode = encode, .bound_for = encoded_size,
-                                            .decode_for = decode, .best_ratio = TL_MAX_SCALAR};
+    static const tl_compressor_ops stage = {.name = "filter",
+                                            .encode = encode,
+                                            .bound_for = encoded_size,
+                                            .decode_for = decode,
+                                            .best_ratio = TL_MAX_SCALAR};
     tl_filter *filter = tl_arena_zeroed(arena, sizeof *filter);
     if (!filter) return tl_no_memory(err);
     *filter = (tl_filter){ops, decoded, encoded};
@@ -116,7 +119,7 @@ static tl_code run_astype(tl_filter_run *r, tl_error *err)
     return TL_OK;
 }
 
-const tl_filter_ops tl_astype = {"astype", NULL, run_astype};
+const tl_filter_ops tl_astype = {.name = "astype", .configure = NULL, .run = run_astype};
 
 /* ---- delta ---- */
 
@@ -173,7 +176,7 @@ static tl_code run_delta(tl_filter_run *r, tl_error *err)
     return TL_OK;
 }
 
-const tl_filter_ops tl_delta = {"delta", NULL, run_delta};
+const tl_filter_ops tl_delta = {.name = "delta", .configure = NULL, .run = run_delta};
 
 /* ---- fixedscaleoffset ---- */
 
@@ -208,7 +211,8 @@ static tl_code run_scale(tl_filter_run *r, tl_error *err)
     return TL_OK;
 }
 
-const tl_filter_ops tl_fixed_scale_offset = {"fixedscaleoffset", configure_scale, run_scale};
+const tl_filter_ops tl_fixed_scale_offset = {
+    .name = "fixedscaleoffset", .configure = configure_scale, .run = run_scale};
 
 /* ---- quantize and bitround ---- */
 
@@ -244,7 +248,10 @@ static tl_code run_quantize(tl_filter_run *r, tl_error *err)
     return TL_OK;
 }
 
-const tl_filter_ops tl_quantize = {"quantize", configure_quantize, run_quantize, "digits"};
+const tl_filter_ops tl_quantize = {.name = "quantize",
+                                   .configure = configure_quantize,
+                                   .run = run_quantize,
+                                   .precision_option = "digits"};
 
 static tl_code configure_bitround(tl_arena *arena, tl_filter *self, const tl_json *options,
                                   tl_error *err)
@@ -278,4 +285,7 @@ static tl_code run_bitround(tl_filter_run *r, tl_error *err)
     return TL_OK;
 }
 
-const tl_filter_ops tl_bitround = {"bitround", configure_bitround, run_bitround, "keepbits"};
+const tl_filter_ops tl_bitround = {.name = "bitround",
+                                   .configure = configure_bitround,
+                                   .run = run_bitround,
+                                   .precision_option = "keepbits"};

@@ -23,7 +23,8 @@ static void transpose_bytes(tl_bytes in, tl_room *out, int64_t rows, int64_t col
     out->size = in.size;
     if (whole < in.size) memcpy(out->data + whole, in.data + whole, (size_t)(in.size - whole));
     if (whole)
-        tl_plane_run(out->data, in.data, (tl_line){columns, rows, 1}, (tl_line){rows, 1, columns},
+        tl_plane_run(out->data, in.data, (tl_line){.count = columns, .to = rows, .from = 1},
+                     (tl_line){.count = rows, .to = 1, .from = columns},
                      &(tl_element_op){.size = 1});
 }
 
@@ -75,8 +76,15 @@ static tl_code unpack(tl_bytes in, tl_room *out, tl_error *err)
     return TL_OK;
 }
 
-const tl_compressor_ops tl_shuffle = {
-    "shuffle", configure_shuffle,       same_size,
-    shuffle,   .decode_for = unshuffle, .decoder_option = "elementsize"};
-const tl_compressor_ops tl_packbits = {"packbits", NULL,   packed_size,
-                                       pack,       unpack, .best_ratio = 8};
+const tl_compressor_ops tl_shuffle = {.name = "shuffle",
+                                      .configure = configure_shuffle,
+                                      .bound = same_size,
+                                      .encode = shuffle,
+                                      .decode_for = unshuffle,
+                                      .decoder_option = "elementsize"};
+const tl_compressor_ops tl_packbits = {.name = "packbits",
+                                       .configure = NULL,
+                                       .bound = packed_size,
+                                       .encode = pack,
+                                       .decode = unpack,
+                                       .best_ratio = 8};

@@ -61,11 +61,12 @@ static tl_code parse(tl_bytes in, bitmap *b, tl_error *err)
     const int64_t palette = FILE_HEADER + header;
     const int64_t width = (int32_t)number_at(in, 18, core ? 2 : 4);
     const int64_t height = (int32_t)(core ? number_at(in, 20, 2) : number_at(in, 22, 4));
-    *b = (bitmap){{tl_abs(height), width, 1, 1},
-                  number_at(in, 10, 4),
-                  height < 0,
-                  (int)number_at(in, core ? 24 : 28, 2),
-                  core ? PLAIN : number_at(in, 30, 4)};
+    *b = (bitmap){
+        .picture = {.height = tl_abs(height), .width = width, .channels = 1, .sample_size = 1},
+        .start = number_at(in, 10, 4),
+        .top_down = height < 0,
+        .bits = (int)number_at(in, core ? 24 : 28, 2),
+        .method = core ? PLAIN : number_at(in, 30, 4)};
     if (in.size < palette) return cut_short(err);
     if (width <= 0 || !height || b->start < palette)
         return tl_undecodable(err, "The BMP header is damaged");
@@ -165,6 +166,7 @@ static tl_code decode(tl_bytes in, const tl_picture *expected, char *pixels, tl_
     return TL_OK;
 }
 
-const tl_picture_ops tl_bmp_pictures = {"bmp", inspect, decode, NULL};
+const tl_picture_ops tl_bmp_pictures = {
+    .name = "bmp", .inspect = inspect, .decode = decode, .encode = NULL};
 
 #endif

@@ -91,8 +91,10 @@ static tl_code read_guarded(session *s, tl_bytes in, tl_picture *found, const tl
     jpeg_create_decompress(&s->reader);
     jpeg_mem_src(&s->reader, (const unsigned char *)in.data, (unsigned long)in.size);
     jpeg_read_header(&s->reader, TRUE);
-    *found =
-        (tl_picture){s->reader.image_height, s->reader.image_width, s->reader.num_components, 1};
+    *found = (tl_picture){.height = s->reader.image_height,
+                          .width = s->reader.image_width,
+                          .channels = s->reader.num_components,
+                          .sample_size = 1};
     if (!expected) return TL_OK;
     TL_TRY(tl_picture_expect("JPEG", found, expected, s->err));
     read_rows(s, found, pixels);
@@ -182,6 +184,7 @@ static tl_code encode(const tl_picture *picture, const char *pixels, int level, 
     return rc;
 }
 
-const tl_picture_ops tl_jpeg_pictures = {"jpeg", inspect, decode, encode};
+const tl_picture_ops tl_jpeg_pictures = {
+    .name = "jpeg", .inspect = inspect, .decode = decode, .encode = encode};
 
 #endif

@@ -60,9 +60,12 @@ static int64_t row_bytes(const tl_picture *picture)
 static tl_picture picture_of(const session *s)
 {
     const int bits = png_get_bit_depth(s->png, s->info);
-    return (tl_picture){png_get_image_height(s->png, s->info), png_get_image_width(s->png, s->info),
-                        png_get_channels(s->png, s->info), bits > 8 ? 2 : 1,
-                        bits == 1 && png_get_color_type(s->png, s->info) == PNG_COLOR_TYPE_GRAY};
+    return (tl_picture){.height = png_get_image_height(s->png, s->info),
+                        .width = png_get_image_width(s->png, s->info),
+                        .channels = png_get_channels(s->png, s->info),
+                        .sample_size = bits > 8 ? 2 : 1,
+                        .is_bilevel = bits == 1 &&
+                                      png_get_color_type(s->png, s->info) == PNG_COLOR_TYPE_GRAY};
 }
 
 /* Samples keep their stored values, so a picture with a palette gives its indices. */
@@ -159,6 +162,7 @@ static tl_code encode(const tl_picture *picture, const char *pixels, int level, 
     return rc;
 }
 
-const tl_picture_ops tl_png_pictures = {"png", inspect, decode, encode};
+const tl_picture_ops tl_png_pictures = {
+    .name = "png", .inspect = inspect, .decode = decode, .encode = encode};
 
 #endif

@@ -18,7 +18,10 @@ static tl_code inspect(tl_bytes in, tl_picture *out, tl_error *err)
     WebPBitstreamFeatures features;
     TL_TRY(check(WebPGetFeatures((const uint8_t *)in.data, (size_t)in.size, &features), err));
     if (features.has_animation) return tl_undecodable(err, "An animated WebP is not supported");
-    *out = (tl_picture){features.height, features.width, features.has_alpha ? 4 : 3, 1};
+    *out = (tl_picture){.height = features.height,
+                        .width = features.width,
+                        .channels = features.has_alpha ? 4 : 3,
+                        .sample_size = 1};
     return TL_OK;
 }
 
@@ -40,6 +43,7 @@ static tl_code decode(tl_bytes in, const tl_picture *expected, char *pixels, tl_
     return check(WebPDecode((const uint8_t *)in.data, (size_t)in.size, &config), err);
 }
 
-const tl_picture_ops tl_webp_pictures = {"webp", inspect, decode, NULL};
+const tl_picture_ops tl_webp_pictures = {
+    .name = "webp", .inspect = inspect, .decode = decode, .encode = NULL};
 
 #endif

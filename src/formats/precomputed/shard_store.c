@@ -65,7 +65,7 @@ static void aim(lookup *l, shard_store *store, uint64_t shard)
     l->store = store;
     stpcpy(l->key, tl_shard_name_of(&store->sharding, shard).text);
     l->options = (tl_chunk_options){.key = l->key, .index_cache = &store->index_cache};
-    l->file = (tl_shard_file){&store->sharding, &l->options, NULL};
+    l->file = (tl_shard_file){.sharding = &store->sharding, .options = &l->options, .object = NULL};
 }
 
 static tl_code aim_at_key(lookup *l, tl_kv *kv, const char *key, tl_error *err)
@@ -83,7 +83,9 @@ static tl_code aim_at_key(lookup *l, tl_kv *kv, const char *key, tl_error *err)
 /* Whatever the outcome, call close_shard afterwards. */
 static tl_code open_shard(lookup *l, tl_error *err)
 {
-    const tl_access table = {0, tl_min(tl_shard_table_size(l->file.sharding), 64 * TL_KIB), false};
+    const tl_access table = {.offset = 0,
+                             .size = tl_min(tl_shard_table_size(l->file.sharding), 64 * TL_KIB),
+                             .scattered = false};
     return tl_kv_open(l->store->base.bases[0], l->key, table, &l->file.object, err);
 }
 
@@ -175,7 +177,8 @@ static tl_code list_shard(void *arg, const char *name, tl_error *err)
 static tl_code list(tl_kv *kv, const char *prefix, const tl_lister *lister, tl_error *err)
 {
     listing all = {(shard_store *)kv, prefix, lister};
-    return tl_kv_list(kv->bases[0], "", &(tl_lister){list_shard, &all, true}, err);
+    return tl_kv_list(kv->bases[0], "",
+                      &(tl_lister){.found = list_shard, .arg = &all, .shallow = true}, err);
 }
 
 static tl_code rewrite(const lookup *l, tl_bytes value, tl_sink *sink, tl_generation *result,

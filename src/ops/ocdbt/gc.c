@@ -46,7 +46,8 @@ static tl_code consider(tl_ocdbt_version_walk *walk, const tl_ocdbt_version *ver
 static tl_code choose(collection *c, const tl_ocdbt_config *config, const tl_ocdbt_history *history,
                       uint64_t *first, tl_error *err)
 {
-    cut found = {{TL_OCDBT_LATEST, false, consider}, c->scan.cutoff, c->keep};
+    cut found = {
+        {.limit = TL_OCDBT_LATEST, .stop = false, .version = consider}, c->scan.cutoff, c->keep};
     TL_TRY(tl_ocdbt_walk_versions(c->scan.db, config, history, &found.base, err));
     *first = found.oldest.number;
     c->versions_kept = found.count;

@@ -54,7 +54,8 @@ static tl_code trace_version(tl_ocdbt_version_walk *versions, const tl_ocdbt_ver
 {
     tracer *t = (tracer *)versions;
     versions->stop = version->number < t->first;
-    t->walk = (tl_ocdbt_walk){{"", 0}, false, trace_node, trace_value};
+    t->walk =
+        (tl_ocdbt_walk){.first = {"", 0}, .stop = false, .node = trace_node, .value = trace_value};
     return versions->stop ? TL_OK : tl_ocdbt_walk_tree(t->db, version, &t->walk, err);
 }
 
@@ -68,7 +69,8 @@ static tl_code trace_span(tl_ocdbt_version_walk *versions, const tl_ocdbt_versio
 
 static tl_code trace(tracer t, tl_ocdbt *db, const tl_ocdbt_manifest *manifest, tl_error *err)
 {
-    t.versions = (tl_ocdbt_version_walk){TL_OCDBT_LATEST, false, trace_version, trace_span};
+    t.versions = (tl_ocdbt_version_walk){
+        .limit = TL_OCDBT_LATEST, .stop = false, .version = trace_version, .span = trace_span};
     t.db = db;
     const tl_code rc =
         tl_ocdbt_walk_versions(db, &manifest->config, &manifest->history, &t.versions, err);
@@ -155,7 +157,8 @@ tl_code tl_ocdbt_scan_files(tl_ocdbt_scan *scan, const tl_ocdbt_manifest *manife
         f.prefix_length = prefix->length;
         TL_TRY(lies_in_other_database(scan, prefix->key, &is_foreign, err));
         if (!is_foreign)
-            TL_TRY(tl_kv_list(db->data, prefix->key, &(tl_lister){found_file, &f, true}, err));
+            TL_TRY(tl_kv_list(db->data, prefix->key,
+                              &(tl_lister){.found = found_file, .arg = &f, .shallow = true}, err));
     }
     int64_t count = 0;
     f.list = tl_arena_array(scan->arena, scan->files.count, sizeof(void *));

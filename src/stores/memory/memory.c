@@ -38,9 +38,12 @@ static void destroy_contents(void *state)
     tl_table_clear(&((contents *)state)->values, tl_object_drop);
 }
 
-const tl_resource_type tl_memory_key_value_store = {"memory_key_value_store", "{}",
-                                                    sizeof(contents),         configure,
-                                                    destroy_contents,         .holds_data = true};
+const tl_resource_type tl_memory_key_value_store = {.name = "memory_key_value_store",
+                                                    .defaults = "{}",
+                                                    .state_size = sizeof(contents),
+                                                    .configure = configure,
+                                                    .destroy = destroy_contents,
+                                                    .holds_data = true};
 
 static tl_code init(tl_kv *kv, tl_error *err)
 {
@@ -65,7 +68,8 @@ static void destroy_value(tl_object *object)
     free(object);
 }
 
-static const tl_object_ops value_ops = {tl_object_read_by_visiting, visit, destroy_value};
+static const tl_object_ops value_ops = {
+    .read = tl_object_read_by_visiting, .visit = visit, .destroy = destroy_value};
 
 static tl_code hold_contents(tl_isolation *isolation, contents *c, tl_error *err);
 
@@ -91,7 +95,11 @@ static tl_code seal(tl_held_writer *self, tl_object **out, tl_error *err)
     value *made = malloc(sizeof *made);
     if (!made) return tl_no_memory(err);
     const uint64_t number = ++last_generation;
-    *made = (value){{1, &value_ops, (int64_t)self->value.length, tl_generation_of(&number, 1), 1},
+    *made = (value){{.refs = 1,
+                     .ops = &value_ops,
+                     .size = (int64_t)self->value.length,
+                     .generation = tl_generation_of(&number, 1),
+                     .revision = 1},
                     NULL};
     made->base.modified = tl_os_time();
     *out = &made->base;
@@ -139,7 +147,11 @@ static tl_code commit(tl_held_writer *self, bool erase, const tl_generation *if_
     if (!rc && self->change) {
         staged *s = self->change->staged;
         tl_object_release(s->object);
-        *s = (staged){s->next, s->change, true, object, if_equal ? *if_equal : (tl_generation){0}};
+        *s = (staged){.next = s->next,
+                      .change = s->change,
+                      .writes = true,
+                      .object = object,
+                      .condition = if_equal ? *if_equal : (tl_generation){0}};
         *result = *tl_generation_in(object);
         return TL_OK;
     }
@@ -265,11 +277,14 @@ static void destroy_commit(tl_commit *base)
 static tl_code begin_commit(const tl_kvstore *const *stores, size_t count, tl_commit **out,
                             tl_error *err)
 {
-    static const tl_commit_ops ops = {stage_write, require, publish, destroy_commit};
+    static const tl_commit_ops ops = {.begin_write = stage_write,
+                                      .require = require,
+                                      .publish = publish,
+                                      .destroy = destroy_commit};
     memory_commit *self = malloc(sizeof *self);
     *out = (tl_commit *)self;
     if (!self) return tl_no_memory(err);
-    *self = (memory_commit){{&ops}, stores[0]->kv, NULL};
+    *self = (memory_commit){.base = {&ops}, .kv = stores[0]->kv, .changes = NULL};
     return TL_OK;
 }
 

@@ -101,7 +101,8 @@ typedef struct version {
 static tl_code open_version(shard_store *self, version *out, tl_error *err)
 {
     const int64_t size = self->shard->index_size;
-    const tl_access index = {self->shard->index.at_start ? 0 : -size, size, false};
+    const tl_access index = {
+        .offset = self->shard->index.at_start ? 0 : -size, .size = size, .scattered = false};
     TL_TRY(tl_kv_open(self->base.bases[0], "", index, &out->object, err));
     if (!out->object) return TL_OK;
     return tl_shard_index_load(
@@ -242,7 +243,11 @@ static tl_code attempt(const change *c, bool *lost, tl_generation *result, tl_er
 static tl_code publish(tl_held_writer *writer, bool erase, const tl_generation *if_equal,
                        tl_generation *result, tl_error *err)
 {
-    change c = {(shard_store *)writer->kv, writer, 0, erase, if_equal};
+    change c = {.store = (shard_store *)writer->kv,
+                .writer = writer,
+                .entry = 0,
+                .erase = erase,
+                .if_equal = if_equal};
     bool lost = false;
     TL_TRY(entry_of_key(c.store->shard, writer->key, &c.entry, err));
     TL_TRY(tl_kv_check_conditions(c.store->base.bases[0], "", err));
