@@ -1,4 +1,4 @@
-"""Checks that includes follow the layers, and that only platform/ calls the system."""
+"""Checks that each folder includes only from lower layers, and only platform/ calls the system."""
 
 import re
 import sys
