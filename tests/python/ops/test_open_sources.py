@@ -218,3 +218,17 @@ def test_sparse_views_are_copied_exactly(tmp_path, seed):
     assert np.array_equal(values(tmp_path / "a.zarr"), wanted, equal_nan=True)
     report = tl.diff(source, np.zeros_like(wanted))
     assert report["arrays"][0]["different"] == np.count_nonzero(wanted)
+
+
+def test_jobs_finish_under_the_smallest_limits(tmp_path):
+    tight = {"data_copy_concurrency": {"limit": 1}, "memory_limit": {"total_bytes_limit": 1 << 16}}
+    context = tl.Context(tight)
+    tl.copy(DATA, tmp_path / "a.zarr", chunks=8, context=context)
+    array = tl.open(tmp_path / "a.zarr", context=context).result()
+    source = computed(lambda key: array[key].read().result())
+    tl.copy(source, tmp_path / "b.zarr", context=context)
+    tl.pyramid(source, tmp_path / "p.zarr", axes="yx", context=context)
+    assert tl.verify(array)["ok"]
+    assert tl.diff(source, tmp_path / "b.zarr", context=context)["equal"]
+    tl.save({"w": DATA}, tmp_path / "model", context=context)
+    assert np.array_equal(tl.load(tmp_path / "model", context=context)["w"], DATA)
