@@ -24,13 +24,14 @@ from ._indexable import Indexable
 from ._jobs import ConversionWarning, copy, diff, pyramid, recover, show, verify
 from ._kvstore import KvStore
 from ._layout import ChunkLayout
-from ._log import experimental_update_verbose_logging, flush_log
+from ._log import flush_log
 from ._numpy_view import NumpyView
 from ._open import create, open
 from ._process import (
     experimental_collect_matching_metrics,
     experimental_collect_prometheus_format_metrics,
     experimental_push_metrics_to_prometheus,
+    experimental_update_verbose_logging,
     get_limits,
     install_as_tensorstore,
     parse_tensorstore_flags,

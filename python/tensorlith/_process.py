@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from collections.abc import Sequence
 from typing import Any
 
-from . import _native
+from . import _log, _native
 from ._marshal import _json
 
 
@@ -90,3 +91,35 @@ def install_as_tensorstore() -> None:
     """Makes `import tensorstore` give this package. Call it before anything imports that."""
     sys.modules["tensorstore"] = sys.modules[__package__]
     sys.modules["tensorstore.ocdbt"] = sys.modules[f"{__package__}.ocdbt"]
+
+
+_verbose_flags: dict[str, bool] = {}
+_undo_verbose = contextlib.ExitStack()
+
+
+def experimental_update_verbose_logging(flags: str = "", overwrite: bool = False) -> None:
+    """Sets the logger "tensorlith" to DEBUG while any of TensorStore's flags is on.
+
+    `flags` is a list such as `"s3,http=2"`, in which a negative value turns a flag off. The names
+    choose nothing. If the logger has no handler, it gets one for standard error.
+    """
+    import logging
+
+    if overwrite:
+        _verbose_flags.clear()
+    for flag in flags.split(","):
+        name, _, value = flag.partition("=")
+        if name.strip():
+            _verbose_flags[name.strip()] = not value.strip().startswith("-")
+    _undo_verbose.close()
+    if not any(_verbose_flags.values()):
+        return
+    logger = logging.getLogger("tensorlith")
+    _undo_verbose.callback(logger.setLevel, logger.level)
+    logger.setLevel(logging.DEBUG)
+    if not logger.hasHandlers():
+        handler = logging.StreamHandler()
+        handler.setFormatter(logging.Formatter("%(asctime)s %(name)s %(levelname)s: %(message)s"))
+        logger.addHandler(handler)
+        _undo_verbose.callback(logger.removeHandler, handler)
+    _undo_verbose.callback(_log.flush_log, _log._PAUSE_SECONDS)
