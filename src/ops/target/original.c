@@ -7,6 +7,7 @@
 #include "formats/formats.h"
 #include "formats/zarr/conventions/geozarr.h"
 #include "formats/zarr/conventions/nczarr.h"
+#include "index/terms.h"
 
 static tl_code replace_transform(tl_arena *arena, tl_original *o, const tl_transform *t,
                                  tl_error *err)
@@ -137,30 +138,23 @@ tl_code tl_original_turn(tl_arena *arena, tl_original *o, int rank, const tl_dim
     return replace_transform(arena, o, t, err);
 }
 
-static int64_t slice_bound(const tl_json *given, int64_t size, int64_t step, bool is_stop)
-{
-    int64_t bound;
-    if (!tl_json_to_int(given, &bound)) return (is_stop == (step > 0) ? size : 0) - (step < 0);
-    return tl_clamp(bound < 0 ? bound + size : bound, -(step < 0), size - (step < 0));
-}
-
 /* Adds a dimension to `dims` unless the term is one position. A plain slice keeps its positions. */
 static tl_code apply_term(const tl_json *term, tl_dim old, tl_dim *dims, int *rank, tl_map *map,
                           tl_error *err)
 {
     const int64_t size = tl_dim_size(old);
-    int64_t position, step = 1;
+    int64_t position, start = TL_NONE, stop = TL_NONE, step = 1, first;
     if (tl_json_to_int(term, &position)) {
-        if (position < -size || position >= size)
+        if (tl_numpy_positions(old, 0, &position, 1, NULL))
             return tl_fail(err, TL_OUT_OF_RANGE, "%" PRId64 " is outside its extent of %" PRId64,
                            position, size);
-        *map = tl_map_constant(old.lower + (position < 0 ? position + size : position));
+        *map = tl_map_constant(position);
         return TL_OK;
     }
+    tl_json_to_int(tl_json_at(term, 0), &start);
+    tl_json_to_int(tl_json_at(term, 1), &stop);
     tl_json_to_int(tl_json_at(term, 2), &step);
-    const int64_t start = slice_bound(tl_json_at(term, 0), size, step, false),
-                  stop = slice_bound(tl_json_at(term, 1), size, step, true),
-                  count = tl_max(tl_ceil_div(stop - start, step), 0), first = old.lower + start;
+    const int64_t count = tl_numpy_slice(old, start, stop, step, &first);
     if (!count && size)
         return tl_fail(err, TL_OUT_OF_RANGE, "Nothing is selected of its extent of %" PRId64, size);
     const int64_t lower = step > 0 ? tl_floor_div(first, step) : 0;
