@@ -1,6 +1,7 @@
 /* Jobs on arrays, views and groups that are open. */
 #include "reports.h"
 
+#include "faults.h"
 #include "ops/job.h"
 #include "tensorlith/operand.h"
 
@@ -36,6 +37,36 @@ static void copies_a_view_of_memory_and_a_store(void)
            tl_future_consume(tl_copy_from_async(&(tl_operand){.array = joined}, in_folder("s"),
                                                 "{\"overwrite\":true}", NULL),
                              ERR));
+}
+
+static void a_failed_allocation_is_an_error(void)
+{
+    static uint8_t values[8];
+    tl_array *sparse = create_array("s", "zarr3",
+                                    "'schema':{'dtype':'uint8','domain':{'shape':[64]},"
+                                    "'chunk_layout':{'chunk':{'shape':[4]}}}"),
+             *joined, *wide, *half;
+    write_box(sparse, (int64_t[]){9}, (int64_t[]){1}, (uint8_t[]){5});
+    const tl_layer layers[] = {{.array = in_memory(values, 8)}, {.array = sparse}};
+    OK(tl_array_concat(layers, 2, tl_dim_at(0), NULL, &joined, ERR));
+    OK(tl_array_cast(keep_array(joined), tl_dtype_find("int32"), &wide, ERR));
+    OK(tl_array_downsample(keep_array(wide), (int64_t[]){2}, "max", &half, ERR));
+    const tl_operand source = {.array = keep_array(half), .attributes = "{}"};
+    bool fired = true;
+    for (int64_t n = 0; fired; n++) {
+        tl_context *context;
+        OK(tl_context_create(NULL, NULL, &context, ERR));
+        fault_arm((fault){.sites = AT_ALLOCATION, .after = n});
+        const tl_code rc = tl_future_consume(
+            tl_copy_from_async(&source, "memory://t/", "{\"chunks\":4}", context), ERR);
+        fired = fault_disarm();
+        if (!fired || rc != TL_RESOURCE_EXHAUSTED) OK(rc);
+        if (!rc)
+            expect_json(report_of(tl_diff_from_async(&source, &(tl_operand){.spec = "memory://t/"},
+                                                     NULL, context)),
+                        "{'equal':true}");
+        tl_context_release(context);
+    }
 }
 
 static void refuses_what_is_no_operand(void)
@@ -76,6 +107,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(copies_a_view_of_memory_and_a_store),
+        TEST(a_failed_allocation_is_an_error),
         TEST(refuses_what_is_no_operand),
         TEST(a_job_runs_under_the_limits_of_its_context),
     };
