@@ -48,7 +48,7 @@ static void source_grid(const tl_item *item, tl_grid *out)
     const tl_driver *driver = item->original.array->driver;
     tl_grid grid = driver->read_grid;
     if (stored && stored->codec->leaf->addressable &&
-        (!tl_kv_is_remote(driver->kvstore) || !stored->format->create)) {
+        (!tl_kv_reaches_remote(driver->kvstore->kv) || !stored->format->create)) {
         int64_t room = tl_ceil_div(SMALLEST_READ, driver->dtype->size);
         for (int i = grid.rank; i-- > 0;) {
             int64_t *extent = &grid.dims[stored->codec->leaf->order[i]].extent;

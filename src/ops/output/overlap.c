@@ -1,6 +1,5 @@
 /* Tells whether two paths lead to the same keys. */
 #include "ops/output/destination.h"
-#include "stores/zip/zip.h"
 
 enum { MOST_PARENTS = 512 };
 
@@ -56,7 +55,7 @@ static tl_code holds(tl_arena *arena, const tl_kvstore *outer, const tl_kvstore 
     tl_kv *a = outer->kv, *b = inner->kv;
     *out = false;
     /* An archive is written as a whole, so in it all paths are one. */
-    if (a->ops == b->ops && a->ops->identify && a->ops != &tl_zip_store) {
+    if (a->ops == b->ops && a->ops->identify && !a->ops->is_archive) {
         if (a->ops->base_of && !a->base_count) return folder_holds(arena, outer, inner, out, err);
         if (tl_streq(a->ops->identify(a, "", arena), b->ops->identify(b, "", arena))) {
             *out = path_holds(outer->path, inner->path);

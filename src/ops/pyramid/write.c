@@ -199,7 +199,7 @@ static int64_t cost_of(const pass *p, const tl_array *output)
 static bool reads_once(const pass *p)
 {
     if (p->stored && p->stored->codec->leaf->addressable &&
-        !tl_kv_is_remote(p->input->driver->kvstore))
+        !tl_kv_reaches_remote(p->input->driver->kvstore->kv))
         return true;
     const tl_driver *output = p->first->target.array->driver;
     const int64_t *shape = p->first->box.shape;
