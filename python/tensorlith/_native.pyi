@@ -65,7 +65,7 @@ class Array:
     def read(
         self,
         *,
-        order: Literal["C", "F"] = "C",
+        order: Literal["C", "F"] | None = None,
         copy: bool | None = True,
         batch: Batch | None = None,
         out: np.ndarray[Any, Any] | None = None,
