@@ -245,11 +245,11 @@ static tl_code refuse_reserved(const listing *l, const char *folder, tl_error *e
 {
     const tl_format *format = l->catalog->format;
     const tl_kvstore *root = l->catalog->root, *store;
-    tl_survey found;
+    tl_probe found;
     if (!root->kv->read_set || !may_be_member(NULL, folder)) return TL_OK;
     TL_TRY(tl_kvstore_at(l->arena, root, tl_arena_printf(l->arena, "%s%s", root->path, folder),
                          &store, err));
-    TL_TRY(tl_survey_path(store, (const tl_format *const[]){format, NULL}, &found, err));
+    TL_TRY(tl_probe_path(store, (const tl_format *const[]){format, NULL}, &found, err));
     return found.format ? tl_fail(err, TL_FAILED_PRECONDITION,
                                   "The name of the member %s is reserved; rename it",
                                   tl_kv_show(store, "").text)

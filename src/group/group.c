@@ -81,9 +81,9 @@ tl_code tl_group_mark(const tl_kvstore *store, const tl_format *format, bool *cr
                       tl_error *err)
 {
     for (tl_generation result = {0}; !(*created = result.length);) {
-        tl_survey found;
-        TL_TRY(tl_survey_path(store, (const tl_format *const[]){format, NULL}, &found, err));
-        if (!found.format) TL_TRY(tl_survey_path(store, tl_folder_formats, &found, err));
+        tl_probe found;
+        TL_TRY(tl_probe_path(store, (const tl_format *const[]){format, NULL}, &found, err));
+        if (!found.format) TL_TRY(tl_probe_path(store, tl_folder_formats, &found, err));
         if (found.format && found.format == format && found.is_group) return TL_OK;
         if (found.format)
             return tl_fail(err, TL_ALREADY_EXISTS, "%s holds %s for the \"%s\" driver",
@@ -146,8 +146,8 @@ static tl_code find_catalog(opening *o, tl_catalog **out, tl_error *err)
     }
     if (!*out && format) TL_TRY(try_format(o, format, out, err));
     if (*out) return TL_OK;
-    tl_survey found;
-    TL_TRY(tl_survey_path(o->store, tl_folder_formats, &found, err));
+    tl_probe found;
+    TL_TRY(tl_probe_path(o->store, tl_folder_formats, &found, err));
     if (found.format)
         return tl_fail(err, TL_FAILED_PRECONDITION, "%s holds %s for the \"%s\" driver",
                        tl_kv_show(o->store, "").text, found.is_group ? "a group" : "an array",

@@ -416,7 +416,7 @@ tl_code tl_kv_open(const tl_kvstore *store, const char *key, tl_access access, t
                    tl_error *err);
 tl_code tl_kv_revalidate(const tl_kvstore *store, const char *key, tl_access access,
                          const tl_generation *known, tl_object **out, tl_error *err);
-/* For a store that is far: an object with the generation, size and revision of `like`. */
+/* For a remote store: an object with the generation, size and revision of `like`. */
 tl_code tl_kv_assume(const tl_kvstore *store, const char *key, const tl_object *like,
                      tl_object **out, tl_error *err);
 bool tl_kv_erase_may_race(const tl_kvstore *store, const char *key);

@@ -77,7 +77,8 @@ static tl_code run(void *arg, tl_future *future, tl_error *err)
         if (j->parts[i].array->transaction != j->transaction)
             return tl_invalid(err, "Transaction mismatch");
     if (j->transaction) {
-        tl_txn_op_current()->changed = true; /* So a failure leaves no array longer than another. */
+        tl_txn_op_current()->has_written =
+            true; /* So a failure leaves no array longer than another. */
         return append_all(j, j->transaction, err);
     }
     for (int64_t attempt = 1;; attempt++) {

@@ -16,7 +16,7 @@ typedef struct search {
     tl_context *context;
     const tl_json *spec;
     tl_kvstore *store;
-    tl_survey found;
+    tl_probe found;
     bool wants_folder, is_file;
     bool unchosen;        /* The place is an archive's top, or all that the top holds. */
     bool wants_container; /* A folder of no other format is searched for a container. */
@@ -121,7 +121,7 @@ static tl_code try_metadata_name(search *s, tl_error *err)
         const bool of_array = tl_streq(name, (*format)->metadata_key);
         if (!of_array && !(s->is_file && tl_streq(name, (*format)->group_key))) continue;
         TL_TRY(move_to(s, tl_arena_text(s->arena, path, (size_t)(name - path)), err));
-        TL_TRY(tl_survey_path(s->store, (const tl_format *const[]){*format, NULL}, &s->found, err));
+        TL_TRY(tl_probe_path(s->store, (const tl_format *const[]){*format, NULL}, &s->found, err));
         s->found.format = *format;
         break;
     }
@@ -213,7 +213,7 @@ static tl_code look(search *s, bool *moved, tl_error *err)
     tl_error of_folder;
     TL_TRY(move_to_folder(&folder, err));
     /* A server may refuse keys under a file, so this failure counts only if there is no file. */
-    const tl_code rc = tl_survey_path(folder.store, tl_folder_formats, &folder.found, &of_folder);
+    const tl_code rc = tl_probe_path(folder.store, tl_folder_formats, &folder.found, &of_folder);
     if (!rc && folder.found.format) {
         *s = folder;
         return TL_OK;

@@ -224,8 +224,8 @@ static tl_code read_downsampled(tl_driver *driver, const tl_selection *selection
     return tl_view_read_isolated(driver, read_blocks, selection, buffer, err);
 }
 
-static tl_code survey(reading *r, const tl_selection *selection, unsigned *holds, tl_arena *arena,
-                      tl_error *err)
+static tl_code scan_stored(reading *r, const tl_selection *selection, unsigned *holds,
+                           tl_arena *arena, tl_error *err)
 {
     tl_selection covered, mapped;
     TL_TRY(tl_array_resolve(r->driver->source, true, arena, &r->source, err));
@@ -247,7 +247,8 @@ static tl_code get_storage(tl_driver *driver, const tl_selection *selection, uns
 {
     tl_arena arena = {0};
     return tl_arena_finish(
-        &arena, survey(&(reading){(downsample *)driver, NULL, NULL}, selection, holds, &arena, err),
+        &arena,
+        scan_stored(&(reading){(downsample *)driver, NULL, NULL}, selection, holds, &arena, err),
         err);
 }
 

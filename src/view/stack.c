@@ -134,7 +134,7 @@ static tl_code open_layer(stack *self, size_t index, tl_array **out, tl_error *e
 
 typedef struct visit {
     stack *stack;
-    enum { CHECK, READ, WRITE, SURVEY, INPUTS } purpose;
+    enum { CHECK, READ, WRITE, SCAN, INPUTS } purpose;
     unsigned mode;
     char *buffer;
     unsigned *holds;
@@ -162,7 +162,7 @@ static tl_code visit_layer(const visit *v, size_t index, const tl_selection *par
     switch (v->purpose) {
     case READ: return driver->ops->read(driver, &mapped, v->buffer, err);
     case WRITE: return driver->ops->write(driver, &mapped, &(tl_source){.data = v->buffer}, err);
-    case SURVEY: return tl_driver_storage(driver, &mapped, v->holds, err);
+    case SCAN: return tl_driver_storage(driver, &mapped, v->holds, err);
     case INPUTS: return tl_view_visit_input(driver, t, &box, NULL, false, v->visitor, err);
     default: return TL_OK;
     }
@@ -210,7 +210,7 @@ static tl_code write_stack(tl_driver *driver, const tl_selection *selection,
 static tl_code get_storage(tl_driver *driver, const tl_selection *selection, unsigned *holds,
                            tl_error *err)
 {
-    return visit_cells((visit){(stack *)driver, SURVEY, 0, NULL, holds}, selection, true, err);
+    return visit_cells((visit){(stack *)driver, SCAN, 0, NULL, holds}, selection, true, err);
 }
 
 static tl_code visit_inputs(tl_driver *driver, const tl_box *box, const tl_input_visitor *visitor,

@@ -1,7 +1,7 @@
 /* The `virtual_chunked` driver: a user's functions compute or store each chunk. */
 #include <stdlib.h>
 
-#include "array/engine/patch.h"
+#include "array/engine/write_log.h"
 #include "runtime/latch.h"
 #include "view/view.h"
 
@@ -20,7 +20,7 @@ typedef struct pending {
     tl_participant base;
     virtual_driver *driver;
     tl_latch latch;
-    tl_table patches;
+    tl_table logs;
 } pending;
 
 typedef struct transfer {
@@ -28,7 +28,7 @@ typedef struct transfer {
     char *buffer;
     bool writing;
     pending *pending;
-    const tl_patch *patch; /* Written in place of a selection. */
+    const tl_write_log *log; /* Written in place of a selection. */
 } transfer;
 
 static tl_code invoke(const virtual_driver *self, tl_future *(*function)(void *, tl_chunk_call *),
@@ -47,7 +47,7 @@ static tl_code exchange(const transfer *t, const tl_selection *part, tl_chunk_ca
     const tl_block block = {call->buffer.data, 0, call->buffer.strides};
     const tl_element_op op = tl_op_copy(self->base.dtype);
     const bool reads = !t->writing || !(part ? tl_selection_covers(part, call->buffer.shape)
-                                             : tl_patch_covers(t->patch, call->buffer.shape));
+                                             : tl_write_log_covers(t->log, call->buffer.shape));
     if (reads && !self->functions.read)
         return tl_invalid(err, "Write-only virtual chunked view requires chunk-aligned writes");
     do {
@@ -61,7 +61,7 @@ static tl_code exchange(const transfer *t, const tl_selection *part, tl_chunk_ca
         if (part)
             tl_selection_store(part, t->buffer, block, &op);
         else
-            TL_TRY(tl_patch_paint(t->patch, &call->buffer, err));
+            TL_TRY(tl_write_log_apply(t->log, &call->buffer, err));
         TL_TRY(invoke(self, self->functions.write, call, err));
     } while (call->conflict);
     return TL_OK;
@@ -72,18 +72,18 @@ static tl_code use_pending(const transfer *t, const int64_t *cell, const tl_sele
                            tl_error *err)
 {
     const tl_dtype *dtype = t->driver->base.dtype;
-    tl_txn_op *pass = tl_txn_op_current();
-    tl_stroke *stroke;
+    tl_txn_op *op = tl_txn_op_current();
+    tl_logged_write *logged;
     TL_TRY(tl_latch_take(&t->pending->latch, err));
-    const tl_patch *patch = tl_patches_find(&t->pending->patches, part->rank, cell);
+    const tl_write_log *log = tl_write_logs_find(&t->pending->logs, part->rank, cell);
     tl_code rc = TL_OK;
     if (t->writing) {
-        pass->changed = true;
-        rc = tl_stroke_create(dtype, part, t->buffer, tl_transaction_spool(pass->transaction),
-                              &stroke, err);
-        if (!rc) rc = tl_patches_add(&t->pending->patches, cell, stroke, err);
-    } else if (patch) {
-        rc = tl_patch_overlay(patch, dtype, part, t->buffer, err);
+        op->has_written = true;
+        rc = tl_logged_write_create(dtype, part, t->buffer, tl_transaction_spool(op->transaction),
+                                    &logged, err);
+        if (!rc) rc = tl_write_logs_add(&t->pending->logs, cell, logged, err);
+    } else if (log) {
+        rc = tl_write_log_overlay(log, dtype, part, t->buffer, err);
     }
     tl_latch_give(&t->pending->latch);
     return rc;
@@ -127,7 +127,7 @@ static tl_code visit_chunk(void *arg, const int64_t *cell, const tl_selection *p
 static tl_code store_pending(tl_participant *participant, tl_error *err)
 {
     const pending *self = (pending *)participant;
-    for (const tl_entry *entry = self->patches.oldest; entry; entry = entry->newer) {
+    for (const tl_entry *entry = self->logs.oldest; entry; entry = entry->newer) {
         int64_t cell[TL_MAX_RANK];
         memcpy(cell, entry->key, entry->length);
         TL_TRY(visit_chunk(&(transfer){self->driver, NULL, true, NULL, entry->value}, cell, NULL,
@@ -139,7 +139,7 @@ static tl_code store_pending(tl_participant *participant, tl_error *err)
 static void destroy_pending(tl_participant *participant)
 {
     pending *self = (pending *)participant;
-    tl_patches_clear(&self->patches);
+    tl_write_logs_clear(&self->logs);
     tl_driver_release(&self->driver->base);
     free(self);
 }

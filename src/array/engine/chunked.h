@@ -89,15 +89,15 @@ tl_code tl_chunked_schema(tl_arena *arena, const tl_format *format, const tl_jso
 tl_code tl_chunked_make_room(const tl_chunked_request *request, const char *key,
                              const tl_description *new, tl_arena *arena, tl_error *err);
 
-/* ---- survey.c ---- */
+/* ---- probe.c ---- */
 
 /* What lies under a store's path. */
-typedef struct tl_survey {
+typedef struct tl_probe {
     const tl_format *format; /* NULL if there is nothing. */
     bool is_group;
-} tl_survey;
+} tl_probe;
 
-tl_code tl_survey_path(const tl_kvstore *store, tl_formats formats, tl_survey *out, tl_error *err);
+tl_code tl_probe_path(const tl_kvstore *store, tl_formats formats, tl_probe *out, tl_error *err);
 
 /* Fails with `code`, saying that this is a group and which arrays it has. */
 tl_code tl_fail_group(const tl_kvstore *store, tl_formats formats, tl_code code, tl_error *err);

@@ -54,9 +54,9 @@ static tl_code examine_format(room *r, const tl_format *format, const char *key,
 {
     const tl_chunked_request *request = r->request;
     const bool is_own = format == request->format, deletes = request->flags & TL_DELETE_EXISTING;
-    tl_survey found;
+    tl_probe found;
     tl_code rc =
-        tl_survey_path(request->kvstore, (const tl_format *const[]){format, NULL}, &found, err);
+        tl_probe_path(request->kvstore, (const tl_format *const[]){format, NULL}, &found, err);
     /* A collection's metadata has a common name, which a folder or file of the user's may have. */
     if (format->collection && !is_own && (rc == TL_FAILED_PRECONDITION || (!rc && !found.format)))
         return TL_OK;
@@ -123,10 +123,10 @@ static tl_code finish_deletion(room r, tl_error *err)
                        "%s records a deletion that this version of tensorlith cannot finish",
                        tl_kv_show(store, tombstone_key).text);
     bool exists;
-    tl_survey found;
+    tl_probe found;
     tl_generation result;
     TL_TRY(tl_kv_exists(store, key, &exists, err));
-    TL_TRY(tl_survey_path(store, r.request->formats, &found, err));
+    TL_TRY(tl_probe_path(store, r.request->formats, &found, err));
     if (exists || found.format) return tl_kv_put(store, tombstone_key, NULL, 0, NULL, &result, err);
     TL_TRY(add_old(&r, *format, key, tl_json_get(tombstone, "metadata"), err));
     return erase_chunks(&r, r.olds, err);

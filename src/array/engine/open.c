@@ -98,8 +98,8 @@ static tl_code design_new(opening *o, tl_description **out, tl_error *err)
 static tl_code explain_absence(opening *o, tl_error *err)
 {
     const tl_chunked_request *r = o->request;
-    tl_survey found;
-    TL_TRY(tl_survey_path(r->kvstore, r->formats, &found, err));
+    tl_probe found;
+    TL_TRY(tl_probe_path(r->kvstore, r->formats, &found, err));
     if (found.is_group) return tl_fail_group(r->kvstore, r->formats, TL_NOT_FOUND, err);
     const bool other = found.format && found.format != r->format;
     return tl_fail(

@@ -105,7 +105,7 @@ tl_code tl_chunked_join(tl_chunked *driver, bool writes, tl_error *err)
         .check = check, .store = NULL, .committed = committed, .destroy = destroy};
     tl_txn_op *op = tl_txn_op_current();
     if (!op) return TL_OK;
-    if (writes) op->changed = true;
+    if (writes) op->has_written = true;
     if (!participant_of(driver)) {
         participant *g = calloc(1, sizeof *g);
         if (!g) return tl_no_memory(err);

@@ -7,7 +7,7 @@ typedef struct write_buffer {
     tl_mutation base;
     tl_chunked *driver;
     tl_description *description;
-    tl_table patches; /* By the chunk's cell within the object's. */
+    tl_table logs; /* By the chunk's cell within the object's. */
     int64_t cell[];
 } write_buffer;
 
@@ -16,7 +16,7 @@ typedef struct write_buffer {
 typedef struct storing {
     tl_source source;
     const write_buffer *buffered;
-    const tl_patch **patches;
+    const tl_write_log **logs;
     tl_selection selection;
     tl_object *old;
     tl_sink sink;
@@ -27,8 +27,8 @@ static tl_code write_leaf(const tl_edit *edit, const tl_codec *codec,
                           tl_error *err)
 {
     const storing *s = (const storing *)edit->source;
-    return tl_patch_write(s->patches[tl_leaf_number(edit->selection)], codec, options, old, sink,
-                          err);
+    return tl_write_log_encode(s->logs[tl_leaf_number(edit->selection)], codec, options, old, sink,
+                               err);
 }
 
 static tl_code store_at(void *arg, const tl_location *location, bool is_spread, tl_error *err)
@@ -44,19 +44,19 @@ static tl_code store_at(void *arg, const tl_location *location, bool is_spread, 
     return tl_sink_flush(&s->sink, err);
 }
 
-static tl_code select_patches(storing *s, tl_arena *arena, tl_error *err)
+static tl_code select_logs(storing *s, tl_arena *arena, tl_error *err)
 {
-    const tl_table *patches = &s->buffered->patches;
+    const tl_table *logs = &s->buffered->logs;
     tl_grid grid;
     tl_leaf_grid(s->buffered->description, &grid);
     const size_t rank = (size_t)grid.rank;
-    int64_t *rows = tl_arena_array(arena, patches->count, (rank + 1) * sizeof *rows), count = 0;
-    s->patches = tl_arena_array(arena, patches->count, sizeof(tl_patch *));
-    if (!rows || !s->patches) return tl_no_memory(err);
+    int64_t *rows = tl_arena_array(arena, logs->count, (rank + 1) * sizeof *rows), count = 0;
+    s->logs = tl_arena_array(arena, logs->count, sizeof(tl_write_log *));
+    if (!rows || !s->logs) return tl_no_memory(err);
     int64_t *row = rows;
-    for (const tl_entry *entry = patches->oldest; entry; entry = entry->newer, row += rank + 1) {
+    for (const tl_entry *entry = logs->oldest; entry; entry = entry->newer, row += rank + 1) {
         memcpy(row, entry->key, entry->length);
-        s->patches[count] = entry->value;
+        s->logs[count] = entry->value;
         row[rank] = count++;
     }
     tl_select_leaves(&grid, rows, count, &s->selection);
@@ -68,7 +68,7 @@ static tl_code apply(tl_mutation *base, tl_object *old, tl_writer *out, bool *er
     const write_buffer *self = (write_buffer *)base;
     storing s = {{.write_leaf = write_leaf}, self, .old = old, .sink = {out}};
     tl_arena arena = {0};
-    tl_code rc = select_patches(&s, &arena, err);
+    tl_code rc = select_logs(&s, &arena, err);
     if (!rc)
         rc = tl_visit_locations(self->driver->base.kvstore, self->description, self->cell,
                                 &s.selection, &(tl_location_visitor){store_at, &s, "writing"}, err);
@@ -81,7 +81,7 @@ static tl_code apply(tl_mutation *base, tl_object *old, tl_writer *out, bool *er
 static void destroy(tl_mutation *base)
 {
     write_buffer *self = (write_buffer *)base;
-    tl_patches_clear(&self->patches);
+    tl_write_logs_clear(&self->logs);
     tl_description_release(self->description);
     tl_driver_release(&self->driver->base);
     free(self);
@@ -111,7 +111,7 @@ typedef struct recording {
 typedef struct addition {
     const recording *recording;
     int64_t chunk[TL_MAX_RANK];
-    tl_stroke *stroke;
+    tl_logged_write *logged;
 } addition;
 
 static tl_code add(void *arg, tl_mutation *latest, tl_mutation **added, tl_error *err)
@@ -132,9 +132,9 @@ static tl_code add(void *arg, tl_mutation *latest, tl_mutation **added, tl_error
     tl_ref(&a->description->refs);
     tl_description_release(d->description);
     d->description = a->description;
-    tl_stroke *stroke = new->stroke;
-    new->stroke = NULL;
-    return tl_patches_add(&d->patches, new->chunk, stroke, err);
+    tl_logged_write *logged = new->logged;
+    new->logged = NULL;
+    return tl_write_logs_add(&d->logs, new->chunk, logged, err);
 }
 
 static tl_code add_at(void *arg, const tl_location *location, bool is_spread, tl_error *err)
@@ -164,14 +164,15 @@ static tl_code record_piece(void *arg, int64_t index, tl_error *err)
     tl_code rc = r->source->fetch ? tl_edit_stage(&edit, dtype, &staged, err) : TL_OK;
     if (!rc && r->source->fetch) edit = staged.edit;
     if (!rc)
-        rc = tl_stroke_create(dtype, edit.selection, edit.source->data,
-                              borrows ? NULL : tl_transaction_spool(transaction), &new.stroke, err);
+        rc = tl_logged_write_create(dtype, edit.selection, edit.source->data,
+                                    borrows ? NULL : tl_transaction_spool(transaction), &new.logged,
+                                    err);
     tl_scratch_release(&staged.memory);
     tl_split_part(&r->split, index, new.chunk, &piece);
     if (!rc)
         rc = tl_visit_locations(a->driver->base.kvstore, a->description, a->cell, &piece,
                                 &(tl_location_visitor){add_at, &new, "writing"}, err);
-    tl_stroke_destroy(new.stroke);
+    tl_logged_write_destroy(new.logged);
     return rc;
 }
 
@@ -230,9 +231,9 @@ static tl_code read_over(void *arg, tl_mutation *mutation, tl_error *err)
         int64_t chunk[TL_MAX_RANK];
         tl_selection piece;
         tl_split_piece(&split, i, chunk, &piece);
-        const tl_patch *patch =
-            tl_patches_find(&((write_buffer *)mutation)->patches, grid.rank, chunk);
-        if (patch) rc = tl_patch_overlay(patch, a->driver->base.dtype, &piece, r->buffer, err);
+        const tl_write_log *log =
+            tl_write_logs_find(&((write_buffer *)mutation)->logs, grid.rank, chunk);
+        if (log) rc = tl_write_log_overlay(log, a->driver->base.dtype, &piece, r->buffer, err);
     }
     tl_arena_free(&arena);
     return rc;

@@ -8,7 +8,7 @@
 #define TL_ARRAY_ENGINE_WRITE_BUFFER_H
 
 #include "array/engine/chunked.h"
-#include "array/engine/patch.h"
+#include "array/engine/write_log.h"
 #include "kv/txn/transaction.h"
 
 /* Selections count from the start of `cell`. */

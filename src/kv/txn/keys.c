@@ -246,7 +246,7 @@ tl_code tl_txn_op_begin_write(tl_txn_op *op, const tl_kvstore *store, const char
     tl_root *root;
     TL_TRY(tl_transaction_check(op->transaction, err));
     TL_TRY(tl_root_of(op->transaction, store, &root, err));
-    op->changed = true;
+    op->has_written = true;
     const size_t size = strlen(key) + 1;
     writer *self = tl_spool_writer_create(op->transaction->spool, sizeof *self + size);
     if (!self) return tl_no_memory(err);

@@ -149,7 +149,7 @@ tl_code tl_pending_touch(tl_txn_op *op, tl_pending *p, tl_root *root, tl_error *
     if (op->transaction->flags & TL_ATOMIC) TL_TRY(check_atomic(op->transaction, p, root, err));
     /* The deepest root is the likeliest to be the folder of the key's array. */
     if (!p->version || root->prefix_length > p->root->prefix_length) p->root = root;
-    op->changed = true;
+    op->has_written = true;
     p->version++;
     tl_object_release(p->merged);
     p->merged = NULL;

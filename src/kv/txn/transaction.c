@@ -212,7 +212,7 @@ static void leave(void *arg, const tl_error *outcome)
     tl_txn_op *op = arg;
     tl_transaction *t = op->transaction;
     tl_lock(t);
-    if (outcome->code && op->changed) record_failure(t, outcome->code, outcome);
+    if (outcome->code && op->has_written) record_failure(t, outcome->code, outcome);
     t->active_ops--;
     end_if_due(t);
     tl_transaction_release(t);

@@ -12,7 +12,7 @@
 /* One operation (a read, a write, a resize) that takes part in a transaction. */
 typedef struct tl_txn_op {
     tl_transaction *transaction;
-    atomic_bool changed; /* Once true, a failure of this operation aborts the transaction. */
+    atomic_bool has_written; /* Once true, a failure of this operation aborts the transaction. */
 } tl_txn_op;
 
 /* ---- transaction.c ---- */

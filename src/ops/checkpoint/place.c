@@ -100,9 +100,9 @@ tl_code tl_checkpoint_claim(tl_output *o, const tl_outline *outline, tl_error *e
     if (o->is_live || o->claim.work || has_parts) return tl_fail_other_save(err);
     /* Only a job that has stopped short of publishing leaves nothing that a reader may have seen.
      */
-    tl_survey found = {0};
+    tl_probe found = {0};
     if (is_occupied && o->claim.json)
-        TL_TRY(tl_survey_path(o->target, tl_folder_formats, &found, err));
+        TL_TRY(tl_probe_path(o->target, tl_folder_formats, &found, err));
     if (is_occupied && (!o->claim.json || found.format)) return tl_fail_not_new(o->target, "", err);
     tl_checkpoint_expect(o, outline);
     o->old_nodes = o->claim.nodes;

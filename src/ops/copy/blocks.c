@@ -10,7 +10,7 @@
 #include "platform/os.h"
 
 /* The chunks that should be on their way at once, to keep a network or a disk busy. */
-enum { REMOTE_CHUNKS = 64, NEAR_CHUNKS_PER_CORE = 4 };
+enum { REMOTE_CHUNKS = 64, LOCAL_CHUNKS_PER_CORE = 4 };
 
 typedef struct limited {
     tl_copy *copy;
@@ -275,9 +275,10 @@ static tl_code run_passes(tl_copy *c, tl_copy_pass **passes, size_t count, bool 
             chunks = tl_mul_saturated(chunks, tl_ceil_div(extent, to->write_grid.dims[d].extent));
             bytes = tl_mul_saturated(bytes, extent);
         }
-        const bool far = is_remote(pass->from) || is_remote(pass->to);
+        const bool has_remote = is_remote(pass->from) || is_remote(pass->to);
         wanted =
-            tl_max(wanted, (far ? REMOTE_CHUNKS : NEAR_CHUNKS_PER_CORE * tl_pool_cores()) / chunks);
+            tl_max(wanted,
+                   (has_remote ? REMOTE_CHUNKS : LOCAL_CHUNKS_PER_CORE * tl_pool_cores()) / chunks);
         cost = tl_max(cost, 2 * tl_min(bytes, tl_copy_limit(c, pass->item)) +
                                 tl_max(from->working_set, to->working_set));
     }

@@ -360,14 +360,14 @@ static tl_code check_enclosing_group(tl_copy *c, tl_error *err)
     const char *path = c->place.store->path;
     size_t length = strlen(path);
     tl_kvstore *parent;
-    tl_survey found;
+    tl_probe found;
     if (!format->consolidated_key || c->place.is_atomic || length < 2) return TL_OK;
     do length--;
     while (length && path[length - 1] != '/');
     TL_TRY(tl_kvstore_with_path(c->place.store, tl_arena_text(&c->base.arena, path, length),
                                 &parent, err));
     const tl_code rc =
-        tl_survey_path(parent, (const tl_format *const[]){format, other, NULL}, &found, err);
+        tl_probe_path(parent, (const tl_format *const[]){format, other, NULL}, &found, err);
     tl_kvstore_release(parent);
     if (!rc && found.format == other && found.is_group)
         tl_warn(&c->base.arena, c->warnings,

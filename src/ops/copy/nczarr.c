@@ -14,7 +14,7 @@ static tl_code follow_selection(tl_arena *arena, tl_item *item, tl_error *err)
     if (tl_array_rank(o->array)) return TL_OK;
     tl_dim scalar = tl_dim_explicit(0, 1);
     scalar.label = TL_NCZARR_SCALAR;
-    return tl_original_turn(arena, o, 1, &scalar, &(tl_map){0}, err);
+    return tl_original_transform(arena, o, 1, &scalar, &(tl_map){0}, err);
 }
 
 tl_code tl_copy_adapt_nczarr(tl_copy *c, tl_error *err)

@@ -146,7 +146,7 @@ static tl_code place_level(tl_copy *c, tl_item *item, const tl_json *image, cons
         maps[d] = tl_map_strided(d, t->dims[d].lower - (int64_t)offset, 1);
     }
     if (rounded) tl_copy_warn(c, item, "The translation is rounded to whole voxels");
-    return tl_original_turn(&c->base.arena, &item->original, t->input_rank, dims, maps, err);
+    return tl_original_transform(&c->base.arena, &item->original, t->input_rank, dims, maps, err);
 }
 
 static tl_code make_volume(tl_copy *c, tl_error *err)

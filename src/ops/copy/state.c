@@ -380,7 +380,7 @@ static tl_code check_target(tl_copy *c, tl_error *err)
 static tl_code compare(tl_copy *c, const tl_json *work, const char **change, tl_error *err)
 {
     const tl_claim *claim = &c->place.output.claim;
-    tl_survey found = {0};
+    tl_probe found = {0};
     if (!claim->id) return damaged(c, TL_CLAIM_KEY, err);
     TL_TRY(tl_copy_identify(c, claim->id, err));
     if (tl_json_is_true(tl_json_get(work, "lossy")) && !c->wanted.lossy)
@@ -393,7 +393,7 @@ static tl_code compare(tl_copy *c, const tl_json *work, const char **change, tl_
     if (c->is_full) c->objects = -1;
     if (c->is_full) return add_range(&c->done, 0, TL_INF) ? TL_OK : tl_no_memory(err);
     if (!c->place.adds_scale && (claim->is_in_place || !c->wanted.overwrite))
-        TL_TRY(tl_survey_path(c->place.store, tl_folder_formats, &found, err));
+        TL_TRY(tl_probe_path(c->place.store, tl_folder_formats, &found, err));
     if (found.format && !c->wanted.overwrite) TL_TRY(tl_destination_survey(&c->place, err));
     if (found.format) *change = "something else is there";
     TL_TRY(read_records(c, err));

@@ -275,8 +275,8 @@ static tl_code survey_scale(tl_destination *p, tl_json *old, tl_error *err)
 
 static tl_code survey_nodes(tl_destination *p, tl_json *old, tl_error *err)
 {
-    tl_survey found;
-    TL_TRY(tl_survey_path(p->store, tl_folder_formats, &found, err));
+    tl_probe found;
+    TL_TRY(tl_probe_path(p->store, tl_folder_formats, &found, err));
     p->replaces = found.format;
     if (found.format && !p->overwrite)
         return tl_fail(err, TL_ALREADY_EXISTS, "%s at %s. Use \"overwrite\" to replace it",

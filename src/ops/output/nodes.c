@@ -51,13 +51,13 @@ static tl_code find_in(const finder *f, const char *folder, const tl_format *par
                        tl_error *err)
 {
     const tl_kvstore *store;
-    tl_survey found;
+    tl_probe found;
     const tl_json *metadata = NULL;
     bool inside = true;
     TL_TRY(tl_subfolder(f->arena, f->root, folder, &store, err));
-    TL_TRY(tl_survey_path(
+    TL_TRY(tl_probe_path(
         store, parent ? (const tl_format *const[]){parent, NULL} : tl_folder_formats, &found, err));
-    if (!found.format && parent && parent->implicit_groups) found = (tl_survey){parent, true};
+    if (!found.format && parent && parent->implicit_groups) found = (tl_probe){parent, true};
     if (!found.format) return TL_OK;
     if (parent) TL_TRY(tl_store_holds(f->root, store, &inside, err));
     if (!inside || depth > DEEPEST)

@@ -382,7 +382,7 @@ static tl_code succeed_root(tl_output *o, tl_error *err)
     int fd;
     const int cause = tl_os_open(fresh, TL_OS_READ, &fd);
     if (cause) return tl_fail_os(err, cause, "Cannot open \"%s\"", fresh);
-    const tl_code rc = tl_file_stamp(fd, &found.status, &(tl_generation){0}, err);
+    const tl_code rc = tl_file_advance_mtime(fd, &found.status, &(tl_generation){0}, err);
     tl_os_close(fd);
     return rc || !o->file ? rc : tl_folder_walk(self->data, inherit, &found, err);
 }

@@ -55,7 +55,7 @@ static tl_code drop_sample(tl_pyramid *p, tl_error *err)
     p->rank--;
     for (int d = 0; d < p->rank; d++) maps[d] = tl_map_strided(d, 0, 1);
     maps[p->rank] = tl_map_constant(t->dims[p->rank].lower);
-    return tl_original_turn(p->arena, &p->source, p->rank, t->dims, maps, err);
+    return tl_original_transform(p->arena, &p->source, p->rank, t->dims, maps, err);
 }
 
 /* The pages of a hyperstack are no axis of space. Where all of them are said to be channels, that
@@ -307,7 +307,7 @@ tl_code tl_pyramid_arrange(tl_pyramid *p, const char *order, bool with_all, tl_e
     p->source.names = NULL;
     p->source.is_variable = false;
     TL_TRY(tl_arena_check(p->arena, TL_OK, err));
-    TL_TRY(tl_original_turn(p->arena, &p->source, rank, dims, maps, err));
+    TL_TRY(tl_original_transform(p->arena, &p->source, rank, dims, maps, err));
     /* The pyramid has its own word on these, and perhaps another order. */
     for (const char *const *key = TL_NAMES("dimension_units", "axes", "resolution", "units"); *key;
          key++)

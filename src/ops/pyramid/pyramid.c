@@ -195,7 +195,7 @@ static tl_code model_on_first(job *j, const tl_level *level, tl_original *out, t
     }
     wanted->chunks = wanted->shards = NULL;
     if (j->format != OME_5) wanted->codec = first->description->schema.codec;
-    return tl_original_turn(p->arena, out, p->rank, dims, maps, err);
+    return tl_original_transform(p->arena, out, p->rank, dims, maps, err);
 }
 
 static tl_code design_level(job *j, tl_level *level, tl_error *err)

@@ -110,8 +110,8 @@ bool tl_original_fill_is_marker(const tl_original *o)
            (o->stored->fill_is_marker || (o->is_variable && o->stored->format == &tl_zarr2));
 }
 
-tl_code tl_original_turn(tl_arena *arena, tl_original *o, int rank, const tl_dim *dims,
-                         const tl_map *maps, tl_error *err)
+tl_code tl_original_transform(tl_arena *arena, tl_original *o, int rank, const tl_dim *dims,
+                              const tl_map *maps, tl_error *err)
 {
     const tl_transform *from = o->array->transform;
     tl_unit units[TL_MAX_RANK] = {0};
@@ -133,8 +133,8 @@ tl_code tl_original_turn(tl_arena *arena, tl_original *o, int rank, const tl_dim
     o->is_whole &= same;
     if (!same) forget_dimensions(arena, o);
     tl_transform *t;
-    const tl_transform turn = {1, rank, from->input_rank, dims, maps};
-    TL_TRY(tl_transform_keep(arena, tl_transform_compose(from, &turn, &t, err), &t, err));
+    const tl_transform mapping = {1, rank, from->input_rank, dims, maps};
+    TL_TRY(tl_transform_keep(arena, tl_transform_compose(from, &mapping, &t, err), &t, err));
     return replace_transform(arena, o, t, err);
 }
 
@@ -185,5 +185,5 @@ tl_code tl_original_select(tl_arena *arena, tl_original *o, const tl_json *selec
                       first = maps[d].offset + (step ? step * dims[rank - 1].lower : 0);
         if (term) tl_geozarr_select(arena, o->attributes, label, first - t->dims[d].lower, step);
     }
-    return tl_original_turn(arena, o, rank, dims, maps, err);
+    return tl_original_transform(arena, o, rank, dims, maps, err);
 }

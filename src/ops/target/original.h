@@ -23,8 +23,8 @@ tl_code tl_original_of(tl_arena *arena, const tl_array *array, tl_original *out,
 bool tl_original_fill_is_marker(const tl_original *original);
 
 /* Replaces it with a view that has these dimensions. `maps` has an entry for each present one. */
-tl_code tl_original_turn(tl_arena *arena, tl_original *original, int rank, const tl_dim *dims,
-                         const tl_map *maps, tl_error *err);
+tl_code tl_original_transform(tl_arena *arena, tl_original *original, int rank, const tl_dim *dims,
+                              const tl_map *maps, tl_error *err);
 
 /* Takes a list of strings as its labels, or failing that as its names. */
 tl_code tl_original_name(tl_arena *arena, tl_original *original, const tl_json *names,

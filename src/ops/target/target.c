@@ -71,7 +71,7 @@ static tl_code conform(designing *g, const tl_schema *fixed, tl_error *err)
     for (int d = 0; d < fixed->rank; d++) dims[d].label = fixed->domain[d].label;
     permute(g->chunks, from->input_rank, maps);
     permute(g->shards, from->input_rank, maps);
-    return tl_original_turn(g->arena, &g->target->source, fixed->rank, dims, maps, err);
+    return tl_original_transform(g->arena, &g->target->source, fixed->rank, dims, maps, err);
 }
 
 /* Options speak of the original's dimensions, or failing that of the target's. */
@@ -277,7 +277,7 @@ static tl_code align(tl_arena *arena, tl_target *t, tl_error *err)
             return tl_invalid(err, "The target's shape is not the source's");
         maps[d] = tl_map_strided(d, from->dims[d].lower - dims[d].lower, 1);
     }
-    return tl_original_turn(arena, &t->source, from->input_rank, dims, maps, err);
+    return tl_original_transform(arena, &t->source, from->input_rank, dims, maps, err);
 }
 
 tl_code tl_target_design(tl_arena *arena, const tl_destination *place, const char *folder,

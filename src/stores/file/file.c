@@ -151,7 +151,7 @@ tl_code tl_file_io_begin(const tl_file_kv *kv, tl_error *err)
         tl_unlock(semaphore);
         if (admitted) break;
         if (!tl_work_may_wait()) return TL_WOULD_BLOCK;
-        /* The turn is kept, or the pool would answer the limit with ever more threads. */
+        /* The CPU slot is kept, or the pool would answer the limit with ever more threads. */
         static _Atomic uint32_t never_set;
         tl_os_wait(&never_set, 0, 50e-6);
         TL_TRY(tl_work_check(err));

@@ -151,7 +151,7 @@ void tl_file_tidy(const tl_file_target *target);
 
 tl_code tl_file_flush(tl_kv *kv, tl_flush *flush, tl_error *err);
 
-/* fsync, without holding a turn. Returns 0 or an errno value. */
+/* fsync, without holding a CPU slot. Returns 0 or an errno value. */
 int tl_file_sync(int fd);
 int tl_file_sync_path(const char *path, int open_flags);
 tl_code tl_file_sync_folder(const char *path, tl_error *err);
@@ -277,7 +277,8 @@ void tl_file_inherit(int fd, const char *path, const tl_os_status *old);
 void tl_file_share(int fd, const char *folder);
 
 /* Gives a new file a precise time, later than that of `old` unless that is NULL. */
-tl_code tl_file_stamp(int fd, const tl_os_status *old, tl_generation *result, tl_error *err);
+tl_code tl_file_advance_mtime(int fd, const tl_os_status *old, tl_generation *result,
+                              tl_error *err);
 
 /* ---- Atomic commits (see stores/file/journal/journal.h) ---- */
 

@@ -138,7 +138,7 @@ tl_code tl_file_append_stored(tl_writer *base, tl_object *object, int64_t offset
 /* Inodes are reused and the file system's clock is coarse, so two versions could share a
  * generation. A time that is precise, and later than the old file's, keeps them apart. Where times
  * cannot be set, the write goes ahead without. */
-tl_code tl_file_stamp(int fd, const tl_os_status *old, tl_generation *result, tl_error *err)
+tl_code tl_file_advance_mtime(int fd, const tl_os_status *old, tl_generation *result, tl_error *err)
 {
     const int64_t second = 1000000000, before = old ? old->modified : 0;
     const int64_t steps[] = {1, second / 100, 2 * second};
@@ -179,7 +179,7 @@ static tl_code publish(writer *self, bool erase, const tl_generation *if_equal,
     } else {
         if (exists) inherit(self, &old);
         tl_private_set_lease(&self->file, 0); /* A renewal would change the generation. */
-        TL_TRY(tl_file_stamp(self->file.fd, exists ? &old : NULL, &generation, err));
+        TL_TRY(tl_file_advance_mtime(self->file.fd, exists ? &old : NULL, &generation, err));
         cause = tl_os_check_written(self->file.fd);
         if (cause) return tl_fail_os(err, cause, "Cannot write");
         *lost = tl_file_lock_is_lost(path, &self->lock);

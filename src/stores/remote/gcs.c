@@ -104,7 +104,7 @@ static const char *generation_in(const tl_json *resource)
     return tl_json_is(number, TL_JSON_NUMBER) ? number->text : tl_json_str(number);
 }
 
-static tl_code stamp(tl_remote *remote, const char *key, tl_stamp *out, tl_error *err)
+static tl_code get_state(tl_remote *remote, const char *key, tl_remote_state *out, tl_error *err)
 {
     tl_request request = {0};
     request.target = object_target(remote, &request.arena, key, "");
@@ -249,7 +249,7 @@ static const tl_service service = {.client = {NULL, authorize, judge},
                                    .unless_parameter = "ifGenerationNotMatch",
                                    .is_about_key = is_about_key,
                                    .advise = advise,
-                                   .stamp = stamp,
+                                   .get_state = get_state,
                                    .put = put,
                                    .erase = erase};
 

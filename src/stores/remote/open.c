@@ -209,10 +209,10 @@ tl_code tl_remote_open(tl_kv *kv, const char *key, tl_access access, tl_object *
     return tl_remote_revalidate(kv, key, access, NULL, out, err);
 }
 
-tl_code tl_remote_stamp(tl_remote *remote, const char *key, tl_stamp *out, tl_error *err)
+tl_code tl_remote_get_state(tl_remote *remote, const char *key, tl_remote_state *out, tl_error *err)
 {
-    *out = (tl_stamp){tl_no_value};
-    if (remote->service->stamp) return remote->service->stamp(remote, key, out, err);
+    *out = (tl_remote_state){tl_no_value};
+    if (remote->service->get_state) return remote->service->get_state(remote, key, out, err);
     tl_request request = {0};
     bool missing = true;
     tl_code rc = fetch(remote, key, TL_ACCESS_NOTHING, false, NULL, &request, err);
@@ -228,8 +228,8 @@ tl_code tl_remote_stamp(tl_remote *remote, const char *key, tl_stamp *out, tl_er
 tl_code tl_remote_last_write(tl_kv *kv, const char *key, uint64_t *id, tl_generation *generation,
                              tl_error *err)
 {
-    tl_stamp now;
-    TL_TRY(tl_remote_stamp((tl_remote *)kv, key, &now, err));
+    tl_remote_state now;
+    TL_TRY(tl_remote_get_state((tl_remote *)kv, key, &now, err));
     *id = now.lineage.ids[0];
     *generation = now.generation;
     return TL_OK;

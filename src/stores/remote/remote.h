@@ -12,10 +12,10 @@
 typedef struct tl_remote tl_remote;
 
 /* What is stored now. */
-typedef struct tl_stamp {
+typedef struct tl_remote_state {
     tl_generation generation;
     tl_lineage lineage;
-} tl_stamp;
+} tl_remote_state;
 
 typedef enum tl_change_outcome {
     TL_CHANGED,
@@ -61,7 +61,7 @@ typedef struct tl_service {
     /* The rest are for stores that can be written. */
     const char *lineage_header;
     /* Optional, where that header is lacking. */
-    tl_code (*stamp)(tl_remote *remote, const char *key, tl_stamp *out, tl_error *err);
+    tl_code (*get_state)(tl_remote *remote, const char *key, tl_remote_state *out, tl_error *err);
     tl_code (*put)(tl_remote *remote, tl_remote_change *change, tl_error *err);
     tl_code (*erase)(tl_remote *remote, tl_remote_change *change, tl_error *err);
 } tl_service;
@@ -157,7 +157,8 @@ tl_code tl_remote_assume(tl_kv *kv, const char *key, const tl_generation *genera
                          int64_t revision, tl_object **out, tl_error *err);
 
 tl_code tl_remote_read(tl_object *object, const tl_range *ranges, int count, tl_error *err);
-tl_code tl_remote_stamp(tl_remote *remote, const char *key, tl_stamp *out, tl_error *err);
+tl_code tl_remote_get_state(tl_remote *remote, const char *key, tl_remote_state *out,
+                            tl_error *err);
 tl_code tl_remote_last_write(tl_kv *kv, const char *key, uint64_t *id, tl_generation *generation,
                              tl_error *err);
 

@@ -187,8 +187,8 @@ static tl_code find_replaced(tl_remote *remote, update *u, tl_error *err)
     if (!u->erase && (tl_generation_equal(expected, &tl_no_value) ||
                       tl_lineage_lookup(remote->identity, change->key, expected, &u->replaced)))
         return TL_OK;
-    tl_stamp now;
-    TL_TRY(tl_remote_stamp(remote, change->key, &now, err));
+    tl_remote_state now;
+    TL_TRY(tl_remote_get_state(remote, change->key, &now, err));
     change->was_checked = tl_generation_equal(&now.generation, expected);
     if (!change->was_checked) change->outcome = TL_CONDITION_FAILED;
     tl_lineage_cache(remote->identity, change->key, &now.generation, &now.lineage, false);
@@ -201,8 +201,8 @@ static tl_code find_replaced(tl_remote *remote, update *u, tl_error *err)
 static tl_code resolve_refusal(tl_remote *remote, update *u, tl_error *err)
 {
     tl_remote_change *change = &u->change;
-    tl_stamp now;
-    const tl_code rc = tl_remote_stamp(remote, change->key, &now, err);
+    tl_remote_state now;
+    const tl_code rc = tl_remote_get_state(remote, change->key, &now, err);
     /* A writer that may not read has only the server's word. */
     if (rc == TL_PERMISSION_DENIED && !change->repeated) return TL_OK;
     change->repeated |= rc != TL_OK;

@@ -106,27 +106,28 @@ tl_code tl_zip_crc_of(tl_object *stored, uint32_t *crc, tl_error *err);
 tl_code tl_zip_tally_add(tl_zip_tally *tally, tl_object *stored, const tl_range *ranges, int count,
                          int64_t *crc, tl_error *err);
 
-/* ---- draft.c: an archive that is being written ---- */
+/* ---- builder.c: an archive that is being written ---- */
 
-typedef struct tl_zip_draft tl_zip_draft; /* Begins with its tl_refs. */
+typedef struct tl_zip_builder tl_zip_builder; /* Begins with its tl_refs. */
 
-tl_code tl_zip_draft_create(const tl_kvstore *file, bool replace, tl_zip_draft **out,
-                            tl_error *err);
-void tl_zip_draft_release(tl_zip_draft *draft);
+tl_code tl_zip_builder_create(const tl_kvstore *file, bool replace, tl_zip_builder **out,
+                              tl_error *err);
+void tl_zip_builder_release(tl_zip_builder *builder);
 
 /* As the calls of a store. */
-tl_code tl_zip_draft_open(tl_zip_draft *draft, const char *key, tl_object **out, tl_error *err);
-tl_code tl_zip_draft_list(tl_zip_draft *draft, const char *prefix, const tl_lister *lister,
-                          tl_error *err);
+tl_code tl_zip_builder_open(tl_zip_builder *builder, const char *key, tl_object **out,
+                            tl_error *err);
+tl_code tl_zip_builder_list(tl_zip_builder *builder, const char *prefix, const tl_lister *lister,
+                            tl_error *err);
 
 /* As tl_zip_finish. */
-tl_code tl_zip_draft_finish(tl_zip_draft *draft, tl_code code, tl_error *err);
+tl_code tl_zip_builder_finish(tl_zip_builder *builder, tl_code code, tl_error *err);
 
-/* ---- value.c: a value on its way into a draft ---- */
+/* ---- value.c: a value on its way into a builder ---- */
 
 typedef struct tl_zip_value {
     tl_writer base;
-    tl_zip_draft *draft;
+    tl_zip_builder *builder;
     const tl_kvstore *file; /* The archive. */
     int64_t size;
     tl_builder held; /* The bytes, unless they have moved to `spool`. */
@@ -134,7 +135,7 @@ typedef struct tl_zip_value {
     char key[];
 } tl_zip_value;
 
-tl_code tl_zip_value_create(tl_zip_draft *draft, const tl_kvstore *file, const char *key,
+tl_code tl_zip_value_create(tl_zip_builder *builder, const tl_kvstore *file, const char *key,
                             tl_writer **out, tl_error *err);
 
 /* Hands all of the value to `take`, in order. */
@@ -143,8 +144,8 @@ tl_code tl_zip_value_replay(const tl_zip_value *value,
                                             tl_error *err),
                             void *arg, tl_error *err);
 
-/* `commit` for such a writer (draft.c). */
-tl_code tl_zip_draft_commit(tl_writer *value, bool erase, const tl_generation *if_equal,
-                            tl_generation *result, tl_error *err);
+/* `commit` for such a writer (builder.c). */
+tl_code tl_zip_builder_commit(tl_writer *value, bool erase, const tl_generation *if_equal,
+                              tl_generation *result, tl_error *err);
 
 #endif

@@ -69,23 +69,23 @@ static void destroy(tl_writer *base)
 {
     tl_zip_value *self = (tl_zip_value *)base;
     tl_os_close(self->spool);
-    tl_zip_draft_release(self->draft);
+    tl_zip_builder_release(self->builder);
     free(self->held.data);
     free(self);
 }
 
-tl_code tl_zip_value_create(tl_zip_draft *draft, const tl_kvstore *file, const char *key,
+tl_code tl_zip_value_create(tl_zip_builder *builder, const tl_kvstore *file, const char *key,
                             tl_writer **out, tl_error *err)
 {
     static const tl_writer_ops ops = {.append = append,
                                       .append_stored = tl_append_by_reading,
                                       .patch_start = patch_start,
-                                      .commit = tl_zip_draft_commit,
+                                      .commit = tl_zip_builder_commit,
                                       .destroy = destroy};
     tl_zip_value *self = malloc(sizeof *self + strlen(key) + 1);
     if (!self) return tl_no_memory(err);
-    tl_ref((tl_refs *)draft);
-    *self = (tl_zip_value){{&ops}, draft, file, .spool = -1};
+    tl_ref((tl_refs *)builder);
+    *self = (tl_zip_value){{&ops}, builder, file, .spool = -1};
     memcpy(self->key, key, strlen(key) + 1);
     *out = &self->base;
     return TL_OK;

@@ -7,7 +7,7 @@ typedef struct zip_store {
     tl_kv base;
     /* Under the lock. */
     tl_zip_directory *directory;
-    tl_zip_draft *draft;
+    tl_zip_builder *builder;
 } zip_store;
 
 static tl_zip_directory *cached_directory(zip_store *self)
@@ -19,13 +19,13 @@ static tl_zip_directory *cached_directory(zip_store *self)
     return directory;
 }
 
-static tl_zip_draft *current_draft(tl_kv *kv)
+static tl_zip_builder *current_builder(tl_kv *kv)
 {
     tl_lock(kv);
-    tl_zip_draft *draft = ((zip_store *)kv)->draft;
-    if (draft) tl_ref((tl_refs *)draft);
+    tl_zip_builder *builder = ((zip_store *)kv)->builder;
+    if (builder) tl_ref((tl_refs *)builder);
     tl_unlock(kv);
-    return draft;
+    return builder;
 }
 
 static tl_zip_entry *find(const tl_zip_directory *directory, const char *key)
@@ -104,11 +104,11 @@ static tl_zip_checking checking_of(const tl_kv *kv)
 static tl_code open_value(tl_kv *kv, const char *key, tl_access access, tl_object **out,
                           tl_error *err)
 {
-    tl_zip_draft *draft = current_draft(kv);
+    tl_zip_builder *builder = current_builder(kv);
     tl_zip_directory *directory = NULL;
     tl_object *archive = NULL;
-    tl_code rc = draft ? tl_zip_draft_open(draft, key, out, err)
-                       : open_archive((zip_store *)kv, key, access, &archive, &directory, err);
+    tl_code rc = builder ? tl_zip_builder_open(builder, key, out, err)
+                         : open_archive((zip_store *)kv, key, access, &archive, &directory, err);
     tl_zip_entry *entry = !rc && archive ? find(directory, key) : NULL;
     if (entry)
         rc = kv->safe && entry->method
@@ -116,7 +116,7 @@ static tl_code open_value(tl_kv *kv, const char *key, tl_access access, tl_objec
                  : tl_zip_entry_open(archive, directory, entry, checking_of(kv), out, err);
     tl_object_release(archive);
     tl_zip_directory_release(directory);
-    tl_zip_draft_release(draft);
+    tl_zip_builder_release(builder);
     return rc;
 }
 
@@ -137,33 +137,33 @@ static tl_code list_directory(const tl_zip_directory *directory, const char *pre
 
 static tl_code list(tl_kv *kv, const char *prefix, const tl_lister *lister, tl_error *err)
 {
-    tl_zip_draft *draft = current_draft(kv);
+    tl_zip_builder *builder = current_builder(kv);
     tl_zip_directory *directory = NULL;
     tl_object *archive = NULL;
-    tl_code rc = draft ? tl_zip_draft_list(draft, prefix, lister, err)
-                       : tl_kv_wrap(kv->bases[0], "", "reading",
-                                    open_archive((zip_store *)kv, NULL, TL_ACCESS_NOTHING, &archive,
-                                                 &directory, err),
-                                    err);
+    tl_code rc = builder ? tl_zip_builder_list(builder, prefix, lister, err)
+                         : tl_kv_wrap(kv->bases[0], "", "reading",
+                                      open_archive((zip_store *)kv, NULL, TL_ACCESS_NOTHING,
+                                                   &archive, &directory, err),
+                                      err);
     if (!rc && archive) rc = list_directory(directory, prefix, lister, err);
     tl_object_release(archive);
     tl_zip_directory_release(directory);
-    tl_zip_draft_release(draft);
+    tl_zip_builder_release(builder);
     return rc;
 }
 
 static tl_code begin_write(tl_kv *kv, const char *key, const tl_write_options *options,
                            tl_writer **out, tl_error *err)
 {
-    tl_zip_draft *draft = current_draft(kv);
-    if (!draft)
+    tl_zip_builder *builder = current_builder(kv);
+    if (!builder)
         return tl_fail(err, TL_UNIMPLEMENTED,
                        "A zip archive cannot be changed; use copy to write a new one");
     const tl_code rc =
         tl_zip_is_key(key) && !tl_starts_with(key, "./")
-            ? tl_zip_value_create(draft, kv->bases[0], key, out, err)
+            ? tl_zip_value_create(builder, kv->bases[0], key, out, err)
             : tl_invalid(err, "Invalid key: it has a part that is empty, \".\" or \"..\"");
-    tl_zip_draft_release(draft);
+    tl_zip_builder_release(builder);
     return rc;
 }
 
@@ -171,14 +171,14 @@ tl_code tl_zip_begin(const tl_kvstore *store, bool replace, tl_error *err)
 {
     if (store->kv->ops != &tl_zip_store) return TL_OK;
     zip_store *self = (zip_store *)store->kv;
-    tl_zip_draft *draft;
-    TL_TRY(tl_zip_draft_create(self->base.bases[0], replace, &draft, err));
+    tl_zip_builder *builder;
+    TL_TRY(tl_zip_builder_create(self->base.bases[0], replace, &builder, err));
     tl_lock(self);
-    const bool busy = self->draft;
-    if (!busy) self->draft = draft;
+    const bool busy = self->builder;
+    if (!busy) self->builder = builder;
     tl_unlock(self);
     if (!busy) return TL_OK;
-    tl_zip_draft_release(draft);
+    tl_zip_builder_release(builder);
     return tl_fail(err, TL_FAILED_PRECONDITION, "The archive is already being written");
 }
 
@@ -187,11 +187,11 @@ tl_code tl_zip_finish(const tl_kvstore *store, tl_code code, tl_error *err)
     if (store->kv->ops != &tl_zip_store) return code;
     zip_store *self = (zip_store *)store->kv;
     tl_lock(self);
-    tl_zip_draft *draft = self->draft;
-    self->draft = NULL;
+    tl_zip_builder *builder = self->builder;
+    self->builder = NULL;
     tl_unlock(self);
-    if (draft) code = tl_zip_draft_finish(draft, code, err);
-    tl_zip_draft_release(draft);
+    if (builder) code = tl_zip_builder_finish(builder, code, err);
+    tl_zip_builder_release(builder);
     return code;
 }
 
@@ -217,7 +217,7 @@ static tl_code init(tl_kv *kv, tl_error *err)
 static void destroy(tl_kv *kv)
 {
     tl_zip_directory_release(((zip_store *)kv)->directory);
-    tl_zip_draft_release(((zip_store *)kv)->draft);
+    tl_zip_builder_release(((zip_store *)kv)->builder);
 }
 
 static tl_kv_metrics metrics;

@@ -200,9 +200,10 @@ static tl_code refuse(const tl_s3 *self, tl_s3_operation operation, tl_error *er
 }
 
 /* Sets the outcome if the condition does not hold. */
-static tl_code check_first(tl_s3 *self, tl_remote_change *change, tl_stamp *now, tl_error *err)
+static tl_code check_first(tl_s3 *self, tl_remote_change *change, tl_remote_state *now,
+                           tl_error *err)
 {
-    TL_TRY(tl_remote_stamp(&self->remote, change->key, now, err));
+    TL_TRY(tl_remote_get_state(&self->remote, change->key, now, err));
     if (!tl_generation_equal(&now->generation, change->if_equal))
         change->outcome = TL_CONDITION_FAILED;
     return TL_OK;
@@ -210,7 +211,7 @@ static tl_code check_first(tl_s3 *self, tl_remote_change *change, tl_stamp *now,
 
 /* Whether no other process can be updating the value that the change replaces. */
 static bool is_uncontested(tl_s3_server *server, const tl_remote_change *change,
-                           const tl_stamp *now)
+                           const tl_remote_state *now)
 {
     if (creates(change)) return !server->has_admitted_updates;
     enter(server);
@@ -220,7 +221,7 @@ static bool is_uncontested(tl_s3_server *server, const tl_remote_change *change,
 }
 
 static tl_code record_own_write(tl_s3_server *server, const tl_remote_change *change,
-                                const tl_stamp *old, tl_error *err)
+                                const tl_remote_state *old, tl_error *err)
 {
     tl_table *ids = &server->own_writes;
     enter(server);
@@ -236,7 +237,7 @@ static tl_code send_serialized(tl_s3 *self, tl_s3_operation operation, tl_s3_ope
 {
     tl_s3_server *server = self->server;
     _Atomic tl_s3_finding *finding = &server->findings[judged];
-    tl_stamp now;
+    tl_remote_state now;
     TL_TRY(check_first(self, change, &now, err));
     if (change->outcome) return TL_OK;
     if (self->trust != TL_S3_DOUBTFUL) return tl_s3_send(self, operation, change, err);
@@ -288,7 +289,7 @@ static tl_code apply(tl_s3 *self, tl_s3_operation operation, tl_remote_change *c
         TL_TRY(choose_operation(self, change, &operation, &judged, err));
     if (is_doubtful && self->server->findings[judged] == TL_S3_ENFORCED) {
         /* MinIO lets any If-Match pass if the key has gone. */
-        tl_stamp now;
+        tl_remote_state now;
         if (change->if_equal && !creates(change) && !change->was_checked)
             TL_TRY(check_first(self, change, &now, err));
         return change->outcome ? TL_OK : tl_s3_send(self, operation, change, err);

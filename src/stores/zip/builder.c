@@ -18,7 +18,7 @@ typedef struct member {
     char *kept; /* Its bytes, or NULL. */
 } member;
 
-struct tl_zip_draft {
+struct tl_zip_builder {
     tl_refs refs;
     tl_kvstore *file;
     tl_generation replaced; /* The file must still have it at the end. */
@@ -31,46 +31,46 @@ struct tl_zip_draft {
     int64_t size, kept;
 };
 
-static void take_stream(tl_zip_draft *draft)
+static void take_stream(tl_zip_builder *builder)
 {
-    if (!atomic_exchange(&draft->taken, 1)) return;
+    if (!atomic_exchange(&builder->taken, 1)) return;
     tl_blocking_begin();
-    while (atomic_exchange(&draft->taken, 1)) tl_os_wait(&draft->taken, 1, -1);
+    while (atomic_exchange(&builder->taken, 1)) tl_os_wait(&builder->taken, 1, -1);
     tl_blocking_end();
 }
 
-static void leave_stream(tl_zip_draft *draft)
+static void leave_stream(tl_zip_builder *builder)
 {
-    draft->taken = 0;
-    tl_os_wake_all(&draft->taken);
+    builder->taken = 0;
+    tl_os_wake_all(&builder->taken);
 }
 
-static void end_stream(tl_zip_draft *draft)
+static void end_stream(tl_zip_builder *builder)
 {
-    if (draft->stream) draft->stream->ops->destroy(draft->stream);
-    draft->stream = NULL;
+    if (builder->stream) builder->stream->ops->destroy(builder->stream);
+    builder->stream = NULL;
 }
 
-static tl_code check_stream(const tl_zip_draft *draft, tl_error *err)
+static tl_code check_stream(const tl_zip_builder *builder, tl_error *err)
 {
-    if (draft->stream) return TL_OK;
-    if (!draft->failure.code) return tl_fail(err, TL_ABORTED, "The new archive is finished");
-    if (err) *err = draft->failure;
-    return draft->failure.code;
+    if (builder->stream) return TL_OK;
+    if (!builder->failure.code) return tl_fail(err, TL_ABORTED, "The new archive is finished");
+    if (err) *err = builder->failure;
+    return builder->failure.code;
 }
 
 static tl_code send(void *arg, const char *data, int64_t size, tl_error *err)
 {
-    tl_zip_draft *draft = arg;
-    draft->size += size;
-    return draft->stream->ops->append(draft->stream, data, size, err);
+    tl_zip_builder *builder = arg;
+    builder->size += size;
+    return builder->stream->ops->append(builder->stream, data, size, err);
 }
 
-static tl_code send_records(tl_zip_draft *draft, tl_builder *records, tl_error *err)
+static tl_code send_records(tl_zip_builder *builder, tl_builder *records, tl_error *err)
 {
     const size_t size = records->length;
     records->length = 0;
-    return records->failed ? tl_no_memory(err) : send(draft, records->data, (int64_t)size, err);
+    return records->failed ? tl_no_memory(err) : send(builder, records->data, (int64_t)size, err);
 }
 
 static void put(tl_builder *out, size_t width, int64_t number)
@@ -165,39 +165,39 @@ static bool looks_like_json(const tl_builder *value)
 }
 
 /* After a failure the stream may end within an entry, so the archive is given up. */
-static tl_code send_member(tl_zip_draft *draft, tl_zip_value *value, member *m, tl_error *err)
+static tl_code send_member(tl_zip_builder *builder, tl_zip_value *value, member *m, tl_error *err)
 {
     tl_builder header = {0};
-    m->header = draft->size;
+    m->header = builder->size;
     m->base.generation = tl_generation_of(&(uint64_t){(uint64_t)m->header}, 1);
     put_header(&header, value->key, m, false);
-    tl_code rc = send_records(draft, &header, &draft->failure);
+    tl_code rc = send_records(builder, &header, &builder->failure);
     free(header.data);
-    if (!rc) rc = tl_zip_value_replay(value, send, draft, &draft->failure);
-    draft->failure.code = rc;
-    if (rc) end_stream(draft);
-    TL_TRY(check_stream(draft, err));
-    if (!looks_like_json(&value->held) || value->size > MOST_KEPT - draft->kept) return TL_OK;
-    draft->kept += value->size;
+    if (!rc) rc = tl_zip_value_replay(value, send, builder, &builder->failure);
+    builder->failure.code = rc;
+    if (rc) end_stream(builder);
+    TL_TRY(check_stream(builder, err));
+    if (!looks_like_json(&value->held) || value->size > MOST_KEPT - builder->kept) return TL_OK;
+    builder->kept += value->size;
     return tl_builder_finish(&value->held, &m->kept, err);
 }
 
 /* Swaps `*m`, which is NULL to delete, with the key's member if the condition holds. The bytes of a
  * replaced member stay in the file, where nothing points to them. */
-static tl_code exchange(tl_zip_draft *draft, tl_zip_value *value, member **m,
+static tl_code exchange(tl_zip_builder *builder, tl_zip_value *value, member **m,
                         const tl_generation *if_equal, tl_generation *result, tl_error *err)
 {
-    TL_TRY(check_stream(draft, err));
+    TL_TRY(check_stream(builder, err));
     const size_t length = strlen(value->key);
-    tl_entry *entry = tl_table_find(&draft->members, value->key, length);
+    tl_entry *entry = tl_table_find(&builder->members, value->key, length);
     member *old = entry ? entry->value : NULL;
     if (if_equal && !tl_generation_equal(if_equal, old ? &old->base.generation : &tl_no_value))
         return TL_OK;
-    if (*m) TL_TRY(send_member(draft, value, *m, err));
-    tl_lock(draft);
-    if (*m && (entry = tl_table_insert(&draft->members, value->key, length))) entry->value = *m;
-    if (!*m && entry) tl_table_detach(&draft->members, entry);
-    tl_unlock(draft);
+    if (*m) TL_TRY(send_member(builder, value, *m, err));
+    tl_lock(builder);
+    if (*m && (entry = tl_table_insert(&builder->members, value->key, length))) entry->value = *m;
+    if (!*m && entry) tl_table_detach(&builder->members, entry);
+    tl_unlock(builder);
     if (*m && !entry) return tl_no_memory(err);
     if (!*m) free(entry);
     *result = *m ? (*m)->base.generation : tl_no_value;
@@ -205,8 +205,8 @@ static tl_code exchange(tl_zip_draft *draft, tl_zip_value *value, member **m,
     return TL_OK;
 }
 
-tl_code tl_zip_draft_commit(tl_writer *writer, bool erase, const tl_generation *if_equal,
-                            tl_generation *result, tl_error *err)
+tl_code tl_zip_builder_commit(tl_writer *writer, bool erase, const tl_generation *if_equal,
+                              tl_generation *result, tl_error *err)
 {
     static const tl_object_ops ops = {
         .read = tl_object_read_by_visiting, .visit = visit_member, .destroy = destroy_member};
@@ -218,37 +218,38 @@ tl_code tl_zip_draft_commit(tl_writer *writer, bool erase, const tl_generation *
     member *m = erase ? NULL : malloc(sizeof *m);
     if (!erase && !m) return tl_no_memory(err);
     if (m) *m = (member){{1, &ops, .size = value->size}, .crc = crc};
-    take_stream(value->draft);
-    const tl_code rc = exchange(value->draft, value, &m, if_equal, result, err);
-    leave_stream(value->draft);
+    take_stream(value->builder);
+    const tl_code rc = exchange(value->builder, value, &m, if_equal, result, err);
+    leave_stream(value->builder);
     tl_object_drop(m);
     return rc;
 }
 
-tl_code tl_zip_draft_open(tl_zip_draft *draft, const char *key, tl_object **out, tl_error *err)
+tl_code tl_zip_builder_open(tl_zip_builder *builder, const char *key, tl_object **out,
+                            tl_error *err)
 {
-    *out = tl_values_get(draft, &draft->members, key);
+    *out = tl_values_get(builder, &builder->members, key);
     return TL_OK;
 }
 
-tl_code tl_zip_draft_list(tl_zip_draft *draft, const char *prefix, const tl_lister *lister,
-                          tl_error *err)
+tl_code tl_zip_builder_list(tl_zip_builder *builder, const char *prefix, const tl_lister *lister,
+                            tl_error *err)
 {
-    return tl_values_list(draft, &draft->members, prefix, lister, err);
+    return tl_values_list(builder, &builder->members, prefix, lister, err);
 }
 
-static tl_code send_directory(tl_zip_draft *draft, tl_error *err)
+static tl_code send_directory(tl_zip_builder *builder, tl_error *err)
 {
-    const int64_t start = draft->size;
+    const int64_t start = builder->size;
     tl_builder records = {0};
     tl_code rc = TL_OK;
-    for (const tl_entry *entry = draft->members.oldest; entry && !rc; entry = entry->newer) {
+    for (const tl_entry *entry = builder->members.oldest; entry && !rc; entry = entry->newer) {
         put_header(&records, entry->key, entry->value, true);
-        if (records.length >= TL_MIB) rc = send_records(draft, &records, err);
+        if (records.length >= TL_MIB) rc = send_records(builder, &records, err);
     }
-    put_ending(&records, (int64_t)draft->members.count, start,
-               draft->size + (int64_t)records.length);
-    if (!rc) rc = send_records(draft, &records, err);
+    put_ending(&records, (int64_t)builder->members.count, start,
+               builder->size + (int64_t)records.length);
+    if (!rc) rc = send_records(builder, &records, err);
     free(records.data);
     return rc;
 }
@@ -259,30 +260,32 @@ static tl_code already_exists(const tl_kvstore *file, tl_error *err)
                    tl_kv_show(file, "").text);
 }
 
-static tl_code publish(tl_zip_draft *draft, tl_error *err)
+static tl_code publish(tl_zip_builder *builder, tl_error *err)
 {
     tl_generation result;
-    tl_code rc = check_stream(draft, err);
-    if (!rc) rc = send_directory(draft, err);
-    if (!rc) rc = draft->stream->ops->commit(draft->stream, false, &draft->replaced, &result, err);
-    if (rc) return tl_kv_wrap(draft->file, "", "writing", rc, err);
+    tl_code rc = check_stream(builder, err);
+    if (!rc) rc = send_directory(builder, err);
+    if (!rc)
+        rc = builder->stream->ops->commit(builder->stream, false, &builder->replaced, &result, err);
+    if (rc) return tl_kv_wrap(builder->file, "", "writing", rc, err);
     if (result.length) return TL_OK;
-    return tl_generation_equal(&draft->replaced, &tl_no_value)
-               ? already_exists(draft->file, err)
+    return tl_generation_equal(&builder->replaced, &tl_no_value)
+               ? already_exists(builder->file, err)
                : tl_fail(err, TL_ABORTED, "Another writer has replaced %s meanwhile",
-                         tl_kv_show(draft->file, "").text);
+                         tl_kv_show(builder->file, "").text);
 }
 
-tl_code tl_zip_draft_finish(tl_zip_draft *draft, tl_code code, tl_error *err)
+tl_code tl_zip_builder_finish(tl_zip_builder *builder, tl_code code, tl_error *err)
 {
-    take_stream(draft);
-    if (!code) code = publish(draft, err);
-    end_stream(draft);
-    leave_stream(draft);
-    return tl_kv_flush(draft->file, &draft->flush, code, err);
+    take_stream(builder);
+    if (!code) code = publish(builder, err);
+    end_stream(builder);
+    leave_stream(builder);
+    return tl_kv_flush(builder->file, &builder->flush, code, err);
 }
 
-tl_code tl_zip_draft_create(const tl_kvstore *file, bool replace, tl_zip_draft **out, tl_error *err)
+tl_code tl_zip_builder_create(const tl_kvstore *file, bool replace, tl_zip_builder **out,
+                              tl_error *err)
 {
     tl_object *old;
     *out = NULL;
@@ -291,24 +294,24 @@ tl_code tl_zip_draft_create(const tl_kvstore *file, bool replace, tl_zip_draft *
     const tl_generation replaced = *tl_generation_in(old);
     tl_object_release(old);
     if (old && !replace) return already_exists(file, err);
-    tl_zip_draft *draft = malloc(sizeof *draft);
-    if (!draft) return tl_no_memory(err);
-    *draft = (tl_zip_draft){1, tl_kvstore_retain(file), .replaced = replaced};
-    tl_code rc = tl_kv_begin_write(file, "", (tl_write_options){.flush = &draft->flush},
-                                   &draft->stream, err);
+    tl_zip_builder *builder = malloc(sizeof *builder);
+    if (!builder) return tl_no_memory(err);
+    *builder = (tl_zip_builder){1, tl_kvstore_retain(file), .replaced = replaced};
+    tl_code rc = tl_kv_begin_write(file, "", (tl_write_options){.flush = &builder->flush},
+                                   &builder->stream, err);
     /* This makes a local file's folders, in which large values will wait. */
-    if (!rc) rc = send(draft, "", 0, err);
-    if (rc) tl_zip_draft_release(draft);
-    *out = rc ? NULL : draft;
+    if (!rc) rc = send(builder, "", 0, err);
+    if (rc) tl_zip_builder_release(builder);
+    *out = rc ? NULL : builder;
     return tl_kv_wrap(file, "", "writing", rc, err);
 }
 
-void tl_zip_draft_release(tl_zip_draft *draft)
+void tl_zip_builder_release(tl_zip_builder *builder)
 {
-    if (!draft || !tl_unref(&draft->refs)) return;
-    end_stream(draft);
-    tl_table_clear(&draft->flush.pending, NULL);
-    tl_table_clear(&draft->members, tl_object_drop);
-    tl_kvstore_release(draft->file);
-    free(draft);
+    if (!builder || !tl_unref(&builder->refs)) return;
+    end_stream(builder);
+    tl_table_clear(&builder->flush.pending, NULL);
+    tl_table_clear(&builder->members, tl_object_drop);
+    tl_kvstore_release(builder->file);
+    free(builder);
 }

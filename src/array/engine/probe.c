@@ -6,8 +6,8 @@
 enum { MOST_EXAMINED = 256, MOST_NAMED = 12, DEEPEST = 3, MOST_FORMATS = 8 };
 
 /* Damaged metadata still marks an array: opening it then says what is wrong. */
-static tl_code survey_format(const tl_kvstore *store, const char *folder, const tl_format *format,
-                             tl_arena *arena, tl_survey *out, tl_error *err)
+static tl_code probe_format(const tl_kvstore *store, const char *folder, const tl_format *format,
+                            tl_arena *arena, tl_probe *out, tl_error *err)
 {
     const tl_json *value;
     bool is_array = false;
@@ -26,7 +26,7 @@ static tl_code survey_format(const tl_kvstore *store, const char *folder, const 
     tl_code rc = tl_kv_get_json(
         arena, store, tl_arena_printf(arena, "%s%s", folder, format->group_key), &value, NULL, err);
     if (rc && rc != TL_DATA_LOSS) return rc;
-    if (rc || value) *out = (tl_survey){format, format->is_group(value)};
+    if (rc || value) *out = (tl_probe){format, format->is_group(value)};
     return TL_OK;
 }
 
@@ -35,7 +35,7 @@ typedef struct probes {
     const char *folder;
     tl_formats formats;
     struct {
-        tl_survey found;
+        tl_probe found;
         tl_code code;
         tl_error err;
     } outcomes[MOST_FORMATS];
@@ -46,18 +46,18 @@ static tl_code probe(void *arg, int64_t index, tl_error *err)
     probes *p = arg;
     tl_arena arena = {0};
     tl_error *own = &p->outcomes[index].err;
-    p->outcomes[index].found = (tl_survey){0};
+    p->outcomes[index].found = (tl_probe){0};
     p->outcomes[index].code = tl_arena_finish(&arena,
-                                              survey_format(p->store, p->folder, p->formats[index],
-                                                            &arena, &p->outcomes[index].found, own),
+                                              probe_format(p->store, p->folder, p->formats[index],
+                                                           &arena, &p->outcomes[index].found, own),
                                               own);
     return TL_OK;
 }
 
 /* A remote store is asked about all formats at once. One that may not be listed can deny keys that
  * are merely absent, so a denial counts only if nothing is found. */
-static tl_code survey_folder(const tl_kvstore *store, const char *folder, tl_formats formats,
-                             tl_survey *out, tl_error *err)
+static tl_code probe_folder(const tl_kvstore *store, const char *folder, tl_formats formats,
+                            tl_probe *out, tl_error *err)
 {
     probes p;
     p.store = store;
@@ -65,7 +65,7 @@ static tl_code survey_folder(const tl_kvstore *store, const char *folder, tl_for
     p.formats = formats;
     int count = 0, failed = -1;
     while (formats[count] && count < MOST_FORMATS) count++;
-    *out = (tl_survey){0};
+    *out = (tl_probe){0};
     if (tl_kv_is_remote(store)) TL_TRY(tl_parallel_for(count, TL_KIB, probe, &p, err));
     for (int i = 0; i < count && !out->format; i++) {
         if (!tl_kv_is_remote(store)) probe(&p, i, err);
@@ -79,9 +79,9 @@ static tl_code survey_folder(const tl_kvstore *store, const char *folder, tl_for
     return tl_failure(p.outcomes[failed].code);
 }
 
-tl_code tl_survey_path(const tl_kvstore *store, tl_formats formats, tl_survey *out, tl_error *err)
+tl_code tl_probe_path(const tl_kvstore *store, tl_formats formats, tl_probe *out, tl_error *err)
 {
-    return survey_folder(store, "", formats, out, err);
+    return probe_folder(store, "", formats, out, err);
 }
 
 typedef struct search {
@@ -96,10 +96,10 @@ typedef struct search {
 static tl_code examine(void *arg, const char *key, tl_error *err)
 {
     search *s = arg;
-    tl_survey found;
+    tl_probe found;
     if (!tl_ends_with(key, "/")) return TL_OK;
     if (s->examined++ >= MOST_EXAMINED) return TL_ABORTED;
-    TL_TRY(survey_folder(s->store, key, s->formats, &found, err));
+    TL_TRY(probe_folder(s->store, key, s->formats, &found, err));
     if (found.format && !found.is_group)
         s->arrays[s->count++] = tl_arena_text(&s->arena, key, strlen(key) - 1);
     if (!found.is_group || s->depth == DEEPEST) return TL_OK;
