@@ -142,7 +142,7 @@ static void taken_and_bad_names_are_refused(void)
 static void *register_many(void *wins)
 {
     for (int i = 0; i < 50; i++) {
-        char name[16];
+        char name[32];
         tl_store_plugin store = table_store;
         snprintf(name, sizeof name, "racer%d", i);
         store.name = name;
