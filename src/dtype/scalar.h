@@ -11,7 +11,7 @@
 tl_code tl_scalar_from_json(const tl_dtype *dtype, const tl_json *value, void *element,
                             tl_error *err);
 
-/* The spelling of Zarr v3, which loses no bit. */
+/* A spelling among those above that loses no bit. */
 const tl_json *tl_scalar_to_json(tl_arena *arena, const tl_dtype *dtype, const void *element);
 
 /* ---- scalar_any.c: elements of any type but json ---- */
@@ -20,7 +20,7 @@ const tl_json *tl_scalar_to_json(tl_arena *arena, const tl_dtype *dtype, const v
  * base64. 0 stands for anything empty. Only the spelling of bytes differs. */
 typedef enum tl_spelling {
     TL_SPELL_PLAIN, /* As text, or as {"base64": ...} where they are none. */
-    TL_SPELL_ZARR   /* In base64. */
+    TL_SPELL_BASE64 /* In base64. */
 } tl_spelling;
 
 /* Makes an element that the arena owns. Without a value it is zero, empty, or no time. */

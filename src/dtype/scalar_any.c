@@ -18,7 +18,7 @@ const tl_json *tl_bytes_to_base64(tl_arena *arena, const void *data, size_t size
 static const tl_json *bytes_to_json(tl_arena *arena, const char *data, size_t size, bool is_text,
                                     tl_spelling spelling)
 {
-    if (spelling == TL_SPELL_ZARR) return tl_bytes_to_base64(arena, data, size);
+    if (spelling == TL_SPELL_BASE64) return tl_bytes_to_base64(arena, data, size);
     if (is_text && tl_is_utf8(data, size)) return tl_json_scalar(arena, TL_JSON_STRING, data, size);
     tl_json *object = tl_json_object(arena);
     tl_json_set(arena, object, "base64", tl_bytes_to_base64(arena, data, size));
@@ -120,7 +120,7 @@ static tl_code parse_fields(tl_arena *arena, const tl_dtype *dtype, const tl_jso
             rc = tl_json_expected(json, "a value for each field", err);
         else if (!f->rank)
             rc = parse(arena, f->dtype, value, spelling, element + f->offset, err);
-        else if (!parse_bytes(arena, value, TL_SPELL_ZARR, element + f->offset, f->size, false))
+        else if (!parse_bytes(arena, value, TL_SPELL_BASE64, element + f->offset, f->size, false))
             rc = tl_json_expected(value, "the field's bytes in base64", err);
         TL_TRY(tl_json_in(f->name, rc, err));
     }
@@ -150,7 +150,7 @@ static tl_code parse(tl_arena *arena, const tl_dtype *dtype, const tl_json *json
     } else if (dtype->kind == TL_KIND_STRUCT && json->kind == TL_JSON_OBJECT) {
         return parse_fields(arena, dtype, json, spelling, element, err);
     } else if (dtype->kind == TL_KIND_STRUCT) {
-        valid = parse_bytes(arena, json, TL_SPELL_ZARR, element, dtype->size, false);
+        valid = parse_bytes(arena, json, TL_SPELL_BASE64, element, dtype->size, false);
     } else if (dtype->kind == TL_KIND_BYTE) {
         valid = parse_bytes(arena, json, spelling, element, dtype->size, dtype->letter == 'S');
     } else if (dtype->kind == TL_KIND_UTF32) {
@@ -163,8 +163,8 @@ static tl_code parse(tl_arena *arena, const tl_dtype *dtype, const tl_json *json
             return tl_string_assign(element, bytes->text, bytes->length, err);
     }
     if (valid) return TL_OK;
-    const bool base64 =
-        spelling == TL_SPELL_ZARR && (dtype->kind == TL_KIND_BYTE || dtype->kind == TL_KIND_STRING);
+    const bool base64 = spelling == TL_SPELL_BASE64 &&
+                        (dtype->kind == TL_KIND_BYTE || dtype->kind == TL_KIND_STRING);
     return tl_json_expected(
         json,
         tl_arena_printf(arena, "a value of type %s%s", dtype->name, base64 ? " in base64" : ""),

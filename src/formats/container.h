@@ -32,7 +32,6 @@ typedef struct tl_container_member {
 typedef struct tl_container_ops {
     const char *noun;   /* For messages, as in "safetensors model". */
     bool may_be_folder; /* `open` also finds one in a folder, so detection tries that. */
-    bool is_safe;       /* Safe mode allows it: it inflates nothing, and names no other place. */
     /* Whether a path ends as that of such a file does. */
     bool (*is_name)(const char *path);
     /* Optional. A sentence on a file that users mistake for one, given its first bytes, or NULL. */

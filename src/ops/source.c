@@ -2,7 +2,6 @@
 #include "ops/source.h"
 
 #include "array/engine/chunked.h"
-#include "formats/formats.h"
 #include "ops/checkpoint/tree.h"
 #include "spec/spec.h"
 
@@ -61,9 +60,11 @@ static tl_code search_above(tl_job_source *source, tl_arena *arena, const tl_kvs
         do length--;
         while (length && site.path[length - 1] != '/');
         TL_TRY(tl_kvstore_at(arena, store, tl_arena_text(arena, site.path, length), &parent, err));
-        const tl_code rc = tl_read_json(arena, parent, tl_zarr3.group_key, &group, NULL, err);
+        const tl_code rc =
+            tl_read_json(arena, parent, tl_default_format->group_key, &group, NULL, err);
         if (rc || !group) return is_unreadable(rc) ? TL_OK : rc;
-        const tl_json *manifest = manifest_in(tl_json_get(group, "attributes"));
+        const tl_json *manifest =
+            manifest_in(tl_json_get(group, tl_default_format->attributes_member));
         if (manifest) return expect_tensors(source, arena, manifest, site.path + length, "", err);
     }
     return TL_OK;
@@ -92,7 +93,7 @@ static tl_code admit_group(tl_job_source *source, tl_arena *arena, const tl_node
         return expect_tensors(source, arena, manifest_in(attributes), "",
                               tl_arena_printf(arena, "%s%s", node->name, *node->name ? "/" : ""),
                               err);
-    return !*node->name && tl_streq(tl_group_driver(group), tl_zarr3.name)
+    return !*node->name && tl_streq(tl_group_driver(group), tl_default_format->name)
                ? find_enclosing(source, arena, tl_group_kvstore(group), err)
                : TL_OK;
 }
@@ -105,7 +106,7 @@ static tl_code admit_array(tl_job_source *source, tl_arena *arena, const tl_node
         TL_TRY(tl_array_keep(arena, tl_array_base(array, &array, err), &array, err));
     if (!array) return TL_OK;
     tl_chunked *driver = (tl_chunked *)array->driver;
-    if (!*node->name && driver->format == &tl_zarr3)
+    if (!*node->name && driver->format == tl_default_format)
         TL_TRY(find_enclosing(source, arena, driver->base.kvstore, err));
     /* The job has the driver to itself. After one look the metadata is in its read set. */
     TL_TRY(tl_recheck_array(driver, NULL, 0, err));

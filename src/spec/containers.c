@@ -22,7 +22,7 @@ tl_code tl_container_open(tl_arena *arena, const tl_format *format, const tl_kvs
 {
     const tl_container_ops *ops = format->container;
     *out = NULL;
-    if (store->kv->safe && !ops->is_safe)
+    if (store->kv->safe && !format->is_safe)
         return required ? tl_unsafe(err, "a %s is not among the files that are allowed", ops->noun)
                         : TL_OK;
     tl_container *container = malloc(sizeof *container);

@@ -2,7 +2,6 @@
 #include "spec/safe.h"
 
 #include "array/engine/chunked.h"
-#include "formats/container.h"
 #include "kv/read_set.h"
 #include "kv/safe.h"
 
@@ -87,30 +86,20 @@ static tl_code check_codecs(const tl_json *json, tl_error *err)
     return TL_OK;
 }
 
-static tl_code check_description(const tl_description *description, tl_error *err)
-{
-    const tl_json *sharding =
-        tl_json_get(tl_json_get(description->metadata, "scale_metadata"), "sharding");
-    TL_TRY(check_codecs(description->schema.codec, err));
-    return description->format->collection ? check_codecs(sharding, err) : TL_OK;
-}
-
 tl_code tl_open_chunked(tl_arena *arena, const tl_chunked_request *request, tl_array **out,
                         tl_error *err)
 {
-    const char *const *allowed = TL_NAMES("zarr3", "zarr", "n5", "neuroglancer_precomputed", "npy");
     const tl_kvstore *store = request->kvstore;
     const bool safe = store->kv->safe;
     if (safe) TL_TRY(tl_safe_restrict(&(unsigned){request->flags | TL_SAFE}, err));
-    const tl_container_ops *container = request->format->container;
-    if (safe && !(container && container->is_safe) &&
-        tl_name_index(allowed, request->format->name) < 0)
+    if (safe && !request->format->is_safe)
         return tl_unsafe(err, "%s is a picture, and those can be compressed",
                          tl_kv_show(store, "").text);
     TL_TRY(tl_array_keep(arena, tl_chunked_open(request, out, err), out, err));
     if (!safe) return TL_OK;
     tl_description *description = tl_chunked_current((tl_chunked *)(*out)->driver);
-    const tl_code rc = check_description(description, err);
+    tl_code rc = check_codecs(description->schema.codec, err);
+    if (!rc) rc = check_codecs(description->sharding, err);
     tl_description_release(description);
     return tl_kv_wrap(store, "", "opening", rc, err);
 }

@@ -47,6 +47,9 @@ typedef struct tl_kind {
 /* ---- The tables. Each ends with NULL. ---- */
 
 extern const tl_format *const tl_folder_formats[], *const tl_file_formats[];
+/* What jobs write unless something names another format, also for checkpoints and temporary arrays.
+ */
+extern const tl_format *const tl_default_format;
 extern const tl_kv_ops *const tl_root_stores[], *const tl_adapter_stores[];
 extern const tl_resource_type *const tl_all_resources[];
 

@@ -139,7 +139,8 @@ static tl_code open_auto(tl_arena *arena, const tl_spec *spec, tl_context *conte
 static tl_code url(tl_arena *arena, const tl_spec *spec, tl_builder *out, tl_error *err)
 {
     if (tl_json_get(spec->members, "metadata_key"))
-        return tl_invalid(err, "zarr2 URL syntax not supported with non-default metadata_key");
+        return tl_invalid(err, "%s URL syntax not supported with non-default metadata_key",
+                          spec->format ? spec->format->scheme : spec->kind->name);
     const tl_collection_ops *collection = spec->format ? spec->format->collection : NULL;
     int64_t index = 0;
     if (collection) tl_json_to_int(tl_json_get(spec->members, collection->index_member), &index);

@@ -1,4 +1,4 @@
-/* Paths and URL pipelines, such as `file:///data|zarr3:scan|cast:float32`, as JSON specs. */
+/* Paths and URL pipelines, such as `file:///data|auto:|cast:float32`, as JSON specs. */
 #include "spec/spec.h"
 
 enum { MAX_STEPS = 32 };

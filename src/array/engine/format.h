@@ -23,6 +23,7 @@ typedef struct tl_description {
     tl_grid grid;            /* Of the stored objects. */
     const tl_codec *codec;   /* Where chunks differ in shape, that of the largest. */
     const void *detail;      /* The format's own. */
+    const tl_json *sharding; /* Optional. The encodings of shards that the schema's codec omits. */
     bool keep_fill;          /* The format has no fill value here, so every chunk is stored. */
     bool fill_is_marker;     /* The fill value is a raster's "no data". */
     const char *prefix;      /* With which every chunk's key starts. */
@@ -83,6 +84,13 @@ struct tl_format {
     const char *defaults;       /* JSON: the others. */
     /* The members of the metadata that may change under an open handle. */
     const char *const *changing;
+    /* Set for a format that jobs write: its name in their option "format", and the endings of
+     * target paths that imply it. */
+    const char *short_name;
+    const char *const *suffixes;
+    /* Safe mode may open it: it names no other location, and its description shows all that
+     * decompresses. */
+    bool is_safe;
     bool fills_with_zero;  /* The format stores no fill value: absent chunks are zeros. */
     const char *only_unit; /* Set if the format stores only lengths, in this unit. */
     bool is_picture;       /* Dimensions are pages (optional), y, x and samples. */
@@ -95,6 +103,8 @@ struct tl_format {
     const char *group_metadata; /* JSON: its value for a new group. */
     const char *attributes_key, *attributes_member;
     const char *const *reserved;
+    /* Optional. The attribute that names the dimensions, where the metadata cannot. */
+    const char *labels_attribute;
     bool implicit_groups;         /* Any folder is a group, even without `group_key`. */
     const char *consolidated_key; /* Optional. Where a group may copy its members' metadata. */
     /* Whether the value of `group_key` says that this is a group. */

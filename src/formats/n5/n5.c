@@ -290,6 +290,9 @@ static bool is_chunk_key(const char *key)
 const tl_format tl_n5 = {
     .name = "n5",
     .scheme = "n5",
+    .short_name = "n5",
+    .suffixes = TL_NAMES(".n5"),
+    .is_safe = true,
     .metadata_key = "attributes.json",
     .members = TL_NAMES("metadata"),
     .defaults = "{}",

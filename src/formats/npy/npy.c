@@ -78,6 +78,9 @@ static tl_code describe(tl_description *description, tl_error *err)
 const tl_format tl_npy_format = {
     .name = "npy",
     .scheme = "npy",
+    .short_name = "npy",
+    .suffixes = TL_NAMES(".npy"),
+    .is_safe = true,
     .metadata_key = "",
     .members = (const char *const[]){NULL},
     .defaults = "{}",

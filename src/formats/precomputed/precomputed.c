@@ -64,6 +64,7 @@ static tl_code describe(tl_description *d, tl_error *err)
     tl_json_set(arena, members, "scale_metadata", s->scale);
     d->metadata = members;
     d->detail = x;
+    d->sharding = tl_json_get(s->scale, "sharding");
     d->prefix = x->folder;
     return tl_scale_constrain(arena, s, &d->schema, err);
 }
@@ -223,6 +224,9 @@ static tl_code check_store(const tl_description *d, const tl_kvstore *store, tl_
 const tl_format tl_precomputed = {
     .name = "neuroglancer_precomputed",
     .scheme = "neuroglancer-precomputed",
+    .short_name = "precomputed",
+    .suffixes = TL_NAMES(".precomputed"),
+    .is_safe = true,
     .metadata_key = "info",
     .members = TL_NAMES("scale_index", "multiscale_metadata", "scale_metadata"),
     .defaults = "{}",

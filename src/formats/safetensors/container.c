@@ -48,7 +48,6 @@ static tl_code attributes(const tl_container *container, tl_arena *arena, const 
 const tl_container_ops tl_safetensors_container = {
     .noun = "safetensors model",
     .may_be_folder = true,
-    .is_safe = true,
     .is_name = tl_is_model_name,
     .impostor = tl_tensor_impostor,
     .open = open_model,

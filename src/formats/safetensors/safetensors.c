@@ -57,6 +57,9 @@ static tl_code describe(tl_description *description, tl_error *err)
 const tl_format tl_safetensors_format = {
     .name = "safetensors",
     .scheme = "safetensors",
+    .short_name = "safetensors",
+    .suffixes = TL_NAMES(".safetensors"),
+    .is_safe = true,
     .url_member = "tensor",
     .metadata_key = "",
     .members = TL_NAMES("tensor"),

@@ -191,6 +191,11 @@ static tl_code add_scale(tl_copy *c, const tl_original *first, size_t index, tl_
     return add_array(c, name, array, err);
 }
 
+static bool holds_one_array(const tl_destination *place)
+{
+    return place->adds_scale || (!place->format->create && !place->format->container);
+}
+
 /* A volume stands for all its scales, unless its spec chooses one. */
 static tl_code expand_volume(tl_copy *c, tl_error *err)
 {
@@ -210,7 +215,7 @@ static tl_code expand_volume(tl_copy *c, tl_error *err)
     if (count < 2 || tl_json_get(spec->members, "scale_index") ||
         tl_json_get(spec->members, "scale_metadata") || spec->schema.has_units || spec->transform)
         return TL_OK;
-    if (c->wanted.select || c->place.adds_scale || tl_streq(c->place.format->name, "npy")) {
+    if (c->wanted.select || holds_one_array(&c->place)) {
         tl_warn(arena, c->warnings, "Only the first of %zu scales is copied", count);
         return TL_OK;
     }
@@ -373,7 +378,7 @@ static tl_code check_enclosing_group(tl_copy *c, tl_error *err)
         tl_warn(&c->base.arena, c->warnings,
                 "The target is %s, so the %s group around it does not have it as a member. Use "
                 "\"format\" to match the group",
-                tl_format_option(format->name), tl_format_option(other->name));
+                format->short_name, other->short_name);
     return rc == TL_RESOURCE_EXHAUSTED ? rc : TL_OK;
 }
 
@@ -396,7 +401,7 @@ tl_code tl_copy_gather(tl_copy *c, tl_error *err)
     if (!c->part) TL_TRY(check_overlap(c, err));
     if (!c->part) TL_TRY(check_enclosing_group(c, err));
     const bool is_group = c->items[0]->attributes;
-    if (is_group && (c->place.adds_scale || tl_streq(c->place.format->name, "npy")))
+    if (is_group && holds_one_array(&c->place))
         return tl_invalid(err, "The source is a group, but the target is one array");
     if (is_group) TL_TRY(tl_copy_adapt_ome(c, err));
     if (is_group) TL_TRY(tl_copy_adapt_checkpoints(c, err));

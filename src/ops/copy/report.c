@@ -106,7 +106,7 @@ tl_code tl_copy_report(tl_copy *c, bool finished, tl_future *future, tl_error *e
     }
     tl_json_set(arena, report, "source", tl_json_or_null(tl_url_to_json(arena, c->source_store)));
     tl_json_set(arena, report, "target", tl_json_or_null(tl_url_to_json(arena, c->place.store)));
-    tl_json_set_str(arena, report, "format", tl_format_option(c->place.format->name));
+    tl_json_set_str(arena, report, "format", c->place.format->short_name);
     tl_json_set(arena, report, "finished", tl_json_bool(finished));
     tl_json_set(arena, report, "resumed", tl_json_bool(c->resumed));
     tl_json_set(arena, report, "bytes", tl_json_int(arena, bytes));

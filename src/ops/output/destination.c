@@ -2,32 +2,36 @@
 #include "ops/output/destination.h"
 
 #include "array/engine/chunked.h"
-#include "formats/formats.h"
 #include "formats/precomputed/precomputed.h"
 #include "kv/read_set.h"
 #include "stores/zip/zip.h"
 
-static bool has_suffix(const char *path, size_t end, const char *suffix)
+/* Whether the first `end` bytes of the path end in one of the format's suffixes. */
+static bool has_suffix(const tl_format *format, const char *path, size_t end)
 {
-    const size_t size = strlen(suffix);
-    if (end && path[end - 1] == '/') end--;
-    return end >= size && memcmp(path + end - size, suffix, size) == 0;
+    for (const char *const *suffix = format->suffixes; *suffix; suffix++) {
+        const size_t size = strlen(*suffix);
+        if (end >= size && memcmp(path + end - size, *suffix, size) == 0) return true;
+    }
+    return false;
 }
 
-static const char *driver_for(const char *path, const tl_format *usual)
+/* The last part of the path may name any format. Failing that, the nearest folder that names a
+ * format with groups decides. */
+static const tl_format *format_for(const char *path, const tl_format *usual)
 {
-    if (tl_ends_with(path, ".npy")) return "npy";
-    if (tl_ends_with(path, ".safetensors")) return "safetensors";
-    if (tl_ends_with(path, ".ozx")) return tl_zarr3.name;
-    if (has_suffix(path, strlen(path), ".precomputed")) return tl_precomputed.name;
-    /* The nearest folder that names a format decides, as in "volume.n5/s0". */
-    for (size_t end = strlen(path); end; end--) {
-        if (path[end] && path[end] != '/') continue;
-        if (has_suffix(path, end, ".n5") || has_suffix(path, end, ".n5.zip")) return tl_n5.name;
-        if (has_suffix(path, end, ".zarr") || has_suffix(path, end, ".zarr.zip"))
-            return usual == &tl_zarr2 ? usual->name : tl_zarr3.name;
+    const size_t length = strlen(path), last = length - tl_ends_with(path, "/");
+    for (size_t end = last; end; end--) {
+        if (end < last && path[end] != '/') continue;
+        const size_t stem = end > 4 && tl_starts_with(path + end - 4, ".zip") ? end - 4 : end;
+        const tl_format *format, *named = NULL;
+        for (size_t i = 0; (format = tl_written_format(i)); i++)
+            if ((format->group_key || stem == (format->create ? last : length)) &&
+                has_suffix(format, path, stem) && (!named || format == usual))
+                named = format;
+        if (named) return named;
     }
-    return usual && usual->create ? usual->name : tl_zarr3.name;
+    return usual && usual->create ? usual : tl_default_format;
 }
 
 /* Names the format, and the archive around it, where only the path implies them. */
@@ -40,7 +44,7 @@ static tl_code name_format(tl_arena *arena, const tl_wanted *wanted, const tl_fo
     if (!path) path = "";
     if (!driver) driver = tl_json_get_str((*spec)->schema.codec, "driver");
     if (!driver) driver = tl_json_get_str(wanted->codec, "driver");
-    tl_json_set_str(arena, json, "driver", driver ? driver : driver_for(path, usual));
+    tl_json_set_str(arena, json, "driver", driver ? driver : format_for(path, usual)->name);
     tl_json_set_str(arena, archive, "driver", tl_zip_store.name);
     tl_json_set(arena, archive, "base", kvstore);
     if (tl_ends_with(path, ".zip") || tl_ends_with(path, ".ozx"))
@@ -88,8 +92,7 @@ static tl_code open_place(tl_destination *p, const char *text, const tl_wanted *
     if (wanted->driver && !tl_streq(wanted->driver, format->name))
         return tl_invalid(err, "The target names the \"%s\" driver, but the format is \"%s\"",
                           format->name, wanted->driver);
-    if (!format->create && tl_name_index(TL_NAMES("npy", "safetensors"), format->name) < 0)
-        return tl_invalid(err, "The \"%s\" driver only reads", format->name);
+    if (!format->short_name) return tl_invalid(err, "The \"%s\" driver only reads", format->name);
     tl_mode_to_json(p->arena, 0, spec->members);
     TL_TRY(tl_context_of_spec(p->arena, spec->members, p->context, &p->context, err));
     TL_TRY(tl_open_kvstore_member(p->arena, spec, p->context, &p->store, err));

@@ -2,7 +2,7 @@
  *
  * For a target NAME the side folder is ".NAME.saving.__lock/". One save at a time holds the lock
  * ".NAME.save.__lock" and builds the checkpoint in "new-ID/data/" there, unsynced and without
- * temporary files. Once all of it is durable, a Zarr group swaps places with the old one. Where
+ * temporary files. Once all of it is durable, a group swaps places with the old one. Where
  * names cannot be swapped the old one first moves to "old/", in which readers also look.
  *
  * Locks may be turned off, or broken as stale. So a save also has a fence, as in rename.c,
@@ -26,7 +26,7 @@ enum { MOST_LINKS = 40, LONGEST_NAME = 200 };
 
 typedef struct local {
     const char *parent, *place; /* The folder that has NAME, and that with NAME appended. */
-    const char *inside, *root;  /* For Zarr: `place` as a folder, and its metadata. */
+    const char *inside, *root;  /* For a group: `place` as a folder, and its metadata. */
     const char *side, *fence;
     const char *fresh, *data, *old, *notes,
         *beside;         /* By way of the fence. The last is `parent`. */
@@ -80,7 +80,7 @@ tl_code tl_swap_locate(tl_output *o, tl_error *err)
     const char *name = strrchr(self->place, '/') + 1;
     self->parent = tl_arena_text(arena, self->place, (size_t)(name - self->place));
     self->inside = tl_arena_printf(arena, "%s/", self->place);
-    self->root = tl_arena_printf(arena, "%s/zarr.json", self->place);
+    self->root = tl_arena_printf(arena, "%s/%s", self->place, tl_default_format->group_key);
     self->side = tl_arena_printf(arena, "%s.%s" SIDE_SUFFIX, self->parent,
                                  strlen(name) > LONGEST_NAME ? tl_escape_name(arena, name) : name);
     o->id = tl_output_new_id(arena);

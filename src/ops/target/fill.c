@@ -35,7 +35,7 @@ static const tl_json *spell_marker(const carrying *c, const char *element)
         tl_json_push(c->arena, pair, spell_float(c->arena, part, element + part->size));
         return pair;
     }
-    return dtype->kind < TL_KIND_FLOAT ? tl_scalar_spell(c->arena, dtype, element, TL_SPELL_ZARR)
+    return dtype->kind < TL_KIND_FLOAT ? tl_scalar_spell(c->arena, dtype, element, TL_SPELL_BASE64)
                                        : NULL;
 }
 
@@ -54,7 +54,7 @@ static const char *read_marker(tl_arena *arena, const tl_dtype *dtype, const tl_
                         read_float(tl_json_at(marker, 1), &imaginary),
                coded = paired || (dtype->kind == TL_KIND_FLOAT && read_float(marker, &real));
     if (!tl_json_given(marker) ||
-        tl_scalar_create(arena, dtype, coded ? NULL : marker, TL_SPELL_ZARR, &element, NULL))
+        tl_scalar_create(arena, dtype, coded ? NULL : marker, TL_SPELL_BASE64, &element, NULL))
         return NULL;
     if (coded) tl_float_store(part, real, element);
     if (paired) tl_float_store(part, imaginary, element + part->size);

@@ -10,6 +10,8 @@
 
 #define BLANKS " \t\r\n"
 
+enum { MOST_CHOICES = 32 };
+
 /* Takes the text up to the next separator, without the blanks around it. `*rest` is NULL after the
  * last piece. */
 static const char *next_piece(tl_arena *arena, const char **rest, const char *separator)
@@ -150,24 +152,29 @@ static tl_code choose(const char *typed, const char *const *names, int *out, tl_
     return tl_failure(tl_arena_finish(&arena, TL_INVALID_ARGUMENT, err));
 }
 
-static const char *const formats[] = {"zarr3", "zarr2",       "n5", "precomputed",
-                                      "npy",   "safetensors", NULL},
-                         *const drivers[] = {
-                             "zarr3", "zarr",        "n5", "neuroglancer_precomputed",
-                             "npy",   "safetensors", NULL};
-
-const char *tl_format_option(const char *driver)
+const tl_format *tl_written_format(size_t index)
 {
-    const int index = tl_name_index(drivers, driver);
-    return index < 0 ? driver : formats[index];
+    const tl_formats tables[] = {tl_folder_formats, tl_file_formats};
+    for (size_t i = 0; i < TL_COUNT(tables); i++)
+        for (tl_formats format = tables[i]; *format; format++)
+            if ((*format)->short_name && !index--) return *format;
+    return NULL;
 }
 
-/* "zarr" is the driver of version 2, which is not what most who type it mean. */
+/* A driver's name will do too, unless it is the start of several formats' names: whoever types it
+ * may mean any version. */
 static tl_code parse_format(const char *text, const char **driver, tl_error *err)
 {
-    int index;
-    TL_TRY(choose(tl_streq(text, "zarr") ? text : tl_format_option(text), formats, &index, err));
-    *driver = drivers[index];
+    const char *names[MOST_CHOICES + 1] = {0}, *meant = text;
+    const tl_format *format;
+    int index, versions = 0;
+    for (size_t i = 0; i < MOST_CHOICES && (format = tl_written_format(i)); i++) {
+        names[i] = format->short_name;
+        versions += tl_starts_with(names[i], text);
+        if (tl_streq(format->name, text)) meant = names[i];
+    }
+    TL_TRY(choose(versions > 1 ? text : meant, names, &index, err));
+    *driver = tl_written_format((size_t)index)->name;
     return TL_OK;
 }
 

@@ -30,8 +30,8 @@ typedef struct tl_wanted {
 /* Reads those of the options above that the object has, and passes over other members. */
 tl_code tl_wanted_parse(tl_arena *arena, const tl_json *options, tl_wanted *out, tl_error *err);
 
-/* What the option "format" calls a driver. */
-const char *tl_format_option(const char *driver);
+/* The formats that jobs write, in the registry's order. NULL after the last. */
+const tl_format *tl_written_format(size_t index);
 
 /* Gives each dimension its extent, or 0. False if they say nothing about such an array. */
 bool tl_extents_apply(const tl_json *extents, int rank, const tl_dim *dims, int64_t *out);

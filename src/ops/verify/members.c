@@ -63,7 +63,7 @@ tl_code tl_check_consolidated(tl_verification *job, const char *name, const char
     return tl_arena_finish(&arena, rc, err);
 }
 
-/* As Zarr and N5 name them: "3", "0.3" or "c.0.3". */
+/* As formats with groups name them: "3", "0.3" or "c.0.3". */
 static bool is_chunk_name(const char *name)
 {
     if (tl_starts_with(name, "c.")) name += 2;

@@ -12,6 +12,8 @@
  * leave both in place, and then the newer counts. */
 const tl_format *const tl_folder_formats[] = {&tl_zarr3, &tl_zarr2, &tl_n5, &tl_precomputed, NULL};
 
+const tl_format *const tl_default_format = &tl_zarr3;
+
 /* Formats of single files, and containers, in the order of detection. */
 const tl_format *const tl_file_formats[] = {
     &tl_npy_format, &tl_safetensors_format,

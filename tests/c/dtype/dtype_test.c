@@ -68,7 +68,7 @@ static void elements_keep_their_values_in_both_spellings(void)
         {"[['t','M8[s]'],['s','S2']]", "{'t':-5,'s':'a'}", "{'s':'YQ==','t':-5}"}};
     for (size_t i = 0; i < TL_COUNT(cases); i++) {
         const tl_dtype *dtype = tl_dtype_find(text("%s", cases[i][0]));
-        for (tl_spelling from = TL_SPELL_PLAIN; from <= TL_SPELL_ZARR; from++) {
+        for (tl_spelling from = TL_SPELL_PLAIN; from <= TL_SPELL_BASE64; from++) {
             char *element;
             OK(create(cases[i][0], cases[i][1 + from], from, &element));
             assert_true(
@@ -93,7 +93,7 @@ static void elements_that_do_not_fit_are_refused(void)
                                            {"[['a','int8',[2]]]", "{'a':[1,2,3]}"}};
     char *element;
     for (size_t i = 0; i < TL_COUNT(cases); i++)
-        EXPECT(TL_INVALID_ARGUMENT, create(cases[i][0], cases[i][1], TL_SPELL_ZARR, &element));
+        EXPECT(TL_INVALID_ARGUMENT, create(cases[i][0], cases[i][1], TL_SPELL_BASE64, &element));
 }
 
 int main(void)

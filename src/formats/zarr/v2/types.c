@@ -106,7 +106,7 @@ const tl_json *tl_zarr2_fill_to_json(tl_arena *arena, tl_zarr_type type, const c
     if ((dtype->kind == TL_KIND_FLOAT && dtype->bits == 4) || dtype->kind == TL_KIND_STRUCT ||
         dtype->kind == TL_KIND_BYTE)
         return tl_bytes_to_base64(arena, fill, (size_t)dtype->size);
-    if (part->kind != TL_KIND_FLOAT) return tl_scalar_spell(arena, dtype, fill, TL_SPELL_ZARR);
+    if (part->kind != TL_KIND_FLOAT) return tl_scalar_spell(arena, dtype, fill, TL_SPELL_BASE64);
     char plain[TL_MAX_SCALAR];
     memcpy(plain, fill, (size_t)dtype->size);
     for (int at = 0; at < dtype->size; at += part->size)
@@ -134,7 +134,7 @@ tl_code tl_zarr2_fill_from_json(tl_arena *arena, tl_zarr_type type, const tl_jso
     if (type.dtype->kind == TL_KIND_USTRING && tl_json_is(json, TL_JSON_NUMBER))
         json = tl_json_string(arena, json->text);
     tl_code rc = tl_scalar_create(arena, type.dtype, tl_json_given(json) ? json : NULL,
-                                  TL_SPELL_ZARR, out, err);
+                                  TL_SPELL_BASE64, out, err);
     if (*out && is_plain_text(type.dtype, text, !rc, *out))
         return tl_scalar_create(arena, type.dtype, json, TL_SPELL_PLAIN, out, err);
     if (rc && *out && type.dtype->kind <= TL_KIND_COMPLEX && text && tl_ends_with(text, "=") &&

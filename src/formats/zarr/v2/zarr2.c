@@ -266,6 +266,9 @@ static bool is_group(const tl_json *value)
 const tl_format tl_zarr2 = {
     .name = "zarr",
     .scheme = "zarr2",
+    .short_name = "zarr2",
+    .suffixes = TL_NAMES(".zarr"),
+    .is_safe = true,
     .metadata_key = ".zarray",
     .members = TL_NAMES("metadata", "key_encoding", "field", "open_as_void"),
     .changing = TL_NAMES("shape"),
@@ -273,6 +276,7 @@ const tl_format tl_zarr2 = {
     .consolidated_key = ".zmetadata",
     .group_metadata = "{\"zarr_format\":2}",
     .attributes_key = ".zattrs",
+    .labels_attribute = "_ARRAY_DIMENSIONS",
     .defaults = "{\"metadata_key\":\".zarray\"}",
     .normalize = normalize,
     .normalize_codec = normalize_codec,

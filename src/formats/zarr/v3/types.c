@@ -121,7 +121,7 @@ const tl_json *tl_zarr3_fill_to_json(tl_arena *arena, const tl_json *type, const
     if (tl_streq(name, "structured")) return tl_bytes_to_base64(arena, fill, (size_t)dtype->size);
     /* A list takes far more memory than its bytes, and a tiny file can name a huge type. */
     if (dtype->letter != 'V' || tl_streq(name, "raw_bytes") || dtype->size > 4 * TL_KIB)
-        return tl_scalar_spell(arena, dtype, fill, TL_SPELL_ZARR);
+        return tl_scalar_spell(arena, dtype, fill, TL_SPELL_BASE64);
     tl_json *bytes = tl_json_array(arena);
     for (int i = 0; i < dtype->size; i++)
         tl_json_push(arena, bytes, tl_json_int(arena, (unsigned char)fill[i]));

@@ -92,7 +92,7 @@ static tl_code parse_fill(tl_arena *arena, const tl_json *json, bool stored, fie
 {
     if (!f->dtype) return TL_OK;
     TL_TRY(tl_scalar_create(arena, f->dtype, !stored || tl_json_given(json) ? json : NULL,
-                            TL_SPELL_ZARR, &f->fill, err));
+                            TL_SPELL_BASE64, &f->fill, err));
     tl_json_set(
         arena, f->normal, "fill_value",
         tl_zarr3_fill_to_json(arena, tl_json_get(f->normal, "data_type"), f->dtype, f->fill));
@@ -393,6 +393,9 @@ static bool is_group(const tl_json *value)
     {                                                                                              \
         .name = "zarr3",                                                                           \
         .scheme = "zarr3",                                                                         \
+        .short_name = "zarr3",                                                                     \
+        .suffixes = TL_NAMES(".zarr", ".ozx"),                                                     \
+        .is_safe = true,                                                                           \
         .metadata_key = "zarr.json",                                                               \
         .members = TL_NAMES("metadata", "field", "open_as_void"),                                  \
         .changing = TL_NAMES("attributes", "dimension_names", __VA_ARGS__),                        \
