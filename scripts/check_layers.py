@@ -53,13 +53,15 @@ def includes(file: Path) -> list[str]:
     return re.findall(r'^\s*#\s*include\s*["<]([^">]+)[">]', file.read_text(), re.MULTILINE)
 
 
+def layer_of(folders: tuple[str, ...]) -> str:
+    """What jobs need of one store or format lies in a subfolder ops/ of its own."""
+    return "ops" if folders[0] in BUILDS_ON and "ops" in folders else folders[0]
+
+
 def may_include(own: tuple[str, ...], other: tuple[str, ...]) -> bool:
     """Both are the folders of a path under src/ or include/."""
-    if other and other[0] in ["..", *LAYERS[LAYERS.index(own[0]) + 1 :]]:
+    if other and layer_of(other) in ["..", *LAYERS[LAYERS.index(layer_of(own)) + 1 :]]:
         return False
-    # Groups and specs know a format only through the registry.
-    if own[0] in ["group", "spec"] and other[:1] == ("formats",) and len(other) > 1:
-        return own == ("spec", "registry")
     if own[0] in BUILDS_ON and other[:1] == own[:1] and len(other) > 1:
         return len(own) > 1 and other[1] in [own[1], *BUILDS_ON[own[0]].get(own[1], [])]
     return True

@@ -10,7 +10,6 @@
 #include "platform/os.h"
 #include "spec/containers.h"
 #include "spec/spec.h"
-#include "stores/file/file.h"
 
 /* One reading of the consolidated metadata. */
 typedef struct tl_snapshot {
@@ -207,7 +206,7 @@ bool tl_is_member_name(const tl_format *format, const char *name)
                                  format->group_key,
                                  format->attributes_key,
                                  format->consolidated_key};
-    static const char private_end[] = ".__lock";
+    static const char private_end[] = TL_PRIVATE_SUFFIX;
     for (const size_t end_length = strlen(private_end);; name++) {
         const size_t length = strcspn(name, "/");
         if (length + 1 == strlen(TL_WORK_FOLDER) && strncmp(name, TL_WORK_FOLDER, length) == 0)

@@ -4,8 +4,6 @@
 
 #include "kv/kv.h"
 
-extern const tl_kv_ops tl_kvstack_store;
-
 /* The context resources of TensorStore's adapters that cache and decode. */
 extern const tl_resource_type *const tl_adapter_resources[];
 

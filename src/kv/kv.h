@@ -10,6 +10,14 @@
 
 enum { TL_MAX_KEY = 4096 }; /* With the store's path and the terminator. */
 
+/* Ends the name of everything private that lies among keys. TensorStore hides the same names. */
+#define TL_PRIVATE_SUFFIX ".__lock"
+
+/* Whether `test` holds for any of the names that make their folder an array or a group. The
+ * registry defines this, since it knows the formats. */
+bool tl_any_metadata_name(bool (*test)(const char *name, const void *arg), const void *arg);
+bool tl_is_metadata_name(const char *name);
+
 extern const tl_generation tl_no_value;
 
 static inline bool tl_generation_equal(const tl_generation *a, const tl_generation *b)
@@ -94,7 +102,14 @@ typedef struct tl_object_ops {
     tl_code (*visit)(tl_object *object, int64_t offset, int64_t size, tl_visitor visitor, void *arg,
                      tl_error *err);
     void (*destroy)(tl_object *object);
+    /* For objects that are the whole of an open local file; NULL for the rest. */
+    int (*descriptor)(const tl_object *object);
 } tl_object_ops;
+
+static inline int tl_object_descriptor(const tl_object *object)
+{
+    return object->ops->descriptor ? object->ops->descriptor(object) : -1;
+}
 
 void tl_object_release(tl_object *object);
 void tl_object_drop(void *object); /* The same, for tables, caches and arenas. */
@@ -320,7 +335,9 @@ typedef struct tl_kv_ops {
      * changed. */
     void (*stabilize)(const tl_kv *kv, const char *key, tl_generation *generation);
     bool lists_generations; /* See tl_lister. A generation then also stands for the size. */
-    bool is_archive;      /* All its keys lie in one file, its base, which is written as a whole. */
+    bool is_volatile;       /* Its keys are this process's own, and end with it. */
+    const struct tl_archive_ops
+        *archive;         /* For a store whose keys all lie in one file, its base. */
     bool prefers_commits; /* One commit costs less than writing its keys one by one. */
     /* An open object holds no descriptor and no large value, and stays readable. A writer that is
      * given the whole of one from the same kind of store may refer to it rather than copy it. */
@@ -341,9 +358,19 @@ typedef struct tl_kv_ops {
     bool binary_keys;
 } tl_kv_ops;
 
-extern const tl_kv_ops tl_file_store, tl_memory_store;
-extern const tl_resource_type tl_file_io_concurrency, tl_file_io_locking, tl_file_io_mode,
-    tl_file_io_retries, tl_file_io_sync, tl_memory_key_value_store;
+/* An archive is written as a whole. From `begin` to `finish` the store, and all that were made from
+ * it with another path, are empty at first and take writes, from any threads. Nothing shows outside
+ * them. Write each key once; only JSON objects can be read back before the end. */
+typedef struct tl_archive_ops {
+    const char *const *extensions; /* Of the files that a job writes as such an archive. */
+    /* If the file exists this is TL_ALREADY_EXISTS, unless `replace` is set; then `finish` is
+     * TL_ABORTED if another writer has replaced it first. */
+    tl_code (*begin)(const tl_kvstore *store, bool replace, tl_error *err);
+    /* Ends the work whose outcome so far is `code`, and returns the final outcome. After a success
+     * the archive appears atomically, is durable, and is what the store reads. After a failure
+     * nothing is left of it. */
+    tl_code (*finish)(const tl_kvstore *store, tl_code code, tl_error *err);
+} tl_archive_ops;
 
 struct tl_kvstore {
     tl_refs refs;

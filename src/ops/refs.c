@@ -31,7 +31,7 @@ static tl_code address_of(refs_job *job, const tl_model *model, size_t index, co
         *out = tl_builder_keep(&url, arena);
         return TL_OK;
     }
-    if (file->kv->base_count || file->kv->ops == &tl_memory_store)
+    if (file->kv->base_count || file->kv->ops->is_volatile)
         return tl_invalid(err,
                           "Other programs cannot address %s; say with \"url\" where they will "
                           "find its folder",

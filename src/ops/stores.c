@@ -1,8 +1,8 @@
 /* Lists, reads and clears the folders of a store. */
 #include "ops/stores.h"
 
+#include "ops/registry.h"
 #include "spec/spec.h"
-#include "stores/file/journal/journal.h"
 
 tl_code tl_subfolder(tl_arena *arena, const tl_kvstore *store, const char *folder,
                      const tl_kvstore **out, tl_error *err)
@@ -71,21 +71,12 @@ tl_code tl_erase_all(const tl_kvstore *store, const char *prefix, tl_error *err)
 
 void tl_sweep_folder(const tl_kvstore *store, const char *folder)
 {
-    tl_arena arena = {0};
-    tl_path path;
-    tl_error ignored;
-    tl_recovery done = {(tl_file_kv *)store->kv};
-    const char *key = tl_arena_printf(&arena, "%s%s", store->path, folder);
-    if (store->kv->ops == &tl_file_store && !arena.failed &&
-        !tl_file_path(done.kv, key, &path, NULL))
-        tl_sweep(&done, path.text, &ignored);
-    tl_arena_free(&arena);
+    const tl_store_jobs *jobs = tl_jobs_of_store(store);
+    if (jobs->sweep_folder) jobs->sweep_folder(store, folder);
 }
 
 void tl_sweep_beside_file(const tl_kvstore *file)
 {
-    tl_path path;
-    tl_file_kv *kv = (tl_file_kv *)file->kv;
-    if (file->kv->ops == &tl_file_store && !tl_file_path(kv, file->path, &path, NULL))
-        tl_sweep_beside(kv, path.text);
+    const tl_store_jobs *jobs = tl_jobs_of_store(file);
+    if (jobs->sweep_beside) jobs->sweep_beside(file);
 }

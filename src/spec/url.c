@@ -17,7 +17,7 @@ static tl_code parse_root(tl_arena *arena, const char *url, const tl_json **out,
 {
     if (!*url) return tl_invalid(err, "The path or URL is empty");
     tl_json *spec = tl_json_object(arena);
-    const tl_kv_ops *ops = &tl_file_store;
+    const tl_kv_ops *ops = tl_root_stores[0];
     const char *path = url;
     *out = spec;
     if (is_url(url))

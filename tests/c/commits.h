@@ -7,6 +7,7 @@
 #include <stdio.h>
 
 #include "kv/commit.h"
+#include "stores/file/file.h"
 #include "tensorlith/recover.h"
 
 /* A path in the test's folder. */

@@ -1,6 +1,7 @@
 /* Forwards each operation of a store, its objects and its writers, after counting it. */
 #include "spy.h"
 
+#include "stores/memory/memory.h"
 #include <stdlib.h>
 
 spy_counts spy;

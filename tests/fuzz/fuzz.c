@@ -6,6 +6,7 @@
 #include <time.h>
 
 #include "platform/checked.h"
+#include "stores/file/file.h"
 #include "util/text.h"
 
 enum { MOST_SECONDS = 5 };

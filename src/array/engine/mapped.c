@@ -5,7 +5,6 @@
 #include "codec/flat.h"
 #include "codec/shard/shard.h"
 #include "platform/memory.h"
-#include "stores/file/file.h"
 
 #define refuse(err, ...)                                                                           \
     tl_fail(err, TL_FAILED_PRECONDITION, "Cannot read without a copy: " __VA_ARGS__)
@@ -124,7 +123,7 @@ static tl_code map_object(const search *s, tl_object *object, tl_error *err)
           place->size <= object->size - place->offset))
         return tl_undecodable(err, "It has changed since it was opened; open it again");
     if (!object) return not_stored(err);
-    const int fd = tl_file_descriptor(object);
+    const int fd = tl_object_descriptor(object);
     if (fd < 0) return refuse(err, "it is not a local file of its own");
     tl_stored stored = {object, place->is_range ? place->offset : 0, object->size};
     const tl_codec *codec = place->codec;

@@ -127,7 +127,7 @@ static tl_code find_once(version *v, const tl_output *place, tl_error *err)
                           tl_arena_printf(&v->arena, "%s.index.json", place->file), err);
     }
     TL_TRY(tl_subfolder(&v->arena, place->target, "", &folder, err));
-    const bool may_be_aside = place->ops == &tl_swapping_output && !place->target->kv->safe;
+    const bool may_be_aside = place->ops->swaps && !place->target->kv->safe;
     /* A link to a folder that has been moved aside leads nowhere. */
     const tl_code found = find_zarr(v, folder, err);
     if (found && (v->root || found != TL_FAILED_PRECONDITION || !may_be_aside)) return found;

@@ -105,8 +105,7 @@ static tl_code inspect(model *m, tl_error *err)
         return rc == TL_DATA_LOSS || rc == TL_FAILED_PRECONDITION ? not_a_model(m, m->index, err)
                                                                   : rc;
     for (size_t i = 0; i < index.file_count; i++) TL_TRY(add_going(m, index.files[i], err));
-    if (output->ops == &tl_swapping_output)
-        TL_TRY(tl_read_json(arena, output->side, NOTE, &note, NULL, err));
+    if (output->ops->swaps) TL_TRY(tl_read_json(arena, output->side, NOTE, &note, NULL, err));
     for (size_t i = 0; i < tl_json_count(note); i++)
         TL_TRY(add_going(m, tl_json_str(tl_json_at(note, i)), err));
     return TL_OK;
@@ -117,7 +116,7 @@ static tl_code publish(model *m, tl_error *err)
     tl_output *output = m->saving->output;
     for (size_t i = 0; i < m->count; i++) TL_TRY(add_going(m, m->shards[i].key, err));
     TL_TRY(tl_arena_check(output->arena, TL_OK, err));
-    if (output->ops == &tl_swapping_output && m->going.count)
+    if (output->ops->swaps && m->going.count)
         TL_TRY(tl_kv_put_json(output->side, NOTE, m->named, NULL, &(tl_generation){0}, err));
     return tl_output_publish(output, err);
 }

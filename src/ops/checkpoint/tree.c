@@ -6,7 +6,6 @@
 
 #include "formats/safetensors/safetensors.h"
 #include "platform/os.h"
-#include "stores/file/file.h"
 #include "util/limits.h"
 
 /* With more levels, a manifest would be too deep for JSON. Longer parts are cut and hashed. */

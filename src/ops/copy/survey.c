@@ -24,7 +24,7 @@ uint64_t tl_fingerprint(uint64_t seed, const void *data, size_t size)
 static uint64_t digest_generation(const tl_kvstore *store, uint64_t seed, const tl_generation *g)
 {
     while (tl_kvstore_base(store)) store = tl_kvstore_base(store);
-    const size_t skipped = store->kv->ops == &tl_file_store && g->length == 25 ? 9 : 0;
+    const size_t skipped = store->kv->ops->stabilize && g->length == 25 ? 9 : 0;
     return tl_fingerprint(seed, g->bytes + skipped, g->length - skipped);
 }
 

@@ -173,12 +173,12 @@ static bool is_chosen(void *names, const char *key)
 }
 
 /* A displaced job may still be writing to its stage, so only a fence has to go. */
-static tl_code remove_locally(const tl_output *o, const tl_table *names, tl_error *err)
+static tl_code remove_each(const tl_output *o, const tl_table *names, tl_error *err)
 {
     for (int fences = 1; fences >= 0; fences--)
         for (const tl_entry *name = names->oldest; name; name = name->newer) {
             if (tl_starts_with(name->key, TL_FENCE_PREFIX) != fences) continue;
-            const tl_code rc = tl_output_remove_local(o, name->key, err);
+            const tl_code rc = tl_jobs_of_store(o->work)->remove_work(o->work, name->key, err);
             if (rc && fences) return rc;
         }
     return TL_OK;
@@ -187,7 +187,7 @@ static tl_code remove_locally(const tl_output *o, const tl_table *names, tl_erro
 /* The names are listed first: whatever a later claim names is not among them. */
 tl_code tl_output_collect(const tl_output *o, tl_error *err)
 {
-    const bool is_local = o->target->kv->ops == &tl_file_store;
+    const tl_store_jobs *jobs = tl_jobs_of_store(o->work);
     tl_arena arena = {0};
     tl_table all = {0}, unused = {0};
     tl_claim claim = {0};
@@ -197,9 +197,9 @@ tl_code tl_output_collect(const tl_output *o, tl_error *err)
         if (!is_named_by(&claim, name->key) && !tl_table_insert(&unused, name->key, name->length))
             rc = tl_no_memory(err);
     if (!rc && unused.count)
-        rc = is_local ? remove_locally(o, &unused, err)
-                      : tl_kv_erase_if(o->work, "", is_chosen, &unused, false, err);
-    if (!rc && is_local && !claim.json) rc = tl_output_remove_local(o, "", err);
+        rc = jobs->remove_work ? remove_each(o, &unused, err)
+                               : tl_kv_erase_if(o->work, "", is_chosen, &unused, false, err);
+    if (!rc && jobs->remove_work && !claim.json) rc = jobs->remove_work(o->work, "", err);
     tl_table_clear(&all, NULL);
     tl_table_clear(&unused, NULL);
     return tl_arena_finish(&arena, rc, err);

@@ -4,7 +4,6 @@
 #include "array/engine/chunked.h"
 #include "formats/precomputed/precomputed.h"
 #include "kv/read_set.h"
-#include "stores/zip/zip.h"
 
 /* Whether the first `end` bytes of the path end in one of the format's suffixes. */
 static bool has_suffix(const tl_format *format, const char *path, size_t end)
@@ -45,10 +44,12 @@ static tl_code name_format(tl_arena *arena, const tl_wanted *wanted, const tl_fo
     if (!driver) driver = tl_json_get_str((*spec)->schema.codec, "driver");
     if (!driver) driver = tl_json_get_str(wanted->codec, "driver");
     tl_json_set_str(arena, json, "driver", driver ? driver : format_for(path, usual)->name);
-    tl_json_set_str(arena, archive, "driver", tl_zip_store.name);
-    tl_json_set(arena, archive, "base", kvstore);
-    if (tl_ends_with(path, ".zip") || tl_ends_with(path, ".ozx"))
+    const tl_kv_ops *implied = tl_archive_of_path(path);
+    if (implied) {
+        tl_json_set_str(arena, archive, "driver", implied->name);
+        tl_json_set(arena, archive, "base", kvstore);
         tl_json_set(arena, json, "kvstore", archive);
+    }
     return tl_spec_parse(arena, json, spec, err);
 }
 
@@ -97,7 +98,7 @@ static tl_code open_place(tl_destination *p, const char *text, const tl_wanted *
     TL_TRY(tl_context_of_spec(p->arena, spec->members, p->context, &p->context, err));
     TL_TRY(tl_open_kvstore_member(p->arena, spec, p->context, &p->store, err));
     p->spec = tl_spec_print(p->arena, spec);
-    p->is_atomic = !format->create || p->store->kv->ops == &tl_zip_store;
+    p->is_atomic = !format->create || p->store->kv->ops->archive;
     if (!p->is_atomic) TL_TRY(tl_output_open(p->arena, p->store, &p->output, err));
     p->stage = p->is_atomic ? p->store : p->output.store;
     p->output.new_nodes = p->new_nodes;
@@ -209,7 +210,7 @@ static tl_code is_of_format(tl_destination *p, tl_object *file, bool *out, tl_er
 
 static const tl_kvstore *file_of(const tl_destination *p)
 {
-    return p->store->kv->ops == &tl_zip_store ? tl_kvstore_base(p->store) : p->store;
+    return p->store->kv->ops->archive ? tl_kvstore_base(p->store) : p->store;
 }
 
 static tl_code survey_file(tl_destination *p, tl_error *err)
@@ -391,8 +392,9 @@ tl_code tl_destination_claim(tl_destination *p, const tl_json *work, tl_error *e
     tl_output *o = &p->output;
     if (p->is_atomic) {
         tl_sweep_beside_file(file_of(p));
-        TL_TRY(tl_zip_begin(p->store, p->replaces, err));
-        p->is_begun = true;
+        const tl_archive_ops *archive = p->store->kv->ops->archive;
+        if (archive) TL_TRY(archive->begin(p->store, p->replaces, err));
+        p->is_begun = archive;
         return TL_OK;
     }
     const tl_json *leftovers = o->claim.nodes;
@@ -430,6 +432,7 @@ tl_code tl_destination_seal(tl_destination *p, const tl_json *work, tl_error *er
 
 tl_code tl_destination_finish(tl_destination *p, tl_code code, tl_error *err)
 {
-    if (p->is_atomic) return p->is_begun ? tl_zip_finish(p->store, code, err) : code;
+    if (p->is_atomic)
+        return p->is_begun ? p->store->kv->ops->archive->finish(p->store, code, err) : code;
     return tl_output_end(&p->output, code ? code : tl_output_publish(&p->output, err), err);
 }

@@ -1,23 +1,22 @@
 /* The course of a staged output, from its claim to its end. */
 #include "ops/output/output.h"
 
-#include "stores/file/file.h"
 #include "util/log.h"
 
 enum { KEYS_AT_ONCE = 4096 };
 
-/* "non_atomic" is for file systems on which a rename is dear. */
-static const tl_output_ops *best_ops(const tl_kv *kv)
+/* The way that a store has to stage an output, if any. */
+static const tl_output_ops *staging_ops(const tl_kvstore *store)
 {
-    if (kv->ops != &tl_file_store)
-        return kv->ops->begin_commit ? &tl_committing_output : &tl_in_place_output;
-    const bool renames = ((const tl_file_kv *)kv)->locking.mode != TL_LOCKING_NON_ATOMIC;
-    return renames ? &tl_renaming_output : &tl_in_place_output;
+    const tl_output_ops *own = tl_jobs_of_store(store)->output;
+    return own ? own : store->kv->ops->begin_commit ? &tl_committing_output : &tl_in_place_output;
 }
 
 tl_code tl_output_open(tl_arena *arena, const tl_kvstore *target, tl_output *out, tl_error *err)
 {
-    *out = (tl_output){.arena = arena, .ops = best_ops(target->kv), .target = target, .stage = ""};
+    const tl_output_ops *ops = staging_ops(target);
+    if (ops->is_turned_off && ops->is_turned_off(target->kv)) ops = &tl_in_place_output;
+    *out = (tl_output){.arena = arena, .ops = ops, .target = target, .stage = ""};
     TL_TRY(tl_subfolder(arena, target, TL_WORK_FOLDER, &out->work, err));
     return tl_output_create_store(out, err);
 }
@@ -33,9 +32,10 @@ tl_code tl_output_open_private(tl_arena *arena, const tl_kvstore *target, const 
     TL_TRY(tl_output_open(arena, target, out, err));
     TL_TRY(tl_arena_adopt(arena, &out->stale, clear_table, err));
     out->file = file;
-    if (target->kv->ops == &tl_file_store) {
-        out->ops = &tl_swapping_output;
-        return tl_swap_locate(out, err);
+    const tl_output_ops *own = tl_jobs_of_store(target)->private_output;
+    if (own) {
+        out->ops = own;
+        return own->locate(out, err);
     }
     if (out->ops == &tl_committing_output) out->ops = &tl_streaming_output;
     return tl_subfolder(arena, target, TL_SIDE_FOLDER, &out->side, err);
@@ -52,17 +52,23 @@ bool tl_output_is_in_place(const tl_output *o)
     return o->ops == &tl_in_place_output;
 }
 
-/* Work that was begun in place goes on there, unless it can be renamed into a stage. */
+/* A store's own way takes over work that was begun in place, and clears up after an earlier claim.
+ */
+static bool has_own_ops(const tl_output *o)
+{
+    return o->ops == tl_jobs_of_store(o->target)->output;
+}
+
+/* Work goes on where it was begun, if it cannot be taken over. */
 static tl_code use_stage(tl_output *o, const char *id, bool is_begun, tl_error *err)
 {
-    const bool is_local = o->target->kv->ops == &tl_file_store;
-    bool spans_mounts = false;
-    if (o->ops == &tl_renaming_output && o->role != TL_HELPER)
-        TL_TRY(tl_output_spans_mounts(o, &spans_mounts, err));
-    if (spans_mounts) o->ops = &tl_in_place_output;
+    bool is_obstructed = false;
+    if (o->ops->is_obstructed && o->role != TL_HELPER)
+        TL_TRY(o->ops->is_obstructed(o, &is_obstructed, err));
+    if (is_obstructed) o->ops = &tl_in_place_output;
     if (is_begun && !o->claim.is_in_place)
-        o->ops = is_local ? &tl_renaming_output : best_ops(o->target->kv);
-    else if (is_begun && (o->ops != &tl_renaming_output || o->role == TL_HELPER))
+        o->ops = staging_ops(o->target);
+    else if (is_begun && (!has_own_ops(o) || o->role == TL_HELPER))
         o->ops = &tl_in_place_output;
     o->id = id;
     o->displaced = tl_json_get(o->claim.json, "displaced");
@@ -113,7 +119,7 @@ tl_code tl_output_claim(tl_output *o, const char *id, const tl_json *work, tl_er
     /* What is deleted or published is found by listing. */
     if (!tl_output_is_in_place(o) || tl_json_count(o->old_nodes))
         TL_TRY(tl_kv_check_listing(o->target, TL_CLAIM_KEY, err));
-    if (had_claim && o->ops != &tl_renaming_output) TL_TRY(tl_output_collect(o, err));
+    if (had_claim && !has_own_ops(o)) TL_TRY(tl_output_collect(o, err));
     if (had_claim) tl_sweep_folder(o->target, "");
     if (o->claim.phase == TL_WRITING || tl_output_is_in_place(o)) return TL_OK;
     const tl_json *debris = o->claim.phase == TL_DELETING ? o->claim.nodes : NULL;

@@ -21,6 +21,7 @@
 #define TL_OPS_OUTPUT_OUTPUT_H
 
 #include "ops/output/nodes.h"
+#include "ops/registry.h"
 #include "ops/stores.h"
 #include "spec/spec.h"
 
@@ -31,6 +32,13 @@ typedef bool (*tl_key_test)(const void *arg, const char *key);
 
 /* All are optional. */
 typedef struct tl_output_ops {
+    /* It replaces the target's folder whole, and `locate` sets `side`, which lies beside that. */
+    bool swaps;
+    tl_code (*locate)(tl_output *output, tl_error *err);
+    /* Whether the store's settings rule it out for new work, and whether the target's present
+     * content does. The output is then in place. */
+    bool (*is_turned_off)(const tl_kv *kv);
+    tl_code (*is_obstructed)(const tl_output *output, bool *out, tl_error *err);
     /* Called before any write, and after the claim has been taken if there is one. */
     tl_code (*begin)(tl_output *output, bool resumes, tl_error *err);
     /* Says that much has been written to this key, or below this folder. */
@@ -51,6 +59,9 @@ typedef struct tl_output_ops {
 
 #define TL_SIDE_FOLDER ".saving/" /* Inside the target, unless that is swapped. */
 #define TL_DATA_FOLDER "data/"
+#define TL_OLD_FOLDER "old/"    /* In `side`, between the two renames of an output that `swaps`. */
+#define TL_NOTE_FOLDER "notes/" /* Likewise. It lasts until a file is published. */
+#define TL_FENCE_PREFIX "fence-"
 #define TL_PARTS_PREFIX "parts-" /* Of a folder in `side`, where the parts of a save meet. */
 
 /* What the target holds of an unfinished job is the claim's "nodes", in any phase. */
@@ -232,29 +243,6 @@ void tl_wrapped_destroy(tl_writer *base);
 #define TL_WRAPPING_OPS                                                                            \
     .append = tl_wrapped_append, .append_stored = tl_wrapped_append_stored,                        \
     .patch_start = tl_wrapped_patch_start, .destroy = tl_wrapped_destroy
-
-/* ---- rename.c, for local files ---- */
-
-extern const tl_output_ops tl_renaming_output;
-
-#define TL_FENCE_PREFIX "fence-"
-
-/* Whether a folder at the top of the target is a mount, or a link to one, that no rename reaches.
- */
-tl_code tl_output_spans_mounts(const tl_output *output, bool *out, tl_error *err);
-
-/* Removes a file or a folder of the work folder. */
-tl_code tl_output_remove_local(const tl_output *output, const char *name, tl_error *err);
-
-/* ---- swap.c, for a private stage of local files ---- */
-
-extern const tl_output_ops tl_swapping_output;
-
-#define TL_OLD_FOLDER "old/"    /* In `side`, between two renames. */
-#define TL_NOTE_FOLDER "notes/" /* Likewise. It lasts until a file is published. */
-
-/* Sets `side`. It lies beside the target, since a folder is replaced whole. */
-tl_code tl_swap_locate(tl_output *output, tl_error *err);
 
 /* ---- commit.c, for stores with atomic commits ---- */
 

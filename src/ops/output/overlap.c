@@ -55,7 +55,7 @@ static tl_code holds(tl_arena *arena, const tl_kvstore *outer, const tl_kvstore 
     tl_kv *a = outer->kv, *b = inner->kv;
     *out = false;
     /* An archive is written as a whole, so in it all paths are one. */
-    if (a->ops == b->ops && a->ops->identify && !a->ops->is_archive) {
+    if (a->ops == b->ops && a->ops->identify && !a->ops->archive) {
         if (a->ops->base_of && !a->base_count) return folder_holds(arena, outer, inner, out, err);
         if (tl_streq(a->ops->identify(a, "", arena), b->ops->identify(b, "", arena))) {
             *out = path_holds(outer->path, inner->path);
@@ -79,4 +79,20 @@ tl_code tl_stores_overlap(const tl_kvstore *a, const tl_kvstore *b, bool *out, t
 {
     TL_TRY(tl_store_holds(a, b, out, err));
     return *out ? TL_OK : tl_store_holds(b, a, out, err);
+}
+
+tl_code tl_check_key_is_inside(const tl_kvstore *store, const char *key, tl_error *err)
+{
+    const tl_store_jobs *jobs = tl_jobs_of_store(store);
+    return jobs->check_inside ? jobs->check_inside(store, key, err) : TL_OK;
+}
+
+tl_code tl_check_no_links_into(const tl_kvstore *source, const tl_kvstore *target, tl_error *err)
+{
+    const tl_store_jobs *jobs = tl_jobs_of_store(target);
+    for (size_t i = 0; i < source->kv->base_count; i++)
+        TL_TRY(tl_check_no_links_into(source->kv->bases[i], target, err));
+    return jobs->check_apart && source->kv->ops == target->kv->ops
+               ? jobs->check_apart(source, target, err)
+               : TL_OK;
 }

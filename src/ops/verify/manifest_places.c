@@ -59,7 +59,7 @@ tl_code tl_manifest_beside(tl_arena *arena, const tl_kvstore *store, const tl_kv
     /* The parts of one archive each have a name of their own. */
     const char *part = "";
     *out = NULL;
-    for (; store->kv->ops->is_archive; store = tl_kvstore_base(store)) {
+    for (; store->kv->ops->archive; store = tl_kvstore_base(store)) {
         tl_digest digest;
         const tl_stored path = {NULL, 0, (int64_t)strlen(store->path), store->path};
         TL_TRY(tl_digest_of(path, &digest, err));

@@ -1,7 +1,6 @@
 /* Finds the members that a group has lost, by the traces that they left. */
 #include "array/engine/consolidated.h"
 #include "ops/verify/verify.h"
-#include "stores/file/file.h"
 
 typedef struct copies {
     tl_verification *job;

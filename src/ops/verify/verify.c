@@ -8,7 +8,6 @@
 #include "ops/tree.h"
 #include "ops/verify/verify.h"
 #include "spec/spec.h"
-#include "stores/file/file.h"
 
 typedef struct survey {
     tl_verification *job;

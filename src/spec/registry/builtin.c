@@ -2,8 +2,10 @@
 #include "formats/formats.h"
 #include "formats/safetensors/virtual_zarr.h"
 #include "formats/zarr/v3/shard_store.h"
-#include "kv/adapter.h"
 #include "spec/spec.h"
+#include "stores/file/file.h"
+#include "stores/kvstack/kvstack.h"
+#include "stores/memory/memory.h"
 #include "stores/ocdbt/ocdbt.h"
 #include "stores/remote/stores.h"
 #include "stores/zip/zip.h"
@@ -34,7 +36,7 @@ const tl_kv_ops *const tl_adapter_stores[] = {
     NULL,
 };
 
-/* Stores that stand on their own. */
+/* Stores that stand on their own. A path without a scheme leads to the first. */
 const tl_kv_ops *const tl_root_stores[] = {&tl_file_store,
                                            &tl_memory_store,
 #ifdef TL_WITH_NETWORK

@@ -8,6 +8,35 @@ static const tl_kind *const kinds[] = {
     &tl_auto_kind,     &tl_array_kind, &tl_cast_kind, &tl_downsample_kind,
     &tl_document_kind, &tl_stack_kind, NULL};
 
+bool tl_any_metadata_name(bool (*test)(const char *name, const void *arg), const void *arg)
+{
+    for (tl_formats f = tl_folder_formats; *f; f++) {
+        const char *array = (*f)->metadata_key, *group = (*f)->group_key;
+        if (test(array, arg) || (group && !tl_streq(group, array) && test(group, arg))) return true;
+    }
+    return false;
+}
+
+static bool equals(const char *name, const void *other)
+{
+    return tl_streq(name, other);
+}
+
+/* Most names that are asked about are those of chunks, which start with a digit. */
+bool tl_is_metadata_name(const char *name)
+{
+    return (*name < '0' || *name > '9') && tl_any_metadata_name(equals, name);
+}
+
+const tl_kv_ops *tl_archive_of_path(const char *path)
+{
+    for (const tl_kv_ops *const *ops = tl_adapter_stores; *ops; ops++)
+        for (const char *const *end = (*ops)->archive ? (*ops)->archive->extensions : NULL;
+             end && *end; end++)
+            if (tl_ends_with(path, *end)) return *ops;
+    return NULL;
+}
+
 tl_code tl_find_kind(const char *driver, const tl_kind **kind, const tl_format **format,
                      tl_error *err)
 {

@@ -10,14 +10,12 @@
 #include "runtime/lease.h"
 #include "util/log.h"
 
-/* Ends the name of every file that is not a value. TensorStore hides the same names. */
-#define TL_PRIVATE_SUFFIX ".__lock"
+extern const tl_kv_ops tl_file_store;
+extern const tl_resource_type tl_file_io_concurrency, tl_file_io_locking, tl_file_io_mode,
+    tl_file_io_retries, tl_file_io_sync;
 
 /* No key may have this name, since its lock file would be the mark of a commit. */
 #define TL_MARK_STEM ".tensorlith"
-
-/* A folder with one of these holds an array or a group. */
-#define TL_METADATA_NAMES TL_NAMES("zarr.json", ".zarray", ".zgroup", "attributes.json", "info")
 
 enum { TL_ID_DIGITS = 16, TL_MAX_LINKS = 40, TL_CREATE_ATTEMPTS = 16 };
 
@@ -83,8 +81,6 @@ tl_code tl_path_descend(tl_path *folder, const char *rest, tl_error *err);
  * The first `known` bytes are a folder that exists, or none. */
 tl_code tl_path_check_folders(const char *path, size_t known, tl_error *err);
 
-bool tl_is_metadata_name(const char *name);
-
 /* Ids make private names unique. None is 0, which parsing gives for anything but their digits. */
 uint64_t tl_file_parse_id(const char *digits);
 
@@ -99,9 +95,6 @@ tl_code tl_file_open(tl_kv *kv, const char *key, tl_access access, tl_object **o
 
 /* The change time, or 0 while the file could still change again without moving that. */
 int64_t tl_file_revision(const tl_os_status *status);
-
-/* The object's descriptor, or -1 if it is a mapping or from another store. */
-int tl_file_descriptor(const tl_object *object);
 
 /* Drops the cached mapping of one file, or all that a store made. */
 void tl_file_forget(const char *path);

@@ -99,11 +99,6 @@ tl_code tl_path_check_folders(const char *path, size_t known, tl_error *err)
     return TL_OK;
 }
 
-bool tl_is_metadata_name(const char *name)
-{
-    return (*name < '0' || *name > '9') && tl_name_index(TL_METADATA_NAMES, name) >= 0;
-}
-
 uint64_t tl_file_parse_id(const char *digits)
 {
     uint64_t id = 0;

@@ -116,13 +116,15 @@ static void destroy(tl_object *base)
     free(file);
 }
 
-static const tl_object_ops descriptor_ops = {read_ranges, NULL, destroy};
-static const tl_object_ops mapping_ops = {tl_object_read_by_visiting, visit, destroy};
-
-int tl_file_descriptor(const tl_object *object)
+static int descriptor(const tl_object *object)
 {
-    return object->ops == &descriptor_ops ? ((const file_object *)object)->fd : -1;
+    return ((const file_object *)object)->fd;
 }
+
+static const tl_object_ops descriptor_ops = {
+    .read = read_ranges, .destroy = destroy, .descriptor = descriptor};
+static const tl_object_ops mapping_ops = {
+    .read = tl_object_read_by_visiting, .visit = visit, .destroy = destroy};
 
 /* Inodes are reused and file times are coarse, so a file that changed within the last tick could
  * change again and look the same. Once the tick is over, any change moves the change time. */

@@ -121,7 +121,7 @@ tl_code tl_file_append_stored(tl_writer *base, tl_object *object, int64_t offset
     tl_code rc = TL_OK;
     for (int64_t done = 0; size && !rc; offset += done, size -= done) {
         done = buffer.data ? 0
-                           : tl_os_copy_range(tl_file_descriptor(object), offset, self->file.fd,
+                           : tl_os_copy_range(tl_object_descriptor(object), offset, self->file.fd,
                                               (size_t)tl_min(size, 64 * TL_MIB));
         rc = tl_work_check(err);
         tl_count(tl_file_store.metrics, TL_BYTES_WRITTEN, tl_max(done, 0));

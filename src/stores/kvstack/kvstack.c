@@ -1,8 +1,9 @@
 /* The `kvstack` store: each key belongs to the last layer whose range holds it. */
-#include "kv/adapter.h"
+#include "stores/kvstack/kvstack.h"
 
 #include <stdio.h>
 
+#include "kv/adapter.h"
 #include "kv/isolation.h"
 
 typedef struct layer {

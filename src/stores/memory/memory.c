@@ -1,4 +1,6 @@
 /* The `memory` store: values live in a resource of the context. */
+#include "stores/memory/memory.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -366,4 +368,5 @@ const tl_kv_ops tl_memory_store = {
     .begin_write = begin_write,
     .begin_commit = begin_commit,
     .isolate = isolate,
+    .is_volatile = true,
 };

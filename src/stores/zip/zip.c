@@ -167,9 +167,8 @@ static tl_code begin_write(tl_kv *kv, const char *key, const tl_write_options *o
     return rc;
 }
 
-tl_code tl_zip_begin(const tl_kvstore *store, bool replace, tl_error *err)
+static tl_code begin_archive(const tl_kvstore *store, bool replace, tl_error *err)
 {
-    if (store->kv->ops != &tl_zip_store) return TL_OK;
     zip_store *self = (zip_store *)store->kv;
     tl_zip_builder *builder;
     TL_TRY(tl_zip_builder_create(self->base.bases[0], replace, &builder, err));
@@ -182,9 +181,8 @@ tl_code tl_zip_begin(const tl_kvstore *store, bool replace, tl_error *err)
     return tl_fail(err, TL_FAILED_PRECONDITION, "The archive is already being written");
 }
 
-tl_code tl_zip_finish(const tl_kvstore *store, tl_code code, tl_error *err)
+static tl_code finish_archive(const tl_kvstore *store, tl_code code, tl_error *err)
 {
-    if (store->kv->ops != &tl_zip_store) return code;
     zip_store *self = (zip_store *)store->kv;
     tl_lock(self);
     tl_zip_builder *builder = self->builder;
@@ -229,7 +227,9 @@ const tl_kv_ops tl_zip_store = {
     .resources = tl_adapter_resources,
     .defaults = "{\"compression\":\"deflate\"}",
     .members = TL_NAMES("base", "check_partial_reads"),
-    .is_archive = true,
+    .archive = &(const tl_archive_ops){.extensions = TL_NAMES(".zip", ".ozx"),
+                                       .begin = begin_archive,
+                                       .finish = finish_archive},
     .normalize = normalize,
     .schemes = TL_NAMES("zip"),
     .metrics = &metrics,

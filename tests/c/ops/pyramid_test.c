@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "kv/kv.h"
+#include "stores/file/file.h"
 
 static const int64_t shape[] = {13, 37, 50};
 

@@ -94,8 +94,8 @@ static void a_failed_write_leaves_a_shard_whole(void)
 static void make_archive(const char *name, const char *key, const char *value)
 {
     const tl_kvstore *store = open_store(text("%s/%s|zip:", test_folder, name));
-    OK(tl_zip_begin(store, false, ERR));
-    OK(tl_zip_finish(store, put(store, key, value), ERR));
+    OK(tl_zip_store.archive->begin(store, false, ERR));
+    OK(tl_zip_store.archive->finish(store, put(store, key, value), ERR));
 }
 
 static void expect_folder(const char *path, const char *expected)

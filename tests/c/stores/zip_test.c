@@ -80,13 +80,13 @@ static void an_array_is_created_in_a_new_archive(void)
              test_folder, ROWS, COLUMNS, test_variant),
         TL_READ | TL_WRITE | TL_DEFER_METADATA);
     const tl_kvstore *store = array->driver->kvstore;
-    OK(tl_zip_begin(store, false, ERR));
+    OK(tl_zip_store.archive->begin(store, false, ERR));
     tl_buffer buffer =
         tl_buffer_dense(values, tl_dtype_find("uint8"), 2, (int64_t[]){ROWS, COLUMNS}, TL_ORDER_C);
     OK(tl_array_write(array, &buffer, ERR));
     OK(tl_chunked_publish((tl_chunked *)array->driver, ERR));
     assert_int_equal(count_files(".zip"), 0);
-    OK(tl_zip_finish(store, TL_OK, ERR));
+    OK(tl_zip_store.archive->finish(store, TL_OK, ERR));
     assert_int_equal(count_files(""), 1);
     assert_int_equal(count_keys(store, false), 5);
     assert_int_equal(count_keys(store, true), 2);
@@ -110,9 +110,9 @@ static void many_threads_write_more_entries_than_16_bits_count(void)
 {
     enum { COUNT = 66000 };
     tl_kvstore *store = open_store("a.zip|zip:");
-    OK(tl_zip_begin(store, false, ERR));
+    OK(tl_zip_store.archive->begin(store, false, ERR));
     OK(tl_parallel_for(COUNT, 0, put_number, store, ERR));
-    OK(tl_zip_finish(store, TL_OK, ERR));
+    OK(tl_zip_store.archive->finish(store, TL_OK, ERR));
     let_files_settle();
     assert_int_equal(count_keys(store, false), COUNT);
     for (int64_t number = COUNT - 1; number >= 0; number -= 997) {
@@ -127,7 +127,7 @@ static void a_draft_is_a_store(void)
     tl_kvstore *store = open_store("a.zip|zip:");
     tl_generation result;
     EXPECT(TL_UNIMPLEMENTED, put(store, "k", "x", 1));
-    OK(tl_zip_begin(store, false, ERR));
+    OK(tl_zip_store.archive->begin(store, false, ERR));
     OK(put(store, "json", "{ }", 3));
     OK(put(store, "json", "{}", 2));
     OK(tl_kv_put(store, "json", "no", 2, &tl_no_value, &result, ERR));
@@ -140,7 +140,7 @@ static void a_draft_is_a_store(void)
     for (const char *const *key = TL_NAMES("../x", "/x", "a/../../x", "..\\x", "a/", ""); *key;
          key++)
         EXPECT(TL_INVALID_ARGUMENT, put(store, *key, "x", 1));
-    OK(tl_zip_finish(store, TL_OK, ERR));
+    OK(tl_zip_store.archive->finish(store, TL_OK, ERR));
     assert_int_equal(count_keys(store, false), 2);
     expect_stored(store, "json", "{}", 2);
     expect_stored(store, "chunk", "abc", 3);
@@ -149,19 +149,19 @@ static void a_draft_is_a_store(void)
 static void an_old_archive_goes_only_when_it_is_replaced(void)
 {
     tl_kvstore *store = open_store("a.zip|zip:"), *rival = open_store("a.zip|zip:");
-    OK(tl_zip_begin(store, false, ERR));
-    OK(tl_zip_begin(rival, false, ERR));
+    OK(tl_zip_store.archive->begin(store, false, ERR));
+    OK(tl_zip_store.archive->begin(rival, false, ERR));
     OK(put(store, "k", "old", 3));
-    OK(tl_zip_finish(store, TL_OK, ERR));
-    EXPECT(TL_ALREADY_EXISTS, tl_zip_finish(rival, TL_OK, ERR));
-    EXPECT(TL_ALREADY_EXISTS, tl_zip_begin(rival, false, ERR));
+    OK(tl_zip_store.archive->finish(store, TL_OK, ERR));
+    EXPECT(TL_ALREADY_EXISTS, tl_zip_store.archive->finish(rival, TL_OK, ERR));
+    EXPECT(TL_ALREADY_EXISTS, tl_zip_store.archive->begin(rival, false, ERR));
     let_files_settle();
     for (int fail = 1; fail >= 0; fail--) {
         expect_stored(store, "k", "old", 3);
-        OK(tl_zip_begin(rival, true, ERR));
+        OK(tl_zip_store.archive->begin(rival, true, ERR));
         OK(put(rival, "k", "newer", 5));
         const tl_code outcome = fail ? TL_CANCELLED : TL_OK;
-        assert_int_equal(tl_zip_finish(rival, outcome, ERR), outcome);
+        assert_int_equal(tl_zip_store.archive->finish(rival, outcome, ERR), outcome);
         assert_int_equal(count_files(""), 1);
     }
     expect_stored(store, "k", "newer", 5);
@@ -173,9 +173,9 @@ static void a_failed_write_leaves_no_archive(void)
     spy_attach(tl_kvstore_base(store));
     for (int64_t n = 0; !count_files(""); n++) {
         spy_reset(n);
-        tl_code rc = tl_zip_begin(store, false, ERR);
+        tl_code rc = tl_zip_store.archive->begin(store, false, ERR);
         if (!rc) rc = put(store, "k", "value", 5);
-        rc = tl_zip_finish(store, rc, ERR);
+        rc = tl_zip_store.archive->finish(store, rc, ERR);
         if (!rc) assert_int_equal(count_files(".zip"), 1);
         assert_int_equal(count_files(".__lock"), 0);
     }
@@ -189,14 +189,14 @@ static void later_writes_fail_with_the_first_cause(void)
     tl_kvstore *store = open_store("a.zip|zip:");
     spy_attach(tl_kvstore_base(store));
     spy_reset(SPY_NEVER);
-    OK(tl_zip_begin(store, false, ERR));
+    OK(tl_zip_store.archive->begin(store, false, ERR));
     spy_reset(0);
     EXPECT(TL_UNAVAILABLE, put(store, "k", "value", 5));
     const char *cause = text("%s", strrchr(test_error.message, ':'));
     spy_reset(SPY_NEVER);
     EXPECT(TL_UNAVAILABLE, put(store, "other", "value", 5));
     assert_string_equal(strrchr(test_error.message, ':'), cause);
-    EXPECT(TL_UNAVAILABLE, tl_zip_finish(store, TL_OK, ERR));
+    EXPECT(TL_UNAVAILABLE, tl_zip_store.archive->finish(store, TL_OK, ERR));
     assert_string_equal(strrchr(test_error.message, ':'), cause);
     assert_int_equal(count_files(""), 0);
 }
@@ -207,8 +207,8 @@ static void part_of_a_stored_entry_is_read_alone(void)
     const char *data = random_bytes(TL_MIB);
     char part[100];
     tl_object *object;
-    OK(tl_zip_begin(store, false, ERR));
-    OK(tl_zip_finish(store, put(store, "k", data, TL_MIB), ERR));
+    OK(tl_zip_store.archive->begin(store, false, ERR));
+    OK(tl_zip_store.archive->finish(store, put(store, "k", data, TL_MIB), ERR));
     let_files_settle();
     expect_stored(store, "k", data, TL_MIB);
     spy_attach(tl_kvstore_base(store));
@@ -231,8 +231,8 @@ static void pieces_in_any_order_are_checked(void)
     tl_kvstore *store;
     OK(tl_kvstore_open(text("{'driver':'zip','base':'memory://a','check_partial_reads':false}"),
                        NULL, &store, ERR));
-    OK(tl_zip_begin(store, false, ERR));
-    OK(tl_zip_finish(store, put(store, "k", data, SIZE), ERR));
+    OK(tl_zip_store.archive->begin(store, false, ERR));
+    OK(tl_zip_store.archive->finish(store, put(store, "k", data, SIZE), ERR));
     OK(get(tl_kvstore_base(store), "", &file));
     if (damaged) file.data[SIZE / 2] ^= 4;
     OK(put(tl_kvstore_base(store), "", file.data, file.size));

@@ -146,16 +146,12 @@ void tl_commit_note_erasure(tl_file_commit *c, const char *path, size_t root_len
     }
 }
 
-static bool holds_metadata(const tl_folder *folder)
+static bool is_file_in(const char *name, const void *folder)
 {
-    for (const char *const *name = TL_METADATA_NAMES; *name; name++) {
-        tl_path path;
-        tl_os_status status;
-        if (!tl_os_stat(tl_path_beside(folder->path, *name, &path), &status) &&
-            status.kind == TL_OS_REGULAR)
-            return true;
-    }
-    return false;
+    tl_path path;
+    tl_os_status status;
+    return !tl_os_stat(tl_path_beside(folder, name, &path), &status) &&
+           status.kind == TL_OS_REGULAR;
 }
 
 /* With the shallow first, arrays get the links to the first journal if those run out. */
@@ -179,7 +175,7 @@ tl_code tl_commit_plan(tl_file_commit *c, tl_folder ***out, size_t *count, tl_er
         folder->is_wanted = folder->has_changes || folder->has_owner ||
                             (folder->is_usable && (folder->is_wanted || folder->is_new ||
                                                    (folder->parent && folder->parent->is_wanted) ||
-                                                   holds_metadata(folder)));
+                                                   tl_any_metadata_name(is_file_in, folder->path)));
         if (folder->is_wanted) (*out)[(*count)++] = folder;
     }
     qsort(*out, *count, sizeof(tl_folder *), compare_folders);

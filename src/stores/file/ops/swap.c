@@ -13,12 +13,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "ops/checkpoint/carry.h"
-#include "ops/checkpoint/folders.h"
 #include "ops/checkpoint/tree.h"
-#include "ops/output/output.h"
 #include "spec/spec.h"
 #include "stores/file/file.h"
+#include "stores/file/ops/carry.h"
+#include "stores/file/ops/folders.h"
+#include "stores/file/ops/jobs.h"
 
 #define SIDE_SUFFIX ".saving" TL_PRIVATE_SUFFIX "/"
 #define FRESH_PREFIX "new"
@@ -64,7 +64,7 @@ static tl_code open_folder(tl_output *o, tl_json *spec, const char *path, const 
     return tl_kv_spec_open(o->arena, spec, o->target->kv->context, (tl_kvstore **)out, err);
 }
 
-tl_code tl_swap_locate(tl_output *o, tl_error *err)
+static tl_code locate(tl_output *o, tl_error *err)
 {
     tl_arena *arena = o->arena;
     tl_path path;
@@ -447,5 +447,10 @@ static void end(tl_output *o)
     tl_file_unlock(&self->lock_target, &self->lock);
 }
 
-const tl_output_ops tl_swapping_output = {
-    .begin = begin, .written = written, .adopt = adopt, .publish = publish, .end = end};
+const tl_output_ops tl_swapping_output = {.swaps = true,
+                                          .locate = locate,
+                                          .begin = begin,
+                                          .written = written,
+                                          .adopt = adopt,
+                                          .publish = publish,
+                                          .end = end};

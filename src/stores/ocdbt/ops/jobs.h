@@ -1,6 +1,6 @@
 /* What the jobs on OCDBT databases share. */
-#ifndef TL_OPS_OCDBT_OCDBT_H
-#define TL_OPS_OCDBT_OCDBT_H
+#ifndef TL_STORES_OCDBT_OPS_JOBS_H
+#define TL_STORES_OCDBT_OPS_JOBS_H
 
 #include "ops/job.h"
 #include "stores/ocdbt/parts.h"

@@ -6,8 +6,8 @@
  */
 #include <math.h>
 
-#include "ops/ocdbt/ocdbt.h"
 #include "platform/os.h"
+#include "stores/ocdbt/ops/jobs.h"
 #include "stores/ocdbt/parts.h"
 
 typedef struct collection {

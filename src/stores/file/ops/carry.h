@@ -1,6 +1,6 @@
 /* Keeps what users have put into a local checkpoint's folder when that is replaced. */
-#ifndef TL_OPS_CHECKPOINT_CARRY_H
-#define TL_OPS_CHECKPOINT_CARRY_H
+#ifndef TL_STORES_FILE_OPS_CARRY_H
+#define TL_STORES_FILE_OPS_CARRY_H
 
 #include "ops/output/output.h"
 

@@ -1,5 +1,5 @@
 /* Opens OCDBT databases for jobs, and lists their versions. */
-#include "ops/ocdbt/ocdbt.h"
+#include "stores/ocdbt/ops/jobs.h"
 
 #include <errno.h>
 

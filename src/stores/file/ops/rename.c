@@ -11,9 +11,9 @@
 #include <errno.h>
 #include <stdio.h>
 
-#include "ops/checkpoint/folders.h"
-#include "ops/output/output.h"
 #include "stores/file/file.h"
+#include "stores/file/ops/folders.h"
+#include "stores/file/ops/jobs.h"
 
 typedef struct mover {
     tl_output *output;
@@ -158,10 +158,10 @@ static tl_code roll_back(mover *m, tl_error *err)
     return sync_folder(m, m->work, "", err);
 }
 
-static tl_code locate(const tl_output *o, const char *name, tl_path *out, tl_error *err)
+static tl_code locate(const tl_kvstore *store, const char *name, tl_path *out, tl_error *err)
 {
     tl_path work;
-    TL_TRY(tl_file_path((const tl_file_kv *)o->work->kv, o->work->path, &work, err));
+    TL_TRY(tl_file_path((const tl_file_kv *)store->kv, store->path, &work, err));
     return join_path(work.text, name, out, err);
 }
 
@@ -173,7 +173,7 @@ static tl_code begin(tl_output *o, bool resumes, tl_error *err)
     tl_os_status status;
     mover *m = o->own = tl_arena_zeroed(arena, sizeof *m);
     if (!m) return tl_no_memory(err);
-    TL_TRY(locate(o, "", &work, err));
+    TL_TRY(locate(o->work, "", &work, err));
     m->output = o;
     m->sync = ((const tl_file_kv *)o->target->kv)->sync;
     m->fence = tl_arena_printf(arena, "%s" TL_FENCE_PREFIX "%s/", work.text, o->owner);
@@ -291,8 +291,6 @@ static tl_code publish(tl_output *o, tl_error *err)
     return move_folder(m, "", err);
 }
 
-const tl_output_ops tl_renaming_output = {.begin = begin, .publish = publish};
-
 typedef struct mount_search {
     tl_path target;
     tl_os_volume own;
@@ -311,7 +309,9 @@ static tl_code compare_mount(void *arg, const char *key, tl_error *err)
     return TL_OK;
 }
 
-tl_code tl_output_spans_mounts(const tl_output *o, bool *out, tl_error *err)
+/* Whether a folder at the top of the target is a mount, or a link to one, that no rename reaches.
+ */
+static tl_code spans_mounts(const tl_output *o, bool *out, tl_error *err)
 {
     mount_search s = {.found = false};
     const tl_lister lister = {.found = compare_mount, .arg = &s, .shallow = true};
@@ -322,13 +322,24 @@ tl_code tl_output_spans_mounts(const tl_output *o, bool *out, tl_error *err)
     return tl_kv_wrap(o->target, "", "listing", rc, err);
 }
 
-tl_code tl_output_remove_local(const tl_output *o, const char *name, tl_error *err)
+/* "non_atomic" is for file systems on which a rename is dear. */
+static bool is_non_atomic(const tl_kv *kv)
+{
+    return ((const tl_file_kv *)kv)->locking.mode == TL_LOCKING_NON_ATOMIC;
+}
+
+const tl_output_ops tl_renaming_output = {.is_turned_off = is_non_atomic,
+                                          .is_obstructed = spans_mounts,
+                                          .begin = begin,
+                                          .publish = publish};
+
+tl_code tl_file_remove_work(const tl_kvstore *work, const char *name, tl_error *err)
 {
     tl_path path;
     tl_os_status status;
-    TL_TRY(locate(o, name, &path, err));
+    TL_TRY(locate(work, name, &path, err));
     if (!*name) {
-        tl_sweep_folder(o->work, "");
+        tl_sweep_folder(work, "");
         tl_os_rmdir(path.text);
         return TL_OK;
     }
@@ -336,6 +347,6 @@ tl_code tl_output_remove_local(const tl_output *o, const char *name, tl_error *e
     if (tl_ends_with(name, "/")) path.text[strlen(path.text) - 1] = '\0';
     if (tl_os_lstat(path.text, &status) || status.kind != TL_OS_FOLDER)
         return tl_path_remove(path.text, err);
-    TL_TRY(locate(o, name, &path, err));
+    TL_TRY(locate(work, name, &path, err));
     return tl_folder_remove(path.text, err);
 }

@@ -2,7 +2,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "ops/ocdbt/ocdbt.h"
+#include "stores/ocdbt/ops/jobs.h"
 
 /* Goes through all that some versions refer to. */
 typedef struct tracer {

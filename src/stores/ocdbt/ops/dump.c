@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "ops/ocdbt/ocdbt.h"
+#include "stores/ocdbt/ops/jobs.h"
 
 typedef enum kind { VALUE, NODE, SPAN } kind;
 static const char *const kinds[] = {"value", "btreenode", "versionnode", NULL};

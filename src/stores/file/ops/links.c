@@ -1,6 +1,6 @@
 /* Follows the symbolic links inside local folders, which can join two that lie apart. */
-#include "ops/output/destination.h"
 #include "stores/file/file.h"
+#include "stores/file/ops/jobs.h"
 
 /* The path of a key, without links among its folders. */
 static tl_code real_path(const tl_kvstore *store, const char *key, tl_path *out, tl_error *err)
@@ -13,15 +13,15 @@ static tl_code real_path(const tl_kvstore *store, const char *key, tl_path *out,
     return tl_arena_finish(&arena, rc, err);
 }
 
-static bool is_local_folder(const tl_kvstore *store)
+static bool is_folder(const tl_kvstore *store)
 {
-    return store->kv->ops == &tl_file_store && (!*store->path || tl_ends_with(store->path, "/"));
+    return !*store->path || tl_ends_with(store->path, "/");
 }
 
-tl_code tl_check_key_is_inside(const tl_kvstore *store, const char *key, tl_error *err)
+tl_code tl_file_check_inside(const tl_kvstore *store, const char *key, tl_error *err)
 {
     tl_path root, path;
-    if (!is_local_folder(store)) return TL_OK;
+    if (!is_folder(store)) return TL_OK;
     TL_TRY(real_path(store, "", &root, err));
     TL_TRY(real_path(store, key, &path, err));
     return tl_starts_with(path.text, root.text)
@@ -50,12 +50,10 @@ static tl_code follow_key(void *arg, const char *key, tl_error *err)
                       tl_kv_show(s->target, "").text, tl_kv_show(s->source, key).text);
 }
 
-tl_code tl_check_no_links_into(const tl_kvstore *source, const tl_kvstore *target, tl_error *err)
+tl_code tl_file_check_apart(const tl_kvstore *source, const tl_kvstore *target, tl_error *err)
 {
     search s = {source, target};
-    for (size_t i = 0; i < source->kv->base_count; i++)
-        TL_TRY(tl_check_no_links_into(source->kv->bases[i], target, err));
-    if (!is_local_folder(source) || !is_local_folder(target)) return TL_OK;
+    if (!is_folder(source) || !is_folder(target)) return TL_OK;
     TL_TRY(real_path(target, "", &s.root, err));
     return tl_kv_list(source, "", &(tl_lister){follow_key, &s, false}, err);
 }

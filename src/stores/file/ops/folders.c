@@ -1,5 +1,5 @@
 /* Walks, removes and syncs local folders. */
-#include "ops/checkpoint/folders.h"
+#include "stores/file/ops/folders.h"
 
 #include <errno.h>
 #include <stdio.h>

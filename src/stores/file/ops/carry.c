@@ -1,11 +1,11 @@
 /* Links other people's files from the old checkpoint's folder into the new one. */
-#include "ops/checkpoint/carry.h"
+#include "stores/file/ops/carry.h"
 
 #include <errno.h>
 #include <stdio.h>
 
-#include "ops/checkpoint/folders.h"
 #include "stores/file/file.h"
+#include "stores/file/ops/folders.h"
 
 typedef struct pass {
     tl_carrying *carrying;

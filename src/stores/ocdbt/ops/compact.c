@@ -1,7 +1,7 @@
 /* Moves the live values and nodes of an OCDBT database out of data files that are mostly dead. */
 #include <stdlib.h>
 
-#include "ops/ocdbt/ocdbt.h"
+#include "stores/ocdbt/ops/jobs.h"
 
 #define LEAST_WASTE (4 * TL_KIB)
 

@@ -1,7 +1,7 @@
 /* Whole local folders. Paths are absolute, and those of folders end in a slash. Links are never
  * followed. */
-#ifndef TL_OPS_CHECKPOINT_FOLDERS_H
-#define TL_OPS_CHECKPOINT_FOLDERS_H
+#ifndef TL_STORES_FILE_OPS_FOLDERS_H
+#define TL_STORES_FILE_OPS_FOLDERS_H
 
 #include "util/error.h"
 

@@ -1,0 +1,33 @@
+/* What jobs do in a way of their own for one kind of store or format.
+ *
+ * That code lies in the subfolder ops/ of the store or format, and registry.c has a row for it.
+ */
+#ifndef TL_OPS_REGISTRY_H
+#define TL_OPS_REGISTRY_H
+
+#include "kv/kv.h"
+
+/* All but `store` are optional. */
+typedef struct tl_store_jobs {
+    const tl_kv_ops *store;
+    /* How it publishes a claimed stage, and a private one. See output/output.h. */
+    const struct tl_output_ops *output, *private_output;
+    /* Removes a file or a folder of an output's work folder, or with "" that folder if it is empty.
+     */
+    tl_code (*remove_work)(const tl_kvstore *work, const char *name, tl_error *err);
+
+    /* These remove the half-written files that killed processes left, as far as they can: in a
+     * folder, or beside the store's path. */
+    void (*sweep_folder)(const tl_kvstore *store, const char *folder);
+    void (*sweep_beside)(const tl_kvstore *file);
+
+    /* For a store that has links. The first fails if one leads from the key out of the store's
+     * path, and the second if one leads from the source, of the same kind, into the target. */
+    tl_code (*check_inside)(const tl_kvstore *store, const char *key, tl_error *err);
+    tl_code (*check_apart)(const tl_kvstore *source, const tl_kvstore *target, tl_error *err);
+} tl_store_jobs;
+
+/* Never NULL. */
+const tl_store_jobs *tl_jobs_of_store(const tl_kvstore *store);
+
+#endif
