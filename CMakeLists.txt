@@ -5,8 +5,6 @@ string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
 project(tensorlith VERSION ${version} LANGUAGES C
         DESCRIPTION "Reads and writes n-dimensional arrays larger than memory")
 
-option(TENSORLITH_IMAGES "Read and write PNG, JPEG, TIFF and WebP" ON)
-option(TENSORLITH_NETWORK "Reach HTTP servers, S3, Google Cloud Storage, Azure and the Hub" ON)
 option(TENSORLITH_TESTS "Build the C tests and the examples (needs cmocka)" OFF)
 option(TENSORLITH_PYTHON "Build the Python extension" OFF)
 option(TENSORLITH_FUZZ "Build the fuzzers (needs clang)" OFF)
@@ -38,12 +36,13 @@ if(TENSORLITH_FUZZ)
 endif()
 
 include(GNUInstallDirs)
+include(cmake/Parts.cmake)
 include(cmake/Dependencies.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
-if(NOT TENSORLITH_NETWORK)
-  list(FILTER sources EXCLUDE REGEX "/src/(net|stores/remote)/")
-endif()
+foreach(folder ${left_out})
+  list(FILTER sources EXCLUDE REGEX "/src/${folder}/")
+endforeach()
 add_library(tensorlith_objects OBJECT ${sources})
 target_include_directories(tensorlith_objects PRIVATE include src ${dependency_includes})
 

@@ -1,4 +1,5 @@
-/* How failures are reported. The library never prints, exits or aborts. */
+/* How failures are reported. The library never exits or aborts, and prints only the log that
+ * TENSORLITH_LOG asks for. */
 #ifndef TENSORLITH_ERROR_H
 #define TENSORLITH_ERROR_H
 

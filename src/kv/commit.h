@@ -4,6 +4,9 @@
 
 #include "kv/kv.h"
 
+/* For messages: what to do where a store has no atomic commits. The registry defines it. */
+extern const char tl_atomic_store_advice[];
+
 /* One key's part in a commit. The caller owns it, and keeps it in place until the commit is
  * destroyed. No two changes of one commit are for the same value. */
 typedef struct tl_change {

@@ -57,8 +57,9 @@ extern const tl_resource_type *const tl_all_resources[];
 const tl_kv_ops *tl_store_at(size_t index, bool with_adapters);
 bool tl_store_is_registered(const char *driver);
 
-/* The store of the archives that have the extension of this path, or NULL. */
-const tl_kv_ops *tl_archive_of_path(const char *path);
+/* If the first `*length` bytes of the path end in the extension of an archive, takes that off
+ * `*length` and returns the archive's store. Otherwise NULL. */
+const tl_kv_ops *tl_archive_of_path(const char *path, size_t *length);
 
 /* `*format` is NULL unless the driver is a storage format. */
 tl_code tl_find_kind(const char *driver, const tl_kind **kind, const tl_format **format,

@@ -20,7 +20,7 @@ static const struct {
                                     256 * TL_MIB},
     [TL_LIMIT_STRING_BYTES] = {"string_bytes", "TENSORLITH_MAX_STRING_BYTES", 256 * TL_MIB},
     [TL_LIMIT_INFLATED_BYTES] = {"inflated_bytes", "TENSORLITH_MAX_INFLATED_BYTES", 512 * TL_MIB},
-    [TL_LIMIT_ZIP_ENTRIES] = {"zip_entries", "TENSORLITH_MAX_ZIP_ENTRIES", 10000000},
+    [TL_LIMIT_ARCHIVE_ENTRIES] = {"zip_entries", "TENSORLITH_MAX_ZIP_ENTRIES", 10000000},
     [TL_LIMIT_REDIRECTS] = {"redirects", "TENSORLITH_MAX_REDIRECTS", 10},
     [TL_LIMIT_LISTING_PAGES] = {"listing_pages", "TENSORLITH_MAX_LISTING_PAGES", 100000},
 };

@@ -10,7 +10,7 @@ typedef enum tl_limit {
     TL_LIMIT_SHARD_INDEX_BYTES, /* One index, decoded. */
     TL_LIMIT_STRING_BYTES,      /* The strings of one chunk. */
     TL_LIMIT_INFLATED_BYTES,    /* A compressed value whose length nothing declares. */
-    TL_LIMIT_ZIP_ENTRIES,
+    TL_LIMIT_ARCHIVE_ENTRIES,
     TL_LIMIT_REDIRECTS,
     TL_LIMIT_LISTING_PAGES,
     TL_LIMIT_COUNT

@@ -1,6 +1,7 @@
 /* The keys that a transaction knows. Each has one entry, through whichever handle it is reached. */
 #include <stdlib.h>
 
+#include "kv/commit.h"
 #include "kv/txn/parts.h"
 
 static void free_root(void *arg)
@@ -132,14 +133,14 @@ static tl_code check_atomic(tl_transaction *t, const tl_pending *p, const tl_roo
     const bool same_domain = tl_streq(root->site.domain, first_root->site.domain);
     if (first == p || (same_domain && root->store->kv->ops->begin_commit)) return TL_OK;
     tl_error refusal;
-    tl_error_set(
-        &refusal, TL_INVALID_ARGUMENT,
-        "Cannot write %.300s and %.300s as single atomic transaction: %s",
-        tl_kv_show(first_root->store, tl_root_key(first_root, first->name)).text,
-        tl_kv_show(root->store, tl_root_key(root, p->name)).text,
-        same_domain ? "this store changes one key at a time. For atomic commits, keep the data in "
-                      "an OCDBT database there, as in \"s3://bucket/path/|ocdbt:\""
-                    : "they must lie on one file system, or in one OCDBT database or memory store");
+    tl_error_set(&refusal, TL_INVALID_ARGUMENT,
+                 "Cannot write %.300s and %.300s as single atomic transaction: %s%s",
+                 tl_kv_show(first_root->store, tl_root_key(first_root, first->name)).text,
+                 tl_kv_show(root->store, tl_root_key(root, p->name)).text,
+                 same_domain
+                     ? "this store changes one key at a time. For atomic commits, "
+                     : "they must lie on one file system, or in one database or memory store",
+                 same_domain ? tl_atomic_store_advice : "");
     if (err) *err = refusal;
     return tl_transaction_fail(t, TL_INVALID_ARGUMENT, &refusal);
 }

@@ -22,11 +22,13 @@ static const tl_format *format_for(const char *path, const tl_format *usual)
     const size_t length = strlen(path), last = length - tl_ends_with(path, "/");
     for (size_t end = last; end; end--) {
         if (end < last && path[end] != '/') continue;
-        const size_t stem = end > 4 && tl_starts_with(path + end - 4, ".zip") ? end - 4 : end;
+        size_t stem = end;
+        tl_archive_of_path(path, &stem);
         const tl_format *format, *named = NULL;
         for (size_t i = 0; (format = tl_written_format(i)); i++)
             if ((format->group_key || stem == (format->create ? last : length)) &&
-                has_suffix(format, path, stem) && (!named || format == usual))
+                (has_suffix(format, path, stem) || has_suffix(format, path, end)) &&
+                (!named || format == usual))
                 named = format;
         if (named) return named;
     }
@@ -44,7 +46,7 @@ static tl_code name_format(tl_arena *arena, const tl_wanted *wanted, const tl_fo
     if (!driver) driver = tl_json_get_str((*spec)->schema.codec, "driver");
     if (!driver) driver = tl_json_get_str(wanted->codec, "driver");
     tl_json_set_str(arena, json, "driver", driver ? driver : format_for(path, usual)->name);
-    const tl_kv_ops *implied = tl_archive_of_path(path);
+    const tl_kv_ops *implied = tl_archive_of_path(path, &(size_t){strlen(path)});
     if (implied) {
         tl_json_set_str(arena, archive, "driver", implied->name);
         tl_json_set(arena, archive, "base", kvstore);

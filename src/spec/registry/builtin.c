@@ -2,6 +2,7 @@
 #include "formats/formats.h"
 #include "formats/safetensors/virtual_zarr.h"
 #include "formats/zarr/v3/shard_store.h"
+#include "kv/commit.h"
 #include "spec/spec.h"
 #include "stores/file/file.h"
 #include "stores/kvstack/kvstack.h"
@@ -10,9 +11,26 @@
 #include "stores/remote/stores.h"
 #include "stores/zip/zip.h"
 
+const char tl_atomic_store_advice[] =
+#ifdef TL_WITH_OCDBT
+    "keep the data in an OCDBT database there, as in \"s3://bucket/path/|ocdbt:\"";
+#else
+    "keep the data in local files";
+#endif
+
 /* Formats whose arrays are folders, in the order of detection. Tools that convert Zarr v2 to v3
  * leave both in place, and then the newer counts. */
-const tl_format *const tl_folder_formats[] = {&tl_zarr3, &tl_zarr2, &tl_n5, &tl_precomputed, NULL};
+const tl_format *const tl_folder_formats[] = {
+    &tl_zarr3,
+    &tl_zarr2,
+#ifdef TL_WITH_N5
+    &tl_n5,
+#endif
+#ifdef TL_WITH_PRECOMPUTED
+    &tl_precomputed,
+#endif
+    NULL,
+};
 
 const tl_format *const tl_default_format = &tl_zarr3;
 
@@ -27,11 +45,19 @@ const tl_format *const tl_file_formats[] = {
 
 /* Stores that are made of other stores. */
 const tl_kv_ops *const tl_adapter_stores[] = {
+#ifdef TL_WITH_ZIP
     &tl_zip_store,
+#endif
+#ifdef TL_WITH_OCDBT
     &tl_ocdbt_store,
+#endif
+#ifdef TL_WITH_KVSTACK
     &tl_kvstack_store,
+#endif
     &tl_zarr3_shard_store,
+#ifdef TL_WITH_PRECOMPUTED
     &tl_precomputed_shard_store,
+#endif
     &tl_virtual_zarr_store,
     NULL,
 };
@@ -57,7 +83,9 @@ const tl_resource_type *const tl_all_resources[] = {&tl_cache_pool,
                                                     &tl_file_io_retries,
                                                     &tl_file_io_sync,
                                                     &tl_memory_key_value_store,
+#ifdef TL_WITH_OCDBT
                                                     &tl_ocdbt_coordinator,
+#endif
 #ifdef TL_WITH_NETWORK
                                                     &tl_aws_credentials,
                                                     &tl_azure_request_concurrency,

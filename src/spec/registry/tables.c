@@ -28,12 +28,17 @@ bool tl_is_metadata_name(const char *name)
     return (*name < '0' || *name > '9') && tl_any_metadata_name(equals, name);
 }
 
-const tl_kv_ops *tl_archive_of_path(const char *path)
+const tl_kv_ops *tl_archive_of_path(const char *path, size_t *length)
 {
-    for (const tl_kv_ops *const *ops = tl_adapter_stores; *ops; ops++)
-        for (const char *const *end = (*ops)->archive ? (*ops)->archive->extensions : NULL;
-             end && *end; end++)
-            if (tl_ends_with(path, *end)) return *ops;
+    for (const tl_kv_ops *const *ops = tl_adapter_stores; *ops; ops++) {
+        if (!(*ops)->archive) continue;
+        for (const char *const *extension = (*ops)->archive->extensions; *extension; extension++) {
+            const size_t size = strlen(*extension);
+            if (*length < size || !tl_starts_with(path + *length - size, *extension)) continue;
+            *length -= size;
+            return *ops;
+        }
+    }
     return NULL;
 }
 

@@ -73,7 +73,7 @@ static tl_code read_ending(tl_object *archive, tl_scratch *space, ending *out, t
     /* The count may have wrapped, so the directory's size has a say too. */
     const uint64_t entries = out->count > out->size / TL_KIB ? out->count : out->size / TL_KIB;
     return tl_limit_check(
-        TL_LIMIT_ZIP_ENTRIES,
+        TL_LIMIT_ARCHIVE_ENTRIES,
         tl_min((int64_t)(entries & INT64_MAX), (int64_t)out->size / TL_ZIP_CENTRAL_SIZE),
         "The number of entries in the archive", err);
 }
@@ -177,7 +177,7 @@ static tl_code parse(tl_zip_directory *d, const ending *end, const char *record,
         const uint64_t size = TL_ZIP_CENTRAL_SIZE + tl_zip_number(record + 28, 2) +
                               tl_zip_number(record + 30, 2) + tl_zip_number(record + 32, 2);
         if (size > left) break;
-        TL_TRY(tl_limit_check(TL_LIMIT_ZIP_ENTRIES, (int64_t)count + 1,
+        TL_TRY(tl_limit_check(TL_LIMIT_ARCHIVE_ENTRIES, (int64_t)count + 1,
                               "The number of entries in the archive", err));
         TL_TRY(add_entry(d, record, d->start - (int64_t)end->offset, err));
         record += size;

@@ -1,0 +1,30 @@
+# The optional formats and stores. Each has an option TENSORLITH_NAME, which is on by default and
+# defines TL_WITH_NAME for the registry. Turned off, it leaves out its folders of src/.
+
+set(left_out "")
+
+macro(part name folders description)
+  option(TENSORLITH_${name} "${description}" ON)
+  foreach(needed ${ARGN})
+    if(NOT TENSORLITH_${needed})
+      set(TENSORLITH_${name} OFF)
+    endif()
+  endforeach()
+  if(TENSORLITH_${name})
+    add_compile_definitions(TL_WITH_${name})
+  else()
+    list(APPEND left_out "${folders}")
+  endif()
+endmacro()
+
+part(IMAGES "formats/image;compress/images" "Read and write PNG, JPEG, WebP and BMP")
+part(N5 formats/n5 "Read and write N5")
+part(NPY formats/npy "Read and write NumPy's .npy files")
+part(PRECOMPUTED formats/precomputed "Read and write Neuroglancer's precomputed volumes")
+part(SAFETENSORS formats/safetensors "Read and write safetensors")
+part(TIFF formats/tiff "Read TIFF" IMAGES)
+
+part(KVSTACK stores/kvstack "Join stores by ranges of keys")
+part(NETWORK "stores/remote;net" "Reach HTTP servers, S3, Google Cloud Storage, Azure and the Hub")
+part(OCDBT stores/ocdbt "Keep keys in OCDBT databases")
+part(ZIP stores/zip "Read and write zip archives")
