@@ -10,7 +10,8 @@ from pathlib import Path
 
 from check_layers import BUILDS_ON, COMMENT_OR_TEXT
 
-REGISTRY = ("spec/registry/", "ops/registry.c")
+# util/limits.c is the table of the limits that users set, under the names that they know.
+REGISTRY = ("spec/registry/", "ops/registry.c", "util/limits.c")
 SHARED = ["stores/refs"]  # An extension point, on which formats build.
 
 # A folder is known by its own name, unless that is a common word or it has more.

@@ -1,7 +1,9 @@
 /* The rows of the stores and formats that have code of their own for jobs. */
 #include "ops/registry.h"
 
+#include "runtime/future.h"
 #include "stores/file/ops/jobs.h"
+#include "tensorlith/ocdbt.h"
 
 static const tl_store_jobs *const stores[] = {&tl_file_jobs};
 
@@ -12,3 +14,34 @@ const tl_store_jobs *tl_jobs_of_store(const tl_kvstore *store)
         if (stores[i]->store == store->kv->ops) return stores[i];
     return &none;
 }
+
+/* ---- The public calls of parts that a build has left out ---- */
+
+#define LEFT_OUT(option)                                                                           \
+    (&(const tl_error){.code = TL_UNIMPLEMENTED,                                                   \
+                       .message = "This build was made with " option "=OFF"})
+
+#ifndef TL_WITH_OCDBT
+tl_future *tl_ocdbt_log_async(const char *database, const char *options, tl_context *context)
+{
+    return tl_future_failed(LEFT_OUT("TENSORLITH_OCDBT"));
+}
+
+tl_future *tl_ocdbt_gc_async(const char *database, const char *options, tl_context *context)
+{
+    return tl_future_failed(LEFT_OUT("TENSORLITH_OCDBT"));
+}
+
+tl_future *tl_ocdbt_dump_async(const tl_kvstore *base, const char *node)
+{
+    return tl_future_failed(LEFT_OUT("TENSORLITH_OCDBT"));
+}
+
+tl_code tl_ocdbt_undump(const char *dumped, const char *config, char **out, size_t *size,
+                        tl_error *err)
+{
+    *out = NULL;
+    if (err) *err = *LEFT_OUT("TENSORLITH_OCDBT");
+    return TL_UNIMPLEMENTED;
+}
+#endif

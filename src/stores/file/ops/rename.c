@@ -247,13 +247,20 @@ static tl_code move_entry(const level *l, const char *key, bool is_folder, tl_ar
     return tl_folder_remove(tl_arena_printf(arena, "%s/", from), err);
 }
 
+static bool is_consolidated_name(const char *name)
+{
+    tl_formats format = tl_folder_formats;
+    while (*format && !tl_streq(name, (*format)->consolidated_key)) format++;
+    return *format;
+}
+
 static tl_code consider_entry(void *arg, const char *name, bool is_folder, tl_error *err)
 {
     level *l = arg;
-    const round due = is_folder                      ? DATA
-                      : tl_is_metadata_name(name)    ? METADATA
-                      : tl_streq(name, ".zmetadata") ? CONSOLIDATED
-                                                     : DATA;
+    const round due = is_folder                    ? DATA
+                      : tl_is_metadata_name(name)  ? METADATA
+                      : is_consolidated_name(name) ? CONSOLIDATED
+                                                   : DATA;
     if (due != l->round || tl_ends_with(name, TL_PRIVATE_SUFFIX)) return TL_OK;
     tl_arena arena = {0};
     const char *key = tl_arena_printf(&arena, "%s%s", l->folder, name);
