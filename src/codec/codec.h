@@ -70,6 +70,21 @@ typedef struct tl_sink {
     int64_t buffered, flushed;
 } tl_sink;
 
+/* A chunk within a shard. */
+typedef struct tl_inner_chunk {
+    uint64_t id;
+    int64_t offset, size; /* From the shard's start. A size of -1 means absent. */
+} tl_inner_chunk;
+
+typedef struct tl_inner_lister {
+    /* Gets absent chunks too, from an index that has an entry for each. */
+    tl_code (*found)(void *arg, tl_inner_chunk chunk, tl_error *err);
+    /* Optional. Gets the failure of one part of the index. If it returns TL_OK, the rest follow. */
+    tl_code (*damaged)(void *arg, tl_error *err);
+    bool checks_ids; /* A chunk that cannot lie in this shard is damage, and not passed over. */
+    void *arg;
+} tl_inner_lister;
+
 typedef struct tl_codec_ops {
     tl_code (*read)(const tl_codec *codec, const tl_chunk_options *options, tl_stored stored,
                     const tl_selection *selection, char *buffer, tl_error *err);
@@ -83,6 +98,11 @@ typedef struct tl_codec_ops {
     tl_code (*scan_stored)(const tl_codec *codec, const tl_chunk_options *options, tl_stored stored,
                            const tl_selection *selection, bool *present, bool *absent,
                            tl_error *err);
+    /* For shards: lists the chunks in one that is stored; and gives the codec of a chunk, moving
+     * `origin` from the start of the shard's grid cell to that of the chunk. */
+    tl_code (*list_inner)(const tl_codec *codec, const tl_chunk_options *options, tl_stored stored,
+                          const tl_inner_lister *lister, tl_error *err);
+    const tl_codec *(*locate_inner)(const tl_codec *codec, uint64_t id, int64_t *origin);
     /* Optional. The codec for one of the type's fields, or without one, for the bytes of each
      * element as they are stored. Their shape is added to the chunk's. */
     tl_code (*narrow)(tl_arena *arena, const tl_codec *codec, const tl_field *field,
@@ -166,6 +186,11 @@ tl_code tl_codec_read_absent(const tl_codec *codec, const tl_chunk_options *opti
  */
 tl_code tl_stored_get(tl_stored stored, int64_t offset, int64_t size, tl_scratch *space,
                       const char **out, tl_error *err);
+
+/* Replaces bytes with what they decode to, in `space`, as by tl_decode_any. The result keeps the
+ * object, but only its `data` may be read. */
+tl_code tl_stored_decompress(tl_stored *stored, const tl_compressor_ops *compressor,
+                             int64_t plausible, tl_limit limit, tl_scratch *space, tl_error *err);
 
 static inline int64_t tl_sink_size(const tl_sink *sink)
 {

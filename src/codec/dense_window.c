@@ -4,9 +4,8 @@
  * a fair share of them. Pieces come in address order, so no block is decoded twice.
  */
 #include "codec/flat.h"
+#include "kv/ranges.h"
 
-/* Reading this many unwanted bytes costs about as much as one more request to the system. */
-#define SKIPPABLE_BYTES (8 * TL_KIB)
 #define LARGEST_SPAN (64 * TL_MIB)
 /* From a remote object, where a request costs as much as many megabytes. */
 #define REMOTE_WINDOW_BYTES (16 * TL_MIB)
@@ -116,17 +115,16 @@ static int axis_to_halve(const reader *r, const piece *p)
     }
     if (!r->stored.data && r->stored.object->is_remote)
         return p->size <= REMOTE_WINDOW_BYTES ? -1 : list >= 0 ? list : chosen;
+    const int64_t gap = tl_mergeable_gap(TL_COSTS_SYSTEM_CALL, needed);
     /* Points come in any order. They are worth taking apart only when they are few and far between.
      */
     if (list >= 0) {
-        const bool sparse = p->size / SKIPPABLE_BYTES > needed / r->codec->base.dtype->size;
+        const bool sparse = p->size / gap > needed / r->codec->base.dtype->size;
         return !r->blocks && (sparse || p->size > LARGEST_SPAN) ? list : -1;
     }
     if (r->blocks) return p->size > tl_max(r->block_size, TL_WINDOW_BYTES / 4) ? chosen : -1;
     if (p->size > TL_WINDOW_BYTES) return chosen;
-    return chosen >= 0 && (p->size - needed) / (s->axes[chosen].count - 1) > SKIPPABLE_BYTES
-               ? chosen
-               : -1;
+    return chosen >= 0 && (p->size - needed) / (s->axes[chosen].count - 1) > gap ? chosen : -1;
 }
 
 static tl_code read_pieces(reader *r, const tl_selection *selection, tl_error *err)

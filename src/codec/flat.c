@@ -77,7 +77,8 @@ static tl_code read_flat(const tl_codec *base, const tl_chunk_options *options, 
         elements = (unpacked){{.refs = 1,
                                .ops = &unpacking,
                                .size = base->bytes,
-                               .is_remote = stored.object->is_remote},
+                               .is_remote = stored.object->is_remote,
+                               .takes_one_range = stored.object->takes_one_range},
                               stored,
                               codec->bits};
         stored = (tl_stored){&elements.base, 0, base->bytes};

@@ -1,9 +1,8 @@
 /* Reads a flat array from a remote object. The selection is halved until each part is a run of
  * bytes that is nearly all wanted, and the store is given hundreds of runs at once. */
 #include "codec/flat.h"
+#include "kv/ranges.h"
 
-/* A gap that is cheaper to fetch than to name one more range. */
-#define SKIPPABLE_BYTES TL_KIB
 /* What one call to the store asks for. Several calls run side by side. */
 #define CALL_BYTES (8 * TL_MIB)
 enum { CALL_RUNS = 768 };
@@ -60,7 +59,9 @@ static bool take_runs(gathering *g, const tl_selection *s)
     int64_t wanted = size;
     for (int a = 0; a < s->axis_count; a++)
         if (s->axes[a].dims) wanted = tl_mul_saturated(wanted, s->axes[a].count);
-    if (axis < 0 || (span.size - wanted) / (s->axes[axis].count - 1) <= SKIPPABLE_BYTES) {
+    /* The runs may be as short as an element. Longer ones that lie close, the store merges. */
+    const int64_t gap = tl_mergeable_gap(tl_range_cost_of(g->stored.object), size);
+    if (axis < 0 || (span.size - wanted) / (s->axes[axis].count - 1) <= gap) {
         take_run(g, s, span);
         return g->count <= CALL_RUNS && g->bytes <= tl_max(CALL_BYTES, size);
     }

@@ -16,6 +16,19 @@ tl_code tl_stored_get(tl_stored stored, int64_t offset, int64_t size, tl_scratch
     return tl_object_read(stored.object, stored.offset + offset, size, space->data, err);
 }
 
+tl_code tl_stored_decompress(tl_stored *stored, const tl_compressor_ops *compressor,
+                             int64_t plausible, tl_limit limit, tl_scratch *space, tl_error *err)
+{
+    tl_scratch packed = {0};
+    tl_bytes bytes = {.size = stored->size};
+    tl_code rc = tl_stored_get(*stored, 0, stored->size, &packed, &bytes.data, err);
+    if (!rc) rc = tl_decode_any(compressor, bytes, plausible, limit, space, &bytes, err);
+    tl_scratch_release(&packed);
+    if (!rc)
+        *stored = (tl_stored){.object = stored->object, .size = bytes.size, .data = bytes.data};
+    return rc;
+}
+
 tl_code tl_codec_read_absent(const tl_codec *codec, const tl_chunk_options *options,
                              const tl_selection *selection, char *buffer, tl_error *err)
 {

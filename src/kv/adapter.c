@@ -63,7 +63,8 @@ static part *new_part(const tl_object_ops *ops, tl_object *whole, int64_t size)
                             .size = size,
                             .generation = whole->generation,
                             .revision = whole->revision,
-                            .is_remote = whole->is_remote},
+                            .is_remote = whole->is_remote,
+                            .takes_one_range = whole->takes_one_range},
                    .whole = whole,
                    .offset = 0,
                    .decoded = NULL};

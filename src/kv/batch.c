@@ -268,6 +268,7 @@ static tl_code open_for_all(tl_batch *batch, const tl_builder *name, shared *sel
         self->base.generation = inner->generation;
         self->base.revision = inner->revision;
         self->base.is_remote = inner->is_remote;
+        self->base.takes_one_range = inner->takes_one_range;
     }
     const int64_t held = inner ? tl_min(tl_min(inner->size, access.size), LARGEST_HELD) : 0;
     tl_lock(batch);

@@ -70,8 +70,9 @@ typedef struct tl_object {
     /* With the generation and the size, tells this content from any that follows it. 0 if nothing
      * can yet, and then nothing read from the object may be cached. */
     int64_t revision;
-    bool is_remote;  /* A read costs a round trip, so few large ones beat many small ones. */
-    double modified; /* Seconds since 1970, or 0 if the store does not say. */
+    bool is_remote;       /* A read costs a round trip, so few large ones beat many small ones. */
+    bool takes_one_range; /* A remote one that needs a request for each range. See ranges.h. */
+    double modified;      /* Seconds since 1970, or 0 if the store does not say. */
 } tl_object;
 
 /* Kept with anything that is cached, to check that the key's content is still the one it came from.

@@ -1,6 +1,5 @@
 /* Finds the stored objects of a grid cell, and the innermost chunks in them. */
 #include "array/engine/chunked.h"
-#include "codec/gzipped.h"
 #include "kv/safe.h"
 
 typedef struct visit {
@@ -90,8 +89,8 @@ tl_code tl_location_find(const tl_kvstore *store, const tl_description *descript
     TL_TRY(locate(description, location, out->object, &out->stored, err));
     if (!out->is_gzipped) return TL_OK;
     if (store->kv->safe) return tl_unsafe(err, "it is stored as a \".gz\" file");
-    const tl_code rc = tl_gunzip(out->stored, location->gzipped_limit, TL_LIMIT_CHUNK_BYTES,
-                                 &out->unpacked, &out->stored, err);
+    const tl_code rc = tl_stored_decompress(&out->stored, &tl_gzip, location->gzipped_limit,
+                                            TL_LIMIT_CHUNK_BYTES, &out->unpacked, err);
     return rc ? tl_wrap(err, rc, "In its \".gz\" file") : TL_OK;
 }
 

@@ -79,13 +79,12 @@ static tl_code enter_shard(const search *s, const tl_shard *shard, tl_box *box, 
 {
     const tl_chunk_options options = {s->place.key, &s->driver->index_cache};
     int64_t cell[TL_MAX_RANK];
-    tl_shard_index *index;
+    const tl_shard_file file = {.layout = shard, .options = &options, .stored = *stored};
+    tl_inner_chunk chunk;
     TL_TRY(enter_cell(box, &shard->grid, cell, err));
-    TL_TRY(tl_shard_index_load(shard, &options, *stored, &index, err));
-    const tl_shard_entry entry = index->entries[tl_shard_entry_of(shard, cell)];
-    tl_shard_index_release(index);
-    if (tl_entry_is_absent(entry)) return not_stored(err);
-    *stored = tl_shard_chunk(*stored, entry);
+    TL_TRY(tl_shard_find(&file, tl_shard_id_of(shard, cell), &chunk, err));
+    if (chunk.size < 0) return not_stored(err);
+    *stored = tl_inner_stored(*stored, chunk);
     return TL_OK;
 }
 

@@ -1,11 +1,8 @@
-/* The layout of a shard, and its index. */
+/* The layout of a shard that has an entry for each cell of a grid, and its index. */
 #include "codec/shard/shard.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
-
-#define CACHE_BYTES (64 * TL_MIB)
-#define BATCH_BYTES (512 * TL_KIB)
 
 static tl_code narrow(tl_arena *arena, const tl_codec *whole, const tl_field *field,
                       const tl_codec **out, tl_error *err)
@@ -30,12 +27,29 @@ static tl_access index_range(const tl_codec *codec)
     return (tl_access){shard->index.at_start ? 0 : -shard->index_size, shard->index_size};
 }
 
+static tl_code list_inner(const tl_codec *codec, const tl_chunk_options *options, tl_stored stored,
+                          const tl_inner_lister *lister, tl_error *err)
+{
+    return tl_shard_list(&(tl_shard_file){.layout = codec, .options = options, .stored = stored},
+                         lister, err);
+}
+
+static const tl_codec *locate_inner(const tl_codec *codec, uint64_t id, int64_t *origin)
+{
+    int64_t cell[TL_MAX_RANK];
+    tl_shard_cell_of((const tl_shard *)codec, id, cell);
+    for (int d = 0; d < codec->rank; d++) origin[d] += cell[d] * codec->inner->shape[d];
+    return codec->inner;
+}
+
 tl_code tl_shard_codec(tl_arena *arena, const tl_codec *like, const tl_codec *inner,
                        const tl_index_format *index, const tl_codec **out, tl_error *err)
 {
     static const tl_codec_ops ops = {.read = tl_shard_read,
                                      .write = tl_shard_write,
                                      .scan_stored = tl_shard_scan,
+                                     .list_inner = list_inner,
+                                     .locate_inner = locate_inner,
                                      .narrow = narrow,
                                      .index = index_range};
     tl_shard *shard = tl_arena_zeroed(arena, sizeof *shard);
@@ -60,44 +74,26 @@ tl_code tl_shard_codec(tl_arena *arena, const tl_codec *like, const tl_codec *in
     if (!tl_pipeline_is_fixed(&index->pipeline))
         return tl_invalid(err, "The codecs of a shard's index must give it a fixed size");
     tl_grid_regular(&shard->grid, base->rank, inner->shape);
-    shard->batch = tl_clamp(BATCH_BYTES / inner->bytes, 1, TL_MAX_BATCH);
     shard->index = *index;
     shard->index_size =
         tl_pipeline_bound(&index->pipeline, shard->entry_count * (int64_t)sizeof(tl_shard_entry));
     base->ops = &ops;
-    base->inner = inner;
-    base->leaf = inner->leaf;
-    base->addressable = inner->addressable;
-    base->has_checksum = inner->has_checksum;
-    base->bytes = tl_product(base->rank, base->shape, base->dtype->size);
-    base->working_set = tl_min(inner->working_set, TL_MAX_SCRATCH) + 3 * shard->index_size +
-                        tl_min(base->bytes, 8 * tl_clamp(inner->bytes, BATCH_BYTES, 4 * TL_MIB));
+    tl_shard_codec_init(base, inner, 3 * shard->index_size);
     *out = base;
     return TL_OK;
 }
 
-int64_t tl_shard_entry_of(const tl_shard *shard, const int64_t *cell)
+uint64_t tl_shard_id_of(const tl_shard *shard, const int64_t *cell)
 {
-    int64_t entry = 0;
-    for (int d = 0; d < shard->base.rank; d++) entry = entry * shard->cells[d] + cell[d];
-    return entry;
+    int64_t id = 0;
+    for (int d = 0; d < shard->base.rank; d++) id = id * shard->cells[d] + cell[d];
+    return (uint64_t)id;
 }
 
-tl_code tl_shard_wrap(const tl_shard *shard, const int64_t *cell, tl_code code, tl_error *err)
+void tl_shard_cell_of(const tl_shard *shard, uint64_t id, int64_t *cell)
 {
-    if (!code || code == TL_CANCELLED) return code;
-    return tl_wrap(err, code, "In chunk %s of the shard",
-                   tl_show_shape(shard->base.rank, cell).text);
-}
-
-void tl_shard_index_release(void *index)
-{
-    if (index && tl_unref(&((tl_shard_index *)index)->refs)) free(index);
-}
-
-tl_lru tl_index_cache(void)
-{
-    return (tl_lru){.limit = CACHE_BYTES, .release = tl_shard_index_release};
+    for (int d = shard->base.rank; d-- > 0; id /= (uint64_t)shard->cells[d])
+        cell[d] = (int64_t)id % shard->cells[d];
 }
 
 static int64_t entry_bytes(const tl_shard *shard)
@@ -109,7 +105,7 @@ tl_code tl_shard_index_create(const tl_shard *shard, tl_shard_index **out, tl_er
 {
     *out = malloc(sizeof **out + (size_t)entry_bytes(shard));
     if (!*out) return tl_no_memory(err);
-    (*out)->refs = 1;
+    (*out)->base.refs = 1;
     memset((*out)->entries, 0xff, (size_t)entry_bytes(shard));
     return TL_OK;
 }
@@ -148,17 +144,17 @@ tl_code tl_shard_index_encode(const tl_shard *shard, const tl_shard_index *index
 static tl_code check_entries(const tl_shard *shard, const tl_shard_index *index, int64_t size,
                              tl_error *err)
 {
-    const uint64_t first = shard->index.at_start ? (uint64_t)shard->index_size : 0;
-    const uint64_t end = first + (uint64_t)(size - shard->index_size);
+    const int64_t first = shard->index.at_start ? shard->index_size : 0;
+    const int64_t end = first + size - shard->index_size, smallest = !shard->allows_empty;
     for (int64_t i = 0; i < shard->entry_count; i++) {
         const tl_shard_entry e = index->entries[i];
-        if (tl_entry_is_absent(e) || (e.offset >= first && e.offset <= end &&
-                                      (e.size || shard->allows_empty) && e.size <= end - e.offset))
+        if ((e.offset == -1 && e.size == -1) ||
+            (e.offset >= first && e.size >= smallest && e.size <= end - e.offset))
             continue;
         return tl_fail(err, TL_DATA_LOSS,
                        "Entry %" PRId64 " claims %" PRIu64 " bytes at offset %" PRIu64
                        ", in a shard of %" PRId64 " bytes",
-                       i, e.size, e.offset, size);
+                       i, (uint64_t)e.size, (uint64_t)e.offset, size);
     }
     return TL_OK;
 }
@@ -184,32 +180,39 @@ static tl_code read_index(const tl_shard *shard, tl_stored stored, tl_shard_inde
     if (!rc) rc = check_entries(shard, *out, stored.size, err);
     tl_scratch_release(&space);
     if (!rc) return TL_OK;
-    tl_shard_index_release(*out);
+    tl_index_release(*out);
     *out = NULL;
     return rc == TL_DATA_LOSS
                ? tl_wrap(err, rc, "The shard's index is damaged, or the shard is truncated")
                : rc;
 }
 
-tl_code tl_shard_index_load(const tl_shard *shard, const tl_chunk_options *options,
-                            tl_stored stored, tl_shard_index **out, tl_error *err)
+tl_code tl_shard_index_load(const tl_shard_file *file, tl_shard_index **out, tl_error *err)
 {
-    *out = NULL;
-    const tl_object *object = stored.object;
-    if (!object->revision) return read_index(shard, stored, out, err);
-    /* The index of a changed shard takes the place of the old one. */
-    const int64_t numbers[] = {stored.offset, stored.size == object->size ? -1 : stored.size,
-                               shard->entry_count};
-    char key[sizeof numbers + TL_MAX_KEY];
-    const size_t length =
-        (size_t)(stpcpy(mempcpy(key, numbers, sizeof numbers), options->key) - key);
-    *out = tl_lru_get(options->index_cache, key, length);
-    if (*out && tl_validator_matches(object, &(*out)->validator)) return TL_OK;
-    tl_shard_index_release(*out);
-    *out = NULL;
-    TL_TRY(read_index(shard, stored, out, err));
-    (*out)->validator = tl_validator_of(object);
-    tl_lru_put(options->index_cache, key, length, *out,
-               entry_bytes(shard) + (int64_t)(length + sizeof **out) + 128);
+    const tl_shard *shard = file->layout;
+    *out = file->stored.object ? tl_index_cache_get(file, shard->entry_count) : NULL;
+    if (*out || !file->stored.object) return TL_OK;
+    TL_TRY(read_index(shard, file->stored, out, err));
+    tl_index_cache_put(file, shard->entry_count, &(*out)->base, entry_bytes(shard));
     return TL_OK;
+}
+
+tl_code tl_shard_find(const tl_shard_file *file, uint64_t id, tl_inner_chunk *out, tl_error *err)
+{
+    tl_shard_index *index;
+    TL_TRY(tl_shard_index_load(file, &index, err));
+    *out = tl_shard_index_find(index, id);
+    tl_index_release(index);
+    return TL_OK;
+}
+
+tl_code tl_shard_list(const tl_shard_file *file, const tl_inner_lister *lister, tl_error *err)
+{
+    const tl_shard *shard = file->layout;
+    tl_shard_index *index;
+    tl_code rc = tl_shard_index_load(file, &index, err);
+    for (uint64_t id = 0; !rc && id < (uint64_t)shard->entry_count; id++)
+        rc = lister->found(lister->arg, tl_shard_index_find(index, id), err);
+    tl_index_release(index);
+    return rc;
 }

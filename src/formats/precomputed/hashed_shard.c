@@ -5,8 +5,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "codec/gzipped.h"
-
 enum { ENTRY_BYTES = 24 };
 
 static const char type_name[] = "neuroglancer_uint64_sharded_v1";
@@ -48,6 +46,13 @@ const tl_json *tl_sharding_to_json(tl_arena *arena, const tl_sharding *s)
     tl_json_set(arena, json, "preshift_bits", tl_json_int(arena, s->preshift_bits));
     tl_json_set(arena, json, "shard_bits", tl_json_int(arena, s->shard_bits));
     return json;
+}
+
+const tl_pipeline *tl_shard_pipeline(bool is_gzipped)
+{
+    static const tl_pipeline plain = {0},
+                             gzipped = {.count = 1, .stages = {{.ops = &tl_gzip, .level = 6}}};
+    return is_gzipped ? &gzipped : &plain;
 }
 
 static void blend(uint32_t lanes[static 4])
@@ -99,31 +104,31 @@ bool tl_shard_named(const tl_sharding *sharding, const char *name, uint64_t *sha
 
 static tl_code check_table(const tl_shard_file *file, tl_error *err)
 {
-    const int64_t size = tl_shard_table_size(file->sharding);
-    if (file->object->size >= size) return TL_OK;
+    const int64_t size = tl_shard_table_size(file->layout);
+    if (file->stored.size >= size) return TL_OK;
     return tl_undecodable(err,
                           "The shard is truncated: it holds %" PRId64 " bytes, but its table of "
                           "minishards alone needs %" PRId64,
-                          file->object->size, size);
+                          file->stored.size, size);
 }
 
 tl_code tl_shard_table_load(const tl_shard_file *file, tl_scratch *space, const uint64_t **out,
                             tl_error *err)
 {
-    const int64_t size = tl_shard_table_size(file->sharding);
+    const int64_t size = tl_shard_table_size(file->layout);
     TL_TRY(check_table(file, err));
     TL_TRY(tl_limit_check(TL_LIMIT_SHARD_INDEX_BYTES, size, "The table of minishards", err));
     TL_TRY(tl_scratch_reserve(space, size, 0, err));
     *out = (const uint64_t *)(void *)space->data;
-    return tl_object_read(file->object, 0, size, space->data, err);
+    return tl_object_read(file->stored.object, 0, size, space->data, err);
 }
 
 /* Turns a range that counts from the end of the table into one of the file. */
 static tl_code locate_range(const tl_shard_file *file, uint64_t start, uint64_t size,
-                            tl_shard_value *out, tl_error *err)
+                            tl_inner_chunk *out, tl_error *err)
 {
-    const int64_t table = tl_shard_table_size(file->sharding);
-    const uint64_t room = (uint64_t)(file->object->size - table);
+    const int64_t table = tl_shard_table_size(file->layout);
+    const uint64_t room = (uint64_t)(file->stored.size - table);
     if (start > room || size > room - start)
         return tl_undecodable(err,
                               "It claims %" PRIu64 " bytes at offset %" PRIu64 " of %" PRIu64
@@ -136,7 +141,7 @@ static tl_code locate_range(const tl_shard_file *file, uint64_t start, uint64_t 
 
 static int compare_ids(const void *a, const void *b)
 {
-    const uint64_t x = ((const tl_shard_value *)a)->id, y = ((const tl_shard_value *)b)->id;
+    const uint64_t x = ((const tl_inner_chunk *)a)->id, y = ((const tl_inner_chunk *)b)->id;
     return (x > y) - (x < y);
 }
 
@@ -149,7 +154,7 @@ static tl_code parse_index(const tl_shard_file *file, tl_bytes index, tl_minisha
         return tl_undecodable(err, "Its length of %" PRId64 " is no multiple of 24", index.size);
     tl_minishard *m = *out = malloc(sizeof *m + (size_t)count * sizeof *m->values);
     if (!m) return tl_no_memory(err);
-    m->refs = 1;
+    m->base.refs = 1;
     m->count = count;
     const uint64_t *rows = (const uint64_t *)(const void *)index.data;
     uint64_t id = 0, end = 0;
@@ -171,15 +176,16 @@ static tl_code read_index(const tl_shard_file *file, int64_t minishard, tl_scrat
                           tl_minishard **out, tl_error *err)
 {
     uint64_t ends[2];
-    tl_shard_value range;
-    TL_TRY(tl_object_read(file->object, 16 * minishard, sizeof ends, (char *)ends, err));
+    tl_inner_chunk range = {0};
+    TL_TRY(tl_object_read(file->stored.object, 16 * minishard, sizeof ends, (char *)ends, err));
     if (ends[0] == ends[1]) return TL_OK;
     TL_TRY(locate_range(file, ends[0], ends[1] - ends[0], &range, err));
     TL_TRY(tl_limit_check(TL_LIMIT_SHARD_INDEX_BYTES, range.size, "A minishard's index", err));
-    tl_stored index = {file->object, range.offset, range.size, NULL};
-    TL_TRY(file->sharding->gzip_index
-               ? tl_gunzip(index, INT64_MAX, TL_LIMIT_SHARD_INDEX_BYTES, space, &index, err)
-               : tl_stored_get(index, 0, index.size, space, &index.data, err));
+    const tl_sharding *sharding = file->layout;
+    tl_stored index = tl_inner_stored(file->stored, range);
+    TL_TRY(sharding->gzip_index ? tl_stored_decompress(&index, &tl_gzip, INT64_MAX,
+                                                       TL_LIMIT_SHARD_INDEX_BYTES, space, err)
+                                : tl_stored_get(index, 0, index.size, space, &index.data, err));
     return parse_index(file, (tl_bytes){index.data, index.size}, out, err);
 }
 
@@ -187,44 +193,89 @@ tl_code tl_minishard_load(const tl_shard_file *file, int64_t minishard, tl_minis
                           tl_error *err)
 {
     *out = NULL;
-    const tl_object *object = file->object;
-    if (!object) return TL_OK;
+    if (!file->stored.object) return TL_OK;
     TL_TRY(check_table(file, err));
-    /* The index of a changed shard takes the place of the old one. */
-    tl_lru *cache = object->revision ? file->options->index_cache : NULL;
-    struct {
-        int64_t minishard;
-        char rest[TL_MAX_KEY];
-    } key;
-    key.minishard = minishard;
-    const size_t length = (size_t)(stpcpy(key.rest, file->options->key) - (char *)&key);
-    if (cache) *out = tl_lru_get(cache, &key, length);
-    if (*out && tl_validator_matches(object, &(*out)->validator)) return TL_OK;
-    tl_minishard_release(*out);
-    *out = NULL;
+    *out = tl_index_cache_get(file, minishard);
+    if (*out) return TL_OK;
     tl_scratch space = {0};
     const tl_code rc = read_index(file, minishard, &space, out, err);
     tl_scratch_release(&space);
-    if (!rc && *out) (*out)->validator = tl_validator_of(object);
-    if (!rc && cache && *out)
-        tl_lru_put(cache, &key, length, *out,
-                   (*out)->count * ENTRY_BYTES + (int64_t)(length + sizeof **out) + 128);
+    if (!rc && *out)
+        tl_index_cache_put(file, minishard, &(*out)->base, (*out)->count * ENTRY_BYTES);
     if (!rc) return TL_OK;
-    tl_minishard_release(*out);
+    tl_index_release(*out);
     *out = NULL;
     return rc == TL_FAILED_PRECONDITION
                ? tl_wrap(err, rc, "In the index of minishard %" PRId64, minishard)
                : rc;
 }
 
-void tl_minishard_release(tl_minishard *minishard)
+tl_inner_chunk tl_minishard_find(const tl_minishard *minishard, uint64_t id)
 {
-    if (minishard && tl_unref(&minishard->refs)) free(minishard);
+    const tl_inner_chunk absent = {.id = id, .size = -1};
+    const tl_inner_chunk *found =
+        minishard ? bsearch(&absent, minishard->values, (size_t)minishard->count, sizeof absent,
+                            compare_ids)
+                  : NULL;
+    return found ? *found : absent;
 }
 
-const tl_shard_value *tl_minishard_find(const tl_minishard *minishard, uint64_t id)
+tl_code tl_hashed_find(const tl_shard_file *file, uint64_t id, tl_inner_chunk *out, tl_error *err)
 {
-    return minishard ? bsearch(&(tl_shard_value){.id = id}, minishard->values,
-                               (size_t)minishard->count, sizeof *minishard->values, compare_ids)
-                     : NULL;
+    const uint64_t bucket = tl_sharding_bucket(file->layout, id);
+    tl_minishard *index;
+    TL_TRY(tl_minishard_load(file, tl_minishard_of(file->layout, bucket), &index, err));
+    *out = tl_minishard_find(index, id);
+    tl_index_release(index);
+    return TL_OK;
+}
+
+static tl_code report_damage(const tl_inner_lister *lister, tl_code code, tl_error *err)
+{
+    if (!lister->damaged) return code;
+    err->code = code;
+    return lister->damaged(lister->arg, err);
+}
+
+tl_code tl_hashed_misplaced(const tl_inner_lister *lister, uint64_t id, tl_error *err)
+{
+    if (!lister->checks_ids) return TL_OK;
+    return report_damage(lister,
+                         tl_fail(err, TL_DATA_LOSS,
+                                 "A minishard lists chunk %" PRIu64 ", which cannot lie there", id),
+                         err);
+}
+
+/* A reader looks for a value only in the bucket that its id gives. */
+static tl_code list_bucket(const tl_shard_file *file, uint64_t bucket,
+                           const tl_inner_lister *lister, tl_error *err)
+{
+    tl_minishard *index;
+    TL_TRY(tl_work_check(err));
+    tl_code rc = tl_minishard_load(file, tl_minishard_of(file->layout, bucket), &index, err);
+    if (rc) return report_damage(lister, rc, err);
+    for (int64_t i = 0; !rc && index && i < index->count; i++) {
+        const tl_inner_chunk value = index->values[i];
+        rc = tl_sharding_bucket(file->layout, value.id) == bucket
+                 ? lister->found(lister->arg, value, err)
+                 : tl_hashed_misplaced(lister, value.id, err);
+    }
+    tl_index_release(index);
+    return rc;
+}
+
+tl_code tl_hashed_list(const tl_shard_file *file, const tl_inner_lister *lister, tl_error *err)
+{
+    const tl_sharding *sharding = file->layout;
+    const char *key = file->options->key, *slash = strrchr(key, '/');
+    uint64_t shard;
+    tl_shard_named(sharding, slash ? slash + 1 : key, &shard);
+    tl_scratch space = {0};
+    const uint64_t *table;
+    tl_code rc = tl_shard_table_load(file, &space, &table, err);
+    for (uint64_t m = 0; !rc && m < (uint64_t)tl_minishard_count(sharding); m++)
+        if (table[2 * m] != table[2 * m + 1])
+            rc = list_bucket(file, shard << sharding->minishard_bits | m, lister, err);
+    tl_scratch_release(&space);
+    return rc;
 }

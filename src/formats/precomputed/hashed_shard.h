@@ -6,8 +6,9 @@
 #ifndef TL_FORMATS_PRECOMPUTED_HASHED_SHARD_H
 #define TL_FORMATS_PRECOMPUTED_HASHED_SHARD_H
 
-#include "codec/codec.h"
+#include "codec/shard/transfer.h"
 
+/* The `layout` of a tl_shard_file, which is always a whole object. */
 typedef struct tl_sharding {
     int preshift_bits, minishard_bits, shard_bits;
     bool murmur, gzip_index, gzip_data;
@@ -40,6 +41,15 @@ static inline int64_t tl_shard_table_size(const tl_sharding *sharding)
     return 16 * tl_minishard_count(sharding);
 }
 
+/* The bytes that the request which opens a shard asks for. */
+static inline int64_t tl_shard_head_size(const tl_sharding *sharding)
+{
+    return tl_min(tl_shard_table_size(sharding), 64 * TL_KIB);
+}
+
+/* Encodes indexes or values, given `gzip_index` or `gzip_data`. */
+const tl_pipeline *tl_shard_pipeline(bool is_gzipped);
+
 /* "0a.shard", and the reverse, which is false for any other name. */
 typedef struct tl_shard_name {
     char text[24];
@@ -47,43 +57,36 @@ typedef struct tl_shard_name {
 tl_shard_name tl_shard_name_of(const tl_sharding *sharding, uint64_t shard);
 bool tl_shard_named(const tl_sharding *sharding, const char *name, uint64_t *shard);
 
-/* One generation of a shard. `options` gives its key, and the cache of indexes if there is one. */
-typedef struct tl_shard_file {
-    const tl_sharding *sharding;
-    const tl_chunk_options *options;
-    tl_object *object; /* NULL if there is no such file. */
-} tl_shard_file;
-
-typedef struct tl_shard_value {
-    uint64_t id;
-    int64_t offset, size; /* Within the file. */
-} tl_shard_value;
-
 typedef struct tl_minishard {
-    tl_refs refs;
-    tl_validator validator; /* Set if the index is cached. */
+    tl_cached_index base;
     int64_t count;
-    tl_shard_value values[]; /* By rising id. */
+    tl_inner_chunk values[]; /* By rising id. */
 } tl_minishard;
 
 /* From the cache, or read and checked. `*out` is NULL for a minishard without values. */
 tl_code tl_minishard_load(const tl_shard_file *file, int64_t minishard, tl_minishard **out,
                           tl_error *err);
-void tl_minishard_release(tl_minishard *minishard);
 
-/* NULL if it is absent. */
-const tl_shard_value *tl_minishard_find(const tl_minishard *minishard, uint64_t id);
+/* `minishard` may be NULL. */
+tl_inner_chunk tl_minishard_find(const tl_minishard *minishard, uint64_t id);
 
 /* The whole table of a file that exists: two numbers for each minishard, equal if it is empty. */
 tl_code tl_shard_table_load(const tl_shard_file *file, tl_scratch *space, const uint64_t **out,
                             tl_error *err);
 
+/* These two and tl_hashed_rewrite fit the members of tl_shard_store_ops. */
+tl_code tl_hashed_find(const tl_shard_file *file, uint64_t id, tl_inner_chunk *out, tl_error *err);
+tl_code tl_hashed_list(const tl_shard_file *file, const tl_inner_lister *lister, tl_error *err);
+
+/* Handles a listed value that no reader would find, as `checks_ids` asks. */
+tl_code tl_hashed_misplaced(const tl_inner_lister *lister, uint64_t id, tl_error *err);
+
 /* ---- hashed_shard_write.c ---- */
 
-/* Streams a new shard out of changes and the rest of an old one. */
-typedef struct tl_shard_writer {
-    const tl_shard_file *old;
-    tl_sink *sink;
+/* Chunks are put by rising minishard, and within one by rising id. */
+typedef struct tl_hashed_writer {
+    tl_shard_writer base;
+    const tl_sharding *sharding;
     tl_scratch table, old_table_space;
     const uint64_t *old_table;
     /* The minishard in hand: its old values from `next_old` on, and the new ones so far. */
@@ -91,18 +94,14 @@ typedef struct tl_shard_writer {
     tl_minishard *old_values;
     tl_scratch values;
     int64_t count;
-    tl_stored run; /* Old bytes that are yet to be copied. */
-} tl_shard_writer;
+} tl_hashed_writer;
 
-/* The sink is empty. Whatever the outcome, end with tl_shard_writer_finish. */
-tl_code tl_shard_writer_begin(tl_shard_writer *writer, const tl_shard_file *old, tl_sink *sink,
-                              tl_error *err);
+/* The sink is empty. Whatever the outcome, call tl_hashed_writer_end afterwards. */
+tl_code tl_hashed_writer_begin(tl_hashed_writer *writer, tl_shard_writer base, tl_error *err);
 
-/* Sets a value, which is already in the shard's encoding, or with NULL `data` deletes it. Calls
- * come by rising minishard, and within one by rising id. */
-tl_code tl_shard_writer_put(tl_shard_writer *writer, uint64_t id, tl_bytes value, tl_error *err);
+/* Takes the outcome so far, and returns the final one. */
+tl_code tl_hashed_writer_end(tl_hashed_writer *writer, tl_code code, tl_error *err);
 
-/* Takes the outcome so far and returns the final one. A shard without values adds nothing. */
-tl_code tl_shard_writer_finish(tl_shard_writer *writer, tl_code code, tl_error *err);
+tl_code tl_hashed_rewrite(tl_shard_writer writer, uint64_t id, tl_bytes value, tl_error *err);
 
 #endif

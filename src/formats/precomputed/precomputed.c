@@ -8,7 +8,7 @@
 typedef struct detail {
     tl_scale scale;
     tl_volume volume;
-    tl_codec region; /* Only for a sharded scale. */
+    tl_region region; /* Only for a sharded scale. */
     bool shards_are_boxes;
     char folder[TL_MAX_SCALE_FOLDER];
 } detail;
@@ -30,7 +30,9 @@ static tl_code describe_chunks(tl_description *d, detail *x, tl_error *err)
                            .shape = {s->chunk[0], s->chunk[1], s->chunk[2], s->channels},
                            .order = {3, 2, 1, 0}};
     x->volume.sharding = s->sharding;
-    TL_TRY(tl_volume_init(&x->volume, &d->arena, s->size, &like, &s->encoding, err));
+    tl_encoding encoding = s->encoding;
+    encoding.is_gzipped = s->sharded && s->sharding.gzip_data;
+    TL_TRY(tl_volume_init(&x->volume, &d->arena, s->size, &like, &encoding, err));
     d->codec = x->volume.codecs[0];
     if (s->sharded) {
         if (tl_morton_bits(x->volume.cells) > 64)
@@ -38,8 +40,8 @@ static tl_code describe_chunks(tl_description *d, detail *x, tl_error *err)
                               tl_show_shape(TL_SPACE, x->volume.cells).text);
         int64_t shape[TL_SPACE];
         x->shards_are_boxes = tl_scale_region(s, shape);
-        x->region = tl_volume_region(&x->volume, shape);
-        d->codec = &x->region;
+        tl_region_init(&x->region, &x->volume, shape);
+        d->codec = &x->region.base;
     }
     tl_grid_regular(&d->grid, TL_VOXEL_RANK, d->codec->shape);
     for (int i = 0; i < TL_SPACE; i++) d->grid.dims[i].origin = s->offset[i];
@@ -67,12 +69,6 @@ static tl_code describe(tl_description *d, tl_error *err)
     d->sharding = tl_json_get(s->scale, "sharding");
     d->prefix = x->folder;
     return tl_scale_constrain(arena, s, &d->schema, err);
-}
-
-const tl_volume *tl_hashed_volume(const tl_description *description)
-{
-    const detail *x = description->format == &tl_precomputed ? description->detail : NULL;
-    return x && x->scale.sharded ? &x->volume : NULL;
 }
 
 static tl_code match_members(const tl_json *have, const tl_json *wanted, tl_error *err)
@@ -134,7 +130,7 @@ static tl_code locate_shard(const tl_spread *base, int64_t index, tl_location *o
     uint64_t shard;
     TL_TRY(tl_shard_plan_part(&self->plan, index, &out->arena, &shard, &out->codec, err));
     stpcpy(stpcpy(out->key, self->detail->folder), tl_shard_name_of(sharding, shard).text);
-    out->head_size = tl_min(tl_shard_table_size(sharding), 64 * TL_KIB);
+    out->head_size = tl_shard_head_size(sharding);
     return TL_OK;
 }
 
@@ -146,10 +142,7 @@ static tl_code spread(const tl_description *description, const int64_t *cell,
     if (!x->scale.sharded) return TL_OK;
     shards *self = tl_arena_array(arena, 1, sizeof *self);
     if (!self) return tl_no_memory(err);
-    int64_t first[TL_SPACE];
-    for (int d = 0; d < TL_SPACE; d++)
-        first[d] = cell[d] * (x->region.shape[d] / x->scale.chunk[d]);
-    TL_TRY(tl_shard_plan_init(&self->plan, arena, &x->volume, &x->region, first, selection, err));
+    TL_TRY(tl_shard_plan_init(&self->plan, arena, &x->region, cell, selection, err));
     self->base = (tl_spread){self->plan.shard_count, locate_shard};
     self->detail = x;
     *out = &self->base;
@@ -166,7 +159,7 @@ static bool cell_of_shard(const detail *x, const char *name, int64_t *cell)
     tl_morton_cell(x->volume.cells, shard << within, cell);
     for (int d = 0; d < TL_SPACE; d++) {
         if (cell[d] >= x->volume.cells[d]) return false;
-        cell[d] /= x->region.shape[d] / x->scale.chunk[d];
+        cell[d] /= x->region.cells[d];
     }
     return true;
 }

@@ -5,11 +5,6 @@
 #include "formats/formats.h"
 #include "formats/precomputed/volume.h"
 
-/* ---- precomputed.c ---- */
-
-/* The volume of an array whose chunks are in hashed shards. NULL for any other, of any format. */
-const tl_volume *tl_hashed_volume(const tl_description *description);
-
 /* ---- spec.c ---- */
 
 /* One scale and its volume, as far as they are given. */

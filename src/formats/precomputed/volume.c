@@ -6,7 +6,8 @@ static tl_code make_codec(tl_arena *arena, const tl_codec *like, const tl_encodi
 {
     const tl_voxel_codec *encoded = NULL;
     TL_TRY(encoding->ops ? tl_voxel_codec_create(arena, like, encoding, &encoded, err)
-                         : tl_dense_codec(arena, like, false, &(tl_pipeline){0}, out, err));
+                         : tl_dense_codec(arena, like, false,
+                                          tl_shard_pipeline(encoding->is_gzipped), out, err));
     if (encoded) *out = &encoded->base;
     *limit = tl_max(*limit, encoded ? encoded->limit : (*out)->bytes);
     return TL_OK;

@@ -30,24 +30,30 @@ void tl_morton_box(const int64_t *cells, int bits, int64_t *shape);
 
 /* ---- volume_shards.c ---- */
 
+/* The codec for a box of whole chunks that shares no shard with any other. It only lists the chunks
+ * of a shard. A plan gives the codecs that read and write. */
+typedef struct tl_region {
+    tl_codec base;
+    const tl_volume *volume;
+    int64_t cells[TL_SPACE];
+} tl_region;
+
+void tl_region_init(tl_region *region, const tl_volume *volume, const int64_t *shape);
+
 /* A selection's chunks, grouped by their shards. */
 typedef struct tl_shard_plan {
-    const tl_volume *volume;
     int64_t first_cell[TL_SPACE];
-    tl_codec region;
+    tl_region region; /* Cropped to the volume. */
     tl_grid grid;
     tl_split split;
     struct tl_planned_chunk *chunks;
     int64_t shard_count, *firsts;
 } tl_shard_plan;
 
-/* A codec that stands for a region of whole chunks with this shape. It has no operations. */
-tl_codec tl_volume_region(const tl_volume *volume, const int64_t *shape);
-
-/* The selection counts from the start of such a region, which is at `first_cell`. */
-tl_code tl_shard_plan_init(tl_shard_plan *plan, tl_arena *arena, const tl_volume *volume,
-                           const tl_codec *region, const int64_t *first_cell,
-                           const tl_selection *selection, tl_error *err);
+/* The selection counts from the start of one region, whose place among them is `region_cell`. */
+tl_code tl_shard_plan_init(tl_shard_plan *plan, tl_arena *arena, const tl_region *region,
+                           const int64_t *region_cell, const tl_selection *selection,
+                           tl_error *err);
 
 /* One of the shards, and a codec that handles its share of the plan's selection, whichever
  * selection it is given. It also reads a shard that is absent. */

@@ -3,6 +3,8 @@
 
 #include <inttypes.h>
 
+#include "formats/precomputed/hashed_shard.h"
+
 /* The buffer as a box, if the selection is one. */
 static bool as_box(const tl_selection *s, const char *buffer, tl_voxels *out)
 {
@@ -35,14 +37,30 @@ static tl_code allocate(const tl_codec *codec, tl_voxels *box, tl_scratch *space
 static tl_code decode(const tl_voxel_codec *codec, tl_stored stored, const tl_voxels *out,
                       tl_error *err)
 {
-    if (stored.size > codec->limit)
+    if (!codec->encoding.is_gzipped && stored.size > codec->limit)
         return tl_undecodable(err, "The chunk is too long: it holds %" PRId64 " bytes",
                               stored.size);
     tl_scratch space = {0};
-    const char *data;
-    tl_code rc = tl_stored_get(stored, 0, stored.size, &space, &data, err);
-    if (!rc) rc = codec->encoding.ops->decode(codec, (tl_bytes){data, stored.size}, out, err);
+    tl_code rc = codec->encoding.is_gzipped
+                     ? tl_stored_decompress(&stored, &tl_gzip, codec->limit, TL_LIMIT_CHUNK_BYTES,
+                                            &space, err)
+                     : tl_stored_get(stored, 0, stored.size, &space, &stored.data, err);
+    if (!rc)
+        rc = codec->encoding.ops->decode(codec, (tl_bytes){stored.data, stored.size}, out, err);
     tl_scratch_release(&space);
+    return rc;
+}
+
+static tl_code encode(const tl_voxel_codec *codec, const tl_voxels *in, tl_sink *sink,
+                      tl_error *err)
+{
+    if (!codec->encoding.is_gzipped) return codec->encoding.ops->encode(codec, in, sink, err);
+    tl_sink plain = {0};
+    tl_code rc = codec->encoding.ops->encode(codec, in, &plain, err);
+    if (!rc)
+        rc = tl_sink_encode(sink, tl_shard_pipeline(true),
+                            (tl_bytes){plain.buffer.data, plain.buffered}, err);
+    tl_scratch_release(&plain.buffer);
     return rc;
 }
 
@@ -82,7 +100,7 @@ static tl_code merge(const tl_voxel_codec *codec, const tl_chunk_options *option
         memset(whole.data, 0, (size_t)base->bytes);
     tl_selection_store(edit->selection, edit->source->data, block, &copy);
     if (!options->keep_fill && tl_all_equal(whole.data, base->bytes, "", 1)) return TL_OK;
-    return codec->encoding.ops->encode(codec, &whole, sink, err);
+    return encode(codec, &whole, sink, err);
 }
 
 static tl_code write_from_memory(const tl_voxel_codec *codec, const tl_chunk_options *options,
@@ -97,7 +115,7 @@ static tl_code write_from_memory(const tl_voxel_codec *codec, const tl_chunk_opt
     tl_voxels whole;
     if (!old && tl_selection_covers(edit->selection, base->shape) &&
         as_box(edit->selection, source, &whole))
-        return codec->encoding.ops->encode(codec, &whole, sink, err);
+        return encode(codec, &whole, sink, err);
     tl_scratch space = {0};
     tl_code rc = merge(codec, options, old, edit, &space, sink, err);
     tl_scratch_release(&space);
@@ -132,7 +150,7 @@ tl_code tl_voxel_codec_create(tl_arena *arena, const tl_codec *like, const tl_en
         return tl_invalid(err, "A chunk of shape %s is too large",
                           tl_show_shape(TL_VOXEL_RANK, base->shape).text);
     base->working_set = 3 * base->bytes;
-    base->has_checksum = encoding->ops == &tl_png_encoding;
+    base->has_checksum = encoding->ops == &tl_png_encoding || encoding->is_gzipped;
     codec->encoding = *encoding;
     *out = codec;
     return encoding->ops->prepare(codec, &codec->limit, err);

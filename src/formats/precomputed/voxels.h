@@ -31,6 +31,7 @@ typedef struct tl_encoding {
     const tl_encoding_ops *ops;
     int level;               /* For pictures. */
     int64_t block[TL_SPACE]; /* For a segmentation. */
+    bool is_gzipped;         /* Afterwards, as the chunks in a shard may be. */
 } tl_encoding;
 
 struct tl_voxel_codec {

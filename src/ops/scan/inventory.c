@@ -3,8 +3,6 @@
 
 #include <stdlib.h>
 
-#include "formats/precomputed/precomputed.h"
-
 /* An object up to this size is read in one piece. */
 #define WHOLE_BYTES (16 * TL_MIB)
 
@@ -193,7 +191,7 @@ static tl_code visit_key(void *arg, int64_t index, tl_error *err)
     int64_t cell[TL_MAX_RANK];
     if (!description->format->cell_of(description, key, cell) || !begin_visit(&v, cell))
         return TL_OK;
-    const bool hashed = tl_hashed_volume(description);
+    const bool hashed = description->format->spread && tl_is_shard(description->codec);
     if (!inventory->wants_bytes && !hashed && !tl_is_shard(description->codec)) {
         v.chunk.options = &(tl_chunk_options){key};
         return inventory->chunk(inventory->arg, &v.chunk, err);

@@ -1,5 +1,4 @@
 /* Decodes stored chunks only to find damage. */
-#include "codec/gzipped.h"
 #include "memory/buffer.h"
 #include "ops/scan/inventory.h"
 
@@ -50,7 +49,8 @@ tl_code tl_stored_chunk_decode(const tl_stored_chunk *chunk, tl_error *err)
     memset(box.origin, 0, sizeof box.origin);
     tl_code rc = TL_OK;
     if (chunk->gzipped_limit)
-        rc = tl_gunzip(stored, chunk->gzipped_limit, TL_LIMIT_CHUNK_BYTES, &unpacked, &stored, err);
+        rc = tl_stored_decompress(&stored, &tl_gzip, chunk->gzipped_limit, TL_LIMIT_CHUNK_BYTES,
+                                  &unpacked, err);
     if (!rc) rc = decode(chunk, stored, box, err);
     tl_scratch_release(&unpacked);
     return rc;

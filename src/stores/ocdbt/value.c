@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "kv/adapter.h"
+#include "kv/ranges.h"
 #include "platform/lock.h"
 #include "stores/ocdbt/parts.h"
 
@@ -45,7 +46,7 @@ static tl_access first_access(const value *v, const tl_range *ranges, int count)
         end = tl_max(end, r->offset + r->size);
         total += r->size;
     }
-    return end - first <= total + 64 * TL_KIB
+    return end - first <= total + tl_mergeable_gap(TL_COSTS_REQUEST, total)
                ? (tl_access){v->location.offset + first, end - first}
                : (tl_access){v->location.offset + ranges->offset, ranges->size};
 }

@@ -181,7 +181,8 @@ static tl_code assume(tl_kv *kv, const char *key, const tl_generation *generatio
                           .size = size,
                           .generation = *generation,
                           .revision = revision,
-                          .is_remote = true},
+                          .is_remote = true,
+                          .takes_one_range = true},
                  .plugin = plugin_of(kv)};
     memcpy(v->key, key, key_size);
     return TL_OK;

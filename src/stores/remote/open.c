@@ -70,7 +70,13 @@ tl_code tl_remote_assume(tl_kv *kv, const char *key, const tl_generation *genera
         free(self);
         return tl_no_memory(err);
     }
-    self->base = (tl_object){1, &object_ops, size, *generation, revision, true};
+    self->base = (tl_object){.refs = 1,
+                             .ops = &object_ops,
+                             .size = size,
+                             .generation = *generation,
+                             .revision = revision,
+                             .is_remote = true,
+                             .takes_one_range = ((tl_remote *)kv)->lacks_multiple_ranges};
     self->remote = (tl_remote *)kv;
     memcpy(self->key, key, strlen(key) + 1);
     *out = &self->base;

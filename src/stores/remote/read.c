@@ -2,13 +2,10 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "kv/ranges.h"
 #include "stores/remote/remote.h"
 #include "util/log.h"
 
-/* A gap that is cheaper to fetch than a request of its own. */
-#define MERGE_GAP (64 * TL_KIB)
-/* The same where a request can name several ranges. A gap may also be as large as the range. */
-#define MULTIPLE_MERGE_GAP TL_KIB
 /* More than this is split, since one connection is slower than several. */
 #define REQUEST_BYTES (8 * TL_MIB)
 /* Requests of one call in flight, and what they may hold besides the caller's own memory. */
@@ -70,15 +67,16 @@ static int plan(const reading *r, span *spans)
     /* A server that ignores Range sends everything each time, so it is asked once. */
     const bool once = r->object->remote->lacks_ranges;
     const bool multiple = !r->object->remote->lacks_multiple_ranges;
+    const tl_range_cost cost = multiple ? TL_COSTS_LIST_ENTRY : TL_COSTS_REQUEST;
     int count = 0;
     int64_t buffered = 0;
     for (const tl_range *w = r->wanted; w < r->wanted + r->count; w++) {
         span *last = count ? &spans[count - 1] : NULL;
         const int64_t joined = last ? tl_max(last->size, w->offset + w->size - last->offset) : 0;
-        const int64_t gap = multiple ? tl_clamp(w->size, MULTIPLE_MERGE_GAP, MERGE_GAP) : MERGE_GAP;
         if (last && w->offset >= last->offset &&
             (once ? joined <= ROUND_BYTES
-                  : joined <= REQUEST_BYTES && w->offset - gap <= last->offset + last->size)) {
+                  : joined <= REQUEST_BYTES &&
+                        tl_range_merges(cost, last->offset + last->size, *w))) {
             buffered += joined - (last->into ? 0 : last->size);
             *last = (span){last->offset, joined, NULL};
             continue;
