@@ -33,7 +33,7 @@ FRONTS = ["cli", "python/native", "examples"]
 # Each store and each format has a folder, and includes no other's but for these.
 BUILDS_ON = {
     "stores": {"zip": ["file"]},
-    "formats": {"n5": ["zarr"], "npy": ["zarr"]},
+    "formats": {"n5": ["zarr"], "npy": ["zarr"], "safetensors": ["zarr"]},
 }
 
 SYSTEM_HEADER = re.compile(

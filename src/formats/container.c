@@ -1,5 +1,30 @@
-/* Spells the names of a container's members. */
+/* What container formats share. */
 #include "formats/container.h"
+
+tl_code tl_container_load(tl_description *description, tl_object *file, tl_error *err)
+{
+    const tl_format *format = description->format;
+    tl_container container = {.format = format, .generation = file->generation};
+    tl_container_member member = {.description = description};
+    const char *path = tl_tensor_name_from_json(&container.arena,
+                                                tl_json_get(description->spec, format->url_member));
+    tl_code rc =
+        tl_arena_check(&container.arena, format->container->parse(&container, file, err), err);
+    if (!rc) rc = format->container->find(&container, path, &member, err);
+    if (!rc && member.kind != TL_ARRAY_NODE)
+        rc = tl_fail(err, TL_NOT_FOUND, "It has no %s %s", format->url_member,
+                     tl_tensor_name_show(path).text);
+    return tl_arena_finish(&container.arena, rc, err);
+}
+
+tl_code tl_container_attributes(const tl_container *container, tl_arena *arena, const char *path,
+                                const tl_json **out, tl_error *err)
+{
+    const tl_container_ops *ops = container->format->container;
+    *out = tl_json_object(arena);
+    return tl_arena_check(
+        arena, ops->attributes ? ops->attributes(container, arena, path, out, err) : TL_OK, err);
+}
 
 static const char zero_spelling[] = "\xc0\x80";
 

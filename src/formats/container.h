@@ -1,55 +1,75 @@
 /* What a container format implements: a file that holds named arrays, perhaps in nested groups.
  *
- * It opens as a read-only group. Each array is described by the same tl_format, whose `url_member`
- * is the member of a spec that has the array's path. A path is names joined by slashes, but a
- * format without subgroups may give it any form.
+ * It opens as a read-only group. All its arrays have one tl_format, whose `url_member` is the
+ * member of a spec that has the array's path. A path is names joined by slashes, but a format
+ * without subgroups may give it any form.
  */
 #ifndef TL_FORMATS_CONTAINER_H
 #define TL_FORMATS_CONTAINER_H
 
-#include "array/engine/format.h"
+#include "formats/file.h"
 
 /* An open container. Threads share it. */
 typedef struct tl_container {
     tl_refs refs;
     tl_arena arena;
     const tl_format *format;
-    const tl_kvstore *store; /* Its path is the file's. */
-    void *state;             /* The format's own, held by the arena. */
+    const tl_kvstore *store;  /* Its path is the file's. */
+    tl_generation generation; /* Of that file. */
+    void *state;              /* The format's own, held by the arena. */
 } tl_container;
 
 typedef enum tl_node_kind { TL_NO_NODE, TL_ARRAY_NODE, TL_GROUP_NODE } tl_node_kind;
 
+/* It starts as TL_NO_NODE, in the container's own file. */
 typedef struct tl_container_member {
     tl_node_kind kind;
-    /* For an array: the file that holds it, and what the format's `load` would say of that. */
+    /* For an array: to be filled in as by a format's `load`. It outlives the container. */
+    tl_description *description;
+    /* An array in another file sets this, and the description's generation. */
     const tl_kvstore *file;
-    tl_generation generation;
-    const tl_json *stored;
 } tl_container_member;
 
-/* The results of the last three last as long as both the container and the given arena. */
 typedef struct tl_container_ops {
-    const char *noun;   /* For messages, as in "safetensors model". */
-    bool may_be_folder; /* `open` also finds one in a folder, so detection tries that. */
-    /* Whether a path ends as that of such a file does. */
+    const char *noun; /* For messages, as in "safetensors model". */
+    /* Optional. Whether a path ends as that of such a file does, which spares its detection. */
     bool (*is_name)(const char *path);
-    /* Optional. A sentence on a file that users mistake for one, given its first bytes, or NULL. */
-    const char *(*impostor)(tl_bytes head);
+    bool has_groups; /* Without it, a slash in a name is a character like any other. */
+    /* The whole file is an array too, and the format's `load` opens whatever array a spec names. */
+    bool is_array;
 
-    /* Sets `state`, unless there is nothing at the store's path. It may move `store` to the file
-     * that it has found. */
-    tl_code (*open)(tl_container *container, tl_error *err);
-    /* The sorted names in a folder, which is "" or ends in a slash. So do those of subgroups. */
+    /* Reads the file's directory, and sets `state`. */
+    tl_code (*parse)(tl_container *container, tl_object *file, tl_error *err);
+    /* In its place, for a format that may be a folder of several files. Sets `state`, unless there
+     * is nothing at the store's path, and then `store` and `generation` to those of the main file.
+     */
+    tl_code (*search)(tl_container *container, tl_error *err);
+
+    /* These three may first be tried on a caller's thread. What they give may lie in the
+     * container's arena or in the given one.
+     *
+     * The sorted names in a folder, which is "" or ends in a slash. So do those of subgroups. */
     tl_code (*list)(const tl_container *container, tl_arena *arena, const char *folder,
                     tl_key_list *out, tl_error *err);
-    /* `*out` starts zeroed, which says that there is no such member. */
-    tl_code (*find)(const tl_container *container, tl_arena *arena, const char *path,
-                    tl_container_member *out, tl_error *err);
-    /* An object, for the member at `path`, or with "" for the root. */
+    tl_code (*find)(const tl_container *container, const char *path, tl_container_member *out,
+                    tl_error *err);
+    /* Optional. Replaces the empty object `*out`, for the member at `path`, or with "" the root. */
     tl_code (*attributes)(const tl_container *container, tl_arena *arena, const char *path,
                           const tl_json **out, tl_error *err);
 } tl_container_ops;
+
+/* The members of a tl_format that all containers have. `member` is its `url_member`. */
+#define TL_CONTAINER_FORMAT(driver, member, ops)                                                   \
+    TL_FILE_FORMAT(driver), .url_member = (member), .members = TL_NAMES(member), .defaults = "{}", \
+        .constrain = tl_plain_constrain, .container = (ops)
+
+/* The `load` of a format that has `parse`, and whose `find` does not use the container's store. It
+ * is called when an open array looks at its file again. */
+tl_code tl_container_load(tl_description *description, tl_object *file, tl_error *err);
+
+/* Calls `attributes`, if there is one. */
+tl_code tl_container_attributes(const tl_container *container, tl_arena *arena, const char *path,
+                                const tl_json **out, tl_error *err);
 
 /* ---- Names ----
  *

@@ -13,12 +13,12 @@ tl_code tl_plain_constrain(tl_arena *arena, const tl_json *spec, tl_schema *sche
     return schema->fill ? tl_invalid(err, "fill_value not supported by a plain file") : TL_OK;
 }
 
-tl_code tl_plain_describe(tl_description *description, const tl_codec *like, const int64_t *shape,
-                          tl_error *err)
+tl_code tl_plain_describe(tl_description *description, const tl_json *header, const tl_codec *like,
+                          const int64_t *shape, tl_error *err)
 {
     tl_dim dims[TL_MAX_RANK];
     for (int d = 0; d < like->rank; d++) dims[d] = tl_dim_explicit(0, shape[d]);
-    description->metadata = description->stored;
+    description->metadata = description->stored = header;
     description->prefix = "";
     tl_grid_regular(&description->grid, like->rank, like->shape);
     TL_TRY(tl_schema_set_dtype(&description->schema, like->dtype, err));
@@ -29,20 +29,41 @@ typedef struct flat_range {
     int64_t offset, size, file_size;
 } flat_range;
 
-tl_code tl_plain_describe_flat(tl_description *description, const tl_codec *whole,
-                               tl_byte_order byte_order, int packed_bits, tl_error *err)
+tl_code tl_plain_describe_flat(tl_description *description, const tl_flat_array *array,
+                               tl_error *err)
 {
-    const tl_json *stored = description->stored;
-    flat_range *range = tl_arena_array(&description->arena, 1, sizeof *range);
+    tl_arena *arena = &description->arena;
+    const int rank = array->rank;
+    if (rank < 0 || rank > TL_MAX_RANK) return tl_undecodable(err, "It has %d dimensions", rank);
+    tl_codec whole = tl_plain_chunk(array->dtype, rank);
+    for (int d = 0; d < rank; d++) {
+        if (array->shape[d] < 0 || array->shape[d] >= TL_INF)
+            return tl_undecodable(err, "It has an extent of %" PRId64, array->shape[d]);
+        whole.shape[d] = array->shape[d];
+        if (array->is_fortran) whole.order[d] = rank - 1 - d;
+    }
+    const int64_t size = array->packed_bits
+                             ? tl_ceil_div(tl_product(rank, whole.shape, array->packed_bits), 8)
+                             : tl_product(rank, whole.shape, array->dtype->size);
+    if (array->offset < 0 || size > array->file_size - array->offset)
+        return tl_undecodable(err,
+                              "It is truncated: %" PRId64 " bytes are too few for a shape of %s",
+                              array->file_size, tl_show_shape(rank, whole.shape).text);
+    flat_range *range = tl_arena_array(arena, 1, sizeof *range);
     if (!range) return tl_no_memory(err);
-    *range = (flat_range){tl_plain_int(stored, "offset"), tl_plain_int(stored, "size"),
-                          tl_plain_int(stored, "file_size")};
+    *range = (flat_range){.offset = array->offset, .size = size, .file_size = array->file_size};
     description->detail = range;
-    TL_TRY(tl_flat_codec(&description->arena, whole, byte_order, packed_bits, &description->codec,
+
+    tl_json *header = tl_json_edit(arena, array->header);
+    if (!array->header) tl_json_set_str(arena, header, "dtype", array->dtype->name);
+    tl_json_set(arena, header, "shape", tl_json_ints(arena, rank, whole.shape));
+    tl_plain_set_int(arena, header, "offset", range->offset);
+    tl_plain_set_int(arena, header, "size", range->size);
+    tl_plain_set_int(arena, header, "file_size", range->file_size);
+    TL_TRY(tl_flat_codec(arena, &whole, array->byte_order, array->packed_bits, &description->codec,
                          err));
-    TL_TRY(tl_plain_describe(description, description->codec, whole->shape, err));
-    const tl_layout layout = {whole->rank,
-                              .order = tl_constraints_order(whole->rank, whole->order)};
+    TL_TRY(tl_plain_describe(description, header, description->codec, whole.shape, err));
+    const tl_layout layout = {rank, .order = tl_constraints_order(rank, whole.order)};
     return tl_schema_set_layout(&description->schema, &layout, err);
 }
 
@@ -84,11 +105,4 @@ char *tl_plain_verbatim(const tl_codec *codec, const int64_t *strides,
     return tl_selection_covers(selection, codec->shape) && tl_selection_matches(selection, strides)
                ? buffer + selection->offset
                : NULL;
-}
-
-int64_t tl_plain_int(const tl_json *header, const char *key)
-{
-    int64_t value = 0;
-    tl_json_to_int(tl_json_get(header, key), &value);
-    return value;
 }

@@ -2,23 +2,41 @@
 #ifndef TL_FORMATS_FILE_H
 #define TL_FORMATS_FILE_H
 
+#include "array/engine/format.h"
 #include "codec/flat.h"
-#include "formats/file_formats.h"
+
+/* The members of a tl_format that all of them have. */
+#define TL_FILE_FORMAT(driver)                                                                     \
+    .name = (driver), .scheme = (driver), .metadata_key = "",                                      \
+    .changing = TL_NAMES("offset", "file_size"), .normalize_codec = tl_plain_no_codec
 
 /* `normalize_codec` and `constrain` for a format that has neither codecs nor a fill value. */
 tl_code tl_plain_no_codec(tl_arena *arena, const tl_json *codec, const tl_json **out,
                           tl_error *err);
 tl_code tl_plain_constrain(tl_arena *arena, const tl_json *spec, tl_schema *schema, tl_error *err);
 
-/* Fills in a description, but for its codec. `like` has the type, and the shape of a chunk. */
-tl_code tl_plain_describe(tl_description *description, const tl_codec *like, const int64_t *shape,
-                          tl_error *err);
+/* Fills in a description, but for its codec. `like` has the type, and the shape of a chunk.
+ * `header` says what `info` should show, and what must not change under an open handle. */
+tl_code tl_plain_describe(tl_description *description, const tl_json *header, const tl_codec *like,
+                          const int64_t *shape, tl_error *err);
 
-/* The same, codec included, for a format whose elements lie uncompressed in one range. `whole` has
- * the array's shape. The stored JSON has the "offset" and the "size" of that range, and the
- * "file_size". `packed_bits` is 0 for elements of whole bytes. */
-tl_code tl_plain_describe_flat(tl_description *description, const tl_codec *whole,
-                               tl_byte_order byte_order, int packed_bits, tl_error *err);
+/* An array whose elements lie uncompressed in one range of a file. */
+typedef struct tl_flat_array {
+    const tl_dtype *dtype;
+    int rank;
+    const int64_t *shape;
+    int64_t offset, file_size;
+    /* The rest may be left out, for little-endian elements in C order. */
+    tl_byte_order byte_order;
+    bool is_fortran;
+    int packed_bits;       /* Of an element that takes less than a byte. */
+    const tl_json *header; /* Held by the description's arena. By default, the type and shape. */
+} tl_flat_array;
+
+/* Fills in the whole description, or fails if the array does not lie within the file. The format's
+ * `locate` is then the second of these. */
+tl_code tl_plain_describe_flat(tl_description *description, const tl_flat_array *array,
+                               tl_error *err);
 tl_code tl_plain_locate_flat(const tl_description *description, const int64_t *cell,
                              tl_location *out, tl_error *err);
 
@@ -32,14 +50,15 @@ void tl_plain_codec(tl_codec *codec, const tl_codec_ops *ops, int64_t *strides);
 char *tl_plain_verbatim(const tl_codec *codec, const int64_t *strides,
                         const tl_selection *selection, char *buffer);
 
-/* A number that `load` put into its JSON. */
-int64_t tl_plain_int(const tl_json *header, const char *key);
-
 static inline void tl_plain_set_int(tl_arena *arena, tl_json *header, const char *key,
                                     int64_t value)
 {
     tl_json_set(arena, header, key, tl_json_int(arena, value));
 }
+
+/* What a file that starts with these bytes is instead, as a sentence: a Git LFS pointer, a pickle
+ * and the like. NULL if that is not known. The registry defines it. */
+const char *tl_impostor(tl_bytes head);
 
 static inline bool tl_bytes_have(tl_bytes bytes, int64_t offset, const char *text, int64_t size)
 {

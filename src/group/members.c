@@ -315,8 +315,8 @@ static tl_code run_attributes(void *arg, tl_future *future, tl_error *err)
     tl_catalog *catalog = r->group->catalog;
     const tl_json *value;
     if (catalog->container) {
-        TL_TRY(r->format->container->attributes(catalog->container, &r->arena, path_in_container(r),
-                                                &value, err));
+        TL_TRY(tl_container_attributes(catalog->container, &r->arena, path_in_container(r), &value,
+                                       err));
         return tl_attributes_deliver(future, value, err);
     }
     if (*r->name) TL_TRY(check_name(r, err));

@@ -352,6 +352,7 @@ typedef struct tl_kv_ops {
      * Optional, for an adapter: whether it opens a file that starts with these bytes. */
     bool (*recognizes)(const char *head, size_t size);
     const char *marker; /* Or it opens a folder that has this key. */
+    bool is_safe;       /* In safe mode it inflates nothing, and names no other place. */
 
     /* Keys are any bytes, zeros included. Everywhere in C, the path and the keys of such a store
      * are spelled as two lower-case hexadecimal digits a byte, which keeps their order and their

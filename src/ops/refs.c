@@ -1,13 +1,18 @@
-/* Writes the virtual Zarr group of a safetensors model as Kerchunk references. */
+/* Writes the references that a provider has for a source in Kerchunk's format. */
 #include "tensorlith/refs.h"
 
-#include "formats/safetensors/virtual_zarr.h"
 #include "ops/job.h"
+#include "spec/spec.h"
+#include "stores/refs/refs.h"
 
 typedef struct refs_job {
     tl_job base;
     const char *source, *options;
     const char *folder_url; /* The option "url", or NULL. */
+    const tl_reference_provider *provider;
+    void *state;
+    const tl_referenced_file *file; /* Of the last range, */
+    const tl_json *address;         /* and where readers find that. */
     tl_json *refs;
 } refs_job;
 
@@ -17,17 +22,14 @@ static bool is_web_url(const char *url)
     return tl_starts_with(url, "http://") || tl_starts_with(url, "https://");
 }
 
-static tl_code address_of(refs_job *job, const tl_model *model, size_t index, const char **out,
-                          tl_error *err)
+static tl_code address_of(refs_job *job, const char **out, tl_error *err)
 {
     tl_arena *arena = &job->base.arena;
-    const tl_model_file *shard = model->files[index];
-    const tl_kvstore *file = shard->store;
+    const tl_kvstore *file = job->file->store;
     if (job->folder_url) {
         tl_builder url = {0};
         tl_builder_printf(&url, tl_ends_with(job->folder_url, "/") ? "%s" : "%s/", job->folder_url);
-        (is_web_url(job->folder_url) ? tl_url_append : tl_builder_put)(&url,
-                                                                       model->index.files[index]);
+        (is_web_url(job->folder_url) ? tl_url_append : tl_builder_put)(&url, job->file->name);
         *out = tl_builder_keep(&url, arena);
         return TL_OK;
     }
@@ -43,65 +45,62 @@ static tl_code address_of(refs_job *job, const tl_model *model, size_t index, co
     return is_web_url(*out) ? TL_OK : tl_url_decode(arena, *out, out, err);
 }
 
-static void add(refs_job *job, const char *folder, const char *key, const tl_json *value)
+static tl_code add_range(refs_job *job, const tl_reference *reference, tl_json *range,
+                         tl_error *err)
 {
     tl_arena *arena = &job->base.arena;
-    tl_json_append(arena, job->refs,
-                   tl_json_string(arena, tl_arena_printf(arena, "%s%s", folder, key)), value);
-}
-
-static tl_code add_array(refs_job *job, tl_model *model, const tl_weight *weight,
-                         const tl_json *address, tl_error *err)
-{
-    tl_arena *arena = &job->base.arena;
-    const char *folder = tl_arena_printf(arena, "%s/", tl_virtual_name(arena, weight->name));
-    tl_virtual_array array;
-    TL_TRY(tl_virtual_array_of(model, weight, &array, err));
-    add(job, folder, TL_VIRTUAL_METADATA,
-        tl_json_string(arena, tl_virtual_array_metadata(arena, &array)));
-    for (int64_t i = 0; i < array.chunk_count; i++) {
-        tl_json *range = tl_json_array(arena);
-        tl_json_push(arena, range, address);
-        tl_json_push(arena, range, tl_json_int(arena, array.tensor->offset + i * array.chunk_size));
-        tl_json_push(arena, range, tl_json_int(arena, array.chunk_size));
-        add(job, folder, tl_virtual_chunk_key(&array, i).text, range);
-        TL_TRY(tl_arena_check(arena, tl_work_check(err), err));
+    if (reference->file != job->file) {
+        const char *address;
+        job->file = reference->file;
+        TL_TRY(address_of(job, &address, err));
+        job->address = tl_json_string(arena, address);
     }
+    tl_json_push(arena, range, job->address);
+    tl_json_push(arena, range, tl_json_int(arena, reference->offset));
+    tl_json_push(arena, range, tl_json_int(arena, reference->size));
     return TL_OK;
 }
 
-static tl_code open_source(refs_job *job, tl_model **out, tl_error *err)
+static tl_code add_key(void *arg, const char *key, tl_error *err)
 {
+    refs_job *job = arg;
     tl_arena *arena = &job->base.arena;
+    tl_reference found = {0};
+    TL_TRY(job->provider->find(job->state, arena, key, &found, err));
+    tl_json *range = found.file ? tl_json_array(arena) : NULL;
+    if (found.file) TL_TRY(add_range(job, &found, range, err));
+    TL_TRY(tl_arena_check(arena, tl_work_check(err), err));
+    tl_json_append(
+        arena, job->refs, tl_json_string(arena, key),
+        range ? range
+              : tl_json_scalar(arena, TL_JSON_STRING, found.data.data, (size_t)found.data.size));
+    return TL_OK;
+}
+
+/* The first provider that takes the source counts. */
+static tl_code open_source(refs_job *job, tl_error *err)
+{
     tl_kvstore *store;
     TL_TRY(tl_kvstore_open(job->source, job->base.context, &store, err));
-    const tl_code rc = tl_model_require(arena, store, out, err);
+    tl_code rc = tl_fail(err, TL_UNIMPLEMENTED, "This build has no format that gives references");
+    for (const tl_kv_ops *const *ops = tl_adapter_stores; *ops && rc; ops++)
+        if ((job->provider = tl_provider_of(*ops)))
+            rc = job->provider->open(&job->base.arena, store, &job->state, err);
     tl_kvstore_release(store);
-    return rc ? rc : tl_model_load_all(*out, err);
+    return rc;
 }
 
 static tl_code describe(refs_job *job, tl_future *future, tl_error *err)
 {
     tl_arena *arena = &job->base.arena;
     const tl_json *options;
-    const char *text;
-    tl_model *model;
     TL_TRY(tl_job_options(&job->base, job->options, TL_NAMES("url"), &options, err));
     TL_TRY(tl_json_member_str(options, "url", &job->folder_url, err));
     if (tl_streq(job->folder_url, "")) return tl_invalid(err, "The \"url\" is empty");
-    TL_TRY(open_source(job, &model, err));
-    tl_json *addresses = tl_json_array(arena), *report = tl_json_object(arena);
-    for (size_t i = 0; i < model->index.file_count; i++) {
-        TL_TRY(address_of(job, model, i, &text, err));
-        tl_json_push(arena, addresses, tl_json_string(arena, text));
-    }
+    TL_TRY(open_source(job, err));
+    tl_json *report = tl_json_object(arena);
     job->refs = tl_json_object(arena);
-    TL_TRY(tl_virtual_group_metadata(arena, model, &text, err));
-    add(job, "", TL_VIRTUAL_METADATA, tl_json_string(arena, text));
-    for (size_t i = 0; i < model->index.count; i++) {
-        const tl_weight *weight = &model->index.weights[i];
-        TL_TRY(add_array(job, model, weight, tl_json_at(addresses, weight->file), err));
-    }
+    TL_TRY(job->provider->list(job->state, "", false, add_key, job, err));
     tl_json_set(arena, report, "version", tl_json_int(arena, 1));
     tl_json_set(arena, report, "refs", job->refs);
     return tl_job_report(&job->base, future, report, err);

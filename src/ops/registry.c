@@ -15,6 +15,27 @@ const tl_store_jobs *tl_jobs_of_store(const tl_kvstore *store)
     return &none;
 }
 
+extern const struct tl_checkpoint_layout tl_zarr_checkpoints, tl_safetensors_checkpoints;
+extern const struct tl_file_writer tl_npy_writer, tl_safetensors_writer;
+
+const struct tl_checkpoint_layout *const tl_checkpoint_layouts[] = {
+    &tl_zarr_checkpoints,
+#ifdef TL_WITH_SAFETENSORS
+    &tl_safetensors_checkpoints,
+#endif
+    NULL,
+};
+
+const struct tl_file_writer *const tl_file_writers[] = {
+#ifdef TL_WITH_NPY
+    &tl_npy_writer,
+#endif
+#ifdef TL_WITH_SAFETENSORS
+    &tl_safetensors_writer,
+#endif
+    NULL,
+};
+
 /* ---- The public calls of parts that a build has left out ---- */
 
 #define LEFT_OUT(option)                                                                           \

@@ -30,4 +30,8 @@ typedef struct tl_store_jobs {
 /* Never NULL. */
 const tl_store_jobs *tl_jobs_of_store(const tl_kvstore *store);
 
+/* Lists that end with NULL. See checkpoint/checkpoint.h and copy/file.h. */
+extern const struct tl_checkpoint_layout *const tl_checkpoint_layouts[];
+extern const struct tl_file_writer *const tl_file_writers[];
+
 #endif

@@ -17,6 +17,25 @@ void tl_container_release(void *arg)
     free(container);
 }
 
+/* A file that is not `required` to be of the format is left alone if it does not start so. */
+static tl_code parse_file(tl_container *container, bool required, tl_error *err)
+{
+    const tl_format *format = container->format;
+    const tl_kvstore *store = container->store;
+    char head[TL_HEAD_BYTES];
+    tl_object *file = NULL;
+    tl_code rc = *store->path && !tl_ends_with(store->path, "/")
+                     ? tl_kv_open(store, "", (tl_access){.size = sizeof head}, &file, err)
+                     : TL_OK;
+    const int64_t size = file && !required ? tl_min(file->size, sizeof head) : 0;
+    container->generation = *tl_generation_in(file);
+    if (size) rc = tl_object_read(file, 0, size, head, err);
+    if (file && !rc && (required || (size && format->recognizes((tl_bytes){head, size}))))
+        rc = format->container->parse(container, file, err);
+    tl_object_release(file);
+    return tl_kv_wrap(store, "", "reading", rc, err);
+}
+
 tl_code tl_container_open(tl_arena *arena, const tl_format *format, const tl_kvstore *store,
                           bool required, tl_container **out, tl_error *err)
 {
@@ -30,7 +49,9 @@ tl_code tl_container_open(tl_arena *arena, const tl_format *format, const tl_kvs
     *container = (tl_container){.refs = 1, .format = format, .store = store};
     TL_TRY(tl_arena_adopt(arena, container, tl_container_release, err));
     TL_TRY(tl_kvstore_keep(&container->arena, store, err));
-    TL_TRY(tl_arena_check(&container->arena, ops->open(container, err), err));
+    const tl_code rc =
+        ops->search ? ops->search(container, err) : parse_file(container, required, err);
+    TL_TRY(tl_arena_check(&container->arena, rc, err));
     if (container->state) *out = container;
     if (container->state || !required) return TL_OK;
     tl_error_set(err, TL_NOT_FOUND, "There is no %s at %s", ops->noun, tl_kv_show(store, "").text);
@@ -40,9 +61,23 @@ tl_code tl_container_open(tl_arena *arena, const tl_format *format, const tl_kvs
 
 const tl_format *tl_container_named_like(const char *path)
 {
-    tl_formats f = tl_file_formats;
-    while (*f && !(path && (*f)->container && (*f)->container->is_name(path))) f++;
-    return *f;
+    for (tl_formats f = tl_file_formats; path && *f; f++)
+        if ((*f)->container && (*f)->container->is_name && (*f)->container->is_name(path))
+            return *f;
+    return NULL;
+}
+
+tl_code tl_container_normalize(tl_arena *arena, const tl_format *format, tl_json *spec,
+                               tl_error *err)
+{
+    if (format->normalize) return format->normalize(arena, spec, err);
+    const tl_json *name = tl_json_get(spec, format->url_member);
+    if (name && name->kind != TL_JSON_STRING)
+        return tl_json_in(format->url_member, tl_json_expected(name, "string", err), err);
+    /* A URL spells a zero as C does. */
+    if (name && tl_json_str(name))
+        tl_json_set(arena, spec, format->url_member, tl_tensor_name_to_json(arena, name->text));
+    return TL_OK;
 }
 
 /* `request` needs no format and no store. */
@@ -50,18 +85,28 @@ static tl_code open_member(tl_arena *arena, const tl_container *container, const
                            tl_chunked_request request, tl_node_kind *kind, tl_array **out,
                            tl_error *err)
 {
-    tl_container_member member = {0};
+    const tl_format *format = container->format;
+    tl_container_member member = {.file = container->store};
     *out = NULL;
-    TL_TRY(tl_arena_check(
-        arena, container->format->container->find(container, arena, path, &member, err), err));
+    TL_TRY(tl_description_blank(arena, format, request.spec, &member.description, err));
+    member.description->generation = container->generation;
+    tl_code rc = format->container->find(container, path, &member, err);
+    rc = tl_arena_check(&member.description->arena, rc, err);
+    /* Once `find` has said that it is an array, a failure is in the array's own header. */
+    if (rc && member.kind == TL_ARRAY_NODE)
+        return tl_kv_wrap(
+            member.file, "", "reading",
+            tl_wrap(err, rc, "In %s %s", format->url_member, tl_tensor_name_show(path).text), err);
     *kind = member.kind;
-    if (member.kind != TL_ARRAY_NODE) return TL_OK;
-    request.format = container->format;
+    if (rc || member.kind != TL_ARRAY_NODE) return rc;
+    tl_json *spec = tl_json_edit(arena, request.spec);
+    if (format->normalize) TL_TRY(format->normalize(arena, spec, err));
+    request.spec = spec;
+    request.format = format;
     request.formats = tl_folder_formats;
     request.kvstore = member.file;
-    request.stored = member.stored;
-    request.generation = member.generation;
-    return tl_open_chunked(arena, &request, out, err);
+    request.loaded = member.description;
+    return tl_arena_check(arena, tl_open_chunked(arena, &request, out, err), err);
 }
 
 tl_code tl_container_find(tl_arena *arena, const tl_container *container, const char *path,
@@ -117,6 +162,7 @@ tl_code tl_open_contained(tl_arena *arena, const tl_chunked_request *request, tl
     const tl_json *given = tl_json_get(request->spec, format->url_member);
     tl_container *container;
     tl_node_kind kind;
+    if (format->container->is_array) return tl_open_chunked(arena, request, out, err);
     if (request->flags & (TL_WRITE | TL_CREATE))
         return tl_invalid(err, "The \"%s\" driver only reads", format->name);
     TL_TRY(tl_container_open(arena, format, request->kvstore, true, &container, err));

@@ -15,6 +15,10 @@ void tl_container_release(void *container);
 /* The container format whose files have such a path, or NULL. */
 const tl_format *tl_container_named_like(const char *path);
 
+/* The format's `normalize`, or without one, a check that the spec's path is text. */
+tl_code tl_container_normalize(tl_arena *arena, const tl_format *format, tl_json *spec,
+                               tl_error *err);
+
 /* Finds what is at `path`, and opens it for reading if it is an array. `members`, which may be
  * NULL, are further ones for its spec. */
 tl_code tl_container_find(tl_arena *arena, const tl_container *container, const char *path,

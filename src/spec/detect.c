@@ -85,11 +85,7 @@ static tl_code examine_file(search *s, const tl_kv_ops **adapter, tl_error *err)
         if ((*store)->recognizes && (*store)->recognizes(head, (size_t)size)) *adapter = *store;
     for (tl_formats f = tl_file_formats; *f && !*adapter && !s->found.format; f++)
         if ((*f)->recognizes && (*f)->recognizes((tl_bytes){head, size})) s->found.format = *f;
-    if (*adapter || s->found.format) return TL_OK;
-    s->impostor = NULL;
-    for (tl_formats f = tl_file_formats; *f && !s->impostor; f++)
-        if ((*f)->container && (*f)->container->impostor)
-            s->impostor = (*f)->container->impostor((tl_bytes){head, size});
+    if (!*adapter && !s->found.format) s->impostor = tl_impostor((tl_bytes){head, size});
     return TL_OK;
 }
 
@@ -188,7 +184,7 @@ static tl_code try_container(search *s, tl_error *err)
     TL_TRY(move_to_folder(&folder, err));
     for (tl_formats f = tl_file_formats; *f && !s->found.format; f++) {
         tl_container *container;
-        if (!(*f)->container || !(*f)->container->may_be_folder) continue;
+        if (!(*f)->container || !(*f)->container->search) continue;
         const tl_code rc = tl_container_open(s->arena, *f, folder.store, false, &container, err);
         /* A store that may not be listed can deny keys that are merely absent. */
         if (rc != TL_PERMISSION_DENIED || !tl_kv_is_remote(s->store)) TL_TRY(rc);

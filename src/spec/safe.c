@@ -28,14 +28,15 @@ tl_code tl_safe_check_kind(const tl_kind *kind, tl_error *err)
     return tl_unsafe(err, "the \"%s\" driver is not among those that are allowed", kind->name);
 }
 
-/* The other adapters decompress their own structures, or name further locations. */
+/* Adapters that are not safe decompress their own structures, or name further locations. */
 static tl_code check_stores(const tl_json *spec, tl_error *err)
 {
-    const char *const *allowed = TL_NAMES("zip", "virtual_zarr", "zarr3_sharding_indexed");
     for (; tl_json_get(spec, "base") || tl_json_get(spec, "layers");
          spec = tl_json_get(spec, "base")) {
         const char *name = tl_json_get_str(spec, "driver");
-        if (tl_name_index(allowed, name) < 0)
+        const tl_kv_ops *adapter;
+        TL_TRY(tl_find_store(name, &adapter, err));
+        if (!adapter->is_safe)
             return tl_unsafe(err, "the \"%s\" store can be compressed, or refer to other locations",
                              name);
     }
@@ -93,8 +94,8 @@ tl_code tl_open_chunked(tl_arena *arena, const tl_chunked_request *request, tl_a
     const bool safe = store->kv->safe;
     if (safe) TL_TRY(tl_safe_restrict(&(unsigned){request->flags | TL_SAFE}, err));
     if (safe && !request->format->is_safe)
-        return tl_unsafe(err, "%s is a picture, and those can be compressed",
-                         tl_kv_show(store, "").text);
+        return tl_unsafe(err, "%s is in the format \"%s\", which can be compressed",
+                         tl_kv_show(store, "").text, request->format->name);
     TL_TRY(tl_array_keep(arena, tl_chunked_open(request, out, err), out, err));
     if (!safe) return TL_OK;
     tl_description *description = tl_chunked_current((tl_chunked *)(*out)->driver);

@@ -1,5 +1,5 @@
-/* Safe mode while opening: which drivers, stores and codecs a stranger's files may use. Each is a
- * list of what is allowed, so a new one is refused until it is added. kv/safe.h has the rest. */
+/* Safe mode while opening: which drivers, stores and codecs a stranger's files may use. Each must
+ * be allowed, so a new one is refused until it says otherwise. kv/safe.h has the rest. */
 #ifndef TL_SPEC_SAFE_H
 #define TL_SPEC_SAFE_H
 

@@ -59,6 +59,8 @@ static tl_code normalize(tl_arena *arena, tl_spec *spec, tl_error *err)
     const tl_json *pool;
     TL_TRY(tl_resource_normalize(arena, &tl_cache_pool, tl_json_get(members, "metadata_cache_pool"),
                                  false, &pool, err));
+    if (spec->format && spec->format->container)
+        return tl_container_normalize(arena, spec->format, members, err);
     if (!spec->format || !spec->format->normalize) return TL_OK;
     TL_TRY(spec->format->normalize(arena, members, err));
     const tl_dtype *dtype = tl_dtype_find(tl_json_get_str(members, "dtype"));
@@ -121,9 +123,13 @@ static tl_code open_stored(tl_arena *arena, const tl_spec *spec, tl_context *con
 {
     tl_kvstore *store;
     TL_TRY(tl_open_kvstore_member(arena, spec, context, &store, err));
-    const tl_chunked_request request = {
-        spec->format, tl_folder_formats,         spec->members, &spec->schema, store,
-        context,      tl_open_flags(spec, flags)};
+    const tl_chunked_request request = {.format = spec->format,
+                                        .formats = tl_folder_formats,
+                                        .spec = spec->members,
+                                        .schema = &spec->schema,
+                                        .kvstore = store,
+                                        .context = context,
+                                        .flags = tl_open_flags(spec, flags)};
     TL_TRY(
         (spec->format->container ? tl_open_contained : tl_open_chunked)(arena, &request, out, err));
     tl_array_retain(*out);
@@ -147,8 +153,6 @@ static tl_code url(tl_arena *arena, const tl_spec *spec, tl_builder *out, tl_err
     if (index)
         return tl_invalid(err, "%s URL syntax not supported with non-zero %s", spec->format->scheme,
                           collection->index_member);
-    if (tl_json_get(spec->members, "page"))
-        return tl_invalid(err, "tiff URL syntax not supported with \"page\"");
     const tl_json *argument = spec->format && spec->format->url_member
                                   ? tl_json_get(spec->members, spec->format->url_member)
                                   : NULL;

@@ -7,16 +7,30 @@
 #define QUICK_DECODED_BYTES TL_MIB
 enum { QUICK_CHUNKS = 32 };
 
+static tl_description *allocate(const tl_format *format, const tl_json *spec)
+{
+    tl_description *d = calloc(1, sizeof *d);
+    if (!d) return NULL;
+    d->refs = 1;
+    d->format = format;
+    d->spec = tl_json_copy(&d->arena, spec, false);
+    d->schema = tl_schema_empty();
+    return d;
+}
+
+tl_code tl_description_blank(tl_arena *arena, const tl_format *format, const tl_json *spec,
+                             tl_description **out, tl_error *err)
+{
+    *out = allocate(format, spec);
+    return *out ? tl_arena_adopt(arena, *out, tl_description_release, err) : tl_no_memory(err);
+}
+
 tl_code tl_description_create(const tl_format *format, const tl_json *stored, const tl_json *spec,
                               tl_description **out, tl_error *err)
 {
-    tl_description *d = *out = calloc(1, sizeof *d);
+    tl_description *d = *out = allocate(format, spec);
     if (!d) return tl_no_memory(err);
-    d->refs = 1;
-    d->format = format;
     d->stored = tl_json_copy(&d->arena, stored, false);
-    d->spec = tl_json_copy(&d->arena, spec, false);
-    d->schema = tl_schema_empty();
     tl_code rc =
         tl_arena_check(&d->arena, tl_json_reject_duplicates(stored, "attributes", err), err);
     if (!rc) rc = tl_arena_check(&d->arena, format->describe(d, err), err);
@@ -47,20 +61,16 @@ bool tl_is_same_array(const tl_description *a, const tl_description *b)
     return true;
 }
 
-tl_code tl_chunked_describe(tl_chunked *driver, tl_arena *arena, const tl_json *stored,
-                            tl_description **out, tl_error *err)
+/* `found` is NULL if there is no metadata. */
+static tl_code check_same_array(tl_chunked *driver, const tl_description *found, tl_error *err)
 {
     const tl_kvstore *store = driver->base.kvstore;
     const char *key = driver->metadata_key;
-    if (!stored)
+    if (!found)
         return tl_fail(err, TL_NOT_FOUND, "Metadata at %s does not exist",
                        tl_kv_show(store, key).text);
-    tl_code rc = tl_description_create(driver->format, stored, driver->spec, out, err);
-    TL_TRY(tl_kv_wrap(store, key, "reading",
-                      rc == TL_INVALID_ARGUMENT ? TL_FAILED_PRECONDITION : rc, err));
-    TL_TRY(tl_arena_adopt(arena, *out, tl_description_release, err));
     tl_description *known = tl_chunked_current(driver);
-    const bool same = tl_is_same_array(known, *out);
+    const bool same = tl_is_same_array(known, found);
     tl_description_release(known);
     if (same) return TL_OK;
     return tl_fail(err, TL_FAILED_PRECONDITION,
@@ -68,18 +78,29 @@ tl_code tl_chunked_describe(tl_chunked *driver, tl_arena *arena, const tl_json *
                    tl_kv_show(store, key).text);
 }
 
+tl_code tl_chunked_describe(tl_chunked *driver, tl_arena *arena, const tl_json *stored,
+                            tl_description **out, tl_error *err)
+{
+    if (!stored) return check_same_array(driver, NULL, err);
+    tl_code rc = tl_description_create(driver->format, stored, driver->spec, out, err);
+    TL_TRY(tl_kv_wrap(driver->base.kvstore, driver->metadata_key, "reading",
+                      rc == TL_INVALID_ARGUMENT ? TL_FAILED_PRECONDITION : rc, err));
+    TL_TRY(tl_arena_adopt(arena, *out, tl_description_release, err));
+    return check_same_array(driver, *out, err);
+}
+
 tl_code tl_chunked_reload(tl_chunked *driver, tl_arena *arena, tl_description **out,
                           tl_generation *generation, tl_error *err)
 {
+    const tl_kvstore *store = driver->base.kvstore;
     const tl_json *stored;
-    tl_generation found;
     TL_TRY(tl_chunked_join(driver, false, err));
-    TL_TRY(tl_metadata_get(arena, driver->base.kvstore, driver->format, driver->metadata_key,
-                           driver->spec, &stored, &found, err));
-    if (generation) *generation = found;
-    TL_TRY(tl_chunked_describe(driver, arena, stored, out, err));
-    (*out)->generation = found;
-    return TL_OK;
+    if (driver->format->load) {
+        TL_TRY(tl_description_load(arena, store, driver->format, driver->spec, out, err));
+        return check_same_array(driver, *out, err);
+    }
+    TL_TRY(tl_kv_get_json(arena, store, driver->metadata_key, &stored, generation, err));
+    return tl_chunked_describe(driver, arena, stored, out, err);
 }
 
 static void copy_bounds(const tl_description *description, tl_dim *dims)

@@ -58,8 +58,8 @@ typedef struct tl_chunked_request {
     const tl_kvstore *kvstore;
     tl_context *context;
     unsigned flags;
-    const tl_json *stored;    /* The metadata, if the caller has read it already. */
-    tl_generation generation; /* With `stored`: that of the file of a format that has `load`. */
+    const tl_json *stored;  /* The metadata, if the caller has read it already. */
+    tl_description *loaded; /* The same for a format of single files. */
     /* With `stored`: the monotonic time at which it was read. With 0 the caller vouches for it, and
      * it is never rechecked. */
     double stored_at;
@@ -110,7 +110,7 @@ extern const tl_driver_ops tl_chunked_ops;
 bool tl_is_same_array(const tl_description *a, const tl_description *b);
 
 /* Reads and describes the stored metadata, which must still be that of the same array. The arena
- * holds the result. */
+ * holds the result. `generation`, which may be NULL, is set for a format that can be written. */
 tl_code tl_chunked_reload(tl_chunked *driver, tl_arena *arena, tl_description **out,
                           tl_generation *generation, tl_error *err);
 

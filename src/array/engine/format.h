@@ -14,7 +14,7 @@ typedef struct tl_description {
     tl_refs refs;
     tl_arena arena;
     const tl_format *format;
-    const tl_json *stored; /* As it is in the store. */
+    const tl_json *stored; /* As it is in the store, or what `load` says of a file's header. */
     const tl_json *spec;   /* The members that choose a part of it, such as a field. May be NULL. */
     tl_generation generation; /* Of the file that a format with `load` described. */
     /* Filled in by `describe`. */
@@ -118,11 +118,10 @@ struct tl_format {
     const tl_json *(*settle_attributes)(tl_arena *arena, const tl_json *attributes,
                                         const tl_json *changed);
 
-    /* For single files: whether these first bytes, up to TL_HEAD_BYTES, start one; and its header
-     * as JSON, which stands in for stored metadata. */
+    /* For single files: whether these first bytes, up to TL_HEAD_BYTES, start one; and in place of
+     * `describe`, a function that reads the header and fills in the description, `stored` too. */
     bool (*recognizes)(tl_bytes head);
-    tl_code (*load)(tl_arena *arena, tl_object *file, const tl_json *spec, const tl_json **out,
-                    tl_error *err);
+    tl_code (*load)(tl_description *description, tl_object *file, tl_error *err);
 
     /* Checks the format's members of a spec, or a codec spec, and gives them one spelling. A data
      * type that they name may be moved to the member "dtype". */
@@ -169,6 +168,10 @@ typedef const tl_format *const *tl_formats;
 tl_code tl_description_create(const tl_format *format, const tl_json *stored, const tl_json *spec,
                               tl_description **out, tl_error *err);
 void tl_description_release(void *description);
+
+/* One that is yet to be filled in. The arena holds it. */
+tl_code tl_description_blank(tl_arena *arena, const tl_format *format, const tl_json *spec,
+                             tl_description **out, tl_error *err);
 
 static inline tl_location *tl_location_clear(tl_location *location)
 {

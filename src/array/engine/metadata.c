@@ -44,18 +44,20 @@ static tl_code note_later(tl_error *err)
     return op ? tl_transaction_register(op->transaction, &participant, &participant, err) : TL_OK;
 }
 
-tl_code tl_metadata_get(tl_arena *arena, const tl_kvstore *store, const tl_format *format,
-                        const char *key, const tl_json *spec, const tl_json **out,
-                        tl_generation *generation, tl_error *err)
+tl_code tl_description_load(tl_arena *arena, const tl_kvstore *store, const tl_format *format,
+                            const tl_json *spec, tl_description **out, tl_error *err)
 {
-    if (!format->load) return tl_kv_get_json(arena, store, key, out, generation, err);
     tl_object *file;
     *out = NULL;
-    tl_code rc = tl_kv_open(store, key, (tl_access){.size = TL_HEAD_BYTES}, &file, err);
-    if (generation) *generation = file ? file->generation : tl_no_value;
-    if (file) rc = tl_arena_check(arena, format->load(arena, file, spec, out, err), err);
+    tl_code rc = tl_kv_open(store, "", (tl_access){.size = TL_HEAD_BYTES}, &file, err);
+    if (file) rc = tl_description_blank(arena, format, spec, out, err);
+    if (file && !rc) {
+        (*out)->generation = file->generation;
+        rc = tl_arena_check(&(*out)->arena, format->load(*out, file, err), err);
+        if (rc == TL_INVALID_ARGUMENT) rc = TL_FAILED_PRECONDITION;
+    }
     tl_object_release(file);
-    return tl_kv_wrap(store, key, "reading", rc, err);
+    return tl_kv_wrap(store, "", "reading", rc, err);
 }
 
 tl_code tl_metadata_put(const tl_kvstore *store, const tl_format *format, const char *key,

@@ -4,10 +4,10 @@
 
 #include "array/engine/format.h"
 
-/* The stored form at `key`, or NULL. `generation` may be NULL. */
-tl_code tl_metadata_get(tl_arena *arena, const tl_kvstore *store, const tl_format *format,
-                        const char *key, const tl_json *spec, const tl_json **out,
-                        tl_generation *generation, tl_error *err);
+/* Describes the file at the store's path, for a format that has `load`. `*out` is NULL if there is
+ * none. The arena holds it. */
+tl_code tl_description_load(tl_arena *arena, const tl_kvstore *store, const tl_format *format,
+                            const tl_json *spec, tl_description **out, tl_error *err);
 
 /* As tl_kv_put_json, for any key that holds metadata or attributes. A NULL `value` deletes. */
 tl_code tl_metadata_put(const tl_kvstore *store, const tl_format *format, const char *key,

@@ -127,14 +127,12 @@ static tl_code read_stored(opening *o, tl_error *err)
     const tl_chunked_request *r = o->request;
     o->spec = tl_json_edit(&o->arena, r->spec);
     o->stored = r->stored ? r->stored : o->recalled;
-    o->generation = r->generation;
     if (o->stored) return TL_OK;
-    return tl_metadata_get(&o->arena, r->kvstore, r->format, o->key, r->spec, &o->stored,
-                           &o->generation, err);
+    return tl_kv_get_json(&o->arena, r->kvstore, o->key, &o->stored, &o->generation, err);
 }
 
 /* Leaves `*out` NULL if there is no metadata, or if the array is yet to be added to it. */
-static tl_code open_existing(opening *o, tl_description **out, tl_error *err)
+static tl_code describe_stored(opening *o, tl_description **out, tl_error *err)
 {
     const tl_chunked_request *r = o->request;
     const tl_collection_ops *collection = r->format->collection;
@@ -150,10 +148,20 @@ static tl_code open_existing(opening *o, tl_description **out, tl_error *err)
     if (absent && (r->flags & TL_CREATE)) return TL_OK;
     if (!rc) rc = describe(o, o->stored, out, err);
     if (rc == TL_INVALID_ARGUMENT) rc = TL_FAILED_PRECONDITION;
-    if (rc) return tl_failure(tl_kv_wrap(r->kvstore, o->key, "reading", rc, err));
-    (*out)->generation = o->generation;
+    return tl_kv_wrap(r->kvstore, o->key, "reading", rc, err);
+}
+
+static tl_code open_existing(opening *o, tl_description **out, tl_error *err)
+{
+    const tl_chunked_request *r = o->request;
+    *out = r->loaded;
+    if (!*out)
+        TL_TRY(r->format->load
+                   ? tl_description_load(&o->arena, r->kvstore, r->format, r->spec, out, err)
+                   : describe_stored(o, out, err));
+    if (!*out) return TL_OK;
     o->existed = true;
-    rc = match_schema(o, &(*out)->schema, err);
+    tl_code rc = match_schema(o, &(*out)->schema, err);
     if (!rc && r->format->match)
         rc = r->format->match(&o->arena, *out, o->request->spec, r->schema->codec, err);
     if (rc != TL_INVALID_ARGUMENT) return rc;
@@ -201,8 +209,7 @@ static tl_code publish_in_collection(tl_chunked *driver, tl_arena *arena, tl_err
         const tl_json *stored;
         made = designed->stored;
         tl_json_set(arena, spec, format->collection->index_member, NULL);
-        TL_TRY(tl_metadata_get(arena, store, format, driver->metadata_key, spec, &stored,
-                               &generation, err));
+        TL_TRY(tl_kv_get_json(arena, store, driver->metadata_key, &stored, &generation, err));
         TL_TRY(tl_arena_check(arena, format->collection->append(arena, stored, spec, &made, err),
                               err));
         TL_TRY(

@@ -1,11 +1,8 @@
 /* Files that hold one picture, which is decoded whole: PNG, JPEG, WebP and BMP. */
-#include "formats/file.h"
-
-#ifdef TL_WITH_IMAGES
-
 #include <stdlib.h>
 
 #include "compress/images/image.h"
+#include "formats/file.h"
 
 /* The pixels, kept from the first read of a part of them for as long as the array is open. */
 typedef _Atomic(char *) kept_pixels;
@@ -15,6 +12,7 @@ typedef struct picture_codec {
     int64_t strides[3];
     const tl_picture_ops *decoder;
     tl_picture picture;
+    int64_t file_size;
     kept_pixels *kept;
 } picture_codec;
 
@@ -76,44 +74,36 @@ static tl_code inspect(const tl_picture_ops *decoder, tl_object *file, tl_pictur
     return rc;
 }
 
-static tl_code load(const tl_picture_ops *decoder, tl_arena *arena, tl_object *file,
-                    const tl_json **out, tl_error *err)
+static tl_code load(const tl_picture_ops *decoder, tl_description *description, tl_object *file,
+                    tl_error *err)
 {
+    static const tl_codec_ops ops = {.read = read_picture};
+    tl_arena *arena = &description->arena;
     tl_picture p;
     TL_TRY(inspect(decoder, file, &p, err));
     const int64_t shape[] = {p.height, p.width, p.channels};
     TL_TRY(tl_picture_check_claim(tl_product(3, shape, p.sample_size), file->size, err));
-    tl_json *header = tl_json_object(arena);
-    tl_json_set(arena, header, "shape", tl_json_ints(arena, 3, shape));
-    tl_json_set_str(arena, header, "dtype",
-                    p.is_bilevel         ? "bool"
-                    : p.sample_size == 1 ? "uint8"
-                                         : "uint16");
-    tl_plain_set_int(arena, header, "file_size", file->size);
-    *out = header;
-    return TL_OK;
-}
+    if (!tl_product(3, shape, 1)) return tl_undecodable(err, "The picture has no pixels");
+    const char *dtype = p.is_bilevel ? "bool" : p.sample_size == 1 ? "uint8" : "uint16";
 
-static tl_code describe(const tl_picture_ops *decoder, tl_description *description, tl_error *err)
-{
-    static const tl_codec_ops ops = {.read = read_picture};
-    tl_arena *arena = &description->arena;
-    picture_codec *codec = tl_arena_zeroed(arena, sizeof *codec);
+    picture_codec *codec = tl_arena_array(arena, 1, sizeof *codec);
     kept_pixels *kept = tl_arena_zeroed(arena, sizeof *kept);
     if (!codec || !kept) return tl_no_memory(err);
-    const tl_dtype *dtype;
-    int64_t *shape = codec->base.shape;
     TL_TRY(tl_arena_adopt(arena, (void *)kept, free_kept, err));
-    TL_TRY(tl_dtype_from_json(tl_json_get(description->stored, "dtype"), &dtype, err));
-    codec->base = tl_plain_chunk(dtype, 3);
-    TL_TRY(tl_json_need_ints(tl_json_get(description->stored, "shape"), 1, TL_INF - 1,
-                             &codec->base.rank, shape, err));
+    *codec = (picture_codec){.base = tl_plain_chunk(tl_dtype_find(dtype), 3),
+                             .decoder = decoder,
+                             .picture = {p.height, p.width, p.channels, p.sample_size},
+                             .file_size = file->size,
+                             .kept = kept};
+    memcpy(codec->base.shape, shape, sizeof shape);
     tl_plain_codec(&codec->base, &ops, codec->strides);
-    codec->decoder = decoder;
-    codec->picture = (tl_picture){shape[0], shape[1], (int)shape[2], dtype->size};
-    codec->kept = kept;
     description->codec = &codec->base;
-    return tl_plain_describe(description, &codec->base, shape, err);
+
+    tl_json *header = tl_json_object(arena);
+    tl_json_set(arena, header, "shape", tl_json_ints(arena, 3, shape));
+    tl_json_set_str(arena, header, "dtype", dtype);
+    tl_plain_set_int(arena, header, "file_size", file->size);
+    return tl_plain_describe(description, header, &codec->base, shape, err);
 }
 
 static tl_code locate(const tl_description *description, const int64_t *cell, tl_location *out,
@@ -122,7 +112,7 @@ static tl_code locate(const tl_description *description, const int64_t *cell, tl
     out->codec = description->codec;
     out->is_range = true;
     out->offset = 0;
-    out->size = tl_plain_int(description->stored, "file_size");
+    out->size = ((const picture_codec *)description->codec)->file_size;
     return TL_OK;
 }
 
@@ -163,35 +153,17 @@ static bool is_bmp(tl_bytes head)
 }
 
 #define PICTURE_FORMAT(kind, member, default_members)                                              \
-    static tl_code load_##kind(tl_arena *arena, tl_object *file, const tl_json *spec,              \
-                               const tl_json **out, tl_error *err)                                 \
+    static tl_code load_##kind(tl_description *description, tl_object *file, tl_error *err)        \
     {                                                                                              \
-        return load(&tl_##kind##_pictures, arena, file, out, err);                                 \
-    }                                                                                              \
-    static tl_code describe_##kind(tl_description *description, tl_error *err)                     \
-    {                                                                                              \
-        return describe(&tl_##kind##_pictures, description, err);                                  \
+        return load(&tl_##kind##_pictures, description, file, err);                                \
     }                                                                                              \
     const tl_format tl_##kind##_format = {                                                         \
-        .name = #kind,                                                                             \
-        .scheme = #kind,                                                                           \
-        .metadata_key = "",                                                                        \
-        .members = TL_NAMES(member),                                                               \
-        .defaults = (default_members),                                                             \
-        .changing = TL_NAMES("file_size"),                                                         \
-        .is_picture = true,                                                                        \
-        .recognizes = is_##kind,                                                                   \
-        .load = load_##kind,                                                                       \
-        .normalize = normalize,                                                                    \
-        .normalize_codec = tl_plain_no_codec,                                                      \
-        .constrain = constrain,                                                                    \
-        .describe = describe_##kind,                                                               \
-        .locate = locate,                                                                          \
+        TL_FILE_FORMAT(#kind),  .members = TL_NAMES(member), .defaults = (default_members),        \
+        .is_picture = true,     .recognizes = is_##kind,     .load = load_##kind,                  \
+        .normalize = normalize, .constrain = constrain,      .locate = locate,                     \
     }
 
 PICTURE_FORMAT(png, "compression_level", "{}");
 PICTURE_FORMAT(jpeg, "quality", "{}");
 PICTURE_FORMAT(webp, "quality", "{\"lossless\":true}");
 PICTURE_FORMAT(bmp, NULL, "{}");
-
-#endif

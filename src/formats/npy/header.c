@@ -153,14 +153,14 @@ static bool put_descr(tl_builder *text, const tl_json *descr)
     return true;
 }
 
-tl_code tl_npy_make_header(tl_arena *arena, const tl_dtype *dtype, const tl_box *box, tl_bytes *out,
-                           tl_error *err)
+tl_code tl_npy_make_header(tl_arena *arena, const tl_dtype *dtype, int rank, const int64_t *shape,
+                           tl_bytes *out, tl_error *err)
 {
     tl_builder builder = {0};
     tl_builder_put(&builder, "{'descr': ");
     const bool fits = put_descr(&builder, tl_zarr2_type_to_json(arena, (tl_zarr_type){dtype}));
     tl_builder_put(&builder, ", 'fortran_order': False, 'shape': ");
-    put_tuple(&builder, tl_json_ints(arena, box->rank, box->shape));
+    put_tuple(&builder, tl_json_ints(arena, rank, shape));
     tl_builder_put(&builder, ", }");
     const char *text = tl_builder_keep(&builder, arena);
     TL_TRY(tl_arena_check(arena, TL_OK, err));

@@ -127,31 +127,6 @@ static tl_code parse_header(tl_arena *arena, const tl_json *json, int64_t start,
     return TL_OK;
 }
 
-const char *tl_tensor_impostor(tl_bytes head)
-{
-    static const struct {
-        const char *start, *what;
-    } known[] = {
-        {"version https://git-lfs",
-         "It is a Git LFS pointer, not the file itself; run `git lfs pull`"},
-        {"PK\3\4", "It is a ZIP archive, such as PyTorch makes around a pickle. Pickles can run "
-                   "code, and are never loaded"},
-        {"GGUF", "It is a GGUF file, not safetensors"},
-        {"\x89HDF", "It is an HDF5 file, not safetensors"},
-        {"<!DOCTYPE", "It is a web page, not the file itself; download that again"},
-        {"<!doctype", "It is a web page, not the file itself; download that again"},
-        {"<html", "It is a web page, not the file itself; download that again"},
-    };
-    for (size_t i = 0; i < TL_COUNT(known); i++)
-        if (tl_bytes_have(head, 0, known[i].start, (int64_t)strlen(known[i].start)))
-            return known[i].what;
-    if (head.size > 2 && head.data[0] == '\x80' && head.data[1] >= 2 && head.data[1] <= 5)
-        return "It is a pickle. Pickles can run code, and are never loaded";
-    if (head.size > SIZE_BYTES && tl_all_equal(head.data, head.size, "", 1))
-        return "It starts with zeros, as after an incomplete download";
-    return NULL;
-}
-
 const char *tl_sniff_impostor(const tl_kvstore *store)
 {
     char head[SNIFFED_BYTES];
@@ -163,7 +138,7 @@ const char *tl_sniff_impostor(const tl_kvstore *store)
     const bool read = have && !tl_object_read(file, 0, have, head, &ignored);
     tl_object_release(file);
     if (!have) return "It is empty, as after an incomplete download";
-    return read ? tl_tensor_impostor((tl_bytes){head, have}) : NULL;
+    return read ? tl_impostor((tl_bytes){head, have}) : NULL;
 }
 
 /* A size may happen to look like another format's mark, so those count only where no header
@@ -177,7 +152,7 @@ static tl_code read_size(tl_object *file, int64_t *out, tl_error *err)
     memcpy(&size, head, sizeof size);
     const bool plausible = size <= TL_SAFETENSORS_MAX_HEADER && head[SIZE_BYTES] &&
                            strchr("{ \t\r\n", head[SIZE_BYTES]);
-    const char *other = plausible ? NULL : tl_tensor_impostor((tl_bytes){head, have});
+    const char *other = plausible ? NULL : tl_impostor((tl_bytes){head, have});
     if (other) return tl_undecodable(err, "%s", other);
     if (have < SIZE_BYTES) return cut_short(have, SIZE_BYTES, err);
     if (size > TL_SAFETENSORS_MAX_HEADER)
@@ -203,7 +178,7 @@ static tl_code read_json(tl_arena *arena, tl_object *file, int64_t size, const t
 tl_code tl_tensor_header_read(tl_arena *arena, tl_object *file, tl_tensor_header *out,
                               tl_error *err)
 {
-    *out = (tl_tensor_header){.file_size = file->size, .generation = file->generation};
+    *out = (tl_tensor_header){.file_size = file->size};
     int64_t size;
     TL_TRY(read_size(file, &size, err));
     tl_arena passing = {0};

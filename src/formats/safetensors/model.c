@@ -23,15 +23,13 @@ static int folder_length(const char *path)
 static void free_file(tl_model_file *file)
 {
     if (!file) return;
-    tl_kvstore_release(file->store);
     tl_arena_free(&file->arena);
     free(file);
 }
 
-void tl_model_release(void *arg)
+static void free_model(void *arg)
 {
     tl_model *model = arg;
-    if (!model || !tl_unref(&model->refs)) return;
     for (size_t i = 0; model->files && i < model->index.file_count; i++) free_file(model->files[i]);
     tl_kvstore_release(model->store);
     tl_arena_free(&model->arena);
@@ -48,13 +46,17 @@ static tl_code read_file(const tl_kvstore *beside, const char *name, tl_model_fi
     if (!file) return tl_no_memory(err);
     const char *path =
         tl_arena_printf(&file->arena, "%.*s%s", folder_length(beside->path), beside->path, name);
+    const tl_kvstore *store;
     tl_code rc =
-        tl_arena_check(&file->arena, tl_kvstore_with_path(beside, path, &file->store, err), err);
+        tl_arena_check(&file->arena, tl_kvstore_at(&file->arena, beside, path, &store, err), err);
     if (rc) goto done;
-    rc = tl_kv_open(file->store, "", (tl_access){.size = USUAL_HEADER_BYTES}, &object, err);
+    rc = tl_kv_open(store, "", (tl_access){.size = USUAL_HEADER_BYTES}, &object, err);
     if (object) rc = tl_tensor_header_read(&file->arena, object, &file->header, err);
-    rc = tl_kv_wrap(file->store, "", "reading", rc, err);
-    if (!rc && object) *out = file;
+    rc = tl_kv_wrap(store, "", "reading", rc, err);
+    if (rc || !object) goto done;
+    file->file = (tl_referenced_file){
+        .store = store, .name = name, .generation = object->generation, .size = object->size};
+    *out = file;
 done:
     tl_object_release(object);
     if (!*out) free_file(file);
@@ -79,6 +81,7 @@ static tl_code open_single(tl_model *model, bool *found, tl_error *err)
     model->files[0] = file;
     *found = file;
     if (!file) return TL_OK;
+    model->generation = file->file.generation;
     tl_weight *weights = tl_arena_array(&model->arena, file->header.count + 1, sizeof *weights);
     if (!weights) return tl_no_memory(err);
     for (size_t i = 0; i < file->header.count; i++)
@@ -115,8 +118,7 @@ static tl_code open_at(tl_arena *arena, const tl_kvstore *store, const char *pat
     tl_model *model = calloc(1, sizeof *model);
     bool found = false;
     if (!model) return tl_no_memory(err);
-    model->refs = 1;
-    TL_TRY(tl_arena_check(arena, tl_arena_adopt(arena, model, tl_model_release, err), err));
+    TL_TRY(tl_arena_check(arena, tl_arena_adopt(arena, model, free_model, err), err));
     TL_TRY(tl_kvstore_with_path(store, path, &model->store, err));
     TL_TRY((tl_ends_with(path, ".json") ? open_index : open_single)(model, &found, err));
     *out = found ? model : NULL;
@@ -213,23 +215,9 @@ tl_code tl_model_open(tl_arena *arena, const tl_kvstore *store, tl_model **out, 
     return tl_arena_check(arena, *out ? TL_OK : rc ? rc : as_folder, err);
 }
 
-static tl_code missing(tl_error *err)
-{
-    if (err) err->os_error = ENOENT;
-    return TL_NOT_FOUND;
-}
-
-tl_code tl_model_require(tl_arena *arena, const tl_kvstore *store, tl_model **out, tl_error *err)
-{
-    TL_TRY(tl_model_open(arena, store, out, err));
-    if (*out) return TL_OK;
-    tl_error_set(err, TL_NOT_FOUND, "There is no safetensors file or index at %s",
-                 tl_kv_show(store, "").text);
-    return missing(err);
-}
-
 /* Whoever replaces a model replaces its index, so a shard that was opened while the index stayed
- * the same belongs with it. A far store cannot replace several keys at once, so it is not asked. */
+ * the same belongs with it. A remote store cannot replace several keys at once, so it is not asked.
+ */
 static tl_code check_unchanged(const tl_model *model, tl_error *err)
 {
     tl_object *index;
@@ -257,15 +245,17 @@ static tl_code load_file(void *arg, int64_t index, tl_error *err)
     tl_error_set(err, TL_NOT_FOUND,
                  "The shard %s that %s names is missing, as after an incomplete download",
                  tl_tensor_name_show(name).text, tl_kv_show(model->store, "").text);
-    return missing(err);
+    if (err) err->os_error = ENOENT;
+    return TL_NOT_FOUND;
 }
 
-tl_code tl_model_tensor(tl_model *model, const tl_weight *weight, const tl_model_file **file,
+tl_code tl_model_tensor(tl_model *model, const tl_weight *weight, const tl_referenced_file **file,
                         const tl_tensor **out, tl_error *err)
 {
     TL_TRY(load_file(model, (int64_t)weight->file, err));
-    *file = model->files[weight->file];
-    *out = tl_tensor_find(&(*file)->header, weight->name);
+    const tl_model_file *shard = model->files[weight->file];
+    *file = &shard->file;
+    *out = tl_tensor_find(&shard->header, weight->name);
     return *out ? TL_OK
                 : tl_fail(err, TL_FAILED_PRECONDITION,
                           "%s lacks the tensor %s, which the index puts there",

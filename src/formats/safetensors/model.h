@@ -7,16 +7,15 @@
 
 typedef struct tl_model_file {
     tl_arena arena;
-    tl_kvstore *store; /* Its path is the file's. */
+    tl_referenced_file file;
     tl_tensor_header header;
 } tl_model_file;
 
 typedef struct tl_model {
-    tl_refs refs;
     tl_arena arena;
-    tl_kvstore *store;     /* Its path is that of the index, or of the only file. */
-    tl_tensor_index index; /* A single file is given one too. */
-    tl_generation generation;
+    tl_kvstore *store;        /* Its path is that of the index, or of the only file. */
+    tl_tensor_index index;    /* A single file is given one too. */
+    tl_generation generation; /* Of what `store` names. */
     tl_model_file *_Atomic *files;
 } tl_model;
 
@@ -27,15 +26,9 @@ bool tl_is_model_name(const char *path);
  * none. The arena holds the model. */
 tl_code tl_model_open(tl_arena *arena, const tl_kvstore *store, tl_model **out, tl_error *err);
 
-/* The same, but that is TL_NOT_FOUND. */
-tl_code tl_model_require(tl_arena *arena, const tl_kvstore *store, tl_model **out, tl_error *err);
-
-/* NULL is fine. */
-void tl_model_release(void *model);
-
 /* One of `model->index.weights`, and the file that holds it. Both last as long as the model.
  * TL_FAILED_PRECONDITION if the model was replaced before that file's header was read. */
-tl_code tl_model_tensor(tl_model *model, const tl_weight *weight, const tl_model_file **file,
+tl_code tl_model_tensor(tl_model *model, const tl_weight *weight, const tl_referenced_file **file,
                         const tl_tensor **out, tl_error *err);
 
 /* Reads the headers of all shards, side by side. */

@@ -1,16 +1,62 @@
-/* One tensor of a safetensors file as an array. */
-#include "formats/safetensors/safetensors.h"
+/* A safetensors model as a container: one group, of tensors that have no attributes. */
+#include "formats/safetensors/model.h"
 
-const tl_json *tl_tensor_to_json(tl_arena *arena, const tl_tensor_header *header,
-                                 const tl_tensor *tensor)
+static tl_code describe(tl_description *description, const tl_tensor *tensor, int64_t file_size,
+                        tl_error *err)
 {
-    tl_json *json = tl_json_object(arena);
-    tl_json_set_str(arena, json, "dtype", tensor->type->name);
-    tl_json_set(arena, json, "shape", tl_json_ints(arena, tensor->rank, tensor->shape));
-    tl_plain_set_int(arena, json, "offset", tensor->offset);
-    tl_plain_set_int(arena, json, "size", tensor->size);
-    tl_plain_set_int(arena, json, "file_size", header->file_size);
-    return json;
+    tl_json *header = tl_json_object(&description->arena);
+    tl_json_set_str(&description->arena, header, "dtype", tensor->type->name);
+    const tl_flat_array array = {.dtype = tl_dtype_find(tensor->type->dtype),
+                                 .rank = tensor->rank,
+                                 .shape = tensor->shape,
+                                 .offset = tensor->offset,
+                                 .file_size = file_size,
+                                 .packed_bits = tensor->type->bits < 8 ? tensor->type->bits : 0,
+                                 .header = header};
+    return tl_plain_describe_flat(description, &array, err);
+}
+
+static tl_code search(tl_container *container, tl_error *err)
+{
+    tl_model *model;
+    TL_TRY(tl_model_open(&container->arena, container->store, &model, err));
+    if (!model) return TL_OK;
+    container->state = model;
+    container->store = model->store;
+    container->generation = model->generation;
+    return TL_OK;
+}
+
+static tl_code list(const tl_container *container, tl_arena *arena, const char *folder,
+                    tl_key_list *out, tl_error *err)
+{
+    const tl_tensor_index *index = &((const tl_model *)container->state)->index;
+    const char **names = tl_arena_array(arena, index->count + 1, sizeof *names);
+    if (!names) return tl_no_memory(err);
+    for (size_t i = 0; i < index->count; i++) names[i] = index->weights[i].name;
+    *out = (tl_key_list){.count = index->count, .keys = names};
+    return TL_OK;
+}
+
+static tl_code find(const tl_container *container, const char *path, tl_container_member *out,
+                    tl_error *err)
+{
+    tl_model *model = container->state;
+    const tl_weight *weight = tl_weight_find(&model->index, path);
+    const tl_referenced_file *file;
+    const tl_tensor *tensor;
+    if (!weight) return TL_OK;
+    TL_TRY(tl_model_tensor(model, weight, &file, &tensor, err));
+    out->kind = TL_ARRAY_NODE;
+    out->file = file->store;
+    out->description->generation = file->generation;
+    return describe(out->description, tensor, file->size, err);
+}
+
+static tl_code attributes(const tl_container *container, tl_arena *arena, const char *path,
+                          const tl_json **out, tl_error *err)
+{
+    return *path ? TL_OK : tl_model_attributes(container->state, arena, out, err);
 }
 
 static bool recognizes(tl_bytes head)
@@ -19,58 +65,36 @@ static bool recognizes(tl_bytes head)
            !tl_load_le32(head.data + 4) && head.data[8] == '{';
 }
 
-static tl_code load(tl_arena *arena, tl_object *file, const tl_json *spec, const tl_json **out,
-                    tl_error *err)
+/* The file is the one that holds the tensor, so no index is read. */
+static tl_code load(tl_description *description, tl_object *file, tl_error *err)
 {
-    const tl_json *name = tl_json_get(spec, "tensor");
+    tl_arena arena = {0};
+    const tl_json *name = tl_json_get(description->spec, "tensor");
     tl_tensor_header header;
-    TL_TRY(tl_tensor_header_read(arena, file, &header, err));
-    const tl_tensor *tensor =
-        name ? tl_tensor_find(&header, tl_tensor_name_from_json(arena, name)) : NULL;
-    if (!tensor) return tl_fail(err, TL_NOT_FOUND, "It has no tensor %s", tl_json_show(name).text);
-    *out = tl_tensor_to_json(arena, &header, tensor);
-    return TL_OK;
+    tl_code rc = tl_tensor_header_read(&arena, file, &header, err);
+    if (!rc) {
+        const tl_tensor *tensor = tl_tensor_find(&header, tl_tensor_name_from_json(&arena, name));
+        rc = tensor ? describe(description, tensor, file->size, err)
+                    : tl_fail(err, TL_NOT_FOUND, "It has no tensor %s", tl_json_show(name).text);
+    }
+    return tl_arena_finish(&arena, rc, err);
 }
 
-static tl_code normalize(tl_arena *arena, tl_json *spec, tl_error *err)
-{
-    const tl_json *name = tl_json_get(spec, "tensor");
-    if (name && name->kind != TL_JSON_STRING)
-        return tl_json_in("tensor", tl_json_expected(name, "string", err), err);
-    /* A URL spells a zero as C does. */
-    if (name && tl_json_str(name))
-        tl_json_set(arena, spec, "tensor", tl_tensor_name_to_json(arena, name->text));
-    return TL_OK;
-}
-
-static tl_code describe(tl_description *description, tl_error *err)
-{
-    const tl_json *stored = description->stored;
-    const tl_tensor_type *type = tl_tensor_type_named(tl_json_get_str(stored, "dtype"));
-    const tl_json *shape = tl_json_get(stored, "shape");
-    tl_codec whole = tl_plain_chunk(tl_dtype_find(type->dtype), (int)tl_json_count(shape));
-    TL_TRY(tl_json_need_ints(shape, 0, TL_INF - 1, &whole.rank, whole.shape, err));
-    return tl_plain_describe_flat(description, &whole, (tl_byte_order){0},
-                                  type->bits < 8 ? type->bits : 0, err);
-}
+static const tl_container_ops container = {
+    .noun = "safetensors model",
+    .is_name = tl_is_model_name,
+    .search = search,
+    .list = list,
+    .find = find,
+    .attributes = attributes,
+};
 
 const tl_format tl_safetensors_format = {
-    .name = "safetensors",
-    .scheme = "safetensors",
+    TL_CONTAINER_FORMAT("safetensors", "tensor", &container),
     .short_name = "safetensors",
-    .suffixes = TL_NAMES(".safetensors"),
+    .suffixes = TL_NAMES(TL_SAFETENSORS_SUFFIX),
     .is_safe = true,
-    .url_member = "tensor",
-    .metadata_key = "",
-    .members = TL_NAMES("tensor"),
-    .defaults = "{}",
-    .changing = TL_NAMES("offset", "file_size"),
-    .container = &tl_safetensors_container,
     .recognizes = recognizes,
     .load = load,
-    .normalize = normalize,
-    .normalize_codec = tl_plain_no_codec,
-    .constrain = tl_plain_constrain,
-    .describe = describe,
     .locate = tl_plain_locate_flat,
 };

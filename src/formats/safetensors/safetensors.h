@@ -4,14 +4,15 @@
 #define TL_FORMATS_SAFETENSORS_SAFETENSORS_H
 
 #include "formats/container.h"
-#include "formats/file.h"
+#include "stores/refs/refs.h"
 
 #define TL_SAFETENSORS_SUFFIX ".safetensors"
 #define TL_SAFETENSORS_INDEX_SUFFIX ".safetensors.index.json"
 #define TL_SAFETENSORS_METADATA "__metadata__" /* The one member of a header that is no tensor. */
 enum { TL_SAFETENSORS_MAX_HEADER = 100000000 };
 
-extern const tl_container_ops tl_safetensors_container;
+extern const tl_format tl_safetensors_format;
+extern const tl_reference_provider tl_virtual_zarr_store;
 
 /* ---- Types (types.c) ---- */
 
@@ -44,7 +45,6 @@ typedef struct tl_tensor_header {
     const tl_tensor *tensors; /* In the order of strcmp. */
     const tl_json *metadata;  /* An object of strings, or NULL. */
     int64_t file_size;
-    tl_generation generation;
 } tl_tensor_header;
 
 /* Reads and checks the whole header. A file that the format forbids is TL_FAILED_PRECONDITION, and
@@ -55,11 +55,7 @@ tl_code tl_tensor_header_read(tl_arena *arena, tl_object *file, tl_tensor_header
 /* NULL if there is none. */
 const tl_tensor *tl_tensor_find(const tl_tensor_header *header, const char *name);
 
-/* What a file that starts with these bytes is instead, as a sentence: a Git LFS pointer, a pickle
- * and the like. NULL if that is not known. */
-const char *tl_tensor_impostor(tl_bytes head);
-
-/* The same for the file at the store's path. */
+/* tl_impostor for the file at the store's path. */
 const char *tl_sniff_impostor(const tl_kvstore *store);
 
 typedef struct tl_weight {
@@ -103,7 +99,7 @@ tl_code tl_tensors_lay_out(tl_arena *arena, tl_new_tensor *tensors, size_t count
 
 /* For each tensor set `bits`, append its elements as they are in memory, and end it. */
 typedef struct tl_tensor_output {
-    tl_sink sink;
+    tl_sink *sink;
     int bits;
     int64_t waiting; /* Elements of a packed type, until they fill whole bytes. */
     char elements[4096];
@@ -111,13 +107,5 @@ typedef struct tl_tensor_output {
 
 tl_code tl_tensor_append(tl_tensor_output *out, tl_bytes run, tl_error *err);
 tl_code tl_tensor_end(tl_tensor_output *out, tl_error *err);
-
-/* ---- Arrays (safetensors.c) ---- */
-
-extern const tl_format tl_safetensors_format;
-
-/* A tensor's part of the header, which stands in for stored metadata. */
-const tl_json *tl_tensor_to_json(tl_arena *arena, const tl_tensor_header *header,
-                                 const tl_tensor *tensor);
 
 #endif

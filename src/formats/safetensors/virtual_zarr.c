@@ -1,11 +1,28 @@
-/* Names, metadata and chunks of the Zarr group that stands for a safetensors model. */
-#include "formats/safetensors/virtual_zarr.h"
-
+/* The `virtual_zarr` store: a model as a Zarr v3 group, whose chunks are ranges of its files. */
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "dtype/scalar.h"
+#include "formats/safetensors/model.h"
+
+#define METADATA "zarr.json"
+
+/* Chunks divide the array evenly, since a range cannot be padded. They follow each other in the
+ * file, in C order of the grid. */
+typedef struct virtual_array {
+    const tl_referenced_file *file;
+    const tl_tensor *tensor;
+    int rank;
+    int64_t shape[TL_MAX_RANK], chunk[TL_MAX_RANK];
+    int64_t chunk_count, chunk_size;
+} virtual_array;
+
+/* A chunk's key within its array, as in "c/3/0". */
+typedef struct chunk_key {
+    char text[2 + 21 * TL_MAX_RANK];
+} chunk_key;
 
 /* Of two factors, the smaller is sought only this far. */
 enum { LARGEST_TRIED = 1 << 14 };
@@ -32,7 +49,7 @@ static bool is_packed(const tl_tensor *tensor)
 }
 
 /* Zarr has no packed types, so those show as their bytes: in rows, if each ends with a byte. */
-static void take_shape(const tl_tensor *tensor, tl_virtual_array *out)
+static void take_shape(const tl_tensor *tensor, virtual_array *out)
 {
     out->rank = tensor->rank;
     memcpy(out->shape, tensor->shape, (size_t)tensor->rank * sizeof *out->shape);
@@ -46,8 +63,7 @@ static void take_shape(const tl_tensor *tensor, tl_virtual_array *out)
     }
 }
 
-tl_code tl_virtual_array_of(tl_model *model, const tl_weight *weight, tl_virtual_array *out,
-                            tl_error *err)
+static tl_code array_of(tl_model *model, const tl_weight *weight, virtual_array *out, tl_error *err)
 {
     TL_TRY(tl_model_tensor(model, weight, &out->file, &out->tensor, err));
     take_shape(out->tensor, out);
@@ -63,11 +79,12 @@ tl_code tl_virtual_array_of(tl_model *model, const tl_weight *weight, tl_virtual
     return TL_OK;
 }
 
-const char *tl_virtual_name(tl_arena *arena, const char *tensor)
+/* With percent escapes for what a Zarr name cannot have. */
+static const char *array_name(tl_arena *arena, const char *tensor)
 {
     tl_builder name = {0};
     const bool reserved =
-        *tensor == '.' || tl_starts_with(tensor, "__") || tl_streq(tensor, TL_VIRTUAL_METADATA);
+        *tensor == '.' || tl_starts_with(tensor, "__") || tl_streq(tensor, METADATA);
     if (!*tensor) return "%";
     for (const char *at = tensor; *at; at++) {
         const bool is_zero = *at == '\xc0';
@@ -82,7 +99,8 @@ const char *tl_virtual_name(tl_arena *arena, const char *tensor)
     return tl_builder_keep(&name, arena);
 }
 
-const tl_weight *tl_virtual_find(tl_arena *arena, const tl_model *model, const char *name)
+/* The reverse. NULL if the model has no such tensor. */
+static const tl_weight *weight_named(tl_arena *arena, const tl_model *model, const char *name)
 {
     char *tensor = tl_arena_zeroed(arena, strlen(name) + 1), *to = tensor;
     for (const char *at = name; tensor && *at; at++) {
@@ -95,19 +113,10 @@ const tl_weight *tl_virtual_find(tl_arena *arena, const tl_model *model, const c
         }
     }
     const tl_weight *weight = tensor ? tl_weight_find(&model->index, tensor) : NULL;
-    return weight && tl_streq(tl_virtual_name(arena, weight->name), name) ? weight : NULL;
+    return weight && tl_streq(array_name(arena, weight->name), name) ? weight : NULL;
 }
 
-tl_code tl_virtual_group_metadata(tl_arena *arena, tl_model *model, const char **out, tl_error *err)
-{
-    const tl_json *attributes;
-    TL_TRY(tl_model_attributes(model, arena, &attributes, err));
-    *out = tl_arena_printf(arena, "{\"zarr_format\":3,\"node_type\":\"group\",\"attributes\":%s}",
-                           tl_json_spell(arena, attributes));
-    return tl_arena_check(arena, TL_OK, err);
-}
-
-const char *tl_virtual_array_metadata(tl_arena *arena, const tl_virtual_array *array)
+static const char *array_metadata(tl_arena *arena, const virtual_array *array)
 {
     static const char zero[TL_MAX_SCALAR];
     const tl_tensor *tensor = array->tensor;
@@ -131,9 +140,9 @@ const char *tl_virtual_array_metadata(tl_arena *arena, const tl_virtual_array *a
         tl_json_spell(arena, tl_scalar_to_json(arena, dtype, zero)), attributes);
 }
 
-tl_virtual_key tl_virtual_chunk_key(const tl_virtual_array *array, int64_t index)
+static chunk_key key_of(const virtual_array *array, int64_t index)
 {
-    tl_virtual_key key = {"c"};
+    chunk_key key = {"c"};
     int64_t below = array->chunk_count;
     for (int d = 0, used = 1; d < array->rank; d++) {
         below /= array->shape[d] / array->chunk[d];
@@ -144,7 +153,8 @@ tl_virtual_key tl_virtual_chunk_key(const tl_virtual_array *array, int64_t index
     return key;
 }
 
-int64_t tl_virtual_chunk_index(const tl_virtual_array *array, const char *key)
+/* The reverse. -1 for a key that is no chunk's. */
+static int64_t chunk_index(const virtual_array *array, const char *key)
 {
     if (*key != 'c' || !array->chunk_count) return -1;
     char *at = (char *)key + 1;
@@ -155,5 +165,77 @@ int64_t tl_virtual_chunk_index(const tl_virtual_array *array, const char *key)
         if (cell < 0 || cell >= cells) return -1;
         index = index * cells + cell;
     }
-    return tl_streq(tl_virtual_chunk_key(array, index).text, key) ? index : -1;
+    return tl_streq(key_of(array, index).text, key) ? index : -1;
 }
+
+static tl_code open_model(tl_arena *arena, const tl_kvstore *base, void **state, tl_error *err)
+{
+    tl_model *model;
+    TL_TRY(tl_model_open(arena, base, &model, err));
+    *state = model;
+    if (model) return TL_OK;
+    tl_error_set(err, TL_NOT_FOUND, "There is no safetensors file or index at %s",
+                 tl_kv_show(base, "").text);
+    if (err) err->os_error = ENOENT;
+    return TL_NOT_FOUND;
+}
+
+static tl_reference inline_text(const char *text)
+{
+    return (tl_reference){.data = {text, (int64_t)strlen(text)}};
+}
+
+static tl_code find(void *model, tl_arena *arena, const char *key, tl_reference *out, tl_error *err)
+{
+    if (tl_streq(key, METADATA)) {
+        const tl_json *attributes;
+        TL_TRY(tl_model_attributes(model, arena, &attributes, err));
+        *out = inline_text(
+            tl_arena_printf(arena, "{\"zarr_format\":3,\"node_type\":\"group\",\"attributes\":%s}",
+                            tl_json_spell(arena, attributes)));
+        return TL_OK;
+    }
+    const char *slash = strchr(key, '/');
+    const tl_weight *weight =
+        slash ? weight_named(arena, model, tl_arena_text(arena, key, (size_t)(slash - key))) : NULL;
+    if (!weight) return TL_OK;
+    virtual_array array;
+    TL_TRY(array_of(model, weight, &array, err));
+    const int64_t index = chunk_index(&array, slash + 1);
+    if (index >= 0)
+        *out = (tl_reference){.file = array.file,
+                              .offset = array.tensor->offset + index * array.chunk_size,
+                              .size = array.chunk_size};
+    if (tl_streq(slash + 1, METADATA)) *out = inline_text(array_metadata(arena, &array));
+    return TL_OK;
+}
+
+static tl_code list(void *state, const char *prefix, bool shallow, tl_key_taker take, void *arg,
+                    tl_error *err)
+{
+    tl_model *model = state;
+    if (!*prefix && !shallow) TL_TRY(tl_model_load_all(model, err));
+    tl_code rc = take(arg, METADATA, err);
+    for (size_t i = 0; !rc && i < model->index.count; i++) {
+        tl_arena arena = {0};
+        const tl_weight *weight = &model->index.weights[i];
+        const char *folder = tl_arena_printf(&arena, "%s/", array_name(&arena, weight->name));
+        virtual_array array = {0};
+        if (tl_starts_with(prefix, folder) || (!shallow && tl_starts_with(folder, prefix)))
+            rc = array_of(model, weight, &array, err);
+        for (int64_t c = -1; !rc && c < array.chunk_count; c++) {
+            const char *key =
+                tl_arena_printf(&arena, "%s%s", folder, c < 0 ? METADATA : key_of(&array, c).text);
+            rc = arena.failed ? tl_no_memory(err) : take(arg, key, err);
+        }
+        tl_arena_free(&arena);
+    }
+    return rc;
+}
+
+const tl_reference_provider tl_virtual_zarr_store = {
+    .ops = {TL_REFERENCE_STORE("virtual_zarr"), .is_safe = true},
+    .open = open_model,
+    .find = find,
+    .list = list,
+};

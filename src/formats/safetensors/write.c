@@ -61,13 +61,13 @@ tl_code tl_tensor_end(tl_tensor_output *out, tl_error *err)
     if (!count) return TL_OK;
     out->waiting = 0;
     tl_pack_bits(out->bits, out->elements, out->elements, count);
-    return tl_sink_append(&out->sink, out->elements, count * out->bits / 8, err);
+    return tl_sink_append(out->sink, out->elements, count * out->bits / 8, err);
 }
 
 tl_code tl_tensor_append(tl_tensor_output *out, tl_bytes run, tl_error *err)
 {
     const int64_t room = sizeof out->elements;
-    if (out->bits >= 8) return tl_sink_append(&out->sink, run.data, run.size, err);
+    if (out->bits >= 8) return tl_sink_append(out->sink, run.data, run.size, err);
     for (int64_t at = 0, count; at < run.size; at += count) {
         count = tl_min(run.size - at, room - out->waiting);
         memcpy(out->elements + out->waiting, run.data + at, (size_t)count);

@@ -1,8 +1,4 @@
 /* Decodes one strip or tile of a TIFF through libtiff. */
-#include "formats/file.h"
-
-#ifdef TL_WITH_IMAGES
-
 #include "compress/images/image.h"
 #include "formats/tiff/tiff.h"
 
@@ -164,5 +160,3 @@ tl_code tl_tiff_codec(tl_arena *arena, const tl_codec *like, const tl_tiff_geome
     *out = &codec->base;
     return TL_OK;
 }
-
-#endif

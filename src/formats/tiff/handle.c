@@ -1,8 +1,4 @@
 /* libtiff handles that read from an object or from memory, and report to a tl_error. */
-#include "formats/file.h"
-
-#ifdef TL_WITH_IMAGES
-
 #include "formats/tiff/tiff.h"
 
 #define WINDOW_BYTES ((int64_t)TL_HEAD_BYTES)
@@ -159,5 +155,3 @@ int tl_tiff_short(const tl_tiff *tiff, uint32_t tag, uint16_t otherwise)
     TIFFGetField(tiff->handle, tag, &otherwise);
     return otherwise;
 }
-
-#endif

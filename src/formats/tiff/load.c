@@ -1,8 +1,4 @@
 /* Walks a TIFF's directories, and lists the pieces of the pages that make up the array. */
-#include "formats/file.h"
-
-#ifdef TL_WITH_IMAGES
-
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -12,60 +8,56 @@
 typedef struct loader {
     tl_arena *arena;
     tl_tiff tiff;
-    tl_json *header, *codings;
-    tl_tiff_geometry geometry;
-    const tl_dtype *dtype;
-    tl_tiff_coding coding; /* The last of `codings`. */
-    int64_t pages;
-    tl_builder pieces;
+    tl_tiff_array *array;
 } loader;
 
-static const tl_json *packed(tl_arena *arena, const void *data, size_t size)
-{
-    tl_builder text = {0};
-    tl_base64_encode(&text, data, size);
-    return tl_json_string(arena, tl_builder_keep(&text, arena));
-}
-
+/* Pages that are coded alike share one header. */
 static tl_code add_coding(loader *l, tl_error *err)
 {
-    const tl_tiff_coding *last = &l->coding;
+    tl_tiff_array *a = l->array;
+    tl_arena made = {0};
     tl_tiff_coding next;
-    TL_TRY(tl_tiff_coding_of(l->arena, &l->tiff, &l->geometry, &next, err));
-    const size_t size = (size_t)next.header.size;
-    if (l->pages && next.way == last->way && next.directory == last->directory &&
-        next.header.size == last->header.size &&
-        (!size || memcmp(next.header.data, last->header.data, size) == 0))
-        return TL_OK;
-    l->coding = next;
-    tl_json *json = tl_json_object(l->arena);
-    tl_plain_set_int(l->arena, json, "way", next.way);
-    tl_plain_set_int(l->arena, json, "directory", next.directory);
-    tl_plain_set_int(l->arena, json, "header_size", next.header.size);
-    tl_json_set(l->arena, json, "header", packed(l->arena, next.header.data, size));
-    tl_json_push(l->arena, l->codings, json);
-    return tl_arena_check(l->arena, TL_OK, err);
+    const tl_code rc = tl_tiff_coding_of(&made, &l->tiff, &a->geometry, &next, err);
+    if (!rc && next.header.size) {
+        const tl_bytes last = a->pages ? tl_tiff_coding_at(a, a->pages)->header : (tl_bytes){0};
+        const size_t size = (size_t)next.header.size;
+        next.header.data =
+            last.size == next.header.size && memcmp(last.data, next.header.data, size) == 0
+                ? last.data
+                : tl_arena_text(l->arena, next.header.data, size);
+    }
+    TL_TRY(tl_arena_finish(&made, tl_arena_check(l->arena, rc, err), err));
+    a->is_flat &= next.way == TL_TIFF_RAW && !a->geometry.is_tiled;
+    tl_builder_add(&a->codings, &next, sizeof next);
+    return a->codings.failed ? tl_no_memory(err) : TL_OK;
 }
 
 /* Lists the current directory's pieces as a page, moved by `shift` bytes. */
 static tl_code add_pieces(loader *l, int64_t shift, tl_error *err)
 {
     TIFF *handle = l->tiff.handle;
-    const int64_t count = tl_tiff_pieces_per_page(&l->geometry), file_size = l->tiff.object->size;
-    if (count > UINT32_MAX || count > file_size / ++l->pages)
+    tl_tiff_array *a = l->array;
+    const tl_tiff_geometry *g = &a->geometry;
+    const int64_t count = tl_tiff_pieces_per_page(g), row = tl_tiff_row_bytes(g);
+    if (count > UINT32_MAX || count > l->tiff.object->size / ++a->pages)
         return tl_undecodable(err,
                               "The TIFF is damaged: it claims more strips or tiles than bytes");
-    for (uint32_t i = 0; i < count; i++) {
+    uint64_t previous = 0;
+    for (int64_t i = 0, y = 0; i < count; i++) {
         int no_offset, no_size;
-        const uint64_t offset = TIFFGetStrileOffsetWithErr(handle, i, &no_offset);
-        const uint64_t size = TIFFGetStrileByteCountWithErr(handle, i, &no_size);
+        const uint64_t offset = TIFFGetStrileOffsetWithErr(handle, (uint32_t)i, &no_offset);
+        const uint64_t size = TIFFGetStrileByteCountWithErr(handle, (uint32_t)i, &no_size);
         TL_TRY(tl_tiff_check(&l->tiff, !no_offset && !no_size && offset < TL_INF && size < TL_INF &&
                                            (offset || !size)));
-        const tl_tiff_piece piece = {size ? (int64_t)offset + shift : 0, (int64_t)size,
-                                     (int64_t)tl_json_count(l->codings) - 1};
-        tl_builder_add(&l->pieces, &piece, sizeof piece);
+        TL_TRY(tl_reference_table_add(&a->pieces, size ? (int64_t)offset + shift : 0, (int64_t)size,
+                                      err));
+        if (!a->is_flat) continue;
+        a->is_flat = (int64_t)size / row >= tl_min(g->piece_height, g->height - y) &&
+                     (!y || (int64_t)(offset - previous) == g->piece_height * row);
+        previous = offset;
+        y = y + g->piece_height < g->height ? y + g->piece_height : 0;
     }
-    return l->pieces.failed ? tl_no_memory(err) : TL_OK;
+    return TL_OK;
 }
 
 /* GDAL leaves out the pieces that hold nothing but this value. */
@@ -94,26 +86,29 @@ static void note_hyperstack(loader *l, int64_t samples)
     if (!TIFFGetField(l->tiff.handle, TIFFTAG_IMAGEDESCRIPTION, &text)) return;
     const bool is_imagej = tl_starts_with(text, "ImageJ=");
     if (!is_imagej && !strstr(text, "openmicroscopy.org")) return;
-    const int64_t channels = is_imagej ? number_after(text, "\nchannels=")
-                                       : number_after(text, " SizeC=\"") / samples,
-                  frames = number_after(text, is_imagej ? "\nframes=" : " SizeT=\"");
-    if (channels > 1) tl_plain_set_int(l->arena, l->header, "channels", channels);
-    if (frames > 1) tl_plain_set_int(l->arena, l->header, "frames", frames);
+    l->array->channels =
+        is_imagej ? number_after(text, "\nchannels=") : number_after(text, " SizeC=\"") / samples;
+    l->array->frames = number_after(text, is_imagej ? "\nframes=" : " SizeT=\"");
 }
 
 static tl_code add_page(loader *l, int64_t shift, tl_error *err)
 {
+    tl_tiff_array *a = l->array;
     tl_tiff_geometry geometry;
     const tl_dtype *dtype;
     TL_TRY(tl_tiff_geometry_of(&l->tiff, &geometry, &dtype, err));
-    if (l->pages && (dtype != l->dtype || memcmp(&geometry, &l->geometry, sizeof geometry) != 0))
+    if (a->pages && (dtype != a->dtype || memcmp(&geometry, &a->geometry, sizeof geometry) != 0))
         return tl_undecodable(err,
                               "The pages of the TIFF differ in size, type or layout: choose one "
                               "with \"page\"");
-    if (!l->pages) tl_json_set_str(l->arena, l->header, "no_data", no_data_of(&l->tiff));
-    if (!l->pages) note_hyperstack(l, geometry.samples);
-    l->geometry = geometry;
-    l->dtype = dtype;
+    if (!a->pages) {
+        const char *no_data = no_data_of(&l->tiff);
+        a->no_data = no_data ? tl_arena_copy(l->arena, no_data) : NULL;
+        a->big_endian = TIFFIsBigEndian(l->tiff.handle);
+        a->geometry = geometry;
+        a->dtype = dtype;
+        note_hyperstack(l, geometry.samples);
+    }
     TL_TRY(add_coding(l, err));
     return add_pieces(l, shift, err);
 }
@@ -188,11 +183,14 @@ static tl_code next_directory(loader *l, tl_error *err)
     return tl_tiff_check(&l->tiff, TIFFReadDirectory(l->tiff.handle));
 }
 
-/* A negative `page` asks for all. */
-static tl_code add_pages(loader *l, int64_t page, tl_error *err)
+static tl_code add_pages(loader *l, int64_t page, int64_t directory, tl_error *err)
 {
     int64_t count, page_bytes;
     TL_TRY(tl_tiff_open(&l->tiff, 0, err));
+    if (directory) {
+        TL_TRY(tl_tiff_check(&l->tiff, TIFFSetSubDirectory(l->tiff.handle, (uint64_t)directory)));
+        return add_page(l, 0, err);
+    }
     TL_TRY(next_directory(l, err));
     TL_TRY(find_hidden_pages(l, &count, &page_bytes, err));
     if (count > 1) {
@@ -210,29 +208,51 @@ static tl_code add_pages(loader *l, int64_t page, tl_error *err)
         TL_TRY(next_directory(l, err));
     }
     if (page >= 0) return no_such_page(page, count, err);
-    return l->pages ? TL_OK
-                    : tl_undecodable(err, "The TIFF has only overviews: choose one with \"page\"");
+    return l->array->pages
+               ? TL_OK
+               : tl_undecodable(err, "The TIFF has only overviews: choose one with \"page\"");
 }
 
-tl_code tl_tiff_load(tl_arena *arena, tl_object *file, const tl_json *spec, const tl_json **out,
-                     tl_error *err)
+static void free_array(void *arg)
 {
-    loader l = {arena, {.object = file}, tl_json_object(arena), tl_json_array(arena)};
-    const tl_code rc =
-        add_pages(&l, tl_json_get(spec, "page") ? tl_plain_int(spec, "page") : -1, err);
-    if (!rc) {
-        tl_json_set_str(arena, l.header, "dtype", l.dtype->name);
-        tl_json_set(arena, l.header, "big_endian", tl_json_bool(TIFFIsBigEndian(l.tiff.handle)));
-        tl_plain_set_int(arena, l.header, "pages", l.pages);
-        tl_json_set(arena, l.header, "geometry", packed(arena, &l.geometry, sizeof l.geometry));
-        tl_json_set(arena, l.header, "codings", l.codings);
-        /* There may be millions, which as JSON numbers would take ten times the memory. */
-        tl_json_set(arena, l.header, "pieces", packed(arena, l.pieces.data, l.pieces.length));
-    }
-    free(l.pieces.data);
+    tl_tiff_array *array = arg;
+    free(array->pieces.runs.data);
+    free(array->codings.data);
+}
+
+tl_code tl_tiff_load(tl_arena *arena, tl_object *file, int64_t page, int64_t directory,
+                     tl_tiff_array **out, tl_error *err)
+{
+    if (!(*out = tl_arena_zeroed(arena, sizeof **out))) return tl_no_memory(err);
+    TL_TRY(tl_arena_adopt(arena, *out, free_array, err));
+    (*out)->is_flat = true;
+    loader l = {.arena = arena, .tiff = {.object = file}, .array = *out};
+    const tl_code rc = add_pages(&l, page, directory, err);
     tl_tiff_close(&l.tiff);
-    *out = l.header;
     return rc;
 }
 
-#endif
+static tl_code walk_directories(loader *l, tl_builder *directories, tl_error *err)
+{
+    int64_t count, page_bytes;
+    TL_TRY(tl_tiff_open(&l->tiff, 0, err));
+    TL_TRY(next_directory(l, err));
+    TL_TRY(find_hidden_pages(l, &count, &page_bytes, err));
+    for (int64_t page = 1;; page++) {
+        const int64_t at = count > 1 ? 0 : (int64_t)TIFFCurrentDirOffset(l->tiff.handle);
+        tl_builder_add(directories, &at, sizeof at);
+        if (directories->failed) return tl_no_memory(err);
+        if (page < count) continue;
+        if (TIFFLastDirectory(l->tiff.handle)) return TL_OK;
+        TL_TRY(next_directory(l, err));
+    }
+}
+
+tl_code tl_tiff_find_pages(tl_object *file, tl_builder *directories, tl_error *err)
+{
+    tl_arena arena = {0};
+    loader l = {.arena = &arena, .tiff = {.object = file}};
+    const tl_code rc = walk_directories(&l, directories, err);
+    tl_tiff_close(&l.tiff);
+    return tl_arena_finish(&arena, rc, err);
+}

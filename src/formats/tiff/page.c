@@ -1,8 +1,4 @@
 /* Finds out from a TIFF directory what its pixels are, and how its pieces are decoded. */
-#include "formats/file.h"
-
-#ifdef TL_WITH_IMAGES
-
 #include "formats/tiff/tiff.h"
 
 /* A made-up header has one directory, which starts with the entries that differ between pieces. */
@@ -243,5 +239,3 @@ tl_code tl_tiff_coding_of(tl_arena *arena, const tl_tiff *tiff, const tl_tiff_ge
     out->way = TL_TIFF_ALONE;
     return make_header(arena, tiff, g, &out->header, err);
 }
-
-#endif

@@ -1,65 +1,8 @@
-/* A TIFF as an array of (page,) y, x and sample, with a chunk for each strip or tile. */
-#include "formats/file.h"
-
-#ifdef TL_WITH_IMAGES
+/* A TIFF as an array of (page,) y, x and sample, with a chunk for each strip or tile. It is also
+ * a container, whose members are its pages under their numbers. */
+#include <stdlib.h>
 
 #include "formats/tiff/tiff.h"
-
-typedef struct contents {
-    tl_tiff_geometry geometry;
-    int64_t pages, piece_count;
-    tl_tiff_piece *pieces;
-    tl_tiff_coding *codings;
-    bool big_endian;
-    /* Every plane is uncompressed and in one range, so it is cut up whatever its strips are. */
-    bool is_flat;
-    tl_codec chunk;
-    char fill[TL_MAX_SCALAR];
-} contents;
-
-static void *unpacked(tl_arena *arena, const tl_json *object, const char *key, int64_t size)
-{
-    void *data = tl_arena_zeroed(arena, (size_t)size + 1);
-    const char *text = tl_json_get_str(object, key);
-    return data && text && tl_base64_decode(text, data, (size_t)size) ? data : NULL;
-}
-
-static tl_code parse(tl_arena *arena, const tl_json *header, contents *c, tl_error *err)
-{
-    const tl_json *codings = tl_json_get(header, "codings");
-    const tl_tiff_geometry *geometry = unpacked(arena, header, "geometry", sizeof *geometry);
-    if (!geometry) return tl_no_memory(err);
-    c->geometry = *geometry;
-    c->pages = tl_plain_int(header, "pages");
-    c->big_endian = tl_json_is_true(tl_json_get(header, "big_endian"));
-    c->piece_count = c->pages * tl_tiff_pieces_per_page(geometry);
-    c->pieces = unpacked(arena, header, "pieces", c->piece_count * (int64_t)sizeof *c->pieces);
-    c->codings = tl_arena_array(arena, tl_json_count(codings), sizeof *c->codings);
-    if (!c->pieces || !c->codings) return tl_no_memory(err);
-    for (size_t i = 0; i < tl_json_count(codings); i++) {
-        const tl_json *coding = tl_json_at(codings, i);
-        const int64_t size = tl_plain_int(coding, "header_size");
-        c->codings[i] = (tl_tiff_coding){(unsigned)tl_plain_int(coding, "way"),
-                                         {unpacked(arena, coding, "header", size), size},
-                                         tl_plain_int(coding, "directory")};
-    }
-    return tl_arena_check(arena, TL_OK, err);
-}
-
-static bool is_flat(const contents *c)
-{
-    const tl_tiff_geometry *g = &c->geometry;
-    const int64_t strips = tl_ceil_div(g->height, g->piece_height), row = tl_tiff_row_bytes(g);
-    for (int64_t i = 0; i < c->piece_count; i++) {
-        const tl_tiff_piece *piece = &c->pieces[i];
-        const int64_t y = i % strips * g->piece_height;
-        if (g->is_tiled || c->codings[piece->coding].way != TL_TIFF_RAW ||
-            piece->size / row < tl_min(g->piece_height, g->height - y) ||
-            (y && piece->offset - piece[-1].offset != g->piece_height * row))
-            return false;
-    }
-    return true;
-}
 
 /* False if there is none. A value that the type cannot hold stands for none. */
 static bool parse_fill(const char *text, const tl_dtype *dtype, char *fill)
@@ -72,67 +15,72 @@ static bool parse_fill(const char *text, const tl_dtype *dtype, char *fill)
     return true;
 }
 
-static tl_code codec_for(tl_arena *arena, const contents *c, const tl_codec *like,
-                         const tl_tiff_piece *piece, int64_t y, int64_t x, const tl_codec **out,
-                         tl_error *err)
+static tl_code codec_for(tl_arena *arena, const tl_tiff_array *a, const tl_codec *like,
+                         int64_t page, int64_t y, int64_t x, const tl_codec **out, tl_error *err)
 {
-    const tl_tiff_coding *coding = &c->codings[piece->coding];
+    const tl_tiff_coding *coding = tl_tiff_coding_at(a, page);
     if (coding->way == TL_TIFF_RAW)
-        return tl_dense_codec(arena, like, c->big_endian, &(tl_pipeline){0}, out, err);
-    return tl_tiff_codec(arena, like, &c->geometry, coding, y, x, out, err);
+        return tl_dense_codec(arena, like, a->big_endian, &(tl_pipeline){0}, out, err);
+    return tl_tiff_codec(arena, like, &a->geometry, coding, y, x, out, err);
 }
 
-static tl_code describe(tl_description *description, tl_error *err)
+static tl_code describe(tl_description *description, tl_object *file, int64_t page,
+                        int64_t directory, tl_error *err)
 {
     tl_arena *arena = &description->arena;
-    const tl_json *header = description->stored;
-    const tl_dtype *dtype;
-    contents *c = tl_arena_zeroed(arena, sizeof *c);
-    if (!c) return tl_no_memory(err);
-    description->detail = c;
-    TL_TRY(parse(arena, header, c, err));
-    TL_TRY(tl_dtype_from_json(tl_json_get(header, "dtype"), &dtype, err));
-    description->fill_is_marker = parse_fill(tl_json_get_str(header, "no_data"), dtype, c->fill);
-    c->is_flat = is_flat(c);
+    tl_tiff_array *a;
+    TL_TRY(tl_tiff_load(arena, file, page, directory, &a, err));
+    description->detail = a;
+    description->fill_is_marker = parse_fill(a->no_data, a->dtype, a->fill);
 
-    const tl_tiff_geometry *g = &c->geometry;
+    const tl_tiff_geometry *g = &a->geometry;
     const int64_t rows =
-        c->is_flat ? tl_clamp(TL_SLAB_BYTES / tl_tiff_row_bytes(g), 1, g->height) : g->piece_height;
-    const int64_t shape[] = {c->pages, g->height, g->width, g->samples};
+        a->is_flat ? tl_clamp(TL_SLAB_BYTES / tl_tiff_row_bytes(g), 1, g->height) : g->piece_height;
+    const int64_t shape[] = {a->pages, g->height, g->width, g->samples};
     const int64_t chunk[] = {1, rows, g->piece_width, g->piece_samples};
-    const int rank = c->pages > 1 ? 4 : 3;
-    c->chunk = tl_plain_chunk(dtype, rank);
-    c->chunk.fill = c->fill;
-    memcpy(c->chunk.shape, chunk + 4 - rank, (size_t)rank * sizeof *chunk);
-    TL_TRY(tl_plain_describe(description, &c->chunk, shape + 4 - rank, err));
-    tl_json *metadata = tl_json_object(arena);
+    const int rank = a->pages > 1 ? 4 : 3;
+    a->chunk = tl_plain_chunk(a->dtype, rank);
+    a->chunk.fill = a->fill;
+    memcpy(a->chunk.shape, chunk + 4 - rank, (size_t)rank * sizeof *chunk);
+    tl_json *metadata = tl_json_object(arena), *stack = tl_json_object(arena);
     tl_json_set(arena, metadata, "shape", tl_json_ints(arena, rank, shape + 4 - rank));
-    tl_json_set(arena, metadata, "chunks", tl_json_ints(arena, rank, c->chunk.shape));
-    description->metadata = metadata;
-    return codec_for(arena, c, &c->chunk, c->pieces, 0, 0, &description->codec, err);
+    tl_json_set(arena, metadata, "chunks", tl_json_ints(arena, rank, a->chunk.shape));
+    TL_TRY(tl_plain_describe(description, metadata, &a->chunk, shape + 4 - rank, err));
+    tl_plain_set_int(arena, stack, "pages", a->pages);
+    if (a->channels > 1) tl_plain_set_int(arena, stack, "channels", a->channels);
+    if (a->frames > 1) tl_plain_set_int(arena, stack, "frames", a->frames);
+    description->stored = stack;
+    return codec_for(arena, a, &a->chunk, 0, 0, 0, &description->codec, err);
+}
+
+static tl_code load(tl_description *description, tl_object *file, tl_error *err)
+{
+    int64_t page = -1;
+    tl_json_to_int(tl_json_get(description->spec, "page"), &page);
+    return describe(description, file, page, 0, err);
 }
 
 static tl_code locate(const tl_description *description, const int64_t *cell, tl_location *out,
                       tl_error *err)
 {
-    const contents *c = description->detail;
-    const tl_tiff_geometry *g = &c->geometry;
-    tl_codec like = c->chunk;
+    const tl_tiff_array *a = description->detail;
+    const tl_tiff_geometry *g = &a->geometry;
+    tl_codec like = a->chunk;
     const int64_t page = like.rank == 4 ? *cell++ : 0;
     int64_t *rows = &like.shape[like.rank - 3];
     const int64_t y = cell[0] * *rows, plane = page * (g->samples / g->piece_samples) + cell[2];
     const int64_t piece_row =
-        plane * tl_ceil_div(g->height, g->piece_height) + (c->is_flat ? 0 : cell[0]);
-    const tl_tiff_piece *piece =
-        &c->pieces[piece_row * tl_ceil_div(g->width, g->piece_width) + cell[1]];
-    const bool is_raw = c->codings[piece->coding].way == TL_TIFF_RAW;
+        plane * tl_ceil_div(g->height, g->piece_height) + (a->is_flat ? 0 : cell[0]);
+    const tl_reference piece = tl_reference_table_at(
+        &a->pieces, piece_row * tl_ceil_div(g->width, g->piece_width) + cell[1]);
+    const bool is_raw = tl_tiff_coding_at(a, page)->way == TL_TIFF_RAW;
     if (is_raw && !g->is_tiled) *rows = tl_min(*rows, g->height - y);
-    TL_TRY(codec_for(&out->arena, c, &like, piece, y, cell[1] * g->piece_width, &out->codec, err));
+    TL_TRY(codec_for(&out->arena, a, &like, page, y, cell[1] * g->piece_width, &out->codec, err));
     out->is_range = true;
-    out->offset = piece->offset + (c->is_flat ? y * tl_tiff_row_bytes(g) : 0);
-    out->size = c->is_flat ? out->codec->bytes
-                : is_raw   ? tl_min(piece->size, out->codec->bytes)
-                           : piece->size;
+    out->offset = piece.offset + (a->is_flat ? y * tl_tiff_row_bytes(g) : 0);
+    out->size = a->is_flat ? out->codec->bytes
+                : is_raw   ? tl_min(piece.size, out->codec->bytes)
+                           : piece.size;
     return TL_OK;
 }
 
@@ -143,26 +91,76 @@ static bool recognizes(tl_bytes head)
     return false;
 }
 
+/* The page that a member's name stands for, or -1. */
+static int64_t page_named(const char *name)
+{
+    const size_t digits = strspn(name, "0123456789");
+    return digits && !name[digits] && (*name != '0' || digits == 1) ? strtoll(name, NULL, 10) : -1;
+}
+
 static tl_code normalize(tl_arena *arena, tl_json *spec, tl_error *err)
 {
+    const char *name = tl_json_get_str(spec, "page");
+    if (name && page_named(name) >= 0) tl_plain_set_int(arena, spec, "page", page_named(name));
     return tl_json_member_int(spec, "page", 0, INT32_MAX, &(int64_t){0}, err);
 }
 
+typedef struct page_list {
+    tl_referenced_file file;
+    size_t count;
+    const int64_t *directories;
+} page_list;
+
+static tl_code parse(tl_container *container, tl_object *file, tl_error *err)
+{
+    tl_builder directories = {0};
+    page_list *pages = container->state = tl_arena_array(&container->arena, 1, sizeof *pages);
+    if (!pages) return tl_no_memory(err);
+    const tl_code rc = tl_tiff_find_pages(file, &directories, err);
+    *pages = (page_list){
+        .file = {.store = container->store, .generation = file->generation, .size = file->size},
+        .count = directories.length / sizeof(int64_t),
+        .directories = (const int64_t *)directories.data};
+    TL_TRY(tl_arena_adopt(&container->arena, directories.data, free, err));
+    return rc;
+}
+
+static tl_code list(const tl_container *container, tl_arena *arena, const char *folder,
+                    tl_key_list *out, tl_error *err)
+{
+    const size_t count = ((const page_list *)container->state)->count;
+    const char **names = tl_arena_array(arena, count, sizeof *names);
+    if (!names) return tl_no_memory(err);
+    for (size_t i = 0; i < count; i++) names[i] = tl_arena_printf(arena, "%zu", i);
+    qsort((void *)names, count, sizeof *names, tl_compare_names);
+    *out = (tl_key_list){.count = count, .keys = names};
+    return tl_arena_check(arena, TL_OK, err);
+}
+
+static tl_code find(const tl_container *container, const char *path, tl_container_member *out,
+                    tl_error *err)
+{
+    const page_list *pages = container->state;
+    const int64_t page = page_named(path);
+    if (page < 0 || (size_t)page >= pages->count) return TL_OK;
+    if (!tl_work_may_wait()) return TL_WOULD_BLOCK;
+    tl_object *file;
+    TL_TRY(tl_reference_open(&(tl_reference){.file = &pages->file, .size = pages->file.size},
+                             (tl_access){.size = TL_HEAD_BYTES}, &file, err));
+    out->kind = TL_ARRAY_NODE;
+    const tl_code rc = describe(out->description, file, page, pages->directories[page], err);
+    tl_object_release(file);
+    return rc;
+}
+
+static const tl_container_ops container = {
+    .noun = "TIFF", .is_array = true, .parse = parse, .list = list, .find = find};
+
 const tl_format tl_tiff_format = {
-    .name = "tiff",
-    .scheme = "tiff",
-    .metadata_key = "",
-    .members = TL_NAMES("page"),
-    .defaults = "{}",
-    .changing = TL_NAMES(NULL),
+    TL_CONTAINER_FORMAT("tiff", "page", &container),
     .is_picture = true,
     .recognizes = recognizes,
-    .load = tl_tiff_load,
+    .load = load,
     .normalize = normalize,
-    .normalize_codec = tl_plain_no_codec,
-    .constrain = tl_plain_constrain,
-    .describe = describe,
     .locate = locate,
 };
-
-#endif

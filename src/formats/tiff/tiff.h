@@ -9,7 +9,8 @@
 
 #include <tiffio.h>
 
-#include "formats/file.h"
+#include "formats/container.h"
+#include "stores/refs/refs.h"
 
 /* What the pages of one array have in common. */
 typedef struct tl_tiff_geometry {
@@ -26,10 +27,27 @@ typedef struct tl_tiff_coding {
     int64_t directory; /* TL_TIFF_RENDERED: libtiff needs the real file, and gives RGB. */
 } tl_tiff_coding;
 
-/* Pieces are listed by page, plane, row and column. */
-typedef struct tl_tiff_piece {
-    int64_t offset, size, coding;
-} tl_tiff_piece;
+/* The pages that make up one array. The arena of its description holds all this. */
+typedef struct tl_tiff_array {
+    tl_tiff_geometry geometry;
+    const tl_dtype *dtype;
+    int64_t pages;
+    tl_reference_table pieces; /* By page, plane, row and column. */
+    tl_builder codings;        /* A tl_tiff_coding for each page that has a directory. */
+    bool big_endian;
+    /* Every plane is uncompressed and in one range, so it is cut up whatever its strips are. */
+    bool is_flat;
+    const char *no_data;      /* GDAL's, or NULL. */
+    int64_t channels, frames; /* Of a hyperstack, or else at most 1. */
+    tl_codec chunk;
+    char fill[TL_MAX_SCALAR];
+} tl_tiff_array;
+
+static inline const tl_tiff_coding *tl_tiff_coding_at(const tl_tiff_array *array, int64_t page)
+{
+    const int64_t count = (int64_t)(array->codings.length / sizeof(tl_tiff_coding));
+    return (const tl_tiff_coding *)array->codings.data + tl_min(page, count - 1);
+}
 
 static inline int64_t tl_tiff_pieces_per_page(const tl_tiff_geometry *g)
 {
@@ -81,8 +99,13 @@ void tl_tiff_fit_header(char *header, int64_t rows, int64_t size);
 
 /* ---- load.c ---- */
 
-tl_code tl_tiff_load(tl_arena *arena, tl_object *file, const tl_json *spec, const tl_json **out,
-                     tl_error *err);
+/* Lists one page, or all if `page` is negative. `directory` is where that of the page lies, or 0 if
+ * it is to be sought. */
+tl_code tl_tiff_load(tl_arena *arena, tl_object *file, int64_t page, int64_t directory,
+                     tl_tiff_array **out, tl_error *err);
+
+/* Appends such a `directory` for each page, as an int64_t. */
+tl_code tl_tiff_find_pages(tl_object *file, tl_builder *directories, tl_error *err);
 
 /* ---- codec.c ---- */
 

@@ -2,7 +2,6 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "formats/safetensors/model.h"
 #include "kv/read_set.h"
 #include "memory/buffer.h"
 #include "ops/checkpoint/checkpoint.h"
@@ -18,8 +17,7 @@ typedef struct version {
     tl_arena arena;
     const tl_kvstore *folder, *root; /* The path of `root` is a key. */
     tl_generation generation;
-    tl_container *container; /* NULL for Zarr, as is the model in it. */
-    tl_model *model;
+    tl_container *container; /* NULL for a folder. */
     const tl_json *tree;
     tl_json *attrs;
     const char **names, **folders;
@@ -56,25 +54,40 @@ static tl_code confirm(const version *v, tl_code code, bool *replaced, tl_error 
                    : code;
 }
 
-static tl_code find_zarr(version *v, const tl_kvstore *folder, tl_error *err)
+static tl_code find_folder(version *v, const tl_kvstore *folder, tl_error *err)
 {
-    const tl_json *root;
-    TL_TRY(tl_read_json(&v->arena, folder, TL_ZARR_ROOT, &root, &v->generation, err));
-    if (!root) return TL_OK;
-    const tl_json *manifest = tl_zarr_manifest(root);
-    if (!manifest)
-        return tl_fail(err, TL_FAILED_PRECONDITION,
-                       "It is Zarr, but no checkpoint; open it as a group or an array");
+    const tl_checkpoint_layout *layout = tl_checkpoint_layouts[0];
+    const tl_json *attrs;
+    TL_TRY(layout->read_root(&v->arena, folder, &attrs, &v->generation, err));
+    if (!attrs) return TL_OK;
+    const tl_json *manifest = tl_json_get(attrs, TL_MANIFEST);
     TL_TRY(tl_manifest_check(manifest, err));
     v->tree = tl_json_get(manifest, "tree");
-    v->attrs = tl_json_edit(&v->arena, tl_json_get(root, "attributes"));
+    v->attrs = tl_json_edit(&v->arena, attrs);
     tl_json_set(&v->arena, v->attrs, TL_MANIFEST, NULL);
-    return tl_subfolder(&v->arena, v->folder = folder, TL_ZARR_ROOT, &v->root, err);
+    return tl_subfolder(&v->arena, v->folder = folder, layout->format->group_key, &v->root, err);
+}
+
+/* Adds the paths of the arrays in and below a folder of the container to a list of pointers. */
+static tl_code list_arrays(version *v, const char *folder, tl_builder *paths, tl_error *err)
+{
+    const tl_container_ops *ops = v->container->format->container;
+    tl_key_list list;
+    TL_TRY(ops->list(v->container, &v->arena, folder, &list, err));
+    for (size_t i = 0; i < list.count; i++) {
+        const char *path =
+            *folder ? tl_arena_printf(&v->arena, "%s%s", folder, list.keys[i]) : list.keys[i];
+        if (ops->has_groups && tl_ends_with(path, "/"))
+            TL_TRY(list_arrays(v, path, paths, err));
+        else
+            tl_builder_add(paths, (const void *)&path, sizeof path);
+    }
+    return paths->failed ? tl_no_memory(err) : TL_OK;
 }
 
 /* Another program may have changed the tensors and kept the metadata. The tree then no longer
  * applies, and stays among the attributes. */
-static tl_code use_manifest(version *v, tl_error *err)
+static tl_code use_manifest(version *v, tl_key_list tensors, tl_error *err)
 {
     const char *text = tl_json_get_str(v->attrs, TL_MANIFEST);
     const tl_json *manifest;
@@ -85,58 +98,85 @@ static tl_code use_manifest(version *v, tl_error *err)
     const tl_json *tree = tl_json_get(manifest, "tree");
     if (tree) {
         TL_TRY(tl_outline_create(&v->arena, tree, NULL, &outline, err));
-        if (outline->tensors.count != v->model->index.count) return TL_OK;
-        for (const tl_entry *name = outline->tensors.oldest; name; name = name->newer)
-            if (!tl_weight_find(&v->model->index, name->key)) return TL_OK;
+        if (outline->tensors.count != tensors.count) return TL_OK;
+        for (size_t i = 0; i < tensors.count; i++)
+            if (!tl_table_find(&outline->tensors, tensors.keys[i], strlen(tensors.keys[i])))
+                return TL_OK;
     }
     v->tree = tree;
     tl_json_set(&v->arena, v->attrs, TL_MANIFEST, NULL);
     return TL_OK;
 }
 
-static tl_code find_model(version *v, const tl_kvstore *folder, const char *name, tl_error *err)
+static tl_code find_container(version *v, const tl_format *format, const tl_kvstore *folder,
+                              const char *name, tl_error *err)
 {
     const tl_kvstore *store;
     const tl_json *attrs;
     TL_TRY(tl_subfolder(&v->arena, folder, name, &store, err));
-    TL_TRY(tl_container_open(&v->arena, &tl_safetensors_format, store, false, &v->container, err));
-    tl_model *model = v->model = v->container ? v->container->state : NULL;
-    if (!model) return TL_OK;
-    v->root = model->store;
-    v->generation = tl_ends_with(v->root->path, ".json") ? model->generation
-                                                         : model->files[0]->header.generation;
+    TL_TRY(tl_container_open(&v->arena, format, store, false, &v->container, err));
+    if (!v->container) return TL_OK;
+    v->root = v->container->store;
+    v->generation = v->container->generation;
     TL_TRY(tl_subfolder(&v->arena, folder, "", &v->folder, err));
-    TL_TRY(tl_model_attributes(model, &v->arena, &attrs, err));
+    TL_TRY(tl_container_attributes(v->container, &v->arena, "", &attrs, err));
     v->attrs = tl_json_edit(&v->arena, attrs);
-    TL_TRY(use_manifest(v, err));
+    tl_builder paths = {0};
+    tl_code rc = list_arrays(v, "", &paths, err);
+    const tl_key_list tensors = {.count = paths.length / sizeof(char *),
+                                 .keys = (const char *const *)paths.data};
+    if (!rc) rc = use_manifest(v, tensors, err);
     tl_json *flat = NULL;
-    for (size_t i = 0; !v->tree && i < model->index.count; i++)
-        tl_tree_add_tensor(&v->arena, &flat, model->index.weights[i].name);
+    for (size_t i = 0; !rc && !v->tree && i < tensors.count; i++)
+        tl_tree_add_tensor(&v->arena, &flat, tensors.keys[i]);
     if (!v->tree) v->tree = flat ? flat : tl_tree_empty(&v->arena);
-    return TL_OK;
+    free(paths.data);
+    return rc;
+}
+
+/* For a path that has the name of a container's file. */
+static tl_code find_named(version *v, const tl_output *place, tl_error *err)
+{
+    const tl_format *format = tl_container_named_like(place->file);
+    const tl_checkpoint_layout *layout = tl_checkpoint_layout_of(format);
+    TL_TRY(find_container(v, format, place->target, place->file, err));
+    if (v->root || !layout || !layout->index_suffix ||
+        !tl_ends_with(place->file, *format->suffixes))
+        return TL_OK;
+    return find_container(v, format, place->target,
+                          tl_arena_printf(&v->arena, "%s%s", place->file, layout->index_suffix),
+                          err);
+}
+
+/* A format's refusal of the file counts unless a later one takes it. */
+static tl_code find_unnamed(version *v, const tl_kvstore *store, tl_error *err)
+{
+    tl_code refusal = TL_OK;
+    for (tl_formats f = tl_file_formats; *f; f++) {
+        if (!(*f)->container) continue;
+        const tl_code rc = find_container(v, *f, store, "", err);
+        if (v->root || (rc && rc != TL_FAILED_PRECONDITION && rc != TL_DATA_LOSS)) return rc;
+        if (rc) refusal = rc;
+    }
+    return refusal;
 }
 
 /* Leaves `root` NULL if there is nothing. */
 static tl_code find_once(version *v, const tl_output *place, tl_error *err)
 {
     const tl_kvstore *folder;
-    if (place->file) {
-        TL_TRY(find_model(v, place->target, place->file, err));
-        if (v->root || !tl_ends_with(place->file, TL_SAFETENSORS_SUFFIX)) return TL_OK;
-        return find_model(v, place->target,
-                          tl_arena_printf(&v->arena, "%s.index.json", place->file), err);
-    }
+    if (place->file) return find_named(v, place, err);
     TL_TRY(tl_subfolder(&v->arena, place->target, "", &folder, err));
     const bool may_be_aside = place->ops->swaps && !place->target->kv->safe;
     /* A link to a folder that has been moved aside leads nowhere. */
-    const tl_code found = find_zarr(v, folder, err);
+    const tl_code found = find_folder(v, folder, err);
     if (found && (v->root || found != TL_FAILED_PRECONDITION || !may_be_aside)) return found;
     if (!v->root && may_be_aside) {
         const tl_kvstore *aside;
         TL_TRY(tl_subfolder(&v->arena, place->side, TL_OLD_FOLDER, &aside, err));
-        TL_TRY(find_zarr(v, aside, err));
+        TL_TRY(find_folder(v, aside, err));
     }
-    if (found && !v->root) TL_TRY(find_zarr(v, folder, err));
+    if (found && !v->root) TL_TRY(find_folder(v, folder, err));
     if (v->root) return TL_OK;
     /* Without its slash the path may also be that of a file with some other name. */
     const size_t length = strlen(place->target->path);
@@ -144,7 +184,7 @@ static tl_code find_once(version *v, const tl_output *place, tl_error *err)
     TL_TRY(tl_kvstore_with_path(
         place->target, tl_arena_text(&v->arena, place->target->path, length - (length > 1)), &bare,
         err));
-    const tl_code rc = tl_arena_check(&v->arena, find_model(v, bare, "", err), err);
+    const tl_code rc = tl_arena_check(&v->arena, find_unnamed(v, bare, err), err);
     tl_kvstore_release(bare);
     return rc;
 }
@@ -153,15 +193,14 @@ static tl_code open_array(const version *v, int64_t index, tl_arena *arena, tl_a
                           tl_error *err)
 {
     const tl_kvstore *folder;
-    const tl_json *metadata;
-    if (v->container)
-        return tl_container_find(arena, v->container, v->names[index], NULL, v->root->kv->context,
-                                 &(tl_node_kind){TL_NO_NODE}, out, err);
-    TL_TRY(tl_subfolder(arena, v->folder, v->folders[index], &folder, err));
-    TL_TRY(tl_read_json(arena, folder, TL_ZARR_ROOT, &metadata, NULL, err));
-    if (!metadata)
-        return tl_fail(err, TL_DATA_LOSS, "%s is missing", tl_kv_show(folder, TL_ZARR_ROOT).text);
-    TL_TRY(tl_zarr_tensor_open(arena, folder, metadata, TL_READ, out, err));
+    if (v->container) {
+        TL_TRY(tl_container_find(arena, v->container, v->names[index], NULL, v->root->kv->context,
+                                 &(tl_node_kind){TL_NO_NODE}, out, err));
+    } else {
+        TL_TRY(tl_subfolder(arena, v->folder, v->folders[index], &folder, err));
+        TL_TRY(tl_checkpoint_layouts[0]->open_tensor(arena, folder, out, err));
+    }
+    if (!*out) return tl_fail(err, TL_DATA_LOSS, "It is listed, but is no array");
     const tl_dtype *dtype = tl_array_dtype(*out);
     return tl_dtype_holds_strings(dtype)
                ? tl_invalid(err, "A checkpoint cannot hold the type %s", dtype->name)

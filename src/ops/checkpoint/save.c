@@ -5,6 +5,7 @@
 
 #include "kernel/walk.h"
 #include "ops/checkpoint/checkpoint.h"
+#include "spec/containers.h"
 
 /* A run that has to be gathered stays in the processor's cache. */
 #define DENSE_RUN (8 * TL_MIB)
@@ -163,42 +164,25 @@ void tl_saving_let_go(tl_saving *s)
     if (s->copied) tl_promise_finish(s->copied, NULL);
 }
 
-static tl_code give_up_place(void *arg, tl_error *err)
-{
-    tl_output *output = arg;
-    output->old_nodes = output->new_nodes;
-    output->new_nodes = NULL;
-    return tl_output_clear(output, NULL, err);
-}
-
-static tl_code save_zarr(tl_saving *s, tl_error *err)
-{
-    tl_output *output = s->output;
-    const bool in_place = tl_output_is_in_place(output);
-    TL_TRY(tl_saving_begin_stage(s, err));
-    TL_TRY(in_place ? tl_checkpoint_claim(output, s->outline, err) : tl_zarr_inspect(s, err));
-    tl_code rc = tl_zarr_write_tensors(s, output->store, err);
-    if (!rc) tl_saving_let_go(s);
-    if (!rc) rc = tl_output_seal(output, NULL, err);
-    if (!rc) rc = tl_zarr_write_groups(s, err);
-    if (!rc) rc = tl_work_check(err);
-    if (rc && in_place) tl_run_steadily(give_up_place, output, &(tl_error){0});
-    return rc ? rc : tl_zarr_publish(s, err);
-}
-
-static tl_code prepare(tl_saving *s, const char *const *members, tl_error *err)
+/* Sets the options, and finds the layout that the path asks for. */
+static tl_code prepare(tl_saving *s, const char *const *members,
+                       const tl_checkpoint_layout **layout, tl_error *err)
 {
     s->started = tl_os_time();
     TL_TRY(tl_job_options(&s->base, s->options_text, members, &s->options, err));
     if (s->unlocated.code && err) *err = s->unlocated;
-    return s->unlocated.code;
+    TL_TRY(s->unlocated.code);
+    const tl_format *named = tl_container_named_like(s->output->file);
+    *layout = named ? tl_checkpoint_layout_of(named) : tl_checkpoint_layouts[0];
+    return *layout ? TL_OK : tl_invalid(err, "A %s is only read", named->container->noun);
 }
 
 static tl_code save(tl_saving *s, tl_error *err)
 {
+    const tl_checkpoint_layout *layout;
     TL_TRY(prepare(
         s, TL_NAMES("tree", "attrs", "compress", "max_shard_size", "staging", "part", "parts"),
-        err));
+        &layout, err));
     TL_TRY(tl_json_member_bool(s->options, "compress", &s->compress, err));
     s->attrs = tl_json_get(s->options, "attrs");
     if (s->attrs && (s->attrs->kind != TL_JSON_OBJECT || tl_json_get(s->attrs, TL_MANIFEST)))
@@ -209,15 +193,15 @@ static tl_code save(tl_saving *s, tl_error *err)
     const tl_code rc = arrange(s, &given, err);
     tl_table_clear(&given, NULL);
     if (rc) return rc;
-    const bool in_parts = tl_json_get(s->options, "staging") || tl_json_get(s->options, "part") ||
-                          tl_json_get(s->options, "parts");
-    if (s->output->file && (s->compress || in_parts))
-        return tl_invalid(err, "Only Zarr can be %s; use a path without \".safetensors\"",
-                          in_parts ? "saved in parts" : "compressed");
-    if (s->output->file) return tl_save_safetensors(s, err);
-    if (tl_json_get(s->options, "max_shard_size"))
-        return tl_invalid(err, "\"max_shard_size\" needs a path that ends in \".safetensors\"");
-    return in_parts ? tl_save_part(s, err) : save_zarr(s, err);
+    s->in_parts = tl_json_get(s->options, "staging") || tl_json_get(s->options, "part") ||
+                  tl_json_get(s->options, "parts");
+    if (layout->index_suffix || !tl_json_get(s->options, "max_shard_size"))
+        return layout->save(s, err);
+    for (const tl_checkpoint_layout *const *other = tl_checkpoint_layouts; *other; other++)
+        if ((*other)->index_suffix)
+            return tl_invalid(err, "\"max_shard_size\" needs a path that ends in \"%s\"",
+                              *(*other)->format->suffixes);
+    return tl_invalid(err, "This build has no format that takes \"max_shard_size\"");
 }
 
 static tl_code conclude(tl_saving *s, tl_code code, tl_error *err)
@@ -292,8 +276,13 @@ tl_future *tl_save_async(const tl_named_tensor *tensors, size_t count, const cha
 static tl_code run_finalize(void *arg, tl_future *future, tl_error *err)
 {
     tl_saving *s = arg;
-    const tl_code rc = prepare(s, TL_NAMES("staging"), err);
-    return conclude(s, rc ? rc : tl_finalize_parts(s, err), err);
+    const tl_checkpoint_layout *layout;
+    tl_code rc = prepare(s, TL_NAMES("staging"), &layout, err);
+    if (!rc)
+        rc = layout->finalize ? layout->finalize(s, err)
+                              : tl_invalid(err, "A %s cannot be saved in parts",
+                                           layout->format->container->noun);
+    return conclude(s, rc, err);
 }
 
 tl_future *tl_finalize_async(const char *path, const char *options, tl_context *context)

@@ -4,8 +4,9 @@
 #include <errno.h>
 #include <inttypes.h>
 
-#include "formats/safetensors/safetensors.h"
+#include "formats/container.h"
 #include "platform/os.h"
+#include "spec/spec.h"
 #include "util/limits.h"
 
 /* With more levels, a manifest would be too deep for JSON. Longer parts are cut and hashed. */
@@ -15,7 +16,8 @@ static const char TENSOR[] = "tensor";
 
 const char *tl_escape_name(tl_arena *arena, const char *name)
 {
-    const bool reserved = *name == '.' || tl_starts_with(name, "__") || tl_streq(name, "zarr.json");
+    const bool reserved =
+        *name == '.' || tl_starts_with(name, "__") || tl_streq(name, tl_default_format->group_key);
     const bool private = tl_ends_with(name, TL_PRIVATE_SUFFIX);
     tl_builder part = {0};
     uint64_t hash = 0xcbf29ce484222325; /* FNV-1a. */
@@ -197,18 +199,6 @@ tl_code tl_outline_create(tl_arena *arena, const tl_json *tree, const tl_json *k
     const tl_code rc = trace(&w, tree, keys, err);
     tl_table_clear(&w.keys, NULL);
     return tl_arena_check(arena, rc, err);
-}
-
-bool tl_outline_owns(const tl_outline *outline, const char *key)
-{
-    /* A copy of a checkpoint may have its chunks in folders. */
-    for (const char *name = key, *slash;; name = slash + 1) {
-        const tl_entry *folder = tl_table_find(&outline->folders, key, (size_t)(name - key));
-        if (tl_streq(name, "zarr.json")) return folder || name == key;
-        if (folder && folder->value)
-            return *name == 'c' && !name[1 + strspn(name + 1, "./0123456789")];
-        if (!(slash = strchr(name, '/'))) return false;
-    }
 }
 
 const tl_json *tl_tree_empty(tl_arena *arena)

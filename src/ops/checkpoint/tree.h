@@ -20,9 +20,6 @@ typedef struct tl_outline {
 tl_code tl_outline_create(tl_arena *arena, const tl_json *tree, const tl_json *keys,
                           tl_outline **out, tl_error *err);
 
-/* Whether the key is metadata or a chunk of the Zarr checkpoint with this outline. */
-bool tl_outline_owns(const tl_outline *outline, const char *key);
-
 /* Adds a tensor to a dict of them. `*tree` is NULL at first. */
 void tl_tree_add_tensor(tl_arena *arena, tl_json **tree, const char *name);
 const tl_json *tl_tree_empty(tl_arena *arena);

@@ -1,10 +1,8 @@
 /* Keeps the copy of a checkpoint loadable, or else takes away its claim to be one.
  *
- * Only Zarr v3 and safetensors hold checkpoints. Elsewhere the manifest is kept as text, which
+ * Only a format with a checkpoint layout holds one. Elsewhere the manifest is kept as text, which
  * loses none of the plain values in it, and which a later copy can take up again. */
-#include "formats/formats.h"
-#include "formats/safetensors/safetensors.h"
-#include "ops/checkpoint/tree.h"
+#include "ops/checkpoint/checkpoint.h"
 #include "ops/copy/copy.h"
 
 /* Leaves `*outline` NULL unless the attribute is a manifest with a tree that we can read. */
@@ -31,8 +29,9 @@ static bool can_hold(const tl_copy *c, const tl_table *arrays, const tl_item *gr
                      const tl_outline *outline)
 {
     if (c->wanted.dtype && tl_dtype_holds_strings(c->wanted.dtype)) return false;
-    if (c->place.format != &tl_safetensors_format) return c->place.format == &tl_zarr3;
-    return !group->parent && outline->tensors.count == arrays->count;
+    if (!tl_checkpoint_layout_of(c->place.format)) return false;
+    return !c->place.format->container ||
+           (!group->parent && outline->tensors.count == arrays->count);
 }
 
 static tl_code adapt(tl_copy *c, const tl_table *arrays, tl_item *group, tl_error *err)
@@ -52,7 +51,7 @@ static tl_code adapt(tl_copy *c, const tl_table *arrays, tl_item *group, tl_erro
         if (item) item->tensor = t->key;
     }
     const bool was_text = tl_json_str(given);
-    if (loads && c->place.format == &tl_zarr3)
+    if (loads && !c->place.format->container)
         tl_json_set(arena, group->attributes, TL_MANIFEST, manifest);
     else if (!was_text)
         tl_json_set_str(arena, group->attributes, TL_MANIFEST, tl_json_spell(arena, manifest));

@@ -223,13 +223,8 @@ tl_code tl_copy_part(void *copy, tl_error *err);
 tl_code tl_copy_design_file(tl_copy *copy, tl_item *item, const tl_wanted *wanted, tl_error *err);
 tl_code tl_copy_file(void *copy, tl_error *err);
 
-/* tl_job_source_validate after reads that succeeded. */
-tl_code tl_copy_validate(void *copy, tl_error *err);
-
-/* ---- safetensors.c ---- */
-
-const tl_json *tl_copy_tensor_name(tl_copy *copy, const tl_item *item);
-tl_code tl_copy_safetensors(tl_copy *copy, tl_error *err);
+/* The item's name in a target that is a container. */
+const tl_json *tl_copy_member_name(tl_copy *copy, const tl_item *item);
 
 /* ---- report.c ---- */
 

@@ -1,7 +1,27 @@
 /* Copies to formats that are one file, written from start to end. */
-#include "formats/file_formats.h"
-#include "formats/safetensors/safetensors.h"
-#include "ops/copy/copy.h"
+#include "ops/copy/file.h"
+
+#include "formats/container.h"
+#include "ops/registry.h"
+
+/* A format that jobs write and that has no `create` has one. */
+static const tl_file_writer *writer_of(const tl_copy *c)
+{
+    const tl_file_writer *const *writer = tl_file_writers;
+    while ((*writer)->format != c->place.format) writer++;
+    return *writer;
+}
+
+const tl_json *tl_copy_member_name(tl_copy *c, const tl_item *item)
+{
+    const char *member = c->place.format->url_member;
+    const tl_description *source = item->original.stored;
+    const tl_json *given = tl_json_get(c->place.spec, member),
+                  *own = source ? tl_json_get(source->spec, member) : NULL;
+    if (item->parent)
+        return tl_tensor_name_to_json(&c->base.arena, item->tensor ? item->tensor : item->name);
+    return given ? given : own ? own : tl_json_string(&c->base.arena, "data");
+}
 
 tl_code tl_copy_design_file(tl_copy *c, tl_item *item, const tl_wanted *wanted, tl_error *err)
 {
@@ -16,8 +36,7 @@ tl_code tl_copy_design_file(tl_copy *c, tl_item *item, const tl_wanted *wanted, 
     TL_TRY(tl_spec_parse(arena, c->place.spec, &spec, err));
     TL_TRY(tl_schema_set_dtype(&spec->schema, dtype, err));
     dtype = spec->schema.dtype ? spec->schema.dtype : source->array->driver->dtype;
-    if (format == &tl_safetensors_format && !tl_tensor_type_of(dtype))
-        return tl_invalid(err, "safetensors has no type for %s", dtype->name);
+    TL_TRY(writer_of(c)->check_dtype(arena, dtype, err));
     bool has_names = tl_json_count(source->names), has_units = false;
     for (int d = 0; d < tl_array_rank(source->array); d++) {
         has_names |= *source->array->transform->dims[d].label != '\0';
@@ -35,9 +54,22 @@ tl_code tl_copy_design_file(tl_copy *c, tl_item *item, const tl_wanted *wanted, 
                            &item->values, err);
 }
 
-tl_code tl_copy_validate(void *copy, tl_error *err)
+/* The file appears only if the source is unchanged, and the target still as it was surveyed. */
+static tl_code write_file(tl_copy *c, tl_sink *sink, tl_flush *flush, tl_error *err)
 {
-    return tl_job_source_validate(&((tl_copy *)copy)->input, TL_OK, err);
+    const tl_destination *place = &c->place;
+    tl_generation result = {0};
+    tl_code rc =
+        tl_kv_begin_write(place->store, "", (tl_write_options){.flush = flush}, &sink->writer, err);
+    TL_TRY(tl_copy_writing(c, rc, err));
+    TL_TRY(writer_of(c)->write(c, sink, err));
+    TL_TRY(tl_job_source_validate(&c->input, TL_OK, err));
+    rc = tl_sink_flush(sink, err);
+    if (!rc) rc = sink->writer->ops->commit(sink->writer, false, &place->root, &result, err);
+    if (!rc && !result.length)
+        rc = tl_fail(err, place->replaces ? TL_ABORTED : TL_ALREADY_EXISTS,
+                     "Another writer has stored it meanwhile");
+    return tl_copy_writing(c, rc, err);
 }
 
 tl_code tl_copy_file(void *arg, tl_error *err)
@@ -48,9 +80,11 @@ tl_code tl_copy_file(void *arg, tl_error *err)
             c->bytes_converted =
                 tl_add_saturated(c->bytes_converted, tl_item_bytes(c->items[i], NULL));
     tl_work_expect(c->bytes_converted);
-    const tl_code rc = c->place.format == &tl_safetensors_format
-                           ? tl_copy_safetensors(c, err)
-                           : tl_npy_write(c->items[0]->values, c->place.store, c->place.replaces,
-                                          tl_copy_validate, c, err);
+    tl_sink sink = {0};
+    tl_flush flush = {0};
+    tl_code rc = write_file(c, &sink, &flush, err);
+    if (sink.writer) sink.writer->ops->destroy(sink.writer);
+    tl_scratch_release(&sink.buffer);
+    rc = tl_kv_flush(c->place.store, &flush, rc, err);
     return rc ? tl_job_source_validate(&c->input, rc, err) : TL_OK;
 }

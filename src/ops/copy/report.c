@@ -11,7 +11,7 @@ static tl_code spec_of(tl_copy *c, const tl_item *item, bool finished, const tl_
     if (!item->target.array) {
         tl_json *spec = tl_json_edit(arena, c->place.spec);
         if (c->place.format->url_member)
-            tl_json_set(arena, spec, "tensor", tl_copy_tensor_name(c, item));
+            tl_json_set(arena, spec, c->place.format->url_member, tl_copy_member_name(c, item));
         *out = spec;
         return TL_OK;
     }

@@ -1,6 +1,6 @@
 /* Every built-in format, store and resource. A new one is a row here. */
 #include "formats/formats.h"
-#include "formats/safetensors/virtual_zarr.h"
+#include "formats/safetensors/safetensors.h"
 #include "formats/zarr/v3/shard_store.h"
 #include "kv/commit.h"
 #include "spec/spec.h"
@@ -34,12 +34,13 @@ const tl_format *const tl_folder_formats[] = {
 
 const tl_format *const tl_default_format = &tl_zarr3;
 
-/* Formats of single files, and containers, in the order of detection. */
+#define FORMAT(name) extern const tl_format name;
+#include "spec/registry/file_formats.h"
+#undef FORMAT
+
+#define FORMAT(name) &(name),
 const tl_format *const tl_file_formats[] = {
-    &tl_npy_format, &tl_safetensors_format,
-#ifdef TL_WITH_IMAGES
-    &tl_bmp_format, &tl_jpeg_format,        &tl_png_format, &tl_tiff_format, &tl_webp_format,
-#endif
+#include "spec/registry/file_formats.h"
     NULL,
 };
 
@@ -58,7 +59,9 @@ const tl_kv_ops *const tl_adapter_stores[] = {
 #ifdef TL_WITH_PRECOMPUTED
     &tl_precomputed_shard_store,
 #endif
-    &tl_virtual_zarr_store,
+#ifdef TL_WITH_SAFETENSORS
+    &tl_virtual_zarr_store.ops,
+#endif
     NULL,
 };
 

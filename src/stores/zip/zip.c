@@ -240,4 +240,5 @@ const tl_kv_ops tl_zip_store = {
     .list = list,
     .begin_write = begin_write,
     .recognizes = recognizes,
+    .is_safe = true,
 };

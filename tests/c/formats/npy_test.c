@@ -5,15 +5,7 @@
 
 #include "array/driver.h"
 #include "support.h"
-
-static tl_kvstore *store_at(const char *name)
-{
-    tl_kvstore *store;
-    OK(tl_kvstore_open(text("%s/%s", test_folder, name), NULL, &store, ERR));
-    OK(tl_kvstore_keep(&test_arena, store, ERR));
-    tl_kvstore_release(store);
-    return store;
-}
+#include "tensorlith/operand.h"
 
 static tl_code open_npy(const char *name, tl_array **out)
 {
@@ -22,17 +14,11 @@ static tl_code open_npy(const char *name, tl_array **out)
 }
 
 /* Under the source's budget. */
-static tl_code allow(void *arg, tl_error *err)
+static tl_code write_npy(const tl_array *source, const char *name)
 {
-    return TL_OK;
-}
-
-static tl_code write_npy(const tl_array *source, const tl_kvstore *target)
-{
-    tl_work *outer = tl_work_enter(&(tl_work){.limits = source->driver->limits});
-    const tl_code rc = tl_npy_write(source, target, false, allow, NULL, ERR);
-    tl_work_enter(outer);
-    return rc;
+    const char *url = text("file://%s/%s|npy", test_folder, name);
+    return tl_future_consume(tl_copy_from_async(&(tl_operand){.array = source}, url, NULL, NULL),
+                             ERR);
 }
 
 static tl_buffer read_all(const tl_array *array)
@@ -93,7 +79,7 @@ static void views_come_back(void)
             random_view(random_array(types[round % 5], rank, shape, 1 << random_in(6, 16)));
         const char *name = text("%d.npy", round);
         tl_array *back;
-        OK(write_npy(view, store_at(name)));
+        OK(write_npy(view, name));
         OK(open_npy(name, &back));
         assert_ptr_equal(tl_array_dtype(back), tl_array_dtype(view));
         assert_int_equal(tl_array_rank(back), rank);
@@ -107,17 +93,16 @@ static void a_failed_write_leaves_things_as_they_were(void)
 {
     const int64_t shape[] = {40, 40};
     tl_array *array = random_array("int32", 2, shape, 1024), *back;
-    OK(write_npy(array, store_at("a.npy")));
-    EXPECT(TL_ALREADY_EXISTS, write_npy(random_array("int32", 2, shape, 1024), store_at("a.npy")));
+    OK(write_npy(array, "a.npy"));
+    EXPECT(TL_ALREADY_EXISTS, write_npy(random_array("int32", 2, shape, 1024), "a.npy"));
     OK(open_npy("a.npy", &back));
     assert_memory_equal(read_all(back).data, read_all(array).data, 40 * 40 * 4);
 
-    EXPECT(TL_INVALID_ARGUMENT, write_npy(array, store_at("folder/")));
-    EXPECT(TL_INVALID_ARGUMENT,
-           write_npy(random_array("bfloat16", 2, shape, 1024), store_at("b.npy")));
+    EXPECT(TL_INVALID_ARGUMENT, write_npy(array, "folder/"));
+    EXPECT(TL_INVALID_ARGUMENT, write_npy(random_array("bfloat16", 2, shape, 1024), "b.npy"));
     expect_message("cannot hold bfloat16");
     OK(tl_kv_put(tl_array_kvstore(array), "c/1/1", "", 0, NULL, &(tl_generation){0}, ERR));
-    EXPECT(TL_FAILED_PRECONDITION, write_npy(array, store_at("c.npy")));
+    EXPECT(TL_FAILED_PRECONDITION, write_npy(array, "c.npy"));
     assert_int_equal(count_files(""), 1);
 }
 

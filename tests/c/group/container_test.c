@@ -8,8 +8,7 @@
 
 /* This format reads a safetensors file whose one tensor is "a/b" as the array "b" in the group "a".
  * The attributes of a member are its path. */
-static tl_format format;
-static tl_container_ops ops;
+static int64_t shift; /* By which it misplaces the elements. */
 
 static tl_code list(const tl_container *container, tl_arena *arena, const char *folder,
                     tl_key_list *out, tl_error *err)
@@ -19,11 +18,27 @@ static tl_code list(const tl_container *container, tl_arena *arena, const char *
     return TL_OK;
 }
 
-static tl_code find(const tl_container *container, tl_arena *arena, const char *path,
-                    tl_container_member *out, tl_error *err)
+static tl_code parse(tl_container *container, tl_object *file, tl_error *err)
 {
+    tl_tensor_header *header = container->state =
+        tl_arena_zeroed(&container->arena, sizeof *header);
+    return tl_tensor_header_read(&container->arena, file, header, err);
+}
+
+static tl_code find(const tl_container *container, const char *path, tl_container_member *out,
+                    tl_error *err)
+{
+    const tl_tensor_header *header = container->state;
+    const tl_tensor *tensor = tl_tensor_find(header, path);
     if (tl_streq(path, "a")) out->kind = TL_GROUP_NODE;
-    return tl_safetensors_container.find(container, arena, path, out, err);
+    if (!tensor) return TL_OK;
+    out->kind = TL_ARRAY_NODE;
+    const tl_flat_array array = {.dtype = tl_dtype_find(tensor->type->dtype),
+                                 .rank = tensor->rank,
+                                 .shape = tensor->shape,
+                                 .offset = tensor->offset + shift,
+                                 .file_size = header->file_size};
+    return tl_plain_describe_flat(out->description, &array, err);
 }
 
 static tl_code attributes(const tl_container *container, tl_arena *arena, const char *path,
@@ -34,6 +49,16 @@ static tl_code attributes(const tl_container *container, tl_arena *arena, const 
     *out = object;
     return TL_OK;
 }
+
+static const tl_container_ops ops = {.noun = "nested file",
+                                     .has_groups = true,
+                                     .parse = parse,
+                                     .list = list,
+                                     .find = find,
+                                     .attributes = attributes};
+
+static const tl_format format = {TL_CONTAINER_FORMAT("nested", "tensor", &ops),
+                                 .load = tl_container_load, .locate = tl_plain_locate_flat};
 
 static void release_future(void *future)
 {
@@ -106,16 +131,37 @@ static void safe_mode_refuses_a_new_format(void)
            tl_container_open(&test_arena, &format, file, true, &container, ERR));
 }
 
+static void a_member_is_loaded_again_from_its_file(void)
+{
+    const tl_kvstore *file = the_file();
+    tl_description *found;
+    OK(tl_description_load(&test_arena, file, &format,
+                           tl_json_literal(&test_arena, "{\"tensor\":\"a/b\"}"), &found, ERR));
+    assert_int_equal(found->schema.domain[1].upper, 2);
+    EXPECT(TL_NOT_FOUND,
+           tl_description_load(&test_arena, file, &format,
+                               tl_json_literal(&test_arena, "{\"tensor\":\"a\"}"), &found, ERR));
+    expect_message("It has no tensor \"a\"");
+}
+
+static void an_array_must_lie_within_its_file(void)
+{
+    const tl_kvstore *file = the_file();
+    tl_container *container;
+    tl_array *array;
+    OK(tl_container_open(&test_arena, &format, file, true, &container, ERR));
+    shift = 1;
+    const tl_code rc = tl_container_find(&test_arena, container, "a/b", NULL, file->kv->context,
+                                         &(tl_node_kind){TL_NO_NODE}, &array, ERR);
+    shift = 0;
+    EXPECT(TL_FAILED_PRECONDITION, rc);
+    expect_message("truncated");
+}
+
 int main(void)
 {
-    ops = (tl_container_ops){.noun = "nested file",
-                             .open = tl_safetensors_container.open,
-                             .list = list,
-                             .find = find,
-                             .attributes = attributes};
-    format = tl_safetensors_format;
-    format.container = &ops;
-    const struct CMUnitTest tests[] = {TEST(groups_nest), TEST(a_subgroup_is_no_array),
-                                       TEST(safe_mode_refuses_a_new_format)};
+    const struct CMUnitTest tests[] = {
+        TEST(groups_nest), TEST(a_subgroup_is_no_array), TEST(safe_mode_refuses_a_new_format),
+        TEST(a_member_is_loaded_again_from_its_file), TEST(an_array_must_lie_within_its_file)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -110,4 +110,5 @@ const tl_kv_ops tl_zarr3_shard_store = {
     .begin_write = tl_shard_store_begin_write,
     .flush = tl_adapter_flush,
     .binary_keys = true,
+    .is_safe = true,
 };

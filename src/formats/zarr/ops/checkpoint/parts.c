@@ -3,14 +3,13 @@
 #include <inttypes.h>
 #include <libdeflate.h>
 
-#include "ops/checkpoint/checkpoint.h"
+#include "formats/zarr/ops/checkpoint/layout.h"
 
 enum { MOST_PARTS = 1 << 20 };
 
 static tl_code find_staging(tl_saving *s, const char **staging, const tl_kvstore **folder,
                             tl_error *err)
 {
-    if (s->output->file) return tl_invalid(err, "Only Zarr can be saved in parts");
     TL_TRY(tl_json_require(s->options, TL_NAMES("staging"), err));
     TL_TRY(tl_json_member_str(s->options, "staging", staging, err));
     return tl_subfolder(&s->base.arena, s->output->side, tl_staging_folder(s->output, *staging),
@@ -221,14 +220,12 @@ static tl_code check_unchanged(tl_arena *arena, const tl_kvstore *folder, const 
 static tl_code check_piece(tl_arena *arena, const tl_kvstore *folder, const tl_json *json,
                            tl_error *err)
 {
-    const tl_json *metadata;
     tl_array *array, *view;
     tl_term terms[TL_MAX_RANK];
     piece *p;
     uint32_t sum = 0;
     TL_TRY(parse_piece(arena, json, &p, &(int64_t){0}, err));
-    TL_TRY(tl_read_json(arena, folder, TL_ZARR_ROOT, &metadata, NULL, err));
-    TL_TRY(tl_zarr_tensor_open(arena, folder, metadata, TL_READ, &array, err));
+    TL_TRY(tl_zarr_checkpoints.open_tensor(arena, folder, &array, err));
     for (int d = 0; d < p->rank; d++)
         terms[d] = tl_slice(p->extents[d], p->extents[d] + p->extents[p->rank + d], 1);
     TL_TRY(tl_array_keep(arena, tl_array_index(array, terms, p->rank, TL_INDEX_DEFAULT, &view, err),

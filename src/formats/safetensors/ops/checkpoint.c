@@ -162,21 +162,21 @@ static tl_code take_run(void *arg, tl_bytes run, tl_error *err)
     const tl_output *output = out->saving->output;
     TL_TRY(tl_tensor_append(&out->file, run, err));
     tl_work_advance(run.size);
-    if (out->file.sink.flushed - out->hinted < HINT_EVERY) return TL_OK;
-    out->hinted = out->file.sink.flushed;
+    if (out->file.sink->flushed - out->hinted < HINT_EVERY) return TL_OK;
+    out->hinted = out->file.sink->flushed;
     if (output->ops->written) output->ops->written(output, out->key);
     return TL_OK;
 }
 
 static tl_code fill_shard(const shard *file, shard_writer *out, tl_error *err)
 {
-    TL_TRY(tl_sink_append(&out->file.sink, file->head.data, file->head.size, err));
+    TL_TRY(tl_sink_append(out->file.sink, file->head.data, file->head.size, err));
     for (const tl_new_tensor *t = file->entries; t < file->entries + file->count; t++) {
         out->file.bits = t->type->bits;
         TL_TRY(tl_buffer_runs(&out->saving->tensors[t->index].buffer, take_run, out, err));
         TL_TRY(tl_tensor_end(&out->file, err));
     }
-    return tl_sink_flush(&out->file.sink, err);
+    return tl_sink_flush(out->file.sink, err);
 }
 
 static tl_code write_shard(void *arg, int64_t index, tl_error *err)
@@ -184,17 +184,18 @@ static tl_code write_shard(void *arg, int64_t index, tl_error *err)
     model *m = arg;
     shard *file = &m->shards[index];
     const tl_kvstore *store = m->saving->output->store;
-    shard_writer out = {m->saving, file->key};
+    tl_sink sink = {0};
+    shard_writer out = {.saving = m->saving, .key = file->key, .file = {.sink = &sink}};
     tl_flush flush = {0};
     tl_generation result = {0};
-    tl_code rc = tl_kv_begin_write(store, file->key, (tl_write_options){.flush = &flush},
-                                   &out.file.sink.writer, err);
-    tl_writer *writer = out.file.sink.writer;
+    tl_code rc =
+        tl_kv_begin_write(store, file->key, (tl_write_options){.flush = &flush}, &sink.writer, err);
+    tl_writer *writer = sink.writer;
     if (!rc) rc = fill_shard(file, &out, err);
     if (!rc && --m->unread == 0) tl_saving_let_go(m->saving);
     if (!rc) rc = writer->ops->commit(writer, false, &tl_no_value, &result, err);
     if (writer) writer->ops->destroy(writer);
-    tl_scratch_release(&out.file.sink.buffer);
+    tl_scratch_release(&sink.buffer);
     file->stored = !rc && result.length;
     TL_TRY(tl_kv_flush(store, &flush, rc, err));
     return file->stored ? TL_OK : tl_fail_taken(store, file->key, err);
@@ -294,10 +295,13 @@ static tl_code write_model(model *m, bool sharded, tl_error *err)
     return tl_output_is_in_place(output) ? yield_to_rival(m, err) : publish(m, err);
 }
 
-tl_code tl_save_safetensors(tl_saving *s, tl_error *err)
+static tl_code save(tl_saving *s, tl_error *err)
 {
     tl_arena *arena = &s->base.arena;
     const char *file = s->output->file;
+    if (s->compress || s->in_parts)
+        return tl_invalid(err, "Only Zarr can be %s; use a path without \".safetensors\"",
+                          s->in_parts ? "saved in parts" : "compressed");
     if (!tl_ends_with(file, TL_SAFETENSORS_SUFFIX))
         return tl_invalid(err, "Leave out \".index.json\", and give \"max_shard_size\"");
     model m = {s, tl_arena_text(arena, file, strlen(file) - strlen(TL_SAFETENSORS_SUFFIX)), file};
@@ -316,3 +320,6 @@ tl_code tl_save_safetensors(tl_saving *s, tl_error *err)
     tl_table_clear(&m.present, NULL);
     return rc;
 }
+
+const tl_checkpoint_layout tl_safetensors_checkpoints = {
+    .format = &tl_safetensors_format, .save = save, .index_suffix = ".index.json"};

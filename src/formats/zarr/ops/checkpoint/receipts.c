@@ -6,7 +6,7 @@
  * "rerun" then has its "saved", and as "after" the time of the receipt that it replaced. If that
  * was still pending, its writer may be too, and the receipt is "contested".
  */
-#include "ops/checkpoint/checkpoint.h"
+#include "formats/zarr/ops/checkpoint/layout.h"
 #include "platform/os.h"
 #include "platform/process.h"
 

@@ -1,9 +1,9 @@
-/* Writes a checkpoint as a Zarr v3 group. */
-#include "formats/zarr/zarr.h"
+/* Writes and opens a checkpoint as a Zarr v3 group. */
+#include "formats/zarr/ops/checkpoint/layout.h"
 #include "array/engine/chunked.h"
 #include "compress/blosc_planes.h"
 #include "formats/formats.h"
-#include "ops/checkpoint/checkpoint.h"
+#include "formats/zarr/zarr.h"
 #include "spec/safe.h"
 
 /* A chunk is checked and copied while it is in the processor's cache. A file is one request. */
@@ -12,17 +12,62 @@
 
 static const char GROUP[] = "{\"node_type\":\"group\",\"zarr_format\":3}";
 
-tl_code tl_zarr_tensor_open(tl_arena *arena, const tl_kvstore *folder, const tl_json *metadata,
-                            unsigned mode, tl_array **out, tl_error *err)
+bool tl_outline_owns(const tl_outline *outline, const char *key)
+{
+    /* A copy of a checkpoint may have its chunks in folders. */
+    for (const char *name = key, *slash;; name = slash + 1) {
+        const tl_entry *folder = tl_table_find(&outline->folders, key, (size_t)(name - key));
+        if (tl_streq(name, TL_ZARR_ROOT)) return folder || name == key;
+        if (folder && folder->value)
+            return *name == 'c' && !name[1 + strspn(name + 1, "./0123456789")];
+        if (!(slash = strchr(name, '/'))) return false;
+    }
+}
+
+/* The manifest in a group's metadata, or NULL. One that is text marks a copy that does not load. */
+static const tl_json *manifest_in(const tl_json *root)
+{
+    const tl_json *manifest = tl_json_get(tl_json_get(root, "attributes"), TL_MANIFEST);
+    return tl_json_is(manifest, TL_JSON_OBJECT) ? manifest : NULL;
+}
+
+static tl_code read_root(tl_arena *arena, const tl_kvstore *folder, const tl_json **attributes,
+                         tl_generation *generation, tl_error *err)
+{
+    const tl_json *root;
+    TL_TRY(tl_read_json(arena, folder, TL_ZARR_ROOT, &root, generation, err));
+    *attributes = tl_json_get(root, "attributes");
+    if (!root || manifest_in(root)) return TL_OK;
+    return tl_fail(err, TL_FAILED_PRECONDITION,
+                   "It is Zarr, but no checkpoint; open it as a group or an array");
+}
+
+static tl_code open_array(tl_arena *arena, const tl_kvstore *folder, const tl_json *metadata,
+                          unsigned mode, tl_array **out, tl_error *err)
 {
     /* Every chunk is stored, so a missing one is damage rather than zeros. */
     const tl_json *spec = tl_json_literal(
         arena, "{\"store_data_equal_to_fill_value\":true,\"fill_missing_data_reads\":false}");
     const tl_schema schema = tl_schema_empty();
     TL_TRY(tl_arena_check(arena, TL_OK, err));
-    const tl_chunked_request request = {&tl_zarr3, tl_folder_formats,   spec,           &schema,
-                                        folder,    folder->kv->context, mode | TL_OPEN, metadata};
+    const tl_chunked_request request = {.format = &tl_zarr3,
+                                        .formats = tl_folder_formats,
+                                        .spec = spec,
+                                        .schema = &schema,
+                                        .kvstore = folder,
+                                        .context = folder->kv->context,
+                                        .flags = mode | TL_OPEN,
+                                        .stored = metadata};
     return tl_open_chunked(arena, &request, out, err);
+}
+
+static tl_code open_tensor(tl_arena *arena, const tl_kvstore *folder, tl_array **out, tl_error *err)
+{
+    const tl_json *metadata;
+    TL_TRY(tl_read_json(arena, folder, TL_ZARR_ROOT, &metadata, NULL, err));
+    if (!metadata)
+        return tl_fail(err, TL_DATA_LOSS, "%s is missing", tl_kv_show(folder, TL_ZARR_ROOT).text);
+    return open_array(arena, folder, metadata, TL_READ, out, err);
 }
 
 /* Halves the longest side until a chunk is small, so that slices along any dimension meet few, and
@@ -127,7 +172,7 @@ static tl_code write_array(const writing *w, int64_t index, tl_arena *arena, tl_
     TL_TRY(design(arena, s, t, &metadata, err));
     TL_TRY(s->parts ? share_metadata(arena, folder, &metadata, err)
                     : tl_put_new(folder, TL_ZARR_ROOT, metadata, err));
-    TL_TRY(tl_zarr_tensor_open(arena, folder, metadata, TL_WRITE, &array, err));
+    TL_TRY(open_array(arena, folder, metadata, TL_WRITE, &array, err));
     if (!tl_buffer_bytes(&t->buffer)) return TL_OK;
     tl_box box = {.rank = t->buffer.rank};
     for (int d = 0; d < box.rank; d++) {
@@ -214,7 +259,7 @@ tl_code tl_zarr_inspect(tl_saving *s, tl_error *err)
     TL_TRY(tl_output_inspect(output, err));
     if (output->is_live) return tl_output_fail_live(output, "Save once it has ended", err);
     TL_TRY(tl_read_json(arena, output->target, TL_ZARR_ROOT, &root, generation, err));
-    const tl_json *manifest = tl_zarr_manifest(root);
+    const tl_json *manifest = manifest_in(root);
     if (!manifest)
         return tl_kv_list(output->target, "",
                           &(tl_lister){refuse_content, (void *)output->target, true}, err);
@@ -254,3 +299,35 @@ tl_code tl_zarr_publish(tl_saving *s, tl_error *err)
     TL_TRY(tl_staging_find_stale(output, s->started, err));
     return tl_output_publish(output, err);
 }
+
+static tl_code give_up_place(void *arg, tl_error *err)
+{
+    tl_output *output = arg;
+    output->old_nodes = output->new_nodes;
+    output->new_nodes = NULL;
+    return tl_output_clear(output, NULL, err);
+}
+
+static tl_code save(tl_saving *s, tl_error *err)
+{
+    if (s->in_parts) return tl_save_part(s, err);
+    tl_output *output = s->output;
+    const bool in_place = tl_output_is_in_place(output);
+    TL_TRY(tl_saving_begin_stage(s, err));
+    TL_TRY(in_place ? tl_checkpoint_claim(output, s->outline, err) : tl_zarr_inspect(s, err));
+    tl_code rc = tl_zarr_write_tensors(s, output->store, err);
+    if (!rc) tl_saving_let_go(s);
+    if (!rc) rc = tl_output_seal(output, NULL, err);
+    if (!rc) rc = tl_zarr_write_groups(s, err);
+    if (!rc) rc = tl_work_check(err);
+    if (rc && in_place) tl_run_steadily(give_up_place, output, &(tl_error){0});
+    return rc ? rc : tl_zarr_publish(s, err);
+}
+
+const tl_checkpoint_layout tl_zarr_checkpoints = {
+    .format = &tl_zarr3,
+    .save = save,
+    .finalize = tl_finalize_parts,
+    .read_root = read_root,
+    .open_tensor = open_tensor,
+};

@@ -1,11 +1,79 @@
-/* The folders in which the parts of a save meet.
+/* How a save comes to own a place that cannot be replaced, and the folders in which parts meet.
  *
- * Each has a record with the staging name, an id, and the time at which its first part began. The
- * parts' receipts repeat the id, so those that outlive their folder can never be published. In
- * place there is only one, and the parts are the helpers of a claim that no process holds.
+ * Each folder has a record with the staging name, an id, and the time at which its first part
+ * began. The parts' receipts repeat the id, so those that outlive their folder can never be
+ * published. In place there is only one, and the parts are the helpers of a claim that no process
+ * holds.
  */
-#include "ops/checkpoint/checkpoint.h"
+#include "formats/zarr/ops/checkpoint/layout.h"
+
+#include "array/engine/chunked.h"
+#include "formats/formats.h"
 #include "platform/os.h"
+
+static tl_code fail_other_save(tl_error *err)
+{
+    return tl_fail(
+        err, TL_ALREADY_EXISTS,
+        "Another save is writing there, or a copy or a save in parts is unfinished; save "
+        "to a new place, or delete this one once that job has stopped");
+}
+
+static tl_code require_no_root(const tl_output *o, tl_error *err)
+{
+    bool exists;
+    TL_TRY(tl_kv_exists(o->target, TL_ZARR_ROOT, &exists, err));
+    return exists ? tl_fail_not_new(o->target, TL_ZARR_ROOT, err) : TL_OK;
+}
+
+static tl_code note_content(void *found, const char *key, tl_error *err)
+{
+    *(bool *)found |= !tl_streq(key, TL_SIDE_FOLDER) && !tl_streq(key, TL_WORK_FOLDER);
+    return TL_OK;
+}
+
+/* Whether the target has keys other than those of unfinished work. */
+static tl_code find_content(const tl_output *o, bool *out, tl_error *err)
+{
+    *out = false;
+    return tl_kv_list(o->target, "",
+                      &(tl_lister){.found = note_content, .arg = out, .shallow = true}, err);
+}
+
+void tl_checkpoint_expect(tl_output *o, const tl_outline *outline)
+{
+    tl_json *nodes = tl_json_array(o->arena);
+    const tl_json *any_array = tl_json_object(o->arena);
+    tl_json_push(o->arena, nodes, tl_node_entry(o->arena, "", &tl_zarr3, NULL));
+    for (const tl_entry *folder = outline->folders.oldest; folder; folder = folder->newer)
+        tl_json_push(
+            o->arena, nodes,
+            tl_node_entry(o->arena, folder->key, &tl_zarr3, folder->value ? any_array : NULL));
+    o->new_nodes = nodes;
+}
+
+/* A claim comes before any data, so what is listed first and has none is not a job's. */
+tl_code tl_checkpoint_claim(tl_output *o, const tl_outline *outline, tl_error *err)
+{
+    bool is_occupied, has_parts;
+    TL_TRY(require_no_root(o, err));
+    TL_TRY(find_content(o, &is_occupied, err));
+    TL_TRY(tl_has_keys(o->side, "", &has_parts, err));
+    TL_TRY(tl_output_inspect(o, err));
+    if (o->is_live || o->claim.work || has_parts) return fail_other_save(err);
+    /* Only a job that has stopped short of publishing leaves nothing that a reader may have seen.
+     */
+    tl_probe found = {0};
+    if (is_occupied && o->claim.json)
+        TL_TRY(tl_probe_path(o->target, tl_folder_formats, &found, err));
+    if (is_occupied && (!o->claim.json || found.format)) return tl_fail_not_new(o->target, "", err);
+    tl_checkpoint_expect(o, outline);
+    o->old_nodes = o->claim.nodes;
+    TL_TRY(tl_output_claim(o, NULL, NULL, err));
+    const tl_code rc = require_no_root(o, err);
+    if (rc && !o->old_nodes) tl_claim_delete(o, &(tl_error){0});
+    return rc ? rc : tl_output_clear(o, NULL, err);
+}
 
 const char *tl_staging_folder(const tl_output *o, const char *staging)
 {
@@ -24,7 +92,7 @@ static tl_code take_claim(tl_output *o, const char *staging, tl_error *err)
     tl_json *work = tl_json_object(o->arena);
     tl_json_set_str(o->arena, work, "staging", staging);
     TL_TRY(tl_output_claim(o, o->claim.id, work, err));
-    const tl_code rc = tl_require_no_root(o, err);
+    const tl_code rc = require_no_root(o, err);
     if (rc == TL_ALREADY_EXISTS) tl_claim_delete(o, &(tl_error){0});
     return rc;
 }
@@ -36,8 +104,8 @@ static tl_code join_claim(tl_output *o, const char *staging, tl_error *err)
         if (rc && rc != TL_ABORTED) return rc;
         TL_TRY(tl_claim_read(o->arena, o, &o->claim, err));
     }
-    TL_TRY(tl_require_no_root(o, err));
-    if (!is_claimed_for(o, staging)) return tl_fail_other_save(err);
+    TL_TRY(require_no_root(o, err));
+    if (!is_claimed_for(o, staging)) return fail_other_save(err);
     if (o->claim.phase != TL_WRITING)
         return tl_fail(err, TL_ABORTED, "The parts are being finalized, or that was interrupted");
     o->shares_keys = true;
@@ -56,10 +124,10 @@ tl_code tl_staging_join(tl_output *o, const char *staging, const tl_json **recor
     /* The record comes before any data, so what is listed first and has none is not a part's. */
     bool is_occupied = false;
     if (in_place) {
-        TL_TRY(tl_require_no_root(o, err));
-        TL_TRY(tl_is_occupied(o, &is_occupied, err));
+        TL_TRY(require_no_root(o, err));
+        TL_TRY(find_content(o, &is_occupied, err));
         TL_TRY(tl_claim_read(arena, o, &o->claim, err));
-        if (o->claim.json && !is_claimed_for(o, staging)) return tl_fail_other_save(err);
+        if (o->claim.json && !is_claimed_for(o, staging)) return fail_other_save(err);
     }
     TL_TRY(tl_read_json(arena, o->side, key, record, NULL, err));
     if (!*record && is_occupied) return tl_fail_not_new(o->target, "", err);
@@ -68,7 +136,7 @@ tl_code tl_staging_join(tl_output *o, const char *staging, const tl_json **recor
         if (rc && rc != TL_ALREADY_EXISTS && rc != TL_ABORTED) return rc;
         TL_TRY(tl_read_json(arena, o->side, key, record, NULL, err));
     }
-    if (!tl_streq(tl_json_get_str(*record, "staging"), staging)) return tl_fail_other_save(err);
+    if (!tl_streq(tl_json_get_str(*record, "staging"), staging)) return fail_other_save(err);
     TL_TRY(tl_manifest_check(*record, err));
     return in_place ? join_claim(o, staging, err) : TL_OK;
 }
@@ -76,7 +144,7 @@ tl_code tl_staging_join(tl_output *o, const char *staging, const tl_json **recor
 tl_code tl_staging_seal(tl_output *o, const char *staging, tl_error *err)
 {
     TL_TRY(tl_output_inspect(o, err));
-    if (o->claim.json && !is_claimed_for(o, staging)) return tl_fail_other_save(err);
+    if (o->claim.json && !is_claimed_for(o, staging)) return fail_other_save(err);
     if (o->is_live) return tl_output_fail_live(o, "It saves or finalizes the same parts", err);
     o->shares_keys = true;
     TL_TRY(take_claim(o, staging, err));

@@ -1,0 +1,17 @@
+/* Formats of single files, and containers, in the order of detection. A row names a tl_format.
+ * builtin.c includes this twice: to declare them, and to list them. */
+#ifdef TL_WITH_NPY
+FORMAT(tl_npy_format)
+#endif
+#ifdef TL_WITH_SAFETENSORS
+FORMAT(tl_safetensors_format)
+#endif
+#ifdef TL_WITH_IMAGES
+FORMAT(tl_bmp_format)
+FORMAT(tl_jpeg_format)
+FORMAT(tl_png_format)
+FORMAT(tl_webp_format)
+#endif
+#ifdef TL_WITH_TIFF
+FORMAT(tl_tiff_format)
+#endif

@@ -1,0 +1,27 @@
+/* Tells the files that users mistake for arrays. */
+#include "formats/file.h"
+
+const char *tl_impostor(tl_bytes head)
+{
+    static const struct {
+        const char *start, *what;
+    } known[] = {
+        {"version https://git-lfs",
+         "It is a Git LFS pointer, not the file itself; run `git lfs pull`"},
+        {"PK\3\4", "It is a ZIP archive, such as PyTorch makes around a pickle. Pickles can run "
+                   "code, and are never loaded"},
+        {"GGUF", "It is a GGUF file, not safetensors"},
+        {"\x89HDF", "It is an HDF5 file, not safetensors"},
+        {"<!DOCTYPE", "It is a web page, not the file itself; download that again"},
+        {"<!doctype", "It is a web page, not the file itself; download that again"},
+        {"<html", "It is a web page, not the file itself; download that again"},
+    };
+    for (size_t i = 0; i < TL_COUNT(known); i++)
+        if (tl_bytes_have(head, 0, known[i].start, (int64_t)strlen(known[i].start)))
+            return known[i].what;
+    if (head.size > 2 && head.data[0] == '\x80' && head.data[1] >= 2 && head.data[1] <= 5)
+        return "It is a pickle. Pickles can run code, and are never loaded";
+    if (head.size > 8 && tl_all_equal(head.data, head.size, "", 1))
+        return "It starts with zeros, as after an incomplete download";
+    return NULL;
+}

@@ -1,0 +1,91 @@
+/* The reference store: a read-only adapter whose values are ranges of files, or small inline
+ * values. A provider supplies the references, each when it is first asked for. */
+#ifndef TL_STORES_REFS_REFS_H
+#define TL_STORES_REFS_REFS_H
+
+#include "compress/compress.h"
+#include "kv/adapter.h"
+
+/* A file as it was when its references were made. They hold only while it is unchanged. */
+typedef struct tl_referenced_file {
+    const tl_kvstore *store; /* Its path is the file's. */
+    const char *name; /* Relative to the folder of the store's base, which it never leaves. */
+    tl_generation generation;
+    int64_t size;
+} tl_referenced_file;
+
+/* With neither a file nor data, it says that the key has no value. */
+typedef struct tl_reference {
+    const tl_referenced_file *file;
+    int64_t offset, size; /* Within that file. */
+    tl_bytes data;        /* The value itself. */
+} tl_reference;
+
+/* Opens the value, or sets `*out` to NULL. A file that has changed is TL_FAILED_PRECONDITION. */
+tl_code tl_reference_open(const tl_reference *reference, tl_access access, tl_object **out,
+                          tl_error *err);
+
+/* ---- Stores (refs.c) ---- */
+
+typedef tl_code (*tl_key_taker)(void *arg, const char *key, tl_error *err);
+
+/* Threads share the state. */
+typedef struct tl_reference_provider {
+    tl_kv_ops ops; /* Give it TL_REFERENCE_STORE. */
+    /* Reads what the base has to say. The arena holds the state. */
+    tl_code (*open)(tl_arena *arena, const tl_kvstore *base, void **state, tl_error *err);
+    /* `*out` starts zeroed. Its file lasts as long as the state, and its data as the arena. */
+    tl_code (*find)(void *state, tl_arena *arena, const char *key, tl_reference *out,
+                    tl_error *err);
+    /* Gives at least the keys that start with `prefix`, those of each folder together. If
+     * `shallow`, one key may stand for all in a folder below the prefix. */
+    tl_code (*list)(void *state, const char *prefix, bool shallow, tl_key_taker take, void *arg,
+                    tl_error *err);
+} tl_reference_provider;
+
+/* It shows its base as that was when it was first asked. */
+typedef struct tl_reference_kv {
+    tl_kv base;
+    struct tl_provided *_Atomic provided;
+} tl_reference_kv;
+
+tl_code tl_reference_kv_init(tl_kv *kv, tl_error *err);
+void tl_reference_kv_destroy(tl_kv *kv);
+tl_code tl_reference_kv_open(tl_kv *kv, const char *key, tl_access access, tl_object **out,
+                             tl_error *err);
+tl_code tl_reference_kv_list(tl_kv *kv, const char *prefix, const tl_lister *lister, tl_error *err);
+tl_code tl_reference_kv_begin_write(tl_kv *kv, const char *key, const tl_write_options *options,
+                                    tl_writer **out, tl_error *err);
+
+/* The members of a provider's `ops`, for the store with this name. */
+#define TL_REFERENCE_STORE(driver)                                                                 \
+    .name = (driver), .noun = "virtual key ", .size = sizeof(tl_reference_kv),                     \
+    .resources = tl_adapter_resources, .defaults = "{}", .members = TL_NAMES("base"),              \
+    .schemes = TL_NAMES(driver), .metrics = &(tl_kv_metrics){{0}}, .init = tl_reference_kv_init,   \
+    .destroy = tl_reference_kv_destroy, .identify = tl_adapter_identify,                           \
+    .open = tl_reference_kv_open, .list = tl_reference_kv_list,                                    \
+    .begin_write = tl_reference_kv_begin_write
+
+/* NULL for a store of another kind. */
+static inline const tl_reference_provider *tl_provider_of(const tl_kv_ops *ops)
+{
+    return ops->open == tl_reference_kv_open ? (const tl_reference_provider *)ops : NULL;
+}
+
+/* ---- Tables (table.c) ---- */
+
+/* The ranges of one file that numbered references lead to. Ranges of one size that follow each
+ * other take no memory after the first. Zero it, and free `runs.data` in the end. */
+typedef struct tl_reference_table {
+    int64_t count;
+    tl_builder runs;
+} tl_reference_table;
+
+/* Adds the next. Both numbers are below TL_INF. */
+tl_code tl_reference_table_add(tl_reference_table *table, int64_t offset, int64_t size,
+                               tl_error *err);
+
+/* It has no file. */
+tl_reference tl_reference_table_at(const tl_reference_table *table, int64_t index);
+
+#endif
