@@ -37,6 +37,27 @@ _NETCDF_SCALAR = "_scalar_"  # The one dimension with which netCDF-C stores a sc
 _UNNAMED = "__xarray_dataarray_variable__"  # What `open_dataarray` gives no name.
 
 
+def _varies(index: Any, axis: int) -> bool:
+    slabs = np.moveaxis(index, axis, 0)
+    return bool((slabs[-1] != slabs[0]).any() or (slabs != slabs[0]).any())
+
+
+def _without_repeats(terms: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The same vectorised index, in which an array has extent 1 along the axes that it ignores.
+
+    To slice a transposed variable, xarray gives every array an entry for each element.
+    """
+    arrays = {at: term for at, term in enumerate(terms) if isinstance(term, np.ndarray)}
+    shape = np.broadcast_shapes(*(index.shape for index in arrays.values()))
+    for axis in range(len(shape)) if all(shape) else ():
+        spanning = [at for at, index in arrays.items() if index.shape[axis] > 1]
+        constant = [at for at in spanning if not _varies(arrays[at], axis)]
+        # One of them must still give the axis its extent.
+        for at in constant[constant == spanning :]:
+            arrays[at] = arrays[at][(slice(None),) * axis + (slice(1),)]
+    return tuple(arrays.get(at, term) for at, term in enumerate(terms))
+
+
 class _LazyArray(BackendArray):
     def __init__(self, store: TensorStore) -> None:
         self._portable = Portable(store)
@@ -45,9 +66,9 @@ class _LazyArray(BackendArray):
             self.dtype = np.dtypes.StringDType()
 
     def _select(self, key: Any) -> TensorStore:
-        mode = "oindex" if isinstance(key, indexing.OuterIndexer) else ""
         if isinstance(key, indexing.VectorizedIndexer):
-            mode = "vindex"
+            return select(self._portable.store, _without_repeats(key.tuple), "vindex")
+        mode = "oindex" if isinstance(key, indexing.OuterIndexer) else ""
         return select(self._portable.store, key.tuple, mode)
 
     def __getitem__(self, key: Any) -> Any:

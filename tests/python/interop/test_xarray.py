@@ -7,6 +7,7 @@ import pickle
 import numpy as np
 import pytest
 import tensorlith as tl
+import tensorlith.xarray
 import xarray as xr
 import zarr
 from sites import Site
@@ -124,6 +125,21 @@ def test_indexing(stored):
     )
     with pytest.raises(IndexError):
         lazy.packed.variable[6].load()
+
+
+def test_a_slice_of_a_transposed_variable_is_read_as_a_box(stored, monkeypatch):
+    lazy, loaded = ours(stored, cache=False).heat.variable, ours(stored).heat.variable.load()
+    sizes, select = [], tl.xarray.select
+
+    def counting(store, terms, mode):
+        sizes.append([np.size(term) for term in terms])
+        return select(store, terms, mode)
+
+    monkeypatch.setattr(tl.xarray, "select", counting)
+    xr.testing.assert_identical(lazy.T[:3, 1:], loaded.T[:3, 1:])
+    assert sizes == [[6, 3, 3]]
+    for key in np.s_[[2, 2, 2]], np.s_[[1, 3, 1], 0], np.s_[:0]:
+        xr.testing.assert_identical(lazy.T[key], loaded.T[key])
 
 
 def test_it_is_lazy_and_so_is_its_pickle(stored, serve):
