@@ -5,6 +5,7 @@
 #include "tensorlith/array.h"
 #include "tensorlith/batch.h"
 #include "tensorlith/blocking.h"
+#include "tensorlith/blocks.h"
 #include "tensorlith/buffer.h"
 #include "tensorlith/cast.h"
 #include "tensorlith/checkpoint.h"

@@ -106,6 +106,22 @@ static PyObject *array_downsample(PyObject *module, PyObject *args)
     return take_array(tl_array_downsample(array, factors, method, &array, &err), &array, &err);
 }
 
+static PyObject *plan_blocks(PyObject *module, PyObject *args)
+{
+    PyObject *given[3];
+    int64_t lists[3][TL_MAX_RANK] = {0}, block[TL_MAX_RANK];
+    long long element_size, bytes;
+    tl_error err;
+    int rank = 0;
+    if (!PyArg_ParseTuple(args, "OOOLL", &given[0], &given[1], &given[2], &element_size, &bytes))
+        return NULL;
+    for (int i = 0; i < 3; i++)
+        if ((rank = parse_integers(given[i], lists[i])) < 0) return NULL;
+    if (tl_plan_blocks(rank, lists[0], lists[1], lists[2], element_size, bytes, block, &err))
+        return raise_error(&err, false);
+    return tuple_of_integers(rank, block);
+}
+
 /* Each layer is an array, or (spec, its context or None). `how` is "overlay", "stack" or "concat".
  */
 static PyObject *array_of_layers(PyObject *module, PyObject *args)
@@ -141,13 +157,8 @@ static PyObject *array_of_layers(PyObject *module, PyObject *args)
     return ok ? take_array(rc, &array, &err) : NULL;
 }
 
-PyMethodDef view_functions[] = {FUNCTION(array_with_transform),
-                                FUNCTION(array_base),
-                                FUNCTION(array_of_memory),
-                                FUNCTION(array_cast),
-                                FUNCTION(array_cast_checked),
-                                FUNCTION(cast_checked),
-                                FUNCTION(array_downsample),
-                                FUNCTION(array_of_layers),
-
-                                {0}};
+PyMethodDef view_functions[] = {FUNCTION(array_with_transform), FUNCTION(array_base),
+                                FUNCTION(array_of_memory),      FUNCTION(array_cast),
+                                FUNCTION(array_cast_checked),   FUNCTION(cast_checked),
+                                FUNCTION(array_downsample),     FUNCTION(array_of_layers),
+                                FUNCTION(plan_blocks),          {0}};

@@ -123,18 +123,9 @@ class Grid:
         start = position - (position + self._missing[dim]) % self.cell[dim]
         return range(max(start, 0), min(start + self.cell[dim], self.shape[dim]))
 
-    def grown(self, limit: int) -> list[int]:
+    def grown(self, limit: int) -> tuple[int, ...]:
         """A block of whole cells with at most `limit` bytes, unless one cell has more."""
-        block = list(self.cell)
-        while True:
-            before = list(block)
-            for dim in reversed(range(len(block))):
-                wider = [*block[:dim], 2 * block[dim], *block[dim + 1 :]]
-                fits = self.bytes_of(wider) <= limit
-                if fits and block[dim] < self.shape[dim] + self._missing[dim]:
-                    block = wider
-            if block == before:
-                return block
+        return _native.plan_blocks(self.shape, self.cell, self._missing, self._item_size, limit)
 
     def borders(self, block: int | Sequence[int]) -> list[list[int]]:
         """For each dimension, where blocks start and end. They are rounded up to whole cells."""

@@ -3,7 +3,7 @@
 #define TL_KERNEL_REDUCE_H
 
 #include "dtype/dtype.h"
-#include "tensorlith/buffer.h"
+#include "memory/buffer.h"
 
 typedef enum tl_reduction {
     TL_REDUCE_MEAN,
@@ -23,6 +23,29 @@ bool tl_reduction_exists(tl_reduction reduction, const tl_dtype *dtype);
 tl_code tl_reduce(tl_reduction reduction, const tl_buffer *to, const tl_buffer *from,
                   const int64_t *factors, const int64_t *skipped, tl_error *err);
 
+/* The same for an input that comes in pieces, by the mean, the minimum or the maximum. Floats are
+ * added as doubles. Set all but `totals`. */
+typedef struct tl_running_reduction {
+    tl_reduction reduction;
+    const tl_buffer *to;
+    const int64_t *shape, *factors, *skipped; /* Of the whole input. */
+    tl_scratch totals;                        /* A tl_total for each real number of `to`. */
+} tl_running_reduction;
+
+typedef union tl_total {
+    __extension__ __int128 whole;
+    double real;
+} tl_total;
+
+tl_code tl_running_begin(tl_running_reduction *running, tl_error *err);
+
+/* The piece is dense, in C order, and starts at `origin` in the input. */
+tl_code tl_running_add(const tl_running_reduction *running, const tl_buffer *piece,
+                       const int64_t *origin, tl_error *err);
+
+/* Fills `to` unless `code` is a failure, which it returns. It frees the totals in any case. */
+tl_code tl_running_end(tl_running_reduction *running, tl_code code, tl_error *err);
+
 /* ---- Between reduce.c and reduce_rows.c ---- */
 
 /* One row of windows, and the rows of the input that they span. */
@@ -32,13 +55,23 @@ typedef struct tl_window_rows {
     int64_t width, factor, skipped; /* Along the rows. */
     int64_t count;                  /* Of windows. */
     char *out;
-    void *space; /* 16 bytes for each window, or for each element of a window if that is more. */
+    /* 16 bytes for each window. For the median and the mode, also a window's elements, or if they
+     * are not real numbers, 16 bytes for each. */
+    void *space;
 } tl_window_rows;
 
 typedef void (*tl_row_reducer)(const tl_window_rows *rows);
 
-/* For the integers of 8 to 64 bits, float32 and float64. */
-tl_row_reducer tl_row_reducer_for(tl_reduction reduction, const tl_dtype *dtype);
+/* For the integers of 8 to 64 bits, float32 and float64. With `is_running` it updates a tl_total in
+ * `out` for each window. */
+tl_row_reducer tl_row_reducer_for(tl_reduction reduction, const tl_dtype *dtype, bool is_running);
+
+/* Divides an integer of any width by a positive one, and rounds half to even. */
+#define TL_ROUNDED_QUOTIENT(total, n)                                                              \
+    __extension__({                                                                                \
+        const __typeof__(total) lower = (total) / (n) - ((total) % (n) < 0);                       \
+        lower + (2 * ((total) - lower * (n)) + (lower & 1) > (n));                                 \
+    })
 
 /* The part of a row that window `index` takes. */
 static inline void tl_window_span(int64_t index, int64_t factor, int64_t skipped, int64_t width,

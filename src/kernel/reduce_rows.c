@@ -48,11 +48,11 @@ __extension__ typedef __int128 int128;
 
 #define DEFINE_REDUCER(name) TL_VECTORISED(name, (const tl_window_rows *w), (w))
 
-#define DEFINE_EXTREME(name, type, initial, step)                                                  \
-    DEFINE_FOLD(name##_fold, type, type, initial, step)                                            \
+#define DEFINE_TOTAL(name, type, total_type, initial, step)                                        \
+    DEFINE_FOLD(name##_fold, type, total_type, initial, step)                                      \
     TL_INLINE void name##_body(const tl_window_rows *w)                                            \
     {                                                                                              \
-        name##_fold(w, (type *)(void *)w->out);                                                    \
+        name##_fold(w, (total_type *)(void *)w->out);                                              \
     }                                                                                              \
     DEFINE_REDUCER(name)
 
@@ -94,11 +94,7 @@ TL_INLINE int64_t window_size(const tl_window_rows *w, int64_t index)
         for (int64_t i = 0; i < count; i++)                                                        \
             out[i] = (type)((totals[i] + n / 2 - 1 + (totals[i] >> shift & 1)) >> shift);          \
     else                                                                                           \
-        for (int64_t i = 0; i < count; i++) {                                                      \
-            const total_type lower = totals[i] / n - (totals[i] % n < 0),                          \
-                             rest = totals[i] - lower * n;                                         \
-            out[i] = (type)(lower + (2 * rest + (lower & 1) > n));                                 \
-        }
+        for (int64_t i = 0; i < count; i++) out[i] = (type)TL_ROUNDED_QUOTIENT(totals[i], n)
 
 /* Sorts each window in `space`. NaN goes last, to keep the order total. */
 #define DEFINE_SORTING(suffix, type, is_nan)                                                       \
@@ -176,24 +172,44 @@ TL_INLINE int64_t window_size(const tl_window_rows *w, int64_t index)
                 out[i] = name##_of_##suffix(&other, i);                                            \
     }
 
+/* Reduces this piece of each window to a `part_type`, and merges that with the window's total. */
+#define DEFINE_RUNNING(name, part_type, step)                                                      \
+    static void running_##name(const tl_window_rows *w)                                            \
+    {                                                                                              \
+        const part_type *parts = w->space;                                                         \
+        tl_total *totals = (tl_total *)(void *)w->out;                                             \
+        tl_window_rows piece = *w;                                                                 \
+        piece.out = w->space;                                                                      \
+        name(&piece);                                                                              \
+        for (int64_t i = 0; i < w->count; i++)                                                     \
+            if ((part_type)0.5 == 0)                                                               \
+                totals[i].whole = step(totals[i].whole, (int128)parts[i]);                         \
+            else                                                                                   \
+                totals[i].real = step(totals[i].real, (double)parts[i]);                           \
+    }
+
 #define NEVER(x) false
 
-#define DEFINE_TYPE(suffix, type, total_type, divide, lowest, highest, is_nan)                     \
+#define DEFINE_TYPE(suffix, type, total_type, sum_type, divide, lowest, highest, is_nan)           \
     DEFINE_MEAN(mean_##suffix, type, total_type, divide)                                           \
-    DEFINE_EXTREME(min_##suffix, type, highest, LESSER)                                            \
-    DEFINE_EXTREME(max_##suffix, type, lowest, GREATER)                                            \
+    DEFINE_TOTAL(sum_##suffix, type, sum_type, 0, ADD)                                             \
+    DEFINE_TOTAL(min_##suffix, type, type, highest, LESSER)                                        \
+    DEFINE_TOTAL(max_##suffix, type, type, lowest, GREATER)                                        \
+    DEFINE_RUNNING(sum_##suffix, sum_type, ADD)                                                    \
+    DEFINE_RUNNING(min_##suffix, type, LESSER)                                                     \
+    DEFINE_RUNNING(max_##suffix, type, GREATER)                                                    \
     DEFINE_SORTING(suffix, type, is_nan)
 
-DEFINE_TYPE(i8, int8_t, int64_t, DIVIDE_INTEGERS, INT8_MIN, INT8_MAX, NEVER)
-DEFINE_TYPE(i16, int16_t, int64_t, DIVIDE_INTEGERS, INT16_MIN, INT16_MAX, NEVER)
-DEFINE_TYPE(i32, int32_t, int128, DIVIDE_INTEGERS, INT32_MIN, INT32_MAX, NEVER)
-DEFINE_TYPE(i64, int64_t, int128, DIVIDE_INTEGERS, INT64_MIN, INT64_MAX, NEVER)
-DEFINE_TYPE(u8, uint8_t, int64_t, DIVIDE_INTEGERS, 0, UINT8_MAX, NEVER)
-DEFINE_TYPE(u16, uint16_t, int64_t, DIVIDE_INTEGERS, 0, UINT16_MAX, NEVER)
-DEFINE_TYPE(u32, uint32_t, int128, DIVIDE_INTEGERS, 0, UINT32_MAX, NEVER)
-DEFINE_TYPE(u64, uint64_t, int128, DIVIDE_INTEGERS, 0, UINT64_MAX, NEVER)
-DEFINE_TYPE(f32, float, float, DIVIDE_FLOATS, -INFINITY, INFINITY, isnan)
-DEFINE_TYPE(f64, double, double, DIVIDE_FLOATS, -INFINITY, INFINITY, isnan)
+DEFINE_TYPE(i8, int8_t, int64_t, int64_t, DIVIDE_INTEGERS, INT8_MIN, INT8_MAX, NEVER)
+DEFINE_TYPE(i16, int16_t, int64_t, int64_t, DIVIDE_INTEGERS, INT16_MIN, INT16_MAX, NEVER)
+DEFINE_TYPE(i32, int32_t, int128, int128, DIVIDE_INTEGERS, INT32_MIN, INT32_MAX, NEVER)
+DEFINE_TYPE(i64, int64_t, int128, int128, DIVIDE_INTEGERS, INT64_MIN, INT64_MAX, NEVER)
+DEFINE_TYPE(u8, uint8_t, int64_t, int64_t, DIVIDE_INTEGERS, 0, UINT8_MAX, NEVER)
+DEFINE_TYPE(u16, uint16_t, int64_t, int64_t, DIVIDE_INTEGERS, 0, UINT16_MAX, NEVER)
+DEFINE_TYPE(u32, uint32_t, int128, int128, DIVIDE_INTEGERS, 0, UINT32_MAX, NEVER)
+DEFINE_TYPE(u64, uint64_t, int128, int128, DIVIDE_INTEGERS, 0, UINT64_MAX, NEVER)
+DEFINE_TYPE(f32, float, float, double, DIVIDE_FLOATS, -INFINITY, INFINITY, isnan)
+DEFINE_TYPE(f64, double, double, double, DIVIDE_FLOATS, -INFINITY, INFINITY, isnan)
 
 /* The sum of two neighbours of 8 or 16 bits, taken apart by shifts, which need no shuffle. */
 TL_INLINE int32_t pair_sum(const char *row, int64_t index, int size, bool is_signed)
@@ -263,14 +279,16 @@ DEFINE_HALVING(u16, uint16_t)
 /* NOLINTEND(bugprone-macro-parentheses,bugprone-signed-char-misuse) */
 
 #define ROW(mean, suffix)                                                                          \
-    {mean##_##suffix, min_##suffix, max_##suffix, median_##suffix, mode_##suffix}
+    {mean##_##suffix, min_##suffix,         max_##suffix,         median_##suffix,                 \
+     mode_##suffix,   running_sum_##suffix, running_min_##suffix, running_max_##suffix}
 
-tl_row_reducer tl_row_reducer_for(tl_reduction reduction, const tl_dtype *dtype)
+tl_row_reducer tl_row_reducer_for(tl_reduction reduction, const tl_dtype *dtype, bool is_running)
 {
-    static const tl_row_reducer reducers[][5] = {
+    enum { RUNNING = TL_REDUCE_MODE + 1 };
+    static const tl_row_reducer reducers[][RUNNING + 3] = {
         ROW(short_mean, i8), ROW(short_mean, i16), ROW(any_mean, i32), ROW(mean, i64),
         ROW(short_mean, u8), ROW(short_mean, u16), ROW(any_mean, u32), ROW(mean, u64),
         ROW(mean, f32),      ROW(mean, f64)};
     const int first = dtype->kind == TL_KIND_INT ? 0 : dtype->kind == TL_KIND_UINT ? 4 : 6;
-    return reducers[first + __builtin_ctz((unsigned)dtype->size)][reduction];
+    return reducers[first + __builtin_ctz((unsigned)dtype->size)][reduction + is_running * RUNNING];
 }

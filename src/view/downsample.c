@@ -2,11 +2,16 @@
  * them. */
 #include <inttypes.h>
 
-#include "array/transfer/blocking.h"
+#include "array/transfer/planner.h"
 #include "kernel/reduce.h"
 #include "view/view.h"
 
-#define LEAST_BLOCK_BYTES (256 * TL_KIB)
+#define USUAL_BLOCK (512 * TL_KIB - 1)
+#define USUAL_PIECE (8 * TL_MIB)
+
+/* Windows with more elements are reduced piece by piece. The budget has no say in that, so that it
+ * cannot change the rounding of a mean. */
+enum { LARGEST_HELD_WINDOW = 4096 };
 
 /* In the order of tl_reduction. */
 const char *const tl_downsample_methods[] = {"mean", "min",    "max", "median",
@@ -93,6 +98,7 @@ typedef struct reading {
     const downsample *driver;
     tl_transform *source; /* Resolved. */
     char *buffer;
+    bool in_pieces;
 } reading;
 
 /* The part of the base that a box of windows covers. */
@@ -110,6 +116,72 @@ static void cover(const reading *r, const tl_box *windows, tl_box *box, int64_t 
     }
 }
 
+/* Makes `*in`, which the caller releases. */
+static tl_code read_base(const reading *r, const tl_box *box, tl_temporary *in, tl_error *err)
+{
+    tl_driver *inner = r->driver->source->driver;
+    TL_TRY(tl_temporary_create(in, inner->dtype, box->rank, box->shape, err));
+    return tl_driver_read_box(inner, r->source, box, in->buffer.data, in->buffer.strides, err);
+}
+
+typedef struct pieces {
+    const reading *reading;
+    const tl_box *box;
+    tl_running_reduction totals;
+} pieces;
+
+static tl_code add_piece(void *arg, const int64_t *cell, const tl_selection *part, tl_error *err)
+{
+    const pieces *p = arg;
+    tl_temporary in = {0};
+    tl_box piece;
+    tl_selection_bounds(part, &piece);
+    tl_code rc = read_base(p->reading, &piece, &in, err);
+    for (int d = 0; d < piece.rank; d++) piece.origin[d] -= p->box->origin[d];
+    if (!rc) rc = tl_running_add(&p->totals, &in.buffer, piece.origin, err);
+    tl_temporary_release(&in);
+    return rc;
+}
+
+/* The pieces go one at a time, so that floats are always added in the same order. */
+static tl_code reduce_in_pieces(const reading *r, const tl_box *box, const int64_t *skipped,
+                                const tl_buffer *out, tl_error *err)
+{
+    const downsample *self = r->driver;
+    const tl_planner planner = {.domain = *box,
+                                .position_bytes = out->dtype->size,
+                                .usual = USUAL_PIECE,
+                                .limit = tl_pool_budget() / 4};
+    pieces p = {.reading = r,
+                .box = box,
+                .totals = {.reduction = (tl_reduction)self->method,
+                           .to = out,
+                           .shape = box->shape,
+                           .factors = self->factors,
+                           .skipped = skipped}};
+    tl_grid chunks, grid;
+    tl_selection all;
+    tl_grid_in_view(&self->source->driver->read_grid, r->source, &chunks);
+    tl_plan_grid(&planner, &chunks, NULL, &grid);
+    tl_plan_shrink(&planner, NULL, &grid);
+    tl_selection_of_box(box, (int64_t[TL_MAX_RANK]){0}, &all);
+    TL_TRY(tl_running_begin(&p.totals, err));
+    return tl_running_end(&p.totals, tl_for_each_part(&all, &grid, TL_ALONE, add_piece, &p, err),
+                          err);
+}
+
+static tl_code reduce_at_once(const reading *r, const tl_box *box, const int64_t *skipped,
+                              const tl_buffer *out, tl_error *err)
+{
+    const downsample *self = r->driver;
+    tl_temporary in = {0};
+    tl_code rc = read_base(r, box, &in, err);
+    if (!rc)
+        rc = tl_reduce((tl_reduction)self->method, out, &in.buffer, self->factors, skipped, err);
+    tl_temporary_release(&in);
+    return rc;
+}
+
 static tl_code reduce_part(void *arg, const int64_t *cell, const tl_selection *part, tl_error *err)
 {
     const reading *r = arg;
@@ -124,15 +196,10 @@ static tl_code reduce_part(void *arg, const int64_t *cell, const tl_selection *p
             tl_ceil_div(box.shape[d] + skipped[d], self->factors[d]) != windows.shape[d])
             return tl_fail(err, TL_OUT_OF_RANGE, "Dimension %d of the base shrank during the read",
                            d);
-    tl_temporary in, out = {0};
-    TL_TRY(tl_temporary_create(&in, dtype, box.rank, box.shape, err));
-    tl_code rc = tl_temporary_create(&out, dtype, windows.rank, windows.shape, err);
-    if (!rc)
-        rc = tl_driver_read_box(self->source->driver, r->source, &box, in.buffer.data,
-                                in.buffer.strides, err);
-    if (!rc)
-        rc = tl_reduce((tl_reduction)self->method, &out.buffer, &in.buffer, self->factors, skipped,
-                       err);
+    tl_temporary out;
+    TL_TRY(tl_temporary_create(&out, dtype, windows.rank, windows.shape, err));
+    const tl_code rc =
+        (r->in_pieces ? reduce_in_pieces : reduce_at_once)(r, &box, skipped, &out.buffer, err);
     if (!rc) {
         tl_selection local;
         tl_selection_copy(&local, part);
@@ -141,42 +208,38 @@ static tl_code reduce_part(void *arg, const int64_t *cell, const tl_selection *p
         tl_selection_load(&local, r->buffer, (tl_block){out.buffer.data, 0, out.buffer.strides},
                           &op);
     }
-    tl_temporary_release(&in);
     tl_temporary_release(&out);
     return rc;
 }
 
-static int64_t input_bytes(const downsample *self, const tl_grid *blocks, const tl_box *reach)
+/* Plans blocks of windows, and returns the bytes that one holds. They have whole chunks of the base
+ * where that fits the budget. They grow only where no chunk is then read without need. */
+static int64_t plan_blocks(reading *r, const tl_selection *selection, tl_grid *blocks)
 {
-    int64_t bytes = self->base.dtype->size;
-    for (int d = 0; d < blocks->rank; d++)
-        bytes = tl_mul_saturated(
-            tl_mul_saturated(bytes, tl_min(blocks->dims[d].extent, reach->shape[d])),
-            self->factors[d]);
-    return bytes;
-}
-
-/* Blocks hold whole chunks of the base where that fits the budget, and at least one window. Only
- * dimensions in which the base has no chunks grow, so that no chunk is read without need. */
-static void plan_blocks(const downsample *self, const tl_selection *selection, tl_grid *blocks,
-                        int64_t *bytes)
-{
-    tl_box reach;
-    tl_selection_bounds(selection, &reach);
-    *blocks = self->base.read_grid;
-    const bool dense = tl_selection_covers(selection, reach.shape);
-    for (int d = blocks->rank; d-- > 0;) {
-        int64_t *extent = &blocks->dims[d].extent;
-        if (*extent > 1 && !dense) continue;
-        while (*extent < reach.shape[d] && (dense || !self->has_chunks) &&
-               input_bytes(self, blocks, &reach) < LEAST_BLOCK_BYTES)
-            *extent *= 2;
+    const downsample *self = r->driver;
+    const int size = self->base.dtype->size;
+    tl_planner planner = {.position_bytes = size, .limit = tl_pool_budget() / 4};
+    tl_selection_bounds(selection, &planner.domain);
+    for (int d = 0; d < self->base.rank; d++)
+        planner.position_bytes *= (double)tl_min(self->factors[d], tl_dim_size(r->source->dims[d]));
+    if (!self->has_chunks || tl_selection_covers(selection, planner.domain.shape))
+        planner.usual = USUAL_BLOCK;
+    tl_plan_grid(&planner, &self->base.read_grid, NULL, blocks);
+    r->in_pieces = self->method <= TL_REDUCE_MAX &&
+                   planner.position_bytes > (double)size * LARGEST_HELD_WINDOW;
+    int64_t piece_bytes = 0;
+    if (r->in_pieces) {
+        /* Only totals are held, so a block need not get narrower than a chunk. */
+        tl_grid chunks;
+        tl_grid_in_view(&self->source->driver->read_grid, r->source, &chunks);
+        for (int d = 0; d < chunks.rank; d++)
+            chunks.dims[d].extent = tl_ceil_div(chunks.dims[d].extent, self->factors[d]);
+        tl_plan_shrink(&planner, &chunks, blocks);
+        piece_bytes = tl_min(tl_block_bytes(&planner, blocks), tl_min(USUAL_PIECE, planner.limit));
+        planner.position_bytes = (double)size + 2 * sizeof(tl_total);
     }
-    for (int d = 0; d < blocks->rank; d++)
-        for (int64_t *extent = &blocks->dims[d].extent;
-             *extent > 1 && input_bytes(self, blocks, &reach) > tl_pool_budget() / 4;)
-            *extent = tl_ceil_div(tl_min(*extent, reach.shape[d]), 2);
-    *bytes = input_bytes(self, blocks, &reach);
+    tl_plan_shrink(&planner, NULL, blocks);
+    return piece_bytes + tl_block_bytes(&planner, blocks);
 }
 
 /* The positions of the base's driver that start the selected windows. */
@@ -203,8 +266,7 @@ static tl_code read_resolved(reading *r, const tl_selection *selection, tl_arena
         return inner->ops->read(inner, &mapped, r->buffer, err);
     }
     tl_grid blocks;
-    int64_t bytes;
-    plan_blocks(r->driver, selection, &blocks, &bytes);
+    const int64_t bytes = plan_blocks(r, selection, &blocks);
     return tl_for_each_part(selection, &blocks, tl_add_saturated(bytes, inner->working_set),
                             reduce_part, r, err);
 }
@@ -215,7 +277,9 @@ static tl_code read_blocks(tl_driver *driver, const tl_selection *selection, cha
     tl_arena arena = {0};
     return tl_arena_finish(
         &arena,
-        read_resolved(&(reading){(downsample *)driver, NULL, buffer}, selection, &arena, err), err);
+        read_resolved(&(reading){.driver = (downsample *)driver, .buffer = buffer}, selection,
+                      &arena, err),
+        err);
 }
 
 static tl_code read_downsampled(tl_driver *driver, const tl_selection *selection, char *buffer,
@@ -248,7 +312,7 @@ static tl_code get_storage(tl_driver *driver, const tl_selection *selection, uns
     tl_arena arena = {0};
     return tl_arena_finish(
         &arena,
-        scan_stored(&(reading){(downsample *)driver, NULL, NULL}, selection, holds, &arena, err),
+        scan_stored(&(reading){.driver = (downsample *)driver}, selection, holds, &arena, err),
         err);
 }
 

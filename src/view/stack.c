@@ -2,7 +2,7 @@
  * last layer that covers it. */
 #include <stdlib.h>
 
-#include "array/transfer/blocking.h"
+#include "array/transfer/planner.h"
 #include "platform/lock.h"
 #include "view/view.h"
 

@@ -1,6 +1,7 @@
 /* Helpers for the virtual drivers. */
 #include "view/view.h"
 
+#include "array/transfer/planner.h"
 #include "kv/isolation.h"
 
 #define BLOCK_BYTES TL_MIB
@@ -123,23 +124,21 @@ tl_code tl_for_each_block(const tl_selection *selection, const tl_grid *units, i
 {
     const int64_t total = tl_mul_saturated(tl_selection_count(selection), element_size);
     if (total <= BLOCK_BYTES) return body(arg, NULL, selection, err);
-    tl_box box;
-    tl_selection_bounds(selection, &box);
-    tl_grid blocks = {.rank = box.rank};
     /* A block is taken to hold its share of the selected bytes. */
-    double bytes = (double)total;
-    for (int d = 0; d < box.rank; d++) {
-        blocks.dims[d] =
-            units->dims[d].extent ? units->dims[d] : (tl_grid_dim){box.origin[d], 1, NULL, 0};
-        bytes *= (double)tl_min(blocks.dims[d].extent, box.shape[d]) / (double)box.shape[d];
+    tl_planner planner = {
+        .position_bytes = (double)total, .usual = 2 * BLOCK_BYTES - 1, .limit = TL_INF};
+    const tl_box *box = &planner.domain;
+    tl_selection_bounds(selection, &planner.domain);
+    tl_grid cells = {.rank = box->rank}, blocks;
+    for (int d = 0; d < box->rank; d++) {
+        cells.dims[d] = units->dims[d].extent
+                            ? units->dims[d]
+                            : (tl_grid_dim){.origin = box->origin[d], .extent = 1};
+        planner.position_bytes /= (double)box->shape[d];
     }
-    for (int d = box.rank; d-- > 0;)
-        for (int64_t *extent = &blocks.dims[d].extent;
-             bytes < (double)BLOCK_BYTES && *extent < box.shape[d]; *extent *= 2)
-            bytes *= (double)tl_min(2 * *extent, box.shape[d]) / (double)*extent;
-    return tl_for_each_part(selection, &blocks,
-                            tl_add_saturated(cost, (int64_t)tl_min((int64_t)bytes, TL_MAX_SCRATCH)),
-                            body, arg, err);
+    tl_plan_grid(&planner, &cells, NULL, &blocks);
+    const int64_t bytes = tl_min(tl_block_bytes(&planner, &blocks), TL_MAX_SCRATCH);
+    return tl_for_each_part(selection, &blocks, tl_add_saturated(cost, bytes), body, arg, err);
 }
 
 typedef struct isolated_read {

@@ -22,7 +22,7 @@ typedef struct copying {
     /* From the target's domain into each driver. */
     tl_transform *to, *from;
     tl_copy_rules rules;
-    tl_blocking blocking;
+    tl_planner planner;
     tl_split blocks;
 } copying;
 
@@ -91,7 +91,7 @@ static void plan_blocks(const copying *c, const tl_grid *units, tl_grid *blocks)
 {
     tl_grid reads;
     tl_grid_in_view(&c->source->driver->read_grid, c->from, &reads);
-    tl_blocks_plan(&c->blocking, units, &reads, blocks);
+    tl_plan_grid(&c->planner, units, &reads, blocks);
 }
 
 typedef struct fetcher {
@@ -154,7 +154,7 @@ static tl_code copy_by_fetching(copying *c, const tl_map *inverse, tl_arena *are
                                .maps = inverse};
     TL_TRY(tl_transform_keep(arena, tl_transform_compose(c->from, &back, &from, err), &from, err));
     const fetcher f = {
-        {.fetch = fetch, .tile = tile, .fetch_bytes = 2 * tl_block_bytes(&c->blocking, &tiles)},
+        {.fetch = fetch, .tile = tile, .fetch_bytes = 2 * tl_block_bytes(&c->planner, &tiles)},
         c,
         from};
     return driver->ops->write(driver, &selection, &f.base, err);
@@ -214,10 +214,10 @@ static tl_code prepare(copying *c, tl_arena *arena, tl_error *err)
                                   .maps = pairing};
     TL_TRY(tl_transform_keep(arena, tl_transform_compose(source, &aligned, &c->from, err), &c->from,
                              err));
-    tl_box_of_domain(c->to, &c->blocking.domain);
-    c->blocking.element_size = tl_array_dtype(c->target)->size;
-    c->blocking.usual = USUAL_BLOCK;
-    c->blocking.limit = c->rules.limit ? c->rules.limit : tl_min(tl_pool_budget() / 8, 64 * TL_MIB);
+    tl_box_of_domain(c->to, &c->planner.domain);
+    c->planner.position_bytes = tl_array_dtype(c->target)->size;
+    c->planner.usual = USUAL_BLOCK;
+    c->planner.limit = c->rules.limit ? c->rules.limit : tl_min(tl_pool_budget() / 8, 64 * TL_MIB);
     TL_TRY(check_index_arrays(c->to, err));
     return check_index_arrays(c->from, err);
 }
@@ -226,26 +226,27 @@ static tl_code copy(copying *c, tl_arena *arena, tl_error *err)
 {
     TL_TRY(prepare(c, arena, err));
     if (tl_transform_is_empty(c->to)) return TL_OK;
-    if (overlaps_itself(c)) return copy_box(c, &c->blocking.domain, err);
+    if (overlaps_itself(c)) return copy_box(c, &c->planner.domain, err);
     const tl_driver *driver = c->target->driver;
-    const int64_t limit = c->blocking.limit;
+    const int64_t limit = c->planner.limit;
     tl_grid units, blocks;
     tl_map inverse[TL_MAX_RANK];
     tl_grid_in_view(&driver->write_grid, c->to, &units);
     /* What is fetched lies in plain memory, which cannot own strings. */
-    if (tl_block_bytes(&c->blocking, &units) > limit && driver->takes_fetch &&
+    if (tl_block_bytes(&c->planner, &units) > limit && driver->takes_fetch &&
         !tl_dtype_is_text(driver->dtype) && !c->rules.reads_only && invert(c->to, inverse))
         return copy_by_fetching(c, inverse, arena, err);
     plan_blocks(c, &units, &blocks);
     /* Blocks that share a chunk each rewrite it, and an index array may name a position twice. Then
      * they go one at a time. */
-    bool in_order = tl_block_bytes(&c->blocking, &blocks) > limit;
+    bool in_order = tl_block_bytes(&c->planner, &blocks) > limit;
     for (int o = 0; o < c->to->output_rank; o++) in_order |= c->to->maps[o].kind == TL_MAP_ARRAY;
-    tl_blocks_shrink(&c->blocking, NULL, tl_max(limit, driver->working_set), &blocks);
+    c->planner.limit = tl_max(limit, driver->working_set);
+    tl_plan_shrink(&c->planner, NULL, &blocks);
     tl_selection whole;
-    tl_selection_of_box(&c->blocking.domain, (int64_t[TL_MAX_RANK]){0}, &whole);
+    tl_selection_of_box(&c->planner.domain, (int64_t[TL_MAX_RANK]){0}, &whole);
     TL_TRY(tl_split_init(&c->blocks, &whole, &blocks, arena, err));
-    const int64_t cost = 2 * tl_block_bytes(&c->blocking, &blocks) +
+    const int64_t cost = 2 * tl_block_bytes(&c->planner, &blocks) +
                          tl_max(driver->working_set, c->source->driver->working_set);
     return tl_parallel_for(c->blocks.count, in_order ? TL_ALONE : cost, copy_block, c, err);
 }

@@ -2,7 +2,7 @@
 #ifndef TL_ARRAY_TRANSFER_COPY_H
 #define TL_ARRAY_TRANSFER_COPY_H
 
-#include "array/transfer/blocking.h"
+#include "array/transfer/planner.h"
 
 typedef struct tl_copy_rules {
     int64_t limit;      /* Bytes of a block. */

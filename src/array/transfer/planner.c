@@ -1,5 +1,7 @@
-/* Chooses blocks that suit the chunks of two arrays. */
-#include "array/transfer/blocking.h"
+/* Plans the blocks of copies, comparisons, views and streams. */
+#include "array/transfer/planner.h"
+
+#include "tensorlith/blocks.h"
 
 void tl_grid_in_view(const tl_grid *grid, const tl_transform *t, tl_grid *out)
 {
@@ -25,21 +27,21 @@ void tl_grid_in_view(const tl_grid *grid, const tl_transform *t, tl_grid *out)
     }
 }
 
-int64_t tl_block_bytes(const tl_blocking *b, const tl_grid *blocks)
+int64_t tl_block_bytes(const tl_planner *p, const tl_grid *blocks)
 {
-    int64_t bytes = b->element_size;
+    double bytes = p->position_bytes;
     for (int d = 0; d < blocks->rank; d++)
-        bytes = tl_mul_saturated(bytes, tl_min(blocks->dims[d].extent, b->domain.shape[d]));
-    return bytes;
+        bytes *= (double)tl_min(blocks->dims[d].extent, p->domain.shape[d]);
+    return bytes < (double)TL_INF ? (int64_t)bytes : TL_INF;
 }
 
-void tl_blocks_shrink(const tl_blocking *b, const tl_grid *units, int64_t limit, tl_grid *blocks)
+void tl_plan_shrink(const tl_planner *p, const tl_grid *units, tl_grid *blocks)
 {
-    while (tl_block_bytes(b, blocks) > limit) {
+    while (tl_block_bytes(p, blocks) > p->limit) {
         int widest = 0;
         int64_t most = 1;
         for (int d = 0; d < blocks->rank; d++) {
-            const int64_t count = tl_ceil_div(tl_min(blocks->dims[d].extent, b->domain.shape[d]),
+            const int64_t count = tl_ceil_div(tl_min(blocks->dims[d].extent, p->domain.shape[d]),
                                               units ? units->dims[d].extent : 1);
             if (count <= most) continue;
             most = count;
@@ -51,22 +53,34 @@ void tl_blocks_shrink(const tl_blocking *b, const tl_grid *units, int64_t limit,
     }
 }
 
-static bool has_room(const tl_blocking *b, const tl_grid *blocks, int d)
+/* Whether wider blocks would be fewer along this dimension. */
+static bool has_room(const tl_planner *p, const tl_grid *blocks, int d)
 {
-    return blocks->dims[d].extent <
-           b->domain.origin[d] + b->domain.shape[d] - blocks->dims[d].origin;
+    const tl_grid_dim *dim = &blocks->dims[d];
+    const int64_t before = tl_max(p->domain.origin[d] - dim->origin, 0);
+    return dim->extent < TL_INF && dim->extent - before < p->domain.shape[d];
+}
+
+/* Doubles a dimension if a block then has at most `most` bytes. */
+static bool widen(const tl_planner *p, int64_t most, tl_grid *blocks, int d)
+{
+    if (!has_room(p, blocks, d)) return false;
+    blocks->dims[d].extent *= 2;
+    if (tl_block_bytes(p, blocks) <= tl_min(most, p->limit)) return true;
+    blocks->dims[d].extent /= 2;
+    return false;
 }
 
 /* The dimension along which the largest share of `reads` is cut by the edges of blocks, and so is
  * decoded twice; or -1 if that share is small. */
-static int most_wasteful(const tl_blocking *b, const tl_grid *reads, const tl_grid *blocks)
+static int most_wasteful(const tl_planner *p, const tl_grid *reads, const tl_grid *blocks)
 {
     int worst = -1;
     double most = 0.2;
     for (int d = 0; d < blocks->rank; d++) {
         const tl_grid_dim *block = &blocks->dims[d], *read = &reads->dims[d];
         const double share = (double)read->extent / (double)block->extent;
-        if (share <= most || !has_room(b, blocks, d) ||
+        if (share <= most || !has_room(p, blocks, d) ||
             (block->extent % read->extent == 0 &&
              (block->origin - read->origin) % read->extent == 0))
             continue;
@@ -76,18 +90,66 @@ static int most_wasteful(const tl_blocking *b, const tl_grid *reads, const tl_gr
     return worst;
 }
 
-void tl_blocks_plan(const tl_blocking *b, const tl_grid *units, const tl_grid *reads,
-                    tl_grid *blocks)
+void tl_plan_grid(const tl_planner *p, const tl_grid *units, const tl_grid *reads, tl_grid *blocks)
 {
     *blocks = *units;
-    for (int d = 0; d < blocks->rank; d++)
-        blocks->dims[d].extent *= tl_ceil_div(reads->dims[d].extent, units->dims[d].extent);
-    tl_blocks_shrink(b, units, b->limit, blocks);
-    for (int d; tl_block_bytes(b, blocks) <= tl_min(4 * b->usual, b->limit) / 2 &&
-                (d = most_wasteful(b, reads, blocks)) >= 0;)
-        blocks->dims[d].extent *= 2;
-    for (int d = blocks->rank; d-- > 0;)
-        while (has_room(b, blocks, d) &&
-               tl_block_bytes(b, blocks) <= tl_min(b->usual, b->limit) / 2)
-            blocks->dims[d].extent *= 2;
+    if (reads) {
+        for (int d = 0; d < blocks->rank; d++)
+            blocks->dims[d].extent *= tl_ceil_div(reads->dims[d].extent, units->dims[d].extent);
+        tl_plan_shrink(p, units, blocks);
+        int d;
+        do d = most_wasteful(p, reads, blocks);
+        while (d >= 0 && widen(p, 4 * p->usual, blocks, d));
+    }
+    for (bool grew = p->usual > 0; grew;) {
+        grew = false;
+        for (int d = blocks->rank; d-- > 0 && (p->grows_evenly || !grew);)
+            grew |= widen(p, p->usual, blocks, d);
+    }
+}
+
+/* A block is one step of the outer dimensions, part of one dimension, and all of the rest. */
+void tl_plan_next_in_order(const tl_planner *p, const tl_grid *reads, int64_t done, tl_box *block)
+{
+    int64_t most = tl_max((int64_t)((double)p->limit / p->position_bytes), 1),
+            usual = (int64_t)((double)p->usual / p->position_bytes);
+    block->rank = p->domain.rank;
+    for (int d = block->rank; d-- > 0; done /= p->domain.shape[d]) {
+        const tl_grid_dim *read = &reads->dims[d];
+        const int64_t whole = p->domain.shape[d], at = done % whole,
+                      start = block->origin[d] = p->domain.origin[d] + at,
+                      past = tl_max(tl_grid_cell_of(read, start + tl_min(usual, most)),
+                                    tl_grid_cell_of(read, start) + 1);
+        if (d && !at && whole <= most) {
+            block->shape[d] = whole;
+            most /= whole;
+            usual /= whole;
+        } else {
+            block->shape[d] =
+                tl_min(tl_grid_cell_start(read, past) - start, tl_min(most, whole - at));
+            most = 1;
+        }
+    }
+}
+
+tl_code tl_plan_blocks(int rank, const int64_t *shape, const int64_t *chunk, const int64_t *before,
+                       int64_t element_size, int64_t bytes, int64_t *block, tl_error *err)
+{
+    tl_planner p = {.domain.rank = rank,
+                    .position_bytes = (double)element_size,
+                    .usual = bytes,
+                    .limit = TL_INF - 1,
+                    .grows_evenly = true};
+    tl_grid chunks = {.rank = rank}, blocks;
+    if (rank < 0 || rank > TL_MAX_RANK || element_size < 0)
+        return tl_invalid(err, "The rank or the size of an element is out of range");
+    for (int d = 0; d < rank; d++) {
+        if (shape[d] < 0 || before[d] < 0 || before[d] >= chunk[d])
+            return tl_invalid(err, "The extents of dimension %d are out of range", d);
+        p.domain.shape[d] = shape[d];
+        chunks.dims[d] = (tl_grid_dim){.origin = -before[d], .extent = chunk[d]};
+    }
+    tl_plan_grid(&p, &chunks, NULL, &blocks);
+    for (int d = 0; d < rank; d++) block[d] = blocks.dims[d].extent;
+    return TL_OK;
 }

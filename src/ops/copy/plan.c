@@ -25,9 +25,10 @@ int64_t tl_item_bytes(const tl_item *item, const tl_box *box)
                       item->values->driver->dtype->size);
 }
 
-static tl_blocking blocking_of(const tl_item *item)
+static tl_planner planner_of(const tl_item *item)
 {
-    tl_blocking b = {{tl_array_rank(item->values)}, item->values->driver->dtype->size};
+    tl_planner b = {.domain.rank = tl_array_rank(item->values),
+                    .position_bytes = item->values->driver->dtype->size};
     for (int d = 0; d < b.domain.rank; d++) b.domain.shape[d] = tl_max(item->values->shape[d], 1);
     return b;
 }
@@ -61,7 +62,7 @@ static void source_grid(const tl_item *item, tl_grid *out)
 
 int64_t tl_copy_limit(const tl_copy *c, const tl_item *item)
 {
-    const tl_blocking b = blocking_of(item);
+    const tl_planner b = planner_of(item);
     tl_grid reads;
     source_grid(item, &reads);
     return tl_max(tl_min(c->memory.limit / 8, LARGEST_BLOCK),
@@ -78,32 +79,32 @@ static double repeats(const tl_grid *reads, const tl_grid *blocks)
 }
 
 /* What is in memory at once: a block, or of a shard that is too large for that, a tile. */
-static void plan_tiles(const tl_blocking *b, const tl_item *item, const tl_grid *reads,
+static void plan_tiles(const tl_planner *b, const tl_item *item, const tl_grid *reads,
                        tl_grid *blocks, tl_grid *tiles)
 {
     const tl_array *target = item->target.array;
     tl_grid units;
     grid_of(&target->driver->write_grid, target, &units);
-    tl_blocks_plan(b, &units, reads, blocks);
+    tl_plan_grid(b, &units, reads, blocks);
     *tiles = *blocks;
     if (tl_block_bytes(b, blocks) <= b->limit) return;
-    tl_blocking shard = *b;
+    tl_planner shard = *b;
     for (int d = 0; d < units.rank; d++) shard.domain.shape[d] = units.dims[d].extent;
     grid_of(&target->driver->read_grid, target, &units);
-    tl_blocks_plan(&shard, &units, reads, tiles);
+    tl_plan_grid(&shard, &units, reads, tiles);
     for (int d = 0; d < units.rank; d++)
         tiles->dims[d].extent = tl_min(tiles->dims[d].extent, shard.domain.shape[d]);
 }
 
 /* The chunks of a temporary array between `reads` and `tiles`. False if it would not pay. */
-static bool plan_temporary(const tl_blocking *b, const tl_grid *reads, const tl_grid *tiles,
+static bool plan_temporary(const tl_planner *b, const tl_grid *reads, const tl_grid *tiles,
                            tl_grid *chunks)
 {
-    tl_blocking tight = *b;
+    tl_planner tight = *b;
     tl_grid wide, units = *reads;
     tight.usual = 0;
     for (int d = 0; d < units.rank; d++) units.dims[d].origin = 0;
-    tl_blocks_plan(&tight, &units, tiles, &wide);
+    tl_plan_grid(&tight, &units, tiles, &wide);
     const double at_best = fmax((double)tl_block_bytes(b, &wide) / (double)b->limit, 1);
     if (repeats(reads, tiles) <= COST_OF_A_PASS * at_best) return false;
     *chunks = wide;
@@ -126,7 +127,7 @@ static void extents_of(const tl_grid *grid, int64_t *out)
 tl_code tl_copy_plan(tl_copy *c, tl_item *item, tl_error *err)
 {
     tl_copy_pass passes[TL_MOST_PASSES] = {0};
-    tl_blocking b = blocking_of(item);
+    tl_planner b = planner_of(item);
     tl_grid reads, blocks, tiles, chunks;
     const int64_t share = tl_item_bytes(item, NULL) / FEWEST_BLOCKS;
     b.limit = tl_copy_limit(c, item);
@@ -148,7 +149,7 @@ tl_code tl_copy_plan(tl_copy *c, tl_item *item, tl_error *err)
                                          repeats(&reads, &tiles)));
             break;
         }
-        tl_blocks_plan(&b, &chunks, &reads, &blocks);
+        tl_plan_grid(&b, &chunks, &reads, &blocks);
         extents_of(&blocks, pass->block);
         extents_of(&chunks, pass->chunk);
     }

@@ -1,7 +1,7 @@
 /* Compares two arrays, block by block. */
 #include <stdlib.h>
 
-#include "array/transfer/blocking.h"
+#include "array/transfer/planner.h"
 #include "dtype/scalar.h"
 #include "kernel/compare.h"
 #include "memory/buffer.h"
@@ -10,7 +10,7 @@
 #include "platform/lock.h"
 
 /* Smaller blocks are grown to this, which spreads their fixed costs. */
-#define USUAL_BLOCK TL_MIB
+#define USUAL_BLOCK (2 * TL_MIB)
 
 typedef struct sample {
     int64_t position[TL_MAX_RANK];
@@ -22,7 +22,6 @@ typedef struct pair {
     tl_driver *drivers[2];
     tl_transform *maps[2]; /* From the positions of the first array. */
     tl_blocks blocks;
-    int64_t element_bytes; /* That comparing one pair holds. */
     /* Under the lock. */
     tl_arena *arena;
     int64_t different, listed;
@@ -71,36 +70,23 @@ static bool pair_dimensions(const tl_transform *a, const tl_transform *b, tl_map
     return __builtin_popcount(of_a) == a->input_rank && __builtin_popcount(of_b) == b->input_rank;
 }
 
-static int64_t block_bytes(const pair *p)
+/* A block holds whole chunks of both arrays, as far as the budget allows. Returns its bytes. */
+static int64_t plan_blocks(pair *p)
 {
-    int64_t bytes = p->element_bytes;
-    for (int d = 0; d < p->blocks.grid.rank; d++)
-        bytes = tl_mul_saturated(bytes,
-                                 tl_min(p->blocks.grid.dims[d].extent, p->blocks.domain.shape[d]));
-    return bytes;
-}
-
-/* A block holds whole chunks of both arrays, as far as the budget allows. */
-static void plan_blocks(pair *p)
-{
-    tl_grid *grid = &p->blocks.grid, other;
-    const int64_t *shape = p->blocks.domain.shape;
-    tl_grid_in_view(&p->drivers[0]->read_grid, p->maps[0], grid);
+    const tl_dtype *a = p->drivers[0]->dtype, *b = p->drivers[1]->dtype;
+    const tl_planner planner = {
+        .domain = p->blocks.domain,
+        .position_bytes = (double)(a->size + (a == b ? 0 : tl_max(a->size, b->size)) + b->size),
+        .usual = USUAL_BLOCK,
+        .limit = tl_pool_budget() / 3};
+    tl_grid units, other;
+    tl_grid_in_view(&p->drivers[0]->read_grid, p->maps[0], &units);
     tl_grid_in_view(&p->drivers[1]->read_grid, p->maps[1], &other);
-    for (int d = 0; d < grid->rank; d++)
-        if (other.dims[d].extent > grid->dims[d].extent) grid->dims[d] = other.dims[d];
-    while (block_bytes(p) > tl_pool_budget() / 3) {
-        int widest = 0;
-        int64_t most = 0;
-        for (int d = 0; d < grid->rank; d++)
-            if (tl_min(grid->dims[d].extent, shape[d]) > most)
-                most = tl_min(grid->dims[widest = d].extent, shape[d]);
-        if (most <= 1) break;
-        grid->dims[widest].extent = tl_ceil_div(most, 2);
-    }
-    for (int d = grid->rank; d-- > 0;)
-        while (grid->dims[d].extent < shape[d] && block_bytes(p) <= USUAL_BLOCK)
-            grid->dims[d].extent *= 2;
+    for (int d = 0; d < units.rank; d++)
+        if (other.dims[d].extent > units.dims[d].extent) units.dims[d] = other.dims[d];
+    tl_plan_grid(&planner, &units, NULL, &p->blocks.grid);
+    tl_plan_shrink(&planner, NULL, &p->blocks.grid);
+    return tl_block_bytes(&planner, &p->blocks.grid);
 }
 
 static bool precedes(const sample *a, const sample *b, int rank)
@@ -208,18 +194,16 @@ static tl_code count_vacant(pair *p, tl_error *err)
 
 static tl_code compare_all(pair *p, tl_error *err)
 {
-    const tl_dtype *a = p->drivers[0]->dtype, *b = p->drivers[1]->dtype;
-    p->element_bytes = (int64_t)a->size + b->size + (a == b ? 0 : tl_max(a->size, b->size));
+    const tl_dtype *a = p->drivers[0]->dtype;
     p->first = malloc((size_t)(p->options->limit + 1) * sizeof *p->first);
     if (!p->first) return tl_no_memory(err);
-    plan_blocks(p);
+    const int64_t cost =
+        plan_blocks(p) + tl_max(p->drivers[0]->working_set, p->drivers[1]->working_set);
     for (int side = 0; side < 2; side++)
         TL_TRY(tl_blocks_choose_stored(&p->blocks, p->drivers[side], p->maps[side], err));
     TL_TRY(count_vacant(p, err));
     tl_work_expect(
         tl_min(tl_mul_saturated(tl_blocks_elements(&p->blocks), a->size), TL_GIB * TL_MIB));
-    const int64_t cost =
-        block_bytes(p) + tl_max(p->drivers[0]->working_set, p->drivers[1]->working_set);
     return tl_blocks_visit(&p->blocks, cost, compare_block, p, err);
 }
 

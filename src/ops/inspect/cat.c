@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "array/driver.h"
+#include "array/transfer/planner.h"
 #include "memory/buffer.h"
 #include "ops/inspect/info.h"
 #include "tensorlith/inspect.h"
@@ -75,22 +75,16 @@ static tl_code put_values(job *j, const char *data, int64_t count, tl_error *err
     return flush(j, err);
 }
 
-/* The largest box of at most `count` values that follow each other from the next one on. */
-static void next_block(const job *j, int64_t count, tl_box *block)
-{
-    block->rank = j->box.rank;
-    for (int d = block->rank - 1; d >= 0; d--) {
-        block->origin[d] = j->box.origin[d] + j->at[d];
-        block->shape[d] = tl_min(count, j->box.shape[d] - j->at[d]);
-        count = block->shape[d] == j->box.shape[d] ? count / block->shape[d] : 1;
-    }
-}
-
+/* Puts at most `count` values. */
 static tl_code put_block(job *j, int64_t count, tl_error *err)
 {
+    const tl_planner planner = {
+        .domain = j->box, .position_bytes = 1, .usual = count, .limit = count};
+    tl_grid reads;
     tl_box block;
     tl_term terms[TL_MAX_RANK];
-    next_block(j, count, &block);
+    tl_grid_in_view(&j->array->driver->read_grid, j->array->transform, &reads);
+    tl_plan_next_in_order(&planner, &reads, j->given, &block);
     for (int d = 0; d < block.rank; d++)
         terms[d] = tl_slice(block.origin[d], block.origin[d] + block.shape[d], 1);
     tl_array *view;

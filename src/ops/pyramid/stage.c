@@ -29,12 +29,12 @@ tl_code tl_pyramid_stage(const tl_pyramid *pyramid, tl_arena *arena, tl_array **
     const tl_target *first = &pyramid->levels->target;
     const tl_array *source = first->source.array;
     const tl_grid *wanted = &first->array->driver->read_grid;
-    const tl_blocking blocking = {pyramid->levels->box, source->driver->dtype->size, 0,
-                                  tl_min(tl_pool_budget() / 4, LARGEST_SHARD)};
+    const tl_planner blocking = {pyramid->levels->box, source->driver->dtype->size, 0,
+                                 tl_min(tl_pool_budget() / 4, LARGEST_SHARD)};
     const int rank = pyramid->rank;
     tl_grid reads, shards;
     tl_grid_in_view(&source->driver->read_grid, source->transform, &reads);
-    tl_blocks_plan(&blocking, &reads, wanted, &shards);
+    tl_plan_grid(&blocking, &reads, wanted, &shards);
     int64_t shape[TL_MAX_AXES], shard[TL_MAX_AXES], chunk[TL_MAX_AXES];
     tl_map maps[TL_MAX_AXES];
     for (int d = 0; d < rank; d++) {

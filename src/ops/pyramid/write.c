@@ -186,7 +186,7 @@ static tl_code stream_block(void *arg, const tl_box *box, tl_error *err)
 /* The thread that runs the loop holds a block too, and is not charged for it. */
 static int64_t cost_of(const pass *p, const tl_array *output)
 {
-    const tl_blocking blocking = {p->blocks.domain, type_of(p)->size};
+    const tl_planner blocking = {p->blocks.domain, type_of(p)->size};
     const int64_t bytes = tl_min(tl_block_bytes(&blocking, &p->blocks.grid), TL_GIB * TL_MIB),
                   cost = bytes + bytes / 2 + p->input->driver->working_set +
                          output->driver->working_set,

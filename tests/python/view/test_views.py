@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import tensorlith as tl
 import tensorstore as ts
+from capped import run_capped
 from support import BYTES, create, files, ramp, run_python, sharded, spec_at
 
 CHUNKS_ONLY = {"recheck_cached_metadata": False}  # For counting reads.
@@ -85,6 +86,54 @@ def test_large_downsamplings_equal_those_of_tensorstore(path, dtype, method):
             np.testing.assert_array_equal(
                 tl.downsample(ours[3:, :, 1:], factors, method).read().result(), expected
             )
+
+
+@pytest.mark.parametrize("method", ["mean", "min", "max"])
+@pytest.mark.parametrize(
+    "dtype", ["bool", "int4", "uint8", "int16", "int64", "uint64", "float16", "float64"]
+)
+def test_large_windows_are_reduced_in_pieces(path, dtype, method):
+    tight = tl.Context({"memory_limit": {"total_bytes_limit": 30_000}})
+    array = create(path, [50, 41, 67], [8, 15, 20], dtype=dtype)
+    rng, of = np.random.default_rng(0), array.dtype.numpy_dtype
+    if of.kind in "iu":
+        values = rng.integers(np.iinfo(of).min, np.iinfo(of).max, array.shape, of, endpoint=True)
+    else:
+        values = rng.integers(0 if dtype == "bool" else -8, 8, array.shape).astype(of)
+    array[...] = values
+    theirs = ts.array(values).translate_by[-9][-6:]
+    for factors in [17, 19, 23], [100, 100, 100], [1, 64, 128], [50, 41, 2]:
+        expected = ts.downsample(theirs, factors, method).read().result()
+        for ours in array, tl.open(path, context=tight).result():
+            view = tl.downsample(ours.translate_by[-9][-6:], factors, method)
+            np.testing.assert_array_equal(view.read().result(), expected)
+
+
+def test_large_windows_of_floats():
+    def reduced(values, method):
+        return tl.downsample(tl.array(values), [100, 50], method).read().result().tolist()
+
+    values = np.full((100, 100), 0.1, "float32")
+    assert reduced(values, "mean") == [[values[0, 0]] * 2]
+    assert reduced(values * [[1 + 2j] * 50 + [-4j] * 50], "mean") == [
+        [values[0, 0].item() * factor for factor in (1 + 2j, -4j)]
+    ]
+    values[3, 4], values[5, 6], values[7, 80] = np.nan, -2, 5
+    assert (reduced(values, "min")[0][0], reduced(values, "max")[0][1]) == (-2, 5)
+
+
+def test_a_window_need_not_fit_in_memory(path):
+    create(path, [1100] * 3, [100] * 3, dtype="uint8")[:100, :100, :100] = 200
+    view = f"tl.downsample(tl.open({str(path)!r}).result(), [1100] * 3, 'max')"
+    run_capped({"max": f"result = {view}.read().result().item()"})["max"].assert_gave(200)
+
+
+def test_a_mean_over_time_reads_each_chunk_once(path):
+    create(path, [5000, 16, 16], [500, 16, 16], [BYTES, "zstd"])[...] = values = ramp(5000, 16, 16)
+    tight = tl.Context({"memory_limit": {"total_bytes_limit": 1 << 20}})
+    view = tl.downsample(tl.open(path, context=tight, **CHUNKS_ONLY).result(), [5000, 1, 1], "mean")
+    expected = values.mean(0, keepdims=True).round()
+    assert cost(lambda: np.testing.assert_array_equal(view.read().result(), expected))["read"] == 10
 
 
 def test_a_large_cast_goes_block_by_block(path):
