@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+Clock = Callable[[], float]
+
 
 @dataclass
 class Contender:
@@ -16,22 +18,22 @@ class Contender:
     check: Callable[[Any], None]
 
 
-def time_once(contender: Contender, checked: bool) -> float:
+def time_once(contender: Contender, checked: bool, clock: Clock = time.perf_counter) -> float:
     state = contender.prepare()
-    start = time.perf_counter()
+    start = clock()
     result = contender.run(state)
-    seconds = time.perf_counter() - start
+    seconds = clock() - start
     if checked:
         contender.check(result)
     return seconds
 
 
-def race(contenders: Mapping[str, Contender], rounds: int) -> dict[str, list[float]]:
+def race(contenders: Mapping[str, Contender], rounds: int, clock: Clock = time.perf_counter) -> dict[str, list[float]]:
     """Seconds for each round, after one to warm up. That one and the last are checked."""
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for number in range(rounds + 1):
         for name in list(contenders)[:: -1 if number % 2 else 1]:
-            times[name].append(time_once(contenders[name], checked=number in (0, rounds)))
+            times[name].append(time_once(contenders[name], number in (0, rounds), clock))
     return {name: seconds[1:] for name, seconds in times.items()}
 
 

@@ -3,17 +3,21 @@
 import atexit
 import base64
 import dataclasses
+import datetime
 import hashlib
 import http.client
 import http.server
+import ipaddress
 import itertools
 import json
 import random
 import re
 import socket
+import ssl
 import threading
 import urllib.parse
 from collections.abc import Mapping
+from pathlib import Path
 
 import google_crc32c
 
@@ -108,6 +112,28 @@ class Server(http.server.ThreadingHTTPServer):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
+
+
+def make_certificate(folder: Path) -> ssl.SSLContext:
+    """Writes the files "cert" and "key" for 127.0.0.1, and returns a server's context for them."""
+    from cryptography import x509
+    from cryptography.hazmat.primitives import hashes, serialization
+    from cryptography.hazmat.primitives.asymmetric import ec
+
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
+    name, day = x509.Name.from_rfc4514_string("CN=test"), datetime.timedelta(1)
+    address = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+    pem = serialization.Encoding.PEM
+    (folder / "cert").write_bytes(
+        builder.add_extension(address, False).sign(key, hashes.SHA256()).public_bytes(pem)
+    )
+    (folder / "key").write_bytes(
+        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    )
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(folder / "cert", folder / "key")
+    return tls
 
 
 def ranged(request, data, headers=()):

@@ -8,6 +8,7 @@ import hashlib
 import hmac
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -84,7 +85,7 @@ def stay_on_this_machine():
 
 
 @contextlib.contextmanager
-def running(command, port, **environment):
+def running(command, port, stop=signal.SIGKILL, **environment):
     """Runs a server until the block ends, and gives its address once it listens."""
     process = subprocess.Popen(command, env=os.environ | environment, stdout=subprocess.DEVNULL)
     try:
@@ -96,7 +97,7 @@ def running(command, port, **environment):
             time.sleep(0.02)
         yield f"127.0.0.1:{port}"
     finally:
-        process.kill()
+        process.send_signal(stop)
         process.wait()
 
 
@@ -175,14 +176,18 @@ class Site:
     folder: Path
 
 
+def find_nginx() -> str:
+    places = f"{os.environ['PATH']}:/usr/sbin:{SERVERS}/nginx/usr/sbin"
+    program = shutil.which("nginx", path=places)
+    assert program, "nginx is missing; run scripts/setup.sh test"
+    return program
+
+
 @pytest.fixture(scope="session")
 def nginx(tmp_path_factory):
     folder, port = tmp_path_factory.mktemp("nginx"), free_port()
     (folder / "nginx.conf").write_text(NGINX.format(port=port))
-    places = f"{os.environ['PATH']}:/usr/sbin:{SERVERS}/nginx/usr/sbin"
-    program = shutil.which("nginx", path=places)
-    assert program, "nginx is missing; run scripts/setup.sh test"
-    with running([program, "-p", f"{folder}/", "-c", "nginx.conf"], port) as host:
+    with running([find_nginx(), "-p", f"{folder}/", "-c", "nginx.conf"], port) as host:
         yield Site(host, folder / "files")
 
 

@@ -1,12 +1,9 @@
 """The transport and the http and hf stores, against servers that behave well and badly."""
 
 import contextlib
-import datetime
 import gzip
-import ipaddress
 import os
 import pickle
-import ssl
 import threading
 import time
 
@@ -15,10 +12,7 @@ import numpy as np
 import pytest
 import tensorlith as tl
 import tensorstore as ts
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
-from mocks import CLOSED, Hub, Proxy, Reply, ranged
+from mocks import CLOSED, Hub, Proxy, Reply, make_certificate, ranged
 from services import QUICK
 from support import create, ramp, run_python, sharded
 
@@ -367,19 +361,7 @@ def test_only_a_pickle_carries_secrets(path, serve):
 
 
 def test_certificates_are_checked(tmp_path, serve, monkeypatch):
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
-    name, day = x509.Name.from_rfc4514_string("CN=test"), datetime.timedelta(1)
-    address = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
-    pem = serialization.Encoding.PEM
-    (tmp_path / "cert").write_bytes(
-        builder.add_extension(address, False).sign(key, hashes.SHA256()).public_bytes(pem)
-    )
-    (tmp_path / "key").write_bytes(
-        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    )
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(tmp_path / "cert", tmp_path / "key")
+    tls = make_certificate(tmp_path)
     store = store_at(serve(in_turn(), tls).url)
     with pytest.raises(ValueError, match="certificate"):
         store["k"]
