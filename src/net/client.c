@@ -1,17 +1,18 @@
 /* Sees requests through: pacing, credentials, redirects, and retries with backoff. */
 #include <limits.h>
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
 
 #include "net/transport.h"
 #include "platform/lock.h"
 #include "platform/os.h"
+#include "runtime/wait.h"
 
 enum { MAX_CORRECTIONS = 3, MAX_STALLS = 3, UNREACHABLE_RETRIES = 2, BRIEF_RETRIES = 4 };
 static const double CONNECT_SECONDS = 8, STALL_SECONDS = 30, OUTAGE_SECONDS = 4,
                     LOCAL_CONNECT_SECONDS = 0.5, LOCAL_STALL_SECONDS = 1, LONGEST_PAUSE = 300;
+static const double CANCEL_SECONDS = 0.1; /* How soon a pause notices a cancellation. */
 static const tl_retry_policy default_policy = {16, 0.1, 10};
 
 tl_code tl_configure_retries(void *state, const tl_json *value, tl_error *err)
@@ -52,13 +53,6 @@ static double book(tl_pace *pace, bool writing, double now)
     return send_time;
 }
 
-static tl_code pause_until(double time, tl_error *err)
-{
-    for (double left; (left = time - tl_os_monotonic()) > 0;)
-        TL_TRY(tl_work_sleep(fmin(left, 0.1), err));
-    return tl_work_check(err);
-}
-
 int64_t tl_request_body_size(const tl_request *request)
 {
     int64_t size = 0;
@@ -80,9 +74,12 @@ void tl_request_release(tl_request *request)
     tl_arena_free(&request->arena);
 }
 
+/* How far a request has come. It lies in the request's arena. */
 typedef struct progress {
+    tl_link link;
+    tl_request *request;
     tl_transfer transfer;
-    bool finished;
+    enum { UNBOOKED, BOOKED, IN_FLIGHT, FINISHED } state; /* A time is booked with the pace. */
     const char *home, *redirect;
     int attempts, retries, redirects, corrections, stalls;
     double not_before, unreachable_since;
@@ -99,33 +96,40 @@ static double seconds_from(const char *variable, double otherwise)
     return seconds > 0 ? fmin(seconds, 1e6) : otherwise;
 }
 
-static tl_code list_headers(tl_arena *arena, tl_headers *headers, struct curl_slist **list,
+/* libcurl only reads the list, so it can lie in the arena. */
+static tl_code list_headers(tl_request *request, tl_headers *headers, struct curl_slist **list,
                             tl_error *err)
 {
     if (!tl_headers_get(headers, "user-agent"))
         tl_headers_add(headers, "User-Agent", "tensorlith/" TL_VERSION);
-    tl_headers_add(headers, "Expect", ""); /* Empty keeps libcurl from adding it. */
+    /* An empty value keeps libcurl from adding its own. */
+    if (request->method) tl_headers_add(headers, "Expect", "");
+    if (request->method && !tl_headers_get(headers, "content-type"))
+        tl_headers_add(headers, "Content-Type", "");
     if (headers->count > TL_MAX_HEADERS) return tl_invalid(err, "There are too many headers");
     for (const struct tl_header *h = headers->items; h < headers->items + headers->count; h++) {
         if (strpbrk(h->value, "\r\n"))
             return tl_invalid(err, "The value for the header %s holds a line break", h->name);
-        struct curl_slist *longer =
-            tl_curl.slist_append(*list, tl_arena_printf(arena, "%s: %s", h->name, h->value));
-        if (!longer) return tl_no_memory(err);
-        *list = longer;
+        struct curl_slist *item = tl_arena_array(&request->arena, 1, sizeof *item);
+        if (!item) return tl_no_memory(err);
+        *item = (struct curl_slist){.data = (char *)TL_JOIN(&request->arena, h->name, ": ", h->value)};
+        *list = item;
+        list = &item->next;
     }
-    return tl_arena_check(arena, TL_OK, err);
+    return tl_arena_check(&request->arena, TL_OK, err);
 }
 
 static const char *url_of(tl_client *client, tl_request *request)
 {
     if (client->ops.address) return client->ops.address(client, request);
     if (tl_origin_length(request->target)) return request->target;
-    return tl_arena_printf(&request->arena, "%s%s", client->base, request->target);
+    return TL_JOIN(&request->arena, client->base, request->target);
 }
 
-static tl_code prepare(tl_client *client, tl_request *request, progress *p, tl_error *err)
+static tl_code prepare(tl_exchange *exchange, progress *p, tl_error *err)
 {
+    tl_client *client = exchange->client;
+    tl_request *request = p->request;
     forget_reply(request);
     request->url = p->redirect ? p->redirect : url_of(client, request);
     if (!p->redirect) p->home = client->base ? client->base : request->url;
@@ -137,11 +141,12 @@ static tl_code prepare(tl_client *client, tl_request *request, progress *p, tl_e
         return tl_invalid(err, "Only http:// and https:// URLs can be fetched");
     const bool quick = client->is_local && !client->reached;
     p->transfer = (tl_transfer){
-        client, request, NULL,
-        quick ? LOCAL_CONNECT_SECONDS : seconds_from("TENSORLITH_CONNECT_SECONDS", CONNECT_SECONDS),
-        quick ? LOCAL_STALL_SECONDS
-              : seconds_from("TENSORLITH_STALL_SECONDS", STALL_SECONDS) * (1 + p->stalls)};
-    p->transfer.is_redirected = is_redirected;
+        .exchange = exchange,
+        .request = request,
+        .connect_seconds = quick ? LOCAL_CONNECT_SECONDS : seconds_from("TENSORLITH_CONNECT_SECONDS", CONNECT_SECONDS),
+        .stall_seconds = quick ? LOCAL_STALL_SECONDS
+              : seconds_from("TENSORLITH_STALL_SECONDS", STALL_SECONDS) * (1 + p->stalls),
+        .is_redirected = is_redirected};
     p->attempts++;
     tl_headers headers = request->headers;
     if (p->asks_for_length) tl_headers_add(&headers, "Range", "bytes=0-");
@@ -152,7 +157,7 @@ static tl_code prepare(tl_client *client, tl_request *request, progress *p, tl_e
         tl_log_info("%s", request->withheld);
     if (!request->method && !request->is_immutable && !tl_headers_get(&headers, "cache-control"))
         tl_headers_add(&headers, "Cache-Control", "no-cache");
-    return list_headers(&request->arena, &headers, &p->transfer.headers, err);
+    return list_headers(request, &headers, &p->transfer.headers, err);
 }
 
 static tl_code follow(tl_request *request, progress *p, tl_error *err)
@@ -198,7 +203,7 @@ static double requested_pause(const tl_reply *reply)
 /* Most machines have no metadata service, and its silence is no news. */
 static void log_decision(const progress *p, const char *decision, double pause)
 {
-    const tl_client *client = p->transfer.client;
+    const tl_client *client = p->transfer.exchange->client;
     if (tl_log_is_on(TL_LOG_INFO) && (!client->is_local || client->reached))
         tl_log_write_retry(&p->transfer, decision, p->attempts, pause);
 }
@@ -251,9 +256,7 @@ static tl_code ask_again(tl_client *client, tl_request *request, progress *p, tl
     request->repeated |= tl_succeeded(request);
     if (is_first) log_decision(p, "Asking again for a reply that states no length", 0);
     if (is_first) return TL_OK;
-    p->transfer.outcome = TL_BROKEN;
-    snprintf(p->transfer.cause, sizeof p->transfer.cause,
-             "The reply states no length, and its size varies");
+    tl_transfer_fail(&p->transfer, TL_BROKEN, "The reply states no length, and its size varies");
     return retry_later(client, request, p, err);
 }
 
@@ -265,7 +268,7 @@ static tl_code assess(tl_client *client, tl_request *request, progress *p, tl_er
                                  (int)tl_origin_length(request->url), request->url);
     if (p->transfer.outcome != TL_REPLIED) return retry_later(client, request, p, err);
     const int status = request->reply.status;
-    client->reached = true;
+    if (!client->reached) client->reached = true;
     tl_verdict verdict = client->ops.judge ? client->ops.judge(client, request) : TL_BY_STATUS;
     if (request->method && tl_reply_is_checksum_mismatch(&request->reply)) verdict = TL_TRY_NOW;
     if (verdict == TL_TRY_NOW && p->corrections++ < MAX_CORRECTIONS) {
@@ -280,63 +283,99 @@ static tl_code assess(tl_client *client, tl_request *request, progress *p, tl_er
     if (request->location && !request->method && !request->stays_put && status != 304)
         return follow(request, p, err);
     if (may_be_cut(request, p)) return ask_again(client, request, p, err);
-    p->finished = true;
+    p->state = FINISHED;
     return TL_OK;
 }
 
-/* One attempt at each request that is unfinished. */
-static tl_code run_round(tl_client *client, tl_request *requests, progress *all, int count,
-                         tl_error *err)
+/* Takes in the outcome of an attempt that has ended. */
+static tl_code land(tl_exchange *exchange, progress *p, tl_error *err)
 {
-    double start = tl_os_monotonic();
-    for (int i = 0; i < count; i++)
-        if (!all[i].finished)
-            start = book(client->pace, requests[i].method, fmax(start, all[i].not_before));
-    tl_code rc = pause_until(start, err);
-    tl_transfer *first = NULL;
-    for (int i = count; i-- > 0 && !rc;) {
-        if (all[i].finished) continue;
-        rc = prepare(client, &requests[i], &all[i], err);
-        all[i].transfer.next = first;
-        first = &all[i].transfer;
-    }
-    if (!rc) rc = tl_transport_run(first, err);
-    for (int i = 0; i < count; i++) {
-        tl_transfer *t = &all[i].transfer;
-        tl_curl.slist_free_all(t->headers);
-        t->headers = NULL;
-        if (all[i].finished) continue;
-        const bool answered = t->outcome == TL_REPLIED && requests[i].reply.status < 500;
-        requests[i].repeated |= t->times_sent > answered;
-        if (!rc) rc = assess(client, &requests[i], &all[i], err);
-    }
-    return rc;
+    const tl_transfer *t = &p->transfer;
+    const bool answered = t->outcome == TL_REPLIED && p->request->reply.status < 500;
+    p->request->repeated |= t->times_sent > answered;
+    p->state = UNBOOKED;
+    TL_TRY(tl_work_check(err));
+    return assess(exchange->client, p->request, p, err);
 }
 
-static tl_code add_checksum(void *requests, int64_t index, tl_error *err)
+/* Begins the next attempt if its time has come. Otherwise `*pause` becomes no longer than the wait.
+ */
+static tl_code launch(tl_exchange *exchange, progress *p, double *pause, tl_error *err)
 {
-    tl_request *request = (tl_request *)requests + index;
+    const double now = tl_os_monotonic();
+    if (p->state == UNBOOKED)
+        p->not_before = book(exchange->client->pace, p->request->method, fmax(now, p->not_before));
+    p->state = BOOKED;
+    TL_TRY(tl_work_check(err));
+    if (now < p->not_before) {
+        *pause = fmin(*pause, fmin(p->not_before - now, CANCEL_SECONDS));
+        return TL_OK;
+    }
+    TL_TRY(prepare(exchange, p, err));
+    TL_TRY(tl_transport_start(&p->transfer, err));
+    p->state = IN_FLIGHT;
+    exchange->started++;
+    return TL_OK;
+}
+
+tl_code tl_request_add_checksum(tl_request *request, tl_error *err)
+{
+    if (!request->checksum.name) return TL_OK;
     const char *text;
     TL_TRY(tl_checksum_of(&request->arena, request->checksum.kind, request->body, TL_MAX_SEGMENTS,
                           &text, err));
     tl_headers_add(&request->headers, request->checksum.name, text);
+    request->checksum.name = NULL;
     return TL_OK;
+}
+
+tl_code tl_exchange_add(tl_exchange *exchange, tl_request *request, tl_error *err)
+{
+    if (!tl_work_may_wait()) return TL_WOULD_BLOCK;
+    TL_TRY(tl_libraries_load(err));
+    TL_TRY(tl_request_add_checksum(request, err));
+    progress *p = tl_arena_zeroed(&request->arena, sizeof *p);
+    if (!p) return tl_no_memory(err);
+    p->request = request;
+    if (!exchange->started) exchange->work = tl_work_current();
+    tl_list_append(&exchange->unfinished, &p->link);
+    return launch(exchange, p, &(double){INFINITY}, err);
+}
+
+tl_code tl_exchange_next(tl_exchange *exchange, bool waits, tl_request **out, tl_error *err)
+{
+    for (*out = NULL; exchange->unfinished.first;) {
+        const uint32_t ended = exchange->ended;
+        double pause = INFINITY;
+        for (tl_link *link = exchange->unfinished.first; link; link = link->next) {
+            progress *p = TL_CONTAINER_OF(link, progress, link);
+            if (p->state == IN_FLIGHT && p->transfer.has_ended) TL_TRY(land(exchange, p, err));
+            if (p->state < IN_FLIGHT) TL_TRY(launch(exchange, p, &pause, err));
+            if (p->state != FINISHED) continue;
+            tl_list_remove(&exchange->unfinished, link);
+            *out = p->request;
+            return TL_OK;
+        }
+        if (!waits) break;
+        tl_wait(&exchange->ended, ended, isinf(pause) ? -1 : pause);
+    }
+    return TL_OK;
+}
+
+void tl_exchange_end(tl_exchange *exchange)
+{
+    exchange->is_abandoned = true;
+    for (uint32_t ended; (ended = exchange->ended) != exchange->started;)
+        tl_wait(&exchange->ended, ended, -1);
 }
 
 tl_code tl_http_send(tl_client *client, tl_request *requests, int count, tl_error *err)
 {
-    if (!tl_work_may_wait()) return TL_WOULD_BLOCK;
-    TL_TRY(tl_libraries_load(err));
-    if (count && requests->checksum.name)
-        TL_TRY(tl_parallel_for(count, 0, add_checksum, requests, err));
-    progress *all = calloc((size_t)count + 1, sizeof *all);
-    if (!all) return tl_no_memory(err);
+    tl_exchange exchange = {.client = client};
     tl_code rc = TL_OK;
-    for (int i = 0; i < count && !rc;)
-        if (all[i].finished)
-            i++;
-        else
-            rc = run_round(client, requests, all, count, err);
-    free(all);
+    for (int i = 0; i < count && !rc; i++) rc = tl_exchange_add(&exchange, &requests[i], err);
+    for (tl_request *finished; exchange.unfinished.first && !rc;)
+        rc = tl_exchange_next(&exchange, true, &finished, err);
+    tl_exchange_end(&exchange);
     return rc;
 }

@@ -4,6 +4,7 @@
 
 #include "compress/compress.h"
 #include "runtime/context.h"
+#include "util/list.h"
 
 /* ---- Requests and replies ---- */
 
@@ -64,7 +65,7 @@ typedef struct tl_request {
     const char *target; /* An escaped path and query that follow the client's base, or a URL. */
     tl_headers headers;
     tl_segment body[TL_MAX_SEGMENTS];
-    tl_checksum_header checksum; /* Optional, but for all requests of a call or for none. */
+    tl_checksum_header checksum; /* Optional. */
     /* With `wants_part`, the part of a resource that is wanted. A negative offset counts from the
      * end. Without it, a body is a service's message, and limited in size. */
     int64_t part_offset, part_size;
@@ -85,6 +86,10 @@ typedef struct tl_request {
 } tl_request;
 
 int64_t tl_request_body_size(const tl_request *request);
+
+/* Turns `checksum` into a header. Sending does it, if it has not been done. */
+tl_code tl_request_add_checksum(tl_request *request, tl_error *err);
+
 void tl_request_release(tl_request *request);
 
 /* A header's value, or NULL. Names compare without regard to case. */
@@ -149,12 +154,22 @@ typedef struct tl_pace {
     double started, next[2]; /* Under the lock. */
 } tl_pace;
 
-/* The states of these are a tl_semaphore, a tl_retry_policy and a tl_pace. */
+/* How many requests the clients that share it may have in flight together. */
+typedef struct tl_request_limit {
+    tl_semaphore setting; /* Only its `limit` is used. 0 is to share the process's. */
+    /* The transport's. */
+    unsigned epoch;
+    int64_t in_flight;
+    tl_list clients; /* Those that have a queue, in the order of their turns. */
+    double swept_at;
+} tl_request_limit;
+
+/* The states of these are a tl_request_limit, a tl_retry_policy and a tl_pace. */
 tl_code tl_configure_retries(void *policy, const tl_json *value, tl_error *err);
 tl_code tl_configure_pace(void *pace, const tl_json *value, tl_error *err);
 #define TL_DEFAULT_RETRIES "{\"max_retries\":16,\"initial_delay\":\"100ms\",\"max_delay\":\"10s\"}"
 #define TL_CONCURRENCY_RESOURCE(name)                                                              \
-    {name, "{\"limit\":\"shared\"}", sizeof(tl_semaphore), tl_configure_concurrency}
+    {name, "{\"limit\":\"shared\"}", sizeof(tl_request_limit), tl_configure_concurrency}
 #define TL_RETRIES_RESOURCE(name)                                                                  \
     {name, TL_DEFAULT_RETRIES, sizeof(tl_retry_policy), tl_configure_retries, .is_setting = true}
 #define TL_PACE_RESOURCE(name) {name, "{}", sizeof(tl_pace), tl_configure_pace}
@@ -182,23 +197,51 @@ typedef struct tl_client_ops {
 struct tl_client {
     tl_client_ops ops;
     const char *base; /* With `address`, NULL means that every URL it gives is the service's. */
-    tl_semaphore *concurrency;
+    tl_request_limit *concurrency;
     const tl_retry_policy *retries;
     tl_pace *pace;
     const char *ca_bundle;
     bool is_local; /* A metadata service: never behind a proxy, and quick if it is there. */
     atomic_bool reached, has_logged_withholding;
-    /* The transport's: requests in flight, and as many as the server has shown that it takes. */
+    /* The transport's. */
     unsigned epoch;
     int64_t in_flight;
-    double window, slowed_at;
+    double window, slowed_at; /* As many requests as the server has shown that it takes. */
+    int64_t usual_bytes;      /* A moving average of the sizes of whole objects. */
+    tl_list queue;            /* Transfers that wait for the window or the limit. */
+    tl_link link;
 };
 
 /* Sends the requests side by side, and waits. Each then has a reply, whose status is the caller's
  * to check, but is none that is worth another try. TL_WOULD_BLOCK if the work may not wait. */
 tl_code tl_http_send(tl_client *client, tl_request *requests, int count, tl_error *err);
 
+/* The same in steps, for a caller that adds requests as others finish. Each is retried on its own,
+ * but only during tl_exchange_next. Set `client`, zero the rest, and end with tl_exchange_end. */
+typedef struct tl_exchange {
+    tl_client *client;
+    tl_list unfinished;
+    const tl_work *work;
+    atomic_bool is_abandoned;
+    uint32_t started;       /* Attempts. */
+    _Atomic uint32_t ended; /* Those that the transport has given back. */
+} tl_exchange;
+
+/* Borrows the request until it has finished, or the exchange has ended. */
+tl_code tl_exchange_add(tl_exchange *exchange, tl_request *request, tl_error *err);
+
+/* Gives a request that has finished. NULL if none is left, or unless it `waits`, if none has
+ * finished yet. After a failure the exchange can only be ended. */
+tl_code tl_exchange_next(tl_exchange *exchange, bool waits, tl_request **out, tl_error *err);
+
+/* Abandons the requests that are left. */
+void tl_exchange_end(tl_exchange *exchange);
+
 /* ---- Text (url.c) ---- */
+
+/* The texts one after another. It is several times as fast as a format. */
+#define TL_JOIN(arena, ...) tl_join(arena, TL_NAMES(__VA_ARGS__))
+const char *tl_join(tl_arena *arena, const char *const *texts);
 
 /* Escapes all but letters, digits, "-._~" and the characters in `plain`. */
 const char *tl_escape(tl_arena *arena, const char *text, const char *plain);

@@ -1,6 +1,7 @@
 /* Loads libcurl and libcrypto, and keeps fork() out of them. */
 #include "net/libraries.h"
 
+#include <stdatomic.h>
 #include <string.h>
 
 #include "platform/library.h"
@@ -11,8 +12,10 @@
 
 struct tl_curl tl_curl;
 struct tl_crypto tl_crypto;
+const EVP_MD *tl_sha256_method;
 
 static tl_error failure;
+static atomic_bool is_loaded;
 
 void tl_libraries_enter(void)
 {
@@ -59,16 +62,19 @@ static void load(void)
     tl_crypto.OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
     const CURLcode code = tl_curl.global_init(CURL_GLOBAL_DEFAULT);
     if (code) tl_error_set(&failure, TL_FAILED_PRECONDITION, "%s", tl_curl.easy_strerror(code));
+    tl_sha256_method = tl_crypto.EVP_MD_fetch(NULL, "SHA256", NULL);
 }
 
 tl_code tl_libraries_load(tl_error *err)
 {
     static tl_os_once loaded = TL_OS_ONCE_INIT;
+    if (is_loaded) return TL_OK;
     tl_os_fork_barrier_init();
     tl_libraries_enter();
     tl_os_call_once(&loaded, load);
     tl_libraries_leave();
-    if (!failure.code) return TL_OK;
+    is_loaded = !failure.code;
+    if (is_loaded) return TL_OK;
     return tl_fail(err, failure.code, "Remote stores need libcurl and OpenSSL's libcrypto: %s",
                    failure.message);
 }

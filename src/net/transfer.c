@@ -2,20 +2,28 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "memory/scratch.h"
 #include "net/transport.h"
 #include "platform/file.h"
-#include "platform/os.h"
-#include "platform/pipe.h"
 
 #define MAX_HEADER_BYTES (256 * TL_KIB)
 #define MAX_COMPLAINT (64 * TL_KIB)
 #define MAX_MESSAGE (64 * TL_MIB)
 
+/* A body up to this size goes out with the headers, in one system call. */
+#define SMALL_UPLOAD (32 * TL_KIB)
+/* libcurl's buffers. The large one takes few system calls, and stays in the processor's cache. */
+#define SMALL_BUFFER (32 * TL_KIB)
+#define LARGE_BUFFER (256 * TL_KIB)
+
+void tl_transfer_fail(tl_transfer *t, tl_outcome outcome, const char *cause)
+{
+    t->outcome = outcome;
+    snprintf(t->cause, sizeof t->cause, "%s", cause);
+}
+
 static size_t give_up(tl_transfer *t, const char *cause)
 {
-    t->outcome = TL_HOPELESS;
-    snprintf(t->cause, sizeof t->cause, "%s", cause);
+    tl_transfer_fail(t, TL_HOPELESS, cause);
     return 0;
 }
 
@@ -23,7 +31,7 @@ static size_t on_header(char *line, size_t one, size_t length, void *arg)
 {
     tl_transfer *t = arg;
     tl_builder *headers = &t->request->reply.headers;
-    t->heard = tl_os_monotonic();
+    t->has_progressed = true;
     if (t->in_body) return length; /* Trailers. */
     if (length > 5 && memcmp(line, "HTTP/", 5) == 0) {
         headers->length = 0; /* After a 100. */
@@ -122,7 +130,7 @@ static size_t on_body(char *data, size_t one, size_t length, void *arg)
 {
     tl_transfer *t = arg;
     tl_reply *reply = &t->request->reply;
-    t->heard = tl_os_monotonic();
+    t->has_progressed = true;
     if (!t->in_body) begin_body(t);
     const int64_t skipped = tl_min(t->skip, (int64_t)length), offered = (int64_t)length - skipped;
     const int64_t kept = tl_min(offered, t->limit - reply->size);
@@ -142,7 +150,7 @@ static size_t on_body(char *data, size_t one, size_t length, void *arg)
 static size_t on_upload(char *to, size_t one, size_t room, void *arg)
 {
     tl_transfer *t = arg;
-    t->heard = tl_os_monotonic();
+    t->has_progressed = true;
     int64_t at = t->uploaded;
     for (const tl_segment *s = t->request->body; s < t->request->body + TL_MAX_SEGMENTS; s++) {
         if (at >= s->size) {
@@ -166,17 +174,25 @@ static int on_rewind(void *arg, curl_off_t offset, int whence)
     return whence == SEEK_SET ? CURL_SEEKFUNC_OK : CURL_SEEKFUNC_FAIL;
 }
 
+#if LIBCURL_VERSION_NUM >= 0x075000
 static int on_sending(void *arg, char *remote, char *local, int remote_port, int local_port)
 {
     tl_transfer *t = arg;
     t->times_sent++;
-    t->heard = tl_os_monotonic();
+    t->has_progressed = true;
     return CURL_PREREQFUNC_OK;
 }
+#endif
 
-static int on_new_socket(void *arg, curl_socket_t fd, curlsocktype purpose)
+/* Before 7.80 libcurl does not call `on_sending`, but times its own repeat as a redirect. */
+void tl_transfer_count_sendings(tl_transfer *t)
 {
-    return tl_os_close_on_exec(fd) ? CURL_SOCKOPT_ERROR : CURL_SOCKOPT_OK;
+    if (t->announces_sendings) return;
+    long sent = 0;
+    curl_off_t until_repeat = 0;
+    tl_curl.easy_getinfo(t->easy, CURLINFO_REQUEST_SIZE, &sent);
+    tl_curl.easy_getinfo(t->easy, CURLINFO_REDIRECT_TIME_T, &until_repeat);
+    t->times_sent = (sent > 0) + (until_repeat > 0);
 }
 
 #define SET(option, value) tl_curl.easy_setopt(t->easy, CURLOPT_##option, value)
@@ -184,7 +200,7 @@ static int on_new_socket(void *arg, curl_socket_t fd, curlsocktype purpose)
 /* libcurl keeps parsed certificates between connections only if it has no folder of them. */
 static void trust(tl_transfer *t)
 {
-    const char *bundle = t->client->ca_bundle,
+    const char *bundle = t->exchange->client->ca_bundle,
                *folder = tl_environment(TL_NAMES("TENSORSTORE_CA_PATH"));
     if (!bundle)
         bundle = tl_environment(
@@ -199,42 +215,55 @@ static void trust(tl_transfer *t)
     if (bundle || folder || built_in) SET(CAPATH, folder);
 }
 
+static void set_body(tl_transfer *t)
+{
+    const tl_segment *first = t->request->body;
+    const int64_t size = tl_request_body_size(t->request);
+    if (first->data && first->size == size && size <= SMALL_UPLOAD) {
+        SET(POSTFIELDSIZE_LARGE, (curl_off_t)size);
+        SET(POSTFIELDS, first->data + first->offset);
+        t->uploaded = size;
+        return;
+    }
+    SET(UPLOAD, 1L);
+    SET(INFILESIZE_LARGE, (curl_off_t)size);
+    SET(UPLOAD_BUFFERSIZE, (long)(size > LARGE_BUFFER ? LARGE_BUFFER : 2 * SMALL_BUFFER));
+    SET(READFUNCTION, on_upload);
+    SET(READDATA, t);
+    SET(SEEKFUNCTION, on_rewind);
+    SET(SEEKDATA, t);
+}
+
 bool tl_transfer_configure(tl_transfer *t)
 {
     const tl_request *request = t->request;
+    const bool is_large = !request->method && t->expected_bytes > LARGE_BUFFER;
     SET(PRIVATE, t);
     SET(ERRORBUFFER, t->cause);
     SET(NOSIGNAL, 1L);
     SET(PATH_AS_IS, 1L);
     SET(SUPPRESS_CONNECT_HEADERS, 1L);
-    SET(BUFFERSIZE, 64L << 10);
-    SET(MAXAGE_CONN, 15L); /* Or the connections of one burst would lie idle for two minutes. */
+    SET(BUFFERSIZE, (long)(is_large ? LARGE_BUFFER : SMALL_BUFFER));
     SET(CONNECTTIMEOUT_MS, (long)(1000 * t->connect_seconds));
     SET(HTTPHEADER, t->headers);
-    SET(SOCKOPTFUNCTION, on_new_socket);
     SET(HEADERFUNCTION, on_header);
     SET(HEADERDATA, t);
     SET(WRITEFUNCTION, on_body);
     SET(WRITEDATA, t);
+#if LIBCURL_VERSION_NUM >= 0x075000
     SET(PREREQDATA, t);
+    t->announces_sendings = !SET(PREREQFUNCTION, on_sending);
+#endif
 #if LIBCURL_VERSION_NUM >= 0x075700
     SET(QUICK_EXIT, 1L); /* Or dropping a transfer would wait for its look-up of the host. */
 #endif
-    if (t->client->is_local) SET(PROXY, "");
+    if (t->exchange->client->is_local) SET(PROXY, "");
     if ((request->url[4] | 32) == 's') {
         SET(PIPEWAIT, 1L); /* Learn whether a connection multiplexes before opening more. */
         trust(t);
     }
-    if (request->method && !tl_streq(request->method, "DELETE")) {
-        SET(UPLOAD, 1L);
-        SET(INFILESIZE_LARGE, (curl_off_t)tl_request_body_size(request));
-        SET(READFUNCTION, on_upload);
-        SET(READDATA, t);
-        SET(SEEKFUNCTION, on_rewind);
-        SET(SEEKDATA, t);
-    }
-    return !SET(PREREQFUNCTION, on_sending) && !SET(CUSTOMREQUEST, request->method) &&
-           !SET(URL, request->url);
+    if (request->method && !tl_streq(request->method, "DELETE")) set_body(t);
+    return !SET(CUSTOMREQUEST, request->method) && !SET(URL, request->url);
 }
 
 static tl_outcome outcome_of(const tl_transfer *t, CURLcode code)
@@ -259,6 +288,7 @@ void tl_transfer_conclude(tl_transfer *t, CURLcode code)
     tl_request *request = t->request;
     if (t->outcome) return;
     if (code && !t->cut_short) {
+        tl_transfer_count_sendings(t);
         t->outcome = outcome_of(t, code);
         if (!*t->cause) snprintf(t->cause, sizeof t->cause, "%s", tl_curl.easy_strerror(code));
         return;
@@ -266,10 +296,8 @@ void tl_transfer_conclude(tl_transfer *t, CURLcode code)
     if (!t->in_body) begin_body(t);
     t->is_unframed &= !t->cut_short;
     /* libcurl reports success for a connection that closes inside the headers, or after a 100. */
-    if (!t->has_all_headers || request->reply.status < 200 || request->reply.size < t->expected) {
-        t->outcome = TL_BROKEN;
-        snprintf(t->cause, sizeof t->cause, "The reply was cut short");
-    }
+    if (!t->has_all_headers || request->reply.status < 200 || request->reply.size < t->expected)
+        tl_transfer_fail(t, TL_BROKEN, "The reply was cut short");
     if (request->reply.status == 200 && request->reply.total < 0)
         request->reply.total = request->reply.size;
     char *location = NULL;

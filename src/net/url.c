@@ -31,15 +31,28 @@ bool tl_is_name(const char *text, const char *others)
     return *text;
 }
 
+const char *tl_join(tl_arena *arena, const char *const *texts)
+{
+    size_t size = 1;
+    for (const char *const *text = texts; *text; text++) size += strlen(*text);
+    char *joined = tl_arena_array(arena, size, 1), *end = joined;
+    if (!joined) return "";
+    while (*texts) end = stpcpy(end, *texts++);
+    return joined;
+}
+
 const char *tl_escape(tl_arena *arena, const char *text, const char *plain)
 {
-    tl_builder out = {0};
-    for (; *text; text++)
-        if (is_among(*text, "-._~") || strchr(plain, *text))
-            tl_builder_add(&out, text, 1);
-        else
-            tl_builder_printf(&out, "%%%02X", (unsigned char)*text);
-    return tl_builder_keep(&out, arena);
+    char *escaped = tl_arena_array(arena, 3 * strlen(text) + 1, 1), *to = escaped;
+    if (!escaped) return "";
+    for (; *text; text++) {
+        const bool is_plain = is_among(*text, "-._~") || strchr(plain, *text);
+        *to++ = (char)(is_plain ? *text : '%');
+        for (int shift = 4; shift >= 0 && !is_plain; shift -= 4)
+            *to++ = "0123456789ABCDEF"[(unsigned char)*text >> shift & 15];
+    }
+    *to = 0;
+    return escaped;
 }
 
 const char *tl_unescape(tl_arena *arena, const char *text, size_t length, bool plus_is_space)

@@ -11,6 +11,11 @@ static const char *in_hex(tl_arena *arena, const tl_digest *digest)
     return tl_arena_text(arena, text, sizeof text);
 }
 
+static void put_all(tl_builder *to, const char *const *texts)
+{
+    while (*texts) tl_builder_put(to, *texts++);
+}
+
 /* Also gives the names of the headers that it covers. */
 static const char *canonical_request(tl_request *request, const tl_headers *headers,
                                      const char *payload_hash, const char **names)
@@ -18,24 +23,47 @@ static const char *canonical_request(tl_request *request, const tl_headers *head
     tl_arena *arena = &request->arena;
     tl_headers sorted;
     tl_builder text = {0}, covered = {0};
-    tl_builder_printf(&text, "%s\n%s\n", request->method ? request->method : "GET",
-                      tl_canonical_query(arena, request->url, &sorted));
+    put_all(&text, TL_NAMES(request->method ? request->method : "GET", "\n",
+                      tl_canonical_query(arena, request->url, &sorted), "\n"));
     for (int i = 0; i < sorted.count; i++)
-        tl_builder_printf(&text, "%s%s=%s", i ? "&" : "", sorted.items[i].name,
-                          sorted.items[i].value);
+        put_all(&text, TL_NAMES(i ? "&" : "", sorted.items[i].name, "=", sorted.items[i].value));
     const char *md5 = tl_headers_get(headers, "content-md5");
-    if (md5) tl_builder_printf(&text, "\ncontent-md5:%s", md5);
-    tl_builder_printf(&text, "\nhost:%s\n", tl_headers_get(headers, "host"));
+    if (md5) put_all(&text, TL_NAMES("\ncontent-md5:", md5));
+    put_all(&text, TL_NAMES("\nhost:", tl_headers_get(headers, "host"), "\n"));
     tl_builder_put(&covered, md5 ? "content-md5;host" : "host");
     /* Proxies may rewrite the others. */
     tl_canonical_headers(arena, headers, "x-amz-", &sorted);
     for (int i = 0; i < sorted.count; i++) {
-        tl_builder_printf(&text, "%s:%s\n", sorted.items[i].name, sorted.items[i].value);
-        tl_builder_printf(&covered, ";%s", sorted.items[i].name);
+        put_all(&text, TL_NAMES(sorted.items[i].name, ":", sorted.items[i].value, "\n"));
+        put_all(&covered, TL_NAMES(";", sorted.items[i].name));
     }
     *names = tl_builder_keep(&covered, arena);
-    tl_builder_printf(&text, "\n%s\n%s", *names, payload_hash);
+    put_all(&text, TL_NAMES("\n", *names, "\n", payload_hash));
     return tl_builder_keep(&text, arena);
+}
+
+/* The key is the same for a day, and takes four HMACs to derive, so each thread keeps its last. */
+static tl_code derive_key(tl_arena *arena, const char *secret, const char *day, tl_aws_scope scope,
+                          tl_digest *out, tl_error *err)
+{
+    static _Thread_local struct {
+        char inputs[192];
+        tl_digest key;
+    } last;
+    const char *inputs = TL_JOIN(arena, day, "/", scope.region, "/", scope.service, "/", secret);
+    *out = last.key;
+    if (*inputs && tl_streq(inputs, last.inputs)) return TL_OK;
+    secret = TL_JOIN(arena, "AWS4", secret);
+    tl_bytes key = {secret, (int64_t)strlen(secret)};
+    for (const char *const *step = TL_NAMES(day, scope.region, scope.service, "aws4_request");
+         *step; step++) {
+        TL_TRY(tl_sha256(&key, *step, out, err));
+        key = (tl_bytes){out->bytes, sizeof out->bytes};
+    }
+    if (arena->failed || strlen(inputs) >= sizeof last.inputs) return TL_OK;
+    memcpy(last.inputs, inputs, strlen(inputs) + 1);
+    last.key = *out;
+    return TL_OK;
 }
 
 tl_code tl_aws_sign(const tl_credentials *credentials, tl_aws_scope scope, tl_request *request,
@@ -55,22 +83,15 @@ tl_code tl_aws_sign(const tl_credentials *credentials, tl_aws_scope scope, tl_re
     tl_digest digest;
     TL_TRY(tl_sha256(NULL, canonical_request(request, headers, scope.payload_hash, &names), &digest,
                      err));
-    const char *place =
-        tl_arena_printf(arena, "%s/%s/%s/aws4_request", day, scope.region, scope.service);
-    const char *message = tl_arena_printf(arena, "AWS4-HMAC-SHA256\n%s\n%s\n%s", stamp, place,
-                                          in_hex(arena, &digest));
-    const char *secret = tl_arena_printf(arena, "AWS4%s", credentials->secret);
-    tl_bytes key = {secret, (int64_t)strlen(secret)};
-    for (const char *const *step =
-             TL_NAMES(day, scope.region, scope.service, "aws4_request", message);
-         *step; step++) {
-        TL_TRY(tl_sha256(&key, *step, &digest, err));
-        key = (tl_bytes){digest.bytes, sizeof digest.bytes};
-    }
-    tl_headers_add(
-        headers, "Authorization",
-        tl_arena_printf(arena, "AWS4-HMAC-SHA256 Credential=%s/%s, SignedHeaders=%s, Signature=%s",
-                        credentials->id, place, names, in_hex(arena, &digest)));
+    const char *place = TL_JOIN(arena, day, "/", scope.region, "/", scope.service, "/aws4_request");
+    const char *message =
+        TL_JOIN(arena, "AWS4-HMAC-SHA256\n", stamp, "\n", place, "\n", in_hex(arena, &digest));
+    tl_digest key;
+    TL_TRY(derive_key(arena, credentials->secret, day, scope, &key, err));
+    TL_TRY(tl_sha256(&(tl_bytes){key.bytes, sizeof key.bytes}, message, &digest, err));
+    tl_headers_add(headers, "Authorization",
+                   TL_JOIN(arena, "AWS4-HMAC-SHA256 Credential=", credentials->id, "/", place,
+                           ", SignedHeaders=", names, ", Signature=", in_hex(arena, &digest)));
     return tl_arena_check(arena, TL_OK, err);
 }
 

@@ -62,13 +62,11 @@ static const char *address(tl_client *client, tl_request *request)
 {
     const tl_s3 *self = tl_remote_of(client);
     const char *region = self->region, *bucket = self->bucket, *target = request->target;
-    if (self->endpoint) return tl_arena_printf(&request->arena, "%s%s", self->endpoint, target);
+    if (self->endpoint) return TL_JOIN(&request->arena, self->endpoint, target);
     /* The certificate does not cover a name with dots. */
     if (bucket[strspn(bucket, "abcdefghijklmnopqrstuvwxyz0123456789-")])
-        return tl_arena_printf(&request->arena, "https://s3.%s.%s/%s%s", region,
-                               tl_aws_domain(region), bucket, target);
-    return tl_arena_printf(&request->arena, "https://%s.s3.%s.%s%s", bucket, region,
-                           tl_aws_domain(region), target);
+        return TL_JOIN(&request->arena, "https://s3.", region, ".", tl_aws_domain(region), "/", bucket, target);
+    return TL_JOIN(&request->arena, "https://", bucket, ".s3.", region, ".", tl_aws_domain(region), target);
 }
 
 static tl_code authorize(tl_client *client, tl_request *request, tl_headers *headers, tl_error *err)

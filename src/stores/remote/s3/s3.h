@@ -64,7 +64,7 @@ typedef struct tl_s3 {
 
 static inline const char *tl_s3_target(tl_arena *arena, const char *key)
 {
-    return tl_arena_printf(arena, "/%s", tl_escape(arena, key, "/"));
+    return TL_JOIN(arena, "/", tl_escape(arena, key, "/"));
 }
 
 /* ---- Requests (write.c) ---- */
