@@ -28,7 +28,9 @@ def time_once(contender: Contender, checked: bool, clock: Clock = time.perf_coun
     return seconds
 
 
-def race(contenders: Mapping[str, Contender], rounds: int, clock: Clock = time.perf_counter) -> dict[str, list[float]]:
+def race(
+    contenders: Mapping[str, Contender], rounds: int, clock: Clock = time.perf_counter
+) -> dict[str, list[float]]:
     """Seconds for each round, after one to warm up. That one and the last are checked."""
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for number in range(rounds + 1):

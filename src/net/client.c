@@ -112,7 +112,8 @@ static tl_code list_headers(tl_request *request, tl_headers *headers, struct cur
             return tl_invalid(err, "The value for the header %s holds a line break", h->name);
         struct curl_slist *item = tl_arena_array(&request->arena, 1, sizeof *item);
         if (!item) return tl_no_memory(err);
-        *item = (struct curl_slist){.data = (char *)TL_JOIN(&request->arena, h->name, ": ", h->value)};
+        *item =
+            (struct curl_slist){.data = (char *)TL_JOIN(&request->arena, h->name, ": ", h->value)};
         *list = item;
         list = &item->next;
     }
@@ -143,9 +144,11 @@ static tl_code prepare(tl_exchange *exchange, progress *p, tl_error *err)
     p->transfer = (tl_transfer){
         .exchange = exchange,
         .request = request,
-        .connect_seconds = quick ? LOCAL_CONNECT_SECONDS : seconds_from("TENSORLITH_CONNECT_SECONDS", CONNECT_SECONDS),
-        .stall_seconds = quick ? LOCAL_STALL_SECONDS
-              : seconds_from("TENSORLITH_STALL_SECONDS", STALL_SECONDS) * (1 + p->stalls),
+        .connect_seconds = quick ? LOCAL_CONNECT_SECONDS
+                                 : seconds_from("TENSORLITH_CONNECT_SECONDS", CONNECT_SECONDS),
+        .stall_seconds =
+            quick ? LOCAL_STALL_SECONDS
+                  : seconds_from("TENSORLITH_STALL_SECONDS", STALL_SECONDS) * (1 + p->stalls),
         .is_redirected = is_redirected};
     p->attempts++;
     tl_headers headers = request->headers;

@@ -73,8 +73,8 @@ static int on_socket(CURL *easy, curl_socket_t fd, int what, void *arg, void *un
 {
     tl_socket *s = socket_at(arg, fd);
     if (!s) return 0;
-    s->wanted = (what & CURL_POLL_IN ? TL_OS_READABLE : 0) |
-                (what & CURL_POLL_OUT ? TL_OS_WRITABLE : 0);
+    s->wanted =
+        (what & CURL_POLL_IN ? TL_OS_READABLE : 0) | (what & CURL_POLL_OUT ? TL_OS_WRITABLE : 0);
     if (s->wanted || !s->is_connection) update_watch(arg, fd);
     return 0;
 }

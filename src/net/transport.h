@@ -45,7 +45,7 @@ typedef struct tl_transfer {
     double started, progressed_at, ended;
     int64_t expected_bytes; /* To be sent and received, as guessed beforehand. */
     int64_t uploaded;
-    bool has_progressed; /* Since the last check for stalls. */
+    bool has_progressed;     /* Since the last check for stalls. */
     bool announces_sendings; /* This libcurl calls back each time that it sends the request. */
     bool is_http1, has_all_headers, in_body, cut_short;
     int64_t skip, expected, limit; /* Bytes of the body: to drop, to come (or -1), and at most. */
@@ -67,7 +67,7 @@ static inline bool tl_transfer_is_cancelled(const tl_transfer *t)
 typedef struct tl_connections {
     CURLM *multi;
     tl_os_poller poller;
-    double timer; /* When libcurl wants to be called, whatever the sockets do. */
+    double timer;              /* When libcurl wants to be called, whatever the sockets do. */
     struct tl_socket *sockets; /* By descriptor. */
     size_t socket_capacity;
     tl_table origins;

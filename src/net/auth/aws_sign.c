@@ -24,7 +24,7 @@ static const char *canonical_request(tl_request *request, const tl_headers *head
     tl_headers sorted;
     tl_builder text = {0}, covered = {0};
     put_all(&text, TL_NAMES(request->method ? request->method : "GET", "\n",
-                      tl_canonical_query(arena, request->url, &sorted), "\n"));
+                            tl_canonical_query(arena, request->url, &sorted), "\n"));
     for (int i = 0; i < sorted.count; i++)
         put_all(&text, TL_NAMES(i ? "&" : "", sorted.items[i].name, "=", sorted.items[i].value));
     const char *md5 = tl_headers_get(headers, "content-md5");

@@ -65,8 +65,10 @@ static const char *address(tl_client *client, tl_request *request)
     if (self->endpoint) return TL_JOIN(&request->arena, self->endpoint, target);
     /* The certificate does not cover a name with dots. */
     if (bucket[strspn(bucket, "abcdefghijklmnopqrstuvwxyz0123456789-")])
-        return TL_JOIN(&request->arena, "https://s3.", region, ".", tl_aws_domain(region), "/", bucket, target);
-    return TL_JOIN(&request->arena, "https://", bucket, ".s3.", region, ".", tl_aws_domain(region), target);
+        return TL_JOIN(&request->arena, "https://s3.", region, ".", tl_aws_domain(region), "/",
+                       bucket, target);
+    return TL_JOIN(&request->arena, "https://", bucket, ".s3.", region, ".", tl_aws_domain(region),
+                   target);
 }
 
 static tl_code authorize(tl_client *client, tl_request *request, tl_headers *headers, tl_error *err)
