@@ -125,3 +125,17 @@ tl_code tl_zarr_add_stage(tl_arena *arena, const tl_zarr_compressor *c, tl_json 
     added->keeps_tail = s->pipeline.count > 1 && added[-1].ops == &tl_fletcher32;
     return TL_OK;
 }
+
+const char *tl_zarr_lossy_codec(const tl_json *codec)
+{
+    const char *text = tl_json_str(codec);
+    if (text && tl_starts_with(text, "numcodecs.")) text += strlen("numcodecs.");
+    if (text && tl_name_index(TL_NAMES("jpeg", "astype", "bitround", "cast_value",
+                                       "fixedscaleoffset", "quantize", "scale_offset"),
+                              text) >= 0)
+        return text;
+    text = NULL;
+    for (size_t i = 0; i < tl_json_count(codec) && !text; i++)
+        text = tl_zarr_lossy_codec(tl_json_at(codec, i));
+    return text;
+}

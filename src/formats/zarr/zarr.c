@@ -126,3 +126,16 @@ const char *tl_zarr_vlen_codec(const tl_dtype *dtype)
 {
     return dtype->kind == TL_KIND_USTRING ? "vlen-utf8" : "vlen-bytes";
 }
+
+const tl_json *tl_zarr_units(tl_arena *arena, const tl_schema *schema)
+{
+    tl_json *units = tl_json_array(arena);
+    bool any = false;
+    for (int d = 0; d < schema->rank; d++) {
+        const tl_unit unit = schema->units[d];
+        any |= unit.base != NULL;
+        tl_json_push(arena, units,
+                     unit.base ? tl_json_string(arena, tl_unit_text(arena, unit)) : &tl_json_null);
+    }
+    return any ? units : NULL;
+}

@@ -25,6 +25,9 @@ tl_code tl_zarr_extents(const tl_json *object, const char *key, int64_t min, int
 tl_code tl_zarr_constrain_domain(tl_schema *schema, const int64_t *shape, const tl_json *labels,
                                  tl_error *err);
 
+/* The value of the attribute "dimension_units", or NULL if the schema has none. */
+const tl_json *tl_zarr_units(tl_arena *arena, const tl_schema *schema);
+
 /* Fails if `metadata` has a member, other than those in `except`, that the array contradicts. */
 tl_code tl_zarr_match_members(tl_arena *arena, const tl_description *description,
                               const tl_json *metadata, const char *const *except, tl_error *err);
@@ -63,6 +66,9 @@ typedef struct tl_zarr_compressor {
 extern const tl_zarr_compressor tl_numcodecs[];
 const tl_zarr_compressor *tl_zarr_find_codec(const tl_zarr_compressor *table, const char *name);
 const tl_zarr_compressor *tl_zarr_registered_codec(const char *name);
+
+/* The name of a codec that may change values, in a codec spec of either version; or NULL. */
+const char *tl_zarr_lossy_codec(const tl_json *codec);
 
 /* A pipeline that is being built, and the type of what it gives so far. */
 typedef struct tl_zarr_stages {
@@ -154,18 +160,6 @@ tl_code tl_zarr3_locate_rectilinear(const tl_description *description, const int
 /* For either kind of grid. */
 const tl_json *tl_zarr3_resize(tl_arena *arena, const tl_json *stored, int rank,
                                const int64_t *shape);
-
-/* ---- formats/zarr/conventions/ome_channels.c ---- */
-
-/* An axis is an object, or before OME-Zarr 0.4 just its name. */
-static inline bool tl_ome_is_channel(const tl_json *axis)
-{
-    return tl_streq(tl_json_str(axis), "c") || tl_streq(tl_json_get_str(axis, "type"), "channel");
-}
-
-/* For tl_format.follow_resize. */
-tl_code tl_ome_follow_resize(const tl_kvstore *store, const tl_description *old,
-                             const int64_t *shape, tl_error *err);
 
 /* ---- formats/zarr/v2/check.c ---- */
 

@@ -165,8 +165,11 @@ static tl_code check_finished(tl_copy *c, tl_error *err)
                                       made ? format->metadata_key : format->group_key);
     TL_TRY(tl_kv_get_json(arena, c->place.store, key, &stored, NULL, err));
     bool same = stored;
+    /* Others may have added attributes or scales since. */
+    const tl_volume_jobs *volume = c->place.jobs->volume;
+    const char *growing = volume ? volume->scales_member : format->attributes_member;
     for (size_t i = 0; made && i < made->length; i++)
-        if (tl_name_index(TL_NAMES("attributes", "scales"), tl_json_key(made, i)) < 0)
+        if (!tl_streq(tl_json_key(made, i), growing))
             same &= tl_json_equal(tl_json_get(stored, tl_json_key(made, i)), tl_json_at(made, i));
     return same ? TL_OK
                 : tl_fail(err, TL_FAILED_PRECONDITION, "No such copy to %s has been begun",

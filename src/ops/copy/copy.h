@@ -103,24 +103,6 @@ tl_code tl_item_wrap(const tl_item *item, tl_code code, tl_error *err);
 /* Opens the source and the destination, lists the items and designs them. It writes nothing. */
 tl_code tl_copy_gather(tl_copy *copy, tl_error *err);
 
-/* ---- ome.c ---- */
-
-/* Gives the levels of OME-Zarr images their axes, and the metadata the form that the target needs.
- * For a volume, this leaves only the root and the levels, in their order. */
-tl_code tl_copy_adapt_ome(tl_copy *copy, tl_error *err);
-bool tl_is_ome_image(const tl_item *group);
-bool tl_is_ome_level(const tl_item *item, const tl_item *group, const tl_json *dataset);
-
-/* Applies the transformations of an image or a level to the scale and translation of one axis. */
-void tl_ome_transform(const tl_json *owner, size_t axis, double *scale, double *translation);
-
-/* ---- ome_select.c, nczarr.c. Call these once the items are narrowed. ---- */
-
-tl_code tl_copy_select_in_ome(tl_copy *copy, tl_error *err);
-
-/* Only a whole dataset that stays in Zarr v2 keeps NCZarr's records. */
-tl_code tl_copy_adapt_nczarr(tl_copy *copy, tl_error *err);
-
 /* ---- checkpoint.c ---- */
 
 /* Finds the tensors of checkpoints, and gives each manifest the form that the target needs. */

@@ -1,7 +1,6 @@
 /* Lists the arrays and groups of a copy's source, and designs what becomes of each. */
 #include <stdlib.h>
 
-#include "formats/formats.h"
 #include "group/catalog.h"
 #include "ops/copy/copy.h"
 #include "ops/tree.h"
@@ -83,12 +82,13 @@ static tl_code note_stray(void *arg, const char *key, tl_error *err)
 static tl_code examine_folder(tl_copy *c, const tl_item *item, const tl_group *group, tl_error *err)
 {
     const tl_kind *kind;
-    strays found = {c, item};
+    strays found = {.copy = c, .group = item};
     tl_consolidated consolidated;
     const tl_kvstore *store = tl_group_kvstore(group);
     TL_TRY(tl_find_kind(tl_group_driver(group), &kind, &found.format, err));
     if (!found.format || !found.format->group_key || c->part) return TL_OK;
-    tl_code rc = tl_kv_list(store, "", &(tl_lister){note_stray, &found, true}, err);
+    tl_code rc = tl_kv_list(store, "",
+                            &(tl_lister){.found = note_stray, .arg = &found, .shallow = true}, err);
     if (rc == TL_RESOURCE_EXHAUSTED) return rc;
     if (item->parent || !found.format->consolidated_key) return TL_OK;
     rc = tl_consolidated_read(&c->base.arena, store, found.format, &consolidated, err);
@@ -123,7 +123,7 @@ static tl_code add_path(tl_copy *c, tl_group *root, const char *name, tl_error *
     TL_TRY(add_group(c, "", root, err));
     for (size_t length = 0; name[length];) {
         length += strcspn(name + length + 1, "/") + 1;
-        tl_node node = {tl_arena_text(&c->base.arena, name, length)};
+        tl_node node = {.name = tl_arena_text(&c->base.arena, name, length)};
         TL_TRY(tl_tree_find(&c->base.arena, root, node.name, &node.member, err));
         TL_TRY(tl_job_source_admit(&c->input, &node, err));
         if (node.member.array || node.member.group) TL_TRY(add_node(c, &node, err));
@@ -143,7 +143,7 @@ static tl_code add_tree(tl_copy *c, unsigned flags, tl_error *err)
     return tl_job_source_walk(&c->input, root, add_node, c, err);
 }
 
-/* Such a folder may hold arrays: of the other Zarr version, or with no group around them. */
+/* Such a folder may hold arrays: of another format, or with no group around them. */
 static tl_code warn_of_other_folders(tl_copy *c, tl_error *err)
 {
     tl_table members = {0};
@@ -177,15 +177,20 @@ static tl_code add_scale(tl_copy *c, const tl_original *first, size_t index, tl_
     tl_arena *arena = &c->base.arena;
     const tl_chunked *driver = (const tl_chunked *)first->array->driver;
     const tl_json *info = first->stored->stored;
-    const char *name = tl_json_get_str(tl_json_at(tl_json_get(info, "scales"), index), "key");
+    const char *name = tl_scale_name(tl_original_jobs(first)->volume, info, index);
     if (!name || strchr(name, '/') || !tl_is_member_name(c->place.format, name))
         name = tl_arena_printf(arena, "scale%zu", index);
     tl_json *spec = tl_json_edit(arena, driver->spec);
-    tl_json_set(arena, spec, "scale_index", tl_json_uint(arena, index));
+    tl_json_set(arena, spec, driver->format->collection->index_member, tl_json_uint(arena, index));
     const tl_schema schema = tl_schema_empty();
-    const tl_chunked_request request = {
-        driver->format,  tl_folder_formats, spec, &schema, c->source_store,
-        driver->context, TL_READ | TL_OPEN, info};
+    const tl_chunked_request request = {.format = driver->format,
+                                        .formats = tl_folder_formats,
+                                        .spec = spec,
+                                        .schema = &schema,
+                                        .kvstore = c->source_store,
+                                        .context = driver->context,
+                                        .flags = TL_READ | TL_OPEN,
+                                        .stored = info};
     tl_array *array;
     TL_TRY(tl_array_keep(arena, tl_chunked_open(&request, &array, err), &array, err));
     return add_array(c, name, array, err);
@@ -203,17 +208,17 @@ static tl_code expand_volume(tl_copy *c, tl_error *err)
     tl_item *root = c->items[0];
     const tl_json *json;
     tl_spec *spec;
-    if (root->attributes || !root->original.stored || !root->original.stored->format->collection)
-        return TL_OK;
+    const tl_volume_jobs *volume = tl_original_jobs(&root->original)->volume;
+    if (!volume) return TL_OK;
     const tl_json *info = root->original.stored->stored;
-    for (const char *const *key = TL_NAMES("mesh", "skeletons", "segment_properties"); *key; key++)
+    for (const char *const *key = volume->extras; *key; key++)
         if (tl_json_given(tl_json_get(info, *key)))
             tl_warn(arena, c->warnings, "The volume's \"%s\" is left out", *key);
-    const size_t count = tl_json_count(tl_json_get(info, "scales"));
+    const size_t count = tl_json_count(tl_json_get(info, volume->scales_member));
     TL_TRY(tl_spec_text(arena, c->input.operand.spec, &json, err));
     TL_TRY(tl_spec_parse(arena, json, &spec, err));
-    if (count < 2 || tl_json_get(spec->members, "scale_index") ||
-        tl_json_get(spec->members, "scale_metadata") || spec->schema.has_units || spec->transform)
+    if (count < 2 || volume->chooses_scale(spec->members) || spec->schema.has_units ||
+        spec->transform)
         return TL_OK;
     if (c->wanted.select || holds_one_array(&c->place)) {
         tl_warn(arena, c->warnings, "Only the first of %zu scales is copied", count);
@@ -248,7 +253,8 @@ static tl_code check_selection(const tl_json *selection, const tl_original *cons
     return TL_OK;
 }
 
-/* Once its dimension has gone, only an attribute tells xarray that it is one. */
+/* Once a coordinate's dimension has gone, only an attribute tells xarray that it is a coordinate.
+ */
 static void keep_coordinate(tl_arena *arena, const tl_item *item)
 {
     const char *others = tl_json_get_str(item->parent->attributes, "coordinates");
@@ -297,9 +303,10 @@ static tl_code design_array(tl_copy *c, tl_item *item, tl_error *err)
     tl_original *original = &item->original;
     tl_wanted wanted = c->wanted;
     if (keeps_type(item)) wanted.dtype = NULL;
-    if (item->parent && original->stored && original->stored->format != &tl_zarr2)
-        original->is_variable =
-            !tl_is_ome_image(item->parent) && (original->names || !tl_array_rank(original->array));
+    /* Where no attribute marks xarray's variables, they are the named arrays of plain groups. */
+    if (item->parent && original->stored && !original->stored->format->labels_attribute)
+        original->is_variable = !tl_multiscales->level_path(item->parent->attributes, 0) &&
+                                (original->names || !tl_array_rank(original->array));
     if (!c->place.format->create) return tl_copy_design_file(c, item, &wanted, err);
     TL_TRY(tl_target_design(arena, &c->place, item->folder, original, &wanted, &item->target, err));
     tl_chunked *driver = (tl_chunked *)item->target.array->driver;
@@ -342,7 +349,7 @@ static tl_code avoid(void *arg, const tl_kvstore *store, tl_error *err)
     return tl_destination_avoid(&((tl_copy *)arg)->place, "", store, err);
 }
 
-/* A member of either group may be a link. */
+/* Members are checked one by one, since any of the source or the target may be a link. */
 static tl_code check_overlap(tl_copy *c, tl_error *err)
 {
     TL_TRY(avoid(c, c->source_store, err));
@@ -358,15 +365,15 @@ static tl_code check_overlap(tl_copy *c, tl_error *err)
     return TL_OK;
 }
 
-/* A Zarr group does not see members of the other version. */
+/* Warns if the group around the target is of a version of its format that will not see it. */
 static tl_code check_enclosing_group(tl_copy *c, tl_error *err)
 {
-    const tl_format *format = c->place.format, *other = format == &tl_zarr2 ? &tl_zarr3 : &tl_zarr2;
+    const tl_format *format = c->place.format, *other = c->place.jobs->other_version;
     const char *path = c->place.store->path;
     size_t length = strlen(path);
     tl_kvstore *parent;
     tl_probe found;
-    if (!format->consolidated_key || c->place.is_atomic || length < 2) return TL_OK;
+    if (!other || c->place.is_atomic || length < 2) return TL_OK;
     do length--;
     while (length && path[length - 1] != '/');
     TL_TRY(tl_kvstore_with_path(c->place.store, tl_arena_text(&c->base.arena, path, length),
@@ -403,11 +410,12 @@ tl_code tl_copy_gather(tl_copy *c, tl_error *err)
     const bool is_group = c->items[0]->attributes;
     if (is_group && holds_one_array(&c->place))
         return tl_invalid(err, "The source is a group, but the target is one array");
-    if (is_group) TL_TRY(tl_copy_adapt_ome(c, err));
+    for (const tl_convention *const *k = tl_conventions; *k && is_group; k++)
+        if ((*k)->begin_copy) TL_TRY((*k)->begin_copy(c, err));
     if (is_group) TL_TRY(tl_copy_adapt_checkpoints(c, err));
     TL_TRY(narrow(c, err));
-    TL_TRY(tl_copy_select_in_ome(c, err));
-    TL_TRY(tl_copy_adapt_nczarr(c, err));
+    for (const tl_convention *const *k = tl_conventions; *k; k++)
+        if ((*k)->follow_copy) TL_TRY((*k)->follow_copy(c, err));
     for (size_t i = 0; i < c->count; i++)
         TL_TRY(tl_item_wrap(c->items[i], design(c, c->items[i], err), err));
     if (c->volume) tl_destination_expect(&c->place, "", c->volume);

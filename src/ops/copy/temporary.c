@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "dtype/scalar.h"
-#include "formats/formats.h"
 #include "ops/copy/copy.h"
 
 #define MARK "whole"
@@ -52,15 +51,13 @@ tl_code tl_temporary_is_marked(const tl_copy *c, const tl_copy_pass *pass, bool 
 /* Where all chunks are written, one that is lost cannot pass for the fill value. */
 static const char dense_spec[] =
     "{\"fill_missing_data_reads\":false,\"store_data_equal_to_fill_value\":true}";
-static const char spec_text[] =
-    "{\"driver\":\"zarr3\",\"metadata\":{\"chunk_key_encoding\":{\"name\":\"v2\"},\"codecs\":[{"
-    "\"name\":\"blosc\",\"configuration\":{\"cname\":\"lz4\",\"clevel\":1}},\"crc32c\"]}}";
 
 tl_code tl_temporary_open(tl_copy *c, tl_copy_pass *pass, tl_error *err)
 {
     tl_arena *arena = &pass->item->arena;
     const tl_codec *like = pass->item->target.description->codec;
-    tl_json *json = tl_json_edit(arena, tl_json_literal(arena, spec_text));
+    const char *text = tl_jobs_of_format(tl_default_format)->temporary_spec;
+    tl_json *json = tl_json_edit(arena, tl_json_literal(arena, text));
     tl_spec *spec;
     const tl_kvstore *store;
     tl_array *array;
@@ -79,7 +76,7 @@ tl_code tl_temporary_open(tl_copy *c, tl_copy_pass *pass, tl_error *err)
     schema.layout.chunks[TL_READ_CHUNK].shape = schema.layout.chunks[TL_WRITE_CHUNK].shape =
         tl_constraints_hard(like->rank, pass->chunk);
     TL_TRY(tl_subfolder(arena, c->temporary_store, key_of(c, pass, "").text, &store, err));
-    const tl_chunked_request request = {&tl_zarr3,
+    const tl_chunked_request request = {spec->format,
                                         tl_folder_formats,
                                         spec->members,
                                         &schema,

@@ -7,6 +7,7 @@
 #include "array/engine/chunked.h"
 #include "ops/inspect/info.h"
 #include "ops/output/destination.h"
+#include "ops/target/original.h"
 #include "spec/spec.h"
 #include "tensorlith/inspect.h"
 
@@ -53,22 +54,19 @@ static tl_code read_options(job *j, tl_error *err)
     return tl_json_expected(range, "a range of two different numbers, such as \"0:255\"", err);
 }
 
-/* Replaces an OME-Zarr image by its smallest level that fills the picture. A selection is in the
+/* Replaces a multiscale image by its smallest level that fills the picture. A selection is in the
  * positions of the first. */
 static tl_code choose_level(job *j, tl_arena *arena, tl_error *err)
 {
     const tl_group *group = j->base.root.group;
     const tl_json *attributes;
     TL_TRY(tl_member_attributes(arena, j->base.root, &attributes, err));
-    if (tl_json_get(attributes, "ome")) attributes = tl_json_get(attributes, "ome");
-    j->is_segmentation = tl_json_get(attributes, "image-label");
-    const tl_json *levels =
-        tl_json_get(tl_json_at(tl_json_get(attributes, "multiscales"), 0), "datasets");
-    for (size_t i = 0; i < tl_json_count(levels); i++) {
-        const char *path = tl_json_get_str(tl_json_at(levels, i), "path");
+    j->is_segmentation = tl_multiscales->has_labels(attributes);
+    const char *path;
+    for (size_t i = 0; (path = tl_multiscales->level_path(attributes, i)); i++) {
         tl_member level = {0};
         tl_plane_dims dims;
-        if (path) TL_TRY(tl_tree_find(arena, group, path, &level, err));
+        TL_TRY(tl_tree_find(arena, group, path, &level, err));
         if (!level.array) break;
         TL_TRY(tl_plane_choose(level.array, (tl_palette)j->palette, &dims, err));
         const int64_t side = tl_plane_side(level.array, dims);
@@ -84,7 +82,7 @@ static bool says_segmentation(const tl_array *array)
 {
     if (array->driver->ops != &tl_chunked_ops) return false;
     tl_description *description = tl_chunked_current((tl_chunked *)array->driver);
-    const bool says = tl_streq(tl_json_get_str(description->stored, "type"), "segmentation");
+    const bool says = tl_has_labels(description);
     tl_description_release(description);
     return says;
 }

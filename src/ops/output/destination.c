@@ -2,7 +2,6 @@
 #include "ops/output/destination.h"
 
 #include "array/engine/chunked.h"
-#include "formats/precomputed/precomputed.h"
 #include "kv/read_set.h"
 
 /* Whether the first `end` bytes of the path end in one of the format's suffixes. */
@@ -55,26 +54,15 @@ static tl_code name_format(tl_arena *arena, const tl_wanted *wanted, const tl_fo
     return tl_spec_parse(arena, json, spec, err);
 }
 
-/* Whether the volume has a scale that agrees with `wanted` in its key, or lacking one, in its
- * resolution. */
-static bool has_scale(const tl_json *info, const tl_json *wanted)
-{
-    const tl_json *scales = tl_json_get(info, "scales");
-    const char *member = tl_json_get(wanted, "key") ? "key" : "resolution";
-    for (size_t i = 0; i < tl_json_count(scales); i++)
-        if (tl_json_equal(tl_json_get(tl_json_at(scales, i), member), tl_json_get(wanted, member)))
-            return true;
-    return false;
-}
-
 /* A target that names one scale never stands for others, even with "overwrite". */
-static tl_code examine_volume(tl_destination *p, const tl_json *scale, tl_error *err)
+static tl_code examine_volume(tl_destination *p, tl_error *err)
 {
-    const tl_json *info;
-    if (p->is_atomic || (!tl_json_get(scale, "key") && !tl_json_get(scale, "resolution")))
-        return TL_OK;
+    const tl_volume_jobs *volume = p->jobs->volume;
+    const tl_json *info, *scale = volume ? volume->named_scale(p->spec) : NULL;
+    if (p->is_atomic || !scale) return TL_OK;
     TL_TRY(tl_kv_get_json(p->arena, p->store, p->format->metadata_key, &info, NULL, err));
-    const bool is_all = tl_json_count(tl_json_get(info, "scales")) == 1 && has_scale(info, scale);
+    const bool is_all = tl_json_count(tl_json_get(info, volume->scales_member)) == 1 &&
+                        volume->has_scale(info, scale);
     p->adds_scale = info && !(p->overwrite && is_all);
     return TL_OK;
 }
@@ -96,6 +84,7 @@ static tl_code open_place(tl_destination *p, const char *text, const tl_wanted *
         return tl_invalid(err, "The target names the \"%s\" driver, but the format is \"%s\"",
                           format->name, wanted->driver);
     if (!format->short_name) return tl_invalid(err, "The \"%s\" driver only reads", format->name);
+    p->jobs = tl_jobs_of_format(format);
     tl_mode_to_json(p->arena, 0, spec->members);
     TL_TRY(tl_context_of_spec(p->arena, spec->members, p->context, &p->context, err));
     TL_TRY(tl_open_kvstore_member(p->arena, spec, p->context, &p->store, err));
@@ -104,7 +93,7 @@ static tl_code open_place(tl_destination *p, const char *text, const tl_wanted *
     if (!p->is_atomic) TL_TRY(tl_output_open(p->arena, p->store, &p->output, err));
     p->stage = p->is_atomic ? p->store : p->output.store;
     p->output.new_nodes = p->new_nodes;
-    return examine_volume(p, tl_json_get(spec->members, "scale_metadata"), err);
+    return examine_volume(p, err);
 }
 
 tl_code tl_destination_open(tl_arena *arena, const char *text, const tl_wanted *wanted,
@@ -137,7 +126,7 @@ tl_code tl_destination_avoid(tl_destination *p, const char *folder, const tl_kvs
     if (source && !*folder && !p->adds_scale) {
         tl_avoided *entry = tl_arena_zeroed(p->arena, sizeof *entry);
         if (!entry) return tl_no_memory(err);
-        *entry = (tl_avoided){source, p->sources};
+        *entry = (tl_avoided){.store = source, .next = p->sources};
         p->sources = entry;
     }
     /* A new scale has a folder of its own. */
@@ -150,13 +139,14 @@ tl_code tl_destination_avoid(tl_destination *p, const char *folder, const tl_kvs
 /* The new scale is the last of the volume's. */
 static const tl_json *scale_entry(const tl_destination *p, const tl_json *info)
 {
-    const tl_json *all = tl_json_get(info, "scales"),
+    const tl_volume_jobs *volume = p->jobs->volume;
+    const tl_json *all = tl_json_get(info, volume->scales_member),
                   *scale = tl_json_at(all, tl_json_count(all) - 1);
     tl_json *scales = tl_json_array(p->arena), *alone = tl_json_object(p->arena);
     tl_json_push(p->arena, scales, scale);
-    tl_json_set(p->arena, alone, "scales", scales);
+    tl_json_set(p->arena, alone, volume->scales_member, scales);
     tl_json *entry = tl_json_edit(p->arena, tl_node_entry(p->arena, "", p->format, alone));
-    tl_json_set(p->arena, entry, "scale", tl_json_get(scale, "key"));
+    tl_json_set(p->arena, entry, "scale", tl_json_get(scale, volume->name_member));
     return entry;
 }
 
@@ -195,7 +185,7 @@ static tl_code holds_only_nodes(tl_destination *p, bool *out, tl_error *err)
     TL_TRY(tl_nodes_find(p->arena, p->store, nodes, err));
     TL_TRY(tl_nodes_count(p->store, nodes, &owned, err));
     TL_TRY(tl_kvstore_with_path(p->store, "", &top, err));
-    const tl_code rc = tl_kv_list(top, "", &(tl_lister){count_key, &all, false}, err);
+    const tl_code rc = tl_kv_list(top, "", &(tl_lister){.found = count_key, .arg = &all}, err);
     tl_kvstore_release(top);
     *out = owned && owned == all;
     return rc;
@@ -259,20 +249,21 @@ static tl_code refuse_file(tl_destination *p, tl_error *err)
 static tl_code survey_scale(tl_destination *p, tl_json *old, tl_error *err)
 {
     const tl_json *info, *nodes = p->output.claim.nodes;
-    const char *key = tl_json_get_str(tl_json_at(p->new_nodes, 0), "scale");
-    char folder[TL_MAX_SCALE_FOLDER];
+    const char *folder, *key = tl_json_get_str(tl_json_at(p->new_nodes, 0), "scale");
+    const tl_volume_jobs *volume = p->jobs->volume;
     bool is_claimed = false, is_used = false;
     const tl_kvstore *store;
     TL_TRY(tl_arena_check(p->arena, TL_OK, err));
     TL_TRY(tl_kv_get_json(p->arena, p->store, p->format->metadata_key, &info, NULL, err));
     for (size_t i = 0; i < tl_json_count(nodes); i++) {
         const tl_json *node = tl_json_at(nodes, i),
-                      *scale = tl_json_at(tl_json_get(tl_json_get(node, "metadata"), "scales"), 0);
-        if (!tl_json_get(node, "scale") || has_scale(info, scale)) continue;
+                      *scale = tl_json_at(
+                          tl_json_get(tl_json_get(node, "metadata"), volume->scales_member), 0);
+        if (!tl_json_get(node, "scale") || volume->has_scale(info, scale)) continue;
         tl_json_push(p->arena, old, node);
         is_claimed |= tl_streq(tl_json_get_str(node, "scale"), key);
     }
-    TL_TRY(tl_scale_folder(key, folder, err));
+    TL_TRY(volume->folder_of(p->arena, key, &folder, err));
     TL_TRY(tl_subfolder(p->arena, p->store, folder, &store, err));
     if (!is_claimed) TL_TRY(tl_has_keys(store, "", &is_used, err));
     return is_used ? refuse_foreign(store, "is no scale of the volume", err)

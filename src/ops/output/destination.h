@@ -18,7 +18,7 @@
 
 #include "ops/job.h"
 #include "ops/output/output.h"
-#include "ops/target/options.h"
+#include "ops/target/format_jobs.h"
 
 typedef struct tl_avoided {
     const tl_kvstore *store;
@@ -29,6 +29,7 @@ typedef struct tl_destination {
     tl_arena *arena; /* It holds all the rest. */
     tl_context *context;
     const tl_format *format;
+    const tl_format_jobs *jobs;
     const tl_json *spec;     /* As the caller gave it, but with a driver. */
     tl_kvstore *store;       /* Of a folder, or for a format of single files, of the file. */
     const tl_kvstore *stage; /* The same, for all that the job writes. */

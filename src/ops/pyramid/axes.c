@@ -4,9 +4,26 @@
 #include <strings.h>
 
 #include "dtype/scalar.h"
-#include "formats/formats.h"
-#include "formats/zarr/conventions/nczarr.h"
 #include "ops/pyramid/pyramid.h"
+
+const char *tl_axis_unit(const tl_image_axis *axis)
+{
+    static const struct {
+        double nanometres;
+        const char *name;
+    } lengths[] = {{1e-3, "picometer"}, {0.1, "angstrom"},   {1, "nanometer"}, {1e3, "micrometer"},
+                   {1e6, "millimeter"}, {1e7, "centimeter"}, {1e9, "meter"}};
+    const char *const *const times[] = {
+        TL_NAMES("nanosecond", "ns"),  TL_NAMES("microsecond", "us", "\xc2\xb5s", "\xce\xbcs"),
+        TL_NAMES("millisecond", "ms"), TL_NAMES("second", "s", "sec"),
+        TL_NAMES("minute", "min"),     TL_NAMES("hour", "h"),
+        TL_NAMES("day", "d")};
+    for (size_t i = 0; tl_is_space(axis) && i < TL_COUNT(lengths); i++)
+        if (tl_nanometres(axis->unit.base) == lengths[i].nanometres) return lengths[i].name;
+    for (size_t i = 0; axis->name == 't' && i < TL_COUNT(times); i++)
+        if (tl_name_index(times[i], axis->unit.base) >= 0) return times[i][0];
+    return NULL;
+}
 
 /* 0 for a name that is none of an image's axes. */
 static char letter_of(const char *name)
@@ -59,7 +76,7 @@ static tl_code drop_sample(tl_pyramid *p, tl_error *err)
 }
 
 /* The pages of a hyperstack are no axis of space. Where all of them are said to be channels, that
- * is often just the writer's default. A view that leaves some out has its maker's word. */
+ * is often just the writer's default. A view that leaves pages out is taken as it is. */
 static tl_code check_pages(const tl_pyramid *p, tl_error *err)
 {
     const tl_json *header = p->source.stored->stored;
@@ -79,7 +96,7 @@ static tl_code check_pages(const tl_pyramid *p, tl_error *err)
     return TL_OK;
 }
 
-/* Other programs show a picture with other dimensions, and names for those would slip by one. */
+/* Other programs hide the samples of a gray picture, so names meant for them may be off by one. */
 static tl_code check_picture_names(const tl_pyramid *p, const tl_json *names, tl_error *err)
 {
     const char first = letter_of(tl_json_str(tl_json_at(names, 0))),
@@ -110,7 +127,7 @@ static tl_code name_by_option(tl_pyramid *p, const tl_json *option, tl_error *er
     return TL_OK;
 }
 
-/* N5 puts x first, and pictures their samples last. Nothing says what a TIFF's pages are, and a
+/* Pictures have their samples last. Nothing says what a TIFF's pages are, and a
  * short dimension is as likely to be channels as space. */
 static tl_code guess_names(tl_pyramid *p, tl_error *err)
 {
@@ -118,7 +135,8 @@ static tl_code guess_names(tl_pyramid *p, tl_error *err)
     const tl_format *format = p->source.stored ? p->source.stored->format : NULL;
     const int64_t *shape = p->source.array->shape;
     const bool is_plane = p->rank == 3 && is_picture(p);
-    const char *names = format == &tl_n5 ? "xyzct"
+    const char *usual = tl_jobs_of_format(format)->usual_axes;
+    const char *names = usual ? usual
                         : is_plane || (p->rank == 3 && shape[2] <= MOST_CHANNELS)
                             ? "yxc"
                             : &"tczyx"[5 - p->rank];
@@ -142,12 +160,12 @@ static tl_code guess_names(tl_pyramid *p, tl_error *err)
     return TL_OK;
 }
 
-static tl_code name_by_source(tl_pyramid *p, const tl_json *ome_axes, tl_error *err)
+static tl_code name_by_source(tl_pyramid *p, const tl_json *image_axes, tl_error *err)
 {
     const char *unknown = NULL;
     bool any = false;
     for (int d = 0; d < p->rank; d++) {
-        const tl_json *axis = tl_json_at(ome_axes, (size_t)d);
+        const tl_json *axis = tl_json_at(image_axes, (size_t)d);
         const char *label = tl_json_str(axis) ? axis->text : tl_json_get_str(axis, "name");
         if (!label) label = p->source.array->transform->dims[d].label;
         p->axes[d].name = letter_of(tl_json_get_str(axis, "type"));
@@ -189,7 +207,7 @@ static tl_code size_by_option(tl_pyramid *p, const tl_json *option, int spaces, 
         const tl_json *size = tl_json_at(sizes, next++ % sizes->length);
         if (!tl_json_given(size)) continue;
         TL_TRY(tl_unit_from_json(p->arena, size, &axis->unit, err));
-        if (*axis->unit.base && !tl_ome_unit(axis))
+        if (*axis->unit.base && !tl_axis_unit(axis))
             return tl_invalid(err, "\"%s\" is no unit for the axis %c", axis->unit.base,
                               axis->name);
     }
@@ -204,10 +222,10 @@ static tl_code check_sizes(tl_pyramid *p, tl_error *err)
             return tl_invalid(err,
                               "The axis %c has a step of %g and starts at %g, which no image can",
                               axis->name, size, axis->origin);
-        if (axis->unit.base && *axis->unit.base && !tl_ome_unit(axis))
+        if (axis->unit.base && *axis->unit.base && !tl_axis_unit(axis))
             tl_warn(p->arena, p->warnings, "The unit \"%s\" of the axis %c is lost",
                     axis->unit.base, axis->name);
-        if (!tl_ome_unit(axis)) axis->unit.base = NULL;
+        if (!tl_axis_unit(axis)) axis->unit.base = NULL;
     }
     return TL_OK;
 }
@@ -221,7 +239,8 @@ static tl_code in_option(const char *name, tl_code code, tl_error *err)
 static void detach_attributes(tl_pyramid *p)
 {
     tl_original *o = &p->source;
-    tl_nczarr_detach(p->arena, o->attributes, false);
+    for (const tl_convention *const *k = tl_conventions; *k; k++)
+        if ((*k)->detach) (*k)->detach(p->arena, o->attributes);
     if (tl_original_marks_by_fill(p->arena, o) && !tl_json_get(o->attributes, "_FillValue"))
         tl_json_set(p->arena, o->attributes, "_FillValue",
                     tl_scalar_spell(p->arena, o->stored->codec->dtype, o->stored->codec->fill,
@@ -230,13 +249,13 @@ static void detach_attributes(tl_pyramid *p)
 
 tl_code tl_pyramid_read_source(tl_pyramid *p, tl_member root, const tl_json *options, tl_error *err)
 {
-    const tl_json *ome_axes = NULL, *names = tl_json_get(options, "axes"),
+    const tl_json *image_axes = NULL, *names = tl_json_get(options, "axes"),
                   *sizes = tl_json_get(options, "voxel_size");
-    const bool is_ome = root.group;
+    const bool is_image = root.group;
     int spaces;
-    if (is_ome) TL_TRY(tl_ome_open(p, &root, &ome_axes, err));
+    if (is_image) TL_TRY(tl_multiscales->open(p, &root, &image_axes, err));
     TL_TRY(tl_original_of(p->arena, root.array, &p->source, err));
-    if (!is_ome) detach_attributes(p);
+    if (!is_image) detach_attributes(p);
     const tl_transform *t = p->source.array->transform;
     p->rank = t->input_rank;
     if (p->rank < 2 || p->rank > TL_MAX_AXES)
@@ -246,14 +265,13 @@ tl_code tl_pyramid_read_source(tl_pyramid *p, tl_member root, const tl_json *opt
     if (tl_array_dtype(root.array)->kind > TL_KIND_COMPLEX)
         return tl_invalid(err, "An image has numbers, but the source has the type %s",
                           tl_array_dtype(root.array)->name);
-    for (int d = 0; !is_ome && d < p->rank; d++) {
-        p->axes[d].unit = p->source.units[d].base ? p->source.units[d] : (tl_unit){1};
+    for (int d = 0; !is_image && d < p->rank; d++) {
+        p->axes[d].unit = p->source.units[d].base ? p->source.units[d] : (tl_unit){.multiplier = 1};
         p->axes[d].origin = (double)t->dims[d].lower;
     }
-    if (p->source.stored && p->source.stored->format->collection)
-        p->has_labels = tl_streq(tl_json_get_str(p->source.stored->stored, "type"), "segmentation");
+    p->has_labels |= p->source.stored && tl_has_labels(p->source.stored);
     TL_TRY(tl_json_given(names) ? in_option("axes", name_by_option(p, names, err), err)
-                                : name_by_source(p, ome_axes, err));
+                                : name_by_source(p, image_axes, err));
     TL_TRY(count_space(p, &spaces, err));
     if (tl_json_given(sizes))
         TL_TRY(in_option("voxel_size", size_by_option(p, sizes, spaces, err), err));
@@ -270,7 +288,7 @@ static void fit_to_volume(tl_pyramid *p, tl_image_axis *axis)
     axis->origin = whole;
     if (!tl_is_space(axis)) return;
     const double factor = axis->unit.base ? tl_nanometres(axis->unit.base) : 1;
-    axis->unit = (tl_unit){axis->unit.multiplier * factor, "nm"};
+    axis->unit = (tl_unit){.multiplier = axis->unit.multiplier * factor, .base = "nm"};
 }
 
 tl_code tl_pyramid_arrange(tl_pyramid *p, const char *order, bool with_all, tl_error *err)
@@ -295,7 +313,8 @@ tl_code tl_pyramid_arrange(tl_pyramid *p, const char *order, bool with_all, tl_e
         int s = 0;
         while (s < p->rank && p->axes[s].name != *order) s++;
         if (s == p->rank && !with_all) continue;
-        axes[rank] = s < p->rank ? p->axes[s] : (tl_image_axis){*order, {1}};
+        axes[rank] =
+            s < p->rank ? p->axes[s] : (tl_image_axis){.name = *order, .unit.multiplier = 1};
         if (with_all) fit_to_volume(p, &axes[rank]);
         const int64_t lower = with_all ? (int64_t)axes[rank].origin : 0;
         dims[rank] = tl_dim_explicit(lower, lower + (s < p->rank ? tl_dim_size(t->dims[s]) : 1));
@@ -308,15 +327,37 @@ tl_code tl_pyramid_arrange(tl_pyramid *p, const char *order, bool with_all, tl_e
     p->source.is_variable = false;
     TL_TRY(tl_arena_check(p->arena, TL_OK, err));
     TL_TRY(tl_original_transform(p->arena, &p->source, rank, dims, maps, err));
-    /* The pyramid has its own word on these, and perhaps another order. */
-    for (const char *const *key = TL_NAMES("dimension_units", "axes", "resolution", "units"); *key;
-         key++)
-        if (tl_json_count(tl_json_get(p->source.attributes, *key)) == (size_t)p->rank)
-            tl_json_set(p->arena, p->source.attributes, *key, NULL);
+    /* The pyramid describes its axes itself, perhaps in another order. */
+    tl_original_forget(p->arena, &p->source,
+                       TL_NAMES("dimension_units", "axes", "resolution", "units"), p->rank);
     p->rank = rank;
     for (int d = 0; d < rank; d++) {
         p->axes[d] = axes[d];
         p->source.units[d] = axes[d].unit.base ? axes[d].unit : (tl_unit){0};
     }
     return TL_OK;
+}
+
+const tl_json *tl_level_scale(const tl_pyramid *p, const tl_level *level)
+{
+    tl_json *list = tl_json_array(p->arena);
+    for (int d = 0; d < p->rank; d++)
+        tl_json_push(
+            p->arena, list,
+            tl_json_double(p->arena, p->axes[d].unit.multiplier * (double)level->factors[d]));
+    return list;
+}
+
+/* Windows start at the first level's origin, or if they are `aligned`, at position 0. */
+const tl_json *tl_level_translation(const tl_pyramid *p, const tl_level *level, bool aligned)
+{
+    tl_json *list = tl_json_array(p->arena);
+    for (int d = 0; d < p->rank; d++) {
+        const double factor = (double)level->factors[d],
+                     start = aligned ? (double)level->box.origin[d] * factor : p->axes[d].origin,
+                     centre = tl_streq(p->method, "stride") ? 0 : (factor - 1) / 2;
+        tl_json_push(p->arena, list,
+                     tl_json_double(p->arena, (start + centre) * p->axes[d].unit.multiplier));
+    }
+    return list;
 }

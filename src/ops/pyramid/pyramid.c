@@ -3,21 +3,15 @@
 
 #include <math.h>
 
-#include "formats/formats.h"
 #include "ops/pyramid/pyramid.h"
 #include "ops/source.h"
 #include "view/view.h"
-
-enum { OME_5, OME_4, VOLUME };
-static const char *const format_names[] = {"ome-0.5", "ome-0.4", "precomputed", NULL};
-static const tl_format *const formats[] = {&tl_zarr3, &tl_zarr2, &tl_precomputed};
 
 typedef struct job {
     tl_job base;
     const char *target, *text;
     tl_json *options; /* Without those that are null. */
     tl_wanted wanted;
-    int format;
     int64_t most_levels; /* 0 to stop at the size of a chunk. */
     tl_job_source input;
     tl_destination place;
@@ -25,6 +19,35 @@ typedef struct job {
     const tl_json *info; /* Of a volume. */
     tl_semaphore budget;
 } job;
+
+enum { MOST_FORMATS = 16 };
+
+/* The formats in which there are pyramids. `names` ends with NULL. */
+typedef struct choices {
+    const char *names[MOST_FORMATS + 1], *drivers[MOST_FORMATS];
+} choices;
+
+static choices list_formats(void)
+{
+    choices all = {0};
+    size_t count = 0;
+    for (const tl_format_jobs *const *jobs = tl_all_format_jobs; *jobs && count < MOST_FORMATS;
+         jobs++) {
+        if (!(*jobs)->pyramid_name) continue;
+        all.names[count] = (*jobs)->pyramid_name;
+        all.drivers[count++] = (*jobs)->format->name;
+    }
+    return all;
+}
+
+static tl_code refuse_format(job *j, tl_error *err)
+{
+    const choices all = list_formats();
+    const char *text = all.names[0];
+    for (const char *const *name = all.names + 1; *name; name++)
+        text = tl_arena_printf(&j->base.arena, "%s%s%s", text, name[1] ? ", " : " or ", *name);
+    return tl_invalid(err, "A pyramid is %s, not \"%s\"", text, j->place.format->name);
+}
 
 static tl_code read_options(job *j, tl_error *err)
 {
@@ -38,12 +61,13 @@ static tl_code read_options(job *j, tl_error *err)
     for (size_t i = 0; i < given->length; i++)
         if (tl_json_given(tl_json_at(given, i)))
             tl_json_set(arena, j->options, tl_json_key(given, i), tl_json_at(given, i));
-    j->format = -1;
-    TL_TRY(tl_json_member_choice(j->options, "format", format_names, &j->format, err));
+    const choices formats = list_formats();
+    int format = -1;
+    TL_TRY(tl_json_member_choice(j->options, "format", formats.names, &format, err));
     TL_TRY(tl_json_member_int(j->options, "levels", 1, TL_MAX_LEVELS, &j->most_levels, err));
     tl_json_set(arena, j->options, "format", NULL);
     TL_TRY(tl_wanted_parse(arena, j->options, &j->wanted, err));
-    if (j->format >= 0) j->wanted.driver = formats[j->format]->name;
+    if (format >= 0) j->wanted.driver = formats.drivers[format];
     return TL_OK;
 }
 
@@ -83,24 +107,16 @@ static tl_code open_place(job *j, tl_error *err)
     const tl_dtype *dtype = tl_array_dtype(p->source.array);
     TL_TRY(tl_destination_open(p->arena, j->target, &j->wanted, NULL, j->base.context, &j->place,
                                err));
-    for (j->format = OME_5; formats[j->format] != j->place.format; j->format++)
-        if (j->format == VOLUME)
-            return tl_invalid(err, "A pyramid is OME-Zarr or precomputed, not \"%s\"",
-                              j->place.format->name);
+    const tl_format_jobs *jobs = j->place.jobs;
+    if (!jobs->pyramid_name) return refuse_format(j, err);
     if (j->place.is_atomic)
         return tl_invalid(err,
                           "A pyramid cannot be made in an archive. Make it, then copy it there");
-    const tl_json *scale = tl_json_get(j->place.spec, "scale_metadata");
-    if (tl_json_get(scale, "key") || tl_json_get(scale, "resolution"))
+    if (jobs->volume && jobs->volume->named_scale(j->place.spec))
         return tl_invalid(err, "The target of a pyramid is a whole volume, not one scale");
-    if (j->format == OME_4)
-        tl_destination_prefer(&j->place, "metadata", "dimension_separator", "/");
-    if (j->format != VOLUME) return TL_OK;
-    tl_destination_prefer(&j->place, "multiscale_metadata", "type",
-                          p->has_labels ? "segmentation" : "image");
-    if (p->has_labels && dtype->kind == TL_KIND_UINT && dtype->size >= 4 && !j->wanted.codec &&
-        !j->wanted.compression.name && !tl_json_get(scale, "encoding"))
-        j->wanted.compression.name = "compressed_segmentation";
+    if (jobs->prepare_image) jobs->prepare_image(&j->place, p->has_labels);
+    if (jobs->volume && p->has_labels && !j->wanted.codec && !j->wanted.compression.name)
+        j->wanted.compression.name = jobs->volume->codec_for_labels(j->place.spec, dtype);
     return TL_OK;
 }
 
@@ -194,7 +210,7 @@ static tl_code model_on_first(job *j, const tl_level *level, tl_original *out, t
         out->units[d].multiplier *= (double)level->factors[d];
     }
     wanted->chunks = wanted->shards = NULL;
-    if (j->format != OME_5) wanted->codec = first->description->schema.codec;
+    if (!j->place.jobs->usual_compression.name) wanted->codec = first->description->schema.codec;
     return tl_original_transform(p->arena, out, p->rank, dims, maps, err);
 }
 
@@ -205,16 +221,15 @@ static tl_code design_level(job *j, tl_level *level, tl_error *err)
     tl_wanted wanted = j->wanted;
     if (p->level_count) TL_TRY(model_on_first(j, level, &original, &wanted, err));
     level->path = tl_arena_printf(p->arena, "%d", p->level_count++);
-    const char *folder = j->format == VOLUME ? "" : tl_arena_printf(p->arena, "%s/", level->path);
+    const char *folder = j->place.jobs->volume ? "" : tl_arena_printf(p->arena, "%s/", level->path);
     TL_TRY(tl_target_design(p->arena, &j->place, folder, &original, &wanted, &level->target, err));
 
-    if (j->format != VOLUME) {
+    if (!j->place.jobs->volume) {
         tl_destination_expect(&j->place, folder, level->target.metadata);
         /* The level's folder may be a link. */
         return tl_destination_avoid(&j->place, folder, p->source.array->driver->kvstore, err);
     }
-    level->path =
-        tl_json_get_str(tl_json_get(level->target.description->metadata, "scale_metadata"), "key");
+    level->path = tl_scale_name(j->place.jobs->volume, level->target.metadata, 0);
     return tl_target_join(p->arena, &level->target, &j->info, err);
 }
 
@@ -224,11 +239,12 @@ static tl_code design(job *j, tl_error *err)
     TL_TRY(extents_by_axis(j, "chunks", &j->wanted.chunks, err));
     TL_TRY(extents_by_axis(j, "shards", &j->wanted.shards, err));
     /* A viewer shows one time and a few channels, so a chunk that we choose has one of each. */
-    if (!j->wanted.chunks && j->format != VOLUME &&
+    if (!j->wanted.chunks && !j->place.jobs->volume &&
         !(p->source.stored && p->source.stored->format->create) &&
         !tl_json_get(j->place.spec, "schema"))
         j->wanted.chunks = tl_json_literal(p->arena, "{\"t\":1,\"c\":1}");
-    TL_TRY(tl_pyramid_arrange(p, j->format == VOLUME ? "xyzc" : "tczyx", j->format == VOLUME, err));
+    TL_TRY(tl_pyramid_arrange(p, j->place.jobs->volume ? "xyzc" : "tczyx", j->place.jobs->volume,
+                              err));
     tl_level *level = p->levels = tl_arena_zeroed(p->arena, TL_MAX_LEVELS * sizeof *level);
     if (!level) return tl_no_memory(err);
     tl_box_of_domain(p->source.array->transform, &level->box);
@@ -263,9 +279,8 @@ static tl_code fill(job *j, tl_error *err)
     limits->memory = usual;
     TL_TRY(tl_job_source_validate(&j->input, rc, err));
     TL_TRY(tl_destination_seal(&j->place, NULL, err));
-    if (j->format == VOLUME) return tl_node_publish(&j->place, "", j->info, NULL, err);
-    const tl_json *attributes =
-        tl_ome_attributes(p, j->format == OME_4 ? "0.4" : "0.5", name_of(j));
+    if (j->place.jobs->volume) return tl_node_publish(&j->place, "", j->info, NULL, err);
+    const tl_json *attributes = j->place.jobs->pyramid_attributes(p, name_of(j));
     for (const tl_level *level = p->levels; level < p->levels + p->level_count; level++) {
         const char *folder = tl_arena_printf(p->arena, "%s/", level->path);
         TL_TRY(tl_arena_check(p->arena, TL_OK, err));
@@ -281,7 +296,7 @@ static tl_code report(job *j, tl_json **out, tl_error *err)
     tl_json *axes = tl_json_array(arena), *units = tl_json_array(arena),
             *levels = tl_json_array(arena), *all = *out = tl_json_object(arena);
     for (int d = 0; d < p->rank; d++) {
-        const char *unit = tl_ome_unit(&p->axes[d]);
+        const char *unit = tl_axis_unit(&p->axes[d]);
         tl_json_push(arena, axes, tl_json_string(arena, p->source.array->transform->dims[d].label));
         tl_json_push(arena, units, unit ? tl_json_string(arena, unit) : &tl_json_null);
     }
@@ -292,11 +307,11 @@ static tl_code report(job *j, tl_json **out, tl_error *err)
         tl_json_set(arena, entry, "factors", tl_json_ints(arena, p->rank, level->factors));
         tl_json_set(arena, entry, "scale", tl_level_scale(p, level));
         tl_json_set(arena, entry, "translation",
-                    tl_level_translation(p, level, j->format == VOLUME));
+                    tl_level_translation(p, level, j->place.jobs->volume));
         tl_json_push(arena, levels, entry);
     }
     tl_json_set(arena, all, "url", tl_json_or_null(tl_url_to_json(arena, j->place.store)));
-    tl_json_set_str(arena, all, "format", format_names[j->format]);
+    tl_json_set_str(arena, all, "format", j->place.jobs->pyramid_name);
     tl_json_set_str(arena, all, "method", p->method);
     tl_json_set(arena, all, "axes", axes);
     tl_json_set(arena, all, "units", units);

@@ -42,7 +42,7 @@ typedef struct tl_pyramid {
 
 /* ---- axes.c ---- */
 
-/* Sets the source and its axes, from an array or an OME-Zarr image, and the options "axes" and
+/* Sets the source and its axes, from an array or a multiscale image, and the options "axes" and
  * "voxel_size". */
 tl_code tl_pyramid_read_source(tl_pyramid *pyramid, tl_member root, const tl_json *options,
                                tl_error *err);
@@ -51,21 +51,12 @@ tl_code tl_pyramid_read_source(tl_pyramid *pyramid, tl_member root, const tl_jso
  * those that it lacks. It starts at 0, or `with_all` at its origin. */
 tl_code tl_pyramid_arrange(tl_pyramid *pyramid, const char *order, bool with_all, tl_error *err);
 
-/* ---- ops/target/ome.c ---- */
-
-/* OME's name for the axis's unit, or NULL. */
-const char *tl_ome_unit(const tl_image_axis *axis);
-
-/* Replaces a group that is an OME-Zarr image with its first level, and says what the image does of
- * its axes. `*axes` is a list of {"name", "type", "unit"}. */
-tl_code tl_ome_open(tl_pyramid *pyramid, tl_member *root, const tl_json **axes, tl_error *err);
+/* The standard name of the axis's unit, such as "micrometer", or NULL. */
+const char *tl_axis_unit(const tl_image_axis *axis);
 
 /* The size of a level's voxels along each axis, and the centre of its first one. */
 const tl_json *tl_level_scale(const tl_pyramid *pyramid, const tl_level *level);
 const tl_json *tl_level_translation(const tl_pyramid *pyramid, const tl_level *level, bool aligned);
-
-/* The attributes of the group. `version` is "0.4" or "0.5". */
-const tl_json *tl_ome_attributes(const tl_pyramid *pyramid, const char *version, const char *name);
 
 /* ---- stage.c ---- */
 

@@ -2,15 +2,13 @@
 #include <math.h>
 
 #include "dtype/scalar.h"
-#include "formats/formats.h"
-#include "formats/zarr/conventions/nczarr.h"
 #include "ops/target/target.h"
 
 #define MARKERS "_FillValue", "missing_value", "valid_range", "valid_min", "valid_max"
 
 typedef struct carrying {
     tl_arena *arena;
-    const tl_format *format;
+    const tl_format_jobs *jobs; /* Of the target. */
     const tl_original *source;
     const tl_dtype *old_type;
     tl_schema *schema;
@@ -23,8 +21,8 @@ static const tl_json *spell_float(tl_arena *arena, const tl_dtype *dtype, const 
     return tl_bytes_to_base64(arena, &(double){tl_float_load(dtype, element)}, 8);
 }
 
-/* xarray's "_FillValue" in Zarr v3 has a float as the base64 of a double, and a complex number as
- * two of those. NULL for a type whose marker xarray cannot read. */
+/* For TL_MARKED_IN_BASE64. A complex number is two floats. NULL for a type whose marker xarray
+ * cannot read. */
 static const tl_json *spell_marker(const carrying *c, const char *element)
 {
     const tl_dtype *dtype = c->schema->dtype, *part = tl_dtype_part(dtype);
@@ -68,17 +66,12 @@ static bool is_zero(tl_arena *arena, const tl_dtype *dtype, const char *element)
            tl_scalar_equal(dtype, zero, element);
 }
 
-/* Or not a time. Such a value is missing without any marker. */
+/* NaN, or the "not a time" of time types. Such a value is missing without any marker. */
 static bool is_nan(const tl_dtype *dtype, const char *element)
 {
     const tl_dtype *part = tl_dtype_part(dtype);
     if (part->kind == TL_KIND_TIME) return memcmp(element, &(int64_t){INT64_MIN}, 8) == 0;
     return part->kind == TL_KIND_FLOAT && isnan(tl_float_load(part, element));
-}
-
-static bool comes_from(const carrying *c, const tl_format *format)
-{
-    return c->source->stored && tl_streq(c->source->stored->format->name, format->name);
 }
 
 static const char *convert_marker(const carrying *c, const char *old)
@@ -97,7 +90,9 @@ static void set_attribute(const carrying *c, const char *name, const tl_json *va
 {
     if (!value) tl_warn(c->arena, c->warnings, "\"%s\" does not fit the new type", name);
     tl_json_set(c->arena, c->attributes, name, value);
-    tl_nczarr_set_type(c->arena, c->attributes, name, value ? c->schema->dtype : NULL);
+    for (const tl_convention *const *k = tl_conventions; *k; k++)
+        if ((*k)->retype)
+            (*k)->retype(c->arena, c->attributes, name, value ? c->schema->dtype : NULL);
 }
 
 typedef enum role { MARKER, LOWER_BOUND, UPPER_BOUND, BOTH_BOUNDS } role;
@@ -156,53 +151,37 @@ static tl_code convert_attributes(const carrying *c, tl_error *err)
     return TL_OK;
 }
 
-/* In Zarr v3 xarray has a spelling of its own. Elsewhere the marker is a plain value. */
 static const tl_json *spell_for_target(const carrying *c, const char *marker)
 {
-    if (c->format == &tl_zarr3) return spell_marker(c, marker);
+    if (c->jobs->marking == TL_MARKED_IN_BASE64) return spell_marker(c, marker);
     return tl_scalar_spell(c->arena, c->schema->dtype, marker, TL_SPELL_PLAIN);
 }
 
-/* To xarray, the fill value of Zarr v2 marks missing values. Elsewhere an attribute does. */
+/* Moves the marker between the attribute "_FillValue" and the fill value, as the formats need. */
 static void carry_marker(const carrying *c, const char *attribute, const char **fill)
 {
-    const bool to_v2 = c->format == &tl_zarr2, stays = comes_from(c, c->format),
+    const bool to_fill = c->jobs->marking == TL_MARKED_BY_FILL,
+               stays = tl_original_jobs(c->source) == c->jobs,
                fill_marks = *fill && tl_original_fill_is_marker(c->source);
     const char *marker = convert_marker(c, attribute);
     if (attribute && (c->missing || !stays || c->source->stored->fill_is_marker))
         set_attribute(c, "_FillValue", marker ? spell_for_target(c, marker) : NULL);
-    if (fill_marks && !to_v2 && !stays) {
+    if (fill_marks && !to_fill && !stays) {
         const tl_json *spelled = spell_for_target(c, *fill);
         tl_json_set(c->arena, c->attributes, "_FillValue", spelled);
         if (!spelled && !is_nan(c->schema->dtype, *fill))
             tl_warn(c->arena, c->warnings,
                     "To xarray, the fill value no longer marks missing values");
     }
-    if (stays || !to_v2 || (!marker && (fill_marks || !c->source->is_variable))) return;
+    if (stays || !to_fill || (!marker && (fill_marks || !c->source->is_variable))) return;
     if (marker) tl_json_set(c->arena, c->attributes, "_FillValue", NULL);
     if (*fill && !marker && is_nan(c->schema->dtype, *fill)) return;
     if (*fill && !is_zero(c->arena, c->schema->dtype, *fill) && !is_nan(c->schema->dtype, *fill) &&
         !(marker && tl_scalar_equal(c->schema->dtype, marker, *fill)))
         tl_warn(c->arena, c->warnings,
-                "The fill value is lost, because in Zarr v2 it would mark missing values");
+                "The fill value is lost, because in %s it would mark missing values",
+                c->jobs->title);
     *fill = marker;
-}
-
-/* GDAL takes the fill value that Zarr v3 demands for "no data", also where there was none. */
-static const char *fill_for_raster(const carrying *c, const char *fill)
-{
-    const tl_dtype *dtype = c->schema->dtype;
-    const tl_json *old = c->source->stored ? c->source->stored->stored : NULL;
-    if ((fill && !tl_json_is(tl_json_get(old, "fill_value"), TL_JSON_NULL)) ||
-        (!tl_json_get(c->attributes, "_CRS") && !tl_json_get(c->attributes, "spatial:transform")))
-        return fill;
-    char *nan;
-    if (dtype->kind == TL_KIND_FLOAT &&
-        !tl_scalar_create(c->arena, dtype, tl_json_double(c->arena, NAN), TL_SPELL_PLAIN, &nan,
-                          NULL))
-        return nan;
-    tl_warn(c->arena, c->warnings, "Zarr v3 needs a fill value, which GDAL takes for no data");
-    return fill;
 }
 
 /* Leaves `*out` NULL if the source has none. */
@@ -220,23 +199,27 @@ static tl_code read_fill(const carrying *c, const tl_json **spelled, char **out,
     return tl_arena_check(c->arena, TL_OK, err);
 }
 
-tl_code tl_target_carry_fill(tl_arena *arena, const tl_format *format, tl_schema *schema,
-                             bool lossy, tl_json *attributes, tl_target *target, tl_error *err)
+tl_code tl_target_carry_fill(const tl_design *g, const tl_format_jobs *jobs, bool lossy,
+                             tl_error *err)
 {
+    tl_arena *arena = g->arena;
+    tl_schema *schema = g->schema;
     carrying c = {.arena = arena,
-                  .format = format,
-                  .source = &target->source,
-                  .old_type = target->source.array->driver->dtype,
+                  .jobs = jobs,
+                  .source = &g->target->source,
+                  .old_type = g->target->source.array->driver->dtype,
                   .schema = schema,
-                  .attributes = attributes,
-                  .warnings = target->warnings};
+                  .attributes = g->target->attributes,
+                  .warnings = g->target->warnings};
     const tl_json *spelled;
     char *old, *exact;
     TL_TRY(read_fill(&c, &spelled, &old, err));
-    const char *attribute = read_marker(arena, c.old_type, tl_json_get(attributes, "_FillValue")),
+    const char *attribute = read_marker(arena, c.old_type, tl_json_get(c.attributes, "_FillValue")),
                *fill = old;
     /* netCDF-C spells the marker of text as text, and repeats it as the fill value. */
-    if (comes_from(&c, &tl_zarr2) && c.old_type->kind > TL_KIND_COMPLEX) attribute = NULL;
+    if (tl_original_jobs(c.source)->marking == TL_MARKED_BY_FILL &&
+        c.old_type->kind > TL_KIND_COMPLEX)
+        attribute = NULL;
     const bool marks = old && (tl_original_fill_is_marker(c.source) ||
                                (attribute && tl_scalar_equal(c.old_type, attribute, old)));
     if (schema->dtype != c.old_type) {
@@ -248,15 +231,15 @@ tl_code tl_target_carry_fill(tl_arena *arena, const tl_format *format, tl_schema
                : old && tl_convert_exactly(schema->dtype, exact, c.old_type, old) ? exact
                                                                                   : NULL;
     }
-    if (spelled && (!fill || (format->fills_with_zero && !is_zero(arena, schema->dtype, fill))))
+    if (spelled &&
+        (!fill || (jobs->format->fills_with_zero && !is_zero(arena, schema->dtype, fill))))
         tl_warn(arena, c.warnings, "The fill value %s is lost, so absent chunks are written out",
                 tl_json_show(spelled).text);
     carry_marker(&c, attribute, &fill);
-    if (format == &tl_zarr3) fill = fill_for_raster(&c, fill);
-    schema->fill = fill && !format->fills_with_zero
+    schema->fill = fill && !jobs->format->fills_with_zero
                        ? tl_scalar_spell(arena, schema->dtype, fill, TL_SPELL_PLAIN)
                        : NULL;
-    target->missing = c.missing && tl_missing_is_at_risk(c.missing) ? c.missing : NULL;
+    g->target->missing = c.missing && tl_missing_is_at_risk(c.missing) ? c.missing : NULL;
     return TL_OK;
 }
 

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "ops/target/format_jobs.h"
 #include "spec/spec.h"
 
 #define BLANKS " \t\r\n"
@@ -178,11 +179,22 @@ static tl_code parse_format(const char *text, const char **driver, tl_error *err
     return TL_OK;
 }
 
+/* Lists the codecs of all formats, each once. `*has_levels` is set if `typed` has levels in any. */
+static void list_codecs(const char *typed, const char **names, bool *has_levels)
+{
+    const char *const others[] = {"none", "raw", "keep"};
+    size_t count = 0;
+    for (const tl_format_jobs *const *jobs = tl_all_format_jobs; *jobs; jobs++)
+        for (const tl_codec_name *row = (*jobs)->codec_names; row->name; row++) {
+            *has_levels |= row->level && tl_streq(row->name, typed);
+            if (count < MOST_CHOICES - TL_COUNT(others) && tl_name_index(names, row->name) < 0)
+                names[count++] = row->name;
+        }
+    memcpy(names + count, others, sizeof others);
+}
+
 static tl_code parse_codec(tl_arena *arena, const tl_json *value, tl_wanted *out, tl_error *err)
 {
-    enum { WITH_LEVELS = 8 };
-    const char *const *names = TL_NAMES("zstd", "gzip", "blosc", "lz4", "bzip2", "xz", "jpeg",
-                                        "png", "compressed_segmentation", "none", "raw", "keep");
     const char *rest = tl_json_str(value);
     if (rest && *rest == '{') TL_TRY(tl_json_parse_strict(arena, rest, &value, err));
     if (tl_json_is(value, TL_JSON_OBJECT)) {
@@ -192,13 +204,15 @@ static tl_code parse_codec(tl_arena *arena, const tl_json *value, tl_wanted *out
     if (!rest) return tl_json_expected(value, "the name of a codec, or a codec spec", err);
     int index;
     tl_compression *c = &out->compression;
-    TL_TRY(choose(next_piece(arena, &rest, ":"), names, &index, err));
+    const char *names[MOST_CHOICES + 1] = {0}, *typed = next_piece(arena, &rest, ":");
+    bool has_levels = false;
+    list_codecs(typed, names, &has_levels);
+    TL_TRY(choose(typed, names, &index, err));
     c->name = tl_streq(names[index], "raw") ? "none" : names[index];
     c->checksum = tl_streq(c->name, "zstd");
     if (rest && tl_streq(c->name, "blosc") && isalpha((unsigned char)*rest))
         c->inner = next_piece(arena, &rest, ":");
-    if (rest && (index >= WITH_LEVELS || tl_streq(c->name, "lz4")))
-        return tl_invalid(err, "\"%s\" has no levels", c->name);
+    if (rest && !has_levels) return tl_invalid(err, "\"%s\" has no levels", c->name);
     return rest ? parse_number(arena, rest, &c->level, err) : TL_OK;
 }
 

@@ -4,9 +4,6 @@
 #include <inttypes.h>
 
 #include "array/engine/attributes.h"
-#include "formats/formats.h"
-#include "formats/zarr/conventions/geozarr.h"
-#include "formats/zarr/conventions/nczarr.h"
 #include "index/terms.h"
 
 static tl_code replace_transform(tl_arena *arena, tl_original *o, const tl_transform *t,
@@ -46,45 +43,58 @@ static tl_code read_attributes(tl_arena *arena, tl_original *o, tl_error *err)
     return tl_arena_check(arena, TL_OK, err);
 }
 
-/* Zarr v2 has no place for names and units, so attributes stand for them. */
+static const tl_json *stored_names(tl_arena *arena, const tl_original *o)
+{
+    const char *attribute = o->stored->format->labels_attribute,
+               *member = tl_original_jobs(o)->names_member;
+    const tl_json *names = attribute ? tl_json_get(o->attributes, attribute)
+                           : member  ? tl_json_get(o->stored->metadata, member)
+                                     : NULL;
+    for (const tl_convention *const *k = tl_conventions; *k && !names; k++)
+        if ((*k)->names) names = (*k)->names(arena, o->stored->stored, o->attributes);
+    return names;
+}
+
+/* Reads the names and units that a schema lacks, because only attributes have them. */
 static tl_code read_conventions(tl_arena *arena, tl_original *o, tl_schema *schema, tl_error *err)
 {
-    const tl_json *units = tl_json_get(o->attributes, "dimension_units"),
-                  *names = tl_json_get(o->stored->metadata, "dimension_names");
+    const tl_json *units = tl_json_get(o->attributes, "dimension_units");
+    const char *attribute = o->stored->format->labels_attribute;
     const bool as_stored = tl_transform_is_identity(o->array->transform);
     tl_schema found = tl_schema_empty();
     found.rank = o->stored->schema.rank;
-    if (units && !tl_schema_units_from_json(arena, &found, units, NULL)) {
-        if (as_stored) memcpy(schema->units, found.units, sizeof found.units);
-        if (!o->is_whole) tl_json_set(arena, o->attributes, "dimension_units", NULL);
-    }
-    if (o->stored->format->attributes_key) names = tl_json_get(o->attributes, "_ARRAY_DIMENSIONS");
-    if (!names) names = tl_nczarr_names(arena, o->stored->stored, o->attributes);
-    if (as_stored) TL_TRY(tl_original_name(arena, o, names, err));
-    if (!o->stored->format->attributes_key) return TL_OK;
+    if (as_stored && units && !tl_schema_units_from_json(arena, &found, units, NULL))
+        memcpy(schema->units, found.units, sizeof found.units);
+    if (as_stored) TL_TRY(tl_original_name(arena, o, stored_names(arena, o), err));
+    if (!attribute) return TL_OK;
     o->is_variable = o->names;
-    if (o->names || !as_stored) tl_json_set(arena, o->attributes, "_ARRAY_DIMENSIONS", NULL);
+    if (o->names || !as_stored) tl_json_set(arena, o->attributes, attribute, NULL);
     return TL_OK;
+}
+
+void tl_original_forget(tl_arena *arena, tl_original *o, const char *const *keys, int rank)
+{
+    for (; keys && *keys; keys++)
+        if (tl_json_count(tl_json_get(o->attributes, *keys)) == (size_t)rank)
+            tl_json_set(arena, o->attributes, *keys, NULL);
 }
 
 /* Attributes that have an entry for each stored dimension are not true of a view. */
 static void forget_dimensions(tl_arena *arena, tl_original *o)
 {
     if (!o->stored) return;
-    const bool is_n5 = o->stored->format->reserved;
-    for (const char *const *key =
-             TL_NAMES("dimension_units", is_n5 ? "axes" : NULL,
-                      o->stored->schema.has_units ? "units" : NULL, "resolution");
-         *key; key++)
-        if (tl_json_count(tl_json_get(o->attributes, *key)) == (size_t)o->stored->schema.rank)
-            tl_json_set(arena, o->attributes, *key, NULL);
+    const tl_format_jobs *jobs = tl_original_jobs(o);
+    const tl_schema *schema = &o->stored->schema;
+    tl_original_forget(arena, o, TL_NAMES("dimension_units"), schema->rank);
+    tl_original_forget(arena, o, jobs->label_attributes, schema->rank);
+    if (schema->has_units) tl_original_forget(arena, o, jobs->unit_attributes, schema->rank);
 }
 
 tl_code tl_original_of(tl_arena *arena, const tl_array *array, tl_original *out, tl_error *err)
 {
     tl_transform *t;
     tl_schema schema;
-    *out = (tl_original){array, .attributes = tl_json_object(arena)};
+    *out = (tl_original){.array = array, .attributes = tl_json_object(arena)};
     TL_TRY(tl_array_resolve_for_io(array, arena, &t, err));
     TL_TRY(replace_transform(arena, out, t, err));
     TL_TRY(tl_array_get_schema(out->array, arena, &schema, err));
@@ -106,8 +116,8 @@ tl_code tl_original_of(tl_arena *arena, const tl_array *array, tl_original *out,
 
 bool tl_original_fill_is_marker(const tl_original *o)
 {
-    return o->stored &&
-           (o->stored->fill_is_marker || (o->is_variable && o->stored->format == &tl_zarr2));
+    return o->stored && (o->stored->fill_is_marker ||
+                         (o->is_variable && tl_original_jobs(o)->marking == TL_MARKED_BY_FILL));
 }
 
 tl_code tl_original_transform(tl_arena *arena, tl_original *o, int rank, const tl_dim *dims,
@@ -133,7 +143,8 @@ tl_code tl_original_transform(tl_arena *arena, tl_original *o, int rank, const t
     o->is_whole &= same;
     if (!same) forget_dimensions(arena, o);
     tl_transform *t;
-    const tl_transform mapping = {1, rank, from->input_rank, dims, maps};
+    const tl_transform mapping = {
+        .refs = 1, .input_rank = rank, .output_rank = from->input_rank, .dims = dims, .maps = maps};
     TL_TRY(tl_transform_keep(arena, tl_transform_compose(from, &mapping, &t, err), &t, err));
     return replace_transform(arena, o, t, err);
 }
@@ -183,7 +194,9 @@ tl_code tl_original_select(tl_arena *arena, tl_original *o, const tl_json *selec
         if (rc) return tl_wrap(err, rc, "Error selecting from dimension %d", d);
         const int64_t step = maps[d].kind == TL_MAP_STRIDED ? maps[d].stride : 0,
                       first = maps[d].offset + (step ? step * dims[rank - 1].lower : 0);
-        if (term) tl_geozarr_select(arena, o->attributes, label, first - t->dims[d].lower, step);
+        for (const tl_convention *const *k = tl_conventions; *k && term; k++)
+            if ((*k)->select)
+                (*k)->select(arena, o->attributes, label, first - t->dims[d].lower, step);
     }
     return tl_original_transform(arena, o, rank, dims, maps, err);
 }

@@ -3,6 +3,7 @@
 #define TL_OPS_TARGET_ORIGINAL_H
 
 #include "array/engine/chunked.h"
+#include "ops/target/format_jobs.h"
 
 /* An arena holds all of it. A job may change the units and the attributes. */
 typedef struct tl_original {
@@ -13,13 +14,28 @@ typedef struct tl_original {
     tl_unit units[TL_MAX_RANK];
     const tl_json *names; /* Of its dimensions, even those that cannot be labels. May be NULL. */
     tl_json *attributes;  /* Without those that stand for the two above. */
-    /* It is an xarray variable, whose Zarr v2 fill value marks missing values. */
+    /* It is an xarray variable, so with TL_MARKED_BY_FILL its fill value marks missing values. */
     bool is_variable;
 } tl_original;
 
 tl_code tl_original_of(tl_arena *arena, const tl_array *array, tl_original *out, tl_error *err);
 
-/* Whether its fill value marks missing values: a raster's "no data", or a Zarr v2 variable's. */
+static inline const tl_format_jobs *tl_original_jobs(const tl_original *original)
+{
+    return tl_jobs_of_format(original->stored ? original->stored->format : NULL);
+}
+
+/* Whether its format says that its values are labels. */
+static inline bool tl_has_labels(const tl_description *description)
+{
+    const tl_volume_jobs *volume = tl_jobs_of_format(description->format)->volume;
+    return volume && volume->has_labels(description->stored);
+}
+
+/* Removes those of these attributes that are lists of `rank` entries. `keys` may be NULL. */
+void tl_original_forget(tl_arena *arena, tl_original *original, const char *const *keys, int rank);
+
+/* Whether its fill value marks missing values: a raster's "no data", or a variable's. */
 bool tl_original_fill_is_marker(const tl_original *original);
 
 /* Replaces it with a view that has these dimensions. `maps` has an entry for each present one. */

@@ -4,13 +4,13 @@
 #include <inttypes.h>
 
 #include "array/engine/attributes.h"
-#include "formats/zarr/zarr.h"
 
 #define LARGEST_INHERITED (16 * TL_MIB)
 
 typedef struct designing {
     tl_arena *arena;
     const tl_format *format;
+    const tl_format_jobs *jobs;
     const tl_wanted *wanted;
     tl_target *target;
     tl_spec *spec;
@@ -101,14 +101,12 @@ static bool says_chunks(const designing *g)
 
 static bool says_codec(const designing *g)
 {
-    for (const char *const *key =
-             TL_NAMES("codecs", "compressor", "compression", "encoding", "shard_data_encoding");
-         *key; key++)
+    for (const char *const *key = g->jobs->codec_members; *key; key++)
         if (tl_json_get(g->given.codec, *key)) return true;
     return false;
 }
 
-/* How the source is cut up, as mere constraints. */
+/* Makes the original's chunk shapes soft constraints of the new array. */
 static void inherit_layout(designing *g)
 {
     const tl_original *source = &g->target->source;
@@ -128,8 +126,7 @@ static void inherit_layout(designing *g)
             tl_ceil_div(tl_min(write->shape.integers[d], whole), chunk) * chunk;
     }
     if (hashed || g->has_chunks || g->has_shards || g->wanted->unsharded ||
-        (from && !from->spread && !source->stored->codec->inner) ||
-        (g->format != &tl_zarr3 && !g->format->spread))
+        (from && !from->spread && !source->stored->codec->inner) || !g->jobs->has_shards)
         *write = *read;
     const bool one_piece =
         from && !from->create &&
@@ -145,7 +142,7 @@ static tl_code apply_extents(designing *g, tl_error *err)
 {
     tl_constraints *read = &g->schema.layout.chunks[TL_READ_CHUNK].shape,
                    *write = &g->schema.layout.chunks[TL_WRITE_CHUNK].shape;
-    if (g->has_shards && g->format != &tl_zarr3 && !g->format->spread)
+    if (g->has_shards && !g->jobs->has_shards)
         return tl_invalid(err, "The \"%s\" driver has no shards", g->format->name);
     for (int d = 0; d < g->schema.rank - g->has_origin; d++) {
         const int64_t whole = tl_max(g->target->source.array->shape[d], 1);
@@ -178,13 +175,13 @@ static tl_code choose_codec(designing *g, tl_error *err)
     bool sharded = g->has_shards;
     for (int d = 0; d < g->schema.rank; d++)
         sharded |= (read->set & write->set & tl_bit(d)) && read->integers[d] != write->integers[d];
-    const bool same_chunks =
-        source->is_whole && !says_chunks(g) && !g->has_chunks && !g->has_shards &&
-        !wanted->unsharded && g->schema.dtype == source->array->driver->dtype &&
-        !tl_json_get(tl_json_get(g->spec->members, "scale_metadata"), "sharding");
+    const bool same_chunks = source->is_whole && !says_chunks(g) && !g->has_chunks &&
+                             !g->has_shards && !wanted->unsharded &&
+                             g->schema.dtype == source->array->driver->dtype &&
+                             !(g->jobs->says_shards && g->jobs->says_shards(g->spec->members));
     g->schema.codec = NULL;
     if (says_codec(g) && !wanted->codec && !wanted->compression.name) return TL_OK;
-    return tl_target_codec(g->arena, g->format, source, wanted, same_chunks, sharded,
+    return tl_target_codec(g->arena, g->jobs, source, wanted, same_chunks, sharded,
                            &g->schema.codec, &g->keeps_codec, err);
 }
 
@@ -198,47 +195,52 @@ static void choose_domain(designing *g)
         if (g->has_origin && d < g->schema.rank - 1)
             lower = tl_is_finite(g->given.domain[d].lower) ? g->given.domain[d].lower : old.lower;
         shifted |= old.lower && !g->has_origin;
-        g->schema.domain[d] = (tl_dim){lower, tl_add_saturated(lower, tl_dim_size(old)), false,
-                                       !g->has_origin, old.label};
+        g->schema.domain[d] = (tl_dim){.lower = lower,
+                                       .upper = tl_add_saturated(lower, tl_dim_size(old)),
+                                       .implicit_upper = !g->has_origin,
+                                       .label = old.label};
     }
     if (shifted && source->is_whole)
         tl_warn(g->arena, g->target->warnings, "The origin is lost: the copy starts at 0");
 }
 
-/* Gives the target's `member` those of `keys` that it lacks. */
-static void inherit_members(designing *g, const char *member, const tl_json *from,
-                            const char *const *keys)
+void tl_design_inherit(const tl_design *g, const char *member, const tl_json *from,
+                       const char *const *keys)
 {
-    tl_json *object = tl_json_edit(g->arena, tl_json_get(g->spec->members, member));
+    tl_json *object = tl_json_edit(g->arena, tl_json_get(g->members, member));
     for (; *keys; keys++)
         if (!tl_json_get(object, *keys))
             tl_json_set(g->arena, object, *keys, tl_json_get(from, *keys));
-    if (tl_json_count(object)) tl_json_set(g->arena, g->spec->members, member, object);
+    if (tl_json_count(object)) tl_json_set(g->arena, g->members, member, object);
 }
 
-/* What no schema tells. */
-static void inherit_metadata(designing *g)
+const tl_json *tl_design_labels(const tl_design *g)
 {
-    const tl_original *source = &g->target->source;
-    tl_json *from = tl_json_object(g->arena);
-    if (g->format == &tl_zarr3) {
-        if (tl_json_count(g->target->attributes))
-            tl_json_set(g->arena, from, "attributes", g->target->attributes);
-        if (tl_json_count(source->names))
-            tl_json_set(g->arena, from, "dimension_names", source->names);
-        inherit_members(g, "metadata", from, TL_NAMES("attributes", "dimension_names"));
-    }
-    if (!source->stored || source->stored->format != g->format) return;
-    const tl_json *metadata = source->stored->metadata,
-                  *scale = tl_json_get(metadata, "scale_metadata");
-    inherit_members(g, "metadata", metadata,
-                    TL_NAMES("chunk_key_encoding", "dimension_separator", "order",
-                             g->keeps_codec && g->format == &tl_zarr2 ? "dtype" : NULL));
-    inherit_members(g, "multiscale_metadata", tl_json_get(metadata, "multiscale_metadata"),
-                    TL_NAMES("type"));
-    if (!g->given.has_units && source->is_whole)
-        inherit_members(g, "scale_metadata", scale, TL_NAMES("key"));
-    if (g->keeps_codec) inherit_members(g, "scale_metadata", scale, TL_NAMES("sharding"));
+    tl_json *labels = tl_json_array(g->arena);
+    for (const tl_dim *dim = g->schema->domain; dim < g->schema->domain + g->schema->rank; dim++)
+        if (*dim->label) tl_json_push(g->arena, labels, tl_json_string(g->arena, dim->label));
+    return labels;
+}
+
+/* Carries over the fill value, units, names and attributes. */
+static tl_code carry_over(designing *g, tl_error *err)
+{
+    tl_target *t = g->target;
+    const tl_description *stored = t->source.stored;
+    const tl_design design = {.arena = g->arena,
+                              .target = t,
+                              .members = g->spec->members,
+                              .schema = &g->schema,
+                              .given = &g->given,
+                              .model =
+                                  stored && stored->format == g->format ? stored->metadata : NULL,
+                              .keeps_codec = g->keeps_codec};
+    t->attributes = tl_json_edit(g->arena, t->source.attributes);
+    TL_TRY(tl_target_carry_fill(&design, g->jobs, g->wanted->lossy, err));
+    tl_target_carry_units(&design, g->format);
+    if (g->jobs->complete) g->jobs->complete(&design);
+    tl_warn_of_attributes(g->arena, g->format, t->attributes, t->warnings);
+    return TL_OK;
 }
 
 static tl_code complete_spec(designing *g, tl_error *err)
@@ -253,13 +255,12 @@ static tl_code complete_spec(designing *g, tl_error *err)
     inherit_layout(g);
     TL_TRY(apply_extents(g, err));
     TL_TRY(choose_codec(g, err));
-    TL_TRY(tl_target_carry_over(g->arena, g->format, schema, g->wanted->lossy, g->target, err));
+    TL_TRY(carry_over(g, err));
     if (g->given.fill) schema->fill = NULL;
     if (g->given.has_units) {
         schema->has_units = false;
         memset(schema->units, 0, sizeof schema->units);
     }
-    inherit_metadata(g);
     TL_TRY(tl_arena_check(g->arena, TL_OK, err));
     return tl_spec_apply(g->arena, g->spec, NULL, schema, err);
 }
@@ -280,11 +281,34 @@ static tl_code align(tl_arena *arena, tl_target *t, tl_error *err)
     return tl_original_transform(arena, &t->source, from->input_rank, dims, maps, err);
 }
 
+static tl_code check_loss(const designing *g, tl_error *err)
+{
+    tl_arena *arena = g->arena;
+    const tl_original *source = &g->target->source;
+    const char *lossy = tl_summarize_codec(arena, g->target->description).lossy;
+    if (!lossy) return TL_OK;
+    if (!g->wanted->lossy)
+        return tl_invalid(err, "The codec \"%s\" may change values. Use \"lossy\" to allow that",
+                          lossy);
+    /* Markers are lost anyway in a format without attributes. */
+    if (tl_attributes_key(g->format) &&
+        !tl_streq(lossy, tl_summarize_codec(arena, source->stored).lossy) &&
+        (tl_original_has_markers(arena, source) || tl_original_marks_by_fill(arena, source)))
+        return tl_invalid(err, "The codec \"%s\" may change the number that marks missing values",
+                          lossy);
+    tl_warn(arena, g->target->warnings, "The codec \"%s\" may have changed values", lossy);
+    return TL_OK;
+}
+
 tl_code tl_target_design(tl_arena *arena, const tl_destination *place, const char *folder,
                          const tl_original *original, const tl_wanted *wanted, tl_target *out,
                          tl_error *err)
 {
-    designing g = {arena, place->format, wanted, out};
+    designing g = {.arena = arena,
+                   .format = place->format,
+                   .jobs = place->jobs,
+                   .wanted = wanted,
+                   .target = out};
     const tl_kvstore *store;
     *out = (tl_target){.source = *original, .warnings = tl_json_array(arena)};
     out->source.attributes = tl_json_edit(arena, original->attributes);
@@ -292,31 +316,25 @@ tl_code tl_target_design(tl_arena *arena, const tl_destination *place, const cha
     TL_TRY(tl_arena_check(arena, complete_spec(&g, err), err));
     TL_TRY(tl_subfolder(arena, place->stage, folder, &store, err));
     const unsigned mode = place->adds_scale ? TL_CREATE | TL_DEFER_METADATA : TL_ASSUME_METADATA;
-    const tl_chunked_request request = {
-        place->format, tl_folder_formats, g.spec->members,          &g.spec->schema,
-        store,         place->context,    TL_READ | TL_WRITE | mode};
+    const tl_chunked_request request = {.format = place->format,
+                                        .formats = tl_folder_formats,
+                                        .spec = g.spec->members,
+                                        .schema = &g.spec->schema,
+                                        .kvstore = store,
+                                        .context = place->context,
+                                        .flags = TL_READ | TL_WRITE | mode};
     TL_TRY(tl_array_keep(arena, tl_chunked_open(&request, &out->array, err), &out->array, err));
     out->description = tl_chunked_current((tl_chunked *)out->array->driver);
     TL_TRY(tl_arena_adopt(arena, out->description, tl_description_release, err));
-    out->metadata = tl_zarr2_spell_like(arena, out->description, original->stored);
+    out->metadata = g.jobs->spell_like
+                        ? g.jobs->spell_like(arena, out->description, original->stored)
+                        : out->description->stored;
     if (tl_array_rank(out->array) != tl_array_rank(out->source.array))
         return tl_invalid(err, "The target's rank is not the source's");
     TL_TRY(align(arena, out, err));
     out->can_move =
         out->source.is_whole && tl_same_encoding(arena, out->source.stored, out->description);
-    const char *lossy = out->can_move ? NULL : tl_lossy_codec(out->description->schema.codec);
-    if (lossy && !wanted->lossy)
-        return tl_invalid(err, "The codec \"%s\" may change values. Use \"lossy\" to allow that",
-                          lossy);
-    const tl_original *source = &out->source;
-    const bool is_new =
-        !source->stored || !tl_streq(lossy, tl_lossy_codec(source->stored->schema.codec));
-    if (lossy && is_new && out->description->format->group_metadata &&
-        (tl_original_has_markers(arena, source) || tl_original_marks_by_fill(arena, source)))
-        return tl_invalid(err, "The codec \"%s\" may change the number that marks missing values",
-                          lossy);
-    if (lossy) tl_warn(arena, out->warnings, "The codec \"%s\" may have changed values", lossy);
-    return tl_arena_check(arena, TL_OK, err);
+    return tl_arena_check(arena, out->can_move ? TL_OK : check_loss(&g, err), err);
 }
 
 static bool has_name(const tl_original *o, const char *name, tl_guess *guess)

@@ -12,8 +12,9 @@ typedef struct tl_target {
     tl_description *description;
     /* The original as the target has it: with its dimensions in their order, at its positions. */
     tl_original source;
-    const tl_json *metadata, *attributes; /* For tl_node_publish. */
-    bool can_move;                        /* The original's stored chunks are fit to be its own. */
+    const tl_json *metadata; /* For tl_node_publish, as are the attributes. */
+    tl_json *attributes;
+    bool can_move;             /* The original's stored chunks are fit to be its own. */
     const tl_missing *missing; /* NULL unless a new type could change which values are missing. */
     tl_json *warnings;         /* Sentences on what it lacks of the original. */
 } tl_target;
@@ -53,22 +54,23 @@ tl_code tl_target_publish(const tl_destination *place, const char *folder, const
 
 /* The codec spec of a new array, or NULL for the format's usual one. With `same_chunks` it may be
  * the original's own, shards and all; then `*is_kept` is set. */
-tl_code tl_target_codec(tl_arena *arena, const tl_format *format, const tl_original *original,
+tl_code tl_target_codec(tl_arena *arena, const tl_format_jobs *jobs, const tl_original *original,
                         const tl_wanted *wanted, bool same_chunks, bool sharded,
                         const tl_json **out, bool *is_kept, tl_error *err);
 
 /* Whether a chunk of one is a chunk of the other, byte for byte. */
 bool tl_same_encoding(tl_arena *arena, const tl_description *a, const tl_description *b);
 
-/* The name of a codec in the spec that may change values, or NULL. */
-const char *tl_lossy_codec(const tl_json *codec);
+/* Whether two objects agree in these members, which both may lack. */
+bool tl_same_members(const tl_json *a, const tl_json *b, const char *const *keys);
+
+/* All zeros for a format that jobs do not encode, and for NULL. */
+tl_codec_summary tl_summarize_codec(tl_arena *arena, const tl_description *description);
 
 /* ---- attributes.c ---- */
 
-/* Gives `schema`, which has the new type, its fill value, and the target its attributes. `schema`
- * has the original's fill value at first. */
-tl_code tl_target_carry_over(tl_arena *arena, const tl_format *format, tl_schema *schema,
-                             bool lossy, tl_target *target, tl_error *err);
+/* Gives the schema the original's units, as far as the format can hold them. */
+void tl_target_carry_units(const tl_design *design, const tl_format *format);
 
 /* Names those of the attributes that the format cannot keep. */
 void tl_warn_of_attributes(tl_arena *arena, const tl_format *format, const tl_json *attributes,
@@ -79,13 +81,13 @@ double tl_nanometres(const char *base);
 
 /* ---- fill.c ---- */
 
-/* The part of tl_target_carry_over that sets the fill value, the target's `missing`, and those of
- * the attributes that say which values are missing. */
-tl_code tl_target_carry_fill(tl_arena *arena, const tl_format *format, tl_schema *schema,
-                             bool lossy, tl_json *attributes, tl_target *target, tl_error *err);
+/* Gives the schema, which has the new type and the original's fill value, its own. Also sets the
+ * target's `missing`, and those of its attributes that say which values are missing. */
+tl_code tl_target_carry_fill(const tl_design *design, const tl_format_jobs *jobs, bool lossy,
+                             tl_error *err);
 
-/* Whether its fill value is a marker other than NaN. The 0 that Zarr v2 arrays have by default
- * counts only for packed values. */
+/* Whether its fill value is a marker other than NaN. A fill value of 0, which arrays have by
+ * default, counts only for packed values. */
 bool tl_original_marks_by_fill(tl_arena *arena, const tl_original *original);
 
 /* Whether its attributes say that some numbers other than NaN are missing. */

@@ -1,15 +1,15 @@
 /* Keeps the "omero" channels of an OME-Zarr image as many as its first level has. */
 #include "array/engine/attributes.h"
+#include "formats/zarr/conventions/ome.h"
 #include "formats/zarr/zarr.h"
 
 /* Each takes a hundred bytes of metadata that every reader loads. */
 enum { MOST_CHANNELS = 1 << 16 };
 
 /* The position of the channels in the array called `name`, if that is the first level; or -1. */
-static int channel_axis(const tl_json *ome, const char *name)
+static int channel_axis(const tl_json *image, const char *name)
 {
-    const tl_json *image = tl_json_at(tl_json_get(ome, "multiscales"), 0),
-                  *axes = tl_json_get(image, "axes");
+    const tl_json *axes = tl_json_get(image, "axes");
     if (!tl_streq(tl_json_get_str(tl_json_at(tl_json_get(image, "datasets"), 0), "path"), name))
         return -1;
     for (size_t d = 0; d < tl_json_count(axes) && d < TL_MAX_RANK; d++)
@@ -39,9 +39,10 @@ static tl_code follow(tl_arena *arena, const tl_kvstore *group, const char *name
     const tl_code rc = tl_kv_get_json(arena, group, tl_attributes_key(format), &value, NULL, err);
     if (rc) return rc == TL_PERMISSION_DENIED || rc == TL_DATA_LOSS ? TL_OK : rc;
     attributes = format->attributes_member ? tl_json_get(value, format->attributes_member) : value;
-    const tl_json *nested = tl_json_get(attributes, "ome"), *ome = nested ? nested : attributes,
-                  *omero = tl_json_get(ome, "omero"), *channels = tl_json_get(omero, "channels");
-    const int d = channel_axis(ome, name);
+    const tl_json *nested = tl_json_get(attributes, "ome"),
+                  *omero = tl_json_get(tl_ome_of(attributes), "omero"),
+                  *channels = tl_json_get(omero, "channels");
+    const int d = channel_axis(tl_ome_image(attributes), name);
     if (d < 0 || d >= rank || shape[d] == old[d].upper || shape[d] > MOST_CHANNELS ||
         !tl_json_is(channels, TL_JSON_ARRAY) ||
         !tl_json_is(tl_json_at(channels, channels->length - 1), TL_JSON_OBJECT))

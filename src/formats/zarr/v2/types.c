@@ -148,8 +148,7 @@ tl_code tl_zarr2_fill_from_json(tl_arena *arena, tl_zarr_type type, const tl_jso
 const tl_json *tl_zarr2_spell_like(tl_arena *arena, const tl_description *made,
                                    const tl_description *model)
 {
-    if (!model || model->format != &tl_zarr2 || made->format != &tl_zarr2 ||
-        made->codec->dtype->letter != 'S')
+    if (!model || model->format != &tl_zarr2 || made->codec->dtype->letter != 'S')
         return made->stored;
     tl_json *stored = tl_json_edit(arena, made->stored);
     for (const char *const *key = TL_NAMES("dtype", "fill_value"); *key; key++) {

@@ -1,6 +1,7 @@
 /* Zarr version 2: `.zarray`. */
 #include "dtype/scalar.h"
 #include "formats/zarr/conventions/nczarr.h"
+#include "formats/zarr/conventions/ome.h"
 #include "formats/zarr/zarr.h"
 
 static const char *const members[] = {"zarr_format",         "shape",      "chunks", "dtype",

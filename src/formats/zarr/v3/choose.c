@@ -3,19 +3,15 @@
 
 void tl_zarr3_add_names_and_units(tl_arena *arena, const tl_schema *schema, tl_json *stored)
 {
-    tl_json *names = tl_json_array(arena), *units = tl_json_array(arena),
-            *chosen = tl_json_object(arena);
-    tl_json *attributes = tl_json_edit(arena, tl_json_get(stored, "attributes"));
+    tl_json *names = tl_json_array(arena),
+            *attributes = tl_json_edit(arena, tl_json_get(stored, "attributes"));
     for (int d = 0; d < schema->rank; d++) {
         const char *label = schema->domain[d].label;
-        const tl_unit unit = schema->units[d];
         tl_json_push(arena, names, *label ? tl_json_string(arena, label) : &tl_json_null);
-        tl_json_push(arena, units,
-                     unit.base ? tl_json_string(arena, tl_unit_text(arena, unit)) : &tl_json_null);
         if (*label) tl_json_set(arena, stored, "dimension_names", names);
-        if (unit.base) tl_json_set(arena, chosen, "dimension_units", units);
     }
-    tl_json_set_defaults(arena, attributes, chosen);
+    if (!tl_json_get(attributes, "dimension_units"))
+        tl_json_set(arena, attributes, "dimension_units", tl_zarr_units(arena, schema));
     if (tl_json_count(attributes)) tl_json_set(arena, stored, "attributes", attributes);
 }
 

@@ -1,5 +1,6 @@
 /* Zarr version 3: `zarr.json`. */
 #include "dtype/scalar.h"
+#include "formats/zarr/conventions/ome.h"
 #include "formats/zarr/zarr.h"
 
 static const char *const members[] = {

@@ -1,6 +1,8 @@
-/* Keeps a copy of an NCZarr dataset one that netCDF-C opens. */
-#include "formats/zarr/conventions/nczarr.h"
+/* Keeps the copy of an NCZarr dataset one that netCDF-C opens, and a GeoZarr raster in place. */
 #include "formats/formats.h"
+#include "formats/zarr/conventions/geozarr.h"
+#include "formats/zarr/conventions/nczarr.h"
+#include "formats/zarr/ops/jobs.h"
 #include "ops/copy/copy.h"
 
 static tl_code follow_selection(tl_arena *arena, tl_item *item, tl_error *err)
@@ -17,7 +19,8 @@ static tl_code follow_selection(tl_arena *arena, tl_item *item, tl_error *err)
     return tl_original_transform(arena, o, 1, &scalar, &(tl_map){0}, err);
 }
 
-tl_code tl_copy_adapt_nczarr(tl_copy *c, tl_error *err)
+/* Only a whole dataset that stays in Zarr v2 keeps NCZarr's records. */
+static tl_code follow_copy(tl_copy *c, tl_error *err)
 {
     tl_arena *arena = &c->base.arena;
     const bool is_zarr2 = c->place.format == &tl_zarr2,
@@ -32,3 +35,17 @@ tl_code tl_copy_adapt_nczarr(tl_copy *c, tl_error *err)
     }
     return tl_arena_check(arena, TL_OK, err);
 }
+
+static void detach(tl_arena *arena, tl_json *attributes)
+{
+    tl_nczarr_detach(arena, attributes, false);
+}
+
+const tl_convention tl_nczarr_convention = {
+    .names = tl_nczarr_names,
+    .retype = tl_nczarr_set_type,
+    .detach = detach,
+    .follow_copy = follow_copy,
+};
+
+const tl_convention tl_geozarr_convention = {.select = tl_geozarr_select};

@@ -1,6 +1,5 @@
 /* Makes the axes, transformations and channels of OME-Zarr images follow a copy's selection. */
-#include "formats/zarr/zarr.h"
-#include "ops/copy/copy.h"
+#include "formats/zarr/ops/ome.h"
 
 /* What is taken of one axis. */
 typedef struct taken {
@@ -26,7 +25,7 @@ static tl_code read_selection(selecting *s, const tl_json *axes, const tl_transf
     for (size_t d = 0; d < s->rank; d++) {
         const tl_json *axis = tl_json_at(axes, d);
         const tl_map *map = &t->maps[d];
-        const char *name = tl_json_str(axis) ? axis->text : tl_json_get_str(axis, "name");
+        const char *name = tl_json_str(tl_ome_axis_name(axis));
         taken *a = &s->axes[d];
         *a = (taken){.start = map->offset,
                      .step = 1,
@@ -59,12 +58,10 @@ static const tl_json *without_dropped(const selecting *s, const tl_json *list)
 
 static const tl_json *transformation(const selecting *s, const char *type, const double *numbers)
 {
-    tl_json *step = tl_json_object(s->arena), *list = tl_json_array(s->arena);
+    tl_json *list = tl_json_array(s->arena);
     for (size_t d = 0; d < s->rank; d++)
         tl_json_push(s->arena, list, tl_json_double(s->arena, numbers[d]));
-    tl_json_set_str(s->arena, step, "type", type);
-    tl_json_set(s->arena, step, type, without_dropped(s, list));
-    return step;
+    return tl_ome_transformation(s->arena, type, without_dropped(s, list));
 }
 
 /* A level's transformations start from positions in its array. Those of the image come after. */
@@ -75,15 +72,9 @@ static tl_code follow_transformations(const selecting *s, tl_json *owner, bool i
     double scale[TL_MAX_RANK], translation[TL_MAX_RANK];
     bool translates = false;
     if (!tl_json_count(old)) return TL_OK;
-    for (size_t i = 0; i < old->length; i++) {
-        const char *type = tl_json_get_str(tl_json_at(old, i), "type");
-        if (tl_streq(type, "identity")) continue;
-        translates |= tl_streq(type, "translation");
-        if (tl_name_index(TL_NAMES("scale", "translation"), type) < 0 ||
-            tl_json_count(tl_json_get(tl_json_at(old, i), type)) != s->rank)
-            return tl_json_expected(tl_json_at(old, i),
-                                    "a scale or a translation with a number for each axis", err);
-    }
+    TL_TRY(tl_ome_check_transformations(owner, s->rank, err));
+    for (size_t i = 0; i < old->length; i++)
+        translates |= tl_streq(tl_json_get_str(tl_json_at(old, i), "type"), "translation");
     for (size_t d = 0; d < s->rank; d++) {
         const taken *a = &s->axes[d];
         const bool moves = is_level && !a->is_channel && !a->is_dropped;
@@ -134,7 +125,7 @@ static const tl_item *selected_level(const tl_copy *c, size_t at, const tl_json 
     const tl_item *group = c->items[at];
     for (size_t i = at + 1; i < c->count && tl_starts_with(c->items[i]->name, group->folder); i++)
         for (size_t k = 0; c->items[i]->original.is_selected && k < tl_json_count(datasets); k++)
-            if (tl_is_ome_level(c->items[i], group, tl_json_at(datasets, k))) return c->items[i];
+            if (tl_ome_is_level(c->items[i], group, tl_json_at(datasets, k))) return c->items[i];
     return NULL;
 }
 
@@ -142,11 +133,9 @@ static tl_code follow_image(selecting *s, const tl_item *level, tl_json *image, 
 {
     const tl_json *axes = tl_json_get(image, "axes"), *old = tl_json_get(image, "datasets");
     const tl_transform *t = level->original.array->transform;
-    /* Before version 0.3 the axes were always these. */
     const bool is_implied = !axes && t->input_rank == 5;
-    TL_TRY(read_selection(
-        s, is_implied ? tl_json_literal(s->arena, "[\"t\",\"c\",\"z\",\"y\",\"x\"]") : axes, t,
-        err));
+    TL_TRY(read_selection(s, is_implied ? tl_json_literal(s->arena, TL_OME_IMPLIED_AXES) : axes, t,
+                          err));
     if (axes) tl_json_set(s->arena, image, "axes", without_dropped(s, axes));
     tl_json *datasets = tl_json_array(s->arena);
     for (size_t i = 0; i < old->length; i++) {
@@ -180,10 +169,10 @@ static tl_code follow_group(tl_copy *c, size_t at, tl_error *err)
     return TL_OK;
 }
 
-tl_code tl_copy_select_in_ome(tl_copy *c, tl_error *err)
+tl_code tl_ome_follow_selection(tl_copy *c, tl_error *err)
 {
     for (size_t i = 0; i < c->count && c->wanted.select; i++) {
-        if (!tl_is_ome_image(c->items[i])) continue;
+        if (!tl_ome_is_image(c->items[i])) continue;
         const tl_code rc = tl_arena_check(&c->base.arena, follow_group(c, i, err), err);
         if (rc)
             return tl_item_wrap(c->items[i],

@@ -2,30 +2,13 @@
 #include <math.h>
 
 #include "formats/formats.h"
-#include "ops/copy/copy.h"
+#include "formats/zarr/ops/ome.h"
 
 static const char *const ome_keys[] = {"multiscales", "omero", "image-label",           "labels",
                                        "plate",       "well",  "bioformats2raw.layout", "series",
                                        NULL};
 
-/* Version 0.5 keeps it all under "ome". */
-static const tl_json *ome_of(const tl_item *group)
-{
-    const tl_json *nested = group ? tl_json_get(group->attributes, "ome") : NULL;
-    return nested || !group ? nested : group->attributes;
-}
-
-static const tl_json *image_of(const tl_item *group)
-{
-    return tl_json_at(tl_json_get(ome_of(group), "multiscales"), 0);
-}
-
-bool tl_is_ome_image(const tl_item *group)
-{
-    return tl_json_count(tl_json_get(image_of(group), "datasets"));
-}
-
-bool tl_is_ome_level(const tl_item *item, const tl_item *group, const tl_json *dataset)
+bool tl_ome_is_level(const tl_item *item, const tl_item *group, const tl_json *dataset)
 {
     return !item->attributes && tl_starts_with(item->name, group->folder) &&
            tl_streq(item->name + strlen(group->folder), tl_json_get_str(dataset, "path"));
@@ -33,19 +16,15 @@ bool tl_is_ome_level(const tl_item *item, const tl_item *group, const tl_json *d
 
 static tl_code name_axes(tl_arena *arena, tl_item *item, const tl_item *group, tl_error *err)
 {
-    const tl_json *axes = tl_json_get(image_of(group), "axes"),
-                  *datasets = tl_json_get(image_of(group), "datasets");
+    const tl_json *axes = tl_json_get(tl_ome_image(group->attributes), "axes"),
+                  *datasets = tl_json_get(tl_ome_image(group->attributes), "datasets");
     for (size_t i = 0; i < tl_json_count(datasets) && !item->original.names; i++) {
-        if (!tl_is_ome_level(item, group, tl_json_at(datasets, i))) continue;
+        if (!tl_ome_is_level(item, group, tl_json_at(datasets, i))) continue;
         tl_json *names = tl_json_array(arena);
-        for (size_t d = 0; d < tl_json_count(axes); d++) {
-            const tl_json *axis = tl_json_at(axes, d);
-            tl_json_push(arena, names, tl_json_str(axis) ? axis : tl_json_get(axis, "name"));
-        }
-        /* Before version 0.3 the axes were always these. */
-        TL_TRY(tl_original_name(
-            arena, &item->original,
-            axes ? names : tl_json_literal(arena, "[\"t\",\"c\",\"z\",\"y\",\"x\"]"), err));
+        for (size_t d = 0; d < tl_json_count(axes); d++)
+            tl_json_push(arena, names, tl_ome_axis_name(tl_json_at(axes, d)));
+        TL_TRY(tl_original_name(arena, &item->original,
+                                axes ? names : tl_json_literal(arena, TL_OME_IMPLIED_AXES), err));
     }
     return TL_OK;
 }
@@ -68,9 +47,10 @@ static const tl_json *with_version(tl_arena *arena, const tl_json *part, const c
 static bool is_version(const tl_item *group, const char *version)
 {
     for (; group; group = group->parent) {
-        const tl_json *ome = ome_of(group);
-        const tl_json *parts[] = {ome == group->attributes ? NULL : ome, image_of(group),
-                                  tl_json_get(ome, "plate"), tl_json_get(ome, "well")};
+        const tl_json *ome = tl_ome_of(group->attributes);
+        const tl_json *parts[] = {ome == group->attributes ? NULL : ome,
+                                  tl_ome_image(group->attributes), tl_json_get(ome, "plate"),
+                                  tl_json_get(ome, "well")};
         for (size_t i = 0; i < TL_COUNT(parts); i++)
             if (tl_json_get(parts[i], "version"))
                 return tl_streq(tl_json_get_str(parts[i], "version"), version);
@@ -100,19 +80,6 @@ static void downgrade(tl_arena *arena, tl_item *group)
                         with_version(arena, tl_json_at(ome, i), "0.4"));
 }
 
-void tl_ome_transform(const tl_json *owner, size_t axis, double *scale, double *translation)
-{
-    const tl_json *list = tl_json_get(owner, "coordinateTransformations");
-    for (size_t i = 0; i < tl_json_count(list); i++) {
-        double factor = 1, shift = 0;
-        tl_json_to_double(tl_json_at(tl_json_get(tl_json_at(list, i), "scale"), axis), &factor);
-        tl_json_to_double(tl_json_at(tl_json_get(tl_json_at(list, i), "translation"), axis),
-                          &shift);
-        *scale *= factor;
-        *translation = *translation * factor + shift;
-    }
-}
-
 /* A volume has an offset in voxels. OME-Zarr places the centre of the first, which at a coarse
  * level lies further in. */
 static tl_code place_level(tl_copy *c, tl_item *item, const tl_json *image, const tl_json *dataset,
@@ -139,7 +106,8 @@ static tl_code place_level(tl_copy *c, tl_item *item, const tl_json *image, cons
                 return tl_invalid(err, "The scale or the translation of \"%s\" is not valid",
                                   label);
             rounded |= fabs(centred - offset) > 1e-3 && fabs(translation / scale - offset) > 1e-3;
-            item->original.units[d] = (tl_unit){scale, tl_nanometres(unit) > 0 ? unit : "nm"};
+            item->original.units[d] =
+                (tl_unit){.multiplier = scale, .base = tl_nanometres(unit) > 0 ? unit : "nm"};
         }
         dims[d] = tl_dim_explicit((int64_t)offset, (int64_t)offset + tl_dim_size(t->dims[d]));
         dims[d].label = label;
@@ -153,14 +121,15 @@ static tl_code make_volume(tl_copy *c, tl_error *err)
 {
     tl_arena *arena = &c->base.arena;
     tl_item *root = c->items[0];
-    const tl_json *image = image_of(root), *datasets = tl_json_get(image, "datasets");
+    const tl_json *image = tl_ome_image(root->attributes),
+                  *datasets = tl_json_get(image, "datasets");
     if (root->original.stored) return TL_OK;
-    if (!tl_is_ome_image(root))
+    if (!tl_ome_is_image(root))
         return tl_invalid(err, "Of groups, only an OME-Zarr image can become a volume");
     size_t kept = 1;
     for (size_t i = 0; i < datasets->length; i++) {
         size_t at = kept;
-        while (at < c->count && !tl_is_ome_level(c->items[at], root, tl_json_at(datasets, i))) at++;
+        while (at < c->count && !tl_ome_is_level(c->items[at], root, tl_json_at(datasets, i))) at++;
         if (at == c->count && c->part) continue;
         if (at == c->count)
             return tl_fail(err, TL_NOT_FOUND, "The image has no array for its level %s",
@@ -175,20 +144,21 @@ static tl_code make_volume(tl_copy *c, tl_error *err)
         if (!c->items[i]->attributes)
             tl_copy_warn(c, c->items[i], "It is no level of the image, so it is left out");
     c->count = kept;
-    tl_destination_prefer(&c->place, "multiscale_metadata", "type",
-                          tl_json_get(ome_of(root), "image-label") ? "segmentation" : "image");
+    c->place.jobs->prepare_image(&c->place, tl_ome_multiscales.has_labels(root->attributes));
     downgrade(arena, root);
     tl_json_set(arena, root->attributes, "multiscales", NULL);
     return TL_OK;
 }
 
-tl_code tl_copy_adapt_ome(tl_copy *c, tl_error *err)
+/* Gives the levels of images their axes, and the metadata the form that the target needs. For a
+ * volume, this leaves only the root and the levels, in their order. */
+static tl_code begin_copy(tl_copy *c, tl_error *err)
 {
     tl_arena *arena = &c->base.arena;
     for (size_t i = 0; i < c->count; i++)
         for (const tl_item *group = c->items[i]->parent; group; group = group->parent)
             TL_TRY(name_axes(arena, c->items[i], group, err));
-    if (c->place.format->collection) return make_volume(c, err);
+    if (c->place.jobs->volume) return make_volume(c, err);
     /* Members first, since they may take their version from a group around them. */
     for (size_t i = c->count; i-- > 0;) {
         tl_item *item = c->items[i];
@@ -197,7 +167,10 @@ tl_code tl_copy_adapt_ome(tl_copy *c, tl_error *err)
             upgrade(arena, item);
         if (c->place.format != &tl_zarr2 || !nested || !is_version(item, "0.5")) continue;
         downgrade(arena, item);
-        tl_destination_prefer(&c->place, "metadata", "dimension_separator", "/");
+        tl_zarr2_jobs.prepare_image(&c->place, false);
     }
     return TL_OK;
 }
+
+const tl_convention tl_ome_convention = {.begin_copy = begin_copy,
+                                         .follow_copy = tl_ome_follow_selection};
