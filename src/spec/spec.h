@@ -70,6 +70,9 @@ tl_code tl_find_store_of_scheme(const char *scheme, const tl_kv_ops **out, tl_er
 /* The adapter whose step in a URL has this name, or NULL. */
 const tl_kv_ops *tl_find_adapter_of_scheme(const char *scheme);
 
+/* Whether the path ends as that of a picture does, other than a PNG. */
+bool tl_is_other_picture_name(const char *path);
+
 /* ---- stored.c ---- */
 
 extern const tl_kind tl_stored_kind, tl_auto_kind;

@@ -6,6 +6,7 @@ from support import COMMAND, ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 LIBRARY = ["-I", f"{ROOT}/include", "-L", str(COMMAND.parent), f"-Wl,-rpath,{COMMAND.parent}"]
+INTERNAL = ["cc", "-xc", "-fsyntax-only", "-Werror", f"-I{ROOT}/include", f"-I{ROOT}/src", "-"]
 
 
 def blocks_of(page):
@@ -17,6 +18,7 @@ def program_of(page, extras=False):
 
     A `text` block right after an `sh` or `c` block is part of what that prints. A `console` block
     installs something, as scripts/check_installs.sh does, or only shows what the output is like.
+    A `c` block that starts by naming a file in src/ is only compiled.
     """
     lines = ["import json as _json, pathlib as _paths, subprocess as _run"]
     for kind, text in blocks_of(page):
@@ -25,6 +27,8 @@ def program_of(page, extras=False):
             lines.append(text)
         elif kind == "sh":
             lines.append(f"_printed = _run.check_output(['bash', '-ec', {text!r}], text=True)")
+        elif kind == "c" and text.startswith("/* src/"):
+            lines.append(f"_run.run({INTERNAL!r}, input={text!r}, text=True, check=True)")
         elif kind == "c":
             lines.append(f"_paths.Path('main.c').write_text({text!r})")
             lines.append(f"_run.check_call({['cc', 'main.c', *LIBRARY, '-ltensorlith']!r})")

@@ -2,7 +2,6 @@
 #include "ops/inspect/show.h"
 
 #include <math.h>
-#include <strings.h>
 
 #include "array/engine/chunked.h"
 #include "ops/inspect/info.h"
@@ -87,16 +86,6 @@ static bool says_segmentation(const tl_array *array)
     return says;
 }
 
-static bool names_another_format(const char *path)
-{
-    const char *suffix = strrchr(path, '.');
-    for (const char *const *other =
-             TL_NAMES(".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".gif", ".bmp", ".svg", ".pdf");
-         suffix && *other; other++)
-        if (strcasecmp(suffix, *other) == 0) return true;
-    return false;
-}
-
 /* Fails unless the target is free, or holds a picture that is not the source. */
 static tl_code check_target(const tl_kvstore *target, const tl_kvstore *source, tl_error *err)
 {
@@ -105,7 +94,7 @@ static tl_code check_target(const tl_kvstore *target, const tl_kvstore *source, 
     tl_object *old;
     if (!*target->path || tl_ends_with(target->path, "/"))
         return tl_invalid(err, "The picture needs the name of a file, not of a folder");
-    if (names_another_format(target->path))
+    if (tl_is_other_picture_name(target->path))
         return tl_invalid(err, "The picture is a PNG, so %s should end in \".png\"",
                           tl_kv_show(target, "").text);
     tl_code rc = tl_kv_open(target, "", (tl_access){0, 4}, &old, err);

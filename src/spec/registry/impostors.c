@@ -1,5 +1,8 @@
-/* Tells the files that users mistake for arrays. */
+/* Tells the files that users mistake for others. */
+#include <strings.h>
+
 #include "formats/file.h"
+#include "spec/spec.h"
 
 const char *tl_impostor(tl_bytes head)
 {
@@ -24,4 +27,14 @@ const char *tl_impostor(tl_bytes head)
     if (head.size > 8 && tl_all_equal(head.data, head.size, "", 1))
         return "It starts with zeros, as after an incomplete download";
     return NULL;
+}
+
+bool tl_is_other_picture_name(const char *path)
+{
+    const char *suffix = strrchr(path, '.');
+    for (const char *const *other =
+             TL_NAMES(".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".gif", ".bmp", ".svg", ".pdf");
+         suffix && *other; other++)
+        if (strcasecmp(suffix, *other) == 0) return true;
+    return false;
 }

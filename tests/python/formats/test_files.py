@@ -316,6 +316,7 @@ def test_tiff_with_one_directory_for_many_pages(tmp_path, options):
     pages = values.reshape(24, 20, 30, 1)
     check(file, pages)
     check(file, pages[23], page=23)
+    assert_same_bits(tl.open_group(file).result()["23"].read().result(), pages[23])
     file.write_bytes(file.read_bytes()[:-2000])
     with pytest.raises(ValueError, match="no room for its 24 images"):
         tl.open(file).result()
@@ -336,6 +337,28 @@ def test_tiff_pages(tmp_path):
     with pytest.raises(ValueError, match='choose one with "page"'):
         tl.open(file).result()
     check(file, values[0, 1:], page=3)
+
+
+def test_tiff_is_a_group_of_its_pages(tmp_path):
+    pages = [noise((5 + n, 7, 1)) for n in range(12)]
+    with tifffile.TiffWriter(file := tmp_path / "a.tiff") as writer:
+        for n, page in enumerate(pages):
+            writer.write(page, compression="lzw" if n % 2 else None, rowsperstrip=2)
+    group = tl.open_group(file).result()
+    assert list(group) == sorted(map(str, range(12)))
+    assert "12" not in group and "01" not in group
+    for n, page in enumerate(pages):
+        assert_same_bits(group[str(n)].read().result(), page)
+    assert group["3"].spec().to_json()["page"] == 3
+    assert group["3"].url.endswith("a.tiff|tiff:3")
+    assert_same_bits(tl.open(group["3"].url).result().read().result(), pages[3])
+    tl.copy(file, tmp_path / "a.zarr")
+    assert_same_bits(tl.open(tmp_path / "a.zarr/11").result().read().result(), pages[11])
+    with pytest.raises(ValueError, match="safe mode"):
+        tl.open_group(file, safe=True).result()
+    tifffile.imwrite(file, pages[0])
+    with pytest.raises(ValueError, match="changed since it was opened"):
+        group["0"]
 
 
 @pytest.mark.parametrize(("dtype", "no_data"), [("i2", "-9999"), ("f4", "nan"), ("u1", "0")])
