@@ -113,7 +113,8 @@ tl_code tl_reference_kv_open(tl_kv *kv, const char *key, tl_access access, tl_ob
 typedef struct listing {
     const char *prefix;
     const tl_lister *lister;
-    char last[TL_MAX_KEY];
+    size_t last_length;
+    char last[TL_MAX_KEY]; /* What was reported last. */
 } listing;
 
 static tl_code report(void *arg, const char *key, tl_error *err)
@@ -124,8 +125,8 @@ static tl_code report(void *arg, const char *key, tl_error *err)
     const char *slash = l->lister->shallow ? strchr(key + strlen(l->prefix), '/') : NULL;
     const size_t length = slash ? (size_t)(slash + 1 - key) : strlen(key);
     if (length >= TL_MAX_KEY) return tl_undecodable(err, "A name in it is too long for a key");
-    if (strncmp(key, l->last, length) == 0 && !l->last[length]) return TL_OK;
-    memcpy(l->last, key, length);
+    if (length == l->last_length && memcmp(key, l->last, length) == 0) return TL_OK;
+    memcpy(l->last, key, l->last_length = length);
     l->last[length] = '\0';
     return l->lister->found(l->lister->arg, l->last, err);
 }
