@@ -1,8 +1,6 @@
 /* The rows of the stores and formats that have code of their own for jobs. */
 #include "ops/registry.h"
 
-#include "formats/n5/ops/jobs.h"
-#include "formats/precomputed/ops/jobs.h"
 #include "formats/zarr/ops/jobs.h"
 #include "runtime/future.h"
 #include "stores/file/ops/jobs.h"
@@ -15,6 +13,33 @@ const tl_store_jobs *tl_jobs_of_store(const tl_kvstore *store)
     static const tl_store_jobs none;
     for (size_t i = 0; i < TL_COUNT(stores); i++)
         if (stores[i]->store == store->kv->ops) return stores[i];
+    return &none;
+}
+
+extern const tl_format_jobs tl_n5_jobs, tl_precomputed_jobs;
+
+const tl_format_jobs *const tl_all_format_jobs[] = {
+    &tl_zarr3_jobs,
+    &tl_zarr2_jobs,
+#ifdef TL_WITH_N5
+    &tl_n5_jobs,
+#endif
+#ifdef TL_WITH_PRECOMPUTED
+    &tl_precomputed_jobs,
+#endif
+    NULL,
+};
+
+const tl_convention *const tl_conventions[] = {&tl_ome_convention, &tl_nczarr_convention,
+                                               &tl_geozarr_convention, NULL};
+const tl_multiscale_jobs *const tl_multiscales = &tl_ome_multiscales;
+
+const tl_format_jobs *tl_jobs_of_format(const tl_format *format)
+{
+    static const tl_format_jobs none;
+    /* By name, since a description may have a variant of the registered format. */
+    for (const tl_format_jobs *const *jobs = tl_all_format_jobs; format && *jobs; jobs++)
+        if (tl_streq((*jobs)->format->name, format->name)) return *jobs;
     return &none;
 }
 
@@ -69,20 +94,3 @@ tl_code tl_ocdbt_undump(const char *dumped, const char *config, char **out, size
     return TL_UNIMPLEMENTED;
 }
 #endif
-
-const tl_format_jobs *const tl_all_format_jobs[] = {
-    &tl_zarr3_jobs, &tl_zarr2_jobs, &tl_n5_jobs, &tl_precomputed_jobs, NULL,
-};
-
-const tl_convention *const tl_conventions[] = {&tl_ome_convention, &tl_nczarr_convention,
-                                               &tl_geozarr_convention, NULL};
-const tl_multiscale_jobs *const tl_multiscales = &tl_ome_multiscales;
-
-const tl_format_jobs *tl_jobs_of_format(const tl_format *format)
-{
-    static const tl_format_jobs none;
-    /* By name, since a description may have a variant of the registered format. */
-    for (const tl_format_jobs *const *jobs = tl_all_format_jobs; format && *jobs; jobs++)
-        if (tl_streq((*jobs)->format->name, format->name)) return *jobs;
-    return &none;
-}

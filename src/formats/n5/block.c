@@ -3,7 +3,7 @@
  * The header is big-endian: a mode and a rank of 16 bits, then an extent of 32 bits for each
  * dimension, and in the variable-length mode a count of elements.
  */
-#include "formats/n5/block.h"
+#include "formats/n5/n5.h"
 
 #include <inttypes.h>
 

@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "compress/lz4_stream.h"
-#include "formats/n5/block.h"
+#include "formats/n5/n5.h"
 #include "formats/zarr/zarr.h"
 
 static const struct compression {

@@ -2,8 +2,10 @@
 #ifndef TL_FORMATS_PRECOMPUTED_PRECOMPUTED_H
 #define TL_FORMATS_PRECOMPUTED_PRECOMPUTED_H
 
-#include "formats/formats.h"
+#include "array/engine/format.h"
 #include "formats/precomputed/volume.h"
+
+extern const tl_format tl_precomputed;
 
 /* ---- spec.c ---- */
 

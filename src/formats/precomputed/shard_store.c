@@ -1,6 +1,5 @@
 /* Neuroglancer's shards as a store. A key is a value's id, as a big-endian 64-bit number. */
 #include "codec/shard/store.h"
-#include "formats/formats.h"
 #include "formats/precomputed/hashed_shard.h"
 
 typedef struct shard_store {

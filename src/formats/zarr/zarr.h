@@ -2,8 +2,10 @@
 #ifndef TL_FORMATS_ZARR_ZARR_H
 #define TL_FORMATS_ZARR_ZARR_H
 
+#include "array/engine/format.h"
 #include "compress/filters/filter.h"
-#include "formats/formats.h"
+
+extern const tl_format tl_zarr2, tl_zarr3;
 
 /* ---- zarr.c ---- */
 

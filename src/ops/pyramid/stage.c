@@ -5,7 +5,6 @@
  */
 #include "array/transfer/copy.h"
 #include "dtype/scalar.h"
-#include "formats/formats.h"
 #include "ops/pyramid/pyramid.h"
 
 #define LARGEST_SHARD (64 * TL_MIB)
@@ -60,7 +59,7 @@ tl_code tl_pyramid_stage(const tl_pyramid *pyramid, tl_arena *arena, tl_array **
     schema->layout.chunks[TL_WRITE_CHUNK].shape = tl_constraints_hard(rank, shard);
     TL_TRY(tl_subfolder(arena, pyramid->place->store, tl_pyramid_stage_folder(pyramid, arena),
                         &store, err));
-    const tl_chunked_request request = {&tl_zarr3,
+    const tl_chunked_request request = {tl_default_format,
                                         tl_folder_formats,
                                         spec->members,
                                         schema,

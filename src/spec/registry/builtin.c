@@ -1,5 +1,4 @@
 /* Every built-in format, store and resource. A new one is a row here. */
-#include "formats/formats.h"
 #include "formats/safetensors/safetensors.h"
 #include "formats/zarr/v3/shard_store.h"
 #include "kv/commit.h"
@@ -17,6 +16,9 @@ const char tl_atomic_store_advice[] =
 #else
     "keep the data in local files";
 #endif
+
+extern const tl_format tl_zarr3, tl_zarr2, tl_n5, tl_precomputed;
+extern const tl_kv_ops tl_precomputed_shard_store;
 
 /* Formats whose arrays are folders, in the order of detection. Tools that convert Zarr v2 to v3
  * leave both in place, and then the newer counts. */

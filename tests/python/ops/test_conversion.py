@@ -63,6 +63,19 @@ def test_zarr_goes_to_n5_and_back(tmp_path):
     assert "\ncodecs  blosc(" in run_command("info", tmp_path / "b.n5").stdout
 
 
+def test_attributes_of_n5_do_not_pass_for_the_metadata_of_zarr(tmp_path):
+    source = tl.open(
+        spec_at(tmp_path / "a", "n5", metadata={"compression": {"type": "gzip", "level": 5}}),
+        create=True,
+        dtype="uint16",
+        shape=[6, 8],
+    ).result()
+    source.write(ramp(6, 8)).result()
+    source.attrs.update({"dtype": "<u2", "order": "C"})
+    tl.copy(tmp_path / "a", spec_at(tmp_path / "b", "zarr3"), codec="keep")
+    assert_same_bits(zarr.open_array(tmp_path / "b")[...], ramp(6, 8))
+
+
 def test_a_volume_keeps_all_its_metadata(tmp_path, segmentation):
     copy(segmentation, tmp_path / "b")
     assert (tmp_path / "b/info").read_text() == (segmentation / "info").read_text()

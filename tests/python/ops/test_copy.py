@@ -425,7 +425,10 @@ def test_links_in_groups_do_not_hide_an_overlap(tmp_path, scan):
         ({"format": "zar3"}, 'Did you mean "zarr3"'),
         ({"codec": "ztsd"}, 'Did you mean "zstd"'),
         ({"codec": "lz4:3"}, "no levels"),
-        ({"codec": "png"}, 'no codec "png"'),
+        ({"codec": "compressed_segmentation:3"}, "no levels"),
+        ({"codec": "png"}, 'no codec "png", only none, zstd, gzip, blosc, lz4, bzip2 and xz'),
+        ({"format": "precomputed", "codec": "zstd"}, 'no codec "zstd", only none, gzip, jpeg,'),
+        ({"format": "zarr"}, "not one of zarr3, zarr2, n5, precomputed, npy, safetensors"),
         ({"format": "precomputed", "codec": "jpeg", "dtype": "uint8"}, "may change values"),
         ({"chunks": "4,4"}, "has 2 dimensions, but the source has 3"),
         ({"chunks": "0"}, "at least 1"),
@@ -455,9 +458,16 @@ def test_a_spec_saved_by_any_editor(tmp_path, scan):
 
 
 @pytest.mark.parametrize(
-    ("target", "metadata"), [("v.n5/raw/s0", "attributes.json"), ("v.n5/b.zarr/s0", "zarr.json")]
+    ("target", "metadata"),
+    [
+        ("v.n5/raw/s0", "attributes.json"),
+        ("v.n5/b.zarr/s0", "zarr.json"),
+        ("v.n5/b.precomputed", "info"),
+        ("v.n5/b.precomputed/s0", "attributes.json"),  # A volume has no members.
+        ("v.n5/b.npy/s0", "attributes.json"),
+    ],
 )
 def test_the_nearest_folder_with_an_ending_names_the_format(tmp_path, target, metadata):
-    np.save(tmp_path / "a.npy", np.arange(4))
+    np.save(tmp_path / "a.npy", np.arange(4, dtype="uint8"))
     copy(tmp_path / "a.npy", tmp_path / target)
     assert (tmp_path / target / metadata).exists()

@@ -1,7 +1,5 @@
 /* What jobs need to know of N5. */
-#include "formats/n5/ops/jobs.h"
-
-#include "formats/formats.h"
+#include "formats/n5/n5.h"
 #include "ops/target/target.h"
 
 static const tl_codec_name codec_names[] = {

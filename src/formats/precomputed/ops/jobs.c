@@ -1,6 +1,4 @@
 /* What jobs need to know of precomputed volumes. */
-#include "formats/precomputed/ops/jobs.h"
-
 #include "formats/precomputed/precomputed.h"
 #include "ops/target/target.h"
 

@@ -1,8 +1,8 @@
 /* Keeps the copy of an NCZarr dataset one that netCDF-C opens, and a GeoZarr raster in place. */
-#include "formats/formats.h"
 #include "formats/zarr/conventions/geozarr.h"
 #include "formats/zarr/conventions/nczarr.h"
 #include "formats/zarr/ops/jobs.h"
+#include "formats/zarr/zarr.h"
 #include "ops/copy/copy.h"
 
 static tl_code follow_selection(tl_arena *arena, tl_item *item, tl_error *err)

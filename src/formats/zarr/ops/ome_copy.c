@@ -1,8 +1,8 @@
 /* Keeps OME-Zarr images true to their metadata when a copy changes their format. */
 #include <math.h>
 
-#include "formats/formats.h"
 #include "formats/zarr/ops/ome.h"
+#include "formats/zarr/zarr.h"
 
 static const char *const ome_keys[] = {"multiscales", "omero", "image-label",           "labels",
                                        "plate",       "well",  "bioformats2raw.layout", "series",

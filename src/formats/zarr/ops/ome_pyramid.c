@@ -1,8 +1,8 @@
 /* Reads and writes the "multiscales" metadata of OME-Zarr. */
 #include <math.h>
 
-#include "formats/formats.h"
 #include "formats/zarr/ops/ome.h"
+#include "formats/zarr/zarr.h"
 #include "ops/pyramid/pyramid.h"
 
 tl_code tl_ome_check_transformations(const tl_json *owner, size_t rank, tl_error *err)

@@ -2,7 +2,6 @@
 #include "formats/zarr/ops/checkpoint/layout.h"
 #include "array/engine/chunked.h"
 #include "compress/blosc_planes.h"
-#include "formats/formats.h"
 #include "formats/zarr/zarr.h"
 #include "spec/safe.h"
 

@@ -8,7 +8,7 @@
 #include "formats/zarr/ops/checkpoint/layout.h"
 
 #include "array/engine/chunked.h"
-#include "formats/formats.h"
+#include "formats/zarr/zarr.h"
 #include "platform/os.h"
 
 static tl_code fail_other_save(tl_error *err)
