@@ -6,7 +6,6 @@
 
 enum { SIZE_BYTES = 8, SNIFFED_BYTES = 64 };
 
-/* For any struct that starts with its name. */
 static int by_place(const void *a, const void *b)
 {
     const tl_tensor *x = a, *y = b;
