@@ -143,7 +143,8 @@ static tl_code visit_admitted(void *arg, tl_node *node, tl_error *err)
 tl_code tl_job_source_walk(tl_job_source *source, tl_member root, tl_node_visitor visit, void *arg,
                            tl_error *err)
 {
-    TL_TRY(tl_tree_walk(root, visit_admitted, &(walk){source, visit, arg}, err));
+    TL_TRY(tl_tree_walk(root, visit_admitted, &(walk){.source = source, .visit = visit, .arg = arg},
+                        err));
     for (const tl_entry *tensor = source->tensors.oldest; tensor; tensor = tensor->newer) {
         if (tensor->value) continue;
         tl_error lost;

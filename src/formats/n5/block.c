@@ -60,10 +60,12 @@ static tl_code open_block(const block_codec *codec, tl_stored stored, tl_arena *
                               tl_show_shape(base->rank, base->shape).text);
     if (mode == VARIABLE_MODE && word_at(header, rank + 1) != tl_product(like.rank, like.shape, 1))
         return tl_undecodable(err, "Blocks of variable length are not supported");
-    *out = (body){{stored.object, stored.offset + size, stored.size - size,
-                   stored.data ? stored.data + size : NULL},
-                  codec->dense,
-                  cropped};
+    *out = (body){.stored = {.object = stored.object,
+                             .offset = stored.offset + size,
+                             .size = stored.size - size,
+                             .data = stored.data ? stored.data + size : NULL},
+                  .codec = codec->dense,
+                  .cropped = cropped};
     return cropped ? tl_dense_codec(arena, &like, true, &codec->pipeline, &out->codec, err) : TL_OK;
 }
 
@@ -118,7 +120,9 @@ static tl_code read_body(const block_codec *codec, const tl_chunk_options *optio
     tl_scratch space = {0};
     const tl_element_op copy = tl_op_copy(codec->base.dtype);
     tl_code rc = expand(codec, options, b, &space, err);
-    if (!rc) tl_selection_load(selection, buffer, (tl_block){space.data, 0, codec->strides}, &copy);
+    if (!rc)
+        tl_selection_load(selection, buffer,
+                          (tl_block){.data = space.data, .strides = codec->strides}, &copy);
     tl_scratch_release(&space);
     return rc;
 }
@@ -150,9 +154,10 @@ static tl_code write_body(const block_codec *codec, const tl_chunk_options *opti
         tl_selection whole;
         select_corner(codec, dense->shape, &whole);
         tl_selection_store(edit->selection, edit->source->data,
-                           (tl_block){space.data, 0, codec->strides}, &copy);
-        rc = dense->ops->write(dense, options, NULL,
-                               &(tl_edit){&whole, &(tl_source){.data = space.data}}, sink, err);
+                           (tl_block){.data = space.data, .strides = codec->strides}, &copy);
+        rc = dense->ops->write(
+            dense, options, NULL,
+            &(tl_edit){.selection = &whole, .source = &(tl_source){.data = space.data}}, sink, err);
     }
     tl_scratch_release(&space);
     return rc;

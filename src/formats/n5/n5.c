@@ -40,7 +40,7 @@ static tl_code add_stage(const struct compression *c, const tl_json *options, fi
     bool zlib = false;
     TL_TRY(tl_json_member_bool(options, "useZlib", &zlib, err));
     const tl_json key = {.kind = TL_JSON_STRING, .length = strlen("level"), .text = "level"};
-    tl_json_item level = {&key, c->level ? tl_json_get(options, c->level) : NULL};
+    tl_json_item level = {.key = &key, .value = c->level ? tl_json_get(options, c->level) : NULL};
     const tl_json renamed = {.kind = TL_JSON_OBJECT, .length = 1, .items = &level};
     return tl_pipeline_add(&f->pipeline, zlib ? &tl_zlib : c->ops, level.value ? &renamed : options,
                            f->dtype ? f->dtype->size : 1, err);
@@ -164,7 +164,7 @@ static tl_code constrain_units(const fields *f, tl_schema *schema, tl_error *err
     if (!names) return TL_OK;
     tl_unit units[TL_MAX_RANK];
     for (int d = 0; d < f->rank; d++) {
-        units[d] = (tl_unit){1, tl_json_str(tl_json_at(names, (size_t)d))};
+        units[d] = (tl_unit){.multiplier = 1, .base = tl_json_str(tl_json_at(names, (size_t)d))};
         if (sizes)
             tl_json_to_double(tl_json_at(sizes, (size_t)d), &units[d].multiplier);
         else if (schema->units[d].base)
@@ -203,7 +203,8 @@ static void choose_axes(tl_arena *arena, const tl_schema *schema, tl_json *chose
             *sizes = tl_json_array(arena);
     bool labelled = false, measured = false;
     for (int d = 0; d < schema->rank; d++) {
-        const tl_unit unit = schema->units[d].base ? schema->units[d] : (tl_unit){1, ""};
+        const tl_unit unit =
+            schema->units[d].base ? schema->units[d] : (tl_unit){.multiplier = 1, .base = ""};
         labelled |= *schema->domain[d].label != '\0';
         measured |= schema->units[d].base != NULL;
         tl_json_push(arena, axes, tl_json_string(arena, schema->domain[d].label));

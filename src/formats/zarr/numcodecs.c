@@ -45,13 +45,20 @@ static tl_code read_type(tl_arena *arena, const tl_json *options, const char *ke
     const tl_json *json = key ? tl_json_get(options, key) : NULL;
     const char *text = tl_json_str(json);
     if (!tl_json_given(json)) return TL_OK;
-    tl_zarr_type type = {tl_dtype_find(text)};
+    tl_zarr_type type = {.dtype = tl_dtype_find(text)};
     if (text && !strchr("<>|=", *text))
         json = tl_json_string(arena, tl_arena_printf(arena, "<%s", text));
     if (!type.dtype) TL_TRY(tl_json_in(key, tl_zarr2_type_from_json(arena, json, &type, err), err));
     /* In version 3 the "bytes" codec alone decides the byte order. */
-    *out = (tl_number_type){type.dtype, version == 2 && type.order.big_endian};
+    *out =
+        (tl_number_type){.dtype = type.dtype, .big_endian = version == 2 && type.order.big_endian};
     return TL_OK;
+}
+
+static const tl_json *spell_type(tl_arena *arena, tl_number_type type)
+{
+    return tl_zarr2_type_to_json(
+        arena, (tl_zarr_type){.dtype = type.dtype, .order.big_endian = type.big_endian});
 }
 
 /* numcodecs lets a filter of Zarr v2 take its input for another type. */
@@ -93,15 +100,10 @@ static tl_code add_filter(tl_arena *arena, const tl_zarr_compressor *c, tl_json 
                           s->type.dtype->size % decoded.dtype->size == 0;
     if (!reinterprets(s) && !harmless &&
         (decoded.dtype != s->type.dtype || decoded.big_endian != s->type.big_endian))
-        return tl_invalid(
-            err, "\"%s\" must be the type of its input, %s", c->decoded_key,
-            tl_json_show(
-                tl_zarr2_type_to_json(arena, (tl_zarr_type){s->type.dtype, {s->type.big_endian}}))
-                .text);
+        return tl_invalid(err, "\"%s\" must be the type of its input, %s", c->decoded_key,
+                          tl_json_show(spell_type(arena, s->type)).text);
     if (c->decoded_key && !tl_json_given(tl_json_get(options, c->decoded_key)))
-        tl_json_set(
-            arena, options, c->decoded_key,
-            tl_zarr2_type_to_json(arena, (tl_zarr_type){decoded.dtype, {decoded.big_endian}}));
+        tl_json_set(arena, options, c->decoded_key, spell_type(arena, decoded));
     s->type = encoded;
     if (s->stored && c->filter->precision_option)
         tolerate_precision(
@@ -116,7 +118,7 @@ tl_code tl_zarr_add_stage(tl_arena *arena, const tl_zarr_compressor *c, tl_json 
     const tl_dtype *input = s->type.dtype;
     if (c->ops == &tl_packbits && input->kind != TL_KIND_BOOL && !reinterprets(s))
         return tl_invalid(err, "packbits does not take the type %s", input->name);
-    s->type = (tl_number_type){tl_dtype_find("uint8")};
+    s->type = (tl_number_type){.dtype = tl_dtype_find("uint8")};
     if (!c->options)
         return tl_pipeline_add_plugin(arena, &s->pipeline, c->ops, options, s->stored, err);
     TL_TRY(tl_pipeline_add(&s->pipeline, c->ops, options, input->size, err));

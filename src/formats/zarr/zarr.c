@@ -85,12 +85,14 @@ tl_code tl_zarr_constrain_domain(tl_schema *schema, const int64_t *shape, const 
     const int rank = schema->rank;
     if (rank < 0) return TL_OK;
     TL_TRY(tl_schema_set_layout(
-        schema, &(tl_layout){rank, .origin = tl_constraints_hard(rank, NULL)}, err));
+        schema, &(tl_layout){.rank = rank, .origin = tl_constraints_hard(rank, NULL)}, err));
     if (!shape && !labels && !schema->has_domain) return TL_OK;
     tl_dim dims[TL_MAX_RANK];
     for (int d = 0; d < rank; d++) {
         const char *label = tl_json_str(tl_json_at(labels, (size_t)d));
-        dims[d] = (tl_dim){0, shape ? shape[d] : TL_NO_UPPER, false, true, label ? label : ""};
+        dims[d] = (tl_dim){.upper = shape ? shape[d] : TL_NO_UPPER,
+                           .implicit_upper = true,
+                           .label = label ? label : ""};
     }
     /* Zarr allows a name twice, but labels must be unique. Such an array has none. */
     if (tl_check_labels(rank, dims, NULL))

@@ -196,7 +196,7 @@ static tl_code is_of_format(tl_destination *p, tl_object *file, bool *out, tl_er
     char head[TL_HEAD_BYTES];
     const int64_t size = tl_min(file->size, sizeof head);
     if (size) TL_TRY(tl_object_read(file, 0, size, head, err));
-    *out = !size || p->format->recognizes((tl_bytes){head, size});
+    *out = !size || p->format->recognizes((tl_bytes){.data = head, .size = size});
     return TL_OK;
 }
 

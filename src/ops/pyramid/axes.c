@@ -8,18 +8,12 @@
 
 const char *tl_axis_unit(const tl_image_axis *axis)
 {
-    static const struct {
-        double nanometres;
-        const char *name;
-    } lengths[] = {{1e-3, "picometer"}, {0.1, "angstrom"},   {1, "nanometer"}, {1e3, "micrometer"},
-                   {1e6, "millimeter"}, {1e7, "centimeter"}, {1e9, "meter"}};
+    if (tl_is_space(axis)) return tl_length_name(axis->unit.base);
     const char *const *const times[] = {
         TL_NAMES("nanosecond", "ns"),  TL_NAMES("microsecond", "us", "\xc2\xb5s", "\xce\xbcs"),
         TL_NAMES("millisecond", "ms"), TL_NAMES("second", "s", "sec"),
         TL_NAMES("minute", "min"),     TL_NAMES("hour", "h"),
         TL_NAMES("day", "d")};
-    for (size_t i = 0; tl_is_space(axis) && i < TL_COUNT(lengths); i++)
-        if (tl_nanometres(axis->unit.base) == lengths[i].nanometres) return lengths[i].name;
     for (size_t i = 0; axis->name == 't' && i < TL_COUNT(times); i++)
         if (tl_name_index(times[i], axis->unit.base) >= 0) return times[i][0];
     return NULL;

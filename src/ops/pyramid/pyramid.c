@@ -20,33 +20,18 @@ typedef struct job {
     tl_semaphore budget;
 } job;
 
-enum { MOST_FORMATS = 16 };
-
 /* The formats in which there are pyramids. `names` ends with NULL. */
 typedef struct choices {
-    const char *names[MOST_FORMATS + 1], *drivers[MOST_FORMATS];
+    const char *names[TL_MOST_CHOICES + 1], *drivers[TL_MOST_CHOICES];
 } choices;
 
 static choices list_formats(void)
 {
     choices all = {0};
-    size_t count = 0;
-    for (const tl_format_jobs *const *jobs = tl_all_format_jobs; *jobs && count < MOST_FORMATS;
-         jobs++) {
-        if (!(*jobs)->pyramid_name) continue;
-        all.names[count] = (*jobs)->pyramid_name;
-        all.drivers[count++] = (*jobs)->format->name;
-    }
+    for (size_t i = 0, count = 0; tl_all_format_jobs[i] && count < TL_MOST_CHOICES; i++)
+        if ((all.names[count] = tl_all_format_jobs[i]->pyramid_name))
+            all.drivers[count++] = tl_all_format_jobs[i]->format->name;
     return all;
-}
-
-static tl_code refuse_format(job *j, tl_error *err)
-{
-    const choices all = list_formats();
-    const char *text = all.names[0];
-    for (const char *const *name = all.names + 1; *name; name++)
-        text = tl_arena_printf(&j->base.arena, "%s%s%s", text, name[1] ? ", " : " or ", *name);
-    return tl_invalid(err, "A pyramid is %s, not \"%s\"", text, j->place.format->name);
 }
 
 static tl_code read_options(job *j, tl_error *err)
@@ -108,7 +93,10 @@ static tl_code open_place(job *j, tl_error *err)
     TL_TRY(tl_destination_open(p->arena, j->target, &j->wanted, NULL, j->base.context, &j->place,
                                err));
     const tl_format_jobs *jobs = j->place.jobs;
-    if (!jobs->pyramid_name) return refuse_format(j, err);
+    const choices formats = list_formats();
+    if (!jobs->pyramid_name)
+        return tl_invalid(err, "A pyramid is %s, not \"%s\"",
+                          tl_list_names(p->arena, formats.names, " or "), j->place.format->name);
     if (j->place.is_atomic)
         return tl_invalid(err,
                           "A pyramid cannot be made in an archive. Make it, then copy it there");
@@ -210,6 +198,7 @@ static tl_code model_on_first(job *j, const tl_level *level, tl_original *out, t
         out->units[d].multiplier *= (double)level->factors[d];
     }
     wanted->chunks = wanted->shards = NULL;
+    /* A usual compressor is the same for every level, but a format's own choice need not be. */
     if (!j->place.jobs->usual_compression.name) wanted->codec = first->description->schema.codec;
     return tl_original_transform(p->arena, out, p->rank, dims, maps, err);
 }

@@ -46,10 +46,11 @@ static void load(const tl_dtype *dtype, const char *elements, int64_t count, num
                                                : "uint64";
     convert_run(tl_dtype_find(name), &wide, dtype, elements, count, NULL);
     for (int64_t i = 0; i < count; i++)
-        out[i] = kind == TL_KIND_COMPLEX ? (number){wide.f[2 * i], wide.f[2 * i + 1]}
-                 : kind == TL_KIND_FLOAT ? (number){wide.f[i]}
-                 : kind == TL_KIND_INT   ? (number){(long double)wide.i[i]}
-                                         : (number){(long double)wide.u[i]};
+        out[i] = kind == TL_KIND_COMPLEX
+                     ? (number){.real = wide.f[2 * i], .imaginary = wide.f[2 * i + 1]}
+                 : kind == TL_KIND_FLOAT ? (number){.real = wide.f[i]}
+                 : kind == TL_KIND_INT   ? (number){.real = (long double)wide.i[i]}
+                                         : (number){.real = (long double)wide.u[i]};
 }
 
 static bool same(long double a, long double b)
@@ -75,7 +76,8 @@ static void store_integers(const tl_dtype *to, char *converted, const number *nu
     convert_run(to, converted, tl_dtype_find(is_signed ? "int64" : "uint64"), wide, count, NULL);
 }
 
-/* Going there and back can hide only a change of sign, and an integer that saturates. */
+/* A quick test: true if converting back gives the same bytes. That would miss only an integer that
+ * saturates and a change of sign, so those are ruled out too. */
 static bool survives(const tl_dtype *to, const char *converted, const tl_dtype *from,
                      const char *elements, int64_t count)
 {
@@ -189,7 +191,7 @@ static bool survives_as_text(const tl_dtype *dtype, const char *element)
     return true;
 }
 
-/* Of the other conversions only that, and those between times, lose anything without failing. */
+/* Beyond numbers, only floats as text and times in another unit can change without an error. */
 static tl_code convert_checked(const tl_dtype *to, char *converted, const tl_dtype *from,
                                const char *elements, int64_t count, tl_cast_rule rule,
                                int64_t *changed, int64_t *first, tl_error *err)
@@ -308,8 +310,10 @@ static tl_code read_part(void *arg, const int64_t *cell, const tl_selection *par
                          raw.buffer.data, tl_product(raw.buffer.rank, raw.buffer.shape, 1), err);
     if (!rc) {
         tl_conversion_init(&copy, dtype, dtype, err);
-        tl_selection_load(&packing.buffer, r->buffer,
-                          (tl_block){converted.buffer.data, 0, converted.buffer.strides}, &copy.op);
+        tl_selection_load(
+            &packing.buffer, r->buffer,
+            (tl_block){.data = converted.buffer.data, .strides = converted.buffer.strides},
+            &copy.op);
     }
     tl_temporary_release(&converted);
     tl_temporary_release(&raw);
@@ -323,7 +327,7 @@ static tl_code read_cast(tl_driver *driver, const tl_selection *selection, char 
     const cast *self = (const cast *)driver;
     return tl_for_each_block(selection, &driver->read_grid,
                              driver->dtype->size + self->inner->dtype->size, driver->working_set,
-                             read_part, &(reading){self, buffer}, err);
+                             read_part, &(reading){.self = self, .buffer = buffer}, err);
 }
 
 static tl_code get_bounds(tl_driver *driver, tl_dim *dims, tl_error *err)
@@ -348,8 +352,8 @@ static bool shares_with(const tl_driver *driver, const tl_driver *other)
 static tl_code create_view(const tl_array *base, const tl_dtype *dtype, policy p, tl_array **out,
                            tl_error *err)
 {
-    static const tl_driver_ops ops = {get_bounds, read_cast, .schema = get_schema,
-                                      .shares_with = shares_with};
+    static const tl_driver_ops ops = {
+        .bounds = get_bounds, .read = read_cast, .schema = get_schema, .shares_with = shares_with};
     tl_driver *inner = base->driver;
     *out = NULL;
     TL_TRY(check_types(dtype, inner->dtype, err));

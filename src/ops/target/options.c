@@ -11,8 +11,6 @@
 
 #define BLANKS " \t\r\n"
 
-enum { MOST_CHOICES = 32 };
-
 /* Takes the text up to the next separator, without the blanks around it. `*rest` is NULL after the
  * last piece. */
 static const char *next_piece(tl_arena *arena, const char **rest, const char *separator)
@@ -138,19 +136,22 @@ static tl_code parse_size(const tl_json *value, int64_t *out, tl_error *err)
     return TL_OK;
 }
 
-static tl_code choose(const char *typed, const char *const *names, int *out, tl_error *err)
+const char *tl_list_names(tl_arena *arena, const char *const *names, const char *last)
+{
+    tl_builder all = {0};
+    for (const char *const *name = names; *name; name++)
+        tl_builder_printf(&all, "%s%s", name == names ? "" : name[1] ? ", " : last, *name);
+    return tl_builder_keep(&all, arena);
+}
+
+static tl_code choose(tl_arena *arena, const char *typed, const char *const *names, int *out,
+                      tl_error *err)
 {
     if ((*out = tl_name_index(names, typed)) >= 0) return TL_OK;
-    tl_arena arena = {0};
-    tl_builder all = {0};
     tl_guess guess = {.typed = typed};
-    for (const char *const *name = names; *name; name++) {
-        tl_guess_offer(&guess, *name);
-        tl_builder_printf(&all, "%s%s", name == names ? "" : ", ", *name);
-    }
-    tl_error_set(err, TL_INVALID_ARGUMENT, "\"%s\" is not one of %s%s", typed,
-                 tl_builder_keep(&all, &arena), tl_guess_hint(&guess).text);
-    return tl_failure(tl_arena_finish(&arena, TL_INVALID_ARGUMENT, err));
+    for (const char *const *name = names; *name; name++) tl_guess_offer(&guess, *name);
+    return tl_invalid(err, "\"%s\" is not one of %s%s", typed, tl_list_names(arena, names, ", "),
+                      tl_guess_hint(&guess).text);
 }
 
 const tl_format *tl_written_format(size_t index)
@@ -164,17 +165,17 @@ const tl_format *tl_written_format(size_t index)
 
 /* A driver's name will do too, unless it is the start of several formats' names: whoever types it
  * may mean any version. */
-static tl_code parse_format(const char *text, const char **driver, tl_error *err)
+static tl_code parse_format(tl_arena *arena, const char *text, const char **driver, tl_error *err)
 {
-    const char *names[MOST_CHOICES + 1] = {0}, *meant = text;
+    const char *names[TL_MOST_CHOICES + 1] = {0}, *meant = text;
     const tl_format *format;
     int index, versions = 0;
-    for (size_t i = 0; i < MOST_CHOICES && (format = tl_written_format(i)); i++) {
+    for (size_t i = 0; i < TL_MOST_CHOICES && (format = tl_written_format(i)); i++) {
         names[i] = format->short_name;
         versions += tl_starts_with(names[i], text);
         if (tl_streq(format->name, text)) meant = names[i];
     }
-    TL_TRY(choose(versions > 1 ? text : meant, names, &index, err));
+    TL_TRY(choose(arena, versions > 1 ? text : meant, names, &index, err));
     *driver = tl_written_format((size_t)index)->name;
     return TL_OK;
 }
@@ -187,7 +188,7 @@ static void list_codecs(const char *typed, const char **names, bool *has_levels)
     for (const tl_format_jobs *const *jobs = tl_all_format_jobs; *jobs; jobs++)
         for (const tl_codec_name *row = (*jobs)->codec_names; row->name; row++) {
             *has_levels |= row->level && tl_streq(row->name, typed);
-            if (count < MOST_CHOICES - TL_COUNT(others) && tl_name_index(names, row->name) < 0)
+            if (count < TL_MOST_CHOICES - TL_COUNT(others) && tl_name_index(names, row->name) < 0)
                 names[count++] = row->name;
         }
     memcpy(names + count, others, sizeof others);
@@ -204,10 +205,10 @@ static tl_code parse_codec(tl_arena *arena, const tl_json *value, tl_wanted *out
     if (!rest) return tl_json_expected(value, "the name of a codec, or a codec spec", err);
     int index;
     tl_compression *c = &out->compression;
-    const char *names[MOST_CHOICES + 1] = {0}, *typed = next_piece(arena, &rest, ":");
+    const char *names[TL_MOST_CHOICES + 1] = {0}, *typed = next_piece(arena, &rest, ":");
     bool has_levels = false;
     list_codecs(typed, names, &has_levels);
-    TL_TRY(choose(typed, names, &index, err));
+    TL_TRY(choose(arena, typed, names, &index, err));
     c->name = tl_streq(names[index], "raw") ? "none" : names[index];
     c->checksum = tl_streq(c->name, "zstd");
     if (rest && tl_streq(c->name, "blosc") && isalpha((unsigned char)*rest))
@@ -235,7 +236,7 @@ static tl_code parse_option(tl_arena *arena, const char *key, const tl_json *val
     }
     if (tl_name_index(TL_NAMES("format", "select", "temporary"), key) < 0) return TL_OK;
     if (!text) return tl_json_expected(value, "string", err);
-    if (tl_streq(key, "format")) return parse_format(text, &out->driver, err);
+    if (tl_streq(key, "format")) return parse_format(arena, text, &out->driver, err);
     if (tl_streq(key, "select")) return tl_select_parse(arena, out->select = text, &value, err);
     out->temporary = text;
     return TL_OK;

@@ -30,8 +30,13 @@ typedef struct tl_wanted {
 /* Reads those of the options above that the object has, and passes over other members. */
 tl_code tl_wanted_parse(tl_arena *arena, const tl_json *options, tl_wanted *out, tl_error *err);
 
+enum { TL_MOST_CHOICES = 32 }; /* Of an option whose values the registry gives. */
+
 /* The formats that jobs write, in the registry's order. NULL after the last. */
 const tl_format *tl_written_format(size_t index);
+
+/* Such as "a, b or c". `last` precedes the last name. */
+const char *tl_list_names(tl_arena *arena, const char *const *names, const char *last);
 
 /* Gives each dimension its extent, or 0. False if they say nothing about such an array. */
 bool tl_extents_apply(const tl_json *extents, int rank, const tl_dim *dims, int64_t *out);

@@ -99,39 +99,6 @@ void tl_nczarr_set_references(tl_arena *arena, tl_json *attributes, const tl_jso
     tl_json_set(arena, attributes, TL_NCZARR_ARRAY, record);
 }
 
-/* Whether the dimension is the next of those that remain. If so, `*kept` counts it. */
-static bool remains(const tl_json *reference, const tl_json *names, size_t *kept)
-{
-    const bool found =
-        tl_streq(tl_nczarr_name_in(reference), tl_json_str(tl_json_at(names, *kept)));
-    *kept += found;
-    return found;
-}
-
-void tl_nczarr_narrow_group(tl_arena *arena, tl_json *group, const char *folder,
-                            const tl_json *attributes, const tl_json *names, const int64_t *shape)
-{
-    const tl_json *references = tl_nczarr_references(NULL, attributes);
-    for (size_t d = 0, kept = 0; d < tl_json_count(references); d++) {
-        const tl_json *reference = tl_json_at(references, d);
-        const char *name = tl_nczarr_name_in(reference);
-        const int64_t length = remains(reference, names, &kept) ? shape[kept - 1] : -1;
-        if (tl_streq(tl_json_str(reference), tl_arena_printf(arena, "/%s%s", folder, name)))
-            tl_nczarr_set_length(arena, group, name, length);
-    }
-}
-
-void tl_nczarr_narrow_array(tl_arena *arena, tl_json *attributes, const tl_json *names)
-{
-    const tl_json *references = tl_nczarr_references(NULL, attributes);
-    tl_json *list = tl_json_array(arena);
-    size_t kept = 0;
-    for (size_t d = 0; d < tl_json_count(references); d++)
-        if (remains(tl_json_at(references, d), names, &kept))
-            tl_json_push(arena, list, tl_json_at(references, d));
-    if (kept < tl_json_count(references)) tl_nczarr_set_references(arena, attributes, list);
-}
-
 /* ---- The types of attributes ---- */
 
 static const tl_dtype *recorded_type(tl_arena *arena, const tl_json *attributes, const char *name)

@@ -37,12 +37,6 @@ void tl_nczarr_set_length(tl_arena *arena, tl_json *group, const char *dimension
 /* Records the paths of an array's dimensions in its attributes. */
 void tl_nczarr_set_references(tl_arena *arena, tl_json *attributes, const tl_json *references);
 
-/* An array has been narrowed to these dimensions. The first makes the attributes of a group in
- * `folder` follow, given those of the array. Call it for all groups above, and then the second. */
-void tl_nczarr_narrow_group(tl_arena *arena, tl_json *group, const char *folder,
-                            const tl_json *attributes, const tl_json *names, const int64_t *shape);
-void tl_nczarr_narrow_array(tl_arena *arena, tl_json *attributes, const tl_json *names);
-
 /* For attributes that leave their dataset: spells each so that its value tells its type, and
  * removes the records, with `keeps_types` except that of the types. */
 void tl_nczarr_detach(tl_arena *arena, tl_json *attributes, bool keeps_types);

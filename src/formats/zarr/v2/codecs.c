@@ -94,10 +94,10 @@ tl_code tl_zarr2_parse_codecs(tl_arena *arena, tl_json *metadata, tl_zarr_type t
                               tl_pipeline *out, tl_error *err)
 {
     const bool fixed = type.dtype && !tl_dtype_is_text(type.dtype);
-    tl_zarr_stages stages = {
-        .version = 2,
-        .stored = stored,
-        .type = {fixed ? type.dtype : tl_dtype_find("uint8"), type.order.big_endian}};
+    tl_zarr_stages stages = {.version = 2,
+                             .stored = stored,
+                             .type = {.dtype = fixed ? type.dtype : tl_dtype_find("uint8"),
+                                      .big_endian = type.order.big_endian}};
     const tl_json *filters = tl_json_get(metadata, "filters"),
                   *compressor = tl_json_get(metadata, "compressor");
     TL_TRY(tl_json_in("filters", add_filters(arena, filters, type.dtype, &stages, &filters, err),

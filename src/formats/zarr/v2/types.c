@@ -37,7 +37,7 @@ const tl_json *tl_zarr2_type_to_json(tl_arena *arena, tl_zarr_type type)
     tl_json *list = tl_json_array(arena);
     for (int i = 0; i < type.dtype->field_count; i++) {
         const tl_field *field = &type.dtype->fields[i];
-        const tl_zarr_type own = {field->dtype, tl_field_order(type.order, i)};
+        const tl_zarr_type own = {.dtype = field->dtype, .order = tl_field_order(type.order, i)};
         tl_json_push(arena, list,
                      tl_field_to_json(arena, field, tl_zarr2_type_to_json(arena, own)));
     }

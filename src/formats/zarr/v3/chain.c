@@ -20,7 +20,7 @@ typedef struct chain {
 
 static chain chain_of(const tl_dtype *dtype)
 {
-    return (chain){{.version = 3, .type = {dtype}}};
+    return (chain){.stages = {.version = 3, .type.dtype = dtype}};
 }
 
 static tl_code need_array(const chain *c, const char *name, tl_error *err)

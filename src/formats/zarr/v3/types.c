@@ -43,8 +43,8 @@ static tl_code parse_struct(tl_arena *arena, const tl_json *options, const tl_dt
     for (size_t i = 0; i < list->length; i++) {
         const tl_json *entry = tl_json_at(list, i);
         const bool pair = entry->kind == TL_JSON_ARRAY;
-        fields[i] =
-            (tl_field){tl_json_str(pair ? tl_json_at(entry, 0) : tl_json_get(entry, "name"))};
+        fields[i] = (tl_field){
+            .name = tl_json_str(pair ? tl_json_at(entry, 0) : tl_json_get(entry, "name"))};
         if (!fields[i].name || tl_json_count(entry) != 2)
             return tl_json_expected(entry, "a field with a \"name\" and a \"data_type\"", err);
         TL_TRY(tl_zarr3_type_from_json(

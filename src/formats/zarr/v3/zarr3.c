@@ -299,7 +299,8 @@ static tl_code create(tl_arena *arena, const tl_json *spec, const tl_schema *ask
     else
         TL_TRY(tl_zarr3_choose_chunks(schema, shorthand, shape, read, like.shape, err));
     const tl_zarr3_constraints constraints = {
-        schema->layout.order.set ? schema->layout.order.integers : NULL, read};
+        .order = schema->layout.order.set ? schema->layout.order.integers : NULL,
+        .read_chunk = read};
     const tl_codec *codec;
     const tl_json *codecs;
     const tl_json *given = tl_json_get(schema->codec, "codecs");

@@ -1,18 +1,31 @@
-/* Keeps the copy of an NCZarr dataset one that netCDF-C opens, and a GeoZarr raster in place. */
-#include "formats/zarr/conventions/geozarr.h"
+/* Keeps the copy of an NCZarr dataset one that netCDF-C opens. */
 #include "formats/zarr/conventions/nczarr.h"
 #include "formats/zarr/ops/jobs.h"
 #include "formats/zarr/zarr.h"
 #include "ops/copy/copy.h"
 
+/* Drops dimensions from the array's record, and gives the others their new lengths in its groups.
+ */
 static tl_code follow_selection(tl_arena *arena, tl_item *item, tl_error *err)
 {
     tl_original *o = &item->original;
-    if (!o->is_selected || !tl_nczarr_references(NULL, o->attributes)) return TL_OK;
-    for (const tl_item *group = item->parent; group; group = group->parent)
-        tl_nczarr_narrow_group(arena, group->attributes, group->folder, o->attributes, o->names,
-                               o->array->shape);
-    tl_nczarr_narrow_array(arena, o->attributes, o->names);
+    const tl_json *references = tl_nczarr_references(NULL, o->attributes);
+    if (!o->is_selected || !references) return TL_OK;
+    tl_json *kept = tl_json_array(arena);
+    for (size_t d = 0; d < references->length; d++) {
+        const tl_json *reference = tl_json_at(references, d);
+        const char *name = tl_nczarr_name_in(reference);
+        const size_t next = tl_json_count(kept);
+        const bool remains = tl_streq(name, tl_json_str(tl_json_at(o->names, next)));
+        if (remains) tl_json_push(arena, kept, reference);
+        for (const tl_item *group = item->parent; group; group = group->parent)
+            if (tl_streq(tl_json_str(reference),
+                         tl_arena_printf(arena, "/%s%s", group->folder, name)))
+                tl_nczarr_set_length(arena, group->attributes, name,
+                                     remains ? o->array->shape[next] : -1);
+    }
+    if (tl_json_count(kept) < references->length)
+        tl_nczarr_set_references(arena, o->attributes, kept);
     if (tl_array_rank(o->array)) return TL_OK;
     tl_dim scalar = tl_dim_explicit(0, 1);
     scalar.label = TL_NCZARR_SCALAR;
@@ -47,5 +60,3 @@ const tl_convention tl_nczarr_convention = {
     .detach = detach,
     .follow_copy = follow_copy,
 };
-
-const tl_convention tl_geozarr_convention = {.select = tl_geozarr_select};

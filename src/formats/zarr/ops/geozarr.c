@@ -1,14 +1,12 @@
-/* Keeps a selected part of a raster where it was on the map. */
-#include "formats/zarr/conventions/geozarr.h"
-
-#include "platform/checked.h"
+/* Keeps a selected part of a raster where the "spatial:" attributes of GDAL and GeoZarr put it. */
+#include "formats/zarr/ops/jobs.h"
 
 #define TRANSFORM "spatial:transform"
 
 /* The dimensions are the rows and then the columns. The transform is two rows of three numbers,
  * which multiply the column, the row and 1. */
-void tl_geozarr_select(tl_arena *arena, tl_json *attributes, const char *dimension, int64_t start,
-                       int64_t step)
+static void follow_selection(tl_arena *arena, tl_json *attributes, const char *dimension,
+                             int64_t start, int64_t step)
 {
     const tl_json *names = tl_json_get(attributes, "spatial:dimensions"),
                   *old = tl_json_get(attributes, TRANSFORM);
@@ -31,3 +29,5 @@ void tl_geozarr_select(tl_arena *arena, tl_json *attributes, const char *dimensi
     }
     tl_json_set(arena, attributes, TRANSFORM, list);
 }
+
+const tl_convention tl_geozarr_convention = {.select = follow_selection};
