@@ -26,14 +26,16 @@ typedef struct tl_list_entry {
 } tl_list_entry;
 
 /* Takes a page, which is never empty and is borrowed for the call. It is called on the library's
- * threads, one call at a time, and may block and use the store. But an atomic commit to a listed
- * local folder waits for the listing, as does the commit of the store's own transaction, so it must
- * not wait for either. A failure ends the listing and becomes its outcome. */
+ * threads, one call at a time, and may block, use the store and wait for
+ * commits, even that of the store's own transaction. A failure ends the listing and becomes its
+ * outcome. */
 typedef tl_code (*tl_list_sink)(void *user, const tl_list_entry *entries, size_t count,
                                 tl_error *err);
 
 /* Gives each key to `sink` once, in no order. A key that is written or deleted meanwhile may be
- * left out. Sizes come from the store's own listing; where that has none, each key is opened.
+ * left out, and a listing of several pages of local files may show part of an atomic commit that
+ * comes meanwhile. Sizes come from the store's own listing; where that has none, each key is
+ * opened.
  *
  * The next page is not gathered until the sink returns, so memory does not grow with the number of
  * keys, except that the names are held at once for a transaction, a memory store, a plug-in store,

@@ -15,19 +15,37 @@
 typedef struct tl_snapshot {
     tl_refs refs;
     tl_arena arena;
-    uint64_t changes; /* tl_metadata_changes() before it was read. */
-    double time;      /* Monotonic, likewise. */
+    _Atomic uint64_t changes; /* How many it is known to have outlasted. */
+    double time;              /* Monotonic, before it was read. */
     tl_consolidated read;
     tl_table by_key;
+    tl_table by_group; /* For a group's folder, an array of the keys in its members' folders. */
 } tl_snapshot;
 
 static void release_snapshot(void *arg)
 {
     tl_snapshot *snapshot = arg;
     if (!snapshot || !tl_unref(&snapshot->refs)) return;
+    tl_consolidated_unwatch();
     tl_table_clear(&snapshot->by_key, NULL);
+    tl_table_clear(&snapshot->by_group, NULL);
     tl_arena_free(&snapshot->arena);
     free(snapshot);
+}
+
+static tl_code index_copy(tl_snapshot *s, const tl_json_item *copy, tl_error *err)
+{
+    const char *key = copy->key->text, *end = strrchr(key, '/');
+    tl_entry *entry = tl_table_insert(&s->by_key, key, strlen(key));
+    if (!entry) return tl_no_memory(err);
+    entry->value = (void *)copy->value;
+    if (!end) return TL_OK;
+    while (end > key && end[-1] != '/') end--;
+    entry = tl_table_insert(&s->by_group, key, (size_t)(end - key));
+    if (!entry) return tl_no_memory(err);
+    if (!entry->value) entry->value = tl_json_array(&s->arena);
+    tl_json_push(&s->arena, entry->value, copy->key);
+    return tl_arena_check(&s->arena, TL_OK, err);
 }
 
 /* The arena holds it. */
@@ -37,16 +55,12 @@ static tl_code take_snapshot(const tl_catalog *catalog, tl_arena *arena, tl_snap
     tl_snapshot *s = *out = calloc(1, sizeof *s);
     if (!s) return tl_no_memory(err);
     s->refs = 1;
-    s->changes = tl_metadata_changes();
+    s->changes = tl_consolidated_watch();
     s->time = tl_os_monotonic();
     TL_TRY(tl_arena_adopt(arena, s, release_snapshot, err));
     TL_TRY(tl_consolidated_read(&s->arena, catalog->root, catalog->format, &s->read, err));
-    for (size_t i = 0; i < tl_json_count(s->read.copies); i++) {
-        const char *key = tl_json_key(s->read.copies, i);
-        tl_entry *entry = tl_table_insert(&s->by_key, key, strlen(key));
-        if (!entry) return tl_no_memory(err);
-        entry->value = (void *)tl_json_at(s->read.copies, i);
-    }
+    for (size_t i = 0; i < tl_json_count(s->read.copies); i++)
+        TL_TRY(index_copy(s, &s->read.copies->items[i], err));
     return TL_OK;
 }
 
@@ -70,7 +84,7 @@ static tl_code current_snapshot(tl_catalog *catalog, tl_arena *arena, tl_snapsho
     tl_unlock(catalog);
     if (!*out) return TL_OK;
     TL_TRY(tl_arena_adopt(arena, *out, release_snapshot, err));
-    if ((*out)->changes == tl_metadata_changes()) return TL_OK;
+    if (!tl_consolidated_has_changed(catalog->root, &(*out)->changes)) return TL_OK;
     TL_TRY(take_snapshot(catalog, arena, out, err));
     if (!(*out)->read.copies) *out = NULL;
     install(catalog, *out);
@@ -315,9 +329,10 @@ tl_code tl_catalog_list(tl_catalog *catalog, tl_arena *arena, const char *folder
     tl_snapshot *snapshot;
     TL_TRY(tl_arena_check(arena, current_snapshot(catalog, arena, &snapshot, err), err));
     if (!snapshot) TL_TRY(list_folders(&l, err));
-    for (const tl_entry *entry = snapshot ? snapshot->by_key.oldest : NULL; entry;
-         entry = entry->newer)
-        if (tl_starts_with(entry->key, folder)) TL_TRY(note_folder(&l, entry->key, err));
+    const tl_entry *keys =
+        snapshot ? tl_table_find(&snapshot->by_group, folder, strlen(folder)) : NULL;
+    for (size_t i = 0; keys && i < tl_json_count(keys->value); i++)
+        TL_TRY(note_folder(&l, tl_json_at(keys->value, i)->text, err));
 
     const size_t count = l.candidates->length;
     const char **names = tl_arena_array(arena, count + 1, sizeof *names);

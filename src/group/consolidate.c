@@ -1,5 +1,4 @@
 /* Gathers the metadata of a whole hierarchy into its group. */
-#include "array/engine/metadata.h"
 #include "group/catalog.h"
 
 /* Symbolic links can make a hierarchy endless. */
@@ -27,9 +26,12 @@ static tl_code gather(tl_catalog *catalog, tl_arena *arena, const char *folder, 
     return TL_OK;
 }
 
-static tl_code try_once(tl_arena *arena, const tl_kvstore *group, const tl_format *format,
-                        bool *was_consolidated, bool *done, tl_error *err)
+/* Until there is a copy, other writers do not keep it up to date. So a first one is made again. */
+static tl_code try_once(void *arg, tl_update *update, tl_error *err)
 {
+    const tl_format *format = arg;
+    const tl_kvstore *group = update->store;
+    tl_arena *arena = &update->arena;
     tl_catalog *catalog;
     tl_node_kind kind;
     tl_consolidated old;
@@ -39,7 +41,7 @@ static tl_code try_once(tl_arena *arena, const tl_kvstore *group, const tl_forma
                 !err->os_error))
         return rc;
     if (!tl_json_is(old.document, TL_JSON_OBJECT)) old.document = NULL;
-    *was_consolidated = old.copies;
+    update->again = !old.copies;
     TL_TRY(tl_catalog_open(group, format, false, &catalog, &kind, err));
     TL_TRY(tl_arena_adopt(arena, catalog, tl_catalog_release, err));
     if (kind != TL_GROUP_NODE)
@@ -47,21 +49,16 @@ static tl_code try_once(tl_arena *arena, const tl_kvstore *group, const tl_forma
                        tl_kv_show(group, "").text);
     tl_json *copies = tl_json_object(arena);
     TL_TRY(gather(catalog, arena, "", 0, copies, err));
-    return tl_consolidated_write(arena, group, format, &old, copies, done, err);
+    return tl_consolidated_commit(update, format, &old, copies, err);
 }
 
-/* Until there is a copy, other writers do not keep it up to date. So a first one is made again. */
 tl_code tl_consolidate(const tl_kvstore *group, const tl_format *format, tl_error *err)
 {
     if (!format->consolidated_key)
         return tl_fail(err, TL_UNIMPLEMENTED, "The \"%s\" driver has no consolidated metadata",
                        format->name);
-    tl_code rc = TL_OK;
-    for (bool was_consolidated = false, done = false; !rc && !(done && was_consolidated);) {
-        tl_arena arena = {0};
-        rc = tl_arena_finish(&arena, try_once(&arena, group, format, &was_consolidated, &done, err),
-                             err);
-    }
-    tl_metadata_note_change();
-    return rc;
+    tl_update update = {.store = group, .key = format->consolidated_key, .is_repeatable = true};
+    const tl_code rc = tl_kv_update(&update, try_once, (void *)format, err);
+    const tl_code noted = tl_consolidated_note_change(group, rc ? NULL : err);
+    return rc ? rc : noted;
 }

@@ -77,27 +77,30 @@ unsigned tl_group_flags(const tl_group *group)
     return group->flags;
 }
 
+static tl_code try_mark(void *arg, tl_update *update, tl_error *err)
+{
+    const tl_format *format = arg;
+    const tl_kvstore *store = update->store;
+    tl_probe found;
+    TL_TRY(tl_probe_path(store, (const tl_format *const[]){format, NULL}, &found, err));
+    if (!found.format) TL_TRY(tl_probe_path(store, tl_folder_formats, &found, err));
+    if (found.format == format && found.is_group) return TL_OK;
+    if (found.format)
+        return tl_fail(err, TL_ALREADY_EXISTS, "%s holds %s for the \"%s\" driver",
+                       tl_kv_show(store, "").text, found.is_group ? "a group" : "an array",
+                       found.format->name);
+    const tl_json *marker = tl_json_literal(&update->arena, format->group_metadata);
+    return tl_metadata_commit(update, format, marker, &tl_no_value, err);
+}
+
+/* Whoever loses this race finds a node next time, and so needs no lock. */
 tl_code tl_group_mark(const tl_kvstore *store, const tl_format *format, bool *created,
                       tl_error *err)
 {
-    for (tl_generation result = {0}; !(*created = result.length);) {
-        tl_probe found;
-        TL_TRY(tl_probe_path(store, (const tl_format *const[]){format, NULL}, &found, err));
-        if (!found.format) TL_TRY(tl_probe_path(store, tl_folder_formats, &found, err));
-        if (found.format && found.format == format && found.is_group) return TL_OK;
-        if (found.format)
-            return tl_fail(err, TL_ALREADY_EXISTS, "%s holds %s for the \"%s\" driver",
-                           tl_kv_show(store, "").text, found.is_group ? "a group" : "an array",
-                           found.format->name);
-        tl_arena arena = {0};
-        const tl_json *marker = tl_json_literal(&arena, format->group_metadata);
-        tl_code rc = tl_arena_check(&arena, TL_OK, err);
-        if (!rc)
-            rc = tl_metadata_put(store, format, format->group_key, marker, &tl_no_value, &result,
-                                 err);
-        TL_TRY(tl_arena_finish(&arena, rc, err));
-    }
-    return TL_OK;
+    tl_update update = {.store = store, .key = format->group_key, .writes_itself = true};
+    const tl_code rc = tl_kv_update(&update, try_mark, (void *)format, err);
+    *created = update.result.length;
+    return rc;
 }
 
 typedef struct opening {

@@ -7,9 +7,6 @@
 #include "spec/containers.h"
 #include "spec/safe.h"
 
-/* Where xarray keeps the names of dimensions, in a format that has no place for them. */
-static const char dimensions_attribute[] = "_ARRAY_DIMENSIONS";
-
 typedef struct request {
     tl_arena arena;
     tl_group *group;
@@ -158,7 +155,7 @@ static tl_code take_labels(request *r, tl_array **array, tl_error *err)
     tl_transform *t = (*array)->transform;
     TL_TRY(tl_catalog_get(r->group->catalog, &r->arena, r->folder, r->format->attributes_key,
                           &attributes, err));
-    const tl_json *names = tl_json_get(attributes, dimensions_attribute);
+    const tl_json *names = tl_json_get(attributes, r->format->labels_attribute);
     if (!tl_json_is(names, TL_JSON_ARRAY) || names->length != (size_t)t->input_rank) return TL_OK;
     tl_dim dims[TL_MAX_RANK];
     for (int d = 0; d < t->input_rank; d++) {
@@ -179,7 +176,7 @@ static tl_code store_labels(request *r, const tl_array *array, tl_error *err)
         if (!*t->dims[d].label) return TL_OK;
         tl_json_push(&r->arena, names, tl_json_string(&r->arena, t->dims[d].label));
     }
-    tl_json_set(&r->arena, set, dimensions_attribute, names);
+    tl_json_set(&r->arena, set, r->format->labels_attribute, names);
     const tl_json *all;
     TL_TRY(tl_arena_check(&r->arena, TL_OK, err));
     return tl_attributes_update(&r->arena, array->driver->kvstore, r->format,
@@ -212,7 +209,7 @@ static tl_code run_find(void *arg, tl_future *future, tl_error *err)
         TL_TRY(parse_array_spec(r, NULL, err));
         TL_TRY(
             open_array(r, (r->group->flags & (TL_READ | TL_WRITE)) | TL_OPEN, stored, &array, err));
-        if (r->format->attributes_key) TL_TRY(take_labels(r, &array, err));
+        if (r->format->labels_attribute) TL_TRY(take_labels(r, &array, err));
     }
     return deliver(r, future, kind, array, err);
 }
@@ -264,7 +261,7 @@ static tl_code run_create_array(void *arg, tl_future *future, tl_error *err)
         TL_TRY(open_array(r, TL_READ | TL_OPEN | TL_ASSUME_METADATA, NULL, &array, err));
     TL_TRY(make_parents(r, err));
     TL_TRY(open_array(r, flags, NULL, &array, err));
-    if (r->format->attributes_key) {
+    if (r->format->labels_attribute) {
         TL_TRY(store_labels(r, array, err));
         TL_TRY(take_labels(r, &array, err));
     }

@@ -19,6 +19,7 @@ typedef struct tl_change {
 /* Each implementation extends it. */
 struct tl_commit {
     const struct tl_commit_ops *ops;
+    tl_commit *next; /* Among those of a tl_flush. */
 };
 
 /* The first two may be called from many threads at once, for different changes. Either replaces

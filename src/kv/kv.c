@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "kv/batch.h"
+#include "kv/commit.h"
 #include "kv/read_set.h"
 #include "kv/safe.h"
 #include "kv/txn/transaction.h"
@@ -458,9 +459,12 @@ tl_code tl_kv_flush(const tl_kvstore *store, tl_flush *flush, tl_code code, tl_e
     if (!code && store->kv->ops->flush && !tl_txn_op_over(store))
         code = store->kv->ops->flush(store->kv, flush, err);
     tl_table_clear(&flush->pending, NULL);
-    for (tl_deferred *deferred; (deferred = flush->deferred);) {
-        flush->deferred = deferred->next;
-        code = deferred->finish(deferred, code, err);
+    for (tl_commit *commit; (commit = flush->commits);) {
+        bool done = true;
+        if (!code) code = commit->ops->publish(commit, &done, err);
+        if (!code && !done) code = tl_fail(err, TL_ABORTED, "Another writer came between");
+        flush->commits = commit->next;
+        commit->ops->destroy(commit);
     }
     return code;
 }

@@ -150,21 +150,16 @@ typedef struct tl_access {
 
 /* ---- Writing ---- */
 
-/* Writes that a store has put off until the flush. `finish` carries them out, or drops them if
- * `code` is a failure. It frees the item, and returns the outcome. */
-typedef struct tl_deferred {
-    struct tl_deferred *next;
-    tl_code (*finish)(struct tl_deferred *deferred, tl_code code, tl_error *err);
-} tl_deferred;
+typedef struct tl_commit tl_commit; /* See commit.h. */
 
 /* What a group of writes has left to make durable, so that they can share the cost. Zero it, and
- * end with tl_kv_flush. Until then a write without a condition need not show. */
+ * end with tl_kv_flush. Until then a write without a condition need not show: a store that
+ * `prefers_commits` stages it in a commit, which it adds here for tl_kv_flush to publish. */
 typedef struct tl_flush {
-    tl_table pending; /* Under the lock, as is `deferred`. */
-    tl_deferred *deferred;
-    /* Lets a store that `prefers_commits` put off conditional writes too, as if their conditions
-     * held. It then sets `has_assumed_conditions`. If one did not hold, the flush fails with
-     * TL_ABORTED, and any of the group's writes may be missing. */
+    tl_table pending; /* Under the lock, as is `commits`. */
+    tl_commit *commits;
+    /* Lets such a store stage conditional writes too. It then sets `has_assumed_conditions`. If one
+     * does not hold, the flush fails with TL_ABORTED, and any of the writes may be missing. */
     bool is_optimistic;
     atomic_bool has_assumed_conditions;
 } tl_flush;
@@ -228,8 +223,6 @@ static inline tl_code tl_lister_report(const tl_lister *lister, const char *key,
     if (lister->size) *lister->size = size;
     return lister->found(lister->arg, key, err);
 }
-
-typedef struct tl_commit tl_commit; /* See commit.h. */
 
 /* Where a path lies, spelled alike by every handle that leads there, whether or not it has keys
  * yet. One atomic commit can span the keys of one domain. */
@@ -330,6 +323,8 @@ typedef struct tl_kv_ops {
      * set. An adapter does not inherit this from its bases. */
     tl_code (*isolate)(tl_kv *kv, const char *path, _Atomic int64_t *seen, tl_step reads, void *arg,
                        tl_error *err);
+    /* Optional. The listing or the isolated reads that the caller is in stop holding commits up. */
+    void (*yield)(void);
     /* Optional. Whether every read through the store is of one version of all its keys. */
     bool (*is_pinned)(const tl_kv *kv);
     /* Optional. Clears the parts of a generation that may differ later, though the key has not

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "kv/txn/transaction.h"
 #include "tensorlith/blocking.h"
 #include "util/options.h"
 
@@ -31,23 +32,38 @@ typedef struct pager {
     const tl_list_options *options;
     tl_list_sink sink;
     void *user;
+    size_t page_size;
+    tl_txn_op *op;       /* In a transaction all pages are gathered before the first is sent. */
     int64_t listed_size; /* Of the key that is reported next, or -1. */
-    tl_arena keys;       /* Of the current page, as is `entries`. */
+    tl_arena keys;       /* Of the pages to send, as is `entries`. */
     tl_builder entries;
     tl_error sink_error; /* Kept apart, so that no store rewords it. */
 } pager;
 
-static tl_code send_page(pager *self)
+/* The sink may wait for a commit, so the listing must not hold one up meanwhile. */
+static void let_commits_pass(const tl_kv *kv)
 {
-    tl_error err = {.message = "The listing was stopped by its sink"};
+    if (kv->ops->yield) kv->ops->yield();
+    for (size_t i = 0; i < kv->base_count; i++) let_commits_pass(kv->bases[i]->kv);
+}
+
+/* Gives the sink all entries that have gathered. */
+static tl_code send_pages(pager *self)
+{
+    const tl_list_entry *entries = (void *)self->entries.data;
+    const size_t count = self->entries.length / sizeof *entries;
+    tl_error *err = &self->sink_error;
     tl_blocking_begin();
-    err.code = self->sink(self->user, (void *)self->entries.data,
-                          self->entries.length / sizeof(tl_list_entry), &err);
+    for (size_t sent = 0, size; sent < count && !err->code; sent += size) {
+        size = count - sent < self->page_size ? count - sent : self->page_size;
+        *err = (tl_error){.message = "The listing was stopped by its sink"};
+        err->code = tl_work_check(err);
+        if (!err->code) err->code = self->sink(self->user, entries + sent, size, err);
+    }
     tl_blocking_end();
     self->entries.length = 0;
     tl_arena_free(&self->keys);
-    self->sink_error = err;
-    return err.code;
+    return err->code;
 }
 
 /* Leaves `*size` at -1 if the key has been deleted. */
@@ -76,9 +92,9 @@ static tl_code add_entry(void *arg, const char *key, tl_error *err)
     entry.key = tl_arena_copy(&self->keys, key);
     tl_builder_add(&self->entries, &entry, sizeof entry);
     if (self->keys.failed || self->entries.failed) return tl_no_memory(err);
-    const size_t page_size = options->page_size ? options->page_size : DEFAULT_PAGE_SIZE;
-    if (self->entries.length / sizeof entry < page_size || !send_page(self)) return TL_OK;
-    return tl_fail(err, TL_CANCELLED, "%s", self->sink_error.message);
+    if (self->op || self->entries.length / sizeof entry < self->page_size) return TL_OK;
+    let_commits_pass(self->store->kv);
+    return send_pages(self) ? tl_fail(err, TL_CANCELLED, "%s", self->sink_error.message) : TL_OK;
 }
 
 tl_code tl_kv_list_pages(const tl_kvstore *store, const tl_list_options *options, tl_list_sink sink,
@@ -86,15 +102,24 @@ tl_code tl_kv_list_pages(const tl_kvstore *store, const tl_list_options *options
 {
     TL_TRY(tl_check_options(options->flags, TL_LIST_KEYS_ONLY, options->reserved, err));
     if (!sink) return tl_invalid(err, "No sink was given");
-    pager self = {
-        .store = store, .options = options, .sink = sink, .user = user, .listed_size = -1};
+    pager self = {.store = store,
+                  .options = options,
+                  .sink = sink,
+                  .user = user,
+                  .page_size = options->page_size ? options->page_size : DEFAULT_PAGE_SIZE,
+                  .op = store->transaction ? tl_txn_op_current() : NULL,
+                  .listed_size = -1};
     const tl_lister lister = {.found = add_entry,
                               .arg = &self,
                               .shallow = options->flags & TL_LIST_SHALLOW,
                               .size =
                                   options->flags & TL_LIST_KEYS_ONLY ? NULL : &self.listed_size};
     const tl_code rc = tl_kv_list(store, options->prefix, &lister, err);
-    if (!rc && self.entries.length) send_page(&self);
+    tl_scope outside;
+    tl_txn_op_enter(&outside, NULL);
+    if (self.op) tl_txn_op_leave(self.op);
+    if (!rc) send_pages(&self);
+    tl_scope_leave(&outside);
     tl_arena_free(&self.keys);
     free(self.entries.data);
     if (!self.sink_error.code) return tl_kv_wrap(store, options->prefix, "listing", rc, err);

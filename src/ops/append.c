@@ -3,8 +3,8 @@
 
 #include "array/driver.h"
 #include "kv/txn/transaction.h"
+#include "kv/update.h"
 #include "ops/job.h"
-#include "platform/os.h"
 
 typedef struct job {
     tl_job base;
@@ -58,16 +58,20 @@ static tl_code append_all(job *j, tl_transaction *transaction, tl_error *err)
 }
 
 /* The sources are borrowed until the transaction has ended, so that is awaited in any case. */
-static tl_code try_commit(job *j, tl_error *err)
+static tl_code try_commit(void *arg, tl_update *update, tl_error *err)
 {
+    job *j = arg;
     tl_transaction *transaction;
     TL_TRY(tl_transaction_create(TL_ATOMIC | TL_BORROW_SOURCES, &transaction, err));
-    const tl_code rc = append_all(j, transaction, err);
+    tl_code rc = append_all(j, transaction, err);
     if (rc) tl_transaction_abort(transaction);
     const tl_code outcome =
         tl_future_join(tl_transaction_commit_async(transaction), rc ? NULL : err);
     tl_transaction_release(transaction);
-    return rc ? rc : outcome;
+    if (!rc) rc = outcome;
+    if (rc != TL_ABORTED) return rc;
+    tl_update_lost(update, NULL);
+    return TL_OK;
 }
 
 static tl_code run(void *arg, tl_future *future, tl_error *err)
@@ -81,12 +85,8 @@ static tl_code run(void *arg, tl_future *future, tl_error *err)
             true; /* So a failure leaves no array longer than another. */
         return append_all(j, j->transaction, err);
     }
-    for (int64_t attempt = 1;; attempt++) {
-        const tl_code rc = try_commit(j, err);
-        if (rc != TL_ABORTED) return rc;
-        TL_TRY(tl_work_sleep(
-            1e-6 * (double)(tl_os_random() % (uint64_t)(1000 * tl_min(attempt, 100))), err));
-    }
+    return tl_kv_update(&(tl_update){.writes_itself = true, .is_named_by_caller = true}, try_commit,
+                        j, err);
 }
 
 tl_future *tl_array_append_many_async(const tl_appendix *parts, size_t count)

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "kernel/convert.h"
+#include "kv/update.h"
 #include "view/view.h"
 
 typedef struct document {
@@ -123,37 +124,38 @@ static tl_code read_document(tl_driver *driver, const tl_selection *selection, c
     return tl_arena_finish(&arena, rc, err);
 }
 
-static tl_code try_write(const document *self, tl_arena *arena, const tl_string *element,
-                         bool *done, tl_error *err)
+typedef struct writing {
+    const document *document;
+    tl_string *element;
+} writing;
+
+static tl_code try_write(void *arg, tl_update *update, tl_error *err)
 {
-    const tl_kvstore *store = self->base.kvstore;
+    const writing *w = arg;
+    const document *self = w->document;
+    const tl_kvstore *store = update->store;
+    tl_arena *arena = &update->arena;
     const tl_json *value, *old = NULL;
-    tl_generation generation, result;
-    TL_TRY(tl_element_to_json(arena, self->base.dtype, &element, &value, err));
+    tl_generation generation;
+    TL_TRY(tl_element_to_json(arena, self->base.dtype, &w->element, &value, err));
     tl_code rc = *self->pointer ? tl_kv_get_json(arena, store, "", &old, &generation, err) : TL_OK;
     TL_TRY(rc == TL_DATA_LOSS ? TL_FAILED_PRECONDITION : rc);
     TL_TRY(tl_arena_check(
         arena,
         in_document(self, "writing", replace(arena, old, self->pointer, value, &value, err), err),
         err));
-    TL_TRY(tl_kv_put_json(store, "", value, *self->pointer ? &generation : NULL, &result, err));
-    *done = result.length;
-    return TL_OK;
+    return tl_update_put_json(update, value, *self->pointer ? &generation : NULL, err);
 }
 
 static tl_code write_document(tl_driver *driver, const tl_selection *selection,
                               const tl_source *source, tl_error *err)
 {
-    tl_string *element = NULL;
+    writing w = {.document = (document *)driver};
     const tl_element_op op = tl_op_copy(driver->dtype);
-    tl_selection_store(selection, source->data, (tl_block){(char *)&element, 0, NULL}, &op);
-    tl_code rc = TL_OK;
-    for (bool done = false; !rc && !done;) {
-        tl_arena arena = {0};
-        rc = tl_arena_finish(&arena, try_write((document *)driver, &arena, element, &done, err),
-                             err);
-    }
-    tl_string_release(element);
+    tl_selection_store(selection, source->data, (tl_block){(char *)&w.element, 0, NULL}, &op);
+    const tl_code rc =
+        tl_kv_update(&(tl_update){.store = driver->kvstore, .key = ""}, try_write, &w, err);
+    tl_string_release(w.element);
     return rc;
 }
 

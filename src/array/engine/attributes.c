@@ -1,4 +1,4 @@
-/* Reads attributes, and changes them with optimistic concurrency. */
+/* Reads attributes, and changes them. */
 #include "array/engine/attributes.h"
 
 #include <stdlib.h>
@@ -70,32 +70,39 @@ static const tl_json *changed(tl_arena *arena, const tl_format *format, const tl
     return result;
 }
 
-/* Leaves `*out` NULL if another writer came first. */
-static tl_code try_update(tl_arena *arena, const tl_kvstore *node, const tl_format *format,
-                          tl_attribute_change change, const tl_json **out, tl_error *err)
+typedef struct changing {
+    const tl_format *format;
+    tl_attribute_change change;
+    tl_arena *arena;
+    const tl_json *all; /* In that arena, once the change is stored. */
+} changing;
+
+static tl_code try_update(void *arg, tl_update *update, tl_error *err)
 {
-    const char *key = tl_attributes_key(format), *member = format->attributes_member;
+    changing *c = arg;
+    const tl_format *format = c->format;
+    const tl_kvstore *node = update->store;
+    const char *key = update->key, *member = format->attributes_member;
+    tl_arena *arena = &update->arena;
     const tl_json *old, *attributes;
-    tl_generation generation, result;
+    tl_generation generation;
     TL_TRY(tl_kv_get_json(arena, node, key, &old, &generation, err));
     if (member && !tl_json_is(old, TL_JSON_OBJECT))
         return tl_fail(err, TL_NOT_FOUND, "Metadata at %s does not exist",
                        tl_kv_show(node, key).text);
     TL_TRY(tl_kv_wrap(node, key, "reading", tl_attributes_in(arena, format, old, &attributes, err),
                       err));
-    const tl_json *new = changed(arena, format, member ? attributes : old, change);
-    if (format->settle_attributes) new = format->settle_attributes(arena, new, change.set);
+    const tl_json *new = changed(arena, format, member ? attributes : old, c->change);
+    if (format->settle_attributes) new = format->settle_attributes(arena, new, c->change.set);
     if (member) {
         tl_json *metadata = tl_json_edit(arena, old);
         tl_json_set(arena, metadata, member, new);
         new = metadata;
     }
     TL_TRY(tl_attributes_in(arena, format, new, &attributes, err));
-    /* If it is unknown whether a remote store took the change, making it again does no harm. */
-    const tl_code rc = tl_metadata_put(node, format, key, new, &generation, &result, err);
-    if (rc) return rc == TL_ABORTED ? TL_OK : rc;
-    *out = result.length ? attributes : NULL;
-    return TL_OK;
+    TL_TRY(tl_metadata_commit(update, format, new, &generation, err));
+    if (update->result.length) c->all = tl_json_copy(c->arena, attributes, false);
+    return tl_arena_check(c->arena, TL_OK, err);
 }
 
 tl_code tl_attributes_update(tl_arena *arena, const tl_kvstore *node, const tl_format *format,
@@ -107,15 +114,11 @@ tl_code tl_attributes_update(tl_arena *arena, const tl_kvstore *node, const tl_f
                 err,
                 "\"%s\" is part of the metadata of the \"%s\" driver, so it cannot be an attribute",
                 tl_json_key(change.set, i), format->name);
-    for (*out = NULL; !*out;) {
-        tl_arena attempt = {0};
-        const tl_json *attributes = NULL;
-        tl_code rc = tl_work_check(err);
-        if (!rc) rc = try_update(&attempt, node, format, change, &attributes, err);
-        *out = tl_json_copy(arena, attributes, false);
-        TL_TRY(tl_arena_check(arena, tl_arena_finish(&attempt, rc, err), err));
-    }
-    return TL_OK;
+    changing c = {.format = format, .change = change, .arena = arena};
+    tl_update update = {.store = node, .key = tl_attributes_key(format), .is_repeatable = true};
+    const tl_code rc = tl_kv_update(&update, try_update, &c, err);
+    *out = c.all;
+    return rc;
 }
 
 tl_code tl_attributes_deliver(tl_future *future, const tl_json *attributes, tl_error *err)

@@ -1,51 +1,10 @@
-/* Reads and writes the two forms of consolidated metadata. */
+/* Reads and writes consolidated metadata, and tells which groups' has changed. */
 #include "array/engine/consolidated.h"
 
 #include <stdlib.h>
 
-static const char inline_member[] = "consolidated_metadata";
-
-static bool is_inline(const tl_format *format)
-{
-    return tl_streq(format->consolidated_key, format->group_key);
-}
-
-/* The copy of a group's metadata does not repeat that group's own copies. */
-static const tl_json *bare(tl_arena *arena, const tl_json *value)
-{
-    if (!tl_json_get(value, inline_member)) return value;
-    tl_json *stripped = tl_json_edit(arena, value);
-    tl_json_set(arena, stripped, inline_member, NULL);
-    return stripped;
-}
-
-static void add_copy(tl_arena *arena, tl_json *copies, const char *key, const tl_json *value)
-{
-    tl_json_append(arena, copies, tl_json_string(arena, key), value);
-}
-
-static tl_code unpack(tl_arena *arena, const tl_format *format, tl_consolidated *c, tl_error *err)
-{
-    const bool by_node = is_inline(format);
-    const tl_json *holder = by_node ? tl_json_get(c->document, inline_member) : c->document;
-    const tl_json *entries = tl_json_get(holder, "metadata");
-    int64_t version;
-    if (!tl_json_given(holder) || (by_node && !format->is_group(c->document))) return TL_OK;
-    if (!tl_json_is(entries, TL_JSON_OBJECT))
-        return tl_json_in("metadata", tl_json_expected(entries, "object", err), err);
-    TL_TRY(by_node ? tl_json_member_choice(holder, "kind", TL_NAMES("inline"), &(int){0}, err)
-                   : tl_json_member_int(holder, "zarr_consolidated_format", 1, 1, &version, err));
-    c->copies = tl_json_object(arena);
-    if (by_node) add_copy(arena, c->copies, format->group_key, bare(arena, c->document));
-    for (size_t i = 0; i < entries->length; i++) {
-        const char *key = tl_json_key(entries, i);
-        const tl_json *value = tl_json_at(entries, i);
-        if (by_node) key = tl_arena_printf(arena, "%s/%s", key, format->metadata_key);
-        add_copy(arena, c->copies, key,
-                 tl_ends_with(key, format->group_key) ? bare(arena, value) : value);
-    }
-    return tl_arena_check(arena, TL_OK, err);
-}
+#include "kv/txn/transaction.h"
+#include "platform/lock.h"
 
 tl_code tl_consolidated_read(tl_arena *arena, const tl_kvstore *group, const tl_format *format,
                              tl_consolidated *out, tl_error *err)
@@ -54,7 +13,7 @@ tl_code tl_consolidated_read(tl_arena *arena, const tl_kvstore *group, const tl_
     *out = (tl_consolidated){0};
     if (!key) return TL_OK;
     TL_TRY(tl_kv_get_json(arena, group, key, &out->document, &out->generation, err));
-    tl_code rc = unpack(arena, format, out, err);
+    tl_code rc = format->consolidation->unpack(arena, format, out, err);
     return tl_kv_wrap(group, key, "reading",
                       rc == TL_INVALID_ARGUMENT ? TL_FAILED_PRECONDITION : rc, err);
 }
@@ -62,7 +21,8 @@ tl_code tl_consolidated_read(tl_arena *arena, const tl_kvstore *group, const tl_
 tl_code tl_consolidated_add(tl_arena *arena, const tl_kvstore *group, const tl_format *format,
                             const char *folder, tl_json *copies, tl_error *err)
 {
-    const char *const names[] = {format->metadata_key, is_inline(format) ? NULL : format->group_key,
+    const bool has_one_key = tl_streq(format->group_key, format->metadata_key);
+    const char *const names[] = {format->metadata_key, has_one_key ? NULL : format->group_key,
                                  format->attributes_key};
     for (size_t i = 0; i < TL_COUNT(names); i++) {
         if (!names[i]) continue;
@@ -70,71 +30,103 @@ tl_code tl_consolidated_add(tl_arena *arena, const tl_kvstore *group, const tl_f
         const tl_json *value;
         TL_TRY(tl_arena_check(arena, TL_OK, err));
         TL_TRY(tl_kv_get_json(arena, group, key, &value, NULL, err));
-        add_copy(arena, copies, key,
-                 names[i] == format->attributes_key ? value : bare(arena, value));
+        if (names[i] != format->attributes_key)
+            value = format->consolidation->copy_of(arena, value);
+        tl_json_append(arena, copies, tl_json_string(arena, key), value);
     }
     return TL_OK;
 }
 
-static size_t depth_of(const char *key)
+tl_code tl_consolidated_commit(tl_update *update, const tl_format *format,
+                               const tl_consolidated *old, const tl_json *copies, tl_error *err)
 {
-    size_t depth = 0;
-    for (; *key; key++) depth += *key == '/';
-    return depth;
+    const tl_json *document =
+        format->consolidation->pack(&update->arena, format, old->document, copies);
+    return tl_update_put_json(update, document, &old->generation, err);
 }
 
-/* zarr-python needs the members of one group next to each other. */
-static int compare_entries(const void *a, const void *b)
+/* ---- The latest changes, each as a hash of its group's site ---- */
+
+enum { REMEMBERED_CHANGES = 4096, ANY_GROUP = 0 };
+
+static _Atomic int64_t watchers;
+static _Atomic uint64_t change_count; /* Changes under the lock of `changes`. */
+static uint64_t changes[REMEMBERED_CHANGES];
+
+uint64_t tl_consolidated_watch(void)
 {
-    const char *x = ((const tl_json_item *)a)->key->text, *y = ((const tl_json_item *)b)->key->text;
-    const size_t m = depth_of(x), n = depth_of(y);
-    return m != n ? (m > n) - (m < n) : strcmp(x, y);
+    watchers++;
+    return change_count;
 }
 
-static tl_json *inline_holder(tl_arena *arena, const tl_json *entries)
+void tl_consolidated_unwatch(void)
 {
-    tl_json *holder = tl_json_edit(
-        arena, tl_json_literal(arena, "{\"kind\":\"inline\",\"must_understand\":false}"));
-    tl_json_set(arena, holder, "metadata", entries);
-    return holder;
+    watchers--;
 }
 
-static const tl_json *pack(tl_arena *arena, const tl_format *format, const tl_json *old,
-                           const tl_json *copies)
+/* The keys of a plain adapter may also be reached through its bases, at other sites. */
+static uint64_t hash_of(const tl_kvstore *group)
 {
-    tl_json *entries = tl_json_object(arena), *document = tl_json_edit(arena, old);
-    for (size_t i = 0; i < tl_json_count(copies); i++) {
-        const char *key = tl_json_key(copies, i), *slash = strrchr(key, '/');
-        const tl_json *value = tl_json_at(copies, i);
-        if (is_inline(format) && !slash) continue;
-        if (is_inline(format)) key = tl_arena_text(arena, key, (size_t)(slash - key));
-        if (is_inline(format) && format->is_group(value)) {
-            tl_json *marked = tl_json_edit(arena, value);
-            tl_json_set(arena, marked, inline_member, inline_holder(arena, tl_json_object(arena)));
-            value = marked;
-        }
-        add_copy(arena, entries, key, value);
+    if (!group || (group->kv->base_count && !group->kv->ops->locate)) return ANY_GROUP;
+    tl_arena arena = {0};
+    tl_site site;
+    tl_scope outside;
+    uint64_t hash = ANY_GROUP;
+    tl_txn_op_enter(&outside, NULL);
+    if (!tl_kv_locate(group, &arena, &site, NULL))
+        hash = 3 * tl_table_hash(site.domain, strlen(site.domain)) +
+               tl_table_hash(site.path, strlen(site.path));
+    tl_scope_leave(&outside);
+    tl_arena_free(&arena);
+    return hash;
+}
+
+static void record(uint64_t hash)
+{
+    tl_lock(changes);
+    changes[change_count++ % REMEMBERED_CHANGES] = hash;
+    tl_unlock(changes);
+}
+
+bool tl_consolidated_has_changed(const tl_kvstore *group, _Atomic uint64_t *seen)
+{
+    uint64_t next = *seen;
+    if (next == change_count) return false;
+    const uint64_t own = hash_of(group);
+    tl_lock(changes);
+    bool has_changed = own == ANY_GROUP || change_count - next > REMEMBERED_CHANGES;
+    for (; !has_changed && next < change_count; next++) {
+        const uint64_t hash = changes[next % REMEMBERED_CHANGES];
+        has_changed = hash == own || hash == ANY_GROUP;
     }
-    if (!arena->failed && entries->length)
-        qsort(entries->items, entries->length, sizeof *entries->items, compare_entries);
-    if (is_inline(format)) {
-        tl_json_set(arena, document, inline_member, inline_holder(arena, entries));
-    } else {
-        tl_json_set(arena, document, "metadata", entries);
-        tl_json_set(arena, document, "zarr_consolidated_format", tl_json_int(arena, 1));
-    }
-    return document;
+    tl_unlock(changes);
+    if (!has_changed) *seen = next;
+    return has_changed;
 }
 
-tl_code tl_consolidated_write(tl_arena *arena, const tl_kvstore *group, const tl_format *format,
-                              const tl_consolidated *old, const tl_json *copies, bool *done,
-                              tl_error *err)
+typedef struct pending_change {
+    tl_participant base;
+    uint64_t hash;
+} pending_change;
+
+static void record_pending(tl_participant *change, bool succeeded)
 {
-    const tl_json *document = pack(arena, format, old->document, copies);
-    tl_generation result;
-    TL_TRY(tl_arena_check(arena, TL_OK, err));
-    const tl_code rc =
-        tl_kv_put_json(group, format->consolidated_key, document, &old->generation, &result, err);
-    *done = !rc && result.length;
-    return rc == TL_ABORTED ? TL_OK : rc;
+    record(((pending_change *)change)->hash);
+}
+
+static void free_pending(tl_participant *change)
+{
+    free(change);
+}
+
+tl_code tl_consolidated_note_change(const tl_kvstore *group, tl_error *err)
+{
+    static const tl_participant_ops ops = {.committed = record_pending, .destroy = free_pending};
+    const tl_txn_op *op = group ? tl_txn_op_current() : NULL;
+    if (!op && watchers) record(hash_of(group));
+    if (!op) return TL_OK;
+    pending_change *change = malloc(sizeof *change);
+    if (!change) return tl_no_memory(err);
+    *change = (pending_change){.base = {&ops}, .hash = hash_of(group)};
+    return tl_transaction_register(op->transaction, NULL, &change->base, err);
 }

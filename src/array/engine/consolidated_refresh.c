@@ -1,97 +1,198 @@
-/* Finds the groups that enclose a node, and keeps their copies of its metadata true. */
+/* Finds the groups that enclose changed nodes, and keeps their copies of the metadata true. */
 #include <stdlib.h>
 
 #include "array/engine/consolidated.h"
 #include "kv/txn/transaction.h"
 #include "platform/file.h"
+#include "runtime/latch.h"
 
-/* Whether the key is metadata of the node at `path`, or of a group on the way to it. */
-static bool lies_on(const char *key, const char *path)
+/* A folder that may be a group with a copy. Paths are whole, and "" or end in a slash. */
+typedef struct folder {
+    const tl_kvstore *store;
+    const tl_format *format;
+    const char *realm; /* The same for the folders whose paths can be compared. */
+    size_t depth;
+    tl_json *nodes; /* The paths of the changed nodes at or below it. */
+    bool is_group;
+} folder;
+
+/* The folders to look at, by realm and path. Each is rewritten once, however many nodes changed. */
+typedef struct plan {
+    tl_arena arena;
+    tl_table folders;
+    size_t depth; /* Of the deepest. */
+} plan;
+
+static void clear_plan(plan *p)
 {
-    const char *slash = strrchr(key, '/');
-    return !slash || strncmp(key, path, (size_t)(slash + 1 - key)) == 0;
+    tl_table_clear(&p->folders, NULL);
+    tl_arena_free(&p->arena);
+    p->depth = 0;
+}
+
+/* ---- One group ---- */
+
+/* The key's value is a copy of what is at or above a changed node, or below one that has gone.
+ * `folders` has those on the way to the nodes, each with a value if it is a group, and with a cost
+ * if it is a changed node that is none. */
+static bool is_concerned(const tl_table *folders, const char *key)
+{
+    for (size_t length = 0;; length += strcspn(key + length, "/") + 1) {
+        const tl_entry *entry = tl_table_find(folders, key, length);
+        if (!entry || entry->cost || !strchr(key + length, '/')) return entry;
+    }
+}
+
+static tl_code read_way(const folder *f, const char *path, tl_arena *arena, tl_table *folders,
+                        tl_json *fresh, tl_error *err)
+{
+    for (size_t length = 0;; length += strcspn(path + length, "/") + 1) {
+        const size_t known = folders->count, first = tl_json_count(fresh);
+        tl_entry *entry = tl_table_insert(folders, path, length);
+        if (!entry) return tl_no_memory(err);
+        if (folders->count > known)
+            TL_TRY(tl_consolidated_add(arena, f->store, f->format, entry->key, fresh, err));
+        for (size_t i = first; i < tl_json_count(fresh); i++)
+            if (tl_streq(tl_json_key(fresh, i) + length, f->format->group_key))
+                entry->value = entry;
+        if (path[length]) continue;
+        entry->cost = length && !entry->value;
+        return TL_OK;
+    }
+}
+
+static tl_code replace_copies(const folder *f, tl_update *update, const tl_consolidated *old,
+                              tl_table *folders, tl_error *err)
+{
+    tl_arena *arena = &update->arena;
+    tl_json *fresh = tl_json_object(arena), *known = tl_json_object(arena),
+            *all = tl_json_object(arena);
+    for (size_t i = 0; i < f->nodes->length; i++)
+        TL_TRY(read_way(f, tl_json_at(f->nodes, i)->text + strlen(f->store->path), arena, folders,
+                        fresh, err));
+    for (const tl_json_item *item = old->copies->items;
+         item < old->copies->items + old->copies->length; item++)
+        tl_json_append(arena, is_concerned(folders, item->key->text) ? known : all, item->key,
+                       item->value);
+    TL_TRY(tl_arena_check(arena, TL_OK, err));
+    update->again = !tl_json_equal(fresh, known);
+    if (!update->again) return TL_OK;
+    for (size_t i = 0; i < fresh->length; i++)
+        tl_json_append(arena, all, fresh->items[i].key, fresh->items[i].value);
+    return tl_consolidated_commit(update, f->format, old, all, err);
 }
 
 /* The stored metadata is read after the copy, and again after each write, until the two agree. So
  * whoever writes last has seen the latest. */
-static tl_code refresh_once(tl_arena *arena, const tl_kvstore *group, const tl_format *format,
-                            const char *path, bool *is_group, bool *agrees, tl_error *err)
+static tl_code try_refresh(void *arg, tl_update *update, tl_error *err)
 {
+    folder *f = arg;
+    const tl_format *format = f->format;
     tl_consolidated old;
-    TL_TRY(tl_consolidated_read(arena, group, format, &old, err));
-    *agrees = !old.copies;
-    *is_group = old.copies || (old.document && format->is_group(old.document));
-    if (!*is_group && !tl_streq(format->consolidated_key, format->group_key))
-        TL_TRY(tl_kv_exists(group, format->group_key, is_group, err));
+    TL_TRY(tl_consolidated_read(&update->arena, f->store, format, &old, err));
+    f->is_group = old.copies || (old.document && format->is_group(old.document));
+    if (!f->is_group && !tl_streq(format->consolidated_key, format->group_key))
+        return tl_kv_exists(f->store, format->group_key, &f->is_group, err);
     if (!old.copies) return TL_OK;
-
-    tl_json *fresh = tl_json_object(arena), *known = tl_json_object(arena),
-            *all = tl_json_object(arena);
-    for (size_t length = 0;; length += strcspn(path + length, "/") + 1) {
-        TL_TRY(tl_consolidated_add(arena, group, format, tl_arena_text(arena, path, length), fresh,
-                                   err));
-        if (!path[length]) break;
-    }
-    /* The members of a group that has gone go with it. */
-    const bool has_members =
-        !*path || tl_json_get(fresh, tl_arena_printf(arena, "%s%s", path, format->group_key));
-    for (const tl_json_item *item = old.copies->items;
-         item < old.copies->items + old.copies->length; item++) {
-        const char *key = item->key->text;
-        const bool concerned = lies_on(key, path) || (!has_members && tl_starts_with(key, path));
-        tl_json_append(arena, concerned ? known : all, item->key, item->value);
-    }
-    TL_TRY(tl_arena_check(arena, TL_OK, err));
-    *agrees = tl_json_equal(fresh, known);
-    if (*agrees) return TL_OK;
-    for (size_t i = 0; i < fresh->length; i++)
-        tl_json_append(arena, all, fresh->items[i].key, fresh->items[i].value);
-    return tl_consolidated_write(arena, group, format, &old, all, &(bool){false}, err);
+    tl_table folders = {0};
+    const tl_code rc = replace_copies(f, update, &old, &folders, err);
+    tl_table_clear(&folders, NULL);
+    return rc;
 }
 
-/* `full` is the node's path, and its first `length` bytes are that of a folder above it. */
-static tl_code refresh_in(const tl_kvstore *node, const tl_format *format, char *full,
-                          size_t length, bool *is_group, tl_error *err)
+static tl_code refresh_folder(folder *f, tl_error *err)
 {
-    const char cut = full[length];
-    tl_kvstore *group;
-    full[length] = '\0';
-    tl_code rc = tl_kvstore_with_path(node, full, &group, err);
-    full[length] = cut;
-    *is_group = false;
-    for (bool agrees = false; !rc && !agrees;) {
-        tl_arena arena = {0};
-        rc = tl_arena_finish(
-            &arena, refresh_once(&arena, group, format, full + length, is_group, &agrees, err),
-            err);
+    tl_update update = {
+        .store = f->store, .key = f->format->consolidated_key, .is_repeatable = true};
+    tl_code rc = f->nodes->length ? tl_kv_update(&update, try_refresh, f, err) : TL_OK;
+    for (size_t i = 0; !rc && f->is_group && f->format->track_member && i < f->nodes->length; i++) {
+        const char *name = tl_json_at(f->nodes, i)->text + strlen(f->store->path);
+        const char *slash = strchr(name, '/');
+        if (slash && !slash[1]) rc = f->format->track_member(f->store, name, err);
     }
-    const char *slash = strchr(full + length, '/');
-    if (!rc && *is_group && format->track_member && slash && !slash[1])
-        rc = format->track_member(group, full + length, err);
-    tl_kvstore_release(group);
     /* A folder that we may not read, or whose metadata nobody can, has no copy that could mislead.
      */
     const bool unreadable =
         rc == TL_PERMISSION_DENIED || rc == TL_DATA_LOSS || rc == TL_INVALID_ARGUMENT;
-    return unreadable && !*is_group ? TL_OK : rc;
+    if (unreadable && !f->is_group) rc = TL_OK;
+    const tl_code noted = tl_consolidated_note_change(f->store, rc ? NULL : err);
+    return rc ? rc : noted;
+}
+
+/* ---- Climbing ---- */
+
+/* The plan's folder at the first `length` bytes of `path`, in the store and the realm of `like`. */
+static tl_code find_folder(plan *p, const folder *like, const char *path, size_t length,
+                           folder **out, tl_error *err)
+{
+    const char *name = tl_arena_printf(&p->arena, "%s%.*s", like->realm, (int)length, path);
+    tl_entry *entry = p->arena.failed ? NULL : tl_table_insert(&p->folders, name, strlen(name));
+    if (!entry) return tl_no_memory(err);
+    if ((*out = entry->value)) return TL_OK;
+    folder *f = *out = tl_arena_zeroed(&p->arena, sizeof *f);
+    if (!f) return tl_no_memory(err);
+    *f = (folder){.format = like->format, .realm = like->realm, .nodes = tl_json_array(&p->arena)};
+    for (size_t i = 0; i < length; i++) f->depth += path[i] == '/';
+    if (f->depth > p->depth) p->depth = f->depth;
+    TL_TRY(tl_kvstore_at(&p->arena, like->store, name + strlen(like->realm), &f->store, err));
+    entry->value = f;
+    return TL_OK;
+}
+
+/* Leaves `*out` NULL at the top. */
+static tl_code find_parent(plan *p, const folder *f, folder **out, tl_error *err)
+{
+    const char *path = f->store->path;
+    size_t length = strlen(path);
+    *out = NULL;
+    if (length <= (*path == '/')) return TL_OK;
+    do length--;
+    while (length && path[length - 1] != '/');
+    return find_folder(p, f, path, length, out, err);
+}
+
+/* A node's own folder can have a copy of its metadata only if that lies in another key. */
+static tl_code add_path(plan *p, const folder *like, const char *path, tl_error *err)
+{
+    if (*path && !tl_ends_with(path, "/")) return TL_OK;
+    folder *own, *parent;
+    TL_TRY(find_folder(p, like, path, strlen(path), &own, err));
+    TL_TRY(find_parent(p, own, &parent, err));
+    const tl_json *node = tl_json_string(&p->arena, path);
+    if (!tl_streq(like->format->consolidated_key, like->format->group_key))
+        tl_json_push(&p->arena, own->nodes, node);
+    if (parent) tl_json_push(&p->arena, parent->nodes, node);
+    return tl_arena_check(&p->arena, TL_OK, err);
 }
 
 /* A folder that is no group ends the search, since what lies below it is no member. */
-static tl_code refresh_upwards(const tl_kvstore *node, const tl_format *format, char *full,
-                               tl_error *err)
+static tl_code refresh_and_climb(plan *p, folder *f, tl_error *err)
 {
-    size_t length = strlen(full);
-    bool is_group;
-    if (length && full[length - 1] != '/') return TL_OK;
-    if (!tl_streq(format->consolidated_key, format->group_key))
-        TL_TRY(refresh_in(node, format, full, length, &is_group, err));
-    for (is_group = true; is_group && length > (*full == '/');) {
-        do length--;
-        while (length && full[length - 1] != '/');
-        TL_TRY(refresh_in(node, format, full, length, &is_group, err));
-    }
-    return TL_OK;
+    folder *parent = NULL;
+    TL_TRY(refresh_folder(f, err));
+    if (f->is_group) TL_TRY(find_parent(p, f, &parent, err));
+    for (size_t i = 0; parent && i < f->nodes->length; i++)
+        if (!tl_streq(tl_json_at(f->nodes, i)->text, f->store->path))
+            tl_json_push(&p->arena, parent->nodes, tl_json_at(f->nodes, i));
+    return tl_arena_check(&p->arena, TL_OK, err);
 }
+
+/* Clears the plan, whose making had the outcome `code`. */
+static tl_code run_plan(plan *p, tl_code code, tl_error *err)
+{
+    code = tl_arena_check(&p->arena, code, err);
+    for (size_t depth = p->depth + 1; depth-- > 0;)
+        for (const tl_entry *entry = p->folders.oldest; entry && !code; entry = entry->newer) {
+            folder *f = entry->value;
+            if (f && f->depth == depth) code = refresh_and_climb(p, f, err);
+        }
+    /* The folders that were not reached may be groups that hold the nodes. */
+    if (code) tl_consolidated_note_change(NULL, NULL);
+    clear_plan(p);
+    return code;
+}
+
+/* ---- The paths of a node ---- */
 
 /* Drops empty and "." components. False if there is a "..", which only the system can resolve. */
 static bool tidy(char *path)
@@ -117,26 +218,85 @@ static char *resolve_folder(tl_arena *arena, const char *path)
 }
 
 /* Through a symbolic link a local folder has two parents. */
-static tl_code refresh_paths(tl_arena *arena, const tl_kvstore *node, const tl_format *format,
-                             tl_error *err)
+static tl_code add_node(plan *p, const folder *node, tl_error *err)
 {
-    const tl_kv *kv = node->kv;
-    const char *path = node->path, *base = kv->ops->base_of ? kv->ops->base_of(kv, &path) : "";
-    char *given = (char *)tl_arena_printf(arena, "%s%s", base, path);
-    TL_TRY(tl_arena_check(arena, TL_OK, err));
-    if (!kv->ops->base_of) return refresh_upwards(node, format, given, err);
-    char *real = resolve_folder(arena, given);
-    TL_TRY(tl_arena_check(arena, TL_OK, err));
-    if (real) TL_TRY(refresh_upwards(node, format, real, err));
-    return tidy(given) && !tl_streq(given, real) ? refresh_upwards(node, format, given, err)
-                                                 : TL_OK;
+    const tl_kv *kv = node->store->kv;
+    const char *path = node->store->path,
+               *base = kv->ops->base_of ? kv->ops->base_of(kv, &path) : "";
+    char *given = (char *)tl_arena_printf(&p->arena, "%s%s", base, path);
+    TL_TRY(tl_arena_check(&p->arena, TL_OK, err));
+    if (!kv->ops->base_of) return add_path(p, node, given, err);
+    const char *real = resolve_folder(&p->arena, given);
+    TL_TRY(tl_arena_check(&p->arena, TL_OK, err));
+    if (real) TL_TRY(add_path(p, node, real, err));
+    return tidy(given) && !tl_streq(given, real) ? add_path(p, node, given, err) : TL_OK;
+}
+
+/* ---- In a transaction ---- */
+
+typedef struct deferred_plan {
+    tl_participant base;
+    tl_latch latch;
+    plan plan;
+} deferred_plan;
+
+/* A format's `track_member` changes metadata, and so adds to the next plan. */
+static tl_code run_deferred(tl_participant *base, tl_error *err)
+{
+    deferred_plan *self = (deferred_plan *)base;
+    while (self->plan.folders.count) {
+        plan due = self->plan;
+        self->plan = (plan){0};
+        TL_TRY(run_plan(&due, TL_OK, err));
+    }
+    return TL_OK;
+}
+
+static void destroy_deferred(tl_participant *base)
+{
+    clear_plan(&((deferred_plan *)base)->plan);
+    free(base);
+}
+
+/* Handles that were opened apart share their folders, if they reach the same store the same way. */
+static tl_code add_deferred(plan *p, folder *node, tl_error *err)
+{
+    tl_site site;
+    tl_kvstore *unbound; /* The transaction must not hold a reference to itself. */
+    TL_TRY(tl_kv_locate(node->store, &p->arena, &site, err));
+    node->realm = tl_arena_printf(&p->arena, "%s %s %s\n", node->format->name, site.domain,
+                                  tl_json_spell(&p->arena, node->store->kv->spec));
+    TL_TRY(tl_kv_handle(node->store->kv, node->store->path, &unbound, err));
+    node->store = unbound;
+    const tl_code rc = add_node(p, node, err);
+    tl_kvstore_release(unbound);
+    return rc;
+}
+
+static tl_code defer(tl_transaction *transaction, folder *node, tl_error *err)
+{
+    static const tl_participant_ops ops = {.check = run_deferred, .destroy = destroy_deferred};
+    if (!tl_transaction_participant(transaction, &ops)) {
+        deferred_plan *made = calloc(1, sizeof *made);
+        if (!made) return tl_no_memory(err);
+        made->base.ops = &ops;
+        TL_TRY(tl_transaction_register(transaction, &ops, &made->base, err));
+    }
+    deferred_plan *self = (deferred_plan *)tl_transaction_participant(transaction, &ops);
+    TL_TRY(tl_latch_take(&self->latch, err));
+    const tl_code rc = add_deferred(&self->plan, node, err);
+    tl_latch_give(&self->latch);
+    return rc;
 }
 
 tl_code tl_consolidated_refresh(const tl_kvstore *node, const tl_format *format, tl_error *err)
 {
     if (!format->consolidated_key) return TL_OK;
-    tl_arena arena = {0};
-    tl_code rc = tl_arena_finish(&arena, refresh_paths(&arena, node, format, err), err);
-    if (!rc || tl_txn_op_current()) return rc;
-    return tl_wrap(err, rc, "The metadata was stored, but a group's copy of it is out of date");
+    folder own = {.store = node, .format = format, .realm = ""};
+    const tl_txn_op *op = tl_txn_op_current();
+    if (op) return defer(op->transaction, &own, err);
+    plan p = {0};
+    const tl_code rc = run_plan(&p, add_node(&p, &own, err), err);
+    return rc ? tl_wrap(err, rc, "The metadata was stored, but a group's copy of it is out of date")
+              : TL_OK;
 }

@@ -107,6 +107,7 @@ struct tl_format {
     const char *labels_attribute;
     bool implicit_groups;         /* Any folder is a group, even without `group_key`. */
     const char *consolidated_key; /* Optional. Where a group may copy its members' metadata. */
+    const struct tl_consolidation_ops *consolidation; /* With that key; see consolidated.h. */
     /* Whether the value of `group_key` says that this is a group. */
     bool (*is_group)(const tl_json *value);
     /* Optional, for conventions that repeat what other metadata says. The first two do I/O: after

@@ -2,9 +2,8 @@
 #include "array/engine/cache.h"
 #include "array/engine/storage.h"
 #include "array/engine/write_buffer.h"
+#include "kv/update.h"
 #include "util/log.h"
-
-enum { MAX_ABORTS = 1000 };
 
 /* A long write looks this often whether its array has been replaced. */
 static const double RECHECK_SECONDS = 0.01;
@@ -241,8 +240,9 @@ typedef struct attempt {
     tl_chunk_options options;
     tl_edit edit;
     tl_write_options write;
+    const transfer *transfer;
     const int64_t *in_bounds; /* The shape of the part that lies within the array. */
-    bool merge, committed;
+    bool merge;
 } attempt;
 
 /* A store that cannot keep a condition refuses a merge. An edge chunk that gets all of its values
@@ -262,14 +262,14 @@ static tl_code choose_condition(const tl_kvstore *store, const attempt *a, bool 
 
 /* With `merge` it reads the old object, keeps it open so that its generation cannot recur, and
  * commits only if that is still the one stored. */
-static tl_code try_write(const transfer *t, attempt *a, tl_error *err)
+static tl_code encode_and_commit(attempt *a, tl_update *update, tl_error *err)
 {
+    const transfer *t = a->transfer;
     const tl_codec *codec = a->location->codec;
     tl_sink sink = {0};
     tl_found old = {0};
-    tl_generation result = {0};
-    const tl_kvstore *store = t->driver->base.kvstore;
-    tl_code rc = tl_kv_begin_write(store, a->location->key, a->write, &sink.writer, err);
+    const tl_kvstore *store = update->store;
+    tl_code rc = tl_update_writer(update, &sink.writer, err);
     if (!rc && a->merge)
         rc = tl_location_find(store, t->description, a->location, TL_ACCESS_WHOLE, NULL, &old, err);
     bool is_conditional = false;
@@ -285,19 +285,30 @@ static tl_code try_write(const transfer *t, attempt *a, tl_error *err)
                        !a->options.keep_fill && tl_kv_erase_may_race(store, a->location->key);
     if (risky && !a->merge)
         rc = tl_kv_open(store, a->location->key, TL_ACCESS_NOTHING, &old.object, err);
-    if (risky && !old.object) result = tl_no_value;
-    if (risky && old.object) a->options.keep_fill = true;
+    if (risky && old.object) update->again = a->options.keep_fill = true;
     const tl_generation *expected =
         old.object && !old.is_gzipped ? &old.object->generation : &tl_no_value;
     if (!rc && !risky)
-        rc = sink.writer->ops->commit(sink.writer, tl_sink_size(&sink) == 0,
-                                      is_conditional ? expected : NULL, &result, err);
-    if (sink.writer) sink.writer->ops->destroy(sink.writer);
+        rc = tl_update_commit(update, !tl_sink_size(&sink), is_conditional ? expected : NULL, err);
     tl_found_release(&old);
-    a->committed = result.length;
     _Atomic int64_t *count = tl_scope_get(&tl_counting_objects);
-    if (count && a->committed && tl_sink_size(&sink)) ++*count;
+    if (count && update->result.length && tl_sink_size(&sink)) ++*count;
     return rc;
+}
+
+/* An edge chunk is merged even if all of it that is in bounds is given, because another process may
+ * have grown the array. Only if it is damaged is it simply replaced. */
+static tl_code try_write(void *arg, tl_update *update, tl_error *err)
+{
+    attempt *a = arg;
+    const tl_code rc = encode_and_commit(a, update, err);
+    const bool damaged = (rc == TL_DATA_LOSS || rc == TL_FAILED_PRECONDITION) && !err->os_error;
+    if (!damaged || !a->merge || a->edit.source->fetch || a->location->codec->is_field ||
+        !tl_selection_covers(a->edit.selection, a->in_bounds))
+        return rc;
+    a->merge = false;
+    update->again = true;
+    return TL_OK;
 }
 
 static tl_code write_object(const share *s, attempt *a, tl_error *err)
@@ -311,22 +322,14 @@ static tl_code write_object(const share *s, attempt *a, tl_error *err)
     }
     a->edit = (tl_edit){&s->selection, t->source, origin};
     a->in_bounds = in_bounds;
-    /* An edge chunk is merged even if all of it that is in bounds is given, because another process
-     * may have grown the array. Only if it is damaged is it simply replaced. */
+    a->transfer = t;
     a->merge = !tl_codec_is_replaced(a->location->codec, &s->selection);
-    tl_code rc = TL_OK;
-    for (int aborts = 0; !rc && !a->committed; a->write.exclusive = true) {
-        rc = try_write(t, a, err);
-        /* The old object changed under the edit, or a reply was lost. An edit can be applied again.
-         */
-        if (rc == TL_ABORTED && !err->tag && aborts++ < MAX_ABORTS) rc = TL_OK;
-        const bool damaged = (rc == TL_DATA_LOSS || rc == TL_FAILED_PRECONDITION) && !err->os_error;
-        if (!damaged || !a->merge || t->source->fetch || a->location->codec->is_field ||
-            !tl_selection_covers(&s->selection, in_bounds))
-            continue;
-        a->merge = false;
-        rc = TL_OK;
-    }
+    tl_update update = {.store = t->driver->base.kvstore,
+                        .key = a->location->key,
+                        .options = a->write,
+                        .is_repeatable = true,
+                        .is_named_by_caller = true};
+    const tl_code rc = tl_kv_update(&update, try_write, a, err);
     a->edit.origin = a->in_bounds = NULL;
     return rc;
 }

@@ -2,19 +2,8 @@
 #include "array/engine/metadata.h"
 
 #include "array/engine/consolidated.h"
-#include "kv/txn/transaction.h"
 
-static _Atomic uint64_t changes, cuts;
-
-uint64_t tl_metadata_changes(void)
-{
-    return changes;
-}
-
-void tl_metadata_note_change(void)
-{
-    changes++;
-}
+static _Atomic uint64_t cuts;
 
 uint64_t tl_metadata_cuts(void)
 {
@@ -24,24 +13,6 @@ uint64_t tl_metadata_cuts(void)
 void tl_metadata_note_cut(void)
 {
     cuts++;
-}
-
-static void note_commit(tl_participant *participant, bool succeeded)
-{
-    changes++;
-}
-
-static void stay(tl_participant *participant)
-{
-}
-
-/* A change in a transaction shows when that is committed. */
-static tl_code note_later(tl_error *err)
-{
-    static const tl_participant_ops ops = {.committed = note_commit, .destroy = stay};
-    static tl_participant participant = {&ops};
-    const tl_txn_op *op = tl_txn_op_current();
-    return op ? tl_transaction_register(op->transaction, &participant, &participant, err) : TL_OK;
 }
 
 tl_code tl_description_load(tl_arena *arena, const tl_kvstore *store, const tl_format *format,
@@ -60,23 +31,30 @@ tl_code tl_description_load(tl_arena *arena, const tl_kvstore *store, const tl_f
     return tl_kv_wrap(store, "", "reading", rc, err);
 }
 
+/* The change has happened, so the copies follow even if the work is cancelled now. */
+static tl_code follow_change(const tl_kvstore *store, const tl_format *format, tl_error *err)
+{
+    tl_work *own = tl_work_current(), steady = {.limits = own ? own->limits : (tl_limits){0}};
+    tl_work_enter(&steady);
+    const tl_code rc = tl_consolidated_refresh(store, format, err);
+    tl_work_enter(own);
+    return rc;
+}
+
 tl_code tl_metadata_put(const tl_kvstore *store, const tl_format *format, const char *key,
                         const tl_json *value, const tl_generation *if_equal, tl_generation *result,
                         tl_error *err)
 {
-    TL_TRY(note_later(err));
     TL_TRY(value ? tl_kv_put_json(store, key, value, if_equal, result, err)
                  : tl_kv_put(store, key, NULL, 0, if_equal, result, err));
     if (!result->length) return TL_OK;
     if (!value) cuts++;
-    /* The change has happened, so the copies follow even if the work is cancelled now. */
-    tl_work *own = tl_work_current(), steady = {.limits = own ? own->limits : (tl_limits){0}};
-    tl_work_enter(&steady);
-    tl_scope untracked;
-    tl_untracked_enter(&untracked);
-    tl_code rc = tl_consolidated_refresh(store, format, err);
-    tl_scope_leave(&untracked);
-    tl_work_enter(own);
-    tl_metadata_note_change();
-    return rc;
+    return follow_change(store, format, err);
+}
+
+tl_code tl_metadata_commit(tl_update *update, const tl_format *format, const tl_json *value,
+                           const tl_generation *if_equal, tl_error *err)
+{
+    TL_TRY(tl_update_put_json(update, value, if_equal, err));
+    return update->result.length ? follow_change(update->store, format, err) : TL_OK;
 }

@@ -3,6 +3,7 @@
 #define TL_ARRAY_ENGINE_METADATA_H
 
 #include "array/engine/format.h"
+#include "kv/update.h"
 
 /* Describes the file at the store's path, for a format that has `load`. `*out` is NULL if there is
  * none. The arena holds it. */
@@ -14,10 +15,9 @@ tl_code tl_metadata_put(const tl_kvstore *store, const tl_format *format, const 
                         const tl_json *value, const tl_generation *if_equal, tl_generation *result,
                         tl_error *err);
 
-/* Counts this process's changes to any metadata, so that what was cached before one is read again.
- */
-uint64_t tl_metadata_changes(void);
-void tl_metadata_note_change(void);
+/* The same for the commit of an update's attempt. */
+tl_code tl_metadata_commit(tl_update *update, const tl_format *format, const tl_json *value,
+                           const tl_generation *if_equal, tl_error *err);
 
 /* Counts the changes that took something away, by deleting or shrinking an array. After one, this
  * process's handles look at remote metadata without waiting for the second to pass. */

@@ -171,10 +171,9 @@ static tl_code open_existing(opening *o, tl_description **out, tl_error *err)
 
 /* Leaves `*out` NULL if there is metadata already, or for a collection, other metadata than the
  * array was added to. */
-static tl_code create_new(opening *o, tl_description **out, tl_error *err)
+static tl_code create_new(opening *o, tl_update *update, tl_description **out, tl_error *err)
 {
     const tl_chunked_request *r = o->request;
-    tl_generation result = {0};
     bool exists = false;
     if (r->format->collection && !(r->flags & (TL_OPEN | TL_DELETE_EXISTING)))
         TL_TRY(read_stored(o, err));
@@ -182,10 +181,12 @@ static tl_code create_new(opening *o, tl_description **out, tl_error *err)
     TL_TRY(tl_chunked_make_room(r, o->key, *out, &o->arena, err));
     if (!r->format->collection) TL_TRY(tl_kv_exists(r->kvstore, o->key, &exists, err));
     if (!exists && (r->flags & TL_DEFER_METADATA)) return TL_OK;
-    if (!exists)
-        TL_TRY(tl_metadata_put(r->kvstore, r->format, o->key, (*out)->stored,
-                               o->stored ? &o->generation : &tl_no_value, &result, err));
-    if (!result.length) *out = NULL;
+    const tl_generation *expected = o->stored ? &o->generation : &tl_no_value;
+    if (exists)
+        tl_update_lost(update, expected);
+    else
+        TL_TRY(tl_metadata_commit(update, r->format, (*out)->stored, expected, err));
+    if (!update->result.length) *out = NULL;
     const bool exclusive = *out && !(r->flags & TL_OPEN) && !r->format->collection;
     return exclusive ? tl_kv_require_unchanged(r->kvstore, o->key, TL_ALREADY_EXISTS, err) : TL_OK;
 }
@@ -197,24 +198,21 @@ static tl_code already_exists(const tl_kvstore *store, const char *key, tl_error
 }
 
 /* Others may have added arrays since this one was designed, which changes its index. */
-static tl_code publish_in_collection(tl_chunked *driver, tl_arena *arena, tl_error *err)
+static tl_code publish_in_collection(void *arg, tl_update *update, tl_error *err)
 {
+    tl_chunked *driver = arg;
     const tl_format *format = driver->format;
-    const tl_kvstore *store = driver->base.kvstore;
+    tl_arena *arena = &update->arena;
     tl_description *designed = tl_chunked_current(driver), *published;
     TL_TRY(tl_arena_adopt(arena, designed, tl_description_release, err));
     tl_json *spec = tl_json_edit(arena, driver->spec);
-    const tl_json *made = NULL;
-    for (tl_generation generation, result = {0}; !result.length;) {
-        const tl_json *stored;
-        made = designed->stored;
-        tl_json_set(arena, spec, format->collection->index_member, NULL);
-        TL_TRY(tl_kv_get_json(arena, store, driver->metadata_key, &stored, &generation, err));
-        TL_TRY(tl_arena_check(arena, format->collection->append(arena, stored, spec, &made, err),
-                              err));
-        TL_TRY(
-            tl_metadata_put(store, format, driver->metadata_key, made, &generation, &result, err));
-    }
+    const tl_json *stored, *made = designed->stored;
+    tl_generation generation;
+    tl_json_set(arena, spec, format->collection->index_member, NULL);
+    TL_TRY(tl_kv_get_json(arena, update->store, update->key, &stored, &generation, err));
+    TL_TRY(format->collection->append(arena, stored, spec, &made, err));
+    TL_TRY(tl_metadata_commit(update, format, made, &generation, err));
+    if (!update->result.length) return TL_OK;
     TL_TRY(tl_description_create(format, made, spec, &published, err));
     tl_chunked_update(driver, published, tl_os_monotonic());
     tl_description_release(published);
@@ -225,8 +223,8 @@ static tl_code publish_in_collection(tl_chunked *driver, tl_arena *arena, tl_err
 tl_code tl_chunked_publish(tl_chunked *driver, tl_error *err)
 {
     if (driver->format->collection) {
-        tl_arena arena = {0};
-        return tl_arena_finish(&arena, publish_in_collection(driver, &arena, err), err);
+        tl_update update = {.store = driver->base.kvstore, .key = driver->metadata_key};
+        return tl_kv_update(&update, publish_in_collection, driver, err);
     }
     tl_description *description = tl_chunked_current(driver);
     const tl_kvstore *store = driver->base.kvstore;
@@ -268,6 +266,25 @@ static double staleness_of(const tl_json *value, double if_open)
     return tl_json_to_double(value, &time) ? time - tl_os_time() + tl_os_monotonic() : if_open;
 }
 
+typedef struct finding {
+    opening *opening;
+    tl_description **out;
+} finding;
+
+static tl_code open_or_create(void *arg, tl_update *update, tl_error *err)
+{
+    opening *o = ((finding *)arg)->opening;
+    tl_description **out = ((finding *)arg)->out;
+    const unsigned flags = o->request->flags;
+    if ((flags & TL_OPEN) || o->recalled) TL_TRY(open_existing(o, out, err));
+    if (*out) return TL_OK;
+    if (!(flags & TL_CREATE)) return tl_failure(explain_absence(o, err));
+    TL_TRY(create_new(o, update, out, err));
+    const bool may_retry =
+        (flags & TL_OPEN) || (o->request->format->collection && !(flags & TL_DELETE_EXISTING));
+    return *out || may_retry ? TL_OK : already_exists(update->store, update->key, err);
+}
+
 static tl_code find_description(opening *o, tl_description **out, tl_error *err)
 {
     const unsigned flags = o->request->flags;
@@ -281,16 +298,10 @@ static tl_code find_description(opening *o, tl_description **out, tl_error *err)
         TL_TRY(recall(o, assumes ? -INFINITY : bound, err));
     o->driver->is_unconfirmed = (assumes && !o->recalled) || (flags & TL_DEFER_METADATA);
     if (assumes && !o->recalled) return assume(o, out, err);
-    for (*out = NULL; !*out;) {
-        if ((flags & TL_OPEN) || o->recalled) TL_TRY(open_existing(o, out, err));
-        if (*out) break;
-        if (!(flags & TL_CREATE)) return tl_failure(explain_absence(o, err));
-        TL_TRY(create_new(o, out, err));
-        const bool may_retry =
-            (flags & TL_OPEN) || (o->request->format->collection && !(flags & TL_DELETE_EXISTING));
-        if (!*out && !may_retry) return already_exists(o->request->kvstore, o->key, err);
-    }
-    return TL_OK;
+    *out = NULL;
+    /* Making room for a new array may delete the metadata, so that cannot be locked meanwhile. */
+    tl_update update = {.store = o->request->kvstore, .key = o->key, .writes_itself = true};
+    return tl_kv_update(&update, open_or_create, &(finding){.opening = o, .out = out}, err);
 }
 
 static tl_code configure(tl_chunked *driver, const opening *o, tl_error *err)

@@ -109,26 +109,25 @@ typedef struct resizing {
     tl_chunked *driver;
     tl_resize request;
     int recuts;
-    bool is_done;
 } resizing;
 
 /* The erasing may have hit what another process added after the shape had changed. The array is
  * then cut again, as if the shrink had come after that growth, so that it is never left with holes.
  */
 static tl_code look_for_growth(resizing *r, const tl_description *old, const int64_t *shape,
-                               tl_arena *arena, tl_error *err)
+                               tl_update *update, tl_error *err)
 {
     tl_description *now;
-    TL_TRY(tl_chunked_reload(r->driver, arena, &now, NULL, err));
+    TL_TRY(tl_chunked_reload(r->driver, &update->arena, &now, NULL, err));
     r->request = (tl_resize){0};
     for (int d = 0; d < r->driver->base.rank; d++) {
         const bool has_grown =
             shape[d] < old->schema.domain[d].upper && shape[d] < now->schema.domain[d].upper;
         r->request.lower[d] = r->request.expected_lower[d] = r->request.expected_upper[d] = TL_NONE;
         r->request.upper[d] = has_grown ? shape[d] : TL_NONE;
-        if (has_grown) r->is_done = false;
+        update->again |= has_grown;
     }
-    if (r->is_done || r->recuts++ < TL_MAX_RESTARTS) return TL_OK;
+    if (!update->again || r->recuts++ < TL_MAX_RESTARTS) return TL_OK;
     return tl_fail(err, TL_ABORTED,
                    "The array at %s keeps growing while it is shrunk, and what was added may have "
                    "been erased. Stop its other writers, and shrink it again",
@@ -136,24 +135,26 @@ static tl_code look_for_growth(resizing *r, const tl_description *old, const int
 }
 
 static tl_code finish_shrink(resizing *r, tl_description *old, const int64_t *shape,
-                             tl_arena *arena, tl_error *err)
+                             tl_update *update, tl_error *err)
 {
     tl_metadata_note_cut();
     if (r->request.flags & TL_RESIZE_METADATA_ONLY) return TL_OK;
     const tl_code rc = trim(r->driver, old, shape, err);
     if (tl_txn_op_current()) return rc;
-    if (!rc) return look_for_growth(r, old, shape, arena, err);
+    if (!rc) return look_for_growth(r, old, shape, update, err);
     return tl_wrap(
         err, rc,
         "The array has its new shape, but values beyond it remain, and would return if it "
         "grew. To erase them, give it its old shape and shrink it again");
 }
 
-static tl_code try_resize(resizing *r, tl_arena *arena, tl_error *err)
+static tl_code try_resize(void *arg, tl_update *update, tl_error *err)
 {
+    resizing *r = arg;
+    tl_arena *arena = &update->arena;
     tl_chunked *driver = r->driver;
     tl_description *old, *resized;
-    tl_generation generation, result = {0};
+    tl_generation generation;
     int64_t shape[TL_MAX_RANK];
     bool is_smaller = false;
     TL_TRY(tl_chunked_reload(driver, arena, &old, &generation, err));
@@ -168,10 +169,8 @@ static tl_code try_resize(resizing *r, tl_arena *arena, tl_error *err)
     TL_TRY(tl_description_create(driver->format, stored, driver->spec, &resized, err));
     TL_TRY(tl_arena_adopt(arena, resized, tl_description_release, err));
     tl_chunked_update(driver, old, tl_os_monotonic());
-    tl_code rc = tl_metadata_put(driver->base.kvstore, driver->format, driver->metadata_key, stored,
-                                 &generation, &result, err);
-    r->is_done = result.length;
-    if (!r->is_done) return rc;
+    tl_code rc = tl_metadata_commit(update, driver->format, stored, &generation, err);
+    if (!update->result.length) return rc;
     /* Two appends that give the same shape have still taken the same range. */
     if (!rc && r->request.grown_to)
         rc = tl_kv_require_unchanged(driver->base.kvstore, driver->metadata_key, TL_ABORTED, err);
@@ -179,7 +178,7 @@ static tl_code try_resize(resizing *r, tl_arena *arena, tl_error *err)
     if (!rc && driver->format->follow_resize)
         rc = driver->format->follow_resize(driver->base.kvstore, old, shape, err);
     /* The shape has changed even if a copy of it in a group could not follow. */
-    const tl_code cut = is_smaller ? finish_shrink(r, old, shape, arena, rc ? NULL : err) : TL_OK;
+    const tl_code cut = is_smaller ? finish_shrink(r, old, shape, update, rc ? NULL : err) : TL_OK;
     return rc ? rc : cut;
 }
 
@@ -191,10 +190,8 @@ tl_code tl_chunked_resize(tl_driver *base, const tl_resize *request, tl_error *e
                        base->name);
     if (driver->assume_metadata)
         return tl_invalid(err, "Resize not supported because assume_metadata was specified");
-    for (resizing r = {.driver = driver, .request = *request}; !r.is_done;) {
-        TL_TRY(tl_work_check(err));
-        tl_arena arena = {0};
-        TL_TRY(tl_arena_finish(&arena, try_resize(&r, &arena, err), err));
-    }
-    return TL_OK;
+    TL_TRY(tl_work_check(err));
+    tl_update update = {.store = base->kvstore, .key = driver->metadata_key};
+    return tl_kv_update(&update, try_resize, &(resizing){.driver = driver, .request = *request},
+                        err);
 }

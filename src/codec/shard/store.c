@@ -1,5 +1,6 @@
 /* Reads, lists and writes single chunks of shards as the values of a store. */
 #include "codec/shard/store.h"
+#include "kv/update.h"
 
 #include <stdlib.h>
 
@@ -108,9 +109,10 @@ tl_code tl_shard_store_list(tl_kv *kv, const char *prefix, const tl_lister *list
                       &(tl_lister){.found = list_shard, .arg = &all, .shallow = true}, err);
 }
 
-static tl_code rewrite(const lookup *l, tl_bytes value, tl_sink *sink, tl_generation *result,
+static tl_code rewrite(const lookup *l, tl_bytes value, tl_sink *sink, tl_update *update,
                        tl_error *err)
 {
+    TL_TRY(tl_update_writer(update, &sink->writer, err));
     /* Where a deletion could undo another writer's update, a shard stays when it is empty. */
     const tl_shard_writer writer = {
         .old = &l->file,
@@ -118,28 +120,29 @@ static tl_code rewrite(const lookup *l, tl_bytes value, tl_sink *sink, tl_genera
         .keeps_empty = !value.data && tl_kv_erase_may_race(base_of(l), l->address.shard)};
     TL_TRY(l->store->ops->rewrite(writer, l->address.id, value, err));
     TL_TRY(tl_sink_flush(sink, err));
-    return sink->writer->ops->commit(sink->writer, !tl_sink_size(sink),
-                                     tl_generation_in(l->file.stored.object), result, err);
+    return tl_update_commit(update, !tl_sink_size(sink), tl_generation_in(l->file.stored.object),
+                            err);
 }
 
-/* Sets `options->exclusive` if, and only if, another writer changed the shard meanwhile. */
-static tl_code try_change(lookup *l, tl_bytes value, const tl_generation *if_equal,
-                          tl_write_options *options, tl_generation *result, tl_error *err)
+typedef struct change {
+    lookup *lookup;
+    tl_bytes value; /* Without data, a deletion. */
+    const tl_generation *if_equal;
+} change;
+
+static tl_code try_change(void *arg, tl_update *update, tl_error *err)
 {
+    const change *c = arg;
+    lookup *l = c->lookup;
     tl_sink sink = {0};
-    tl_code rc = tl_kv_begin_write(base_of(l), l->address.shard, *options, &sink.writer, err);
-    if (!rc) rc = look_up(l, err);
-    options->exclusive = false;
+    tl_code rc = look_up(l, err);
     const tl_object *holder = !rc && l->chunk.size >= 0 ? l->file.stored.object : NULL;
-    if (!rc && (!if_equal || tl_generation_equal(if_equal, tl_generation_in(holder)))) {
-        if (value.data || holder) {
-            rc = rewrite(l, value, &sink, result, err);
-            options->exclusive = !result->length;
-        }
-        if (!rc && !value.data && !options->exclusive) *result = tl_no_value;
+    if (!rc && (!c->if_equal || tl_generation_equal(c->if_equal, tl_generation_in(holder)))) {
+        const bool is_needed = c->value.data || holder;
+        if (is_needed) rc = rewrite(l, c->value, &sink, update, err);
+        if (!c->value.data && (!is_needed || update->result.length)) update->result = tl_no_value;
     }
     tl_scratch_release(&sink.buffer);
-    if (sink.writer) sink.writer->ops->destroy(sink.writer);
     return close_shard(l, "writing", rc, err);
 }
 
@@ -148,7 +151,6 @@ static tl_code publish(tl_held_writer *writer, bool erase, const tl_generation *
 {
     lookup l = {.store = (tl_shard_store *)writer->kv};
     TL_TRY(l.store->ops->parse_key(l.store->layout, writer->key, &l.address, err));
-    TL_TRY(tl_kv_check_conditions(base_of(&l), l.address.shard, err));
     tl_bytes value = {0};
     if (!erase)
         value =
@@ -159,9 +161,13 @@ static tl_code publish(tl_held_writer *writer, bool erase, const tl_generation *
         rc = tl_sink_encode(&encoded, l.store->pipeline, value, err);
         value = (tl_bytes){encoded.buffer.data, encoded.buffered};
     }
-    tl_write_options options = writer->options;
-    for (bool again = !rc; again; again = !rc && options.exclusive)
-        rc = try_change(&l, value, if_equal, &options, result, err);
+    tl_update update = {.store = base_of(&l),
+                        .key = l.address.shard,
+                        .options = writer->options,
+                        .needs_conditions = true};
+    change c = {.lookup = &l, .value = value, .if_equal = if_equal};
+    if (!rc) rc = tl_kv_update(&update, try_change, &c, err);
+    if (!rc) *result = update.result;
     tl_scratch_release(&encoded.buffer);
     return rc;
 }

@@ -2,8 +2,7 @@
 #include <stdlib.h>
 
 #include "kv/txn/parts.h"
-
-enum { MAX_ABORTS = 1000 };
+#include "kv/update.h"
 
 /* What storing one key holds, as far as the budget is concerned. */
 #define KEY_COST (4 * TL_MIB)
@@ -39,34 +38,42 @@ static bool is_repeatable(const tl_pending *p)
     return !p->required.length && !is_metadata(p);
 }
 
+/* One key that is being stored. */
+typedef struct storing {
+    const batch *batch;
+    tl_pending *pending;
+} storing;
+
 /* An unknown outcome must not pass for a conflict, after which callers run a transaction again. */
-static tl_code commit_key(const tl_pending *p, tl_writer *writer, bool erase,
-                          const tl_generation *condition, tl_generation *result, tl_error *err)
+static tl_code commit_key(const tl_pending *p, tl_update *update, bool erase,
+                          const tl_generation *condition, tl_error *err)
 {
-    tl_code rc = writer->ops->commit(writer, erase, condition, result, err);
+    tl_code rc = tl_update_commit(update, erase, condition, err);
     if (rc == TL_ABORTED && !is_repeatable(p))
         rc = tl_wrap(err, TL_UNAVAILABLE, "The commit may have taken effect");
+    if (!rc && !update->result.length && p->required.length) return tl_pending_violated(p, err);
     return wrap(p, rc, err);
 }
 
 /* The old value stays open until the end, so that its generation cannot recur. */
-static tl_code write_key(const batch *b, tl_pending *p, tl_writer *writer, bool *stored,
-                         tl_error *err)
+static tl_code try_store(void *arg, tl_update *update, tl_error *err)
 {
+    const batch *b = ((storing *)arg)->batch;
+    tl_pending *p = ((storing *)arg)->pending;
     const bool merges = p->first && !p->is_replaced;
     const tl_generation *condition = p->required.length ? &p->required : NULL;
+    tl_writer *writer;
+    if (b->commit)
+        TL_TRY(
+            wrap(p, b->commit->ops->begin_write(b->commit, &p->change, &update->writer, err), err));
+    TL_TRY(wrap(p, tl_update_writer(update, &writer, err), err));
     tl_object *old = tl_object_retain(p->value);
-    tl_generation result = {0};
     bool erase = !old;
     tl_code rc = TL_OK;
     if (merges)
-        rc =
-            wrap(p, tl_kv_open(p->root->store, tl_pending_key(p), TL_ACCESS_WHOLE, &old, err), err);
-    if (!rc && merges && condition && !tl_generation_equal(condition, tl_generation_in(old))) {
-        tl_object_release(old);
-        *stored = false;
-        return TL_OK;
-    }
+        rc = wrap(p, tl_kv_open(update->store, update->key, TL_ACCESS_WHOLE, &old, err), err);
+    if (!rc && merges && condition && !tl_generation_equal(condition, tl_generation_in(old)))
+        rc = tl_pending_violated(p, err);
     if (merges) condition = tl_generation_in(old);
     if (!rc && p->first) {
         rc = tl_pending_apply(b->transaction, p, old, writer, &erase, err);
@@ -74,31 +81,19 @@ static tl_code write_key(const batch *b, tl_pending *p, tl_writer *writer, bool 
     } else if (!rc && old) {
         rc = wrap(p, tl_spool_copy(old, writer, err), err);
     }
-    if (!rc) rc = commit_key(p, writer, erase, condition, &result, err);
+    if (!rc) rc = commit_key(p, update, erase, condition, err);
     tl_object_release(old);
-    *stored = result.length;
     return rc;
 }
 
 static tl_code store_key(batch *b, tl_pending *p, tl_error *err)
 {
-    tl_write_options options = {.flush = &b->flush, .tidy = true};
-    for (int aborts = 0;; options.exclusive = true) {
-        tl_writer *writer = NULL;
-        bool stored = false;
-        tl_code rc = wrap(
-            p,
-            b->commit ? b->commit->ops->begin_write(b->commit, &p->change, &writer, err)
-                      : tl_kv_begin_write(p->root->store, tl_pending_key(p), options, &writer, err),
-            err);
-        if (!rc) rc = write_key(b, p, writer, &stored, err);
-        if (writer) writer->ops->destroy(writer);
-        /* The old value changed while it was read, or a reply was lost. */
-        if (rc == TL_ABORTED && is_repeatable(p) && aborts++ < MAX_ABORTS) continue;
-        if (rc || stored) return rc;
-        if (p->required.length) return tl_pending_violated(p, err);
-        TL_TRY(tl_work_check(err));
-    }
+    tl_update update = {.store = p->root->store,
+                        .key = tl_pending_key(p),
+                        .options = {.flush = &b->flush, .tidy = true},
+                        .is_repeatable = is_repeatable(p),
+                        .writes_itself = b->commit};
+    return tl_kv_update(&update, try_store, &(storing){.batch = b, .pending = p}, err);
 }
 
 /* Finds a conflict before anything is written. */
@@ -178,17 +173,19 @@ static tl_code stage(void *arg, int64_t index, tl_error *err)
                : wrap(p, b->commit->ops->require(b->commit, &p->change, &p->required, err), err);
 }
 
-static tl_code publish(batch *b, tl_error *err)
+/* Only the keys whose conditions have failed are staged again. */
+static tl_code try_publish(void *arg, tl_update *update, tl_error *err)
 {
-    for (;;) {
-        bool done = false;
-        TL_TRY(tl_parallel_for(b->count, KEY_COST, stage, b, err));
-        TL_TRY(b->commit->ops->publish(b->commit, &done, err));
-        if (done) return TL_OK;
-        for (int64_t i = 0; i < b->count; i++)
-            if (b->keys[i]->change.conflicted && b->keys[i]->required.length)
-                return tl_pending_violated(b->keys[i], err);
-    }
+    batch *b = arg;
+    bool done = false;
+    TL_TRY(tl_parallel_for(b->count, KEY_COST, stage, b, err));
+    TL_TRY(b->commit->ops->publish(b->commit, &done, err));
+    if (done) return TL_OK;
+    for (int64_t i = 0; i < b->count; i++)
+        if (b->keys[i]->change.conflicted && b->keys[i]->required.length)
+            return tl_pending_violated(b->keys[i], err);
+    tl_update_lost(update, NULL);
+    return TL_OK;
 }
 
 static tl_code store_at_once(batch *b, tl_arena *arena, tl_error *err)
@@ -209,7 +206,8 @@ static tl_code store_at_once(batch *b, tl_arena *arena, tl_error *err)
     }
     if (!stores || arena->failed) return tl_no_memory(err);
     TL_TRY(b->keys[0]->root->store->kv->ops->begin_commit(stores, store_count, &b->commit, err));
-    const tl_code rc = publish(b, err);
+    tl_update update = {.store = stores[0], .key = "", .writes_itself = true};
+    const tl_code rc = tl_kv_update(&update, try_publish, b, err);
     b->commit->ops->destroy(b->commit);
     return rc;
 }

@@ -75,9 +75,6 @@ struct tl_transaction {
 /* Aborts with `*err`, even if a commit has been asked for. Returns `code`. */
 tl_code tl_transaction_fail(tl_transaction *transaction, tl_code code, const tl_error *err);
 
-/* The failure that has ended it, if any has. */
-tl_code tl_transaction_check(tl_transaction *transaction, tl_error *err);
-
 /* ---- table.c ---- */
 
 tl_code tl_root_of(tl_transaction *transaction, const tl_kvstore *store, tl_root **out,

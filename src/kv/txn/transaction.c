@@ -204,6 +204,15 @@ tl_spool *tl_transaction_spool(const tl_transaction *t)
     return t->spool;
 }
 
+void tl_txn_op_leave(tl_txn_op *op)
+{
+    tl_transaction *t = op->transaction;
+    tl_lock(t);
+    t->active_ops -= !op->has_left;
+    op->has_left = true;
+    end_if_due(t);
+}
+
 /* Ends an operation. Its future is not done yet, so a caller that sees a failure finds the
  * transaction aborted.
  */
@@ -211,10 +220,8 @@ static void leave(void *arg, const tl_error *outcome)
 {
     tl_txn_op *op = arg;
     tl_transaction *t = op->transaction;
-    tl_lock(t);
-    if (outcome->code && op->has_written) record_failure(t, outcome->code, outcome);
-    t->active_ops--;
-    end_if_due(t);
+    if (outcome->code && op->has_written) tl_transaction_fail(t, outcome->code, outcome);
+    tl_txn_op_leave(op);
     tl_transaction_release(t);
     free(op);
 }
@@ -299,6 +306,7 @@ tl_participant *tl_transaction_participant(tl_transaction *t, const void *owner)
 tl_code tl_transaction_register(tl_transaction *t, const void *owner, tl_participant *participant,
                                 tl_error *err)
 {
+    if (!owner) owner = participant;
     tl_lock(t);
     tl_entry *entry = tl_table_insert(&t->participants, &owner, sizeof owner);
     const bool added = entry && !entry->value;

@@ -13,6 +13,7 @@
 typedef struct tl_txn_op {
     tl_transaction *transaction;
     atomic_bool has_written; /* Once true, a failure of this operation aborts the transaction. */
+    bool has_left;           /* See tl_txn_op_leave. */
 } tl_txn_op;
 
 /* ---- transaction.c ---- */
@@ -28,6 +29,10 @@ void tl_txn_op_bind(tl_txn_op *op, tl_future *future);
 /* tl_transaction_admit and then tl_txn_op_bind. Returns `future`. */
 tl_future *tl_transaction_bind(tl_transaction *transaction, tl_future *future);
 
+/* For an admitted operation that has only read, and needs the transaction no more: the commit stops
+ * waiting for it. It must not be in scope any longer. */
+void tl_txn_op_leave(tl_txn_op *op);
+
 /* With NULL, what follows is in no transaction. End with tl_scope_leave. */
 void tl_txn_op_enter(tl_scope *scope, tl_txn_op *op);
 tl_txn_op *tl_txn_op_current(void);
@@ -39,6 +44,9 @@ tl_txn_op *tl_txn_op_over(const tl_kvstore *store);
 /* Runs `step` in a transaction of its own, and commits that on this thread. */
 tl_code tl_transaction_run(unsigned flags, tl_step step, void *arg, tl_error *err);
 
+/* The failure that has ended the transaction, if any has. */
+tl_code tl_transaction_check(tl_transaction *transaction, tl_error *err);
+
 tl_spool *tl_transaction_spool(const tl_transaction *transaction);
 
 /* State that a higher layer registers with a transaction. Each layer extends the struct. */
@@ -47,8 +55,8 @@ typedef struct tl_participant {
 } tl_participant;
 
 typedef struct tl_participant_ops {
-    /* All but `destroy` are optional. `check` may refuse the commit, and reads through the
-     * transaction. */
+    /* All but `destroy` are optional. `check` may refuse the commit, and reads and writes through
+     * the transaction. */
     tl_code (*check)(tl_participant *participant, tl_error *err);
     /* Stores changes that are in no key, after all that are. */
     tl_code (*store)(tl_participant *participant, tl_error *err);
@@ -60,7 +68,8 @@ typedef struct tl_participant_ops {
 /* The participant of `owner`, or NULL. It lasts as long as the transaction's handle. */
 tl_participant *tl_transaction_participant(tl_transaction *transaction, const void *owner);
 
-/* Takes over `participant`, and destroys it at once if the owner has one or memory runs out. */
+/* Takes over `participant`, and destroys it at once if the owner has one or memory runs out. The
+ * owner may be NULL. */
 tl_code tl_transaction_register(tl_transaction *transaction, const void *owner,
                                 tl_participant *participant, tl_error *err);
 

@@ -242,7 +242,7 @@ tl_code tl_nodes_announce(const tl_kvstore *store, const tl_json *nodes, tl_erro
 {
     const tl_format *done = NULL;
     tl_metadata_note_cut();
-    tl_metadata_note_change();
+    tl_consolidated_note_change(NULL, NULL);
     for (size_t i = 0; i < tl_json_count(nodes); i++) {
         owner o = {.store = store};
         tl_arena arena = {0};
@@ -256,6 +256,6 @@ tl_code tl_nodes_announce(const tl_kvstore *store, const tl_json *nodes, tl_erro
         TL_TRY(announce_node(&all, (int64_t)i, err));
         TL_TRY(tl_parallel_for((int64_t)nodes->length, TL_MIB, announce_node, &all, err));
     }
-    tl_metadata_note_change();
+    tl_consolidated_note_change(NULL, NULL);
     return TL_OK;
 }

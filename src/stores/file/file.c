@@ -1,5 +1,5 @@
 /* The `file` store: its options, and how keys become paths. */
-#include "stores/file/file.h"
+#include "stores/file/journal/journal.h"
 
 #include <stdlib.h>
 
@@ -202,4 +202,5 @@ const tl_kv_ops tl_file_store = {
     .stabilize = stabilize,
     .begin_commit = tl_file_begin_commit,
     .isolate = tl_file_isolate,
+    .yield = tl_pins_yield,
 };

@@ -282,6 +282,7 @@ typedef struct tl_ocdbt_edit {
     tl_generation condition;
     tl_ocdbt_entry entry;
     tl_ocdbt_file *file; /* Where the value lies, if that file is new. */
+    tl_change *change;   /* That it was staged for, if any. */
     char text[];
 } tl_ocdbt_edit;
 

@@ -2,11 +2,10 @@
  */
 #include <stdlib.h>
 
+#include "kv/update.h"
 #include "platform/lock.h"
 #include "platform/os.h"
 #include "stores/ocdbt/parts.h"
-
-enum { MAX_ATTEMPTS = 10000 };
 
 /* One try. */
 typedef struct attempt {
@@ -217,35 +216,54 @@ static void end_attempt(attempt *a)
     tl_ocdbt_manifest_release(a->old);
 }
 
-/* After losing a race a writer keeps others out before it reads, so it cannot lose for ever. */
+typedef struct publishing {
+    tl_ocdbt *db;
+    tl_ocdbt_proposer change;
+    void *arg;
+    uint64_t unreadable; /* The version in which a file was last found missing. */
+} publishing;
+
+/* What an attempt took to be stored. With numbered manifests only the version's number changes. */
+static tl_generation expected_by(const attempt *a, uint64_t version)
+{
+    if (!a->old) return tl_no_value;
+    return a->old->config.numbered ? tl_generation_of(&version, 1) : a->old->generation;
+}
+
+/* Which key is written shows only when the manifest is read, so the attempt takes the lock itself.
+ */
+static tl_code try_publish(void *arg, tl_update *update, tl_error *err)
+{
+    publishing *p = arg;
+    attempt a = {.proposal = {.db = p->db}, .name = {TL_OCDBT_MANIFEST}};
+    tl_code rc = tl_work_check(err);
+    if (!rc && update->losses) rc = begin_manifest(&a, true, err);
+    if (!rc) rc = tl_ocdbt_manifest_load(p->db, &a.old, &a.held, err);
+    if (!rc) rc = make_proposal(&a, p->change, p->arg, err);
+    /* Files may be missing because gc has dropped the version since. */
+    const uint64_t start = a.old ? tl_ocdbt_newest(&a.old->history)->number : p->unreadable;
+    const bool may_be_stale = rc == TL_DATA_LOSS && start != p->unreadable;
+    if (!rc && a.proposal.changed) rc = seal_files(&a.proposal, err);
+    if (!rc && a.proposal.changed) rc = write_manifest(&a, err);
+    const tl_generation expected = expected_by(&a, start);
+    if (may_be_stale || (!rc && a.proposal.changed && !a.done)) tl_update_lost(update, &expected);
+    if (!rc && a.done && !a.is_preparing && !a.old)
+        tl_ocdbt_accept_config(p->db, &a.proposal.config, NULL);
+    if (may_be_stale) p->unreadable = start;
+    update->again = a.is_preparing;
+    end_attempt(&a);
+    return may_be_stale ? TL_OK : rc;
+}
+
 tl_code tl_ocdbt_publish(tl_ocdbt *db, tl_ocdbt_proposer change, void *arg, tl_error *err)
 {
     const tl_scope *scope = tl_scope_switch(NULL);
-    uint64_t unreadable = 0;
-    bool done = false;
-    tl_code rc = tl_kv_wrap(db->manifests, TL_OCDBT_MANIFEST, "writing",
-                            tl_kv_check_conditions(db->manifests, TL_OCDBT_MANIFEST, err), err);
-    for (int count = 0; !rc && !done; count++) {
-        attempt a = {{db}, .name = {TL_OCDBT_MANIFEST}};
-        rc = count < MAX_ATTEMPTS
-                 ? tl_work_check(err)
-                 : tl_fail(err, TL_UNAVAILABLE, "Other writers of the database were always first");
-        if (!rc && count) rc = begin_manifest(&a, true, err);
-        if (!rc) rc = tl_ocdbt_manifest_load(db, &a.old, &a.held, err);
-        if (!rc) rc = make_proposal(&a, change, arg, err);
-        /* Files may be missing because gc has dropped the version since. */
-        const uint64_t start = a.old ? tl_ocdbt_newest(&a.old->history)->number : unreadable;
-        const bool may_be_stale = rc == TL_DATA_LOSS && start != unreadable;
-        if (!rc && a.proposal.changed) rc = seal_files(&a.proposal, err);
-        if (!rc && a.proposal.changed) rc = write_manifest(&a, err);
-        done = !rc && !a.is_preparing && (a.done || !a.proposal.changed);
-        if (done && a.done && !a.old) tl_ocdbt_accept_config(db, &a.proposal.config, NULL);
-        if (may_be_stale) {
-            unreadable = start;
-            rc = TL_OK;
-        }
-        end_attempt(&a);
-    }
+    tl_update update = {.store = db->manifests,
+                        .key = TL_OCDBT_MANIFEST,
+                        .needs_conditions = true,
+                        .writes_itself = true};
+    const tl_code rc = tl_kv_update(&update, try_publish,
+                                    &(publishing){.db = db, .change = change, .arg = arg}, err);
     tl_scope_switch(scope);
     return rc;
 }

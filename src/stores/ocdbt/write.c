@@ -1,8 +1,7 @@
 /* Turns writes to the `ocdbt` store into edits, and decides when those are committed.
  *
  * A conditional write must know its outcome, so it commits at once, with whoever else is waiting.
- * Other writes, and optimistic ones, wait for their flush or for the atomic commit that they are
- * in.
+ * Other writes, and optimistic ones, are staged in a commit: a transaction's, or their flush's.
  */
 #include <stdlib.h>
 
@@ -10,24 +9,26 @@
 #include "platform/lock.h"
 #include "stores/ocdbt/parts.h"
 
-/* Once an atomic commit or an optimistic flush holds this much, small values go to data files too.
- */
+/* Once a commit holds this much, small values go to data files too. */
 #define MOST_INLINE (64 * TL_MIB)
-/* Any other flush that has gathered edits of this size commits them. */
-#define MOST_DEFERRED (32 * TL_MIB)
+/* The commit of a flush that is not optimistic is published early once it holds this much. */
+#define MOST_STAGED (32 * TL_MIB)
 
-typedef struct atomic_commit {
+typedef struct commit {
     tl_commit base;
-    tl_ocdbt *db;
-    _Atomic int64_t inline_bytes;
-    tl_builder changes; /* Under the lock: pointers to those that have been staged. */
-} atomic_commit;
+    tl_kvstore *owner;
+    /* Under the lock. */
+    tl_ocdbt_edit *first, **end;
+    int64_t bytes;
+    tl_table keys; /* Of the edits of an optimistic flush. */
+    bool has_lost;
+} commit;
 
 typedef struct writer {
     tl_writer base;
     tl_ocdbt *db;
     tl_flush *flush;
-    atomic_commit *commit; /* With `change`, in place of `flush`. */
+    commit *commit; /* NULL until it is known that the edit is staged. */
     tl_change *change;
     /* The value is in one of these three. */
     tl_builder held;
@@ -39,17 +40,6 @@ typedef struct writer {
     char key[];
 } writer;
 
-/* ---- Edits that wait for a flush ---- */
-
-typedef struct deferral {
-    tl_deferred base;
-    tl_kvstore *owner;
-    tl_ocdbt_edit *first, **end; /* Under the flush's lock, as is the rest. */
-    int64_t bytes;
-    tl_table keys; /* Of those edits, if the flush is optimistic. */
-    bool has_lost;
-} deferral;
-
 static tl_code submit_and_free(tl_ocdbt *db, tl_ocdbt_edit *edits, bool *done, tl_error *err)
 {
     const tl_code rc = edits ? tl_ocdbt_submit(db, edits, done, err) : TL_OK;
@@ -57,87 +47,59 @@ static tl_code submit_and_free(tl_ocdbt *db, tl_ocdbt_edit *edits, bool *done, t
     return rc;
 }
 
-static tl_code finish_deferral(tl_deferred *base, tl_code code, tl_error *err)
+/* ---- Staging ---- */
+
+static tl_code begin_commit(tl_kv *kv, tl_commit **out, tl_error *err);
+
+/* A flush has one commit for each database that it reaches. Only OCDBT adds any. */
+static tl_code join_flush(writer *w, tl_error *err)
 {
-    deferral *d = (deferral *)base;
-    bool done = !d->has_lost;
-    if (code || !done)
-        tl_ocdbt_edits_free(d->first);
-    else
-        code = submit_and_free((tl_ocdbt *)d->owner->kv, d->first, &done, err);
-    if (!code && !done) code = tl_fail(err, TL_ABORTED, "Another writer came between");
-    tl_table_clear(&d->keys, NULL);
-    tl_kvstore_release(d->owner);
-    free(d);
-    return code;
+    tl_flush *flush = w->flush;
+    tl_lock(flush);
+    tl_commit **link = &flush->commits;
+    while (*link && ((commit *)*link)->owner->kv != &w->db->kv) link = &(*link)->next;
+    const tl_code rc = *link ? TL_OK : begin_commit(&w->db->kv, link, err);
+    w->commit = (commit *)*link;
+    tl_unlock(flush);
+    return rc;
 }
 
-/* Called with the flush's lock. */
-static deferral *deferral_for(tl_flush *flush, tl_ocdbt *db)
-{
-    for (tl_deferred *d = flush->deferred; d; d = d->next)
-        if (d->finish == finish_deferral && ((deferral *)d)->owner->kv == &db->kv)
-            return (deferral *)d;
-    deferral *d = malloc(sizeof *d);
-    if (d) *d = (deferral){{flush->deferred, finish_deferral}, .end = &d->first};
-    if (!d || tl_kv_handle(&db->kv, "", &d->owner, NULL)) {
-        free(d);
-        return NULL;
-    }
-    flush->deferred = &d->base;
-    return d;
-}
-
-static tl_code defer(const writer *w, tl_ocdbt_edit *edit, tl_error *err)
+/* Called with the lock. */
+static void add_edit(commit *c, tl_change *change, tl_ocdbt_edit *edit)
 {
     const tl_ocdbt_entry *entry = &edit->entry;
-    tl_ocdbt_edit *due = NULL;
-    tl_lock(w->flush);
-    deferral *d = deferral_for(w->flush, w->db);
-    if (d && w->flush->is_optimistic) {
-        /* A condition that was read before an earlier edit of the key is out of date. */
-        const size_t count = d->keys.count;
-        if (!tl_table_insert(&d->keys, w->key, strlen(w->key)))
-            d = NULL;
-        else if (edit->is_conditional && d->keys.count == count)
-            d->has_lost = true;
-        if (edit->is_conditional) w->flush->has_assumed_conditions = true;
-    }
-    if (d) {
-        *d->end = edit;
-        d->end = &edit->next;
-        d->bytes += (int64_t)sizeof *edit + entry->key.size +
-                    (entry->location.path ? 0 : entry->location.size);
-    }
-    /* An optimistic flush that loses is repeated, which must not undo what others wrote after it.
-     */
-    if (d && d->bytes > MOST_DEFERRED && !w->flush->is_optimistic) {
-        due = d->first;
-        d->first = NULL;
-        d->end = &d->first;
-        d->bytes = 0;
-    }
-    tl_unlock(w->flush);
-    if (d) return submit_and_free(w->db, due, &(bool){0}, err);
-    tl_ocdbt_edits_free(edit);
-    return tl_no_memory(err);
+    *c->end = edit;
+    c->end = &edit->next;
+    c->bytes +=
+        (int64_t)sizeof *edit + entry->key.size + (entry->location.path ? 0 : entry->location.size);
+    edit->change = change;
+    if (change) change->staged = edit;
 }
 
-/* ---- Edits of an atomic commit ---- */
-
-static tl_code stage(atomic_commit *c, tl_change *change, tl_ocdbt_edit *edit, tl_error *err)
+static tl_code stage(const writer *w, tl_ocdbt_edit *edit, tl_error *err)
 {
-    bool noted = edit;
-    if (noted && !change->staged) {
-        tl_lock(c);
-        tl_builder_add(&c->changes, &change, sizeof(void *));
-        noted = !c->changes.failed;
-        tl_unlock(c);
+    commit *c = w->commit;
+    const bool is_optimistic = w->flush && w->flush->is_optimistic;
+    tl_ocdbt_edit *due = NULL;
+    tl_lock(c);
+    const size_t known = c->keys.count;
+    const bool failed = is_optimistic && !tl_table_insert(&c->keys, w->key, strlen(w->key));
+    if (is_optimistic && edit->is_conditional) {
+        w->flush->has_assumed_conditions = true;
+        /* A condition that was read before an earlier edit of the key is out of date. */
+        c->has_lost |= c->keys.count == known;
     }
-    tl_ocdbt_edits_free(noted ? change->staged : edit);
-    if (!noted) return tl_no_memory(err);
-    change->staged = edit;
-    return TL_OK;
+    add_edit(c, w->change, edit);
+    /* An optimistic flush that loses is repeated, which must not undo what others wrote after it.
+     */
+    if (w->flush && !is_optimistic && c->bytes > MOST_STAGED) {
+        due = c->first;
+        c->first = NULL;
+        c->end = &c->first;
+        c->bytes = 0;
+    }
+    tl_unlock(c);
+    return failed ? tl_no_memory(err) : submit_and_free(w->db, due, &(bool){0}, err);
 }
 
 /* ---- Writers ---- */
@@ -222,13 +184,10 @@ static tl_code inline_limit(tl_ocdbt *db, int64_t *out, tl_error *err)
 
 static bool may_hold(const writer *w)
 {
-    const int64_t size = w->location.size;
-    if (w->commit) return atomic_fetch_add(&w->commit->inline_bytes, size) + size <= MOST_INLINE;
-    if (!w->flush || !w->flush->is_optimistic) return true;
-    tl_lock(w->flush);
-    const deferral *d = deferral_for(w->flush, w->db);
-    const bool has_room = d && d->bytes + size <= MOST_INLINE;
-    tl_unlock(w->flush);
+    if (!w->commit) return true;
+    tl_lock(w->commit);
+    const bool has_room = w->commit->bytes + w->location.size <= MOST_INLINE;
+    tl_unlock(w->commit);
     return has_room;
 }
 
@@ -252,6 +211,7 @@ static tl_code commit_value(tl_writer *base, bool erase, const tl_generation *if
     tl_ocdbt_entry entry = {{w->key, (int64_t)strlen(w->key)}};
     result->length = 0;
     TL_TRY(tl_work_check(err));
+    if (w->flush && (!if_equal || w->flush->is_optimistic)) TL_TRY(join_flush(w, err));
     if (!erase) {
         TL_TRY(settle(w, err));
         entry.location = w->location;
@@ -265,11 +225,8 @@ static tl_code commit_value(tl_writer *base, bool erase, const tl_generation *if
         w->file = NULL;
     }
     const tl_generation generation = tl_ocdbt_generation(erase ? NULL : &edit->entry);
-    const bool can_wait = w->flush && (!if_equal || w->flush->is_optimistic);
     bool done = true;
-    TL_TRY(w->commit  ? stage(w->commit, w->change, edit, err)
-           : can_wait ? defer(w, edit, err)
-                      : submit_and_free(w->db, edit, &done, err));
+    TL_TRY(w->commit ? stage(w, edit, err) : submit_and_free(w->db, edit, &done, err));
     if (done) *result = generation;
     return TL_OK;
 }
@@ -308,74 +265,94 @@ tl_code tl_ocdbt_begin_write(tl_kv *kv, const char *key, const tl_write_options 
     if (!tl_work_may_wait()) return TL_WOULD_BLOCK;
     writer *w = malloc(sizeof *w + strlen(key) + 1);
     if (!w) return tl_no_memory(err);
-    *w = (writer){{&ops}, (tl_ocdbt *)kv, options->flush};
+    *w = (writer){.base = {&ops}, .db = (tl_ocdbt *)kv, .flush = options->flush};
     memcpy(w->key, key, strlen(key) + 1);
     *out = &w->base;
     return TL_OK;
 }
 
-/* ---- Atomic commits ---- */
+/* ---- Commits ---- */
 
-static tl_code begin_change(tl_commit *commit, tl_change *change, tl_writer **out, tl_error *err)
+static tl_code begin_change(tl_commit *base, tl_change *change, tl_writer **out, tl_error *err)
 {
     TL_TRY(tl_ocdbt_begin_write(change->store->kv, change->key, &(tl_write_options){0}, out, err));
     tl_count(tl_ocdbt_store.metrics, TL_WRITES, 1);
-    ((writer *)*out)->commit = (atomic_commit *)commit;
+    ((writer *)*out)->commit = (commit *)base;
     ((writer *)*out)->change = change;
     return TL_OK;
 }
 
 /* An old version cannot change, so there is nothing to require of it. */
-static tl_code require(tl_commit *commit, tl_change *change, const tl_generation *generation,
+static tl_code require(tl_commit *base, tl_change *change, const tl_generation *generation,
                        tl_error *err)
 {
-    const tl_ocdbt_entry entry = {{change->key, (int64_t)strlen(change->key)}};
+    const tl_ocdbt_entry entry = {.key = {change->key, (int64_t)strlen(change->key)}};
     const bool is_old = ((tl_ocdbt *)change->store->kv)->is_old;
-    return stage((atomic_commit *)commit, change,
-                 tl_ocdbt_edit_create(TL_OCDBT_REQUIRE, &entry, is_old ? NULL : generation), err);
+    tl_ocdbt_edit *edit =
+        tl_ocdbt_edit_create(TL_OCDBT_REQUIRE, &entry, is_old ? NULL : generation);
+    if (!edit) return tl_no_memory(err);
+    tl_lock(base);
+    add_edit((commit *)base, change, edit);
+    tl_unlock(base);
+    return TL_OK;
 }
 
-static tl_code publish(tl_commit *commit, bool *done, tl_error *err)
+/* Drops the edits of changes that have been staged anew. */
+static void drop_superseded(commit *c)
 {
-    const atomic_commit *c = (atomic_commit *)commit;
-    tl_change *const *changes = (void *)c->changes.data;
-    const size_t count = c->changes.length / sizeof(void *);
-    tl_ocdbt_edit *edits = NULL;
-    for (size_t i = count; i-- > 0; edits = changes[i]->staged)
-        ((tl_ocdbt_edit *)changes[i]->staged)->next = edits;
-    *done = true;
-    const tl_code rc = edits ? tl_ocdbt_submit(c->db, edits, done, err) : TL_OK;
-    for (size_t i = 0; i < count; i++) {
-        tl_ocdbt_edit *edit = changes[i]->staged;
+    c->end = &c->first;
+    for (tl_ocdbt_edit *edit; (edit = *c->end);) {
+        if (!edit->change || edit->change->staged == edit) {
+            c->end = &edit->next;
+            continue;
+        }
+        *c->end = edit->next;
         edit->next = NULL;
-        changes[i]->conflicted = edit->conflicted;
+        tl_ocdbt_edits_free(edit);
     }
-    return rc;
 }
 
-static void destroy_commit(tl_commit *commit)
+static tl_code publish(tl_commit *base, bool *done, tl_error *err)
 {
-    atomic_commit *c = (atomic_commit *)commit;
-    tl_change *const *changes = (void *)c->changes.data;
-    for (size_t i = 0; i < c->changes.length / sizeof(void *); i++) {
-        tl_ocdbt_edits_free(changes[i]->staged);
-        changes[i]->staged = NULL;
-    }
-    free(c->changes.data);
+    commit *c = (commit *)base;
+    drop_superseded(c);
+    *done = !c->has_lost;
+    if (*done && c->first) TL_TRY(tl_ocdbt_submit((tl_ocdbt *)c->owner->kv, c->first, done, err));
+    for (const tl_ocdbt_edit *edit = c->first; edit; edit = edit->next)
+        if (edit->change) edit->change->conflicted = edit->conflicted;
+    return TL_OK;
+}
+
+static void destroy_commit(tl_commit *base)
+{
+    commit *c = (commit *)base;
+    for (const tl_ocdbt_edit *edit = c->first; edit; edit = edit->next)
+        if (edit->change) edit->change->staged = NULL;
+    tl_ocdbt_edits_free(c->first);
+    tl_table_clear(&c->keys, NULL);
+    tl_kvstore_release(c->owner);
     free(c);
 }
 
-tl_code tl_ocdbt_begin_commit(const tl_kvstore *const *stores, size_t count, tl_commit **out,
-                              tl_error *err)
+static tl_code begin_commit(tl_kv *kv, tl_commit **out, tl_error *err)
 {
     static const tl_commit_ops ops = {.begin_write = begin_change,
                                       .require = require,
                                       .publish = publish,
                                       .destroy = destroy_commit};
-    atomic_commit *c = calloc(1, sizeof *c);
-    *out = (tl_commit *)c;
-    if (!c) return tl_no_memory(err);
-    c->base.ops = &ops;
-    c->db = (tl_ocdbt *)stores[0]->kv;
+    commit *c = malloc(sizeof *c);
+    *out = NULL;
+    if (c) *c = (commit){.base = {.ops = &ops}, .end = &c->first};
+    if (!c || tl_kv_handle(kv, "", &c->owner, NULL)) {
+        free(c);
+        return tl_no_memory(err);
+    }
+    *out = &c->base;
     return TL_OK;
+}
+
+tl_code tl_ocdbt_begin_commit(const tl_kvstore *const *stores, size_t count, tl_commit **out,
+                              tl_error *err)
+{
+    return begin_commit(stores[0]->kv, out, err);
 }

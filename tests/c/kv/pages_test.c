@@ -194,6 +194,37 @@ static void a_page_is_given_before_the_rest_is_read(void)
     assert_int_equal(t.entries, t.folders);
 }
 
+typedef struct committing {
+    tl_transaction *transaction;
+    int entries;
+} committing;
+
+static tl_code commit_once(void *user, const tl_list_entry *entries, size_t count, tl_error *err)
+{
+    committing *c = user;
+    c->entries += (int)count;
+    return c->entries == (int)count ? tl_transaction_commit(c->transaction, err) : TL_OK;
+}
+
+/* The commit is to the listed folder, and is that of the listing's own transaction or of another.
+ */
+static void the_sink_may_wait_for_a_commit(void)
+{
+    tl_kvstore *store = filled("file"), *bound;
+    committing c = {0};
+    OK(tl_transaction_create(TL_ATOMIC, &c.transaction, ERR));
+    OK(tl_kvstore_with_transaction(store, c.transaction, &bound, ERR));
+    OK(tl_kvstore_write(bound, "d0/0", "abc", 3, NULL, NULL, ERR));
+    OK(tl_kvstore_write(bound, "d1/1", "abc", 3, NULL, NULL, ERR));
+    OK(tl_kvstore_list_pages(tl_streq(test_variant, "own") ? bound : store,
+                             &(tl_list_options){.page_size = PAGE}, commit_once, &c, ERR));
+    assert_int_equal(c.entries, COUNT);
+    const tally t = list(store, 0, "");
+    assert_true(t.sizes[0] == 3 && t.sizes[1] == 3);
+    tl_kvstore_release(bound);
+    tl_transaction_release(c.transaction);
+}
+
 static tl_code refuse_page(void *calls, const tl_list_entry *entries, size_t count, tl_error *err)
 {
     ++*(int *)calls;
@@ -261,6 +292,8 @@ int main(void)
         TEST_WITH(a_shard_gives_the_sizes_of_decoded_values, "gzip"),
         TEST(a_transaction_shows_its_own_changes),
         TEST(a_page_is_given_before_the_rest_is_read),
+        TEST_WITH(the_sink_may_wait_for_a_commit, "own"),
+        TEST_WITH(the_sink_may_wait_for_a_commit, "another"),
         TEST(the_failure_of_a_sink_is_the_outcome),
         TEST(bad_arguments_are_refused),
     };

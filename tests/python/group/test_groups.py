@@ -25,8 +25,10 @@ def new_group(path, driver):
     return tl.open_group(path, create=True, driver=driver, context=context).result()
 
 
-def file_reads():
-    (metric,) = tl.experimental_collect_matching_metrics("/tensorstore/kvstore/file/read", True)[:1]
+def file_reads(metric="read"):
+    (metric,) = tl.experimental_collect_matching_metrics(
+        f"/tensorstore/kvstore/file/{metric}", True
+    )[:1]
     return metric["values"][0]["value"]
 
 
@@ -167,6 +169,41 @@ def test_one_read_opens_a_consolidated_dataset(path, driver):
     found = {name: (array.shape, len(array.attrs) >= 0) for name, array in root.items()}
     assert (found, root.attrs) == ({"rain": ((3, 2, 3), True), "time": ((3,), True)}, {"by": "é"})
     assert file_reads() == before + 1
+
+
+@every_zarr
+def test_a_change_makes_only_its_own_groups_read_their_copies_again(path, driver):
+    for folder in path, path.parent / "other":
+        weather(folder, driver)
+    root, other = (tl.open_group(f, driver=driver).result() for f in (path, path.parent / "other"))
+    tl.open(other["time"].spec()).result().resize(exclusive_max=[7]).result()
+    before = file_reads()
+    assert (root["time"].shape, file_reads() - before) == ((3,), 0)
+    assert (other["time"].shape, file_reads() - before) == ((7,), 1)
+    with tl.Transaction() as transaction:
+        root["time"].with_transaction(transaction).resize(exclusive_max=[9]).result()
+        assert root["time"].shape == (3,)
+    before = file_reads()
+    assert (other["time"].shape, file_reads() - before) == ((7,), 0)
+    assert root["time"].shape == (9,)
+
+
+@every_zarr
+@pytest.mark.parametrize("atomic", [False, True])
+def test_a_transaction_reads_a_copy_no_more_for_many_members_than_for_few(path, driver, atomic):
+    def bytes_read_to_add(names):
+        before = file_reads("bytes_read")
+        with tl.Transaction(atomic=atomic) as transaction:
+            root = tl.open_group(path, driver=driver, transaction=transaction).result()
+            for name in names:
+                root.create_array(f"{name}/a", dtype="int8", shape=[3], attrs={"of": name})
+        return file_reads("bytes_read") - before
+
+    weather(path, driver)
+    tl.open_group(path).result()["rain"].attrs["large"] = "x" * 100_000
+    assert bytes_read_to_add("abcdefghij") < bytes_read_to_add("k") + 100_000
+    copy = zarr.open_consolidated(path)
+    assert [copy[f"{name}/a"].attrs["of"] for name in "abcdefghijk"] == list("abcdefghijk")
 
 
 @every_zarr

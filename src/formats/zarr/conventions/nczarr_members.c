@@ -178,30 +178,32 @@ static tl_code read_member(tl_arena *arena, const group *g, const char *folder, 
 }
 
 /* A write that loses a race shows in the next round. */
-static tl_code put(tl_arena *arena, const tl_kvstore *store, const char *key, const tl_json *value,
-                   const tl_generation *if_equal, tl_error *err)
+static tl_code put(tl_update *update, const tl_kvstore *store, const char *key,
+                   const tl_json *value, const tl_generation *if_equal, tl_error *err)
 {
-    TL_TRY(tl_arena_check(arena, TL_OK, err));
-    return tl_metadata_put(store, &tl_zarr2, key, value, if_equal, &(tl_generation){0}, err);
+    TL_TRY(tl_arena_check(&update->arena, TL_OK, err));
+    TL_TRY(tl_metadata_put(store, &tl_zarr2, key, value, if_equal, &update->result, err));
+    if (!update->result.length) tl_update_lost(update, if_equal);
+    update->again = true;
+    return TL_OK;
 }
 
 /* Makes at most one write. The member is read after the groups, and again after each write, until
  * they agree. So whoever writes last has seen the latest. */
-static tl_code track_once(tl_arena *arena, const tl_kvstore *store, const char *folder,
-                          bool *agrees, tl_error *err)
+static tl_code track_once(void *folder, tl_update *update, tl_error *err)
 {
-    group g = {.store = store};
+    tl_arena *arena = &update->arena;
+    group g = {.store = update->store};
     member m;
     TL_TRY(read_group(arena, &g, err));
     if (g.document) TL_TRY(climb(arena, &g, err));
-    *agrees = !g.path;
-    if (*agrees) return TL_OK;
+    if (!g.path) return TL_OK;
     TL_TRY(read_member(arena, &g, folder, &m, err));
     const tl_json *references = m.metadata ? tl_nczarr_references(m.metadata, m.attributes) : NULL;
     const bool is_group = m.group_metadata && (tl_nczarr_key(m.attributes, TL_NCZARR_GROUP) ||
                                                tl_nczarr_key(m.group_metadata, TL_NCZARR_GROUP));
     const tl_json *joining = references || is_group ? NULL : joining_attributes(arena, &g, &m);
-    if (joining) return put(arena, m.store, tl_zarr2.attributes_key, joining, &m.generation, err);
+    if (joining) return put(update, m.store, tl_zarr2.attributes_key, joining, &m.generation, err);
 
     set_lengths(arena, &g, &m, references);
     set_listed(arena, &g, "arrays", m.name, references);
@@ -210,16 +212,12 @@ static tl_code track_once(tl_arena *arena, const tl_kvstore *store, const char *
                is_group && !tl_nczarr_key(m.attributes, TL_NCZARR_ROOT));
     for (const group *stale = &g; stale; stale = stale->parent)
         if (!tl_json_equal(stale->document, stale->edited))
-            return put(arena, stale->store, stale->key, stale->edited, &stale->generation, err);
-    *agrees = true;
-    return tl_arena_check(arena, TL_OK, err);
+            return put(update, stale->store, stale->key, stale->edited, &stale->generation, err);
+    return TL_OK;
 }
 
 tl_code tl_nczarr_track_member(const tl_kvstore *store, const char *folder, tl_error *err)
 {
-    for (bool agrees = false; !agrees;) {
-        tl_arena arena = {0};
-        TL_TRY(tl_arena_finish(&arena, track_once(&arena, store, folder, &agrees, err), err));
-    }
-    return TL_OK;
+    tl_update update = {.store = store, .key = tl_zarr2.attributes_key, .writes_itself = true};
+    return tl_kv_update(&update, track_once, (void *)folder, err);
 }

@@ -1,5 +1,6 @@
 /* Zarr version 2: `.zarray`. */
 #include "dtype/scalar.h"
+#include "formats/zarr/consolidated.h"
 #include "formats/zarr/conventions/nczarr.h"
 #include "formats/zarr/conventions/ome.h"
 #include "formats/zarr/zarr.h"
@@ -275,6 +276,7 @@ const tl_format tl_zarr2 = {
     .changing = TL_NAMES("shape"),
     .group_key = ".zgroup",
     .consolidated_key = ".zmetadata",
+    .consolidation = &tl_zarr_consolidation,
     .group_metadata = "{\"zarr_format\":2}",
     .attributes_key = ".zattrs",
     .labels_attribute = "_ARRAY_DIMENSIONS",

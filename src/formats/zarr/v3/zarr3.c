@@ -1,5 +1,6 @@
 /* Zarr version 3: `zarr.json`. */
 #include "dtype/scalar.h"
+#include "formats/zarr/consolidated.h"
 #include "formats/zarr/conventions/ome.h"
 #include "formats/zarr/zarr.h"
 
@@ -403,6 +404,7 @@ static bool is_group(const tl_json *value)
         .changing = TL_NAMES("attributes", "dimension_names", __VA_ARGS__),                        \
         .group_key = "zarr.json",                                                                  \
         .consolidated_key = "zarr.json",                                                           \
+        .consolidation = &tl_zarr_consolidation,                                                   \
         .group_metadata = "{\"attributes\":{},\"node_type\":\"group\",\"zarr_format\":3}",         \
         .attributes_member = "attributes",                                                         \
         .defaults = "{}",                                                                          \

@@ -415,6 +415,8 @@ def test_a_write_into_many_chunks_merges_with_those_that_come_between(gcs_proxy,
     write.result()
     assert not waiting and np.array_equal(array.read().result(), expected)
     assert (versions(array) == 3 + rivals) == (rivals == 1)
+    # The recheck of the metadata, which is due once a second, is no request of the write's own.
+    array = tl.open(spec, recheck_cached_metadata=False).result()
     proxy.log.clear()
     array[2::4] = 3
     assert len(proxy.log) <= 4
