@@ -344,6 +344,15 @@ tl_code tl_kv_assume(const tl_kvstore *store, const char *key, const tl_object *
                                   out, err);
 }
 
+/* An adapter's value may have the generation of the object that holds it. */
+tl_generation tl_kv_lasting_generation(const tl_kvstore *store, const tl_generation *generation)
+{
+    tl_generation lasting = *generation;
+    while (tl_kvstore_base(store)) store = tl_kvstore_base(store);
+    if (store->kv->ops->make_lasting) store->kv->ops->make_lasting(&lasting);
+    return lasting;
+}
+
 bool tl_kv_erase_may_race(const tl_kvstore *store, const char *key)
 {
     char full[TL_MAX_KEY];

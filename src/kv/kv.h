@@ -209,7 +209,8 @@ typedef struct tl_lister {
     void *arg;
     /* Report the part of each deeper key up to its next slash instead, as in "folder/". */
     bool shallow;
-    /* Optional. A store that `lists_generations` sets it before it reports each key. */
+    /* Optional. A store that `lists_generations` sets it before it reports each key. Another may
+     * set it for some keys, if it sets `size` too. */
     tl_generation *generation;
     bool with_reserved; /* Also report the folders whose names the store keeps for itself. */
     bool is_search;     /* Only certain names matter, so a dangling link may pass for a key. */
@@ -330,7 +331,9 @@ typedef struct tl_kv_ops {
     /* Optional. Clears the parts of a generation that may differ later, though the key has not
      * changed. */
     void (*stabilize)(const tl_kv *kv, const char *key, tl_generation *generation);
-    bool lists_generations; /* See tl_lister. A generation then also stands for the size. */
+    /* Optional. Cuts from a generation what may differ once the machine has restarted. */
+    void (*make_lasting)(tl_generation *generation);
+    bool lists_generations; /* A listing gives each key's, which also stands for its size. */
     bool is_volatile;       /* Its keys are this process's own, and end with it. */
     const struct tl_archive_ops
         *archive;         /* For a store whose keys all lie in one file, its base. */
@@ -418,6 +421,10 @@ static inline bool tl_kv_is_remote(const tl_kvstore *store)
 /* Whether it is one, or an adapter over one, such as an archive on S3: reading a range then costs a
  * round trip, and a request can be duplicated or arrive late. */
 bool tl_kv_reaches_remote(const tl_kv *kv);
+
+/* Bytes by which another process can tell, even after a restart, that a value is the same. They are
+ * no condition for a write. */
+tl_generation tl_kv_lasting_generation(const tl_kvstore *store, const tl_generation *generation);
 
 /* How often a read starts again because its object was replaced meanwhile. */
 enum { TL_MAX_RESTARTS = 100 };

@@ -8,8 +8,9 @@
 /* Listing a key costs a fraction of a request, but few of those listed may have been read. */
 enum { BATCH = 1024, FEW_KEYS = 16, LISTED_PER_KEY = 64 };
 
-/* A web server may give one file another ETag or size, or deny it, depending on how it is asked. */
-enum { PROBE, PART, WHOLE };
+/* A web server may give one file another ETag or size, or deny it, depending on how it is asked.
+ * A bucket may spell an ETag otherwise in its listings. */
+enum { PROBE, PART, WHOLE, LISTING };
 
 typedef struct slot {
     uint64_t hash;         /* Of the key. 0 marks a free slot. */
@@ -226,9 +227,33 @@ static store_reads *record(tl_read_set *set, tl_kv *kv, const char *key, slot *f
     return reads;
 }
 
+typedef struct search {
+    const char *key;
+    tl_generation listed, found;
+} search;
+
+static tl_code stop_at_key(void *arg, const char *key, tl_error *err)
+{
+    search *s = arg;
+    if (tl_streq(key, s->key)) s->found = s->listed;
+    return s->found.length ? TL_ABORTED : TL_OK;
+}
+
+static tl_code is_still_listed(const store_reads *reads, const char *key, slot then, bool *out,
+                               tl_error *err)
+{
+    search s = {.key = key};
+    const tl_lister lister = {
+        .found = stop_at_key, .arg = &s, .shallow = true, .generation = &s.listed};
+    const tl_code rc = tl_kv_list(reads->root, key, &lister, err);
+    *out = version_of(reads->root->kv, &s.found, 0) == then.version;
+    return s.found.length ? TL_OK : rc;
+}
+
 static tl_code is_current(const store_reads *reads, const char *key, slot then, unsigned request,
                           bool *out, tl_error *err)
 {
+    if (request == LISTING) return is_still_listed(reads, key, then, out, err);
     const tl_access access = request == WHOLE ? TL_ACCESS_WHOLE : (tl_access){.size = request};
     tl_kvstore *file; /* A path may have parts that a key may not, such as "..". */
     tl_object *object;
@@ -243,15 +268,11 @@ static tl_code is_current(const store_reads *reads, const char *key, slot then, 
     return rc;
 }
 
-tl_code tl_read_set_add(tl_read_set *set, tl_kv *kv, const char *key, tl_access access,
-                        const tl_object *object, tl_error *err)
+static tl_code add(tl_read_set *set, tl_kv *kv, const char *key, uint64_t version, unsigned request,
+                   tl_error *err)
 {
-    const bool is_whole = !access.offset && access.size == INT64_MAX;
-    const slot now = {.hash = hash_of(key),
-                      .version = version_in(kv, key, object) & (UINT64_MAX >> 4),
-                      .request = !kv->ops->assume || !access.size ? PROBE
-                                 : is_whole                       ? WHOLE
-                                                                  : PART};
+    const slot now = {
+        .hash = hash_of(key), .version = version & (UINT64_MAX >> 4), .request = request & 3};
     slot first = now;
     tl_lock(set);
     const store_reads *reads = record(set, kv, key, &first);
@@ -259,10 +280,41 @@ tl_code tl_read_set_add(tl_read_set *set, tl_kv *kv, const char *key, tl_access 
     tl_unlock(set);
     if (!reads) return tl_no_memory(err);
     if (set->has_changed) return fail_changed(set, TL_FAILED_PRECONDITION, err);
-    bool same = first.version == now.version;
-    if (!same && first.request != now.request)
+    if (first.version == now.version) return TL_OK;
+    bool same = false;
+    if (first.request != now.request)
         TL_TRY(is_current(reads, key, first, first.request, &same, err));
-    return same ? TL_OK : note_change(set, reads->root, key, err);
+    if (!same) return note_change(set, reads->root, key, err);
+    if (first.request != LISTING) return TL_OK;
+    /* The listing may also be stale, so from here on the version that was read counts. */
+    tl_lock(set);
+    slot *found = find_slot(reads, now.hash);
+    if (found->request == LISTING) *found = now;
+    set->grew_since_mark = true;
+    tl_unlock(set);
+    return add(set, kv, key, version, request, err);
+}
+
+tl_code tl_read_set_add(tl_read_set *set, tl_kv *kv, const char *key, tl_access access,
+                        const tl_object *object, tl_error *err)
+{
+    const bool is_whole = !access.offset && access.size == INT64_MAX;
+    const unsigned request = !kv->ops->assume || !access.size ? PROBE : is_whole ? WHOLE : PART;
+    return add(set, kv, key, version_in(kv, key, object), request, err);
+}
+
+tl_code tl_read_set_add_listed(const tl_kvstore *store, const char *key,
+                               const tl_generation *generation, int64_t size, tl_error *err)
+{
+    tl_kv *kv = store->kv;
+    tl_read_set *set = tl_read_set_of(kv);
+    char full[TL_MAX_KEY];
+    if (!set) return TL_OK;
+    TL_TRY(tl_kv_check_key(store, key, err));
+    stpcpy(stpcpy(full, store->path), key);
+    const tl_object listed = {.size = size, .generation = *generation};
+    return add(set, kv, full, version_in(kv, full, &listed),
+               kv->ops->lists_generations ? LISTING : PROBE, err);
 }
 
 void tl_read_set_mark(tl_read_set *set)
@@ -372,6 +424,7 @@ static tl_code validate_listing(void *arg, int64_t index, tl_error *err)
     lister.found = relist_key;
     lister.arg = l;
     lister.generation = &l->generation;
+    lister.size = NULL;
     TL_TRY(tl_kv_wrap(l->store, l->prefix, "listing", tl_kv_list(l->store, l->prefix, &lister, err),
                       err));
     return l->digest ? note_change(set, l->store, l->prefix, err) : TL_OK;

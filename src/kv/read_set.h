@@ -25,6 +25,11 @@ tl_read_set *tl_read_set_of(const tl_kv *kv);
 tl_code tl_read_set_add(tl_read_set *set, tl_kv *kv, const char *key, tl_access access,
                         const tl_object *object, tl_error *err);
 
+/* The same for a key, after the store's path, that a listing has shown but that was not opened. It
+ * does nothing unless a set records the store's reads. */
+tl_code tl_read_set_add_listed(const tl_kvstore *store, const char *key,
+                               const tl_generation *generation, int64_t size, tl_error *err);
+
 /* Call it while nothing reads, once all keys have been looked at. A remote key that is read again
  * after this was current at this moment, so that its validation costs nothing. */
 void tl_read_set_mark(tl_read_set *set);

@@ -153,6 +153,9 @@ tl_code tl_chunked_join(tl_chunked *driver, bool writes, tl_error *err);
 
 /* ---- io.c ---- */
 
+/* The key of a scope whose value, an _Atomic int64_t, counts the objects that writes store. */
+extern const char tl_counting_objects;
+
 tl_code tl_chunked_read(tl_driver *driver, const tl_selection *selection, char *buffer,
                         tl_error *err);
 tl_code tl_chunked_write(tl_driver *driver, const tl_selection *selection, const tl_source *source,
@@ -237,7 +240,7 @@ tl_code tl_chunked_assume(tl_chunked *driver, const char *key, tl_assumed *out, 
 
 tl_code tl_chunked_resize(tl_driver *driver, const tl_resize *request, tl_error *err);
 
-/* ---- storage.c ---- */
+/* ---- array/scan/statistics.c ---- */
 
 tl_code tl_chunked_storage(tl_driver *driver, const tl_selection *selection, unsigned *holds,
                            tl_error *err);

@@ -1,6 +1,5 @@
 /* Reads and writes the stored objects of an array, in parallel. */
 #include "array/engine/cache.h"
-#include "array/engine/storage.h"
 #include "array/engine/write_buffer.h"
 #include "kv/update.h"
 #include "util/log.h"

@@ -1,11 +1,10 @@
 /* Copies the blocks of passes, several at a time. */
 #include <inttypes.h>
 
-#include "array/engine/storage.h"
+#include "array/scan/scan.h"
 #include "array/transfer/copy.h"
 #include "kernel/convert.h"
 #include "ops/copy/copy.h"
-#include "ops/scan/inventory.h"
 #include "platform/lock.h"
 #include "platform/os.h"
 
@@ -137,8 +136,8 @@ static int64_t most_held(const block *b)
     return tl_max(tl_copy_limit(b->copy, b->pass->item), 16 * TL_MIB);
 }
 
-static tl_code check_and_store(const move *m, const tl_location *place, bool is_spread,
-                               tl_object *object, const char *key, tl_error *err)
+static tl_code check_and_store(const move *m, const tl_location *place, tl_object *object,
+                               const char *key, tl_error *err)
 {
     const tl_original *source = &m->block->pass->item->original;
     tl_stored stored = {.object = object, .size = object->size};
@@ -148,7 +147,7 @@ static tl_code check_and_store(const move *m, const tl_location *place, bool is_
         rc = tl_stored_get(stored, 0, stored.size, &space, &stored.data, err);
     if (!rc)
         rc = tl_stored_object_check((tl_chunked *)source->array->driver, source->stored, m->cell,
-                                    place, is_spread, stored, err);
+                                    place, stored, err);
     if (!rc) rc = store_object(m->block, key, stored, err);
     tl_scratch_release(&space);
     return rc;
@@ -173,7 +172,7 @@ static tl_code move_object(void *arg, const tl_location *place, bool is_spread, 
                           : tl_arena_printf(&new.arena, "%s%s", to->prefix,
                                             place->key + strlen(item->original.stored->prefix));
     rc = tl_arena_check(&new.arena, rc, err);
-    if (!rc && object && !is_gzipped) rc = check_and_store(m, place, is_spread, object, key, err);
+    if (!rc && object && !is_gzipped) rc = check_and_store(m, place, object, key, err);
     tl_object_release(object);
     return tl_arena_finish(&new.arena, rc, err);
 }

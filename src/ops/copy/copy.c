@@ -72,25 +72,6 @@ static void choose_limits(tl_copy *c)
     if (c->wanted.memory || (calls_out && given->memory)) c->limits.memory = &c->memory;
 }
 
-static tl_code survey_item(void *arg, int64_t index, tl_error *err)
-{
-    tl_item *item = ((tl_copy *)arg)->items[index];
-    return item->attributes ? TL_OK : tl_item_wrap(item, tl_copy_survey(item, err), err);
-}
-
-static tl_code survey(tl_copy *c, tl_error *err)
-{
-    TL_TRY(tl_parallel_for((int64_t)c->count, 8 * TL_MIB, survey_item, c, err));
-    tl_item *root = c->items[0];
-    if (!root->attributes && !root->original.stored) {
-        if (!c->input.operand.is_transient)
-            TL_TRY(tl_operand_visit_stores(&c->input.operand, tl_copy_survey_store, root, err));
-        TL_TRY(tl_copy_survey_view(root, err));
-    }
-    tl_read_set_mark(c->input.reads);
-    return TL_OK;
-}
-
 static tl_code start_afresh(tl_copy *c, tl_error *err)
 {
     TL_TRY(tl_destination_survey(&c->place, err));
@@ -183,7 +164,7 @@ static tl_code copy_at_once(tl_copy *c, tl_error *err)
     if (c->step == TL_RELEASE) return TL_OK;
     if (c->step == TL_BEGIN) return tl_destination_survey(place, err);
     if (place->format->create) {
-        TL_TRY(survey(c, err));
+        TL_TRY(tl_copy_scan(c, err));
         TL_TRY(start_afresh(c, err));
         return complete(c, err);
     }
@@ -218,7 +199,7 @@ static tl_code copy_in_folder(tl_copy *c, bool *finished, tl_error *err)
     if (*finished) return check_finished(c, err);
     /* So that a target that exists is refused before the source is listed. */
     if (!unfinished) TL_TRY(tl_destination_survey(&c->place, err));
-    if (c->step != TL_PART) TL_TRY(survey(c, err));
+    if (c->step != TL_PART) TL_TRY(tl_copy_scan(c, err));
     if (unfinished) TL_TRY(tl_copy_resume(c, err));
     if (unfinished && !c->part && c->id && c->wanted.temporary)
         tl_sweep_folder(c->temporary_store, c->temporary_folder);

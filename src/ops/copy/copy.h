@@ -35,15 +35,12 @@ typedef struct tl_item {
     const tl_array *values; /* The target's source as the new type. */
     _Atomic int64_t changed;
     tl_arena arena; /* Holds what threads make for it. */
-    /* From the survey. */
+    /* From tl_copy_scan. */
     uint64_t fingerprint;
-    /* For a view of arrays in a store that cannot be listed: the same of the chunks that it reads.
-     */
-    bool is_probed;
-    uint64_t probed_fingerprint;
+    bool is_probed;              /* It is a view of arrays in a store that cannot be listed. */
+    uint64_t probed_fingerprint; /* Then this is of the chunks that it reads. */
     bool is_sparse, is_scattered;
-    tl_builder cells; /* The stored cells of a sparse array, or boxes of a view; for
-                         tl_copy_next_stored. */
+    tl_builder boxes; /* For tl_copy_next_stored. */
     int pass_count;
     tl_copy_pass *passes;
 } tl_item;
@@ -108,19 +105,13 @@ tl_code tl_copy_gather(tl_copy *copy, tl_error *err);
 /* Finds the tensors of checkpoints, and gives each manifest the form that the target needs. */
 tl_code tl_copy_adapt_checkpoints(tl_copy *copy, tl_error *err);
 
-/* ---- survey.c ---- */
+/* ---- scan.c ---- */
 
-/* Finds which objects the item's source has, and a number that changes with any of them. */
-tl_code tl_copy_survey(tl_item *item, tl_error *err);
+/* Finds where each item's source is stored, and a number that changes with any of its objects. */
+tl_code tl_copy_scan(tl_copy *copy, tl_error *err);
 
-/* The next box that a stored object covers. `*at` starts as 0. */
+/* The next box of a sparse item that may hold more than the fill value. `*at` starts as 0. */
 bool tl_copy_next_stored(const tl_item *item, size_t *at, tl_box *box);
-
-/* Adds all that the store holds to the fingerprint of the item `arg`. */
-tl_code tl_copy_survey_store(void *arg, const tl_kvstore *store, tl_error *err);
-
-/* Call it after that, for a view. It also finds where the view is sparse. */
-tl_code tl_copy_survey_view(tl_item *item, tl_error *err);
 
 uint64_t tl_fingerprint(uint64_t seed, const void *data, size_t size);
 

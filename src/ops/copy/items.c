@@ -8,7 +8,7 @@
 static void free_item(void *arg)
 {
     tl_item *item = arg;
-    free(item->cells.data);
+    free(item->boxes.data);
     tl_arena_free(&item->arena);
 }
 

@@ -2,8 +2,7 @@
  *
  * An object that holds only the fill value is never stored, so one that is absent need not be lost.
  * The count in the records tells whether any is. */
-#include <stdlib.h>
-
+#include "array/scan/scan.h"
 #include "ops/copy/copy.h"
 
 typedef struct audit {
@@ -43,22 +42,24 @@ static int64_t finished_block(const audit *a, const int64_t *cell)
     return tl_copy_is_done(a->copy, pass->first + index, 1) ? index : -1;
 }
 
-static tl_code count_object(void *arg, const char *key, tl_error *err)
+static tl_code count_object(void *arg, const tl_scanned *found, tl_error *err)
 {
     audit *a = arg;
-    const tl_description *description = a->item->target.description;
-    int64_t cell[TL_MAX_RANK];
-    if (!description->format->cell_of(description, key, cell) || finished_block(a, cell) < 0)
-        return TL_OK;
+    if (finished_block(a, found->cell) < 0) return TL_OK;
     a->count++;
-    const size_t size = (size_t)description->grid.rank * sizeof *cell;
-    return !a->cells || tl_table_insert(a->cells, cell, size) ? TL_OK : tl_no_memory(err);
+    const size_t size = (size_t)found->box.rank * sizeof *found->cell;
+    return !a->cells || tl_table_insert(a->cells, found->cell, size) ? TL_OK : tl_no_memory(err);
 }
 
 static tl_code list_target(audit *a, tl_error *err)
 {
-    return tl_kv_list(a->item->target.array->driver->kvstore, a->item->target.description->prefix,
-                      &(tl_lister){.found = count_object, .arg = a}, err);
+    tl_scan scan = {.driver = (tl_chunked *)a->item->target.array->driver,
+                    .description = a->item->target.description,
+                    .is_serial = true,
+                    .object = count_object,
+                    .arg = a,
+                    .lacks_metadata = true};
+    return tl_scan_listing(&scan, err);
 }
 
 static audit audit_of(tl_copy *c, const tl_item *item)

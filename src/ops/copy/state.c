@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "array/scan/scan.h"
 #include "ops/copy/copy.h"
 #include "platform/lock.h"
 #include "platform/os.h"
@@ -354,7 +355,7 @@ static tl_code forget_deleted(tl_copy *c, bool *forgot, tl_error *err)
 {
     int64_t count;
     const tl_code rc = count_objects(c, &count, err);
-    if (rc) return rc == TL_UNIMPLEMENTED || rc == TL_PERMISSION_DENIED ? TL_OK : rc;
+    if (rc) return tl_listing_was_refused(rc) ? TL_OK : rc;
     for (size_t i = 0; count != c->objects && i < c->count; i++) {
         const tl_copy_pass *last = begun_last_pass(c, c->items[i]);
         if (last) TL_TRY(forget_blocks(c, last, forgot, err));

@@ -6,7 +6,7 @@
 #include "kernel/compare.h"
 #include "memory/buffer.h"
 #include "ops/diff/diff.h"
-#include "ops/scan/occupancy.h"
+#include "ops/scan/stored_blocks.h"
 #include "platform/lock.h"
 
 /* Smaller blocks are grown to this, which spreads their fixed costs. */

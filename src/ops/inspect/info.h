@@ -23,7 +23,7 @@ typedef struct tl_footprint {
 /* How hard a job tries to measure. */
 typedef struct tl_effort {
     bool measures, insists;
-    int64_t requests; /* Made so far to stores that are far. */
+    int64_t keys; /* Listed so far in remote stores. */
 } tl_effort;
 
 tl_code tl_measure(const tl_array *array, tl_effort *effort, tl_footprint *out, tl_error *err);

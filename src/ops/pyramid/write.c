@@ -9,7 +9,7 @@
 #include "kernel/reduce.h"
 #include "memory/buffer.h"
 #include "ops/pyramid/pyramid.h"
-#include "ops/scan/occupancy.h"
+#include "ops/scan/stored_blocks.h"
 #include "view/view.h"
 
 /* A block takes in more levels only up to this size, so that threads have several to share. */

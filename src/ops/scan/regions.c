@@ -3,9 +3,9 @@
 
 #include <math.h>
 
+#include "array/scan/scan.h"
 #include "dtype/scalar.h"
 #include "kernel/convert.h"
-#include "ops/scan/inventory.h"
 
 /* Listing an array's keys does not pay for a view of a small part of it. */
 enum { FEW_READS = 4, SMALL_PART = 1024 };
@@ -56,7 +56,7 @@ static tl_code add_box(const level *l, tl_box box, tl_error *err)
     return sink->add(sink->arg, &box, err);
 }
 
-static tl_code add_chunk(void *arg, const tl_stored_chunk *chunk, tl_error *err)
+static tl_code add_chunk(void *arg, const tl_scanned *chunk, tl_error *err)
 {
     return add_box(arg, chunk->box, err);
 }
@@ -100,33 +100,31 @@ static bool is_background(const level *l, const char *element)
 
 static bool is_worth_listing(const level *l, const tl_description *description, const tl_box *reach)
 {
-    double all = 1, reads = 1;
-    for (int d = 0; d < reach->rank; d++) {
-        const int64_t extent = tl_max(description->codec->shape[d], 1);
-        all *= (double)tl_ceil_div(tl_dim_size(description->schema.domain[d]), extent);
-        reads *= (double)tl_ceil_div(reach->shape[d], extent);
-    }
-    if (l->sink->reads && !l->outer) reads = (double)l->sink->reads;
-    return reads > FEW_READS && (reads > SMALL_PART || all <= reads * SMALL_PART);
+    const int64_t reads =
+        l->sink->reads && !l->outer ? l->sink->reads : tl_scan_cell_count(description, reach);
+    return reads > FEW_READS &&
+           (reads > SMALL_PART || tl_scan_cell_count(description, NULL) <= reads * SMALL_PART);
 }
 
-static tl_code scan_stored(level *l, const tl_box *reach, tl_arena *arena, tl_error *err)
+static tl_code scan_stored(level *l, const tl_box *reach, tl_error *err)
 {
     tl_chunked *driver = (tl_chunked *)l->driver;
     tl_description *description = tl_chunked_current(driver);
     TL_TRY(tl_arena_adopt(l->arena, description, tl_description_release, err));
-    tl_inventory inventory = {.driver = driver,
-                              .description = description,
-                              .within = reach,
-                              .chunk = add_chunk,
-                              .arg = l};
-    if (description->format->cell_of && driver->fill_missing && !description->codec->fill_strides &&
-        is_worth_listing(l, description, reach) && is_background(l, description->codec->fill))
-        TL_TRY(tl_inventory_list(arena, &inventory, err));
-    if (!inventory.keys.keys) return add_box(l, *reach, err);
-    if (description->format->check_store)
-        TL_TRY(description->format->check_store(description, driver->base.kvstore, err));
-    return tl_inventory_take(&inventory, err);
+    const tl_format *format = description->format;
+    if (!format->cell_of || !driver->fill_missing || description->codec->fill_strides ||
+        !is_worth_listing(l, description, reach) || !is_background(l, description->codec->fill))
+        return add_box(l, *reach, err);
+    tl_scan chunks = {.driver = driver,
+                      .description = description,
+                      .depth = TL_SCAN_CHUNKS,
+                      .within = reach,
+                      .chunk = add_chunk,
+                      .arg = l};
+    const tl_code rc = tl_scan_listing(&chunks, err);
+    if (tl_listing_was_refused(rc)) return add_box(l, *reach, err);
+    return !rc && format->check_store ? format->check_store(description, driver->base.kvstore, err)
+                                      : rc;
 }
 
 static tl_code scan(level *l, tl_error *err);
@@ -153,10 +151,7 @@ static tl_code scan(level *l, tl_error *err)
     tl_transform_reach(l->t, &reach);
     for (int o = 0; o < l->t->output_rank; o++)
         is_strided &= l->t->maps[o].kind != TL_MAP_ARRAY && tl_is_finite(l->t->maps[o].offset);
-    if (is_strided && l->driver->ops == &tl_chunked_ops) {
-        tl_arena arena = {0};
-        return tl_arena_finish(&arena, scan_stored(l, &reach, &arena, err), err);
-    }
+    if (is_strided && l->driver->ops == &tl_chunked_ops) return scan_stored(l, &reach, err);
     if (!is_strided || !l->driver->ops->inputs) return add_box(l, reach, err);
     const tl_code rc = l->driver->ops->inputs(
         l->driver, &reach, &(tl_input_visitor){.visit = scan_input, .arg = l}, err);

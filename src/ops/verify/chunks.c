@@ -54,7 +54,7 @@ void tl_sort_damage(tl_verification *job)
         qsort(job->damaged->items, job->damaged->length, sizeof(tl_json_item), compare_findings);
 }
 
-/* A listing gives no sizes, so progress counts decoded bytes. */
+/* Progress counts decoded bytes, which are known without asking for any size. */
 void tl_subject_expect(tl_subject *subject)
 {
     const tl_description *description = subject->description;
@@ -73,37 +73,45 @@ static void advance(tl_subject *subject, int64_t bytes)
     tl_work_advance(tl_clamp(atomic_fetch_sub(&subject->bytes_left, bytes), 0, bytes));
 }
 
-static tl_code check_chunk(void *arg, const tl_stored_chunk *chunk, tl_error *err)
+static tl_code check_chunk(void *arg, const tl_scanned *chunk, tl_error *err)
 {
     tl_subject *subject = arg;
     const tl_box box = chunk->box;
     subject->job->chunks++;
     if (subject->description->format->load) subject->job->bytes += chunk->stored.size;
     if (!chunk->codec->has_checksum && !chunk->gzipped_limit) subject->lacks_checksum = true;
-    const tl_code rc = tl_stored_chunk_decode(chunk, err);
+    const tl_code rc = tl_scanned_decode(chunk, err);
     advance(subject, tl_min(tl_product(box.rank, box.shape, chunk->codec->dtype->size), TL_GIB));
     return rc;
 }
 
-static tl_code check_object(void *arg, const char *key, tl_stored whole, tl_error *err)
+static tl_code check_object(void *arg, const tl_scanned *found, tl_error *err)
 {
     const tl_subject *subject = arg;
     tl_verification *job = subject->job;
     /* The file of a single-file format may hold several arrays, and is hashed once. */
     if (subject->description->format->load) return TL_OK;
-    job->bytes += whole.size;
+    job->bytes += found->stored.size;
     char full[TL_MAX_KEY + TL_MAX_CHUNK_KEY + 4];
-    stpcpy(stpcpy(full, subject->path), key);
+    stpcpy(stpcpy(full, subject->path), found->options.key);
     if (!job->record && !tl_records_cover(&job->records, full)) return TL_OK;
     tl_digest digest;
-    TL_TRY(tl_digest_of(whole, &digest, err));
+    TL_TRY(tl_digest_of(found->stored, &digest, err));
     return tl_manifest_add(&job->records.now, full, digest, err);
 }
 
-static tl_code note_failure(void *arg, const char *key, const tl_box *box, tl_error *err)
+static tl_code note_absent(void *arg, const tl_scanned *found, tl_error *err)
+{
+    return found->is_spread ? TL_OK
+                            : tl_fail(err, TL_DATA_LOSS,
+                                      "The chunk is missing, and this array stores every chunk");
+}
+
+static tl_code note_failure(void *arg, const tl_scanned *found, tl_error *err)
 {
     const tl_subject *subject = arg;
-    return tl_note_damage(subject->job, subject->name, subject->path, key, box, err);
+    return tl_note_damage(subject->job, subject->name, subject->path, found->options.key,
+                          &found->box, err);
 }
 
 tl_code tl_subject_check(tl_subject *subject, tl_error *err)
@@ -111,18 +119,17 @@ tl_code tl_subject_check(tl_subject *subject, tl_error *err)
     const tl_description *description = subject->description;
     if (description->format->check_store)
         TL_TRY(description->format->check_store(description, subject->driver->base.kvstore, err));
-    const bool wants_all = !subject->driver->fill_missing;
-    const tl_inventory inventory = {.driver = subject->driver,
-                                    .description = description,
-                                    .keys = wants_all ? (tl_key_list){0} : subject->keys,
-                                    .skipped = strlen(subject->path),
-                                    .wants_bytes = true,
-                                    .wants_all = wants_all,
-                                    .chunk = check_chunk,
-                                    .object = check_object,
-                                    .failed = note_failure,
-                                    .arg = subject};
-    TL_TRY(tl_inventory_take(&inventory, err));
+    const tl_scan scan = {.driver = subject->driver,
+                          .description = description,
+                          .depth = TL_SCAN_BYTES,
+                          .chunk = check_chunk,
+                          .object = check_object,
+                          .absent = subject->driver->fill_missing ? NULL : note_absent,
+                          .failed = note_failure,
+                          .arg = subject};
+    TL_TRY(subject->keys.keys && description->format->cell_of && !scan.absent
+               ? tl_scan_keys(&scan, subject->keys, strlen(subject->path), err)
+               : tl_scan_cells(&scan, NULL, err));
     advance(subject, tl_max(subject->bytes_left, 0));
     return TL_OK;
 }

@@ -25,7 +25,7 @@ tl_code tl_manifest_load(const tl_kvstore *store, const char *key, tl_table *man
 tl_code tl_manifest_store(const tl_kvstore *store, const char *key, const tl_table *manifest,
                           tl_key_list keys, size_t skipped, tl_error *err);
 
-/* ---- manifest_places.c: the manifests of a whole tree ---- */
+/* ---- manifest_tree.c: the manifests of a whole tree ---- */
 
 typedef struct tl_array_folder {
     const char *path; /* From the root: "" or with a final slash. */

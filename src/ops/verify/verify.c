@@ -9,7 +9,7 @@
 #include "ops/verify/verify.h"
 #include "spec/spec.h"
 
-typedef struct survey {
+typedef struct finder {
     tl_verification *job;
     tl_arena *arena;
     const tl_kvstore *store; /* Of the source. */
@@ -19,7 +19,7 @@ typedef struct survey {
     tl_builder folders;      /* Each is a tl_array_folder. */
     tl_table files;
     tl_table groups; /* Their folders. */
-} survey;
+} finder;
 
 static void release_store(void *store)
 {
@@ -55,14 +55,14 @@ static tl_key_list keys_under(tl_key_list all, const char *prefix)
     return (tl_key_list){high - low, all.keys + low};
 }
 
-static const char *path_of(const survey *s, const tl_kvstore *store)
+static const char *path_of(const finder *s, const tl_kvstore *store)
 {
     const char *root = s->job->records.root->path;
     return tl_arena_printf(s->arena, "%s",
                            store->path + (tl_starts_with(store->path, root) ? strlen(root) : 0));
 }
 
-static void add_subject(survey *s, tl_subject subject)
+static void add_subject(finder *s, tl_subject subject)
 {
     if (!s->is_file)
         subject.keys =
@@ -72,7 +72,7 @@ static void add_subject(survey *s, tl_subject subject)
 }
 
 /* Every array of a collection, whichever was opened. */
-static tl_code add_collection(survey *s, tl_subject subject, tl_error *err)
+static tl_code add_collection(finder *s, tl_subject subject, tl_error *err)
 {
     const tl_format *format = subject.description->format;
     const tl_json *stored = subject.description->stored;
@@ -99,7 +99,7 @@ static tl_code add_collection(survey *s, tl_subject subject, tl_error *err)
     }
 }
 
-static tl_code add_array(survey *s, const char *name, const tl_array *given, tl_error *err)
+static tl_code add_array(finder *s, const char *name, const tl_array *given, tl_error *err)
 {
     tl_array *array = tl_array_retain(given);
     TL_TRY(tl_array_keep(s->arena, TL_OK, &array, err));
@@ -120,7 +120,7 @@ static tl_code add_array(survey *s, const char *name, const tl_array *given, tl_
 }
 
 /* Opening need not have read them. */
-static tl_code check_attributes(const survey *s, const char *name, const char *folder,
+static tl_code check_attributes(const finder *s, const char *name, const char *folder,
                                 tl_error *err)
 {
     if (!s->format->attributes_key) return TL_OK;
@@ -135,7 +135,7 @@ static tl_code check_attributes(const survey *s, const char *name, const char *f
 
 static tl_code add_node(void *arg, tl_node *node, tl_error *err)
 {
-    survey *s = arg;
+    finder *s = arg;
     const char *folder = tl_arena_printf(s->arena, "%s%s", node->name, node->depth ? "/" : "");
     if (node->failure) {
         *err = *node->failure;
@@ -158,7 +158,7 @@ static tl_code add_node(void *arg, tl_node *node, tl_error *err)
                                  s->format, err);
 }
 
-static tl_code open_manifest(survey *s, const char *named, tl_error *err)
+static tl_code open_manifest(finder *s, const char *named, tl_error *err)
 {
     tl_records *records = &s->job->records;
     tl_kvstore *file;
@@ -186,35 +186,58 @@ static bool is_data(const void *arg, const char *key)
            !tl_is_manifest_key(key) && !is_staged(key);
 }
 
-/* Leaves out private and staged keys, and a manifest that the caller put among the data. */
-static tl_code list_root(survey *s, tl_member source, tl_error *err)
+typedef struct listing {
+    tl_arena *arena;
+    const char *manifest; /* The key of one that the caller put among the data, or NULL. */
+    tl_builder keys;      /* Pointers. */
+} listing;
+
+static tl_code note_key(void *arg, const char *key, tl_error *err)
+{
+    listing *l = arg;
+    if (tl_ends_with(key, TL_PRIVATE_SUFFIX) || tl_ends_with(key, "/") ||
+        tl_streq(key, l->manifest) || is_staged(key))
+        return TL_OK;
+    key = tl_arena_copy(l->arena, key);
+    tl_builder_add(&l->keys, (const void *)&key, sizeof key);
+    return l->keys.failed || l->arena->failed ? tl_no_memory(err) : TL_OK;
+}
+
+/* One listing serves all arrays of the tree, and its manifests. */
+static tl_code list_root(finder *s, tl_member source, tl_error *err)
 {
     tl_records *records = &s->job->records;
-    tl_site root, file = {"", ""};
-    tl_key_list all;
-    const char *witness =
-        source.array ? ((tl_chunked *)source.array->driver)->metadata_key : s->format->group_key;
-    TL_TRY(tl_list_keys(s->arena, records->root, witness, (tl_key_filter){.accepts = is_data}, &all,
-                        err));
-    if (!all.keys && s->job->record)
-        return tl_fail(err, TL_FAILED_PRECONDITION, "%s cannot be listed, so it cannot be recorded",
-                       tl_kv_show(records->root, "").text);
+    tl_site root, file = {.domain = "", .path = ""};
+    listing l = {.arena = s->arena};
     TL_TRY(tl_kv_locate(records->root, s->arena, &root, err));
     if (records->file) TL_TRY(tl_kv_locate(records->file, s->arena, &file, err));
-    const char *own = NULL;
     if (tl_streq(root.domain, file.domain) && tl_starts_with(file.path, root.path))
-        own = file.path + strlen(root.path);
-    if (own && *own == '/') own++;
-    const char **keys = (const char **)all.keys;
-    records->keys = (tl_key_list){0, keys};
-    for (size_t i = 0; keys && i < all.count; i++)
-        if (!tl_ends_with(keys[i], TL_PRIVATE_SUFFIX) && !tl_ends_with(keys[i], "/") &&
-            !tl_streq(keys[i], own) && !is_staged(keys[i]))
-            keys[records->keys.count++] = keys[i];
+        l.manifest = file.path + strlen(root.path);
+    if (l.manifest && *l.manifest == '/') l.manifest++;
+    const char *witness =
+        source.array ? ((tl_chunked *)source.array->driver)->metadata_key : s->format->group_key;
+    const tl_code rc =
+        tl_read_set_list(records->root, "", witness, (tl_key_filter){.accepts = is_data},
+                         &(tl_lister){.found = note_key, .arg = &l}, err);
+    /* The end mark makes even an empty list differ from an unknown one. */
+    tl_builder_add(&l.keys, (const void *)&(const char *){NULL}, sizeof(char *));
+    TL_TRY(tl_arena_adopt(s->arena, l.keys.data, free, err));
+    if (l.keys.failed) return tl_no_memory(err);
+    /* A bucket may let anyone read, but not list. */
+    if (rc && rc != TL_UNIMPLEMENTED &&
+        (rc != TL_PERMISSION_DENIED || !tl_kv_is_remote(records->root)))
+        return tl_kv_wrap(records->root, "", "listing", rc, err);
+    if (rc && s->job->record)
+        return tl_fail(err, TL_FAILED_PRECONDITION, "%s cannot be listed, so it cannot be recorded",
+                       tl_kv_show(records->root, "").text);
+    if (rc) return TL_OK;
+    const size_t count = l.keys.length / sizeof(char *) - 1;
+    qsort(l.keys.data, count, sizeof(char *), tl_compare_names);
+    records->keys = (tl_key_list){.count = count, .keys = (const char **)(void *)l.keys.data};
     return TL_OK;
 }
 
-static tl_code list_files(survey *s, tl_error *err)
+static tl_code list_files(finder *s, tl_error *err)
 {
     const char *own = path_of(s, s->store);
     if (!tl_table_insert(&s->files, own, strlen(own))) return tl_no_memory(err);
@@ -227,7 +250,7 @@ static tl_code list_files(survey *s, tl_error *err)
     return TL_OK;
 }
 
-static tl_code find_root(survey *s, tl_member *source, tl_error *err)
+static tl_code find_root(finder *s, tl_member *source, tl_error *err)
 {
     const tl_kind *kind;
     if (source->array) TL_TRY(find_stored(s->arena, &source->array, err));
@@ -243,7 +266,7 @@ static tl_code find_root(survey *s, tl_member *source, tl_error *err)
                          &s->job->records.root, err);
 }
 
-static tl_code find_subjects(survey *s, const char *manifest, tl_error *err)
+static tl_code find_subjects(finder *s, const char *manifest, tl_error *err)
 {
     tl_verification *job = s->job;
     tl_member source;
@@ -281,7 +304,7 @@ static tl_code store_records(tl_verification *job, tl_error *err)
     return rc;
 }
 
-static tl_code check(survey *s, tl_json *report, tl_error *err)
+static tl_code check(finder *s, tl_json *report, tl_error *err)
 {
     tl_verification *job = s->job;
     tl_arena *arena = s->arena;
@@ -310,7 +333,7 @@ static tl_code check(survey *s, tl_json *report, tl_error *err)
     return TL_OK;
 }
 
-static tl_code verify(survey *s, tl_future *future, tl_error *err)
+static tl_code verify(finder *s, tl_future *future, tl_error *err)
 {
     tl_verification *job = s->job;
     const tl_json *options;
@@ -335,7 +358,7 @@ static tl_code verify(survey *s, tl_future *future, tl_error *err)
 static tl_code run(void *arg, tl_future *future, tl_error *err)
 {
     tl_verification *job = arg;
-    survey s = {job, &job->base.arena};
+    finder s = {job, &job->base.arena};
     job->records.arena = s.arena;
     job->damaged = tl_json_array(&job->findings);
     const tl_code rc = job->damaged

@@ -2,7 +2,7 @@
 #ifndef TL_OPS_VERIFY_VERIFY_H
 #define TL_OPS_VERIFY_VERIFY_H
 
-#include "ops/scan/inventory.h"
+#include "array/scan/scan.h"
 #include "ops/source.h"
 #include "ops/verify/manifest.h"
 

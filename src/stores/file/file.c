@@ -140,6 +140,15 @@ static void stabilize(const tl_kv *kv, const char *key, tl_generation *generatio
         *generation = tl_generation_of(&numbers[2], 1);
 }
 
+/* Devices are numbered anew. An adapter's own generation has another length. */
+static void make_lasting(tl_generation *generation)
+{
+    enum { DEVICE_END = 1 + sizeof(uint64_t), REST = 2 * sizeof(uint64_t) };
+    if (generation->length != DEVICE_END + REST) return;
+    memmove(generation->bytes, generation->bytes + DEVICE_END, REST);
+    generation->length = REST;
+}
+
 tl_code tl_file_io_begin(const tl_file_kv *kv, tl_error *err)
 {
     for (tl_semaphore *semaphore = kv->concurrency; semaphore;) {
@@ -200,6 +209,7 @@ const tl_kv_ops tl_file_store = {
     .flush = tl_file_flush,
     .locate = tl_file_locate,
     .stabilize = stabilize,
+    .make_lasting = make_lasting,
     .begin_commit = tl_file_begin_commit,
     .isolate = tl_file_isolate,
     .yield = tl_pins_yield,

@@ -28,29 +28,28 @@ static bool is_cycle(const ancestor *folder)
 typedef struct listing {
     tl_os_folder *folder; /* NULL if there is none. */
     tl_os_status status;
-    size_t batch; /* How many bytes of names are read before any is passed on. */
+    bool is_local;
 } listing;
 
-/* Some servers take a position in a folder for an index, and so skip entries when others have gone.
- * There a folder is read to its end before anything is done to it. */
 static tl_code open_folder(const char *path, listing *out, tl_error *err)
 {
     int cause = tl_os_folder_open(path, &out->folder);
     if (cause == ENOENT || cause == ENOTDIR) return TL_OK;
     if (!cause) cause = tl_os_folder_stat(out->folder, &out->status);
     if (!cause) {
-        out->batch = tl_os_mount_of(path, out->status.device).is_local ? 4 * TL_KIB : SIZE_MAX;
+        out->is_local = tl_os_mount_of(path, out->status.device).is_local;
         return TL_OK;
     }
     tl_os_folder_close(out->folder);
     return tl_fail_os(err, cause, "Cannot list \"%s\"", path);
 }
 
-/* Adds each entry as its kind, its name and a zero. */
+/* Adds each entry as its kind, its name and a zero. Some servers take a position in a folder for an
+ * index, and so skip entries when others have gone. There a batch is the whole folder. */
 static tl_code read_batch(const listing *from, const char *shown, tl_builder *names, bool *ended,
                           tl_error *err)
 {
-    while (names->length < from->batch && !names->failed) {
+    while ((names->length < 4 * TL_KIB || !from->is_local) && !names->failed) {
         const char *name;
         tl_os_kind kind;
         const int cause = tl_os_folder_next(from->folder, &name, &kind);
@@ -110,6 +109,7 @@ typedef struct level {
     size_t length;
     const char *stem;
     ancestor self;
+    bool is_local;
     uint64_t commit;  /* That has taken effect here, or 0. */
     tl_table changed; /* The names that it has staged. */
 } level;
@@ -124,12 +124,17 @@ static tl_code report(level *l, const char *name, bool deeper, tl_error *err)
     const size_t end = (size_t)(stpcpy(w->key + l->length, name) - w->key);
     if (deeper) memcpy(w->key + end, "/", 2);
     if (deeper && !w->lister->shallow) return list_folder(w, end + 1, "", &l->self, err);
-    /* While a commit has staged files here, the one with the key's name may be out of date. */
+    /* While a commit has staged files here, the one with the key's name may be out of date. So may
+     * the status of a file on another host, until it is opened. */
+    const tl_lister *lister = w->lister;
     tl_os_status status;
-    const bool has_size = w->lister->size && !deeper && !l->commit &&
-                          !tl_file_path(w->kv, w->key, &w->path, NULL) &&
-                          !tl_os_stat(w->path.text, &status);
-    return tl_lister_report(w->lister, w->key, has_size ? status.size : -1, err);
+    const bool has_status =
+        lister->size && !deeper && !l->commit && (l->is_local || !lister->generation) &&
+        !tl_file_path(w->kv, w->key, &w->path, NULL) && !tl_os_stat(w->path.text, &status);
+    if (has_status && lister->generation && status.kind == TL_OS_REGULAR &&
+        status.device == l->self.status.device)
+        *lister->generation = tl_file_generation(&status);
+    return tl_lister_report(lister, w->key, has_status ? status.size : -1, err);
 }
 
 static tl_code found_staged(void *arg, const char *name, tl_os_kind kind, tl_error *err)
@@ -208,7 +213,11 @@ static tl_code list_folder(walk *w, size_t length, const char *stem, const ances
     listing from;
     TL_TRY(open_folder(w->path.text, &from, err));
     if (!from.folder) return tl_path_check_folders(w->path.text, 0, err);
-    level l = {w, length, stem, {.parent = parent, .status = from.status}};
+    level l = {.walk = w,
+               .length = length,
+               .stem = stem,
+               .self = {.parent = parent, .status = from.status},
+               .is_local = from.is_local};
     const tl_code rc = list_entries(&l, &from, err);
     tl_table_clear(&l.changed, NULL);
     tl_os_folder_close(from.folder);

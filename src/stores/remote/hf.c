@@ -299,6 +299,7 @@ static tl_code read_page(tl_remote *remote, tl_page *page, tl_error *err)
         const char *path = tl_json_get_str(tl_json_at(entries, i), "path");
         const bool is_folder =
             path && tl_streq(tl_json_get_str(tl_json_at(entries, i), "type"), "directory");
+        tl_page_set_version(page, version(remote, NULL));
         tl_page_set_size(page, tl_json_get(tl_json_at(entries, i), "size"));
         TL_TRY(tl_page_found(page, is_folder ? tl_arena_printf(arena, "%s/", path) : path,
                              is_folder, err));

@@ -1,6 +1,8 @@
 """A job gives one version of a source that changes while it runs, or fails."""
 
+import contextlib
 import hashlib
+import json
 import os
 import re
 import threading
@@ -177,6 +179,40 @@ def test_one_listing_validates_all_chunks_of_a_bucket(tmp_path, service, proxy, 
     assert 20 <= len(paths) == len(set(paths))
 
 
+@pytest.mark.parametrize(("chunks", "is_view"), [(4, False), (24, False), (24, True)])
+def test_a_copy_asks_a_bucket_for_each_chunk_once(tmp_path, service, proxy, chunks, is_view):
+    layout = tl.ChunkLayout(chunk_shape=[24 // chunks, 8])
+    spec = {"driver": "zarr3", "kvstore": service.spec()}
+    tl.create(spec, shape=[24, 8], dtype="uint16", chunk_layout=layout).result()[...] = DATA
+    spec["kvstore"] = service.spec(proxy)
+    copy({"driver": "cast", "dtype": "int32", "base": spec} if is_view else spec, tmp_path / "b")
+    assert sum("/c/" in request.path for request in proxy.log) == chunks
+    np.testing.assert_array_equal(tl.open(tmp_path / "b").result(), DATA)
+
+
+@only_gcs
+@pytest.mark.parametrize("changes", [False, True])
+def test_a_listing_may_spell_versions_in_its_own_way(tmp_path, service, proxy, changes):
+    source = array_at(service.spec())
+    change = once(lambda: changes and source[:20].write(9).result())
+
+    def intercept(request, forward):
+        reply = forward()
+        if request.path.endswith("/o"):
+            listing = json.loads(reply.body)
+            for item in listing.get("items", []):
+                item["generation"] = f"7{item['generation']}"
+            return Reply(200, listing)
+        if is_chunk_download(request):
+            change()
+        return reply
+
+    proxy.intercept = intercept
+    with pytest.raises(ValueError, match=CHANGED) if changes else contextlib.nullcontext():
+        copy({"driver": "zarr3", "kvstore": service.spec(proxy)}, tmp_path / "b")
+        np.testing.assert_array_equal(tl.open(tmp_path / "b").result(), source.np[...])
+
+
 @pytest.mark.parametrize("validator", [True, False], ids=["etag", "no etag"])
 def test_on_a_web_server(tmp_path, serve, validator):
     source = array_at(f"file://{tmp_path}/a/")
@@ -189,7 +225,7 @@ def test_on_a_web_server(tmp_path, serve, validator):
         copy(f"{busy.url}/a", tmp_path / "busy.npy")
 
 
-def test_the_reads_of_a_copy_validate_its_survey(tmp_path, serve):
+def test_the_reads_of_a_copy_validate_its_scan(tmp_path, serve):
     create(tmp_path / "a", [24, 8], [1, 8])[...] = DATA
     server = serve(website(tmp_path))
     copy(f"{server.url}/a", tmp_path / "b")

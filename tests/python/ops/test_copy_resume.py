@@ -3,6 +3,7 @@
 import fcntl
 import json
 import shutil
+import struct
 import subprocess
 import threading
 
@@ -104,6 +105,28 @@ def test_another_copy_does_not(tmp_path, stopped, change, options, reason):
     assert not copy(source, target, overwrite=True, **options)["resumed"]
     copy(source, tmp_path / "fresh", **options)
     assert contents(target) == contents(tmp_path / "fresh")
+
+
+def digest(seed, data):
+    value = seed ^ 0xCBF29CE484222325
+    for byte in data:
+        value = (value ^ byte) * 0x100000001B3 % 2**64
+    value = (value ^ value >> 31) * 0x9E3779B97F4A7C15 % 2**64
+    return value ^ value >> 29
+
+
+@pytest.mark.parametrize(("select", "rows"), [(":", 64), (":20", 20), (":4", 4)])
+def test_the_stored_fingerprint_of_a_source_keeps_its_meaning(tmp_path, select, rows):
+    """A copy that an earlier release began is resumed only if this number is the same."""
+    create(tmp_path / "a", [64, 8], [1, 8])[...] = ramp(64, 8)
+    step("begin", tmp_path / "a", tmp_path / "b", select=select)
+    total = 0
+    for key in (f"c/{row}/0" for row in range(rows)):
+        status = (tmp_path / "a" / key).stat()
+        version = struct.pack("=2Q", status.st_ino, status.st_mtime_ns)
+        total += digest(digest(status.st_size, key.encode()), version)
+    work = json.loads((tmp_path / "b" / WORK / "claim.json").read_text())["work"]
+    assert work["items"][0]["chunks"] == f"{total % 2**64:016x}"
 
 
 def test_chunks_that_were_deleted_meanwhile_are_copied_again(stopped):

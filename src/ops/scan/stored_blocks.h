@@ -1,6 +1,6 @@
 /* Which blocks of a view may hold anything but the fill value. */
-#ifndef TL_OPS_SCAN_OCCUPANCY_H
-#define TL_OPS_SCAN_OCCUPANCY_H
+#ifndef TL_OPS_SCAN_STORED_BLOCKS_H
+#define TL_OPS_SCAN_STORED_BLOCKS_H
 
 #include "array/driver.h"
 

@@ -1,5 +1,5 @@
 /* Finds the blocks of a view that hold stored chunks, and visits them. */
-#include "ops/scan/occupancy.h"
+#include "ops/scan/stored_blocks.h"
 
 #include "dtype/scalar.h"
 #include "ops/scan/regions.h"

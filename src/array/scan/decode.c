@@ -1,12 +1,12 @@
 /* Decodes stored chunks only to find damage. */
+#include "array/scan/scan.h"
 #include "memory/buffer.h"
-#include "ops/scan/inventory.h"
 
 /* An uncompressed chunk is read in pieces of this size, however large it is. */
 #define PIECE_BYTES (8 * TL_MIB)
 
 /* Reads a box that counts from the chunk's start, into memory that has the chunk's own order. */
-static tl_code decode_box(const tl_stored_chunk *chunk, tl_stored stored, const tl_box *box,
+static tl_code decode_box(const tl_scanned *chunk, tl_stored stored, const tl_box *box,
                           tl_error *err)
 {
     const tl_codec *codec = chunk->codec;
@@ -18,12 +18,12 @@ static tl_code decode_box(const tl_stored_chunk *chunk, tl_stored stored, const 
     for (int i = 0; i < box->rank; i++) strides[codec->order[i]] = space.buffer.strides[i];
     tl_selection_of_box(box, strides, &selection);
     const tl_code rc =
-        codec->ops->read(codec, chunk->options, stored, &selection, space.buffer.data, err);
+        codec->ops->read(codec, &chunk->options, stored, &selection, space.buffer.data, err);
     tl_temporary_release(&space);
     return rc;
 }
 
-static tl_code decode(const tl_stored_chunk *chunk, tl_stored stored, tl_box box, tl_error *err)
+static tl_code decode(const tl_scanned *chunk, tl_stored stored, tl_box box, tl_error *err)
 {
     const tl_codec *codec = chunk->codec;
     if (!codec->addressable || tl_product(box.rank, box.shape, codec->dtype->size) <= PIECE_BYTES)
@@ -41,7 +41,7 @@ static tl_code decode(const tl_stored_chunk *chunk, tl_stored stored, tl_box box
     return decode(chunk, stored, box, err);
 }
 
-tl_code tl_stored_chunk_decode(const tl_stored_chunk *chunk, tl_error *err)
+tl_code tl_scanned_decode(const tl_scanned *chunk, tl_error *err)
 {
     tl_box box = chunk->box;
     tl_stored stored = chunk->stored;
@@ -57,24 +57,23 @@ tl_code tl_stored_chunk_decode(const tl_stored_chunk *chunk, tl_error *err)
 }
 
 /* Reading any element checks the length. */
-static tl_code check_chunk(void *arg, const tl_stored_chunk *chunk, tl_error *err)
+static tl_code check_chunk(void *arg, const tl_scanned *chunk, tl_error *err)
 {
-    tl_stored_chunk needed = *chunk;
+    tl_scanned needed = *chunk;
     if (chunk->codec->addressable && !chunk->codec->has_checksum)
         for (int d = 0; d < needed.box.rank; d++) needed.box.shape[d] = 1;
-    return tl_stored_chunk_decode(&needed, err);
+    return tl_scanned_decode(&needed, err);
 }
 
 tl_code tl_stored_object_check(tl_chunked *driver, const tl_description *description,
-                               const int64_t *cell, const tl_location *place, bool is_spread,
-                               tl_stored stored, tl_error *err)
+                               const int64_t *cell, const tl_location *location, tl_stored stored,
+                               tl_error *err)
 {
-    const tl_inventory inventory = {
-        .driver = driver, .description = description, .wants_bytes = true, .chunk = check_chunk};
-    const tl_chunk_options options = tl_chunked_options(driver, description, place);
-    tl_stored_chunk chunk = {
-        .options = &options, .codec = is_spread ? NULL : place->codec, .stored = stored};
-    tl_grid_cell_box(&description->grid, cell, &chunk.box);
-    return tl_inventory_clip(&inventory, &chunk.box) ? tl_inventory_unpack(&inventory, &chunk, err)
-                                                     : TL_OK;
+    const tl_scan scan = {
+        .driver = driver, .description = description, .depth = TL_SCAN_BYTES, .chunk = check_chunk};
+    tl_scanned found = {.options = tl_chunked_options(driver, description, location),
+                        .codec = location->codec,
+                        .stored = stored};
+    tl_grid_cell_box(&description->grid, cell, &found.box);
+    return tl_scan_clip(&scan, &found.box) ? tl_scan_chunks(&scan, &found, err) : TL_OK;
 }
