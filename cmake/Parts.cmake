@@ -25,6 +25,6 @@ part(SAFETENSORS formats/safetensors "Read and write safetensors")
 part(TIFF formats/tiff "Read TIFF" IMAGES)
 
 part(KVSTACK stores/kvstack "Join stores by ranges of keys")
-part(NETWORK "stores/remote;net" "Reach HTTP servers, S3, Google Cloud Storage, Azure and the Hub")
+part(NETWORK "stores/remote;net;compress/brotli" "Reach HTTP servers, S3, Google Cloud Storage, Azure and the Hub")
 part(OCDBT stores/ocdbt "Keep keys in OCDBT databases")
 part(ZIP stores/zip "Read and write zip archives")

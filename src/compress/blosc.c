@@ -5,7 +5,6 @@
 #include <inttypes.h>
 
 #include "compress/blosc_blocks.h"
-#include "compress/blosc_planes.h"
 
 static const char *const methods[] = {"blosclz", "lz4", "lz4hc", "snappy", "zlib", "zstd", NULL};
 
@@ -44,7 +43,8 @@ static tl_code encode(const tl_compressor *self, tl_bytes in, tl_room *out, tl_e
         return tl_fail(err, TL_UNIMPLEMENTED, "The installed blosc lacks \"%s\"",
                        methods[self->method]);
     bool done = false;
-    if (tl_streq(methods[self->method], "zstd") && self->shuffle == BLOSC_SHUFFLE)
+    if (self->splits_planes && tl_streq(methods[self->method], "zstd") &&
+        self->shuffle == BLOSC_SHUFFLE)
         TL_TRY(tl_blosc_encode_planes(in, self->element_size, out, &done, err));
     if (!done) TL_TRY(tl_blosc_encode_blocks(self, methods[self->method], in, out, &done, err));
     if (done) return TL_OK;

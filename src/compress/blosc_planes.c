@@ -3,21 +3,17 @@
  * Exponents then get their own Huffman table, and zstd all but skips its search for matches, which
  * in weights finds only chance ones. c-blosc reads such frames, but offers neither setting.
  */
-#include "compress/blosc_planes.h"
-
 #include <blosc.h>
 #include <zstd.h>
 #include <zstd_errors.h>
 
+#include "compress/blosc_blocks.h"
 #include "kernel/plane.h"
 #include "memory/context_pool.h"
-#include "runtime/scope.h"
 
 /* Outside the first two limits a reader takes a block to be one stream. */
 enum { MOST_PLANES = 16, SMALLEST_PLANE = 128, LARGEST_BLOCK = 1 << 20 };
 enum { FIRST_STREAM = TL_BLOCK_HEADER + 4, LENGTH_BYTES = 4 };
-
-const char tl_compressing_weights;
 
 static void free_encoder(void *context)
 {
@@ -77,8 +73,8 @@ tl_code tl_blosc_encode_planes(tl_bytes in, int element_size, tl_room *out, bool
 {
     const int64_t count = in.size / element_size, limit = in.size + BLOSC_MAX_OVERHEAD;
     *done = false;
-    if (!tl_scope_get(&tl_compressing_weights) || element_size > MOST_PLANES ||
-        in.size % element_size || count < SMALLEST_PLANE || in.size > LARGEST_BLOCK)
+    if (element_size > MOST_PLANES || in.size % element_size || count < SMALLEST_PLANE ||
+        in.size > LARGEST_BLOCK)
         return TL_OK;
     tl_scratch plane = {0}, packed = {0};
     tl_room frame = {out->data, FIRST_STREAM};

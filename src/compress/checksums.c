@@ -20,6 +20,28 @@ static uint32_t crc32c(tl_bytes in)
     return ~crc;
 }
 
+uint32_t tl_crc32_continue(uint32_t crc, const char *data, int64_t size)
+{
+    return size ? libdeflate_crc32(crc, data, (size_t)size) : crc;
+}
+
+/* Polynomials over GF(2), modulo the CRC's own. The highest bit is the constant term. */
+static uint32_t multiply(uint32_t a, uint32_t b)
+{
+    uint32_t product = 0;
+    for (; a; a <<= 1, b = b >> 1 ^ (b & 1 ? 0xedb88320 : 0))
+        if (a >> 31) product ^= b;
+    return product;
+}
+
+/* Each byte that follows multiplies the first CRC by x^8. */
+uint32_t tl_crc32_join(uint32_t first, uint32_t second, int64_t second_size)
+{
+    for (uint32_t power = 1u << 23; second_size; second_size >>= 1, power = multiply(power, power))
+        if (second_size & 1) first = multiply(first, power);
+    return first ^ second;
+}
+
 static uint32_t crc32(tl_bytes in)
 {
     return libdeflate_crc32(0, in.data, (size_t)in.size);

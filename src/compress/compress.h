@@ -69,6 +69,7 @@ struct tl_compressor {
     bool with_checksum;
     int method, shuffle;
     int64_t block_size;
+    bool splits_planes;      /* Blosc, for data with skewed bytes but hardly any repeats. */
     bool leads;              /* A checksum that comes before the data. */
     bool keeps_tail;         /* A shuffle that copies what follows the last whole element. */
     int output_element_size; /* 0 if the output is mere bytes. */
@@ -77,9 +78,18 @@ struct tl_compressor {
 
 extern const tl_compressor_ops tl_blosc, tl_bzip2, tl_crc32c, tl_gzip, tl_xz, tl_zlib, tl_zstd;
 
+/* It only decodes, and is built with TENSORLITH_NETWORK. */
+extern const tl_compressor_ops tl_brotli;
+
 /* As numcodecs defines them. tl_lzma borrows its options. */
 extern const tl_compressor_ops tl_adler32, tl_crc32, tl_fletcher32, tl_sized_lz4, tl_lzma,
     tl_packbits, tl_shuffle;
+
+/* Continues a CRC-32, which starts at 0. */
+uint32_t tl_crc32_continue(uint32_t crc, const char *data, int64_t size);
+
+/* The CRC-32 of two runs of bytes in a row, from that of each. */
+uint32_t tl_crc32_join(uint32_t first, uint32_t second, int64_t second_size);
 
 /* ---- Options in stored metadata (stored_options.c) ---- */
 

@@ -1,5 +1,4 @@
 /* Makes sense of a reply that has arrived. */
-#include <brotli/decode.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
@@ -39,22 +38,6 @@ bool tl_reply_is_document(const tl_reply *reply)
     return whole;
 }
 
-static tl_code decode_brotli(tl_bytes in, tl_room *out, tl_error *err)
-{
-    BrotliDecoderState *state = BrotliDecoderCreateInstance(NULL, NULL, NULL);
-    if (!state) return tl_no_memory(err);
-    size_t unread = (size_t)in.size, room = (size_t)out->size;
-    const BrotliDecoderResult result =
-        BrotliDecoderDecompressStream(state, &unread, &(const uint8_t *){(const uint8_t *)in.data},
-                                      &room, &(uint8_t *){(uint8_t *)out->data}, NULL);
-    BrotliDecoderDestroyInstance(state);
-    if (result == BROTLI_DECODER_RESULT_NEEDS_MORE_OUTPUT) return tl_out_of_room("br", out, err);
-    out->size -= (int64_t)room;
-    return result == BROTLI_DECODER_RESULT_SUCCESS
-               ? TL_OK
-               : tl_undecodable(err, "The br data is damaged or cut short");
-}
-
 static tl_code replace_body(tl_reply *reply, tl_bytes body, tl_error *err)
 {
     char *data = malloc((size_t)body.size + 1);
@@ -68,10 +51,9 @@ static tl_code replace_body(tl_reply *reply, tl_bytes body, tl_error *err)
 
 tl_code tl_reply_decode(tl_reply *reply, tl_error *err)
 {
-    static const tl_compressor_ops brotli = {"br", .decode = decode_brotli};
     const char *name = tl_reply_encoding(reply);
     if (!name || !reply->size) return TL_OK;
-    const tl_compressor_ops *ops = tl_streq(name, "br")     ? &brotli
+    const tl_compressor_ops *ops = tl_streq(name, "br")     ? &tl_brotli
                                    : tl_streq(name, "zstd") ? &tl_zstd
                                                             : &tl_gzip;
     tl_scratch space = {0};

@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "compress/zip_methods.h"
+#include "compress/compress.h"
 #include "fuzz.h"
 #include "stores/file/journal/journal.h"
 
@@ -27,7 +27,7 @@ static void adapt_journal(tl_arena *arena, fuzz_file *file, const char *root)
     if (out.length > CHECKED_FROM) {
         char digits[9];
         snprintf(digits, sizeof digits, "%08x",
-                 tl_zip_crc(0, out.data + CHECKED_FROM, (int64_t)out.length - CHECKED_FROM));
+                 tl_crc32_continue(0, out.data + CHECKED_FROM, (int64_t)out.length - CHECKED_FROM));
         memcpy(out.data + CHECKSUM_AT, digits, 8);
     }
     file->size = out.length;

@@ -3,6 +3,7 @@
 #define TL_ARRAY_ENGINE_CHUNKED_H
 
 #include "array/driver.h"
+#include "array/engine/alternatives.h"
 #include "array/engine/metadata.h"
 #include "runtime/latch.h"
 
@@ -180,21 +181,10 @@ tl_code tl_visit_locations(const tl_kvstore *store, const tl_description *descri
                            const int64_t *cell, const tl_selection *selection,
                            const tl_location_visitor *visitor, tl_error *err);
 
-typedef struct tl_gzipped_key {
-    char text[TL_MAX_CHUNK_KEY + 3];
-} tl_gzipped_key;
-tl_gzipped_key tl_gzipped_key_of(const tl_location *location);
-
-/* Opens a location's object, or failing that its gzipped stand-in. `*out` is NULL if neither
- * exists.
- */
-tl_code tl_location_open(const tl_kvstore *store, const tl_location *location, tl_access access,
-                         tl_object **out, bool *is_gzipped, tl_error *err);
-
 /* A location's object, open. `stored.object` is NULL if the chunk is absent. */
 typedef struct tl_found {
     tl_object *object;
-    bool is_gzipped;
+    const tl_alternative *alternative; /* If the object is one. */
     tl_scratch unpacked;
     tl_stored stored;
 } tl_found;

@@ -28,6 +28,7 @@ typedef struct tl_description {
     bool fill_is_marker;     /* The fill value is a raster's "no data". */
     const char *prefix;      /* With which every chunk's key starts. */
     char separator;
+    struct tl_alternatives *alternatives; /* Optional. See alternatives.h. */
 } tl_description;
 
 enum { TL_MAX_CHUNK_KEY = 1024 };
@@ -42,9 +43,7 @@ typedef struct tl_location {
     int64_t offset, size;
     int64_t object_size; /* If not 0, a remote store need not be asked for the size. */
     tl_arena arena;      /* For a codec that was made for this cell. */
-    /* If not 0, the chunk may instead be gzipped, under the key with ".gz" appended, and then holds
-     * at most this many bytes. A write leaves only the plain one. */
-    int64_t gzipped_limit;
+    struct tl_alternatives *alternatives; /* Optional. Those of the description. */
     int64_t head_size; /* If not 0, a read starts with these bytes and needs few of the rest. */
 } tl_location;
 
@@ -179,7 +178,8 @@ static inline tl_location *tl_location_clear(tl_location *location)
     location->key[0] = '\0';
     location->is_range = false;
     location->arena = (tl_arena){0};
-    location->gzipped_limit = location->head_size = location->object_size = 0;
+    location->alternatives = NULL;
+    location->head_size = location->object_size = 0;
     return location;
 }
 

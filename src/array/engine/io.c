@@ -286,7 +286,7 @@ static tl_code encode_and_commit(attempt *a, tl_update *update, tl_error *err)
         rc = tl_kv_open(store, a->location->key, TL_ACCESS_NOTHING, &old.object, err);
     if (risky && old.object) update->again = a->options.keep_fill = true;
     const tl_generation *expected =
-        old.object && !old.is_gzipped ? &old.object->generation : &tl_no_value;
+        old.object && !old.alternative ? &old.object->generation : &tl_no_value;
     if (!rc && !risky)
         rc = tl_update_commit(update, !tl_sink_size(&sink), is_conditional ? expected : NULL, err);
     tl_found_release(&old);
@@ -333,9 +333,10 @@ static tl_code write_object(const share *s, attempt *a, tl_error *err)
     return rc;
 }
 
-/* The plain chunk hides the gzipped one. So it is stored even if it is all fill, and is durable
+/* The plain chunk hides the alternative. So it is stored even if it is all fill, and is durable
  * before the other goes. */
-static tl_code replace_gzipped(const share *s, attempt a, tl_error *err)
+static tl_code replace_alternative(const share *s, attempt a, const tl_alternative *alternative,
+                                   tl_error *err)
 {
     const tl_kvstore *store = s->transfer->driver->base.kvstore;
     tl_flush flush = {0};
@@ -343,7 +344,8 @@ static tl_code replace_gzipped(const share *s, attempt a, tl_error *err)
     a.options.keep_fill = true;
     a.write = (tl_write_options){.flush = &flush, .exclusive = true};
     TL_TRY(tl_kv_flush(store, &flush, write_object(s, &a, err), err));
-    return tl_kv_put(store, tl_gzipped_key_of(a.location).text, NULL, 0, NULL, &result, err);
+    return tl_kv_put(store, tl_alternative_key_of(a.location, alternative).text, NULL, 0, NULL,
+                     &result, err);
 }
 
 static tl_code write_at(void *arg, const tl_location *location, bool is_spread, tl_error *err)
@@ -352,11 +354,9 @@ static tl_code write_at(void *arg, const tl_location *location, bool is_spread, 
     transfer *t = s->transfer;
     attempt a = {location, tl_chunked_options(t->driver, t->description, location),
                  .write = {.flush = &t->flush}};
-    bool has_gzipped = false;
-    if (location->gzipped_limit)
-        TL_TRY(tl_kv_exists(t->driver->base.kvstore, tl_gzipped_key_of(location).text, &has_gzipped,
-                            err));
-    return has_gzipped ? replace_gzipped(s, a, err) : write_object(s, &a, err);
+    const tl_alternative *alternative;
+    TL_TRY(tl_alternative_to_replace(t->driver->base.kvstore, location, &alternative, err));
+    return alternative ? replace_alternative(s, a, alternative, err) : write_object(s, &a, err);
 }
 
 typedef struct choice {
@@ -369,12 +369,14 @@ static tl_code choose_for(void *arg, const tl_location *location, bool is_spread
     choice *c = arg;
     const transfer *t = c->share->transfer;
     c->afresh = !is_spread && tl_codec_is_replaced(location->codec, &c->share->selection);
-    if (c->direct || !location->gzipped_limit) return TL_OK;
-    return tl_kv_exists(t->driver->base.kvstore, tl_gzipped_key_of(location).text, &c->direct, err);
+    const tl_alternative *alternative;
+    TL_TRY(tl_alternative_to_replace(t->driver->base.kvstore, location, &alternative, err));
+    if (alternative) c->direct = true;
+    return TL_OK;
 }
 
 /* A transaction encodes a whole object at once, since that is smaller and will not be merged.
- * Resetting elements, and replacing a gzipped chunk, cannot be expressed in a write buffer. */
+ * Resetting elements, and replacing an alternative, cannot be expressed in a write buffer. */
 static tl_code write_share(void *arg, int64_t item, tl_error *err)
 {
     transfer *t = arg;

@@ -44,27 +44,6 @@ tl_code tl_visit_locations(const tl_kvstore *store, const tl_description *descri
     return rc;
 }
 
-tl_gzipped_key tl_gzipped_key_of(const tl_location *location)
-{
-    tl_gzipped_key key;
-    stpcpy(stpcpy(key.text, location->key), ".gz");
-    return key;
-}
-
-/* A writer stores the plain chunk before it deletes the other, so if both seem absent that may have
- * happened in between. */
-tl_code tl_location_open(const tl_kvstore *store, const tl_location *location, tl_access access,
-                         tl_object **out, bool *is_gzipped, tl_error *err)
-{
-    *is_gzipped = false;
-    TL_TRY(tl_kv_open(store, location->key, access, out, err));
-    if (*out || !location->gzipped_limit) return TL_OK;
-    const tl_access whole = access.size ? TL_ACCESS_WHOLE : access;
-    TL_TRY(tl_kv_open(store, tl_gzipped_key_of(location).text, whole, out, err));
-    *is_gzipped = *out;
-    return *out ? TL_OK : tl_kv_open(store, location->key, access, out, err);
-}
-
 static tl_code locate(const tl_description *description, const tl_location *location,
                       tl_object *object, tl_stored *out, tl_error *err)
 {
@@ -84,14 +63,14 @@ tl_code tl_location_find(const tl_kvstore *store, const tl_description *descript
                          tl_found *out, tl_error *err)
 {
     if (known) TL_TRY(tl_kv_revalidate(store, location->key, access, known, &out->object, err));
-    if (!known || (!out->object && location->gzipped_limit))
-        TL_TRY(tl_location_open(store, location, access, &out->object, &out->is_gzipped, err));
+    if (!known || (!out->object && location->alternatives))
+        TL_TRY(tl_location_open(store, location, access, &out->object, &out->alternative, err));
     TL_TRY(locate(description, location, out->object, &out->stored, err));
-    if (!out->is_gzipped) return TL_OK;
-    if (store->kv->safe) return tl_unsafe(err, "it is stored as a \".gz\" file");
-    const tl_code rc = tl_stored_decompress(&out->stored, &tl_gzip, location->gzipped_limit,
-                                            TL_LIMIT_CHUNK_BYTES, &out->unpacked, err);
-    return rc ? tl_wrap(err, rc, "In its \".gz\" file") : TL_OK;
+    if (!out->alternative) return TL_OK;
+    if (store->kv->safe)
+        return tl_unsafe(err, "it is stored as a \"%s\" file", out->alternative->suffix);
+    return tl_alternative_decode(location->alternatives, out->alternative, &out->stored,
+                                 &out->unpacked, err);
 }
 
 void tl_found_release(tl_found *found)

@@ -48,9 +48,9 @@ tl_code tl_scanned_decode(const tl_scanned *chunk, tl_error *err)
     tl_scratch unpacked = {0};
     memset(box.origin, 0, sizeof box.origin);
     tl_code rc = TL_OK;
-    if (chunk->gzipped_limit)
-        rc = tl_stored_decompress(&stored, &tl_gzip, chunk->gzipped_limit, TL_LIMIT_CHUNK_BYTES,
-                                  &unpacked, err);
+    if (chunk->alternative)
+        rc =
+            tl_alternative_decode(chunk->alternatives, chunk->alternative, &stored, &unpacked, err);
     if (!rc) rc = decode(chunk, stored, box, err);
     tl_scratch_release(&unpacked);
     return rc;

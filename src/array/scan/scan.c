@@ -84,7 +84,7 @@ static tl_access access_for(const tl_scan *scan, const tl_location *location)
     if (scan->depth == TL_SCAN_CHUNKS && location->codec->ops->index)
         return location->codec->ops->index(location->codec);
     /* A web server that holds a file only compressed denies it unless its bytes are wanted. */
-    return (tl_access){.size = scan->depth == TL_SCAN_GENERATIONS && !location->gzipped_limit};
+    return (tl_access){.size = scan->depth == TL_SCAN_GENERATIONS && !location->alternatives};
 }
 
 /* Sets `stored` to the location's part of the object. */
@@ -116,20 +116,19 @@ static tl_code visit_location(void *arg, const tl_location *location, bool is_sp
         return report(scan, &found, err);
     }
     tl_object *object = NULL;
-    bool is_gzipped = false;
-    tl_gzipped_key gzipped;
+    tl_alternative_key key;
     tl_scratch space = {0};
     tl_code rc = TL_OK;
     if (!location->is_range || location->size)
-        rc = tl_location_open(v->store, location, access_for(scan, location), &object, &is_gzipped,
-                              err);
-    if (is_gzipped) {
-        gzipped = tl_gzipped_key_of(location);
-        found.options.key = gzipped.text;
-        found.gzipped_limit = location->gzipped_limit;
+        rc = tl_location_open(v->store, location, access_for(scan, location), &object,
+                              &found.alternative, err);
+    if (found.alternative) {
+        key = tl_alternative_key_of(location, found.alternative);
+        found.options.key = key.text;
+        found.alternatives = location->alternatives;
     }
     found.generation = tl_generation_in(object);
-    /* A listed ".gz" file is hidden by a plain chunk, which is listed too. */
+    /* A listed alternative is hidden by a plain chunk, which is listed too. */
     const bool is_hidden = listed && !tl_streq(listed, found.options.key);
     if (!rc && object && !is_hidden) rc = load(scan, location, object, &space, &found.stored, err);
     if (!rc && !object && !listed && scan->absent) rc = scan->absent(scan->arg, &found, err);

@@ -25,7 +25,9 @@ typedef struct tl_scanned {
     const tl_codec *codec;
     tl_stored stored; /* It has an object only if that was opened. */
     const tl_generation *generation;
-    int64_t gzipped_limit; /* If not 0, the bytes are gzipped, and hold at most this many. */
+    /* Set if the bytes are an alternative's, which must be decompressed. */
+    const tl_alternatives *alternatives;
+    const tl_alternative *alternative;
     /* Only for a lookup. */
     const tl_selection *piece; /* The selection's share of the cell, counted from its start. */
     bool is_spread;            /* As for a tl_location_visitor. */

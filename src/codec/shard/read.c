@@ -46,7 +46,7 @@ typedef struct batch {
 static bool is_worth_fetching(const tl_object *object, const tl_shard_piece *piece)
 {
     const tl_codec *codec = piece->codec;
-    const int64_t size = piece->chunk.size, small = tl_mergeable_gap(TL_COSTS_SYSTEM_CALL, 0);
+    const int64_t size = piece->chunk.size, small = tl_mergeable_gap(TL_COSTS_SYSTEM_CALL, 0) / 2;
     if (size <= 0 || size > 2 * codec->bytes + small) return false;
     if (!codec->addressable || (object->is_remote && size <= REMOTE_CHUNK_BYTES)) return true;
     return !object->ops->visit && (size <= small || tl_selection_count(&piece->selection) >
@@ -56,8 +56,9 @@ static bool is_worth_fetching(const tl_object *object, const tl_shard_piece *pie
 static void plan_batch(const tl_shard_transfer *t, batch *b)
 {
     const tl_stored *shard = &t->file.stored;
-    const bool may_gain =
-        shard->object && !shard->data && (b->count > 1 || shard->object->is_remote);
+    /* A chunk by itself needs only one request, unless it has an index of its own. */
+    const bool may_gain = shard->object && !shard->data &&
+                          (b->count > 1 || (shard->object->is_remote && t->inner->inner));
     b->wanted_count = 0;
     for (int i = 0; i < b->count; i++) {
         tl_range *chunk = &b->chunks[i];
@@ -76,13 +77,13 @@ static void plan_batch(const tl_shard_transfer *t, batch *b)
 
 static tl_code fetch_batch(tl_object *object, const batch *b, tl_scratch *space, tl_error *err)
 {
-    const tl_range_cost cost = tl_range_cost_of(object);
+    /* Where a larger range may take a wider gap, the store sees to that. */
+    const int64_t gap = tl_mergeable_gap(tl_range_cost_of(object), 0);
     tl_range ranges[TL_MAX_BATCH];
     int range_of[TL_MAX_BATCH], count = 0;
     for (int i = 0; i < b->wanted_count; i++) {
         const tl_range chunk = *b->wanted[i];
-        if (!count ||
-            !tl_range_merges(cost, ranges[count - 1].offset + ranges[count - 1].size, chunk))
+        if (!count || chunk.offset > ranges[count - 1].offset + ranges[count - 1].size + gap)
             ranges[count++] = chunk;
         tl_range *last = &ranges[count - 1];
         last->size = tl_max(last->size, chunk.offset + chunk.size - last->offset);

@@ -1,7 +1,7 @@
 /* N5: `attributes.json`. */
 #include <math.h>
 
-#include "compress/lz4_stream.h"
+#include "formats/n5/lz4_stream.h"
 #include "formats/n5/n5.h"
 #include "formats/zarr/zarr.h"
 

@@ -10,6 +10,7 @@ typedef struct detail {
     tl_volume volume;
     tl_region region; /* Only for a sharded scale. */
     bool shards_are_boxes;
+    tl_alternatives alternatives; /* Only for a scale that is not sharded. */
     char folder[TL_MAX_SCALE_FOLDER];
 } detail;
 
@@ -42,6 +43,10 @@ static tl_code describe_chunks(tl_description *d, detail *x, tl_error *err)
         x->shards_are_boxes = tl_scale_region(s, shape);
         tl_region_init(&x->region, &x->volume, shape);
         d->codec = &x->region.base;
+    } else {
+        x->alternatives = (tl_alternatives){
+            .list = tl_cloudvolume_suffixes, .description = d, .limit = x->volume.limit};
+        d->alternatives = &x->alternatives;
     }
     tl_grid_regular(&d->grid, TL_VOXEL_RANK, d->codec->shape);
     for (int i = 0; i < TL_SPACE; i++) d->grid.dims[i].origin = s->offset[i];
@@ -113,7 +118,7 @@ static tl_code locate(const tl_description *description, const int64_t *cell, tl
     if (x->scale.sharded) return tl_fail(err, TL_INTERNAL, "A sharded scale has only spread cells");
     spell_key(x, cell, out->key);
     out->codec = tl_volume_codec(&x->volume, cell);
-    out->gzipped_limit = x->volume.limit;
+    out->alternatives = description->alternatives;
     return TL_OK;
 }
 
@@ -181,37 +186,13 @@ static bool cell_of(const tl_description *description, const char *key, int64_t 
     }
     char spelled[TL_MAX_CHUNK_KEY];
     spell_key(x, cell, spelled);
-    const char *rest = tl_starts_with(key, spelled) ? key + strlen(spelled) : NULL;
-    return tl_streq(rest, "") || tl_streq(rest, ".gz");
+    return tl_starts_with(key, spelled) && tl_is_chunk_suffix(key + strlen(spelled));
 }
 
 static bool is_chunk_key(const char *key)
 {
     const char *slash = strchr(key, '/');
     return slash && tl_is_scale_file(slash + 1);
-}
-
-/* One chunk tells how all were written. */
-static tl_code examine_key(void *store, const char *key, tl_error *err)
-{
-    for (const char *const *suffix = TL_NAMES(".br", ".bz2", ".xz", ".zstd"); *suffix; suffix++)
-        if (tl_ends_with(key, *suffix))
-            return tl_fail(
-                err, TL_FAILED_PRECONDITION,
-                "%s is compressed, and of CloudVolume's compressed files only \".gz\" can be read",
-                tl_kv_show(store, key).text);
-    const char *slash = strrchr(key, '/');
-    return tl_is_scale_file(slash ? slash + 1 : key) ? TL_ABORTED : TL_OK;
-}
-
-static tl_code check_store(const tl_description *d, const tl_kvstore *store, tl_error *err)
-{
-    const tl_code rc = tl_kv_list(
-        store, d->prefix,
-        &(tl_lister){
-            .found = examine_key, .arg = (void *)store, .shallow = true, .is_search = true},
-        err);
-    return rc == TL_ABORTED || rc == TL_UNIMPLEMENTED || rc == TL_PERMISSION_DENIED ? TL_OK : rc;
 }
 
 const tl_format tl_precomputed = {
@@ -233,7 +214,6 @@ const tl_format tl_precomputed = {
     .create = tl_precomputed_create,
     .describe = describe,
     .match = match,
-    .check_store = check_store,
     .locate = locate,
     .spread = spread,
     .cell_of = cell_of,

@@ -2,7 +2,7 @@
 #ifndef TL_FORMATS_PRECOMPUTED_PRECOMPUTED_H
 #define TL_FORMATS_PRECOMPUTED_PRECOMPUTED_H
 
-#include "array/engine/format.h"
+#include "array/engine/alternatives.h"
 #include "formats/precomputed/volume.h"
 
 extern const tl_format tl_precomputed;
@@ -47,6 +47,12 @@ enum { TL_MAX_SCALE_FOLDER = TL_MAX_CHUNK_KEY - 160 }; /* Which leaves room for 
 /* The folder that a scale's key names: "", or a path with a final slash and without "." and "..".
  * Fails if it lies outside the volume. */
 tl_code tl_scale_folder(const char *key, char folder[static TL_MAX_SCALE_FOLDER], tl_error *err);
+
+/* What CloudVolume appends to the name of a chunk that it has compressed. */
+extern const tl_alternative tl_cloudvolume_suffixes[];
+
+/* Whether the text is empty, or one of those. */
+bool tl_is_chunk_suffix(const char *text);
 
 /* Whether this could be the name of a chunk or a shard, in any scale's folder. */
 bool tl_is_scale_file(const char *name);

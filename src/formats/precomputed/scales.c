@@ -33,6 +33,23 @@ static const char *skip_number(const char *at)
     return digits ? at + digits : NULL;
 }
 
+const tl_alternative tl_cloudvolume_suffixes[] = {
+    {.suffix = ".gz", .compressor = &tl_gzip},
+#ifdef TL_WITH_NETWORK
+    {.suffix = ".br", .compressor = &tl_brotli},
+#else
+    {.suffix = ".br"},
+#endif
+    {.suffix = ".zstd", .compressor = &tl_zstd}, {.suffix = ".xz", .compressor = &tl_xz},
+    {.suffix = ".bz2", .compressor = &tl_bzip2}, {.suffix = NULL},
+};
+
+bool tl_is_chunk_suffix(const char *text)
+{
+    const tl_alternative *found = tl_alternative_of(tl_cloudvolume_suffixes, text);
+    return tl_streq(text, found ? found->suffix : "");
+}
+
 bool tl_is_scale_file(const char *name)
 {
     const size_t digits = strspn(name, "0123456789abcdef");
@@ -40,7 +57,7 @@ bool tl_is_scale_file(const char *name)
     const char *at = skip_number(name);
     for (const char *separator = "-_-_-"; at && *separator; separator++)
         at = *at == *separator ? skip_number(at + 1) : NULL;
-    return at && (!*at || tl_streq(at, ".gz"));
+    return at && tl_is_chunk_suffix(at);
 }
 
 static bool is_in_folder(const tl_json *scale, const char *path, size_t length)

@@ -185,9 +185,14 @@ tl_code tl_zarr3_constrain_layout(const tl_json *codecs, tl_layout *layout, bool
 
 /* ---- formats/zarr/v3/chain.c ---- */
 
-/* What is asked for where the list leaves room. Either may be NULL. */
+/* A member of a spec that sets `splits_planes`. It is for the library's own use, and no caller's.
+ */
+#define TL_SPLITS_PLANES "splits_planes"
+
+/* What is asked for where the list leaves room. The arrays may be NULL. */
 typedef struct tl_zarr3_constraints {
     const int64_t *order, *read_chunk;
+    bool splits_planes; /* As in tl_compressor. */
 } tl_zarr3_constraints;
 
 /* Builds the codec for chunks `like` this, and the list with every default filled in. */

@@ -111,7 +111,7 @@ static bool is_remote(const tl_array *array)
 typedef struct move {
     block *block;
     int64_t cell[TL_MAX_RANK];
-    atomic_bool met_gzipped;
+    atomic_bool met_alternative;
 } move;
 
 static tl_code store_object(block *b, const char *key, tl_stored stored, tl_error *err)
@@ -161,10 +161,10 @@ static tl_code move_object(void *arg, const tl_location *place, bool is_spread, 
     const tl_description *to = item->target.description;
     tl_object *object;
     tl_location new;
-    bool is_gzipped;
+    const tl_alternative *alternative;
     TL_TRY(tl_location_open(item->original.array->driver->kvstore, place, TL_ACCESS_WHOLE, &object,
-                            &is_gzipped, err));
-    if (is_gzipped) m->met_gzipped = true;
+                            &alternative, err));
+    if (alternative) m->met_alternative = true;
     tl_location_clear(&new);
     tl_code rc = is_spread ? TL_OK : tl_location_of(to, m->cell, &new, err);
     const char *key = !is_spread
@@ -172,7 +172,7 @@ static tl_code move_object(void *arg, const tl_location *place, bool is_spread, 
                           : tl_arena_printf(&new.arena, "%s%s", to->prefix,
                                             place->key + strlen(item->original.stored->prefix));
     rc = tl_arena_check(&new.arena, rc, err);
-    if (!rc && object && !is_gzipped) rc = check_and_store(m, place, object, key, err);
+    if (!rc && object && !alternative) rc = check_and_store(m, place, object, key, err);
     tl_object_release(object);
     return tl_arena_finish(&new.arena, rc, err);
 }
@@ -187,7 +187,7 @@ static tl_code move_cell(void *arg, int64_t index, tl_error *err)
     TL_TRY(tl_visit_locations(item->original.array->driver->kvstore, item->original.stored, m.cell,
                               &piece,
                               &(tl_location_visitor){move_object, &m, "copying", 8 * TL_MIB}, err));
-    if (!m.met_gzipped) return TL_OK;
+    if (!m.met_alternative) return TL_OK;
     tl_split_part(&m.block->cells, index, m.cell, &piece);
     tl_selection_bounds(&piece, &box);
     for (int d = 0; d < box.rank; d++) box.origin[d] -= item->values->transform->dims[d].lower;

@@ -79,7 +79,8 @@ static tl_code check_chunk(void *arg, const tl_scanned *chunk, tl_error *err)
     const tl_box box = chunk->box;
     subject->job->chunks++;
     if (subject->description->format->load) subject->job->bytes += chunk->stored.size;
-    if (!chunk->codec->has_checksum && !chunk->gzipped_limit) subject->lacks_checksum = true;
+    if (!chunk->codec->has_checksum && !tl_alternative_has_checksum(chunk->alternative))
+        subject->lacks_checksum = true;
     const tl_code rc = tl_scanned_decode(chunk, err);
     advance(subject, tl_min(tl_product(box.rank, box.shape, chunk->codec->dtype->size), TL_GIB));
     return rc;

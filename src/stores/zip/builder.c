@@ -1,7 +1,7 @@
 /* Writes a new zip archive, as one value of the base store that is committed at the end. */
 #include <stdlib.h>
 
-#include "compress/zip_methods.h"
+#include "compress/compress.h"
 #include "platform/lock.h"
 #include "platform/os.h"
 #include "stores/zip/parts.h"
@@ -153,7 +153,7 @@ static void destroy_member(tl_object *base)
 
 static tl_code add_to_crc(void *crc, const char *data, int64_t size, tl_error *err)
 {
-    *(uint32_t *)crc = tl_zip_crc(*(uint32_t *)crc, data, size);
+    *(uint32_t *)crc = tl_crc32_continue(*(uint32_t *)crc, data, size);
     return TL_OK;
 }
 

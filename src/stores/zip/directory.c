@@ -2,8 +2,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "compress/zip_methods.h"
 #include "memory/scratch.h"
+#include "stores/zip/methods.h"
 #include "stores/zip/parts.h"
 
 /* What the records at the end say. */
@@ -139,7 +139,7 @@ static tl_code add_entry(tl_zip_directory *d, const char *record, int64_t shift,
         .start = (int64_t)d->count, /* For now, to sort by. */
         .found_crc = -1,
         .crc = tl_load_le32(record + 16),
-        .name_crc = tl_zip_crc(0, name, (int64_t)name_length),
+        .name_crc = tl_crc32_continue(0, name, (int64_t)name_length),
         .method = (uint16_t)tl_zip_number(record + 10, 2),
         .encrypted = record[8] & 1,
         .is_link = from_unix && (tl_zip_number(record + 40, 2) & TL_ZIP_KIND_BITS) == TL_ZIP_LINK,

@@ -2,9 +2,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "compress/zip_methods.h"
 #include "memory/scratch.h"
 #include "platform/lock.h"
+#include "stores/zip/methods.h"
 #include "stores/zip/parts.h"
 
 #define CACHE_BYTES (128 * TL_MIB)
@@ -67,7 +67,7 @@ static tl_code decode(const entry_object *self, char *to, tl_error *err)
     if (!rc) rc = tl_object_read(self->stored, 0, entry->stored_size, space.data, err);
     if (!rc)
         rc = tl_zip_method_of(entry->method)
-                 ->decode((tl_bytes){space.data, entry->stored_size}, &room, err);
+                 ->ops->decode((tl_bytes){space.data, entry->stored_size}, &room, err);
     tl_scratch_release(&space);
     if (rc || room.size == entry->size) return rc;
     return tl_zip_damaged(err, "The zip entry holds %" PRId64 " bytes, but should hold %" PRId64,
@@ -77,7 +77,7 @@ static tl_code decode(const entry_object *self, char *to, tl_error *err)
 static tl_code read_whole(const entry_object *self, char *to, tl_error *err)
 {
     TL_TRY(decode(self, to, err));
-    return check_crc(self->entry, tl_zip_crc(0, to, self->entry->size), err);
+    return check_crc(self->entry, tl_crc32_continue(0, to, self->entry->size), err);
 }
 
 /* Finds or adds it in one step, so that threads that start together share one. The cache keeps one
@@ -224,11 +224,11 @@ static tl_code check_readable(const tl_zip_entry *entry, tl_error *err)
     if (entry->is_link)
         return tl_fail(err, TL_FAILED_PRECONDITION,
                        "The zip entry is a symbolic link, and those are not followed");
-    if (entry->method && (!method || !method->decode))
+    if (entry->method && (!method || !method->ops))
         return tl_fail(err, TL_UNIMPLEMENTED,
                        "The zip entry has compression method %d (%s), which is not supported",
                        entry->method, method ? method->name : "unknown");
-    if (method ? entry->size > tl_mul_saturated(entry->stored_size, method->best_ratio)
+    if (method ? entry->size > tl_mul_saturated(entry->stored_size, method->ops->best_ratio)
                : entry->size != entry->stored_size)
         return tl_zip_damaged(err,
                               "The zip entry claims %" PRId64 " bytes, which its %" PRId64
@@ -256,7 +256,7 @@ static tl_code find_start(tl_object *archive, int64_t end, tl_zip_entry *entry, 
         tl_load_le32(header) == TL_ZIP_LOCAL && name_length < TL_MAX_KEY && start <= end;
     if (sound && with_name > size)
         TL_TRY(tl_object_read(archive, entry->header, with_name, header, err));
-    if (!sound || tl_zip_crc(0, header + TL_ZIP_LOCAL_SIZE, name_length) != entry->name_crc)
+    if (!sound || tl_crc32_continue(0, header + TL_ZIP_LOCAL_SIZE, name_length) != entry->name_crc)
         return tl_zip_damaged(err, "The zip entry's header does not match the archive's directory");
     if (entry->stored_size > end - start)
         return tl_zip_damaged(err, "The zip entry reaches outside the archive");

@@ -1,7 +1,7 @@
 /* Finds the CRC of a stored zip entry from its pieces, which may come in any order. */
 #include <stdlib.h>
 
-#include "compress/zip_methods.h"
+#include "compress/compress.h"
 #include "memory/scratch.h"
 #include "platform/lock.h"
 #include "stores/zip/parts.h"
@@ -30,7 +30,7 @@ static tl_code read_gap(tl_object *stored, piece *done, int64_t end, tl_scratch 
         TL_TRY(tl_object_read(stored, done->size, size, space->data, err));
         *done = (piece){.offset = 0,
                         .size = done->size + size,
-                        .crc = tl_zip_crc(done->crc, space->data, size)};
+                        .crc = tl_crc32_continue(done->crc, space->data, size)};
     }
     return TL_OK;
 }
@@ -44,7 +44,7 @@ static tl_code add_up(tl_object *stored, piece *pieces, size_t count, uint32_t *
     for (size_t i = 0; i < count && !rc; i++) {
         if (pieces[i].offset < done.size) continue;
         rc = read_gap(stored, &done, pieces[i].offset, &space, err);
-        done.crc = tl_zip_crc_join(done.crc, pieces[i].crc, pieces[i].size);
+        done.crc = tl_crc32_join(done.crc, pieces[i].crc, pieces[i].size);
         done.size += pieces[i].size;
     }
     if (!rc) rc = read_gap(stored, &done, stored->size, &space, err);
@@ -81,15 +81,14 @@ tl_code tl_zip_crc_of(tl_object *stored, uint32_t *crc, tl_error *err)
     TL_TRY(tl_parallel_for(count, STEP, read_share, &self, err));
     *crc = 0;
     for (int64_t i = 0; i < count; i++)
-        *crc =
-            tl_zip_crc_join(*crc, self.crcs[i], tl_min(self.share, stored->size - i * self.share));
+        *crc = tl_crc32_join(*crc, self.crcs[i], tl_min(self.share, stored->size - i * self.share));
     return TL_OK;
 }
 
 /* A piece that finds no room is only counted, and will be read again as a gap. */
 static void note(tl_zip_tally *tally, const tl_range *range)
 {
-    const piece p = {range->offset, range->size, tl_zip_crc(0, range->to, range->size)};
+    const piece p = {range->offset, range->size, tl_crc32_continue(0, range->to, range->size)};
     tl_lock(tally);
     if (tally->pieces.length + sizeof p <= TL_ZIP_TALLY_BYTES)
         tl_builder_add(&tally->pieces, &p, sizeof p);

@@ -1,5 +1,5 @@
 /* Damages N5 blocks and precomputed chunks and shards at every byte. */
-#include "compress/lz4_stream.h"
+#include "formats/n5/lz4_stream.h"
 #include "kv/kv.h"
 #include "spy.h"
 #include "support.h"

@@ -325,10 +325,22 @@ def test_a_write_replaces_a_gzipped_chunk(path, cloud):
         array.read().result()
 
 
-@pytest.mark.parametrize("suffix", [".br", ".zstd"])
-def test_chunks_with_another_suffix_are_never_zeros(path, suffix):
-    volume(path, (4, 4, 4, 1))[...] = 1
-    for chunk in list((path / "1_1_1").iterdir()):
-        chunk.rename(f"{chunk}{suffix}")
-    with pytest.raises(ValueError, match=f"{suffix}.* is compressed"):
-        tl.open(path).result().read().result()
+@pytest.mark.parametrize("compress", ["br", "zstd", "xz", "bz2"])
+def test_cloudvolumes_other_suffixes_are_read(tmp_path, cloud, compress):
+    path, values = tmp_path / "a", ramp(16, 4, 4, 1)
+    volume(path, values.shape)[12:] = values[12:]
+    cloud(path, compress=compress)[:8, :, :] = values[:8]
+    values[8:12] = 0
+    names = [f"0-4_0-4_0-4.{compress}", "12-16_0-4_0-4", f"4-8_0-4_0-4.{compress}"]
+    assert files(path / "1_1_1") == names
+    array = tl.open(path).result()
+    assert array[:8].storage_statistics(query_fully_stored=True).result().fully_stored
+    assert_same_bits(tl.open(path).result().read().result(), values)
+    tl.copy(path, tmp_path / "b.precomputed")
+    assert_same_bits(tl.open(tmp_path / "b.precomputed").result().read().result(), values)
+    with pytest.raises(ValueError, match=f"{compress}.* can only be read"):
+        array[:4] = 1
+    assert files(path / "1_1_1") == names
+    (path / "1_1_1" / names[0]).write_bytes((path / "1_1_1" / names[0]).read_bytes()[:-5])
+    with pytest.raises(ValueError, match=f"0-4_0-4_0-4.*{compress}. file"):
+        array.read().result()

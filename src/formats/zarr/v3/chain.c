@@ -208,6 +208,8 @@ static tl_code build(tl_arena *arena, const tl_json *codecs, const tl_codec *lik
     bool big_endian;
     TL_TRY(add_transpose(arena, constraints.order, c, &own, list, err));
     TL_TRY(add_bytes(arena, codecs, c, &big_endian, list, err));
+    for (int i = 0; i < pipeline->count; i++)
+        c->stages.pipeline.stages[i].splits_planes = constraints.splits_planes;
     return tl_dtype_is_text(own.dtype)
                ? tl_strings_codec(arena, &own, pipeline, codec, err)
                : tl_dense_codec(arena, &own, big_endian, pipeline, codec, err);

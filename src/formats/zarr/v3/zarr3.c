@@ -343,10 +343,11 @@ static tl_code describe(tl_description *d, tl_error *err)
         like.order[i] = i;
     }
     const tl_json *codecs = tl_json_get(f->normal, "codecs");
-    TL_TRY(tl_json_in("codecs",
-                      tl_zarr3_build_codecs(arena, codecs, &like, (tl_zarr3_constraints){0},
-                                            &d->codec, &codecs, err),
-                      err));
+    const tl_zarr3_constraints constraints = {.splits_planes =
+                                                  tl_json_get(d->spec, TL_SPLITS_PLANES)};
+    TL_TRY(tl_json_in(
+        "codecs", tl_zarr3_build_codecs(arena, codecs, &like, constraints, &d->codec, &codecs, err),
+        err));
     tl_json_set(arena, f->normal, "codecs", codecs);
     d->metadata = f->normal;
     /* GDAL, whose rasters have this attribute, keeps its "no data" in the fill value. */

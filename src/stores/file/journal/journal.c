@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "compress/zip_methods.h"
+#include "compress/compress.h"
 
 #define MAGIC "tensorlith journal "
 #define TITLE MAGIC "1\n"
@@ -23,7 +23,8 @@ enum {
 
 static void put_checksum(const char *data, size_t size, char out[static 11])
 {
-    snprintf(out, 11, " %08" PRIx32 "\n", tl_zip_crc(0, data + ID_AT, (int64_t)size - ID_AT));
+    snprintf(out, 11, " %08" PRIx32 "\n",
+             tl_crc32_continue(0, data + ID_AT, (int64_t)size - ID_AT));
 }
 
 void tl_journal_format(tl_builder *out, uint64_t id, tl_journal_state state, const tl_builder *tops)

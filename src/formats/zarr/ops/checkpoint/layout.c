@@ -1,7 +1,6 @@
 /* Writes and opens a checkpoint as a Zarr v3 group. */
 #include "formats/zarr/ops/checkpoint/layout.h"
 #include "array/engine/chunked.h"
-#include "compress/blosc_planes.h"
 #include "formats/zarr/zarr.h"
 #include "spec/safe.h"
 
@@ -45,8 +44,11 @@ static tl_code open_array(tl_arena *arena, const tl_kvstore *folder, const tl_js
                           unsigned mode, tl_array **out, tl_error *err)
 {
     /* Every chunk is stored, so a missing one is damage rather than zeros. */
-    const tl_json *spec = tl_json_literal(
-        arena, "{\"store_data_equal_to_fill_value\":true,\"fill_missing_data_reads\":false}");
+    tl_json *spec = tl_json_edit(
+        arena,
+        tl_json_literal(
+            arena, "{\"store_data_equal_to_fill_value\":true,\"fill_missing_data_reads\":false}"));
+    if (mode & TL_WRITE) tl_json_set(arena, spec, TL_SPLITS_PLANES, tl_json_bool(true));
     const tl_schema schema = tl_schema_empty();
     TL_TRY(tl_arena_check(arena, TL_OK, err));
     const tl_chunked_request request = {.format = &tl_zarr3,
@@ -197,12 +199,8 @@ static tl_code write_tensor(void *arg, int64_t index, tl_error *err)
 
 tl_code tl_zarr_write_tensors(tl_saving *s, const tl_kvstore *store, tl_error *err)
 {
-    tl_scope scope;
-    tl_scope_enter(&scope, &tl_compressing_weights, s);
-    const tl_code rc = tl_parallel_for((int64_t)s->count, 16 * CHUNK_BYTES, write_tensor,
-                                       &(writing){s, store}, err);
-    tl_scope_leave(&scope);
-    return rc;
+    return tl_parallel_for((int64_t)s->count, 16 * CHUNK_BYTES, write_tensor, &(writing){s, store},
+                           err);
 }
 
 typedef struct groups {

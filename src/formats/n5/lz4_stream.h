@@ -1,6 +1,6 @@
 /* LZ4 in the framing of Java's LZ4BlockOutputStream, which is what N5 means by "lz4". */
-#ifndef TL_COMPRESS_LZ4_STREAM_H
-#define TL_COMPRESS_LZ4_STREAM_H
+#ifndef TL_FORMATS_N5_LZ4_STREAM_H
+#define TL_FORMATS_N5_LZ4_STREAM_H
 
 #include "compress/compress.h"
 

@@ -1,5 +1,5 @@
 /* Decodes the entries of zip archives, two of whose methods lack their usual wrappers. */
-#include "compress/zip_methods.h"
+#include "stores/zip/methods.h"
 
 #include <libdeflate.h>
 #include <lzma.h>
@@ -50,56 +50,22 @@ static tl_code decode_lzma(tl_bytes in, tl_room *out, tl_error *err)
                                     : tl_undecodable(err, "The LZMA data is damaged or cut short");
 }
 
-static tl_code decode_bzip2(tl_bytes in, tl_room *out, tl_error *err)
-{
-    return tl_bzip2.decode(in, out, err);
-}
-
-static tl_code decode_zstd(tl_bytes in, tl_room *out, tl_error *err)
-{
-    return tl_zstd.decode(in, out, err);
-}
-
-static tl_code decode_xz(tl_bytes in, tl_room *out, tl_error *err)
-{
-    return tl_xz.decode(in, out, err);
-}
+static const tl_compressor_ops deflate = {.decode = decode_deflate, .best_ratio = 1032},
+                               lzma = {.decode = decode_lzma, .best_ratio = 1 << 14};
 
 const tl_zip_method *tl_zip_method_of(int number)
 {
     static const tl_zip_method methods[] = {
-        {8, "deflate", decode_deflate, 1032},
-        {9, "Deflate64", NULL, 0},
-        {12, "bzip2", decode_bzip2, 1 << 22},
-        {14, "LZMA", decode_lzma, 1 << 14},
-        {20, "zstd", decode_zstd, 1 << 15}, /* The number that zstd had at first. */
-        {93, "zstd", decode_zstd, 1 << 15},
-        {95, "xz", decode_xz, 1 << 14},
-        {98, "PPMd", NULL, 0},
+        {.number = 8, .name = "deflate", .ops = &deflate},
+        {.number = 9, .name = "Deflate64"},
+        {.number = 12, .name = "bzip2", .ops = &tl_bzip2},
+        {.number = 14, .name = "LZMA", .ops = &lzma},
+        {.number = 20, .name = "zstd", .ops = &tl_zstd}, /* The number that zstd had at first. */
+        {.number = 93, .name = "zstd", .ops = &tl_zstd},
+        {.number = 95, .name = "xz", .ops = &tl_xz},
+        {.number = 98, .name = "PPMd"},
     };
     for (size_t i = 0; i < TL_COUNT(methods); i++)
         if (methods[i].number == number) return &methods[i];
     return NULL;
-}
-
-uint32_t tl_zip_crc(uint32_t crc, const char *data, int64_t size)
-{
-    return size ? libdeflate_crc32(crc, data, (size_t)size) : crc;
-}
-
-/* Polynomials over GF(2), modulo the CRC's own. The highest bit is the constant term. */
-static uint32_t multiply(uint32_t a, uint32_t b)
-{
-    uint32_t product = 0;
-    for (; a; a <<= 1, b = b >> 1 ^ (b & 1 ? 0xedb88320 : 0))
-        if (a >> 31) product ^= b;
-    return product;
-}
-
-/* Each byte that follows multiplies the first CRC by x^8. */
-uint32_t tl_zip_crc_join(uint32_t first, uint32_t second, int64_t second_size)
-{
-    for (uint32_t power = 1u << 23; second_size; second_size >>= 1, power = multiply(power, power))
-        if (second_size & 1) first = multiply(first, power);
-    return first ^ second;
 }

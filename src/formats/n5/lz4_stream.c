@@ -3,7 +3,7 @@
  * Each block has a header: a magic word, a byte for the method and the largest size, then the
  * stored size, the decoded size and a checksum. An empty block ends the stream.
  */
-#include "compress/lz4_stream.h"
+#include "formats/n5/lz4_stream.h"
 
 #include <lz4.h>
 

@@ -1,0 +1,58 @@
+/* Chunks that another program has compressed as a whole, and stored with a suffix on their keys. */
+#ifndef TL_ARRAY_ENGINE_ALTERNATIVES_H
+#define TL_ARRAY_ENGINE_ALTERNATIVES_H
+
+#include "array/engine/format.h"
+#include "runtime/latch.h"
+
+typedef struct tl_alternative {
+    const char *suffix;                  /* Of at most 7 characters. */
+    const tl_compressor_ops *compressor; /* NULL if this build lacks it. */
+} tl_alternative;
+
+/* Where the chunks of one array may be when their own keys are absent. The first suffix is always
+ * tried. The others would cost a request each, so they are tried only if one listing shows them. */
+typedef struct tl_alternatives {
+    const tl_alternative *list; /* Ends with a row that has no suffix. */
+    const tl_description *description;
+    int64_t limit; /* The most bytes that a chunk plausibly decodes to. */
+    /* A bit for each row to try. It is 0 until the listing, which the latch keeps to one thread. */
+    _Atomic uint32_t in_use;
+    tl_latch listing;
+} tl_alternatives;
+
+/* NULL unless the text ends with one of the suffixes. */
+const tl_alternative *tl_alternative_of(const tl_alternative *list, const char *key);
+
+/* Takes NULL. */
+static inline bool tl_alternative_has_checksum(const tl_alternative *alternative)
+{
+    return alternative && alternative->compressor && alternative->compressor->self_checking;
+}
+
+/* Notes that the array is new, which spares the listing. Takes NULL. */
+void tl_alternatives_rule_out(tl_alternatives *alternatives);
+
+typedef struct tl_alternative_key {
+    char text[TL_MAX_CHUNK_KEY + 7];
+} tl_alternative_key;
+
+/* Without an alternative, the location's own key. */
+tl_alternative_key tl_alternative_key_of(const tl_location *location,
+                                         const tl_alternative *alternative);
+
+/* Opens a location's object, or failing that an alternative, which is then set. `*out` is NULL if
+ * there is neither. */
+tl_code tl_location_open(const tl_kvstore *store, const tl_location *location, tl_access access,
+                         tl_object **out, const tl_alternative **alternative, tl_error *err);
+
+/* Replaces the bytes of an alternative with the chunk's, as tl_stored_decompress does. */
+tl_code tl_alternative_decode(const tl_alternatives *all, const tl_alternative *alternative,
+                              tl_stored *stored, tl_scratch *space, tl_error *err);
+
+/* Finds the alternative that a write to the location must delete, or sets `*out` to NULL. Fails if
+ * the array uses any suffix but the first, since plain chunks would hide that from the listing. */
+tl_code tl_alternative_to_replace(const tl_kvstore *store, const tl_location *location,
+                                  const tl_alternative **out, tl_error *err);
+
+#endif
