@@ -412,8 +412,9 @@ void tl_url_append(tl_builder *url, const char *text);
 tl_code tl_url_append_step(const tl_kv_ops *ops, const tl_json *spec, tl_builder *url,
                            tl_error *err);
 
-/* Whether the store itself is a service: each call is a round trip, and it has `assume`. */
-static inline bool tl_kv_is_remote(const tl_kvstore *store)
+/* Whether the store itself is a service: each call is a round trip, and it has `assume`. For what
+ * a read costs, ask tl_kv_reaches_remote. */
+static inline bool tl_kv_is_service(const tl_kvstore *store)
 {
     return store->kv->ops->assume;
 }

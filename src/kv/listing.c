@@ -38,7 +38,7 @@ static tl_code refuse_if_exists(const tl_kvstore *store, const char *witness, tl
 tl_code tl_kv_check_listing(const tl_kvstore *store, const char *witness, tl_error *err)
 {
     search s = {.witness = witness};
-    for (int left = tl_kv_is_remote(store) ? 1 : 3; left--;) {
+    for (int left = tl_kv_is_service(store) ? 1 : 3; left--;) {
         const tl_code rc =
             tl_kv_list(store, witness,
                        &(tl_lister){.found = stop_at_witness, .arg = &s, .shallow = true}, err);
@@ -59,5 +59,5 @@ tl_code tl_kv_list_checked(const tl_kvstore *store, const char *prefix, const ch
     if (!is_covered) TL_TRY(tl_kv_check_listing(store, witness, err));
     TL_TRY(tl_kv_list(store, prefix, &watching, err));
     if (!is_covered || s.is_seen) return TL_OK;
-    return (tl_kv_is_remote(store) ? refuse_if_exists : tl_kv_check_listing)(store, witness, err);
+    return (tl_kv_is_service(store) ? refuse_if_exists : tl_kv_check_listing)(store, witness, err);
 }

@@ -30,7 +30,7 @@ tl_code tl_has_keys(const tl_kvstore *store, const char *prefix, bool *out, tl_e
 {
     *out = false;
     const tl_code rc = tl_kv_list(store, prefix, &(tl_lister){stop_at_key, out, false}, err);
-    if (*out || rc == TL_UNIMPLEMENTED || (rc == TL_PERMISSION_DENIED && tl_kv_is_remote(store)))
+    if (*out || rc == TL_UNIMPLEMENTED || (rc == TL_PERMISSION_DENIED && tl_kv_is_service(store)))
         return TL_OK;
     return tl_kv_wrap(store, prefix, "listing", rc, err);
 }

@@ -99,7 +99,7 @@ static tl_code examine_folder(search *s, const tl_kv_ops **adapter, tl_error *er
         bool exists = false;
         const tl_code rc =
             (*store)->marker ? tl_kv_exists(folder.store, (*store)->marker, &exists, err) : TL_OK;
-        if (rc != TL_PERMISSION_DENIED || !tl_kv_is_remote(s->store)) TL_TRY(rc);
+        if (rc != TL_PERMISSION_DENIED || !tl_kv_is_service(s->store)) TL_TRY(rc);
         if (exists) *adapter = *store;
     }
     if (*adapter) *s = folder;
@@ -187,7 +187,7 @@ static tl_code try_container(search *s, tl_error *err)
         if (!(*f)->container || !(*f)->container->search) continue;
         const tl_code rc = tl_container_open(s->arena, *f, folder.store, false, &container, err);
         /* A store that may not be listed can deny keys that are merely absent. */
-        if (rc != TL_PERMISSION_DENIED || !tl_kv_is_remote(s->store)) TL_TRY(rc);
+        if (rc != TL_PERMISSION_DENIED || !tl_kv_is_service(s->store)) TL_TRY(rc);
         if (container) s->found.format = *f;
     }
     return TL_OK;

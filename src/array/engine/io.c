@@ -153,7 +153,7 @@ static tl_code read_stored(void *arg, bool is_buffered, tl_error *err)
     const tl_codec *codec = p->location->codec;
     const bool little =
         tl_selection_count(&p->share->selection) < codec->bytes / codec->dtype->size / 2;
-    const bool may_assume = tl_kv_is_remote(store) && !tl_txn_op_current();
+    const bool may_assume = tl_kv_is_service(store) && !tl_txn_op_current();
     const bool remembers = may_assume && tl_location_by_index(p->location, little);
     tl_access access = tl_location_access(p->location, little);
     /* A mapping pays off for small reads, which tend to return to the same files. */

@@ -66,12 +66,12 @@ static tl_code probe_folder(const tl_kvstore *store, const char *folder, tl_form
     int count = 0, failed = -1;
     while (formats[count] && count < MOST_FORMATS) count++;
     *out = (tl_probe){0};
-    if (tl_kv_is_remote(store)) TL_TRY(tl_parallel_for(count, TL_KIB, probe, &p, err));
+    if (tl_kv_is_service(store)) TL_TRY(tl_parallel_for(count, TL_KIB, probe, &p, err));
     for (int i = 0; i < count && !out->format; i++) {
-        if (!tl_kv_is_remote(store)) probe(&p, i, err);
+        if (!tl_kv_is_service(store)) probe(&p, i, err);
         const tl_code code = p.outcomes[i].code;
         if (code && (failed < 0 || code != TL_PERMISSION_DENIED)) failed = i;
-        if (code && (code != TL_PERMISSION_DENIED || !tl_kv_is_remote(store))) break;
+        if (code && (code != TL_PERMISSION_DENIED || !tl_kv_is_service(store))) break;
         if (!code) *out = p.outcomes[i].found;
     }
     if (out->format || failed < 0) return TL_OK;

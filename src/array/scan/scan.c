@@ -314,7 +314,7 @@ static tl_code list_checked(const listing *l, const tl_lister *lister, tl_error 
                   .box = scan->within ? *scan->within : domain_of(d)};
     tl_ref(&r->description->refs);
     /* A listing that covers the metadata spares a request. */
-    const bool widens = tl_kv_is_remote(l->store) && !d->format->collection;
+    const bool widens = tl_kv_is_service(l->store) && !d->format->collection;
     const tl_key_filter filter = {.accepts = is_chunk_in, .arg = r, .release = free_region};
     return tl_read_set_list(l->store, widens ? "" : d->prefix, scan->driver->metadata_key, filter,
                             lister, err);
@@ -324,7 +324,7 @@ static tl_code list_checked(const listing *l, const tl_lister *lister, tl_error 
 static bool asks_for_status(const tl_scan *scan, const tl_kvstore *store)
 {
     return (scan->depth == TL_SCAN_SIZES || scan->depth == TL_SCAN_GENERATIONS) &&
-           (!scan->within || tl_kv_is_remote(store) ||
+           (!scan->within || tl_kv_is_service(store) ||
             tl_scan_cell_count(scan->description, scan->within) >=
                 tl_scan_cell_count(scan->description, NULL) / 2);
 }

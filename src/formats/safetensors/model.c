@@ -221,7 +221,7 @@ tl_code tl_model_open(tl_arena *arena, const tl_kvstore *store, tl_model **out, 
 static tl_code check_unchanged(const tl_model *model, tl_error *err)
 {
     tl_object *index;
-    if (tl_kv_is_remote(model->store)) return TL_OK;
+    if (tl_kv_is_service(model->store)) return TL_OK;
     tl_code rc = tl_kv_open(model->store, "", TL_ACCESS_NOTHING, &index, err);
     if (!rc && !(index && tl_generation_equal(&index->generation, &model->generation)))
         rc = tl_fail(err, TL_FAILED_PRECONDITION,

@@ -302,7 +302,7 @@ static tl_code read_one_version(reading *r, tl_error *err)
 {
     const tl_kvstore *folder = r->version->folder;
     const tl_kv_ops *ops = folder->kv->ops;
-    if (ops->is_pinned || (tl_kv_is_remote(folder) && !ops->lists_generations))
+    if (ops->is_pinned || (tl_kv_is_service(folder) && !ops->lists_generations))
         return read_views(r, err);
     tl_arena arena = {0};
     tl_read_set *reads;

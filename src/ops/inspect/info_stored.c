@@ -31,7 +31,7 @@ static tl_code add_object(void *arg, const tl_scanned *found, tl_error *err)
 
 static tl_code measure_keys(tally *t, tl_effort *effort, tl_error *err)
 {
-    const bool is_limited = !effort->insists && tl_kv_is_remote(t->scan.driver->base.kvstore);
+    const bool is_limited = !effort->insists && tl_kv_is_service(t->scan.driver->base.kvstore);
     if (is_limited) t->scan.most_keys = tl_max(MOST_KEYS - KEYS_PER_LISTING - effort->keys, 1);
     const tl_code rc = tl_scan_listing(&t->scan, err);
     if (is_limited) effort->keys += KEYS_PER_LISTING + t->scan.key_count;

@@ -151,7 +151,7 @@ tl_code tl_claim_delete(tl_output *o, tl_error *err)
 {
     tl_generation result;
     const bool may_race = tl_kv_erase_may_race(o->target, TL_CLAIM_KEY);
-    if (may_race || tl_kv_is_remote(o->target)) TL_TRY(tl_output_confirm(o, err));
+    if (may_race || tl_kv_is_service(o->target)) TL_TRY(tl_output_confirm(o, err));
     o->is_leaving = true;
     TL_TRY(tl_kv_put(o->target, TL_CLAIM_KEY, NULL, 0, may_race ? NULL : &o->claim.generation,
                      &result, err));

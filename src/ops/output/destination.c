@@ -334,7 +334,7 @@ static tl_code check_deletion(const tl_destination *p, tl_error *err)
 static bool sees_claim(tl_destination *p, const tl_kvstore *source)
 {
     while (tl_kvstore_base(source)) source = tl_kvstore_base(source);
-    if (!tl_kv_is_remote(source)) return false;
+    if (!tl_kv_is_service(source)) return false;
     for (size_t length = strlen(source->path) + 1; length--;) {
         const tl_kvstore *folder;
         const tl_json *claim = NULL;

@@ -225,7 +225,7 @@ static tl_code list_root(finder *s, tl_member source, tl_error *err)
     if (l.keys.failed) return tl_no_memory(err);
     /* A bucket may let anyone read, but not list. */
     if (rc && rc != TL_UNIMPLEMENTED &&
-        (rc != TL_PERMISSION_DENIED || !tl_kv_is_remote(records->root)))
+        (rc != TL_PERMISSION_DENIED || !tl_kv_is_service(records->root)))
         return tl_kv_wrap(records->root, "", "listing", rc, err);
     if (rc && s->job->record)
         return tl_fail(err, TL_FAILED_PRECONDITION, "%s cannot be listed, so it cannot be recorded",

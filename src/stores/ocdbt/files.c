@@ -156,7 +156,7 @@ static tl_code check_present(const tl_ocdbt_file *file, tl_error *err)
 {
     const tl_kvstore *data = file->db->data;
     bool exists;
-    if (tl_kv_is_remote(data) && tl_os_monotonic() - file->sealed_at < TRUSTED_SECONDS)
+    if (tl_kv_is_service(data) && tl_os_monotonic() - file->sealed_at < TRUSTED_SECONDS)
         return TL_OK;
     TL_TRY(tl_kv_exists(data, file->path, &exists, err));
     if (exists) return TL_OK;

@@ -33,7 +33,7 @@ static int64_t node_limit(const tl_ocdbt_proposal *proposal)
     const int64_t allowed =
         proposal->config.max_node ? proposal->config.max_node : TL_OCDBT_MAX_NODE;
     if (allowed > 8 * TL_MIB) return tl_min(allowed, TL_OCDBT_MAX_NODE);
-    return tl_min(allowed, tl_kv_is_remote(proposal->db->data) ? 2 * TL_MIB : TL_MIB / 4);
+    return tl_min(allowed, tl_kv_reaches_remote(proposal->db->data->kv) ? 2 * TL_MIB : TL_MIB / 4);
 }
 
 static int64_t weight_of(const tl_ocdbt_entry *entry)
@@ -73,7 +73,7 @@ static tl_code store_node(rewrite *r, tl_ocdbt_entries node, bool is_root, tl_er
         rc = tl_ocdbt_encode_node(&r->proposal->config, node, entry.prefix_length, &record, err);
     if (!rc)
         rc = tl_ocdbt_proposal_store(r->proposal, TL_OCDBT_NODES, &record, &entry.location, err);
-    if (!rc && tl_kv_is_remote(r->proposal->db->data))
+    if (!rc && tl_kv_reaches_remote(r->proposal->db->data->kv))
         tl_ocdbt_node_remember(r->proposal->db, &entry,
                                (tl_bytes){record.data, entry.location.size});
     entry.totals.tree_bytes += record.length;

@@ -54,7 +54,8 @@ static tl_access first_access(const value *v, const tl_range *ranges, int count)
 static tl_code open_file(value *v, tl_access access, tl_object **out, tl_error *err)
 {
     const tl_kvstore *data = database_of(v)->data;
-    if (!tl_kv_is_remote(data)) return tl_ocdbt_open_location(data, &v->location, access, out, err);
+    if (!tl_kv_is_service(data))
+        return tl_ocdbt_open_location(data, &v->location, access, out, err);
     tl_lock(v);
     const tl_object like = {
         .size = v->file.size, .generation = v->file.generation, .revision = v->file.revision};
@@ -124,7 +125,7 @@ tl_code tl_ocdbt_value_open(tl_ocdbt *db, const tl_ocdbt_entry *entry, tl_object
                           .size = entry->location.size,
                           .generation = tl_ocdbt_generation(entry),
                           .revision = 1,
-                          .is_remote = path && tl_kv_is_remote(db->data)};
+                          .is_remote = path && tl_kv_reaches_remote(db->data->kv)};
     v->location = entry->location;
     memcpy(v->text, path ? path : entry->data, size);
     if (path) v->location.path = v->text;

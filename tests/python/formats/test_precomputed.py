@@ -309,6 +309,21 @@ def test_cloudvolume_reads_ours_and_we_read_its(tmp_path, cloud, encoding, shard
         assert encoding == "jpeg" or np.array_equal(found, values)
 
 
+def test_a_shard_is_read_in_merged_ranges_without_its_wide_gaps(path):
+    def count(name):
+        (metric,) = tl.experimental_collect_matching_metrics(f"/tensorstore/kvstore/file/{name}")
+        return metric["values"][0]["value"]
+
+    values = ramp(64, 64, 64, 1, dtype="uint32")
+    array = volume(path, values.shape, values.dtype, chunk_size=[8, 8, 8], sharding=hashed(9, 0, 0))
+    array[...] = values
+    reads, size = count("batch_read"), count("bytes_read")
+    assert_same_bits(array[20].read().result(), values[20])
+    # 64 of the 512 chunks lie in 16 runs. The index takes up to two reads.
+    assert count("batch_read") - reads <= 16 + 2
+    assert count("bytes_read") - size < values.nbytes / 3
+
+
 def test_a_write_replaces_a_gzipped_chunk(path, cloud):
     values = ramp(12, 4, 4, 1)
     array = volume(path, values.shape)
