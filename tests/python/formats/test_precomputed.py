@@ -319,8 +319,8 @@ def test_a_shard_is_read_in_merged_ranges_without_its_wide_gaps(path):
     array[...] = values
     reads, size = count("batch_read"), count("bytes_read")
     assert_same_bits(array[20].read().result(), values[20])
-    # 64 of the 512 chunks lie in 16 runs. The index takes up to two reads.
-    assert count("batch_read") - reads <= 16 + 2
+    # 64 of the 512 chunks lie in 16 runs. The index and the metadata take three more reads.
+    assert count("batch_read") - reads <= 16 + 3
     assert count("bytes_read") - size < values.nbytes / 3
 
 
