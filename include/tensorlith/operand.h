@@ -4,7 +4,7 @@
 
 #include "tensorlith/group.h"
 
-/* What a job reads. Set exactly one of the first three, and zero what you do not use.
+/* What a job reads. Set exactly one of the first four, and zero what you do not use.
  *
  * The job takes its own references, and leaves the handles as they are. It reads one version of the
  * stored arrays in a view, or fails. Memory and functions have no versions: keep them unchanged
@@ -14,8 +14,14 @@ typedef struct tl_operand {
     const char *spec; /* A path, a URL or a JSON spec. */
     const tl_array *array;
     const tl_group *group;
-    /* The rest is optional, and counts for an array that involves memory or functions. */
-    const char *attributes; /* A JSON object, which a copy or a pyramid takes for the array's. */
+    /* A group that is assembled from these, and counts as memory does. Each has a `name` without
+     * slashes, and an `array` or `members` of its own. */
+    const struct tl_operand *members;
+    size_t member_count;
+    const char *name;
+    /* The rest is optional. It counts for such a group and its members, and for an array that
+     * involves memory or functions. */
+    const char *attributes; /* A JSON object, which a job takes for the array's or the group's. */
     /* The path or URL of the file or folder that its values come from, which a target must not
      * overlap. Without it, functions cannot replace a target that is deleted before they are read,
      * as on a bucket. */

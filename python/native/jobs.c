@@ -22,18 +22,47 @@ static const struct job_kind {
     {.name = "verify", .of_one = tl_verify_from_async},
 };
 
-/* Takes a spec's bytes, a group's handle, or (array, attributes, location), in which empty bytes
- * stand for no location. The caller's arguments keep the array's origin alive during the job. */
+/* Takes a spec's bytes, a group's handle, or (name, content, attributes, location). The content is
+ * an array or a tuple of members, and empty bytes stand for no location. The caller's arguments
+ * keep the arrays' origins alive during the job. Call free_members even after a failure. */
 static int as_operand(PyObject *object, void *out)
 {
     tl_operand *operand = out;
+    PyObject *content;
     if (PyBytes_Check(object)) return PyArg_Parse(object, "y", &operand->spec);
     if (!PyTuple_Check(object)) return as_group(object, (void *)&operand->group);
-    if (!PyArg_ParseTuple(object, "O&sy", as_array, &operand->array, &operand->attributes,
+    if (!PyArg_ParseTuple(object, "sOsy", &operand->name, &content, &operand->attributes,
                           &operand->location))
         return false;
     if (!*operand->location) operand->location = NULL;
-    return true;
+    if (!PyTuple_Check(content)) return as_array(content, (void *)&operand->array);
+    const Py_ssize_t count = PyTuple_Size(content);
+    tl_operand *members = PyMem_Calloc((size_t)count + 1, sizeof *members);
+    bool ok = (operand->members = members) || PyErr_NoMemory();
+    for (Py_ssize_t i = 0; members && ok && i < count; i++)
+        ok = as_operand(PyTuple_GetItem(content, i), &members[operand->member_count++]);
+    return ok;
+}
+
+static void free_members(const tl_operand *operand)
+{
+    for (size_t i = 0; i < operand->member_count; i++) free_members(&operand->members[i]);
+    PyMem_Free((void *)operand->members);
+}
+
+static tl_future *start(const char *name, const tl_operand *first, const tl_operand *second,
+                        const char *options, tl_context *context)
+{
+    const struct job_kind *kind = kinds, *const end = kinds + sizeof kinds / sizeof *kinds;
+    while (kind < end && strcmp(kind->name, name) != 0) kind++;
+    if (kind == end) {
+        PyErr_SetString(PyExc_KeyError, name);
+        return NULL;
+    }
+    return kind->of_path  ? kind->of_path(first->spec, options, context)
+           : kind->of_one ? kind->of_one(first, options, context)
+           : kind->of_two ? kind->of_two(first, second, options, context)
+                          : kind->to_target(first, second->spec, options, context);
 }
 
 static bool wait_a_tick(tl_future *job)
@@ -80,16 +109,12 @@ static PyObject *job_run(PyObject *module, PyObject *args)
     tl_operand first = {0}, second = {0};
     tl_context *context;
     PyObject *progress, *report = NULL;
-    if (!PyArg_ParseTuple(args, "ssO&OO&|O&", &name, &options, as_context, &context, &progress,
-                          as_operand, &first, as_operand, &second))
-        return NULL;
-    const struct job_kind *kind = kinds, *const end = kinds + sizeof kinds / sizeof *kinds;
-    while (kind < end && strcmp(kind->name, name) != 0) kind++;
-    if (kind == end) return PyErr_Format(PyExc_KeyError, "%s", name);
-    tl_future *job = kind->of_path  ? kind->of_path(first.spec, options, context)
-                     : kind->of_one ? kind->of_one(&first, options, context)
-                     : kind->of_two ? kind->of_two(&first, &second, options, context)
-                                    : kind->to_target(&first, second.spec, options, context);
+    const bool parsed = PyArg_ParseTuple(args, "ssO&OO&|O&", &name, &options, as_context, &context,
+                                         &progress, as_operand, &first, as_operand, &second);
+    tl_future *job = parsed ? start(name, &first, &second, options, context) : NULL;
+    free_members(&first);
+    free_members(&second);
+    if (!job) return NULL;
     tl_error err;
     if (!follow(job, progress))
         stop(job);

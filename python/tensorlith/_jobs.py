@@ -28,8 +28,16 @@ class ArrayLike(Protocol):
     def __getitem__(self, key: Any, /) -> Any: ...
 
 
+class GroupLike(Protocol):
+    """A File or Group of h5py, a Group of zarr, or a Dataset or DataTree of xarray."""
+
+    @property
+    def attrs(self) -> Any: ...
+    def keys(self) -> Any: ...
+
+
 Location: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Spec | KvStore | KvStoreSpec
-Source: TypeAlias = Location | TensorStore | Group | ArrayLike
+Source: TypeAlias = Location | TensorStore | Group | ArrayLike | GroupLike
 Extents: TypeAlias = int | str | Sequence[int] | Mapping[str, int]
 Progress: TypeAlias = Callable[[int, int], object]
 Report: TypeAlias = dict[str, Any]
@@ -77,18 +85,13 @@ def _plain(operand: Source) -> Any:
 def _opened(source: Source, losses: list[str]) -> _native._Operand | None:
     """What the library takes for a source that is open. None for one that is only named."""
     if isinstance(source, TensorStore):
-        return source, "{}", b""
+        return "", source, "{}", b""
     if isinstance(source, Group):
         return source._handle
-    if _sources.is_group(source):
-        raise TypeError(
-            f"A job takes one array of a {type(source).__name__}, or the path of a stored group"
-        )
-    if isinstance(source, str | bytes | Spec) or not _sources.is_array(source):
+    is_foreign = _sources.is_group(source) or _sources.is_array(source)
+    if isinstance(source, str | bytes | Spec) or not is_foreign:
         return None
-    foreign = _sources.present(source)
-    losses += foreign.losses
-    return foreign.array, _json.dumps(foreign.attributes), os.fsencode(foreign.location or "")
+    return _sources.present(source, losses)
 
 
 def _texts(
@@ -169,8 +172,9 @@ def copy(
 ) -> Report:
     """Copies an array, a view or a whole group to a new place, and returns a report.
 
-    The source may also be an array of NumPy, h5py, zarr, Dask or xarray, which is read block by
-    block. A copy from those, from memory or from functions starts again rather than resume.
+    The source may also be an array, a group or a dataset of NumPy, h5py, zarr, Dask or xarray,
+    which is read block by block. A copy from those, from memory or from functions starts again
+    rather than resume.
 
     What the target and the options leave open follows the source. `chunks` and `shards` are like
     `64`, `(1, 512, 512)` or `{"time": -1}`, where -1 is a whole extent; `codec` like `"zstd:5"`;
@@ -265,6 +269,7 @@ def verify(
     and "added". The last three need a manifest, which `record` stores with the data, or in the file
     `manifest`. `progress` is as for `copy`.
     """
+    source = _sources.stored_path(source) or source
     return _run("verify", (source,), context, progress, record=record, manifest=manifest)
 
 

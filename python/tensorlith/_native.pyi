@@ -30,7 +30,8 @@ class TransformHandle: ...
 class CallHandle: ...
 
 _RawMap: TypeAlias = tuple[int, int, int, int, np.ndarray[Any, Any] | None, int, int]
-_Operand: TypeAlias = bytes | GroupHandle | tuple[Array, str, bytes]
+_OpenOperand: TypeAlias = tuple[str, Array | tuple[_OpenOperand, ...], str, bytes]
+_Operand: TypeAlias = bytes | GroupHandle | _OpenOperand
 _RawValue: TypeAlias = tuple[int, bytes, bytes, float]
 _Bound: TypeAlias = tuple[str, ContextHandle | None]
 

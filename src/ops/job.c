@@ -62,6 +62,51 @@ tl_future *tl_job_start(tl_job *job, tl_operation run)
     return tl_future_start(tl_job_prepare(job, run));
 }
 
+void tl_job_choose_budget(tl_job *job, tl_limits source, bool calls_out, int64_t bytes)
+{
+    if (!source.compute) source.compute = job->limits.compute;
+    if (job->limits.memory && (calls_out || !source.memory)) source.memory = job->limits.memory;
+    tl_work *own = tl_work_enter(&(tl_work){.limits = source});
+    job->memory.limit = bytes ? bytes : tl_pool_budget();
+    tl_work_enter(own);
+    if (bytes || calls_out) source.memory = &job->memory;
+    job->block_limits = source;
+}
+
+typedef struct budgeted {
+    tl_step body;
+    void *arg;
+} budgeted;
+
+static tl_code run_budgeted(void *arg, tl_future *future, tl_error *err)
+{
+    const budgeted *b = arg;
+    return b->body(b->arg, err);
+}
+
+static void leave_to_caller(void *arg)
+{
+}
+
+tl_code tl_job_run_in_budget(tl_job *job, int64_t cost, tl_step body, void *arg, tl_error *err)
+{
+    budgeted b = {.body = body, .arg = arg};
+    tl_future *future = tl_future_create(run_budgeted, leave_to_caller, &b);
+    tl_task *task = tl_future_task(future);
+    if (task) task->work.limits = job->block_limits;
+    if (task) task->cost = cost;
+    tl_future_start(future);
+    for (int64_t done = 0, total = 0, over = false; !over;) {
+        const int64_t old_done = done, old_total = total;
+        if (tl_work_check(NULL)) tl_future_cancel(future);
+        over = tl_future_wait(future, 0.02);
+        tl_future_progress(future, &done, &total);
+        tl_work_expect(total - old_total);
+        tl_work_advance(done - old_done);
+    }
+    return tl_future_consume(future, err);
+}
+
 tl_code tl_job_options(tl_job *job, const char *text, const char *const *members,
                        const tl_json **out, tl_error *err)
 {

@@ -13,6 +13,9 @@ typedef struct tl_job {
     unsigned safety;     /* TL_SAFE if the options have "safe", for opening a source. */
     tl_limits limits;    /* Of its context, or else of its sources. */
     tl_semaphore budget; /* For its own loops, if it has a limit on memory. */
+    /* From tl_job_choose_budget. `memory` has the size of that budget, even if it is another. */
+    tl_limits block_limits;
+    tl_semaphore memory;
 } tl_job;
 
 /* A zeroed job of `size` bytes that holds the context, or NULL. */
@@ -32,6 +35,15 @@ tl_future *tl_job_start(tl_job *job, tl_operation run);
 
 /* The same, but the caller starts the future. */
 tl_future *tl_job_prepare(tl_job *job, tl_operation run);
+
+/* Chooses the limits under which the job moves elements: the source's, or else the job's own. All
+ * work under those shares their memory. But the job gets a budget to itself if it is given `bytes`,
+ * or if its source `calls_out` to functions, which may use arrays under the same limits. */
+void tl_job_choose_budget(tl_job *job, tl_limits source, bool calls_out, int64_t bytes);
+
+/* Waits until that budget has room for `cost` bytes, and calls `body` under it as an operation of
+ * its own, with the job's progress and cancellation. `body` must not wait for other operations. */
+tl_code tl_job_run_in_budget(tl_job *job, int64_t cost, tl_step body, void *arg, tl_error *err);
 
 /* Parses a caller's options, a JSON object that may have these members. "" is an empty one. */
 tl_code tl_job_options(tl_job *job, const char *text, const char *const *members,

@@ -12,6 +12,7 @@ typedef struct tl_stored_part {
     struct tl_stored_part *next;
     const char *spec;
     tl_context *context;
+    bool is_location; /* The spec is that of a store. */
 } stored_part;
 
 static void release_group(void *group)
@@ -24,27 +25,41 @@ static const char *copy_if_given(tl_job *job, const char *text)
     return text ? tl_job_text(job, text) : NULL;
 }
 
-void tl_operand_keep(tl_job *job, const tl_operand *given, tl_job_operand *out)
+/* Members that lie too deep are left out, which tl_operand_open then refuses. */
+static void keep(tl_job_operand *operand, const tl_operand *given, int depth, tl_operand *out)
 {
-    *out = (tl_job_operand){.job = job};
-    if (!given) return;
-    out->given = (tl_operand){.spec = copy_if_given(job, given->spec),
-                              .array = given->array,
-                              .group = given->group,
-                              .attributes = copy_if_given(job, given->attributes),
-                              .location = copy_if_given(job, given->location)};
+    tl_job *job = operand->job;
+    *out = (tl_operand){.spec = copy_if_given(job, given->spec),
+                        .array = given->array,
+                        .group = given->group,
+                        .name = tl_job_text(job, given->name),
+                        .attributes = copy_if_given(job, given->attributes),
+                        .location = copy_if_given(job, given->location)};
     if (given->array) {
         const tl_driver *driver = given->array->driver;
         tl_array_keep(&job->arena, TL_OK, &(tl_array *){tl_array_retain(given->array)}, NULL);
-        out->is_safe = tl_array_mode(given->array) & TL_SAFE;
-        out->is_transient = driver->is_transient;
+        operand->is_safe |= !!(tl_array_mode(given->array) & TL_SAFE);
+        operand->is_transient |= driver->is_transient;
+        operand->may_read_anywhere |= driver->calls_out && !given->location;
         if (!driver->calls_out) tl_job_inherit_limits(job, driver->limits);
     }
     if (given->group) {
         tl_arena_adopt(&job->arena, tl_group_retain(given->group), release_group, NULL);
-        out->is_safe = tl_group_flags(given->group) & TL_SAFE;
+        operand->is_safe |= !!(tl_group_flags(given->group) & TL_SAFE);
         tl_job_inherit_context(job, tl_group_context(given->group));
     }
+    if (!given->members || depth == TL_DEEPEST_GROUP) return;
+    tl_operand *members = tl_arena_array(&job->arena, given->member_count + 1, sizeof *members);
+    operand->is_transient = true;
+    out->members = members;
+    for (size_t i = 0; members && i < given->member_count; i++)
+        keep(operand, &given->members[i], depth + 1, &members[out->member_count++]);
+}
+
+void tl_operand_keep(tl_job *job, const tl_operand *given, tl_job_operand *out)
+{
+    *out = (tl_job_operand){.job = job};
+    if (given) keep(out, given, 0, &out->given);
 }
 
 typedef struct opening {
@@ -54,13 +69,20 @@ typedef struct opening {
     unsigned flags;
 } opening;
 
+static tl_code note_part(const opening *o, stored_part part, tl_error *err)
+{
+    stored_part *kept = tl_arena_zeroed(o->arena, sizeof *kept);
+    if (!kept) return tl_no_memory(err);
+    *kept = part;
+    kept->next = o->operand->parts;
+    o->operand->parts = kept;
+    return TL_OK;
+}
+
 /* Notes a spec that is read under `*context`, and replaces that with one that has the read set. */
 static tl_code add_part(const opening *o, const char *spec, tl_context **context, tl_error *err)
 {
-    stored_part *part = tl_arena_zeroed(o->arena, sizeof *part);
-    if (!part) return tl_no_memory(err);
-    *part = (stored_part){.next = o->operand->parts, .spec = spec, .context = *context};
-    o->operand->parts = part;
+    TL_TRY(note_part(o, (stored_part){.spec = spec, .context = *context}, err));
     TL_TRY(tl_context_of_spec(o->arena, tl_json_literal(o->arena, "{\"context\":{}}"), *context,
                               context, err));
     TL_TRY(tl_arena_check(o->arena, TL_OK, err));
@@ -144,15 +166,68 @@ static tl_code reopen_array(void *arg, const tl_array *array, tl_array **out, tl
     return *out ? TL_OK : tl_fail(err, TL_FAILED_PRECONDITION, "The array has become a group");
 }
 
-static tl_code check_transient(tl_job_operand *operand, tl_error *err)
+static tl_code check_unbound(const tl_operand *given, tl_error *err)
 {
-    const char *text = operand->given.attributes;
-    TL_TRY(tl_array_require(operand->given.array, TL_READ, err));
-    if (!text) return TL_OK;
-    tl_code rc = tl_json_parse(&operand->job->arena, text, strlen(text), &operand->attributes, err);
-    if (!rc && !tl_json_is(operand->attributes, TL_JSON_OBJECT))
-        rc = tl_json_expected(operand->attributes, "object", err);
+    if ((given->array && given->array->transaction) ||
+        (given->group && tl_group_transaction(given->group)))
+        return tl_invalid(err,
+                          "A job runs outside transactions: commit, then pass an unbound handle");
+    return TL_OK;
+}
+
+static tl_code parse_attributes(tl_arena *arena, const char *text, const tl_json **out,
+                                tl_error *err)
+{
+    tl_code rc = tl_json_parse(arena, text, strlen(text), out, err);
+    if (!rc && !tl_json_is(*out, TL_JSON_OBJECT)) rc = tl_json_expected(*out, "object", err);
     return rc ? tl_wrap(err, rc, "In the source's attributes") : TL_OK;
+}
+
+static void clear_members(void *assembly)
+{
+    tl_table_clear(&((tl_assembly *)assembly)->members, NULL);
+}
+
+static tl_code assemble(opening *o, const tl_operand *given, tl_assembly **out, tl_error *err);
+
+static tl_code add_member(opening *o, const tl_operand *given, tl_assembly *parent, tl_error *err)
+{
+    const char *name = given->name;
+    if (!*name || strchr(name, '/') || tl_streq(name, ".") || tl_streq(name, ".."))
+        return tl_invalid(err, "That cannot be the name of a group's member");
+    if (given->spec || given->group || !given->array == !given->members)
+        return tl_invalid(err, "A member is either an array, or a group at most %d deep",
+                          TL_DEEPEST_GROUP);
+    TL_TRY(check_unbound(given, err));
+    tl_entry *entry = tl_table_insert(&parent->members, name, strlen(name));
+    if (!entry) return tl_no_memory(err);
+    if (entry->value) return tl_invalid(err, "Two members have that name");
+    tl_assembly *member;
+    TL_TRY(assemble(o, given, &member, err));
+    entry->value = member;
+    return TL_OK;
+}
+
+static tl_code assemble(opening *o, const tl_operand *given, tl_assembly **out, tl_error *err)
+{
+    tl_assembly *self = *out = tl_arena_zeroed(o->arena, sizeof *self);
+    const stored_part *last = o->operand->parts;
+    if (!self) return tl_no_memory(err);
+    if (given->attributes)
+        TL_TRY(parse_attributes(o->arena, given->attributes, &self->attributes, err));
+    /* Most members lie in the file of the one before. */
+    if (given->location && !(last && tl_streq(last->spec, given->location)))
+        TL_TRY(note_part(o, (stored_part){.spec = given->location, .is_location = true}, err));
+    if (given->array) {
+        TL_TRY(tl_array_require(given->array, TL_READ, err));
+        return reopen_array(o, given->array, &self->array, err);
+    }
+    TL_TRY(tl_arena_adopt(o->arena, self, clear_members, err));
+    for (size_t i = 0; i < given->member_count; i++) {
+        const tl_code rc = add_member(o, &given->members[i], self, err);
+        if (rc) return tl_wrap(err, rc, "In the member \"%s\"", given->members[i].name);
+    }
+    return TL_OK;
 }
 
 tl_code tl_operand_open(tl_job_operand *operand, tl_read_set *reads, unsigned flags, tl_member *out,
@@ -166,25 +241,30 @@ tl_code tl_operand_open(tl_job_operand *operand, tl_read_set *reads, unsigned fl
                  .flags = flags | job->safety | (operand->is_safe ? TL_SAFE : 0u)};
     *out = (tl_member){0};
     operand->parts = NULL;
-    if (!!given->spec + !!given->array + !!given->group != 1)
-        return tl_invalid(err, "A source is exactly one of a spec, an array and a group");
-    if ((given->array && given->array->transaction) ||
-        (given->group && tl_group_transaction(given->group)))
-        return tl_invalid(err,
-                          "A job runs outside transactions: commit, then pass an unbound handle");
-    if (operand->is_transient) TL_TRY(check_transient(operand, err));
-    TL_TRY(given->array   ? reopen_array(&o, given->array, &out->array, err)
-           : given->group ? reopen_group(&o, given->group, out, err)
-                          : open_spec(&o, given->spec, job->context, 0, out, err));
+    if (!!given->spec + !!given->array + !!given->group + !!given->members != 1)
+        return tl_invalid(err, "A source is exactly one of a spec, an array, a group and members");
+    TL_TRY(check_unbound(given, err));
+    TL_TRY(operand->is_transient ? assemble(&o, given, &operand->assembly, err)
+           : given->array        ? reopen_array(&o, given->array, &out->array, err)
+           : given->group        ? reopen_group(&o, given->group, out, err)
+                                 : open_spec(&o, given->spec, job->context, 0, out, err));
+    if (operand->is_transient) *out = tl_assembly_member(operand->assembly);
     if (!given->array || operand->is_transient) operand->spec = given->spec ? given->spec : "";
     return TL_OK;
+}
+
+const tl_json *tl_operand_attributes(const tl_job_operand *operand, const char *name)
+{
+    const tl_assembly *found = tl_assembly_find(operand->assembly, name);
+    return found && found->array ? found->attributes : NULL;
 }
 
 tl_code tl_operand_open_current(tl_job_operand *operand, tl_read_set *reads, tl_member *out,
                                 tl_error *err)
 {
     TL_TRY(tl_operand_open(operand, reads, TL_IGNORE_CONSOLIDATED, out, err));
-    const tl_code rc = out->group ? tl_future_join(tl_group_list_async(out->group), err) : TL_OK;
+    if (!out->group || operand->is_transient) return TL_OK;
+    const tl_code rc = tl_future_join(tl_group_list_async(out->group), err);
     return rc == TL_UNIMPLEMENTED || rc == TL_PERMISSION_DENIED
                ? tl_operand_open(operand, reads, 0, out, err)
                : rc;
@@ -223,20 +303,21 @@ tl_code tl_operand_visit_stores(const tl_job_operand *operand, tl_store_visitor 
     tl_context *context;
     tl_json *json;
     for (const stored_part *part = operand->parts; part; part = part->next) {
-        TL_TRY(tl_spec_normal_form(w.arena, part->spec, false, &json, err));
-        TL_TRY(visit_in(&w, json, part->context, err));
+        TL_TRY(tl_spec_normal_form(w.arena, part->spec, part->is_location, &json, err));
+        if (part->is_location) {
+            TL_TRY(tl_context_of_spec(w.arena, NULL, operand->job->context, &context, err));
+            TL_TRY(visit_store(&w, json, context, err));
+        } else {
+            TL_TRY(visit_in(&w, json, part->context, err));
+        }
     }
-    if (!operand->is_transient || !operand->given.location) return TL_OK;
-    TL_TRY(tl_spec_normal_form(w.arena, operand->given.location, true, &json, err));
-    TL_TRY(tl_context_of_spec(w.arena, NULL, operand->job->context, &context, err));
-    return visit_store(&w, json, context, err);
+    return TL_OK;
 }
 
 tl_code tl_operand_check_replace(const tl_job_operand *operand, const tl_kvstore *target,
                                  tl_error *err)
 {
-    const tl_operand *given = &operand->given;
-    if (!given->array || !given->array->driver->calls_out || given->location) return TL_OK;
+    if (!operand->may_read_anywhere) return TL_OK;
     return tl_fail(err, TL_FAILED_PRECONDITION,
                    "%s would be deleted before the source is read, and the source's functions may "
                    "read from it. Delete it first, or choose another target",

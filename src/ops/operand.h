@@ -13,9 +13,10 @@ typedef struct tl_job_operand {
     bool is_safe;
     /* It involves the caller's memory or functions, so nothing identifies its content. */
     bool is_transient;
+    bool may_read_anywhere; /* It has functions, and no location for them. */
     /* From tl_operand_open. */
     const char *spec;             /* "" for an open group, or if it is transient. */
-    const tl_json *attributes;    /* That were given, or NULL. */
+    tl_assembly *assembly;        /* If it is transient. */
     struct tl_stored_part *parts; /* The specs of all that it reads from stores. */
 } tl_job_operand;
 
@@ -32,7 +33,10 @@ tl_code tl_operand_open(tl_job_operand *operand, tl_read_set *reads, unsigned fl
 tl_code tl_operand_open_current(tl_job_operand *operand, tl_read_set *reads, tl_member *out,
                                 tl_error *err);
 
-/* After either: calls `visit` for the store of each array in it, and for its "location". */
+/* After either: the attributes that were given for the array with this name, or NULL. */
+const tl_json *tl_operand_attributes(const tl_job_operand *operand, const char *name);
+
+/* After either: calls `visit` for the store of each array in it, and for each "location". */
 typedef tl_code (*tl_store_visitor)(void *arg, const tl_kvstore *store, tl_error *err);
 tl_code tl_operand_visit_stores(const tl_job_operand *operand, tl_store_visitor visit, void *arg,
                                 tl_error *err);

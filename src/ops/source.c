@@ -93,7 +93,7 @@ static tl_code admit_group(tl_job_source *source, tl_arena *arena, const tl_node
         return expect_tensors(source, arena, manifest_in(attributes), "",
                               tl_arena_printf(arena, "%s%s", node->name, *node->name ? "/" : ""),
                               err);
-    return !*node->name && tl_streq(tl_group_driver(group), tl_default_format->name)
+    return !*node->name && !tl_group_is_assembled(group) && tl_streq(tl_group_driver(group), tl_default_format->name)
                ? find_enclosing(source, arena, tl_group_kvstore(group), err)
                : TL_OK;
 }
@@ -102,6 +102,8 @@ static tl_code admit_array(tl_job_source *source, tl_arena *arena, const tl_node
                            tl_error *err)
 {
     tl_array *array = node->member.array;
+    tl_entry *tensor = tl_table_find(&source->tensors, node->name, strlen(node->name));
+    if (tensor && array) tensor->value = tensor;
     while (array && array->driver->ops != &tl_chunked_ops)
         TL_TRY(tl_array_keep(arena, tl_array_base(array, &array, err), &array, err));
     if (!array) return TL_OK;
@@ -111,10 +113,7 @@ static tl_code admit_array(tl_job_source *source, tl_arena *arena, const tl_node
     /* The job has the driver to itself. After one look the metadata is in its read set. */
     TL_TRY(tl_recheck_array(driver, NULL, 0, err));
     driver->recheck.is_on = false;
-    tl_entry *tensor = tl_table_find(&source->tensors, node->name, strlen(node->name));
-    if (!tensor) return TL_OK;
-    tensor->value = tensor;
-    driver->fill_missing = false;
+    if (tensor) driver->fill_missing = false;
     return TL_OK;
 }
 

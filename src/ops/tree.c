@@ -5,9 +5,25 @@
 #include "runtime/future.h"
 #include "util/text.h"
 
-/* Members are opened several at a time, because each may cost a round trip. Links between folders
- * can form a loop, so the depth has an end. */
-enum { OPENED_AT_ONCE = 32, DEEPEST = 32 };
+/* Members are opened several at a time, because each may cost a round trip. */
+enum { OPENED_AT_ONCE = 32 };
+
+tl_assembly *tl_assembly_find(const tl_assembly *assembly, const char *name)
+{
+    while (assembly && *name) {
+        const size_t length = strcspn(name, "/");
+        const tl_entry *entry = tl_table_find(&assembly->members, name, length);
+        assembly = entry ? entry->value : NULL;
+        name += length + (name[length] == '/');
+    }
+    return (tl_assembly *)assembly;
+}
+
+tl_member tl_assembly_member(tl_assembly *assembly)
+{
+    if (!assembly) return (tl_member){0};
+    return (tl_member){.array = assembly->array, .group = assembly->array ? NULL : &assembly->group};
+}
 
 static void release_future(void *future)
 {
@@ -51,6 +67,10 @@ tl_code tl_tree_find(tl_arena *arena, const tl_group *group, const char *name, t
 {
     void *value;
     *out = (tl_member){0};
+    if (tl_group_is_assembled(group)) {
+        *out = tl_assembly_member(tl_assembly_find((const tl_assembly *)group, name));
+        return TL_OK;
+    }
     TL_TRY(await(arena, tl_group_find_async(group, name), &value, err));
     *out = *(tl_member *)value;
     return TL_OK;
@@ -70,6 +90,25 @@ typedef struct walk {
 
 static tl_code descend(walk w, tl_node *node, tl_error *err);
 
+static tl_node child_of(tl_arena *arena, const tl_node *parent, const char *name)
+{
+    return (tl_node){
+        .name = tl_arena_printf(arena, "%s%s%s", parent->name, parent->depth ? "/" : "", name),
+        .depth = parent->depth + 1};
+}
+
+static tl_code visit_assembled(walk w, tl_arena *arena, const tl_node *parent, tl_error *err)
+{
+    const tl_assembly *assembly = (const tl_assembly *)parent->member.group;
+    for (const tl_entry *entry = assembly->members.oldest; entry; entry = entry->newer) {
+        tl_node node = child_of(arena, parent, entry->key);
+        node.member = tl_assembly_member(entry->value);
+        TL_TRY(tl_arena_check(arena, tl_work_check(err), err));
+        TL_TRY(descend(w, &node, err));
+    }
+    return TL_OK;
+}
+
 /* Takes over the future that finds the member. */
 static tl_code visit_found(walk w, const tl_node *parent, const char *name, tl_future *found,
                            tl_error *err)
@@ -77,8 +116,7 @@ static tl_code visit_found(walk w, const tl_node *parent, const char *name, tl_f
     tl_arena arena = {0};
     tl_error failure;
     void *value;
-    tl_node node = {tl_arena_printf(&arena, "%s%s%s", parent->name, parent->depth ? "/" : "", name),
-                    parent->depth + 1};
+    tl_node node = child_of(&arena, parent, name);
     tl_code rc = await(&arena, found, &value, &failure);
     if (rc)
         node.failure = &failure;
@@ -97,9 +135,10 @@ static tl_code visit_found(walk w, const tl_node *parent, const char *name, tl_f
 static tl_code visit_members(walk w, tl_arena *arena, const tl_node *node, tl_error *err)
 {
     void *value;
-    if (node->depth >= DEEPEST)
+    if (node->depth >= TL_DEEPEST_GROUP)
         return tl_fail(err, TL_FAILED_PRECONDITION, "Groups are nested more than %d deep at \"%s\"",
-                       DEEPEST, node->name);
+                       TL_DEEPEST_GROUP, node->name);
+    if (tl_group_is_assembled(node->member.group)) return visit_assembled(w, arena, node, err);
     TL_TRY(await(arena, tl_group_list_async(node->member.group), &value, err));
     const tl_key_list *list = value;
     tl_code rc = TL_OK;
@@ -137,6 +176,11 @@ tl_code tl_tree_walk(tl_member root, tl_node_visitor visit, void *arg, tl_error 
 
 tl_code tl_member_attributes(tl_arena *arena, tl_member member, const tl_json **out, tl_error *err)
 {
+    if (member.group && tl_group_is_assembled(member.group)) {
+        const tl_json *given = ((const tl_assembly *)member.group)->attributes;
+        *out = given ? given : tl_json_object(arena);
+        return tl_arena_check(arena, TL_OK, err);
+    }
     tl_future *future = member.array ? tl_array_attributes_async(member.array)
                                      : tl_group_attributes_async(member.group, "");
     tl_code rc = tl_future_join(tl_future_retain(future), err);

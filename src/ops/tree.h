@@ -2,9 +2,35 @@
 #ifndef TL_OPS_TREE_H
 #define TL_OPS_TREE_H
 
-#include "tensorlith/group.h"
-#include "util/arena.h"
-#include "json/json.h"
+#include "group/group.h"
+#include "util/table.h"
+
+/* Links between folders can form a loop, so the depth has an end. */
+enum { TL_DEEPEST_GROUP = 32 };
+
+/* An array or a group that a job's caller has put together from open arrays. As a group it has no
+ * store and no catalog, so only the functions of this file can look into it. */
+typedef struct tl_assembly {
+    tl_group group; /* Unless it has an array. */
+    tl_array *array;
+    const tl_json *attributes; /* May be NULL. */
+    tl_table members;          /* The tl_assembly of each name, in the caller's order. */
+} tl_assembly;
+
+static inline bool tl_group_is_assembled(const tl_group *group)
+{
+    return !group->catalog;
+}
+
+/* How an error names a group. */
+static inline tl_key_text tl_group_show(const tl_group *group)
+{
+    return tl_group_is_assembled(group) ? (tl_key_text){"The source"} : tl_kv_show(group->store, "");
+}
+
+/* The member with this name, which may have slashes, or for "" the assembly itself. May be NULL. */
+tl_assembly *tl_assembly_find(const tl_assembly *assembly, const char *name);
+tl_member tl_assembly_member(tl_assembly *assembly);
 
 /* Opens a path, URL or JSON spec for reading, and sets one member of `out`, which the arena holds.
  * `flags` may have TL_IGNORE_CONSOLIDATED and TL_SAFE. These calls wait for futures, so make them
@@ -31,7 +57,7 @@ typedef struct tl_node {
 typedef tl_code (*tl_node_visitor)(void *arg, tl_node *node, tl_error *err);
 
 /* Visits the root and every member at any depth, one at a time: a group before its members, and
- * those in the order of their names. The first failure of a visit or a listing ends the walk. */
+ * those of a stored one by name. The first failure of a visit or a listing ends the walk. */
 tl_code tl_tree_walk(tl_member root, tl_node_visitor visit, void *arg, tl_error *err);
 
 /* For a visitor that cannot go on without the member: fails with its failure, if it has one. */

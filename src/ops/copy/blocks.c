@@ -11,39 +11,10 @@
 /* The chunks that should be on their way at once, to keep a network or a disk busy. */
 enum { REMOTE_CHUNKS = 64, LOCAL_CHUNKS_PER_CORE = 4 };
 
-typedef struct limited {
-    tl_copy *copy;
-    tl_step body;
-} limited;
-
-static tl_code run_limited(void *arg, tl_future *future, tl_error *err)
-{
-    const limited *l = arg;
-    return l->body(l->copy, err);
-}
-
-static void leave_to_caller(void *arg)
-{
-}
-
-/* A job holds no budget, so work that needs one is an operation of its own. */
+/* The first lane has a quarter of the budget. The others are admitted as they start. */
 tl_code tl_copy_within_limits(tl_copy *c, tl_step body, tl_error *err)
 {
-    limited l = {c, body};
-    tl_future *future = tl_future_create(run_limited, leave_to_caller, &l);
-    tl_task *task = tl_future_task(future);
-    if (task) task->work.limits = c->limits;
-    if (task) task->cost = c->memory.limit / 4;
-    tl_future_start(future);
-    for (int64_t done = 0, total = 0, over = false; !over;) {
-        const int64_t old_done = done, old_total = total;
-        if (tl_work_check(NULL)) tl_future_cancel(future);
-        over = tl_future_wait(future, 0.02);
-        tl_future_progress(future, &done, &total);
-        tl_work_expect(total - old_total);
-        tl_work_advance(done - old_done);
-    }
-    return tl_future_consume(future, err);
+    return tl_job_run_in_budget(&c->base, c->base.memory.limit / 4, body, c, err);
 }
 
 static tl_code view_of(tl_arena *arena, const tl_array *array, const tl_box *box, tl_array **out,
@@ -92,7 +63,7 @@ static tl_code convert(block *b, const tl_box *box, tl_error *err)
     if (!rc) rc = view_of(&arena, pass->to, box, &to, err);
     /* A large target would push out of the page cache what is still to be read. */
     const bool is_bulk =
-        tl_pass_is_last(pass) && tl_item_bytes(pass->item, NULL) > b->copy->memory.limit;
+        tl_pass_is_last(pass) && tl_item_bytes(pass->item, NULL) > b->copy->base.memory.limit;
     tl_scope scope, counting;
     tl_scope_enter(&scope, &tl_writing_in_bulk, is_bulk ? b : NULL);
     tl_scope_enter(&counting, &tl_counting_objects, (void *)&b->objects);
@@ -282,7 +253,7 @@ static tl_code run_passes(tl_copy *c, tl_copy_pass **passes, size_t count, bool 
                                 tl_max(from->working_set, to->working_set));
     }
     lanes l = {c, passes, count, reads_only};
-    return tl_parallel_for(tl_clamp(c->memory.limit / 4 * 3 / cost, 1, wanted), cost, run_lane, &l,
+    return tl_parallel_for(tl_clamp(c->base.memory.limit / 4 * 3 / cost, 1, wanted), cost, run_lane, &l,
                            err);
 }
 

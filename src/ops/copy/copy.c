@@ -53,23 +53,19 @@ static tl_code parse_options(tl_copy *c, tl_error *err)
     return TL_OK;
 }
 
-/* Without the option, the budget is that of the source's context, or else of the job's. Functions
- * may use arrays under either, so a copy that calls them must not hold those. */
+/* The array that needs most decides: one of functions before a stored one. */
 static void choose_limits(tl_copy *c)
 {
-    const tl_limits *given = &c->base.limits;
-    bool calls_out = false;
+    const tl_driver *chosen = NULL;
     for (size_t i = 0; i < c->count; i++) {
         if (c->items[i]->attributes) continue;
-        c->limits = c->items[i]->original.array->driver->limits;
-        calls_out = c->items[i]->original.array->driver->calls_out;
+        const tl_driver *driver = c->items[i]->original.array->driver;
+        if (!chosen || !chosen->calls_out ||
+            (driver->calls_out && driver->working_set > chosen->working_set))
+            chosen = driver;
     }
-    if (!c->limits.compute) c->limits.compute = given->compute;
-    if (given->memory && (calls_out || !c->limits.memory)) c->limits.memory = given->memory;
-    tl_work *own = tl_work_enter(&(tl_work){.limits = c->limits});
-    c->memory.limit = c->wanted.memory ? c->wanted.memory : tl_pool_budget();
-    tl_work_enter(own);
-    if (c->wanted.memory || (calls_out && given->memory)) c->limits.memory = &c->memory;
+    tl_job_choose_budget(&c->base, chosen ? chosen->limits : (tl_limits){0},
+                         chosen && chosen->calls_out, c->wanted.memory);
 }
 
 static tl_code start_afresh(tl_copy *c, tl_error *err)

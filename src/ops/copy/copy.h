@@ -63,8 +63,6 @@ typedef struct tl_copy {
     const tl_json *part;
     const char *claim; /* The owner that the step "begin" reported, or NULL. */
     bool holds;        /* The claim stays live after that step. */
-    tl_semaphore memory;
-    tl_limits limits;
 
     tl_job_source input;
     const tl_kvstore *source_store;

@@ -49,7 +49,7 @@ static tl_code add_array(tl_copy *c, const char *name, const tl_array *array, tl
     }
     TL_TRY(add_item(c, name, &item, err));
     TL_TRY(tl_item_wrap(item, tl_original_of(arena, array, &item->original, err), err));
-    tl_json_set_defaults(arena, item->original.attributes, c->input.operand.attributes);
+    tl_json_set_defaults(arena, item->original.attributes, tl_operand_attributes(&c->input.operand, name));
     item->is_coordinate = item->parent && tl_array_rank(array) == 1 &&
                           tl_streq(item->original.array->transform->dims[0].label,
                                    name + strlen(item->parent->folder));
@@ -85,6 +85,7 @@ static tl_code examine_folder(tl_copy *c, const tl_item *item, const tl_group *g
     strays found = {.copy = c, .group = item};
     tl_consolidated consolidated;
     const tl_kvstore *store = tl_group_kvstore(group);
+    if (tl_group_is_assembled(group)) return TL_OK;
     TL_TRY(tl_find_kind(tl_group_driver(group), &kind, &found.format, err));
     if (!found.format || !found.format->group_key || c->part) return TL_OK;
     tl_code rc = tl_kv_list(store, "",
@@ -304,9 +305,10 @@ static tl_code design_array(tl_copy *c, tl_item *item, tl_error *err)
     tl_wanted wanted = c->wanted;
     if (keeps_type(item)) wanted.dtype = NULL;
     /* Where no attribute marks xarray's variables, they are the named arrays of plain groups. */
-    if (item->parent && original->stored && !original->stored->format->labels_attribute)
+    if (item->parent && !(original->stored && original->stored->format->labels_attribute))
         original->is_variable = !tl_multiscales->level_path(item->parent->attributes, 0) &&
-                                (original->names || !tl_array_rank(original->array));
+                                (original->names || !tl_array_rank(original->array) ||
+ (!original->stored && *original->array->transform->dims[0].label));
     if (!c->place.format->create) return tl_copy_design_file(c, item, &wanted, err);
     TL_TRY(tl_target_design(arena, &c->place, item->folder, original, &wanted, &item->target, err));
     tl_chunked *driver = (tl_chunked *)item->target.array->driver;
@@ -353,10 +355,11 @@ static tl_code avoid(void *arg, const tl_kvstore *store, tl_error *err)
 static tl_code check_overlap(tl_copy *c, tl_error *err)
 {
     TL_TRY(avoid(c, c->source_store, err));
+    const tl_item *root = c->items[0];
+    if (c->input.operand.is_transient || (!root->attributes && !root->original.stored))
+        TL_TRY(tl_operand_visit_stores(&c->input.operand, avoid, c, err));
     for (size_t i = 0; i < c->count; i++) {
         const tl_item *item = c->items[i];
-        if (!item->attributes && !item->original.stored)
-            TL_TRY(tl_operand_visit_stores(&c->input.operand, avoid, c, err));
         if (!item->parent) continue;
         if (!item->attributes) TL_TRY(avoid(c, item->original.array->driver->kvstore, err));
         if (c->place.format->group_key)

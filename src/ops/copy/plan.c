@@ -65,8 +65,8 @@ int64_t tl_copy_limit(const tl_copy *c, const tl_item *item)
     const tl_planner b = planner_of(item);
     tl_grid reads;
     source_grid(item, &reads);
-    return tl_max(tl_min(c->memory.limit / 8, LARGEST_BLOCK),
-                  tl_min(tl_block_bytes(&b, &reads), c->memory.limit / 3));
+    return tl_max(tl_min(c->base.memory.limit / 8, LARGEST_BLOCK),
+                  tl_min(tl_block_bytes(&b, &reads), c->base.memory.limit / 3));
 }
 
 /* How many times each of `reads` is decoded. */

@@ -18,10 +18,12 @@ typedef struct sample {
 } sample;
 
 typedef struct pair {
+    tl_job *job;
     const tl_diff_options *options;
     tl_driver *drivers[2];
     tl_transform *maps[2]; /* From the positions of the first array. */
     tl_blocks blocks;
+    int64_t cost; /* The bytes that comparing one block holds. */
     /* Under the lock. */
     tl_arena *arena;
     int64_t different, listed;
@@ -78,7 +80,7 @@ static int64_t plan_blocks(pair *p)
         .domain = p->blocks.domain,
         .position_bytes = (double)(a->size + (a == b ? 0 : tl_max(a->size, b->size)) + b->size),
         .usual = USUAL_BLOCK,
-        .limit = tl_pool_budget() / 3};
+        .limit = p->job->memory.limit / 3};
     tl_grid units, other;
     tl_grid_in_view(&p->drivers[0]->read_grid, p->maps[0], &units);
     tl_grid_in_view(&p->drivers[1]->read_grid, p->maps[1], &other);
@@ -192,19 +194,25 @@ static tl_code count_vacant(pair *p, tl_error *err)
     return TL_OK;
 }
 
+static tl_code compare_blocks(void *arg, tl_error *err)
+{
+    pair *p = arg;
+    return tl_blocks_visit(&p->blocks, p->cost, compare_block, p, err);
+}
+
 static tl_code compare_all(pair *p, tl_error *err)
 {
     const tl_dtype *a = p->drivers[0]->dtype;
     p->first = malloc((size_t)(p->options->limit + 1) * sizeof *p->first);
     if (!p->first) return tl_no_memory(err);
-    const int64_t cost =
+    p->cost =
         plan_blocks(p) + tl_max(p->drivers[0]->working_set, p->drivers[1]->working_set);
     for (int side = 0; side < 2; side++)
         TL_TRY(tl_blocks_choose_stored(&p->blocks, p->drivers[side], p->maps[side], err));
     TL_TRY(count_vacant(p, err));
     tl_work_expect(
         tl_min(tl_mul_saturated(tl_blocks_elements(&p->blocks), a->size), TL_GIB * TL_MIB));
-    return tl_blocks_visit(&p->blocks, cost, compare_block, p, err);
+    return tl_job_run_in_budget(p->job, p->cost, compare_blocks, p, err);
 }
 
 static const tl_json *distance_to_json(const pair *p)
@@ -263,13 +271,14 @@ static tl_code diff(pair *p, const tl_array *const *arrays, tl_arena *scratch, t
     return TL_OK;
 }
 
-tl_code tl_diff_arrays(tl_arena *arena, const tl_array *a, const tl_array *b,
+tl_code tl_diff_arrays(tl_job *job, const tl_array *a, const tl_array *b,
                        const tl_diff_options *options, tl_json *entry, tl_error *err)
 {
     tl_arena scratch = {0};
-    pair p = {options, .arena = arena};
+    pair p = {.job = job, .options = options, .arena = &job->arena};
+    tl_job_choose_budget(job, (tl_limits){0}, a->driver->calls_out || b->driver->calls_out, 0);
     const tl_code rc = diff(&p, (const tl_array *[]){a, b}, &scratch, entry, err);
     free(p.first);
     tl_blocks_clear(&p.blocks);
-    return tl_arena_check(arena, tl_arena_finish(&scratch, rc, err), err);
+    return tl_arena_check(p.arena, tl_arena_finish(&scratch, rc, err), err);
 }

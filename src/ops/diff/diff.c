@@ -61,7 +61,7 @@ static tl_code compare_with_namesake(job *j, tl_arena *scratch, const tl_node *n
     tl_json *entry = tl_json_object(arena);
     tl_json_set_str(arena, entry, "name", node->name);
     tl_json_push(arena, j->arrays, entry);
-    TL_TRY(tl_diff_arrays(arena, node->member.array, other.array, &j->options, entry, err));
+    TL_TRY(tl_diff_arrays(&j->base, node->member.array, other.array, &j->options, entry, err));
     j->equal &= tl_json_is_true(tl_json_get(entry, "equal"));
     return TL_OK;
 }

@@ -3,14 +3,15 @@
 #define TL_OPS_DIFF_DIFF_H
 
 #include "array/driver.h"
+#include "ops/job.h"
 
 typedef struct tl_diff_options {
     double atol, rtol;
     int64_t limit;
 } tl_diff_options;
 
-/* Adds the members from "equal" on to one entry of the report's "arrays". The arena holds them. */
-tl_code tl_diff_arrays(tl_arena *arena, const tl_array *a, const tl_array *b,
+/* Adds the members from "equal" on to one entry of the report's "arrays". The job's arena holds them. */
+tl_code tl_diff_arrays(tl_job *job, const tl_array *a, const tl_array *b,
                        const tl_diff_options *options, tl_json *entry, tl_error *err);
 
 #endif

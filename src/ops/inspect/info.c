@@ -84,12 +84,12 @@ static tl_code refuse_group(tl_arena *arena, tl_member root, tl_error *err)
     suggestions s = {0};
     tl_tree_walk(root, suggest, &s, err);
     const char *names = tl_builder_keep(&s.names, arena);
-    const tl_format *format = root.group->catalog->format;
-    const char *hint = s.count && format->container
+    const tl_format *format = tl_group_is_assembled(root.group) ? NULL : root.group->catalog->format;
+    const char *hint = s.count && format && format->container
                            ? tl_arena_printf(arena, ", as in 'PATH|%s:NAME'", format->scheme)
                            : "";
     return tl_fail(err, TL_FAILED_PRECONDITION, "%s is a group, not an array%s%s",
-                   tl_kv_show(tl_group_kvstore(root.group), "").text, names, hint);
+                   tl_group_show(root.group).text, names, hint);
 }
 
 tl_code tl_inspection_select(tl_inspection *job, const tl_array **out, tl_error *err)

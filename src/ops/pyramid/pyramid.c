@@ -321,7 +321,7 @@ static tl_code build(job *j, tl_future *future, tl_error *err)
     if (root.array)
         TL_TRY(tl_job_source_admit(&j->input, &(tl_node){.name = "", .member = root}, err));
     TL_TRY(tl_pyramid_read_source(p, root, j->options, err));
-    tl_json_set_defaults(arena, p->source.attributes, j->input.operand.attributes);
+    tl_json_set_defaults(arena, p->source.attributes, tl_operand_attributes(&j->input.operand, ""));
     const tl_driver *source = p->source.array->driver;
     const tl_semaphore *memory = source->calls_out ? NULL : source->limits.memory;
     j->budget.limit = j->wanted.memory ? j->wanted.memory

@@ -253,6 +253,8 @@ static tl_code list_files(finder *s, tl_error *err)
 static tl_code find_root(finder *s, tl_member *source, tl_error *err)
 {
     const tl_kind *kind;
+    if (source->group && tl_group_is_assembled(source->group))
+        return tl_invalid(err, "Only a stored group can be verified");
     if (source->array) TL_TRY(find_stored(s->arena, &source->array, err));
     s->store = source->array ? tl_array_kvstore(source->array) : tl_group_kvstore(source->group);
     TL_TRY(tl_find_kind(source->array ? tl_array_driver(source->array)
@@ -294,6 +296,13 @@ static tl_code check_subject(void *subjects, int64_t index, tl_error *err)
     return tl_subject_check((tl_subject *)subjects + index, err);
 }
 
+static tl_code check_subjects(void *arg, tl_error *err)
+{
+    const tl_builder *subjects = arg;
+    return tl_parallel_for((int64_t)(subjects->length / sizeof(tl_subject)), 4 * TL_MIB,
+                           check_subject, subjects->data, err);
+}
+
 /* The manifests lie in the source, which is not held to a version while they change. */
 static tl_code store_records(tl_verification *job, tl_error *err)
 {
@@ -311,7 +320,10 @@ static tl_code check(finder *s, tl_json *report, tl_error *err)
     tl_subject *subjects = (void *)s->subjects.data;
     const size_t count = s->subjects.length / sizeof *subjects;
     for (size_t i = 0; i < count; i++) tl_subject_expect(&subjects[i]);
-    TL_TRY(tl_parallel_for((int64_t)count, 4 * TL_MIB, check_subject, subjects, err));
+    int64_t cost = 0;
+    for (size_t i = 0; i < count; i++) cost = tl_max(cost, subjects[i].driver->base.working_set);
+    tl_job_choose_budget(&job->base, (tl_limits){0}, false, 0);
+    TL_TRY(tl_job_run_in_budget(&job->base, cost, check_subjects, &s->subjects, err));
     bool same;
     TL_TRY(tl_compare_keys(job, report, &same, err));
     TL_TRY(tl_job_source_validate(&job->input, TL_OK, err));

@@ -51,7 +51,11 @@ static void a_failed_allocation_is_an_error(void)
     OK(tl_array_concat(layers, 2, tl_dim_at(0), NULL, &joined, ERR));
     OK(tl_array_cast(keep_array(joined), tl_dtype_find("int32"), &wide, ERR));
     OK(tl_array_downsample(keep_array(wide), (int64_t[]){2}, "max", &half, ERR));
-    const tl_operand source = {.array = keep_array(half), .attributes = "{}"};
+    const tl_operand view = {.name = "half", .array = keep_array(half), .attributes = "{}"},
+                     members[] = {{.name = "inner", .members = &view, .member_count = 1},
+                                  {.name = "stored", .array = sparse}},
+                     group = {.members = members, .member_count = 2, .attributes = "{\"a\":1}"},
+                     source = tl_streq(test_variant, "group") ? group : view;
     bool fired = true;
     for (int64_t n = 0; fired; n++) {
         tl_context *context;
@@ -72,8 +76,17 @@ static void a_failed_allocation_is_an_error(void)
 static void refuses_what_is_no_operand(void)
 {
     tl_array *array = in_memory((uint8_t[]){1}, 1);
-    const tl_operand bad[] = {
-        {0}, {.spec = "a", .array = array}, {.array = array, .attributes = "1"}};
+    const tl_operand twins[] = {{.name = "a", .array = array}, {.name = "a", .array = array}};
+    tl_operand loop = {.name = "a", .member_count = 1};
+    loop.members = &loop;
+    const tl_operand bad[] = {{0},
+                              {.spec = "a", .array = array},
+                              {.array = array, .attributes = "1"},
+                              {.array = array, .members = twins},
+                              {.members = twins, .member_count = 2},
+                              {.members = &(tl_operand){.array = array}, .member_count = 1},
+                              {.members = &(tl_operand){.name = "a", .spec = "a"}, .member_count = 1},
+                              loop};
     for (size_t i = 0; i < TL_COUNT(bad); i++)
         EXPECT(TL_INVALID_ARGUMENT,
                tl_future_consume(tl_copy_from_async(&bad[i], in_folder("t"), NULL, NULL), ERR));
@@ -103,13 +116,44 @@ static void a_job_runs_under_the_limits_of_its_context(void)
     OK(tl_future_consume(tl_job_start(job, expect_limits), ERR));
 }
 
+static atomic_int holders;
+
+static tl_code hold_alone(void *arg, tl_error *err)
+{
+    const bool is_alone = ++holders == 1;
+    const tl_code rc = tl_work_sleep(0.02, err);
+    holders--;
+    return is_alone ? rc : tl_invalid(err, "Another job holds most of the memory too");
+}
+
+static tl_code take_most_memory(void *arg, tl_future *future, tl_error *err)
+{
+    tl_job *job = arg;
+    tl_job_choose_budget(job, (tl_limits){0}, false, 0);
+    return tl_job_run_in_budget(job, job->memory.limit / 3 * 2, hold_alone, NULL, err);
+}
+
+static void jobs_in_one_context_share_its_memory(void)
+{
+    tl_context *context;
+    tl_future *jobs[4];
+    OK(tl_context_create(text("{'memory_limit':{'total_bytes_limit':30000000}}"), NULL, &context,
+                         ERR));
+    for (size_t i = 0; i < TL_COUNT(jobs); i++)
+        jobs[i] = tl_job_start(tl_job_create(sizeof(tl_job), context), take_most_memory);
+    tl_context_release(context);
+    for (size_t i = 0; i < TL_COUNT(jobs); i++) OK(tl_future_consume(jobs[i], ERR));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(copies_a_view_of_memory_and_a_store),
-        TEST(a_failed_allocation_is_an_error),
+        TEST_WITH(a_failed_allocation_is_an_error, "view"),
+TEST_WITH(a_failed_allocation_is_an_error, "group"),
         TEST(refuses_what_is_no_operand),
         TEST(a_job_runs_under_the_limits_of_its_context),
+        TEST(jobs_in_one_context_share_its_memory),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

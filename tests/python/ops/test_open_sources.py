@@ -97,8 +97,103 @@ def test_zarr_dask_and_xarray(tmp_path):
     assert tl.pyramid(labelled, tmp_path / "p.zarr", levels=2)["levels"][1]["shape"] == [12, 8]
     with pytest.raises(ValueError, match="source"):
         tl.copy(theirs, tmp_path / "z", overwrite=True)
-    with pytest.raises(TypeError, match="one array of a Dataset"):
-        tl.copy(labelled.to_dataset(name="v"), tmp_path / "d.zarr")
+
+
+def dataset():
+    days = np.arange("2020-02-27", 24, dtype="M8[D]").astype("M8[ns]")
+    return xarray.Dataset(
+        {
+            "count": (("time", "x"), DATA, {"units": "1"}),
+            "heat": (("time", "x"), dask.array.from_array(np.where(DATA, DATA, np.nan), (8, 4))),
+            "gain": 2.5,
+        },
+        {"time": days, "name": ("x", list("abcdefghijklmnop")), "pole": ("p", [0, 1])},
+        {"title": "weather"},
+    )
+
+
+@pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning")
+@pytest.mark.parametrize("format", ["zarr2", "zarr3"])
+def test_an_xarray_dataset_is_a_group(tmp_path, format):
+    tl.copy(dataset(), tmp_path / "a", format=format)
+    copy = xarray.open_zarr(tmp_path / "a", consolidated=False)
+    xarray.testing.assert_identical(copy, dataset())
+    assert copy.heat.encoding["chunks"] == (8, 4)
+    assert tl.diff(dataset(), tmp_path / "a")["equal"]
+    report = tl.diff(copy, dataset().drop_vars("gain").assign(count=dataset()["count"] * 2))
+    assert report["only_in_a"] == ["gain"]
+    assert [one["name"] for one in report["arrays"] if not one["equal"]] == ["count"]
+    tl.copy(copy, tmp_path / "b", select="x=2:5")
+    part = xarray.open_zarr(tmp_path / "b", consolidated=False)
+    xarray.testing.assert_identical(part, dataset().isel(x=slice(2, 5)))
+    with pytest.raises(ValueError, match="overlaps the source"):
+        tl.copy(copy, tmp_path / "a", overwrite=True)
+
+
+def test_an_xarray_tree_keeps_its_levels(tmp_path):
+    leaf = xarray.Dataset({"a": ("x", [1.5, 2])}, attrs={"level": 2})
+    nodes = {"/": xarray.Dataset(coords={"x": [10, 20]}), "/one/two": leaf, "/z": None}
+    tree = xarray.DataTree.from_dict(nodes)
+    tl.copy(tree, tmp_path / "a.zarr")
+    copy = xarray.open_datatree(tmp_path / "a.zarr", engine="zarr", consolidated=False)
+    xarray.testing.assert_identical(copy, tree)
+    with pytest.raises(ValueError, match='"a/b".*cannot be the name'):
+        tl.copy(leaf.rename(a="a/b"), tmp_path / "b.zarr")
+    with pytest.raises(TypeError, match='In the member "a"'):
+        tl.copy(xarray.Dataset({"a": ("x", [{}, {}])}), tmp_path / "b.zarr")
+
+
+@pytest.mark.parametrize(("version", "format"), [(2, "zarr3"), (3, "zarr2")])
+def test_a_zarr_group_keeps_its_missing_values(tmp_path, version, format):
+    data = xarray.Dataset({"v": ("x", [0, np.nan, 1.5]), "n": ("x", [0, 1, 2])}, attrs={"a": [1]})
+    packing = {"v": {"dtype": "float32", "_FillValue": -9, "scale_factor": 0.5}}
+    data.to_zarr(tmp_path / "z", zarr_format=version, encoding=packing, consolidated=False)
+    theirs = zarr.open_group(tmp_path / "z")
+    theirs.create_group("inner", attributes={"b": 2})
+    tl.copy(theirs, tmp_path / "a", format=format)
+    xarray.testing.assert_identical(xarray.open_zarr(tmp_path / "a", consolidated=False), data)
+    assert dict(zarr.open_group(tmp_path / "a")["inner"].attrs) == {"b": 2}
+    assert tl.verify(theirs)["arrays"] == 2
+    with pytest.raises(ValueError, match="overlaps the source"):
+        tl.copy(theirs, tmp_path / "z/inner/copy")
+
+
+def test_an_image_in_a_zarr_group_is_shown_and_built_again(tmp_path):
+    tl.pyramid(DATA, tmp_path / "p", axes="yx", levels=2, voxel_size=["3nm", "4nm"])
+    image = zarr.open_group(tmp_path / "p")
+    assert tl.pyramid(image, tmp_path / "q", levels=2)["levels"][1]["scale"] == [6, 8]
+    assert tl.diff(image, tmp_path / "q")["equal"]
+    assert tl.show(image, tmp_path / "a.png")["height"] == 24
+    tl.copy(image, tmp_path / "r", format="zarr2")
+    assert zarr.open_group(tmp_path / "r").attrs["multiscales"][0]["version"] == "0.4"
+    for job in tl.show, tl.pyramid:
+        with pytest.raises(ValueError, match="The source is a group"):
+            job(dataset(), tmp_path / "b.png")
+    with pytest.raises(ValueError, match="Only a stored group"):
+        tl.verify(dataset())
+
+
+def test_an_hdf5_file_is_a_group(tmp_path):
+    h5py = pytest.importorskip("h5py")
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.attrs["title"] = "scan"
+        file["x"] = np.arange(16.0)
+        file["x"].make_scale()
+        raw = file.create_dataset("raw", data=DATA, chunks=(6, 8))
+        raw.dims[0].label, raw.attrs["gain"] = "y", np.float32(2)
+        raw.dims[1].attach_scale(file["x"])
+        file["notes/names"] = ["a", "é"]
+        file["notes/up"], file["broken"] = file["/"], h5py.SoftLink("/nowhere")
+        with pytest.warns(tl.ConversionWarning, match='"up" leads to a group|"broken" is no group'):
+            assert len(tl.copy(file, tmp_path / "a.zarr")["warnings"]) == 2
+        assert tl.diff(file, tmp_path / "a.zarr")["equal"]
+    expected = xarray.Dataset(
+        {"raw": (("y", "x"), DATA, {"gain": 2})}, {"x": np.arange(16.0)}, {"title": "scan"}
+    )
+    copy = xarray.open_zarr(tmp_path / "a.zarr", consolidated=False)
+    xarray.testing.assert_identical(copy, expected)
+    assert copy.raw.encoding["chunks"] == (6, 8)
+    assert zarr.open_group(tmp_path / "a.zarr")["notes/names"][:].tolist() == ["a", "é"]
 
 
 def test_values_are_not_changed_silently(tmp_path):

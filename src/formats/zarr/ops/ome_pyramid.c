@@ -72,7 +72,7 @@ static void warn_of_the_rest(tl_pyramid *p, const tl_json *attributes)
 static tl_code open_image(tl_pyramid *p, tl_member *root, const tl_json **axes, tl_error *err)
 {
     const tl_json *attributes;
-    const tl_key_text where = tl_kv_show(tl_group_kvstore(root->group), "");
+    const tl_key_text where = tl_group_show(root->group);
     TL_TRY(tl_member_attributes(p->arena, *root, &attributes, err));
     warn_of_the_rest(p, attributes);
     const tl_json *image = tl_ome_image(attributes),
