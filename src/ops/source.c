@@ -93,7 +93,8 @@ static tl_code admit_group(tl_job_source *source, tl_arena *arena, const tl_node
         return expect_tensors(source, arena, manifest_in(attributes), "",
                               tl_arena_printf(arena, "%s%s", node->name, *node->name ? "/" : ""),
                               err);
-    return !*node->name && !tl_group_is_assembled(group) && tl_streq(tl_group_driver(group), tl_default_format->name)
+    return !*node->name && !tl_group_is_assembled(group) &&
+                   tl_streq(tl_group_driver(group), tl_default_format->name)
                ? find_enclosing(source, arena, tl_group_kvstore(group), err)
                : TL_OK;
 }

@@ -22,7 +22,8 @@ tl_assembly *tl_assembly_find(const tl_assembly *assembly, const char *name)
 tl_member tl_assembly_member(tl_assembly *assembly)
 {
     if (!assembly) return (tl_member){0};
-    return (tl_member){.array = assembly->array, .group = assembly->array ? NULL : &assembly->group};
+    return (tl_member){.array = assembly->array,
+                       .group = assembly->array ? NULL : &assembly->group};
 }
 
 static void release_future(void *future)

@@ -25,7 +25,8 @@ static inline bool tl_group_is_assembled(const tl_group *group)
 /* How an error names a group. */
 static inline tl_key_text tl_group_show(const tl_group *group)
 {
-    return tl_group_is_assembled(group) ? (tl_key_text){"The source"} : tl_kv_show(group->store, "");
+    return tl_group_is_assembled(group) ? (tl_key_text){"The source"}
+                                        : tl_kv_show(group->store, "");
 }
 
 /* The member with this name, which may have slashes, or for "" the assembly itself. May be NULL. */

@@ -189,7 +189,10 @@ def _xarray_members(source: Any, attributes: dict[str, Any]) -> Iterator[tuple[A
         attributes["coordinates"] = shared["coordinates"]
     for name, variable in variables.items():
         is_object = variable.dtype == object
-        yield name, xarray.coding.times.CFDatetimeCoder().encode(variable) if is_object else variable
+        yield (
+            name,
+            xarray.coding.times.CFDatetimeCoder().encode(variable) if is_object else variable,
+        )
     yield from source.children.items() if is_tree else ()
 
 

@@ -253,12 +253,11 @@ static tl_code run_passes(tl_copy *c, tl_copy_pass **passes, size_t count, bool 
                                 tl_max(from->working_set, to->working_set));
     }
     lanes l = {c, passes, count, reads_only};
-    return tl_parallel_for(tl_clamp(c->base.memory.limit / 4 * 3 / cost, 1, wanted), cost, run_lane, &l,
-                           err);
+    return tl_parallel_for(tl_clamp(c->base.memory.limit / 4 * 3 / cost, 1, wanted), cost, run_lane,
+                           &l, err);
 }
 
-/* Adds a pass to the progress. */
-static void expect(tl_copy *c, const tl_copy_pass *pass, bool all_done)
+void tl_copy_expect(tl_copy *c, const tl_copy_pass *pass, bool all_done)
 {
     int64_t total = 0, done = 0;
     const bool uniform = !pass->hulls && !c->done.count;
@@ -301,7 +300,7 @@ tl_code tl_copy_rehearse(void *arg, tl_error *err)
     tl_copy_pass **passes;
     size_t count;
     TL_TRY(list_passes(arg, may_not_fit, &passes, &count, err));
-    for (size_t i = 0; i < count; i++) expect(arg, passes[i], false);
+    for (size_t i = 0; i < count; i++) tl_copy_expect(arg, passes[i], false);
     return run_passes(arg, passes, count, true, err);
 }
 
@@ -311,17 +310,14 @@ static bool is_direct(const tl_item *item)
 }
 
 /* A temporary array goes as soon as the record shows that nothing needs it. */
-static tl_code copy_in_passes(tl_copy *c, tl_item *item, tl_error *err)
+tl_code tl_copy_run_pass(tl_copy *c, tl_copy_pass *pass, tl_error *err)
 {
-    for (tl_copy_pass *pass = item->passes; pass < item->passes + item->pass_count; pass++) {
-        const bool last = tl_pass_is_last(pass), needed = tl_pass_is_needed(c, pass);
-        if (!last) TL_TRY(tl_temporary_open(c, pass, err));
-        if (!last && needed) TL_TRY(tl_temporary_mark(c, pass, err));
-        if (needed) TL_TRY(run_passes(c, &pass, 1, false, err));
-        TL_TRY(tl_copy_record(c, err));
-        if (pass > item->passes) TL_TRY(tl_temporary_erase(c, pass - 1, err));
-    }
-    return TL_OK;
+    const bool last = tl_pass_is_last(pass), needed = tl_pass_is_needed(c, pass);
+    if (!last) TL_TRY(tl_temporary_open(c, pass, err));
+    if (!last && needed) TL_TRY(tl_temporary_mark(c, pass, err));
+    if (needed) TL_TRY(run_passes(c, &pass, 1, false, err));
+    TL_TRY(tl_copy_record(c, err));
+    return pass > pass->item->passes ? tl_temporary_erase(c, pass - 1, err) : TL_OK;
 }
 
 tl_code tl_copy_blocks(void *arg, tl_error *err)
@@ -333,10 +329,12 @@ tl_code tl_copy_blocks(void *arg, tl_error *err)
     TL_TRY(list_passes(c, is_direct, &passes, &count, err));
     for (size_t i = 0; i < c->count; i++)
         for (int p = 0; p < c->items[i]->pass_count; p++)
-            expect(c, &c->items[i]->passes[p], !tl_pass_is_needed(c, &c->items[i]->passes[p]));
+            tl_copy_expect(c, &c->items[i]->passes[p],
+                           !tl_pass_is_needed(c, &c->items[i]->passes[p]));
     TL_TRY(run_passes(c, passes, count, false, err));
     for (size_t i = 0; i < c->count; i++)
-        if (c->items[i]->pass_count > 1) TL_TRY(copy_in_passes(c, c->items[i], err));
+        for (int p = 0; !is_direct(c->items[i]) && p < c->items[i]->pass_count; p++)
+            TL_TRY(tl_copy_run_pass(c, &c->items[i]->passes[p], err));
     return TL_OK;
 }
 

@@ -61,8 +61,9 @@ typedef struct tl_copy {
     tl_wanted wanted;
     tl_copy_step step;
     const tl_json *part;
-    const char *claim; /* The owner that the step "begin" reported, or NULL. */
-    bool holds;        /* The claim stays live after that step. */
+    const char *claim;          /* The owner that the step "begin" reported, or NULL. */
+    bool holds;                 /* The claim stays live after that step. */
+    bool is_nested, reads_once; /* See tl_copy_nested. */
 
     tl_job_source input;
     const tl_kvstore *source_store;
@@ -107,6 +108,9 @@ tl_code tl_copy_adapt_checkpoints(tl_copy *copy, tl_error *err);
 
 /* Finds where each item's source is stored, and a number that changes with any of its objects. */
 tl_code tl_copy_scan(tl_copy *copy, tl_error *err);
+
+/* Only the first of those, for one item, whose source may be any view. */
+tl_code tl_copy_scan_view(tl_item *item, tl_error *err);
 
 /* The next box of a sparse item that may hold more than the fill value. `*at` starts as 0. */
 bool tl_copy_next_stored(const tl_item *item, size_t *at, tl_box *box);
@@ -187,6 +191,31 @@ tl_code tl_copy_within_limits(tl_copy *copy, tl_step body, tl_error *err);
 tl_code tl_copy_rehearse(void *copy, tl_error *err);
 tl_code tl_copy_blocks(void *copy, tl_error *err);
 tl_code tl_copy_part(void *copy, tl_error *err);
+
+/* Adds a pass to the progress. */
+void tl_copy_expect(tl_copy *copy, const tl_copy_pass *pass, bool all_done);
+
+/* Copies what is left of one pass, once those before it are done. */
+tl_code tl_copy_run_pass(tl_copy *copy, tl_copy_pass *pass, tl_error *err);
+
+/* ---- nested.c ---- */
+
+/* Fills a target that another job has designed in the place that it has claimed, under that job's
+ * budget. Nothing is recorded or published. */
+typedef struct tl_nested_copy {
+    tl_job *job;
+    const tl_destination *place;
+    const tl_original *source;
+    const tl_target *target;
+    /* A temporary array is used wherever a chunk of the source would otherwise be read twice, and
+     * not only where that pays. */
+    bool reads_once;
+    /* Is given the last temporary array, if there is one, and may fill the target from it. */
+    tl_code (*take_over)(void *arg, const tl_array *temporary, bool *is_done, tl_error *err);
+    void *arg;
+} tl_nested_copy;
+
+tl_code tl_copy_nested(const tl_nested_copy *nested, tl_error *err);
 
 /* ---- file.c ---- */
 

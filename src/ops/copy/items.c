@@ -49,7 +49,8 @@ static tl_code add_array(tl_copy *c, const char *name, const tl_array *array, tl
     }
     TL_TRY(add_item(c, name, &item, err));
     TL_TRY(tl_item_wrap(item, tl_original_of(arena, array, &item->original, err), err));
-    tl_json_set_defaults(arena, item->original.attributes, tl_operand_attributes(&c->input.operand, name));
+    tl_json_set_defaults(arena, item->original.attributes,
+                         tl_operand_attributes(&c->input.operand, name));
     item->is_coordinate = item->parent && tl_array_rank(array) == 1 &&
                           tl_streq(item->original.array->transform->dims[0].label,
                                    name + strlen(item->parent->folder));
@@ -308,7 +309,7 @@ static tl_code design_array(tl_copy *c, tl_item *item, tl_error *err)
     if (item->parent && !(original->stored && original->stored->format->labels_attribute))
         original->is_variable = !tl_multiscales->level_path(item->parent->attributes, 0) &&
                                 (original->names || !tl_array_rank(original->array) ||
- (!original->stored && *original->array->transform->dims[0].label));
+                                 (!original->stored && *original->array->transform->dims[0].label));
     if (!c->place.format->create) return tl_copy_design_file(c, item, &wanted, err);
     TL_TRY(tl_target_design(arena, &c->place, item->folder, original, &wanted, &item->target, err));
     tl_chunked *driver = (tl_chunked *)item->target.array->driver;

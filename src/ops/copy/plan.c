@@ -65,8 +65,9 @@ int64_t tl_copy_limit(const tl_copy *c, const tl_item *item)
     const tl_planner b = planner_of(item);
     tl_grid reads;
     source_grid(item, &reads);
-    return tl_max(tl_min(c->base.memory.limit / 8, LARGEST_BLOCK),
-                  tl_min(tl_block_bytes(&b, &reads), c->base.memory.limit / 3));
+    return tl_max(
+        tl_min(c->base.memory.limit / 8, LARGEST_BLOCK),
+        tl_min(tl_block_bytes(&b, &reads), c->reads_once ? TL_INF : c->base.memory.limit / 3));
 }
 
 /* How many times each of `reads` is decoded. */
@@ -96,9 +97,32 @@ static void plan_tiles(const tl_planner *b, const tl_item *item, const tl_grid *
         tiles->dims[d].extent = tl_min(tiles->dims[d].extent, shard.domain.shape[d]);
 }
 
-/* The chunks of a temporary array between `reads` and `tiles`. False if it would not pay. */
+/* Whether a direct copy would read any of `reads` twice. */
+static bool cuts_reads(tl_planner b, const tl_item *item, const tl_grid *reads)
+{
+    tl_grid blocks, tiles;
+    b.usual = 0;
+    plan_tiles(&b, item, reads, &blocks, &tiles);
+    for (int d = 0; d < reads->rank; d++) {
+        const int64_t read = reads->dims[d].extent, block = blocks.dims[d].extent,
+                      tile = tiles.dims[d].extent, whole = b.domain.shape[d];
+        if ((block < whole && block % read) || (tile < whole && tile % read)) return true;
+    }
+    return false;
+}
+
+/* The least extent from `wanted` on that divides `read` or is a multiple of it, or else `read`. */
+static int64_t commensurate(int64_t wanted, int64_t read)
+{
+    for (int64_t extent = wanted; extent < read && extent - wanted < 65536; extent++)
+        if (read % extent == 0) return extent;
+    return tl_ceil_div(wanted, read) * read;
+}
+
+/* The chunks of a temporary array between `reads` and `tiles`. False if it would not pay, unless it
+ * `is_required`; then blocks of whole chunks can also hold whole reads. */
 static bool plan_temporary(const tl_planner *b, const tl_grid *reads, const tl_grid *tiles,
-                           tl_grid *chunks)
+                           bool is_required, tl_grid *chunks)
 {
     tl_planner tight = *b;
     tl_grid wide, units = *reads;
@@ -106,7 +130,7 @@ static bool plan_temporary(const tl_planner *b, const tl_grid *reads, const tl_g
     for (int d = 0; d < units.rank; d++) units.dims[d].origin = 0;
     tl_plan_grid(&tight, &units, tiles, &wide);
     const double at_best = fmax((double)tl_block_bytes(b, &wide) / (double)b->limit, 1);
-    if (repeats(reads, tiles) <= COST_OF_A_PASS * at_best) return false;
+    if (!is_required && repeats(reads, tiles) <= COST_OF_A_PASS * at_best) return false;
     *chunks = wide;
     for (int d = 0; d < wide.rank; d++)
         chunks->dims[d].extent =
@@ -116,6 +140,9 @@ static bool plan_temporary(const tl_planner *b, const tl_grid *reads, const tl_g
              *extent < wide.dims[d].extent &&
              tl_block_bytes(b, chunks) <= tl_min(SMALLEST_READ, b->limit / 16) / 2;)
             *extent = tl_min(2 * *extent, wide.dims[d].extent);
+    for (int d = 0; is_required && d < wide.rank; d++)
+        if (reads->dims[d].extent < b->domain.shape[d])
+            chunks->dims[d].extent = commensurate(chunks->dims[d].extent, reads->dims[d].extent);
     return true;
 }
 
@@ -138,8 +165,9 @@ tl_code tl_copy_plan(tl_copy *c, tl_item *item, tl_error *err)
     tl_copy_pass *pass = passes;
     for (;; pass++, reads = chunks) {
         plan_tiles(&b, item, &reads, &blocks, &tiles);
+        const bool is_required = pass == passes && c->reads_once && cuts_reads(b, item, &reads);
         if (pass == passes + TL_MOST_PASSES - 1 || item->target.can_move ||
-            !plan_temporary(&b, &reads, &tiles, &chunks))
+            !plan_temporary(&b, &reads, &tiles, is_required, &chunks))
             break;
         if (c->step == TL_BEGIN) {
             tl_copy_warn(c, item,

@@ -213,13 +213,9 @@ static bool is_background(void *arg, const char *element)
     return may_omit(((tally *)arg)->item, element);
 }
 
-static tl_code scan_view(tl_item *item, const tl_job_operand *source, tl_error *err)
+tl_code tl_copy_scan_view(tl_item *item, tl_error *err)
 {
     const tl_array *view = item->target.source.array;
-    if (!source->is_transient) TL_TRY(tl_operand_visit_stores(source, scan_store, item, err));
-    if (item->is_probed)
-        TL_TRY(tl_array_visit_stored(item->original.array,
-                                     &(tl_stored_visitor){.visit = probe, .arg = item}, err));
     if (!tl_array_rank(view)) return TL_OK;
     tally t = {.item = item};
     const tl_region_sink sink = {.is_background = is_background, .add = add_box, .arg = &t};
@@ -230,21 +226,29 @@ static tl_code scan_view(tl_item *item, const tl_job_operand *source, tl_error *
     return TL_OK;
 }
 
+static tl_code scan_view(tl_item *item, const tl_job_operand *source, tl_error *err)
+{
+    if (!source->is_transient) TL_TRY(tl_operand_visit_stores(source, scan_store, item, err));
+    if (item->is_probed)
+        TL_TRY(tl_array_visit_stored(item->original.array,
+                                     &(tl_stored_visitor){.visit = probe, .arg = item}, err));
+    return tl_copy_scan_view(item, err);
+}
+
 static tl_code scan_item(void *arg, int64_t index, tl_error *err)
 {
-    tl_item *item = ((tl_copy *)arg)->items[index];
-    if (item->attributes || !item->original.stored ||
-        tl_transform_is_empty(item->values->transform))
-        return TL_OK;
-    return tl_item_wrap(item, tl_arena_check(&item->arena, scan_array(item, err), err), err);
+    tl_copy *c = arg;
+    tl_item *item = c->items[index];
+    if (item->attributes) return TL_OK;
+    const tl_code rc = !item->original.stored ? scan_view(item, &c->input.operand, err)
+                       : tl_transform_is_empty(item->values->transform) ? TL_OK
+                                                                        : scan_array(item, err);
+    return tl_item_wrap(item, tl_arena_check(&item->arena, rc, err), err);
 }
 
 tl_code tl_copy_scan(tl_copy *c, tl_error *err)
 {
-    tl_item *root = c->items[0];
-    TL_TRY(root->attributes || root->original.stored
-               ? tl_parallel_for((int64_t)c->count, 8 * TL_MIB, scan_item, c, err)
-               : tl_arena_check(&root->arena, scan_view(root, &c->input.operand, err), err));
+    TL_TRY(tl_parallel_for((int64_t)c->count, 8 * TL_MIB, scan_item, c, err));
     tl_read_set_mark(c->input.reads);
     return TL_OK;
 }

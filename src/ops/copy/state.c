@@ -98,7 +98,7 @@ tl_code tl_copy_record(tl_copy *c, tl_error *err)
     tl_arena arena = {0};
     tl_json *list = tl_json_array(&arena);
     tl_lock(c);
-    const bool due = c->unrecorded && !c->recording && !c->place.is_atomic;
+    const bool due = c->unrecorded && !c->recording && !c->place.is_atomic && !c->is_nested;
     for (size_t i = 0; due && i < c->done.count; i++)
         tl_json_push(
             &arena, list,

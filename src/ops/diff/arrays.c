@@ -205,8 +205,7 @@ static tl_code compare_all(pair *p, tl_error *err)
     const tl_dtype *a = p->drivers[0]->dtype;
     p->first = malloc((size_t)(p->options->limit + 1) * sizeof *p->first);
     if (!p->first) return tl_no_memory(err);
-    p->cost =
-        plan_blocks(p) + tl_max(p->drivers[0]->working_set, p->drivers[1]->working_set);
+    p->cost = plan_blocks(p) + tl_max(p->drivers[0]->working_set, p->drivers[1]->working_set);
     for (int side = 0; side < 2; side++)
         TL_TRY(tl_blocks_choose_stored(&p->blocks, p->drivers[side], p->maps[side], err));
     TL_TRY(count_vacant(p, err));

@@ -84,7 +84,8 @@ static tl_code refuse_group(tl_arena *arena, tl_member root, tl_error *err)
     suggestions s = {0};
     tl_tree_walk(root, suggest, &s, err);
     const char *names = tl_builder_keep(&s.names, arena);
-    const tl_format *format = tl_group_is_assembled(root.group) ? NULL : root.group->catalog->format;
+    const tl_format *format =
+        tl_group_is_assembled(root.group) ? NULL : root.group->catalog->format;
     const char *hint = s.count && format && format->container
                            ? tl_arena_printf(arena, ", as in 'PATH|%s:NAME'", format->scheme)
                            : "";

@@ -17,7 +17,6 @@ typedef struct job {
     tl_destination place;
     tl_pyramid pyramid;
     const tl_json *info; /* Of a volume. */
-    tl_semaphore budget;
 } job;
 
 /* The formats in which there are pyramids. `names` ends with NULL. */
@@ -261,12 +260,7 @@ static const char *name_of(job *j)
 static tl_code fill(job *j, tl_error *err)
 {
     tl_pyramid *p = &j->pyramid;
-    tl_limits *limits = &tl_work_current()->limits;
-    tl_semaphore *usual = limits->memory;
-    limits->memory = &j->budget;
-    const tl_code rc = tl_pyramid_write(p, err);
-    limits->memory = usual;
-    TL_TRY(tl_job_source_validate(&j->input, rc, err));
+    TL_TRY(tl_job_source_validate(&j->input, tl_pyramid_write(&j->base, p, err), err));
     TL_TRY(tl_destination_seal(&j->place, NULL, err));
     if (j->place.jobs->volume) return tl_node_publish(&j->place, "", j->info, NULL, err);
     const tl_json *attributes = j->place.jobs->pyramid_attributes(p, name_of(j));
@@ -323,10 +317,8 @@ static tl_code build(job *j, tl_future *future, tl_error *err)
     TL_TRY(tl_pyramid_read_source(p, root, j->options, err));
     tl_json_set_defaults(arena, p->source.attributes, tl_operand_attributes(&j->input.operand, ""));
     const tl_driver *source = p->source.array->driver;
-    const tl_semaphore *memory = source->calls_out ? NULL : source->limits.memory;
-    j->budget.limit = j->wanted.memory ? j->wanted.memory
-                      : memory         ? memory->limit
-                                       : tl_pool_budget();
+    tl_job_choose_budget(&j->base, source->calls_out ? (tl_limits){0} : source->limits,
+                         source->calls_out, j->wanted.memory);
     TL_TRY(choose_method(j, err));
     TL_TRY(open_place(j, err));
     if (root.group) TL_TRY(avoid(&j->place, tl_group_kvstore(root.group), err));

@@ -58,21 +58,9 @@ const char *tl_axis_unit(const tl_image_axis *axis);
 const tl_json *tl_level_scale(const tl_pyramid *pyramid, const tl_level *level);
 const tl_json *tl_level_translation(const tl_pyramid *pyramid, const tl_level *level, bool aligned);
 
-/* ---- stage.c ---- */
-
-static inline const char *tl_pyramid_stage_folder(const tl_pyramid *pyramid, tl_arena *arena)
-{
-    return tl_arena_printf(arena, TL_WORK_FOLDER "source-%s/", pyramid->place->output.id);
-}
-
-/* An empty array in that folder of the destination, seen at the first level's positions. The arena
- * holds it. */
-tl_code tl_pyramid_stage(const tl_pyramid *pyramid, tl_arena *arena, tl_array **out,
-                         tl_description **description, tl_error *err);
-
 /* ---- write.c ---- */
 
-/* Fills all levels. */
-tl_code tl_pyramid_write(tl_pyramid *pyramid, tl_error *err);
+/* Fills all levels, under the job's budget. */
+tl_code tl_pyramid_write(tl_job *job, tl_pyramid *pyramid, tl_error *err);
 
 #endif

@@ -1,13 +1,14 @@
 /* Fills the levels of a pyramid.
  *
  * A pass reads blocks of its input once, and from each makes whole chunks of as many levels as the
- * budget allows. The first pass reads the source. Each later one reads the last level written.
+ * budget allows. The first pass reads the source. Each later one reads the last level written. A
+ * level whose blocks do not fit in memory is left to the copy job.
  */
-#include "array/transfer/copy.h"
-#include "dtype/scalar.h"
+#include "array/transfer/planner.h"
 #include "kernel/convert.h"
 #include "kernel/reduce.h"
 #include "memory/buffer.h"
+#include "ops/copy/copy.h"
 #include "ops/pyramid/pyramid.h"
 #include "ops/scan/stored_blocks.h"
 #include "view/view.h"
@@ -16,13 +17,11 @@
 #define LARGEST_USEFUL (32 * TL_MIB)
 
 typedef struct pass {
+    tl_arena arena;
+    tl_job *job;
     tl_pyramid *pyramid;
     const tl_level *first, *last; /* Blocks have the positions of the first. */
-    /* The input is `base` divided by the first level's steps. `stored` is NULL for a virtual one.
-     */
-    const tl_array *input, *base;
-    const tl_description *stored;
-    const tl_array *output; /* For blocks that are only copied. */
+    const tl_array *input, *base; /* The input is `base` divided by the first level's steps. */
     tl_blocks blocks;
 } pass;
 
@@ -57,7 +56,7 @@ static bool take_in(const pass *p, const tl_level *level, int64_t *extents)
 static bool plan(pass *p, bool whole_reads)
 {
     const tl_box *box = &p->first->box;
-    const int64_t size = type_of(p)->size, budget = tl_pool_budget();
+    const int64_t size = type_of(p)->size, budget = p->job->memory.limit;
     int64_t extents[TL_MAX_AXES], wider[TL_MAX_AXES];
     tl_grid reads;
     tl_grid_in_view(&p->input->driver->read_grid, p->input->transform, &reads);
@@ -79,9 +78,10 @@ static bool plan(pass *p, bool whole_reads)
     return fits;
 }
 
-/* Chooses the blocks that have anything to write to an array like `to`. */
-static tl_code choose_blocks(pass *p, const tl_description *to, tl_arena *arena, tl_error *err)
+/* Chooses the blocks that have anything to write. */
+static tl_code choose_blocks(pass *p, tl_error *err)
 {
+    const tl_description *to = p->first->target.description;
     tl_blocks *blocks = &p->blocks;
     const tl_array *base = p->base;
     const int64_t *steps = p->first->steps;
@@ -89,7 +89,7 @@ static tl_code choose_blocks(pass *p, const tl_description *to, tl_arena *arena,
     blocks->background = to->codec->fill;
     const tl_grid grid = blocks->grid;
     tl_transform *t;
-    TL_TRY(tl_array_resolve_for_io(base, arena, &t, err));
+    TL_TRY(tl_array_resolve_for_io(base, &p->arena, &t, err));
     tl_box_of_domain(t, &blocks->domain);
     for (int d = 0; d < grid.rank; d++) {
         tl_grid_dim *dim = &blocks->grid.dims[d];
@@ -159,113 +159,77 @@ static tl_code write_block(void *arg, const tl_box *box, tl_error *err)
     return rc;
 }
 
-static tl_code crop(tl_arena *arena, const tl_array *array, const tl_box *box, tl_array **out,
-                    tl_error *err)
+/* A block is held with the levels that are made from it. */
+static int64_t cost_of(const pass *p)
 {
-    tl_term terms[TL_MAX_AXES];
-    for (int d = 0; d < box->rank; d++)
-        terms[d] = tl_slice(box->origin[d], box->origin[d] + box->shape[d], 1);
-    return tl_array_keep(arena, tl_array_index(array, terms, box->rank, TL_INDEX_DEFAULT, out, err),
-                         out, err);
+    const tl_planner planner = {.domain = p->blocks.domain, .position_bytes = type_of(p)->size};
+    return tl_block_bytes(&planner, &p->blocks.grid) / 2 * 3 + p->input->driver->working_set +
+           p->first->target.array->driver->working_set;
 }
 
-static tl_code stream_block(void *arg, const tl_box *box, tl_error *err)
+static tl_code write_blocks(void *arg, tl_error *err)
 {
-    const pass *p = arg;
-    tl_arena arena = {0};
-    tl_array *to, *from;
-    tl_code rc = crop(&arena, p->output, box, &to, err);
-    if (!rc) rc = crop(&arena, p->input, box, &from, err);
-    const tl_copy_rules rules = {p->output == p->first->target.array ? tl_pool_budget() / 4
-                                                                     : INT64_MAX};
-    if (!rc) rc = tl_array_copy_here(to, from, rules, err);
-    tl_work_advance(tl_product(box->rank, box->shape, type_of(p)->size));
-    return tl_arena_finish(&arena, rc, err);
+    pass *p = arg;
+    return tl_blocks_visit(&p->blocks, cost_of(p), write_block, p, err);
 }
 
-/* The thread that runs the loop holds a block too, and is not charged for it. */
-static int64_t cost_of(const pass *p, const tl_array *output)
+static tl_code write_levels(pass *p, tl_error *err)
 {
-    const tl_planner blocking = {p->blocks.domain, type_of(p)->size};
-    const int64_t bytes = tl_min(tl_block_bytes(&blocking, &p->blocks.grid), TL_GIB * TL_MIB),
-                  cost = bytes + bytes / 2 + p->input->driver->working_set +
-                         output->driver->working_set,
-                  others = tl_pool_budget() / cost - 1;
-    return others > 0 ? tl_pool_budget() / others : TL_ALONE;
+    TL_TRY(choose_blocks(p, err));
+    return tl_job_run_in_budget(p->job, cost_of(p), write_blocks, p, err);
 }
 
-/* Whether a copy to the first level reads no part of the source twice. Part of an uncompressed
- * chunk can be read alone. */
-static bool reads_once(const pass *p)
+/* Where its chunks allow, that spares reading the first level back. */
+static tl_code write_from_temporary(void *arg, const tl_array *temporary, bool *is_done,
+                                    tl_error *err)
 {
-    if (p->stored && p->stored->codec->leaf->addressable &&
-        !tl_kv_reaches_remote(p->input->driver->kvstore->kv))
-        return true;
-    const tl_driver *output = p->first->target.array->driver;
-    const int64_t *shape = p->first->box.shape;
-    int64_t bytes = type_of(p)->size;
-    tl_grid reads;
-    tl_grid_in_view(&p->input->driver->read_grid, p->input->transform, &reads);
-    for (int d = 0; d < reads.rank; d++) {
-        const int64_t read = reads.dims[d].extent, chunk = output->read_grid.dims[d].extent,
-                      object = output->write_grid.dims[d].extent,
-                      tile = common_extent(read, chunk, shape[d]);
-        if (tile > tl_max(read, chunk) || (object < shape[d] && object % tile)) return false;
-        bytes = tl_mul_saturated(bytes, tile);
-    }
-    return bytes <= tl_pool_budget() / 4;
+    pass *p = arg;
+    p->input = p->base = temporary;
+    *is_done = p->first == p->pyramid->levels && plan(p, true);
+    return *is_done ? write_levels(p, err) : TL_OK;
 }
 
-/* Copies the source to a temporary array, which then is the input. */
-static tl_code stage(pass *p, tl_arena *arena, tl_error *err)
+/* Part of an uncompressed local chunk can be read alone. */
+static bool needs_whole_chunks(const tl_original *source)
 {
-    tl_array *staged;
-    tl_description *description;
-    TL_TRY(tl_pyramid_stage(p->pyramid, arena, &staged, &description, err));
-    p->output = staged;
-    tl_grid_in_view(&staged->driver->write_grid, staged->transform, &p->blocks.grid);
-    TL_TRY(choose_blocks(p, description, arena, err));
-    TL_TRY(tl_blocks_visit(&p->blocks, cost_of(p, staged), stream_block, p, err));
-    tl_blocks_clear(&p->blocks);
-    p->input = p->base = staged;
-    p->stored = description;
-    return TL_OK;
+    return !source->stored || !source->stored->codec->leaf->addressable ||
+           tl_kv_reaches_remote(source->array->driver->kvstore->kv);
 }
 
-static tl_code run_pass(pass *p, tl_arena *arena, tl_error *err)
+static tl_code run_pass(pass *p, tl_error *err)
 {
+    tl_arena *arena = &p->arena;
     const tl_level *first = p->first;
     const bool of_source = first == p->pyramid->levels;
-    p->input = p->base = of_source ? first->target.source.array : first[-1].target.array;
-    p->stored = of_source ? first->target.source.stored : first[-1].target.description;
+    tl_original input = first->target.source;
+    const bool reads_once = of_source && needs_whole_chunks(&input);
+    p->base = of_source ? input.array : first[-1].target.array;
     if (!of_source) {
         tl_array *view;
         TL_TRY(tl_array_keep(
             arena, tl_array_downsample(p->base, first->steps, p->pyramid->method, &view, err),
             &view, err));
-        p->input = view;
+        input = (tl_original){.array = view};
     }
-    bool fits = plan(p, true);
-    const bool stages = !fits && of_source && !reads_once(p);
-    if (stages) TL_TRY(stage(p, arena, err));
-    if (!fits) fits = (stages && plan(p, true)) || plan(p, false);
-    p->output = first->target.array;
-    TL_TRY(choose_blocks(p, first->target.description, arena, err));
-    TL_TRY(fits ? tl_blocks_visit(&p->blocks, cost_of(p, p->output), write_block, p, err)
-                : tl_blocks_visit(&p->blocks, TL_ALONE, stream_block, p, err));
-    const char *folder = tl_pyramid_stage_folder(p->pyramid, arena);
-    TL_TRY(tl_arena_check(arena, TL_OK, err));
-    return stages ? tl_erase_all(p->pyramid->place->store, folder, err) : TL_OK;
+    p->input = input.array;
+    if (plan(p, true) || (!reads_once && plan(p, false))) return write_levels(p, err);
+    const tl_nested_copy copy = {.job = p->job,
+                                 .place = p->pyramid->place,
+                                 .source = &input,
+                                 .target = &first->target,
+                                 .reads_once = reads_once,
+                                 .take_over = write_from_temporary,
+                                 .arg = p};
+    return tl_copy_nested(&copy, err);
 }
 
-tl_code tl_pyramid_write(tl_pyramid *pyramid, tl_error *err)
+tl_code tl_pyramid_write(tl_job *job, tl_pyramid *pyramid, tl_error *err)
 {
     for (const tl_level *next = pyramid->levels; next < pyramid->levels + pyramid->level_count;) {
-        tl_arena arena = {0};
-        pass p = {pyramid, next};
-        const tl_code rc = run_pass(&p, &arena, err);
+        pass p = {.job = job, .pyramid = pyramid, .first = next};
+        const tl_code rc = run_pass(&p, err);
         tl_blocks_clear(&p.blocks);
-        TL_TRY(tl_arena_finish(&arena, rc, err));
+        TL_TRY(tl_arena_finish(&p.arena, rc, err));
         next = p.last + 1;
     }
     return TL_OK;

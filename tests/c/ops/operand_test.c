@@ -79,14 +79,15 @@ static void refuses_what_is_no_operand(void)
     const tl_operand twins[] = {{.name = "a", .array = array}, {.name = "a", .array = array}};
     tl_operand loop = {.name = "a", .member_count = 1};
     loop.members = &loop;
-    const tl_operand bad[] = {{0},
-                              {.spec = "a", .array = array},
-                              {.array = array, .attributes = "1"},
-                              {.array = array, .members = twins},
-                              {.members = twins, .member_count = 2},
-                              {.members = &(tl_operand){.array = array}, .member_count = 1},
-                              {.members = &(tl_operand){.name = "a", .spec = "a"}, .member_count = 1},
-                              loop};
+    const tl_operand bad[] = {
+        {0},
+        {.spec = "a", .array = array},
+        {.array = array, .attributes = "1"},
+        {.array = array, .members = twins},
+        {.members = twins, .member_count = 2},
+        {.members = &(tl_operand){.array = array}, .member_count = 1},
+        {.members = &(tl_operand){.name = "a", .spec = "a"}, .member_count = 1},
+        loop};
     for (size_t i = 0; i < TL_COUNT(bad); i++)
         EXPECT(TL_INVALID_ARGUMENT,
                tl_future_consume(tl_copy_from_async(&bad[i], in_folder("t"), NULL, NULL), ERR));
@@ -150,7 +151,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(copies_a_view_of_memory_and_a_store),
         TEST_WITH(a_failed_allocation_is_an_error, "view"),
-TEST_WITH(a_failed_allocation_is_an_error, "group"),
+        TEST_WITH(a_failed_allocation_is_an_error, "group"),
         TEST(refuses_what_is_no_operand),
         TEST(a_job_runs_under_the_limits_of_its_context),
         TEST(jobs_in_one_context_share_its_memory),

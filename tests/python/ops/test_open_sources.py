@@ -137,7 +137,7 @@ def test_an_xarray_tree_keeps_its_levels(tmp_path):
     tl.copy(tree, tmp_path / "a.zarr")
     copy = xarray.open_datatree(tmp_path / "a.zarr", engine="zarr", consolidated=False)
     xarray.testing.assert_identical(copy, tree)
-    with pytest.raises(ValueError, match='"a/b".*cannot be the name'):
+    with pytest.raises(ValueError, match=r'"a/b".*cannot be the name'):
         tl.copy(leaf.rename(a="a/b"), tmp_path / "b.zarr")
     with pytest.raises(TypeError, match='In the member "a"'):
         tl.copy(xarray.Dataset({"a": ("x", [{}, {}])}), tmp_path / "b.zarr")
@@ -194,6 +194,19 @@ def test_an_hdf5_file_is_a_group(tmp_path):
     xarray.testing.assert_identical(copy, expected)
     assert copy.raw.encoding["chunks"] == (6, 8)
     assert zarr.open_group(tmp_path / "a.zarr")["notes/names"][:].tolist() == ["a", "é"]
+
+
+def test_the_records_of_netcdf_are_left_out(tmp_path):
+    h5py = pytest.importorskip("h5py")
+    with h5py.File(tmp_path / "a.nc", "w") as file:
+        file.attrs["_NCProperties"] = np.bytes_("version=2")
+        file["x"], file["v"] = np.zeros(3, "f4"), np.array([2, -9, 5], "i2")
+        file["x"].make_scale("This is a netCDF dimension but not a netCDF variable.         3")
+        file["v"].dims[0].attach_scale(file["x"])
+        file["v"].attrs.update(_FillValue=np.int16([-9]), scale_factor=[0.5], _Netcdf4Dimid=0)
+        tl.copy(file, tmp_path / "a.zarr")
+    copy = xarray.open_zarr(tmp_path / "a.zarr", consolidated=False)
+    xarray.testing.assert_identical(copy, xarray.Dataset({"v": ("x", [1, np.nan, 2.5])}))
 
 
 def test_values_are_not_changed_silently(tmp_path):

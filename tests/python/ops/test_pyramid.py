@@ -124,6 +124,9 @@ def test_precomputed(tmp_path, dtype, options):
         ([5, 24, 40], {"chunks": 16, "format": "precomputed"}),
         ([8, 32, 32], {"shards": -1, "memory": "1M"}),
         ([1, 128, 160], {"chunks": 32, "memory": "1M"}),
+        ([11, 37, 48], {"chunks": (7, 30, 35), "memory": "1M"}),
+        ([6, 40, 32], {"chunks": 16, "shards": 64, "memory": "1M"}),
+        ([40, 128, 160], {"chunks": 16, "memory": "1M"}),
     ],
 )
 def test_each_chunk_of_the_source_is_fetched_once(tmp_path, path, serve, chunk, options):
@@ -148,7 +151,7 @@ def test_a_stopped_pyramid_cannot_be_opened(tmp_path, path):
             raise KeyboardInterrupt
 
     create(tmp_path / "s", [1 << 20, 1 << 20], [256, 256], fill_value=1)
-    endless = {"driver": "cast", "dtype": "uint8", "base": spec_at(tmp_path / "s")}
+    endless = np.broadcast_to(np.uint8(1), (1 << 20, 1 << 20))
     with pytest.raises(KeyboardInterrupt):
         tl.pyramid(endless, path, memory="2M", progress=stop, context=UNSYNCED)
     assert not list(path.rglob("zarr.json"))
