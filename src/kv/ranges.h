@@ -27,10 +27,4 @@ static inline int64_t tl_mergeable_gap(tl_range_cost cost, int64_t size)
                                         : tl_clamp(size, TL_KIB, 64 * TL_KIB);
 }
 
-/* Whether `next` is best read along with a range that starts before it, and ends at `end`. */
-static inline bool tl_range_merges(tl_range_cost cost, int64_t end, tl_range next)
-{
-    return next.offset - end <= tl_mergeable_gap(cost, next.size);
-}
-
 #endif

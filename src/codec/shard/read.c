@@ -49,16 +49,18 @@ static bool is_worth_fetching(const tl_object *object, const tl_shard_piece *pie
     const int64_t size = piece->chunk.size, small = tl_mergeable_gap(TL_COSTS_SYSTEM_CALL, 0) / 2;
     if (size <= 0 || size > 2 * codec->bytes + small) return false;
     if (!codec->addressable || (object->is_remote && size <= REMOTE_CHUNK_BYTES)) return true;
-    return !object->ops->visit && (size <= small || tl_selection_count(&piece->selection) >
-                                                        codec->bytes / codec->dtype->size / 4);
+    return size <= small ||
+           tl_selection_count(&piece->selection) > codec->bytes / codec->dtype->size / 4;
 }
 
 static void plan_batch(const tl_shard_transfer *t, batch *b)
 {
     const tl_stored *shard = &t->file.stored;
+    const bool is_read_in_place =
+        !shard->object || shard->data || (shard->object->ops->visit && t->inner->addressable);
     /* A chunk by itself needs only one request, unless it has an index of its own. */
-    const bool may_gain = shard->object && !shard->data &&
-                          (b->count > 1 || (shard->object->is_remote && t->inner->inner));
+    const bool may_gain =
+        !is_read_in_place && (b->count > 1 || (shard->object->is_remote && t->inner->inner));
     b->wanted_count = 0;
     for (int i = 0; i < b->count; i++) {
         tl_range *chunk = &b->chunks[i];

@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "formats/precomputed/volume.h"
+
 enum { ENTRY_BYTES = 24 };
 
 static const char type_name[] = "neuroglancer_uint64_sharded_v1";
@@ -230,38 +232,34 @@ tl_code tl_hashed_find(const tl_shard_file *file, uint64_t id, tl_inner_chunk *o
     return TL_OK;
 }
 
-static tl_code report_damage(const tl_inner_lister *lister, tl_code code, tl_error *err)
+/* A reader looks for a value only where its id says, so any other is lost. */
+static bool belongs(const tl_sharding *sharding, uint64_t bucket, uint64_t id)
 {
-    if (!lister->damaged) return code;
-    err->code = code;
-    return lister->damaged(lister->arg, err);
+    return tl_sharding_bucket(sharding, id) == bucket &&
+           (!sharding->cells || tl_is_morton_code(sharding->cells, id));
 }
 
-tl_code tl_hashed_misplaced(const tl_inner_lister *lister, uint64_t id, tl_error *err)
-{
-    if (!lister->checks_ids) return TL_OK;
-    return report_damage(lister,
-                         tl_fail(err, TL_DATA_LOSS,
-                                 "A minishard lists chunk %" PRIu64 ", which cannot lie there", id),
-                         err);
-}
-
-/* A reader looks for a value only in the bucket that its id gives. */
 static tl_code list_bucket(const tl_shard_file *file, uint64_t bucket,
                            const tl_inner_lister *lister, tl_error *err)
 {
+    const int64_t minishard = tl_minishard_of(file->layout, bucket);
     tl_minishard *index;
     TL_TRY(tl_work_check(err));
-    tl_code rc = tl_minishard_load(file, tl_minishard_of(file->layout, bucket), &index, err);
-    if (rc) return report_damage(lister, rc, err);
+    tl_code rc = TL_OK, damage = tl_minishard_load(file, minishard, &index, err);
     for (int64_t i = 0; !rc && index && i < index->count; i++) {
         const tl_inner_chunk value = index->values[i];
-        rc = tl_sharding_bucket(file->layout, value.id) == bucket
-                 ? lister->found(lister->arg, value, err)
-                 : tl_hashed_misplaced(lister, value.id, err);
+        if (belongs(file->layout, bucket, value.id))
+            rc = lister->found(lister->arg, value, err);
+        else if (lister->checks_ids)
+            damage =
+                tl_fail(err, TL_DATA_LOSS,
+                        "Minishard %" PRId64 " lists chunk %" PRIu64 ", which cannot lie there",
+                        minishard, value.id);
     }
     tl_index_release(index);
-    return rc;
+    if (rc || !damage) return rc;
+    err->code = damage;
+    return lister->damaged ? lister->damaged(lister->arg, err) : damage;
 }
 
 tl_code tl_hashed_list(const tl_shard_file *file, const tl_inner_lister *lister, tl_error *err)

@@ -12,6 +12,7 @@
 typedef struct tl_sharding {
     int preshift_bits, minishard_bits, shard_bits;
     bool murmur, gzip_index, gzip_data;
+    const int64_t *cells; /* Optional. The grid of the volume whose chunks the values are. */
 } tl_sharding;
 
 /* In stored metadata unknown members are harmless; in a caller's spec they are typos. */
@@ -77,9 +78,6 @@ tl_code tl_shard_table_load(const tl_shard_file *file, tl_scratch *space, const 
 /* These two and tl_hashed_rewrite fit the members of tl_shard_store_ops. */
 tl_code tl_hashed_find(const tl_shard_file *file, uint64_t id, tl_inner_chunk *out, tl_error *err);
 tl_code tl_hashed_list(const tl_shard_file *file, const tl_inner_lister *lister, tl_error *err);
-
-/* Handles a listed value that no reader would find, as `checks_ids` asks. */
-tl_code tl_hashed_misplaced(const tl_inner_lister *lister, uint64_t id, tl_error *err);
 
 /* ---- hashed_shard_write.c ---- */
 

@@ -31,6 +31,7 @@ static tl_code describe_chunks(tl_description *d, detail *x, tl_error *err)
                            .shape = {s->chunk[0], s->chunk[1], s->chunk[2], s->channels},
                            .order = {3, 2, 1, 0}};
     x->volume.sharding = s->sharding;
+    x->volume.sharding.cells = x->volume.cells;
     tl_encoding encoding = s->encoding;
     encoding.is_gzipped = s->sharded && s->sharding.gzip_data;
     TL_TRY(tl_volume_init(&x->volume, &d->arena, s->size, &like, &encoding, err));

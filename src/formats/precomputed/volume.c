@@ -69,6 +69,14 @@ void tl_morton_cell(const int64_t *cells, uint64_t code, int64_t *cell)
             if (level < bits_of(cells[d])) cell[d] |= (int64_t)(code >> at++ & 1) << level;
 }
 
+bool tl_is_morton_code(const int64_t *cells, uint64_t code)
+{
+    int64_t cell[TL_SPACE];
+    tl_morton_cell(cells, code, cell);
+    return cell[0] < cells[0] && cell[1] < cells[1] && cell[2] < cells[2] &&
+           tl_morton_code(cells, cell) == code;
+}
+
 void tl_morton_box(const int64_t *cells, int bits, int64_t *shape)
 {
     tl_morton_cell(cells, bits < 64 ? ((uint64_t)1 << bits) - 1 : UINT64_MAX, shape);

@@ -20,10 +20,11 @@ tl_code tl_volume_init(tl_volume *volume, tl_arena *arena, const int64_t *size,
 const tl_codec *tl_volume_codec(const tl_volume *volume, const int64_t *cell);
 
 /* A chunk's id takes bits from x, y and z in turn, leaving out those that no cell of the grid has.
- * This is how many bits it has. The next two need that to be at most 64. */
+ * This is how many bits it has. The next three need that to be at most 64. */
 int tl_morton_bits(const int64_t *cells);
 uint64_t tl_morton_code(const int64_t *cells, const int64_t *cell);
 void tl_morton_cell(const int64_t *cells, uint64_t code, int64_t *cell);
+bool tl_is_morton_code(const int64_t *cells, uint64_t code); /* Of some cell of the grid. */
 
 /* The cells of the box whose ids differ only in this many low bits. */
 void tl_morton_box(const int64_t *cells, int bits, int64_t *shape);

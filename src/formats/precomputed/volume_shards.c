@@ -174,41 +174,12 @@ static tl_code write_part(const tl_codec *codec, const tl_chunk_options *options
     return tl_hashed_writer_end(&w, rc, err);
 }
 
-typedef struct listing {
-    const tl_volume *volume;
-    const tl_inner_lister *lister;
-} listing;
-
-static tl_code list_chunk(void *arg, tl_inner_chunk found, tl_error *err)
-{
-    const listing *l = arg;
-    const int64_t *cells = l->volume->cells;
-    int64_t cell[TL_SPACE];
-    tl_morton_cell(cells, found.id, cell);
-    bool is_in_volume = tl_morton_code(cells, cell) == found.id;
-    for (int d = 0; d < TL_SPACE; d++) is_in_volume &= cell[d] < cells[d];
-    return is_in_volume ? l->lister->found(l->lister->arg, found, err)
-                        : tl_hashed_misplaced(l->lister, found.id, err);
-}
-
-static tl_code pass_damage(void *arg, tl_error *err)
-{
-    const tl_inner_lister *lister = ((const listing *)arg)->lister;
-    return lister->damaged(lister->arg, err);
-}
-
 static tl_code list_inner(const tl_codec *codec, const tl_chunk_options *options, tl_stored stored,
                           const tl_inner_lister *lister, tl_error *err)
 {
-    listing l = {.volume = ((const tl_region *)codec)->volume, .lister = lister};
-    const tl_shard_file file = {
-        .layout = &l.volume->sharding, .options = options, .stored = stored};
-    return tl_hashed_list(&file,
-                          &(tl_inner_lister){.found = list_chunk,
-                                             .damaged = lister->damaged ? pass_damage : NULL,
-                                             .checks_ids = lister->checks_ids,
-                                             .arg = &l},
-                          err);
+    const tl_sharding *sharding = &((const tl_region *)codec)->volume->sharding;
+    return tl_hashed_list(
+        &(tl_shard_file){.layout = sharding, .options = options, .stored = stored}, lister, err);
 }
 
 static const tl_codec *locate_inner(const tl_codec *codec, uint64_t id, int64_t *origin)

@@ -76,7 +76,7 @@ static int plan(const reading *r, span *spans)
         if (last && w->offset >= last->offset &&
             (once ? joined <= ROUND_BYTES
                   : joined <= REQUEST_BYTES &&
-                        tl_range_merges(cost, last->offset + last->size, *w))) {
+                        w->offset - tl_mergeable_gap(cost, w->size) <= last->offset + last->size)) {
             buffered += joined - (last->into ? 0 : last->size);
             *last = (span){last->offset, joined, NULL};
             continue;
