@@ -44,6 +44,8 @@ foreach(folder ${left_out})
   list(FILTER sources EXCLUDE REGEX "/src/${folder}/")
 endforeach()
 add_library(tensorlith_objects OBJECT ${sources})
+# Code may go on on another thread after a wait; see src/platform/fiber.h.
+target_compile_options(tensorlith_objects PRIVATE -fno-lto)
 target_include_directories(tensorlith_objects PRIVATE include src ${dependency_includes})
 
 foreach(type STATIC SHARED)

@@ -30,9 +30,14 @@ TL_API void tl_future_progress(const tl_future *future, int64_t *done, int64_t *
  * had already finished. A cancelled write leaves each key old or new. */
 TL_API void tl_future_cancel(tl_future *future);
 
-/* Calls `callback` once: now if the future is done, else on the thread that finishes it. */
+/* Calls `callback` once: now if the future is done, else on the thread that finishes it. The
+ * callback may wait, also for other futures, and keeps its thread meanwhile. */
 TL_API tl_code tl_future_on_done(tl_future *future, void (*callback)(tl_future *, void *user),
                                  void *user, tl_error *err);
+
+/* The same at less cost, for a callback that returns at once, as after waking an event loop. */
+TL_API tl_code tl_future_notify(tl_future *future, void (*callback)(tl_future *, void *user),
+                                void *user, tl_error *err);
 
 /* Retaining gives the same handle with one more reference. The last release frees it, and its
  * value. That neither waits for the work nor cancels it. */

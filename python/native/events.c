@@ -75,7 +75,7 @@ bool watch_future(Future *self)
     if (self->watched) return true;
     self->watched = true;
     Py_INCREF((PyObject *)self);
-    if (tl_future_on_done(self->future, on_done, self, NULL) == TL_OK) return ensure_dispatcher();
+    if (tl_future_notify(self->future, on_done, self, NULL) == TL_OK) return ensure_dispatcher();
     self->watched = false;
     Py_DECREF((PyObject *)self);
     PyErr_NoMemory();

@@ -55,6 +55,7 @@ tl_future *tl_driver_future(const tl_driver *driver, tl_operation operation,
     if (task) {
         task->work.limits = limits;
         task->cost = cost;
+        task->origin = driver;
     }
     return future;
 }

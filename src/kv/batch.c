@@ -123,7 +123,7 @@ tl_future *tl_batch_join(tl_future *future)
     if (in_use && in_use->released) tl_batch_use(NULL);
     tl_batch *batch = in_use;
     tl_task *task = batch && batch->epoch == tl_process_epoch() ? tl_future_task(future) : NULL;
-    if (!task || tl_future_on_done(future, member_done, batch, NULL)) return future;
+    if (!task || tl_future_notify(future, member_done, batch, NULL)) return future;
     tl_ref(&batch->refs);
     batch->members++;
     batch->busy++;
@@ -144,13 +144,6 @@ static void hold_back(const tl_batch *batch, bool for_all)
     const double deadline = tl_os_monotonic() + PATIENCE_SECONDS;
     while ((for_all ? batch->busy > 0 : !batch->submitted) && tl_os_monotonic() < deadline)
         if (tl_work_sleep(POLL_SECONDS, NULL)) return;
-}
-
-static void wait_for_change(_Atomic uint32_t *word, uint32_t seen, double seconds)
-{
-    tl_blocking_begin();
-    tl_os_wait(word, seen, seconds);
-    tl_blocking_end();
 }
 
 /* ---- Ranges ---- */
@@ -183,7 +176,7 @@ static tl_code lead(shared *self, tl_batch *batch, tl_error *err)
     for (range_request *w = requests; w; w = w->next) w->state = rc ? FAILED : SUCCEEDED;
     tl_unlock(self);
     self->rounds++;
-    tl_os_wake_all(&self->rounds);
+    tl_wake_all(&self->rounds);
     return rc;
 }
 
@@ -207,7 +200,7 @@ static tl_code read_shared(tl_object *object, const tl_range *ranges, int count,
         tl_unlock(self);
         if (state == SUCCEEDED) return TL_OK;
         if (state == FAILED) return self->inner->ops->read(self->inner, ranges, count, err);
-        wait_for_change(&self->rounds, round, -1);
+        tl_wait(&self->rounds, round, -1);
     }
 }
 
@@ -277,7 +270,7 @@ static tl_code open_for_all(tl_batch *batch, const tl_builder *name, shared *sel
     tl_unlock(batch);
     if (!kept) forget(batch, name, self);
     self->state = rc ? FAILED : SUCCEEDED;
-    tl_os_wake_all(&self->state);
+    tl_wake_all(&self->state);
     return rc;
 }
 
@@ -294,7 +287,7 @@ tl_code tl_batch_open(tl_kv *kv, const char *key, tl_access access, tl_object **
     free(name.data);
     if (!self) return tl_no_memory(err);
     while (!rc && self->state == PENDING) {
-        wait_for_change(&self->state, PENDING, PATIENCE_SECONDS);
+        tl_wait(&self->state, PENDING, PATIENCE_SECONDS);
         rc = tl_work_check(err);
     }
     if (!rc && self->state == SUCCEEDED && self->inner) {

@@ -56,7 +56,10 @@ static tl_future *start(tl_operation operation, request *r, unsigned traits)
         return tl_future_no_memory();
     }
     tl_future *future = tl_future_create(operation, free_request, r);
-    if (!tl_future_task(future)) return future;
+    tl_task *task = tl_future_task(future);
+    if (!task) return future;
+    task->origin = r->store->kv;
+    task->work.limits.is_remote = tl_kv_reaches_remote(r->store->kv);
     tl_txn_op *op = tl_transaction_admit((r->target ? r->target : r->store)->transaction, future);
     tl_txn_op_bind(op, future);
     if (r->target) r->source_op = tl_transaction_admit(r->store->transaction, future);

@@ -169,7 +169,7 @@ tl_code tl_configure_retries(void *policy, const tl_json *value, tl_error *err);
 tl_code tl_configure_pace(void *pace, const tl_json *value, tl_error *err);
 #define TL_DEFAULT_RETRIES "{\"max_retries\":16,\"initial_delay\":\"100ms\",\"max_delay\":\"10s\"}"
 #define TL_CONCURRENCY_RESOURCE(name)                                                              \
-    {name, "{\"limit\":\"shared\"}", sizeof(tl_request_limit), tl_configure_concurrency}
+    {name, "{\"limit\":\"shared\"}", sizeof(tl_request_limit), tl_configure_requests}
 #define TL_RETRIES_RESOURCE(name)                                                                  \
     {name, TL_DEFAULT_RETRIES, sizeof(tl_retry_policy), tl_configure_retries, .is_setting = true}
 #define TL_PACE_RESOURCE(name) {name, "{}", sizeof(tl_pace), tl_configure_pace}

@@ -99,7 +99,7 @@ tl_code tl_job_run_in_budget(tl_job *job, int64_t cost, tl_step body, void *arg,
     for (int64_t done = 0, total = 0, over = false; !over;) {
         const int64_t old_done = done, old_total = total;
         if (tl_work_check(NULL)) tl_future_cancel(future);
-        over = tl_future_wait(future, 0.02);
+        over = tl_future_await(future, 0.02);
         tl_future_progress(future, &done, &total);
         tl_work_expect(total - old_total);
         tl_work_advance(done - old_done);

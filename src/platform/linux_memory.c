@@ -3,6 +3,11 @@
 
 #include <sys/mman.h>
 
+#include "platform/sanitizer.h"
+
+/* The advice is from Linux 6.13 on. */
+enum { GUARD_BYTES = 64 << 10, INSTALL_GUARD = 102 };
+
 static size_t whole_pages(size_t size)
 {
     size_t page = tl_os_page_size();
@@ -20,6 +25,25 @@ void *tl_os_map_huge(size_t size)
     munmap(raw + lead + size, TL_HUGE_PAGE - lead);
     madvise(raw + lead, size, MADV_HUGEPAGE);
     return raw + lead;
+}
+
+/* A guard that is made by advice splits no mapping, of which a process may have only so many. */
+void *tl_os_map_stack(size_t size)
+{
+    char *guard = mmap(NULL, GUARD_BYTES + size, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
+    if (guard == MAP_FAILED) return NULL;
+    madvise(guard, GUARD_BYTES + size, MADV_NOHUGEPAGE);
+    if (!madvise(guard, GUARD_BYTES, INSTALL_GUARD) || !mprotect(guard, GUARD_BYTES, PROT_NONE))
+        return guard + GUARD_BYTES;
+    munmap(guard, GUARD_BYTES + size);
+    return NULL;
+}
+
+void tl_os_unmap_stack(void *stack, size_t size)
+{
+    tl_allow(stack, size);
+    munmap((char *)stack - GUARD_BYTES, GUARD_BYTES + size);
 }
 
 bool tl_os_abandon(void *memory, size_t size)

@@ -22,6 +22,9 @@ bool tl_holds_lock(void);
  * when it differs, since the threads that did that work are gone. */
 unsigned tl_process_epoch(void);
 
+/* Has a forked child call `reset`, which may only clear memory. */
+void tl_os_at_fork(void (*reset)(void));
+
 /* A descriptor that a forked child closes, so that it does not keep its parent's file lock. */
 typedef struct tl_private_fd {
     int fd;

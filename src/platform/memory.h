@@ -12,6 +12,10 @@ void *tl_os_map(size_t size);
 void *tl_os_map_huge(size_t size);
 void tl_os_unmap(void *memory, size_t size);
 
+/* The lowest address of a stack, whose overflow faults, or NULL. It takes memory as it is used. */
+void *tl_os_map_stack(size_t size);
+void tl_os_unmap_stack(void *stack, size_t size);
+
 /* Lets the system reclaim such memory until it is next written. False if it cannot. */
 bool tl_os_abandon(void *memory, size_t size);
 

@@ -6,6 +6,8 @@
 #include <signal.h>
 #include <stdatomic.h>
 
+#include "platform/thread.h"
+
 typedef struct guard {
     sigjmp_buf escape;
     uintptr_t start;
@@ -54,12 +56,15 @@ bool tl_os_guard_run(const void *memory, size_t size, void (*body)(void *), void
     g.size = size;
     if (sigsetjmp(g.escape, 0)) {
         active = NULL;
+        tl_os_count_tie(-1);
         return false;
     }
+    tl_os_count_tie(1);
     active = &g;
     atomic_signal_fence(memory_order_seq_cst);
     body(arg);
     atomic_signal_fence(memory_order_seq_cst);
     active = NULL;
+    tl_os_count_tie(-1);
     return true;
 }

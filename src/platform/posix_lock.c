@@ -8,9 +8,10 @@
 #include <unistd.h>
 
 #include "platform/file.h"
+#include "platform/sanitizer.h"
 
 /* The thread sanitizer can follow at most 64 locks held at once. */
-enum { STRIPE_BITS = 5, STRIPES = 1 << STRIPE_BITS };
+enum { STRIPE_BITS = TL_THREAD_SANITIZED ? 5 : 9, STRIPES = 1 << STRIPE_BITS, RINGS = 64 };
 
 static struct {
     _Alignas(64) pthread_mutex_t mutex;
@@ -19,7 +20,7 @@ static struct {
 static unsigned epoch;
 static atomic_uint forks;
 /* Rings of the open files, chosen by number, so that threads seldom meet. */
-static tl_private_fd rings[STRIPES];
+static tl_private_fd rings[RINGS];
 
 static pthread_mutex_t *mutex_of(const void *object)
 {
@@ -58,6 +59,11 @@ unsigned tl_process_epoch(void)
     return epoch;
 }
 
+void tl_os_at_fork(void (*reset)(void))
+{
+    pthread_atfork(NULL, NULL, reset);
+}
+
 static void lock_all(void)
 {
     for (int i = 0; i < STRIPES; i++) pthread_mutex_lock(&stripes[i].mutex);
@@ -72,7 +78,7 @@ static void unlock_all(void)
 static void enter_child(void)
 {
     epoch++;
-    for (tl_private_fd *ring = rings; ring < rings + STRIPES; ring++) {
+    for (tl_private_fd *ring = rings; ring < rings + RINGS; ring++) {
         for (tl_private_fd *file = ring->next; file != ring; file = file->next) {
             close(file->fd);
             file->is_visited = false;
@@ -84,10 +90,8 @@ static void enter_child(void)
 
 __attribute__((constructor)) static void prepare_locks(void)
 {
-    for (int i = 0; i < STRIPES; i++) {
-        pthread_mutex_init(&stripes[i].mutex, NULL);
-        rings[i].next = rings[i].previous = &rings[i];
-    }
+    for (int i = 0; i < STRIPES; i++) pthread_mutex_init(&stripes[i].mutex, NULL);
+    for (int i = 0; i < RINGS; i++) rings[i].next = rings[i].previous = &rings[i];
     pthread_atfork(lock_all, unlock_all, enter_child);
 }
 
@@ -98,7 +102,7 @@ int tl_private_open(tl_private_fd *file, const char *path, int flags)
         *file = (tl_private_fd){0};
         const int cause = tl_os_open(path, flags, &file->fd);
         if (cause) return cause;
-        tl_private_fd *ring = &rings[file->fd % STRIPES];
+        tl_private_fd *ring = &rings[file->fd % RINGS];
         tl_lock(ring);
         file->previous = ring;
         file->next = ring->next;
@@ -114,7 +118,7 @@ int tl_private_open(tl_private_fd *file, const char *path, int flags)
 
 static const tl_private_fd *lock_unvisited(const tl_private_fd *file)
 {
-    const tl_private_fd *ring = &rings[file->fd % STRIPES];
+    const tl_private_fd *ring = &rings[file->fd % RINGS];
     for (tl_lock(ring); file->is_visited; tl_lock(ring)) {
         tl_unlock(ring);
         usleep(100);
@@ -132,7 +136,7 @@ void tl_private_set_lease(tl_private_fd *file, double time)
 bool tl_private_visit_leased(void (*visit)(int fd))
 {
     bool any = false;
-    for (tl_private_fd *ring = rings; ring < rings + STRIPES; ring++) {
+    for (tl_private_fd *ring = rings; ring < rings + RINGS; ring++) {
         tl_lock(ring);
         for (tl_private_fd *file = ring->next; file != ring; file = file->next) {
             if (file->leased_at <= 0) continue;

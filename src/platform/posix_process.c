@@ -17,11 +17,21 @@ void tl_os_host_name(char *name, size_t size)
     gethostname(name, size - 1);
 }
 
+static int64_t limit_on(int resource)
+{
+    struct rlimit limit;
+    return getrlimit(resource, &limit) || limit.rlim_cur > INT64_MAX ? INT64_MAX
+                                                                     : (int64_t)limit.rlim_cur;
+}
+
 int64_t tl_os_descriptor_limit(void)
 {
-    struct rlimit files;
-    return getrlimit(RLIMIT_NOFILE, &files) || files.rlim_cur > INT64_MAX ? INT64_MAX
-                                                                          : (int64_t)files.rlim_cur;
+    return limit_on(RLIMIT_NOFILE);
+}
+
+int64_t tl_os_address_space_limit(void)
+{
+    return limit_on(RLIMIT_AS);
 }
 
 static int spawn(const char *command, int output, pid_t *child)

@@ -43,6 +43,20 @@ void tl_os_call_once(tl_os_once *once, void (*run)(void))
     pthread_once(once, run);
 }
 
+#ifndef NDEBUG
+static _Thread_local int ties;
+
+bool tl_os_is_tied_to_thread(void)
+{
+    return ties;
+}
+
+void tl_os_count_tie(int change)
+{
+    ties += change;
+}
+#endif
+
 void tl_os_mutex_init(tl_os_mutex *mutex)
 {
     pthread_mutex_init(mutex, NULL);
@@ -56,10 +70,12 @@ void tl_os_mutex_destroy(tl_os_mutex *mutex)
 void tl_os_mutex_lock(tl_os_mutex *mutex)
 {
     pthread_mutex_lock(mutex);
+    tl_os_count_tie(1);
 }
 
 void tl_os_mutex_unlock(tl_os_mutex *mutex)
 {
+    tl_os_count_tie(-1);
     pthread_mutex_unlock(mutex);
 }
 
@@ -81,10 +97,15 @@ static void before_fork(void)
     pthread_rwlock_wrlock(&fork_barrier);
 }
 
+static void after_fork(void)
+{
+    pthread_rwlock_unlock(&fork_barrier);
+}
+
 static void prepare_barrier(void)
 {
     reset_barrier();
-    pthread_atfork(before_fork, tl_os_fork_barrier_leave, reset_barrier);
+    pthread_atfork(before_fork, after_fork, reset_barrier);
 }
 
 void tl_os_fork_barrier_init(void)
@@ -96,9 +117,11 @@ void tl_os_fork_barrier_init(void)
 void tl_os_fork_barrier_enter(void)
 {
     pthread_rwlock_rdlock(&fork_barrier);
+    tl_os_count_tie(1);
 }
 
 void tl_os_fork_barrier_leave(void)
 {
+    tl_os_count_tie(-1);
     pthread_rwlock_unlock(&fork_barrier);
 }

@@ -7,8 +7,9 @@
 /* Empty if it is not known. */
 void tl_os_host_name(char *name, size_t size);
 
-/* How many descriptors this process may have open. */
+/* How many descriptors this process may have open, and how many bytes it may have mapped. */
 int64_t tl_os_descriptor_limit(void);
+int64_t tl_os_address_space_limit(void);
 
 /* Starts a command of the shell. The caller reads its output from `*output`, closes that, and waits
  * for `*child`. Returns 0 or an errno value. */

@@ -11,6 +11,20 @@
 #endif
 #endif
 
+#if defined(__SANITIZE_THREAD__)
+#define TL_THREAD_SANITIZED 1
+#elif defined(__has_feature)
+#if __has_feature(thread_sanitizer)
+#define TL_THREAD_SANITIZED 1
+#endif
+#endif
+
+#ifdef TL_THREAD_SANITIZED
+#include <sanitizer/tsan_interface.h>
+#else
+#define TL_THREAD_SANITIZED 0
+#endif
+
 #ifdef TL_SANITIZED
 #include <sanitizer/asan_interface.h>
 /* By way of a variable, or gcc takes the call for a read of memory that was never written. */

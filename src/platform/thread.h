@@ -33,7 +33,16 @@ typedef pthread_once_t tl_os_once;
 #define TL_OS_ONCE_INIT PTHREAD_ONCE_INIT
 void tl_os_call_once(tl_os_once *once, void (*run)(void));
 
-/* Unlike tl_lock, it may be held during a wait, and a forked child may find it held. */
+/* For assertions: whether the calling thread holds a mutex, the fork barrier or the guard of a
+ * mapping, all of which count themselves in and out with the second. */
+#ifdef NDEBUG
+#define tl_os_count_tie(change) ((void)0)
+#else
+bool tl_os_is_tied_to_thread(void);
+void tl_os_count_tie(int change);
+#endif
+
+/* Unlike tl_lock, it may be held during a system call, and a forked child may find it held. */
 typedef pthread_mutex_t tl_os_mutex;
 #define TL_OS_MUTEX_INIT PTHREAD_MUTEX_INITIALIZER
 void tl_os_mutex_init(tl_os_mutex *mutex);

@@ -91,6 +91,9 @@ void tl_cached_release(void *value); /* NULL is fine. */
 /* `configure` for any resource of the form {"limit": count or "shared"}. */
 tl_code tl_configure_concurrency(void *semaphore, const tl_json *value, tl_error *err);
 
+/* The same for a limit on requests, which the pool is then ready to fill. */
+tl_code tl_configure_requests(void *semaphore, const tl_json *value, tl_error *err);
+
 tl_code tl_context_limits(tl_arena *arena, tl_context *context, const tl_json *spec, tl_limits *out,
                           tl_error *err);
 

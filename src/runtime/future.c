@@ -13,6 +13,7 @@ typedef struct callback {
     struct callback *next;
     void (*run)(tl_future *, void *);
     void *user;
+    bool may_block;
 } callback;
 
 struct tl_future {
@@ -77,8 +78,12 @@ static uint32_t settle(tl_future *future, const tl_error *outcome, callback **pe
 
 static void announce(tl_future *future, uint32_t before, callback *pending)
 {
-    if (before == AWAITED) tl_os_wake_all(&future->state);
-    for (; pending; pending = next_callback(pending)) pending->run(future, pending->user);
+    if (before == AWAITED) tl_wake_all(&future->state);
+    for (; pending; pending = next_callback(pending)) {
+        if (pending->may_block) tl_blocking_begin();
+        pending->run(future, pending->user);
+        if (pending->may_block) tl_blocking_end();
+    }
 }
 
 /* False if the future was done already. */
@@ -120,7 +125,7 @@ static void finish_task(tl_task *task)
     /* A waiter may take this core at once, and must then be able to free the result. Waking an
      * address reads nothing there. */
     tl_future_release(future);
-    if (!pending && before == AWAITED) tl_os_wake_all(state);
+    if (!pending && before == AWAITED) tl_wake_all(state);
 }
 
 tl_future *tl_future_create(tl_operation operation, void (*cleanup)(void *), void *arg)
@@ -226,21 +231,30 @@ static bool is_done(tl_future *future)
     return true;
 }
 
-bool tl_future_wait(tl_future *future, double seconds)
+bool tl_future_await(tl_future *future, double seconds)
 {
     if (is_done(future)) return true;
     if (seconds == 0) return false;
-    double deadline = tl_os_monotonic() + seconds;
-    tl_blocking_begin();
-    tl_pool_rescue(&future->task);
+    const double deadline = seconds < 0 ? 0 : tl_os_monotonic() + seconds;
     do {
-        uint32_t expected = PENDING;
-        atomic_compare_exchange_strong(&future->state, &expected, AWAITED);
-        tl_os_wait(&future->state, AWAITED, seconds);
+        tl_pool_hurry(&future->task);
+        const double poll = tl_pool_relieve();
+        atomic_compare_exchange_strong(&future->state, &(uint32_t){PENDING}, AWAITED);
+        tl_wait(&future->state, AWAITED,
+                poll >= 0 && (seconds < 0 || poll < seconds) ? poll : seconds);
     } while (future->state != DONE &&
              (seconds < 0 || (seconds = deadline - tl_os_monotonic()) > 0));
-    tl_blocking_end();
     return future->state == DONE;
+}
+
+/* The application calls this one, perhaps from a callback. */
+bool tl_future_wait(tl_future *future, double seconds)
+{
+    if (is_done(future)) return true;
+    tl_keep_thread_begin();
+    const bool done = tl_future_await(future, seconds);
+    tl_keep_thread_end();
+    return done;
 }
 
 tl_code tl_future_result(tl_future *future, tl_error *err)
@@ -284,7 +298,7 @@ tl_code tl_future_consume(tl_future *future, tl_error *err)
 
 tl_code tl_future_join(tl_future *future, tl_error *err)
 {
-    while (!tl_future_wait(future, 0.05))
+    while (!tl_future_await(future, 0.05))
         if (tl_work_check(NULL)) tl_future_cancel(future);
     return tl_future_consume(future, err);
 }
@@ -305,13 +319,12 @@ void tl_future_cancel(tl_future *future)
     future->task.work.cancelled = true;
 }
 
-tl_code tl_future_on_done(tl_future *future, void (*run)(tl_future *, void *), void *user,
-                          tl_error *err)
+static tl_code add_callback(tl_future *future, callback wanted, tl_error *err)
 {
     if (!is_done(future)) {
         callback *added = malloc(sizeof *added);
         if (!added) return tl_no_memory(err);
-        *added = (callback){NULL, run, user};
+        *added = wanted;
         tl_lock(future);
         bool pending = future->state != DONE;
         callback **link = &future->callbacks;
@@ -321,6 +334,18 @@ tl_code tl_future_on_done(tl_future *future, void (*run)(tl_future *, void *), v
         if (pending) return TL_OK;
         free(added);
     }
-    run(future, user);
+    wanted.run(future, wanted.user);
     return TL_OK;
+}
+
+tl_code tl_future_on_done(tl_future *future, void (*run)(tl_future *, void *), void *user,
+                          tl_error *err)
+{
+    return add_callback(future, (callback){.run = run, .user = user, .may_block = true}, err);
+}
+
+tl_code tl_future_notify(tl_future *future, void (*run)(tl_future *, void *), void *user,
+                         tl_error *err)
+{
+    return add_callback(future, (callback){.run = run, .user = user}, err);
 }

@@ -62,10 +62,13 @@ void *tl_future_detach_value(tl_future *future);
 tl_future *tl_future_failed(const tl_error *failure);
 tl_future *tl_future_no_memory(void);
 
+/* tl_future_wait for the library's own work, which then holds no thread. */
+bool tl_future_await(tl_future *future, double seconds);
+
 /* The blocking form of an operation without a value: waits for `future` and releases it. */
 tl_code tl_future_consume(tl_future *future, tl_error *err);
 
-/* The same from inside another operation, whose cancellation it passes on. */
+/* The same from inside another operation, whose cancellation it passes on. It holds no thread. */
 tl_code tl_future_join(tl_future *future, tl_error *err);
 
 #endif

@@ -2,7 +2,6 @@
 #include "runtime/latch.h"
 
 #include "platform/lock.h"
-#include "platform/os.h"
 #include "runtime/pool.h"
 
 enum { AWAITED = 1 };
@@ -17,14 +16,12 @@ tl_code tl_latch_take(tl_latch *latch, tl_error *err)
         if (!atomic_compare_exchange_weak(&latch->word, &seen, is_free ? held : held | AWAITED))
             continue;
         if (is_free) return TL_OK;
-        tl_blocking_begin();
-        tl_os_wait(&latch->word, held | AWAITED, 0.05);
-        tl_blocking_end();
+        tl_wait(&latch->word, held | AWAITED, 0.05);
         TL_TRY(tl_work_check(err));
     }
 }
 
 void tl_latch_give(tl_latch *latch)
 {
-    if (atomic_exchange(&latch->word, 0) & AWAITED) tl_os_wake_all(&latch->word);
+    if (atomic_exchange(&latch->word, 0) & AWAITED) tl_wake_all(&latch->word);
 }

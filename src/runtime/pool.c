@@ -1,6 +1,6 @@
-/* Schedules tasks and parallel loops on threads.
+/* Admits tasks, and helpers of parallel loops, against their semaphores.
  *
- * The lock is taken when a thread joins or leaves a loop, or starts or ends a wait. Items of a loop
+ * The lock is taken when a task or a helper starts or ends, and not for its waits. Items of a loop
  * are claimed with one atomic addition.
  */
 #include "runtime/pool.h"
@@ -9,297 +9,426 @@
 #include <stdlib.h>
 
 #include "memory/block.h"
-#include "memory/context_pool.h"
-#include "memory/result_cache.h"
 #include "memory/scratch.h"
 #include "platform/checked.h"
 #include "platform/lock.h"
 #include "platform/os.h"
-#include "platform/thread.h"
+#include "platform/process.h"
+#include "runtime/scheduler.h"
 
 enum {
-    MAX_WAITING_THREADS = 512, /* Beyond the one for each core. */
-    STACK_BYTES = 2 << 20,
-    THREAD_COST = 512 << 10,
-    DISK_BYTES_PER_CORE = 16 << 20,
+    MOST_CORES = 1024,
+    /* The width is how many pieces of work one semaphore admits, beyond one for each core. Each is
+     * charged that share of the least budget, on top of its own cost. */
+    USUAL_WIDTH = 512,
+    MOST_WIDTH = 16384,
+    LEAST_BUDGET = 256 << 20,
+    AWAITED_LANE = 0, /* For the tasks that someone waits for. */
+    MOST_LOOPS_COMPARED = 256,
+    RELIEF_BYTES_PER_SECOND = 32 << 20,
 };
-/* The last thread stays longer, and the result cache with it. */
-static const double IDLE_SECONDS = 10, LAST_IDLE_SECONDS = 50, OVERDUE_SECONDS = 0.02;
+static const double STALL_SECONDS = 0.25, RELIEF_POLL_SECONDS = 0.05, HELP_SECONDS = 0.02;
 
-typedef struct loop {
-    struct loop *later; /* Under the lock, as is `helpers`. */
-    int helpers;
+typedef struct tl_loop {
+    tl_link link; /* Under the lock. It leaves its list when no item is left. */
+    bool is_listed;
+    tl_semaphore *memory;
     tl_work *work;
     const tl_scope *scope;
     int64_t count, cost;
     tl_loop_body body;
     void *arg;
-    _Atomic int64_t next;
-    _Atomic uint32_t abandoned; /* Changes when the last helper leaves. */
+    _Atomic uint32_t helpers;
     atomic_bool failed;
     tl_code code;
     tl_error *err;
+    _Alignas(TL_CACHE_LINE) _Atomic int64_t next;
 } loop;
 
-/* What a thread does with one CPU slot: a task, or helping with a loop. */
-typedef struct job {
-    tl_task *task;
-    loop *loop;
-    tl_work *work;
-    int64_t cost;
-} job;
+typedef struct tl_waiting_work queue;
 
-typedef struct worker {
-    struct worker *next_idle;
-    _Atomic uint32_t assigned;
-    job job;
-    int blocking_depth;
-    bool awaits_disk; /* It gave up its CPU slot to wait for a disk. */
-} worker;
-
-static struct {
-    unsigned epoch;
-    int threads;
-    bool starved;          /* The last job that needed a new thread did not get one. */
-    worker *idle;          /* Last in, first out, which keeps few threads warm. */
-    loop *loops;           /* Oldest first: outer loops have the larger items. */
-    tl_semaphore *waiting; /* The semaphores that have tasks. */
-    tl_semaphore budget;
-    int disk_waiters;
-    int64_t disk_bytes; /* The memory that the disk waiters hold. */
-    /* Changed under the lock, and read without it between items. */
-    atomic_int cores, running, queued;
+static struct pool {
+    tl_list semaphores; /* Those with waiting work, the next to be served first. */
+    tl_list urgent;     /* Tasks that start whatever their semaphores say. */
+    tl_semaphore budgets[2];
+    uint64_t serial;
+    /* Changed under the lock, and read without it. */
+    _Alignas(TL_CACHE_LINE) atomic_bool has_tasks, has_work; /* That could start now. */
+    atomic_int tasks, loops;
 } pool;
 
-static _Thread_local worker *self;
-static _Thread_local tl_work *current;
+static atomic_int cores, widths[2]; /* The second is for remote work, as with the budgets. */
+
+/* ---- The size of the pool ---- */
+
+/* Under a limit on the address space, the stacks of one semaphore's work get an eighth of it. */
+static int affordable_width(int64_t wanted)
+{
+    return (int)tl_clamp(tl_os_address_space_limit() / 8 / TL_STACK_BYTES, 8,
+                         tl_clamp(wanted, USUAL_WIDTH, MOST_WIDTH));
+}
 
 static void lock_pool(void)
 {
     tl_lock(&pool);
-    if (pool.cores && pool.epoch == tl_process_epoch()) return;
-    pool.epoch = tl_process_epoch();
-    pool.threads = 0;
-    pool.running = 0;
-    pool.queued = 0;
-    pool.idle = NULL;
-    pool.loops = NULL;
-    pool.waiting = NULL;
-    pool.disk_waiters = 0;
-    pool.disk_bytes = 0;
-    int cores = tl_os_core_count();
-    pool.budget.limit = tl_max(256, 64 * (int64_t)cores) * TL_MIB;
-    tl_memory_cores = cores;
-    pool.cores = cores;
+    if (cores) return;
+    const char *setting = getenv("TENSORLITH_CORES");
+    const int64_t wanted = setting ? strtoll(setting, NULL, 10) : 0;
+    const int count = (int)tl_min(wanted > 0 ? wanted : tl_os_core_count(), MOST_CORES);
+    for (int i = 0; i < 2; i++) {
+        pool.budgets[i].limit = tl_max(LEAST_BUDGET, 64 * TL_MIB * count);
+        widths[i] = (int)tl_max(widths[i], affordable_width(0));
+    }
+    tl_memory_cores = count;
+    cores = count;
+}
+
+static void enter_child(void)
+{
+    pool = (struct pool){0};
+    cores = 0;
+}
+
+__attribute__((constructor)) static void prepare_for_forks(void)
+{
+    tl_os_at_fork(enter_child);
 }
 
 int tl_pool_cores(void)
 {
-    if (!pool.cores) {
+    if (!cores) {
         lock_pool();
         tl_unlock(&pool);
     }
-    return pool.cores;
+    return cores;
 }
 
-static tl_semaphore *memory_semaphore(const tl_work *work)
+/* A quarter more, since some of the work is between two requests. */
+void tl_pool_expect_requests(int64_t count)
 {
-    return work && work->limits.memory ? work->limits.memory : &pool.budget;
+    const int width = affordable_width(tl_min(count, MOST_WIDTH) * 5 / 4);
+    lock_pool();
+    if (width > widths[1]) widths[1] = width;
+    tl_unlock(&pool);
+}
+
+/* ---- Semaphores ---- */
+
+static tl_semaphore *memory_of(const tl_work *work)
+{
+    return work && work->limits.memory ? work->limits.memory
+                                       : &pool.budgets[work && work->limits.is_remote];
 }
 
 int64_t tl_pool_budget(void)
 {
     tl_pool_cores();
-    return memory_semaphore(current)->limit;
+    return memory_of(tl_work_current())->limit;
 }
 
+/* A forked child has none of its parent's work. */
 static tl_semaphore *refresh(tl_semaphore *semaphore)
 {
-    if (semaphore->epoch == pool.epoch) return semaphore;
-    semaphore->epoch = pool.epoch;
+    if (semaphore->epoch == tl_process_epoch()) return semaphore;
+    semaphore->epoch = tl_process_epoch();
     semaphore->used = 0;
-    semaphore->first = semaphore->last = NULL;
+    semaphore->queue = (queue){0};
     return semaphore;
 }
 
+static int64_t with_overhead(const tl_work *work, int64_t cost)
+{
+    return tl_min(cost, TL_MAX_SCRATCH) +
+           LEAST_BUDGET / tl_max(widths[work->limits.is_remote], USUAL_WIDTH);
+}
+
+static bool may_compute(const tl_work *work)
+{
+    tl_semaphore *compute = work->limits.compute;
+    return !compute || refresh(compute)->used < compute->limit;
+}
+
 /* Something larger than the limit is admitted alone. */
-static bool semaphore_admits(tl_semaphore *semaphore, int64_t amount)
+static bool fits(const tl_semaphore *memory, const tl_work *work, int64_t cost)
 {
-    if (!semaphore) return true;
-    refresh(semaphore);
-    return semaphore->used == 0 || amount <= semaphore->limit - semaphore->used;
+    return memory->used == 0 || (cost <= memory->limit - memory->used &&
+                                 memory->queue.holders < cores + widths[work->limits.is_remote]);
 }
 
-static bool admits(const tl_work *work, int64_t cost)
+static void update_listing(tl_semaphore *memory)
 {
-    return semaphore_admits(memory_semaphore(work), cost) &&
-           semaphore_admits(work->limits.compute, 1);
+    queue *q = &memory->queue;
+    const bool has_any = q->tasks || q->loops.first;
+    if (has_any && !q->is_listed) tl_list_append(&pool.semaphores, &q->link);
+    if (!has_any && q->is_listed) tl_list_remove(&pool.semaphores, &q->link);
+    q->is_listed = has_any;
+    if (!q->tasks) q->passes = 0;
 }
 
-static void count_slot(const tl_work *work, int change)
+/* ---- What starts next ---- */
+
+static tl_task *task_at(tl_link *link)
 {
-    pool.running += change;
-    if (work->limits.compute) work->limits.compute->used += change;
+    return TL_CONTAINER_OF(link, tl_task, link);
 }
 
-static int64_t with_overhead(int64_t cost)
+static void enqueue(tl_task *task, tl_list *lane)
 {
-    return tl_min(cost, TL_MAX_SCRATCH) + THREAD_COST;
+    tl_list_append(lane, &task->link);
+    task->lane = lane;
+    pool.tasks++;
+    if (lane == &pool.urgent) return;
+    memory_of(&task->work)->queue.tasks++;
+    update_listing(memory_of(&task->work));
 }
 
-static void enqueue(tl_task *task, bool at_front)
+static void dequeue(tl_task *task)
 {
-    tl_semaphore *semaphore = refresh(memory_semaphore(&task->work));
-    if (!semaphore->first) {
-        semaphore->next_waiting = pool.waiting;
-        pool.waiting = semaphore;
+    tl_list *lane = atomic_exchange(&task->lane, NULL);
+    tl_list_remove(lane, &task->link);
+    pool.tasks--;
+    if (lane == &pool.urgent) return;
+    memory_of(&task->work)->queue.tasks--;
+    update_listing(memory_of(&task->work));
+}
+
+static void unlist_loop(loop *l)
+{
+    if (!l->is_listed) return;
+    l->is_listed = false;
+    tl_list_remove(&l->memory->queue.loops, &l->link);
+    pool.loops--;
+}
+
+static tl_assignment assign(tl_task *task)
+{
+    return (tl_assignment){.task = task,
+                           .work = &task->work,
+                           .memory = memory_of(&task->work),
+                           .cost = with_overhead(&task->work, task->cost)};
+}
+
+static tl_task *newest_task(const queue *q)
+{
+    tl_task *newest = NULL;
+    for (int i = 0; i < TL_TASK_LANES; i++) {
+        tl_task *last = q->lanes[i].last ? task_at(q->lanes[i].last) : NULL;
+        if (last && (!newest || last->serial > newest->serial)) newest = last;
     }
-    task->next = at_front ? semaphore->first : NULL;
-    *(at_front || !semaphore->first ? &semaphore->first : &semaphore->last->next) = task;
-    if (!task->next) semaphore->last = task;
-    pool.queued++;
+    return newest;
 }
 
-/* False if the task is not queued. */
-static bool dequeue(tl_task *task)
+/* The lanes take turns. A task that lacks memory keeps its turn, or small ones would starve it. */
+static bool choose_task(const tl_semaphore *memory, tl_assignment *out)
 {
-    tl_semaphore *semaphore = refresh(memory_semaphore(&task->work));
-    tl_task *before = NULL, **link = &semaphore->first;
-    for (; *link != task; link = &before->next)
-        if (!(before = *link)) return false;
-    *link = task->next;
-    if (!task->next) semaphore->last = before;
-    pool.queued--;
-    if (semaphore->first) return true;
-    tl_semaphore **waiting = &pool.waiting;
-    while (*waiting != semaphore) waiting = &(*waiting)->next_waiting;
-    *waiting = semaphore->next_waiting;
-    return true;
-}
-
-/* The task that has waited longest among those that fit. */
-static tl_task *next_admitted(void)
-{
-    tl_task *best = NULL;
-    for (const tl_semaphore *semaphore = pool.waiting; semaphore;
-         semaphore = semaphore->next_waiting) {
-        tl_task *task = semaphore->first;
-        if (admits(&task->work, with_overhead(task->cost)) &&
-            (!best || task->submitted < best->submitted))
-            best = task;
-    }
-    return best;
-}
-
-static bool claim_task(job *out)
-{
-    tl_task *task = next_admitted();
-    if (!task) return false;
-    dequeue(task);
-    *out = (job){.task = task, .work = &task->work, .cost = with_overhead(task->cost)};
-    return true;
-}
-
-/* Work that is too large for its budget runs alone, but may have a light helper on each core. */
-static bool admits_helper(const loop *l)
-{
-    const tl_semaphore *memory = refresh(memory_semaphore(l->work));
-    const bool overdraws = memory->used > memory->limit && l->helpers < pool.cores - 1 &&
-                           l->cost <= tl_min(memory->limit / 64, 4 * TL_MIB);
-    return overdraws ? semaphore_admits(l->work->limits.compute, 1) : admits(l->work, l->cost);
-}
-
-static bool claim_loop(job *out)
-{
-    for (loop *l = pool.loops; l; l = l->later) {
-        if (l->next >= l->count || l->helpers >= l->count - 1 || !admits_helper(l)) continue;
-        l->helpers++;
-        *out = (job){.loop = l, .work = l->work, .cost = l->cost};
+    const queue *q = &memory->queue;
+    for (int i = 0; q->tasks && i < TL_TASK_LANES; i++) {
+        tl_link *first = q->lanes[(q->next_lane + i) % TL_TASK_LANES].first;
+        if (!first || !may_compute(&task_at(first)->work)) continue;
+        *out = assign(task_at(first));
+        if (fits(memory, out->work, out->cost)) return true;
+        if (!q->passes) return false;
+        *out = assign(newest_task(q));
+        out->has_pass = true;
         return true;
     }
     return false;
 }
 
-static bool claim(job *out)
+/* Work that is too large for its budget runs alone, but may have a light helper on each core. */
+static bool admits_helper(const loop *l)
 {
-    if (!claim_task(out) && !claim_loop(out)) return false;
-    memory_semaphore(out->work)->used += out->cost;
-    count_slot(out->work, 1);
+    const tl_semaphore *memory = l->memory;
+    const bool overdraws = memory->used > memory->limit && (int)l->helpers < cores - 1 &&
+                           l->cost <= tl_min(memory->limit / 64, 4 * TL_MIB);
+    return l->helpers < l->count - 1 && may_compute(l->work) &&
+           (overdraws || fits(memory, l->work, l->cost));
+}
+
+/* The operation with the fewest helpers gets the next, for its oldest loop: outer loops have the
+ * larger items. With `any`, the first that is found will do. */
+static bool choose_loop(tl_semaphore *memory, bool any, tl_assignment *out)
+{
+    loop *best = NULL;
+    tl_link *link = memory->queue.loops.first, *next;
+    for (int compared = 0; link && compared < MOST_LOOPS_COMPARED; link = next) {
+        next = link->next;
+        loop *l = TL_CONTAINER_OF(link, loop, link);
+        if (l->next >= l->count) {
+            unlist_loop(l);
+            continue;
+        }
+        compared++;
+        if ((best && l->work->helpers >= best->work->helpers) || !admits_helper(l)) continue;
+        best = l;
+        if (any || !l->work->helpers) break;
+    }
+    if (!best) return false;
+    *out = (tl_assignment){.loop = best, .work = best->work, .memory = memory, .cost = best->cost};
     return true;
 }
 
-static void unclaim(const job *done)
+typedef enum choice { NEXT_TASK, NEXT_LOOP, ANY_LOOP } choice;
+
+static bool choose(choice what, tl_assignment *out)
 {
-    memory_semaphore(done->work)->used -= done->cost;
-    count_slot(done->work, -1);
-    if (done->loop && --done->loop->helpers == 0) {
-        done->loop->abandoned++;
-        tl_os_wake_all(&done->loop->abandoned);
+    if (what == NEXT_TASK && pool.urgent.first) {
+        *out = assign(task_at(pool.urgent.first));
+        return true;
     }
-}
-
-static void *worker_main(void *arg);
-
-static bool start_worker(const job *first)
-{
-    worker *w = calloc(1, sizeof *w);
-    if (!w) return false;
-    w->job = *first;
-    const tl_os_thread_options options = {
-        .run = worker_main, .arg = w, .stack_size = STACK_BYTES, .takes_faults = true};
-    const bool started = !tl_os_thread_start(options, NULL);
-    if (!started) free(w);
-    pool.threads += started;
-    return started;
-}
-
-/* Gives one waiting job to a thread. */
-static bool dispatch_one(void)
-{
-    job next;
-    if (!claim(&next)) return false;
-    worker *w = pool.idle;
-    pool.starved = false;
-    if (w) {
-        pool.idle = w->next_idle;
-        w->job = next;
-        w->assigned = 1;
-        tl_os_wake_all(&w->assigned);
-    } else if (pool.threads >= pool.cores + MAX_WAITING_THREADS || !start_worker(&next)) {
-        pool.starved = true;
-        unclaim(&next);
-        if (next.task) enqueue(next.task, true);
-        return false;
+    for (tl_link *link = pool.semaphores.first, *next; link; link = next) {
+        next = link->next;
+        tl_semaphore *memory = TL_CONTAINER_OF(link, tl_semaphore, queue.link);
+        if (what == NEXT_TASK ? choose_task(memory, out)
+                              : choose_loop(memory, what == ANY_LOOP, out))
+            return true;
+        update_listing(memory);
     }
-    return true;
+    return false;
 }
 
-static void dispatch_and_unlock(void)
+static void unlock_pool(void)
 {
-    while (pool.running < pool.cores && dispatch_one()) continue;
+    tl_assignment unused;
+    const bool has_tasks = choose(NEXT_TASK, &unused);
+    const bool has_work = has_tasks || choose(ANY_LOOP, &unused);
+    if (pool.has_tasks != has_tasks) pool.has_tasks = has_tasks;
+    if (pool.has_work != has_work) pool.has_work = has_work;
     tl_unlock(&pool);
 }
 
-/* Long loops must not starve tasks, so one that has waited a while starts without a free CPU slot.
- */
-static void start_overdue_task(void)
+static void unlock_and_notify(int threads)
 {
-    static _Thread_local double looked;
-    double now = tl_os_monotonic();
-    if (now - looked < OVERDUE_SECONDS) return;
-    looked = now;
+    unlock_pool();
+    if (pool.has_work) tl_scheduler_notify(threads);
+}
+
+bool tl_pool_has_tasks(void)
+{
+    return pool.has_tasks;
+}
+
+bool tl_pool_has_work(void)
+{
+    return pool.has_work;
+}
+
+/* ---- Starting and ending ---- */
+
+static void hold(const tl_assignment *a, int change)
+{
+    a->memory->used += change * a->cost;
+    a->memory->queue.holders += change;
+    a->memory->queue.passes -= change * a->has_pass;
+    if (a->work->limits.compute) refresh(a->work->limits.compute)->used += change;
+    if (a->loop) a->work->helpers += change;
+}
+
+bool tl_pool_claim(tl_assignment *out, bool tasks_only)
+{
     lock_pool();
-    const tl_task *task = next_admitted();
-    if (task && now - task->submitted > OVERDUE_SECONDS && pool.running < 4 * pool.cores)
-        dispatch_one();
-    tl_unlock(&pool);
+    const bool found = choose(NEXT_TASK, out) || (!tasks_only && choose(NEXT_LOOP, out));
+    if (found) {
+        queue *q = &out->memory->queue;
+        hold(out, 1);
+        if (q->is_listed) tl_list_remove(&pool.semaphores, &q->link);
+        if (q->is_listed) tl_list_append(&pool.semaphores, &q->link);
+        if (out->loop) out->loop->helpers++;
+        if (out->task && out->task->lane != &pool.urgent && !out->has_pass)
+            q->next_lane = (int)(out->task->lane - q->lanes + 1) % TL_TASK_LANES;
+        if (out->task) dequeue(out->task);
+    }
+    unlock_pool();
+    return found;
 }
 
-/* A helper leaves when its CPU slot is wanted. The loop's owner stays, so the loop always advances.
- */
-static void run_items(loop *l, bool helper)
+void tl_pool_retire(const tl_assignment *a)
+{
+    lock_pool();
+    hold(a, -1);
+    a->memory->queue.is_stalled = false;
+    update_listing(a->memory);
+    /* A loop that is still listed stays until its owner has had the lock. Another may go at once.
+     */
+    _Atomic uint32_t *helpers = a->loop ? &a->loop->helpers : NULL;
+    const bool was_last = helpers && --*helpers == 0;
+    unlock_pool();
+    if (was_last) tl_wake_all(helpers);
+    if (a->task) a->task->finish(a->task);
+}
+
+void tl_pool_count_computing(const tl_assignment *a, int change)
+{
+    if (!a->work->limits.compute) return;
+    lock_pool();
+    a->work->limits.compute->used += change;
+    unlock_pool();
+}
+
+void tl_pool_submit(tl_task *task)
+{
+    const uint64_t hash = (uintptr_t)task->origin * 0x9e3779b97f4a7c15u >> 32;
+    lock_pool();
+    task->serial = ++pool.serial;
+    enqueue(task, &refresh(memory_of(&task->work))->queue.lanes[1 + hash % (TL_TASK_LANES - 1)]);
+    unlock_and_notify(1);
+    tl_scheduler_stand_in();
+}
+
+void tl_pool_hurry(tl_task *task)
+{
+    const tl_assignment *waiter = tl_scheduler_assignment();
+    if (!task->lane || (!waiter && pool.tasks <= 1)) return;
+    lock_pool();
+    if (task->lane && task->lane != &pool.urgent) {
+        tl_semaphore *memory = memory_of(&task->work);
+        const tl_assignment a = assign(task);
+        const bool is_stuck = waiter && waiter->memory == memory && !fits(memory, a.work, a.cost);
+        tl_list *lane = is_stuck ? &pool.urgent : &memory->queue.lanes[AWAITED_LANE];
+        if (task->lane != lane) {
+            dequeue(task);
+            enqueue(task, lane);
+        }
+    }
+    unlock_and_notify(1);
+}
+
+double tl_pool_relieve(void)
+{
+    const tl_assignment *waiter = tl_scheduler_assignment();
+    if (!waiter) return -1;
+    queue *q = &waiter->memory->queue;
+    if (!q->tasks) return RELIEF_POLL_SECONDS;
+    const double now = tl_os_monotonic();
+    lock_pool();
+    if (!q->is_stalled) {
+        q->is_stalled = true;
+        q->next_pass = now + STALL_SECONDS;
+    } else if (q->tasks && now >= q->next_pass) {
+        q->passes = 1;
+        q->next_pass = now + (double)assign(newest_task(q)).cost / RELIEF_BYTES_PER_SECOND;
+    }
+    unlock_and_notify(1);
+    return RELIEF_POLL_SECONDS;
+}
+
+/* ---- Loops ---- */
+
+/* A helper leaves when its CPU slot or its memory is wanted, and now and then so that other loops
+ * get their share. The loop's owner stays, so the loop always advances. */
+static bool is_wanted_elsewhere(const loop *l, double *first_asked)
+{
+    if (pool.has_tasks || l->memory->queue.tasks || tl_scheduler_is_crowded()) return true;
+    if (pool.loops <= 1) return false;
+    const double now = tl_os_monotonic();
+    if (*first_asked == 0) *first_asked = now;
+    return now - *first_asked > HELP_SECONDS;
+}
+
+static void run_items(loop *l, bool is_helper)
 {
     tl_error err;
+    double first_asked = 0;
     for (int64_t index; (index = l->next++) < l->count;) {
         tl_code rc = tl_work_check(&err);
         if (!rc) rc = l->body(l->arg, index, &err);
@@ -310,233 +439,60 @@ static void run_items(loop *l, bool helper)
             if (l->err) *l->err = err;
             return;
         }
-        if (helper && (pool.queued || pool.running > pool.cores)) return;
-        if (pool.queued) start_overdue_task();
+        if (is_helper && is_wanted_elsewhere(l, &first_asked)) return;
+        tl_scheduler_share_slot();
     }
 }
 
-static void run_job(const job *j)
+void tl_pool_run(const tl_assignment *a)
 {
-    tl_work *previous = tl_work_enter(j->work);
-    const tl_scope *outer = tl_scope_switch(j->task ? NULL : j->loop->scope);
-    if (j->task)
-        j->task->run(j->task);
+    tl_work_enter(a->work);
+    tl_scope_switch(a->task ? NULL : a->loop->scope);
+    if (a->task)
+        a->task->run(a->task);
     else
-        run_items(j->loop, true);
-    tl_scope_switch(outer);
-    tl_work_enter(previous);
-}
-
-/* Called with the lock, and returns without it. False when the thread has been idle for long. */
-static bool await_job(worker *w)
-{
-    if (pool.running < pool.cores && claim(&w->job)) {
-        dispatch_and_unlock();
-        return true;
-    }
-    w->assigned = 0;
-    w->next_idle = pool.idle;
-    pool.idle = w;
-    /* Among many threads, this one may not be called again soon. */
-    const bool crowded = pool.threads > 2 * pool.cores;
-    tl_unlock(&pool);
-    if (crowded) tl_scratch_share();
-    tl_os_wait(&w->assigned, 0, IDLE_SECONDS);
-    if (w->assigned) return true;
-    tl_scratch_trim();
-    lock_pool();
-    if (!w->assigned && pool.threads == 1) {
-        tl_unlock(&pool);
-        tl_context_pool_trim();
-        tl_os_wait(&w->assigned, 0, LAST_IDLE_SECONDS);
-        if (!w->assigned) tl_result_cache_trim();
-        lock_pool();
-    }
-    bool assigned = w->assigned;
-    if (!assigned) {
-        worker **link = &pool.idle;
-        while (*link != w) link = &(*link)->next_idle;
-        *link = w->next_idle;
-        pool.threads--;
-    }
-    tl_unlock(&pool);
-    return assigned;
-}
-
-static void *worker_main(void *arg)
-{
-    worker *w = arg;
-    do {
-        self = w;
-        run_job(&w->job);
-        self = NULL;
-        lock_pool();
-        unclaim(&w->job);
-        if (w->job.task) {
-            /* Callbacks run now and may wait, so work that is left must not depend on this thread.
-             */
-            dispatch_and_unlock();
-            w->job.task->finish(w->job.task);
-            lock_pool();
-        }
-    } while (await_job(w));
-    free(w);
-    return NULL;
-}
-
-static void unlock_and_run_here(tl_task *task, bool stranded)
-{
-    stranded = stranded && dequeue(task);
-    tl_unlock(&pool);
-    if (!stranded) return;
-    run_job(&(job){.task = task, .work = &task->work});
-    task->finish(task);
-}
-
-void tl_pool_submit(tl_task *task)
-{
-    task->submitted = tl_os_monotonic();
-    lock_pool();
-    enqueue(task, false);
-    while (pool.running < pool.cores && dispatch_one()) continue;
-    unlock_and_run_here(task, pool.threads == 0);
-}
-
-void tl_pool_rescue(tl_task *task)
-{
-    if (!self || !pool.queued) return;
-    lock_pool();
-    unlock_and_run_here(task, pool.starved);
-}
-
-tl_work *tl_work_current(void)
-{
-    return current;
-}
-
-tl_work *tl_work_enter(tl_work *work)
-{
-    tl_work *previous = current;
-    current = work;
-    return previous;
-}
-
-void tl_work_expect(int64_t bytes)
-{
-    if (current) current->expected += bytes;
-}
-
-void tl_work_advance(int64_t bytes)
-{
-    if (current) current->advanced += bytes;
-}
-
-tl_code tl_work_check(tl_error *err)
-{
-    if (current && current->cancelled) return tl_fail(err, TL_CANCELLED, "Cancelled");
-    return TL_OK;
-}
-
-bool tl_work_may_wait(void)
-{
-    return !current || !current->no_wait;
-}
-
-void tl_blocking_begin(void)
-{
-    assert(!tl_holds_lock() && "no stripe lock is held while waiting");
-    if (!self || self->blocking_depth++) return;
-    lock_pool();
-    count_slot(self->job.work, -1);
-    dispatch_and_unlock();
-}
-
-/* The thread resumes at once, since it may hold a file lock. Helpers then shed the excess slot. */
-void tl_blocking_end(void)
-{
-    assert(!self || self->blocking_depth > 0);
-    if (!self || --self->blocking_depth) return;
-    lock_pool();
-    count_slot(self->job.work, 1);
-    tl_unlock(&pool);
-}
-
-void tl_disk_wait_begin(void)
-{
-    assert(!tl_holds_lock() && "no stripe lock is held while waiting");
-    if (!self || self->blocking_depth++) return;
-    lock_pool();
-    self->awaits_disk =
-        pool.disk_waiters < pool.cores ||
-        pool.disk_bytes + self->job.cost <= (int64_t)pool.cores * DISK_BYTES_PER_CORE;
-    if (self->awaits_disk) {
-        pool.disk_waiters++;
-        pool.disk_bytes += self->job.cost;
-        count_slot(self->job.work, -1);
-    }
-    dispatch_and_unlock();
-}
-
-void tl_disk_wait_end(void)
-{
-    assert(!self || self->blocking_depth > 0);
-    if (!self || --self->blocking_depth || !self->awaits_disk) return;
-    lock_pool();
-    pool.disk_waiters--;
-    pool.disk_bytes -= self->job.cost;
-    count_slot(self->job.work, 1);
-    tl_unlock(&pool);
-}
-
-tl_code tl_work_sleep(double seconds, tl_error *err)
-{
-    _Atomic uint32_t never = 0;
-    tl_blocking_begin();
-    tl_os_wait(&never, 0, seconds);
-    tl_blocking_end();
-    return tl_work_check(err);
+        run_items(a->loop, true);
+    tl_scope_switch(NULL);
+    tl_work_enter(NULL);
 }
 
 static void open_loop(loop *l)
 {
     lock_pool();
-    loop **link = &pool.loops;
-    while (*link) link = &(*link)->later;
-    *link = l;
-    dispatch_and_unlock();
+    l->memory = refresh(memory_of(l->work));
+    l->cost = with_overhead(l->work, l->cost);
+    tl_list_append(&l->memory->queue.loops, &l->link);
+    l->is_listed = true;
+    pool.loops++;
+    update_listing(l->memory);
+    unlock_and_notify(l->count > 2 ? 2 : 1);
 }
 
 static void close_loop(loop *l)
 {
     lock_pool();
-    loop **link = &pool.loops;
-    while (*link && *link != l) link = &(*link)->later;
-    *link = l->later;
-    while (l->helpers) {
-        uint32_t seen = l->abandoned;
-        tl_unlock(&pool);
-        tl_blocking_begin();
-        tl_os_wait(&l->abandoned, seen, -1);
-        tl_blocking_end();
-        lock_pool();
-    }
-    tl_unlock(&pool);
+    unlist_loop(l);
+    update_listing(l->memory);
+    unlock_pool();
+    for (uint32_t helpers; (helpers = l->helpers);) tl_wait(&l->helpers, helpers, -1);
 }
 
 tl_code tl_parallel_for(int64_t count, int64_t cost, tl_loop_body body, void *arg, tl_error *err)
 {
     assert(!tl_holds_lock() && "no stripe lock is held while waiting");
-    if (count <= 1 || cost == TL_ALONE || !current || current->no_wait) {
+    tl_work *work = tl_work_current();
+    if (count <= 1 || cost == TL_ALONE || !work || work->no_wait) {
         for (int64_t index = 0; index < count; index++) {
+            if (index && work && !work->no_wait) tl_scheduler_share_slot();
             TL_TRY(tl_work_check(err));
             TL_TRY(body(arg, index, err));
         }
         return TL_OK;
     }
-    loop l = {.work = current,
+    loop l = {.work = work,
               .scope = tl_scope_current(),
               .count = count,
-              .cost = with_overhead(cost),
+              .cost = cost,
               .body = body,
               .arg = arg,
               .err = err};

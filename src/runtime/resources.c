@@ -18,6 +18,13 @@ tl_code tl_configure_concurrency(void *semaphore, const tl_json *value, tl_error
     return configure_limit(semaphore, value, "limit", err);
 }
 
+tl_code tl_configure_requests(void *semaphore, const tl_json *value, tl_error *err)
+{
+    TL_TRY(tl_configure_concurrency(semaphore, value, err));
+    tl_pool_expect_requests(((tl_semaphore *)semaphore)->limit);
+    return TL_OK;
+}
+
 static tl_code configure_memory(void *semaphore, const tl_json *value, tl_error *err)
 {
     return configure_limit(semaphore, value, "total_bytes_limit", err);

@@ -302,6 +302,7 @@ static void learn_from(stack *self, const tl_array *array)
     }
     driver->working_set = tl_max(driver->working_set, inner->working_set);
     if (inner->calls_out) driver->limits = inner->limits;
+    driver->limits.is_remote |= inner->limits.is_remote;
     driver->calls_out |= inner->calls_out;
     driver->is_transient |= inner->is_transient;
 }

@@ -5,7 +5,7 @@
 #include "runtime/latch.h"
 #include "view/view.h"
 
-/* Each call that is under way holds a thread. */
+/* More are made at once only while none returns, as when they read this array themselves. */
 enum { MOST_CALLS = 32 };
 
 typedef struct virtual_driver {
@@ -35,7 +35,9 @@ static tl_code invoke(const virtual_driver *self, tl_future *(*function)(void *,
                       tl_chunk_call *call, tl_error *err)
 {
     TL_TRY(tl_work_check(err));
+    tl_keep_thread_begin();
     tl_future *future = function(self->functions.user, call);
+    tl_keep_thread_end();
     return future ? tl_future_join(future, err) : TL_OK;
 }
 

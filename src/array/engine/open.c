@@ -331,6 +331,7 @@ static tl_code configure(tl_chunked *driver, const opening *o, tl_error *err)
     TL_TRY(tl_context_keep(arena, r->context, err));
     TL_TRY(tl_kvstore_keep(arena, r->kvstore, err));
     TL_TRY(tl_context_limits(arena, r->context, spec, &base->limits, err));
+    base->limits.is_remote = tl_kv_reaches_remote(r->kvstore->kv);
     TL_TRY(tl_cache_attach(driver, err));
     return tl_arena_check(arena, TL_OK, err);
 }

@@ -61,7 +61,7 @@ tl_future *tl_txn_op_start_in_order(tl_txn_op *op, const tl_kvstore *store, cons
     for (size_t i = 0; i < count; i++) {
         if (!earlier[i]) continue;
         tl_ref(&self->awaited);
-        if (tl_future_on_done(earlier[i], count_down, self, NULL)) {
+        if (tl_future_notify(earlier[i], count_down, self, NULL)) {
             /* Later requests would no longer wait for the earlier one. */
             tl_error failure;
             tl_transaction_fail(t, tl_no_memory(&failure), &failure);

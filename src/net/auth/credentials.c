@@ -106,11 +106,9 @@ tl_code tl_credentials_get(const tl_credentials_source *source, tl_request *requ
         if (finding) {
             renew(source);
             c->finder = 0;
-            tl_os_wake_all(&c->finder);
+            tl_wake_all(&c->finder);
         } else {
-            tl_blocking_begin();
-            tl_os_wait(&c->finder, ours, 0.1);
-            tl_blocking_end();
+            tl_wait(&c->finder, ours, 0.1);
         }
     }
 }

@@ -69,16 +69,14 @@ void tl_ocdbt_await(tl_ocdbt_shared *shared)
 {
     const uint32_t seen = shared->events;
     tl_unlock(shared);
-    tl_blocking_begin();
-    tl_os_wait(&shared->events, seen, MOMENT_SECONDS);
-    tl_blocking_end();
+    tl_wait(&shared->events, seen, MOMENT_SECONDS);
     tl_ocdbt_lock(shared);
 }
 
 void tl_ocdbt_announce(tl_ocdbt_shared *shared)
 {
     shared->events++;
-    tl_os_wake_all(&shared->events);
+    tl_wake_all(&shared->events);
 }
 
 void tl_ocdbt_detach(tl_ocdbt_detached *detached)

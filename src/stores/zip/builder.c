@@ -33,16 +33,13 @@ struct tl_zip_builder {
 
 static void take_stream(tl_zip_builder *builder)
 {
-    if (!atomic_exchange(&builder->taken, 1)) return;
-    tl_blocking_begin();
-    while (atomic_exchange(&builder->taken, 1)) tl_os_wait(&builder->taken, 1, -1);
-    tl_blocking_end();
+    while (atomic_exchange(&builder->taken, 1)) tl_wait(&builder->taken, 1, -1);
 }
 
 static void leave_stream(tl_zip_builder *builder)
 {
     builder->taken = 0;
-    tl_os_wake_all(&builder->taken);
+    tl_wake_all(&builder->taken);
 }
 
 static void end_stream(tl_zip_builder *builder)

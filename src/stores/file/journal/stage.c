@@ -127,8 +127,10 @@ static tl_code begin_write(tl_commit *base, tl_change *change, tl_writer **out, 
     self->staged = change->staged;
     if (!rc) {
         tl_os_mutex_lock(&c->mutex);
+        tl_keep_thread_begin();
         rc = tl_commit_enter(c, target->path.text, target->options.root_length,
                              &self->staged->folder, err);
+        tl_keep_thread_end();
         tl_os_mutex_unlock(&c->mutex);
     }
     if (!rc) {
