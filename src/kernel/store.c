@@ -2,6 +2,7 @@
 #include "kernel/plane.h"
 #include "kernel/simd.h"
 #include "kernel/walk.h"
+#include "platform/checked.h"
 #include "platform/lock.h"
 
 TL_INLINE void swap_one(int size, char *to, const char *from)
@@ -67,20 +68,37 @@ TL_INLINE void narrow_line_body(const tl_element_op *op, char *restrict to,
 TL_VECTORISED(narrow_line, (const tl_element_op *op, char *to, const char *from, tl_line line),
               (op, to, from, line))
 
+/* Takes the lock for the 64 KiB in which `slot` lies, in place of `held` if that is another. */
+static const char *lock_region(const char *held, const char *slot)
+{
+    const char *region = slot - ((uintptr_t)slot & 0xffff);
+    if (held && region != held) tl_unlock(held);
+    if (region != held) tl_lock(region);
+    return region;
+}
+
 /* Threads may read and write one in-memory array at once, and a string must not be freed between
  * being found and being retained. */
 static void share_strings(const tl_element_op *op, char *to, const char *from, tl_line line)
 {
-    static const char strings_lock = 0;
-    tl_lock(&strings_lock);
-    for (int64_t i = 0; i < line.count; i++) {
-        tl_string **slot = (void *)(to + i * line.to),
-                  *string = *(tl_string *const *)(const void *)(from + i * line.from);
-        if (string) tl_ref(&string->refs);
-        tl_string_release(*slot);
-        *slot = string;
+    tl_string *strings[128];
+    for (int64_t done = 0, count; done < line.count; done += count) {
+        count = tl_min(line.count - done, TL_COUNT(strings));
+        const char *held = NULL;
+        for (int64_t i = 0; i < count; i++) {
+            const char *slot = from + (done + i) * line.from;
+            held = lock_region(held, slot);
+            strings[i] = *(tl_string *const *)(const void *)slot;
+            if (strings[i]) tl_ref(&strings[i]->refs);
+        }
+        for (int64_t i = 0; i < count; i++) {
+            tl_string **slot = (void *)(to + (done + i) * line.to);
+            held = lock_region(held, (char *)slot);
+            tl_string_release(*slot);
+            *slot = strings[i];
+        }
+        tl_unlock(held);
     }
-    tl_unlock(&strings_lock);
 }
 
 tl_element_op tl_op_copy(const tl_dtype *dtype)

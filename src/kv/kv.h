@@ -4,6 +4,7 @@
 #define TL_KV_KV_H
 
 #include "platform/checked.h"
+#include "platform/os.h"
 #include "runtime/context.h"
 #include "tensorlith/kvstore.h"
 #include "util/table.h"
@@ -39,13 +40,23 @@ typedef enum tl_metric {
     TL_RANGE_DELETIONS,
     TL_METRIC_COUNT
 } tl_metric;
+/* Each core adds to a share of its own, and the padding keeps those on separate cache lines. */
 typedef struct tl_kv_metrics {
-    _Atomic int64_t totals[TL_METRIC_COUNT];
+    _Atomic int64_t shares[32][TL_METRIC_COUNT + 9];
 } tl_kv_metrics;
 
 static inline void tl_count(tl_kv_metrics *metrics, tl_metric metric, int64_t amount)
 {
-    atomic_fetch_add_explicit(&metrics->totals[metric], amount, memory_order_relaxed);
+    _Atomic int64_t *share =
+        metrics->shares[(size_t)tl_os_current_core() % TL_COUNT(metrics->shares)];
+    atomic_fetch_add_explicit(&share[metric], amount, memory_order_relaxed);
+}
+
+static inline int64_t tl_metric_total(const tl_kv_metrics *metrics, int metric)
+{
+    int64_t total = 0;
+    for (size_t i = 0; i < TL_COUNT(metrics->shares); i++) total += metrics->shares[i][metric];
+    return total;
 }
 
 static inline void tl_count_range(tl_kv_metrics *metrics, int64_t size)

@@ -1,4 +1,4 @@
-/* A list of free blocks for each of four sizes in every doubling. */
+/* Lists of free blocks for each of four sizes in every doubling. */
 #include "memory/block.h"
 
 #include <stdlib.h>
@@ -6,6 +6,7 @@
 #include "platform/checked.h"
 #include "platform/lock.h"
 #include "platform/memory.h"
+#include "platform/os.h"
 #include "platform/sanitizer.h"
 
 _Atomic int tl_memory_cores;
@@ -22,18 +23,17 @@ typedef struct block {
     size_t mapped;      /* Its size, or 0 if it is from malloc. */
 } block;
 
+/* Each size has several lists. A core gives to its own, and takes from that first. */
+enum { SHARDS = 8 };
+
 typedef struct list {
-    block *first;
-    size_t bytes;
-    uint64_t wanted; /* When a block of its size was last asked for. */
+    _Alignas(TL_CACHE_LINE) block *_Atomic first; /* Changed under the list's lock. */
+    _Atomic uint64_t wanted;                      /* When its cores last asked for this size. */
 } list;
 
-/* Under its lock. */
-static struct {
-    size_t bytes, in_use;
-    uint64_t clock;
-    list lists[LISTS];
-} kept;
+static list lists[LISTS][SHARDS];
+static _Atomic size_t kept_bytes, used_bytes;
+static _Atomic uint64_t requests;
 
 /* The address sanitizer sees the use of a freed block only if it really is freed. */
 static bool is_listed(size_t size)
@@ -74,12 +74,14 @@ static void deallocate(block header)
         free(header.start);
 }
 
-static void deallocate_all(block *first)
+static block *pop(list *l)
 {
-    for (block *next; first; first = next) {
-        next = first->next;
-        deallocate(*first);
-    }
+    if (!l->first) return NULL;
+    tl_lock(l);
+    block *taken = l->first;
+    if (taken) l->first = taken->next;
+    tl_unlock(l);
+    return taken;
 }
 
 /* Large blocks are mapped, since they would leave holes in malloc's heaps. But a program that holds
@@ -90,42 +92,54 @@ void *tl_block_take(size_t size)
     if (!is_listed(size)) return allocate(size, false);
     const int index = index_for(size);
     const size_t capacity = capacity_of(index);
-    list *own = &kept.lists[index];
-    tl_lock(&kept);
-    own->wanted = ++kept.clock;
-    const size_t in_use = kept.in_use += capacity;
-    block *taken = own->first;
-    if (taken) {
-        own->first = taken->next;
-        own->bytes -= capacity;
-        kept.bytes -= capacity;
+    const int core = tl_os_current_core();
+    lists[index][core % SHARDS].wanted = ++requests;
+    const size_t used = used_bytes += capacity;
+    for (int i = 0; i < SHARDS; i++) {
+        block *taken = pop(&lists[index][(core + i) % SHARDS]);
+        if (!taken) continue;
+        kept_bytes -= capacity;
+        return taken + 1;
     }
-    tl_unlock(&kept);
-    if (taken) return taken + 1;
-    void *memory = allocate(capacity, capacity >= MAPPED_FROM && in_use <= tl_block_most_kept());
-    if (memory) return memory;
-    tl_lock(&kept);
-    kept.in_use -= capacity;
-    tl_unlock(&kept);
-    return NULL;
+    void *memory = allocate(capacity, capacity >= MAPPED_FROM && used <= tl_block_most_kept());
+    if (!memory) used_bytes -= capacity;
+    return memory;
 }
 
-/* Called with the lock. */
-static list empty(list *l)
+/* Frees the kept blocks of one size, and returns their bytes. */
+static size_t empty(int index)
 {
-    const list taken = *l;
-    kept.bytes -= l->bytes;
-    *l = (list){.wanted = l->wanted};
-    return taken;
+    size_t bytes = 0;
+    for (list *l = lists[index]; l < lists[index] + SHARDS; l++)
+        for (block *b; (b = pop(l)); bytes += capacity_of(index)) deallocate(*b);
+    kept_bytes -= bytes;
+    return bytes;
 }
 
-/* Called with the lock. Empties the list that was longest unwanted, unless that is `own`. */
-static block *make_room(const list *own)
+static uint64_t last_wanted(int index, bool *has_any)
 {
-    list *stalest = NULL;
-    for (list *l = kept.lists; l < kept.lists + LISTS; l++)
-        if (l->first && l->wanted < (stalest ? stalest : own)->wanted) stalest = l;
-    return stalest ? empty(stalest).first : NULL;
+    uint64_t wanted = 0;
+    *has_any = false;
+    for (const list *l = lists[index]; l < lists[index] + SHARDS; l++) {
+        if (l->wanted > wanted) wanted = l->wanted;
+        if (l->first) *has_any = true;
+    }
+    return wanted;
+}
+
+/* Empties the size that was longest unwanted, unless that is `own`. */
+static void make_room(int own)
+{
+    bool has_any;
+    int stalest = own;
+    uint64_t earliest = last_wanted(own, &has_any);
+    for (int index = 0; index < LISTS; index++) {
+        const uint64_t wanted = last_wanted(index, &has_any);
+        if (!has_any || wanted >= earliest) continue;
+        stalest = index;
+        earliest = wanted;
+    }
+    if (stalest != own) empty(stalest);
 }
 
 size_t tl_block_most_kept(void)
@@ -136,20 +150,18 @@ size_t tl_block_most_kept(void)
 static bool keep(block *given, int index)
 {
     const size_t capacity = capacity_of(index), most = tl_block_most_kept();
-    list *own = &kept.lists[index];
-    tl_lock(&kept);
-    kept.in_use -= capacity;
-    block *dropped = kept.bytes + capacity > most ? make_room(own) : NULL;
-    const bool fits = kept.bytes + capacity <= most;
-    if (fits) {
-        given->next = own->first;
-        own->first = given;
-        own->bytes += capacity;
-        kept.bytes += capacity;
+    used_bytes -= capacity;
+    if (kept_bytes + capacity > most) make_room(index);
+    if ((kept_bytes += capacity) > most) {
+        kept_bytes -= capacity;
+        return false;
     }
-    tl_unlock(&kept);
-    deallocate_all(dropped);
-    return fits;
+    list *own = &lists[index][tl_os_current_core() % SHARDS];
+    tl_lock(own);
+    given->next = own->first;
+    own->first = given;
+    tl_unlock(own);
+    return true;
 }
 
 void tl_block_give(void *memory, size_t size)
@@ -160,11 +172,7 @@ void tl_block_give(void *memory, size_t size)
 
 size_t tl_block_trim(void)
 {
-    list dropped[LISTS];
-    tl_lock(&kept);
-    const size_t bytes = kept.bytes;
-    for (int i = 0; i < LISTS; i++) dropped[i] = empty(&kept.lists[i]);
-    tl_unlock(&kept);
-    for (int i = 0; i < LISTS; i++) deallocate_all(dropped[i].first);
+    size_t bytes = 0;
+    for (int index = 0; index < LISTS; index++) bytes += empty(index);
     return bytes;
 }

@@ -17,6 +17,6 @@ tl_code tl_metrics(char **out, tl_error *err)
         for (int m = 0; m < TL_METRIC_COUNT; m++)
             tl_json_set(&arena, totals,
                         tl_arena_printf(&arena, "kvstore/%s/%s", store->name, names[m]),
-                        tl_json_int(&arena, store->metrics->totals[m]));
+                        tl_json_int(&arena, tl_metric_total(store->metrics, m)));
     return tl_json_deliver(&arena, TL_OK, totals, out, err);
 }

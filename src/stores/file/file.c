@@ -149,6 +149,24 @@ static void make_lasting(tl_generation *generation)
     generation->length = REST;
 }
 
+bool tl_file_calls_begin(const tl_file_kv *kv)
+{
+    const bool is_slow = kv->has_met_network || kv->latest_open == TL_SLOW;
+    if (is_slow) tl_blocking_begin();
+    return is_slow;
+}
+
+void tl_file_calls_end(bool is_slow)
+{
+    if (is_slow) tl_blocking_end();
+}
+
+tl_code tl_file_check_inline(const tl_file_kv *kv)
+{
+    const bool is_quick = !kv->has_met_network && kv->latest_open == TL_QUICK;
+    return is_quick || tl_work_may_wait() ? TL_OK : TL_WOULD_BLOCK;
+}
+
 tl_code tl_file_io_begin(const tl_file_kv *kv, tl_error *err)
 {
     for (tl_semaphore *semaphore = kv->concurrency; semaphore;) {

@@ -40,7 +40,17 @@ typedef struct tl_file_kv {
     tl_semaphore *concurrency;
     atomic_bool has_mappings;
     atomic_bool has_met_stale_mount; /* One on which open() does not revalidate. */
+    atomic_bool has_met_network;     /* Any mount that is not local. */
+    _Atomic enum { TL_UNTIMED, TL_QUICK, TL_SLOW } latest_open;
 } tl_file_kv;
+
+/* Brackets calls to the file system. Where that is slow they give up their CPU slot, so that many
+ * are in flight. The second takes what the first returned. */
+bool tl_file_calls_begin(const tl_file_kv *kv);
+void tl_file_calls_end(bool is_slow);
+
+/* TL_WOULD_BLOCK for an inline attempt, unless the file system is known to be quick. */
+tl_code tl_file_check_inline(const tl_file_kv *kv);
 
 /* The file's absolute path, with room left for a private suffix. */
 typedef struct tl_path {

@@ -231,8 +231,12 @@ tl_code tl_file_list(tl_kv *kv, const char *prefix, const tl_lister *lister, tl_
     memcpy(w.key, prefix, (size_t)(stem - prefix));
     tl_path top;
     TL_TRY(tl_file_path(w.kv, w.key, &top, err));
-    TL_TRY(tl_pin_put(&w.pin, top.text, err));
-    const tl_code rc = list_folder(&w, (size_t)(stem - prefix), stem, NULL, err);
-    tl_pin_take_out(&w.pin);
+    const bool is_slow = tl_file_calls_begin(w.kv);
+    tl_code rc = tl_pin_put(&w.pin, top.text, err);
+    if (!rc) {
+        rc = list_folder(&w, (size_t)(stem - prefix), stem, NULL, err);
+        tl_pin_take_out(&w.pin);
+    }
+    tl_file_calls_end(is_slow);
     return rc;
 }

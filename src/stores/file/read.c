@@ -14,11 +14,15 @@ enum { CACHE_BITS = 3, CACHES = 1 << CACHE_BITS };
 #define MAPPING_SHARE (CACHES * LARGEST_MAPPING / 1024)
 #define SMALLEST_MAPPING (32 * TL_KIB)
 
+/* A file system counts as slow, whatever its type, while opening a file takes longer than this. */
+static const double SLOW_OPEN_SECONDS = 0.002;
+
 typedef struct file_object {
     tl_object base;
     const tl_file_kv *kv; /* A mapping may outlive it, and only compares it. */
     int fd;
     const char *mapping;
+    bool is_slow;  /* As its file system was when it was opened. */
     bool resident; /* All of the mapping was in memory when it was made. */
 } file_object;
 
@@ -42,10 +46,9 @@ static tl_code replaced(tl_error *err)
     return tl_fail(err, TL_ABORTED, "Another host replaced the file while it was being read");
 }
 
-static tl_code read_range(int fd, tl_range range, tl_error *err)
+static tl_code read_range(int fd, tl_range range, bool cold, tl_error *err)
 {
     tl_count_range(tl_file_store.metrics, range.size);
-    bool cold = false;
     while (range.size) {
         const int64_t size = tl_min(range.size, TL_GIB);
         int64_t done;
@@ -74,9 +77,12 @@ static tl_code read_range(int fd, tl_range range, tl_error *err)
 static tl_code read_ranges(tl_object *base, const tl_range *ranges, int count, tl_error *err)
 {
     const file_object *file = (file_object *)base;
+    if (file->is_slow && !tl_work_may_wait()) return TL_WOULD_BLOCK;
     TL_TRY(tl_file_io_begin(file->kv, err));
+    if (file->is_slow) tl_blocking_begin();
     tl_code rc = TL_OK;
-    for (int i = 0; i < count && !rc; i++) rc = read_range(file->fd, ranges[i], err);
+    for (int i = 0; i < count && !rc; i++) rc = read_range(file->fd, ranges[i], file->is_slow, err);
+    if (file->is_slow) tl_blocking_end();
     tl_file_io_end(file->kv);
     return rc;
 }
@@ -112,7 +118,10 @@ static void destroy(tl_object *base)
 {
     file_object *file = (file_object *)base;
     if (file->mapping) tl_os_unmap((void *)file->mapping, (size_t)base->size);
+    const bool waits = file->is_slow && file->fd >= 0;
+    if (waits) tl_blocking_begin();
     tl_os_close(file->fd);
+    if (waits) tl_blocking_end();
     free(file);
 }
 
@@ -186,6 +195,16 @@ static bool is_same_version(const tl_os_status *a, const tl_os_status *b)
     return a->inode == b->inode && a->size == b->size && a->modified == b->modified;
 }
 
+static int open_timed(tl_file_kv *kv, const char *path, int flags, int *fd)
+{
+    const double start = tl_os_monotonic();
+    const int cause = tl_os_open(path, flags, fd);
+    const bool is_slow = tl_os_monotonic() - start > SLOW_OPEN_SECONDS;
+    if (kv->latest_open != (is_slow ? TL_SLOW : TL_QUICK))
+        kv->latest_open = is_slow ? TL_SLOW : TL_QUICK;
+    return cause;
+}
+
 /* Caches and conditions go by the status, so it must be that of the bytes that a read gives. FUSE
  * may answer from a cache, or for whichever file has the name by then. There a status counts only
  * if it is fresh, and was the same before the file was opened. Returns 0 or an errno value. */
@@ -194,10 +213,11 @@ static int open_file(tl_file_kv *kv, const char *path, int flags, opened *out)
     tl_os_status before;
     bool has_before = kv->has_met_stale_mount && !tl_os_stat(path, &before);
     for (int attempt = 0; attempt < TL_MAX_RESTARTS; attempt++) {
-        int cause = tl_os_open(path, flags, &out->fd);
+        int cause = open_timed(kv, path, flags, &out->fd);
         if (cause) return cause;
         cause = tl_os_fstat(out->fd, &out->status);
         if (!cause) out->mount = tl_os_mount_of(path, out->status.device);
+        if (!cause && !out->mount.is_local) kv->has_met_network = true;
         if (!cause && out->mount.revalidates) return 0;
         if (!cause) {
             kv->has_met_stale_mount = true;
@@ -232,13 +252,15 @@ static tl_code make_object(tl_file_kv *kv, const opened *from, const char *mappe
         tl_os_close(fd);
         return rc;
     }
-    *file = (file_object){
-        {1, &descriptor_ops, status.size, tl_file_generation(&status), tl_file_revision(&status)},
-        kv,
-        fd,
-        NULL,
-        false};
-    file->base.modified = 1e-9 * (double)status.modified;
+    *file = (file_object){.base = {.refs = 1,
+                                   .ops = &descriptor_ops,
+                                   .size = status.size,
+                                   .generation = tl_file_generation(&status),
+                                   .revision = tl_file_revision(&status),
+                                   .modified = 1e-9 * (double)status.modified},
+                          .kv = kv,
+                          .fd = fd,
+                          .is_slow = !from->mount.is_local || kv->latest_open == TL_SLOW};
     if (mapped_as && from->mount.is_local) try_to_map(kv, mapped_as, file);
     *out = &file->base;
     return TL_OK;
@@ -264,11 +286,10 @@ static tl_code open_staged(tl_file_kv *kv, const char *path, bool *found, tl_obj
     return cause == ENOENT ? TL_OK : tl_fail_os(err, cause, "Cannot open \"%s\"", staged.text);
 }
 
-tl_code tl_file_open(tl_kv *base, const char *key, tl_access access, tl_object **out, tl_error *err)
+static tl_code open_key(tl_file_kv *kv, const char *key, tl_access access, tl_object **out,
+                        tl_error *err)
 {
-    tl_file_kv *kv = (tl_file_kv *)base;
     tl_path path;
-    *out = NULL;
     TL_TRY(tl_file_path(kv, key, &path, err));
     bool plain;
     TL_TRY(tl_pin_cover(path.text, &plain, err));
@@ -278,7 +299,7 @@ tl_code tl_file_open(tl_kv *base, const char *key, tl_access access, tl_object *
         bool found = false;
         if (!plain) TL_TRY(open_staged(kv, path.text, &found, out, err));
         if (found) return *out || !links ? TL_OK : dangling(err);
-        *out = map && !links ? find_mapping(path.text) : NULL;
+        *out = map && !links && kv->latest_open == TL_QUICK ? find_mapping(path.text) : NULL;
         if (*out) return TL_OK;
         opened file;
         int cause = open_file(kv, path.text, READING | TL_OS_NO_FOLLOW, &file);
@@ -291,6 +312,17 @@ tl_code tl_file_open(tl_kv *base, const char *key, tl_access access, tl_object *
         if (cause != ELOOP || plain || links == TL_MAX_LINKS || !tl_path_follow(&path))
             return tl_fail_os(err, cause, "Cannot open");
     }
+}
+
+tl_code tl_file_open(tl_kv *base, const char *key, tl_access access, tl_object **out, tl_error *err)
+{
+    tl_file_kv *kv = (tl_file_kv *)base;
+    *out = NULL;
+    TL_TRY(tl_file_check_inline(kv));
+    const bool is_slow = tl_file_calls_begin(kv);
+    const tl_code rc = open_key(kv, key, access, out, err);
+    tl_file_calls_end(is_slow);
+    return rc;
 }
 
 void tl_file_forget(const char *path)

@@ -67,9 +67,8 @@ static tl_code create_temporary(writer *self, tl_error *err)
     return rc;
 }
 
-tl_code tl_file_writer_stage(writer *self, tl_error *err)
+static tl_code create_file(writer *self, tl_error *err)
 {
-    if (self->staged) return TL_OK;
     tl_file_target *target = &self->target;
     /* "non_atomic" is for file systems on which a rename is dear. It applies to new keys alone, so
      * that an old value is never lost and can be read while its successor is written. */
@@ -83,6 +82,15 @@ tl_code tl_file_writer_stage(writer *self, tl_error *err)
     return create_temporary(self, err);
 }
 
+tl_code tl_file_writer_stage(writer *self, tl_error *err)
+{
+    if (self->staged) return TL_OK;
+    const bool is_slow = tl_file_calls_begin(self->target.kv);
+    const tl_code rc = create_file(self, err);
+    tl_file_calls_end(is_slow);
+    return rc;
+}
+
 tl_code tl_file_write_all(int fd, const char *data, int64_t size, int64_t offset, tl_error *err)
 {
     const int cause = tl_os_write_all(fd, data, size, offset);
@@ -94,7 +102,9 @@ static tl_code write_all(writer *self, const char *data, int64_t size, int64_t o
 {
     TL_TRY(tl_file_writer_stage(self, err));
     TL_TRY(tl_file_io_begin(self->target.kv, err));
+    const bool is_slow = tl_file_calls_begin(self->target.kv);
     const tl_code rc = tl_file_write_all(self->file.fd, data, size, offset, err);
+    tl_file_calls_end(is_slow);
     tl_file_io_end(self->target.kv);
     return rc;
 }
@@ -193,10 +203,9 @@ static tl_code publish(writer *self, bool erase, const tl_generation *if_equal,
     return TL_OK;
 }
 
-static tl_code commit(tl_writer *base, bool erase, const tl_generation *if_equal,
-                      tl_generation *result, tl_error *err)
+static tl_code replace(writer *self, bool erase, const tl_generation *if_equal,
+                       tl_generation *result, tl_error *err)
 {
-    writer *self = (writer *)base;
     tl_file_target *target = &self->target;
     tl_os_status status;
     result->length = 0;
@@ -230,6 +239,16 @@ static tl_code commit(tl_writer *base, bool erase, const tl_generation *if_equal
     if (target->kv->has_mappings) tl_file_forget(target->path.text);
     if (erase && target->options.tidy) tl_file_tidy(target);
     return tl_file_note_change(target, err);
+}
+
+static tl_code commit(tl_writer *base, bool erase, const tl_generation *if_equal,
+                      tl_generation *result, tl_error *err)
+{
+    writer *self = (writer *)base;
+    const bool is_slow = tl_file_calls_begin(self->target.kv);
+    const tl_code rc = replace(self, erase, if_equal, result, err);
+    tl_file_calls_end(is_slow);
+    return rc;
 }
 
 void tl_file_writer_destroy(tl_writer *base)

@@ -61,7 +61,7 @@ tl_code tl_reference_kv_begin_write(tl_kv *kv, const char *key, const tl_write_o
 #define TL_REFERENCE_STORE(driver)                                                                 \
     .name = (driver), .noun = "virtual key ", .size = sizeof(tl_reference_kv),                     \
     .resources = tl_adapter_resources, .defaults = "{}", .members = TL_NAMES("base"),              \
-    .schemes = TL_NAMES(driver), .metrics = &(tl_kv_metrics){{0}}, .init = tl_reference_kv_init,   \
+    .schemes = TL_NAMES(driver), .metrics = &(tl_kv_metrics){{{0}}}, .init = tl_reference_kv_init, \
     .destroy = tl_reference_kv_destroy, .identify = tl_adapter_identify,                           \
     .open = tl_reference_kv_open, .list = tl_reference_kv_list,                                    \
     .begin_write = tl_reference_kv_begin_write

@@ -69,7 +69,7 @@ static tally list(const tl_kvstore *store, unsigned flags, const char *prefix)
 
 static int64_t reads_of(const tl_kvstore *store)
 {
-    return store->kv->ops->metrics->totals[TL_READS];
+    return tl_metric_total(store->kv->ops->metrics, TL_READS);
 }
 
 static void sizes_cost_no_read(void)

@@ -171,7 +171,7 @@ static void labels(void)
 
 static int64_t bytes_read(void)
 {
-    return tl_file_store.metrics->totals[TL_BYTES_READ];
+    return tl_metric_total(tl_file_store.metrics, TL_BYTES_READ);
 }
 
 /* The target is in memory, so every byte read from a file is the source's. */

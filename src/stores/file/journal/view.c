@@ -273,16 +273,23 @@ static bool read_unpinned(const char *folder, int64_t token, tl_step reads, void
            (!tl_os_stat(folder, &status) && token_of(&status) == token);
 }
 
-static tl_code read_pinned(const char *folder, int attempt, _Atomic int64_t *seen, tl_step reads,
-                           void *arg, bool *holds, tl_error *err)
+static tl_code read_pinned(const tl_file_kv *kv, const char *folder, int attempt,
+                           _Atomic int64_t *seen, tl_step reads, void *arg, bool *holds,
+                           tl_error *err)
 {
     tl_pin pin;
     *holds = true;
-    TL_TRY(tl_pin_put(&pin, folder, err));
+    bool is_slow = tl_file_calls_begin(kv);
+    const tl_code put = tl_pin_put(&pin, folder, err);
+    tl_file_calls_end(is_slow);
+    if (put) return put;
     *seen = pin.token;
     pin.is_plain = pin.file.fd >= 0 && !pin.through;
-    const tl_code rc = reads(arg, err), checked = check_pin(&pin, attempt, holds, err);
+    const tl_code rc = reads(arg, err);
+    is_slow = tl_file_calls_begin(kv);
+    const tl_code checked = check_pin(&pin, attempt, holds, err);
     tl_pin_take_out(&pin);
+    tl_file_calls_end(is_slow);
     return checked ? checked : rc;
 }
 
@@ -290,6 +297,7 @@ tl_code tl_file_isolate(tl_kv *kv, const char *prefix, _Atomic int64_t *seen, tl
                         void *arg, tl_error *err)
 {
     tl_path folder;
+    TL_TRY(tl_file_check_inline((tl_file_kv *)kv));
     TL_TRY(tl_file_path((tl_file_kv *)kv, prefix, &folder, err));
     /* An array that is one file is replaced in one step, and opening it looks for a mark. */
     if (!tl_ends_with(folder.text, "/")) return reads(arg, err);
@@ -302,7 +310,7 @@ tl_code tl_file_isolate(tl_kv *kv, const char *prefix, _Atomic int64_t *seen, tl
     tl_private_fd hurry = {.fd = -1};
     for (int attempt = 0;; attempt += attempt < TL_MAX_RESTARTS) {
         bool holds;
-        rc = read_pinned(folder.text, attempt, seen, reads, arg, &holds, err);
+        rc = read_pinned((tl_file_kv *)kv, folder.text, attempt, seen, reads, arg, &holds, err);
         if (holds || rc == TL_WOULD_BLOCK || rc == TL_CANCELLED) break;
         /* No commit starts here from now on, so only those under way can spoil another attempt. */
         if (hurry.fd < 0 && !open_folder(&hurry, folder.text))
