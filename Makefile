@@ -6,7 +6,7 @@ BENCHMARKS := run scaling transactions tensors weights rechunk xarray_load crops
 CONFIGURE := cmake -S . -G Ninja --log-level=WARNING
 C_FILES = $(shell find include src cli python/native tests examples -name '*.[ch]' -o -name '*.[ch]pp')
 
-.PHONY: build demo test test-extras sanitize sanitize-threads soak coverage check-installs fuzz bench lint format clean
+.PHONY: build demo test test-extras test-minimal sanitize sanitize-threads soak coverage check-installs fuzz bench lint format clean
 
 define build_release
 	$(CONFIGURE) -B build/release -DTENSORLITH_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python $(1)
@@ -46,6 +46,15 @@ sanitize:
 
 sanitize-threads:
 	$(call test_sanitized,thread)
+
+# The smallest build must link, and run the example.
+OPTIONAL_PARTS = $(shell sed -n 's/^part.\([A-Z0-9]*\) .*/\1/p' cmake/Parts.cmake)
+test-minimal:
+	scripts/setup.sh test
+	$(CONFIGURE) -B build/minimal -DCMAKE_BUILD_TYPE=None -DTENSORLITH_TESTS=ON $(CMAKE_FLAGS) \
+	    $(OPTIONAL_PARTS:%=-DTENSORLITH_%=OFF)
+	cmake --build build/minimal --target tensorlith tensorlith_shared example
+	ctest --test-dir build/minimal -R '^example$$' --no-tests=error --output-on-failure
 
 # In a copy of the sources, so that the checkout keeps its own extension.
 coverage:
@@ -96,6 +105,7 @@ lint:
 	$(BIN)/mypy
 	$(BIN)/stubtest --concise tensorlith._native
 	$(BIN)/python scripts/check_layers.py
+	$(BIN)/python scripts/check_names.py
 	@printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P "$$(nproc)" -n 1 clang-tidy --quiet -p build/release
 
 format:
