@@ -475,6 +475,12 @@ void tl_blocking_end(void)
     if (t && !--t->blocking_depth) take_slot_back(t);
 }
 
+bool tl_blocking_has_begun(void)
+{
+    const turn *t = current_turn();
+    return t && t->blocking_depth;
+}
+
 void tl_disk_wait_begin(void)
 {
     turn *t = current_turn();

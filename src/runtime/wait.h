@@ -27,6 +27,7 @@ void tl_keep_thread_end(void);
  * application. Meanwhile another thread gets the CPU slot. */
 void tl_blocking_begin(void);
 void tl_blocking_end(void);
+bool tl_blocking_has_begun(void);
 
 /* The same for one call to a local disk, which some megabytes in flight keep busy. Once other
  * waiters hold that much, the thread keeps its slot, since one more would only take more memory. */

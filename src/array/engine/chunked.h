@@ -18,7 +18,8 @@ typedef struct tl_chunk_cache {
 /* The result of the last check of an array's stored metadata; see recheck.c. */
 typedef struct tl_recheck {
     bool is_on, is_remote;
-    tl_latch latch;          /* Held during a request to a remote store. */
+    tl_latch latch;          /* Held during a request to a remote or slow store. */
+    atomic_bool is_slow;     /* The latest check took long. */
     atomic_bool is_underway; /* A read is making that request beside its own. */
     atomic_bool has_shrunk;  /* The stored array is shorter than the handle knows. */
     _Atomic double time;     /* Monotonic, before the check. */

@@ -9,7 +9,7 @@
 #include "platform/lock.h"
 #include "platform/os.h"
 
-static const double REMOTE_SECONDS = 1;
+static const double REMOTE_SECONDS = 1, SLOW_SECONDS = 0.002;
 
 void tl_recheck_init(tl_chunked *driver, bool is_on, double time)
 {
@@ -78,17 +78,21 @@ static tl_code look(tl_chunked *driver, tl_error *err)
     if (rc) return rc;
     r->time = time;
     r->cuts = cuts;
+    r->is_slow = tl_os_monotonic() - time > SLOW_SECONDS;
     return TL_OK;
 }
 
-/* Operations on a remote array share one request. */
+/* Operations on a remote array share one request. On a slow file system they share a look that
+ * began after they came. */
 static tl_code look_if_due(tl_chunked *driver, double max_age, tl_error *err)
 {
     tl_recheck *r = &driver->recheck;
     if (!is_due(r, max_age)) return TL_OK;
-    if (!r->is_remote) return look(driver, err);
+    if (!r->is_remote && !r->is_slow) return look(driver, err);
+    const double came = tl_os_monotonic();
     TL_TRY(tl_latch_take(&r->latch, err));
-    const tl_code rc = is_due(r, max_age) ? look(driver, err) : TL_OK;
+    const bool is_needed = r->is_remote ? is_due(r, max_age) : r->time <= came;
+    const tl_code rc = is_needed ? look(driver, err) : TL_OK;
     tl_latch_give(&r->latch);
     return rc;
 }

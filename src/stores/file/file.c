@@ -149,51 +149,6 @@ static void make_lasting(tl_generation *generation)
     generation->length = REST;
 }
 
-bool tl_file_calls_begin(const tl_file_kv *kv)
-{
-    const bool is_slow = kv->has_met_network || kv->latest_open == TL_SLOW;
-    if (is_slow) tl_blocking_begin();
-    return is_slow;
-}
-
-void tl_file_calls_end(bool is_slow)
-{
-    if (is_slow) tl_blocking_end();
-}
-
-tl_code tl_file_check_inline(const tl_file_kv *kv)
-{
-    const bool is_quick = !kv->has_met_network && kv->latest_open == TL_QUICK;
-    return is_quick || tl_work_may_wait() ? TL_OK : TL_WOULD_BLOCK;
-}
-
-tl_code tl_file_io_begin(const tl_file_kv *kv, tl_error *err)
-{
-    for (tl_semaphore *semaphore = kv->concurrency; semaphore;) {
-        tl_lock(semaphore);
-        if (semaphore->epoch != tl_process_epoch())
-            *semaphore = (tl_semaphore){.limit = semaphore->limit, .epoch = tl_process_epoch()};
-        bool admitted = semaphore->used < semaphore->limit;
-        semaphore->used += admitted;
-        tl_unlock(semaphore);
-        if (admitted) break;
-        if (!tl_work_may_wait()) return TL_WOULD_BLOCK;
-        /* The CPU slot is kept, or the pool would answer the limit with ever more threads. */
-        static _Atomic uint32_t never_set;
-        tl_os_wait(&never_set, 0, 50e-6);
-        TL_TRY(tl_work_check(err));
-    }
-    return TL_OK;
-}
-
-void tl_file_io_end(const tl_file_kv *kv)
-{
-    if (!kv->concurrency) return;
-    tl_lock(kv->concurrency);
-    kv->concurrency->used--;
-    tl_unlock(kv->concurrency);
-}
-
 /* A folder has many spellings but one inode. */
 static const char *identify(tl_kv *kv, const char *folder, tl_arena *arena)
 {

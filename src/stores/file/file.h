@@ -44,14 +44,6 @@ typedef struct tl_file_kv {
     _Atomic enum { TL_UNTIMED, TL_QUICK, TL_SLOW } latest_open;
 } tl_file_kv;
 
-/* Brackets calls to the file system. Where that is slow they give up their CPU slot, so that many
- * are in flight. The second takes what the first returned. */
-bool tl_file_calls_begin(const tl_file_kv *kv);
-void tl_file_calls_end(bool is_slow);
-
-/* TL_WOULD_BLOCK for an inline attempt, unless the file system is known to be quick. */
-tl_code tl_file_check_inline(const tl_file_kv *kv);
-
 /* The file's absolute path, with room left for a private suffix. */
 typedef struct tl_path {
     char text[TL_MAX_KEY + 64];
@@ -61,15 +53,32 @@ tl_code tl_file_path(const tl_file_kv *kv, const char *key, tl_path *path, tl_er
 /* The generation as TensorStore has it: device, inode and modification time. */
 tl_generation tl_file_generation(const tl_os_status *status);
 
-/* Brackets a transfer, to keep to `file_io_concurrency` where that was set. */
-tl_code tl_file_io_begin(const tl_file_kv *kv, tl_error *err);
-void tl_file_io_end(const tl_file_kv *kv);
-
 /* Whether a failure to reach a private file means that there is none. */
 static inline bool tl_is_missing(int cause)
 {
     return cause == ENOENT || cause == ENOTDIR || cause == ENAMETOOLONG;
 }
+
+/* ---- concurrency.c ---- */
+
+/* Brackets calls to the file system. Where that is slow they give up their CPU slot, so that many
+ * are in flight. The second takes what the first returned. */
+bool tl_file_calls_begin(const tl_file_kv *kv);
+void tl_file_calls_end(bool is_slow);
+
+/* TL_WOULD_BLOCK for an inline attempt, unless the file system is known to be quick. */
+tl_code tl_file_check_inline(const tl_file_kv *kv);
+
+/* tl_os_open, which also notes whether the file system is slow. */
+int tl_file_open_timed(tl_file_kv *kv, const char *path, int flags, int *fd);
+
+/* tl_os_lstat, for a name that is seldom there and that many ask for at once. On a slow file system
+ * they share a call that began after they came. */
+int tl_file_probe(const char *path, tl_os_status *out);
+
+/* Brackets a transfer, to keep to `file_io_concurrency` where that was set. */
+tl_code tl_file_io_begin(const tl_file_kv *kv, tl_error *err);
+void tl_file_io_end(const tl_file_kv *kv);
 
 /* ---- path.c. The path of a folder ends in a slash. ---- */
 

@@ -14,9 +14,6 @@ enum { CACHE_BITS = 3, CACHES = 1 << CACHE_BITS };
 #define MAPPING_SHARE (CACHES * LARGEST_MAPPING / 1024)
 #define SMALLEST_MAPPING (32 * TL_KIB)
 
-/* A file system counts as slow, whatever its type, while opening a file takes longer than this. */
-static const double SLOW_OPEN_SECONDS = 0.002;
-
 typedef struct file_object {
     tl_object base;
     const tl_file_kv *kv; /* A mapping may outlive it, and only compares it. */
@@ -195,16 +192,6 @@ static bool is_same_version(const tl_os_status *a, const tl_os_status *b)
     return a->inode == b->inode && a->size == b->size && a->modified == b->modified;
 }
 
-static int open_timed(tl_file_kv *kv, const char *path, int flags, int *fd)
-{
-    const double start = tl_os_monotonic();
-    const int cause = tl_os_open(path, flags, fd);
-    const bool is_slow = tl_os_monotonic() - start > SLOW_OPEN_SECONDS;
-    if (kv->latest_open != (is_slow ? TL_SLOW : TL_QUICK))
-        kv->latest_open = is_slow ? TL_SLOW : TL_QUICK;
-    return cause;
-}
-
 /* Caches and conditions go by the status, so it must be that of the bytes that a read gives. FUSE
  * may answer from a cache, or for whichever file has the name by then. There a status counts only
  * if it is fresh, and was the same before the file was opened. Returns 0 or an errno value. */
@@ -213,7 +200,7 @@ static int open_file(tl_file_kv *kv, const char *path, int flags, opened *out)
     tl_os_status before;
     bool has_before = kv->has_met_stale_mount && !tl_os_stat(path, &before);
     for (int attempt = 0; attempt < TL_MAX_RESTARTS; attempt++) {
-        int cause = open_timed(kv, path, flags, &out->fd);
+        int cause = tl_file_open_timed(kv, path, flags, &out->fd);
         if (cause) return cause;
         cause = tl_os_fstat(out->fd, &out->status);
         if (!cause) out->mount = tl_os_mount_of(path, out->status.device);

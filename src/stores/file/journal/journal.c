@@ -106,7 +106,7 @@ static tl_code read_mark(const char *path, bool for_writer, tl_journal *out, boo
     tl_path_beside(path, TL_MARK, &mark);
     if (for_writer) TL_TRY(tl_file_revalidate(mark.text, err));
     /* Where the folder cannot be searched, nor can its values be had. */
-    int cause = tl_os_lstat(mark.text, &status);
+    int cause = for_writer ? tl_os_lstat(mark.text, &status) : tl_file_probe(mark.text, &status);
     if (tl_is_missing(cause) || cause == EACCES || cause == ELOOP) return TL_OK;
     if (cause) return tl_fail_os(err, cause, "Cannot examine \"%s\"", mark.text);
     if (status.kind != TL_OS_REGULAR) return damaged(mark.text, err);
