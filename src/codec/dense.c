@@ -80,6 +80,12 @@ const tl_dense *tl_dense_of(const tl_codec *codec)
     return codec->ops->read == read_chunk ? (const tl_dense *)codec : NULL;
 }
 
+bool tl_dense_is_stored_as_is(const tl_codec *codec, const tl_selection *selection)
+{
+    const tl_dense *dense = tl_dense_of(codec);
+    return dense && !dense->pipeline.count && is_verbatim(dense, selection);
+}
+
 static tl_code encode(const tl_dense *codec, const char *decoded, tl_sink *sink, tl_error *err)
 {
     return tl_sink_encode(sink, &codec->pipeline, (tl_bytes){decoded, codec->base.bytes}, err);

@@ -23,6 +23,9 @@ typedef struct tl_dense {
 /* NULL for a codec of another kind. */
 const tl_dense *tl_dense_of(const tl_codec *codec);
 
+/* Whether the codec is dense, and stores the selected part of a buffer byte for byte. */
+bool tl_dense_is_stored_as_is(const tl_codec *codec, const tl_selection *selection);
+
 /* Checks that the stored length is possible. */
 tl_code tl_dense_check_size(const tl_dense *codec, int64_t size, tl_error *err);
 

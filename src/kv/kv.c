@@ -411,8 +411,30 @@ tl_code tl_kv_begin_write(const tl_kvstore *store, const char *key, tl_write_opt
     tl_txn_op *op = tl_txn_op_over(store);
     if (op) return tl_txn_op_begin_write(op, store, key, out, err);
     options.root_length = strlen(store->path);
+    if (!tl_kv_is_service(store)) {
+        options.may_stream = options.is_unconditional = false;
+        options.lent = NULL;
+    }
     tl_count(store->kv->ops->metrics, TL_WRITES, 1);
     return store->kv->ops->begin_write(store->kv, full, &options, out, err);
+}
+
+tl_code tl_kv_erase_batch(const tl_kvstore *store, const char *const *keys, int count, bool *done,
+                          tl_error *err)
+{
+    *done = false;
+    if (tl_txn_op_over(store)) return TL_OK;
+    tl_arena arena = {0};
+    const char **joined = tl_arena_array(&arena, (size_t)count, sizeof *joined);
+    int valid = 0;
+    for (char full[TL_MAX_KEY];
+         joined && valid < count && !join_checked(store, keys[valid], full, NULL);)
+        joined[valid++] = tl_arena_copy(&arena, full);
+    const tl_code rc = valid == count && !arena.failed
+                           ? store->kv->ops->erase_batch(store->kv, joined, count, done, err)
+                           : TL_OK;
+    if (*done) tl_count(store->kv->ops->metrics, TL_WRITES, count);
+    return tl_arena_finish(&arena, rc, err);
 }
 
 /* The store's own reads, such as that of a manifest, are in no transaction. */

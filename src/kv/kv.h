@@ -84,6 +84,7 @@ typedef struct tl_object {
     bool is_remote;       /* A read costs a round trip, so few large ones beat many small ones. */
     bool takes_one_range; /* A remote one that needs a request for each range. See ranges.h. */
     double modified;      /* Seconds since 1970, or 0 if the store does not say. */
+    const char *data; /* Optional. The whole value, in memory that lasts as long as the object. */
 } tl_object;
 
 /* Kept with anything that is cached, to check that the key's content is still the one it came from.
@@ -154,6 +155,10 @@ typedef struct tl_access {
     int64_t offset; /* Negative counts from the end. */
     int64_t size;
     bool scattered; /* Many small ranges follow, best served in place. */
+    /* Optional. Where the range will be read to, if it has at most `room` bytes. A remote store may
+     * receive it there, so the object must be released before that memory is used otherwise. */
+    char *into;
+    int64_t room;
 } tl_access;
 
 #define TL_ACCESS_WHOLE ((tl_access){0, INT64_MAX, false})
@@ -188,7 +193,17 @@ typedef struct tl_write_options {
     /* 0, or the id that a remote store records for the write. No other write may have it. The store
      * may change the lowest bit. */
     uint64_t write_id;
+
+    /* Promises that spare a remote store copies. tl_kv_begin_write passes them to no other. */
+    /* The value does not build on the stored one, and no patch exceeds TL_MAX_STREAMED_PATCH. It
+     * may be sent before the commit, which then fails with TL_ABORTED if the server has dropped it.
+     */
+    bool may_stream;
+    bool is_unconditional; /* The commit will have no condition. */
+    const char *lent;      /* Bytes that are appended from this address outlast the writer. */
 } tl_write_options;
+
+#define TL_MAX_STREAMED_PATCH (16 * TL_MIB)
 
 /* A new value on its way to a key. Nothing shows until it is committed. */
 typedef struct tl_writer {
@@ -318,6 +333,13 @@ typedef struct tl_kv_ops {
     tl_code (*list)(tl_kv *kv, const char *prefix, const tl_lister *lister, tl_error *err);
     tl_code (*begin_write)(tl_kv *kv, const char *key, const tl_write_options *options,
                            tl_writer **out, tl_error *err);
+    /* Optional. Deletes up to `erase_batch_size` keys at once, on no condition. Unless it sets
+     * `*done`, any may remain, and deleting them one by one tells why. */
+    tl_code (*erase_batch)(tl_kv *kv, const char *const *keys, int count, bool *done,
+                           tl_error *err);
+    int erase_batch_size;
+    /* Optional. Whether a writer that is given a whole object of `source` need not read it. */
+    bool (*copies_from)(const tl_kv *kv, const tl_kv *source);
     /* Optional. */
     tl_code (*flush)(tl_kv *kv, tl_flush *flush, tl_error *err);
     /* Optional. Fills in text from the arena. Without it, see tl_kv_locate. */
@@ -468,6 +490,9 @@ tl_code tl_kv_list(const tl_kvstore *store, const char *prefix, const tl_lister 
                    tl_error *err);
 tl_code tl_kv_begin_write(const tl_kvstore *store, const char *key, tl_write_options options,
                           tl_writer **out, tl_error *err);
+/* For a store that has `erase_batch`. */
+tl_code tl_kv_erase_batch(const tl_kvstore *store, const char *const *keys, int count, bool *done,
+                          tl_error *err);
 tl_code tl_kv_isolate(const tl_kvstore *store, _Atomic int64_t *seen, tl_step reads, void *arg,
                       tl_error *err);
 

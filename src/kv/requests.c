@@ -276,23 +276,34 @@ static tl_code put_object(request *r, const char *key, tl_object *object, tl_err
     if (op && r->store->kv->ops->shares_values)
         return tl_txn_op_put_object(op, r->target, key, object, err);
     tl_writer *writer;
-    TL_TRY(tl_kv_begin_write(r->target, key, (tl_write_options){.flush = &r->flush}, &writer, err));
+    const tl_write_options options = {
+        .flush = &r->flush, .may_stream = true, .is_unconditional = true};
+    TL_TRY(tl_kv_begin_write(r->target, key, options, &writer, err));
     tl_code rc = writer->ops->append_stored(writer, object, 0, object->size, err);
     if (!rc) rc = writer->ops->commit(writer, false, NULL, &(tl_generation){0}, err);
     writer->ops->destroy(writer);
     return rc;
 }
 
+/* Where the target's server can copy the value, only one that is as cheap to send is fetched. */
+static tl_access access_for_copy(const request *r)
+{
+    const tl_kv *from = r->store->kv, *to = r->target->kv;
+    if (from->ops->shares_values) return TL_ACCESS_NOTHING;
+    const bool is_direct = !r->source_op && !r->target->transaction;
+    return is_direct && to->ops->copies_from && to->ops->copies_from(to, from)
+               ? (tl_access){.size = 16 * TL_KIB}
+               : TL_ACCESS_WHOLE;
+}
+
 static tl_code copy_key(void *arg, int64_t index, tl_error *err)
 {
     request *r = arg;
     const char *key = r->keys[index];
-    const bool refers = r->store->kv->ops->shares_values;
     tl_object *object;
     tl_scope source;
     tl_txn_op_enter(&source, r->source_op);
-    tl_code rc =
-        tl_kv_open(r->store, key, refers ? TL_ACCESS_NOTHING : TL_ACCESS_WHOLE, &object, err);
+    tl_code rc = tl_kv_open(r->store, key, access_for_copy(r), &object, err);
     tl_scope_leave(&source);
     if (!object) return tl_kv_wrap(r->store, key, "reading", rc, err);
     rc = put_object(r, key, object, err);

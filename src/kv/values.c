@@ -6,7 +6,7 @@
 #include "platform/lock.h"
 #include "util/limits.h"
 
-enum { ERASE_BATCH = 4096 };
+enum { ERASE_BATCH = 4000 };
 
 tl_code tl_kv_exists(const tl_kvstore *store, const char *key, bool *exists, tl_error *err)
 {
@@ -45,6 +45,7 @@ static tl_code put(const tl_kvstore *store, const char *key, tl_write_options op
                    tl_generation *result, tl_error *err)
 {
     tl_writer *writer;
+    options.lent = data;
     tl_code rc = tl_kv_begin_write(store, key, options, &writer, err);
     if (!rc && data) rc = writer->ops->append(writer, data, (int64_t)size, err);
     if (!rc) rc = writer->ops->commit(writer, !data, if_equal, result, err);
@@ -119,17 +120,41 @@ typedef struct eraser {
     const char *keys[ERASE_BATCH];
 } eraser;
 
+/* Keys that the store may delete with one request. */
+typedef struct key_group {
+    const eraser *eraser;
+    const char *const *keys;
+} key_group;
+
 static tl_code erase_one(void *arg, int64_t index, tl_error *err)
 {
+    const key_group *group = arg;
+    return put(group->eraser->store, group->keys[index], group->eraser->options, NULL, 0, NULL,
+               &(tl_generation){0}, err);
+}
+
+static int group_size(const tl_kvstore *store)
+{
+    return store->kv->ops->erase_batch ? store->kv->ops->erase_batch_size : ERASE_BATCH;
+}
+
+static tl_code erase_group(void *arg, int64_t index, tl_error *err)
+{
     const eraser *self = arg;
-    tl_generation result;
-    return put(self->store, self->keys[index], self->options, NULL, 0, NULL, &result, err);
+    const int64_t first = index * group_size(self->store);
+    const int count = (int)tl_min(group_size(self->store), self->count - first);
+    key_group group = {.eraser = self, .keys = self->keys + first};
+    bool done = false;
+    if (count > 1 && self->store->kv->ops->erase_batch)
+        TL_TRY(tl_kv_erase_batch(self->store, group.keys, count, &done, err));
+    return done ? TL_OK : tl_parallel_for(count, 0, erase_one, &group, err);
 }
 
 static tl_code erase_batch(eraser *self, tl_error *err)
 {
     tl_code rc = tl_arena_check(&self->arena, TL_OK, err);
-    if (!rc) rc = tl_parallel_for(self->count, 0, erase_one, self, err);
+    const int64_t groups = tl_ceil_div(self->count, group_size(self->store));
+    if (!rc) rc = tl_parallel_for(groups, 0, erase_group, self, err);
     tl_arena_free(&self->arena);
     self->count = 0;
     return rc;

@@ -327,6 +327,7 @@ tl_code tl_request_add_checksum(tl_request *request, tl_error *err)
     const char *text;
     TL_TRY(tl_checksum_of(&request->arena, request->checksum.kind, request->body, TL_MAX_SEGMENTS,
                           &text, err));
+    if (request->checksum.prefix) text = TL_JOIN(&request->arena, request->checksum.prefix, text);
     tl_headers_add(&request->headers, request->checksum.name, text);
     request->checksum.name = NULL;
     return TL_OK;
@@ -360,7 +361,10 @@ tl_code tl_exchange_next(tl_exchange *exchange, bool waits, tl_request **out, tl
             return TL_OK;
         }
         if (!waits) break;
-        tl_wait(&exchange->ended, ended, isinf(pause) ? -1 : pause);
+        if (ended == exchange->started)
+            TL_TRY(tl_work_sleep(pause, err));
+        else
+            tl_wait(&exchange->ended, ended, isinf(pause) ? -1 : pause);
     }
     return TL_OK;
 }

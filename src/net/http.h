@@ -42,6 +42,7 @@ tl_code tl_checksum_of(tl_arena *arena, tl_checksum kind, const tl_segment *segm
 typedef struct tl_checksum_header {
     const char *name;
     tl_checksum kind;
+    const char *prefix; /* Optional. Goes before the value. */
 } tl_checksum_header;
 
 #define TL_CONTENT_MD5 ((tl_checksum_header){.name = "Content-MD5", .kind = TL_MD5})
@@ -139,7 +140,9 @@ tl_code tl_request_xml(tl_request *request, const char *root, const tl_json **ou
  * in which names may repeat, and any other its text. An element that has Encoded="true" gets
  * "Encoded" before its name. Other attributes are dropped. */
 tl_code tl_xml_parse(tl_arena *arena, tl_bytes text, const tl_json **out, tl_error *err);
-void tl_xml_append(tl_builder *xml, const char *text);
+
+/* "<name>text</name>", or "" if the text is NULL. */
+const char *tl_xml_element(tl_arena *arena, const char *name, const char *text);
 
 /* ---- Clients ---- */
 

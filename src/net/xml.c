@@ -86,11 +86,14 @@ tl_code tl_xml_parse(tl_arena *arena, tl_bytes text, const tl_json **out, tl_err
     return tl_arena_check(arena, rc, err);
 }
 
-void tl_xml_append(tl_builder *xml, const char *text)
+const char *tl_xml_element(tl_arena *arena, const char *name, const char *text)
 {
+    if (!text) return "";
+    tl_builder escaped = {0};
     for (; *text; text++)
         if (strchr("<>&", *text))
-            tl_builder_printf(xml, "&#%d;", *text);
+            tl_builder_printf(&escaped, "&#%d;", *text);
         else
-            tl_builder_add(xml, text, 1);
+            tl_builder_add(&escaped, text, 1);
+    return TL_JOIN(arena, "<", name, ">", tl_builder_keep(&escaped, arena), "</", name, ">");
 }

@@ -33,5 +33,5 @@ foreach(source ${sources})
 endforeach()
 if(TENSORLITH_NETWORK)
   target_link_options(http_fuzz PRIVATE
-                      LINKER:--wrap=tl_transport_run,--wrap=tl_os_monotonic,--wrap=tl_work_sleep)
+                      LINKER:--wrap=tl_transport_start,--wrap=tl_os_monotonic,--wrap=tl_work_sleep)
 endif()

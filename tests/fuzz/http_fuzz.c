@@ -85,23 +85,23 @@ static CURLcode deliver(tl_transfer *t, connection *c, const fuzz_file *reply)
 }
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker's names. */
-__typeof__(tl_transport_run) __wrap_tl_transport_run;
+__typeof__(tl_transport_start) __wrap_tl_transport_start;
 __typeof__(tl_os_monotonic) __wrap_tl_os_monotonic, __real_tl_os_monotonic;
 __typeof__(tl_work_sleep) __wrap_tl_work_sleep;
 
 /* The last reply is given for ever, so whatever loops must end by itself. */
-tl_code __wrap_tl_transport_run(tl_transfer *first, tl_error *err)
+tl_code __wrap_tl_transport_start(tl_transfer *t, tl_error *err)
 {
-    for (tl_transfer *t = first; t; t = t->next) {
-        connection c = {.length = -1};
-        t->easy = &c;
-        t->times_sent = 1;
-        REQUIRE(tl_transfer_configure(t));
-        const bool for_credentials = t->client->is_local;
-        const fuzz_file *reply =
-            for_credentials ? NULL : &replies->files[tl_min(sent++, replies->count - 1)];
-        tl_transfer_conclude(t, reply ? deliver(t, &c, reply) : CURLE_COULDNT_CONNECT);
-    }
+    connection c = {.length = -1};
+    t->easy = &c;
+    REQUIRE(tl_transfer_configure(t));
+    t->times_sent = 1;
+    const bool for_credentials = t->exchange->client->is_local;
+    const fuzz_file *reply =
+        for_credentials ? NULL : &replies->files[tl_min(sent++, replies->count - 1)];
+    tl_transfer_conclude(t, reply ? deliver(t, &c, reply) : CURLE_COULDNT_CONNECT);
+    t->has_ended = true;
+    t->exchange->ended++;
     return TL_OK;
 }
 
@@ -127,7 +127,7 @@ static void read_ranges(tl_arena *arena, const tl_kvstore *store)
     tl_object_release(object);
 }
 
-/* The head of the bundle is two digits: the store, and what is asked of it. */
+/* The head of the bundle is a digit for the store, and a digit or letter for what is asked. */
 static void run(tl_arena *arena, const char *data, size_t size)
 {
     const fuzz_bundle bundle = fuzz_unbundle(arena, data, size);
@@ -143,6 +143,14 @@ static void run(tl_arena *arena, const char *data, size_t size)
         tl_arena_printf(arena, "{\"driver\":%s}", stores[(head[0] & 15u) % TL_COUNT(stores)]);
     const tl_kvstore *store = fuzz_kvstore(arena, spec, NULL);
     REQUIRE(store);
+    if (head[1] == 'x') {
+        fuzz_await(arena, tl_kvstore_delete_range_async(store, "", ""));
+        return;
+    }
+    if (head[1] == 'c') {
+        fuzz_await(arena, tl_kvstore_copy_range_async(store, "", "", store));
+        return;
+    }
     if (head[1] % 4 == 0) fuzz_read_keys(arena, store);
     if (head[1] % 4 == 1) fuzz_await(arena, tl_kvstore_read_async(store, "key", 0, -1, NULL));
     if (head[1] % 4 == 2) read_ranges(arena, store);

@@ -4,6 +4,7 @@ import atexit
 import base64
 import dataclasses
 import datetime
+import email
 import hashlib
 import http.client
 import http.server
@@ -18,6 +19,7 @@ import threading
 import urllib.parse
 from collections.abc import Mapping
 from pathlib import Path
+from xml.etree import ElementTree
 
 import google_crc32c
 
@@ -183,7 +185,8 @@ class Proxy(Server):
 
 
 class Gcs(Server):
-    """The part of Google Cloud Storage's JSON API that clients of objects use."""
+    """The part of Google Cloud Storage's JSON API that clients of objects use, and the multipart
+    uploads of its XML API."""
 
     PAGE = 3
 
@@ -197,13 +200,76 @@ class Gcs(Server):
         return Reply(status, {"error": {"code": status, "message": message}})
 
     def respond(self, request):
+        if request.path == "/batch/storage/v1":
+            return self.batch(request)
+        if request.path.startswith("/bucket/"):
+            with self.lock:
+                return self.multipart(request, request.path.removeprefix("/bucket/"))
         route = re.fullmatch(r"(/upload|/download)?/storage/v1/b/([^/]+)/o(?:/(.+))?", request.path)
         if not route or route[2] != "bucket":
             return self.error(404, "The specified bucket does not exist.")
         with self.lock:
             if route[1] == "/upload":
                 return self.upload(request)
+            if request.method == "POST":
+                return self.rewrite(request, *route[3].split("/rewriteTo/b/bucket/o/"))
             return self.serve(request, route[3]) if route[3] else self.list(request.query)
+
+    def batch(self, request: Request) -> Reply:
+        head = f"Content-Type: {request.headers['Content-Type']}\r\n\r\n".encode()
+        parts, text = email.message_from_bytes(head + request.body).get_payload(), ""
+        if len(parts) > 100:
+            return self.error(400, "A batch may have 100 requests.")
+        for number, part in enumerate(parts, 1):
+            method, target, _ = part.get_payload().split(None, 2)
+            status = self.respond(
+                Request(method, re.sub("^http://[^/]*", "", target), {}, b"")
+            ).status
+            text += f"--b\r\nContent-Type: application/http\r\nContent-ID: <response-{number}>\r\n"
+            text += f"\r\nHTTP/1.1 {status} Status\r\nContent-Length: 0\r\n\r\n\r\n"
+        return Reply(200, text + "--b--\r\n", {"Content-Type": "multipart/mixed; boundary=b"})
+
+    def rewrite(self, request: Request, source: str, name: str) -> Reply:
+        """It always takes two calls."""
+        if source not in self.objects:
+            return self.error(404, f"No such object: bucket/{source}")
+        about, data = self.objects[source]
+        if request.query.get("ifSourceGenerationMatch", about["generation"]) != about["generation"]:
+            return self.error(412, "At least one of the pre-conditions you specified did not hold.")
+        sizes = {"objectSize": str(len(data)), "totalBytesRewritten": str(len(data))}
+        if request.query.get("rewriteToken") != "a token":
+            return Reply(200, sizes | {"done": False, "rewriteToken": "a token"})
+        stored = self.store(json.loads(request.body or "{}"), {"name": name}, data)
+        return Reply(200, sizes | {"done": True, "resource": stored.body})
+
+    def multipart(self, request: Request, name: str) -> Reply:
+        query, prefix = request.query, "x-goog-meta-"
+        if "uploads" in query:
+            session, headers = str(next(self.counter)), request.headers.items()
+            metadata = {k.removeprefix(prefix): v for k, v in headers if k.startswith(prefix)}
+            self.sessions[session] = {"metadata": metadata}, {}
+            root = "InitiateMultipartUploadResult"
+            space = "http://s3.amazonaws.com/doc/2006-03-01/"
+            return Reply(200, f'<{root} xmlns="{space}"><UploadId>{session}</UploadId></{root}>')
+        if query["uploadId"] not in self.sessions:
+            return Reply(404, "<Error><Code>NoSuchUpload</Code></Error>")
+        about, parts = self.sessions[query["uploadId"]]
+        if request.method == "PUT":
+            crc = (
+                "crc32c=" + base64.b64encode(google_crc32c.Checksum(request.body).digest()).decode()
+            )
+            if request.headers.get("x-goog-hash", crc) != crc:
+                return Reply(400, "<Error><Code>BadDigest</Code></Error>")
+            etag = f'"{next(self.counter)}"'
+            parts[query["partNumber"], etag] = request.body
+            return Reply(200, b"", {"ETag": etag, "x-goog-hash": crc})
+        del self.sessions[query["uploadId"]]
+        if request.method == "DELETE":
+            return Reply(204)
+        named = ElementTree.fromstring(request.body)
+        data = b"".join(parts[part.findtext("PartNumber"), part.findtext("ETag")] for part in named)
+        generation = self.store(about, {"name": name}, data).body["generation"]
+        return Reply(200, "<CompleteMultipartUploadResult/>", {"x-goog-generation": generation})
 
     def refusal(self, name, query):
         current = self.objects[name][0]["generation"] if name in self.objects else "0"

@@ -19,7 +19,7 @@ import uuid
 from pathlib import Path
 
 import pytest
-from mocks import CLOSED, Gcs, Proxy, Server, free_port
+from mocks import CLOSED, Gcs, Proxy, Server, free_port, make_certificate
 
 SERVERS = Path(__file__).parents[2] / "build/servers"
 KEY_ID, SECRET = "testkey", "testsecret"
@@ -48,6 +48,7 @@ http {{
   uwsgi_temp_path tmp; scgi_temp_path tmp;
   server {{
     listen 127.0.0.1:{port}; root files;
+    listen 127.0.0.1:{http2_port} ssl http2; ssl_certificate cert; ssl_certificate_key key;
     location / {{ try_files $uri =404; }}
     location ~ ^/(suite|plain|same) {{ try_files $uri =404; gzip on; }}
   }}
@@ -174,6 +175,8 @@ def gcs():
 class Site:
     host: str
     folder: Path
+    http2_port: int  # With TLS.
+    certificate: Path
 
 
 def find_nginx() -> str:
@@ -185,10 +188,11 @@ def find_nginx() -> str:
 
 @pytest.fixture(scope="session")
 def nginx(tmp_path_factory):
-    folder, port = tmp_path_factory.mktemp("nginx"), free_port()
-    (folder / "nginx.conf").write_text(NGINX.format(port=port))
+    folder, port, http2_port = tmp_path_factory.mktemp("nginx"), free_port(), free_port()
+    make_certificate(folder)
+    (folder / "nginx.conf").write_text(NGINX.format(port=port, http2_port=http2_port))
     with running([find_nginx(), "-p", f"{folder}/", "-c", "nginx.conf"], port) as host:
-        yield Site(host, folder / "files")
+        yield Site(host, folder / "files", http2_port, folder / "cert")
 
 
 @dataclasses.dataclass

@@ -1,6 +1,7 @@
 /* Reads and writes the stored objects of an array, in parallel. */
 #include "array/engine/cache.h"
 #include "array/engine/write_buffer.h"
+#include "codec/dense.h"
 #include "kv/update.h"
 #include "util/log.h"
 
@@ -165,6 +166,10 @@ static tl_code read_stored(void *arg, bool is_buffered, tl_error *err)
     const bool alone = !(tl_work_current() && tl_work_current()->batch);
     if (remembers && alone) TL_TRY(read_warm(p, &done, err));
     if (may_assume && p->location->object_size && alone) TL_TRY(read_known(p, &done, err));
+    if (may_assume && alone && tl_dense_is_stored_as_is(codec, &p->share->selection)) {
+        access.into = t->buffer + p->share->selection.offset;
+        access.room = codec->bytes;
+    }
     tl_code rc = done ? TL_OK : TL_ABORTED;
     for (int tries = 0; rc == TL_ABORTED && tries <= TL_MAX_RESTARTS; tries++) {
         if (tries)
@@ -310,6 +315,18 @@ static tl_code try_write(void *arg, tl_update *update, tl_error *err)
     return TL_OK;
 }
 
+/* What a remote store can be promised about the write. An index at the start is patched in. */
+static void promise(attempt *a)
+{
+    const tl_access index = tl_location_access(a->location, true);
+    const bool has_long_patch = tl_location_by_index(a->location, true) && index.offset >= 0 &&
+                                index.size > TL_MAX_STREAMED_PATCH;
+    a->write.is_unconditional = !a->merge;
+    a->write.may_stream = !a->merge && !has_long_patch;
+    if (a->edit.source->data && tl_dense_is_stored_as_is(a->location->codec, a->edit.selection))
+        a->write.lent = a->edit.source->data + a->edit.selection->offset;
+}
+
 static tl_code write_object(const share *s, attempt *a, tl_error *err)
 {
     const transfer *t = s->transfer;
@@ -323,6 +340,7 @@ static tl_code write_object(const share *s, attempt *a, tl_error *err)
     a->in_bounds = in_bounds;
     a->transfer = t;
     a->merge = !tl_codec_is_replaced(a->location->codec, &s->selection);
+    if (tl_kv_is_service(t->driver->base.kvstore)) promise(a);
     tl_update update = {.store = t->driver->base.kvstore,
                         .key = a->location->key,
                         .options = a->write,

@@ -47,7 +47,7 @@ tl_code tl_visit_locations(const tl_kvstore *store, const tl_description *descri
 static tl_code locate(const tl_description *description, const tl_location *location,
                       tl_object *object, tl_stored *out, tl_error *err)
 {
-    *out = (tl_stored){object, 0, object ? object->size : 0, NULL};
+    *out = (tl_stored){object, 0, object ? object->size : 0, object ? object->data : NULL};
     if (!location->is_range) return TL_OK;
     if (!object || !tl_generation_equal(&object->generation, &description->generation))
         return tl_fail(err, TL_FAILED_PRECONDITION,

@@ -89,8 +89,9 @@ static tl_code store_object(block *b, const char *key, tl_stored stored, tl_erro
 {
     const tl_kvstore *store = b->pass->to->driver->kvstore;
     tl_writer *writer;
-    tl_code rc =
-        tl_kv_begin_write(store, key, (tl_write_options){.flush = &b->flush}, &writer, err);
+    const tl_write_options options = {
+        .flush = &b->flush, .may_stream = true, .is_unconditional = true, .lent = stored.data};
+    tl_code rc = tl_kv_begin_write(store, key, options, &writer, err);
     if (!rc)
         rc = stored.data ? writer->ops->append(writer, stored.data, stored.size, err)
                          : writer->ops->append_stored(writer, stored.object, 0, stored.size, err);

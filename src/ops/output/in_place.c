@@ -218,6 +218,7 @@ tl_code tl_in_place_fence(tl_output *o, const char *key, const tl_write_options 
     memcpy(w->key, name, strlen(name) + 1);
     tl_write_options tagged = *options;
     tagged.write_id = w->id;
+    tagged.is_unconditional &= !has_ids(o);
     const tl_code rc = kv->ops->begin_write(kv, key, &tagged, &w->wrap.inner, err);
     if (rc) free(w);
     *out = rc ? NULL : &w->wrap.base;

@@ -6,11 +6,12 @@
 
 #include "net/auth/auth.h"
 #include "platform/os.h"
-#include "stores/remote/remote.h"
+#include "stores/remote/upload.h"
 #include "util/log.h"
 #include "json/secret.h"
 
 static const char API_VERSION[] = "2021-08-06";
+static const double SOURCE_ACCESS_SECONDS = 1800; /* With room for clocks that differ. */
 
 typedef struct azure_store {
     tl_remote remote;
@@ -104,61 +105,118 @@ static bool is_about_key(const tl_reply *reply)
     return tl_streq(tl_reply_complaint(reply).code, "BlobNotFound");
 }
 
-static void add_block_id(tl_builder *to, const tl_parts *parts, int number)
+/* Sends the request that replaces the blob, and releases it. */
+static tl_code replace_blob(tl_remote *remote, tl_remote_change *change, tl_request *request,
+                            tl_error *err)
 {
-    /* Concurrent writers share the blob's blocks, so each names its own. Ids must have one length.
-     */
-    char id[49];
-    snprintf(id, sizeof id, "%032" PRIx64 "%016x", parts->change->id, (unsigned)number);
-    tl_base64_encode(to, id, sizeof id - 1);
-}
-
-static void begin_block(tl_parts *parts, int number, tl_request *request)
-{
-    tl_builder id = {0};
-    add_block_id(&id, parts, number);
-    request->checksum = TL_CONTENT_MD5;
-    request->target =
-        tl_arena_printf(&request->arena, "%s?comp=block&blockid=%s", parts->target,
-                        tl_escape(&request->arena, tl_builder_keep(&id, &request->arena), ""));
-}
-
-static void end_block(tl_parts *parts, int number, const tl_reply *reply)
-{
-    tl_builder_put(&parts->manifest, "<Latest>");
-    add_block_id(&parts->manifest, parts, number);
-    tl_builder_put(&parts->manifest, "</Latest>");
-}
-
-static tl_code put(tl_remote *remote, tl_remote_change *change, tl_error *err)
-{
-    tl_arena *arena = &change->arena;
-    tl_request request = {"PUT", blob_target(arena, change->key), .body = {change->value},
-                          .checksum = TL_CONTENT_MD5};
-    if (change->value.size > TL_SINGLE_UPLOAD) {
-        tl_parts parts = {begin_block, end_block, request.target, change};
-        const tl_code rc = tl_change_put_parts(remote, change, &parts, err);
-        request.body[0] = tl_text_segment("<?xml version=\"1.0\" encoding=\"utf-8\"?><BlockList>");
-        request.body[1] = tl_text_segment(tl_builder_keep(&parts.manifest, arena));
-        request.body[2] = tl_text_segment("</BlockList>");
-        request.target = tl_arena_printf(arena, "%s?comp=blocklist", request.target);
-        if (rc) return rc;
-    } else {
-        tl_headers_add(&request.headers, "x-ms-blob-type", "BlockBlob");
-    }
-    tl_headers_add(&request.headers, remote->service->lineage_header, change->lineage);
-    tl_change_add_condition(change, &request);
-    tl_code rc = tl_change_send(remote, change, &request, err);
-    if (!rc && !tl_succeeded(&request)) {
-        const tl_complaint complaint = tl_reply_complaint(&request.reply);
+    request->method = "PUT";
+    tl_headers_add(&request->headers, remote->service->lineage_header, change->lineage);
+    tl_change_add_condition(change, request);
+    tl_code rc =
+        (change->source ? tl_change_send_copy : tl_change_send)(remote, change, request, err);
+    if (!rc && !tl_succeeded(request) && !change->source) {
+        const tl_complaint complaint = tl_reply_complaint(&request->reply);
         if (change->if_equal && tl_streq(complaint.code, "BlobAlreadyExists"))
             change->outcome = TL_CONDITION_FAILED;
         /* Another writer's commit discards all blocks that it does not use. */
         if (tl_streq(complaint.code, "InvalidBlockList")) change->outcome = TL_START_OVER;
     }
-    if (!rc) rc = tl_change_accept(change, &request, tl_reply_header(&request.reply, "etag"), err);
-    tl_request_release(&request);
+    if (!rc) rc = tl_change_accept(change, request, tl_reply_header(&request->reply, "etag"), err);
+    tl_request_release(request);
     return rc;
+}
+
+/* Concurrent writers share the blob's blocks, so each names its own. Ids must have one length. */
+static const char *block_id(const tl_upload *upload, int number, tl_arena *arena)
+{
+    char id[49];
+    snprintf(id, sizeof id, "%032" PRIx64 "%016x", upload->id, (unsigned)number);
+    tl_builder text = {0};
+    tl_base64_encode(&text, id, sizeof id - 1);
+    return tl_builder_keep(&text, arena);
+}
+
+static tl_code begin_blocks(tl_upload *upload, tl_error *err)
+{
+    upload->target = blob_target(&upload->arena, upload->key);
+    upload->checksum = TL_CONTENT_MD5;
+    return TL_OK;
+}
+
+static const char *address_block(const tl_upload *upload, int number, tl_arena *arena)
+{
+    return TL_JOIN(arena, upload->target,
+                   "?comp=block&blockid=", tl_escape(arena, block_id(upload, number, arena), ""));
+}
+
+static const char *describe_block(const tl_upload *upload, int number, const tl_reply *reply,
+                                  tl_arena *arena)
+{
+    return tl_xml_element(arena, "Latest", block_id(upload, number, arena));
+}
+
+static tl_code commit_blocks(const tl_upload *upload, tl_remote_change *change,
+                             const char *manifest, tl_error *err)
+{
+    tl_request request = {
+        .target = TL_JOIN(&change->arena, upload->target, "?comp=blocklist"),
+        .body = {tl_text_segment("<?xml version=\"1.0\" encoding=\"utf-8\"?><BlockList>"),
+                 tl_text_segment(manifest), tl_text_segment("</BlockList>")},
+        .checksum = TL_CONTENT_MD5};
+    return replace_blob(upload->remote, change, &request, err);
+}
+
+static const tl_upload_ops uploads = {.begin = begin_blocks,
+                                      .address = address_block,
+                                      .describe = describe_block,
+                                      .complete = commit_blocks};
+
+/* A copy that is atomic takes its source by a URL that needs no key. So the key signs a SAS that
+ * can only read this blob, for a short time. */
+static tl_code url_for_copying(const tl_remote_object *source, tl_arena *arena, const char **out,
+                               tl_error *err)
+{
+    const azure_store *store = (azure_store *)source->remote;
+    const char *signature = store->signature;
+    if (store->key.size) {
+        struct tm parts;
+        char expiry[32];
+        strftime(expiry, sizeof expiry, "%Y-%m-%dT%H:%M:%SZ",
+                 gmtime_r(&(time_t){(time_t)(tl_os_time() + SOURCE_ACCESS_SECONDS)}, &parts));
+        const char *terms = TL_JOIN(arena, "r\n\n", expiry, "\n/blob/", store->account, "/",
+                                    tl_json_get_str(store->remote.kv.spec, "container"), "/",
+                                    source->key, "\n\n\n\n", API_VERSION, "\nb\n\n\n\n\n\n\n");
+        tl_digest digest;
+        TL_TRY(tl_sha256(&store->key, terms, &digest, err));
+        tl_builder text = {0};
+        tl_base64_encode(&text, digest.bytes, sizeof digest.bytes);
+        signature =
+            TL_JOIN(arena, "sp=r&sr=b&sv=", API_VERSION, "&se=", tl_escape(arena, expiry, ""),
+                    "&sig=", tl_escape(arena, tl_builder_keep(&text, arena), ""));
+    }
+    *out = TL_JOIN(arena, store->remote.client.base, blob_target(arena, source->key),
+                   signature ? "?" : "", signature ? signature : "");
+    return TL_OK;
+}
+
+static tl_code put(tl_remote *remote, tl_remote_change *change, tl_error *err)
+{
+    tl_arena *arena = &change->arena;
+    if (!change->source && change->value.size > TL_SINGLE_UPLOAD)
+        return tl_change_put_parts(remote, change, err);
+    tl_request request = {.target = blob_target(arena, change->key)};
+    if (change->source) {
+        const char *url, *etag = tl_generation_text(arena, &change->source->base.generation);
+        TL_TRY(url_for_copying(change->source, arena, &url, err));
+        tl_headers_add(&request.headers, "x-ms-copy-source", url);
+        tl_headers_add(&request.headers, "x-ms-source-if-match", etag);
+        tl_headers_add(&request.headers, "x-ms-requires-sync", "true");
+    } else {
+        request.body[0] = change->value;
+        request.checksum = TL_CONTENT_MD5;
+        tl_headers_add(&request.headers, "x-ms-blob-type", "BlockBlob");
+    }
+    return replace_blob(remote, change, &request, err);
 }
 
 static tl_code erase(tl_remote *remote, tl_remote_change *change, tl_error *err)
@@ -168,15 +226,86 @@ static tl_code erase(tl_remote *remote, tl_remote_change *change, tl_error *err)
     return tl_change_erase(remote, change, &request, err);
 }
 
+/* Each deletion in a batch is authorised by itself, and names no version of the API. */
+static tl_code describe_deletion(azure_store *self, const char *key, tl_builder *text,
+                                 tl_error *err)
+{
+    tl_request request = {.method = "DELETE"};
+    request.target = blob_target(&request.arena, key);
+    request.url = address(&self->remote.client, &request);
+    tl_headers headers = {0};
+    tl_headers_add(&headers, "x-ms-date", http_date(&request.arena));
+    const tl_code rc =
+        self->key.size ? tl_azure_sign(self->account, self->key, &request, &headers, err) : TL_OK;
+    tl_builder_printf(text, "DELETE %s HTTP/1.1\r\n", request.url + tl_origin_length(request.url));
+    for (int i = 0; i < headers.count; i++)
+        tl_builder_printf(text, "%s: %s\r\n", headers.items[i].name, headers.items[i].value);
+    tl_builder_put(text, "Content-Length: 0\r\n\r\n");
+    return tl_arena_finish(&request.arena, rc, err);
+}
+
+static tl_code erase_batch(tl_kv *kv, const char *const *keys, int count, bool *done, tl_error *err)
+{
+    tl_request request = {.target = "?restype=container&comp=batch"};
+    const char **deletions = tl_arena_array(&request.arena, (size_t)count, sizeof *deletions);
+    tl_code rc = deletions ? TL_OK : tl_no_memory(err);
+    for (int i = 0; i < count && !rc; i++) {
+        tl_builder text = {0};
+        rc = describe_deletion((azure_store *)kv, keys[i], &text, err);
+        deletions[i] = tl_builder_keep(&text, &request.arena);
+    }
+    if (!rc) rc = tl_remote_send_batch((tl_remote *)kv, &request, deletions, count, done, err);
+    tl_request_release(&request);
+    return rc;
+}
+
+static void ask_for_page(tl_remote *remote, tl_page *page)
+{
+    tl_arena *arena = &page->request.arena;
+    page->request.target = tl_arena_printf(
+        arena, "?restype=container&comp=list%s%s%s%s%s", *page->prefix ? "&prefix=" : "",
+        tl_escape(arena, page->prefix, ""), page->lister->shallow ? "&delimiter=%2F" : "",
+        page->token ? "&marker=" : "", tl_escape(arena, page->token ? page->token : "", ""));
+}
+
+static tl_code read_page(tl_remote *remote, tl_page *page, tl_error *err)
+{
+    tl_arena *arena = &page->request.arena;
+    const tl_json *result;
+    TL_TRY(tl_request_xml(&page->request, "EnumerationResults", &result, err));
+    const tl_json *blobs = tl_json_get(result, "Blobs");
+    if (!blobs) return tl_request_unreadable(&page->request, err);
+    for (size_t i = 0; i < tl_json_count(blobs); i++) {
+        const tl_json *blob = tl_json_at(blobs, i), *properties = tl_json_get(blob, "Properties");
+        const bool is_folder = tl_streq(tl_json_key(blobs, i), "BlobPrefix");
+        /* Accounts with a hierarchical namespace list their folders as blobs. */
+        if (!is_folder && tl_streq(tl_json_get_str(properties, "ResourceType"), "directory"))
+            continue;
+        const char *name = tl_json_get_str(blob, "EncodedName");
+        name = name ? tl_unescape(arena, name, strlen(name), false) : tl_json_get_str(blob, "Name");
+        const char *etag = tl_json_get_str(properties, "Etag");
+        tl_page_set_version(page,
+                            etag && *etag != '"' ? tl_arena_printf(arena, "\"%s\"", etag) : etag);
+        tl_page_set_size(page, tl_json_get(properties, "Content-Length"));
+        TL_TRY(tl_page_found(page, name, is_folder, err));
+    }
+    page->next = tl_json_get_str(result, "NextMarker");
+    return TL_OK;
+}
+
 static const tl_service service = {.client = {address, authorize},
                                    .concurrency = &tl_azure_request_concurrency,
                                    .retries = &tl_azure_request_retries,
                                    .lacks_suffix_ranges = true,
                                    .locate = locate,
+                                   .ask_for_page = ask_for_page,
+                                   .read_page = read_page,
                                    .is_about_key = is_about_key,
                                    .lineage_header = "x-ms-meta-" TL_LINEAGE_NAME,
                                    .put = put,
-                                   .erase = erase};
+                                   .erase = erase,
+                                   .uploads = &uploads,
+                                   .largest_copy = 256 * TL_MIB};
 
 typedef struct access_details {
     const char *account, *key, *signature, *endpoint;
@@ -284,6 +413,7 @@ static tl_code init(tl_kv *kv, tl_error *err)
         self->signature = tl_escape(arena, d.signature + (*d.signature == '?'), "%&=/:,");
     self->remote.identity = self->remote.client.base =
         tl_arena_printf(arena, "%s/%s", d.endpoint, container);
+    self->remote.server = d.endpoint;
     kv->shown = tl_arena_printf(arena, "az://%s/", container);
     if (d.key || d.signature)
         tl_log_info("The %s for %s comes from %s", d.key ? "account key" : "SAS", kv->shown,
@@ -291,41 +421,6 @@ static tl_code init(tl_kv *kv, tl_error *err)
     else
         tl_log_info("Access to %s is anonymous", kv->shown);
     return tl_remote_init(&self->remote, &service, err);
-}
-
-static tl_code read_page(tl_remote *remote, tl_page *page, tl_error *err)
-{
-    tl_arena *arena = &page->request.arena;
-    page->request.target = tl_arena_printf(
-        arena, "?restype=container&comp=list%s%s%s%s%s", *page->prefix ? "&prefix=" : "",
-        tl_escape(arena, page->prefix, ""), page->lister->shallow ? "&delimiter=%2F" : "",
-        page->token ? "&marker=" : "", tl_escape(arena, page->token ? page->token : "", ""));
-    const tl_json *result;
-    TL_TRY(tl_http_send(&remote->client, &page->request, 1, err));
-    TL_TRY(tl_request_xml(&page->request, "EnumerationResults", &result, err));
-    const tl_json *blobs = tl_json_get(result, "Blobs");
-    if (!blobs) return tl_request_unreadable(&page->request, err);
-    for (size_t i = 0; i < tl_json_count(blobs); i++) {
-        const tl_json *blob = tl_json_at(blobs, i), *properties = tl_json_get(blob, "Properties");
-        const bool is_folder = tl_streq(tl_json_key(blobs, i), "BlobPrefix");
-        /* Accounts with a hierarchical namespace list their folders as blobs. */
-        if (!is_folder && tl_streq(tl_json_get_str(properties, "ResourceType"), "directory"))
-            continue;
-        const char *name = tl_json_get_str(blob, "EncodedName");
-        name = name ? tl_unescape(arena, name, strlen(name), false) : tl_json_get_str(blob, "Name");
-        const char *etag = tl_json_get_str(properties, "Etag");
-        tl_page_set_version(page,
-                            etag && *etag != '"' ? tl_arena_printf(arena, "\"%s\"", etag) : etag);
-        tl_page_set_size(page, tl_json_get(properties, "Content-Length"));
-        TL_TRY(tl_page_found(page, name, is_folder, err));
-    }
-    page->next = tl_json_get_str(result, "NextMarker");
-    return TL_OK;
-}
-
-static tl_code list(tl_kv *kv, const char *prefix, const tl_lister *lister, tl_error *err)
-{
-    return tl_remote_list((tl_remote *)kv, prefix, lister, read_page, err);
 }
 
 static tl_kv_metrics metrics;
@@ -345,6 +440,8 @@ const tl_kv_ops tl_azure_store = {
     .to_url = to_url,
     .metrics = &metrics,
     .init = init,
-    .list = list,
+    .list = tl_remote_list,
+    .erase_batch = erase_batch,
+    .erase_batch_size = 256,
     .lists_generations = true,
     TL_REMOTE_OPS};

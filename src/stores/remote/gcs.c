@@ -1,13 +1,15 @@
-/* The "gcs" store: Google Cloud Storage, through its JSON API. */
+/* The "gcs" store: Google Cloud Storage, through its JSON API. Parts go through the XML API. */
 #include <inttypes.h>
 #include <stdlib.h>
 
 #include "net/auth/auth.h"
 #include "platform/os.h"
-#include "stores/remote/remote.h"
+#include "stores/remote/upload.h"
 
 /* Of a resumable upload. It must be a multiple of 256 KiB. */
 #define PIECE_BYTES (16 * TL_MIB)
+/* One call of a copy between locations then ends long before it would count as stalled. */
+#define COPY_STEP_BYTES (256 * TL_MIB)
 enum { MAX_SETBACKS = 8 };
 
 typedef struct gcs_store {
@@ -15,6 +17,7 @@ typedef struct gcs_store {
     const char *bucket;
     const char *billing; /* A query parameter with its ampersand, or "". */
     bool is_emulated;
+    atomic_bool lacks_multipart; /* As do most emulators, and roles without that permission. */
     tl_credentials_source credentials;
 } gcs_store;
 
@@ -136,6 +139,22 @@ static tl_code erase(tl_remote *remote, tl_remote_change *change, tl_error *err)
     return tl_change_erase(remote, change, &request, err);
 }
 
+static tl_code erase_batch(tl_kv *kv, const char *const *keys, int count, bool *done, tl_error *err)
+{
+    tl_remote *remote = (tl_remote *)kv;
+    tl_request request = {.target = "/batch/storage/v1"};
+    tl_arena *arena = &request.arena;
+    const char **deletions = tl_arena_array(arena, (size_t)count, sizeof *deletions);
+    for (int i = 0; deletions && i < count; i++)
+        deletions[i] = TL_JOIN(arena, "DELETE ", object_target(remote, arena, keys[i], ""),
+                               " HTTP/1.1\r\n\r\n");
+    const tl_code rc = deletions
+                           ? tl_remote_send_batch(remote, &request, deletions, count, done, err)
+                           : tl_no_memory(err);
+    tl_request_release(&request);
+    return rc;
+}
+
 /* Starts the POST of an upload, and gives the object's description. */
 static tl_code begin_upload(const gcs_store *self, tl_remote_change *change, const char *type,
                             tl_request *request, const char **description, tl_error *err)
@@ -231,13 +250,142 @@ static tl_code put_resumably(gcs_store *self, tl_remote_change *change, tl_reque
     return send_pieces(self, change, tl_arena_copy(&change->arena, session), request, err);
 }
 
-static tl_code put(tl_remote *remote, tl_remote_change *change, tl_error *err)
+/* Only a multipart upload takes parts side by side, but it takes no condition. */
+static bool may_stream(tl_remote *remote, const char *key, bool is_unconditional)
+{
+    return is_unconditional && !((gcs_store *)remote)->lacks_multipart;
+}
+
+static tl_code begin_multipart(tl_upload *upload, tl_error *err)
+{
+    gcs_store *self = (gcs_store *)upload->remote;
+    tl_arena *arena = &upload->arena;
+    upload->checksum =
+        (tl_checksum_header){.name = "x-goog-hash", .kind = TL_CRC32C, .prefix = "crc32c="};
+    tl_request request = {0};
+    tl_headers_add(&request.headers, "Content-Type", "application/octet-stream");
+    tl_headers_add(&request.headers, "x-goog-meta-" TL_LINEAGE_NAME, upload->lineage);
+    const char *object = TL_JOIN(arena, "/", self->bucket, "/", tl_escape(arena, upload->key, ""),
+                                 "?", *self->billing ? TL_JOIN(arena, self->billing + 1, "&") : "");
+    const tl_code rc = tl_multipart_begin(upload, object, &request, err);
+    if (rc && rc != TL_CANCELLED && rc != TL_UNAVAILABLE) self->lacks_multipart = true;
+    return rc;
+}
+
+static const char *describe_part(const tl_upload *upload, int number, const tl_reply *reply,
+                                 tl_arena *arena)
+{
+    return tl_multipart_describe(number, reply, "", arena);
+}
+
+static tl_code complete(const tl_upload *upload, tl_remote_change *change, const char *manifest,
+                        tl_error *err)
 {
     tl_request request = {0};
-    const tl_code rc = (change->value.size > TL_SINGLE_UPLOAD ? put_resumably : put_whole)(
-        (gcs_store *)remote, change, &request, err);
+    tl_code rc =
+        tl_multipart_complete(upload, change, manifest, &request, &(const tl_json *){0}, err);
+    const char *generation = version(upload->remote, &request.reply);
+    /* The object's lineage then tells whether it is ours, and its generation with it. */
+    if (!rc && !generation) change->outcome = TL_START_OVER;
+    if (!rc) rc = tl_change_accept(change, &request, generation, err);
     tl_request_release(&request);
     return rc;
+}
+
+static const tl_upload_ops uploads = {.may_stream = may_stream,
+                                      .begin = begin_multipart,
+                                      .address = tl_multipart_address,
+                                      .describe = describe_part,
+                                      .complete = complete,
+                                      .keeps_parts = true};
+
+/* The server may take several calls, and gives a token for the next. */
+static tl_code copy(gcs_store *self, tl_remote_change *change, tl_request *request, tl_error *err)
+{
+    tl_arena *arena = &change->arena;
+    const tl_remote_object *source = change->source;
+    const char *generation = tl_generation_text(arena, &source->base.generation), *token = "";
+    const char *target = tl_arena_printf(
+        arena,
+        "/storage/v1/b/%s/o/%s/rewriteTo/b/%s/o/%s?ifSourceGenerationMatch=%s"
+        "&maxBytesRewrittenPerCall=%" PRId64 "%s",
+        ((gcs_store *)source->remote)->bucket, tl_escape(arena, source->key, ""), self->bucket,
+        tl_escape(arena, change->key, ""), tl_escape(arena, generation ? generation : "0", ""),
+        (int64_t)COPY_STEP_BYTES, self->billing);
+    const char *about =
+        TL_JOIN(arena, "{\"metadata\":{\"" TL_LINEAGE_NAME "\":\"", change->lineage, "\"}}");
+    for (int64_t calls = source->base.size / TL_PART_SIZE + MAX_SETBACKS; calls--;) {
+        tl_request_release(request);
+        *request =
+            (tl_request){.method = "POST",
+                         .target = TL_JOIN(arena, target, *token ? "&rewriteToken=" : "", token),
+                         .body = {tl_text_segment(about)}};
+        tl_headers_add(&request->headers, "Content-Type", "application/json; charset=UTF-8");
+        TL_TRY(tl_change_send_copy(&self->remote, change, request, err));
+        if (change->outcome) return TL_OK;
+        const tl_json *progress;
+        TL_TRY(tl_request_json(request, &progress, err));
+        if (tl_json_is_true(tl_json_get(progress, "done")))
+            return tl_change_accept(change, request,
+                                    generation_in(tl_json_get(progress, "resource")), err);
+        token = tl_json_get_str(progress, "rewriteToken");
+        if (!token) break;
+        token = tl_escape(arena, token, "");
+    }
+    change->outcome = TL_NOT_COPIED;
+    return TL_OK;
+}
+
+static tl_code put(tl_remote *remote, tl_remote_change *change, tl_error *err)
+{
+    gcs_store *self = (gcs_store *)remote;
+    const bool is_large = !change->source && change->value.size > TL_SINGLE_UPLOAD;
+    if (change->upload || (is_large && may_stream(remote, change->key, !change->if_equal))) {
+        const tl_code rc = tl_change_put_parts(remote, change, err);
+        if (!rc || change->upload || !self->lacks_multipart) return rc;
+    }
+    tl_request request = {0};
+    const tl_code rc = (change->source ? copy
+                        : is_large     ? put_resumably
+                                       : put_whole)(self, change, &request, err);
+    tl_request_release(&request);
+    return rc;
+}
+
+static void ask_for_page(tl_remote *remote, tl_page *page)
+{
+    const gcs_store *self = (gcs_store *)remote;
+    tl_arena *arena = &page->request.arena;
+    page->request.target = tl_arena_printf(
+        arena,
+        "/storage/v1/b/%s/o?fields=kind,items(name,generation,size),prefixes,nextPageToken"
+        "&prefix=%s%s%s%s%s%s%s",
+        self->bucket, tl_escape(arena, page->prefix, ""),
+        page->lister->shallow ? "&delimiter=%2F" : "", page->token ? "&pageToken=" : "",
+        tl_escape(arena, page->token ? page->token : "", ""), page->after ? "&startOffset=" : "",
+        tl_escape(arena, page->after ? page->after : "", ""), self->billing);
+}
+
+static tl_code read_page(tl_remote *remote, tl_page *page, tl_error *err)
+{
+    const tl_json *result;
+    TL_TRY(tl_request_json(&page->request, &result, err));
+    const tl_json *items = tl_json_get(result, "items"), *folders = tl_json_get(result, "prefixes");
+    if (!tl_streq(tl_json_get_str(result, "kind"), "storage#objects") &&
+        !tl_json_is(items ? items : folders, TL_JSON_ARRAY))
+        return tl_request_unreadable(&page->request, err);
+    for (size_t i = 0; i < tl_json_count(items); i++) {
+        const tl_json *item = tl_json_at(items, i);
+        tl_page_set_version(page, generation_in(item));
+        tl_page_set_size(page, tl_json_get(item, "size"));
+        TL_TRY(tl_page_found(page, tl_json_get_str(item, "name"), false, err));
+    }
+    tl_page_set_version(page, NULL);
+    for (size_t i = 0; i < tl_json_count(folders); i++)
+        TL_TRY(tl_page_found(page, tl_json_str(tl_json_at(folders, i)), true, err));
+    page->next = tl_json_get_str(result, "nextPageToken");
+    page->is_seekable = true;
+    return TL_OK;
 }
 
 static const tl_service service = {.client = {NULL, authorize, judge},
@@ -245,13 +393,17 @@ static const tl_service service = {.client = {NULL, authorize, judge},
                                    .retries = &tl_gcs_request_retries,
                                    .pace = &tl_gcs_rate_limiter,
                                    .locate = locate,
+                                   .ask_for_page = ask_for_page,
+                                   .read_page = read_page,
                                    .version = version,
                                    .unless_parameter = "ifGenerationNotMatch",
                                    .is_about_key = is_about_key,
                                    .advise = advise,
                                    .get_state = get_state,
                                    .put = put,
-                                   .erase = erase};
+                                   .erase = erase,
+                                   .uploads = &uploads,
+                                   .largest_copy = INT64_MAX};
 
 static tl_code init(tl_kv *kv, tl_error *err)
 {
@@ -273,44 +425,9 @@ static tl_code init(tl_kv *kv, tl_error *err)
     TL_TRY(tl_endpoint_parse(arena, base ? base : "https://storage.googleapis.com",
                              &self->remote.client.base, err));
     self->remote.identity = tl_arena_printf(arena, "%s/%s", self->remote.client.base, self->bucket);
+    self->remote.server = self->remote.client.base;
     TL_TRY(tl_google_source(arena, &self->credentials, err));
     return tl_remote_init(&self->remote, &service, err);
-}
-
-static tl_code read_page(tl_remote *remote, tl_page *page, tl_error *err)
-{
-    const gcs_store *self = (gcs_store *)remote;
-    tl_arena *arena = &page->request.arena;
-    page->request.target = tl_arena_printf(
-        arena,
-        "/storage/v1/b/%s/o?fields=kind,items(name,generation,size),prefixes,nextPageToken"
-        "&prefix=%s%s%s%s%s",
-        self->bucket, tl_escape(arena, page->prefix, ""),
-        page->lister->shallow ? "&delimiter=%2F" : "", page->token ? "&pageToken=" : "",
-        tl_escape(arena, page->token ? page->token : "", ""), self->billing);
-    const tl_json *result;
-    TL_TRY(tl_http_send(&remote->client, &page->request, 1, err));
-    TL_TRY(tl_request_json(&page->request, &result, err));
-    const tl_json *items = tl_json_get(result, "items"), *folders = tl_json_get(result, "prefixes");
-    if (!tl_streq(tl_json_get_str(result, "kind"), "storage#objects") &&
-        !tl_json_is(items ? items : folders, TL_JSON_ARRAY))
-        return tl_request_unreadable(&page->request, err);
-    for (size_t i = 0; i < tl_json_count(items); i++) {
-        const tl_json *item = tl_json_at(items, i);
-        tl_page_set_version(page, generation_in(item));
-        tl_page_set_size(page, tl_json_get(item, "size"));
-        TL_TRY(tl_page_found(page, tl_json_get_str(item, "name"), false, err));
-    }
-    tl_page_set_version(page, NULL);
-    for (size_t i = 0; i < tl_json_count(folders); i++)
-        TL_TRY(tl_page_found(page, tl_json_str(tl_json_at(folders, i)), true, err));
-    page->next = tl_json_get_str(result, "nextPageToken");
-    return TL_OK;
-}
-
-static tl_code list(tl_kv *kv, const char *prefix, const tl_lister *lister, tl_error *err)
-{
-    return tl_remote_list((tl_remote *)kv, prefix, lister, read_page, err);
 }
 
 static tl_kv_metrics metrics;
@@ -331,6 +448,8 @@ const tl_kv_ops tl_gcs_store = {
     .to_url = to_url,
     .metrics = &metrics,
     .init = init,
-    .list = list,
+    .list = tl_remote_list,
+    .erase_batch = erase_batch,
+    .erase_batch_size = 100,
     .lists_generations = true,
     TL_REMOTE_OPS};

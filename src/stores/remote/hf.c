@@ -194,16 +194,6 @@ static const char *advise(const tl_request *request)
                : NULL;
 }
 
-static const tl_service service = {.client = {address, authorize, judge},
-                                   .concurrency = &tl_http_request_concurrency,
-                                   .retries = &tl_http_request_retries,
-                                   .is_web_server = true,
-                                   .redirects_to_own_storage = true,
-                                   .locate = locate,
-                                   .version = version,
-                                   .is_about_key = is_about_key,
-                                   .advise = advise};
-
 static tl_code find_token(tl_arena *arena, const char **token, tl_error *err)
 {
     *token = tl_environment(TL_NAMES("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"));
@@ -215,6 +205,81 @@ static tl_code find_token(tl_arena *arena, const char **token, tl_error *err)
     return tl_read_text_file(arena, path ? path : tl_arena_printf(arena, "%s/token", home), true,
                              token, err);
 }
+
+static void destroy(tl_kv *kv)
+{
+    tl_lru_drop(&((hf_store *)kv)->links, NULL, NULL);
+}
+
+static const char *api_url(const hf_store *self, tl_arena *arena, const char *verb,
+                           const char *rest)
+{
+    return tl_arena_printf(arena, "%s/api/%ss/%s/%s/%s%s", self->remote.client.base, self->type,
+                           self->repo, verb, revision_of(self), rest);
+}
+
+static const char *next_link(tl_arena *arena, const char *links)
+{
+    const char *mark = links ? strstr(links, "rel=\"next\"") : NULL;
+    const char *start = mark ? memrchr(links, '<', (size_t)(mark - links)) : NULL;
+    return start ? tl_arena_text(arena, start + 1, strcspn(start + 1, ">")) : NULL;
+}
+
+static void ask_for_page(tl_remote *remote, tl_page *page)
+{
+    tl_request *request = &page->request;
+    tl_arena *arena = &request->arena;
+    const char *slash = strrchr(page->prefix, '/');
+    const char *folder =
+        tl_arena_text(arena, page->prefix, slash ? (size_t)(slash - page->prefix) : 0);
+    request->target = page->token
+                          ? page->token
+                          : api_url((hf_store *)remote, arena, "tree",
+                                    tl_arena_printf(arena, "%s%s?recursive=%s", slash ? "/" : "",
+                                                    tl_escape(arena, folder, ""),
+                                                    page->lister->shallow ? "false" : "true"));
+}
+
+static tl_code read_page(tl_remote *remote, tl_page *page, tl_error *err)
+{
+    tl_request *request = &page->request;
+    tl_arena *arena = &request->arena;
+    const tl_json *entries;
+    const char *code = tl_reply_header(&request->reply, "x-error-code");
+    if (request->reply.status == 404 && !page->token) {
+        if (tl_streq(code, "EntryNotFound")) return TL_OK;
+        /* A mirror that cannot list answers like one that has no such folder. */
+        if (!code) {
+            tl_request_fail(request, err);
+            return tl_wrap(err, TL_UNIMPLEMENTED, "The server gives no listing");
+        }
+    }
+    TL_TRY(tl_request_json(request, &entries, err));
+    if (!tl_json_is(entries, TL_JSON_ARRAY)) return tl_request_unreadable(request, err);
+    for (size_t i = 0; i < tl_json_count(entries); i++) {
+        const char *path = tl_json_get_str(tl_json_at(entries, i), "path");
+        const bool is_folder =
+            path && tl_streq(tl_json_get_str(tl_json_at(entries, i), "type"), "directory");
+        tl_page_set_version(page, version(remote, NULL));
+        tl_page_set_size(page, tl_json_get(tl_json_at(entries, i), "size"));
+        TL_TRY(tl_page_found(page, is_folder ? tl_arena_printf(arena, "%s/", path) : path,
+                             is_folder, err));
+    }
+    page->next = next_link(arena, tl_reply_header(&request->reply, "link"));
+    return TL_OK;
+}
+
+static const tl_service service = {.client = {address, authorize, judge},
+                                   .concurrency = &tl_http_request_concurrency,
+                                   .retries = &tl_http_request_retries,
+                                   .is_web_server = true,
+                                   .redirects_to_own_storage = true,
+                                   .locate = locate,
+                                   .ask_for_page = ask_for_page,
+                                   .read_page = read_page,
+                                   .version = version,
+                                   .is_about_key = is_about_key,
+                                   .advise = advise};
 
 static tl_code init(tl_kv *kv, tl_error *err)
 {
@@ -250,64 +315,6 @@ static tl_code init(tl_kv *kv, tl_error *err)
     return TL_OK;
 }
 
-static void destroy(tl_kv *kv)
-{
-    tl_lru_drop(&((hf_store *)kv)->links, NULL, NULL);
-}
-
-static const char *api_url(const hf_store *self, tl_arena *arena, const char *verb,
-                           const char *rest)
-{
-    return tl_arena_printf(arena, "%s/api/%ss/%s/%s/%s%s", self->remote.client.base, self->type,
-                           self->repo, verb, revision_of(self), rest);
-}
-
-static const char *next_link(tl_arena *arena, const char *links)
-{
-    const char *mark = links ? strstr(links, "rel=\"next\"") : NULL;
-    const char *start = mark ? memrchr(links, '<', (size_t)(mark - links)) : NULL;
-    return start ? tl_arena_text(arena, start + 1, strcspn(start + 1, ">")) : NULL;
-}
-
-static tl_code read_page(tl_remote *remote, tl_page *page, tl_error *err)
-{
-    tl_request *request = &page->request;
-    tl_arena *arena = &request->arena;
-    const char *slash = strrchr(page->prefix, '/');
-    const char *folder =
-        tl_arena_text(arena, page->prefix, slash ? (size_t)(slash - page->prefix) : 0);
-    request->target = page->token
-                          ? page->token
-                          : api_url((hf_store *)remote, arena, "tree",
-                                    tl_arena_printf(arena, "%s%s?recursive=%s", slash ? "/" : "",
-                                                    tl_escape(arena, folder, ""),
-                                                    page->lister->shallow ? "false" : "true"));
-    const tl_json *entries;
-    TL_TRY(tl_http_send(&remote->client, request, 1, err));
-    const char *code = tl_reply_header(&request->reply, "x-error-code");
-    if (request->reply.status == 404 && !page->token) {
-        if (tl_streq(code, "EntryNotFound")) return TL_OK;
-        /* A mirror that cannot list answers like one that has no such folder. */
-        if (!code) {
-            tl_request_fail(request, err);
-            return tl_wrap(err, TL_UNIMPLEMENTED, "The server gives no listing");
-        }
-    }
-    TL_TRY(tl_request_json(request, &entries, err));
-    if (!tl_json_is(entries, TL_JSON_ARRAY)) return tl_request_unreadable(request, err);
-    for (size_t i = 0; i < tl_json_count(entries); i++) {
-        const char *path = tl_json_get_str(tl_json_at(entries, i), "path");
-        const bool is_folder =
-            path && tl_streq(tl_json_get_str(tl_json_at(entries, i), "type"), "directory");
-        tl_page_set_version(page, version(remote, NULL));
-        tl_page_set_size(page, tl_json_get(tl_json_at(entries, i), "size"));
-        TL_TRY(tl_page_found(page, is_folder ? tl_arena_printf(arena, "%s/", path) : path,
-                             is_folder, err));
-    }
-    page->next = next_link(arena, tl_reply_header(&request->reply, "link"));
-    return TL_OK;
-}
-
 /* A listing does not name its commit, so that is asked for first. */
 static tl_code list(tl_kv *kv, const char *prefix, const tl_lister *lister, tl_error *err)
 {
@@ -322,7 +329,7 @@ static tl_code list(tl_kv *kv, const char *prefix, const tl_lister *lister, tl_e
         tl_request_release(&request);
         if (rc) return rc;
     }
-    return tl_remote_list(&self->remote, prefix, lister, read_page, err);
+    return tl_remote_list(kv, prefix, lister, err);
 }
 
 static bool is_pinned(const tl_kv *kv)

@@ -56,11 +56,16 @@ static void destroy(tl_object *object)
 {
     tl_remote_object *self = (tl_remote_object *)object;
     tl_kvstore_release(self->store);
-    free(self->held);
+    if (!self->is_lent) free(self->held);
     free(self);
 }
 
 static const tl_object_ops object_ops = {tl_remote_read, NULL, destroy};
+
+const tl_remote_object *tl_remote_object_of(const tl_object *object)
+{
+    return object->ops == &object_ops ? (const tl_remote_object *)object : NULL;
+}
 
 tl_code tl_remote_assume(tl_kv *kv, const char *key, const tl_generation *generation, int64_t size,
                          int64_t revision, tl_object **out, tl_error *err)
@@ -107,6 +112,11 @@ static tl_code get(tl_remote *remote, const char *key, tl_access access, const t
     TL_TRY(tl_arena_finish(&arena, TL_OK, err));
     request->part_offset = access.offset;
     request->part_size = size;
+    if (access.into && access.offset >= 0 && (is_whole(access) || access.size <= access.room)) {
+        /* An object of up to TL_LARGE_BODY is kept whole. Of a larger one, the start is. */
+        if (is_whole(access) && access.room <= TL_LARGE_BODY) request->part_size = access.room;
+        request->into = access.into;
+    }
     const char *version = known ? tl_generation_text(&request->arena, known) : NULL;
     if (version && *version == '"')
         tl_headers_add(&request->headers, "If-None-Match", version);
@@ -188,6 +198,8 @@ static tl_code adopt(tl_remote *remote, const char *key, tl_access access, tl_re
     self->held = reply->data;
     self->held_offset = reply->offset;
     self->held_size = reply->size;
+    self->is_lent = !reply->capacity;
+    if (!self->is_lent && reply->size == reply->total) self->base.data = reply->data;
     reply->capacity = 0;
     return TL_OK;
 }

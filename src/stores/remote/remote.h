@@ -2,14 +2,16 @@
 #ifndef TL_STORES_REMOTE_REMOTE_H
 #define TL_STORES_REMOTE_REMOTE_H
 
-#include "kv/adapter.h"
 #include <stdlib.h>
 
+#include "kv/adapter.h"
 #include "net/http.h"
 #include "stores/remote/lineage.h"
 #include "stores/remote/stores.h"
 
 typedef struct tl_remote tl_remote;
+typedef struct tl_page tl_page;
+typedef struct tl_remote_object tl_remote_object;
 
 /* What is stored now. */
 typedef struct tl_remote_state {
@@ -20,7 +22,8 @@ typedef struct tl_remote_state {
 typedef enum tl_change_outcome {
     TL_CHANGED,
     TL_CONDITION_FAILED,
-    TL_START_OVER /* The server dropped the parts of an upload. */
+    TL_START_OVER, /* The server dropped the parts of an upload. */
+    TL_NOT_COPIED  /* The server would not copy the source, so its bytes must be sent. */
 } tl_change_outcome;
 
 /* A write or a deletion. */
@@ -29,8 +32,11 @@ typedef struct tl_remote_change {
     uint64_t id;         /* Random. */
     const char *lineage; /* The text for the object's metadata. */
     tl_segment value;
-    const tl_generation *if_equal; /* NULL, tl_no_value, or one of this store's. */
-    bool was_checked;              /* A request has just shown that the condition holds. */
+    /* With one of these, `value` has only its size. */
+    struct tl_upload *upload;       /* It has been given all the parts. */
+    const tl_remote_object *source; /* The server is to copy it. There is no condition then. */
+    const tl_generation *if_equal;  /* NULL, tl_no_value, or one of this store's. */
+    bool was_checked;               /* A request has just shown that the condition holds. */
     tl_arena arena;
 
     tl_change_outcome outcome;
@@ -58,12 +64,18 @@ typedef struct tl_service {
     /* Optional. Advice that goes before the error of a failed GET. */
     const char *(*advise)(const tl_request *request);
 
+    /* For a store that can be listed: sets the page's request, and reads its reply. */
+    void (*ask_for_page)(tl_remote *remote, tl_page *page);
+    tl_code (*read_page)(tl_remote *remote, tl_page *page, tl_error *err);
+
     /* The rest are for stores that can be written. */
     const char *lineage_header;
     /* Optional, where that header is lacking. */
     tl_code (*get_state)(tl_remote *remote, const char *key, tl_remote_state *out, tl_error *err);
     tl_code (*put)(tl_remote *remote, tl_remote_change *change, tl_error *err);
     tl_code (*erase)(tl_remote *remote, tl_remote_change *change, tl_error *err);
+    const struct tl_upload_ops *uploads; /* See upload.h. */
+    int64_t largest_copy;                /* The most that `put` takes as a `source`. */
 } tl_service;
 
 /* Each remote store extends this. */
@@ -72,7 +84,8 @@ struct tl_remote {
     const tl_service *service;
     tl_client client;
     const char *identity; /* Tells its keys from those of any other remote store. */
-    atomic_bool lacks_ranges, lacks_multiple_ranges; /* Learnt from replies. */
+    const char *server;   /* The same for all stores between which the service can copy, or NULL. */
+    atomic_bool lacks_ranges, lacks_multiple_ranges, lacks_copies; /* Learnt from replies. */
 };
 
 static inline void *tl_remote_of(tl_client *client)
@@ -101,17 +114,21 @@ tl_code tl_remote_check_endpoint(tl_arena *arena, const tl_json *spec, tl_error 
 tl_generation tl_generation_of_text(const char *text);
 const char *tl_generation_text(tl_arena *arena, const tl_generation *generation);
 
-/* One page of a listing. */
-typedef struct tl_page {
+/* ---- Listings (listing.c) ---- */
+
+struct tl_page {
     const char *prefix;
     const tl_lister *lister;
+    const char *after; /* NULL, or where to start: the keys up to it are not wanted. */
     const char *token; /* NULL for the first page. */
-    const char *next;  /* Set to the token of the next page, if there is one. */
     tl_request request;
-} tl_page;
 
-tl_code tl_remote_list(tl_remote *remote, const char *prefix, const tl_lister *lister,
-                       tl_code (*read_page)(tl_remote *, tl_page *, tl_error *), tl_error *err);
+    /* Set by `read_page`. */
+    const char *next; /* The token of the next page, if there is one. */
+    bool is_seekable; /* The server lists keys in the order of their bytes, and heeds `after`. */
+};
+
+tl_code tl_remote_list(tl_kv *kv, const char *prefix, const tl_lister *lister, tl_error *err);
 
 /* Gives the version's text, or NULL, for the key that is reported next. */
 static inline void tl_page_set_version(const tl_page *page, const char *text)
@@ -130,18 +147,22 @@ static inline void tl_page_set_size(const tl_page *page, const tl_json *size)
 }
 
 /* Reports a key, or a folder that ends with a slash. */
-tl_code tl_page_found(const tl_page *page, const char *name, bool is_folder, tl_error *err);
+tl_code tl_page_found(tl_page *page, const char *name, bool is_folder, tl_error *err);
 
 /* ---- Objects (open.c, read.c) ---- */
 
-typedef struct tl_remote_object {
+struct tl_remote_object {
     tl_object base;
     tl_kvstore *store; /* Keeps `remote` alive. */
     tl_remote *remote;
     char *held; /* What the request that opened it brought. */
     int64_t held_offset, held_size;
+    bool is_lent; /* `held` is the caller's memory. */
     char key[];
-} tl_remote_object;
+};
+
+/* NULL for an object of another kind. */
+const tl_remote_object *tl_remote_object_of(const tl_object *object);
 
 tl_code tl_remote_open(tl_kv *kv, const char *key, tl_access access, tl_object **out,
                        tl_error *err);
@@ -173,13 +194,20 @@ tl_code tl_remote_check_get(tl_remote *remote, const tl_request *request, bool *
 /* Length 0 if the server names no version. */
 tl_generation tl_remote_generation(tl_remote *remote, const tl_reply *reply);
 
-/* ---- Writing (write.c) ---- */
+/* ---- Writing (writer.c, change.c) ---- */
 
 /* Values up to this size go in one request. */
 #define TL_SINGLE_UPLOAD (16 * TL_MIB)
 
 tl_code tl_remote_begin_write(tl_kv *kv, const char *key, const tl_write_options *options,
                               tl_writer **out, tl_error *err);
+
+bool tl_remote_copies_from(const tl_kv *kv, const tl_kv *source);
+
+/* Makes the change, or with `erase` the deletion, and finds out whether a refused one has landed.
+ * `result` is as for a writer's commit. Its length is also 0 if a `source` was not copied. */
+tl_code tl_change_commit(tl_remote *remote, tl_remote_change change, bool erase,
+                         tl_generation *result, tl_error *err);
 
 /* Adds If-Match or If-None-Match. */
 void tl_change_add_condition(tl_remote_change *change, tl_request *request);
@@ -197,22 +225,25 @@ tl_code tl_change_erase(tl_remote *remote, tl_remote_change *change, tl_request 
 tl_code tl_change_accept(tl_remote_change *change, const tl_request *request, const char *version,
                          tl_error *err);
 
-/* Uploads the value in at most 10,000 parts, several at a time. `begin` sets the target of a part's
- * PUT, and `end` sees its successful reply, in order. Parts count from 1. */
-typedef struct tl_parts {
-    void (*begin)(struct tl_parts *parts, int number, tl_request *request);
-    void (*end)(struct tl_parts *parts, int number, const tl_reply *reply);
-    const char *target;
-    const tl_remote_change *change;
-    tl_builder manifest;
-} tl_parts;
-tl_code tl_change_put_parts(tl_remote *remote, tl_remote_change *change, tl_parts *parts,
+/* Sends the request for a copy, and sets the outcome if the server refuses it. */
+tl_code tl_change_send_copy(tl_remote *remote, tl_remote_change *change, tl_request *request,
                             tl_error *err);
+
+/* Deletes an upload or a temporary key, even after a cancellation, but tries only briefly. */
+void tl_remote_discard(tl_remote *remote, const char *target);
+
+/* ---- Deleting (batch.c) ---- */
+
+/* Sends `deletions`, each the text of a whole request, as the body of `request`. `*done` is as for
+ * `erase_batch`. */
+tl_code tl_remote_send_batch(tl_remote *remote, tl_request *request, const char *const *deletions,
+                             int count, bool *done, tl_error *err);
 
 /* The members of tl_kv_ops that are the same for all. */
 #define TL_REMOTE_OPS                                                                              \
     .check_key = tl_kv_refuse_dots, .identify = tl_remote_identify, .open = tl_remote_open,        \
     .revalidate = tl_remote_revalidate, .assume = tl_remote_assume,                                \
-    .last_write = tl_remote_last_write, .begin_write = tl_remote_begin_write
+    .last_write = tl_remote_last_write, .begin_write = tl_remote_begin_write,                      \
+    .copies_from = tl_remote_copies_from
 
 #endif

@@ -8,7 +8,7 @@ import imagecodecs
 from . import bundle
 
 HTTP, S3, GCS, AZURE, HUB = range(5)
-LIST, READ, RANGES, WRITE = range(4)
+LIST, READ, RANGES, WRITE, DELETE, COPY = "0123xc"
 VERSION = 'ETag: "1"\nx-goog-generation: 1\nx-repo-commit: ' + "a" * 40 + "\n"
 DATES = "Date: Sun, 06 Nov 1994 08:49:37 GMT\nLast-Modified: Sun, 06 Nov 1994 08:49:30 GMT\n"
 
@@ -72,8 +72,25 @@ def exchanges():
         about = {"generation": "2", "metadata": {"tensorlithwrite": lineage}}
         yield store, WRITE, [reply(500), reply(412), reply(200, about, VERSION + named)]
         yield store, WRITE, [reply(412), reply(500), reply(412), value, done]
+    keys = {
+        S3: "<ListBucketResult>" + "<Contents><Key>a</Key></Contents>" * 2 + "</ListBucketResult>",
+        GCS: {"items": [{"name": "a"}, {"name": "b"}]},
+        AZURE: "<EnumerationResults><Blobs>"
+        + "<Blob><Name>a</Name></Blob>" * 2
+        + "</Blobs></EnumerationResults>",
+    }
+    batch = (
+        "--b\r\n\r\nHTTP/1.1 204 No Content\r\n\r\n--b\r\n\r\nHTTP/1.1 404 Not Found\r\n\r\n--b--"
+    )
+    for store, listing in keys.items():
+        yield (
+            store,
+            DELETE,
+            [reply(200, listing), reply(200, "<DeleteResult/>" if store == S3 else batch)],
+        )
+        yield store, COPY, [reply(200, listing), reply(206, "abcd", VERSION + part(0)), value]
 
 
 def seeds(folder):
     for store, action, replies in exchanges():
-        yield bundle({str(n): r for n, r in enumerate(replies)}, b"%d%d" % (store, action))
+        yield bundle({str(n): r for n, r in enumerate(replies)}, f"{store}{action}".encode())

@@ -16,7 +16,6 @@
 
 /* A new value up to this size is cheap enough to send again, as the test of the server. */
 #define SMALL_VALUE (64 * TL_KIB)
-#define LARGEST_PUT (5 * TL_GIB)
 enum { EXCLUSIVE = -1 };
 static const double POLL_SECONDS = 0.002;
 static const char TEST_LOCK[] = ""; /* No key is empty. */
@@ -151,7 +150,7 @@ static tl_code test_on_temporary(tl_s3 *self, tl_s3_operation operation, const c
     }
     tl_arena arena = {0};
     const char *target = tl_s3_target(&arena, key);
-    if (!arena.failed) tl_s3_discard(self, target);
+    if (!arena.failed) tl_remote_discard(&self->remote, target);
     return tl_arena_finish(&arena, rc, err);
 }
 
@@ -272,7 +271,8 @@ static tl_code choose_operation(tl_s3 *self, const tl_remote_change *change,
     TL_TRY(ensure_tested(self, *judged, change->key, err));
     if (*operation != TL_S3_PARTS || server->findings[TL_S3_PUT] != TL_S3_ENFORCED) return TL_OK;
     TL_TRY(ensure_tested(self, TL_S3_PARTS, change->key, err));
-    if (server->findings[TL_S3_PARTS] != TL_S3_ENFORCED && change->value.size <= LARGEST_PUT &&
+    if (server->findings[TL_S3_PARTS] != TL_S3_ENFORCED &&
+        change->value.size <= TL_S3_LARGEST_PUT &&
         (!creates(change) || server->has_admitted_updates))
         *operation = TL_S3_PUT;
     *judged = *operation;
@@ -310,6 +310,34 @@ tl_code tl_s3_put(tl_remote *remote, tl_remote_change *change, tl_error *err)
 tl_code tl_s3_erase(tl_remote *remote, tl_remote_change *change, tl_error *err)
 {
     return apply((tl_s3 *)remote, TL_S3_DELETE, change, err);
+}
+
+tl_code tl_s3_erase_batch(tl_kv *kv, const char *const *keys, int count, bool *done, tl_error *err)
+{
+    tl_s3 *self = (tl_s3 *)kv;
+    const bool needs_locks =
+        self->trust != TL_S3_ENFORCES &&
+        (self->trust != TL_S3_DOUBTFUL || self->server->findings[TL_S3_PUT] != TL_S3_ENFORCED);
+    tl_code rc = TL_OK;
+    int locked = 0;
+    while (needs_locks && locked < count &&
+           !(rc = lock_key(self->server, keys[locked], false, err)))
+        locked++;
+    if (!rc) rc = tl_s3_delete_objects(self, keys, count, done, err);
+    while (locked) unlock_key(self->server, keys[--locked]);
+    return rc;
+}
+
+/* Where conditions may be ignored, the value may have to go in one request, or be sent again. */
+bool tl_s3_may_stream(tl_remote *remote, const char *key, bool is_unconditional)
+{
+    tl_s3 *self = (tl_s3 *)remote;
+    if (is_unconditional || self->trust != TL_S3_DOUBTFUL) return true;
+    for (tl_s3_operation operation = TL_S3_PUT; operation <= TL_S3_PARTS; operation++)
+        if (ensure_tested(self, operation, key, NULL) ||
+            self->server->findings[operation] != TL_S3_ENFORCED)
+            return false;
+    return true;
 }
 
 tl_code tl_s3_check_conditions(tl_kv *kv, const char *key, tl_error *err)

@@ -111,9 +111,9 @@ static tl_verdict judge(tl_client *client, tl_request *request)
 {
     tl_s3 *self = tl_remote_of(client);
     const int status = request->reply.status;
-    /* The reply to a POST can report a failure after it has begun as a success. */
-    if (status == 304 || status == 404 || (status < 300 && !tl_streq(request->method, "POST")))
-        return TL_BY_STATUS;
+    /* The reply to a POST or a copy can report a failure after it has begun as a success. */
+    const bool may_hide_failure = request->method && request->reply.size;
+    if (status == 304 || status == 404 || (status < 300 && !may_hide_failure)) return TL_BY_STATUS;
     if (status >= 300 && status <= 400 && learn_region(self, request)) return TL_TRY_NOW;
     const tl_complaint complaint = tl_reply_complaint(&request->reply);
     if (tl_name_index(TL_NAMES("ExpiredToken", "InvalidToken", "TokenRefreshRequired",
@@ -151,16 +151,59 @@ static const char *advise(const tl_request *request)
                  "learning that a key is missing needs s3:ListBucket";
 }
 
+static void ask_for_page(tl_remote *remote, tl_page *page)
+{
+    tl_arena *arena = &page->request.arena;
+    const char *start =
+        page->token   ? TL_JOIN(arena, "&continuation-token=", tl_escape(arena, page->token, ""))
+        : page->after ? TL_JOIN(arena, "&start-after=", tl_escape(arena, page->after, ""))
+                      : "";
+    page->request.target = TL_JOIN(
+        arena, "/?list-type=2&encoding-type=url&prefix=", tl_escape(arena, page->prefix, ""),
+        page->lister->shallow ? "&delimiter=%2F" : "", start);
+}
+
+static tl_code read_page(tl_remote *remote, tl_page *page, tl_error *err)
+{
+    tl_arena *arena = &page->request.arena;
+    const tl_json *result;
+    TL_TRY(tl_request_xml(&page->request, "ListBucketResult", &result, err));
+    const bool escaped = tl_streq(tl_json_get_str(result, "EncodingType"), "url");
+    for (size_t i = 0; i < tl_json_count(result); i++) {
+        const bool is_folder = tl_streq(tl_json_key(result, i), "CommonPrefixes");
+        if (!is_folder && !tl_streq(tl_json_key(result, i), "Contents")) continue;
+        const char *name = tl_json_get_str(tl_json_at(result, i), is_folder ? "Prefix" : "Key");
+        if (name && escaped) name = tl_unescape(arena, name, strlen(name), true);
+        tl_page_set_version(page, tl_json_get_str(tl_json_at(result, i), "ETag"));
+        tl_page_set_size(page, tl_json_get(tl_json_at(result, i), "Size"));
+        TL_TRY(tl_page_found(page, name, is_folder, err));
+    }
+    if (!tl_streq(tl_json_get_str(result, "IsTruncated"), "true")) return TL_OK;
+    /* Some other servers list folder by folder, and AWS's directory buckets in no order. */
+    const tl_s3 *self = (tl_s3 *)remote;
+    page->is_seekable = self->is_aws
+                            ? !tl_ends_with(self->bucket, "--x-s3")
+                            : tl_streq(tl_reply_header(&page->request.reply, "server"), "MinIO");
+    page->next = tl_json_get_str(result, "NextContinuationToken");
+    if (page->next && *page->next) return TL_OK;
+    return tl_fail(err, TL_UNAVAILABLE,
+                   "The server cut the listing short, and gave no way to go on");
+}
+
 static const tl_service service = {.client = {address, authorize, judge},
                                    .concurrency = &tl_s3_request_concurrency,
                                    .retries = &tl_s3_request_retries,
                                    .pace = &tl_s3_rate_limiter,
                                    .locate = locate,
+                                   .ask_for_page = ask_for_page,
+                                   .read_page = read_page,
                                    .is_about_key = is_about_key,
                                    .advise = advise,
                                    .lineage_header = "x-amz-meta-" TL_LINEAGE_NAME,
                                    .put = tl_s3_put,
-                                   .erase = tl_s3_erase};
+                                   .erase = tl_s3_erase,
+                                   .uploads = &tl_s3_uploads,
+                                   .largest_copy = TL_S3_LARGEST_PUT};
 
 /* The spec's member, else a variable, else the profile's entry. */
 static const char *choose(tl_kv *kv, const char *member, const char *const *variables,
@@ -231,6 +274,7 @@ static tl_code init(tl_kv *kv, tl_error *err)
     self->server = server_of(self->remote.identity);
     if (!self->server) return tl_no_memory(err);
     self->is_aws = !endpoint || tl_is_aws_s3(endpoint);
+    self->remote.server = endpoint ? endpoint : "aws";
     if (self->is_aws) self->server->checksum = TL_S3_CRC32;
     /* A profile in a file that the spec chose is no more to be trusted than the spec. */
     const bool chooses_file = tl_json_get(options->value, "config_file") ||
@@ -247,39 +291,6 @@ static tl_code init(tl_kv *kv, tl_error *err)
         return tl_invalid(err, "Invalid AWS region \"%s\"", region);
     self->region = region ? region : "us-east-1";
     return tl_remote_init(&self->remote, &service, err);
-}
-
-static tl_code read_page(tl_remote *remote, tl_page *page, tl_error *err)
-{
-    tl_arena *arena = &page->request.arena;
-    page->request.target = tl_arena_printf(arena, "/?list-type=2&encoding-type=url&prefix=%s%s%s%s",
-                                           tl_escape(arena, page->prefix, ""),
-                                           page->lister->shallow ? "&delimiter=%2F" : "",
-                                           page->token ? "&continuation-token=" : "",
-                                           tl_escape(arena, page->token ? page->token : "", ""));
-    const tl_json *result;
-    TL_TRY(tl_http_send(&remote->client, &page->request, 1, err));
-    TL_TRY(tl_request_xml(&page->request, "ListBucketResult", &result, err));
-    const bool escaped = tl_streq(tl_json_get_str(result, "EncodingType"), "url");
-    for (size_t i = 0; i < tl_json_count(result); i++) {
-        const bool is_folder = tl_streq(tl_json_key(result, i), "CommonPrefixes");
-        if (!is_folder && !tl_streq(tl_json_key(result, i), "Contents")) continue;
-        const char *name = tl_json_get_str(tl_json_at(result, i), is_folder ? "Prefix" : "Key");
-        if (name && escaped) name = tl_unescape(arena, name, strlen(name), true);
-        tl_page_set_version(page, tl_json_get_str(tl_json_at(result, i), "ETag"));
-        tl_page_set_size(page, tl_json_get(tl_json_at(result, i), "Size"));
-        TL_TRY(tl_page_found(page, name, is_folder, err));
-    }
-    if (!tl_streq(tl_json_get_str(result, "IsTruncated"), "true")) return TL_OK;
-    page->next = tl_json_get_str(result, "NextContinuationToken");
-    if (page->next && *page->next) return TL_OK;
-    return tl_fail(err, TL_UNAVAILABLE,
-                   "The server cut the listing short, and gave no way to go on");
-}
-
-static tl_code list(tl_kv *kv, const char *prefix, const tl_lister *lister, tl_error *err)
-{
-    return tl_remote_list((tl_remote *)kv, prefix, lister, read_page, err);
 }
 
 static tl_kv_metrics metrics;
@@ -299,8 +310,10 @@ const tl_kv_ops tl_s3_store = {
     .to_url = to_url,
     .metrics = &metrics,
     .init = init,
-    .list = list,
+    .list = tl_remote_list,
     .lists_generations = true,
+    .erase_batch = tl_s3_erase_batch,
+    .erase_batch_size = 1000,
     .check_conditions = tl_s3_check_conditions,
     .erase_may_race = tl_s3_erase_may_race,
     TL_REMOTE_OPS};

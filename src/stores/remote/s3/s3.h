@@ -3,9 +3,10 @@
 #define TL_STORES_REMOTE_S3_S3_H
 
 #include "net/auth/auth.h"
-#include "stores/remote/remote.h"
+#include "stores/remote/upload.h"
 
 #define TL_S3_SOLE_WRITER_VARIABLE "TENSORLITH_S3_SOLE_WRITER"
+#define TL_S3_LARGEST_PUT (5 * TL_GIB)
 
 /* How a store treats If-Match and If-None-Match on changes. */
 typedef enum tl_s3_trust {
@@ -72,13 +73,18 @@ static inline const char *tl_s3_target(tl_arena *arena, const char *key)
 /* Makes the change, and leaves its condition to the server. */
 tl_code tl_s3_send(tl_s3 *self, tl_s3_operation operation, tl_remote_change *change, tl_error *err);
 
-/* Deletes an upload or a temporary key, even after a cancellation, but tries only briefly. */
-void tl_s3_discard(tl_s3 *self, const char *target);
+/* As `erase_batch`, but without regard to this process's conditional writers. */
+tl_code tl_s3_delete_objects(tl_s3 *self, const char *const *keys, int count, bool *done,
+                             tl_error *err);
+
+extern const tl_upload_ops tl_s3_uploads;
 
 /* ---- Conditions (conditions.c) ---- */
 
 tl_code tl_s3_put(tl_remote *remote, tl_remote_change *change, tl_error *err);
 tl_code tl_s3_erase(tl_remote *remote, tl_remote_change *change, tl_error *err);
+tl_code tl_s3_erase_batch(tl_kv *kv, const char *const *keys, int count, bool *done, tl_error *err);
+bool tl_s3_may_stream(tl_remote *remote, const char *key, bool is_unconditional);
 tl_code tl_s3_check_conditions(tl_kv *kv, const char *key, tl_error *err);
 
 /* Whether deleting a key could undo another writer's conditional update, or be undone by one. */

@@ -6,10 +6,10 @@ static void add_condition(const tl_s3 *self, tl_remote_change *change, tl_reques
     if (self->trust != TL_S3_UNCONDITIONAL) tl_change_add_condition(change, request);
 }
 
-static void describe_value(const tl_s3 *self, const tl_remote_change *change, tl_request *request)
+static void describe_value(const tl_remote *remote, const char *lineage, tl_request *request)
 {
     tl_headers_add(&request->headers, "Content-Type", "application/octet-stream");
-    tl_headers_add(&request->headers, self->remote.service->lineage_header, change->lineage);
+    tl_headers_add(&request->headers, remote->service->lineage_header, lineage);
 }
 
 static const tl_checksum_header crc32_header = {.name = "x-amz-checksum-crc32", .kind = TL_CRC32};
@@ -26,7 +26,7 @@ static tl_code put_once(tl_s3 *self, tl_remote_change *change, tl_s3_checksum ch
     if (checksum == TL_S3_BOTH_CHECKSUMS)
         TL_TRY(tl_checksum_of(&request->arena, TL_CRC32, &change->value, 1, &crc, err));
     tl_headers_add(&request->headers, crc32_header.name, crc);
-    describe_value(self, change, request);
+    describe_value(&self->remote, change->lineage, request);
     add_condition(self, change, request);
     TL_TRY(tl_change_send(&self->remote, change, request, err));
     if (self->server->checksum == TL_S3_BOTH_CHECKSUMS && tl_succeeded(request))
@@ -51,100 +51,107 @@ static tl_code put_whole(tl_s3 *self, tl_remote_change *change, tl_error *err)
     return rc;
 }
 
-typedef struct upload {
-    tl_parts parts;
-    bool uses_crc32;
-} upload;
-
-static void begin_part(tl_parts *parts, int number, tl_request *request)
+static tl_code begin_upload(tl_upload *upload, tl_error *err)
 {
-    request->target = tl_arena_printf(&request->arena, "%s&partNumber=%d", parts->target, number);
-    request->checksum = ((upload *)parts)->uses_crc32 ? crc32_header : TL_CONTENT_MD5;
+    const bool uses_crc32 = ((tl_s3 *)upload->remote)->server->checksum == TL_S3_CRC32;
+    upload->checksum = uses_crc32 ? crc32_header : TL_CONTENT_MD5;
+    tl_request request = {0};
+    tl_headers_add(&request.headers, "x-amz-checksum-algorithm", uses_crc32 ? "CRC32" : NULL);
+    describe_value(upload->remote, upload->lineage, &request);
+    const char *object = TL_JOIN(&upload->arena, tl_s3_target(&upload->arena, upload->key), "?");
+    return tl_multipart_begin(upload, object, &request, err);
 }
 
-static void add_element(tl_builder *xml, const char *name, const char *text)
+static const char *describe_part(const tl_upload *upload, int number, const tl_reply *reply,
+                                 tl_arena *arena)
 {
-    if (!text) return;
-    tl_builder_printf(xml, "<%s>", name);
-    tl_xml_append(xml, text);
-    tl_builder_printf(xml, "</%s>", name);
+    const char *crc =
+        upload->checksum.kind == TL_CRC32 ? tl_reply_header(reply, crc32_header.name) : NULL;
+    return tl_multipart_describe(number, reply, tl_xml_element(arena, "ChecksumCRC32", crc), arena);
 }
 
-static void end_part(tl_parts *parts, int number, const tl_reply *reply)
+static tl_code complete(const tl_upload *upload, tl_remote_change *change, const char *manifest,
+                        tl_error *err)
 {
-    tl_builder_printf(&parts->manifest, "<Part><PartNumber>%d</PartNumber>", number);
-    add_element(&parts->manifest, "ETag", tl_reply_header(reply, "etag"));
-    if (((upload *)parts)->uses_crc32)
-        add_element(&parts->manifest, "ChecksumCRC32", tl_reply_header(reply, crc32_header.name));
-    tl_builder_put(&parts->manifest, "</Part>");
-}
-
-static tl_code complete(tl_s3 *self, tl_remote_change *change, const char *target,
-                        const char *manifest, tl_error *err)
-{
-    tl_request request = {"POST", target,
-                          .body = {tl_text_segment("<CompleteMultipartUpload>"),
-                                   tl_text_segment(manifest),
-                                   tl_text_segment("</CompleteMultipartUpload>")}};
-    tl_headers_add(&request.headers, "Content-Type", "application/xml");
-    add_condition(self, change, &request);
-    const tl_json *result = NULL;
-    tl_code rc = tl_change_send(&self->remote, change, &request, err);
-    const tl_complaint complaint = tl_reply_complaint(&request.reply);
-    if (tl_streq(complaint.code, "PreconditionFailed")) change->outcome = TL_CONDITION_FAILED;
-    if (request.reply.status == 409 ||
-        tl_name_index(TL_NAMES("NoSuchUpload", "ConditionalRequestConflict"), complaint.code) >= 0)
-        change->outcome = TL_START_OVER;
-    if (!rc && !change->outcome)
-        rc = tl_request_xml(&request, "CompleteMultipartUploadResult", &result, err);
+    tl_request request = {0};
+    const tl_json *result;
+    add_condition((tl_s3 *)upload->remote, change, &request);
+    tl_code rc = tl_multipart_complete(upload, change, manifest, &request, &result, err);
     if (!rc) rc = tl_change_accept(change, &request, tl_json_get_str(result, "ETag"), err);
     tl_request_release(&request);
     return rc;
 }
 
-void tl_s3_discard(tl_s3 *self, const char *target)
-{
-    tl_work uncancelled = {0}, *previous = tl_work_enter(&uncancelled);
-    tl_request request = {"DELETE", target, .brief = true};
-    tl_http_send(&self->remote.client, &request, 1, NULL);
-    tl_request_release(&request);
-    tl_work_enter(previous);
-}
+const tl_upload_ops tl_s3_uploads = {.may_stream = tl_s3_may_stream,
+                                     .begin = begin_upload,
+                                     .address = tl_multipart_address,
+                                     .describe = describe_part,
+                                     .complete = complete,
+                                     .keeps_parts = true};
 
-static tl_code put_in_parts(tl_s3 *self, tl_remote_change *change, tl_error *err)
+static tl_code copy(tl_s3 *self, tl_remote_change *change, tl_error *err)
 {
     tl_arena *arena = &change->arena;
-    const char *object = tl_s3_target(arena, change->key);
-    tl_request request = {"POST", tl_arena_printf(arena, "%s?uploads=", object)};
-    const bool uses_crc32 = self->server->checksum == TL_S3_CRC32;
-    tl_headers_add(&request.headers, "x-amz-checksum-algorithm", uses_crc32 ? "CRC32" : NULL);
-    describe_value(self, change, &request);
+    const tl_remote_object *source = change->source;
+    const char *etag = tl_generation_text(arena, &source->base.generation);
+    change->outcome = etag ? TL_CHANGED : TL_NOT_COPIED;
+    if (!etag) return TL_OK;
+    tl_request request = {.method = "PUT", .target = tl_s3_target(arena, change->key)};
+    tl_headers_add(
+        &request.headers, "x-amz-copy-source",
+        TL_JOIN(arena, "/", ((tl_s3 *)source->remote)->bucket, tl_s3_target(arena, source->key)));
+    tl_headers_add(&request.headers, "x-amz-copy-source-if-match", etag);
+    tl_headers_add(&request.headers, "x-amz-metadata-directive", "REPLACE");
+    describe_value(&self->remote, change->lineage, &request);
     const tl_json *result = NULL;
-    tl_code rc = tl_arena_check(arena, TL_OK, err);
-    if (!rc) rc = tl_http_send(&self->remote.client, &request, 1, err);
-    if (!rc) rc = tl_request_xml(&request, "InitiateMultipartUploadResult", &result, err);
-    const char *id = tl_json_get_str(result, "UploadId");
-    const char *target =
-        tl_arena_printf(arena, "%s?uploadId=%s", object, tl_escape(arena, id ? id : "", ""));
-    upload u = {.parts = {.begin = begin_part, .end = end_part, .target = target},
-                .uses_crc32 = uses_crc32};
-    if (!rc && (!id || !*id))
-        rc = tl_fail(err, TL_UNAVAILABLE, "The server did not begin the upload");
+    tl_code rc = tl_change_send_copy(&self->remote, change, &request, err);
+    /* A server that knows no copies has stored an empty value, which the real one will replace. */
+    if (!rc && !change->outcome && tl_request_xml(&request, "CopyObjectResult", &result, NULL)) {
+        change->outcome = TL_NOT_COPIED;
+        self->remote.lacks_copies = true;
+    }
+    if (!rc) rc = tl_change_accept(change, &request, tl_json_get_str(result, "ETag"), err);
     tl_request_release(&request);
-    TL_TRY(tl_arena_check(arena, rc, err));
-
-    rc = tl_change_put_parts(&self->remote, change, &u.parts, err);
-    const char *manifest = tl_builder_keep(&u.parts.manifest, arena);
-    if (!rc) rc = complete(self, change, target, manifest, err);
-    if (rc || change->outcome) tl_s3_discard(self, target); /* Parts that stay are billed. */
     return rc;
 }
 
 tl_code tl_s3_send(tl_s3 *self, tl_s3_operation operation, tl_remote_change *change, tl_error *err)
 {
+    if (change->source) return copy(self, change, err);
     if (operation == TL_S3_PUT) return put_whole(self, change, err);
-    if (operation == TL_S3_PARTS) return put_in_parts(self, change, err);
+    if (operation == TL_S3_PARTS) return tl_change_put_parts(&self->remote, change, err);
     tl_request request = {.target = tl_s3_target(&change->arena, change->key)};
     add_condition(self, change, &request);
     return tl_change_erase(&self->remote, change, &request, err);
+}
+
+/* A server's parser might change any other into the name of another key. */
+static bool survives_xml(const char *key)
+{
+    for (const char *at = key; *at; at++)
+        if ((unsigned char)*at < ' ') return false;
+    return *key && *key != ' ' && *key != '/' && !tl_ends_with(key, " ");
+}
+
+tl_code tl_s3_delete_objects(tl_s3 *self, const char *const *keys, int count, bool *done,
+                             tl_error *err)
+{
+    for (int i = 0; i < count; i++)
+        if (!survives_xml(keys[i])) return TL_OK;
+    tl_request request = {
+        .method = "POST", .target = "/?delete=", .checksum = TL_CONTENT_MD5, .brief = true};
+    tl_arena *arena = &request.arena;
+    tl_builder body = {0};
+    tl_builder_put(&body, "<Delete><Quiet>true</Quiet>");
+    for (int i = 0; i < count; i++)
+        tl_builder_printf(&body, "<Object>%s</Object>", tl_xml_element(arena, "Key", keys[i]));
+    tl_builder_put(&body, "</Delete>");
+    request.body[0] = tl_text_segment(tl_builder_keep(&body, arena));
+    tl_headers_add(&request.headers, "Content-Type", "application/xml");
+    const tl_json *result;
+    *done = !tl_http_send(&self->remote.client, &request, 1, NULL) &&
+            !tl_request_xml(&request, "DeleteResult", &result, NULL) &&
+            !tl_json_get(result, "Error");
+    tl_request_release(&request);
+    return tl_work_check(err);
 }

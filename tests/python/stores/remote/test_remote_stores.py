@@ -67,6 +67,27 @@ def test_googles_client_accepts_the_test_server(service, monkeypatch):
     assert len(list(bucket.list_blobs(prefix=service.path))) == 6
 
 
+@only("gcs")
+def test_googles_client_accepts_its_parts_copies_and_batches(service, monkeypatch, tmp_path):
+    from google.cloud import storage
+    from google.cloud.storage import transfer_manager
+
+    monkeypatch.setenv("STORAGE_EMULATOR_HOST", f"http://{service.host}")
+    store, data = store_of(service.spec()), os.urandom(3000)
+    client = storage.Client.create_anonymous_client()
+    first, second = (client.bucket("bucket").blob(service.path + key) for key in "ab")
+    (tmp_path / "file").write_bytes(data)
+    transfer_manager.upload_chunks_concurrently(
+        str(tmp_path / "file"), first, chunk_size=1000, worker_type="thread"
+    )
+    assert second.rewrite(first, second.rewrite(first)[0])[0] is None
+    assert store["a"] == store["b"] == data
+    with client.batch():
+        first.delete()
+        second.delete()
+    assert store.list().result() == []
+
+
 def test_request_counts(service, proxy):
     spec = array_spec(service.spec(proxy), [8, 8], [4, 4])
     tl.open(spec, create=True).result()

@@ -1,0 +1,256 @@
+"""Uploads in parts, deletions in batches, copies on the server, and listings in ranges."""
+
+import dataclasses
+import threading
+import urllib.parse
+import urllib.request
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pytest
+import tensorlith as tl
+from mocks import Gcs, Proxy, Reply, Request
+from services import Service
+from support import BYTES, grid, sharded
+
+Forward = Callable[[], Reply]
+MIB = 1 << 20
+DATA = np.random.default_rng(0).integers(0, 256, (33, MIB), np.uint8)
+
+
+def only(*names: str) -> pytest.MarkDecorator:
+    return pytest.mark.parametrize("service", names, indirect=True)
+
+
+def store_of(spec: Any) -> tl.KvStore:
+    return tl.KvStore.open(spec).result()
+
+
+def is_part(request: Request) -> bool:
+    return "partNumber" in request.query or request.query.get("comp") == "block"
+
+
+def one_shard(store: Any, location: str = "end", **context: Any) -> Any:
+    codecs = sharded((1, MIB), [BYTES], index_location=location)
+    metadata = {"shape": DATA.shape, "data_type": "uint8", "chunk_grid": grid(*DATA.shape)}
+    spec = {"driver": "zarr3", "kvstore": store, "metadata": metadata | {"codecs": codecs}}
+    return tl.open(spec | {"context": context}, create=True, open=True).result()
+
+
+@pytest.fixture
+def no_temporary_files(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("TMPDIR", "/proc/no-such-folder")
+
+
+@only("minio", "gcs", "azurite")
+@pytest.mark.parametrize("location", ["start", "end"])
+def test_a_shard_larger_than_memory_needs_no_file(
+    service: Service, no_temporary_files: None, location: str
+) -> None:
+    array = one_shard(service.spec(), location, memory_limit={"total_bytes_limit": 32 * MIB})
+    array.write(DATA).result()
+    assert np.array_equal(array.read().result(), DATA)
+
+
+@only("minio", "gcs", "azurite")
+def test_a_slow_part_holds_up_neither_others_nor_their_retries(
+    service: Service, proxy: Proxy, no_temporary_files: None
+) -> None:
+    parts, lock, all_came = [], threading.Lock(), threading.Event()
+
+    def intercept(request: Request, forward: Forward) -> Reply:
+        with lock:
+            parts.extend([request.target] * is_part(request))
+            number = len(parts) * is_part(request)
+        if number == 4:
+            all_came.set()
+        if number == 1 and not all_came.wait(60):
+            return Reply(403)
+        return Reply(500) if number == 2 else forward()
+
+    proxy.intercept, value = intercept, DATA[:17].tobytes()
+    store_of(service.spec(proxy))["key"] = value
+    assert (len(parts), len(set(parts))) == (4, 3)
+    assert store_of(service.spec())["key"] == value
+
+
+@only("minio", "gcs")
+def test_a_failed_part_discards_the_upload(service: Service, proxy: Proxy) -> None:
+    array = one_shard(service.spec(proxy))
+    proxy.intercept = (
+        lambda r, forward: Reply(403) if r.query.get("partNumber") == "4" else forward()
+    )
+    with pytest.raises(ValueError, match=r"c/0/0.*HTTP 403"):
+        array.write(DATA).result()
+    assert [r.method for r in proxy.log if "uploadId" in r.query and not is_part(r)] == ["DELETE"]
+    assert store_of(service.spec()).list().result() == [b"zarr.json"]
+
+
+@only("gcs")
+def test_a_shard_whose_parts_were_dropped_is_written_again(service: Service, proxy: Proxy) -> None:
+    array, drops = one_shard(service.spec(proxy)), ["DELETE"]
+
+    def intercept(request: Request, forward: Forward) -> Reply:
+        if drops and request.method == "POST" and "uploadId" in request.query:
+            proxy.forward(dataclasses.replace(request, method=drops.pop()))
+        return forward()
+
+    proxy.intercept = intercept
+    array.write(DATA).result()
+    assert not drops and np.array_equal(one_shard(service.spec()).read().result(), DATA)
+
+
+@only("gcs")
+@pytest.mark.parametrize("lack", ["multipart uploads", "the generation"])
+def test_gcs_servers_may_lack(service: Service, proxy: Proxy, lack: str) -> None:
+    def intercept(request: Request, forward: Forward) -> Reply:
+        if request.method != "POST" or not request.path.startswith("/bucket/"):
+            return forward()
+        return Reply(404) if lack == "multipart uploads" else Reply(200, forward().body)
+
+    proxy.intercept, value = intercept, DATA[:17].tobytes()
+    generation = store_of(service.spec(proxy)).write("key", value).result().generation
+    found = store_of(service.spec()).read("key").result()
+    assert (found.value, found.stamp.generation) == (value, generation)
+
+
+@only("minio", "azurite")
+def test_a_checkpoint_larger_than_memory_needs_no_file(
+    service: Service, no_temporary_files: None
+) -> None:
+    context = tl.Context({"memory_limit": {"total_bytes_limit": 32 * MIB}})
+    file = service.spec(path=f"{service.path}model.safetensors")
+    tl.save({"w": DATA}, file, context=context)
+    assert np.array_equal(tl.load(file)["w"], DATA)
+
+
+KEYS = ["a", "b <&>é%+", "c/d", "e"]
+
+
+def changes(proxy: Proxy) -> list[str]:
+    return [request.method for request in proxy.log if request.method != "GET"]
+
+
+def test_a_range_is_deleted_with_one_request(service: Service, proxy: Proxy) -> None:
+    direct = store_of(service.spec())
+    for key in KEYS:
+        direct[key] = b"value"
+    store_of(service.spec(proxy)).delete_range(tl.KvStore.KeyRange("", "e")).result()
+    assert changes(proxy) == ["POST"]
+    assert store_of(service.spec()).list().result() == [b"e"]
+
+
+@only("gcs")
+def test_many_keys_take_several_batches(service: Service, serve: Any) -> None:
+    server = serve(kind=Gcs)
+    server.PAGE, server.objects = 1000, {f"k{n}": ({"name": f"k{n}"}, b"") for n in range(250)}
+    server.refusal = lambda name, query: None
+    store_of(service.spec(server, path="")).delete_range(tl.KvStore.KeyRange()).result()
+    assert not server.objects and changes(server) == ["POST"] * 3
+
+
+@only("minio", "gcs", "azurite")
+@pytest.mark.parametrize(
+    "reply",
+    [
+        Reply(501),
+        Reply(200, "<DeleteResult><Error><Key>a</Key></Error></DeleteResult>"),
+        Reply(202, "--b\r\n\r\nHTTP/1.1 204 Done\r\n" * 3 + "--b\r\n\r\nHTTP/1.1 403 No\r\n"),
+        Reply(202, "--b\r\n\r\nHTTP/1.1 204 Done\r\n"),
+    ],
+)
+def test_keys_of_a_failed_batch_are_deleted_singly(
+    service: Service, proxy: Proxy, reply: Reply
+) -> None:
+    store = store_of(service.spec(proxy))
+    for key in KEYS:
+        store[key] = b"value"
+    proxy.intercept = lambda r, forward: reply if r.method == "POST" else forward()
+    store.delete_range(tl.KvStore.KeyRange()).result()
+    assert store.list().result() == []
+
+
+def copy_keys(service: Service, proxy: Proxy) -> dict[str, bytes]:
+    store = store_of(service.spec(proxy))
+    values = {"small": b"value", "large é+%": DATA[0].tobytes()}
+    for key, value in values.items():
+        store[f"from/{key}"] = value
+    proxy.log.clear()
+    (store / "from/").experimental_copy_range_to(store / "to/").result()
+    return values
+
+
+def test_keys_are_copied_by_the_server(service: Service, proxy: Proxy) -> None:
+    moved = []
+
+    def measure(request: Request, forward: Forward) -> Reply:
+        reply = forward()
+        moved.append(len(reply.body) + len(request.body) * ("from" not in request.target))
+        if url := request.headers.get("x-ms-copy-source"):  # Azurite itself checks no signature.
+            with urllib.request.urlopen(url.replace(proxy.host, service.host)) as source:
+                assert source.read() == DATA[0].tobytes()
+        return reply
+
+    proxy.intercept = measure
+    values, store = copy_keys(service, proxy), store_of(service.spec())
+    assert sum(moved) < MIB / 10
+    assert {key: store[f"to/{key}"] for key in values} == values
+
+
+@only("minio", "gcs", "azurite")
+def test_what_the_server_will_not_copy_is_uploaded(service: Service, proxy: Proxy) -> None:
+    def refuse(request: Request, forward: Forward) -> Reply:
+        is_copy = "rewriteTo" in request.target or any("copy-source" in h for h in request.headers)
+        return Reply(403) if is_copy else forward()
+
+    proxy.intercept = refuse
+    values, store = copy_keys(service, proxy), store_of(service.spec())
+    assert {key: store[f"to/{key}"] for key in values} == values
+
+
+LAYOUTS = {
+    "grid": [f"a/c/{z}/{y}/{x}" for z in range(12) for y in range(25) for x in range(20)],
+    "flat": [f"a/{n}.0" for n in range(6000)],
+    "names": [f"a/{name}/é{n}" for name in "bcz~" for n in range(1500)],
+}
+
+
+@only("gcs")
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("heeds_start", [True, False])
+def test_a_long_listing_goes_in_ranges(
+    service: Service, serve: Any, layout: str, heeds_start: bool
+) -> None:
+    bounds = [f"a/{text}" for text in ("2", "9", "c/2", "c/9", "c/1/3", "c", "d", "{")]
+    names = sorted({*LAYOUTS[layout], *bounds})
+    server = serve(kind=Gcs)
+    server.PAGE, server.objects = 500, {name: ({"name": name}, b"") for name in [*names, "b"]}
+    if not heeds_start:
+        whole = server.list
+        server.list = lambda query: whole(query | {"startOffset": ""})
+    keys = store_of(service.spec(server, path="a/")).list().result()
+    assert keys == [name[2:].encode() for name in names]
+    assert len({request.query.get("startOffset") for request in server.log}) > 2
+    assert not heeds_start or len(server.log) <= 2 * len(names) / 500 + 18
+
+
+@pytest.mark.parametrize(("name", "in_ranges"), [("MinIO", True), ("Unknown", False)])
+def test_s3_is_listed_in_ranges_if_its_order_is_known(
+    serve: Any, name: str, in_ranges: bool
+) -> None:
+    names = sorted(LAYOUTS["flat"])
+
+    def respond(request: Request) -> Reply:
+        after = request.query.get("continuation-token") or request.query.get("start-after", "")
+        page = [name for name in names if name > after][:1001]
+        text = "".join(f"<Contents><Key>{name}</Key></Contents>" for name in page[:1000])
+        if len(page) > 1000:
+            text += "<IsTruncated>true</IsTruncated>"
+            text += f"<NextContinuationToken>{page[999]}</NextContinuationToken>"
+        return Reply(200, f"<ListBucketResult>{text}</ListBucketResult>", {"Server": name})
+
+    server = serve(respond)
+    store = store_of({"driver": "s3", "bucket": "bucket", "endpoint": server.url})
+    assert store.list().result() == [name.encode() for name in names]
+    assert any("start-after" in request.query for request in server.log) == in_ranges

@@ -1,0 +1,152 @@
+"""Connections, network threads, and requests that do not wait for one another."""
+
+import contextlib
+import os
+import select
+import socket
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pytest
+import tensorlith as tl
+from mocks import Reply, Request, ranged
+from services import QUICK, Site
+from support import create, run_python
+
+
+class Relay:
+    """Passes TCP connections on to a port, but swallows what comes on those in `silenced`."""
+
+    def __init__(self, port: int) -> None:
+        self.listener = socket.create_server(("127.0.0.1", 0), backlog=128)
+        self.url = f"https://127.0.0.1:{self.listener.getsockname()[1]}/"
+        self.connections: list[socket.socket] = []
+        self.silenced: set[socket.socket] = set()
+        self.is_open = threading.Event()
+        self.is_open.set()
+        threading.Thread(target=self.accept, args=[port], daemon=True).start()
+
+    def accept(self, port: int) -> None:
+        with contextlib.suppress(OSError):
+            while True:
+                self.connections.append(near := self.listener.accept()[0])
+                threading.Thread(target=self.pump, args=[near, port], daemon=True).start()
+
+    def pump(self, near: socket.socket, port: int) -> None:
+        with (
+            near,
+            socket.create_connection(("127.0.0.1", port)) as far,
+            contextlib.suppress(OSError),
+        ):
+            self.is_open.wait()
+            while data := (ready := select.select([near, far], [], [])[0][0]).recv(1 << 16):
+                if near not in self.silenced:
+                    (far if ready is near else near).sendall(data)
+
+
+@pytest.fixture
+def http2(nginx: Site, monkeypatch: pytest.MonkeyPatch) -> Iterator[Relay]:
+    tl.KvStore.open(f"{nginx.folder}/").result()["over-http2"] = b"value"
+    monkeypatch.setenv("CURL_CA_BUNDLE", str(nginx.certificate))
+    relay = Relay(nginx.http2_port)
+    with relay.listener:
+        yield relay
+        relay.listener.shutdown(socket.SHUT_RDWR)
+
+
+def test_http2_shares_connections_but_has_several(http2: Relay) -> None:
+    store = tl.KvStore.open(http2.url).result()
+    http2.is_open.clear()
+    reads = [store.read("over-http2") for _ in range(32)]
+    for _ in range(6000):
+        if len(http2.connections) > 1:
+            break
+        http2.is_open.wait(0.01)
+    http2.is_open.set()
+    assert {read.result().value for read in reads} == {b"value"}
+    assert 1 < len(http2.connections) <= 16
+
+
+def test_a_silent_http2_connection_is_retired(
+    http2: Relay, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    store = tl.KvStore.open(http2.url).result()
+    assert store["over-http2"] == store["over-http2"] == b"value"
+    assert len(http2.connections) == 1
+    http2.silenced.update(http2.connections)
+    monkeypatch.setenv("TENSORLITH_STALL_SECONDS", "1")
+    assert store["over-http2"] == b"value"
+    monkeypatch.setenv("TENSORLITH_STALL_SECONDS", "1000")
+    assert store.read("over-http2").result(60).value == b"value"
+
+
+def test_a_range_is_retried_while_another_is_in_flight(serve: Any) -> None:
+    data, retried, failures = os.urandom(1 << 20) * 24, threading.Event(), [Reply(500)]
+
+    def respond(request: Request) -> Reply:
+        start = request.headers.get("Range", "").partition("-")[0]
+        if start == f"bytes={8 << 20}" and not retried.wait(60):
+            return Reply(403)
+        if start == f"bytes={16 << 20}":
+            if failures:
+                return failures.pop()
+            retried.set()
+        return ranged(request, data, {"ETag": '"1"'})
+
+    spec = {"driver": "http", "base_url": serve(respond).url, "http_request_retries": QUICK}
+    assert tl.KvStore.open(spec).result()["key"] == data and not failures
+
+
+def test_a_request_that_waits_for_the_limit_can_be_cancelled(serve: Any) -> None:
+    asked, over = threading.Event(), threading.Event()
+    server = serve(lambda request: asked.set() or (over.wait(60) and Reply(200, "x")))
+    spec = {"driver": "http", "base_url": server.url, "http_request_concurrency": {"limit": 1}}
+    store = tl.KvStore.open(spec).result()
+    first = store.read("first")
+    assert asked.wait(60)
+    cancelled, last = store.read("cancelled"), store.read("last")
+    with pytest.raises(TimeoutError):
+        cancelled.result(0.2)
+    cancelled.cancel()
+    over.set()
+    assert first.result().value == last.result().value == b"x"
+    assert [request.path for request in server.log] == ["/first", "/last"]
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="One core gets one network thread")
+def test_network_threads_start_as_the_load_needs_them(serve: Any) -> None:
+    together = threading.Barrier(8, timeout=60)
+
+    def respond(request: Request) -> Reply:
+        if request.path == "/large":
+            together.wait()
+        return Reply(404)
+
+    source = """
+        import os, sys, tensorlith
+        def pollers():
+            links = [entry.path for entry in os.scandir("/proc/self/fd")]
+            return sum(os.path.exists(link) and "eventpoll" in os.readlink(link) for link in links)
+        store = tensorlith.KvStore.open(sys.argv[1]).result()
+        for _ in range(20):
+            store.read("small").result()
+        print(pollers())
+        for read in [store.read("large", byte_range=slice(0, 8 << 20)) for _ in range(8)]:
+            read.result()
+        print(pollers() > 1)
+    """
+    assert run_python(source, f"{serve(respond).url}/").stdout.split() == ["1", "True"]
+
+
+@pytest.mark.parametrize("size", [7, 9])
+def test_a_chunk_of_the_wrong_size_stays_within_its_place(path: Any, serve: Any, size: int) -> None:
+    """An uncompressed chunk is received straight into the caller's memory."""
+    create(path, (16,), (8,), [{"name": "bytes"}], "uint8")
+    replies = {"/zarr.json": (path / "zarr.json").read_bytes(), "/c/0": b"\1" * size}
+    server = serve(lambda request: Reply(200, replies[request.path]))
+    array, memory = tl.open(f"{server.url}/|zarr3").result(), np.zeros(16, np.uint8)
+    with pytest.raises(ValueError, match=f"c/0.*holds {size} bytes"):
+        array[:8].read(out=memory[:8]).result()
+    assert not memory[8:].any()
