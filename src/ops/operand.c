@@ -115,7 +115,7 @@ static tl_code adopt_spec(const opening *o, char *text, tl_context *bound, tl_js
     tl_json *caches = tl_json_object(arena);
     for (size_t i = 0; i < tl_json_count(all); i++)
         if (tl_starts_with(tl_json_key(all, i), tl_cache_pool.name))
-            tl_json_set(arena, caches, tl_json_key(all, i), tl_json_at(all, i));
+            tl_json_append(arena, caches, all->items[i].key, tl_json_at(all, i));
     *out = tl_json_edit(arena, json);
     tl_json_set(arena, *out, "context", tl_json_count(caches) ? caches : NULL);
     return tl_arena_check(arena, TL_OK, err);

@@ -13,6 +13,7 @@ struct tl_context {
     tl_context *parent;
     const tl_json *spec;
     tl_arena arena;
+    tl_table defined; /* The members of `spec`, of which a large stack has thousands. */
     tl_table made; /* Under the lock. */
     struct tl_read_set *read_set;
 };
@@ -120,6 +121,12 @@ tl_code tl_context_from_json(tl_resource_types types, const tl_json *spec, tl_co
         tl_context_normalize(&context->arena, types, tl_json_copy(&context->arena, spec, false),
                              false, &context->spec, err);
     rc = tl_arena_check(&context->arena, rc, err);
+    for (size_t i = 0; !rc && i < tl_json_count(context->spec); i++) {
+        const char *name = tl_json_key(context->spec, i);
+        tl_entry *entry = tl_table_insert(&context->defined, name, strlen(name));
+        if (entry) entry->value = (void *)tl_json_at(context->spec, i);
+        if (!entry) rc = tl_no_memory(err);
+    }
     if (!rc) return TL_OK;
     tl_context_release(context);
     *out = NULL;
@@ -147,6 +154,7 @@ void tl_context_release(tl_context *context)
     while (context && tl_unref(&context->refs)) {
         tl_context *parent = context->parent;
         tl_table_clear(&context->made, release_resource);
+        tl_table_clear(&context->defined, NULL);
         tl_arena_free(&context->arena);
         free(context);
         context = parent;
@@ -196,7 +204,8 @@ static tl_code look_up(tl_context *context, const tl_resource_type *type, const 
     for (int references = 0; references < MAX_REFERENCES;) {
         *out = held(context, name, NULL);
         if (*out) return TL_OK;
-        const tl_json *value = tl_json_get(context->spec, name);
+        const tl_entry *entry = tl_table_find(&context->defined, name, strlen(name));
+        const tl_json *value = entry ? entry->value : NULL;
         const char *target = tl_json_str(value);
         if (target && !tl_streq(target, name)) {
             name = target;

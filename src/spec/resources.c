@@ -191,44 +191,70 @@ static tl_code bind_all_for_driver(tl_spec_writer *writer, const tl_json *spec, 
     return bind_tree(&(scope){(binder *)writer, context}, spec, false, out, err);
 }
 
-static const char *usual_name(const tl_resource *resource)
+/* The names of the new context. A stack may have thousands of resources. */
+typedef struct naming {
+    tl_table owners; /* Each name that resources have now, to its resource, or NULL if several. */
+    tl_table chosen; /* Each resource to its new name. */
+    tl_table taken;  /* Those names. */
+} naming;
+
+static bool note_owner(naming *n, tl_resource *resource)
 {
-    return resource->name ? resource->name : resource->type->name;
+    const size_t before = n->owners.count;
+    tl_entry *entry = tl_table_insert(&n->owners, resource->name, strlen(resource->name));
+    if (entry)
+        entry->value = n->owners.count > before || entry->value == resource ? resource : NULL;
+    return entry;
 }
 
 /* A resource keeps its name unless another has the same. Then they are numbered. */
-static const char *choose_name(const binder *b, const use *u, const tl_json *taken)
+static const char *choose_name(tl_arena *arena, naming *n, const tl_resource *resource)
 {
-    const tl_resource *resource = u->resource;
-    bool clash = !resource->name;
-    for (const use *other = b->first; other; other = other->next) {
-        if (other->resource == resource && other->name) return other->name;
-        clash |= other->resource != resource && tl_streq(other->resource->name, resource->name);
-    }
-    const char *name = usual_name(resource);
-    for (size_t n = tl_json_count(taken) > 64 ? tl_json_count(taken) : 0;
-         (clash || tl_json_get(taken, name)) && !b->base.arena->failed; n++) {
-        name = tl_arena_printf(b->base.arena, "%s#%zu", resource->type->name, n);
-        clash = false;
-    }
+    const char *name = resource->name;
+    if (name && !tl_table_find(&n->owners, name, strlen(name))->value) name = NULL;
+    for (size_t number = n->taken.count > 64 ? n->taken.count : 0;
+         !name || (!arena->failed && tl_table_find(&n->taken, name, strlen(name))); number++)
+        name = tl_arena_printf(arena, "%s#%zu", resource->type->name, number);
+    arena->failed |= !tl_table_insert(&n->taken, name, strlen(name));
     return name;
 }
 
-static tl_code finish(binder *b, tl_json *root, tl_context **bound, tl_error *err)
+/* Spells out or names the resource of each use. False if memory runs out. */
+static bool name_resources(binder *b, naming *n, tl_json *definitions)
 {
     tl_arena *arena = b->base.arena;
-    tl_json *definitions = tl_json_object(arena);
+    for (const use *u = b->first; u; u = u->next)
+        if (u->resource->name && !note_owner(n, u->resource)) return false;
     for (use *u = b->first; u; u = u->next) {
         const tl_resource_type *type = u->resource->type;
         if (type->is_setting || (!u->resource->name && !type->holds_data)) {
             tl_json_set(arena, u->spec, tl_resource_member(type), u->resource->value);
             continue;
         }
-        u->name = choose_name(b, u, definitions);
-        tl_json_set(arena, definitions, u->name, u->resource->value);
+        tl_entry *entry = tl_table_insert(&n->chosen, (const void *)&u->resource, sizeof(void *));
+        if (!entry) return false;
+        if (!entry->value) {
+            entry->value = (void *)choose_name(arena, n, u->resource);
+            tl_json_append(arena, definitions, tl_json_string(arena, entry->value),
+                           u->resource->value);
+        }
+        u->name = entry->value;
         if (!tl_streq(u->name, type->name))
             tl_json_set_str(arena, u->spec, tl_resource_member(type), u->name);
     }
+    return !arena->failed;
+}
+
+static tl_code finish(binder *b, tl_json *root, tl_context **bound, tl_error *err)
+{
+    tl_arena *arena = b->base.arena;
+    tl_json *definitions = tl_json_object(arena);
+    naming n = {0};
+    const bool is_named = name_resources(b, &n, definitions);
+    tl_table_clear(&n.owners, NULL);
+    tl_table_clear(&n.chosen, NULL);
+    tl_table_clear(&n.taken, NULL);
+    if (!is_named) return tl_no_memory(err);
     if (tl_json_count(definitions)) tl_json_set(arena, root, "context", definitions);
     if (!bound) return TL_OK;
     TL_TRY(tl_context_from_json(tl_all_resources, definitions, NULL, bound, err));

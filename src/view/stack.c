@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "array/transfer/planner.h"
+#include "index/box_tree.h"
 #include "platform/lock.h"
 #include "view/view.h"
 
@@ -22,9 +23,11 @@ typedef struct stack {
     tl_schema schema;
     tl_view_origin origin;
     tl_grid cells;
-    /* For each cell along `main_dim`, one more than the last layer that reaches it. */
-    int main_dim;
-    size_t *search_from;
+    tl_dim *domains; /* Of all layers in a row. */
+    const tl_box_tree *tree;
+    /* The edges do not line up, as in a mosaic, so that the cells may number the square of the
+     * layers. Boxes are then cut by the tree instead. */
+    bool is_ragged;
 } stack;
 
 static tl_code schema_of_layer(tl_arena *arena, const tl_stack_layer *layer, tl_schema *out,
@@ -97,17 +100,11 @@ static tl_code get_bounds(tl_driver *driver, tl_dim *dims, tl_error *err)
 
 static tl_code find_layer(const stack *self, const int64_t *cell, size_t *out, tl_error *err)
 {
-    const int rank = self->base.rank;
     int64_t origin[TL_MAX_RANK];
-    for (int d = 0; d < rank; d++) origin[d] = self->cells.dims[d].edges[cell[d]];
-    for (*out = rank ? self->search_from[cell[self->main_dim]] : self->count; (*out)-- > 0;) {
-        const tl_dim *domain = self->layers[*out].domain;
-        int d = 0;
-        while (d < rank && origin[d] >= domain[d].lower && origin[d] < domain[d].upper) d++;
-        if (d == rank) return TL_OK;
-    }
+    for (int d = 0; d < self->base.rank; d++) origin[d] = self->cells.dims[d].edges[cell[d]];
+    if (tl_box_tree_top(self->tree, origin, out)) return TL_OK;
     return tl_invalid(err, "Cell with origin=%s missing layer mapping in \"stack\" driver",
-                      tl_show_shape(rank, origin).text);
+                      tl_show_shape(self->base.rank, origin).text);
 }
 
 /* The result lives as long as the driver. */
@@ -178,10 +175,44 @@ static tl_code visit_cell(void *arg, const int64_t *cell, const tl_selection *pa
     return rc && rc != TL_CANCELLED ? tl_wrap(err, rc, "Layer %zu", index) : rc;
 }
 
+typedef struct pieces {
+    visit *visit;
+    const tl_selection *selection;
+    tl_builder boxes; /* From tl_box_tree_partition. */
+} pieces;
+
+/* All cells of a piece belong to one layer. */
+static tl_code visit_piece(void *arg, int64_t index, tl_error *err)
+{
+    const pieces *p = arg;
+    const tl_grid *cells = &p->visit->stack->cells;
+    const int64_t *numbers = (const int64_t *)(const void *)p->boxes.data + 2 * index * cells->rank;
+    tl_box box = {.rank = cells->rank};
+    memcpy(box.origin, numbers, (size_t)box.rank * sizeof *numbers);
+    memcpy(box.shape, numbers + box.rank, (size_t)box.rank * sizeof *numbers);
+    tl_selection part;
+    tl_selection_copy(&part, p->selection);
+    if (!tl_selection_clip(&part, &box)) return TL_OK;
+    int64_t cell[TL_MAX_RANK];
+    for (int d = 0; d < box.rank; d++) cell[d] = tl_grid_cell_of(&cells->dims[d], part.start[d]);
+    return visit_cell(p->visit, cell, &part, err);
+}
+
 static tl_code visit_cells(visit v, const tl_selection *selection, bool in_order, tl_error *err)
 {
-    return tl_for_each_part(selection, &v.stack->cells,
-                            in_order ? TL_ALONE : v.stack->base.working_set, visit_cell, &v, err);
+    const int64_t cost = in_order ? TL_ALONE : v.stack->base.working_set;
+    bool by_pieces = v.stack->is_ragged;
+    for (int a = 0; a < selection->axis_count; a++) by_pieces &= !selection->axes[a].points;
+    if (!by_pieces) return tl_for_each_part(selection, &v.stack->cells, cost, visit_cell, &v, err);
+    tl_box bounds;
+    pieces p = {.visit = &v, .selection = selection};
+    tl_selection_bounds(selection, &bounds);
+    tl_box_tree_partition(v.stack->tree, &bounds, &p.boxes);
+    const int64_t count = (int64_t)(p.boxes.length / sizeof(int64_t)) / 2 / bounds.rank;
+    const tl_code rc =
+        p.boxes.failed ? tl_no_memory(err) : tl_parallel_for(count, cost, visit_piece, &p, err);
+    free(p.boxes.data);
+    return rc;
 }
 
 static tl_code read_cells(tl_driver *driver, const tl_selection *selection, char *buffer,
@@ -265,6 +296,7 @@ static int compare_edges(const void *a, const void *b)
 static tl_code build_cells(stack *self, tl_error *err)
 {
     tl_arena *arena = &self->base.arena;
+    int64_t inner_cells = 1;
     self->cells.rank = self->base.rank;
     for (int d = 0; d < self->base.rank; d++) {
         int64_t *edges = tl_arena_array(arena, 2 * self->count + 2, sizeof *edges), last = 0;
@@ -277,18 +309,10 @@ static tl_code build_cells(stack *self, tl_error *err)
         for (size_t i = 1; i < 2 * self->count + 2; i++)
             if (edges[i] != edges[last]) edges[++last] = edges[i];
         self->cells.dims[d] = (tl_grid_dim){.edges = edges, .cell_count = last};
-        if (last > self->cells.dims[self->main_dim].cell_count) self->main_dim = d;
+        inner_cells = tl_mul_saturated(inner_cells, tl_max(last - 2, 1));
     }
-    const tl_grid_dim *main = &self->cells.dims[self->main_dim];
-    self->search_from =
-        tl_arena_zeroed(arena, (size_t)main->cell_count * sizeof *self->search_from);
-    if (!self->search_from) return tl_no_memory(err);
-    for (size_t i = 0; self->base.rank && i < self->count; i++) {
-        const tl_dim dim = self->layers[i].domain[self->main_dim];
-        for (int64_t cell = tl_grid_cell_of(main, dim.lower); main->edges[cell] < dim.upper; cell++)
-            self->search_from[cell] = i + 1;
-    }
-    return TL_OK;
+    self->is_ragged = inner_cells > (int64_t)self->count;
+    return tl_box_tree_create(arena, self->base.rank, self->domains, self->count, &self->tree, err);
 }
 
 /* Copies in and out of a stack go best in the chunks of its layers, which are mostly alike. */
@@ -323,11 +347,12 @@ static tl_code keep_layer(stack *self, const tl_stack_layer *given, tl_error *er
     const int rank = self->base.rank,
               nesting = given->array ? given->array->driver->nesting : nesting_of_spec(given->spec);
     TL_TRY(tl_view_nest(&self->base, nesting + TL_LAYER_LEVELS, err));
-    kept_layer *l = &self->layers[self->count++];
-    *l = (kept_layer){given->array ? tl_array_retain(given->array) : NULL,
-                      tl_json_copy(arena, given->spec, false), given->context,
-                      tl_arena_array(arena, (size_t)rank, sizeof *l->domain)};
-    if (!l->domain) return tl_no_memory(err);
+    kept_layer *l = &self->layers[self->count];
+    *l = (kept_layer){.array = given->array ? tl_array_retain(given->array) : NULL,
+                      .spec = tl_json_copy(arena, given->spec, false),
+                      .context = given->context,
+                      .domain = self->domains + self->count * (size_t)rank};
+    self->count++;
     for (int d = 0; d < rank; d++)
         l->domain[d] = l->array ? l->array->transform->dims[d] : given->schema->domain[d];
     if (l->array) learn_from(self, l->array);
@@ -350,7 +375,8 @@ static tl_code set_up(stack *self, const tl_stack_layer *layers, size_t count,
     tl_view_keep_units(driver, schema->units, schema->units);
     TL_TRY(tl_view_keep_origin(driver, origin, &self->origin, err));
     self->layers = tl_arena_array(arena, count, sizeof *self->layers);
-    if (!self->layers) return tl_no_memory(err);
+    self->domains = tl_arena_array(arena, count * (size_t)schema->rank + 1, sizeof *self->domains);
+    if (!self->layers || !self->domains) return tl_no_memory(err);
     for (size_t i = 0; i < count; i++) TL_TRY(keep_layer(self, &layers[i], err));
     return build_cells(self, err);
 }

@@ -171,6 +171,42 @@ def test_a_stack_checks_before_it_writes_and_opens_specs_late(tmp_path):
     assert pickle.loads(pickle.dumps(both))[:, 1].read().result().tolist() == [3, 4]
 
 
+def test_a_ragged_overlay_reads_and_writes_the_layer_on_top():
+    rng = np.random.default_rng(0)
+    places = [(0, 0, 40, 40), *rng.integers([0, 0, 1, 1], [30, 30, 11, 11], (60, 4)).tolist()]
+    held = [np.full((h, w), i, "int32") for i, (_, _, h, w) in enumerate(places)]
+    expected = np.zeros((40, 40), "int32")
+    for i, (y, x, h, w) in enumerate(places):
+        expected[y : y + h, x : x + w] = i
+    layers = [tl.array(a).translate_to[p[:2]] for a, p in zip(held, places, strict=True)]
+    view = tl.overlay(layers)
+    for index in np.s_[...], np.s_[3:33:7, 38:2:-3], np.s_[17], np.s_[[5, 30, 9], 2:]:
+        np.testing.assert_array_equal(view[index].read().result(), expected[index])
+    view[...] = -1
+    assert [(a < 0).sum() for a in held] == [(expected == i).sum() for i in range(len(held))]
+    with pytest.raises(ValueError, match="missing layer"):
+        tl.overlay(layers[1:]).read().result()
+
+
+def test_a_job_on_a_mosaic_reads_each_tile_a_few_times(tmp_path):
+    """The edges of these 100 tiles cut the plane into some 20,000 cells."""
+    rng = np.random.default_rng(0)
+    tile = create(tmp_path / "tile", [128, 128], [128, 128], [BYTES, "zstd"])
+    tile[...] = 1
+    corners = np.indices((10, 10)).reshape(2, -1).T * 100 + rng.integers(0, 25, (100, 2))
+    mosaic = tl.overlay([tile.translate_to[y, x] for y, x in corners.tolist()])[25:1000, 25:1000]
+    assert cost(lambda: tl.copy(mosaic, tmp_path / "b", chunks=1000))["read"] < 2000
+    assert tl.open(tmp_path / "b").result().read().result().all()
+
+
+def test_layers_that_were_opened_apart_keep_their_own_resources():
+    layers = [tl.create("memory://a", dtype="uint8", shape=[1]).result() for _ in range(100)]
+    for i, layer in enumerate(layers):
+        layer[...] = i
+    spec = tl.concat(layers + layers, 0).spec(retain_context=True)
+    assert tl.open(spec).result().read().result().tolist() == [*range(100)] * 2
+
+
 def positions(domain, chunk, parameters):
     chunk[...] = np.add.outer(100 * np.array(list(domain[0])), np.array(list(domain[1])))
 
