@@ -63,7 +63,7 @@ static void a_mosaic_has_few_pieces_for_each_tile(void)
 {
     for (int64_t side = 10; side <= 90; side *= 3) {
         const int64_t count = side * side;
-        tl_dim *boxes = zeroed((size_t)count * RANK * sizeof *boxes);
+        tl_dim *boxes = zeroed(count * (int64_t)sizeof(tl_dim[RANK]));
         for (int64_t i = 0; i < count * RANK; i++) {
             const int64_t tile = i / RANK,
                           lower = (i % RANK ? tile % side : tile / side) * 1800 + random_in(0, 199);
