@@ -157,24 +157,30 @@ static tl_code list_outer_keys(const tl_records *records, tl_key_list *out, tl_e
     return TL_OK;
 }
 
-static tl_code store_for_group(const tl_records *records, tl_error *err)
+static tl_code store_one(const tl_records *records, const char *key, tl_key_list keys,
+                         size_t skipped, tl_table *stored, tl_error *err)
 {
-    const char *first = group_key(records, records->arrays),
-               *last = group_key(records, records->arrays + records->array_count - 1);
+    if (records->arena->failed || !tl_table_insert(stored, key, strlen(key)))
+        return tl_no_memory(err);
+    return tl_manifest_store(records->root, key, &records->now, keys, skipped, err);
+}
+
+/* `stored` gets the keys of the new manifests. A group's earlier ones are deleted. */
+static tl_code store_all(const tl_records *records, tl_table *stored, tl_error *err)
+{
+    const tl_array_folder *first = records->arrays, *last = first + records->array_count - 1;
+    for (const tl_array_folder *array = first; array <= last; array++)
+        TL_TRY(store_one(records, own_key(records, array), array->keys, strlen(array->path), stored,
+                         err));
+    if (!*first->path) return TL_OK;
     tl_key_list outer;
-    tl_generation gone;
-    TL_TRY(tl_arena_check(records->arena, list_outer_keys(records, &outer, err), err));
-    TL_TRY(tl_manifest_store(records->root, first, &records->now, outer, 0, err));
-    if (records->array_count > 1)
-        TL_TRY(tl_manifest_store(records->root, last, &records->now, outer, 0, err));
+    TL_TRY(list_outer_keys(records, &outer, err));
+    TL_TRY(store_one(records, group_key(records, first), outer, 0, stored, err));
+    if (last > first) TL_TRY(store_one(records, group_key(records, last), outer, 0, stored, err));
     for (size_t i = 0; i < records->keys.count; i++) {
         const char *key = records->keys.keys[i];
-        bool current = scope_of(key) < 0 || tl_streq(key, first) || tl_streq(key, last);
-        for (size_t a = 0; !current && !height_of(key) && a < records->array_count; a++) {
-            const char *path = records->arrays[a].path;
-            current = tl_starts_with(key, path) && tl_streq(key + strlen(path), NAME);
-        }
-        if (!current) TL_TRY(tl_kv_put(records->root, key, NULL, 0, NULL, &gone, err));
+        if (scope_of(key) >= 0 && !tl_table_find(stored, key, strlen(key)))
+            TL_TRY(tl_kv_put(records->root, key, NULL, 0, NULL, &(tl_generation){0}, err));
     }
     return TL_OK;
 }
@@ -187,14 +193,10 @@ tl_code tl_records_store(const tl_records *records, tl_error *err)
         return tl_fail(
             err, TL_FAILED_PRECONDITION,
             "The group has no array to keep its manifest with: name a file with \"manifest\"");
-    for (size_t i = 0; i < records->array_count; i++) {
-        const tl_array_folder *array = &records->arrays[i];
-        const char *key = own_key(records, array);
-        TL_TRY(tl_arena_check(records->arena, TL_OK, err));
-        TL_TRY(tl_manifest_store(records->root, key, &records->now, array->keys,
-                                 strlen(array->path), err));
-    }
-    return *records->arrays->path ? store_for_group(records, err) : TL_OK;
+    tl_table stored = {0};
+    const tl_code rc = store_all(records, &stored, err);
+    tl_table_clear(&stored, NULL);
+    return rc;
 }
 
 void tl_records_clear(tl_records *records)
