@@ -19,7 +19,7 @@ typedef struct search {
     tl_chunked *driver;
     const tl_description *description;
     const tl_transform *t;
-    tl_location place;
+    tl_location location;
     tl_box box; /* All that the view reaches, counted from the start of the chunk in hand. */
     int64_t first[TL_MAX_RANK]; /* The view's first element, counted from the start of `box`. */
     mapping *result;
@@ -77,7 +77,7 @@ static tl_code not_stored(tl_error *err)
 static tl_code enter_shard(const search *s, const tl_shard *shard, tl_box *box, tl_stored *stored,
                            tl_error *err)
 {
-    const tl_chunk_options options = {s->place.key, &s->driver->index_cache};
+    const tl_chunk_options options = {s->location.key, &s->driver->index_cache};
     int64_t cell[TL_MAX_RANK];
     const tl_shard_file file = {.layout = shard, .options = &options, .stored = *stored};
     tl_inner_chunk chunk;
@@ -116,16 +116,16 @@ static tl_code map_box(const search *s, int fd, int64_t offset, const int64_t *s
 
 static tl_code map_object(const search *s, tl_object *object, tl_error *err)
 {
-    const tl_location *place = &s->place;
-    if (place->is_range &&
+    const tl_location *location = &s->location;
+    if (location->is_range &&
         !(object && tl_generation_equal(&object->generation, &s->description->generation) &&
-          place->size <= object->size - place->offset))
+          location->size <= object->size - location->offset))
         return tl_undecodable(err, "It has changed since it was opened; open it again");
     if (!object) return not_stored(err);
     const int fd = tl_object_descriptor(object);
     if (fd < 0) return refuse(err, "it is not a local file of its own");
-    tl_stored stored = {object, place->is_range ? place->offset : 0, object->size};
-    const tl_codec *codec = place->codec;
+    tl_stored stored = {object, location->is_range ? location->offset : 0, object->size};
+    const tl_codec *codec = location->codec;
     tl_box box = s->box;
     for (; codec->inner; codec = codec->inner)
         TL_TRY(enter_shard(s, (const tl_shard *)codec, &box, &stored, err));
@@ -137,16 +137,16 @@ static tl_code map_object(const search *s, tl_object *object, tl_error *err)
     return map_box(s, fd, offset, strides, err);
 }
 
-static tl_code map_place(void *arg, tl_error *err)
+static tl_code map_location(void *arg, tl_error *err)
 {
     const search *s = arg;
     const tl_kvstore *store = s->driver->base.kvstore;
     tl_object *object;
     unmap(s->result);
-    tl_code rc = tl_kv_open(store, s->place.key, TL_ACCESS_NOTHING, &object, err);
+    tl_code rc = tl_kv_open(store, s->location.key, TL_ACCESS_NOTHING, &object, err);
     if (!rc) rc = map_object(s, object, err);
     tl_object_release(object);
-    return tl_kv_wrap(store, s->place.key, "reading", rc, err);
+    return tl_kv_wrap(store, s->location.key, "reading", rc, err);
 }
 
 static tl_code find_box(search *s, const tl_box *domain, tl_error *err)
@@ -182,11 +182,11 @@ static tl_code map_view(tl_arena *arena, const tl_array *array, mapping *result,
     int64_t cell[TL_MAX_RANK];
     TL_TRY(find_box(&s, &domain, err));
     TL_TRY(enter_cell(&s.box, &description->grid, cell, err));
-    tl_code rc = tl_location_of(description, cell, &s.place, err);
-    if (!rc && s.place.is_range && !s.place.size) rc = not_stored(err);
-    if (!rc) rc = check_codec(s.place.codec, err);
-    if (!rc) rc = tl_recheck_reads(driver, NULL, map_place, &s, err);
-    tl_arena_free(&s.place.arena);
+    tl_code rc = tl_location_of(description, cell, &s.location, err);
+    if (!rc && s.location.is_range && !s.location.size) rc = not_stored(err);
+    if (!rc) rc = check_codec(s.location.codec, err);
+    if (!rc) rc = tl_recheck_reads(driver, NULL, map_location, &s, err);
+    tl_arena_free(&s.location.arena);
     return rc;
 }
 

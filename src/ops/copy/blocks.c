@@ -108,7 +108,7 @@ static int64_t most_held(const block *b)
     return tl_max(tl_copy_limit(b->copy, b->pass->item), 16 * TL_MIB);
 }
 
-static tl_code check_and_store(const move *m, const tl_location *place, tl_object *object,
+static tl_code check_and_store(const move *m, const tl_location *location, tl_object *object,
                                const char *key, tl_error *err)
 {
     const tl_original *source = &m->block->pass->item->original;
@@ -119,14 +119,14 @@ static tl_code check_and_store(const move *m, const tl_location *place, tl_objec
         rc = tl_stored_get(stored, 0, stored.size, &space, &stored.data, err);
     if (!rc)
         rc = tl_stored_object_check((tl_chunked *)source->array->driver, source->stored, m->cell,
-                                    place, stored, err);
+                                    location, stored, err);
     if (!rc) rc = store_object(m->block, key, stored, err);
     tl_scratch_release(&space);
     return rc;
 }
 
 /* Shards that are spread have the same names in both volumes. */
-static tl_code move_object(void *arg, const tl_location *place, bool is_spread, tl_error *err)
+static tl_code move_object(void *arg, const tl_location *location, bool is_spread, tl_error *err)
 {
     move *m = arg;
     const tl_item *item = m->block->pass->item;
@@ -134,7 +134,7 @@ static tl_code move_object(void *arg, const tl_location *place, bool is_spread, 
     tl_object *object;
     tl_location new;
     const tl_alternative *alternative;
-    TL_TRY(tl_location_open(item->original.array->driver->kvstore, place, TL_ACCESS_WHOLE, &object,
+    TL_TRY(tl_location_open(item->original.array->driver->kvstore, location, TL_ACCESS_WHOLE, &object,
                             &alternative, err));
     if (alternative) m->met_alternative = true;
     tl_location_clear(&new);
@@ -142,9 +142,9 @@ static tl_code move_object(void *arg, const tl_location *place, bool is_spread, 
     const char *key = !is_spread
                           ? new.key
                           : tl_arena_printf(&new.arena, "%s%s", to->prefix,
-                                            place->key + strlen(item->original.stored->prefix));
+                                            location->key + strlen(item->original.stored->prefix));
     rc = tl_arena_check(&new.arena, rc, err);
-    if (!rc && object && !alternative) rc = check_and_store(m, place, object, key, err);
+    if (!rc && object && !alternative) rc = check_and_store(m, location, object, key, err);
     tl_object_release(object);
     return tl_arena_finish(&new.arena, rc, err);
 }

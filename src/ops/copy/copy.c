@@ -70,7 +70,7 @@ static void choose_limits(tl_copy *c)
 
 static tl_code start_afresh(tl_copy *c, tl_error *err)
 {
-    TL_TRY(tl_destination_survey(&c->place, err));
+    TL_TRY(tl_destination_examine(&c->place, err));
     for (size_t i = 0; i < c->count; i++)
         if (!c->items[i]->attributes) TL_TRY(tl_copy_plan(c, c->items[i], err));
     TL_TRY(tl_copy_number(c, err));
@@ -158,13 +158,13 @@ static tl_code copy_at_once(tl_copy *c, tl_error *err)
     tl_destination *place = &c->place;
     if (c->step == TL_PART) return tl_invalid(err, "A target that is one file has no parts");
     if (c->step == TL_RELEASE) return TL_OK;
-    if (c->step == TL_BEGIN) return tl_destination_survey(place, err);
+    if (c->step == TL_BEGIN) return tl_destination_examine(place, err);
     if (place->format->create) {
         TL_TRY(tl_copy_scan(c, err));
         TL_TRY(start_afresh(c, err));
         return complete(c, err);
     }
-    TL_TRY(tl_destination_survey(place, err));
+    TL_TRY(tl_destination_examine(place, err));
     TL_TRY(tl_destination_claim(place, NULL, err));
     return tl_destination_finish(place, tl_copy_within_limits(c, tl_copy_file, err), err);
 }
@@ -194,7 +194,7 @@ static tl_code copy_in_folder(tl_copy *c, bool *finished, tl_error *err)
     *finished = continues && !unfinished;
     if (*finished) return check_finished(c, err);
     /* So that a target that exists is refused before the source is listed. */
-    if (!unfinished) TL_TRY(tl_destination_survey(&c->place, err));
+    if (!unfinished) TL_TRY(tl_destination_examine(&c->place, err));
     if (c->step != TL_PART) TL_TRY(tl_copy_scan(c, err));
     if (unfinished) TL_TRY(tl_copy_resume(c, err));
     if (unfinished && !c->part && c->id && c->wanted.temporary)

@@ -54,7 +54,7 @@ tl_code tl_copy_design_file(tl_copy *c, tl_item *item, const tl_wanted *wanted, 
                            &item->values, err);
 }
 
-/* The file appears only if the source is unchanged, and the target still as it was surveyed. */
+/* The file appears only if the source is unchanged, and the target still as it was examined. */
 static tl_code write_file(tl_copy *c, tl_sink *sink, tl_flush *flush, tl_error *err)
 {
     const tl_destination *place = &c->place;

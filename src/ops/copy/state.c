@@ -395,7 +395,7 @@ static tl_code compare(tl_copy *c, const tl_json *work, const char **change, tl_
     if (c->is_full) return add_range(&c->done, 0, TL_INF) ? TL_OK : tl_no_memory(err);
     if (!c->place.adds_scale && (claim->is_in_place || !c->wanted.overwrite))
         TL_TRY(tl_probe_path(c->place.store, tl_folder_formats, &found, err));
-    if (found.format && !c->wanted.overwrite) TL_TRY(tl_destination_survey(&c->place, err));
+    if (found.format && !c->wanted.overwrite) TL_TRY(tl_destination_examine(&c->place, err));
     if (found.format) *change = "something else is there";
     TL_TRY(read_records(c, err));
     return check_temporaries(c, change, err);

@@ -205,7 +205,7 @@ static const tl_kvstore *file_of(const tl_destination *p)
     return p->store->kv->ops->archive ? tl_kvstore_base(p->store) : p->store;
 }
 
-static tl_code survey_file(tl_destination *p, tl_error *err)
+static tl_code examine_file(tl_destination *p, tl_error *err)
 {
     const tl_kvstore *store = file_of(p);
     const bool archive = store != p->store;
@@ -246,7 +246,7 @@ static tl_code refuse_file(tl_destination *p, tl_error *err)
 }
 
 /* Only an unfinished scale can be replaced, and a new one needs a folder to itself. */
-static tl_code survey_scale(tl_destination *p, tl_json *old, tl_error *err)
+static tl_code examine_scale(tl_destination *p, tl_json *old, tl_error *err)
 {
     const tl_json *info, *nodes = p->output.claim.nodes;
     const char *folder, *key = tl_json_get_str(tl_json_at(p->new_nodes, 0), "scale");
@@ -270,7 +270,7 @@ static tl_code survey_scale(tl_destination *p, tl_json *old, tl_error *err)
                    : tl_arena_check(p->arena, TL_OK, err);
 }
 
-static tl_code survey_nodes(tl_destination *p, tl_json *old, tl_error *err)
+static tl_code examine_nodes(tl_destination *p, tl_json *old, tl_error *err)
 {
     tl_probe found;
     TL_TRY(tl_probe_path(p->store, tl_folder_formats, &found, err));
@@ -290,7 +290,7 @@ static tl_code find_old_nodes(tl_destination *p, const tl_json *leftovers, tl_er
 {
     tl_output *o = &p->output;
     tl_json *found = tl_json_array(p->arena);
-    TL_TRY(p->adds_scale ? survey_scale(p, found, err) : survey_nodes(p, found, err));
+    TL_TRY(p->adds_scale ? examine_scale(p, found, err) : examine_nodes(p, found, err));
     o->old_nodes = tl_nodes_join(p->arena, found, p->adds_scale ? NULL : leftovers);
     if (tl_json_count(o->old_nodes))
         o->old_nodes = tl_nodes_join(p->arena, o->old_nodes, p->new_nodes);
@@ -302,11 +302,11 @@ bool tl_destination_may_discard(const tl_destination *p)
     return p->overwrite || tl_json_get(p->output.claim.work, "outdated");
 }
 
-tl_code tl_destination_survey(tl_destination *p, tl_error *err)
+tl_code tl_destination_examine(tl_destination *p, tl_error *err)
 {
     const tl_claim *claim = &p->output.claim;
     bool foreign = false;
-    if (p->is_atomic) return survey_file(p, err);
+    if (p->is_atomic) return examine_file(p, err);
     TL_TRY(refuse_file(p, err));
     TL_TRY(tl_destination_inspect(p, err));
     TL_TRY(find_old_nodes(p, claim->nodes, err));
@@ -379,7 +379,7 @@ static tl_code clear_in_place(tl_destination *p, const tl_json *leftovers, const
     return seemed_empty ? TL_OK : tl_claim_write(o, TL_WRITING, p->new_nodes, work, err);
 }
 
-/* Between the survey and the claim a whole job may have come and gone. */
+/* Between examining and claiming a whole job may have come and gone. */
 tl_code tl_destination_claim(tl_destination *p, const tl_json *work, tl_error *err)
 {
     tl_output *o = &p->output;

@@ -5,7 +5,7 @@
  *         tl_destination_avoid(&place, folder, its source's store, err);
  *         tl_target_design(arena, &place, folder, &original, &wanted, &target, err);
  *         tl_destination_expect(&place, folder, its metadata);   and the same for each group
- *     tl_destination_survey(&place, err);     up to here nothing is written
+ *     tl_destination_examine(&place, err);     up to here nothing is written
  *     rc = tl_destination_claim(&place, NULL, err);
  *     rc = write to the arrays, tl_destination_seal, tl_target_publish each, the root last;
  *     return tl_destination_finish(&place, rc, err);
@@ -39,7 +39,7 @@ typedef struct tl_destination {
     bool adds_scale; /* The spec names a scale of a volume that exists, and the others stay. */
     tl_json *new_nodes;
     const tl_avoided *sources;
-    tl_generation root; /* Of the file, or of the root's metadata, as last surveyed. */
+    tl_generation root; /* Of the file, or of the root's metadata, as last examined. */
     bool replaces, is_begun;
 } tl_destination;
 
@@ -70,9 +70,9 @@ bool tl_destination_may_discard(const tl_destination *place);
 
 /* Finds what lies there. Fails with TL_ALREADY_EXISTS unless that is nothing, or a dead job's
  * leftovers, or with `overwrite` an array, a group or any unfinished work. */
-tl_code tl_destination_survey(tl_destination *place, tl_error *err);
+tl_code tl_destination_examine(tl_destination *place, tl_error *err);
 
-/* Begins a new stage. For an output in place this deletes what the survey found. `work`, here and
+/* Begins a new stage. For an output in place this deletes what was found there. `work`, here and
  * below, is as for tl_output_claim. */
 tl_code tl_destination_claim(tl_destination *place, const tl_json *work, tl_error *err);
 

@@ -329,7 +329,7 @@ static tl_code build(job *j, tl_future *future, tl_error *err)
     schema.dtype = source->dtype;
     TL_TRY(tl_downsample_schema(&schema, p->rank, p->levels->steps, p->method, err));
     TL_TRY(report(j, &summary, err));
-    TL_TRY(tl_destination_survey(&j->place, err));
+    TL_TRY(tl_destination_examine(&j->place, err));
     if (j->place.replaces && tl_output_is_in_place(&j->place.output))
         TL_TRY(tl_operand_check_replace(&j->input.operand, j->place.store, err));
     const tl_code rc = tl_destination_claim(&j->place, NULL, err);

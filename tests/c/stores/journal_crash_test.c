@@ -81,15 +81,15 @@ static bool run_broken(tl_code (*step)(void), disk_mode mode, int countdown, tl_
     return disk->fired;
 }
 
-typedef struct census {
+typedef struct tally {
     const tl_kvstore *store;
     char array;
     int old, new, listed, stored;
-} census;
+} tally;
 
-static tl_code take_census(void *arg, tl_error *err)
+static tl_code count_values(void *arg, tl_error *err)
 {
-    census *c = arg;
+    tally *c = arg;
     c->old = c->new = c->stored = 0;
     for (size_t i = 0; i < TL_COUNT(keys); i++) {
         value found;
@@ -104,7 +104,7 @@ static tl_code take_census(void *arg, tl_error *err)
 
 static tl_code count_key(void *arg, const char *key, tl_error *err)
 {
-    ((census *)arg)->listed++;
+    ((tally *)arg)->listed++;
     return TL_OK;
 }
 
@@ -112,10 +112,10 @@ static tl_code count_key(void *arg, const char *key, tl_error *err)
 static bool array_is_new(const tl_kvstore *store, char array)
 {
     const int changes = disk->changes, count = array == 'a' ? 4 : 3;
-    census alone = {store, array}, isolated = alone;
-    OK(take_census(&alone, ERR));
+    tally alone = {store, array}, isolated = alone;
+    OK(count_values(&alone, ERR));
     _Atomic int64_t seen = 0;
-    OK(tl_kv_isolate(store, &seen, take_census, &isolated, ERR));
+    OK(tl_kv_isolate(store, &seen, count_values, &isolated, ERR));
     assert_int_equal(alone.new ? alone.new : alone.old, count);
     assert_int_equal(isolated.new, alone.new);
     assert_int_equal(isolated.old, alone.old);
@@ -309,8 +309,8 @@ static void expect_refusal(void)
     assert_true(rc == TL_DATA_LOSS || rc == TL_FAILED_PRECONDITION);
     expect_message(TL_MARK);
     _Atomic int64_t seen = 0;
-    EXPECT(rc, tl_kv_isolate(b, &seen, take_census, &(census){b, 'b'}, ERR));
-    EXPECT(rc, tl_kv_list(b, "", &(tl_lister){count_key, &(census){0}}, ERR));
+    EXPECT(rc, tl_kv_isolate(b, &seen, count_values, &(tally){b, 'b'}, ERR));
+    EXPECT(rc, tl_kv_list(b, "", &(tl_lister){count_key, &(tally){0}}, ERR));
     EXPECT(rc, tl_kv_put(b, "0.0", "x", 1, NULL, &(tl_generation){0}, ERR));
     EXPECT(rc, recover());
 }
