@@ -6,7 +6,7 @@
 struct tl_box_tree {
     int rank;
     const tl_dim *hull;
-    size_t level; /* One more than the index of the last box under the node. */
+    size_t level;                     /* One more than the index of the last box under the node. */
     const tl_box_tree *upper, *lower; /* The child with that box, and the other. NULL for a leaf. */
 };
 

@@ -14,7 +14,7 @@ struct tl_context {
     const tl_json *spec;
     tl_arena arena;
     tl_table defined; /* The members of `spec`, of which a large stack has thousands. */
-    tl_table made; /* Under the lock. */
+    tl_table made;    /* Under the lock. */
     struct tl_read_set *read_set;
 };
 

@@ -134,8 +134,8 @@ static tl_code move_object(void *arg, const tl_location *location, bool is_sprea
     tl_object *object;
     tl_location new;
     const tl_alternative *alternative;
-    TL_TRY(tl_location_open(item->original.array->driver->kvstore, location, TL_ACCESS_WHOLE, &object,
-                            &alternative, err));
+    TL_TRY(tl_location_open(item->original.array->driver->kvstore, location, TL_ACCESS_WHOLE,
+                            &object, &alternative, err));
     if (alternative) m->met_alternative = true;
     tl_location_clear(&new);
     tl_code rc = is_spread ? TL_OK : tl_location_of(to, m->cell, &new, err);

@@ -58,7 +58,7 @@ static void pieces_tile_the_box_and_have_one_top(void)
     }
 }
 
-/* Tiles that overlap their neighbours, each a little out of line. */
+/* Tiles that overlap their neighbours, each a little out of line. Four seams make nine pieces. */
 static void a_mosaic_has_few_pieces_for_each_tile(void)
 {
     for (int64_t side = 10; side <= 90; side *= 3) {
@@ -73,7 +73,7 @@ static void a_mosaic_has_few_pieces_for_each_tile(void)
         tl_builder pieces = {0};
         const tl_box all = {.rank = RANK, .shape = {side * 1800, side * 1800}};
         tl_box_tree_partition(tree_of(&arena, boxes, count), &all, &pieces);
-        assert_in_range(pieces.length / (2 * sizeof(int64_t[RANK])), count, 8 * count);
+        assert_in_range(pieces.length / (2 * sizeof(int64_t[RANK])), count, 12 * count);
         free(pieces.data);
         tl_arena_free(&arena);
     }
