@@ -249,7 +249,7 @@ static tl_code erase_batch(tl_kv *kv, const char *const *keys, int count, bool *
     tl_request request = {.target = "?restype=container&comp=batch"};
     const char **deletions = tl_arena_array(&request.arena, (size_t)count, sizeof *deletions);
     tl_code rc = deletions ? TL_OK : tl_no_memory(err);
-    for (int i = 0; i < count && !rc; i++) {
+    for (int i = 0; deletions && i < count && !rc; i++) {
         tl_builder text = {0};
         rc = describe_deletion((azure_store *)kv, keys[i], &text, err);
         deletions[i] = tl_builder_keep(&text, &request.arena);

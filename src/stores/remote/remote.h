@@ -196,8 +196,8 @@ tl_generation tl_remote_generation(tl_remote *remote, const tl_reply *reply);
 
 /* ---- Writing (writer.c, change.c) ---- */
 
-/* Values up to this size go in one request. */
-#define TL_SINGLE_UPLOAD (16 * TL_MIB)
+/* Values up to this size go in one request. Of a streamed one, this much is held back. */
+#define TL_SINGLE_UPLOAD TL_MAX_STREAMED_PATCH
 
 tl_code tl_remote_begin_write(tl_kv *kv, const char *key, const tl_write_options *options,
                               tl_writer **out, tl_error *err);

@@ -15,8 +15,8 @@
 enum { EQUAL_PARTS = 8000, PARTS_PER_DOUBLING = 200 };
 #define LARGEST_PART (4000 * TL_MIB)
 
-_Static_assert(TL_SINGLE_UPLOAD >= TL_MAX_STREAMED_PATCH && TL_SINGLE_UPLOAD % TL_PART_SIZE == 0,
-               "The start of a streamed value is whole parts, which can be patched");
+_Static_assert(TL_SINGLE_UPLOAD % TL_PART_SIZE == 0,
+               "The start of a streamed value is whole parts");
 
 typedef struct writer {
     tl_writer base;
