@@ -159,14 +159,17 @@ tl_code tl_json_require(const tl_json *object, const char *const *names, tl_erro
 
 tl_code tl_json_merge(tl_arena *arena, tl_json *into, const tl_json *from, tl_error *err)
 {
-    for (size_t i = 0; i < tl_json_count(from); i++) {
-        const char *key = tl_json_key(from, i);
-        const tl_json *have = tl_json_get(into, key), *value = tl_json_at(from, i);
+    tl_json_index index = {.of = into};
+    tl_code rc = TL_OK;
+    for (size_t i = 0; i < tl_json_count(from) && !rc; i++) {
+        const tl_json *key = from->items[i].key, *value = from->items[i].value;
+        const tl_json *have = tl_json_lookup(&index, key);
         if (!have)
-            tl_json_set(arena, into, key, value);
+            tl_json_append(arena, into, tl_json_copy(arena, key, false), value);
         else if (!tl_json_equal(have, value))
-            return tl_invalid(err, "Incompatible \"%s\": %s vs %s", key, tl_json_show(have).text,
-                              tl_json_show(value).text);
+            rc = tl_invalid(err, "Incompatible \"%s\": %s vs %s", key->text,
+                            tl_json_show(have).text, tl_json_show(value).text);
     }
-    return TL_OK;
+    tl_json_index_clear(&index);
+    return rc;
 }

@@ -1,6 +1,5 @@
 /* Reads and builds JSON values. */
 #include "json/json.h"
-#include "util/table.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -84,22 +83,27 @@ static bool equal_numbers(const tl_json *a, const tl_json *b)
     return tl_parse_double(a->text, NULL) == tl_parse_double(b->text, NULL);
 }
 
-/* `find` for many keys of one object. `index` starts empty, and stays so if memory is short. */
-static const tl_json_item *find_indexed(const tl_json *object, tl_table *index, const tl_json *key)
+static const tl_json *name_at(const tl_json *container, size_t index)
+{
+    const tl_json_item *item = &container->items[index];
+    return item->key ? item->key : item->value;
+}
+
+/* What is not in the table, because it is little or memory is short, is searched in order. */
+const tl_json *tl_json_lookup(tl_json_index *index, const tl_json *name)
 {
     enum { FEW_MEMBERS = 32 };
-    for (size_t i = index->count ? object->length : 0;
-         object->length > FEW_MEMBERS && i < object->length; i++) {
-        tl_json_item *item = &object->items[i];
-        tl_entry *entry = tl_table_insert(index, item->key->text, item->key->length);
-        if (!entry) {
-            tl_table_clear(index, NULL);
-            break;
-        }
-        entry->value = item;
+    const size_t count = tl_json_count(index->of);
+    for (; count > FEW_MEMBERS && index->indexed < count; index->indexed++) {
+        const tl_json *own = name_at(index->of, index->indexed);
+        tl_entry *entry = tl_table_insert(&index->table, own->text, own->length);
+        if (!entry) break;
+        entry->value = (void *)tl_json_at(index->of, index->indexed);
     }
-    if (!index->count) return find(object, key->text, key->length);
-    const tl_entry *entry = tl_table_find(index, key->text, key->length);
+    for (size_t i = count; i-- > index->indexed;)
+        if (same_text(name_at(index->of, i), name->text, name->length))
+            return tl_json_at(index->of, i);
+    const tl_entry *entry = tl_table_find(&index->table, name->text, name->length);
     return entry ? entry->value : NULL;
 }
 
@@ -110,16 +114,15 @@ bool tl_json_equal(const tl_json *a, const tl_json *b)
     if (a->kind == TL_JSON_NUMBER) return equal_numbers(a, b);
     if (a->kind < TL_JSON_ARRAY) return same_text(a, b->text, b->length);
     if (a->length != b->length) return false;
-    tl_table index = {0};
+    tl_json_index index = {.of = b};
     bool equal = true;
     for (size_t i = 0; equal && i < a->length; i++) {
         const tl_json *key = a->items[i].key;
-        const tl_json_item *other = &b->items[i];
-        if (key && !same_text(other->key, key->text, key->length))
-            other = find_indexed(b, &index, key);
-        equal = other && tl_json_equal(a->items[i].value, other->value);
+        const bool is_in_place = !key || same_text(b->items[i].key, key->text, key->length);
+        equal = tl_json_equal(a->items[i].value,
+                              is_in_place ? b->items[i].value : tl_json_lookup(&index, key));
     }
-    tl_table_clear(&index, NULL);
+    tl_json_index_clear(&index);
     return equal;
 }
 
@@ -266,7 +269,9 @@ void tl_json_set(tl_arena *arena, tl_json *object, const char *key, const tl_jso
 
 void tl_json_set_defaults(tl_arena *arena, tl_json *object, const tl_json *defaults)
 {
+    tl_json_index index = {.of = object};
     for (size_t i = 0; i < tl_json_count(defaults); i++)
-        if (!tl_json_get(object, tl_json_key(defaults, i)))
+        if (!tl_json_lookup(&index, defaults->items[i].key))
             tl_json_append(arena, object, defaults->items[i].key, defaults->items[i].value);
+    tl_json_index_clear(&index);
 }

@@ -10,6 +10,7 @@
 #ifndef TL_JSON_JSON_H
 #define TL_JSON_JSON_H
 
+#include "util/table.h"
 #include "util/text.h"
 
 typedef enum tl_json_kind {
@@ -112,6 +113,22 @@ static inline const char *tl_json_key(const tl_json *object, size_t index)
 }
 
 const tl_json *tl_json_get(const tl_json *object, const char *key);
+
+/* For many look-ups in one object, or in one array of names, which may grow meanwhile. Set `of`,
+ * which may be NULL, zero the rest, and end with tl_json_index_clear. */
+typedef struct tl_json_index {
+    const tl_json *of;
+    tl_table table;
+    size_t indexed;
+} tl_json_index;
+
+/* The member with this name, which is a string and may hold zero bytes; or NULL. */
+const tl_json *tl_json_lookup(tl_json_index *index, const tl_json *name);
+
+static inline void tl_json_index_clear(tl_json_index *index)
+{
+    tl_table_clear(&index->table, NULL);
+}
 
 /* A string's text. NULL for other values, and for strings that hold a zero byte. */
 const char *tl_json_str(const tl_json *value);

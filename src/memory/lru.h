@@ -5,12 +5,21 @@
 #include "util/ref.h"
 #include "util/table.h"
 
+/* Keys are spread over shards, each with its own lock. The limit and the order of use are those of
+ * the whole cache. */
+enum { TL_LRU_SHARDS = 16 };
+typedef struct tl_lru_shard {
+    tl_table table;
+    _Atomic double oldest; /* When its least recently used entry was used, or 0 if it is empty. */
+    char padding[16];      /* To the size of a cache line. */
+} tl_lru_shard;
+
 /* Values begin with their tl_refs. Set `limit` and `release`, and zero the rest. */
 typedef struct tl_lru {
     int64_t limit;
     void (*release)(void *value);
-    int64_t total;
-    tl_table table;
+    _Atomic int64_t total;
+    tl_lru_shard shards[TL_LRU_SHARDS];
 } tl_lru;
 
 /* A new reference to the value, or NULL. */

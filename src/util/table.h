@@ -9,6 +9,7 @@ typedef struct tl_entry {
     uint64_t hash;
     void *value;
     int64_t cost;
+    double used; /* For caches: the monotonic time of the last use. */
     size_t length;
     char key[]; /* Terminated. */
 } tl_entry;

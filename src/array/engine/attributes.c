@@ -45,28 +45,19 @@ tl_code tl_attribute_change_parse(tl_arena *arena, const char *set, const char *
     return names ? TL_OK : tl_json_expected(out->remove, "a list of names", err);
 }
 
-/* Names are compared as JSON strings, since they may hold zero bytes. */
-static const tl_json_item *find(const tl_json *container, const tl_json *name)
-{
-    for (size_t i = 0; i < tl_json_count(container); i++) {
-        const tl_json_item *item = &container->items[i];
-        if (tl_json_equal(item->key ? item->key : item->value, name)) return item;
-    }
-    return NULL;
-}
-
 static const tl_json *changed(tl_arena *arena, const tl_format *format, const tl_json *old,
                               tl_attribute_change change)
 {
     tl_json *result = tl_json_object(arena);
+    tl_json_index set = {.of = change.set}, removed = {.of = change.remove};
     for (size_t i = 0; i < tl_json_count(old); i++) {
-        const tl_json_item *item = &old->items[i], *new = find(change.set, item->key);
-        if (new || is_reserved(format, item->key->text) || !find(change.remove, item->key))
-            tl_json_append(arena, result, item->key, (new ? new : item)->value);
+        const tl_json *name = old->items[i].key, *new = tl_json_lookup(&set, name);
+        if (new || is_reserved(format, name->text) || !tl_json_lookup(&removed, name))
+            tl_json_append(arena, result, name, new ? new : old->items[i].value);
     }
-    for (size_t i = 0; i < tl_json_count(change.set); i++)
-        if (!find(old, change.set->items[i].key))
-            tl_json_append(arena, result, change.set->items[i].key, change.set->items[i].value);
+    tl_json_set_defaults(arena, result, change.set);
+    tl_json_index_clear(&set);
+    tl_json_index_clear(&removed);
     return result;
 }
 

@@ -18,18 +18,17 @@ static void destroy_record(void *value)
     free(value);
 }
 
-/* The number that the pool has for a text, which is new if it has none. */
-static tl_code number_of(tl_lru *pool, const char *text, uint64_t *out, tl_error *err)
+/* The number that the pool has for a key, which is new if it has none. */
+static tl_code number_of(tl_lru *pool, const void *key, size_t length, uint64_t *out, tl_error *err)
 {
     static _Atomic uint64_t last;
-    const size_t length = strlen(text);
     for (bool known = false; !known;) {
-        record *r = tl_lru_get(pool, text, length);
+        record *r = tl_lru_get(pool, key, length);
         known = r;
         if (!r) r = malloc(sizeof *r);
         if (!r) return tl_no_memory(err);
         if (!known) *r = (record){{1, destroy_record}, ++last};
-        if (!known) known = tl_lru_swap(pool, text, length, NULL, r, ENTRY_COST + (int64_t)length);
+        if (!known) known = tl_lru_swap(pool, key, length, NULL, r, ENTRY_COST + (int64_t)length);
         *out = r->number;
         tl_cached_release(r);
     }
@@ -85,15 +84,53 @@ tl_code tl_cache_identify(tl_chunked *driver, const tl_description *description,
         tl_builder_put(&text, member);
         tl_json_print(&text, tl_json_at(driver->spec, i));
     }
-    const tl_code rc =
-        text.failed ? tl_no_memory(err) : number_of(cache->pool, text.data, &cache->reading, err);
+    const tl_code rc = text.failed
+                           ? tl_no_memory(err)
+                           : number_of(cache->pool, text.data, text.length, &cache->reading, err);
     free(text.data);
     return rc;
 }
 
 tl_code tl_cache_epoch(const tl_chunked *driver, uint64_t *out, tl_error *err)
 {
-    return number_of(driver->cache.pool, driver->cache.epoch_key, out, err);
+    const tl_chunk_cache *cache = &driver->cache;
+    return number_of(cache->pool, cache->epoch_key, strlen(cache->epoch_key), out, err);
+}
+
+typedef struct cell_key {
+    int64_t numbers[2 + TL_MAX_RANK];
+    size_t size;
+} cell_key;
+
+/* Zeros at the end are left out, since the fields of one array may differ in their rank. */
+static void key_of_cell(const tl_chunked *driver, uint64_t array_epoch, const int64_t *cell,
+                        cell_key *out)
+{
+    size_t rank = (size_t)driver->base.rank;
+    while (rank && !cell[rank - 1]) rank--;
+    out->numbers[0] = -1;
+    out->numbers[1] = (int64_t)array_epoch;
+    memcpy(out->numbers + 2, cell, rank * sizeof *cell);
+    out->size = (2 + rank) * sizeof *cell;
+}
+
+tl_code tl_cache_cell_epoch(const tl_chunked *driver, uint64_t array_epoch, const int64_t *cell,
+                            uint64_t *out, tl_error *err)
+{
+    cell_key key;
+    key_of_cell(driver, array_epoch, cell, &key);
+    return number_of(driver->cache.pool, key.numbers, key.size, out, err);
+}
+
+void tl_cache_forget_cell(const tl_chunked *driver, const int64_t *cell)
+{
+    const tl_chunk_cache *cache = &driver->cache;
+    record *epoch = tl_lru_get(cache->pool, cache->epoch_key, strlen(cache->epoch_key));
+    if (!epoch) return;
+    cell_key key;
+    key_of_cell(driver, epoch->number, cell, &key);
+    tl_lru_put(cache->pool, key.numbers, key.size, NULL, 0);
+    tl_cached_release(epoch);
 }
 
 void tl_cache_forget(const tl_chunked *driver)

@@ -10,10 +10,13 @@
 tl_code tl_cache_attach(tl_chunked *driver, tl_error *err);
 tl_code tl_cache_identify(tl_chunked *driver, const tl_description *description, tl_error *err);
 
-/* The array's cache epoch, which tl_cache_forget ends after a write. Chunks that were cached in
- * another epoch are checked again, however stale the reader lets them be. */
+/* The array has a cache epoch, and within it each cell has one. A write ends those of its cells.
+ * Chunks that were cached in another are checked again, however stale the reader lets them be. */
 tl_code tl_cache_epoch(const tl_chunked *driver, uint64_t *out, tl_error *err);
+tl_code tl_cache_cell_epoch(const tl_chunked *driver, uint64_t array_epoch, const int64_t *cell,
+                            uint64_t *out, tl_error *err);
 void tl_cache_forget(const tl_chunked *driver);
+void tl_cache_forget_cell(const tl_chunked *driver, const int64_t *cell);
 
 /* A reference to the description that was last put, and its time; or NULL. Putting NULL removes it.
  */
@@ -27,7 +30,7 @@ typedef struct tl_cached_read {
     const tl_description *description;
     char *buffer;
     atomic_bool *met_absent;
-    uint64_t epoch;
+    uint64_t epoch; /* The array's. */
     double started;
     bool only_cached; /* Fail rather than ask the store. */
 } tl_cached_read;

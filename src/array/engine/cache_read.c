@@ -41,6 +41,7 @@ typedef struct reading {
     const tl_object *object;
     const tl_cached_read *read;
     const int64_t *cell;
+    uint64_t epoch; /* The cell's. */
     const tl_split *split;
     const tl_selection *wanted;
     chunk *chunks;
@@ -243,7 +244,7 @@ static tl_code look_up(const reading *r, int64_t index, tl_error *err)
         entry *found = tl_lru_get(pool, key.numbers, key.size), *made = NULL;
         const entry *best = found || !waited_for ? found : waited_for;
         content *held = best ? best->content : NULL;
-        if (held && best->epoch == read->epoch && best->checked >= read->driver->cache.staleness) {
+        if (held && best->epoch == r->epoch && best->checked >= read->driver->cache.staleness) {
             c->is_done = true;
             rc = deliver(r, held, &piece, err);
         } else if (read->only_cached || !tl_work_may_wait()) {
@@ -251,7 +252,7 @@ static tl_code look_up(const reading *r, int64_t index, tl_error *err)
         } else if (found && !held && found != waited_for) {
             tl_ref(&(c->awaited = found)->base.refs);
         } else if ((made = malloc(sizeof *made))) {
-            *made = (entry){{1, destroy_entry}, .epoch = read->epoch, .checked = read->started};
+            *made = (entry){{1, destroy_entry}, .epoch = r->epoch, .checked = read->started};
             tl_latch_take(&made->latch, NULL);
             if (tl_lru_swap(pool, key.numbers, key.size, found, made, held ? held->cost : 256)) {
                 c->claimed = made;
@@ -327,6 +328,7 @@ static tl_code read_split(const tl_cached_read *read, const int64_t *cell, const
                           tl_arena *arena, bool *done, tl_error *err)
 {
     reading r = {.read = read, .cell = cell, .split = split};
+    TL_TRY(tl_cache_cell_epoch(read->driver, read->epoch, cell, &r.epoch, err));
     r.chunks = tl_arena_zeroed(arena, (size_t)split->count * sizeof *r.chunks);
     if (!r.chunks) return tl_no_memory(err);
     tl_code rc = TL_OK;

@@ -5,6 +5,7 @@
 #include "array/driver.h"
 #include "array/engine/alternatives.h"
 #include "array/engine/metadata.h"
+#include "index/split.h"
 #include "runtime/latch.h"
 
 /* An array's keys in the cache pools of its context. A pool is NULL if it has no room. */
@@ -152,6 +153,9 @@ tl_code tl_chunked_refresh(tl_chunked *driver, tl_error *err);
 
 /* Makes the array known to the transaction, if there is one. */
 tl_code tl_chunked_join(tl_chunked *driver, bool writes, tl_error *err);
+
+/* Comes after a write to these cells, even one that failed, so that no cached chunk outlives it. */
+void tl_chunked_note_write(tl_chunked *driver, const tl_split *cells);
 
 /* ---- io.c ---- */
 

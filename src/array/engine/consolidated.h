@@ -51,8 +51,9 @@ tl_code tl_consolidated_note_change(const tl_kvstore *group, tl_error *err);
 
 /* ---- consolidated_refresh.c ---- */
 
-/* Brings every copy of the metadata of the node at this store's path up to date. A transaction does
- * that when it is committed, for all its nodes at once. */
-tl_code tl_consolidated_refresh(const tl_kvstore *node, const tl_format *format, tl_error *err);
+/* Brings every copy of the metadata of these nodes up to date. They are paths of one store. A
+ * transaction does that when it is committed, for all its nodes at once. */
+tl_code tl_consolidated_refresh(const tl_kvstore *const *nodes, size_t count,
+                                const tl_format *format, tl_error *err);
 
 #endif

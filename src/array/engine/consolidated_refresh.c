@@ -6,6 +6,8 @@
 #include "platform/file.h"
 #include "runtime/latch.h"
 
+#define READ_COST (64 * TL_KIB)
+
 /* A folder that may be a group with a copy. Paths are whole, and "" or end in a slash. */
 typedef struct folder {
     const tl_kvstore *store;
@@ -32,47 +34,90 @@ static void clear_plan(plan *p)
 
 /* ---- One group ---- */
 
-/* The key's value is a copy of what is at or above a changed node, or below one that has gone.
- * `folders` has those on the way to the nodes, each with a value if it is a group, and with a cost
- * if it is a changed node that is none. */
-static bool is_concerned(const tl_table *folders, const char *key)
+/* A folder on the way from a group to its changed nodes, and what is stored there now. */
+typedef struct stop {
+    const folder *group;
+    const char *path; /* From the group. */
+    bool is_changed;
+    tl_arena arena;
+    tl_json *copies;
+} stop;
+
+static void free_stop(void *arg)
 {
-    for (size_t length = 0;; length += strcspn(key + length, "/") + 1) {
-        const tl_entry *entry = tl_table_find(folders, key, length);
-        if (!entry || entry->cost || !strchr(key + length, '/')) return entry;
+    if (arg) tl_arena_free(&((stop *)arg)->arena);
+    free(arg);
+}
+
+static tl_code add_stops(const folder *group, const char *path, tl_table *stops, tl_error *err)
+{
+    for (size_t length = 0;; length += strcspn(path + length, "/") + 1) {
+        tl_entry *entry = tl_table_insert(stops, path, length);
+        if (entry && !entry->value) entry->value = calloc(1, sizeof(stop));
+        stop *s = entry ? entry->value : NULL;
+        if (!s) return tl_no_memory(err);
+        *s = (stop){
+            .group = group, .path = entry->key, .is_changed = s->is_changed || !path[length]};
+        if (!path[length]) return TL_OK;
     }
 }
 
-static tl_code read_way(const folder *f, const char *path, tl_arena *arena, tl_table *folders,
-                        tl_json *fresh, tl_error *err)
+static tl_code read_stop(void *stops, int64_t index, tl_error *err)
 {
-    for (size_t length = 0;; length += strcspn(path + length, "/") + 1) {
-        const size_t known = folders->count, first = tl_json_count(fresh);
-        tl_entry *entry = tl_table_insert(folders, path, length);
-        if (!entry) return tl_no_memory(err);
-        if (folders->count > known)
-            TL_TRY(tl_consolidated_add(arena, f->store, f->format, entry->key, fresh, err));
-        for (size_t i = first; i < tl_json_count(fresh); i++)
-            if (tl_streq(tl_json_key(fresh, i) + length, f->format->group_key))
-                entry->value = entry;
-        if (path[length]) continue;
-        entry->cost = length && !entry->value;
-        return TL_OK;
+    stop *s = ((stop **)stops)[index];
+    s->copies = tl_json_object(&s->arena);
+    const tl_code rc =
+        tl_consolidated_add(&s->arena, s->group->store, s->group->format, s->path, s->copies, err);
+    return tl_arena_check(&s->arena, rc, err);
+}
+
+/* Adds what all stops hold to `fresh`. */
+static tl_code read_stops(const tl_table *stops, tl_arena *arena, tl_json *fresh, tl_error *err)
+{
+    stop **all = tl_arena_array(arena, stops->count, sizeof(stop *));
+    int64_t count = 0;
+    if (!all) return tl_no_memory(err);
+    for (const tl_entry *entry = stops->oldest; entry; entry = entry->newer)
+        all[count++] = entry->value;
+    TL_TRY(tl_parallel_for(count, READ_COST, read_stop, all, err));
+    for (int64_t i = 0; i < count; i++)
+        for (size_t k = 0; k < all[i]->copies->length; k++)
+            tl_json_append(arena, fresh, all[i]->copies->items[k].key,
+                           tl_json_at(all[i]->copies, k));
+    return TL_OK;
+}
+
+static bool is_no_longer_a_group(const stop *s)
+{
+    if (!s->is_changed || !*s->path) return false;
+    for (size_t i = 0; i < s->copies->length; i++)
+        if (tl_streq(tl_json_key(s->copies, i) + strlen(s->path), s->group->format->group_key))
+            return false;
+    return true;
+}
+
+/* Whether the key lies in a stop, or below a group that has gone and so takes its members along. */
+static bool is_concerned(const tl_table *stops, const char *key)
+{
+    for (size_t length = 0;; length += strcspn(key + length, "/") + 1) {
+        const tl_entry *entry = tl_table_find(stops, key, length);
+        if (!entry || !strchr(key + length, '/') || is_no_longer_a_group(entry->value))
+            return entry;
     }
 }
 
 static tl_code replace_copies(const folder *f, tl_update *update, const tl_consolidated *old,
-                              tl_table *folders, tl_error *err)
+                              tl_table *stops, tl_error *err)
 {
     tl_arena *arena = &update->arena;
     tl_json *fresh = tl_json_object(arena), *known = tl_json_object(arena),
             *all = tl_json_object(arena);
     for (size_t i = 0; i < f->nodes->length; i++)
-        TL_TRY(read_way(f, tl_json_at(f->nodes, i)->text + strlen(f->store->path), arena, folders,
-                        fresh, err));
+        TL_TRY(add_stops(f, tl_json_at(f->nodes, i)->text + strlen(f->store->path), stops, err));
+    TL_TRY(read_stops(stops, arena, fresh, err));
     for (const tl_json_item *item = old->copies->items;
          item < old->copies->items + old->copies->length; item++)
-        tl_json_append(arena, is_concerned(folders, item->key->text) ? known : all, item->key,
+        tl_json_append(arena, is_concerned(stops, item->key->text) ? known : all, item->key,
                        item->value);
     TL_TRY(tl_arena_check(arena, TL_OK, err));
     update->again = !tl_json_equal(fresh, known);
@@ -94,14 +139,15 @@ static tl_code try_refresh(void *arg, tl_update *update, tl_error *err)
     if (!f->is_group && !tl_streq(format->consolidated_key, format->group_key))
         return tl_kv_exists(f->store, format->group_key, &f->is_group, err);
     if (!old.copies) return TL_OK;
-    tl_table folders = {0};
-    const tl_code rc = replace_copies(f, update, &old, &folders, err);
-    tl_table_clear(&folders, NULL);
+    tl_table stops = {0};
+    const tl_code rc = replace_copies(f, update, &old, &stops, err);
+    tl_table_clear(&stops, free_stop);
     return rc;
 }
 
-static tl_code refresh_folder(folder *f, tl_error *err)
+static tl_code refresh_folder(void *folders, int64_t index, tl_error *err)
 {
+    folder *f = ((folder **)folders)[index];
     tl_update update = {
         .store = f->store, .key = f->format->consolidated_key, .is_repeatable = true};
     tl_code rc = f->nodes->length ? tl_kv_update(&update, try_refresh, f, err) : TL_OK;
@@ -166,10 +212,9 @@ static tl_code add_path(plan *p, const folder *like, const char *path, tl_error 
 }
 
 /* A folder that is no group ends the search, since what lies below it is no member. */
-static tl_code refresh_and_climb(plan *p, folder *f, tl_error *err)
+static tl_code climb(plan *p, const folder *f, tl_error *err)
 {
     folder *parent = NULL;
-    TL_TRY(refresh_folder(f, err));
     if (f->is_group) TL_TRY(find_parent(p, f, &parent, err));
     for (size_t i = 0; parent && i < f->nodes->length; i++)
         if (!tl_streq(tl_json_at(f->nodes, i)->text, f->store->path))
@@ -177,15 +222,23 @@ static tl_code refresh_and_climb(plan *p, folder *f, tl_error *err)
     return tl_arena_check(&p->arena, TL_OK, err);
 }
 
+static tl_code refresh_level(plan *p, size_t depth, tl_error *err)
+{
+    folder **level = tl_arena_array(&p->arena, p->folders.count + 1, sizeof(folder *));
+    int64_t count = 0;
+    if (!level) return tl_no_memory(err);
+    for (const tl_entry *entry = p->folders.oldest; entry; entry = entry->newer)
+        if (entry->value && ((folder *)entry->value)->depth == depth) level[count++] = entry->value;
+    TL_TRY(tl_parallel_for(count, READ_COST, refresh_folder, level, err));
+    for (int64_t i = 0; i < count; i++) TL_TRY(climb(p, level[i], err));
+    return TL_OK;
+}
+
 /* Clears the plan, whose making had the outcome `code`. */
 static tl_code run_plan(plan *p, tl_code code, tl_error *err)
 {
     code = tl_arena_check(&p->arena, code, err);
-    for (size_t depth = p->depth + 1; depth-- > 0;)
-        for (const tl_entry *entry = p->folders.oldest; entry && !code; entry = entry->newer) {
-            folder *f = entry->value;
-            if (f && f->depth == depth) code = refresh_and_climb(p, f, err);
-        }
+    for (size_t depth = p->depth + 1; !code && depth-- > 0;) code = refresh_level(p, depth, err);
     /* The folders that were not reached may be groups that hold the nodes. */
     if (code) tl_consolidated_note_change(NULL, NULL);
     clear_plan(p);
@@ -289,14 +342,19 @@ static tl_code defer(tl_transaction *transaction, folder *node, tl_error *err)
     return rc;
 }
 
-tl_code tl_consolidated_refresh(const tl_kvstore *node, const tl_format *format, tl_error *err)
+tl_code tl_consolidated_refresh(const tl_kvstore *const *nodes, size_t count,
+                                const tl_format *format, tl_error *err)
 {
     if (!format->consolidated_key) return TL_OK;
-    folder own = {.store = node, .format = format, .realm = ""};
     const tl_txn_op *op = tl_txn_op_current();
-    if (op) return defer(op->transaction, &own, err);
     plan p = {0};
-    const tl_code rc = run_plan(&p, add_node(&p, &own, err), err);
+    tl_code rc = TL_OK;
+    for (size_t i = 0; i < count && !rc; i++) {
+        folder node = {.store = nodes[i], .format = format, .realm = ""};
+        rc = op ? defer(op->transaction, &node, err) : add_node(&p, &node, err);
+    }
+    if (op) return rc;
+    rc = run_plan(&p, rc, err);
     return rc ? tl_wrap(err, rc, "The metadata was stored, but a group's copy of it is out of date")
               : TL_OK;
 }

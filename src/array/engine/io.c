@@ -464,8 +464,10 @@ static tl_code write_checked(tl_chunked *driver, tl_description *description,
     if (!rc) rc = tl_recheck_array(driver, bounded, 0, err);
     if (!rc) rc = tl_chunked_join(driver, true, err);
     if (!rc) rc = check_store(&t, err);
-    if (!rc) rc = write_all(&t, err);
-    if (!tl_txn_op_current()) tl_cache_forget(driver);
+    if (!rc) {
+        rc = write_all(&t, err);
+        tl_chunked_note_write(driver, &t.split);
+    }
     if (!rc && !t.op) rc = tl_recheck_array(driver, NULL, 0, err);
     end(&t);
     return rc;

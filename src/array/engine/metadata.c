@@ -36,7 +36,7 @@ static tl_code follow_change(const tl_kvstore *store, const tl_format *format, t
 {
     tl_work *own = tl_work_current(), steady = {.limits = own ? own->limits : (tl_limits){0}};
     tl_work_enter(&steady);
-    const tl_code rc = tl_consolidated_refresh(store, format, err);
+    const tl_code rc = tl_consolidated_refresh(&store, 1, format, err);
     tl_work_enter(own);
     return rc;
 }

@@ -6,6 +6,9 @@
 #include "platform/lock.h"
 #include "platform/os.h"
 
+/* A write to more cells than this ends the cache epoch of the whole array. */
+enum { MOST_NOTED_CELLS = 1 << 16 };
+
 /* An array as a participant in a transaction. It changes under the driver's lock. */
 typedef struct participant {
     tl_participant base;
@@ -14,6 +17,9 @@ typedef struct participant {
     double time;
     uint64_t version; /* Of the metadata's key, when that description was read. */
     atomic_bool has_written;
+    /* If the array has a cache: the cells that were written, unless any may have been. */
+    tl_table cells;
+    bool has_written_anywhere;
 } participant;
 
 static participant *participant_of(tl_chunked *driver)
@@ -87,7 +93,9 @@ static void committed(tl_participant *base, bool succeeded)
     if (g->description && succeeded)
         replace(driver, &driver->description, &driver->checked, g->description, g->time);
     if (g->description) driver->is_outdated = true;
-    if (g->has_written || g->description) tl_cache_forget(driver);
+    if (g->has_written_anywhere || g->description) tl_cache_forget(driver);
+    for (const tl_entry *cell = g->cells.oldest; cell; cell = cell->newer)
+        tl_cache_forget_cell(driver, (const void *)cell->key);
     if (g->description) tl_cache_put_metadata(driver, NULL, 0);
 }
 
@@ -95,6 +103,7 @@ static void destroy(tl_participant *base)
 {
     participant *g = (participant *)base;
     tl_description_release(g->description);
+    tl_table_clear(&g->cells, NULL);
     tl_driver_release(&g->driver->base);
     free(g);
 }
@@ -116,6 +125,37 @@ tl_code tl_chunked_join(tl_chunked *driver, bool writes, tl_error *err)
     }
     if (writes) participant_of(driver)->has_written = true;
     return TL_OK;
+}
+
+static void note_cell(participant *g, const int64_t *cell)
+{
+    tl_lock(g->driver);
+    g->has_written_anywhere |=
+        !cell || g->cells.count >= MOST_NOTED_CELLS ||
+        !tl_table_insert(&g->cells, cell, (size_t)g->driver->base.rank * sizeof *cell);
+    tl_unlock(g->driver);
+}
+
+void tl_chunked_note_write(tl_chunked *driver, const tl_split *cells)
+{
+    if (!driver->cache.pool) return;
+    participant *g = participant_of(driver);
+    if (cells->count > MOST_NOTED_CELLS) {
+        if (g)
+            note_cell(g, NULL);
+        else
+            tl_cache_forget(driver);
+        return;
+    }
+    for (int64_t i = 0; i < cells->count; i++) {
+        int64_t cell[TL_MAX_RANK];
+        tl_selection piece;
+        tl_split_piece(cells, i, cell, &piece);
+        if (g)
+            note_cell(g, cell);
+        else
+            tl_cache_forget_cell(driver, cell);
+    }
 }
 
 tl_code tl_chunked_adopt(tl_chunked *driver, tl_description *description, double time,

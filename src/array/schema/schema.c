@@ -40,23 +40,24 @@ tl_code tl_json_unify(tl_arena *arena, const tl_json *a, const tl_json *b, const
     if (!objects &&
         (a->kind != TL_JSON_ARRAY || b->kind != TL_JSON_ARRAY || a->length != b->length))
         return tl_invalid(err, "%s vs %s", tl_json_show(a).text, tl_json_show(b).text);
-    tl_json *both = objects ? tl_json_edit(arena, a) : tl_json_array(arena);
-    *out = both;
-    for (size_t i = 0; i < b->length; i++) {
-        const char *key = objects ? tl_json_key(b, i) : NULL;
-        const tl_json *entry;
-        tl_code rc = tl_json_unify(arena, key ? tl_json_get(a, key) : tl_json_at(a, i),
-                                   tl_json_at(b, i), &entry, err);
-        if (rc && key) return tl_wrap(err, rc, "Incompatible \"%s\"", key);
-        if (rc && tl_json_at(a, i)->kind != TL_JSON_OBJECT)
-            return tl_invalid(err, "%s vs %s", tl_json_show(a).text, tl_json_show(b).text);
-        if (rc) return rc;
-        if (key)
-            tl_json_set(arena, both, key, entry);
-        else
-            tl_json_push(arena, both, entry);
+    tl_json *both = objects ? tl_json_object(arena) : tl_json_array(arena);
+    tl_json_index in_b = {.of = b};
+    tl_code rc = TL_OK;
+    for (const tl_json_item *item = a->items; !rc && item < a->items + a->length; item++) {
+        const tl_json *other = objects ? tl_json_lookup(&in_b, item->key)
+                                       : b->items[item - a->items].value,
+                      *entry;
+        rc = tl_json_unify(arena, item->value, other, &entry, err);
+        tl_json_append(arena, both, item->key, entry);
+        if (rc && objects)
+            rc = tl_wrap(err, rc, "Incompatible \"%s\"", item->key->text);
+        else if (rc && item->value->kind != TL_JSON_OBJECT)
+            rc = tl_invalid(err, "%s vs %s", tl_json_show(a).text, tl_json_show(b).text);
     }
-    return TL_OK;
+    tl_json_index_clear(&in_b);
+    if (objects) tl_json_set_defaults(arena, both, b);
+    *out = both;
+    return rc;
 }
 
 tl_code tl_schema_set_codec(tl_arena *arena, tl_schema *schema, const tl_json *codec, tl_error *err)

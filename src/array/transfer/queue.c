@@ -1,19 +1,114 @@
-/* The queue of writes. An entry waits for one overlapping entry at a time, the nearest. */
+/* The queue of writes. An entry waits for one overlapping entry at a time, the latest before it.
+ *
+ * To find that quickly whatever the order of the writes, the entries form a treap: a search tree by
+ * their boxes' corners, kept balanced by random priorities. Each node has its subtree's bounds.
+ */
 #include "array/transfer/queue.h"
 
 #include "platform/lock.h"
+#include "util/table.h"
 
-/* Makes the entry wait for the nearest one at or before `from` that it overlaps, if there is one.
- */
-static bool block(tl_queued *entry, tl_queued *from)
+/* ---- The tree ---- */
+
+/* 0 if the entry belongs before the node, and 1 if after it. */
+static int side_of(const tl_queued *entry, const tl_queued *node)
 {
-    for (; from && tl_box_intersects(&from->hull, &entry->box); from = from->earlier) {
-        if (!tl_box_intersects(&from->box, &entry->box)) continue;
-        entry->next_waiter = from->waiters;
-        from->waiters = entry;
-        return true;
+    for (int d = 0; d < entry->box.rank; d++)
+        if (entry->box.origin[d] != node->box.origin[d])
+            return entry->box.origin[d] > node->box.origin[d];
+    return entry->number > node->number;
+}
+
+static bool outranks(const tl_queued *a, const tl_queued *b)
+{
+    return tl_table_hash(&a->number, sizeof a->number) >
+           tl_table_hash(&b->number, sizeof b->number);
+}
+
+static void widen(tl_queued *node, const tl_queued *below)
+{
+    tl_box *a = &node->hull;
+    const tl_box *b = &below->hull;
+    for (int d = 0; d < a->rank; d++) {
+        const int64_t end = tl_max(a->origin[d] + a->shape[d], b->origin[d] + b->shape[d]);
+        a->origin[d] = tl_min(a->origin[d], b->origin[d]);
+        a->shape[d] = end - a->origin[d];
     }
-    return false;
+    if (below->first_number < node->first_number) node->first_number = below->first_number;
+    if (below->last_number > node->last_number) node->last_number = below->last_number;
+}
+
+/* Sets the node's bounds from its children's, and returns it. */
+static tl_queued *summarize(tl_queued *node)
+{
+    node->hull.rank = node->box.rank;
+    for (int d = 0; d < node->box.rank; d++) {
+        node->hull.origin[d] = node->box.origin[d];
+        node->hull.shape[d] = node->box.shape[d];
+    }
+    node->first_number = node->last_number = node->number;
+    for (int side = 0; side < 2; side++)
+        if (node->children[side]) widen(node, node->children[side]);
+    return node;
+}
+
+/* These three return the new root of the subtree. */
+static tl_queued *insert(tl_queued *node, tl_queued *entry)
+{
+    if (!node) return summarize(entry);
+    const int side = side_of(entry, node);
+    tl_queued *child = node->children[side] = insert(node->children[side], entry);
+    if (child != entry || !outranks(child, node)) return summarize(node);
+    node->children[side] = child->children[!side];
+    child->children[!side] = summarize(node);
+    return summarize(child);
+}
+
+static tl_queued *join(tl_queued *before, tl_queued *after)
+{
+    if (!before || !after) return before ? before : after;
+    if (outranks(before, after)) {
+        before->children[1] = join(before->children[1], after);
+        return summarize(before);
+    }
+    after->children[0] = join(before, after->children[0]);
+    return summarize(after);
+}
+
+static tl_queued *erase(tl_queued *node, const tl_queued *entry)
+{
+    if (!node) return NULL; /* The entry is one of the parent process. */
+    if (node == entry) return join(node->children[0], node->children[1]);
+    const int side = side_of(entry, node);
+    node->children[side] = erase(node->children[side], entry);
+    return summarize(node);
+}
+
+/* The latest entry before `entry` that overlaps it: one of the subtree, or else `best`. */
+static tl_queued *find_blocker(tl_queued *node, const tl_queued *entry, tl_queued *best)
+{
+    if (!node || node->first_number >= entry->number ||
+        (best && node->last_number <= best->number) || !tl_box_intersects(&node->hull, &entry->box))
+        return best;
+    if (node->number < entry->number && (!best || node->number > best->number) &&
+        tl_box_intersects(&node->box, &entry->box))
+        best = node;
+    tl_queued *const *children = node->children;
+    const int later =
+        !children[0] || (children[1] && children[1]->last_number > children[0]->last_number);
+    return find_blocker(children[!later], entry, find_blocker(children[later], entry, best));
+}
+
+/* ---- The queue ---- */
+
+/* Makes the entry wait, if there is anything to wait for. */
+static bool block(const tl_write_queue *queue, tl_queued *entry)
+{
+    tl_queued *blocker = find_blocker(queue->root, entry, NULL);
+    if (!blocker) return false;
+    entry->next_waiter = blocker->waiters;
+    blocker->waiters = entry;
+    return true;
 }
 
 static void start(tl_future *future)
@@ -24,19 +119,12 @@ static void start(tl_future *future)
 void tl_queue_enter(tl_write_queue *queue, tl_queued *entry, tl_future *future)
 {
     entry->future = tl_future_retain(future);
-    entry->hull = entry->box;
     tl_lock(queue);
-    if (queue->epoch != tl_process_epoch()) *queue = (tl_write_queue){NULL, tl_process_epoch()};
-    tl_queued *earlier = entry->earlier = queue->last;
-    queue->last = entry;
-    if (earlier) earlier->later = entry;
-    for (int d = 0; earlier && d < entry->box.rank; d++) {
-        const tl_box *a = &earlier->hull, *b = &entry->box;
-        entry->hull.origin[d] = tl_min(a->origin[d], b->origin[d]);
-        entry->hull.shape[d] =
-            tl_max(a->origin[d] + a->shape[d], b->origin[d] + b->shape[d]) - entry->hull.origin[d];
-    }
-    const bool blocked = block(entry, earlier);
+    if (queue->epoch != tl_process_epoch()) queue->root = NULL;
+    queue->epoch = tl_process_epoch();
+    entry->number = queue->entries++;
+    const bool blocked = block(queue, entry);
+    queue->root = insert(queue->root, entry);
     tl_unlock(queue);
     if (!blocked) start(future);
 }
@@ -76,11 +164,10 @@ void tl_queue_leave(tl_write_queue *queue, tl_queued *entry)
     if (!entry->future) return;
     tl_queued *ready = NULL;
     tl_lock(queue);
-    if (entry->earlier) entry->earlier->later = entry->later;
-    *(entry->later ? &entry->later->earlier : &queue->last) = entry->earlier;
+    queue->root = erase(queue->root, entry);
     for (tl_queued *waiter = entry->waiters, *next; waiter; waiter = next) {
         next = waiter->next_waiter;
-        if (block(waiter, entry->earlier)) continue;
+        if (block(queue, waiter)) continue;
         waiter->next_waiter = ready;
         ready = waiter;
     }

@@ -9,19 +9,23 @@
 /* Zero it, and set `box`, `may_merge` and `bytes`. The queue owns the rest. */
 typedef struct tl_queued {
     tl_box box;
-    tl_box hull; /* Holds the boxes of this entry and all before it, to cut searches short. */
     /* This write can be merged into an earlier entry's, which then holds `bytes` more. */
     bool may_merge;
     int64_t bytes;
     tl_future *future;
     struct tl_queued *next_merged;
-    struct tl_queued *earlier, *later;
     struct tl_queued *waiters, *next_waiter;
+    uint64_t number; /* In the order of entry. */
+    /* The entry as a node of the search tree, and the bounds of all in its subtree. */
+    struct tl_queued *children[2];
+    tl_box hull;
+    uint64_t first_number, last_number;
 } tl_queued;
 
 /* A zeroed queue is empty. */
 typedef struct tl_write_queue {
-    tl_queued *last;
+    tl_queued *root;
+    uint64_t entries; /* That it has ever had. */
     unsigned epoch;
 } tl_write_queue;
 

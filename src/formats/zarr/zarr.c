@@ -105,16 +105,19 @@ tl_code tl_zarr_constrain_domain(tl_schema *schema, const int64_t *shape, const 
 tl_code tl_zarr_match_members(tl_arena *arena, const tl_description *description,
                               const tl_json *metadata, const char *const *except, tl_error *err)
 {
-    for (size_t i = 0; i < tl_json_count(metadata); i++) {
+    tl_json_index stored = {.of = description->metadata};
+    tl_code rc = TL_OK;
+    for (size_t i = 0; i < tl_json_count(metadata) && !rc; i++) {
         const char *key = tl_json_key(metadata, i);
-        const tl_json *have = tl_json_get(description->metadata, key),
+        const tl_json *have = tl_json_lookup(&stored, metadata->items[i].key),
                       *wanted = tl_json_at(metadata, i), *both;
         if (tl_name_index(except, key) >= 0) continue;
         if (tl_json_unify(arena, have, wanted, &both, NULL) || !tl_json_equal(both, have))
-            return tl_invalid(err, "Expected \"%s\" of %s but received: %s", key,
-                              tl_json_show(wanted).text, tl_json_show(have).text);
+            rc = tl_invalid(err, "Expected \"%s\" of %s but received: %s", key,
+                            tl_json_show(wanted).text, tl_json_show(have).text);
     }
-    return TL_OK;
+    tl_json_index_clear(&stored);
+    return rc;
 }
 
 const tl_dtype *tl_zarr_vlen_type(const char *codec)

@@ -15,14 +15,6 @@ const tl_generation *tl_mutation_base_generation(const tl_mutation *mutation)
     return &((const rewrite *)mutation)->generation;
 }
 
-/* Names may hold zero bytes, so they are compared as strings of JSON. */
-static const tl_json *member(const tl_json *object, const tl_json *name)
-{
-    for (size_t i = 0; i < tl_json_count(object); i++)
-        if (tl_json_equal(object->items[i].key, name)) return object->items[i].value;
-    return NULL;
-}
-
 static tl_code merge(tl_arena *arena, const tl_json *before, const tl_json *ours,
                      const tl_json *theirs, const char *name, const tl_json **out, tl_error *err)
 {
@@ -35,17 +27,22 @@ static tl_code merge(tl_arena *arena, const tl_json *before, const tl_json *ours
                        "Generation mismatch: another writer has changed %s%s%s meanwhile",
                        name ? "\"" : "", name ? name : "it", name ? "\"" : "");
     tl_json *merged = tl_json_object(arena);
-    for (size_t i = 0; i < theirs->length + ours->length; i++) {
+    tl_json_index in_before = {.of = before}, in_ours = {.of = ours}, in_theirs = {.of = theirs};
+    tl_code rc = TL_OK;
+    for (size_t i = 0; i < theirs->length + ours->length && !rc; i++) {
         const bool is_ours = i >= theirs->length;
         const tl_json *key = is_ours ? ours->items[i - theirs->length].key : theirs->items[i].key;
-        const tl_json *value;
-        if (is_ours && member(theirs, key)) continue;
-        TL_TRY(merge(arena, member(before, key), member(ours, key), member(theirs, key), key->text,
-                     &value, err));
+        const tl_json *value, *their_value = tl_json_lookup(&in_theirs, key);
+        if (is_ours && their_value) continue;
+        rc = merge(arena, tl_json_lookup(&in_before, key), tl_json_lookup(&in_ours, key),
+                   their_value, key->text, &value, err);
         tl_json_append(arena, merged, key, value);
     }
+    tl_json_index_clear(&in_before);
+    tl_json_index_clear(&in_ours);
+    tl_json_index_clear(&in_theirs);
     *out = merged;
-    return TL_OK;
+    return rc;
 }
 
 static tl_code apply(tl_mutation *base, tl_object *old, tl_writer *out, bool *erase, tl_error *err)

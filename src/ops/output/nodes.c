@@ -220,22 +220,22 @@ static tl_code is_in_group(tl_arena *arena, const tl_kvstore *store, const tl_fo
     return TL_OK;
 }
 
-typedef struct announcement {
-    const tl_kvstore *store;
-    const tl_json *nodes;
-    const tl_format *format;
-} announcement;
-
-static tl_code announce_node(void *arg, int64_t index, tl_error *err)
+/* Updates the groups around the store's path with those of the nodes that have this format. */
+static tl_code announce(tl_arena *arena, const tl_kvstore *store, const tl_json *nodes,
+                        const tl_format *format, tl_error *err)
 {
-    const announcement *a = arg;
-    owner o = {.store = a->store};
-    TL_TRY(parse_node(tl_json_at(a->nodes, (size_t)index), &o, err));
-    if (o.format != a->format) return TL_OK;
-    tl_arena arena = {0};
-    tl_code rc = tl_subfolder(&arena, a->store, o.folder, &o.store, err);
-    if (!rc) rc = tl_consolidated_refresh(o.store, o.format, err);
-    return tl_arena_finish(&arena, rc, err);
+    bool is_member;
+    TL_TRY(is_in_group(arena, store, format, &is_member, err));
+    if (!is_member) return TL_OK;
+    const tl_kvstore **stores = tl_arena_array(arena, nodes->length, sizeof(tl_kvstore *));
+    size_t count = 0;
+    if (!stores) return tl_no_memory(err);
+    for (size_t i = 0; i < nodes->length; i++) {
+        owner o = {.store = store};
+        TL_TRY(parse_node(tl_json_at(nodes, i), &o, err));
+        if (o.format == format) TL_TRY(tl_subfolder(arena, store, o.folder, &stores[count++], err));
+    }
+    return tl_consolidated_refresh(stores, count, format, err);
 }
 
 tl_code tl_nodes_announce(const tl_kvstore *store, const tl_json *nodes, tl_error *err)
@@ -246,15 +246,10 @@ tl_code tl_nodes_announce(const tl_kvstore *store, const tl_json *nodes, tl_erro
     for (size_t i = 0; i < tl_json_count(nodes); i++) {
         owner o = {.store = store};
         tl_arena arena = {0};
-        bool is_member;
         TL_TRY(parse_node(tl_json_at(nodes, i), &o, err));
         if (*o.folder || !o.format->consolidated_key || o.format == done) continue;
         done = o.format;
-        TL_TRY(tl_arena_finish(&arena, is_in_group(&arena, store, done, &is_member, err), err));
-        if (!is_member) continue;
-        announcement all = {.store = store, .nodes = nodes, .format = done};
-        TL_TRY(announce_node(&all, (int64_t)i, err));
-        TL_TRY(tl_parallel_for((int64_t)nodes->length, TL_MIB, announce_node, &all, err));
+        TL_TRY(tl_arena_finish(&arena, announce(&arena, store, nodes, done, err), err));
     }
     tl_consolidated_note_change(NULL, NULL);
     return TL_OK;

@@ -27,13 +27,18 @@ static void add_entries(tl_builder *list, const tl_ocdbt_entry *entries, size_t 
     if (end > first) tl_builder_add(list, entries + first, (end - first) * sizeof *entries);
 }
 
-/* Every commit rewrites whole nodes, so they are kept smaller than the default limit allows. */
-static int64_t node_limit(const tl_ocdbt_proposal *proposal)
+/* Every commit rewrites whole nodes, so they are kept smaller than the default limit allows. Where
+ * a node costs no round trip, one that gets few edits is split further, so that a run of small
+ * commits costs the same however many keys there are. */
+static int64_t node_limit(const rewrite *r)
 {
+    enum { BYTES_PER_EDIT = 8 * TL_KIB };
+    const tl_ocdbt_proposal *proposal = r->proposal;
     const int64_t allowed =
         proposal->config.max_node ? proposal->config.max_node : TL_OCDBT_MAX_NODE;
     if (allowed > 8 * TL_MIB) return tl_min(allowed, TL_OCDBT_MAX_NODE);
-    return tl_min(allowed, tl_kv_reaches_remote(proposal->db->data->kv) ? 2 * TL_MIB : TL_MIB / 4);
+    if (tl_kv_reaches_remote(proposal->db->data->kv)) return tl_min(allowed, 2 * TL_MIB);
+    return tl_min(allowed, tl_min(TL_MIB / 4, (1 + (int64_t)r->count) * BYTES_PER_EDIT));
 }
 
 static int64_t weight_of(const tl_ocdbt_entry *entry)
@@ -87,7 +92,7 @@ static tl_code store_nodes(rewrite *r, const tl_builder *list, int height, tl_er
 {
     if (list->failed) return tl_no_memory(err);
     const tl_ocdbt_entries all = entries_in(list, height);
-    const int64_t room = tl_max(node_limit(r->proposal) - NODE_OVERHEAD, 1);
+    const int64_t room = tl_max(node_limit(r) - NODE_OVERHEAD, 1);
     int64_t left = 0;
     for (size_t i = 0; i < all.count; i++) left += weight_of(&all.items[i]);
     for (size_t first = 0, end = 0; first < all.count; first = end) {

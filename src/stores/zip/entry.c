@@ -80,7 +80,7 @@ static tl_code read_whole(const entry_object *self, char *to, tl_error *err)
     return check_crc(self->entry, tl_crc32_continue(0, to, self->entry->size), err);
 }
 
-/* Finds or adds it in one step, so that threads that start together share one. The cache keeps one
+/* Finds or adds it, so that threads that start together share one. The cache keeps one
  * entry of any size, since an array that is a single file opens it again for each piece. */
 static content *share_content(const entry_object *self)
 {
@@ -88,22 +88,15 @@ static content *share_content(const entry_object *self)
     const tl_zip_entry *entry = self->entry;
     tl_lru *cache = &directory->decoded;
     const ptrdiff_t key = entry - directory->entries;
-    tl_lock(cache);
-    tl_entry *slot = tl_table_insert(&cache->table, &key, sizeof key);
-    if (slot && !slot->value && (slot->value = calloc(1, sizeof(content)))) {
-        tl_ref(slot->value);
-        slot->cost =
-            tl_min(entry->size + 256, self->is_read_in_place ? TL_ZIP_TALLY_BYTES : CACHE_BYTES);
-        cache->total += slot->cost;
+    const int64_t cost =
+        tl_min(entry->size + 256, self->is_read_in_place ? TL_ZIP_TALLY_BYTES : CACHE_BYTES);
+    for (;;) {
+        content *found = tl_lru_get(cache, &key, sizeof key);
+        if (found || !(found = calloc(1, sizeof *found))) return found;
+        found->refs = 1;
+        if (tl_lru_swap(cache, &key, sizeof key, NULL, found, cost)) return found;
+        free(found);
     }
-    content *found = slot ? slot->value : NULL;
-    if (found) {
-        tl_ref(&found->refs);
-        tl_table_touch(&cache->table, slot);
-    }
-    tl_unlock(cache);
-    tl_lru_put(cache, "", 0, NULL, 0); /* Only to drop what is over the limit. */
-    return found;
 }
 
 /* Borrowed from the object. */

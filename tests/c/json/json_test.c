@@ -108,12 +108,35 @@ static void objects_are_compared_and_checked(void)
     expect_message("\"shape\"");
 }
 
+static void an_index_follows_an_object_that_grows(void)
+{
+    tl_json *object = tl_json_object(&test_arena), *names = tl_json_array(&test_arena);
+    tl_json_index members = {.of = object}, listed = {.of = names};
+    for (int i = 0; i < 200; i++) {
+        /* The names differ only after a zero byte, and each comes twice. The last counts. */
+        const tl_json *name = tl_json_scalar(&test_arena, TL_JSON_STRING,
+                                             (char[]){0, (char)(i % 100)}, 2),
+                      *value = tl_json_int(&test_arena, i);
+        assert_int_equal(!tl_json_lookup(&members, name), i < 100);
+        assert_int_equal(!tl_json_lookup(&listed, name), i < 100);
+        tl_json_append(&test_arena, object, name, value);
+        tl_json_push(&test_arena, names, name);
+        assert_ptr_equal(tl_json_lookup(&members, name), value);
+    }
+    tl_json_index_clear(&members);
+    tl_json_index_clear(&listed);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        TEST(text_and_order_are_kept),          TEST(malformed_text_is_refused),
-        TEST(depth_and_size_are_limited),       TEST(integers_are_exact),
-        TEST(objects_are_compared_and_checked), TEST(strings_hold_any_bytes),
+        TEST(an_index_follows_an_object_that_grows),
+        TEST(text_and_order_are_kept),
+        TEST(malformed_text_is_refused),
+        TEST(depth_and_size_are_limited),
+        TEST(integers_are_exact),
+        TEST(objects_are_compared_and_checked),
+        TEST(strings_hold_any_bytes),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

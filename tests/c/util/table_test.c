@@ -52,11 +52,27 @@ static void cache_drops_the_least_recently_used(void)
     assert_true(a == 1 && b == 1 && c == 1 && cache.total == 0);
 }
 
+static void the_order_of_use_holds_across_shards(void)
+{
+    enum { KEYS = 200 };
+    tl_refs value = 1;
+    tl_lru cache = {.limit = KEYS, .release = release};
+    for (int key = 0; key < KEYS; key++) tl_lru_put(&cache, &key, sizeof key, &value, 1);
+    let_files_settle(); /* The clock has ticked. */
+    for (int key = 0; key < KEYS; key += 2) release(tl_lru_get(&cache, &key, sizeof key));
+    tl_lru_put(&cache, "large", 5, &value, KEYS / 2);
+    for (int key = 0; key < KEYS; key++)
+        assert_int_equal(tl_lru_swap(&cache, &key, sizeof key, &value, NULL, 0), key % 2 == 0);
+    tl_lru_drop(&cache, NULL, NULL);
+    assert_true(value == 1 && cache.total == 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(table_agrees_with_an_array),
         TEST(cache_drops_the_least_recently_used),
+        TEST(the_order_of_use_holds_across_shards),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -71,6 +71,23 @@ def test_a_separate_pool_for_metadata_spares_its_reads(path):
     assert (first(array), first(array), count("file/read") - before) == (1, 1, 2)
 
 
+@pytest.mark.parametrize("way", ["plain", "queued", "transaction"])
+def test_a_write_leaves_the_other_chunks_cached(path, way):
+    array = create(path, [40, 8], [1, 8], context=pool(tl), recheck_cached=False)
+    expected = ramp(40, 8) + 1
+    array[...] = expected
+    array.read().result()
+    expected[[0, 7]] = 0
+    with tl.Transaction() as transaction:
+        target = array.with_transaction(transaction if way == "transaction" else None)
+        parts = range(8) if way == "queued" else [slice(None)]
+        for write in [target[[0, 7], part].write(0) for part in parts]:
+            write.result()
+    before = count("file/read")
+    assert np.array_equal(array.read().result(), expected)
+    assert count("file/read") - before == 2
+
+
 def test_an_array_that_is_replaced_shows_no_old_chunk(path):
     options = {"context": pool(tl), "recheck_cached": False}
     old = create(path, [4], [4], **options)
