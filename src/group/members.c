@@ -53,7 +53,7 @@ static tl_future *start(request *r, tl_operation operation, tl_code code, tl_err
     tl_transaction *transaction = r->group->transaction;
     if (!tl_arena_check(&r->arena, code, err))
         return (quick ? tl_future_start_here : tl_future_start)(
-            tl_transaction_bind(transaction, tl_future_create(run, free_request, r)));
+            tl_transaction_bind(transaction, tl_future_create_light(run, free_request, r)));
     free_request(r);
     return tl_future_failed(err);
 }

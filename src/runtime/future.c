@@ -151,6 +151,14 @@ tl_future *tl_future_create(tl_operation operation, void (*cleanup)(void *), voi
     return future;
 }
 
+tl_future *tl_future_create_light(tl_operation operation, void (*cleanup)(void *), void *arg)
+{
+    static tl_semaphore room = {.limit = 256 << 20};
+    tl_future *future = tl_future_create(operation, cleanup, arg);
+    if (future != &no_memory) future->task.work.limits.memory = &room;
+    return future;
+}
+
 tl_task *tl_future_task(tl_future *future)
 {
     return future->state == DONE ? NULL : &future->task;

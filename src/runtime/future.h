@@ -13,6 +13,10 @@ typedef tl_code (*tl_operation)(void *arg, tl_future *future, tl_error *err);
  * below do nothing to it. */
 tl_future *tl_future_create(tl_operation operation, void (*cleanup)(void *), void *arg);
 
+/* The same for work on metadata, such as opening, whose store is not known yet. It takes little
+ * memory and may wait long, so it is kept out of the budgets of reads and writes. */
+tl_future *tl_future_create_light(tl_operation operation, void (*cleanup)(void *), void *arg);
+
 /* The task, to set its limits and cost before the work starts. NULL once it is too late. */
 tl_task *tl_future_task(tl_future *future);
 

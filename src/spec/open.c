@@ -117,8 +117,9 @@ tl_future *tl_array_open_async(const char *spec, const tl_open_options *options)
     tl_error err;
     if (!tl_arena_check(&o->arena,
                         prepare(o, spec, options ? options : &(tl_open_options){0}, &err), &err))
-        return tl_future_start(tl_transaction_bind(options ? options->transaction : NULL,
-                                                   tl_future_create(run_open, free_opening, o)));
+        return tl_future_start(
+            tl_transaction_bind(options ? options->transaction : NULL,
+                                tl_future_create_light(run_open, free_opening, o)));
     free_opening(o);
     return tl_future_failed(&err);
 }

@@ -48,6 +48,8 @@ set(of_a_host tl_os_mount_of tl_os_lock tl_os_probe_lock tl_os_time tl_os_wait t
 list(TRANSFORM of_a_host PREPEND LINKER:--wrap=)
 target_link_options(stores_shared_mount_test PRIVATE ${of_a_host})
 
+target_link_options(stores_slow_mount_test PRIVATE LINKER:--wrap=open,--wrap=tl_os_mount_of)
+
 add_test(NAME kv_conformance_registered COMMAND kv_conformance_test table://root/)
 
 add_executable(example_plugins ${PROJECT_SOURCE_DIR}/examples/plugins.c)

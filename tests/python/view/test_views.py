@@ -277,6 +277,44 @@ def test_async_functions_and_functions_that_use_other_arrays(path):
     np.testing.assert_array_equal(asyncio.run(main()), np.tile(EXPECTED, (70, 1)))
 
 
+def test_a_function_may_read_its_own_array():
+    """The chain is longer than the calls that one array usually has under way."""
+
+    async def main():
+        async def read(domain, chunk, parameters):
+            i = domain[0].inclusive_min
+            chunk[...] = i + (await sums[i - 1].read() if i else 0)
+
+        layout = tl.ChunkLayout(chunk_shape=[1])
+        sums = tl.virtual_chunked(read, dtype="int64", shape=[45], chunk_layout=layout)
+        return await asyncio.wait_for(sums[44].read(), 60)
+
+    assert asyncio.run(main()) == sum(range(45))
+
+
+def test_the_functions_of_many_arrays_may_all_wait_before_they_read_a_stored_one(path):
+    stored = create(path, [1 << 20], [1 << 18], dtype="uint8")
+    stored[...] = 3
+    arrays, chunks = 30, 24
+
+    async def main():
+        barrier = asyncio.Barrier(arrays * chunks)
+
+        async def read(domain, chunk, parameters):
+            is_first = await barrier.wait() == 0
+            chunk[...] = (await stored.read()).max() if is_first else await stored[0].read()
+
+        options = {
+            "dtype": "uint8",
+            "shape": [chunks],
+            "chunk_layout": tl.ChunkLayout(chunk_shape=[1]),
+        }
+        reads = [tl.virtual_chunked(read, **options).read() for _ in range(arrays)]
+        return await asyncio.wait_for(asyncio.gather(*reads), 60)
+
+    np.testing.assert_array_equal(asyncio.run(main()), np.full((arrays, chunks), 3))
+
+
 def test_what_a_function_raises_comes_back_as_it_was():
     def read(domain, chunk, parameters):
         raise KeyError("mine")
