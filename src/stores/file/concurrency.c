@@ -7,7 +7,7 @@ static const double SLOW_OPEN_SECONDS = 0.002;
 
 bool tl_file_calls_begin(const tl_file_kv *kv)
 {
-    const bool is_slow = kv->has_met_network || kv->latest_open == TL_SLOW;
+    const bool is_slow = kv->has_met_network || kv->speed == TL_SLOW;
     if (is_slow) tl_blocking_begin();
     return is_slow;
 }
@@ -19,7 +19,7 @@ void tl_file_calls_end(bool is_slow)
 
 tl_code tl_file_check_inline(const tl_file_kv *kv)
 {
-    const bool is_quick = !kv->has_met_network && kv->latest_open == TL_QUICK;
+    const bool is_quick = !kv->has_met_network && kv->speed != TL_UNTIMED && kv->speed != TL_SLOW;
     return is_quick || tl_work_may_wait() ? TL_OK : TL_WOULD_BLOCK;
 }
 
@@ -28,8 +28,10 @@ int tl_file_open_timed(tl_file_kv *kv, const char *path, int flags, int *fd)
     const double start = tl_os_monotonic();
     const int cause = tl_os_open(path, flags, fd);
     const bool is_slow = tl_os_monotonic() - start > SLOW_OPEN_SECONDS;
-    if (kv->latest_open != (is_slow ? TL_SLOW : TL_QUICK))
-        kv->latest_open = is_slow ? TL_SLOW : TL_QUICK;
+    if (is_slow)
+        kv->speed = kv->speed == TL_QUICK ? TL_SLOW_ONCE : TL_SLOW;
+    else if (kv->speed != TL_QUICK)
+        kv->speed = TL_QUICK;
     return cause;
 }
 

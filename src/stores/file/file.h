@@ -41,7 +41,8 @@ typedef struct tl_file_kv {
     atomic_bool has_mappings;
     atomic_bool has_met_stale_mount; /* One on which open() does not revalidate. */
     atomic_bool has_met_network;     /* Any mount that is not local. */
-    _Atomic enum { TL_UNTIMED, TL_QUICK, TL_SLOW } latest_open;
+    /* By the latest opens. One slow one after a quick one may be a busy machine's doing. */
+    _Atomic enum { TL_UNTIMED, TL_QUICK, TL_SLOW_ONCE, TL_SLOW } speed;
 } tl_file_kv;
 
 /* The file's absolute path, with room left for a private suffix. */

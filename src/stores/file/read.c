@@ -247,7 +247,7 @@ static tl_code make_object(tl_file_kv *kv, const opened *from, const char *mappe
                                    .modified = 1e-9 * (double)status.modified},
                           .kv = kv,
                           .fd = fd,
-                          .is_slow = !from->mount.is_local || kv->latest_open == TL_SLOW};
+                          .is_slow = !from->mount.is_local || kv->speed == TL_SLOW};
     if (mapped_as && from->mount.is_local) try_to_map(kv, mapped_as, file);
     *out = &file->base;
     return TL_OK;
@@ -286,7 +286,7 @@ static tl_code open_key(tl_file_kv *kv, const char *key, tl_access access, tl_ob
         bool found = false;
         if (!plain) TL_TRY(open_staged(kv, path.text, &found, out, err));
         if (found) return *out || !links ? TL_OK : dangling(err);
-        *out = map && !links && kv->latest_open == TL_QUICK ? find_mapping(path.text) : NULL;
+        *out = map && !links && kv->speed != TL_SLOW ? find_mapping(path.text) : NULL;
         if (*out) return TL_OK;
         opened file;
         int cause = open_file(kv, path.text, READING | TL_OS_NO_FOLLOW, &file);

@@ -151,8 +151,14 @@ static void *run_racer(void *arg)
     tl_work work = {.no_wait = r->no_wait};
     tl_work_enter(r->no_wait ? &work : NULL);
     for (int done = 0; done < ROUNDS && !r->code;) {
-        const tl_code rc = r->round(r);
+        tl_code rc = r->round(r);
         done += !rc;
+        /* As the pool would. Such a round does not count. */
+        if (rc == TL_WOULD_BLOCK) {
+            work.no_wait = false;
+            rc = r->round(r);
+            work.no_wait = true;
+        }
         r->code = rc == TL_ABORTED || rc == TL_WOULD_BLOCK ? TL_OK : rc;
     }
     tl_work_enter(NULL);
