@@ -9,7 +9,7 @@ import pytest
 import tensorlith as tl
 from manual import LIBRARY
 from mocks import Hub, Reply
-from support import ROOT
+from support import ROOT, create, ramp
 
 VALUES = {"empty": b"", "a/b": b"12345", "a/c d": bytes(3000)}
 SIZES = {key: len(value) for key, value in VALUES.items()}
@@ -62,3 +62,12 @@ def test_the_hub_is_asked_for_no_file(tmp_path, sizes_in):
     with Hub(tmp_path) as hub:
         assert sizes_in("hf://owner/repo/", HF_ENDPOINT=hub.url) == SIZES
         assert [request.path for request in hub.log if "/resolve/" in request.path] == []
+
+
+def test_a_copy_from_the_hub_asks_for_each_chunk_once(tmp_path):
+    create(tmp_path / "hub/a", [24, 8], [1, 8])[...] = ramp(24, 8)
+    with Hub(tmp_path / "hub") as hub:
+        store = {"driver": "hf", "repo": "owner/repo", "endpoint": hub.url, "path": "a/"}
+        tl.copy({"driver": "zarr3", "kvstore": store}, tmp_path / "b")
+        assert sum("/resolve/" in r.path and "/c/" in r.path for r in hub.log) == 24
+    assert tl.diff(tmp_path / "hub/a", tmp_path / "b")["equal"]
