@@ -174,12 +174,16 @@ tl_code tl_transport_start(tl_transfer *t, tl_error *err)
 /* A caller may free its transfer once that has ended, and its exchange once all are counted. */
 static void give_back(tl_list *transfers)
 {
-    for (tl_link *link; (link = tl_list_pop(transfers));) {
-        tl_transfer *t = tl_transfer_of(link);
-        _Atomic uint32_t *ended = &t->exchange->ended;
-        t->has_ended = true;
-        ++*ended;
-        tl_wake_all(ended);
+    while (transfers->first) {
+        _Atomic uint32_t *counts[TL_OS_MOST_READY];
+        int count = 0;
+        for (; count < TL_OS_MOST_READY && transfers->first; count++) {
+            tl_transfer *t = tl_transfer_of(tl_list_pop(transfers));
+            counts[count] = &t->exchange->ended;
+            t->has_ended = true;
+            ++*counts[count];
+        }
+        tl_wake_each(counts, count);
     }
 }
 

@@ -170,23 +170,33 @@ void tl_wait(_Atomic uint32_t *word, uint32_t expected, double seconds)
     b->threads--;
 }
 
-void tl_wake_all(_Atomic uint32_t *word)
+static void end_waits(_Atomic uint32_t *word, tl_list *woken)
 {
     assert(!tl_holds_lock() && "waking takes stripe locks");
     bucket *b = bucket_of(word);
     if (b->threads) tl_os_wake_all(word);
     if (!b->fibers) return;
-    tl_list woken = {0};
     tl_lock(b);
     for (tl_link *link = b->waiters.first, *next; link; link = next) {
         next = link->next;
         waiter *w = TL_CONTAINER_OF(link, waiter, link);
         if (w->word != word) continue;
         unlist(b, w);
-        tl_fiber_wake(w->fiber, &woken);
+        tl_fiber_wake(w->fiber, woken);
     }
     tl_unlock(b);
+}
+
+void tl_wake_each(_Atomic uint32_t *const *words, int count)
+{
+    tl_list woken = {0};
+    for (int i = 0; i < count; i++) end_waits(words[i], &woken);
     tl_fiber_schedule(woken);
+}
+
+void tl_wake_all(_Atomic uint32_t *word)
+{
+    tl_wake_each(&word, 1);
 }
 
 tl_code tl_work_sleep(double seconds, tl_error *err)

@@ -15,6 +15,9 @@ void tl_wait(_Atomic uint32_t *word, uint32_t expected, double seconds);
  * stripe lock. It does not read the word, which a waiter may therefore have freed already. */
 void tl_wake_all(_Atomic uint32_t *word);
 
+/* The same for several words. A thread is then called once for all their waiters. */
+void tl_wake_each(_Atomic uint32_t *const *words, int count);
+
 /* Sleeps, then checks for cancellation. */
 tl_code tl_work_sleep(double seconds, tl_error *err);
 
