@@ -1,6 +1,21 @@
 /* What container formats share. */
 #include "formats/container.h"
 
+tl_code tl_container_describe(const tl_container *container, const char *path,
+                              tl_container_member *out, tl_error *err)
+{
+    const tl_container_ops *ops = container->format->container;
+    tl_arena *arena = &out->description->arena;
+    tl_code rc = ops->find(container, path, out, err);
+    if (!rc && out->kind == TL_ARRAY_NODE && ops->attributes) {
+        const tl_json *attributes = NULL;
+        rc = ops->attributes(container, arena, path, &attributes, err);
+        if (!rc && attributes)
+            out->description->attributes = tl_json_copy(arena, attributes, false);
+    }
+    return tl_arena_check(arena, rc, err);
+}
+
 tl_code tl_container_load(tl_description *description, tl_object *file, tl_error *err)
 {
     const tl_format *format = description->format;
@@ -10,7 +25,7 @@ tl_code tl_container_load(tl_description *description, tl_object *file, tl_error
                                                 tl_json_get(description->spec, format->url_member));
     tl_code rc =
         tl_arena_check(&container.arena, format->container->parse(&container, file, err), err);
-    if (!rc) rc = format->container->find(&container, path, &member, err);
+    if (!rc) rc = tl_container_describe(&container, path, &member, err);
     if (!rc && member.kind != TL_ARRAY_NODE)
         rc = tl_fail(err, TL_NOT_FOUND, "It has no %s %s", format->url_member,
                      tl_tensor_name_show(path).text);

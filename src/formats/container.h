@@ -53,7 +53,8 @@ typedef struct tl_container_ops {
                     tl_key_list *out, tl_error *err);
     tl_code (*find)(const tl_container *container, const char *path, tl_container_member *out,
                     tl_error *err);
-    /* Optional. Replaces the empty object `*out`, for the member at `path`, or with "" the root. */
+    /* Optional. Sets `*out` to an object, if the member at `path`, or with "" the root, has
+     * attributes. Those of an array are asked for when it is opened. */
     tl_code (*attributes)(const tl_container *container, tl_arena *arena, const char *path,
                           const tl_json **out, tl_error *err);
 } tl_container_ops;
@@ -66,6 +67,10 @@ typedef struct tl_container_ops {
 /* The `load` of a format that has `parse`, and whose `find` does not use the container's store. It
  * is called when an open array looks at its file again. */
 tl_code tl_container_load(tl_description *description, tl_object *file, tl_error *err);
+
+/* Calls `find`, and adds an array's attributes to its description. */
+tl_code tl_container_describe(const tl_container *container, const char *path,
+                              tl_container_member *out, tl_error *err);
 
 /* Calls `attributes`, if there is one. */
 tl_code tl_container_attributes(const tl_container *container, tl_arena *arena, const char *path,

@@ -16,7 +16,7 @@ tl_code tl_plain_no_codec(tl_arena *arena, const tl_json *codec, const tl_json *
 tl_code tl_plain_constrain(tl_arena *arena, const tl_json *spec, tl_schema *schema, tl_error *err);
 
 /* Fills in a description, but for its codec. `like` has the type, and the shape of a chunk.
- * `header` says what `info` should show, and what must not change under an open handle. */
+ * `header` is the "metadata" in the report of `info`, and must not change under an open handle. */
 tl_code tl_plain_describe(tl_description *description, const tl_json *header, const tl_codec *like,
                           const int64_t *shape, tl_error *err);
 

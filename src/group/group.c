@@ -202,6 +202,27 @@ static void release_group(void *group)
     tl_group_release(group);
 }
 
+/* Takes the path of a container's subgroup out of the spec's members, and gives its folder. */
+static tl_code take_subgroup(tl_arena *arena, const tl_group *root, tl_json *members,
+                             const char **folder, tl_error *err)
+{
+    const tl_container *container = root->catalog->container;
+    const tl_json *given = container ? tl_json_get(members, container->format->url_member) : NULL;
+    *folder = "";
+    if (!given) return TL_OK;
+    tl_json_set(arena, members, container->format->url_member, NULL);
+    const char *name = tl_tensor_name_from_json(arena, given);
+    const char *path = tl_arena_text(arena, name, strlen(name) - tl_ends_with(name, "/"));
+    if (!*path) return TL_OK;
+    tl_node_kind kind;
+    tl_array *array;
+    TL_TRY(tl_container_find(arena, container, path, members, root->context, &kind, &array, err));
+    *folder = tl_arena_printf(arena, "%s/", path);
+    if (kind == TL_GROUP_NODE) return TL_OK;
+    return tl_fail(err, kind ? TL_FAILED_PRECONDITION : TL_NOT_FOUND, "There is no group %s in %s",
+                   tl_tensor_name_show(path).text, tl_kv_show(container->store, "").text);
+}
+
 static tl_code open_root(opening *o, tl_future *future, tl_error *err)
 {
     tl_arena *arena = &o->arena;
@@ -216,7 +237,9 @@ static tl_code open_root(opening *o, tl_future *future, tl_error *err)
     if (!root.catalog) TL_TRY(find_catalog(o, &root.catalog, err));
     root.flags = o->flags & ~(unsigned)TL_CREATE;
     root.transaction = tl_txn_op_current() ? tl_txn_op_current()->transaction : NULL;
-    TL_TRY(tl_group_at(&root, "", &group, err));
+    const char *folder;
+    TL_TRY(take_subgroup(arena, &root, members, &folder, err));
+    TL_TRY(tl_group_at(&root, folder, &group, err));
     tl_future_set_value(future, TL_RESULT_GROUP, group, release_group);
     return TL_OK;
 }
@@ -244,7 +267,7 @@ static tl_code prepare(opening *o, const char *text, const tl_open_options *opti
                           spec->format ? spec->format->name : spec->kind->name);
     if (!tl_json_get(spec->members, "kvstore"))
         return tl_invalid(err, "\"kvstore\" must be specified");
-    if (spec->format && spec->format->container &&
+    if (spec->format && spec->format->container && !spec->format->container->has_groups &&
         tl_json_get(spec->members, spec->format->url_member))
         return tl_invalid(err, "The spec of a group names no %s", spec->format->url_member);
     if (tl_json_get(spec->members, "metadata") || spec->schema.dtype || spec->schema.rank >= 0)

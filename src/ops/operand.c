@@ -6,7 +6,7 @@
  */
 #include "ops/operand.h"
 
-#include "spec/spec.h"
+#include "group/group.h"
 
 typedef struct tl_stored_part {
     struct tl_stored_part *next;
@@ -130,6 +130,10 @@ static tl_code reopen_group(const opening *o, const tl_group *group, tl_member *
     TL_TRY(adopt_spec(o, text, bound, &store, err));
     tl_json_set_str(o->arena, spec, "driver", tl_group_driver(group));
     tl_json_set(o->arena, spec, "kvstore", store);
+    /* The store of a container's subgroup is that of the whole file. */
+    if (group->catalog->container && *group->folder)
+        tl_json_set(o->arena, spec, group->catalog->format->url_member,
+                    tl_tensor_name_to_json(o->arena, group->folder));
     return open_spec(o, tl_json_spell(o->arena, spec), bound, 0, out, err);
 }
 

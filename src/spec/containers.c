@@ -90,8 +90,7 @@ static tl_code open_member(tl_arena *arena, const tl_container *container, const
     *out = NULL;
     TL_TRY(tl_description_blank(arena, format, request.spec, &member.description, err));
     member.description->generation = container->generation;
-    tl_code rc = format->container->find(container, path, &member, err);
-    rc = tl_arena_check(&member.description->arena, rc, err);
+    const tl_code rc = tl_container_describe(container, path, &member, err);
     /* Once `find` has said that it is an array, a failure is in the array's own header. */
     if (rc && member.kind == TL_ARRAY_NODE)
         return tl_kv_wrap(

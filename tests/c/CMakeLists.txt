@@ -49,6 +49,7 @@ list(TRANSFORM of_a_host PREPEND LINKER:--wrap=)
 target_link_options(stores_shared_mount_test PRIVATE ${of_a_host})
 
 target_link_options(stores_slow_mount_test PRIVATE LINKER:--wrap=open,--wrap=tl_os_mount_of)
+target_link_options(group_container_test PRIVATE LINKER:--wrap=tl_npy_format)
 
 add_test(NAME kv_conformance_registered COMMAND kv_conformance_test table://root/)
 

@@ -126,7 +126,7 @@ typedef struct request {
     tl_attribute_change change;
 } request;
 
-/* A cast or a downsampling has the attributes of its base. NULL if there can be none. */
+/* A cast or a downsampling has the attributes of its base. NULL if that is not stored. */
 static tl_code find_holder(request *r, tl_chunked **out, tl_error *err)
 {
     tl_array *array = r->array;
@@ -135,7 +135,6 @@ static tl_code find_holder(request *r, tl_chunked **out, tl_error *err)
         if (array) TL_TRY(tl_array_keep(&r->arena, TL_OK, &array, err));
     }
     *out = array ? (tl_chunked *)array->driver : NULL;
-    if (*out && !tl_attributes_key((*out)->format)) *out = NULL;
     return TL_OK;
 }
 
@@ -145,7 +144,11 @@ static tl_code run_read(void *arg, tl_future *future, tl_error *err)
     tl_chunked *driver;
     const tl_json *value = tl_json_literal(&r->arena, "{}");
     TL_TRY(tl_arena_check(&r->arena, find_holder(r, &driver, err), err));
-    if (driver) {
+    if (driver && !tl_attributes_key(driver->format)) {
+        tl_description *description = tl_chunked_current(driver);
+        TL_TRY(tl_arena_adopt(&r->arena, description, tl_description_release, err));
+        if (description->attributes) value = description->attributes;
+    } else if (driver) {
         const tl_kvstore *node = driver->base.kvstore;
         const char *key = tl_attributes_key(driver->format);
         TL_TRY(tl_kv_get_json(&r->arena, node, key, &value, NULL, err));
@@ -162,7 +165,7 @@ static tl_code run_update(void *arg, tl_future *future, tl_error *err)
     tl_description *description;
     const tl_json *attributes;
     TL_TRY(find_holder(r, &driver, err));
-    if (!driver)
+    if (!driver || !tl_attributes_key(driver->format))
         return tl_fail(err, TL_UNIMPLEMENTED, "The \"%s\" driver has no attributes",
                        r->array->driver->name);
     TL_TRY(tl_array_require(r->array, TL_WRITE, err));

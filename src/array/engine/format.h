@@ -28,6 +28,7 @@ typedef struct tl_description {
     bool fill_is_marker;     /* The fill value is a raster's "no data". */
     const char *prefix;      /* With which every chunk's key starts. */
     char separator;
+    const tl_json *attributes;            /* Optional. Those of an array in a container. */
     struct tl_alternatives *alternatives; /* Optional. See alternatives.h. */
 } tl_description;
 

@@ -86,9 +86,10 @@ static tl_code refuse_group(tl_arena *arena, tl_member root, tl_error *err)
     const char *names = tl_builder_keep(&s.names, arena);
     const tl_format *format =
         tl_group_is_assembled(root.group) ? NULL : root.group->catalog->format;
-    const char *hint = s.count && format && format->container
-                           ? tl_arena_printf(arena, ", as in 'PATH|%s:NAME'", format->scheme)
-                           : "";
+    const char *hint =
+        s.count && format && format->container
+            ? tl_arena_printf(arena, ", as in 'PATH|%s:%sNAME'", format->scheme, root.group->folder)
+            : "";
     return tl_fail(err, TL_FAILED_PRECONDITION, "%s is a group, not an array%s%s",
                    tl_group_show(root.group).text, names, hint);
 }

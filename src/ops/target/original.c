@@ -34,7 +34,8 @@ static tl_code read_attributes(tl_arena *arena, tl_original *o, tl_error *err)
 {
     const tl_format *format = o->stored->format;
     const tl_json *value = o->stored->stored, *attributes;
-    if (!tl_attributes_key(format)) return TL_OK;
+    if (o->stored->attributes) o->attributes = tl_json_edit(arena, o->stored->attributes);
+    if (!tl_attributes_key(format)) return tl_arena_check(arena, TL_OK, err);
     if (format->attributes_key)
         TL_TRY(tl_kv_get_json(arena, o->array->driver->kvstore, format->attributes_key, &value,
                               NULL, err));

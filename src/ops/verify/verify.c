@@ -33,8 +33,9 @@ static tl_code find_stored(tl_arena *arena, tl_array **array, tl_error *err)
         const char *driver = tl_array_driver(*array);
         TL_TRY(tl_array_keep(arena, tl_array_base(*array, array, err), array, err));
         if (!*array)
-            return tl_invalid(err, "Only a stored array can be verified, and this is a \"%s\" one",
-                              driver);
+            return tl_invalid(
+                err, "Only a stored array can be verified, and this one has the \"%s\" driver",
+                driver);
     }
     return TL_OK;
 }

@@ -5,6 +5,7 @@
 #include "group/group.h"
 #include "runtime/future.h"
 #include "spec/containers.h"
+#include "tensorlith/tensorlith.h"
 
 /* This format reads a safetensors file whose one tensor is "a/b" as the array "b" in the group "a".
  * The attributes of a member are its path. */
@@ -57,8 +58,15 @@ static const tl_container_ops ops = {.noun = "nested file",
                                      .find = find,
                                      .attributes = attributes};
 
-static const tl_format format = {TL_CONTAINER_FORMAT("nested", "tensor", &ops),
-                                 .load = tl_container_load, .locate = tl_plain_locate_flat};
+static bool recognizes(tl_bytes head)
+{
+    return false;
+}
+
+/* The linker puts it in the registry, in the place of another format. */
+const tl_format nested_format __asm__("__wrap_tl_npy_format") = {
+    TL_CONTAINER_FORMAT("nested", "tensor", &ops), .recognizes = recognizes,
+    .load = tl_container_load, .locate = tl_plain_locate_flat};
 
 static void release_future(void *future)
 {
@@ -87,7 +95,7 @@ static void groups_nest(void)
     const tl_kvstore *file = the_file();
     tl_container *container;
     tl_group parent = {.context = file->kv->context, .flags = TL_READ}, *root;
-    OK(tl_container_open(&test_arena, &format, file, true, &container, ERR));
+    OK(tl_container_open(&test_arena, &nested_format, file, true, &container, ERR));
     OK(tl_catalog_of_container(container, &parent.catalog, ERR));
     OK(tl_group_at(&parent, "", &root, ERR));
     tl_catalog_release(parent.catalog);
@@ -114,12 +122,47 @@ static void groups_nest(void)
 static void a_subgroup_is_no_array(void)
 {
     tl_array *array;
-    const tl_chunked_request request = {.format = &format,
+    const tl_chunked_request request = {.format = &nested_format,
                                         .spec = tl_json_literal(&test_arena, "{\"tensor\":\"a\"}"),
                                         .kvstore = the_file(),
                                         .flags = TL_READ | TL_OPEN};
     EXPECT(TL_FAILED_PRECONDITION, tl_open_contained(&test_arena, &request, &array, ERR));
     expect_message("name one of its tensors: \"a/b\"");
+}
+
+static const char *url_of(const char *member)
+{
+    return text("%s/one.safetensors|nested:%s", test_folder, member);
+}
+
+static void a_url_names_a_subgroup(void)
+{
+    tl_group *group;
+    write_sharded_model();
+    for (const char *const *name = TL_NAMES("a", "a/"); *name; name++) {
+        OK(tl_group_open(url_of(*name), NULL, &group, ERR));
+        assert_string_equal(((const tl_key_list *)value_of(tl_group_list_async(group)))->keys[0],
+                            "b");
+        tl_group_release(group);
+    }
+    EXPECT(TL_FAILED_PRECONDITION, tl_group_open(url_of("a/b"), NULL, &group, ERR));
+    EXPECT(TL_NOT_FOUND, tl_group_open(url_of("c"), NULL, &group, ERR));
+    expect_message("There is no group \"c\"");
+}
+
+static void an_open_subgroup_is_copied_alone_with_its_attributes(void)
+{
+    tl_group *root, *copy;
+    write_sharded_model();
+    const char *target = text("%s/subgroup.zarr", test_folder);
+    OK(tl_group_open(url_of(""), NULL, &root, ERR));
+    const tl_member *a = value_of(tl_group_find_async(root, "a"));
+    OK(tl_await(tl_copy_from_async(&(tl_operand){.group = a->group}, target, NULL, NULL), ERR));
+    OK(tl_group_open(target, NULL, &copy, ERR));
+    assert_string_equal(value_of(tl_group_attributes_async(copy, NULL)), text("{'path':'a'}"));
+    assert_string_equal(value_of(tl_group_attributes_async(copy, "b")), text("{'path':'a/b'}"));
+    tl_group_release(copy);
+    tl_group_release(root);
 }
 
 static void safe_mode_refuses_a_new_format(void)
@@ -128,18 +171,18 @@ static void safe_mode_refuses_a_new_format(void)
     tl_kvstore *file = the_file();
     file->kv->safe = true;
     EXPECT(TL_PERMISSION_DENIED,
-           tl_container_open(&test_arena, &format, file, true, &container, ERR));
+           tl_container_open(&test_arena, &nested_format, file, true, &container, ERR));
 }
 
 static void a_member_is_loaded_again_from_its_file(void)
 {
     const tl_kvstore *file = the_file();
     tl_description *found;
-    OK(tl_description_load(&test_arena, file, &format,
+    OK(tl_description_load(&test_arena, file, &nested_format,
                            tl_json_literal(&test_arena, "{\"tensor\":\"a/b\"}"), &found, ERR));
     assert_int_equal(found->schema.domain[1].upper, 2);
     EXPECT(TL_NOT_FOUND,
-           tl_description_load(&test_arena, file, &format,
+           tl_description_load(&test_arena, file, &nested_format,
                                tl_json_literal(&test_arena, "{\"tensor\":\"a\"}"), &found, ERR));
     expect_message("It has no tensor \"a\"");
 }
@@ -149,7 +192,7 @@ static void an_array_must_lie_within_its_file(void)
     const tl_kvstore *file = the_file();
     tl_container *container;
     tl_array *array;
-    OK(tl_container_open(&test_arena, &format, file, true, &container, ERR));
+    OK(tl_container_open(&test_arena, &nested_format, file, true, &container, ERR));
     shift = 1;
     const tl_code rc = tl_container_find(&test_arena, container, "a/b", NULL, file->kv->context,
                                          &(tl_node_kind){TL_NO_NODE}, &array, ERR);
@@ -160,8 +203,12 @@ static void an_array_must_lie_within_its_file(void)
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {
-        TEST(groups_nest), TEST(a_subgroup_is_no_array), TEST(safe_mode_refuses_a_new_format),
-        TEST(a_member_is_loaded_again_from_its_file), TEST(an_array_must_lie_within_its_file)};
+    const struct CMUnitTest tests[] = {TEST(groups_nest),
+                                       TEST(a_url_names_a_subgroup),
+                                       TEST(an_open_subgroup_is_copied_alone_with_its_attributes),
+                                       TEST(a_subgroup_is_no_array),
+                                       TEST(safe_mode_refuses_a_new_format),
+                                       TEST(a_member_is_loaded_again_from_its_file),
+                                       TEST(an_array_must_lie_within_its_file)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
