@@ -103,14 +103,15 @@ static tl_code admit_array(tl_job_source *source, tl_arena *arena, const tl_node
                            tl_error *err)
 {
     tl_array *array = node->member.array;
-    tl_entry *tensor = tl_table_find(&source->tensors, node->name, strlen(node->name));
-    if (tensor && array) tensor->value = tensor;
     while (array && array->driver->ops != &tl_chunked_ops)
         TL_TRY(tl_array_keep(arena, tl_array_base(array, &array, err), &array, err));
-    if (!array) return TL_OK;
-    tl_chunked *driver = (tl_chunked *)array->driver;
-    if (!*node->name && driver->format == tl_default_format)
+    tl_chunked *driver = array ? (tl_chunked *)array->driver : NULL;
+    /* This may find that the root itself is a tensor. */
+    if (driver && !*node->name && driver->format == tl_default_format)
         TL_TRY(find_enclosing(source, arena, driver->base.kvstore, err));
+    tl_entry *tensor = tl_table_find(&source->tensors, node->name, strlen(node->name));
+    if (tensor && node->member.array) tensor->value = tensor;
+    if (!driver) return TL_OK;
     /* The job has the driver to itself. After one look the metadata is in its read set. */
     TL_TRY(tl_recheck_array(driver, NULL, 0, err));
     driver->recheck.is_on = false;
