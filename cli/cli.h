@@ -92,7 +92,7 @@ const option *option_at(const command *c, int index);
 
 /* ---- arguments.c ---- */
 
-enum { MOST_OPERANDS = 2, MOST_OPTIONS = 24 };
+enum { MOST_OPERANDS = 2, MOST_OPTIONS = 28 };
 
 struct call {
     const command *command;

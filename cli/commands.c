@@ -31,6 +31,8 @@ const option common_options[] = {
      .is_own = true},
     {"context", TEXT, "JSON", "Resources such as limits and credentials, as JSON or @FILE",
      .is_own = true},
+    {"cache", TEXT, "FOLDER", "Keep what is read from remote stores there, for later runs",
+     .is_own = true},
     {"help", FLAG, NULL, "Describe the command", .letter = 'h', .is_own = true},
     {0}};
 

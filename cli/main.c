@@ -50,6 +50,25 @@ static int run_job(call *c)
     return status;
 }
 
+/* Puts a context with a disk cache in front of any that was given. */
+static tl_code add_cache(call *c, const char *folder, tl_error *err)
+{
+    char *text = NULL;
+    size_t size;
+    FILE *json = open_memstream(&text, &size);
+    if (!json) return TL_RESOURCE_EXHAUSTED;
+    fputs("{\"disk_cache\":{\"path\":", json);
+    put_quoted(json, folder);
+    fputs("}}", json);
+    tl_context *given = c->context;
+    c->context = NULL;
+    const tl_code rc =
+        fclose(json) ? TL_RESOURCE_EXHAUSTED : tl_context_create(text, given, &c->context, err);
+    tl_context_release(given);
+    free(text);
+    return rc;
+}
+
 static int prepare_and_run(call *c)
 {
     char *files[MOST_OPERANDS] = {0}, *context_file = NULL, *options = options_json(c, NULL);
@@ -63,6 +82,7 @@ static int prepare_and_run(call *c)
     if (!rc && context) rc = read_spec_file(context, false, &context_file, &err);
     if (!rc && context)
         rc = tl_context_create(context_file ? context_file : context, NULL, &c->context, &err);
+    if (!rc && value_of(c, "cache")) rc = add_cache(c, value_of(c, "cache"), &err);
     c->options = options;
     const int status = rc ? complain(c, &err) : run_job(c);
     tl_context_release(c->context);

@@ -8,12 +8,14 @@
 #include "kv/commit.h"
 #include "kv/read_set.h"
 #include "kv/safe.h"
+#include "kv/staleness.h"
 #include "kv/txn/transaction.h"
 #include "util/log.h"
 
 static const char digits[] = "0123456789abcdef";
 
 const tl_generation tl_no_value = {1, {2}};
+const char tl_staleness_key;
 
 tl_generation tl_generation_of(const uint64_t *numbers, int count)
 {
@@ -102,7 +104,10 @@ static tl_code keep_bases(tl_kv *kv, const tl_kvstore *const *bases, size_t coun
     if (!count) return TL_OK;
     const tl_kvstore **kept = tl_arena_array(&kv->arena, count, sizeof(tl_kvstore *));
     if (!kept) return tl_no_memory(err);
-    for (size_t i = 0; i < count; i++) TL_TRY(tl_kvstore_keep(&kv->arena, kept[i] = bases[i], err));
+    for (size_t i = 0; i < count; i++) {
+        TL_TRY(tl_kvstore_keep(&kv->arena, kept[i] = bases[i], err));
+        kv->has_disk_cache |= bases[i]->kv->has_disk_cache;
+    }
     kv->bases = kept;
     kv->base_count = count;
     return TL_OK;
@@ -433,6 +438,8 @@ tl_code tl_kv_erase_batch(const tl_kvstore *store, const char *const *keys, int 
     const tl_code rc = valid == count && !arena.failed
                            ? store->kv->ops->erase_batch(store->kv, joined, count, done, err)
                            : TL_OK;
+    for (int i = 0; i < valid && !arena.failed && store->kv->ops->forget; i++)
+        store->kv->ops->forget(store->kv, joined[i]);
     if (*done) tl_count(store->kv->ops->metrics, TL_WRITES, count);
     return tl_arena_finish(&arena, rc, err);
 }

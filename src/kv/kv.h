@@ -273,7 +273,8 @@ typedef struct tl_kv {
      * `spec` have no "context". */
     const tl_kvstore *const *bases;
     size_t base_count;
-    bool safe; /* See safe.h. */
+    bool safe;           /* See safe.h. */
+    bool has_disk_cache; /* It or one of its bases. See staleness.h. */
     const struct tl_fence *fence;
     struct tl_read_set *read_set; /* See read_set.h. May be NULL. */
 } tl_kv;
@@ -338,6 +339,8 @@ typedef struct tl_kv_ops {
     tl_code (*erase_batch)(tl_kv *kv, const char *const *keys, int count, bool *done,
                            tl_error *err);
     int erase_batch_size;
+    /* Optional. Is told of each key that was given to `erase_batch`. */
+    void (*forget)(tl_kv *kv, const char *key);
     /* Optional. Whether a writer that is given a whole object of `source` need not read it. */
     bool (*copies_from)(const tl_kv *kv, const tl_kv *source);
     /* Optional. */

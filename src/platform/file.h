@@ -29,7 +29,7 @@ typedef struct tl_os_status {
     unsigned mode; /* The twelve bits that chmod sets. */
     uint32_t owner, group;
     uint64_t device, inode;
-    int64_t size;
+    int64_t size, allocated;   /* The second is the room that it takes on its disk. */
     int64_t modified, changed; /* Of the bytes, and of anything. Nanoseconds since 1970. */
 } tl_os_status;
 

@@ -43,6 +43,7 @@ static int convert_status(int result, const struct stat *from, tl_os_status *out
                                    .device = from->st_dev,
                                    .inode = from->st_ino,
                                    .size = from->st_size,
+                                   .allocated = from->st_blocks * 512,
                                    .modified = nanoseconds(from->st_mtim),
                                    .changed = nanoseconds(from->st_ctim)};
     return outcome(result);

@@ -24,6 +24,11 @@ static int64_t limit_on(int resource)
                                                                      : (int64_t)limit.rlim_cur;
 }
 
+uint32_t tl_os_user(void)
+{
+    return geteuid();
+}
+
 int64_t tl_os_descriptor_limit(void)
 {
     return limit_on(RLIMIT_NOFILE);

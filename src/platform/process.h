@@ -7,6 +7,9 @@
 /* Empty if it is not known. */
 void tl_os_host_name(char *name, size_t size);
 
+/* The user who owns the files that this process makes. */
+uint32_t tl_os_user(void);
+
 /* How many descriptors this process may have open, and how many bytes it may have mapped. */
 int64_t tl_os_descriptor_limit(void);
 int64_t tl_os_address_space_limit(void);

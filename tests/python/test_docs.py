@@ -28,6 +28,7 @@ ts.open_group("climate.zarr", create=True).result()
 make("climate.zarr/tas")
 make("brain.n5/s0", format="n5")""",
     "copy": 'make("scan.n5/s0"); make("days.zarr", ["time", "y", "x"])',
+    "disk-cache": 'make("s3://bucket/scan.zarr", shape=(512, 32, 32))',
     "npy-and-images": """
 import tifffile
 tifffile.imwrite("cells.tif", shape=(5, 1600, 2600), dtype="u1")""",

@@ -3,6 +3,8 @@
 
 #include <stdlib.h>
 
+#include "compress/compress.h"
+
 enum { ENTRY_COST = 128 };
 
 typedef struct record {
@@ -64,20 +66,39 @@ tl_code tl_cache_attach(tl_chunked *driver, tl_error *err)
     return tl_arena_check(arena, TL_OK, err);
 }
 
+/* The metadata that cannot change without making it another array. */
+static void print_lasting(tl_builder *text, const tl_format *format, const tl_json *metadata)
+{
+    for (size_t i = 0; i < tl_json_count(metadata); i++)
+        if (!format->changing || tl_name_index(format->changing, tl_json_key(metadata, i)) < 0)
+            tl_json_print(text, tl_json_at(metadata, i));
+}
+
+/* A file of many arrays needs none: opening one of them brings the file's record up to date. */
+static tl_code find_layout(tl_chunked *driver, const tl_description *description, tl_error *err)
+{
+    const tl_kvstore *store = driver->base.kvstore;
+    if (!store->kv->has_disk_cache || !tl_kv_is_service(store) || driver->format->load)
+        return TL_OK;
+    tl_builder text = {0};
+    print_lasting(&text, driver->format, description->metadata);
+    driver->cache.layout = 1 | tl_crc32c.checksum((tl_bytes){text.data, (int64_t)text.length});
+    free(text.data);
+    return text.failed ? tl_no_memory(err) : TL_OK;
+}
+
 tl_code tl_cache_identify(tl_chunked *driver, const tl_description *description, tl_error *err)
 {
     const tl_format *format = driver->format;
     tl_chunk_cache *cache = &driver->cache;
+    TL_TRY(find_layout(driver, description, err));
     /* A single file's elements are read where they lie, and its chunks may be as large as it is. */
     if (format->load && description->codec->addressable) cache->pool = NULL;
     if (!cache->pool) return TL_OK;
     tl_builder text = {0};
     tl_builder_printf(&text, "r%d%s\n%s", driver->base.kvstore->kv->safe, format->name,
                       cache->epoch_key);
-    const tl_json *metadata = description->metadata;
-    for (size_t i = 0; i < tl_json_count(metadata); i++)
-        if (!format->changing || tl_name_index(format->changing, tl_json_key(metadata, i)) < 0)
-            tl_json_print(&text, tl_json_at(metadata, i));
+    print_lasting(&text, format, description->metadata);
     for (size_t i = 0; i < tl_json_count(driver->spec); i++) {
         const char *member = tl_json_key(driver->spec, i);
         if (tl_name_index(format->members, member) < 0) continue;

@@ -365,6 +365,9 @@ tl_code tl_cache_begin(tl_chunked *driver, const tl_description *description, ch
     *out = (tl_cached_read){suits ? driver : NULL, description, buffer, met_absent};
     if (!suits) return TL_OK;
     out->started = tl_os_monotonic();
+    /* What comes from a disk cache may be as old as this reader allows. */
+    if (driver->base.kvstore->kv->has_disk_cache)
+        out->started = fmin(out->started, driver->cache.staleness);
     out->only_cached = driver->cache.staleness < INFINITY;
     return tl_cache_epoch(driver, &out->epoch, err);
 }

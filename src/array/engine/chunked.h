@@ -14,6 +14,7 @@ typedef struct tl_chunk_cache {
     const char *epoch_key, *metadata_key; /* The same for all handles of the array. */
     uint64_t reading;                     /* Shared by handles that decode its chunks alike. */
     double staleness; /* Chunks checked before this monotonic time are checked again. */
+    uint32_t layout;  /* For the store's disk cache; see tl_staleness. */
 } tl_chunk_cache;
 
 /* The result of the last check of an array's stored metadata; see recheck.c. */

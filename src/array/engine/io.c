@@ -2,7 +2,10 @@
 #include "array/engine/cache.h"
 #include "array/engine/write_buffer.h"
 #include "codec/dense.h"
+#include "kv/read_set.h"
+#include "kv/staleness.h"
 #include "kv/update.h"
+#include "platform/os.h"
 #include "util/log.h"
 
 /* A long write looks this often whether its array has been replaced. */
@@ -216,7 +219,18 @@ static tl_code check_store(const transfer *t, tl_error *err)
 
 static tl_code read_shares(void *arg, tl_error *err)
 {
-    return for_each_share(arg, read_share, 0, err);
+    transfer *t = arg;
+    const tl_kv *kv = t->driver->base.kvstore->kv;
+    if (!kv->has_disk_cache || t->op || tl_read_set_of(kv))
+        return for_each_share(t, read_share, 0, err);
+    tl_staleness staleness = {.since =
+                                  t->driver->cache.staleness - tl_os_monotonic() + tl_os_time(),
+                              .layout = t->driver->cache.layout};
+    tl_scope scope;
+    tl_scope_enter(&scope, &tl_staleness_key, &staleness);
+    const tl_code rc = for_each_share(t, read_share, 0, err);
+    tl_scope_leave(&scope);
+    return rc;
 }
 
 tl_code tl_chunked_read(tl_driver *driver, const tl_selection *selection, char *buffer,

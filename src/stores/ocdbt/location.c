@@ -1,6 +1,7 @@
 /* Reads ranges of an OCDBT database's data files. */
 #include <inttypes.h>
 
+#include "kv/staleness.h"
 #include "stores/ocdbt/parts.h"
 
 void tl_ocdbt_name_location(tl_builder *name, const tl_ocdbt_location *location)
@@ -22,8 +23,12 @@ tl_code tl_ocdbt_open_location(const tl_kvstore *data, const tl_ocdbt_location *
     *out = NULL;
     if (tl_ocdbt_leaves_folder(location->path))
         return tl_ocdbt_damaged(err, "The data file lies outside the database's folder");
+    const tl_staleness *staleness = tl_staleness_current();
     const tl_scope *scope = tl_scope_switch(NULL);
+    tl_scope immutable;
+    tl_staleness_enter_immutable(&immutable, staleness);
     const tl_code rc = tl_kv_open(data, location->path, access, out, err);
+    tl_scope_leave(&immutable);
     tl_scope_switch(scope);
     if (rc) return rc;
     if (!*out) return tl_ocdbt_damaged(err, "The data file is missing");

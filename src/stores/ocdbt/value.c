@@ -5,6 +5,7 @@
 
 #include "kv/adapter.h"
 #include "kv/ranges.h"
+#include "kv/staleness.h"
 #include "platform/lock.h"
 #include "stores/ocdbt/parts.h"
 
@@ -78,7 +79,10 @@ static tl_code read_from_file(tl_object *base, const tl_range *ranges, int count
     if (!count) return TL_OK;
     tl_code rc = open_file(v, first_access(v, ranges, count), &file, err);
     if (!rc) rc = tl_object_slice(file, v->location.offset, v->location.size, &slice, err);
+    tl_scope immutable;
+    tl_staleness_enter_immutable(&immutable, tl_staleness_current());
     if (!rc) rc = slice->ops->read(slice, ranges, count, err);
+    tl_scope_leave(&immutable);
     for (int i = 0; i < count && !rc; i++) tl_count_range(tl_ocdbt_store.metrics, ranges[i].size);
     tl_object_release(slice);
     tl_object_release(file);

@@ -430,7 +430,7 @@ const tl_kv_ops tl_azure_store = {
     .noun = "",
     .size = sizeof(azure_store),
     .resources = (const tl_resource_type *const[]){&tl_azure_request_concurrency,
-                                                   &tl_azure_request_retries, NULL},
+                                                   &tl_azure_request_retries, &tl_disk_cache, NULL},
     .defaults = "{}",
     .members = TL_NAMES("container", "account", "endpoint", "account_key", "sas_token",
                         "connection_string"),

@@ -190,6 +190,7 @@ tl_code tl_change_commit(tl_remote *remote, tl_remote_change change, bool erase,
 {
     update u = {.change = change, .erase = erase};
     tl_code rc = apply(remote, &u, err);
+    tl_disk_cache_forget(&remote->kv, change.key);
     if (rc && u.change.repeated) rc = tl_wrap(err, rc, "The outcome is unknown");
     if (!rc && u.change.outcome == TL_CONDITION_FAILED)
         tl_log_debug("Lost a race for \"%s%s\": it is not as the writer expected", remote->kv.shown,

@@ -439,7 +439,7 @@ const tl_kv_ops tl_gcs_store = {
     .resources =
         (const tl_resource_type *const[]){&tl_gcs_request_concurrency, &tl_gcs_request_retries,
                                           &tl_gcs_user_project, &tl_gcs_rate_limiter,
-                                          &tl_data_copy_concurrency, NULL},
+                                          &tl_data_copy_concurrency, &tl_disk_cache, NULL},
     .defaults = "{}",
     .members = TL_NAMES("bucket"),
     .normalize = normalize,

@@ -345,7 +345,7 @@ const tl_kv_ops tl_hf_store = {
     .noun = "",
     .size = sizeof(hf_store),
     .resources = (const tl_resource_type *const[]){&tl_http_request_concurrency,
-                                                   &tl_http_request_retries, NULL},
+                                                   &tl_http_request_retries, &tl_disk_cache, NULL},
     .defaults = "{\"repo_type\":\"model\",\"revision\":\"main\"}",
     .members = TL_NAMES("repo", "endpoint", "token"),
     .normalize = normalize,

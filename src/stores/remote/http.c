@@ -200,7 +200,7 @@ const tl_kv_ops tl_http_store = {
     .size = sizeof(http_store),
     .resources =
         (const tl_resource_type *const[]){&tl_http_request_concurrency, &tl_http_request_retries,
-                                          &tl_data_copy_concurrency, NULL},
+                                          &tl_data_copy_concurrency, &tl_disk_cache, NULL},
     .defaults = "{}",
     .members = TL_NAMES("base_url", "headers"),
     .normalize = normalize,

@@ -60,7 +60,7 @@ static void destroy(tl_object *object)
     free(self);
 }
 
-static const tl_object_ops object_ops = {tl_remote_read, NULL, destroy};
+static const tl_object_ops object_ops = {.read = tl_disk_cache_read, .destroy = destroy};
 
 const tl_remote_object *tl_remote_object_of(const tl_object *object)
 {
@@ -195,6 +195,7 @@ static tl_code adopt(tl_remote *remote, const char *key, tl_access access, tl_re
     TL_TRY(tl_remote_assume(&remote->kv, key, &generation, reply->total, revision, out, err));
     tl_remote_object *self = (tl_remote_object *)*out;
     self->base.modified = tl_parse_http_date(tl_reply_header(reply, "last-modified"));
+    self->is_opened = true;
     self->held = reply->data;
     self->held_offset = reply->offset;
     self->held_size = reply->size;
@@ -224,7 +225,7 @@ tl_code tl_remote_revalidate(tl_kv *kv, const char *key, tl_access access,
 
 tl_code tl_remote_open(tl_kv *kv, const char *key, tl_access access, tl_object **out, tl_error *err)
 {
-    return tl_remote_revalidate(kv, key, access, NULL, out, err);
+    return tl_disk_cache_revalidate(kv, key, access, NULL, out, err);
 }
 
 tl_code tl_remote_get_state(tl_remote *remote, const char *key, tl_remote_state *out, tl_error *err)

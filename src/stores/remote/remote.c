@@ -16,7 +16,7 @@ tl_code tl_remote_init(tl_remote *remote, const tl_service *service, tl_error *e
     remote->client.retries = retries;
     remote->client.pace = pace;
     remote->lacks_multiple_ranges = !service->is_web_server;
-    return TL_OK;
+    return tl_disk_cache_attach(remote, err);
 }
 
 const char *tl_remote_identify(tl_kv *kv, const char *path, tl_arena *arena)

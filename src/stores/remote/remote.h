@@ -6,6 +6,7 @@
 
 #include "kv/adapter.h"
 #include "net/http.h"
+#include "stores/remote/cache/cache.h"
 #include "stores/remote/lineage.h"
 #include "stores/remote/stores.h"
 
@@ -85,6 +86,9 @@ struct tl_remote {
     tl_client client;
     const char *identity; /* Tells its keys from those of any other remote store. */
     const char *server;   /* The same for all stores between which the service can copy, or NULL. */
+    /* See cache/. NULL if there is none. The identity may hold secrets. */
+    struct tl_cache_folder *cache;
+    const char *cache_identity;
     atomic_bool lacks_ranges, lacks_multiple_ranges, lacks_copies; /* Learnt from replies. */
 };
 
@@ -157,7 +161,8 @@ struct tl_remote_object {
     tl_remote *remote;
     char *held; /* What the request that opened it brought. */
     int64_t held_offset, held_size;
-    bool is_lent; /* `held` is the caller's memory. */
+    bool is_opened; /* It was found to be current, and not just assumed to be. */
+    bool is_lent;   /* `held` is the caller's memory. */
     char key[];
 };
 
@@ -242,8 +247,8 @@ tl_code tl_remote_send_batch(tl_remote *remote, tl_request *request, const char 
 /* The members of tl_kv_ops that are the same for all. */
 #define TL_REMOTE_OPS                                                                              \
     .check_key = tl_kv_refuse_dots, .identify = tl_remote_identify, .open = tl_remote_open,        \
-    .revalidate = tl_remote_revalidate, .assume = tl_remote_assume,                                \
-    .last_write = tl_remote_last_write, .begin_write = tl_remote_begin_write,                      \
-    .copies_from = tl_remote_copies_from
+    .revalidate = tl_disk_cache_revalidate, .forget = tl_disk_cache_forget,                        \
+    .assume = tl_remote_assume, .last_write = tl_remote_last_write,                                \
+    .begin_write = tl_remote_begin_write, .copies_from = tl_remote_copies_from
 
 #endif

@@ -301,7 +301,7 @@ const tl_kv_ops tl_s3_store = {
     .size = sizeof(tl_s3),
     .resources = (const tl_resource_type *const[]){&tl_aws_credentials, &tl_s3_request_concurrency,
                                                    &tl_s3_request_retries, &tl_s3_rate_limiter,
-                                                   &tl_data_copy_concurrency, NULL},
+                                                   &tl_data_copy_concurrency, &tl_disk_cache, NULL},
     .defaults = "{\"aws_region\":\"\",\"requester_pays\":false}",
     .members =
         TL_NAMES("bucket", "endpoint", "host_header", "use_conditional_write", "sole_writer"),
