@@ -6,6 +6,7 @@ linear. The exit status is 1 if one reaches 15.
 
 import argparse
 import json
+import os
 import random
 import re
 import subprocess
@@ -179,7 +180,9 @@ def measure(name: str, count: int) -> tuple[float, float]:
 def best_of(rounds: int, name: str, count: int) -> list[float]:
     """Each figure comes from a new process, so that none finds memory that another has freed."""
     command = [sys.executable, __file__, "--measure", name, str(count)]
-    turns = [json.loads(subprocess.check_output(command)) for _ in range(rounds)]
+    # NumPy's idle threads spin at first, which would count as our time.
+    quiet = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    turns = [json.loads(subprocess.check_output(command, env=quiet)) for _ in range(rounds)]
     return [min(figures) for figures in zip(*turns, strict=True)]
 
 

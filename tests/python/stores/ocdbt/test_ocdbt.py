@@ -338,6 +338,23 @@ def test_keys_that_c_cannot_spell_are_an_error_and_survive(tmp_path, key):
     assert content(store(ts, spec)) == {key: b"odd", b"a": b"plain", b"b": b"plain"}
 
 
+def test_small_commits_rewrite_small_nodes(tmp_path):
+    spec = spec_of(tmp_path, config={"compression": None})
+    kv = store(tl, spec)
+    with tl.Transaction(atomic=True) as transaction:
+        for i in range(1500):
+            kv.with_transaction(transaction)[f"{i:04}"] = "x" * 60
+
+    def bytes_to_write(key):
+        before = sum(f.stat().st_size for f in tmp_path.rglob("d/*"))
+        kv[key] = "y"
+        return sum(f.stat().st_size for f in tmp_path.rglob("d/*")) - before
+
+    assert bytes_to_write("0001") > 90_000  # One leaf held them all.
+    assert 0 < bytes_to_write("0700") < 16_000
+    assert len(content(store(ts, spec))) == 1500
+
+
 def test_a_forked_child_and_its_parent_both_write(tmp_path):
     source = """
         import os, sys, tensorlith as tl
