@@ -1,5 +1,6 @@
 /* Reads and builds JSON values. */
 #include "json/json.h"
+#include "util/table.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -89,22 +90,52 @@ static const tl_json *name_at(const tl_json *container, size_t index)
     return item->key ? item->key : item->value;
 }
 
-/* What is not in the table, because it is little or memory is short, is searched in order. */
+/* Open addressing in one small array, since a tl_table of a large object would miss the processor's
+ * cache several times for each name. */
+typedef struct tl_json_slot {
+    uint32_t hash, number; /* The position plus one, or 0 if the slot is free. */
+} slot;
+
+/* The slot that has the name, or the free one where it belongs, with its hash set. */
+static slot *slot_of(const tl_json_index *index, const tl_json *name)
+{
+    const uint32_t hash = (uint32_t)tl_table_hash(name->text, name->length);
+    for (size_t at = hash;; at++) {
+        slot *s = &index->slots[at & (index->slot_count - 1)];
+        if (!s->number) s->hash = hash;
+        if (!s->number || (s->hash == hash &&
+                           same_text(name_at(index->of, s->number - 1), name->text, name->length)))
+            return s;
+    }
+}
+
+void tl_json_index_clear(tl_json_index *index)
+{
+    free(index->slots);
+    *index = (tl_json_index){.of = index->of};
+}
+
+/* What is little is searched in order, as is anything if memory is short. */
 const tl_json *tl_json_lookup(tl_json_index *index, const tl_json *name)
 {
     enum { FEW_MEMBERS = 32 };
     const size_t count = tl_json_count(index->of);
-    for (; count > FEW_MEMBERS && index->indexed < count; index->indexed++) {
-        const tl_json *own = name_at(index->of, index->indexed);
-        tl_entry *entry = tl_table_insert(&index->table, own->text, own->length);
-        if (!entry) break;
-        entry->value = (void *)tl_json_at(index->of, index->indexed);
+    if (count > FEW_MEMBERS && 2 * count > index->slot_count) {
+        tl_json_index_clear(index);
+        for (index->slot_count = FEW_MEMBERS; index->slot_count < 2 * count;)
+            index->slot_count *= 2;
+        index->slots = calloc(index->slot_count, sizeof(slot));
     }
-    for (size_t i = count; i-- > index->indexed;)
-        if (same_text(name_at(index->of, i), name->text, name->length))
-            return tl_json_at(index->of, i);
-    const tl_entry *entry = tl_table_find(&index->table, name->text, name->length);
-    return entry ? entry->value : NULL;
+    if (!index->slots) {
+        for (size_t i = count; i-- > 0;)
+            if (same_text(name_at(index->of, i), name->text, name->length))
+                return tl_json_at(index->of, i);
+        return NULL;
+    }
+    for (; index->indexed < count; index->indexed++)
+        slot_of(index, name_at(index->of, index->indexed))->number = (uint32_t)index->indexed + 1;
+    const uint32_t number = slot_of(index, name)->number;
+    return number ? tl_json_at(index->of, number - 1) : NULL;
 }
 
 bool tl_json_equal(const tl_json *a, const tl_json *b)

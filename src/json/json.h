@@ -10,7 +10,6 @@
 #ifndef TL_JSON_JSON_H
 #define TL_JSON_JSON_H
 
-#include "util/table.h"
 #include "util/text.h"
 
 typedef enum tl_json_kind {
@@ -118,17 +117,14 @@ const tl_json *tl_json_get(const tl_json *object, const char *key);
  * which may be NULL, zero the rest, and end with tl_json_index_clear. */
 typedef struct tl_json_index {
     const tl_json *of;
-    tl_table table;
-    size_t indexed;
+    struct tl_json_slot *slots; /* A hash table of the first `indexed` positions. */
+    size_t slot_count, indexed;
 } tl_json_index;
 
 /* The member with this name, which is a string and may hold zero bytes; or NULL. */
 const tl_json *tl_json_lookup(tl_json_index *index, const tl_json *name);
 
-static inline void tl_json_index_clear(tl_json_index *index)
-{
-    tl_table_clear(&index->table, NULL);
-}
+void tl_json_index_clear(tl_json_index *index);
 
 /* A string's text. NULL for other values, and for strings that hold a zero byte. */
 const char *tl_json_str(const tl_json *value);
