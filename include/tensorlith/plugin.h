@@ -10,7 +10,7 @@
 #ifndef TENSORLITH_PLUGIN_H
 #define TENSORLITH_PLUGIN_H
 
-#include "tensorlith/error.h"
+#include "tensorlith/future.h"
 
 /* Later versions add members at the ends of the structs, and still take the earlier versions. */
 #define TL_PLUGIN_ABI 1
@@ -21,7 +21,7 @@
  * has the same generation for different bytes, not even after it has been deleted. */
 #define TL_STORE_GENERATION_SIZE 121
 
-/* A request for a range of a value. The library makes it, and it lasts until `get` returns. */
+/* A request for a range of a value. The library makes it, and it lasts as long as the call. */
 typedef struct tl_store_get {
     const char *key;
     /* A negative offset counts from the end, and the range may reach outside the value, until
@@ -46,8 +46,14 @@ typedef struct tl_store_outcome {
 /* `size` is that of the key's value, or -1 if it is not at hand. */
 typedef tl_code (*tl_store_found)(void *arg, const char *key, int64_t size);
 
+/* Lets `get`, `put`, `erase` or `list` answer later, from any thread, while no thread waits. The
+ * function passes the `err` that it was given, once, and returns TL_OK. Its call, with all its
+ * other arguments, then lasts until you finish and release the promise, whose outcome is the
+ * call's. NULL if memory has run out. */
+TL_API tl_future *tl_store_defer(tl_error *err);
+
 /* The store is opened as "NAME://PATH" or {"driver": NAME, "path": PATH}. Keys include the path.
- * The functions may block. */
+ * The functions may block, unless `never_blocks` is set. */
 typedef struct tl_store_plugin {
     int abi; /* TL_PLUGIN_ABI. */
     const char *name;
@@ -70,6 +76,17 @@ typedef struct tl_store_plugin {
      * first slash that follows the prefix. `found` does not call the store. */
     tl_code (*list)(void *data, const char *prefix, bool shallow, tl_store_found found, void *arg,
                     tl_error *err);
+
+    /* Optional, both or neither, and they must not block. With them the store has buckets, and is
+     * opened as "NAME://BUCKET/PATH" or with the member "bucket". The functions above then get
+     * `*opened` in place of `data`, until the last handle that uses it is released. */
+    tl_code (*open)(void *data, const char *bucket, void **opened, tl_error *err);
+    void (*close)(void *opened);
+
+    bool never_blocks; /* Each call answers at once or defers, so it needs no thread of its own. */
+    /* A change that does not come through these functions may leave the generation as it was. Then
+     * nothing that is cached counts as confirmed by a generation. */
+    bool may_miss_changes;
 } tl_store_plugin;
 
 TL_API tl_code tl_register_store(const tl_store_plugin *plugin, tl_error *err);

@@ -4,6 +4,8 @@
 
 static const double SLICE_SECONDS = 0.05;
 
+atomic_long pending_calls;
+
 static Future *unseen_writes;
 
 /* Once the exit has begun: told of each write, and says whether that is abandoned. */
@@ -91,7 +93,7 @@ static PyObject *disown_writes(PyObject *module, PyObject *unused)
 static void wait_without_python(const Future *write, bool is_bounded, double deadline)
 {
     while (!write->origin && !tl_future_wait(write->future, SLICE_SECONDS))
-        if ((is_bounded || has_pending_calls()) && seconds_on(CLOCK_MONOTONIC) > deadline) return;
+        if ((is_bounded || pending_calls > 0) && seconds_on(CLOCK_MONOTONIC) > deadline) return;
 }
 
 /* Runs when the interpreter has ended, so no more writes begin. Those left were started by daemon

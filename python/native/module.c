@@ -80,6 +80,7 @@ static PyMethodDef *const tables[] = {
     kvstore_functions,
     log_functions,
     ocdbt_functions,
+    store_functions,
     transaction_functions,
     transform_functions,
     view_functions, virtual_functions,
@@ -105,7 +106,7 @@ PyMODINIT_FUNC PyInit__native(void)
               PyModule_AddStringConstant(module, "VERSION", tl_version()) == 0;
     for (size_t i = 0; ok && i < sizeof tables / sizeof(PyMethodDef *); i++)
         ok = PyModule_AddFunctions(module, tables[i]) == 0;
-    if (!ok) {
+    if (!ok || !prepare_stores()) {
         Py_XDECREF(module);
         return NULL;
     }

@@ -12,6 +12,7 @@
 #endif
 #include <numpy/arrayobject.h>
 
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <time.h>
@@ -176,6 +177,9 @@ void future_dispatch(Future *self);
 
 extern PyMethodDef exit_functions[];
 
+/* The calls of Python's functions and stores that the library waits for. For any thread. */
+extern atomic_long pending_calls;
+
 /* Marks it as a write: the exit waits for it, and its failure must not pass unseen. */
 bool future_track_write(Future *self);
 void future_mark_seen(Future *self);
@@ -223,9 +227,6 @@ PyObject *wrap_array(tl_array *array);
 PyObject *array_origin(PyObject *array);
 void array_set_origin(PyObject *array, PyObject *origin);
 
-/* Whether the library waits for a call of such a function. From any thread. */
-bool has_pending_calls(void);
-
 /* Wraps the array that a call has made, which may be NULL for None, or raises its error. */
 PyObject *take_array(tl_code code, tl_array **array, const tl_error *err);
 
@@ -251,6 +252,12 @@ Future *futures_of_write(tl_future *started, tl_future *copied, PyObject *lent, 
 /* (copy, commit) of the same, with the source free again if `snapshot` is set. */
 PyObject *stages_of_write(tl_future *started, tl_future *copied, PyObject *lent, bool snapshot,
                           value_maker make_value);
+
+/* ---- stores.c ---- */
+
+extern PyMethodDef store_functions[];
+
+bool prepare_stores(void);
 
 /* ---- checkpoint.c ---- */
 

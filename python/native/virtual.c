@@ -1,7 +1,6 @@
 /* Carries the calls of `virtual_chunked` over to Python. */
 #include "native.h"
 
-#include <stdatomic.h>
 #include <stdlib.h>
 
 /* One call of a read or write function, from when it is posted until Python finishes it. */
@@ -12,13 +11,6 @@ typedef struct pending_call {
     tl_future *promise;
     bool writing;
 } pending_call;
-
-static atomic_long pending_calls;
-
-bool has_pending_calls(void)
-{
-    return pending_calls > 0;
-}
 
 /* The library holds the server only through a link, a capsule whose context points to it, so that
  * the collector can free a cycle through the functions. Arrays and futures keep the server alive as

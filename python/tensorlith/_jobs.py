@@ -15,6 +15,7 @@ from ._interop import _sources
 from ._kvstore import KvStore, KvStoreSpec
 from ._marshal import _flags, _json
 from ._spec import Spec
+from ._stores import is_store
 from ._views import DownsampleMethod
 
 
@@ -36,7 +37,16 @@ class GroupLike(Protocol):
     def keys(self) -> Any: ...
 
 
-Location: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Spec | KvStore | KvStoreSpec
+class PythonStore(Protocol):
+    """A Store or a StorePath of zarr-python."""
+
+    @property
+    def read_only(self) -> bool: ...
+
+
+Location: TypeAlias = (
+    str | os.PathLike[str] | Mapping[str, Any] | Spec | KvStore | KvStoreSpec | PythonStore
+)
 Source: TypeAlias = Location | TensorStore | Group | ArrayLike | GroupLike
 Extents: TypeAlias = int | str | Sequence[int] | Mapping[str, int]
 Progress: TypeAlias = Callable[[int, int], object]
@@ -65,6 +75,13 @@ def _is_safe(operand: Source) -> bool:
     )
 
 
+def _pinned(operand: Source) -> Source:
+    """A Spec in place of what is, or names, a store that is written in Python."""
+    store = operand.get("kvstore") if isinstance(operand, dict) else None
+    is_named = not isinstance(store, dict) and is_store(store)
+    return Spec(operand) if is_named or is_store(operand) else operand
+
+
 def _plain(operand: Source) -> Any:
     """A path or JSON as it was given, or else a Spec that holds on to its resources."""
     held = operand.get("kvstore") if isinstance(operand, Mapping) else operand
@@ -88,10 +105,10 @@ def _opened(source: Source, losses: list[str]) -> _native._Operand | None:
         return "", source, "{}", b""
     if isinstance(source, Group):
         return source._handle
-    is_foreign = _sources.is_group(source) or _sources.is_array(source)
-    if isinstance(source, str | bytes | Spec) or not is_foreign:
+    if isinstance(source, str | bytes | Spec):
         return None
-    return _sources.present(source, losses)
+    is_foreign = _sources.is_group(source) or _sources.is_array(source)
+    return _sources.present(source, losses) if is_foreign else None
 
 
 def _texts(
@@ -131,6 +148,7 @@ def _run(
 ) -> Report:
     if progress is not None and not callable(progress):
         raise TypeError(f"`progress` must be callable, not {type(progress).__name__}")
+    operands = [_pinned(operand) for operand in operands]
     losses: list[str] = []
     opened = [
         _opened(one, losses) if i < _OPEN_OPERANDS.get(name, 0) else None

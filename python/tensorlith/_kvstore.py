@@ -196,8 +196,9 @@ class KvStore:
     def open(
         spec: Any, *, context: Context | None = None, transaction: Transaction | None = None
     ) -> Future[KvStore]:
-        """Opens the store at a path, a URL or a JSON spec."""
-        json, bound = KvStoreSpec(spec)._under_own_context()
+        """Opens the store at a path, a URL or a JSON spec, or one that is written in Python."""
+        parsed = KvStoreSpec(spec)
+        json, bound = parsed._under_own_context()
         text, handle = _json.dumps(json), bound or handle_of(context)
         return finished(
             lambda: KvStore._of(_native.kvstore_open(text, handle)).with_transaction(transaction)

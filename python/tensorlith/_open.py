@@ -28,7 +28,8 @@ def open(
 ) -> Future[TensorStore]:
     """Opens or creates the array at a path, a URL, a JSON spec, a Spec or a store.
 
-    The format of a path or a plain URL is detected; a new array there is Zarr v3.
+    The format of a path or a plain URL is detected; a new array there is Zarr v3. A store may
+    also be one of zarr-python's, an fsspec mapper, or another mapping from keys to bytes.
 
     `read` or `write` alone restricts the handle. `open`, `create` and `delete_existing` say what to
     do, and replace the spec's mode. `rank`, `dtype`, `domain`, `shape`, `chunk_layout`, `codec`,
@@ -49,6 +50,7 @@ def open(
     flags = _flags.pack(read, write) | parsed._open_flags() | _flags.SAFE * bool(safe)
     joined = transaction_for_opening(transaction, spec, options.get("kvstore"))
     opened = _native.array_open(parsed._text, flags, parsed._bound or handle_of(context), joined)
+    parsed._keep_until(opened)
     return opened._as_write() if '"create":true' in parsed._text else opened
 
 

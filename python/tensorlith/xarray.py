@@ -276,10 +276,11 @@ def _open(
     storage_options: Mapping[str, Any] | None,
 ) -> Group | TensorStore:
     if storage_options:
-        raise ValueError(
-            "`storage_options` are fsspec's, which this engine does not use. Put credentials "
-            "and endpoints in a spec, and pass the group that `tensorlith.open_group` gives"
-        )
+        if not isinstance(source, str | os.PathLike):
+            raise TypeError("`storage_options` are for a path or a URL, which fsspec then opens")
+        import fsspec
+
+        source = fsspec.get_mapper(os.fsdecode(source), **storage_options)
     if zarr_format not in _DRIVERS:
         raise ValueError(f"`zarr_format` must be 2 or 3, not {zarr_format!r}")
     node = source
@@ -311,7 +312,7 @@ class Engine(BackendEntrypoint):
     """Opens a Zarr or N5 group as a dataset or a tree, and any single array as one variable.
 
     Beside xarray's own options it takes `group`, a path within the group; `consolidated=False`, to
-    ignore consolidated metadata; a tensorlith `context`; and `zarr_format` and
+    ignore consolidated metadata; a tensorlith `context`; and `zarr_format`, `storage_options` and
     `use_zarr_fill_value_as_mask`, as `xarray.open_zarr` does.
     """
 

@@ -35,12 +35,13 @@ class SaveOptions(TypedDict, total=False):
     context: Context | None
 
 
-def _locate(path: Any, context: Context | None) -> tuple[str, Any]:
+def _locate(path: Any, context: Context | None) -> tuple[str, Any, KvStoreSpec]:
+    """The text and the context, which are valid while the spec is kept."""
     if isinstance(path, KvStore) and path.transaction is not None:
         raise ValueError("A checkpoint cannot be saved or loaded in a transaction")
     spec = path.spec(retain_context=True) if isinstance(path, KvStore) else KvStoreSpec(path)
     json, bound = spec._under_own_context()
-    return _json.dumps(json), bound or handle_of(context)
+    return _json.dumps(json), bound or handle_of(context), spec
 
 
 def _wait(future: Any) -> Any:
@@ -81,7 +82,7 @@ def save_async(
     """
     if unknown := options.keys() - SaveOptions.__optional_keys__:
         raise TypeError(f"save() got an unexpected keyword argument {min(unknown)!r}")
-    where, context = _locate(path, options.pop("context", None))
+    where, context, spec = _locate(path, options.pop("context", None))
     tensors: list[tuple[str, Any]] = []
     json: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
     json["tree"] = _tree.describe(tree, tensors)
@@ -90,7 +91,11 @@ def save_async(
     if "attrs" in json:
         json["attrs"] = _json.loads(_json.dumps_data(dict(json["attrs"])))
     lent = tuple(_lend(name, value) for name, value in tensors)
-    return WriteFutures(*_native.checkpoint_save(lent, where, _json.dumps(json), context, snapshot))
+    saving = WriteFutures(
+        *_native.checkpoint_save(lent, where, _json.dumps(json), context, snapshot)
+    )
+    spec._keep_until(saving.commit)
+    return saving
 
 
 def save(tree: Any, path: Any, **options: Unpack[SaveOptions]) -> None:
@@ -106,7 +111,7 @@ def save(tree: Any, path: Any, **options: Unpack[SaveOptions]) -> None:
 def finalize(path: Any, staging: str, *, context: Context | None = None) -> None:
     """Checks that the parts which were saved under the name `staging` are whole, and publishes
     them. One process calls it, once all have saved."""
-    where, handle = _locate(path, context)
+    where, handle, _kept = _locate(path, context)
     _wait(_native.checkpoint_finalize(where, _json.dumps({"staging": staging}), handle))
 
 
@@ -251,7 +256,7 @@ def load(
     which is "numpy", "torch" or "jax", and move to `device` a few at a time.
     `safe` is as for `open`.
     """
-    where, handle = _locate(path, context)
+    where, handle, _kept = _locate(path, context)
     convert = _frameworks.converter(framework, device)
     out_tree = OutTree(out)
     options: dict[str, Any] = {"safe": bool(safe)}

@@ -16,6 +16,7 @@ from .._interop._labelled import is_dataset, is_xarray, values_for
 from .._kvstore import KvStore, KvStoreSpec
 from .._marshal import _flags, _json
 from .._spec import Spec, SpecOptions
+from .._stores import is_store
 from .._transaction import (
     Transaction,
     refuse_bound,
@@ -212,6 +213,7 @@ def open_group(
     A safetensors file, the index of a sharded model, or the folder of either opens as a read-only
     group. `safe` is as for `open`, and holds for every member.
     """
+    spec = KvStoreSpec(spec) if is_store(spec) else spec
     names_store = isinstance(spec, dict) and "kvstore" not in spec
     if driver is not None or names_store or isinstance(spec, KvStore | KvStoreSpec):
         spec = {"driver": driver or "auto", "kvstore": spec}
@@ -226,4 +228,5 @@ def open_group(
         Group._of,
         transaction_for_opening(transaction, spec),
     )
+    parsed._keep_until(opened)
     return opened._as_write() if create else opened

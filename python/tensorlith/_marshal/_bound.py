@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, ClassVar, Self, TypeVar
 
-from .. import _native
+from .. import _native, _stores
 from .._context import Context, Resources, handle_of, resource_in, share, with_secrets
 from . import _flags, _json
 
@@ -52,24 +52,43 @@ def check_picklable(json: Any) -> Any:
     return json
 
 
+def _restore(kind: type[Nested], json: Any, pins: object) -> Nested:
+    """Unpickling the pins has brought the Python stores that the JSON names."""
+    return kind(json)
+
+
 class BoundJson:
-    __slots__ = ("_bound", "_text")
+    __slots__ = ("_bound", "_pins", "_text")
     _KIND: ClassVar[int] = 0
     _text: str
     _bound: _native.ContextHandle | None
+    _pins: tuple[_stores.Pin, ...]
 
     def __new__(cls, json: Any) -> Self:
         if isinstance(json, cls):
             return json.copy()
         if isinstance(json, str) and "://" not in json:
             json = _json.path_text(json)
-        return cls._of(_native.spec_normalize(_json.dumps(json), cls._KIND), None)
+        pins: list[_stores.Pin] = []
+        if _stores.is_store(json):
+            json = _stores.named(json, pins)
+            json = json if cls._KIND else {"driver": "auto", "kvstore": json}
+        try:
+            text = _json.dumps(json)
+        except TypeError:
+            text = _json.dumps(_stores.with_names(json, pins))
+        return cls._of(_native.spec_normalize(text, cls._KIND), None)
 
     @classmethod
     def _of(cls, text: str, bound: _native.ContextHandle | None) -> Self:
         made = object.__new__(cls)
-        made._text, made._bound = text, bound
+        made._text, made._bound, made._pins = text, bound, _stores.pins_in(text)
         return made
+
+    def _keep_until(self, future: _native.Future) -> None:
+        """Keeps its Python stores for work that is yet to open them."""
+        if pins := self._pins:
+            future._add_callback(lambda _: pins)
 
     def _under_own_context(self) -> tuple[Any, _native.ContextHandle | None]:
         """JSON, and the context under which it is to be read if the spec is bound to one."""
@@ -133,8 +152,8 @@ class BoundJson:
     def __reduce__(self) -> tuple[Any, ...]:
         json = self.to_json()
         if self._bound is None:
-            return type(self), (with_secrets(json),)
-        return type(self), (_for_another_process(json),), self._resources()
+            return _restore, (type(self), with_secrets(json), self._pins)
+        return _restore, (type(self), _for_another_process(json), self._pins), self._resources()
 
     def __setstate__(self, resources: Resources) -> None:
         definitions = _json.dumps(self.to_json().get("context", {}))

@@ -7,7 +7,7 @@ import math
 import numbers
 from typing import Any, Literal, TypeAlias, TypedDict, Unpack, cast
 
-from .. import _native
+from .. import _native, _stores
 from .._context import Context, share
 from .._domain import IndexDomain
 from .._kvstore import KvStore, KvStoreSpec
@@ -117,7 +117,8 @@ class Spec(BoundJson, PartlyKnown):
         if isinstance(store, KvStore):
             store = store.spec(retain_context=True)
         if store is not None:
-            changes["kvstore"], store_context = KvStoreSpec(store)._under_own_context()
+            store = KvStoreSpec(store)
+            changes["kvstore"], store_context = store._under_own_context()
         if minimal_spec:
             changes["minimal_spec"] = True
         known_dtype = None if rest.get("fill_value") is None else self.to_json().get("dtype")
@@ -135,6 +136,7 @@ class Spec(BoundJson, PartlyKnown):
             updated._text, updated._bound = _native.spec_bind(text, 0, both, True)
         updated._update_context(unbind_context, strip_context, context)
         self._text, self._bound = updated._text, updated._bound
+        self._pins = _stores.pins_in(self._text)
 
     def to_json(self, include_defaults: bool = False) -> Any:
         """The JSON form."""

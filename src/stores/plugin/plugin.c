@@ -10,19 +10,55 @@
 
 #include "kv/adapter.h"
 #include "memory/scratch.h"
+#include "runtime/future.h"
+
+typedef struct plugin_kv {
+    tl_kv base;
+    void *data; /* For the functions: the plug-in's own, or that of the bucket. */
+    bool has_bucket;
+} plugin_kv;
 
 static const tl_plugin_store *plugin_of(const tl_kv *kv)
 {
     return (const void *)((const char *)kv->ops - offsetof(tl_plugin_store, ops));
 }
 
-/* Pairs with tl_blocking_end, if it succeeds. */
-static tl_code begin_call(tl_error *err)
+/* One call of a function of the plug-in, which gets `error`. */
+typedef struct call {
+    tl_error error;
+    tl_future *promise; /* If it has deferred its answer. */
+    const tl_plugin_store *plugin;
+    void *data;
+} call;
+
+/* Pairs with end_call, if it succeeds. */
+static tl_code begin_call(call *c, const tl_kv *kv, tl_error *err)
 {
     if (!tl_work_may_wait()) return TL_WOULD_BLOCK;
     TL_TRY(tl_work_check(err));
-    tl_blocking_begin();
+    *c = (call){.plugin = plugin_of(kv), .data = ((const plugin_kv *)kv)->data};
+    (c->plugin->calls.never_blocks ? tl_keep_thread_begin : tl_blocking_begin)();
     return TL_OK;
+}
+
+tl_future *tl_store_defer(tl_error *err)
+{
+    call *c = (call *)err;
+    if (!c->promise) c->promise = tl_promise_create();
+    return tl_future_wait(c->promise, 0) ? NULL : tl_future_retain(c->promise);
+}
+
+/* Takes what the function returned. A deferred call has our memory, so it is waited for even after
+ * a cancellation. */
+static tl_code end_call(call *c, tl_code code, tl_error *err)
+{
+    (c->plugin->calls.never_blocks ? tl_keep_thread_end : tl_blocking_end)();
+    if (c->promise) {
+        while (!tl_future_await(c->promise, -1)) continue;
+        const tl_code outcome = tl_future_consume(c->promise, &c->error);
+        if (!code) code = outcome;
+    }
+    return tl_plugin_result(&c->plugin->base, code, &c->error, err);
 }
 
 /* A zero byte goes first, so that no text is taken for "no value". */
@@ -55,6 +91,7 @@ static bool text_of_generation(const tl_generation *generation,
 
 typedef struct value {
     tl_object base;
+    tl_kvstore *store; /* Keeps the bucket open. */
     const tl_plugin_store *plugin;
     int64_t held_offset, held_size;
     char *held;
@@ -134,12 +171,11 @@ static tl_code get_range(value *v, tl_range range, bool *found, tl_error *err)
                .offset = range.offset,
                .left = range.size,
                .to = range.to};
-    tl_error own = {0};
-    TL_TRY(begin_call(err));
-    const tl_code rc = plugin->calls.get(plugin->calls.data, &f.get, &own);
-    tl_blocking_end();
+    call c;
+    TL_TRY(begin_call(&c, v->store->kv, err));
+    const tl_code rc = end_call(&c, plugin->calls.get(c.data, &f.get, &c.error), err);
     TL_TRY(outcome_of(&f, err));
-    TL_TRY(tl_plugin_result(&plugin->base, rc, &own, err));
+    TL_TRY(rc);
     *found = f.found;
     if (!f.found) return TL_OK;
     if (f.left) return tl_plugin_fault(&plugin->base, "gave too few bytes", err);
@@ -147,23 +183,42 @@ static tl_code get_range(value *v, tl_range range, bool *found, tl_error *err)
     return TL_OK;
 }
 
+typedef struct reading {
+    value *value;
+    const tl_range *ranges;
+} reading;
+
+static bool is_held(const value *v, tl_range r)
+{
+    return !r.size ||
+           (r.offset >= v->held_offset && r.offset + r.size <= v->held_offset + v->held_size);
+}
+
+static tl_code read_range(void *arg, int64_t index, tl_error *err)
+{
+    value *v = ((reading *)arg)->value;
+    const tl_range r = ((reading *)arg)->ranges[index];
+    bool found = true;
+    if (!is_held(v, r))
+        TL_TRY(get_range(v, r, &found, err));
+    else if (r.size)
+        memcpy(r.to, v->held + (r.offset - v->held_offset), (size_t)r.size);
+    return found ? TL_OK : changed(err);
+}
+
 static tl_code read_ranges(tl_object *object, const tl_range *ranges, int count, tl_error *err)
 {
-    value *v = (value *)object;
-    for (const tl_range *r = ranges; r < ranges + count; r++) {
-        bool found = true;
-        if (!r->size) continue;
-        if (r->offset >= v->held_offset && r->offset + r->size <= v->held_offset + v->held_size)
-            memcpy(r->to, v->held + (r->offset - v->held_offset), (size_t)r->size);
-        else
-            TL_TRY(get_range(v, *r, &found, err));
-        if (!found) return changed(err);
-    }
+    reading r = {.value = (value *)object, .ranges = ranges};
+    int calls = 0;
+    for (int i = 0; i < count; i++) calls += !is_held(r.value, ranges[i]);
+    if (calls > 1) return tl_parallel_for(count, 0, read_range, &r, err);
+    for (int i = 0; i < count; i++) TL_TRY(read_range(&r, i, err));
     return TL_OK;
 }
 
 static void destroy_value(tl_object *object)
 {
+    tl_kvstore_release(((value *)object)->store);
     free(((value *)object)->held);
     free(object);
 }
@@ -173,9 +228,14 @@ static tl_code assume(tl_kv *kv, const char *key, const tl_generation *generatio
 {
     static const tl_object_ops ops = {.read = read_ranges, .destroy = destroy_value};
     const size_t key_size = strlen(key) + 1;
+    tl_kvstore *store;
+    TL_TRY(tl_kv_handle(kv, "", &store, err));
     value *v = malloc(sizeof *v + key_size);
     *out = (tl_object *)v;
-    if (!v) return tl_no_memory(err);
+    if (!v) {
+        tl_kvstore_release(store);
+        return tl_no_memory(err);
+    }
     *v = (value){.base = {.refs = 1,
                           .ops = &ops,
                           .size = size,
@@ -183,6 +243,7 @@ static tl_code assume(tl_kv *kv, const char *key, const tl_generation *generatio
                           .revision = revision,
                           .is_remote = true,
                           .takes_one_range = true},
+                 .store = store,
                  .plugin = plugin_of(kv)};
     memcpy(v->key, key, key_size);
     return TL_OK;
@@ -192,7 +253,7 @@ static tl_code open_value(tl_kv *kv, const char *key, tl_access access, tl_objec
                           tl_error *err)
 {
     bool found = false;
-    TL_TRY(assume(kv, key, &tl_no_value, 0, 1, out, err));
+    TL_TRY(assume(kv, key, &tl_no_value, 0, !plugin_of(kv)->calls.may_miss_changes, out, err));
     const tl_code rc = get_range(
         (value *)*out, (tl_range){.offset = access.offset, .size = access.size}, &found, err);
     if (!rc && found) return TL_OK;
@@ -230,14 +291,13 @@ static tl_code list(tl_kv *kv, const char *prefix, const tl_lister *lister, tl_e
 {
     const tl_plugin_store *plugin = plugin_of(kv);
     listing l = {.plugin = plugin, .prefix = prefix, .shallow = lister->shallow};
-    tl_error own = {0};
+    call c;
     if (!plugin->calls.list)
         return tl_fail(err, TL_UNIMPLEMENTED, "The \"%s\" store cannot be listed", kv->ops->name);
-    TL_TRY(begin_call(err));
-    tl_code rc = plugin->calls.list(plugin->calls.data, prefix, l.shallow, note_key, &l, &own);
-    tl_blocking_end();
-    rc = l.failure.code ? tl_fail(err, l.failure.code, "%s", l.failure.message)
-                        : tl_plugin_result(&plugin->base, rc, &own, err);
+    TL_TRY(begin_call(&c, kv, err));
+    tl_code rc =
+        end_call(&c, plugin->calls.list(c.data, prefix, l.shallow, note_key, &l, &c.error), err);
+    if (l.failure.code) rc = tl_fail(err, l.failure.code, "%s", l.failure.message);
     for (const tl_entry *entry = l.keys.oldest; entry && !rc; entry = entry->newer)
         rc = tl_lister_report(lister, entry->key, entry->cost, err);
     tl_table_clear(&l.keys, NULL);
@@ -254,15 +314,14 @@ static tl_code publish(tl_held_writer *writer, bool erase, const tl_generation *
     char text[TL_STORE_GENERATION_SIZE];
     const char *condition = if_equal ? text : NULL;
     tl_store_outcome outcome = {0};
-    tl_error own = {0};
+    call c;
     if (if_equal && !text_of_generation(if_equal, text)) return TL_OK;
-    TL_TRY(begin_call(err));
+    TL_TRY(begin_call(&c, writer->kv, err));
     const tl_code rc =
-        erase ? calls->erase(calls->data, writer->key, condition, &outcome, &own)
-              : calls->put(calls->data, writer->key, writer->value.data ? writer->value.data : "",
-                           writer->value.length, condition, &outcome, &own);
-    tl_blocking_end();
-    TL_TRY(tl_plugin_result(&plugin->base, rc, &own, err));
+        erase ? calls->erase(c.data, writer->key, condition, &outcome, &c.error)
+              : calls->put(c.data, writer->key, writer->value.data ? writer->value.data : "",
+                           writer->value.length, condition, &outcome, &c.error);
+    TL_TRY(end_call(&c, rc, err));
     if (outcome.condition_failed)
         return condition ? TL_OK
                          : tl_plugin_fault(&plugin->base, "refused a write with no condition", err);
@@ -281,10 +340,54 @@ static tl_code begin_write(tl_kv *kv, const char *key, const tl_write_options *o
 
 /* ---- The store ---- */
 
+static tl_code check_bucket(tl_arena *arena, tl_json *spec, tl_error *err)
+{
+    const char *bucket = "";
+    TL_TRY(tl_json_require(spec, TL_NAMES("bucket"), err));
+    TL_TRY(tl_json_member_str(spec, "bucket", &bucket, err));
+    return *bucket && !strchr(bucket, '/') ? TL_OK
+                                           : tl_invalid(err, "Invalid bucket name: \"%s\"", bucket);
+}
+
+static tl_code from_url(tl_arena *arena, const char *url, tl_json *spec, tl_error *err)
+{
+    const char *rest;
+    TL_TRY(tl_url_decode(arena, strstr(url, "://") + 3, &rest, err));
+    const size_t length = strcspn(rest, "/");
+    tl_json_set_str(arena, spec, "bucket", tl_arena_text(arena, rest, length));
+    tl_json_set_str(arena, spec, "path", rest + length + (rest[length] == '/'));
+    return TL_OK;
+}
+
+static tl_code to_url(const tl_json *spec, tl_builder *url, tl_error *err)
+{
+    const char *path = tl_json_get_str(spec, "path");
+    tl_builder_printf(url, "%s://", tl_json_get_str(spec, "driver"));
+    tl_url_append(url, tl_json_get_str(spec, "bucket"));
+    tl_builder_put(url, "/");
+    tl_url_append(url, path ? path : "");
+    return TL_OK;
+}
+
 static tl_code init(tl_kv *kv, tl_error *err)
 {
-    kv->shown = plugin_of(kv)->url_start;
-    return TL_OK;
+    const tl_plugin_store *plugin = plugin_of(kv);
+    plugin_kv *self = (plugin_kv *)kv;
+    const char *bucket = tl_json_get_str(kv->spec, "bucket");
+    tl_error own = {0};
+    kv->shown = tl_arena_printf(&kv->arena, "%s://%s%s", kv->ops->name, bucket ? bucket : "",
+                                bucket ? "/" : "");
+    self->data = plugin->calls.data;
+    if (!bucket) return TL_OK;
+    const tl_code rc = plugin->calls.open(plugin->calls.data, bucket, &self->data, &own);
+    self->has_bucket = !rc;
+    return tl_plugin_result(&plugin->base, rc, &own, err);
+}
+
+static void destroy(tl_kv *kv)
+{
+    const plugin_kv *self = (plugin_kv *)kv;
+    if (self->has_bucket) plugin_of(kv)->calls.close(self->data);
 }
 
 static const char *identify(tl_kv *kv, const char *path, tl_arena *arena)
@@ -295,24 +398,32 @@ static const char *identify(tl_kv *kv, const char *path, tl_arena *arena)
 tl_code tl_plugin_store_create(const tl_store_plugin *calls, tl_plugin **out, tl_error *err)
 {
     static const tl_resource_type *const no_resources[] = {NULL};
+    static const char *const bucket_members[] = {"bucket", NULL};
     if (!calls->get || !calls->put != !calls->erase)
         return tl_invalid(err, "A store needs `get`, and both `put` and `erase` or neither");
+    if (!calls->open != !calls->close)
+        return tl_invalid(err, "A store needs both `open` and `close`, or neither");
     TL_TRY(tl_plugin_create("store", calls->abi, calls->name, sizeof(tl_plugin_store), out, err));
     tl_plugin_store *self = (tl_plugin_store *)*out;
     self->calls = *calls;
-    snprintf(self->url_start, sizeof self->url_start, "%s://", calls->name);
     self->ops = (tl_kv_ops){.name = self->base.name,
                             .noun = "",
-                            .size = sizeof(tl_kv),
+                            .size = sizeof(plugin_kv),
                             .resources = no_resources,
                             .defaults = "{}",
                             .metrics = &self->metrics,
                             .init = init,
+                            .destroy = destroy,
                             .check_key = tl_kv_refuse_dots,
                             .identify = identify,
                             .open = open_value,
                             .assume = assume,
                             .list = list,
                             .begin_write = begin_write};
+    if (!calls->open) return TL_OK;
+    self->ops.members = bucket_members;
+    self->ops.normalize = check_bucket;
+    self->ops.from_url = from_url;
+    self->ops.to_url = to_url;
     return TL_OK;
 }

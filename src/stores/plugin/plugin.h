@@ -10,7 +10,6 @@ typedef struct tl_plugin_store {
     tl_store_plugin calls;
     tl_kv_ops ops;
     tl_kv_metrics metrics;
-    char url_start[TL_PLUGIN_NAME_SIZE + sizeof "://"];
 } tl_plugin_store;
 
 /* The result is for tl_plugin_add. */

@@ -209,6 +209,75 @@ static void store_mistakes_are_errors(void)
     expect_message("The \"faulty\" store listed a key outside the prefix");
 }
 
+/* The store "later" has the one bucket "b", and answers from other threads. */
+static atomic_int open_buckets;
+
+typedef struct deferred_get {
+    void *data;
+    tl_store_get *get;
+    tl_future *promise;
+} deferred_get;
+
+static void *answer_later(void *arg)
+{
+    const deferred_get d = *(deferred_get *)arg;
+    free(arg);
+    tl_error failure = {.code = TL_UNAVAILABLE, .message = "too late"};
+    const bool fails = strstr(d.get->key, "failing") || table_get(d.data, d.get, &failure);
+    tl_promise_finish(d.promise, fails ? &failure : NULL);
+    tl_future_release(d.promise);
+    return NULL;
+}
+
+static tl_code later_get(void *data, tl_store_get *get, tl_error *err)
+{
+    pthread_t thread;
+    deferred_get *d = malloc(sizeof *d);
+    if (!d) return TL_RESOURCE_EXHAUSTED;
+    *d = (deferred_get){.data = data, .get = get, .promise = tl_store_defer(err)};
+    if (pthread_create(&thread, NULL, answer_later, d))
+        answer_later(d);
+    else
+        pthread_detach(thread);
+    return TL_OK;
+}
+
+static tl_code later_open(void *data, const char *bucket, void **opened, tl_error *err)
+{
+    if (!tl_streq(bucket, "b")) return TL_FAILED_PRECONDITION;
+    *opened = &table_values;
+    open_buckets++;
+    return TL_OK;
+}
+
+static void later_close(void *opened)
+{
+    open_buckets--;
+}
+
+static void a_store_may_have_buckets_and_answer_later(void)
+{
+    tl_store_plugin later = {.abi = TL_PLUGIN_ABI,
+                             .name = "later",
+                             .get = later_get,
+                             .open = later_open,
+                             .never_blocks = true};
+    tl_kvstore *store;
+    assert_int_equal(tl_register_store(&later, NULL), TL_INVALID_ARGUMENT);
+    later.close = later_close;
+    assert_int_equal(tl_register_store(&later, NULL), TL_OK);
+    assert_int_equal(tl_kvstore_open("later://c/", NULL, &store, NULL), TL_FAILED_PRECONDITION);
+    assert_int_equal(tl_kvstore_open("later://b/", NULL, &store, NULL), TL_OK);
+    assert_int_equal(open_buckets, 1);
+    tl_kvstore_release(store);
+    assert_int_equal(open_buckets, 0);
+    char *data = random_bytes(LENGTH);
+    OK(transfer("table://deferred", TL_CREATE, data));
+    expect_data("later://b/deferred", data);
+    EXPECT(TL_UNAVAILABLE, transfer("later://b/failing", TL_OPEN, data));
+    expect_message("too late");
+}
+
 static void a_store_may_only_be_read(void)
 {
     char *data = random_bytes(LENGTH);
@@ -288,6 +357,7 @@ int main(void)
         TEST_WITH(codec_gets_its_options, "zarr3"),
         TEST(codec_mistakes_are_errors),
         TEST(store_mistakes_are_errors),
+        TEST(a_store_may_have_buckets_and_answer_later),
         TEST(a_store_may_only_be_read),
         TEST(copies_go_both_ways),
         PARTIAL_WRITES("to a shard",

@@ -205,8 +205,7 @@ def test_the_options_of_open_zarr(path, version):
         np.testing.assert_array_equal(got.a, [1, last])
     with pytest.raises(ValueError, match="holds a group for"):
         ours(path, zarr_format=5 - version)
-    with pytest.raises(ValueError, match="Put credentials and endpoints in a spec"):
-        ours(path, storage_options={"anon": True})
+    xr.testing.assert_identical(ours(path, storage_options={"auto_mkdir": True}), ours(path))
 
 
 def test_dimensions_that_netcdf_names(path):
