@@ -9,6 +9,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "memory/budget.h"
 #include "platform/lock.h"
 #include "platform/os.h"
 #include "platform/thread.h"
@@ -16,8 +17,7 @@
 
 static const double PATIENCE_SECONDS = 0.02, POLL_SECONDS = 2e-4;
 
-/* What objects that are kept for latecomers may hold, together and each. */
-#define KEPT_BYTES (64 * TL_MIB)
+/* The most that an object which is kept for latecomers is taken to hold. */
 #define LARGEST_HELD (16 * TL_MIB)
 
 enum { PENDING, SUCCEEDED, FAILED };
@@ -265,7 +265,7 @@ static tl_code open_for_all(tl_batch *batch, const tl_builder *name, shared *sel
     }
     const int64_t held = inner ? tl_min(tl_min(inner->size, access.size), LARGEST_HELD) : 0;
     tl_lock(batch);
-    const bool kept = !rc && batch->kept_bytes + held <= KEPT_BYTES;
+    const bool kept = !rc && batch->kept_bytes + held <= tl_budget_bytes(TL_BUDGET_BATCH);
     batch->kept_bytes += kept ? held : 0;
     tl_unlock(batch);
     if (!kept) forget(batch, name, self);

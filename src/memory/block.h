@@ -1,21 +1,12 @@
-/* Blocks of up to a few MiB, which all threads share once they are freed.
+/* The one allocator of results, working buffers and pending writes.
  *
- * malloc gives threads separate heaps, and returns a block to the heap it came from. Work moves
- * between dozens of threads, so each heap would grow to the most that any work ever needed. */
+ * Having the system zero fresh pages can cost more than the read that fills them, so freed blocks
+ * are cached. malloc would keep them in a heap for each thread, and each heap would grow to the
+ * most that any work ever needed. */
 #ifndef TL_MEMORY_BLOCK_H
 #define TL_MEMORY_BLOCK_H
 
 #include <stddef.h>
-
-/* The cores that the process may use, which bound how much freed memory is kept. The pool sets it.
- */
-extern _Atomic int tl_memory_cores;
-
-/* Every size is below this. From here on fresh huge pages cost less than faults on small ones. */
-#define TL_BLOCK_LIMIT ((size_t)4 << 20)
-
-/* The most that freed blocks hold together. */
-size_t tl_block_most_kept(void);
 
 /* Memory with any content that starts on a cache line, or NULL. */
 void *tl_block_take(size_t size);
@@ -23,7 +14,8 @@ void *tl_block_take(size_t size);
 /* `size` is the one it was taken with. */
 void tl_block_give(void *memory, size_t size);
 
-/* Frees the blocks that are kept, and returns how many bytes they held. */
+/* These free what the cores keep for themselves, or all that is kept, and return its bytes. */
+size_t tl_block_trim_cores(void);
 size_t tl_block_trim(void);
 
 #endif

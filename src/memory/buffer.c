@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "memory/result_cache.h"
+#include "memory/block.h"
 #include "platform/checked.h"
 
 typedef struct owned {
@@ -50,7 +50,7 @@ tl_code tl_buffer_create(const tl_dtype *dtype, int rank, const int64_t *shape, 
     owned *self = malloc(sizeof *self);
     if (!self) return tl_no_memory(err);
     self->size = (size_t)bytes;
-    void *data = tl_result_cache_take(self->size);
+    void *data = tl_block_take(self->size);
     if (!data) {
         free(self);
         return tl_fail(err, TL_RESOURCE_EXHAUSTED,
@@ -91,6 +91,6 @@ void tl_buffer_destroy(void *buffer)
 {
     owned *self = buffer;
     if (self) release_strings(&self->buffer);
-    if (self) tl_result_cache_give(self->buffer.data, self->size);
+    if (self) tl_block_give(self->buffer.data, self->size);
     free(self);
 }

@@ -9,7 +9,7 @@
 /* Checks a description that a caller made. */
 tl_code tl_buffer_check(const tl_buffer *buffer, tl_error *err);
 
-/* A buffer in C order in the thread's scratch memory. Numbers are unset, and strings empty. */
+/* A buffer in C order in scratch memory. Numbers are unset, and strings empty. */
 typedef struct tl_temporary {
     tl_buffer buffer;
     tl_scratch space;

@@ -6,6 +6,11 @@
 #include "platform/lock.h"
 #include "platform/os.h"
 
+static int64_t limit_of(const tl_lru *cache)
+{
+    return cache->budget ? tl_budget_bytes(cache->budget) : cache->limit;
+}
+
 static tl_lru_shard *lock_shard(tl_lru *cache, const void *key, size_t length)
 {
     tl_lru_shard *shard = &cache->shards[(tl_table_hash(key, length) >> 48) % TL_LRU_SHARDS];
@@ -64,10 +69,10 @@ static tl_lru_shard *stalest_shard(tl_lru *cache)
 
 static void shrink_to_limit(tl_lru *cache)
 {
-    for (tl_lru_shard *shard; cache->total > cache->limit && (shard = stalest_shard(cache));) {
+    for (tl_lru_shard *shard; cache->total > limit_of(cache) && (shard = stalest_shard(cache));) {
         tl_entry *evicted = NULL;
         tl_lock(shard);
-        if (shard->table.oldest && cache->total > cache->limit)
+        if (shard->table.oldest && cache->total > limit_of(cache))
             evict(cache, shard, shard->table.oldest, &evicted);
         unlock_and_release(cache, shard, evicted);
     }
@@ -81,8 +86,8 @@ static bool replace(tl_lru *cache, const void *key, size_t length, const void *c
     tl_entry *entry = tl_table_find(&shard->table, key, length), *evicted = NULL;
     const bool holds = !expected || *expected == (entry ? entry->value : NULL);
     if (holds && entry) evict(cache, shard, entry, &evicted);
-    entry =
-        holds && value && cost <= cache->limit ? tl_table_insert(&shard->table, key, length) : NULL;
+    entry = holds && value && cost <= limit_of(cache) ? tl_table_insert(&shard->table, key, length)
+                                                      : NULL;
     if (entry) {
         tl_ref(value);
         entry->value = value;

@@ -2,6 +2,7 @@
 #ifndef TL_MEMORY_LRU_H
 #define TL_MEMORY_LRU_H
 
+#include "memory/budget.h"
 #include "util/ref.h"
 #include "util/table.h"
 
@@ -14,9 +15,10 @@ typedef struct tl_lru_shard {
     char padding[16];      /* To the size of a cache line. */
 } tl_lru_shard;
 
-/* Values begin with their tl_refs. Set `limit` and `release`, and zero the rest. */
+/* Values begin with their tl_refs. Set `limit` or `budget`, and `release`. Zero the rest. */
 typedef struct tl_lru {
     int64_t limit;
+    tl_budget budget;
     void (*release)(void *value);
     _Atomic int64_t total;
     tl_lru_shard shards[TL_LRU_SHARDS];

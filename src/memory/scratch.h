@@ -1,4 +1,4 @@
-/* Working memory that each thread reuses, so that a chunk costs no page faults. */
+/* Working buffers. They are blocks, which are reused, so that a chunk costs no page faults. */
 #ifndef TL_MEMORY_SCRATCH_H
 #define TL_MEMORY_SCRATCH_H
 
@@ -20,13 +20,7 @@ tl_code tl_scratch_reserve(tl_scratch *scratch, int64_t size, int64_t keep, tl_e
 /* The same for a decoded chunk, whose size is held to its limit exactly. */
 tl_code tl_scratch_reserve_chunk(tl_scratch *scratch, int64_t size, tl_error *err);
 
-/* Gives the memory to the calling thread for its next use. */
+/* Leaves it empty. Any thread may release it. */
 void tl_scratch_release(tl_scratch *scratch);
-
-/* Lets any thread have the small buffers that the calling one keeps. */
-void tl_scratch_share(void);
-
-/* Frees all that the calling thread keeps. This also happens when a thread ends. */
-void tl_scratch_trim(void);
 
 #endif

@@ -4,6 +4,7 @@
  * have room. The thread that ends one transfer admits the next, so no caller is woken for that. */
 #include <math.h>
 
+#include "memory/budget.h"
 #include "net/transport.h"
 #include "platform/lock.h"
 #include "platform/os.h"
@@ -153,7 +154,9 @@ static void unlock_and_wake(unsigned sleepers)
     for (int i = 0; sleepers >> i; i++)
         if (sleepers >> i & 1) tl_os_poller_interrupt(&transport.threads[i]->connections.poller);
     /* If that fails, the others carry the load. */
-    if (needs_thread && count < tl_min(tl_pool_cores(), MAX_THREADS)) add_thread(count);
+    if (needs_thread &&
+        count < tl_min(tl_min(tl_pool_cores(), tl_budget_threads() / 4), MAX_THREADS))
+        add_thread(count);
 }
 
 tl_code tl_transport_start(tl_transfer *t, tl_error *err)

@@ -46,9 +46,9 @@ void tl_os_unmap_stack(void *stack, size_t size)
     munmap((char *)stack - GUARD_BYTES, GUARD_BYTES + size);
 }
 
-bool tl_os_abandon(void *memory, size_t size)
+void tl_os_abandon(void *memory, size_t size)
 {
-    return madvise(memory, size, MADV_FREE) == 0;
+    madvise(memory, size, MADV_FREE);
 }
 
 bool tl_os_is_resident(const void *memory, size_t size)

@@ -1,12 +1,10 @@
-/* Cores, random numbers and timed waits on Linux. */
+/* The size of the machine, random numbers and timed waits on Linux. */
 #include "platform/os.h"
 
 #include <limits.h>
 #include <linux/futex.h>
 #include <sched.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/random.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -27,45 +25,12 @@ bool tl_linux_read_text(const char *path, char *text, size_t size)
     return length > 0;
 }
 
-static int64_t limit_by_quota(int64_t cores, int64_t quota, int64_t period)
-{
-    return quota > 0 && period > 0 ? tl_min(cores, tl_ceil_div(quota, period)) : cores;
-}
-
-static int64_t limit_by_cgroup_v1(int64_t cores)
-{
-    char quota[32], period[32];
-    if (!tl_linux_read_text("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", quota, sizeof quota) ||
-        !tl_linux_read_text("/sys/fs/cgroup/cpu/cpu.cfs_period_us", period, sizeof period))
-        return cores;
-    return limit_by_quota(cores, strtoll(quota, NULL, 10), strtoll(period, NULL, 10));
-}
-
-/* The quota of every group between ours and the root applies. */
-static int64_t limit_by_cgroup_v2(int64_t cores)
-{
-    char groups[2048], path[2100], text[64];
-    if (!tl_linux_read_text("/proc/self/cgroup", groups, sizeof groups)) return cores;
-    char *group = strstr(groups, "0::/");
-    if (!group) return cores;
-    group += 3;
-    for (char *end = group + strcspn(group, "\n"); end; end = strrchr(group, '/')) {
-        *end = '\0';
-        snprintf(path, sizeof path, "/sys/fs/cgroup%s/cpu.max", group);
-        if (!tl_linux_read_text(path, text, sizeof text)) continue;
-        char *rest;
-        int64_t quota = strtoll(text, &rest, 10);
-        cores = limit_by_quota(cores, quota, strtoll(rest, NULL, 10));
-    }
-    return cores;
-}
-
 int tl_os_core_count(void)
 {
     cpu_set_t set;
     int64_t cores =
         sched_getaffinity(0, sizeof set, &set) ? sysconf(_SC_NPROCESSORS_ONLN) : CPU_COUNT(&set);
-    return (int)tl_max(limit_by_cgroup_v1(limit_by_cgroup_v2(cores)), 1);
+    return (int)tl_max(tl_min(cores, tl_linux_cgroup_cores("")), 1);
 }
 
 int tl_os_current_core(void)
@@ -77,7 +42,15 @@ int tl_os_current_core(void)
 int64_t tl_os_memory_size(void)
 {
     const long pages = sysconf(_SC_PHYS_PAGES);
-    return pages < 0 ? 0 : pages * sysconf(_SC_PAGESIZE);
+    return tl_min(pages < 0 ? INT64_MAX : pages * sysconf(_SC_PAGESIZE),
+                  tl_linux_cgroup_memory(""));
+}
+
+int64_t tl_os_address_space_used(void)
+{
+    char text[32];
+    tl_linux_read_text("/proc/self/statm", text, sizeof text);
+    return strtoll(text, NULL, 10) * sysconf(_SC_PAGESIZE);
 }
 
 uint64_t tl_os_random(void)

@@ -16,8 +16,11 @@ void tl_os_unmap(void *memory, size_t size);
 void *tl_os_map_stack(size_t size);
 void tl_os_unmap_stack(void *stack, size_t size);
 
-/* Lets the system reclaim such memory until it is next written. False if it cannot. */
-bool tl_os_abandon(void *memory, size_t size);
+/* What a thread takes: a stack, and the arena of 64 MiB that glibc's malloc sets aside for it. */
+enum { TL_THREAD_ADDRESS_SPACE = 66 << 20 };
+
+/* Lets the system reclaim whole pages until they are next written. */
+void tl_os_abandon(void *memory, size_t size);
 
 /* Map part of a file, from an offset that is a whole number of pages. The first is read-only. What
  * is written to the second stays in this process. They return 0 or an errno value. */

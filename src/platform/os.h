@@ -12,8 +12,11 @@ int tl_os_core_count(void);
 /* The one that the calling thread was on just now. 0 if it is not known. */
 int tl_os_current_core(void);
 
-/* Of the machine, in bytes. 0 if it is not known. */
+/* The bytes of memory that the process may use, given the machine and its cgroup's limit. */
 int64_t tl_os_memory_size(void);
+
+/* The bytes that count against tl_os_address_space_limit now. 0 if that is not known. */
+int64_t tl_os_address_space_used(void);
 
 /* Seconds on a clock that never steps back, and since 1970. */
 double tl_os_monotonic(void);

@@ -8,21 +8,20 @@
 #include <assert.h>
 #include <stdlib.h>
 
-#include "memory/block.h"
+#include "memory/budget.h"
 #include "memory/scratch.h"
 #include "platform/checked.h"
 #include "platform/lock.h"
 #include "platform/os.h"
-#include "platform/process.h"
 #include "runtime/scheduler.h"
 
 enum {
     MOST_CORES = 1024,
     /* The width is how many pieces of work one semaphore admits, beyond one for each core. Each is
-     * charged that share of the least budget, on top of its own cost. */
+     * charged that share of the usual budget, on top of its own cost. */
     USUAL_WIDTH = 512,
     MOST_WIDTH = 16384,
-    LEAST_BUDGET = 256 << 20,
+    USUAL_BUDGET = 256 << 20,
     AWAITED_LANE = 0, /* For the tasks that someone waits for. */
     MOST_LOOPS_COMPARED = 256,
     RELIEF_BYTES_PER_SECOND = 32 << 20,
@@ -48,39 +47,42 @@ typedef struct tl_loop {
 typedef struct tl_waiting_work queue;
 
 static struct pool {
-    tl_list semaphores; /* Those with waiting work, the next to be served first. */
-    tl_list urgent;     /* Tasks that start whatever their semaphores say. */
-    tl_semaphore budgets[2];
+    tl_list semaphores;      /* Those with waiting work, the next to be served first. */
+    tl_list urgent;          /* Tasks that start whatever their semaphores say. */
+    tl_semaphore budgets[2]; /* The second is for remote work. */
     uint64_t serial;
     /* Changed under the lock, and read without it. */
     _Alignas(TL_CACHE_LINE) atomic_bool has_tasks, has_work; /* That could start now. */
     atomic_int tasks, loops;
 } pool;
 
-static atomic_int cores, widths[2]; /* The second is for remote work, as with the budgets. */
+static atomic_int cores, remote_width = USUAL_WIDTH;
 
 /* ---- The size of the pool ---- */
 
-/* Under a limit on the address space, the stacks of one semaphore's work get an eighth of it. */
-static int affordable_width(int64_t wanted)
+static int width_for(const tl_work *work)
 {
-    return (int)tl_clamp(tl_os_address_space_limit() / 8 / TL_STACK_BYTES, 8,
-                         tl_clamp(wanted, USUAL_WIDTH, MOST_WIDTH));
+    return work->limits.is_remote ? remote_width : USUAL_WIDTH;
 }
 
+/* Under a limit on the address space, there is no room for the stacks of the whole width. */
+static int most_holders(const tl_work *work)
+{
+    return (int)tl_clamp(tl_budget_bytes(TL_BUDGET_STACKS) / TL_STACK_BYTES, 8,
+                         cores + width_for(work));
+}
+
+/* The shared budgets follow the limits of the process, which may change. */
 static void lock_pool(void)
 {
     tl_lock(&pool);
-    if (cores) return;
-    const char *setting = getenv("TENSORLITH_CORES");
-    const int64_t wanted = setting ? strtoll(setting, NULL, 10) : 0;
-    const int count = (int)tl_min(wanted > 0 ? wanted : tl_os_core_count(), MOST_CORES);
-    for (int i = 0; i < 2; i++) {
-        pool.budgets[i].limit = tl_max(LEAST_BUDGET, 64 * TL_MIB * count);
-        widths[i] = (int)tl_max(widths[i], affordable_width(0));
+    if (!cores) {
+        const char *setting = getenv("TENSORLITH_CORES");
+        const int64_t wanted = setting ? strtoll(setting, NULL, 10) : 0;
+        tl_budget_refresh();
+        cores = tl_budget_cores = (int)tl_min(wanted > 0 ? wanted : tl_os_core_count(), MOST_CORES);
     }
-    tl_memory_cores = count;
-    cores = count;
+    pool.budgets[0].limit = pool.budgets[1].limit = tl_budget_bytes(TL_BUDGET_WORK);
 }
 
 static void enter_child(void)
@@ -106,9 +108,9 @@ int tl_pool_cores(void)
 /* A quarter more, since some of the work is between two requests. */
 void tl_pool_expect_requests(int64_t count)
 {
-    const int width = affordable_width(tl_min(count, MOST_WIDTH) * 5 / 4);
+    const int width = (int)tl_min(tl_min(count, MOST_WIDTH) * 5 / 4, MOST_WIDTH);
     lock_pool();
-    if (width > widths[1]) widths[1] = width;
+    if (width > remote_width) remote_width = width;
     tl_unlock(&pool);
 }
 
@@ -123,7 +125,9 @@ static tl_semaphore *memory_of(const tl_work *work)
 int64_t tl_pool_budget(void)
 {
     tl_pool_cores();
-    return memory_of(tl_work_current())->limit;
+    const tl_work *work = tl_work_current();
+    return work && work->limits.memory ? work->limits.memory->limit
+                                       : tl_budget_bytes(TL_BUDGET_WORK);
 }
 
 /* A forked child has none of its parent's work. */
@@ -138,8 +142,7 @@ static tl_semaphore *refresh(tl_semaphore *semaphore)
 
 static int64_t with_overhead(const tl_work *work, int64_t cost)
 {
-    return tl_min(cost, TL_MAX_SCRATCH) +
-           LEAST_BUDGET / tl_max(widths[work->limits.is_remote], USUAL_WIDTH);
+    return tl_min(cost, TL_MAX_SCRATCH) + USUAL_BUDGET / width_for(work);
 }
 
 static bool may_compute(const tl_work *work)
@@ -151,8 +154,8 @@ static bool may_compute(const tl_work *work)
 /* Something larger than the limit is admitted alone. */
 static bool fits(const tl_semaphore *memory, const tl_work *work, int64_t cost)
 {
-    return memory->used == 0 || (cost <= memory->limit - memory->used &&
-                                 memory->queue.holders < cores + widths[work->limits.is_remote]);
+    return memory->used == 0 ||
+           (cost <= memory->limit - memory->used && memory->queue.holders < most_holders(work));
 }
 
 static void update_listing(tl_semaphore *memory)

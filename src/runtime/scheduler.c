@@ -9,9 +9,9 @@
 #include <assert.h>
 #include <stdlib.h>
 
+#include "memory/block.h"
+#include "memory/budget.h"
 #include "memory/context_pool.h"
-#include "memory/result_cache.h"
-#include "memory/scratch.h"
 #include "platform/checked.h"
 #include "platform/fiber.h"
 #include "platform/lock.h"
@@ -165,6 +165,7 @@ static tl_fiber *take_fiber(worker *w)
     tl_fiber *fiber = w->spare ? w->spare : pop(&scheduler.unused);
     w->spare = NULL;
     if (fiber) return fiber;
+    tl_budget_refresh();
     if (++scheduler.fibers <= TL_MOST_FIBERS) fiber = malloc(sizeof *fiber);
     if (fiber) *fiber = (tl_fiber){.context = {.run = run_assignment, .arg = fiber}};
     if (fiber && tl_os_fiber_create(&fiber->context, TL_STACK_BYTES)) return fiber;
@@ -334,14 +335,11 @@ static bool rest(worker *w)
     tl_unlock(&scheduler);
     scheduler.running--;
     if (has_work()) tl_scheduler_notify(1);
-    /* Among many threads, this one may not be called again soon. */
-    if (scheduler.threads > 2 * tl_pool_cores()) tl_scratch_share();
     for (bool was_last = false;;) {
         if (was_called_within(w, was_last ? LAST_IDLE_SECONDS : IDLE_SECONDS)) return true;
         give_up_spare(w);
         free_unused_fibers();
-        tl_scratch_trim();
-        if (was_last) tl_result_cache_trim();
+        if (was_last) tl_block_trim();
         /* Parked fibers will need a thread, and by then the system might refuse one. */
         tl_lock(&scheduler);
         const bool is_last = scheduler.threads == 1;
@@ -351,6 +349,7 @@ static bool rest(worker *w)
         tl_unlock(&scheduler);
         if (ends) return false;
         if (is_last) tl_context_pool_trim();
+        if (is_last) tl_block_trim_cores();
         was_last = is_last;
     }
 }
@@ -393,7 +392,9 @@ static bool start_thread(void)
 {
     const tl_os_thread_options options = {
         .run = worker_main, .stack_size = TL_STACK_BYTES, .takes_faults = true};
-    if (++scheduler.threads <= tl_pool_cores() + MOST_BLOCKED_THREADS + scheduler.waiting) {
+    const int64_t most = tl_min(tl_pool_cores() + MOST_BLOCKED_THREADS, tl_budget_threads());
+    if (++scheduler.threads <= most + scheduler.waiting) {
+        tl_budget_refresh();
         const bool started = !tl_os_thread_start(options, NULL);
         scheduler.is_starved = !started;
         if (started) return true;

@@ -23,6 +23,8 @@ static const struct {
     [TL_LIMIT_ARCHIVE_ENTRIES] = {"zip_entries", "TENSORLITH_MAX_ZIP_ENTRIES", 10000000},
     [TL_LIMIT_REDIRECTS] = {"redirects", "TENSORLITH_MAX_REDIRECTS", 10},
     [TL_LIMIT_LISTING_PAGES] = {"listing_pages", "TENSORLITH_MAX_LISTING_PAGES", 100000},
+    [TL_LIMIT_RESULT_CACHE_BYTES] = {"result_cache_bytes", "TENSORLITH_MAX_RESULT_CACHE_BYTES",
+                                     TL_USUAL_RESULT_CACHE},
 };
 
 /* Each is one more than its limit, or one of these. */

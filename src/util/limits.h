@@ -13,8 +13,11 @@ typedef enum tl_limit {
     TL_LIMIT_ARCHIVE_ENTRIES,
     TL_LIMIT_REDIRECTS,
     TL_LIMIT_LISTING_PAGES,
+    TL_LIMIT_RESULT_CACHE_BYTES, /* Freed memory that is kept for reuse. Nothing fails past it. */
     TL_LIMIT_COUNT
 } tl_limit;
+
+enum { TL_USUAL_RESULT_CACHE = 64 << 20 };
 
 /* No limit is larger, so small multiples of one cannot overflow. */
 #define TL_LARGEST_LIMIT ((int64_t)1 << 40)

@@ -3,7 +3,6 @@
 
 #include "codec/shard/transfer.h"
 
-#define CACHE_BYTES (64 * TL_MIB)
 enum { ENTRY_OVERHEAD = 128 };
 
 /* It leaves out the generation, so the index of a changed shard takes the place of the old one. */
@@ -23,7 +22,7 @@ static size_t make_key(const tl_shard_file *file, int64_t part, cache_key *out)
 
 tl_lru tl_index_cache(void)
 {
-    return (tl_lru){.limit = CACHE_BYTES, .release = tl_index_release};
+    return (tl_lru){.budget = TL_BUDGET_INDEX_CACHE, .release = tl_index_release};
 }
 
 void *tl_index_cache_get(const tl_shard_file *file, int64_t part)

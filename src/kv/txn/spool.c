@@ -1,5 +1,5 @@
 /* Bytes are handed out from slabs, and a slab is freed with the last extent in it. Large slabs are
- * huge pages, which cost a fraction of the page faults, and the largest serve the next spool too.
+ * huge pages, which cost a fraction of the page faults.
  *
  * The file is handed out in regions whose sizes are powers of two, and a region that is given back
  * is used again. What is never written takes no room on the disk.
@@ -10,11 +10,9 @@
 
 #include "kv/adapter.h"
 #include "memory/block.h"
-#include "memory/result_cache.h"
 #include "memory/spill.h"
 #include "platform/file.h"
 #include "platform/lock.h"
-#include "platform/memory.h"
 
 #define SMALLEST_SLAB (16 * TL_KIB)
 #define LARGEST_SLAB (16 * TL_MIB)
@@ -49,12 +47,7 @@ static void release_slab(slab *s)
     if (!s || !tl_unref(&s->refs)) return;
     tl_os_close(s->fd);
     if (s->data) s->spool->in_memory -= s->capacity;
-    if (s->data && s->capacity == LARGEST_SLAB)
-        tl_result_cache_give(s->data, LARGEST_SLAB);
-    else if (s->data && s->capacity >= TL_HUGE_PAGE)
-        tl_os_unmap(s->data, (size_t)s->capacity);
-    else if (s->data)
-        tl_block_give(s->data, (size_t)s->capacity);
+    if (s->data) tl_block_give(s->data, (size_t)s->capacity);
     release_spool(s->spool);
     free(s);
 }
@@ -81,10 +74,7 @@ static tl_code add_slab(tl_spool *spool, int64_t capacity, tl_error *err)
     if (!made) return tl_no_memory(err);
     tl_ref(&spool->refs);
     *made = (slab){1, spool, NULL, -1, capacity ? capacity : INT64_MAX, 0};
-    if (capacity == LARGEST_SLAB)
-        made->data = tl_result_cache_take(LARGEST_SLAB);
-    else if (capacity)
-        made->data = (capacity >= TL_HUGE_PAGE ? tl_os_map_huge : tl_block_take)((size_t)capacity);
+    if (capacity) made->data = tl_block_take((size_t)capacity);
     if (made->data) spool->in_memory += capacity;
     const tl_code rc = !capacity    ? tl_spill_open(NULL, &made->fd, err)
                        : made->data ? TL_OK

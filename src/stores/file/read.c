@@ -10,8 +10,8 @@
 /* Mappings are kept in several caches, so that threads seldom meet. Each mapping is charged at
  * least its share, so there are never more than 1,024. */
 enum { CACHE_BITS = 3, CACHES = 1 << CACHE_BITS };
-#define LARGEST_MAPPING TL_GIB
-#define MAPPING_SHARE (CACHES * LARGEST_MAPPING / 1024)
+enum { MAPPINGS_PER_CACHE = 1024 / CACHES };
+#define LARGEST_CHECKED (8 * TL_MIB) /* For being in memory as a whole. */
 #define SMALLEST_MAPPING (32 * TL_KIB)
 
 typedef struct file_object {
@@ -23,7 +23,7 @@ typedef struct file_object {
     bool resident; /* All of the mapping was in memory when it was made. */
 } file_object;
 
-#define CACHE {.limit = LARGEST_MAPPING, .release = tl_object_drop}
+#define CACHE {.budget = TL_BUDGET_MAPPINGS, .release = tl_object_drop}
 static tl_lru mappings[CACHES] = {CACHE, CACHE, CACHE, CACHE, CACHE, CACHE, CACHE, CACHE};
 
 static tl_lru *cache_of(const char *path)
@@ -158,17 +158,17 @@ static tl_object *find_mapping(const char *path)
 
 static void try_to_map(tl_file_kv *kv, const char *path, file_object *file)
 {
-    const int64_t size = file->base.size;
-    if (!file->base.revision || size < SMALLEST_MAPPING || size > LARGEST_MAPPING) return;
+    const int64_t size = file->base.size, most = tl_budget_bytes(TL_BUDGET_MAPPINGS);
+    if (!file->base.revision || size < SMALLEST_MAPPING || size > most) return;
     void *mapping;
     if (tl_os_map_file(file->fd, 0, (size_t)size, &mapping)) return;
     tl_os_close(file->fd);
     file->fd = -1;
     file->mapping = mapping;
-    file->resident = size <= MAPPING_SHARE && tl_os_is_resident(mapping, (size_t)size);
+    file->resident = size <= LARGEST_CHECKED && tl_os_is_resident(mapping, (size_t)size);
     file->base.ops = &mapping_ops;
     kv->has_mappings = true;
-    tl_lru_put(cache_of(path), path, strlen(path), file, tl_max(size, MAPPING_SHARE));
+    tl_lru_put(cache_of(path), path, strlen(path), file, tl_max(size, most / MAPPINGS_PER_CACHE));
 }
 
 /* A link that leads nowhere is a value that cannot be had, as with annexed files that were not

@@ -6,8 +6,6 @@
 #include "platform/lock.h"
 #include "stores/ocdbt/parts.h"
 
-#define CACHED_BYTES (128 * TL_MIB)
-
 /* A node may have several parents, so a few could stand for more keys than can ever be listed. */
 enum { EXTRA_REVISITS = 1000 };
 
@@ -23,7 +21,7 @@ static void release_cached(void *node)
     tl_ocdbt_node_release(node);
 }
 
-static tl_lru cache = {.limit = CACHED_BYTES, .release = release_cached};
+static tl_lru cache = {.budget = TL_BUDGET_STORE_CACHE, .release = release_cached};
 
 static bool belongs_to(const void *node, const void *shared)
 {
@@ -60,7 +58,7 @@ static tl_code decode(const tl_ocdbt *db, const tl_ocdbt_entry *entry, const tl_
         tl_ocdbt_node_release(node);
     else
         tl_lru_put(&cache, name->data, name->length, node,
-                   tl_min(memory + 2 * TL_KIB, CACHED_BYTES / 2));
+                   tl_min(memory + 2 * TL_KIB, tl_budget_bytes(cache.budget) / 2));
     *out = rc ? NULL : node;
     return rc;
 }

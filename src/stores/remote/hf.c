@@ -289,7 +289,7 @@ static tl_code init(tl_kv *kv, tl_error *err)
                *revision = tl_json_get_str(kv->spec, "revision"),
                *own = tl_json_get_str(kv->spec, "endpoint"),
                *usual = tl_environment(TL_NAMES("HF_ENDPOINT")), *token;
-    self->links = (tl_lru){KEPT_LINKS, release_link};
+    self->links = (tl_lru){.limit = KEPT_LINKS, .release = release_link};
     self->type = type ? type : "model";
     self->repo = tl_json_get_str(kv->spec, "repo");
     self->revision = tl_escape(arena, revision ? revision : "main", "");

@@ -7,7 +7,6 @@
 #include "stores/zip/methods.h"
 #include "stores/zip/parts.h"
 
-#define CACHE_BYTES (128 * TL_MIB)
 /* Up to these sizes a stored entry costs about the same whole as in part, and is read whole. */
 #define SMALL_ENTRY (16 * TL_KIB)
 #define SMALL_REMOTE_ENTRY (4 * TL_MIB)
@@ -46,7 +45,7 @@ static void release_content(void *handle)
 
 tl_lru tl_zip_decoded_cache(void)
 {
-    return (tl_lru){.limit = CACHE_BYTES, .release = release_content};
+    return (tl_lru){.budget = TL_BUDGET_STORE_CACHE, .release = release_content};
 }
 
 static tl_code check_crc(const tl_zip_entry *entry, uint32_t crc, tl_error *err)
@@ -89,7 +88,8 @@ static content *share_content(const entry_object *self)
     tl_lru *cache = &directory->decoded;
     const ptrdiff_t key = entry - directory->entries;
     const int64_t cost =
-        tl_min(entry->size + 256, self->is_read_in_place ? TL_ZIP_TALLY_BYTES : CACHE_BYTES);
+        tl_min(entry->size + 256,
+               self->is_read_in_place ? TL_ZIP_TALLY_BYTES : tl_budget_bytes(cache->budget));
     for (;;) {
         content *found = tl_lru_get(cache, &key, sizeof key);
         if (found || !(found = calloc(1, sizeof *found))) return found;
