@@ -5,8 +5,8 @@
 
 #include "platform/sanitizer.h"
 
-/* The advice is from Linux 6.13 on. */
-enum { GUARD_BYTES = 64 << 10, INSTALL_GUARD = 102 };
+enum { GUARD_BYTES = 64 << 10 };
+enum { POPULATE_WRITE = 23, INSTALL_GUARD = 102 }; /* Advice from Linux 5.14 and 6.13 on. */
 
 static size_t whole_pages(size_t size)
 {
@@ -44,6 +44,11 @@ void tl_os_unmap_stack(void *stack, size_t size)
 {
     tl_allow(stack, size);
     munmap((char *)stack - GUARD_BYTES, GUARD_BYTES + size);
+}
+
+void tl_os_populate(void *memory, size_t size)
+{
+    madvise(memory, size, POPULATE_WRITE);
 }
 
 void tl_os_abandon(void *memory, size_t size)

@@ -19,6 +19,9 @@ void tl_os_unmap_stack(void *stack, size_t size);
 /* What a thread takes: a stack, and the arena of 64 MiB that glibc's malloc sets aside for it. */
 enum { TL_THREAD_ADDRESS_SPACE = 66 << 20 };
 
+/* Has the system supply these whole pages now, if it can. That saves a fault for each. */
+void tl_os_populate(void *memory, size_t size);
+
 /* Lets the system reclaim whole pages until they are next written. */
 void tl_os_abandon(void *memory, size_t size);
 

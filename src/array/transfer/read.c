@@ -4,10 +4,14 @@
 #include "array/driver.h"
 #include "kernel/convert.h"
 #include "kv/batch.h"
+#include "memory/budget.h"
 #include "memory/buffer.h"
+#include "platform/memory.h"
+#include "util/limits.h"
 
 /* The most that is read on the caller's thread. */
 #define QUICK_BYTES TL_MIB
+#define POPULATED_BYTES (4 * TL_MIB)
 
 typedef struct reading {
     tl_array *array;
@@ -71,6 +75,22 @@ static tl_code read_through_copy(tl_driver *driver, const tl_transform *t, const
     return rc;
 }
 
+static tl_code populate_piece(void *data, int64_t index, tl_error *err)
+{
+    tl_os_populate((char *)data + index * POPULATED_BYTES, POPULATED_BYTES);
+    return TL_OK;
+}
+
+/* Threads that decode neighbouring chunks would fault on the same fresh pages, and each would zero
+ * a page of its own. So the pages of a result that no cache can have held are shared out first. */
+static tl_code populate(const tl_buffer *result, tl_error *err)
+{
+    const int64_t bytes = tl_product(result->rank, result->shape, result->dtype->size);
+    if (bytes <= TL_USUAL_RESULT_CACHE || bytes <= tl_budget_bytes(TL_BUDGET_RESULT_CACHE))
+        return TL_OK;
+    return tl_parallel_for(bytes / POPULATED_BYTES, 0, populate_piece, result->data, err);
+}
+
 static tl_code read_resolved(reading *r, const tl_transform *t, tl_future *future, tl_error *err)
 {
     tl_driver *driver = r->array->driver;
@@ -84,6 +104,7 @@ static tl_code read_resolved(reading *r, const tl_transform *t, tl_future *futur
     } else {
         TL_TRY(tl_buffer_create(driver->dtype, box.rank, box.shape, r->order, &target, err));
         tl_future_set_value(future, TL_RESULT_BUFFER, target, tl_buffer_destroy);
+        TL_TRY(populate(target, err));
     }
     return tl_transform_is_empty(t)
                ? TL_OK

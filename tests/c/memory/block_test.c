@@ -7,10 +7,15 @@
 #include <stdio.h>
 
 #include "memory/block.h"
+#include "memory/budget.h"
 #include "platform/sanitizer.h"
+#include "util/limits.h"
 
 enum { KIB = 1 << 10, MIB = 1 << 20 };
-#define KEPT_MIB ((int)(tl_block_most_kept() / MIB))
+
+/* The pool never starts here, so there is one core's cache. */
+#define CORE_MIB ((int)(tl_budget_bytes(TL_BUDGET_CORE_CACHES) / MIB))
+#define KEPT_MIB (CORE_MIB + (int)(tl_budget_bytes(TL_BUDGET_RESULT_CACHE) / MIB))
 
 /* Skips the test under the address sanitizer, which has every block really freed. */
 static void start_with_empty_lists(void)
@@ -37,7 +42,7 @@ static void check_size(size_t size)
     memset(memory, 0xff, size);
     tl_block_give(memory, size);
     const size_t capacity = tl_block_trim();
-    if (TL_SANITIZED || size < (size_t)8 * KIB)
+    if (TL_SANITIZED || size < (size_t)4 * KIB)
         assert_int_equal(capacity, 0);
     else
         assert_in_range(capacity, size, size + size / 4);
@@ -46,14 +51,14 @@ static void check_size(size_t size)
 static void a_block_is_aligned_and_at_most_a_quarter_larger(void)
 {
     tl_block_trim();
-    for (size_t power = 4; power < TL_BLOCK_LIMIT; power *= 2)
+    for (size_t power = 4; power < (size_t)16 * MIB; power *= 2)
         for (size_t size = power; size < 2 * power; size += power / 4) {
             check_size(size - 1);
             check_size(size);
             check_size(size + 1);
         }
     check_size(0);
-    check_size(TL_BLOCK_LIMIT - 1);
+    assert_null(tl_block_take(SIZE_MAX / 4));
 }
 
 static void *take_and_give(void *size)
@@ -80,25 +85,41 @@ static void no_more_is_kept_than_the_bound(void)
 {
     start_with_empty_lists();
     take_all_then_give_all(KEPT_MIB + 5, MIB);
-    assert_int_equal(tl_block_trim(), tl_block_most_kept());
+    assert_int_equal(tl_block_trim_cores(), CORE_MIB * MIB);
+    assert_int_equal(tl_block_trim(), (KEPT_MIB - CORE_MIB) * MIB);
 }
 
-static void the_size_longest_unwanted_makes_room(void)
+static void the_oldest_block_makes_room(void)
 {
     start_with_empty_lists();
-    take_all_then_give_all(KEPT_MIB - 4, MIB);
-    take_all_then_give_all(2, (size_t)2 * MIB);
+    take_all_then_give_all(1, (size_t)3 * MIB);
+    take_all_then_give_all(KEPT_MIB - 3, MIB);
     take_all_then_give_all(1, MIB / 2);
-    assert_int_equal(tl_block_trim(), 4 * MIB + MIB / 2);
+    assert_int_equal(tl_block_trim(), (KEPT_MIB - 3) * MIB + MIB / 2);
 }
 
-static void an_old_block_does_not_displace_wanted_ones(void)
+static void a_large_result_is_kept_only_if_the_setting_has_room(void)
 {
+    const size_t size = (size_t)100 * MIB;
     start_with_empty_lists();
-    void *old = tl_block_take(MIB / 2);
-    take_all_then_give_all(KEPT_MIB, MIB);
-    tl_block_give(old, MIB / 2);
-    assert_int_equal(tl_block_trim(), tl_block_most_kept());
+    take_all_then_give_all(1, size);
+    assert_int_equal(tl_block_trim(), 0);
+
+    OK(tl_limit_set("result_cache_bytes", 256 * TL_MIB, ERR));
+    take_all_then_give_all(2, size);
+    take_all_then_give_all(1, size);
+    assert_int_equal(tl_block_trim(), 2 * size);
+
+    /* One of another size takes the place of those that are kept. */
+    take_all_then_give_all(1, size);
+    take_all_then_give_all(1, size / 2);
+    assert_int_equal(tl_block_trim(), size / 2);
+
+    void *held = tl_block_take(size);
+    take_all_then_give_all(1, size);
+    OK(tl_limit_set("result_cache_bytes", TL_USUAL_RESULT_CACHE, ERR));
+    tl_block_give(held, size);
+    assert_int_equal(tl_block_trim(), 0);
 }
 
 static int count_mappings(void)
@@ -163,8 +184,8 @@ int main(void)
         TEST(a_block_is_aligned_and_at_most_a_quarter_larger),
         TEST(another_thread_reuses_a_block_for_a_similar_size),
         TEST(no_more_is_kept_than_the_bound),
-        TEST(the_size_longest_unwanted_makes_room),
-        TEST(an_old_block_does_not_displace_wanted_ones),
+        TEST(the_oldest_block_makes_room),
+        TEST(a_large_result_is_kept_only_if_the_setting_has_room),
         TEST(many_blocks_take_few_mappings),
         TEST(a_block_has_one_user_at_a_time),
     };
