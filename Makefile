@@ -6,7 +6,7 @@ BENCHMARKS := run scaling growth transactions tensors weights rechunk xarray_loa
 CONFIGURE := cmake -S . -G Ninja --log-level=WARNING
 C_FILES = $(shell find include src cli python/native tests examples -name '*.[ch]' -o -name '*.[ch]pp')
 
-.PHONY: build demo test test-extras test-minimal sanitize sanitize-threads soak coverage check-installs fuzz bench lint format clean
+.PHONY: build demo test test-extras test-minimal sanitize sanitize-threads sanitize-many-cores soak coverage check-installs fuzz bench lint format clean
 
 define build_release
 	$(CONFIGURE) -B build/release -DTENSORLITH_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python $(1)
@@ -46,6 +46,19 @@ sanitize:
 
 sanitize-threads:
 	$(call test_sanitized,thread)
+
+# The tests in which most happens at once.
+THREADED := runtime_pool runtime_future memory_block util_log kv_conformance kv_transaction stores_file \
+    stores_journal stores_ocdbt stores_shared_mount stores_slow_mount stores_zip codec_flat array_gather \
+    array_model view_view group_group spec_plugins ops_blocking ops_checkpoint ops_copy ops_verify
+
+sanitize-many-cores:
+	scripts/setup.sh test
+	$(CONFIGURE) -B build/sanitize-threads -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS=-O1 \
+	    -DTENSORLITH_TESTS=ON -DTENSORLITH_SANITIZE=thread $(CMAKE_FLAGS)
+	cmake --build build/sanitize-threads --target $(THREADED:=_test)
+	TENSORLITH_CORES=64 ctest --test-dir build/sanitize-threads -j "$$(nproc)" --output-on-failure \
+	    --no-tests=error -R "^($$(echo $(THREADED) | tr ' ' '|'))$$"
 
 # The smallest build must link, and run the example.
 OPTIONAL_PARTS = $(shell sed -n 's/^part.\([A-Z0-9]*\) .*/\1/p' cmake/Parts.cmake)
