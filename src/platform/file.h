@@ -101,6 +101,12 @@ int tl_os_read_all(int fd, void *data, int64_t size, int64_t offset, int64_t *do
 /* Reads what needs no wait for a disk, where the system can tell. Returns how many bytes, or -1. */
 int64_t tl_os_read_resident(int fd, void *data, int64_t size, int64_t offset);
 
+/* Reads from the disk straight into memory, past the system's cache. The address, the size and the
+ * offset must be multiples of TL_OS_DIRECT_UNIT. Returns how many bytes, which is 0 after any
+ * failure. */
+enum { TL_OS_DIRECT_UNIT = 4096 };
+int64_t tl_os_read_direct(int fd, void *data, int64_t size, int64_t offset);
+
 int tl_os_write_all(int fd, const void *data, int64_t size, int64_t offset);
 
 /* Appends bytes of one file to another inside the kernel. Returns how many, or -1. */

@@ -11,12 +11,31 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#include "platform/thread.h"
+
 int64_t tl_os_read_resident(int fd, void *data, int64_t size, int64_t offset)
 {
     struct iovec part = {.iov_base = data, .iov_len = (size_t)size};
     ssize_t done = preadv2(fd, &part, 1, offset, RWF_NOWAIT);
     if (done < 0 && (errno == EOPNOTSUPP || errno == ENOSYS || errno == EINVAL))
         return pread(fd, data, part.iov_len, offset);
+    return done;
+}
+
+/* The flag belongs to the open file, which other threads may be reading unaligned, so it is opened
+ * anew. A fork during the read could send the bytes to the child's copy of the pages. */
+int64_t tl_os_read_direct(int fd, void *data, int64_t size, int64_t offset)
+{
+    char path[32];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    const int direct = open(path, O_RDONLY | O_DIRECT | O_CLOEXEC, 0);
+    if (direct < 0) return 0;
+    int64_t done;
+    tl_os_fork_barrier_init();
+    tl_os_fork_barrier_enter();
+    tl_os_read(direct, data, size, offset, &done);
+    tl_os_fork_barrier_leave();
+    close(direct);
     return done;
 }
 

@@ -20,7 +20,7 @@
 #include "runtime/wait.h"
 
 enum {
-    MOST_BLOCKED_THREADS = 1024,
+    MOST_BLOCKED_THREADS = 4096,
     MOST_YIELDED_PER_CORE = 3,
     MOST_NESTED_TURNS = 16,
     DISK_BYTES_PER_CORE = 16 << 20,

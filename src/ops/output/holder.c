@@ -102,7 +102,9 @@ void tl_holder_end(const char *owner)
     self->work.cancelled = true;
     self->has_ended = 1;
     tl_os_wake_all(&self->has_ended);
+    tl_blocking_begin(); /* A renewal under way may need the pool. */
     if (self->has_thread) tl_os_thread_join(self->thread);
+    tl_blocking_end();
     tl_kvstore_release(self->folder);
     free(self);
 }

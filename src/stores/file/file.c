@@ -21,7 +21,9 @@ static tl_code configure_locking(void *state, const tl_json *value, tl_error *er
     return tl_json_member_duration(value, "acquire_timeout", &locking->timeout, err);
 }
 
-/* The store chooses between reading and mapping by itself, so the mode is only checked. */
+/* The store chooses between reading and mapping by itself, so only the last has an effect. */
+enum { MODE_DEFAULT, MODE_MEMMAP, MODE_DIRECT };
+
 static tl_code configure_mode(void *state, const tl_json *value, tl_error *err)
 {
     TL_TRY(tl_json_check_members(value, TL_NAMES("mode"), err));
@@ -29,7 +31,7 @@ static tl_code configure_mode(void *state, const tl_json *value, tl_error *err)
                                  err);
 }
 
-/* Only checked, too: a failed system call is reported at once. */
+/* Only checked: a failed system call is reported at once. */
 static tl_code configure_retries(void *state, const tl_json *value, tl_error *err)
 {
     int64_t count;
@@ -63,12 +65,14 @@ static const char *as_folder(tl_arena *arena, const char *path)
 static tl_code init(tl_kv *base, tl_error *err)
 {
     tl_file_kv *kv = (tl_file_kv *)base;
-    void *sync, *locking, *concurrency;
+    void *sync, *locking, *concurrency, *mode;
     TL_TRY(tl_context_state(&base->arena, base->context, &tl_file_io_sync, base->spec, &sync, err));
     TL_TRY(tl_context_state(&base->arena, base->context, &tl_file_io_locking, base->spec, &locking,
                             err));
     TL_TRY(tl_context_state(&base->arena, base->context, &tl_file_io_concurrency, base->spec,
                             &concurrency, err));
+    TL_TRY(tl_context_state(&base->arena, base->context, &tl_file_io_mode, base->spec, &mode, err));
+    kv->reads_directly = *(int *)mode == MODE_DIRECT;
     kv->sync = *(bool *)sync;
     kv->locking = *(tl_file_locking *)locking;
     kv->concurrency = ((tl_semaphore *)concurrency)->limit ? concurrency : NULL;

@@ -35,7 +35,7 @@ typedef struct tl_file_kv {
     tl_kv base;
     /* Both as they were at opening, with a final slash, so that a later chdir moves no array. */
     const char *working_folder, *home;
-    bool sync;
+    bool sync, reads_directly;
     tl_file_locking locking;
     tl_semaphore *concurrency;
     atomic_bool has_mappings;

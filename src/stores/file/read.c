@@ -13,6 +13,7 @@ enum { CACHE_BITS = 3, CACHES = 1 << CACHE_BITS };
 enum { MAPPINGS_PER_CACHE = 1024 / CACHES };
 #define LARGEST_CHECKED (8 * TL_MIB) /* For being in memory as a whole. */
 #define SMALLEST_MAPPING (32 * TL_KIB)
+#define SMALLEST_DIRECT (256 * TL_KIB)
 
 typedef struct file_object {
     tl_object base;
@@ -43,9 +44,8 @@ static tl_code replaced(tl_error *err)
     return tl_fail(err, TL_ABORTED, "Another host replaced the file while it was being read");
 }
 
-static tl_code read_range(int fd, tl_range range, bool cold, tl_error *err)
+static tl_code read_cached(int fd, tl_range range, bool cold, tl_error *err)
 {
-    tl_count_range(tl_file_store.metrics, range.size);
     while (range.size) {
         const int64_t size = tl_min(range.size, TL_GIB);
         int64_t done;
@@ -71,6 +71,26 @@ static tl_code read_range(int fd, tl_range range, bool cold, tl_error *err)
     return TL_OK;
 }
 
+/* A direct read saves the copy out of the system's cache, and so pays only where it needs none of
+ * its own: where memory and file are aligned alike. The ends, and any failure, go the usual way. */
+static tl_code read_range(const file_object *file, tl_range range, tl_error *err)
+{
+    tl_count_range(tl_file_store.metrics, range.size);
+    if (!file->kv->reads_directly || range.size < SMALLEST_DIRECT ||
+        ((uintptr_t)range.to - (uintptr_t)range.offset) % TL_OS_DIRECT_UNIT)
+        return read_cached(file->fd, range, file->is_slow, err);
+    if (!tl_work_may_wait()) return TL_WOULD_BLOCK;
+    const int64_t head = (int64_t)(-(uintptr_t)range.offset % TL_OS_DIRECT_UNIT),
+                  middle = (range.size - head) / TL_OS_DIRECT_UNIT * TL_OS_DIRECT_UNIT;
+    tl_disk_wait_begin();
+    const int64_t end =
+        head + tl_os_read_direct(file->fd, range.to + head, middle, range.offset + head);
+    tl_disk_wait_end();
+    TL_TRY(read_cached(file->fd, (tl_range){range.offset, head, range.to}, true, err));
+    return read_cached(file->fd, (tl_range){range.offset + end, range.size - end, range.to + end},
+                       true, err);
+}
+
 static tl_code read_ranges(tl_object *base, const tl_range *ranges, int count, tl_error *err)
 {
     const file_object *file = (file_object *)base;
@@ -78,7 +98,7 @@ static tl_code read_ranges(tl_object *base, const tl_range *ranges, int count, t
     TL_TRY(tl_file_io_begin(file->kv, err));
     if (file->is_slow) tl_blocking_begin();
     tl_code rc = TL_OK;
-    for (int i = 0; i < count && !rc; i++) rc = read_range(file->fd, ranges[i], file->is_slow, err);
+    for (int i = 0; i < count && !rc; i++) rc = read_range(file, ranges[i], err);
     if (file->is_slow) tl_blocking_end();
     tl_file_io_end(file->kv);
     return rc;

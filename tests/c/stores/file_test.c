@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "platform/memory.h"
 #include "stores/file/file.h"
 
 enum { SIZE = 1 << 18 };
@@ -113,13 +114,49 @@ static void a_staged_value_is_as_private_as_the_old_one(void)
     writer->ops->destroy(writer);
 }
 
+static void direct_reads_give_the_same_bytes_and_leave_the_cache_alone(void)
+{
+    enum { LENGTH = (4 << 20) + 123, MIDDLE = 2 << 20 };
+    const char *bytes = random_bytes(LENGTH);
+    char *to = tl_os_map(LENGTH);
+    int fd;
+    void *mapping;
+    assert_int_equal(tl_os_open(text("%s/k", test_folder), TL_OS_CREATE | TL_OS_READ, &fd), 0);
+    assert_false(tl_os_write_all(fd, bytes, LENGTH, 0) || tl_os_sync(fd) ||
+                 tl_os_map_file(fd, 0, LENGTH, &mapping));
+    tl_os_uncache(fd);
+    const bool can_bypass = tl_os_read_direct(fd, to, TL_OS_DIRECT_UNIT, MIDDLE) &&
+                            !tl_os_is_resident((char *)mapping + MIDDLE, 1);
+    tl_kvstore *store;
+    tl_object *object;
+    OK(tl_kvstore_open(
+        text("{'driver':'file','path':'%s/','file_io_mode':{'mode':'direct'}}", test_folder), NULL,
+        &store, ERR));
+    OK(tl_kv_open(store, "k", TL_ACCESS_WHOLE, &object, ERR));
+    /* The offset in the file, and in memory. */
+    const int64_t cases[][2] = {{0, 0}, {5000, 5000}, {5000, 1}, {LENGTH - 9, 0}};
+    for (size_t i = 0; i < TL_COUNT(cases); i++) {
+        memset(to, 0, LENGTH);
+        OK(tl_object_read(object, cases[i][0], LENGTH - cases[i][0], to + cases[i][1], ERR));
+        assert_memory_equal(to + cases[i][1], bytes + cases[i][0], (size_t)(LENGTH - cases[i][0]));
+        if (!i && can_bypass) assert_false(tl_os_is_resident((char *)mapping + MIDDLE - TL_MIB, 1));
+    }
+    set_file_size("k", MIDDLE + 7);
+    EXPECT(TL_DATA_LOSS, tl_object_read(object, 0, LENGTH, to, ERR));
+    tl_object_release(object);
+    tl_kvstore_release(store);
+    tl_os_unmap(mapping, LENGTH);
+    tl_os_unmap(to, LENGTH);
+    tl_os_close(fd);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(truncation_under_a_reader_is_an_error),
         TEST(nothing_is_mapped_without_the_guard),
         TEST(a_cached_mapping_yields_to_another_writer),
-
+        TEST(direct_reads_give_the_same_bytes_and_leave_the_cache_alone),
         TEST(a_leftover_lock_file_stops_only_the_lockfile_mode),
         TEST(a_dangling_link_is_not_an_absent_value),
         TEST(a_staged_value_is_as_private_as_the_old_one),
