@@ -147,9 +147,10 @@ def test_every_job_notices_a_write_to_a_bucket(tmp_path, service, proxy, job):
     lock, values = threading.Lock(), [8, 9]
 
     def intercept(request, forward):
-        """The first download sees a version that is neither the first nor the last."""
+        """The first download of a stored chunk sees neither the first version nor the last."""
+        is_absent = re.search(r"/c/2\d/", request.path)
         with lock:
-            if not (values and is_chunk_download(request)):
+            if is_absent or not (values and is_chunk_download(request)):
                 return forward()
             source[:20] = values.pop()
             reply = forward()
