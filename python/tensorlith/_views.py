@@ -89,6 +89,17 @@ def downsample(base: Base, downsample_factors: Iterable[int], method: Downsample
     )
 
 
+def _layer(layer: Any, mode: int, context: Context | None) -> TensorStore | Spec:
+    """A spec is opened when it is first needed, unless its Python store might be gone by then."""
+    if isinstance(layer, TensorStore):
+        return layer
+    spec = Spec(layer)
+    if not getattr(spec, "_pins", ()):
+        return spec
+    flags, handle = mode | spec._open_flags(), spec._bound or handle_of(context)
+    return _native.array_open(spec._text, flags, handle).result()
+
+
 def _combine(
     how: str,
     layers: Iterable[Any],
@@ -98,7 +109,7 @@ def _combine(
     transaction: Transaction | None,
     options: DomainOptions,
 ) -> TensorStore:
-    parsed = [layer if isinstance(layer, TensorStore) else Spec(layer) for layer in layers]
+    parsed = [_layer(layer, mode, context) for layer in layers]
     given = tuple(one if isinstance(one, TensorStore) else one._as_layer() for one in parsed)
     axis = as_text(axis) if isinstance(axis, bytes) else axis
     schema = _json.dumps(combine_schemas(*schema_parts(as_type(SchemaOptions, options))))

@@ -239,7 +239,11 @@ def test_a_store_lasts_as_long_as_what_uses_it():
     del store, array
     gc.collect()
     assert tl.open(spec).result().np[0, 0] == 3
+    stack = tl.stack([spec, spec])
     del spec
+    gc.collect()
+    assert stack.np[1, 0, 0] == 3
+    del stack
     deadline = time.monotonic() + 60
     while alive() is not None:
         assert time.monotonic() < deadline

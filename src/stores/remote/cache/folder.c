@@ -18,6 +18,9 @@
 /* A file's time of modification is that of its last use, to within this many seconds. */
 static const double TOUCH_SECONDS = 60;
 
+/* Without a pause, each write to a folder that cannot be kept in order would count its files. */
+static const double PAUSE_SECONDS = 30;
+
 static const char hex_digits[] = "0123456789abcdef";
 
 static tl_code configure(void *state, const tl_json *value, tl_error *err)
@@ -57,6 +60,8 @@ tl_cache_path tl_cache_path_of(const tl_cache_folder *folder, const char *name, 
 void tl_cache_complain(tl_cache_folder *folder, int os_error)
 {
     char space[128];
+    if (os_error == ENOSPC || os_error == EDQUOT)
+        folder->paused_until = tl_os_monotonic() + PAUSE_SECONDS;
     if (!atomic_exchange(&folder->has_complained, true))
         tl_log_info("The disk cache \"%s\" cannot be written: %s", folder->root,
                     tl_os_describe(os_error, space, sizeof space));
@@ -100,6 +105,7 @@ static int open_for_writing(const tl_cache_folder *folder, const tl_cache_path *
 
 int tl_cache_open_file(tl_cache_folder *folder, const char *name, int64_t segment, bool writing)
 {
+    if (writing && tl_os_monotonic() < folder->paused_until) return -1;
     if (writing && folder->unreported > folder->limit / 16) tl_cache_charge(folder, 0);
     if (writing && folder->unreported > folder->limit / 16) return -1;
     const tl_cache_path path = tl_cache_path_of(folder, name, segment);
@@ -209,7 +215,8 @@ static void report(tl_cache_folder *folder, int fd)
         total = evict(folder);
         tl_blocking_end();
     }
-    tl_os_write_all(fd, (int64_t[]){total, ~total}, sizeof stored, 0);
+    if (tl_os_write_all(fd, (int64_t[]){total, ~total}, sizeof stored, 0) || total > folder->limit)
+        folder->paused_until = tl_os_monotonic() + PAUSE_SECONDS;
 }
 
 /* Nobody waits for the lock. What is unreported meanwhile goes with a later charge. */

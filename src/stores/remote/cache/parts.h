@@ -27,7 +27,8 @@ enum { TL_CACHE_NAME_DIGITS = 64, TL_CACHE_MAX_ROOT = 1024, TL_CACHE_HEADER = 17
 typedef struct tl_cache_folder {
     char root[TL_CACHE_MAX_ROOT]; /* Our own folder within the user's. Empty if the cache is off. */
     int64_t limit;
-    _Atomic int64_t unreported; /* Bytes written that the folder's total does not have yet. */
+    _Atomic int64_t unreported;  /* Bytes written that the folder's total does not have yet. */
+    _Atomic double paused_until; /* Monotonic. Nothing is written before then. */
     atomic_bool has_complained;
 } tl_cache_folder;
 
@@ -37,10 +38,10 @@ typedef struct tl_cache_path {
 
 tl_cache_path tl_cache_path_of(const tl_cache_folder *folder, const char *name, int64_t segment);
 
-/* A descriptor, or -1. For writing it creates the file, unless too much is still unreported. */
+/* A descriptor, or -1. For writing it creates the file, unless the cache has no room now. */
 int tl_cache_open_file(tl_cache_folder *folder, const char *name, int64_t segment, bool writing);
 
-/* Logs the first failure to write. */
+/* Logs the first failure to write. A full disk is left alone for a while. */
 void tl_cache_complain(tl_cache_folder *folder, int os_error);
 
 /* Adds to the folder's total, and deletes the files used longest ago if that exceeds the limit. */

@@ -1,12 +1,15 @@
 """The disk cache: what it spares, what it notices, and what may happen to its folder."""
 
+import gzip
 import hashlib
 import json
 import os
 import random
 import subprocess
+import tempfile
 import time
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -237,6 +240,34 @@ def test_servers_without_etags(site, folder, headers):
     assert bool(segments(folder)) == bool(headers)
 
 
+def test_a_value_that_the_server_holds_compressed(serve, folder):
+    data = random.Random(0).randbytes(50_000)
+    headers = {"ETag": '"1"', "Content-Encoding": "gzip"}
+
+    def respond(request):
+        if request.headers.get("If-None-Match") == '"1"':
+            return Reply(304, b"", headers)
+        return ranged(request, gzip.compress(data, mtime=0), headers)
+
+    values = tl.KvStore.open(f"{serve(respond).url}/", context=cache(folder)).result()
+    assert values["v"] == values["v"] == data
+    os.truncate(segments(folder)[0], 20_000)
+    assert values.read("v", byte_range=slice(30_000, 30_010)).result().value == data[30_000:30_010]
+    assert values["v"] == data
+
+
+def test_values_that_shrink_empty_and_go(site, folder):
+    values = tl.KvStore.open(f"{site.url}/", context=cache(folder)).result()
+    for data in b"a" * 30_000, b"b" * 9000, b"", b"c" * 30_000:
+        (site.folder / "v").write_bytes(data)
+        assert values["v"] == values["v"] == data
+        stamp = values.read("v").result().stamp
+        assert values.read("v", if_not_equal=stamp.generation).result().state == "unspecified"
+    (site.folder / "v").unlink()
+    assert "v" not in values
+    assert not segments(folder)
+
+
 def flip(data, at):
     return data[:at] + bytes([data[at] ^ 4]) + data[at + 1 :]
 
@@ -286,20 +317,26 @@ def test_a_folder_that_cannot_be_written(site, folder, tmp_path):
     assert run_python(source, spec, folder).stdout.split() == [str(values.sum())] * 2
 
 
-@pytest.mark.skipif(os.geteuid() == 0, reason="Permissions do not bind root")
-def test_a_read_only_cache_serves_what_is_current(site, folder):
+def test_a_read_only_cache_serves_what_is_current(site):
     spec = publish(site, "chunks", old := noise(64, 200))
-    tl.open(spec, context=cache(folder)).result().np[:]
-    subprocess.run(["chmod", "-R", "a-w", folder], check=True)
-    try:
+    source = """
+        import os, sys, tensorlith as tl
+        context = tl.Context({"disk_cache": {"path": sys.argv[2]}})
+        tl.open(sys.argv[1]).result()  # Loads the libraries.
+        if os.geteuid() == 0:  # Permissions do not bind root.
+            os.chown(sys.argv[2], 65534, 65534)
+            os.seteuid(65534)
+        print(tl.open(sys.argv[1], context=context).result().read().result().sum())"""
+    with tempfile.TemporaryDirectory() as folder:
+        assert run_python(source, spec, folder).stdout == f"{old.sum()}\n"
+        subprocess.run(["chmod", "-R", "a-w", folder], check=True)
+        before = [file.read_bytes() for file in segments(Path(folder))]
         site.reset()
-        array = tl.open(spec, context=cache(folder)).result()
-        np.testing.assert_array_equal(array.np[:], old)
-        assert not site.sent
+        assert run_python(source, spec, folder).stdout == f"{old.sum()}\n"
+        assert site.sent == [(site.folder / "a/zarr.json").stat().st_size]  # The first open.
         publish(site, "chunks", new := noise(64, 200, seed=1))
-        np.testing.assert_array_equal(array.np[:], new)
-    finally:
-        subprocess.run(["chmod", "-R", "u+w", folder], check=True)
+        assert run_python(source, spec, folder).stdout == f"{new.sum()}\n"
+        assert [file.read_bytes() for file in segments(Path(folder))] == before
 
 
 def test_the_limit_evicts_the_oldest_and_spares_other_files(site, folder, tmp_path):
