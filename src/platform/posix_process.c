@@ -17,7 +17,8 @@ void tl_os_host_name(char *name, size_t size)
     gethostname(name, size - 1);
 }
 
-static int64_t limit_on(int resource)
+/* glibc has a type of its own for the resource. */
+static int64_t limit_on(uint8_t resource)
 {
     struct rlimit limit;
     return getrlimit(resource, &limit) || limit.rlim_cur > INT64_MAX ? INT64_MAX

@@ -29,19 +29,21 @@ enum {
 static const double STALL_SECONDS = 0.25, RELIEF_POLL_SECONDS = 0.05, HELP_SECONDS = 0.02;
 
 typedef struct tl_loop {
+    _Alignas(TL_CACHE_LINE) _Atomic int64_t next;
     tl_link link; /* Under the lock. It leaves its list when no item is left. */
+    const tl_scope *scope;
+    int64_t cost;
+    tl_error *err;
+    tl_code code;
+    _Atomic uint32_t helpers;
     bool is_listed;
+    atomic_bool failed;
+    /* These are read for each item, and lie on another cache line than `next`. */
     tl_semaphore *memory;
     tl_work *work;
-    const tl_scope *scope;
-    int64_t count, cost;
+    int64_t count;
     tl_loop_body body;
     void *arg;
-    _Atomic uint32_t helpers;
-    atomic_bool failed;
-    tl_code code;
-    tl_error *err;
-    _Alignas(TL_CACHE_LINE) _Atomic int64_t next;
 } loop;
 
 typedef struct tl_waiting_work queue;
@@ -52,7 +54,7 @@ static struct pool {
     tl_semaphore budgets[2]; /* The second is for remote work. */
     uint64_t serial;
     /* Changed under the lock, and read without it. */
-    _Alignas(TL_CACHE_LINE) atomic_bool has_tasks, has_work; /* That could start now. */
+    atomic_bool has_tasks, has_work; /* That could start now. */
     atomic_int tasks, loops;
 } pool;
 

@@ -120,7 +120,7 @@ static void direct_reads_give_the_same_bytes_and_leave_the_cache_alone(void)
     const char *bytes = random_bytes(LENGTH);
     char *to = tl_os_map(LENGTH);
     int fd;
-    void *mapping;
+    void *mapping = NULL;
     assert_int_equal(tl_os_open(text("%s/k", test_folder), TL_OS_CREATE | TL_OS_READ, &fd), 0);
     assert_false(tl_os_write_all(fd, bytes, LENGTH, 0) || tl_os_sync(fd) ||
                  tl_os_map_file(fd, 0, LENGTH, &mapping));
