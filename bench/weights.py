@@ -70,8 +70,8 @@ def touched(tensors):
 
 
 def drop_spare_memory():
-    """tensorlith keeps freed results for reads of the same size, until it needs another size."""
-    ts.array(np.zeros(4 << 20, "u1")).read().result()
+    """tensorlith empties its result cache for a result that is too large for it."""
+    ts.array(np.zeros(80 << 20, "u1")).read().result()
 
 
 def loads(folder, tensors, cold):
