@@ -239,7 +239,9 @@ typedef struct listing {
     tl_arena *arena;
     const char *folder;
     tl_json *candidates; /* The folders below it. */
+    const char **names;  /* The same, sorted. */
     tl_node_kind *kinds;
+    bool may_guess;
 } listing;
 
 /* Our own private folders are hidden ones. */
@@ -303,8 +305,13 @@ static tl_code classify(void *arg, int64_t index, tl_error *err)
     const listing *l = arg;
     tl_arena arena = {0};
     const tl_json *metadata;
-    const char *folder =
-        tl_arena_printf(&arena, "%s%s", l->folder, tl_json_at(l->candidates, (size_t)index)->text);
+    const char *name = l->names[index];
+    /* The slash of a group changes its place only among the names that start with its own. */
+    if (l->may_guess && (!index || strncmp(l->names[index - 1], name, strlen(name) - 1) != 0)) {
+        l->kinds[index] = TL_ARRAY_NODE;
+        return TL_OK;
+    }
+    const char *folder = tl_arena_printf(&arena, "%s%s", l->folder, name);
     tl_code rc = tl_catalog_find(l->catalog, &arena, folder, &l->kinds[index], &metadata, err);
     if (rc == TL_DATA_LOSS) l->kinds[index] = TL_ARRAY_NODE;
     return tl_arena_finish(&arena, rc == TL_DATA_LOSS ? TL_OK : rc, err);
@@ -321,11 +328,11 @@ static tl_code list_contained(const tl_container *container, tl_arena *arena, co
     return tl_arena_check(arena, TL_OK, err);
 }
 
-tl_code tl_catalog_list(tl_catalog *catalog, tl_arena *arena, const char *folder, tl_key_list *out,
-                        tl_error *err)
+static tl_code list(tl_catalog *catalog, tl_arena *arena, const char *folder, bool may_guess,
+                    tl_key_list *out, tl_error *err)
 {
     if (catalog->container) return list_contained(catalog->container, arena, folder, out, err);
-    listing l = {catalog, arena, folder, tl_json_array(arena), NULL};
+    listing l = {.catalog = catalog, .arena = arena, .folder = folder, .candidates = tl_json_array(arena)};
     tl_snapshot *snapshot;
     TL_TRY(tl_arena_check(arena, current_snapshot(catalog, arena, &snapshot, err), err));
     if (!snapshot) TL_TRY(list_folders(&l, err));
@@ -335,21 +342,34 @@ tl_code tl_catalog_list(tl_catalog *catalog, tl_arena *arena, const char *folder
         TL_TRY(note_folder(&l, tl_json_at(keys->value, i)->text, err));
 
     const size_t count = l.candidates->length;
-    const char **names = tl_arena_array(arena, count + 1, sizeof *names);
+    const char **names = l.names = tl_arena_array(arena, count + 1, sizeof *names);
     l.kinds = tl_arena_array(arena, count + 1, sizeof *l.kinds);
     if (!names || !l.kinds) return tl_no_memory(err);
+    for (size_t i = 0; i < count; i++) names[i] = tl_json_at(l.candidates, i)->text;
+    qsort(names, count, sizeof *names, tl_compare_names);
+    l.may_guess = may_guess && !snapshot;
     TL_TRY(tl_parallel_for((int64_t)count, 64 * TL_KIB, classify, &l, err));
     size_t found = 0;
-    for (size_t i = 0; i < count; i++) {
-        const tl_json *name = tl_json_at(l.candidates, i);
+    for (size_t i = 0; i < count; i++)
         if (l.kinds[i])
             names[found++] =
-                tl_arena_text(arena, name->text, name->length - (l.kinds[i] == TL_ARRAY_NODE));
-    }
+                tl_arena_text(arena, names[i], strlen(names[i]) - (l.kinds[i] == TL_ARRAY_NODE));
     qsort(names, found, sizeof *names, tl_compare_names);
     *out = (tl_key_list){0, names};
     for (size_t i = 0; i < found; i++)
         if (!out->count || !tl_streq(names[out->count - 1], names[i]))
             names[out->count++] = names[i];
     return tl_arena_check(arena, TL_OK, err);
+}
+
+tl_code tl_catalog_list(tl_catalog *catalog, tl_arena *arena, const char *folder, tl_key_list *out,
+                        tl_error *err)
+{
+    return list(catalog, arena, folder, false, out, err);
+}
+
+tl_code tl_catalog_list_candidates(tl_catalog *catalog, tl_arena *arena, const char *folder,
+                                   tl_key_list *out, tl_error *err)
+{
+    return list(catalog, arena, folder, true, out, err);
 }

@@ -38,6 +38,11 @@ tl_code tl_catalog_find(tl_catalog *catalog, tl_arena *arena, const char *folder
 tl_code tl_catalog_list(tl_catalog *catalog, tl_arena *arena, const char *folder, tl_key_list *out,
                         tl_error *err);
 
+/* The same order, for a caller that goes on to find each member, and so need not read its metadata
+ * twice. Some of the names may be no members, and those of subgroups may lack the slash. */
+tl_code tl_catalog_list_candidates(tl_catalog *catalog, tl_arena *arena, const char *folder,
+                                   tl_key_list *out, tl_error *err);
+
 /* ---- consolidate.c ---- */
 
 tl_code tl_consolidate(const tl_kvstore *group, const tl_format *format, tl_error *err);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "platform/checked.h"
+#include "platform/lock.h"
 #include "tensorlith/array.h"
 
 void *tl_job_create(size_t size, tl_context *context)
@@ -105,6 +106,39 @@ tl_code tl_job_run_in_budget(tl_job *job, int64_t cost, tl_step body, void *arg,
         tl_work_advance(done - old_done);
     }
     return tl_future_consume(future, err);
+}
+
+typedef struct member_loop {
+    tl_loop_body body;
+    void *arg;
+    /* Under the lock. */
+    int64_t first_failed;
+    tl_code code;
+    tl_error failure;
+} member_loop;
+
+static tl_code run_member(void *arg, int64_t index, tl_error *err)
+{
+    member_loop *l = arg;
+    const tl_code rc = l->body(l->arg, index, err);
+    if (!rc) return TL_OK;
+    tl_lock(l);
+    if (index < l->first_failed) {
+        l->first_failed = index;
+        l->code = rc;
+        l->failure = *err;
+    }
+    tl_unlock(l);
+    return rc;
+}
+
+/* Calls start in order, so all below one that fails have run when the loop ends. */
+tl_code tl_for_each_member(size_t count, int64_t cost, tl_loop_body body, void *arg, tl_error *err)
+{
+    member_loop l = {.body = body, .arg = arg, .first_failed = INT64_MAX};
+    const tl_code rc = tl_parallel_for((int64_t)count, cost, run_member, &l, err);
+    if (l.code) *err = l.failure;
+    return l.code ? l.code : rc;
 }
 
 tl_code tl_job_options(tl_job *job, const char *text, const char *const *members,

@@ -82,76 +82,97 @@ static tl_code find_enclosing(tl_job_source *source, tl_arena *arena, const tl_k
     return rc;
 }
 
-static tl_code admit_group(tl_job_source *source, tl_arena *arena, const tl_node *node,
-                           tl_error *err)
-{
-    const tl_group *group = node->member.group;
-    const tl_json *attributes;
-    const tl_code rc = tl_member_attributes(arena, node->member, &attributes, err);
-    if (rc) return is_unreadable(rc) ? TL_OK : rc;
-    if (manifest_in(attributes))
-        return expect_tensors(source, arena, manifest_in(attributes), "",
-                              tl_arena_printf(arena, "%s%s", node->name, *node->name ? "/" : ""),
-                              err);
-    return !*node->name && !tl_group_is_assembled(group) &&
-                   tl_streq(tl_group_driver(group), tl_default_format->name)
-               ? find_enclosing(source, arena, tl_group_kvstore(group), err)
-               : TL_OK;
-}
-
-static tl_code admit_array(tl_job_source *source, tl_arena *arena, const tl_node *node,
-                           tl_error *err)
+/* The stored array behind the node's, or NULL. */
+static tl_code find_driver(const tl_node *node, tl_chunked **out, tl_error *err)
 {
     tl_array *array = node->member.array;
     while (array && array->driver->ops != &tl_chunked_ops)
-        TL_TRY(tl_array_keep(arena, tl_array_base(array, &array, err), &array, err));
-    tl_chunked *driver = array ? (tl_chunked *)array->driver : NULL;
-    /* This may find that the root itself is a tensor. */
-    if (driver && !*node->name && driver->format == tl_default_format)
-        TL_TRY(find_enclosing(source, arena, driver->base.kvstore, err));
-    tl_entry *tensor = tl_table_find(&source->tensors, node->name, strlen(node->name));
-    if (tensor && node->member.array) tensor->value = tensor;
+        TL_TRY(tl_array_keep(node->arena, tl_array_base(array, &array, err), &array, err));
+    *out = array ? (tl_chunked *)array->driver : NULL;
+    return TL_OK;
+}
+
+/* The half of admitting a node that reads. Only for the root does it touch `tensors`. */
+static tl_code examine(tl_job_source *source, tl_node *node, tl_error *err)
+{
+    const tl_group *group = node->member.group;
+    if (group) {
+        const tl_code rc = tl_member_attributes(node->arena, node->member, &node->attributes, err);
+        if (rc) node->attributes = NULL;
+        if (rc) return is_unreadable(rc) ? TL_OK : rc;
+        return !*node->name && !manifest_in(node->attributes) && !tl_group_is_assembled(group) &&
+                       tl_streq(tl_group_driver(group), tl_default_format->name)
+                   ? find_enclosing(source, node->arena, tl_group_kvstore(group), err)
+                   : TL_OK;
+    }
+    tl_chunked *driver;
+    TL_TRY(find_driver(node, &driver, err));
     if (!driver) return TL_OK;
+    if (!*node->name && driver->format == tl_default_format)
+        TL_TRY(find_enclosing(source, node->arena, driver->base.kvstore, err));
     /* The job has the driver to itself. After one look the metadata is in its read set. */
     TL_TRY(tl_recheck_array(driver, NULL, 0, err));
     driver->recheck.is_on = false;
-    if (tensor) driver->fill_missing = false;
+    return TL_OK;
+}
+
+/* The other half, which depends on the groups above the node. */
+static tl_code enrol(tl_job_source *source, const tl_node *node, tl_error *err)
+{
+    const tl_json *manifest = manifest_in(node->attributes);
+    if (manifest)
+        return expect_tensors(source, node->arena, manifest, "",
+                              tl_arena_printf(node->arena, "%s%s", node->name, *node->name ? "/" : ""),
+                              err);
+    tl_entry *tensor = tl_table_find(&source->tensors, node->name, strlen(node->name));
+    if (!tensor || !(node->member.array || node->failure)) return TL_OK;
+    tensor->value = tensor;
+    tl_chunked *driver;
+    TL_TRY(find_driver(node, &driver, err));
+    if (driver) driver->fill_missing = false;
     return TL_OK;
 }
 
 tl_code tl_job_source_admit(tl_job_source *source, const tl_node *node, tl_error *err)
 {
     tl_arena arena = {0};
-    return tl_arena_finish(
-        &arena, (node->member.group ? admit_group : admit_array)(source, &arena, node, err), err);
+    tl_node own = {.name = node->name, .member = node->member, .arena = &arena};
+    const tl_code rc = examine(source, &own, err);
+    return tl_arena_finish(&arena, rc ? rc : enrol(source, &own, err), err);
 }
 
 typedef struct walk {
     tl_job_source *source;
-    tl_node_visitor visit;
-    void *arg;
+    const tl_tree_visitor *visitor;
 } walk;
 
-static tl_code visit_admitted(void *arg, tl_node *node, tl_error *err)
+static tl_code prepare_node(void *arg, tl_node *node, tl_error *err)
 {
     const walk *w = arg;
-    tl_entry *tensor = tl_table_find(&w->source->tensors, node->name, strlen(node->name));
-    if (tensor && node->failure) tensor->value = tensor;
-    TL_TRY(tl_job_source_admit(w->source, node, err));
-    return w->visit(w->arg, node, err);
+    TL_TRY(examine(w->source, node, err));
+    return w->visitor->prepare ? w->visitor->prepare(w->visitor->arg, node, err) : TL_OK;
 }
 
-tl_code tl_job_source_walk(tl_job_source *source, tl_member root, tl_node_visitor visit, void *arg,
+static tl_code visit_node(void *arg, tl_node *node, tl_error *err)
+{
+    const walk *w = arg;
+    TL_TRY(enrol(w->source, node, err));
+    if (node->arena->failed) return tl_no_memory(err);
+    return w->visitor->visit(w->visitor->arg, node, err);
+}
+
+tl_code tl_job_source_walk(tl_job_source *source, tl_member root, const tl_tree_visitor *visitor,
                            tl_error *err)
 {
-    TL_TRY(tl_tree_walk(root, visit_admitted, &(walk){.source = source, .visit = visit, .arg = arg},
-                        err));
+    walk w = {.source = source, .visitor = visitor};
+    TL_TRY(tl_tree_walk(
+        root, &(tl_tree_visitor){.prepare = prepare_node, .visit = visit_node, .arg = &w}, err));
     for (const tl_entry *tensor = source->tensors.oldest; tensor; tensor = tensor->newer) {
         if (tensor->value) continue;
         tl_error lost;
         tl_error_set(&lost, TL_DATA_LOSS,
                      "The checkpoint is damaged: it names this tensor, but has no such array");
-        TL_TRY(visit(arg, &(tl_node){.name = tensor->key, .depth = 1, .failure = &lost}, err));
+        TL_TRY(visitor->visit(visitor->arg, &(tl_node){.name = tensor->key, .depth = 1, .failure = &lost}, err));
     }
     return TL_OK;
 }

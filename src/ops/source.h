@@ -20,7 +20,7 @@ void tl_job_source_init(tl_job *job, const tl_operand *given, tl_job_source *sou
 tl_code tl_job_source_admit(tl_job_source *source, const tl_node *node, tl_error *err);
 
 /* tl_tree_walk with that. Last come the tensors that are lost, as nodes that have failed. */
-tl_code tl_job_source_walk(tl_job_source *source, tl_member root, tl_node_visitor visit, void *arg,
+tl_code tl_job_source_walk(tl_job_source *source, tl_member root, const tl_tree_visitor *visitor,
                            tl_error *err);
 
 /* Call it with the outcome of the last read of chunks, before anything is published or reported.

@@ -46,20 +46,35 @@ tl_code tl_tree_find(tl_arena *arena, const tl_group *group, const char *name, t
 /* The attributes of an array or a group. The arena holds them. */
 tl_code tl_member_attributes(tl_arena *arena, tl_member member, const tl_json **out, tl_error *err);
 
-/* Valid during one visit: retain a handle to keep it. */
+/* The names, in order, under which a group may have members. The arena holds them. */
+tl_code tl_tree_list(tl_arena *arena, const tl_group *group, tl_key_list *out, tl_error *err);
+
+/* Valid until its visit is over: retain a handle to keep it. */
 typedef struct tl_node {
     const char *name; /* From the root, as in "a/b". The root's is "". */
     int depth;        /* The root's is 0. */
     tl_member member;
-    const tl_error *failure; /* Not NULL if the member could not be opened. It is then empty. */
-    bool skip;               /* The visitor sets it to pass over a group's members. */
+    const tl_error *failure;   /* Not NULL if the member could not be opened. It is then empty. */
+    const tl_json *attributes; /* Of a group, if tl_job_source_walk could read them. */
+    tl_arena *arena;           /* The node's own. */
+    void *prepared;            /* What `prepare` leaves for `visit`. */
 } tl_node;
 
 typedef tl_code (*tl_node_visitor)(void *arg, tl_node *node, tl_error *err);
 
-/* Visits the root and every member at any depth, one at a time: a group before its members, and
- * those of a stored one by name. The first failure of a visit or a listing ends the walk. */
-tl_code tl_tree_walk(tl_member root, tl_node_visitor visit, void *arg, tl_error *err);
+typedef struct tl_tree_visitor {
+    /* Optional. The place for I/O: it is called for many opened nodes at once, ahead of their
+     * visits, but never during a visit. A failure takes the place of the node's visit. */
+    tl_node_visitor prepare;
+    /* Called for one node at a time: a group before its members, those of a stored one by name. */
+    tl_node_visitor visit;
+    void *arg;
+    int levels; /* If not 0, only nodes of a lesser depth are visited. */
+} tl_tree_visitor;
+
+/* Visits the root and every member at any depth. The first failure, in that order, of a visit or a
+ * listing ends the walk. */
+tl_code tl_tree_walk(tl_member root, const tl_tree_visitor *visitor, tl_error *err);
 
 /* For a visitor that cannot go on without the member: fails with its failure, if it has one. */
 tl_code tl_node_check(const tl_node *node, tl_error *err);

@@ -88,9 +88,8 @@ static tl_code prepare(opening *o, const char *text, const tl_open_options *opti
     return o->context ? tl_context_keep(arena, o->context, err) : TL_OK;
 }
 
-static tl_code run_open(void *arg, tl_future *future, tl_error *err)
+static tl_code open_prepared(opening *o, tl_array **out, tl_error *err)
 {
-    opening *o = arg;
     tl_array *array;
     tl_scope scope;
     tl_safe_enter(&scope, o->flags);
@@ -99,9 +98,26 @@ static tl_code run_open(void *arg, tl_future *future, tl_error *err)
     tl_scope_leave(&scope);
     TL_TRY(tl_arena_check(&o->arena, rc, err));
     const tl_txn_op *op = tl_txn_op_current();
-    TL_TRY(tl_array_with_transaction(array, op ? op->transaction : NULL, &array, err));
+    return tl_array_with_transaction(array, op ? op->transaction : NULL, out, err);
+}
+
+static tl_code run_open(void *arg, tl_future *future, tl_error *err)
+{
+    tl_array *array;
+    TL_TRY(open_prepared(arg, &array, err));
     tl_array_deliver(future, array);
     return TL_OK;
+}
+
+tl_code tl_array_open_here(const char *spec, const tl_open_options *options, tl_array **out,
+                           tl_error *err)
+{
+    opening o = {0};
+    *out = NULL;
+    tl_code rc = tl_arena_check(&o.arena, prepare(&o, spec, options, err), err);
+    if (!rc) rc = open_prepared(&o, out, err);
+    tl_arena_free(&o.arena);
+    return rc;
 }
 
 static void free_opening(void *arg)

@@ -184,6 +184,10 @@ tl_code tl_spec_add_defaults(tl_arena *arena, const tl_json *normal, bool of_kvs
 
 /* ---- open.c ---- */
 
+/* tl_array_open as part of the current operation, and in its scopes. */
+tl_code tl_array_open_here(const char *spec, const tl_open_options *options, tl_array **out,
+                           tl_error *err);
+
 /* The arena holds the array. */
 tl_code tl_spec_open(tl_arena *arena, const tl_spec *spec, tl_context *context, unsigned flags,
                      tl_array **out, tl_error *err);

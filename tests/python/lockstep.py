@@ -1,6 +1,8 @@
 """A bucket that answers in rounds, to count the round trips that a job makes one after another."""
 
 import contextlib
+import itertools
+import os
 import threading
 import time
 from collections.abc import Iterator
@@ -10,9 +12,9 @@ from faulty_s3 import Bucket, Gateway, on_the_wire
 from mocks import Request
 
 
-def others_are_asleep() -> bool:
+def others_are_asleep(pids: list[int]) -> bool:
     """A thread that only waits for a core is not asleep, so load on the machine changes nothing."""
-    for task in Path("/proc/self/task").iterdir():
+    for task in itertools.chain(*(Path(f"/proc/{pid}/task").glob("*") for pid in pids)):
         with contextlib.suppress(OSError):
             state = (task / "stat").read_text().rpartition(")")[2].split()[0]
             if state != "S" and int(task.name) != threading.get_native_id():
@@ -21,12 +23,13 @@ def others_are_asleep() -> bool:
 
 
 class Lockstep(Gateway):
-    """While it counts, it holds every request until the process has nothing more to send."""
+    """While it counts, it holds every request until the clients have nothing more to send."""
 
     def __init__(self) -> None:
         super().__init__(Bucket())
         self.waiting: list[tuple[Request, threading.Event]] = []
         self.is_counting = False
+        self.pids = [os.getpid()]  # The processes that send requests.
 
     def spec(self, path: str) -> dict[str, object]:
         return {
@@ -50,7 +53,7 @@ class Lockstep(Gateway):
             count, quiet = len(self.waiting), 0
             while quiet < 3 and len(self.waiting) == count:
                 time.sleep(0.001)
-                quiet = quiet + 1 if others_are_asleep() else 0
+                quiet = quiet + 1 if others_are_asleep(self.pids) else 0
             if count and len(self.waiting) == count:
                 held = [self.waiting.pop(0) for _ in range(count)]
                 rounds.append([request for request, _ in held])

@@ -103,7 +103,11 @@ typedef struct tl_probe {
 
 tl_code tl_probe_path(const tl_kvstore *store, tl_formats formats, tl_probe *out, tl_error *err);
 
-/* Fails with `code`, saying that this is a group and which arrays it has. */
+/* The key of a scope in which the caller takes a group as gladly as an array. Its value, an
+ * atomic_bool, is set if one is met. */
+extern const char tl_accepting_groups;
+
+/* Fails with `code`, saying that this is a group, and outside that scope which arrays it has. */
 tl_code tl_fail_group(const tl_kvstore *store, tl_formats formats, tl_code code, tl_error *err);
 
 /* ---- chunked.c ---- */

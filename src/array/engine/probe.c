@@ -98,7 +98,9 @@ static tl_code examine(void *arg, const char *key, tl_error *err)
     search *s = arg;
     tl_probe found;
     if (!tl_ends_with(key, "/")) return TL_OK;
-    if (s->examined++ >= MOST_EXAMINED) return TL_ABORTED;
+    /* A service lists in order, so the names that are shown come first. */
+    if (s->examined++ >= MOST_EXAMINED || (s->count > MOST_NAMED && tl_kv_is_service(s->store)))
+        return TL_ABORTED;
     TL_TRY(probe_folder(s->store, key, s->formats, &found, err));
     if (found.format && !found.is_group)
         s->arrays[s->count++] = tl_arena_text(&s->arena, key, strlen(key) - 1);
@@ -110,11 +112,15 @@ static tl_code examine(void *arg, const char *key, tl_error *err)
     return rc;
 }
 
+const char tl_accepting_groups;
+
 tl_code tl_fail_group(const tl_kvstore *store, tl_formats formats, tl_code code, tl_error *err)
 {
     search s = {.store = store, .formats = formats};
+    atomic_bool *is_group = tl_scope_get(&tl_accepting_groups);
+    if (is_group) *is_group = true;
     const bool complete =
-        !tl_kv_list(store, "", &(tl_lister){.found = examine, .arg = &s, .shallow = true}, err);
+        !is_group && !tl_kv_list(store, "", &(tl_lister){.found = examine, .arg = &s, .shallow = true}, err);
     qsort(s.arrays, s.count, sizeof *s.arrays, tl_compare_names);
     tl_builder names = {0};
     tl_builder_put(&names, s.count    ? "Open one of its arrays: "

@@ -95,11 +95,18 @@ static tl_code write_metadata(tl_copy *c, tl_error *err)
     const tl_item *root = c->items[0];
     if (c->volume) return tl_node_publish(&c->place, "", c->volume, NULL, err);
     if (!root->attributes) return tl_target_publish(&c->place, "", &root->target, err);
-    TL_TRY(tl_parallel_for((int64_t)c->count - 1, TL_MIB, write_member, c, err));
+    TL_TRY(tl_for_each_member(c->count - 1, TL_MIB, write_member, c, err));
     TL_TRY(tl_node_publish(&c->place, "", NULL, root->attributes, err));
     return c->is_consolidated && c->place.format->consolidated_key
                ? tl_consolidate(c->place.stage, c->place.format, err)
                : TL_OK;
+}
+
+static bool has_temporaries(const tl_copy *c)
+{
+    for (size_t i = 0; i < c->count; i++)
+        if (c->items[i]->pass_count > 1) return true;
+    return false;
 }
 
 /* Once all is there, a cancellation would only leave a published array with a claim on it. */
@@ -122,7 +129,7 @@ static tl_code complete(tl_copy *c, tl_error *err)
         tl_output_update(output, tl_copy_work(c), &(tl_error){0});
     c->is_full = !rc;
     if (!rc) rc = tl_destination_seal(&c->place, tl_copy_work(c), err);
-    if (!rc) rc = tl_temporary_erase(c, NULL, err);
+    if (!rc && has_temporaries(c)) rc = tl_temporary_erase(c, NULL, err);
     if (!rc) rc = write_metadata(c, err);
     rc = tl_destination_finish(&c->place, rc, err);
     const bool is_displaced = rc == TL_ABORTED && !tl_streq(output->claim.id, c->id);
@@ -194,7 +201,7 @@ static tl_code copy_in_folder(tl_copy *c, bool *finished, tl_error *err)
     *finished = continues && !unfinished;
     if (*finished) return check_finished(c, err);
     /* So that a target that exists is refused before the source is listed. */
-    if (!unfinished) TL_TRY(tl_destination_examine(&c->place, err));
+    if (!unfinished && !c->wanted.overwrite) TL_TRY(tl_destination_examine(&c->place, err));
     if (c->step != TL_PART) TL_TRY(tl_copy_scan(c, err));
     if (unfinished) TL_TRY(tl_copy_resume(c, err));
     if (unfinished && !c->part && c->id && c->wanted.temporary)

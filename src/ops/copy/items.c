@@ -34,8 +34,70 @@ static tl_code add_item(tl_copy *c, const char *name, tl_item **out, tl_error *e
     return tl_arena_check(arena, tl_arena_adopt(arena, item, free_item, err), err);
 }
 
+/* What has been read of one node. An item takes over the arena. */
+typedef struct examined {
+    tl_arena arena;
+    tl_original original; /* Of an array. */
+    /* Of a group. */
+    const tl_json *attributes;
+    tl_json *files, *folders; /* In its folder, but none of its own keys. */
+    const tl_format *format;
+    bool is_consolidated;
+} examined;
+
+static void free_examined(void *arg)
+{
+    tl_arena_free(&((examined *)arg)->arena);
+}
+
+static tl_code note_stray(void *arg, const char *key, tl_error *err)
+{
+    enum { MOST_NAMED = 8 };
+    examined *e = arg;
+    const bool is_folder = tl_ends_with(key, "/");
+    if (*key != '.' &&
+        (is_folder || (tl_is_member_name(e->format, key) && tl_json_count(e->files) < MOST_NAMED)))
+        tl_json_push(&e->arena, is_folder ? e->folders : e->files, tl_json_string(&e->arena, key));
+    return tl_arena_check(&e->arena, TL_OK, err);
+}
+
+/* What a group's folder holds beside its members. */
+static tl_code examine_folder(const tl_node *node, examined *e, tl_error *err)
+{
+    const tl_group *group = node->member.group;
+    tl_consolidated consolidated;
+    if (tl_group_is_assembled(group)) return TL_OK;
+    e->format = group->catalog->format;
+    if (!e->format->group_key) return TL_OK;
+    e->files = tl_json_array(&e->arena);
+    e->folders = tl_json_array(&e->arena);
+    tl_code rc = tl_kv_list(group->store, "",
+                            &(tl_lister){.found = note_stray, .arg = e, .shallow = true}, err);
+    if (rc == TL_RESOURCE_EXHAUSTED) return rc;
+    if (*node->name || !e->format->consolidated_key) return TL_OK;
+    rc = tl_consolidated_read(&e->arena, group->store, e->format, &consolidated, err);
+    const bool damaged = rc == TL_DATA_LOSS || rc == TL_FAILED_PRECONDITION;
+    e->is_consolidated = damaged || (!rc && consolidated.copies);
+    return damaged ? TL_OK : rc;
+}
+
+static tl_code examine_node(void *arg, tl_node *node, tl_error *err)
+{
+    const tl_copy *c = arg;
+    examined *e = node->prepared = tl_arena_zeroed(node->arena, sizeof *e);
+    if (!e) return tl_no_memory(err);
+    TL_TRY(tl_arena_adopt(node->arena, e, free_examined, err));
+    e->attributes = node->attributes;
+    tl_code rc = node->member.array ? tl_original_of(&e->arena, node->member.array, &e->original, err)
+                 : e->attributes    ? TL_OK
+                                    : tl_member_attributes(&e->arena, node->member, &e->attributes, err);
+    TL_TRY(tl_item_wrap(&(tl_item){.name = node->name}, tl_arena_check(&e->arena, rc, err), err));
+    if (node->member.group && !c->part) rc = examine_folder(node, e, err);
+    return tl_arena_check(&e->arena, rc, err);
+}
+
 /* A tensor's name may have slashes, without groups to go with them. */
-static tl_code add_array(tl_copy *c, const char *name, const tl_array *array, tl_error *err)
+static tl_code add_array(tl_copy *c, const char *name, examined *e, tl_error *err)
 {
     tl_arena *arena = &c->base.arena;
     tl_item *item;
@@ -48,87 +110,61 @@ static tl_code add_array(tl_copy *c, const char *name, const tl_array *array, tl
         item->attributes = tl_json_object(arena);
     }
     TL_TRY(add_item(c, name, &item, err));
-    TL_TRY(tl_item_wrap(item, tl_original_of(arena, array, &item->original, err), err));
+    item->original = e->original;
+    item->arena = e->arena;
+    e->arena = (tl_arena){0};
     tl_json_set_defaults(arena, item->original.attributes,
                          tl_operand_attributes(&c->input.operand, name));
-    item->is_coordinate = item->parent && tl_array_rank(array) == 1 &&
+    item->is_coordinate = item->parent && tl_array_rank(item->original.array) == 1 &&
                           tl_streq(item->original.array->transform->dims[0].label,
                                    name + strlen(item->parent->folder));
     return TL_OK;
 }
 
-typedef struct strays {
-    tl_copy *copy;
-    const tl_item *group;
-    const tl_format *format;
-    int count;
-} strays;
-
-static tl_code note_stray(void *arg, const char *key, tl_error *err)
+static tl_code add_group(tl_copy *c, const char *name, const examined *e, tl_error *err)
 {
-    enum { MOST_NAMED = 8 };
-    strays *s = arg;
-    tl_arena *arena = &s->copy->base.arena;
-    if (*key == '.') return TL_OK;
-    if (tl_ends_with(key, "/"))
-        tl_json_push(arena, s->copy->folders,
-                     tl_json_string(arena, tl_arena_printf(arena, "%s%s", s->group->folder, key)));
-    else if (tl_is_member_name(s->format, key) && s->count++ < MOST_NAMED)
-        tl_copy_warn(s->copy, s->group,
-                     tl_arena_printf(arena, "The file \"%s\" is no array, so it is left out", key));
-    return tl_arena_check(arena, TL_OK, err);
-}
-
-/* What a group's folder holds beside its members. */
-static tl_code examine_folder(tl_copy *c, const tl_item *item, const tl_group *group, tl_error *err)
-{
-    const tl_kind *kind;
-    strays found = {.copy = c, .group = item};
-    tl_consolidated consolidated;
-    const tl_kvstore *store = tl_group_kvstore(group);
-    if (tl_group_is_assembled(group)) return TL_OK;
-    TL_TRY(tl_find_kind(tl_group_driver(group), &kind, &found.format, err));
-    if (!found.format || !found.format->group_key || c->part) return TL_OK;
-    tl_code rc = tl_kv_list(store, "",
-                            &(tl_lister){.found = note_stray, .arg = &found, .shallow = true}, err);
-    if (rc == TL_RESOURCE_EXHAUSTED) return rc;
-    if (item->parent || !found.format->consolidated_key) return TL_OK;
-    rc = tl_consolidated_read(&c->base.arena, store, found.format, &consolidated, err);
-    const bool damaged = rc == TL_DATA_LOSS || rc == TL_FAILED_PRECONDITION;
-    c->is_consolidated = damaged || (!rc && consolidated.copies);
-    return damaged ? TL_OK : rc;
-}
-
-static tl_code add_group(tl_copy *c, const char *name, const tl_group *group, tl_error *err)
-{
+    tl_arena *arena = &c->base.arena;
     tl_item *item;
-    const tl_json *attributes = NULL;
     TL_TRY(add_item(c, name, &item, err));
-    const tl_code rc = tl_member_attributes(&c->base.arena, (tl_member){.group = (tl_group *)group},
-                                            &attributes, err);
-    item->attributes = tl_json_edit(&c->base.arena, attributes);
-    TL_TRY(tl_item_wrap(item, tl_arena_check(&c->base.arena, rc, err), err));
-    return examine_folder(c, item, group, err);
+    item->attributes = tl_json_edit(arena, tl_json_copy(arena, e->attributes, false));
+    for (size_t i = 0; i < tl_json_count(e->files); i++)
+        tl_copy_warn(c, item,
+                     tl_arena_printf(arena, "The file \"%s\" is no array, so it is left out",
+                                     tl_json_at(e->files, i)->text));
+    for (size_t i = 0; i < tl_json_count(e->folders); i++)
+        tl_json_push(arena, c->folders,
+                     tl_json_string(arena, tl_arena_printf(arena, "%s%s", item->folder,
+                                                           tl_json_at(e->folders, i)->text)));
+    if (!item->parent) c->is_consolidated = e->is_consolidated;
+    return tl_arena_check(arena, TL_OK, err);
 }
 
 static tl_code add_node(void *arg, tl_node *node, tl_error *err)
 {
     TL_TRY(tl_node_check(node, err));
-    return node->member.array ? add_array(arg, node->name, node->member.array, err)
-                              : add_group(arg, node->name, node->member.group, err);
+    return node->member.array ? add_array(arg, node->name, node->prepared, err)
+                              : add_group(arg, node->name, node->prepared, err);
+}
+
+/* For a member that no walk has brought. */
+static tl_code add_member(tl_copy *c, const char *name, tl_member member, tl_error *err)
+{
+    tl_node node = {.name = name, .member = member, .arena = &c->base.arena};
+    TL_TRY(examine_node(c, &node, err));
+    return add_node(c, &node, err);
 }
 
 /* One part needs only its array, and the groups on the way to it. */
 static tl_code add_path(tl_copy *c, tl_group *root, const char *name, tl_error *err)
 {
     TL_TRY(tl_job_source_admit(&c->input, &(tl_node){.name = "", .member.group = root}, err));
-    TL_TRY(add_group(c, "", root, err));
+    TL_TRY(add_member(c, "", (tl_member){.group = root}, err));
     for (size_t length = 0; name[length];) {
         length += strcspn(name + length + 1, "/") + 1;
         tl_node node = {.name = tl_arena_text(&c->base.arena, name, length)};
         TL_TRY(tl_tree_find(&c->base.arena, root, node.name, &node.member, err));
         TL_TRY(tl_job_source_admit(&c->input, &node, err));
-        if (node.member.array || node.member.group) TL_TRY(add_node(c, &node, err));
+        if (node.member.array || node.member.group) TL_TRY(add_member(c, node.name, node.member, err));
     }
     return TL_OK;
 }
@@ -142,7 +178,7 @@ static tl_code add_tree(tl_copy *c, unsigned flags, tl_error *err)
     c->source_store = root.array ? root.array->driver->kvstore : tl_group_kvstore(root.group);
     if (root.group && c->part)
         return add_path(c, root.group, tl_json_get_str(c->part, "array"), err);
-    return tl_job_source_walk(&c->input, root, add_node, c, err);
+    return tl_job_source_walk(&c->input, root, &(tl_tree_visitor){.prepare = examine_node, .visit = add_node, .arg = c}, err);
 }
 
 /* Such a folder may hold arrays: of another format, or with no group around them. */
@@ -195,7 +231,7 @@ static tl_code add_scale(tl_copy *c, const tl_original *first, size_t index, tl_
                                         .stored = info};
     tl_array *array;
     TL_TRY(tl_array_keep(arena, tl_chunked_open(&request, &array, err), &array, err));
-    return add_array(c, name, array, err);
+    return add_member(c, name, (tl_member){.array = array}, err);
 }
 
 static bool holds_one_array(const tl_destination *place)
@@ -328,14 +364,14 @@ static tl_code design_array(tl_copy *c, tl_item *item, tl_error *err)
                            &item->values, err);
 }
 
-static tl_code design(tl_copy *c, tl_item *item, tl_error *err)
+/* `arrays` has the names of all arrays. */
+static tl_code design(tl_copy *c, const tl_table *arrays, tl_item *item, tl_error *err)
 {
     const tl_format *format = c->place.format;
     if (item->parent && format->group_key &&
         (!tl_is_member_name(format, item->name) || tl_starts_with(item->folder, TL_WORK_FOLDER)))
         return tl_invalid(err, "The \"%s\" driver has no member of that name", format->name);
-    for (size_t i = 0; item->attributes && format->group_key && i < c->count; i++)
-        if (!c->items[i]->attributes && tl_streq(c->items[i]->name, item->name))
+    if (item->attributes && format->group_key && tl_table_find(arrays, item->name, strlen(item->name)))
             return tl_invalid(err, "That is the name of a tensor, and also the start of another's");
     if (format->collection && !item->attributes) item->folder = "";
     if (!item->attributes) return design_array(c, item, err);
@@ -345,6 +381,21 @@ static tl_code design(tl_copy *c, tl_item *item, tl_error *err)
     if (tl_json_count(warnings)) tl_copy_warn(c, item, tl_json_at(warnings, 0)->text);
     if (format->group_key) tl_destination_expect(&c->place, item->folder, NULL);
     return TL_OK;
+}
+
+static tl_code design_all(tl_copy *c, tl_error *err)
+{
+    tl_table arrays = {0};
+    tl_code rc = TL_OK;
+    for (size_t i = 0; !rc && i < c->count; i++) {
+        const tl_item *item = c->items[i];
+        if (!item->attributes && !tl_table_insert(&arrays, item->name, strlen(item->name)))
+            rc = tl_no_memory(err);
+    }
+    for (size_t i = 0; !rc && i < c->count; i++)
+        rc = tl_item_wrap(c->items[i], design(c, &arrays, c->items[i], err), err);
+    tl_table_clear(&arrays, NULL);
+    return rc;
 }
 
 static tl_code avoid(void *arg, const tl_kvstore *store, tl_error *err)
@@ -376,14 +427,16 @@ static tl_code check_enclosing_group(tl_copy *c, tl_error *err)
     const char *path = c->place.store->path;
     size_t length = strlen(path);
     tl_kvstore *parent;
-    tl_probe found;
+    tl_probe found = {0};
+    bool is_marked;
     if (!other || c->place.is_atomic || length < 2) return TL_OK;
     do length--;
     while (length && path[length - 1] != '/');
     TL_TRY(tl_kvstore_with_path(c->place.store, tl_arena_text(&c->base.arena, path, length),
                                 &parent, err));
-    const tl_code rc =
-        tl_probe_path(parent, (const tl_format *const[]){format, other, NULL}, &found, err);
+    tl_code rc = tl_kv_exists(parent, other->group_key, &is_marked, err);
+    if (!rc && is_marked)
+        rc = tl_probe_path(parent, (const tl_format *const[]){format, other, NULL}, &found, err);
     tl_kvstore_release(parent);
     if (!rc && found.format == other && found.is_group)
         tl_warn(&c->base.arena, c->warnings,
@@ -420,8 +473,7 @@ tl_code tl_copy_gather(tl_copy *c, tl_error *err)
     TL_TRY(narrow(c, err));
     for (const tl_convention *const *k = tl_conventions; *k; k++)
         if ((*k)->follow_copy) TL_TRY((*k)->follow_copy(c, err));
-    for (size_t i = 0; i < c->count; i++)
-        TL_TRY(tl_item_wrap(c->items[i], design(c, c->items[i], err), err));
+    TL_TRY(design_all(c, err));
     if (c->volume) tl_destination_expect(&c->place, "", c->volume);
     return TL_OK;
 }

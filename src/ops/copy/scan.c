@@ -248,7 +248,7 @@ static tl_code scan_item(void *arg, int64_t index, tl_error *err)
 
 tl_code tl_copy_scan(tl_copy *c, tl_error *err)
 {
-    TL_TRY(tl_parallel_for((int64_t)c->count, 8 * TL_MIB, scan_item, c, err));
+    TL_TRY(tl_for_each_member(c->count, 2 * TL_MIB, scan_item, c, err));
     tl_read_set_mark(c->input.reads);
     return TL_OK;
 }

@@ -270,12 +270,11 @@ static tl_code diff(pair *p, const tl_array *const *arrays, tl_arena *scratch, t
     return TL_OK;
 }
 
-tl_code tl_diff_arrays(tl_job *job, const tl_array *a, const tl_array *b,
+tl_code tl_diff_arrays(tl_job *job, tl_arena *arena, const tl_array *a, const tl_array *b,
                        const tl_diff_options *options, tl_json *entry, tl_error *err)
 {
     tl_arena scratch = {0};
-    pair p = {.job = job, .options = options, .arena = &job->arena};
-    tl_job_choose_budget(job, (tl_limits){0}, a->driver->calls_out || b->driver->calls_out, 0);
+    pair p = {.job = job, .options = options, .arena = arena};
     const tl_code rc = diff(&p, (const tl_array *[]){a, b}, &scratch, entry, err);
     free(p.first);
     tl_blocks_clear(&p.blocks);

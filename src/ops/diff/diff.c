@@ -6,7 +6,15 @@
 #include "ops/source.h"
 #include "tensorlith/verify.h"
 
-enum { USUAL_LIMIT = 10, MOST_LISTED = 10000 };
+enum { USUAL_LIMIT = 10, MOST_LISTED = 10000, PAIRS_AT_ONCE = 64 };
+
+/* An array of the first tree that waits to be compared with its namesake. */
+typedef struct pending {
+    const char *name;
+    tl_arena arena; /* It holds the rest. */
+    tl_array *array;
+    tl_json *entry;
+} pending;
 
 typedef struct job {
     tl_job base;
@@ -16,7 +24,9 @@ typedef struct job {
     tl_member other;
     tl_table unpaired; /* The names of the arrays of `other`. */
     tl_json *arrays, *only_in_a;
-    bool equal;
+    bool equal, calls_out;
+    pending queue[PAIRS_AT_ONCE];
+    size_t queued;
 } job;
 
 static tl_code read_tolerance(const tl_json *options, const char *key, double *out, tl_error *err)
@@ -46,24 +56,44 @@ static tl_code note_name(void *arg, tl_node *node, tl_error *err)
     if (!node->member.array) return TL_OK;
     tl_entry *entry = tl_table_insert(&j->unpaired, node->name, strlen(node->name));
     if (entry) entry->value = j;
+    j->calls_out |= node->member.array->driver->calls_out;
     return entry ? TL_OK : tl_no_memory(err);
 }
 
-static tl_code compare_with_namesake(job *j, tl_arena *scratch, const tl_node *node, tl_error *err)
+static tl_code compare_with_namesake(job *j, pending *p, tl_error *err)
 {
-    tl_arena *arena = &j->base.arena;
     tl_member other = j->other;
-    if (other.group) TL_TRY(tl_tree_find(scratch, other.group, node->name, &other, err));
+    if (other.group) TL_TRY(tl_tree_find(&p->arena, other.group, p->name, &other, err));
     if (!other.array) return tl_fail(err, TL_ABORTED, "It was deleted meanwhile");
     if (j->other.group)
-        TL_TRY(tl_job_source_admit(&j->inputs[1], &(tl_node){.name = node->name, .member = other},
-                                   err));
-    tl_json *entry = tl_json_object(arena);
-    tl_json_set_str(arena, entry, "name", node->name);
-    tl_json_push(arena, j->arrays, entry);
-    TL_TRY(tl_diff_arrays(&j->base, node->member.array, other.array, &j->options, entry, err));
-    j->equal &= tl_json_is_true(tl_json_get(entry, "equal"));
-    return TL_OK;
+        TL_TRY(tl_job_source_admit(&j->inputs[1], &(tl_node){.name = p->name, .member = other}, err));
+    p->entry = tl_json_object(&p->arena);
+    tl_json_set_str(&p->arena, p->entry, "name", p->name);
+    return tl_diff_arrays(&j->base, &p->arena, p->array, other.array, &j->options, p->entry, err);
+}
+
+static tl_code compare_pending(void *arg, int64_t index, tl_error *err)
+{
+    job *j = arg;
+    pending *p = &j->queue[index];
+    const tl_code rc = tl_arena_check(&p->arena, compare_with_namesake(j, p, err), err);
+    return rc && rc != TL_CANCELLED && *p->name ? tl_wrap(err, rc, "Error comparing \"%s\"", p->name) : rc;
+}
+
+/* `code` is the outcome of the walk. The queued pairs come before the node at which that failed. */
+static tl_code drain_queue(job *j, tl_code code, tl_error *err)
+{
+    tl_error own;
+    tl_job_choose_budget(&j->base, (tl_limits){0}, j->calls_out, 0);
+    const tl_code rc = tl_for_each_member(j->queued, TL_MIB, compare_pending, j, &own);
+    for (pending *p = j->queue; p < j->queue + j->queued; p++) {
+        if (!rc) tl_json_push(&j->base.arena, j->arrays, tl_json_copy(&j->base.arena, p->entry, false));
+        if (!rc) j->equal &= tl_json_is_true(tl_json_get(p->entry, "equal"));
+        tl_arena_free(&p->arena);
+    }
+    j->queued = 0;
+    if (rc) *err = own;
+    return rc ? rc : code;
 }
 
 static tl_code compare_node(void *arg, tl_node *node, tl_error *err)
@@ -77,12 +107,12 @@ static tl_code compare_node(void *arg, tl_node *node, tl_error *err)
         return TL_OK;
     }
     entry->value = NULL;
-    tl_arena scratch = {0};
-    const tl_code rc =
-        tl_arena_finish(&scratch, compare_with_namesake(j, &scratch, node, err), err);
-    return rc && rc != TL_CANCELLED && node->depth
-               ? tl_wrap(err, rc, "Error comparing \"%s\"", node->name)
-               : rc;
+    pending *p = &j->queue[j->queued];
+    p->name = entry->key;
+    p->array = tl_array_retain(node->member.array);
+    TL_TRY(tl_array_keep(&p->arena, TL_OK, &p->array, err));
+    j->calls_out |= p->array->driver->calls_out;
+    return ++j->queued == PAIRS_AT_ONCE ? drain_queue(j, TL_OK, err) : TL_OK;
 }
 
 static tl_code diff(job *j, tl_future *future, tl_error *err)
@@ -99,8 +129,9 @@ static tl_code diff(job *j, tl_future *future, tl_error *err)
     j->arrays = tl_json_array(arena);
     j->only_in_a = tl_json_array(arena);
     j->equal = true;
-    TL_TRY(tl_job_source_walk(&j->inputs[1], j->other, note_name, j, err));
-    tl_code rc = tl_job_source_walk(&j->inputs[0], first, compare_node, j, err);
+    TL_TRY(tl_job_source_walk(&j->inputs[1], j->other, &(tl_tree_visitor){.visit = note_name, .arg = j}, err));
+    tl_code rc = tl_job_source_walk(&j->inputs[0], first, &(tl_tree_visitor){.visit = compare_node, .arg = j}, err);
+    rc = drain_queue(j, rc, err);
     for (int side = 0; side < 2; side++) rc = tl_job_source_validate(&j->inputs[side], rc, err);
     if (rc) return rc;
     for (const tl_entry *entry = j->unpaired.oldest; entry; entry = entry->newer)

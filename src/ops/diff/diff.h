@@ -10,9 +10,9 @@ typedef struct tl_diff_options {
     int64_t limit;
 } tl_diff_options;
 
-/* Adds the members from "equal" on to one entry of the report's "arrays". The job's arena holds
- * them. */
-tl_code tl_diff_arrays(tl_job *job, const tl_array *a, const tl_array *b,
+/* Adds the members from "equal" on to one entry of the report's "arrays". The arena holds them.
+ * The job has chosen its budget, and may compare several pairs at once. */
+tl_code tl_diff_arrays(tl_job *job, tl_arena *arena, const tl_array *a, const tl_array *b,
                        const tl_diff_options *options, tl_json *entry, tl_error *err);
 
 #endif

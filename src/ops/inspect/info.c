@@ -66,9 +66,8 @@ typedef struct suggestions {
 
 static tl_code suggest(void *arg, tl_node *node, tl_error *err)
 {
-    enum { MOST_NAMED = 8, DEEPEST = 3 };
+    enum { MOST_NAMED = 8 };
     suggestions *s = arg;
-    node->skip = node->depth == DEEPEST;
     if (!node->member.array) return TL_OK;
     if (s->count == MOST_NAMED) {
         tl_builder_put(&s->names, " and more");
@@ -82,7 +81,7 @@ static tl_code suggest(void *arg, tl_node *node, tl_error *err)
 static tl_code refuse_group(tl_arena *arena, tl_member root, tl_error *err)
 {
     suggestions s = {0};
-    tl_tree_walk(root, suggest, &s, err);
+    tl_tree_walk(root, &(tl_tree_visitor){.visit = suggest, .arg = &s, .levels = 4}, err);
     const char *names = tl_builder_keep(&s.names, arena);
     const tl_format *format =
         tl_group_is_assembled(root.group) ? NULL : root.group->catalog->format;

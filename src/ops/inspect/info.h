@@ -3,6 +3,7 @@
 #define TL_OPS_INSPECT_INFO_H
 
 #include "ops/operand.h"
+#include "runtime/latch.h"
 
 /* ---- info_summary.c ---- */
 
@@ -23,9 +24,13 @@ typedef struct tl_footprint {
 /* How hard a job tries to measure. */
 typedef struct tl_effort {
     bool measures, insists;
-    int64_t keys; /* Listed so far in remote stores. */
+    /* Unless it insists: the keys that it has listed in remote stores, and whether it has given up. */
+    _Atomic int64_t keys;
+    atomic_bool is_exhausted;
+    tl_latch first; /* The first listing runs alone, since it often shows that there are too many. */
 } tl_effort;
 
+/* Several threads may share one effort. */
 tl_code tl_measure(const tl_array *array, tl_effort *effort, tl_footprint *out, tl_error *err);
 void tl_note_footprint(tl_arena *arena, const tl_footprint *footprint, tl_json *facts);
 

@@ -29,14 +29,31 @@ static tl_code add_object(void *arg, const tl_scanned *found, tl_error *err)
     return TL_OK;
 }
 
+static tl_code list_within_limit(tally *t, tl_effort *effort, tl_error *err)
+{
+    const int64_t left = MOST_KEYS - (effort->keys += KEYS_PER_LISTING);
+    t->scan.most_keys = left;
+    const tl_code rc = left > 0 ? tl_scan_listing(&t->scan, err) : TL_OK;
+    if ((effort->keys += t->scan.key_count) >= MOST_KEYS) effort->is_exhausted = true;
+    return rc;
+}
+
 static tl_code measure_keys(tally *t, tl_effort *effort, tl_error *err)
 {
-    const bool is_limited = !effort->insists && tl_kv_is_service(t->scan.driver->base.kvstore);
-    if (is_limited) t->scan.most_keys = tl_max(MOST_KEYS - KEYS_PER_LISTING - effort->keys, 1);
-    const tl_code rc = tl_scan_listing(&t->scan, err);
-    if (is_limited) effort->keys += KEYS_PER_LISTING + t->scan.key_count;
-    effort->measures = effort->insists || !tl_listing_was_refused(rc);
-    return effort->measures ? rc : TL_OK;
+    if (effort->insists) return tl_scan_listing(&t->scan, err);
+    tl_code rc;
+    if (tl_kv_is_service(t->scan.driver->base.kvstore)) {
+        TL_TRY(tl_latch_take(&effort->first, err));
+        const bool is_first = !effort->keys;
+        if (!is_first) tl_latch_give(&effort->first);
+        rc = effort->is_exhausted ? TL_OK : list_within_limit(t, effort, err);
+        if (is_first) tl_latch_give(&effort->first);
+    } else {
+        rc = tl_scan_listing(&t->scan, err);
+    }
+    if (!tl_listing_was_refused(rc)) return rc;
+    effort->is_exhausted = true;
+    return TL_OK;
 }
 
 /* A file may hold other arrays too, so where chunks are ranges of it only those count. */
@@ -58,7 +75,7 @@ static tl_code measure_file(tally *t, tl_error *err)
 tl_code tl_measure(const tl_array *array, tl_effort *effort, tl_footprint *out, tl_error *err)
 {
     *out = (tl_footprint){0};
-    if (!effort->measures || array->driver->ops != &tl_chunked_ops) return TL_OK;
+    if (!effort->measures || effort->is_exhausted || array->driver->ops != &tl_chunked_ops) return TL_OK;
     tl_chunked *driver = (tl_chunked *)array->driver;
     if (!driver->format->load && !driver->format->cell_of) return TL_OK;
     tl_description *description = tl_chunked_current(driver);
@@ -75,7 +92,7 @@ tl_code tl_measure(const tl_array *array, tl_effort *effort, tl_footprint *out, 
         most = fmin(most * (double)tl_dim_size(schema->domain[d]), 1e300);
     t.total.decoded = fmin(t.total.decoded, most);
     t.total.is_known = true;
-    if (effort->measures) *out = t.total;
+    if (!effort->is_exhausted) *out = t.total;
     tl_description_release(description);
     return rc;
 }

@@ -18,7 +18,6 @@ typedef struct listing {
     tl_arena *arena;
     int64_t depth;
     tl_effort *effort;
-    bool with_stored;
     tl_json *members;
     branch *open;
 } listing;
@@ -47,27 +46,38 @@ static void close_branches(listing *l, int depth)
         for (size_t i = 0; i < TL_COUNT(names); i++)
             tl_json_set(l->arena, b->entry, names[i],
                         b->is_cut ? &tl_json_null : tl_size_to_json(l->arena, totals[i]));
-        if (l->with_stored) tl_note_footprint(l->arena, &b->stored, b->entry);
+        if (l->effort->measures) tl_note_footprint(l->arena, &b->stored, b->entry);
         b->groups++;
         add_up(b->parent, b);
     }
 }
 
-static tl_code list_array(listing *l, const tl_array *array, tl_json *entry, tl_error *err)
+typedef struct measured {
+    tl_json *facts;
+    tl_footprint stored;
+} measured;
+
+static tl_code measure_node(void *arg, tl_node *node, tl_error *err)
 {
-    tl_arena own = {0};
-    tl_json *facts = tl_json_object(&own);
-    branch leaf = {.arrays = 1};
-    const tl_code rc = tl_summarize(&own, array, facts, err);
+    const listing *l = arg;
+    if (!node->member.array) return TL_OK;
+    measured *m = node->prepared = tl_arena_zeroed(node->arena, sizeof *m);
+    if (!m) return tl_no_memory(err);
+    m->facts = tl_json_object(node->arena);
+    TL_TRY(tl_summarize(node->arena, node->member.array, m->facts, err));
+    return tl_measure(node->member.array, l->effort, &m->stored, err);
+}
+
+static tl_code list_array(listing *l, const measured *m, tl_json *entry)
+{
+    branch leaf = {.arrays = 1, .stored = m->stored};
     for (const char *const *name =
              TL_NAMES("kind", "dtype", "shape", "labels", "chunk_shape", "shard_shape", "bytes");
-         !rc && *name; name++)
+         *name; name++)
         tl_json_set(l->arena, entry, *name,
-                    tl_json_copy(l->arena, tl_json_get(facts, *name), false));
+                    tl_json_copy(l->arena, tl_json_get(m->facts, *name), false));
     tl_json_to_double(tl_json_get(entry, "bytes"), &leaf.bytes);
-    TL_TRY(tl_arena_finish(&own, rc, err));
-    TL_TRY(tl_measure(array, l->effort, &leaf.stored, err));
-    if (l->with_stored) tl_note_footprint(l->arena, &leaf.stored, entry);
+    if (l->effort->measures) tl_note_footprint(l->arena, &leaf.stored, entry);
     add_up(l->open, &leaf);
     return TL_OK;
 }
@@ -80,7 +90,7 @@ static tl_code list_node(void *arg, tl_node *node, tl_error *err)
     tl_json_push(l->arena, l->members, entry);
     tl_json_set_str(l->arena, entry, "name", node->name);
     tl_json_set(l->arena, entry, "depth", tl_json_int(l->arena, node->depth));
-    if (node->member.array) return list_array(l, node->member.array, entry, err);
+    if (node->member.array) return list_array(l, node->prepared, entry);
     tl_json_set_str(l->arena, entry, "kind", node->failure ? "unreadable" : "group");
     if (node->failure) {
         tl_json_set_str(l->arena, entry, "error", node->failure->message);
@@ -89,8 +99,8 @@ static tl_code list_node(void *arg, tl_node *node, tl_error *err)
     }
     branch *b = tl_arena_zeroed(l->arena, sizeof *b);
     if (!b) return tl_no_memory(err);
-    node->skip = node->depth >= l->depth;
-    *b = (branch){l->open, node->depth, entry, node->skip, .stored.is_known = !node->skip};
+    const bool is_cut = node->depth >= l->depth;
+    *b = (branch){.parent = l->open, .depth = node->depth, .entry = entry, .is_cut = is_cut, .stored.is_known = !is_cut};
     l->open = b;
     return TL_OK;
 }
@@ -98,7 +108,8 @@ static tl_code list_node(void *arg, tl_node *node, tl_error *err)
 tl_code tl_list_tree(tl_arena *arena, tl_member root, int64_t depth, tl_effort *effort,
                      tl_json **out, tl_error *err)
 {
-    listing l = {arena, depth, effort, effort->measures, tl_json_array(arena)};
+    listing l = {.arena = arena, .depth = depth, .effort = effort, .members = tl_json_array(arena)};
+    const tl_tree_visitor visitor = {.prepare = measure_node, .visit = list_node, .arg = &l, .levels = depth > TL_DEEPEST_GROUP ? 0 : (int)depth + 1};
     *out = tl_json_object(arena);
     tl_json_set(arena, *out, "url",
                 tl_url_to_json(arena, root.array ? tl_array_kvstore(root.array)
@@ -106,7 +117,7 @@ tl_code tl_list_tree(tl_arena *arena, tl_member root, int64_t depth, tl_effort *
     tl_json_set_str(arena, *out, "format",
                     root.array ? tl_array_driver(root.array) : tl_group_driver(root.group));
     tl_json_set(arena, *out, "members", l.members);
-    TL_TRY(tl_tree_walk(root, list_node, &l, err));
+    TL_TRY(tl_tree_walk(root, &visitor, err));
     close_branches(&l, 0);
     return tl_arena_check(arena, TL_OK, err);
 }

@@ -210,18 +210,17 @@ static tl_code publish_stream(tl_output *o, tl_error *err)
                       : tl_fail(err, TL_ABORTED, "Another save replaced it meanwhile, and stays");
 }
 
-static tl_code delete_key(void *output, const char *key, tl_error *err)
+static tl_code delete_keys(void *output, tl_node_keys batch, tl_error *err)
 {
-    return add_change(output, key, NULL, err);
+    for (int64_t i = 0; i < batch.count; i++) TL_TRY(add_change(output, batch.keys[i], NULL, err));
+    return TL_OK;
 }
 
 /* A later change to a key takes the place of an earlier one. */
 static tl_code gather_changes(void *arg, tl_error *err)
 {
     tl_output *o = arg;
-    const tl_lister deleter = {.found = delete_key, .arg = o};
-    TL_TRY(tl_nodes_list(o->target, o->old_nodes, true, &deleter, err));
-    TL_TRY(tl_nodes_list(o->target, o->old_nodes, false, &deleter, err));
+    TL_TRY(tl_nodes_visit_all(o->target, o->old_nodes, delete_keys, o, err));
     TL_TRY(adopt_keys(&(adoption){.output = o, .folder = o->stage}, err));
     return add_change(o, TL_CLAIM_KEY, NULL, err);
 }

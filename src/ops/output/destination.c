@@ -182,7 +182,9 @@ static tl_code holds_only_nodes(tl_destination *p, bool *out, tl_error *err)
     tl_kvstore *top;
     int64_t all = 0, owned;
     tl_json *nodes = tl_json_array(p->arena);
-    TL_TRY(tl_nodes_find(p->arena, p->store, nodes, err));
+    tl_probe root;
+    TL_TRY(tl_probe_path(p->store, tl_folder_formats, &root, err));
+    TL_TRY(tl_nodes_find(p->arena, p->store, root, nodes, err));
     TL_TRY(tl_nodes_count(p->store, nodes, &owned, err));
     TL_TRY(tl_kvstore_with_path(p->store, "", &top, err));
     const tl_code rc = tl_kv_list(top, "", &(tl_lister){.found = count_key, .arg = &all}, err);
@@ -272,8 +274,11 @@ static tl_code examine_scale(tl_destination *p, tl_json *old, tl_error *err)
 
 static tl_code examine_nodes(tl_destination *p, tl_json *old, tl_error *err)
 {
-    tl_probe found;
-    TL_TRY(tl_probe_path(p->store, tl_folder_formats, &found, err));
+    tl_probe found = {0};
+    /* The first format takes precedence, and is often what an overwrite finds. */
+    if (p->overwrite && p->format == tl_folder_formats[0] && tl_kv_is_service(p->store))
+        TL_TRY(tl_probe_path(p->store, (const tl_format *const[]){p->format, NULL}, &found, err));
+    if (!found.format) TL_TRY(tl_probe_path(p->store, tl_folder_formats, &found, err));
     p->replaces = found.format;
     if (found.format && !p->overwrite)
         return tl_fail(err, TL_ALREADY_EXISTS, "%s at %s. Use \"overwrite\" to replace it",
@@ -281,7 +286,12 @@ static tl_code examine_nodes(tl_destination *p, tl_json *old, tl_error *err)
                        : found.is_group         ? "There is already a group"
                                                 : "There is already an array",
                        tl_kv_show(p->store, "").text);
-    return found.format ? tl_nodes_find(p->arena, p->store, old, err) : TL_OK;
+    /* A service has no links to check before the claim, after which it is examined again. */
+    if (found.format && tl_kv_is_service(p->store) && !p->output.role) {
+        tl_json_push(p->arena, old, tl_node_entry(p->arena, "", found.format, found.is_group ? NULL : tl_json_object(p->arena)));
+        return TL_OK;
+    }
+    return tl_nodes_find(p->arena, p->store, found, old, err);
 }
 
 /* Sets `old_nodes`. The new nodes are among them if they may meet chunks that have lost their

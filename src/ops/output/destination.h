@@ -89,9 +89,6 @@ tl_code tl_destination_finish(tl_destination *place, tl_code code, tl_error *err
 tl_code tl_stores_overlap(const tl_kvstore *a, const tl_kvstore *b, bool *out, tl_error *err);
 tl_code tl_store_holds(const tl_kvstore *outer, const tl_kvstore *inner, bool *out, tl_error *err);
 
-/* Fails if a link to a folder takes the key out of the store's folder. */
-tl_code tl_check_key_is_inside(const tl_kvstore *store, const char *key, tl_error *err);
-
 /* Fails if any key of the source leads through the target's folder. */
 tl_code tl_check_no_links_into(const tl_kvstore *source, const tl_kvstore *target, tl_error *err);
 

@@ -237,6 +237,7 @@ typedef struct deletion {
 static tl_code look_at_key(void *arg, int64_t index, tl_error *err)
 {
     const deletion *d = arg;
+    if (d->seen[index].length) return TL_OK;
     return look_at(d->output, d->keys[index], &(uint64_t){0}, &d->seen[index], err);
 }
 
@@ -257,17 +258,39 @@ static tl_code delete_key(void *arg, int64_t index, tl_error *err)
     return tl_kv_wrap(target, key, "deleting", rc, err);
 }
 
-tl_code tl_in_place_delete(void *arg, const char *const *keys, int64_t count, tl_error *err)
+/* Where they can have no condition, a service may take many deletions in one request. */
+static tl_code delete_unconditionally(deletion *d, int64_t count, tl_error *err)
+{
+    const tl_kvstore *target = d->output->target;
+    const tl_kv_ops *ops = target->kv->ops;
+    for (int64_t size; count; count -= size, d->keys += size) {
+        bool done = false;
+        size = ops->erase_batch ? tl_min(count, ops->erase_batch_size) : count;
+        TL_TRY(confirm_if_due(d->output, err));
+        if (ops->erase_batch && size > 1)
+            TL_TRY(tl_kv_wrap(target, "", "deleting",
+                              tl_kv_erase_batch(target, d->keys, (int)size, &done, err), err));
+        if (!done) TL_TRY(tl_parallel_for(size, 0, delete_key, d, err));
+    }
+    return TL_OK;
+}
+
+/* The listing, which precedes the look at the claim, may stand for the look at a key. */
+tl_code tl_in_place_delete(void *arg, tl_node_keys batch, tl_error *err)
 {
     tl_output *o = arg;
-    deletion d = {.output = o, .keys = keys};
+    deletion d = {.output = o, .keys = batch.keys};
     tl_code rc = TL_OK;
-    if (has_ids(o) && !tl_kv_erase_may_race(o->target, *keys)) {
-        d.seen = malloc((size_t)count * sizeof *d.seen);
-        rc = d.seen ? tl_parallel_for(count, 0, look_at_key, &d, err) : tl_no_memory(err);
+    if (has_ids(o) && !tl_kv_erase_may_race(o->target, *batch.keys)) {
+        const size_t size = (size_t)batch.count * sizeof *d.seen;
+        if (!(d.seen = malloc(size))) return tl_no_memory(err);
+        memcpy(d.seen, batch.generations, size);
+        rc = tl_parallel_for(batch.count, 0, look_at_key, &d, err);
     }
     if (!rc) rc = require_claim(o, err);
-    if (!rc) rc = tl_parallel_for(count, 0, delete_key, &d, err);
+    if (!rc)
+        rc = d.seen ? tl_parallel_for(batch.count, 0, delete_key, &d, err)
+                    : delete_unconditionally(&d, batch.count, err);
     free(d.seen);
     return tl_kv_flush(o->target, &d.flush, rc, err);
 }
@@ -305,9 +328,9 @@ static tl_code evict_key(void *arg, int64_t index, tl_error *err)
     return evict(d->output, d->keys[index], &(bool){false}, err);
 }
 
-static tl_code evict_keys(void *output, const char *const *keys, int64_t count, tl_error *err)
+static tl_code evict_keys(void *output, tl_node_keys batch, tl_error *err)
 {
-    return tl_parallel_for(count, 0, evict_key, &(deletion){.output = output, .keys = keys}, err);
+    return tl_parallel_for(batch.count, 0, evict_key, &(deletion){.output = output, .keys = batch.keys}, err);
 }
 
 static tl_code note_late_job(void *arg, const char *key, tl_error *err)
@@ -326,8 +349,7 @@ static tl_code seal(tl_output *o, tl_error *err)
         tl_kv_list(o->work, LATE_PREFIX, &(tl_lister){.found = note_late_job, .arg = o}, err);
     if (rc != TL_PERMISSION_DENIED) TL_TRY(tl_kv_wrap(o->work, "", "listing", rc, err));
     if (!tl_json_count(o->displaced)) return TL_OK;
-    TL_TRY(tl_output_visit(o, o->new_nodes, true, evict_keys, o, err));
-    return tl_output_visit(o, o->new_nodes, false, evict_keys, o, err);
+    return tl_nodes_visit_all(o->target, o->new_nodes, evict_keys, o, err);
 }
 
 /* While another job writes, a key with our bytes may become its own at any moment, so that job must

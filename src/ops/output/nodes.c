@@ -1,11 +1,13 @@
 /* Finds the keys that belong to arrays and groups, so that replacing them harms nothing else. */
 #include "ops/output/nodes.h"
 
-#include "array/engine/chunked.h"
+#include <stdlib.h>
+
 #include "array/engine/consolidated.h"
 #include "ops/output/destination.h"
+#include "platform/lock.h"
 
-enum { DEEPEST = 32 };
+enum { DEEPEST = 32, FOLDERS_AT_ONCE = 128, KEYS_AT_ONCE = 4000, LISTINGS_AT_ONCE = 64 };
 
 const tl_json *tl_node_entry(tl_arena *arena, const char *folder, const tl_format *format,
                              const tl_json *metadata)
@@ -27,11 +29,18 @@ const tl_json *tl_nodes_join(tl_arena *arena, const tl_json *a, const tl_json *b
     return all;
 }
 
-typedef struct finder {
-    tl_arena *arena;
+/* ---- Finding nodes ---- */
+
+/* Folders of one depth, which are examined at once. */
+typedef struct level {
+    tl_arena *arena; /* Under the lock. */
     const tl_kvstore *root;
-    tl_json *nodes;
-} finder;
+    tl_probe at_root;
+    int depth;
+    const tl_json_item *folders;
+    /* For each of those: its node or NULL, and its folders. */
+    const tl_json *nodes[FOLDERS_AT_ONCE], *members[FOLDERS_AT_ONCE];
+} level;
 
 typedef struct folders {
     tl_arena *arena;
@@ -46,53 +55,102 @@ static tl_code note_folder(void *arg, const char *key, tl_error *err)
     return tl_arena_check(self->arena, TL_OK, err);
 }
 
-/* `parent` is the format of the group that the folder is in, or NULL for the root. */
-static tl_code find_in(const finder *f, const char *folder, const tl_format *parent, int depth,
-                       tl_error *err)
+/* Sets `metadata` to NULL if there is none, and to no object if it is damaged. */
+static tl_code read_metadata(tl_arena *arena, const tl_kvstore *store, const tl_format *format,
+                             const tl_json **metadata, tl_error *err)
 {
+    const tl_code rc = tl_read_json(arena, store, format->metadata_key, metadata, NULL, err);
+    if (rc == TL_DATA_LOSS) *metadata = &tl_json_null;
+    return rc == TL_DATA_LOSS ? TL_OK : rc;
+}
+
+/* A member has the format of its group. Most are arrays, which one request tells. */
+static tl_code identify_member(tl_arena *arena, const tl_kvstore *store, const tl_format *format,
+                               tl_probe *found, const tl_json **metadata, tl_error *err)
+{
+    TL_TRY(read_metadata(arena, store, format, metadata, err));
+    const bool has_one_key = tl_streq(format->metadata_key, format->group_key);
+    if (tl_json_is(*metadata, TL_JSON_OBJECT))
+        *found = (tl_probe){.format = format, .is_group = has_one_key && format->is_group(*metadata)};
+    else
+        TL_TRY(tl_probe_path(store, (const tl_format *const[]){format, NULL}, found, err));
+    if (!found->format && format->implicit_groups)
+        *found = (tl_probe){.format = format, .is_group = true};
+    return TL_OK;
+}
+
+static tl_code examine_folder(const level *l, tl_arena *arena, int64_t index, tl_error *err)
+{
+    const char *folder = l->folders[index].value->text;
     const tl_kvstore *store;
-    tl_probe found;
     const tl_json *metadata = NULL;
+    tl_probe found = l->at_root;
     bool inside = true;
-    TL_TRY(tl_subfolder(f->arena, f->root, folder, &store, err));
-    TL_TRY(tl_probe_path(
-        store, parent ? (const tl_format *const[]){parent, NULL} : tl_folder_formats, &found, err));
-    if (!found.format && parent && parent->implicit_groups) found = (tl_probe){parent, true};
+    TL_TRY(tl_subfolder(arena, l->root, folder, &store, err));
+    if (l->depth)
+        TL_TRY(identify_member(arena, store, found.format, &found, &metadata, err));
+    else if (!found.is_group)
+        TL_TRY(read_metadata(arena, store, found.format, &metadata, err));
     if (!found.format) return TL_OK;
-    if (parent) TL_TRY(tl_store_holds(f->root, store, &inside, err));
-    if (!inside || depth > DEEPEST)
+    if (l->depth) TL_TRY(tl_store_holds(l->root, store, &inside, err));
+    if (!inside || l->depth > DEEPEST)
         return tl_fail(err, TL_FAILED_PRECONDITION,
                        "%s is a link, so the group that has it is not overwritten",
                        tl_kv_show(store, "").text);
-    if (!found.is_group) {
-        const tl_code rc =
-            tl_kv_get_json(f->arena, store, found.format->metadata_key, &metadata, NULL, err);
-        if (rc && rc != TL_DATA_LOSS) return rc;
-        if (!tl_json_is(metadata, TL_JSON_OBJECT)) metadata = tl_json_object(f->arena);
-    }
-    tl_json_push(f->arena, f->nodes, tl_node_entry(f->arena, folder, found.format, metadata));
-    folders members = {f->arena, tl_json_array(f->arena)};
+    if (!tl_json_is(metadata, TL_JSON_OBJECT)) metadata = tl_json_object(arena);
+    const tl_json *node = tl_node_entry(arena, folder, found.format, found.is_group ? NULL : metadata);
+    folders members = {.arena = arena, .list = tl_json_array(arena)};
     if (found.is_group)
-        TL_TRY(tl_kv_list(f->root, folder, &(tl_lister){note_folder, &members, true}, err));
-    for (size_t i = 0; i < tl_json_count(members.list); i++)
-        TL_TRY(find_in(f, tl_json_at(members.list, i)->text, found.format, depth + 1, err));
-    return tl_arena_check(f->arena, TL_OK, err);
+        TL_TRY(tl_kv_list(l->root, folder, &(tl_lister){.found = note_folder, .arg = &members, .shallow = true}, err));
+    TL_TRY(tl_arena_check(arena, TL_OK, err));
+    tl_lock(l);
+    l->nodes[index] = tl_json_copy(l->arena, node, false);
+    l->members[index] = tl_json_copy(l->arena, members.list, false);
+    tl_unlock(l);
+    return TL_OK;
 }
 
-tl_code tl_nodes_find(tl_arena *arena, const tl_kvstore *store, tl_json *nodes, tl_error *err)
+static tl_code find_in_folder(void *arg, int64_t index, tl_error *err)
 {
-    return find_in(&(finder){arena, store, nodes}, "", NULL, 0, err);
+    tl_arena arena = {0};
+    return tl_arena_finish(&arena, examine_folder(arg, &arena, index, err), err);
 }
 
-/* One node, and who is told of its keys. */
+/* It goes down after each batch, so that a loop of links meets the limit before it multiplies. */
+static tl_code find_in(const level *above, const tl_json *all, tl_json *nodes, tl_error *err)
+{
+    for (size_t first = 0; first < tl_json_count(all); first += FOLDERS_AT_ONCE) {
+        const size_t count = (size_t)tl_min(FOLDERS_AT_ONCE, (int64_t)(all->length - first));
+        level l = {.arena = above->arena, .root = above->root, .at_root = above->at_root,
+                   .depth = above->depth + 1, .folders = all->items + first};
+        tl_json *below = tl_json_array(l.arena);
+        TL_TRY(tl_for_each_member(count, 256 * TL_KIB, find_in_folder, &l, err));
+        for (size_t i = 0; i < count; i++) {
+            if (l.nodes[i]) tl_json_push(l.arena, nodes, l.nodes[i]);
+            for (size_t k = 0; k < tl_json_count(l.members[i]); k++)
+                tl_json_push(l.arena, below, tl_json_at(l.members[i], k));
+        }
+        TL_TRY(find_in(&l, below, nodes, err));
+    }
+    return tl_arena_check(above->arena, TL_OK, err);
+}
+
+tl_code tl_nodes_find(tl_arena *arena, const tl_kvstore *store, tl_probe root, tl_json *nodes,
+                      tl_error *err)
+{
+    const level top = {.arena = arena, .root = store, .at_root = root, .depth = -1};
+    return root.format ? find_in(&top, tl_json_literal(arena, "[\"\"]"), nodes, err) : TL_OK;
+}
+
+/* ---- Visiting their keys ---- */
+
 typedef struct owner {
     const tl_kvstore *store;
-    const tl_lister *lister;
     const char *folder;
     const tl_format *format;
     const tl_json *metadata;     /* NULL for a group. */
-    tl_description *description; /* NULL if the metadata is damaged. */
-    const char *name;            /* The one key that is asked for, or NULL for the chunks. */
+    tl_description *description; /* While its chunks are listed. NULL if the metadata is damaged. */
+    struct owner *next;          /* Another node in the same folder. */
 } owner;
 
 static tl_code parse_node(const tl_json *node, owner *o, tl_error *err)
@@ -111,93 +169,219 @@ static bool owns(const owner *o, const char *key)
 {
     int64_t cell[TL_MAX_RANK];
     key += strlen(o->folder);
-    if (o->name) return tl_streq(key, o->name);
     if (tl_starts_with(key, TL_WORK_FOLDER)) return false;
     if (o->format->collection) return o->format->collection->owns_key(o->metadata, key);
     return o->description ? o->format->cell_of(o->description, key, cell)
                           : o->format->is_chunk_key(key);
 }
 
-/* A claim's folders are stored text, which must not lead out of the target. */
-static tl_code offer_key(void *arg, const char *key, tl_error *err)
+/* One listing: for a key of metadata, or for the chunks in a folder. */
+typedef struct search {
+    struct visit *visit;
+    const char *prefix;
+    owner *owners; /* NULL for metadata. */
+    /* For metadata. Keys of one rank may change in any order. */
+    int64_t rank, position;
+    bool is_found;
+    tl_generation listed, found;
+} search;
+
+typedef struct visit {
+    const tl_kvstore *store;
+    tl_keys_visitor visitor;
+    void *arg;
+    tl_arena arena;
+    tl_table by_prefix; /* The searches. */
+    search **searches;
+    /* The batch, under the latch. */
+    tl_latch latch;
+    tl_arena texts;
+    const char **keys;
+    tl_generation *generations;
+    int64_t count, limit;
+} visit;
+
+static tl_code flush_batch(visit *v, tl_error *err)
 {
-    const owner *o = arg;
-    if (!owns(o, key)) return TL_OK;
-    TL_TRY(tl_kv_wrap(o->store, key, "listing", tl_kv_check_key(o->store, key, err), err));
-    return o->lister->found(o->lister->arg, key, err);
+    const tl_node_keys batch = {.keys = v->keys, .generations = v->generations, .count = v->count};
+    tl_code rc = tl_arena_check(&v->texts, TL_OK, err);
+    if (!rc && v->count) rc = v->visitor(v->arg, batch, err);
+    tl_arena_free(&v->texts);
+    v->count = 0;
+    return rc;
 }
 
-static tl_code list_metadata(owner *o, tl_error *err)
+/* A claim's folders are stored text, which must not lead out of the target. */
+static tl_code add_to_batch(visit *v, const char *key, const tl_generation *generation, tl_error *err)
+{
+    TL_TRY(tl_kv_wrap(v->store, key, "listing", tl_kv_check_key(v->store, key, err), err));
+    TL_TRY(tl_latch_take(&v->latch, err));
+    v->keys[v->count] = tl_arena_copy(&v->texts, key);
+    v->generations[v->count] = *generation;
+    const tl_code rc = ++v->count == v->limit ? flush_batch(v, err) : TL_OK;
+    tl_latch_give(&v->latch);
+    return rc;
+}
+
+static tl_code offer_key(void *arg, const char *key, tl_error *err)
+{
+    search *s = arg;
+    if (!s->owners && tl_streq(key, s->prefix)) {
+        s->is_found = true;
+        s->found = s->listed;
+    }
+    const owner *o = s->owners;
+    while (o && !owns(o, key)) o = o->next;
+    return o ? add_to_batch(s->visit, key, &s->listed, err) : TL_OK;
+}
+
+static tl_code run_search(void *searches, int64_t index, tl_error *err)
+{
+    search *s = ((search **)searches)[index];
+    const tl_kvstore *store = s->visit->store;
+    const tl_lister lister = {.found = offer_key,
+                              .arg = s,
+                              .generation = store->kv->ops->lists_generations ? &s->listed : NULL};
+    tl_code rc = TL_OK;
+    for (owner *o = s->owners; o && !rc; o = o->next)
+        if (!o->format->collection &&
+            tl_description_create(o->format, o->metadata, NULL, &o->description, err) ==
+                TL_RESOURCE_EXHAUSTED)
+            rc = TL_RESOURCE_EXHAUSTED;
+    if (!rc) rc = tl_kv_list(store, s->prefix, &lister, err);
+    for (const owner *o = s->owners; o; o = o->next) tl_description_release(o->description);
+    return rc;
+}
+
+/* Several nodes may ask for the same listing. NULL if memory has run out. */
+static search *search_for(visit *v, const char *prefix)
+{
+    tl_entry *entry = tl_table_insert(&v->by_prefix, prefix, strlen(prefix));
+    if (!entry || entry->value) return entry ? entry->value : NULL;
+    search *s = entry->value = tl_arena_zeroed(&v->arena, sizeof *s);
+    if (s) *s = (search){.visit = v, .prefix = entry->key, .position = (int64_t)v->by_prefix.count};
+    return s;
+}
+
+static tl_code search_metadata(visit *v, const owner *o, tl_error *err)
 {
     const tl_format *format = o->format;
     const char *main = o->metadata ? format->metadata_key : format->group_key;
     const char *names[] = {o->metadata ? NULL : format->consolidated_key, main,
                            format->attributes_key};
-    if (tl_streq(names[0], main)) names[0] = NULL;
+    size_t depth = 0;
+    for (const char *at = o->folder; *at; at++) depth += *at == '/';
     for (size_t i = 0; i < TL_COUNT(names); i++) {
-        if (!(o->name = names[i])) continue;
-        tl_arena arena = {0};
-        const char *prefix = tl_arena_printf(&arena, "%s%s", o->folder, o->name);
-        tl_code rc = tl_arena_check(&arena, TL_OK, err);
-        if (!rc) rc = tl_kv_list(o->store, prefix, &(tl_lister){.found = offer_key, .arg = o}, err);
-        TL_TRY(tl_arena_finish(&arena, rc, err));
+        if (!names[i]) continue;
+        search *s = search_for(v, tl_arena_printf(&v->arena, "%s%s", o->folder, names[i]));
+        if (!s) return tl_no_memory(err);
+        s->rank = (int64_t)(depth * TL_COUNT(names) + i);
     }
+    return tl_arena_check(&v->arena, TL_OK, err);
+}
+
+static tl_code search_chunks(visit *v, owner *o, tl_error *err)
+{
+    search *s = search_for(v, o->folder);
+    if (!s) return tl_no_memory(err);
+    o->next = s->owners;
+    s->owners = o;
     return TL_OK;
 }
 
-static tl_code list_chunks(owner *o, tl_error *err)
+static int compare_searches(const void *a, const void *b)
 {
-    if (!o->format->collection &&
-        tl_description_create(o->format, o->metadata, NULL, &o->description, err) ==
-            TL_RESOURCE_EXHAUSTED)
-        return TL_RESOURCE_EXHAUSTED;
-    const tl_code rc =
-        tl_kv_list(o->store, o->folder, &(tl_lister){.found = offer_key, .arg = o}, err);
-    tl_description_release(o->description);
-    return rc;
+    const search *x = *(search *const *)a, *y = *(search *const *)b;
+    const int64_t order = x->rank != y->rank ? x->rank - y->rank : x->position - y->position;
+    return (order > 0) - (order < 0);
 }
 
-tl_code tl_nodes_list(const tl_kvstore *store, const tl_json *nodes, bool metadata,
-                      const tl_lister *lister, tl_error *err)
+static tl_code plan_searches(visit *v, const tl_json *nodes, bool metadata, tl_error *err)
 {
     for (size_t i = 0; i < tl_json_count(nodes); i++) {
         const tl_json *node = tl_json_at(nodes, i);
-        owner o = {.store = store, .lister = lister};
-        TL_TRY(parse_node(node, &o, err));
-        if (metadata && !tl_json_get(node, "scale")) TL_TRY(list_metadata(&o, err));
-        if (!metadata && o.metadata) TL_TRY(list_chunks(&o, err));
+        owner *o = tl_arena_zeroed(&v->arena, sizeof *o);
+        if (!o) return tl_no_memory(err);
+        o->store = v->store;
+        TL_TRY(parse_node(node, o, err));
+        if (metadata && !tl_json_get(node, "scale")) TL_TRY(search_metadata(v, o, err));
+        if (!metadata && o->metadata) TL_TRY(search_chunks(v, o, err));
     }
+    v->searches = tl_arena_array(&v->arena, v->by_prefix.count, sizeof(search *));
+    v->keys = tl_arena_array(&v->arena, (size_t)v->limit, sizeof *v->keys);
+    v->generations = tl_arena_array(&v->arena, (size_t)v->limit, sizeof *v->generations);
+    TL_TRY(tl_arena_check(&v->arena, TL_OK, err));
+    size_t count = 0;
+    for (const tl_entry *entry = v->by_prefix.oldest; entry; entry = entry->newer)
+        v->searches[count++] = entry->value;
+    qsort(v->searches, count, sizeof(search *), compare_searches);
     return TL_OK;
 }
 
-static tl_code list_all(const tl_kvstore *store, const tl_json *nodes, tl_lister lister,
-                        tl_error *err)
+/* Listings wait while a batch is visited, so they must leave room for the visitor's own loops. */
+static tl_code run_searches(visit *v, tl_error *err)
 {
-    TL_TRY(tl_nodes_list(store, nodes, true, &lister, err));
-    return tl_nodes_list(store, nodes, false, &lister, err);
+    const size_t count = v->by_prefix.count;
+    const int64_t cost = tl_kv_is_service(v->store) ? tl_pool_budget() / 4 / LISTINGS_AT_ONCE : TL_ALONE;
+    for (size_t first = 0; first < count; first += LISTINGS_AT_ONCE)
+        TL_TRY(tl_for_each_member((size_t)tl_min(LISTINGS_AT_ONCE, (int64_t)(count - first)), cost,
+                                  run_search, v->searches + first, err));
+    for (size_t i = 0; i < count; i++) {
+        const search *s = v->searches[i];
+        if (i && s->rank != v->searches[i - 1]->rank) TL_TRY(flush_batch(v, err));
+        if (s->is_found) TL_TRY(add_to_batch(v, s->prefix, &s->found, err));
+    }
+    return flush_batch(v, err);
 }
 
-static tl_code count_key(void *count, const char *key, tl_error *err)
+tl_code tl_nodes_visit(const tl_kvstore *store, const tl_json *nodes, bool metadata,
+                       tl_keys_visitor visitor, void *arg, tl_error *err)
 {
-    ++*(int64_t *)count;
+    if (!tl_json_count(nodes)) return TL_OK;
+    visit v = {.store = store,
+               .visitor = visitor,
+               .arg = arg,
+               .limit = metadata && !tl_kv_is_service(store) ? 1 : KEYS_AT_ONCE};
+    tl_code rc = plan_searches(&v, nodes, metadata, err);
+    if (!rc) rc = run_searches(&v, err);
+    tl_table_clear(&v.by_prefix, NULL);
+    tl_arena_free(&v.texts);
+    return tl_arena_finish(&v.arena, rc, err);
+}
+
+tl_code tl_nodes_visit_all(const tl_kvstore *store, const tl_json *nodes, tl_keys_visitor visitor,
+                           void *arg, tl_error *err)
+{
+    TL_TRY(tl_nodes_visit(store, nodes, true, visitor, arg, err));
+    return tl_nodes_visit(store, nodes, false, visitor, arg, err);
+}
+
+static tl_code count_keys(void *count, tl_node_keys batch, tl_error *err)
+{
+    *(int64_t *)count += batch.count;
     return TL_OK;
 }
 
 tl_code tl_nodes_count(const tl_kvstore *store, const tl_json *nodes, int64_t *out, tl_error *err)
 {
     *out = 0;
-    return list_all(store, nodes, (tl_lister){.found = count_key, .arg = out}, err);
+    return tl_nodes_visit_all(store, nodes, count_keys, out, err);
 }
 
-static tl_code check_key(void *store, const char *key, tl_error *err)
+static tl_code check_keys(void *arg, tl_node_keys batch, tl_error *err)
 {
-    return tl_check_key_is_inside(store, key, err);
+    const tl_kvstore *store = arg;
+    for (int64_t i = 0; i < batch.count; i++)
+        TL_TRY(tl_jobs_of_store(store)->check_inside(store, batch.keys[i], err));
+    return TL_OK;
 }
 
 tl_code tl_nodes_check_inside(const tl_kvstore *store, const tl_json *nodes, tl_error *err)
 {
-    return list_all(store, nodes, (tl_lister){.found = check_key, .arg = (void *)store}, err);
+    return tl_jobs_of_store(store)->check_inside ? tl_nodes_visit_all(store, nodes, check_keys, (void *)store, err) : TL_OK;
 }
+
+/* ---- Announcing them ---- */
 
 /* Through a link a local folder has two parents. One that cannot be read has no copy to mend. */
 static tl_code is_in_group(tl_arena *arena, const tl_kvstore *store, const tl_format *format,

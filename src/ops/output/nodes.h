@@ -6,7 +6,7 @@
 #ifndef TL_OPS_OUTPUT_NODES_H
 #define TL_OPS_OUTPUT_NODES_H
 
-#include "array/engine/format.h"
+#include "array/engine/chunked.h"
 
 /* With NULL `metadata`, a group. */
 const tl_json *tl_node_entry(tl_arena *arena, const char *folder, const tl_format *format,
@@ -14,12 +14,26 @@ const tl_json *tl_node_entry(tl_arena *arena, const char *folder, const tl_forma
 
 const tl_json *tl_nodes_join(tl_arena *arena, const tl_json *a, const tl_json *b);
 
-/* Adds the array or the group at the store's path, and its members at any depth, to `nodes`. */
-tl_code tl_nodes_find(tl_arena *arena, const tl_kvstore *store, tl_json *nodes, tl_error *err);
+/* Adds what a probe has found at the store's path, and its members at any depth, to `nodes`. */
+tl_code tl_nodes_find(tl_arena *arena, const tl_kvstore *store, tl_probe root, tl_json *nodes,
+                      tl_error *err);
 
-/* Lists the stored metadata of the nodes, in their order, or else their chunks. */
-tl_code tl_nodes_list(const tl_kvstore *store, const tl_json *nodes, bool metadata,
-                      const tl_lister *lister, tl_error *err);
+/* Stored keys that may be changed in any order. */
+typedef struct tl_node_keys {
+    const char *const *keys;
+    const tl_generation *generations; /* Of length 0 where the listing has not told. */
+    int64_t count;
+} tl_node_keys;
+
+/* Calls `visitor` for one batch after another, either of the nodes' metadata or of their chunks. A
+ * group's metadata comes before that of its members, and except on a service, a key at a time. */
+typedef tl_code (*tl_keys_visitor)(void *arg, tl_node_keys batch, tl_error *err);
+tl_code tl_nodes_visit(const tl_kvstore *store, const tl_json *nodes, bool metadata,
+                       tl_keys_visitor visitor, void *arg, tl_error *err);
+
+/* Both in turn. */
+tl_code tl_nodes_visit_all(const tl_kvstore *store, const tl_json *nodes, tl_keys_visitor visitor,
+                           void *arg, tl_error *err);
 
 tl_code tl_nodes_count(const tl_kvstore *store, const tl_json *nodes, int64_t *out, tl_error *err);
 

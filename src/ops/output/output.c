@@ -3,8 +3,6 @@
 
 #include "util/log.h"
 
-enum { KEYS_AT_ONCE = 4096 };
-
 /* The way that a store has to stage an output, if any. */
 static const tl_output_ops *staging_ops(const tl_kvstore *store)
 {
@@ -133,48 +131,14 @@ tl_code tl_output_join(tl_output *o, const char *id, tl_error *err)
     return tl_output_is_in_place(o) ? o->ops->begin(o, true, err) : TL_OK;
 }
 
-typedef struct batch {
-    tl_keys_visitor visit;
-    void *arg;
-    tl_arena arena;
-    int64_t count, limit;
-    const char *keys[KEYS_AT_ONCE];
-} batch;
-
-static tl_code flush_batch(batch *b, tl_error *err)
-{
-    tl_code rc = tl_arena_check(&b->arena, TL_OK, err);
-    if (!rc && b->count) rc = b->visit(b->arg, b->keys, b->count, err);
-    tl_arena_free(&b->arena);
-    b->count = 0;
-    return rc;
-}
-
-static tl_code add_to_batch(void *arg, const char *key, tl_error *err)
-{
-    batch *b = arg;
-    b->keys[b->count++] = tl_arena_copy(&b->arena, key);
-    return b->count == b->limit ? flush_batch(b, err) : TL_OK;
-}
-
-tl_code tl_output_visit(const tl_output *o, const tl_json *nodes, bool metadata,
-                        tl_keys_visitor visit, void *arg, tl_error *err)
-{
-    batch b = {.visit = visit, .arg = arg, .limit = metadata ? 1 : KEYS_AT_ONCE};
-    tl_code rc = tl_nodes_list(o->target, nodes, metadata,
-                               &(tl_lister){.found = add_to_batch, .arg = &b}, err);
-    if (!rc) rc = flush_batch(&b, err);
-    return tl_arena_finish(&b.arena, rc, err);
-}
-
 /* The claim names the old nodes before they lose their metadata. */
 tl_code tl_output_clear(tl_output *o, const tl_json *work, tl_error *err)
 {
     if (!tl_json_count(o->old_nodes)) return TL_OK;
     TL_TRY(tl_claim_write(o, TL_DELETING, o->old_nodes, NULL, err));
-    TL_TRY(tl_output_visit(o, o->old_nodes, true, tl_in_place_delete, o, err));
+    TL_TRY(tl_nodes_visit(o->target, o->old_nodes, true, tl_in_place_delete, o, err));
     TL_TRY(tl_nodes_announce(o->target, o->old_nodes, err));
-    TL_TRY(tl_output_visit(o, o->old_nodes, false, tl_in_place_delete, o, err));
+    TL_TRY(tl_nodes_visit(o->target, o->old_nodes, false, tl_in_place_delete, o, err));
     o->old_nodes = NULL;
     return tl_claim_write(o, TL_WRITING, o->new_nodes, work, err);
 }

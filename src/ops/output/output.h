@@ -161,13 +161,6 @@ tl_code tl_output_publish(tl_output *output, tl_error *err);
  * place of any failure if the claim was lost. An unpublished stage stays if it has `work`. */
 tl_code tl_output_end(tl_output *output, tl_code code, tl_error *err);
 
-/* Calls `visit` for some thousands of the nodes' keys at a time: for all their metadata, one key
- * after the other, and then for their chunks. */
-typedef tl_code (*tl_keys_visitor)(void *arg, const char *const *keys, int64_t count,
-                                   tl_error *err);
-tl_code tl_output_visit(const tl_output *output, const tl_json *nodes, bool metadata,
-                        tl_keys_visitor visit, void *arg, tl_error *err);
-
 /* For a key of someone else's that a private stage needs. */
 tl_code tl_output_fail_in_the_way(const tl_output *output, const char *key, tl_error *err);
 
@@ -259,7 +252,7 @@ tl_code tl_in_place_fence(tl_output *output, const char *key, const tl_write_opt
 tl_code tl_in_place_screen(tl_output *output, const char *key, tl_object **object, tl_error *err);
 
 /* A tl_keys_visitor. */
-tl_code tl_in_place_delete(void *output, const char *const *keys, int64_t count, tl_error *err);
+tl_code tl_in_place_delete(void *output, tl_node_keys batch, tl_error *err);
 
 /* tl_output_check, which also confirms the writes so far. Call it before recording them as done. */
 tl_code tl_output_confirm(const tl_output *output, tl_error *err);

@@ -81,12 +81,6 @@ tl_code tl_stores_overlap(const tl_kvstore *a, const tl_kvstore *b, bool *out, t
     return *out ? TL_OK : tl_store_holds(b, a, out, err);
 }
 
-tl_code tl_check_key_is_inside(const tl_kvstore *store, const char *key, tl_error *err)
-{
-    const tl_store_jobs *jobs = tl_jobs_of_store(store);
-    return jobs->check_inside ? jobs->check_inside(store, key, err) : TL_OK;
-}
-
 tl_code tl_check_no_links_into(const tl_kvstore *source, const tl_kvstore *target, tl_error *err)
 {
     const tl_store_jobs *jobs = tl_jobs_of_store(target);

@@ -134,6 +134,15 @@ static tl_code check_attributes(const finder *s, const char *name, const char *f
     return tl_note_damage(s->job, name, folder, s->format->attributes_key, NULL, err);
 }
 
+static tl_code check_metadata(void *arg, tl_node *node, tl_error *err)
+{
+    const finder *s = arg;
+    const char *folder = tl_arena_printf(node->arena, "%s%s", node->name, node->depth ? "/" : "");
+    if (s->is_file) return TL_OK;
+    TL_TRY(tl_arena_check(node->arena, check_attributes(s, node->name, folder, err), err));
+    return node->member.group ? tl_check_consolidated(s->job, node->name, folder, tl_group_kvstore(node->member.group), s->format, err) : TL_OK;
+}
+
 static tl_code add_node(void *arg, tl_node *node, tl_error *err)
 {
     finder *s = arg;
@@ -150,13 +159,8 @@ static tl_code add_node(void *arg, tl_node *node, tl_error *err)
                    ? tl_node_check(node, err)
                    : TL_OK;
     }
-    if (node->member.array) TL_TRY(add_array(s, node->name, node->member.array, err));
-    if (s->is_file) return TL_OK;
-    TL_TRY(check_attributes(s, node->name, folder, err));
-    if (!node->member.group) return TL_OK;
-    if (!tl_table_insert(&s->groups, folder, strlen(folder))) return tl_no_memory(err);
-    return tl_check_consolidated(s->job, node->name, folder, tl_group_kvstore(node->member.group),
-                                 s->format, err);
+    if (node->member.array) return add_array(s, node->name, node->member.array, err);
+    return s->is_file || tl_table_insert(&s->groups, folder, strlen(folder)) ? TL_OK : tl_no_memory(err);
 }
 
 static tl_code open_manifest(finder *s, const char *named, tl_error *err)
@@ -283,7 +287,7 @@ static tl_code find_subjects(finder *s, const char *manifest, tl_error *err)
     /* Only the consolidated metadata can then name the members. */
     if (source.group && !s->is_file && !job->records.keys.keys)
         TL_TRY(tl_operand_open(operand, job->input.reads, 0, &source, err));
-    TL_TRY(tl_job_source_walk(&job->input, source, add_node, s, err));
+    TL_TRY(tl_job_source_walk(&job->input, source, &(tl_tree_visitor){.prepare = check_metadata, .visit = add_node, .arg = s}, err));
     if (s->is_file) TL_TRY(list_files(s, err));
     if (source.group && !s->is_file) TL_TRY(tl_find_orphans(job, s->format, &s->groups, err));
     job->records.arrays = (const void *)s->folders.data;
@@ -300,7 +304,7 @@ static tl_code check_subject(void *subjects, int64_t index, tl_error *err)
 static tl_code check_subjects(void *arg, tl_error *err)
 {
     const tl_builder *subjects = arg;
-    return tl_parallel_for((int64_t)(subjects->length / sizeof(tl_subject)), 4 * TL_MIB,
+    return tl_for_each_member(subjects->length / sizeof(tl_subject), 4 * TL_MIB,
                            check_subject, subjects->data, err);
 }
 

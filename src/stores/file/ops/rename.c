@@ -84,20 +84,20 @@ static tl_code delete_key(void *arg, int64_t index, tl_error *err)
     return cause == ENOENT ? check_fence(m, err) : fail_at(m, m->keys[index], "delete", cause, err);
 }
 
-static tl_code delete_keys(void *arg, const char *const *keys, int64_t count, tl_error *err)
+static tl_code delete_keys(void *arg, tl_node_keys batch, tl_error *err)
 {
     mover *m = arg;
     TL_TRY(check_fence(m, err));
-    m->keys = keys;
-    m->has_deleted_root |= tl_streq(*keys, m->output->root);
-    for (int64_t i = 0; i < count; i++) TL_TRY(note_folders(m, keys[i], err));
-    return tl_parallel_for(count, 0, delete_key, m, err);
+    m->keys = batch.keys;
+    m->has_deleted_root |= tl_streq(*batch.keys, m->output->root);
+    for (int64_t i = 0; i < batch.count; i++) TL_TRY(note_folders(m, batch.keys[i], err));
+    return tl_parallel_for(batch.count, 0, delete_key, m, err);
 }
 
-static tl_code take_back_keys(void *arg, const char *const *keys, int64_t count, tl_error *err)
+static tl_code take_back_keys(void *arg, tl_node_keys batch, tl_error *err)
 {
     mover *m = arg;
-    for (const char *const *key = keys; key < keys + count; key++) {
+    for (const char *const *key = batch.keys; key < batch.keys + batch.count; key++) {
         tl_path from, to;
         TL_TRY(join_path(m->target, *key, &from, err));
         TL_TRY(join_path(m->data, *key, &to, err));
@@ -114,9 +114,9 @@ static tl_code remove_nodes(mover *m, const tl_json *nodes, tl_keys_visitor remo
 {
     const tl_output *o = m->output;
     const bool keeps = remove == take_back_keys;
-    TL_TRY(settle_folders(m, tl_output_visit(o, nodes, true, remove, m, err), keeps, err));
+    TL_TRY(settle_folders(m, tl_nodes_visit(o->target, nodes, true, remove, m, err), keeps, err));
     TL_TRY(tl_nodes_announce(o->target, nodes, err));
-    return settle_folders(m, tl_output_visit(o, nodes, false, remove, m, err), keeps, err);
+    return settle_folders(m, tl_nodes_visit(o->target, nodes, false, remove, m, err), keeps, err);
 }
 
 static tl_code count_key(void *count, const char *key, tl_error *err)
