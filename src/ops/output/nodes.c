@@ -79,7 +79,7 @@ static tl_code identify_member(tl_arena *arena, const tl_kvstore *store, const t
     return TL_OK;
 }
 
-static tl_code examine_folder(const level *l, tl_arena *arena, int64_t index, tl_error *err)
+static tl_code examine_folder(level *l, tl_arena *arena, int64_t index, tl_error *err)
 {
     const char *folder = l->folders[index].value->text;
     const tl_kvstore *store;

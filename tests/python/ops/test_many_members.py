@@ -1,0 +1,104 @@
+"""Jobs over groups work on many members at once, and in memory that suits their budget."""
+
+import json
+import subprocess
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorlith as ts
+from lockstep import Lockstep
+
+MEMBERS = 50
+
+
+def make_group(path: Path, names: list[str], driver: str = "zarr3") -> str:
+    spec = {"driver": driver, "kvstore": f"file://{path}/"}
+    context = ts.Context({"file_io_sync": False})
+    group = ts.open_group(spec, create=True, context=context).result()
+    for index, name in enumerate(names):
+        group.create_array(name, dtype="int32", shape=[2])[...] = index + 1
+    return str(path)
+
+
+@pytest.fixture
+def server() -> Iterator[Lockstep]:
+    with Lockstep() as lockstep:
+        yield lockstep
+
+
+def test_round_trips_in_a_row_do_not_grow_with_the_members(server: Lockstep, tmp_path: Path) -> None:
+    local = make_group(tmp_path / "g", [f"a{i}" for i in range(MEMBERS)])
+    remote = {"driver": "zarr3", "kvstore": server.spec("g/")}
+    tensors = {f"t{i}": np.ones(4, "float32") for i in range(MEMBERS)}
+    ts.copy(local, remote)
+
+    def command(*words: str) -> None:
+        with subprocess.Popen(["tensorlith", *words, json.dumps(remote)]) as process:
+            server.pids.append(process.pid)
+        assert process.returncode == 0
+
+    # The limits on rounds leave room for the checks that a slow job makes by the clock.
+    jobs: dict[str, tuple[Callable[[], object], int, int]] = {
+        "download": (lambda: ts.copy(remote, tmp_path / "h"), 14, 4),
+        "verify": (lambda: ts.verify(remote), 13, 2),
+        "diff": (lambda: ts.diff(remote, local), 12, 2),
+        "info": (lambda: command("info"), 12, 2),
+        "ls": (lambda: command("ls", "--stored"), 10, 2),
+        "overwrite": (lambda: ts.copy(local, remote, overwrite=True), 60, 9),
+        "consolidate": (lambda: ts.open_group(remote).result().consolidate(), 22, 4),
+        "save": (lambda: ts.save(tensors, server.spec("saved/")), 30, 2),
+        "load": (lambda: ts.load(server.spec("saved/")), 10, 2),
+    }
+    for name, (job, most_rounds, per_member) in jobs.items():
+        with server.rounds() as rounds:
+            job()
+        assert 3 <= len(rounds) <= most_rounds, name
+        assert MEMBERS <= sum(map(len, rounds)) < (per_member + 1) * MEMBERS + most_rounds, name
+    assert ts.diff(remote, tmp_path / "h")["equal"]
+
+
+@pytest.mark.parametrize("driver", ["zarr3", "zarr", "n5"])
+def test_subgroups_are_entered_at_once(server: Lockstep, tmp_path: Path, driver: str) -> None:
+    local = make_group(tmp_path / "g", [f"g{i}/a" for i in range(25)], driver)
+    remote = {"driver": driver, "kvstore": server.spec("g/")}
+    ts.copy(local, remote)
+    with server.rounds() as rounds:
+        ts.copy(remote, tmp_path / "h")
+    assert len(rounds) < 25
+    assert ts.diff(local, tmp_path / "h")["equal"]
+
+
+def test_an_overwrite_deletes_from_the_top_down(server: Lockstep, tmp_path: Path) -> None:
+    local = make_group(tmp_path / "g", ["a", "b", "sub/c", "sub/d"])
+    remote = {"driver": "zarr3", "kvstore": server.spec("g/")}
+    ts.copy(local, remote)
+    with server.rounds() as rounds:
+        ts.copy(local, remote, overwrite=True)
+    deleted = [
+        sorted(r.path.removeprefix("/bucket/g/") for r in requests if r.method == "DELETE")
+        for requests in rounds
+    ]
+    waves = [keys for keys in deleted if keys and not keys[0].startswith(".")]
+    depths = [{key.count("/") if key.endswith(".json") else 9 for key in keys} for keys in waves]
+    assert all(len(depth) == 1 for depth in depths)
+    order = [depth.pop() for depth in depths]
+    assert order == sorted(order)
+    assert set(order) == {0, 1, 2, 9}
+    assert sum(map(len, waves)) == 10
+
+
+def test_members_keep_their_order_and_the_first_failure_is_named(tmp_path: Path) -> None:
+    names = ["a", "a-b", "b-c", "b.d", "b/x", *(f"m{i:02}" for i in range(40))]
+    local = make_group(tmp_path / "g", names)
+    assert [array["name"] for array in ts.copy(local, tmp_path / "h")["arrays"]] == names
+    assert [array["name"] for array in ts.diff(local, tmp_path / "h")["arrays"]] == names
+    for name in names[10:]:
+        (tmp_path / "h" / name / "c" / "0").write_bytes(b"damaged")
+    with pytest.raises(ValueError, match='Error comparing "m05"'):
+        ts.diff(local, tmp_path / "h")
+    for name in names[10:]:
+        (tmp_path / "g" / name / "zarr.json").write_text("{")
+    with pytest.raises(ValueError, match='the member "m05"'):
+        ts.copy(local, tmp_path / "i")
