@@ -221,6 +221,7 @@ static tl_code run_lane(void *arg, int64_t lane, tl_error *err)
         const tl_copy_pass *pass = l->pass < l->count ? l->passes[l->pass] : NULL;
         const int64_t index = l->index++;
         tl_unlock(l);
+        if (!pass) l->copy->is_draining = true;
         if (!pass) return rc;
         if (tl_copy_is_done(l->copy, pass->first + index, 1)) continue;
         tl_box box;
@@ -254,6 +255,7 @@ static tl_code run_passes(tl_copy *c, tl_copy_pass **passes, size_t count, bool 
                                 tl_max(from->working_set, to->working_set));
     }
     lanes l = {c, passes, count, reads_only};
+    c->is_draining = false;
     return tl_parallel_for(tl_clamp(c->base.memory.limit / 4 * 3 / cost, 1, wanted), cost, run_lane,
                            &l, err);
 }

@@ -85,6 +85,7 @@ typedef struct tl_copy {
     int64_t objects; /* That those blocks have stored in the target, or -1 if that is not known. */
     bool unrecorded, recording;
     double started, recorded;
+    atomic_bool is_draining; /* All blocks of the present passes have been begun. */
     _Atomic int64_t bytes_converted, bytes_moved, bytes_resumed;
 } tl_copy;
 

@@ -15,9 +15,9 @@
 #include "platform/os.h"
 
 /* Seconds between records. They grow with the time that the copy has taken. On a service a record
- * takes two round trips, and three more to delete. */
+ * takes two round trips and three more to delete, which the last blocks are not made to wait for. */
 #define SHORTEST_PAUSE 0.02
-#define SHORTEST_REMOTE_PAUSE 1.0
+#define SHORTEST_FINAL_PAUSE 1.0
 #define LONGEST_PAUSE 10.0
 
 /* The first range that ends at `number` or later. */
@@ -132,7 +132,7 @@ tl_code tl_copy_note_done(tl_copy *c, int64_t number, int64_t objects, tl_error 
     c->unrecorded = true;
     tl_unlock(c);
     if (!noted) return tl_no_memory(err);
-    const double shortest = tl_kv_is_service(c->place.store) ? SHORTEST_REMOTE_PAUSE : SHORTEST_PAUSE;
+    const double shortest = c->is_draining && tl_kv_is_service(c->place.store) ? SHORTEST_FINAL_PAUSE : SHORTEST_PAUSE;
     return pause > LONGEST_PAUSE || (pause > shortest && pause > share)
                ? tl_copy_record(c, err)
                : TL_OK;

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import tensorlith as ts
 from lockstep import Lockstep
+from support import COMMAND
 
 MEMBERS = 50
 
@@ -35,7 +36,7 @@ def test_round_trips_in_a_row_do_not_grow_with_the_members(server: Lockstep, tmp
     ts.copy(local, remote)
 
     def command(*words: str) -> None:
-        with subprocess.Popen(["tensorlith", *words, json.dumps(remote)]) as process:
+        with subprocess.Popen([COMMAND, *words, json.dumps(remote)]) as process:
             server.pids.append(process.pid)
         assert process.returncode == 0
 
