@@ -83,6 +83,9 @@ typedef struct command {
 } command;
 
 extern const command commands[];
+
+/* Completes them with the formats that the library was built with. Call it first. */
+void find_formats(void);
 extern const option common_options[];
 extern const outcome outcomes[];
 extern const char about_arrays[];

@@ -1,4 +1,6 @@
 /* Every command, option and exit status. */
+#include <tensorlith/copy.h>
+
 #include "cli.h"
 
 #define OPTIONS(...) ((const option[]){__VA_ARGS__, {0}})
@@ -52,6 +54,24 @@ const outcome outcomes[] = {
     {143, "Interrupted by SIGTERM"},
     {0}};
 
+static char copy_formats[256], pyramid_formats[64] = "ome-0.5 ome-0.4";
+
+static void add_choice(char *choices, size_t size, const char *choice)
+{
+    const size_t length = strlen(choices);
+    snprintf(choices + length, size - length, "%s%s", length ? " " : "", choice);
+}
+
+void find_formats(void)
+{
+    const char *format;
+    for (size_t i = 0; (format = tl_copy_format(i)); i++) {
+        add_choice(copy_formats, sizeof copy_formats, format);
+        if (strcmp(format, "precomputed") == 0)
+            add_choice(pyramid_formats, sizeof pyramid_formats, format);
+    }
+}
+
 const command commands[] = {
     {"info", "SOURCE", "Describe an array or a group",
      "Shows the type, shape, chunks, codecs and attributes, with the stored size and the "
@@ -94,7 +114,7 @@ const command commands[] = {
      "follows the source, and new Zarr v3 has checksums. An interrupted copy is no array, and the "
      "same command resumes it. A loss of values is an error, and a loss of metadata a warning.",
      OPTIONS({"format", CHOICE, "NAME", "Of the target, if its name does not say",
-              "zarr3 zarr2 n5 precomputed npy safetensors"},
+              copy_formats},
              SELECT,
              {"dtype", TEXT, "TYPE", "Convert to this type",
               "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 bfloat16 float16 float32 "
@@ -110,7 +130,7 @@ const command commands[] = {
     {"pyramid", "SOURCE TARGET", "Build a multiscale pyramid",
      "Writes the array and ever smaller versions of it, with their scales and translations, and "
      "reads the source once.",
-     OPTIONS({"format", CHOICE, "NAME", "ome-0.5 by default", "ome-0.5 ome-0.4 precomputed"},
+     OPTIONS({"format", CHOICE, "NAME", "ome-0.5 by default", pyramid_formats},
              {"method", CHOICE, "NAME",
               "How values combine; by default mean, mode for labels, median with missing values",
               "mean mode median min max stride"},

@@ -113,6 +113,7 @@ int main(int argc, char **argv)
     /* A closed pipe must not kill a job half way. A failed write shows it. */
     signal(SIGPIPE, SIG_IGN);
     setvbuf(stderr, NULL, _IOLBF, 0);
+    find_formats();
     const int status = dispatch(argv + (argc > 0));
     const int failure = output_failure();
     if (!failure || status) return status;

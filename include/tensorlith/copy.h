@@ -48,13 +48,17 @@
  *   "resumed"   Whether an unfinished copy was taken up.
  *   "bytes"     Uncompressed, of all arrays. Four more say what became of them in this call:
  *               "bytes_converted", "bytes_moved" (as they were stored), "bytes_absent" (never
- * stored) and "bytes_resumed" (done earlier). "arrays"    For each: "name" ("" unless in a group),
- * "dtype", "shape", "chunks", "shards" (or null) and "spec", which opens it, after "begin" even
- * while it is unfinished. "parts"     After "begin", those still to do. Each is an object with
- * "array" (a name), "index", and the "origin" and "shape" of a box of whole chunks. "claim" After
- * "begin": text, or null for a target that is one file. "warnings"  Sentences, each naming metadata
- * or values that the copy lacks. */
+ *               stored) and "bytes_resumed" (done earlier).
+ *   "arrays"    For each: "name" ("" unless in a group), "dtype", "shape", "chunks", "shards" (or
+ *               null) and "spec", which opens it, after "begin" even while it is unfinished.
+ *   "parts"     After "begin", those still to do. Each is an object with "array" (a name),
+ *               "index", and the "origin" and "shape" of a box of whole chunks.
+ *   "claim"     After "begin": text, or null for a target that is one file.
+ *   "warnings"  Sentences, each naming metadata or values that the copy lacks. */
 TL_API tl_future *tl_copy_async(const char *source, const char *target, const char *options,
                                 tl_context *context);
+
+/* The values that this build takes for the option "format". NULL after the last. */
+TL_API const char *tl_copy_format(size_t index);
 
 #endif

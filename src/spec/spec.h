@@ -182,6 +182,14 @@ tl_code tl_kv_spec_gather(tl_arena *arena, const tl_json *normal, tl_context *co
 tl_code tl_spec_add_defaults(tl_arena *arena, const tl_json *normal, bool of_kvstore,
                              const tl_json **out, tl_error *err);
 
+/* The suffixes that would name a target's format, had the build not left it out. The registry
+ * defines them. The last has no `suffix`. */
+typedef struct tl_left_out {
+    const char *suffix, *part;
+    bool has_groups; /* So the suffix also counts on a folder above the target. */
+} tl_left_out;
+extern const tl_left_out tl_left_out_suffixes[];
+
 /* ---- open.c ---- */
 
 /* tl_array_open as part of the current operation, and in its scopes. */

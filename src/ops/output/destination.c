@@ -4,34 +4,47 @@
 #include "array/engine/chunked.h"
 #include "kv/read_set.h"
 
-/* Whether the first `end` bytes of the path end in one of the format's suffixes. */
+/* Whether the first `end` bytes of the path end in the suffix. */
+static bool ends_in(const char *suffix, const char *path, size_t end)
+{
+    const size_t size = strlen(suffix);
+    return end >= size && memcmp(path + end - size, suffix, size) == 0;
+}
+
 static bool has_suffix(const tl_format *format, const char *path, size_t end)
 {
-    for (const char *const *suffix = format->suffixes; *suffix; suffix++) {
-        const size_t size = strlen(*suffix);
-        if (end >= size && memcmp(path + end - size, *suffix, size) == 0) return true;
-    }
+    for (const char *const *suffix = format->suffixes; *suffix; suffix++)
+        if (ends_in(*suffix, path, end)) return true;
     return false;
 }
 
 /* The last part of the path may name any format. Failing that, the nearest folder that names a
  * format with groups decides. */
-static const tl_format *format_for(const char *path, const tl_format *usual)
+static tl_code format_for(const char *path, const tl_format *usual, const char **driver, tl_error *err)
 {
     const size_t length = strlen(path), last = length - tl_ends_with(path, "/");
     for (size_t end = last; end; end--) {
         if (end < last && path[end] != '/') continue;
         size_t stem = end;
         tl_archive_of_path(path, &stem);
+        for (const tl_left_out *out = tl_left_out_suffixes; out->suffix; out++)
+            if ((out->has_groups || end == last) && ends_in(out->suffix, path, stem))
+                return tl_fail(err, TL_UNIMPLEMENTED,
+                               "The target's name has \"%s\", but this build lacks the %s format. "
+                               "Choose another name, or use \"format\"",
+                               out->suffix, out->part);
         const tl_format *format, *named = NULL;
         for (size_t i = 0; (format = tl_written_format(i)); i++)
             if ((format->group_key || stem == (format->create ? last : length)) &&
                 (has_suffix(format, path, stem) || has_suffix(format, path, end)) &&
                 (!named || format == usual))
                 named = format;
-        if (named) return named;
+        if (!named) continue;
+        *driver = named->name;
+        return TL_OK;
     }
-    return usual && usual->create ? usual : tl_default_format;
+    *driver = (usual && usual->create ? usual : tl_default_format)->name;
+    return TL_OK;
 }
 
 /* Names the format, and the archive around it, where only the path implies them. */
@@ -44,7 +57,8 @@ static tl_code name_format(tl_arena *arena, const tl_wanted *wanted, const tl_fo
     if (!path) path = "";
     if (!driver) driver = tl_json_get_str((*spec)->schema.codec, "driver");
     if (!driver) driver = tl_json_get_str(wanted->codec, "driver");
-    tl_json_set_str(arena, json, "driver", driver ? driver : format_for(path, usual)->name);
+    if (!driver) TL_TRY(format_for(path, usual, &driver, err));
+    tl_json_set_str(arena, json, "driver", driver);
     const tl_kv_ops *implied = tl_archive_of_path(path, &(size_t){strlen(path)});
     if (implied) {
         tl_json_set_str(arena, archive, "driver", implied->name);
@@ -288,7 +302,9 @@ static tl_code examine_nodes(tl_destination *p, tl_json *old, tl_error *err)
                        tl_kv_show(p->store, "").text);
     /* A service has no links to check before the claim, after which it is examined again. */
     if (found.format && tl_kv_is_service(p->store) && !p->output.role) {
-        tl_json_push(p->arena, old, tl_node_entry(p->arena, "", found.format, found.is_group ? NULL : tl_json_object(p->arena)));
+        tl_json_push(p->arena, old,
+                     tl_node_entry(p->arena, "", found.format,
+                                   found.is_group ? NULL : tl_json_object(p->arena)));
         return TL_OK;
     }
     return tl_nodes_find(p->arena, p->store, found, old, err);

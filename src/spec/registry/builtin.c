@@ -46,6 +46,26 @@ const tl_format *const tl_file_formats[] = {
     NULL,
 };
 
+const tl_left_out tl_left_out_suffixes[] = {
+#ifndef TL_WITH_N5
+    {.suffix = ".n5", .part = "N5", .has_groups = true},
+#endif
+#ifndef TL_WITH_PRECOMPUTED
+    {.suffix = ".precomputed", .part = "precomputed"},
+#endif
+#ifndef TL_WITH_NPY
+    {.suffix = ".npy", .part = "npy"},
+#endif
+#ifndef TL_WITH_SAFETENSORS
+    {.suffix = ".safetensors", .part = "safetensors"},
+#endif
+#ifndef TL_WITH_ZIP
+    {.suffix = ".zip", .part = "zip"},
+    {.suffix = ".ozx", .part = "zip"},
+#endif
+    {0},
+};
+
 /* Stores that are made of other stores. */
 const tl_kv_ops *const tl_adapter_stores[] = {
 #ifdef TL_WITH_ZIP
