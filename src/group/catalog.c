@@ -332,7 +332,8 @@ static tl_code list(tl_catalog *catalog, tl_arena *arena, const char *folder, bo
                     tl_key_list *out, tl_error *err)
 {
     if (catalog->container) return list_contained(catalog->container, arena, folder, out, err);
-    listing l = {.catalog = catalog, .arena = arena, .folder = folder, .candidates = tl_json_array(arena)};
+    listing l = {
+        .catalog = catalog, .arena = arena, .folder = folder, .candidates = tl_json_array(arena)};
     tl_snapshot *snapshot;
     TL_TRY(tl_arena_check(arena, current_snapshot(catalog, arena, &snapshot, err), err));
     if (!snapshot) TL_TRY(list_folders(&l, err));

@@ -50,7 +50,8 @@ static tl_code gather(gathering g, tl_json *copies, tl_error *err)
     g.copies = tl_arena_array(g.arena, g.members.count, sizeof(tl_json *));
     if (!g.copies) return tl_no_memory(err);
     /* One at a time, a loop of local links reaches the limit at once. */
-    const int64_t cost = tl_kv_reaches_remote(catalog->root->kv) || !g.level ? 256 * TL_KIB : TL_ALONE;
+    const int64_t cost =
+        tl_kv_reaches_remote(catalog->root->kv) || !g.level ? 256 * TL_KIB : TL_ALONE;
     TL_TRY(tl_parallel_for((int64_t)g.members.count, cost, gather_member, &g, err));
     for (size_t i = 0; i < g.members.count; i++)
         for (size_t k = 0; k < tl_json_count(g.copies[i]); k++)

@@ -269,7 +269,8 @@ tl_code tl_operand_open_current(tl_job_operand *operand, tl_read_set *reads, tl_
     TL_TRY(tl_operand_open(operand, reads, TL_IGNORE_CONSOLIDATED, out, err));
     if (!out->group || operand->is_transient) return TL_OK;
     tl_arena arena = {0};
-    const tl_code rc = tl_arena_finish(&arena, tl_tree_list(&arena, out->group, &(tl_key_list){0}, err), err);
+    const tl_code rc =
+        tl_arena_finish(&arena, tl_tree_list(&arena, out->group, &(tl_key_list){0}, err), err);
     return rc == TL_UNIMPLEMENTED || rc == TL_PERMISSION_DENIED
                ? tl_operand_open(operand, reads, 0, out, err)
                : rc;

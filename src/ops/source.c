@@ -121,9 +121,9 @@ static tl_code enrol(tl_job_source *source, const tl_node *node, tl_error *err)
 {
     const tl_json *manifest = manifest_in(node->attributes);
     if (manifest)
-        return expect_tensors(source, node->arena, manifest, "",
-                              tl_arena_printf(node->arena, "%s%s", node->name, *node->name ? "/" : ""),
-                              err);
+        return expect_tensors(
+            source, node->arena, manifest, "",
+            tl_arena_printf(node->arena, "%s%s", node->name, *node->name ? "/" : ""), err);
     tl_entry *tensor = tl_table_find(&source->tensors, node->name, strlen(node->name));
     if (!tensor || !(node->member.array || node->failure)) return TL_OK;
     tensor->value = tensor;
@@ -172,7 +172,8 @@ tl_code tl_job_source_walk(tl_job_source *source, tl_member root, const tl_tree_
         tl_error lost;
         tl_error_set(&lost, TL_DATA_LOSS,
                      "The checkpoint is damaged: it names this tensor, but has no such array");
-        TL_TRY(visitor->visit(visitor->arg, &(tl_node){.name = tensor->key, .depth = 1, .failure = &lost}, err));
+        TL_TRY(visitor->visit(visitor->arg,
+                              &(tl_node){.name = tensor->key, .depth = 1, .failure = &lost}, err));
     }
     return TL_OK;
 }

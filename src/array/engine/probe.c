@@ -120,7 +120,8 @@ tl_code tl_fail_group(const tl_kvstore *store, tl_formats formats, tl_code code,
     atomic_bool *is_group = tl_scope_get(&tl_accepting_groups);
     if (is_group) *is_group = true;
     const bool complete =
-        !is_group && !tl_kv_list(store, "", &(tl_lister){.found = examine, .arg = &s, .shallow = true}, err);
+        !is_group &&
+        !tl_kv_list(store, "", &(tl_lister){.found = examine, .arg = &s, .shallow = true}, err);
     qsort(s.arrays, s.count, sizeof *s.arrays, tl_compare_names);
     tl_builder names = {0};
     tl_builder_put(&names, s.count    ? "Open one of its arrays: "

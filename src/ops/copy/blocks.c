@@ -226,9 +226,11 @@ static tl_code run_lane(void *arg, int64_t lane, tl_error *err)
         if (tl_copy_is_done(l->copy, pass->first + index, 1)) continue;
         tl_box box;
         int64_t objects = 0;
-        tl_pass_box(pass, index, &box);
         rc = tl_work_check(err);
-        if (!rc) rc = copy_box(l->copy, pass, &box, l->reads_only, &objects, err);
+        if (!rc) rc = tl_item_open(l->copy, pass->item, err);
+        if (rc) continue;
+        tl_pass_box(pass, index, &box);
+        rc = tl_item_close(pass->item, copy_box(l->copy, pass, &box, l->reads_only, &objects, err));
         if (!rc && !l->reads_only)
             rc = tl_copy_note_done(l->copy, pass->first + index, objects, err);
     }
@@ -240,6 +242,7 @@ static tl_code run_passes(tl_copy *c, tl_copy_pass **passes, size_t count, bool 
     int64_t wanted = tl_pool_cores(), cost = 1;
     for (size_t i = 0; i < count; i++) {
         const tl_copy_pass *pass = passes[i];
+        TL_TRY(tl_item_open(c, pass->item, err));
         const tl_driver *from = pass->from->driver, *to = pass->to->driver;
         int64_t chunks = 1, bytes = to->dtype->size;
         for (int d = 0; d < to->rank; d++) {
@@ -253,6 +256,7 @@ static tl_code run_passes(tl_copy *c, tl_copy_pass **passes, size_t count, bool 
                    (has_remote ? REMOTE_CHUNKS : LOCAL_CHUNKS_PER_CORE * tl_pool_cores()) / chunks);
         cost = tl_max(cost, 2 * tl_min(bytes, tl_copy_limit(c, pass->item)) +
                                 tl_max(from->working_set, to->working_set));
+        tl_item_close(pass->item, TL_OK);
     }
     lanes l = {c, passes, count, reads_only};
     c->is_draining = false;
@@ -286,8 +290,7 @@ static tl_code list_passes(tl_copy *c, bool (*chosen)(const tl_item *), tl_copy_
     for (size_t i = 0; i < c->count; i++) {
         tl_item *item = c->items[i];
         if (item->attributes) continue;
-        item->passes->from = item->values;
-        item->passes->to = item->passes[item->pass_count - 1].to = item->target.array;
+        tl_item_connect(item);
         if (chosen(item)) (*out)[(*count)++] = item->passes;
     }
     return TL_OK;
@@ -335,9 +338,14 @@ tl_code tl_copy_blocks(void *arg, tl_error *err)
             tl_copy_expect(c, &c->items[i]->passes[p],
                            !tl_pass_is_needed(c, &c->items[i]->passes[p]));
     TL_TRY(run_passes(c, passes, count, false, err));
-    for (size_t i = 0; i < c->count; i++)
-        for (int p = 0; !is_direct(c->items[i]) && p < c->items[i]->pass_count; p++)
-            TL_TRY(tl_copy_run_pass(c, &c->items[i]->passes[p], err));
+    for (size_t i = 0; i < c->count; i++) {
+        tl_item *item = c->items[i];
+        if (item->pass_count < 2) continue;
+        tl_code rc = TL_OK;
+        TL_TRY(tl_item_open(c, item, err));
+        for (int p = 0; !rc && p < item->pass_count; p++) rc = tl_copy_run_pass(c, &item->passes[p], err);
+        TL_TRY(tl_item_close(item, rc));
+    }
     return TL_OK;
 }
 

@@ -58,7 +58,7 @@ static void choose_limits(tl_copy *c)
 {
     const tl_driver *chosen = NULL;
     for (size_t i = 0; i < c->count; i++) {
-        if (c->items[i]->attributes) continue;
+        if (c->items[i]->attributes || c->items[i]->handles.metadata) continue;
         const tl_driver *driver = c->items[i]->original.array->driver;
         if (!chosen || !chosen->calls_out ||
             (driver->calls_out && driver->working_set > chosen->working_set))
@@ -71,8 +71,12 @@ static void choose_limits(tl_copy *c)
 static tl_code start_afresh(tl_copy *c, tl_error *err)
 {
     TL_TRY(tl_destination_examine(&c->place, err));
-    for (size_t i = 0; i < c->count; i++)
-        if (!c->items[i]->attributes) TL_TRY(tl_copy_plan(c, c->items[i], err));
+    for (size_t i = 0; i < c->count; i++) {
+        tl_item *item = c->items[i];
+        if (item->attributes) continue;
+        TL_TRY(tl_item_open(c, item, err));
+        TL_TRY(tl_item_close(item, tl_copy_plan(c, item, err)));
+    }
     TL_TRY(tl_copy_number(c, err));
     const bool deletes_first = c->place.replaces && tl_output_is_in_place(&c->place.output);
     if (deletes_first) TL_TRY(tl_operand_check_replace(&c->input.operand, c->place.store, err));
@@ -231,6 +235,7 @@ static tl_code run(void *arg, tl_future *future, tl_error *err)
     if (c->step != TL_PART) tl_holder_end(c->claim);
     rc = tl_job_source_explain(&c->input, rc, err);
     free(c->done.list);
+    tl_table_clear(&c->outline_drivers, NULL);
     return rc;
 }
 
@@ -250,4 +255,10 @@ tl_future *tl_copy_async(const char *source, const char *target, const char *opt
 {
     return tl_copy_from_async(&(tl_operand){.spec = source ? source : ""}, target, options,
                               context);
+}
+
+const char *tl_copy_format(size_t index)
+{
+    const tl_format *format = tl_written_format(index);
+    return format ? format->short_name : NULL;
 }

@@ -23,12 +23,33 @@ typedef struct tl_copy_pass {
     const tl_array *from, *to;
 } tl_copy_pass;
 
+/* What opens an item's arrays again. See handles.c. */
+typedef struct tl_handles {
+    bool closes;    /* Otherwise they stay open from the design on. */
+    tl_arena arena; /* Holds them while they are open. */
+    tl_latch latch; /* Held while they are opened. */
+    int users;      /* Under the lock. */
+    const tl_array *source_outline, *values_outline;
+    const tl_json *new_metadata;
+    tl_json *new_attributes;
+    /* Of the source. `metadata` is NULL if that stays open. */
+    const char *metadata, *spec;
+    const tl_format *format;
+    tl_context *context;
+    bool fill_missing;
+} tl_handles;
+
+/* Unless an array's item is open, `original` may lack `stored`, `target` may have only the metadata
+ * and the attributes, and the arrays may be outlines. */
 typedef struct tl_item {
     const char *name;   /* In the source. The root's is "". */
     const char *folder; /* In the target. */
     struct tl_item *parent;
     tl_json *attributes; /* Of a group. NULL for an array, which has all the rest. */
     tl_original original;
+    const tl_kvstore *store; /* Of the source. May be NULL. */
+    tl_handles handles;
+    uint64_t source_digest, design_digest;
     bool is_coordinate; /* It is named after its one dimension. */
     const char *tensor; /* Its name in a checkpoint that the target will hold, or NULL. */
     tl_target target;
@@ -71,6 +92,8 @@ typedef struct tl_copy {
     tl_json *folders; /* All that the groups of the source have, members or not. */
     size_t count, capacity;
     tl_item **items; /* A group comes before its members. */
+    int64_t array_count;
+    tl_table outline_drivers;
     tl_destination place;
     const tl_json *volume; /* The scales together, where there are several. */
     tl_json *warnings;
@@ -99,6 +122,22 @@ tl_code tl_item_wrap(const tl_item *item, tl_code code, tl_error *err);
 
 /* Opens the source and the destination, lists the items and designs them. It writes nothing. */
 tl_code tl_copy_gather(tl_copy *copy, tl_error *err);
+
+/* ---- handles.c ---- */
+
+/* Gives a new item its source, which `holder` holds. It may take that arena over. */
+tl_code tl_item_adopt_source(tl_copy *copy, tl_item *item, const tl_original *original,
+                             tl_arena *holder, tl_error *err);
+
+/* Opens the item for the first time, and so designs its target. */
+tl_code tl_item_design(tl_copy *copy, tl_item *item, tl_error *err);
+
+/* Any threads may open it from then on. Close it after each success; that returns `code`. */
+tl_code tl_item_open(tl_copy *copy, tl_item *item, tl_error *err);
+tl_code tl_item_close(tl_item *item, tl_code code);
+
+/* Sets where its first pass reads and where its last one writes. */
+void tl_item_connect(tl_item *item);
 
 /* ---- checkpoint.c ---- */
 
@@ -143,6 +182,9 @@ static inline bool tl_pass_is_last(const tl_copy_pass *pass)
 /* Claims the unfinished copy at the destination, or joins it for a part, if it is this one, and
  * sets `resumed`. Another is an error unless it may be overwritten. */
 tl_code tl_copy_resume(tl_copy *copy, tl_error *err);
+
+/* Sets the digests of an item that is open. */
+void tl_copy_digest(const tl_copy *copy, tl_item *item);
 
 /* The member "work" of the claim. */
 const tl_json *tl_copy_work(tl_copy *copy);

@@ -9,6 +9,7 @@ static void free_item(void *arg)
 {
     tl_item *item = arg;
     free(item->boxes.data);
+    tl_arena_free(&item->handles.arena);
     tl_arena_free(&item->arena);
 }
 
@@ -34,7 +35,7 @@ static tl_code add_item(tl_copy *c, const char *name, tl_item **out, tl_error *e
     return tl_arena_check(arena, tl_arena_adopt(arena, item, free_item, err), err);
 }
 
-/* What has been read of one node. An item takes over the arena. */
+/* What has been read of one node. An item may take over the arena. */
 typedef struct examined {
     tl_arena arena;
     tl_original original; /* Of an array. */
@@ -88,9 +89,10 @@ static tl_code examine_node(void *arg, tl_node *node, tl_error *err)
     if (!e) return tl_no_memory(err);
     TL_TRY(tl_arena_adopt(node->arena, e, free_examined, err));
     e->attributes = node->attributes;
-    tl_code rc = node->member.array ? tl_original_of(&e->arena, node->member.array, &e->original, err)
-                 : e->attributes    ? TL_OK
-                                    : tl_member_attributes(&e->arena, node->member, &e->attributes, err);
+    tl_code rc =
+        node->member.array ? tl_original_of(&e->arena, node->member.array, &e->original, err)
+        : e->attributes    ? TL_OK
+                           : tl_member_attributes(&e->arena, node->member, &e->attributes, err);
     TL_TRY(tl_item_wrap(&(tl_item){.name = node->name}, tl_arena_check(&e->arena, rc, err), err));
     if (node->member.group && !c->part) rc = examine_folder(node, e, err);
     return tl_arena_check(&e->arena, rc, err);
@@ -110,9 +112,7 @@ static tl_code add_array(tl_copy *c, const char *name, examined *e, tl_error *er
         item->attributes = tl_json_object(arena);
     }
     TL_TRY(add_item(c, name, &item, err));
-    item->original = e->original;
-    item->arena = e->arena;
-    e->arena = (tl_arena){0};
+    TL_TRY(tl_item_adopt_source(c, item, &e->original, &e->arena, err));
     tl_json_set_defaults(arena, item->original.attributes,
                          tl_operand_attributes(&c->input.operand, name));
     item->is_coordinate = item->parent && tl_array_rank(item->original.array) == 1 &&
@@ -164,7 +164,8 @@ static tl_code add_path(tl_copy *c, tl_group *root, const char *name, tl_error *
         tl_node node = {.name = tl_arena_text(&c->base.arena, name, length)};
         TL_TRY(tl_tree_find(&c->base.arena, root, node.name, &node.member, err));
         TL_TRY(tl_job_source_admit(&c->input, &node, err));
-        if (node.member.array || node.member.group) TL_TRY(add_member(c, node.name, node.member, err));
+        if (node.member.array || node.member.group)
+            TL_TRY(add_member(c, node.name, node.member, err));
     }
     return TL_OK;
 }
@@ -173,12 +174,15 @@ static tl_code add_tree(tl_copy *c, unsigned flags, tl_error *err)
 {
     tl_member root;
     c->count = 0;
+    c->array_count = 0;
     c->folders = tl_json_array(&c->base.arena);
     TL_TRY(tl_operand_open(&c->input.operand, c->input.reads, flags, &root, err));
     c->source_store = root.array ? root.array->driver->kvstore : tl_group_kvstore(root.group);
     if (root.group && c->part)
         return add_path(c, root.group, tl_json_get_str(c->part, "array"), err);
-    return tl_job_source_walk(&c->input, root, &(tl_tree_visitor){.prepare = examine_node, .visit = add_node, .arg = c}, err);
+    return tl_job_source_walk(
+        &c->input, root, &(tl_tree_visitor){.prepare = examine_node, .visit = add_node, .arg = c},
+        err);
 }
 
 /* Such a folder may hold arrays: of another format, or with no group around them. */
@@ -328,40 +332,18 @@ static tl_code narrow(tl_copy *c, tl_error *err)
     return tl_target_check_extents("shards", c->wanted.shards, originals, count, format, err);
 }
 
-/* In a group, a new type is not meant for text, or for the coordinates of a dimension. */
-static bool keeps_type(const tl_item *item)
-{
-    return item->is_coordinate ||
-           (item->parent && item->original.array->driver->dtype->kind > TL_KIND_COMPLEX);
-}
-
 static tl_code design_array(tl_copy *c, tl_item *item, tl_error *err)
 {
-    tl_arena *arena = &c->base.arena;
-    tl_original *original = &item->original;
-    tl_wanted wanted = c->wanted;
-    if (keeps_type(item)) wanted.dtype = NULL;
-    /* Where no attribute marks xarray's variables, they are the named arrays of plain groups. */
-    if (item->parent && !(original->stored && original->stored->format->labels_attribute))
-        original->is_variable = !tl_multiscales->level_path(item->parent->attributes, 0) &&
-                                (original->names || !tl_array_rank(original->array) ||
-                                 (!original->stored && *original->array->transform->dims[0].label));
-    if (!c->place.format->create) return tl_copy_design_file(c, item, &wanted, err);
-    TL_TRY(tl_target_design(arena, &c->place, item->folder, original, &wanted, &item->target, err));
-    tl_chunked *driver = (tl_chunked *)item->target.array->driver;
-    /* A checkpoint stores every chunk, and `load` takes a missing one for damage. */
-    if (item->tensor) driver->keep_fill = true;
-    item->target.can_move = item->target.can_move && !driver->keep_fill &&
-                            ((const tl_chunked *)original->array->driver)->fill_missing;
+    TL_TRY(tl_item_design(c, item, err));
+    if (!c->place.format->create) return TL_OK;
+    tl_copy_digest(c, item);
     for (size_t i = 0; i < tl_json_count(item->target.warnings); i++)
         tl_copy_warn(c, item, tl_json_at(item->target.warnings, i)->text);
     if (item->parent && c->place.format->collection)
-        TL_TRY(tl_target_join(arena, &item->target, &c->volume, err));
+        TL_TRY(tl_target_join(&c->base.arena, &item->target, &c->volume, err));
     else
         tl_destination_expect(&c->place, item->folder, item->target.metadata);
-    return tl_checked_cast(arena, item->target.source.array, driver->base.dtype,
-                           item->target.missing, wanted.lossy ? &item->changed : NULL,
-                           &item->values, err);
+    return tl_item_close(item, tl_arena_check(&item->handles.arena, TL_OK, err));
 }
 
 /* `arrays` has the names of all arrays. */
@@ -371,8 +353,9 @@ static tl_code design(tl_copy *c, const tl_table *arrays, tl_item *item, tl_erro
     if (item->parent && format->group_key &&
         (!tl_is_member_name(format, item->name) || tl_starts_with(item->folder, TL_WORK_FOLDER)))
         return tl_invalid(err, "The \"%s\" driver has no member of that name", format->name);
-    if (item->attributes && format->group_key && tl_table_find(arrays, item->name, strlen(item->name)))
-            return tl_invalid(err, "That is the name of a tensor, and also the start of another's");
+    if (item->attributes && format->group_key &&
+        tl_table_find(arrays, item->name, strlen(item->name)))
+        return tl_invalid(err, "That is the name of a tensor, and also the start of another's");
     if (format->collection && !item->attributes) item->folder = "";
     if (!item->attributes) return design_array(c, item, err);
     tl_json *warnings = tl_json_array(&c->base.arena);
@@ -413,7 +396,7 @@ static tl_code check_overlap(tl_copy *c, tl_error *err)
     for (size_t i = 0; i < c->count; i++) {
         const tl_item *item = c->items[i];
         if (!item->parent) continue;
-        if (!item->attributes) TL_TRY(avoid(c, item->original.array->driver->kvstore, err));
+        if (!item->attributes) TL_TRY(avoid(c, item->store, err));
         if (c->place.format->group_key)
             TL_TRY(tl_destination_avoid(&c->place, item->folder, c->source_store, err));
     }

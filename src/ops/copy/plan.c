@@ -274,7 +274,7 @@ static tl_code find_hulls(gathering *g, tl_copy_pass *pass, tl_error *err)
     return TL_OK;
 }
 
-static tl_code count_blocks(tl_copy_pass *pass, tl_error *err)
+static tl_code count_blocks(tl_copy *c, tl_copy_pass *pass, tl_error *err)
 {
     const tl_array *array = pass->item->values;
     pass->count = 1;
@@ -282,7 +282,8 @@ static tl_code count_blocks(tl_copy_pass *pass, tl_error *err)
         pass->count = tl_mul_saturated(pass->count, tl_ceil_div(array->shape[d], pass->block[d]));
     if (!pass->item->is_sparse) return TL_OK;
     gathering g = {pass};
-    const tl_code rc = find_hulls(&g, pass, err);
+    TL_TRY(tl_item_open(c, pass->item, err));
+    const tl_code rc = tl_item_close(pass->item, find_hulls(&g, pass, err));
     tl_table_clear(&g.hulls, NULL);
     return rc;
 }
@@ -296,7 +297,7 @@ tl_code tl_copy_number(tl_copy *c, tl_error *err)
              pass++) {
             pass->item = item;
             pass->first = next;
-            TL_TRY(count_blocks(pass, err));
+            TL_TRY(count_blocks(c, pass, err));
             if ((next = tl_add_saturated(next, pass->count)) == INT64_MAX)
                 return tl_item_wrap(item, tl_invalid(err, "It is too large to write out"), err);
         }

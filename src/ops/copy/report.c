@@ -97,9 +97,10 @@ tl_code tl_copy_report(tl_copy *c, bool finished, tl_future *future, tl_error *e
             *parts = tl_json_array(arena);
     int64_t bytes = 0, absent = 0;
     for (size_t i = 0; i < c->count; i++) {
-        const tl_item *item = c->items[i];
+        tl_item *item = c->items[i];
         if (item->attributes) continue;
-        TL_TRY(add_array(c, item, finished, arrays, err));
+        TL_TRY(tl_item_open(c, item, err));
+        TL_TRY(tl_item_close(item, add_array(c, item, finished, arrays, err)));
         if (c->step == TL_BEGIN) add_parts(c, item, parts);
         bytes = tl_add_saturated(bytes, tl_item_bytes(item, NULL));
         absent = tl_add_saturated(absent, absent_bytes(item));

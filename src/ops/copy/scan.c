@@ -240,10 +240,11 @@ static tl_code scan_item(void *arg, int64_t index, tl_error *err)
     tl_copy *c = arg;
     tl_item *item = c->items[index];
     if (item->attributes) return TL_OK;
+    TL_TRY(tl_item_open(c, item, err));
     const tl_code rc = !item->original.stored ? scan_view(item, &c->input.operand, err)
                        : tl_transform_is_empty(item->values->transform) ? TL_OK
                                                                         : scan_array(item, err);
-    return tl_item_wrap(item, tl_arena_check(&item->arena, rc, err), err);
+    return tl_item_wrap(item, tl_arena_check(&item->arena, tl_item_close(item, rc), err), err);
 }
 
 tl_code tl_copy_scan(tl_copy *c, tl_error *err)

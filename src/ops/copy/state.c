@@ -15,7 +15,8 @@
 #include "platform/os.h"
 
 /* Seconds between records. They grow with the time that the copy has taken. On a service a record
- * takes two round trips and three more to delete, which the last blocks are not made to wait for. */
+ * takes two round trips and three more to delete, which the last blocks are not made to wait for.
+ */
 #define SHORTEST_PAUSE 0.02
 #define SHORTEST_FINAL_PAUSE 1.0
 #define LONGEST_PAUSE 10.0
@@ -132,10 +133,10 @@ tl_code tl_copy_note_done(tl_copy *c, int64_t number, int64_t objects, tl_error 
     c->unrecorded = true;
     tl_unlock(c);
     if (!noted) return tl_no_memory(err);
-    const double shortest = c->is_draining && tl_kv_is_service(c->place.store) ? SHORTEST_FINAL_PAUSE : SHORTEST_PAUSE;
-    return pause > LONGEST_PAUSE || (pause > shortest && pause > share)
-               ? tl_copy_record(c, err)
-               : TL_OK;
+    const double shortest =
+        c->is_draining && tl_kv_is_service(c->place.store) ? SHORTEST_FINAL_PAUSE : SHORTEST_PAUSE;
+    return pause > LONGEST_PAUSE || (pause > shortest && pause > share) ? tl_copy_record(c, err)
+                                                                        : TL_OK;
 }
 
 /* A repeated part may end after the copy has. */
@@ -191,7 +192,7 @@ static const char *hexadecimal(tl_arena *arena, uint64_t number)
     return tl_arena_printf(arena, "%016" PRIx64, number);
 }
 
-static const char *digest_of(tl_arena *arena, const tl_json *a, const tl_json *b)
+static uint64_t digest_of(tl_arena *arena, const tl_json *a, const tl_json *b)
 {
     tl_builder text = {0};
     tl_json_print(&text, a ? a : &tl_json_null);
@@ -199,26 +200,31 @@ static const char *digest_of(tl_arena *arena, const tl_json *a, const tl_json *b
     arena->failed |= text.failed;
     const uint64_t digest = tl_fingerprint(0, text.data, text.failed ? 0 : text.length);
     free(text.data);
-    return hexadecimal(arena, digest);
+    return digest;
 }
 
 /* A stored source is known by its content, however its path is spelled. */
+void tl_copy_digest(const tl_copy *c, tl_item *item)
+{
+    tl_arena *arena = &item->handles.arena;
+    const tl_description *stored = item->original.stored;
+    item->source_digest = stored ? digest_of(arena, stored->metadata, tl_json_get(stored->spec, "field"))
+                           : digest_of(arena, tl_json_string(arena, c->input.operand.spec), NULL);
+    item->design_digest = digest_of(arena, item->target.description->metadata,
+                              tl_transform_to_json(arena, item->values->transform));
+}
+
 static tl_json *describe(tl_copy *c, const tl_item *item)
 {
     tl_arena *arena = &c->base.arena;
-    const tl_description *stored = item->original.stored;
     tl_json *entry = tl_json_object(arena);
     tl_json_set_str(arena, entry, "name", item->name);
     if (item->attributes) return entry;
-    tl_json_set_str(arena, entry, "source",
-                    stored ? digest_of(arena, stored->metadata, tl_json_get(stored->spec, "field"))
-                           : digest_of(arena, tl_json_string(arena, c->input.operand.spec), NULL));
+    tl_json_set_str(arena, entry, "source", hexadecimal(arena, item->source_digest));
     tl_json_set_str(arena, entry, "chunks", hexadecimal(arena, item->fingerprint));
     if (item->is_probed)
         tl_json_set_str(arena, entry, "probed", hexadecimal(arena, item->probed_fingerprint));
-    tl_json_set_str(arena, entry, "design",
-                    digest_of(arena, item->target.description->metadata,
-                              tl_transform_to_json(arena, item->values->transform)));
+    tl_json_set_str(arena, entry, "design", hexadecimal(arena, item->design_digest));
     tl_json_set(arena, entry, "sparse", tl_json_bool(item->is_sparse));
     return entry;
 }
@@ -287,7 +293,8 @@ static tl_code compare_items(tl_copy *c, const tl_json *items, const char **chan
         for (size_t k = 0; c->part && k < tl_json_count(items) && !then; k++)
             if (!differ(now, tl_json_at(items, k), "name")) then = tl_json_at(items, k);
         /* Blocks keep the numbers that they had, and any view can be copied as a dense one. */
-        if (!item->original.stored && !tl_json_is_true(tl_json_get(then, "sparse"))) {
+        const bool is_view = !item->original.stored && !item->handles.metadata;
+        if (is_view && !tl_json_is_true(tl_json_get(then, "sparse"))) {
             item->is_sparse = false;
             now = describe(c, item);
         }
@@ -324,13 +331,29 @@ static const tl_copy_pass *begun_last_pass(const tl_copy *c, const tl_item *item
     return last && is_begun(c, last) ? last : NULL;
 }
 
+typedef struct object_count {
+    tl_copy *copy;
+    _Atomic int64_t objects;
+} object_count;
+
+static tl_code count_in_item(void *arg, int64_t index, tl_error *err)
+{
+    object_count *all = arg;
+    tl_item *item = all->copy->items[index];
+    int64_t count = 0;
+    if (!begun_last_pass(all->copy, item)) return TL_OK;
+    TL_TRY(tl_item_open(all->copy, item, err));
+    const tl_code rc = tl_item_close(item, tl_copy_count_objects(all->copy, item, &count, err));
+    all->objects += count;
+    return rc;
+}
+
 static tl_code count_objects(tl_copy *c, int64_t *count, tl_error *err)
 {
-    *count = 0;
-    for (size_t i = 0; i < c->count; i++)
-        if (begun_last_pass(c, c->items[i]))
-            TL_TRY(tl_copy_count_objects(c, c->items[i], count, err));
-    return TL_OK;
+    object_count all = {.copy = c};
+    const tl_code rc = tl_for_each_member(c->count, TL_MIB, count_in_item, &all, err);
+    *count = all.objects;
+    return rc;
 }
 
 /* Takes the lost blocks of the last pass out of those that are done, and says if there are any. */
@@ -338,7 +361,8 @@ static tl_code forget_blocks(tl_copy *c, const tl_copy_pass *last, bool *forgot,
 {
     bool *is_todo = tl_arena_zeroed(&last->item->arena, (size_t)last->count), any = false;
     if (!is_todo) return tl_no_memory(err);
-    TL_TRY(tl_copy_find_lost(c, last->item, is_todo, err));
+    TL_TRY(tl_item_open(c, last->item, err));
+    TL_TRY(tl_item_close(last->item, tl_copy_find_lost(c, last->item, is_todo, err)));
     for (int64_t i = 0; i < last->count; i++) {
         any |= is_todo[i];
         is_todo[i] |= !tl_copy_is_done(c, last->first + i, 1);

@@ -66,7 +66,8 @@ static tl_code compare_with_namesake(job *j, pending *p, tl_error *err)
     if (other.group) TL_TRY(tl_tree_find(&p->arena, other.group, p->name, &other, err));
     if (!other.array) return tl_fail(err, TL_ABORTED, "It was deleted meanwhile");
     if (j->other.group)
-        TL_TRY(tl_job_source_admit(&j->inputs[1], &(tl_node){.name = p->name, .member = other}, err));
+        TL_TRY(
+            tl_job_source_admit(&j->inputs[1], &(tl_node){.name = p->name, .member = other}, err));
     p->entry = tl_json_object(&p->arena);
     tl_json_set_str(&p->arena, p->entry, "name", p->name);
     return tl_diff_arrays(&j->base, &p->arena, p->array, other.array, &j->options, p->entry, err);
@@ -77,7 +78,9 @@ static tl_code compare_pending(void *arg, int64_t index, tl_error *err)
     job *j = arg;
     pending *p = &j->queue[index];
     const tl_code rc = tl_arena_check(&p->arena, compare_with_namesake(j, p, err), err);
-    return rc && rc != TL_CANCELLED && *p->name ? tl_wrap(err, rc, "Error comparing \"%s\"", p->name) : rc;
+    return rc && rc != TL_CANCELLED && *p->name
+               ? tl_wrap(err, rc, "Error comparing \"%s\"", p->name)
+               : rc;
 }
 
 /* `code` is the outcome of the walk. The queued pairs come before the node at which that failed. */
@@ -87,7 +90,8 @@ static tl_code drain_queue(job *j, tl_code code, tl_error *err)
     tl_job_choose_budget(&j->base, (tl_limits){0}, j->calls_out, 0);
     const tl_code rc = tl_for_each_member(j->queued, TL_MIB, compare_pending, j, &own);
     for (pending *p = j->queue; p < j->queue + j->queued; p++) {
-        if (!rc) tl_json_push(&j->base.arena, j->arrays, tl_json_copy(&j->base.arena, p->entry, false));
+        if (!rc)
+            tl_json_push(&j->base.arena, j->arrays, tl_json_copy(&j->base.arena, p->entry, false));
         if (!rc) j->equal &= tl_json_is_true(tl_json_get(p->entry, "equal"));
         tl_arena_free(&p->arena);
     }
@@ -129,8 +133,10 @@ static tl_code diff(job *j, tl_future *future, tl_error *err)
     j->arrays = tl_json_array(arena);
     j->only_in_a = tl_json_array(arena);
     j->equal = true;
-    TL_TRY(tl_job_source_walk(&j->inputs[1], j->other, &(tl_tree_visitor){.visit = note_name, .arg = j}, err));
-    tl_code rc = tl_job_source_walk(&j->inputs[0], first, &(tl_tree_visitor){.visit = compare_node, .arg = j}, err);
+    TL_TRY(tl_job_source_walk(&j->inputs[1], j->other,
+                              &(tl_tree_visitor){.visit = note_name, .arg = j}, err));
+    tl_code rc = tl_job_source_walk(&j->inputs[0], first,
+                                    &(tl_tree_visitor){.visit = compare_node, .arg = j}, err);
     rc = drain_queue(j, rc, err);
     for (int side = 0; side < 2; side++) rc = tl_job_source_validate(&j->inputs[side], rc, err);
     if (rc) return rc;

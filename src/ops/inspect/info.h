@@ -24,10 +24,12 @@ typedef struct tl_footprint {
 /* How hard a job tries to measure. */
 typedef struct tl_effort {
     bool measures, insists;
-    /* Unless it insists: the keys that it has listed in remote stores, and whether it has given up. */
+    /* Unless it insists: the keys that it has listed in remote stores, and whether it has given up.
+     */
     _Atomic int64_t keys;
     atomic_bool is_exhausted;
-    tl_latch first; /* The first listing runs alone, since it often shows that there are too many. */
+    tl_latch
+        first; /* The first listing runs alone, since it often shows that there are too many. */
 } tl_effort;
 
 /* Several threads may share one effort. */

@@ -75,7 +75,8 @@ static tl_code measure_file(tally *t, tl_error *err)
 tl_code tl_measure(const tl_array *array, tl_effort *effort, tl_footprint *out, tl_error *err)
 {
     *out = (tl_footprint){0};
-    if (!effort->measures || effort->is_exhausted || array->driver->ops != &tl_chunked_ops) return TL_OK;
+    if (!effort->measures || effort->is_exhausted || array->driver->ops != &tl_chunked_ops)
+        return TL_OK;
     tl_chunked *driver = (tl_chunked *)array->driver;
     if (!driver->format->load && !driver->format->cell_of) return TL_OK;
     tl_description *description = tl_chunked_current(driver);

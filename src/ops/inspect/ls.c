@@ -100,7 +100,11 @@ static tl_code list_node(void *arg, tl_node *node, tl_error *err)
     branch *b = tl_arena_zeroed(l->arena, sizeof *b);
     if (!b) return tl_no_memory(err);
     const bool is_cut = node->depth >= l->depth;
-    *b = (branch){.parent = l->open, .depth = node->depth, .entry = entry, .is_cut = is_cut, .stored.is_known = !is_cut};
+    *b = (branch){.parent = l->open,
+                  .depth = node->depth,
+                  .entry = entry,
+                  .is_cut = is_cut,
+                  .stored.is_known = !is_cut};
     l->open = b;
     return TL_OK;
 }
@@ -109,7 +113,10 @@ tl_code tl_list_tree(tl_arena *arena, tl_member root, int64_t depth, tl_effort *
                      tl_json **out, tl_error *err)
 {
     listing l = {.arena = arena, .depth = depth, .effort = effort, .members = tl_json_array(arena)};
-    const tl_tree_visitor visitor = {.prepare = measure_node, .visit = list_node, .arg = &l, .levels = depth > TL_DEEPEST_GROUP ? 0 : (int)depth + 1};
+    const tl_tree_visitor visitor = {.prepare = measure_node,
+                                     .visit = list_node,
+                                     .arg = &l,
+                                     .levels = depth > TL_DEEPEST_GROUP ? 0 : (int)depth + 1};
     *out = tl_json_object(arena);
     tl_json_set(arena, *out, "url",
                 tl_url_to_json(arena, root.array ? tl_array_kvstore(root.array)

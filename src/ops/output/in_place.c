@@ -330,7 +330,8 @@ static tl_code evict_key(void *arg, int64_t index, tl_error *err)
 
 static tl_code evict_keys(void *output, tl_node_keys batch, tl_error *err)
 {
-    return tl_parallel_for(batch.count, 0, evict_key, &(deletion){.output = output, .keys = batch.keys}, err);
+    return tl_parallel_for(batch.count, 0, evict_key,
+                           &(deletion){.output = output, .keys = batch.keys}, err);
 }
 
 static tl_code note_late_job(void *arg, const char *key, tl_error *err)

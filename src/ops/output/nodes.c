@@ -71,7 +71,8 @@ static tl_code identify_member(tl_arena *arena, const tl_kvstore *store, const t
     TL_TRY(read_metadata(arena, store, format, metadata, err));
     const bool has_one_key = tl_streq(format->metadata_key, format->group_key);
     if (tl_json_is(*metadata, TL_JSON_OBJECT))
-        *found = (tl_probe){.format = format, .is_group = has_one_key && format->is_group(*metadata)};
+        *found =
+            (tl_probe){.format = format, .is_group = has_one_key && format->is_group(*metadata)};
     else
         TL_TRY(tl_probe_path(store, (const tl_format *const[]){format, NULL}, found, err));
     if (!found->format && format->implicit_groups)
@@ -98,10 +99,13 @@ static tl_code examine_folder(level *l, tl_arena *arena, int64_t index, tl_error
                        "%s is a link, so the group that has it is not overwritten",
                        tl_kv_show(store, "").text);
     if (!tl_json_is(metadata, TL_JSON_OBJECT)) metadata = tl_json_object(arena);
-    const tl_json *node = tl_node_entry(arena, folder, found.format, found.is_group ? NULL : metadata);
+    const tl_json *node =
+        tl_node_entry(arena, folder, found.format, found.is_group ? NULL : metadata);
     folders members = {.arena = arena, .list = tl_json_array(arena)};
     if (found.is_group)
-        TL_TRY(tl_kv_list(l->root, folder, &(tl_lister){.found = note_folder, .arg = &members, .shallow = true}, err));
+        TL_TRY(tl_kv_list(l->root, folder,
+                          &(tl_lister){.found = note_folder, .arg = &members, .shallow = true},
+                          err));
     TL_TRY(tl_arena_check(arena, TL_OK, err));
     tl_lock(l);
     l->nodes[index] = tl_json_copy(l->arena, node, false);
@@ -121,8 +125,11 @@ static tl_code find_in(const level *above, const tl_json *all, tl_json *nodes, t
 {
     for (size_t first = 0; first < tl_json_count(all); first += FOLDERS_AT_ONCE) {
         const size_t count = (size_t)tl_min(FOLDERS_AT_ONCE, (int64_t)(all->length - first));
-        level l = {.arena = above->arena, .root = above->root, .at_root = above->at_root,
-                   .depth = above->depth + 1, .folders = all->items + first};
+        level l = {.arena = above->arena,
+                   .root = above->root,
+                   .at_root = above->at_root,
+                   .depth = above->depth + 1,
+                   .folders = all->items + first};
         tl_json *below = tl_json_array(l.arena);
         TL_TRY(tl_for_each_member(count, 256 * TL_KIB, find_in_folder, &l, err));
         for (size_t i = 0; i < count; i++) {
@@ -212,7 +219,8 @@ static tl_code flush_batch(visit *v, tl_error *err)
 }
 
 /* A claim's folders are stored text, which must not lead out of the target. */
-static tl_code add_to_batch(visit *v, const char *key, const tl_generation *generation, tl_error *err)
+static tl_code add_to_batch(visit *v, const char *key, const tl_generation *generation,
+                            tl_error *err)
 {
     TL_TRY(tl_kv_wrap(v->store, key, "listing", tl_kv_check_key(v->store, key, err), err));
     TL_TRY(tl_latch_take(&v->latch, err));
@@ -322,7 +330,8 @@ static tl_code plan_searches(visit *v, const tl_json *nodes, bool metadata, tl_e
 static tl_code run_searches(visit *v, tl_error *err)
 {
     const size_t count = v->by_prefix.count;
-    const int64_t cost = tl_kv_is_service(v->store) ? tl_pool_budget() / 4 / LISTINGS_AT_ONCE : TL_ALONE;
+    const int64_t cost =
+        tl_kv_is_service(v->store) ? tl_pool_budget() / 4 / LISTINGS_AT_ONCE : TL_ALONE;
     for (size_t first = 0; first < count; first += LISTINGS_AT_ONCE)
         TL_TRY(tl_for_each_member((size_t)tl_min(LISTINGS_AT_ONCE, (int64_t)(count - first)), cost,
                                   run_search, v->searches + first, err));
@@ -378,7 +387,9 @@ static tl_code check_keys(void *arg, tl_node_keys batch, tl_error *err)
 
 tl_code tl_nodes_check_inside(const tl_kvstore *store, const tl_json *nodes, tl_error *err)
 {
-    return tl_jobs_of_store(store)->check_inside ? tl_nodes_visit_all(store, nodes, check_keys, (void *)store, err) : TL_OK;
+    return tl_jobs_of_store(store)->check_inside
+               ? tl_nodes_visit_all(store, nodes, check_keys, (void *)store, err)
+               : TL_OK;
 }
 
 /* ---- Announcing them ---- */

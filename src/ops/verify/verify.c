@@ -140,7 +140,10 @@ static tl_code check_metadata(void *arg, tl_node *node, tl_error *err)
     const char *folder = tl_arena_printf(node->arena, "%s%s", node->name, node->depth ? "/" : "");
     if (s->is_file) return TL_OK;
     TL_TRY(tl_arena_check(node->arena, check_attributes(s, node->name, folder, err), err));
-    return node->member.group ? tl_check_consolidated(s->job, node->name, folder, tl_group_kvstore(node->member.group), s->format, err) : TL_OK;
+    return node->member.group
+               ? tl_check_consolidated(s->job, node->name, folder,
+                                       tl_group_kvstore(node->member.group), s->format, err)
+               : TL_OK;
 }
 
 static tl_code add_node(void *arg, tl_node *node, tl_error *err)
@@ -160,7 +163,8 @@ static tl_code add_node(void *arg, tl_node *node, tl_error *err)
                    : TL_OK;
     }
     if (node->member.array) return add_array(s, node->name, node->member.array, err);
-    return s->is_file || tl_table_insert(&s->groups, folder, strlen(folder)) ? TL_OK : tl_no_memory(err);
+    return s->is_file || tl_table_insert(&s->groups, folder, strlen(folder)) ? TL_OK
+                                                                             : tl_no_memory(err);
 }
 
 static tl_code open_manifest(finder *s, const char *named, tl_error *err)
@@ -287,7 +291,9 @@ static tl_code find_subjects(finder *s, const char *manifest, tl_error *err)
     /* Only the consolidated metadata can then name the members. */
     if (source.group && !s->is_file && !job->records.keys.keys)
         TL_TRY(tl_operand_open(operand, job->input.reads, 0, &source, err));
-    TL_TRY(tl_job_source_walk(&job->input, source, &(tl_tree_visitor){.prepare = check_metadata, .visit = add_node, .arg = s}, err));
+    TL_TRY(tl_job_source_walk(
+        &job->input, source,
+        &(tl_tree_visitor){.prepare = check_metadata, .visit = add_node, .arg = s}, err));
     if (s->is_file) TL_TRY(list_files(s, err));
     if (source.group && !s->is_file) TL_TRY(tl_find_orphans(job, s->format, &s->groups, err));
     job->records.arrays = (const void *)s->folders.data;
@@ -304,8 +310,8 @@ static tl_code check_subject(void *subjects, int64_t index, tl_error *err)
 static tl_code check_subjects(void *arg, tl_error *err)
 {
     const tl_builder *subjects = arg;
-    return tl_for_each_member(subjects->length / sizeof(tl_subject), 4 * TL_MIB,
-                           check_subject, subjects->data, err);
+    return tl_for_each_member(subjects->length / sizeof(tl_subject), 4 * TL_MIB, check_subject,
+                              subjects->data, err);
 }
 
 /* The manifests lie in the source, which is not held to a version while they change. */

@@ -1,7 +1,9 @@
 """Jobs over groups work on many members at once, and in memory that suits their budget."""
 
 import json
+import os
 import subprocess
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -29,7 +31,9 @@ def server() -> Iterator[Lockstep]:
         yield lockstep
 
 
-def test_round_trips_in_a_row_do_not_grow_with_the_members(server: Lockstep, tmp_path: Path) -> None:
+def test_round_trips_in_a_row_do_not_grow_with_the_members(
+    server: Lockstep, tmp_path: Path
+) -> None:
     local = make_group(tmp_path / "g", [f"a{i}" for i in range(MEMBERS)])
     remote = {"driver": "zarr3", "kvstore": server.spec("g/")}
     tensors = {f"t{i}": np.ones(4, "float32") for i in range(MEMBERS)}
@@ -103,3 +107,46 @@ def test_members_keep_their_order_and_the_first_failure_is_named(tmp_path: Path)
         (tmp_path / "g" / name / "zarr.json").write_text("{")
     with pytest.raises(ValueError, match='the member "m05"'):
         ts.copy(local, tmp_path / "i")
+
+
+def test_members_that_are_closed_in_between_are_copied_alike(tmp_path: Path) -> None:
+    """A budget of 1 MiB keeps 64 arrays open, and the usual one all of these."""
+    source = make_group(tmp_path / "g", [f"a{i:02}" for i in range(66)], "zarr")
+    group = ts.open_group(source).result()
+    sparse = group.create_array(
+        "z/sparse",
+        dtype="int16",
+        domain=ts.IndexDomain(shape=[40, 40], labels=["y", "x"]),
+        chunk_layout=ts.ChunkLayout(chunk_shape=[4, 4]),
+    )
+    sparse[5:9, 30:] = 300
+    (tmp_path / "g/z/sparse/.zattrs").write_text('{"_ARRAY_DIMENSIONS": ["y", "x"], "k": [1]}')
+    options = {"format": "zarr3", "dtype": "int8"}
+    with pytest.raises(IndexError, match='Error copying "z/sparse"'):
+        ts.copy(source, tmp_path / "closed", memory=1 << 20, **options)
+    closed = ts.copy(source, tmp_path / "closed", memory=1 << 20, lossy=True, **options)
+    kept = ts.copy(source, tmp_path / "kept", lossy=True, **options)
+    assert closed["resumed"]
+    assert closed["warnings"] == kept["warnings"] != []
+    assert [a["shape"] for a in closed["arrays"]] == [a["shape"] for a in kept["arrays"]]
+
+    def content(root: Path) -> dict[Path, bytes]:
+        return {p.relative_to(root): p.read_bytes() for p in root.rglob("*") if p.is_file()}
+
+    assert content(tmp_path / "closed") == content(tmp_path / "kept")
+
+
+@pytest.mark.skipif("san" in os.environ.get("LD_PRELOAD", ""), reason="Sanitizers hold memory")
+def test_a_copy_holds_little_for_each_member(tmp_path: Path) -> None:
+    def peak_kib(count: int) -> int:
+        source, unsynced = tmp_path / f"g{count}", {"file_io_sync": False}
+        tensors = {f"t{i}": np.ones(i + 1, "uint8") for i in range(count)}
+        ts.save(tensors, source, context=ts.Context(unsynced))
+        words = ["copy", source, f"{source}-copy", "--memory=8M", f"--context={json.dumps(unsynced)}"]
+        # A child starts with the peak of its parent, so a shell lies between.
+        script = '"$@" >/dev/null & wait $! && exec "$0" -c "$PEAK"'
+        peak = "import resource as r; print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
+        command = ["sh", "-c", script, sys.executable, COMMAND, *words]
+        return int(subprocess.check_output(command, env={**os.environ, "PEAK": peak}))
+
+    assert 0 < peak_kib(700) - peak_kib(100) < 600 * 32
