@@ -60,7 +60,7 @@ sanitize-many-cores:
 	TENSORLITH_CORES=64 ctest --test-dir build/sanitize-threads -j "$$(nproc)" --output-on-failure \
 	    --no-tests=error -R "^($$(echo $(THREADED) | tr ' ' '|'))$$"
 
-# The smallest build must link, and run the example.
+# The smallest build must link, run the example, and know what it lacks.
 OPTIONAL_PARTS = $(shell sed -n 's/^part.\([A-Z0-9]*\) .*/\1/p' cmake/Parts.cmake)
 test-minimal:
 	scripts/setup.sh test
@@ -68,6 +68,9 @@ test-minimal:
 	    $(OPTIONAL_PARTS:%=-DTENSORLITH_%=OFF)
 	cmake --build build/minimal --target tensorlith tensorlith_shared example
 	ctest --test-dir build/minimal -R '^example$$' --no-tests=error --output-on-failure
+	! build/minimal/tensorlith copy --format n5 a b 2>&1 | grep -q 'one of:.*n5'
+	build/minimal/tensorlith copy '{"driver":"array","dtype":"uint8","array":[1]}' \
+	    build/minimal/x.n5 2>&1 | grep -q 'lacks the N5 format'
 
 # In a copy of the sources, so that the checkout keeps its own extension.
 coverage:

@@ -122,7 +122,7 @@ def test_members_that_are_closed_in_between_are_copied_alike(tmp_path: Path) -> 
     sparse[5:9, 30:] = 300
     (tmp_path / "g/z/sparse/.zattrs").write_text('{"_ARRAY_DIMENSIONS": ["y", "x"], "k": [1]}')
     options = {"format": "zarr3", "dtype": "int8"}
-    with pytest.raises(IndexError, match='Error copying "z/sparse"'):
+    with pytest.raises(ValueError, match='Error copying "z/sparse"'):
         ts.copy(source, tmp_path / "closed", memory=1 << 20, **options)
     closed = ts.copy(source, tmp_path / "closed", memory=1 << 20, lossy=True, **options)
     kept = ts.copy(source, tmp_path / "kept", lossy=True, **options)
