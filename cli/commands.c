@@ -113,8 +113,7 @@ const command commands[] = {
      "Copies between any formats and stores, in bounded memory. What the options leave open "
      "follows the source, and new Zarr v3 has checksums. An interrupted copy is no array, and the "
      "same command resumes it. A loss of values is an error, and a loss of metadata a warning.",
-     OPTIONS({"format", CHOICE, "NAME", "Of the target, if its name does not say",
-              copy_formats},
+     OPTIONS({"format", CHOICE, "NAME", "Of the target, if its name does not say", copy_formats},
              SELECT,
              {"dtype", TEXT, "TYPE", "Convert to this type",
               "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 bfloat16 float16 float32 "

@@ -343,7 +343,8 @@ tl_code tl_copy_blocks(void *arg, tl_error *err)
         if (item->pass_count < 2) continue;
         tl_code rc = TL_OK;
         TL_TRY(tl_item_open(c, item, err));
-        for (int p = 0; !rc && p < item->pass_count; p++) rc = tl_copy_run_pass(c, &item->passes[p], err);
+        for (int p = 0; !rc && p < item->pass_count; p++)
+            rc = tl_copy_run_pass(c, &item->passes[p], err);
         TL_TRY(tl_item_close(item, rc));
     }
     return TL_OK;

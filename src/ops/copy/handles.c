@@ -36,9 +36,9 @@ static tl_code outline_of(tl_copy *c, tl_item *item, const tl_array *array, cons
     }
     if (!entry) return tl_no_memory(err);
     tl_array *outline;
-    TL_TRY(tl_array_keep(&item->arena,
-                         tl_array_create(entry->value, array->transform, array->mode, &outline, err),
-                         &outline, err));
+    TL_TRY(tl_array_keep(
+        &item->arena, tl_array_create(entry->value, array->transform, array->mode, &outline, err),
+        &outline, err));
     *out = outline;
     return TL_OK;
 }
@@ -110,9 +110,9 @@ static tl_code open_source(tl_item *item, tl_error *err)
     TL_TRY(tl_array_keep(&h->arena, tl_chunked_open(&request, &array, err), &array, err));
     tl_chunked *driver = (tl_chunked *)array->driver;
     driver->fill_missing = h->fill_missing;
-    TL_TRY(tl_array_keep(&h->arena,
-                         tl_array_create(&driver->base, outline->transform, outline->mode, &array, err),
-                         &array, err));
+    TL_TRY(tl_array_keep(
+        &h->arena, tl_array_create(&driver->base, outline->transform, outline->mode, &array, err),
+        &array, err));
     item->original.array = array;
     item->original.stored = tl_chunked_current(driver);
     return tl_arena_adopt(&h->arena, item->original.stored, tl_description_release, err);
@@ -163,7 +163,8 @@ tl_code tl_item_design(tl_copy *c, tl_item *item, tl_error *err)
     h->users = 1;
     h->closes &= format->create && !format->collection && is_plain(item->values);
     if (!h->closes) return TL_OK;
-    item->target.metadata = h->new_metadata = tl_json_copy(&item->arena, item->target.metadata, false);
+    item->target.metadata = h->new_metadata =
+        tl_json_copy(&item->arena, item->target.metadata, false);
     h->new_attributes = copy_object(&item->arena, item->target.attributes);
     TL_TRY(outline_of(c, item, item->values, &h->values_outline, err));
     return tl_arena_check(&item->arena, TL_OK, err);

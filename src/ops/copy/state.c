@@ -208,10 +208,11 @@ void tl_copy_digest(const tl_copy *c, tl_item *item)
 {
     tl_arena *arena = &item->handles.arena;
     const tl_description *stored = item->original.stored;
-    item->source_digest = stored ? digest_of(arena, stored->metadata, tl_json_get(stored->spec, "field"))
-                           : digest_of(arena, tl_json_string(arena, c->input.operand.spec), NULL);
+    item->source_digest =
+        stored ? digest_of(arena, stored->metadata, tl_json_get(stored->spec, "field"))
+               : digest_of(arena, tl_json_string(arena, c->input.operand.spec), NULL);
     item->design_digest = digest_of(arena, item->target.description->metadata,
-                              tl_transform_to_json(arena, item->values->transform));
+                                    tl_transform_to_json(arena, item->values->transform));
 }
 
 static tl_json *describe(tl_copy *c, const tl_item *item)

@@ -20,7 +20,8 @@ static bool has_suffix(const tl_format *format, const char *path, size_t end)
 
 /* The last part of the path may name any format. Failing that, the nearest folder that names a
  * format with groups decides. */
-static tl_code format_for(const char *path, const tl_format *usual, const char **driver, tl_error *err)
+static tl_code format_for(const char *path, const tl_format *usual, const char **driver,
+                          tl_error *err)
 {
     const size_t length = strlen(path), last = length - tl_ends_with(path, "/");
     for (size_t end = last; end; end--) {

@@ -142,7 +142,13 @@ def test_a_copy_holds_little_for_each_member(tmp_path: Path) -> None:
         source, unsynced = tmp_path / f"g{count}", {"file_io_sync": False}
         tensors = {f"t{i}": np.ones(i + 1, "uint8") for i in range(count)}
         ts.save(tensors, source, context=ts.Context(unsynced))
-        words = ["copy", source, f"{source}-copy", "--memory=8M", f"--context={json.dumps(unsynced)}"]
+        words = [
+            "copy",
+            source,
+            f"{source}-copy",
+            "--memory=8M",
+            f"--context={json.dumps(unsynced)}",
+        ]
         # A child starts with the peak of its parent, so a shell lies between.
         script = '"$@" >/dev/null & wait $! && exec "$0" -c "$PEAK"'
         peak = "import resource as r; print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
