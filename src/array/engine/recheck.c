@@ -16,6 +16,7 @@ void tl_recheck_init(tl_chunked *driver, bool is_on, double time)
     tl_recheck *r = &driver->recheck;
     r->is_on = is_on;
     r->is_remote = tl_kv_reaches_remote(driver->base.kvstore->kv);
+    r->is_slow = tl_os_monotonic() - time > SLOW_SECONDS;
     r->time = time;
     r->cuts = tl_metadata_cuts();
 }
