@@ -12,6 +12,7 @@
 #include "tensorlith/common.h"
 #include "tensorlith/context.h"
 #include "tensorlith/copy.h"
+#include "tensorlith/credentials.h"
 #include "tensorlith/dtype.h"
 #include "tensorlith/error.h"
 #include "tensorlith/future.h"

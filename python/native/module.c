@@ -70,6 +70,7 @@ static PyMethodDef *const tables[] = {
     array_functions,
     call_functions,
     checkpoint_functions,
+    credentials_functions,
     dlpack_functions,
     event_functions,
     exit_functions,

@@ -217,7 +217,7 @@ extern PyType_Spec array_spec;
 extern PyObject *array_base_type;
 extern PyMethodDef array_functions[], call_functions[], group_functions[], job_functions[],
     gather_functions[], transaction_functions[], kvstore_functions[], transform_functions[],
-    ocdbt_functions[], view_functions[], virtual_functions[];
+    ocdbt_functions[], view_functions[], virtual_functions[], credentials_functions[];
 
 /* Takes over the reference. */
 PyObject *wrap_array(tl_array *array);

@@ -5,6 +5,7 @@ from ._array import TensorStore
 from ._attributes import Attributes
 from ._checkpoint import finalize, load, save, save_async
 from ._context import Batch, Context
+from ._credentials import Credentials, set_credentials_callback
 from ._dim import Dim, inf
 from ._domain import IndexDomain
 from ._dtype import DTypeLike, _numpy_names, dtype
@@ -90,6 +91,7 @@ __all__ = [
     "CodecSpec",
     "Context",
     "ConversionWarning",
+    "Credentials",
     "DTypeLike",
     "Dim",
     "DimExpression",
@@ -178,6 +180,7 @@ __all__ = [
     "recover",
     "save",
     "save_async",
+    "set_credentials_callback",
     "set_limits",
     "show",
     "stack",

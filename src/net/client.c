@@ -12,6 +12,8 @@
 enum { MAX_CORRECTIONS = 3, MAX_STALLS = 3, UNREACHABLE_RETRIES = 2, BRIEF_RETRIES = 4 };
 static const double CONNECT_SECONDS = 8, STALL_SECONDS = 30, OUTAGE_SECONDS = 4,
                     LOCAL_CONNECT_SECONDS = 0.5, LOCAL_STALL_SECONDS = 1, LONGEST_PAUSE = 300;
+/* Connecting then outlasts one lost packet. */
+static const double PATIENT_CONNECT_SECONDS = 1.2, PATIENT_STALL_SECONDS = 5;
 static const double CANCEL_SECONDS = 0.1; /* How soon a pause notices a cancellation. */
 static const tl_retry_policy default_policy = {16, 0.1, 10};
 
@@ -150,6 +152,10 @@ static tl_code prepare(tl_exchange *exchange, progress *p, tl_error *err)
             quick ? LOCAL_STALL_SECONDS
                   : seconds_from("TENSORLITH_STALL_SECONDS", STALL_SECONDS) * (1 + p->stalls),
         .is_redirected = is_redirected};
+    if (quick && client->is_patient) {
+        p->transfer.connect_seconds = PATIENT_CONNECT_SECONDS;
+        p->transfer.stall_seconds = PATIENT_STALL_SECONDS;
+    }
     p->attempts++;
     tl_headers headers = request->headers;
     if (p->asks_for_length) tl_headers_add(&headers, "Range", "bytes=0-");
@@ -185,7 +191,7 @@ static bool is_worth_retrying(const tl_client *client, progress *p, double now)
     const tl_outcome outcome = p->transfer.outcome;
     if (outcome != TL_UNREACHABLE) p->unreachable_since = 0;
     if (client->is_local && !client->reached)
-        return outcome == TL_BROKEN && p->retries < UNREACHABLE_RETRIES;
+        return (outcome == TL_BROKEN || client->is_patient) && p->retries < UNREACHABLE_RETRIES;
     if (outcome == TL_STALLED) return ++p->stalls < MAX_STALLS;
     if (outcome == TL_NO_CONNECTION) return client->reached && ++p->stalls < MAX_STALLS;
     if (outcome != TL_UNREACHABLE) return outcome != TL_HOPELESS;

@@ -44,6 +44,26 @@ tl_code tl_sha256(const tl_bytes *key, const char *text, tl_digest *out, tl_erro
     return done ? TL_OK : tl_fail(err, TL_INTERNAL, "libcrypto cannot compute SHA-256");
 }
 
+tl_code tl_sha1_name(tl_arena *arena, const char *text, const char **out, tl_error *err)
+{
+    TL_TRY(tl_libraries_load(err));
+    unsigned char digest[20];
+    tl_libraries_enter();
+    EVP_MD *method = tl_crypto.EVP_MD_fetch(NULL, "SHA1", NULL);
+    EVP_MD_CTX *context = tl_crypto.EVP_MD_CTX_new();
+    const bool done = method && context && tl_crypto.EVP_DigestInit_ex(context, method, NULL) &&
+                      tl_crypto.EVP_DigestUpdate(context, text, strlen(text)) &&
+                      tl_crypto.EVP_DigestFinal_ex(context, digest, NULL);
+    tl_crypto.EVP_MD_CTX_free(context);
+    tl_crypto.EVP_MD_free(method);
+    tl_libraries_leave();
+    if (!done) return tl_fail(err, TL_INTERNAL, "libcrypto cannot compute SHA-1");
+    tl_builder name = {0};
+    for (size_t i = 0; i < sizeof digest; i++) tl_builder_printf(&name, "%02x", digest[i]);
+    *out = tl_builder_keep(&name, arena);
+    return TL_OK;
+}
+
 tl_code tl_rsa_sign(const char *pem, const char *text, tl_builder *out, tl_error *err)
 {
     TL_TRY(tl_libraries_load(err));

@@ -4,6 +4,7 @@ import os
 
 import pytest
 from hypothesis import HealthCheck, settings
+from identities import file_in, gcs_caller, s3_caller, serve_tls  # noqa: F401
 from services import (  # noqa: F401
     azurite,
     gcs,

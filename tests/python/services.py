@@ -60,7 +60,7 @@ def stay_on_this_machine():
     """Keeps the library and its peers from clouds, metadata services and the user's credentials."""
     for name in list(os.environ):
         if name.startswith(
-            ("AWS_", "AZURE_", "GOOGLE_", "HF_", "HUGGING_FACE_", "TENSORSTORE_GCS")
+            ("AWS_", "AZURE_", "GOOGLE_", "HF_", "HUGGING_FACE_", "TENSORSTORE_GCS", "IDENTITY_", "MSI_")
         ):
             del os.environ[name]
     nowhere = os.path.join(tempfile.gettempdir(), "tensorlith-has-no-such-folder")
@@ -70,6 +70,9 @@ def stay_on_this_machine():
         AWS_ENDPOINT_URL=f"http://{CLOSED}",
         AWS_CONFIG_FILE=nowhere,
         AWS_SHARED_CREDENTIALS_FILE=nowhere,
+        AZURE_AUTHORITY_HOST=f"https://{CLOSED}",
+        AZURE_CONFIG_DIR=nowhere,
+        AZURE_POD_IDENTITY_AUTHORITY_HOST=f"http://{CLOSED}",
         BOTO_CONFIG=nowhere,
         CLOUDSDK_CONFIG=nowhere,
         GCE_METADATA_HOST=CLOSED,

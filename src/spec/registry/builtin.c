@@ -113,10 +113,10 @@ const tl_resource_type *const tl_all_resources[] = {&tl_cache_pool,
 #endif
 #ifdef TL_WITH_NETWORK
                                                     &tl_aws_credentials,
-                                                    &tl_azure_request_concurrency,
+                                                    &tl_azure_credentials, &tl_azure_request_concurrency,
                                                     &tl_azure_request_retries,
                                                     &tl_disk_cache,
-                                                    &tl_gcs_rate_limiter,
+                                                    &tl_gcs_credentials, &tl_gcs_rate_limiter,
                                                     &tl_gcs_request_concurrency,
                                                     &tl_gcs_request_retries,
                                                     &tl_gcs_user_project,

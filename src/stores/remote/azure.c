@@ -13,16 +13,22 @@
 static const char API_VERSION[] = "2021-08-06";
 static const double SOURCE_ACCESS_SECONDS = 1800; /* With room for clocks that differ. */
 
+/* A public container refuses a token that gives no access to it, but not an anonymous request. */
+typedef enum read_access { READS_UNTRIED, READS_ANONYMOUS, READS_NEED_TOKEN } read_access;
+
 typedef struct azure_store {
     tl_remote remote;
     const char *account, *signature; /* The second is a SAS, or NULL. */
     tl_bytes key;
     const char *withheld; /* Says why the environment's credentials are not sent, or is NULL. */
+    _Atomic read_access reads; /* What refusals of a token from Entra ID have shown. */
 } azure_store;
 
 const tl_resource_type tl_azure_request_concurrency =
     TL_CONCURRENCY_RESOURCE("azure_request_concurrency");
 const tl_resource_type tl_azure_request_retries = TL_RETRIES_RESOURCE("azure_request_retries");
+const tl_resource_type tl_azure_credentials = {.name = "azure_credentials", .defaults = "{}", .state_size = 1,
+ .configure = tl_azure_check_options, .is_setting = true, .ours = true};
 
 static tl_code normalize(tl_arena *arena, tl_json *spec, tl_error *err)
 {
@@ -79,14 +85,38 @@ static const char *http_date(tl_arena *arena)
                            t.tm_hour, t.tm_min, t.tm_sec);
 }
 
+/* Adds the store's token from Entra ID, if it has one, as the header `name`. */
+static tl_code add_token(const azure_store *self, tl_request *request, tl_headers *headers,
+                         const char *name, tl_error *err)
+{
+    tl_credentials credentials = {0};
+    if (self->remote.credentials.cloud)
+        TL_TRY(tl_credentials_get(&self->remote.credentials, request, &credentials, err));
+    if (credentials.token)
+        tl_headers_add(headers, name, TL_JOIN(&request->arena, "Bearer ", credentials.token));
+    return TL_OK;
+}
+
+static tl_code add_credentials(const azure_store *self, tl_request *request, tl_headers *headers,
+                               tl_error *err)
+{
+    tl_headers_add(headers, "x-ms-date", http_date(&request->arena));
+    return self->key.size ? tl_azure_sign(self->account, self->key, request, headers, err)
+                          : add_token(self, request, headers, "Authorization", err);
+}
+
 static tl_code authorize(tl_client *client, tl_request *request, tl_headers *headers, tl_error *err)
 {
     const azure_store *self = tl_remote_of(client);
     tl_headers_add(headers, "x-ms-version", API_VERSION);
     request->withheld = self->withheld;
-    if (!self->key.size) return TL_OK;
-    tl_headers_add(headers, "x-ms-date", http_date(&request->arena));
-    return tl_azure_sign(self->account, self->key, request, headers, err);
+    request->credentials = 0;
+    if (!request->method && self->reads == READS_ANONYMOUS) {
+        request->withheld = "The token from Entra ID was refused, and so is an anonymous request";
+        return TL_OK;
+    }
+    const bool has_any = self->key.size || self->remote.credentials.cloud;
+    return has_any ? add_credentials(self, request, headers, err) : TL_OK;
 }
 
 static const char *blob_target(tl_arena *arena, const char *key)
@@ -103,6 +133,34 @@ static void locate(tl_remote *remote, const char *key, tl_request *request)
 static bool is_about_key(const tl_reply *reply)
 {
     return tl_streq(tl_reply_complaint(reply).code, "BlobNotFound");
+}
+
+static tl_verdict judge(tl_client *client, tl_request *request)
+{
+    azure_store *self = tl_remote_of(client);
+    const tl_credentials_source *source = &self->remote.credentials;
+    const int status = request->reply.status;
+    if (!source->cloud || status < 401) return TL_BY_STATUS;
+    if (request->credentials) {
+        if (status != 401 && status != 403) return TL_BY_STATUS;
+        if (request->method || !source->may_read_anonymously || self->reads == READS_NEED_TOKEN)
+            return status == 401 ? tl_credentials_refused(source, request) : TL_BY_STATUS;
+        self->reads = READS_ANONYMOUS;
+        return TL_TRY_NOW;
+    }
+    const tl_complaint complaint = tl_reply_complaint(&request->reply);
+    if (status != 401 && status != 403 &&
+        tl_name_index(TL_NAMES("ResourceNotFound", "PublicAccessNotPermitted"), complaint.code) < 0)
+        return TL_BY_STATUS;
+    if (request->method || self->reads == READS_UNTRIED)
+        return tl_credentials_refused(source, request);
+    /* The blobs of a container may be public though its listing is not. */
+    if (*request->target == '?' && self->reads == READS_ANONYMOUS) {
+        self->reads = READS_UNTRIED;
+        return TL_BY_STATUS;
+    }
+    self->reads = READS_NEED_TOKEN;
+    return TL_TRY_NOW;
 }
 
 /* Sends the request that replaces the blob, and releases it. */
@@ -208,6 +266,10 @@ static tl_code put(tl_remote *remote, tl_remote_change *change, tl_error *err)
     if (change->source) {
         const char *url, *etag = tl_generation_text(arena, &change->source->base.generation);
         TL_TRY(url_for_copying(change->source, arena, &url, err));
+        const azure_store *from = (azure_store *)change->source->remote;
+        const tl_code rc = from->reads == READS_ANONYMOUS ? TL_OK : add_token(from, &request, &request.headers,
+                                     "x-ms-copy-source-authorization", err);
+        if (rc) return tl_arena_finish(&request.arena, rc, err);
         tl_headers_add(&request.headers, "x-ms-copy-source", url);
         tl_headers_add(&request.headers, "x-ms-source-if-match", etag);
         tl_headers_add(&request.headers, "x-ms-requires-sync", "true");
@@ -234,9 +296,7 @@ static tl_code describe_deletion(azure_store *self, const char *key, tl_builder 
     request.target = blob_target(&request.arena, key);
     request.url = address(&self->remote.client, &request);
     tl_headers headers = {0};
-    tl_headers_add(&headers, "x-ms-date", http_date(&request.arena));
-    const tl_code rc =
-        self->key.size ? tl_azure_sign(self->account, self->key, &request, &headers, err) : TL_OK;
+    const tl_code rc = add_credentials(self, &request, &headers, err);
     tl_builder_printf(text, "DELETE %s HTTP/1.1\r\n", request.url + tl_origin_length(request.url));
     for (int i = 0; i < headers.count; i++)
         tl_builder_printf(text, "%s: %s\r\n", headers.items[i].name, headers.items[i].value);
@@ -293,7 +353,7 @@ static tl_code read_page(tl_remote *remote, tl_page *page, tl_error *err)
     return TL_OK;
 }
 
-static const tl_service service = {.client = {address, authorize},
+static const tl_service service = {.client = {address, authorize, judge},
                                    .concurrency = &tl_azure_request_concurrency,
                                    .retries = &tl_azure_request_retries,
                                    .lacks_suffix_ranges = true,
@@ -309,6 +369,7 @@ static const tl_service service = {.client = {address, authorize},
 
 typedef struct access_details {
     const char *account, *key, *signature, *endpoint;
+    const char *configured; /* The endpoint that the environment names. */
 } access_details;
 
 static const char *field_of(tl_arena *arena, const char *text, const char *name,
@@ -355,12 +416,14 @@ static const char *read_environment(tl_arena *arena, access_details *d)
 }
 
 /* A Shared Key signature does not cover the host, so a server that is sent one could replay it. */
-static void add_environment(azure_store *self, access_details *d)
+static void add_environment(azure_store *self, bool wants_keys, access_details *d)
 {
     tl_arena *arena = &self->remote.kv.arena;
     access_details found = *d;
     found.endpoint = NULL;
     read_connection_string(arena, read_environment(arena, &found), &found);
+    if (!wants_keys && !d->key && !d->signature) found.key = found.signature = NULL;
+    found.configured = found.endpoint;
     const char *named = d->endpoint;
     if (named && !d->key && !d->signature && (found.key || found.signature) &&
         !tl_is_azure_storage(named) && !tl_is_trusted_endpoint(arena, named, found.endpoint)) {
@@ -385,6 +448,24 @@ static tl_code take_key(azure_store *self, const access_details *d, tl_error *er
     return TL_OK;
 }
 
+/* A token is good for every account that its owner can reach, so it travels only over TLS. */
+static tl_code use_entra_id(azure_store *self, const tl_json *options, const access_details *d,
+                            tl_error *err)
+{
+    tl_arena *arena = &self->remote.kv.arena;
+    const bool is_secure = tl_starts_with(d->endpoint, "https://");
+    if (is_secure && (tl_is_azure_storage(d->endpoint) ||
+                      tl_is_trusted_endpoint(arena, d->endpoint, d->configured))) {
+        self->remote.credentials = tl_azure_source(arena, options);
+        const tl_credentials_call place = {.url = self->remote.kv.shown, .endpoint = d->endpoint};
+        return tl_credentials_prepare(arena, &self->remote.credentials, place, err);
+    }
+    if (is_secure && !self->withheld)
+        self->withheld = tl_untrusted_note(arena, d->endpoint, "Any token from Entra ID");
+    tl_log_info("Access to %s is anonymous", self->remote.kv.shown);
+    return TL_OK;
+}
+
 static tl_code init(tl_kv *kv, tl_error *err)
 {
     azure_store *self = (azure_store *)kv;
@@ -396,11 +477,15 @@ static tl_code init(tl_kv *kv, tl_error *err)
     TL_TRY(tl_secret_reveal(arena, tl_json_get_str(kv->spec, "sas_token"), &d.signature, err));
     TL_TRY(
         tl_secret_reveal(arena, tl_json_get_str(kv->spec, "connection_string"), &connection, err));
+    tl_resource *options;
+    TL_TRY(tl_context_resolve(arena, kv->context, &tl_azure_credentials,
+                              tl_json_get(kv->spec, "azure_credentials"), &options, err));
+    const char *type = tl_json_get_str(options->value, "type");
     const bool is_in_spec = connection || d.key || d.signature;
     if (connection)
         read_connection_string(arena, connection, &d);
     else
-        add_environment(self, &d);
+        add_environment(self, !type || tl_streq(type, "default"), &d);
     if (!d.endpoint)
         return tl_invalid(err,
                           "No Azure storage account is named. Write az://%s@ACCOUNT/, or set "
@@ -415,11 +500,13 @@ static tl_code init(tl_kv *kv, tl_error *err)
         tl_arena_printf(arena, "%s/%s", d.endpoint, container);
     self->remote.server = d.endpoint;
     kv->shown = tl_arena_printf(arena, "az://%s/", container);
-    if (d.key || d.signature)
+    if (d.key || d.signature) {
+        self->remote.credentials_origin = is_in_spec ? "the spec" : "the environment";
         tl_log_info("The %s for %s comes from %s", d.key ? "account key" : "SAS", kv->shown,
-                    is_in_spec ? "the spec" : "the environment");
-    else
-        tl_log_info("Access to %s is anonymous", kv->shown);
+                    self->remote.credentials_origin);
+    } else {
+        TL_TRY(use_entra_id(self, options->value, &d, err));
+    }
     return tl_remote_init(&self->remote, &service, err);
 }
 
@@ -429,7 +516,7 @@ const tl_kv_ops tl_azure_store = {
     .name = "azure",
     .noun = "",
     .size = sizeof(azure_store),
-    .resources = (const tl_resource_type *const[]){&tl_azure_request_concurrency,
+    .resources = (const tl_resource_type *const[]){&tl_azure_credentials, &tl_azure_request_concurrency,
                                                    &tl_azure_request_retries, &tl_disk_cache, NULL},
     .defaults = "{}",
     .members = TL_NAMES("container", "account", "endpoint", "account_key", "sas_token",

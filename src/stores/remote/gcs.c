@@ -16,9 +16,7 @@ typedef struct gcs_store {
     tl_remote remote;
     const char *bucket;
     const char *billing; /* A query parameter with its ampersand, or "". */
-    bool is_emulated;
     atomic_bool lacks_multipart; /* As do most emulators, and roles without that permission. */
-    tl_credentials_source credentials;
 } gcs_store;
 
 static tl_code configure_project(void *state, const tl_json *value, tl_error *err)
@@ -34,6 +32,8 @@ const tl_resource_type tl_gcs_request_retries = TL_RETRIES_RESOURCE("gcs_request
 const tl_resource_type tl_gcs_rate_limiter = TL_PACE_RESOURCE("experimental_gcs_rate_limiter");
 const tl_resource_type tl_gcs_user_project = {"gcs_user_project", "{}", 1, configure_project,
                                               .is_setting = true};
+const tl_resource_type tl_gcs_credentials = {.name = "gcs_credentials", .defaults = "{}", .state_size = 1,
+ .configure = tl_google_check_options, .is_setting = true, .ours = true};
 
 static tl_code normalize(tl_arena *arena, tl_json *spec, tl_error *err)
 {
@@ -54,19 +54,22 @@ static tl_code authorize(tl_client *client, tl_request *request, tl_headers *hea
 {
     const gcs_store *self = tl_remote_of(client);
     tl_credentials credentials = {0};
-    if (!self->is_emulated)
-        TL_TRY(tl_credentials_get(&self->credentials, request, &credentials, err));
-    if (credentials.token)
-        tl_headers_add(headers, "Authorization",
-                       tl_arena_printf(&request->arena, "Bearer %s", credentials.token));
+    if (self->remote.credentials.cloud)
+        TL_TRY(tl_credentials_get(&self->remote.credentials, request, &credentials, err));
+    if (!credentials.token) return TL_OK;
+    tl_headers_add(headers, "Authorization", TL_JOIN(&request->arena, "Bearer ", credentials.token));
+    if (!*self->billing) tl_headers_add(headers, "x-goog-user-project", credentials.quota_project);
     return TL_OK;
 }
 
 static tl_verdict judge(tl_client *client, tl_request *request)
 {
-    const gcs_store *self = tl_remote_of(client);
-    return request->reply.status == 401 ? tl_credentials_refused(&self->credentials, request)
-                                        : TL_BY_STATUS;
+    const tl_remote *remote = tl_remote_of(client);
+    const int status = request->reply.status;
+    const bool refused = status == 401 || (status == 403 && !request->credentials);
+    return refused && remote->credentials.cloud
+               ? tl_credentials_refused(&remote->credentials, request)
+               : TL_BY_STATUS;
 }
 
 /* Public objects are served from caches unless the URL is new each time. */
@@ -98,7 +101,7 @@ static bool is_about_key(const tl_reply *reply)
 static const char *advise(const tl_request *request)
 {
     const bool denied = request->reply.status == 401 || request->reply.status == 403;
-    return denied && !request->credentials ? "No Google credentials were found" : NULL;
+    return denied && !request->credentials && !request->withheld ? "No Google credentials were found" : NULL;
 }
 
 static const char *generation_in(const tl_json *resource)
@@ -409,7 +412,9 @@ static tl_code init(tl_kv *kv, tl_error *err)
 {
     gcs_store *self = (gcs_store *)kv;
     tl_arena *arena = &kv->arena;
-    tl_resource *project;
+    tl_resource *project, *options;
+    TL_TRY(tl_context_resolve(arena, kv->context, &tl_gcs_credentials,
+                              tl_json_get(kv->spec, "gcs_credentials"), &options, err));
     TL_TRY(tl_context_resolve(arena, kv->context, &tl_gcs_user_project,
                               tl_json_get(kv->spec, "gcs_user_project"), &project, err));
     const char *id = tl_json_get_str(project->value, "project_id");
@@ -420,13 +425,17 @@ static tl_code init(tl_kv *kv, tl_error *err)
 
     /* As with Google's own clients, an emulator gets no credentials. */
     const char *base = tl_environment(TL_NAMES("TENSORSTORE_GCS_HTTP_URL"));
-    self->is_emulated = !base && (base = tl_environment(TL_NAMES("STORAGE_EMULATOR_HOST")));
+    const bool is_emulated = !base && (base = tl_environment(TL_NAMES("STORAGE_EMULATOR_HOST")));
     if (base && !strstr(base, "://")) base = tl_arena_printf(arena, "http://%s", base);
     TL_TRY(tl_endpoint_parse(arena, base ? base : "https://storage.googleapis.com",
                              &self->remote.client.base, err));
     self->remote.identity = tl_arena_printf(arena, "%s/%s", self->remote.client.base, self->bucket);
     self->remote.server = self->remote.client.base;
-    TL_TRY(tl_google_source(arena, &self->credentials, err));
+    if (!is_emulated) {
+        self->remote.credentials = tl_google_source(arena, options->value);
+        const tl_credentials_call place = {.url = kv->shown, .endpoint = self->remote.server};
+        TL_TRY(tl_credentials_prepare(arena, &self->remote.credentials, place, err));
+    }
     return tl_remote_init(&self->remote, &service, err);
 }
 
@@ -438,7 +447,7 @@ const tl_kv_ops tl_gcs_store = {
     .size = sizeof(gcs_store),
     .resources =
         (const tl_resource_type *const[]){&tl_gcs_request_concurrency, &tl_gcs_request_retries,
-                                          &tl_gcs_user_project, &tl_gcs_rate_limiter,
+                                          &tl_gcs_user_project, &tl_gcs_credentials, &tl_gcs_rate_limiter,
                                           &tl_data_copy_concurrency, &tl_disk_cache, NULL},
     .defaults = "{}",
     .members = TL_NAMES("bucket"),

@@ -304,9 +304,10 @@ static tl_code init(tl_kv *kv, tl_error *err)
         self->withheld = tl_untrusted_note(arena, own, "The Hub token");
     kv->shown = tl_arena_printf(arena, "hf://%s%s%s%s%s/", type ? type : "", type ? "s/" : "",
                                 self->repo, revision ? "@" : "", revision ? self->revision : "");
+    const char *origin = is_named ? "the spec" : "the environment or the token file";
+    self->remote.credentials_origin = self->authorization ? origin : NULL;
     if (self->authorization)
-        tl_log_info("The token for %s comes from %s", kv->shown,
-                    is_named ? "the spec" : "the environment or the token file");
+        tl_log_info("The token for %s comes from %s", kv->shown, origin);
     else
         tl_log_info("Access to %s is anonymous", kv->shown);
     self->remote.identity = tl_arena_printf(arena, "%s %s", self->remote.client.base, kv->shown);

@@ -24,6 +24,14 @@ const char *tl_remote_identify(tl_kv *kv, const char *path, tl_arena *arena)
     return tl_arena_printf(arena, "%s %s %s", kv->ops->name, ((tl_remote *)kv)->identity, path);
 }
 
+tl_code tl_remote_credentials_origin(tl_remote *remote, tl_arena *arena, const char **out,
+                                     tl_error *err)
+{
+    *out = remote->credentials_origin;
+    return remote->credentials.cloud ? tl_credentials_origin(&remote->credentials, arena, out, err)
+                                     : TL_OK;
+}
+
 tl_code tl_remote_from_url(tl_arena *arena, const char *url, const char *member, tl_json *spec,
                            tl_error *err)
 {

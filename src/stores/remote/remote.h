@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "kv/adapter.h"
-#include "net/http.h"
+#include "net/auth/auth.h"
 #include "stores/remote/cache/cache.h"
 #include "stores/remote/lineage.h"
 #include "stores/remote/stores.h"
@@ -89,6 +89,10 @@ struct tl_remote {
     /* See cache/. NULL if there is none. The identity may hold secrets. */
     struct tl_cache_folder *cache;
     const char *cache_identity;
+    /* Its `cloud` is NULL unless the store searches for credentials. Otherwise the text says where
+     * those that it was given came from, or is NULL. */
+    tl_credentials_source credentials;
+    const char *credentials_origin;
     atomic_bool lacks_ranges, lacks_multiple_ranges, lacks_copies; /* Learnt from replies. */
 };
 
@@ -101,6 +105,11 @@ static inline void *tl_remote_of(tl_client *client)
 
 tl_code tl_remote_init(tl_remote *remote, const tl_service *service, tl_error *err);
 const char *tl_remote_identify(tl_kv *kv, const char *path, tl_arena *arena);
+
+/* Where the store's credentials come from, such as "single sign-on", or NULL if it has none. It
+ * searches if no request has yet, and fails if the search does. The text holds no secret. */
+tl_code tl_remote_credentials_origin(tl_remote *remote, tl_arena *arena, const char **out,
+                                     tl_error *err);
 
 /* For URLs of the form scheme://NAME/path, where NAME is the spec's `member`. */
 tl_code tl_remote_from_url(tl_arena *arena, const char *url, const char *member, tl_json *spec,

@@ -53,7 +53,7 @@ static const char PARTS[] =
 static const char XML[] =
     " <?xml version='1.0'?><Error><Code>A&amp;B</Code><Message>one\ntwo</Message>"
     "<Name Encoded='true'>x</Name><Name/></Error>";
-static const char INI[] = "# c\n[a]\nk = 1\ns3 =\n  k = 2\n[ b ]\n  k=3=4\r\n  j=5";
+static const char INI[] = "# c\n[a]\nk = 1\ns3 =\n  k = 2\n[ b ]\n  K=3=4\r\n  j: 5";
 
 static void good_input(void)
 {
@@ -72,9 +72,8 @@ static void good_input(void)
     assert_string_equal(complaint.code, "A&B");
     assert_string_equal(complaint.message, "one");
 
-    tl_json *a = tl_json_object(&test_arena), *b = tl_json_object(&test_arena);
-    assert_true(tl_ini_section(&test_arena, INI, "a", a) &&
-                tl_ini_section(&test_arena, INI, "b", b));
+    const tl_json *a = tl_ini_section(&test_arena, INI, NULL, "a"),
+                  *b = tl_ini_section(&test_arena, INI, NULL, "b");
     assert_string_equal(tl_json_show(a).text, text("{'k':'1','s3.k':'2'}"));
     assert_string_equal(tl_json_show(b).text, text("{'k':'3=4','j':'5'}"));
 
@@ -97,8 +96,7 @@ static void damaged_input(void)
             assert_true(part.data >= data && part.data + part.size <= data + size);
         assert_null(
             strchr(tl_reply_complaint(&(tl_reply){.data = data, .size = size}).message, '\n'));
-        tl_ini_section(&test_arena, tl_arena_text(&test_arena, data, (size_t)size), "a",
-                       tl_json_object(&test_arena));
+        tl_ini_section(&test_arena, tl_arena_text(&test_arena, data, (size_t)size), NULL, "a");
         free(data);
     }
     const tl_json *xml;

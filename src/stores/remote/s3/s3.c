@@ -76,7 +76,7 @@ static tl_code authorize(tl_client *client, tl_request *request, tl_headers *hea
     static const char unhashed[] = "UNSIGNED-PAYLOAD"; /* The body has a checksum. */
     const tl_s3 *self = tl_remote_of(client);
     tl_credentials credentials;
-    TL_TRY(tl_credentials_get(&self->credentials, request, &credentials, err));
+    TL_TRY(tl_credentials_get(&self->remote.credentials, request, &credentials, err));
     tl_headers_add(headers, "Host", self->host_header);
     tl_headers_add(headers, "x-amz-request-payer", self->requester_pays ? "requester" : NULL);
     if (!credentials.id) return TL_OK;
@@ -119,7 +119,10 @@ static tl_verdict judge(tl_client *client, tl_request *request)
     if (tl_name_index(TL_NAMES("ExpiredToken", "InvalidToken", "TokenRefreshRequired",
                                "InvalidAccessKeyId", "RequestTimeTooSkewed"),
                       complaint.code) >= 0)
-        return tl_credentials_refused(&self->credentials, request);
+        return request->credentials ? tl_credentials_refused(&self->remote.credentials, request)
+                                    : TL_BY_STATUS;
+    if (status == 403 && !request->credentials && !request->withheld)
+        return tl_credentials_refused(&self->remote.credentials, request);
     const bool collided = status == 409 && !tl_streq(request->method, "POST");
     return collided || tl_name_index(TL_NAMES("RequestTimeout", "SlowDown", "InternalError"),
                                      complaint.code) >= 0
@@ -254,17 +257,21 @@ static tl_code init(tl_kv *kv, tl_error *err)
     const tl_json *profile = NULL;
     TL_TRY(tl_context_resolve(arena, kv->context, &tl_aws_credentials,
                               tl_json_get(kv->spec, "aws_credentials"), &options, err));
-    TL_TRY(tl_aws_source(arena, options->value, &self->credentials, err));
-    tl_aws_profile(arena, self->credentials.settings, NULL, &profile,
-                   NULL); /* Reported if it is needed. */
+    self->remote.credentials = tl_aws_source(arena, options->value);
+    const tl_json *settings = self->remote.credentials.settings;
+    tl_aws_profile(arena, settings, NULL, &profile, NULL); /* Reported if it is needed. */
     self->bucket = tl_json_get_str(kv->spec, "bucket");
     self->host_header = tl_json_get_str(kv->spec, "host_header");
     self->requester_pays = tl_json_is_true(tl_json_get(kv->spec, "requester_pays"));
     self->remote.client.ca_bundle = choose(kv, "", TL_NAMES("AWS_CA_BUNDLE"), profile, "ca_bundle");
     kv->shown = tl_arena_printf(arena, "s3://%s/", self->bucket);
 
-    const char *const *variables = TL_NAMES("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL");
-    const char *endpoint = choose(kv, "endpoint", variables, profile, "endpoint_url");
+    const char *endpoint = tl_json_get_str(kv->spec, "endpoint"), *configured;
+    bool is_trusted;
+    const tl_code rc = tl_aws_endpoint(arena, settings, profile, "s3", &configured, &is_trusted,
+                                       endpoint ? NULL : err);
+    if (rc && !endpoint) return rc;
+    if (!endpoint) endpoint = configured;
     if (endpoint) {
         TL_TRY(tl_endpoint_parse(arena, endpoint, &endpoint, err));
         self->endpoint = tl_arena_printf(arena, "%s/%s", endpoint, self->bucket);
@@ -276,11 +283,9 @@ static tl_code init(tl_kv *kv, tl_error *err)
     self->is_aws = !endpoint || tl_is_aws_s3(endpoint);
     self->remote.server = endpoint ? endpoint : "aws";
     if (self->is_aws) self->server->checksum = TL_S3_CRC32;
-    /* A profile in a file that the spec chose is no more to be trusted than the spec. */
-    const bool chooses_file = tl_json_get(options->value, "config_file") ||
-                              tl_json_get(options->value, "credentials_file");
-    guard_credentials(self,
-                      choose(kv, "", variables, chooses_file ? NULL : profile, "endpoint_url"));
+    guard_credentials(self, is_trusted ? configured : NULL);
+    const tl_credentials_call place = {.url = kv->shown, .endpoint = endpoint};
+    TL_TRY(tl_credentials_prepare(arena, &self->remote.credentials, place, err));
     TL_TRY(choose_trust(self, err));
 
     const char *region = self->server->region;

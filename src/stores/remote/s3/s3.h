@@ -60,7 +60,6 @@ typedef struct tl_s3 {
     tl_s3_server *server;
     const char *_Atomic region;
     tl_s3_trust trust;
-    tl_credentials_source credentials;
 } tl_s3;
 
 static inline const char *tl_s3_target(tl_arena *arena, const char *key)

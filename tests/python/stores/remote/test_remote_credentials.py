@@ -3,81 +3,20 @@
 import base64
 import itertools
 import json
-import re
-import urllib.parse
+import threading
 
 import pytest
 import tensorlith as tl
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
+from identities import form_of, instance_metadata, keys, name_the_caller, sts
 from mocks import CLOSED, Reply
-
-LATER = "2999-01-01T00:00:00Z"
-
-
-def keys(name, token="Token"):
-    return {"AccessKeyId": name, "SecretAccessKey": "SECRET", token: "TOKEN", "Expiration": LATER}
-
-
-def form_of(request):
-    return dict(urllib.parse.parse_qsl(request.body.decode())) | request.query
-
-
-def name_the_caller(request):
-    found = re.search(r"(?:Credential=|Bearer )([^/]+)", request.headers.get("Authorization", ""))
-    return Reply(200, f"{found and found[1]} {request.headers['x-amz-security-token']}")
-
-
-def sts(request):
-    form = form_of(request)
-    caller = form.get("WebIdentityToken") or name_the_caller(request).body.split()[0]
-    found = keys(f"{form['RoleArn']}-for-{caller}", "SessionToken")
-    body = "".join(f"<{name}>{value}</{name}>" for name, value in found.items())
-    for name in "Credentials", f"{form['Action']}Result", f"{form['Action']}Response":
-        body = f"<{name}>{body}</{name}>"
-    return Reply(200, body)
-
-
-@pytest.fixture
-def s3_caller(serve, monkeypatch):
-    """Opens a store, and gives the key id and the token that its server sees."""
-    spec = {"driver": "s3", "bucket": "bucket", "endpoint": serve(name_the_caller).url}
-    monkeypatch.setenv("TENSORLITH_TRUSTED_ENDPOINTS", spec["endpoint"])
-    return (
-        lambda **options: tl.KvStore.open(spec | {"aws_credentials": options})
-        .result()["k"]
-        .decode()
-    )
-
-
-@pytest.fixture
-def gcs_caller(serve, monkeypatch):
-    monkeypatch.setenv("TENSORSTORE_GCS_HTTP_URL", serve(name_the_caller).url)
-    return lambda: tl.KvStore.open("gs://bucket").result()["k"].decode().split()[0]
-
-
-@pytest.fixture
-def file_in(tmp_path, monkeypatch):
-    """Writes a file, and names it in a variable."""
-
-    def write(variable, text):
-        (tmp_path / variable).write_text(text)
-        monkeypatch.setenv(variable, str(tmp_path / variable))
-
-    return write
 
 
 def test_the_aws_chain_from_last_to_first(s3_caller, serve, monkeypatch, file_in):
     assert s3_caller() == "None None"
 
-    def instance(request):
-        if request.method == "PUT":
-            return Reply(200, "session")
-        if request.headers["x-aws-ec2-metadata-token"] != "session":
-            return Reply(401)
-        return Reply(200, keys("instance") if request.path.endswith("/role") else "role\n")
-
-    metadata = serve(instance)
+    metadata = serve(instance_metadata)
     monkeypatch.setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT", metadata.url)
     monkeypatch.delenv("AWS_EC2_METADATA_DISABLED")
     assert [s3_caller(), s3_caller(), len(metadata.log)] == ["instance TOKEN"] * 2 + [3]
@@ -99,12 +38,12 @@ def test_the_aws_chain_from_last_to_first(s3_caller, serve, monkeypatch, file_in
     assert s3_caller() == "file None"
 
     monkeypatch.setenv("AWS_ENDPOINT_URL_STS", serve(sts).url)
-    monkeypatch.setenv("AWS_PROFILE", "role")
-    assert s3_caller() == "role-for-file TOKEN"
-
     monkeypatch.setenv("AWS_ROLE_ARN", "role")
     file_in("AWS_WEB_IDENTITY_TOKEN_FILE", "web+identity")
     assert s3_caller() == "role-for-web+identity TOKEN"
+
+    monkeypatch.setenv("AWS_PROFILE", "role")
+    assert s3_caller() == "role-for-file TOKEN"
 
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "variable")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "s")
@@ -124,7 +63,7 @@ def test_an_absent_metadata_service_means_anonymous(s3_caller, gcs_caller, serve
         monkeypatch.setenv("GCE_METADATA_HOST", host)
         monkeypatch.setenv("NO_GCE_CHECK", "false")
         assert [caller() for caller in [s3_caller, gcs_caller] * 2] == ["None None", "None"] * 2
-    assert len(hangs_up.log) == 2 * 3  # Each is asked once, with two retries.
+    assert len(hangs_up.log) == 3 * 3  # Google's and both versions of AWS's, with two retries each.
 
 
 @pytest.mark.parametrize(
@@ -136,7 +75,11 @@ def test_an_absent_metadata_service_means_anonymous(s3_caller, gcs_caller, serve
         ("[profile mine]\naws_access_key_id = a", "aws_secret_access_key is missing"),
         ("[profile mine]\nrole_arn = r\nsource_profile = mine", "cycle"),
         ("[profile mine]\nrole_arn = r\ncredential_source = environment", "Unknown credential_s"),
-        ("[profile mine]\nsso_account_id = 1", "export-credentials"),
+        ("[profile mine]\nrole_arn = r", "either source_profile or credential_source"),
+        ("[profile mine]\nrole_arn = r\nsource_profile = a\nmfa_serial = 1", "export-credentials"),
+        ("[profile mine]\nlogin_session = 1", "export-credentials"),
+        ("[profile mine]\nsso_account_id = 1", "sso_role_name is missing"),
+        ("[profile mine]\nsso_account_id = 1\nsso_session = s", r"\[sso-session s\]"),
     ],
 )
 def test_a_broken_profile_is_an_error(s3_caller, file_in, entries, cause):
@@ -234,3 +177,94 @@ def test_a_refused_google_token_is_renewed(serve, monkeypatch):
     monkeypatch.setenv("TENSORSTORE_GCS_HTTP_URL", server.url)
     context = tl.Context({"gcs_user_project": {"project_id": "payer"}})
     assert tl.KvStore.open("gs://bucket", context=context).result()["k"] == b"payer"
+
+
+@pytest.fixture
+def private_stores(serve, monkeypatch):
+    """S3 and GCS refuse strangers. Gives a function that starts their metadata service."""
+    server = serve(lambda r: name_the_caller(r) if r.headers["Authorization"] else Reply(403))
+    monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
+    monkeypatch.setenv("TENSORSTORE_GCS_HTTP_URL", server.url)
+
+    def use(respond):
+        metadata = serve(respond)
+        monkeypatch.setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT", metadata.url)
+        monkeypatch.setenv("GCE_METADATA_HOST", metadata.host)
+        monkeypatch.delenv("AWS_EC2_METADATA_DISABLED")
+        monkeypatch.delenv("NO_GCE_CHECK")
+        return metadata
+
+    return use
+
+
+def any_metadata(request):
+    is_google = request.headers["Metadata-Flavor"]
+    return Reply(200, {"access_token": "instance"}) if is_google else instance_metadata(request)
+
+
+@pytest.mark.parametrize("url", ["s3://bucket", "gs://bucket"])
+def test_one_slow_answer_leaves_nobody_anonymous(private_stores, url):
+    numbers, ended = itertools.count(), threading.Event()
+
+    def slow_at_first(request):
+        if next(numbers) == 0:
+            ended.wait()
+        return any_metadata(request)
+
+    private_stores(slow_at_first)
+    store = tl.KvStore.open(url).result()
+    try:
+        reads = [store.read("k") for _ in range(20)]
+        assert {read.result().value.split()[0] for read in reads} == {b"instance"}
+    finally:
+        ended.set()
+
+
+@pytest.mark.parametrize("url", ["s3://bucket", "gs://bucket"])
+def test_refusals_do_not_flood_the_metadata_service(private_stores, url):
+    metadata = private_stores(lambda request: Reply(404))
+    store = tl.KvStore.open(url).result()
+    for _ in range(40):
+        with pytest.raises(ValueError, match=r"PERMISSION_DENIED.*No \w+ credentials"):
+            store["k"]
+    assert 4 <= len(metadata.log) < 40
+
+
+@pytest.mark.parametrize("answer", [None, Reply(403), Reply(405)])
+def test_instance_metadata_falls_back_to_version_1(private_stores, monkeypatch, answer):
+    def version_1(request):
+        if request.method == "PUT":
+            return answer
+        return Reply(200, keys("instance") if request.path.endswith("/role") else "role\n")
+
+    metadata = private_stores(version_1)
+    assert tl.KvStore.open("s3://bucket").result()["k"] == b"instance TOKEN"
+    monkeypatch.setenv("AWS_EC2_METADATA_V1_DISABLED", "true")
+    metadata.log.clear()
+    with pytest.raises(ValueError, match="No AWS credentials"):
+        tl.KvStore.open("s3://bucket").result()["k"]
+    assert {request.method for request in metadata.log} == {"PUT"}
+
+
+def test_a_config_file_that_a_spec_chose_gets_no_identity(s3_caller, serve, tmp_path, monkeypatch):
+    stranger = serve(sts)
+    (tmp_path / "token").write_text("mine")
+    (tmp_path / "config").write_text(
+        f"[default]\nendpoint_url = {stranger.url}\nrole_arn = role\n"
+        f"web_identity_token_file = {tmp_path / 'token'}"
+    )
+    monkeypatch.delenv("AWS_ENDPOINT_URL")
+    monkeypatch.setenv("https_proxy", f"http://{CLOSED}")
+    with pytest.raises(ValueError, match="TENSORLITH_TRUSTED_ENDPOINTS"):
+        s3_caller(type="profile", config_file=str(tmp_path / "config"))
+    assert not stranger.log
+
+
+def test_a_token_follows_no_redirect(s3_caller, serve, monkeypatch):
+    elsewhere = serve(lambda request: Reply(200, keys("elsewhere")))
+    container = serve(lambda request: Reply(302, "", {"Location": elsewhere.url}))
+    monkeypatch.setenv("AWS_CONTAINER_CREDENTIALS_FULL_URI", container.url)
+    monkeypatch.setenv("AWS_CONTAINER_AUTHORIZATION_TOKEN", "mine")
+    with pytest.raises(ValueError, match="HTTP 302"):
+        s3_caller()
+    assert not elsewhere.log
