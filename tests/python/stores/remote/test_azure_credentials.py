@@ -149,7 +149,7 @@ def test_batches_and_copies_carry_the_token(machine, trusted):
     def respond(request):
         if request.method == "POST":
             return Reply(400)  # The keys are then deleted one by one.
-        return Reply(200, listing if request.query else "v", {"ETag": '"1"'})
+        return Reply(200, listing if request.query else "v" * 20_000, {"ETag": '"1"'})
 
     server = trusted(respond)
     store = open_store(server)
