@@ -148,8 +148,9 @@ double tl_entry_number(const tl_json *object, const char *name)
 {
     const tl_json *value = tl_json_get(object, name);
     const char *text = tl_json_is(value, TL_JSON_NUMBER) ? value->text : tl_json_str(value);
+    if (!text) return 0;
     char *end;
-    const double number = text ? tl_parse_double(text, &end) : 0;
+    const double number = tl_parse_double(text, &end);
     return number > 0 && number < 1e15 && !*end ? number : 0;
 }
 

@@ -8,7 +8,7 @@ import pickle
 import pytest
 import tensorlith as tl
 from identities import form_of, name_the_caller
-from mocks import Reply
+from mocks import Reply, ranged
 
 RESOURCE = "https://storage.azure.com"
 
@@ -149,7 +149,9 @@ def test_batches_and_copies_carry_the_token(machine, trusted):
     def respond(request):
         if request.method == "POST":
             return Reply(400)  # The keys are then deleted one by one.
-        return Reply(200, listing if request.query else "v" * 20_000, {"ETag": '"1"'})
+        if request.query:
+            return Reply(200, listing)
+        return ranged(request, bytes(20_000), {"ETag": '"1"'})  # Small values are not copied.
 
     server = trusted(respond)
     store = open_store(server)
