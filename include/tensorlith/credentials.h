@@ -26,8 +26,8 @@ typedef struct tl_credentials_call {
 typedef tl_future *(*tl_credentials_callback)(void *user, tl_credentials_call *call);
 
 /* Sets the callback of the stores that are opened from now on. NULL is none. `user` must outlast
- * those stores. A store whose spec or context holds or chooses credentials does not call it, and nor
- * does one on Azure for which the environment has a key or a SAS. */
+ * those stores. A store whose spec or context holds or chooses credentials does not call it, and
+ * nor does one on Azure for which the environment has a key or a SAS. */
 TL_API void tl_credentials_set_callback(tl_credentials_callback callback, void *user);
 
 /* Copies the credentials as the call's answer. If memory runs out, the store's request fails. */

@@ -204,7 +204,7 @@ struct tl_client {
     const tl_retry_policy *retries;
     tl_pace *pace;
     const char *ca_bundle;
-    bool is_local; /* A metadata service: never behind a proxy, and quick if it is there. */
+    bool is_local;   /* A metadata service: never behind a proxy, and quick if it is there. */
     bool is_patient; /* With `is_local`: it is needed, so it may be slow or still starting. */
     atomic_bool reached, has_logged_withholding;
     /* The transport's. */

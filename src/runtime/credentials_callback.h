@@ -1,4 +1,5 @@
-/* The application's callback for credentials. It can be set in a build without remote stores too. */
+/* The application's callback for credentials. It can be set in a build without remote stores too.
+ */
 #ifndef TL_RUNTIME_CREDENTIALS_CALLBACK_H
 #define TL_RUNTIME_CREDENTIALS_CALLBACK_H
 

@@ -60,7 +60,16 @@ def stay_on_this_machine():
     """Keeps the library and its peers from clouds, metadata services and the user's credentials."""
     for name in list(os.environ):
         if name.startswith(
-            ("AWS_", "AZURE_", "GOOGLE_", "HF_", "HUGGING_FACE_", "TENSORSTORE_GCS", "IDENTITY_", "MSI_")
+            (
+                "AWS_",
+                "AZURE_",
+                "GOOGLE_",
+                "HF_",
+                "HUGGING_FACE_",
+                "TENSORSTORE_GCS",
+                "IDENTITY_",
+                "MSI_",
+            )
         ):
             del os.environ[name]
     nowhere = os.path.join(tempfile.gettempdir(), "tensorlith-has-no-such-folder")

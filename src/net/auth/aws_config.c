@@ -1,5 +1,5 @@
-/* The options, variables and files that configure AWS's tools. The files have the syntax of Python's
- * configparser, except that a line which fits no rule is skipped. */
+/* The options, variables and files that configure AWS's tools. The files have the syntax of
+ * Python's configparser, except that a line which fits no rule is skipped. */
 #include "net/auth/search.h"
 
 static char *trimmed(tl_arena *arena, const char *start, const char *end)
@@ -20,7 +20,8 @@ static const char *change_case(char *text, char from, char to)
 /* After the kind comes one word, which may be in quotes. The default profile needs no kind. */
 static bool is_header_of(tl_arena *arena, const char *header, const char *kind, const char *name)
 {
-    if (tl_streq(header, name) && (!kind || (tl_streq(kind, "profile") && tl_streq(name, "default"))))
+    if (tl_streq(header, name) &&
+        (!kind || (tl_streq(kind, "profile") && tl_streq(name, "default"))))
         return true;
     if (!kind || !tl_starts_with(header, kind) || !strspn(header + strlen(kind), " \t"))
         return false;
@@ -125,8 +126,10 @@ tl_code tl_aws_endpoint(tl_arena *arena, const tl_json *settings, const tl_json 
     if (tl_is_true_text(tl_aws_option(settings, "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS", profile,
                                       "ignore_configured_endpoint_urls")))
         return TL_OK;
-    const char *variable = change_case((char *)TL_JOIN(arena, "AWS_ENDPOINT_URL_", service), 'a', 'A');
-    *out = tl_either(tl_entry_text(settings, variable), tl_entry_text(settings, "AWS_ENDPOINT_URL"));
+    const char *variable =
+        change_case((char *)TL_JOIN(arena, "AWS_ENDPOINT_URL_", service), 'a', 'A');
+    *out =
+        tl_either(tl_entry_text(settings, variable), tl_entry_text(settings, "AWS_ENDPOINT_URL"));
     if (*out) return TL_OK;
     const tl_json *services = tl_json_get(profile, TL_AWS_SERVICES);
     if (!services && tl_json_get(profile, "services"))

@@ -73,8 +73,9 @@ typedef struct role_terms {
 static tl_code assume(tl_search *s, const tl_json *profile, role_terms role, tl_error *err)
 {
     tl_arena *arena = s->arena;
-    const char *region = tl_either(tl_setting(s, "AWS_REGION"),
-                                   tl_aws_option(s->settings, "AWS_DEFAULT_REGION", profile, "region"));
+    const char *region =
+        tl_either(tl_setting(s, "AWS_REGION"),
+                  tl_aws_option(s->settings, "AWS_DEFAULT_REGION", profile, "region"));
     sts_client sts = {.client = {.ops.authorize = role.web_token ? NULL : sign_for_sts},
                       .caller = s->found,
                       .region = tl_either(region, "us-east-1")};
@@ -101,8 +102,8 @@ static tl_code assume(tl_search *s, const tl_json *profile, role_terms role, tl_
 static tl_code from_web_identity(tl_search *s, const tl_json *profile, const tl_json *entries,
                                  const tl_json *variables, tl_error *err)
 {
-    const char *file = tl_aws_option(variables, "AWS_WEB_IDENTITY_TOKEN_FILE", entries,
-                                     "web_identity_token_file");
+    const char *file =
+        tl_aws_option(variables, "AWS_WEB_IDENTITY_TOKEN_FILE", entries, "web_identity_token_file");
     if (!file) return TL_OK;
     role_terms role = {
         .arn = tl_aws_option(variables, "AWS_ROLE_ARN", entries, "role_arn"),
@@ -156,9 +157,9 @@ static tl_code from_role(tl_search *s, const tl_json *profile, const tl_json *en
                          tl_error *err)
 {
     const role_terms role = {.arn = tl_json_get_str(entries, "role_arn"),
-                       .session = tl_json_get_str(entries, "role_session_name"),
-                       .external_id = tl_json_get_str(entries, "external_id"),
-                       .seconds = tl_json_get_str(entries, "duration_seconds")};
+                             .session = tl_json_get_str(entries, "role_session_name"),
+                             .external_id = tl_json_get_str(entries, "external_id"),
+                             .seconds = tl_json_get_str(entries, "duration_seconds")};
     const char *parent_name = tl_json_get_str(entries, "source_profile"),
                *source = tl_json_get_str(entries, "credential_source");
     if (!parent_name == !source)

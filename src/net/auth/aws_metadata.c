@@ -103,7 +103,8 @@ tl_code tl_aws_from_instance(tl_search *s, const tl_json *profile, tl_error *err
                *mode = tl_aws_option(settings, "AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE", profile,
                                      "ec2_metadata_service_endpoint_mode");
     if (!url)
-        url = mode && !strcasecmp(mode, "ipv6") ? "http://[fd00:ec2::254]" : "http://169.254.169.254";
+        url =
+            mode && !strcasecmp(mode, "ipv6") ? "http://[fd00:ec2::254]" : "http://169.254.169.254";
     const bool allows_v1 = !tl_is_true_text(tl_aws_option(settings, "AWS_EC2_METADATA_V1_DISABLED",
                                                           profile, "ec2_metadata_v1_disabled"));
     instance service = {0};

@@ -95,8 +95,9 @@ tl_code tl_aws_from_sso(tl_search *s, const tl_json *profile, const tl_json *ent
     tl_client client = {0};
     TL_TRY(tl_aws_client(s, profile, "sso", "portal.sso", region, &client, err));
 
-    tl_request request = {.target = TL_JOIN(s->arena, "/federation/credentials?",
-                                            TL_FORM(s, {"role_name", role}, {"account_id", account}))};
+    tl_request request = {.target =
+                              TL_JOIN(s->arena, "/federation/credentials?",
+                                      TL_FORM(s, {"role_name", role}, {"account_id", account}))};
     const tl_json *reply;
     tl_code rc = load_token(s, profile, region, tl_either(session_name, start), &token, err);
     if (!rc) tl_headers_add(&request.headers, "x-amz-sso_bearer_token", token);

@@ -14,7 +14,8 @@ static tl_code sign_in(tl_search *s, const char *proof, tl_error *err)
     TL_TRY(tl_need_entry(s->settings, "AZURE_TENANT_ID", &tenant, err));
     TL_TRY(tl_need_entry(s->settings, "AZURE_CLIENT_ID", &client, err));
     if (!tl_is_name(tenant, "-.")) return tl_invalid(err, "AZURE_TENANT_ID is invalid");
-    const char *host = tl_either(tl_setting(s, "AZURE_AUTHORITY_HOST"), "login.microsoftonline.com");
+    const char *host =
+        tl_either(tl_setting(s, "AZURE_AUTHORITY_HOST"), "login.microsoftonline.com");
     if (!strstr(host, "://")) host = TL_JOIN(s->arena, "https://", host);
     TL_TRY(tl_endpoint_parse(s->arena, host, &host, err));
     if (!tl_starts_with(host, "https://"))
@@ -39,11 +40,11 @@ static tl_code from_workload_identity(tl_search *s, tl_error *err)
     const char *path = tl_setting(s, "AZURE_FEDERATED_TOKEN_FILE"), *token;
     if (!path) return TL_OK;
     TL_TRY(tl_read_text_file(s->arena, path, false, &token, err));
-    return sign_in(
-        s,
-        TL_FORM(s, {"client_assertion", tl_search_secret(s, token)},
-                {"client_assertion_type", "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"}),
-        err);
+    return sign_in(s,
+                   TL_FORM(s, {"client_assertion", tl_search_secret(s, token)},
+                           {"client_assertion_type",
+                            "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"}),
+                   err);
 }
 
 /* A virtual machine's service answers 410 while it is being updated. */
@@ -72,7 +73,8 @@ static tl_code from_instance(tl_search *s, tl_error *err)
 static tl_code from_managed_identity(tl_search *s, tl_error *err)
 {
     const char *id = tl_setting(s, "AZURE_CLIENT_ID"), *url = tl_setting(s, "IDENTITY_ENDPOINT"),
-               *secret = tl_setting(s, "IDENTITY_HEADER"), *older_url = tl_setting(s, "MSI_ENDPOINT");
+               *secret = tl_setting(s, "IDENTITY_HEADER"),
+               *older_url = tl_setting(s, "MSI_ENDPOINT");
     tl_request request = {0}, *sent;
     if (url && secret) { /* App Service, Functions and Container Apps. */
         request.target = TL_JOIN(
@@ -91,7 +93,8 @@ static tl_code from_managed_identity(tl_search *s, tl_error *err)
     } else {
         return from_instance(s, err);
     }
-    TL_TRY(tl_search_send(s, &(tl_client){.is_local = true, .reached = true}, &request, &sent, err));
+    TL_TRY(
+        tl_search_send(s, &(tl_client){.is_local = true, .reached = true}, &request, &sent, err));
     return tl_oauth_take_token(s, sent, err);
 }
 
@@ -165,7 +168,8 @@ tl_credentials_source tl_azure_source(tl_arena *arena, const tl_json *options)
                  "MSI_SECRET", "DEFAULT_IDENTITY_CLIENT_ID"));
     const char *folder = tl_either(tl_environment(TL_NAMES("AZURE_CONFIG_DIR")), "~/.azure"),
                *type = tl_json_get_str(options, "type");
-    tl_settings_add_file(arena, settings, "az profile", TL_JOIN(arena, folder, "/azureProfile.json"));
+    tl_settings_add_file(arena, settings, "az profile",
+                         TL_JOIN(arena, folder, "/azureProfile.json"));
     return (tl_credentials_source){.cloud = &azure,
                                    .settings = settings,
                                    .may_read_anonymously = !type || tl_streq(type, "default")};

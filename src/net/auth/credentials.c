@@ -40,7 +40,8 @@ tl_code tl_credentials_prepare(tl_arena *arena, tl_credentials_source *source,
     source->place = place;
     tl_json_set_str(arena, source->settings, "cloud", source->cloud->name);
     if (source->supplier.callback) {
-        tl_json_set(arena, source->settings, "callback", tl_json_int(arena, source->supplier.serial));
+        tl_json_set(arena, source->settings, "callback",
+                    tl_json_int(arena, source->supplier.serial));
         tl_json_set_str(arena, source->settings, "callback's url", place.url);
         tl_json_set_str(arena, source->settings, "callback's endpoint", place.endpoint);
     }

@@ -22,7 +22,7 @@ static void move_encoded(tl_builder *to, tl_builder *bytes)
 }
 
 static tl_code sign_assertion(tl_arena *arena, const tl_json *file, const char *audience,
- const char **out, tl_error *err)
+                              const char **out, tl_error *err)
 {
     const char *key = tl_json_get_str(file, "private_key"),
                *email = tl_json_get_str(file, "client_email");

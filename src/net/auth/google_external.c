@@ -39,8 +39,8 @@ static tl_code from_url(tl_search *s, const tl_json *source, const char *url, co
 static const char *token_in_output(const tl_json *output)
 {
     const double expires = tl_entry_number(output, "expiration_time");
-    if (!tl_json_is_true(tl_json_get(output, "success")) || tl_entry_number(output, "version") != 1 ||
-        (expires > 0 && expires < tl_os_time()))
+    if (!tl_json_is_true(tl_json_get(output, "success")) ||
+        tl_entry_number(output, "version") != 1 || (expires > 0 && expires < tl_os_time()))
         return NULL;
     return tl_either(tl_entry_text(output, "id_token"), tl_entry_text(output, "saml_response"));
 }
@@ -89,7 +89,8 @@ static tl_code from_executable(tl_search *s, const tl_json *file, const tl_json 
 }
 
 /* Takes AWS keys and their region from variables, or else from the instance's metadata. */
-static tl_code find_aws_keys(tl_search *s, const tl_json *source, const char **region, tl_error *err)
+static tl_code find_aws_keys(tl_search *s, const tl_json *source, const char **region,
+                             tl_error *err)
 {
     const bool has_keys = tl_setting(s, "AWS_ACCESS_KEY_ID");
     const char *session_url = tl_entry_text(source, "imdsv2_session_token_url"), *text;
@@ -134,7 +135,8 @@ static tl_code from_aws(tl_search *s, const tl_json *file, const tl_json *source
     TL_TRY(tl_need_entry(source, "regional_cred_verification_url", &url, err));
     TL_TRY(find_aws_keys(s, source, &region, err));
     const char *at = strstr(url, gap);
-    if (at) url = tl_arena_printf(arena, "%.*s%s%s", (int)(at - url), url, region, at + strlen(gap));
+    if (at)
+        url = tl_arena_printf(arena, "%.*s%s%s", (int)(at - url), url, region, at + strlen(gap));
     const int origin = (int)tl_origin_length(url);
     if (!origin) return tl_invalid(err, "regional_cred_verification_url is no URL");
 
@@ -158,7 +160,8 @@ static tl_code from_aws(tl_search *s, const tl_json *file, const tl_json *source
     return tl_arena_finish(&request.arena, rc, err);
 }
 
-static tl_code find_subject_token(tl_search *s, const tl_json *file, const char **out, tl_error *err)
+static tl_code find_subject_token(tl_search *s, const tl_json *file, const char **out,
+                                  tl_error *err)
 {
     const tl_json *source = tl_json_get(file, "credential_source"),
                   *executable = tl_json_get(source, "executable");

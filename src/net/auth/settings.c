@@ -88,13 +88,15 @@ const char *tl_shell_word(tl_arena *arena, const char *text)
 {
     tl_builder word = {0};
     tl_builder_put(&word, "'");
-    for (; *text; text++) tl_builder_add(&word, *text == '\'' ? "'\\''" : text, *text == '\'' ? 4 : 1);
+    for (; *text; text++)
+        tl_builder_add(&word, *text == '\'' ? "'\\''" : text, *text == '\'' ? 4 : 1);
     tl_builder_put(&word, "'");
     return tl_builder_keep(&word, arena);
 }
 
 /* The command is never quoted, since its arguments may be secret. */
-tl_code tl_run_command(tl_arena *arena, const char *command, double seconds, const tl_json **out, tl_error *err)
+tl_code tl_run_command(tl_arena *arena, const char *command, double seconds, const tl_json **out,
+                       tl_error *err)
 {
     const char *text;
     int output;

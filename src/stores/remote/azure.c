@@ -27,8 +27,12 @@ typedef struct azure_store {
 const tl_resource_type tl_azure_request_concurrency =
     TL_CONCURRENCY_RESOURCE("azure_request_concurrency");
 const tl_resource_type tl_azure_request_retries = TL_RETRIES_RESOURCE("azure_request_retries");
-const tl_resource_type tl_azure_credentials = {.name = "azure_credentials", .defaults = "{}", .state_size = 1,
- .configure = tl_azure_check_options, .is_setting = true, .ours = true};
+const tl_resource_type tl_azure_credentials = {.name = "azure_credentials",
+                                               .defaults = "{}",
+                                               .state_size = 1,
+                                               .configure = tl_azure_check_options,
+                                               .is_setting = true,
+                                               .ours = true};
 
 static tl_code normalize(tl_arena *arena, tl_json *spec, tl_error *err)
 {
@@ -267,8 +271,10 @@ static tl_code put(tl_remote *remote, tl_remote_change *change, tl_error *err)
         const char *url, *etag = tl_generation_text(arena, &change->source->base.generation);
         TL_TRY(url_for_copying(change->source, arena, &url, err));
         const azure_store *from = (azure_store *)change->source->remote;
-        const tl_code rc = from->reads == READS_ANONYMOUS ? TL_OK : add_token(from, &request, &request.headers,
-                                     "x-ms-copy-source-authorization", err);
+        const tl_code rc = from->reads == READS_ANONYMOUS
+                               ? TL_OK
+                               : add_token(from, &request, &request.headers,
+                                           "x-ms-copy-source-authorization", err);
         if (rc) return tl_arena_finish(&request.arena, rc, err);
         tl_headers_add(&request.headers, "x-ms-copy-source", url);
         tl_headers_add(&request.headers, "x-ms-source-if-match", etag);
@@ -516,8 +522,9 @@ const tl_kv_ops tl_azure_store = {
     .name = "azure",
     .noun = "",
     .size = sizeof(azure_store),
-    .resources = (const tl_resource_type *const[]){&tl_azure_credentials, &tl_azure_request_concurrency,
-                                                   &tl_azure_request_retries, &tl_disk_cache, NULL},
+    .resources =
+        (const tl_resource_type *const[]){&tl_azure_credentials, &tl_azure_request_concurrency,
+                                          &tl_azure_request_retries, &tl_disk_cache, NULL},
     .defaults = "{}",
     .members = TL_NAMES("container", "account", "endpoint", "account_key", "sas_token",
                         "connection_string"),

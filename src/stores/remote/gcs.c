@@ -15,7 +15,7 @@ enum { MAX_SETBACKS = 8 };
 typedef struct gcs_store {
     tl_remote remote;
     const char *bucket;
-    const char *billing; /* A query parameter with its ampersand, or "". */
+    const char *billing;         /* A query parameter with its ampersand, or "". */
     atomic_bool lacks_multipart; /* As do most emulators, and roles without that permission. */
 } gcs_store;
 
@@ -32,8 +32,12 @@ const tl_resource_type tl_gcs_request_retries = TL_RETRIES_RESOURCE("gcs_request
 const tl_resource_type tl_gcs_rate_limiter = TL_PACE_RESOURCE("experimental_gcs_rate_limiter");
 const tl_resource_type tl_gcs_user_project = {"gcs_user_project", "{}", 1, configure_project,
                                               .is_setting = true};
-const tl_resource_type tl_gcs_credentials = {.name = "gcs_credentials", .defaults = "{}", .state_size = 1,
- .configure = tl_google_check_options, .is_setting = true, .ours = true};
+const tl_resource_type tl_gcs_credentials = {.name = "gcs_credentials",
+                                             .defaults = "{}",
+                                             .state_size = 1,
+                                             .configure = tl_google_check_options,
+                                             .is_setting = true,
+                                             .ours = true};
 
 static tl_code normalize(tl_arena *arena, tl_json *spec, tl_error *err)
 {
@@ -57,7 +61,8 @@ static tl_code authorize(tl_client *client, tl_request *request, tl_headers *hea
     if (self->remote.credentials.cloud)
         TL_TRY(tl_credentials_get(&self->remote.credentials, request, &credentials, err));
     if (!credentials.token) return TL_OK;
-    tl_headers_add(headers, "Authorization", TL_JOIN(&request->arena, "Bearer ", credentials.token));
+    tl_headers_add(headers, "Authorization",
+                   TL_JOIN(&request->arena, "Bearer ", credentials.token));
     if (!*self->billing) tl_headers_add(headers, "x-goog-user-project", credentials.quota_project);
     return TL_OK;
 }
@@ -101,7 +106,9 @@ static bool is_about_key(const tl_reply *reply)
 static const char *advise(const tl_request *request)
 {
     const bool denied = request->reply.status == 401 || request->reply.status == 403;
-    return denied && !request->credentials && !request->withheld ? "No Google credentials were found" : NULL;
+    return denied && !request->credentials && !request->withheld
+               ? "No Google credentials were found"
+               : NULL;
 }
 
 static const char *generation_in(const tl_json *resource)
@@ -445,10 +452,10 @@ const tl_kv_ops tl_gcs_store = {
     .name = "gcs",
     .noun = "",
     .size = sizeof(gcs_store),
-    .resources =
-        (const tl_resource_type *const[]){&tl_gcs_request_concurrency, &tl_gcs_request_retries,
-                                          &tl_gcs_user_project, &tl_gcs_credentials, &tl_gcs_rate_limiter,
-                                          &tl_data_copy_concurrency, &tl_disk_cache, NULL},
+    .resources = (const tl_resource_type *const[]){&tl_gcs_request_concurrency,
+                                                   &tl_gcs_request_retries, &tl_gcs_user_project,
+                                                   &tl_gcs_credentials, &tl_gcs_rate_limiter,
+                                                   &tl_data_copy_concurrency, &tl_disk_cache, NULL},
     .defaults = "{}",
     .members = TL_NAMES("bucket"),
     .normalize = normalize,

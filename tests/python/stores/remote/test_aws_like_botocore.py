@@ -49,7 +49,12 @@ def session(name):
 # The config file, the credentials file, variables, and the identity that S3 sees. It is at the
 # server "main" unless it starts with another's name. None is a failure.
 CASES = {
-    "variables first": (f"[default]\n{pair('c')}", f"[default]\n{pair('k')}", VARIABLES, "variable"),
+    "variables first": (
+        f"[default]\n{pair('c')}",
+        f"[default]\n{pair('k')}",
+        VARIABLES,
+        "variable",
+    ),
     "variables before AWS_PROFILE": (f"[profile p]\n{pair('c')}", "", VARIABLES | P, "variable"),
     "half of the variables": ("[default]", "", {"AWS_ACCESS_KEY_ID": "variable"}, None),
     "older token variable": (
@@ -81,7 +86,12 @@ CASES = {
     ),
     "comments": (f"; a\n[default] # b\n  # c\n{pair('c#d')}", "", {}, "c#d"),
     "indented": ("[default]\n  aws_access_key_id=c\n  aws_secret_access_key=s", "", {}, "c"),
-    "continued": ("[default]\ncredential_process = cat\n\n  $home/process", "", {}, "process TOKEN"),
+    "continued": (
+        "[default]\ncredential_process = cat\n\n  $home/process",
+        "",
+        {},
+        "process TOKEN",
+    ),
     "nested": (f"[default]\n{pair('c')}s3 =\n  aws_access_key_id = nested", "", {}, "c"),
     "quoted name": (f'[profile  "a b"]\n{pair("c")}', "", {"AWS_PROFILE": "a b"}, "c"),
     "name without profile": (f"[p]\n{pair('c')}", "", P, None),
@@ -104,7 +114,12 @@ CASES = {
         {},
         "r-for-oidc TOKEN",
     ),
-    "web identity without a role": ("[default]\nweb_identity_token_file = $home/token", "", {}, None),
+    "web identity without a role": (
+        "[default]\nweb_identity_token_file = $home/token",
+        "",
+        {},
+        None,
+    ),
     "chain": (
         f"[default]\n{role('a', 'source_profile = p')}external_id = id\nduration_seconds = 7200\n"
         f"[profile p]\n{role('b', 'source_profile = q')}[profile q]\n{PROCESS}",
@@ -194,7 +209,9 @@ def amazon(name):
             found = {"accessKeyId": key, "secretAccessKey": "s", "sessionToken": "TOKEN"}
             return Reply(200, {"roleCredentials": found | {"expiration": 4_000_000_000_000}})
         reply = sts(request)
-        return reply if name == "main" else Reply(200, reply.body.replace("-for", f"-at-{name}-for"))
+        return (
+            reply if name == "main" else Reply(200, reply.body.replace("-for", f"-at-{name}-for"))
+        )
 
     return respond
 
@@ -226,7 +243,8 @@ def configure(serve, tmp_path, monkeypatch):
         "fresh": {"accessToken": "fresh", "expiresAt": LATER},
         START: {"accessToken": "older", "expiresAt": "2999-01-01T00:00:00UTC"},
         "expired": {"accessToken": "expired", "expiresAt": EARLIER},
-        "stale": refresh | {"accessToken": "a", "expiresAt": EARLIER, "registrationExpiresAt": LATER},
+        "stale": refresh
+        | {"accessToken": "a", "expiresAt": EARLIER, "registrationExpiresAt": LATER},
     }
 
     def placed(text):

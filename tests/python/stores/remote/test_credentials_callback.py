@@ -26,7 +26,10 @@ def test_each_cloud_asks_once_for_a_bucket(s3_caller, gcs_caller, serve_tls, mon
         return tl.Credentials(key_id="key", secret="hush-secret", token="hush-token")
 
     tl.set_credentials_callback(supply)
-    assert [caller() for caller in [s3_caller, gcs_caller] * 2] == ["key hush-token", "hush-token"] * 2
+    assert [caller() for caller in [s3_caller, gcs_caller] * 2] == [
+        "key hush-token",
+        "hush-token",
+    ] * 2
     assert [s3_caller(), s3_caller(type="anonymous")] == ["key hush-token", "None None"]
     azure = serve_tls(name_the_caller)
     monkeypatch.setenv("TENSORLITH_TRUSTED_ENDPOINTS", azure.url)
@@ -57,7 +60,9 @@ def test_it_is_asked_again_after_a_refusal_also_in_a_child(serve, monkeypatch):
     numbers, later = itertools.count(), datetime.datetime(2999, 1, 1)
     tl.set_credentials_callback(lambda *_: tl.Credentials(token=f"t{next(numbers)}", expires=later))
     valid = {"Bearer t1"}
-    server = serve(lambda r: name_the_caller(r) if r.headers["Authorization"] in valid else Reply(401))
+    server = serve(
+        lambda r: name_the_caller(r) if r.headers["Authorization"] in valid else Reply(401)
+    )
     monkeypatch.setenv("TENSORSTORE_GCS_HTTP_URL", server.url)
     store = tl.KvStore.open("gs://bucket").result()
     assert {read.result().value for read in [store.read("k") for _ in range(30)]} == {b"t1 None"}

@@ -24,7 +24,10 @@ USER = {"type": "authorized_user", "client_id": "i", "client_secret": "s", "refr
 
 def respond(request):
     if request.path.endswith(":generateAccessToken"):
-        names = [*json.loads(request.body).get("delegates", []), request.headers["Authorization"][7:]]
+        names = [
+            *json.loads(request.body).get("delegates", []),
+            request.headers["Authorization"][7:],
+        ]
         return Reply(200, {"accessToken": "-for-".join(["robot", *names]), "expireTime": LATER})
     if request.path == "/subject":
         return Reply(200, {"value": request.headers["X-Asks-For"]})
@@ -139,7 +142,9 @@ def test_an_aws_instance_proves_its_identity(gcs_caller, server, use):
     ours, theirs = (
         json.loads(urllib.parse.unquote(form["subject_token"])) for form, _ in exchanges(server)
     )
-    headers, their_headers = ({h["key"]: h["value"] for h in t.pop("headers")} for t in (ours, theirs))
+    headers, their_headers = (
+        {h["key"]: h["value"] for h in t.pop("headers")} for t in (ours, theirs)
+    )
     assert ours == theirs and headers.keys() == their_headers.keys()
     assert headers.pop("x-goog-cloud-target-resource") == AUDIENCE
 
@@ -190,7 +195,9 @@ def test_a_stale_login_blocks_no_public_bucket(serve, tmp_path, monkeypatch):
     public, private = (tl.KvStore.open(f"gs://{n}").result() for n in ("public", "private"))
     assert [public["k"], public["k"], len(tokens.log)] == [b"None None"] * 2 + [1]
     for future in private.read("k"), public.write("k", b"v"):
-        with pytest.raises(ValueError, match=r"PERMISSION_DENIED.*gcloud auth.*invalid_gr") as caught:
+        with pytest.raises(
+            ValueError, match=r"PERMISSION_DENIED.*gcloud auth.*invalid_gr"
+        ) as caught:
             future.result()
         assert "a-secret" not in str(caught.value)
     assert {request.method for request in store.log} == {"GET"}
