@@ -81,6 +81,7 @@ static PyMethodDef *const tables[] = {
     kvstore_functions,
     log_functions,
     ocdbt_functions,
+    pending_functions,
     store_functions,
     transaction_functions,
     transform_functions,

@@ -211,6 +211,27 @@ extern _Thread_local bool releasing_with_gil;
 
 void prepare_events(void);
 
+/* ---- pending.c ---- */
+
+/* The first member of a struct that describes one call. Set `posted.take`. */
+typedef struct pending_call {
+    event posted;
+    tl_future *promise; /* NULL once the call is finished. */
+} pending_call;
+
+/* For any thread. Posts a copy of that struct, and returns what the library waits for. */
+tl_future *post_pending(const pending_call *call, size_t size);
+
+/* `failure` is NULL for a success. The second fails a call unless it is finished, and frees it. */
+void finish_pending(pending_call *call, const tl_error *failure);
+void discard_pending(pending_call *call, const tl_error *failure);
+
+/* Gives the call to a new capsule, or discards it and raises. as_pending converts that back. */
+PyObject *wrap_pending(pending_call *call);
+int as_pending(PyObject *capsule, void *out);
+
+extern PyMethodDef pending_functions[];
+
 /* ---- array.c, calls.c, group.c, jobs.c, kvstore.c, transform.c, views.c ---- */
 
 extern PyType_Spec array_spec;

@@ -61,7 +61,7 @@ class _Server:
             error.add_note(f"Raised by the credentials callback for {url}")
             # The exception's text may hold a secret, and this message may reach a log or a report.
             message = f"The callback raised {type(error).__name__!a}"
-            _native.refuse_credentials(call, message, self._raised.keep(error))
+            _native.call_failed(call, message, self._raised.keep(error))
 
 
 def set_credentials_callback(function: CredentialsCallback | None) -> None:

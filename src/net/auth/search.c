@@ -45,7 +45,8 @@ static tl_code from_callback(tl_search *search, const tl_credentials_source *sou
 static tl_code explain(const tl_search *search, const tl_credentials_source *source, tl_code code,
                        tl_error *err)
 {
-    if (code == TL_CANCELLED || code == TL_RESOURCE_EXHAUSTED) return code;
+    /* A callback may fail as cancelled though the work goes on. */
+    if ((code == TL_CANCELLED && tl_work_check(NULL)) || code == TL_RESOURCE_EXHAUSTED) return code;
     for (size_t i = 0; i < tl_json_count(search->secrets); i++)
         blank_out(err->message, tl_json_at(search->secrets, i)->text);
     err->os_error = 0; /* Or a missing file would pass for a missing array. */

@@ -14,14 +14,14 @@ static const char API_VERSION[] = "2021-08-06";
 static const double SOURCE_ACCESS_SECONDS = 1800; /* With room for clocks that differ. */
 
 /* A public container refuses a token that gives no access to it, but not an anonymous request. */
-typedef enum read_access { READS_UNTRIED, READS_ANONYMOUS, READS_NEED_TOKEN } read_access;
+typedef enum read_access { READS_UNTRIED, READS_ANONYMOUS, READS_WITH_TOKEN } read_access;
 
 typedef struct azure_store {
     tl_remote remote;
     const char *account, *signature; /* The second is a SAS, or NULL. */
     tl_bytes key;
     const char *withheld; /* Says why the environment's credentials are not sent, or is NULL. */
-    _Atomic read_access reads; /* What refusals of a token from Entra ID have shown. */
+    _Atomic read_access reads; /* What replies have shown about a token from Entra ID. */
 } azure_store;
 
 const tl_resource_type tl_azure_request_concurrency =
@@ -144,10 +144,12 @@ static tl_verdict judge(tl_client *client, tl_request *request)
     azure_store *self = tl_remote_of(client);
     const tl_credentials_source *source = &self->remote.credentials;
     const int status = request->reply.status;
+    if (status < 300 && request->credentials && !request->method && self->reads == READS_UNTRIED)
+        self->reads = READS_WITH_TOKEN;
     if (!source->cloud || status < 401) return TL_BY_STATUS;
     if (request->credentials) {
         if (status != 401 && status != 403) return TL_BY_STATUS;
-        if (request->method || !source->may_read_anonymously || self->reads == READS_NEED_TOKEN)
+        if (request->method || !source->may_read_anonymously || self->reads == READS_WITH_TOKEN)
             return status == 401 ? tl_credentials_refused(source, request) : TL_BY_STATUS;
         self->reads = READS_ANONYMOUS;
         return TL_TRY_NOW;
@@ -163,7 +165,7 @@ static tl_verdict judge(tl_client *client, tl_request *request)
         self->reads = READS_UNTRIED;
         return TL_BY_STATUS;
     }
-    self->reads = READS_NEED_TOKEN;
+    self->reads = READS_WITH_TOKEN;
     return TL_TRY_NOW;
 }
 

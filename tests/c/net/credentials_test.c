@@ -36,7 +36,7 @@ static tl_future *supply(void *calls, tl_credentials_call *call)
         tl_credentials_answer(call, &(tl_cloud_credentials){.id = "id", .secret = "secret"});
     if (!tl_streq(call->url, "s3://locked/")) return NULL;
     tl_future *promise = tl_promise_create();
-    tl_promise_finish(promise, &(tl_error){.code = TL_UNKNOWN, .message = "The vault is locked"});
+    tl_promise_finish(promise, &(tl_error){.code = TL_CANCELLED, .message = "The vault is locked"});
     return promise;
 }
 

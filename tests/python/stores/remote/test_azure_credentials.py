@@ -137,7 +137,13 @@ def test_a_private_container_renews_its_token_or_says_why_not(machine, trusted):
     server = trusted(lambda r: answers.get(r.headers["Authorization"], refusal(401, "Invalid")))
     store = open_store(server)
     assert [store["k"], store["k"], len(machine.log)] == [b"v", b"v", 2]
-    answers["Bearer vm1"] = refusal(403, "AuthorizationPermissionMismatch")
+
+    store = open_store(server)
+    assert store["k"] == b"v"
+    answers = {"Bearer vm2": Reply(200, "<EnumerationResults><Blobs/></EnumerationResults>")}
+    assert store.list().result() == []
+
+    answers["Bearer vm2"] = refusal(403, "AuthorizationPermissionMismatch")
     with pytest.raises(ValueError, match="AuthorizationPermissionMismatch"):
         open_store(server)["k"]
 
