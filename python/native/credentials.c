@@ -48,5 +48,5 @@ static PyObject *answer_credentials(PyObject *module, PyObject *args)
 PyMethodDef credentials_functions[] = {
     {"set_credentials_callback", set_credentials_callback, METH_O, NULL},
     FUNCTION(answer_credentials),
-    
+
     {0}};

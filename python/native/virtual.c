@@ -38,7 +38,8 @@ static PyObject *take_call(event *e)
     const tl_chunk_call *call = pending->call;
     PyObject *server = PyCapsule_GetContext(pending->link);
     if (!server || !Py_REFCNT(server)) { /* A read whose future was dropped. */
-        discard_pending(&pending->base, &(tl_error){.code = TL_CANCELLED, .message = "The array is gone"});
+        discard_pending(&pending->base,
+                        &(tl_error){.code = TL_CANCELLED, .message = "The array is gone"});
         return NULL;
     }
     Py_INCREF(server);
@@ -57,7 +58,10 @@ static PyObject *take_call(event *e)
 
 static tl_future *post_call(void *user, tl_chunk_call *call, bool writing)
 {
-    const chunk_call pending = {.base.posted.take = take_call, .link = ((reference *)user)->object, .call = call, .writing = writing};
+    const chunk_call pending = {.base.posted.take = take_call,
+                                .link = ((reference *)user)->object,
+                                .call = call,
+                                .writing = writing};
     return post_pending(&pending.base, sizeof pending);
 }
 
@@ -107,5 +111,5 @@ static PyObject *array_of_functions(PyObject *module, PyObject *args)
 PyMethodDef virtual_functions[] = {FUNCTION(array_of_functions),
                                    {"new_link", new_link, METH_O, NULL},
                                    FUNCTION(call_succeeded),
-                                   
+
                                    {0}};
