@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 import tensorlith as ts
 from lockstep import Lockstep
+from mocks import Proxy
+from services import Service
 from support import COMMAND
 
 MEMBERS = 50
@@ -94,6 +96,22 @@ def test_an_overwrite_deletes_from_the_top_down(server: Lockstep, tmp_path: Path
     assert sum(map(len, waves)) == 10
 
 
+def test_an_overwrite_deletes_each_old_key_once(service: Service, proxy: Proxy, tmp_path: Path) -> None:
+    """So the generations in each service's listings are fit to be conditions."""
+    old = make_group(tmp_path / "old", ["a", "b", "c", "sub/d", "sub/e"], "zarr")
+    new = make_group(tmp_path / "new", ["a", "sub"])
+    ts.copy(old, {"driver": "zarr", "kvstore": service.spec()})
+    store = ts.KvStore.open(service.spec()).result()
+    store["b/notes.txt"] = b"kept"
+    ts.copy(new, {"driver": "zarr3", "kvstore": service.spec(proxy)}, overwrite=True)
+    keys = ["a/c/0", "a/zarr.json", "b/notes.txt", "sub/c/0", "sub/zarr.json", "zarr.json"]
+    assert sorted(store.list().result()) == [key.encode() for key in keys]
+    # One look and one deletion, or only a share in a batch.
+    asked = [r.method for r in proxy.log if r.path.endswith("/sub/d/0")]
+    assert asked.count("DELETE") == 1 or any("delete" in r.query for r in proxy.log)
+    assert len(asked) <= 2
+
+
 def test_members_keep_their_order_and_the_first_failure_is_named(tmp_path: Path) -> None:
     names = ["a", "a-b", "b-c", "b.d", "b/x", *(f"m{i:02}" for i in range(40))]
     local = make_group(tmp_path / "g", names)
@@ -109,6 +127,7 @@ def test_members_keep_their_order_and_the_first_failure_is_named(tmp_path: Path)
         ts.copy(local, tmp_path / "i")
 
 
+@pytest.mark.filterwarnings("ignore:.*values changed to fit")
 def test_members_that_are_closed_in_between_are_copied_alike(tmp_path: Path) -> None:
     """A budget of 1 MiB keeps 64 arrays open, and the usual one all of these."""
     source = make_group(tmp_path / "g", [f"a{i:02}" for i in range(66)], "zarr")
@@ -121,7 +140,7 @@ def test_members_that_are_closed_in_between_are_copied_alike(tmp_path: Path) -> 
     )
     sparse[5:9, 30:] = 300
     (tmp_path / "g/z/sparse/.zattrs").write_text('{"_ARRAY_DIMENSIONS": ["y", "x"], "k": [1]}')
-    options = {"format": "zarr3", "dtype": "int8"}
+    options = {"format": "zarr3", "dtype": "int8", "context": ts.Context({"file_io_sync": False})}
     with pytest.raises(ValueError, match='Error copying "z/sparse"'):
         ts.copy(source, tmp_path / "closed", memory=1 << 20, **options)
     closed = ts.copy(source, tmp_path / "closed", memory=1 << 20, lossy=True, **options)
