@@ -96,7 +96,9 @@ def test_an_overwrite_deletes_from_the_top_down(server: Lockstep, tmp_path: Path
     assert sum(map(len, waves)) == 10
 
 
-def test_an_overwrite_deletes_each_old_key_once(service: Service, proxy: Proxy, tmp_path: Path) -> None:
+def test_an_overwrite_deletes_each_old_key_once(
+    service: Service, proxy: Proxy, tmp_path: Path
+) -> None:
     """So the generations in each service's listings are fit to be conditions."""
     old = make_group(tmp_path / "old", ["a", "b", "c", "sub/d", "sub/e"], "zarr")
     new = make_group(tmp_path / "new", ["a", "sub"])
