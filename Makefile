@@ -6,7 +6,7 @@ BENCHMARKS := run scaling growth transactions tensors weights rechunk xarray_loa
 CONFIGURE := cmake -S . -G Ninja --log-level=WARNING
 C_FILES = $(shell find include src cli python/native tests examples -name '*.[ch]' -o -name '*.[ch]pp')
 
-.PHONY: build demo test test-extras test-minimal sanitize sanitize-threads sanitize-many-cores soak coverage check-installs fuzz bench lint format clean
+.PHONY: build demo test test-extras test-services test-minimal sanitize sanitize-threads sanitize-many-cores soak coverage check-installs fuzz bench lint format clean
 
 define build_release
 	$(CONFIGURE) -B build/release -DTENSORLITH_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python $(1)
@@ -31,6 +31,14 @@ test-extras:
 	scripts/setup.sh extras
 	$(call build_release,)
 	build/extras/bin/pytest -q tests/extras
+
+# It mounts with FUSE, which needs root.
+test-services:
+	scripts/setup.sh test
+	scripts/install_servers.sh
+	scripts/install_services.sh
+	$(call build_release,-DTENSORLITH_TESTS=ON $(CMAKE_FLAGS))
+	TENSORLITH_ALL_SERVERS=1 $(BIN)/pytest -q tests/services
 
 define test_sanitized
 	scripts/setup.sh test

@@ -349,6 +349,18 @@ tl_code tl_kv_assume(const tl_kvstore *store, const char *key, const tl_object *
                                   out, err);
 }
 
+bool tl_kv_is_unchanged(const tl_kvstore *store, const char *key, const tl_object *object,
+                        const tl_generation *then)
+{
+    if (!object) return false;
+    if (tl_generation_equal(&object->generation, then)) return true;
+    char full[TL_MAX_KEY];
+    if (!store->kv->ops->stabilize || join(store, key, full, NULL)) return false;
+    tl_generation both[] = {object->generation, *then};
+    for (int i = 0; i < 2; i++) store->kv->ops->stabilize(store->kv, full, &both[i]);
+    return tl_generation_equal(&both[0], &both[1]);
+}
+
 /* An adapter's value may have the generation of the object that holds it. */
 tl_generation tl_kv_lasting_generation(const tl_kvstore *store, const tl_generation *generation)
 {

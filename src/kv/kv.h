@@ -459,6 +459,11 @@ static inline bool tl_kv_is_service(const tl_kvstore *store)
  * round trip, and a request can be duplicated or arrive late. */
 bool tl_kv_reaches_remote(const tl_kv *kv);
 
+/* Whether `object`, which may be NULL, is the value that the key had at the generation `then`. A
+ * store may have given it a new generation since. */
+bool tl_kv_is_unchanged(const tl_kvstore *store, const char *key, const tl_object *object,
+                        const tl_generation *then);
+
 /* Bytes by which another process can tell, even after a restart, that a value is the same. They are
  * no condition for a write. */
 tl_generation tl_kv_lasting_generation(const tl_kvstore *store, const tl_generation *generation);

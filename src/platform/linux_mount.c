@@ -14,10 +14,12 @@
 #include "platform/checked.h"
 #include "platform/os.h"
 
+enum { OVERLAY = 0x794c7630 };
+
 /* The types that statfs reports for disks and memory that one kernel has to itself. */
 static const uint32_t local_types[] = {
     0xef53 /* ext2, 3 and 4 */, 0x58465342 /* XFS */,      0x9123683e /* Btrfs */,
-    0x01021994 /* tmpfs */,     0x794c7630 /* overlay */,  0x2fc12fc1 /* ZFS */,
+    0x01021994 /* tmpfs */,     OVERLAY,  0x2fc12fc1 /* ZFS */,
     0xf2f52010 /* F2FS */,      0xca451a4e /* bcachefs */, 0x858458f6 /* ramfs */,
     0x73717368 /* SquashFS */,  0xe0f5e1e2 /* EROFS */,    0x4d44 /* FAT */,
     0x2011bab0 /* exFAT */,     0x7366746e /* NTFS3 */,    0x5346544e /* NTFS */,
@@ -111,6 +113,12 @@ tl_os_mount tl_os_mount_of(const char *path, uint64_t device)
         *slot = device << 32 | (uint32_t)(expiry << 3) | (uint64_t)mount.is_local |
                 (uint64_t)mount.shares_locks << 1 | (uint64_t)mount.revalidates << 2;
     return mount;
+}
+
+bool tl_os_is_on_overlay(const char *path)
+{
+    struct statfs facts;
+    return !statfs(path, &facts) && facts.f_type == OVERLAY;
 }
 
 void tl_os_revalidate_file(int fd)

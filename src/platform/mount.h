@@ -22,6 +22,9 @@ typedef struct tl_os_mount {
 /* For a path that exists, and whose status has this `device`. It seldom needs a system call. */
 tl_os_mount tl_os_mount_of(const char *path, uint64_t device);
 
+/* Whether `path` exists, and is on an overlay, which may refuse to rename its lower folders. */
+bool tl_os_is_on_overlay(const char *path);
+
 /* For a type as statfs gives it, and options between commas, or NULL if those are not known. */
 tl_os_mount tl_os_classify_mount(uint32_t type, const char *options);
 

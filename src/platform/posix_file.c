@@ -265,7 +265,7 @@ int tl_os_folder_next(tl_os_folder *folder, const char **name, tl_os_kind *kind)
         errno = 0;
         entry = readdir((DIR *)folder);
         *name = entry ? entry->d_name : NULL;
-        if (!entry) return errno == ENOENT ? 0 : errno;
+        if (!entry) return errno == ENOENT || errno == ESTALE ? 0 : errno;
     } while (strcmp(*name, ".") == 0 || strcmp(*name, "..") == 0);
     *kind = entry->d_type == DT_UNKNOWN ? TL_OS_UNKNOWN : kind_of((mode_t)DTTOIF(entry->d_type));
     return 0;

@@ -48,6 +48,11 @@ set(of_a_host tl_os_mount_of tl_os_lock tl_os_probe_lock tl_os_time tl_os_wait t
 list(TRANSFORM of_a_host PREPEND LINKER:--wrap=)
 target_link_options(stores_shared_mount_test PRIVATE ${of_a_host})
 
+set(limited tl_os_mount_of tl_os_lock tl_os_link tl_os_rename tl_os_remove tl_os_set_modified
+    tl_os_stat tl_os_lstat tl_os_fstat tl_os_read tl_os_write_all tl_work_sleep tl_os_time)
+list(TRANSFORM limited PREPEND LINKER:--wrap=)
+target_link_options(stores_limited_mount_test PRIVATE ${limited})
+
 target_link_options(stores_slow_mount_test PRIVATE LINKER:--wrap=open,--wrap=tl_os_mount_of)
 target_link_options(group_container_test PRIVATE LINKER:--wrap=tl_npy_format)
 

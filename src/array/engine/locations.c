@@ -44,12 +44,12 @@ tl_code tl_visit_locations(const tl_kvstore *store, const tl_description *descri
     return rc;
 }
 
-static tl_code locate(const tl_description *description, const tl_location *location,
+static tl_code locate(const tl_kvstore *store, const tl_description *description, const tl_location *location,
                       tl_object *object, tl_stored *out, tl_error *err)
 {
     *out = (tl_stored){object, 0, object ? object->size : 0, object ? object->data : NULL};
     if (!location->is_range) return TL_OK;
-    if (!object || !tl_generation_equal(&object->generation, &description->generation))
+    if (!object || !tl_kv_is_unchanged(store, location->key, object, &description->generation))
         return tl_fail(err, TL_FAILED_PRECONDITION,
                        "It has changed since it was opened; open it again");
     if (location->offset > object->size || location->size > object->size - location->offset)
@@ -65,7 +65,7 @@ tl_code tl_location_find(const tl_kvstore *store, const tl_description *descript
     if (known) TL_TRY(tl_kv_revalidate(store, location->key, access, known, &out->object, err));
     if (!known || (!out->object && location->alternatives))
         TL_TRY(tl_location_open(store, location, access, &out->object, &out->alternative, err));
-    TL_TRY(locate(description, location, out->object, &out->stored, err));
+    TL_TRY(locate(store, description, location, out->object, &out->stored, err));
     if (!out->alternative) return TL_OK;
     if (store->kv->safe)
         return tl_unsafe(err, "it is stored as a \"%s\" file", out->alternative->suffix);

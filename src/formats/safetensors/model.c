@@ -223,7 +223,7 @@ static tl_code check_unchanged(const tl_model *model, tl_error *err)
     tl_object *index;
     if (tl_kv_is_service(model->store)) return TL_OK;
     tl_code rc = tl_kv_open(model->store, "", TL_ACCESS_NOTHING, &index, err);
-    if (!rc && !(index && tl_generation_equal(&index->generation, &model->generation)))
+    if (!rc && !tl_kv_is_unchanged(model->store, "", index, &model->generation))
         rc = tl_fail(err, TL_FAILED_PRECONDITION,
                      "It has changed since it was opened; open it again");
     tl_object_release(index);

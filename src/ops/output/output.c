@@ -39,6 +39,16 @@ tl_code tl_output_open_private(tl_arena *arena, const tl_kvstore *target, const 
     return tl_subfolder(arena, target, TL_SIDE_FOLDER, &out->side, err);
 }
 
+tl_code tl_output_adapt(tl_output *o, tl_error *err)
+{
+    bool is_obstructed = false;
+    if (o->ops->is_obstructed) TL_TRY(o->ops->is_obstructed(o, &is_obstructed, err));
+    if (!is_obstructed) return TL_OK;
+    o->ops = &tl_in_place_output;
+    o->own = NULL;
+    return tl_subfolder(o->arena, o->target, TL_SIDE_FOLDER, &o->side, err);
+}
+
 tl_code tl_output_begin(tl_output *o, tl_error *err)
 {
     o->role = TL_PRIVATE;

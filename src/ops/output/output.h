@@ -41,6 +41,8 @@ typedef struct tl_output_ops {
     tl_code (*is_obstructed)(const tl_output *output, bool *out, tl_error *err);
     /* Called before any write, and after the claim has been taken if there is one. */
     tl_code (*begin)(tl_output *output, bool resumes, tl_error *err);
+    /* For a private stage of a folder, once `was_own` is set: fails if publishing would have to. */
+    tl_code (*check_old)(const tl_output *output, tl_error *err);
     /* Says that much has been written to this key, or below this folder. */
     void (*written)(const tl_output *output, const char *key);
     /* For a private stage, before any write: takes over the keys that `keeps` accepts from
@@ -137,6 +139,10 @@ tl_code tl_output_open(tl_arena *arena, const tl_kvstore *target, tl_output *out
 tl_code tl_output_open_private(tl_arena *arena, const tl_kvstore *target, const char *file,
                                tl_output *out, tl_error *err);
 tl_code tl_output_begin(tl_output *output, tl_error *err);
+
+/* For a job that will write a private stage, before all else: the output turns to one in place if
+ * the target cannot be replaced in one step after all. */
+tl_code tl_output_adapt(tl_output *output, tl_error *err);
 
 /* Whether writes go straight to the target, so that what they replace has to be deleted first. */
 bool tl_output_is_in_place(const tl_output *output);

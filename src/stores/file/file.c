@@ -102,7 +102,10 @@ static tl_code check_key(const char *key, tl_error *err)
                                    "\" are reserved");
         if (length == strlen(TL_MARK_STEM) && tl_starts_with(part - length, TL_MARK_STEM) && !*part)
             return tl_invalid(err, "Invalid key: the name \"" TL_MARK_STEM "\" is reserved");
-        if (!*part) return TL_OK;
+        if (*part) continue;
+        return tl_is_removed_name(part - length)
+                   ? tl_invalid(err, "Invalid key: NFS or FUSE gives such names to removed files")
+                   : TL_OK;
     }
 }
 
@@ -127,9 +130,11 @@ tl_code tl_file_path(const tl_file_kv *kv, const char *key, tl_path *path, tl_er
     return TL_OK;
 }
 
-tl_generation tl_file_generation(const tl_os_status *status)
+tl_generation tl_file_generation(const char *path, const tl_os_status *status)
 {
-    return tl_generation_of((uint64_t[]){status->device, status->inode, (uint64_t)status->modified},
+    const bool is_signed = status->modified % TL_SIGNATURE_PERIOD == TL_SIGNATURE &&
+                           !tl_os_mount_of(path, status->device).revalidates;
+    return tl_generation_of((uint64_t[]){status->device, is_signed ? 0 : status->inode, (uint64_t)status->modified},
                             3);
 }
 
@@ -138,6 +143,7 @@ static void stabilize(const tl_kv *kv, const char *key, tl_generation *generatio
 {
     tl_path path;
     uint64_t numbers[3];
+    if (generation->length != 1 + sizeof numbers) return;
     memcpy(numbers, generation->bytes + 1, sizeof numbers);
     if (!tl_file_path((const tl_file_kv *)kv, key, &path, NULL) &&
         !tl_os_mount_of(path.text, numbers[0]).revalidates)

@@ -41,6 +41,7 @@ typedef struct tl_file_kv {
     atomic_bool has_mappings;
     atomic_bool has_met_stale_mount; /* One on which open() does not revalidate. */
     atomic_bool has_met_network;     /* Any mount that is not local. */
+    atomic_bool has_met_no_locks;    /* A mount that refuses locks, against its type's promise. */
     /* By the latest opens. One slow one after a quick one may be a busy machine's doing. */
     _Atomic enum { TL_UNTIMED, TL_QUICK, TL_SLOW_ONCE, TL_SLOW } speed;
 } tl_file_kv;
@@ -51,14 +52,45 @@ typedef struct tl_path {
 } tl_path;
 tl_code tl_file_path(const tl_file_kv *kv, const char *key, tl_path *path, tl_error *err);
 
-/* The generation as TensorStore has it: device, inode and modification time. */
-tl_generation tl_file_generation(const tl_os_status *status);
+/* The generation as TensorStore has it: device, inode and modification time.
+ *
+ * A mount of an unknown kind may number a file anew when it is renamed, or has left the kernel's
+ * cache. There our writers sign the times that they set, by the last digits of the nanoseconds. No
+ * two versions of a key share such a time, so its generation leaves out the inode. */
+tl_generation tl_file_generation(const char *path, const tl_os_status *status);
+enum { TL_SIGNATURE_PERIOD = 10000, TL_SIGNATURE = 7317 };
 
 /* Whether a failure to reach a private file means that there is none. */
 static inline bool tl_is_missing(int cause)
 {
     return cause == ENOENT || cause == ENOTDIR || cause == ENAMETOOLONG;
 }
+
+/* Whether a failure means that the file system has no such call. */
+static inline bool tl_is_unsupported(int cause)
+{
+    return cause == ENOSYS || cause == ENOTSUP || cause == ENOLCK;
+}
+
+/* ---- abilities.c ---- */
+
+typedef struct tl_file_abilities {
+    bool locks, links, renames_files, renames_folders;
+    double time_grain; /* Of modification times, in seconds. 0 if not known, or they cannot be set. */
+} tl_file_abilities;
+
+/* Tries each in the folder of `path`, or the nearest above that exists, and leaves nothing. Whether
+ * locks reach other hosts cannot be tried: tl_file_mount says that. */
+tl_code tl_file_find_abilities(const char *path, tl_file_abilities *out, tl_error *err);
+
+/* The same for a mount of an unknown kind. Any other, and a folder in which nothing can be tried,
+ * is taken to have them all. */
+tl_file_abilities tl_file_abilities_at(const char *path);
+
+/* Whether a folder, named without its slash, is one that an overlay will not rename. */
+bool tl_is_in_lower_layer(const char *path);
+
+tl_code tl_fail_no_renames(tl_error *err);
 
 /* ---- concurrency.c ---- */
 
@@ -123,6 +155,9 @@ void tl_file_forget_all(const tl_file_kv *kv);
 /* ---- list.c ---- */
 
 tl_code tl_file_list(tl_kv *kv, const char *prefix, const tl_lister *lister, tl_error *err);
+
+/* Whether it is a name under which NFS or FUSE keeps a file that was removed while it was open. */
+bool tl_is_removed_name(const char *name);
 
 /* Calls `found` for all that is in one folder, private or not. A link is never a folder here.
  * `found` may delete and rename in the folder. */
@@ -289,8 +324,9 @@ void tl_file_inherit(int fd, const char *path, const tl_os_status *old);
  * sticky folder, whose users may not change each other's files, it does nothing. */
 void tl_file_share(int fd, const char *folder);
 
-/* Gives a new file a precise time, later than that of `old` unless that is NULL. */
-tl_code tl_file_advance_mtime(int fd, const tl_os_status *old, tl_generation *result,
+/* Gives a new file a generation that comes after that of `old`, unless that is NULL, and sets `*out`
+ * to its status. Where times are coarse it may wait. */
+tl_code tl_file_advance_mtime(int fd, tl_os_mount mount, const tl_os_status *old, tl_os_status *out,
                               tl_error *err);
 
 /* ---- Atomic commits (see stores/file/journal/journal.h) ---- */

@@ -44,6 +44,7 @@ tl_code tl_file_learn_mount(tl_file_target *target, tl_error *err)
 {
     if (!target->knows_mount) TL_TRY(tl_file_mount(target->path.text, &target->mount, err));
     target->knows_mount = true;
+    if (target->kv->has_met_no_locks) target->mount.shares_locks = false;
     return TL_OK;
 }
 

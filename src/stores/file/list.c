@@ -133,7 +133,7 @@ static tl_code report(level *l, const char *name, bool deeper, tl_error *err)
         !tl_file_path(w->kv, w->key, &w->path, NULL) && !tl_os_stat(w->path.text, &status);
     if (has_status && lister->generation && status.kind == TL_OS_REGULAR &&
         status.device == l->self.status.device)
-        *lister->generation = tl_file_generation(&status);
+        *lister->generation = tl_file_generation(w->path.text, &status);
     return tl_lister_report(lister, w->key, has_status ? status.size : -1, err);
 }
 
@@ -167,8 +167,7 @@ static tl_code follow(const level *l, const char *name, bool *is_folder, tl_erro
     return tl_path_check_folders(w->path.text, known, err);
 }
 
-/* The names under which NFS and FUSE keep a file that was removed while it was open. */
-static bool is_removed(const char *name)
+bool tl_is_removed_name(const char *name)
 {
     const size_t prefix = tl_starts_with(name, ".nfs")           ? 4
                           : tl_starts_with(name, ".fuse_hidden") ? 12
@@ -184,7 +183,7 @@ static tl_code found_plain(void *arg, const char *name, tl_os_kind kind, tl_erro
     const bool shows_reserved = deeper && lister->shallow && lister->with_reserved;
     /* Emacs marks a file that is being edited with a link that leads nowhere. */
     const bool is_editors = kind == TL_OS_LINK && tl_starts_with(name, ".#");
-    if ((tl_ends_with(name, TL_PRIVATE_SUFFIX) && !shows_reserved) || is_removed(name) ||
+    if ((tl_ends_with(name, TL_PRIVATE_SUFFIX) && !shows_reserved) || tl_is_removed_name(name) ||
         is_editors || !tl_starts_with(name, l->stem) ||
         (l->commit && !deeper && tl_table_find(&l->changed, name, strlen(name))))
         return TL_OK;

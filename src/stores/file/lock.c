@@ -27,14 +27,13 @@ tl_code tl_file_pause(tl_file_wait *wait, tl_error *err)
     return tl_work_sleep(20e-6 * (double)tl_min(1 + wait->rounds / 4, 250), err);
 }
 
+/* TL_UNIMPLEMENTED if the file system has no locks. */
 static tl_code wait_for_lock(int fd, const char *path, tl_error *err)
 {
     tl_file_wait wait = {.what = "the lock", .path = path};
     for (int cause; (cause = tl_os_lock(fd, TL_LOCK_EXCLUSIVE));) {
-        if (cause != EAGAIN)
-            return tl_fail_os(err, cause,
-                              "Cannot lock (on a file system without locks, set "
-                              "\"file_io_locking\" to another mode)");
+        if (tl_is_unsupported(cause)) return TL_UNIMPLEMENTED;
+        if (cause != EAGAIN) return tl_fail_os(err, cause, "Cannot lock");
         TL_TRY(tl_file_pause(&wait, err));
     }
     return TL_OK;
@@ -187,6 +186,16 @@ static tl_code break_foreign(tl_file_target *target, const char *path, double *l
     return rc == TL_ALREADY_EXISTS ? break_flagged(path, left, err) : rc;
 }
 
+/* For a mount that refuses locks, as NFS does without its lock service. `made` is NULL, or the lock
+ * file that the attempt has made in vain. */
+static tl_code turn_to_lock_files(tl_file_target *target, const char *made, tl_error *err)
+{
+    target->kv->has_met_no_locks = true;
+    target->mount.shares_locks = false;
+    if (made) TL_TRY(remove_abandoned(made, err));
+    return TL_ALREADY_EXISTS;
+}
+
 /* This and the next make one attempt. TL_ALREADY_EXISTS says to wait and make another. */
 static tl_code lock_with_os(tl_file_target *target, const char *path, tl_private_fd *lock,
                             tl_error *err)
@@ -208,6 +217,7 @@ static tl_code lock_with_os(tl_file_target *target, const char *path, tl_private
                                  : take_over(target, path, lock->fd);
         if (!rc && !cause) break;
         tl_file_close_lock(lock);
+        if (rc == TL_UNIMPLEMENTED) return turn_to_lock_files(target, made ? path : NULL, err);
         if (rc) return rc;
         if (cause == ENOENT) continue;
         if (cause != EAGAIN) return tl_fail_os(err, cause, "Cannot examine its lock file");

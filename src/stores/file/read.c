@@ -168,7 +168,7 @@ static tl_object *find_mapping(const char *path)
     tl_os_status status;
     if (tl_os_stat(path, &status) == 0 && status.size == object->size &&
         status.changed == object->revision) {
-        const tl_generation generation = tl_file_generation(&status);
+        const tl_generation generation = tl_file_generation(path, &status);
         if (tl_generation_equal(&generation, &object->generation)) return object;
     }
     tl_object_release(object);
@@ -202,6 +202,7 @@ static tl_code dangling(tl_error *err)
 enum { READING = TL_OS_READ | TL_OS_NO_WAIT };
 
 typedef struct opened {
+    const char *path;
     int fd;
     tl_os_status status;
     tl_os_mount mount;
@@ -218,6 +219,7 @@ static bool is_same_version(const tl_os_status *a, const tl_os_status *b)
 static int open_file(tl_file_kv *kv, const char *path, int flags, opened *out)
 {
     tl_os_status before;
+    out->path = path;
     bool has_before = kv->has_met_stale_mount && !tl_os_stat(path, &before);
     for (int attempt = 0; attempt < TL_MAX_RESTARTS; attempt++) {
         int cause = tl_file_open_timed(kv, path, flags, &out->fd);
@@ -262,7 +264,7 @@ static tl_code make_object(tl_file_kv *kv, const opened *from, const char *mappe
     *file = (file_object){.base = {.refs = 1,
                                    .ops = &descriptor_ops,
                                    .size = status.size,
-                                   .generation = tl_file_generation(&status),
+                                   .generation = tl_file_generation(from->path, &status),
                                    .revision = tl_file_revision(&status),
                                    .modified = 1e-9 * (double)status.modified},
                           .kv = kv,

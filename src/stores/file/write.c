@@ -14,6 +14,10 @@ typedef tl_file_writer writer;
 
 const char tl_writing_in_bulk;
 
+#define SECOND INT64_C(1000000000)
+#define MOST_LEAD (4 * SECOND) /* Of a file's time over the clock. */
+enum { MOST_SPACERS = 64 };
+
 /* In another group, those who change between the group and the others get what both had. */
 void tl_file_inherit(int fd, const char *path, const tl_os_status *old)
 {
@@ -45,6 +49,29 @@ static void inherit(writer *self, const tl_os_status *old)
     self->inherited = old->changed;
 }
 
+/* Where times are whole seconds, a file that was written a moment ago is best succeeded by one with
+ * a higher inode number: see tl_file_advance_mtime. Many file systems give out the lowest free
+ * number, so nameless files, the spacers, take up those below. Returns how many there are. */
+static int open_spacers(const tl_file_target *target, const tl_os_status *old, int *spacers)
+{
+    if (old->kind != TL_OS_REGULAR || old->modified % SECOND || !target->mount.revalidates ||
+        1e-9 * (double)old->modified + 1 < tl_os_time())
+        return 0;
+    tl_path folder;
+    tl_os_status status;
+    tl_path_beside(target->path.text, ".", &folder);
+    int count = 0;
+    while (count < MOST_SPACERS &&
+           !tl_os_open_temporary(folder.text, TL_PRIVATE_SUFFIX, &spacers[count]))
+        if (tl_os_fstat(spacers[count++], &status) || status.inode > old->inode) {
+            tl_os_close(spacers[--count]);
+            return count;
+        }
+    /* The time has to move on, and the numbers can start from the lowest again. */
+    while (count) tl_os_close(spacers[--count]);
+    return 0;
+}
+
 /* A descriptor outlasts a change of mode, so a successor is private from its first moment. */
 static tl_code create_temporary(writer *self, tl_error *err)
 {
@@ -54,6 +81,7 @@ static tl_code create_temporary(writer *self, tl_error *err)
     const int cause = tl_os_stat(target->path.text, &old);
     if (cause && !tl_is_missing(cause)) return tl_fail_os(err, cause, "Cannot examine");
     target->is_private = old.kind == TL_OS_REGULAR;
+    int spacers[MOST_SPACERS], spacer_count = open_spacers(target, &old, spacers);
     const tl_code rc = *self->temporary.text
                            ? tl_file_create(target, self->temporary.text, &self->file, err)
                            : tl_file_create_held(target,
@@ -61,6 +89,7 @@ static tl_code create_temporary(writer *self, tl_error *err)
                                                                    tl_file_new_id_on(target->mount),
                                                                    &self->temporary),
                                                  &self->file, err);
+    while (spacer_count) tl_os_close(spacers[--spacer_count]);
     target->is_private = false;
     self->staged = !rc;
     if (!rc) inherit(self, &old);
@@ -145,24 +174,49 @@ tl_code tl_file_append_stored(tl_writer *base, tl_object *object, int64_t offset
     return rc;
 }
 
-/* Inodes are reused and the file system's clock is coarse, so two versions could share a
- * generation. A time that is precise, and later than the old file's, keeps them apart. Where times
- * cannot be set, the write goes ahead without. */
-tl_code tl_file_advance_mtime(int fd, const tl_os_status *old, tl_generation *result, tl_error *err)
+static int64_t next_signed(int64_t time)
 {
-    const int64_t second = 1000000000, before = old ? old->modified : 0;
-    const int64_t steps[] = {1, second / 100, 2 * second};
-    tl_os_status status;
+    const int64_t short_by = TL_SIGNATURE_PERIOD + TL_SIGNATURE - time % TL_SIGNATURE_PERIOD;
+    return tl_add_saturated(time, short_by % TL_SIGNATURE_PERIOD);
+}
+
+/* Inodes are reused and the file system's clock is coarse, so two versions could share a
+ * generation. So each has a later time than the last, or the same time and a higher inode number,
+ * where those numbers are the file system's own. A writer that has to take a later second than the
+ * present one waits for the clock. Where times cannot be set, the write goes ahead without. */
+tl_code tl_file_advance_mtime(int fd, tl_os_mount mount, const tl_os_status *old, tl_os_status *out, tl_error *err)
+{
+    const int64_t before = old ? old->modified : 0;
+    const int64_t steps[] = {1, SECOND / 100, SECOND, 2 * SECOND};
     for (size_t i = 0; i < TL_COUNT(steps); i++) {
-        const int64_t time =
-            tl_max((int64_t)(tl_os_time() * 1e9), tl_add_saturated(before, steps[i]));
-        tl_os_set_modified(fd, time);
-        const int cause = tl_os_fstat(fd, &status);
+        const int64_t now = (int64_t)(tl_os_time() * 1e9);
+        const int64_t time = tl_max(now, tl_add_saturated(before, steps[i]));
+        tl_os_set_modified(fd, mount.revalidates ? time : next_signed(time));
+        const int cause = tl_os_fstat(fd, out);
         if (cause) return tl_fail_os(err, cause, "Cannot examine the new file");
-        if (status.modified > before) break;
+        if (old && out->modified == before && out->inode > old->inode && mount.revalidates)
+            break;
+        if (out->modified <= before) continue;
+        if (steps[i] >= SECOND && out->modified > now + MOST_LEAD) {
+            if (!tl_work_may_wait()) return TL_WOULD_BLOCK;
+            const int64_t excess = tl_min(out->modified - now - MOST_LEAD, steps[i]);
+            TL_TRY(tl_work_sleep(1e-9 * (double)excess, err));
+        }
+        break;
     }
-    *result = tl_file_generation(&status);
     return TL_OK;
+}
+
+/* Where the time has lost its signature the inode number counts, and a rename may have changed it. */
+static tl_generation generation_after_rename(const tl_file_target *target, tl_os_status status)
+{
+    const char *path = target->path.text;
+    if (!target->mount.revalidates && status.modified % TL_SIGNATURE_PERIOD != TL_SIGNATURE) {
+        tl_os_status named;
+        tl_os_revalidate_name(path);
+        if (!tl_os_stat(path, &named) && named.modified == status.modified) status = named;
+    }
+    return tl_file_generation(path, &status);
 }
 
 /* Called with the lock. If that turns out to be lost, it sets `*lost` and changes nothing. */
@@ -175,7 +229,7 @@ static tl_code publish(writer *self, bool erase, const tl_generation *if_equal,
     if (cause && cause != ENOENT && cause != ENOTDIR)
         return tl_fail_os(err, cause, "Cannot examine");
     const bool folder = old.kind == TL_OS_FOLDER, exists = !cause && !folder && !self->in_place;
-    tl_generation generation = exists ? tl_file_generation(&old) : tl_no_value;
+    tl_generation generation = exists ? tl_file_generation(path, &old) : tl_no_value;
     if (if_equal && !tl_generation_equal(if_equal, &generation)) {
         tl_log_debug("Lost a race for \"%s\": it is not as the writer expected", path);
         return TL_OK;
@@ -189,15 +243,18 @@ static tl_code publish(writer *self, bool erase, const tl_generation *if_equal,
     } else {
         if (exists) inherit(self, &old);
         tl_private_set_lease(&self->file, 0); /* A renewal would change the generation. */
-        TL_TRY(tl_file_advance_mtime(self->file.fd, exists ? &old : NULL, &generation, err));
+        tl_os_status status;
+        TL_TRY(tl_file_advance_mtime(self->file.fd, self->target.mount, exists ? &old : NULL, &status, err));
         cause = tl_os_check_written(self->file.fd);
         if (cause) return tl_fail_os(err, cause, "Cannot write");
         *lost = tl_file_lock_is_lost(path, &self->lock);
         if (*lost) return TL_OK;
         cause = self->in_place ? 0 : tl_os_rename(self->temporary.text, path);
+        if (tl_is_unsupported(cause)) return tl_fail_no_renames(err);
         if (cause) return tl_fail_os(err, cause, "Cannot replace");
         self->staged = false;
         tl_file_close_lock(&self->file);
+        generation = generation_after_rename(&self->target, status);
     }
     *result = generation;
     return TL_OK;

@@ -47,7 +47,7 @@ tl_code tl_reference_open(const tl_reference *reference, tl_access access, tl_ob
     tl_object *file;
     TL_TRY(tl_kv_open(expected->store, "", access, &file, err));
     const tl_code rc = file && file->size == expected->size &&
-                               tl_generation_equal(&file->generation, &expected->generation)
+                               tl_kv_is_unchanged(expected->store, "", file, &expected->generation)
                            ? tl_object_slice(file, reference->offset, size, out, err)
                            : tl_fail(err, TL_FAILED_PRECONDITION,
                                      "%s has changed since it was opened; open it again",

@@ -38,9 +38,9 @@ static bool is_value(const tl_os_status *status)
     return status->kind && status->kind != TL_OS_FOLDER;
 }
 
-static void compare(checker *c, const tl_staged_file *staged, const tl_os_status *status)
+static void compare(checker *c, const tl_staged_file *staged, const char *path, const tl_os_status *status)
 {
-    const tl_generation now = is_value(status) ? tl_file_generation(status) : tl_no_value;
+    const tl_generation now = is_value(status) ? tl_file_generation(path, status) : tl_no_value;
     if (staged->is_conditional && (now.length != staged->expected_length ||
                                    memcmp(now.bytes, staged->expected, now.length) != 0))
         c->conflicted = staged->change->conflicted = true;
@@ -65,7 +65,7 @@ static tl_code check_read(checker *c, const tl_staged_file *staged, const char *
         TL_TRY(tl_file_revalidate(path, err));
         TL_TRY(examine(path, &status, err));
     }
-    compare(c, staged, &status);
+    compare(c, staged, path, &status);
     return TL_OK;
 }
 
@@ -87,7 +87,7 @@ static tl_code check_written(checker *c, tl_staged_file *staged, const char *pat
     if (staged->is_conditional) TL_TRY(exclude_writers(c, staged, path, err));
     tl_os_status old;
     TL_TRY(examine(path, &old, err));
-    compare(c, staged, &old);
+    compare(c, staged, path, &old);
     const bool replaces = staged->fate == TL_REPLACED;
     if (replaces && old.kind == TL_OS_FOLDER) return tl_fail_os(err, EISDIR, "Cannot replace");
     /* This also fails if another host has taken us for dead, and swept the staged file away. */

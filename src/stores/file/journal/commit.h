@@ -76,6 +76,9 @@ void tl_commit_leave(tl_file_commit *commit);
 /* Reports that a link into the folder failed. */
 tl_code tl_commit_fail_link(const tl_folder *folder, int cause, tl_error *err);
 
+/* For a file system that has none of `what`. */
+tl_code tl_commit_fail_lack(const char *what, tl_error *err);
+
 /* ---- check.c ---- */
 
 /* Compares the conditions with the files, and sets `conflicted`. With `locked`, which is for when

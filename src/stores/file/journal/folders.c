@@ -80,14 +80,32 @@ static bool same_volume(const tl_folder *a, const tl_folder *b)
     return a->volume.device == b->volume.device && a->volume.mount == b->volume.mount;
 }
 
+tl_code tl_commit_fail_lack(const char *what, tl_error *err)
+{
+    return tl_fail(err, TL_FAILED_PRECONDITION,
+                   "An atomic commit needs a file system with %s; use a transaction that is not "
+                   "atomic, or %s", what, tl_atomic_store_advice);
+}
+
 tl_code tl_commit_fail_link(const tl_folder *folder, int cause, tl_error *err)
 {
+    if (tl_is_unsupported(cause) || cause == EPERM) return tl_commit_fail_lack("hard links", err);
     if (cause == EXDEV)
         return tl_invalid(err,
                           "An atomic commit cannot span file systems, and \"%s\" is on another",
                           folder->path);
     return tl_fail_os(err, cause, "Cannot make the hard link that an atomic commit needs in \"%s\"",
                       folder->path);
+}
+
+/* On a mount of an unknown kind, the lack of links is found before any value is staged. */
+static tl_code try_link(const tl_file_commit *c, const char *owner, tl_error *err)
+{
+    tl_path second;
+    const int cause = tl_os_link(owner, tl_temporary_path(owner, tl_file_new_id_on(c->mount), &second));
+    if (cause) return tl_commit_fail_link(c->owner_home, cause, err);
+    tl_os_unlink(second.text);
+    return TL_OK;
 }
 
 static tl_code put_owner(tl_file_commit *c, tl_folder *folder, tl_error *err)
@@ -97,7 +115,9 @@ static tl_code put_owner(tl_file_commit *c, tl_folder *folder, tl_error *err)
     if (!c->owner_home) {
         TL_TRY(tl_file_create_held(&target, target.path.text, &c->owner, err));
         c->owner_home = folder;
+        folder->has_owner = true;
         tl_file_share(c->owner.fd, folder->path);
+        if (!c->mount.revalidates) TL_TRY(try_link(c, target.path.text, err));
     } else {
         tl_path first;
         tl_temporary_path(c->owner_home->path, c->id, &first);

@@ -75,7 +75,9 @@ static tl_code seal(stager *self, tl_generation *result, tl_error *err)
 {
     tl_file_writer *writer = &self->base;
     TL_TRY(tl_file_writer_stage(writer, err));
-    TL_TRY(tl_file_advance_mtime(writer->file.fd, NULL, result, err));
+    tl_os_status status;
+    TL_TRY(tl_file_advance_mtime(writer->file.fd, writer->target.mount, NULL, &status, err));
+    *result = tl_file_generation(writer->temporary.text, &status);
     if (self->commit->sync) uncache_old(writer);
     int cause = self->commit->sync ? tl_file_sync(writer->file.fd) : 0;
     if (!cause) cause = tl_private_close(&writer->file);

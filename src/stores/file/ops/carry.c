@@ -16,10 +16,10 @@ typedef struct pass {
 /* A folder is the checkpoint's if its metadata is, and so are the private files in it. */
 static bool is_own(const tl_output *output, const char *key)
 {
-    if (!*key) return true;
+    const char *slash = strrchr(key, '/');
+    if (!*key || tl_is_removed_name(slash ? slash + 1 : key)) return true;
     if (!tl_ends_with(key, "/") && !tl_ends_with(key, TL_PRIVATE_SUFFIX))
         return output->was_own(output->old, key);
-    const char *slash = strrchr(key, '/');
     if (!slash) return true;
     tl_path metadata;
     snprintf(metadata.text, sizeof metadata.text, "%.*s/%s", (int)(slash - key), key, output->root);
@@ -66,6 +66,21 @@ static tl_code carry_one(void *arg, const char *path, tl_error *err)
     if (tl_os_lstat(to.text, &there) == 0 && there.inode != *before) return TL_OK;
     cause = tl_os_rename(path, to.text);
     return cause ? cannot_keep(path, cause, err) : TL_OK;
+}
+
+static tl_code refuse_foreign(void *arg, const char *path, tl_error *err)
+{
+    const pass *p = arg;
+    if (tl_ends_with(path, "/") || is_own(p->carrying->output, path + strlen(p->from))) return TL_OK;
+    return tl_fail(err, TL_FAILED_PRECONDITION,
+                   "The file system has no hard links, by which to keep \"%s\", which is no part "
+                   "of the checkpoint; move it away, or save to a new place", path);
+}
+
+tl_code tl_carry_refuse(const tl_output *output, const char *from, tl_error *err)
+{
+    tl_carrying carrying = {.output = output};
+    return tl_folder_walk(from, refuse_foreign, &(pass){.carrying = &carrying, .from = from}, err);
 }
 
 tl_code tl_carry(tl_carrying *carrying, const char *from, const char *to, bool *changed,

@@ -15,4 +15,7 @@ typedef struct tl_carrying {
 tl_code tl_carry(tl_carrying *carrying, const char *from, const char *to, bool *changed,
                  tl_error *err);
 
+/* For a file system without hard links: fails if there is any such file. */
+tl_code tl_carry_refuse(const tl_output *output, const char *from, tl_error *err);
+
 #endif

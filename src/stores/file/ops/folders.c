@@ -49,11 +49,25 @@ tl_code tl_folder_walk(const char *folder, tl_path_visitor visit, void *arg, tl_
     return walk(&w, err);
 }
 
+static tl_code refuse_live_file(void *arg, const char *path, tl_error *err)
+{
+    const char *name = strrchr(path, '/') + 1;
+    return !*name || tl_is_removed_name(name) ? TL_OK : TL_ALREADY_EXISTS;
+}
+
+/* Whether all that keeps it there is files that were removed while they were open. */
+static bool lingers(const char *path, int cause)
+{
+    return tl_ends_with(path, "/")
+               ? cause == ENOTEMPTY && !tl_folder_walk(path, refuse_live_file, NULL, NULL)
+               : cause == EBUSY && !refuse_live_file(NULL, path, NULL);
+}
+
 tl_code tl_path_remove(const char *path, tl_error *err)
 {
     tl_path folder;
     const int cause = tl_os_remove(path);
-    if (!cause || cause == ENOENT) return TL_OK;
+    if (!cause || cause == ENOENT || lingers(path, cause)) return TL_OK;
     if (cause == EACCES && !copy_path(path, &folder, NULL) && strchr(path, '/') &&
         tl_path_up(&folder) && tl_os_chmod(folder.text, 0700) == 0 && tl_os_remove(path) == 0)
         return TL_OK;

@@ -10,7 +10,8 @@
 typedef tl_code (*tl_path_visitor)(void *arg, const char *path, tl_error *err);
 tl_code tl_folder_walk(const char *folder, tl_path_visitor visit, void *arg, tl_error *err);
 
-/* A file or an empty folder, and a folder with all in it. Read-only folders are no obstacle. */
+/* A file or an empty folder, and a folder with all in it. Read-only folders are no obstacle.
+ * On NFS and FUSE, a file that is open stays under a hidden name, and so do the folders above. */
 tl_code tl_path_remove(const char *path, tl_error *err);
 tl_code tl_folder_remove(const char *folder, tl_error *err);
 

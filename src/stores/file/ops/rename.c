@@ -261,7 +261,7 @@ static tl_code consider_entry(void *arg, const char *name, bool is_folder, tl_er
                       : tl_is_metadata_name(name)  ? METADATA
                       : is_consolidated_name(name) ? CONSOLIDATED
                                                    : DATA;
-    if (due != l->round || tl_ends_with(name, TL_PRIVATE_SUFFIX)) return TL_OK;
+    if (due != l->round || tl_ends_with(name, TL_PRIVATE_SUFFIX) || tl_is_removed_name(name)) return TL_OK;
     tl_arena arena = {0};
     const char *key = tl_arena_printf(&arena, "%s%s", l->folder, name);
     l->has_moved = true;
@@ -316,13 +316,15 @@ static tl_code compare_mount(void *arg, const char *key, tl_error *err)
     return TL_OK;
 }
 
-/* Whether a folder at the top of the target is a mount, or a link to one, that no rename reaches.
- */
-static tl_code spans_mounts(const tl_output *o, bool *out, tl_error *err)
+/* Whether the file system cannot rename folders, or a folder at the top of the target is a mount,
+ * or a link to one, that no rename reaches. */
+static tl_code is_obstructed(const tl_output *o, bool *out, tl_error *err)
 {
     mount_search s = {.found = false};
     const tl_lister lister = {.found = compare_mount, .arg = &s, .shallow = true};
     TL_TRY(tl_file_path((const tl_file_kv *)o->target->kv, o->target->path, &s.target, err));
+    *out = !tl_file_abilities_at(s.target.text).renames_folders;
+    if (*out) return TL_OK;
     const tl_code rc =
         tl_os_volume_of(s.target.text, &s.own) ? TL_OK : tl_kv_list(o->target, "", &lister, err);
     *out = s.found;
@@ -336,7 +338,7 @@ static bool is_non_atomic(const tl_kv *kv)
 }
 
 const tl_output_ops tl_renaming_output = {.is_turned_off = is_non_atomic,
-                                          .is_obstructed = spans_mounts,
+                                          .is_obstructed = is_obstructed,
                                           .begin = begin,
                                           .publish = publish};
 

@@ -13,6 +13,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "kv/commit.h"
 #include "ops/checkpoint/tree.h"
 #include "spec/spec.h"
 #include "stores/file/file.h"
@@ -22,6 +23,7 @@
 
 #define SIDE_SUFFIX ".saving" TL_PRIVATE_SUFFIX "/"
 #define FRESH_PREFIX "new"
+#define BUSY_PREFIX "busy-"
 enum { MOST_LINKS = 40, LONGEST_NAME = 200 };
 
 typedef struct local {
@@ -31,7 +33,7 @@ typedef struct local {
     const char *fresh, *data, *old, *notes,
         *beside;         /* By way of the fence. The last is `parent`. */
     const char *adopted; /* Where `fresh` came from, and returns to unless it is published. */
-    bool sync, locked, is_fenced;
+    bool sync, locked, is_fenced, lacks_links;
     tl_flush flush;
     tl_file_target lock_target;
     tl_private_fd lock;
@@ -93,6 +95,30 @@ static tl_code locate(tl_output *o, tl_error *err)
     return open_folder(o, tl_json_edit(arena, o->target->kv->spec), self->side, &o->side, err);
 }
 
+/* A folder that cannot be renamed is filled in place, which only a new checkpoint can be. */
+static tl_code is_obstructed(const tl_output *o, bool *out, tl_error *err)
+{
+    local *self = o->own;
+    const tl_file_abilities can = tl_file_abilities_at(self->place);
+    if (!can.renames_files) return tl_fail_no_renames(err);
+    self->lacks_links = !can.links;
+    *out = !o->file && (!can.renames_folders || tl_is_in_lower_layer(self->place));
+    if (!*out || tl_os_check_exists(self->root)) return TL_OK;
+    return tl_fail(err, TL_ALREADY_EXISTS,
+                   "%s, so what it holds cannot be replaced atomically; save to a new place, "
+                   "delete it first, or %s",
+                   can.renames_folders ? "The folder is in a lower layer of an overlay, such as a "
+                                         "container's image, and cannot be renamed"
+                                       : "The file system cannot rename folders",
+                   tl_atomic_store_advice);
+}
+
+static tl_code check_old(const tl_output *o, tl_error *err)
+{
+    const local *self = o->own;
+    return self->lacks_links ? tl_carry_refuse(o, self->inside, err) : TL_OK;
+}
+
 static tl_code move(const char *from, const char *to, tl_error *err)
 {
     const int cause = tl_os_rename(from, to);
@@ -103,6 +129,17 @@ static tl_code move(const char *from, const char *to, tl_error *err)
 static tl_code sync_path(const local *self, const char *path, tl_error *err)
 {
     return self->sync ? tl_path_sync(path, err) : TL_OK;
+}
+
+/* Where open files keep the folder from going, it moves out of the way until a later save. */
+static tl_code remove_fresh(const local *self, tl_error *err)
+{
+    TL_TRY(tl_folder_remove(self->fresh, err));
+    if (self->lock_target.mount.is_local) return TL_OK;
+    tl_path aside;
+    snprintf(aside.text, sizeof aside.text, "%s../" BUSY_PREFIX "%016" PRIx64, self->fence, tl_os_random());
+    tl_os_rename(self->fresh, aside.text);
+    return TL_OK;
 }
 
 /* Undoes a swap that stopped half way, and removes what is left of a save. */
@@ -121,12 +158,12 @@ static tl_code clear(local *self, tl_error *err)
                            "have taken its place; move those away",
                            self->old);
         else
-            TL_TRY(tl_folder_remove(self->fresh, err));
+            TL_TRY(remove_fresh(self, err));
         cause = tl_os_rename(self->old, self->fresh);
         if (cause && cause != ENOENT)
             return tl_fail_os(err, cause, "Cannot discard \"%s\"", self->old);
     }
-    return tl_folder_remove(self->fresh, err);
+    return remove_fresh(self, err);
 }
 
 static tl_code take_lock(tl_output *o, tl_error *err)
@@ -168,11 +205,15 @@ static tl_code clear_leftover(void *arg, const char *name, bool is_folder, tl_er
 {
     const tl_output *o = arg;
     local *self = o->own;
-    if (!tl_starts_with(name, FRESH_PREFIX) || !is_folder) return TL_OK;
-    const char *path = in_side(o, name);
+    const bool was_busy = tl_starts_with(name, BUSY_PREFIX);
+    if (!(was_busy || tl_starts_with(name, FRESH_PREFIX)) || !is_folder) return TL_OK;
+    const char *path = in_folder(o, in_side(o, name), "/");
     TL_TRY(tl_arena_check(o->arena, TL_OK, err));
+    if (was_busy) return tl_folder_remove(path, err);
     const int cause = tl_os_rename(path, self->fresh);
     if (!cause) return clear(self, err);
+    /* A folder that cannot be renamed goes where it is, unless a swap has stopped half way. */
+    if (cause != ENOENT && tl_os_check_exists(self->old) == ENOENT) return tl_folder_remove(path, err);
     return cause == ENOENT ? TL_OK : tl_fail_os(err, cause, "Cannot discard \"%s\"", path);
 }
 
@@ -382,7 +423,7 @@ static tl_code succeed_root(tl_output *o, tl_error *err)
     int fd;
     const int cause = tl_os_open(fresh, TL_OS_READ, &fd);
     if (cause) return tl_fail_os(err, cause, "Cannot open \"%s\"", fresh);
-    const tl_code rc = tl_file_advance_mtime(fd, &found.status, &(tl_generation){0}, err);
+    const tl_code rc = tl_file_advance_mtime(fd, self->lock_target.mount, &found.status, &(tl_os_status){0}, err);
     tl_os_close(fd);
     return rc || !o->file ? rc : tl_folder_walk(self->data, inherit, &found, err);
 }
@@ -449,6 +490,8 @@ static void end(tl_output *o)
 
 const tl_output_ops tl_swapping_output = {.swaps = true,
                                           .locate = locate,
+                                          .is_obstructed = is_obstructed,
+.check_old = check_old,
                                           .begin = begin,
                                           .written = written,
                                           .adopt = adopt,

@@ -264,6 +264,7 @@ tl_code tl_zarr_inspect(tl_saving *s, tl_error *err)
     tl_code rc = tl_manifest_check(manifest, err);
     if (!rc) rc = tl_outline_create(arena, tl_json_get(manifest, "tree"), NULL, &old, err);
     output->old = old;
+    if (!rc && output->ops->check_old) return output->ops->check_old(output, err);
     return tl_kv_wrap(output->target, TL_ZARR_ROOT, "reading",
                       rc == TL_INVALID_ARGUMENT ? TL_FAILED_PRECONDITION : rc, err);
 }

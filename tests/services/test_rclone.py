@@ -1,0 +1,79 @@
+"""The file store on a real mount of a bucket: rclone's, over MinIO."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorlith as tl
+from support import ROOT, create, files, python_command, ramp
+
+
+@pytest.fixture(params=["writes", "full"])
+def mount(request: pytest.FixtureRequest, mount_bucket) -> Path:
+    return mount_bucket(request.param)
+
+
+def at_once(source: str, path: Path, count: int = 3) -> None:
+    writers = [subprocess.Popen(python_command(source, path, index)) for index in range(count)]
+    assert [writer.wait() for writer in writers] == [0] * count
+
+
+def test_conformance(mount: Path) -> None:
+    done = subprocess.run(
+        [ROOT / "build/release/tests/c/kv_conformance_test"],
+        env=os.environ | {"TMPDIR": str(mount)},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "OK ] one_racing_writer_wins" in done.stdout
+
+
+def test_writers_of_one_chunk_lose_nothing(mount: Path) -> None:
+    array = create(mount / "a", [30], [30])
+    source = """
+        import sys, tensorlith as tl
+        array = tl.open(sys.argv[1]).result()
+        for at in range(int(sys.argv[2]), 30, 3):
+            array[at] = at + 1
+        """
+    at_once(source, mount / "a")
+    np.testing.assert_array_equal(array.read().result(), np.arange(1, 31))
+    assert files(mount) == ["a/c/0", "a/zarr.json"]
+
+
+def test_writers_of_one_database_lose_nothing(mount: Path) -> None:
+    source = """
+        import sys, tensorlith as tl
+        database = tl.KvStore.open(f"file://{sys.argv[1]}/|ocdbt:").result()
+        for at in range(int(sys.argv[2]), 15, 3):
+            database[f"{at:02}"] = b"x"
+        """
+    at_once(source, mount / "db")
+    assert len(tl.KvStore.open(f"file://{mount}/db/|ocdbt:").result().list().result()) == 15
+
+
+def test_copies_and_saves_replace(mount: Path) -> None:
+    for step in range(2):
+        values = ramp(8, 8) + step
+        tl.copy(tl.array(values), mount / "a.zarr", overwrite=True)
+        np.testing.assert_array_equal(tl.open(mount / "a.zarr").result().read().result(), values)
+        for name in "checkpoint", "model.safetensors":
+            tl.save({"w": values}, mount / name)
+            np.testing.assert_array_equal(tl.load(mount / name)["w"], values)
+    assert sorted(os.listdir(mount)) == ["a.zarr", "checkpoint", "model.safetensors"]
+
+
+def test_what_needs_hard_links_is_refused_and_changes_nothing(mount: Path) -> None:
+    array = create(mount / "a", [2], [1])
+    tl.save({"w": ramp(4)}, mount / "checkpoint")
+    (mount / "checkpoint/config.json").write_text("{}")
+    before = files(mount)
+    with pytest.raises(ValueError, match="needs a file system with hard links"):
+        with tl.Transaction(atomic=True) as transaction:
+            array.with_transaction(transaction)[...] = 1
+    with pytest.raises(ValueError, match=r"has no hard links.*config\.json"):
+        tl.save({"w": ramp(5)}, mount / "checkpoint")
+    assert files(mount) == before
