@@ -60,20 +60,20 @@ def test_copies_and_saves_replace(mount: Path) -> None:
         values = ramp(8, 8) + step
         tl.copy(tl.array(values), mount / "a.zarr", overwrite=True)
         np.testing.assert_array_equal(tl.open(mount / "a.zarr").result().read().result(), values)
-        for name in "checkpoint", "model.safetensors":
+        for name in f"step{step}", "model.safetensors":
             tl.save({"w": values}, mount / name)
             np.testing.assert_array_equal(tl.load(mount / name)["w"], values)
-    assert sorted(os.listdir(mount)) == ["a.zarr", "checkpoint", "model.safetensors"]
+    assert sorted(os.listdir(mount)) == ["a.zarr", "model.safetensors", "step0", "step1"]
 
 
-def test_what_needs_hard_links_is_refused_and_changes_nothing(mount: Path) -> None:
+def test_what_cannot_be_atomic_is_refused_and_changes_nothing(mount: Path) -> None:
     array = create(mount / "a", [2], [1])
     tl.save({"w": ramp(4)}, mount / "checkpoint")
-    (mount / "checkpoint/config.json").write_text("{}")
     before = files(mount)
+    transaction = tl.Transaction(atomic=True)
+    array.with_transaction(transaction)[...] = 1
     with pytest.raises(ValueError, match="needs a file system with hard links"):
-        with tl.Transaction(atomic=True) as transaction:
-            array.with_transaction(transaction)[...] = 1
-    with pytest.raises(ValueError, match=r"has no hard links.*config\.json"):
+        transaction.commit_sync()
+    with pytest.raises(ValueError, match="cannot rename folders safely"):
         tl.save({"w": ramp(5)}, mount / "checkpoint")
     assert files(mount) == before

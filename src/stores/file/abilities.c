@@ -45,6 +45,17 @@ static bool is_offered(int cause)
            cause != EMFILE; /* gcsfuse's answer for a folder with more files than it will move. */
 }
 
+/* Those who publish by renaming count on a refusal here, which rclone does not give. */
+static bool replaces_full_folder(const trial *full, const char *beside)
+{
+    trial other;
+    if (begin_trial(&other, beside)) return false;
+    tl_file_close_lock(&other.open);
+    const int cause = tl_os_rename(other.folder.text, full->folder.text);
+    end_trial(&other);
+    return !cause;
+}
+
 tl_code tl_file_find_abilities(const char *path, tl_file_abilities *out, tl_error *err)
 {
     trial t, moved;
@@ -68,6 +79,7 @@ tl_code tl_file_find_abilities(const char *path, tl_file_abilities *out, tl_erro
     if (!cause) {
         t.folder = moved.folder;
         t.file = moved.file;
+        out->renames_folders = !replaces_full_folder(&t, folder.text);
     }
 
     cause = tl_os_rename(t.file.text, tl_path_beside(t.file.text, "b", &second));

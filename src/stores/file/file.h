@@ -75,7 +75,8 @@ static inline bool tl_is_unsupported(int cause)
 /* ---- abilities.c ---- */
 
 typedef struct tl_file_abilities {
-    bool locks, links, renames_files, renames_folders;
+    bool locks, links, renames_files;
+    bool renames_folders; /* And never over one that has files. */
     double time_grain; /* Of modification times, in seconds. 0 if not known, or they cannot be set. */
 } tl_file_abilities;
 

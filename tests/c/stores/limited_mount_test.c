@@ -44,6 +44,7 @@ WRAPPED(int, tl_os_rename, const char *from, const char *to)
 {
     struct stat status;
     if (has("no renames")) return ENOSYS;
+    if (has("careless renames") && tl_ends_with(to, "/")) OK(tl_folder_remove(to, ERR));
     if (has("numbers by name")) renumbering += 1000;
     if (has("no folder renames") && !stat(from, &status) && S_ISDIR(status.st_mode)) return EMFILE;
     return __real_tl_os_rename(from, to);
@@ -283,6 +284,7 @@ int main(void)
         TEST_WITH(the_probe_finds_what_is_lacking, "no locks, seconds"),
         TEST_WITH(the_probe_finds_what_is_lacking, "no links, no folder renames"),
         TEST_WITH(the_probe_finds_what_is_lacking, "no renames"),
+        TEST_WITH(the_probe_finds_what_is_lacking, "careless renames"),
         TEST_WITH(generations_differ_and_times_stay_near_the_clock, "seconds"),
         TEST_WITH(generations_differ_and_times_stay_near_the_clock, "fuse, seconds"),
         TEST_WITH(a_renumbered_file_is_unchanged, "fuse"),

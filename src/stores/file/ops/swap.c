@@ -109,7 +109,7 @@ static tl_code is_obstructed(const tl_output *o, bool *out, tl_error *err)
                    "delete it first, or %s",
                    can.renames_folders ? "The folder is in a lower layer of an overlay, such as a "
                                          "container's image, and cannot be renamed"
-                                       : "The file system cannot rename folders",
+                                       : "The file system cannot rename folders safely",
                    tl_atomic_store_advice);
 }
 
