@@ -99,7 +99,8 @@ int tl_os_set_group(int fd, uint32_t group)
 
 int tl_os_touch(int fd)
 {
-    return outcome(futimens(fd, NULL));
+    const struct timespec now[] = {{.tv_nsec = UTIME_NOW}, {.tv_nsec = UTIME_NOW}};
+    return outcome(futimens(fd, now));
 }
 
 int tl_os_touch_path(const char *path)
