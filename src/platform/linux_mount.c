@@ -17,15 +17,30 @@
 enum { OVERLAY = 0x794c7630 };
 
 /* The types that statfs reports for disks and memory that one kernel has to itself. */
-static const uint32_t local_types[] = {
-    0xef53 /* ext2, 3 and 4 */, 0x58465342 /* XFS */,      0x9123683e /* Btrfs */,
-    0x01021994 /* tmpfs */,     OVERLAY,  0x2fc12fc1 /* ZFS */,
-    0xf2f52010 /* F2FS */,      0xca451a4e /* bcachefs */, 0x858458f6 /* ramfs */,
-    0x73717368 /* SquashFS */,  0xe0f5e1e2 /* EROFS */,    0x4d44 /* FAT */,
-    0x2011bab0 /* exFAT */,     0x7366746e /* NTFS3 */,    0x5346544e /* NTFS */,
-    0x3153464a /* JFS */,       0x52654973 /* ReiserFS */, 0x3434 /* NILFS */,
-    0x482b /* HFS+ */,          0x9660 /* ISO 9660 */,     0x15013346 /* UDF */,
-    0xf15f /* eCryptfs */,      0x24051905 /* UBIFS */,    0x958458f6 /* hugetlbfs */};
+static const uint32_t local_types[] = {0xef53 /* ext2, 3 and 4 */,
+                                       0x58465342 /* XFS */,
+                                       0x9123683e /* Btrfs */,
+                                       0x01021994 /* tmpfs */,
+                                       OVERLAY,
+                                       0x2fc12fc1 /* ZFS */,
+                                       0xf2f52010 /* F2FS */,
+                                       0xca451a4e /* bcachefs */,
+                                       0x858458f6 /* ramfs */,
+                                       0x73717368 /* SquashFS */,
+                                       0xe0f5e1e2 /* EROFS */,
+                                       0x4d44 /* FAT */,
+                                       0x2011bab0 /* exFAT */,
+                                       0x7366746e /* NTFS3 */,
+                                       0x5346544e /* NTFS */,
+                                       0x3153464a /* JFS */,
+                                       0x52654973 /* ReiserFS */,
+                                       0x3434 /* NILFS */,
+                                       0x482b /* HFS+ */,
+                                       0x9660 /* ISO 9660 */,
+                                       0x15013346 /* UDF */,
+                                       0xf15f /* eCryptfs */,
+                                       0x24051905 /* UBIFS */,
+                                       0x958458f6 /* hugetlbfs */};
 
 /* The shared file systems whose locks can reach other hosts. Each member may be NULL. */
 static const struct shared_type {

@@ -44,8 +44,8 @@ tl_code tl_visit_locations(const tl_kvstore *store, const tl_description *descri
     return rc;
 }
 
-static tl_code locate(const tl_kvstore *store, const tl_description *description, const tl_location *location,
-                      tl_object *object, tl_stored *out, tl_error *err)
+static tl_code locate(const tl_kvstore *store, const tl_description *description,
+                      const tl_location *location, tl_object *object, tl_stored *out, tl_error *err)
 {
     *out = (tl_stored){object, 0, object ? object->size : 0, object ? object->data : NULL};
     if (!location->is_range) return TL_OK;

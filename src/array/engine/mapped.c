@@ -117,9 +117,10 @@ static tl_code map_box(const search *s, int fd, int64_t offset, const int64_t *s
 static tl_code map_object(const search *s, tl_object *object, tl_error *err)
 {
     const tl_location *location = &s->location;
-    if (location->is_range &&
-        !(object && tl_kv_is_unchanged(s->driver->base.kvstore, location->key, object, &s->description->generation) &&
-          location->size <= object->size - location->offset))
+    if (location->is_range && !(object &&
+                                tl_kv_is_unchanged(s->driver->base.kvstore, location->key, object,
+                                                   &s->description->generation) &&
+                                location->size <= object->size - location->offset))
         return tl_undecodable(err, "It has changed since it was opened; open it again");
     if (!object) return not_stored(err);
     const int fd = tl_object_descriptor(object);

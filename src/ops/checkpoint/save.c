@@ -174,7 +174,8 @@ static tl_code prepare(tl_saving *s, const char *const *members,
     TL_TRY(s->unlocated.code);
     const tl_format *named = tl_container_named_like(s->output->file);
     *layout = tl_checkpoint_layouts[0];
-    if (!named || (*layout = tl_checkpoint_layout_of(named))) return tl_output_adapt(s->output, err);
+    if (!named || (*layout = tl_checkpoint_layout_of(named)))
+        return tl_output_adapt(s->output, err);
     return tl_invalid(err, "A %s is only read", named->container->noun);
 }
 

@@ -103,8 +103,7 @@ tl_file_abilities tl_file_abilities_at(const char *path)
 bool tl_is_in_lower_layer(const char *path)
 {
     trial t;
-    if (!tl_os_is_on_overlay(path) || begin_trial(&t, path))
-        return false;
+    if (!tl_os_is_on_overlay(path) || begin_trial(&t, path)) return false;
     const int cause = tl_os_rename(path, t.folder.text);
     end_trial(&t);
     return cause == EXDEV;

@@ -134,8 +134,8 @@ tl_generation tl_file_generation(const char *path, const tl_os_status *status)
 {
     const bool is_signed = status->modified % TL_SIGNATURE_PERIOD == TL_SIGNATURE &&
                            !tl_os_mount_of(path, status->device).revalidates;
-    return tl_generation_of((uint64_t[]){status->device, is_signed ? 0 : status->inode, (uint64_t)status->modified},
-                            3);
+    return tl_generation_of(
+        (uint64_t[]){status->device, is_signed ? 0 : status->inode, (uint64_t)status->modified}, 3);
 }
 
 /* A mount such as sshfs numbers a file anew once the kernel has forgotten it. */

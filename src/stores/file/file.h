@@ -77,7 +77,8 @@ static inline bool tl_is_unsupported(int cause)
 typedef struct tl_file_abilities {
     bool locks, links, renames_files;
     bool renames_folders; /* And never over one that has files. */
-    double time_grain; /* Of modification times, in seconds. 0 if not known, or they cannot be set. */
+    double
+        time_grain; /* Of modification times, in seconds. 0 if not known, or they cannot be set. */
 } tl_file_abilities;
 
 /* Tries each in the folder of `path`, or the nearest above that exists, and leaves nothing. Whether
@@ -325,8 +326,8 @@ void tl_file_inherit(int fd, const char *path, const tl_os_status *old);
  * sticky folder, whose users may not change each other's files, it does nothing. */
 void tl_file_share(int fd, const char *folder);
 
-/* Gives a new file a generation that comes after that of `old`, unless that is NULL, and sets `*out`
- * to its status. Where times are coarse it may wait. */
+/* Gives a new file a generation that comes after that of `old`, unless that is NULL, and sets
+ * `*out` to its status. Where times are coarse it may wait. */
 tl_code tl_file_advance_mtime(int fd, tl_os_mount mount, const tl_os_status *old, tl_os_status *out,
                               tl_error *err);
 

@@ -184,7 +184,8 @@ static int64_t next_signed(int64_t time)
  * generation. So each has a later time than the last, or the same time and a higher inode number,
  * where those numbers are the file system's own. A writer that has to take a later second than the
  * present one waits for the clock. Where times cannot be set, the write goes ahead without. */
-tl_code tl_file_advance_mtime(int fd, tl_os_mount mount, const tl_os_status *old, tl_os_status *out, tl_error *err)
+tl_code tl_file_advance_mtime(int fd, tl_os_mount mount, const tl_os_status *old, tl_os_status *out,
+                              tl_error *err)
 {
     const int64_t before = old ? old->modified : 0;
     const int64_t steps[] = {1, SECOND / 100, SECOND, 2 * SECOND};
@@ -194,8 +195,7 @@ tl_code tl_file_advance_mtime(int fd, tl_os_mount mount, const tl_os_status *old
         tl_os_set_modified(fd, mount.revalidates ? time : next_signed(time));
         const int cause = tl_os_fstat(fd, out);
         if (cause) return tl_fail_os(err, cause, "Cannot examine the new file");
-        if (old && out->modified == before && out->inode > old->inode && mount.revalidates)
-            break;
+        if (old && out->modified == before && out->inode > old->inode && mount.revalidates) break;
         if (out->modified <= before) continue;
         if (steps[i] >= SECOND && out->modified > now + MOST_LEAD) {
             if (!tl_work_may_wait()) return TL_WOULD_BLOCK;
@@ -207,7 +207,8 @@ tl_code tl_file_advance_mtime(int fd, tl_os_mount mount, const tl_os_status *old
     return TL_OK;
 }
 
-/* Where the time has lost its signature the inode number counts, and a rename may have changed it. */
+/* Where the time has lost its signature the inode number counts, and a rename may have changed it.
+ */
 static tl_generation generation_after_rename(const tl_file_target *target, tl_os_status status)
 {
     const char *path = target->path.text;
@@ -244,7 +245,8 @@ static tl_code publish(writer *self, bool erase, const tl_generation *if_equal,
         if (exists) inherit(self, &old);
         tl_private_set_lease(&self->file, 0); /* A renewal would change the generation. */
         tl_os_status status;
-        TL_TRY(tl_file_advance_mtime(self->file.fd, self->target.mount, exists ? &old : NULL, &status, err));
+        TL_TRY(tl_file_advance_mtime(self->file.fd, self->target.mount, exists ? &old : NULL,
+                                     &status, err));
         cause = tl_os_check_written(self->file.fd);
         if (cause) return tl_fail_os(err, cause, "Cannot write");
         *lost = tl_file_lock_is_lost(path, &self->lock);

@@ -123,7 +123,8 @@ static tl_code save(const char *name, const char *bytes)
 
 static tl_code copy(const char *from, const char *to)
 {
-    return tl_future_consume(tl_copy_async(at(from), at(to), text("{'overwrite':true}"), NULL), ERR);
+    return tl_future_consume(tl_copy_async(at(from), at(to), text("{'overwrite':true}"), NULL),
+                             ERR);
 }
 
 static void expect_refusal(tl_code expected, tl_code actual, const char *limit)
@@ -258,7 +259,8 @@ static void nothing_is_saved_without_renames(void)
 {
     expect_refusal(TL_FAILED_PRECONDITION, save("model", "1234"), "cannot rename files");
     expect_refusal(TL_FAILED_PRECONDITION, save("m.safetensors", "1234"), "cannot rename files");
-    EXPECT(TL_FAILED_PRECONDITION, tl_kv_put(store_at(""), "k", "x", 1, NULL, &(tl_generation){0}, ERR));
+    EXPECT(TL_FAILED_PRECONDITION,
+           tl_kv_put(store_at(""), "k", "x", 1, NULL, &(tl_generation){0}, ERR));
     expect_message("cannot rename files");
     assert_int_equal(count_files(""), 0);
 }
@@ -267,7 +269,8 @@ static void removed_files_are_no_keys_and_block_no_save(void)
 {
     const char *name = "model/w/.nfs0123456789abcdef01234567";
     OK(save("model", "1234"));
-    EXPECT(TL_INVALID_ARGUMENT, tl_kv_put(store_at(""), name, "x", 1, NULL, &(tl_generation){0}, ERR));
+    EXPECT(TL_INVALID_ARGUMENT,
+           tl_kv_put(store_at(""), name, "x", 1, NULL, &(tl_generation){0}, ERR));
     set_file_size(name, 1);
     tl_future *list = tl_kvstore_list_async(store_at("model/"), "", "");
     OK(tl_future_result(list, ERR));

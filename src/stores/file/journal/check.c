@@ -38,7 +38,8 @@ static bool is_value(const tl_os_status *status)
     return status->kind && status->kind != TL_OS_FOLDER;
 }
 
-static void compare(checker *c, const tl_staged_file *staged, const char *path, const tl_os_status *status)
+static void compare(checker *c, const tl_staged_file *staged, const char *path,
+                    const tl_os_status *status)
 {
     const tl_generation now = is_value(status) ? tl_file_generation(path, status) : tl_no_value;
     if (staged->is_conditional && (now.length != staged->expected_length ||

@@ -84,7 +84,8 @@ tl_code tl_commit_fail_lack(const char *what, tl_error *err)
 {
     return tl_fail(err, TL_FAILED_PRECONDITION,
                    "An atomic commit needs a file system with %s; use a transaction that is not "
-                   "atomic, or %s", what, tl_atomic_store_advice);
+                   "atomic, or %s",
+                   what, tl_atomic_store_advice);
 }
 
 tl_code tl_commit_fail_link(const tl_folder *folder, int cause, tl_error *err)
@@ -102,7 +103,8 @@ tl_code tl_commit_fail_link(const tl_folder *folder, int cause, tl_error *err)
 static tl_code try_link(const tl_file_commit *c, const char *owner, tl_error *err)
 {
     tl_path second;
-    const int cause = tl_os_link(owner, tl_temporary_path(owner, tl_file_new_id_on(c->mount), &second));
+    const int cause =
+        tl_os_link(owner, tl_temporary_path(owner, tl_file_new_id_on(c->mount), &second));
     if (cause) return tl_commit_fail_link(c->owner_home, cause, err);
     tl_os_unlink(second.text);
     return TL_OK;

@@ -17,7 +17,8 @@ tl_code tl_staged_postdate(const char *staged, const tl_os_status *old, tl_error
     int fd;
     cause = tl_os_open(staged, TL_OS_READ | TL_OS_UNTRUSTED, &fd);
     if (cause) return tl_fail_os(err, cause, "Cannot open \"%s\"", staged);
-    const tl_code rc = tl_file_advance_mtime(fd, tl_os_mount_of(staged, status.device), old, &status, err);
+    const tl_code rc =
+        tl_file_advance_mtime(fd, tl_os_mount_of(staged, status.device), old, &status, err);
     tl_os_close(fd);
     return rc;
 }

@@ -71,10 +71,12 @@ static tl_code carry_one(void *arg, const char *path, tl_error *err)
 static tl_code refuse_foreign(void *arg, const char *path, tl_error *err)
 {
     const pass *p = arg;
-    if (tl_ends_with(path, "/") || is_own(p->carrying->output, path + strlen(p->from))) return TL_OK;
+    if (tl_ends_with(path, "/") || is_own(p->carrying->output, path + strlen(p->from)))
+        return TL_OK;
     return tl_fail(err, TL_FAILED_PRECONDITION,
                    "The file system has no hard links, by which to keep \"%s\", which is no part "
-                   "of the checkpoint; move it away, or save to a new place", path);
+                   "of the checkpoint; move it away, or save to a new place",
+                   path);
 }
 
 tl_code tl_carry_refuse(const tl_output *output, const char *from, tl_error *err)

@@ -261,7 +261,8 @@ static tl_code consider_entry(void *arg, const char *name, bool is_folder, tl_er
                       : tl_is_metadata_name(name)  ? METADATA
                       : is_consolidated_name(name) ? CONSOLIDATED
                                                    : DATA;
-    if (due != l->round || tl_ends_with(name, TL_PRIVATE_SUFFIX) || tl_is_removed_name(name)) return TL_OK;
+    if (due != l->round || tl_ends_with(name, TL_PRIVATE_SUFFIX) || tl_is_removed_name(name))
+        return TL_OK;
     tl_arena arena = {0};
     const char *key = tl_arena_printf(&arena, "%s%s", l->folder, name);
     l->has_moved = true;

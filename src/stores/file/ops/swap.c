@@ -137,7 +137,8 @@ static tl_code remove_fresh(const local *self, tl_error *err)
     TL_TRY(tl_folder_remove(self->fresh, err));
     if (self->lock_target.mount.is_local) return TL_OK;
     tl_path aside;
-    snprintf(aside.text, sizeof aside.text, "%s../" BUSY_PREFIX "%016" PRIx64, self->fence, tl_os_random());
+    snprintf(aside.text, sizeof aside.text, "%s../" BUSY_PREFIX "%016" PRIx64, self->fence,
+             tl_os_random());
     tl_os_rename(self->fresh, aside.text);
     return TL_OK;
 }
@@ -213,7 +214,8 @@ static tl_code clear_leftover(void *arg, const char *name, bool is_folder, tl_er
     const int cause = tl_os_rename(path, self->fresh);
     if (!cause) return clear(self, err);
     /* A folder that cannot be renamed goes where it is, unless a swap has stopped half way. */
-    if (cause != ENOENT && tl_os_check_exists(self->old) == ENOENT) return tl_folder_remove(path, err);
+    if (cause != ENOENT && tl_os_check_exists(self->old) == ENOENT)
+        return tl_folder_remove(path, err);
     return cause == ENOENT ? TL_OK : tl_fail_os(err, cause, "Cannot discard \"%s\"", path);
 }
 
@@ -423,7 +425,8 @@ static tl_code succeed_root(tl_output *o, tl_error *err)
     int fd;
     const int cause = tl_os_open(fresh, TL_OS_READ, &fd);
     if (cause) return tl_fail_os(err, cause, "Cannot open \"%s\"", fresh);
-    const tl_code rc = tl_file_advance_mtime(fd, self->lock_target.mount, &found.status, &(tl_os_status){0}, err);
+    const tl_code rc =
+        tl_file_advance_mtime(fd, self->lock_target.mount, &found.status, &(tl_os_status){0}, err);
     tl_os_close(fd);
     return rc || !o->file ? rc : tl_folder_walk(self->data, inherit, &found, err);
 }
@@ -491,7 +494,7 @@ static void end(tl_output *o)
 const tl_output_ops tl_swapping_output = {.swaps = true,
                                           .locate = locate,
                                           .is_obstructed = is_obstructed,
-.check_old = check_old,
+                                          .check_old = check_old,
                                           .begin = begin,
                                           .written = written,
                                           .adopt = adopt,
