@@ -68,8 +68,10 @@ static tl_code read_chunk(const tl_codec *base, const tl_chunk_options *options,
     tl_code rc =
         decode(codec, stored, verbatim ? buffer + selection->offset : NULL, space, &decoded, err);
     if (!rc && !verbatim)
-        tl_selection_load(selection, buffer,
-                          (tl_block){(char *)decoded, codec->offset, codec->strides}, &codec->op);
+        tl_selection_load(
+            selection, buffer,
+            (tl_block){.data = (char *)decoded, .offset = codec->offset, .strides = codec->strides},
+            &codec->op);
     tl_scratch_release(&space[0]);
     tl_scratch_release(&space[1]);
     return rc;
@@ -114,7 +116,10 @@ static tl_code stream_out(const tl_dense *codec, const tl_edit *edit, tl_sink *s
         TL_TRY(tl_sink_reserve(sink, count * slice_bytes, &room, err));
         if (axis >= 0) tl_selection_narrow(&slab, axis, first ? step : 0, count);
         tl_selection_store(&slab, edit->source->data,
-                           (tl_block){room.data, -first * slice_bytes, codec->strides}, &codec->op);
+                           (tl_block){.data = room.data,
+                                      .offset = -first * slice_bytes,
+                                      .strides = codec->strides},
+                           &codec->op);
         TL_TRY(tl_sink_advance(sink, room.size, err));
     }
     return TL_OK;
@@ -140,11 +145,14 @@ static tl_code assemble(const tl_dense *codec, const tl_stored *old, const tl_ed
     if (edit->source->data == base->fill) {
         int64_t strides[TL_MAX_RANK] = {0};
         memcpy(strides, codec->strides, (size_t)codec->stored_rank * sizeof *strides);
-        tl_selection_store(edit->selection, codec->stored_fill, (tl_block){chunk->data, 0, strides},
+        tl_selection_store(edit->selection, codec->stored_fill,
+                           (tl_block){.data = chunk->data, .offset = 0, .strides = strides},
                            &(tl_element_op){.size = codec->stored_size});
     } else {
-        tl_selection_store(edit->selection, edit->source->data,
-                           (tl_block){chunk->data, codec->offset, codec->strides}, &codec->op);
+        tl_selection_store(
+            edit->selection, edit->source->data,
+            (tl_block){.data = chunk->data, .offset = codec->offset, .strides = codec->strides},
+            &codec->op);
     }
     return TL_OK;
 }

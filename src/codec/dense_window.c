@@ -53,7 +53,10 @@ static piece span_of(const reader *r, const tl_selection *selection)
 {
     const tl_dense *codec = r->codec;
     const tl_range span = tl_dense_span(selection, codec->strides, codec->base.dtype->size);
-    return (piece){r, selection, codec->offset + span.offset, span.size};
+    return (piece){.reader = r,
+                   .selection = selection,
+                   .offset = codec->offset + span.offset,
+                   .size = span.size};
 }
 
 static void copy_out(void *arg, const char *span)
@@ -61,7 +64,9 @@ static void copy_out(void *arg, const char *span)
     const piece *p = arg;
     const tl_dense *codec = p->reader->codec;
     tl_selection_load(p->selection, p->reader->buffer,
-                      (tl_block){(char *)span, codec->offset - p->offset, codec->strides},
+                      (tl_block){.data = (char *)span,
+                                 .offset = codec->offset - p->offset,
+                                 .strides = codec->strides},
                       &codec->op);
 }
 

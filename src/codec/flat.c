@@ -27,7 +27,8 @@ static tl_code read_unpacked(tl_object *object, const tl_range *ranges, int coun
     for (int i = 0; i < count; next += packed[i++].size) {
         const int64_t first = ranges[i].offset * bits / 8,
                       end = tl_ceil_div((ranges[i].offset + ranges[i].size) * bits, 8);
-        packed[i] = (tl_range){self->packed.offset + first, end - first, next};
+        packed[i] =
+            (tl_range){.offset = self->packed.offset + first, .size = end - first, .to = next};
     }
     const tl_code rc = self->packed.object->ops->read(self->packed.object, packed, count, err);
     for (int i = 0; i < count && !rc; i++)
@@ -74,14 +75,14 @@ static tl_code read_flat(const tl_codec *base, const tl_chunk_options *options, 
     const tl_flat *codec = (const tl_flat *)base;
     unpacked elements;
     if (codec->bits) {
-        elements = (unpacked){{.refs = 1,
-                               .ops = &unpacking,
-                               .size = base->bytes,
-                               .is_remote = stored.object->is_remote,
-                               .takes_one_range = stored.object->takes_one_range},
-                              stored,
-                              codec->bits};
-        stored = (tl_stored){&elements.base, 0, base->bytes};
+        elements = (unpacked){.base = {.refs = 1,
+                                       .ops = &unpacking,
+                                       .size = base->bytes,
+                                       .is_remote = stored.object->is_remote,
+                                       .takes_one_range = stored.object->takes_one_range},
+                              .packed = stored,
+                              .bits = codec->bits};
+        stored = (tl_stored){.object = &elements.base, .offset = 0, .size = base->bytes};
     }
     if (!stored.data && stored.object->is_remote)
         return tl_flat_read_remote(codec, stored, selection, buffer, err);

@@ -40,11 +40,15 @@ static void take_run(gathering *g, const tl_selection *s, tl_range span)
     const tl_flat *codec = g->codec;
     const bool direct = tl_dense_is_run(s, codec->strides, &codec->slab->op, span.size);
     if (g->phase == LISTING)
-        g->ranges[g->count] = (tl_range){g->stored.offset + span.offset, span.size,
-                                         direct ? g->buffer + s->offset : g->staging + g->staged};
+        g->ranges[g->count] =
+            (tl_range){.offset = g->stored.offset + span.offset,
+                       .size = span.size,
+                       .to = direct ? g->buffer + s->offset : g->staging + g->staged};
     if (g->phase == COPYING && !direct)
         tl_selection_load(s, g->buffer,
-                          (tl_block){g->staging + g->staged, -span.offset, codec->strides},
+                          (tl_block){.data = g->staging + g->staged,
+                                     .offset = -span.offset,
+                                     .strides = codec->strides},
                           &codec->slab->op);
     g->count++;
     g->bytes += span.size;
@@ -124,9 +128,9 @@ tl_code tl_flat_read_remote(const tl_flat *codec, tl_stored stored, const tl_sel
                             char *buffer, tl_error *err)
 {
     if (!tl_work_may_wait()) return TL_WOULD_BLOCK;
-    gathering g = {codec, stored, buffer};
+    gathering g = {.codec = codec, .stored = stored, .buffer = buffer};
     if (go_through(&g, selection, MEASURING)) return read_measured(&g, selection, err);
-    division d = {&g, selection, outermost_axis(codec, selection)};
+    division d = {.of = &g, .whole = selection, .axis = outermost_axis(codec, selection)};
     const int64_t count = d.step = selection->axes[d.axis].count;
     tl_selection first;
     do d.step = tl_ceil_div(d.step, 2);

@@ -36,9 +36,10 @@ tl_code tl_codec_read_absent(const tl_codec *codec, const tl_chunk_options *opti
         return tl_fail(err, TL_NOT_FOUND,
                        "The chunk is missing, and \"fill_missing_data_reads\" is false");
     if (codec->fill_strides)
-        tl_selection_load(selection, buffer,
-                          (tl_block){(char *)codec->fill, 0, codec->fill_strides},
-                          &(tl_element_op){.size = codec->dtype->size});
+        tl_selection_load(
+            selection, buffer,
+            (tl_block){.data = (char *)codec->fill, .offset = 0, .strides = codec->fill_strides},
+            &(tl_element_op){.size = codec->dtype->size});
     else
         tl_selection_fill(selection, buffer, codec->fill, codec->dtype);
     return TL_OK;
@@ -142,7 +143,8 @@ tl_code tl_edit_stage(const tl_edit *edit, const tl_dtype *dtype, tl_staged *sta
         tl_buffer_dense(staged->memory.data, dtype, box.rank, box.shape, TL_ORDER_C);
     tl_selection_of_box(&box, dense.strides, &staged->selection);
     staged->source = (tl_source){.data = dense.data};
-    staged->edit = (tl_edit){&staged->selection, &staged->source, NULL};
+    staged->edit =
+        (tl_edit){.selection = &staged->selection, .source = &staged->source, .origin = NULL};
     for (int d = 0; d < box.rank; d++) box.origin[d] += edit->origin[d];
     return edit->source->fetch(edit->source, &box, dense.data, dense.strides, err);
 }

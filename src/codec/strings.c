@@ -93,12 +93,15 @@ static tl_code read_chunk(const tl_codec *base, const tl_chunk_options *options,
 {
     const strings *codec = (const strings *)base;
     chunk c = {0};
-    loader l = {{.run = load_strings, .size = base->dtype->size, .detail = 0, .dtype = base->dtype},
-                TL_OK,
-                err};
+    loader l = {
+        .op = {.run = load_strings, .size = base->dtype->size, .detail = 0, .dtype = base->dtype},
+        .code = TL_OK,
+        .err = err};
     l.code = decode(codec, stored, &c, err);
     if (!l.code)
-        tl_selection_load(selection, buffer, (tl_block){c.table.data, 0, codec->strides}, &l.op);
+        tl_selection_load(selection, buffer,
+                          (tl_block){.data = c.table.data, .offset = 0, .strides = codec->strides},
+                          &l.op);
     release(&c);
     return l.code;
 }
@@ -162,8 +165,8 @@ static tl_code write_chunk(const tl_codec *base, const tl_chunk_options *options
     if (!rc && !old) tl_fill(c.table.data, codec->count, &fill, sizeof fill);
     if (!rc)
         tl_selection_store(edit->selection, edit->source->data,
-                           (tl_block){c.table.data, 0, codec->strides},
-                           &(tl_element_op){borrow_strings, base->dtype->size});
+                           (tl_block){.data = c.table.data, .offset = 0, .strides = codec->strides},
+                           &(tl_element_op){.run = borrow_strings, .size = base->dtype->size});
     if (!rc && (options->keep_fill || !is_all_fill(codec, table)))
         rc = encode(codec, table, sink, err);
     release(&c);

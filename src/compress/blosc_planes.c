@@ -20,7 +20,7 @@ static void free_encoder(void *context)
     ZSTD_freeCCtx(context);
 }
 
-static tl_context_pool encoders = {free_encoder};
+static tl_context_pool encoders = {.destroy = free_encoder};
 
 static ZSTD_CCtx *take_encoder(void)
 {

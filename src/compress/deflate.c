@@ -36,7 +36,7 @@ static void free_decoder(void *self)
     libdeflate_free_decompressor(self);
 }
 
-static tl_context_pool encoders = {free_encoder}, decoders = {free_decoder};
+static tl_context_pool encoders = {.destroy = free_encoder}, decoders = {free_decoder};
 
 static encoder *take_encoder(int level)
 {

@@ -235,5 +235,5 @@ tl_code tl_decode_any(const tl_compressor_ops *ops, tl_bytes in, int64_t plausib
                       tl_scratch *space, tl_bytes *result, tl_error *err)
 {
     *result = in;
-    return decode_growing(&(tl_compressor){ops}, result, plausible, limit, space, err);
+    return decode_growing(&(tl_compressor){.ops = ops}, result, plausible, limit, space, err);
 }

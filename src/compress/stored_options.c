@@ -58,7 +58,10 @@ void tl_options_tolerate(tl_arena *arena, tl_json *options, tl_options_check che
     if (kept) tl_json_set(arena, options, needed, kept);
     if (kept && check.accepts(check.arg, options)) return;
     for (size_t i = options->length; i-- > 0;) {
-        const trial t = {arena, check, tl_json_object(arena), tl_json_key(options, i)};
+        const trial t = {.arena = arena,
+                         .check = check,
+                         .options = tl_json_object(arena),
+                         .key = tl_json_key(options, i)};
         if (tl_streq(t.key, needed)) continue;
         if (kept) tl_json_set(arena, t.options, needed, kept);
         tl_json_set(arena, options, t.key, nearest_accepted(&t, tl_json_at(options, i)));

@@ -27,7 +27,7 @@ static void free_decoder(void *context)
     ZSTD_freeDCtx(context);
 }
 
-static tl_context_pool decoders = {free_decoder};
+static tl_context_pool decoders = {.destroy = free_decoder};
 
 /* A context that has taken small inputs for a while frees its tables, and allocates them again for
  * the next large one. So inputs of very different sizes do not share one. */

@@ -47,8 +47,9 @@ tl_code tl_dtype_sized(char letter, int64_t length, const tl_dtype **out, tl_err
         return TL_OK;
     }
     tl_arena arena = {0};
-    const tl_dtype dtype = {tl_arena_printf(&arena, "%c%" PRId64, letter, length),
-                            letter == 'U' ? TL_KIND_UTF32 : TL_KIND_BYTE, (int)size,
+    const tl_dtype dtype = {.name = tl_arena_printf(&arena, "%c%" PRId64, letter, length),
+                            .kind = letter == 'U' ? TL_KIND_UTF32 : TL_KIND_BYTE,
+                            .size = (int)size,
                             .letter = letter};
     return intern(&arena, dtype, out, err);
 }
@@ -71,9 +72,9 @@ tl_code tl_dtype_time(char letter, const char *unit, int64_t multiple, const tl_
         name = tl_arena_printf(&arena, "%s[%s]", name, unit);
     else
         name = tl_arena_printf(&arena, "%s[%" PRId64 "%s]", name, multiple, unit);
-    const tl_dtype dtype = {name,
-                            TL_KIND_TIME,
-                            sizeof(int64_t),
+    const tl_dtype dtype = {.name = name,
+                            .kind = TL_KIND_TIME,
+                            .size = sizeof(int64_t),
                             .letter = letter,
                             .unit = index,
                             .multiple = (int)multiple};

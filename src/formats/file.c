@@ -63,7 +63,7 @@ tl_code tl_plain_describe_flat(tl_description *description, const tl_flat_array 
     TL_TRY(tl_flat_codec(arena, &whole, array->byte_order, array->packed_bits, &description->codec,
                          err));
     TL_TRY(tl_plain_describe(description, header, description->codec, whole.shape, err));
-    const tl_layout layout = {rank, .order = tl_constraints_order(rank, whole.order)};
+    const tl_layout layout = {.rank = rank, .order = tl_constraints_order(rank, whole.order)};
     return tl_schema_set_layout(&description->schema, &layout, err);
 }
 

@@ -137,7 +137,8 @@ static tl_code find_implicit(tl_catalog *catalog, tl_arena *arena, const char *f
                               format->metadata_key, &metadata, err));
         if (kind_of(format, metadata) == TL_ARRAY_NODE) return TL_OK;
     }
-    tl_code rc = tl_kv_list(catalog->root, folder, &(tl_lister){note_any, kind, true}, err);
+    tl_code rc = tl_kv_list(catalog->root, folder,
+                            &(tl_lister){.found = note_any, .arg = kind, .shallow = true}, err);
     return *kind || rc == TL_UNIMPLEMENTED ? TL_OK
                                            : tl_kv_wrap(catalog->root, folder, "listing", rc, err);
 }
@@ -179,7 +180,8 @@ tl_code tl_catalog_open(const tl_kvstore *root, const tl_format *format, bool us
 {
     tl_catalog *catalog = *out = malloc(sizeof *catalog);
     if (!catalog) return tl_no_memory(err);
-    *catalog = (tl_catalog){1, tl_kvstore_retain(root), format, NULL};
+    *catalog = (tl_catalog){
+        .refs = 1, .root = tl_kvstore_retain(root), .format = format, .snapshot = NULL};
     tl_arena arena = {0};
     tl_code rc =
         tl_arena_finish(&arena, examine_root(catalog, &arena, use_consolidated, kind, err), err);

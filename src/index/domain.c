@@ -165,8 +165,11 @@ tl_code tl_transform_slice(const tl_transform *t, const tl_transform *domain, tl
             return tl_fail(err, TL_OUT_OF_RANGE,
                            "Cannot slice target dimension %d %s with index domain dimension %d %s",
                            d, tl_show_dim(dims[d]).text, i, tl_show_dim(part).text);
-        dims[d] = (tl_dim){part.lower, part.upper, false, false,
-                           *dims[d].label ? dims[d].label : part.label};
+        dims[d] = (tl_dim){.lower = part.lower,
+                           .upper = part.upper,
+                           .implicit_lower = false,
+                           .implicit_upper = false,
+                           .label = *dims[d].label ? dims[d].label : part.label};
     }
     return tl_transform_substitute(
         t,

@@ -30,8 +30,11 @@ tl_dim tl_dim_overlap(tl_dim a, tl_dim b)
 
 static tl_dim mirrored(tl_dim dim)
 {
-    return (tl_dim){1 - dim.upper, 1 - dim.lower, dim.implicit_upper, dim.implicit_lower,
-                    dim.label};
+    return (tl_dim){.lower = 1 - dim.upper,
+                    .upper = 1 - dim.lower,
+                    .implicit_lower = dim.implicit_upper,
+                    .implicit_upper = dim.implicit_lower,
+                    .label = dim.label};
 }
 
 static tl_code overflow(tl_dim dim, int64_t offset, int64_t stride, tl_error *err)

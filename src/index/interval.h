@@ -16,13 +16,21 @@ static inline bool tl_is_finite(int64_t position)
 
 static inline tl_dim tl_dim_explicit(int64_t lower, int64_t upper)
 {
-    return (tl_dim){lower, upper, false, false, ""};
+    return (tl_dim){.lower = lower,
+                    .upper = upper,
+                    .implicit_lower = false,
+                    .implicit_upper = false,
+                    .label = ""};
 }
 
 /* A dimension about which nothing is known. */
 static inline tl_dim tl_dim_unknown(void)
 {
-    return (tl_dim){TL_NO_LOWER, TL_NO_UPPER, true, true, ""};
+    return (tl_dim){.lower = TL_NO_LOWER,
+                    .upper = TL_NO_UPPER,
+                    .implicit_lower = true,
+                    .implicit_upper = true,
+                    .label = ""};
 }
 
 static inline int64_t tl_dim_size(tl_dim dim)

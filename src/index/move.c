@@ -89,8 +89,10 @@ static bool move(const tl_selection *s, const char *buffer, tl_block block, cons
         } else if (axis->count > 1) {
             int64_t stride = axis->dims ? axis->step * block.strides[tl_axis_dim(axis)] : 0;
             if (m.comparing) stride = axis->stride;
-            tl_walk_add(&m.walk, m.storing ? (tl_line){axis->count, stride, axis->stride}
-                                           : (tl_line){axis->count, axis->stride, stride});
+            tl_walk_add(&m.walk,
+                        m.storing
+                            ? (tl_line){.count = axis->count, .to = stride, .from = axis->stride}
+                            : (tl_line){.count = axis->count, .to = axis->stride, .from = stride});
         }
     }
     tl_walk_simplify(&m.walk);
@@ -113,14 +115,16 @@ void tl_selection_fill(const tl_selection *s, char *buffer, const void *element,
                        const tl_dtype *dtype)
 {
     const tl_element_op op = tl_op_copy(dtype);
-    move(s, buffer, (tl_block){(char *)element, 0, no_strides}, &op, LOAD);
+    move(s, buffer, (tl_block){.data = (char *)element, .offset = 0, .strides = no_strides}, &op,
+         LOAD);
 }
 
 bool tl_selection_all_equal(const tl_selection *s, const char *buffer, const void *element,
                             int size)
 {
     const tl_element_op op = {.size = size};
-    return move(s, buffer, (tl_block){(char *)element, 0, no_strides}, &op, COMPARE);
+    return move(s, buffer, (tl_block){.data = (char *)element, .offset = 0, .strides = no_strides},
+                &op, COMPARE);
 }
 
 bool tl_selection_matches(const tl_selection *s, const int64_t *strides)

@@ -224,7 +224,7 @@ static tl_code list_points(const tl_selection *in, const tl_transform *t, group 
     const tl_axis *last = &in->axes[31 - __builtin_clz(g.axes)];
     tl_ray ray = {.count = 1};
     if (last->dims && !last->points && last->count > 1)
-        ray = (tl_ray){tl_axis_dim(last), last->step, last->count};
+        ray = (tl_ray){.dim = tl_axis_dim(last), .step = last->step, .count = last->count};
     if (ray.count > 1) counts[n - 1] = 1;
     do {
         int64_t bytes = 0, *column = row;

@@ -209,7 +209,12 @@ static tl_code claim_slots(plan *p, const tl_term *terms, int count, const tl_di
         if (is_array(term)) TL_TRY(load_positions(&p->arena, term, &loaded, err));
         for (int part = 0; part < taken; part++, next++) {
             int s = chosen ? chosen->dims[next] : next;
-            p->slots[s] = (slot){term, loaded, part, adds_slot(term, !chosen) ? -1 : 0, 0, 0};
+            p->slots[s] = (slot){.term = term,
+                                 .positions = loaded,
+                                 .part = part,
+                                 .old_dim = adds_slot(term, !chosen) ? -1 : 0,
+                                 .first_dim = 0,
+                                 .dim_count = 0};
         }
         const bool joins =
             term->kind == TL_TERM_INDEX && p->numpy_rules && p->mode == TL_INDEX_DEFAULT;
@@ -286,7 +291,14 @@ static tl_code add_slot_dims(plan *p, const tl_transform *t, const slot *s, tl_e
         TL_TRY(to_coordinates(t->dims[s->old_dim], s, &converted, err));
         term = &converted;
     }
-    if (term->kind == TL_TERM_NEW_AXIS) return add_dim(p, (tl_dim){0, 1, true, true, ""}, err);
+    if (term->kind == TL_TERM_NEW_AXIS)
+        return add_dim(p,
+                       (tl_dim){.lower = 0,
+                                .upper = 1,
+                                .implicit_lower = true,
+                                .implicit_upper = true,
+                                .label = ""},
+                       err);
     if (s->positions) {
         positions *list = s->positions;
         if (p->mode != TL_INDEX_OUTER || s->part) return TL_OK;
@@ -364,8 +376,13 @@ static tl_code apply(const tl_transform *t, const tl_term *terms, int count, tl_
     if (!rc) rc = claim_slots(&p, terms, count, chosen, ellipsis_size, err);
     if (!rc) rc = lay_out(&p, t, err);
     if (!rc)
-        rc = tl_transform_compose(t, &(tl_transform){1, p.rank, t->input_rank, p.dims, p.maps}, out,
-                                  err);
+        rc = tl_transform_compose(t,
+                                  &(tl_transform){.refs = 1,
+                                                  .input_rank = p.rank,
+                                                  .output_rank = t->input_rank,
+                                                  .dims = p.dims,
+                                                  .maps = p.maps},
+                                  out, err);
     if (!rc && chosen) report_dims(&p, chosen);
     tl_arena_free(&p.arena);
     return rc;

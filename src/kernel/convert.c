@@ -163,7 +163,9 @@ tl_code tl_buffer_convert(const tl_buffer *to, const tl_buffer *from, tl_error *
     tl_conversion_init(&conversion, to->dtype, from->dtype, err);
     tl_walk walk = {0};
     for (int d = 0; d < to->rank; d++)
-        tl_walk_add(&walk, (tl_line){to->shape[d], to->strides[d], from->strides[d]});
+        tl_walk_add(
+            &walk,
+            (tl_line){.count = to->shape[d], .to = to->strides[d], .from = from->strides[d]});
     tl_walk_simplify(&walk);
     tl_walk_run(&walk, to->data, from->data, &conversion.op);
     return conversion.code;

@@ -112,9 +112,13 @@ static void run_blocks(char *to, const char *from, tl_line rows, tl_line columns
     int64_t width = tl_max(BLOCK, BLOCK * BLOCK / tl_max(rows.count, 1));
     for (int64_t r = 0; r < rows.count; r += BLOCK)
         for (int64_t c = 0; c < columns.count; c += width)
-            run_rows(to + r * rows.to + c * columns.to, from + r * rows.from + c * columns.from,
-                     (tl_line){tl_min(BLOCK, rows.count - r), rows.to, rows.from},
-                     (tl_line){tl_min(width, columns.count - c), columns.to, columns.from}, op);
+            run_rows(
+                to + r * rows.to + c * columns.to, from + r * rows.from + c * columns.from,
+                (tl_line){.count = tl_min(BLOCK, rows.count - r), .to = rows.to, .from = rows.from},
+                (tl_line){.count = tl_min(width, columns.count - c),
+                          .to = columns.to,
+                          .from = columns.from},
+                op);
 }
 
 void tl_plane_run(char *to, const char *from, tl_line rows, tl_line columns,
@@ -129,9 +133,11 @@ void tl_plane_run(char *to, const char *from, tl_line rows, tl_line columns,
                    : 0;
     int64_t rows_done = tile ? rows.count / tile * tile : 0;
     int64_t columns_done = tile ? columns.count / tile * tile : 0;
-    run_blocks(to + columns_done * columns.to, from + columns_done * columns.from,
-               (tl_line){rows_done, rows.to, rows.from},
-               (tl_line){columns.count - columns_done, columns.to, columns.from}, op);
+    run_blocks(
+        to + columns_done * columns.to, from + columns_done * columns.from,
+        (tl_line){.count = rows_done, .to = rows.to, .from = rows.from},
+        (tl_line){.count = columns.count - columns_done, .to = columns.to, .from = columns.from},
+        op);
     rows.count -= rows_done;
     run_blocks(to + rows_done * rows.to, from + rows_done * rows.from, rows, columns, op);
 }

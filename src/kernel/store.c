@@ -113,7 +113,7 @@ static void store_fields(const tl_element_op *op, char *to, const char *from, tl
         const tl_field *f = &op->dtype->fields[i];
         const tl_element_op own = tl_op_store_in(
             f->dtype, tl_field_order((tl_byte_order){.big_endian = true, .fields = op->orders}, i));
-        const tl_line within = {f->size / own.size, own.size, own.size};
+        const tl_line within = {.count = f->size / own.size, .to = own.size, .from = own.size};
         tl_plane_run(to + f->offset, from + f->offset, f->rank ? line : within,
                      f->rank ? within : line, &own);
     }
@@ -131,8 +131,9 @@ tl_element_op tl_op_store_in(const tl_dtype *dtype, tl_byte_order order)
                                .detail = 0,
                                .dtype = dtype,
                                .orders = order.fields};
-    return (tl_element_op){swap_line, dtype->size,
-                           dtype->kind == TL_KIND_UTF32 ? 4 : tl_dtype_part(dtype)->size};
+    return (tl_element_op){.run = swap_line,
+                           .size = dtype->size,
+                           .detail = dtype->kind == TL_KIND_UTF32 ? 4 : tl_dtype_part(dtype)->size};
 }
 
 tl_element_op tl_op_store(const tl_dtype *dtype, bool swap)

@@ -21,7 +21,8 @@ void tl_walk_simplify(tl_walk *walk)
     for (int d = 0; d < walk->rank; d++) {
         tl_line line = walk->lines[d], *outer = &walk->lines[kept ? kept - 1 : 0];
         if (kept && outer->to == line.to * line.count && outer->from == line.from * line.count)
-            *outer = (tl_line){outer->count * line.count, line.to, line.from};
+            *outer =
+                (tl_line){.count = outer->count * line.count, .to = line.to, .from = line.from};
         else
             walk->lines[kept++] = line;
     }

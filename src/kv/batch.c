@@ -184,7 +184,8 @@ static tl_code read_shared(tl_object *object, const tl_range *ranges, int count,
 {
     shared *self = (shared *)object;
     tl_batch *batch = tl_work_current() && tl_work_may_wait() ? tl_work_current()->batch : NULL;
-    range_request own = {NULL, ranges, count, batch ? PENDING : FAILED};
+    range_request own = {
+        .next = NULL, .ranges = ranges, .count = count, .state = batch ? PENDING : FAILED};
     if (batch) {
         tl_lock(self);
         const bool first = !(own.next = self->requests);
@@ -215,7 +216,8 @@ static void destroy_shared(tl_object *object)
 /* Gives a reference to the key's object, and says whether it is the caller's to open. */
 static shared *find_shared(const tl_work *work, const tl_builder *name, bool *is_new)
 {
-    static const tl_object_ops ops = {read_shared, NULL, destroy_shared};
+    static const tl_object_ops ops = {
+        .read = read_shared, .visit = NULL, .destroy = destroy_shared};
     shared *fresh = calloc(1, sizeof *fresh), *found = NULL, *spare = fresh;
     if (!fresh) return NULL;
     *fresh = (shared){.base = {1, &ops}, .opened_at = INFINITY};

@@ -408,7 +408,8 @@ tl_code tl_kv_list(const tl_kvstore *store, const char *prefix, const tl_lister 
     if (op) return tl_txn_op_list(op, store, prefix, lister, err);
     TL_TRY(tl_kv_check_fence(store->kv, full, err));
     tl_count(store->kv->ops->metrics, TL_LISTS, 1);
-    relative_lister relative = {lister, strlen(store->path), store->kv};
+    relative_lister relative = {
+        .lister = lister, .path_length = strlen(store->path), .kv = store->kv};
     tl_lister inner = *lister;
     inner.found = found_relative;
     inner.arg = &relative;
@@ -477,7 +478,7 @@ tl_code tl_kv_isolate(const tl_kvstore *store, _Atomic int64_t *seen, tl_step re
                       tl_error *err)
 {
     const tl_kv_ops *ops = store->kv->ops;
-    isolated self = {reads, arg, tl_txn_op_current()};
+    isolated self = {.reads = reads, .arg = arg, .op = tl_txn_op_current()};
     if (!ops->isolate) return reads(arg, err);
     if (!self.op) return ops->isolate(store->kv, store->path, seen, reads, arg, err);
     tl_scope outside;

@@ -96,7 +96,8 @@ typedef struct tl_validator {
 
 static inline tl_validator tl_validator_of(const tl_object *object)
 {
-    return (tl_validator){object->revision, object->size, object->generation};
+    return (tl_validator){
+        .revision = object->revision, .size = object->size, .generation = object->generation};
 }
 
 static inline bool tl_validator_matches(const tl_object *object, const tl_validator *validator)
@@ -142,7 +143,7 @@ static inline const tl_generation *tl_generation_in(const tl_object *object)
 static inline tl_code tl_object_read(tl_object *object, int64_t offset, int64_t size, char *to,
                                      tl_error *err)
 {
-    return object->ops->read(object, &(tl_range){offset, size, to}, 1, err);
+    return object->ops->read(object, &(tl_range){.offset = offset, .size = size, .to = to}, 1, err);
 }
 
 /* `read` for an object that has `visit`. */
@@ -161,8 +162,8 @@ typedef struct tl_access {
     int64_t room;
 } tl_access;
 
-#define TL_ACCESS_WHOLE ((tl_access){0, INT64_MAX, false})
-#define TL_ACCESS_NOTHING ((tl_access){0, 0, false})
+#define TL_ACCESS_WHOLE ((tl_access){.offset = 0, .size = INT64_MAX, .scattered = false})
+#define TL_ACCESS_NOTHING ((tl_access){.offset = 0, .size = 0, .scattered = false})
 
 /* ---- Writing ---- */
 

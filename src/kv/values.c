@@ -172,7 +172,11 @@ tl_code tl_kv_erase_if(const tl_kvstore *store, const char *prefix,
                        bool (*chosen)(void *, const char *), void *arg, bool tidy, tl_error *err)
 {
     tl_flush flush = {0};
-    eraser self = {store, chosen, arg, {.flush = &flush, .tidy = tidy}, .count = 0};
+    eraser self = {.store = store,
+                   .chosen = chosen,
+                   .arg = arg,
+                   .options = {.flush = &flush, .tidy = tidy},
+                   .count = 0};
     tl_code rc = tl_kv_list(store, prefix,
                             &(tl_lister){.found = consider, .arg = &self, .shallow = false}, err);
     if (!rc) rc = erase_batch(&self, err);

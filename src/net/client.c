@@ -15,7 +15,8 @@ static const double CONNECT_SECONDS = 8, STALL_SECONDS = 30, OUTAGE_SECONDS = 4,
 /* Connecting then outlasts one lost packet. */
 static const double PATIENT_CONNECT_SECONDS = 1.2, PATIENT_STALL_SECONDS = 5;
 static const double CANCEL_SECONDS = 0.1; /* How soon a pause notices a cancellation. */
-static const tl_retry_policy default_policy = {16, 0.1, 10};
+static const tl_retry_policy default_policy = {
+    .max_retries = 16, .initial_delay = 0.1, .max_delay = 10};
 
 tl_code tl_configure_retries(void *state, const tl_json *value, tl_error *err)
 {

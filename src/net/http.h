@@ -30,7 +30,7 @@ typedef struct tl_segment {
 
 static inline tl_segment tl_text_segment(const char *text)
 {
-    return (tl_segment){text, (int64_t)strlen(text)};
+    return (tl_segment){.data = text, .size = (int64_t)strlen(text)};
 }
 
 typedef enum tl_checksum { TL_MD5, TL_CRC32, TL_CRC32C } tl_checksum;

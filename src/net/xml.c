@@ -68,7 +68,7 @@ tl_code tl_xml_parse(tl_arena *arena, tl_bytes text, const tl_json **out, tl_err
     /* S3 sends spaces first while it works on a slow request. */
     while (text.size && (unsigned char)*text.data <= ' ')
         text = (tl_bytes){text.data + 1, text.size - 1};
-    reader r = {XML_ParserCreate(NULL), arena};
+    reader r = {.parser = XML_ParserCreate(NULL), .arena = arena};
     *out = NULL;
     if (!r.parser) return tl_no_memory(err);
     XML_SetUserData(r.parser, &r);

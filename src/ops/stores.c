@@ -29,7 +29,8 @@ static tl_code stop_at_key(void *found, const char *key, tl_error *err)
 tl_code tl_has_keys(const tl_kvstore *store, const char *prefix, bool *out, tl_error *err)
 {
     *out = false;
-    const tl_code rc = tl_kv_list(store, prefix, &(tl_lister){stop_at_key, out, false}, err);
+    const tl_code rc = tl_kv_list(
+        store, prefix, &(tl_lister){.found = stop_at_key, .arg = out, .shallow = false}, err);
     if (*out || rc == TL_UNIMPLEMENTED || (rc == TL_PERMISSION_DENIED && tl_kv_is_service(store)))
         return TL_OK;
     return tl_kv_wrap(store, prefix, "listing", rc, err);
@@ -44,7 +45,10 @@ tl_code tl_list_into(const tl_kvstore *store, const char *prefix, bool shallow, 
                      tl_error *err)
 {
     return tl_kv_wrap(store, prefix, "listing",
-                      tl_kv_list(store, prefix, &(tl_lister){add_key, keys, shallow}, err), err);
+                      tl_kv_list(store, prefix,
+                                 &(tl_lister){.found = add_key, .arg = keys, .shallow = shallow},
+                                 err),
+                      err);
 }
 
 tl_code tl_read_json(tl_arena *arena, const tl_kvstore *store, const char *key, const tl_json **out,

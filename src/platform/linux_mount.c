@@ -117,7 +117,8 @@ tl_os_mount tl_os_mount_of(const char *path, uint64_t device)
     _Atomic uint64_t *slot = &slots[device * 0x9e3779b97f4a7c15u >> 58];
     const uint64_t known = *slot, now = (uint64_t)tl_os_monotonic();
     if (known >> 32 == device && now < (uint32_t)known >> 3)
-        return (tl_os_mount){known & 1, known & 2, known & 4};
+        return (tl_os_mount){
+            .is_local = known & 1, .shares_locks = known & 2, .revalidates = known & 4};
     struct statfs facts;
     const int cause = statfs(path, &facts) ? errno : 0;
     const uint32_t type = cause ? 0 : (uint32_t)facts.f_type;

@@ -49,15 +49,22 @@ static void empty_cache(void *pool)
     tl_lru_drop(pool, NULL, NULL);
 }
 
-const tl_resource_type tl_memory_limit = {"memory_limit", "{\"total_bytes_limit\":\"shared\"}",
-                                          sizeof(tl_semaphore), configure_memory, .ours = true};
+const tl_resource_type tl_memory_limit = {.name = "memory_limit",
+                                          .defaults = "{\"total_bytes_limit\":\"shared\"}",
+                                          .state_size = sizeof(tl_semaphore),
+                                          .configure = configure_memory,
+                                          .ours = true};
 
-const tl_resource_type tl_data_copy_concurrency = {"data_copy_concurrency",
-                                                   "{\"limit\":\"shared\"}", sizeof(tl_semaphore),
+const tl_resource_type tl_data_copy_concurrency = {.name = "data_copy_concurrency",
+                                                   .defaults = "{\"limit\":\"shared\"}",
+                                                   .state_size = sizeof(tl_semaphore),
                                                    .configure = tl_configure_concurrency};
 
-const tl_resource_type tl_cache_pool = {"cache_pool", "{\"total_bytes_limit\":0}", sizeof(tl_lru),
-                                        configure_cache, empty_cache};
+const tl_resource_type tl_cache_pool = {.name = "cache_pool",
+                                        .defaults = "{\"total_bytes_limit\":0}",
+                                        .state_size = sizeof(tl_lru),
+                                        .configure = configure_cache,
+                                        .destroy = empty_cache};
 
 tl_code tl_context_limits(tl_arena *arena, tl_context *context, const tl_json *spec, tl_limits *out,
                           tl_error *err)

@@ -7,7 +7,7 @@ static _Thread_local const tl_scope *innermost;
 
 void tl_scope_enter(tl_scope *scope, const void *key, void *value)
 {
-    *scope = (tl_scope){key, value, innermost};
+    *scope = (tl_scope){.key = key, .value = value, .outer = innermost};
     innermost = scope;
 }
 

@@ -73,7 +73,9 @@ static tl_code examine_file(search *s, const tl_kv_ops **adapter, tl_error *err)
     char head[TL_HEAD_BYTES];
     tl_object *object;
     *adapter = NULL;
-    tl_code rc = tl_kv_open(s->store, "", (tl_access){0, sizeof head, false}, &object, err);
+    tl_code rc =
+        tl_kv_open(s->store, "", (tl_access){.offset = 0, .size = sizeof head, .scattered = false},
+                   &object, err);
     const int64_t size = object ? tl_min(object->size, sizeof head) : 0;
     s->is_file = object;
     if (size) rc = tl_object_read(object, 0, size, head, err);
@@ -169,7 +171,8 @@ static tl_code note_child(void *arg, const char *key, tl_error *err)
 static tl_code try_only_child(search *s, bool *moved, tl_error *err)
 {
     children seen = {.arena = s->arena};
-    TL_TRY(tl_kv_list(s->store, "", &(tl_lister){note_child, &seen, true}, err));
+    TL_TRY(tl_kv_list(s->store, "",
+                      &(tl_lister){.found = note_child, .arg = &seen, .shallow = true}, err));
     *moved = seen.first && !seen.several;
     return *moved ? move_to(s, tl_arena_printf(s->arena, "%s%s", s->store->path, seen.first), err)
                   : TL_OK;
@@ -276,7 +279,10 @@ static tl_code fail_impostor(const search *s, tl_error *err)
 tl_code tl_detect_group(tl_arena *arena, const tl_json *normal_kvstore_spec, tl_context *context,
                         bool creating, tl_kvstore **out, const tl_format **container, tl_error *err)
 {
-    search s = {arena, context, .spec = normal_kvstore_spec, .wants_folder = true,
+    search s = {.arena = arena,
+                .context = context,
+                .spec = normal_kvstore_spec,
+                .wants_folder = true,
                 .wants_container = !creating};
     TL_TRY(detect(&s, err));
     if (!s.found.format && s.impostor) return fail_impostor(&s, err);
@@ -306,7 +312,7 @@ static tl_code fail_to_detect(search *s, tl_error *err)
 tl_code tl_open_detected(tl_arena *arena, const tl_spec *spec, tl_context *context, unsigned flags,
                          tl_array **out, tl_error *err)
 {
-    search s = {arena, context, .spec = tl_json_get(spec->members, "kvstore")};
+    search s = {.arena = arena, .context = context, .spec = tl_json_get(spec->members, "kvstore")};
     if (!s.spec) return tl_invalid(err, "\"kvstore\" must be specified");
     const bool creating = tl_open_flags(spec, flags) & TL_CREATE;
     s.wants_container = !creating;

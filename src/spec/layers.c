@@ -20,7 +20,8 @@ static tl_code describe_layer(tl_arena *arena, const tl_spec *spec, tl_context *
 {
     tl_schema *schema = tl_arena_zeroed(arena, sizeof *schema);
     if (!schema) return tl_no_memory(err);
-    *out = (tl_stack_layer){NULL, tl_spec_print(arena, spec), context, schema};
+    *out = (tl_stack_layer){
+        .array = NULL, .spec = tl_spec_print(arena, spec), .context = context, .schema = schema};
     return tl_spec_get_schema(arena, spec, schema, err);
 }
 
@@ -125,7 +126,8 @@ static tl_code arrange(tl_arena *arena, arrangement *a, bool first, tl_transform
     a->next = tl_add_saturated(origin, tl_dim_size(dim));
     return tl_transform_keep(
         arena,
-        tl_transform_apply(*t, &a->axis, 1, &(tl_dim_op){TL_OP_TRANSLATE_TO, 1, .values = &origin},
+        tl_transform_apply(*t, &a->axis, 1,
+                           &(tl_dim_op){.kind = TL_OP_TRANSLATE_TO, .count = 1, .values = &origin},
                            1, t, err),
         t, err);
 }
@@ -202,17 +204,18 @@ static tl_code combine(const tl_layer *layers, size_t count, arrangement a,
 tl_code tl_array_overlay(const tl_layer *layers, size_t count, const tl_open_options *options,
                          tl_array **out, tl_error *err)
 {
-    return combine(layers, count, (arrangement){OVERLAY}, options, out, err);
+    return combine(layers, count, (arrangement){.how = OVERLAY}, options, out, err);
 }
 
 tl_code tl_array_stack(const tl_layer *layers, size_t count, int axis,
                        const tl_open_options *options, tl_array **out, tl_error *err)
 {
-    return combine(layers, count, (arrangement){STACK, tl_dim_at(axis)}, options, out, err);
+    return combine(layers, count, (arrangement){.how = STACK, .axis = tl_dim_at(axis)}, options,
+                   out, err);
 }
 
 tl_code tl_array_concat(const tl_layer *layers, size_t count, tl_dim_spec axis,
                         const tl_open_options *options, tl_array **out, tl_error *err)
 {
-    return combine(layers, count, (arrangement){CONCAT, axis}, options, out, err);
+    return combine(layers, count, (arrangement){.how = CONCAT, .axis = axis}, options, out, err);
 }

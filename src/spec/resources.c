@@ -40,8 +40,10 @@ static tl_code level_of(tl_arena *arena, const tl_json *spec, bool of_kvstore, l
     const tl_kind *kind;
     if (of_kvstore) {
         TL_TRY(tl_find_store(driver, &store, err));
-        *out = (level){store->resources, tl_json_literal(arena, store->defaults), NULL,
-                       store->members};
+        *out = (level){.resources = store->resources,
+                       .defaults = tl_json_literal(arena, store->defaults),
+                       .format = NULL,
+                       .members = store->members};
     } else {
         TL_TRY(tl_find_kind(driver, &kind, &out->format, err));
         out->resources = kind->resources;
@@ -265,10 +267,10 @@ static tl_code finish(binder *b, tl_json *root, tl_context **bound, tl_error *er
 
 static void begin(binder *b, tl_arena *arena, unsigned flags, tl_context **bound)
 {
-    *b = (binder){{arena, flags & TL_SPEC_MINIMAL, bind_for_driver, bind_all_for_driver},
-                  bound || (flags & TL_SPEC_WITH_CONTEXT),
-                  NULL,
-                  &b->first};
+    *b = (binder){.base = {arena, flags & TL_SPEC_MINIMAL, bind_for_driver, bind_all_for_driver},
+                  .with_context = bound || (flags & TL_SPEC_WITH_CONTEXT),
+                  .first = NULL,
+                  .end = &b->first};
     if (bound) *bound = NULL;
 }
 

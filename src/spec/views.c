@@ -37,10 +37,11 @@ static tl_code constrain_array(tl_arena *arena, const tl_spec *spec, tl_schema *
         order[d] = d;
     }
     TL_TRY(tl_schema_set_domain(schema, rank, dims, err));
-    return tl_schema_set_layout(
-        schema,
-        &(tl_layout){rank, tl_constraints_hard(rank, NULL), tl_constraints_order(rank, order)},
-        err);
+    return tl_schema_set_layout(schema,
+                                &(tl_layout){.rank = rank,
+                                             .origin = tl_constraints_hard(rank, NULL),
+                                             .order = tl_constraints_order(rank, order)},
+                                err);
 }
 
 static tl_code open_array(tl_arena *arena, const tl_spec *spec, tl_context *context, unsigned flags,

@@ -22,7 +22,7 @@ typedef struct transfer {
 static tl_code exchange(const transfer *t, const tl_packing *packing, char *memory, tl_error *err)
 {
     tl_driver *inner = inner_of(t->driver);
-    const tl_block block = {memory, 0, packing->strides};
+    const tl_block block = {.data = memory, .offset = 0, .strides = packing->strides};
     tl_conversion conversion;
     if (t->writing) {
         tl_conversion_init(&conversion, inner->dtype, t->driver->dtype, err);
@@ -54,9 +54,9 @@ static tl_code convert_part(void *arg, const int64_t *cell, const tl_selection *
 static tl_code read_blocks(tl_driver *driver, const tl_selection *selection, char *buffer,
                            tl_error *err)
 {
-    return tl_for_each_block(selection, &driver->read_grid, inner_of(driver)->dtype->size,
-                             driver->working_set, convert_part, &(transfer){driver, buffer, false},
-                             err);
+    return tl_for_each_block(
+        selection, &driver->read_grid, inner_of(driver)->dtype->size, driver->working_set,
+        convert_part, &(transfer){.driver = driver, .buffer = buffer, .writing = false}, err);
 }
 
 static tl_code read_cast(tl_driver *driver, const tl_selection *selection, char *buffer,
@@ -69,7 +69,7 @@ static tl_code read_cast(tl_driver *driver, const tl_selection *selection, char 
 static tl_code write_cast(tl_driver *driver, const tl_selection *selection, const tl_source *source,
                           tl_error *err)
 {
-    transfer t = {driver, (char *)source->data, true};
+    transfer t = {.driver = driver, .buffer = (char *)source->data, .writing = true};
     if (tl_spans_overlap(driver->span,
                          tl_selection_span(selection, source->data, driver->dtype->size)))
         return convert_part(&t, NULL, selection, err);
@@ -89,7 +89,8 @@ void tl_cast_schema(tl_arena *arena, tl_schema *schema, const tl_dtype *dtype)
         return;
     if (!tl_schema_fill_create(arena, fill, from, &old, NULL) &&
         !tl_schema_fill_create(arena, NULL, dtype, &converted, NULL) &&
-        !tl_buffer_convert(&(tl_buffer){converted, dtype}, &(tl_buffer){old, from}, NULL))
+        !tl_buffer_convert(&(tl_buffer){.data = converted, .dtype = dtype},
+                           &(tl_buffer){.data = old, .dtype = from}, NULL))
         schema->fill = tl_scalar_spell(arena, dtype, converted, TL_SPELL_PLAIN);
 }
 
@@ -161,12 +162,18 @@ static tl_code visit_inputs(tl_driver *driver, const tl_box *box, const tl_input
 
 tl_code tl_array_cast(const tl_array *base, const tl_dtype *dtype, tl_array **out, tl_error *err)
 {
-    static const tl_driver_ops ops = {get_bounds,         read_cast,
-                                      write_cast,         get_schema,
-                                      get_spec,           .is_quick = is_quick,
-                                      .resize = resize,   .storage = get_storage,
-                                      .base = get_base,   .shares_with = shares_with,
-                                      .rebuild = rebuild, .inputs = visit_inputs};
+    static const tl_driver_ops ops = {.bounds = get_bounds,
+                                      .read = read_cast,
+                                      .write = write_cast,
+                                      .schema = get_schema,
+                                      .spec = get_spec,
+                                      .is_quick = is_quick,
+                                      .resize = resize,
+                                      .storage = get_storage,
+                                      .base = get_base,
+                                      .shares_with = shares_with,
+                                      .rebuild = rebuild,
+                                      .inputs = visit_inputs};
     tl_driver *inner = base->driver;
     *out = NULL;
     if (!dtype) return tl_invalid(err, "dtype must be specified");

@@ -152,7 +152,8 @@ static tl_code write_document(tl_driver *driver, const tl_selection *selection,
 {
     writing w = {.document = (document *)driver};
     const tl_element_op op = tl_op_copy(driver->dtype);
-    tl_selection_store(selection, source->data, (tl_block){(char *)&w.element, 0, NULL}, &op);
+    tl_selection_store(selection, source->data,
+                       (tl_block){.data = (char *)&w.element, .offset = 0, .strides = NULL}, &op);
     const tl_code rc =
         tl_kv_update(&(tl_update){.store = driver->kvstore, .key = ""}, try_write, &w, err);
     tl_string_release(w.element);
@@ -195,8 +196,12 @@ static tl_code get_storage(tl_driver *driver, const tl_selection *selection, uns
 tl_code tl_document_create(const tl_kvstore *store, const char *pointer, tl_view_origin origin,
                            unsigned mode, tl_array **out, tl_error *err)
 {
-    static const tl_driver_ops ops = {get_bounds, read_document, write_document,
-                                      get_schema, get_spec,      .storage = get_storage};
+    static const tl_driver_ops ops = {.bounds = get_bounds,
+                                      .read = read_document,
+                                      .write = write_document,
+                                      .schema = get_schema,
+                                      .spec = get_spec,
+                                      .storage = get_storage};
     *out = NULL;
     document *self = tl_driver_create(&ops, "json", sizeof *self);
     if (!self) return tl_no_memory(err);

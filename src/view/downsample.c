@@ -76,7 +76,12 @@ tl_code tl_downsample_schema(tl_schema *schema, int rank, const int64_t *factors
     }
     const tl_layout layout = schema->layout;
     return layout.rank < 0 ? TL_OK
-                           : tl_layout_of_view(&layout, &(tl_transform){1, rank, rank, NULL, maps},
+                           : tl_layout_of_view(&layout,
+                                               &(tl_transform){.refs = 1,
+                                                               .input_rank = rank,
+                                                               .output_rank = rank,
+                                                               .dims = NULL,
+                                                               .maps = maps},
                                                &schema->layout, err);
 }
 
@@ -205,8 +210,9 @@ static tl_code reduce_part(void *arg, const int64_t *cell, const tl_selection *p
         tl_selection_copy(&local, part);
         for (int d = 0; d < windows.rank; d++) local.start[d] -= windows.origin[d];
         const tl_element_op op = tl_op_copy(dtype);
-        tl_selection_load(&local, r->buffer, (tl_block){out.buffer.data, 0, out.buffer.strides},
-                          &op);
+        tl_selection_load(
+            &local, r->buffer,
+            (tl_block){.data = out.buffer.data, .offset = 0, .strides = out.buffer.strides}, &op);
     }
     tl_temporary_release(&out);
     return rc;
@@ -250,8 +256,11 @@ static tl_code first_elements(const reading *r, const tl_selection *selection, t
     tl_map maps[TL_MAX_RANK];
     tl_selection strided;
     strided_maps(rank, r->driver->factors, maps);
-    TL_TRY(tl_selection_map(selection, &(tl_transform){1, rank, rank, NULL, maps}, arena, &strided,
-                            err));
+    TL_TRY(tl_selection_map(
+        selection,
+        &(tl_transform){
+            .refs = 1, .input_rank = rank, .output_rank = rank, .dims = NULL, .maps = maps},
+        arena, &strided, err));
     return tl_selection_map(&strided, r->source, arena, out, err);
 }
 
@@ -396,7 +405,10 @@ static void align_grid(downsample *self)
         for (int tries = 0;
              tries < 64 && origin % factor && origin % common == 0 && origin < TL_INF / 2; tries++)
             origin += dim->extent;
-        *dim = (tl_grid_dim){tl_ceil_div(origin, factor), dim->extent / common, NULL, 0};
+        *dim = (tl_grid_dim){.origin = tl_ceil_div(origin, factor),
+                             .extent = dim->extent / common,
+                             .edges = NULL,
+                             .cell_count = 0};
     }
     self->base.write_grid.rank = grid->rank;
 }
@@ -404,11 +416,11 @@ static void align_grid(downsample *self)
 tl_code tl_array_downsample(const tl_array *base, const int64_t *factors, const char *method,
                             tl_array **out, tl_error *err)
 {
-    static const tl_driver_ops ops = {get_bounds,
-                                      read_downsampled,
-                                      NULL,
-                                      get_schema,
-                                      get_spec,
+    static const tl_driver_ops ops = {.bounds = get_bounds,
+                                      .read = read_downsampled,
+                                      .write = NULL,
+                                      .schema = get_schema,
+                                      .spec = get_spec,
                                       .storage = get_storage,
                                       .base = get_base,
                                       .shares_with = shares_with,

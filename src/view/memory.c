@@ -25,7 +25,8 @@ typedef struct transfer {
 static tl_code move_part(void *arg, const int64_t *cell, const tl_selection *part, tl_error *err)
 {
     const transfer *t = arg;
-    const tl_block block = {t->memory->buffer.data, 0, t->memory->buffer.strides};
+    const tl_block block = {
+        .data = t->memory->buffer.data, .offset = 0, .strides = t->memory->buffer.strides};
     const tl_element_op op = tl_op_copy(t->memory->base.dtype);
     if (t->storing)
         tl_selection_store(part, t->buffer, block, &op);
@@ -47,9 +48,10 @@ static tl_code move_through_copy(const memory *self, const tl_selection *selecti
         rc =
             tl_temporary_create(&copy, self->base.dtype, selection->axis_count, packing.shape, err);
     if (!rc) {
-        const tl_block block = {copy.buffer.data, 0, packing.strides};
+        const tl_block block = {.data = copy.buffer.data, .offset = 0, .strides = packing.strides};
         if (storing) tl_selection_store(&packing.buffer, buffer, block, &op);
-        rc = move_part(&(transfer){self, block.data, storing}, NULL, &packing.array, err);
+        rc = move_part(&(transfer){.memory = self, .buffer = block.data, .storing = storing}, NULL,
+                       &packing.array, err);
         if (!storing) tl_selection_load(&packing.buffer, buffer, block, &op);
     }
     tl_temporary_release(&copy);
@@ -64,7 +66,8 @@ static tl_code move(tl_driver *driver, const tl_selection *selection, char *buff
     if (tl_spans_overlap(driver->span, tl_selection_span(selection, buffer, driver->dtype->size)))
         return move_through_copy(self, selection, buffer, storing, err);
     return tl_for_each_block(selection, &driver->read_grid, driver->dtype->size, 0, move_part,
-                             &(transfer){self, buffer, storing}, err);
+                             &(transfer){.memory = self, .buffer = buffer, .storing = storing},
+                             err);
 }
 
 static tl_code read_memory(tl_driver *driver, const tl_selection *selection, char *buffer,
@@ -91,8 +94,9 @@ static tl_code get_schema(tl_driver *driver, tl_arena *arena, tl_schema *out, tl
     out->rank = driver->rank;
     out->dtype = driver->dtype;
     TL_TRY(tl_schema_set_units(out, driver->rank, ((memory *)driver)->units, err));
-    out->layout = (tl_layout){driver->rank, tl_constraints_hard(driver->rank, NULL),
-                              tl_constraints_order(driver->rank, order)};
+    out->layout = (tl_layout){.rank = driver->rank,
+                              .origin = tl_constraints_hard(driver->rank, NULL),
+                              .order = tl_constraints_order(driver->rank, order)};
     return TL_OK;
 }
 
@@ -166,9 +170,13 @@ static tl_code get_storage(tl_driver *driver, const tl_selection *selection, uns
 static tl_code create(const tl_buffer *buffer, unsigned mode, void (*release)(void *), void *user,
                       const tl_unit *units, tl_view_origin origin, tl_array **out, tl_error *err)
 {
-    static const tl_driver_ops ops = {
-        get_bounds, read_memory,          write_memory,          get_schema,
-        get_spec,   .is_quick = is_quick, .storage = get_storage};
+    static const tl_driver_ops ops = {.bounds = get_bounds,
+                                      .read = read_memory,
+                                      .write = write_memory,
+                                      .schema = get_schema,
+                                      .spec = get_spec,
+                                      .is_quick = is_quick,
+                                      .storage = get_storage};
     *out = NULL;
     memory *self = tl_driver_create(&ops, "array", sizeof *self);
     if (!self) {

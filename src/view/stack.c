@@ -218,8 +218,12 @@ static tl_code visit_cells(visit v, const tl_selection *selection, bool in_order
 static tl_code read_cells(tl_driver *driver, const tl_selection *selection, char *buffer,
                           tl_error *err)
 {
-    return visit_cells((visit){(stack *)driver, READ, TL_READ, buffer, NULL}, selection, false,
-                       err);
+    return visit_cells((visit){.stack = (stack *)driver,
+                               .purpose = READ,
+                               .mode = TL_READ,
+                               .buffer = buffer,
+                               .holds = NULL},
+                       selection, false, err);
 }
 
 static tl_code read_stack(tl_driver *driver, const tl_selection *selection, char *buffer,
@@ -232,16 +236,27 @@ static tl_code read_stack(tl_driver *driver, const tl_selection *selection, char
 static tl_code write_stack(tl_driver *driver, const tl_selection *selection,
                            const tl_source *source, tl_error *err)
 {
-    TL_TRY(
-        visit_cells((visit){(stack *)driver, CHECK, TL_WRITE, NULL, NULL}, selection, false, err));
-    return visit_cells((visit){(stack *)driver, WRITE, TL_WRITE, (char *)source->data, NULL},
+    TL_TRY(visit_cells((visit){.stack = (stack *)driver,
+                               .purpose = CHECK,
+                               .mode = TL_WRITE,
+                               .buffer = NULL,
+                               .holds = NULL},
+                       selection, false, err));
+    return visit_cells((visit){.stack = (stack *)driver,
+                               .purpose = WRITE,
+                               .mode = TL_WRITE,
+                               .buffer = (char *)source->data,
+                               .holds = NULL},
                        selection, false, err);
 }
 
 static tl_code get_storage(tl_driver *driver, const tl_selection *selection, unsigned *holds,
                            tl_error *err)
 {
-    return visit_cells((visit){(stack *)driver, SCAN, 0, NULL, holds}, selection, true, err);
+    return visit_cells(
+        (visit){
+            .stack = (stack *)driver, .purpose = SCAN, .mode = 0, .buffer = NULL, .holds = holds},
+        selection, true, err);
 }
 
 static tl_code visit_inputs(tl_driver *driver, const tl_box *box, const tl_input_visitor *visitor,
@@ -421,11 +436,11 @@ tl_code tl_stack_create(const tl_stack_layer *layers, size_t count, tl_layer_ope
                         const tl_schema *demanded, tl_view_origin origin, unsigned mode,
                         tl_array **out, tl_error *err)
 {
-    static const tl_driver_ops ops = {get_bounds,
-                                      read_stack,
-                                      write_stack,
-                                      get_schema,
-                                      get_spec,
+    static const tl_driver_ops ops = {.bounds = get_bounds,
+                                      .read = read_stack,
+                                      .write = write_stack,
+                                      .schema = get_schema,
+                                      .spec = get_spec,
                                       .storage = get_storage,
                                       .shares_with = shares_with,
                                       .rebuild = rebuild,

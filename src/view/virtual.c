@@ -46,7 +46,8 @@ static tl_code exchange(const transfer *t, const tl_selection *part, tl_chunk_ca
                         tl_error *err)
 {
     const virtual_driver *self = t->driver;
-    const tl_block block = {call->buffer.data, 0, call->buffer.strides};
+    const tl_block block = {
+        .data = call->buffer.data, .offset = 0, .strides = call->buffer.strides};
     const tl_element_op op = tl_op_copy(self->base.dtype);
     const bool reads = !t->writing || !(part ? tl_selection_covers(part, call->buffer.shape)
                                              : tl_write_log_covers(t->log, call->buffer.shape));
@@ -132,8 +133,12 @@ static tl_code store_pending(tl_participant *participant, tl_error *err)
     for (const tl_entry *entry = self->logs.oldest; entry; entry = entry->newer) {
         int64_t cell[TL_MAX_RANK];
         memcpy(cell, entry->key, entry->length);
-        TL_TRY(visit_chunk(&(transfer){self->driver, NULL, true, NULL, entry->value}, cell, NULL,
-                           err));
+        TL_TRY(visit_chunk(&(transfer){.driver = self->driver,
+                                       .buffer = NULL,
+                                       .writing = true,
+                                       .pending = NULL,
+                                       .log = entry->value},
+                           cell, NULL, err));
     }
     return TL_OK;
 }
@@ -163,8 +168,11 @@ static tl_code move(tl_driver *driver, const tl_selection *selection, char *buff
         tl_ref(&driver->refs);
         TL_TRY(tl_transaction_register(transaction, driver, &added->base, err));
     }
-    transfer t = {(virtual_driver *)driver, buffer, writing,
-                  transaction ? (pending *)tl_transaction_participant(transaction, driver) : NULL};
+    transfer t = {
+        .driver = (virtual_driver *)driver,
+        .buffer = buffer,
+        .writing = writing,
+        .pending = transaction ? (pending *)tl_transaction_participant(transaction, driver) : NULL};
     return tl_for_each_part(selection, &driver->read_grid, driver->working_set, visit_chunk, &t,
                             err);
 }
@@ -200,7 +208,11 @@ static tl_code get_spec(tl_driver *driver, const tl_transform **t, tl_spec_write
                    "JSON representation not supported: the array is made of functions");
 }
 
-static const tl_driver_ops ops = {get_bounds, read_virtual, write_virtual, get_schema, get_spec};
+static const tl_driver_ops ops = {.bounds = get_bounds,
+                                  .read = read_virtual,
+                                  .write = write_virtual,
+                                  .schema = get_schema,
+                                  .spec = get_spec};
 
 const tl_chunk_functions *tl_array_functions(const tl_array *array)
 {
@@ -230,8 +242,9 @@ static tl_code choose_layout(virtual_driver *self, tl_error *err)
     }
     self->base.write_grid = self->base.read_grid;
     self->base.working_set = tl_min(tl_product(rank, chunk, schema->dtype->size), TL_MAX_SCRATCH);
-    *layout =
-        (tl_layout){rank, tl_constraints_hard(rank, origin), tl_constraints_order(rank, order)};
+    *layout = (tl_layout){.rank = rank,
+                          .origin = tl_constraints_hard(rank, origin),
+                          .order = tl_constraints_order(rank, order)};
     layout->chunks[TL_READ_CHUNK].shape = layout->chunks[TL_WRITE_CHUNK].shape =
         tl_constraints_hard(rank, chunk);
     return TL_OK;
@@ -251,8 +264,11 @@ static tl_code set_up(virtual_driver *self, tl_error *err)
         return tl_invalid(err, "A codec and a fill value are not supported by virtual_chunked");
     for (int d = 0; d < schema->rank; d++) {
         const tl_dim dim = schema->has_domain ? schema->domain[d] : tl_dim_unknown();
-        schema->domain[d] =
-            (tl_dim){dim.lower, dim.upper, false, false, tl_arena_copy(&driver->arena, dim.label)};
+        schema->domain[d] = (tl_dim){.lower = dim.lower,
+                                     .upper = dim.upper,
+                                     .implicit_lower = false,
+                                     .implicit_upper = false,
+                                     .label = tl_arena_copy(&driver->arena, dim.label)};
     }
     schema->has_domain = true;
     driver->dtype = schema->dtype;

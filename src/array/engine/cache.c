@@ -29,7 +29,7 @@ static tl_code number_of(tl_lru *pool, const void *key, size_t length, uint64_t 
         known = r;
         if (!r) r = malloc(sizeof *r);
         if (!r) return tl_no_memory(err);
-        if (!known) *r = (record){{1, destroy_record}, ++last};
+        if (!known) *r = (record){.base = {1, destroy_record}, .number = ++last};
         if (!known) known = tl_lru_swap(pool, key, length, NULL, r, ENTRY_COST + (int64_t)length);
         *out = r->number;
         tl_cached_release(r);

@@ -79,8 +79,10 @@ static tl_code deliver(const reading *r, const content *c, const tl_selection *p
     const tl_codec *codec = r->read->description->codec;
     const tl_element_op op = tl_op_copy(codec->dtype);
     if (c->elements) {
-        tl_selection_load(piece, r->read->buffer,
-                          (tl_block){c->elements->data, 0, c->elements->strides}, &op);
+        tl_selection_load(
+            piece, r->read->buffer,
+            (tl_block){.data = c->elements->data, .offset = 0, .strides = c->elements->strides},
+            &op);
         return TL_OK;
     }
     *r->read->met_absent = true;
@@ -252,7 +254,8 @@ static tl_code look_up(const reading *r, int64_t index, tl_error *err)
         } else if (found && !held && found != waited_for) {
             tl_ref(&(c->awaited = found)->base.refs);
         } else if ((made = malloc(sizeof *made))) {
-            *made = (entry){{1, destroy_entry}, .epoch = r->epoch, .checked = read->started};
+            *made =
+                (entry){.base = {1, destroy_entry}, .epoch = r->epoch, .checked = read->started};
             tl_latch_take(&made->latch, NULL);
             if (tl_lru_swap(pool, key.numbers, key.size, found, made, held ? held->cost : 256)) {
                 c->claimed = made;
@@ -292,9 +295,12 @@ static tl_code fetch_claimed(reading *r, tl_arena *arena, tl_error *err)
     reading with_wanted = *r;
     with_wanted.wanted = &wanted;
     const tl_driver *driver = &r->read->driver->base;
-    return tl_visit_locations(
-        driver->kvstore, r->read->description, r->cell, &wanted,
-        &(tl_location_visitor){read_object, &with_wanted, "reading", driver->working_set}, err);
+    return tl_visit_locations(driver->kvstore, r->read->description, r->cell, &wanted,
+                              &(tl_location_visitor){.body = read_object,
+                                                     .arg = &with_wanted,
+                                                     .doing = "reading",
+                                                     .cost = driver->working_set},
+                              err);
 }
 
 /* An entry that was not filled stays empty, and the next reader replaces it. */
@@ -362,7 +368,10 @@ tl_code tl_cache_begin(tl_chunked *driver, const tl_description *description, ch
     /* Reading all of an enclosed shard would trip over missing chunks that were not asked for. */
     const bool suits = driver->cache.pool && !tl_txn_op_current() &&
                        (driver->fill_missing || !leaf->ops->scan_stored);
-    *out = (tl_cached_read){suits ? driver : NULL, description, buffer, met_absent};
+    *out = (tl_cached_read){.driver = suits ? driver : NULL,
+                            .description = description,
+                            .buffer = buffer,
+                            .met_absent = met_absent};
     if (!suits) return TL_OK;
     out->started = tl_os_monotonic();
     /* What comes from a disk cache may be as old as this reader allows. */

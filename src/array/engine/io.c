@@ -126,7 +126,8 @@ static tl_code read_warm(const portion *p, bool *done, tl_error *err)
     tl_assumed object;
     TL_TRY(tl_chunked_assume(p->share->transfer->driver, p->location->key, &object, err));
     if (!object.inner) return TL_OK;
-    const tl_code rc = read_found(p, (tl_stored){&object.base, 0, object.base.size}, err);
+    const tl_code rc = read_found(
+        p, (tl_stored){.object = &object.base, .offset = 0, .size = object.base.size}, err);
     tl_object_release(object.inner);
     *done = !rc && object.confirmed;
     const bool may_be_stale = rc == TL_ABORTED || rc == TL_NOT_FOUND;
@@ -143,7 +144,8 @@ static tl_code read_known(const portion *p, bool *done, tl_error *err)
                             .generation = t->description->generation};
     tl_object *object;
     TL_TRY(tl_kv_assume(t->driver->base.kvstore, location->key, &like, &object, err));
-    const tl_code rc = read_found(p, (tl_stored){object, location->offset, location->size}, err);
+    const tl_code rc = read_found(
+        p, (tl_stored){.object = object, .offset = location->offset, .size = location->size}, err);
     tl_object_release(object);
     *done = !rc;
     return rc == TL_ABORTED ? TL_OK : rc;
@@ -350,7 +352,7 @@ static tl_code write_object(const share *s, attempt *a, tl_error *err)
         origin[d] = tl_grid_cell_start(&t->description->grid.dims[d], s->cell[d]);
         in_bounds[d] = tl_min(shape[d], t->description->schema.domain[d].upper - origin[d]);
     }
-    a->edit = (tl_edit){&s->selection, t->source, origin};
+    a->edit = (tl_edit){.selection = &s->selection, .source = t->source, .origin = origin};
     a->in_bounds = in_bounds;
     a->transfer = t;
     a->merge = !tl_codec_is_replaced(a->location->codec, &s->selection);
@@ -384,7 +386,8 @@ static tl_code write_at(void *arg, const tl_location *location, bool is_spread, 
 {
     const share *s = arg;
     transfer *t = s->transfer;
-    attempt a = {location, tl_chunked_options(t->driver, t->description, location),
+    attempt a = {.location = location,
+                 .options = tl_chunked_options(t->driver, t->description, location),
                  .write = {.flush = &t->flush}};
     const tl_alternative *alternative;
     TL_TRY(tl_alternative_to_replace(t->driver->base.kvstore, location, &alternative, err));
@@ -419,9 +422,11 @@ static tl_code write_share(void *arg, int64_t item, tl_error *err)
                 .direct = !t->op || t->source->data == t->description->codec->fill,
                 .afresh = false};
     if (!c.direct)
-        TL_TRY(tl_visit_locations(t->driver->base.kvstore, t->description, s.cell, &s.selection,
-                                  &(tl_location_visitor){choose_for, &c, "writing", TL_ALONE},
-                                  err));
+        TL_TRY(tl_visit_locations(
+            t->driver->base.kvstore, t->description, s.cell, &s.selection,
+            &(tl_location_visitor){
+                .body = choose_for, .arg = &c, .doing = "writing", .cost = TL_ALONE},
+            err));
     if (c.direct || (c.afresh && !tl_write_buffer_borrows(t->op, t->source)))
         return visit_share(
             &s,

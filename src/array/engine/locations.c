@@ -47,14 +47,20 @@ tl_code tl_visit_locations(const tl_kvstore *store, const tl_description *descri
 static tl_code locate(const tl_kvstore *store, const tl_description *description,
                       const tl_location *location, tl_object *object, tl_stored *out, tl_error *err)
 {
-    *out = (tl_stored){object, 0, object ? object->size : 0, object ? object->data : NULL};
+    *out = (tl_stored){.object = object,
+                       .offset = 0,
+                       .size = object ? object->size : 0,
+                       .data = object ? object->data : NULL};
     if (!location->is_range) return TL_OK;
     if (!object || !tl_kv_is_unchanged(store, location->key, object, &description->generation))
         return tl_fail(err, TL_FAILED_PRECONDITION,
                        "It has changed since it was opened; open it again");
     if (location->offset > object->size || location->size > object->size - location->offset)
         return tl_undecodable(err, "It is truncated");
-    *out = (tl_stored){location->size ? object : NULL, location->offset, location->size, NULL};
+    *out = (tl_stored){.object = location->size ? object : NULL,
+                       .offset = location->offset,
+                       .size = location->size,
+                       .data = NULL};
     return TL_OK;
 }
 
@@ -86,8 +92,8 @@ bool tl_location_by_index(const tl_location *location, bool little)
 
 tl_access tl_location_access(const tl_location *location, bool little)
 {
-    if (location->is_range) return (tl_access){location->offset, location->size};
-    if (location->head_size) return (tl_access){0, location->head_size};
+    if (location->is_range) return (tl_access){.offset = location->offset, .size = location->size};
+    if (location->head_size) return (tl_access){.offset = 0, .size = location->head_size};
     return tl_location_by_index(location, little) ? location->codec->ops->index(location->codec)
                                                   : TL_ACCESS_WHOLE;
 }
@@ -95,8 +101,10 @@ tl_access tl_location_access(const tl_location *location, bool little)
 tl_chunk_options tl_chunked_options(tl_chunked *driver, const tl_description *description,
                                     const tl_location *location)
 {
-    return (tl_chunk_options){location->key, &driver->index_cache,
-                              driver->keep_fill || description->keep_fill, driver->fill_missing};
+    return (tl_chunk_options){.key = location->key,
+                              .index_cache = &driver->index_cache,
+                              .keep_fill = driver->keep_fill || description->keep_fill,
+                              .fill_missing = driver->fill_missing};
 }
 
 /* An extent of 0 makes the cell its own innermost chunk. */
@@ -105,7 +113,10 @@ void tl_leaf_grid(const tl_description *description, tl_grid *grid)
     const tl_codec *codec = description->codec;
     grid->rank = codec->rank;
     for (int d = 0; d < codec->rank; d++)
-        grid->dims[d] = (tl_grid_dim){0, codec->inner ? codec->leaf->shape[d] : 0, NULL, 0};
+        grid->dims[d] = (tl_grid_dim){.origin = 0,
+                                      .extent = codec->inner ? codec->leaf->shape[d] : 0,
+                                      .edges = NULL,
+                                      .cell_count = 0};
 }
 
 void tl_select_leaves(const tl_grid *grid, int64_t *rows, int64_t count, tl_selection *out)
@@ -113,7 +124,8 @@ void tl_select_leaves(const tl_grid *grid, int64_t *rows, int64_t count, tl_sele
     const int rank = out->rank = grid->rank;
     out->axis_count = rank > 0;
     out->offset = rank ? 0 : *rows;
-    out->axes[0] = (tl_axis){count, (uint32_t)(((uint64_t)1 << rank) - 1), .points = rows};
+    out->axes[0] =
+        (tl_axis){.count = count, .dims = (uint32_t)(((uint64_t)1 << rank) - 1), .points = rows};
     memset(out->start, 0, sizeof out->start);
     for (int64_t *row = rows; row < rows + count * (rank + 1); row += rank + 1)
         for (int d = 0; d < rank; d++) row[d] *= grid->dims[d].extent;

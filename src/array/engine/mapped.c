@@ -77,7 +77,8 @@ static tl_code not_stored(tl_error *err)
 static tl_code enter_shard(const search *s, const tl_shard *shard, tl_box *box, tl_stored *stored,
                            tl_error *err)
 {
-    const tl_chunk_options options = {s->location.key, &s->driver->index_cache};
+    const tl_chunk_options options = {.key = s->location.key,
+                                      .index_cache = &s->driver->index_cache};
     int64_t cell[TL_MAX_RANK];
     const tl_shard_file file = {.layout = shard, .options = &options, .stored = *stored};
     tl_inner_chunk chunk;
@@ -125,7 +126,9 @@ static tl_code map_object(const search *s, tl_object *object, tl_error *err)
     if (!object) return not_stored(err);
     const int fd = tl_object_descriptor(object);
     if (fd < 0) return refuse(err, "it is not a local file of its own");
-    tl_stored stored = {object, location->is_range ? location->offset : 0, object->size};
+    tl_stored stored = {.object = object,
+                        .offset = location->is_range ? location->offset : 0,
+                        .size = object->size};
     const tl_codec *codec = location->codec;
     tl_box box = s->box;
     for (; codec->inner; codec = codec->inner)
@@ -176,10 +179,11 @@ static tl_code map_view(tl_arena *arena, const tl_array *array, mapping *result,
     TL_TRY(tl_arena_adopt(arena, description, tl_description_release, err));
     TL_TRY(check_codec(description->codec, err));
     tl_box_of_domain(t, &domain);
-    result->buffer = (tl_buffer){result, array->driver->dtype, domain.rank};
+    result->buffer =
+        (tl_buffer){.data = result, .dtype = array->driver->dtype, .rank = domain.rank};
     memcpy(result->buffer.shape, domain.shape, (size_t)domain.rank * sizeof *domain.shape);
     if (tl_transform_is_empty(t)) return TL_OK;
-    search s = {driver, description, t, .result = result};
+    search s = {.driver = driver, .description = description, .t = t, .result = result};
     int64_t cell[TL_MAX_RANK];
     TL_TRY(find_box(&s, &domain, err));
     TL_TRY(enter_cell(&s.box, &description->grid, cell, err));

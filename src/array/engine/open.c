@@ -382,8 +382,8 @@ static tl_code open_driver(tl_chunked *driver, opening *o, tl_array **out, tl_er
     /* An irregular grid belongs to one description, so its largest chunk stands in for it. */
     for (int d = 0; d < base->rank; d++) {
         const int64_t origin = description->grid.dims[d].origin;
-        base->write_grid.dims[d] = (tl_grid_dim){origin, codec->shape[d]};
-        base->read_grid.dims[d] = (tl_grid_dim){origin, codec->leaf->shape[d]};
+        base->write_grid.dims[d] = (tl_grid_dim){.origin = origin, .extent = codec->shape[d]};
+        base->read_grid.dims[d] = (tl_grid_dim){.origin = origin, .extent = codec->leaf->shape[d]};
     }
     base->working_set = tl_min(codec->working_set, TL_MAX_SCRATCH);
     driver->decoded_per_chunk = codec->addressable ? 0 : tl_min(codec->leaf->bytes, TL_MAX_SCRATCH);

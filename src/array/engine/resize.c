@@ -62,7 +62,7 @@ static tl_code clear_beyond(void *arg, int64_t index, tl_error *err)
 static tl_code trim(tl_chunked *driver, tl_description *description, const int64_t *shape,
                     tl_error *err)
 {
-    trimming t = {driver, description, shape, {0}};
+    trimming t = {.driver = driver, .description = description, .shape = shape, .straddling = {0}};
     tl_code rc =
         tl_kv_erase_if(driver->base.kvstore, description->prefix, lies_outside, &t, false, err);
     tl_cache_forget(driver);

@@ -52,12 +52,12 @@ tl_code tl_chunked_assume(tl_chunked *driver, const char *key, tl_assumed *out, 
     memory *m = tl_lru_get(&driver->index_cache, name.text, name.length);
     out->inner = NULL;
     if (!m) return TL_OK;
-    *out = (tl_assumed){{.refs = 1,
-                         .ops = &ops,
-                         .size = m->size,
-                         .generation = m->generation,
-                         .revision = m->revision,
-                         .is_remote = true}};
+    *out = (tl_assumed){.base = {.refs = 1,
+                                 .ops = &ops,
+                                 .size = m->size,
+                                 .generation = m->generation,
+                                 .revision = m->revision,
+                                 .is_remote = true}};
     driver->index_cache.release(m);
     return tl_kv_assume(driver->base.kvstore, key, &out->base, &out->inner, err);
 }

@@ -38,9 +38,11 @@ static tl_code store_at(void *arg, const tl_location *location, bool is_spread, 
     tl_chunk_options options = tl_chunked_options(driver, s->buffered->description, location);
     /* Where a deletion could undo another writer's update, the chunk stays, full of fill. */
     options.keep_fill |= s->old && tl_kv_erase_may_race(driver->base.kvstore, location->key);
-    const tl_stored old = {s->old, 0, s->old ? s->old->size : 0, NULL};
+    const tl_stored old = {
+        .object = s->old, .offset = 0, .size = s->old ? s->old->size : 0, .data = NULL};
     TL_TRY(tl_codec_write(location->codec, &options, s->old ? &old : NULL,
-                          &(tl_edit){&s->selection, &s->source}, &s->sink, err));
+                          &(tl_edit){.selection = &s->selection, .source = &s->source}, &s->sink,
+                          err));
     return tl_sink_flush(&s->sink, err);
 }
 
@@ -66,12 +68,13 @@ static tl_code select_logs(storing *s, tl_arena *arena, tl_error *err)
 static tl_code apply(tl_mutation *base, tl_object *old, tl_writer *out, bool *erase, tl_error *err)
 {
     const write_buffer *self = (write_buffer *)base;
-    storing s = {{.write_leaf = write_leaf}, self, .old = old, .sink = {out}};
+    storing s = {.source = {.write_leaf = write_leaf}, .buffered = self, .old = old, .sink = {out}};
     tl_arena arena = {0};
     tl_code rc = select_logs(&s, &arena, err);
     if (!rc)
-        rc = tl_visit_locations(self->driver->base.kvstore, self->description, self->cell,
-                                &s.selection, &(tl_location_visitor){store_at, &s, "writing"}, err);
+        rc = tl_visit_locations(
+            self->driver->base.kvstore, self->description, self->cell, &s.selection,
+            &(tl_location_visitor){.body = store_at, .arg = &s, .doing = "writing"}, err);
     *erase = !tl_sink_size(&s.sink);
     tl_scratch_release(&s.sink.buffer);
     tl_arena_free(&arena);
@@ -155,7 +158,7 @@ static tl_code record_piece(void *arg, int64_t index, tl_error *err)
     int64_t origin[TL_MAX_RANK];
     tl_selection piece;
     tl_staged staged;
-    tl_edit edit = {&piece, r->source, origin};
+    tl_edit edit = {.selection = &piece, .source = r->source, .origin = origin};
     staged.memory = (tl_scratch){0};
     tl_split_piece(&r->split, index, new.chunk, &piece);
     for (int d = 0; d < piece.rank; d++)
@@ -170,8 +173,9 @@ static tl_code record_piece(void *arg, int64_t index, tl_error *err)
     tl_scratch_release(&staged.memory);
     tl_split_part(&r->split, index, new.chunk, &piece);
     if (!rc)
-        rc = tl_visit_locations(a->driver->base.kvstore, a->description, a->cell, &piece,
-                                &(tl_location_visitor){add_at, &new, "writing"}, err);
+        rc = tl_visit_locations(
+            a->driver->base.kvstore, a->description, a->cell, &piece,
+            &(tl_location_visitor){.body = add_at, .arg = &new, .doing = "writing"}, err);
     tl_logged_write_destroy(new.logged);
     return rc;
 }
@@ -243,7 +247,7 @@ tl_code tl_write_buffer_read(const tl_write_buffer_access *access, const char *k
                              tl_code (*read_stored)(void *arg, bool is_buffered, tl_error *err),
                              void *arg, tl_error *err)
 {
-    reading r = {access, buffer, read_stored, arg};
+    reading r = {.access = access, .buffer = buffer, .read_stored = read_stored, .arg = arg};
     return tl_txn_op_overlay(access->op, access->driver->base.kvstore, key,
-                             &(tl_overlay){accepts, read_over, &r}, err);
+                             &(tl_overlay){.accepts = accepts, .read = read_over, .arg = &r}, err);
 }

@@ -85,15 +85,18 @@ static tl_code copy_elements(tl_logged_write *logged, const tl_dtype *dtype,
         TL_TRY(tl_buffer_create(dtype, logged->axis_count, packing->shape, TL_ORDER_C,
                                 &logged->strings, err));
         logged->data = logged->strings->data;
-        tl_selection_store(&packing->buffer, source,
-                           (tl_block){logged->strings->data, 0, packing->strides}, &op);
+        tl_selection_store(
+            &packing->buffer, source,
+            (tl_block){.data = logged->strings->data, .offset = 0, .strides = packing->strides},
+            &op);
         return TL_OK;
     }
     tl_scratch packed = {0};
     tl_code rc = tl_scratch_reserve(&packed, size, 0, err);
     if (!rc) {
-        tl_selection_store(&packing->buffer, source, (tl_block){packed.data, 0, packing->strides},
-                           &op);
+        tl_selection_store(
+            &packing->buffer, source,
+            (tl_block){.data = packed.data, .offset = 0, .strides = packing->strides}, &op);
         rc = tl_spool_put(spool, packed.data, size, &logged->bytes, err);
     }
     tl_scratch_release(&packed);
@@ -254,7 +257,8 @@ tl_code tl_write_log_apply(const tl_write_log *log, const tl_buffer *chunk, tl_e
 {
     tl_box box;
     box_of(chunk->rank, chunk->shape, &box);
-    return replay(log, chunk->dtype, &box, (tl_block){chunk->data, 0, chunk->strides}, err);
+    return replay(log, chunk->dtype, &box,
+                  (tl_block){.data = chunk->data, .offset = 0, .strides = chunk->strides}, err);
 }
 
 /* Two selections meet in dense memory, of which only the selected parts are touched. */
@@ -281,7 +285,7 @@ tl_code tl_write_log_overlay(const tl_write_log *log, const tl_dtype *dtype,
     tl_temporary dense;
     TL_TRY(tl_temporary_create(&dense, dtype, hull.rank, hull.shape, err));
     const tl_element_op op = tl_op_copy(dtype);
-    tl_block block = {dense.buffer.data, 0, dense.buffer.strides};
+    tl_block block = {.data = dense.buffer.data, .offset = 0, .strides = dense.buffer.strides};
     for (int d = 0; d < hull.rank; d++) block.offset -= hull.origin[d] * block.strides[d];
     tl_selection_store(selection, buffer, block, &op);
     const tl_code rc = replay(log, dtype, &box, block, err);
@@ -301,7 +305,7 @@ static tl_code write_one(const tl_logged_write *logged, const tl_codec *codec,
     tl_code rc = load(logged, &space, &source.data, err);
     if (!rc)
         rc = codec->ops->write(codec, options, tl_codec_is_replaced(codec, &selection) ? NULL : old,
-                               &(tl_edit){&selection, &source}, sink, err);
+                               &(tl_edit){.selection = &selection, .source = &source}, sink, err);
     tl_scratch_release(&space);
     return rc;
 }
@@ -327,8 +331,9 @@ tl_code tl_write_log_encode(const tl_write_log *log, const tl_codec *codec,
                        : tl_codec_read_absent(codec, &filling, &whole, data, err);
     if (!rc) rc = tl_write_log_apply(log, &dense.buffer, err);
     if (!rc)
-        rc = codec->ops->write(codec, options, codec->is_field ? old : NULL,
-                               &(tl_edit){&whole, &(tl_source){.data = data}}, sink, err);
+        rc = codec->ops->write(
+            codec, options, codec->is_field ? old : NULL,
+            &(tl_edit){.selection = &whole, .source = &(tl_source){.data = data}}, sink, err);
     tl_temporary_release(&dense);
     return rc;
 }

@@ -191,9 +191,17 @@ static tl_code domain_of_base(const tl_schema *view, const tl_transform *t, tl_s
         if (tl_sole_input(t, o) < 0 || tl_abs(map->stride) != 1) continue;
         tl_dim dim = view->domain[map->input_dim];
         if (!t->dims[map->input_dim].implicit_lower)
-            dim = (tl_dim){TL_NO_LOWER, dim.upper, true, dim.implicit_upper, dim.label};
+            dim = (tl_dim){.lower = TL_NO_LOWER,
+                           .upper = dim.upper,
+                           .implicit_lower = true,
+                           .implicit_upper = dim.implicit_upper,
+                           .label = dim.label};
         if (!t->dims[map->input_dim].implicit_upper)
-            dim = (tl_dim){dim.lower, TL_NO_UPPER, dim.implicit_lower, true, dim.label};
+            dim = (tl_dim){.lower = dim.lower,
+                           .upper = TL_NO_UPPER,
+                           .implicit_lower = dim.implicit_lower,
+                           .implicit_upper = true,
+                           .label = dim.label};
         TL_TRY(tl_dim_image(dim, map->offset, map->stride, &dims[o], err));
     }
     return tl_schema_set_domain(out, t->output_rank, dims, err);

@@ -153,10 +153,11 @@ static tl_code copy_by_fetching(copying *c, const tl_map *inverse, tl_arena *are
                                .dims = dims,
                                .maps = inverse};
     TL_TRY(tl_transform_keep(arena, tl_transform_compose(c->from, &back, &from, err), &from, err));
-    const fetcher f = {
-        {.fetch = fetch, .tile = tile, .fetch_bytes = 2 * tl_block_bytes(&c->planner, &tiles)},
-        c,
-        from};
+    const fetcher f = {.base = {.fetch = fetch,
+                                .tile = tile,
+                                .fetch_bytes = 2 * tl_block_bytes(&c->planner, &tiles)},
+                       .copying = c,
+                       .from = from};
     return driver->ops->write(driver, &selection, &f.base, err);
 }
 

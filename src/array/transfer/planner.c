@@ -8,7 +8,10 @@ void tl_grid_in_view(const tl_grid *grid, const tl_transform *t, tl_grid *out)
     out->rank = t->input_rank;
     for (int d = 0; d < t->input_rank; d++)
         out->dims[d] =
-            (tl_grid_dim){tl_is_finite(t->dims[d].lower) ? t->dims[d].lower : 0, 1, NULL, 0};
+            (tl_grid_dim){.origin = tl_is_finite(t->dims[d].lower) ? t->dims[d].lower : 0,
+                          .extent = 1,
+                          .edges = NULL,
+                          .cell_count = 0};
     for (int o = 0; o < t->output_rank; o++) {
         const tl_map *map = &t->maps[o];
         const tl_grid_dim *dim = &grid->dims[o];
@@ -23,7 +26,10 @@ void tl_grid_in_view(const tl_grid *grid, const tl_transform *t, tl_grid *out)
         const int64_t left = map->stride > 0 ? dim->extent - into : into + 1;
         const int64_t extent = tl_max(dim->extent / step, 1);
         out->dims[map->input_dim] =
-            (tl_grid_dim){lower + tl_ceil_div(left, step) - extent, extent, NULL, 0};
+            (tl_grid_dim){.origin = lower + tl_ceil_div(left, step) - extent,
+                          .extent = extent,
+                          .edges = NULL,
+                          .cell_count = 0};
     }
 }
 

@@ -23,7 +23,8 @@ static tl_code open_content(const enclosed *codec, tl_stored stored, opened *o, 
                                   &o->decoded, &bytes, err));
     o->object.ops = &in_memory;
     o->object.size = bytes.size;
-    o->stored = (tl_stored){&o->object, 0, bytes.size, bytes.data};
+    o->stored =
+        (tl_stored){.object = &o->object, .offset = 0, .size = bytes.size, .data = bytes.data};
     return TL_OK;
 }
 
@@ -91,7 +92,8 @@ tl_code tl_enclosed_codec(tl_arena *arena, const tl_codec *shard, const tl_pipel
         .read = read_chunk, .write = write_chunk, .scan_stored = scan_stored, .narrow = narrow};
     enclosed *codec = tl_arena_zeroed(arena, sizeof *codec);
     if (!codec) return tl_no_memory(err);
-    *codec = (enclosed){*shard, shard, *pipeline, TL_MAX_SCRATCH};
+    *codec = (enclosed){
+        .base = *shard, .content = shard, .pipeline = *pipeline, .limit = TL_MAX_SCRATCH};
     tl_codec *base = &codec->base;
     int64_t chunks = 1;
     for (int d = 0; d < base->rank; d++)

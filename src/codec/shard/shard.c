@@ -24,7 +24,8 @@ static tl_code narrow(tl_arena *arena, const tl_codec *whole, const tl_field *fi
 static tl_access index_range(const tl_codec *codec)
 {
     const tl_shard *shard = (const tl_shard *)codec;
-    return (tl_access){shard->index.at_start ? 0 : -shard->index_size, shard->index_size};
+    return (tl_access){.offset = shard->index.at_start ? 0 : -shard->index_size,
+                       .size = shard->index_size};
 }
 
 static tl_code list_inner(const tl_codec *codec, const tl_chunk_options *options, tl_stored stored,
@@ -124,8 +125,8 @@ static void convert(const tl_shard *shard, char *to, const char *from, bool stor
     for (int i = rank; i >= 0; i--) {
         const int d = shard->index.order[i];
         const int64_t count = d == rank ? 2 : shard->cells[d];
-        tl_walk_add(&walk, storing ? (tl_line){count, stride, ours[d]}
-                                   : (tl_line){count, ours[d], stride});
+        tl_walk_add(&walk, storing ? (tl_line){.count = count, .to = stride, .from = ours[d]}
+                                   : (tl_line){.count = count, .to = ours[d], .from = stride});
         stride *= count;
     }
     tl_walk_simplify(&walk);

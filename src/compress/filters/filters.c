@@ -20,7 +20,8 @@ void tl_convert_numbers(const tl_dtype *to_type, void *to, const tl_dtype *from_
 {
     tl_conversion conversion;
     tl_conversion_init(&conversion, to_type, from_type, NULL);
-    tl_plane_run(to, from, (tl_line){1}, (tl_line){count, to_type->size, from_type->size},
+    tl_plane_run(to, from, (tl_line){.count = 1},
+                 (tl_line){.count = count, .to = to_type->size, .from = from_type->size},
                  &conversion.op);
 }
 
@@ -36,7 +37,8 @@ static double round_to(const tl_dtype *dtype, double value)
 static void swap_numbers(const tl_dtype *dtype, char *to, const char *from, int count)
 {
     const tl_element_op op = tl_op_store(dtype, true);
-    tl_plane_run(to, from, (tl_line){1}, (tl_line){count, dtype->size, dtype->size}, &op);
+    tl_plane_run(to, from, (tl_line){.count = 1},
+                 (tl_line){.count = count, .to = dtype->size, .from = dtype->size}, &op);
 }
 
 static tl_code apply(const tl_filter *filter, bool encoding, tl_bytes in, tl_room *out,
@@ -50,7 +52,8 @@ static tl_code apply(const tl_filter *filter, bool encoding, tl_bytes in, tl_roo
                               from.dtype->name);
     if (count * to.dtype->size > out->size) return tl_out_of_room(filter->ops->name, out, err);
     char swapped[2][TL_FILTER_RUN * TL_MAX_SCALAR];
-    tl_filter_run run = {filter, encoding, to.dtype, from.dtype};
+    tl_filter_run run = {
+        .filter = filter, .encoding = encoding, .to_type = to.dtype, .from_type = from.dtype};
     for (int64_t at = 0; at < count; at += TL_FILTER_RUN) {
         char *target = out->data + at * to.dtype->size;
         const char *source = in.data + at * from.dtype->size;
@@ -96,7 +99,7 @@ tl_code tl_pipeline_add_filter(tl_arena *arena, tl_pipeline *pipeline, const tl_
                                             .best_ratio = TL_MAX_SCALAR};
     tl_filter *filter = tl_arena_zeroed(arena, sizeof *filter);
     if (!filter) return tl_no_memory(err);
-    *filter = (tl_filter){ops, decoded, encoded};
+    *filter = (tl_filter){.ops = ops, .decoded = decoded, .encoded = encoded};
     for (int i = 0; i < 2; i++) {
         const tl_dtype **dtype = i ? &filter->encoded.dtype : &filter->decoded.dtype;
         const bool counts = ops == &tl_delta || decoded.dtype == encoded.dtype;
@@ -106,9 +109,11 @@ tl_code tl_pipeline_add_filter(tl_arena *arena, tl_pipeline *pipeline, const tl_
             return tl_invalid(err, "%s does not take the type %s", ops->name, (*dtype)->name);
     }
     if (ops->configure) TL_TRY(ops->configure(arena, filter, options, err));
-    return tl_pipeline_push(
-        pipeline,
-        (tl_compressor){&stage, .output_element_size = encoded.dtype->size, .detail = filter}, err);
+    return tl_pipeline_push(pipeline,
+                            (tl_compressor){.ops = &stage,
+                                            .output_element_size = encoded.dtype->size,
+                                            .detail = filter},
+                            err);
 }
 
 /* ---- astype ---- */

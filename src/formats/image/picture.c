@@ -46,7 +46,9 @@ static tl_code read_picture(const tl_codec *base, const tl_chunk_options *option
         TL_TRY(decode_and_keep(codec, stored, err));
     }
     const tl_element_op copy = tl_op_copy(base->dtype);
-    tl_selection_load(selection, buffer, (tl_block){*codec->kept, 0, codec->strides}, &copy);
+    tl_selection_load(selection, buffer,
+                      (tl_block){.data = *codec->kept, .offset = 0, .strides = codec->strides},
+                      &copy);
     return TL_OK;
 }
 
@@ -126,7 +128,11 @@ static tl_code normalize(tl_arena *arena, tl_json *spec, tl_error *err)
 
 static tl_code constrain(tl_arena *arena, const tl_json *spec, tl_schema *schema, tl_error *err)
 {
-    const tl_dim from_zero = {0, TL_NO_UPPER, false, true, ""};
+    const tl_dim from_zero = {.lower = 0,
+                              .upper = TL_NO_UPPER,
+                              .implicit_lower = false,
+                              .implicit_upper = true,
+                              .label = ""};
     TL_TRY(tl_schema_set_domain(schema, 3, (tl_dim[]){from_zero, from_zero, from_zero}, err));
     return tl_plain_constrain(arena, spec, schema, err);
 }

@@ -114,7 +114,7 @@ tl_code tl_npy_read_header(tl_arena *arena, tl_object *file, const tl_json **out
     char *text = tl_arena_zeroed(arena, (size_t)length + 1);
     if (!text) return tl_no_memory(err);
     TL_TRY(tl_object_read(file, *end - length, length, text, err));
-    parser p = {arena, text, version == 3};
+    parser p = {.arena = arena, .at = text, .is_utf8 = version == 3};
     *out = parse_value(&p, 0);
     if (tl_json_is(*out, TL_JSON_OBJECT) && take(&p, "") && !*p.at) return TL_OK;
     return tl_undecodable(err, "Its header is not a dictionary of Python literals");

@@ -84,7 +84,9 @@ static tl_code choose_sharding(tl_arena *arena, const tl_schema *schema, const i
     if (!bits && !wanted) return TL_OK;
     const int preshift = (int)tl_min(bits, MOST_PRESHIFT_BITS);
     const bool picture = tl_streq(encoding, "jpeg") || tl_streq(encoding, "png");
-    const tl_sharding sharding = {preshift, bits - preshift, tl_morton_bits(cells) - bits,
+    const tl_sharding sharding = {.preshift_bits = preshift,
+                                  .minishard_bits = bits - preshift,
+                                  .shard_bits = tl_morton_bits(cells) - bits,
                                   .gzip_index = true,
                                   .gzip_data = wanted ? tl_streq(wanted, "gzip") : !picture};
     tl_json_set(arena, scale, "sharding", tl_sharding_to_json(arena, &sharding));

@@ -106,8 +106,10 @@ static bool unpack(int size, const tl_segmentation_blocks *b, const char *channe
     if (bits > 32 || (bits & (bits - 1)) || label_count < 1 ||
         (bits && indices + tl_ceil_div(bits * b->volume, 32) > words))
         return false;
-    const packed_block p = {channel + labels * TL_WORD, channel + (bits ? indices * TL_WORD : 0),
-                            label_count, bits};
+    const packed_block p = {.labels = channel + labels * TL_WORD,
+                            .indices = channel + (bits ? indices * TL_WORD : 0),
+                            .label_count = label_count,
+                            .bits = bits};
     return size == 4 ? unpack_as(4, b, p, out) : unpack_as(8, b, p, out);
 }
 

@@ -58,7 +58,8 @@ static uint32_t look_further(encoder *e, uint64_t value, uint32_t slot)
 {
     for (; e->slots[slot].number; slot = (slot + 1) & (tl_bit(e->slot_bits) - 1))
         if (e->slots[slot].value == value) return e->slots[slot].number;
-    e->slots[slot] = e->labels[e->label_count] = (label){value, e->label_count + 1, slot};
+    e->slots[slot] = e->labels[e->label_count] =
+        (label){.value = value, .number = e->label_count + 1, .slot = slot};
     return ++e->label_count;
 }
 

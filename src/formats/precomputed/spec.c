@@ -252,7 +252,7 @@ bool tl_scale_region(const tl_scale *s, int64_t *shape)
 
 static tl_code constrain_layout(const tl_scale *s, tl_schema *schema, tl_error *err)
 {
-    tl_layout layout = {TL_VOXEL_RANK,
+    tl_layout layout = {.rank = TL_VOXEL_RANK,
                         .order = tl_constraints_order(TL_VOXEL_RANK, (int[]){3, 2, 1, 0})};
     tl_constraints *read = &layout.chunks[TL_READ_CHUNK].shape,
                    *write = &layout.chunks[TL_WRITE_CHUNK].shape;
@@ -284,7 +284,10 @@ tl_code tl_scale_constrain(tl_arena *arena, const tl_scale *s, tl_schema *schema
                       : tl_dim_unknown();
         units[d] = (tl_unit){s->resolution[d], "nm"};
     }
-    dims[TL_CHANNEL] = (tl_dim){0, s->channels ? s->channels : TL_NO_UPPER, false, !s->channels};
+    dims[TL_CHANNEL] = (tl_dim){.lower = 0,
+                                .upper = s->channels ? s->channels : TL_NO_UPPER,
+                                .implicit_lower = false,
+                                .implicit_upper = !s->channels};
     for (int d = 0; d < TL_VOXEL_RANK; d++) dims[d].label = labels[d];
     TL_TRY(tl_schema_set_dtype(schema, s->dtype, err));
     TL_TRY(tl_schema_set_domain(schema, TL_VOXEL_RANK, dims, err));

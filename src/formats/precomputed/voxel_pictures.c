@@ -47,8 +47,10 @@ static void move(const tl_codec *codec, const tl_voxels *box, char *pixels, bool
         const int64_t stride =
             d == TL_CHANNEL ? size : tl_product(d, codec->shape, size * codec->shape[TL_CHANNEL]);
         pixels += box->origin[d] * stride;
-        tl_walk_add(&walk, to_pixels ? (tl_line){box->shape[d], stride, box->strides[d]}
-                                     : (tl_line){box->shape[d], box->strides[d], stride});
+        tl_walk_add(&walk,
+                    to_pixels
+                        ? (tl_line){.count = box->shape[d], .to = stride, .from = box->strides[d]}
+                        : (tl_line){.count = box->shape[d], .to = box->strides[d], .from = stride});
     }
     tl_walk_simplify(&walk);
     const tl_element_op copy = tl_op_copy(codec->dtype);
@@ -81,8 +83,10 @@ static tl_code encode(const tl_voxel_codec *codec, const tl_voxels *in, tl_sink 
                       tl_error *err)
 {
     const tl_codec *base = &codec->base;
-    tl_picture picture = {base->shape[1] * base->shape[2], base->shape[0],
-                          (int)base->shape[TL_CHANNEL], base->dtype->size};
+    tl_picture picture = {.height = base->shape[1] * base->shape[2],
+                          .width = base->shape[0],
+                          .channels = (int)base->shape[TL_CHANNEL],
+                          .sample_size = base->dtype->size};
     while (picture.height > LONGEST_JPEG_SIDE && picture.height % 2 == 0 &&
            picture.width < picture.height / 2) {
         picture.height /= 2;

@@ -26,7 +26,7 @@ static tl_code allocate(const tl_codec *codec, tl_voxels *box, tl_scratch *space
 {
     const int size = codec->dtype->size;
     TL_TRY(tl_scratch_reserve_chunk(space, tl_product(TL_VOXEL_RANK, box->shape, size), err));
-    *block = (tl_block){box->data = space->data, 0, box->strides};
+    *block = (tl_block){.data = box->data = space->data, .offset = 0, .strides = box->strides};
     for (int d = 0; d < TL_VOXEL_RANK; d++) {
         box->strides[d] = tl_product(d, box->shape, size);
         block->offset -= box->origin[d] * box->strides[d];

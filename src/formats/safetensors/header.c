@@ -234,8 +234,11 @@ static tl_code parse_index(tl_arena *arena, const tl_json *json, tl_tensor_index
             (tl_weight){tl_tensor_name_from_json(arena, map->items[i].key), (size_t)(file - files)};
     }
     qsort(weights, count, sizeof *weights, tl_compare_names);
-    *out = (tl_tensor_index){count, distinct, weights, files,
-                             tl_json_is(metadata, TL_JSON_OBJECT) ? metadata : NULL};
+    *out = (tl_tensor_index){.count = count,
+                             .file_count = distinct,
+                             .weights = weights,
+                             .files = files,
+                             .metadata = tl_json_is(metadata, TL_JSON_OBJECT) ? metadata : NULL};
     return TL_OK;
 }
 

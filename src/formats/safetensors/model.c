@@ -178,9 +178,10 @@ static tl_code open_folder(tl_arena *arena, const tl_kvstore *store, tl_model **
         TL_TRY(open_at(arena, store,
                        tl_arena_printf(arena, "%s%smodel%s", store->path, slash, *name), out, err));
     if (*out) return TL_OK;
-    candidates c = {arena, strlen(slash)};
-    const tl_code rc =
-        tl_kv_list(store, slash, &(tl_lister){note_candidate, &c, true, .is_search = true}, err);
+    candidates c = {.arena = arena, .skipped = strlen(slash)};
+    const tl_code rc = tl_kv_list(
+        store, slash,
+        &(tl_lister){.found = note_candidate, .arg = &c, .shallow = true, .is_search = true}, err);
     if (rc != TL_UNIMPLEMENTED) TL_TRY(tl_kv_wrap(store, slash, "listing", rc, err));
     const int kind = choose_kind(&c);
     const char *name = c.kinds[kind].first;

@@ -143,7 +143,10 @@ static tl_code read_piece(const tl_codec *base, const tl_chunk_options *options,
     tl_scratch piece = {0};
     tl_code rc = tl_scratch_reserve_chunk(&piece, base->bytes, err);
     if (!rc) rc = decode_padded(codec, stored, piece.data, err);
-    if (!rc) tl_selection_load(selection, buffer, (tl_block){piece.data, 0, codec->strides}, &copy);
+    if (!rc)
+        tl_selection_load(selection, buffer,
+                          (tl_block){.data = piece.data, .offset = 0, .strides = codec->strides},
+                          &copy);
     tl_scratch_release(&piece);
     return rc;
 }
@@ -155,7 +158,13 @@ tl_code tl_tiff_codec(tl_arena *arena, const tl_codec *like, const tl_tiff_geome
     static const tl_codec_ops ops = {.read = read_piece};
     piece_codec *codec = tl_arena_array(arena, 1, sizeof *codec);
     if (!codec) return tl_no_memory(err);
-    *codec = (piece_codec){*like, {0}, g, coding, y, x, g->piece_height};
+    *codec = (piece_codec){.base = *like,
+                           .strides = {0},
+                           .geometry = g,
+                           .coding = coding,
+                           .y = y,
+                           .x = x,
+                           .rows = g->piece_height};
     tl_plain_codec(&codec->base, &ops, codec->strides);
     *out = &codec->base;
     return TL_OK;

@@ -165,7 +165,9 @@ static tl_code make_header(tl_arena *arena, const tl_tiff *tiff, const tl_tiff_g
     if (compression_of(tiff) == COMPRESSION_JPEG)
         TIFFGetField(tiff->handle, TIFFTAG_JPEGTABLES, &table_size, &tables);
     if (table_size > 16 * TL_KIB) return tl_undecodable(err, "The TIFF's JPEGTables are too long");
-    header_maker m = {tl_arena_zeroed(arena, EXTRAS_AT + 16 + table_size), 0, EXTRAS_AT};
+    header_maker m = {.data = tl_arena_zeroed(arena, EXTRAS_AT + 16 + table_size),
+                      .entries = 0,
+                      .size = EXTRAS_AT};
     if (!m.data) return tl_no_memory(err);
     m.data[0] = m.data[1] = TIFFIsBigEndian(tiff->handle) ? 'M' : 'I';
     put_number(m.data, 2, 2, TIFF_VERSION_CLASSIC);
@@ -221,7 +223,7 @@ tl_code tl_tiff_coding_of(tl_arena *arena, const tl_tiff *tiff, const tl_tiff_ge
                           tl_tiff_coding *out, tl_error *err)
 {
     const int compression = compression_of(tiff);
-    *out = (tl_tiff_coding){TL_TIFF_RAW};
+    *out = (tl_tiff_coding){.way = TL_TIFF_RAW};
     if (!TIFFIsCODECConfigured((uint16_t)compression))
         return tl_undecodable(err, "libtiff cannot decode the TIFF's compression %d", compression);
     if (compression != COMPRESSION_NONE && has_idle_predictor(tiff))
@@ -229,7 +231,7 @@ tl_code tl_tiff_coding_of(tl_arena *arena, const tl_tiff *tiff, const tl_tiff_ge
                               compression);
     TL_TRY(tl_tiff_check(tiff, true));
     if (is_rendered(tiff)) {
-        *out = (tl_tiff_coding){TL_TIFF_RENDERED,
+        *out = (tl_tiff_coding){.way = TL_TIFF_RENDERED,
                                 .directory = (int64_t)TIFFCurrentDirOffset(tiff->handle)};
         return TL_OK;
     }

@@ -227,7 +227,7 @@ static int compare_names(const void *a, const void *b)
 
 static batch batch_at(tl_transaction *t, tl_pending **first, tl_pending **end)
 {
-    batch b = {t, first};
+    batch b = {.transaction = t, .keys = first};
     while (first + b.count < end &&
            tl_streq(first[b.count]->root->site.domain, first[0]->root->site.domain))
         b.changed += first[b.count++]->version != 0;

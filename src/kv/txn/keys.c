@@ -154,7 +154,9 @@ tl_code tl_txn_op_state(tl_txn_op *op, const tl_kvstore *store, const char *key,
     TL_TRY(find_for_reading(op, store, key, false, &p, err));
     if (!p) return TL_OK;
     TL_TRY(tl_latch_take(&p->latch, err));
-    *out = (tl_key_state){p->version, p->is_replaced, p->required.length};
+    *out = (tl_key_state){.version = p->version,
+                          .is_replaced = p->is_replaced,
+                          .must_not_change = p->required.length};
     tl_latch_give(&p->latch);
     return TL_OK;
 }

@@ -104,7 +104,8 @@ static tl_code show_folder(tl_txn_op *op, const listing *l, const char *folder, 
     bool found = !known.count;
     tl_table_clear(&known, NULL);
     if (!rc && !found)
-        rc = tl_txn_op_list(op, l->root->store, folder, &(tl_lister){stop_at_first, &found}, err);
+        rc = tl_txn_op_list(op, l->root->store, folder,
+                            &(tl_lister){.found = stop_at_first, .arg = &found}, err);
     return found ? collect(l->shown, folder, err) : rc;
 }
 
@@ -156,7 +157,7 @@ static tl_code erase_listed(tl_txn_op *op, const tl_key_span *span, bool known, 
     const char *prefix =
         tl_arena_text(&arena, span->first, tl_range_prefix(span->first, span->end));
     tl_code rc = tl_arena_check(&arena, TL_OK, err);
-    if (!rc) rc = list_stored(store, prefix, &(tl_lister){collect, &keys}, err);
+    if (!rc) rc = list_stored(store, prefix, &(tl_lister){.found = collect, .arg = &keys}, err);
     if (!rc && known) rc = collect_changed(t, span->root, prefix, false, true, &keys, err);
     for (const tl_entry *entry = keys.oldest; entry && !rc; entry = entry->newer) {
         tl_pending *p = NULL;
@@ -183,7 +184,9 @@ static tl_code check_listing(const tl_key_span *span, tl_error *err)
 {
     tl_table now = {0};
     const tl_kvstore *store = span->root->store;
-    tl_code rc = tl_kv_list(store, span->first, &(tl_lister){collect, &now, span->shallow}, err);
+    tl_code rc =
+        tl_kv_list(store, span->first,
+                   &(tl_lister){.found = collect, .arg = &now, .shallow = span->shallow}, err);
     bool same = now.count == span->listed.count;
     for (const tl_entry *entry = now.oldest; entry && same; entry = entry->newer)
         same = tl_table_find(&span->listed, entry->key, entry->length);
@@ -199,6 +202,6 @@ tl_code tl_transaction_settle_ranges(tl_transaction *t, tl_error *err)
     for (const tl_key_span *span = t->listings; span; span = span->next)
         TL_TRY(check_listing(span, err));
     for (const tl_key_span *span = t->erased; span; span = span->next)
-        TL_TRY(erase_listed(&(tl_txn_op){t}, span, false, err));
+        TL_TRY(erase_listed(&(tl_txn_op){.transaction = t}, span, false, err));
     return TL_OK;
 }

@@ -73,7 +73,12 @@ static tl_code add_slab(tl_spool *spool, int64_t capacity, tl_error *err)
     slab *made = malloc(sizeof *made);
     if (!made) return tl_no_memory(err);
     tl_ref(&spool->refs);
-    *made = (slab){1, spool, NULL, -1, capacity ? capacity : INT64_MAX, 0};
+    *made = (slab){.refs = 1,
+                   .spool = spool,
+                   .data = NULL,
+                   .fd = -1,
+                   .capacity = capacity ? capacity : INT64_MAX,
+                   .used = 0};
     if (capacity) made->data = tl_block_take((size_t)capacity);
     if (made->data) spool->in_memory += capacity;
     const tl_code rc = !capacity    ? tl_spill_open(NULL, &made->fd, err)
@@ -118,7 +123,8 @@ static bool take(tl_spool *spool, slab *const *from, int64_t size, tl_extent *ou
     const bool fits = s && size <= s->capacity - s->used;
     if (fits) {
         tl_ref(&s->refs);
-        *out = (tl_extent){s, s->data ? s->used : allocate_in_file(spool, size), size};
+        *out = (tl_extent){
+            .slab = s, .offset = s->data ? s->used : allocate_in_file(spool, size), .size = size};
         if (s->data) s->used += (size + 15) & ~(int64_t)15;
     }
     tl_unlock(spool);
@@ -258,7 +264,8 @@ static tl_code read_range(const value *self, tl_range range, tl_error *err)
         const int64_t skipped = range.offset - list[i].start;
         const int64_t size = tl_min(range.size, list[i].bytes.size - skipped);
         TL_TRY(tl_extent_read(list[i].bytes, skipped, size, range.to, err));
-        range = (tl_range){range.offset + size, range.size - size, range.to + size};
+        range = (tl_range){
+            .offset = range.offset + size, .size = range.size - size, .to = range.to + size};
     }
     return TL_OK;
 }

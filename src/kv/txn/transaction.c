@@ -35,7 +35,7 @@ static tl_code check_participants(tl_transaction *t, tl_error *err)
 {
     tl_scope inside, untracked;
     tl_code rc = TL_OK;
-    tl_txn_op_enter(&inside, &(tl_txn_op){t});
+    tl_txn_op_enter(&inside, &(tl_txn_op){.transaction = t});
     tl_untracked_enter(&untracked);
     for (const tl_entry *entry = t->participants.oldest; entry && !rc; entry = entry->newer) {
         tl_participant *participant = entry->value;
@@ -252,7 +252,7 @@ tl_txn_op *tl_transaction_admit(tl_transaction *t, tl_future *future)
     tl_unlock(t);
     if (a && !closed) {
         a->op.transaction = tl_transaction_retain(t);
-        a->epilogue = (tl_epilogue){leave, a};
+        a->epilogue = (tl_epilogue){.run = leave, .arg = a};
         tl_future_add_epilogue(future, &a->epilogue);
         return &a->op;
     }
@@ -270,7 +270,8 @@ tl_txn_op *tl_transaction_admit(tl_transaction *t, tl_future *future)
 
 void tl_txn_op_bind(tl_txn_op *op, tl_future *future)
 {
-    if (op) tl_future_task(future)->work.scope = (tl_scope){&op_key, op, NULL};
+    if (op)
+        tl_future_task(future)->work.scope = (tl_scope){.key = &op_key, .value = op, .outer = NULL};
 }
 
 tl_future *tl_transaction_bind(tl_transaction *t, tl_future *future)
@@ -285,7 +286,7 @@ tl_code tl_transaction_run(unsigned flags, tl_step step, void *arg, tl_error *er
     if (!t) return tl_no_memory(err);
     tl_scope inside, outside;
     tl_txn_op_enter(&outside, NULL);
-    tl_txn_op_enter(&inside, &(tl_txn_op){t});
+    tl_txn_op_enter(&inside, &(tl_txn_op){.transaction = t});
     tl_code rc = step(arg, err);
     tl_scope_leave(&inside);
     if (!rc) rc = conclude(t, NULL, err);

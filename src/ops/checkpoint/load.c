@@ -244,8 +244,11 @@ static tl_code open_version(version *v, const tl_output *place, const tl_json *k
         v->names[i] = name->key;
         v->folders[i] = name->value;
     }
-    v->base = (tl_checkpoint){tl_json_spell(arena, outline->tree), tl_json_spell(arena, v->attrs),
-                              count, v->names, v->arrays};
+    v->base = (tl_checkpoint){.tree = tl_json_spell(arena, outline->tree),
+                              .attrs = tl_json_spell(arena, v->attrs),
+                              .count = count,
+                              .names = v->names,
+                              .arrays = v->arrays};
     return tl_arena_check(arena, tl_parallel_for((int64_t)count, 0, open_one, v, err), err);
 }
 

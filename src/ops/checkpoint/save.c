@@ -18,7 +18,9 @@ static tl_code gather(const tl_buffer *part, tl_scratch *space, tl_error *err)
     const tl_element_op op = tl_op_store(part->dtype, false);
     tl_walk walk = {0};
     for (int d = 0; d < part->rank; d++)
-        tl_walk_add(&walk, (tl_line){part->shape[d], dense.strides[d], part->strides[d]});
+        tl_walk_add(
+            &walk,
+            (tl_line){.count = part->shape[d], .to = dense.strides[d], .from = part->strides[d]});
     tl_walk_simplify(&walk);
     tl_walk_run(&walk, space->data, part->data, &op);
     return TL_OK;
@@ -268,9 +270,10 @@ tl_future *tl_save_async(const tl_named_tensor *tensors, size_t count, const cha
     s->tensors = tl_arena_array(arena, count + 1, sizeof *tensors);
     for (size_t i = 0; s->tensors && i < count; i++) {
         const tl_named_tensor *t = &tensors[i];
-        s->tensors[i] = (tl_named_tensor){tl_job_text(&s->base, t->name), t->buffer,
-                                          copy_extents(arena, t->buffer.rank, t->shape),
-                                          copy_extents(arena, t->buffer.rank, t->origin)};
+        s->tensors[i] = (tl_named_tensor){.name = tl_job_text(&s->base, t->name),
+                                          .buffer = t->buffer,
+                                          .shape = copy_extents(arena, t->buffer.rank, t->shape),
+                                          .origin = copy_extents(arena, t->buffer.rank, t->origin)};
     }
     return tl_job_start(&s->base, run_save);
 }

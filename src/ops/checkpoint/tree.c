@@ -86,8 +86,9 @@ static tl_code descend(walk *w, place at, const tl_json *key, tl_table *siblings
     else
         return tl_json_expected(key, "a string or an integer as a key", err);
     const char *part = tl_escape_name(w->arena, text);
-    *out = (place){at.depth ? tl_arena_printf(w->arena, "%s.%s", at.name, text) : text,
-                   tl_arena_printf(w->arena, "%s%s/", at.folder, part), at.depth + 1};
+    *out = (place){.name = at.depth ? tl_arena_printf(w->arena, "%s.%s", at.name, text) : text,
+                   .folder = tl_arena_printf(w->arena, "%s%s/", at.folder, part),
+                   .depth = at.depth + 1};
     out->chosen = is_chosen(w, out->name) || at.chosen;
     w->text_left -= (int64_t)(strlen(out->name) + strlen(out->folder));
     if (w->text_left < 0)
@@ -173,7 +174,8 @@ static tl_code trace(walk *w, const tl_json *tree, const tl_json *keys, tl_error
         const char *name = tl_tensor_name_from_json(w->arena, key);
         if (!tl_table_insert(&w->keys, name, strlen(name))) return tl_no_memory(err);
     }
-    TL_TRY(visit(w, tree, (place){"", "", 0, !keys}, &w->outline->tree, err));
+    TL_TRY(visit(w, tree, (place){.name = "", .folder = "", .depth = 0, .chosen = !keys},
+                 &w->outline->tree, err));
     for (const tl_entry *key = w->keys.oldest; key; key = key->newer)
         if (!key->value) {
             tl_error_set(err, TL_NOT_FOUND, "It has nothing called \"%s\"", key->key);
@@ -192,7 +194,8 @@ static void clear_outline(void *outline)
 tl_code tl_outline_create(tl_arena *arena, const tl_json *tree, const tl_json *keys,
                           tl_outline **out, tl_error *err)
 {
-    walk w = {arena, *out = tl_arena_zeroed(arena, sizeof **out),
+    walk w = {.arena = arena,
+              .outline = *out = tl_arena_zeroed(arena, sizeof **out),
               .text_left = tl_limit_value(TL_LIMIT_METADATA_BYTES)};
     if (arena->failed || !w.outline) return tl_no_memory(err);
     TL_TRY(tl_arena_adopt(arena, w.outline, clear_outline, err));

@@ -27,7 +27,8 @@ static tl_code view_of(tl_arena *arena, const tl_array *array, const tl_box *box
         dims[d] = tl_dim_explicit(box->origin[d], box->origin[d] + box->shape[d]);
         maps[d] = tl_map_strided(d, array->transform->dims[d].lower, 1);
     }
-    const tl_transform part = {1, box->rank, box->rank, dims, maps};
+    const tl_transform part = {
+        .refs = 1, .input_rank = box->rank, .output_rank = box->rank, .dims = dims, .maps = maps};
     TL_TRY(
         tl_transform_keep(arena, tl_transform_compose(array->transform, &part, &t, err), &t, err));
     return tl_array_keep(arena, tl_array_with_transform(array, t, out, err), out, err);
@@ -55,8 +56,10 @@ static tl_code check_mark(void *arg, tl_error *err)
 static tl_code convert(block *b, const tl_box *box, tl_error *err)
 {
     const tl_copy_pass *pass = b->pass;
-    const tl_copy_rules rules = {tl_copy_limit(b->copy, pass->item), b->reads_only,
-                                 pass > pass->item->passes ? check_mark : NULL, b};
+    const tl_copy_rules rules = {.limit = tl_copy_limit(b->copy, pass->item),
+                                 .reads_only = b->reads_only,
+                                 .after_read = pass > pass->item->passes ? check_mark : NULL,
+                                 .arg = b};
     tl_arena arena = {0};
     tl_array *from, *to;
     tl_code rc = view_of(&arena, pass->from, box, &from, err);
@@ -151,14 +154,16 @@ static tl_code move_object(void *arg, const tl_location *location, bool is_sprea
 
 static tl_code move_cell(void *arg, int64_t index, tl_error *err)
 {
-    move m = {arg};
+    move m = {.block = arg};
     const tl_item *item = m.block->pass->item;
     tl_selection piece;
     tl_box box;
     tl_split_piece(&m.block->cells, index, m.cell, &piece);
-    TL_TRY(tl_visit_locations(item->original.array->driver->kvstore, item->original.stored, m.cell,
-                              &piece,
-                              &(tl_location_visitor){move_object, &m, "copying", 8 * TL_MIB}, err));
+    TL_TRY(tl_visit_locations(
+        item->original.array->driver->kvstore, item->original.stored, m.cell, &piece,
+        &(tl_location_visitor){
+            .body = move_object, .arg = &m, .doing = "copying", .cost = 8 * TL_MIB},
+        err));
     if (!m.met_alternative) return TL_OK;
     tl_split_part(&m.block->cells, index, m.cell, &piece);
     tl_selection_bounds(&piece, &box);
@@ -188,7 +193,7 @@ static tl_code move_box(block *b, tl_box box, tl_error *err)
 static tl_code copy_box(tl_copy *c, const tl_copy_pass *pass, const tl_box *box, bool reads_only,
                         int64_t *objects, tl_error *err)
 {
-    block b = {c, pass, reads_only};
+    block b = {.copy = c, .pass = pass, .reads_only = reads_only};
     const bool moves = pass->item->target.can_move;
     TL_TRY(tl_item_wrap(pass->item, moves ? move_box(&b, *box, err) : convert(&b, box, err), err));
     const int64_t bytes = tl_item_bytes(pass->item, box);
@@ -258,7 +263,7 @@ static tl_code run_passes(tl_copy *c, tl_copy_pass **passes, size_t count, bool 
                                 tl_max(from->working_set, to->working_set));
         tl_item_close(pass->item, TL_OK);
     }
-    lanes l = {c, passes, count, reads_only};
+    lanes l = {.copy = c, .passes = passes, .count = count, .reads_only = reads_only};
     c->is_draining = false;
     return tl_parallel_for(tl_clamp(c->base.memory.limit / 4 * 3 / cost, 1, wanted), cost, run_lane,
                            &l, err);

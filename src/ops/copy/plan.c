@@ -281,7 +281,7 @@ static tl_code count_blocks(tl_copy *c, tl_copy_pass *pass, tl_error *err)
     for (int d = 0; d < tl_array_rank(array); d++)
         pass->count = tl_mul_saturated(pass->count, tl_ceil_div(array->shape[d], pass->block[d]));
     if (!pass->item->is_sparse) return TL_OK;
-    gathering g = {pass};
+    gathering g = {.pass = pass};
     TL_TRY(tl_item_open(c, pass->item, err));
     const tl_code rc = tl_item_close(pass->item, find_hulls(&g, pass, err));
     tl_table_clear(&g.hulls, NULL);

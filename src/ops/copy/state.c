@@ -184,7 +184,8 @@ static tl_code read_records(tl_copy *c, tl_error *err)
             return damaged(c, key.text, err);
         if (!add_range(&c->done, range[0], range[1])) return tl_no_memory(err);
     }
-    return tl_kv_list(c->place.store, key_of(c, "part", "-").text, &(tl_lister){note_part, c}, err);
+    return tl_kv_list(c->place.store, key_of(c, "part", "-").text,
+                      &(tl_lister){.found = note_part, .arg = c}, err);
 }
 
 static const char *hexadecimal(tl_arena *arena, uint64_t number)

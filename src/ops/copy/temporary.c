@@ -76,13 +76,13 @@ tl_code tl_temporary_open(tl_copy *c, tl_copy_pass *pass, tl_error *err)
     schema.layout.chunks[TL_READ_CHUNK].shape = schema.layout.chunks[TL_WRITE_CHUNK].shape =
         tl_constraints_hard(like->rank, pass->chunk);
     TL_TRY(tl_subfolder(arena, c->temporary_store, key_of(c, pass, "").text, &store, err));
-    const tl_chunked_request request = {spec->format,
-                                        tl_folder_formats,
-                                        spec->members,
-                                        &schema,
-                                        store,
-                                        c->place.context,
-                                        TL_READ | TL_WRITE | TL_ASSUME_METADATA};
+    const tl_chunked_request request = {.format = spec->format,
+                                        .formats = tl_folder_formats,
+                                        .spec = spec->members,
+                                        .schema = &schema,
+                                        .kvstore = store,
+                                        .context = c->place.context,
+                                        .flags = TL_READ | TL_WRITE | TL_ASSUME_METADATA};
     TL_TRY(tl_array_keep(arena, tl_chunked_open(&request, &array, err), &array, err));
     pass->to = pass[1].from = array;
     return tl_arena_check(arena, TL_OK, err);

@@ -261,7 +261,11 @@ static tl_code diff(pair *p, const tl_array *const *arrays, tl_arena *scratch, t
                                ? "dtype"
                                : NULL;
     if (!mismatch && !tl_transform_is_empty(a)) {
-        const tl_transform pairing = {1, a->input_rank, b->input_rank, a->dims, maps};
+        const tl_transform pairing = {.refs = 1,
+                                      .input_rank = a->input_rank,
+                                      .output_rank = b->input_rank,
+                                      .dims = a->dims,
+                                      .maps = maps};
         TL_TRY(tl_transform_keep(scratch, tl_transform_substitute(b, &pairing, &p->maps[1], err),
                                  &p->maps[1], err));
         TL_TRY(compare_all(p, err));

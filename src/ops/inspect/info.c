@@ -44,7 +44,7 @@ static tl_code check_selection(const tl_original *original, const tl_json *selec
         return tl_invalid(err, "The selection has %zu dimensions, but the array has %d",
                           selection->length, t->input_rank);
     for (size_t i = 0; tl_json_is(selection, TL_JSON_OBJECT) && i < selection->length; i++) {
-        tl_guess guess = {tl_json_key(selection, i)};
+        tl_guess guess = {.typed = tl_json_key(selection, i)};
         bool found = false;
         for (int d = 0; d < t->input_rank; d++) {
             const char *name = tl_json_str(tl_json_at(original->names, (size_t)d));

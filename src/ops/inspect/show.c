@@ -97,7 +97,7 @@ static tl_code check_target(const tl_kvstore *target, const tl_kvstore *source, 
     if (tl_is_other_picture_name(target->path))
         return tl_invalid(err, "The picture is a PNG, so %s should end in \".png\"",
                           tl_kv_show(target, "").text);
-    tl_code rc = tl_kv_open(target, "", (tl_access){0, 4}, &old, err);
+    tl_code rc = tl_kv_open(target, "", (tl_access){.offset = 0, .size = 4}, &old, err);
     const int64_t size = old ? old->size : 0;
     if (size) rc = tl_object_read(old, 0, tl_min(size, 4), start, err);
     tl_object_release(old);

@@ -121,7 +121,10 @@ tl_code tl_paint(tl_arena *arena, const tl_buffer *plane, tl_palette palette, tl
     bool has_alpha = colours == 4;
     for (int64_t i = 0; plane->dtype->kind >= TL_KIND_FLOAT && i < count * colours; i++)
         has_alpha |= isnan(value_at(plane, i)) != 0;
-    *picture = (tl_picture){plane->shape[0], plane->shape[1], shades + has_alpha, 1};
+    *picture = (tl_picture){.height = plane->shape[0],
+                            .width = plane->shape[1],
+                            .channels = shades + has_alpha,
+                            .sample_size = 1};
     unsigned char *to = tl_arena_array(arena, (size_t)count, (size_t)picture->channels);
     if (!to) return tl_no_memory(err);
     *pixels = (const char *)to;

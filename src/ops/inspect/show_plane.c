@@ -46,7 +46,7 @@ tl_code tl_plane_choose(const tl_array *array, tl_palette palette, tl_plane_dims
     if (!tl_product(rank, array->shape, 1))
         return tl_invalid(err, "There is nothing to show: the shape is %s",
                           tl_show_shape(rank, array->shape).text);
-    *out = (tl_plane_dims){-1, -1, -1};
+    *out = (tl_plane_dims){.rows = -1, .columns = -1, .colours = -1};
     if (palette == TL_RGB || (palette == TL_ANY_PALETTE && rank >= 3))
         out->colours = find_colours(array, palette == TL_RGB);
     if (palette == TL_RGB && out->colours < 0)
@@ -69,7 +69,7 @@ tl_code tl_plane_choose(const tl_array *array, tl_palette palette, tl_plane_dims
     out->rows = (int)tl_min(best, second);
     out->columns = (int)tl_max(best, second);
     if (out->rows >= 0 && is_called(array, out->rows, TL_NAMES("x")))
-        *out = (tl_plane_dims){out->columns, out->rows, out->colours};
+        *out = (tl_plane_dims){.rows = out->columns, .columns = out->rows, .colours = out->colours};
     return TL_OK;
 }
 

@@ -37,7 +37,7 @@ static tl_change *change_of(pending *self, const char *key)
     tl_lock(self);
     tl_entry *entry = tl_table_insert(&self->changes, key, strlen(key));
     if (entry && !entry->value && (entry->value = malloc(sizeof(tl_change))))
-        *(tl_change *)entry->value = (tl_change){self->output->target, entry->key};
+        *(tl_change *)entry->value = (tl_change){.store = self->output->target, .key = entry->key};
     tl_change *change = entry ? entry->value : NULL;
     tl_unlock(self);
     return change;

@@ -187,7 +187,9 @@ static tl_code model_on_first(job *j, const tl_level *level, tl_original *out, t
     const tl_target *first = &p->levels->target;
     tl_dim dims[TL_MAX_AXES];
     tl_map maps[TL_MAX_AXES];
-    *out = (tl_original){first->array, first->description, .is_selected = true,
+    *out = (tl_original){.array = first->array,
+                         .stored = first->description,
+                         .is_selected = true,
                          .attributes = tl_value_attributes(p->arena, first->attributes)};
     for (int d = 0; d < p->rank; d++) {
         dims[d] = tl_dim_explicit(level->box.origin[d], level->box.origin[d] + level->box.shape[d]);
@@ -309,7 +311,7 @@ static tl_code build(job *j, tl_future *future, tl_error *err)
     tl_pyramid *p = &j->pyramid;
     tl_member root;
     tl_json *summary;
-    *p = (tl_pyramid){arena, .warnings = tl_json_array(arena), .place = &j->place};
+    *p = (tl_pyramid){.arena = arena, .warnings = tl_json_array(arena), .place = &j->place};
     TL_TRY(read_options(j, err));
     TL_TRY(tl_operand_open(&j->input.operand, j->input.reads, 0, &root, err));
     if (root.array)

@@ -93,7 +93,7 @@ static tl_code choose_blocks(pass *p, tl_error *err)
     tl_box_of_domain(t, &blocks->domain);
     for (int d = 0; d < grid.rank; d++) {
         tl_grid_dim *dim = &blocks->grid.dims[d];
-        *dim = (tl_grid_dim){dim->origin * steps[d], dim->extent * steps[d]};
+        *dim = (tl_grid_dim){.origin = dim->origin * steps[d], .extent = dim->extent * steps[d]};
         /* A stride passes over what comes before its first position. */
         const int64_t passed = tl_max(dim->origin - blocks->domain.origin[d], 0);
         blocks->domain.origin[d] += passed;

@@ -150,7 +150,7 @@ tl_code tl_blocks_visit(const tl_blocks *blocks, int64_t cost,
                         tl_code (*body)(void *arg, const tl_box *box, tl_error *err), void *arg,
                         tl_error *err)
 {
-    visit v = {blocks, body, arg};
+    visit v = {.blocks = blocks, .body = body, .arg = arg};
     cells_of(blocks, &blocks->domain, &v.cells);
     if (blocks->all)
         return tl_parallel_for(tl_product(v.cells.rank, v.cells.shape, 1), cost, visit_block, &v,

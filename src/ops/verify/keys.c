@@ -16,8 +16,12 @@ static tl_code hash_key(void *arg, int64_t index, tl_error *err)
     const char *key = h->keys[index];
     tl_object *object;
     tl_digest digest;
-    tl_code rc = tl_kv_open(records->root, key, (tl_access){0, TL_MIB}, &object, err);
-    if (object) rc = tl_digest_of((tl_stored){object, 0, object->size, NULL}, &digest, err);
+    tl_code rc =
+        tl_kv_open(records->root, key, (tl_access){.offset = 0, .size = TL_MIB}, &object, err);
+    if (object)
+        rc = tl_digest_of(
+            (tl_stored){.object = object, .offset = 0, .size = object->size, .data = NULL}, &digest,
+            err);
     if (object && !rc) rc = tl_manifest_add(&records->now, key, digest, err);
     tl_object_release(object);
     if (!rc) return TL_OK;
@@ -31,7 +35,7 @@ static tl_code hash_the_rest(tl_verification *job, tl_error *err)
 {
     const tl_records *records = &job->records;
     const size_t most = records->keys.keys ? records->keys.count : records->then.count;
-    hashing h = {job, tl_arena_array(records->arena, most + 1, sizeof *h.keys)};
+    hashing h = {.job = job, .keys = tl_arena_array(records->arena, most + 1, sizeof *h.keys)};
     if (!h.keys) return tl_no_memory(err);
     const tl_entry *entry = records->then.oldest;
     for (size_t i = 0; i < most; i++) {

@@ -61,7 +61,8 @@ tl_code tl_manifest_beside(tl_arena *arena, const tl_kvstore *store, const tl_kv
     *out = NULL;
     for (; store->kv->ops->archive; store = tl_kvstore_base(store)) {
         tl_digest digest;
-        const tl_stored path = {NULL, 0, (int64_t)strlen(store->path), store->path};
+        const tl_stored path = {
+            .object = NULL, .offset = 0, .size = (int64_t)strlen(store->path), .data = store->path};
         TL_TRY(tl_digest_of(path, &digest, err));
         if (path.size) part = tl_arena_printf(arena, ".%016" PRIx64 "%s", digest.hash, part);
     }

@@ -53,8 +53,9 @@ tl_code tl_check_consolidated(tl_verification *job, const char *name, const char
     tl_consolidated found;
     tl_code rc = err->code = tl_consolidated_read(&arena, group, format, &found, err);
     if (!rc)
-        rc = tl_parallel_for((int64_t)tl_json_count(found.copies), 64 * TL_KIB, check_copy,
-                             &(copies){job, folder, format, found.copies}, err);
+        rc = tl_parallel_for(
+            (int64_t)tl_json_count(found.copies), 64 * TL_KIB, check_copy,
+            &(copies){.job = job, .folder = folder, .format = format, .all = found.copies}, err);
     else if (rc == TL_PERMISSION_DENIED)
         rc = TL_OK;
     else

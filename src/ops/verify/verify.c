@@ -108,10 +108,14 @@ static tl_code add_array(finder *s, const char *name, const tl_array *given, tl_
     tl_chunked *driver = (tl_chunked *)array->driver;
     tl_description *description = tl_chunked_current(driver);
     TL_TRY(tl_arena_adopt(s->arena, description, tl_description_release, err));
-    const tl_subject subject = {s->job, tl_arena_copy(s->arena, name), driver, description,
-                                path_of(s, driver->base.kvstore)};
-    const tl_array_folder folder = {subject.path, keys_under(s->job->records.keys, subject.path),
-                                    driver->metadata_key};
+    const tl_subject subject = {.job = s->job,
+                                .name = tl_arena_copy(s->arena, name),
+                                .driver = driver,
+                                .description = description,
+                                .path = path_of(s, driver->base.kvstore)};
+    const tl_array_folder folder = {.path = subject.path,
+                                    .keys = keys_under(s->job->records.keys, subject.path),
+                                    .metadata_key = driver->metadata_key};
     if (s->is_file && !tl_table_insert(&s->files, subject.path, strlen(subject.path)))
         return tl_no_memory(err);
     tl_builder_add(&s->folders, &folder, sizeof folder);
@@ -381,7 +385,7 @@ static tl_code verify(finder *s, tl_future *future, tl_error *err)
 static tl_code run(void *arg, tl_future *future, tl_error *err)
 {
     tl_verification *job = arg;
-    finder s = {job, &job->base.arena};
+    finder s = {.job = job, .arena = &job->base.arena};
     job->records.arena = s.arena;
     job->damaged = tl_json_array(&job->findings);
     const tl_code rc = job->damaged

@@ -43,18 +43,31 @@ static tl_code configure_retries(void *state, const tl_json *value, tl_error *er
     return tl_json_member_duration(value, "max_delay", &seconds, err);
 }
 
-const tl_resource_type tl_file_io_concurrency = {"file_io_concurrency", "{\"limit\":\"shared\"}",
-                                                 sizeof(tl_semaphore),
+const tl_resource_type tl_file_io_concurrency = {.name = "file_io_concurrency",
+                                                 .defaults = "{\"limit\":\"shared\"}",
+                                                 .state_size = sizeof(tl_semaphore),
                                                  .configure = tl_configure_concurrency};
-const tl_resource_type tl_file_io_sync = {"file_io_sync", "true", sizeof(bool), configure_sync,
+const tl_resource_type tl_file_io_sync = {.name = "file_io_sync",
+                                          .defaults = "true",
+                                          .state_size = sizeof(bool),
+                                          .configure = configure_sync,
                                           .is_setting = true};
-const tl_resource_type tl_file_io_locking = {"file_io_locking", "{}", sizeof(tl_file_locking),
-                                             configure_locking, .is_setting = true};
-const tl_resource_type tl_file_io_mode = {"file_io_mode", "{}", sizeof(int), configure_mode,
+const tl_resource_type tl_file_io_locking = {.name = "file_io_locking",
+                                             .defaults = "{}",
+                                             .state_size = sizeof(tl_file_locking),
+                                             .configure = configure_locking,
+                                             .is_setting = true};
+const tl_resource_type tl_file_io_mode = {.name = "file_io_mode",
+                                          .defaults = "{}",
+                                          .state_size = sizeof(int),
+                                          .configure = configure_mode,
                                           .is_setting = true};
 const tl_resource_type tl_file_io_retries = {
-    "file_io_retries", "{\"initial_delay\":\"1s\",\"max_delay\":\"32s\",\"max_retries\":0}", 0,
-    configure_retries, .is_setting = true};
+    .name = "file_io_retries",
+    .defaults = "{\"initial_delay\":\"1s\",\"max_delay\":\"32s\",\"max_retries\":0}",
+    .state_size = 0,
+    .configure = configure_retries,
+    .is_setting = true};
 
 static const char *as_folder(tl_arena *arena, const char *path)
 {

@@ -58,7 +58,8 @@ static tl_code read_cached(int fd, tl_range range, bool cold, tl_error *err)
             done = tl_os_read_resident(fd, range.to, size, range.offset);
         }
         if (done > 0) {
-            range = (tl_range){range.offset + done, range.size - done, range.to + done};
+            range = (tl_range){
+                .offset = range.offset + done, .size = range.size - done, .to = range.to + done};
         } else if (!cold) {
             if (!tl_work_may_wait()) return TL_WOULD_BLOCK;
             cold = true;
@@ -86,9 +87,12 @@ static tl_code read_range(const file_object *file, tl_range range, tl_error *err
     const int64_t end =
         head + tl_os_read_direct(file->fd, range.to + head, middle, range.offset + head);
     tl_disk_wait_end();
-    TL_TRY(read_cached(file->fd, (tl_range){range.offset, head, range.to}, true, err));
-    return read_cached(file->fd, (tl_range){range.offset + end, range.size - end, range.to + end},
-                       true, err);
+    TL_TRY(read_cached(file->fd, (tl_range){.offset = range.offset, .size = head, .to = range.to},
+                       true, err));
+    return read_cached(
+        file->fd,
+        (tl_range){.offset = range.offset + end, .size = range.size - end, .to = range.to + end},
+        true, err);
 }
 
 static tl_code read_ranges(tl_object *base, const tl_range *ranges, int count, tl_error *err)
@@ -120,7 +124,7 @@ static tl_code visit(tl_object *base, int64_t offset, int64_t size, tl_visitor v
                      tl_error *err)
 {
     const file_object *file = (file_object *)base;
-    visit_call call = {visitor, arg, file->mapping + offset};
+    visit_call call = {.visitor = visitor, .arg = arg, .data = file->mapping + offset};
     if (!file->resident && !tl_work_may_wait() && !tl_os_is_resident(call.data, (size_t)size)) {
         /* The pool reads around the gaps, which would then send every later read there too. */
         if (size <= TL_MIB) tl_os_prefetch(call.data, (size_t)size);

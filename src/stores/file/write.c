@@ -337,8 +337,11 @@ tl_code tl_file_writer_init(writer *self, const tl_writer_ops *ops, tl_kv *kv, c
 tl_code tl_file_begin_write(tl_kv *kv, const char *key, const tl_write_options *options,
                             tl_writer **out, tl_error *err)
 {
-    static const tl_writer_ops ops = {tl_file_append, tl_file_append_stored, tl_file_patch_start,
-                                      commit, tl_file_writer_destroy};
+    static const tl_writer_ops ops = {.append = tl_file_append,
+                                      .append_stored = tl_file_append_stored,
+                                      .patch_start = tl_file_patch_start,
+                                      .commit = commit,
+                                      .destroy = tl_file_writer_destroy};
     writer *self = malloc(sizeof *self);
     if (!self) return tl_no_memory(err);
     tl_code rc = tl_file_writer_init(self, &ops, kv, key, options, err);

@@ -53,8 +53,10 @@ static tl_code parse_layer(tl_arena *arena, const tl_json *json, layer *out, tl_
         return tl_invalid(err, "At most one of \"exact\", \"prefix\" and a range is allowed");
     if (*out->end && strcmp(out->first, out->end) > 0)
         return tl_invalid(err, "\"inclusive_min\" comes after \"exclusive_max\"");
-    if (exact) *out = (layer){exact, tl_arena_printf(arena, "%s\x01", exact), .exact = true};
-    if (prefix) *out = (layer){prefix, .end = after_prefix(arena, prefix)};
+    if (exact)
+        *out =
+            (layer){.first = exact, .end = tl_arena_printf(arena, "%s\x01", exact), .exact = true};
+    if (prefix) *out = (layer){.first = prefix, .end = after_prefix(arena, prefix)};
     out->common = exact || prefix ? strlen(out->first) : tl_range_prefix(out->first, out->end);
     int64_t strip = (int64_t)out->common;
     TL_TRY(tl_json_member_int(json, "strip_prefix", 0, strip, &strip, err));

@@ -50,7 +50,9 @@ static tl_code take_list(decoder *d, const field *fields, int height, tl_ocdbt_v
     for (tl_ocdbt_version *v = *out; v < *out + *count; v++) {
         uint64_t row[FIELDS] = {[HEIGHT] = (uint64_t)height, [COUNT] = 1};
         for (const field *f = fields; *f; f++) row[*f] = tl_ocdbt_take(&columns[*f], widths[*f]);
-        *v = (tl_ocdbt_version){row[NUMBER], row[TIME], (int)row[HEIGHT],
+        *v = (tl_ocdbt_version){.number = row[NUMBER],
+                                .time = row[TIME],
+                                .height = (int)row[HEIGHT],
                                 .totals = {row[KEYS], row[TREE_BYTES], row[VALUE_BYTES]},
                                 .count = row[COUNT]};
         if (v->number <= (v == *out ? 0 : v[-1].number))
@@ -132,8 +134,8 @@ static tl_code take_manifest(decoder *d, tl_ocdbt_config *config, tl_ocdbt_histo
 {
     TL_TRY(take_config(&d->in, config, err));
     if (config->numbered) return tl_ocdbt_expect_end(&d->in, err);
-    TL_TRY(tl_ocdbt_take_paths(d->arena, &d->in, &(tl_ocdbt_location){""}, &d->paths, &d->memory,
-                               err));
+    TL_TRY(tl_ocdbt_take_paths(d->arena, &d->in, &(tl_ocdbt_location){.path = ""}, &d->paths,
+                               &d->memory, err));
     TL_TRY(take_list(d, of_versions, 0, &h->versions, &h->version_count, err));
     TL_TRY(take_list(d, of_top_spans, 0, &h->spans, &h->span_count, err));
     if (!h->version_count) return tl_ocdbt_damaged(err, "It has no versions");

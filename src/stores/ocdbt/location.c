@@ -43,7 +43,8 @@ tl_code tl_ocdbt_read_record(const tl_kvstore *data, const tl_ocdbt_location *lo
                              tl_scratch *out, tl_error *err)
 {
     tl_object *file;
-    TL_TRY(tl_ocdbt_open_location(data, location, (tl_access){location->offset, location->size},
+    TL_TRY(tl_ocdbt_open_location(data, location,
+                                  (tl_access){.offset = location->offset, .size = location->size},
                                   &file, err));
     tl_code rc = tl_limit_check(TL_LIMIT_METADATA_BYTES, location->size, "Its size", err);
     if (!rc) rc = tl_scratch_reserve(out, location->size + 1, 0, err);

@@ -95,7 +95,8 @@ static tl_code read_anew(tl_ocdbt_shared *shared, tl_object *object, const tl_oc
 {
     tl_ocdbt_manifest *m = malloc(sizeof *m), *unneeded = m;
     if (!m) return tl_no_memory(err);
-    *m = (tl_ocdbt_manifest){1, .generation = object->generation, .revision = object->revision};
+    *m = (tl_ocdbt_manifest){
+        .refs = 1, .generation = object->generation, .revision = object->revision};
     const tl_code rc = decode(object, head, number, m, err);
     if (!rc) {
         tl_ref(&m->refs);

@@ -105,7 +105,8 @@ static tl_code take_children(decoder *d, tl_error *err)
         for (int c = 0; c < CHILD_COLUMNS; c++) row[c] = tl_ocdbt_take(&columns[c], TL_VARINT);
         TL_TRY(tl_ocdbt_make_location(&d->paths, row[FILE_ID], row[OFFSET], row[SIZE], &e->location,
                                       err));
-        e->totals = (tl_ocdbt_totals){row[KEYS], row[TREE_BYTES], row[VALUE_BYTES]};
+        e->totals = (tl_ocdbt_totals){
+            .keys = row[KEYS], .tree_bytes = row[TREE_BYTES], .value_bytes = row[VALUE_BYTES]};
     }
     return TL_OK;
 }
@@ -118,7 +119,7 @@ static tl_code decode(decoder *d, const tl_ocdbt_location *from, tl_bytes prefix
     d->count = tl_ocdbt_take(&d->in, TL_VARINT);
     if (!d->count) return tl_ocdbt_damaged(err, "It has no entries");
     TL_TRY(take_keys(d, prefix, height, err));
-    *out = (tl_ocdbt_entries){height, d->count, d->items};
+    *out = (tl_ocdbt_entries){.height = height, .count = d->count, .items = d->items};
     return height ? take_children(d, err) : take_values(d, err);
 }
 

@@ -123,7 +123,7 @@ static tl_code isolate(tl_kv *kv, const char *path, _Atomic int64_t *seen, tl_st
     tl_ocdbt *db = (tl_ocdbt *)kv;
     if (is_pinned(kv)) return reads(arg, err);
     tl_arena arena = {0};
-    pin own = {tl_scope_get(&pins), db->domain};
+    pin own = {.outer = tl_scope_get(&pins), .domain = db->domain};
     tl_code rc = choose_version(db, &arena, &own.version, err);
     if (!rc) {
         tl_scope scope;
@@ -198,7 +198,8 @@ static tl_code list_value(tl_ocdbt_walk *walk, const tl_ocdbt_entry *entry, tl_e
 static tl_code list(tl_kv *kv, const char *prefix, const tl_lister *lister, tl_error *err)
 {
     const tl_bytes start = {prefix, (int64_t)strlen(prefix)};
-    listing l = {{start, .node = list_node, .value = list_value}, start, lister};
+    listing l = {
+        .base = {start, .node = list_node, .value = list_value}, .prefix = start, .lister = lister};
     tl_arena arena = {0};
     tl_ocdbt_version version;
     tl_code rc = choose_version((tl_ocdbt *)kv, &arena, &version, err);

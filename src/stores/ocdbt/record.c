@@ -86,7 +86,8 @@ tl_code tl_ocdbt_unwrap(tl_bytes stored, const char magic[static 4], tl_scratch 
 {
     if (stored.size < HEADER_SIZE + CHECKSUM_SIZE)
         return tl_ocdbt_damaged(err, "It holds only %" PRId64 " bytes", stored.size);
-    *body = (tl_ocdbt_cursor){stored.data + MAGIC_SIZE, stored.data + stored.size - CHECKSUM_SIZE};
+    *body = (tl_ocdbt_cursor){.at = stored.data + MAGIC_SIZE,
+                              .end = stored.data + stored.size - CHECKSUM_SIZE};
     if (memcmp(stored.data, magic, MAGIC_SIZE) != 0)
         return tl_ocdbt_damaged(err, "It does not start with the right magic number");
     const uint64_t length = tl_ocdbt_take(body, 8);
@@ -110,7 +111,7 @@ tl_code tl_ocdbt_unwrap(tl_bytes stored, const char magic[static 4], tl_scratch 
     const tl_code rc = tl_decode_any(&tl_zstd, (tl_bytes){body->at, body->end - body->at},
                                      INT64_MAX, TL_LIMIT_METADATA_BYTES, space, &plain, err);
     if (rc == TL_FAILED_PRECONDITION) return tl_wrap(err, TL_DATA_LOSS, "Cannot decompress it");
-    if (!rc) *body = (tl_ocdbt_cursor){plain.data, plain.data + plain.size};
+    if (!rc) *body = (tl_ocdbt_cursor){.at = plain.data, .end = plain.data + plain.size};
     return rc;
 }
 
@@ -174,7 +175,8 @@ tl_code tl_ocdbt_take_paths(tl_arena *arena, tl_ocdbt_cursor *in, const tl_ocdbt
         char *path = tl_arena_zeroed(arena, inherited + length + 1);
         if (!path) return tl_no_memory(err);
         memcpy(mempcpy(path, previous, inherited + shared), text, own);
-        out->items[i] = (tl_ocdbt_location){path, (int64_t)(inherited + base)};
+        out->items[i] =
+            (tl_ocdbt_location){.path = path, .base_length = (int64_t)(inherited + base)};
         previous = path;
         text += own;
     }

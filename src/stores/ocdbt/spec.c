@@ -19,8 +19,11 @@ static tl_code configure_coordinator(void *state, const tl_json *value, tl_error
     return tl_json_member_duration(value, "lease_duration", &(double){0}, err);
 }
 
-const tl_resource_type tl_ocdbt_coordinator = {"ocdbt_coordinator", "{}", sizeof(bool),
-                                               configure_coordinator, .member = "coordinator"};
+const tl_resource_type tl_ocdbt_coordinator = {.name = "ocdbt_coordinator",
+                                               .defaults = "{}",
+                                               .state_size = sizeof(bool),
+                                               .configure = configure_coordinator,
+                                               .member = "coordinator"};
 
 /* ---- Times and versions ---- */
 

@@ -50,7 +50,7 @@ static tl_code decode(const tl_ocdbt *db, const tl_ocdbt_entry *entry, const tl_
     int64_t memory;
     tl_ocdbt_node *node = malloc(sizeof *node);
     if (!node) return tl_no_memory(err);
-    *node = (tl_ocdbt_node){1, db->shared};
+    *node = (tl_ocdbt_node){.refs = 1, .owner = db->shared};
     const tl_code rc = tl_ocdbt_decode_node(&node->arena, stored, &entry->location,
                                             (tl_bytes){entry->key.data, entry->prefix_length},
                                             &node->entries, &memory, err);
@@ -147,16 +147,17 @@ tl_code tl_ocdbt_node_load(tl_ocdbt *db, const tl_ocdbt_branch *branch, tl_ocdbt
 
 tl_ocdbt_branch tl_ocdbt_root(const tl_ocdbt_version *version)
 {
-    return (tl_ocdbt_branch){{{"", 0}, version->location, .totals = version->totals},
-                             version->height};
+    return (tl_ocdbt_branch){.entry = {{"", 0}, version->location, .totals = version->totals},
+                             .height = version->height};
 }
 
 tl_ocdbt_branch tl_ocdbt_child(const tl_ocdbt_branch *parent, const tl_ocdbt_node *node,
                                size_t index)
 {
     const tl_ocdbt_entry *entry = &node->entries.items[index];
-    return (tl_ocdbt_branch){*entry, parent->height - 1,
-                             index + 1 < node->entries.count ? &entry[1].key : parent->end};
+    return (tl_ocdbt_branch){.entry = *entry,
+                             .height = parent->height - 1,
+                             .end = index + 1 < node->entries.count ? &entry[1].key : parent->end};
 }
 
 /* How many of the node's keys are not past `key`. */
@@ -246,7 +247,7 @@ static tl_code walk_branch(walker *w, tl_ocdbt_branch branch, tl_error *err)
 tl_code tl_ocdbt_walk_tree(tl_ocdbt *db, const tl_ocdbt_version *version, tl_ocdbt_walk *walk,
                            tl_error *err)
 {
-    walker w = {db, walk};
+    walker w = {.db = db, .walk = walk};
     const tl_code rc =
         version->location.path ? walk_branch(&w, tl_ocdbt_root(version), err) : TL_OK;
     tl_table_clear(&w.seen, NULL);

@@ -19,7 +19,9 @@ typedef struct rewrite {
 
 static tl_ocdbt_entries entries_in(const tl_builder *list, int height)
 {
-    return (tl_ocdbt_entries){height, list->length / sizeof(tl_ocdbt_entry), (void *)list->data};
+    return (tl_ocdbt_entries){.height = height,
+                              .count = list->length / sizeof(tl_ocdbt_entry),
+                              .items = (void *)list->data};
 }
 
 static void add_entries(tl_builder *list, const tl_ocdbt_entry *entries, size_t first, size_t end)
@@ -105,8 +107,10 @@ static tl_code store_nodes(rewrite *r, const tl_builder *list, int height, tl_er
         }
         left -= taken;
         TL_TRY(tl_work_check(err));
-        TL_TRY(store_node(r, (tl_ocdbt_entries){height, end - first, all.items + first},
-                          r->is_top && end - first == all.count, err));
+        TL_TRY(store_node(
+            r,
+            (tl_ocdbt_entries){.height = height, .count = end - first, .items = all.items + first},
+            r->is_top && end - first == all.count, err));
     }
     return TL_OK;
 }
@@ -224,7 +228,10 @@ static tl_code add_root(rewrite *r, tl_error *err)
 tl_code tl_ocdbt_update(tl_ocdbt_proposal *proposal, tl_ocdbt_edit *const *edits, size_t count,
                         tl_error *err)
 {
-    rewrite r = {proposal, tl_ocdbt_root(tl_ocdbt_newest(&proposal->history)), edits, count,
+    rewrite r = {.proposal = proposal,
+                 .old = tl_ocdbt_root(tl_ocdbt_newest(&proposal->history)),
+                 .edits = edits,
+                 .count = count,
                  .is_top = true};
     tl_code rc = count ? rewrite_subtree(&r, 0, err) : TL_OK;
     if (!rc && r.changed) rc = add_root(&r, err);

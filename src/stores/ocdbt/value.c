@@ -48,8 +48,8 @@ static tl_access first_access(const value *v, const tl_range *ranges, int count)
         total += r->size;
     }
     return end - first <= total + tl_mergeable_gap(TL_COSTS_REQUEST, total)
-               ? (tl_access){v->location.offset + first, end - first}
-               : (tl_access){v->location.offset + ranges->offset, ranges->size};
+               ? (tl_access){.offset = v->location.offset + first, .size = end - first}
+               : (tl_access){.offset = v->location.offset + ranges->offset, .size = ranges->size};
 }
 
 static tl_code open_file(value *v, tl_access access, tl_object **out, tl_error *err)

@@ -94,7 +94,7 @@ tl_code tl_ocdbt_find_version(const tl_ocdbt *db, const tl_ocdbt_manifest *manif
                               tl_ocdbt_limit limit, tl_arena *arena, tl_ocdbt_version *out,
                               tl_error *err)
 {
-    search s = {{limit, .version = take_first}, arena, out};
+    search s = {.base = {limit, .version = take_first}, .arena = arena, .found = out};
     *out = (tl_ocdbt_version){0};
     if (!manifest) return TL_OK;
     return tl_ocdbt_walk_versions(db, &manifest->config, &manifest->history, &s.base, err);
@@ -117,7 +117,9 @@ static tl_code store_span(tl_ocdbt_proposal *proposal, int height, const tl_ocdb
                           tl_ocdbt_version *out, tl_error *err)
 {
     tl_builder record = {0};
-    *out = (tl_ocdbt_version){last(content)->number, oldest(content)->time, height,
+    *out = (tl_ocdbt_version){.number = last(content)->number,
+                              .time = oldest(content)->time,
+                              .height = height,
                               .count = tl_ocdbt_count_versions(content)};
     tl_code rc = tl_ocdbt_encode_history(&proposal->config, height, content, &record, err);
     if (!rc) rc = tl_ocdbt_proposal_store(proposal, TL_OCDBT_HISTORY, &record, &out->location, err);

@@ -479,7 +479,7 @@ static tl_code init(tl_kv *kv, tl_error *err)
     azure_store *self = (azure_store *)kv;
     tl_arena *arena = &kv->arena;
     const char *container = tl_json_get_str(kv->spec, "container"), *connection;
-    access_details d = {tl_json_get_str(kv->spec, "account"),
+    access_details d = {.account = tl_json_get_str(kv->spec, "account"),
                         .endpoint = tl_json_get_str(kv->spec, "endpoint")};
     TL_TRY(tl_secret_reveal(arena, tl_json_get_str(kv->spec, "account_key"), &d.key, err));
     TL_TRY(tl_secret_reveal(arena, tl_json_get_str(kv->spec, "sas_token"), &d.signature, err));

@@ -30,7 +30,10 @@ const tl_resource_type tl_gcs_request_concurrency =
     TL_CONCURRENCY_RESOURCE("gcs_request_concurrency");
 const tl_resource_type tl_gcs_request_retries = TL_RETRIES_RESOURCE("gcs_request_retries");
 const tl_resource_type tl_gcs_rate_limiter = TL_PACE_RESOURCE("experimental_gcs_rate_limiter");
-const tl_resource_type tl_gcs_user_project = {"gcs_user_project", "{}", 1, configure_project,
+const tl_resource_type tl_gcs_user_project = {.name = "gcs_user_project",
+                                              .defaults = "{}",
+                                              .state_size = 1,
+                                              .configure = configure_project,
                                               .is_setting = true};
 const tl_resource_type tl_gcs_credentials = {.name = "gcs_credentials",
                                              .defaults = "{}",
@@ -173,9 +176,10 @@ static tl_code begin_upload(const gcs_store *self, tl_remote_change *change, con
     const char *crc;
     TL_TRY(tl_checksum_of(arena, TL_CRC32C, &change->value, 1, &crc, err));
     *request = (tl_request){
-        "POST", tl_arena_printf(arena, "/upload/storage/v1/b/%s/o?uploadType=%s&name=%s%s%s",
-                                self->bucket, type, tl_escape(arena, change->key, ""),
-                                condition_of(change), self->billing)};
+        .method = "POST",
+        .target = tl_arena_printf(arena, "/upload/storage/v1/b/%s/o?uploadType=%s&name=%s%s%s",
+                                  self->bucket, type, tl_escape(arena, change->key, ""),
+                                  condition_of(change), self->billing)};
     tl_builder text = {0};
     tl_builder_printf(&text,
                       "{\"metadata\":{\"" TL_LINEAGE_NAME "\":\"%s\"},\"name\":", change->lineage);
@@ -221,7 +225,8 @@ static tl_code send_pieces(gcs_store *self, tl_remote_change *change, const char
     for (int setbacks = 0; setbacks < MAX_SETBACKS;) {
         const int64_t size = tl_min(PIECE_BYTES, value.size - offset);
         tl_request_release(request);
-        *request = (tl_request){"PUT", session, .body = {{value.data, size, offset, value.fd}}};
+        *request = (tl_request){
+            .method = "PUT", .target = session, .body = {{value.data, size, offset, value.fd}}};
         tl_headers_add(&request->headers, "Content-Range",
                        tl_arena_printf(&request->arena, "bytes %" PRId64 "-%" PRId64 "/%" PRId64,
                                        offset, offset + size - 1, value.size));

@@ -148,7 +148,7 @@ static void remember_link(hf_store *self, const tl_request *request)
     const size_t size = strlen(request->location) + 1;
     link_entry *link = malloc(sizeof *link + size);
     if (!link) return;
-    *link = (link_entry){1, tl_os_monotonic() + LINK_SECONDS};
+    *link = (link_entry){.refs = 1, .expires = tl_os_monotonic() + LINK_SECONDS};
     memcpy(link->url, request->location, size);
     tl_lru_put(&self->links, request->target, strlen(request->target), link, 1);
     release_link(link);

@@ -30,10 +30,11 @@ static tl_code split_url(tl_arena *arena, const char *url, url_parts *out, tl_er
     const char *user = strchr(url, '/') + 2, *path = url + origin,
                *query = path + strcspn(path, "?");
     const char *at = memrchr(user, '@', (size_t)(path - user)), *host = at ? at + 1 : user;
-    *out = (url_parts){tl_arena_text(arena, url, (size_t)(user - url)),
-                       tl_arena_text(arena, user, at ? (size_t)(at - user) : 0),
-                       tl_arena_text(arena, host, (size_t)(path - host)),
-                       tl_arena_text(arena, path, (size_t)(query - path)), query};
+    *out = (url_parts){.scheme = tl_arena_text(arena, url, (size_t)(user - url)),
+                       .user = tl_arena_text(arena, user, at ? (size_t)(at - user) : 0),
+                       .host = tl_arena_text(arena, host, (size_t)(path - host)),
+                       .path = tl_arena_text(arena, path, (size_t)(query - path)),
+                       .query = query};
     return TL_OK;
 }
 

@@ -99,7 +99,7 @@ static tl_code get(tl_remote *remote, const char *key, tl_access access, const t
     /* One byte is asked for rather than none: the reply to a HEAD would not say why it failed. */
     if (access.size <= 0 || access.offset > INT64_MAX / 2 || access.offset < -FIRST_BYTES ||
         (access.offset < 0 && remote->service->lacks_suffix_ranges))
-        access = (tl_access){0, 1};
+        access = (tl_access){.offset = 0, .size = 1};
     const int64_t size = access.offset < 0 ? -access.offset : tl_min(access.size, FIRST_BYTES);
     tl_arena arena = {0};
     const char *range = is_whole(access) ? NULL

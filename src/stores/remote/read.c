@@ -78,14 +78,16 @@ static int plan(const reading *r, span *spans)
                   : joined <= REQUEST_BYTES &&
                         w->offset - tl_mergeable_gap(cost, w->size) <= last->offset + last->size)) {
             buffered += joined - (last->into ? 0 : last->size);
-            *last = (span){last->offset, joined, NULL};
+            *last = (span){.offset = last->offset, .size = joined, .into = NULL};
             continue;
         }
         if (buffered >= ROUND_BYTES || (once && count)) break;
         const int64_t step = once ? w->size : REQUEST_BYTES;
         for (int64_t done = 0; done < w->size; done += step) {
             if (count == (multiple ? MAX_SPANS : MAX_REQUESTS)) return count;
-            spans[count++] = (span){w->offset + done, tl_min(step, w->size - done), w->to + done};
+            spans[count++] = (span){.offset = w->offset + done,
+                                    .size = tl_min(step, w->size - done),
+                                    .into = w->to + done};
         }
     }
     return count;
@@ -201,7 +203,7 @@ tl_code tl_remote_read(tl_object *object, const tl_range *ranges, int count, tl_
         (size_t)count <= TL_COUNT(few) ? few : malloc((size_t)count * sizeof *wanted);
     if (!wanted) return tl_no_memory(err);
     if (count) memcpy(wanted, ranges, (size_t)count * sizeof *wanted);
-    reading r = {(tl_remote_object *)object, wanted, count};
+    reading r = {.object = (tl_remote_object *)object, .wanted = wanted, .count = count};
     tidy(&r);
     serve(&r, r.object->held_offset, (tl_bytes){r.object->held, r.object->held_size});
     tidy(&r);

@@ -214,7 +214,7 @@ tl_code tl_zip_builder_commit(tl_writer *writer, bool erase, const tl_generation
     if (!erase) TL_TRY(tl_zip_value_replay(value, add_to_crc, &crc, err));
     member *m = erase ? NULL : malloc(sizeof *m);
     if (!erase && !m) return tl_no_memory(err);
-    if (m) *m = (member){{1, &ops, .size = value->size}, .crc = crc};
+    if (m) *m = (member){.base = {1, &ops, .size = value->size}, .crc = crc};
     take_stream(value->builder);
     const tl_code rc = exchange(value->builder, value, &m, if_equal, result, err);
     leave_stream(value->builder);
@@ -293,7 +293,7 @@ tl_code tl_zip_builder_create(const tl_kvstore *file, bool replace, tl_zip_build
     if (old && !replace) return already_exists(file, err);
     tl_zip_builder *builder = malloc(sizeof *builder);
     if (!builder) return tl_no_memory(err);
-    *builder = (tl_zip_builder){1, tl_kvstore_retain(file), .replaced = replaced};
+    *builder = (tl_zip_builder){.refs = 1, .file = tl_kvstore_retain(file), .replaced = replaced};
     tl_code rc = tl_kv_begin_write(file, "", (tl_write_options){.flush = &builder->flush},
                                    &builder->stream, err);
     /* This makes a local file's folders, in which large values will wait. */

@@ -272,15 +272,15 @@ tl_code tl_zip_entry_open(tl_object *archive, tl_zip_directory *directory, tl_zi
     }
     const bool is_remote = archive->is_remote && checking != TL_ZIP_CHECK_NO_PART;
     tl_ref(&directory->refs);
-    *self = (entry_object){{.refs = 1,
-                            .ops = &ops,
-                            .size = entry->size,
-                            .generation = archive->generation,
-                            .revision = archive->revision,
-                            .is_remote = archive->is_remote,
-                            .takes_one_range = archive->takes_one_range},
-                           stored,
-                           directory,
+    *self = (entry_object){.base = {.refs = 1,
+                                    .ops = &ops,
+                                    .size = entry->size,
+                                    .generation = archive->generation,
+                                    .revision = archive->revision,
+                                    .is_remote = archive->is_remote,
+                                    .takes_one_range = archive->takes_one_range},
+                           .stored = stored,
+                           .directory = directory,
                            .entry = entry,
                            .is_read_in_place =
                                !entry->method &&

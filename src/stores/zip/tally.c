@@ -88,7 +88,9 @@ tl_code tl_zip_crc_of(tl_object *stored, uint32_t *crc, tl_error *err)
 /* A piece that finds no room is only counted, and will be read again as a gap. */
 static void note(tl_zip_tally *tally, const tl_range *range)
 {
-    const piece p = {range->offset, range->size, tl_crc32_continue(0, range->to, range->size)};
+    const piece p = {.offset = range->offset,
+                     .size = range->size,
+                     .crc = tl_crc32_continue(0, range->to, range->size)};
     tl_lock(tally);
     if (tally->pieces.length + sizeof p <= TL_ZIP_TALLY_BYTES)
         tl_builder_add(&tally->pieces, &p, sizeof p);

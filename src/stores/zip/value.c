@@ -56,7 +56,8 @@ tl_code tl_zip_value_replay(const tl_zip_value *value,
     tl_scratch buffer = {0};
     tl_code rc = tl_scratch_reserve(&buffer, TL_MIB, 0, err);
     for (int64_t at = 0; at < value->size && !rc; at += TL_MIB) {
-        const tl_range piece = {at, tl_min(value->size - at, TL_MIB), buffer.data};
+        const tl_range piece = {
+            .offset = at, .size = tl_min(value->size - at, TL_MIB), .to = buffer.data};
         rc = tl_work_check(err);
         if (!rc) rc = tl_spill_read(value->spool, at, piece.to, piece.size, err);
         if (!rc) rc = take(arg, piece.to, piece.size, err);
@@ -85,7 +86,7 @@ tl_code tl_zip_value_create(tl_zip_builder *builder, const tl_kvstore *file, con
     tl_zip_value *self = malloc(sizeof *self + strlen(key) + 1);
     if (!self) return tl_no_memory(err);
     tl_ref((tl_refs *)builder);
-    *self = (tl_zip_value){{&ops}, builder, file, .spool = -1};
+    *self = (tl_zip_value){.base = {&ops}, .builder = builder, .file = file, .spool = -1};
     memcpy(self->key, key, strlen(key) + 1);
     *out = &self->base;
     return TL_OK;

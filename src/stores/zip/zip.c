@@ -39,7 +39,8 @@ static tl_zip_entry *find(const tl_zip_directory *directory, const char *key)
 static tl_access first_access(const tl_zip_directory *directory, const char *key, tl_access access)
 {
     enum { USUAL_EXTRAS = 128 };
-    if (!directory) return (tl_access){-TL_ZIP_TAIL, TL_ZIP_TAIL, false};
+    if (!directory)
+        return (tl_access){.offset = -TL_ZIP_TAIL, .size = TL_ZIP_TAIL, .scattered = false};
     const tl_zip_entry *entry = key ? find(directory, key) : NULL;
     if (!entry) return TL_ACCESS_NOTHING;
     int64_t offset = 0, size = access.size ? entry->stored_size : 0;
@@ -48,9 +49,10 @@ static tl_access first_access(const tl_zip_directory *directory, const char *key
         size = tl_min(access.size, size - offset);
     }
     const int64_t start = entry->start;
-    if (start) return (tl_access){start + offset, size, false};
+    if (start) return (tl_access){.offset = start + offset, .size = size, .scattered = false};
     const int64_t header = TL_ZIP_LOCAL_SIZE + (int64_t)strlen(key) + USUAL_EXTRAS;
-    return (tl_access){entry->header, header + (offset ? 0 : size), false};
+    return (tl_access){
+        .offset = entry->header, .size = header + (offset ? 0 : size), .scattered = false};
 }
 
 static bool describes(const tl_zip_directory *directory, const tl_object *archive)

@@ -132,8 +132,11 @@ static tl_code split(model *m, tl_error *err)
     *last = (shard){.entries = entries};
     for (size_t i = 0; i < s->count; i++) {
         const tl_buffer *buffer = &s->tensors[i].buffer;
-        entries[i] = (tl_new_tensor){i, tl_tensor_name_to_json(&s->base.arena, s->tensors[i].name),
-                                     buffer->rank, buffer->shape};
+        entries[i] =
+            (tl_new_tensor){.index = i,
+                            .name = tl_tensor_name_to_json(&s->base.arena, s->tensors[i].name),
+                            .rank = buffer->rank,
+                            .shape = buffer->shape};
         const tl_code rc = tl_new_tensor_check(&entries[i], buffer->dtype, err);
         if (rc) return tl_wrap(err, rc, "In tensor \"%s\"", s->tensors[i].name);
         if (last->count && entries[i].size > limit - used) {
@@ -305,7 +308,9 @@ static tl_code save(tl_saving *s, tl_error *err)
                           s->in_parts ? "saved in parts" : "compressed");
     if (!tl_ends_with(file, TL_SAFETENSORS_SUFFIX))
         return tl_invalid(err, "Leave out \".index.json\", and give \"max_shard_size\"");
-    model m = {s, tl_arena_text(arena, file, strlen(file) - strlen(TL_SAFETENSORS_SUFFIX)), file};
+    model m = {.saving = s,
+               .stem = tl_arena_text(arena, file, strlen(file) - strlen(TL_SAFETENSORS_SUFFIX)),
+               .single = file};
     m.index = tl_arena_printf(arena, "%s" TL_SAFETENSORS_INDEX_SUFFIX, m.stem);
     for (size_t i = 0; i < tl_json_count(s->attrs); i++)
         if (!tl_json_is(tl_json_at(s->attrs, i), TL_JSON_STRING))

@@ -117,7 +117,8 @@ static tl_code check_one(void *arg, int64_t index, tl_error *err)
 tl_code tl_commit_check(tl_file_commit *commit, tl_staged_file **changes, bool locked,
                         bool *conflicted, const tl_staged_file **blocker, tl_error *err)
 {
-    checker c = {commit, changes, locked, tl_file_most_locks()};
+    checker c = {
+        .commit = commit, .changes = changes, .locked = locked, .most_locks = tl_file_most_locks()};
     const tl_code rc = tl_parallel_for((int64_t)commit->change_count, 0, check_one, &c, err);
     *conflicted = c.conflicted;
     *blocker = c.blocker;

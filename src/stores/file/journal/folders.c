@@ -112,7 +112,7 @@ static tl_code try_link(const tl_file_commit *c, const char *owner, tl_error *er
 
 static tl_code put_owner(tl_file_commit *c, tl_folder *folder, tl_error *err)
 {
-    tl_file_target target = {c->kv};
+    tl_file_target target = {.kv = c->kv};
     tl_temporary_path(folder->path, c->id, &target.path);
     if (!c->owner_home) {
         TL_TRY(tl_file_create_held(&target, target.path.text, &c->owner, err));

@@ -79,9 +79,9 @@ static tl_code add_journal(attempt *a, const tl_folder *folder, tl_error *err)
 {
     journal_file *journal = malloc(sizeof *journal);
     if (!journal) return tl_no_memory(err);
-    *journal = (journal_file){a->journal, {.fd = -1}};
+    *journal = (journal_file){.earlier = a->journal, .file = {.fd = -1}};
     a->journal = journal;
-    tl_file_target target = {a->commit->kv};
+    tl_file_target target = {.kv = a->commit->kv};
     tl_temporary_path(folder->path, tl_file_new_id_on(a->commit->mount), &target.path);
     journal->name = target.path;
     tl_code rc = tl_file_create_held(&target, journal->name.text, &journal->file, err);
@@ -298,7 +298,7 @@ tl_code tl_commit_publish(tl_commit *base, bool *done, tl_error *err)
 {
     tl_file_commit *c = (tl_file_commit *)base;
     *done = false;
-    attempt a = {c, calloc(c->change_count + 1, sizeof(tl_staged_file *))};
+    attempt a = {.commit = c, .changes = calloc(c->change_count + 1, sizeof(tl_staged_file *))};
     if (!a.changes) return tl_no_memory(err);
     bool writes = false, conflicted = false;
     size_t index = c->change_count;

@@ -255,7 +255,7 @@ static tl_code for_each_folder(rescue *r, bool downwards,
 tl_code tl_journal_recover(tl_recovery *recovery, const char *path, uint64_t id, tl_error *err)
 {
     if (!tl_work_may_wait()) return TL_WOULD_BLOCK;
-    rescue r = {recovery, id};
+    rescue r = {.recovery = recovery, .id = id};
     tl_path start;
     tl_builder tops = {0};
     tl_journal journal;
@@ -302,7 +302,7 @@ tl_code tl_journal_await(tl_file_kv *kv, const char *path, bool any, tl_error *e
             TL_TRY(tl_file_pause(&wait, err));
             continue;
         }
-        const tl_code rc = tl_journal_recover(&(tl_recovery){kv}, path, journal.id, err);
+        const tl_code rc = tl_journal_recover(&(tl_recovery){.kv = kv}, path, journal.id, err);
         if (rc) return rc == TL_PERMISSION_DENIED && !fate && !any ? TL_OK : rc;
     }
 }

@@ -27,7 +27,7 @@ static tl_code reset(tl_file_commit *c, tl_change *change, tl_error *err)
     tl_os_mutex_lock(&c->mutex);
     staged = change->staged = tl_arena_zeroed(&c->arena, sizeof *staged);
     if (staged) {
-        *staged = (tl_staged_file){change, c->changes, .lock.fd = -1};
+        *staged = (tl_staged_file){.change = change, .next = c->changes, .lock.fd = -1};
         c->changes = staged;
         c->change_count++;
     }
@@ -113,8 +113,11 @@ static tl_code stage(tl_writer *base, bool erase, const tl_generation *if_equal,
 
 static tl_code begin_write(tl_commit *base, tl_change *change, tl_writer **out, tl_error *err)
 {
-    static const tl_writer_ops ops = {tl_file_append, tl_file_append_stored, tl_file_patch_start,
-                                      stage, tl_file_writer_destroy};
+    static const tl_writer_ops ops = {.append = tl_file_append,
+                                      .append_stored = tl_file_append_stored,
+                                      .patch_start = tl_file_patch_start,
+                                      .commit = stage,
+                                      .destroy = tl_file_writer_destroy};
     tl_file_commit *c = (tl_file_commit *)base;
     *out = NULL;
     TL_TRY(reset(c, change, err));
@@ -165,7 +168,10 @@ static void destroy(tl_commit *base)
 tl_code tl_file_begin_commit(const tl_kvstore *const *stores, size_t count, tl_commit **out,
                              tl_error *err)
 {
-    static const tl_commit_ops ops = {begin_write, require, tl_commit_publish, destroy};
+    static const tl_commit_ops ops = {.begin_write = begin_write,
+                                      .require = require,
+                                      .publish = tl_commit_publish,
+                                      .destroy = destroy};
     tl_file_commit *c = malloc(sizeof *c);
     *out = (tl_commit *)c;
     if (!c) return tl_no_memory(err);

@@ -205,7 +205,7 @@ static tl_code sweep_once(tl_recovery *recovery, const char *folder, tl_error *e
 {
     tl_path top;
     TL_TRY(tl_path_resolve(folder, &top, err));
-    sweeper s = {recovery};
+    sweeper s = {.recovery = recovery};
     const tl_code rc = tl_table_insert(&s.folders, top.text, strlen(top.text)) ? sweep_all(&s, err)
                                                                                : tl_no_memory(err);
     tl_table_clear(&s.folders, NULL);

@@ -88,7 +88,7 @@ tl_code tl_carry_refuse(const tl_output *output, const char *from, tl_error *err
 tl_code tl_carry(tl_carrying *carrying, const char *from, const char *to, bool *changed,
                  tl_error *err)
 {
-    pass p = {carrying, from, to};
+    pass p = {.carrying = carrying, .from = from, .to = to};
     const tl_code rc = tl_folder_walk(from, carry_one, &p, err);
     *changed = p.changed;
     return rc;

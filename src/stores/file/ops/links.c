@@ -52,8 +52,9 @@ static tl_code follow_key(void *arg, const char *key, tl_error *err)
 
 tl_code tl_file_check_apart(const tl_kvstore *source, const tl_kvstore *target, tl_error *err)
 {
-    search s = {source, target};
+    search s = {.source = source, .target = target};
     if (!is_folder(source) || !is_folder(target)) return TL_OK;
     TL_TRY(real_path(target, "", &s.root, err));
-    return tl_kv_list(source, "", &(tl_lister){follow_key, &s, false}, err);
+    return tl_kv_list(source, "", &(tl_lister){.found = follow_key, .arg = &s, .shallow = false},
+                      err);
 }

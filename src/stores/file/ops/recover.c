@@ -37,7 +37,7 @@ static tl_code run(void *arg, tl_future *future, tl_error *err)
     if (kept) return kept;
 
     tl_path folder;
-    tl_recovery done = {(tl_file_kv *)store->kv};
+    tl_recovery done = {.kv = (tl_file_kv *)store->kv};
     TL_TRY(find_folder(store, &folder, err));
     TL_TRY(tl_sweep(&done, folder.text, err));
 

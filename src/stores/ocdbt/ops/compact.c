@@ -93,8 +93,9 @@ static tl_code commit(tl_ocdbt *db, tl_ocdbt_edit **edits, size_t count, tl_erro
 tl_code tl_ocdbt_compact(const tl_ocdbt_scan *scan, const tl_ocdbt_version *version, bool dry_run,
                          int64_t *bytes_moved, tl_error *err)
 {
-    compaction c = {{.first = {"", 0}, .stop = false, .node = plan_node, .value = plan_value},
-                    scan};
+    compaction c = {
+        .base = {.first = {"", 0}, .stop = false, .node = plan_node, .value = plan_value},
+        .scan = scan};
     tl_code rc = tl_ocdbt_walk_tree(scan->db, version, &c.base, err);
     tl_ocdbt_edit **edits = (void *)c.edits.data;
     const size_t count = c.edits.length / sizeof(void *);

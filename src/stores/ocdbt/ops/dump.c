@@ -155,7 +155,7 @@ static char *make_result(tl_future *future, size_t size)
 {
     tl_value *value = malloc(sizeof *value + size);
     if (!value) return NULL;
-    *value = (tl_value){TL_VALUE_PRESENT, (char *)(value + 1), size};
+    *value = (tl_value){.state = TL_VALUE_PRESENT, .data = (char *)(value + 1), .size = size};
     tl_future_set_value(future, TL_RESULT_KV_VALUE, value, free);
     return (char *)(value + 1);
 }
@@ -164,7 +164,8 @@ static tl_code dump_value(const tl_ocdbt *db, const tl_ocdbt_location *location,
                           tl_error *err)
 {
     tl_object *file;
-    TL_TRY(tl_ocdbt_open_location(db->data, location, (tl_access){location->offset, location->size},
+    TL_TRY(tl_ocdbt_open_location(db->data, location,
+                                  (tl_access){.offset = location->offset, .size = location->size},
                                   &file, err));
     char *to = make_result(future, (size_t)location->size);
     const tl_code rc =

@@ -46,8 +46,9 @@ static tl_code consider(tl_ocdbt_version_walk *walk, const tl_ocdbt_version *ver
 static tl_code choose(collection *c, const tl_ocdbt_config *config, const tl_ocdbt_history *history,
                       uint64_t *first, tl_error *err)
 {
-    cut found = {
-        {.limit = TL_OCDBT_LATEST, .stop = false, .version = consider}, c->scan.cutoff, c->keep};
+    cut found = {.base = {.limit = TL_OCDBT_LATEST, .stop = false, .version = consider},
+                 .cutoff = c->scan.cutoff,
+                 .left = c->keep};
     TL_TRY(tl_ocdbt_walk_versions(c->scan.db, config, history, &found.base, err));
     *first = found.oldest.number;
     c->versions_kept = found.count;
@@ -146,7 +147,7 @@ static tl_code run_gc(void *arg, tl_future *future, tl_error *err)
 {
     tl_ocdbt_job *job = arg;
     tl_arena *arena = &job->base.arena;
-    collection c = {{arena}, .compacts = true, .checks_parents = true};
+    collection c = {.scan = {arena}, .compacts = true, .checks_parents = true};
     TL_TRY(read_options(job, &c, err));
     TL_TRY(tl_ocdbt_job_open(job, &c.scan.db, err));
     TL_TRY(tl_ocdbt_check_writable(c.scan.db, err));

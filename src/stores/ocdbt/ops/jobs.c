@@ -114,7 +114,10 @@ static tl_code run_log(void *arg, tl_future *future, tl_error *err)
     TL_TRY(tl_json_member_int(options, "limit", 0, INT64_MAX, &limit, err));
     TL_TRY(tl_ocdbt_job_open(job, &db, err));
     TL_TRY(tl_ocdbt_need_manifest(arena, db, &manifest, err));
-    listing l = {{db->version, !limit, list_version}, arena, tl_json_array(arena), limit};
+    listing l = {.base = {db->version, !limit, list_version},
+                 .arena = arena,
+                 .versions = tl_json_array(arena),
+                 .left = limit};
     TL_TRY(tl_ocdbt_walk_versions(db, &manifest->config, &manifest->history, &l.base, err));
     tl_json *report = tl_json_object(arena);
     tl_json_set(arena, report, "total",

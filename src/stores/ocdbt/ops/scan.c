@@ -146,7 +146,7 @@ static tl_code examine(void *arg, int64_t index, tl_error *err)
 tl_code tl_ocdbt_scan_files(tl_ocdbt_scan *scan, const tl_ocdbt_manifest *manifest, tl_error *err)
 {
     tl_ocdbt *db = scan->db;
-    finder f = {scan};
+    finder f = {.scan = scan};
     for (int i = 0; i < TL_OCDBT_CONTENTS; i++)
         TL_TRY(
             add_once(&scan->prefixes, db->prefixes[i], strlen(db->prefixes[i]), &(bool){0}, err));

@@ -11,7 +11,10 @@ const tl_resource_type tl_s3_request_concurrency =
     TL_CONCURRENCY_RESOURCE("s3_request_concurrency");
 const tl_resource_type tl_s3_request_retries = TL_RETRIES_RESOURCE("s3_request_retries");
 const tl_resource_type tl_s3_rate_limiter = TL_PACE_RESOURCE("experimental_s3_rate_limiter");
-const tl_resource_type tl_aws_credentials = {"aws_credentials", "{}", 1, tl_aws_check_options};
+const tl_resource_type tl_aws_credentials = {.name = "aws_credentials",
+                                             .defaults = "{}",
+                                             .state_size = 1,
+                                             .configure = tl_aws_check_options};
 
 static tl_code normalize(tl_arena *arena, tl_json *spec, tl_error *err)
 {
@@ -86,7 +89,11 @@ static tl_code authorize(tl_client *client, tl_request *request, tl_headers *hea
         return TL_OK;
     }
     tl_headers_add(headers, "x-amz-content-sha256", unhashed);
-    return tl_aws_sign(&credentials, (tl_aws_scope){self->region, "s3", unhashed, tl_os_time()},
+    return tl_aws_sign(&credentials,
+                       (tl_aws_scope){.region = self->region,
+                                      .service = "s3",
+                                      .payload_hash = unhashed,
+                                      .time = tl_os_time()},
                        request, headers, err);
 }
 

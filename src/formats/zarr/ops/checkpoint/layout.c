@@ -258,8 +258,10 @@ tl_code tl_zarr_inspect(tl_saving *s, tl_error *err)
     TL_TRY(tl_read_json(arena, output->target, TL_ZARR_ROOT, &root, generation, err));
     const tl_json *manifest = manifest_in(root);
     if (!manifest)
-        return tl_kv_list(output->target, "",
-                          &(tl_lister){refuse_content, (void *)output->target, true}, err);
+        return tl_kv_list(
+            output->target, "",
+            &(tl_lister){.found = refuse_content, .arg = (void *)output->target, .shallow = true},
+            err);
     tl_outline *old = NULL;
     tl_code rc = tl_manifest_check(manifest, err);
     if (!rc) rc = tl_outline_create(arena, tl_json_get(manifest, "tree"), NULL, &old, err);
