@@ -160,7 +160,7 @@ tl_code tl_open_contained(tl_arena *arena, const tl_chunked_request *request, tl
     const tl_format *format = request->format;
     const tl_json *given = tl_json_get(request->spec, format->url_member);
     tl_container *container;
-    tl_node_kind kind;
+    tl_node_kind kind = TL_NO_NODE;
     if (format->container->is_array) return tl_open_chunked(arena, request, out, err);
     if (request->flags & (TL_WRITE | TL_CREATE))
         return tl_invalid(err, "The \"%s\" driver only reads", format->name);

@@ -254,9 +254,13 @@ def test_such_a_file_stops_the_deletion_of_another_format_too(path):
 def test_the_next_creation_finishes_an_interrupted_deletion(bucket, again):
     proxy, store = bucket
     make(store, driver="zarr")[...] = 7
-    proxy.intercept = lambda request, forward: (
-        Reply(403) if request.method == "DELETE" and request.path.endswith("/1") else forward()
-    )
+
+    def keep_a_chunk(request, forward):
+        is_batch = request.path.startswith("/batch/")
+        is_single = request.method == "DELETE" and request.path.endswith("/1")
+        return Reply(403) if is_batch or is_single else forward()
+
+    proxy.intercept = keep_a_chunk
     with pytest.raises(ValueError, match="PERMISSION_DENIED"):
         make(store, driver="zarr", delete_existing=True)
     proxy.intercept = lambda request, forward: forward()
