@@ -239,7 +239,7 @@ typedef struct tl_lister {
     /* Optional. A store that `lists_generations` sets it before it reports each key. Another may
      * set it for some keys, if it sets `size` too. */
     tl_generation *generation;
-    bool with_reserved; /* Also report the folders whose names the store keeps for itself. */
+    bool with_reserved; /* Also report reserved folders, or unless `shallow`, folder markers. */
     bool is_search;     /* Only certain names matter, so a dangling link may pass for a key. */
     int64_t *size;      /* Optional. tl_lister_report sets it. */
 } tl_lister;

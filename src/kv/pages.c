@@ -112,6 +112,7 @@ tl_code tl_kv_list_pages(const tl_kvstore *store, const tl_list_options *options
     const tl_lister lister = {.found = add_entry,
                               .arg = &self,
                               .shallow = options->flags & TL_LIST_SHALLOW,
+                              .with_reserved = !(options->flags & TL_LIST_SHALLOW),
                               .size =
                                   options->flags & TL_LIST_KEYS_ONLY ? NULL : &self.listed_size};
     const tl_code rc = tl_kv_list(store, options->prefix, &lister, err);

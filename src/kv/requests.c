@@ -202,11 +202,12 @@ static tl_code add_key(void *arg, const char *key, tl_error *err)
 }
 
 /* The keys of the request's range, in no order. The arena holds them. */
-static tl_code list_range(request *r, tl_arena *arena, tl_key_list *out, tl_error *err)
+static tl_code list_range(request *r, bool with_markers, tl_arena *arena, tl_key_list *out,
+                          tl_error *err)
 {
     listing self = {.request = r, .arena = arena};
-    const tl_code rc =
-        tl_kv_list(r->store, common_prefix(r), &(tl_lister){.found = add_key, .arg = &self}, err);
+    const tl_lister lister = {.found = add_key, .arg = &self, .with_reserved = with_markers};
+    const tl_code rc = tl_kv_list(r->store, common_prefix(r), &lister, err);
     *out = (tl_key_list){.count = self.pointers.length / sizeof(char *),
                          .keys = (void *)self.pointers.data};
     TL_TRY(tl_arena_adopt(arena, self.pointers.data, free, err));
@@ -218,7 +219,7 @@ static tl_code run_list(void *arg, tl_future *future, tl_error *err)
     tl_owned_key_list *owned = tl_key_list_deliver(future);
     if (!owned) return tl_no_memory(err);
     tl_key_list *list = &owned->list;
-    TL_TRY(list_range(arg, &owned->arena, list, err));
+    TL_TRY(list_range(arg, true, &owned->arena, list, err));
     if (list->count) qsort((void *)list->keys, list->count, sizeof(char *), tl_compare_names);
     return TL_OK;
 }
@@ -318,7 +319,7 @@ static tl_code copy_keys(void *arg, tl_error *err)
     tl_key_list found;
     tl_scope source;
     tl_txn_op_enter(&source, r->source_op);
-    tl_code rc = list_range(r, &arena, &found, err);
+    tl_code rc = list_range(r, false, &arena, &found, err);
     tl_scope_leave(&source);
     r->keys = found.keys;
     if (!rc) rc = tl_parallel_for((int64_t)found.count, 4 * TL_MIB, copy_key, r, err);

@@ -177,8 +177,8 @@ tl_code tl_kv_erase_if(const tl_kvstore *store, const char *prefix,
                    .arg = arg,
                    .options = {.flush = &flush, .tidy = tidy},
                    .count = 0};
-    tl_code rc = tl_kv_list(store, prefix,
-                            &(tl_lister){.found = consider, .arg = &self, .shallow = false}, err);
+    const tl_lister lister = {.found = consider, .arg = &self, .with_reserved = true};
+    tl_code rc = tl_kv_list(store, prefix, &lister, err);
     if (!rc) rc = erase_batch(&self, err);
     tl_arena_free(&self.arena);
     return tl_kv_flush(store, &flush, rc, err);

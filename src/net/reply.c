@@ -176,6 +176,7 @@ static tl_code code_of_status(int status)
     case 416: return TL_OUT_OF_RANGE;
     case 405:
     case 501: return TL_UNIMPLEMENTED;
+    case 200: /* The failure came after the reply had begun. */
     case 408:
     case 429: return TL_UNAVAILABLE;
     default: return status >= 500 ? TL_UNAVAILABLE : TL_UNKNOWN;

@@ -98,6 +98,7 @@ tl_json *tl_ini_section(tl_arena *arena, const char *text, const char *kind, con
 typedef struct tl_aws_scope {
     const char *region, *service, *payload_hash;
     double time;
+    const char *const *unsigned_headers; /* Optional, in lower case. All others are signed. */
 } tl_aws_scope;
 
 /* Signature Version 4. The URL's path and query must be escaped as tl_escape does it. */

@@ -18,7 +18,7 @@ static void put_all(tl_builder *to, const char *const *texts)
 
 /* Also gives the names of the headers that it covers. */
 static const char *canonical_request(tl_request *request, const tl_headers *headers,
-                                     const char *payload_hash, const char **names)
+                                     tl_aws_scope scope, const char **names)
 {
     tl_arena *arena = &request->arena;
     tl_headers sorted;
@@ -27,18 +27,15 @@ static const char *canonical_request(tl_request *request, const tl_headers *head
                             tl_canonical_query(arena, request->url, &sorted), "\n"));
     for (int i = 0; i < sorted.count; i++)
         put_all(&text, TL_NAMES(i ? "&" : "", sorted.items[i].name, "=", sorted.items[i].value));
-    const char *md5 = tl_headers_get(headers, "content-md5");
-    if (md5) put_all(&text, TL_NAMES("\ncontent-md5:", md5));
-    put_all(&text, TL_NAMES("\nhost:", tl_headers_get(headers, "host"), "\n"));
-    tl_builder_put(&covered, md5 ? "content-md5;host" : "host");
-    /* Proxies may rewrite the others. */
-    tl_canonical_headers(arena, headers, "x-amz-", &sorted);
-    for (int i = 0; i < sorted.count; i++) {
-        put_all(&text, TL_NAMES(sorted.items[i].name, ":", sorted.items[i].value, "\n"));
-        put_all(&covered, TL_NAMES(";", sorted.items[i].name));
+    tl_builder_put(&text, "\n");
+    tl_canonical_headers(arena, headers, "", &sorted);
+    for (const struct tl_header *h = sorted.items; h < sorted.items + sorted.count; h++) {
+        if (scope.unsigned_headers && tl_name_index(scope.unsigned_headers, h->name) >= 0) continue;
+        put_all(&text, TL_NAMES(h->name, ":", h->value, "\n"));
+        put_all(&covered, TL_NAMES(covered.length ? ";" : "", h->name));
     }
     *names = tl_builder_keep(&covered, arena);
-    put_all(&text, TL_NAMES("\n", *names, "\n", payload_hash));
+    put_all(&text, TL_NAMES("\n", *names, "\n", scope.payload_hash));
     return tl_builder_keep(&text, arena);
 }
 
@@ -81,8 +78,7 @@ tl_code tl_aws_sign(const tl_credentials *credentials, tl_aws_scope scope, tl_re
     tl_headers_add(headers, "x-amz-security-token", credentials->token);
 
     tl_digest digest;
-    TL_TRY(tl_sha256(NULL, canonical_request(request, headers, scope.payload_hash, &names), &digest,
-                     err));
+    TL_TRY(tl_sha256(NULL, canonical_request(request, headers, scope, &names), &digest, err));
     const char *place = TL_JOIN(arena, day, "/", scope.region, "/", scope.service, "/aws4_request");
     const char *message =
         TL_JOIN(arena, "AWS4-HMAC-SHA256\n", stamp, "\n", place, "\n", in_hex(arena, &digest));

@@ -2,7 +2,8 @@
 #include "stores/remote/upload.h"
 #include "util/log.h"
 
-enum { MAX_UPLOADS = 8 };
+enum { MAX_UPLOADS = 8, MAX_FALSE_REFUSALS = 8 };
+static const double REFUSAL_PAUSE = 0.01; /* For a cache to catch up. It grows with each. */
 
 void tl_change_add_condition(tl_remote_change *change, tl_request *request)
 {
@@ -26,6 +27,11 @@ tl_code tl_change_send(tl_remote *remote, tl_remote_change *change, tl_request *
     if (!rc && change->if_equal &&
         (request->reply.status == 412 || is_missing(remote, &request->reply)))
         change->outcome = TL_CONDITION_FAILED;
+    const int status = request->reply.status;
+    change->is_unimplemented =
+        !rc && change->if_equal &&
+        (status == 501 ||
+         (status == 400 && tl_streq(tl_reply_complaint(&request->reply).code, "NotImplemented")));
     return rc;
 }
 
@@ -65,7 +71,8 @@ tl_code tl_change_send_copy(tl_remote *remote, tl_remote_change *change, tl_requ
     request->brief = true;
     const tl_code rc = tl_change_send(remote, change, request, err);
     const int status = request->reply.status;
-    if (rc ? rc != TL_UNAVAILABLE || status < 500 : tl_succeeded(request)) return rc;
+    if (rc ? rc != TL_UNAVAILABLE || (status < 500 && status != 200) : tl_succeeded(request))
+        return rc;
     change->outcome = TL_NOT_COPIED;
     /* Those are about the source, which has changed, or about the moment. */
     if (status != 404 && status != 412 && status != 503 &&
@@ -89,6 +96,8 @@ typedef struct update {
     tl_remote_change change;
     bool erase;
     tl_lineage replaced; /* Of the object that the condition names. */
+    uint64_t unchanged;  /* The id of the write that was current at the latest false refusal. */
+    bool is_refused_falsely;
 } update;
 
 /* Learns the lineage that a conditional change replaces. If that takes a request, the request
@@ -129,7 +138,14 @@ static tl_code resolve_refusal(tl_remote *remote, update *u, tl_error *err)
             is_current ? now.generation : tl_generation_of((uint64_t[]){change->id, 0}, 2);
         return TL_OK;
     }
-    if (!change->if_equal || tl_generation_equal(&now.generation, change->if_equal)) return TL_OK;
+    if (!change->if_equal) return TL_OK;
+    if (tl_generation_equal(&now.generation, change->if_equal)) {
+        /* Rivals can bring a generation back, by deleting the key or by storing the same bytes. */
+        u->is_refused_falsely = change->outcome == TL_CONDITION_FAILED && now.lineage.count &&
+                                (!change->false_refusals || now.lineage.ids[0] == u->unchanged);
+        u->unchanged = now.lineage.ids[0];
+        return TL_OK;
+    }
     change->outcome = TL_CONDITION_FAILED;
     /* Other programs and unconditional writes hand on no ids. Losing to them is far more common
      * than a duplicate, so it is doubted only when a reply is known to be lost. */
@@ -151,6 +167,22 @@ static tl_code send_until_settled(tl_remote *remote, update *u, tl_error *err)
         tl_log_info("The server dropped the upload of \"%s%s\"", remote->kv.shown, change->key);
     }
     return tl_fail(err, TL_UNAVAILABLE, "The server dropped the upload %d times", MAX_UPLOADS);
+}
+
+/* A refusal while the key stays as the writer expects is no lost race. */
+static tl_code send_until_judged(tl_remote *remote, update *u, tl_error *err)
+{
+    const char *advice = remote->service->without_conditions;
+    for (int *refusals = &u->change.false_refusals; *refusals < MAX_FALSE_REFUSALS; ++*refusals) {
+        if (*refusals > 2) TL_TRY(tl_work_sleep(REFUSAL_PAUSE * *refusals, err));
+        u->is_refused_falsely = false;
+        TL_TRY(send_until_settled(remote, u, err));
+        if (!u->is_refused_falsely) return TL_OK;
+    }
+    return tl_fail(err, TL_FAILED_PRECONDITION,
+                   "The server refused a condition that holds %d times. It cannot do conditional "
+                   "writes, or a cache in front of it gives old values%s%s",
+                   MAX_FALSE_REFUSALS, advice ? ". " : "", advice ? advice : "");
 }
 
 static tl_code apply(tl_remote *remote, update *u, tl_error *err)
@@ -178,7 +210,7 @@ static tl_code apply(tl_remote *remote, update *u, tl_error *err)
     const tl_lineage lineage = tl_lineage_extend(hands_on ? &u->replaced : NULL, change->id);
     change->id = lineage.ids[0];
     change->lineage = tl_lineage_text(&change->arena, &lineage);
-    TL_TRY(send_until_settled(remote, u, err));
+    TL_TRY(send_until_judged(remote, u, err));
     if (change->outcome || u->erase) return TL_OK;
     tl_lineage_cache(remote->identity, change->key, &change->result, &lineage, true);
     tl_count(remote->kv.ops->metrics, TL_BYTES_WRITTEN, change->value.size);

@@ -36,6 +36,7 @@ static tl_code ask(listing *l, range *r, tl_error *err)
     tl_request_release(&r->page.request);
     r->page = (tl_page){
         .prefix = l->prefix, .lister = l->lister, .after = r->page.after, .token = r->page.token};
+    r->page.size = -1;
     r->first_key = r->last_key = NULL;
     l->remote->service->ask_for_page(l->remote, &r->page);
     return tl_exchange_add(&l->exchange, &r->page.request, err);
@@ -78,7 +79,10 @@ tl_code tl_page_found(tl_page *page, const char *name, bool is_folder, tl_error 
     r->is_past_end = r->last && strcmp(name, r->last) > 0;
     if (r->is_past_end || (page->after && strcmp(name, page->after) <= 0)) return TL_OK;
     l->keys++;
-    return page->lister->found(page->lister->arg, name, err);
+    /* Consoles and mounts keep a folder as an empty object whose name ends with a slash. */
+    const bool is_marker = !is_folder && page->size <= 0 && tl_ends_with(name, "/");
+    if (is_marker && (page->lister->shallow || !page->lister->with_reserved)) return TL_OK;
+    return tl_lister_report(page->lister, name, page->size, err);
 }
 
 /* Gives the range's keys above `bound` to a new range, if it has any such. Half of the requests at

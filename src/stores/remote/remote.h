@@ -44,6 +44,8 @@ typedef struct tl_remote_change {
     tl_generation result;
     bool was_sent; /* Then it may have arrived twice, since a gateway may repeat a request. */
     bool repeated; /* A reply to the request that makes the change is known to be lost. */
+    bool is_unimplemented; /* So the server has said of that request, when it had a condition. */
+    int false_refusals;    /* How often the server has refused a condition that holds. */
 } tl_remote_change;
 
 typedef struct tl_service {
@@ -71,6 +73,7 @@ typedef struct tl_service {
 
     /* The rest are for stores that can be written. */
     const char *lineage_header;
+    const char *without_conditions; /* Optional. Tells how to write where conditions do not work. */
     /* Optional, where that header is lacking. */
     tl_code (*get_state)(tl_remote *remote, const char *key, tl_remote_state *out, tl_error *err);
     tl_code (*put)(tl_remote *remote, tl_remote_change *change, tl_error *err);
@@ -139,6 +142,7 @@ struct tl_page {
     /* Set by `read_page`. */
     const char *next; /* The token of the next page, if there is one. */
     bool is_seekable; /* The server lists keys in the order of their bytes, and heeds `after`. */
+    int64_t size;     /* Of the key that is reported next, or -1. */
 };
 
 tl_code tl_remote_list(tl_kv *kv, const char *prefix, const tl_lister *lister, tl_error *err);
@@ -151,12 +155,11 @@ static inline void tl_page_set_version(const tl_page *page, const char *text)
 }
 
 /* Likewise its size: a JSON number or string. Anything but a plain count leaves it unknown. */
-static inline void tl_page_set_size(const tl_page *page, const tl_json *size)
+static inline void tl_page_set_size(tl_page *page, const tl_json *size)
 {
-    if (!page->lister->size) return;
     const char *text = tl_json_is(size, TL_JSON_NUMBER) ? size->text : tl_json_str(size);
     const size_t digits = text ? strspn(text, "0123456789") : 0;
-    *page->lister->size = digits && digits <= 18 && !text[digits] ? strtoll(text, NULL, 10) : -1;
+    page->size = digits && digits <= 18 && !text[digits] ? strtoll(text, NULL, 10) : -1;
 }
 
 /* Reports a key, or a folder that ends with a slash. */

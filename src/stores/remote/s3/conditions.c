@@ -1,10 +1,11 @@
-/* Keeps conditional changes right on S3 servers that may ignore their conditions.
+/* Keeps conditional changes right on S3 servers that ignore, reject or misread conditions.
  *
  * The process tests each bucket once. Where conditions are ignored, its own writers take turns at a
  * key and check beforehand. That does not keep other processes out, so a change that builds on the
  * stored value is refused, unless the user vouches that there are none. Two kinds still go ahead:
  * creating a key, and replacing what the process itself stored on a condition, since any other
- * process is refused that.
+ * process is refused that. A server that answers "not implemented" to a condition is sent none from
+ * then on, and counts as one that ignores it.
  */
 #include <inttypes.h>
 #include <stdlib.h>
@@ -17,6 +18,9 @@
 /* A new value up to this size is cheap enough to send again, as the test of the server. */
 #define SMALL_VALUE (64 * TL_KIB)
 enum { EXCLUSIVE = -1 };
+/* The counts of false refusals at which bare ETags are tried, and given up. The first refusal could
+ * be the work of a rival. */
+enum { TRY_BARE_ETAGS = 2, RESTORE_QUOTES = 5 };
 static const double POLL_SECONDS = 0.002;
 static const char TEST_LOCK[] = ""; /* No key is empty. */
 
@@ -71,19 +75,48 @@ static const char *noun_for(tl_s3_operation operation)
                                       : "writes";
 }
 
+static const char *verb_for(const tl_s3_server *server, tl_s3_operation operation,
+                            tl_s3_finding finding)
+{
+    if (server->rejects[operation][false] || server->rejects[operation][true])
+        return "does not implement";
+    return finding == TL_S3_IGNORED ? "ignores" : "may ignore";
+}
+
 static void log_finding(const tl_s3 *self, tl_s3_operation operation, tl_s3_finding finding)
 {
     tl_log(finding == TL_S3_ENFORCED ? TL_LOG_DEBUG : TL_LOG_INFO,
            "The server of %s %s the conditions of %s", self->remote.kv.shown,
-           finding == TL_S3_ENFORCED  ? "enforces"
-           : finding == TL_S3_IGNORED ? "ignores"
-                                      : "may ignore",
+           finding == TL_S3_ENFORCED ? "enforces" : verb_for(self->server, operation, finding),
            noun_for(operation));
 }
 
 static bool creates(const tl_remote_change *change)
 {
     return tl_generation_equal(change->if_equal, &tl_no_value);
+}
+
+/* Sends the change with its condition, and notes it if the server does not implement that. */
+static tl_code send_noting(tl_s3 *self, tl_s3_operation operation, tl_remote_change *change,
+                           tl_error *err)
+{
+    tl_s3_server *server = self->server;
+    const tl_code rc = tl_s3_send(self, operation, change, err);
+    if (!rc || !change->is_unimplemented) return rc;
+    server->rejects[operation][creates(change)] = true;
+    if (atomic_exchange(&server->findings[operation], TL_S3_IGNORED) != TL_S3_IGNORED)
+        log_finding(self, operation, TL_S3_IGNORED);
+    return rc;
+}
+
+static tl_code send_plain(tl_s3 *self, tl_s3_operation operation, tl_remote_change *change,
+                          tl_error *err)
+{
+    const tl_generation *if_equal = change->if_equal;
+    change->if_equal = NULL;
+    const tl_code rc = tl_s3_send(self, operation, change, err);
+    change->if_equal = if_equal;
+    return rc;
 }
 
 /* Sends the change under another condition, or with `if_equal` NULL under none. */
@@ -94,10 +127,10 @@ static tl_code try_with(tl_s3 *self, tl_s3_operation operation, tl_remote_change
                               .lineage = change->lineage,
                               .value = change->value,
                               .if_equal = if_equal};
-    const tl_code rc = tl_s3_send(self, operation, &trial, err);
+    const tl_code rc = send_noting(self, operation, &trial, err);
     *refused = !rc && trial.outcome != TL_CHANGED;
     if (!rc && !*refused) change->result = trial.result;
-    return tl_arena_finish(&trial.arena, rc, err);
+    return tl_arena_finish(&trial.arena, trial.is_unimplemented ? TL_OK : rc, err);
 }
 
 static tl_generation stale_generation(void)
@@ -184,18 +217,38 @@ static tl_code ensure_tested(tl_s3 *self, tl_s3_operation operation, const char 
     return rc;
 }
 
+/* Ceph refuses an ETag in quotes. What the tests found with one spelling says nothing of the other.
+ */
+static tl_code spell_etags(tl_s3 *self, bool bare, tl_error *err)
+{
+    tl_s3_server *server = self->server;
+    TL_TRY(lock_key(server, TEST_LOCK, true, err));
+    if (server->wants_bare_etags != bare) {
+        for (int i = 0; i < TL_S3_OPERATION_COUNT; i++)
+            atomic_compare_exchange_strong(&server->findings[i], &(tl_s3_finding){TL_S3_ENFORCED},
+                                           TL_S3_UNTESTED);
+        server->wants_bare_etags = bare;
+        tl_log_info("The server of %s refuses conditions that hold, so ETags are sent %s quotes",
+                    self->remote.kv.shown, bare ? "without" : "in");
+    }
+    unlock_key(server, TEST_LOCK);
+    return TL_OK;
+}
+
 /* ---- Changes ---- */
 
 static tl_code refuse(const tl_s3 *self, tl_s3_operation operation, tl_error *err)
 {
-    const bool is_known = self->server->findings[operation] == TL_S3_IGNORED;
+    const tl_s3_finding finding = self->server->findings[operation];
     return tl_fail(err, TL_FAILED_PRECONDITION,
                    "The server at %.*s %s the conditions of %s, so this change could undo that of "
                    "another process. If no other writes here, set \"sole_writer\": true in the "
                    "store's spec, or " TL_S3_SOLE_WRITER_VARIABLE "=1%s",
                    (int)tl_origin_length(self->endpoint), self->endpoint,
-                   is_known ? "ignores" : "may ignore", noun_for(operation),
-                   is_known ? "" : ". If it enforces them, set \"use_conditional_write\": true");
+                   verb_for(self->server, operation, finding), noun_for(operation),
+                   finding == TL_S3_IGNORED
+                       ? ""
+                       : ". If it enforces them, set \"use_conditional_write\": true");
 }
 
 /* Sets the outcome if the condition does not hold. */
@@ -239,19 +292,23 @@ static tl_code send_serialized(tl_s3 *self, tl_s3_operation operation, tl_s3_ope
     tl_remote_state now;
     TL_TRY(check_first(self, change, &now, err));
     if (change->outcome) return TL_OK;
-    if (self->trust != TL_S3_DOUBTFUL) return tl_s3_send(self, operation, change, err);
+    const bool is_plain = self->trust == TL_S3_UNCONDITIONAL ||
+                          server->rejects[operation][creates(change)] ||
+                          server->rejects[TL_S3_PUT][creates(change)];
+    if (self->trust != TL_S3_DOUBTFUL)
+        return (is_plain ? send_plain : send_noting)(self, operation, change, err);
     const bool is_safe =
         is_uncontested(server, change, &now) &&
         (creates(change) || judged == TL_S3_PUT || server->findings[TL_S3_PUT] == TL_S3_IGNORED);
-    if (!is_safe && (*finding == TL_S3_IGNORED || operation == TL_S3_DELETE))
+    if (!is_safe && (is_plain || *finding == TL_S3_IGNORED || operation == TL_S3_DELETE))
         return refuse(self, judged, err);
-    TL_TRY(tl_s3_send(self, operation, change, err));
+    TL_TRY((is_plain ? send_plain : send_noting)(self, operation, change, err));
     if (change->outcome || operation == TL_S3_DELETE) return TL_OK;
 
     /* Where no temporary key was made, the value that has just been stored serves as one. */
     tl_code rc = TL_OK;
     tl_s3_finding found = *finding;
-    if (found < TL_S3_IGNORED && (!is_safe || change->value.size <= SMALL_VALUE)) {
+    if (found < TL_S3_IGNORED && !is_plain && (!is_safe || change->value.size <= SMALL_VALUE)) {
         rc = test_on_stored(self, operation, change, &found, is_safe ? NULL : err);
         if (!rc && atomic_exchange(finding, found) != found) log_finding(self, judged, found);
     }
@@ -279,26 +336,43 @@ static tl_code choose_operation(tl_s3 *self, const tl_remote_change *change,
     return TL_OK;
 }
 
-static tl_code apply(tl_s3 *self, tl_s3_operation operation, tl_remote_change *change,
-                     tl_error *err)
+static tl_code send_guarded(tl_s3 *self, tl_s3_operation operation, tl_remote_change *change,
+                            tl_error *err)
 {
-    if (self->trust == TL_S3_ENFORCES) return tl_s3_send(self, operation, change, err);
     tl_s3_operation judged = TL_S3_PUT;
     const bool is_doubtful = self->trust == TL_S3_DOUBTFUL;
     if (is_doubtful && change->if_equal)
         TL_TRY(choose_operation(self, change, &operation, &judged, err));
     if (is_doubtful && self->server->findings[judged] == TL_S3_ENFORCED) {
-        /* MinIO lets any If-Match pass if the key has gone. */
+        /* MinIO lets any If-Match pass if the key has gone. The test of deletions covers that. */
         tl_remote_state now;
-        if (change->if_equal && !creates(change) && !change->was_checked)
+        if (change->if_equal && !creates(change) && !change->was_checked &&
+            self->server->findings[TL_S3_DELETE] != TL_S3_ENFORCED)
             TL_TRY(check_first(self, change, &now, err));
-        return change->outcome ? TL_OK : tl_s3_send(self, operation, change, err);
+        return change->outcome ? TL_OK : send_noting(self, operation, change, err);
     }
     TL_TRY(lock_key(self->server, change->key, change->if_equal, err));
     const tl_code rc = change->if_equal ? send_serialized(self, operation, judged, change, err)
                                         : tl_s3_send(self, operation, change, err);
     unlock_key(self->server, change->key);
     return rc;
+}
+
+static tl_code apply(tl_s3 *self, tl_s3_operation operation, tl_remote_change *change,
+                     tl_error *err)
+{
+    const int refusals = self->is_aws ? 0 : change->false_refusals;
+    if (refusals == TRY_BARE_ETAGS || refusals == RESTORE_QUOTES)
+        TL_TRY(spell_etags(self, refusals == TRY_BARE_ETAGS, err));
+    const bool is_trusted = self->trust == TL_S3_ENFORCES;
+    tl_code rc = (is_trusted ? tl_s3_send : send_guarded)(self, operation, change, err);
+    if (rc == TL_INVALID_ARGUMENT && refusals >= TRY_BARE_ETAGS) spell_etags(self, false, NULL);
+    if (!rc || !change->is_unimplemented) return rc;
+    if (is_trusted)
+        return tl_wrap(err, TL_UNIMPLEMENTED,
+                       "The server does not implement the conditions of %s. %s",
+                       noun_for(operation), TL_S3_WITHOUT_CONDITIONS);
+    return send_guarded(self, operation, change, err);
 }
 
 tl_code tl_s3_put(tl_remote *remote, tl_remote_change *change, tl_error *err)
@@ -332,6 +406,7 @@ tl_code tl_s3_erase_batch(tl_kv *kv, const char *const *keys, int count, bool *d
 bool tl_s3_may_stream(tl_remote *remote, const char *key, bool is_unconditional)
 {
     tl_s3 *self = (tl_s3 *)remote;
+    if (self->server->lacks_parts) return false;
     if (is_unconditional || self->trust != TL_S3_DOUBTFUL) return true;
     for (tl_s3_operation operation = TL_S3_PUT; operation <= TL_S3_PARTS; operation++)
         if (ensure_tested(self, operation, key, NULL) ||

@@ -1,4 +1,4 @@
-/* The "s3" store: its spec, addresses, region and listing. */
+/* The "s3" store: its spec, addresses and listing. */
 #include "stores/remote/s3/s3.h"
 
 #include <stdlib.h>
@@ -16,11 +16,21 @@ const tl_resource_type tl_aws_credentials = {.name = "aws_credentials",
                                              .state_size = 1,
                                              .configure = tl_aws_check_options};
 
+#define PROFILE_STYLE "s3.addressing_style"
+typedef enum addressing { AUTOMATIC, BY_PATH, BY_HOST } addressing;
+static const char *const addressing_names[] = {"auto", "path", "virtual", NULL};
+
 static tl_code normalize(tl_arena *arena, tl_json *spec, tl_error *err)
 {
     const char *region = tl_json_get_str(spec, "aws_region"), *host = "h";
     bool flag;
-    TL_TRY(tl_remote_check_name(spec, "bucket", "-._:", err));
+    /* As in TensorStore, an endpoint may be that of the bucket itself. */
+    const bool has_endpoint = tl_json_get(spec, "endpoint");
+    if (has_endpoint && tl_streq(tl_json_get_str(spec, "bucket"), ""))
+        tl_json_set(arena, spec, "bucket", NULL);
+    if (!has_endpoint || tl_json_get(spec, "bucket"))
+        TL_TRY(tl_remote_check_name(spec, "bucket", "-._:", err));
+    TL_TRY(tl_json_member_choice(spec, "addressing_style", addressing_names, &(int){0}, err));
     TL_TRY(tl_remote_check_endpoint(arena, spec, err));
     TL_TRY(tl_json_member_bool(spec, "use_conditional_write", &flag, err));
     TL_TRY(tl_json_member_bool(spec, "sole_writer", &flag, err));
@@ -51,23 +61,12 @@ static tl_s3_server *server_of(const char *identity)
     return server;
 }
 
-/* The text lasts for ever, so threads can read it while another learns better. */
-static void set_region(tl_s3 *self, const char *region)
-{
-    static tl_table names;
-    tl_lock(&names);
-    const tl_entry *name = tl_table_insert(&names, region, strlen(region));
-    tl_unlock(&names);
-    if (name) self->region = self->server->region = name->key;
-}
-
 static const char *address(tl_client *client, tl_request *request)
 {
     const tl_s3 *self = tl_remote_of(client);
     const char *region = self->region, *bucket = self->bucket, *target = request->target;
     if (self->endpoint) return TL_JOIN(&request->arena, self->endpoint, target);
-    /* The certificate does not cover a name with dots. */
-    if (bucket[strspn(bucket, "abcdefghijklmnopqrstuvwxyz0123456789-")])
+    if (!self->is_virtual_hosted)
         return TL_JOIN(&request->arena, "https://s3.", region, ".", tl_aws_domain(region), "/",
                        bucket, target);
     return TL_JOIN(&request->arena, "https://", bucket, ".s3.", region, ".", tl_aws_domain(region),
@@ -89,52 +88,18 @@ static tl_code authorize(tl_client *client, tl_request *request, tl_headers *hea
         return TL_OK;
     }
     tl_headers_add(headers, "x-amz-content-sha256", unhashed);
+    /* Any proxy may change the first. The transport's own headers are added later. */
+    static const char *const plain[] = {"accept-encoding", NULL};
+    static const char *const cached[] = {"accept-encoding", "range", "if-match", "if-none-match",
+                                         NULL};
+    const bool is_cached = !request->method && self->server->is_behind_cache;
     return tl_aws_sign(&credentials,
                        (tl_aws_scope){.region = self->region,
                                       .service = "s3",
                                       .payload_hash = unhashed,
-                                      .time = tl_os_time()},
+                                      .time = tl_os_time(),
+                                      .unsigned_headers = is_cached ? cached : plain},
                        request, headers, err);
-}
-
-/* True if the reply names another region than the request was made for. */
-static bool learn_region(tl_s3 *self, tl_request *request)
-{
-    const tl_reply *reply = &request->reply;
-    const char *region = tl_reply_header(reply, "x-amz-bucket-region");
-    const tl_json *body;
-    if (!region &&
-        !tl_xml_parse(&request->arena, (tl_bytes){reply->data, reply->size}, &body, NULL))
-        region = tl_json_get_str(tl_json_get(body, "Error"), "Region");
-    if (!region || !tl_is_name(region, "-_") || strlen(region) > 40) return false;
-    const bool news = !tl_streq(region, self->region);
-    set_region(self, region);
-    /* Another request may have learnt it while this one was under way. */
-    return news || reply->status == 301 ||
-           tl_streq(tl_reply_complaint(reply).code, "AuthorizationHeaderMalformed");
-}
-
-static tl_verdict judge(tl_client *client, tl_request *request)
-{
-    tl_s3 *self = tl_remote_of(client);
-    const int status = request->reply.status;
-    /* The reply to a POST or a copy can report a failure after it has begun as a success. */
-    const bool may_hide_failure = request->method && request->reply.size;
-    if (status == 304 || status == 404 || (status < 300 && !may_hide_failure)) return TL_BY_STATUS;
-    if (status >= 300 && status <= 400 && learn_region(self, request)) return TL_TRY_NOW;
-    const tl_complaint complaint = tl_reply_complaint(&request->reply);
-    if (tl_name_index(TL_NAMES("ExpiredToken", "InvalidToken", "TokenRefreshRequired",
-                               "InvalidAccessKeyId", "RequestTimeTooSkewed"),
-                      complaint.code) >= 0)
-        return request->credentials ? tl_credentials_refused(&self->remote.credentials, request)
-                                    : TL_BY_STATUS;
-    if (status == 403 && !request->credentials && !request->withheld)
-        return tl_credentials_refused(&self->remote.credentials, request);
-    const bool collided = status == 409 && !tl_streq(request->method, "POST");
-    return collided || tl_name_index(TL_NAMES("RequestTimeout", "SlowDown", "InternalError"),
-                                     complaint.code) >= 0
-               ? TL_TRY_LATER
-               : TL_BY_STATUS;
 }
 
 static void locate(tl_remote *remote, const char *key, tl_request *request)
@@ -192,7 +157,7 @@ static tl_code read_page(tl_remote *remote, tl_page *page, tl_error *err)
     /* Some other servers list folder by folder, and AWS's directory buckets in no order. */
     const tl_s3 *self = (tl_s3 *)remote;
     page->is_seekable = self->is_aws
-                            ? !tl_ends_with(self->bucket, "--x-s3")
+                            ? !strstr(remote->identity, "--x-s3")
                             : tl_streq(tl_reply_header(&page->request.reply, "server"), "MinIO");
     page->next = tl_json_get_str(result, "NextContinuationToken");
     if (page->next && *page->next) return TL_OK;
@@ -200,7 +165,7 @@ static tl_code read_page(tl_remote *remote, tl_page *page, tl_error *err)
                    "The server cut the listing short, and gave no way to go on");
 }
 
-static const tl_service service = {.client = {address, authorize, judge},
+static const tl_service service = {.client = {address, authorize, tl_s3_judge},
                                    .concurrency = &tl_s3_request_concurrency,
                                    .retries = &tl_s3_request_retries,
                                    .pace = &tl_s3_rate_limiter,
@@ -210,6 +175,7 @@ static const tl_service service = {.client = {address, authorize, judge},
                                    .is_about_key = is_about_key,
                                    .advise = advise,
                                    .lineage_header = "x-amz-meta-" TL_LINEAGE_NAME,
+                                   .without_conditions = TL_S3_WITHOUT_CONDITIONS,
                                    .put = tl_s3_put,
                                    .erase = tl_s3_erase,
                                    .uploads = &tl_s3_uploads,
@@ -227,11 +193,13 @@ static const char *choose(tl_kv *kv, const char *member, const char *const *vari
 
 /* A signature covers the host and hides the key, so any endpoint may have one, unless "host_header"
  * makes it valid for another server. A session token travels as it is. */
-static void guard_credentials(tl_s3 *self, const char *configured)
+static void guard_credentials(tl_s3 *self, const char *endpoint, const char *configured)
 {
     tl_arena *arena = &self->remote.kv.arena;
     const char *url = self->endpoint;
     if (self->is_aws || tl_is_trusted_endpoint(arena, url, configured)) return;
+    /* A spec alone cannot make the hosts below a trusted one trusted. */
+    if (endpoint && tl_is_trusted_endpoint(arena, endpoint, configured)) return;
     const char *host = strchr(url, '/') + 2;
     self->withholds_all =
         self->host_header &&
@@ -239,6 +207,48 @@ static void guard_credentials(tl_s3 *self, const char *configured)
     self->withheld = tl_untrusted_note(arena, url,
                                        self->withholds_all ? "A signature for the \"host_header\""
                                                            : "The AWS session token");
+}
+
+/* As in botocore, a bucket stays in the path if its name cannot be part of the host's. Certificates
+ * do not cover a name with dots. */
+static bool fits_in_host(const char *bucket, const char *endpoint)
+{
+    const size_t length = strspn(bucket, "abcdefghijklmnopqrstuvwxyz0123456789-");
+    if (bucket[length] || length > 63) return false;
+    const char *host = endpoint ? strchr(endpoint, '/') + 2 : "s3";
+    return *host != '[' && strspn(host, "0123456789.") < strcspn(host, ":/");
+}
+
+/* Sets the URL of the bucket, and the names by which the process knows it and its server. */
+static tl_code place_bucket(tl_s3 *self, const char *endpoint, const tl_json *profile,
+                            tl_error *err)
+{
+    tl_remote *remote = &self->remote;
+    tl_arena *arena = &remote->kv.arena;
+    const char *bucket = self->bucket;
+    if (!bucket) {
+        remote->identity = self->endpoint = endpoint;
+        remote->kv.shown = TL_JOIN(arena, endpoint, "/");
+        return tl_arena_check(arena, TL_OK, err);
+    }
+    const char *name = choose(&remote->kv, "addressing_style", (const char *const[]){NULL}, profile,
+                              PROFILE_STYLE);
+    const int style = name ? tl_name_index(addressing_names, name) : AUTOMATIC;
+    if (style < 0)
+        return tl_invalid(err, "The AWS profile's addressing_style must be auto, path or virtual");
+    self->is_virtual_hosted =
+        (endpoint ? style == BY_HOST : style != BY_PATH) && fits_in_host(bucket, endpoint);
+    remote->kv.shown = tl_arena_printf(arena, "s3://%s/", bucket);
+    remote->server = endpoint ? endpoint : "aws";
+    remote->identity = endpoint ? TL_JOIN(arena, endpoint, "/", bucket) : remote->kv.shown;
+    if (endpoint) {
+        const char *host = strchr(endpoint, '/') + 2;
+        self->endpoint = self->is_virtual_hosted
+                             ? tl_arena_printf(arena, "%.*s%s.%s", (int)(host - endpoint), endpoint,
+                                               bucket, host)
+                             : remote->identity;
+    }
+    return tl_arena_check(arena, TL_OK, err);
 }
 
 static tl_code choose_trust(tl_s3 *self, tl_error *err)
@@ -271,7 +281,6 @@ static tl_code init(tl_kv *kv, tl_error *err)
     self->host_header = tl_json_get_str(kv->spec, "host_header");
     self->requester_pays = tl_json_is_true(tl_json_get(kv->spec, "requester_pays"));
     self->remote.client.ca_bundle = choose(kv, "", TL_NAMES("AWS_CA_BUNDLE"), profile, "ca_bundle");
-    kv->shown = tl_arena_printf(arena, "s3://%s/", self->bucket);
 
     const char *endpoint = tl_json_get_str(kv->spec, "endpoint"), *configured;
     bool is_trusted;
@@ -279,18 +288,16 @@ static tl_code init(tl_kv *kv, tl_error *err)
                                        endpoint ? NULL : err);
     if (rc && !endpoint) return rc;
     if (!endpoint) endpoint = configured;
-    if (endpoint) {
-        TL_TRY(tl_endpoint_parse(arena, endpoint, &endpoint, err));
-        self->endpoint = tl_arena_printf(arena, "%s/%s", endpoint, self->bucket);
-    }
+    if (endpoint) TL_TRY(tl_endpoint_parse(arena, endpoint, &endpoint, err));
     TL_TRY(tl_arena_check(arena, TL_OK, err));
-    self->remote.identity = endpoint ? self->endpoint : kv->shown;
+    TL_TRY(place_bucket(self, endpoint, profile, err));
     self->server = server_of(self->remote.identity);
     if (!self->server) return tl_no_memory(err);
     self->is_aws = !endpoint || tl_is_aws_s3(endpoint);
-    self->remote.server = endpoint ? endpoint : "aws";
     if (self->is_aws) self->server->checksum = TL_S3_CRC32;
-    guard_credentials(self, is_trusted ? configured : NULL);
+    const bool user_wants_hosts = tl_streq(tl_json_get_str(profile, PROFILE_STYLE), "virtual") &&
+                                  !tl_json_get(settings, "spec chose a file");
+    guard_credentials(self, user_wants_hosts ? endpoint : NULL, is_trusted ? configured : NULL);
     const tl_credentials_call place = {.url = kv->shown, .endpoint = endpoint};
     TL_TRY(tl_credentials_prepare(arena, &self->remote.credentials, place, err));
     TL_TRY(choose_trust(self, err));
@@ -315,8 +322,8 @@ const tl_kv_ops tl_s3_store = {
                                                    &tl_s3_request_retries, &tl_s3_rate_limiter,
                                                    &tl_data_copy_concurrency, &tl_disk_cache, NULL},
     .defaults = "{\"aws_region\":\"\",\"requester_pays\":false}",
-    .members =
-        TL_NAMES("bucket", "endpoint", "host_header", "use_conditional_write", "sole_writer"),
+    .members = TL_NAMES("bucket", "endpoint", "addressing_style", "host_header",
+                        "use_conditional_write", "sole_writer"),
     .normalize = normalize,
     .from_url = from_url,
     .to_url = to_url,

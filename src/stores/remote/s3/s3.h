@@ -6,6 +6,8 @@
 #include "stores/remote/upload.h"
 
 #define TL_S3_SOLE_WRITER_VARIABLE "TENSORLITH_S3_SOLE_WRITER"
+#define TL_S3_WITHOUT_CONDITIONS                                                                   \
+    "If no other process writes here, set \"use_conditional_write\": false in the store's spec"
 #define TL_S3_LARGEST_PUT (5 * TL_GIB)
 
 /* How a store treats If-Match and If-None-Match on changes. */
@@ -27,7 +29,7 @@ typedef enum tl_s3_operation {
 typedef enum tl_s3_finding {
     TL_S3_UNTESTED,
     TL_S3_UNTESTABLE, /* A temporary key could not be made, or not be removed. */
-    TL_S3_IGNORED,
+    TL_S3_IGNORED,    /* Or it does not implement them, and says so. */
     TL_S3_ENFORCED
 } tl_s3_finding;
 
@@ -38,7 +40,12 @@ typedef enum tl_s3_checksum { TL_S3_BOTH_CHECKSUMS, TL_S3_MD5, TL_S3_CRC32 } tl_
 typedef struct tl_s3_server {
     const char *_Atomic region; /* NULL until a reply names it. The text lasts for ever too. */
     _Atomic tl_s3_checksum checksum;
+    atomic_bool refuses_crc_in_parts, lacks_parts;
+    atomic_bool is_behind_cache;  /* That changes the ranges and conditions of reads. */
+    atomic_bool wants_bare_etags; /* In If-Match, without their quotes. */
     _Atomic tl_s3_finding findings[TL_S3_OPERATION_COUNT];
+    /* It answers "not implemented" to If-Match, and to If-None-Match. */
+    atomic_bool rejects[TL_S3_OPERATION_COUNT][2];
     /* An update has relied on conditions, so a write that creates a key may be one. */
     atomic_bool has_admitted_updates;
     /* Under the lock, and of the process with this epoch. */
@@ -49,7 +56,7 @@ typedef struct tl_s3_server {
 
 typedef struct tl_s3 {
     tl_remote remote;
-    const char *bucket;
+    const char *bucket;   /* NULL if only the endpoint names it. */
     const char *endpoint; /* The URL of the bucket, or NULL on AWS. */
     const char *host_header;
     /* Set for an endpoint that only the spec names: why it gets no session token, or if
@@ -57,6 +64,7 @@ typedef struct tl_s3 {
     const char *withheld;
     bool withholds_all;
     bool is_aws, requester_pays;
+    bool is_virtual_hosted; /* The bucket's name goes in the host's, and not in the path. */
     tl_s3_server *server;
     const char *_Atomic region;
     tl_s3_trust trust;
@@ -66,6 +74,10 @@ static inline const char *tl_s3_target(tl_arena *arena, const char *key)
 {
     return TL_JOIN(arena, "/", tl_escape(arena, key, "/"));
 }
+
+/* ---- Replies (replies.c) ---- */
+
+tl_verdict tl_s3_judge(tl_client *client, tl_request *request);
 
 /* ---- Requests (write.c) ---- */
 

@@ -1,9 +1,16 @@
 /* The requests that change S3 objects. */
 #include "stores/remote/s3/s3.h"
+#include "util/log.h"
 
 static void add_condition(const tl_s3 *self, tl_remote_change *change, tl_request *request)
 {
-    if (self->trust != TL_S3_UNCONDITIONAL) tl_change_add_condition(change, request);
+    const char *etag =
+        change->if_equal ? tl_generation_text(&request->arena, change->if_equal) : NULL;
+    if (etag && self->server->wants_bare_etags && *etag == '"' && strlen(etag) > 2)
+        tl_headers_add(&request->headers, "If-Match",
+                       tl_arena_text(&request->arena, etag + 1, strlen(etag) - 2));
+    else
+        tl_change_add_condition(change, request);
 }
 
 static void describe_value(const tl_remote *remote, const char *lineage, tl_request *request)
@@ -51,9 +58,14 @@ static tl_code put_whole(tl_s3 *self, tl_remote_change *change, tl_error *err)
     return rc;
 }
 
+static bool has_crc_in_parts(const tl_s3_server *server)
+{
+    return server->checksum == TL_S3_CRC32 && !server->refuses_crc_in_parts;
+}
+
 static tl_code begin_upload(tl_upload *upload, tl_error *err)
 {
-    const bool uses_crc32 = ((tl_s3 *)upload->remote)->server->checksum == TL_S3_CRC32;
+    const bool uses_crc32 = has_crc_in_parts(((tl_s3 *)upload->remote)->server);
     upload->checksum = uses_crc32 ? crc32_header : TL_CONTENT_MD5;
     tl_request request = {0};
     tl_headers_add(&request.headers, "x-amz-checksum-algorithm", uses_crc32 ? "CRC32" : NULL);
@@ -89,6 +101,26 @@ const tl_upload_ops tl_s3_uploads = {.may_stream = tl_s3_may_stream,
                                      .complete = complete,
                                      .keeps_parts = true};
 
+/* A server that takes a CRC for a whole value may take none for parts, or no parts at all. */
+static tl_code put_parts(tl_s3 *self, tl_remote_change *change, tl_error *err)
+{
+    tl_s3_server *server = self->server;
+    const bool may_go_whole = !change->upload && change->value.size <= TL_S3_LARGEST_PUT;
+    if (may_go_whole && server->lacks_parts) return put_whole(self, change, err);
+    const bool had_crc = has_crc_in_parts(server);
+    tl_code rc = tl_change_put_parts(&self->remote, change, err);
+    if (self->is_aws || change->upload || change->is_unimplemented) return rc;
+    if (had_crc && (rc == TL_INVALID_ARGUMENT || rc == TL_UNIMPLEMENTED)) {
+        server->refuses_crc_in_parts = true;
+        rc = tl_change_put_parts(&self->remote, change, err);
+        if (rc == TL_INVALID_ARGUMENT) server->refuses_crc_in_parts = false;
+    }
+    if (rc != TL_UNIMPLEMENTED || change->is_unimplemented || !may_go_whole) return rc;
+    if (!atomic_exchange(&server->lacks_parts, true))
+        tl_log_info("The server of %s takes no uploads in parts", self->remote.kv.shown);
+    return put_whole(self, change, err);
+}
+
 static tl_code copy(tl_s3 *self, tl_remote_change *change, tl_error *err)
 {
     tl_arena *arena = &change->arena;
@@ -117,9 +149,10 @@ static tl_code copy(tl_s3 *self, tl_remote_change *change, tl_error *err)
 
 tl_code tl_s3_send(tl_s3 *self, tl_s3_operation operation, tl_remote_change *change, tl_error *err)
 {
+    change->is_unimplemented = false;
     if (change->source) return copy(self, change, err);
     if (operation == TL_S3_PUT) return put_whole(self, change, err);
-    if (operation == TL_S3_PARTS) return tl_change_put_parts(&self->remote, change, err);
+    if (operation == TL_S3_PARTS) return put_parts(self, change, err);
     tl_request request = {.target = tl_s3_target(&change->arena, change->key)};
     add_condition(self, change, &request);
     return tl_change_erase(&self->remote, change, &request, err);
