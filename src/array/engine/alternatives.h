@@ -10,14 +10,18 @@ typedef struct tl_alternative {
     const tl_compressor_ops *compressor; /* NULL if this build lacks it. */
 } tl_alternative;
 
-/* Where the chunks of one array may be when their own keys are absent. The first suffix is always
- * tried. The others would cost a request each, so they are tried only if one listing shows them. */
+/* Where the chunks of one array may be when their own keys are absent. Every suffix is tried. On a
+ * service that costs a request each, so those but the first are left out once a whole listing has
+ * shown that no chunk has them. */
 typedef struct tl_alternatives {
-    const tl_alternative *list; /* Ends with a row that has no suffix. */
+    const tl_alternative *list; /* At most 31 rows, and then one that has no suffix. */
     const tl_description *description;
     int64_t limit; /* The most bytes that a chunk plausibly decodes to. */
-    /* A bit for each row to try. It is 0 until the listing, which the latch keeps to one thread. */
-    _Atomic uint32_t in_use;
+    /* A bit for each row. */
+    _Atomic uint32_t seen, ruled_out;
+    /* How many chunks have been looked for beyond the rows that are `seen`, and at which count the
+     * next listing is due. The latch keeps that to one thread. */
+    _Atomic int64_t searches, next_listing;
     tl_latch listing;
 } tl_alternatives;
 
@@ -50,8 +54,7 @@ tl_code tl_location_open(const tl_kvstore *store, const tl_location *location, t
 tl_code tl_alternative_decode(const tl_alternatives *all, const tl_alternative *alternative,
                               tl_stored *stored, tl_scratch *space, tl_error *err);
 
-/* Finds the alternative that a write to the location must delete, or sets `*out` to NULL. Fails if
- * the array uses any suffix but the first, since plain chunks would hide that from the listing. */
+/* Finds the alternative that a write to the location must delete, or sets `*out` to NULL. */
 tl_code tl_alternative_to_replace(const tl_kvstore *store, const tl_location *location,
                                   const tl_alternative **out, tl_error *err);
 

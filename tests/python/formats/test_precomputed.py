@@ -353,9 +353,9 @@ def test_cloudvolumes_other_suffixes_are_read(tmp_path, cloud, compress):
     assert_same_bits(tl.open(path).result().read().result(), values)
     tl.copy(path, tmp_path / "b.precomputed")
     assert_same_bits(tl.open(tmp_path / "b.precomputed").result().read().result(), values)
-    with pytest.raises(ValueError, match=f"{compress}.* can only be read"):
-        array[:4] = 1
-    assert files(path / "1_1_1") == names
+    array[5, 1, 1] = values[5, 1, 1] = 999
+    assert_same_bits(array.read().result(), values)
+    assert files(path / "1_1_1") == [*names[:2], "4-8_0-4_0-4"]
     (path / "1_1_1" / names[0]).write_bytes((path / "1_1_1" / names[0]).read_bytes()[:-5])
     with pytest.raises(ValueError, match=f"0-4_0-4_0-4.*{compress}. file"):
         array.read().result()
