@@ -219,6 +219,10 @@ static tl_code look(search *s, bool *moved, tl_error *err)
     }
     const tl_kv_ops *adapter = NULL;
     tl_code of_file = could_be_file(s->store->path) ? examine_file(s, &adapter, err) : TL_OK;
+    /* The keys that a service has denied may be merely absent. */
+    if (rc == TL_PERMISSION_DENIED && tl_kv_is_service(s->store) && !s->is_file &&
+        !try_container(s, NULL) && s->found.format)
+        return TL_OK;
     if (rc && (rc == TL_RESOURCE_EXHAUSTED || (!adapter && !s->found.format))) {
         if (err) *err = of_folder;
         return rc;

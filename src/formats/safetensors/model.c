@@ -173,11 +173,15 @@ static int choose_kind(const candidates *c)
 static tl_code open_folder(tl_arena *arena, const tl_kvstore *store, tl_model **out, tl_error *err)
 {
     const char *slash = *store->path && !tl_ends_with(store->path, "/") ? "/" : "";
-    for (const char *const *name = TL_NAMES(TL_SAFETENSORS_SUFFIX, TL_SAFETENSORS_INDEX_SUFFIX);
-         *name && !*out; name++)
-        TL_TRY(open_at(arena, store,
-                       tl_arena_printf(arena, "%s%smodel%s", store->path, slash, *name), out, err));
-    if (*out) return TL_OK;
+    const char *whole =
+                   tl_arena_printf(arena, "%s%smodel" TL_SAFETENSORS_SUFFIX, store->path, slash),
+               *index = tl_arena_printf(arena, "%s%smodel" TL_SAFETENSORS_INDEX_SUFFIX, store->path,
+                                        slash);
+    const tl_code of_whole = open_at(arena, store, whole, out, err);
+    /* A service may deny a key that is merely absent, so that counts only if there is no index. */
+    if (of_whole != TL_PERMISSION_DENIED || !tl_kv_is_service(store)) TL_TRY(of_whole);
+    if (!*out) TL_TRY(open_at(arena, store, index, out, err));
+    if (*out || of_whole) return *out ? TL_OK : of_whole;
     candidates c = {.arena = arena, .skipped = strlen(slash)};
     const tl_code rc = tl_kv_list(
         store, slash,
