@@ -181,6 +181,7 @@ static tl_code follow(tl_request *request, progress *p, tl_error *err)
     if (!origin || memchr(to, '@', origin) || downgrade)
         return tl_fail(err, TL_UNAVAILABLE, "%.*s redirects to a URL that is not safe to follow",
                        from, request->url);
+    if (request->stays_on_origin && !tl_same_origin(to, p->home)) p->state = FINISHED;
     if (++p->redirects <= tl_limit_value(TL_LIMIT_REDIRECTS)) return TL_OK;
     return tl_limit_exceeded(TL_LIMIT_REDIRECTS, err, "The number of times that %.*s redirects",
                              from, request->url);
@@ -204,7 +205,9 @@ static bool is_worth_retrying(const tl_client *client, progress *p, double now)
 static double requested_pause(const tl_reply *reply)
 {
     const char *text = tl_reply_header(reply, "retry-after");
-    if (!text) return 0;
+    if (!text)
+        return fmin((double)tl_parse_rate_limit(tl_reply_header(reply, "ratelimit")),
+                    LONGEST_PAUSE);
     const bool is_count = text[strspn(text, "0123456789.")] == 0;
     return fmin(is_count ? tl_parse_double(text, NULL) : tl_parse_http_date(text) - tl_os_time(),
                 LONGEST_PAUSE);

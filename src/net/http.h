@@ -70,8 +70,12 @@ typedef struct tl_request {
     /* With `wants_part`, the part of a resource that is wanted. A negative offset counts from the
      * end. Without it, a body is a service's message, and limited in size. */
     int64_t part_offset, part_size;
+    /* Optional. The body of a 200 that states a greater length is not waited for, unless it is
+     * encoded. The reply then has its `total`, and no bytes. */
+    int64_t most_whole;
     char *into;     /* Optional. Where to put the body if it is that part, or the start of it. */
     bool stays_put; /* A redirect is a reply like any other. */
+    bool stays_on_origin; /* Likewise for a safe one to another origin. */
     bool wants_part;
     bool brief;           /* It is not worth waiting through many retries. */
     bool is_immutable;    /* A cache on the way need not revalidate the resource. */
@@ -104,6 +108,10 @@ bool tl_reply_is_document(const tl_reply *reply);
 
 /* Undoes the Content-Encoding of a complete body. */
 tl_code tl_reply_decode(tl_reply *reply, tl_error *err);
+
+/* The seconds until the used-up quotas of a RateLimit header are renewed, as for
+ * `"api";r=0;t=55`. 0 if it names none, or is NULL. */
+int64_t tl_parse_rate_limit(const char *text);
 
 /* Reads "bytes 5-9/100". `total` is -1 for a star. */
 bool tl_parse_content_range(const char *text, int64_t *offset, int64_t *size, int64_t *total);

@@ -90,6 +90,23 @@ bool tl_parse_content_range(const char *text, int64_t *offset, int64_t *size, in
     return true;
 }
 
+int64_t tl_parse_rate_limit(const char *text)
+{
+    int64_t longest = 0;
+    while (text && *text) {
+        int64_t remaining = -1, seconds = 0;
+        const char *end = text + strcspn(text, ",");
+        while ((text += strcspn(text, ";,")) < end) {
+            text += 1 + strspn(text + 1, " ");
+            if (tl_starts_with(text, "r=")) remaining = strtoll(text + 2, NULL, 10);
+            if (tl_starts_with(text, "t=")) seconds = strtoll(text + 2, NULL, 10);
+        }
+        if (!remaining) longest = tl_max(longest, seconds);
+        text = end + (*end == ',');
+    }
+    return longest;
+}
+
 /* Each part says how long it is, so the boundary need not be searched for. */
 bool tl_next_byte_range(tl_bytes *rest, int64_t *offset, tl_bytes *part, int64_t *total)
 {

@@ -59,7 +59,13 @@ static void keep_only_the_part(tl_transfer *t)
 {
     const tl_request *request = t->request;
     tl_reply *reply = &t->request->reply;
-    if (reply->total <= TL_LARGE_BODY || tl_reply_encoding(reply)) return;
+    if (tl_reply_encoding(reply)) return;
+    if (request->most_whole && reply->total > request->most_whole) {
+        t->limit = t->expected = 0;
+        t->cut_at_limit = true;
+        return;
+    }
+    if (reply->total <= TL_LARGE_BODY) return;
     if (!tl_headers_get(&request->headers, "range") &&
         !tl_streq(tl_reply_header(reply, "accept-ranges"), "bytes") &&
         !tl_reply_header(reply, "x-goog-generation"))

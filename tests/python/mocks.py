@@ -352,7 +352,9 @@ class Gcs(Server):
 
 
 class Hub(Server):
-    """Serves folders as commits of the repository "owner/repo", and large files through a CDN."""
+    """Serves folders as commits of the repository "owner/repo", and large files through a CDN.
+
+    A link is good only for the Range of the request that got it, if that had one."""
 
     def __init__(self, folder, token=None):
         self.commits, self.token, self.signature = {}, token, "first"
@@ -369,7 +371,8 @@ class Hub(Server):
         self.commits[self.head] = folder
 
     def deliver(self, request):
-        if request.query["signature"] != self.signature:
+        is_for_range = request.query["range"] in ("", request.headers["Range"])
+        if request.query["signature"] != self.signature or not is_for_range:
             return Reply(403)
         _, commit, name = request.path.split("/", 2)
         return ranged(request, (self.commits[commit] / name).read_bytes(), {"ETag": '"cdn"'})
@@ -385,23 +388,26 @@ class Hub(Server):
         if commit not in self.commits:
             return Reply(404, b"", {"X-Error-Code": "RevisionNotFound"})
         if verb == "revision":
-            return Reply(200, {"sha": commit})
+            return Reply(200, {"id": "owner/repo", "sha": commit})
         root, headers = self.commits[commit], {"X-Repo-Commit": commit}
         if verb == "tree" and (root / name).is_dir():
             return self.tree(request, root, name)
         if verb == "tree" or not (root / name).is_file():
             return Reply(404, b"", headers | {"X-Error-Code": "EntryNotFound"})
-        if (root / name).stat().st_size < 1000:
-            return ranged(request, (root / name).read_bytes(), headers)
-        link = f"{self.cdn.url}/{commit}/{urllib.parse.quote(name)}?signature={self.signature}"
-        return Reply(302, b"", headers | {"Location": link})
+        data = (root / name).read_bytes()
+        if len(data) < 1000:
+            return ranged(request, data, headers | {"ETag": f'"{hashlib.sha1(data).hexdigest()}"'})
+        terms = {"signature": self.signature, "range": request.headers.get("Range", "")}
+        link = f"{self.cdn.url}/{commit}/{urllib.parse.quote(name)}?{urllib.parse.urlencode(terms)}"
+        headers["X-Linked-Etag"] = f'"{hashlib.sha256(data).hexdigest()}"'
+        return Reply(302, b"", headers | {"Location": link, "X-Linked-Size": len(data)})
 
     def tree(self, request, root, name):
-        recursive, start = request.query["recursive"], int(request.query.get("cursor", 0))
+        recursive, start = request.query["recursive"].lower(), int(request.query.get("cursor", 0))
         found = sorted((root / name).glob("**/*" if recursive == "true" else "*"))
         page = [
             {"type": "directory" if p.is_dir() else "file", "path": str(p.relative_to(root))}
-            | {"size": 0 if p.is_dir() else p.stat().st_size}
+            | {"size": 0 if p.is_dir() else p.stat().st_size, "oid": "0" * 40}
             for p in found[start : start + 3]
         ]
         link = (

@@ -66,6 +66,8 @@ def stay_on_this_machine():
                 "GOOGLE_",
                 "HF_",
                 "HUGGING_FACE_",
+                "HUGGINGFACE_",
+                "TRANSFORMERS_OFFLINE",
                 "TENSORSTORE_GCS",
                 "IDENTITY_",
                 "MSI_",

@@ -139,6 +139,13 @@ static bool is_about_key(const tl_reply *reply)
     return tl_streq(tl_reply_complaint(reply).code, "BlobNotFound");
 }
 
+static bool is_refused_for_folder(const tl_reply *reply)
+{
+    return (reply->status == 400 || reply->status == 409) &&
+           tl_name_index(TL_NAMES("DirectoryIsNotEmpty", "OperationNotSupportedOnDirectory"),
+                         tl_reply_complaint(reply).code) >= 0;
+}
+
 static tl_verdict judge(tl_client *client, tl_request *request)
 {
     azure_store *self = tl_remote_of(client);
@@ -185,6 +192,10 @@ static tl_code replace_blob(tl_remote *remote, tl_remote_change *change, tl_requ
         /* Another writer's commit discards all blocks that it does not use. */
         if (tl_streq(complaint.code, "InvalidBlockList")) change->outcome = TL_START_OVER;
     }
+    if (!rc && is_refused_for_folder(&request->reply))
+        rc = tl_fail(err, TL_FAILED_PRECONDITION,
+                     "It is a folder, and an account with a hierarchical namespace cannot have a "
+                     "blob of the same name; remove the folder or choose another name");
     if (!rc) rc = tl_change_accept(change, request, tl_reply_header(&request->reply, "etag"), err);
     tl_request_release(request);
     return rc;
@@ -291,9 +302,19 @@ static tl_code put(tl_remote *remote, tl_remote_change *change, tl_error *err)
 
 static tl_code erase(tl_remote *remote, tl_remote_change *change, tl_error *err)
 {
-    tl_request request = {.target = blob_target(&change->arena, change->key)};
+    tl_request request = {.method = "DELETE", .target = blob_target(&change->arena, change->key)};
     tl_change_add_condition(change, &request);
-    return tl_change_erase(remote, change, &request, err);
+    tl_code rc = tl_change_send(remote, change, &request, err);
+    const tl_reply *reply = &request.reply;
+    /* The name of a folder is a key with no value. */
+    const bool has_no_value =
+        (reply->status == 404 && is_about_key(reply)) || is_refused_for_folder(reply);
+    if (!rc && has_no_value && change->if_equal) change->outcome = TL_CONDITION_FAILED;
+    if (!rc && !change->outcome && !tl_succeeded(&request) && !has_no_value)
+        rc = tl_request_fail(&request, err);
+    change->result = tl_no_value;
+    tl_request_release(&request);
+    return rc;
 }
 
 /* Each deletion in a batch is authorised by itself, and names no version of the API. */
@@ -331,9 +352,26 @@ static void ask_for_page(tl_remote *remote, tl_page *page)
 {
     tl_arena *arena = &page->request.arena;
     page->request.target = tl_arena_printf(
-        arena, "?restype=container&comp=list%s%s%s%s%s", *page->prefix ? "&prefix=" : "",
-        tl_escape(arena, page->prefix, ""), page->lister->shallow ? "&delimiter=%2F" : "",
-        page->token ? "&marker=" : "", tl_escape(arena, page->token ? page->token : "", ""));
+        arena, "?restype=container&comp=list%s%s%s%s%s&include=metadata",
+        *page->prefix ? "&prefix=" : "", tl_escape(arena, page->prefix, ""),
+        page->lister->shallow ? "&delimiter=%2F" : "", page->token ? "&marker=" : "",
+        tl_escape(arena, page->token ? page->token : "", ""));
+}
+
+/* Accounts with a hierarchical namespace list their folders as blobs. In other accounts, Hadoop and
+ * BlobFuse store empty blobs with the same mark. */
+static bool stands_for_folder(const tl_json *blob)
+{
+    const tl_json *properties = tl_json_get(blob, "Properties"),
+                  *metadata = tl_json_get(blob, "Metadata");
+    for (size_t i = 0; tl_json_is(metadata, TL_JSON_OBJECT) && i < tl_json_count(metadata); i++) {
+        const char *value = tl_json_str(tl_json_at(metadata, i));
+        if (value && strcasecmp(tl_json_key(metadata, i), "hdi_isfolder") == 0 &&
+            strcasecmp(value, "true") == 0 &&
+            tl_streq(tl_json_get_str(properties, "Content-Length"), "0"))
+            return true;
+    }
+    return tl_streq(tl_json_get_str(properties, "ResourceType"), "directory");
 }
 
 static tl_code read_page(tl_remote *remote, tl_page *page, tl_error *err)
@@ -346,9 +384,7 @@ static tl_code read_page(tl_remote *remote, tl_page *page, tl_error *err)
     for (size_t i = 0; i < tl_json_count(blobs); i++) {
         const tl_json *blob = tl_json_at(blobs, i), *properties = tl_json_get(blob, "Properties");
         const bool is_folder = tl_streq(tl_json_key(blobs, i), "BlobPrefix");
-        /* Accounts with a hierarchical namespace list their folders as blobs. */
-        if (!is_folder && tl_streq(tl_json_get_str(properties, "ResourceType"), "directory"))
-            continue;
+        if (!is_folder && stands_for_folder(blob)) continue;
         const char *name = tl_json_get_str(blob, "EncodedName");
         name = name ? tl_unescape(arena, name, strlen(name), false) : tl_json_get_str(blob, "Name");
         const char *etag = tl_json_get_str(properties, "Etag");

@@ -6,9 +6,12 @@
 
 enum { MAX_OWN_HEADERS = TL_MAX_HEADERS - 8 };
 
+#define PLAIN_IN_PATH "/!$&'()*,:=@"
+
 typedef struct http_store {
     tl_remote remote;
-    const char *query; /* With its question mark, or "". */
+    const char *prefix; /* See url_parts. */
+    const char *query;  /* With its question mark, or "". */
     tl_headers headers;
 } http_store;
 
@@ -18,6 +21,9 @@ const tl_resource_type tl_http_request_retries = TL_RETRIES_RESOURCE("http_reque
 
 typedef struct url_parts {
     const char *scheme, *user, *host, *path, *query; /* The first ends with "://". */
+    /* What comes before `path`: all up to the end of the last %2F, which a key cannot tell from a
+     * slash. It stays as it was written. */
+    const char *prefix;
 } url_parts;
 
 static tl_code split_url(tl_arena *arena, const char *url, url_parts *out, tl_error *err)
@@ -30,10 +36,15 @@ static tl_code split_url(tl_arena *arena, const char *url, url_parts *out, tl_er
     const char *user = strchr(url, '/') + 2, *path = url + origin,
                *query = path + strcspn(path, "?");
     const char *at = memrchr(user, '@', (size_t)(path - user)), *host = at ? at + 1 : user;
+    const char *rest = path;
+    for (const char *c = path; c < query; c++)
+        if (strncasecmp(c, "%2F", 3) == 0) rest = c + 3;
     *out = (url_parts){.scheme = tl_arena_text(arena, url, (size_t)(user - url)),
                        .user = tl_arena_text(arena, user, at ? (size_t)(at - user) : 0),
                        .host = tl_arena_text(arena, host, (size_t)(path - host)),
-                       .path = tl_arena_text(arena, path, (size_t)(query - path)),
+                       .prefix = tl_escape(arena, tl_arena_text(arena, path, (size_t)(rest - path)),
+                                           "%+;" PLAIN_IN_PATH),
+                       .path = tl_arena_text(arena, rest, (size_t)(query - rest)),
                        .query = query};
     return TL_OK;
 }
@@ -107,13 +118,14 @@ static tl_code normalize(tl_arena *arena, tl_json *spec, tl_error *err)
                           "that already includes the path \"%s\"",
                           path, start);
     if (*path != '/')
-        path = tl_arena_printf(arena, "%s%s%s", start,
-                               *path && !tl_ends_with(start, "/") ? "/" : "", path);
+        path = tl_arena_printf(
+            arena, "%s%s%s", start,
+            *path && (*start || !*url.prefix) && !tl_ends_with(start, "/") ? "/" : "", path);
     tl_json_set_str(arena, spec, "path", path);
     tl_json_set_str(arena, spec, "base_url",
-                    tl_arena_printf(arena, "%s%s%s%s%s", url.scheme,
+                    tl_arena_printf(arena, "%s%s%s%s%s%s", url.scheme,
                                     tl_secret_hide(arena, url.user, strlen(url.user)),
-                                    *url.user ? "@" : "", url.host,
+                                    *url.user ? "@" : "", url.host, url.prefix,
                                     hide_in_query(arena, url.query)));
     return tl_json_in("headers", normalize_headers(arena, spec, err), err);
 }
@@ -127,19 +139,20 @@ static tl_code from_url(tl_arena *arena, const char *url, tl_json *spec, tl_erro
 static tl_code to_url(const tl_json *spec, tl_builder *url, tl_error *err)
 {
     const char *base = tl_json_get_str(spec, "base_url"), *path = tl_json_get_str(spec, "path");
-    const size_t origin = tl_origin_length(base);
-    tl_builder_add(url, base, origin);
-    if (path && *path != '/') tl_builder_put(url, "/");
+    const size_t length = strcspn(base, "?");
+    tl_builder_add(url, base, length);
+    if (path && *path != '/' && length == tl_origin_length(base)) tl_builder_put(url, "/");
     tl_url_append(url, path ? path : "");
-    tl_builder_put(url, base + origin);
+    tl_builder_put(url, base + length);
     return TL_OK;
 }
 
 static void locate(tl_remote *remote, const char *key, tl_request *request)
 {
-    request->target = tl_arena_printf(
-        &request->arena, "/%s%s", tl_escape(&request->arena, key + (*key == '/'), "/!$&'()*,:=@"),
-        ((http_store *)remote)->query);
+    const http_store *self = (http_store *)remote;
+    const char *start = *self->prefix || *key == '/' ? self->prefix : "/";
+    request->target = TL_JOIN(&request->arena, start,
+                              tl_escape(&request->arena, key, PLAIN_IN_PATH), self->query);
 }
 
 /* Any of the caller's headers may be a credential, so none goes to another origin. */
@@ -165,7 +178,9 @@ static tl_code init(tl_kv *kv, tl_error *err)
     url_parts url;
     self->remote.identity = tl_json_get_str(kv->spec, "base_url");
     TL_TRY(split_url(arena, self->remote.identity, &url, err));
-    kv->shown = self->remote.client.base = tl_arena_printf(arena, "%s%s", url.scheme, url.host);
+    self->remote.client.base = TL_JOIN(arena, url.scheme, url.host);
+    self->prefix = url.prefix;
+    kv->shown = TL_JOIN(arena, self->remote.client.base, url.prefix);
     TL_TRY(tl_secret_reveal(arena, url.query, &text, err));
     self->query = tl_escape(arena, text, "%/?!$&'()*+,;:=@[]");
     if (*url.user) {

@@ -1,6 +1,7 @@
 /* Opens a remote object with the request that also fetches what will be read first. */
 #include <inttypes.h>
 #include <stdlib.h>
+#include <strings.h>
 
 #include "kv/safe.h"
 #include "stores/remote/remote.h"
@@ -26,6 +27,23 @@ void tl_remote_begin_get(tl_remote *remote, const char *key, const char *range, 
                                                                                 : "gzip");
 }
 
+tl_code tl_remote_send_gets(tl_remote *remote, const char *key, bool is_opening,
+                            tl_request *requests, int count, tl_error *err)
+{
+    return remote->service->send_gets
+               ? remote->service->send_gets(remote, key, is_opening, requests, count, err)
+               : tl_http_send(&remote->client, requests, count, err);
+}
+
+/* Azure serves its folders as empty blobs, also to a client that takes it for a web server. */
+static bool is_folder(const tl_reply *reply)
+{
+    if (reply->status != 200 || reply->total) return false;
+    const char *mark = tl_reply_header(reply, "x-ms-meta-hdi_isfolder");
+    return (mark && strcasecmp(mark, "true") == 0) ||
+           tl_streq(tl_reply_header(reply, "x-ms-resource-type"), "directory");
+}
+
 tl_code tl_remote_check_get(tl_remote *remote, const tl_request *request, bool *missing,
                             tl_error *err)
 {
@@ -33,6 +51,7 @@ tl_code tl_remote_check_get(tl_remote *remote, const tl_request *request, bool *
     const tl_reply *reply = &request->reply;
     *missing = (reply->status == 404 || reply->status == 410) &&
                (!service->is_about_key || service->is_about_key(reply));
+    *missing |= is_folder(reply);
     if (request->stays_put && request->location)
         return tl_unsafe(err, "the server redirects elsewhere");
     if (remote->kv.safe && tl_succeeded(request) && tl_reply_encoding(reply))
@@ -60,7 +79,16 @@ static void destroy(tl_object *object)
     free(self);
 }
 
-static const tl_object_ops object_ops = {.read = tl_disk_cache_read, .destroy = destroy};
+static tl_code read_object(tl_object *object, const tl_range *ranges, int count, tl_error *err)
+{
+    const tl_remote_object *self = (tl_remote_object *)object;
+    const tl_service *service = self->remote->service;
+    if (service->read_local && !object->data && service->read_local(self, ranges, count))
+        return TL_OK;
+    return tl_disk_cache_read(object, ranges, count, err);
+}
+
+static const tl_object_ops object_ops = {.read = read_object, .destroy = destroy};
 
 const tl_remote_object *tl_remote_object_of(const tl_object *object)
 {
@@ -98,7 +126,7 @@ static tl_code get(tl_remote *remote, const char *key, tl_access access, const t
 {
     /* One byte is asked for rather than none: the reply to a HEAD would not say why it failed. */
     if (access.size <= 0 || access.offset > INT64_MAX / 2 || access.offset < -FIRST_BYTES ||
-        (access.offset < 0 && remote->service->lacks_suffix_ranges))
+        (access.offset < 0 && remote->lacks_suffix_ranges))
         access = (tl_access){.offset = 0, .size = 1};
     const int64_t size = access.offset < 0 ? -access.offset : tl_min(access.size, FIRST_BYTES);
     tl_arena arena = {0};
@@ -112,6 +140,7 @@ static tl_code get(tl_remote *remote, const char *key, tl_access access, const t
     TL_TRY(tl_arena_finish(&arena, TL_OK, err));
     request->part_offset = access.offset;
     request->part_size = size;
+    if (access.offset < 0 && !remote->lacks_ranges) request->most_whole = size + TL_SMALL_BODY;
     if (access.into && access.offset >= 0 && (is_whole(access) || access.size <= access.room)) {
         /* An object of up to TL_LARGE_BODY is kept whole. Of a larger one, the start is. */
         if (is_whole(access) && access.room <= TL_LARGE_BODY) request->part_size = access.room;
@@ -124,7 +153,7 @@ static tl_code get(tl_remote *remote, const char *key, tl_access access, const t
         request->target = tl_arena_printf(&request->arena, "%s&%s=%s", request->target,
                                           remote->service->unless_parameter,
                                           tl_escape(&request->arena, version, ""));
-    return tl_http_send(&remote->client, request, 1, err);
+    return tl_remote_send_gets(remote, key, true, request, 1, err);
 }
 
 /* Servers disagree about ranges past the end and about empty objects. */
@@ -133,18 +162,40 @@ static bool range_failed(const tl_reply *reply)
     return reply->status == 416 || (reply->status == 206 && reply->total < 0);
 }
 
+/* Some servers take a range that has a start, but ignore or refuse one that counts from the end. */
+static tl_code get_without_suffix(tl_remote *remote, const char *key, const tl_generation *known,
+                                  tl_request *request, tl_error *err)
+{
+    const tl_reply *reply = &request->reply;
+    const int64_t size = request->part_size;
+    const bool is_ignored = reply->status == 200 && reply->size < reply->total,
+               is_refused = remote->service->is_web_server &&
+                            (range_failed(reply) || reply->status == 400 || reply->status == 501);
+    if (!(is_ignored && request->most_whole) && !is_refused) return TL_OK;
+    const tl_access tail = {.offset = is_ignored ? reply->total - size : 0,
+                            .size = is_ignored ? size : 1};
+    TL_TRY(get(remote, key, tail, known, request, err));
+    /* A server may also refuse a suffix for being longer than the file. */
+    if (reply->status == 206 && reply->total > size &&
+        !atomic_exchange(&remote->lacks_suffix_ranges, true))
+        tl_log_info("%s takes no range from the end, so sizes are asked for first",
+                    remote->kv.shown);
+    return TL_OK;
+}
+
 /* With `decodable`, an encoded object is fetched whole, because ranges count its encoded bytes. */
 static tl_code fetch(tl_remote *remote, const char *key, tl_access access, bool decodable,
                      const tl_generation *known, tl_request *request, tl_error *err)
 {
     const tl_reply *reply = &request->reply;
     TL_TRY(get(remote, key, access, known, request, err));
+    if (request->part_offset < 0) TL_TRY(get_without_suffix(remote, key, known, request, err));
     if (range_failed(reply) && request->part_offset > 0)
         TL_TRY(get(remote, key, TL_ACCESS_NOTHING, known, request, err));
     /* A web server may hold a file only compressed, and a range is asked for plain. */
     const bool may_be_hidden = reply->status == 404 && remote->service->is_web_server &&
-                               decodable && access.size > 0 && !is_whole(access) &&
-                               !remote->kv.safe;
+                               decodable && access.size > 0 &&
+                               tl_headers_get(&request->headers, "range") && !remote->kv.safe;
     if (range_failed(reply) || may_be_hidden ||
         (decodable && reply->status == 206 && tl_reply_encoding(reply) &&
          reply->size < reply->total))

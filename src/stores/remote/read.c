@@ -162,7 +162,7 @@ static tl_code take(reading *r, tl_request *request, tl_error *err)
     if (!request->part_size) give_up_multiple_ranges(remote);
     TL_TRY(tl_reply_decode(reply, err));
     if (reply->total >= 0 && reply->total != object->size) return changed(err);
-    const bool is_ignored = reply->status == 200;
+    const bool is_ignored = reply->status == 200 && tl_headers_get(&request->headers, "range");
     if (request->part_size < object->size && !atomic_exchange(&remote->lacks_ranges, is_ignored) &&
         is_ignored)
         tl_log_info("%s ignores ranges, so values are read from their start", remote->kv.shown);
@@ -181,7 +181,7 @@ static tl_code run_round(reading *r, tl_error *err)
     for (; at < span_count && count < MAX_REQUESTS; count++)
         at += ask(r, spans + at, span_count - at, &requests[count]);
     tl_remote *remote = r->object->remote;
-    tl_code rc = tl_http_send(&remote->client, requests, count, err);
+    tl_code rc = tl_remote_send_gets(remote, r->object->key, false, requests, count, err);
     r->advanced = false;
     for (int i = 0; i < count; i++) {
         if (!rc) rc = take(r, &requests[i], err);

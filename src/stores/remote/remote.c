@@ -15,6 +15,7 @@ tl_code tl_remote_init(tl_remote *remote, const tl_service *service, tl_error *e
     remote->client.concurrency = concurrency;
     remote->client.retries = retries;
     remote->client.pace = pace;
+    remote->lacks_suffix_ranges = service->lacks_suffix_ranges;
     remote->lacks_multiple_ranges = !service->is_web_server;
     return tl_disk_cache_attach(remote, err);
 }

@@ -59,6 +59,12 @@ typedef struct tl_service {
 
     /* Sets the target of a GET for the key. */
     void (*locate)(tl_remote *remote, const char *key, tl_request *request);
+    /* Optional. Takes the place of tl_http_send for the GETs of a key. It may leave out a Range.
+     * For a request that opens the key, it may give a 206 with the size and no bytes. */
+    tl_code (*send_gets)(tl_remote *remote, const char *key, bool is_opening, tl_request *requests,
+                         int count, tl_error *err);
+    /* Optional. Reads the ranges from a copy on this machine. False if there is none. */
+    bool (*read_local)(const tl_remote_object *object, const tl_range *ranges, int count);
     /* Optional. The text of an object's version, if that is not its ETag. */
     const char *(*version)(tl_remote *remote, const tl_reply *reply);
     const char *unless_parameter; /* The query parameter that is If-None-Match for that text. */
@@ -96,7 +102,8 @@ struct tl_remote {
      * those that it was given came from, or is NULL. */
     tl_credentials_source credentials;
     const char *credentials_origin;
-    atomic_bool lacks_ranges, lacks_multiple_ranges, lacks_copies; /* Learnt from replies. */
+    /* Learnt from replies. */
+    atomic_bool lacks_ranges, lacks_suffix_ranges, lacks_multiple_ranges, lacks_copies;
 };
 
 static inline void *tl_remote_of(tl_client *client)
@@ -203,6 +210,13 @@ tl_code tl_remote_last_write(tl_kv *kv, const char *key, uint64_t *id, tl_genera
 /* Starts a GET. `range` is what follows "bytes=", or NULL. */
 void tl_remote_begin_get(tl_remote *remote, const char *key, const char *range,
                          tl_request *request);
+
+/* Sends such GETs. `is_opening` is as for the service's `send_gets`. */
+tl_code tl_remote_send_gets(tl_remote *remote, const char *key, bool is_opening,
+                            tl_request *requests, int count, tl_error *err);
+
+/* What a server may send whole in place of a range, since asking again would cost more. */
+#define TL_SMALL_BODY (256 * TL_KIB)
 
 /* Succeeds if the reply has content or says that the key has no value. */
 tl_code tl_remote_check_get(tl_remote *remote, const tl_request *request, bool *missing,

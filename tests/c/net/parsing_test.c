@@ -22,6 +22,16 @@ static void content_ranges(void)
         assert_false(tl_parse_content_range(*bad, &offset, &size, &total));
 }
 
+static void rate_limits(void)
+{
+    assert_int_equal(tl_parse_rate_limit("\"resolvers\";r=0;t=55"), 55);
+    assert_int_equal(tl_parse_rate_limit("\"a\";r=9;t=80, \"b\"; t=7; r=0, \"c\";r=0;t=3"), 7);
+    for (const char *const *none =
+             TL_NAMES("", ";", ",;,", "a;t=5", "a;r=0", "a;r=0;t=-4", "a;r=0,t=4");
+         *none; none++)
+        assert_int_equal(tl_parse_rate_limit(*none), 0);
+}
+
 static void hosts_of_the_clouds(void)
 {
     for (const char *const *url = TL_NAMES(
@@ -124,7 +134,8 @@ static void secrets(void)
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {TEST(content_ranges), TEST(good_input), TEST(damaged_input),
-                                       TEST(secrets), TEST(hosts_of_the_clouds)};
+    const struct CMUnitTest tests[] = {TEST(content_ranges), TEST(good_input),
+                                       TEST(damaged_input),  TEST(secrets),
+                                       TEST(rate_limits),    TEST(hosts_of_the_clouds)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

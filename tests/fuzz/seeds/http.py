@@ -60,6 +60,7 @@ def exchanges():
         for status in (301, 403, 404):
             yield store, READ, [reply(status, complaints[store == GCS]), value]
         yield store, READ, [reply(503, "", "Retry-After: 1\n"), value]
+        yield store, READ, [reply(429, "", 'RateLimit: "a";r=1;t=9, "b";r=0;t=2\n'), value]
         yield store, READ, [reply(302, "", "Location: http://127.0.0.1:8/a\n"), value]
         ranges = [reply(206, "abcd", VERSION + part(first)) for first in (99996, 1, 5000, 90000)]
         yield store, RANGES, ranges

@@ -1,34 +1,9 @@
 /* The "hf" store: one commit of a repository on the Hugging Face Hub, read-only. */
-#include <stdlib.h>
+#include "stores/remote/hf/hf.h"
 
-#include "memory/lru.h"
-#include "net/auth/auth.h"
 #include "platform/lock.h"
-#include "platform/os.h"
-#include "stores/remote/remote.h"
 #include "util/log.h"
 #include "json/secret.h"
-
-enum { COMMIT_DIGITS = 40, KEPT_LINKS = 1024 };
-static const double LINK_SECONDS = 300;
-
-typedef struct hf_store {
-    tl_remote remote;
-    const char *type, *repo, *revision, *authorization;
-    const char *withheld; /* Says why the user's token is not sent, or is NULL. */
-    /* The first reply names the commit, and every request is for that one from then on. */
-    atomic_bool pinned;
-    char commit[COMMIT_DIGITS + 1];
-    atomic_bool names_commits; /* With files. A mirror may do so only with listings. */
-    /* Where large files were last found. The Hub limits requests, and its CDN does not. */
-    tl_lru links;
-} hf_store;
-
-typedef struct link_entry {
-    tl_refs refs;
-    double expires;
-    char url[];
-} link_entry;
 
 static tl_code normalize(tl_arena *arena, tl_json *spec, tl_error *err)
 {
@@ -85,50 +60,33 @@ static tl_code to_url(const tl_json *spec, tl_builder *url, tl_error *err)
         &arena, arena.failed ? TL_OK : tl_remote_to_url(named, "hf", "repo", url, err), err);
 }
 
-static bool is_commit(const char *text)
-{
-    return text && strlen(text) == COMMIT_DIGITS &&
-           strspn(text, "0123456789abcdef") == COMMIT_DIGITS;
-}
-
-static const char *revision_of(const hf_store *self)
+static const char *revision_of(const tl_hf *self)
 {
     return self->pinned ? self->commit : self->revision;
 }
 
 /* False if the store is pinned to another. */
-static bool pin(hf_store *self, const char *commit)
+static bool pin(tl_hf *self, const char *commit)
 {
-    if (!is_commit(commit)) return true;
+    if (!tl_hf_is_hash(commit, TL_COMMIT_DIGITS)) return true;
     tl_lock(self);
-    if (!self->pinned) memcpy(self->commit, commit, COMMIT_DIGITS);
+    if (!self->pinned) memcpy(self->commit, commit, TL_COMMIT_DIGITS);
     self->pinned = true;
     tl_unlock(self);
     return tl_streq(self->commit, commit);
-}
-
-static void release_link(void *link)
-{
-    if (tl_unref(&((link_entry *)link)->refs)) free(link);
 }
 
 /* The target of a file is its escaped key, after a slash. That of any other request is a URL. */
 static void locate(tl_remote *remote, const char *key, tl_request *request)
 {
     request->target = tl_arena_printf(&request->arena, "/%s", tl_escape(&request->arena, key, "/"));
-    request->is_immutable = ((hf_store *)remote)->pinned;
+    request->is_immutable = ((tl_hf *)remote)->pinned;
 }
 
 static const char *address(tl_client *client, tl_request *request)
 {
-    hf_store *self = tl_remote_of(client);
+    tl_hf *self = tl_remote_of(client);
     if (*request->target != '/') return request->target;
-    link_entry *link = tl_lru_get(&self->links, request->target, strlen(request->target));
-    const char *url = link && link->expires > tl_os_monotonic()
-                          ? tl_arena_copy(&request->arena, link->url)
-                          : NULL;
-    if (link) release_link(link);
-    if (url) return url;
     const bool is_model = tl_streq(self->type, "model");
     return tl_arena_printf(&request->arena, "%s/%s%s%s/resolve/%s%s", client->base,
                            is_model ? "" : self->type, is_model ? "" : "s/", self->repo,
@@ -137,46 +95,26 @@ static const char *address(tl_client *client, tl_request *request)
 
 static tl_code authorize(tl_client *client, tl_request *request, tl_headers *headers, tl_error *err)
 {
-    const hf_store *self = tl_remote_of(client);
+    const tl_hf *self = tl_remote_of(client);
     tl_headers_add(headers, "Authorization", self->authorization);
     request->withheld = self->withheld;
     return TL_OK;
 }
 
-static void remember_link(hf_store *self, const tl_request *request)
-{
-    const size_t size = strlen(request->location) + 1;
-    link_entry *link = malloc(sizeof *link + size);
-    if (!link) return;
-    *link = (link_entry){.refs = 1, .expires = tl_os_monotonic() + LINK_SECONDS};
-    memcpy(link->url, request->location, size);
-    tl_lru_put(&self->links, request->target, strlen(request->target), link, 1);
-    release_link(link);
-}
-
 static tl_verdict judge(tl_client *client, tl_request *request)
 {
-    hf_store *self = tl_remote_of(client);
-    const int status = request->reply.status;
-    if (*request->target != '/') return TL_BY_STATUS;
-    if (!tl_same_origin(request->url, client->base)) {
-        if (status < 400 || status > 410) return TL_BY_STATUS;
-        tl_lru_put(&self->links, request->target, strlen(request->target), NULL, 0);
-        /* The link has expired. The Hub has said that the file exists, so it is never missing. */
-        return status == 404 || status == 410 ? TL_TRY_LATER : TL_TRY_NOW;
-    }
+    tl_hf *self = tl_remote_of(client);
+    if (*request->target != '/' || !tl_same_origin(request->url, client->base)) return TL_BY_STATUS;
     /* The branch moved between two of the first requests. */
     const char *commit = tl_reply_header(&request->reply, "x-repo-commit");
     if (!pin(self, commit)) return TL_TRY_NOW;
-    if (is_commit(commit)) self->names_commits = true;
-    if (self->pinned && request->location && !tl_same_origin(request->location, client->base))
-        remember_link(self, request);
+    if (tl_hf_is_hash(commit, TL_COMMIT_DIGITS)) self->names_commits = true;
     return TL_BY_STATUS;
 }
 
 static const char *version(tl_remote *remote, const tl_reply *reply)
 {
-    const hf_store *self = (hf_store *)remote;
+    const tl_hf *self = (tl_hf *)remote;
     return self->names_commits ? self->commit : NULL;
 }
 
@@ -198,21 +136,18 @@ static tl_code find_token(tl_arena *arena, const char **token, tl_error *err)
 {
     *token = tl_environment(TL_NAMES("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"));
     if (*token) return TL_OK;
-    const char *path = tl_environment(TL_NAMES("HF_TOKEN_PATH")),
-               *home = tl_environment(TL_NAMES("HF_HOME")),
-               *cache = tl_environment(TL_NAMES("XDG_CACHE_HOME"));
-    if (!home) home = tl_arena_printf(arena, "%s/huggingface", cache ? cache : "~/.cache");
-    return tl_read_text_file(arena, path ? path : tl_arena_printf(arena, "%s/token", home), true,
+    const char *path = tl_environment(TL_NAMES("HF_TOKEN_PATH"));
+    return tl_read_text_file(arena, path ? path : TL_JOIN(arena, tl_hf_home(arena), "/token"), true,
                              token, err);
 }
 
 static void destroy(tl_kv *kv)
 {
-    tl_lru_drop(&((hf_store *)kv)->links, NULL, NULL);
+    tl_lru_drop(&((tl_hf *)kv)->files, NULL, NULL);
+    tl_table_clear(&((tl_hf *)kv)->cache.tree, free);
 }
 
-static const char *api_url(const hf_store *self, tl_arena *arena, const char *verb,
-                           const char *rest)
+static const char *api_url(const tl_hf *self, tl_arena *arena, const char *verb, const char *rest)
 {
     return tl_arena_printf(arena, "%s/api/%ss/%s/%s/%s%s", self->remote.client.base, self->type,
                            self->repo, verb, revision_of(self), rest);
@@ -234,7 +169,7 @@ static void ask_for_page(tl_remote *remote, tl_page *page)
         tl_arena_text(arena, page->prefix, slash ? (size_t)(slash - page->prefix) : 0);
     request->target = page->token
                           ? page->token
-                          : api_url((hf_store *)remote, arena, "tree",
+                          : api_url((tl_hf *)remote, arena, "tree",
                                     tl_arena_printf(arena, "%s%s?recursive=%s", slash ? "/" : "",
                                                     tl_escape(arena, folder, ""),
                                                     page->lister->shallow ? "false" : "true"));
@@ -275,6 +210,8 @@ static const tl_service service = {.client = {address, authorize, judge},
                                    .is_web_server = true,
                                    .redirects_to_own_storage = true,
                                    .locate = locate,
+                                   .send_gets = tl_hf_send_gets,
+                                   .read_local = tl_hf_read_local,
                                    .ask_for_page = ask_for_page,
                                    .read_page = read_page,
                                    .version = version,
@@ -283,13 +220,13 @@ static const tl_service service = {.client = {address, authorize, judge},
 
 static tl_code init(tl_kv *kv, tl_error *err)
 {
-    hf_store *self = (hf_store *)kv;
+    tl_hf *self = (tl_hf *)kv;
     tl_arena *arena = &kv->arena;
     const char *type = tl_json_get_str(kv->spec, "repo_type"),
                *revision = tl_json_get_str(kv->spec, "revision"),
                *own = tl_json_get_str(kv->spec, "endpoint"),
                *usual = tl_environment(TL_NAMES("HF_ENDPOINT")), *token;
-    self->links = (tl_lru){.limit = KEPT_LINKS, .release = release_link};
+    tl_hf_init_files(self);
     self->type = type ? type : "model";
     self->repo = tl_json_get_str(kv->spec, "repo");
     self->revision = tl_escape(arena, revision ? revision : "main", "");
@@ -297,8 +234,10 @@ static tl_code init(tl_kv *kv, tl_error *err)
     TL_TRY(tl_endpoint_parse(arena, own ? own : usual, &self->remote.client.base, err));
     TL_TRY(tl_secret_reveal(arena, tl_json_get_str(kv->spec, "token"), &token, err));
     const bool is_named = token;
-    if (!is_named) TL_TRY(find_token(arena, &token, err));
-    if (token && *token && (is_named || !own || tl_is_trusted_endpoint(arena, own, usual)))
+    const bool is_usual = !own || tl_is_trusted_endpoint(arena, own, usual);
+    if (!is_named && !tl_hf_flag(TL_NAMES("HF_HUB_DISABLE_IMPLICIT_TOKEN")))
+        TL_TRY(find_token(arena, &token, err));
+    if (token && *token && (is_named || is_usual))
         self->authorization = tl_arena_printf(arena, "Bearer %s", token);
     else if (token && *token)
         self->withheld = tl_untrusted_note(arena, own, "The Hub token");
@@ -313,13 +252,13 @@ static tl_code init(tl_kv *kv, tl_error *err)
     self->remote.identity = tl_arena_printf(arena, "%s %s", self->remote.client.base, kv->shown);
     TL_TRY(tl_remote_init(&self->remote, &service, err));
     self->remote.lacks_multiple_ranges = true;
-    return TL_OK;
+    return tl_hf_cache_attach(self, revision ? revision : "main", is_usual, err);
 }
 
 /* A listing does not name its commit, so that is asked for first. */
 static tl_code list(tl_kv *kv, const char *prefix, const tl_lister *lister, tl_error *err)
 {
-    hf_store *self = (hf_store *)kv;
+    tl_hf *self = (tl_hf *)kv;
     if (!self->pinned) {
         tl_request request = {0};
         const tl_json *about;
@@ -330,13 +269,14 @@ static tl_code list(tl_kv *kv, const char *prefix, const tl_lister *lister, tl_e
         tl_request_release(&request);
         if (rc) return rc;
     }
-    return tl_remote_list(kv, prefix, lister, err);
+    bool is_done;
+    TL_TRY(tl_hf_cache_list(self, prefix, lister, &is_done, err));
+    return is_done ? TL_OK : tl_remote_list(kv, prefix, lister, err);
 }
 
 static bool is_pinned(const tl_kv *kv)
 {
-    const hf_store *self = (const hf_store *)kv;
-    return self->pinned && self->names_commits;
+    return tl_hf_is_pinned((const tl_hf *)kv);
 }
 
 static tl_kv_metrics metrics;
@@ -344,7 +284,7 @@ static tl_kv_metrics metrics;
 const tl_kv_ops tl_hf_store = {
     .name = "hf",
     .noun = "",
-    .size = sizeof(hf_store),
+    .size = sizeof(tl_hf),
     .resources = (const tl_resource_type *const[]){&tl_http_request_concurrency,
                                                    &tl_http_request_retries, &tl_disk_cache, NULL},
     .defaults = "{\"repo_type\":\"model\",\"revision\":\"main\"}",
