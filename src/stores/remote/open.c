@@ -35,10 +35,15 @@ tl_code tl_remote_send_gets(tl_remote *remote, const char *key, bool is_opening,
                : tl_http_send(&remote->client, requests, count, err);
 }
 
-/* Azure serves its folders as empty blobs, also to a client that takes it for a web server. */
+/* Azure and SeaweedFS serve their folders as empty objects, also to a client that takes them for
+ * web servers. SeaweedFS gives a folder no ETag unless a marker has made it. */
 static bool is_folder(const tl_reply *reply)
 {
     if (reply->status != 200 || reply->total) return false;
+    if (tl_streq(tl_reply_header(reply, "etag"), "\"\"") ||
+        (tl_reply_header(reply, "seaweed-x-amz-etag") &&
+         tl_streq(tl_reply_header(reply, "content-type"), "httpd/unix-directory")))
+        return true;
     const char *mark = tl_reply_header(reply, "x-ms-meta-hdi_isfolder");
     return (mark && strcasecmp(mark, "true") == 0) ||
            tl_streq(tl_reply_header(reply, "x-ms-resource-type"), "directory");

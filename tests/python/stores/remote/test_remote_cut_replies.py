@@ -130,11 +130,15 @@ def test_a_listing(serve, framing):
 @pytest.mark.parametrize("framing", FRAMINGS)
 @pytest.mark.parametrize("status", [200, 412])
 def test_the_answer_to_a_conditional_write(serve, framing, status):
-    old = wire("length", 200, b"old", ETag='"old"')
+    def old():
+        """A rival keeps storing the same bytes, so a refusal is a lost race."""
+        write = f"1-{2 * server.requests:016x}"
+        return wire("length", 200, b"old", ETag='"old"', x_amz_meta_tensorlithwrite=write)
+
     reply = wire(framing, 200, ETag='"new"')
     if status == 412:
         reply = wire(framing, 412, b"<Error><Code>PreconditionFailed</Code></Error>")
-    server = serve(lambda line, _: reply if line.startswith("PUT") else old, kind=Cutter)
+    server = serve(lambda line, _: reply if line.startswith("PUT") else old(), kind=Cutter)
     store = s3(server)
     before = store.read("key").result().stamp.generation
     for position in server.each_cut(reply):

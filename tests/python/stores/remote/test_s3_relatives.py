@@ -11,7 +11,7 @@ import botocore.credentials
 import numpy as np
 import pytest
 import tensorlith as ts
-from faulty_s3 import failure, is_change
+from faulty_s3 import failure, is_change, key_of
 from mocks import Reply
 from services import QUICK
 from stores.remote.test_s3_conditions import CONDITIONS, REFUSAL, S3, UPDATES, array, store
@@ -333,6 +333,20 @@ def test_folder_markers_are_keys_only_to_a_kvstore(serve, tmp_path):
     assert b"new/" in keys.list().result()
     keys.delete_range(ts.KvStore.KeyRange()).result()
     assert not server.contents()
+
+
+def test_a_folder_of_seaweedfs_is_no_value(serve):
+    headers = {
+        "implied": {"ETag": '""'},
+        "marked": {
+            "ETag": '"e"',
+            "Seaweed-X-Amz-Etag": "e",
+            "Content-Type": "httpd/unix-directory",
+        },
+        "empty": {"ETag": '"e"', "Seaweed-X-Amz-Etag": "e"},
+    }
+    keys = store(serve(lambda r: Reply(200, b"", headers[key_of(r)]), kind=Relative).spec())
+    assert [keys.read(key).result().state for key in headers] == ["missing", "missing", "value"]
 
 
 @pytest.mark.parametrize("bucket", [{}, {"bucket": ""}])
