@@ -140,6 +140,12 @@ void offer(guess *g, const char *name, int length);
 int complain(const call *c, const tl_error *err);
 void print_warning(const call *c, const char *sentence);
 
+/* The exit status for the {"code", "message"} of a failure that a report holds. */
+int status_of_reported(const tl_report *error);
+
+/* `Use "lossy"` becomes `Use --lossy`, which is as long. */
+void spell_options(const command *c, char *message);
+
 /* ---- spec_file.c ---- */
 
 /* If the word names a file with a spec, sets `*out` to its text, to be freed. Else to NULL. */
@@ -211,6 +217,6 @@ tl_future *start_show(call *c);
 
 typedef void report_printer(const call *c, const tl_report *report);
 report_printer print_info, print_ls, print_cat, print_show, print_copy, print_pyramid, print_verify,
-    print_diff, print_recover, print_log, print_gc;
+    print_diff, print_recover, print_doctor, print_log, print_gc;
 
 #endif

@@ -168,6 +168,15 @@ const command commands[] = {
      "safe to run at any time.",
      NULL, EXAMPLES({"climate.zarr", "After a power cut"}), .of_one = tl_recover_async,
      .print = print_recover},
+    {"doctor", "PATH", "Find out what a folder, a bucket or a server offers",
+     "Checks credentials, listing, ranges and speed, and with --write also conditional writes, "
+     "locks, links and renames. It then says whether several writers are safe, commits atomic and "
+     "sharded reads cheap. What it could not establish is unknown.",
+     OPTIONS({"write", FLAG, NULL, "Also try writes, on keys that are deleted again"},
+             {"timeout", NUMBER, "SECONDS", "For each check; 10 by default"}),
+     EXAMPLES({"s3://bucket/results --write", "Before many jobs write there"},
+              {"scratch/results", "A folder or a mount, without writing"}),
+     .of_one = tl_doctor_async, .print = print_doctor},
     {"log", "DATABASE", "List the versions of an OCDBT database",
      "Lists the versions, newest first. A URL such as 'DATABASE|ocdbt:@v3' opens one of them.",
      OPTIONS({"limit", COUNT, "N", "The most versions to list", .letter = 'n'}),

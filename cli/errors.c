@@ -28,6 +28,14 @@ static int status_of(const tl_error *err)
     }
 }
 
+int status_of_reported(const tl_report *error)
+{
+    for (tl_code code = TL_CANCELLED; code <= TL_DATA_LOSS; code++)
+        if (strcmp(tl_code_name(code), text_in(error, "code")) == 0)
+            return status_of(&(tl_error){.code = code});
+    return FAILED;
+}
+
 /* The option whose JSON name, in quotes, starts the text. */
 static const option *option_quoted(const command *c, const char *text)
 {
@@ -40,9 +48,8 @@ static const option *option_quoted(const command *c, const char *text)
     return NULL;
 }
 
-/* `Use "lossy"` becomes `Use --lossy`, which is as long. Arrays and attributes can have the same
- * names, so only the words before it tell that an option is meant. */
-static void spell_options(const command *c, char *message)
+/* Arrays and attributes can have the names of options, so only the words before one tell. */
+void spell_options(const command *c, char *message)
 {
     static const char *const leads[] = {"Use ", "option ", "with "};
     for (char *at = message; (at = strchr(at, '"')); at++) {

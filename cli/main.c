@@ -21,8 +21,12 @@ static int present(const call *c, const char *text)
     for (size_t i = 0; i < tl_report_count(warnings); i++)
         print_warning(c, tl_report_text(tl_report_at(warnings, i)));
     const bool holds = !what->verdict || is_true_in(report, what->verdict);
+    const tl_report *error = tl_report_get(report, "error");
+    const int status = *text_in(error, "code") ? status_of_reported(error)
+                       : holds                 ? 0
+                                               : what->status_if_false;
     tl_report_release(report);
-    return holds ? 0 : what->status_if_false;
+    return status;
 }
 
 static int run_job(call *c)

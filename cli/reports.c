@@ -156,6 +156,48 @@ void print_recover(const call *c, const tl_report *report)
                count_in(report, "files_in_use", "file").text);
 }
 
+static phrase finding_phrase(const char *name, const tl_report *finding)
+{
+    phrase p;
+    const double figure = number_in(finding, "value");
+    if (!tl_report_get(finding, "value"))
+        strcpy(p.text, "unknown");
+    else if (strcmp(name, "latency") == 0)
+        snprintf(p.text, sizeof p.text, figure < 0.01 ? "%.3f ms" : "%.0f ms", 1e3 * figure);
+    else if (strstr(name, "throughput"))
+        snprintf(p.text, sizeof p.text, "%.16s/s", size_phrase(figure).text);
+    else
+        strcpy(p.text, is_true_in(finding, "value") ? "yes" : "no");
+    return p;
+}
+
+static void put_findings(const call *c, const tl_report *findings)
+{
+    putchar('\n');
+    for (size_t i = 0; i < tl_report_count(findings); i++) {
+        const tl_report *finding = tl_report_at(findings, i);
+        const char *name = tl_report_name(findings, i);
+        char title[LONGEST_NAME], detail[2048];
+        snprintf(title, sizeof title, "%s", name);
+        for (char *at = title; (at = strchr(at, '_'));) *at = ' ';
+        snprintf(detail, sizeof detail, "%s", text_in(finding, "detail"));
+        spell_options(c->command, detail);
+        say(stdout, "%-20s %-*s%s\n", title, *detail ? 12 : 0, finding_phrase(name, finding).text,
+            detail);
+    }
+}
+
+void print_doctor(const call *c, const tl_report *report)
+{
+    const char *server = text_in(report, "server");
+    const tl_report *error = tl_report_get(report, "error");
+    say(stdout, "%s%s%s\n", text_in(report, "place"), *server ? " at " : "", server);
+    put_findings(c, tl_report_get(report, "facts"));
+    put_findings(c, tl_report_get(report, "conclusions"));
+    fflush(stdout);
+    if (error) say(stderr, "tensorlith: %s\n", text_in(error, "message"));
+}
+
 void print_log(const call *c, const tl_report *report)
 {
     const tl_report *versions = tl_report_get(report, "versions");

@@ -14,6 +14,7 @@ static const struct job_kind {
 } kinds[] = {
     {.name = "copy", .to_target = tl_copy_from_async},
     {.name = "diff", .of_two = tl_diff_from_async},
+    {.name = "doctor", .of_path = tl_doctor_async},
     {.name = "gc", .of_path = tl_ocdbt_gc_async},
     {.name = "log", .of_path = tl_ocdbt_log_async},
     {.name = "pyramid", .to_target = tl_pyramid_from_async},

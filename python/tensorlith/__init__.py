@@ -22,7 +22,7 @@ from ._future import Future, FutureLike, Promise, WriteFutures
 from ._gather import read_many
 from ._group import Group, open_group
 from ._indexable import Indexable
-from ._jobs import ConversionWarning, copy, diff, pyramid, recover, show, verify
+from ._jobs import ConversionWarning, copy, diff, doctor, pyramid, recover, show, verify
 from ._kvstore import KvStore
 from ._layout import ChunkLayout
 from ._log import flush_log
@@ -137,6 +137,7 @@ __all__ = [
     "create",
     "d",
     "diff",
+    "doctor",
     "downsample",
     "dtype",
     "experimental_collect_matching_metrics",

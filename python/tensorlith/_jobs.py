@@ -134,9 +134,11 @@ def _texts(
     return [os.fsencode(j if isinstance(j, str) else _json.dumps(j)) for j in jsons], handle
 
 
-def _warn(sentences: Sequence[str], stacklevel: int) -> None:
+def _warn(
+    sentences: Sequence[str], stacklevel: int, category: type[Warning] = ConversionWarning
+) -> None:
     for sentence in sentences:
-        warnings.warn(_json.printable(sentence), ConversionWarning, stacklevel=stacklevel)
+        warnings.warn(_json.printable(sentence), category, stacklevel=stacklevel)
 
 
 def _run(
@@ -166,7 +168,8 @@ def _run(
     report: Report = _json.loads(text.decode(errors="surrogateescape"))
     if "warnings" in report:
         report["warnings"][:0] = losses
-    _warn(report.get("warnings", ()), stacklevel=4)
+    category = RuntimeWarning if name == "doctor" else ConversionWarning
+    _warn(report.get("warnings", ()), stacklevel=4, category=category)
     return report
 
 
@@ -336,3 +339,20 @@ def recover(path: str | os.PathLike[str], *, context: Context | None = None) -> 
     Returns a report, which counts the commits that were "finished" and "discarded".
     """
     return _run("recover", (path,), context, None)
+
+
+def doctor(
+    place: Location,
+    *,
+    write: bool = False,
+    timeout: float | None = None,
+    context: Context | None = None,
+) -> Report:
+    """Finds out what a folder, a bucket or a server offers, and returns a report.
+
+    Each of its "facts" and "conclusions" has a "value", which is None if it could not be
+    established, and a "detail". A place that is refused or out of reach is no exception: look at
+    "ok" and "error". `write` also tries writes, on keys that are deleted again. `timeout` is the
+    seconds that one check may take, 10 by default.
+    """
+    return _run("doctor", (place,), context, None, write=write, timeout=timeout)

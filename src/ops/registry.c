@@ -4,9 +4,19 @@
 #include "formats/zarr/ops/jobs.h"
 #include "runtime/future.h"
 #include "stores/file/ops/jobs.h"
+#include "stores/remote/ops/doctor.h"
 #include "tensorlith/ocdbt.h"
 
-static const tl_store_jobs *const stores[] = {&tl_file_jobs};
+static const tl_store_jobs *const stores[] = {
+    &tl_file_jobs,
+#ifdef TL_WITH_NETWORK
+    &(const tl_store_jobs){.store = &tl_azure_store, .checks = &tl_remote_checks},
+    &(const tl_store_jobs){.store = &tl_gcs_store, .checks = &tl_remote_checks},
+    &(const tl_store_jobs){.store = &tl_hf_store, .checks = &tl_remote_checks},
+    &(const tl_store_jobs){.store = &tl_http_store, .checks = &tl_remote_checks},
+    &(const tl_store_jobs){.store = &tl_s3_store, .checks = &tl_s3_checks},
+#endif
+};
 
 const tl_store_jobs *tl_jobs_of_store(const tl_kvstore *store)
 {

@@ -25,6 +25,8 @@ typedef struct tl_store_jobs {
      * path, and the second if one leads from the source, of the same kind, into the target. */
     tl_code (*check_inside)(const tl_kvstore *store, const char *key, tl_error *err);
     tl_code (*check_apart)(const tl_kvstore *source, const tl_kvstore *target, tl_error *err);
+
+    const struct tl_store_checks *checks; /* See doctor/doctor.h. */
 } tl_store_jobs;
 
 /* Never NULL. */

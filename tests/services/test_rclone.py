@@ -66,6 +66,13 @@ def test_copies_and_saves_replace(mount: Path) -> None:
     assert sorted(os.listdir(mount)) == ["a.zarr", "model.safetensors", "step0", "step1"]
 
 
+def test_doctor_finds_the_limits(mount: Path) -> None:
+    report = tl.doctor(mount, write=True, timeout=120)
+    found = {name: one["value"] for name, one in (report["facts"] | report["conclusions"]).items()}
+    assert found["several_writers"] and found["file_renames"] and os.listdir(mount) == []
+    assert [found[name] for name in ("links", "folder_renames", "atomic_commits")] == [False] * 3
+
+
 def test_what_cannot_be_atomic_is_refused_and_changes_nothing(mount: Path) -> None:
     array = create(mount / "a", [2], [1])
     tl.save({"w": ramp(4)}, mount / "checkpoint")

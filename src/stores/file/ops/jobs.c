@@ -30,4 +30,5 @@ const tl_store_jobs tl_file_jobs = {
     .sweep_beside = sweep_beside,
     .check_inside = tl_file_check_inside,
     .check_apart = tl_file_check_apart,
+    .checks = &tl_file_checks,
 };

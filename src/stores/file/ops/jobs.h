@@ -11,6 +11,9 @@ extern const tl_store_jobs tl_file_jobs;
 extern const tl_output_ops tl_renaming_output, tl_swapping_output;
 tl_code tl_file_remove_work(const tl_kvstore *work, const char *name, tl_error *err);
 
+/* doctor.c */
+extern const struct tl_store_checks tl_file_checks;
+
 /* links.c */
 tl_code tl_file_check_inside(const tl_kvstore *store, const char *key, tl_error *err);
 tl_code tl_file_check_apart(const tl_kvstore *source, const tl_kvstore *target, tl_error *err);
