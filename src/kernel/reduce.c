@@ -55,10 +55,9 @@ typedef struct candidate {
     const tl_dtype *dtype;
 } candidate;
 
-static int compare_candidates(const void *a, const void *b)
+int tl_element_order(const tl_dtype *dtype, const char *x, const char *y)
 {
-    const char *x = ((const candidate *)a)->element, *y = ((const candidate *)b)->element;
-    const tl_dtype *dtype = ((const candidate *)a)->dtype, *part = tl_dtype_part(dtype);
+    const tl_dtype *part = tl_dtype_part(dtype);
     if (dtype->kind == TL_KIND_TIME) {
         int64_t s, t;
         memcpy(&s, x, sizeof s);
@@ -78,6 +77,12 @@ static int compare_candidates(const void *a, const void *b)
         if (u != v && (u == u || v == v)) return u < v || v != v ? -1 : 1;
     }
     return 0;
+}
+
+static int compare_candidates(const void *a, const void *b)
+{
+    const candidate *x = a, *y = b;
+    return tl_element_order(x->dtype, x->element, y->element);
 }
 
 static void mode_of_any(const tl_window_rows *w)

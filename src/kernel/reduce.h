@@ -46,7 +46,24 @@ tl_code tl_running_add(const tl_running_reduction *running, const tl_buffer *pie
 /* Fills `to` unless `code` is a failure, which it returns. It frees the totals in any case. */
 tl_code tl_running_end(tl_running_reduction *running, tl_code code, tl_error *err);
 
-/* ---- Between reduce.c and reduce_rows.c ---- */
+/* The median or the mode of one window of `size` elements, which `reader` goes through once for
+ * each pass. It gives each dense piece to tl_counts_add, and stops if that fails. The counts take
+ * about `bytes`, which must be at least TL_LEAST_COUNT_BYTES.
+ *
+ * A median takes at most one pass for each 16 bits of the type, or two for float16. A mode takes
+ * one if the distinct values fit, and otherwise more in proportion. TL_ABORTED if the passes
+ * contradict each other. */
+enum { TL_LEAST_COUNT_BYTES = 2 << 20 };
+typedef struct tl_counts tl_counts;
+typedef tl_code (*tl_window_reader)(void *arg, tl_counts *counts, tl_error *err);
+tl_code tl_reduce_in_passes(tl_reduction reduction, const tl_buffer *to, int64_t size,
+                            int64_t bytes, tl_window_reader reader, void *arg, tl_error *err);
+tl_code tl_counts_add(tl_counts *counts, const tl_buffer *piece, tl_error *err);
+
+/* ---- Between reduce.c, reduce_rows.c and reduce_counts.c ---- */
+
+/* Compares two elements that are not real numbers, as memcmp does. */
+int tl_element_order(const tl_dtype *dtype, const char *x, const char *y);
 
 /* One row of windows, and the rows of the input that they span. */
 typedef struct tl_window_rows {

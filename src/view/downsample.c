@@ -4,6 +4,7 @@
 
 #include "array/transfer/planner.h"
 #include "kernel/reduce.h"
+#include "util/limits.h"
 #include "view/view.h"
 
 #define USUAL_BLOCK (512 * TL_KIB - 1)
@@ -12,6 +13,8 @@
 /* Windows with more elements are reduced piece by piece. The budget has no say in that, so that it
  * cannot change the rounding of a mean. */
 enum { LARGEST_HELD_WINDOW = 4096 };
+/* What sorting a window takes for each element, beyond the element. */
+enum { SORTING_BYTES = 16 };
 
 /* In the order of tl_reduction. */
 const char *const tl_downsample_methods[] = {"mean", "min",    "max", "median",
@@ -104,6 +107,7 @@ typedef struct reading {
     tl_transform *source; /* Resolved. */
     char *buffer;
     bool in_pieces;
+    int64_t count_bytes; /* For a median or a mode in pieces. */
 } reading;
 
 /* The part of the base that a box of windows covers. */
@@ -133,6 +137,7 @@ typedef struct pieces {
     const reading *reading;
     const tl_box *box;
     tl_running_reduction totals;
+    tl_counts *counts; /* Or NULL for totals. */
 } pieces;
 
 static tl_code add_piece(void *arg, const int64_t *cell, const tl_selection *part, tl_error *err)
@@ -143,36 +148,48 @@ static tl_code add_piece(void *arg, const int64_t *cell, const tl_selection *par
     tl_selection_bounds(part, &piece);
     tl_code rc = read_base(p->reading, &piece, &in, err);
     for (int d = 0; d < piece.rank; d++) piece.origin[d] -= p->box->origin[d];
-    if (!rc) rc = tl_running_add(&p->totals, &in.buffer, piece.origin, err);
+    if (!rc)
+        rc = p->counts ? tl_counts_add(p->counts, &in.buffer, err)
+                       : tl_running_add(&p->totals, &in.buffer, piece.origin, err);
     tl_temporary_release(&in);
     return rc;
 }
 
 /* The pieces go one at a time, so that floats are always added in the same order. */
+static tl_code add_pieces(void *arg, tl_counts *counts, tl_error *err)
+{
+    pieces *p = arg;
+    const tl_driver *inner = p->reading->driver->source->driver;
+    const tl_planner planner = {.domain = *p->box,
+                                .position_bytes = inner->dtype->size,
+                                .usual = USUAL_PIECE,
+                                .limit = tl_pool_budget() / 4};
+    tl_grid chunks, grid;
+    tl_selection all;
+    tl_grid_in_view(&inner->read_grid, p->reading->source, &chunks);
+    tl_plan_grid(&planner, &chunks, NULL, &grid);
+    tl_plan_shrink(&planner, NULL, &grid);
+    tl_selection_of_box(p->box, (int64_t[TL_MAX_RANK]){0}, &all);
+    p->counts = counts;
+    return tl_for_each_part(&all, &grid, TL_ALONE, add_piece, p, err);
+}
+
 static tl_code reduce_in_pieces(const reading *r, const tl_box *box, const int64_t *skipped,
                                 const tl_buffer *out, tl_error *err)
 {
-    const downsample *self = r->driver;
-    const tl_planner planner = {.domain = *box,
-                                .position_bytes = out->dtype->size,
-                                .usual = USUAL_PIECE,
-                                .limit = tl_pool_budget() / 4};
+    const tl_reduction reduction = (tl_reduction)r->driver->method;
     pieces p = {.reading = r,
                 .box = box,
-                .totals = {.reduction = (tl_reduction)self->method,
+                .totals = {.reduction = reduction,
                            .to = out,
                            .shape = box->shape,
-                           .factors = self->factors,
+                           .factors = r->driver->factors,
                            .skipped = skipped}};
-    tl_grid chunks, grid;
-    tl_selection all;
-    tl_grid_in_view(&self->source->driver->read_grid, r->source, &chunks);
-    tl_plan_grid(&planner, &chunks, NULL, &grid);
-    tl_plan_shrink(&planner, NULL, &grid);
-    tl_selection_of_box(box, (int64_t[TL_MAX_RANK]){0}, &all);
+    if (r->count_bytes)
+        return tl_reduce_in_passes(reduction, out, tl_product(box->rank, box->shape, 1),
+                                   r->count_bytes, add_pieces, &p, err);
     TL_TRY(tl_running_begin(&p.totals, err));
-    return tl_running_end(&p.totals, tl_for_each_part(&all, &grid, TL_ALONE, add_piece, &p, err),
-                          err);
+    return tl_running_end(&p.totals, add_pieces(&p, NULL, err), err);
 }
 
 static tl_code reduce_at_once(const reading *r, const tl_box *box, const int64_t *skipped,
@@ -231,8 +248,16 @@ static int64_t plan_blocks(reading *r, const tl_selection *selection, tl_grid *b
     if (!self->has_chunks || tl_selection_covers(selection, planner.domain.shape))
         planner.usual = USUAL_BLOCK;
     tl_plan_grid(&planner, &self->base.read_grid, NULL, blocks);
-    r->in_pieces = self->method <= TL_REDUCE_MAX &&
-                   planner.position_bytes > (double)size * LARGEST_HELD_WINDOW;
+    const double window = planner.position_bytes / (double)tl_max(size, 1);
+    const int64_t room =
+        tl_max(tl_min(planner.limit, tl_limit_value(TL_LIMIT_CHUNK_BYTES)), TL_LEAST_COUNT_BYTES);
+    if (self->method > TL_REDUCE_MAX && window * (size + SORTING_BYTES) > (double)room) {
+        r->in_pieces = true;
+        r->count_bytes = room;
+        for (int d = 0; d < blocks->rank; d++) blocks->dims[d].extent = 1;
+        return room + tl_min(USUAL_PIECE, planner.limit);
+    }
+    r->in_pieces = self->method <= TL_REDUCE_MAX && window > LARGEST_HELD_WINDOW;
     int64_t piece_bytes = 0;
     if (r->in_pieces) {
         /* Only totals are held, so a block need not get narrower than a chunk. */

@@ -122,10 +122,88 @@ def test_large_windows_of_floats():
     assert (reduced(values, "min")[0][0], reduced(values, "max")[0][1]) == (-2, 5)
 
 
-def test_a_window_need_not_fit_in_memory(path):
-    create(path, [1100] * 3, [100] * 3, dtype="uint8")[:100, :100, :100] = 200
-    view = f"tl.downsample(tl.open({str(path)!r}).result(), [1100] * 3, 'max')"
-    run_capped({"max": f"result = {view}.read().result().item()"})["max"].assert_gave(200)
+def counted(values, factors, method):
+    """Windows of over 2 MiB, with what sorting them would take, are then counted."""
+    tight = tl.Context({"memory_limit": {"total_bytes_limit": 1 << 20}})
+    return tl.downsample(tl.array(values, context=tight), factors, method).read().result()
+
+
+@pytest.mark.parametrize("method", ["median", "mode"])
+@pytest.mark.parametrize(
+    "dtype",
+    [
+        "bool",
+        "int4",
+        "int8",
+        "uint16",
+        "int32",
+        "int64",
+        "uint64",
+        "float8_e5m2",
+        "bfloat16",
+        "float16",
+        "float32",
+        "float64",
+    ],
+)
+def test_counted_windows_equal_those_of_tensorstore(dtype, method):
+    rng, of, shape = np.random.default_rng(0), tl.dtype(dtype).numpy_dtype, (2, 450, 301)
+    if dtype.startswith(("int", "uint")) and dtype != "int4":
+        values = rng.integers(np.iinfo(of).min, np.iinfo(of).max, shape, of, endpoint=True)
+    else:
+        values = rng.uniform(-8, 7, shape).astype(of)
+    values[1] = values[1, 0, rng.integers(0, 300, shape[1:])]
+    values[0, 7, :50] = values[0, 400, :50]  # Fifty values tie among the distinct ones.
+    expected = ts.downsample(ts.array(values), [1, 500, 300], method).read().result()
+    assert counted(values, [1, 500, 300], method).tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_counted_windows_treat_nan_and_zeros_as_sorted_ones_do(dtype):
+    nan, inf = np.nan, np.inf
+    rows = [
+        [nan] * 5,
+        [-nan, nan, nan, 2, 1],
+        [-0.0] * 5,
+        [0, -0.0, -1, -1, 0],
+        [-inf, inf] * 2 + [inf],
+    ]
+    rows = np.array([*rows, [0, -0.0, 1, 1, 2], [-nan, -nan, -3, -2, -1]], dtype)
+    for method in "median", "mode":
+        expected = tl.downsample(tl.array(rows), [1, 5], method).read().result()
+        found = counted(np.tile(rows, 22_000), [1, 110_000], method)
+        np.testing.assert_array_equal(found, expected)
+        assert np.signbit(found[2, 0])
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "datetime64[s]", "S7", "object"])
+def test_the_counted_mode_of_other_types(dtype):
+    numbers = np.random.default_rng(0).permutation(140_000) + 100_000
+    numbers[:9] = [150_000, 130_000, 170_000] * 3
+    numbers[9:][np.isin(numbers[9:], numbers[:3])] = [1, 2, 3]
+    values = numbers.astype(str).astype(dtype) if dtype == "object" else numbers.astype(dtype)
+    assert counted(values, [len(values)], "mode").tolist() == values[1:2].tolist()
+
+
+def test_a_base_that_changes_between_passes_is_an_error():
+    offsets = iter([0] * 10 + [1 << 20] * 10)
+
+    def fill(domain, array, params):
+        array[...] = np.arange(100_000) + next(offsets)
+
+    layout = tl.ChunkLayout(read_chunk_shape=[100_000])
+    base = tl.virtual_chunked(fill, dtype="uint32", shape=[1_000_000], chunk_layout=layout)
+    with pytest.raises(ValueError, match=r"ABORTED.*changed between two passes"):
+        tl.downsample(base, [1_000_000], "median").read().result()
+
+
+@pytest.mark.parametrize(
+    ("method", "side", "expected"), [("max", 1100, 200), ("median", 600, 7), ("mode", 600, 7)]
+)
+def test_a_window_need_not_fit_in_memory(path, method, side, expected):
+    create(path, [side] * 3, [100] * 3, dtype="uint8", fill_value=7)[:100, :100, :100] = 200
+    view = f"tl.downsample(tl.open({str(path)!r}).result(), [{side}] * 3, {method!r})"
+    run_capped({method: f"result = {view}.read().result().item()"})[method].assert_gave(expected)
 
 
 def test_a_mean_over_time_reads_each_chunk_once(path):
