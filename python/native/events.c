@@ -38,8 +38,8 @@ void post_event(event *e)
     pthread_mutex_lock(&queue.mutex);
     *queue.end = e;
     queue.end = &e->next;
-    pthread_cond_signal(&queue.filled);
     pthread_mutex_unlock(&queue.mutex);
+    pthread_cond_signal(&queue.filled);
 }
 
 static PyObject *take_future(event *e)

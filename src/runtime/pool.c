@@ -1,7 +1,9 @@
 /* Admits tasks, and helpers of parallel loops, against their semaphores.
  *
- * The lock is taken when a task or a helper starts or ends, and not for its waits. Items of a loop
- * are claimed with one atomic addition.
+ * The lock is for work that queues at a semaphore. A task that finds none there is admitted,
+ * started and retired without it, and items of a loop are claimed with one atomic addition. Code
+ * without the lock changes a semaphore's use and then looks for a queue; code with it lists a queue
+ * and then looks at the use. So one sees the other.
  */
 #include "runtime/pool.h"
 
@@ -13,6 +15,7 @@
 #include "platform/checked.h"
 #include "platform/lock.h"
 #include "platform/os.h"
+#include "runtime/ring.h"
 #include "runtime/scheduler.h"
 
 enum {
@@ -54,8 +57,11 @@ static struct pool {
     tl_semaphore budgets[2]; /* The second is for remote work. */
     uint64_t serial;
     /* Changed under the lock, and read without it. */
-    atomic_bool has_tasks, has_work; /* That could start now. */
+    atomic_bool has_tasks, has_work; /* That could be admitted now. */
     atomic_int tasks, loops;
+    /* Tasks that hold their semaphores and wait for a thread. There is at most one for each core,
+     * so the order of the queues still decides. */
+    tl_ring admitted;
 } pool;
 
 static atomic_int cores, remote_width = USUAL_WIDTH;
@@ -74,7 +80,6 @@ static int most_holders(const tl_work *work)
                          cores + width_for(work));
 }
 
-/* The shared budgets follow the limits of the process, which may change. */
 static void lock_pool(void)
 {
     tl_lock(&pool);
@@ -84,7 +89,6 @@ static void lock_pool(void)
         tl_budget_refresh();
         cores = tl_budget_cores = (int)tl_min(wanted > 0 ? wanted : tl_os_core_count(), MOST_CORES);
     }
-    pool.budgets[0].limit = pool.budgets[1].limit = tl_budget_bytes(TL_BUDGET_WORK);
 }
 
 static void enter_child(void)
@@ -124,21 +128,26 @@ static tl_semaphore *memory_of(const tl_work *work)
                                        : &pool.budgets[work && work->limits.is_remote];
 }
 
+/* The shared budgets follow the limits of the process, which may change. */
+static int64_t budget_of(const tl_work *work)
+{
+    return work && work->limits.memory ? work->limits.memory->limit
+                                       : tl_budget_bytes(TL_BUDGET_WORK);
+}
+
 int64_t tl_pool_budget(void)
 {
     tl_pool_cores();
-    const tl_work *work = tl_work_current();
-    return work && work->limits.memory ? work->limits.memory->limit
-                                       : tl_budget_bytes(TL_BUDGET_WORK);
+    return budget_of(tl_work_current());
 }
 
 /* A forked child has none of its parent's work. */
 static tl_semaphore *refresh(tl_semaphore *semaphore)
 {
     if (semaphore->epoch == tl_process_epoch()) return semaphore;
-    semaphore->epoch = tl_process_epoch();
     semaphore->used = 0;
     semaphore->queue = (queue){0};
+    semaphore->epoch = tl_process_epoch();
     return semaphore;
 }
 
@@ -154,10 +163,24 @@ static bool may_compute(const tl_work *work)
 }
 
 /* Something larger than the limit is admitted alone. */
+static bool fits_beside(int64_t used, int holders, const tl_work *work, int64_t cost)
+{
+    return used == 0 || (cost <= budget_of(work) - used && holders < most_holders(work));
+}
+
 static bool fits(const tl_semaphore *memory, const tl_work *work, int64_t cost)
 {
-    return memory->used == 0 ||
-           (cost <= memory->limit - memory->used && memory->queue.holders < most_holders(work));
+    return fits_beside(memory->used, memory->queue.holders, work, cost);
+}
+
+/* Only a pass or a limit on threads needs the lock. */
+static void hold(const tl_assignment *a, int change)
+{
+    a->memory->used += change * a->cost;
+    a->memory->queue.holders += change;
+    if (a->has_pass) a->memory->queue.passes -= change;
+    if (a->work->limits.compute) refresh(a->work->limits.compute)->used += change;
+    if (a->loop) a->work->helpers += change;
 }
 
 static void update_listing(tl_semaphore *memory)
@@ -166,7 +189,7 @@ static void update_listing(tl_semaphore *memory)
     const bool has_any = q->tasks || q->loops.first;
     if (has_any && !q->is_listed) tl_list_append(&pool.semaphores, &q->link);
     if (!has_any && q->is_listed) tl_list_remove(&pool.semaphores, &q->link);
-    q->is_listed = has_any;
+    if (q->is_listed != has_any) q->is_listed = has_any;
     if (!q->tasks) q->passes = 0;
 }
 
@@ -244,8 +267,9 @@ static bool choose_task(const tl_semaphore *memory, tl_assignment *out)
 static bool admits_helper(const loop *l)
 {
     const tl_semaphore *memory = l->memory;
-    const bool overdraws = memory->used > memory->limit && (int)l->helpers < cores - 1 &&
-                           l->cost <= tl_min(memory->limit / 64, 4 * TL_MIB);
+    const int64_t limit = budget_of(l->work);
+    const bool overdraws = memory->used > limit && (int)l->helpers < cores - 1 &&
+                           l->cost <= tl_min(limit / 64, 4 * TL_MIB);
     return l->helpers < l->count - 1 && may_compute(l->work) &&
            (overdraws || fits(memory, l->work, l->cost));
 }
@@ -292,72 +316,134 @@ static bool choose(choice what, tl_assignment *out)
     return false;
 }
 
+/* ---- Admitted tasks ---- */
+
+/* The task may then end at once, and its semaphores with it. */
+static void fill_slot(const tl_assignment *a)
+{
+    a->task->charged = a->cost;
+    a->task->has_pass = a->has_pass;
+    tl_ring_put(&pool.admitted, a->task);
+}
+
+static bool take_admitted(tl_assignment *out)
+{
+    tl_task *task = tl_ring_take(&pool.admitted);
+    if (!task) return false;
+    *out = assign(task);
+    out->cost = task->charged;
+    out->has_pass = task->has_pass;
+    return true;
+}
+
+/* After a failure the caller must take the lock, since others may have seen the charge. */
+static bool admit_without_lock(tl_task *task)
+{
+    const tl_assignment a = assign(task);
+    queue *q = &a.memory->queue;
+    if (a.work->limits.compute || a.memory->epoch != tl_process_epoch() || q->is_listed ||
+        pool.has_tasks || !tl_ring_reserve(&pool.admitted, cores))
+        return false;
+    const int64_t used = atomic_fetch_add(&a.memory->used, a.cost);
+    const int holders = q->holders++;
+    if (!q->is_listed && fits_beside(used, holders, a.work, a.cost)) {
+        fill_slot(&a);
+        return true;
+    }
+    hold(&a, -1);
+    tl_ring_cancel(&pool.admitted);
+    return false;
+}
+
+/* ---- Starting and ending ---- */
+
+static void admit(const tl_assignment *a)
+{
+    queue *q = &a->memory->queue;
+    hold(a, 1);
+    if (q->is_listed) tl_list_remove(&pool.semaphores, &q->link);
+    if (q->is_listed) tl_list_append(&pool.semaphores, &q->link);
+    if (a->loop) {
+        a->loop->helpers++;
+        return;
+    }
+    if (a->task->lane != &pool.urgent && !a->has_pass)
+        q->next_lane = (int)(a->task->lane - q->lanes + 1) % TL_TASK_LANES;
+    dequeue(a->task);
+    fill_slot(a);
+}
+
+/* True if a task is left that lacks only a slot. A task that ends while `has_tasks` is true does
+ * not take the lock, so the queues are looked at again once it is false. */
+static bool admit_tasks(void)
+{
+    for (tl_assignment a;;) {
+        const bool found = choose(NEXT_TASK, &a);
+        if (found && tl_ring_reserve(&pool.admitted, cores))
+            admit(&a);
+        else if (found || !pool.has_tasks)
+            return found;
+        else
+            pool.has_tasks = false;
+    }
+}
+
 static void unlock_pool(void)
 {
     tl_assignment unused;
-    const bool has_tasks = choose(NEXT_TASK, &unused);
+    const bool has_tasks = admit_tasks();
     const bool has_work = has_tasks || choose(ANY_LOOP, &unused);
-    if (pool.has_tasks != has_tasks) pool.has_tasks = has_tasks;
     if (pool.has_work != has_work) pool.has_work = has_work;
+    if (pool.has_tasks != has_tasks) pool.has_tasks = has_tasks;
     tl_unlock(&pool);
 }
 
 static void unlock_and_notify(int threads)
 {
     unlock_pool();
-    if (pool.has_work) tl_scheduler_notify(threads);
+    if (tl_pool_has_work()) tl_scheduler_notify(threads);
 }
 
 bool tl_pool_has_tasks(void)
 {
-    return pool.has_tasks;
+    return pool.has_tasks || pool.admitted.count;
 }
 
 bool tl_pool_has_work(void)
 {
-    return pool.has_work;
-}
-
-/* ---- Starting and ending ---- */
-
-static void hold(const tl_assignment *a, int change)
-{
-    a->memory->used += change * a->cost;
-    a->memory->queue.holders += change;
-    a->memory->queue.passes -= change * a->has_pass;
-    if (a->work->limits.compute) refresh(a->work->limits.compute)->used += change;
-    if (a->loop) a->work->helpers += change;
+    return pool.has_work || pool.admitted.count;
 }
 
 bool tl_pool_claim(tl_assignment *out, bool tasks_only)
 {
+    if (take_admitted(out)) return true;
+    if (!pool.has_work) return false;
     lock_pool();
-    const bool found = choose(NEXT_TASK, out) || (!tasks_only && choose(NEXT_LOOP, out));
-    if (found) {
-        queue *q = &out->memory->queue;
-        hold(out, 1);
-        if (q->is_listed) tl_list_remove(&pool.semaphores, &q->link);
-        if (q->is_listed) tl_list_append(&pool.semaphores, &q->link);
-        if (out->loop) out->loop->helpers++;
-        if (out->task && out->task->lane != &pool.urgent && !out->has_pass)
-            q->next_lane = (int)(out->task->lane - q->lanes + 1) % TL_TASK_LANES;
-        if (out->task) dequeue(out->task);
-    }
+    admit_tasks();
+    const bool is_task = take_admitted(out);
+    const bool is_helper = !is_task && !tasks_only && choose(NEXT_LOOP, out);
+    if (is_helper) admit(out);
     unlock_pool();
-    return found;
+    return is_task || is_helper;
 }
 
 void tl_pool_retire(const tl_assignment *a)
 {
-    lock_pool();
-    hold(a, -1);
-    a->memory->queue.is_stalled = false;
-    update_listing(a->memory);
-    /* A loop that is still listed stays until its owner has had the lock. Another may go at once.
-     */
+    queue *q = &a->memory->queue;
+    const bool is_plain = a->task && !a->has_pass && !a->work->limits.compute;
+    bool was_last = false;
     _Atomic uint32_t *helpers = a->loop ? &a->loop->helpers : NULL;
-    const bool was_last = helpers && --*helpers == 0;
-    unlock_pool();
+    if (q->is_stalled) q->is_stalled = false;
+    if (is_plain) hold(a, -1);
+    if (!is_plain || (q->is_listed && !pool.has_tasks)) {
+        lock_pool();
+        if (!is_plain) hold(a, -1);
+        update_listing(a->memory);
+        /* A loop that is still listed stays until its owner has had the lock. Another may go at
+         * once. */
+        was_last = helpers && --*helpers == 0;
+        unlock_pool();
+    }
     if (was_last) tl_wake_all(helpers);
     if (a->task) a->task->finish(a->task);
 }
@@ -373,10 +459,15 @@ void tl_pool_count_computing(const tl_assignment *a, int change)
 void tl_pool_submit(tl_task *task)
 {
     const uint64_t hash = (uintptr_t)task->origin * 0x9e3779b97f4a7c15u >> 32;
-    lock_pool();
-    task->serial = ++pool.serial;
-    enqueue(task, &refresh(memory_of(&task->work))->queue.lanes[1 + hash % (TL_TASK_LANES - 1)]);
-    unlock_and_notify(1);
+    if (admit_without_lock(task)) {
+        tl_scheduler_notify(1);
+    } else {
+        lock_pool();
+        queue *q = &refresh(memory_of(&task->work))->queue;
+        task->serial = ++pool.serial;
+        enqueue(task, &q->lanes[1 + hash % (TL_TASK_LANES - 1)]);
+        unlock_and_notify(1);
+    }
     tl_scheduler_stand_in();
 }
 
@@ -423,7 +514,7 @@ double tl_pool_relieve(void)
  * get their share. The loop's owner stays, so the loop always advances. */
 static bool is_wanted_elsewhere(const loop *l, double *first_asked)
 {
-    if (pool.has_tasks || l->memory->queue.tasks || tl_scheduler_is_crowded()) return true;
+    if (tl_pool_has_tasks() || l->memory->queue.tasks || tl_scheduler_is_crowded()) return true;
     if (pool.loops <= 1) return false;
     const double now = tl_os_monotonic();
     if (*first_asked == 0) *first_asked = now;

@@ -16,18 +16,19 @@ enum { TL_TASK_LANES = 8 };
 /* An amount that work holds while it runs: bytes, or threads. Set `limit`; the pool owns the rest.
  */
 typedef struct tl_semaphore {
-    int64_t limit, used;
-    unsigned epoch;
+    int64_t limit;
+    _Atomic int64_t used;
+    atomic_uint epoch;
     /* Work waits at its own memory semaphore, so that a full one holds up no other. */
     struct tl_waiting_work {
         tl_link link; /* Among the semaphores that have any. */
-        bool is_listed;
+        atomic_bool is_listed;
         tl_list lanes[TL_TASK_LANES], loops;
-        int next_lane, holders;
-        atomic_int tasks;
+        int next_lane;
+        atomic_int holders, tasks;
         /* See tl_pool_relieve. */
         int passes;
-        bool is_stalled;
+        atomic_bool is_stalled;
         double next_pass;
     } queue;
 } tl_semaphore;
@@ -67,6 +68,8 @@ typedef struct tl_task {
     tl_link link;
     tl_list *_Atomic lane; /* NULL unless it is queued. */
     uint64_t serial;
+    int64_t charged; /* To its memory semaphore, once it is admitted. */
+    bool has_pass;   /* It was let in beyond the limit; see tl_pool_relieve. */
 } tl_task;
 
 /* Those that the process may use, or what TENSORLITH_CORES says. */

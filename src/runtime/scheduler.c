@@ -1,8 +1,8 @@
 /* Runs fibers on threads, of which one for each core computes at a time.
  *
  * A thread that holds a CPU slot takes turns between fibers that are ready to go on and new work
- * from the pool. Parking, waking and resuming lock only one of several queues. The scheduler's own
- * lock is for threads that fall asleep or are woken.
+ * from the pool. Parking, waking and resuming lock only one of several queues, and threads that
+ * fall asleep or are woken one of several lists.
  */
 #include "runtime/scheduler.h"
 
@@ -25,6 +25,7 @@ enum {
     MOST_NESTED_TURNS = 16,
     DISK_BYTES_PER_CORE = 16 << 20,
     SHARDS = 16,
+    IDLE_LISTS = 64,
 };
 /* The last thread stays longer, and the result cache with it. */
 static const double IDLE_SECONDS = 10, LAST_IDLE_SECONDS = 50;
@@ -65,7 +66,8 @@ typedef struct turn {
 
 typedef struct worker {
     tl_link link;
-    bool is_idle; /* Under the lock, as is `link`. */
+    bool is_idle; /* Under the lock of its idle list, as is `link`. */
+    unsigned idle_list;
     _Atomic uint32_t is_called;
     tl_fiber *spare;
     unsigned source; /* Where it last found work. */
@@ -84,7 +86,10 @@ static struct scheduler {
     atomic_bool is_starved; /* The system has refused the last thread that was needed. */
     atomic_int disk_waiters;
     _Atomic int64_t disk_bytes; /* The memory that the disk waiters hold. */
-    tl_list idle; /* Under the lock. The last is called first, which keeps few threads warm. */
+    /* The last of the first list that has any is called first, which keeps few threads warm. */
+    _Alignas(TL_CACHE_LINE) _Atomic uint64_t filled_lists; /* A bit for each. */
+    atomic_uint threads_begun;
+    tl_list idle[IDLE_LISTS]; /* Each under its own lock. */
 } scheduler;
 
 static _Thread_local turn *own_turn;
@@ -325,14 +330,34 @@ static bool was_called_within(worker *w, double seconds)
     return w->is_called;
 }
 
+/* Called with the lock of the worker's list. */
+static void set_idle(worker *w, bool is_idle)
+{
+    tl_list *list = &scheduler.idle[w->idle_list];
+    const bool was_filled = list->first;
+    (is_idle ? tl_list_append : tl_list_remove)(list, &w->link);
+    w->is_idle = is_idle;
+    if (was_filled != !!list->first) scheduler.filled_lists ^= (uint64_t)1 << w->idle_list;
+}
+
+/* Parked fibers will need a thread, and by then the system might refuse one. So the last stays. */
+static bool may_end(bool was_last, bool *is_last)
+{
+    for (int threads = scheduler.threads;;) {
+        *is_last = threads == 1;
+        if (*is_last && (!was_last || scheduler.fibers)) return false;
+        if (atomic_compare_exchange_weak(&scheduler.threads, &threads, threads - 1)) return true;
+    }
+}
+
 /* Gives up the CPU slot, and sleeps until it is handed another. False if the thread is to end. */
 static bool rest(worker *w)
 {
+    const tl_list *list = &scheduler.idle[w->idle_list];
     w->is_called = false;
-    tl_lock(&scheduler);
-    tl_list_append(&scheduler.idle, &w->link);
-    w->is_idle = true;
-    tl_unlock(&scheduler);
+    tl_lock(list);
+    set_idle(w, true);
+    tl_unlock(list);
     scheduler.running--;
     if (has_work()) tl_scheduler_notify(1);
     for (bool was_last = false;;) {
@@ -340,13 +365,11 @@ static bool rest(worker *w)
         give_up_spare(w);
         free_unused_fibers();
         if (was_last) tl_block_trim();
-        /* Parked fibers will need a thread, and by then the system might refuse one. */
-        tl_lock(&scheduler);
-        const bool is_last = scheduler.threads == 1;
-        const bool ends = w->is_idle && (!is_last || (was_last && !scheduler.fibers));
-        if (ends) tl_list_remove(&scheduler.idle, &w->link);
-        scheduler.threads -= ends;
-        tl_unlock(&scheduler);
+        bool is_last = false;
+        tl_lock(list);
+        const bool ends = w->is_idle && may_end(was_last, &is_last);
+        if (ends) set_idle(w, false);
+        tl_unlock(list);
         if (ends) return false;
         if (is_last) tl_context_pool_trim();
         if (is_last) tl_block_trim_cores();
@@ -357,7 +380,7 @@ static bool rest(worker *w)
 /* A thread starts, and wakes, with a CPU slot, and counted as seeking. */
 static void *worker_main(void *unused)
 {
-    worker w = {0};
+    worker w = {.idle_list = scheduler.threads_begun++ % IDLE_LISTS};
     do {
         tl_fiber *fiber;
         tl_assignment assignment;
@@ -375,11 +398,14 @@ static void *worker_main(void *unused)
 
 static bool call_idle_thread(void)
 {
-    tl_lock(&scheduler);
-    worker *w = scheduler.idle.last ? TL_CONTAINER_OF(scheduler.idle.last, worker, link) : NULL;
-    if (w) tl_list_remove(&scheduler.idle, &w->link);
-    if (w) w->is_idle = false;
-    tl_unlock(&scheduler);
+    worker *w = NULL;
+    for (uint64_t filled; !w && (filled = scheduler.filled_lists);) {
+        const tl_list *list = &scheduler.idle[__builtin_ctzll(filled)];
+        tl_lock(list);
+        w = list->last ? TL_CONTAINER_OF(list->last, worker, link) : NULL;
+        if (w) set_idle(w, false);
+        tl_unlock(list);
+    }
     if (!w) return false;
     if (scheduler.is_starved) scheduler.is_starved = false;
     w->is_called = true;
@@ -417,9 +443,7 @@ void tl_scheduler_notify(int count)
         scheduler.seeking--;
         scheduler.running--;
         /* A thread that fell asleep meanwhile has relied on this one. */
-        tl_lock(&scheduler);
-        if (!scheduler.idle.first) count = 0;
-        tl_unlock(&scheduler);
+        if (!scheduler.filled_lists) count = 0;
     }
 }
 

@@ -13,7 +13,7 @@ typedef struct tl_assignment {
     tl_work *work;
     tl_semaphore *memory;
     int64_t cost;
-    bool has_pass; /* It was let in beyond the limit; see tl_pool_relieve. */
+    bool has_pass;
 } tl_assignment;
 
 /* ---- What the scheduler asks of pool.c ---- */

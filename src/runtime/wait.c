@@ -2,6 +2,7 @@
 #include "runtime/wait.h"
 
 #include <assert.h>
+#include <math.h>
 
 #include "platform/checked.h"
 #include "platform/lock.h"
@@ -9,7 +10,7 @@
 #include "platform/thread.h"
 #include "runtime/scheduler.h"
 
-enum { BUCKET_BITS = 12 };
+enum { BUCKET_BITS = 12, HEAPS = 16 };
 static const double IDLE_SECONDS = 10;
 
 /* Lies on the stack of its fiber. */
@@ -18,7 +19,7 @@ typedef struct waiter {
     const void *word; /* NULL once it has left its bucket. */
     tl_fiber *fiber;
     double deadline;
-    int place; /* In the heap, or 0. */
+    int place; /* In its heap, or 0. */
 } waiter;
 
 /* A waiter counts itself before it reads its word, and a waker changes the word before it reads the
@@ -30,20 +31,27 @@ typedef struct bucket {
 
 static bucket buckets[1 << BUCKET_BITS];
 
-/* Under its lock. A thread of its own wakes the fibers whose time is up. */
+/* Under its lock. */
+typedef struct heap {
+    atomic_int count;
+    waiter *waiters[TL_MOST_FIBERS + 1]; /* From 1 on, with the earliest deadline first. */
+} heap;
+
+/* A thread of its own wakes the fibers whose time is up. A waiter enters a heap before it reads
+ * `has_thread` and `next_look`, and the thread changes those before it reads the heaps. */
 static struct {
-    waiter *heap[TL_MOST_FIBERS + 1]; /* From 1 on, with the earliest deadline first. */
-    int count;
-    bool has_thread;
-    double next_look;
+    atomic_bool has_thread; /* Changed under the lock. */
+    _Atomic double next_look;
     _Atomic uint32_t changes;
+    heap heaps[HEAPS];
 } timers;
 
 static void enter_child(void)
 {
     for (bucket *b = buckets; b < buckets + TL_COUNT(buckets); b++)
         if (b->fibers || b->threads) *b = (bucket){0};
-    timers.count = 0;
+    for (heap *h = timers.heaps; h < timers.heaps + HEAPS; h++)
+        if (h->count) h->count = 0;
     timers.has_thread = false;
 }
 
@@ -59,71 +67,120 @@ static bucket *bucket_of(const void *word)
 
 /* ---- Deadlines ---- */
 
-static void put(waiter *w, int place)
+static heap *heap_of(const waiter *w)
 {
-    timers.heap[place] = w;
+    return &timers.heaps[(size_t)(bucket_of(w) - buckets) % HEAPS];
+}
+
+static void put(heap *h, waiter *w, int place)
+{
+    h->waiters[place] = w;
     w->place = place;
 }
 
 /* Fills the hole at `place`, and moves the waiter up or down from there. */
-static void settle(waiter *w, int place)
+static void settle(heap *h, waiter *w, int place)
 {
-    waiter **heap = timers.heap;
-    for (; place > 1 && w->deadline < heap[place / 2]->deadline; place /= 2)
-        put(heap[place / 2], place);
-    for (int child; (child = 2 * place) <= timers.count; place = child) {
-        child += child < timers.count && heap[child + 1]->deadline < heap[child]->deadline;
-        if (heap[child]->deadline >= w->deadline) break;
-        put(heap[child], place);
+    waiter **all = h->waiters;
+    const int count = h->count;
+    for (; place > 1 && w->deadline < all[place / 2]->deadline; place /= 2)
+        put(h, all[place / 2], place);
+    for (int child; (child = 2 * place) <= count; place = child) {
+        child += child < count && all[child + 1]->deadline < all[child]->deadline;
+        if (all[child]->deadline >= w->deadline) break;
+        put(h, all[child], place);
     }
-    put(w, place);
+    put(h, w, place);
+}
+
+static void leave_heap(heap *h, waiter *w)
+{
+    waiter *last = h->waiters[h->count--];
+    if (last != w) settle(h, last, w->place);
+    w->place = 0;
 }
 
 static void remove_timer(waiter *w)
 {
-    waiter *last = timers.heap[timers.count--];
-    if (last != w) settle(last, w->place);
-    w->place = 0;
+    heap *h = heap_of(w);
+    tl_lock(h);
+    if (w->place) leave_heap(h, w);
+    tl_unlock(h);
+}
+
+/* Returns the earliest deadline that is left. */
+static double wake_due(double now)
+{
+    tl_list woken = {0};
+    double earliest = INFINITY;
+    for (heap *h = timers.heaps; h < timers.heaps + HEAPS; h++) {
+        if (!h->count) continue;
+        tl_lock(h);
+        while (h->count && h->waiters[1]->deadline <= now) {
+            tl_fiber *fiber = h->waiters[1]->fiber;
+            leave_heap(h, h->waiters[1]);
+            tl_fiber_wake(fiber, &woken);
+        }
+        if (h->count) earliest = fmin(earliest, h->waiters[1]->deadline);
+        tl_unlock(h);
+    }
+    tl_fiber_schedule(woken);
+    return earliest;
+}
+
+static bool stop_if_unneeded(void)
+{
+    bool is_needed = false;
+    tl_lock(&timers);
+    timers.has_thread = false;
+    for (const heap *h = timers.heaps; h < timers.heaps + HEAPS; h++) is_needed |= h->count > 0;
+    timers.has_thread = is_needed;
+    tl_unlock(&timers);
+    return !is_needed;
 }
 
 static void *keep_time(void *unused)
 {
-    for (bool was_idle = false;;) {
-        tl_list woken = {0};
-        const double now = tl_os_monotonic();
-        tl_lock(&timers);
-        const bool is_idle = !timers.count, ends = is_idle && was_idle && now >= timers.next_look;
-        while (timers.count && timers.heap[1]->deadline <= now) {
-            tl_fiber *fiber = timers.heap[1]->fiber;
-            remove_timer(timers.heap[1]);
-            tl_fiber_wake(fiber, &woken);
-        }
-        const double next_look = timers.count ? timers.heap[1]->deadline : now + IDLE_SECONDS;
+    for (double last_needed = tl_os_monotonic();;) {
         const uint32_t changes = timers.changes;
+        timers.next_look = INFINITY;
+        const double now = tl_os_monotonic(), earliest = wake_due(now);
+        const double next_look = fmin(earliest, now + IDLE_SECONDS);
         timers.next_look = next_look;
-        timers.has_thread = !ends;
-        tl_unlock(&timers);
-        if (ends) return NULL;
-        tl_fiber_schedule(woken);
+        if (isfinite(earliest)) last_needed = now;
+        if (now - last_needed >= IDLE_SECONDS && stop_if_unneeded()) return NULL;
         tl_os_wait(&timers.changes, changes, next_look - now);
-        was_idle = is_idle;
     }
+}
+
+static bool has_time_keeper(void)
+{
+    if (timers.has_thread) return true;
+    tl_lock(&timers);
+    const bool has_thread =
+        timers.has_thread || !tl_os_thread_start((tl_os_thread_options){.run = keep_time}, NULL);
+    timers.has_thread = has_thread;
+    tl_unlock(&timers);
+    return has_thread;
 }
 
 /* False if the thread cannot be started. */
 static bool add_timer(waiter *w, double seconds)
 {
+    heap *h = heap_of(w);
     w->deadline = tl_os_monotonic() + seconds;
-    tl_lock(&timers);
-    if (!timers.has_thread)
-        timers.has_thread = !tl_os_thread_start((tl_os_thread_options){.run = keep_time}, NULL);
-    const bool added = timers.has_thread, is_sooner = added && w->deadline < timers.next_look;
-    if (added) settle(w, ++timers.count);
-    if (is_sooner) timers.next_look = w->deadline;
-    timers.changes += is_sooner;
-    tl_unlock(&timers);
-    if (is_sooner) tl_os_wake_all(&timers.changes);
-    return added;
+    tl_lock(h);
+    settle(h, w, ++h->count);
+    tl_unlock(h);
+    if (!has_time_keeper()) {
+        remove_timer(w);
+        return false;
+    }
+    if (w->deadline >= timers.next_look) return true;
+    timers.next_look = w->deadline;
+    timers.changes++;
+    tl_os_wake_all(&timers.changes);
+    return true;
 }
 
 /* ---- Waiting and waking ---- */
@@ -152,9 +209,7 @@ static bool park(_Atomic uint32_t *word, uint32_t expected, double seconds)
     tl_lock(b);
     if (w.word) unlist(b, &w);
     tl_unlock(b);
-    tl_lock(&timers);
-    if (w.place) remove_timer(&w);
-    tl_unlock(&timers);
+    remove_timer(&w);
     return true;
 }
 

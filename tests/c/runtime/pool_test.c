@@ -7,6 +7,7 @@
 
 #include "platform/os.h"
 #include "platform/sanitizer.h"
+#include "platform/thread.h"
 #include "runtime/future.h"
 
 typedef struct loop {
@@ -138,6 +139,46 @@ static tl_future *start(tl_operation operation, void *arg, tl_limits limits, int
     tl_future_task(future)->work.limits = limits;
     tl_future_task(future)->cost = cost;
     return tl_future_start(future);
+}
+
+enum { CALLERS = 8, ROUNDS = 100, MOST_AT_ONCE = 4 };
+
+static tl_code stay_briefly(void *arg, tl_future *future, tl_error *err)
+{
+    loop *l = arg;
+    enter(l);
+    const tl_code rc = l->calls++ % 4 ? TL_OK : tl_work_sleep(1e-5, err);
+    l->inside--;
+    return rc;
+}
+
+static void *call_repeatedly(void *arg)
+{
+    loop *l = arg;
+    for (int round = 0; round < ROUNDS; round++) {
+        tl_future *futures[MOST_AT_ONCE];
+        const int count = round % 2 ? 1 : MOST_AT_ONCE;
+        for (int i = 0; i < count; i++) futures[i] = start(stay_briefly, l, l->limits, l->cost);
+        for (int i = 0; i < count; i++) tl_future_consume(futures[i], NULL);
+    }
+    return NULL;
+}
+
+/* The semaphore keeps changing between having a queue and having none. */
+static void tasks_of_many_callers_all_run_within_their_budget(void)
+{
+    for (int room = 1; room <= 27; room *= 3) {
+        tl_semaphore memory = {.limit = 101 * TL_MIB * room};
+        loop l = {.cost = 100 * TL_MIB, .limits.memory = &memory};
+        tl_os_thread threads[CALLERS];
+        const tl_os_thread_options options = {.run = call_repeatedly, .arg = &l};
+        for (int i = 0; i < CALLERS; i++)
+            assert_int_equal(tl_os_thread_start(options, &threads[i]), 0);
+        for (int i = 0; i < CALLERS; i++) tl_os_thread_join(threads[i]);
+        assert_int_equal(l.calls, CALLERS * ROUNDS / 2 * (1 + MOST_AT_ONCE));
+        assert_in_range(l.most_inside, 1, room);
+        assert_true(memory.used == 0 && memory.queue.holders == 0);
+    }
 }
 
 static void await_count(_Atomic uint32_t *count, uint32_t wanted)
@@ -364,6 +405,7 @@ int main(void)
         TEST(a_failure_or_cancellation_ends_an_endless_loop),
         TEST(semaphores_bound_what_is_in_flight),
         TEST(a_waiting_thread_gives_up_its_cpu_slot),
+        TEST(tasks_of_many_callers_all_run_within_their_budget),
         TEST_WITH(waiting_holds_no_thread_and_no_local_budget, "futures"),
         TEST_WITH(waiting_holds_no_thread_and_no_local_budget, "loop"),
         TEST(every_sleep_ends_and_none_early),
