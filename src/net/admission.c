@@ -29,6 +29,22 @@ static struct {
     tl_network_thread *threads[MAX_THREADS];
 } transport;
 
+/* Transfers on the way to their queues, the newest first. Only the caller who finds none takes the
+ * lock, and brings along those that have come by then. So callers do not wait for each other. */
+static tl_link *_Atomic arrivals;
+static atomic_bool has_threads;
+
+static void enter_child(void)
+{
+    arrivals = NULL;
+    has_threads = false;
+}
+
+__attribute__((constructor)) static void prepare_for_forks(void)
+{
+    tl_os_at_fork(enter_child);
+}
+
 /* A forked child has none of the threads, and leaves their connections to its parent. */
 static void lock_transport(void)
 {
@@ -138,6 +154,7 @@ static int add_thread(int count)
         lock_transport();
         transport.shared.setting.limit = shared;
         transport.threads[transport.thread_count++] = thread;
+        has_threads = true;
         tl_unlock(&transport);
     }
     tl_os_mutex_unlock(&starting);
@@ -161,16 +178,29 @@ static void unlock_and_wake(unsigned sleepers)
 
 tl_code tl_transport_start(tl_transfer *t, tl_error *err)
 {
-    for (lock_transport(); !transport.thread_count; lock_transport()) {
-        tl_unlock(&transport);
-        const int cause = add_thread(0);
-        if (cause) return tl_fail_os(err, cause, "Cannot start the network thread");
+    const int cause = has_threads ? 0 : add_thread(0);
+    if (cause) return tl_fail_os(err, cause, "Cannot start the network thread");
+    tl_link *newest = arrivals;
+    do t->link.previous = newest;
+    while (!atomic_compare_exchange_weak(&arrivals, &newest, &t->link));
+    if (newest) return TL_OK;
+
+    unsigned sleepers = 0;
+    tl_link *link = NULL;
+    lock_transport();
+    for (newest = atomic_exchange(&arrivals, NULL); newest; newest = link->previous) {
+        newest->next = link;
+        link = newest;
     }
-    tl_client *client = t->exchange->client;
-    tl_request_limit *limit = limit_of(client);
-    if (!client->queue.first) tl_list_append(&limit->clients, &client->link);
-    tl_list_append(&client->queue, &t->link);
-    unlock_and_wake(admit(limit));
+    for (tl_link *next; link; link = next) {
+        next = link->next;
+        tl_client *client = tl_transfer_of(link)->exchange->client;
+        tl_request_limit *limit = limit_of(client);
+        if (!client->queue.first) tl_list_append(&limit->clients, &client->link);
+        tl_list_append(&client->queue, link);
+        sleepers |= admit(limit);
+    }
+    unlock_and_wake(sleepers);
     return TL_OK;
 }
 

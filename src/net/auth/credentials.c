@@ -15,7 +15,18 @@ static const double RENEW_EARLY = 900, RECHECK_SECONDS = 300, RETRY_SECONDS = 30
 /* Refusals cause searches that find nothing for at most one part in this many of the time. */
 static const double SEARCH_SPACING = 10;
 
+/* A copy of credentials that were found, so that requests on different cores share no lock. It is
+ * under its own, and holds while the original has its revision. */
+typedef struct replica {
+    tl_arena arena;
+    tl_credentials value;
+    unsigned serial, revision;
+    double renew_at;
+} replica;
+
 typedef struct tl_cached_credentials {
+    replica replicas[64];
+    atomic_uint revision; /* Grows, under the lock, when what a request would get changes. */
     /* One more than the epoch of the process in which a thread is finding them, or 0. */
     _Atomic uint32_t finder;
     /* Under the lock. */
@@ -104,6 +115,7 @@ static void renew(const tl_credentials_source *source, bool is_patient)
     const double now = tl_os_time(),
                  rest = fmax(SEARCH_SPACING * (tl_os_monotonic() - started), FAILURE_SECONDS);
     tl_lock(c);
+    c->revision++;
     const bool keeps_old =
         (rc || is_anonymous(&search.found)) && c->value.expires > 0 && now < c->usable_until;
     if (keeps_old) {
@@ -128,12 +140,19 @@ static void renew(const tl_credentials_source *source, bool is_patient)
     if (keeps_old) tl_log_info("Credentials could not be renewed, so the old ones stay in use");
 }
 
+/* Under the lock. */
+static void expire(cached *c)
+{
+    c->renew_at = c->usable_until = 0;
+    c->revision++;
+}
+
 /* Under the lock. Has the next request search again, and patiently, if there are no credentials. */
 static void note_need(cached *c, double now)
 {
     if (has_credentials(c) || now < c->heeds_need_at) return;
     c->are_needed = true;
-    c->renew_at = c->usable_until = 0;
+    expire(c);
 }
 
 /* Under the lock. */
@@ -151,13 +170,49 @@ static tl_code hand_out(const cached *c, tl_request *request, tl_credentials *ou
     return c->failure.code;
 }
 
+static bool hand_out_replica(const cached *c, const replica *r, double now, tl_request *request,
+                             tl_credentials *out)
+{
+    tl_lock(r);
+    const bool is_current = r->revision == c->revision && now < r->renew_at;
+    if (is_current) {
+        *out = copy_of(&request->arena, r->value);
+        request->credentials = is_anonymous(out) ? 0 : r->serial;
+        request->withheld = NULL;
+    }
+    tl_unlock(r);
+    return is_current;
+}
+
+static void update_replica(const cached *c, replica *r, double now)
+{
+    replica fresh = {0};
+    tl_lock(c);
+    const bool is_current = !c->failure.code && now < c->renew_at;
+    if (is_current) {
+        fresh = (replica){.serial = c->serial, .revision = c->revision, .renew_at = c->renew_at};
+        fresh.value = copy_of(&fresh.arena, c->value);
+    }
+    tl_unlock(c);
+    if (is_current && !fresh.arena.failed) {
+        tl_lock(r);
+        const replica old = *r;
+        *r = fresh;
+        tl_unlock(r);
+        fresh = old;
+    }
+    tl_arena_free(&fresh.arena);
+}
+
 tl_code tl_credentials_get(const tl_credentials_source *source, tl_request *request,
                            tl_credentials *out, tl_error *err)
 {
     cached *c = source->cached;
+    replica *own = &c->replicas[(size_t)tl_os_current_core() % TL_COUNT(c->replicas)];
     for (const uint32_t ours = tl_process_epoch() + 1;;) {
         TL_TRY(tl_work_check(err));
         const double now = tl_os_time();
+        if (hand_out_replica(c, own, now, request, out)) return TL_OK;
         tl_lock(c);
         if (c->failure.code && request->method) note_need(c, now);
         const bool finding = now >= c->renew_at && atomic_exchange(&c->finder, ours) != ours;
@@ -165,6 +220,7 @@ tl_code tl_credentials_get(const tl_credentials_source *source, tl_request *requ
         const bool is_patient = c->are_needed || !is_anonymous(&c->value);
         const tl_code rc = usable ? hand_out(c, request, out, err) : TL_OK;
         tl_unlock(c);
+        if (usable && !rc) update_replica(c, own, now);
         if (usable) return rc;
         if (finding) {
             renew(source, is_patient);
@@ -184,7 +240,7 @@ tl_verdict tl_credentials_refused(const tl_credentials_source *source, tl_reques
     if (!request->credentials)
         note_need(c, now);
     else if (c->serial == request->credentials && !c->failure.code)
-        c->renew_at = c->usable_until = 0;
+        expire(c);
     tl_unlock(c);
     if (request->credentials) return TL_TRY_NOW;
     /* The next attempt reports a failure. */

@@ -27,13 +27,16 @@ static const char TEST_LOCK[] = ""; /* No key is empty. */
 /* ---- Locks on keys ---- */
 
 /* A forked child holds none of its parent's locks, and is another writer. */
-static void enter(tl_s3_server *server)
+static struct tl_s3_keys *enter(tl_s3_server *server, const char *key)
 {
-    tl_lock(server);
-    if (server->epoch == tl_process_epoch()) return;
-    server->epoch = tl_process_epoch();
-    tl_table_clear(&server->locks, NULL);
-    tl_table_clear(&server->own_writes, NULL);
+    struct tl_s3_keys *keys =
+        &server->keys[(tl_table_hash(key, strlen(key)) >> 48) % TL_COUNT(server->keys)];
+    tl_lock(keys);
+    if (keys->epoch == tl_process_epoch()) return keys;
+    keys->epoch = tl_process_epoch();
+    tl_table_clear(&keys->locks, NULL);
+    tl_table_clear(&keys->own_writes, NULL);
+    return keys;
 }
 
 static void remove_entry(tl_table *table, tl_entry *entry)
@@ -45,12 +48,12 @@ static void remove_entry(tl_table *table, tl_entry *entry)
 static tl_code lock_key(tl_s3_server *server, const char *key, bool exclusive, tl_error *err)
 {
     for (tl_log_wait wait = {0};;) {
-        enter(server);
-        const bool is_new = !tl_table_find(&server->locks, key, strlen(key));
-        tl_entry *entry = tl_table_insert(&server->locks, key, strlen(key));
+        struct tl_s3_keys *keys = enter(server, key);
+        const bool is_new = !tl_table_find(&keys->locks, key, strlen(key));
+        tl_entry *entry = tl_table_insert(&keys->locks, key, strlen(key));
         const bool taken = entry && (is_new || (!exclusive && entry->cost != EXCLUSIVE));
         if (taken) entry->cost = exclusive ? EXCLUSIVE : is_new ? 1 : entry->cost + 1;
-        tl_unlock(server);
+        tl_unlock(keys);
         if (!entry) return tl_no_memory(err);
         if (taken) return TL_OK;
         if (*key) tl_log_waiting(&wait, "this process's other writers of \"%s\"", key);
@@ -60,10 +63,10 @@ static tl_code lock_key(tl_s3_server *server, const char *key, bool exclusive, t
 
 static void unlock_key(tl_s3_server *server, const char *key)
 {
-    enter(server);
-    tl_entry *entry = tl_table_find(&server->locks, key, strlen(key));
-    if (entry && --entry->cost <= 0) remove_entry(&server->locks, entry);
-    tl_unlock(server);
+    struct tl_s3_keys *keys = enter(server, key);
+    tl_entry *entry = tl_table_find(&keys->locks, key, strlen(key));
+    if (entry && --entry->cost <= 0) remove_entry(&keys->locks, entry);
+    tl_unlock(keys);
 }
 
 /* ---- Testing the server ---- */
@@ -266,20 +269,20 @@ static bool is_uncontested(tl_s3_server *server, const tl_remote_change *change,
                            const tl_remote_state *now)
 {
     if (creates(change)) return !server->has_admitted_updates;
-    enter(server);
-    const bool is_own = tl_table_find(&server->own_writes, now->lineage.ids, sizeof change->id);
-    tl_unlock(server);
+    const struct tl_s3_keys *keys = enter(server, change->key);
+    const bool is_own = tl_table_find(&keys->own_writes, now->lineage.ids, sizeof change->id);
+    tl_unlock(keys);
     return is_own;
 }
 
 static tl_code record_own_write(tl_s3_server *server, const tl_remote_change *change,
                                 const tl_remote_state *old, tl_error *err)
 {
-    tl_table *ids = &server->own_writes;
-    enter(server);
+    struct tl_s3_keys *keys = enter(server, change->key);
+    tl_table *ids = &keys->own_writes;
     remove_entry(ids, tl_table_find(ids, old->lineage.ids, sizeof change->id));
     const bool added = tl_table_insert(ids, &change->id, sizeof change->id);
-    tl_unlock(server);
+    tl_unlock(keys);
     return added ? TL_OK : tl_no_memory(err);
 }
 

@@ -48,10 +48,13 @@ typedef struct tl_s3_server {
     atomic_bool rejects[TL_S3_OPERATION_COUNT][2];
     /* An update has relied on conditions, so a write that creates a key may be one. */
     atomic_bool has_admitted_updates;
-    /* Under the lock, and of the process with this epoch. */
-    unsigned epoch;
-    tl_table locks;      /* By key. The cost of an entry counts those who share it. */
-    tl_table own_writes; /* The ids of values that it stored on a condition that may be ignored. */
+    /* Keys are spread over these. Each is under its own lock, and of the process with its epoch. */
+    struct tl_s3_keys {
+        unsigned epoch;
+        tl_table locks; /* By key. The cost of an entry counts those who share it. */
+        /* The ids of values that it stored on a condition that may be ignored. */
+        tl_table own_writes;
+    } keys[64];
 } tl_s3_server;
 
 typedef struct tl_s3 {
