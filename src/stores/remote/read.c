@@ -9,10 +9,11 @@
 /* More than this is split, since one connection is slower than several. */
 #define REQUEST_BYTES (8 * TL_MIB)
 /* Requests of one call in flight, and what they may hold besides the caller's own memory. */
-enum { MAX_REQUESTS = 64, MAX_SPANS = 1024 };
+enum { MAX_REQUESTS = 64 };
+#define WINDOW_BYTES (32 * TL_MIB)
+#define REQUEST_OVERHEAD (8 * TL_KIB)
 /* Common servers take a header line of 8 KB. */
 enum { RANGE_LIST_BYTES = 7800 };
-#define ROUND_BYTES (32 * TL_MIB)
 
 typedef struct reading {
     tl_remote_object *object;
@@ -61,30 +62,27 @@ static void tidy(reading *r)
     qsort(r->wanted, (size_t)kept, sizeof *r->wanted, by_offset);
 }
 
-/* Covers the first of the wanted ranges with up to MAX_SPANS spans. */
-static int plan(const reading *r, span *spans)
+/* Covers the wanted ranges with spans, and returns their number. */
+static int64_t plan(const reading *r, span *spans)
 {
     /* A server that ignores Range sends everything each time, so it is asked once. */
     const bool once = r->object->remote->lacks_ranges;
     const bool multiple = !r->object->remote->lacks_multiple_ranges;
     const tl_range_cost cost = multiple ? TL_COSTS_LIST_ENTRY : TL_COSTS_REQUEST;
-    int count = 0;
-    int64_t buffered = 0;
+    int64_t count = 0;
     for (const tl_range *w = r->wanted; w < r->wanted + r->count; w++) {
         span *last = count ? &spans[count - 1] : NULL;
         const int64_t joined = last ? tl_max(last->size, w->offset + w->size - last->offset) : 0;
         if (last && w->offset >= last->offset &&
-            (once ? joined <= ROUND_BYTES
+            (once ? joined <= WINDOW_BYTES
                   : joined <= REQUEST_BYTES &&
                         w->offset - tl_mergeable_gap(cost, w->size) <= last->offset + last->size)) {
-            buffered += joined - (last->into ? 0 : last->size);
             *last = (span){.offset = last->offset, .size = joined, .into = NULL};
             continue;
         }
-        if (buffered >= ROUND_BYTES || (once && count)) break;
+        if (once && count) break;
         const int64_t step = once ? w->size : REQUEST_BYTES;
         for (int64_t done = 0; done < w->size; done += step) {
-            if (count == (multiple ? MAX_SPANS : MAX_REQUESTS)) return count;
             spans[count++] = (span){.offset = w->offset + done,
                                     .size = tl_min(step, w->size - done),
                                     .into = w->to + done};
@@ -94,7 +92,7 @@ static int plan(const reading *r, span *spans)
 }
 
 /* Makes a request for the first spans, and returns how many it took. */
-static int ask(const reading *r, const span *spans, int count, tl_request *request)
+static int ask(const reading *r, const span *spans, int64_t count, tl_request *request)
 {
     tl_remote *remote = r->object->remote;
     tl_builder list = {0};
@@ -170,27 +168,126 @@ static tl_code take(reading *r, tl_request *request, tl_error *err)
     return TL_OK;
 }
 
+typedef struct fetch {
+    tl_request request;
+    tl_link link;
+    int64_t buffered; /* Its share of WINDOW_BYTES. */
+    bool has_finished;
+} fetch;
+
+/* Each request that ends makes room for the next. Their replies are taken in order, since a range
+ * is filled from its front. */
+typedef struct window {
+    const span *next, *end;
+    tl_exchange exchange;
+    tl_list fetches;
+    int in_flight;
+    int64_t buffered;
+    bool has_range_lists;
+} window;
+
+static fetch *oldest_fetch(const window *w)
+{
+    return w->fetches.first ? TL_CONTAINER_OF(w->fetches.first, fetch, link) : NULL;
+}
+
+static void drop_fetch(window *w, fetch *f)
+{
+    tl_list_remove(&w->fetches, &f->link);
+    w->buffered -= f->buffered;
+    tl_request_release(&f->request);
+    free(f);
+}
+
+static bool has_room(const window *w)
+{
+    return w->next < w->end && w->in_flight < MAX_REQUESTS && w->buffered < WINDOW_BYTES;
+}
+
+/* Makes the next request, and returns its share of WINDOW_BYTES. */
+static int64_t ask_next(const reading *r, window *w, tl_request *request)
+{
+    const int taken = ask(r, w->next, w->end - w->next, request);
+    int64_t share = REQUEST_OVERHEAD;
+    for (int i = 0; i < taken && !request->into; i++) share += w->next[i].size;
+    w->has_range_lists |= taken > 1;
+    w->next += taken;
+    w->buffered += share;
+    w->in_flight++;
+    return share;
+}
+
+static tl_code fill_window(const reading *r, window *w, tl_error *err)
+{
+    while (has_room(w)) {
+        fetch *f = calloc(1, sizeof *f);
+        if (!f) return tl_no_memory(err);
+        tl_list_append(&w->fetches, &f->link);
+        f->buffered = ask_next(r, w, &f->request);
+        TL_TRY(tl_exchange_add(&w->exchange, &f->request, err));
+    }
+    return TL_OK;
+}
+
+static tl_code slide_window(reading *r, window *w, tl_error *err)
+{
+    tl_request *request;
+    TL_TRY(tl_exchange_next(&w->exchange, true, &request, err));
+    TL_CONTAINER_OF(request, fetch, request)->has_finished = true;
+    w->in_flight--;
+    /* The plan does not suit a server that answers otherwise than it was asked. */
+    const tl_reply *reply = &request->reply;
+    if (reply->status != 206 || reply->size < request->part_size ||
+        reply->offset != (request->part_size ? request->part_offset : -1))
+        w->end = w->next;
+    for (fetch *f; (f = oldest_fetch(w)) && f->has_finished; drop_fetch(w, f)) {
+        TL_TRY(take(r, &f->request, err));
+        for (; r->count && !r->wanted->size; r->count--) r->wanted++;
+    }
+    return fill_window(r, w, err);
+}
+
+static tl_code run_window(reading *r, window *w, tl_error *err)
+{
+    tl_code rc = fill_window(r, w, err);
+    while (w->in_flight && !rc) rc = slide_window(r, w, err);
+    tl_exchange_end(&w->exchange);
+    for (fetch *f; (f = oldest_fetch(w));) drop_fetch(w, f);
+    return rc;
+}
+
+/* A service that sends its own GETs gets one window's worth in each round. */
+static tl_code send_batch(reading *r, window *w, tl_error *err)
+{
+    const size_t most = (size_t)tl_clamp(w->end - w->next, 1, MAX_REQUESTS);
+    tl_request *requests = malloc(most * sizeof *requests);
+    if (!requests) return tl_no_memory(err);
+    while (has_room(w)) ask_next(r, w, &requests[w->in_flight]);
+    tl_code rc =
+        tl_remote_send_gets(r->object->remote, r->object->key, false, requests, w->in_flight, err);
+    for (int i = 0; i < w->in_flight; i++) {
+        if (!rc) rc = take(r, &requests[i], err);
+        tl_request_release(&requests[i]);
+    }
+    free(requests);
+    return rc;
+}
+
 /* What a server leaves out of its reply is asked for again in the next round. */
 static tl_code run_round(reading *r, tl_error *err)
 {
-    span spans[MAX_SPANS];
-    const int span_count = plan(r, spans);
-    tl_request *requests = malloc(sizeof *requests * (size_t)tl_clamp(span_count, 1, MAX_REQUESTS));
-    if (!requests) return tl_no_memory(err);
-    int count = 0, at = 0;
-    for (; at < span_count && count < MAX_REQUESTS; count++)
-        at += ask(r, spans + at, span_count - at, &requests[count]);
     tl_remote *remote = r->object->remote;
-    tl_code rc = tl_remote_send_gets(remote, r->object->key, false, requests, count, err);
+    int64_t most = 1;
+    for (int i = 0; i < r->count; i++) most += tl_ceil_div(r->wanted[i].size, REQUEST_BYTES);
+    span *spans = malloc((size_t)most * sizeof *spans);
+    if (!spans) return tl_no_memory(err);
+    window w = {.next = spans, .end = spans + plan(r, spans), .exchange.client = &remote->client};
     r->advanced = false;
-    for (int i = 0; i < count; i++) {
-        if (!rc) rc = take(r, &requests[i], err);
-        tl_request_release(&requests[i]);
-        tidy(r);
-    }
-    free(requests);
+    const tl_code rc = (remote->service->send_gets ? send_batch : run_window)(r, &w, err);
+    free(spans);
+    tidy(r);
     if (rc || r->advanced) return rc;
-    if (count == at)
+    if (!w.has_range_lists)
         return tl_fail(err, TL_UNAVAILABLE, "The server sends other bytes than were asked for");
     give_up_multiple_ranges(remote);
     return TL_OK;
