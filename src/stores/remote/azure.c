@@ -352,10 +352,11 @@ static void ask_for_page(tl_remote *remote, tl_page *page)
 {
     tl_arena *arena = &page->request.arena;
     page->request.target = tl_arena_printf(
-        arena, "?restype=container&comp=list%s%s%s%s%s&include=metadata",
+        arena, "?restype=container&comp=list%s%s%s%s%s%s&include=metadata",
         *page->prefix ? "&prefix=" : "", tl_escape(arena, page->prefix, ""),
         page->lister->shallow ? "&delimiter=%2F" : "", page->token ? "&marker=" : "",
-        tl_escape(arena, page->token ? page->token : "", ""));
+        tl_escape(arena, page->token ? page->token : "", ""),
+        page->most_entries ? tl_arena_printf(arena, "&maxresults=%d", page->most_entries) : "");
 }
 
 /* Accounts with a hierarchical namespace list their folders as blobs. In other accounts, Hadoop and
@@ -381,6 +382,8 @@ static tl_code read_page(tl_remote *remote, tl_page *page, tl_error *err)
     TL_TRY(tl_request_xml(&page->request, "EnumerationResults", &result, err));
     const tl_json *blobs = tl_json_get(result, "Blobs");
     if (!blobs) return tl_request_unreadable(&page->request, err);
+    page->next = tl_json_get_str(result, "NextMarker");
+    page->keeps_folders_together = true;
     for (size_t i = 0; i < tl_json_count(blobs); i++) {
         const tl_json *blob = tl_json_at(blobs, i), *properties = tl_json_get(blob, "Properties");
         const bool is_folder = tl_streq(tl_json_key(blobs, i), "BlobPrefix");
@@ -393,7 +396,6 @@ static tl_code read_page(tl_remote *remote, tl_page *page, tl_error *err)
         tl_page_set_size(page, tl_json_get(properties, "Content-Length"));
         TL_TRY(tl_page_found(page, name, is_folder, err));
     }
-    page->next = tl_json_get_str(result, "NextMarker");
     return TL_OK;
 }
 

@@ -144,12 +144,16 @@ struct tl_page {
     const tl_lister *lister;
     const char *after; /* NULL, or where to start: the keys up to it are not wanted. */
     const char *token; /* NULL for the first page. */
+    int most_entries;  /* 0 is as many as the server gives. */
     tl_request request;
 
     /* Set by `read_page`. */
     const char *next; /* The token of the next page, if there is one. */
     bool is_seekable; /* The server lists keys in the order of their bytes, and heeds `after`. */
     int64_t size;     /* Of the key that is reported next, or -1. */
+    /* It lists a folder's keys together, and heeds `most_entries`. Set this and `next` before the
+     * first entry is reported. */
+    bool keeps_folders_together;
 };
 
 tl_code tl_remote_list(tl_kv *kv, const char *prefix, const tl_lister *lister, tl_error *err);
