@@ -157,7 +157,12 @@ tl_code tl_held_writer_create(tl_kv *kv, const char *key, const tl_write_options
     self->base.ops = &ops;
     self->publish = publish;
     self->kv = kv;
-    self->options = *options;
+    /* The promises are about this value, and not about one in which it may be published. */
+    self->options = (tl_write_options){.flush = options->flush,
+                                       .exclusive = options->exclusive,
+                                       .tidy = options->tidy,
+                                       .root_length = options->root_length,
+                                       .write_id = options->write_id};
     memcpy(self->key, key, size);
     return TL_OK;
 }

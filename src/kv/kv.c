@@ -429,10 +429,6 @@ tl_code tl_kv_begin_write(const tl_kvstore *store, const char *key, tl_write_opt
     tl_txn_op *op = tl_txn_op_over(store);
     if (op) return tl_txn_op_begin_write(op, store, key, out, err);
     options.root_length = strlen(store->path);
-    if (!tl_kv_is_service(store)) {
-        options.may_stream = options.is_unconditional = false;
-        options.lent = NULL;
-    }
     tl_count(store->kv->ops->metrics, TL_WRITES, 1);
     return store->kv->ops->begin_write(store->kv, full, &options, out, err);
 }

@@ -195,13 +195,14 @@ typedef struct tl_write_options {
      * may change the lowest bit. */
     uint64_t write_id;
 
-    /* Promises that spare a remote store copies. tl_kv_begin_write passes them to no other. */
-    /* The value does not build on the stored one, and no patch exceeds TL_MAX_STREAMED_PATCH. It
-     * may be sent before the commit, which then fails with TL_ABORTED if the server has dropped it.
-     */
+    /* Promises that spare a remote store copies. */
+    /* No patch exceeds TL_MAX_STREAMED_PATCH. The value may be sent before the commit, which then
+     * fails with TL_ABORTED if the server has dropped it. */
     bool may_stream;
     bool is_unconditional; /* The commit will have no condition. */
-    const char *lent;      /* Bytes that are appended from this address outlast the writer. */
+    /* Optional. From the first append on it is the commit's condition, unless its length is 0. */
+    const tl_generation *condition;
+    const char *lent; /* Bytes that are appended from this address outlast the writer. */
 } tl_write_options;
 
 #define TL_MAX_STREAMED_PATCH (16 * TL_MIB)

@@ -197,7 +197,8 @@ static bool is_worth_retrying(const tl_client *client, progress *p, double now)
     if (outcome == TL_STALLED) return ++p->stalls < MAX_STALLS;
     if (outcome == TL_NO_CONNECTION) return client->reached && ++p->stalls < MAX_STALLS;
     if (outcome != TL_UNREACHABLE) return outcome != TL_HOPELESS;
-    if (p->unreachable_since == 0) p->unreachable_since = p->transfer.started;
+    if (p->unreachable_since == 0)
+        p->unreachable_since = p->transfer.exchange->is_shared ? now : p->transfer.started;
     return now - p->unreachable_since < OUTAGE_SECONDS &&
            (client->reached || p->retries < UNREACHABLE_RETRIES);
 }
@@ -351,7 +352,7 @@ tl_code tl_exchange_add(tl_exchange *exchange, tl_request *request, tl_error *er
     progress *p = tl_arena_zeroed(&request->arena, sizeof *p);
     if (!p) return tl_no_memory(err);
     p->request = request;
-    if (!exchange->started) exchange->work = tl_work_current();
+    if (!exchange->started && !exchange->is_shared) exchange->work = tl_work_current();
     tl_list_append(&exchange->unfinished, &p->link);
     return launch(exchange, p, &(double){INFINITY}, err);
 }
@@ -360,7 +361,8 @@ tl_code tl_exchange_next(tl_exchange *exchange, bool waits, tl_request **out, tl
 {
     for (*out = NULL; exchange->unfinished.first;) {
         const uint32_t ended = exchange->ended;
-        double pause = INFINITY;
+        double pause = exchange->is_shared ? CANCEL_SECONDS : INFINITY;
+        if (exchange->is_shared) TL_TRY(tl_work_check(err));
         for (tl_link *link = exchange->unfinished.first; link; link = link->next) {
             progress *p = TL_CONTAINER_OF(link, progress, link);
             if (p->state == IN_FLIGHT && p->transfer.has_ended) TL_TRY(land(exchange, p, err));

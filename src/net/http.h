@@ -232,6 +232,9 @@ tl_code tl_http_send(tl_client *client, tl_request *requests, int count, tl_erro
  * but only during tl_exchange_next. Set `client`, zero the rest, and end with tl_exchange_end. */
 typedef struct tl_exchange {
     tl_client *client;
+    /* Optional. Several operations use it in turn, and it may lie idle between them. One that is
+     * cancelled does not stop its requests. */
+    bool is_shared;
     tl_list unfinished;
     const tl_work *work;
     atomic_bool is_abandoned;

@@ -6,6 +6,7 @@
 #include "platform/file.h"
 
 #define MAX_HEADER_BYTES (256 * TL_KIB)
+#define USUAL_HEADER_BYTES 1000
 #define MAX_COMPLAINT (64 * TL_KIB)
 #define MAX_MESSAGE (64 * TL_MIB)
 
@@ -38,6 +39,8 @@ static size_t on_header(char *line, size_t one, size_t length, void *arg)
         t->is_http1 = line[5] == '1';
     }
     t->has_all_headers = length && length <= 2 && line[length - 1] == '\n' && strchr("\r\n", *line);
+    if (!headers->data && (headers->data = malloc(USUAL_HEADER_BYTES)))
+        headers->capacity = USUAL_HEADER_BYTES;
     const char *colon = memchr(line, ':', length), *end = line + length;
     if (!colon || memchr(line, 0, length)) return length;
     const char *value = colon + 1;

@@ -260,6 +260,7 @@ typedef struct attempt {
     tl_chunk_options options;
     tl_edit edit;
     tl_write_options write;
+    tl_generation condition; /* Of length 0 if the commit has none. */
     const transfer *transfer;
     const int64_t *in_bounds; /* The shape of the part that lies within the array. */
     bool merge;
@@ -294,6 +295,8 @@ static tl_code encode_and_commit(attempt *a, tl_update *update, tl_error *err)
         rc = tl_location_find(store, t->description, a->location, TL_ACCESS_WHOLE, NULL, &old, err);
     bool is_conditional = false;
     if (!rc) rc = choose_condition(store, a, old.object, &is_conditional, err);
+    a->condition = old.object && !old.alternative ? old.object->generation : tl_no_value;
+    if (!is_conditional) a->condition.length = 0;
     if (!rc)
         rc = codec->ops->write(codec, &a->options, old.object ? &old.stored : NULL, &a->edit, &sink,
                                err);
@@ -306,10 +309,9 @@ static tl_code encode_and_commit(attempt *a, tl_update *update, tl_error *err)
     if (risky && !a->merge)
         rc = tl_kv_open(store, a->location->key, TL_ACCESS_NOTHING, &old.object, err);
     if (risky && old.object) update->again = a->options.keep_fill = true;
-    const tl_generation *expected =
-        old.object && !old.alternative ? &old.object->generation : &tl_no_value;
     if (!rc && !risky)
-        rc = tl_update_commit(update, !tl_sink_size(&sink), is_conditional ? expected : NULL, err);
+        rc = tl_update_commit(update, !tl_sink_size(&sink), is_conditional ? &a->condition : NULL,
+                              err);
     tl_found_release(&old);
     _Atomic int64_t *count = tl_scope_get(&tl_counting_objects);
     if (count && update->result.length && tl_sink_size(&sink)) ++*count;
@@ -331,14 +333,12 @@ static tl_code try_write(void *arg, tl_update *update, tl_error *err)
     return TL_OK;
 }
 
-/* What a remote store can be promised about the write. An index at the start is patched in. */
+/* What a remote store can be promised about the write. */
 static void promise(attempt *a)
 {
-    const tl_access index = tl_location_access(a->location, true);
-    const bool has_long_patch = tl_location_by_index(a->location, true) && index.offset >= 0 &&
-                                index.size > TL_MAX_STREAMED_PATCH;
     a->write.is_unconditional = !a->merge;
-    a->write.may_stream = !a->merge && !has_long_patch;
+    a->write.may_stream = tl_location_may_stream(a->location);
+    a->write.condition = &a->condition;
     if (a->edit.source->data && tl_dense_is_stored_as_is(a->location->codec, a->edit.selection))
         a->write.lent = a->edit.source->data + a->edit.selection->offset;
 }
@@ -356,7 +356,7 @@ static tl_code write_object(const share *s, attempt *a, tl_error *err)
     a->in_bounds = in_bounds;
     a->transfer = t;
     a->merge = !tl_codec_is_replaced(a->location->codec, &s->selection);
-    if (tl_kv_is_service(t->driver->base.kvstore)) promise(a);
+    if (tl_kv_reaches_remote(t->driver->base.kvstore->kv)) promise(a);
     tl_update update = {.store = t->driver->base.kvstore,
                         .key = a->location->key,
                         .options = a->write,

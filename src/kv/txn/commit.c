@@ -38,10 +38,26 @@ static bool is_repeatable(const tl_pending *p)
     return !p->required.length && !is_metadata(p);
 }
 
+static bool merges_with_stored(const tl_pending *p)
+{
+    return p->first && !p->is_replaced;
+}
+
+static bool is_conditional(const tl_pending *p)
+{
+    return p->required.length || merges_with_stored(p);
+}
+
+static bool may_stream(const tl_pending *p)
+{
+    return !p->first || p->last->may_stream;
+}
+
 /* One key that is being stored. */
 typedef struct storing {
     const batch *batch;
     tl_pending *pending;
+    tl_generation condition;
 } storing;
 
 /* An unknown outcome must not pass for a conflict, after which callers run a transaction again. */
@@ -58,10 +74,10 @@ static tl_code commit_key(const tl_pending *p, tl_update *update, bool erase,
 /* The old value stays open until the end, so that its generation cannot recur. */
 static tl_code try_store(void *arg, tl_update *update, tl_error *err)
 {
-    const batch *b = ((storing *)arg)->batch;
-    tl_pending *p = ((storing *)arg)->pending;
-    const bool merges = p->first && !p->is_replaced;
-    const tl_generation *condition = p->required.length ? &p->required : NULL;
+    storing *s = arg;
+    const batch *b = s->batch;
+    tl_pending *p = s->pending;
+    const bool merges = merges_with_stored(p);
     tl_writer *writer;
     if (b->commit)
         TL_TRY(
@@ -72,28 +88,34 @@ static tl_code try_store(void *arg, tl_update *update, tl_error *err)
     tl_code rc = TL_OK;
     if (merges)
         rc = wrap(p, tl_kv_open(update->store, update->key, TL_ACCESS_WHOLE, &old, err), err);
-    if (!rc && merges && condition && !tl_generation_equal(condition, tl_generation_in(old)))
+    if (!rc && merges && p->required.length &&
+        !tl_generation_equal(&p->required, tl_generation_in(old)))
         rc = tl_pending_violated(p, err);
-    if (merges) condition = tl_generation_in(old);
+    s->condition = merges ? *tl_generation_in(old) : p->required;
     if (!rc && p->first) {
         rc = tl_pending_apply(b->transaction, p, old, writer, &erase, err);
         if (is_metadata(p)) rc = wrap(p, rc, err);
     } else if (!rc && old) {
         rc = wrap(p, tl_spool_copy(old, writer, err), err);
     }
-    if (!rc) rc = commit_key(p, update, erase, condition, err);
+    if (!rc) rc = commit_key(p, update, erase, is_conditional(p) ? &s->condition : NULL, err);
     tl_object_release(old);
     return rc;
 }
 
 static tl_code store_key(batch *b, tl_pending *p, tl_error *err)
 {
+    storing s = {.batch = b, .pending = p};
     tl_update update = {.store = p->root->store,
                         .key = tl_pending_key(p),
-                        .options = {.flush = &b->flush, .tidy = true},
+                        .options = {.flush = &b->flush,
+                                    .tidy = true,
+                                    .may_stream = may_stream(p),
+                                    .is_unconditional = !is_conditional(p),
+                                    .condition = &s.condition},
                         .is_repeatable = is_repeatable(p),
                         .writes_itself = b->commit};
-    return tl_kv_update(&update, try_store, &(storing){.batch = b, .pending = p}, err);
+    return tl_kv_update(&update, try_store, &s, err);
 }
 
 /* Finds a conflict before anything is written. */
@@ -104,7 +126,7 @@ static tl_code verify(void *arg, int64_t index, tl_error *err)
     const bool merges = is_metadata(p) && !p->is_replaced;
     tl_key_view view = {0};
     const char *key = tl_pending_key(p);
-    if (p->version && !is_metadata(p) && (p->required.length || (p->first && !p->is_replaced)))
+    if (p->version && !is_metadata(p) && is_conditional(p))
         TL_TRY(wrap(p, tl_kv_check_conditions(p->root->store, key, err), err));
     if (!p->required.length && !merges) return TL_OK;
     tl_code rc = wrap(p, tl_kv_open(p->root->store, key, TL_ACCESS_NOTHING, &view.base, err), err);
@@ -199,6 +221,7 @@ static tl_code store_at_once(batch *b, tl_arena *arena, tl_error *err)
         p->change =
             (tl_change){.store = store,
                         .key = tl_arena_printf(arena, "%s%s", store->path, tl_pending_key(p)),
+                        .may_stream = may_stream(p),
                         .conflicted = true,
                         .staged = NULL};
         if (!p->root->listed) stores[store_count++] = store;

@@ -21,11 +21,11 @@ void tl_canonical_headers(tl_arena *arena, const tl_headers *headers, const char
     out->count = 0;
     for (int i = 0; i < tl_min(headers->count, TL_MAX_HEADERS); i++) {
         const char *name = headers->items[i].name;
+        if (strncasecmp(name, prefix, strlen(prefix)) != 0) continue;
         char *lower = tl_arena_zeroed(arena, strlen(name) + 1);
         for (size_t k = 0; lower && name[k]; k++)
             lower[k] = (char)(name[k] >= 'A' && name[k] <= 'Z' ? name[k] | 32 : name[k]);
-        if (lower && tl_starts_with(lower, prefix))
-            tl_headers_add(out, lower, headers->items[i].value);
+        if (lower) tl_headers_add(out, lower, headers->items[i].value);
     }
     sort(out);
 }

@@ -59,9 +59,9 @@ static tl_code write_file(tl_copy *c, tl_sink *sink, tl_flush *flush, tl_error *
 {
     const tl_destination *place = &c->place;
     tl_generation result = {0};
-    tl_code rc =
-        tl_kv_begin_write(place->store, "", (tl_write_options){.flush = flush, .may_stream = true},
-                          &sink->writer, err);
+    const tl_write_options options = {
+        .flush = flush, .may_stream = true, .condition = &place->root};
+    tl_code rc = tl_kv_begin_write(place->store, "", options, &sink->writer, err);
     TL_TRY(tl_copy_writing(c, rc, err));
     TL_TRY(writer_of(c)->write(c, sink, err));
     TL_TRY(tl_job_source_validate(&c->input, TL_OK, err));

@@ -35,7 +35,8 @@ struct tl_ocdbt_file {
     char path[];
 };
 
-static tl_code create(tl_ocdbt *db, const char *prefix, tl_ocdbt_file **out, tl_error *err)
+static tl_code create(tl_ocdbt *db, const char *prefix, bool may_stream, tl_ocdbt_file **out,
+                      tl_error *err)
 {
     const size_t size = strlen(prefix) + TL_OCDBT_NAME_DIGITS + 1;
     tl_ocdbt_file *file = *out = calloc(1, sizeof *file + size);
@@ -50,8 +51,9 @@ static tl_code create(tl_ocdbt *db, const char *prefix, tl_ocdbt_file **out, tl_
     snprintf(file->path, size, "%s%016" PRIx64 "%016" PRIx64, prefix, tl_os_random(),
              tl_os_random());
     const tl_scope *scope = tl_scope_switch(NULL);
-    tl_code rc = tl_kv_begin_write(db->data, file->path, (tl_write_options){.flush = &file->flush},
-                                   &file->writer, err);
+    const tl_write_options options = {
+        .flush = &file->flush, .may_stream = may_stream, .is_unconditional = true};
+    tl_code rc = tl_kv_begin_write(db->data, file->path, options, &file->writer, err);
     tl_scope_switch(scope);
     rc = tl_kv_wrap(db->data, file->path, "writing", rc, err);
     if (!rc) return TL_OK;
@@ -130,7 +132,7 @@ tl_code tl_ocdbt_file_append(tl_ocdbt *db, tl_ocdbt_content content, tl_bytes by
     tl_unlock(db->shared);
     tl_ocdbt_detached detached;
     tl_ocdbt_detach(&detached);
-    tl_code rc = file ? TL_OK : create(db, prefix, &file, err);
+    tl_code rc = file ? TL_OK : create(db, prefix, true, &file, err);
     if (!rc) rc = add_to(file, bytes, location, err);
     tl_ocdbt_reattach(&detached);
     if (rc) tl_ocdbt_file_release(file);
@@ -138,9 +140,10 @@ tl_code tl_ocdbt_file_append(tl_ocdbt *db, tl_ocdbt_content content, tl_bytes by
     return rc;
 }
 
-tl_code tl_ocdbt_file_begin(tl_ocdbt *db, tl_ocdbt_file **out, tl_writer **writer, tl_error *err)
+tl_code tl_ocdbt_file_begin(tl_ocdbt *db, bool may_stream, tl_ocdbt_file **out, tl_writer **writer,
+                            tl_error *err)
 {
-    TL_TRY(create(db, db->prefixes[TL_OCDBT_VALUES], out, err));
+    TL_TRY(create(db, db->prefixes[TL_OCDBT_VALUES], may_stream, out, err));
     *writer = (*out)->writer;
     return TL_OK;
 }

@@ -196,8 +196,10 @@ typedef struct tl_ocdbt_file tl_ocdbt_file;
 tl_code tl_ocdbt_file_append(tl_ocdbt *db, tl_ocdbt_content content, tl_bytes bytes,
                              tl_ocdbt_file **file, tl_ocdbt_location *location, tl_error *err);
 
-/* A file for one value. Write that to `*writer`, then call tl_ocdbt_file_finish. */
-tl_code tl_ocdbt_file_begin(tl_ocdbt *db, tl_ocdbt_file **out, tl_writer **writer, tl_error *err);
+/* A file for one value. Write that to `*writer`, then call tl_ocdbt_file_finish.
+ * `may_stream` is as in tl_write_options. */
+tl_code tl_ocdbt_file_begin(tl_ocdbt *db, bool may_stream, tl_ocdbt_file **out, tl_writer **writer,
+                            tl_error *err);
 tl_code tl_ocdbt_file_finish(tl_ocdbt_file *file, tl_ocdbt_location *location, tl_error *err);
 
 /* Makes sure that the file is stored, durably. Any number of threads may ask. */

@@ -30,6 +30,7 @@ typedef struct writer {
     tl_flush *flush;
     commit *commit; /* NULL until it is known that the edit is staged. */
     tl_change *change;
+    bool may_stream;
     /* The value is in one of these three. */
     tl_builder held;
     tl_object *shared;
@@ -122,7 +123,7 @@ static tl_code make_room(writer *w, int64_t size, tl_error *err)
         if (rc) return rc;
     }
     if (w->stream || size <= TL_OCDBT_MOST_SHARED - w->location.size) return TL_OK;
-    TL_TRY(tl_ocdbt_file_begin(w->db, &w->file, &w->stream, err));
+    TL_TRY(tl_ocdbt_file_begin(w->db, w->may_stream, &w->file, &w->stream, err));
     const tl_code rc = w->held.length
                            ? w->stream->ops->append(w->stream, w->held.data, w->location.size, err)
                            : TL_OK;
@@ -265,7 +266,10 @@ tl_code tl_ocdbt_begin_write(tl_kv *kv, const char *key, const tl_write_options 
     if (!tl_work_may_wait()) return TL_WOULD_BLOCK;
     writer *w = malloc(sizeof *w + strlen(key) + 1);
     if (!w) return tl_no_memory(err);
-    *w = (writer){.base = {&ops}, .db = (tl_ocdbt *)kv, .flush = options->flush};
+    *w = (writer){.base = {&ops},
+                  .db = (tl_ocdbt *)kv,
+                  .flush = options->flush,
+                  .may_stream = options->may_stream};
     memcpy(w->key, key, strlen(key) + 1);
     *out = &w->base;
     return TL_OK;
@@ -275,7 +279,8 @@ tl_code tl_ocdbt_begin_write(tl_kv *kv, const char *key, const tl_write_options 
 
 static tl_code begin_change(tl_commit *base, tl_change *change, tl_writer **out, tl_error *err)
 {
-    TL_TRY(tl_ocdbt_begin_write(change->store->kv, change->key, &(tl_write_options){0}, out, err));
+    const tl_write_options options = {.may_stream = change->may_stream};
+    TL_TRY(tl_ocdbt_begin_write(change->store->kv, change->key, &options, out, err));
     tl_count(tl_ocdbt_store.metrics, TL_WRITES, 1);
     ((writer *)*out)->commit = (commit *)base;
     ((writer *)*out)->change = change;

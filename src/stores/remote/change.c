@@ -120,6 +120,15 @@ static tl_code find_replaced(tl_remote *remote, update *u, tl_error *err)
     return TL_OK;
 }
 
+tl_code tl_change_foresee_lineage(tl_remote *remote, tl_remote_change change, tl_lineage *out,
+                                  tl_error *err)
+{
+    update u = {.change = change};
+    if (change.if_equal) TL_TRY(find_replaced(remote, &u, err));
+    *out = tl_lineage_extend(change.if_equal ? &u.replaced : NULL, change.id);
+    return TL_OK;
+}
+
 /* The server refused a change, which may be because it had just applied that same change. */
 static tl_code resolve_refusal(tl_remote *remote, update *u, tl_error *err)
 {
@@ -205,9 +214,9 @@ static tl_code apply(tl_remote *remote, update *u, tl_error *err)
         change->result = tl_no_value;
         return TL_OK;
     }
-    /* An upload that was streamed got its lineage before any condition was known. */
-    const bool hands_on = change->if_equal && !change->upload;
-    const tl_lineage lineage = tl_lineage_extend(hands_on ? &u->replaced : NULL, change->id);
+    const tl_lineage lineage =
+        change->upload ? tl_lineage_parse(change->upload->lineage, &tl_no_value)
+                       : tl_lineage_extend(change->if_equal ? &u->replaced : NULL, change->id);
     change->id = lineage.ids[0];
     change->lineage = tl_lineage_text(&change->arena, &lineage);
     TL_TRY(send_until_judged(remote, u, err));

@@ -244,6 +244,10 @@ bool tl_remote_copies_from(const tl_kv *kv, const tl_kv *source);
 tl_code tl_change_commit(tl_remote *remote, tl_remote_change change, bool erase,
                          tl_generation *result, tl_error *err);
 
+/* The lineage for a value that is sent before its commit, which will have this condition. */
+tl_code tl_change_foresee_lineage(tl_remote *remote, tl_remote_change change, tl_lineage *out,
+                                  tl_error *err);
+
 /* Adds If-Match or If-None-Match. */
 void tl_change_add_condition(tl_remote_change *change, tl_request *request);
 

@@ -1,6 +1,8 @@
 /* Keeps a window of an upload's parts in flight: each that ends makes room for the next. */
 #include "stores/remote/upload.h"
 
+#include "platform/lock.h"
+
 enum { MAX_PARTS = 10000, PARTS_IN_FLIGHT = 32 };
 
 typedef struct part {
@@ -18,6 +20,7 @@ static const tl_upload_ops *ops_of(const tl_upload *upload)
 tl_code tl_upload_begin(tl_upload *upload, tl_error *err)
 {
     upload->exchange.client = &upload->remote->client;
+    upload->epoch = tl_process_epoch();
     TL_TRY(tl_arena_check(&upload->arena, ops_of(upload)->begin(upload, err), err));
     upload->is_open = true;
     return TL_OK;
@@ -49,6 +52,9 @@ static void free_part(tl_upload *upload, part *p)
 /* It also takes in the parts that have finished, however few are in flight. */
 tl_code tl_upload_drain(tl_upload *upload, int most, tl_error *err)
 {
+    if (upload->epoch != tl_process_epoch())
+        return tl_fail(err, TL_FAILED_PRECONDITION,
+                       "The write was begun before the process forked");
     for (tl_request *request;;) {
         const bool waits = upload->in_flight > most;
         TL_TRY(tl_exchange_next(&upload->exchange, waits, &request, err));
@@ -107,6 +113,7 @@ tl_code tl_upload_add_buffer(tl_upload *upload, int number, tl_scratch *buffer, 
 
 void tl_upload_end(tl_upload *upload)
 {
+    if (upload->epoch != tl_process_epoch()) return; /* It is still the parent's. */
     tl_exchange_end(&upload->exchange);
     while (upload->parts.first) free_part(upload, TL_CONTAINER_OF(upload->parts.first, part, link));
     if (upload->is_open && ops_of(upload)->keeps_parts)

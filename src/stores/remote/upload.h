@@ -39,6 +39,7 @@ typedef struct tl_upload {
 
     tl_arena arena;
     tl_exchange exchange;
+    unsigned epoch;
     tl_list parts; /* Those in flight. */
     int in_flight;
     tl_builder entries; /* For each part, a pointer to its text in the manifest. */

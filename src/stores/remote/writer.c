@@ -99,10 +99,15 @@ static tl_code try_streaming(writer *w, tl_error *err)
     if (w->fd >= 0 ||
         (ops->may_stream && !ops->may_stream(w->remote, w->key, w->options.is_unconditional)))
         return TL_OK;
+    tl_remote_change change = {.key = w->key, .id = w->options.write_id};
+    if (w->options.condition && w->options.condition->length)
+        change.if_equal = w->options.condition;
+    tl_lineage lineage;
+    TL_TRY(tl_change_foresee_lineage(w->remote, change, &lineage, err));
     w->upload = malloc(sizeof *w->upload);
     if (!w->upload) return tl_no_memory(err);
-    const tl_lineage lineage = tl_lineage_extend(NULL, w->options.write_id);
-    *w->upload = (tl_upload){.remote = w->remote, .key = w->key, .id = lineage.ids[0]};
+    *w->upload = (tl_upload){
+        .remote = w->remote, .key = w->key, .id = lineage.ids[0], .exchange.is_shared = true};
     w->upload->lineage = tl_lineage_text(&w->upload->arena, &lineage);
     w->part_number = 1 + (int)(TL_SINGLE_UPLOAD / TL_PART_SIZE);
     const tl_code rc = tl_upload_begin(w->upload, err);

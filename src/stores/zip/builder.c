@@ -294,8 +294,9 @@ tl_code tl_zip_builder_create(const tl_kvstore *file, bool replace, tl_zip_build
     tl_zip_builder *builder = malloc(sizeof *builder);
     if (!builder) return tl_no_memory(err);
     *builder = (tl_zip_builder){.refs = 1, .file = tl_kvstore_retain(file), .replaced = replaced};
-    tl_code rc = tl_kv_begin_write(file, "", (tl_write_options){.flush = &builder->flush},
-                                   &builder->stream, err);
+    const tl_write_options options = {
+        .flush = &builder->flush, .may_stream = true, .condition = &builder->replaced};
+    tl_code rc = tl_kv_begin_write(file, "", options, &builder->stream, err);
     /* This makes a local file's folders, in which large values will wait. */
     if (!rc) rc = send(builder, "", 0, err);
     if (rc) tl_zip_builder_release(builder);

@@ -191,9 +191,9 @@ static tl_code write_shard(void *arg, int64_t index, tl_error *err)
     shard_writer out = {.saving = m->saving, .key = file->key, .file = {.sink = &sink}};
     tl_flush flush = {0};
     tl_generation result = {0};
-    tl_code rc =
-        tl_kv_begin_write(store, file->key, (tl_write_options){.flush = &flush, .may_stream = true},
-                          &sink.writer, err);
+    const tl_write_options options = {
+        .flush = &flush, .may_stream = true, .condition = &tl_no_value};
+    tl_code rc = tl_kv_begin_write(store, file->key, options, &sink.writer, err);
     tl_writer *writer = sink.writer;
     if (!rc) rc = fill_shard(file, &out, err);
     if (!rc && --m->unread == 0) tl_saving_let_go(m->saving);

@@ -48,7 +48,7 @@ static tl_code copy_value(tl_ocdbt *db, tl_object *value, tl_ocdbt_file **file,
     tl_scratch space = {0};
     *location = (tl_ocdbt_location){.size = value->size};
     if (value->size > TL_OCDBT_MOST_SHARED) {
-        TL_TRY(tl_ocdbt_file_begin(db, file, &writer, err));
+        TL_TRY(tl_ocdbt_file_begin(db, true, file, &writer, err));
         TL_TRY(writer->ops->append_stored(writer, value, 0, value->size, err));
         return tl_ocdbt_file_finish(*file, location, err);
     }

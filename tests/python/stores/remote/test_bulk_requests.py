@@ -1,22 +1,25 @@
 """Uploads in parts, deletions in batches, copies on the server, and listings in ranges."""
 
 import dataclasses
+import io
 import threading
 import urllib.parse
 import urllib.request
+import zipfile
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pytest
 import tensorlith as tl
-from mocks import Gcs, Proxy, Reply, Request
+from mocks import Gcs, Proxy, Reply, Request, ranged
 from services import Service
 from support import BYTES, grid, sharded
 
 Forward = Callable[[], Reply]
 MIB = 1 << 20
 DATA = np.random.default_rng(0).integers(0, 256, (33, MIB), np.uint8)
+SMALL_MEMORY = {"total_bytes_limit": 32 * MIB}
 
 
 def only(*names: str) -> pytest.MarkDecorator:
@@ -48,9 +51,104 @@ def no_temporary_files(monkeypatch: pytest.MonkeyPatch) -> None:
 def test_a_shard_larger_than_memory_needs_no_file(
     service: Service, no_temporary_files: None, location: str
 ) -> None:
-    array = one_shard(service.spec(), location, memory_limit={"total_bytes_limit": 32 * MIB})
+    array = one_shard(service.spec(), location, memory_limit=SMALL_MEMORY)
     array.write(DATA).result()
     assert np.array_equal(array.read().result(), DATA)
+
+
+@only("minio")
+@pytest.mark.parametrize("in_transaction", [False, True])
+def test_a_merged_shard_needs_no_file_and_hands_on_its_writers(
+    service: Service, proxy: Proxy, no_temporary_files: None, in_transaction: bool
+) -> None:
+    """The first writer's reply is lost, and it finds its id though the second has come between."""
+    first = one_shard(service.spec(proxy), "start", memory_limit=SMALL_MEMORY)
+    second = one_shard(service.spec(), "start")
+    second.write(DATA).result()
+    completions = []
+
+    def fill(array: Any, rows: slice, value: int) -> None:
+        transaction = tl.Transaction() if in_transaction else None
+        array.with_transaction(transaction)[rows, :5].write(value).result()
+        if transaction:
+            transaction.commit_sync()
+
+    def intercept(request: Request, forward: Forward) -> Reply | None:
+        reply = forward()
+        if request.path.endswith("c/0/0") and request.body.startswith(b"<CompleteMultipart"):
+            completions.append((request, reply.status))
+            if len(completions) == 1:
+                fill(second, slice(1, 3), 2)
+                return None
+        return reply
+
+    proxy.intercept = intercept
+    fill(first, slice(0, 2), 1)
+    expected = DATA.copy()
+    expected[0, :5], expected[1:3, :5] = 1, 2
+    log = [request for request in proxy.log if request.path.endswith("c/0/0")]
+    begun = next(at for at, request in enumerate(log) if "uploads" in request.query)
+    assert any(request.method == "GET" for request in log[begun : log.index(completions[0][0])])
+    assert sum(status < 300 for _, status in completions) == 1
+    assert np.array_equal(second.read().result(), expected)
+
+
+@only("minio")
+def test_an_archive_larger_than_memory_needs_no_file(
+    service: Service, no_temporary_files: None
+) -> None:
+    service.patch.setenv("AWS_ENDPOINT_URL", service.spec()["endpoint"])
+    target = f"s3://bucket/{service.path}a.zip"
+    context = tl.Context({"memory_limit": SMALL_MEMORY})
+    tl.copy(tl.array(DATA), target, chunks=[1, MIB], codec="none", context=context)
+    with zipfile.ZipFile(io.BytesIO(store_of(service.spec())["a.zip"])) as archive:
+        assert [archive.read(f"c/{row}/0")[:MIB] for row in range(33)] == list(map(bytes, DATA))
+
+
+@only("gcs")
+@pytest.mark.parametrize("rows", [1, 33])
+def test_ocdbt_files_larger_than_memory_need_no_file(
+    service: Service, no_temporary_files: None, rows: int
+) -> None:
+    """Small values share a file, to which one operation after another appends."""
+    spec = {"driver": "ocdbt", "base": service.spec()}
+    store = store_of(spec | {"context": {"memory_limit": SMALL_MEMORY}})
+    values = {f"k{row}": DATA[row : row + rows].tobytes() for row in range(0, 33, rows)}
+    if rows == 1:
+        with tl.Transaction() as transaction:
+            for key, value in list(values.items())[:24]:
+                store.with_transaction(transaction)[key] = value
+    for future in [store.write(key, values[key]) for key in list(values)[-9:]]:
+        future.result()
+    assert {key: store_of(spec)[key] for key in values} == values
+
+
+def test_a_slow_range_holds_up_no_others(serve: Any) -> None:
+    count, all_came = 100, threading.Event()
+    codecs = sharded((1, 100_000), [BYTES])
+    metadata = {"shape": [8 * count, 100_000], "data_type": "uint8", "codecs": codecs}
+    metadata["chunk_grid"] = grid(8 * count, 100_000)
+    stored = tl.open({"driver": "zarr3", "kvstore": "memory://", "metadata": metadata}, create=True)
+    local, data = stored.result(), DATA.reshape(-1)[: 3 * count * 100_000].reshape(-1, 100_000)
+    local[: 3 * count] = data
+    files = {key: local.kvstore[key] for key in ("zarr.json", "c/0/0")}
+    ranges, lock = [], threading.Lock()
+
+    def respond(request: Request) -> Reply:
+        wanted = request.headers.get("Range", "bytes=-")
+        if request.path.endswith("c/0/0") and not wanted.startswith("bytes=-"):
+            with lock:
+                ranges.append(wanted)
+                number = len(ranges)
+            if number == count:
+                all_came.set()
+            if number == 1 and not all_came.wait(60):
+                return Reply(403)
+        return ranged(request, files[request.path.removeprefix("/bucket/")], {"ETag": '"1"'})
+
+    store = {"driver": "s3", "bucket": "bucket", "endpoint": serve(respond).url}
+    array = tl.open({"driver": "zarr3", "kvstore": store}).result()
+    assert np.array_equal(array[: 3 * count : 3].read().result(), data[::3])
 
 
 @only("minio", "gcs", "azurite")
@@ -119,7 +217,7 @@ def test_gcs_servers_may_lack(service: Service, proxy: Proxy, lack: str) -> None
 def test_a_checkpoint_larger_than_memory_needs_no_file(
     service: Service, no_temporary_files: None
 ) -> None:
-    context = tl.Context({"memory_limit": {"total_bytes_limit": 32 * MIB}})
+    context = tl.Context({"memory_limit": SMALL_MEMORY})
     file = service.spec(path=f"{service.path}model.safetensors")
     tl.save({"w": DATA}, file, context=context)
     assert np.array_equal(tl.load(file)["w"], DATA)
@@ -254,3 +352,44 @@ def test_s3_is_listed_in_ranges_if_its_order_is_known(
     store = store_of({"driver": "s3", "bucket": "bucket", "endpoint": server.url})
     assert store.list().result() == [name.encode() for name in names]
     assert any("start-after" in request.query for request in server.log) == in_ranges
+
+
+def azure_with(serve: Any, names: list[str], slash: str = "/") -> tuple[Any, tl.KvStore]:
+    """A container that sorts a slash as `slash`. A hierarchical namespace puts it first."""
+    ordered = sorted(names, key=lambda name: name.replace("/", slash))
+
+    def respond(request: Request) -> Reply:
+        query = request.query
+        prefix, start = query.get("prefix", ""), int(query.get("marker", 0))
+        entries = dict.fromkeys((name for name in ordered if name.startswith(prefix)), "Blob")
+        if "delimiter" in query:
+            parts = [name[len(prefix) :].partition("/") for name in entries]
+            entries = {prefix + a + b: "BlobPrefix" if b else "Blob" for a, b, _ in parts}
+        end = start + int(query.get("maxresults", 2000))
+        page = list(entries.items())[start:end]
+        text = "".join(f"<{kind}><Name>{name}</Name></{kind}>" for name, kind in page)
+        text = f"<Blobs>{text}</Blobs><NextMarker>{end if end < len(entries) else ''}</NextMarker>"
+        return Reply(200, f"<EnumerationResults>{text}</EnumerationResults>")
+
+    server = serve(respond)
+    spec = {"driver": "azure", "container": "box", "account": "test", "sas_token": "sig=1"}
+    return server, store_of(spec | {"endpoint": f"{server.url}/test"})
+
+
+@pytest.mark.parametrize("slash", ["/", "\0"])
+def test_azure_lists_large_folders_side_by_side(serve: Any, slash: str) -> None:
+    names = [f"a/c/{z}/{n}" for z in range(12) for n in range(1100)]
+    names += [f"b/{z}/{n}" for z in range(3) for n in range(2100)]
+    names += ["a.b", "a/", "z/", "a/c.d", "a/c/1.x", "a/zarr.json", "z/z"]
+    server, store = azure_with(serve, names, slash)
+    assert store.list().result() == sorted(name.encode() for name in names)
+    prefixes = [request.query.get("prefix") for request in server.log]
+    assert {"a/c/9/", "b/1/", "b/2/", "z/"} <= set(prefixes) and len(prefixes) <= 30
+
+
+@pytest.mark.parametrize("large", [0, 2500])
+def test_azure_lists_many_small_folders_page_by_page(serve: Any, large: int) -> None:
+    names = [f"a/{n}" for n in range(large)] + [f"b{n}/0" for n in range(3000)]
+    server, store = azure_with(serve, names)
+    assert store.list().result() == sorted(name.encode() for name in names)
+    assert len(server.log) == (4 if large else 2)
