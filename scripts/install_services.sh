@@ -13,3 +13,5 @@ install() {
 }
 
 install rclone rclone libfuse3
+install garage garage
+install weed seaweedfs

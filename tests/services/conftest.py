@@ -9,7 +9,16 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import pytest
-from services import KEY_ID, SECRET, SERVERS, minio, stay_on_this_machine  # noqa: F401
+from s3_servers import RealService, running_garage, running_gateway, running_seaweedfs
+from services import (  # noqa: F401
+    KEY_ID,
+    SECRET,
+    SERVERS,
+    minio,
+    proxy,
+    serve,
+    stay_on_this_machine,
+)
 
 stay_on_this_machine()
 
@@ -48,3 +57,31 @@ def mount_bucket(minio: str, tmp_path_factory: pytest.TempPathFactory) -> Iterat
         yield lambda cache_mode: stack.enter_context(
             rclone_mount(minio, prefix, tmp_path_factory.mktemp("rclone"), cache_mode)
         )
+
+
+@pytest.fixture(scope="session")
+def garage(tmp_path_factory: pytest.TempPathFactory) -> Iterator[str]:
+    with running_garage(tmp_path_factory.mktemp("garage")) as host:
+        yield host
+
+
+@pytest.fixture(scope="session")
+def seaweedfs(tmp_path_factory: pytest.TempPathFactory) -> Iterator[str]:
+    with running_seaweedfs(tmp_path_factory.mktemp("weed")) as host:
+        yield host
+
+
+@pytest.fixture(scope="session")
+def gateway(minio: str, tmp_path_factory: pytest.TempPathFactory) -> Iterator[tuple[str, Path]]:  # noqa: F811
+    folder = tmp_path_factory.mktemp("gateway")
+    with running_gateway(folder, minio) as host:
+        yield host, folder
+
+
+@pytest.fixture(params=["garage", "seaweedfs", "gateway"])
+def service(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> RealService:
+    """Each S3 server. Behind the gateway is MinIO."""
+    server = request.getfixturevalue(request.param)
+    if request.param != "gateway":
+        return RealService(request.param, server, monkeypatch)
+    return RealService("minio", server[0], monkeypatch, certificate=server[1] / "cert")

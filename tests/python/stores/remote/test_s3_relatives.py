@@ -364,8 +364,7 @@ def test_an_endpoint_may_be_the_buckets_own(serve, bucket):
 def request_for(serve, monkeypatch, tmp_path):
     """The mock is the proxy for all hosts, so no name is looked up."""
     proxy = serve(lambda request: Reply(403))
-    for name in "http_proxy", "https_proxy":
-        monkeypatch.setenv(name, proxy.url)
+    monkeypatch.setenv("http_proxy", proxy.url)
     for name in "no_proxy", "NO_PROXY":
         monkeypatch.delenv(name)
     monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
