@@ -282,10 +282,10 @@ typedef struct tl_kv {
 } tl_kv;
 
 /* Keys here include the path. */
-typedef struct tl_kv_ops {
-    const char *name; /* Of the driver, and of its URL scheme. */
-    const char *noun; /* Goes before a key in messages, as in `local file "x"`. */
-    size_t size;      /* Of the implementation's struct. */
+typedef struct tl_kv_ops { // NOLINT(*.Padding): there is one for each kind of store.
+    const char *name;      /* Of the driver, and of its URL scheme. */
+    const char *noun;      /* Goes before a key in messages, as in `local file "x"`. */
+    size_t size;           /* Of the implementation's struct. */
     tl_resource_types resources;
     const char *defaults;       /* JSON: its own members of a spec, with their default values. */
     const char *const *members; /* Optional. Those that have no default. */

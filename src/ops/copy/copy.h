@@ -80,10 +80,10 @@ typedef struct tl_copy {
     tl_job base;
     const char *target, *options;
     tl_wanted wanted;
-    tl_copy_step step;
     const tl_json *part;
-    const char *claim;          /* The owner that the step "begin" reported, or NULL. */
-    bool holds;                 /* The claim stays live after that step. */
+    const char *claim; /* The owner that the step "begin" reported, or NULL. */
+    tl_copy_step step;
+    bool holds;                 /* The claim stays live after the step "begin". */
     bool is_nested, reads_once; /* See tl_copy_nested. */
 
     tl_job_source input;

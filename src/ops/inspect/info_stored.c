@@ -31,10 +31,12 @@ static tl_code add_object(void *arg, const tl_scanned *found, tl_error *err)
 
 static tl_code list_within_limit(tally *t, tl_effort *effort, tl_error *err)
 {
-    const int64_t left = MOST_KEYS - (effort->keys += KEYS_PER_LISTING);
+    const int64_t left =
+        MOST_KEYS - KEYS_PER_LISTING - atomic_fetch_add(&effort->keys, KEYS_PER_LISTING);
     t->scan.most_keys = left;
     const tl_code rc = left > 0 ? tl_scan_listing(&t->scan, err) : TL_OK;
-    if ((effort->keys += t->scan.key_count) >= MOST_KEYS) effort->is_exhausted = true;
+    effort->keys += t->scan.key_count;
+    if (effort->keys >= MOST_KEYS) effort->is_exhausted = true;
     return rc;
 }
 

@@ -246,7 +246,7 @@ def test_help_has_examples_that_parse(tmp_path, command):
     examples = re.findall(r"^  tensorlith ([^|>\n]*)", text.partition("Examples:")[2], re.MULTILINE)
     assert examples
     for example in examples:
-        words = shlex.split(example.replace("s3://", ""))
+        words = shlex.split(re.sub(r"\w+://", "", example))
         assert run(*words, cwd=tmp_path).returncode in (0, 3), example
 
 
