@@ -54,7 +54,9 @@ list(TRANSFORM limited PREPEND LINKER:--wrap=)
 target_link_options(stores_limited_mount_test PRIVATE ${limited})
 
 target_link_options(stores_slow_mount_test PRIVATE LINKER:--wrap=open,--wrap=tl_os_mount_of)
-target_link_options(group_container_test PRIVATE LINKER:--wrap=tl_npy_format)
+# With debug information, GNU ld 2.40 crashes unless the wrapped symbol itself is linked too.
+target_link_options(group_container_test PRIVATE
+                    LINKER:--wrap=tl_npy_format,--require-defined=tl_npy_format)
 
 add_test(NAME kv_conformance_registered COMMAND kv_conformance_test table://root/)
 
