@@ -38,18 +38,30 @@ void tl_checkpoint_release(tl_checkpoint *checkpoint)
     release_version(checkpoint);
 }
 
+static tl_code compare_root(const version *v, tl_access access, bool *differs, bool *is_document,
+                            tl_error *err)
+{
+    tl_object *root;
+    TL_TRY(tl_kv_open(v->root, "", access, &root, err));
+    *differs = !root || !tl_generation_equal(&root->generation, &v->generation);
+    *is_document = root && root->size <= (64 << 20); /* A larger file holds tensors. */
+    tl_object_release(root);
+    return TL_OK;
+}
+
 /* Turns the outcome of reads, whatever it is, into TL_ABORTED if they may have met another version.
  */
 static tl_code confirm(const version *v, tl_code code, bool *replaced, tl_error *err)
 {
-    tl_object *root;
     if (!v->root || code == TL_CANCELLED) return code;
-    const tl_code rc =
-        tl_kv_open(v->root, "", TL_ACCESS_NOTHING, &root, code ? &(tl_error){0} : err);
+    tl_error *own = code ? NULL : err;
+    bool differs, is_document;
+    tl_code rc = compare_root(v, TL_ACCESS_NOTHING, &differs, &is_document, own);
+    /* Where a server names no versions, the generation of a document comes from its content. */
+    if (!rc && differs && is_document)
+        rc = compare_root(v, TL_ACCESS_WHOLE, &differs, &is_document, own);
     if (rc) return code ? code : tl_kv_wrap(v->root, "", "reading", rc, err);
-    const bool differs = !root || !tl_generation_equal(&root->generation, &v->generation);
     *replaced |= differs;
-    tl_object_release(root);
     return differs ? tl_fail(err, TL_ABORTED, "The checkpoint has been replaced; open it again")
                    : code;
 }

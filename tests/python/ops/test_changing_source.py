@@ -10,6 +10,7 @@ import threading
 import numpy as np
 import pytest
 import tensorlith as tl
+import tifffile
 from copies import copy, step
 from mocks import Reply, ranged
 from support import create, ramp
@@ -224,6 +225,29 @@ def test_on_a_web_server(tmp_path, serve, validator):
     busy = serve(website(tmp_path, lambda r: r.path == "/a/c/0/0" and change(), validator))
     with pytest.raises(ValueError, match=f"{CHANGED}.*a/c/0/0"):
         copy(f"{busy.url}/a", tmp_path / "busy.npy")
+
+
+@pytest.mark.parametrize("name", ["folder", "one.safetensors", "sharded.safetensors"])
+def test_a_checkpoint_loads_from_a_server_that_names_no_versions(tmp_path, serve, name):
+    tree = {"a": DATA, "b": DATA + 1}
+    options = {"max_shard_size": DATA.nbytes} if "sharded" in name else {}
+    tl.save(tree, tmp_path / name, **options)
+    server = serve(website(tmp_path, validator=False))
+    np.testing.assert_equal(tl.load(f"{server.url}/{name}"), tree)
+
+
+@pytest.mark.parametrize("name", ["a.npy", "a.tif", "a.zip", "a.safetensors"])
+def test_a_file_is_read_from_a_server_that_names_no_versions(tmp_path, serve, name):
+    if name == "a.tif":
+        tifffile.imwrite(tmp_path / name, DATA)
+    elif name == "a.safetensors":
+        tl.save({"x": DATA}, tmp_path / name)
+    else:
+        tl.copy(tl.array(DATA), tmp_path / name)
+    url = f"{serve(website(tmp_path, validator=False)).url}/{name}"
+    array = tl.open(f"{url}|safetensors:x" if name == "a.safetensors" else url).result()
+    np.testing.assert_array_equal(array[3].read().result().squeeze(), DATA[3])
+    np.testing.assert_array_equal(array.read().result().squeeze(), DATA)
 
 
 def test_the_reads_of_a_copy_validate_its_scan(tmp_path, serve):
