@@ -1,6 +1,8 @@
 /* The parsers of what servers send, on good and on damaged input. */
 #include "support.h"
 
+#include <time.h>
+
 #include "net/auth/auth.h"
 #include "json/secret.h"
 
@@ -117,6 +119,26 @@ static void damaged_input(void)
         EXPECT(TL_INVALID_ARGUMENT, tl_xml_parse(&test_arena, bytes_of(*bad), &xml, ERR));
 }
 
+static void http_dates(void)
+{
+    for (const char *const *date =
+             TL_NAMES("Sun, 06 Nov 1994 08:49:37 GMT", "Sunday, 06-Nov-94 08:49:37 GMT",
+                      "Sun Nov  6 08:49:37 1994", "Sun, 06 Nov 1994 03:49:37 EST");
+         *date; date++)
+        assert_true(tl_parse_http_date(*date) == 784111777);
+    for (time_t seconds = 1; seconds < 2000000000; seconds += 7654321) {
+        char date[32];
+        strftime(date, sizeof date, "%a, %d %b %Y %H:%M:%S GMT",
+                 gmtime_r(&seconds, &(struct tm){0}));
+        assert_true(tl_parse_http_date(date) == (double)seconds);
+    }
+    for (const char *const *bad =
+             TL_NAMES("", "Sun, 06 Nov 1894 08:49:37 GMT", "Sun, 06 Nox 1994 08:49:37 GMT",
+                      "Sun, 32 Nov 1994 08:49:37 GMT");
+         *bad; bad++)
+        assert_true(tl_parse_http_date(*bad) == 0);
+}
+
 static void secrets(void)
 {
     const char *stand_in = tl_secret_hide(&test_arena, "a\"b", 3), *revealed;
@@ -134,8 +156,8 @@ static void secrets(void)
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {TEST(content_ranges), TEST(good_input),
-                                       TEST(damaged_input),  TEST(secrets),
-                                       TEST(rate_limits),    TEST(hosts_of_the_clouds)};
+    const struct CMUnitTest tests[] = {
+        TEST(content_ranges), TEST(good_input),  TEST(damaged_input),      TEST(secrets),
+        TEST(http_dates),     TEST(rate_limits), TEST(hosts_of_the_clouds)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -186,6 +186,27 @@ def test_a_failed_part_discards_the_upload(service: Service, proxy: Proxy) -> No
 
 
 @only("gcs")
+def test_a_cancelled_upload_is_discarded(service: Service, proxy: Proxy) -> None:
+    array = one_shard(service.spec(proxy))
+    is_held, is_discarded = threading.Event(), threading.Event()
+
+    def intercept(request: Request, forward: Forward) -> Reply:
+        if request.method == "DELETE":
+            is_discarded.set()
+        if not is_part(request):
+            return forward()
+        is_held.set()
+        is_discarded.wait(60)
+        return Reply(403)
+
+    proxy.intercept = intercept
+    written = array.write(DATA)
+    assert is_held.wait(60)
+    written.cancel()
+    assert is_discarded.wait(30)
+
+
+@only("gcs")
 def test_a_shard_whose_parts_were_dropped_is_written_again(service: Service, proxy: Proxy) -> None:
     array, drops = one_shard(service.spec(proxy)), ["DELETE"]
 
