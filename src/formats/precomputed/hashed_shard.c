@@ -147,6 +147,12 @@ static int compare_ids(const void *a, const void *b)
     return (x > y) - (x < y);
 }
 
+/* An index that is not compressed lies at any address within its shard. */
+static uint64_t number_at(tl_bytes index, int64_t i)
+{
+    return tl_load_le32(index.data + 8 * i) | (uint64_t)tl_load_le32(index.data + 8 * i + 4) << 32;
+}
+
 /* The index has three rows: steps between ids, gaps between values, and sizes. Steps may wrap. */
 static tl_code parse_index(const tl_shard_file *file, tl_bytes index, tl_minishard **out,
                            tl_error *err)
@@ -158,14 +164,14 @@ static tl_code parse_index(const tl_shard_file *file, tl_bytes index, tl_minisha
     if (!m) return tl_no_memory(err);
     m->base.refs = 1;
     m->count = count;
-    const uint64_t *rows = (const uint64_t *)(const void *)index.data;
     uint64_t id = 0, end = 0;
     bool sorted = true;
     for (int64_t i = 0; i < count; i++) {
-        m->values[i].id = id += rows[i];
+        m->values[i].id = id += number_at(index, i);
         sorted &= i == 0 || id > m->values[i - 1].id;
-        TL_TRY(locate_range(file, end + rows[count + i], rows[2 * count + i], &m->values[i], err));
-        end += rows[count + i] + rows[2 * count + i];
+        const uint64_t gap = number_at(index, count + i), size = number_at(index, 2 * count + i);
+        TL_TRY(locate_range(file, end + gap, size, &m->values[i], err));
+        end += gap + size;
     }
     if (!sorted) qsort(m->values, (size_t)count, sizeof *m->values, compare_ids);
     for (int64_t i = 1; !sorted && i < count; i++)
