@@ -10,7 +10,9 @@ tl_code tl_multipart_begin(tl_upload *upload, const char *object, tl_request *re
     const tl_json *result = NULL;
     tl_code rc = tl_arena_check(arena, TL_OK, err);
     if (!rc) rc = tl_http_send(&upload->remote->client, request, 1, err);
-    if (!rc) rc = tl_request_xml(request, "InitiateMultipartUploadResult", &result, err);
+    /* rclone's server gives the root the shorter name. */
+    if (!rc && tl_request_xml(request, "InitiateMultipartUpload", &result, NULL))
+        rc = tl_request_xml(request, "InitiateMultipartUploadResult", &result, err);
     const char *id = tl_json_get_str(result, "UploadId");
     if (!rc && id && *id)
         upload->target = TL_JOIN(arena, object, "uploadId=", tl_escape(arena, id, ""));

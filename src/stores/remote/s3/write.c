@@ -82,6 +82,15 @@ static const char *describe_part(const tl_upload *upload, int number, const tl_r
     return tl_multipart_describe(number, reply, tl_xml_element(arena, "ChecksumCRC32", crc), arena);
 }
 
+/* Some servers leave out the quotes that the same ETag has in a header. */
+static tl_code accept_result(tl_remote_change *change, tl_request *request, const tl_json *result,
+                             tl_error *err)
+{
+    const char *etag = tl_json_get_str(result, "ETag");
+    if (etag && *etag && *etag != '"') etag = TL_JOIN(&request->arena, "\"", etag, "\"");
+    return tl_change_accept(change, request, etag, err);
+}
+
 static tl_code complete(const tl_upload *upload, tl_remote_change *change, const char *manifest,
                         tl_error *err)
 {
@@ -89,7 +98,7 @@ static tl_code complete(const tl_upload *upload, tl_remote_change *change, const
     const tl_json *result;
     add_condition((tl_s3 *)upload->remote, change, &request);
     tl_code rc = tl_multipart_complete(upload, change, manifest, &request, &result, err);
-    if (!rc) rc = tl_change_accept(change, &request, tl_json_get_str(result, "ETag"), err);
+    if (!rc) rc = accept_result(change, &request, result, err);
     tl_request_release(&request);
     return rc;
 }
@@ -142,7 +151,7 @@ static tl_code copy(tl_s3 *self, tl_remote_change *change, tl_error *err)
         change->outcome = TL_NOT_COPIED;
         self->remote.lacks_copies = true;
     }
-    if (!rc) rc = tl_change_accept(change, &request, tl_json_get_str(result, "ETag"), err);
+    if (!rc) rc = accept_result(change, &request, result, err);
     tl_request_release(&request);
     return rc;
 }

@@ -317,6 +317,19 @@ def test_a_large_value_reaches_a_server_that_lacks(serve, lack):
     assert any("partNumber" in r.query for r in server.log) == (lack != "parts")
 
 
+def test_an_upload_in_parts_as_rclone_answers_it(serve):
+    def quirk(request):
+        reply = server.plainly(request)
+        if request.method == "POST":
+            text = reply.body.replace("InitiateMultipartUploadResult", "InitiateMultipartUpload")
+            reply.body = text.replace('"', "")
+        return reply
+
+    server = serve(quirk, kind=Relative)
+    keys = store(server.spec())
+    assert keys.write("k", LARGE).result().generation == keys.read("k").result().stamp.generation
+
+
 def test_folder_markers_are_keys_only_to_a_kvstore(serve, tmp_path):
     server, data = serve(kind=Relative), np.ones((4, 4), "u1")
     keys = store(server.spec())
