@@ -7,7 +7,7 @@
 #include "platform/os.h"
 #include "runtime/context.h"
 #include "tensorlith/kvstore.h"
-#include "util/table.h"
+#include "util/key_index.h"
 
 enum { TL_MAX_KEY = 4096 }; /* With the store's path and the terminator. */
 
@@ -190,6 +190,7 @@ typedef struct tl_write_options {
      * a race asks for this before it reads again, so that it cannot lose for ever. */
     bool exclusive;
     bool tidy;          /* After a deletion, also remove the folders that it leaves empty. */
+    bool may_be_gone;   /* A deletion on a condition may also succeed if the key has no value. */
     size_t root_length; /* Set by tl_kv_begin_write: how much of the key is the store's path. */
     /* 0, or the id that a remote store records for the write. No other write may have it. The store
      * may change the lowest bit. */
@@ -551,10 +552,14 @@ tl_code tl_kv_put(const tl_kvstore *store, const char *key, const char *data, si
 tl_code tl_kv_put_json(const tl_kvstore *store, const char *key, const tl_json *value,
                        const tl_generation *if_equal, tl_generation *result, tl_error *err);
 
+/* A deletion with options, which is durable after their flush. */
+tl_code tl_kv_erase(const tl_kvstore *store, const char *key, tl_write_options options,
+                    const tl_generation *if_equal, tl_generation *result, tl_error *err);
+
 /* `open` and `list` for a table from keys to objects, which the lock of `owner` guards. */
 tl_object *tl_values_get(const void *owner, const tl_table *values, const char *key);
-tl_code tl_values_list(const void *owner, const tl_table *values, const char *prefix,
-                       const tl_lister *lister, tl_error *err);
+tl_code tl_values_list(const void *owner, const tl_table *values, tl_key_index *index,
+                       const char *prefix, const tl_lister *lister, tl_error *err);
 
 /* Deletes each key that starts with `prefix` and that `chosen` accepts. */
 tl_code tl_kv_erase_if(const tl_kvstore *store, const char *prefix,

@@ -62,6 +62,12 @@ tl_code tl_kv_put(const tl_kvstore *store, const char *key, const char *data, si
     return tl_kv_flush(store, &flush, rc, err);
 }
 
+tl_code tl_kv_erase(const tl_kvstore *store, const char *key, tl_write_options options,
+                    const tl_generation *if_equal, tl_generation *result, tl_error *err)
+{
+    return put(store, key, options, NULL, 0, if_equal, result, err);
+}
+
 tl_code tl_kv_put_json(const tl_kvstore *store, const char *key, const tl_json *value,
                        const tl_generation *if_equal, tl_generation *result, tl_error *err)
 {
@@ -88,20 +94,15 @@ tl_object *tl_values_get(const void *owner, const tl_table *values, const char *
 
 /* The keys are copied out first, since the lister may write to the store. A copy's cost is the
  * size of the value. */
-tl_code tl_values_list(const void *owner, const tl_table *values, const char *prefix,
-                       const tl_lister *lister, tl_error *err)
+tl_code tl_values_list(const void *owner, const tl_table *values, tl_key_index *index,
+                       const char *prefix, const tl_lister *lister, tl_error *err)
 {
     tl_table keys = {0};
-    bool complete = true;
     tl_lock(owner);
-    for (const tl_entry *entry = values->oldest; entry && complete; entry = entry->newer) {
-        if (!tl_starts_with(entry->key, prefix)) continue;
-        const char *slash = lister->shallow ? strchr(entry->key + strlen(prefix), '/') : NULL;
-        tl_entry *copy = tl_table_insert(&keys, entry->key,
-                                         slash ? (size_t)(slash + 1 - entry->key) : entry->length);
-        complete = copy;
-        if (copy) copy->cost = entry->value ? ((tl_object *)entry->value)->size : -1;
-    }
+    const bool complete = tl_key_index_search(
+        index, values, (tl_key_query){.prefix = prefix, .shallow = lister->shallow}, &keys);
+    for (tl_entry *entry = keys.oldest; entry; entry = entry->newer)
+        entry->cost = entry->value ? ((tl_object *)entry->value)->size : -1;
     tl_unlock(owner);
     tl_code rc = complete ? TL_OK : tl_no_memory(err);
     for (const tl_entry *entry = keys.oldest; entry && !rc; entry = entry->newer)

@@ -6,6 +6,7 @@
 #include "kv/txn/transaction.h"
 #include "platform/lock.h"
 #include "runtime/latch.h"
+#include "util/key_index.h"
 
 /* A store and a path through which keys were reached. */
 typedef struct tl_root {
@@ -42,7 +43,7 @@ typedef struct tl_pending {
 
 /* A deleted range, or a listing that was read repeatably. */
 typedef struct tl_key_span {
-    struct tl_key_span *next;
+    struct tl_key_span *next, *next_in_folder;
     tl_arena arena;
     tl_root *root;
     const char *first, *end; /* A listing has only its prefix. */
@@ -64,7 +65,10 @@ struct tl_transaction {
     tl_error failure;
     tl_spool *spool;
     tl_table roots, keys, participants;
+    tl_key_index key_index;
     tl_key_span *erased, *listings;
+    /* The deleted ranges again, by the longest folder that holds each, named as keys are. */
+    tl_table erased_by_folder;
     const tl_pending *first_changed;
     const tl_root *first_root;
     tl_future *lanes[TL_LANES]; /* For each lane of keys, the latest request that changes one. */
@@ -105,6 +109,9 @@ tl_code tl_pending_violated(const tl_pending *pending, tl_error *err);
 
 /* The part of a name that follows the root's path, or NULL if it lies elsewhere. */
 const char *tl_root_key(const tl_root *root, const char *name);
+
+/* With the lock: files a deleted range in `erased_by_folder`. False if memory has run out. */
+bool tl_file_erased_range(tl_transaction *transaction, tl_key_span *span);
 
 void tl_transaction_clear(tl_transaction *transaction);
 

@@ -13,7 +13,8 @@ static tl_code list_stored(const tl_kvstore *store, const char *prefix, const tl
     return rc;
 }
 
-/* In these tables of keys, the cost of an entry is the size of its value, or -1. */
+/* In these tables of keys, the cost of an entry is the size of its value, or -1. One that the
+ * transaction has changed has its tl_pending as its value instead. */
 static bool insert_key(tl_table *table, const char *key, size_t length, int64_t size)
 {
     tl_entry *entry = tl_table_insert(table, key, length);
@@ -35,32 +36,40 @@ static tl_code add_span(tl_transaction *t, tl_key_span **list, const tl_key_span
     *span = *like;
     span->first = tl_arena_copy(&span->arena, like->first);
     span->end = tl_arena_copy(&span->arena, like->end);
-    if (span->arena.failed) {
-        tl_arena_free(&span->arena);
-        free(span);
-        return tl_no_memory(err);
-    }
     tl_lock(t);
-    span->next = *list;
-    *list = span;
+    const bool is_added =
+        !span->arena.failed && (list != &t->erased || tl_file_erased_range(t, span));
+    if (is_added) {
+        span->next = *list;
+        *list = span;
+    }
     tl_unlock(t);
-    return TL_OK;
+    if (is_added) return TL_OK;
+    tl_arena_free(&span->arena);
+    free(span);
+    return tl_no_memory(err);
+}
+
+static bool is_written(const void *pending)
+{
+    const tl_pending *p = pending;
+    return p->version && !p->is_erased;
 }
 
 /* The keys under the prefix that the transaction has written; with `any`, all that it knows. */
 static tl_code collect_changed(tl_transaction *t, const tl_root *root, const char *prefix,
                                bool shallow, bool any, tl_table *out, tl_error *err)
 {
-    bool complete = true;
+    tl_builder name = {0};
+    tl_builder_printf(&name, "%s%s", root->prefix, prefix);
+    const tl_key_query query = {.prefix = name.data,
+                                .skipped = root->prefix_length,
+                                .shallow = shallow,
+                                .accepts = any ? NULL : is_written};
     tl_lock(t);
-    for (const tl_entry *entry = t->keys.oldest; entry && complete; entry = entry->newer) {
-        const tl_pending *p = entry->value;
-        const char *key = any || (p->version && !p->is_erased) ? tl_root_key(root, p->name) : NULL;
-        if (!key || !tl_starts_with(key, prefix)) continue;
-        const char *slash = shallow ? strchr(key + strlen(prefix), '/') : NULL;
-        complete = insert_key(out, key, slash ? (size_t)(slash + 1 - key) : strlen(key), -1);
-    }
+    const bool complete = !name.failed && tl_key_index_search(&t->key_index, &t->keys, query, out);
     tl_unlock(t);
+    free(name.data);
     return complete ? TL_OK : tl_no_memory(err);
 }
 
@@ -142,7 +151,7 @@ tl_code tl_txn_op_list(tl_txn_op *op, const tl_kvstore *store, const char *prefi
     if (tracked) rc = add_span(t, &t->listings, &span, err);
     if (rc || !tracked) tl_table_clear(&span.listed, NULL);
     for (const tl_entry *entry = shown.oldest; entry && !rc; entry = entry->newer)
-        rc = tl_lister_report(lister, entry->key, entry->cost, err);
+        rc = tl_lister_report(lister, entry->key, entry->value ? -1 : entry->cost, err);
     tl_table_clear(&shown, NULL);
     return rc;
 }

@@ -64,11 +64,31 @@ const char *tl_pending_key(const tl_pending *p)
     return p->name + p->root->prefix_length;
 }
 
+bool tl_file_erased_range(tl_transaction *t, tl_key_span *span)
+{
+    const char *name = tl_arena_printf(&span->arena, "%s%.*s", span->root->prefix,
+                                       (int)tl_range_prefix(span->first, span->end), span->first);
+    const char *slash = strrchr(name, '/');
+    tl_entry *entry = span->arena.failed ? NULL
+                                         : tl_table_insert(&t->erased_by_folder, name,
+                                                           slash ? (size_t)(slash + 1 - name) : 0);
+    if (!entry) return false;
+    span->next_in_folder = entry->value;
+    entry->value = span;
+    return true;
+}
+
 static bool was_erased(const tl_transaction *t, const char *name)
 {
-    for (const tl_key_span *span = t->erased; span; span = span->next) {
-        const char *key = tl_root_key(span->root, name);
-        if (key && tl_key_in_range(key, span->first, span->end)) return true;
+    for (size_t length = 0; t->erased; length++) {
+        const tl_entry *folder = tl_table_find(&t->erased_by_folder, name, length);
+        for (const tl_key_span *span = folder ? folder->value : NULL; span;
+             span = span->next_in_folder) {
+            const char *key = tl_root_key(span->root, name);
+            if (key && tl_key_in_range(key, span->first, span->end)) return true;
+        }
+        length += strcspn(name + length, "/");
+        if (!name[length]) break;
     }
     return false;
 }
@@ -215,6 +235,8 @@ void tl_transaction_clear(tl_transaction *t)
 {
     free_spans(&t->erased);
     free_spans(&t->listings);
+    tl_table_clear(&t->erased_by_folder, NULL);
+    tl_key_index_clear(&t->key_index);
     tl_table_clear(&t->keys, free_pending);
     tl_table_clear(&t->roots, free_root);
     tl_spool_close(t->spool);

@@ -68,9 +68,9 @@ static void choose_limits(tl_copy *c)
                          chosen && chosen->calls_out, c->wanted.memory);
 }
 
+/* The target has just been examined. */
 static tl_code start_afresh(tl_copy *c, tl_error *err)
 {
-    TL_TRY(tl_destination_examine(&c->place, err));
     for (size_t i = 0; i < c->count; i++) {
         tl_item *item = c->items[i];
         if (item->attributes) continue;
@@ -172,6 +172,7 @@ static tl_code copy_at_once(tl_copy *c, tl_error *err)
     if (c->step == TL_BEGIN) return tl_destination_examine(place, err);
     if (place->format->create) {
         TL_TRY(tl_copy_scan(c, err));
+        TL_TRY(tl_destination_examine(place, err));
         TL_TRY(start_afresh(c, err));
         return complete(c, err);
     }
@@ -180,8 +181,38 @@ static tl_code copy_at_once(tl_copy *c, tl_error *err)
     return tl_destination_finish(place, tl_copy_within_limits(c, tl_copy_file, err), err);
 }
 
-static tl_code read_claim(tl_copy *c, tl_error *err)
+typedef struct first_look {
+    tl_copy *copy;
+    bool is_in_other_version; /* Of its format, whose group will not see the target. */
+} first_look;
+
+static tl_code look_at_enclosing_group(void *arg, tl_error *err)
 {
+    first_look *look = arg;
+    const tl_destination *place = &look->copy->place;
+    const tl_format *other = place->jobs->other_version;
+    const char *path = place->store->path;
+    size_t length = strlen(path);
+    tl_arena arena = {0};
+    const tl_kvstore *parent;
+    tl_probe found = {0};
+    bool is_marked = false;
+    if (!other || look->copy->part || length < 2) return TL_OK;
+    do length--;
+    while (length && path[length - 1] != '/');
+    tl_code rc =
+        tl_kvstore_at(&arena, place->store, tl_arena_text(&arena, path, length), &parent, err);
+    if (!rc) rc = tl_kv_exists(parent, other->group_key, &is_marked, err);
+    if (!rc && is_marked)
+        rc = tl_probe_path(parent, (const tl_format *const[]){place->format, other, NULL}, &found,
+                           err);
+    look->is_in_other_version = !rc && found.format == other && found.is_group;
+    return tl_arena_finish(&arena, rc == TL_RESOURCE_EXHAUSTED ? rc : TL_OK, err);
+}
+
+static tl_code read_claim(void *arg, tl_error *err)
+{
+    tl_copy *c = ((first_look *)arg)->copy;
     tl_output *output = &c->place.output;
     output->heir = c->claim;
     TL_TRY(c->step == TL_PART || c->step == TL_RELEASE
@@ -195,21 +226,38 @@ static tl_code read_claim(tl_copy *c, tl_error *err)
                : TL_OK;
 }
 
+static tl_code look_at_target(tl_copy *c, tl_error *err)
+{
+    first_look look = {.copy = c};
+    TL_TRY(tl_output_run_together(&c->place.output,
+                                  (const tl_step[]){read_claim, look_at_enclosing_group, NULL},
+                                  &look, err));
+    if (look.is_in_other_version)
+        tl_warn(&c->base.arena, c->warnings,
+                "The target is %s, so the %s group around it does not have it as a member. Use "
+                "\"format\" to match the group",
+                c->place.format->short_name, c->place.jobs->other_version->short_name);
+    return TL_OK;
+}
+
 static tl_code copy_in_folder(tl_copy *c, bool *finished, tl_error *err)
 {
     tl_output *output = &c->place.output;
     const bool continues = c->step == TL_PART || c->step == TL_FINISH;
-    TL_TRY(read_claim(c, err));
+    /* Without "overwrite", a target that exists is refused before the source is listed. */
+    const bool scans_first = c->wanted.overwrite && (c->step == TL_WHOLE || c->step == TL_BEGIN);
+    if (scans_first) TL_TRY(tl_copy_scan(c, err));
+    TL_TRY(look_at_target(c, err));
     if (c->step == TL_RELEASE) return tl_output_release(output, c->claim, err);
     const bool unfinished = output->claim.work && !output->is_live;
     *finished = continues && !unfinished;
     if (*finished) return check_finished(c, err);
-    /* So that a target that exists is refused before the source is listed. */
-    if (!unfinished && !c->wanted.overwrite) TL_TRY(tl_destination_examine(&c->place, err));
-    if (c->step != TL_PART) TL_TRY(tl_copy_scan(c, err));
+    if (!unfinished) TL_TRY(tl_destination_examine_inspected(&c->place, err));
+    if (!scans_first && c->step != TL_PART) TL_TRY(tl_copy_scan(c, err));
     if (unfinished) TL_TRY(tl_copy_resume(c, err));
     if (unfinished && !c->part && c->id && c->wanted.temporary)
         tl_sweep_folder(c->temporary_store, c->temporary_folder);
+    if (!c->resumed && (unfinished || !scans_first)) TL_TRY(tl_destination_examine(&c->place, err));
     if (!c->resumed) TL_TRY(start_afresh(c, err));
     if (c->step == TL_PART) return c->is_full ? TL_OK : tl_copy_within_limits(c, tl_copy_part, err);
     *finished = c->step != TL_BEGIN;

@@ -403,32 +403,6 @@ static tl_code check_overlap(tl_copy *c, tl_error *err)
     return TL_OK;
 }
 
-/* Warns if the group around the target is of a version of its format that will not see it. */
-static tl_code check_enclosing_group(tl_copy *c, tl_error *err)
-{
-    const tl_format *format = c->place.format, *other = c->place.jobs->other_version;
-    const char *path = c->place.store->path;
-    size_t length = strlen(path);
-    tl_kvstore *parent;
-    tl_probe found = {0};
-    bool is_marked;
-    if (!other || c->place.is_atomic || length < 2) return TL_OK;
-    do length--;
-    while (length && path[length - 1] != '/');
-    TL_TRY(tl_kvstore_with_path(c->place.store, tl_arena_text(&c->base.arena, path, length),
-                                &parent, err));
-    tl_code rc = tl_kv_exists(parent, other->group_key, &is_marked, err);
-    if (!rc && is_marked)
-        rc = tl_probe_path(parent, (const tl_format *const[]){format, other, NULL}, &found, err);
-    tl_kvstore_release(parent);
-    if (!rc && found.format == other && found.is_group)
-        tl_warn(&c->base.arena, c->warnings,
-                "The target is %s, so the %s group around it does not have it as a member. Use "
-                "\"format\" to match the group",
-                format->short_name, other->short_name);
-    return rc == TL_RESOURCE_EXHAUSTED ? rc : TL_OK;
-}
-
 static const tl_format *format_of_source(const tl_copy *c)
 {
     for (size_t i = 0; i < c->count; i++)
@@ -446,7 +420,6 @@ tl_code tl_copy_gather(tl_copy *c, tl_error *err)
                                &c->place, err));
     TL_TRY(expand_volume(c, err));
     if (!c->part) TL_TRY(check_overlap(c, err));
-    if (!c->part) TL_TRY(check_enclosing_group(c, err));
     const bool is_group = c->items[0]->attributes;
     if (is_group && holds_one_array(&c->place))
         return tl_invalid(err, "The source is a group, but the target is one array");

@@ -100,6 +100,7 @@ tl_code tl_output_check(const tl_output *o, tl_error *err)
 static tl_code replace_claim(tl_output *o, tl_json *json, tl_error *err)
 {
     const char *nonce = tl_output_new_id(o->arena);
+    const double began = tl_os_monotonic();
     tl_claim now = {0};
     tl_json_set_str(o->arena, json, "nonce", nonce);
     TL_TRY(tl_arena_check(o->arena, TL_OK, err));
@@ -113,7 +114,10 @@ static tl_code replace_claim(tl_output *o, tl_json *json, tl_error *err)
     o->claim = now;
     bool is_witnessed = true;
     if (o->witness) TL_TRY(tl_kv_exists(o->work, o->witness, &is_witnessed, err));
-    if (is_witnessed) return TL_OK;
+    if (is_witnessed) {
+        tl_in_place_note_look(o, began);
+        return TL_OK;
+    }
     TL_TRY(tl_claim_delete(o, err));
     return tl_output_fail_lost(o, err);
 }
@@ -147,18 +151,27 @@ tl_code tl_output_release(tl_output *o, const char *owner, tl_error *err)
 
 /* Where a deletion cannot have a condition, a successor's claim may be the one to go. The successor
  * then fails as if it had been displaced. */
-tl_code tl_claim_delete(tl_output *o, tl_error *err)
+tl_code tl_claim_delete_confirmed(tl_output *o, tl_error *err)
 {
     tl_generation result;
     const bool may_race = tl_kv_erase_may_race(o->target, TL_CLAIM_KEY);
-    if (may_race || tl_kv_is_service(o->target)) TL_TRY(tl_output_confirm(o, err));
     o->is_leaving = true;
-    TL_TRY(tl_kv_put(o->target, TL_CLAIM_KEY, NULL, 0, may_race ? NULL : &o->claim.generation,
-                     &result, err));
+    tl_flush flush = {0};
+    const tl_code rc = tl_kv_erase(o->target, TL_CLAIM_KEY,
+                                   (tl_write_options){.flush = &flush, .may_be_gone = true},
+                                   may_race ? NULL : &o->claim.generation, &result, err);
+    TL_TRY(tl_kv_flush(o->target, &flush, rc, err));
     o->is_leaving = result.length;
     if (!result.length) return tl_output_fail_lost(o, err);
     o->claim = (tl_claim){.generation = tl_no_value};
     return TL_OK;
+}
+
+tl_code tl_claim_delete(tl_output *o, tl_error *err)
+{
+    if (tl_kv_erase_may_race(o->target, TL_CLAIM_KEY) || tl_kv_is_service(o->target))
+        TL_TRY(tl_output_confirm(o, err));
+    return tl_claim_delete_confirmed(o, err);
 }
 
 static bool is_named_by(const tl_claim *claim, const char *name)

@@ -172,12 +172,47 @@ void tl_destination_expect(tl_destination *p, const char *folder, const tl_json 
                                : tl_node_entry(p->arena, folder, p->format, metadata));
 }
 
-tl_code tl_destination_inspect(tl_destination *p, tl_error *err)
+static tl_code look_for_file(void *arg, tl_error *err)
 {
+    tl_destination *p = arg;
+    const char *path = p->store->path;
+    tl_arena arena = {0};
+    const tl_kvstore *file;
+    p->is_file = false;
+    if (!tl_ends_with(path, "/") || !path[1]) return TL_OK;
+    tl_code rc =
+        tl_kvstore_at(&arena, p->store, tl_arena_text(&arena, path, strlen(path) - 1), &file, err);
+    if (!rc) rc = tl_kv_exists(file, "", &p->is_file, err);
+    /* A name such as ".." is a fine folder, but no key. */
+    if (rc == TL_INVALID_ARGUMENT || rc == TL_PERMISSION_DENIED) rc = TL_OK;
+    return tl_arena_finish(&arena, rc, err);
+}
+
+static tl_code inspect_claim(void *arg, tl_error *err)
+{
+    tl_destination *p = arg;
     TL_TRY(tl_output_inspect(&p->output, err));
     return p->output.is_live && !p->overwrite
                ? tl_output_fail_live(&p->output, "Use \"overwrite\" to take its place", err)
                : TL_OK;
+}
+
+/* The first format takes precedence, and is often what an overwrite finds. */
+static tl_code probe_first_format(void *arg, tl_error *err)
+{
+    tl_destination *p = arg;
+    p->found = (tl_probe){0};
+    return p->overwrite && p->format == tl_folder_formats[0] && tl_kv_is_service(p->store)
+               ? tl_probe_path(p->store, (const tl_format *const[]){p->format, NULL}, &p->found,
+                               err)
+               : TL_OK;
+}
+
+tl_code tl_destination_inspect(tl_destination *p, tl_error *err)
+{
+    return tl_output_run_together(
+        &p->output, (const tl_step[]){inspect_claim, look_for_file, probe_first_format, NULL}, p,
+        err);
 }
 
 static tl_code count_key(void *count, const char *key, tl_error *err)
@@ -249,17 +284,10 @@ static tl_code examine_file(tl_destination *p, tl_error *err)
 static tl_code refuse_file(tl_destination *p, tl_error *err)
 {
     const char *path = p->store->path;
-    tl_kvstore *file;
-    bool exists;
-    if (!tl_ends_with(path, "/") || !path[1]) return TL_OK;
-    TL_TRY(tl_kvstore_with_path(p->store, tl_arena_text(p->arena, path, strlen(path) - 1), &file,
-                                err));
-    tl_code rc = tl_kv_exists(file, "", &exists, err);
-    /* A name such as ".." is a fine folder, but no key. */
-    if (rc == TL_INVALID_ARGUMENT || rc == TL_PERMISSION_DENIED) rc = TL_OK;
-    if (exists) rc = refuse_foreign(file, "is a file", err);
-    tl_kvstore_release(file);
-    return rc;
+    const tl_kvstore *file;
+    TL_TRY(tl_kvstore_at(p->arena, p->store, tl_arena_text(p->arena, path, strlen(path) - 1), &file,
+                         err));
+    return refuse_foreign(file, "is a file", err);
 }
 
 /* Only an unfinished scale can be replaced, and a new one needs a folder to itself. */
@@ -287,13 +315,40 @@ static tl_code examine_scale(tl_destination *p, tl_json *old, tl_error *err)
                    : tl_arena_check(p->arena, TL_OK, err);
 }
 
+/* A search for the nodes below what the root was before the claim, while that is probed again. */
+typedef struct guess {
+    tl_destination *place;
+    tl_probe root;
+    tl_json *nodes;
+    bool is_complete;
+} guess;
+
+static tl_code probe_again(void *arg, tl_error *err)
+{
+    tl_destination *p = ((guess *)arg)->place;
+    TL_TRY(probe_first_format(p, err));
+    return p->found.format ? TL_OK : tl_probe_path(p->store, tl_folder_formats, &p->found, err);
+}
+
+/* A search that fails is repeated once the root is known. */
+static tl_code search_on_guess(void *arg, tl_error *err)
+{
+    guess *g = arg;
+    g->is_complete = g->root.format && !tl_nodes_find(g->place->arena, g->place->store, g->root,
+                                                      g->nodes, &(tl_error){0});
+    return TL_OK;
+}
+
 static tl_code examine_nodes(tl_destination *p, tl_json *old, tl_error *err)
 {
-    tl_probe found = {0};
-    /* The first format takes precedence, and is often what an overwrite finds. */
-    if (p->overwrite && p->format == tl_folder_formats[0] && tl_kv_is_service(p->store))
-        TL_TRY(tl_probe_path(p->store, (const tl_format *const[]){p->format, NULL}, &found, err));
-    if (!found.format) TL_TRY(tl_probe_path(p->store, tl_folder_formats, &found, err));
+    guess g = {.place = p, .nodes = tl_json_array(p->arena)};
+    if (p->overwrite && tl_kv_is_service(p->store)) g.root = p->found;
+    if (p->output.role)
+        TL_TRY(tl_output_run_together(
+            &p->output, (const tl_step[]){probe_again, search_on_guess, NULL}, &g, err));
+    else if (!p->found.format)
+        TL_TRY(tl_probe_path(p->store, tl_folder_formats, &p->found, err));
+    const tl_probe found = p->found;
     p->replaces = found.format;
     if (found.format && !p->overwrite)
         return tl_fail(err, TL_ALREADY_EXISTS, "%s at %s. Use \"overwrite\" to replace it",
@@ -308,7 +363,11 @@ static tl_code examine_nodes(tl_destination *p, tl_json *old, tl_error *err)
                                    found.is_group ? NULL : tl_json_object(p->arena)));
         return TL_OK;
     }
-    return tl_nodes_find(p->arena, p->store, found, old, err);
+    if (!g.is_complete || g.root.format != found.format || g.root.is_group != found.is_group)
+        return tl_nodes_find(p->arena, p->store, found, old, err);
+    for (size_t i = 0; i < tl_json_count(g.nodes); i++)
+        tl_json_push(p->arena, old, tl_json_at(g.nodes, i));
+    return TL_OK;
 }
 
 /* Sets `old_nodes`. The new nodes are among them if they may meet chunks that have lost their
@@ -331,11 +390,16 @@ bool tl_destination_may_discard(const tl_destination *p)
 
 tl_code tl_destination_examine(tl_destination *p, tl_error *err)
 {
+    if (p->is_atomic) return examine_file(p, err);
+    TL_TRY(tl_destination_inspect(p, err));
+    return tl_destination_examine_inspected(p, err);
+}
+
+tl_code tl_destination_examine_inspected(tl_destination *p, tl_error *err)
+{
     const tl_claim *claim = &p->output.claim;
     bool foreign = false;
-    if (p->is_atomic) return examine_file(p, err);
-    TL_TRY(refuse_file(p, err));
-    TL_TRY(tl_destination_inspect(p, err));
+    if (p->is_file) return refuse_file(p, err);
     TL_TRY(find_old_nodes(p, claim->nodes, err));
     if (claim->work && !tl_destination_may_discard(p))
         return tl_fail(err, TL_ALREADY_EXISTS, "%s %s. Use \"overwrite\" to replace it",

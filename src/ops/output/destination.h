@@ -40,6 +40,8 @@ typedef struct tl_destination {
     tl_json *new_nodes;
     const tl_avoided *sources;
     tl_generation root; /* Of the file, or of the root's metadata, as last examined. */
+    tl_probe found;     /* What was last found at the root. Inspecting may leave it empty. */
+    bool is_file;       /* Inspecting found a file with the folder's name. */
     bool replaces, is_begun;
 } tl_destination;
 
@@ -61,7 +63,8 @@ tl_code tl_destination_avoid(tl_destination *place, const char *folder, const tl
 /* Notes an array that will be made, or with NULL `metadata` a group. */
 void tl_destination_expect(tl_destination *place, const char *folder, const tl_json *metadata);
 
-/* Reads the output's claim. A live one is TL_ALREADY_EXISTS without `overwrite`. */
+/* Reads the output's claim, and what else one round trip can tell of the folder. A live claim is
+ * TL_ALREADY_EXISTS without `overwrite`. */
 tl_code tl_destination_inspect(tl_destination *place, tl_error *err);
 
 /* Whether unfinished work may be deleted: with `overwrite`, or if its source changed while it ran.
@@ -71,6 +74,9 @@ bool tl_destination_may_discard(const tl_destination *place);
 /* Finds what lies there. Fails with TL_ALREADY_EXISTS unless that is nothing, or a dead job's
  * leftovers, or with `overwrite` an array, a group or any unfinished work. */
 tl_code tl_destination_examine(tl_destination *place, tl_error *err);
+
+/* The same for a folder that has just been inspected. */
+tl_code tl_destination_examine_inspected(tl_destination *place, tl_error *err);
 
 /* Begins a new stage. For an output in place this deletes what was found there. `work`, here and
  * below, is as for tl_output_claim. */

@@ -62,6 +62,16 @@ static tl_code begin(tl_output *o, bool resumes, tl_error *err)
     return tl_output_check(o, err);
 }
 
+void tl_in_place_note_look(const tl_output *o, double time)
+{
+    fence *f = tl_output_is_in_place(o) ? o->own : NULL;
+    if (!f) return;
+    tl_lock(f);
+    if (time > f->checked) f->checked = time;
+    if (time > f->checking) f->checking = time;
+    tl_unlock(f);
+}
+
 tl_code tl_output_confirm(const tl_output *o, tl_error *err)
 {
     fence *f = tl_output_is_in_place(o) ? o->own : NULL;
@@ -71,8 +81,8 @@ tl_code tl_output_confirm(const tl_output *o, tl_error *err)
     const int64_t serial = f->serial;
     tl_unlock(f);
     TL_TRY(tl_output_check(o, err));
+    tl_in_place_note_look(o, began);
     tl_lock(f);
-    if (began > f->checked) f->checked = began;
     for (tl_entry *key; (key = f->unconfirmed.oldest) && key->cost < serial; free(key)) {
         tl_table_detach(&f->unconfirmed, key);
         free(key->value);
@@ -246,16 +256,12 @@ static tl_code delete_key(void *arg, int64_t index, tl_error *err)
     deletion *d = arg;
     const tl_kvstore *target = d->output->target;
     const char *key = d->keys[index];
-    const tl_write_options options = {.flush = &d->flush, .tidy = true};
+    const tl_write_options options = {.flush = &d->flush, .tidy = true, .may_be_gone = true};
     tl_generation result = {0};
-    tl_writer *writer;
     TL_TRY(confirm_if_due(d->output, err));
-    tl_code rc = tl_kv_begin_write(target, key, options, &writer, err);
-    if (!rc) rc = writer->ops->commit(writer, true, d->seen ? &d->seen[index] : NULL, &result, err);
-    if (writer) writer->ops->destroy(writer);
+    TL_TRY(tl_kv_erase(target, key, options, d->seen ? &d->seen[index] : NULL, &result, err));
     /* Another writer has come between, perhaps the job that this one has displaced. */
-    if (!rc && !result.length) rc = tl_kv_put(d->output->store, key, NULL, 0, NULL, &result, err);
-    return tl_kv_wrap(target, key, "deleting", rc, err);
+    return result.length ? TL_OK : tl_kv_put(d->output->store, key, NULL, 0, NULL, &result, err);
 }
 
 /* Where they can have no condition, a service may take many deletions in one request. */
@@ -275,10 +281,10 @@ static tl_code delete_unconditionally(deletion *d, int64_t count, tl_error *err)
     return TL_OK;
 }
 
-/* The listing, which precedes the look at the claim, may stand for the look at a key. */
-tl_code tl_in_place_delete(void *arg, tl_node_keys batch, tl_error *err)
+/* The listing, which precedes the look at the claim, may stand for the look at a key. A deletion
+ * without a condition has only the look at the claim, so that is always a new one. */
+tl_code tl_in_place_delete(tl_output *o, tl_node_keys batch, bool is_confirmed, tl_error *err)
 {
-    tl_output *o = arg;
     deletion d = {.output = o, .keys = batch.keys};
     tl_code rc = TL_OK;
     if (has_ids(o) && !tl_kv_erase_may_race(o->target, *batch.keys)) {
@@ -287,7 +293,8 @@ tl_code tl_in_place_delete(void *arg, tl_node_keys batch, tl_error *err)
         memcpy(d.seen, batch.generations, size);
         rc = tl_parallel_for(batch.count, 0, look_at_key, &d, err);
     }
-    if (!rc) rc = require_claim(o, err);
+    for (int64_t i = 0; i < batch.count; i++) is_confirmed &= d.seen && batch.generations[i].length;
+    if (!rc && !is_confirmed) rc = require_claim(o, err);
     if (!rc)
         rc = d.seen ? tl_parallel_for(batch.count, 0, delete_key, &d, err)
                     : delete_unconditionally(&d, batch.count, err);

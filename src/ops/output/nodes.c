@@ -197,6 +197,7 @@ typedef struct visit {
     const tl_kvstore *store;
     tl_keys_visitor visitor;
     void *arg;
+    const char *witness; /* Optional. Its search only checks that the store lists its keys. */
     tl_arena arena;
     tl_table by_prefix; /* The searches. */
     search **searches;
@@ -247,6 +248,7 @@ static tl_code run_search(void *searches, int64_t index, tl_error *err)
 {
     search *s = ((search **)searches)[index];
     const tl_kvstore *store = s->visit->store;
+    if (tl_streq(s->prefix, s->visit->witness)) return tl_kv_check_listing(store, s->prefix, err);
     const tl_lister lister = {.found = offer_key,
                               .arg = s,
                               .generation = store->kv->ops->lists_generations ? &s->listed : NULL};
@@ -306,6 +308,7 @@ static int compare_searches(const void *a, const void *b)
 
 static tl_code plan_searches(visit *v, const tl_json *nodes, bool metadata, tl_error *err)
 {
+    if (v->witness && !search_for(v, v->witness)) return tl_no_memory(err);
     for (size_t i = 0; i < tl_json_count(nodes); i++) {
         const tl_json *node = tl_json_at(nodes, i);
         owner *o = tl_arena_zeroed(&v->arena, sizeof *o);
@@ -343,19 +346,29 @@ static tl_code run_searches(visit *v, tl_error *err)
     return flush_batch(v, err);
 }
 
-tl_code tl_nodes_visit(const tl_kvstore *store, const tl_json *nodes, bool metadata,
-                       tl_keys_visitor visitor, void *arg, tl_error *err)
+static tl_code visit_nodes(visit v, const tl_json *nodes, bool metadata, tl_error *err)
 {
     if (!tl_json_count(nodes)) return TL_OK;
-    visit v = {.store = store,
-               .visitor = visitor,
-               .arg = arg,
-               .limit = metadata && !tl_kv_is_service(store) ? 1 : KEYS_AT_ONCE};
+    v.limit = metadata && !tl_kv_is_service(v.store) ? 1 : KEYS_AT_ONCE;
     tl_code rc = plan_searches(&v, nodes, metadata, err);
     if (!rc) rc = run_searches(&v, err);
     tl_table_clear(&v.by_prefix, NULL);
     tl_arena_free(&v.texts);
     return tl_arena_finish(&v.arena, rc, err);
+}
+
+tl_code tl_nodes_visit(const tl_kvstore *store, const tl_json *nodes, bool metadata,
+                       tl_keys_visitor visitor, void *arg, tl_error *err)
+{
+    return visit_nodes((visit){.store = store, .visitor = visitor, .arg = arg}, nodes, metadata,
+                       err);
+}
+
+tl_code tl_nodes_visit_metadata(const tl_kvstore *store, const tl_json *nodes, const char *witness,
+                                tl_keys_visitor visitor, void *arg, tl_error *err)
+{
+    return visit_nodes((visit){.store = store, .visitor = visitor, .arg = arg, .witness = witness},
+                       nodes, true, err);
 }
 
 tl_code tl_nodes_visit_all(const tl_kvstore *store, const tl_json *nodes, tl_keys_visitor visitor,

@@ -26,10 +26,15 @@ typedef struct tl_node_keys {
 } tl_node_keys;
 
 /* Calls `visitor` for one batch after another, either of the nodes' metadata or of their chunks. A
- * group's metadata comes before that of its members, and except on a service, a key at a time. */
+ * group's metadata comes before that of its members, and except on a service, a key at a time. All
+ * metadata is listed before any is visited. */
 typedef tl_code (*tl_keys_visitor)(void *arg, tl_node_keys batch, tl_error *err);
 tl_code tl_nodes_visit(const tl_kvstore *store, const tl_json *nodes, bool metadata,
                        tl_keys_visitor visitor, void *arg, tl_error *err);
+
+/* The same for metadata, if the store passes tl_kv_check_listing with this witness. */
+tl_code tl_nodes_visit_metadata(const tl_kvstore *store, const tl_json *nodes, const char *witness,
+                                tl_keys_visitor visitor, void *arg, tl_error *err);
 
 /* Both in turn. */
 tl_code tl_nodes_visit_all(const tl_kvstore *store, const tl_json *nodes, tl_keys_visitor visitor,

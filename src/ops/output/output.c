@@ -1,6 +1,7 @@
 /* The course of a staged output, from its claim to its end. */
 #include "ops/output/output.h"
 
+#include "ops/job.h"
 #include "util/log.h"
 
 /* The way that a store has to stage an output, if any. */
@@ -124,9 +125,8 @@ tl_code tl_output_claim(tl_output *o, const char *id, const tl_json *work, tl_er
                       : ", in place of an earlier job");
     o->role = TL_OWNER;
     TL_TRY(o->ops->begin ? o->ops->begin(o, id, err) : TL_OK);
-    /* What is deleted or published is found by listing. */
-    if (!tl_output_is_in_place(o) || tl_json_count(o->old_nodes))
-        TL_TRY(tl_kv_check_listing(o->target, TL_CLAIM_KEY, err));
+    /* What is published is found by listing. */
+    if (!tl_output_is_in_place(o)) TL_TRY(tl_kv_check_listing(o->target, TL_CLAIM_KEY, err));
     if (had_claim && !has_own_ops(o)) TL_TRY(tl_output_collect(o, err));
     if (had_claim) tl_sweep_folder(o->target, "");
     if (o->claim.phase == TL_WRITING || tl_output_is_in_place(o)) return TL_OK;
@@ -141,23 +141,33 @@ tl_code tl_output_join(tl_output *o, const char *id, tl_error *err)
     return tl_output_is_in_place(o) ? o->ops->begin(o, true, err) : TL_OK;
 }
 
-/* The claim names the old nodes before they lose their metadata. */
-tl_code tl_output_clear(tl_output *o, const tl_json *work, tl_error *err)
-{
-    if (!tl_json_count(o->old_nodes)) return TL_OK;
-    TL_TRY(tl_claim_write(o, TL_DELETING, o->old_nodes, NULL, err));
-    TL_TRY(tl_nodes_visit(o->target, o->old_nodes, true, tl_in_place_delete, o, err));
-    TL_TRY(tl_nodes_announce(o->target, o->old_nodes, err));
-    TL_TRY(tl_nodes_visit(o->target, o->old_nodes, false, tl_in_place_delete, o, err));
-    o->old_nodes = NULL;
-    return tl_claim_write(o, TL_WRITING, o->new_nodes, work, err);
-}
-
 tl_code tl_output_seal(tl_output *o, const tl_json *work, tl_error *err)
 {
     if (!tl_output_is_in_place(o)) return work ? tl_output_update(o, work, err) : TL_OK;
     TL_TRY(tl_claim_write(o, TL_PUBLISHING, o->claim.nodes, work, err));
     return o->ops->seal(o, err);
+}
+
+typedef struct announcement {
+    const tl_output *output;
+    const tl_json *nodes;
+} announcement;
+
+static tl_code announce(void *arg, tl_error *err)
+{
+    const announcement *a = arg;
+    return tl_nodes_announce(a->output->target, a->nodes, err);
+}
+
+static tl_code confirm(void *arg, tl_error *err)
+{
+    return tl_output_confirm(((const announcement *)arg)->output, err);
+}
+
+tl_code tl_output_announce_and_confirm(const tl_output *o, const tl_json *nodes, tl_error *err)
+{
+    return tl_output_run_together(o, (const tl_step[]){announce, confirm, NULL},
+                                  &(announcement){.output = o, .nodes = nodes}, err);
 }
 
 tl_code tl_output_publish(tl_output *o, tl_error *err)
@@ -166,6 +176,11 @@ tl_code tl_output_publish(tl_output *o, tl_error *err)
     if (o->role == TL_PRIVATE) return TL_OK;
     const tl_json *changed = tl_nodes_join(o->arena, o->new_nodes, o->old_nodes);
     TL_TRY(tl_arena_check(o->arena, TL_OK, err));
+    if (o->claim.json && tl_kv_is_service(o->target) &&
+        !tl_kv_erase_may_race(o->target, TL_CLAIM_KEY)) {
+        TL_TRY(tl_output_announce_and_confirm(o, changed, err));
+        return tl_claim_delete_confirmed(o, err);
+    }
     TL_TRY(tl_nodes_announce(o->target, changed, err));
     return o->claim.json ? tl_claim_delete(o, err) : TL_OK;
 }
@@ -219,6 +234,28 @@ tl_code tl_output_fail_in_the_way(const tl_output *o, const char *key, tl_error 
     return tl_fail(err, TL_ALREADY_EXISTS,
                    "%s is no part of the old checkpoint, but the new one needs its name",
                    tl_kv_show(o->target, key).text);
+}
+
+typedef struct step_list {
+    const tl_step *steps;
+    void *arg;
+} step_list;
+
+static tl_code run_step(void *arg, int64_t index, tl_error *err)
+{
+    const step_list *list = arg;
+    return list->steps[index](list->arg, err);
+}
+
+tl_code tl_output_run_together(const tl_output *o, const tl_step *steps, void *arg, tl_error *err)
+{
+    size_t count = 0;
+    for (; steps[count]; count++)
+        if (!tl_kv_is_service(o->target)) TL_TRY(steps[count](arg, err));
+    return tl_kv_is_service(o->target)
+               ? tl_for_each_member(count, TL_KIB, run_step,
+                                    &(step_list){.steps = steps, .arg = arg}, err)
+               : TL_OK;
 }
 
 tl_code tl_run_steadily(tl_step step, void *arg, tl_error *err)

@@ -154,9 +154,6 @@ tl_code tl_output_claim(tl_output *output, const char *id, const tl_json *work, 
 /* Writes to the stage `id` of the claim that was read, which stays another's. */
 tl_code tl_output_join(tl_output *output, const char *id, tl_error *err);
 
-/* In place: deletes `old_nodes`, and then records `work`. */
-tl_code tl_output_clear(tl_output *output, const tl_json *work, tl_error *err);
-
 /* Ends the writing of data, also for helpers, and records `work`. */
 tl_code tl_output_seal(tl_output *output, const tl_json *work, tl_error *err);
 
@@ -172,6 +169,15 @@ tl_code tl_output_fail_in_the_way(const tl_output *output, const char *key, tl_e
 
 /* Calls `step` as part of an operation that cannot be cancelled. */
 tl_code tl_run_steadily(tl_step step, void *arg, tl_error *err);
+
+/* Calls the steps, which end in NULL: on a service all at once, and elsewhere in order. Of several
+ * failures it reports the first in that order. At most one step may use the output's arena. */
+tl_code tl_output_run_together(const tl_output *output, const tl_step *steps, void *arg,
+                               tl_error *err);
+
+/* tl_nodes_announce, and tl_output_confirm in the same round trip. */
+tl_code tl_output_announce_and_confirm(const tl_output *output, const tl_json *nodes,
+                                       tl_error *err);
 
 /* ---- claim.c ---- */
 
@@ -196,6 +202,9 @@ tl_code tl_output_check(const tl_output *output, tl_error *err);
 tl_code tl_claim_write(tl_output *output, tl_output_phase phase, const tl_json *nodes,
                        const tl_json *work, tl_error *err);
 tl_code tl_claim_delete(tl_output *output, tl_error *err);
+
+/* The same, for a caller that has confirmed the claim after its last write. */
+tl_code tl_claim_delete_confirmed(tl_output *output, tl_error *err);
 
 static inline tl_code tl_output_update(tl_output *output, const tl_json *work, tl_error *err)
 {
@@ -257,10 +266,18 @@ tl_code tl_in_place_fence(tl_output *output, const char *key, const tl_write_opt
                           tl_writer **out, tl_error *err);
 tl_code tl_in_place_screen(tl_output *output, const char *key, tl_object **object, tl_error *err);
 
-/* A tl_keys_visitor. */
-tl_code tl_in_place_delete(void *output, tl_node_keys batch, tl_error *err);
+/* Deletes keys that were listed. `is_confirmed` says that the claim has been seen to hold since. */
+tl_code tl_in_place_delete(tl_output *output, tl_node_keys batch, bool is_confirmed, tl_error *err);
+
+/* Notes that the claim held at this monotonic time or later, for an output of any kind. */
+void tl_in_place_note_look(const tl_output *output, double time);
 
 /* tl_output_check, which also confirms the writes so far. Call it before recording them as done. */
 tl_code tl_output_confirm(const tl_output *output, tl_error *err);
+
+/* ---- clear.c ---- */
+
+/* In place: deletes `old_nodes`, and then records `work`. */
+tl_code tl_output_clear(tl_output *output, const tl_json *work, tl_error *err);
 
 #endif

@@ -13,6 +13,7 @@
 typedef struct contents {
     /* Under the lock. */
     tl_table values;
+    tl_key_index index;
     int64_t commits;
     int holds; /* Readers that lost a race against a commit keep the next ones waiting. */
     unsigned epoch;
@@ -37,6 +38,7 @@ static tl_code configure(void *state, const tl_json *spec, tl_error *err)
 
 static void destroy_contents(void *state)
 {
+    tl_key_index_clear(&((contents *)state)->index);
     tl_table_clear(&((contents *)state)->values, tl_object_drop);
 }
 
@@ -88,7 +90,7 @@ static tl_code open_value(tl_kv *kv, const char *key, tl_access access, tl_objec
 static tl_code list(tl_kv *kv, const char *prefix, const tl_lister *lister, tl_error *err)
 {
     contents *c = ((memory_store *)kv)->contents;
-    return tl_values_list(c, &c->values, prefix, lister, err);
+    return tl_values_list(c, &c->values, &c->index, prefix, lister, err);
 }
 
 static tl_code seal(tl_held_writer *self, tl_object **out, tl_error *err)
@@ -112,7 +114,8 @@ static tl_code seal(tl_held_writer *self, tl_object **out, tl_error *err)
 static tl_code exchange(tl_held_writer *self, tl_object **object, const tl_generation *if_equal,
                         tl_generation *result, tl_error *err)
 {
-    tl_table *values = &((memory_store *)self->kv)->contents->values;
+    contents *c = ((memory_store *)self->kv)->contents;
+    tl_table *values = &c->values;
     tl_entry *entry = tl_table_find(values, self->key, strlen(self->key));
     tl_object *old = entry ? entry->value : NULL;
     if (if_equal && !tl_generation_equal(if_equal, tl_generation_in(old))) return TL_OK;
@@ -121,7 +124,7 @@ static tl_code exchange(tl_held_writer *self, tl_object **object, const tl_gener
         if (!entry) return tl_no_memory(err);
         entry->value = *object;
     } else if (entry) {
-        tl_table_detach(values, entry);
+        tl_key_index_detach(&c->index, values, entry);
         free(entry);
     }
     *result = *tl_generation_in(*object);
@@ -237,7 +240,7 @@ static tl_code exchange_all(contents *c, staged *changes, bool *done, tl_error *
             s->object = old;
         }
         if (!entry || entry->value) continue;
-        tl_table_detach(&c->values, entry);
+        tl_key_index_detach(&c->index, &c->values, entry);
         free(entry);
     }
     c->commits += *done = has_room;

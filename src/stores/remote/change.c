@@ -158,7 +158,8 @@ static tl_code resolve_refusal(tl_remote *remote, update *u, tl_error *err)
     change->outcome = TL_CONDITION_FAILED;
     /* Other programs and unconditional writes hand on no ids. Losing to them is far more common
      * than a duplicate, so it is doubted only when a reply is known to be lost. */
-    if (!change->repeated || tl_lineage_descends(&now.lineage, &u->replaced)) return TL_OK;
+    if (!change->repeated || change->may_be_gone || tl_lineage_descends(&now.lineage, &u->replaced))
+        return TL_OK;
     return tl_fail(err, TL_ABORTED,
                    "a reply was lost, and another writer has changed the key since");
 }
@@ -208,7 +209,8 @@ static tl_code apply(tl_remote *remote, update *u, tl_error *err)
                    (tl_streq(source->key, change->key) &&
                     tl_streq(source->remote->identity, remote->identity))))
         change->outcome = TL_NOT_COPIED;
-    if (change->if_equal) TL_TRY(find_replaced(remote, u, err));
+    if (change->if_equal && (must_be_absent || !change->may_be_gone))
+        TL_TRY(find_replaced(remote, u, err));
     if (change->outcome) return TL_OK;
     if (u->erase && must_be_absent) {
         change->result = tl_no_value;

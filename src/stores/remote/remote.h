@@ -39,6 +39,7 @@ typedef struct tl_remote_change {
     const tl_generation *if_equal;  /* NULL, tl_no_value, or one of this store's. */
     bool was_checked;               /* A request has just shown that the condition holds. */
     tl_arena arena;
+    bool may_be_gone; /* As in tl_write_options. */
 
     tl_change_outcome outcome;
     tl_generation result;

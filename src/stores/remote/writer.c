@@ -249,6 +249,7 @@ static tl_code commit(tl_writer *base, bool erase, const tl_generation *if_equal
     writer *w = (writer *)base;
     tl_remote_change change = {.key = w->key, .id = w->options.write_id, .if_equal = if_equal};
     *result = (tl_generation){0};
+    change.may_be_gone = erase && w->options.may_be_gone;
     if (erase) return tl_change_commit(w->remote, change, true, result, err);
     if (w->source && !if_equal) {
         tl_remote_change copy = change;

@@ -23,7 +23,8 @@ struct tl_zip_builder {
     tl_kvstore *file;
     tl_generation replaced; /* The file must still have it at the end. */
     tl_flush flush;
-    tl_table members; /* Changed with both the stream and the lock, so read with either. */
+    tl_table members;   /* Changed with both the stream and the lock, so read with either. */
+    tl_key_index index; /* Of those, under the lock. */
     /* Set by the one thread that may use the stream and the fields below. */
     _Atomic uint32_t taken;
     tl_writer *stream; /* NULL once it has ended or failed. */
@@ -193,7 +194,7 @@ static tl_code exchange(tl_zip_builder *builder, tl_zip_value *value, member **m
     if (*m) TL_TRY(send_member(builder, value, *m, err));
     tl_lock(builder);
     if (*m && (entry = tl_table_insert(&builder->members, value->key, length))) entry->value = *m;
-    if (!*m && entry) tl_table_detach(&builder->members, entry);
+    if (!*m && entry) tl_key_index_detach(&builder->index, &builder->members, entry);
     tl_unlock(builder);
     if (*m && !entry) return tl_no_memory(err);
     if (!*m) free(entry);
@@ -232,7 +233,7 @@ tl_code tl_zip_builder_open(tl_zip_builder *builder, const char *key, tl_object 
 tl_code tl_zip_builder_list(tl_zip_builder *builder, const char *prefix, const tl_lister *lister,
                             tl_error *err)
 {
-    return tl_values_list(builder, &builder->members, prefix, lister, err);
+    return tl_values_list(builder, &builder->members, &builder->index, prefix, lister, err);
 }
 
 static tl_code send_directory(tl_zip_builder *builder, tl_error *err)
@@ -309,6 +310,7 @@ void tl_zip_builder_release(tl_zip_builder *builder)
     if (!builder || !tl_unref(&builder->refs)) return;
     end_stream(builder);
     tl_table_clear(&builder->flush.pending, NULL);
+    tl_key_index_clear(&builder->index);
     tl_table_clear(&builder->members, tl_object_drop);
     tl_kvstore_release(builder->file);
     free(builder);

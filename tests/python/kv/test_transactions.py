@@ -157,6 +157,28 @@ def test_keys(ts, url, tmp_path):
     assert store["c"] == b"theirs"
 
 
+def test_many_listings_and_deleted_ranges():
+    store = tl.KvStore.open("memory://top/").result()
+    rng = np.random.default_rng(0)
+    model = {b"%d/%d/old" % (i % 30, i) for i in range(400)}
+    for key in model:
+        store[key] = b""
+    with tl.Transaction() as transaction:
+        inside = store.with_transaction(transaction)
+        for turn in range(900):
+            first = b"%d/%d" % (rng.integers(30), rng.integers(40))
+            end = first + b"9" if turn % 100 else first[:1] + b"1"
+            if turn % 4 == 0 and first < end:
+                inside.delete_range(tl.KvStore.KeyRange(first, end)).result()
+                model = {key for key in model if not first <= key < end}
+            model.add(key := first + b"/%d" % turn)
+            inside[key] = b""
+            listed = inside.list(tl.KvStore.KeyRange(first, first + b"9")).result()
+            assert sorted(listed) == sorted(k for k in model if first <= k < first + b"9")
+        assert set(inside.list().result()) == model
+    assert set(store.list().result()) == model
+
+
 @both
 def test_changes_to_keys_apply_in_call_order(ts):
     for _ in range(50):

@@ -1,7 +1,9 @@
 """Jobs over groups work on many members at once, and in memory that suits their budget."""
 
+import itertools
 import json
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -10,8 +12,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorlith as ts
+from copies import WORK
+from faulty_s3 import key_of
 from lockstep import Lockstep
-from mocks import Proxy
+from mocks import Proxy, Reply, Request
 from services import Service
 from support import COMMAND
 
@@ -53,7 +57,7 @@ def test_round_trips_in_a_row_do_not_grow_with_the_members(
         "diff": (lambda: ts.diff(remote, local), 12, 2),
         "info": (lambda: command("info"), 12, 2),
         "ls": (lambda: command("ls", "--stored"), 10, 2),
-        "overwrite": (lambda: ts.copy(local, remote, overwrite=True), 60, 9),
+        "overwrite": (lambda: ts.copy(local, remote, overwrite=True), 36, 7),
         "consolidate": (lambda: ts.open_group(remote).result().consolidate(), 22, 4),
         "save": (lambda: ts.save(tensors, server.spec("saved/")), 30, 2),
         "load": (lambda: ts.load(server.spec("saved/")), 10, 2),
@@ -64,6 +68,73 @@ def test_round_trips_in_a_row_do_not_grow_with_the_members(
         assert 3 <= len(rounds) <= most_rounds, name
         assert MEMBERS <= sum(map(len, rounds)) < (per_member + 1) * MEMBERS + most_rounds, name
     assert ts.diff(remote, tmp_path / "h")["equal"]
+
+
+def test_what_an_overwrite_waits_for(server: Lockstep, tmp_path: Path) -> None:
+    """The twenty round trips of docs/reference/outputs.md."""
+    local = make_group(tmp_path / "g", ["a", "b"])
+    remote = {"driver": "zarr3", "kvstore": server.spec("g/") | {"use_conditional_write": True}}
+    ts.copy(local, remote)
+    with server.rounds() as rounds:
+        ts.copy(local, remote, overwrite=True)
+
+    def describe(request: Request) -> str:
+        verb = "LIST" if "prefix" in request.query else request.method
+        key = request.query.get("prefix") or key_of(request)
+        return f"{verb} {key.replace(WORK + '/', '~').replace('g/b/', 'g/a/')}"
+
+    # A slow job also looks at its claim, records its work and renews its lease, by the clock.
+    by_the_clock = re.compile(r"GET g/~claim|\w+ g/~(lease|done)")
+    steps = [{d for d in map(describe, batch) if not by_the_clock.match(d)} for batch in rounds]
+    assert [step for step, _ in itertools.groupby(filter(None, steps))][:20] == [
+        {"GET .zgroup", "GET g", "GET g/zarr.json"},
+        {"PUT g/~claim.json"},
+        {"GET g/zarr.json", "LIST g/"},
+        {"GET g/a/zarr.json"},
+        {"LIST g/zarr.json", "LIST g/a/zarr.json", "LIST g/~claim.json"},
+        {"PUT g/~claim.json"},
+        {"DELETE g/zarr.json"},
+        {"DELETE g/a/zarr.json"},
+        {"LIST g/a/"},
+        {"GET zarr.json"},
+        {"DELETE g/a/c/0"},
+        {"PUT g/~claim.json"},
+        {"PUT g/a/c/0"},
+        {"PUT g/~claim.json"},
+        {"LIST g/~late-"},
+        {"PUT g/a/zarr.json"},
+        {"PUT g/zarr.json"},
+        {"GET zarr.json"},
+        {"DELETE g/~claim.json"},
+        {"LIST g/~"},
+    ]
+
+
+@pytest.mark.parametrize("moment", ["PUT claim.json", "DELETE zarr.json", "DELETE 0"])
+def test_an_overwrite_meets_other_writers(server: Lockstep, tmp_path: Path, moment: str) -> None:
+    """An array takes the group's place before the claim, or an old key changes as it is deleted."""
+    remote = {"driver": "zarr3", "kvstore": server.spec("g/") | {"use_conditional_write": True}}
+    ts.copy(make_group(tmp_path / "old", ["a", "b"]), remote)
+    ts.copy(tmp_path / "old/a", remote | {"kvstore": server.spec("other/")})
+    objects, respond, met = server.bucket.objects, server.bucket.respond, []
+
+    def interfere(request: Request) -> Reply:
+        with server.bucket.lock:
+            if f"{request.method} {request.path.rpartition('/')[2]}" == moment and not met:
+                met.append(key := key_of(request))
+                if request.method == "DELETE":
+                    objects[key] = b"changed", {"ETag": '"other"'}
+                else:
+                    others = {f"g/{k[6:]}": v for k, v in objects.items() if k[0] == "o"}
+                    objects.clear()
+                    objects.update(others)
+            return respond(request)
+
+    server.bucket.respond = interfere  # type: ignore[method-assign]
+    ts.copy(make_group(tmp_path / "new", ["n"]), remote, overwrite=True)
+    assert met
+    assert {key for key in objects if key[0] == "g"} == {"g/zarr.json", "g/n/zarr.json", "g/n/c/0"}
+    assert ts.diff(tmp_path / "new", remote)["equal"]
 
 
 @pytest.mark.parametrize("driver", ["zarr3", "zarr", "n5"])

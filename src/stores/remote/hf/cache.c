@@ -213,7 +213,9 @@ tl_code tl_hf_cache_list(tl_hf *self, const char *prefix, const tl_lister *liste
     if (!self->cache.folder || !tl_hf_is_pinned(self)) return TL_OK;
     TL_TRY(load_tree(self, err));
     *is_done = self->cache.has_tree;
-    if (*is_done) return tl_values_list(&self->cache, &self->cache.tree, prefix, lister, err);
+    if (*is_done)
+        return tl_values_list(&self->cache, &self->cache.tree, &self->cache.index, prefix, lister,
+                              err);
     /* A snapshot has only the files that were asked for, so its folder is no listing. */
     return self->cache.is_offline
                ? tl_fail(err, TL_UNIMPLEMENTED,

@@ -144,6 +144,7 @@ static tl_code find_token(tl_arena *arena, const char **token, tl_error *err)
 static void destroy(tl_kv *kv)
 {
     tl_lru_drop(&((tl_hf *)kv)->files, NULL, NULL);
+    tl_key_index_clear(&((tl_hf *)kv)->cache.index);
     tl_table_clear(&((tl_hf *)kv)->cache.tree, free);
 }
 

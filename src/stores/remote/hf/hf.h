@@ -17,6 +17,7 @@ typedef struct tl_hf_cache {
     atomic_bool has_looked_for_tree;
     bool has_tree;
     tl_table tree; /* For tl_values_list: each value is a tl_object that has only a size. */
+    tl_key_index index;
 } tl_hf_cache;
 
 typedef struct tl_hf {
