@@ -198,8 +198,9 @@ static tl_code list_value(tl_ocdbt_walk *walk, const tl_ocdbt_entry *entry, tl_e
 static tl_code list(tl_kv *kv, const char *prefix, const tl_lister *lister, tl_error *err)
 {
     const tl_bytes start = {prefix, (int64_t)strlen(prefix)};
-    listing l = {
-        .base = {start, .node = list_node, .value = list_value}, .prefix = start, .lister = lister};
+    listing l = {.base = {start, .reads_ahead = true, .node = list_node, .value = list_value},
+                 .prefix = start,
+                 .lister = lister};
     tl_arena arena = {0};
     tl_ocdbt_version version;
     tl_code rc = choose_version((tl_ocdbt *)kv, &arena, &version, err);

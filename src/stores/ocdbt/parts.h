@@ -161,6 +161,7 @@ tl_code tl_ocdbt_find(tl_ocdbt *db, const tl_ocdbt_version *version, tl_bytes ke
 typedef struct tl_ocdbt_walk {
     tl_bytes first;
     bool stop;
+    bool reads_ahead; /* On a remote store. It suits a walk that skips no nodes. */
     /* Optional. Called before a node is read, and may skip it. */
     tl_code (*node)(struct tl_ocdbt_walk *walk, const tl_ocdbt_entry *entry, bool *skip,
                     tl_error *err);

@@ -220,6 +220,43 @@ static tl_code count_visit(walker *w, const tl_ocdbt_location *location, tl_erro
                                tl_ocdbt_damaged(err, "The tree leads to it over and over"), err);
 }
 
+/* Children of one node that a walk is about to enter. */
+typedef struct readahead {
+    tl_ocdbt *db;
+    const tl_ocdbt_branch *parent;
+    const tl_ocdbt_node *node;
+    size_t first, end;
+    size_t run; /* How many in a row have been entered, up to `last`. */
+    size_t last;
+} readahead;
+
+/* The walk meets a failure again, if it gets that far. */
+static tl_code cache_child(void *arg, int64_t index, tl_error *err)
+{
+    const readahead *r = arg;
+    const tl_ocdbt_branch child = tl_ocdbt_child(r->parent, r->node, r->first + (size_t)index);
+    tl_ocdbt_node *node;
+    if (!tl_ocdbt_node_load(r->db, &child, &node, &(tl_error){0})) tl_ocdbt_node_release(node);
+    return TL_OK;
+}
+
+/* A walk may stop anywhere, so no more children are fetched ahead than it has entered in a row. */
+static tl_code read_ahead(readahead *r, size_t child, tl_error *err)
+{
+    enum { MOST_CHILDREN = 64, MOST_BYTES = 256 * TL_KIB };
+    const tl_ocdbt_entries all = r->node->entries;
+    r->run = child == r->last + 1 ? r->run + 1 : 1;
+    r->last = child;
+    if (child < r->end || !tl_kv_reaches_remote(r->db->data->kv) || !tl_work_may_wait())
+        return TL_OK;
+    const size_t most = (size_t)tl_min((int64_t)r->run, MOST_CHILDREN);
+    int64_t room = MOST_BYTES;
+    for (r->first = r->end = child; r->end < all.count && r->end - child < most; r->end++)
+        if ((room -= all.items[r->end].location.size) < 0) break;
+    const int64_t count = (int64_t)(r->end - child);
+    return count > 1 ? tl_parallel_for(count, 64 * TL_KIB, cache_child, r, err) : TL_OK;
+}
+
 static tl_code walk_branch(walker *w, tl_ocdbt_branch branch, tl_error *err)
 {
     tl_ocdbt_walk *walk = w->walk;
@@ -230,11 +267,13 @@ static tl_code walk_branch(walker *w, tl_ocdbt_branch branch, tl_error *err)
     TL_TRY(count_visit(w, &branch.entry.location, err));
     TL_TRY(tl_ocdbt_node_load(w->db, &branch, &node, err));
     const tl_ocdbt_entries entries = node->entries;
+    readahead ahead = {.db = w->db, .parent = &branch, .node = node};
     tl_code rc = TL_OK;
     for (size_t i = 0; i < entries.count && !rc && !walk->stop; i++) {
         if (branch.end && tl_ocdbt_compare(*branch.end, walk->first) <= 0) break;
         const bool is_before = tl_ocdbt_compare(entries.items[i].key, walk->first) < 0;
         if (is_before) i = count_up_to(node, walk->first) - 1;
+        if (branch.height && walk->reads_ahead && (rc = read_ahead(&ahead, i, err))) break;
         if (branch.height)
             rc = walk_branch(w, tl_ocdbt_child(&branch, node, i), err);
         else if (!is_before || !tl_ocdbt_compare(entries.items[i].key, walk->first))

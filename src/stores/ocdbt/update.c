@@ -29,18 +29,22 @@ static void add_entries(tl_builder *list, const tl_ocdbt_entry *entries, size_t 
     if (end > first) tl_builder_add(list, entries + first, (end - first) * sizeof *entries);
 }
 
-/* Every commit rewrites whole nodes, so they are kept smaller than the default limit allows. Where
- * a node costs no round trip, one that gets few edits is split further, so that a run of small
- * commits costs the same however many keys there are. */
-static int64_t node_limit(const rewrite *r)
+/* Every commit rewrites whole nodes, so they are kept smaller than the default limit allows. One
+ * that gets few edits is split further, so that a run of small commits costs the same however many
+ * keys there are. Remote nodes cost their readers round trips, so the tree stays low, and a commit
+ * only halves a node of this `weight`. */
+static int64_t node_limit(const rewrite *r, int height, int64_t weight)
 {
-    enum { BYTES_PER_EDIT = 8 * TL_KIB };
+    enum { BYTES_PER_EDIT = 8 * TL_KIB, REMOTE_LEAF_FACTOR = 2, REMOTE_INTERIOR_FACTOR = 16 };
     const tl_ocdbt_proposal *proposal = r->proposal;
     const int64_t allowed =
         proposal->config.max_node ? proposal->config.max_node : TL_OCDBT_MAX_NODE;
+    const int64_t wanted = (1 + (int64_t)r->count) * BYTES_PER_EDIT;
     if (allowed > 8 * TL_MIB) return tl_min(allowed, TL_OCDBT_MAX_NODE);
-    if (tl_kv_reaches_remote(proposal->db->data->kv)) return tl_min(allowed, 2 * TL_MIB);
-    return tl_min(allowed, tl_min(TL_MIB / 4, (1 + (int64_t)r->count) * BYTES_PER_EDIT));
+    if (!tl_kv_reaches_remote(proposal->db->data->kv))
+        return tl_min(allowed, tl_min(TL_MIB / 4, wanted));
+    const int64_t remote = wanted * (height ? REMOTE_INTERIOR_FACTOR : REMOTE_LEAF_FACTOR);
+    return tl_min(allowed, tl_min(2 * TL_MIB, tl_max(remote, weight / 3 * 2)));
 }
 
 static int64_t weight_of(const tl_ocdbt_entry *entry)
@@ -94,9 +98,9 @@ static tl_code store_nodes(rewrite *r, const tl_builder *list, int height, tl_er
 {
     if (list->failed) return tl_no_memory(err);
     const tl_ocdbt_entries all = entries_in(list, height);
-    const int64_t room = tl_max(node_limit(r) - NODE_OVERHEAD, 1);
     int64_t left = 0;
     for (size_t i = 0; i < all.count; i++) left += weight_of(&all.items[i]);
+    const int64_t room = tl_max(node_limit(r, height, left) - NODE_OVERHEAD, 1);
     for (size_t first = 0, end = 0; first < all.count; first = end) {
         const int64_t share = tl_ceil_div(left, tl_max(tl_ceil_div(left, room), 1));
         int64_t taken = 0;

@@ -12,6 +12,7 @@ import pytest
 import tensorlith as tl
 import tensorstore as ts
 from databases import SMALL, content, merge_with_tensorstore, spec_of, store, versions
+from lockstep import Lockstep
 from mocks import Proxy, Reply
 from services import Service
 from support import files, grid, python_command, ramp, run_python, sharded
@@ -353,6 +354,46 @@ def test_small_commits_rewrite_small_nodes(tmp_path):
     assert bytes_to_write("0001") > 90_000  # One leaf held them all.
     assert 0 < bytes_to_write("0700") < 16_000
     assert len(content(store(ts, spec))) == 1500
+
+
+def test_small_remote_commits_halve_the_leaves_that_they_meet():
+    with Lockstep() as server:
+        spec = {"driver": "ocdbt", "base": server.spec("db/"), "config": {"compression": None}}
+        kv = store(tl, spec)
+        with tl.Transaction(atomic=True) as transaction:
+            for i in range(1500):
+                kv.with_transaction(transaction)[f"{i:04}"] = "x" * 60
+
+        def bytes_to_write(value):
+            before = set(server.bucket.objects)
+            kv["0700"] = value
+            return sum(
+                len(server.bucket.objects[k][0]) for k in server.bucket.objects.keys() - before
+            )
+
+        sizes = [bytes_to_write(str(turn)) for turn in range(5)]
+        assert sizes[0] > 90_000 > 55_000 > sizes[1] > 40_000
+        assert 0 < sizes[-1] < 16_000
+        assert content(kv) == {b"%04d" % i: b"4" if i == 700 else b"x" * 60 for i in range(1500)}
+
+
+def test_a_remote_listing_reads_leaves_ahead():
+    with Lockstep() as server:
+        config = {"max_decoded_node_bytes": 12_000, "max_inline_value_bytes": 1000}
+        kv = store(tl, {"driver": "ocdbt", "base": server.spec("db/"), "config": config})
+        with tl.Transaction(atomic=True) as transaction:
+            for i in range(600):
+                kv.with_transaction(transaction)[f"{i:03}"] = "x" * 1000
+        # Under another path, no node is in the cache.
+        objects = server.bucket.objects
+        objects.update({f"copy{key}": value for key, value in objects.items()})
+        kv = store(tl, {"driver": "ocdbt", "base": server.spec("copydb/")})
+        with server.rounds() as rounds:
+            assert len(kv.list(tl.KvStore.KeyRange("300", "301")).result()) == 1
+        assert sum(map(len, rounds)) <= 6
+        with server.rounds() as rounds:
+            assert kv.list().result() == [b"%03d" % i for i in range(600)]
+        assert len(rounds) <= 10 < 50 < sum(map(len, rounds))
 
 
 def test_a_forked_child_and_its_parent_both_write(tmp_path):
