@@ -1,10 +1,11 @@
 """Whether anything is quadratic: each workload runs at a count n and at 10 n.
 
 Time is the process's CPU time, and memory its peak beyond what it had before. A ratio of 10 is
-linear. The exit status is 1 if one reaches 15.
+linear. The exit status is 1 if one reaches 15, or 150 where the format makes each step rewrite all.
 """
 
 import argparse
+import atexit
 import json
 import os
 import random
@@ -26,12 +27,12 @@ LEAST_MIB = 2
 
 # A workload prepares for a count, and returns what is measured.
 Workload = Callable[[int], Callable[[], None]]
-WORKLOADS: dict[str, tuple[Workload, int]] = {}
+WORKLOADS: dict[str, tuple[Workload, int, bool]] = {}
 
 
-def at(count: int) -> Callable[[Workload], Workload]:
+def at(count: int, rewrites_all: bool = False) -> Callable[[Workload], Workload]:
     def register(workload: Workload) -> Workload:
-        WORKLOADS[workload.__name__] = workload, count
+        WORKLOADS[workload.__name__] = workload, count, rewrites_all
         return workload
 
     return register
@@ -114,6 +115,19 @@ def arrays_created_in_a_consolidated_group(count: int) -> Callable[[], None]:
     return run
 
 
+@at(50, rewrites_all=True)
+def arrays_created_without_a_transaction(count: int) -> Callable[[], None]:
+    group = ts.open_group("memory://g/", create=True).result()
+    group.consolidate()
+
+    def run() -> None:
+        for i in range(count):
+            group.create_array(f"a{i}", dtype="int32", shape=[3])
+        require(len(group) == count)
+
+    return run
+
+
 @at(500)
 def arrays_walked_in_a_consolidated_group(count: int) -> Callable[[], None]:
     context = ts.Context()
@@ -153,9 +167,55 @@ def layers(count: int) -> Callable[[], None]:
     return run
 
 
+@at(2_000)
+def listings_in_a_transaction(count: int) -> Callable[[], None]:
+    store = ts.KvStore.open("memory://").result()
+    for i in range(count):
+        store[f"{i}/old"] = b"value"
+
+    def run() -> None:
+        with ts.Transaction() as transaction:
+            inside = store.with_transaction(transaction)
+            for i in range(count):
+                inside.delete_range(ts.KvStore.KeyRange(f"{i}/", f"{i}0")).result()
+                inside[f"{i}/new"] = b"value"
+                require(len(inside.list(ts.KvStore.KeyRange(f"{i}/", f"{i}0")).result()) == 1)
+        require(len(store.list().result()) == count)
+
+    return run
+
+
 @at(500)
 def commits(count: int) -> Callable[[], None]:
-    store = ts.KvStore.open("memory://db/|ocdbt:").result()
+    return commit_keys("memory://db/|ocdbt:", count)
+
+
+@at(500)
+def remote_commits(count: int) -> Callable[[], None]:
+    """The server has a process of its own, so that its time does not count."""
+    serve = "from faulty_s3 import *; print(Gateway(Bucket()).url, flush=True); open(0).read()"
+    server = subprocess.Popen(
+        [sys.executable, "-c", serve],
+        cwd=Path(__file__).parents[1] / "tests/python",
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+    atexit.register(server.communicate)
+    assert server.stdout
+    base = {
+        "driver": "s3",
+        "bucket": "bucket",
+        "endpoint": server.stdout.readline().strip(),
+        "aws_region": "us-east-1",
+        "aws_credentials": {"type": "anonymous"},
+    }
+    ts.KvStore.open(base).result()["warm"] = b"The first request loads libcurl"
+    return commit_keys({"driver": "ocdbt", "base": base | {"path": "db/"}}, count)
+
+
+def commit_keys(spec: Any, count: int) -> Callable[[], None]:
+    store = ts.KvStore.open(spec).result()
 
     def run() -> None:
         for i in range(count):
@@ -201,7 +261,7 @@ def main() -> None:
         count = 5 if args.small else WORKLOADS[name][1]
         few, many = (best_of(args.rounds, name, n) for n in (count, 10 * count))
         slower, larger = many[0] / few[0], max(many[1], LEAST_MIB) / max(few[1], LEAST_MIB)
-        worst = max(worst, slower, larger)
+        worst = max(worst, slower / 10 if WORKLOADS[name][2] else slower, larger)
         print(
             f"{name.replace('_', ' '):<40} n = {count:<6} time {slower:5.1f} ({many[0]:.2f} s)"
             f"   memory {larger:5.1f} ({many[1]:.0f} MiB)",

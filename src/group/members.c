@@ -149,12 +149,9 @@ static tl_code open_array(request *r, unsigned flags, const tl_json *stored, tl_
 }
 
 /* Names that cannot be labels, such as repeated ones, are passed over. */
-static tl_code take_labels(request *r, tl_array **array, tl_error *err)
+static tl_code take_labels(request *r, const tl_json *attributes, tl_array **array, tl_error *err)
 {
-    const tl_json *attributes;
     tl_transform *t = (*array)->transform;
-    TL_TRY(tl_catalog_get(r->group->catalog, &r->arena, r->folder, r->format->attributes_key,
-                          &attributes, err));
     const tl_json *names = tl_json_get(attributes, r->format->labels_attribute);
     if (!tl_json_is(names, TL_JSON_ARRAY) || names->length != (size_t)t->input_rank) return TL_OK;
     tl_dim dims[TL_MAX_RANK];
@@ -209,7 +206,12 @@ static tl_code run_find(void *arg, tl_future *future, tl_error *err)
         TL_TRY(parse_array_spec(r, NULL, err));
         TL_TRY(
             open_array(r, (r->group->flags & (TL_READ | TL_WRITE)) | TL_OPEN, stored, &array, err));
-        if (r->format->labels_attribute) TL_TRY(take_labels(r, &array, err));
+    }
+    if (array && r->format->labels_attribute) {
+        const tl_json *attributes;
+        TL_TRY(tl_catalog_get(r->group->catalog, &r->arena, r->folder, r->format->attributes_key,
+                              &attributes, err));
+        TL_TRY(take_labels(r, attributes, &array, err));
     }
     return deliver(r, future, kind, array, err);
 }
@@ -262,8 +264,12 @@ static tl_code run_create_array(void *arg, tl_future *future, tl_error *err)
     TL_TRY(make_parents(r, err));
     TL_TRY(open_array(r, flags, NULL, &array, err));
     if (r->format->labels_attribute) {
+        /* The catalog would read all the consolidated metadata again. */
+        const tl_json *attributes;
         TL_TRY(store_labels(r, array, err));
-        TL_TRY(take_labels(r, &array, err));
+        TL_TRY(tl_kv_get_json(&r->arena, array->driver->kvstore, r->format->attributes_key,
+                              &attributes, NULL, err));
+        TL_TRY(take_labels(r, attributes, &array, err));
     }
     return deliver(r, future, TL_ARRAY_NODE, array, err);
 }

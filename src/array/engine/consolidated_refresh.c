@@ -39,6 +39,7 @@ typedef struct stop {
     const folder *group;
     const char *path; /* From the group. */
     bool is_changed;
+    const tl_json *own; /* If this is the group and its metadata holds the copy: that, as read. */
     tl_arena arena;
     tl_json *copies;
 } stop;
@@ -65,13 +66,17 @@ static tl_code add_stops(const folder *group, const char *path, tl_table *stops,
 static tl_code read_stop(void *stops, int64_t index, tl_error *err)
 {
     stop *s = ((stop **)stops)[index];
+    tl_arena_free(&s->arena);
     s->copies = tl_json_object(&s->arena);
+    const tl_format *format = s->group->format;
+    tl_json_set(&s->arena, s->copies, format->group_key, s->own);
     const tl_code rc =
-        tl_consolidated_add(&s->arena, s->group->store, s->group->format, s->path, s->copies, err);
+        s->own ? TL_OK
+               : tl_consolidated_add(&s->arena, s->group->store, format, s->path, s->copies, err);
     return tl_arena_check(&s->arena, rc, err);
 }
 
-/* Adds what all stops hold to `fresh`. */
+/* Adds what all stops hold to `fresh`, whose values last until they are read again. */
 static tl_code read_stops(const tl_table *stops, tl_arena *arena, tl_json *fresh, tl_error *err)
 {
     stop **all = tl_arena_array(arena, stops->count, sizeof(stop *));
@@ -114,17 +119,24 @@ static tl_code replace_copies(const folder *f, tl_update *update, const tl_conso
             *all = tl_json_object(arena);
     for (size_t i = 0; i < f->nodes->length; i++)
         TL_TRY(add_stops(f, tl_json_at(f->nodes, i)->text + strlen(f->store->path), stops, err));
+    if (tl_streq(f->format->consolidated_key, f->format->group_key))
+        ((stop *)stops->oldest->value)->own = tl_json_get(old->copies, f->format->group_key);
     TL_TRY(read_stops(stops, arena, fresh, err));
     for (const tl_json_item *item = old->copies->items;
          item < old->copies->items + old->copies->length; item++)
         tl_json_append(arena, is_concerned(stops, item->key->text) ? known : all, item->key,
                        item->value);
     TL_TRY(tl_arena_check(arena, TL_OK, err));
-    update->again = !tl_json_equal(fresh, known);
-    if (!update->again) return TL_OK;
+    if (tl_json_equal(fresh, known)) return TL_OK;
     for (size_t i = 0; i < fresh->length; i++)
         tl_json_append(arena, all, fresh->items[i].key, fresh->items[i].value);
-    return tl_consolidated_commit(update, f->format, old, all, err);
+    TL_TRY(tl_consolidated_commit(update, f->format, old, all, err));
+    if (!update->result.length) return TL_OK;
+    const tl_json *written = tl_json_copy(arena, fresh, false);
+    tl_json *latest = tl_json_object(arena);
+    TL_TRY(tl_arena_check(arena, read_stops(stops, arena, latest, err), err));
+    update->again = !tl_json_equal(latest, written);
+    return TL_OK;
 }
 
 /* The stored metadata is read after the copy, and again after each write, until the two agree. So

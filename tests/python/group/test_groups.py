@@ -207,6 +207,17 @@ def test_a_transaction_reads_a_copy_no_more_for_many_members_than_for_few(path, 
 
 
 @every_zarr
+def test_a_new_member_reads_the_copy_once(path, driver):
+    weather(path, driver)
+    root = tl.open_group(path, driver=driver).result()
+    root["rain"].attrs["large"] = "x" * 100_000
+    before = file_reads("bytes_read")
+    root.create_array("new", dtype="int8", shape=[3])
+    assert 100_000 < file_reads("bytes_read") - before < 200_000
+    assert zarr.open_consolidated(path)["new"].shape == (3,)
+
+
+@every_zarr
 def test_a_stale_copy_can_be_ignored_and_mended(path, driver):
     weather(path, driver)
     zarr.open_array(path / "time").resize((5,))
