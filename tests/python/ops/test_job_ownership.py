@@ -197,7 +197,9 @@ def test_a_killed_save_on_a_bucket_can_be_run_again(service, serve):
 def test_fencing_costs_a_fresh_copy_no_request_for_each_chunk(tmp_path, service, proxy):
     create(tmp_path / "a", [200, 8], [1, 8])[...] = ramp(200, 8) + 1
     copy(tmp_path / "a", array_at(service, "a", proxy))
-    assert sum("c%2F" in request.target or "/c/" in request.target for request in proxy.log) == 200
+    assert (
+        sum("%2Fc%2F" in request.target or "/c/" in request.target for request in proxy.log) == 200
+    )
 
 
 @pytest.mark.parametrize("service", ["gcs"], indirect=True)
