@@ -86,6 +86,16 @@ static int64_t most_for_part(const tl_request *request)
     return tl_max(tl_limit_value(TL_LIMIT_CHUNK_BYTES), tl_max(request->part_size, TL_LARGE_BODY));
 }
 
+/* `rclone serve s3` sends a range with the status 200, so only Content-Range says that it is a
+ * part. */
+static bool is_part(const tl_reply *reply, int64_t length)
+{
+    int64_t offset, size, total;
+    return tl_parse_content_range(tl_reply_header(reply, "content-range"), &offset, &size,
+                                  &total) &&
+           size != total && (length < 0 || length != total);
+}
+
 static void begin_body(tl_transfer *t)
 {
     const tl_request *request = t->request;
@@ -94,6 +104,7 @@ static void begin_body(tl_transfer *t)
     curl_off_t length = -1;
     tl_curl.easy_getinfo(t->easy, CURLINFO_RESPONSE_CODE, &status);
     tl_curl.easy_getinfo(t->easy, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &length);
+    if (status == 200 && request->wants_part && is_part(reply, length)) status = 206;
     t->in_body = true;
     reply->status = (int)status;
     reply->total = length;
