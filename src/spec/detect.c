@@ -205,6 +205,22 @@ static tl_code try_pickle(search *s, tl_error *err)
     return TL_OK;
 }
 
+/* A web server answers for a folder with a page that lists it, or with a refusal. So what is no
+ * known file may yet be a database, or hold a container. */
+static tl_code try_as_folder(search *s, bool *moved, tl_error *err)
+{
+    if (!tl_kv_is_service(s->store)) return TL_OK;
+    search folder = *s;
+    const tl_kv_ops *adapter;
+    folder.is_file = false;
+    folder.impostor = NULL;
+    TL_TRY(examine_folder(&folder, &adapter, err));
+    TL_TRY(adapter ? enter(&folder, adapter, "", err) : try_container(&folder, err));
+    *moved = adapter;
+    if (adapter || folder.found.format) *s = folder;
+    return TL_OK;
+}
+
 /* Finds something at the place, or moves on to another, or does neither. */
 static tl_code look(search *s, bool *moved, tl_error *err)
 {
@@ -227,6 +243,9 @@ static tl_code look(search *s, bool *moved, tl_error *err)
         if (err) *err = of_folder;
         return rc;
     }
+    if (of_file == TL_PERMISSION_DENIED && !try_as_folder(s, moved, &(tl_error){0}) &&
+        (*moved || s->found.format))
+        return TL_OK;
     if (of_file || s->found.format) return of_file;
     if (!s->is_file) TL_TRY(examine_folder(s, &adapter, err));
     *moved = adapter;
@@ -239,7 +258,9 @@ static tl_code look(search *s, bool *moved, tl_error *err)
     } else {
         TL_TRY(try_metadata_name(s, err));
     }
-    return *moved || s->found.format ? TL_OK : try_container(s, err);
+    if (*moved || s->found.format) return TL_OK;
+    TL_TRY(try_container(s, err));
+    return s->is_file && !s->found.format ? try_as_folder(s, moved, err) : TL_OK;
 }
 
 /* If nothing is found, the search ends at the last place that the caller's path names. */

@@ -139,6 +139,36 @@ def test_a_server_may_ignore_ranges(serve, repeats):
         assert store.read("k", byte_range=part).result().value == data[part]
 
 
+@pytest.mark.parametrize("is_honest", [True, False])
+def test_a_range_may_come_with_the_status_200(serve, is_honest):
+    def respond(request):
+        reply = ranged(request, DATA)
+        return Reply(200, reply.body if is_honest else DATA, reply.headers)
+
+    store = store_at(serve(respond).url)
+    for part in slice(0, 4), slice(5, 9), slice(-7, None), slice(100, None), slice(0, None):
+        assert store.read("k", byte_range=part).result().value == DATA[part]
+
+
+@pytest.mark.parametrize("index", [Reply(200, "<!DOCTYPE HTML>"), Reply(200, []), Reply(403)])
+def test_a_folder_is_found_behind_what_the_server_says_for_it(tmp_path, serve, index):
+    def respond(request):
+        if not (tmp_path / request.path[1:]).is_dir():
+            return from_folder(tmp_path)(request)
+        is_final = request.path.endswith("/")
+        return index if is_final else Reply(301, headers={"Location": f"{request.path}/"})
+
+    url, values = serve(respond).url, ramp(3, 4)
+    tl.save({"w": values}, tmp_path / "model/model.safetensors")
+    tl.copy(values, f"file://{tmp_path}/database/|ocdbt:")
+    (tmp_path / "empty").mkdir()
+    np.testing.assert_array_equal(tl.load(f"{url}/model")["w"], values)
+    assert list(tl.open_group(f"{url}/model").result()) == ["w"]
+    np.testing.assert_array_equal(tl.open(f"{url}/database").result(), values)
+    with pytest.raises(ValueError, match=r"web page|no known array format|HTTP 403"):
+        tl.open(f"{url}/empty").result()
+
+
 def test_a_server_may_send_less_than_the_range(serve):
     def stingy(request):
         start = int(request.headers["Range"][6:].partition("-")[0])
