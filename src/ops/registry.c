@@ -12,7 +12,7 @@ static const tl_store_jobs *const stores[] = {
 #ifdef TL_WITH_NETWORK
     &(const tl_store_jobs){.store = &tl_azure_store, .checks = &tl_remote_checks},
     &(const tl_store_jobs){.store = &tl_gcs_store, .checks = &tl_remote_checks},
-    &(const tl_store_jobs){.store = &tl_hf_store, .checks = &tl_remote_checks},
+    &(const tl_store_jobs){.store = &tl_hf_store, .checks = &tl_hf_checks},
     &(const tl_store_jobs){.store = &tl_http_store, .checks = &tl_remote_checks},
     &(const tl_store_jobs){.store = &tl_s3_store, .checks = &tl_s3_checks},
 #endif

@@ -191,6 +191,7 @@ tl_code tl_check_suffix_ranges(tl_exam *exam, tl_arena *arena, tl_error *err)
  */
 tl_code tl_check_latency(tl_exam *exam, tl_arena *arena, tl_error *err)
 {
+    if (exam->findings[TL_FACT_LATENCY].answer != TL_ANSWER_UNTRIED) return TL_OK;
     const tl_kvstore *folder;
     TL_TRY(tl_kvstore_at(arena, exam->store, exam->folder, &folder, err));
     double sorted[LOOKUPS] = {0}, total = 0;
@@ -253,6 +254,7 @@ static tl_code read_start(tl_exam *exam, tl_arena *arena, int64_t *size, tl_erro
 
 tl_code tl_check_read_throughput(tl_exam *exam, tl_arena *arena, tl_error *err)
 {
+    if (exam->findings[TL_FACT_READ_THROUGHPUT].answer != TL_ANSWER_UNTRIED) return TL_OK;
     if (exam->has_sample && exam->sample_size >= TL_SMALLEST_TRANSFER)
         return tl_exam_measure(exam, arena, TL_FACT_READ_THROUGHPUT, exam->sample_size, read_start,
                                err);

@@ -5,7 +5,7 @@
 #include "ops/doctor/doctor.h"
 #include "stores/remote/stores.h"
 
-extern const tl_store_checks tl_remote_checks, tl_s3_checks;
+extern const tl_store_checks tl_remote_checks, tl_hf_checks, tl_s3_checks;
 
 /* Has the store give up soon, so that an error shows its cause, and keeps it from any disk cache.
  */

@@ -189,6 +189,17 @@ def test_offline_what_was_not_downloaded_is_not_absent(hub, use_cache, tmp_path)
     assert hub.log == []
 
 
+@pytest.mark.parametrize("offline", [False, True])
+def test_doctor_examines_the_hub_or_the_cache_but_not_both(hub, use_cache, offline):
+    use_cache("whole", offline)
+    report = ts.doctor("hf://owner/repo", timeout=120)
+    facts = report["facts"]
+    assert report["ok"] and facts["reading"]["value"]
+    for name in "ranges", "suffix_ranges", "latency", "read_throughput":
+        assert (facts[name]["value"] is None) == ("Offline" in facts[name]["detail"]) == offline
+    assert not hub.log if offline else any(".tensorlith-doctor-" in r.path for r in hub.log)
+
+
 def test_offline_a_single_download_is_no_listing(hub, use_cache):
     use_cache("single", offline=True)
     assert_loads(MODEL)
