@@ -167,7 +167,7 @@ def compare(title: str, case: Case, names: list[str], rounds: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="less data, for about a minute")
+    parser.add_argument("--quick", action="store_true", help="less data, for about two minutes")
     parser.add_argument("--in-flight", type=int, default=32)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", default="", help='words that a row must have, as in "tls read"')
