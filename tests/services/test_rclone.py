@@ -73,6 +73,12 @@ def test_doctor_finds_the_limits(mount: Path) -> None:
     assert [found[name] for name in ("links", "folder_renames", "atomic_commits")] == [False] * 3
 
 
+def test_doctor_asks_for_the_write_cache(mount_bucket) -> None:
+    report = tl.doctor(mount_bucket("off"), write=True, timeout=120)
+    assert report["error"]["code"] == "FAILED_PRECONDITION"
+    assert "--vfs-cache-mode writes" in report["facts"]["writing"]["detail"]
+
+
 def test_what_cannot_be_atomic_is_refused_and_changes_nothing(mount: Path) -> None:
     array = create(mount / "a", [2], [1])
     tl.save({"w": ramp(4)}, mount / "checkpoint")

@@ -81,12 +81,30 @@ static tl_code try_deleting(const char *path, tl_error *err)
                  : TL_OK;
 }
 
+/* Without its write cache rclone uploads a file after it is closed, so a lock file that has been
+ * deleted comes back. That is a race, but the refusal of a second write is certain. */
+static tl_code try_rewriting(const char *path, tl_error *err)
+{
+    int cause = 0;
+    for (int turn = 0, fd;
+         turn < 2 && !cause && !tl_os_open(path, turn ? TL_OS_WRITE : TL_OS_CREATE, &fd); turn++) {
+        cause = tl_os_write_all(fd, "x", 1, 0);
+        tl_os_close(fd);
+    }
+    tl_os_unlink(path);
+    if (cause != EPERM) return TL_OK;
+    return tl_fail(err, TL_FAILED_PRECONDITION,
+                   "The mount refuses a second write to a file, as rclone's does without a write "
+                   "cache. Mount it with --vfs-cache-mode writes, or use the bucket's own URL");
+}
+
 static tl_code try_abilities(tl_exam *exam, tl_arena *arena, tl_error *err)
 {
     tl_path folder, first;
     tl_file_abilities found;
     TL_TRY(tl_file_path((tl_file_kv *)exam->store->kv, exam->folder, &folder, err));
     TL_TRY(try_deleting(tl_path_beside(folder.text, exam->stem, &first), err));
+    TL_TRY(try_rewriting(first.text, err));
     TL_TRY(tl_file_find_abilities(folder.text, &found, err));
     note_ability(exam, TL_FACT_LOCKS, found.locks, "Writers use lock files instead");
     if (!found.locks) note_mount(exam, (tl_os_mount){0});
