@@ -179,11 +179,24 @@ class _Zarr(Backend):
         return await self._call(find)
 
 
+def _protocols_of(fs: Any) -> set[str]:
+    return {fs.protocol} if isinstance(fs.protocol, str) else set(fs.protocol)
+
+
+def _innermost(fs: Any) -> Any:
+    """The file system under fsspec's caches and prefixes."""
+    for name in "sync_fs", "fs":
+        if is_instance(inner := getattr(fs, name, None), "fsspec.spec", "AbstractFileSystem"):
+            return _innermost(inner)
+    return fs
+
+
 class _FileSystem(Backend):
     def __init__(self, fs: Any, root: str, read_only: bool = False, of_zarr: bool = False) -> None:
         self._fs = fs = getattr(fs, "sync_fs", fs)
         self._read_only, self._of_zarr = read_only, of_zarr
-        self._protocols = {fs.protocol} if isinstance(fs.protocol, str) else set(fs.protocol)
+        self._protocols = _protocols_of(fs)
+        self._is_web = "http" in _protocols_of(_innermost(fs))
         self.root = root and f"{fs._strip_protocol(root).rstrip('/')}/"
         self.is_volatile = "memory" in self._protocols
         self.ledger = ledger_of(min(self._protocols & {"file", "memory"}, default=fs._fs_token))
@@ -209,7 +222,7 @@ class _FileSystem(Backend):
         try:
             info = await self._call("info", self.root + key)
         except _MISSING:
-            if "http" in self._protocols:  # It says so for every failure.
+            if self._is_web or "reference" in self._protocols:  # They say so of every failure.
                 raise NotImplementedError from None
             return None
         if info.get("type") == "directory":
@@ -234,7 +247,7 @@ class _FileSystem(Backend):
 
     async def list(self, folder: str, prefix: str, shallow: bool) -> Listing:
         """fsspec's own `find` leaves out the folders that it fails to list."""
-        if "http" in self._protocols:
+        if self._is_web:
             raise NotImplementedError("The links in a web page are no listing")
         path = (self.root + folder).rstrip("/") or self.root
         self._fs.invalidate_cache(path)

@@ -425,7 +425,6 @@ static tl_code check_deletion(const tl_destination *p, tl_error *err)
 static bool sees_claim(tl_destination *p, const tl_kvstore *source)
 {
     while (tl_kvstore_base(source)) source = tl_kvstore_base(source);
-    if (!tl_kv_is_service(source)) return false;
     for (size_t length = strlen(source->path) + 1; length--;) {
         const tl_kvstore *folder;
         const tl_json *claim = NULL;
@@ -440,8 +439,9 @@ static bool sees_claim(tl_destination *p, const tl_kvstore *source)
     return false;
 }
 
-/* One bucket may have several endpoints, or be served over HTTP, which no comparison of names can
- * tell. The members of a group come before it, and share its store. */
+/* One bucket may have several endpoints, or be served over HTTP, and a plug-in may lead anywhere,
+ * which no comparison of names can tell. The members of a group come before it, and share its
+ * store. */
 static tl_code check_aliases(tl_destination *p, tl_error *err)
 {
     const tl_avoided *source = p->sources;
