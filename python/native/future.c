@@ -5,6 +5,9 @@
 
 /* How long a wait goes without looking for Ctrl-C. */
 static const double SLICE_SECONDS = 0.05;
+/* Callbacks that finish or cancel further futures nest so deep on one thread, which leaves them
+ * room below Python's recursion limit. A longer chain goes on in a dispatcher. */
+enum { MAX_NESTED_DISPATCHES = 16 };
 
 Future *future_new(tl_future *future, value_maker make_value, PyObject *convert)
 {
@@ -117,6 +120,16 @@ double seconds_on(clockid_t clock)
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
 
+/* Between two slices of a wait for `self`. Returns false with an exception. */
+static bool attend(const Future *self)
+{
+    if (PyErr_CheckSignals()) return false;
+    if (has_stopped(self)) return true;
+    PyObject *ignored = PyObject_CallNoArgs(hooks[HOOK_SERVE_WHILE_WAITING]);
+    Py_XDECREF(ignored);
+    return ignored;
+}
+
 /* Leaves a result or an exception in `self`, or raises. */
 static bool wait_for(Future *self, double seconds)
 {
@@ -130,7 +143,7 @@ static bool wait_for(Future *self, double seconds)
         Py_BEGIN_ALLOW_THREADS
         tl_future_wait(self->future, fmin(left, SLICE_SECONDS));
         Py_END_ALLOW_THREADS
-        if (PyErr_CheckSignals()) return false;
+        if (!attend(self)) return false;
     }
     if (is_cancelled(self)) {
         PyObject *exception = PyObject_CallNoArgs(hooks[HOOK_CANCELLED_ERROR]);
@@ -151,7 +164,7 @@ bool future_await_copy(Future *copy)
         Py_BEGIN_ALLOW_THREADS
         tl_future_wait(copy->future, SLICE_SECONDS);
         Py_END_ALLOW_THREADS
-        if (!PyErr_CheckSignals()) continue;
+        if (attend(copy)) continue;
         copy->write->cancelled = true;
         tl_future_cancel(copy->write->future);
         return false;
@@ -205,9 +218,15 @@ static PyObject *future_cancelled(Future *self, PyObject *unused)
 
 void future_dispatch(Future *self)
 {
+    static _Thread_local int depth;
     let_go(self);
+    if (self->callbacks && depth >= MAX_NESTED_DISPATCHES) {
+        if (watch_future(self)) return;
+        PyErr_Clear();
+    }
     PyObject *callbacks = self->callbacks;
     self->callbacks = NULL;
+    depth++;
     for (Py_ssize_t i = 0; callbacks && i < PyList_Size(callbacks); i++) {
         PyObject *callback = PyList_GetItem(callbacks, i);
         PyObject *ignored = PyObject_CallFunctionObjArgs(callback, self, NULL);
@@ -215,6 +234,7 @@ void future_dispatch(Future *self)
         Py_XDECREF(ignored);
     }
     Py_XDECREF(callbacks);
+    depth--;
 }
 
 static PyObject *future_dispatch_method(Future *self, PyObject *unused)

@@ -14,6 +14,7 @@ static const char *const hook_names[HOOK_COUNT] = {
     [HOOK_CANCELLED_ERROR] = "cancelled_error",
     [HOOK_NUMPY_DTYPE] = "numpy_dtype",
     [HOOK_START_DISPATCHER] = "start_dispatcher",
+    [HOOK_SERVE_WHILE_WAITING] = "serve_while_waiting",
     [HOOK_ENCODE] = "encode",
     [HOOK_DECODE] = "decode",
     [HOOK_VALUES_FOR] = "values_for",

@@ -295,6 +295,12 @@ bool tl_scheduler_is_crowded(void)
     return scheduler.running > tl_pool_cores();
 }
 
+bool tl_scheduler_buries_a_wait(void)
+{
+    const turn *t = current_turn();
+    return t && t->nesting && !t->fiber;
+}
+
 /* Counts from when the question was first asked in this turn. */
 static bool has_run_for(double seconds)
 {

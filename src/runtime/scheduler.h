@@ -47,6 +47,10 @@ void tl_scheduler_share_slot(void);
 /* More threads compute than there are CPU slots. */
 bool tl_scheduler_is_crowded(void);
 
+/* The system has refused both a stack and a thread, so this work runs on top of other work that
+ * waits. To wait for the application here might be to wait for what lies below. */
+bool tl_scheduler_buries_a_wait(void);
+
 /* Waits as tl_wait does, but holds the thread. */
 void tl_scheduler_block(_Atomic uint32_t *word, uint32_t expected, double seconds);
 

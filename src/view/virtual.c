@@ -3,6 +3,7 @@
 
 #include "array/engine/write_log.h"
 #include "runtime/latch.h"
+#include "runtime/scheduler.h"
 #include "view/view.h"
 
 /* More are made at once only while none returns, as when they read this array themselves. */
@@ -35,6 +36,9 @@ static tl_code invoke(const virtual_driver *self, tl_future *(*function)(void *,
                       tl_chunk_call *call, tl_error *err)
 {
     TL_TRY(tl_work_check(err));
+    if (tl_scheduler_buries_a_wait())
+        return tl_fail(err, TL_RESOURCE_EXHAUSTED,
+                       "The system has no room for the stack of another call of a function");
     tl_keep_thread_begin();
     tl_future *future = function(self->functions.user, call);
     tl_keep_thread_end();

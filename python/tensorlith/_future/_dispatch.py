@@ -1,15 +1,31 @@
 """The Python threads that run callbacks for the library."""
 
+import contextlib
 import os
+import resource
 import threading
 import weakref
 
 from .. import _native
 
 _IDLE_SECONDS = 5
+_NAME = "tensorlith-callbacks"
 
 serving: weakref.WeakSet[object] = weakref.WeakSet()
 """Objects that the library may call unasked, so that a forked child needs a listener."""
+
+
+def _is_dispatcher() -> bool:
+    return threading.current_thread().name == _NAME
+
+
+def _lacks_address_space() -> bool:
+    """Under `ulimit -v`, further threads leave the last quarter to the work that they wait for."""
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    if limit != resource.RLIM_INFINITY:
+        with contextlib.suppress(OSError), open("/proc/self/statm", "rb") as sizes:
+            return int(sizes.read().split()[0]) * resource.getpagesize() > limit * 3 // 4
+    return False
 
 
 class _Dispatchers:
@@ -24,12 +40,12 @@ class _Dispatchers:
 
     def add_listener(self) -> None:
         with self._lock:
-            if self.listening:
+            if self.listening or (_is_dispatcher() and _lacks_address_space()):
                 return
             self.listening = 1
         try:
-            threading.Thread(target=self._serve, name="tensorlith-callbacks", daemon=True).start()
-        except RuntimeError:  # At exit, or out of threads: the busy ones will come back.
+            threading.Thread(target=self._serve, name=_NAME, daemon=True).start()
+        except (RuntimeError, MemoryError):  # At exit, or out of threads: the busy ones stand in.
             with self._lock:
                 self.listening -= 1
 
@@ -56,6 +72,12 @@ def serve_if_nobody_does() -> None:
         work()
 
 
+def _serve_while_waiting() -> None:
+    """A callback may be waiting for another, for which no thread could be started."""
+    if not _dispatchers.listening and _is_dispatcher():
+        serve_if_nobody_does()
+
+
 def _enter_child() -> None:
     _dispatchers.reset()
     if serving:
@@ -64,4 +86,5 @@ def _enter_child() -> None:
 
 _dispatchers = _Dispatchers()
 _native.set_hook("start_dispatcher", _dispatchers.add_listener)
+_native.set_hook("serve_while_waiting", _serve_while_waiting)
 os.register_at_fork(after_in_child=_enter_child)

@@ -87,6 +87,7 @@ class _Exit:
         self.began = math.inf
         self.last_write = math.inf  # When a write of the foreground was last seen under way.
         self.was_interrupted = False
+        self.gives_up = math.inf  # On cancelled writes, whose calls of Python may never return.
         self.waits_for_functions = False  # Those of a virtual array, which run on daemon threads.
         self.writes: collections.deque[tuple[_native.Future, _Priority]] = collections.deque()
         self.of_daemons: dict[threading.Thread, list[_native.Future]] = {}
@@ -142,7 +143,7 @@ class _Exit:
             while True:
                 if priority is _Priority.FOREGROUND:
                     self.last_write = time.monotonic()
-                if write._wait(0):
+                if write._wait(0) or time.monotonic() > self.gives_up:
                     break
                 self._fail_stranded_awaitables()
                 self._pause(write)
@@ -186,6 +187,7 @@ class _Exit:
 
     def _interrupt(self) -> None:
         self.was_interrupted = True
+        self.gives_up = time.monotonic() + GRACE_SECONDS
         for callback in _pending_callbacks():
             callback.priority = _Priority.ABANDONED
         _native.cancel_writes()

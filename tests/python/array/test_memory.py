@@ -6,6 +6,7 @@ import time
 import pytest
 from capped import MIB, run_capped
 from mocks import Reply, Request, Server
+from support import run_python
 
 # As on a large machine, where malloc sets 64 MiB aside for each of many threads.
 MANY_CORES = {"TENSORLITH_CORES": "64", "MALLOC_ARENA_MAX": "512"}
@@ -72,3 +73,24 @@ def test_a_wide_remote_read_leaves_address_space_to_the_program(env: dict[str, s
             result = int(a.read().result().sum()), np.empty(300 << 20, "u1").size
         """
         run_capped({"read": source}, env=env)["read"].assert_gave([count * size, 300 * MIB])
+
+
+def test_nested_functions_end_when_the_address_space_runs_out() -> None:
+    source = """
+        import resource, tensorlith as tl
+        def over(base):
+            def read(domain, chunk, _):
+                chunk[...] = base[domain].read().result() + 1
+            layout = tl.ChunkLayout(chunk_shape=[1])
+            return tl.virtual_chunked(read, dtype="int64", shape=[16], chunk_layout=layout)
+        array = tl.array([0] * 16)
+        for _ in range(20):
+            array = over(array)
+        with open("/proc/self/statm") as sizes:
+            limit = int(sizes.read().split()[0]) * resource.getpagesize() + (400 << 20)
+        resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+        try:
+            print(array.read().result(timeout=60).tolist() == [20] * 16)
+        except (ValueError, MemoryError, RecursionError) as error:
+            print(isinstance(error, MemoryError | RecursionError) or "EXHAUSTED" in str(error))"""
+    assert run_python(source).stdout == "True\n"

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import fcntl
 import gc
+import itertools
 import threading
 import time
 import weakref
@@ -11,7 +12,7 @@ import weakref
 import numpy as np
 import pytest
 import tensorlith as tl
-from support import create, files
+from support import create, files, run_python
 
 
 @pytest.fixture
@@ -106,6 +107,39 @@ def test_a_kept_future_does_not_keep_its_source(array):
     write.result()
     gc.collect()
     assert alive() is None
+
+
+@pytest.mark.parametrize("cancels", [False, True])
+def test_a_chain_of_promises_may_be_longer_than_the_recursion_limit(cancels):
+    def pass_on(promise, future):
+        return lambda done: future.cancel() if cancels else promise.set_result(done.result() + 1)
+
+    pairs = [tl.Promise.new() for _ in range(2000)]
+    for (_, earlier), later in itertools.pairwise(pairs):
+        earlier.add_done_callback(pass_on(*later))
+    ended = threading.Event()
+    last = pairs[-1][1]
+    last.add_done_callback(lambda _: ended.set())
+    pairs[0][0].set_result(1)
+    assert ended.wait(60)
+    assert last.cancelled() if cancels else last.result() == 2000
+
+
+def test_functions_that_wait_go_on_when_no_thread_can_be_started():
+    source = """
+        import threading, tensorlith as tl
+        def over(base):
+            def read(domain, chunk, _):
+                chunk[...] = base[domain].read().result() + 1
+            return tl.virtual_chunked(read, dtype="int64", shape=[2])
+        def refuse(thread):
+            raise RuntimeError("can't start new thread")
+        array = tl.array([0, 10])
+        for _ in range(8):
+            array = over(array)
+        threading.Thread.start = refuse
+        print(array.read().result(timeout=60))"""
+    assert run_python(source).stdout == "[ 8 18]\n"
 
 
 def test_promises():

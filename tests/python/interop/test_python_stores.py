@@ -6,6 +6,7 @@ import concurrent.futures
 import gc
 import pickle
 import shutil
+import signal
 import threading
 import time
 import weakref
@@ -193,6 +194,62 @@ def test_http(dataset, tmp_path, serve):
     broken.add("/d/rain/c/0/0")
     with pytest.raises(ValueError, match=r"c/0/0.*500"):
         rain.np[3, 3]
+
+
+@pytest.mark.parametrize("wrapper", ["dir", "simplecache", "blockcache", "reference"])
+def test_a_failing_server_under_a_wrapper_is_no_missing_shard(wrapper, tmp_path, serve):
+    pytest.importorskip("aiohttp")
+    folder = tmp_path / "a"
+    zarr.create_array(folder, shape=[8], dtype="uint8", chunks=[1], shards=[4])[:4] = 7
+    failing = {"/c/0"}
+
+    def respond(request):
+        file = folder / request.path.lstrip("/")
+        if request.path in failing:
+            return Reply(503)
+        return ranged(request, file.read_bytes()) if file.is_file() else Reply(404)
+
+    url = serve(respond).url
+    if wrapper == "reference":
+        keys = {key: [f"{url}/{key}"] for key in ("zarr.json", "c/0")}
+        store = fsspec.get_mapper("reference://", fo=keys, remote_protocol="http")
+    elif wrapper == "dir":
+        store = fsspec.filesystem("dir", path=url, fs=fsspec.filesystem("http")).get_mapper()
+    else:
+        options = {wrapper: {"cache_storage": str(tmp_path / "cache")}}
+        store = fsspec.get_mapper(f"{wrapper}::{url}", **options)
+    array = tl.open({"driver": "zarr3", "kvstore": store}).result()
+    with pytest.raises(ValueError, match="c/0"):
+        array.np[0]
+    failing.clear()
+    assert (array.np[0], array.np[4]) == (7, 0)
+
+
+@pytest.mark.parametrize(
+    ("source", "member"), [(str, ""), (str, "/a"), (LocalStore, ""), (fsspec.get_mapper, "")]
+)
+def test_a_copy_onto_its_source_under_another_name_is_refused(source, member, tmp_path):
+    zarr.create_group(tmp_path).create_array("a", data=np.arange(6), chunks=[2])
+    with pytest.raises(ValueError, match="the source"):
+        tl.copy(source(f"{tmp_path}{member}"), WrapperStore(LocalStore(tmp_path)), overwrite=True)
+    assert zarr.open_group(tmp_path)["a"][:].tolist() == list(range(6))
+
+
+def test_ctrl_c_ends_a_program_whose_store_does_not_answer():
+    source = """
+        import asyncio, signal, threading, tensorlith as tl, zarr
+        from tensorlith._future import _exit
+        _exit.GRACE_SECONDS = 0.1
+        signal.alarm(60)
+        called = threading.Event()
+        class Stalled(zarr.storage.MemoryStore):
+            async def set(self, key, value):
+                called.set()
+                await asyncio.Event().wait()
+        tl.KvStore.open(Stalled()).result().write("key", b"value")
+        called.wait()
+        raise KeyboardInterrupt"""
+    assert run_python(source).returncode == -signal.SIGINT
 
 
 def test_errors_name_the_key_and_the_exception():
