@@ -2,7 +2,6 @@
 #include "ops/output/destination.h"
 
 #include "array/engine/chunked.h"
-#include "kv/read_set.h"
 
 /* Whether the first `end` bytes of the path end in the suffix. */
 static bool ends_in(const char *suffix, const char *path, size_t end)
@@ -420,50 +419,18 @@ static tl_code check_deletion(const tl_destination *p, tl_error *err)
     return tl_nodes_check_inside(p->store, p->output.old_nodes, err);
 }
 
-/* Whether our claim shows in the source's folder, or in one above it. A folder that cannot be read
- * is not the target. */
-static bool sees_claim(tl_destination *p, const tl_kvstore *source)
-{
-    while (tl_kvstore_base(source)) source = tl_kvstore_base(source);
-    for (size_t length = strlen(source->path) + 1; length--;) {
-        const tl_kvstore *folder;
-        const tl_json *claim = NULL;
-        tl_error ignored;
-        if (length && source->path[length - 1] != '/') continue;
-        if (!tl_kvstore_at(p->arena, source, tl_arena_text(p->arena, source->path, length), &folder,
-                           &ignored))
-            tl_read_json(p->arena, folder, TL_CLAIM_KEY, &claim, NULL, &ignored);
-        if (tl_streq(tl_json_get_str(claim, "owner"), p->output.owner)) return true;
-        if (source->kv->safe) break;
-    }
-    return false;
-}
-
-/* One bucket may have several endpoints, or be served over HTTP, and a plug-in may lead anywhere,
- * which no comparison of names can tell. The members of a group come before it, and share its
- * store. */
-static tl_code check_aliases(tl_destination *p, tl_error *err)
-{
-    const tl_avoided *source = p->sources;
-    tl_scope scope;
-    tl_read_set_enter(&scope, NULL);
-    while (source && ((source->next && source->next->store->kv == source->store->kv) ||
-                      !sees_claim(p, source->store)))
-        source = source->next;
-    tl_scope_leave(&scope);
-    if (!source) return tl_arena_check(p->arena, TL_OK, err);
-    return tl_invalid(err, "The target, %s, holds the source, %s, under another name",
-                      tl_kv_show(p->store, "").text, tl_kv_show(source->store, "").text);
-}
-
 static tl_code clear_in_place(tl_destination *p, const tl_json *leftovers, const tl_json *work,
                               tl_error *err)
 {
     tl_output *o = &p->output;
     const bool seemed_empty = !tl_json_count(o->old_nodes);
-    tl_code rc = seemed_empty ? TL_OK : check_aliases(p, err);
-    const bool is_source = rc;
+    tl_code rc = seemed_empty ? TL_OK : tl_check_target_aliases(p, err);
+    bool is_source = rc;
     if (!rc && !p->adds_scale) rc = find_old_nodes(p, leftovers, err);
+    if (!rc) {
+        rc = tl_check_member_aliases(p, err);
+        is_source = rc;
+    }
     if (is_source ? !tl_json_count(leftovers) : rc && seemed_empty)
         tl_claim_delete(o, &(tl_error){0});
     if (rc || tl_json_count(o->old_nodes)) return rc ? rc : tl_output_clear(o, work, err);

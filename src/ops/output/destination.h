@@ -88,6 +88,13 @@ tl_code tl_destination_seal(tl_destination *place, const tl_json *work, tl_error
 /* Publishes the stage if `code` is TL_OK, and returns the final outcome. */
 tl_code tl_destination_finish(tl_destination *place, tl_code code, tl_error *err);
 
+/* ---- aliases.c ---- */
+
+/* These come between the claim and a deletion in place. The first fails if a source or one of its
+ * members shows the claim, and the second if a source is one of the old nodes below the root. */
+tl_code tl_check_target_aliases(tl_destination *place, tl_error *err);
+tl_code tl_check_member_aliases(tl_destination *place, tl_error *err);
+
 /* ---- overlap.c ---- */
 
 /* Whether the keys under one store's path may be among those under the other's, however they are

@@ -226,13 +226,26 @@ def test_a_failing_server_under_a_wrapper_is_no_missing_shard(wrapper, tmp_path,
 
 
 @pytest.mark.parametrize(
-    ("source", "member"), [(str, ""), (str, "/a"), (LocalStore, ""), (fsspec.get_mapper, "")]
+    ("origin", "target"), [("", ""), ("/g", ""), ("/g/a", ""), ("", "/g"), ("", "/g/a")]
 )
-def test_a_copy_onto_its_source_under_another_name_is_refused(source, member, tmp_path):
-    zarr.create_group(tmp_path).create_array("a", data=np.arange(6), chunks=[2])
+@pytest.mark.parametrize("source", [str, LocalStore, fsspec.get_mapper])
+def test_a_copy_onto_its_source_under_another_name_is_refused(source, origin, target, tmp_path):
+    zarr.create_group(tmp_path).create_array("g/a", data=np.arange(6), chunks=[2])
+    before = sorted(path for path in tmp_path.rglob("*") if path.is_file())
+    target = WrapperStore(LocalStore(f"{tmp_path}{target}"))
     with pytest.raises(ValueError, match="the source"):
-        tl.copy(source(f"{tmp_path}{member}"), WrapperStore(LocalStore(tmp_path)), overwrite=True)
-    assert zarr.open_group(tmp_path)["a"][:].tolist() == list(range(6))
+        tl.copy(source(f"{tmp_path}{origin}"), target, overwrite=True)
+    assert zarr.open_group(tmp_path)["g/a"][:].tolist() == list(range(6))
+    assert sorted(path for path in tmp_path.rglob("*") if path.is_file()) == before
+
+
+def test_a_twin_of_a_member_replaces_its_group(tmp_path):
+    zarr.create_group(tmp_path / "g").create_array("a", data=np.arange(6), chunks=[2])
+    zarr.create_array(tmp_path / "a", data=np.arange(6) + 1, chunks=[2])
+    source, target = (WrapperStore(LocalStore(tmp_path / name)) for name in "ag")
+    tl.copy(source, target, overwrite=True)
+    assert zarr.open_array(tmp_path / "g")[:].tolist() == list(range(1, 7))
+    assert not [path for path in tmp_path.glob("g/a/**/*") if path.is_file()]
 
 
 def test_ctrl_c_ends_a_program_whose_store_does_not_answer():
