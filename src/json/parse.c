@@ -75,7 +75,7 @@ static bool take_hex4(parser *p, uint32_t *value)
 }
 
 /* A lone surrogate that stands for no byte of a path takes three bytes, as a character would. */
-static tl_code parse_escape(parser *p, char **to, bool *has_surrogates)
+static tl_code parse_escape(parser *p, char **to, bool *has_surrogates, bool *would_pair)
 {
     static const char names[] = "\"\\/bfnrt", values[] = "\"\\/\b\f\n\r\t";
     const char *name = peek(p) ? strchr(names, peek(p)) : NULL;
@@ -92,6 +92,9 @@ static tl_code parse_escape(parser *p, char **to, bool *has_surrogates)
     else
         p->at = after;
     *has_surrogates |= point >= 0xd800 && point <= 0xdfff;
+    /* A stray byte is printed as a low surrogate, which would pair with a lone high one. */
+    *would_pair |=
+        point >> 10 == 0x36 && p->at < p->end && !tl_utf8_length(p->at, (size_t)(p->end - p->at));
     if (point >= 0xdc80 && point <= 0xdcff)
         *(*to)++ = (char)(point & 0xff);
     else
@@ -109,19 +112,19 @@ static tl_code parse_string(parser *p, const tl_json **out)
     if (!value) return tl_no_memory(p->err);
     char *text = (char *)(value + 1), *to = text;
     const char *const spelling = p->at;
-    bool has_surrogates = false;
+    bool has_surrogates = false, would_pair = false;
     for (const char *close = p->at + length; p->at < close;) {
         if ((unsigned char)*p->at < 0x20) return fail(p, "control character in a string");
         const char c = *p->at++;
         if (c == '\\')
-            TL_TRY(parse_escape(p, &to, &has_surrogates));
+            TL_TRY(parse_escape(p, &to, &has_surrogates, &would_pair));
         else
             *to++ = c;
     }
     p->at++;
     *to = '\0';
     *value = (tl_json){.kind = TL_JSON_STRING, .length = (size_t)(to - text), .text = text};
-    *out = has_surrogates && length <= UINT32_MAX
+    *out = has_surrogates && !would_pair && length <= UINT32_MAX
                ? tl_json_spelled(p->arena, value, spelling, (uint32_t)length)
                : value;
     return *out ? TL_OK : tl_no_memory(p->err);

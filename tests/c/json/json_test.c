@@ -42,6 +42,7 @@ static void strings_hold_any_bytes(void)
     assert_string_equal(tl_json_spell(&test_arena, tl_json_copy(&test_arena, parse(lone), true)),
                         lone);
     expect_printed("\"\\udc80\xff\"", "\"\\udc80\\udcff\"");
+    expect_printed("\"\\ud83d\xe4\"", "\"\\udced\\udca0\\udcbd\\udce4\"");
 }
 
 static void malformed_text_is_refused(void)
