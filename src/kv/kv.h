@@ -189,6 +189,7 @@ typedef struct tl_write_options {
     /* Keep other writers out from now until the commit, where the store can. A writer that has lost
      * a race asks for this before it reads again, so that it cannot lose for ever. */
     bool exclusive;
+    bool is_retried;    /* After a lost race it will ask for that. */
     bool tidy;          /* After a deletion, also remove the folders that it leaves empty. */
     bool may_be_gone;   /* A deletion on a condition may also succeed if the key has no value. */
     size_t root_length; /* Set by tl_kv_begin_write: how much of the key is the store's path. */

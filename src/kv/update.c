@@ -21,6 +21,7 @@ tl_code tl_update_writer(tl_update *u, tl_writer **out, tl_error *err)
 {
     tl_write_options options = u->options;
     options.exclusive |= u->losses > 0;
+    options.is_retried = !u->writes_itself;
     if (!options.flush) options.flush = &u->flush;
     const tl_code rc =
         u->writer ? TL_OK : tl_kv_begin_write(u->store, u->key, options, &u->writer, err);

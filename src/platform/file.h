@@ -60,6 +60,7 @@ int tl_os_copy_acl(const char *from, int to, unsigned most_for_group);
 
 /* Set the time of modification: to nanoseconds since 1970, or to the file system's present. */
 int tl_os_set_modified(int fd, int64_t time);
+int tl_os_set_modified_path(const char *path, int64_t time);
 int tl_os_touch(int fd);
 int tl_os_touch_path(const char *path);
 

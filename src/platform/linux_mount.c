@@ -14,7 +14,7 @@
 #include "platform/checked.h"
 #include "platform/os.h"
 
-enum { OVERLAY = 0x794c7630 };
+enum { OVERLAY = 0x794c7630, FUSE = 0x65735546 };
 
 /* The types that statfs reports for disks and memory that one kernel has to itself. */
 static const uint32_t local_types[] = {0xef53 /* ext2, 3 and 4 */,
@@ -91,7 +91,8 @@ tl_os_mount tl_os_classify_mount(uint32_t type, const char *options)
     return mount;
 }
 
-/* In mountinfo the third field is the device, and the last has the file system's own options. */
+/* In mountinfo the third field is the device, the type follows a dash, and the last field has the
+ * file system's own options. */
 static tl_os_mount classify_by_options(uint32_t type, uint64_t device)
 {
     char wanted[32], *line = NULL;
@@ -103,31 +104,35 @@ static tl_os_mount classify_by_options(uint32_t type, uint64_t device)
         if (field) field = strchr(field + 1, ' ');
         if (field && strncmp(field, wanted, (size_t)length) == 0) options = strrchr(line, ' ') + 1;
     }
-    const tl_os_mount mount = tl_os_classify_mount(type, options);
+    tl_os_mount mount = tl_os_classify_mount(type, options);
+    mount.reverts_times = options && strstr(line, " - fuse.rclone ");
     free(line);
     if (table) fclose(table);
     return mount;
 }
 
 /* statfs can cost a round trip, so answers are kept; but only briefly, because the number of a
- * device is given out again after an unmount. A slot holds the device, the expiry and 3 flags. */
+ * device is given out again after an unmount. A slot holds the device, the expiry and 4 flags. */
 tl_os_mount tl_os_mount_of(const char *path, uint64_t device)
 {
     static _Atomic uint64_t slots[64];
     _Atomic uint64_t *slot = &slots[device * 0x9e3779b97f4a7c15u >> 58];
     const uint64_t known = *slot, now = (uint64_t)tl_os_monotonic();
-    if (known >> 32 == device && now < (uint32_t)known >> 3)
-        return (tl_os_mount){
-            .is_local = known & 1, .shares_locks = known & 2, .revalidates = known & 4};
+    if (known >> 32 == device && now < (uint32_t)known >> 4)
+        return (tl_os_mount){.is_local = known & 1,
+                             .shares_locks = known & 2,
+                             .revalidates = known & 4,
+                             .reverts_times = known & 8};
     struct statfs facts;
     const int cause = statfs(path, &facts) ? errno : 0;
     const uint32_t type = cause ? 0 : (uint32_t)facts.f_type;
-    const tl_os_mount mount =
-        find_shared(type) ? classify_by_options(type, device) : tl_os_classify_mount(type, NULL);
+    const tl_os_mount mount = find_shared(type) || type == FUSE ? classify_by_options(type, device)
+                                                                : tl_os_classify_mount(type, NULL);
     const uint64_t expiry = now + (mount.is_local ? 1 : 10);
     if (!cause || cause == ENOSYS)
-        *slot = device << 32 | (uint32_t)(expiry << 3) | (uint64_t)mount.is_local |
-                (uint64_t)mount.shares_locks << 1 | (uint64_t)mount.revalidates << 2;
+        *slot = device << 32 | (uint32_t)(expiry << 4) | (uint64_t)mount.is_local |
+                (uint64_t)mount.shares_locks << 1 | (uint64_t)mount.revalidates << 2 |
+                (uint64_t)mount.reverts_times << 3;
     return mount;
 }
 

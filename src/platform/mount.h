@@ -17,6 +17,8 @@ typedef struct tl_os_mount {
     bool is_local;     /* Only this kernel changes it, so stat() and mappings are never stale. */
     bool shares_locks; /* A lock on a file shows wherever the file does. */
     bool revalidates;  /* fstat() after open() shows what other hosts had written by then. */
+    /* A file that is renamed over an open one may take on the old one's time and inode number. */
+    bool reverts_times;
 } tl_os_mount;
 
 /* For a path that exists, and whose status has this `device`. It seldom needs a system call. */

@@ -115,6 +115,13 @@ int tl_os_set_modified(int fd, int64_t time)
     return outcome(futimens(fd, times));
 }
 
+int tl_os_set_modified_path(const char *path, int64_t time)
+{
+    const struct timespec times[] = {{.tv_nsec = UTIME_OMIT},
+                                     {.tv_sec = time / SECOND, .tv_nsec = time % SECOND}};
+    return outcome(utimensat(AT_FDCWD, path, times, 0));
+}
+
 int tl_os_open(const char *path, int flags, int *fd)
 {
     int native = O_RDONLY;

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import time
 from pathlib import Path
 
 import numpy as np
@@ -31,8 +32,9 @@ def test_conformance(mount: Path) -> None:
     assert "OK ] one_racing_writer_wins" in done.stdout
 
 
-def test_writers_of_one_chunk_lose_nothing(mount: Path) -> None:
-    array = create(mount / "a", [30], [30])
+@pytest.mark.parametrize("length", [30, 2_200_000], ids=["by digest", "by lock"])
+def test_writers_of_one_chunk_lose_nothing(mount: Path, length: int) -> None:
+    array = create(mount / "a", [length], [length])
     source = """
         import sys, tensorlith as tl
         array = tl.open(sys.argv[1]).result()
@@ -40,8 +42,22 @@ def test_writers_of_one_chunk_lose_nothing(mount: Path) -> None:
             array[at] = at + 1
         """
     at_once(source, mount / "a")
-    np.testing.assert_array_equal(array.read().result(), np.arange(1, 31))
+    np.testing.assert_array_equal(array[:30].read().result(), np.arange(1, 31))
     assert files(mount) == ["a/c/0", "a/zarr.json"]
+
+
+def test_a_condition_fails_though_the_mount_shows_the_old_time(mount: Path) -> None:
+    """Closing a replaced file brings its status back under the name."""
+    store = tl.KvStore.open(f"file://{mount}/").result()
+    (mount / "k").write_bytes(b"0")
+    for step in range(1, 5):
+        old = store.read("k").result().stamp.generation
+        with open(mount / "k", "rb") as reader:
+            store["k"] = b"%d" % step
+            reader.read()
+        time.sleep(1.2)  # The kernel keeps a name for a second.
+        assert not store.write("k", b"x", if_equal=old).result().generation
+        assert store["k"] == b"%d" % step
 
 
 def test_writers_of_one_database_lose_nothing(mount: Path) -> None:

@@ -154,6 +154,19 @@ int64_t tl_file_revision(const tl_os_status *status);
 void tl_file_forget(const char *path);
 void tl_file_forget_all(const tl_file_kv *kv);
 
+/* ---- digest.c ---- */
+
+/* Whether the file's time may be that of an earlier version, and whether it is then small enough
+ * for its content to give its generation. */
+bool tl_file_has_doubtful_time(tl_os_mount mount, const tl_os_status *status);
+bool tl_file_goes_by_digest(tl_os_mount mount, const tl_os_status *status);
+
+/* Reads such a file whole, into an object that needs no descriptor. */
+tl_code tl_file_digest(int fd, const tl_os_status *status, tl_object **out, tl_error *err);
+
+/* False if the file cannot be read. */
+bool tl_file_digest_path(const char *path, const tl_os_status *status, tl_generation *out);
+
 /* ---- list.c ---- */
 
 tl_code tl_file_list(tl_kv *kv, const char *prefix, const tl_lister *lister, tl_error *err);

@@ -255,7 +255,9 @@ static tl_code make_object(tl_file_kv *kv, const opened *from, const char *mappe
     const int fd = from->fd;
     tl_code rc = TL_OK;
     file_object *file = NULL;
-    if (status.kind == TL_OS_REGULAR) {
+    if (tl_file_goes_by_digest(from->mount, &status)) {
+        rc = tl_file_digest(fd, &status, out, err);
+    } else if (status.kind == TL_OS_REGULAR) {
         file = malloc(sizeof *file);
         if (!file) rc = tl_no_memory(err);
     } else if (status.kind != TL_OS_FOLDER) {
@@ -269,7 +271,9 @@ static tl_code make_object(tl_file_kv *kv, const opened *from, const char *mappe
                                    .ops = &descriptor_ops,
                                    .size = status.size,
                                    .generation = tl_file_generation(from->path, &status),
-                                   .revision = tl_file_revision(&status),
+                                   .revision = tl_file_has_doubtful_time(from->mount, &status)
+                                                   ? 0
+                                                   : tl_file_revision(&status),
                                    .modified = 1e-9 * (double)status.modified},
                           .kv = kv,
                           .fd = fd,

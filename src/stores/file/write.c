@@ -220,6 +220,14 @@ static tl_generation generation_after_rename(const tl_file_target *target, tl_os
     return tl_file_generation(path, &status);
 }
 
+/* Where a generation may recur, an update counts only if it held the lock while it read. */
+static bool needs_lock_first(const tl_file_target *target, const tl_os_status *old)
+{
+    return target->options.is_retried && !target->options.exclusive &&
+           tl_file_has_doubtful_time(target->mount, old) &&
+           !tl_file_goes_by_digest(target->mount, old);
+}
+
 /* Called with the lock. If that turns out to be lost, it sets `*lost` and changes nothing. */
 static tl_code publish(writer *self, bool erase, const tl_generation *if_equal,
                        tl_generation *result, bool *lost, tl_error *err)
@@ -235,6 +243,10 @@ static tl_code publish(writer *self, bool erase, const tl_generation *if_equal,
         tl_log_debug("Lost a race for \"%s\": it is not as the writer expected", path);
         return TL_OK;
     }
+    if (exists && if_equal && needs_lock_first(&self->target, &old)) return TL_OK;
+    if (exists && self->target.mount.reverts_times &&
+        !tl_file_has_doubtful_time(self->target.mount, &old))
+        tl_os_set_modified_path(path, next_signed(old.modified));
     if (erase) {
         generation = tl_no_value;
         *lost = tl_file_lock_is_lost(path, &self->lock);
