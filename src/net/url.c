@@ -107,23 +107,8 @@ const char *tl_environment(const char *const *names)
     return NULL;
 }
 
-/* Nearly every reply has a date of this form. libcurl, and strptime's "%b", take several times as
- * long over it. */
-static bool parse_standard_date(const char *text, struct tm *date)
-{
-    static const char months[] = " Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec";
-    if (strlen(text) != strlen("Sun, 06 Nov 1994 08:49:37 GMT")) return false;
-    const char *month = memmem(months, sizeof months - 1, text + 7, 4);
-    if (!month || *month != ' ') return false;
-    date->tm_mon = (int)(month - months) / 4;
-    return strptime(text + 3, ", %d", date) == text + 7 &&
-           tl_streq(strptime(text + 11, " %Y %H:%M:%S", date), " GMT");
-}
-
 double tl_parse_http_date(const char *text)
 {
-    struct tm date = {0};
-    if (text && parse_standard_date(text, &date)) return (double)tl_max(timegm(&date), 0);
     return text && !tl_libraries_load(NULL) ? (double)tl_max(tl_curl.getdate(text, NULL), 0) : 0;
 }
 

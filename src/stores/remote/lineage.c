@@ -1,6 +1,7 @@
 /* Reads, extends and caches the lineages of remote objects. */
 #include "stores/remote/lineage.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "platform/lock.h"
@@ -28,11 +29,11 @@ tl_lineage tl_lineage_parse(const char *text, const tl_generation *generation)
 
 const char *tl_lineage_text(tl_arena *arena, const tl_lineage *lineage)
 {
-    char text[sizeof VERSION + (size_t)TL_LINEAGE_IDS * ID_DIGITS], *end = stpcpy(text, VERSION);
+    tl_builder text = {0};
+    tl_builder_put(&text, VERSION);
     for (int i = 0; i < lineage->count; i++)
-        for (int shift = 4 * (ID_DIGITS - 1); shift >= 0; shift -= 4)
-            *end++ = "0123456789abcdef"[lineage->ids[i] >> shift & 15];
-    return tl_arena_text(arena, text, (size_t)(end - text));
+        tl_builder_printf(&text, "%016" PRIx64, lineage->ids[i]);
+    return tl_builder_keep(&text, arena);
 }
 
 tl_lineage tl_lineage_extend(const tl_lineage *replaced, uint64_t id)
