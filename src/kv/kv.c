@@ -199,6 +199,12 @@ const tl_kvstore *tl_kvstore_base(const tl_kvstore *store)
     return tl_json_get(store->kv->spec, "base") ? store->kv->bases[0] : NULL;
 }
 
+const tl_kvstore *tl_kvstore_innermost(const tl_kvstore *store)
+{
+    while (tl_kvstore_base(store)) store = tl_kvstore_base(store);
+    return store;
+}
+
 bool tl_kv_reaches_remote(const tl_kv *kv)
 {
     for (size_t i = 0; i < kv->base_count; i++)
@@ -365,7 +371,7 @@ bool tl_kv_is_unchanged(const tl_kvstore *store, const char *key, const tl_objec
 tl_generation tl_kv_lasting_generation(const tl_kvstore *store, const tl_generation *generation)
 {
     tl_generation lasting = *generation;
-    while (tl_kvstore_base(store)) store = tl_kvstore_base(store);
+    store = tl_kvstore_innermost(store);
     if (store->kv->ops->make_lasting) store->kv->ops->make_lasting(&lasting);
     return lasting;
 }

@@ -463,6 +463,9 @@ static inline bool tl_kv_is_service(const tl_kvstore *store)
  * round trip, and a request can be duplicated or arrive late. */
 bool tl_kv_reaches_remote(const tl_kv *kv);
 
+/* The store under all of its adapters, which may be itself. */
+const tl_kvstore *tl_kvstore_innermost(const tl_kvstore *store);
+
 /* Whether `object`, which may be NULL, is the value that the key had at the generation `then`. A
  * store may have given it a new generation since. */
 bool tl_kv_is_unchanged(const tl_kvstore *store, const char *key, const tl_object *object,

@@ -4,12 +4,6 @@
 #include "kv/read_set.h"
 #include "ops/output/destination.h"
 
-static const tl_kvstore *innermost(const tl_kvstore *store)
-{
-    while (tl_kvstore_base(store)) store = tl_kvstore_base(store);
-    return store;
-}
-
 /* Whether `key`, in the folder that is the first `length` bytes of the path, names this job. */
 static bool is_marked(tl_destination *p, const tl_kvstore *source, size_t length, const char *key)
 {
@@ -50,7 +44,7 @@ static bool has_claim_above(tl_destination *p, const tl_kvstore *source)
  * one. */
 static bool has_claim_between(tl_destination *p, const tl_kvstore *group, const tl_kvstore *member)
 {
-    const char *name = innermost(p->store)->path, *path = member->path;
+    const char *name = tl_kvstore_innermost(p->store)->path, *path = member->path;
     for (const char *slash; (slash = strchr(name, '/')) && slash[1];) name = slash + 1;
     const size_t size = strlen(name),
                  top = tl_starts_with(path, group->path) ? strlen(group->path) : 0;
@@ -72,9 +66,9 @@ tl_code tl_check_target_aliases(tl_destination *p, tl_error *err)
 {
     for (const tl_avoided *source = p->sources; source; source = source->next) {
         const tl_avoided *group = group_of(source);
-        const tl_kvstore *root = innermost(group->store);
+        const tl_kvstore *root = tl_kvstore_innermost(group->store);
         for (; source != group; source = source->next)
-            if (has_claim_between(p, root, innermost(source->store)))
+            if (has_claim_between(p, root, tl_kvstore_innermost(source->store)))
                 return refuse(p, source->store, err);
         if (has_claim_above(p, root)) return refuse(p, group->store, err);
     }
@@ -102,7 +96,7 @@ tl_code tl_check_member_aliases(tl_destination *p, tl_error *err)
     const tl_json *nodes = p->output.old_nodes;
     for (const tl_avoided *source = p->sources; source; source = source->next) {
         source = group_of(source);
-        const tl_kvstore *root = innermost(source->store);
+        const tl_kvstore *root = tl_kvstore_innermost(source->store);
         const char *path = root->path + tl_starts_with(root->path, "/");
         for (size_t i = 0; i < tl_json_count(nodes) && !root->kv->ops->is_volatile; i++) {
             const char *folder = tl_json_get_str(tl_json_at(nodes, i), "folder");

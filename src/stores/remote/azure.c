@@ -302,19 +302,9 @@ static tl_code put(tl_remote *remote, tl_remote_change *change, tl_error *err)
 
 static tl_code erase(tl_remote *remote, tl_remote_change *change, tl_error *err)
 {
-    tl_request request = {.method = "DELETE", .target = blob_target(&change->arena, change->key)};
+    tl_request request = {.target = blob_target(&change->arena, change->key)};
     tl_change_add_condition(change, &request);
-    tl_code rc = tl_change_send(remote, change, &request, err);
-    const tl_reply *reply = &request.reply;
-    /* The name of a folder is a key with no value. */
-    const bool has_no_value =
-        (reply->status == 404 && is_about_key(reply)) || is_refused_for_folder(reply);
-    if (!rc && has_no_value && change->if_equal) change->outcome = TL_CONDITION_FAILED;
-    if (!rc && !change->outcome && !tl_succeeded(&request) && !has_no_value)
-        rc = tl_request_fail(&request, err);
-    change->result = tl_no_value;
-    tl_request_release(&request);
-    return rc;
+    return tl_change_erase(remote, change, &request, err);
 }
 
 /* Each deletion in a batch is authorised by itself, and names no version of the API. */
@@ -407,6 +397,7 @@ static const tl_service service = {.client = {address, authorize, judge},
                                    .ask_for_page = ask_for_page,
                                    .read_page = read_page,
                                    .is_about_key = is_about_key,
+                                   .is_refused_for_folder = is_refused_for_folder,
                                    .lineage_header = "x-ms-meta-" TL_LINEAGE_NAME,
                                    .put = put,
                                    .erase = erase,

@@ -40,7 +40,14 @@ tl_code tl_change_erase(tl_remote *remote, tl_remote_change *change, tl_request 
 {
     request->method = "DELETE";
     tl_code rc = tl_change_send(remote, change, request, err);
-    if (!rc && !change->outcome && !tl_succeeded(request) && !is_missing(remote, &request->reply))
+    const tl_service *service = remote->service;
+    /* The name of a folder is a key with no value. */
+    const bool has_no_value =
+        !rc &&
+        (is_missing(remote, &request->reply) ||
+         (service->is_refused_for_folder && service->is_refused_for_folder(&request->reply)));
+    if (has_no_value && change->if_equal) change->outcome = TL_CONDITION_FAILED;
+    if (!rc && !has_no_value && !change->outcome && !tl_succeeded(request))
         rc = tl_request_fail(request, err);
     change->result = tl_no_value;
     tl_request_release(request);

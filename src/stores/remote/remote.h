@@ -71,6 +71,8 @@ typedef struct tl_service {
     const char *unless_parameter; /* The query parameter that is If-None-Match for that text. */
     /* Optional. Whether a 404 is about the key, and not about the bucket. */
     bool (*is_about_key)(const tl_reply *reply);
+    /* Optional. Whether a change was refused because the key is the name of a folder. */
+    bool (*is_refused_for_folder)(const tl_reply *reply);
     /* Optional. Advice that goes before the error of a failed GET. */
     const char *(*advise)(const tl_request *request);
 
