@@ -1,10 +1,9 @@
 /* Carries the fill value and the markers of missing values over to another type or format. */
 #include <math.h>
 
+#include "array/cf/packing.h"
 #include "dtype/scalar.h"
 #include "ops/target/target.h"
-
-#define MARKERS "_FillValue", "missing_value", "valid_range", "valid_min", "valid_max"
 
 typedef struct carrying {
     tl_arena *arena;
@@ -35,28 +34,6 @@ static const tl_json *spell_marker(const carrying *c, const char *element)
     }
     return dtype->kind < TL_KIND_FLOAT ? tl_scalar_spell(c->arena, dtype, element, TL_SPELL_BASE64)
                                        : NULL;
-}
-
-static bool read_float(const tl_json *text, double *out)
-{
-    return tl_json_str(text) && tl_base64_decode(text->text, out, sizeof *out);
-}
-
-static const char *read_marker(tl_arena *arena, const tl_dtype *dtype, const tl_json *marker)
-{
-    char *element;
-    double real, imaginary;
-    const tl_dtype *part = tl_dtype_part(dtype);
-    const bool paired = dtype->kind == TL_KIND_COMPLEX && tl_json_is(marker, TL_JSON_ARRAY) &&
-                        read_float(tl_json_at(marker, 0), &real) &&
-                        read_float(tl_json_at(marker, 1), &imaginary),
-               coded = paired || (dtype->kind == TL_KIND_FLOAT && read_float(marker, &real));
-    if (!tl_json_given(marker) ||
-        tl_scalar_create(arena, dtype, coded ? NULL : marker, TL_SPELL_BASE64, &element, NULL))
-        return NULL;
-    if (coded) tl_float_store(part, real, element);
-    if (paired) tl_float_store(part, imaginary, element + part->size);
-    return element;
 }
 
 static bool is_zero(tl_arena *arena, const tl_dtype *dtype, const char *element)
@@ -97,18 +74,6 @@ static void set_attribute(const carrying *c, const char *name, const tl_json *va
 
 typedef enum role { MARKER, LOWER_BOUND, UPPER_BOUND, BOTH_BOUNDS } role;
 
-static bool is_packed(const tl_json *attributes)
-{
-    return tl_json_get(attributes, "scale_factor") || tl_json_get(attributes, "add_offset");
-}
-
-/* Many files state the valid range of packed integers in unpacked floats, against CF. */
-static bool is_unpacked(const carrying *c, const tl_json *number)
-{
-    return c->old_type->kind != TL_KIND_FLOAT && tl_json_is(number, TL_JSON_NUMBER) &&
-           strpbrk(number->text, ".e") && is_packed(c->attributes);
-}
-
 /* Converts an attribute that is one value of the array's type, or a list of them. One that is of
  * another type matches no element, and stays as it is. */
 static void convert_attribute(const carrying *c, const char *name, role kind)
@@ -121,7 +86,7 @@ static void convert_attribute(const carrying *c, const char *name, role kind)
     for (size_t i = 0; i < count; i++) {
         const tl_json *value = is_list ? tl_json_at(old, i) : old;
         char *element;
-        if ((kind != MARKER && is_unpacked(c, value)) ||
+        if ((kind != MARKER && tl_cf_bound_is_unpacked(c->old_type, c->attributes, value)) ||
             tl_scalar_create(c->arena, c->old_type, value, TL_SPELL_PLAIN, &element, NULL)) {
             tl_json_push(c->arena, list, value);
             continue;
@@ -214,7 +179,8 @@ tl_code tl_target_carry_fill(const tl_design *g, const tl_format_jobs *jobs, boo
     const tl_json *spelled;
     char *old, *exact;
     TL_TRY(read_fill(&c, &spelled, &old, err));
-    const char *attribute = read_marker(arena, c.old_type, tl_json_get(c.attributes, "_FillValue")),
+    const char *attribute =
+                   tl_cf_marker(arena, c.old_type, tl_json_get(c.attributes, "_FillValue")),
                *fill = old;
     /* netCDF-C spells the marker of text as text, and repeats it as the fill value. */
     if (tl_original_jobs(c.source)->marking == TL_MARKED_BY_FILL &&
@@ -248,16 +214,16 @@ bool tl_original_marks_by_fill(tl_arena *arena, const tl_original *o)
     if (!tl_original_fill_is_marker(o) || o->stored->keep_fill) return false;
     const tl_codec *codec = o->stored->codec;
     return !is_nan(codec->dtype, codec->fill) &&
-           (o->stored->fill_is_marker || is_packed(o->attributes) ||
+           (o->stored->fill_is_marker || tl_cf_is_packed(o->attributes) ||
             !is_zero(arena, codec->dtype, codec->fill));
 }
 
 bool tl_original_has_markers(tl_arena *arena, const tl_original *o)
 {
     const tl_dtype *dtype = o->array->driver->dtype;
-    for (const char *const *key = TL_NAMES(MARKERS); *key; key++) {
+    for (const char *const *key = TL_NAMES(TL_CF_MARKER_NAMES, TL_CF_RANGE_NAMES); *key; key++) {
         const tl_json *value = tl_json_get(o->attributes, *key);
-        const char *element = read_marker(arena, dtype, value);
+        const char *element = tl_cf_marker(arena, dtype, value);
         if (element ? !is_nan(dtype, element) : tl_json_count(value) > 0) return true;
     }
     return false;
@@ -266,7 +232,8 @@ bool tl_original_has_markers(tl_arena *arena, const tl_original *o)
 tl_json *tl_value_attributes(tl_arena *arena, const tl_json *attributes)
 {
     tl_json *kept = tl_json_object(arena);
-    for (const char *const *key = TL_NAMES(MARKERS, "scale_factor", "add_offset", "_Unsigned");
+    for (const char *const *key =
+             TL_NAMES(TL_CF_MARKER_NAMES, TL_CF_RANGE_NAMES, TL_CF_PACKING_NAMES);
          *key; key++)
         tl_json_set(arena, kept, *key, tl_json_get(attributes, *key));
     return kept;
