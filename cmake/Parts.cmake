@@ -24,6 +24,9 @@ part(PRECOMPUTED formats/precomputed "Read and write Neuroglancer's precomputed 
 part(SAFETENSORS formats/safetensors "Read and write safetensors")
 part(TIFF formats/tiff "Read TIFF" IMAGES)
 
+part(SZIP compress/szip "Read szip, through libaec")
+part(ZFP compress/zfp "Read and write zfp")
+
 part(KVSTACK stores/kvstack "Join stores by ranges of keys")
 part(NETWORK "stores/remote;net;compress/brotli" "Reach HTTP servers, S3, Google Cloud Storage, Azure and the Hub")
 part(OCDBT stores/ocdbt "Keep keys in OCDBT databases")

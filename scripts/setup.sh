@@ -16,7 +16,7 @@ extras=false
 
 packages="build-essential cmake ninja-build pkg-config"
 packages="$packages libblosc-dev libbz2-dev libdeflate-dev libisal-dev liblz4-dev liblzma-dev"
-packages="$packages libzstd-dev libjpeg-dev libpng-dev libtiff-dev libwebp-dev"
+packages="$packages libzstd-dev libaec-dev libzfp-dev libjpeg-dev libpng-dev libtiff-dev libwebp-dev"
 packages="$packages libbrotli-dev libcurl4-openssl-dev libexpat1-dev libssl-dev ca-certificates"
 [ "$level" = build ] || packages="$packages libcmocka-dev bindfs"
 [ "$level" != lint ] || packages="$packages clang-tidy"
@@ -81,7 +81,7 @@ unpack_nginx() {
 }
 
 has_everything() {
-    headers="blosc.h bzlib.h libdeflate.h isa-l/crc.h lz4.h lzma.h zstd.h"
+    headers="blosc.h bzlib.h libdeflate.h isa-l/crc.h lz4.h lzma.h zstd.h libaec.h zfp.h"
     headers="$headers stdio.h jpeglib.h png.h tiffio.h webp/decode.h"
     headers="$headers brotli/decode.h curl/curl.h expat.h openssl/evp.h"
     [ "$level" = build ] || headers="$headers stdarg.h stddef.h stdint.h setjmp.h cmocka.h"
@@ -96,15 +96,15 @@ if command -v apt-get >/dev/null; then
 elif ! has_everything; then
     cat >&2 <<'END'
 tensorlith needs a C compiler, CMake, Ninja, pkg-config, Python 3.11 or later with its headers, and
-the development files of c-blosc 1, bzip2, libdeflate, ISA-L, LZ4, xz, zstd, libjpeg-turbo, libpng,
-libtiff, libwebp, Brotli, libcurl, expat, OpenSSL and (to test) cmocka and nginx.
+the development files of c-blosc 1, bzip2, libdeflate, ISA-L, LZ4, xz, zstd, libaec, zfp,
+libjpeg-turbo, libpng, libtiff, libwebp, Brotli, libcurl, expat, OpenSSL and (to test) cmocka and nginx.
 
   Fedora: dnf install gcc cmake ninja-build pkgconf python3-devel blosc-devel bzip2-devel \
               libdeflate-devel isa-l-devel lz4-devel xz-devel libzstd-devel libjpeg-turbo-devel \
               libpng-devel libtiff-devel libwebp-devel brotli-devel libcurl-devel expat-devel \
-              openssl-devel libcmocka-devel nginx
+              openssl-devel libaec-devel zfp-devel libcmocka-devel nginx
   Arch:   pacman -S gcc cmake ninja pkgconf python blosc bzip2 libdeflate isa-l lz4 xz zstd \
-              libjpeg-turbo libpng libtiff libwebp brotli curl expat openssl cmocka nginx
+              libjpeg-turbo libpng libtiff libwebp brotli curl expat openssl libaec zfp cmocka nginx
 END
     exit 1
 fi
