@@ -24,6 +24,14 @@ tl_generation tl_generation_of(const uint64_t *numbers, int count)
     return generation;
 }
 
+tl_code tl_generation_check_condition(const tl_generation *generation, tl_error *err)
+{
+    if (!tl_generation_may_recur(generation)) return TL_OK;
+    return tl_fail(err, TL_FAILED_PRECONDITION,
+                   "Its file system cannot tell whether a value of this size has changed since it "
+                   "was read. For a mounted bucket, use the bucket's URL");
+}
+
 void tl_object_release(tl_object *object)
 {
     if (object && tl_unref(&object->refs)) object->ops->destroy(object);

@@ -29,6 +29,18 @@ static inline bool tl_generation_equal(const tl_generation *a, const tl_generati
 /* A generation made of numbers. */
 tl_generation tl_generation_of(const uint64_t *numbers, int count);
 
+/* The first byte of a generation that a later value may show too. That it is equal proves nothing,
+ * except to one who has held the key's lock meanwhile. */
+#define TL_MAY_RECUR 3
+
+static inline bool tl_generation_may_recur(const tl_generation *generation)
+{
+    return generation->length && generation->bytes[0] == TL_MAY_RECUR;
+}
+
+/* For a condition that a user has made. It fails if the generation may recur. */
+tl_code tl_generation_check_condition(const tl_generation *generation, tl_error *err);
+
 /* Totals for all stores of one kind. */
 typedef enum tl_metric {
     TL_READS,

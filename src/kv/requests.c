@@ -94,7 +94,8 @@ static tl_code read_object(const request *r, tl_object *object, double time, tl_
                            tl_error *err)
 {
     const tl_generation *generation = object ? &object->generation : &tl_no_value;
-    const bool unchanged = tl_generation_equal(generation, &r->condition);
+    const bool unchanged =
+        tl_generation_equal(generation, &r->condition) && !tl_generation_may_recur(generation);
     int64_t first = 0, end = 0;
     if (object && !unchanged) {
         first = r->start < 0 ? object->size + r->start : r->start;
@@ -157,9 +158,9 @@ static tl_code run_write(void *arg, tl_future *future, tl_error *err)
     if (!value) return tl_no_memory(err);
     *value = (tl_value){.data = "", .time = tl_os_time()};
     tl_future_set_value(future, TL_RESULT_KV_VALUE, value, free);
-    if (r->condition.length)
-        TL_TRY(tl_kv_wrap(r->store, r->key, "writing",
-                          tl_kv_check_conditions(r->store, r->key, err), err));
+    tl_code rc = tl_generation_check_condition(&r->condition, err);
+    if (!rc && r->condition.length) rc = tl_kv_check_conditions(r->store, r->key, err);
+    TL_TRY(tl_kv_wrap(r->store, r->key, "writing", rc, err));
     return tl_kv_put(r->store, r->key, r->data, (size_t)r->end,
                      r->condition.length ? &r->condition : NULL, &value->generation, err);
 }

@@ -60,6 +60,22 @@ def test_a_condition_fails_though_the_mount_shows_the_old_time(mount: Path) -> N
         assert store["k"] == b"%d" % step
 
 
+def test_a_condition_on_a_large_value_is_refused(mount: Path) -> None:
+    store = tl.KvStore.open(f"file://{mount}/").result()
+    value = bytes(5 << 20)
+    store["k"] = value
+    old = store.read("k").result().stamp.generation
+    assert store.read("k", if_not_equal=old).result().value == value
+    with pytest.raises(ValueError, match=r"FAILED_PRECONDITION.*/k.*cannot tell whether"):
+        store.write("k", b"x", if_equal=old).result()
+    transaction = tl.Transaction(repeatable_read=True)
+    inside = store.with_transaction(transaction)
+    inside["size"] = b"%d" % len(inside["k"])
+    with pytest.raises(ValueError, match=r"FAILED_PRECONDITION.*/k.*cannot tell whether"):
+        transaction.commit_sync()
+    assert files(mount) == ["k"] and store["k"] == value
+
+
 def test_writers_of_one_database_lose_nothing(mount: Path) -> None:
     source = """
         import sys, tensorlith as tl

@@ -129,6 +129,7 @@ static tl_code verify(void *arg, int64_t index, tl_error *err)
     if (p->version && !is_metadata(p) && is_conditional(p))
         TL_TRY(wrap(p, tl_kv_check_conditions(p->root->store, key, err), err));
     if (!p->required.length && !merges) return TL_OK;
+    TL_TRY(wrap(p, tl_generation_check_condition(&p->required, err), err));
     tl_code rc = wrap(p, tl_kv_open(p->root->store, key, TL_ACCESS_NOTHING, &view.base, err), err);
     if (!rc && p->required.length &&
         !tl_generation_equal(&p->required, tl_generation_in(view.base)))

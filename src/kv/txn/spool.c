@@ -289,7 +289,7 @@ tl_generation tl_pending_generation(void)
 {
     static _Atomic uint64_t last;
     tl_generation generation = tl_generation_of(&(uint64_t){++last}, 1);
-    generation.bytes[0] = 4; /* Those of stores start with 0. */
+    generation.bytes[0] = 4; /* Those of stores start with less. */
     return generation;
 }
 

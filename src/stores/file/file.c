@@ -145,16 +145,19 @@ tl_code tl_file_path(const tl_file_kv *kv, const char *key, tl_path *path, tl_er
 
 tl_generation tl_file_generation(const char *path, const tl_os_status *status)
 {
-    bool is_signed = status->modified % TL_SIGNATURE_PERIOD == TL_SIGNATURE;
+    bool is_signed = status->modified % TL_SIGNATURE_PERIOD == TL_SIGNATURE, may_recur = false;
     if (is_signed) {
         const tl_os_mount mount = tl_os_mount_of(path, status->device);
         tl_generation digest;
         if (tl_file_goes_by_digest(mount, status) && tl_file_digest_path(path, status, &digest))
             return digest;
         is_signed = !mount.revalidates;
+        may_recur = tl_file_has_doubtful_time(mount, status);
     }
-    return tl_generation_of(
+    tl_generation generation = tl_generation_of(
         (uint64_t[]){status->device, is_signed ? 0 : status->inode, (uint64_t)status->modified}, 3);
+    if (may_recur) generation.bytes[0] = TL_MAY_RECUR;
+    return generation;
 }
 
 /* A mount such as sshfs numbers a file anew once the kernel has forgotten it. */
