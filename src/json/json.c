@@ -96,10 +96,14 @@ typedef struct tl_json_slot {
     uint32_t hash, number; /* The position plus one, or 0 if the slot is free. */
 } slot;
 
-/* The slot that has the name, or the free one where it belongs, with its hash set. */
-static slot *slot_of(const tl_json_index *index, const tl_json *name)
+static uint32_t hash_of(const tl_json *name)
 {
-    const uint32_t hash = (uint32_t)tl_table_hash(name->text, name->length);
+    return (uint32_t)tl_table_hash(name->text, name->length);
+}
+
+/* The slot that has the name, or the free one where it belongs, with its hash set. */
+static slot *slot_of(const tl_json_index *index, const tl_json *name, uint32_t hash)
+{
     for (size_t at = hash;; at++) {
         slot *s = &index->slots[at & (index->slot_count - 1)];
         if (!s->number) s->hash = hash;
@@ -113,6 +117,24 @@ void tl_json_index_clear(tl_json_index *index)
 {
     free(index->slots);
     *index = (tl_json_index){.of = index->of};
+}
+
+/* The slots of a batch of names are fetched together. */
+static void index_names(tl_json_index *index, size_t count)
+{
+    enum { BATCH = 16 };
+    while (index->indexed < count) {
+        uint32_t hashes[BATCH];
+        size_t batch = 0;
+        for (; batch < BATCH && index->indexed + batch < count; batch++) {
+            hashes[batch] = hash_of(name_at(index->of, index->indexed + batch));
+            __builtin_prefetch(&index->slots[hashes[batch] & (index->slot_count - 1)]);
+        }
+        for (size_t i = 0; i < batch; i++) {
+            slot *s = slot_of(index, name_at(index->of, index->indexed), hashes[i]);
+            s->number = (uint32_t)++index->indexed;
+        }
+    }
 }
 
 /* What is little is searched in order, as is anything if memory is short. */
@@ -132,9 +154,8 @@ const tl_json *tl_json_lookup(tl_json_index *index, const tl_json *name)
                 return tl_json_at(index->of, i);
         return NULL;
     }
-    for (; index->indexed < count; index->indexed++)
-        slot_of(index, name_at(index->of, index->indexed))->number = (uint32_t)index->indexed + 1;
-    const uint32_t number = slot_of(index, name)->number;
+    index_names(index, count);
+    const uint32_t number = slot_of(index, name, hash_of(name))->number;
     return number ? tl_json_at(index->of, number - 1) : NULL;
 }
 

@@ -22,7 +22,7 @@ static void evict(tl_lru *cache, tl_lru_shard *shard, tl_entry *entry, tl_entry 
 {
     tl_table_detach(&shard->table, entry);
     cache->total -= entry->cost;
-    entry->chain = *evicted;
+    entry->newer = *evicted;
     *evicted = entry;
 }
 
@@ -33,7 +33,7 @@ static void unlock_and_release(tl_lru *cache, tl_lru_shard *shard, tl_entry *evi
     if (!oldest) tl_table_clear(&shard->table, NULL);
     tl_unlock(shard);
     for (tl_entry *next; evicted; evicted = next) {
-        next = evicted->chain;
+        next = evicted->newer;
         cache->release(evicted->value);
         free(evicted);
     }

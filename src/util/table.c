@@ -1,4 +1,5 @@
-/* A chained hash table threaded on a list. */
+/* A hash table with linear probing, whose entries are threaded on a list. Slots repeat the hashes,
+ * so that searching and growing touch no entry in vain: in a large table each is a cache miss. */
 #include "util/table.h"
 
 #include <stdlib.h>
@@ -17,37 +18,57 @@ uint64_t tl_table_hash(const void *key, size_t length)
     return hash ^ hash >> 32;
 }
 
-static tl_entry **bucket(const tl_table *table, uint64_t hash)
+typedef struct tl_table_slot {
+    uint64_t hash;
+    tl_entry *entry; /* NULL if the slot is free. */
+} slot;
+
+/* The slot that has the key, or the free one where it belongs. */
+static slot *slot_of(const tl_table *table, uint64_t hash, const void *key, size_t length)
 {
-    return &table->buckets[hash & (table->bucket_count - 1)];
+    for (size_t at = hash;; at++) {
+        slot *s = &table->slots[at & (table->capacity - 1)];
+        if (!s->entry ||
+            (s->hash == hash && s->entry->length == length && !memcmp(s->entry->key, key, length)))
+            return s;
+    }
 }
 
 tl_entry *tl_table_find(const tl_table *table, const void *key, size_t length)
 {
-    if (!table->count) return NULL;
-    uint64_t hash = tl_table_hash(key, length);
-    for (tl_entry *entry = *bucket(table, hash); entry; entry = entry->chain)
-        if (entry->hash == hash && entry->length == length && !memcmp(entry->key, key, length))
-            return entry;
-    return NULL;
-}
-
-static void chain(tl_table *table, tl_entry *entry)
-{
-    entry->chain = *bucket(table, entry->hash);
-    *bucket(table, entry->hash) = entry;
+    return table->count ? slot_of(table, tl_table_hash(key, length), key, length)->entry : NULL;
 }
 
 static bool grow(tl_table *table)
 {
-    size_t count = table->bucket_count ? 2 * table->bucket_count : 16;
-    tl_entry **buckets = calloc(count, sizeof(tl_entry *));
-    if (!buckets) return false;
-    free(table->buckets);
-    table->buckets = buckets;
-    table->bucket_count = count;
-    for (tl_entry *entry = table->oldest; entry; entry = entry->newer) chain(table, entry);
+    const size_t capacity = table->capacity ? 2 * table->capacity : 8;
+    slot *slots = calloc(capacity, sizeof *slots);
+    if (!slots) return false;
+    for (size_t i = 0; i < table->capacity; i++) {
+        if (!table->slots[i].entry) continue;
+        size_t at = table->slots[i].hash & (capacity - 1);
+        while (slots[at].entry) at = (at + 1) & (capacity - 1);
+        slots[at] = table->slots[i];
+    }
+    free(table->slots);
+    table->slots = slots;
+    table->capacity = capacity;
     return true;
+}
+
+/* Later entries move up into the gap, unless that would put them before their own place. */
+static void vacate(tl_table *table, const tl_entry *entry)
+{
+    const size_t mask = table->capacity - 1;
+    slot *slots = table->slots;
+    size_t gap = entry->hash & mask;
+    while (slots[gap].entry != entry) gap = (gap + 1) & mask;
+    for (size_t at = (gap + 1) & mask; slots[at].entry; at = (at + 1) & mask) {
+        if (((at - slots[at].hash) & mask) < ((at - gap) & mask)) continue;
+        slots[gap] = slots[at];
+        gap = at;
+    }
+    slots[gap].entry = NULL;
 }
 
 static void enlist(tl_table *table, tl_entry *entry)
@@ -66,15 +87,16 @@ static void delist(tl_table *table, tl_entry *entry)
 
 tl_entry *tl_table_insert(tl_table *table, const void *key, size_t length)
 {
-    tl_entry *entry = tl_table_find(table, key, length);
+    const uint64_t hash = tl_table_hash(key, length);
+    tl_entry *entry = table->count ? slot_of(table, hash, key, length)->entry : NULL;
     if (entry) return entry;
-    if (table->count == table->bucket_count && !grow(table)) return NULL;
+    if (table->count == table->capacity / 4 * 3 && !grow(table)) return NULL;
     entry = calloc(1, sizeof *entry + length + 1);
     if (!entry) return NULL;
-    entry->hash = tl_table_hash(key, length);
+    entry->hash = hash;
     entry->length = length;
     memcpy(entry->key, key, length);
-    chain(table, entry);
+    *slot_of(table, hash, key, length) = (slot){.hash = hash, .entry = entry};
     enlist(table, entry);
     table->count++;
     return entry;
@@ -88,9 +110,7 @@ void tl_table_touch(tl_table *table, tl_entry *entry)
 
 void tl_table_detach(tl_table *table, tl_entry *entry)
 {
-    tl_entry **link = bucket(table, entry->hash);
-    while (*link != entry) link = &(*link)->chain;
-    *link = entry->chain;
+    vacate(table, entry);
     delist(table, entry);
     table->count--;
 }
@@ -102,6 +122,6 @@ void tl_table_clear(tl_table *table, void (*release)(void *))
         if (release) release(entry->value);
         free(entry);
     }
-    free(table->buckets);
+    free(table->slots);
     *table = (tl_table){0};
 }

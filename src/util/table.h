@@ -5,7 +5,7 @@
 #include "tensorlith/common.h"
 
 typedef struct tl_entry {
-    struct tl_entry *chain, *older, *newer;
+    struct tl_entry *older, *newer;
     uint64_t hash;
     void *value;
     int64_t cost;
@@ -16,8 +16,8 @@ typedef struct tl_entry {
 
 /* A zeroed table is empty. */
 typedef struct tl_table {
-    tl_entry **buckets;
-    size_t bucket_count, count;
+    struct tl_table_slot *slots;
+    size_t capacity, count;
     tl_entry *oldest, *newest;
 } tl_table;
 

@@ -27,12 +27,9 @@ static bool outranks(const tl_queued *a, const tl_queued *b)
 
 static void widen(tl_queued *node, const tl_queued *below)
 {
-    tl_box *a = &node->hull;
-    const tl_box *b = &below->hull;
-    for (int d = 0; d < a->rank; d++) {
-        const int64_t end = tl_max(a->origin[d] + a->shape[d], b->origin[d] + b->shape[d]);
-        a->origin[d] = tl_min(a->origin[d], b->origin[d]);
-        a->shape[d] = end - a->origin[d];
+    for (int d = 0; d < node->box.rank; d++) {
+        node->hull[d].lower = tl_min(node->hull[d].lower, below->hull[d].lower);
+        node->hull[d].upper = tl_max(node->hull[d].upper, below->hull[d].upper);
     }
     if (below->first_number < node->first_number) node->first_number = below->first_number;
     if (below->last_number > node->last_number) node->last_number = below->last_number;
@@ -41,10 +38,9 @@ static void widen(tl_queued *node, const tl_queued *below)
 /* Sets the node's bounds from its children's, and returns it. */
 static tl_queued *summarize(tl_queued *node)
 {
-    node->hull.rank = node->box.rank;
     for (int d = 0; d < node->box.rank; d++) {
-        node->hull.origin[d] = node->box.origin[d];
-        node->hull.shape[d] = node->box.shape[d];
+        node->hull[d].lower = node->box.origin[d];
+        node->hull[d].upper = node->box.origin[d] + node->box.shape[d];
     }
     node->first_number = node->last_number = node->number;
     for (int side = 0; side < 2; side++)
@@ -84,11 +80,20 @@ static tl_queued *erase(tl_queued *node, const tl_queued *entry)
     return summarize(node);
 }
 
+static bool hull_intersects(const tl_queued *node, const tl_box *box)
+{
+    for (int d = 0; d < box->rank; d++)
+        if (node->hull[d].upper <= box->origin[d] ||
+            node->hull[d].lower >= box->origin[d] + box->shape[d])
+            return false;
+    return true;
+}
+
 /* The latest entry before `entry` that overlaps it: one of the subtree, or else `best`. */
 static tl_queued *find_blocker(tl_queued *node, const tl_queued *entry, tl_queued *best)
 {
     if (!node || node->first_number >= entry->number ||
-        (best && node->last_number <= best->number) || !tl_box_intersects(&node->hull, &entry->box))
+        (best && node->last_number <= best->number) || !hull_intersects(node, &entry->box))
         return best;
     if (node->number < entry->number && (!best || node->number > best->number) &&
         tl_box_intersects(&node->box, &entry->box))

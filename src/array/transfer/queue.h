@@ -18,8 +18,10 @@ typedef struct tl_queued {
     uint64_t number; /* In the order of entry. */
     /* The entry as a node of the search tree, and the bounds of all in its subtree. */
     struct tl_queued *children[2];
-    tl_box hull;
     uint64_t first_number, last_number;
+    struct {
+        int64_t lower, upper;
+    } hull[TL_MAX_RANK]; /* Unlike a box, it shares a cache line with the above. */
 } tl_queued;
 
 /* A zeroed queue is empty. */
