@@ -3,12 +3,15 @@
 #include "native.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <time.h>
 
 static struct {
     pthread_mutex_t mutex;
     pthread_cond_t filled;
-    event *first, **end;
+    event *first;          /* Under the mutex, which is the takers'. */
+    event *_Atomic posted; /* Later events, the newest first. */
+    atomic_int sleepers;
 } queue;
 
 static bool has_dispatcher; /* Under the GIL. */
@@ -22,7 +25,8 @@ static void reset(void)
     pthread_condattr_destroy(&attributes);
     pthread_mutex_init(&queue.mutex, NULL);
     queue.first = NULL;
-    queue.end = &queue.first;
+    queue.posted = NULL;
+    queue.sleepers = 0;
     has_dispatcher = false;
 }
 
@@ -34,10 +38,12 @@ void prepare_events(void)
 
 void post_event(event *e)
 {
-    e->next = NULL;
+    event *newest = queue.posted;
+    do e->next = newest;
+    while (!atomic_compare_exchange_weak(&queue.posted, &newest, e));
+    if (newest || !queue.sleepers) return;
+    /* A taker that has seen nothing is waiting by the time that the mutex is free. */
     pthread_mutex_lock(&queue.mutex);
-    *queue.end = e;
-    queue.end = &e->next;
     pthread_mutex_unlock(&queue.mutex);
     pthread_cond_signal(&queue.filled);
 }
@@ -110,17 +116,32 @@ void release_reference(void *held)
     releasing_with_gil = with_gil;
 }
 
+static bool has_event(void)
+{
+    for (event *e = queue.first ? NULL : atomic_exchange(&queue.posted, NULL), *older; e;
+         e = older) {
+        older = e->next;
+        e->next = queue.first;
+        queue.first = e;
+    }
+    return queue.first;
+}
+
 static event *next_event(long seconds)
 {
     struct timespec deadline;
     clock_gettime(CLOCK_MONOTONIC, &deadline);
     deadline.tv_sec += seconds;
     pthread_mutex_lock(&queue.mutex);
-    while (!queue.first && pthread_cond_timedwait(&queue.filled, &queue.mutex, &deadline) == 0)
+    queue.sleepers++;
+    while (!has_event() && pthread_cond_timedwait(&queue.filled, &queue.mutex, &deadline) == 0)
         continue;
-    event *e = queue.first;
-    if (e && !(queue.first = e->next)) queue.end = &queue.first;
+    queue.sleepers--;
+    event *e = has_event() ? queue.first : NULL;
+    if (e) queue.first = e->next;
+    const bool has_more = queue.first || queue.posted;
     pthread_mutex_unlock(&queue.mutex);
+    if (has_more) pthread_cond_signal(&queue.filled);
     return e;
 }
 

@@ -1,7 +1,7 @@
 /* Decides how many transfers are in flight, and which network thread drives each.
  *
  * A transfer waits in its client's queue until both the client's window and the concurrency limit
- * have room. The thread that ends one transfer admits the next, so no caller is woken for that. */
+ * have room. The end of one transfer admits the next, and no caller is woken for that. */
 #include <math.h>
 
 #include "memory/budget.h"
@@ -29,14 +29,15 @@ static struct {
     tl_network_thread *threads[MAX_THREADS];
 } transport;
 
-/* Transfers on the way to their queues, the newest first. Only the caller who finds none takes the
- * lock, and brings along those that have come by then. So callers do not wait for each other. */
-static tl_link *_Atomic arrivals;
+/* Transfers that are to start, or have ended. One thread at a time deals with all of them. */
+static tl_inbox changes;
+static tl_combiner combiner;
 static atomic_bool has_threads;
 
 static void enter_child(void)
 {
-    arrivals = NULL;
+    changes.newest = NULL;
+    combiner.calls = 0;
     has_threads = false;
 }
 
@@ -130,9 +131,10 @@ static unsigned admit(tl_request_limit *limit)
         tl_network_thread *thread = transport.threads[chosen];
         t->expected_bytes = expected_bytes(client, t->request);
         thread->load += REQUEST_LOAD + t->expected_bytes;
-        tl_list_append(&thread->inbox, &t->link);
-        sleepers |= (unsigned)thread->is_asleep << chosen;
-        thread->is_asleep = false;
+        t->thread = thread;
+        tl_inbox_post(&thread->inbox, &t->link);
+        if (thread->is_asleep && atomic_exchange(&thread->is_asleep, false))
+            sleepers |= 1u << chosen;
     }
     return sleepers;
 }
@@ -162,48 +164,6 @@ static int add_thread(int count)
     return cause;
 }
 
-static void unlock_and_wake(unsigned sleepers)
-{
-    const int count = transport.thread_count;
-    const bool needs_thread = transport.needs_thread;
-    transport.needs_thread = false;
-    tl_unlock(&transport);
-    for (int i = 0; sleepers >> i; i++)
-        if (sleepers >> i & 1) tl_os_poller_interrupt(&transport.threads[i]->connections.poller);
-    /* If that fails, the others carry the load. */
-    if (needs_thread &&
-        count < tl_min(tl_min(tl_pool_cores(), tl_budget_threads() / 4), MAX_THREADS))
-        add_thread(count);
-}
-
-tl_code tl_transport_start(tl_transfer *t, tl_error *err)
-{
-    const int cause = has_threads ? 0 : add_thread(0);
-    if (cause) return tl_fail_os(err, cause, "Cannot start the network thread");
-    tl_link *newest = arrivals;
-    do t->link.previous = newest;
-    while (!atomic_compare_exchange_weak(&arrivals, &newest, &t->link));
-    if (newest) return TL_OK;
-
-    unsigned sleepers = 0;
-    tl_link *link = NULL;
-    lock_transport();
-    for (newest = atomic_exchange(&arrivals, NULL); newest; newest = link->previous) {
-        newest->next = link;
-        link = newest;
-    }
-    for (tl_link *next; link; link = next) {
-        next = link->next;
-        tl_client *client = tl_transfer_of(link)->exchange->client;
-        tl_request_limit *limit = limit_of(client);
-        if (!client->queue.first) tl_list_append(&limit->clients, &client->link);
-        tl_list_append(&client->queue, link);
-        sleepers |= admit(limit);
-    }
-    unlock_and_wake(sleepers);
-    return TL_OK;
-}
-
 /* A caller may free its transfer once that has ended, and its exchange once all are counted. */
 static void give_back(tl_list *transfers)
 {
@@ -220,28 +180,82 @@ static void give_back(tl_list *transfers)
     }
 }
 
-tl_list tl_transport_trade(tl_network_thread *thread, bool may_sleep)
+/* What is left to do for the thread that has served, while another may serve already. */
+typedef struct aftermath {
+    unsigned sleepers;
+    tl_list ended;
+    int thread_count;
+    bool needs_thread;
+} aftermath;
+
+static void count_ended(const tl_transfer *t, tl_request_limit *limit)
 {
-    unsigned sleepers = 0;
+    tl_client *client = t->exchange->client;
+    client->in_flight--;
+    limit->in_flight--;
+    t->thread->load -= REQUEST_LOAD + t->expected_bytes;
+    if (t->request->wants_part && t->request->reply.status == 200)
+        client->usual_bytes += (t->request->reply.size - client->usual_bytes) / 4;
+    adapt_window(client, t, limit->setting.limit);
+}
+
+static void serve(void *arg)
+{
+    aftermath *after = arg;
+    tl_list changed = tl_inbox_take(&changes);
+    if (!changed.first) return;
     lock_transport();
-    thread->is_asleep = false;
-    for (tl_link *link = thread->ended.first; link; link = link->next) {
+    for (tl_link *link; (link = tl_list_pop(&changed));) {
         const tl_transfer *t = tl_transfer_of(link);
         tl_client *client = t->exchange->client;
         tl_request_limit *limit = limit_of(client);
-        client->in_flight--;
-        limit->in_flight--;
-        thread->load -= REQUEST_LOAD + t->expected_bytes;
-        if (t->request->wants_part && t->request->reply.status == 200)
-            client->usual_bytes += (t->request->reply.size - client->usual_bytes) / 4;
-        adapt_window(client, t, limit->setting.limit);
-        sleepers |= admit(limit);
+        if (t->thread)
+            count_ended(t, limit);
+        else if (!client->queue.first)
+            tl_list_append(&limit->clients, &client->link);
+        tl_list_append(t->thread ? &after->ended : &client->queue, link);
+        after->sleepers |= admit(limit);
     }
-    const tl_list assigned = thread->inbox;
-    thread->inbox = (tl_list){0};
-    thread->is_asleep = may_sleep && !assigned.first;
-    unlock_and_wake(sleepers);
-    give_back(&thread->ended);
+    after->thread_count = transport.thread_count;
+    after->needs_thread |= transport.needs_thread;
+    transport.needs_thread = false;
+    tl_unlock(&transport);
+}
+
+static void process_changes(void)
+{
+    aftermath after = {0};
+    tl_combine(&combiner, serve, &after);
+    for (int i = 0; after.sleepers >> i; i++)
+        if (after.sleepers >> i & 1)
+            tl_os_poller_interrupt(&transport.threads[i]->connections.poller);
+    give_back(&after.ended);
+    /* If that fails, the others carry the load. */
+    if (after.needs_thread &&
+        after.thread_count < tl_min(tl_min(tl_pool_cores(), tl_budget_threads() / 4), MAX_THREADS))
+        add_thread(after.thread_count);
+}
+
+tl_code tl_transport_start(tl_transfer *t, tl_error *err)
+{
+    const int cause = has_threads ? 0 : add_thread(0);
+    if (cause) return tl_fail_os(err, cause, "Cannot start the network thread");
+    t->thread = NULL;
+    tl_inbox_post(&changes, &t->link);
+    process_changes();
+    return TL_OK;
+}
+
+tl_list tl_transport_trade(tl_network_thread *thread, bool may_sleep)
+{
+    thread->is_asleep = false;
+    if (thread->ended.first) {
+        for (tl_link *link; (link = tl_list_pop(&thread->ended));) tl_inbox_post(&changes, link);
+        process_changes();
+    }
+    thread->is_asleep = may_sleep && !thread->inbox.newest;
+    const tl_list assigned = tl_inbox_take(&thread->inbox);
+    if (assigned.first) thread->is_asleep = false;
     return assigned;
 }
 

@@ -8,7 +8,7 @@
 #include "net/http.h"
 #include "net/libraries.h"
 #include "platform/poller.h"
-#include "util/list.h"
+#include "util/combiner.h"
 #include "util/log.h"
 #include "util/table.h"
 
@@ -40,6 +40,7 @@ typedef struct tl_transfer {
 
     /* The transport's. */
     tl_link link; /* In its client's queue, and then in one list or another of its thread. */
+    struct tl_network_thread *thread; /* NULL until it is admitted. */
     struct tl_connection_group *group;
     CURL *easy;
     double started, progressed_at, ended;
@@ -94,10 +95,10 @@ int64_t tl_affordable_connections(void);
 /* ---- Network threads (network_thread.c) ---- */
 
 typedef struct tl_network_thread {
-    /* Under admission's lock. */
-    tl_list inbox;
+    /* Admission's. */
+    tl_inbox inbox;
     int64_t load; /* The expected bytes of its transfers. */
-    bool is_asleep;
+    atomic_bool is_asleep;
 
     /* The thread's own. */
     tl_connections connections;

@@ -4,6 +4,8 @@
  * started and retired without it, and items of a loop are claimed with one atomic addition. Code
  * without the lock changes a semaphore's use and then looks for a queue; code with it lists a queue
  * and then looks at the use. So one sees the other.
+ *
+ * Those who queue a task, or make room for one, do not line up for the lock: they combine.
  */
 #include "runtime/pool.h"
 
@@ -17,6 +19,7 @@
 #include "platform/os.h"
 #include "runtime/ring.h"
 #include "runtime/scheduler.h"
+#include "util/combiner.h"
 
 enum {
     MOST_CORES = 1024,
@@ -62,7 +65,11 @@ static struct pool {
     /* Tasks that hold their semaphores and wait for a thread. There is at most one for each core,
      * so the order of the queues still decides. */
     tl_ring admitted;
+    tl_combiner combiner;
+    tl_inbox arrivals; /* Tasks on the way to their lanes. */
 } pool;
+
+static tl_list arriving; /* Stands for the lane of such a task. */
 
 static atomic_int cores, remote_width = USUAL_WIDTH;
 
@@ -210,6 +217,18 @@ static void enqueue(tl_task *task, tl_list *lane)
     update_listing(memory_of(&task->work));
 }
 
+static void enqueue_arrivals(void)
+{
+    tl_list arrivals = tl_inbox_take(&pool.arrivals);
+    for (tl_link *link; (link = tl_list_pop(&arrivals));) {
+        tl_task *task = task_at(link);
+        const uint64_t hash = (uintptr_t)task->origin * 0x9e3779b97f4a7c15u >> 32;
+        queue *q = &refresh(memory_of(&task->work))->queue;
+        task->serial = ++pool.serial;
+        enqueue(task, &q->lanes[1 + hash % (TL_TASK_LANES - 1)]);
+    }
+}
+
 static void dequeue(tl_task *task)
 {
     tl_list *lane = atomic_exchange(&task->lane, NULL);
@@ -341,8 +360,8 @@ static bool admit_without_lock(tl_task *task)
 {
     const tl_assignment a = assign(task);
     queue *q = &a.memory->queue;
-    if (a.work->limits.compute || a.memory->epoch != tl_process_epoch() || q->is_listed ||
-        pool.has_tasks || !tl_ring_reserve(&pool.admitted, cores))
+    if (a.work->limits.compute || a.memory->epoch != tl_process_epoch() || pool.combiner.calls ||
+        q->is_listed || pool.has_tasks || !tl_ring_reserve(&pool.admitted, cores))
         return false;
     const int64_t used = atomic_fetch_add(&a.memory->used, a.cost);
     const int holders = q->holders++;
@@ -404,6 +423,20 @@ static void unlock_and_notify(int threads)
     if (tl_pool_has_work()) tl_scheduler_notify(threads);
 }
 
+static void serve(void *unused)
+{
+    lock_pool();
+    enqueue_arrivals();
+    unlock_pool();
+}
+
+/* Has all admitted that can be. A caller that is about to claim work needs no thread woken. */
+static void review_queues(bool claims_next)
+{
+    const int threads = tl_combine(&pool.combiner, serve, NULL) - claims_next;
+    if (threads > 0 && tl_pool_has_work()) tl_scheduler_notify(threads);
+}
+
 bool tl_pool_has_tasks(void)
 {
     return pool.has_tasks || pool.admitted.count;
@@ -416,7 +449,12 @@ bool tl_pool_has_work(void)
 
 bool tl_pool_claim(tl_assignment *out, bool tasks_only)
 {
-    if (take_admitted(out)) return true;
+    if (take_admitted(out)) {
+        /* Refilled early, the ring does not run dry, which would send all threads to the lock. */
+        if (pool.has_tasks && pool.admitted.count < tl_min(cores, TL_RING_SLOTS) / 2)
+            review_queues(true);
+        return true;
+    }
     if (!pool.has_work) return false;
     lock_pool();
     admit_tasks();
@@ -434,10 +472,12 @@ void tl_pool_retire(const tl_assignment *a)
     bool was_last = false;
     _Atomic uint32_t *helpers = a->loop ? &a->loop->helpers : NULL;
     if (q->is_stalled) q->is_stalled = false;
-    if (is_plain) hold(a, -1);
-    if (!is_plain || (q->is_listed && !pool.has_tasks)) {
+    if (is_plain) {
+        hold(a, -1);
+        if (q->is_listed && !pool.has_tasks) review_queues(true);
+    } else {
         lock_pool();
-        if (!is_plain) hold(a, -1);
+        hold(a, -1);
         update_listing(a->memory);
         /* A loop that is still listed stays until its owner has had the lock. Another may go at
          * once. */
@@ -458,15 +498,12 @@ void tl_pool_count_computing(const tl_assignment *a, int change)
 
 void tl_pool_submit(tl_task *task)
 {
-    const uint64_t hash = (uintptr_t)task->origin * 0x9e3779b97f4a7c15u >> 32;
     if (admit_without_lock(task)) {
         tl_scheduler_notify(1);
     } else {
-        lock_pool();
-        queue *q = &refresh(memory_of(&task->work))->queue;
-        task->serial = ++pool.serial;
-        enqueue(task, &q->lanes[1 + hash % (TL_TASK_LANES - 1)]);
-        unlock_and_notify(1);
+        task->lane = &arriving;
+        tl_inbox_post(&pool.arrivals, &task->link);
+        review_queues(false);
     }
     tl_scheduler_stand_in();
 }
@@ -476,7 +513,8 @@ void tl_pool_hurry(tl_task *task)
     const tl_assignment *waiter = tl_scheduler_assignment();
     if (!task->lane || (!waiter && pool.tasks <= 1)) return;
     lock_pool();
-    if (task->lane && task->lane != &pool.urgent) {
+    enqueue_arrivals();
+    if (task->lane && task->lane != &pool.urgent && task->lane != &arriving) {
         tl_semaphore *memory = memory_of(&task->work);
         const tl_assignment a = assign(task);
         const bool is_stuck = waiter && waiter->memory == memory && !fits(memory, a.work, a.cost);
