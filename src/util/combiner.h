@@ -40,9 +40,10 @@ typedef struct tl_combiner {
 static inline int tl_combine(tl_combiner *combiner, void (*serve)(void *), void *arg)
 {
     int served = 0;
-    for (int calls = combiner->calls++ ? 0 : 1; calls; calls = combiner->calls -= calls) {
+    for (int calls = combiner->calls++ ? 0 : 1; calls;) {
         serve(arg);
         served += calls;
+        calls = atomic_fetch_sub(&combiner->calls, calls) - calls;
     }
     return served;
 }
