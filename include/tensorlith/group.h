@@ -82,6 +82,17 @@ TL_API tl_future *tl_group_attributes_async(const tl_group *group, const char *n
 TL_API tl_future *tl_group_update_attributes_async(const tl_group *group, const char *set,
                                                    const char *remove);
 
+/* What a netCDF or HDF5 file says of a member, or with "" of the group, beyond its attributes. The
+ * future's value is the text of a JSON object, which has those of these that apply:
+ *   "attribute_types"  For each attribute that holds numbers, the name of their data type.
+ *   "dimensions"       The names of an array's dimensions. Unlike labels, these may repeat.
+ *   "unlimited"        The names of a group's dimensions that can grow.
+ *   "order"            The names of a group's arrays, in the order of their creation.
+ *   "filters"          What an array's chunks went through, as the JSON of numcodecs.
+ *   "enum"             The names and values of an array's enumerated type.
+ */
+TL_API tl_future *tl_group_details_async(const tl_group *group, const char *name);
+
 /* Gathers the metadata of all members, at any depth, into one key of a Zarr group. */
 TL_API tl_future *tl_group_consolidate_async(const tl_group *group);
 

@@ -107,6 +107,7 @@ FORWARD(group_consolidate, call_plain, NULL)
 FORWARD(group_find, call_with_name, make_member)
 FORWARD(group_create_group, call_with_name, make_member)
 FORWARD(group_attributes, call_with_name, make_text)
+FORWARD(group_details, call_with_name, make_text)
 
 static PyObject *group_create_array(PyObject *module, PyObject *args)
 {
@@ -134,6 +135,7 @@ PyMethodDef group_functions[] = {FUNCTION(array_attributes),
                                  FUNCTION(group_find),
                                  FUNCTION(group_create_group),
                                  FUNCTION(group_attributes),
+                                 FUNCTION(group_details),
                                  FUNCTION(group_create_array),
                                  FUNCTION(group_update_attributes),
                                  {0}};

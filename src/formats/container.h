@@ -30,6 +30,19 @@ typedef struct tl_container_member {
     const tl_kvstore *file;
 } tl_container_member;
 
+/* Is told how an array's chunks are encoded, and then where each lies in the array's file. */
+typedef struct tl_chunk_lister {
+    tl_arena *arena;
+    /* The format sets these two first. `codecs` is an array of numcodecs' JSON, in the order of
+     * encoding, or NULL for none. They apply to a whole chunk of the description's codec. */
+    tl_byte_order byte_order;
+    const tl_json *codecs;
+    /* Gets each stored chunk once, in any order, from one thread at a time. A negative `size` says
+     * that this chunk is not stored that way, as when it skipped a filter or is cut short. */
+    tl_code (*found)(struct tl_chunk_lister *lister, const int64_t *cell, int64_t offset,
+                     int64_t size, tl_error *err);
+} tl_chunk_lister;
+
 typedef struct tl_container_ops {
     const char *noun; /* For messages, as in "safetensors model". */
     /* Optional. Whether a path ends as that of such a file does, which spares its detection. */
@@ -57,6 +70,15 @@ typedef struct tl_container_ops {
      * attributes. Those of an array are asked for when it is opened. */
     tl_code (*attributes)(const tl_container *container, tl_arena *arena, const char *path,
                           const tl_json **out, tl_error *err);
+    /* Optional, and called as `attributes` is. Adds to an empty object the members that
+     * tl_group_details_async describes. See formats/attributes.h. */
+    tl_code (*details)(const tl_container *container, tl_arena *arena, const char *path,
+                       tl_json *details, tl_error *err);
+    /* Optional, for `tensorlith refs`. It may wait, and `file` has the description's generation. It
+     * is not called for text, nor for an array that tl_plain_describe_flat described. Fails with
+     * TL_UNIMPLEMENTED, and the reason, if no Zarr array can have these chunks. */
+    tl_code (*list_chunks)(const tl_description *description, tl_object *file,
+                           tl_chunk_lister *lister, tl_error *err);
 } tl_container_ops;
 
 /* The members of a tl_format that all containers have. `member` is its `url_member`. */

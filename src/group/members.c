@@ -335,6 +335,24 @@ tl_future *tl_group_attributes_async(const tl_group *group, const char *name)
     return start_plain(group, name, run_attributes);
 }
 
+static tl_code run_details(void *arg, tl_future *future, tl_error *err)
+{
+    request *r = arg;
+    const tl_container *container = r->group->catalog->container;
+    const tl_container_ops *ops = container ? container->format->container : NULL;
+    tl_json *details = tl_json_object(&r->arena);
+    const tl_code rc = ops && ops->details
+                           ? ops->details(container, &r->arena, path_in_container(r), details, err)
+                           : TL_OK;
+    TL_TRY(tl_arena_check(&r->arena, rc, err));
+    return tl_attributes_deliver(future, details, err);
+}
+
+tl_future *tl_group_details_async(const tl_group *group, const char *name)
+{
+    return start_plain(group, name, run_details);
+}
+
 static tl_code run_update(void *arg, tl_future *future, tl_error *err)
 {
     request *r = arg;
