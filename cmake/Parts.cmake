@@ -19,6 +19,7 @@ endmacro()
 
 part(IMAGES "formats/image;compress/images" "Read and write PNG, JPEG, WebP and BMP")
 part(N5 formats/n5 "Read and write N5")
+part(NETCDF3 formats/netcdf3 "Read netCDF-3")
 part(NPY formats/npy "Read and write NumPy's .npy files")
 part(PRECOMPUTED formats/precomputed "Read and write Neuroglancer's precomputed volumes")
 part(SAFETENSORS formats/safetensors "Read and write safetensors")

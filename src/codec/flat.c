@@ -64,7 +64,13 @@ static tl_code read_slab(void *arg, int64_t index, tl_error *err)
     }
     stored.offset += offset;
     if (stored.data) stored.data += offset;
-    stored.size = slab.base.bytes = tl_product(piece.rank, shape, slab.stored_size);
+    slab.base.bytes = tl_product(piece.rank, shape, slab.stored_size);
+    if (r->codec->gap && shape[0] > 1) {
+        slab.strides[0] = r->codec->strides[0];
+        slab.base.bytes += (shape[0] - 1) * r->codec->gap;
+        slab.base.is_field = true;
+    }
+    stored.size = slab.base.bytes;
     return slab.base.ops->read(&slab.base, r->options, stored, &piece, r->buffer, err);
 }
 
@@ -136,7 +142,7 @@ static void cut_slab(const tl_flat *codec, tl_codec *slab)
 }
 
 tl_code tl_flat_codec(tl_arena *arena, const tl_codec *like, tl_byte_order byte_order,
-                      int packed_bits, const tl_codec **out, tl_error *err)
+                      int packed_bits, int64_t record_size, const tl_codec **out, tl_error *err)
 {
     tl_flat *codec = tl_arena_array(arena, 1, sizeof *codec);
     const void *zero = tl_arena_zeroed(arena, (size_t)like->dtype->size);
@@ -151,6 +157,11 @@ tl_code tl_flat_codec(tl_arena *arena, const tl_codec *like, tl_byte_order byte_
         if (empty) base->shape[d] = 1;
         codec->strides[d] = base->bytes;
         base->bytes = tl_mul_saturated(base->bytes, base->shape[d]);
+    }
+    if (record_size && base->shape[0] > 1) {
+        codec->gap = record_size - codec->strides[0];
+        codec->strides[0] = record_size;
+        base->bytes = base->shape[0] * record_size - codec->gap;
     }
     tl_codec slab = *base;
     cut_slab(codec, &slab);

@@ -12,12 +12,14 @@ typedef struct tl_flat {
     tl_codec base;
     const tl_dense *slab;
     int64_t strides[TL_MAX_RANK]; /* As if no element were packed. */
+    int64_t gap;                  /* Foreign bytes after each slice of the first dimension. */
     int bits;                     /* Of a packed element, or else 0. */
 } tl_flat;
 
-/* `like` gives the fields up to `order`, but no fill value. Its extents may be 0. */
+/* `like` gives the fields up to `order`, but no fill value. Its extents may be 0. A `record_size`
+ * that is not 0 is the stride of the first dimension, in C order, and may leave gaps. */
 tl_code tl_flat_codec(tl_arena *arena, const tl_codec *like, tl_byte_order byte_order,
-                      int packed_bits, const tl_codec **out, tl_error *err);
+                      int packed_bits, int64_t record_size, const tl_codec **out, tl_error *err);
 
 /* NULL for a codec of another kind. */
 const tl_flat *tl_flat_of(const tl_codec *codec);

@@ -42,9 +42,13 @@ tl_code tl_plain_describe_flat(tl_description *description, const tl_flat_array 
         whole.shape[d] = array->shape[d];
         if (array->is_fortran) whole.order[d] = rank - 1 - d;
     }
-    const int64_t size = array->packed_bits
-                             ? tl_ceil_div(tl_product(rank, whole.shape, array->packed_bits), 8)
-                             : tl_product(rank, whole.shape, array->dtype->size);
+    int64_t size = array->packed_bits
+                       ? tl_ceil_div(tl_product(rank, whole.shape, array->packed_bits), 8)
+                       : tl_product(rank, whole.shape, array->dtype->size);
+    const int64_t record_size = size ? array->record_size : 0;
+    if (record_size)
+        size = tl_add_saturated(tl_mul_saturated(*whole.shape - 1, record_size),
+                                tl_product(rank - 1, whole.shape + 1, array->dtype->size));
     if (array->offset < 0 || size > array->file_size - array->offset)
         return tl_undecodable(err,
                               "It is truncated: %" PRId64 " bytes are too few for a shape of %s",
@@ -60,8 +64,8 @@ tl_code tl_plain_describe_flat(tl_description *description, const tl_flat_array 
     tl_plain_set_int(arena, header, "offset", range->offset);
     tl_plain_set_int(arena, header, "size", range->size);
     tl_plain_set_int(arena, header, "file_size", range->file_size);
-    TL_TRY(tl_flat_codec(arena, &whole, array->byte_order, array->packed_bits, &description->codec,
-                         err));
+    TL_TRY(tl_flat_codec(arena, &whole, array->byte_order, array->packed_bits, record_size,
+                         &description->codec, err));
     TL_TRY(tl_plain_describe(description, header, description->codec, whole.shape, err));
     const tl_layout layout = {.rank = rank, .order = tl_constraints_order(rank, whole.order)};
     return tl_schema_set_layout(&description->schema, &layout, err);

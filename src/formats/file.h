@@ -29,7 +29,8 @@ typedef struct tl_flat_array {
     /* The rest may be left out, for little-endian elements in C order. */
     tl_byte_order byte_order;
     bool is_fortran;
-    int packed_bits;       /* Of an element that takes less than a byte. */
+    int packed_bits;     /* Of an element that takes less than a byte. */
+    int64_t record_size; /* Where slices of the first dimension have gaps: the step between two. */
     const tl_json *header; /* Held by the description's arena. By default, the type and shape. */
 } tl_flat_array;
 

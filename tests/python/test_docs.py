@@ -29,6 +29,11 @@ make("climate.zarr/tas")
 make("brain.n5/s0", format="n5")""",
     "copy": 'make("scan.n5/s0"); make("days.zarr", ["time", "y", "x"])',
     "disk-cache": 'make("s3://bucket/scan.zarr", shape=(512, 32, 32))',
+    "netcdf3": """
+import xarray
+tas = xarray.DataArray(np.ones((1, 4, 6)), dims=["time", "y", "x"])
+day = xarray.Dataset({"tas": tas}, attrs={"title": "A day"})
+day.to_netcdf("day.nc", format="NETCDF3_CLASSIC")""",
     "npy-and-images": """
 import tifffile
 tifffile.imwrite("cells.tif", shape=(5, 1600, 2600), dtype="u1")""",

@@ -6,6 +6,9 @@ FORMAT(tl_npy_format)
 #ifdef TL_WITH_SAFETENSORS
 FORMAT(tl_safetensors_format)
 #endif
+#ifdef TL_WITH_NETCDF3
+FORMAT(tl_netcdf3_format)
+#endif
 #ifdef TL_WITH_IMAGES
 FORMAT(tl_bmp_format)
 FORMAT(tl_jpeg_format)

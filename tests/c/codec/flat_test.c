@@ -45,7 +45,7 @@ static fixture *fixture_of(const int64_t shape[static 3], int bits, bool far)
                            .rank = 3,
                            .shape = {shape[0], shape[1], shape[2]},
                            .order = {0, 1, 2}};
-    OK(tl_flat_codec(&test_arena, &like, (tl_byte_order){0}, bits % 8, &f->codec, ERR));
+    OK(tl_flat_codec(&test_arena, &like, (tl_byte_order){0}, bits % 8, 0, &f->codec, ERR));
     f->values = values;
     f->file = (source){{1, &ops, LEAD + size, .is_remote = far}, stored};
     return f;

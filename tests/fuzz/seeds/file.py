@@ -3,6 +3,7 @@
 import io
 
 import imagecodecs
+import netCDF4
 import numpy as np
 import tensorlith as ts
 import tifffile
@@ -28,6 +29,16 @@ def pictures():
         yield file.getvalue()
 
 
+def classic_netcdf(file, form):
+    with netCDF4.Dataset(file, "w", format=form) as dataset:
+        dataset.title = "é"
+        dims = dataset.createDimension("t", None), dataset.createDimension("x", 3)
+        dataset.createVariable("x", "S1", dims[1:])[:] = list("abc")
+        for name, dtype in ("a", "i2"), ("b", "f8"):
+            dataset.createVariable(name, dtype, dims, fill_value=7)[:] = ramp(2, 3)
+    return file.read_bytes()
+
+
 def seeds(folder):
     tensors = {"a.b": ramp(2, 3), "c": np.ones(4, "bfloat16"), "d": np.ones((), "bool")}
     ts.save(tensors, folder / "a.safetensors", attrs={"format": "pt"})
@@ -40,3 +51,5 @@ def seeds(folder):
     ts.copy(ts.array(ramp(2, 3)), folder / "f.npy")
     yield bundle({"a": (folder / "f.npy").read_bytes().replace(b"False", b"True ")})
     yield from (bundle({"a": bytes(picture)}) for picture in pictures())
+    for form in "NETCDF3_CLASSIC", "NETCDF3_64BIT_OFFSET", "NETCDF3_64BIT_DATA":
+        yield bundle({"a": classic_netcdf(folder / "a.nc", form)})
