@@ -59,14 +59,14 @@ static struct pool {
     tl_list urgent;          /* Tasks that start whatever their semaphores say. */
     tl_semaphore budgets[2]; /* The second is for remote work. */
     uint64_t serial;
+    tl_inbox arrivals; /* Tasks on the way to their lanes. */
+    tl_combiner combiner;
     /* Changed under the lock, and read without it. */
     atomic_bool has_tasks, has_work; /* That could be admitted now. */
     atomic_int tasks, loops;
     /* Tasks that hold their semaphores and wait for a thread. There is at most one for each core,
      * so the order of the queues still decides. */
     tl_ring admitted;
-    tl_combiner combiner;
-    tl_inbox arrivals; /* Tasks on the way to their lanes. */
 } pool;
 
 static tl_list arriving; /* Stands for the lane of such a task. */
