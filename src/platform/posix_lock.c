@@ -13,6 +13,8 @@
 /* The thread sanitizer can follow at most 64 locks held at once. */
 enum { STRIPE_BITS = TL_THREAD_SANITIZED ? 5 : 9, STRIPES = 1 << STRIPE_BITS, RINGS = 64 };
 
+enum { MOST_TRIES = 7 }; /* With doubling pauses, they take a few microseconds. */
+
 static struct {
     _Alignas(64) pthread_mutex_t mutex;
 } stripes[STRIPES];
@@ -36,12 +38,26 @@ bool tl_holds_lock(void)
 }
 #endif
 
+static void pause_core(void)
+{
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb");
+#endif
+}
+
+/* A lock is mostly given up sooner than a thread could fall asleep and be woken. */
 void tl_lock(const void *object)
 {
 #ifndef NDEBUG
     assert(!held && "never hold two stripe locks");
     held = mutex_of(object);
 #endif
+    for (int tries = 0; tries < MOST_TRIES; tries++) {
+        if (!pthread_mutex_trylock(mutex_of(object))) return;
+        for (int i = 0; i < 1 << tries; i++) pause_core();
+    }
     pthread_mutex_lock(mutex_of(object));
 }
 
