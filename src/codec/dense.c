@@ -3,6 +3,8 @@
 
 #include <inttypes.h>
 
+#include "kernel/shuffle.h"
+
 tl_code tl_dense_check_size(const tl_dense *codec, int64_t size, tl_error *err)
 {
     const int64_t limit = tl_pipeline_stored_limit(&codec->pipeline, codec->base.bytes);
@@ -26,22 +28,20 @@ tl_code tl_dense_check_size(const tl_dense *codec, int64_t size, tl_error *err)
 }
 
 /* Decodes into `to`, or with `to` NULL, to wherever is cheapest. */
-static tl_code decode(const tl_dense *codec, tl_stored stored, char *to, tl_scratch space[static 2],
-                      const char **out, tl_error *err)
+static tl_code decode(const tl_pipeline *pipeline, int64_t bytes, tl_stored stored, char *to,
+                      tl_scratch space[static 2], const char **out, tl_error *err)
 {
-    const int64_t bytes = codec->base.bytes;
-    if (to && !codec->pipeline.count && !stored.data) {
+    if (to && !pipeline->count && !stored.data) {
         *out = to;
         return tl_object_read(stored.object, stored.offset, bytes, to, err);
     }
     const char *encoded;
     if (!to)
-        TL_TRY(tl_pipeline_is_fixed(&codec->pipeline)
-                   ? tl_chunk_check(bytes, err)
-                   : tl_scratch_reserve_chunk(&space[1], bytes, err));
+        TL_TRY(tl_pipeline_is_fixed(pipeline) ? tl_chunk_check(bytes, err)
+                                              : tl_scratch_reserve_chunk(&space[1], bytes, err));
     TL_TRY(tl_stored_get(stored, 0, stored.size, &space[0], &encoded, err));
-    TL_TRY(tl_pipeline_decode(&codec->pipeline, (tl_bytes){encoded, stored.size},
-                              to ? to : space[1].data, bytes, out, err));
+    TL_TRY(tl_pipeline_decode(pipeline, (tl_bytes){encoded, stored.size}, to ? to : space[1].data,
+                              bytes, out, err));
     if (to && *out != to) *out = memcpy(to, *out, (size_t)bytes);
     return TL_OK;
 }
@@ -51,6 +51,44 @@ static bool is_verbatim(const tl_dense *codec, const tl_selection *selection)
 {
     return !codec->op.run && tl_codec_is_replaced(&codec->base, selection) &&
            tl_selection_matches(selection, codec->strides);
+}
+
+/* Whether a chunk ends its decoding with the shuffle filter, and the selection is better taken
+ * straight from the byte planes: it has rows that fill vectors, or it is a small part. */
+static bool reads_planes(const tl_dense *codec, const tl_selection *selection)
+{
+    const tl_compressor *last = codec->pipeline.stages;
+    const int size = codec->op.size;
+    if (!codec->pipeline.count || last->ops != &tl_shuffle || last->element_size != size ||
+        size != codec->stored_size || size == 1 ||
+        (codec->op.run && codec->base.dtype->kind > TL_KIND_FLOAT))
+        return false;
+    if (tl_selection_count(selection) < codec->base.bytes / size / 8) return true;
+    for (const tl_axis *a = selection->axes; a < selection->axes + selection->axis_count; a++)
+        if (!a->points && a->dims && a->step * codec->strides[tl_axis_dim(a)] == size)
+            return a->stride == size && a->count >= 32 && (size == 16 || tl_shuffle_is_fast(size));
+    return false;
+}
+
+/* Unshuffles, swaps bytes and places the elements in one pass. */
+static tl_code read_planes(const tl_dense *codec, tl_stored stored, const tl_selection *selection,
+                           char *buffer, tl_error *err)
+{
+    const int size = codec->op.size;
+    tl_pipeline rest = {.count = codec->pipeline.count - 1};
+    memcpy(rest.stages, codec->pipeline.stages + 1, (size_t)rest.count * sizeof *rest.stages);
+    int64_t strides[TL_MAX_RANK];
+    for (int d = 0; d < codec->base.rank; d++) strides[d] = codec->strides[d] / size;
+    const tl_unshuffling gather = tl_op_unshuffle(codec->base.bytes / size, size, codec->op.run);
+    tl_scratch space[2] = {{0}};
+    const char *planes;
+    const tl_code rc = decode(&rest, codec->base.bytes, stored, NULL, space, &planes, err);
+    if (!rc)
+        tl_selection_load(selection, buffer, (tl_block){.data = (char *)planes, .strides = strides},
+                          &gather.op);
+    tl_scratch_release(&space[0]);
+    tl_scratch_release(&space[1]);
+    return rc;
 }
 
 static tl_code read_chunk(const tl_codec *base, const tl_chunk_options *options, tl_stored stored,
@@ -63,10 +101,12 @@ static tl_code read_chunk(const tl_codec *base, const tl_chunk_options *options,
     if (!verbatim || base->bytes >= 2 * TL_PART_BYTES)
         TL_TRY(tl_dense_read_partly(codec, stored, selection, buffer, &done, err));
     if (done) return TL_OK;
+    if (!verbatim && reads_planes(codec, selection))
+        return read_planes(codec, stored, selection, buffer, err);
     tl_scratch space[2] = {{0}};
     const char *decoded;
-    tl_code rc =
-        decode(codec, stored, verbatim ? buffer + selection->offset : NULL, space, &decoded, err);
+    tl_code rc = decode(&codec->pipeline, base->bytes, stored,
+                        verbatim ? buffer + selection->offset : NULL, space, &decoded, err);
     if (!rc && !verbatim)
         tl_selection_load(
             selection, buffer,
@@ -135,7 +175,7 @@ static tl_code assemble(const tl_dense *codec, const tl_stored *old, const tl_ed
     if (old) {
         tl_scratch space[2] = {{0}};
         const char *decoded;
-        tl_code rc = decode(codec, *old, chunk->data, space, &decoded, err);
+        tl_code rc = decode(&codec->pipeline, base->bytes, *old, chunk->data, space, &decoded, err);
         tl_scratch_release(&space[0]);
         if (rc) return rc;
     } else if (!covers) {

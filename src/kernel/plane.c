@@ -47,7 +47,7 @@ TL_INLINE void prefetch_row(const char *to, const char *from, size_t bytes)
 /* The compiler would split a plain copy of 32 bytes in two, even with AVX2. */
 TL_INLINE void copy_unit(size_t unit, char *to, const char *from)
 {
-    typedef char vector __attribute__((vector_size(32), aligned(1), may_alias));
+    typedef char vector __attribute__((vector_size(TL_VECTOR_BYTES), aligned(1), may_alias));
     if (unit < sizeof(vector)) memcpy(to, from, unit);
     for (size_t i = 0; i < unit / sizeof(vector); i++)
         ((vector *)to)[i] = ((const vector *)from)[i];

@@ -5,12 +5,13 @@
 
 #include "util/text.h"
 
-bool tl_use_avx2;
+bool tl_use_simd;
 
 __attribute__((constructor)) static void detect(void)
 {
+    tl_use_simd = TL_HAVE_SIMD && !tl_streq(getenv("TENSORLITH_SIMD"), "0");
 #if TL_HAVE_AVX2
     __builtin_cpu_init();
-    tl_use_avx2 = __builtin_cpu_supports("avx2") && !tl_streq(getenv("TENSORLITH_SIMD"), "0");
+    if (!__builtin_cpu_supports("avx2")) tl_use_simd = false;
 #endif
 }

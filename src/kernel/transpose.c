@@ -1,50 +1,38 @@
-/* Transposes tiles of 32 bytes square in AVX2 registers. */
+/* Transposes tiles that are one vector square, in registers. */
 #include "kernel/plane.h"
 
-#include "kernel/simd.h"
+#include "kernel/vector.h"
 #include "platform/checked.h"
 
-#if TL_HAVE_AVX2
-#include <immintrin.h>
+#if TL_HAVE_SIMD
 
-enum { LANE = 16, TILE = 32 };
+enum { TILE = TL_VECTOR_BYTES };
 enum {
     WIDTH = 4 * TL_CACHE_LINE,
     PITCH = WIDTH + TL_CACHE_LINE,
     MOST_ROWS = 128
 }; /* Of the blocks. */
 
-TL_AVX2 TL_INLINE __m256i interleave(int size, bool high, __m256i a, __m256i b)
+/* Turns n source lines of n elements for each lane into n destination lines. Each lane holds an n
+ * by n square, and log2(n) rounds of interleaving its two halves transpose it. */
+TL_SIMD TL_INLINE void transpose_lanes(int size, char *to, int64_t to_stride, const char *from,
+                                       int64_t from_stride)
 {
-    switch (size) {
-    case 1: return high ? _mm256_unpackhi_epi8(a, b) : _mm256_unpacklo_epi8(a, b);
-    case 2: return high ? _mm256_unpackhi_epi16(a, b) : _mm256_unpacklo_epi16(a, b);
-    case 4: return high ? _mm256_unpackhi_epi32(a, b) : _mm256_unpacklo_epi32(a, b);
-    default: return high ? _mm256_unpackhi_epi64(a, b) : _mm256_unpacklo_epi64(a, b);
-    }
-}
-
-/* Turns 2n source lines of n elements into n destination lines of 2n. Each lane holds an n by n
- * square, and log2(n) rounds of interleaving its two halves transpose it. */
-TL_AVX2 TL_INLINE void half_tile(int size, char *to, int64_t to_stride, const char *from,
-                                 int64_t from_stride)
-{
-    const int n = LANE / size;
-    __m256i lines[LANE], mixed[LANE];
+    const int n = TL_LANE / size;
+    tl_vector lines[TL_LANE], mixed[TL_LANE];
 #pragma GCC unroll 16
     for (int i = 0; i < n; i++)
-        lines[i] = _mm256_loadu2_m128i((const void *)(from + (i + n) * from_stride),
-                                       (const void *)(from + i * from_stride));
+        lines[i] = tl_vector_load_lanes(from + i * from_stride, n * from_stride);
 #pragma GCC unroll 4
     for (int round = 1; round < n; round *= 2) {
 #pragma GCC unroll 16
         for (int i = 0; i < n; i++)
-            mixed[i] = interleave(size, i & 1, lines[i / 2], lines[i / 2 + n / 2]);
+            mixed[i] = tl_vector_interleave_lanes(size, i & 1, lines[i / 2], lines[i / 2 + n / 2]);
 #pragma GCC unroll 16
         for (int i = 0; i < n; i++) lines[i] = mixed[i];
     }
 #pragma GCC unroll 16
-    for (int i = 0; i < n; i++) _mm256_storeu_si256((void *)(to + i * to_stride), lines[i]);
+    for (int i = 0; i < n; i++) tl_vector_store(to + i * to_stride, lines[i]);
 }
 
 /* A destination that spans more than any cache would be evicted unread, so whole lines of it are
@@ -55,32 +43,31 @@ static bool bypasses_cache(const char *to, tl_line rows, int64_t row_bytes)
            ((uintptr_t)to | (uintptr_t)rows.to | (uintptr_t)row_bytes) % TL_CACHE_LINE == 0;
 }
 
-TL_AVX2 TL_INLINE void store_line(char *to, const char *from, int64_t bytes, bool streams)
+TL_SIMD TL_INLINE void store_line(char *to, const char *from, int64_t bytes, bool streams)
 {
     for (int64_t at = 0; at < bytes; at += TILE) {
-        const __m256i values = _mm256_load_si256((const void *)(from + at));
+        const tl_vector values = tl_vector_load(from + at);
         if (streams)
-            _mm256_stream_si256((void *)(to + at), values);
+            tl_vector_stream(to + at, values);
         else
-            _mm256_storeu_si256((void *)(to + at), values);
+            tl_vector_store(to + at, values);
     }
 }
 
 /* Copies the start of each of `count` source lines, and asks for those that follow. */
-TL_AVX2 TL_INLINE void stage_lines(char *to, const char *from, const char *next, int64_t stride,
+TL_SIMD TL_INLINE void stage_lines(char *to, const char *from, const char *next, int64_t stride,
                                    int64_t count, int64_t bytes)
 {
     for (int64_t k = 0; k < count; k++)
         for (int64_t at = 0; at < bytes; at += TILE) {
             if (at % TL_CACHE_LINE == 0) __builtin_prefetch(next + k * stride + at, 0, 2);
-            _mm256_store_si256((void *)(to + k * WIDTH + at),
-                               _mm256_loadu_si256((const void *)(from + k * stride + at)));
+            tl_vector_store(to + k * WIDTH + at, tl_vector_load(from + k * stride + at));
         }
 }
 
 /* Chunk strides are often powers of two, which makes lines compete for one cache set. Going through
  * small dense blocks means that each line of either side is touched once, and whole. */
-TL_AVX2 TL_INLINE void transpose_of(int size, char *to, const char *from, tl_line rows,
+TL_SIMD TL_INLINE void transpose_of(int size, char *to, const char *from, tl_line rows,
                                     tl_line columns)
 {
     _Alignas(TL_CACHE_LINE) char staged[TILE * WIDTH], block[MOST_ROWS * PITCH];
@@ -96,17 +83,18 @@ TL_AVX2 TL_INLINE void transpose_of(int size, char *to, const char *from, tl_lin
                 const char *next =
                     j + tile < w ? corner + (j + tile) * columns.from : corner + h * size;
                 stage_lines(staged, corner + j * columns.from, next, columns.from, tile, h * size);
-                for (int64_t i = 0; i < h; i += tile / 2)
-                    half_tile(size, block + i * PITCH + j * size, PITCH, staged + i * size, WIDTH);
+                for (int64_t i = 0; i < h; i += TL_LANE / size)
+                    transpose_lanes(size, block + i * PITCH + j * size, PITCH, staged + i * size,
+                                    WIDTH);
             }
             for (int64_t i = 0; i < h; i++)
                 store_line(to + (r + i) * rows.to + c * size, block + i * PITCH, w * size, streams);
         }
     }
-    if (streams) _mm_sfence();
+    if (streams) tl_vector_end_streaming();
 }
 
-TL_AVX2 static int transpose(char *to, const char *from, tl_line rows, tl_line columns, int size)
+TL_SIMD static int transpose(char *to, const char *from, tl_line rows, tl_line columns, int size)
 {
     switch (size) {
     case 1: transpose_of(1, to, from, rows, columns); break;
@@ -120,7 +108,7 @@ TL_AVX2 static int transpose(char *to, const char *from, tl_line rows, tl_line c
 
 int tl_transpose_tiles(char *to, const char *from, tl_line rows, tl_line columns, int size)
 {
-    return tl_use_avx2 ? transpose(to, from, rows, columns, size) : 0;
+    return tl_use_simd ? transpose(to, from, rows, columns, size) : 0;
 }
 
 #else

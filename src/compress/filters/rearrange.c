@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "compress/compress.h"
-#include "kernel/plane.h"
+#include "kernel/shuffle.h"
 
 static tl_code configure_shuffle(tl_compressor *self, const tl_json *options, tl_error *err)
 {
@@ -17,15 +17,13 @@ static int64_t same_size(int64_t size)
     return size;
 }
 
-static void transpose_bytes(tl_bytes in, tl_room *out, int64_t rows, int64_t columns)
+/* Copies what follows the last whole element, and returns the number of those. */
+static int64_t copy_tail(tl_bytes in, tl_room *out, int element_size)
 {
-    const int64_t whole = rows * columns;
+    const int64_t whole = in.size - in.size % element_size;
     out->size = in.size;
     if (whole < in.size) memcpy(out->data + whole, in.data + whole, (size_t)(in.size - whole));
-    if (whole)
-        tl_plane_run(out->data, in.data, (tl_line){.count = columns, .to = rows, .from = 1},
-                     (tl_line){.count = rows, .to = 1, .from = columns},
-                     &(tl_element_op){.size = 1});
+    return whole / element_size;
 }
 
 static tl_code shuffle(const tl_compressor *self, tl_bytes in, tl_room *out, tl_error *err)
@@ -33,7 +31,8 @@ static tl_code shuffle(const tl_compressor *self, tl_bytes in, tl_room *out, tl_
     if (in.size % self->element_size && !self->keeps_tail)
         return tl_invalid(err, "Cannot shuffle %" PRId64 " bytes as elements of %d", in.size,
                           self->element_size);
-    transpose_bytes(in, out, in.size / self->element_size, self->element_size);
+    const int64_t count = copy_tail(in, out, self->element_size);
+    if (count) tl_shuffle_bytes(out->data, in.data, count, self->element_size);
     return TL_OK;
 }
 
@@ -42,7 +41,8 @@ static tl_code unshuffle(const tl_compressor *self, tl_bytes in, tl_room *out, t
     if (in.size > out->size) return tl_out_of_room("shuffle", out, err);
     if (in.size % self->element_size && !self->keeps_tail)
         return tl_undecodable(err, "The shuffled data is cut short");
-    transpose_bytes(in, out, self->element_size, in.size / self->element_size);
+    const int64_t count = copy_tail(in, out, self->element_size);
+    if (count) tl_unshuffle_bytes(out->data, in.data, count, self->element_size);
     return TL_OK;
 }
 

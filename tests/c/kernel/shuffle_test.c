@@ -10,13 +10,34 @@ static int bit_at(const char *data, int64_t index)
 
 static void bytes_go_to_their_planes(void)
 {
-    for (int size = 1; size <= 9; size++) {
-        const int64_t count = random_in(64, 200);
+    for (int size = 1; size <= 40; size++) {
+        const int64_t count = random_in(0, 2) ? random_in(64, 200) : random_in(1, 40);
         const char *from = random_bytes(count * size);
         char *to = zeroed(count * size);
         tl_shuffle_bytes(to, from, count, size);
         for (int64_t i = 0; i < count * size; i++)
             assert_int_equal(to[i % size * count + i / size], from[i]);
+        char *back = zeroed(count * size);
+        tl_unshuffle_bytes(back, to, count, size);
+        assert_memory_equal(back, from, (size_t)(count * size));
+    }
+}
+
+static void any_line_is_gathered_from_planes_in_either_byte_order(void)
+{
+    enum { COUNT = 300 };
+    for (int size = 2; size <= 17; size++) {
+        const char *planes = random_bytes(COUNT * size);
+        const bool swap = random_in(0, 1);
+        const tl_unshuffling gather = tl_op_unshuffle(COUNT, size, swap);
+        const int64_t first = random_in(0, 99), step = random_in(0, 3) ? 1 : 2;
+        const tl_line line = {.count = random_in(1, 100), .to = size, .from = step};
+        char *to = zeroed(line.count * size);
+        gather.op.run(&gather.op, to, planes + first, line);
+        for (int64_t i = 0; i < line.count * size; i++) {
+            const int64_t plane = swap ? size - 1 - i % size : i % size;
+            assert_int_equal(to[i], planes[plane * COUNT + first + i / size * step]);
+        }
     }
 }
 
@@ -38,6 +59,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(bytes_go_to_their_planes),
+        TEST(any_line_is_gathered_from_planes_in_either_byte_order),
         TEST(bits_go_to_their_planes_and_back),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

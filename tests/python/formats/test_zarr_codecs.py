@@ -290,3 +290,27 @@ def test_what_cannot_be_read_is_refused_by_name(tmp_path, metadata, message):
     (tmp_path / "0").write_bytes(pickle.dumps([1, 2]))
     with pytest.raises(ValueError, match=message):
         read(tmp_path)
+
+
+@pytest.mark.parametrize("dtype", ["<i2", ">u2", "<f4", ">f4", ">f8", "<c16", ">c8", "|S3"])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_parts_of_shuffled_chunks(path, dtype, order):
+    rng = np.random.default_rng(5)
+    size = np.dtype(dtype).itemsize
+    data = np.frombuffer(rng.bytes(70 * 90 * size), dtype).reshape(70, 90)
+    zarr.create_array(
+        path,
+        data=data,
+        chunks=(45, 50),
+        zarr_format=2,
+        order=order,
+        filters=[numcodecs.Shuffle(size)],
+        compressors=numcodecs.Zlib(1) if order == "C" else None,
+    )
+    array = tl.open(path).result()
+    expected = data.astype(data.dtype.newbyteorder("="))
+    for rows in np.s_[:, 3:68, 7:8, ::-1, [5, 60, 2]]:
+        for columns in np.s_[:, 9:84, ::3, 8:9]:
+            for layout in "CF":
+                got = array[rows, columns].read(order=layout).result()
+                assert got.tobytes() == expected[rows, columns].tobytes()
