@@ -4,7 +4,11 @@ import importlib
 from pathlib import Path
 from typing import Any
 
-NAMES = ("tensorlith", "tensorstore", "zarr-python", "zarrs", "safetensors")
+NAMES = ("tensorlith", "tensorstore", "zarr-python", "zarr-fused", "zarrs", "safetensors")
+PIPELINES = {
+    "zarr-fused": "zarr.core.codec_pipeline.FusedCodecPipeline",
+    "zarrs": "zarrs.ZarrsCodecPipeline",
+}
 
 
 class WithSpecs:
@@ -34,15 +38,17 @@ class WithSpecs:
 
 
 class Zarr:
-    """zarr-python, with its own codec pipeline or with that of zarrs."""
+    """zarr-python, with its default codec pipeline, its fused one or that of zarrs."""
 
     has_views = syncs = False
 
     def __init__(self, name: str) -> None:
         self.name, self.module = name, importlib.import_module("zarr")
-        if name == "zarrs":
-            importlib.import_module("zarrs")
-            self.module.config.set({"codec_pipeline.path": "zarrs.ZarrsCodecPipeline"})
+        if name in PIPELINES:
+            module, kind = PIPELINES[name].rsplit(".", 1)
+            if not hasattr(importlib.import_module(module), kind):
+                raise SystemExit(f"This zarr has no {kind}. Use Python 3.13, or leave out {name}.")
+            self.module.config.set({"codec_pipeline.path": PIPELINES[name]})
 
     def open(self, path: Path, sync: bool = False) -> Any:
         return self.module.open_array(path, mode="r+")
@@ -76,5 +82,5 @@ class Safetensors:
 
 
 def load(name: str) -> Any:
-    kinds = {"zarr-python": Zarr, "zarrs": Zarr, "safetensors": Safetensors}
+    kinds = dict.fromkeys(["zarr-python", *PIPELINES], Zarr) | {"safetensors": Safetensors}
     return kinds.get(name, WithSpecs)(name)

@@ -14,7 +14,7 @@ import numpy as np
 from harness import Contender
 from samples import Layout, climate, evict, labels, polynomial, scan
 
-ZARR_READERS = ("tensorlith", "tensorstore", "zarr-python", "zarrs")
+ZARR_READERS = ("tensorlith", "tensorstore", "zarr-python", "zarr-fused", "zarrs")
 WITH_VIEWS = WITH_SYNC = ("tensorlith", "tensorstore")
 
 
@@ -248,7 +248,8 @@ PUBLIC = Data(polynomial, (1024, 1024, 1024))
 CLIMATE = Data(climate, (1460, 180, 360))
 LABELS = Data(labels, (256, 512, 512))
 CUBE, SHARD, INNER = [128] * 3, [256] * 3, [32] * 3
-WITHOUT_ZARRS = ZARR_READERS[:3]  # It has no start-up of its own, and fails on F order.
+WITHOUT_ZARRS = ZARR_READERS[:4]  # It fails on F order.
+PACKAGES = ZARR_READERS[:3]  # A pipeline has no start-up of its own.
 
 ROWS = {
     **{
@@ -313,10 +314,8 @@ ROWS = {
         SCAN, Layout(SHARD, "blosc", INNER), boxes([48] * 3, 400, threads=4)
     ),
     "open 1,000 arrays": Row(TINY, Layout(INNER, "zstd"), open_many, extra=many_arrays),
-    "import": Row(
-        TINY, Layout(INNER), program(importing, lambda s: s.library.name[:4]), WITHOUT_ZARRS
-    ),
+    "import": Row(TINY, Layout(INNER), program(importing, lambda s: s.library.name[:4]), PACKAGES),
     "describe from a shell": Row(
-        TINY, Layout(INNER), program(describing, lambda s: "16"), WITHOUT_ZARRS
+        TINY, Layout(INNER), program(describing, lambda s: "16"), PACKAGES
     ),
 }

@@ -12,7 +12,9 @@ from pathlib import Path
 
 import numpy as np
 import xarray as xr
+import zarr
 from harness import Contender, race, report
+from libraries import PIPELINES
 
 
 def field(number: int, days: int) -> np.ndarray:
@@ -39,10 +41,15 @@ def compare(path: Path, variables: int, days: int, version: int, rounds: int) ->
     def loading(open_it: Callable[..., xr.Dataset], **options: object) -> Contender:
         return Contender(lambda: None, lambda _: open_it(path, **options).load(), check)
 
+    def load_fused(path: Path, **options: object) -> xr.Dataset:
+        with zarr.config.set({"codec_pipeline.path": PIPELINES["zarr-fused"]}):
+            return xr.open_zarr(path, **options).load()
+
     contenders = {
         "tensorlith": loading(xr.open_dataset, engine="tensorlith"),
         "open_zarr": loading(xr.open_zarr),
         "open_zarr without Dask": loading(xr.open_zarr, chunks=None),
+        "open_zarr fused, without Dask": loading(load_fused, chunks=None),
     }
     report(f"Zarr v{version}", race(contenders, rounds))
 
