@@ -2,6 +2,10 @@ cmake_minimum_required(VERSION 3.22)
 
 file(STRINGS include/tensorlith/common.h version_line REGEX "define TL_VERSION")
 string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
+include(cmake/Missing.cmake)
+if(SKBUILD)
+  require_compiler()
+endif()
 project(tensorlith VERSION ${version} LANGUAGES C
         DESCRIPTION "Reads and writes n-dimensional arrays larger than memory")
 
@@ -9,6 +13,7 @@ option(TENSORLITH_TESTS "Build the C tests and the examples (needs cmocka)" OFF)
 option(TENSORLITH_PYTHON "Build the Python extension" OFF)
 option(TENSORLITH_FUZZ "Build the fuzzers (needs clang)" OFF)
 option(TENSORLITH_WERROR "Treat warnings as errors" OFF)
+set(TENSORLITH_BUNDLED "" CACHE STRING "The prefix that scripts/build_wheel.sh gives bundled libraries")
 set(TENSORLITH_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined")
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -66,7 +71,13 @@ target_link_options(tensorlith_shared PRIVATE LINKER:-z,nodelete LINKER:--no-und
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
 add_executable(tensorlith ${cli_sources})
-target_link_libraries(tensorlith PRIVATE tensorlith_static)
+# In a wheel the command and the extension share one copy of the library.
+if(SKBUILD)
+  set(library tensorlith_shared)
+else()
+  set(library tensorlith_static)
+endif()
+target_link_libraries(tensorlith PRIVATE ${library} m -pthread)
 
 if(TENSORLITH_PYTHON)
   add_subdirectory(python)
@@ -81,6 +92,5 @@ endif()
 include(cmake/Manual.cmake)
 if(SKBUILD)
   include(cmake/Wheel.cmake)
-else()
-  include(cmake/Install.cmake)
 endif()
+include(cmake/Install.cmake)

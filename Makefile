@@ -6,7 +6,11 @@ BENCHMARKS := run scaling growth transactions tensors weights rechunk xarray_loa
 CONFIGURE := cmake -S . -G Ninja --log-level=WARNING
 C_FILES = $(shell find include src cli python/native tests examples -name '*.[ch]' -o -name '*.[ch]pp')
 
-.PHONY: build demo test test-extras test-services test-minimal sanitize sanitize-threads sanitize-many-cores soak coverage check-installs fuzz bench lint format clean
+# Where system packages cannot be installed, scripts/setup.sh makes this conda environment.
+export PATH := $(CURDIR)/build/conda/bin:$(PATH)
+export CMAKE_PREFIX_PATH := $(CURDIR)/build/conda$(if $(CMAKE_PREFIX_PATH),:$(CMAKE_PREFIX_PATH))
+
+.PHONY: build demo wheel test test-extras test-services test-minimal sanitize sanitize-threads sanitize-many-cores soak coverage check-installs fuzz bench lint format clean
 
 define build_release
 	$(CONFIGURE) -B build/release -DTENSORLITH_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python $(1)
@@ -19,6 +23,9 @@ build:
 
 demo: build
 	$(BIN)/python examples/demo.py
+
+wheel:
+	scripts/build_wheel.sh
 
 test:
 	scripts/setup.sh test

@@ -4,7 +4,10 @@ include(CMakePackageConfigHelpers)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/tensorlith)
 
 install(TARGETS tensorlith)
-install(TARGETS tensorlith_shared tensorlith_static EXPORT tensorlith)
+install(TARGETS tensorlith_shared EXPORT tensorlith)
+if(NOT SKBUILD)
+  install(TARGETS tensorlith_static EXPORT tensorlith)
+endif()
 install(DIRECTORY include/tensorlith TYPE INCLUDE)
 install(EXPORT tensorlith NAMESPACE tensorlith:: FILE tensorlithConfig.cmake
         DESTINATION ${package_dir})

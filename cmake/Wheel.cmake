@@ -1,18 +1,19 @@
-# What a wheel holds beside the Python package.
+# In a wheel the package's folder is the prefix, with bin/, include/ and lib/ in it.
 
-set_target_properties(tensorlith_shared PROPERTIES EXCLUDE_FROM_ALL ON)
-install(TARGETS tensorlith DESTINATION ${SKBUILD_SCRIPTS_DIR})
+install(FILES python/_tensorlith_command.py DESTINATION ${SKBUILD_PLATLIB_DIR})
+set_target_properties(tensorlith_static PROPERTIES EXCLUDE_FROM_ALL ON)
 
-# libcurl and libcrypto are loaded at the first request, so `auditwheel repair` would not see them.
-# This empty library needs both, which has them bundled, and is loaded where the system lacks them.
-if(TENSORLITH_NETWORK)
-  find_library(curl_LIBRARY curl REQUIRED)
-  find_library(crypto_LIBRARY crypto REQUIRED)
-  file(CONFIGURE OUTPUT network.c CONTENT "const char tl_network[] = \"@PROJECT_VERSION@\";\n")
-  add_library(network MODULE ${PROJECT_BINARY_DIR}/network.c)
-  target_link_libraries(network PRIVATE -Wl,--no-as-needed ${curl_LIBRARY} ${crypto_LIBRARY})
-  install(TARGETS network DESTINATION tensorlith)
-  # The extension lies in tensorlith/, and a repaired wheel's command in tensorlith.scripts/.
+# A wheel cannot hold links, so the library has one name.
+set_property(TARGET tensorlith_shared PROPERTY VERSION)
+set_property(TARGET tensorlith_shared PROPERTY SOVERSION)
+set_target_properties(tensorlith_shared PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+set_target_properties(_native PROPERTIES INSTALL_RPATH $ORIGIN/lib)
+set_target_properties(tensorlith PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
+# RPATH, unlike RUNPATH, wins over another tensorlith in LD_LIBRARY_PATH.
+target_link_options(_native PRIVATE LINKER:--disable-new-dtags)
+target_link_options(tensorlith PRIVATE LINKER:--disable-new-dtags)
+
+if(TENSORLITH_BUNDLED)
   set_source_files_properties(src/net/libraries.c PROPERTIES COMPILE_DEFINITIONS
-                              [[TL_BUNDLED_NETWORK="$ORIGIN/../tensorlith/libnetwork.so"]])
+                              TL_BUNDLED="${TENSORLITH_BUNDLED}")
 endif()

@@ -6,11 +6,11 @@ file(GLOB native_sources CONFIGURE_DEPENDS native/*.c)
 add_library(_native MODULE ${native_sources})
 set_target_properties(_native PROPERTIES PREFIX "" SUFFIX ".abi3.so")
 target_compile_definitions(_native PRIVATE Py_LIMITED_API=0x030B0000)
-target_link_libraries(_native PRIVATE tensorlith_static Python::Module Python::NumPy)
+target_link_libraries(_native PRIVATE ${library} Python::Module Python::NumPy)
 target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
 
 if(SKBUILD)
-  install(TARGETS _native DESTINATION tensorlith)
+  install(TARGETS _native DESTINATION .)
 else()
   # A development build is imported straight from the checkout.
   set_target_properties(_native PROPERTIES

@@ -1,5 +1,7 @@
 #!/bin/sh
-# Installs what is missing: system packages, then a virtual environment in the checkout.
+# Installs what is missing: what environment.yml lists, then a virtual environment in the checkout.
+# The former comes from apt, or else, and always with TENSORLITH_CONDA=1, from conda-forge into
+# build/conda, which the Makefile puts first on the PATH.
 #
 #   setup.sh          to build and run
 #   setup.sh test     also to test
@@ -13,28 +15,36 @@ cd "$(dirname "$0")/.."
 level=${1:-build}
 extras=false
 [ "$level" != extras ] || { level=build extras=true; }
+rows="test"
+[ "$level" != build ] || rows=""
 
-packages="build-essential cmake ninja-build pkg-config"
-packages="$packages libblosc-dev libbz2-dev libdeflate-dev libisal-dev liblz4-dev liblzma-dev"
-packages="$packages libzstd-dev libaec-dev libzfp-dev libjpeg-dev libpng-dev libtiff-dev libwebp-dev"
-packages="$packages libbrotli-dev libcurl4-openssl-dev libexpat1-dev libssl-dev ca-certificates"
-[ "$level" = build ] || packages="$packages libcmocka-dev bindfs"
+packages=$(scripts/packages.sh apt $rows)
+[ "$level" = build ] || packages="$packages bindfs"
 [ "$level" != lint ] || packages="$packages clang-tidy"
 [ "$level" != fuzz ] || packages="$packages clang libclang-rt-dev llvm"
 [ "$level" != list ] || { echo "$packages"; exit; }
 
-python_is_fit() {
-    "$1" -c '
-import ensurepip, os, sys, sysconfig
-header = os.path.join(sysconfig.get_path("include"), "Python.h")
-sys.exit(sys.version_info < (3, 11) or not os.path.exists(header))' 2>/dev/null
-}
-
+# Sets $python. 3.13 comes first, since the current releases of the peers do not install on 3.11.
 find_python() {
-    for python in ${PYTHON:-} python3 python3.14 python3.13 python3.12 python3.11; do
-        if python_is_fit "$python"; then return 0; fi
+    for name in ${PYTHON:-} python3.13 python3.12 python3 python3.14 python3.11; do
+        # pyenv's shims run only a version that is selected.
+        for selected in "${PYENV_VERSION:-}" "${name#python}"; do
+            python=$(PYENV_VERSION=$selected "$name" -c '
+import ensurepip, os, sys, sysconfig
+assert sys.version_info >= (3, 11) and os.path.exists(sysconfig.get_path("include") + "/Python.h")
+print(os.path.realpath(sys.executable))' 2>/dev/null) && return 0
+        done
     done
     return 1
+}
+
+as_root() {
+    if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+may_be_root() {
+    [ "$(id -u)" = 0 ] || { command -v sudo >/dev/null && id -nG | grep -qwE 'sudo|admin'; } ||
+        sudo -n -l apt-get >/dev/null 2>&1
 }
 
 install_with_apt() {
@@ -45,9 +55,7 @@ install_with_apt() {
     done
     [ -n "$missing" ] || find_python || missing=" "
     [ -n "$missing" ] || return 0
-    sudo=""
-    [ "$(id -u)" = 0 ] || sudo=sudo
-    $sudo apt-get update -qq
+    as_root apt-get update -qq
     if ! find_python; then
         # Where the default Python is too old, as on Ubuntu 22.04, 3.11 is a package of its own.
         default=$(apt-cache policy python3 | sed -n 's/.*Candidate: //p')
@@ -59,60 +67,59 @@ install_with_apt() {
     fi
     echo "Installing:$missing"
     # shellcheck disable=SC2086
-    $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing
+}
+
+has_nginx() {
+    PATH="$PATH:/usr/sbin:build/servers/nginx/usr/sbin" command -v nginx >/dev/null
 }
 
 # Installing the package would start a server on port 80, so only its program is unpacked.
-unpack_nginx() {
-    if PATH="$PATH:/usr/sbin" command -v nginx >/dev/null || [ -x build/servers/nginx/usr/sbin/nginx ]; then
-        return 0
-    fi
+unpack_nginx() (
     mkdir -p build/servers/nginx
-    (
-        cd build/servers/nginx
-        sudo=""
-        [ "$(id -u)" = 0 ] || sudo=sudo
-        apt-get download -qq nginx 2>/dev/null || { $sudo apt-get update -qq && apt-get download -qq nginx; }
-        dpkg-deb -x nginx_*.deb .
-        # Before Debian 12 and Ubuntu 24.04 the program has a package of its own.
-        [ -x usr/sbin/nginx ] || { apt-get download -qq nginx-light && dpkg-deb -x nginx-light_*.deb .; }
-        rm ./*.deb
-    )
-}
+    cd build/servers/nginx
+    apt-get download -qq nginx 2>/dev/null || { as_root apt-get update -qq && apt-get download -qq nginx; }
+    dpkg-deb -x nginx_*.deb .
+    # Before Debian 12 and Ubuntu 24.04 the program has a package of its own.
+    [ -x usr/sbin/nginx ] || { apt-get download -qq nginx-light && dpkg-deb -x nginx-light_*.deb .; }
+    rm ./*.deb
+)
 
 has_everything() {
-    headers="blosc.h bzlib.h libdeflate.h isa-l/crc.h lz4.h lzma.h zstd.h libaec.h zfp.h"
-    headers="$headers stdio.h jpeglib.h png.h tiffio.h webp/decode.h"
-    headers="$headers brotli/decode.h curl/curl.h expat.h openssl/evp.h"
-    [ "$level" = build ] || headers="$headers stdarg.h stddef.h stdint.h setjmp.h cmocka.h"
-    # shellcheck disable=SC2086
-    printf '#include <%s>\n' $headers | ${CC:-cc} -E - >/dev/null 2>&1 &&
-        command -v cmake >/dev/null && command -v ninja >/dev/null && find_python
+    # shellcheck disable=SC2046
+    printf '#include <%s>\n' $(scripts/packages.sh header $rows) | ${CC:-cc} -E - >/dev/null 2>&1 &&
+        command -v cmake >/dev/null && command -v ninja >/dev/null && find_python &&
+        { [ "$level" = build ] || has_nginx; }
 }
 
-if command -v apt-get >/dev/null; then
-    install_with_apt
-    [ "$level" = build ] || unpack_nginx
-elif ! has_everything; then
-    cat >&2 <<'END'
-tensorlith needs a C compiler, CMake, Ninja, pkg-config, Python 3.11 or later with its headers, and
-the development files of c-blosc 1, bzip2, libdeflate, ISA-L, LZ4, xz, zstd, libaec, zfp,
-libjpeg-turbo, libpng, libtiff, libwebp, Brotli, libcurl, expat, OpenSSL and (to test) cmocka and nginx.
+install_with_conda() {
+    # shellcheck disable=SC2046
+    scripts/conda.sh build/conda $(scripts/packages.sh conda test)
+    PYTHON=$PWD/build/conda/bin/python
+}
 
-  Fedora: dnf install gcc cmake ninja-build pkgconf python3-devel blosc-devel bzip2-devel \
-              libdeflate-devel isa-l-devel lz4-devel xz-devel libzstd-devel libjpeg-turbo-devel \
-              libpng-devel libtiff-devel libwebp-devel brotli-devel libcurl-devel expat-devel \
-              openssl-devel libaec-devel zfp-devel libcmocka-devel nginx
-  Arch:   pacman -S gcc cmake ninja pkgconf python blosc bzip2 libdeflate isa-l lz4 xz zstd \
-              libjpeg-turbo libpng libtiff libwebp brotli curl expat openssl libaec zfp cmocka nginx
-END
+if [ -n "${TENSORLITH_CONDA:-}" ] || [ -d build/conda ]; then
+    install_with_conda
+elif command -v apt-get >/dev/null && may_be_root; then
+    install_with_apt
+    [ "$level" = build ] || has_nginx || unpack_nginx
+elif has_everything; then
+    :
+elif scripts/conda.sh; then
+    install_with_conda
+else
+    echo "tensorlith needs a C compiler, Python 3.11 or later, and some libraries." >&2
+    scripts/packages.sh advise $rows >&2
+    echo "Once one of those three is on the PATH, make does that by itself." >&2
     exit 1
 fi
 
 make_environment() {
-    [ ! -x "$1/bin/pip" ] || return 0
     find_python || { echo "Python 3.11 or later, with its headers, is needed." >&2; exit 1; }
-    "$python" -m venv "$1"
+    [ ! -x "$1/bin/pip" ] || [ "$(realpath "$1/bin/python")" != "$python" ] || return 0
+    # What was configured for another Python, or another set of libraries, is of no use.
+    [ ! -e "$1" ] || rm -f build/*/CMakeCache.txt
+    "$python" -m venv --clear "$1"
 }
 
 install_requirements() {

@@ -22,6 +22,7 @@ from ._future import Future, FutureLike, Promise, WriteFutures
 from ._gather import read_many
 from ._group import Group, open_group
 from ._indexable import Indexable
+from ._installation import get_include, get_library_dir
 from ._jobs import ConversionWarning, copy, diff, doctor, pyramid, recover, show, verify
 from ._kvstore import KvStore
 from ._layout import ChunkLayout
@@ -159,6 +160,8 @@ __all__ = [
     "float32",
     "float64",
     "flush_log",
+    "get_include",
+    "get_library_dir",
     "get_limits",
     "inf",
     "install_as_tensorstore",

@@ -4,15 +4,23 @@
 #include <stdatomic.h>
 #include <string.h>
 
+#include "platform/checked.h"
+#include "platform/file.h"
 #include "platform/library.h"
 #include "platform/thread.h"
 
+/* A wheel has libraries of its own, with this prefix to their names and to their symbols. */
+#ifndef TL_BUNDLED
+#define TL_BUNDLED ""
+#endif
+
 #define QUOTED(text) #text
-#define CRYPTO_LIBRARY(version) "libcrypto.so." QUOTED(version)
+#define CRYPTO_LIBRARY(version) "lib" TL_BUNDLED "crypto.so." QUOTED(version)
 
 struct tl_curl tl_curl;
 struct tl_crypto tl_crypto;
 const EVP_MD *tl_sha256_method;
+const char *tl_host_certificates;
 
 static tl_error failure;
 static atomic_bool is_loaded;
@@ -34,29 +42,39 @@ static void find(void *library, const char *name, void *slot)
     if (!address) tl_error_set(&failure, TL_FAILED_PRECONDITION, "%s is missing", name);
 }
 
-static void find_all(const char *curl_name, const char *crypto_name)
+static void find_all(void)
 {
     const char *reason = NULL;
-    void *crypto = tl_os_library_open(crypto_name, &reason);
-    void *curl = crypto ? tl_os_library_open(curl_name, &reason) : NULL;
+    void *crypto = tl_os_library_open(CRYPTO_LIBRARY(OPENSSL_SHLIB_VERSION), &reason);
+    void *curl = crypto ? tl_os_library_open("lib" TL_BUNDLED "curl.so.4", &reason) : NULL;
     if (!curl) {
         tl_error_set(&failure, TL_FAILED_PRECONDITION, "%s", reason);
         return;
     }
-    failure.code = TL_OK;
-#define FIND_CURL(name) find(curl, "curl_" #name, &tl_curl.name);
-#define FIND_CRYPTO(name) find(crypto, #name, &tl_crypto.name);
+#define FIND_CURL(name) find(curl, TL_BUNDLED "curl_" #name, &tl_curl.name);
+#define FIND_CRYPTO(name) find(crypto, TL_BUNDLED #name, &tl_crypto.name);
     TL_CURL_FUNCTIONS(FIND_CURL)
     TL_CRYPTO_FUNCTIONS(FIND_CRYPTO)
 }
 
+static const char *find_certificates(void)
+{
+    static const char *const files[] = {
+        "/etc/ssl/certs/ca-certificates.crt",                /* Debian, Ubuntu, Arch */
+        "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem", /* RHEL, Fedora */
+        "/etc/pki/tls/certs/ca-bundle.crt",                  /* Their older name for it */
+        "/etc/ssl/ca-bundle.pem",                            /* SUSE */
+        "/etc/ssl/cert.pem",                                 /* Alpine */
+    };
+    for (size_t i = 0; i < TL_COUNT(files); i++)
+        if (!tl_os_check_exists(files[i])) return files[i];
+    return "";
+}
+
 static void load(void)
 {
-    /* The system's own come first: they get its updates, and know where its certificates are. */
-    find_all("libcurl.so.4", CRYPTO_LIBRARY(OPENSSL_SHLIB_VERSION));
-#ifdef TL_BUNDLED_NETWORK
-    if (failure.code) find_all(TL_BUNDLED_NETWORK, TL_BUNDLED_NETWORK);
-#endif
+    if (*TL_BUNDLED) tl_host_certificates = find_certificates();
+    find_all();
     if (failure.code) return;
     /* Our threads may still be inside OpenSSL when the process exits. */
     tl_crypto.OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);

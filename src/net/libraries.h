@@ -39,6 +39,9 @@ extern struct tl_crypto {
 
 extern const EVP_MD *tl_sha256_method;
 
+/* NULL if libcurl was built for this host. Otherwise the host's file of certificates, or "". */
+extern const char *tl_host_certificates;
+
 /* Fills in all of those. */
 tl_code tl_libraries_load(tl_error *err);
 

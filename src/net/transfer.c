@@ -278,6 +278,11 @@ bool tl_transfer_configure(tl_transfer *t)
     SET(QUICK_EXIT, 1L); /* Or dropping a transfer would wait for its look-up of the host. */
 #endif
     if (t->exchange->client->is_local) SET(PROXY, "");
+    if (tl_host_certificates) {
+        const char *file = *tl_host_certificates ? tl_host_certificates : NULL;
+        SET(CAINFO, file);
+        SET(PROXY_CAINFO, file);
+    }
     if ((request->url[4] | 32) == 's') {
         SET(PIPEWAIT, 1L); /* Learn whether a connection multiplexes before opening more. */
         trust(t);

@@ -9,6 +9,7 @@ import subprocess
 import sys
 
 import pytest
+from manual import program_of
 from support import ROOT
 
 STRICT = ["-Wall", "-Wextra", "-Wshadow", "-Wconversion", "-pedantic", "-Werror"]
@@ -132,10 +133,49 @@ def test_the_library_exports_what_the_headers_declare(prefix, libraries):
     assert [name for name in linked if not name.startswith("tl_") and name[-1] != ":"] == []
 
 
-def test_pip_install_gives_the_package_and_the_command(tmp_path):
-    run(sys.executable, "-m", "venv", tmp_path / "env")
+def oldest_python():
+    """Python 3.11 where it is installed. `.ci/run` insists that it is."""
+    asking = ["env", "PYENV_VERSION=3.11", "python3.11", "-c"]
+    found = subprocess.run(
+        [*asking, "import ensurepip, sys; print(sys.executable)"], stdout=subprocess.PIPE
+    )
+    assert found.returncode == 0 or not os.environ.get("TENSORLITH_OLDEST_PYTHON")
+    return found.stdout.decode().strip() or sys.executable
+
+
+def test_pip_install_gives_the_package_the_command_and_the_library(tmp_path):
+    run(oldest_python(), "-m", "venv", tmp_path / "env")
     programs = tmp_path / "env/bin"
-    run(programs / "pip", "install", ROOT)
-    assert "works" in run(programs / "python", "-I", ROOT / "scripts/main_job.py", cwd=tmp_path)
+    python = [programs / "python", "-I"]
+    # Optimising would take most of the time.
+    run(programs / "pip", "install", ROOT, "--config-settings=cmake.build-type=None")
+    assert "works" in run(*python, ROOT / "tests/installed/main_job.py", cwd=tmp_path)
+    assert "slices match" in run(*python, ROOT / "examples/demo.py", "--small", cwd=tmp_path)
+    (tmp_path / "readme").mkdir()
+    path = os.environ | {"PATH": f"{programs}:{os.environ['PATH']}"}
+    run(*python, "-c", program_of(ROOT / "README.md"), cwd=tmp_path / "readme", env=path)
     listing = "from importlib.metadata import *; print(*entry_points(group='xarray.backends'))"
-    assert "tensorlith.xarray:Engine" in run(programs / "python", "-I", "-c", listing)
+    assert "tensorlith.xarray:Engine" in run(*python, "-c", listing)
+
+    asking = "import tensorlith as ts; print(ts.get_include(), ts.get_library_dir(), sep='\\n')"
+    includes, libraries = run(*python, "-c", asking).splitlines()
+    flags = [f"-I{includes}", f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-ltensorlith"]
+    run("cc", ROOT / "examples/example.c", *flags, cwd=tmp_path)
+    assert "0 wrong" in run(tmp_path / "a.out", tmp_path / "c.zarr")
+
+
+def test_a_build_that_lacks_libraries_says_how_to_install_them(tmp_path):
+    hidden = [
+        "-Dblosc_LIBRARY=",
+        "-Dcurl_INCLUDE_DIR=",
+        "-Dpng_LIBRARY=",
+        "-DTENSORLITH_IMAGES=OFF",
+    ]
+    done = subprocess.run(["cmake", ROOT, *hidden], cwd=tmp_path, capture_output=True, text=True)
+    message = " ".join(done.stderr.split())
+    assert done.returncode == 1
+    assert message.count("CMake Error") == 1
+    assert "without the development files of blosc, libcurl." in message
+    assert "conda create -n tensorlith -c conda-forge python=3.13 " in message
+    if os.path.exists("/etc/debian_version"):
+        assert "sudo apt-get install libblosc-dev libcurl4-openssl-dev Without root" in message
