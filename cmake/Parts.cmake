@@ -17,6 +17,7 @@ macro(part name folders description)
   endif()
 endmacro()
 
+part(HDF5 formats/hdf5 "Read HDF5 and netCDF-4")
 part(IMAGES "formats/image;compress/images" "Read and write PNG, JPEG, WebP and BMP")
 part(N5 formats/n5 "Read and write N5")
 part(NETCDF3 formats/netcdf3 "Read netCDF-3")

@@ -7,7 +7,7 @@ tl_code tl_container_describe(const tl_container *container, const char *path,
     const tl_container_ops *ops = container->format->container;
     tl_arena *arena = &out->description->arena;
     tl_code rc = ops->find(container, path, out, err);
-    if (!rc && out->kind == TL_ARRAY_NODE && ops->attributes) {
+    if (!rc && out->kind == TL_ARRAY_NODE && ops->attributes && !out->description->attributes) {
         const tl_json *attributes = NULL;
         rc = ops->attributes(container, arena, path, &attributes, err);
         if (!rc && attributes)
@@ -19,14 +19,15 @@ tl_code tl_container_describe(const tl_container *container, const char *path,
 tl_code tl_container_load(tl_description *description, tl_object *file, tl_error *err)
 {
     const tl_format *format = description->format;
-    tl_container container = {.format = format, .generation = file->generation};
+    tl_container container = {
+        .format = format, .store = description->file, .generation = file->generation};
     tl_container_member member = {.description = description};
     const char *path = tl_tensor_name_from_json(&container.arena,
                                                 tl_json_get(description->spec, format->url_member));
     tl_code rc =
         tl_arena_check(&container.arena, format->container->parse(&container, file, err), err);
     if (!rc) rc = tl_container_describe(&container, path, &member, err);
-    if (!rc && member.kind != TL_ARRAY_NODE)
+    if (!rc && (member.kind != TL_ARRAY_NODE || member.path))
         rc = tl_fail(err, TL_NOT_FOUND, "It has no %s %s", format->url_member,
                      tl_tensor_name_show(path).text);
     return tl_arena_finish(&container.arena, rc, err);

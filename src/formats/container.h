@@ -28,6 +28,7 @@ typedef struct tl_container_member {
     tl_description *description;
     /* An array in another file sets this, and the description's generation. */
     const tl_kvstore *file;
+    const char *path; /* Optional, with `file`. The array's path there, if that differs. */
 } tl_container_member;
 
 /* Is told how an array's chunks are encoded, and then where each lies in the array's file. */
@@ -50,6 +51,7 @@ typedef struct tl_container_ops {
     bool has_groups; /* Without it, a slash in a name is a character like any other. */
     /* The whole file is an array too, and the format's `load` opens whatever array a spec names. */
     bool is_array;
+    int64_t head_bytes; /* Optional. What `parse` wants of the request that opens a remote file. */
 
     /* Reads the file's directory, and sets `state`. */
     tl_code (*parse)(tl_container *container, tl_object *file, tl_error *err);
@@ -67,7 +69,8 @@ typedef struct tl_container_ops {
     tl_code (*find)(const tl_container *container, const char *path, tl_container_member *out,
                     tl_error *err);
     /* Optional. Sets `*out` to an object, if the member at `path`, or with "" the root, has
-     * attributes. Those of an array are asked for when it is opened. */
+     * attributes. Those of an array are asked for when it is opened, unless `find` has
+     * put them in its description. */
     tl_code (*attributes)(const tl_container *container, tl_arena *arena, const char *path,
                           const tl_json **out, tl_error *err);
     /* Optional, and called as `attributes` is. Adds to an empty object the members that
@@ -86,8 +89,8 @@ typedef struct tl_container_ops {
     TL_FILE_FORMAT(driver), .url_member = (member), .members = TL_NAMES(member), .defaults = "{}", \
         .constrain = tl_plain_constrain, .container = (ops)
 
-/* The `load` of a format that has `parse`, and whose `find` does not use the container's store. It
- * is called when an open array looks at its file again. */
+/* The `load` of a format that has `parse`. It is called when an open array looks at its file again.
+ */
 tl_code tl_container_load(tl_description *description, tl_object *file, tl_error *err);
 
 /* Calls `find`, and adds an array's attributes to its description. */

@@ -17,21 +17,38 @@ void tl_container_release(void *arg)
     free(container);
 }
 
+/* Names mislead, and netCDF's two formats share one. NULL if the file is no container. */
+static const tl_format *format_by_content(const tl_container *container, tl_bytes head)
+{
+    if (container->format->recognizes(head)) return container->format;
+    if (container->format != tl_container_named_like(container->store->path)) return NULL;
+    for (tl_formats f = tl_file_formats; *f; f++)
+        if ((*f)->container && (*f)->container->parse && (*f)->recognizes(head) &&
+            ((*f)->is_safe || !container->store->kv->safe))
+            return *f;
+    return NULL;
+}
+
 /* A file that is not `required` to be of the format is left alone if it does not start so. */
 static tl_code parse_file(tl_container *container, bool required, tl_error *err)
 {
     const tl_format *format = container->format;
     const tl_kvstore *store = container->store;
     char head[TL_HEAD_BYTES];
+    const tl_access access = {.size = tl_max(format->container->head_bytes, sizeof head)};
     tl_object *file = NULL;
     tl_code rc = *store->path && !tl_ends_with(store->path, "/")
-                     ? tl_kv_open(store, "", (tl_access){.size = sizeof head}, &file, err)
+                     ? tl_kv_open(store, "", access, &file, err)
                      : TL_OK;
     const int64_t size = file && !required ? tl_min(file->size, sizeof head) : 0;
     container->generation = *tl_generation_in(file);
     if (size) rc = tl_object_read(file, 0, size, head, err);
-    if (file && !rc && (required || (size && format->recognizes((tl_bytes){head, size}))))
+    if (!required)
+        format = size && !rc ? format_by_content(container, (tl_bytes){head, size}) : NULL;
+    if (file && format) {
+        container->format = format;
         rc = format->container->parse(container, file, err);
+    }
     tl_object_release(file);
     return tl_kv_wrap(store, "", "reading", rc, err);
 }
@@ -99,6 +116,10 @@ static tl_code open_member(tl_arena *arena, const tl_container *container, const
     *kind = member.kind;
     if (rc || member.kind != TL_ARRAY_NODE) return rc;
     tl_json *spec = tl_json_edit(arena, request.spec);
+    if (member.path) {
+        tl_json_set_str(arena, spec, format->url_member, member.path);
+        member.description->spec = tl_json_copy(&member.description->arena, spec, false);
+    }
     if (format->normalize) TL_TRY(format->normalize(arena, spec, err));
     request.spec = spec;
     request.format = format;

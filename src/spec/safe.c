@@ -101,6 +101,8 @@ tl_code tl_open_chunked(tl_arena *arena, const tl_chunked_request *request, tl_a
     tl_description *description = tl_chunked_current((tl_chunked *)(*out)->driver);
     tl_code rc = check_codecs(description->schema.codec, err);
     if (!rc) rc = check_codecs(description->sharding, err);
+    if (!rc && request->format->container)
+        rc = check_codecs(tl_json_get(description->metadata, "filters"), err);
     tl_description_release(description);
     return tl_kv_wrap(store, "", "opening", rc, err);
 }

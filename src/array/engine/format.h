@@ -17,6 +17,7 @@ typedef struct tl_description {
     const tl_json *stored; /* As it is in the store, or what `load` says of a file's header. */
     const tl_json *spec;   /* The members that choose a part of it, such as a field. May be NULL. */
     tl_generation generation; /* Of the file that a format with `load` described. */
+    const tl_kvstore *file;   /* While `load` runs: the store whose path is that file's. */
     /* Filled in by `describe`. */
     const tl_json *metadata; /* With every default, in the form that `normalize` gives. */
     tl_schema schema;        /* Complete. */

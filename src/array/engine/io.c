@@ -143,6 +143,8 @@ static tl_code read_known(const portion *p, bool *done, tl_error *err)
     const tl_object like = {.size = location->object_size,
                             .generation = t->description->generation};
     tl_object *object;
+    *done = !location->size;
+    if (*done) return read_found(p, (tl_stored){0}, err);
     TL_TRY(tl_kv_assume(t->driver->base.kvstore, location->key, &like, &object, err));
     const tl_code rc = read_found(
         p, (tl_stored){.object = object, .offset = location->offset, .size = location->size}, err);

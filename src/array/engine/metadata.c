@@ -24,6 +24,7 @@ tl_code tl_description_load(tl_arena *arena, const tl_kvstore *store, const tl_f
     if (file) rc = tl_description_blank(arena, format, spec, out, err);
     if (file && !rc) {
         (*out)->generation = file->generation;
+        (*out)->file = store;
         rc = tl_arena_check(&(*out)->arena, format->load(*out, file, err), err);
         if (rc == TL_INVALID_ARGUMENT) rc = TL_FAILED_PRECONDITION;
     }

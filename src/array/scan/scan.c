@@ -111,7 +111,7 @@ static tl_code visit_location(void *arg, const tl_location *location, bool is_sp
     found.options.key = location->key;
     found.codec = location->codec;
     found.is_spread = is_spread;
-    if (location->is_range && scan->depth == TL_SCAN_SIZES) {
+    if (location->is_range && location->size && scan->depth == TL_SCAN_SIZES) {
         found.stored.size = location->size;
         return report(scan, &found, err);
     }

@@ -18,3 +18,6 @@ FORMAT(tl_webp_format)
 #ifdef TL_WITH_TIFF
 FORMAT(tl_tiff_format)
 #endif
+#ifdef TL_WITH_HDF5
+FORMAT(tl_hdf5_format)
+#endif
