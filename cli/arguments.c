@@ -155,7 +155,8 @@ static bool take_option(char ***words, call *out)
     return !value || check_value(c, o, value);
 }
 
-static bool is_complete(const call *c, int count)
+/* With --concat, all operands that are too many are sources too. */
+static bool take_operands(call *c, char *const *words, int count)
 {
     int least = 0, most = 0;
     const char *at = c->command->operands;
@@ -163,12 +164,25 @@ static bool is_complete(const call *c, int count)
     const option *o;
     for (int i = 0; (o = option_at(c->command, i)); i++)
         if (o->is_required && !c->values[i]) return false;
-    return count >= least && count <= most;
+    const int more = value_of(c, "concat") && count > most ? count - most : 0;
+    c->sources = words;
+    c->source_count = 1 + more;
+    for (int i = 0; i < most && i < count; i++) c->operands[i] = words[i ? i + more : 0];
+    return count >= least && count - more <= most;
 }
 
+static bool takes_option(const command *c, const char *name)
+{
+    for (const option *o = c->options; o && o->name; o++)
+        if (strcmp(o->name, name) == 0) return true;
+    return false;
+}
+
+/* The operands are moved to the front of `words`. */
 bool parse_arguments(const command *c, char **words, call *out)
 {
     *out = (call){c};
+    char **operands = words;
     int count = 0;
     for (bool takes_options = true; *words && !out->wants_help; words++) {
         if (takes_options && strcmp(*words, "--") == 0) {
@@ -176,15 +190,23 @@ bool parse_arguments(const command *c, char **words, call *out)
         } else if (takes_options && (*words)[0] == '-' && (*words)[1]) {
             if (!take_option(&words, out)) return false;
             out->wants_help = is_on(out, "help");
-        } else if (count++ < MOST_OPERANDS) {
-            out->operands[count - 1] = *words;
+        } else {
+            operands[count++] = *words;
         }
     }
     out->json = is_on(out, "json");
     out->quiet = is_on(out, "quiet");
-    if (out->wants_help || is_complete(out, count)) return true;
+    if (out->wants_help) return true;
+    const bool joins = value_of(out, "concat");
+    if (!joins && (value_of(out, "variable") || value_of(out, "exclude"))) {
+        fputs("tensorlith: --variable and --exclude need --concat", stderr);
+        return advise(c, "", "");
+    }
+    if (take_operands(out, operands, count)) return true;
     fputs("tensorlith: Expected: ", stderr);
     print_synopsis(stderr, c);
+    if (!joins && count > MOST_OPERANDS && takes_option(c, "concat"))
+        fputs(". To join several sources, use --concat", stderr);
     return advise(c, "", "");
 }
 
@@ -200,6 +222,48 @@ bool is_on(const call *c, const char *name)
 {
     const char *value = value_of(c, name);
     return value && strcmp(value, "true") == 0;
+}
+
+static char *finish_json(FILE *json, char *const *text)
+{
+    fputc('}', json);
+    const bool failed = ferror(json);
+    if (fclose(json) == 0 && !failed) return *text;
+    free(*text);
+    return NULL;
+}
+
+char *joined_json(const call *c)
+{
+    const char *given = value_of(c, "exclude"), *variable = value_of(c, "variable");
+    char *text = NULL, *excluded = strdup(given ? given : ""), *rest = NULL;
+    size_t size;
+    FILE *json = excluded ? open_memstream(&text, &size) : NULL;
+    if (!json) {
+        free(excluded);
+        return NULL;
+    }
+    fputs("{\"driver\":\"concat\",\"dimension\":", json);
+    put_quoted(json, value_of(c, "concat"));
+    if (variable) fputs(",\"variable\":", json);
+    if (variable) put_quoted(json, variable);
+    fputs(",\"exclude\":[", json);
+    const char *name;
+    for (int i = 0; (name = strtok_r(i ? NULL : excluded, ",", &rest)); i++) {
+        if (i) fputc(',', json);
+        put_quoted(json, name);
+    }
+    free(excluded);
+    fputs("],\"layers\":[", json);
+    for (int i = 0; i < c->source_count; i++) {
+        if (i) fputc(',', json);
+        if (*c->sources[i] == '{')
+            fputs(c->sources[i], json);
+        else
+            put_quoted(json, c->sources[i]);
+    }
+    fputc(']', json);
+    return finish_json(json, &text);
 }
 
 char *options_json(const call *c, const char *more)
@@ -227,9 +291,5 @@ char *options_json(const call *c, const char *more)
         else
             put_quoted(json, value);
     }
-    fputc('}', json);
-    const bool failed = ferror(json);
-    if (fclose(json) == 0 && !failed) return text;
-    free(text);
-    return NULL;
+    return finish_json(json, &text);
 }

@@ -50,7 +50,8 @@ typedef struct option {
     const char *choices; /* Separated by spaces. For TEXT they are only offered. */
     char letter;
     bool is_required;
-    bool is_own; /* For the command itself, not for the job. */
+    bool is_own;     /* For the command itself, not for the job. */
+    bool is_of_spec; /* Even so the library names it, as a member of the source's spec. */
 } option;
 
 typedef struct example {
@@ -100,6 +101,9 @@ enum { MOST_OPERANDS = 2, MOST_OPTIONS = 28 };
 struct call {
     const command *command;
     const char *operands[MOST_OPERANDS];
+    /* With --concat the first operand is the first of these. */
+    char *const *sources;
+    int source_count;
     const char *values[MOST_OPTIONS]; /* As option_at counts. A flag's is "true" or "false". */
     const char *specs[MOST_OPERANDS]; /* The operands, with spec files read. */
     const char *options;              /* JSON. */
@@ -119,6 +123,9 @@ bool is_on(const call *c, const char *name);
 
 /* The job's options, to be freed. `more` has further members, or is NULL. NULL without memory. */
 char *options_json(const call *c, const char *more);
+
+/* The spec of the sources that --concat joins, to be freed. NULL without memory. */
+char *joined_json(const call *c);
 
 /* Steps through words that spaces separate. Returns the length of the one at `*at`, or 0. */
 int next_word(const char **at, int previous_length);

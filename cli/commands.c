@@ -14,6 +14,16 @@
     {"safe", FLAG, NULL,                                                                           \
      "For files from strangers: refuse compression, and references to other places"}
 
+#define CONCAT                                                                                     \
+    {"concat", TEXT, "DIMENSION",                                                                  \
+     "Join many files along it: the source is a pattern, or several paths", .is_own = true},       \
+        {"variable",        TEXT, "NAME", "With --concat: only this array", .is_own = true,        \
+         .is_of_spec = true},                                                                      \
+    {                                                                                              \
+        "exclude", TEXT, "NAMES", "With --concat: arrays to leave out, with commas between them",  \
+            .is_own = true, .is_of_spec = true                                                     \
+    }
+
 /* Of a new array or pyramid. */
 #define STORAGE                                                                                    \
     {"chunks", TEXT, "SHAPE", "Such as 64,64,64 or 64 or time=-1,y=32; -1 is a whole extent"},     \
@@ -77,14 +87,14 @@ const command commands[] = {
      "Shows the type, shape, chunks, codecs and attributes, with the stored size and the "
      "compression ratio. Those two are left out for a remote array of many chunks, unless you ask.",
      OPTIONS({"stored", FLAG, NULL, "Measure the stored size at any cost; --no-stored never does"},
-             SAFE),
+             CONCAT, SAFE),
      EXAMPLES({"scan.zarr", "A local array"}, {"--json s3://bucket/scan.n5/s0", "For a script"}),
      .of_one = tl_info_async, .print = print_info, .is_featured = true},
     {"ls", "SOURCE", "List a group as a tree",
      "Lists the arrays and subgroups at any depth, with their types, shapes and uncompressed "
      "sizes. A member that cannot be opened is listed with the reason.",
      OPTIONS({"depth", COUNT, "N", "The most levels to list", .letter = 'd'},
-             {"stored", FLAG, NULL, "Also measure the stored sizes"}, SAFE),
+             {"stored", FLAG, NULL, "Also measure the stored sizes"}, CONCAT, SAFE),
      EXAMPLES({"climate.zarr", "The variables of a dataset"},
               {"model.safetensors", "The tensors of a model"},
               {"--stored plate.zarr", "What takes the room"}),
@@ -93,7 +103,8 @@ const command commands[] = {
      "Prints a line for each row, and a comment before each plane. Floats read back exactly. A "
      "terminal gets the first 1000 values, and a file or a pipe all of them.",
      OPTIONS(SELECT, {"limit", COUNT, "N", "The most values to print", .letter = 'n'},
-             {"separator", TEXT, "TEXT", "Between the values of a row; a tab by default"}, SAFE),
+             {"separator", TEXT, "TEXT", "Between the values of a row; a tab by default"}, CONCAT,
+             SAFE),
      EXAMPLES({"climate.zarr/tas --select lat=10,lon=20", "A time series"},
               {"table.npy --separator , > table.csv", "A table for a spreadsheet"}),
      .start = start_cat, .print = print_cat, .streams = true},
@@ -105,7 +116,7 @@ const command commands[] = {
               .is_required = true, .is_own = true},
              SELECT, {"mode", CHOICE, "MODE", "How values become colours", "gray rgb labels"},
              {"range", TEXT, "LOW:HIGH", "The values of black and white"},
-             {"size", COUNT, "N", "The most pixels along a side; 2048 by default"}, SAFE),
+             {"size", COUNT, "N", "The most pixels along a side; 2048 by default"}, CONCAT, SAFE),
      EXAMPLES({"scan.zarr -o slice.png", "The middle plane"},
               {"scan.zarr -s x=300 --range 0:4095 -o side.png", "From the side"}),
      .start = start_show, .print = print_show, .is_featured = true},
@@ -119,10 +130,12 @@ const command commands[] = {
               "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 bfloat16 float16 float32 "
               "float64"},
              {"lossy", FLAG, NULL, "Allow rounding, clamping and lossy codecs"}, STORAGE,
-             {"temporary", PATH, "FOLDER", "For rechunking that does not fit in memory"}, SAFE),
+             {"temporary", PATH, "FOLDER", "For rechunking that does not fit in memory"}, CONCAT,
+             SAFE),
      EXAMPLES({"scan.n5/s0 scan.zarr --chunks 64 --shards 512", "N5 to sharded Zarr v3"},
               {"daily.zarr series.zarr --chunks time=-1,lat=16,lon=16 --memory 512M",
                "Time slices to time series"},
+              {"'days/*.nc' year.zarr --concat time", "Many files as one dataset"},
               {"s3://bucket/scan.zarr part.npy --select z=100:200", "A part, as one file"}),
      .of_two = tl_copy_async, .print = print_copy, .is_featured = true, .is_long = true,
      .interrupted = "the copy is unfinished. Run the same command to finish it"},
@@ -137,7 +150,7 @@ const command commands[] = {
              {"levels", COUNT, "N", "How many; by default until one chunk holds a level"},
              {"axes", TEXT, "NAMES", "The source's dimensions, such as zyx; by default its labels"},
              {"voxel-size", TEXT, "SIZES", "Such as 40nm,4nm,4nm; by default the source's units"},
-             STORAGE, SAFE),
+             STORAGE, CONCAT, SAFE),
      EXAMPLES({"scan.zarr scan.ome.zarr --axes zyx --voxel-size 40nm,4nm,4nm", "OME-Zarr 0.5"},
               {"cells.zarr cells.precomputed --labels", "A segmentation for Neuroglancer"}),
      .of_two = tl_pyramid_async, .print = print_pyramid, .is_long = true,
@@ -157,7 +170,7 @@ const command commands[] = {
              {"rtol", NUMBER, "X", "The relative tolerance; 0 by default"},
              {"limit", COUNT, "N", "The most positions to list for each array; 10 by default",
               .letter = 'n'},
-             SAFE),
+             CONCAT, SAFE),
      EXAMPLES({"scan.n5/s0 scan.zarr", "Check a conversion"},
               {"old.safetensors new.safetensors --rtol 1e-3", "Which weights changed"}),
      .of_two = tl_diff_async, .print = print_diff, .verdict = "equal", .status_if_false = DIFFERENT,

@@ -43,7 +43,7 @@ static const option *option_quoted(const command *c, const char *text)
     for (int i = 0; *text == '"' && (o = option_at(c, i)); i++) {
         size_t at = 0;
         while (o->name[at] && text[1 + at] == (o->name[at] == '-' ? '_' : o->name[at])) at++;
-        if (!o->name[at] && text[1 + at] == '"' && !o->is_own) return o;
+        if (!o->name[at] && text[1 + at] == '"' && (!o->is_own || o->is_of_spec)) return o;
     }
     return NULL;
 }

@@ -150,9 +150,11 @@ static void put_tree(FILE *stream, const call *c, const tl_report *report, int w
         for (int d = 1; d < depth; d++) used += say(stream, goes_on[d] ? "│  " : "   ");
         if (depth) used += say(stream, goes_on[depth] ? "├─ " : "└─ ");
         if (depth > 1) name += strlen(parents[depth - 1]) + 1;
-        if (!depth) name = strchr(c->specs[0], '{') ? text_in(report, "url") : c->operands[0];
+        const bool is_spec = strchr(value_of(c, "concat") ? c->operands[0] : c->specs[0], '{');
+        if (!depth) name = is_spec ? text_in(report, "url") : c->operands[0];
         used += say(stream, "%s%s", name,
                     depth && strcmp(text_in(member, "kind"), "group") == 0 ? "/" : "");
+        if (!depth && c->source_count > 1) used += say(stream, " and %d more", c->source_count - 1);
         put_member(stream, member, used, widths);
         if (stream) fputc('\n', stream);
     }

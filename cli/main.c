@@ -80,7 +80,10 @@ static int prepare_and_run(call *c)
     tl_error err = {TL_RESOURCE_EXHAUSTED, .message = "Out of memory"};
     tl_code rc = options ? TL_OK : err.code;
     for (int i = 0; !rc && i < MOST_OPERANDS && c->operands[i]; i++) {
-        rc = read_spec_file(c->operands[i], !is_on(c, "safe"), &files[i], &err);
+        if (!i && value_of(c, "concat"))
+            rc = (files[i] = joined_json(c)) ? TL_OK : TL_RESOURCE_EXHAUSTED;
+        else
+            rc = read_spec_file(c->operands[i], !is_on(c, "safe"), &files[i], &err);
         c->specs[i] = files[i] ? files[i] : c->operands[i];
     }
     if (!rc && context) rc = read_spec_file(context, false, &context_file, &err);

@@ -6,6 +6,11 @@
  * A safetensors file, the index of a sharded model, or the folder of either is a read-only group of
  * tensors. It has no subgroups, and a name in it is any text, slashes included. A zero in such a
  * name is spelled as the bytes C0 80.
+ *
+ * Many files are one read-only group under a spec such as
+ *   {"driver": "concat", "dimension": "time", "layers": ["days/2020-??-??.nc"]}
+ * Each layer is a path, a URL or a group's spec, and may be a pattern. "exclude" lists members to
+ * leave out, and "variable" chooses one. See docs/reference/groups.md.
  */
 #ifndef TENSORLITH_GROUP_H
 #define TENSORLITH_GROUP_H
@@ -46,6 +51,10 @@ TL_API const char *tl_group_driver(const tl_group *group);
 
 /* The store, with the group's path. */
 TL_API const tl_kvstore *tl_group_kvstore(const tl_group *group);
+
+/* As tl_array_spec: what opens the group again. That of joined files names each of them. */
+TL_API tl_code tl_group_spec(const tl_group *group, unsigned flags, char **out, tl_context **bound,
+                             tl_error *err);
 
 /* The context in which its arrays are opened. */
 TL_API tl_context *tl_group_context(const tl_group *group);

@@ -163,6 +163,18 @@ static PyObject *array_spec_of(PyObject *module, PyObject *args)
     return take_bound(rc, out, bound, &err);
 }
 
+static PyObject *group_spec(PyObject *module, PyObject *args)
+{
+    tl_group *group;
+    int keep;
+    tl_context *bound = NULL;
+    char *out;
+    tl_error err;
+    if (!PyArg_ParseTuple(args, "O&p", as_group, &group, &keep)) return NULL;
+    tl_code rc = tl_group_spec(group, 0, &out, keep ? &bound : NULL, &err);
+    return take_bound(rc, out, bound, &err);
+}
+
 static PyObject *kvstore_spec(PyObject *module, PyObject *args)
 {
     tl_kvstore *store;
@@ -280,6 +292,7 @@ PyMethodDef call_functions[] = {FUNCTION(spec_normalize),
                                 FUNCTION(limit),
                                 FUNCTION(spec_bind),
                                 {"array_spec", array_spec_of, METH_VARARGS, NULL},
+                                FUNCTION(group_spec),
                                 FUNCTION(kvstore_spec),
                                 {"array_schema", array_schema, METH_O, NULL},
                                 FUNCTION(array_downsample_factors),

@@ -71,13 +71,6 @@ static PyObject *group_parts(PyObject *module, PyObject *args)
                          wrap_kvstore(tl_kvstore_retain(tl_group_kvstore(group))));
 }
 
-static PyObject *group_context(PyObject *module, PyObject *args)
-{
-    tl_group *group;
-    if (!PyArg_ParseTuple(args, "O&", as_group, &group)) return NULL;
-    return wrap_context(tl_context_retain(tl_group_context(group)));
-}
-
 static PyObject *call_plain(PyObject *args, tl_future *(*call)(const tl_group *),
                             value_maker make_value)
 {
@@ -129,7 +122,6 @@ PyMethodDef group_functions[] = {FUNCTION(array_attributes),
                                  FUNCTION(array_update_attributes),
                                  FUNCTION(group_open),
                                  FUNCTION(group_parts),
-                                 FUNCTION(group_context),
                                  FUNCTION(group_list),
                                  FUNCTION(group_consolidate),
                                  FUNCTION(group_find),

@@ -90,7 +90,7 @@ def _plain(operand: Source) -> Any:
     if isinstance(operand, TensorStore):
         return operand.spec(retain_context=True)
     if isinstance(operand, Group):
-        return Spec({"driver": operand.driver, "kvstore": operand.kvstore})
+        return operand.spec(retain_context=True)
     if isinstance(operand, KvStore | KvStoreSpec):
         return Spec({"driver": "auto", "kvstore": operand})
     if isinstance(operand, Mapping):

@@ -227,19 +227,20 @@ def _variable(store: TensorStore, attrs: dict[str, Any], prefix: str, masks: boo
     return xarray.Variable(dims, indexing.LazilyIndexedArray(data), attrs, encoding)
 
 
+def _names(given: str | Iterable[str] | None) -> set[str]:
+    return {given} if isinstance(given, str) else set(given or ())
+
+
 class _Node(AbstractDataStore):
     """One group, or one array on its own, as xarray's decoder takes it."""
 
-    def __init__(
-        self, node: Group | TensorStore, dropped: str | Iterable[str] | None, masks: bool | None
-    ) -> None:
+    def __init__(self, node: Group | TensorStore, dropped: set[str], masks: bool | None) -> None:
         self._variables: dict[str, Any] = {}
         self._attrs: dict[str, Any] = {}
         self.subgroups: list[str] = []
         if isinstance(node, TensorStore):
             self._variables[_UNNAMED] = _variable(node, dict(node.attrs), "dim_", masks)
             return
-        dropped = {dropped} if isinstance(dropped, str) else set(dropped or ())
         # All requests are started before any is awaited.
         handle, arrays = node._handle, {}
         for key in _native.group_list(handle).result():
@@ -274,6 +275,8 @@ def _open(
     context: Context | None,
     zarr_format: int | None,
     storage_options: Mapping[str, Any] | None,
+    concat: str | None,
+    dropped: set[str],
 ) -> Group | TensorStore:
     if storage_options:
         if not isinstance(source, str | os.PathLike):
@@ -284,17 +287,19 @@ def _open(
     if zarr_format not in _DRIVERS:
         raise ValueError(f"`zarr_format` must be 2 or 3, not {zarr_format!r}")
     node = source
-    if not isinstance(source, Group | TensorStore):
+    if concat is not None or not isinstance(source, Group | TensorStore):
         try:
             node = open_group(
                 source,
+                concat=concat,
+                exclude=() if concat is None else sorted(dropped - {concat}),
                 driver=_DRIVERS[zarr_format],
                 read=True,
                 consolidated=consolidated is not False,
                 context=context,
             ).result()
         except ValueError as error:
-            if zarr_format:
+            if zarr_format or concat is not None:
                 raise
             try:
                 node = open(source, read=True, context=context).result()
@@ -313,7 +318,8 @@ class Engine(BackendEntrypoint):
 
     Beside xarray's own options it takes `group`, a path within the group; `consolidated=False`, to
     ignore consolidated metadata; a tensorlith `context`; and `zarr_format`, `storage_options` and
-    `use_zarr_fill_value_as_mask`, as `xarray.open_zarr` does.
+    `use_zarr_fill_value_as_mask`, as `xarray.open_zarr` does. With `concat`, the name of a
+    dimension, it joins the files of a pattern or a list along that.
     """
 
     description = "Opens Zarr v2, Zarr v3, N5 and other chunked arrays with tensorlith"
@@ -349,10 +355,21 @@ class Engine(BackendEntrypoint):
         zarr_format: int | None = None,
         use_zarr_fill_value_as_mask: bool | None = None,
         storage_options: Mapping[str, Any] | None = None,
+        concat: str | None = None,
         **decoders: Any,
     ) -> Any:
-        root = _open(filename_or_obj, group, consolidated, context, zarr_format, storage_options)
-        node = _Node(root, drop_variables, use_zarr_fill_value_as_mask)
+        dropped = _names(drop_variables)
+        root = _open(
+            filename_or_obj,
+            group,
+            consolidated,
+            context,
+            zarr_format,
+            storage_options,
+            concat,
+            dropped,
+        )
+        node = _Node(root, dropped, use_zarr_fill_value_as_mask)
         return StoreBackendEntrypoint().open_dataset(node, **decoders)
 
     def open_groups_as_dict(
@@ -366,13 +383,24 @@ class Engine(BackendEntrypoint):
         zarr_format: int | None = None,
         use_zarr_fill_value_as_mask: bool | None = None,
         storage_options: Mapping[str, Any] | None = None,
+        concat: str | None = None,
         **decoders: Any,
     ) -> dict[str, Any]:
         datasets = {}
-        root = _open(filename_or_obj, group, consolidated, context, zarr_format, storage_options)
+        dropped = _names(drop_variables)
+        root = _open(
+            filename_or_obj,
+            group,
+            consolidated,
+            context,
+            zarr_format,
+            storage_options,
+            concat,
+            dropped,
+        )
         pending = [("." if group else "/", root)]
         for path, member in pending:
-            node = _Node(member, drop_variables, use_zarr_fill_value_as_mask)
+            node = _Node(member, dropped, use_zarr_fill_value_as_mask)
             datasets[path] = StoreBackendEntrypoint().open_dataset(node, **decoders)
             pending += [
                 (posixpath.normpath(posixpath.join(path, name)), member[name])

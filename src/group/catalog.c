@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "array/engine/chunked.h"
+#include "group/concat/concat.h"
 #include "kv/read_set.h"
 #include "kv/txn/transaction.h"
 #include "platform/lock.h"
@@ -203,12 +204,24 @@ tl_code tl_catalog_of_container(tl_container *container, tl_catalog **out, tl_er
     return TL_OK;
 }
 
+tl_code tl_catalog_of_joined(tl_joined *joined, tl_catalog **out, tl_error *err)
+{
+    static const tl_format format = {.name = "concat"};
+    *out = malloc(sizeof **out);
+    if (!*out) return tl_no_memory(err);
+    tl_ref(&joined->refs);
+    **out = (tl_catalog){
+        .refs = 1, .root = tl_kvstore_retain(joined->store), .format = &format, .joined = joined};
+    return TL_OK;
+}
+
 void tl_catalog_release(void *arg)
 {
     tl_catalog *catalog = arg;
     if (!catalog || !tl_unref(&catalog->refs)) return;
     release_snapshot(catalog->snapshot);
     tl_container_release(catalog->container);
+    tl_joined_release(catalog->joined);
     tl_kvstore_release(catalog->root);
     free(catalog);
 }
@@ -334,6 +347,7 @@ static tl_code list(tl_catalog *catalog, tl_arena *arena, const char *folder, bo
                     tl_key_list *out, tl_error *err)
 {
     if (catalog->container) return list_contained(catalog->container, arena, folder, out, err);
+    if (catalog->joined) return tl_joined_list(catalog->joined, arena, folder, out, err);
     listing l = {
         .catalog = catalog, .arena = arena, .folder = folder, .candidates = tl_json_array(arena)};
     tl_snapshot *snapshot;

@@ -12,12 +12,14 @@ typedef struct tl_catalog {
     const tl_format *format;
     struct tl_snapshot *snapshot; /* Under the lock. NULL to ask the store. */
     tl_container *container;      /* If there is one, it alone is asked. */
+    struct tl_joined *joined;     /* Likewise. The format then has only a name. */
 } tl_catalog;
 
 /* Also finds what the root is. */
 tl_code tl_catalog_open(const tl_kvstore *root, const tl_format *format, bool use_consolidated,
                         tl_catalog **out, tl_node_kind *kind, tl_error *err);
 tl_code tl_catalog_of_container(tl_container *container, tl_catalog **out, tl_error *err);
+tl_code tl_catalog_of_joined(struct tl_joined *joined, tl_catalog **out, tl_error *err);
 void tl_catalog_release(void *catalog);
 
 /* Whether a member could have this name, which may have slashes. */

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "group/concat/concat.h"
 #include "spec/containers.h"
 #include "spec/safe.h"
 #include "util/options.h"
@@ -23,8 +24,8 @@ tl_code tl_group_at(const tl_group *parent, const char *folder, tl_group **out, 
     group->flags = parent->flags;
     group->transaction = tl_transaction_retain(parent->transaction);
     tl_code rc = tl_context_keep(arena, group->context, err);
-    /* All the groups of a container have the store of its file. */
-    const char *subpath = group->catalog->container ? "" : folder;
+    /* Where groups are no folders, they all have the store of the root. */
+    const char *subpath = group->catalog->format->group_key ? folder : "";
     if (!rc)
         rc = tl_kvstore_with_path(root, tl_arena_printf(arena, "%s%s", root->path, subpath),
                                   &group->store, err);
@@ -50,6 +51,37 @@ void tl_group_release(tl_group *group)
     tl_catalog_release(group->catalog);
     tl_arena_free(&group->arena);
     free(group);
+}
+
+void tl_group_drop(void *group)
+{
+    tl_group_release(group);
+}
+
+/* The store of a container's subgroup is that of the whole file. */
+static tl_code write_spec(const void *arg, tl_spec_writer *writer, tl_json **out, tl_error *err)
+{
+    const tl_group *group = arg;
+    const tl_catalog *catalog = group->catalog;
+    tl_arena *arena = writer->arena;
+    const char *folder = group->folder,
+               *path = tl_arena_text(arena, folder, strlen(folder) - (*folder != '\0'));
+    if (catalog->joined) return tl_joined_spec(catalog->joined, path, writer, out, err);
+    tl_json *spec = *out = tl_json_object(arena),
+            *kvstore = tl_kvstore_to_json(arena, group->store);
+    tl_json_set_str(arena, spec, "driver", catalog->format->name);
+    tl_json_set(arena, spec, "kvstore", kvstore);
+    if (catalog->container && *path)
+        tl_json_set(arena, spec, catalog->format->url_member, tl_tensor_name_to_json(arena, path));
+    TL_TRY(tl_arena_check(arena, TL_OK, err));
+    TL_TRY(writer->bind(writer, spec, false, group->context, err));
+    return writer->bind(writer, kvstore, true, group->store->kv->context, err);
+}
+
+tl_code tl_group_spec(const tl_group *group, unsigned flags, char **out, tl_context **bound,
+                      tl_error *err)
+{
+    return tl_spec_write(write_spec, group, flags, out, bound, err);
 }
 
 const char *tl_group_driver(const tl_group *group)
@@ -109,7 +141,8 @@ typedef struct opening {
     tl_context *context;
     unsigned flags;
     tl_kvstore *store;
-    bool wants_to_write; /* The caller said so. */
+    const tl_format *likely; /* May be NULL. With it, `store` is open from the start. */
+    bool wants_to_write;     /* The caller said so. */
 } opening;
 
 static tl_code try_format(opening *o, const tl_format *format, tl_catalog **out, tl_error *err)
@@ -175,6 +208,18 @@ static tl_code try_container(opening *o, const tl_format *format, bool required,
     return tl_arena_adopt(&o->arena, *out, tl_catalog_release, err);
 }
 
+static tl_code try_likely(opening *o, tl_catalog **out, tl_error *err)
+{
+    const tl_format *format = o->likely;
+    const char *path = o->store->path;
+    if (format->container) return try_container(o, format, false, out, err);
+    if (format->implicit_groups) return TL_OK;
+    if (*path && !tl_ends_with(path, "/"))
+        TL_TRY(tl_kvstore_at(&o->arena, o->store, tl_arena_printf(&o->arena, "%s/", path),
+                             (const tl_kvstore **)&o->store, err));
+    return try_format(o, format, out, err);
+}
+
 /* Leaves `*out` NULL if the format is yet to be found in `o->store`, a folder. */
 static tl_code locate(opening *o, tl_context *context, tl_catalog **out, tl_error *err)
 {
@@ -195,11 +240,6 @@ static tl_code locate(opening *o, tl_context *context, tl_catalog **out, tl_erro
     if (format || (!detect(o, out, err) && *out)) return TL_OK;
     TL_TRY(tl_detect_group(arena, kvstore, context, o->flags & TL_CREATE, &o->store, &likely, err));
     return likely ? try_container(o, likely, true, out, err) : TL_OK;
-}
-
-static void release_group(void *group)
-{
-    tl_group_release(group);
 }
 
 /* Takes the path of a container's subgroup out of the spec's members, and gives its folder. */
@@ -223,44 +263,83 @@ static tl_code take_subgroup(tl_arena *arena, const tl_group *root, tl_json *mem
                    tl_tensor_name_show(path).text, tl_kv_show(container->store, "").text);
 }
 
-static tl_code open_root(opening *o, tl_future *future, tl_error *err)
+static tl_code find_stored(opening *o, tl_group *root, tl_json *members, const char **folder,
+                           tl_error *err)
+{
+    if (o->likely) TL_TRY(try_likely(o, &root->catalog, err));
+    if (!root->catalog) TL_TRY(locate(o, root->context, &root->catalog, err));
+    if (!root->catalog) TL_TRY(find_catalog(o, &root->catalog, err));
+    return take_subgroup(&o->arena, root, members, folder, err);
+}
+
+static tl_code find_joined(opening *o, tl_group *root, const char **folder, tl_error *err)
+{
+    const char *name = tl_json_get_str(o->spec->members, "variable");
+    tl_joined *joined;
+    if (o->wants_to_write) return tl_invalid(err, "Joined files are only read");
+    o->flags &= ~(unsigned)TL_WRITE;
+    root->members = NULL;
+    TL_TRY(tl_joined_open(&o->arena, o->spec, root->context, o->flags, &joined, err));
+    const tl_joined_node *node = tl_joined_find(joined, name ? name : "");
+    if (!node || !node->is_group)
+        return tl_fail(err, node ? TL_FAILED_PRECONDITION : TL_NOT_FOUND,
+                       "The joined files have no group \"%s\"", name);
+    *folder = tl_arena_printf(&o->arena, "%s%s", node->name, *node->name ? "/" : "");
+    TL_TRY(tl_catalog_of_joined(joined, &root->catalog, err));
+    return tl_arena_adopt(&o->arena, root->catalog, tl_catalog_release, err);
+}
+
+static tl_code open_root(opening *o, tl_group **out, tl_error *err)
 {
     tl_arena *arena = &o->arena;
     tl_json *members = tl_json_edit(arena, o->spec->members);
-    tl_group root = {.members = members}, *group;
+    tl_group root = {.members = members};
+    const char *folder;
     tl_json_set(arena, members, "kvstore", NULL);
     tl_json_set(arena, members, "context", NULL);
     tl_mode_to_json(arena, 0, members);
     TL_TRY(tl_arena_check(
         arena, tl_context_of_spec(arena, o->spec->members, o->context, &root.context, err), err));
-    TL_TRY(locate(o, root.context, &root.catalog, err));
-    if (!root.catalog) TL_TRY(find_catalog(o, &root.catalog, err));
+    TL_TRY(o->spec->kind == &tl_concat_kind ? find_joined(o, &root, &folder, err)
+                                            : find_stored(o, &root, members, &folder, err));
     root.flags = o->flags & ~(unsigned)TL_CREATE;
     root.transaction = tl_txn_op_current() ? tl_txn_op_current()->transaction : NULL;
-    const char *folder;
-    TL_TRY(take_subgroup(arena, &root, members, &folder, err));
-    TL_TRY(tl_group_at(&root, folder, &group, err));
-    tl_future_set_value(future, TL_RESULT_GROUP, group, release_group);
-    return TL_OK;
+    TL_TRY(tl_arena_check(arena, TL_OK, err));
+    return tl_group_at(&root, folder, out, err);
 }
 
-static tl_code run_open(void *arg, tl_future *future, tl_error *err)
+static tl_code open_safely(opening *o, tl_group **out, tl_error *err)
 {
-    opening *o = arg;
     tl_scope scope;
     tl_safe_enter(&scope, o->flags);
-    const tl_code rc = open_root(o, future, err);
+    const tl_code rc = open_root(o, out, err);
     tl_scope_leave(&scope);
     return tl_arena_check(&o->arena, rc, err);
 }
 
-static tl_code prepare(opening *o, const char *text, const tl_open_options *options, tl_error *err)
+static tl_code run_open(void *arg, tl_future *future, tl_error *err)
 {
-    const tl_json *json;
-    TL_TRY(tl_check_open_options(options, err));
-    TL_TRY(tl_spec_text(&o->arena, text, &json, err));
-    TL_TRY(tl_spec_parse(&o->arena, json, &o->spec, err));
-    const tl_spec *spec = o->spec;
+    tl_group *group;
+    TL_TRY(open_safely(arg, &group, err));
+    tl_future_set_value(future, TL_RESULT_GROUP, group, tl_group_drop);
+    return TL_OK;
+}
+
+tl_code tl_group_open_at(tl_arena *arena, tl_spec *spec, const tl_kvstore *store,
+                         const tl_format *likely, tl_context *context, unsigned flags,
+                         tl_group **out, tl_error *err)
+{
+    opening o = {.spec = spec,
+                 .context = context,
+                 .flags = flags,
+                 .store = (tl_kvstore *)store,
+                 .likely = spec->format ? spec->format : likely};
+    TL_TRY(tl_arena_finish(&o.arena, open_safely(&o, out, err), err));
+    return tl_arena_adopt(arena, *out, tl_group_drop, err);
+}
+
+tl_code tl_check_stored_group_spec(const tl_spec *spec, tl_error *err)
+{
     if (spec->format ? !spec->format->group_key && !spec->format->container
                      : spec->kind != &tl_auto_kind)
         return tl_invalid(err, "The \"%s\" driver has no groups",
@@ -272,6 +351,17 @@ static tl_code prepare(opening *o, const char *text, const tl_open_options *opti
         return tl_invalid(err, "The spec of a group names no %s", spec->format->url_member);
     if (tl_json_get(spec->members, "metadata") || spec->schema.dtype || spec->schema.rank >= 0)
         return tl_invalid(err, "The spec of a group has no metadata, data type or schema");
+    return TL_OK;
+}
+
+static tl_code prepare(opening *o, const char *text, const tl_open_options *options, tl_error *err)
+{
+    const tl_json *json;
+    TL_TRY(tl_check_open_options(options, err));
+    TL_TRY(tl_spec_text(&o->arena, text, &json, err));
+    TL_TRY(tl_spec_parse(&o->arena, json, &o->spec, err));
+    const tl_spec *spec = o->spec;
+    if (spec->kind != &tl_concat_kind) TL_TRY(tl_check_stored_group_spec(spec, err));
     unsigned flags = options->flags | tl_mode_from_json(spec->members);
     TL_TRY(tl_safe_restrict(&flags, err));
     o->wants_to_write = flags & (TL_WRITE | TL_CREATE);

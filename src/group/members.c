@@ -2,7 +2,8 @@
 #include <stdlib.h>
 
 #include "array/engine/attributes.h"
-#include "group/group.h"
+#include "array/engine/chunked.h"
+#include "group/concat/concat.h"
 #include "kv/pages.h"
 #include "spec/containers.h"
 #include "spec/safe.h"
@@ -49,7 +50,7 @@ static tl_future *start(request *r, tl_operation operation, tl_code code, tl_err
     if (!r) return tl_future_no_memory();
     r->operation = operation;
     /* A container has its headers in memory, so a hand-off would cost more than the work. */
-    const bool quick = r->group->catalog->container;
+    const bool quick = r->group->catalog->container || r->group->catalog->joined;
     tl_transaction *transaction = r->group->transaction;
     if (!tl_arena_check(&r->arena, code, err))
         return (quick ? tl_future_start_here : tl_future_start)(
@@ -188,32 +189,68 @@ static const char *path_in_container(request *r)
     return tl_arena_text(&r->arena, r->folder, strlen(r->folder) - (*r->folder != '\0'));
 }
 
-static tl_code run_find(void *arg, tl_future *future, tl_error *err)
+static const tl_joined_node *joined_node(request *r)
 {
-    request *r = arg;
-    tl_node_kind kind = TL_NO_NODE;
-    const tl_json *stored = NULL;
-    tl_array *array = NULL;
-    if (r->group->catalog->container) {
-        TL_TRY(tl_container_find(&r->arena, r->group->catalog->container,
+    return tl_joined_find(r->group->catalog->joined, path_in_container(r));
+}
+
+/* The request's arena holds an array. */
+static tl_code find(request *r, tl_node_kind *kind, tl_array **array, tl_error *err)
+{
+    tl_catalog *catalog = r->group->catalog;
+    const tl_json *stored = NULL, *attributes;
+    *kind = TL_NO_NODE;
+    *array = NULL;
+    if (catalog->container)
+        return tl_container_find(&r->arena, catalog->container,
                                  tl_arena_printf(&r->arena, "%s%s", r->group->folder, r->name),
-                                 r->group->members, r->group->context, &kind, &array, err));
-        return deliver(r, future, kind, array, err);
+                                 r->group->members, r->group->context, kind, array, err);
+    if (catalog->joined) {
+        const tl_joined_node *node = *r->name ? joined_node(r) : NULL;
+        if (node) *kind = node->is_group ? TL_GROUP_NODE : TL_ARRAY_NODE;
+        return *kind == TL_ARRAY_NODE
+                   ? tl_joined_array(&r->arena, catalog->joined, node, array, err)
+                   : TL_OK;
     }
     if (tl_is_member_name(r->format, r->name))
-        TL_TRY(tl_catalog_find(r->group->catalog, &r->arena, r->folder, &kind, &stored, err));
-    if (kind == TL_ARRAY_NODE) {
-        TL_TRY(parse_array_spec(r, NULL, err));
-        TL_TRY(
-            open_array(r, (r->group->flags & (TL_READ | TL_WRITE)) | TL_OPEN, stored, &array, err));
-    }
-    if (array && r->format->labels_attribute) {
-        const tl_json *attributes;
-        TL_TRY(tl_catalog_get(r->group->catalog, &r->arena, r->folder, r->format->attributes_key,
-                              &attributes, err));
-        TL_TRY(take_labels(r, attributes, &array, err));
-    }
-    return deliver(r, future, kind, array, err);
+        TL_TRY(tl_catalog_find(catalog, &r->arena, r->folder, kind, &stored, err));
+    if (*kind != TL_ARRAY_NODE) return TL_OK;
+    TL_TRY(parse_array_spec(r, NULL, err));
+    TL_TRY(open_array(r, (r->group->flags & (TL_READ | TL_WRITE)) | TL_OPEN, stored, array, err));
+    if (!r->format->labels_attribute) return TL_OK;
+    TL_TRY(
+        tl_catalog_get(catalog, &r->arena, r->folder, r->format->attributes_key, &attributes, err));
+    return take_labels(r, attributes, array, err);
+}
+
+static tl_code run_find(void *arg, tl_future *future, tl_error *err)
+{
+    tl_node_kind kind;
+    tl_array *array;
+    TL_TRY(find(arg, &kind, &array, err));
+    return deliver(arg, future, kind, array, err);
+}
+
+/* The arena holds it. */
+static tl_code request_in(tl_arena *arena, const tl_group *group, const char *name, request **out,
+                          tl_error *err)
+{
+    if (!(*out = new_request(group, name))) return tl_no_memory(err);
+    TL_TRY(tl_arena_adopt(arena, *out, free_request, err));
+    return tl_arena_check(&(*out)->arena, TL_OK, err);
+}
+
+tl_code tl_group_find_here(tl_arena *arena, const tl_group *group, const char *name, tl_member *out,
+                           tl_error *err)
+{
+    request *r;
+    tl_node_kind kind;
+    *out = (tl_member){0};
+    TL_TRY(request_in(arena, group, name, &r, err));
+    TL_TRY(tl_arena_check(&r->arena, find(r, &kind, &out->array, err), err));
+    if (kind != TL_GROUP_NODE) return TL_OK;
+    TL_TRY(tl_group_at(group, r->folder, &out->group, err));
+    return tl_arena_adopt(arena, out->group, tl_group_drop, err);
 }
 
 tl_future *tl_group_find_async(const tl_group *group, const char *name)
@@ -312,21 +349,27 @@ tl_future *tl_group_list_async(const tl_group *group)
     return start_plain(group, "", run_list);
 }
 
-static tl_code run_attributes(void *arg, tl_future *future, tl_error *err)
+static tl_code read_attributes(request *r, const tl_json **out, tl_error *err)
 {
-    request *r = arg;
     tl_catalog *catalog = r->group->catalog;
-    const tl_json *value;
-    if (catalog->container) {
-        TL_TRY(tl_container_attributes(catalog->container, &r->arena, path_in_container(r), &value,
-                                       err));
-        return tl_attributes_deliver(future, value, err);
+    if (catalog->container)
+        return tl_container_attributes(catalog->container, &r->arena, path_in_container(r), out,
+                                       err);
+    if (catalog->joined) {
+        const tl_joined_node *node = joined_node(r);
+        *out = node ? node->attributes : tl_json_object(&r->arena);
+        return tl_arena_check(&r->arena, TL_OK, err);
     }
     if (*r->name) TL_TRY(check_name(r, err));
-    TL_TRY(
-        tl_catalog_get(catalog, &r->arena, r->folder, tl_attributes_key(r->format), &value, err));
-    TL_TRY(tl_kv_wrap(catalog->root, r->folder, "reading",
-                      tl_attributes_in(&r->arena, r->format, value, &value, err), err));
+    TL_TRY(tl_catalog_get(catalog, &r->arena, r->folder, tl_attributes_key(r->format), out, err));
+    return tl_kv_wrap(catalog->root, r->folder, "reading",
+                      tl_attributes_in(&r->arena, r->format, *out, out, err), err);
+}
+
+static tl_code run_attributes(void *arg, tl_future *future, tl_error *err)
+{
+    const tl_json *value;
+    TL_TRY(read_attributes(arg, &value, err));
     return tl_attributes_deliver(future, value, err);
 }
 
@@ -335,17 +378,41 @@ tl_future *tl_group_attributes_async(const tl_group *group, const char *name)
     return start_plain(group, name, run_attributes);
 }
 
-static tl_code run_details(void *arg, tl_future *future, tl_error *err)
+static tl_code read_details(request *r, const tl_json **out, tl_error *err)
 {
-    request *r = arg;
     const tl_container *container = r->group->catalog->container;
     const tl_container_ops *ops = container ? container->format->container : NULL;
-    tl_json *details = tl_json_object(&r->arena);
+    const tl_joined_node *node = r->group->catalog->joined ? joined_node(r) : NULL;
+    tl_json *details = tl_json_edit(&r->arena, node ? node->details : NULL);
     const tl_code rc = ops && ops->details
                            ? ops->details(container, &r->arena, path_in_container(r), details, err)
                            : TL_OK;
-    TL_TRY(tl_arena_check(&r->arena, rc, err));
+    *out = details;
+    return tl_arena_check(&r->arena, rc, err);
+}
+
+static tl_code run_details(void *arg, tl_future *future, tl_error *err)
+{
+    const tl_json *details;
+    TL_TRY(read_details(arg, &details, err));
     return tl_attributes_deliver(future, details, err);
+}
+
+tl_code tl_group_describe_here(tl_arena *arena, const tl_group *group, const char *name,
+                               const tl_array *array, const tl_json **attributes,
+                               const tl_json **details, tl_error *err)
+{
+    request *r;
+    TL_TRY(request_in(arena, group, name, &r, err));
+    TL_TRY(read_details(r, details, err));
+    if (!array || r->format->attributes_key)
+        return tl_arena_check(&r->arena, read_attributes(r, attributes, err), err);
+    tl_description *stored = tl_chunked_current((tl_chunked *)array->driver);
+    TL_TRY(tl_arena_adopt(arena, stored, tl_description_release, err));
+    *attributes = stored->attributes;
+    return group->catalog->container
+               ? TL_OK
+               : tl_attributes_in(arena, r->format, stored->stored, attributes, err);
 }
 
 tl_future *tl_group_details_async(const tl_group *group, const char *name)

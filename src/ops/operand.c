@@ -6,7 +6,7 @@
  */
 #include "ops/operand.h"
 
-#include "group/group.h"
+#include "group/concat/concat.h"
 
 typedef struct tl_stored_part {
     struct tl_stored_part *next;
@@ -14,11 +14,6 @@ typedef struct tl_stored_part {
     tl_context *context;
     bool is_location; /* The spec is that of a store. */
 } stored_part;
-
-static void release_group(void *group)
-{
-    tl_group_release(group);
-}
 
 static const char *copy_if_given(tl_job *job, const char *text)
 {
@@ -44,7 +39,7 @@ static void keep(tl_job_operand *operand, const tl_operand *given, int depth, tl
         if (!driver->calls_out) tl_job_inherit_limits(job, driver->limits);
     }
     if (given->group) {
-        tl_arena_adopt(&job->arena, tl_group_retain(given->group), release_group, NULL);
+        tl_arena_adopt(&job->arena, tl_group_retain(given->group), tl_group_drop, NULL);
         operand->is_safe |= !!(tl_group_flags(given->group) & TL_SAFE);
         tl_job_inherit_context(job, tl_group_context(given->group));
     }
@@ -97,7 +92,7 @@ static tl_code open_spec(const opening *o, const char *spec, tl_context *context
     return tl_tree_open(o->arena, spec, context, o->flags | flags, out, err);
 }
 
-/* Takes over what tl_array_spec or tl_kvstore_spec has made. Only the caches stay defined in the
+/* Takes over what tl_array_spec or tl_group_spec has made. Only the caches stay defined in the
  * spec, so that they are new: a value from the caller's cache would bypass the read set. */
 static tl_code adopt_spec(const opening *o, char *text, tl_context *bound, tl_json **out,
                           tl_error *err)
@@ -123,17 +118,11 @@ static tl_code adopt_spec(const opening *o, char *text, tl_context *bound, tl_js
 
 static tl_code reopen_group(const opening *o, const tl_group *group, tl_member *out, tl_error *err)
 {
-    tl_json *store, *spec = tl_json_object(o->arena);
+    tl_json *spec;
     tl_context *bound;
     char *text;
-    TL_TRY(tl_kvstore_spec(tl_group_kvstore(group), 0, &text, &bound, err));
-    TL_TRY(adopt_spec(o, text, bound, &store, err));
-    tl_json_set_str(o->arena, spec, "driver", tl_group_driver(group));
-    tl_json_set(o->arena, spec, "kvstore", store);
-    /* The store of a container's subgroup is that of the whole file. */
-    if (group->catalog->container && *group->folder)
-        tl_json_set(o->arena, spec, group->catalog->format->url_member,
-                    tl_tensor_name_to_json(o->arena, group->folder));
+    TL_TRY(tl_group_spec(group, 0, &text, &bound, err));
+    TL_TRY(adopt_spec(o, text, bound, &spec, err));
     return open_spec(o, tl_json_spell(o->arena, spec), bound, 0, out, err);
 }
 
@@ -253,6 +242,7 @@ tl_code tl_operand_open(tl_job_operand *operand, tl_read_set *reads, unsigned fl
            : given->group        ? reopen_group(&o, given->group, out, err)
                                  : open_spec(&o, given->spec, job->context, 0, out, err));
     if (operand->is_transient) *out = tl_assembly_member(operand->assembly);
+    operand->joined = operand->is_transient ? NULL : tl_member_joined(*out);
     if (!given->array || operand->is_transient) operand->spec = given->spec ? given->spec : "";
     return TL_OK;
 }
@@ -308,6 +298,9 @@ tl_code tl_operand_visit_stores(const tl_job_operand *operand, tl_store_visitor 
     const store_walk w = {.arena = &operand->job->arena, .visit = visit, .arg = arg};
     tl_context *context;
     tl_json *json;
+    for (size_t i = 0; operand->joined && i < operand->joined->part_count; i++)
+        TL_TRY(visit(arg, operand->joined->parts[i].store, err));
+    if (operand->joined) return TL_OK;
     for (const stored_part *part = operand->parts; part; part = part->next) {
         TL_TRY(tl_spec_normal_form(w.arena, part->spec, part->is_location, &json, err));
         if (part->is_location) {

@@ -17,6 +17,7 @@ typedef struct tl_job_operand {
     /* From tl_operand_open. */
     const char *spec;             /* "" for an open group, or if it is transient. */
     tl_assembly *assembly;        /* If it is transient. */
+    struct tl_joined *joined;     /* If it is joined files, or one of their arrays. */
     struct tl_stored_part *parts; /* The specs of all that it reads from stores. */
 } tl_job_operand;
 

@@ -312,26 +312,39 @@ tl_code tl_spec_bind(const char *text, unsigned flags, tl_context *context, char
     return deliver(&b, rc, (tl_json *)root, out, bound, err);
 }
 
-tl_code tl_array_spec(const tl_array *array, unsigned flags, char **out, tl_context **bound,
-                      tl_error *err)
+tl_code tl_spec_write(tl_spec_maker make, const void *arg, unsigned flags, char **out,
+                      tl_context **bound, tl_error *err)
 {
     tl_arena arena = {0};
     binder b;
     begin(&b, &arena, flags, bound);
     tl_json *root = NULL;
-    tl_code rc = tl_array_write_spec(array, &b.base, &root, err);
+    const tl_code rc = make(arg, &b.base, &root, err);
     return deliver(&b, rc, root, out, bound, err);
+}
+
+static tl_code write_array(const void *array, tl_spec_writer *writer, tl_json **out, tl_error *err)
+{
+    return tl_array_write_spec(array, writer, out, err);
+}
+
+tl_code tl_array_spec(const tl_array *array, unsigned flags, char **out, tl_context **bound,
+                      tl_error *err)
+{
+    return tl_spec_write(write_array, array, flags, out, bound, err);
+}
+
+static tl_code write_store(const void *arg, tl_spec_writer *writer, tl_json **out, tl_error *err)
+{
+    const tl_kvstore *store = arg;
+    *out = tl_kvstore_to_json(writer->arena, store);
+    return writer->bind(writer, *out, true, store->kv->context, err);
 }
 
 tl_code tl_kvstore_spec(const tl_kvstore *store, unsigned flags, char **out, tl_context **bound,
                         tl_error *err)
 {
-    tl_arena arena = {0};
-    binder b;
-    begin(&b, &arena, flags, bound);
-    tl_json *root = tl_kvstore_to_json(&arena, store);
-    tl_code rc = bind_for_driver(&b.base, root, true, store->kv->context, err);
-    return deliver(&b, rc, root, out, bound, err);
+    return tl_spec_write(write_store, store, flags, out, bound, err);
 }
 
 tl_code tl_context_normalize_spec(const char *text, unsigned flags, char **out, tl_error *err)

@@ -23,7 +23,8 @@ void tl_safe_enter(tl_scope *scope, unsigned flags)
 
 tl_code tl_safe_check_kind(const tl_kind *kind, tl_error *err)
 {
-    const char *const *allowed = TL_NAMES("stored", "auto", "array", "cast", "downsample");
+    const char *const *allowed =
+        TL_NAMES("stored", "auto", "array", "cast", "downsample", "concat");
     if (!tl_scope_get(&scope_key) || tl_name_index(allowed, kind->name) >= 0) return TL_OK;
     return tl_unsafe(err, "the \"%s\" driver is not among those that are allowed", kind->name);
 }

@@ -112,6 +112,9 @@ tl_code tl_detect_group(tl_arena *arena, const tl_json *normal_kvstore_spec, tl_
 extern const tl_kind tl_array_kind, tl_cast_kind, tl_document_kind, tl_downsample_kind,
     tl_stack_kind;
 
+/* group/concat/spec.c defines it, since its arrays are made of groups. */
+extern const tl_kind tl_concat_kind;
+
 /* The resources of every virtual driver. */
 extern const tl_resource_type *const tl_view_resources[];
 
@@ -177,6 +180,12 @@ tl_code tl_context_of_spec(tl_arena *arena, const tl_json *spec, tl_context *par
  * "context", in one context. The arena holds it. */
 tl_code tl_kv_spec_gather(tl_arena *arena, const tl_json *normal, tl_context *context,
                           const tl_json **out, tl_context **bound, tl_error *err);
+
+/* tl_array_spec for anything else that has a spec, which `make` makes. */
+typedef tl_code (*tl_spec_maker)(const void *arg, tl_spec_writer *writer, tl_json **out,
+                                 tl_error *err);
+tl_code tl_spec_write(tl_spec_maker make, const void *arg, unsigned flags, char **out,
+                      tl_context **bound, tl_error *err);
 
 /* Spells out every default of a normalised spec, at every level. */
 tl_code tl_spec_add_defaults(tl_arena *arena, const tl_json *normal, bool of_kvstore,

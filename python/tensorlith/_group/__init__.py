@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, Unpack
 
@@ -106,6 +106,10 @@ class Group(Mapping[str, "TensorStore | Group"]):
             partial(_native.group_update_attributes, self._handle),
         )
 
+    def spec(self, *, retain_context: bool = False) -> Spec:
+        """The spec with which `open_group` opens it again, and as for an array, its resources."""
+        return Spec._of(*_native.group_spec(self._handle, retain_context))
+
     def create_array(
         self,
         name: str,
@@ -168,7 +172,9 @@ class Group(Mapping[str, "TensorStore | Group"]):
         _native.group_consolidate(self._handle).result()
 
     def __repr__(self) -> str:
-        json = {"driver": self.driver, "kvstore": self.kvstore.spec().to_json()}
+        json = self.spec().to_json()
+        if len(layers := json.get("layers", ())) > 2:
+            json["layers"] = [layers[0], f"and {len(layers) - 2} more", layers[-1]]
         return _json.show("Group", json)
 
     def _repr_html_(self) -> str:
@@ -178,11 +184,8 @@ class Group(Mapping[str, "TensorStore | Group"]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         refuse_bound("Group", self.transaction)
-        driver, flags, _ = _native.group_parts(self._handle)
-        context = _native.group_context(self._handle)
-        spec = Spec._of(*_native.spec_bind(_json.dumps({"driver": driver}), 0, context, True))
-        spec.update(kvstore=self.kvstore)
-        return _reopen, (spec._for_reopening(), flags)
+        flags = _native.group_parts(self._handle)[1]
+        return _reopen, (self.spec(retain_context=True)._for_reopening(), flags)
 
 
 def _reopen(json: Any, flags: int) -> Group:
@@ -192,10 +195,32 @@ def _reopen(json: Any, flags: int) -> Group:
     ).result()
 
 
+def _named(spec: Any, driver: str | None) -> Any:
+    """A group's spec, in place of anything that names only its store."""
+    spec = KvStoreSpec(spec) if is_store(spec) else spec
+    names_store = isinstance(spec, dict) and not {"kvstore", "layers"} & set(spec)
+    if driver is not None or names_store or isinstance(spec, KvStore | KvStoreSpec):
+        return {"driver": driver or "auto", "kvstore": spec}
+    return spec
+
+
+def _joined(sources: Any, dimension: str, exclude: Iterable[str], driver: str | None) -> Any:
+    is_one = isinstance(sources, str | bytes | Mapping) or is_store(sources)
+    layers = []
+    for source in sources if isinstance(sources, Iterable) and not is_one else [sources]:
+        layer = _named(source.spec() if isinstance(source, Group) else source, driver)
+        is_path = isinstance(layer, str | bytes | os.PathLike) and "://" not in os.fsdecode(layer)
+        layers.append(_json.path_text(layer) if is_path else layer)
+    names = [exclude] if isinstance(exclude, str) else list(exclude)
+    return {"driver": "concat", "dimension": dimension, "layers": layers, "exclude": names}
+
+
 def open_group(
     spec: Any,
     create: bool = False,
     *,
+    concat: str | None = None,
+    exclude: Iterable[str] = (),
     driver: str | None = None,
     read: bool | None = None,
     write: bool | None = None,
@@ -212,11 +237,16 @@ def open_group(
 
     A safetensors file, the index of a sharded model, or the folder of either opens as a read-only
     group. `safe` is as for `open`, and holds for every member.
+
+    With `concat`, the name of a dimension, `spec` is a pattern such as "days/*.nc" or a list, and
+    the files open as one read-only group, in the order of that coordinate. `exclude` names members
+    to leave out of it.
     """
-    spec = KvStoreSpec(spec) if is_store(spec) else spec
-    names_store = isinstance(spec, dict) and "kvstore" not in spec
-    if driver is not None or names_store or isinstance(spec, KvStore | KvStoreSpec):
-        spec = {"driver": driver or "auto", "kvstore": spec}
+    if concat is None and (exclude or isinstance(spec, list | tuple)):
+        raise TypeError(
+            "A list of files, and `exclude`, need `concat`: the dimension to join along"
+        )
+    spec = _named(spec, driver) if concat is None else _joined(spec, concat, exclude, driver)
     parsed = Spec._under(spec, context)
     flags = _flags.pack(read, write) | parsed._open_flags()
     flags |= _flags.CREATE * bool(create) | _flags.IGNORE_CONSOLIDATED * (not consolidated)

@@ -124,6 +124,7 @@ typedef struct request {
     tl_arena arena;
     tl_array *array;
     tl_attribute_change change;
+    const tl_json *of_view; /* Those that a view has itself, or NULL. */
 } request;
 
 /* A cast or a downsampling has the attributes of its base. NULL if that is not stored. */
@@ -131,6 +132,7 @@ static tl_code find_holder(request *r, tl_chunked **out, tl_error *err)
 {
     tl_array *array = r->array;
     while (array && array->driver->ops != &tl_chunked_ops) {
+        if (array->driver->attributes) r->of_view = array->driver->attributes;
         TL_TRY(tl_array_base(array, &array, err));
         if (array) TL_TRY(tl_array_keep(&r->arena, TL_OK, &array, err));
     }
@@ -155,7 +157,7 @@ static tl_code run_read(void *arg, tl_future *future, tl_error *err)
         TL_TRY(tl_kv_wrap(node, key, "reading",
                           tl_attributes_in(&r->arena, driver->format, value, &value, err), err));
     }
-    return tl_attributes_deliver(future, value, err);
+    return tl_attributes_deliver(future, r->of_view ? r->of_view : value, err);
 }
 
 static tl_code run_update(void *arg, tl_future *future, tl_error *err)
@@ -165,6 +167,7 @@ static tl_code run_update(void *arg, tl_future *future, tl_error *err)
     tl_description *description;
     const tl_json *attributes;
     TL_TRY(find_holder(r, &driver, err));
+    if (r->of_view) TL_TRY(tl_array_require(r->array, TL_WRITE, err));
     if (!driver || !tl_attributes_key(driver->format))
         return tl_fail(err, TL_UNIMPLEMENTED, "The \"%s\" driver has no attributes",
                        r->array->driver->name);

@@ -1,7 +1,7 @@
 /* Lists the arrays and groups of a copy's source, and designs what becomes of each. */
 #include <stdlib.h>
 
-#include "group/catalog.h"
+#include "group/concat/concat.h"
 #include "ops/copy/copy.h"
 #include "ops/tree.h"
 
@@ -135,13 +135,30 @@ static tl_code add_group(tl_copy *c, const char *name, const examined *e, tl_err
         tl_json_push(arena, c->folders,
                      tl_json_string(arena, tl_arena_printf(arena, "%s%s", item->folder,
                                                            tl_json_at(e->folders, i)->text)));
-    if (!item->parent) c->is_consolidated = e->is_consolidated;
+    if (!item->parent) c->is_consolidated = e->is_consolidated || c->input.operand.joined;
     return tl_arena_check(arena, TL_OK, err);
+}
+
+static void warn_of_disputed(tl_copy *c, const tl_node *node)
+{
+    tl_arena *arena = &c->base.arena;
+    const tl_joined_node *joined = tl_member_joined_node(node->member);
+    const size_t count = joined ? tl_json_count(joined->disputed) : 0;
+    tl_builder names = {0};
+    for (size_t i = 0; i < count; i++)
+        tl_builder_printf(&names, "%s\"%s\"", i ? ", " : "", tl_json_key(joined->disputed, i));
+    if (count)
+        tl_copy_warn(c, &(tl_item){.name = node->name},
+                     tl_arena_printf(arena,
+                                     "The attribute%s %s %s left out, as not true of all the files",
+                                     count > 1 ? "s" : "", tl_builder_keep(&names, arena),
+                                     count > 1 ? "are" : "is"));
 }
 
 static tl_code add_node(void *arg, tl_node *node, tl_error *err)
 {
     TL_TRY(tl_node_check(node, err));
+    warn_of_disputed(arg, node);
     return node->member.array ? add_array(arg, node->name, node->prepared, err)
                               : add_group(arg, node->name, node->prepared, err);
 }
@@ -391,7 +408,8 @@ static tl_code check_overlap(tl_copy *c, tl_error *err)
 {
     TL_TRY(avoid(c, c->source_store, err));
     const tl_item *root = c->items[0];
-    if (c->input.operand.is_transient || (!root->attributes && !root->original.stored))
+    if (c->input.operand.is_transient || c->input.operand.joined ||
+        (!root->attributes && !root->original.stored))
         TL_TRY(tl_operand_visit_stores(&c->input.operand, avoid, c, err));
     for (size_t i = 0; i < c->count; i++) {
         const tl_item *item = c->items[i];

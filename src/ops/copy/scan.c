@@ -5,6 +5,7 @@
  */
 #include "array/scan/scan.h"
 #include "dtype/scalar.h"
+#include "group/concat/concat.h"
 #include "ops/copy/copy.h"
 #include "ops/scan/regions.h"
 #include "platform/lock.h"
@@ -235,6 +236,32 @@ static tl_code scan_view(tl_item *item, const tl_job_operand *source, tl_error *
     return tl_copy_scan_view(item, err);
 }
 
+/* ---- Joined files ---- */
+
+typedef struct joined_scan {
+    const tl_joined *joined;
+    _Atomic uint64_t fingerprint;
+} joined_scan;
+
+static tl_code scan_part(void *arg, int64_t index, tl_error *err)
+{
+    joined_scan *s = arg;
+    const tl_part *part = &s->joined->parts[index];
+    tl_item own = {.fingerprint = part->version};
+    const tl_code rc = part->is_container ? TL_OK : scan_store(&own, part->store, err);
+    s->fingerprint += tl_fingerprint((uint64_t)index, &own.fingerprint, sizeof own.fingerprint);
+    return tl_arena_finish(&own.arena, rc, err);
+}
+
+/* Their arrays share one fingerprint, so that each part is scanned once. */
+static tl_code scan_joined(tl_copy *c, tl_error *err)
+{
+    joined_scan s = {.joined = c->input.operand.joined};
+    TL_TRY(tl_for_each_member(s.joined->part_count, 2 * TL_MIB, scan_part, &s, err));
+    for (size_t i = 0; i < c->count; i++) c->items[i]->fingerprint = s.fingerprint;
+    return TL_OK;
+}
+
 static tl_code scan_item(void *arg, int64_t index, tl_error *err)
 {
     tl_copy *c = arg;
@@ -249,7 +276,8 @@ static tl_code scan_item(void *arg, int64_t index, tl_error *err)
 
 tl_code tl_copy_scan(tl_copy *c, tl_error *err)
 {
-    TL_TRY(tl_for_each_member(c->count, 2 * TL_MIB, scan_item, c, err));
+    TL_TRY(c->input.operand.joined ? scan_joined(c, err)
+                                   : tl_for_each_member(c->count, 2 * TL_MIB, scan_item, c, err));
     tl_read_set_mark(c->input.reads);
     return TL_OK;
 }

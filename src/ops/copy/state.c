@@ -211,7 +211,9 @@ void tl_copy_digest(const tl_copy *c, tl_item *item)
     const tl_description *stored = item->original.stored;
     item->source_digest =
         stored ? digest_of(arena, stored->metadata, tl_json_get(stored->spec, "field"))
-               : digest_of(arena, tl_json_string(arena, c->input.operand.spec), NULL);
+        : c->input.operand.joined
+            ? digest_of(arena, item->original.attributes, NULL)
+            : digest_of(arena, tl_json_string(arena, c->input.operand.spec), NULL);
     item->design_digest = digest_of(arena, item->target.description->metadata,
                                     tl_transform_to_json(arena, item->values->transform));
 }

@@ -86,7 +86,8 @@ static tl_code refuse_group(tl_arena *arena, tl_member root, tl_error *err)
     const tl_format *format =
         tl_group_is_assembled(root.group) ? NULL : root.group->catalog->format;
     const char *hint =
-        s.count && format && format->container
+        format && root.group->catalog->joined ? ". Use \"variable\" for that"
+        : s.count && format && format->container
             ? tl_arena_printf(arena, ", as in 'PATH|%s:%sNAME'", format->scheme, root.group->folder)
             : "";
     return tl_fail(err, TL_FAILED_PRECONDITION, "%s is a group, not an array%s%s",

@@ -95,7 +95,8 @@ tl_code tl_original_of(tl_arena *arena, const tl_array *array, tl_original *out,
 {
     tl_transform *t;
     tl_schema schema;
-    *out = (tl_original){.array = array, .attributes = tl_json_object(arena)};
+    *out =
+        (tl_original){.array = array, .attributes = tl_json_edit(arena, array->driver->attributes)};
     TL_TRY(tl_array_resolve_for_io(array, arena, &t, err));
     TL_TRY(replace_transform(arena, out, t, err));
     TL_TRY(tl_array_get_schema(out->array, arena, &schema, err));
