@@ -33,20 +33,13 @@ typedef struct versioned {
 static const char UNVERSIONED[] = "dltensor", VERSIONED[] = "dltensor_versioned";
 
 /* For each type code, the start of the names of its types. */
-static const char *const families[] = {"int",
-                                       "uint",
-                                       "float",
-                                       NULL,
-                                       "bfloat",
-                                       "complex",
-                                       "bool",
-                                       "float8_e3m4",
-                                       NULL,
-                                       "float8_e4m3b11fnuz",
-                                       "float8_e4m3fn",
-                                       "float8_e4m3fnuz",
-                                       "float8_e5m2",
-                                       "float8_e5m2fnuz",
+static const char *const families[] = {"int",           "uint",
+                                       "float",         NULL,
+                                       "bfloat",        "complex",
+                                       "bool",          "float8_e3m4",
+                                       "float8_e4m3",   "float8_e4m3b11fnuz",
+                                       "float8_e4m3fn", "float8_e4m3fnuz",
+                                       "float8_e5m2",   "float8_e5m2fnuz",
                                        "float8_e8m0fnu"};
 enum { FIRST_OF_ONE_BYTE = 6, CODE_COUNT = sizeof families / sizeof *families };
 

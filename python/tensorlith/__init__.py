@@ -62,6 +62,7 @@ float4_e2m1fn = dtype("float4_e2m1fn")
 float6_e2m3fn = dtype("float6_e2m3fn")
 float6_e3m2fn = dtype("float6_e3m2fn")
 float8_e3m4 = dtype("float8_e3m4")
+float8_e4m3 = dtype("float8_e4m3")
 float8_e4m3b11fnuz = dtype("float8_e4m3b11fnuz")
 float8_e4m3fn = dtype("float8_e4m3fn")
 float8_e4m3fnuz = dtype("float8_e4m3fnuz")
@@ -79,6 +80,8 @@ int32 = dtype("int32")
 int64 = dtype("int64")
 json = dtype("json")
 string = dtype("string")
+uint2 = dtype("uint2")
+uint4 = dtype("uint4")
 uint8 = dtype("uint8")
 uint16 = dtype("uint16")
 uint32 = dtype("uint32")
@@ -150,6 +153,7 @@ __all__ = [
     "float6_e2m3fn",
     "float6_e3m2fn",
     "float8_e3m4",
+    "float8_e4m3",
     "float8_e4m3b11fnuz",
     "float8_e4m3fn",
     "float8_e4m3fnuz",
@@ -189,6 +193,8 @@ __all__ = [
     "show",
     "stack",
     "string",
+    "uint2",
+    "uint4",
     "uint8",
     "uint16",
     "uint32",

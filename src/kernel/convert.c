@@ -13,7 +13,7 @@ static int native_tag(const tl_dtype *dtype)
     const int step = __builtin_ctz((unsigned)dtype->size);
     if (dtype->kind == TL_KIND_BOOL) return BOOL;
     if (dtype->kind == TL_KIND_INT && dtype->bits >= 8) return I8 + step;
-    if (dtype->kind == TL_KIND_UINT) return U8 + step;
+    if (dtype->kind == TL_KIND_UINT && dtype->bits >= 8) return U8 + step;
     return dtype->kind == TL_KIND_FLOAT && dtype->size >= 4 ? F32 + step - 2 : OTHER;
 }
 
@@ -97,22 +97,23 @@ static void convert_real(const tl_dtype *to_type, char *to, const tl_dtype *from
     double wide;
     if (from_tag == OTHER) {
         const int spare = 8 - from_type->bits;
-        wide = from_type->kind == TL_KIND_FLOAT ? tl_float_load(from_type, from)
-                                                : (int8_t)((unsigned char)*from << spare) >> spare;
+        wide = from_type->kind == TL_KIND_FLOAT  ? tl_float_load(from_type, from)
+               : from_type->kind == TL_KIND_UINT ? *from & 0xff >> spare
+                                                 : (int8_t)((unsigned char)*from << spare) >> spare;
         from = (const char *)&wide;
         from_tag = F64;
     }
     if (to_tag != OTHER) {
         convert_native(to_tag, to, from_tag, from);
-    } else if (to_type->kind == TL_KIND_INT) {
-        const int limit = 1 << (to_type->bits - 1);
+    } else if (to_type->kind != TL_KIND_FLOAT) {
+        const int count = 1 << to_type->bits, least = to_type->kind == TL_KIND_INT ? -count / 2 : 0;
         if (from_type->kind == TL_KIND_FLOAT) {
             convert_native(F64, &wide, from_tag, from);
-            *to = (char)(isnan(wide) ? 0 : (int)fmax(-limit, fmin(wide, limit - 1)));
+            *to = (char)(isnan(wide) ? 0 : (int)fmax(least, fmin(wide, least + count - 1)));
         } else {
             convert_native(I8, to, from_tag, from);
         }
-        *to = (char)(*to & ((1 << to_type->bits) - 1));
+        *to = (char)(*to & (count - 1));
     } else {
         double value;
         convert_native(F64, &value, from_tag, from);

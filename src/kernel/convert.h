@@ -5,9 +5,9 @@
 #include "kernel/walk.h"
 #include "tensorlith/buffer.h"
 
-/* Floats truncate to integers (and saturate int2 and int4), integers wrap, and complex numbers keep
- * their real part. A conversion to or from text can fail: the first failure is kept, so each thread
- * needs its own. */
+/* Floats truncate to integers (and saturate those of 2 and 4 bits), integers wrap, and complex
+ * numbers keep their real part. A conversion to or from text can fail: the first failure is kept,
+ * so each thread needs its own. */
 typedef struct tl_conversion {
     tl_element_op op;
     const tl_dtype *to, *from;

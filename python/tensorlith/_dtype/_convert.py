@@ -28,7 +28,7 @@ def is_number(of: np.dtype[Any]) -> bool:
 
 
 def is_integer(of: np.dtype[Any]) -> bool:
-    return of.kind in "iu" or of.name in ("int2", "int4")
+    return of.kind in "iu" or of.name in ("int2", "int4", "uint2", "uint4")
 
 
 def _no_conversion(source: Any, to: np.dtype[Any]) -> TypeError:

@@ -38,7 +38,7 @@ def to_torch(array: Array, device: Any = None) -> Any:
         bits = array.view(np.uint8)
         array, name = bits[..., 0::2] | bits[..., 1::2] << 4, FLOAT4_PAIRS
     dtype = getattr(torch, name, None)
-    if not isinstance(dtype, torch.dtype) or name in ("int2", "int4"):
+    if not isinstance(dtype, torch.dtype) or name in ("int2", "int4", "uint2", "uint4"):
         raise TypeError(f"PyTorch has no type for {array.dtype}")
     bits = array if array.dtype.isbuiltin == 1 else array.view(f"i{array.itemsize}")
     tensor = torch.from_numpy(bits).view(dtype)
