@@ -17,7 +17,7 @@ SHARED = ["stores/refs"]  # An extension point, on which formats build.
 # A folder is known by its own name, unless that is a common word or it has more.
 OTHER_NAMES = {
     "formats/image": r"tl_(bmp|jpeg|png|webp)_format",
-    "formats/n5": r"n5|attributes\.json",
+    "formats/n5": r"n5(?!_default)|attributes\.json",
     "formats/precomputed": r"precomputed|neuroglancer",
     "formats/zarr": r"(nc|geo)?zarr[23]?|z(array|group|attrs|metadata)",
     "stores/file": r"tl_file_(store|kv)",

@@ -1,5 +1,5 @@
 /* Runs compressors and checksums one after another. */
-#include "compress/compress.h"
+#include "compress/stages.h"
 
 #include <inttypes.h>
 
@@ -25,6 +25,11 @@ tl_code tl_configure_level(tl_compressor *self, const tl_json *options, const ch
     TL_TRY(tl_json_member_int(options, key, min, max, &level, err));
     self->level = (int)level;
     return TL_OK;
+}
+
+int64_t tl_stage_usual_bound(int64_t size)
+{
+    return size + size / 16 + 32;
 }
 
 tl_code tl_pipeline_push(tl_pipeline *pipeline, tl_compressor stage, tl_error *err)
@@ -105,8 +110,19 @@ int64_t tl_pipeline_stored_limit(const tl_pipeline *pipeline, int64_t size)
     return limit_after(pipeline, pipeline->count, size);
 }
 
+tl_code tl_pipeline_check_writable(const tl_pipeline *pipeline, tl_error *err)
+{
+    for (const tl_compressor *s = pipeline->stages; s < pipeline->stages + pipeline->count; s++)
+        if (!s->ops->encode && !s->ops->checksum)
+            return tl_fail(err, TL_UNIMPLEMENTED,
+                           "The codec %s can be read but not written. Copy the array to another",
+                           s->ops->name);
+    return TL_OK;
+}
+
 tl_code tl_pipeline_encode(const tl_pipeline *pipeline, tl_bytes in, tl_room *out, tl_error *err)
 {
+    TL_TRY(tl_pipeline_check_writable(pipeline, err));
     /* Every stage leaves its result in `out`; a second compressor first moves its input aside. */
     tl_scratch aside = {0};
     tl_code rc = TL_OK;
@@ -154,32 +170,54 @@ static tl_code decode_stage(const tl_compressor *stage, tl_bytes in, tl_room *ou
                                   : stage->ops->decode(in, out, err);
 }
 
+/* Leaves the result in `*data`: in `out`, in `between`, or where it was. */
+static tl_code decode_stages(const tl_pipeline *pipeline, tl_bytes *data, tl_room *out,
+                             tl_scratch between[static 2], tl_error *err)
+{
+    for (int i = pipeline->count, turn = 0; i-- > 0;) {
+        const tl_compressor *stage = &pipeline->stages[i];
+        if (stage->ops->checksum) {
+            TL_TRY(strip_checksum(stage, data, err));
+            continue;
+        }
+        tl_room room = {out->data, limit_after(pipeline, i, out->size)};
+        if (i > 0) {
+            turn = !turn;
+            TL_TRY(tl_scratch_reserve(&between[turn], room.size, 0, err));
+            room.data = between[turn].data;
+        }
+        const tl_code rc = decode_stage(stage, *data, &room, err);
+        if (room.size < 0) out->size = -1;
+        if (rc) return rc;
+        *data = (tl_bytes){room.data, room.size};
+    }
+    return TL_OK;
+}
+
 tl_code tl_pipeline_decode(const tl_pipeline *pipeline, tl_bytes in, char *out, int64_t size,
                            const char **result, tl_error *err)
 {
     tl_scratch between[2] = {{0}};
-    tl_code rc = TL_OK;
-    for (int i = pipeline->count, turn = 0; i-- > 0 && !rc;) {
-        const tl_compressor *stage = &pipeline->stages[i];
-        if (stage->ops->checksum) {
-            rc = strip_checksum(stage, &in, err);
-            continue;
-        }
-        tl_room room = {out, limit_after(pipeline, i, size)};
-        if (i > 0) {
-            turn = !turn;
-            rc = tl_scratch_reserve(&between[turn], room.size, 0, err);
-            room.data = between[turn].data;
-        }
-        if (!rc) rc = decode_stage(stage, in, &room, err);
-        in = (tl_bytes){room.data, room.size};
-    }
+    tl_code rc = decode_stages(pipeline, &in, &(tl_room){out, size}, between, err);
     if (!rc && in.size != size)
         rc = tl_undecodable(err, "The chunk holds %" PRId64 " bytes, but %" PRId64 " are expected",
                             in.size, size);
     if (!rc && in.data != out && !tl_pipeline_is_fixed(pipeline))
         in.data = memcpy(out, in.data, (size_t)size);
     *result = in.data;
+    tl_scratch_release(&between[0]);
+    tl_scratch_release(&between[1]);
+    return rc;
+}
+
+tl_code tl_pipeline_decode_within(const tl_pipeline *pipeline, tl_bytes in, tl_room *out,
+                                  tl_error *err)
+{
+    tl_scratch between[2] = {{0}};
+    tl_code rc = decode_stages(pipeline, &in, out, between, err);
+    if (!rc && in.size > out->size) rc = tl_out_of_room("decoded", out, err);
+    if (!rc && in.size && in.data != out->data) memcpy(out->data, in.data, (size_t)in.size);
+    if (!rc) out->size = in.size;
     tl_scratch_release(&between[0]);
     tl_scratch_release(&between[1]);
     return rc;

@@ -1,6 +1,7 @@
 /* N5: `attributes.json`. */
 #include <math.h>
 
+#include "codec/headed.h"
 #include "formats/n5/lz4_stream.h"
 #include "formats/n5/n5.h"
 #include "formats/zarr/zarr.h"
@@ -258,7 +259,7 @@ static tl_code describe(tl_description *d, tl_error *err)
     tl_codec like = {.dtype = f.dtype, .fill = zero, .rank = f.rank};
     memcpy(like.shape, f.block, sizeof like.shape);
     for (int i = 0; i < f.rank; i++) like.order[i] = f.rank - 1 - i;
-    return tl_n5_block_codec(&d->arena, &like, &f.pipeline, &d->codec, err);
+    return tl_headed_codec(&d->arena, &like, &f.pipeline, &d->codec, err);
 }
 
 static tl_code match(tl_arena *arena, const tl_description *description, const tl_json *spec,

@@ -13,6 +13,9 @@ const tl_zarr_compressor tl_numcodecs[] = {
     {"crc32c", &tl_crc32c, "{}", TL_NAMES("id", "location")},
     {"fletcher32", &tl_fletcher32, "{}", NO_OPTIONS},
     {"gzip", &tl_gzip, "{\"level\":1}", TL_NAMES("id", "level")},
+    {"imagecodecs_bitshuffle", &tl_bitshuffle, "{}", TL_NAMES("id", "blocksize", "itemsize")},
+    {"imagecodecs_lz4h5", &tl_blocked_lz4, "{}", TL_NAMES("id", "blocksize", "level")},
+    {"imagecodecs_lzf", &tl_lzf, "{}", TL_NAMES("id", "header")},
     {"lz4", &tl_sized_lz4, "{\"acceleration\":1}", TL_NAMES("id", "acceleration")},
     {"lzma", &tl_lzma, "{}", TL_NAMES("id", "check", "filters", "format", "preset")},
     {"shuffle", &tl_shuffle, "{\"elementsize\":4}", TL_NAMES("id", "elementsize")},
@@ -29,6 +32,23 @@ const tl_zarr_compressor tl_numcodecs[] = {
     {"packbits", &tl_packbits, "{}", NO_OPTIONS, TL_ON_SEQUENCE},
     {"quantize", NULL, "{}", TL_NAMES("id", "astype", "digits", "dtype"), TL_ON_ELEMENTS,
      &tl_quantize, "dtype", "astype"},
+
+    {"pcodec", &tl_pcodec, "{}",
+     TL_NAMES("id", "delta_encoding_order", "delta_spec", "equal_pages_up_to", "level", "mode_spec",
+              "paging_spec"),
+     TL_TO_BYTES},
+#ifdef TL_WITH_SZIP
+    {"imagecodecs_szip", NULL, "{}",
+     TL_NAMES("id", "bits_per_pixel", "header", "options_mask", "pixels_per_block",
+              "pixels_per_scanline"),
+     .make = tl_make_szip},
+    {"szip", NULL, "{}", TL_NAMES("id", "mask", "pixels-per-block"), .make = tl_make_netcdf_szip},
+#endif
+#ifdef TL_WITH_ZFP
+    {"zfpy", NULL, "{}",
+     TL_NAMES("id", "compression_kwargs", "mode", "precision", "rate", "tolerance"), TL_TO_BYTES,
+     .make = tl_make_zfpy},
+#endif
     {NULL},
 };
 
@@ -118,7 +138,14 @@ tl_code tl_zarr_add_stage(tl_arena *arena, const tl_zarr_compressor *c, tl_json 
     const tl_dtype *input = s->type.dtype;
     if (c->ops == &tl_packbits && input->kind != TL_KIND_BOOL && !reinterprets(s))
         return tl_invalid(err, "packbits does not take the type %s", input->name);
+    tl_chunk_form form = s->form;
+    if (c->role == TL_TO_BYTES) form.type = s->type;
     s->type = (tl_number_type){.dtype = tl_dtype_find("uint8")};
+    if (c->make) {
+        tl_compressor made;
+        TL_TRY(c->make(arena, &form, options, &made, err));
+        return tl_pipeline_push(&s->pipeline, made, err);
+    }
     if (!c->options)
         return tl_pipeline_add_plugin(arena, &s->pipeline, c->ops, options, s->stored, err);
     TL_TRY(tl_pipeline_add(&s->pipeline, c->ops, options, input->size, err));
@@ -128,8 +155,24 @@ tl_code tl_zarr_add_stage(tl_arena *arena, const tl_zarr_compressor *c, tl_json 
     return TL_OK;
 }
 
+/* Whether a codec that is lossless with some options has others. */
+static bool has_lossy_options(const char *name, const tl_json *options)
+{
+    const bool is_zfpy = tl_streq(name, "zfpy") || tl_streq(name, "numcodecs.zfpy");
+    double value;
+    for (const char *const *key = TL_NAMES("precision", "rate", "tolerance"); *key; key++)
+        if (is_zfpy && tl_json_to_double(tl_json_get(options, *key), &value) && value >= 0)
+            return true;
+    if (tl_streq(name, "zfp")) return !tl_streq(tl_json_get_str(options, "mode"), "reversible");
+    return tl_streq(name, "packbits") &&
+           (tl_json_get(options, "first_bit") || tl_json_get(options, "last_bit"));
+}
+
 const char *tl_zarr_lossy_codec(const tl_json *codec)
 {
+    const char *id = tl_json_get_str(codec, "id"), *name = tl_json_get_str(codec, "name");
+    if (has_lossy_options(id, codec)) return id;
+    if (has_lossy_options(name, tl_zarr3_options(codec))) return name;
     const char *text = tl_json_str(codec);
     if (text && tl_starts_with(text, "numcodecs.")) text += strlen("numcodecs.");
     if (text && tl_name_index(TL_NAMES("jpeg", "astype", "bitround", "cast_value",

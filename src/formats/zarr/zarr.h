@@ -3,7 +3,7 @@
 #define TL_FORMATS_ZARR_ZARR_H
 
 #include "array/engine/format.h"
-#include "compress/filters/filter.h"
+#include "compress/stages.h"
 
 extern const tl_format tl_zarr2, tl_zarr3;
 
@@ -49,7 +49,8 @@ typedef struct tl_zarr_type {
 typedef enum tl_zarr_role {
     TL_ON_BYTES,
     TL_ON_ELEMENTS, /* Each by itself, so it does not matter how they are ordered or cut up. */
-    TL_ON_SEQUENCE  /* All the elements of a chunk in turn. */
+    TL_ON_SEQUENCE, /* All the elements of a chunk in turn. */
+    TL_TO_BYTES     /* The same, and it gives bytes: in version 3, a serializer. */
 } tl_zarr_role;
 
 /* A compressor, checksum or filter as one version of the format names it. */
@@ -62,6 +63,7 @@ typedef struct tl_zarr_compressor {
     /* In place of `ops`; and the options that may name its two types. */
     const tl_filter_ops *filter;
     const char *decoded_key, *encoded_key;
+    tl_stage_maker *make; /* In place of both. */
 } tl_zarr_compressor;
 
 /* A table ends with a row that has no name. The registered codecs follow every table. */
@@ -78,6 +80,7 @@ typedef struct tl_zarr_stages {
     bool stored; /* The options are those of an array that exists, not of a caller's spec. */
     tl_number_type type;
     tl_pipeline pipeline;
+    tl_chunk_form form; /* Its type stays that of the array. */
 } tl_zarr_stages;
 
 /* Fills in the options that name a type. They must last as long as the pipeline. */
@@ -130,9 +133,11 @@ const tl_json *tl_zarr2_spell_like(tl_arena *arena, const tl_description *made,
 const tl_dtype *tl_zarr2_object_type(const tl_json *filters);
 const tl_json *tl_zarr2_filters_for(tl_arena *arena, const tl_dtype *dtype, const tl_json *filters);
 
-/* Normalises "filters" and "compressor" in place. The pipeline is complete if the type is known. */
-tl_code tl_zarr2_parse_codecs(tl_arena *arena, tl_json *metadata, tl_zarr_type type, bool stored,
-                              tl_pipeline *out, tl_error *err);
+/* Normalises "filters" and "compressor" in place. The pipeline is complete if the type and the
+ * shape of `form` are known. */
+tl_code tl_zarr2_parse_codecs(tl_arena *arena, tl_json *metadata, tl_zarr_type type,
+                              const tl_chunk_form *form, bool stored, tl_pipeline *out,
+                              tl_error *err);
 
 /* ---- formats/zarr/v3/types.c ---- */
 
@@ -142,6 +147,8 @@ tl_code tl_zarr3_type_to_json(tl_arena *arena, const tl_dtype *dtype, const tl_j
                               tl_error *err);
 
 /* The spelling depends on that of the type. */
+tl_code tl_zarr3_fill_from_json(tl_arena *arena, const tl_json *type, const tl_dtype *dtype,
+                                const tl_json *json, char **out, tl_error *err);
 const tl_json *tl_zarr3_fill_to_json(tl_arena *arena, const tl_json *type, const tl_dtype *dtype,
                                      const char *fill);
 
@@ -210,8 +217,8 @@ static inline bool tl_zarr3_is_named(const tl_json *codec, const char *name)
 /* A normalised list is transposes and filters, then at most one serializer, then compressors and
  * checksums. */
 typedef struct tl_zarr3_parts {
-    size_t transposes, filters;
-    const tl_json *serializer; /* "bytes", "vlen-..." or "sharding_indexed"; NULL if left out. */
+    size_t transposes, filters; /* A transpose after a "reshape" counts as a filter. */
+    const tl_json *serializer;  /* Such as "bytes" or "sharding_indexed"; NULL if left out. */
     size_t first_compressor;
     bool sharded;
 } tl_zarr3_parts;
@@ -233,12 +240,16 @@ static inline const tl_json *tl_zarr3_options(const tl_json *codec)
     return tl_json_get(codec, "configuration");
 }
 
-/* Applies the transposes of a list to `order`, which lists dimensions as stored. */
+/* Applies the transposes before any "reshape" to `order`, which lists dimensions as stored. */
 tl_code tl_zarr3_apply_transposes(const tl_json *codecs, int rank, int *order, tl_error *err);
 
 /* Reads a shard's "chunk_shape", which follows `order`, into the array's order of dimensions. */
 tl_code tl_zarr3_inner_shape(const tl_json *options, int rank, const int *order, int64_t *shape,
                              tl_error *err);
+
+/* ---- formats/zarr/v3/reshape.c ---- */
+
+tl_code tl_zarr3_reshape(const tl_json *options, tl_chunk_form *form, tl_error *err);
 
 /* ---- formats/zarr/v3/choose.c ---- */
 

@@ -1,4 +1,6 @@
 /* Chooses the codec of a new array, and translates compressors between formats. */
+#include "codec/dense.h"
+#include "compress/stages.h"
 #include "dtype/scalar.h"
 #include "ops/target/target.h"
 
@@ -52,6 +54,12 @@ static tl_code spell(tl_arena *arena, const tl_format_jobs *jobs, tl_compression
     return jobs->spell_codec(arena, row->id, options, sharded, spec, err);
 }
 
+static bool is_writable(const tl_codec *codec)
+{
+    const tl_dense *dense = tl_dense_of(codec->leaf);
+    return !dense || !tl_pipeline_check_writable(&dense->pipeline, NULL);
+}
+
 tl_code tl_target_codec(tl_arena *arena, const tl_format_jobs *jobs, const tl_original *original,
                         const tl_wanted *wanted, bool same_chunks, bool sharded,
                         const tl_json **out, bool *is_kept, tl_error *err)
@@ -70,7 +78,8 @@ tl_code tl_target_codec(tl_arena *arena, const tl_format_jobs *jobs, const tl_or
                inherits = keep || (same_format && !jobs->usual_compression.name),
                is_as_good = tl_streq(old.name, jobs->usual_compression.name) &&
                             (old.checksum || summary.has_checksum);
-    *is_kept = !chosen && same_format && same_chunks && (inherits || is_as_good);
+    *is_kept = !chosen && same_format && same_chunks && (inherits || is_as_good) &&
+               is_writable(stored->codec);
     if (*is_kept) {
         *out = stored->schema.codec;
         return TL_OK;

@@ -1,10 +1,16 @@
 """An array for each codec and each kind of shard."""
 
+import json
+
+import imagecodecs.numcodecs
 import numpy as np
+import pcodec
+from pcodec import DeltaSpec, ModeSpec
 
 from . import bundle, ramp, stored
 
 BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
+BIG = {"name": "bytes", "configuration": {"endian": "big"}}
 HASHED = {"@type": "neuroglancer_uint64_sharded_v1", "preshift_bits": 1, "shard_bits": 0}
 
 
@@ -31,6 +37,24 @@ def zarr2():
     for step in [{"id": name} for name in ("adler32", "fletcher32", "shuffle", "delta")] + [scale]:
         yield {"compressor": None, "filters": [step]}, ramp(8, dtype="f4")
     yield {"compressor": None, "filters": [{"id": "packbits"}]}, ramp(20, dtype="bool")
+    yield {"compressor": {"id": "zfpy", "tolerance": 0.1}}, ramp(5, 6, dtype="f4")
+
+
+def read_only():
+    """Compressors with their values and the stored chunk."""
+    values = ramp(300)
+    peers = imagecodecs.numcodecs
+    for peer in (peers.Lzf(), peers.Lz4h5(), peers.Bitshuffle(), peers.Szip(169, 8, 16, 30)):
+        yield peer.get_config(), values, bytes(peer.encode(values.tobytes()))
+    for dtype, mode, delta in (
+        ("u2", ModeSpec.try_int_mult(3), DeltaSpec.try_consecutive(2)),
+        ("i4", ModeSpec.classic(), DeltaSpec.try_conv1(2)),
+        ("f2", ModeSpec.try_float_mult(0.5), DeltaSpec.no_op()),
+        ("f4", ModeSpec.try_float_quant(9), DeltaSpec.try_lookback()),
+        ("f8", ModeSpec.try_dict(), DeltaSpec.no_op()),
+    ):
+        typed, config = values.astype(dtype), pcodec.ChunkConfig(4, mode, delta)
+        yield {"id": "pcodec"}, typed, pcodec.standalone.simple_compress(typed, config)
 
 
 def zarr3():
@@ -43,6 +67,12 @@ def zarr3():
         [shard([4, 4], index_codecs=[BYTES, codec("crc32c")])],
         [codec("transpose", order=[1, 0]), BYTES, codec("gzip"), codec("crc32c")],
         [codec("scale_offset", offset=0, scale=2), cast, BYTES],
+        [codec("zfp", mode="reversible")],
+        [codec("zfp", mode="expert", minbits=1, maxbits=99, maxprec=20, minexp=-1074)],
+        [codec("packbits", first_bit=1, last_bit=9, padding_encoding="last_byte")],
+        [codec("reshape", shape=[[0], 2, -1]), codec("transpose", order=[2, 0, 1]), BYTES],
+        [BYTES, codec("conditional", codecs=[codec("zstd"), codec("crc32c")], header_bits=8)],
+        [codec("n5_default", codecs=[codec("transpose", order=[1, 0]), BIG, codec("gzip")])],
     ):
         yield {"codecs": codecs}, ramp(8, 8)
     words = np.array(["a", "", "çé", "long enough"], object)
@@ -80,3 +110,7 @@ def seeds(folder):
     for spec, values in arrays():
         options = {} if values.dtype == object else {"dtype": values.dtype}
         yield bundle(stored(spec, values, **options))
+    for compressor, values, chunk in read_only():
+        metadata = {"zarr_format": 2, "shape": values.shape, "chunks": values.shape, "order": "C"}
+        metadata |= {"dtype": values.dtype.str, "fill_value": 0, "compressor": compressor}
+        yield bundle({".zarray": json.dumps(metadata).encode(), "0": chunk})

@@ -264,14 +264,14 @@ def test_blosc_may_have_trailing_bytes(tmp_path):
     ("metadata", "message"),
     [
         ({**V2, "dtype": "|O", "filters": [{"id": "pickle"}]}, '"pickle" is not supported'),
-        ({**V2, "compressor": {"id": "zfpy"}}, '"zfpy" is not supported'),
+        ({**V2, "compressor": {"id": "grib"}}, '"grib" is not supported'),
         ({**V2, "dtype": "|O"}, "needs the filter"),
         ({**V2, "filters": STRINGS["filters"]}, "must be the first filter"),
         ({**V2, "filters": [{"id": "delta", "dtype": "|u1", "axis": 1}]}, "axis"),
         ({**V2, "dtype": "<U999999999999"}, "An element must have"),
         ({**V2, "dtype": [["a", "|u1"], ["a", "|u1"]]}, "Two fields"),
         ({**V3, "codecs": [BYTES, "numcodecs.pickle"]}, "numcodecs.pickle"),
-        ({**V3, "codecs": ["packbits"]}, '"packbits"'),
+        ({**V3, "codecs": ["delta", BYTES]}, '"delta"'),
         ({**V3, "codecs": ["numcodecs.delta", *sharded([1], index_codecs=[BYTES])]}, "after"),
         ({**V3, "data_type": "string", "fill_value": ""}, "vlen-utf8"),
         ({**V3, "data_type": "optional"}, '"optional"'),
@@ -306,6 +306,7 @@ def test_parts_of_shuffled_chunks(path, dtype, order):
         order=order,
         filters=[numcodecs.Shuffle(size)],
         compressors=numcodecs.Zlib(1) if order == "C" else None,
+        config={"write_empty_chunks": True},  # Its look for fill values warns of signalling NaNs.
     )
     array = tl.open(path).result()
     expected = data.astype(data.dtype.newbyteorder("="))

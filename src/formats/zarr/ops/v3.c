@@ -30,7 +30,8 @@ static tl_codec_summary summarize(tl_arena *arena, const tl_description *d)
 {
     const tl_json *codecs = leaf_codecs(d->schema.codec);
     const tl_zarr3_parts parts = tl_zarr3_parts_of(codecs);
-    const tl_json *first = tl_json_at(codecs, parts.first_compressor);
+    const bool packs = tl_zarr3_compressor(tl_json_get_str(parts.serializer, "name"));
+    const tl_json *first = packs ? parts.serializer : tl_json_at(codecs, parts.first_compressor);
     const bool only_checks = tl_zarr3_is_named(first, "crc32c");
     tl_json *options = tl_json_edit(arena, tl_zarr3_options(first));
     const char *shuffle = tl_json_get_str(options, "shuffle"),

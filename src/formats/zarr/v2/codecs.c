@@ -53,7 +53,7 @@ static tl_code add(tl_arena *arena, const char *what, const tl_json *json, const
         return tl_zarr_add_stage(arena, c, own, stages, err);
     }
     /* An option that we do not know cannot change how to decompress, but may change a filter. */
-    if (!stages->stored || c->role != TL_ON_BYTES)
+    if (!stages->stored || (c->role != TL_ON_BYTES && c->role != TL_TO_BYTES))
         TL_TRY(tl_json_check_members(json, c->options, err));
     const tl_json *defaults = tl_json_literal(arena, c->defaults);
     tl_json *options = tl_json_edit(arena, defaults);
@@ -90,14 +90,17 @@ static tl_code add_filters(tl_arena *arena, const tl_json *json, const tl_dtype 
     return TL_OK;
 }
 
-tl_code tl_zarr2_parse_codecs(tl_arena *arena, tl_json *metadata, tl_zarr_type type, bool stored,
-                              tl_pipeline *out, tl_error *err)
+tl_code tl_zarr2_parse_codecs(tl_arena *arena, tl_json *metadata, tl_zarr_type type,
+                              const tl_chunk_form *form, bool stored, tl_pipeline *out,
+                              tl_error *err)
 {
     const bool fixed = type.dtype && !tl_dtype_is_text(type.dtype);
     tl_zarr_stages stages = {.version = 2,
                              .stored = stored,
                              .type = {.dtype = fixed ? type.dtype : tl_dtype_find("uint8"),
-                                      .big_endian = type.order.big_endian}};
+                                      .big_endian = type.order.big_endian},
+                             .form = *form};
+    stages.form.type = stages.type;
     const tl_json *filters = tl_json_get(metadata, "filters"),
                   *compressor = tl_json_get(metadata, "compressor");
     TL_TRY(tl_json_in("filters", add_filters(arena, filters, type.dtype, &stages, &filters, err),

@@ -70,7 +70,12 @@ static tl_code parse(tl_arena *arena, const tl_json *json, bool stored, fields *
         TL_TRY(tl_json_in("dtype", parse_dtype(arena, tl_json_get(json, "dtype"), f, err), err));
     TL_TRY(
         tl_json_in("fill_value", parse_fill(arena, tl_json_get(json, "fill_value"), f, err), err));
-    TL_TRY(tl_zarr2_parse_codecs(arena, f->normal, f->type, stored, &f->pipeline, err));
+    tl_chunk_form form = {.rank = tl_json_get(json, "chunks") ? f->rank : 0};
+    for (int d = 0; d < form.rank; d++) {
+        form.shape[d] = f->chunks[f->order == 1 ? form.rank - 1 - d : d];
+        form.array_width = f->shape[d];
+    }
+    TL_TRY(tl_zarr2_parse_codecs(arena, f->normal, f->type, &form, stored, &f->pipeline, err));
     return f->type.dtype || !stored
                ? TL_OK
                : tl_invalid(err,
@@ -214,6 +219,7 @@ static tl_code create(tl_arena *arena, const tl_json *spec, const tl_schema *ask
             "{\"compressor\":{\"id\":\"blosc\"},\"dimension_separator\":\".\",\"fill_value\":null,"
             "\"filters\":null,\"zarr_format\":2}"));
     TL_TRY(parse(arena, stored, false, &f, err));
+    TL_TRY(tl_pipeline_check_writable(&f.pipeline, err));
     *out = tl_json_copy(arena, f.normal, true);
     return tl_schema_set_dtype(schema, f.type.dtype, err);
 }

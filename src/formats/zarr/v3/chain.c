@@ -1,4 +1,5 @@
 /* Builds codecs from a Zarr v3 list, and fills in what the list leaves out. */
+#include "codec/headed.h"
 #include "formats/zarr/zarr.h"
 
 /* The transpose that turns the order `from` into `to`. */
@@ -16,11 +17,12 @@ static const tl_json *transpose_between(tl_arena *arena, int rank, const int *fr
 typedef struct chain {
     tl_zarr_stages stages;
     const char *sequence; /* The name of a filter that has made the elements one sequence. */
+    bool reshaped;        /* The stages' form no longer has the array's dimensions. */
 } chain;
 
 static chain chain_of(const tl_dtype *dtype)
 {
-    return (chain){.stages = {.version = 3, .type.dtype = dtype}};
+    return (chain){.stages = {.version = 3, .type.dtype = dtype, .form.type.dtype = dtype}};
 }
 
 static tl_code need_array(const chain *c, const char *name, tl_error *err)
@@ -39,6 +41,29 @@ static void complete_blosc(tl_arena *arena, const tl_compressor *stage, tl_json 
                 stage->shuffle ? tl_json_int(arena, stage->element_size) : NULL);
 }
 
+static tl_code add_compressors(tl_arena *arena, const tl_json *codecs, chain *c, tl_json *complete,
+                               tl_error *err);
+
+static tl_code add_conditional(tl_arena *arena, tl_json *options, chain *c, tl_error *err)
+{
+    const tl_json *codecs = tl_json_get(options, "codecs");
+    const int64_t count = (int64_t)tl_json_count(codecs);
+    int64_t bits = tl_ceil_div(count, 8) * 8;
+    TL_TRY(tl_json_member_int(options, "header_bits", count, UINT16_MAX, &bits, err));
+    if (bits % 8) return tl_invalid(err, "\"header_bits\" must be a multiple of 8");
+    if (tl_zarr3_parts_of(codecs).first_compressor)
+        return tl_invalid(err, "Its \"codecs\" must all take bytes");
+    chain inner = *c;
+    inner.stages.pipeline.count = 0;
+    tl_json *complete = tl_json_array(arena);
+    tl_json_set(arena, options, "codecs", complete);
+    TL_TRY(add_compressors(arena, codecs, &inner, complete, err));
+    c->stages.type = inner.stages.type;
+    tl_compressor stage;
+    TL_TRY(tl_make_conditional(arena, &inner.stages.pipeline, (int)bits / 8, &stage, err));
+    return tl_pipeline_push(&c->stages.pipeline, stage, err);
+}
+
 static tl_code add_stage(tl_arena *arena, const tl_json *codec, chain *c, tl_json *complete,
                          tl_error *err)
 {
@@ -50,7 +75,11 @@ static tl_code add_stage(tl_arena *arena, const tl_json *codec, chain *c, tl_jso
     if (kind->ops == &tl_shuffle && !tl_json_get(options, "elementsize"))
         tl_json_set(arena, options, "elementsize", tl_json_int(arena, c->stages.type.dtype->size));
     tl_json_set_defaults(arena, options, tl_json_literal(arena, kind->defaults));
-    tl_code rc = tl_zarr_add_stage(arena, kind, options, &c->stages, err);
+    c->reshaped |= tl_streq(name, "reshape");
+    tl_code rc = tl_streq(name, "reshape") ? tl_zarr3_reshape(options, &c->stages.form, err)
+                 : tl_streq(name, "conditional")
+                     ? add_conditional(arena, options, c, err)
+                     : tl_zarr_add_stage(arena, kind, options, &c->stages, err);
     if (rc) return tl_wrap(err, rc, "In codec \"%s\"", name);
     if (tl_streq(name, "blosc"))
         complete_blosc(arena, &c->stages.pipeline.stages[c->stages.pipeline.count - 1], options);
@@ -59,14 +88,39 @@ static tl_code add_stage(tl_arena *arena, const tl_json *codec, chain *c, tl_jso
     return TL_OK;
 }
 
-/* Adds the transposes and the filters. */
-static tl_code add_front(tl_arena *arena, const tl_json *codecs, int rank, int *order, chain *c,
-                         tl_json *complete, tl_error *err)
+static void follow_order(chain *c, int rank, const int64_t *shape, const int *order)
+{
+    if (c->reshaped) return;
+    c->stages.form.rank = rank;
+    for (int i = 0; i < rank; i++) c->stages.form.shape[i] = shape[order[i]];
+}
+
+/* No strides of the array can stand for it, so it is a stage. `single` lists it alone. */
+static tl_code transpose_reshaped(tl_arena *arena, const tl_json *single, chain *c,
+                                  tl_json *complete, tl_error *err)
+{
+    tl_chunk_form *form = &c->stages.form, moved = *form;
+    int before[TL_MAX_RANK], order[TL_MAX_RANK];
+    tl_compressor stage;
+    if (tl_dtype_is_text(c->stages.type.dtype)) return need_array(c, "transpose", err);
+    for (int d = 0; d < form->rank; d++) before[d] = order[d] = d;
+    TL_TRY(tl_zarr3_apply_transposes(single, form->rank, order, err));
+    tl_json_push(arena, complete, transpose_between(arena, form->rank, before, order));
+    moved.type = c->stages.type;
+    TL_TRY(tl_make_transpose(arena, &moved, order, &stage, err));
+    memcpy(form->shape, moved.shape, sizeof moved.shape);
+    return tl_pipeline_push(&c->stages.pipeline, stage, err);
+}
+
+/* Adds the transposes and the filters. `shape` is in the order of the array; an index has none. */
+static tl_code add_front(tl_arena *arena, const tl_json *codecs, int rank, const int64_t *shape,
+                         int *order, chain *c, tl_json *complete, tl_error *err)
 {
     const tl_zarr3_parts parts = tl_zarr3_parts_of(codecs);
     for (size_t i = 0; i < parts.transposes + parts.filters; i++) {
         const tl_json *codec = tl_json_at(codecs, i);
         if (!tl_streq(tl_json_get_str(codec, "name"), "transpose")) {
+            if (shape) follow_order(c, rank, shape, order);
             TL_TRY(add_stage(arena, codec, c, complete, err));
             continue;
         }
@@ -74,6 +128,10 @@ static tl_code add_front(tl_arena *arena, const tl_json *codecs, int rank, int *
         tl_json *single = tl_json_array(arena);
         memcpy(before, order, (size_t)rank * sizeof *order);
         tl_json_push(arena, single, codec);
+        if (c->reshaped) {
+            TL_TRY(transpose_reshaped(arena, single, c, complete, err));
+            continue;
+        }
         TL_TRY(tl_zarr3_apply_transposes(single, rank, order, err));
         if (memcmp(before, order, (size_t)rank * sizeof *order) != 0)
             TL_TRY(need_array(c, "transpose", err));
@@ -98,6 +156,11 @@ static tl_code add_bytes(tl_arena *arena, const tl_json *codecs, chain *c, bool 
     const tl_number_type type = c->stages.type;
     const bool is_text = tl_dtype_is_text(type.dtype);
     const char *name = is_text ? tl_zarr_vlen_codec(type.dtype) : "bytes";
+    *big_endian = false;
+    if (!is_text && tl_zarr3_compressor(tl_json_get_str(given, "name"))) {
+        TL_TRY(add_stage(arena, given, c, complete, err));
+        return add_compressors(arena, codecs, c, complete, err);
+    }
     if (given && !tl_streq(tl_json_get_str(given, "name"), name))
         return tl_invalid(err, "The data type needs the codec \"%s\", not %s", name,
                           tl_json_show(tl_json_get(given, "name")).text);
@@ -121,8 +184,10 @@ static tl_code build_index(tl_arena *arena, const tl_codec *like, tl_json *optio
 {
     const tl_json *codecs = tl_json_get(options, "index_codecs");
     if (!codecs) codecs = tl_json_literal(arena, "[{\"name\":\"crc32c\"}]");
-    if (tl_zarr3_parts_of(codecs).sharded)
-        return tl_invalid(err, "A shard's index cannot itself be sharded");
+    const tl_zarr3_parts parts = tl_zarr3_parts_of(codecs);
+    if (parts.sharded) return tl_invalid(err, "A shard's index cannot itself be sharded");
+    if (parts.serializer && !tl_zarr3_is_named(parts.serializer, "bytes"))
+        return tl_invalid(err, "A shard's index needs the codec \"bytes\"");
     *index = (tl_index_format){.at_start =
                                    tl_streq(tl_json_get_str(options, "index_location"), "start")};
 
@@ -131,7 +196,8 @@ static tl_code build_index(tl_arena *arena, const tl_codec *like, tl_json *optio
     tl_json *complete = tl_json_array(arena);
     tl_json_set(arena, options, "index_codecs", complete);
     chain c = chain_of(tl_dtype_find("uint64"));
-    TL_TRY(add_front(arena, codecs, like->rank + 1, index->order, &c, complete, err));
+    TL_TRY(add_front(arena, codecs, like->rank + 1, NULL, index->order, &c, complete, err));
+    if (c.reshaped) return tl_invalid(err, "A shard's index cannot be reshaped");
     TL_TRY(add_bytes(arena, codecs, &c, &index->big_endian, complete, err));
     index->pipeline = c.stages.pipeline;
     return TL_OK;
@@ -181,6 +247,31 @@ static tl_code add_transpose(tl_arena *arena, const int64_t *preferred, const ch
     return need_array(c, "transpose", err);
 }
 
+/* Its own list must reverse the dimensions and store big-endian bytes. */
+static tl_code build_headed(tl_arena *arena, const tl_json *codecs, tl_codec *own, chain *c,
+                            const tl_codec **codec, tl_json *list, tl_error *err)
+{
+    const tl_zarr3_parts outer = tl_zarr3_parts_of(codecs);
+    const tl_json *given = tl_json_get(tl_zarr3_options(outer.serializer), "codecs");
+    const tl_zarr3_parts parts = tl_zarr3_parts_of(given);
+    if (outer.filters || c->stages.pipeline.count || outer.first_compressor < codecs->length ||
+        tl_dtype_is_text(own->dtype))
+        return tl_invalid(err,
+                          "\"n5_default\" takes no text, and no codec but transposes beside it");
+    const tl_codec before = *own;
+    tl_json *options = tl_json_object(arena), *inner = tl_json_array(arena);
+    bool valid = !parts.filters && tl_zarr3_is_named(parts.serializer, "bytes"), big_endian = false;
+    if (valid) TL_TRY(add_front(arena, given, own->rank, own->shape, own->order, c, inner, err));
+    if (valid) TL_TRY(add_bytes(arena, given, c, &big_endian, inner, err));
+    for (int d = 0; d < own->rank; d++) valid &= own->order[d] == before.order[own->rank - 1 - d];
+    if (!valid || (!big_endian && own->dtype->size > 1))
+        return tl_invalid(err, "The codecs of \"n5_default\" must start with a \"transpose\" that "
+                               "reverses the dimensions, and big-endian \"bytes\"");
+    tl_json_set(arena, options, "codecs", inner);
+    tl_json_push(arena, list, tl_zarr3_extension(arena, "n5_default", options));
+    return tl_headed_codec(arena, own, &c->stages.pipeline, codec, err);
+}
+
 static tl_code build(tl_arena *arena, const tl_json *codecs, const tl_codec *like,
                      tl_zarr3_constraints constraints, chain *c, const tl_codec **codec,
                      tl_json *list, tl_error *err)
@@ -194,9 +285,11 @@ static tl_code build(tl_arena *arena, const tl_json *codecs, const tl_codec *lik
         return build_shard(arena, options, like, constraints, c, codec, list, err);
     }
     tl_codec own = *like;
-    if (!parts.sharded && !parts.transposes)
+    const bool is_headed = tl_zarr3_is_named(parts.serializer, "n5_default");
+    if (!parts.sharded && !parts.transposes && !is_headed)
         TL_TRY(add_transpose(arena, constraints.order, c, &own, list, err));
-    TL_TRY(add_front(arena, codecs, own.rank, own.order, c, list, err));
+    TL_TRY(add_front(arena, codecs, own.rank, own.shape, own.order, c, list, err));
+    if (is_headed) return build_headed(arena, codecs, &own, c, codec, list, err);
     const tl_pipeline *pipeline = &c->stages.pipeline;
     if (parts.sharded) {
         TL_TRY(build_shard(arena, tl_zarr3_options(parts.serializer), &own, constraints, c, codec,
@@ -207,7 +300,9 @@ static tl_code build(tl_arena *arena, const tl_json *codecs, const tl_codec *lik
     }
     bool big_endian;
     TL_TRY(add_transpose(arena, constraints.order, c, &own, list, err));
+    follow_order(c, own.rank, own.shape, own.order);
     TL_TRY(add_bytes(arena, codecs, c, &big_endian, list, err));
+    if (!c->stages.stored) TL_TRY(tl_pipeline_check_writable(pipeline, err));
     for (int i = 0; i < pipeline->count; i++)
         c->stages.pipeline.stages[i].splits_planes = constraints.splits_planes;
     return tl_dtype_is_text(own.dtype)

@@ -13,6 +13,17 @@ static const tl_zarr_compressor compressors[] = {
     {"cast_value", NULL, "{}", TL_NAMES("data_type", "out_of_range", "rounding", "scalar_map"),
      TL_ON_ELEMENTS, &tl_cast_value, NULL, "data_type"},
     {"scale_offset", NULL, "{}", TL_NAMES("offset", "scale"), TL_ON_ELEMENTS, &tl_scale_offset},
+    {"packbits", NULL, "{}", TL_NAMES("first_bit", "last_bit", "padding_encoding"), TL_TO_BYTES,
+     .make = tl_make_packed_bits},
+#ifdef TL_WITH_ZFP
+    {"zfp", NULL, "{}",
+     TL_NAMES("maxbits", "maxprec", "minbits", "minexp", "mode", "precision", "rate", "tolerance"),
+     TL_TO_BYTES, .make = tl_make_zfp},
+#endif
+    /* chain.c builds these itself. */
+    {"conditional", NULL, "{}", TL_NAMES("codecs", "header_bits"), TL_ON_BYTES},
+    {"n5_default", NULL, "{}", TL_NAMES("codecs"), TL_TO_BYTES},
+    {"reshape", NULL, "{}", TL_NAMES("shape"), TL_ON_SEQUENCE},
     {NULL},
 };
 
@@ -38,13 +49,16 @@ tl_zarr3_parts tl_zarr3_parts_of(const tl_json *codecs)
 {
     tl_zarr3_parts parts = {0};
     const tl_json *next;
+    bool reshaped = false, to_bytes = false;
     while ((next = tl_json_at(codecs, parts.transposes + parts.filters))) {
         const tl_zarr_compressor *c = tl_zarr3_compressor(tl_json_get_str(next, "name"));
-        if (c ? c->role == TL_ON_BYTES : !tl_zarr3_is_named(next, "transpose")) break;
-        ++*(c ? &parts.filters : &parts.transposes);
+        to_bytes = c && c->role == TL_TO_BYTES;
+        if (c ? c->role == TL_ON_BYTES || to_bytes : !tl_zarr3_is_named(next, "transpose")) break;
+        reshaped |= tl_zarr3_is_named(next, "reshape");
+        ++*(c || reshaped ? &parts.filters : &parts.transposes);
     }
     parts.sharded = tl_zarr3_is_named(next, "sharding_indexed");
-    if (parts.sharded || tl_zarr3_is_named(next, "bytes") ||
+    if (parts.sharded || to_bytes || tl_zarr3_is_named(next, "bytes") ||
         tl_zarr_vlen_type(tl_json_get_str(next, "name")))
         parts.serializer = next;
     parts.first_compressor = parts.transposes + parts.filters + (parts.serializer != NULL);
@@ -81,7 +95,7 @@ static tl_code normalize_compressor(tl_arena *arena, const tl_zarr_compressor *c
 {
     if (!c->options) return TL_OK;
     /* A filter is checked once its type is known. Any of its options may change what it gives. */
-    if (c->role != TL_ON_BYTES) return tl_json_check_members(options, c->options, err);
+    if (!c->ops || c->ops == &tl_packbits) return tl_json_check_members(options, c->options, err);
     for (size_t i = tl_json_count(options); stored && i-- > 0;) {
         if (tl_name_index(c->options, tl_json_key(options, i)) >= 0) continue;
         const size_t count = options->length;
@@ -126,10 +140,25 @@ static tl_code normalize_shard(tl_arena *arena, tl_json *options, bool stored, i
     return TL_OK;
 }
 
+/* For a codec that holds a list of others. */
+static tl_code normalize_inner(tl_arena *arena, tl_json *options, bool stored, int depth,
+                               tl_error *err)
+{
+    const tl_json *list = tl_json_get(options, "codecs");
+    if (depth == MAX_NESTING)
+        return tl_invalid(err, "Codecs are nested deeper than the limit of %d", MAX_NESTING);
+    TL_TRY(tl_json_require(options, TL_NAMES("codecs"), err));
+    TL_TRY(tl_json_in("codecs", normalize_list(arena, list, stored, depth + 1, &list, err), err));
+    tl_json_set(arena, options, "codecs", list);
+    return TL_OK;
+}
+
 static tl_code normalize_options(tl_arena *arena, const char *name, tl_json *options, bool stored,
                                  int depth, tl_error *err)
 {
     int choice;
+    if (tl_streq(name, "conditional") || tl_streq(name, "n5_default"))
+        TL_TRY(normalize_inner(arena, options, stored, depth, err));
     if (tl_zarr3_compressor(name))
         return normalize_compressor(arena, tl_zarr3_compressor(name), options, stored, err);
     if (tl_streq(name, "sharding_indexed"))
@@ -168,7 +197,9 @@ static tl_code normalize_list(tl_arena *arena, const tl_json *codecs, bool store
         tl_json *options;
         TL_TRY(take_apart(arena, tl_json_at(codecs, i), &name, &options, err));
         /* A caller may leave the prefix out. In a file such a name may mean another codec. */
-        if (!stored && !tl_zarr3_compressor(name) && tl_zarr_find_codec(tl_numcodecs, name))
+        const bool by_id = tl_streq(tl_json_get_str(tl_json_at(codecs, i), "id"), "packbits");
+        if (!stored && (by_id || !tl_zarr3_compressor(name)) &&
+            tl_zarr_find_codec(tl_numcodecs, name))
             name = tl_arena_printf(arena, "%s%s", NUMCODECS, name);
         /* The name in drafts of the format, which GDAL 3.8 stored. */
         if (stored && tl_streq(name, "endian")) name = "bytes";
@@ -200,6 +231,7 @@ tl_code tl_zarr3_normalize_codecs(tl_arena *arena, const tl_json *codecs, bool s
 tl_code tl_zarr3_apply_transposes(const tl_json *codecs, int rank, int *order, tl_error *err)
 {
     for (size_t i = 0; i < tl_json_count(codecs); i++) {
+        if (tl_zarr3_is_named(tl_json_at(codecs, i), "reshape")) break;
         if (!tl_zarr3_is_named(tl_json_at(codecs, i), "transpose")) continue;
         const tl_json *given = tl_json_get(tl_zarr3_options(tl_json_at(codecs, i)), "order");
         int before[TL_MAX_RANK + 1];
@@ -243,6 +275,9 @@ tl_code tl_zarr3_constrain_layout(const tl_json *codecs, tl_layout *layout, bool
         const tl_zarr3_parts parts = tl_zarr3_parts_of(codecs);
         const tl_json *options = tl_zarr3_options(parts.serializer);
         TL_TRY(tl_zarr3_apply_transposes(codecs, layout->rank, order, err));
+        if (tl_zarr3_is_named(parts.serializer, "n5_default"))
+            TL_TRY(tl_zarr3_apply_transposes(tl_json_get(options, "codecs"), layout->rank, order,
+                                             err));
         if (!parts.sharded) break;
         TL_TRY(tl_zarr3_inner_shape(options, layout->rank, order, shape, err));
         layout->chunks[TL_READ_CHUNK].shape = tl_json_get(options, "chunk_shape")

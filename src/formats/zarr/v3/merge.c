@@ -43,10 +43,10 @@ static tl_code merge_front(tl_arena *arena, const tl_json *a, const tl_json *b, 
 {
     const tl_zarr3_parts x = tl_zarr3_parts_of(a);
     const bool has_transposes = tl_zarr3_parts_of(b).transposes;
-    for (size_t i = 0, k = 0; i < x.transposes + x.filters; i++) {
+    for (size_t i = 0, k = 0, passed = 0; i < x.transposes + x.filters; i++) {
         const tl_json *own = tl_json_at(a, i), *codec;
-        const tl_json *other =
-            has_transposes || !tl_zarr3_is_named(own, "transpose") ? tl_json_at(b, k++) : NULL;
+        const bool is_transpose = tl_zarr3_is_named(own, "transpose") && passed++ < x.transposes;
+        const tl_json *other = has_transposes || !is_transpose ? tl_json_at(b, k++) : NULL;
         TL_TRY(merge_codec(arena, swapped ? other : own, swapped ? own : other, &codec, err));
         tl_json_push(arena, list, codec);
     }

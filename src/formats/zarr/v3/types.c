@@ -54,6 +54,22 @@ static tl_code parse_struct(tl_arena *arena, const tl_json *options, const tl_dt
     return tl_dtype_struct(fields, list->length, out, err);
 }
 
+static const char COMPLEX[] = "complex_";
+
+/* NumPy has no complex numbers of narrow floats, so those are structs. */
+static tl_code complex_of(const tl_dtype *part, const tl_dtype **out, tl_error *err)
+{
+    const tl_field fields[] = {{.name = "real", .dtype = part}, {.name = "imag", .dtype = part}};
+    *out = tl_dtype_find(part->size == 4 ? "complex64" : "complex128");
+    return part->size >= 4 ? TL_OK : tl_dtype_struct(fields, TL_COUNT(fields), out, err);
+}
+
+static bool is_narrow_complex(const tl_json *type, const tl_dtype *dtype)
+{
+    const char *name = tl_json_str(tl_zarr3_name_of(type));
+    return name && tl_starts_with(name, COMPLEX) && dtype->field_count == 2;
+}
+
 tl_code tl_zarr3_type_from_json(tl_arena *arena, const tl_json *json, const tl_dtype **out,
                                 tl_error *err)
 {
@@ -64,6 +80,9 @@ tl_code tl_zarr3_type_from_json(tl_arena *arena, const tl_json *json, const tl_d
             return parse_parameters(parametric[i].letter, options, out, err);
     if (tl_streq(name, "struct") || tl_streq(name, "structured"))
         return parse_struct(arena, options, out, err);
+    const tl_dtype *part =
+        tl_starts_with(name, COMPLEX) ? tl_dtype_find(name + strlen(COMPLEX)) : NULL;
+    if (part && part->kind == TL_KIND_FLOAT) return complex_of(part, out, err);
     *out = tl_streq(name, "string") ? tl_dtype_find("ustring")
            : tl_streq(name, "bytes") || tl_streq(name, "variable_length_bytes")
                ? tl_dtype_find("string")
@@ -114,11 +133,30 @@ tl_code tl_zarr3_type_to_json(tl_arena *arena, const tl_dtype *dtype, const tl_j
     return TL_OK;
 }
 
+tl_code tl_zarr3_fill_from_json(tl_arena *arena, const tl_json *type, const tl_dtype *dtype,
+                                const tl_json *json, char **out, tl_error *err)
+{
+    if (is_narrow_complex(type, dtype) && tl_json_is(json, TL_JSON_ARRAY)) {
+        if (json->length != 2) return tl_json_expected(json, "a real and an imaginary part", err);
+        tl_json *parts = tl_json_object(arena);
+        for (size_t i = 0; i < 2; i++)
+            tl_json_set(arena, parts, dtype->fields[i].name, tl_json_at(json, i));
+        json = parts;
+    }
+    return tl_scalar_create(arena, dtype, json, TL_SPELL_BASE64, out, err);
+}
+
 const tl_json *tl_zarr3_fill_to_json(tl_arena *arena, const tl_json *type, const tl_dtype *dtype,
                                      const char *fill)
 {
     const char *name = tl_json_str(tl_zarr3_name_of(type));
     if (tl_streq(name, "structured")) return tl_bytes_to_base64(arena, fill, (size_t)dtype->size);
+    if (is_narrow_complex(type, dtype)) {
+        tl_json *parts = tl_json_array(arena);
+        for (const tl_field *f = dtype->fields; f < dtype->fields + 2; f++)
+            tl_json_push(arena, parts, tl_scalar_to_json(arena, f->dtype, fill + f->offset));
+        return parts;
+    }
     /* A list takes far more memory than its bytes, and a tiny file can name a huge type. */
     if (dtype->letter != 'V' || tl_streq(name, "raw_bytes") || dtype->size > 4 * TL_KIB)
         return tl_scalar_spell(arena, dtype, fill, TL_SPELL_BASE64);

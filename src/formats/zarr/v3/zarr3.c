@@ -93,11 +93,11 @@ static tl_code parse_fill(tl_arena *arena, const tl_json *json, bool stored, fie
                           tl_error *err)
 {
     if (!f->dtype) return TL_OK;
-    TL_TRY(tl_scalar_create(arena, f->dtype, !stored || tl_json_given(json) ? json : NULL,
-                            TL_SPELL_BASE64, &f->fill, err));
-    tl_json_set(
-        arena, f->normal, "fill_value",
-        tl_zarr3_fill_to_json(arena, tl_json_get(f->normal, "data_type"), f->dtype, f->fill));
+    const tl_json *type = tl_json_get(f->normal, "data_type");
+    TL_TRY(tl_zarr3_fill_from_json(arena, type, f->dtype,
+                                   !stored || tl_json_given(json) ? json : NULL, &f->fill, err));
+    tl_json_set(arena, f->normal, "fill_value",
+                tl_zarr3_fill_to_json(arena, type, f->dtype, f->fill));
     return TL_OK;
 }
 

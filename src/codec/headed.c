@@ -1,11 +1,13 @@
-/* Reads and writes N5's blocks.
+/* Reads and writes blocks that have N5's header.
  *
  * The header is big-endian: a mode and a rank of 16 bits, then an extent of 32 bits for each
- * dimension, and in the variable-length mode a count of elements.
+ * dimension from the innermost out, and in the variable-length mode a count of elements.
  */
-#include "formats/n5/n5.h"
+#include "codec/headed.h"
 
 #include <inttypes.h>
+
+#include "codec/dense.h"
 
 enum { USUAL_MODE, VARIABLE_MODE };
 enum { WORD = 4, LONGEST_HEADER = WORD * (TL_MAX_RANK + 2) };
@@ -49,8 +51,9 @@ static tl_code open_block(const block_codec *codec, tl_stored stored, tl_arena *
                               rank, base->rank);
     tl_codec like = *base;
     bool cropped = false, fits = true;
-    for (int d = 0; d < rank; d++) {
-        like.shape[d] = word_at(header, d + 1);
+    for (int i = 0; i < rank; i++) {
+        const int d = base->order[i];
+        like.shape[d] = word_at(header, rank - i);
         cropped |= like.shape[d] < base->shape[d];
         fits &= like.shape[d] > 0 && like.shape[d] <= base->shape[d];
     }
@@ -83,7 +86,8 @@ static tl_code expand(const block_codec *codec, const tl_chunk_options *options,
 {
     const tl_codec *base = &codec->base;
     TL_TRY(tl_scratch_reserve_chunk(space, base->bytes, err));
-    if (!b->codec || b->cropped) memset(space->data, 0, (size_t)base->bytes);
+    if (!b->codec || b->cropped)
+        tl_fill(space->data, base->bytes / base->dtype->size, base->fill, base->dtype->size);
     if (!b->codec) return TL_OK;
     tl_selection stored;
     select_corner(codec, b->codec->shape, &stored);
@@ -172,7 +176,8 @@ static tl_code write_block(const tl_codec *base, const tl_chunk_options *options
     TL_TRY(tl_sink_reserve(sink, WORD * ((int64_t)base->rank + 1), &header, err));
     for (int64_t i = 0; i <= base->rank; i++)
         tl_store_le32(header.data + WORD * i,
-                      __builtin_bswap32((uint32_t)(i ? base->shape[i - 1] : base->rank)));
+                      __builtin_bswap32(
+                          (uint32_t)(i ? base->shape[base->order[base->rank - i]] : base->rank)));
     sink->buffered += header.size;
     const int64_t body_start = tl_sink_size(sink);
     tl_arena arena = {0};
@@ -190,13 +195,13 @@ static tl_code write_block(const tl_codec *base, const tl_chunk_options *options
     return rc;
 }
 
-tl_code tl_n5_block_codec(tl_arena *arena, const tl_codec *like, const tl_pipeline *pipeline,
-                          const tl_codec **out, tl_error *err)
+tl_code tl_headed_codec(tl_arena *arena, const tl_codec *like, const tl_pipeline *pipeline,
+                        const tl_codec **out, tl_error *err)
 {
     static const tl_codec_ops ops = {.read = read_block, .write = write_block};
     if (tl_product(like->rank, like->shape, like->dtype->size) > 2 * TL_GIB)
         return tl_invalid(err,
-                          "\"blockSize\" of %s with data type of %s exceeds N5's limit of 2 GiB",
+                          "\"blockSize\" of %s with data type of %s exceeds the limit of 2 GiB",
                           tl_show_shape(like->rank, like->shape).text, like->dtype->name);
     block_codec *codec = tl_arena_zeroed(arena, sizeof *codec);
     if (!codec) return tl_no_memory(err);
@@ -206,8 +211,7 @@ tl_code tl_n5_block_codec(tl_arena *arena, const tl_codec *like, const tl_pipeli
     codec->base.leaf = &codec->base;
     codec->base.working_set += codec->base.bytes;
     codec->pipeline = *pipeline;
-    for (int d = 0; d < like->rank; d++)
-        codec->strides[d] = tl_product(d, like->shape, like->dtype->size);
+    memcpy(codec->strides, tl_dense_of(codec->dense)->strides, sizeof codec->strides);
     *out = &codec->base;
     return TL_OK;
 }
