@@ -45,6 +45,8 @@ const option common_options[] = {
      .is_own = true},
     {"cache", TEXT, "FOLDER", "Keep what is read from remote stores there, for later runs",
      .is_own = true},
+    {"allow", TEXT, "PLACE", "Also follow references in files to this folder or URL",
+     .is_own = true},
     {"help", FLAG, NULL, "Describe the command", .letter = 'h', .is_own = true},
     {0}};
 

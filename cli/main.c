@@ -54,16 +54,19 @@ static int run_job(call *c)
     return status;
 }
 
-/* Puts a context with a disk cache in front of any that was given. */
-static tl_code add_cache(call *c, const char *folder, tl_error *err)
+/* If the option was given, puts a context in front of any other: its value, quoted, between those
+ * two pieces of JSON. */
+static tl_code add_resource(call *c, const char *name, const char *before, const char *after,
+                            tl_error *err)
 {
+    if (!value_of(c, name)) return TL_OK;
     char *text = NULL;
     size_t size;
     FILE *json = open_memstream(&text, &size);
     if (!json) return TL_RESOURCE_EXHAUSTED;
-    fputs("{\"disk_cache\":{\"path\":", json);
-    put_quoted(json, folder);
-    fputs("}}", json);
+    fputs(before, json);
+    put_quoted(json, value_of(c, name));
+    fputs(after, json);
     tl_context *given = c->context;
     c->context = NULL;
     const tl_code rc =
@@ -89,7 +92,8 @@ static int prepare_and_run(call *c)
     if (!rc && context) rc = read_spec_file(context, false, &context_file, &err);
     if (!rc && context)
         rc = tl_context_create(context_file ? context_file : context, NULL, &c->context, &err);
-    if (!rc && value_of(c, "cache")) rc = add_cache(c, value_of(c, "cache"), &err);
+    if (!rc) rc = add_resource(c, "cache", "{\"disk_cache\":{\"path\":", "}}", &err);
+    if (!rc) rc = add_resource(c, "allow", "{\"referenced_places\":{\"allow\":[", "]}}", &err);
     c->options = options;
     const int status = rc ? complain(c, &err) : run_job(c);
     tl_context_release(c->context);

@@ -237,7 +237,9 @@ static tl_code locate(opening *o, tl_context *context, tl_catalog **out, tl_erro
     TL_TRY(tl_kv_spec_normalize(arena, kvstore, NULL, true, &as_folder, err));
     TL_TRY(tl_open_store(arena, as_folder, context, &o->store, err));
     /* The path is most likely the group's own folder, which spares the search through archives. */
-    if (format || (!detect(o, out, err) && *out)) return TL_OK;
+    const bool may_be_folder =
+        !tl_references_named_like(o->store, tl_json_get_str(kvstore, "path"));
+    if (format || (may_be_folder && !detect(o, out, err) && *out)) return TL_OK;
     TL_TRY(tl_detect_group(arena, kvstore, context, o->flags & TL_CREATE, &o->store, &likely, err));
     return likely ? try_container(o, likely, true, out, err) : TL_OK;
 }

@@ -85,7 +85,7 @@ static tl_code open_source(refs_job *job, tl_error *err)
     tl_code rc = tl_fail(err, TL_UNIMPLEMENTED, "This build has no format that gives references");
     for (const tl_kv_ops *const *ops = tl_adapter_stores; *ops && rc; ops++)
         if ((job->provider = tl_provider_of(*ops)))
-            rc = job->provider->open(&job->base.arena, store, &job->state, err);
+            rc = job->provider->open(&job->base.arena, store, NULL, &job->state, err);
     tl_kvstore_release(store);
     return rc;
 }

@@ -6,6 +6,7 @@
 #include "spec/containers.h"
 #include "spec/safe.h"
 #include "spec/spec.h"
+#include "stores/refs/refs.h"
 
 /* An archive can hold itself, so the search has an end. */
 enum { MAX_MOVES = 16 };
@@ -221,9 +222,34 @@ static tl_code try_as_folder(search *s, bool *moved, tl_error *err)
     return TL_OK;
 }
 
+const tl_kv_ops *tl_references_named_like(const tl_kvstore *store, const char *path)
+{
+    if (!path || !tl_kv_reaches_remote(store->kv) || tl_container_named_like(path)) return NULL;
+    const char *slash = strrchr(path, '/');
+    for (const tl_kv_ops *const *ops = tl_adapter_stores; *ops; ops++) {
+        const char *suffix = tl_provider_of(*ops) ? tl_provider_of(*ops)->suffix : NULL;
+        if (suffix && tl_ends_with(path, suffix) && !tl_is_metadata_name(slash ? slash + 1 : path))
+            return *ops;
+    }
+    return NULL;
+}
+
+/* If that fails, the rest of the search finds out why. */
+static bool try_references(search *s)
+{
+    const tl_kv_ops *likely = tl_references_named_like(s->store, s->store->path);
+    search inside = *s;
+    if (!likely || enter(&inside, likely, "", NULL) ||
+        tl_probe_path(inside.store, tl_folder_formats, &inside.found, NULL) || !inside.found.format)
+        return false;
+    *s = inside;
+    return true;
+}
+
 /* Finds something at the place, or moves on to another, or does neither. */
 static tl_code look(search *s, bool *moved, tl_error *err)
 {
+    if (try_references(s)) return TL_OK;
     search folder = *s;
     tl_error of_folder;
     TL_TRY(move_to_folder(&folder, err));

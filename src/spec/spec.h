@@ -107,6 +107,10 @@ tl_code tl_detect_group(tl_arena *arena, const tl_json *normal_kvstore_spec, tl_
                         bool creating, tl_kvstore **out, const tl_format **container,
                         tl_error *err);
 
+/* The reference store that a remote path in this store is named like a base of, or NULL. Such a
+ * base is read whole, so trying it before anything else takes one request. */
+const tl_kv_ops *tl_references_named_like(const tl_kvstore *store, const char *path);
+
 /* ---- views.c, layers.c ---- */
 
 extern const tl_kind tl_array_kind, tl_cast_kind, tl_document_kind, tl_downsample_kind,

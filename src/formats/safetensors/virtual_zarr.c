@@ -168,7 +168,8 @@ static int64_t chunk_index(const virtual_array *array, const char *key)
     return tl_streq(key_of(array, index).text, key) ? index : -1;
 }
 
-static tl_code open_model(tl_arena *arena, const tl_kvstore *base, void **state, tl_error *err)
+static tl_code open_model(tl_arena *arena, const tl_kvstore *base, const tl_json *spec,
+                          void **state, tl_error *err)
 {
     tl_model *model;
     TL_TRY(tl_model_open(arena, base, &model, err));

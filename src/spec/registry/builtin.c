@@ -7,6 +7,7 @@
 #include "stores/kvstack/kvstack.h"
 #include "stores/memory/memory.h"
 #include "stores/ocdbt/ocdbt.h"
+#include "stores/refs/places.h"
 #include "stores/remote/stores.h"
 #include "stores/zip/zip.h"
 
@@ -19,6 +20,7 @@ const char tl_atomic_store_advice[] =
 
 extern const tl_format tl_zarr3, tl_zarr2, tl_n5, tl_precomputed;
 extern const tl_kv_ops tl_precomputed_shard_store;
+extern const tl_reference_provider tl_kerchunk_store;
 
 /* Formats whose arrays are folders, in the order of detection. Tools that convert Zarr v2 to v3
  * leave both in place, and then the newer counts. */
@@ -84,6 +86,9 @@ const tl_kv_ops *const tl_adapter_stores[] = {
 #ifdef TL_WITH_SAFETENSORS
     &tl_virtual_zarr_store.ops,
 #endif
+#ifdef TL_WITH_KERCHUNK
+    &tl_kerchunk_store.ops,
+#endif
     NULL,
 };
 
@@ -108,6 +113,7 @@ const tl_resource_type *const tl_all_resources[] = {&tl_cache_pool,
                                                     &tl_file_io_retries,
                                                     &tl_file_io_sync,
                                                     &tl_memory_key_value_store,
+                                                    &tl_referenced_places,
 #ifdef TL_WITH_OCDBT
                                                     &tl_ocdbt_coordinator,
 #endif

@@ -1,7 +1,14 @@
 /* Follows references, and shows those of a provider as a store. */
 #include "stores/refs/refs.h"
 
+#include <errno.h>
+#include <inttypes.h>
 #include <stdlib.h>
+
+#include "stores/refs/places.h"
+
+const tl_resource_type *const tl_reference_resources[] = {&tl_cache_pool, &tl_data_copy_concurrency,
+                                                          &tl_referenced_places, NULL};
 
 typedef struct inline_value {
     tl_object base;
@@ -34,6 +41,31 @@ static tl_code open_inline(tl_bytes data, tl_object **out, tl_error *err)
     return TL_OK;
 }
 
+static tl_code check_file(const tl_referenced_file *expected, const tl_object *file, tl_error *err)
+{
+    if (!expected->check)
+        return tl_file_check_unchanged(expected->store, file, &expected->generation, expected->size,
+                                       err);
+    if (file) return expected->check(expected, file, err);
+    tl_error_set(err, TL_NOT_FOUND, "It refers to %s, which does not exist",
+                 tl_kv_show(expected->store, "").text);
+    if (err) err->os_error = ENOENT;
+    return TL_NOT_FOUND;
+}
+
+static tl_code open_range(const tl_reference *range, tl_object *file, tl_object **out,
+                          tl_error *err)
+{
+    if (range->size > file->size - range->offset)
+        return tl_undecodable(err, "It refers to bytes past the end of %s, which has %" PRId64,
+                              tl_kv_show(range->file->store, "").text, file->size);
+    TL_TRY(tl_object_slice(file, range->offset, range->size, out, err));
+    /* Other references may lead the same key to another range, which no cache must take for this.
+     */
+    if (file->revision) (*out)->revision ^= range->offset;
+    return TL_OK;
+}
+
 tl_code tl_reference_open(const tl_reference *reference, tl_access access, tl_object **out,
                           tl_error *err)
 {
@@ -41,17 +73,18 @@ tl_code tl_reference_open(const tl_reference *reference, tl_access access, tl_ob
     const int64_t size = reference->size;
     *out = NULL;
     if (!expected) return reference->data.data ? open_inline(reference->data, out, err) : TL_OK;
-    const int64_t skipped = tl_clamp(access.offset + (access.offset < 0 ? size : 0), 0, size);
-    access.offset = reference->offset + skipped;
-    access.size = tl_min(access.size, size - skipped);
+    if (size != TL_WHOLE_FILE) {
+        const int64_t skipped = tl_clamp(access.offset + (access.offset < 0 ? size : 0), 0, size);
+        access.offset = reference->offset + skipped;
+        access.size = tl_min(access.size, size - skipped);
+    }
     tl_object *file;
     TL_TRY(tl_kv_open(expected->store, "", access, &file, err));
-    const tl_code rc = file && file->size == expected->size &&
-                               tl_kv_is_unchanged(expected->store, "", file, &expected->generation)
-                           ? tl_object_slice(file, reference->offset, size, out, err)
-                           : tl_fail(err, TL_FAILED_PRECONDITION,
-                                     "%s has changed since it was opened; open it again",
-                                     tl_kv_show(expected->store, "").text);
+    tl_code rc = check_file(expected, file, err);
+    if (!rc && size == TL_WHOLE_FILE)
+        *out = tl_object_retain(file);
+    else if (!rc)
+        rc = open_range(reference, file, out, err);
     tl_object_release(file);
     return rc;
 }
@@ -75,7 +108,8 @@ static tl_code state_of(tl_kv *kv, void **out, tl_error *err)
         if (!tl_work_may_wait()) return TL_WOULD_BLOCK;
         tl_provided *made = calloc(1, sizeof *made), *none = NULL;
         if (!made) return tl_no_memory(err);
-        tl_code rc = tl_provider_of(kv->ops)->open(&made->arena, kv->bases[0], &made->state, err);
+        tl_code rc =
+            tl_provider_of(kv->ops)->open(&made->arena, kv->bases[0], kv->spec, &made->state, err);
         rc = tl_arena_check(&made->arena, rc, err);
         if (rc || !atomic_compare_exchange_strong(&self->provided, &none, made))
             free_provided(made);
