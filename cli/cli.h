@@ -217,13 +217,13 @@ int run_help(const call *c);
 int run_manual(const call *c);
 int run_completion(const call *c);
 
-/* ---- inspecting.c, reports.c ---- */
+/* ---- inspecting.c, reports.c, stats.c ---- */
 
 tl_future *start_cat(call *c);
 tl_future *start_show(call *c);
 
 typedef void report_printer(const call *c, const tl_report *report);
-report_printer print_info, print_ls, print_cat, print_show, print_copy, print_pyramid, print_verify,
-    print_diff, print_recover, print_doctor, print_log, print_gc;
+report_printer print_info, print_ls, print_cat, print_show, print_stats, print_copy, print_pyramid,
+    print_verify, print_diff, print_recover, print_doctor, print_log, print_gc;
 
 #endif

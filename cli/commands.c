@@ -24,6 +24,8 @@
             .is_own = true, .is_of_spec = true                                                     \
     }
 
+#define RAW {"raw", FLAG, NULL, "Take the stored numbers: no unpacking, and no missing values"}
+
 /* Of a new array or pyramid. */
 #define STORAGE                                                                                    \
     {"chunks", TEXT, "SHAPE", "Such as 64,64,64 or 64 or time=-1,y=32; -1 is a whole extent"},     \
@@ -112,16 +114,38 @@ const command commands[] = {
      .start = start_cat, .print = print_cat, .streams = true},
     {"show", "SOURCE", "Save a plane as a PNG",
      "Draws the plane of y and x, or of the last two dimensions, through the middle of the others. "
-     "The contrast is automatic, labels get colours, and NaN is transparent. An OME-Zarr image "
-     "gives the level that fits.",
+     "The contrast is automatic, labels get colours, and missing values are transparent. An "
+     "OME-Zarr image gives the level that fits.",
      OPTIONS({"output", PATH, "FILE", "The picture, which may replace another PNG", .letter = 'o',
               .is_required = true, .is_own = true},
              SELECT, {"mode", CHOICE, "MODE", "How values become colours", "gray rgb labels"},
              {"range", TEXT, "LOW:HIGH", "The values of black and white"},
-             {"size", COUNT, "N", "The most pixels along a side; 2048 by default"}, CONCAT, SAFE),
+             {"size", COUNT, "N", "The most pixels along a side; 2048 by default"}, RAW, CONCAT,
+             SAFE),
      EXAMPLES({"scan.zarr -o slice.png", "The middle plane"},
               {"scan.zarr -s x=300 --range 0:4095 -o side.png", "From the side"}),
      .start = start_show, .print = print_show, .is_featured = true},
+    {"stats", "SOURCE", "Summarise values, overall or along dimensions",
+     "Gives the count, extremes, mean, standard deviation and histogram of an array, or of each "
+     "array of a group, in one pass and in bounded memory. NaN and missing values are left out, "
+     "and packed numbers are unpacked.",
+     OPTIONS(
+         {"along", TEXT, "DIMS", "Reduce only these dimensions, by label or number: time,-1",
+          .letter = 'a'},
+         {"measures", TEXT, "NAMES", "Only some of count, min, max, mean, std and histogram",
+          "count min max mean std histogram", .letter = 'm'},
+         {"bins", COUNT, "N", "Of the histogram; at most so many without --range. 20 by default"},
+         {"range", TEXT, "LOW:HIGH", "What the bins divide; by default they hold all values"},
+         SELECT, RAW,
+         {"output", PATH, "TARGET", "Write one measure as an array, or several as a group",
+          .letter = 'o'},
+         {"format", CHOICE, "NAME", "Of the output, if its name does not say", copy_formats},
+         {"overwrite", FLAG, NULL, "Replace an array or a group that is at the output"},
+         {"memory", TEXT, "SIZE", "The budget for buffers, such as 512M or 2G"}, CONCAT, SAFE),
+     EXAMPLES({"scan.zarr", "The range and the histogram"},
+              {"climate.zarr/tas --along lat,lon", "A line for each time"},
+              {"scan.zarr -a z -m max -o top.zarr", "A maximum projection"}),
+     .of_one = tl_stats_async, .print = print_stats},
     {"copy", "SOURCE TARGET", "Copy or convert an array or a group",
      "Copies between any formats and stores, in bounded memory. What the options leave open "
      "follows the source, and new Zarr v3 has checksums. An interrupted copy is no array, and the "

@@ -63,7 +63,9 @@ TL_API tl_future *tl_cat_async(const char *source, const char *options, tl_text_
  * support it is TL_UNIMPLEMENTED.
  *
  * The plane spans the dimensions labelled y and x, or else the last two that are longer than 1.
- * Other dimensions give their middle position, and channels their first. NaN is transparent.
+ * Other dimensions give their middle position, and channels their first. Numbers are unpacked as
+ * for tl_stats_async, and NaN and missing values are transparent.
+ *
  * Options:
  *   "select"        As for a copy. It comes before the choice of the plane.
  *   "mode"          "gray", "rgb" or "labels". By default "rgb" for 3 or 4 channels that come last
@@ -71,6 +73,7 @@ TL_API tl_future *tl_cat_async(const char *source, const char *options, tl_text_
  *                   wider than a byte that form flat regions; and else "gray".
  *   "range"         The values of black and white, as "0:255" or [0, 255]. By default they cut off
  *                   0.5% of the pixels at each end; uint8 colours stay as they are.
+ *   "raw"           true: take the numbers as they are stored.
  *   "size"          The most pixels along a side; 2048 by default. A larger plane gives every n-th.
  * Report: "url" (of the picture), "array" (the level of an image, else ""), "mode", "width",
  * "height", "step" (that n), "range" (null for labels), and "plane", with an entry for each

@@ -35,6 +35,7 @@
 #include "tensorlith/result.h"
 #include "tensorlith/secret.h"
 #include "tensorlith/spec.h"
+#include "tensorlith/stats.h"
 #include "tensorlith/transaction.h"
 #include "tensorlith/verify.h"
 #include "tensorlith/view.h"

@@ -144,6 +144,14 @@ static void destroy_buffer(PyObject *capsule)
     tl_buffer_destroy(PyCapsule_GetPointer(capsule, NULL));
 }
 
+PyObject *adopt_buffer(tl_buffer *buffer)
+{
+    PyObject *owner = PyCapsule_New(buffer, NULL, destroy_buffer);
+    if (owner) return ndarray_of_buffer(buffer, owner);
+    tl_buffer_destroy(buffer);
+    return NULL;
+}
+
 static PyObject *lend_strings(PyArrayObject *objects, tl_buffer *out)
 {
     tl_buffer *strings;

@@ -1,6 +1,8 @@
 /* Runs the library's jobs to their end, on behalf of the calling thread. */
 #include "native.h"
 
+#include <stdlib.h>
+
 /* How long a wait goes without reporting progress or looking for Ctrl-C. */
 static const double TICK_SECONDS = 0.05;
 
@@ -104,26 +106,92 @@ static void stop(tl_future *job)
 }
 
 /* Returns the report's text. */
-static PyObject *job_run(PyObject *module, PyObject *args)
+static PyObject *finish(tl_future *job, PyObject *progress)
 {
-    const char *name, *options;
-    tl_operand first = {0}, second = {0};
-    tl_context *context;
-    PyObject *progress, *report = NULL;
-    const bool parsed = PyArg_ParseTuple(args, "ssO&OO&|O&", &name, &options, as_context, &context,
-                                         &progress, as_operand, &first, as_operand, &second);
-    tl_future *job = parsed ? start(name, &first, &second, options, context) : NULL;
-    free_members(&first);
-    free_members(&second);
-    if (!job) return NULL;
     tl_error err;
     if (!follow(job, progress))
         stop(job);
     else if (tl_future_result(job, &err))
         raise_error(&err, false);
     else
-        report = PyBytes_FromString(tl_future_value(job));
+        return PyBytes_FromString(tl_future_value(job));
+    return NULL;
+}
+
+static PyObject *job_run(PyObject *module, PyObject *args)
+{
+    const char *name, *options;
+    tl_operand first = {0}, second = {0};
+    tl_context *context;
+    PyObject *progress;
+    const bool parsed = PyArg_ParseTuple(args, "ssO&OO&|O&", &name, &options, as_context, &context,
+                                         &progress, as_operand, &first, as_operand, &second);
+    tl_future *job = parsed ? start(name, &first, &second, options, context) : NULL;
+    free_members(&first);
+    free_members(&second);
+    PyObject *report = job ? finish(job, progress) : NULL;
     tl_future_release(job);
+    return report;
+}
+
+typedef struct results {
+    tl_buffer **buffers;
+    size_t count;
+} results;
+
+/* Runs without the GIL. */
+static tl_code keep_result(void *user, const char *array, const char *measure, tl_buffer *values,
+                           tl_error *err)
+{
+    results *kept = user;
+    tl_buffer **grown = realloc(kept->buffers, (kept->count + 1) * sizeof(tl_buffer *));
+    if (grown) {
+        kept->buffers = grown;
+        grown[kept->count++] = values;
+        return TL_OK;
+    }
+    tl_buffer_destroy(values);
+    *err = (tl_error){.code = TL_RESOURCE_EXHAUSTED, .message = "Out of memory"};
+    return err->code;
+}
+
+/* Frees the results, after appending them to the list as long as no exception is in hand. */
+static void take_results(results *kept, PyObject *list)
+{
+    for (size_t i = 0; i < kept->count; i++) {
+        if (PyErr_Occurred()) {
+            tl_buffer_destroy(kept->buffers[i]);
+            continue;
+        }
+        PyObject *values = adopt_buffer(kept->buffers[i]);
+        if (values) PyList_Append(list, values);
+        Py_XDECREF(values);
+    }
+    free(kept->buffers);
+    free(kept);
+}
+
+/* As job_run, but the first argument is a list that gets the results. */
+static PyObject *stats_run(PyObject *module, PyObject *args)
+{
+    const char *options;
+    tl_operand source = {0};
+    tl_context *context;
+    PyObject *list, *progress;
+    results *kept = NULL;
+    if (PyArg_ParseTuple(args, "O!sO&OO&", &PyList_Type, &list, &options, as_context, &context,
+                         &progress, as_operand, &source) &&
+        !(kept = calloc(1, sizeof *kept)))
+        PyErr_NoMemory();
+    tl_future *job =
+        kept ? tl_stats_from_async(&source, options, keep_result, kept, context) : NULL;
+    free_members(&source);
+    if (!kept) return NULL;
+    PyObject *report = finish(job, progress);
+    /* A job that a second Ctrl-C left running keeps them. */
+    if (tl_future_wait(job, 0)) take_results(kept, list);
+    tl_future_release(job); /* NOLINT(clang-analyzer-unix.Malloc) */
+    if (PyErr_Occurred()) Py_CLEAR(report);
     return report;
 }
 
@@ -137,4 +205,5 @@ static PyObject *array_summary(PyObject *module, PyObject *args)
     return take_text(rc, text, &err);
 }
 
-PyMethodDef job_functions[] = {FUNCTION(job_run), FUNCTION(array_summary), {0}};
+PyMethodDef job_functions[] = {
+    FUNCTION(job_run), FUNCTION(stats_run), FUNCTION(array_summary), {0}};

@@ -84,6 +84,9 @@ bool describe_ndarray(PyArrayObject *ndarray, const tl_dtype *dtype, tl_buffer *
 /* An ndarray over the buffer, which keeps `owner` alive. Steals that reference. */
 PyObject *ndarray_of_buffer(const tl_buffer *buffer, PyObject *owner);
 
+/* The same for a buffer from tl_buffer_create, which it takes over even if it fails. */
+PyObject *adopt_buffer(tl_buffer *buffer);
+
 /* A new ndarray with a copy of the buffer's elements, in the same order. */
 PyObject *copy_to_ndarray(const tl_buffer *buffer);
 

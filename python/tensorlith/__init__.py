@@ -23,7 +23,7 @@ from ._gather import read_many
 from ._group import Group, open_group
 from ._indexable import Indexable
 from ._installation import get_include, get_library_dir
-from ._jobs import ConversionWarning, copy, diff, doctor, pyramid, recover, show, verify
+from ._jobs import ConversionWarning, copy, diff, doctor, pyramid, recover, show, stats, verify
 from ._kvstore import KvStore
 from ._layout import ChunkLayout
 from ._log import flush_log
@@ -192,6 +192,7 @@ __all__ = [
     "set_limits",
     "show",
     "stack",
+    "stats",
     "string",
     "uint2",
     "uint4",

@@ -7,6 +7,8 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Protocol, TypeAlias, cast
 
+import numpy as np
+
 from . import _dtype, _native
 from ._array import TensorStore
 from ._context import Context, handle_of
@@ -53,7 +55,7 @@ Progress: TypeAlias = Callable[[int, int], object]
 Report: TypeAlias = dict[str, Any]
 
 # How many of its first operands a job takes as they are.
-_OPEN_OPERANDS = {"copy": 1, "diff": 2, "pyramid": 1, "show": 1, "verify": 1}
+_OPEN_OPERANDS = {"copy": 1, "diff": 2, "pyramid": 1, "show": 1, "stats": 1, "verify": 1}
 
 
 class ConversionWarning(UserWarning):
@@ -146,6 +148,7 @@ def _run(
     operands: Sequence[Source],
     context: Context | None,
     progress: Progress | None,
+    results: list[Any] | None = None,
     **options: Any,
 ) -> Report:
     if progress is not None and not callable(progress):
@@ -164,7 +167,10 @@ def _run(
             raise ValueError(f"{name} has no safe mode: give it the path if you trust the data")
         options["safe"] = True
     chosen = _json.dumps({key: value for key, value in options.items() if value is not None})
-    text = _native.job_run(name, chosen, handle, progress, *given)
+    if results is None:
+        text = _native.job_run(name, chosen, handle, progress, *given)
+    else:
+        text = _native.stats_run(results, chosen, handle, progress, given[0])
     report: Report = _json.loads(text.decode(errors="surrogateescape"))
     if "warnings" in report:
         report["warnings"][:0] = losses
@@ -321,16 +327,76 @@ def show(
     mode: Literal["gray", "rgb", "labels"] | None = None,
     range: tuple[float, float] | None = None,
     size: int | None = None,
+    raw: bool = False,
     safe: bool = False,
     context: Context | None = None,
 ) -> Report:
     """Writes one plane of an array or an OME-Zarr image as a PNG file, and returns a report.
 
     `select` is as for `copy`. `range` has the values of black and white, and `size` is the most
-    pixels along a side.
+    pixels along a side. Missing values are transparent, and packed ones unpacked, unless `raw`.
     """
-    options = {"select": select, "mode": mode, "range": range, "size": size, "safe": safe}
-    return _run("show", (source, target), context, None, **options)
+    options: Report = {"select": select, "mode": mode, "range": range, "size": size}
+    return _run("show", (source, target), context, None, raw=raw, safe=safe, **options)
+
+
+def stats(
+    source: Source,
+    along: str | int | Sequence[str | int] | None = None,
+    *,
+    measures: str | Sequence[str] | None = None,
+    bins: int | None = None,
+    range: tuple[float, float] | None = None,
+    select: str | None = None,
+    raw: bool = False,
+    output: str | os.PathLike[str] | None = None,
+    format: str | None = None,
+    overwrite: bool = False,
+    memory: int | str | None = None,
+    safe: bool = False,
+    progress: Progress | None = None,
+    context: Context | None = None,
+) -> Report:
+    """Summarises an array in one pass, and returns a report with an entry for each measure.
+
+    The `measures` are "count", "min", "max", "mean", "std" and "histogram". They are numbers, or
+    NumPy arrays if only the dimensions in `along` are reduced. For a group the report has such a
+    one for each of its "arrays". NaN and the values that attributes mark as missing are left out,
+    and packed numbers are unpacked, unless `raw` is set.
+
+    `bins` equal bins divide `range`. Without that there are at most so many, and they hold all
+    finite values; a histogram along dimensions needs it. The report has their "edges".
+
+    With `output` the results are written there instead: one measure as an array, and several as a
+    group. The other options are those of `copy`.
+    """
+    results: list[Any] = []
+    report = _run(
+        "stats",
+        (source,),
+        context,
+        progress,
+        results,
+        along=list(along) if isinstance(along, Sequence) and not isinstance(along, str) else along,
+        measures=_listed(measures),
+        bins=bins,
+        range=range,
+        select=select,
+        raw=raw,
+        output=None if output is None else os.fsdecode(output),
+        format=format,
+        overwrite=overwrite,
+        memory=memory,
+        safe=safe,
+    )
+    given = iter(results)
+    for entry in report.get("arrays", [report]):
+        if "edges" in entry:
+            entry["edges"] = np.array([float(edge) for edge in entry["edges"]])
+        for name, values in zip(entry["measures"], given, strict=False):
+            if values.ndim or entry[name] is not None:
+                entry[name] = values if values.ndim else values.item()
+    return report
 
 
 def recover(path: str | os.PathLike[str], *, context: Context | None = None) -> Report:

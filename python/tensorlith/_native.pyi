@@ -263,6 +263,14 @@ def job_run(
     /,
     *operands: _Operand,
 ) -> bytes: ...
+def stats_run(
+    results: list[Any],
+    options: str,
+    context: ContextHandle | None,
+    progress: Callable[[int, int], object] | None,
+    source: _Operand,
+    /,
+) -> bytes: ...
 def array_summary(array: Array, /) -> str: ...
 def kvstore_delete_range(
     store: KvStoreHandle, first: bytes, end: bytes, /

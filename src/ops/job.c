@@ -96,7 +96,11 @@ tl_code tl_job_run_in_budget(tl_job *job, int64_t cost, tl_step body, void *arg,
     tl_task *task = tl_future_task(future);
     if (task) task->work.limits = job->block_limits;
     if (task) task->cost = cost;
-    tl_future_start(future);
+    return tl_job_follow(tl_future_start(future), err);
+}
+
+tl_code tl_job_follow(tl_future *future, tl_error *err)
+{
     for (int64_t done = 0, total = 0, over = false; !over;) {
         const int64_t old_done = done, old_total = total;
         if (tl_work_check(NULL)) tl_future_cancel(future);

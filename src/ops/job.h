@@ -45,6 +45,9 @@ void tl_job_choose_budget(tl_job *job, tl_limits source, bool calls_out, int64_t
  * its own, with the job's progress and cancellation. `body` must not wait for other operations. */
 tl_code tl_job_run_in_budget(tl_job *job, int64_t cost, tl_step body, void *arg, tl_error *err);
 
+/* Waits for a future and releases it. It shares the job's progress and cancellation. */
+tl_code tl_job_follow(tl_future *future, tl_error *err);
+
 /* tl_parallel_for over the members of a group. Of several failures it reports the one with the
  * lowest index, so that the error does not depend on timing. */
 tl_code tl_for_each_member(size_t count, int64_t cost, tl_loop_body body, void *arg, tl_error *err);

@@ -44,6 +44,7 @@ static void run(tl_arena *arena, const char *data, size_t size)
     fuzz_job(arena, tl_pyramid_async(source, "memory://pyramid/", options, context));
     fuzz_job(arena, tl_show_async(source, "memory://a.png", options, context));
     fuzz_job(arena, tl_cat_async(source, options, discard, NULL, context));
+    fuzz_job(arena, tl_stats_async(source, options, context));
     fuzz_job(arena, tl_diff_async(source, source, options, context));
 }
 

@@ -43,6 +43,7 @@ tifffile.imwrite("cells.tif", shape=(5, 1600, 2600), dtype="u1")""",
     "safetensors": """
 shutil.copy("../hub/model.safetensors", ".")
 ts.save(ts.load("model.safetensors"), "s3://bucket/model/model.safetensors")""",
+    "stats": 'make("scan.zarr")',
     "verify": 'make("scan.zarr"); make("scan.n5/s0")',
     "xarray": """
 import xarray

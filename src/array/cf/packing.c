@@ -29,6 +29,15 @@ const char *tl_cf_marker(tl_arena *arena, const tl_dtype *dtype, const tl_json *
     return element;
 }
 
+const char *tl_cf_default_fill(tl_arena *arena, const tl_dtype *dtype)
+{
+    static const char defaults[] =
+        "{\"int8\":-127,\"uint8\":255,\"int16\":-32767,\"uint16\":65535,\"int32\":-2147483647,"
+        "\"uint32\":4294967295,\"int64\":-9223372036854775806,\"uint64\":18446744073709551614,"
+        "\"float32\":9.969209968386869e36,\"float64\":9.969209968386869e36}";
+    return tl_cf_marker(arena, dtype, tl_json_get(tl_json_literal(arena, defaults), dtype->name));
+}
+
 bool tl_cf_is_packed(const tl_json *attributes)
 {
     return tl_json_get(attributes, "scale_factor") || tl_json_get(attributes, "add_offset");

@@ -36,6 +36,10 @@ void tl_cf_unpack(const tl_cf_packing *packing, const char *elements, int64_t co
  * NULL if the type has none like it. The arena holds it. */
 const char *tl_cf_marker(tl_arena *arena, const tl_dtype *dtype, const tl_json *attribute);
 
+/* What netCDF stores where nothing was written, if there is no "_FillValue"; or NULL if it lacks
+ * the type. The arena holds it. */
+const char *tl_cf_default_fill(tl_arena *arena, const tl_dtype *dtype);
+
 bool tl_cf_is_packed(const tl_json *attributes);
 
 /* Many files state the valid range of packed integers in unpacked floats, against CF. */

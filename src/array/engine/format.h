@@ -27,6 +27,7 @@ typedef struct tl_description {
     const tl_json *sharding; /* Optional. The encodings of shards that the schema's codec omits. */
     bool keep_fill;          /* The format has no fill value here, so every chunk is stored. */
     bool fill_is_marker;     /* The fill value is a raster's "no data". */
+    bool has_netcdf_fill;    /* Without a "_FillValue", unwritten elements have netCDF's default. */
     const char *prefix;      /* With which every chunk's key starts. */
     char separator;
     const tl_json *attributes;            /* Optional. Those of an array in a container. */

@@ -1,6 +1,7 @@
 /* Describes an HDF5 dataset as an array, and locates its chunks. */
 #include "formats/hdf5/dataset.h"
 
+#include "array/cf/packing.h"
 #include "dtype/scalar.h"
 #include "formats/attributes.h"
 #include "formats/hdf5/filters.h"
@@ -238,18 +239,10 @@ static tl_code read_fill(parts *p)
 /* What netCDF gives beyond the end of a variable that has no fill value of its own. */
 static tl_code choose_padding(const parts *p)
 {
-    static const char defaults[] =
-        "{\"int8\":-127,\"uint8\":255,\"int16\":-32767,\"uint16\":65535,\"int32\":-2147483647,"
-        "\"uint32\":4294967295,\"int64\":-9223372036854775806,\"uint64\":18446744073709551614,"
-        "\"float32\":9.969209968386869e36,\"float64\":9.969209968386869e36}";
-    const tl_dtype *dtype = p->d->type->dtype;
-    const tl_json *usual = tl_json_get(tl_json_literal(p->r->arena, defaults), dtype->name);
-    char *made;
+    const char *usual = tl_cf_default_fill(p->arena, p->d->type->dtype);
     if (!p->fills_chunks) p->d->padding = p->d->fill;
-    if (p->has_fill || !usual) return TL_OK;
-    TL_TRY(tl_scalar_create(p->arena, dtype, usual, TL_SPELL_PLAIN, &made, p->r->err));
-    p->d->padding = made;
-    return TL_OK;
+    if (!p->has_fill && usual) p->d->padding = usual;
+    return tl_arena_check(p->arena, TL_OK, p->r->err);
 }
 
 /* ---- Codecs ---- */
@@ -348,6 +341,9 @@ static tl_code set_schema(const parts *p, const tl_hdf5_dimension *dimensions, c
             tl_constraints_hard(rank, codec->shape);
     }
     schema->fill = tl_scalar_spell(p->arena, codec->dtype, codec->fill, TL_SPELL_PLAIN);
+    const char *usual = tl_cf_default_fill(p->arena, codec->dtype);
+    description->has_netcdf_fill =
+        usual && codec->fill && tl_scalar_equal(codec->dtype, usual, codec->fill);
     return tl_schema_set_layout(schema, &layout, p->r->err);
 }
 

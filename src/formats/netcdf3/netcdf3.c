@@ -62,6 +62,7 @@ static tl_code find(const tl_container *container, const char *path, tl_containe
                                  .record_size = has_records ? header->record_size : 0};
     TL_TRY(tl_plain_describe_flat(out->description, &array, err));
     add_labels(out->description, v);
+    out->description->has_netcdf_fill = true;
     return TL_OK;
 }
 

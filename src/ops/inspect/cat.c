@@ -124,7 +124,9 @@ static tl_code run(void *arg, tl_future *future, tl_error *err)
     TL_TRY(tl_json_member_int(j->base.options, "limit", 0, INT64_MAX, &j->limit, err));
     TL_TRY(tl_json_member_str(j->base.options, "separator", &j->separator, err));
     TL_TRY(tl_json_member_bool(j->base.options, "json", &j->as_json, err));
-    TL_TRY(tl_inspection_select(&j->base, &j->array, err));
+    tl_original part;
+    TL_TRY(tl_inspection_select(&j->base, &part, err));
+    j->array = part.array;
     tl_box_of_domain(j->array->transform, &j->box);
     const int64_t total = tl_product(j->box.rank, j->box.shape, 1);
 

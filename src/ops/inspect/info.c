@@ -1,9 +1,11 @@
 /* Describes an array or a group, and starts the other jobs that look at one. */
 #include "ops/inspect/info.h"
 
+#include <math.h>
+
 #include "group/group.h"
 #include "ops/target/options.h"
-#include "ops/target/original.h"
+#include "ops/target/target.h"
 
 #include "tensorlith/inspect.h"
 
@@ -94,23 +96,64 @@ static tl_code refuse_group(tl_arena *arena, tl_member root, tl_error *err)
                    tl_group_show(root.group).text, names, hint);
 }
 
-tl_code tl_inspection_select(tl_inspection *job, const tl_array **out, tl_error *err)
+tl_code tl_select_part(tl_arena *arena, const tl_array *array, const tl_json *options,
+                       bool is_alone, tl_original *out, tl_error *err)
 {
-    tl_arena *arena = &job->base.arena;
     const char *text = NULL;
     const tl_json *selection;
-    tl_original original;
-    TL_TRY(tl_json_member_str(job->options, "select", &text, err));
-    if (job->root.group) return refuse_group(arena, job->root, err);
-    TL_TRY(tl_original_of(arena, job->root.array, &original, err));
-    if (text) {
-        TL_TRY(tl_select_parse(arena, text, &selection, err));
-        const tl_code rc = check_selection(&original, selection, err);
-        if (rc) return tl_wrap(err, rc, "In the option \"select\"");
-        TL_TRY(tl_original_select(arena, &original, selection, err));
-    }
-    *out = original.array;
-    return TL_OK;
+    TL_TRY(tl_json_member_str(options, "select", &text, err));
+    TL_TRY(tl_original_of(arena, array, out, err));
+    if (!text) return TL_OK;
+    TL_TRY(tl_select_parse(arena, text, &selection, err));
+    const tl_code rc = is_alone ? check_selection(out, selection, err) : TL_OK;
+    return rc ? tl_wrap(err, rc, "In the option \"select\"")
+              : tl_original_select(arena, out, selection, err);
+}
+
+tl_code tl_inspection_select(tl_inspection *job, tl_original *out, tl_error *err)
+{
+    tl_arena *arena = &job->base.arena;
+    return job->root.group ? refuse_group(arena, job->root, err)
+                           : tl_select_part(arena, job->root.array, job->options, true, out, err);
+}
+
+tl_code tl_find_packing(tl_arena *arena, const tl_job_operand *operand, const char *name,
+                        const tl_original *o, bool raw, tl_cf_packing *out, tl_error *err)
+{
+    const tl_dtype *dtype = o->array->driver->dtype;
+    tl_json_set_defaults(arena, o->attributes, tl_operand_attributes(operand, name));
+    const char *fill = !raw && tl_original_marks_by_fill(arena, o) ? o->stored->codec->fill : NULL;
+    /* Bytes have too few values for netCDF's readers to assume that one is spare. */
+    if (!raw && o->stored && o->stored->has_netcdf_fill && dtype->size > 1 &&
+        !tl_json_get(o->attributes, "_FillValue"))
+        fill = tl_cf_default_fill(arena, dtype);
+    const tl_code rc = tl_cf_packing_read(arena, dtype, raw ? NULL : o->attributes, fill, out, err);
+    return rc == TL_FAILED_PRECONDITION ? tl_wrap(err, rc, "Use \"raw\" for the stored numbers")
+                                        : rc;
+}
+
+static bool parse_range(const tl_json *range, double *out)
+{
+    if (tl_json_is(range, TL_JSON_ARRAY))
+        return range->length == 2 && tl_json_to_double(tl_json_at(range, 0), &out[0]) &&
+               tl_json_to_double(tl_json_at(range, 1), &out[1]);
+    const char *text = tl_json_str(range);
+    char *middle, *end;
+    if (!text) return false;
+    out[0] = tl_parse_double(text, &middle);
+    if (middle == text || (*middle != ':' && *middle != ',')) return false;
+    out[1] = tl_parse_double(middle + 1, &end);
+    return end > middle + 1 && !*end;
+}
+
+tl_code tl_range_option(const tl_json *options, bool *is_given, double out[static 2], tl_error *err)
+{
+    const tl_json *range = tl_json_get(options, "range");
+    *is_given = tl_json_given(range);
+    if (!*is_given ||
+        (parse_range(range, out) && isfinite(out[0]) && isfinite(out[1]) && out[0] != out[1]))
+        return TL_OK;
+    return tl_json_expected(range, "a range of two different numbers, such as \"0:255\"", err);
 }
 
 static tl_code describe_group(tl_arena *arena, tl_member root, tl_effort *effort, tl_json **out,

@@ -1,8 +1,10 @@
-/* What info, ls, cat and show share. */
+/* What info, ls, cat, show and stats share. */
 #ifndef TL_OPS_INSPECT_INFO_H
 #define TL_OPS_INSPECT_INFO_H
 
+#include "array/cf/packing.h"
 #include "ops/operand.h"
+#include "ops/target/original.h"
 #include "runtime/latch.h"
 
 /* ---- info_summary.c ---- */
@@ -67,6 +69,18 @@ tl_code tl_inspection_begin(tl_inspection *job, const char *const *members, tl_e
 /* The part of the source that the option "select" names, with finite bounds. A group is an error
  * that lists its arrays.
  */
-tl_code tl_inspection_select(tl_inspection *job, const tl_array **out, tl_error *err);
+tl_code tl_inspection_select(tl_inspection *job, tl_original *out, tl_error *err);
+
+/* The same for any array. Unless it `is_alone`, it may lack dimensions that the option names. */
+tl_code tl_select_part(tl_arena *arena, const tl_array *array, const tl_json *options,
+                       bool is_alone, tl_original *out, tl_error *err);
+
+/* What the real numbers of the operand's array with this name mean. With `raw`, just themselves. */
+tl_code tl_find_packing(tl_arena *arena, const tl_job_operand *operand, const char *name,
+                        const tl_original *original, bool raw, tl_cf_packing *out, tl_error *err);
+
+/* Reads the option "range", two different finite numbers, if it is given. */
+tl_code tl_range_option(const tl_json *options, bool *is_given, double out[static 2],
+                        tl_error *err);
 
 #endif

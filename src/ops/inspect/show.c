@@ -1,8 +1,6 @@
 /* Writes a plane of an array as a PNG. */
 #include "ops/inspect/show.h"
 
-#include <math.h>
-
 #include "array/engine/chunked.h"
 #include "ops/inspect/info.h"
 #include "ops/output/destination.h"
@@ -20,37 +18,23 @@ typedef struct job {
     tl_inspection base;
     const char *target, *level;
     int palette;
-    bool has_contrast, is_segmentation;
+    bool has_contrast, is_segmentation, is_raw;
     tl_contrast contrast;
     int64_t size;
 } job;
 
-static bool parse_range(const tl_json *range, tl_contrast *out)
-{
-    if (tl_json_is(range, TL_JSON_ARRAY))
-        return range->length == 2 && tl_json_to_double(tl_json_at(range, 0), &out->black) &&
-               tl_json_to_double(tl_json_at(range, 1), &out->white);
-    const char *text = tl_json_str(range);
-    char *middle, *end;
-    if (!text) return false;
-    out->black = tl_parse_double(text, &middle);
-    if (middle == text || (*middle != ':' && *middle != ',')) return false;
-    out->white = tl_parse_double(middle + 1, &end);
-    return end > middle + 1 && !*end;
-}
-
 static tl_code read_options(job *j, tl_error *err)
 {
-    const tl_json *options = j->base.options, *range = tl_json_get(options, "range");
+    const tl_json *options = j->base.options;
+    double range[2] = {0};
     j->size = USUAL_SIZE;
     j->palette = TL_ANY_PALETTE;
     TL_TRY(tl_json_member_int(options, "size", 1, LARGEST_SIZE, &j->size, err));
     TL_TRY(tl_json_member_choice(options, "mode", palettes, &j->palette, err));
-    j->has_contrast = tl_json_given(range);
-    if (!j->has_contrast || (parse_range(range, &j->contrast) && isfinite(j->contrast.black) &&
-                             isfinite(j->contrast.white) && j->contrast.black != j->contrast.white))
-        return TL_OK;
-    return tl_json_expected(range, "a range of two different numbers, such as \"0:255\"", err);
+    TL_TRY(tl_json_member_bool(options, "raw", &j->is_raw, err));
+    TL_TRY(tl_range_option(options, &j->has_contrast, range, err));
+    j->contrast = (tl_contrast){.black = range[0], .white = range[1]};
+    return TL_OK;
 }
 
 /* Replaces a multiscale image by its smallest level that fills the picture. A selection is in the
@@ -123,12 +107,31 @@ static tl_code open_target(job *j, tl_arena *arena, const tl_array *array, tl_kv
     return check_target(*out, tl_array_kvstore(array), err);
 }
 
-static tl_code write_picture(job *j, tl_arena *arena, const tl_buffer *plane,
+/* Gives the plane the values that its attributes say, where those are not the stored ones. */
+static tl_code interpret(const job *j, tl_arena *arena, const tl_original *part, tl_plane *plane,
+                         tl_error *err)
+{
+    tl_buffer *stored = plane->stored;
+    tl_cf_packing packing;
+    if (stored->dtype->kind > TL_KIND_FLOAT) return TL_OK;
+    TL_TRY(tl_find_packing(arena, &j->base.source, "", part, j->is_raw, &packing, err));
+    if (tl_cf_is_plain(&packing, stored->dtype)) return TL_OK;
+    const int64_t count = tl_product(3, stored->shape, 1);
+    double *values = tl_arena_array(arena, (size_t)count, sizeof *values);
+    if (!values) return tl_no_memory(err);
+    tl_cf_unpack(&packing, stored->data, count, values);
+    stored->dtype = packing.dtype;
+    plane->values = values;
+    plane->is_packed = packing.is_packed;
+    return TL_OK;
+}
+
+static tl_code write_picture(job *j, tl_arena *arena, const tl_plane *plane,
                              const tl_kvstore *target, tl_error *err)
 {
     tl_picture picture;
     const char *pixels;
-    if (j->palette == TL_ANY_PALETTE && plane->shape[2] > 1) j->palette = TL_RGB;
+    if (j->palette == TL_ANY_PALETTE && plane->stored->shape[2] > 1) j->palette = TL_RGB;
     if (j->palette == TL_ANY_PALETTE)
         j->palette = !j->has_contrast && (j->is_segmentation || tl_looks_like_labels(plane))
                          ? TL_LABELS
@@ -152,26 +155,29 @@ static tl_code run(void *arg, tl_future *future, tl_error *err)
     tl_arena *arena = &j->base.base.arena;
     tl_json *report = tl_json_object(arena), *described = tl_json_array(arena),
             *range = tl_json_array(arena);
-    const tl_array *array;
+    tl_original part;
     tl_kvstore *target;
     tl_plane_dims dims;
-    tl_buffer *plane;
-    TL_TRY(tl_inspection_begin(&j->base, TL_NAMES("select", "mode", "range", "size", "safe"), err));
+    tl_plane plane = {0};
+    TL_TRY(tl_inspection_begin(&j->base, TL_NAMES("select", "mode", "range", "size", "raw", "safe"),
+                               err));
     TL_TRY(read_options(j, err));
     if (j->base.root.group) TL_TRY(choose_level(j, arena, err));
-    TL_TRY(tl_inspection_select(&j->base, &array, err));
+    TL_TRY(tl_inspection_select(&j->base, &part, err));
 
+    const tl_array *array = part.array;
     j->is_segmentation |= says_segmentation(array);
     TL_TRY(tl_plane_choose(array, (tl_palette)j->palette, &dims, err));
     TL_TRY(open_target(j, arena, array, &target, err));
     const int64_t step = tl_ceil_div(tl_plane_side(array, dims), j->size);
-    TL_TRY(tl_plane_read(arena, array, dims, step, &plane, described, err));
-    TL_TRY(write_picture(j, arena, plane, target, err));
+    TL_TRY(tl_plane_read(arena, array, dims, step, &plane.stored, described, err));
+    TL_TRY(interpret(j, arena, &part, &plane, err));
+    TL_TRY(write_picture(j, arena, &plane, target, err));
     tl_json_set(arena, report, "url", tl_url_to_json(arena, target));
     tl_json_set_str(arena, report, "array", j->level);
     tl_json_set_str(arena, report, "mode", palettes[j->palette]);
-    tl_json_set(arena, report, "width", tl_json_int(arena, plane->shape[1]));
-    tl_json_set(arena, report, "height", tl_json_int(arena, plane->shape[0]));
+    tl_json_set(arena, report, "width", tl_json_int(arena, plane.stored->shape[1]));
+    tl_json_set(arena, report, "height", tl_json_int(arena, plane.stored->shape[0]));
     tl_json_set(arena, report, "step", tl_json_int(arena, step));
     tl_json_push(arena, range, tl_json_double(arena, j->contrast.black));
     tl_json_push(arena, range, tl_json_double(arena, j->contrast.white));

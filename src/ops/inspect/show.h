@@ -27,17 +27,23 @@ int64_t tl_plane_side(const tl_array *array, tl_plane_dims dims);
 tl_code tl_plane_read(tl_arena *arena, const tl_array *array, tl_plane_dims dims, int64_t step,
                       tl_buffer **out, tl_json *described, tl_error *err);
 
-/* ---- show_paint.c. These take such a buffer. ---- */
+/* ---- show_paint.c ---- */
+
+typedef struct tl_plane {
+    tl_buffer *stored;
+    const double *values; /* With NaN for the missing ones. NULL if they are the stored numbers. */
+    bool is_packed;
+} tl_plane;
 
 typedef struct tl_contrast {
     double black, white;
 } tl_contrast;
 
-bool tl_looks_like_labels(const tl_buffer *plane);
-tl_code tl_find_contrast(tl_arena *arena, const tl_buffer *plane, tl_contrast *out, tl_error *err);
+bool tl_looks_like_labels(const tl_plane *plane);
+tl_code tl_find_contrast(tl_arena *arena, const tl_plane *plane, tl_contrast *out, tl_error *err);
 
 /* The arena holds the pixels. */
-tl_code tl_paint(tl_arena *arena, const tl_buffer *plane, tl_palette palette, tl_contrast contrast,
+tl_code tl_paint(tl_arena *arena, const tl_plane *plane, tl_palette palette, tl_contrast contrast,
                  tl_picture *picture, const char **pixels, tl_error *err);
 
 #endif

@@ -9,19 +9,20 @@
 /* The contrast comes from a sample, less one part in CUT_OFF at each end. */
 enum { MOST_SAMPLED = 1 << 17, CUT_OFF = 200 };
 
-static uint64_t bits_at(const tl_buffer *plane, int64_t index)
+static uint64_t bits_at(const tl_plane *plane, int64_t index)
 {
-    const size_t size = (size_t)plane->dtype->size;
+    const size_t size = (size_t)plane->stored->dtype->size;
     uint64_t bits = 0;
-    memcpy(&bits, (const char *)plane->data + (size_t)index * size, size < 8 ? size : 8);
+    memcpy(&bits, (const char *)plane->stored->data + (size_t)index * size, size < 8 ? size : 8);
     return bits;
 }
 
 /* A complex number gives its magnitude. */
-static double value_at(const tl_buffer *plane, int64_t index)
+static double value_at(const tl_plane *plane, int64_t index)
 {
-    const tl_dtype *dtype = plane->dtype, *part = tl_dtype_part(dtype);
-    const char *element = (const char *)plane->data + index * dtype->size;
+    if (plane->values) return plane->values[index];
+    const tl_dtype *dtype = plane->stored->dtype, *part = tl_dtype_part(dtype);
+    const char *element = (const char *)plane->stored->data + index * dtype->size;
     if (dtype->kind == TL_KIND_FLOAT) return tl_float_load(dtype, element);
     if (dtype->kind == TL_KIND_COMPLEX)
         return hypot(tl_float_load(part, element), tl_float_load(part, element + part->size));
@@ -30,17 +31,18 @@ static double value_at(const tl_buffer *plane, int64_t index)
     return (double)((int64_t)(bits_at(plane, index) << spare) >> spare);
 }
 
-bool tl_looks_like_labels(const tl_buffer *plane)
+bool tl_looks_like_labels(const tl_plane *plane)
 {
-    const tl_dtype *dtype = plane->dtype;
+    const tl_dtype *dtype = plane->stored->dtype;
     if ((dtype->kind != TL_KIND_INT && dtype->kind != TL_KIND_UINT) || dtype->size < 2)
         return false;
+    if (plane->is_packed) return false;
     if (dtype->kind == TL_KIND_UINT && dtype->size >= 4) return true;
-    const int64_t width = plane->shape[1];
+    const int64_t width = plane->stored->shape[1];
     int64_t filled = 0, flat = 0;
-    for (int64_t i = width + 1; i < plane->shape[0] * width; i++) {
+    for (int64_t i = width + 1; i < plane->stored->shape[0] * width; i++) {
         const uint64_t bits = bits_at(plane, i);
-        if (!bits) continue;
+        if (!bits || isnan(value_at(plane, i))) continue;
         filled++;
         flat += bits == bits_at(plane, i - 1) && bits == bits_at(plane, i - width);
     }
@@ -60,11 +62,12 @@ static uint64_t scrambled(uint64_t bits)
     return bits ^ bits >> 32;
 }
 
-tl_code tl_find_contrast(tl_arena *arena, const tl_buffer *plane, tl_contrast *out, tl_error *err)
+tl_code tl_find_contrast(tl_arena *arena, const tl_plane *plane, tl_contrast *out, tl_error *err)
 {
-    const int64_t total = tl_product(3, plane->shape, 1), colours = plane->shape[2];
+    const int64_t total = tl_product(3, plane->stored->shape, 1), colours = plane->stored->shape[2];
     *out = (tl_contrast){0, 255};
-    if (colours > 1 && tl_streq(plane->dtype->name, "uint8")) return TL_OK;
+    if (colours > 1 && !plane->is_packed && tl_streq(plane->stored->dtype->name, "uint8"))
+        return TL_OK;
     double *sample = tl_arena_array(arena, MOST_SAMPLED, sizeof *sample);
     if (!sample) return tl_no_memory(err);
     tl_contrast extremes = {INFINITY, -INFINITY};
@@ -113,34 +116,38 @@ static double opaque_in(const tl_dtype *dtype)
     return dtype->bits == 16 && dtype->kind == TL_KIND_UINT ? 65535 : 255;
 }
 
-tl_code tl_paint(tl_arena *arena, const tl_buffer *plane, tl_palette palette, tl_contrast contrast,
+tl_code tl_paint(tl_arena *arena, const tl_plane *plane, tl_palette palette, tl_contrast contrast,
                  tl_picture *picture, const char **pixels, tl_error *err)
 {
-    const int64_t count = plane->shape[0] * plane->shape[1], colours = plane->shape[2];
+    const int64_t count = plane->stored->shape[0] * plane->stored->shape[1],
+                  colours = plane->stored->shape[2];
     const int shades = palette == TL_GRAY ? 1 : 3;
     bool has_alpha = colours == 4;
-    for (int64_t i = 0; plane->dtype->kind >= TL_KIND_FLOAT && i < count * colours; i++)
+    const bool has_floats = plane->values || plane->stored->dtype->kind >= TL_KIND_FLOAT;
+    for (int64_t i = 0; has_floats && i < count * colours; i++)
         has_alpha |= isnan(value_at(plane, i)) != 0;
-    *picture = (tl_picture){.height = plane->shape[0],
-                            .width = plane->shape[1],
+    *picture = (tl_picture){.height = plane->stored->shape[0],
+                            .width = plane->stored->shape[1],
                             .channels = shades + has_alpha,
                             .sample_size = 1};
     unsigned char *to = tl_arena_array(arena, (size_t)count, (size_t)picture->channels);
     if (!to) return tl_no_memory(err);
     *pixels = (const char *)to;
     for (int64_t i = 0; i < count; i++, to += picture->channels) {
-        bool is_missing = false;
+        int missing = 0;
         for (int c = 0; c < tl_min(colours, shades); c++) {
             const double value = value_at(plane, i * colours + c);
-            is_missing |= isnan(value) != 0;
+            missing += isnan(value) != 0;
             to[c] = shade(value, contrast);
         }
+        /* A "no data" of 0 also occurs in the channels of real colours. */
+        const bool is_missing = missing && (!plane->values || missing == tl_min(colours, shades));
         if (palette == TL_LABELS) paint_label(bits_at(plane, i), to);
         if (has_alpha)
             to[shades] = is_missing    ? 0
                          : colours < 4 ? 255
                                        : shade(value_at(plane, 4 * i + 3),
-                                               (tl_contrast){0, opaque_in(plane->dtype)});
+                                               (tl_contrast){0, opaque_in(plane->stored->dtype)});
     }
     return TL_OK;
 }

@@ -11,9 +11,7 @@
 
 #define BLANKS " \t\r\n"
 
-/* Takes the text up to the next separator, without the blanks around it. `*rest` is NULL after the
- * last piece. */
-static const char *next_piece(tl_arena *arena, const char **rest, const char *separator)
+const char *tl_next_piece(tl_arena *arena, const char **rest, const char *separator)
 {
     const char *start = *rest + strspn(*rest, BLANKS);
     size_t length = strcspn(start, separator);
@@ -43,8 +41,8 @@ static tl_code parse_list(tl_arena *arena, const char *text, value_parser parse,
     tl_json *list = labelled ? tl_json_object(arena) : tl_json_array(arena);
     *out = list;
     for (const char *rest = text; rest;) {
-        const char *piece = next_piece(arena, &rest, ","),
-                   *label = labelled ? next_piece(arena, &piece, "=") : NULL;
+        const char *piece = tl_next_piece(arena, &rest, ","),
+                   *label = labelled ? tl_next_piece(arena, &piece, "=") : NULL;
         const tl_json *value;
         if (label && (!piece || !*label))
             return tl_invalid(err, "Give a label to every part of \"%s\", or to none", text);
@@ -100,7 +98,7 @@ static tl_code parse_term(tl_arena *arena, const char *text, const tl_json **out
     *out = slice;
     const char *rest = text;
     for (int i = 0; i < 3; i++) {
-        const char *piece = rest ? next_piece(arena, &rest, ":") : "";
+        const char *piece = rest ? tl_next_piece(arena, &rest, ":") : "";
         const tl_json *number = &tl_json_null;
         if (*piece) TL_TRY(parse_number(arena, piece, &number, err));
         tl_json_push(arena, slice, number);
@@ -205,14 +203,14 @@ static tl_code parse_codec(tl_arena *arena, const tl_json *value, tl_wanted *out
     if (!rest) return tl_json_expected(value, "the name of a codec, or a codec spec", err);
     int index;
     tl_compression *c = &out->compression;
-    const char *names[TL_MOST_CHOICES + 1] = {0}, *typed = next_piece(arena, &rest, ":");
+    const char *names[TL_MOST_CHOICES + 1] = {0}, *typed = tl_next_piece(arena, &rest, ":");
     bool has_levels = false;
     list_codecs(typed, names, &has_levels);
     TL_TRY(choose(arena, typed, names, &index, err));
     c->name = tl_streq(names[index], "raw") ? "none" : names[index];
     c->checksum = tl_streq(c->name, "zstd");
     if (rest && tl_streq(c->name, "blosc") && isalpha((unsigned char)*rest))
-        c->inner = next_piece(arena, &rest, ":");
+        c->inner = tl_next_piece(arena, &rest, ":");
     if (rest && !has_levels) return tl_invalid(err, "\"%s\" has no levels", c->name);
     return rest ? parse_number(arena, rest, &c->level, err) : TL_OK;
 }

@@ -30,6 +30,10 @@ typedef struct tl_wanted {
 /* Reads those of the options above that the object has, and passes over other members. */
 tl_code tl_wanted_parse(tl_arena *arena, const tl_json *options, tl_wanted *out, tl_error *err);
 
+/* Takes the text up to the next separator, without the blanks around it. `*rest` is NULL after the
+ * last piece. */
+const char *tl_next_piece(tl_arena *arena, const char **rest, const char *separator);
+
 enum { TL_MOST_CHOICES = 32 }; /* Of an option whose values the registry gives. */
 
 /* The formats that jobs write, in the registry's order. NULL after the last. */

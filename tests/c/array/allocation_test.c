@@ -306,6 +306,8 @@ static tl_future *inspect(int how, const char *path, const char *array, const ch
     if (how == 1) return tl_ls_async(path, "{\"stored\": true}", NULL);
     if (how == 2) return tl_info_async(array, NULL, NULL);
     if (how == 3) return tl_cat_async(array, "{\"select\": \"1:,0\"}", discard, NULL, NULL);
+    if (how == 4) return tl_stats_async(path, NULL, NULL);
+    if (how == 5) return tl_stats_async(array, "{\"along\": 1}", NULL);
     return tl_show_async(array, picture, NULL, NULL);
 }
 
@@ -317,7 +319,7 @@ static void inspecting(void)
     tl_group_release(group);
     model m = model_create(on_disk("a"), SHARDED, shape);
     model_write(&m, (region){{0, 0, 0}, {2, 2, 2}, {1, 1, 1}});
-    for (int how = 0; how < 5; how++) {
+    for (int how = 0; how < 7; how++) {
         tl_future *expected = inspect(how, test_folder, array, picture);
         const tl_code usual = tl_future_result(expected, ERR);
         if (usual != TL_UNIMPLEMENTED) OK(usual);
