@@ -1,15 +1,12 @@
 /* Compares runs of bytes in a common type, and looks at single elements only where those differ. */
 #include "kernel/compare.h"
 
-#include <float.h>
 #include <math.h>
 
 #include "dtype/scalar.h"
 #include "kernel/convert.h"
 #include "memory/buffer.h"
 #include "platform/checked.h"
-
-_Static_assert(LDBL_MANT_DIG >= 64, "A long double must hold every 64-bit integer");
 
 enum { RUN = 256 };
 
@@ -34,49 +31,44 @@ bool tl_comparison_exists(const tl_dtype *a, const tl_dtype *b)
 }
 
 typedef struct number {
-    long double real, imaginary;
+    tl_real real;
+    double imaginary;
 } number;
 
 static number load(const tl_dtype *dtype, const char *element)
 {
-    if (dtype->kind >= TL_KIND_FLOAT) {
-        const tl_dtype *part = tl_dtype_part(dtype);
-        return (number){tl_float_load(part, element),
-                        part == dtype ? 0 : tl_float_load(part, element + part->size)};
-    }
-    if (dtype->kind == TL_KIND_BOOL) return (number){*element != 0};
-    uint64_t bits = 0;
-    memcpy(&bits, element, (size_t)dtype->size);
-    const int unused = 64 - dtype->bits;
-    bits <<= unused;
-    return (number){dtype->kind == TL_KIND_INT ? (long double)((int64_t)bits >> unused)
-                                               : (long double)(bits >> unused)};
+    const tl_dtype *part = tl_dtype_part(dtype);
+    return (number){.real = tl_real_load(part, element),
+                    .imaginary = part == dtype ? 0 : tl_float_load(part, element + part->size)};
 }
 
-static long double gap(long double a, long double b)
+static tl_real gap(tl_real a, tl_real b)
 {
-    return a == b || (a != a && b != b) ? 0 : fabsl(a - b);
+    return tl_real_same(a, b) ? tl_real_of(0) : tl_real_distance(a, b);
 }
 
-static long double length(long double real, long double imaginary)
+static double length(double real, double imaginary)
 {
-    return imaginary == 0 ? fabsl(real) : hypotl(real, imaginary);
+    return imaginary == 0 ? fabs(real) : hypot(real, imaginary);
 }
 
 /* `*distance` is NaN where only one of them is. */
-static bool numbers_agree(const tl_comparison *c, number a, number b, long double *distance)
+static bool numbers_agree(const tl_comparison *c, number a, number b, tl_real *distance)
 {
-    *distance = length(gap(a.real, b.real), gap(a.imaginary, b.imaginary));
-    if (*distance == 0) return true;
-    return isfinite(*distance) &&
-           *distance <= c->atol + (c->rtol == 0 ? 0 : c->rtol * length(b.real, b.imaginary));
+    const double aside = gap(tl_real_of(a.imaginary), tl_real_of(b.imaginary)).nearest;
+    *distance = gap(a.real, b.real);
+    if (aside != 0) *distance = tl_real_of(length(distance->nearest, aside));
+    if (distance->nearest == 0) return true;
+    const double relative =
+        c->rtol == 0 ? 0 : length(c->rtol * b.real.nearest, c->rtol * b.imaginary);
+    return isfinite(distance->nearest) && !isnan(relative) &&
+           !tl_real_less(tl_real_sum(c->atol, relative), *distance);
 }
 
 static bool elements_agree(const tl_comparison *c, const tl_dtype *dtype, const char *a,
                            const char *b)
 {
-    if (is_number(dtype))
-        return numbers_agree(c, load(dtype, a), load(dtype, b), &(long double){0});
+    if (is_number(dtype)) return numbers_agree(c, load(dtype, a), load(dtype, b), &(tl_real){0});
     if (dtype->kind != TL_KIND_STRUCT) return tl_scalar_equal(dtype, a, b);
     for (const tl_field *f = dtype->fields; f < dtype->fields + dtype->field_count; f++)
         for (int at = f->offset; at < f->offset + f->size; at += f->dtype->size)
@@ -90,13 +82,13 @@ static void compare_run(const tl_buffer *a, const tl_buffer *b, int64_t first, i
     for (int64_t i = first; i < end; i++) {
         const char *x = (const char *)a->data + i * a->dtype->size,
                    *y = (const char *)b->data + i * b->dtype->size;
-        long double distance = 0;
+        tl_real distance = {0};
         if (is_number(a->dtype) ? numbers_agree(c, load(a->dtype, x), load(b->dtype, y), &distance)
                                 : elements_agree(c, a->dtype, x, y))
             continue;
         if (c->different < c->room) c->first[c->different] = i;
         c->different++;
-        if (!(distance > c->largest)) continue;
+        if (!tl_real_less(c->largest, distance)) continue;
         c->largest = distance;
         c->largest_at = i;
     }
@@ -120,7 +112,7 @@ tl_code tl_compare(const tl_buffer *a, const tl_buffer *b, tl_comparison *compar
     tl_code rc = bring_to(common, &a, &spaces[0], err);
     if (!rc) rc = bring_to(common, &b, &spaces[1], err);
     comparison->different = comparison->largest_at = 0;
-    comparison->largest = 0;
+    comparison->largest = tl_real_of(0);
     for (int64_t first = 0; !rc && first < count; first += RUN) {
         const int64_t end = tl_min(first + RUN, count), size = a->dtype->size;
         if (!common ||

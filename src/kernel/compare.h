@@ -2,7 +2,7 @@
 #ifndef TL_KERNEL_COMPARE_H
 #define TL_KERNEL_COMPARE_H
 
-#include "dtype/dtype.h"
+#include "dtype/real.h"
 #include "tensorlith/buffer.h"
 
 /* Any two numbers can be compared, and other types if one holds all values of the other. */
@@ -15,7 +15,7 @@ typedef struct tl_comparison {
     int64_t room;
     /* The outcome. */
     int64_t different;
-    long double largest; /* |a - b| of those, at its first place. 0 if there is no such number. */
+    tl_real largest; /* |a - b| of those, at its first place. 0 if there is no such number. */
     int64_t largest_at;
 } tl_comparison;
 

@@ -187,6 +187,25 @@ static bool fits_numpy(tl_instant instant)
     return instant > INT64_MIN && instant <= INT64_MAX;
 }
 
+/* x / 2^bits, to the nearest, and of two to the even one. */
+static tl_instant shift_rounding(tl_instant x, int bits)
+{
+    return (x + ((tl_instant)1 << (bits - 1)) - 1 + (x >> bits & 1)) >> bits;
+}
+
+/* The product, times 2^*shift, for a value that has a fraction. It has 64 significant bits, as in
+ * cftime on x86-64, so that a file gives the same times on every machine. */
+static tl_instant extended_product(double value, int64_t factor, int *shift)
+{
+    int exponent;
+    const tl_instant exact = (tl_instant)(int64_t)(frexp(value, &exponent) * 0x1p53) * factor;
+    *shift = (int)tl_min(53 - exponent, 120);
+    const uint64_t high = (uint64_t)((exact < 0 ? -exact : exact) >> 64);
+    if (!high) return exact;
+    const int spare = 64 - __builtin_clzll(high);
+    return shift_rounding(exact, spare) * ((tl_instant)1 << spare);
+}
+
 bool tl_cf_instant(const tl_cf_time *time, double value, tl_instant *out)
 {
     if (!(fabs(value) < 0x1p63)) return false;
@@ -197,13 +216,13 @@ bool tl_cf_instant(const tl_cf_time *time, double value, tl_instant *out)
     if (time->unit == 1 || (time->calendar <= TL_GREGORIAN_CALENDAR && fits_numpy(time->epoch) &&
                             fits_numpy(*out) && fabs(product) < 0x1p63))
         return true;
-    const int64_t unit_in_microseconds = time->unit / 1000;
-    const long double exact = (long double)value * (long double)unit_in_microseconds;
-    tl_instant microseconds = (tl_instant)rintl(exact);
+    int shift;
+    const tl_instant scaled = extended_product(value, time->unit / 1000, &shift);
+    tl_instant microseconds = shift_rounding(scaled, shift);
     /* Next to a whole second it is rounded towards that. */
     const tl_instant past = (microseconds % 1000000 + 1000000) % 1000000;
     if (time->unit >= SECOND && (past == 1 || past == 999999))
-        microseconds = (tl_instant)(past == 1 ? floorl(exact) : ceill(exact));
+        microseconds = past == 1 ? scaled >> shift : -(-scaled >> shift);
     *out = time->epoch + microseconds * 1000;
     return true;
 }

@@ -1,43 +1,32 @@
 /* The filters that keep a number's value or fail: Zarr's cast_value and scale_offset. */
 #include <float.h>
+#include <inttypes.h>
 #include <math.h>
 
 #include "compress/filters/filter.h"
+#include "dtype/real.h"
 #include "dtype/scalar.h"
 #include "kernel/convert.h"
-
-_Static_assert(LDBL_MANT_DIG >= 64, "A long double must hold every integer of 64 bits");
 
 enum { NEAREST_EVEN, TOWARDS_ZERO, TOWARDS_POSITIVE, TOWARDS_NEGATIVE, NEAREST_AWAY };
 enum { REFUSE, CLAMP, WRAP };
 enum { MAX_PAIRS = 256 };
 
-static long double load(const tl_dtype *dtype, const void *element)
+static tl_code out_of_range(const tl_dtype *dtype, double value, tl_error *err)
 {
-    if (dtype->kind == TL_KIND_FLOAT) return tl_float_load(dtype, element);
-    uint64_t bits = 0;
-    memcpy(&bits, element, (size_t)dtype->size);
-    const int spare = 64 - dtype->bits;
-    return dtype->kind == TL_KIND_UINT ? (long double)bits
-                                       : (long double)((int64_t)(bits << spare) >> spare);
+    return tl_invalid(err, "The value %.17g does not fit in %s", value, dtype->name);
 }
 
-static tl_code out_of_range(const tl_dtype *dtype, long double value, tl_error *err)
-{
-    return tl_invalid(err, "The value %.17Lg does not fit in %s", value, dtype->name);
-}
-
-static tl_code store_integer(const tl_dtype *dtype, long double value, int overflow, void *element,
+/* The value is whole, or not finite. */
+static tl_code store_integer(const tl_dtype *dtype, tl_real value, int overflow, void *element,
                              tl_error *err)
 {
-    const uint64_t mask = UINT64_MAX >> (64 - dtype->bits);
-    const long double high = dtype->kind == TL_KIND_INT ? mask >> 1 : mask, low = high - mask;
-    if (!(value >= low && value <= high)) {
-        if (overflow == REFUSE || isnan(value) || (overflow == WRAP && isinf(value)))
-            return out_of_range(dtype, value, err);
-        value = overflow == WRAP ? fmodl(value, mask + 1.0L) : value < low ? low : high;
-    }
-    const uint64_t bits = (value < 0 ? -(uint64_t)-value : (uint64_t)value) & mask;
+    const tl_real held = tl_real_clamp(dtype, value);
+    if (!tl_real_equal(held, value) &&
+        (overflow == REFUSE || isnan(value.nearest) || (overflow == WRAP && isinf(value.nearest))))
+        return out_of_range(dtype, value.nearest, err);
+    const uint64_t bits =
+        tl_real_bits(overflow == WRAP ? value : held) & UINT64_MAX >> (64 - dtype->bits);
     memcpy(element, &bits, (size_t)dtype->size);
     return TL_OK;
 }
@@ -45,7 +34,7 @@ static tl_code store_integer(const tl_dtype *dtype, long double value, int overf
 /* ---- cast_value ---- */
 
 typedef struct pair {
-    long double from;
+    tl_real from;
     char to[TL_MAX_SCALAR];
 } pair;
 
@@ -57,19 +46,31 @@ typedef struct cast {
     } maps[2]; /* For decoding, and for encoding. */
 } cast;
 
-static long double round_to_integer(long double value, int rounding)
+static double round_to_integer(double value, int rounding)
 {
     switch (rounding) {
-    case TOWARDS_ZERO: return truncl(value);
-    case TOWARDS_POSITIVE: return ceill(value);
-    case TOWARDS_NEGATIVE: return floorl(value);
-    case NEAREST_AWAY: return roundl(value);
-    default: return rintl(value);
+    case TOWARDS_ZERO: return trunc(value);
+    case TOWARDS_POSITIVE: return ceil(value);
+    case TOWARDS_NEGATIVE: return floor(value);
+    case NEAREST_AWAY: return round(value);
+    default: return rint(value);
     }
 }
 
+/* For an integer that no double holds. All that rounding needs of it is the last bit that stays,
+ * the first that goes, and whether any follows. */
+static double round_long_integer(tl_real value, int digits, int rounding)
+{
+    const double sign = value.nearest < 0 ? -1 : 1;
+    const uint64_t size = tl_real_bits(sign < 0 ? tl_real_negated(value) : value);
+    const int step = 64 - __builtin_clzll(size) - digits;
+    const uint64_t halves = size >> (step - 1);
+    const double tail = 0.5 * (double)(halves & 3) + (halves << (step - 1) == size ? 0 : 0.25);
+    return ldexp(sign * (double)(halves >> 2 << 1) + round_to_integer(sign * tail, rounding), step);
+}
+
 /* Rounds to a whole number of the steps that the type has near the value. */
-static tl_code store_float(const tl_dtype *dtype, long double value, const cast *c, void *element,
+static tl_code store_float(const tl_dtype *dtype, tl_real exact, const cast *c, void *element,
                            tl_error *err)
 {
     const int digits = dtype->size == 8   ? DBL_MANT_DIG
@@ -78,14 +79,18 @@ static tl_code store_float(const tl_dtype *dtype, long double value, const cast 
     const int least = dtype->size == 8   ? DBL_MIN_EXP
                       : dtype->size == 4 ? FLT_MIN_EXP
                                          : 2 - dtype->mini.bias;
-    long double rounded = value;
-    if (isfinite(value)) {
+    const double value = exact.nearest;
+    double rounded = value;
+    if (exact.rest != 0) {
+        rounded = round_long_integer(exact, digits, c->rounding);
+    } else if (isfinite(value)) {
         int exponent;
-        frexpl(value, &exponent);
+        frexp(value, &exponent);
         const int step = (int)tl_max(exponent, least) - digits;
-        rounded = ldexpl(round_to_integer(ldexpl(value, -step), c->rounding), step);
+        rounded = ldexp(round_to_integer(ldexp(value, -step), c->rounding), step);
+        if (isinf(rounded)) rounded = copysign(DBL_MAX, value); /* Beyond any narrower type. */
     }
-    tl_float_store(dtype, (double)rounded, element);
+    tl_float_store(dtype, rounded, element);
     const double stored = tl_float_load(dtype, element);
     const bool kept = stored == rounded || (isnan(stored) && isnan(rounded));
     return kept || (c->overflow == CLAMP && !isnan(stored) && !isnan(rounded))
@@ -107,7 +112,7 @@ static tl_code read_map(tl_arena *arena, const tl_json *list, const tl_dtype *to
             return tl_json_expected(entry, "a pair of values", err);
         TL_TRY(tl_scalar_from_json(from, tl_json_at(entry, 0), key, err));
         TL_TRY(tl_scalar_from_json(to, tl_json_at(entry, 1), (*out)[i].to, err));
-        (*out)[i].from = load(from, key);
+        (*out)[i].from = tl_real_load(from, key);
     }
     return TL_OK;
 }
@@ -145,17 +150,18 @@ static tl_code run_cast(tl_filter_run *r, tl_error *err)
     const bool exact = tl_conversion_is_safe(r->to_type, r->from_type);
     if (exact) tl_convert_numbers(r->to_type, r->to, r->from_type, r->from, r->count);
     for (int64_t i = 0; i < r->count && (!exact || first < end); i++) {
-        const long double value = load(r->from_type, r->from + i * r->from_type->size);
+        const tl_real value = tl_real_load(r->from_type, r->from + i * r->from_type->size);
+        const tl_real whole = {.nearest = round_to_integer(value.nearest, c->rounding),
+                               .rest = value.rest};
         char *to = r->to + i * r->to_type->size;
         const pair *p = first;
-        while (p < end && p->from != value && !(isnan(value) && isnan(p->from))) p++;
+        while (p < end && !tl_real_same(p->from, value)) p++;
         if (p < end)
             memcpy(to, p->to, (size_t)r->to_type->size);
         else if (!exact && r->to_type->kind == TL_KIND_FLOAT)
             TL_TRY(store_float(r->to_type, value, c, to, err));
         else if (!exact)
-            TL_TRY(store_integer(r->to_type, round_to_integer(value, c->rounding), c->overflow, to,
-                                 err));
+            TL_TRY(store_integer(r->to_type, whole, c->overflow, to, err));
     }
     return TL_OK;
 }
@@ -170,7 +176,7 @@ enum { OFFSET, SCALE };
 static tl_code configure_scale(tl_arena *arena, tl_filter *self, const tl_json *options,
                                tl_error *err)
 {
-    long double *exact = tl_arena_array(arena, 2, sizeof *exact);
+    tl_real *exact = tl_arena_array(arena, 2, sizeof *exact);
     if (!exact) return tl_no_memory(err);
     for (int i = OFFSET; i <= SCALE; i++) {
         const char *key = i == SCALE ? "scale" : "offset";
@@ -179,32 +185,48 @@ static tl_code configure_scale(tl_arena *arena, tl_filter *self, const tl_json *
         if (json)
             TL_TRY(
                 tl_json_in(key, tl_scalar_from_json(self->decoded.dtype, json, element, err), err));
-        exact[i] = json ? load(self->decoded.dtype, element) : i == SCALE;
+        exact[i] = json ? tl_real_load(self->decoded.dtype, element) : tl_real_of(i == SCALE);
     }
     self->detail = exact;
-    self->offset = (double)exact[OFFSET];
-    self->scale = (double)exact[SCALE];
+    self->offset = exact[OFFSET].nearest;
+    self->scale = exact[SCALE].nearest;
     return self->scale != 0 && isfinite(self->scale) && isfinite(self->offset)
                ? TL_OK
                : tl_invalid(err, "\"offset\" and \"scale\" must be finite, and the second not 0");
 }
 
+static __int128 whole_of(tl_real x)
+{
+    return (__int128)x.nearest + (int64_t)x.rest;
+}
+
+static tl_code store_whole(const tl_dtype *dtype, __int128 value, void *element, tl_error *err)
+{
+    if (value < INT64_MIN || value > UINT64_MAX) return out_of_range(dtype, (double)value, err);
+    return store_integer(
+        dtype, value < 0 ? tl_real_of_int((int64_t)value) : tl_real_of_uint((uint64_t)value),
+        REFUSE, element, err);
+}
+
 static tl_code run_scale(tl_filter_run *r, tl_error *err)
 {
     const tl_dtype *dtype = r->to_type;
-    const long double *exact = r->filter->detail;
+    const tl_real *exact = r->filter->detail;
     if (dtype->kind == TL_KIND_FLOAT) {
         tl_scale_numbers(r, dtype, false);
         return TL_OK;
     }
+    const __int128 offset = whole_of(exact[OFFSET]), scale = whole_of(exact[SCALE]);
     for (int64_t i = 0; i < r->count; i++) {
-        const long double x = load(dtype, r->from + i * dtype->size);
-        if (!r->encoding && fmodl(x, exact[SCALE]) != 0)
-            return tl_invalid(err, "The value %.20Lg is no multiple of the scale", x);
-        TL_TRY(store_integer(dtype,
-                             r->encoding ? (x - exact[OFFSET]) * exact[SCALE]
-                                         : x / exact[SCALE] + exact[OFFSET],
-                             REFUSE, r->to + i * dtype->size, err));
+        const tl_real value = tl_real_load(dtype, r->from + i * dtype->size);
+        const __int128 x = whole_of(value);
+        const double product = (value.nearest - exact[OFFSET].nearest) * exact[SCALE].nearest;
+        if (r->encoding && fabs(product) > 0x1p100) return out_of_range(dtype, product, err);
+        if (!r->encoding && x % scale)
+            return tl_invalid(err, "The value %s%" PRIu64 " is no multiple of the scale",
+                              x < 0 ? "-" : "", (uint64_t)(x < 0 ? -x : x));
+        TL_TRY(store_whole(dtype, r->encoding ? (x - offset) * scale : x / scale + offset,
+                           r->to + i * dtype->size, err));
     }
     return TL_OK;
 }

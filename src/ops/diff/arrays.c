@@ -28,7 +28,7 @@ typedef struct pair {
     tl_arena *arena;
     int64_t different, listed;
     sample *first, largest;
-    long double distance; /* Of `largest`. */
+    tl_real distance; /* Of `largest`. */
 } pair;
 
 static bool same_label(const char *a, const char *b)
@@ -133,8 +133,8 @@ static void take_note(pair *p, const tl_box *box, const tl_temporary *values,
         p->first[at] = s;
     }
     locate(box, c->largest_at, &s);
-    if (c->largest == 0 || c->largest < p->distance ||
-        (c->largest == p->distance && !precedes(&s, &p->largest, box->rank)))
+    if (c->largest.nearest == 0 || tl_real_less(c->largest, p->distance) ||
+        (tl_real_equal(c->largest, p->distance) && !precedes(&s, &p->largest, box->rank)))
         return;
     describe(p, values, c->largest_at, &s);
     p->largest = s;
@@ -218,8 +218,9 @@ static const tl_json *distance_to_json(const pair *p)
 {
     const bool whole =
         p->drivers[0]->dtype->kind < TL_KIND_FLOAT && p->drivers[1]->dtype->kind < TL_KIND_FLOAT;
-    if (whole && p->distance <= UINT64_MAX) return tl_json_uint(p->arena, (uint64_t)p->distance);
-    return tl_scalar_to_json(p->arena, tl_dtype_find("float64"), &(double){(double)p->distance});
+    if (whole && tl_real_less(p->distance, tl_real_of(0x1p64)))
+        return tl_json_uint(p->arena, tl_real_bits(p->distance));
+    return tl_scalar_to_json(p->arena, tl_dtype_find("float64"), &p->distance.nearest);
 }
 
 static void report(const pair *p, const char *mismatch, tl_json *entry)

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "dtype/real.h"
 #include "dtype/scalar.h"
 #include "kernel/convert.h"
 #include "ops/target/target.h"
@@ -24,10 +25,8 @@ static tl_code convert_run(const tl_dtype *to, void *converted, const tl_dtype *
     return tl_buffer_convert(&out, &in, err);
 }
 
-/* A long double holds every real number of every type. */
-_Static_assert(__LDBL_MANT_DIG__ >= 64, "long double must hold 64-bit integers");
 typedef struct number {
-    long double real;
+    tl_real real;
     double imaginary;
 } number;
 
@@ -47,13 +46,13 @@ static void load(const tl_dtype *dtype, const char *elements, int64_t count, num
     convert_run(tl_dtype_find(name), &wide, dtype, elements, count, NULL);
     for (int64_t i = 0; i < count; i++)
         out[i] = kind == TL_KIND_COMPLEX
-                     ? (number){.real = wide.f[2 * i], .imaginary = wide.f[2 * i + 1]}
-                 : kind == TL_KIND_FLOAT ? (number){.real = wide.f[i]}
-                 : kind == TL_KIND_INT   ? (number){.real = (long double)wide.i[i]}
-                                         : (number){.real = (long double)wide.u[i]};
+                     ? (number){.real = tl_real_of(wide.f[2 * i]), .imaginary = wide.f[2 * i + 1]}
+                 : kind == TL_KIND_FLOAT ? (number){.real = tl_real_of(wide.f[i])}
+                 : kind == TL_KIND_INT   ? (number){.real = tl_real_of_int(wide.i[i])}
+                                         : (number){.real = tl_real_of_uint(wide.u[i])};
 }
 
-static bool same(long double a, long double b)
+static bool same(double a, double b)
 {
     return a == b || (isnan(a) && isnan(b));
 }
@@ -64,15 +63,9 @@ static void store_integers(const tl_dtype *to, char *converted, const number *nu
 {
     uint64_t wide[RUN];
     const bool is_signed = to->kind == TL_KIND_INT;
-    const int bits = to->kind == TL_KIND_BOOL ? 1 : to->bits - is_signed;
-    const long double end = ldexpl(1, bits), low = is_signed ? -end : 0;
-    for (int64_t i = 0; i < count; i++) {
-        const long double x = isnan(numbers[i].real) ? 0 : rintl(numbers[i].real),
-                          held = x < low    ? low
-                                 : x >= end ? end - 1
-                                            : x;
-        wide[i] = is_signed ? (uint64_t)(int64_t)held : (uint64_t)held;
-    }
+    for (int64_t i = 0; i < count; i++)
+        wide[i] =
+            isnan(numbers[i].real.nearest) ? 0 : tl_real_bits(tl_real_clamp(to, numbers[i].real));
     convert_run(to, converted, tl_dtype_find(is_signed ? "int64" : "uint64"), wide, count, NULL);
 }
 
@@ -141,11 +134,11 @@ static bool may_have_overflowed(const tl_dtype *to, const char *converted, int64
 }
 
 /* Whether a conversion to a float type did no more than round. */
-static bool is_rounding(const tl_dtype *to, long double before, long double after)
+static bool is_rounding(const tl_dtype *to, double before, double after)
 {
     if (!isfinite(before) || !isfinite(after)) return false;
-    return !saturates(to) || fabsl(before) <= 1 ||
-           fabsl(before - after) <= ldexpl(1, ilogbl(after) - to->mini.mantissa_bits - 1);
+    return !saturates(to) || fabs(before) <= 1 ||
+           fabs(before - after) <= ldexp(1, ilogb(after) - to->mini.mantissa_bits - 1);
 }
 
 /* Converts up to RUN numbers. Counts those that change against the rule, and gives the first. */
@@ -166,7 +159,8 @@ static int64_t convert_numbers(const tl_dtype *to, char *converted, const tl_dty
     load(to, converted, count, after);
     for (int64_t i = count; i-- > 0;) {
         const number old = before[i], new = after[i];
-        if ((same(old.real, new.real) || (rounds && is_rounding(to, old.real, new.real))) &&
+        if ((tl_real_same(old.real, new.real) ||
+             (rounds && is_rounding(to, old.real.nearest, new.real.nearest))) &&
             (same(old.imaginary, new.imaginary) || (rounds && to->kind == TL_KIND_COMPLEX &&
                                                     is_rounding(to, old.imaginary, new.imaginary))))
             continue;

@@ -3,11 +3,12 @@
 
 #include <math.h>
 
+#include "dtype/real.h"
 #include "dtype/scalar.h"
 #include "ops/target/target.h"
 
 typedef struct marker {
-    long double old, new;
+    tl_real old, new;
     const char *element;
     struct marker *next;
 } marker;
@@ -19,7 +20,7 @@ struct tl_missing {
     bool lossy;
     marker *markers;
     int marker_count;
-    long double old_range[2], new_range[2];
+    tl_real old_range[2], new_range[2];
 };
 
 static bool is_real(const tl_dtype *dtype)
@@ -34,15 +35,6 @@ static uint64_t bits_of(const tl_dtype *dtype, const char *element)
     return bits & UINT64_MAX >> (64 - dtype->bits);
 }
 
-static long double value_of(const tl_dtype *dtype, const char *element)
-{
-    if (dtype->kind == TL_KIND_FLOAT) return tl_float_load(dtype, element);
-    const uint64_t bits = bits_of(dtype, element);
-    const int spare = 64 - dtype->bits;
-    return dtype->kind == TL_KIND_INT ? (long double)((int64_t)(bits << spare) >> spare)
-                                      : (long double)bits;
-}
-
 /* Adding to the bits of a number gives its neighbours, until they wrap around. */
 static void step(const tl_dtype *dtype, char *to, const char *from, int steps)
 {
@@ -51,22 +43,14 @@ static void step(const tl_dtype *dtype, char *to, const char *from, int steps)
     memcpy(to, &bits, (size_t)dtype->size);
 }
 
-static void store_nearest(const tl_dtype *dtype, long double value, char *element)
+static void store_nearest(const tl_dtype *dtype, tl_real value, char *element)
 {
     if (dtype->kind == TL_KIND_FLOAT) {
-        tl_float_store(dtype, (double)value, element);
+        tl_float_store(dtype, value.nearest, element);
         return;
     }
-    const bool is_signed = dtype->kind == TL_KIND_INT;
-    const long double end = ldexpl(1, dtype->bits - is_signed),
-                      held = fminl(fmaxl(rintl(value), is_signed ? -end : 0), end - 1);
-    const uint64_t bits = is_signed ? (uint64_t)(int64_t)held : (uint64_t)held;
+    const uint64_t bits = tl_real_bits(tl_real_clamp(dtype, value));
     step(dtype, element, (const char *)&bits, 0);
-}
-
-static bool same(long double a, long double b)
-{
-    return a == b || (isnan(a) && isnan(b));
 }
 
 tl_missing *tl_missing_create(tl_arena *arena, const tl_dtype *to, const tl_dtype *from,
@@ -79,22 +63,24 @@ tl_missing *tl_missing_create(tl_arena *arena, const tl_dtype *to, const tl_dtyp
                       .from = from,
                       .real_fill = real_fill,
                       .lossy = lossy,
-                      .old_range = {-INFINITY, INFINITY},
-                      .new_range = {-INFINITY, INFINITY}};
+                      .old_range = {tl_real_of(-INFINITY), tl_real_of(INFINITY)},
+                      .new_range = {tl_real_of(-INFINITY), tl_real_of(INFINITY)}};
     return m;
 }
 
-static void substitute(const tl_missing *m, long double old, char *element)
+static void substitute(const tl_missing *m, tl_real old, char *element)
 {
     const bool is_signed = m->to->kind == TL_KIND_INT;
     if (m->to->kind == TL_KIND_FLOAT) {
         store_nearest(m->to, old, element);
-        if (!isfinite(value_of(m->to, element))) store_nearest(m->to, NAN, element);
+        if (!isfinite(tl_real_load(m->to, element).nearest))
+            store_nearest(m->to, tl_real_of(NAN), element);
     } else {
-        store_nearest(m->to, is_signed ? -INFINITY : INFINITY, element);
+        store_nearest(m->to, tl_real_of(is_signed ? -INFINITY : INFINITY), element);
     }
     /* Absent chunks are not converted, so the marker gives way to their value. */
-    if (m->real_fill && value_of(m->from, m->real_fill) == value_of(m->to, element))
+    if (m->real_fill &&
+        tl_real_equal(tl_real_load(m->from, m->real_fill), tl_real_load(m->to, element)))
         step(m->to, element, element, is_signed ? 1 : -1);
 }
 
@@ -118,9 +104,9 @@ const char *tl_missing_add_marker(tl_missing *m, const char *old)
     if (!is_real(m->to) || !is_real(m->from))
         return is_exact ? element : round_complex(m, old, element);
     if (!is_exact && !m->lossy) return NULL;
-    if (!is_exact) substitute(m, value_of(m->from, old), element);
-    *added = (marker){.old = value_of(m->from, old),
-                      .new = value_of(m->to, element),
+    if (!is_exact) substitute(m, tl_real_load(m->from, old), element);
+    *added = (marker){.old = tl_real_load(m->from, old),
+                      .new = tl_real_load(m->to, element),
                       .element = element,
                       .next = m->markers};
     m->markers = added;
@@ -128,56 +114,70 @@ const char *tl_missing_add_marker(tl_missing *m, const char *old)
     return element;
 }
 
+static bool is_beyond(tl_real value, tl_real bound, bool is_upper)
+{
+    return is_upper ? tl_real_less(bound, value) : tl_real_less(value, bound);
+}
+
+static bool is_outside(tl_real value, const tl_real *range)
+{
+    return isnan(value.nearest) || tl_real_less(value, range[0]) || tl_real_less(range[1], value);
+}
+
 /* Values that are converted exactly stay on their side of a bound that is rounded inwards. */
 const char *tl_missing_add_bound(tl_missing *m, const char *bound, bool is_upper)
 {
-    if (!is_real(m->to) || !is_real(m->from) || isnan(value_of(m->from, bound))) return NULL;
+    if (!is_real(m->to) || !is_real(m->from) || isnan(tl_real_load(m->from, bound).nearest))
+        return NULL;
     char *element = tl_arena_zeroed(m->arena, TL_MAX_SCALAR), other[TL_MAX_SCALAR];
     if (!element) return NULL;
-    const long double old = value_of(m->from, bound), outward = is_upper ? 1 : -1;
+    const tl_real old = tl_real_load(m->from, bound);
     store_nearest(m->to, old, element);
-    const long double nearest = value_of(m->to, element);
+    const tl_real nearest = tl_real_load(m->to, element);
     /* The bits of a negative float grow downwards. */
-    const bool is_reversed = m->to->kind == TL_KIND_FLOAT && signbit(nearest);
+    const bool is_reversed = m->to->kind == TL_KIND_FLOAT && signbit(nearest.nearest);
     step(m->to, other, element, is_upper == is_reversed ? 1 : -1);
-    if (!m->lossy && outward * nearest > outward * old &&
-        outward * value_of(m->to, other) <= outward * old)
+    const tl_real inner = tl_real_load(m->to, other);
+    if (!m->lossy && is_beyond(nearest, old, is_upper) && !isnan(inner.nearest) &&
+        !is_beyond(inner, old, is_upper))
         memcpy(element, other, (size_t)m->to->size);
     m->old_range[is_upper] = old;
-    m->new_range[is_upper] = value_of(m->to, element);
+    m->new_range[is_upper] = tl_real_load(m->to, element);
     return element;
 }
 
 bool tl_missing_is_at_risk(const tl_missing *m)
 {
-    bool found = isfinite(m->old_range[0]) || isfinite(m->old_range[1]);
-    for (const marker *k = m->markers; k; k = k->next) found |= !isnan(k->old) || !isnan(k->new);
+    bool found = isfinite(m->old_range[0].nearest) || isfinite(m->old_range[1].nearest);
+    for (const marker *k = m->markers; k; k = k->next)
+        found |= !isnan(k->old.nearest) || !isnan(k->new.nearest);
     return found && m->lossy;
 }
 
 static bool is_missing_now(const tl_missing *m, const char *element)
 {
-    const long double value = value_of(m->to, element);
+    const tl_real value = tl_real_load(m->to, element);
     for (const marker *k = m->markers; k; k = k->next)
-        if (value == k->new) return true;
-    return isnan(value) || value < m->new_range[0] || value > m->new_range[1];
+        if (tl_real_equal(value, k->new)) return true;
+    return is_outside(value, m->new_range);
 }
 
 /* Moves an element to the neighbour nearest to `old` that is missing, or is not. */
-static bool move_aside(const tl_missing *m, char *element, long double old, bool missing)
+static bool move_aside(const tl_missing *m, char *element, tl_real old, bool missing)
 {
     char start[TL_MAX_SCALAR], other[TL_MAX_SCALAR];
-    long double best = NAN;
+    tl_real best = tl_real_of(NAN);
     memcpy(start, element, (size_t)m->to->size);
-    const long double from = isfinite(old) ? old : value_of(m->to, start);
+    const tl_real from = isfinite(old.nearest) ? old : tl_real_load(m->to, start);
     for (int steps = -m->marker_count - 1; steps <= m->marker_count + 1; steps++) {
         step(m->to, other, start, steps);
-        const long double distance = fabsl(value_of(m->to, other) - from);
-        if (is_missing_now(m, other) != missing || isnan(distance) || distance >= best) continue;
+        const tl_real distance = tl_real_distance(tl_real_load(m->to, other), from);
+        if (is_missing_now(m, other) != missing || isnan(distance.nearest)) continue;
+        if (!isnan(best.nearest) && !tl_real_less(distance, best)) continue;
         best = distance;
         memcpy(element, other, (size_t)m->to->size);
     }
-    return !isnan(best);
+    return !isnan(best.nearest);
 }
 
 tl_code tl_missing_correct(const tl_missing *m, char *converted, const char *elements,
@@ -185,19 +185,20 @@ tl_code tl_missing_correct(const tl_missing *m, char *converted, const char *ele
 {
     for (int64_t i = 0; i < count; i++) {
         char *element = converted + i * m->to->size;
-        const long double old = value_of(m->from, elements + i * m->from->size);
+        const tl_real old = tl_real_load(m->from, elements + i * m->from->size);
         const marker *k = m->markers;
-        while (k && !same(k->old, old)) k = k->next;
-        const bool was_missing = k || isnan(old) || old < m->old_range[0] || old > m->old_range[1];
+        while (k && !tl_real_same(k->old, old)) k = k->next;
+        const bool was_missing = k || is_outside(old, m->old_range);
         if (!k && was_missing == is_missing_now(m, element)) continue;
         if (!k && was_missing) k = m->markers;
-        *changed += (!k || !same(k->new, old)) && same(value_of(m->to, element), old);
+        *changed +=
+            (!k || !tl_real_same(k->new, old)) && tl_real_same(tl_real_load(m->to, element), old);
         if (k)
             memcpy(element, k->element, (size_t)m->to->size);
         else if (!move_aside(m, element, old, was_missing))
             return tl_fail(err, TL_OUT_OF_RANGE,
                            "The value %g is %s, but as %s it would be %s. Choose a wider type",
-                           (double)old, was_missing ? "missing" : "real", m->to->name,
+                           old.nearest, was_missing ? "missing" : "real", m->to->name,
                            was_missing ? "real" : "missing");
     }
     return TL_OK;
