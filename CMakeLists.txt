@@ -48,6 +48,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
 foreach(folder ${left_out})
   list(FILTER sources EXCLUDE REGEX "/src/${folder}/")
 endforeach()
+include(cmake/Platform.cmake)
 add_library(tensorlith_objects OBJECT ${sources})
 # Code may go on on another thread after a wait; see src/platform/fiber.h.
 target_compile_options(tensorlith_objects PRIVATE -fno-lto)
@@ -67,7 +68,10 @@ set_target_properties(tensorlith_static PROPERTIES EXPORT_NAME static)
 set_target_properties(tensorlith_shared PROPERTIES EXPORT_NAME tensorlith
                       VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 # Worker threads and a signal handler live in the library, so it must never be unloaded.
-target_link_options(tensorlith_shared PRIVATE LINKER:-z,nodelete LINKER:--no-undefined)
+# macOS unloads none that has thread-local variables.
+if(NOT APPLE)
+  target_link_options(tensorlith_shared PRIVATE LINKER:-z,nodelete LINKER:--no-undefined)
+endif()
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
 add_executable(tensorlith ${cli_sources})
@@ -77,7 +81,7 @@ if(SKBUILD)
 else()
   set(library tensorlith_static)
 endif()
-target_link_libraries(tensorlith PRIVATE ${library} m -pthread)
+target_link_libraries(tensorlith PRIVATE ${library} m -pthread $<$<PLATFORM_ID:Darwin>:iconv>)
 
 if(TENSORLITH_PYTHON)
   add_subdirectory(python)

@@ -10,10 +10,11 @@ C_FILES = $(shell find include src cli python/native tests examples -name '*.[ch
 export PATH := $(CURDIR)/build/conda/bin:$(PATH)
 export CMAKE_PREFIX_PATH := $(CURDIR)/build/conda$(if $(CMAKE_PREFIX_PATH),:$(CMAKE_PREFIX_PATH))
 
-.PHONY: build demo wheel test test-extras test-services test-minimal sanitize sanitize-threads sanitize-many-cores soak coverage check-installs fuzz bench lint format clean
+.PHONY: build demo wheel test test-extras test-services test-minimal test-portable cross-macos sanitize sanitize-threads sanitize-many-cores soak coverage check-installs fuzz bench lint format clean
 
 define build_release
-	$(CONFIGURE) -B build/release -DTENSORLITH_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python $(1)
+	$(CONFIGURE) -B build/release -DTENSORLITH_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python \
+	    -DTENSORLITH_PORTABLE=OFF $(1)
 	cmake --build build/release
 endef
 
@@ -33,6 +34,15 @@ test:
 	$(call build_release,-DTENSORLITH_TESTS=ON $(CMAKE_FLAGS))
 	ctest --test-dir build/release -j "$$(nproc)" --output-on-failure
 	$(BIN)/pytest -q -n 2 --dist loadfile
+
+# The platforms differ in a few objects, so they share a build. It ends as Linux's again.
+test-portable:
+	$(MAKE) test CMAKE_FLAGS="$(CMAKE_FLAGS) -DTENSORLITH_PORTABLE=ON"; \
+	    status=$$?; $(MAKE) build && exit $$status
+
+cross-macos:
+	scripts/setup.sh
+	scripts/cross_build_macos.sh
 
 test-extras:
 	scripts/setup.sh extras

@@ -7,11 +7,16 @@ set_target_properties(tensorlith_static PROPERTIES EXCLUDE_FROM_ALL ON)
 set_property(TARGET tensorlith_shared PROPERTY VERSION)
 set_property(TARGET tensorlith_shared PROPERTY SOVERSION)
 set_target_properties(tensorlith_shared PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-set_target_properties(_native PROPERTIES INSTALL_RPATH $ORIGIN/lib)
-set_target_properties(tensorlith PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
-# RPATH, unlike RUNPATH, wins over another tensorlith in LD_LIBRARY_PATH.
-target_link_options(_native PRIVATE LINKER:--disable-new-dtags)
-target_link_options(tensorlith PRIVATE LINKER:--disable-new-dtags)
+if(APPLE)
+  set(origin @loader_path)
+else()
+  set(origin $ORIGIN)
+  # RPATH, unlike RUNPATH, wins over another tensorlith in LD_LIBRARY_PATH.
+  target_link_options(_native PRIVATE LINKER:--disable-new-dtags)
+  target_link_options(tensorlith PRIVATE LINKER:--disable-new-dtags)
+endif()
+set_target_properties(_native PROPERTIES INSTALL_RPATH ${origin}/lib)
+set_target_properties(tensorlith PROPERTIES INSTALL_RPATH ${origin}/../lib)
 
 if(TENSORLITH_BUNDLED)
   set_source_files_properties(src/net/libraries.c PROPERTIES COMPILE_DEFINITIONS

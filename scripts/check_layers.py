@@ -46,6 +46,21 @@ SYSTEM_CALL = re.compile(
     r"|rename(at2?)?|remove|realpath|mk[od]?s?temps?|tmpfile|popen|system|fork|time|clock_gettime"
     r"|nanosleep|u?sleep|sysconf|sched_\w+|pthread_\w+)\("
 )
+# What macOS lacks, with what takes its place. The fronts may use POSIX, but none of these.
+UNPORTABLE = {
+    r"mempcpy|memrchr": "platform/bytes.h",
+    r"long double": "dtype/real.h",
+    r"__linux__|__GLIBC__|__APPLE__|strchrnul|rawmemchr|qsort_r|strverscmp|secure_getenv"
+    r"|reallocarray|explicit_bzero|malloc_(trim|usable_size)|(le|be)\d\dtoh|hto(le|be)\d\d"
+    r"|pthread_\w+_np|pthread_(condattr_setclock|spin_\w+|barrier_\w+)|sem_(init|timedwait)"
+    r"|pipe2|accept4|syscall|prctl|mremap|renameat2|getrandom|eventfd|epoll_\w+|sched_\w+affinity"
+    r"|posix_fadvise|O_(TMPFILE|DIRECT|PATH)|st_[amc]tim": "platform/",
+}
+UNPORTABLE_HEADER = re.compile(
+    r"linux/.*|(byteswap|endian|error|malloc|sys/(epoll|eventfd|prctl|statfs|syscall|vfs))\.h"
+)
+POSIX_TYPE = re.compile(r"\b(?:ssize|off|pid|mode|[ug]id|dev|ino|pthread\w*)_t\b")
+LINUX_PATH = re.compile(r"""["'](/(proc|sys)/)""")
 COMMENT_OR_TEXT = re.compile(r"""/\*.*?\*/|"(\\.|[^"\\])*"|'(\\.|[^'\\])*[']""", re.DOTALL)
 
 
@@ -74,6 +89,20 @@ def uses_of_the_system(file: Path) -> list[str]:
     return [f"<{name}>" for name in headers if SYSTEM_HEADER.fullmatch(name)] + sorted(calls)
 
 
+def unportable_uses(file: Path) -> Iterator[str]:
+    text = file.read_text()
+    for path in LINUX_PATH.finditer(text):
+        yield f"{file}: {path[1]} is not portable; use platform/"
+    if file.suffix == ".py":
+        return
+    for name in filter(UNPORTABLE_HEADER.fullmatch, includes(file)):
+        yield f"{file}: <{name}> is not portable; use platform/"
+    code = COMMENT_OR_TEXT.sub(" ", text)
+    for pattern, remedy in UNPORTABLE.items():
+        for name in sorted({use[0] for use in re.finditer(rf"\b({pattern})\b", code)}):
+            yield f"{file}: {name} is not portable; use {remedy}"
+
+
 def crossings(root: Path) -> Iterator[str]:
     for top in root / "include", root / "src":
         for file in sorted(top.rglob("*.[ch]")):
@@ -89,8 +118,17 @@ def crossings(root: Path) -> Iterator[str]:
             if own[0] != "platform":
                 for use in uses_of_the_system(file):
                     yield f"{file}: {use} belongs in platform/"
+                yield from unportable_uses(file)
+            if own[0] == "tensorlith":
+                for name in sorted(
+                    set(POSIX_TYPE.findall(COMMENT_OR_TEXT.sub(" ", file.read_text())))
+                ):
+                    yield f"{file}: {name} is POSIX's, and so no type for a public header"
+    for file in root.glob("python/tensorlith/**/*.py"):
+        yield from unportable_uses(file)
     for front in FRONTS:
         for file in root.glob(f"{front}/**/*.[ch]"):
+            yield from unportable_uses(file)
             for name in includes(file):
                 if name.split("/")[0] in ["..", *LAYERS[1:]]:
                     yield f"{file}: a front may use only the public headers, not {name}"

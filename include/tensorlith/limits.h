@@ -16,6 +16,10 @@ TL_API const char *tl_limit_name_at(size_t index);
  * number, for as long as tl_limit_set has not replaced it. */
 TL_API tl_code tl_limit_get(const char *name, int64_t *out, tl_error *err);
 
+/* How much of the address space that the system allows the process, as by `ulimit -v`, is in use:
+ * from 0 to 1. It is 0 where there is no limit. */
+TL_API double tl_address_space_share(void);
+
 /* Changes a limit for all later work. `value` is from 0 to 2^40. */
 TL_API tl_code tl_limit_set(const char *name, int64_t value, tl_error *err);
 

@@ -116,6 +116,11 @@ static PyObject *limit_names(PyObject *module, PyObject *unused)
     return names;
 }
 
+static PyObject *address_space_share(PyObject *module, PyObject *unused)
+{
+    return PyFloat_FromDouble(tl_address_space_share());
+}
+
 /* With a value it sets the limit first. */
 static PyObject *limit(PyObject *module, PyObject *args)
 {
@@ -289,6 +294,7 @@ PyMethodDef call_functions[] = {FUNCTION(spec_normalize),
                                 FUNCTION(context_share),
                                 {"metrics", metrics, METH_NOARGS, NULL},
                                 {"limit_names", limit_names, METH_NOARGS, NULL},
+                                {"address_space_share", address_space_share, METH_NOARGS, NULL},
                                 FUNCTION(limit),
                                 FUNCTION(spec_bind),
                                 {"array_spec", array_spec_of, METH_VARARGS, NULL},

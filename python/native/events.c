@@ -18,11 +18,7 @@ static bool has_dispatcher; /* Under the GIL. */
 
 static void reset(void)
 {
-    pthread_condattr_t attributes;
-    pthread_condattr_init(&attributes);
-    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
-    pthread_cond_init(&queue.filled, &attributes);
-    pthread_condattr_destroy(&attributes);
+    pthread_cond_init(&queue.filled, NULL);
     pthread_mutex_init(&queue.mutex, NULL);
     queue.first = NULL;
     queue.posted = NULL;
@@ -127,10 +123,11 @@ static bool has_event(void)
     return queue.first;
 }
 
+/* The time only says when an idle thread ends, so a clock that may step will do. */
 static event *next_event(long seconds)
 {
     struct timespec deadline;
-    clock_gettime(CLOCK_MONOTONIC, &deadline);
+    clock_gettime(CLOCK_REALTIME, &deadline);
     deadline.tv_sec += seconds;
     pthread_mutex_lock(&queue.mutex);
     queue.sleepers++;

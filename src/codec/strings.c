@@ -5,6 +5,7 @@
 #include <inttypes.h>
 
 #include "codec/codec.h"
+#include "platform/bytes.h"
 
 enum { NUMBER = 4 };
 
@@ -146,7 +147,7 @@ static tl_code encode(const strings *codec, const tl_bytes *table, tl_sink *sink
     tl_store_le32(plain.data, (uint32_t)codec->count);
     for (int64_t i = 0; i < codec->count; i++) {
         tl_store_le32(at, (uint32_t)table[i].size);
-        at = mempcpy(at + NUMBER, table[i].data, (size_t)table[i].size);
+        at = tl_put_bytes(at + NUMBER, table[i].data, (size_t)table[i].size);
     }
     tl_code rc = tl_sink_encode(sink, &codec->pipeline, (tl_bytes){plain.data, size}, err);
     tl_scratch_release(&plain);

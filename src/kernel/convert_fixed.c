@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "kernel/convert.h"
+#include "platform/bytes.h"
 #include "platform/checked.h"
 
 enum { FIRST_EVEN_UNIT = 2 }; /* Years and months are no fixed number of days. */
@@ -101,7 +102,7 @@ static tl_code convert_string(const tl_conversion *c, char *to, const char *from
     if (c->from->kind == TL_KIND_USTRING)
         return tl_utf32_from_utf8(to, room, from, size) ? TL_OK : does_not_fit(c);
     if (size > room) return does_not_fit(c);
-    memset(mempcpy(to, from, size), 0, room - size);
+    memset(tl_put_bytes(to, from, size), 0, room - size);
     return TL_OK;
 }
 

@@ -15,7 +15,7 @@
 #endif
 
 #define QUOTED(text) #text
-#define CRYPTO_LIBRARY(version) "lib" TL_BUNDLED "crypto.so." QUOTED(version)
+#define CRYPTO_LIBRARY(version) TL_OS_LIBRARY_NAME(TL_BUNDLED "crypto", QUOTED(version))
 
 struct tl_curl tl_curl;
 struct tl_crypto tl_crypto;
@@ -46,7 +46,8 @@ static void find_all(void)
 {
     const char *reason = NULL;
     void *crypto = tl_os_library_open(CRYPTO_LIBRARY(OPENSSL_SHLIB_VERSION), &reason);
-    void *curl = crypto ? tl_os_library_open("lib" TL_BUNDLED "curl.so.4", &reason) : NULL;
+    void *curl =
+        crypto ? tl_os_library_open(TL_OS_LIBRARY_NAME(TL_BUNDLED "curl", "4"), &reason) : NULL;
     if (!curl) {
         tl_error_set(&failure, TL_FAILED_PRECONDITION, "%s", reason);
         return;

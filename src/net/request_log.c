@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "net/transport.h"
+#include "platform/bytes.h"
 
 typedef struct description {
     char text[800];
@@ -50,7 +51,7 @@ static void add_url(description *d, const tl_transfer *t)
 {
     const tl_request *request = t->request;
     const char *url = request->url, *path = url + tl_origin_length(url);
-    const char *host = strchr(url, '/') + 2, *at = memrchr(host, '@', (size_t)(path - host));
+    const char *host = strchr(url, '/') + 2, *at = tl_find_last(host, '@', (size_t)(path - host));
     add(d, url, (size_t)(host - url));
     if (at) host = at + 1;
     add(d, host, (size_t)(path - host));

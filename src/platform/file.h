@@ -54,8 +54,8 @@ int tl_os_set_owner(int fd, uint32_t owner);
 int tl_os_set_group(int fd, uint32_t group);
 
 /* Gives `to` the access control list of `from`, and with it the mode, but the owning group no more
- * than the three bits `most_for_group`. Returns 0; ENODATA if `from` has no list, and then `to` has
- * none either; or another errno value. */
+ * than the three bits `most_for_group`. Returns 0; ENODATA if the mode is still to be set, as when
+ * `from` has no list, and then `to` has none either; or another errno value. */
 int tl_os_copy_acl(const char *from, int to, unsigned most_for_group);
 
 /* Set the time of modification: to nanoseconds since 1970, or to the file system's present. */
@@ -104,7 +104,7 @@ int64_t tl_os_read_resident(int fd, void *data, int64_t size, int64_t offset);
 
 /* Reads from the disk straight into memory, past the system's cache. The address, the size and the
  * offset must be multiples of TL_OS_DIRECT_UNIT. Returns how many bytes, which is 0 after any
- * failure. */
+ * failure, and where the system has no such read. */
 enum { TL_OS_DIRECT_UNIT = 4096 };
 int64_t tl_os_read_direct(int fd, void *data, int64_t size, int64_t offset);
 
@@ -120,8 +120,8 @@ void tl_os_start_sync(int fd);
 int tl_os_sync(int fd);
 
 /* Gives the failed writes that a network file system reports only at a close, but keeps the file
- * open, and so locked. */
-int tl_os_check_written(int fd);
+ * open, and so locked. `is_local` is that of its mount. */
+int tl_os_check_written(int fd, bool is_local);
 
 /* Lets the system drop the file's clean pages from its cache. */
 void tl_os_uncache(int fd);

@@ -1,4 +1,5 @@
-/* Locks on files, which other processes see. */
+/* Locks on files, which other processes see. They are for what tl_os_open has opened, and on every
+ * platform they exclude other descriptors of this process too. */
 #ifndef TL_PLATFORM_FILE_LOCK_H
 #define TL_PLATFORM_FILE_LOCK_H
 

@@ -2,6 +2,13 @@
 #ifndef TL_PLATFORM_LIBRARY_H
 #define TL_PLATFORM_LIBRARY_H
 
+/* The file name of a library, from two strings. */
+#ifdef __APPLE__
+#define TL_OS_LIBRARY_NAME(stem, version) "lib" stem "." version ".dylib"
+#else
+#define TL_OS_LIBRARY_NAME(stem, version) "lib" stem ".so." version
+#endif
+
 /* NULL on failure, and then `*reason` lasts until the thread's next call. */
 void *tl_os_library_open(const char *name, const char **reason);
 

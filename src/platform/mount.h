@@ -24,11 +24,11 @@ typedef struct tl_os_mount {
 /* For a path that exists, and whose status has this `device`. It seldom needs a system call. */
 tl_os_mount tl_os_mount_of(const char *path, uint64_t device);
 
+/* True if the folder is known to tell apart any two names whose bytes differ. */
+bool tl_os_has_exact_names(const char *folder);
+
 /* Whether `path` exists, and is on an overlay, which may refuse to rename its lower folders. */
 bool tl_os_is_on_overlay(const char *path);
-
-/* For a type as statfs gives it, and options between commas, or NULL if those are not known. */
-tl_os_mount tl_os_classify_mount(uint32_t type, const char *options);
 
 /* Bring up to date what a network file system has cached: an open file's attributes, or which file
  * a name leads to and its attributes. */

@@ -9,7 +9,7 @@
 /* Cores that the process may use, given its affinity and its cgroup's quota. */
 int tl_os_core_count(void);
 
-/* The one that the calling thread was on just now. 0 if it is not known. */
+/* The one that the calling thread was on just now, or else a number of the thread's own. */
 int tl_os_current_core(void);
 
 /* The bytes of memory that the process may use, given the machine and its cgroup's limit. */

@@ -1,4 +1,4 @@
-/* Waiting for thousands of sockets at once, at a cost that follows only those that are ready. */
+/* Waiting for thousands of sockets at once. On Linux only those that are ready cost time. */
 #ifndef TL_PLATFORM_POLLER_H
 #define TL_PLATFORM_POLLER_H
 
@@ -8,6 +8,9 @@
  */
 typedef struct tl_os_poller {
     int fd, doorbell;
+    /* Where the system keeps no list. */
+    tl_os_watch *watches;
+    size_t count, capacity, turn;
 } tl_os_poller;
 
 enum { TL_OS_MOST_READY = 128 };

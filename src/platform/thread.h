@@ -11,7 +11,7 @@ typedef pthread_t tl_os_thread;
 typedef struct tl_os_thread_options {
     void *(*run)(void *arg);
     void *arg;
-    size_t stack_size; /* 0 for the system's default. */
+    size_t stack_size; /* Whole pages, or 0 for the system's default, but at least 2 MiB. */
     bool takes_faults; /* It touches mappings of files, so handlers of faults must run on it. */
 } tl_os_thread_options;
 

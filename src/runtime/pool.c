@@ -17,6 +17,7 @@
 #include "platform/checked.h"
 #include "platform/lock.h"
 #include "platform/os.h"
+#include "platform/process.h"
 #include "runtime/ring.h"
 #include "runtime/scheduler.h"
 #include "util/combiner.h"
@@ -71,13 +72,13 @@ static struct pool {
 
 static tl_list arriving; /* Stands for the lane of such a task. */
 
-static atomic_int cores, remote_width = USUAL_WIDTH;
+static atomic_int cores, local_width = USUAL_WIDTH, remote_width = USUAL_WIDTH;
 
 /* ---- The size of the pool ---- */
 
 static int width_for(const tl_work *work)
 {
-    return work->limits.is_remote ? remote_width : USUAL_WIDTH;
+    return work->limits.is_remote ? remote_width : local_width;
 }
 
 /* Under a limit on the address space, there is no room for the stacks of the whole width. */
@@ -93,6 +94,9 @@ static void lock_pool(void)
     if (!cores) {
         const char *setting = getenv("TENSORLITH_CORES");
         const int64_t wanted = setting ? strtoll(setting, NULL, 10) : 0;
+        /* A write may have three files open, and macOS allows a process 256. */
+        const int64_t descriptors = tl_os_descriptor_limit();
+        local_width = descriptors < 2 * USUAL_WIDTH ? (int)(descriptors / 8) : USUAL_WIDTH;
         tl_budget_refresh();
         cores = tl_budget_cores = (int)tl_min(wanted > 0 ? wanted : tl_os_core_count(), MOST_CORES);
     }

@@ -7,6 +7,8 @@
 #include <stdlib.h>
 
 #include "platform/checked.h"
+#include "platform/os.h"
+#include "platform/process.h"
 #include "tensorlith/limits.h"
 #include "util/text.h"
 
@@ -115,4 +117,10 @@ tl_code tl_limit_set(const char *name, int64_t value, tl_error *err)
                           (long long)value);
     states[limit] = value + 1;
     return TL_OK;
+}
+
+double tl_address_space_share(void)
+{
+    const int64_t limit = tl_os_address_space_limit();
+    return limit == INT64_MAX ? 0 : (double)tl_os_address_space_used() / (double)limit;
 }

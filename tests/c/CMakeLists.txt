@@ -15,6 +15,9 @@ file(GLOB tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.
 if(NOT TENSORLITH_NETWORK)
   list(FILTER tests EXCLUDE REGEX "^net/")
 endif()
+if(TENSORLITH_PORTABLE)
+  list(FILTER tests EXCLUDE REGEX "^platform/cgroup")
+endif()
 foreach(source ${tests})
   string(REGEX REPLACE "/(.*)_test\\.c$" "_\\1" name ${source})
   add_executable(${name}_test ${source})
@@ -26,6 +29,21 @@ foreach(source ${tests})
     set_tests_properties(${name}_portable PROPERTIES TIMEOUT 300 ENVIRONMENT TENSORLITH_SIMD=0)
   endif()
 endforeach()
+
+# The same tests on the portable platform, whose objects stand in for the archive's.
+if(NOT TENSORLITH_PORTABLE)
+  file(GLOB portable_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/platform/portable/*.c)
+  add_library(portable_platform OBJECT ${portable_sources})
+  target_link_libraries(portable_platform PRIVATE test_support)
+  foreach(test platform/file platform/lock platform/waiting runtime/future stores/file
+          kv/conformance)
+    string(REPLACE / _ name ${test}_posix)
+    add_executable(${name}_test ${test}_test.c)
+    target_link_libraries(${name}_test PRIVATE portable_platform test_support)
+    add_test(NAME ${name} COMMAND ${name}_test)
+    set_tests_properties(${name} PROPERTIES TIMEOUT 300)
+  endforeach()
+endif()
 
 set(disturbed malloc calloc realloc tl_arena_array tl_arena_zeroed tl_arena_text
     tl_arena_copy open opendir readdir stat lstat fstat read pread preadv2 write pwrite mkdir link

@@ -31,6 +31,15 @@ def test_only_the_platform_may_call_the_system(tmp_path, source, named):
     assert check(tmp_path / "inside", "platform", source).returncode == 0
 
 
+@pytest.mark.parametrize("folder", ["kv", "../cli", "../python/native"])
+def test_nothing_outside_the_platform_needs_linux(tmp_path, folder):
+    source = '#include <endian.h>\nlong double f(void) { return mempcpy(a, "/proc/self", 1); }\n'
+    refused = check(tmp_path, folder, source).stdout
+    for named in "<endian.h>", "long double", "mempcpy", "/proc/":
+        assert f"{named} is not portable" in refused
+    assert check(tmp_path / "inside", "platform/linux", source).returncode == 0
+
+
 def test_comments_texts_and_members_are_no_calls(tmp_path):
     source = '/* Like open(). */\nint f(void) { return ops->read("stat()") + tl_os_close(fd); }\n'
     assert check(tmp_path, "kv", source).returncode == 0

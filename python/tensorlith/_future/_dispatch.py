@@ -1,8 +1,6 @@
 """The Python threads that run callbacks for the library."""
 
-import contextlib
 import os
-import resource
 import threading
 import weakref
 
@@ -21,11 +19,7 @@ def _is_dispatcher() -> bool:
 
 def _lacks_address_space() -> bool:
     """Under `ulimit -v`, further threads leave the last quarter to the work that they wait for."""
-    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
-    if limit != resource.RLIM_INFINITY:
-        with contextlib.suppress(OSError), open("/proc/self/statm", "rb") as sizes:
-            return int(sizes.read().split()[0]) * resource.getpagesize() > limit * 3 // 4
-    return False
+    return _native.address_space_share() > 0.75
 
 
 class _Dispatchers:

@@ -5,6 +5,7 @@
 
 #include "formats/attributes.h"
 #include "kernel/walk.h"
+#include "platform/bytes.h"
 
 enum { DEEPEST_TYPE = 16, VAX_ORDER = 0x40, NULL_PADDED = 1, SPACE_PADDED = 2 };
 
@@ -324,7 +325,7 @@ static void convert_string(const tl_hdf5_type *type, char *to, const char *from)
     const size_t size = (size_t)type->size;
     size_t length = type->is_space_padded ? size : strnlen(from, size);
     while (type->is_space_padded && length && from[length - 1] == ' ') length--;
-    memset(mempcpy(to, from, length), 0, size - length);
+    memset(tl_put_bytes(to, from, length), 0, size - length);
 }
 
 void tl_hdf5_convert(const tl_hdf5_type *type, char *to, const char *from)

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "formats/precomputed/precomputed.h"
+#include "platform/bytes.h"
 
 tl_code tl_scale_folder(const char *key, char folder[static TL_MAX_SCALE_FOLDER], tl_error *err)
 {
@@ -16,7 +17,7 @@ tl_code tl_scale_folder(const char *key, char folder[static TL_MAX_SCALE_FOLDER]
             outside = end == folder;
             while (end > folder && --end > folder && end[-1] != '/') continue;
         } else if (length > (*at == '.')) {
-            end = mempcpy(end, at, length);
+            end = tl_put_bytes(end, at, length);
             *end++ = '/';
         }
         at += length;

@@ -2,6 +2,8 @@
  * Python's configparser, except that a line which fits no rule is skipped. */
 #include "net/auth/search.h"
 
+#include "platform/bytes.h"
+
 static char *trimmed(tl_arena *arena, const char *start, const char *end)
 {
     while (start < end && (unsigned char)*start <= ' ') start++;
@@ -56,7 +58,8 @@ tl_json *tl_ini_section(tl_arena *arena, const char *text, const char *kind, con
         end = line + strcspn(line, "\r\n");
         const size_t indent = strspn(line, " \t");
         const char *start = line + indent, *mark = start + strcspn(start, "=:\r\n"),
-                   *bracket = *start == '[' ? memrchr(start, ']', (size_t)(end - start)) : NULL;
+                   *bracket =
+                       *start == '[' ? tl_find_last(start, ']', (size_t)(end - start)) : NULL;
         if (start == end || *start == '#' || *start == ';') continue;
         if (indent > depth) {
             if (current) add_indented(arena, current, outer, start, end);

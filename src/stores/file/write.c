@@ -259,7 +259,7 @@ static tl_code publish(writer *self, bool erase, const tl_generation *if_equal,
         tl_os_status status;
         TL_TRY(tl_file_advance_mtime(self->file.fd, self->target.mount, exists ? &old : NULL,
                                      &status, err));
-        cause = tl_os_check_written(self->file.fd);
+        cause = tl_os_check_written(self->file.fd, self->target.mount.is_local);
         if (cause) return tl_fail_os(err, cause, "Cannot write");
         *lost = tl_file_lock_is_lost(path, &self->lock);
         if (*lost) return TL_OK;

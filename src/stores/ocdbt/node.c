@@ -1,6 +1,7 @@
 /* Nodes of OCDBT's B+tree, from bytes and to bytes. They are stored column by column. */
 #include <stdlib.h>
 
+#include "platform/bytes.h"
 #include "stores/ocdbt/format.h"
 
 static const char magic[] = "\x0c\xdb\x20\xde";
@@ -52,7 +53,7 @@ static tl_code take_keys(decoder *d, tl_bytes prefix, bool of_children, tl_error
 
         char *key = tl_arena_zeroed(d->arena, kept + own + 1);
         if (!key) return tl_no_memory(err);
-        memcpy(mempcpy(key, previous.data, kept), text, own);
+        memcpy(tl_put_bytes(key, previous.data, kept), text, own);
         d->items[i] = (tl_ocdbt_entry){{key, (int64_t)(kept + own)}};
         if (of_children) d->items[i].prefix_length = prefix.size + (int64_t)passed_on;
         if (i && tl_ocdbt_compare(previous, d->items[i].key) >= 0)

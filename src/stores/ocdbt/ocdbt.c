@@ -4,6 +4,7 @@
 
 #include "kv/isolation.h"
 #include "kv/read_set.h"
+#include "platform/bytes.h"
 #include "platform/lock.h"
 #include "stores/ocdbt/parts.h"
 
@@ -188,7 +189,7 @@ static tl_code list_value(tl_ocdbt_walk *walk, const tl_ocdbt_entry *entry, tl_e
             tl_json_show(&(tl_json){TL_JSON_STRING, .length = strlen(key.data), .text = key.data})
                 .text);
     if (!slash) return tl_lister_report(l->lister, key.data, entry->location.size, err);
-    *(char *)mempcpy(l->folder, key.data, (size_t)length) = '\0';
+    *(char *)tl_put_bytes(l->folder, key.data, (size_t)length) = '\0';
     TL_TRY(l->lister->found(l->lister->arg, l->folder, err));
     l->folder[length - 1]++; /* The first key that is past the folder. */
     walk->first = (tl_bytes){l->folder, length};

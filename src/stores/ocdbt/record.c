@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "kv/kv.h"
+#include "platform/bytes.h"
 #include "stores/ocdbt/format.h"
 
 enum { MAGIC_SIZE = 4, HEADER_SIZE = 14, CHECKSUM_SIZE = 4 };
@@ -174,7 +175,7 @@ tl_code tl_ocdbt_take_paths(tl_arena *arena, tl_ocdbt_cursor *in, const tl_ocdbt
         TL_TRY(tl_ocdbt_charge(memory, inherited + length, 1, err));
         char *path = tl_arena_zeroed(arena, inherited + length + 1);
         if (!path) return tl_no_memory(err);
-        memcpy(mempcpy(path, previous, inherited + shared), text, own);
+        memcpy(tl_put_bytes(path, previous, inherited + shared), text, own);
         out->items[i] =
             (tl_ocdbt_location){.path = path, .base_length = (int64_t)(inherited + base)};
         previous = path;

@@ -1,6 +1,7 @@
 /* The "http" store: files on any web server, read-only. */
 #include <strings.h>
 
+#include "platform/bytes.h"
 #include "stores/remote/remote.h"
 #include "json/secret.h"
 
@@ -35,7 +36,7 @@ static tl_code split_url(tl_arena *arena, const char *url, url_parts *out, tl_er
         return tl_invalid(err, "A URL's fragment is not supported; write # as %%23");
     const char *user = strchr(url, '/') + 2, *path = url + origin,
                *query = path + strcspn(path, "?");
-    const char *at = memrchr(user, '@', (size_t)(path - user)), *host = at ? at + 1 : user;
+    const char *at = tl_find_last(user, '@', (size_t)(path - user)), *host = at ? at + 1 : user;
     const char *rest = path;
     for (const char *c = path; c < query; c++)
         if (strncasecmp(c, "%2F", 3) == 0) rest = c + 3;

@@ -1,5 +1,6 @@
 /* The `zip` store. Every request opens the archive, and so sees whether its directory changed. */
 #include "kv/safe.h"
+#include "platform/bytes.h"
 #include "platform/lock.h"
 #include "stores/zip/parts.h"
 
@@ -131,7 +132,7 @@ static tl_code list_directory(const tl_zip_directory *directory, const char *pre
         if (!tl_starts_with(name, prefix)) break;
         if (*folder && tl_starts_with(name, folder)) continue;
         const char *slash = lister->shallow ? strchr(name + strlen(prefix), '/') : NULL;
-        if (slash) *(char *)mempcpy(folder, name, (size_t)(slash + 1 - name)) = '\0';
+        if (slash) *(char *)tl_put_bytes(folder, name, (size_t)(slash + 1 - name)) = '\0';
         TL_TRY(tl_lister_report(lister, slash ? folder : name, directory->entries[i].size, err));
     }
     return TL_OK;

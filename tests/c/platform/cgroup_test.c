@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
-#include "platform/linux.h"
+#include "platform/linux/linux.h"
 
 static void put(const char *name, const char *content)
 {

@@ -8,6 +8,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "platform/linux/linux.h"
 #include "stores/file/journal/journal.h"
 
 /* The server has the files on its own disk. No other host sees a client's locks, nor it theirs. */
@@ -333,7 +334,7 @@ static void mounts_are_known_by_type_and_options(void)
                  {smb, false, "rw,nobrl,serverino\n"},
                  {FUSE, false, "rw,user_id=0\n"}};
     for (size_t i = 0; i < TL_COUNT(cases); i++) {
-        const tl_os_mount mount = tl_os_classify_mount(cases[i].type, cases[i].options);
+        const tl_os_mount mount = tl_linux_classify_mount(cases[i].type, cases[i].options);
         assert_int_equal(mount.is_local, cases[i].type == EXT4);
         assert_int_equal(mount.shares_locks, cases[i].shares_locks);
     }

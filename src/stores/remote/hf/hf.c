@@ -1,6 +1,7 @@
 /* The "hf" store: one commit of a repository on the Hugging Face Hub, read-only. */
 #include "stores/remote/hf/hf.h"
 
+#include "platform/bytes.h"
 #include "platform/lock.h"
 #include "util/log.h"
 #include "json/secret.h"
@@ -157,7 +158,7 @@ static const char *api_url(const tl_hf *self, tl_arena *arena, const char *verb,
 static const char *next_link(tl_arena *arena, const char *links)
 {
     const char *mark = links ? strstr(links, "rel=\"next\"") : NULL;
-    const char *start = mark ? memrchr(links, '<', (size_t)(mark - links)) : NULL;
+    const char *start = mark ? tl_find_last(links, '<', (size_t)(mark - links)) : NULL;
     return start ? tl_arena_text(arena, start + 1, strcspn(start + 1, ">")) : NULL;
 }
 

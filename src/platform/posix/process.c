@@ -1,4 +1,4 @@
-/* Limits and child processes on POSIX. */
+/* Limits, child processes and the state of others on POSIX. */
 #include "platform/process.h"
 
 #include <signal.h>
@@ -10,6 +10,12 @@
 
 #include "platform/file.h"
 #include "platform/pipe.h"
+#include "platform/posix/posix.h"
+
+#ifdef __APPLE__
+#include <crt_externs.h>
+#define environ (*_NSGetEnviron())
+#endif
 
 void tl_os_host_name(char *name, size_t size)
 {
@@ -82,4 +88,20 @@ int tl_os_child_wait(int64_t child)
     int status = 0;
     while (waitpid((pid_t)child, &status, 0) < 0 && errno == EINTR) continue;
     return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+}
+
+tl_os_process_state tl_os_process_state_of(const tl_os_process *process)
+{
+    tl_os_process self;
+    tl_system_process now;
+    tl_os_this_process(&self);
+    if (!*self.space || strcmp(self.space, process->space) != 0 || process->id <= 0 ||
+        process->id > INT32_MAX)
+        return TL_PROCESS_UNKNOWN;
+    if (!tl_system_examine_process(process->id, &now))
+        return kill((pid_t)process->id, 0) && errno == ESRCH ? TL_PROCESS_ENDED
+                                                             : TL_PROCESS_UNKNOWN;
+    if (now.start != process->start || now.has_ended) return TL_PROCESS_ENDED;
+    if (process->id == self.id) return TL_PROCESS_SELF;
+    return now.is_stopped ? TL_PROCESS_STOPPED : TL_PROCESS_RUNNING;
 }

@@ -17,17 +17,23 @@ typedef struct guard {
 static _Thread_local guard *volatile active;
 static struct sigaction previous;
 
+/* The codes of signals that were sent are 0 or less on Linux, and large on macOS. */
+static bool is_fault(const siginfo_t *info)
+{
+    return info->si_code > 0 && info->si_code != SI_USER && info->si_code != SI_QUEUE;
+}
+
 static void handle(int number, siginfo_t *info, void *context)
 {
     /* Only a fault can be ours. For those the thread-local is already allocated, or the process is
      * about to die anyway. */
-    guard *g = info->si_code > 0 ? active : NULL;
+    guard *g = is_fault(info) ? active : NULL;
     if (g && (uintptr_t)info->si_addr - g->start < g->size) siglongjmp(g->escape, 1);
     if (previous.sa_flags & SA_SIGINFO) {
         previous.sa_sigaction(number, info, context);
     } else if (previous.sa_handler != SIG_DFL && previous.sa_handler != SIG_IGN) {
         previous.sa_handler(number);
-    } else if (previous.sa_handler == SIG_DFL || info->si_code > 0) {
+    } else if (previous.sa_handler == SIG_DFL || is_fault(info)) {
         signal(number, SIG_DFL);
         raise(number);
     }

@@ -11,14 +11,21 @@
 #include <unistd.h>
 
 #include "platform/checked.h"
+#include "platform/posix/posix.h"
+
+#ifdef __APPLE__
+#define st_mtim st_mtimespec
+#define st_ctim st_ctimespec
+#endif
 
 _Static_assert(PATH_MAX <= TL_OS_MAX_PATH, "realpath() may fill PATH_MAX bytes");
 
 enum { SECOND = 1000000000, MOST_AT_ONCE = 1 << 30 };
 
+/* Linux has one number for these two. */
 static int outcome(int result)
 {
-    return result ? errno : 0;
+    return !result ? 0 : errno == EOPNOTSUPP ? ENOTSUP : errno;
 }
 
 static int64_t nanoseconds(struct timespec time)
@@ -40,7 +47,7 @@ static int convert_status(int result, const struct stat *from, tl_os_status *out
                                    .mode = from->st_mode & 07777,
                                    .owner = from->st_uid,
                                    .group = from->st_gid,
-                                   .device = from->st_dev,
+                                   .device = tl_posix_device(from->st_dev),
                                    .inode = from->st_ino,
                                    .size = from->st_size,
                                    .allocated = from->st_blocks * 512,
@@ -79,12 +86,12 @@ int tl_os_check_writable(const char *path, bool and_enter)
 
 int tl_os_chmod(const char *path, unsigned mode)
 {
-    return outcome(chmod(path, mode));
+    return outcome(chmod(path, (mode_t)mode));
 }
 
 int tl_os_fchmod(int fd, unsigned mode)
 {
-    return outcome(fchmod(fd, mode));
+    return outcome(fchmod(fd, (mode_t)mode));
 }
 
 int tl_os_set_owner(int fd, uint32_t owner)
@@ -122,7 +129,7 @@ int tl_os_set_modified_path(const char *path, int64_t time)
     return outcome(utimensat(AT_FDCWD, path, times, 0));
 }
 
-int tl_os_open(const char *path, int flags, int *fd)
+int tl_posix_open(const char *path, int flags, int *fd)
 {
     int native = O_RDONLY;
     if (flags & (TL_OS_WRITE | TL_OS_CREATE)) native = flags & TL_OS_READ ? O_RDWR : O_WRONLY;
@@ -137,16 +144,13 @@ int tl_os_open(const char *path, int flags, int *fd)
 int tl_os_open_temporary(const char *folder, const char *suffix, int *fd)
 {
     char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/.tensorlith-XXXXXX%s", folder, suffix);
+    *fd = -1;
+    if (snprintf(path, sizeof path, "%s/.tensorlith-XXXXXX%s", folder, suffix) >= PATH_MAX)
+        return ENAMETOOLONG;
     *fd = mkostemps(path, (int)strlen(suffix), O_CLOEXEC);
     if (*fd < 0) return errno;
     unlink(path);
     return 0;
-}
-
-int tl_os_close(int fd)
-{
-    return fd < 0 ? 0 : outcome(close(fd));
 }
 
 int64_t tl_os_position(int fd)
@@ -190,16 +194,15 @@ int tl_os_write_all(int fd, const void *data, int64_t size, int64_t offset)
     return 0;
 }
 
+/* On macOS fsync leaves the bytes in the drive's cache. Some file systems have only that. */
 int tl_os_sync(int fd)
 {
+#ifdef F_FULLFSYNC
+    const int full = outcome(fcntl(fd, F_FULLFSYNC) < 0);
+    if (full != ENOTSUP && full != EINVAL && full != ENOTTY) return full;
+#endif
     const int cause = outcome(fsync(fd));
     return cause == EINVAL || cause == ENOTSUP ? 0 : cause;
-}
-
-int tl_os_check_written(int fd)
-{
-    const int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
-    return outcome(copy < 0 || (close(copy) && errno != EINTR));
 }
 
 int tl_os_mkdir(const char *path)
@@ -212,14 +215,21 @@ int tl_os_rmdir(const char *path)
     return outcome(rmdir(path));
 }
 
+/* POSIX lets link() follow a symbolic link, and has unlink() refuse a folder with EPERM. */
 int tl_os_link(const char *from, const char *to)
 {
+#ifdef __linux__
     return outcome(link(from, to));
+#else
+    return outcome(linkat(AT_FDCWD, from, AT_FDCWD, to, 0));
+#endif
 }
 
 int tl_os_unlink(const char *path)
 {
-    return outcome(unlink(path));
+    struct stat status;
+    const int cause = outcome(unlink(path));
+    return cause == EPERM && !lstat(path, &status) && S_ISDIR(status.st_mode) ? EISDIR : cause;
 }
 
 int tl_os_rename(const char *from, const char *to)
@@ -255,12 +265,6 @@ int tl_os_readlink(const char *path, char *target, size_t size)
     return 0;
 }
 
-int tl_os_folder_open(const char *path, tl_os_folder **out)
-{
-    *out = (tl_os_folder *)opendir(path);
-    return outcome(!*out);
-}
-
 int tl_os_folder_stat(tl_os_folder *folder, tl_os_status *out)
 {
     return tl_os_fstat(dirfd((DIR *)folder), out);
@@ -290,9 +294,4 @@ tl_os_kind tl_os_folder_kind_of(tl_os_folder *folder, const char *name)
 void tl_os_folder_rewind(tl_os_folder *folder)
 {
     rewinddir((DIR *)folder);
-}
-
-void tl_os_folder_close(tl_os_folder *folder)
-{
-    if (folder) closedir((DIR *)folder);
 }

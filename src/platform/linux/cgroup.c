@@ -1,5 +1,5 @@
 /* The limits of the process's control groups, in both versions of their interface. */
-#include "platform/linux.h"
+#include "platform/linux/linux.h"
 
 #include <stdio.h>
 #include <stdlib.h>

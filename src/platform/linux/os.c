@@ -4,26 +4,14 @@
 #include <limits.h>
 #include <linux/futex.h>
 #include <sched.h>
-#include <stdlib.h>
 #include <sys/random.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "platform/checked.h"
-#include "platform/file.h"
-#include "platform/linux.h"
-
-bool tl_linux_read_text(const char *path, char *text, size_t size)
-{
-    int fd;
-    int64_t length = 0;
-    if (!tl_os_open(path, TL_OS_READ, &fd))
-        tl_os_read(fd, text, (int64_t)size - 1, TL_OS_AT_POSITION, &length);
-    tl_os_close(fd);
-    text[length] = '\0';
-    return length > 0;
-}
+#include "platform/linux/linux.h"
+#include "platform/posix/posix.h"
 
 int tl_os_core_count(void)
 {
@@ -46,13 +34,6 @@ int64_t tl_os_memory_size(void)
                   tl_linux_cgroup_memory(""));
 }
 
-int64_t tl_os_address_space_used(void)
-{
-    char text[32];
-    tl_linux_read_text("/proc/self/statm", text, sizeof text);
-    return strtoll(text, NULL, 10) * sysconf(_SC_PAGESIZE);
-}
-
 uint64_t tl_os_random(void)
 {
     uint64_t value;
@@ -62,12 +43,8 @@ uint64_t tl_os_random(void)
 
 void tl_os_wait(_Atomic uint32_t *word, uint32_t expected, double seconds)
 {
-    struct timespec limit = {0};
-    bool limited = seconds >= 0 && seconds < 1e9;
-    if (limited) {
-        limit.tv_sec = (time_t)seconds;
-        limit.tv_nsec = (long)((seconds - (double)limit.tv_sec) * 1e9);
-    }
+    struct timespec limit;
+    const bool limited = tl_posix_span(seconds, &limit);
     syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, expected, limited ? &limit : NULL, NULL, 0);
 }
 

@@ -1,9 +1,7 @@
 /* Identifies and observes processes through Linux's /proc. */
 #include "platform/process.h"
 
-#include <errno.h>
 #include <inttypes.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,8 +9,21 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "platform/linux.h"
+#include "platform/file.h"
+#include "platform/linux/linux.h"
 #include "platform/os.h"
+#include "platform/posix/posix.h"
+
+bool tl_linux_read_text(const char *path, char *text, size_t size)
+{
+    int fd;
+    int64_t length = 0;
+    if (!tl_os_open(path, TL_OS_READ, &fd))
+        tl_os_read(fd, text, (int64_t)size - 1, TL_OS_AT_POSITION, &length);
+    tl_os_close(fd);
+    text[length] = '\0';
+    return length > 0;
+}
 
 typedef struct process_status {
     int64_t id, start;
@@ -57,20 +68,21 @@ double tl_os_process_start_time(void)
            (double)status.start / (double)sysconf(_SC_CLK_TCK);
 }
 
-tl_os_process_state tl_os_process_state_of(const tl_os_process *process)
+bool tl_system_examine_process(int64_t id, tl_system_process *out)
 {
-    tl_os_process self;
     process_status status;
     char path[48];
-    tl_os_this_process(&self);
-    if (!*self.space || strcmp(self.space, process->space) != 0 || process->id <= 0 ||
-        process->id > INT32_MAX)
-        return TL_PROCESS_UNKNOWN;
-    snprintf(path, sizeof path, "/proc/%" PRId64 "/stat", process->id);
-    if (!read_status(path, &status))
-        return kill((pid_t)process->id, 0) && errno == ESRCH ? TL_PROCESS_ENDED
-                                                             : TL_PROCESS_UNKNOWN;
-    if (status.start != process->start || strchr("ZX", status.state)) return TL_PROCESS_ENDED;
-    if (process->id == self.id) return TL_PROCESS_SELF;
-    return strchr("Tt", status.state) ? TL_PROCESS_STOPPED : TL_PROCESS_RUNNING;
+    snprintf(path, sizeof path, "/proc/%" PRId64 "/stat", id);
+    if (!read_status(path, &status)) return false;
+    *out = (tl_system_process){.start = status.start,
+                               .has_ended = strchr("ZX", status.state),
+                               .is_stopped = strchr("Tt", status.state)};
+    return true;
+}
+
+int64_t tl_os_address_space_used(void)
+{
+    char text[32];
+    tl_linux_read_text("/proc/self/statm", text, sizeof text);
+    return strtoll(text, NULL, 10) * sysconf(_SC_PAGESIZE);
 }

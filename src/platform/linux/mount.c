@@ -3,16 +3,20 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/fs.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include "platform/checked.h"
-#include "platform/os.h"
+#include "platform/file.h"
+#include "platform/linux/linux.h"
+#include "platform/posix/posix.h"
 
 enum { OVERLAY = 0x794c7630, FUSE = 0x65735546 };
 
@@ -76,11 +80,16 @@ static bool has_option(const char *options, const char *option)
     return false;
 }
 
-tl_os_mount tl_os_classify_mount(uint32_t type, const char *options)
+static bool is_among(uint32_t type, const uint32_t *types, size_t count)
 {
-    for (size_t i = 0; i < TL_COUNT(local_types); i++)
-        if (local_types[i] == type)
-            return (tl_os_mount){.is_local = true, .shares_locks = true, .revalidates = true};
+    while (count && types[count - 1] != type) count--;
+    return count;
+}
+
+tl_os_mount tl_linux_classify_mount(uint32_t type, const char *options)
+{
+    if (is_among(type, local_types, TL_COUNT(local_types)))
+        return (tl_os_mount){.is_local = true, .shares_locks = true, .revalidates = true};
     const struct shared_type *known = options ? find_shared(type) : NULL;
     if (!known) return (tl_os_mount){0};
     tl_os_mount mount = {.shares_locks =
@@ -104,36 +113,45 @@ static tl_os_mount classify_by_options(uint32_t type, uint64_t device)
         if (field) field = strchr(field + 1, ' ');
         if (field && strncmp(field, wanted, (size_t)length) == 0) options = strrchr(line, ' ') + 1;
     }
-    tl_os_mount mount = tl_os_classify_mount(type, options);
+    tl_os_mount mount = tl_linux_classify_mount(type, options);
     mount.reverts_times = options && strstr(line, " - fuse.rclone ");
     free(line);
     if (table) fclose(table);
     return mount;
 }
 
-/* statfs can cost a round trip, so answers are kept; but only briefly, because the number of a
- * device is given out again after an unmount. A slot holds the device, the expiry and 4 flags. */
-tl_os_mount tl_os_mount_of(const char *path, uint64_t device)
+int tl_system_examine_mount(const char *path, uint64_t device, tl_os_mount *out)
 {
-    static _Atomic uint64_t slots[64];
-    _Atomic uint64_t *slot = &slots[device * 0x9e3779b97f4a7c15u >> 58];
-    const uint64_t known = *slot, now = (uint64_t)tl_os_monotonic();
-    if (known >> 32 == device && now < (uint32_t)known >> 4)
-        return (tl_os_mount){.is_local = known & 1,
-                             .shares_locks = known & 2,
-                             .revalidates = known & 4,
-                             .reverts_times = known & 8};
     struct statfs facts;
     const int cause = statfs(path, &facts) ? errno : 0;
     const uint32_t type = cause ? 0 : (uint32_t)facts.f_type;
-    const tl_os_mount mount = find_shared(type) || type == FUSE ? classify_by_options(type, device)
-                                                                : tl_os_classify_mount(type, NULL);
-    const uint64_t expiry = now + (mount.is_local ? 1 : 10);
-    if (!cause || cause == ENOSYS)
-        *slot = device << 32 | (uint32_t)(expiry << 4) | (uint64_t)mount.is_local |
-                (uint64_t)mount.shares_locks << 1 | (uint64_t)mount.revalidates << 2 |
-                (uint64_t)mount.reverts_times << 3;
-    return mount;
+    *out = find_shared(type) || type == FUSE ? classify_by_options(type, device)
+                                             : tl_linux_classify_mount(type, NULL);
+    return cause;
+}
+
+/* Of the types that can ignore case, these say so by a flag of each folder. */
+static const uint32_t flagging_types[] = {0xef53 /* ext4 */, 0xf2f52010 /* F2FS */,
+                                          0x01021994 /* tmpfs */, 0xca451a4e /* bcachefs */,
+                                          OVERLAY};
+static const uint32_t exact_types[] = {0x9123683e /* Btrfs */,    0x858458f6 /* ramfs */,
+                                       0x73717368 /* SquashFS */, 0xe0f5e1e2 /* EROFS */,
+                                       0x0bd00bd0 /* Lustre */,   0x47504653 /* GPFS */};
+
+bool tl_os_has_exact_names(const char *folder)
+{
+    enum { CASEFOLD_FLAG = 0x40000000 };
+    struct statfs facts;
+    if (statfs(folder, &facts)) return false;
+    const uint32_t type = (uint32_t)facts.f_type;
+    if (is_among(type, exact_types, TL_COUNT(exact_types))) return true;
+    int fd, flags = 0;
+    if (!is_among(type, flagging_types, TL_COUNT(flagging_types)) ||
+        tl_os_open(folder, TL_OS_READ | TL_OS_FOLDER_ONLY, &fd))
+        return false;
+    const bool is_known = !ioctl(fd, FS_IOC_GETFLAGS, &flags) || errno == ENOTTY;
+    tl_os_close(fd);
+    return is_known && !(flags & CASEFOLD_FLAG);
 }
 
 bool tl_os_is_on_overlay(const char *path)
@@ -157,17 +175,18 @@ void tl_os_revalidate_name(const char *path)
         statx(AT_FDCWD, path, AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, &facts);
 }
 
+/* Linux 5.8 added the mount's id, and the build's headers may be older than the kernel. */
 int tl_os_volume_of(const char *path, tl_os_volume *out)
 {
-#ifdef STATX_MNT_ID
+    enum { MOUNT_ID = 0x1000, MOUNT_ID_AT = 0x90 };
     struct statx facts;
-    if (statx(AT_FDCWD, path, 0, STATX_MNT_ID, &facts) == 0) {
-        *out = (tl_os_volume){makedev(facts.stx_dev_major, facts.stx_dev_minor),
-                              facts.stx_mask & STATX_MNT_ID ? facts.stx_mnt_id : 0};
+    if (statx(AT_FDCWD, path, 0, MOUNT_ID, &facts) == 0) {
+        *out = (tl_os_volume){.device = makedev(facts.stx_dev_major, facts.stx_dev_minor)};
+        if (facts.stx_mask & MOUNT_ID)
+            memcpy(&out->mount, (char *)&facts + MOUNT_ID_AT, sizeof out->mount);
         return 0;
     }
     if (errno != ENOSYS && errno != EPERM) return errno;
-#endif
     struct stat status;
     if (stat(path, &status)) return errno;
     *out = (tl_os_volume){status.st_dev, 0};

@@ -3,6 +3,8 @@
 
 #include <signal.h>
 
+enum { LEAST_USUAL_STACK = 2 << 20 }; /* macOS gives a thread 512 KiB, and musl 128. */
+
 int tl_os_thread_start(tl_os_thread_options options, tl_os_thread *out)
 {
     sigset_t blocked, previous;
@@ -13,7 +15,11 @@ int tl_os_thread_start(tl_os_thread_options options, tl_os_thread *out)
     }
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
-    if (options.stack_size) pthread_attr_setstacksize(&attributes, options.stack_size);
+    size_t usual = 0;
+    pthread_attr_getstacksize(&attributes, &usual);
+    if (options.stack_size || usual < LEAST_USUAL_STACK)
+        pthread_attr_setstacksize(&attributes,
+                                  options.stack_size ? options.stack_size : LEAST_USUAL_STACK);
     if (!out) pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
     pthread_t detached;
     pthread_sigmask(SIG_SETMASK, &blocked, &previous);

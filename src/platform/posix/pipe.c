@@ -1,22 +1,16 @@
-/* Pipes and polling on POSIX. */
+/* Polling, and other libraries' descriptors, on POSIX. */
 #include "platform/pipe.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <stddef.h>
-#include <unistd.h>
 
 _Static_assert(sizeof(tl_os_watch) == sizeof(struct pollfd) &&
                    offsetof(tl_os_watch, wanted) == offsetof(struct pollfd, events) &&
                    offsetof(tl_os_watch, seen) == offsetof(struct pollfd, revents) &&
                    TL_OS_READABLE == POLLIN && TL_OS_WRITABLE == POLLOUT,
                "Watches are passed to poll() as they are");
-
-int tl_os_pipe(int ends[static 2], bool waits)
-{
-    return pipe2(ends, waits ? O_CLOEXEC : O_CLOEXEC | O_NONBLOCK) ? errno : 0;
-}
 
 int tl_os_close_on_exec(int fd)
 {
@@ -25,5 +19,5 @@ int tl_os_close_on_exec(int fd)
 
 bool tl_os_poll(tl_os_watch *watches, size_t count, int milliseconds)
 {
-    return poll((struct pollfd *)watches, count, milliseconds) > 0;
+    return poll((struct pollfd *)watches, (nfds_t)count, milliseconds) > 0;
 }

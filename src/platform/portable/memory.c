@@ -1,0 +1,20 @@
+/* Pages, where the system takes no advice on them. */
+#include "platform/memory.h"
+
+#include <sys/mman.h>
+
+#include "platform/posix/posix.h"
+
+void *tl_os_map_huge(size_t size)
+{
+    return tl_posix_map_aligned(size);
+}
+
+bool tl_system_guard_stack(void *mapping, size_t size, size_t guard)
+{
+    return !mprotect(mapping, guard, PROT_NONE);
+}
+
+void tl_os_populate(void *memory, size_t size)
+{
+}
