@@ -141,7 +141,7 @@ tl_code tl_kvstore_create_over(const tl_kv_ops *ops, const tl_json *spec, tl_con
     kv->ops = ops;
     kv->spec = own;
     kv->context = context;
-    const char *path = path_of_spec(kv, spec);
+    const char *path = kv->opened_at = path_of_spec(kv, spec);
     tl_code rc = tl_arena_check(&kv->arena, tl_context_keep(&kv->arena, context, err), err);
     if (!rc) rc = keep_bases(kv, bases, base_count, err);
     if (!rc) rc = tl_arena_check(&kv->arena, ops->init(kv, err), err);

@@ -280,7 +280,8 @@ typedef struct tl_kv {
     tl_refs refs;
     const struct tl_kv_ops *ops;
     tl_arena arena;
-    const tl_json *spec; /* Without "path" and "context". */
+    const tl_json *spec;   /* Without "path" and "context". */
+    const char *opened_at; /* That path. It lasts only as long as `init`. */
     tl_context *context;
     const char
         *shown; /* `init` may set what goes before a key in messages, such as a URL's start. */

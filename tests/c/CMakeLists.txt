@@ -71,6 +71,11 @@ set(limited tl_os_mount_of tl_os_lock tl_os_link tl_os_rename tl_os_remove tl_os
 list(TRANSFORM limited PREPEND LINKER:--wrap=)
 target_link_options(stores_limited_mount_test PRIVATE ${limited})
 
+set(named open opendir stat lstat access mkdir rmdir link unlink remove rename tl_os_volume_of
+    tl_os_has_exact_names)
+list(TRANSFORM named PREPEND LINKER:--wrap=)
+target_link_options(stores_spelling_test PRIVATE ${named})
+
 target_link_options(stores_slow_mount_test PRIVATE LINKER:--wrap=open,--wrap=tl_os_mount_of)
 # With debug information, GNU ld 2.40 crashes unless the wrapped symbol itself is linked too.
 target_link_options(group_container_test PRIVATE

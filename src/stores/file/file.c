@@ -93,6 +93,7 @@ static tl_code init(tl_kv *base, tl_error *err)
     kv->working_folder =
         as_folder(&base->arena, tl_os_getcwd(folder, sizeof folder) ? NULL : folder);
     kv->home = as_folder(&base->arena, getenv("HOME"));
+    tl_file_note_root(kv, base->opened_at);
     return TL_OK;
 }
 

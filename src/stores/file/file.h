@@ -35,6 +35,9 @@ typedef struct tl_file_kv {
     tl_kv base;
     /* Both as they were at opening, with a final slash, so that a later chdir moves no array. */
     const char *working_folder, *home;
+    const char *above; /* The folder that holds what it was opened at. */
+    size_t above_length;
+    atomic_bool has_checked_above; /* Its spelling. */
     bool sync, reads_directly;
     tl_file_locking locking;
     tl_semaphore *concurrency;
@@ -142,6 +145,19 @@ uint64_t tl_file_parse_id(const char *digits);
 const char *tl_temporary_path(const char *path, uint64_t id, tl_path *out);
 
 tl_code tl_file_locate(tl_kv *kv, const char *key, tl_arena *arena, tl_site *out, tl_error *err);
+
+/* ---- spelling.c ---- */
+
+/* Fails if the file system takes a name in `path` for another that is there. The folders should
+ * exist by now, since another writer may be making them. A reader, which has opened the file, gives
+ * `is_absent`. That is set if the key counts as having no value after all. */
+tl_code tl_file_check_spelling(tl_file_kv *kv, const char *path, bool *is_absent, tl_error *err);
+
+/* Fails if the file system may take the key's name for that of a private file. */
+tl_code tl_file_check_unreserved(const char *path, tl_error *err);
+
+/* Sets `above`. */
+void tl_file_note_root(tl_file_kv *kv, const char *key);
 
 /* ---- read.c ---- */
 

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 typedef struct walk {
-    const tl_file_kv *kv;
+    tl_file_kv *kv;
     const tl_lister *lister;
     char key[TL_MAX_KEY];
     tl_path path;
@@ -217,7 +217,8 @@ static tl_code list_folder(walk *w, size_t length, const char *stem, const ances
                .stem = stem,
                .self = {.parent = parent, .status = from.status},
                .is_local = from.is_local};
-    const tl_code rc = list_entries(&l, &from, err);
+    tl_code rc = parent ? TL_OK : tl_file_check_spelling(w->kv, w->path.text, NULL, err);
+    if (!rc) rc = list_entries(&l, &from, err);
     tl_table_clear(&l.changed, NULL);
     tl_os_folder_close(from.folder);
     return rc;

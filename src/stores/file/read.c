@@ -283,6 +283,18 @@ static tl_code make_object(tl_file_kv *kv, const opened *from, const char *mappe
     return TL_OK;
 }
 
+/* open_file, for a name that a key gave. `*cause` is ELOOP for a link. */
+static tl_code open_spelt(tl_file_kv *kv, const char *path, opened *out, int *cause, tl_error *err)
+{
+    *cause = open_file(kv, path, READING | TL_OS_NO_FOLLOW, out);
+    if (*cause ? *cause != ELOOP : out->status.kind == TL_OS_FOLDER) return TL_OK;
+    bool is_absent = false;
+    const tl_code rc = tl_file_check_spelling(kv, path, &is_absent, err);
+    if (!*cause && (rc || is_absent)) tl_os_close(out->fd);
+    if (is_absent) *cause = ENOENT;
+    return rc;
+}
+
 /* Sets `*found` if a commit has changed the key, and has not yet moved the file. Staged files are
  * looked at first, since they go last. */
 static tl_code open_staged(tl_file_kv *kv, const char *path, bool *found, tl_object **out,
@@ -296,8 +308,8 @@ static tl_code open_staged(tl_file_kv *kv, const char *path, bool *found, tl_obj
     if (fate != TL_REPLACED) return TL_OK;
     tl_path staged;
     opened file;
-    const int cause =
-        open_file(kv, tl_staged_path(path, id, fate, &staged), READING | TL_OS_NO_FOLLOW, &file);
+    int cause;
+    TL_TRY(open_spelt(kv, tl_staged_path(path, id, fate, &staged), &file, &cause, err));
     *found = !cause;
     if (*found) return make_object(kv, &file, NULL, out, err);
     return cause == ENOENT ? TL_OK : tl_fail_os(err, cause, "Cannot open \"%s\"", staged.text);
@@ -319,7 +331,8 @@ static tl_code open_key(tl_file_kv *kv, const char *key, tl_access access, tl_ob
         *out = map && !links && kv->speed != TL_SLOW ? find_mapping(path.text) : NULL;
         if (*out) return TL_OK;
         opened file;
-        int cause = open_file(kv, path.text, READING | TL_OS_NO_FOLLOW, &file);
+        int cause = links ? open_file(kv, path.text, READING | TL_OS_NO_FOLLOW, &file) : 0;
+        if (!links) TL_TRY(open_spelt(kv, path.text, &file, &cause, err));
         const bool is_link = cause == ELOOP;
         if (is_link && plain) cause = open_file(kv, path.text, READING, &file);
         if (!cause) return make_object(kv, &file, map && !links ? path.text : NULL, out, err);

@@ -92,6 +92,8 @@ static tl_code create_temporary(writer *self, tl_error *err)
     while (spacer_count) tl_os_close(spacers[--spacer_count]);
     target->is_private = false;
     self->staged = !rc;
+    if (rc == TL_ALREADY_EXISTS)
+        TL_TRY(tl_file_check_spelling(target->kv, self->temporary.text, NULL, err));
     if (!rc) inherit(self, &old);
     return rc;
 }
@@ -234,6 +236,7 @@ static tl_code publish(writer *self, bool erase, const tl_generation *if_equal,
 {
     const char *path = self->target.path.text;
     tl_os_status old;
+    TL_TRY(tl_file_check_spelling(self->target.kv, path, NULL, err));
     int cause = tl_os_stat(path, &old);
     if (cause && cause != ENOENT && cause != ENOTDIR)
         return tl_fail_os(err, cause, "Cannot examine");
@@ -343,7 +346,7 @@ tl_code tl_file_writer_init(writer *self, const tl_writer_ops *ops, tl_kv *kv, c
     tl_file_target_init(target, (tl_file_kv *)kv, options);
     TL_TRY(tl_file_path(target->kv, key, &target->path, err));
     target->options.root_length += strlen(target->path.text) - strlen(key);
-    return TL_OK;
+    return tl_file_check_unreserved(target->path.text, err);
 }
 
 tl_code tl_file_begin_write(tl_kv *kv, const char *key, const tl_write_options *options,

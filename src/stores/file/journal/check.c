@@ -87,12 +87,18 @@ static tl_code check_written(checker *c, tl_staged_file *staged, const char *pat
 {
     if (staged->is_conditional) TL_TRY(exclude_writers(c, staged, path, err));
     tl_os_status old;
+    tl_path file;
+    TL_TRY(tl_file_check_spelling(tl_staged_kv(staged), path, NULL, err));
+    /* A deletion must not take the new value of a key that differs in case. */
+    if (staged->fate == TL_ERASED)
+        TL_TRY(tl_file_check_spelling(tl_staged_kv(staged),
+                                      tl_staged_path(path, c->commit->id, TL_REPLACED, &file), NULL,
+                                      err));
     TL_TRY(examine(path, &old, err));
     compare(c, staged, path, &old);
     const bool replaces = staged->fate == TL_REPLACED;
     if (replaces && old.kind == TL_OS_FOLDER) return tl_fail_os(err, EISDIR, "Cannot replace");
     /* This also fails if another host has taken us for dead, and swept the staged file away. */
-    tl_path file;
     return tl_staged_postdate(tl_staged_path(path, c->commit->id, staged->fate, &file),
                               replaces && old.kind ? &old : NULL, err);
 }

@@ -108,7 +108,8 @@ static tl_code stage(tl_writer *base, bool erase, const tl_generation *if_equal,
     if (!erase) self->base.staged = false; /* The file is the commit's now. */
     self->staged->fate = erase ? TL_ERASED : TL_REPLACED;
     expect(self->staged, if_equal);
-    return TL_OK;
+    /* Under two spellings, one folder would wait for its own mark. */
+    return tl_file_check_spelling(self->base.target.kv, self->base.target.path.text, NULL, err);
 }
 
 static tl_code begin_write(tl_commit *base, tl_change *change, tl_writer **out, tl_error *err)

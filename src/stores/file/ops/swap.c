@@ -252,11 +252,17 @@ static tl_code check_fence(const local *self, tl_code code, tl_error *err)
                : code;
 }
 
+static tl_code check_place(const tl_output *o, const char *path, tl_error *err)
+{
+    return tl_file_check_spelling((tl_file_kv *)o->target->kv, path, NULL, err);
+}
+
 static tl_code begin(tl_output *o, bool resumes, tl_error *err)
 {
     local *self = o->own;
     tl_os_status status, parent;
     TL_TRY(take_over(o, err));
+    TL_TRY(check_place(o, self->place, err));
     if (tl_os_stat(self->place, &status) == 0) {
         if ((status.kind == TL_OS_FOLDER) == (o->file != NULL))
             return tl_fail(err, TL_ALREADY_EXISTS, "It is a %s, and no checkpoint",
@@ -375,6 +381,7 @@ static tl_code swap_files(tl_output *o, const tl_table *fresh, const tl_table *p
             const char *from = in_folder(o, self->data, key->key);
             const char *to = in_folder(o, self->parent, key->key);
             TL_TRY(tl_arena_check(o->arena, TL_OK, err));
+            TL_TRY(check_place(o, to, err));
             TL_TRY(move(from, to, err));
         }
         if (last || fresh->count > 1) TL_TRY(sync_path(self, self->parent, err));
