@@ -1,11 +1,12 @@
 """Opens a year of daily netCDF-4 files as one dataset, and converts it to Zarr, beside xarray.
 
 Each file has two shuffled and deflated float32 variables, and counts time from its own day. The
-files are in the page cache. Both sides convert to the same chunks and codec. Ours is the command,
-whose start is timed too, while xarray and Dask are already imported.
+files are in the page cache. xarray converts with its defaults, and again with our chunks and codec.
+We convert with the command, whose start and synced writes are timed too.
 """
 
 import argparse
+import os
 import shutil
 import subprocess
 import tempfile
@@ -59,6 +60,7 @@ def converting(
 ) -> dict[str, Contender]:
     def prepare() -> None:
         shutil.rmtree(target, ignore_errors=True)
+        os.sync()
 
     def command(_: None) -> None:
         words = "copy", "-q", pattern, str(target), "--concat", "time", "--memory", "512M"
@@ -69,16 +71,22 @@ def converting(
         assert process.returncode == 0
 
     command(None)
-    steps = xr.open_zarr(target)[NAMES[0]].encoding["chunks"][0]
+    ours = xr.open_zarr(target)[NAMES[0]].encoding
 
-    def with_dask(_: None) -> None:
+    def with_defaults(_: None) -> None:
+        with xr.open_mfdataset(pattern, engine="netcdf4") as data:
+            data.to_zarr(target)
+
+    def like_ours(_: None) -> None:
+        encoding = {name: {"compressors": ours["compressors"]} for name in NAMES}
         with xr.open_mfdataset(pattern, engine="netcdf4", **TRUSTING) as data:
-            data.drop_encoding().chunk(time=steps, lat=-1, lon=-1).to_zarr(target)
+            chunked = data.drop_encoding().chunk(time=ours["chunks"][0], lat=-1, lon=-1)
+            chunked.to_zarr(target, encoding=encoding)
 
     def check_target(_: None) -> None:
         check(xr.open_zarr(target))
 
-    ways = {"copy": command, "xarray and Dask": with_dask}
+    ways = {"copy": command, "xarray and Dask": with_defaults, "same codec": like_ours}
     return {name: Contender(prepare, run, check_target) for name, run in ways.items()}
 
 

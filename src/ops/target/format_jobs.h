@@ -96,6 +96,7 @@ typedef struct tl_format_jobs {
     /* What a new array gets unless the caller chooses. Without it, that is the codec of an original
      * of the same format if `passes_on` agrees, and else what `create` chooses. */
     tl_compression usual_compression;
+    bool shuffles_in_blosc; /* In place of that, for a shuffled original that has no codec spec. */
     bool (*passes_on)(const char *name, bool has_new_type);
     /* Whether a spec says itself how its chunks are sharded. */
     bool (*says_shards)(const tl_json *spec);

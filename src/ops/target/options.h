@@ -10,7 +10,7 @@ typedef struct tl_compression {
     const char *inner;      /* Blosc's, or NULL. */
     const tl_json *level;   /* NULL for the usual one. */
     const tl_json *shuffle; /* Blosc's, as a number, or NULL. */
-    bool checksum;          /* Of zstd. */
+    bool checksum;          /* Of zstd, or in Zarr v3 after blosc. */
 } tl_compression;
 
 /* See tensorlith/copy.h. What is not given is zero. */

@@ -130,10 +130,10 @@ def random_units(random, start):
     return f"{unit} since {random.choice([*spelled, spelled[0] + 'T12:30:00Z'])}"
 
 
-def random_archive(folder, random):
+def random_archive(folder, random, forms=None):
     """Paths in the order of time, which is not that of their names."""
     calendar, year = str(random.choice(CALENDARS)), int(random.choice([1990, 1990, 850]))
-    forms = random.choice([*NETCDF, "nc4", "zarr2", "zarr3"], 2)
+    forms = forms or random.choice([*NETCDF, "nc4", "zarr2", "zarr3"], 2)
     is_typed = False
     encodings = [random_encoding(random, is_typed) for _ in range(random.integers(1, 4))]
     units = [random_units(random, year) for _ in range(random.integers(1, 4))]
@@ -213,6 +213,16 @@ def test_values_are_unpacked_where_they_differ(tmp_path):
     tas = joined(tmp_path / "*.nc")["tas"]
     np.testing.assert_array_equal(tas.read().result(), [[0.5, np.nan], [103, 104]])
     assert list(tas.attrs) == ["_FillValue"] and list(tas.astype("f4").attrs) == ["_FillValue"]
+
+
+def test_factors_in_float32_unpack_in_float32(tmp_path):
+    paths = []
+    for i, form in enumerate(NETCDF):
+        factors = {"scale_factor": np.float32(0.1 + i), "add_offset": np.float32(273.15)}
+        paths.append(day(tmp_path / f"{i}.nc", [i], form, tas=packed([[12345, -1]], **factors)))
+    got, expected = joined(paths)["tas"].read().result(), concatenated(paths).tas.values
+    assert got.dtype == "f4"
+    np.testing.assert_array_equal(got, expected, strict=True)
 
 
 def test_an_integer_that_would_be_rounded_is_an_error(tmp_path):
@@ -415,6 +425,42 @@ def test_other_stores(tmp_path, days):
     expected = concatenated(days)
     assert_same(in_xarray("memory://days/*.nc", context=context).load(), expected)
     assert_same(in_xarray(tmp_path / "days/*.zip").load(), expected)
+
+
+def test_a_bucket(tmp_path, service):
+    paths = random_archive(tmp_path, np.random.default_rng(0), ["nc3", "nc4"])
+    store = ts.KvStore.open(service.spec()).result()
+    for path in paths:
+        store[path.name] = path.read_bytes()
+    layer = {"driver": "auto", "kvstore": service.spec(path=f"{service.path}*.in")}
+    assert_same(in_xarray([layer]).load(), concatenated(paths))
+
+
+@pytest.mark.parametrize(
+    ("shuffle", "offset", "options", "expected"),
+    [
+        (True, 0.0, {}, ["blosc", "crc32c"]),
+        (True, 0.0, {"chunks": 1, "shards": 2}, ["blosc", "crc32c"]),
+        (False, 0.0, {}, ["zstd"]),
+        (True, 1.0, {}, ["zstd"]),
+        (True, 0.0, {"dtype": "float64"}, ["zstd"]),
+        (True, 0.0, {"codec": "gzip"}, ["gzip"]),
+    ],
+)
+def test_a_copy_keeps_shuffled_numbers_shuffled(tmp_path, shuffle, offset, options, expected):
+    paths = [tmp_path / f"{i}.nc" for i in range(2)]
+    for i, path in enumerate(paths):
+        data = xr.Dataset({"tas": (("time", "x"), [[1.0, 2.0 + i]])}, {"time": [i]})
+        packing = {"dtype": "i2", "add_offset": i * offset, "_FillValue": -1}
+        data.to_netcdf(path, encoding={"tas": {"zlib": True, "shuffle": shuffle, **packing}})
+    for count, source in [(2, joined(paths)), (1, paths[0])][: 1 if offset else 2]:
+        target = tmp_path / f"{count}.zarr"
+        ts.copy(source, target, **options)
+        codecs = zarr.open_array(target / "tas").compressors
+        assert [codec.to_dict()["name"] for codec in codecs] == expected
+        if "blosc" in expected:
+            assert codecs[0].to_dict()["configuration"]["shuffle"] == "shuffle"
+        xr.testing.assert_equal(decoded(target), concatenated(paths[:count]))
 
 
 def test_pickles_and_specs_keep_to_the_files_that_were_joined(tmp_path, days):

@@ -50,7 +50,7 @@ static tl_codec_summary summarize(tl_arena *arena, const tl_description *d)
     };
 }
 
-static const tl_json *list_of(tl_arena *arena, const char *name, const tl_json *options)
+static tl_json *list_of(tl_arena *arena, const char *name, const tl_json *options)
 {
     tl_json *list = tl_json_array(arena);
     if (name) tl_json_push(arena, list, tl_zarr3_extension(arena, name, options));
@@ -64,7 +64,11 @@ static tl_code spell_codec(tl_arena *arena, const char *id, tl_json *options, bo
     if (tl_json_to_int(tl_json_get(options, "shuffle"), &shuffle))
         tl_json_set_str(arena, options, "shuffle", shuffles[shuffle]);
     tl_json *inner = sharded ? tl_json_object(arena) : codec;
-    tl_json_set(arena, inner, "codecs", list_of(arena, id, options));
+    const bool adds_checksum = tl_streq(id, "blosc") && tl_json_get(options, "checksum");
+    if (adds_checksum) tl_json_set(arena, options, "checksum", NULL);
+    tl_json *codecs = list_of(arena, id, options);
+    if (adds_checksum) tl_json_push(arena, codecs, tl_json_string(arena, "crc32c"));
+    tl_json_set(arena, inner, "codecs", codecs);
     if (sharded) tl_json_set(arena, codec, "codecs", list_of(arena, "sharding_indexed", inner));
     return TL_OK;
 }
@@ -115,6 +119,7 @@ const tl_format_jobs tl_zarr3_jobs = {
     .spell_codec = spell_codec,
     .other_version = &tl_zarr2,
     .usual_compression = {.name = "zstd", .checksum = true},
+    .shuffles_in_blosc = true,
     .same_encoding = same_encoding,
     .names_member = "dimension_names",
     .complete = complete,
