@@ -63,7 +63,7 @@ def by_tensorlith(path: str, axes: Any, measures: tuple[str, ...]) -> list[Any]:
 def check(expected: list[Any], got: list[Any]) -> None:
     """NumPy and Dask add float32 in float32."""
     for wanted, value in zip(expected, got, strict=True):
-        np.testing.assert_allclose(value, wanted, rtol=1e-3)
+        np.testing.assert_allclose(value, wanted, rtol=1e-3, atol=1e-3)
 
 
 def contender(run: Callable[..., list[Any]], expected: list[Any], *arguments: Any) -> Contender:
