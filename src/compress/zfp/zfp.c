@@ -99,7 +99,7 @@ static void demote(const tl_dtype *dtype, char *to, const block *from, int first
 }
 
 #define DECODE_BLOCK(type)                                                                         \
-    (size_t (*const[])(zfp_stream *, type *)){                                                     \
+    (__typeof__(&zfp_decode_block_##type##_1)[]){                                                  \
         zfp_decode_block_##type##_1, zfp_decode_block_##type##_2, zfp_decode_block_##type##_3,     \
         zfp_decode_block_##type##_4}[dims - 1](zfp, b->type##s)
 

@@ -78,7 +78,7 @@ tl_code tl_target_codec(tl_arena *arena, const tl_format_jobs *jobs, const tl_or
                inherits = keep || (same_format && !jobs->usual_compression.name),
                is_as_good = tl_streq(old.name, jobs->usual_compression.name) &&
                             (old.checksum || summary.has_checksum);
-    *is_kept = !chosen && same_format && same_chunks && (inherits || is_as_good) &&
+    *is_kept = stored && !chosen && same_format && same_chunks && (inherits || is_as_good) &&
                is_writable(stored->codec);
     if (*is_kept) {
         *out = stored->schema.codec;
