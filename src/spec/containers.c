@@ -45,10 +45,13 @@ static tl_code parse_file(tl_container *container, bool required, tl_error *err)
     if (size) rc = tl_object_read(file, 0, size, head, err);
     if (!required)
         format = size && !rc ? format_by_content(container, (tl_bytes){head, size}) : NULL;
-    if (file && format) {
-        container->format = format;
-        rc = format->container->parse(container, file, err);
-    }
+    /* A file that has the format's name may start with anything, as HDF5's user block does. */
+    const bool is_guess = !format && !rc && size == sizeof head &&
+                          container->format == tl_container_named_like(store->path);
+    if (format) container->format = format;
+    if (file && (format || is_guess))
+        rc = container->format->container->parse(container, file, err);
+    if (is_guess && rc == TL_FAILED_PRECONDITION) rc = TL_OK;
     tl_object_release(file);
     return tl_kv_wrap(store, "", "reading", rc, err);
 }

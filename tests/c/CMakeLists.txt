@@ -49,11 +49,15 @@ set(disturbed malloc calloc realloc tl_arena_array tl_arena_zeroed tl_arena_text
     tl_arena_copy open opendir readdir stat lstat fstat read pread preadv2 write pwrite mkdir link
     rename unlink rmdir fsync pthread_create tl_os_exchange)
 list(TRANSFORM disturbed PREPEND LINKER:--wrap=)
-foreach(test array_allocation_test formats_changing_test ops_checkpoint_test ops_conventions_test
+foreach(test array_allocation_test formats_changing_test formats_hdf5_test
+        ops_checkpoint_test ops_conventions_test
         ops_operand_test ops_sweep_test kv_pages_test)
   target_sources(${test} PRIVATE faults.c)
   target_link_options(${test} PRIVATE ${disturbed})
 endforeach()
+
+target_compile_definitions(formats_hdf5_test PRIVATE
+                           SAMPLES="${PROJECT_SOURCE_DIR}/tests/fuzz/regressions/hdf5")
 
 target_sources(stores_journal_crash_test PRIVATE stores/disk.c)
 target_link_options(stores_journal_crash_test PRIVATE

@@ -88,8 +88,8 @@ class Server(http.server.ThreadingHTTPServer):
 
     request_queue_size = 1024
 
-    def __init__(self, respond=None, tls=None):
-        super().__init__(("127.0.0.1", 0), Handler)
+    def __init__(self, respond=None, tls=None, port=0):
+        super().__init__(("127.0.0.1", port), Handler)
         if respond:
             self.respond = respond
         if tls:

@@ -97,8 +97,9 @@ typedef struct member {
 
 static bool is_same(const tl_hdf5_node *a, const tl_hdf5_node *b)
 {
-    return a->address == b->address &&
-           tl_streq(a->file->stored.store->path, b->file->stored.store->path);
+    const tl_referenced_file *x = &a->file->stored, *y = &b->file->stored;
+    return a->address == b->address && tl_streq(x->store->path, y->store->path) &&
+           tl_generation_equal(&x->generation, &y->generation);
 }
 
 /* A link back to a group on the way here is no member, or a walk would never end. */

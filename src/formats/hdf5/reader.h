@@ -61,6 +61,11 @@ tl_code tl_hdf5_file_open(tl_arena *arena, const tl_kvstore *store, tl_object *o
 tl_code tl_hdf5_open_beside(tl_hdf5_reader *r, tl_arena *arena, const char *name, tl_access access,
                             tl_referenced_file *out, tl_object **object);
 
+/* ---- checksum.c ---- */
+
+/* Compares a structure's bytes with its checksum. */
+tl_code tl_hdf5_verify(const tl_hdf5_reader *r, int64_t address, tl_bytes bytes, uint32_t checksum);
+
 /* ---- reader.c ---- */
 
 void tl_hdf5_file_release(void *file);
@@ -101,9 +106,6 @@ tl_code tl_hdf5_read_signed(tl_hdf5_reader *r, const char *signature, int64_t ad
                             tl_hdf5_cursor *out);
 tl_code tl_hdf5_read_checked(tl_hdf5_reader *r, const char *signature, int64_t address,
                              int64_t size, tl_hdf5_cursor *out);
-
-/* Compares a structure's bytes with its checksum. */
-tl_code tl_hdf5_verify(const tl_hdf5_reader *r, int64_t address, tl_bytes bytes, uint32_t checksum);
 
 /* In a remote file, fetches in one round trip the small structures at these addresses, each of
  * which starts an item of `stride` bytes. Addresses outside the file are passed over. */

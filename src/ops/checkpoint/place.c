@@ -17,7 +17,8 @@ tl_code tl_checkpoint_locate(tl_arena *arena, const char *path, tl_context *cont
         tl_arena_check(arena, tl_kv_spec_normalize(arena, json, NULL, false, &normal, err), err));
     TL_TRY(tl_open_store(arena, normal, context, &given, err));
     const char *slash = strrchr(given->path, '/'), *name = slash ? slash + 1 : given->path;
-    const char *file = tl_container_named_like(name) ? name : NULL;
+    /* The name of a format that is only read may as well be a folder's. */
+    const char *file = tl_checkpoint_layout_of(tl_container_named_like(name)) ? name : NULL;
     TL_TRY(file ? tl_kvstore_at(arena, given,
                                 tl_arena_text(arena, given->path, (size_t)(name - given->path)),
                                 &folder, err)

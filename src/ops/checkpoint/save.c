@@ -175,10 +175,8 @@ static tl_code prepare(tl_saving *s, const char *const *members,
     if (s->unlocated.code && err) *err = s->unlocated;
     TL_TRY(s->unlocated.code);
     const tl_format *named = tl_container_named_like(s->output->file);
-    *layout = tl_checkpoint_layouts[0];
-    if (!named || (*layout = tl_checkpoint_layout_of(named)))
-        return tl_output_adapt(s->output, err);
-    return tl_invalid(err, "A %s is only read", named->container->noun);
+    *layout = named ? tl_checkpoint_layout_of(named) : tl_checkpoint_layouts[0];
+    return tl_output_adapt(s->output, err);
 }
 
 static tl_code save(tl_saving *s, tl_error *err)
