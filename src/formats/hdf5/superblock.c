@@ -5,6 +5,7 @@
 #include "formats/container.h"
 #include "formats/hdf5/object.h"
 #include "kv/safe.h"
+#include "stores/refs/places.h"
 
 static const char signature[] = "\x89HDF\r\n\x1a\n";
 enum { SIGNATURE_BYTES = 8, LARGEST_SUPERBLOCK = 100 };
@@ -97,33 +98,17 @@ tl_code tl_hdf5_file_open(tl_arena *arena, const tl_kvstore *store, tl_object *o
     return tl_arena_finish(&scratch, tl_hdf5_reader_finish(&r, rc), err);
 }
 
-static bool stays_below(const char *name)
-{
-    for (const char *part = name;; part++) {
-        const size_t length = strcspn(part, "/");
-        if (length <= 2 && strspn(part, ".") >= length) return false;
-        part += length;
-        if (!*part) return !strpbrk(name, "\\:");
-    }
-}
-
 tl_code tl_hdf5_open_beside(tl_hdf5_reader *r, tl_arena *arena, const char *name, tl_access access,
                             tl_referenced_file *out, tl_object **object)
 {
     const tl_kvstore *own = r->file->stored.store, *store;
-    const char *slash = strrchr(own->path, '/');
+    const tl_places *places;
     tl_error *err = r->err;
     if (own->kv->safe)
         return tl_unsafe(err, "it refers to another file, %s", tl_tensor_name_show(name).text);
-    while (tl_starts_with(name, "./")) name += 2;
-    if (!stays_below(name))
-        return tl_fail(err, TL_PERMISSION_DENIED,
-                       "It refers to the file %s, which is not in or below its own folder",
-                       tl_tensor_name_show(name).text);
     if (!tl_work_may_wait()) return TL_WOULD_BLOCK;
-    const char *path =
-        tl_arena_printf(arena, "%.*s%s", slash ? (int)(slash + 1 - own->path) : 0, own->path, name);
-    TL_TRY(tl_arena_check(arena, tl_kvstore_at(arena, own, path, &store, err), err));
+    TL_TRY(tl_places_open(arena, own, NULL, &places, err));
+    TL_TRY(tl_arena_check(arena, tl_places_find(places, arena, name, &store, NULL, err), err));
     TL_TRY(tl_kv_wrap(store, "", "reading", tl_kv_open(store, "", access, object, err), err));
     if (!*object)
         return tl_fail(err, TL_NOT_FOUND, "It refers to %s, which does not exist",

@@ -207,7 +207,7 @@ def test_links_cannot_multiply_a_walk(file):
         ts.load(file)
 
 
-def test_external_links_and_storage_stay_beside_the_file(tmp_path, monkeypatch):
+def test_external_links_and_storage_lead_only_to_allowed_places(tmp_path, monkeypatch):
     (folder := tmp_path / "in").mkdir()
     (folder / "below").mkdir()
     monkeypatch.chdir(folder)
@@ -233,6 +233,13 @@ def test_external_links_and_storage_stay_beside_the_file(tmp_path, monkeypatch):
     for name in "up", "absolute", "raw_up":
         with pytest.raises(ValueError, match="PERMISSION_DENIED"):
             group[name]
+    context = ts.Context({"referenced_places": {"allow": [str(tmp_path)]}})
+    for name, size in ("up", 6), ("absolute", 6), ("raw_up", 2):
+        assert_same_bits(read(file, name, context=context), ramp(size))
+    (folder / "none.h5").symlink_to(tmp_path / "outside.h5")
+    with pytest.raises(ValueError, match="PERMISSION_DENIED"):
+        read(file, "missing/d")
+    (folder / "none.h5").unlink()
     with pytest.raises(ValueError, match=r"none\.h5"):
         read(file, "missing")
     for name in "linked/d", "raw":
