@@ -96,6 +96,7 @@ typedef struct tl_object {
     bool is_remote;       /* A read costs a round trip, so few large ones beat many small ones. */
     bool takes_one_range; /* A remote one that needs a request for each range. See ranges.h. */
     double modified;      /* Seconds since 1970, or 0 if the store does not say. */
+    double age; /* From a web server: it had been unchanged at least so many seconds, or 0. */
     const char *data; /* Optional. The whole value, in memory that lasts as long as the object. */
 } tl_object;
 
@@ -210,7 +211,7 @@ typedef struct tl_write_options {
     uint64_t write_id;
 
     /* Promises that spare a remote store copies. */
-    /* No patch exceeds TL_MAX_STREAMED_PATCH. The value may be sent before the commit, which then
+    /* Only bytes that are held will be patched. The value may be sent before the commit, which then
      * fails with TL_ABORTED if the server has dropped it. */
     bool may_stream;
     bool is_unconditional; /* The commit will have no condition. */
@@ -218,8 +219,6 @@ typedef struct tl_write_options {
     const tl_generation *condition;
     const char *lent; /* Bytes that are appended from this address outlast the writer. */
 } tl_write_options;
-
-#define TL_MAX_STREAMED_PATCH (16 * TL_MIB)
 
 /* A new value on its way to a key. Nothing shows until it is committed. */
 typedef struct tl_writer {
@@ -241,7 +240,18 @@ typedef struct tl_writer_ops {
     tl_code (*commit)(tl_writer *writer, bool erase, const tl_generation *if_equal,
                       tl_generation *result, tl_error *err);
     void (*destroy)(tl_writer *writer);
+    /* For a writer that may send bytes early, or that passes them to one. The next `size` bytes are
+     * *held*: they can be patched until the next call. */
+    void (*hold)(tl_writer *writer, int64_t size);
+    /* Optional, with `hold`. Replaces bytes that are held, wherever they lie. */
+    tl_code (*patch)(tl_writer *writer, int64_t offset, const char *data, int64_t size,
+                     tl_error *err);
 } tl_writer_ops;
+
+static inline void tl_writer_hold(tl_writer *writer, int64_t size)
+{
+    if (writer && writer->ops->hold) writer->ops->hold(writer, size);
+}
 
 /* ---- Stores ---- */
 
@@ -387,6 +397,7 @@ typedef struct tl_kv_ops { // NOLINT(*.Padding): there is one for each kind of s
     /* Optional. Cuts from a generation what may differ once the machine has restarted. */
     void (*make_lasting)(tl_generation *generation);
     bool lists_generations; /* A listing gives each key's, which also stands for its size. */
+    bool lacks_listing;     /* `list` always fails, as for a web server. */
     bool is_volatile;       /* Its keys are this process's own, and end with it. */
     const struct tl_archive_ops
         *archive;         /* For a store whose keys all lie in one file, its base. */
@@ -470,6 +481,14 @@ tl_code tl_url_append_step(const tl_kv_ops *ops, const tl_json *spec, tl_builder
 static inline bool tl_kv_is_service(const tl_kvstore *store)
 {
     return store->kv->ops->assume;
+}
+
+/* Whether a look at the store that ended with `code` may have met nothing but an absent key. A
+ * service that may not be listed denies those, so a search goes on, and the denial counts only if
+ * it finds nothing. */
+static inline bool tl_kv_may_hide_absence(const tl_kvstore *store, tl_code code)
+{
+    return code == TL_PERMISSION_DENIED && tl_kv_is_service(store);
 }
 
 /* Whether it is one, or an adapter over one, such as an archive on S3: reading a range then costs a

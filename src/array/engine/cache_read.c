@@ -374,8 +374,9 @@ tl_code tl_cache_begin(tl_chunked *driver, const tl_description *description, ch
                             .met_absent = met_absent};
     if (!suits) return TL_OK;
     out->started = tl_os_monotonic();
-    /* What comes from a disk cache may be as old as this reader allows. */
-    if (driver->base.kvstore->kv->has_disk_cache)
+    /* What comes from a disk cache or from a listing may be as old as this reader allows. */
+    if (driver->base.kvstore->kv->has_disk_cache ||
+        (description->alternatives && tl_kv_is_service(driver->base.kvstore)))
         out->started = fmin(out->started, driver->cache.staleness);
     out->only_cached = driver->cache.staleness < INFINITY;
     return tl_cache_epoch(driver, &out->epoch, err);

@@ -89,8 +89,13 @@ static tl_code begin(transfer *t, tl_driver *driver, tl_description *description
 
 static tl_code for_each_share(transfer *t, tl_loop_body body, int64_t extra_cost, tl_error *err)
 {
-    return tl_parallel_for(t->end - t->first, t->driver->base.working_set + extra_cost, body, t,
-                           err);
+    tl_alternatives_scope scope;
+    tl_alternatives_enter(&scope, t->description->alternatives,
+                          t->source ? INFINITY : t->driver->cache.staleness);
+    const tl_code rc =
+        tl_parallel_for(t->end - t->first, t->driver->base.working_set + extra_cost, body, t, err);
+    tl_alternatives_leave(&scope);
+    return rc;
 }
 
 static void end(transfer *t)
@@ -242,6 +247,7 @@ tl_code tl_chunked_read(tl_driver *driver, const tl_selection *selection, char *
 {
     transfer t;
     t.buffer = buffer;
+    t.source = NULL;
     tl_code rc = begin(&t, driver, tl_chunked_current((tl_chunked *)driver), selection, err);
     if (!rc) rc = tl_cache_begin(t.driver, t.description, buffer, &t.met_absent, &t.cached, err);
     /* What is all cached, and recent enough, asks nothing of the store. */

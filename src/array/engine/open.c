@@ -353,7 +353,6 @@ static tl_code open_driver(tl_chunked *driver, opening *o, tl_array **out, tl_er
                         !tl_json_is_false(tl_json_get(r->spec, "recheck_cached_metadata")),
                     r->stored ? r->stored_at : o->time);
     if (!o->existed && !driver->is_unconfirmed) tl_cache_forget(driver);
-    if (!o->existed && !driver->is_unconfirmed) tl_alternatives_rule_out(description->alternatives);
     driver->needs_check = o->existed && r->format->check_store;
     const tl_codec *codec = description->codec;
     tl_driver *base = &driver->base;

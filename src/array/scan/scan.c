@@ -1,6 +1,7 @@
 /* Finds the objects that an array has stored. */
 #include "array/scan/scan.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "kv/read_set.h"
@@ -170,7 +171,12 @@ tl_code tl_scan_cells(const tl_scan *scan, const tl_selection *selection, tl_err
     tl_arena arena = {0};
     lookups l = {.scan = scan};
     tl_code rc = tl_split_init(&l.split, selection, &scan->description->grid, &arena, err);
+    /* A read set must learn of each key that is absent. */
+    const bool is_recorded = tl_read_set_of(scan->driver->base.kvstore->kv);
+    tl_alternatives_scope scope;
+    tl_alternatives_enter(&scope, is_recorded ? NULL : scan->description->alternatives, INFINITY);
     if (!rc) rc = tl_parallel_for(l.split.count, cost_of(scan), look_up, &l, err);
+    tl_alternatives_leave(&scope);
     return tl_arena_finish(&arena, rc, err);
 }
 

@@ -1,5 +1,6 @@
 /* Copies the blocks of passes, several at a time. */
 #include <inttypes.h>
+#include <math.h>
 
 #include "array/scan/scan.h"
 #include "array/transfer/copy.h"
@@ -184,7 +185,10 @@ static tl_code move_box(block *b, tl_box box, tl_error *err)
     const int64_t cost =
         tl_min(codec->bytes, is_remote(item->original.array) ? most_held(b) : 16 * TL_MIB) +
         tl_min(codec->leaf->working_set, TL_MAX_SCRATCH);
+    tl_alternatives_scope scope;
+    tl_alternatives_enter(&scope, item->original.stored->alternatives, INFINITY);
     if (!rc) rc = tl_parallel_for(b->cells.count, cost, move_cell, b, err);
+    tl_alternatives_leave(&scope);
     return tl_arena_finish(&arena, tl_kv_flush(b->pass->to->driver->kvstore, &b->flush, rc, err),
                            err);
 }

@@ -227,4 +227,5 @@ const tl_kv_ops tl_http_store = {
     .metrics = &metrics,
     .init = init,
     .list = list,
+    .lacks_listing = true,
     TL_REMOTE_OPS};
