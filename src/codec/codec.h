@@ -206,7 +206,8 @@ tl_code tl_sink_append(tl_sink *sink, const char *data, int64_t size, tl_error *
 tl_code tl_sink_append_stored(tl_sink *sink, tl_stored stored, tl_error *err);
 tl_code tl_sink_encode(tl_sink *sink, const tl_pipeline *pipeline, tl_bytes in, tl_error *err);
 
-/* Overwrites bytes that were added. With a writer, only those at the very start. */
+/* Overwrites bytes that were added. With a writer, only those at the very start, which it has
+ * been told to hold. */
 tl_code tl_sink_patch(tl_sink *sink, int64_t offset, const char *data, int64_t size, tl_error *err);
 
 /* Hands what is buffered to the writer. */

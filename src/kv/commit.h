@@ -12,7 +12,6 @@ extern const char tl_atomic_store_advice[];
 typedef struct tl_change {
     const tl_kvstore *store; /* One of those that the commit began with. */
     const char *key;         /* With the store's path. It has passed `check_key`. */
-    bool may_stream;         /* As in tl_write_options. */
     bool conflicted;         /* Set by `publish`. */
     void *staged;            /* NULL at first. The commit's own, which frees it when destroyed. */
 } tl_change;

@@ -96,7 +96,7 @@ typedef struct tl_object {
     bool is_remote;       /* A read costs a round trip, so few large ones beat many small ones. */
     bool takes_one_range; /* A remote one that needs a request for each range. See ranges.h. */
     double modified;      /* Seconds since 1970, or 0 if the store does not say. */
-    double age; /* From a web server: it had been unchanged at least so many seconds, or 0. */
+    double age;       /* From a web server: it had been unchanged at least so many seconds, or 0. */
     const char *data; /* Optional. The whole value, in memory that lasts as long as the object. */
 } tl_object;
 

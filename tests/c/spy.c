@@ -94,7 +94,11 @@ static void destroy_writer(tl_writer *writer)
 static tl_code begin_write(tl_kv *kv, const char *key, const tl_write_options *options,
                            tl_writer **out, tl_error *err)
 {
-    static const tl_writer_ops ops = {append, append_stored, patch_start, commit, destroy_writer};
+    static const tl_writer_ops ops = {.append = append,
+                                      .append_stored = append_stored,
+                                      .patch_start = patch_start,
+                                      .commit = commit,
+                                      .destroy = destroy_writer};
     TL_TRY(step(err));
     TL_TRY(real->begin_write(kv, key, options, out, err));
     spy_writer *writer = malloc(sizeof *writer);

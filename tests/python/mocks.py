@@ -211,6 +211,8 @@ class Gcs(Server):
         with self.lock:
             if route[1] == "/upload":
                 return self.upload(request)
+            if request.method == "POST" and route[3].endswith("/compose"):
+                return self.compose(request, route[3].removesuffix("/compose"))
             if request.method == "POST":
                 return self.rewrite(request, *route[3].split("/rewriteTo/b/bucket/o/"))
             return self.serve(request, route[3]) if route[3] else self.list(request.query)
@@ -228,6 +230,17 @@ class Gcs(Server):
             text += f"--b\r\nContent-Type: application/http\r\nContent-ID: <response-{number}>\r\n"
             text += f"\r\nHTTP/1.1 {status} Status\r\nContent-Length: 0\r\n\r\n\r\n"
         return Reply(200, text + "--b--\r\n", {"Content-Type": "multipart/mixed; boundary=b"})
+
+    def compose(self, request: Request, name: str) -> Reply:
+        asked = json.loads(request.body)
+        sources = [source["name"] for source in asked["sourceObjects"]]
+        if not self.objects.keys() >= set(sources):
+            return self.error(404, "A source object was not found.")
+        data = b"".join(self.objects[source][1] for source in sources)
+        reply = self.store(asked["destination"], request.query | {"name": name}, data)
+        for source in sources * (reply.status == 200 and asked.get("deleteSourceObjects", False)):
+            del self.objects[source]
+        return reply
 
     def rewrite(self, request: Request, source: str, name: str) -> Reply:
         """It always takes two calls."""

@@ -211,9 +211,6 @@ void tl_found_release(tl_found *found);
 bool tl_location_by_index(const tl_location *location, bool little);
 tl_access tl_location_access(const tl_location *location, bool little);
 
-/* Whether a write can promise `may_stream`. An index at the start is patched in. */
-bool tl_location_may_stream(const tl_location *location);
-
 tl_chunk_options tl_chunked_options(tl_chunked *driver, const tl_description *description,
                                     const tl_location *location);
 

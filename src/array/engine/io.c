@@ -345,7 +345,7 @@ static tl_code try_write(void *arg, tl_update *update, tl_error *err)
 static void promise(attempt *a)
 {
     a->write.is_unconditional = !a->merge;
-    a->write.may_stream = tl_location_may_stream(a->location);
+    a->write.may_stream = true;
     a->write.condition = &a->condition;
     if (a->edit.source->data && tl_dense_is_stored_as_is(a->location->codec, a->edit.selection))
         a->write.lent = a->edit.source->data + a->edit.selection->offset;

@@ -98,13 +98,6 @@ tl_access tl_location_access(const tl_location *location, bool little)
                                                   : TL_ACCESS_WHOLE;
 }
 
-bool tl_location_may_stream(const tl_location *location)
-{
-    const tl_access index = tl_location_access(location, true);
-    return !tl_location_by_index(location, true) || index.offset < 0 ||
-           index.size <= TL_MAX_STREAMED_PATCH;
-}
-
 tl_chunk_options tl_chunked_options(tl_chunked *driver, const tl_description *description,
                                     const tl_location *location)
 {

@@ -115,7 +115,6 @@ typedef struct addition {
     const recording *recording;
     int64_t chunk[TL_MAX_RANK];
     tl_logged_write *logged;
-    bool may_stream;
 } addition;
 
 static tl_code add(void *arg, tl_mutation *latest, tl_mutation **added, tl_error *err)
@@ -136,7 +135,6 @@ static tl_code add(void *arg, tl_mutation *latest, tl_mutation **added, tl_error
     tl_ref(&a->description->refs);
     tl_description_release(d->description);
     d->description = a->description;
-    d->base.may_stream = new->may_stream;
     tl_logged_write *logged = new->logged;
     new->logged = NULL;
     return tl_write_logs_add(&d->logs, new->chunk, logged, err);
@@ -146,7 +144,6 @@ static tl_code add_at(void *arg, const tl_location *location, bool is_spread, tl
 {
     addition *new = arg;
     const recording *r = new->recording;
-    new->may_stream = tl_location_may_stream(location);
     return tl_txn_op_update_mutation(r->access->op, r->access->driver->base.kvstore, location->key,
                                      r->afresh, add, arg, err);
 }

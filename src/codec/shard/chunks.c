@@ -81,6 +81,7 @@ static tl_code start_shard(writer *w, tl_error *err)
     w->has_started = true;
     if (!needs_room) return TL_OK;
     tl_room room;
+    if (!w->start) tl_writer_hold(w->base.sink->writer, w->shard->index_size);
     TL_TRY(tl_sink_reserve(w->base.sink, w->shard->index_size, &room, err));
     memset(room.data, 0, (size_t)room.size);
     return tl_sink_advance(w->base.sink, room.size, err);

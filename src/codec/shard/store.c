@@ -128,14 +128,16 @@ typedef struct change {
     lookup *lookup;
     tl_bytes value; /* Without data, a deletion. */
     const tl_generation *if_equal;
+    tl_generation condition; /* Of the shard's write. */
 } change;
 
 static tl_code try_change(void *arg, tl_update *update, tl_error *err)
 {
-    const change *c = arg;
+    change *c = arg;
     lookup *l = c->lookup;
     tl_sink sink = {0};
     tl_code rc = look_up(l, err);
+    c->condition = *tl_generation_in(l->file.stored.object);
     const tl_object *holder = !rc && l->chunk.size >= 0 ? l->file.stored.object : NULL;
     if (!rc && (!c->if_equal || tl_generation_equal(c->if_equal, tl_generation_in(holder)))) {
         const bool is_needed = c->value.data || holder;
@@ -166,6 +168,8 @@ static tl_code publish(tl_held_writer *writer, bool erase, const tl_generation *
                         .options = writer->options,
                         .needs_conditions = true};
     change c = {.lookup = &l, .value = value, .if_equal = if_equal};
+    update.options.may_stream = true;
+    update.options.condition = &c.condition;
     if (!rc) rc = tl_kv_update(&update, try_change, &c, err);
     if (!rc) *result = update.result;
     tl_scratch_release(&encoded.buffer);

@@ -26,9 +26,9 @@ static tl_code open_minishard(tl_hashed_writer *w, int64_t minishard, tl_error *
 /* Makes room for the table, before the first value. */
 static tl_code start_shard(tl_hashed_writer *w, tl_error *err)
 {
-    return tl_sink_size(w->base.sink)
-               ? TL_OK
-               : tl_sink_append(w->base.sink, w->table.data, table_size(w), err);
+    if (tl_sink_size(w->base.sink)) return TL_OK;
+    tl_writer_hold(w->base.sink->writer, table_size(w));
+    return tl_sink_append(w->base.sink, w->table.data, table_size(w), err);
 }
 
 /* Records a value whose bytes come next. */

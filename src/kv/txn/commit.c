@@ -48,11 +48,6 @@ static bool is_conditional(const tl_pending *p)
     return p->required.length || merges_with_stored(p);
 }
 
-static bool may_stream(const tl_pending *p)
-{
-    return !p->first || p->last->may_stream;
-}
-
 /* One key that is being stored. */
 typedef struct storing {
     const batch *batch;
@@ -110,7 +105,7 @@ static tl_code store_key(batch *b, tl_pending *p, tl_error *err)
                         .key = tl_pending_key(p),
                         .options = {.flush = &b->flush,
                                     .tidy = true,
-                                    .may_stream = may_stream(p),
+                                    .may_stream = true,
                                     .is_unconditional = !is_conditional(p),
                                     .condition = &s.condition},
                         .is_repeatable = is_repeatable(p),
@@ -222,7 +217,6 @@ static tl_code store_at_once(batch *b, tl_arena *arena, tl_error *err)
         p->change =
             (tl_change){.store = store,
                         .key = tl_arena_printf(arena, "%s%s", store->path, tl_pending_key(p)),
-                        .may_stream = may_stream(p),
                         .conflicted = true,
                         .staged = NULL};
         if (!p->root->listed) stores[store_count++] = store;

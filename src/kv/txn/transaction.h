@@ -87,7 +87,6 @@ tl_future *tl_txn_op_start_in_order(tl_txn_op *op, const tl_kvstore *store, cons
 typedef struct tl_mutation {
     const struct tl_mutation_ops *ops;
     struct tl_mutation *next;
-    bool may_stream; /* As in tl_write_options, for the value that it makes. */
 } tl_mutation;
 
 typedef struct tl_mutation_ops {

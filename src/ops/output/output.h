@@ -246,11 +246,12 @@ tl_code tl_wrapped_append(tl_writer *base, const char *data, int64_t size, tl_er
 tl_code tl_wrapped_append_stored(tl_writer *base, tl_object *object, int64_t offset, int64_t size,
                                  tl_error *err);
 tl_code tl_wrapped_patch_start(tl_writer *base, const char *data, int64_t size, tl_error *err);
+void tl_wrapped_hold(tl_writer *base, int64_t size);
 void tl_wrapped_destroy(tl_writer *base);
 
 #define TL_WRAPPING_OPS                                                                            \
     .append = tl_wrapped_append, .append_stored = tl_wrapped_append_stored,                        \
-    .patch_start = tl_wrapped_patch_start, .destroy = tl_wrapped_destroy
+    .patch_start = tl_wrapped_patch_start, .destroy = tl_wrapped_destroy, .hold = tl_wrapped_hold
 
 /* ---- commit.c, for stores with atomic commits ---- */
 

@@ -203,6 +203,11 @@ tl_code tl_wrapped_patch_start(tl_writer *base, const char *data, int64_t size, 
     return inner->ops->patch_start(inner, data, size, err);
 }
 
+void tl_wrapped_hold(tl_writer *base, int64_t size)
+{
+    tl_writer_hold(((tl_wrapping_writer *)base)->inner, size);
+}
+
 void tl_wrapped_destroy(tl_writer *base)
 {
     tl_writer *inner = ((tl_wrapping_writer *)base)->inner;

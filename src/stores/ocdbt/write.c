@@ -31,6 +31,7 @@ typedef struct writer {
     commit *commit; /* NULL until it is known that the edit is staged. */
     tl_change *change;
     bool may_stream;
+    int64_t head_size; /* Of the start that is held for a patch. */
     /* The value is in one of these three. */
     tl_builder held;
     tl_object *shared;
@@ -124,6 +125,7 @@ static tl_code make_room(writer *w, int64_t size, tl_error *err)
     }
     if (w->stream || size <= TL_OCDBT_MOST_SHARED - w->location.size) return TL_OK;
     TL_TRY(tl_ocdbt_file_begin(w->db, w->may_stream, &w->file, &w->stream, err));
+    tl_writer_hold(w->stream, w->head_size);
     const tl_code rc = w->held.length
                            ? w->stream->ops->append(w->stream, w->held.data, w->location.size, err)
                            : TL_OK;
@@ -155,6 +157,12 @@ static tl_code append_stored(tl_writer *base, tl_object *object, int64_t offset,
     w->shared = object;
     w->location = location;
     return TL_OK;
+}
+
+static void hold(tl_writer *base, int64_t size)
+{
+    writer *w = (writer *)base;
+    if (!w->location.size) w->head_size = size;
 }
 
 static tl_code patch_start(tl_writer *base, const char *data, int64_t size, tl_error *err)
@@ -261,7 +269,8 @@ tl_code tl_ocdbt_begin_write(tl_kv *kv, const char *key, const tl_write_options 
                                       .append_stored = append_stored,
                                       .patch_start = patch_start,
                                       .commit = commit_value,
-                                      .destroy = destroy_writer};
+                                      .destroy = destroy_writer,
+                                      .hold = hold};
     TL_TRY(tl_ocdbt_check_writable((tl_ocdbt *)kv, err));
     if (!tl_work_may_wait()) return TL_WOULD_BLOCK;
     writer *w = malloc(sizeof *w + strlen(key) + 1);
@@ -279,7 +288,7 @@ tl_code tl_ocdbt_begin_write(tl_kv *kv, const char *key, const tl_write_options 
 
 static tl_code begin_change(tl_commit *base, tl_change *change, tl_writer **out, tl_error *err)
 {
-    const tl_write_options options = {.may_stream = change->may_stream};
+    const tl_write_options options = {.may_stream = true};
     TL_TRY(tl_ocdbt_begin_write(change->store->kv, change->key, &options, out, err));
     tl_count(tl_ocdbt_store.metrics, TL_WRITES, 1);
     ((writer *)*out)->commit = (commit *)base;

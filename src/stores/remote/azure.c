@@ -230,8 +230,8 @@ static const char *describe_block(const tl_upload *upload, int number, const tl_
     return tl_xml_element(arena, "Latest", block_id(upload, number, arena));
 }
 
-static tl_code commit_blocks(const tl_upload *upload, tl_remote_change *change,
-                             const char *manifest, tl_error *err)
+static tl_code commit_blocks(tl_upload *upload, tl_remote_change *change, const char *manifest,
+                             tl_error *err)
 {
     tl_request request = {
         .target = TL_JOIN(&change->arena, upload->target, "?comp=blocklist"),

@@ -10,13 +10,14 @@
 #define PIECE_BYTES (16 * TL_MIB)
 /* One call of a copy between locations then ends long before it would count as stalled. */
 #define COPY_STEP_BYTES (256 * TL_MIB)
-enum { MAX_SETBACKS = 8 };
+enum { MAX_SETBACKS = 8, LONGEST_NAME = 1024 };
 
 typedef struct gcs_store {
     tl_remote remote;
     const char *bucket;
     const char *billing;         /* A query parameter with its ampersand, or "". */
     atomic_bool lacks_multipart; /* As do most emulators, and roles without that permission. */
+    atomic_bool can_stage, cannot_stage;
 } gcs_store;
 
 static tl_code configure_project(void *state, const tl_json *value, tl_error *err)
@@ -265,10 +266,65 @@ static tl_code put_resumably(gcs_store *self, tl_remote_change *change, tl_reque
     return send_pieces(self, change, tl_arena_copy(&change->arena, session), request, err);
 }
 
-/* Only a multipart upload takes parts side by side, but it takes no condition. */
-static bool may_stream(tl_remote *remote, const char *key, bool is_unconditional)
+/* The source goes with a success, and leaves no soft-deleted or old version. */
+static void ask_to_compose(const gcs_store *self, const char *source, const char *key,
+                           const char *lineage, const char *condition, tl_request *request)
 {
-    return is_unconditional && !((gcs_store *)remote)->lacks_multipart;
+    tl_arena *arena = &request->arena;
+    request->method = "POST";
+    request->target =
+        TL_JOIN(arena, "/storage/v1/b/", self->bucket, "/o/", tl_escape(arena, key, ""),
+                "/compose?alt=json", condition, self->billing);
+    tl_builder text = {0};
+    tl_builder_put(&text, "{\"deleteSourceObjects\":true,\"sourceObjects\":[{\"name\":");
+    tl_json_print(&text, tl_json_string(arena, source));
+    tl_builder_printf(&text,
+                      "}],\"destination\":{\"contentType\":\"application/octet-stream\","
+                      "\"metadata\":{\"" TL_LINEAGE_NAME "\":\"%s\"}}}",
+                      lineage);
+    request->body[0] = tl_text_segment(tl_builder_keep(&text, arena));
+    tl_headers_add(&request->headers, "Content-Type", "application/json; charset=UTF-8");
+}
+
+/* Only a multipart upload takes parts side by side, but it takes no condition. So a value that may
+ * get one is *staged*: uploaded under this name, and then composed into its own. */
+static const char *staged_name(const tl_upload *upload, tl_arena *arena)
+{
+    return tl_arena_printf(arena, "%s.%016" PRIx64 TL_PRIVATE_SUFFIX, upload->key, upload->id);
+}
+
+/* Staging needs an object that can be composed and then deleted. Both are tried on one that does
+ * not exist. Few roles may read the bucket's settings, so that only a policy which shows counts. */
+static void test_staging(gcs_store *self, const char *name)
+{
+    enum { DELETION, COMPOSITION, BUCKET, COUNT };
+    tl_request requests[COUNT] = {[DELETION] = {.method = "DELETE"}};
+    tl_arena *arena = &requests[BUCKET].arena;
+    requests[DELETION].target = object_target(&self->remote, arena, name, "");
+    ask_to_compose(self, name, name, "", "", &requests[COMPOSITION]);
+    requests[BUCKET].target =
+        TL_JOIN(arena, "/storage/v1/b/", self->bucket,
+                "?fields=retentionPolicy,defaultEventBasedHold", self->billing);
+    if (!arena->failed && !tl_http_send(&self->remote.client, requests, COUNT, NULL)) {
+        const tl_json *bucket = NULL;
+        const bool retains = !tl_request_json(&requests[BUCKET], &bucket, NULL) &&
+                             (tl_json_get(bucket, "retentionPolicy") ||
+                              tl_json_is_true(tl_json_get(bucket, "defaultEventBasedHold")));
+        const bool can = !retains && requests[DELETION].reply.status == 404 &&
+                         requests[COMPOSITION].reply.status == 404;
+        *(can ? &self->can_stage : &self->cannot_stage) = true;
+    }
+    for (int i = 0; i < COUNT; i++) tl_request_release(&requests[i]);
+}
+
+static bool may_stream(tl_upload *upload)
+{
+    gcs_store *self = (gcs_store *)upload->remote;
+    if (self->lacks_multipart || !upload->may_get_condition) return !self->lacks_multipart;
+    const char *name = staged_name(upload, &upload->arena);
+    if (upload->arena.failed || strlen(name) > LONGEST_NAME) return false;
+    if (!self->can_stage && !self->cannot_stage) test_staging(self, name);
+    return self->can_stage;
 }
 
 static tl_code begin_multipart(tl_upload *upload, tl_error *err)
@@ -280,8 +336,9 @@ static tl_code begin_multipart(tl_upload *upload, tl_error *err)
     tl_request request = {0};
     tl_headers_add(&request.headers, "Content-Type", "application/octet-stream");
     tl_headers_add(&request.headers, "x-goog-meta-" TL_LINEAGE_NAME, upload->lineage);
-    const char *object = TL_JOIN(arena, "/", self->bucket, "/", tl_escape(arena, upload->key, ""),
-                                 "?", *self->billing ? TL_JOIN(arena, self->billing + 1, "&") : "");
+    const char *name = upload->may_get_condition ? staged_name(upload, arena) : upload->key;
+    const char *object = TL_JOIN(arena, "/", self->bucket, "/", tl_escape(arena, name, ""), "?",
+                                 *self->billing ? TL_JOIN(arena, self->billing + 1, "&") : "");
     const tl_code rc = tl_multipart_begin(upload, object, &request, err);
     if (rc && rc != TL_CANCELLED && rc != TL_UNAVAILABLE) self->lacks_multipart = true;
     return rc;
@@ -293,9 +350,41 @@ static const char *describe_part(const tl_upload *upload, int number, const tl_r
     return tl_multipart_describe(number, reply, "", arena);
 }
 
-static tl_code complete(const tl_upload *upload, tl_remote_change *change, const char *manifest,
+/* If the upload has gone, that may be by a request whose reply was lost. Composing tells. */
+static tl_code stage(tl_upload *upload, const char *manifest, tl_error *err)
+{
+    tl_arena *arena = &upload->arena;
+    tl_remote_change change = {0};
+    tl_request request = {0};
+    upload->staged = object_target(upload->remote, arena, staged_name(upload, arena), "");
+    tl_code rc = tl_arena_check(arena, TL_OK, err);
+    if (rc) upload->staged = NULL;
+    if (!rc)
+        rc = tl_multipart_complete(upload, &change, manifest, &request, &(const tl_json *){0}, err);
+    tl_request_release(&request);
+    upload->is_staged = !rc;
+    upload->is_open = rc || change.outcome;
+    return rc;
+}
+
+/* The staged object outlasts a failed condition, so the commit can be tried with another. */
+static tl_code compose(tl_upload *upload, tl_remote_change *change, tl_error *err)
+{
+    tl_request request = {0};
+    ask_to_compose((gcs_store *)upload->remote, staged_name(upload, &change->arena), change->key,
+                   change->lineage, condition_of(change), &request);
+    tl_code rc = tl_change_send(upload->remote, change, &request, err);
+    if (!rc && request.reply.status == 404) change->outcome = TL_START_OVER;
+    if (!rc) rc = accept_resource(change, &request, err);
+    tl_request_release(&request);
+    return rc;
+}
+
+static tl_code complete(tl_upload *upload, tl_remote_change *change, const char *manifest,
                         tl_error *err)
 {
+    if (upload->may_get_condition && !upload->is_staged) TL_TRY(stage(upload, manifest, err));
+    if (upload->is_staged) return compose(upload, change, err);
     tl_request request = {0};
     tl_code rc =
         tl_multipart_complete(upload, change, manifest, &request, &(const tl_json *){0}, err);
@@ -355,7 +444,7 @@ static tl_code put(tl_remote *remote, tl_remote_change *change, tl_error *err)
 {
     gcs_store *self = (gcs_store *)remote;
     const bool is_large = !change->source && change->value.size > TL_SINGLE_UPLOAD;
-    if (change->upload || (is_large && may_stream(remote, change->key, !change->if_equal))) {
+    if (change->upload || (is_large && !change->if_equal && !self->lacks_multipart)) {
         const tl_code rc = tl_change_put_parts(remote, change, err);
         if (!rc || change->upload || !self->lacks_multipart) return rc;
     }

@@ -27,12 +27,17 @@ void tl_remote_begin_get(tl_remote *remote, const char *key, const char *range, 
                                                                                 : "gzip");
 }
 
-tl_code tl_remote_send_gets(tl_remote *remote, const char *key, bool is_opening,
-                            tl_request *requests, int count, tl_error *err)
+static tl_code send_opening(tl_remote *remote, const char *key, tl_request *request, tl_error *err)
 {
-    return remote->service->send_gets
-               ? remote->service->send_gets(remote, key, is_opening, requests, count, err)
-               : tl_http_send(&remote->client, requests, count, err);
+    if (!remote->service->route) return tl_http_send(&remote->client, request, 1, err);
+    tl_route route = {.key = key, .is_opening = true};
+    tl_code rc = TL_OK;
+    for (int sends = 0; !rc; sends++) {
+        rc = remote->service->route(remote, &route, request, sends, err);
+        if (rc || request->reply.status) break;
+        rc = tl_http_send(&remote->client, request, 1, err);
+    }
+    return tl_arena_finish(&route.arena, rc, err);
 }
 
 /* Azure and SeaweedFS serve their folders as empty objects, also to a client that takes them for
@@ -158,7 +163,7 @@ static tl_code get(tl_remote *remote, const char *key, tl_access access, const t
         request->target = tl_arena_printf(&request->arena, "%s&%s=%s", request->target,
                                           remote->service->unless_parameter,
                                           tl_escape(&request->arena, version, ""));
-    return tl_remote_send_gets(remote, key, true, request, 1, err);
+    return send_opening(remote, key, request, err);
 }
 
 /* Servers disagree about ranges past the end and about empty objects. */

@@ -172,6 +172,7 @@ typedef struct fetch {
     tl_request request;
     tl_link link;
     int64_t buffered; /* Its share of WINDOW_BYTES. */
+    int sends;
     bool has_finished;
 } fetch;
 
@@ -180,6 +181,7 @@ typedef struct fetch {
 typedef struct window {
     const span *next, *end;
     tl_exchange exchange;
+    tl_route route;
     tl_list fetches;
     int in_flight;
     int64_t buffered;
@@ -217,6 +219,27 @@ static int64_t ask_next(const reading *r, window *w, tl_request *request)
     return share;
 }
 
+/* Sends the request, or sends it again, unless it has the reply that counts. */
+static tl_code advance(const reading *r, window *w, fetch *f, tl_error *err)
+{
+    tl_remote *remote = r->object->remote;
+    tl_request *request = &f->request;
+    const tl_reply *reply = &request->reply;
+    if (remote->service->route)
+        TL_TRY(remote->service->route(remote, &w->route, request, f->sends, err));
+    if (!reply->status) {
+        f->sends++;
+        return tl_exchange_add(&w->exchange, request, err);
+    }
+    f->has_finished = true;
+    w->in_flight--;
+    /* The plan does not suit a server that answers otherwise than it was asked. */
+    if (reply->status != 206 || reply->size < request->part_size ||
+        reply->offset != (request->part_size ? request->part_offset : -1))
+        w->end = w->next;
+    return TL_OK;
+}
+
 static tl_code fill_window(const reading *r, window *w, tl_error *err)
 {
     while (has_room(w)) {
@@ -224,22 +247,18 @@ static tl_code fill_window(const reading *r, window *w, tl_error *err)
         if (!f) return tl_no_memory(err);
         tl_list_append(&w->fetches, &f->link);
         f->buffered = ask_next(r, w, &f->request);
-        TL_TRY(tl_exchange_add(&w->exchange, &f->request, err));
+        TL_TRY(advance(r, w, f, err));
     }
     return TL_OK;
 }
 
 static tl_code slide_window(reading *r, window *w, tl_error *err)
 {
-    tl_request *request;
-    TL_TRY(tl_exchange_next(&w->exchange, true, &request, err));
-    TL_CONTAINER_OF(request, fetch, request)->has_finished = true;
-    w->in_flight--;
-    /* The plan does not suit a server that answers otherwise than it was asked. */
-    const tl_reply *reply = &request->reply;
-    if (reply->status != 206 || reply->size < request->part_size ||
-        reply->offset != (request->part_size ? request->part_offset : -1))
-        w->end = w->next;
+    if (w->in_flight) {
+        tl_request *request;
+        TL_TRY(tl_exchange_next(&w->exchange, true, &request, err));
+        TL_TRY(advance(r, w, TL_CONTAINER_OF(request, fetch, request), err));
+    }
     for (fetch *f; (f = oldest_fetch(w)) && f->has_finished; drop_fetch(w, f)) {
         TL_TRY(take(r, &f->request, err));
         for (; r->count && !r->wanted->size; r->count--) r->wanted++;
@@ -250,27 +269,10 @@ static tl_code slide_window(reading *r, window *w, tl_error *err)
 static tl_code run_window(reading *r, window *w, tl_error *err)
 {
     tl_code rc = fill_window(r, w, err);
-    while (w->in_flight && !rc) rc = slide_window(r, w, err);
+    while (oldest_fetch(w) && !rc) rc = slide_window(r, w, err);
     tl_exchange_end(&w->exchange);
     for (fetch *f; (f = oldest_fetch(w));) drop_fetch(w, f);
-    return rc;
-}
-
-/* A service that sends its own GETs gets one window's worth in each round. */
-static tl_code send_batch(reading *r, window *w, tl_error *err)
-{
-    const size_t most = (size_t)tl_clamp(w->end - w->next, 1, MAX_REQUESTS);
-    tl_request *requests = malloc(most * sizeof *requests);
-    if (!requests) return tl_no_memory(err);
-    while (has_room(w)) ask_next(r, w, &requests[w->in_flight]);
-    tl_code rc =
-        tl_remote_send_gets(r->object->remote, r->object->key, false, requests, w->in_flight, err);
-    for (int i = 0; i < w->in_flight; i++) {
-        if (!rc) rc = take(r, &requests[i], err);
-        tl_request_release(&requests[i]);
-    }
-    free(requests);
-    return rc;
+    return tl_arena_finish(&w->route.arena, rc, err);
 }
 
 /* What a server leaves out of its reply is asked for again in the next round. */
@@ -281,9 +283,12 @@ static tl_code run_round(reading *r, tl_error *err)
     for (int i = 0; i < r->count; i++) most += tl_ceil_div(r->wanted[i].size, REQUEST_BYTES);
     span *spans = malloc((size_t)most * sizeof *spans);
     if (!spans) return tl_no_memory(err);
-    window w = {.next = spans, .end = spans + plan(r, spans), .exchange.client = &remote->client};
+    window w = {.next = spans,
+                .end = spans + plan(r, spans),
+                .exchange.client = &remote->client,
+                .route.key = r->object->key};
     r->advanced = false;
-    const tl_code rc = (remote->service->send_gets ? send_batch : run_window)(r, &w, err);
+    const tl_code rc = run_window(r, &w, err);
     free(spans);
     tidy(r);
     if (rc || r->advanced) return rc;

@@ -49,6 +49,14 @@ typedef struct tl_remote_change {
     int false_refusals;    /* How often the server has refused a condition that holds. */
 } tl_remote_change;
 
+/* Where the GETs of one read of a key go. Set the first two, and free the arena afterwards. */
+typedef struct tl_route {
+    const char *key;
+    bool is_opening;
+    tl_arena arena;
+    const char *located, *target; /* As `locate` gave it, and as it is now. */
+} tl_route;
+
 typedef struct tl_service {
     tl_client_ops client;
     const tl_resource_type *concurrency, *retries, *pace; /* The last is optional. */
@@ -60,10 +68,12 @@ typedef struct tl_service {
 
     /* Sets the target of a GET for the key. */
     void (*locate)(tl_remote *remote, const char *key, tl_request *request);
-    /* Optional. Takes the place of tl_http_send for the GETs of a key. It may leave out a Range.
-     * For a request that opens the key, it may give a 206 with the size and no bytes. */
-    tl_code (*send_gets)(tl_remote *remote, const char *key, bool is_opening, tl_request *requests,
-                         int count, tl_error *err);
+    /* Optional. Sees such a GET before it is sent, and after each of the `sends` that it has had.
+     * It gives the request a target and the status 0 to have it sent, or else leaves it with a
+     * reply. That may be one without the Range, or for a request that opens the key, a 206 with
+     * the size and no bytes. */
+    tl_code (*route)(tl_remote *remote, tl_route *route, tl_request *request, int sends,
+                     tl_error *err);
     /* Optional. Reads the ranges from a copy on this machine. False if there is none. */
     bool (*read_local)(const tl_remote_object *object, const tl_range *ranges, int count);
     /* Optional. The text of an object's version, if that is not its ETag. */
@@ -218,10 +228,6 @@ tl_code tl_remote_last_write(tl_kv *kv, const char *key, uint64_t *id, tl_genera
 void tl_remote_begin_get(tl_remote *remote, const char *key, const char *range,
                          tl_request *request);
 
-/* Sends such GETs. `is_opening` is as for the service's `send_gets`. */
-tl_code tl_remote_send_gets(tl_remote *remote, const char *key, bool is_opening,
-                            tl_request *requests, int count, tl_error *err);
-
 /* What a server may send whole in place of a range, since asking again would cost more. */
 #define TL_SMALL_BODY (256 * TL_KIB)
 
@@ -234,8 +240,8 @@ tl_generation tl_remote_generation(tl_remote *remote, const tl_reply *reply);
 
 /* ---- Writing (writer.c, change.c) ---- */
 
-/* Values up to this size go in one request. Of a streamed one, this much is held back. */
-#define TL_SINGLE_UPLOAD TL_MAX_STREAMED_PATCH
+/* Values up to this size go in one request. Of a streamed one, this much is sent last. */
+#define TL_SINGLE_UPLOAD (16 * TL_MIB)
 
 tl_code tl_remote_begin_write(tl_kv *kv, const char *key, const tl_write_options *options,
                               tl_writer **out, tl_error *err);

@@ -118,6 +118,7 @@ void tl_upload_end(tl_upload *upload)
     while (upload->parts.first) free_part(upload, TL_CONTAINER_OF(upload->parts.first, part, link));
     if (upload->is_open && ops_of(upload)->keeps_parts)
         tl_remote_discard(upload->remote, upload->target);
+    if (upload->staged) tl_remote_discard(upload->remote, upload->staged);
     free(upload->entries.data);
     tl_arena_free(&upload->arena);
 }

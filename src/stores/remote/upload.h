@@ -32,9 +32,12 @@ typedef struct tl_upload {
     tl_remote *remote;
     const char *key, *lineage;
     uint64_t id;
+    bool may_get_condition; /* It is begun before its change, which may have one. */
 
-    /* The service's `begin` sets these. */
+    /* The service's `may_stream` and `begin` set these. */
+    bool is_only_creation; /* It is fit to create the key, but not to replace a value. */
     const char *target;
+    const char *staged; /* NULL, or the target of a temporary object that the parts become. */
     tl_checksum_header checksum;
 
     tl_arena arena;
@@ -44,18 +47,19 @@ typedef struct tl_upload {
     int in_flight;
     tl_builder entries; /* For each part, a pointer to its text in the manifest. */
     bool is_open;       /* The server holds parts that no object has taken over. */
+    bool is_staged;     /* They have become the temporary object. */
 } tl_upload;
 
 typedef struct tl_upload_ops {
     /* Optional. Whether parts can be sent before the whole value is known. It may wait. */
-    bool (*may_stream)(tl_remote *remote, const char *key, bool is_unconditional);
+    bool (*may_stream)(tl_upload *upload);
     tl_code (*begin)(tl_upload *upload, tl_error *err);
     /* The target of a part's PUT; and its text in the manifest, given the successful reply. */
     const char *(*address)(const tl_upload *upload, int number, tl_arena *arena);
     const char *(*describe)(const tl_upload *upload, int number, const tl_reply *reply,
                             tl_arena *arena);
     /* Makes the change out of the parts, and sets its outcome. */
-    tl_code (*complete)(const tl_upload *upload, tl_remote_change *change, const char *manifest,
+    tl_code (*complete)(tl_upload *upload, tl_remote_change *change, const char *manifest,
                         tl_error *err);
     bool keeps_parts; /* Parts that are not used are billed until the target is deleted. */
 } tl_upload_ops;

@@ -2,12 +2,14 @@
  *
  * Lent bytes, and an object that the service can copy itself, are only referred to. Other bytes are
  * collected in memory. Once there are too many for one request, the rest is *streamed* in parts if
- * the caller and the service allow that. What is neither streamed nor fits the memory budget is
+ * the caller and the service allow that; a part with bytes that are held for a patch is *parked*
+ * until they no longer are. What is neither streamed nor fits the memory budget is
  * collected in a temporary file.
  */
 #include "dtype/dtype.h"
 #include "memory/spill.h"
 #include "platform/file.h"
+#include "platform/lock.h"
 #include "platform/os.h"
 #include "stores/remote/upload.h"
 
@@ -17,6 +19,12 @@ enum { EQUAL_PARTS = 8000, PARTS_PER_DOUBLING = 200 };
 
 _Static_assert(TL_SINGLE_UPLOAD % TL_PART_SIZE == 0,
                "The start of a streamed value is whole parts");
+
+typedef struct part {
+    tl_scratch buffer;
+    int64_t offset, size; /* Of the bytes that it has so far. */
+    int number;
+} part;
 
 typedef struct writer {
     tl_writer base;
@@ -33,9 +41,9 @@ typedef struct writer {
 
     /* While it streams, `collected` is the start of the value, and is sent last. */
     tl_upload *upload;
-    tl_scratch part;
-    int64_t part_filled;
-    int part_number;
+    part filling;
+    tl_builder parked; /* Parts. */
+    int64_t held_start, held_end;
     bool has_sent_all;
     char key[];
 } writer;
@@ -91,31 +99,40 @@ static void end_upload(writer *w)
     w->upload = NULL;
 }
 
-/* If the server will not begin an upload, the value is collected, and its commit tells why. */
-static tl_code try_streaming(writer *w, tl_error *err)
+static tl_code begin_upload(writer *w, bool *has_begun, tl_error *err)
 {
+    tl_upload *upload = w->upload;
     const tl_upload_ops *ops = w->remote->service->uploads;
-    w->options.may_stream = false;
-    if (w->fd >= 0 ||
-        (ops->may_stream && !ops->may_stream(w->remote, w->key, w->options.is_unconditional)))
-        return TL_OK;
+    if (ops->may_stream && !ops->may_stream(upload)) return TL_OK;
     tl_remote_change change = {.key = w->key, .id = w->options.write_id};
     if (w->options.condition && w->options.condition->length)
         change.if_equal = w->options.condition;
     tl_lineage lineage;
     TL_TRY(tl_change_foresee_lineage(w->remote, change, &lineage, err));
+    upload->id = lineage.ids[0];
+    upload->lineage = tl_lineage_text(&upload->arena, &lineage);
+    const tl_code rc = tl_upload_begin(upload, err);
+    *has_begun = !rc;
+    return rc == TL_UNAVAILABLE || rc == TL_CANCELLED ? rc : TL_OK;
+}
+
+/* If the server will not begin an upload, the value is collected, and its commit tells why. */
+static tl_code try_streaming(writer *w, tl_error *err)
+{
+    w->options.may_stream = false;
     w->upload = malloc(sizeof *w->upload);
     if (!w->upload) return tl_no_memory(err);
-    *w->upload = (tl_upload){
-        .remote = w->remote, .key = w->key, .id = lineage.ids[0], .exchange.is_shared = true};
-    w->upload->lineage = tl_lineage_text(&w->upload->arena, &lineage);
-    w->part_number = 1 + (int)(TL_SINGLE_UPLOAD / TL_PART_SIZE);
-    const tl_code rc = tl_upload_begin(w->upload, err);
-    if (rc)
-        end_upload(w);
-    else
-        become_sender(w);
-    return rc == TL_UNAVAILABLE || rc == TL_CANCELLED ? rc : TL_OK;
+    *w->upload = (tl_upload){.remote = w->remote,
+                             .key = w->key,
+                             .may_get_condition = !w->options.is_unconditional,
+                             .exchange.is_shared = true,
+                             .epoch = tl_process_epoch()};
+    w->filling =
+        (part){.offset = TL_SINGLE_UPLOAD, .number = 1 + (int)(TL_SINGLE_UPLOAD / TL_PART_SIZE)};
+    bool has_begun = false;
+    const tl_code rc = begin_upload(w, &has_begun, err);
+    (has_begun ? become_sender : end_upload)(w);
+    return rc;
 }
 
 static int64_t size_of_part(int number)
@@ -124,28 +141,52 @@ static int64_t size_of_part(int number)
     return tl_min(TL_PART_SIZE << doublings, LARGEST_PART);
 }
 
-static tl_code send_part(writer *w, tl_error *err)
+static part *parked_parts(const writer *w, size_t *count)
 {
-    const int64_t size = w->part_filled;
-    w->part_filled = 0;
-    return size ? tl_upload_add_buffer(w->upload, w->part_number++, &w->part, size, err) : TL_OK;
+    *count = w->parked.length / sizeof(part);
+    return (part *)(void *)w->parked.data;
+}
+
+static bool is_held(const writer *w, const part *p)
+{
+    return tl_max(p->offset, w->held_start) < tl_min(p->offset + p->size, w->held_end);
+}
+
+/* Parks the part that is being filled, and sends all that are no longer held. */
+static tl_code end_part(writer *w, tl_error *err)
+{
+    if (w->filling.size) {
+        tl_builder_add(&w->parked, &w->filling, sizeof w->filling);
+        if (w->parked.failed) return tl_no_memory(err);
+        w->filling = (part){.offset = w->size, .number = w->filling.number + 1};
+    }
+    size_t count, kept = 0;
+    part *parts = parked_parts(w, &count);
+    tl_code rc = TL_OK;
+    for (part *p = parts; p < parts + count; p++) {
+        if (rc || is_held(w, p))
+            parts[kept++] = *p;
+        else
+            rc = tl_upload_add_buffer(w->upload, p->number, &p->buffer, p->size, err);
+    }
+    w->parked.length = kept * sizeof *parts;
+    return rc;
 }
 
 /* When memory is short, the writer waits for its own parts, and so never for another writer. */
 static tl_code stream(writer *w, const char *data, int64_t size, tl_error *err)
 {
-    while (size) {
-        const int64_t full = size_of_part(w->part_number),
-                      step = tl_min(size, full - w->part_filled);
-        while (!w->part.data && w->upload->in_flight && !tl_upload_buffers_have_plenty(full))
+    for (part *p = &w->filling; size;) {
+        const int64_t full = size_of_part(p->number), step = tl_min(size, full - p->size);
+        while (!p->buffer.data && w->upload->in_flight && !tl_upload_buffers_have_plenty(full))
             TL_TRY(tl_upload_drain(w->upload, w->upload->in_flight - 1, err));
-        TL_TRY(tl_upload_buffer_reserve(&w->part, full, 0, err));
-        memcpy(w->part.data + w->part_filled, data, (size_t)step);
+        TL_TRY(tl_upload_buffer_reserve(&p->buffer, full, 0, err));
+        memcpy(p->buffer.data + p->size, data, (size_t)step);
         data += step;
         size -= step;
         w->size += step;
-        w->part_filled += step;
-        if (w->part_filled == full) TL_TRY(send_part(w, err));
+        p->size += step;
+        if (p->size == full) TL_TRY(end_part(w, err));
     }
     return TL_OK;
 }
@@ -153,11 +194,22 @@ static tl_code stream(writer *w, const char *data, int64_t size, tl_error *err)
 static tl_code send_rest(writer *w, tl_error *err)
 {
     if (w->has_sent_all) return TL_OK;
-    TL_TRY(send_part(w, err));
-    const tl_segment start = {.data = w->collected.data, .size = TL_SINGLE_UPLOAD};
+    w->held_end = 0;
+    TL_TRY(end_part(w, err));
+    const tl_segment start = {.data = w->collected.data, .size = TL_SINGLE_UPLOAD, .fd = w->fd};
     TL_TRY(tl_upload_add(w->upload, 1, start, TL_PART_SIZE, err));
     w->has_sent_all = true;
     return TL_OK;
+}
+
+/* Returns how many of the bytes lie in the part. */
+static int64_t patch_part(const part *p, int64_t offset, const char *data, int64_t size)
+{
+    const int64_t first = tl_max(offset, p->offset),
+                  count = tl_min(offset + size, p->offset + p->size) - first;
+    if (count <= 0) return 0;
+    memcpy(p->buffer.data + (first - p->offset), data + (first - offset), (size_t)count);
+    return count;
 }
 
 /* ---- The writer ---- */
@@ -234,13 +286,32 @@ static tl_code append_stored(tl_writer *base, tl_object *object, int64_t offset,
     return take_stored(w, object, offset, size, err);
 }
 
-static tl_code patch_start(tl_writer *base, const char *data, int64_t size, tl_error *err)
+static void hold(tl_writer *base, int64_t size)
+{
+    writer *w = (writer *)base;
+    w->held_start = w->size;
+    w->held_end = w->size + size;
+}
+
+static tl_code patch(tl_writer *base, int64_t offset, const char *data, int64_t size, tl_error *err)
 {
     writer *w = (writer *)base;
     TL_TRY(stop_referring(w, err));
-    if (w->upload && size > TL_SINGLE_UPLOAD)
-        return tl_fail(err, TL_INTERNAL, "The bytes to be patched have been uploaded already");
-    return store_at(w, 0, data, size, err);
+    if (!w->upload) return store_at(w, offset, data, size, err);
+    int64_t done = tl_clamp(TL_SINGLE_UPLOAD - offset, 0, size);
+    if (done) TL_TRY(store_at(w, offset, data, done, err));
+    size_t count;
+    const part *parked = parked_parts(w, &count);
+    for (size_t i = 0; i < count; i++) done += patch_part(&parked[i], offset, data, size);
+    done += patch_part(&w->filling, offset, data, size);
+    return done == size
+               ? TL_OK
+               : tl_fail(err, TL_INTERNAL, "The bytes to be patched have been uploaded already");
+}
+
+static tl_code patch_start(tl_writer *base, const char *data, int64_t size, tl_error *err)
+{
+    return patch(base, 0, data, size, err);
 }
 
 static tl_code commit(tl_writer *base, bool erase, const tl_generation *if_equal,
@@ -274,7 +345,11 @@ static void destroy(tl_writer *base)
     writer *w = (writer *)base;
     end_upload(w);
     if (w->is_sender) tl_upload_buffers_count_senders(-1);
-    tl_upload_buffer_release(&w->part);
+    size_t count;
+    part *parked = parked_parts(w, &count);
+    for (size_t i = 0; i < count; i++) tl_upload_buffer_release(&parked[i].buffer);
+    free(parked);
+    tl_upload_buffer_release(&w->filling.buffer);
     tl_upload_buffer_release(&w->collected);
     tl_object_release(w->source);
     tl_os_close(w->fd);
@@ -285,7 +360,9 @@ static const tl_writer_ops writer_ops = {.append = append,
                                          .append_stored = append_stored,
                                          .patch_start = patch_start,
                                          .commit = commit,
-                                         .destroy = destroy};
+                                         .destroy = destroy,
+                                         .hold = hold,
+                                         .patch = patch};
 
 tl_code tl_remote_begin_write(tl_kv *kv, const char *key, const tl_write_options *options,
                               tl_writer **out, tl_error *err)

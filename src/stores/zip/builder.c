@@ -11,11 +11,12 @@
 enum { PLAIN_VERSION = 20, WIDE_VERSION = 45, UTF8_NAME = 1 << 11, JANUARY_1_1980 = 0x21 };
 
 /* A value that is in the archive. */
-typedef struct member {
+typedef struct tl_zip_member {
     tl_object base;
     int64_t header;
     uint32_t crc;
-    char *kept; /* Its bytes, or NULL. */
+    char *kept;       /* Its bytes, or NULL. */
+    bool is_streamed; /* Its header was begun before its size was known, so has room for any. */
 } member;
 
 struct tl_zip_builder {
@@ -23,6 +24,7 @@ struct tl_zip_builder {
     tl_kvstore *file;
     tl_generation replaced; /* The file must still have it at the end. */
     tl_flush flush;
+    bool takes_streams;
     tl_table members;   /* Changed with both the stream and the lock, so read with either. */
     tl_key_index index; /* Of those, under the lock. */
     /* Set by the one thread that may use the stream and the fields below. */
@@ -87,7 +89,8 @@ static bool is_utf8(const char *text)
 /* The local header and the directory's record have their middle in common. */
 static void put_header(tl_builder *out, const char *name, const member *m, bool central)
 {
-    const bool wide_size = m->base.size >= UINT32_MAX, wide_offset = m->header >= UINT32_MAX;
+    const bool wide_size = m->is_streamed || m->base.size >= UINT32_MAX,
+               wide_offset = m->header >= UINT32_MAX;
     const int wide_bytes = 16 * wide_size + 8 * (central && wide_offset);
     const int version = wide_size || wide_offset ? WIDE_VERSION : PLAIN_VERSION;
     put(out, 4, central ? TL_ZIP_CENTRAL : TL_ZIP_LOCAL);
@@ -97,7 +100,7 @@ static void put_header(tl_builder *out, const char *name, const member *m, bool 
     put(out, 4, 0); /* The method and the time of day. */
     put(out, 2, JANUARY_1_1980);
     put(out, 4, m->crc);
-    for (int i = 0; i < 2; i++) put(out, 4, tl_min(m->base.size, UINT32_MAX));
+    for (int i = 0; i < 2; i++) put(out, 4, wide_size ? UINT32_MAX : m->base.size);
     put(out, 2, (int64_t)strlen(name));
     put(out, 2, wide_bytes ? 4 + wide_bytes : 0);
     if (central) {
@@ -162,19 +165,111 @@ static bool looks_like_json(const tl_builder *value)
     return length && value->data[0] == '{' && value->data[length - 1] == '}';
 }
 
-/* After a failure the stream may end within an entry, so the archive is given up. */
-static tl_code send_member(tl_zip_builder *builder, tl_zip_value *value, member *m, tl_error *err)
+static member *new_member(int64_t size, uint32_t crc)
+{
+    static const tl_object_ops ops = {
+        .read = tl_object_read_by_visiting, .visit = visit_member, .destroy = destroy_member};
+    member *m = malloc(sizeof *m);
+    if (m) *m = (member){.base = {.refs = 1, .ops = &ops, .size = size}, .crc = crc};
+    return m;
+}
+
+/* Takes the outcome of a step whose error is in `failure`. The stream may then end within an entry,
+ * so the archive is given up. */
+static tl_code settle(tl_zip_builder *builder, tl_code code, tl_error *err)
+{
+    builder->failure.code = code;
+    if (code) end_stream(builder);
+    return check_stream(builder, err);
+}
+
+static tl_code send_header(tl_zip_builder *builder, const tl_zip_value *value, member *m,
+                           tl_error *err)
 {
     tl_builder header = {0};
     m->header = builder->size;
     m->base.generation = tl_generation_of(&(uint64_t){(uint64_t)m->header}, 1);
     put_header(&header, value->key, m, false);
-    tl_code rc = send_records(builder, &header, &builder->failure);
+    if (m->is_streamed) tl_writer_hold(builder->stream, (int64_t)header.length + value->head_size);
+    const tl_code rc = send_records(builder, &header, &builder->failure);
     free(header.data);
-    if (!rc) rc = tl_zip_value_replay(value, send, builder, &builder->failure);
-    builder->failure.code = rc;
-    if (rc) end_stream(builder);
+    return settle(builder, rc, err);
+}
+
+bool tl_zip_builder_takes_streams(const tl_zip_builder *builder)
+{
+    return builder->takes_streams;
+}
+
+static tl_code begin_streaming(tl_zip_value *value, tl_error *err)
+{
+    tl_zip_builder *builder = value->builder;
+    if (!(value->streamed = new_member(0, 0))) return tl_no_memory(err);
+    value->streamed->is_streamed = true;
+    take_stream(builder);
+    value->is_streaming = true;
     TL_TRY(check_stream(builder, err));
+    TL_TRY(send_header(builder, value, value->streamed, err));
+    if (!value->head_size) return TL_OK;
+    return settle(builder, send(builder, value->held.data, value->head_size, &builder->failure),
+                  err);
+}
+
+tl_code tl_zip_builder_stream(tl_zip_value *value, const char *data, int64_t size, tl_error *err)
+{
+    tl_zip_builder *builder = value->builder;
+    if (!value->streamed) TL_TRY(begin_streaming(value, err));
+    TL_TRY(check_stream(builder, err));
+    value->streamed->crc = tl_crc32_continue(value->streamed->crc, data, size);
+    value->size += size;
+    return settle(builder, send(builder, data, size, &builder->failure), err);
+}
+
+/* Even an entry that is abandoned gets its true header, so that a reader can skip it. */
+static tl_code complete_streamed(tl_zip_value *value, tl_error *err)
+{
+    tl_zip_builder *builder = value->builder;
+    member *m = value->streamed;
+    const int64_t head = value->head_size;
+    TL_TRY(check_stream(builder, err));
+    m->base.size = value->size;
+    if (head)
+        m->crc =
+            tl_crc32_join(tl_crc32_continue(0, value->held.data, head), m->crc, value->size - head);
+    tl_builder header = {0};
+    put_header(&header, value->key, m, false);
+    tl_writer *stream = builder->stream;
+    const int64_t length = (int64_t)header.length;
+    tl_error *failure = &builder->failure;
+    tl_code rc = header.failed
+                     ? tl_no_memory(failure)
+                     : stream->ops->patch(stream, m->header, header.data, length, failure);
+    if (!rc && head)
+        rc = stream->ops->patch(stream, m->header + length, value->held.data, head, failure);
+    free(header.data);
+    tl_writer_hold(stream, 0);
+    return settle(builder, rc, err);
+}
+
+static tl_code end_streaming(tl_zip_value *value, tl_error *err)
+{
+    if (!value->is_streaming) return TL_OK;
+    const tl_code rc = complete_streamed(value, err);
+    value->is_streaming = false;
+    leave_stream(value->builder);
+    return rc;
+}
+
+void tl_zip_builder_abandon(tl_zip_value *value)
+{
+    end_streaming(value, NULL);
+    tl_object_drop(value->streamed);
+}
+
+static tl_code send_member(tl_zip_builder *builder, tl_zip_value *value, member *m, tl_error *err)
+{
+    TL_TRY(send_header(builder, value, m, err));
+    TL_TRY(settle(builder, tl_zip_value_replay(value, send, builder, &builder->failure), err));
     if (!looks_like_json(&value->held) || value->size > MOST_KEPT - builder->kept) return TL_OK;
     builder->kept += value->size;
     return tl_builder_finish(&value->held, &m->kept, err);
@@ -191,7 +286,7 @@ static tl_code exchange(tl_zip_builder *builder, tl_zip_value *value, member **m
     member *old = entry ? entry->value : NULL;
     if (if_equal && !tl_generation_equal(if_equal, old ? &old->base.generation : &tl_no_value))
         return TL_OK;
-    if (*m) TL_TRY(send_member(builder, value, *m, err));
+    if (*m && !(*m)->is_streamed) TL_TRY(send_member(builder, value, *m, err));
     tl_lock(builder);
     if (*m && (entry = tl_table_insert(&builder->members, value->key, length))) entry->value = *m;
     if (!*m && entry) tl_key_index_detach(&builder->index, &builder->members, entry);
@@ -206,16 +301,16 @@ static tl_code exchange(tl_zip_builder *builder, tl_zip_value *value, member **m
 tl_code tl_zip_builder_commit(tl_writer *writer, bool erase, const tl_generation *if_equal,
                               tl_generation *result, tl_error *err)
 {
-    static const tl_object_ops ops = {
-        .read = tl_object_read_by_visiting, .visit = visit_member, .destroy = destroy_member};
     tl_zip_value *value = (tl_zip_value *)writer;
     uint32_t crc = 0;
     result->length = 0;
+    TL_TRY(end_streaming(value, err));
     TL_TRY(tl_work_check(err));
-    if (!erase) TL_TRY(tl_zip_value_replay(value, add_to_crc, &crc, err));
-    member *m = erase ? NULL : malloc(sizeof *m);
+    if (!erase && !value->streamed) TL_TRY(tl_zip_value_replay(value, add_to_crc, &crc, err));
+    member *m = erase             ? NULL
+                : value->streamed ? (member *)tl_object_retain(&value->streamed->base)
+                                  : new_member(value->size, crc);
     if (!erase && !m) return tl_no_memory(err);
-    if (m) *m = (member){.base = {1, &ops, .size = value->size}, .crc = crc};
     take_stream(value->builder);
     const tl_code rc = exchange(value->builder, value, &m, if_equal, result, err);
     leave_stream(value->builder);
@@ -298,6 +393,7 @@ tl_code tl_zip_builder_create(const tl_kvstore *file, bool replace, tl_zip_build
     const tl_write_options options = {
         .flush = &builder->flush, .may_stream = true, .condition = &builder->replaced};
     tl_code rc = tl_kv_begin_write(file, "", options, &builder->stream, err);
+    builder->takes_streams = !rc && builder->stream->ops->patch;
     /* This makes a local file's folders, in which large values will wait. */
     if (!rc) rc = send(builder, "", 0, err);
     if (rc) tl_zip_builder_release(builder);

@@ -125,26 +125,40 @@ tl_code tl_zip_builder_finish(tl_zip_builder *builder, tl_code code, tl_error *e
 
 /* ---- value.c: a value on its way into a builder ---- */
 
+/* A value waits until its commit, in memory or in `spool`. But where the archive's writer can patch
+ * the header afterwards, a large one takes the archive for itself and is *streamed* into it. */
 typedef struct tl_zip_value {
     tl_writer base;
     tl_zip_builder *builder;
     const tl_kvstore *file; /* The archive. */
     int64_t size;
-    tl_builder held; /* The bytes, unless they have moved to `spool`. */
+    tl_builder held; /* The bytes, unless they have moved to `spool`. If streamed, the head. */
     int spool;
+    bool may_stream, is_streaming;
+    int64_t head_size;              /* Of the start that may be patched. */
+    struct tl_zip_member *streamed; /* Its CRC is of what follows the head, until it is complete. */
     char key[];
 } tl_zip_value;
 
 tl_code tl_zip_value_create(tl_zip_builder *builder, const tl_kvstore *file, const char *key,
-                            tl_writer **out, tl_error *err);
+                            const tl_write_options *options, tl_writer **out, tl_error *err);
 
-/* Hands all of the value to `take`, in order. */
+/* Hands all of a value that is not streamed to `take`, in order. */
 tl_code tl_zip_value_replay(const tl_zip_value *value,
                             tl_code (*take)(void *arg, const char *data, int64_t size,
                                             tl_error *err),
                             void *arg, tl_error *err);
 
-/* `commit` for such a writer (builder.c). */
+/* ---- builder.c, for such a writer ---- */
+
+bool tl_zip_builder_takes_streams(const tl_zip_builder *builder);
+
+/* Sends the bytes, which follow the head. The first call waits for the archive. */
+tl_code tl_zip_builder_stream(tl_zip_value *value, const char *data, int64_t size, tl_error *err);
+
+/* Lets go of the archive, and of a streamed entry that was not committed. */
+void tl_zip_builder_abandon(tl_zip_value *value);
+
 tl_code tl_zip_builder_commit(tl_writer *value, bool erase, const tl_generation *if_equal,
                               tl_generation *result, tl_error *err);
 

@@ -20,9 +20,27 @@ static tl_code open_spool(tl_zip_value *self, tl_error *err)
     return tl_spill_open(path.text, &self->spool, err);
 }
 
+/* Keeps the head, and sends all that follows it. */
+static tl_code stream(tl_zip_value *self, const char *data, int64_t size, tl_error *err)
+{
+    const int64_t missing = tl_clamp(self->head_size - self->size, 0, size);
+    if (missing) tl_builder_add(&self->held, data, (size_t)missing);
+    if (self->held.failed) return tl_no_memory(err);
+    self->size += missing;
+    tl_count(tl_zip_store.metrics, TL_BYTES_WRITTEN, size);
+    if (missing == size) return TL_OK;
+    if (!self->streamed) {
+        const int64_t rest = self->size - self->head_size;
+        self->size = self->head_size;
+        TL_TRY(tl_zip_builder_stream(self, rest ? self->held.data + self->size : "", rest, err));
+    }
+    return tl_zip_builder_stream(self, data + missing, size - missing, err);
+}
+
 static tl_code append(tl_writer *base, const char *data, int64_t size, tl_error *err)
 {
     tl_zip_value *self = (tl_zip_value *)base;
+    if (self->may_stream && size > MOST_HELD - self->size) return stream(self, data, size, err);
     if (self->spool < 0 && size > MOST_HELD - self->size) {
         TL_TRY(open_spool(self, err));
         TL_TRY(tl_spill_write(self->spool, 0, self->held.data, self->size, err));
@@ -39,10 +57,18 @@ static tl_code append(tl_writer *base, const char *data, int64_t size, tl_error 
     return TL_OK;
 }
 
+static void hold(tl_writer *base, int64_t size)
+{
+    tl_zip_value *self = (tl_zip_value *)base;
+    if (!self->size) self->head_size = size;
+}
+
 static tl_code patch_start(tl_writer *base, const char *data, int64_t size, tl_error *err)
 {
     tl_zip_value *self = (tl_zip_value *)base;
     if (self->spool >= 0) return tl_spill_write(self->spool, 0, data, size, err);
+    if (self->streamed && size > self->head_size)
+        return tl_fail(err, TL_INTERNAL, "The bytes to be patched are in the archive already");
     memcpy(self->held.data, data, (size_t)size);
     return TL_OK;
 }
@@ -69,6 +95,7 @@ tl_code tl_zip_value_replay(const tl_zip_value *value,
 static void destroy(tl_writer *base)
 {
     tl_zip_value *self = (tl_zip_value *)base;
+    tl_zip_builder_abandon(self);
     tl_os_close(self->spool);
     tl_zip_builder_release(self->builder);
     free(self->held.data);
@@ -76,17 +103,23 @@ static void destroy(tl_writer *base)
 }
 
 tl_code tl_zip_value_create(tl_zip_builder *builder, const tl_kvstore *file, const char *key,
-                            tl_writer **out, tl_error *err)
+                            const tl_write_options *options, tl_writer **out, tl_error *err)
 {
     static const tl_writer_ops ops = {.append = append,
                                       .append_stored = tl_append_by_reading,
                                       .patch_start = patch_start,
                                       .commit = tl_zip_builder_commit,
-                                      .destroy = destroy};
+                                      .destroy = destroy,
+                                      .hold = hold};
     tl_zip_value *self = malloc(sizeof *self + strlen(key) + 1);
     if (!self) return tl_no_memory(err);
     tl_ref((tl_refs *)builder);
-    *self = (tl_zip_value){.base = {&ops}, .builder = builder, .file = file, .spool = -1};
+    *self =
+        (tl_zip_value){.base = {&ops},
+                       .builder = builder,
+                       .file = file,
+                       .spool = -1,
+                       .may_stream = options->may_stream && tl_zip_builder_takes_streams(builder)};
     memcpy(self->key, key, strlen(key) + 1);
     *out = &self->base;
     return TL_OK;

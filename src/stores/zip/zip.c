@@ -164,7 +164,7 @@ static tl_code begin_write(tl_kv *kv, const char *key, const tl_write_options *o
                        "A zip archive cannot be changed; use copy to write a new one");
     const tl_code rc =
         tl_zip_is_key(key) && !tl_starts_with(key, "./")
-            ? tl_zip_value_create(builder, kv->bases[0], key, out, err)
+            ? tl_zip_value_create(builder, kv->bases[0], key, options, out, err)
             : tl_invalid(err, "Invalid key: it has a part that is empty, \".\" or \"..\"");
     tl_zip_builder_release(builder);
     return rc;

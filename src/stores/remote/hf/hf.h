@@ -54,8 +54,8 @@ typedef struct tl_hf_blob {
 void tl_hf_init_files(tl_hf *self);
 
 /* These two are the members of tl_service. */
-tl_code tl_hf_send_gets(tl_remote *remote, const char *key, bool is_opening, tl_request *requests,
-                        int count, tl_error *err);
+tl_code tl_hf_route(tl_remote *remote, tl_route *route, tl_request *request, int sends,
+                    tl_error *err);
 bool tl_hf_read_local(const tl_remote_object *object, const tl_range *ranges, int count);
 
 /* ---- cache.c ---- */

@@ -70,15 +70,12 @@ static tl_hf_blob blob_in(tl_request *request)
     return blob;
 }
 
-/* The GETs of one call. */
+/* One search for where a file's GETs go. */
 typedef struct fetch {
     tl_hf *store;
-    const char *key;
     hub_file *file;
-    tl_request *requests; /* Those that are not answered yet have the status 0. */
-    int count;
-    const char *on_hub; /* The target that they came with. */
-    const char *link;   /* Where they are sent now. NULL is the Hub. */
+    const char *on_hub;
+    const char *link; /* NULL is the Hub. */
 } fetch;
 
 static void remove_range(tl_headers *headers)
@@ -125,43 +122,38 @@ static tl_code ask_hub(fetch *f, tl_request *request, tl_error *err)
     return TL_OK;
 }
 
-/* Replaces `link`, which has been refused if it is set. Another caller may have a new one. */
-static tl_code resolve(fetch *f, tl_error *err)
+/* Replaces the route's target, which has been refused if it is set. Another caller may have a new
+ * one. */
+static tl_code resolve(tl_hf *self, tl_route *route, tl_request *request, tl_error *err)
 {
-    tl_request *request = f->requests;
-    while (request->reply.status) request++;
-    hub_file *file = f->file;
-    TL_TRY(tl_latch_take(&file->resolving, err));
-    tl_lock(file);
-    const bool is_known = file->is_direct || (file->link && !tl_streq(file->link, f->link));
-    f->link = file->link ? tl_arena_copy(&request->arena, file->link) : NULL;
-    tl_unlock(file);
-    const tl_code rc = is_known ? TL_OK : ask_hub(f, request, err);
-    tl_latch_give(&file->resolving);
-    return tl_arena_check(&request->arena, rc, err);
-}
-
-static tl_code send_unanswered(const fetch *f, tl_error *err)
-{
-    tl_exchange exchange = {.client = &f->store->remote.client};
-    tl_code rc = TL_OK;
-    for (tl_request *r = f->requests; r < f->requests + f->count && !rc; r++) {
-        if (r->reply.status) continue;
-        r->target = tl_arena_copy(&r->arena, f->link ? f->link : f->on_hub);
-        rc = tl_arena_check(&r->arena, TL_OK, err);
-        if (!rc) rc = tl_exchange_add(&exchange, r, err);
+    hub_file *file = file_of(self, route->key);
+    if (!file) return tl_no_memory(err);
+    fetch f = {.store = self, .file = file};
+    f.on_hub = tl_arena_copy(&request->arena, route->located);
+    tl_code rc = tl_latch_take(&file->resolving, err);
+    if (!rc) {
+        tl_lock(file);
+        const bool is_known =
+            file->is_direct || (file->link && !tl_streq(file->link, route->target));
+        f.link = file->link ? tl_arena_copy(&request->arena, file->link) : NULL;
+        tl_unlock(file);
+        rc = tl_arena_check(&request->arena, is_known ? TL_OK : ask_hub(&f, request, err), err);
+        tl_latch_give(&file->resolving);
     }
-    for (tl_request *finished; exchange.unfinished.first && !rc;)
-        rc = tl_exchange_next(&exchange, true, &finished, err);
-    tl_exchange_end(&exchange);
-    return rc;
+    release_file(file);
+    route->target = f.link ? tl_arena_copy(&route->arena, f.link) : route->located;
+    return rc == TL_UNAVAILABLE && self->cache.folder && !self->pinned
+               ? tl_wrap(err, rc,
+                         "The Hub must say which commit is current; with HF_HUB_OFFLINE=1 the one "
+                         "in the Hugging Face cache is read")
+               : tl_arena_check(&route->arena, rc, err);
 }
 
 /* The Hub has said that the file exists, so even a 404 from elsewhere means an expired link. */
-static bool is_link_refused(const fetch *f, const tl_request *request)
+static bool is_link_refused(const tl_hf *self, const tl_request *request)
 {
     return request->reply.status >= 400 && request->reply.status <= 410 &&
-           !tl_same_origin(request->url, f->store->remote.client.base);
+           !tl_same_origin(request->url, self->remote.client.base);
 }
 
 /* Answers a request that opens the key if the cache has the file. Its bytes are read later. */
@@ -176,39 +168,15 @@ static bool open_cached(tl_hf *self, const char *key, tl_request *request)
     return true;
 }
 
-static tl_code fetch_all(fetch *f, bool is_opening, tl_error *err)
+/* Finds the first target, unless the cache or the Hub answers the request. */
+static tl_code begin_route(tl_hf *self, tl_route *route, tl_request *request, tl_error *err)
 {
-    for (int links = 1;; links++) {
-        TL_TRY(resolve(f, err));
-        /* The Hub may just have named the commit, or the file's content. */
-        if (is_opening && !f->requests->reply.status && open_cached(f->store, f->key, f->requests))
-            return TL_OK;
-        TL_TRY(send_unanswered(f, err));
-        bool is_done = true;
-        for (tl_request *r = f->requests; r < f->requests + f->count; r++) {
-            if (!is_link_refused(f, r)) continue;
-            if (links == MAX_LINKS_PER_REQUEST) {
-                tl_request_fail(r, err);
-                return tl_wrap(err, TL_UNAVAILABLE, "The Hub gave %d links, and each was refused",
-                               links);
-            }
-            r->reply.status = 0;
-            is_done = false;
-        }
-        if (is_done) return TL_OK;
-    }
-}
-
-tl_code tl_hf_send_gets(tl_remote *remote, const char *key, bool is_opening, tl_request *requests,
-                        int count, tl_error *err)
-{
-    tl_hf *self = (tl_hf *)remote;
     if (!tl_work_may_wait()) return TL_WOULD_BLOCK;
-    if (!count || (is_opening && open_cached(self, key, requests))) return TL_OK;
+    if (route->is_opening && open_cached(self, route->key, request)) return TL_OK;
     bool is_absent = false;
-    if (is_opening) TL_TRY(tl_hf_cache_rules_out(self, key, &is_absent, err));
+    if (route->is_opening) TL_TRY(tl_hf_cache_rules_out(self, route->key, &is_absent, err));
     if (is_absent) {
-        requests->reply.status = 404;
+        request->reply.status = 404;
         return TL_OK;
     }
     /* That code is also a bucket's for a key that it may or may not have. */
@@ -217,20 +185,30 @@ tl_code tl_hf_send_gets(tl_remote *remote, const char *key, bool is_opening, tl_
                        "Offline mode (HF_HUB_OFFLINE) is on, and the file cannot be read from "
                        "\"%s\"; download it, or go online",
                        self->cache.folder);
-    fetch f = {.store = self,
-               .key = key,
-               .file = file_of(self, key),
-               .requests = requests,
-               .count = count,
-               .on_hub = requests->target};
-    if (!f.file) return tl_no_memory(err);
-    const tl_code rc = fetch_all(&f, is_opening, err);
-    release_file(f.file);
-    return rc == TL_UNAVAILABLE && self->cache.folder && !self->pinned
-               ? tl_wrap(err, rc,
-                         "The Hub must say which commit is current; with HF_HUB_OFFLINE=1 the one "
-                         "in the Hugging Face cache is read")
-               : rc;
+    route->located = tl_arena_copy(&route->arena, request->target);
+    TL_TRY(tl_arena_check(&route->arena, TL_OK, err));
+    TL_TRY(resolve(self, route, request, err));
+    /* The Hub may just have named the commit, or the file's content. */
+    if (route->is_opening && !request->reply.status) open_cached(self, route->key, request);
+    return TL_OK;
+}
+
+tl_code tl_hf_route(tl_remote *remote, tl_route *route, tl_request *request, int sends,
+                    tl_error *err)
+{
+    tl_hf *self = (tl_hf *)remote;
+    if (sends && !is_link_refused(self, request)) return TL_OK;
+    if (sends == MAX_LINKS_PER_REQUEST) {
+        tl_request_fail(request, err);
+        return tl_wrap(err, TL_UNAVAILABLE, "The Hub gave %d links, and each was refused", sends);
+    }
+    request->reply.status = 0;
+    if (!route->target)
+        TL_TRY(begin_route(self, route, request, err));
+    else if (sends && tl_streq(request->target, route->target))
+        TL_TRY(resolve(self, route, request, err));
+    if (!request->reply.status) request->target = tl_arena_copy(&request->arena, route->target);
+    return tl_arena_check(&request->arena, TL_OK, err);
 }
 
 bool tl_hf_read_local(const tl_remote_object *object, const tl_range *ranges, int count)

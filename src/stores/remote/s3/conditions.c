@@ -99,6 +99,12 @@ static bool creates(const tl_remote_change *change)
     return tl_generation_equal(change->if_equal, &tl_no_value);
 }
 
+/* Whether a change that creates a key may be an update, which found that it had no value. */
+static bool may_be_update(const tl_s3_server *server, const tl_remote_change *change)
+{
+    return server->has_admitted_updates && !(change->upload && change->upload->is_only_creation);
+}
+
 /* Sends the change with its condition, and notes it if the server does not implement that. */
 static tl_code send_noting(tl_s3 *self, tl_s3_operation operation, tl_remote_change *change,
                            tl_error *err)
@@ -268,7 +274,7 @@ static tl_code check_first(tl_s3 *self, tl_remote_change *change, tl_remote_stat
 static bool is_uncontested(tl_s3_server *server, const tl_remote_change *change,
                            const tl_remote_state *now)
 {
-    if (creates(change)) return !server->has_admitted_updates;
+    if (creates(change)) return !may_be_update(server, change);
     const struct tl_s3_keys *keys = enter(server, change->key);
     const bool is_own = tl_table_find(&keys->own_writes, now->lineage.ids, sizeof change->id);
     tl_unlock(keys);
@@ -303,6 +309,10 @@ static tl_code send_serialized(tl_s3 *self, tl_s3_operation operation, tl_s3_ope
     const bool is_safe =
         is_uncontested(server, change, &now) &&
         (creates(change) || judged == TL_S3_PUT || server->findings[TL_S3_PUT] == TL_S3_IGNORED);
+    if (!is_safe && change->upload && server->findings[TL_S3_PUT] != TL_S3_IGNORED)
+        return tl_fail(err, TL_ABORTED,
+                       "Another writer came between, and the server may ignore the conditions of "
+                       "uploads in parts. Write the value again");
     if (!is_safe && (is_plain || *finding == TL_S3_IGNORED || operation == TL_S3_DELETE))
         return refuse(self, judged, err);
     TL_TRY((is_plain ? send_plain : send_noting)(self, operation, change, err));
@@ -331,9 +341,9 @@ static tl_code choose_operation(tl_s3 *self, const tl_remote_change *change,
     TL_TRY(ensure_tested(self, *judged, change->key, err));
     if (*operation != TL_S3_PARTS || server->findings[TL_S3_PUT] != TL_S3_ENFORCED) return TL_OK;
     TL_TRY(ensure_tested(self, TL_S3_PARTS, change->key, err));
-    if (server->findings[TL_S3_PARTS] != TL_S3_ENFORCED &&
+    if (server->findings[TL_S3_PARTS] != TL_S3_ENFORCED && !change->upload &&
         change->value.size <= TL_S3_LARGEST_PUT &&
-        (!creates(change) || server->has_admitted_updates))
+        (!creates(change) || may_be_update(server, change)))
         *operation = TL_S3_PUT;
     *judged = *operation;
     return TL_OK;
@@ -405,17 +415,26 @@ tl_code tl_s3_erase_batch(tl_kv *kv, const char *const *keys, int count, bool *d
     return rc;
 }
 
-/* Where conditions may be ignored, the value may have to go in one request, or be sent again. */
-bool tl_s3_may_stream(tl_remote *remote, const char *key, bool is_unconditional)
+/* A server that ignores all conditions takes parts as well as anything. Where only those of parts
+ * are in doubt, or none could be tested, an update goes in one request, or is sent again as the
+ * test. A creation that is no update needs neither. */
+bool tl_s3_may_stream(tl_upload *upload)
 {
-    tl_s3 *self = (tl_s3 *)remote;
-    if (self->server->lacks_parts) return false;
-    if (is_unconditional || self->trust != TL_S3_DOUBTFUL) return true;
-    for (tl_s3_operation operation = TL_S3_PUT; operation <= TL_S3_PARTS; operation++)
-        if (ensure_tested(self, operation, key, NULL) ||
-            self->server->findings[operation] != TL_S3_ENFORCED)
-            return false;
-    return true;
+    tl_s3 *self = (tl_s3 *)upload->remote;
+    const tl_s3_server *server = self->server;
+    if (server->lacks_parts) return false;
+    if (!upload->may_get_condition || self->trust != TL_S3_DOUBTFUL) return true;
+    if (ensure_tested(self, TL_S3_PUT, upload->key, NULL)) return false;
+    if (server->findings[TL_S3_PUT] == TL_S3_IGNORED) return true;
+    if (server->findings[TL_S3_PUT] == TL_S3_ENFORCED &&
+        !ensure_tested(self, TL_S3_PARTS, upload->key, NULL) &&
+        server->findings[TL_S3_PARTS] == TL_S3_ENFORCED)
+        return true;
+    tl_remote_state now;
+    upload->is_only_creation = !server->has_admitted_updates &&
+                               !tl_remote_get_state(upload->remote, upload->key, &now, NULL) &&
+                               tl_generation_equal(&now.generation, &tl_no_value);
+    return upload->is_only_creation;
 }
 
 tl_code tl_s3_check_conditions(tl_kv *kv, const char *key, tl_error *err)

@@ -98,7 +98,7 @@ extern const tl_upload_ops tl_s3_uploads;
 tl_code tl_s3_put(tl_remote *remote, tl_remote_change *change, tl_error *err);
 tl_code tl_s3_erase(tl_remote *remote, tl_remote_change *change, tl_error *err);
 tl_code tl_s3_erase_batch(tl_kv *kv, const char *const *keys, int count, bool *done, tl_error *err);
-bool tl_s3_may_stream(tl_remote *remote, const char *key, bool is_unconditional);
+bool tl_s3_may_stream(tl_upload *upload);
 tl_code tl_s3_check_conditions(tl_kv *kv, const char *key, tl_error *err);
 
 /* Whether deleting a key could undo another writer's conditional update, or be undone by one. */

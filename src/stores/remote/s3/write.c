@@ -91,7 +91,7 @@ static tl_code accept_result(tl_remote_change *change, tl_request *request, cons
     return tl_change_accept(change, request, etag, err);
 }
 
-static tl_code complete(const tl_upload *upload, tl_remote_change *change, const char *manifest,
+static tl_code complete(tl_upload *upload, tl_remote_change *change, const char *manifest,
                         tl_error *err)
 {
     tl_request request = {0};

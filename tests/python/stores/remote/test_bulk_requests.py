@@ -1,7 +1,9 @@
 """Uploads in parts, deletions in batches, copies on the server, and listings in ranges."""
 
+import contextlib
 import dataclasses
 import io
+import struct
 import threading
 import urllib.parse
 import urllib.request
@@ -12,6 +14,7 @@ from typing import Any
 import numpy as np
 import pytest
 import tensorlith as tl
+import tensorstore
 from mocks import Gcs, Proxy, Reply, Request, ranged
 from services import Service
 from support import BYTES, grid, sharded
@@ -56,7 +59,7 @@ def test_a_shard_larger_than_memory_needs_no_file(
     assert np.array_equal(array.read().result(), DATA)
 
 
-@only("minio")
+@only("minio", "gcs")
 @pytest.mark.parametrize("in_transaction", [False, True])
 def test_a_merged_shard_needs_no_file_and_hands_on_its_writers(
     service: Service, proxy: Proxy, no_temporary_files: None, in_transaction: bool
@@ -75,7 +78,8 @@ def test_a_merged_shard_needs_no_file_and_hands_on_its_writers(
 
     def intercept(request: Request, forward: Forward) -> Reply | None:
         reply = forward()
-        if request.path.endswith("c/0/0") and request.body.startswith(b"<CompleteMultipart"):
+        is_whole = request.path.endswith("c/0/0") and request.body.startswith(b"<CompleteMultipart")
+        if is_whole or request.path.endswith("c/0/0/compose"):
             completions.append((request, reply.status))
             if len(completions) == 1:
                 fill(second, slice(1, 3), 2)
@@ -86,11 +90,12 @@ def test_a_merged_shard_needs_no_file_and_hands_on_its_writers(
     fill(first, slice(0, 2), 1)
     expected = DATA.copy()
     expected[0, :5], expected[1:3, :5] = 1, 2
-    log = [request for request in proxy.log if request.path.endswith("c/0/0")]
+    log = [request for request in proxy.log if "c/0/0" in request.path]
     begun = next(at for at, request in enumerate(log) if "uploads" in request.query)
     assert any(request.method == "GET" for request in log[begun : log.index(completions[0][0])])
     assert sum(status < 300 for _, status in completions) == 1
     assert np.array_equal(second.read().result(), expected)
+    assert store_of(service.spec()).list().result() == [b"c/0/0", b"zarr.json"]
 
 
 @only("minio")
@@ -103,6 +108,96 @@ def test_an_archive_larger_than_memory_needs_no_file(
     tl.copy(tl.array(DATA), target, chunks=[1, MIB], codec="none", context=context)
     with zipfile.ZipFile(io.BytesIO(store_of(service.spec())["a.zip"])) as archive:
         assert [archive.read(f"c/{row}/0")[:MIB] for row in range(33)] == list(map(bytes, DATA))
+
+
+@only("gcs")
+@pytest.mark.parametrize("location", ["start", "end"])
+def test_large_entries_of_an_archive_need_no_file(
+    service: Service, no_temporary_files: None, location: str, tmp_path: Any
+) -> None:
+    """The last header and its index lie beyond the start of the archive, which is sent last."""
+    source = tl.array(DATA[:30])
+    metadata = {"chunk_grid": grid(10, MIB)}
+    metadata["codecs"] = sharded((1, MIB), [BYTES], index_location=location)
+    archive = {"driver": "zip", "base": service.spec(path=f"{service.path}a.zip")}
+    target = {"driver": "zarr3", "kvstore": archive, "metadata": metadata}
+    tl.copy(source, target, context=tl.Context({"memory_limit": SMALL_MEMORY}))
+    store = store_of(service.spec())
+    assert store.list().result() == [b"a.zip"]
+    with zipfile.ZipFile(io.BytesIO(data := store["a.zip"])) as found:
+        assert found.testzip() is None
+        for entry in (found.getinfo(f"c/{row}/0") for row in range(3)):
+            local = struct.unpack_from("<I17x4xQ", data, entry.header_offset + 14)
+            assert local == (entry.CRC, entry.file_size) and entry.file_size > 10 * MIB
+    (tmp_path / "a.zip").write_bytes(data)
+    url = f"file://{tmp_path}/a.zip|zip:"
+    assert np.array_equal(tl.open(url).result().read().result(), DATA[:30])
+    assert (
+        DATA[29].tobytes() in tensorstore.KvStore.open(url).result().read("c/2/0").result(60).value
+    )
+
+
+@only("gcs")
+@pytest.mark.parametrize("in_database", [False, True])
+def test_a_long_leading_index_needs_no_file(
+    service: Service, no_temporary_files: None, in_database: bool
+) -> None:
+    cells = 1_200_000
+    metadata = {"shape": [cells * 8], "data_type": "uint8", "chunk_grid": grid(cells * 8)}
+    metadata["codecs"] = sharded((8,), [BYTES], index_location="start")
+    store = {"driver": "ocdbt", "base": service.spec()} if in_database else service.spec()
+    spec = {"driver": "zarr3", "kvstore": store, "metadata": metadata}
+    array = tl.open(spec | {"context": {"memory_limit": SMALL_MEMORY}}, create=True).result()
+    array[8_800_000:] = DATA[0, :800_000]
+    assert np.array_equal(tl.open(spec).result()[8_800_000:].read().result(), DATA[0, :800_000])
+
+
+@only("gcs")
+@pytest.mark.parametrize("driver", ["zarr3_sharding_indexed", "neuroglancer_uint64_sharded"])
+def test_a_shard_behind_an_adapter_needs_no_file(
+    service: Service, no_temporary_files: None, driver: str
+) -> None:
+    bits = {"preshift_bits": 0, "minishard_bits": 1, "shard_bits": 0, "hash": "identity"}
+    spec: dict[str, Any] = {"metadata": {"@type": "neuroglancer_uint64_sharded_v1"} | bits}
+    width = 8
+    if driver.startswith("zarr3"):
+        spec, width = {"grid_shape": [2], "index_codecs": [BYTES], "index_location": "start"}, 4
+    spec |= {"driver": driver, "base": service.spec(path=f"{service.path}0")}
+    store = store_of(spec | {"context": {"memory_limit": SMALL_MEMORY}})
+    values = {n.to_bytes(width, "big"): DATA[n * 9 : n * 9 + 9].tobytes() for n in range(2)}
+    for key, value in values.items():
+        store[key] = value
+    assert {key: store_of(spec)[key] for key in values} == values
+
+
+@only("gcs")
+@pytest.mark.parametrize("trouble", ["rival", "refusal", "lost reply", "retention", "no deletion"])
+def test_a_conditional_upload_to_gcs_leaves_nothing(
+    service: Service, proxy: Proxy, trouble: str
+) -> None:
+    direct, lost = store_of(service.spec()), [None]
+
+    def intercept(request: Request, forward: Forward) -> Reply | None:
+        if request.path.endswith("a.npy/compose") and trouble == "rival":
+            direct["a.npy"] = b"rival"
+        if request.path.endswith("a.npy/compose") and trouble == "refusal":
+            return Reply(403)
+        if request.body.startswith(b"<Complete") and trouble == "lost reply" and lost:
+            forward()
+            return lost.pop()
+        if request.path.endswith("/b/bucket") and trouble == "retention":
+            return Reply(200, {"retentionPolicy": {"retentionPeriod": "60"}})
+        return Reply(403) if request.method == "DELETE" and trouble == "no deletion" else forward()
+
+    proxy.intercept = intercept
+    target = {"driver": "npy", "kvstore": service.spec(proxy, path=f"{service.path}a.npy")}
+    failure = {"rival": "ALREADY_EXISTS", "refusal": "HTTP 403"}.get(trouble)
+    with pytest.raises(ValueError, match=failure) if failure else contextlib.nullcontext():
+        tl.copy(tl.array(DATA[:17]), target)
+    assert direct.list().result() == [b"a.npy"] * (trouble != "refusal")
+    assert any(map(is_part, proxy.log)) == (trouble not in ("retention", "no deletion"))
+    if trouble != "refusal":
+        assert direct["a.npy"].endswith(b"rival" if failure else DATA[:17].tobytes())
 
 
 @only("gcs")

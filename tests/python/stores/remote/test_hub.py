@@ -1,8 +1,10 @@
 """The Hub's links and rate limit, and the cache that huggingface_hub fills."""
 
+import itertools
 import os
 import shutil
 import time
+from threading import Event
 
 import numpy as np
 import pytest
@@ -83,6 +85,27 @@ def test_a_file_is_resolved_once_for_each_link(hub, monkeypatch):
     with pytest.raises(ValueError, match=r"UNAVAILABLE.*4 links.*HTTP 403") as caught:
         array[65535].read().result()
     assert "second" not in str(caught.value)
+
+
+def test_a_slow_range_does_not_hold_up_the_others(serve, tmp_path, monkeypatch):
+    """The first range is answered only after more have been asked for than go at once."""
+    values, arrivals, enough = ramp(80, 1 << 15, dtype="uint32"), itertools.count(), Event()
+    np.save(tmp_path / "a.npy", values)
+    hub, waits = serve(tmp_path, kind=Hub), []
+    monkeypatch.setenv("HF_ENDPOINT", hub.url)
+    array = ts.open("hf://owner/repo/a.npy|npy").result()
+
+    def deliver(request):
+        number = next(arrivals)
+        if number == 70:
+            enough.set()
+        if number == 1:
+            waits.append(enough.wait(30))
+        return hub.deliver(request)
+
+    hub.cdn.respond = deliver
+    np.testing.assert_array_equal(array[:, :4].read().result(), values[:, :4])
+    assert waits == [True]
 
 
 def test_a_mirror_may_serve_large_files_itself(hub, tmp_path):

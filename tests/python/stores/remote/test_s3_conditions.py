@@ -236,6 +236,18 @@ def test_a_test_that_fails_is_repeated(serve):
         handle[0] = 1
 
 
+@pytest.mark.parametrize(
+    "kind", [{}, {"of": ("POST",)}, {"ignored": (), "keeps": "versions"}], ids=str
+)
+def test_a_large_new_value_needs_no_file(serve, monkeypatch, kind):
+    monkeypatch.setenv("TMPDIR", "/proc/no-such-folder")
+    server, values = serve(kind=lambda: S3(**kind)), np.arange(17 << 17)
+    context = ts.Context({"memory_limit": {"total_bytes_limit": 32 << 20}})
+    ts.copy(ts.array(values), {"driver": "npy", "kvstore": server.spec("a.npy")}, context=context)
+    assert list(server.contents()) == ["a.npy"] and not server.parts
+    assert server.contents()["a.npy"].endswith(values.tobytes())
+
+
 def test_a_large_update_goes_whole_if_only_parts_ignore_conditions(serve):
     server, large = serve(of=("POST",), kind=S3), bytes(17 << 20)
     keys = store(server.spec())
