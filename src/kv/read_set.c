@@ -46,6 +46,9 @@ struct tl_read_set {
     tl_key_text changed;
     atomic_bool has_changed;
     bool is_marked, grew_since_mark, is_validated;
+    double marked_at; /* Monotonic. */
+    const tl_kvstore *logged;
+    tl_builder log; /* For each key: its slot, and its text after the path of `logged`. */
 };
 
 static const char scope_key;
@@ -70,6 +73,7 @@ static void free_set(void *arg)
     tl_table_clear(&set->pins, NULL);
     free(set->store_list.data);
     free(set->listings.data);
+    free(set->log.data);
     free(set);
 }
 
@@ -207,6 +211,18 @@ static bool append_key(store_reads *reads, const char *key)
     return !reads->keys.failed && !reads->last_key.failed;
 }
 
+static bool log_key(tl_read_set *set, const tl_kv *kv, const char *key, slot s)
+{
+    if (!set->logged || set->logged->kv != kv || !tl_starts_with(key, set->logged->path))
+        return true;
+    key += strlen(set->logged->path);
+    const size_t before = set->log.length;
+    tl_builder_add(&set->log, &s, sizeof s);
+    tl_builder_add(&set->log, key, strlen(key) + 1);
+    if (set->log.failed) set->log.length = before;
+    return !set->log.failed;
+}
+
 /* Sets `*first` to the key's first record. NULL if memory has run out. */
 static store_reads *record(tl_read_set *set, tl_kv *kv, const char *key, slot *first)
 {
@@ -215,10 +231,10 @@ static store_reads *record(tl_read_set *set, tl_kv *kv, const char *key, slot *f
     if (!reads || !make_room(reads)) return NULL;
     slot *found = find_slot(reads, first->hash);
     if (!found->hash) {
-        if (!append_key(reads, key)) return NULL;
+        if (!log_key(set, kv, key, *first) || !append_key(reads, key)) return NULL;
         *found = *first;
         reads->count++;
-        set->grew_since_mark |= set->is_marked;
+        set->grew_since_mark |= set->is_marked && !first->is_valid;
     } else if (set->is_marked && kv->ops->assume) {
         /* Not so for a file, which may yet be changed in place while it is open. */
         found->is_valid = true;
@@ -268,11 +284,25 @@ static tl_code is_current(const store_reads *reads, const char *key, slot then, 
     return rc;
 }
 
-static tl_code add(tl_read_set *set, tl_kv *kv, const char *key, uint64_t version, unsigned request,
-                   tl_error *err)
+/* A probe is cheapest, but may get another answer than the request that made the record. */
+static tl_code check_key(const store_reads *reads, const char *key, slot then, bool *same,
+                         tl_error *err)
 {
-    const slot now = {
+    tl_code rc = is_current(reads, key, then, PROBE, same, err);
+    if (!rc && !*same && then.request != PROBE)
+        rc = is_current(reads, key, then, then.request, same, err);
+    return tl_kv_wrap(reads->root, key, "reading", rc, err);
+}
+
+static slot slot_of(const char *key, uint64_t version, unsigned request)
+{
+    return (slot){
         .hash = hash_of(key), .version = version & (UINT64_MAX >> 4), .request = request & 3};
+}
+
+/* `now` is valid if the key was the same at the mark. */
+static tl_code add(tl_read_set *set, tl_kv *kv, const char *key, slot now, tl_error *err)
+{
     slot first = now;
     tl_lock(set);
     const store_reads *reads = record(set, kv, key, &first);
@@ -292,7 +322,7 @@ static tl_code add(tl_read_set *set, tl_kv *kv, const char *key, uint64_t versio
     if (found->request == LISTING) *found = now;
     set->grew_since_mark = true;
     tl_unlock(set);
-    return add(set, kv, key, version, request, err);
+    return add(set, kv, key, now, err);
 }
 
 tl_code tl_read_set_add(tl_read_set *set, tl_kv *kv, const char *key, tl_access access,
@@ -300,7 +330,9 @@ tl_code tl_read_set_add(tl_read_set *set, tl_kv *kv, const char *key, tl_access 
 {
     const bool is_whole = !access.offset && access.size == INT64_MAX;
     const unsigned request = !kv->ops->assume || !access.size ? PROBE : is_whole ? WHOLE : PART;
-    return add(set, kv, key, version_in(kv, key, object), request, err);
+    slot now = slot_of(key, version_in(kv, key, object), request);
+    now.is_valid = set->is_marked && object && object->age > tl_os_monotonic() - set->marked_at;
+    return add(set, kv, key, now, err);
 }
 
 tl_code tl_read_set_add_listed(const tl_kvstore *store, const char *key,
@@ -313,13 +345,91 @@ tl_code tl_read_set_add_listed(const tl_kvstore *store, const char *key,
     TL_TRY(tl_kv_check_key(store, key, err));
     stpcpy(stpcpy(full, store->path), key);
     const tl_object listed = {.size = size, .generation = *generation};
-    return add(set, kv, full, version_in(kv, full, &listed),
-               kv->ops->lists_generations ? LISTING : PROBE, err);
+    const unsigned request = kv->ops->lists_generations ? LISTING : PROBE;
+    return add(set, kv, full, slot_of(full, version_in(kv, full, &listed), request), err);
 }
 
 void tl_read_set_mark(tl_read_set *set)
 {
+    set->marked_at = tl_os_monotonic();
     set->is_marked = true;
+}
+
+/* ---- Logs. Each entry is a key, its version and the kind of its request. ---- */
+
+void tl_read_set_begin_log(tl_read_set *set, const tl_kvstore *store)
+{
+    set->logged = store;
+}
+
+const tl_json *tl_read_set_log(tl_read_set *set, tl_arena *arena, size_t *size)
+{
+    tl_json *list = tl_json_array(arena);
+    tl_lock(set);
+    *size = set->log.length;
+    const char *log = tl_arena_text(arena, *size ? set->log.data : "", *size);
+    tl_unlock(set);
+    for (size_t at = 0; at < *size && !arena->failed; at += strlen(log + at) + 1) {
+        slot s;
+        memcpy(&s, log + at, sizeof s);
+        at += sizeof s;
+        tl_json *entry = tl_json_array(arena);
+        tl_json_push(arena, entry, tl_json_string(arena, log + at));
+        tl_json_push(arena, entry, tl_json_int(arena, (int64_t)s.version));
+        tl_json_push(arena, entry, tl_json_int(arena, s.request));
+        tl_json_push(arena, list, entry);
+    }
+    return list;
+}
+
+void tl_read_set_trim_log(tl_read_set *set, size_t size)
+{
+    tl_lock(set);
+    set->log.length = size < set->log.length ? set->log.length - size : 0;
+    if (set->log.length) memmove(set->log.data, set->log.data + size, set->log.length);
+    tl_unlock(set);
+}
+
+typedef struct replay {
+    tl_read_set *set;
+    const char *path;
+    store_reads reads; /* Only its root. */
+    const tl_json *log;
+    atomic_bool differs;
+} replay;
+
+static tl_code replay_key(void *arg, int64_t index, tl_error *err)
+{
+    replay *r = arg;
+    const tl_json *entry = tl_json_at(r->log, (size_t)index);
+    const char *name = tl_json_count(entry) == 3 ? tl_json_str(tl_json_at(entry, 0)) : NULL;
+    int64_t version, request;
+    if (!name || strlen(r->path) + strlen(name) >= TL_MAX_KEY ||
+        tl_json_need_int(tl_json_at(entry, 1), 0, UINT64_MAX >> 4, &version, NULL) ||
+        tl_json_need_int(tl_json_at(entry, 2), PROBE, WHOLE, &request, NULL))
+        return tl_fail(err, TL_DATA_LOSS, "An entry of the log of reads is damaged");
+    if (r->differs) return TL_OK;
+    char key[TL_MAX_KEY];
+    stpcpy(stpcpy(key, r->path), name);
+    slot then = slot_of(key, (uint64_t)version, (unsigned)request);
+    then.is_valid = true;
+    bool same;
+    TL_TRY(check_key(&r->reads, key, then, &same, err));
+    if (!same) r->differs = true;
+    return same ? add(r->set, r->reads.root->kv, key, then, err) : TL_OK;
+}
+
+tl_code tl_read_set_replay(tl_read_set *set, const tl_kvstore *store, const tl_json *log,
+                           bool *is_same, tl_error *err)
+{
+    replay r = {.set = set, .path = store->path, .log = log};
+    if (!tl_json_is(log, TL_JSON_ARRAY))
+        return tl_fail(err, TL_DATA_LOSS, "The log of reads is missing or damaged");
+    TL_TRY(tl_kv_handle(store->kv, "", &r.reads.root, err));
+    const tl_code rc = tl_parallel_for((int64_t)tl_json_count(log), 0, replay_key, &r, err);
+    tl_kvstore_release(r.reads.root);
+    *is_same = !r.differs;
+    return rc;
 }
 
 /* ---- Listings ---- */
@@ -472,10 +582,7 @@ static tl_code validate_key(void *arg, int64_t index, tl_error *err)
     const char *key = v->keys[index];
     const slot then = *find_slot(v->reads, hash_of(key));
     bool same;
-    tl_code rc = is_current(v->reads, key, then, PROBE, &same, err);
-    if (!rc && !same && then.request != PROBE)
-        rc = is_current(v->reads, key, then, then.request, &same, err);
-    TL_TRY(tl_kv_wrap(v->reads->root, key, "reading", rc, err));
+    TL_TRY(check_key(v->reads, key, then, &same, err));
     return same ? TL_OK : note_change(v->set, v->reads->root, key, err);
 }
 

@@ -164,6 +164,11 @@ static tl_code check_finished(tl_copy *c, tl_error *err)
                           tl_kv_show(c->place.store, "").text);
 }
 
+static bool is_from_web(const tl_copy *c)
+{
+    return c->source_store && c->source_store->kv->ops->lacks_listing;
+}
+
 static tl_code copy_at_once(tl_copy *c, tl_error *err)
 {
     tl_destination *place = &c->place;
@@ -178,6 +183,7 @@ static tl_code copy_at_once(tl_copy *c, tl_error *err)
     }
     TL_TRY(tl_destination_examine(place, err));
     TL_TRY(tl_destination_claim(place, NULL, err));
+    if (is_from_web(c)) tl_read_set_mark(c->input.reads);
     return tl_destination_finish(place, tl_copy_within_limits(c, tl_copy_file, err), err);
 }
 
@@ -245,7 +251,8 @@ static tl_code copy_in_folder(tl_copy *c, bool *finished, tl_error *err)
     tl_output *output = &c->place.output;
     const bool continues = c->step == TL_PART || c->step == TL_FINISH;
     /* Without "overwrite", a target that exists is refused before the source is listed. */
-    const bool scans_first = c->wanted.overwrite && (c->step == TL_WHOLE || c->step == TL_BEGIN);
+    const bool scans_first =
+        c->wanted.overwrite && (c->step == TL_BEGIN || (c->step == TL_WHOLE && !is_from_web(c)));
     if (scans_first) TL_TRY(tl_copy_scan(c, err));
     TL_TRY(look_at_target(c, err));
     if (c->step == TL_RELEASE) return tl_output_release(output, c->claim, err);
@@ -253,6 +260,8 @@ static tl_code copy_in_folder(tl_copy *c, bool *finished, tl_error *err)
     *finished = continues && !unfinished;
     if (*finished) return check_finished(c, err);
     if (!unfinished) TL_TRY(tl_destination_examine_inspected(&c->place, err));
+    if (unfinished && (c->step == TL_WHOLE || c->step == TL_FINISH))
+        c->may_skip_scan = tl_copy_was_logged(output->claim.work);
     if (!scans_first && c->step != TL_PART) TL_TRY(tl_copy_scan(c, err));
     if (unfinished) TL_TRY(tl_copy_resume(c, err));
     if (unfinished && !c->part && c->id && c->wanted.temporary)
@@ -269,6 +278,8 @@ static tl_code copy(tl_copy *c, tl_future *future, tl_error *err)
     TL_TRY(parse_options(c, err));
     TL_TRY(tl_arena_check(&c->base.arena, tl_copy_gather(c, err), err));
     choose_limits(c);
+    /* Parts are copied in other processes, which keep no log. */
+    c->may_skip_scan = c->step == TL_WHOLE;
     bool finished = c->step != TL_BEGIN && c->step != TL_RELEASE;
     TL_TRY(c->place.is_atomic ? copy_at_once(c, err) : copy_in_folder(c, &finished, err));
     return tl_copy_report(c, finished, future, err);

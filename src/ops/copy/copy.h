@@ -60,6 +60,7 @@ typedef struct tl_item {
     uint64_t fingerprint;
     bool is_probed;              /* It is a view of arrays in a store that cannot be listed. */
     uint64_t probed_fingerprint; /* Then this is of the chunks that it reads. */
+    bool is_unscanned;           /* It has no fingerprint. See the copy's `skips_scan`. */
     bool is_sparse, is_scattered;
     tl_builder boxes; /* For tl_copy_next_stored. */
     int pass_count;
@@ -88,6 +89,10 @@ typedef struct tl_copy {
 
     tl_job_source input;
     const tl_kvstore *source_store;
+    int64_t log_count; /* Of the stored pieces of the log of reads. */
+    /* A scan of a server that cannot list would ask for each chunk a second time. So the chunks
+     * that are read are logged instead, and a copy that resumes asks for those. */
+    bool may_skip_scan, skips_scan;
     bool is_consolidated;
     tl_json *folders; /* All that the groups of the source have, members or not. */
     size_t count, capacity;
@@ -182,6 +187,9 @@ static inline bool tl_pass_is_last(const tl_copy_pass *pass)
 /* Claims the unfinished copy at the destination, or joins it for a part, if it is this one, and
  * sets `resumed`. Another is an error unless it may be overwritten. */
 tl_code tl_copy_resume(tl_copy *copy, tl_error *err);
+
+/* Whether the copy with this member "work" has logged its reads. */
+bool tl_copy_was_logged(const tl_json *work);
 
 /* Sets the digests of an item that is open. */
 void tl_copy_digest(const tl_copy *copy, tl_item *item);

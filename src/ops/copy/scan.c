@@ -137,7 +137,7 @@ static tl_scan scan_for(tally *t, tl_chunked *driver, const tl_description *desc
                      .arg = t};
 }
 
-static tl_code scan_array(tl_item *item, tl_error *err)
+static tl_code scan_array(const tl_copy *c, tl_item *item, tl_error *err)
 {
     const tl_description *d = item->original.stored;
     tl_chunked *driver = (tl_chunked *)item->original.array->driver;
@@ -147,6 +147,11 @@ static tl_code scan_array(tl_item *item, tl_error *err)
         return TL_OK;
     }
     if (d->format->check_store) TL_TRY(d->format->check_store(d, store, err));
+    const tl_kvstore *source = c->source_store;
+    const bool may_log = c->may_skip_scan && source && store->kv == source->kv &&
+                         tl_kv_is_service(store) && tl_starts_with(store->path, source->path);
+    item->is_unscanned = may_log && store->kv->ops->lacks_listing;
+    if (item->is_unscanned) return TL_OK;
     tl_box reach;
     tl_transform_reach(item->target.source.array->transform, &reach);
     const int64_t cells = tl_scan_cell_count(d, &reach);
@@ -160,6 +165,8 @@ static tl_code scan_array(tl_item *item, tl_error *err)
     if (!lists || tl_listing_was_refused(rc)) {
         t = (tally){.item = t.item, .store = store};
         item->boxes.length = 0;
+        item->is_unscanned = may_log && rc == TL_PERMISSION_DENIED;
+        if (item->is_unscanned) return TL_OK;
         rc = tl_scan_cells(&scan, NULL, err);
     }
     item->fingerprint = t.fingerprint;
@@ -270,7 +277,7 @@ static tl_code scan_item(void *arg, int64_t index, tl_error *err)
     TL_TRY(tl_item_open(c, item, err));
     const tl_code rc = !item->original.stored ? scan_view(item, &c->input.operand, err)
                        : tl_transform_is_empty(item->values->transform) ? TL_OK
-                                                                        : scan_array(item, err);
+                                                                        : scan_array(c, item, err);
     return tl_item_wrap(item, tl_arena_check(&item->arena, tl_item_close(item, rc), err), err);
 }
 
@@ -279,5 +286,8 @@ tl_code tl_copy_scan(tl_copy *c, tl_error *err)
     TL_TRY(c->input.operand.joined ? scan_joined(c, err)
                                    : tl_for_each_member(c->count, 2 * TL_MIB, scan_item, c, err));
     tl_read_set_mark(c->input.reads);
+    for (size_t i = 0; i < c->count; i++) c->skips_scan |= c->items[i]->is_unscanned;
+    if (c->skips_scan && !c->place.is_atomic)
+        tl_read_set_begin_log(c->input.reads, c->source_store);
     return TL_OK;
 }

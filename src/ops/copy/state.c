@@ -3,7 +3,8 @@
  * The claim's work has digests of the source and of the design, and the shapes that give the blocks
  * their numbers. Beside it, "done-ID" lists the blocks that are durable, and then perhaps how many
  * objects they have stored. A part that is copied alone leaves "part-ID-NUMBER", likewise with
- * "-OBJECTS".
+ * "-OBJECTS". Where the source is not scanned, "read-ID-NUMBER" are the pieces of the log of its
+ * reads, which is stored ahead of the blocks, and "done-ID" starts with their count.
  */
 #include <inttypes.h>
 #include <stdio.h>
@@ -96,10 +97,32 @@ static name key_of(const tl_copy *c, const char *kind, const char *rest)
     return key;
 }
 
+static name log_key(const tl_copy *c, int64_t number)
+{
+    char rest[24];
+    snprintf(rest, sizeof rest, "-%" PRId64, number);
+    return key_of(c, "read", rest);
+}
+
+static tl_code record_reads(tl_copy *c, tl_arena *arena, tl_json *header, tl_error *err)
+{
+    size_t size;
+    const tl_json *log = tl_read_set_log(c->input.reads, arena, &size);
+    TL_TRY(tl_arena_check(arena, TL_OK, err));
+    if (size)
+        TL_TRY(tl_kv_put_json(c->place.store, log_key(c, c->log_count).text, log, NULL,
+                              &(tl_generation){0}, err));
+    tl_read_set_trim_log(c->input.reads, size);
+    c->log_count += size > 0;
+    tl_json_set(arena, header, "logs", tl_json_int(arena, c->log_count));
+    return tl_arena_check(arena, TL_OK, err);
+}
+
 tl_code tl_copy_record(tl_copy *c, tl_error *err)
 {
     tl_arena arena = {0};
-    tl_json *list = tl_json_array(&arena);
+    tl_json *list = tl_json_array(&arena), *header = tl_json_object(&arena);
+    if (c->skips_scan) tl_json_push(&arena, list, header);
     tl_lock(c);
     const bool due = c->unrecorded && !c->recording && !c->place.is_atomic && !c->is_nested;
     for (size_t i = 0; due && i < c->done.count; i++)
@@ -112,6 +135,7 @@ tl_code tl_copy_record(tl_copy *c, tl_error *err)
     tl_unlock(c);
     tl_code rc = tl_arena_check(&arena, TL_OK, err);
     if (due && !rc) rc = tl_output_confirm(&c->place.output, err);
+    if (due && !rc && c->skips_scan) rc = record_reads(c, &arena, header, err);
     if (due && !rc)
         rc = tl_kv_put_json(c->place.store, key_of(c, "done", "").text, list, NULL,
                             &(tl_generation){0}, err);
@@ -177,7 +201,10 @@ static tl_code read_records(tl_copy *c, tl_error *err)
         count--;
     else if (count)
         c->objects = -1;
-    for (size_t i = 0; i < count; i++) {
+    const tl_json *logs = count ? tl_json_get(tl_json_at(list, 0), "logs") : NULL;
+    if (logs && tl_json_need_int(logs, 0, TL_INF, &c->log_count, NULL))
+        return damaged(c, key.text, err);
+    for (size_t i = logs != NULL; i < count; i++) {
         int64_t range[TL_MAX_RANK];
         if (tl_json_need_ints(tl_json_at(list, i), 0, TL_INF, &(int){2}, range, NULL) ||
             range[0] >= range[1])
@@ -225,7 +252,8 @@ static tl_json *describe(tl_copy *c, const tl_item *item)
     tl_json_set_str(arena, entry, "name", item->name);
     if (item->attributes) return entry;
     tl_json_set_str(arena, entry, "source", hexadecimal(arena, item->source_digest));
-    tl_json_set_str(arena, entry, "chunks", hexadecimal(arena, item->fingerprint));
+    if (!item->is_unscanned)
+        tl_json_set_str(arena, entry, "chunks", hexadecimal(arena, item->fingerprint));
     if (item->is_probed)
         tl_json_set_str(arena, entry, "probed", hexadecimal(arena, item->probed_fingerprint));
     tl_json_set_str(arena, entry, "design", hexadecimal(arena, item->design_digest));
@@ -252,12 +280,18 @@ const tl_json *tl_copy_work(tl_copy *c)
         tl_json_push(arena, items, entry);
     }
     tl_json_set(arena, work, "lossy", tl_json_bool(c->wanted.lossy));
+    if (c->skips_scan) tl_json_set(arena, work, "logged", tl_json_bool(true));
     if (c->is_full) tl_json_set(arena, work, "full", tl_json_bool(true));
     /* Work that can never be resumed is not in the way of the next copy. */
     if (c->is_outdated || c->input.operand.is_transient)
         tl_json_set(arena, work, "outdated", tl_json_bool(true));
     tl_json_set(arena, work, "items", items);
     return work;
+}
+
+bool tl_copy_was_logged(const tl_json *work)
+{
+    return tl_json_is_true(tl_json_get(work, "logged"));
 }
 
 static tl_code read_passes(tl_copy *c, tl_item *item, const tl_json *passes, tl_error *err)
@@ -288,17 +322,19 @@ static bool differ(const tl_json *a, const tl_json *b, const char *key)
 
 /* Sets `*change` if the recorded work is not this copy's. A part knows only its own array, and has
  * not looked at that one's chunks. */
-static tl_code compare_items(tl_copy *c, const tl_json *items, const char **change, tl_error *err)
+static tl_code compare_items(tl_copy *c, const tl_json *work, const char **change, tl_error *err)
 {
+    const tl_json *items = tl_json_get(work, "items");
+    if ((c->part || c->step == TL_BEGIN) && tl_copy_was_logged(work))
+        *change = "it was not begun in steps";
     if (!c->part && tl_json_count(items) != c->count) *change = "its source had other members";
     for (size_t i = 0; i < c->count && !*change; i++) {
         tl_item *item = c->items[i];
         const tl_json *now = describe(c, item), *then = c->part ? NULL : tl_json_at(items, i);
         for (size_t k = 0; c->part && k < tl_json_count(items) && !then; k++)
             if (!differ(now, tl_json_at(items, k), "name")) then = tl_json_at(items, k);
-        /* Blocks keep the numbers that they had, and any view can be copied as a dense one. */
-        const bool is_view = !item->original.stored && !item->handles.metadata;
-        if (is_view && !tl_json_is_true(tl_json_get(then, "sparse"))) {
+        /* Blocks keep the numbers that they had, and any array can be copied as a dense one. */
+        if (!tl_json_is_true(tl_json_get(then, "sparse"))) {
             item->is_sparse = false;
             now = describe(c, item);
         }
@@ -312,6 +348,23 @@ static tl_code compare_items(tl_copy *c, const tl_json *items, const char **chan
             *change = "its source had other chunks";
         else if (!item->attributes)
             TL_TRY(read_passes(c, item, tl_json_get(then, "passes"), err));
+    }
+    return TL_OK;
+}
+
+static tl_code check_reads(tl_copy *c, const char **change, tl_error *err)
+{
+    if (!c->source_store) return damaged(c, TL_CLAIM_KEY, err);
+    for (int64_t i = 0; i < c->log_count && !*change; i++) {
+        tl_arena arena = {0};
+        const name key = log_key(c, i);
+        const tl_json *log;
+        bool is_same = true;
+        tl_code rc = tl_kv_get_json(&arena, c->place.store, key.text, &log, NULL, err);
+        if (!rc) rc = tl_read_set_replay(c->input.reads, c->source_store, log, &is_same, err);
+        if (rc == TL_DATA_LOSS) tl_kv_wrap(c->place.store, key.text, "checking", rc, err);
+        TL_TRY(tl_arena_finish(&arena, rc, err));
+        if (!is_same) *change = "its source had other chunks";
     }
     return TL_OK;
 }
@@ -418,7 +471,7 @@ static tl_code compare(tl_copy *c, const tl_json *work, const char **change, tl_
     if (tl_json_is_true(tl_json_get(work, "lossy")) && !c->wanted.lossy)
         *change = "it had other options";
     if (c->input.operand.is_transient) *change = "this source is in memory, or made of functions";
-    if (!*change) TL_TRY(compare_items(c, tl_json_get(work, "items"), change, err));
+    if (!*change) TL_TRY(compare_items(c, work, change, err));
     c->is_full = !*change && tl_json_get(work, "full");
     if (*change || c->part) return TL_OK;
     TL_TRY(tl_copy_number(c, err));
@@ -429,6 +482,7 @@ static tl_code compare(tl_copy *c, const tl_json *work, const char **change, tl_
     if (found.format && !c->wanted.overwrite) TL_TRY(tl_destination_examine(&c->place, err));
     if (found.format) *change = "something else is there";
     TL_TRY(read_records(c, err));
+    if (tl_copy_was_logged(work)) TL_TRY(check_reads(c, change, err));
     return check_temporaries(c, change, err);
 }
 
@@ -443,7 +497,9 @@ tl_code tl_copy_resume(tl_copy *c, tl_error *err)
     if (rc && !(rc == TL_DATA_LOSS && may_replace)) return rc;
     c->resumed = !rc && !change;
     if (!c->resumed) c->done.count = 0;
-    if (!c->resumed) c->objects = 0;
+    if (!c->resumed) c->objects = c->log_count = 0;
+    /* The keys that have been checked are in the stored log already. */
+    if (c->resumed && c->skips_scan) tl_read_set_trim_log(c->input.reads, SIZE_MAX);
     if (change && !may_replace)
         return tl_fail(err, TL_FAILED_PRECONDITION,
                        "The unfinished copy at %s cannot be resumed, because %s. Use \"overwrite\" "

@@ -1,5 +1,6 @@
 /* Opens a remote object with the request that also fetches what will be read first. */
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <strings.h>
 
@@ -216,12 +217,23 @@ static tl_code fetch(tl_remote *remote, const char *key, tl_access access, bool 
     return TL_OK;
 }
 
+/* By the server's clock, in whole seconds. NaN if it names no time. */
+static double age_of(const tl_reply *reply)
+{
+    const double modified = tl_parse_http_date(tl_reply_header(reply, "last-modified"));
+    return modified == 0 ? NAN : tl_parse_http_date(tl_reply_header(reply, "date")) - modified;
+}
+
+/* S3 dates such an object by the start of its upload. Its ETag is an MD5, a dash and a count. */
+static bool is_multipart(const tl_reply *reply)
+{
+    const char *etag = tl_reply_header(reply, "etag");
+    return etag && strlen(etag) > 35 && etag[33] == '-';
+}
+
 static int64_t revision_of(const tl_remote *remote, const tl_reply *reply)
 {
-    if (!remote->service->is_web_server) return 1;
-    const double modified = tl_parse_http_date(tl_reply_header(reply, "last-modified")),
-                 now = tl_parse_http_date(tl_reply_header(reply, "date"));
-    return modified == 0 || now - modified >= COARSE_SECONDS;
+    return !remote->service->is_web_server || !(age_of(reply) < COARSE_SECONDS);
 }
 
 static tl_lineage lineage_in(const tl_remote *remote, const tl_reply *reply,
@@ -256,6 +268,7 @@ static tl_code adopt(tl_remote *remote, const char *key, tl_access access, tl_re
     TL_TRY(tl_remote_assume(&remote->kv, key, &generation, reply->total, revision, out, err));
     tl_remote_object *self = (tl_remote_object *)*out;
     self->base.modified = tl_parse_http_date(tl_reply_header(reply, "last-modified"));
+    if (!is_multipart(reply)) self->base.age = fmax(age_of(reply) - 1, 0);
     self->is_opened = true;
     self->held = reply->data;
     self->held_offset = reply->offset;

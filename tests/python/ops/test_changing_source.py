@@ -1,11 +1,15 @@
 """A job gives one version of a source that changes while it runs, or fails."""
 
+import collections
 import contextlib
+import functools
 import hashlib
 import json
 import os
 import re
 import threading
+import time
+from email.utils import formatdate
 
 import numpy as np
 import pytest
@@ -250,11 +254,140 @@ def test_a_file_is_read_from_a_server_that_names_no_versions(tmp_path, serve, na
     np.testing.assert_array_equal(array.read().result().squeeze(), DATA)
 
 
-def test_the_reads_of_a_copy_validate_its_scan(tmp_path, serve):
-    create(tmp_path / "a", [24, 8], [1, 8])[...] = DATA
+def dated_website(folder, before=lambda request: None):
+    """The files that are there now are an hour old."""
+    for file in folder.rglob("*"):
+        os.utime(file, (time.time() - 3600,) * 2)
+    plain = website(folder)
+
+    def respond(request):
+        file, reply = folder / request.path.lstrip("/"), before(request) or plain(request)
+        if reply.status < 300:
+            reply.headers["Last-Modified"] = formatdate(file.stat().st_mtime, usegmt=True)
+            reply.headers["Date"] = formatdate(usegmt=True)
+        return reply
+
+    return respond
+
+
+def chunk_requests(server):
+    return collections.Counter(request.path for request in server.log if "/c/" in request.path)
+
+
+@pytest.mark.parametrize("name", ["b", "b.zip", "b.npy"])
+@pytest.mark.parametrize("options", [{}, {"dtype": "u4", "overwrite": True}], ids=str)
+def test_a_web_server_is_asked_once_for_each_chunk(tmp_path, serve, name, options):
+    source = array_at(f"file://{tmp_path}/a/")
+    source[...] = DATA
+    server = serve(dated_website(tmp_path))
+    copy(f"{server.url}/a", tmp_path / name, **options)
+    assert chunk_requests(server) == {f"/a/c/{row}/0": 1 for row in range(24)}
+    np.testing.assert_array_equal(tl.open(tmp_path / name).result(), source)
+
+
+def test_a_web_server_that_gives_no_times_is_asked_twice(tmp_path, serve):
+    array_at(f"file://{tmp_path}/a/")
     server = serve(website(tmp_path))
     copy(f"{server.url}/a", tmp_path / "b")
-    assert [request.path for request in server.log].count("/a/c/7/0") == 2
+    assert chunk_requests(server) == {f"/a/c/{row}/0": 2 for row in range(24)}
+
+
+def test_a_bucket_that_may_not_be_listed_is_asked_once_for_each_chunk(tmp_path, serve):
+    source = array_at(f"file://{tmp_path}/box/a/")
+    source[...] = DATA
+    server = serve(dated_website(tmp_path, lambda r: Reply(403) if "comp" in r.query else None))
+    store = {"driver": "azure", "container": "box", "endpoint": server.url, "path": "a/"}
+    copy({"driver": "zarr3", "kvstore": store}, tmp_path / "b")
+    asked = chunk_requests(server)
+    assert asked == {f"/box/a/c/{row}/0": 1 for row in range(24)}
+    np.testing.assert_array_equal(tl.open(tmp_path / "b").result(), source)
+
+
+@pytest.mark.parametrize("value", [9, 0], ids=["newer", "deleted"])
+def test_a_chunk_of_no_proven_age_has_the_others_checked(tmp_path, serve, value):
+    source, first_was_read = array_at(f"file://{tmp_path}/a/"), threading.Event()
+    source[...] = DATA
+    change, dated = once(lambda: source[:20].write(value).result()), dated_website(tmp_path)
+
+    def respond(request):
+        if request.path == "/a/c/19/0" and first_was_read.wait(60):
+            change()
+        reply = dated(request)
+        if request.path == "/a/c/0/0":
+            first_was_read.set()
+        return reply
+
+    with pytest.raises(ValueError, match=CHANGED):
+        copy(f"{serve(respond).url}/a", tmp_path / "b")
+
+
+@pytest.fixture
+def stopped_download(tmp_path, serve):
+    """A copy from a web server can fail at the last of 600 chunks. The first is absent."""
+    source, is_broken = create(tmp_path / "a", [600, 8], [1, 8]), threading.Event()
+    source[1:] = ramp(599, 8) + 1
+
+    def refuse(request):
+        is_last = request.path == "/a/c/599/0" and is_chunk_download(request)
+        return Reply(403) if is_broken.is_set() and is_last else None
+
+    server = serve(dated_website(tmp_path, refuse))
+
+    def stop(run=copy):
+        is_broken.set()
+        with pytest.raises(ValueError, match="HTTP 403"):
+            run(f"{server.url}/a", tmp_path / "b")
+        is_broken.clear()
+        server.log.clear()
+
+    return source, server, stop
+
+
+@pytest.mark.parametrize("history", ["stopped twice", "scanned", "finished in steps"])
+def test_a_copy_from_a_web_server_resumes(tmp_path, stopped_download, history):
+    source, server, stop = stopped_download
+    if history == "scanned":
+        step("begin", f"{server.url}/a", tmp_path / "b")
+    stop()
+    if history == "stopped twice":
+        stop()
+    finish = functools.partial(step, "finish") if history == "finished in steps" else copy
+    assert finish(f"{server.url}/a", tmp_path / "b")["bytes_resumed"] > 300 * 16
+    assert sum(map(bool, map(is_chunk_download, server.log))) < 300
+    np.testing.assert_array_equal(tl.open(tmp_path / "b").result(), source)
+    assert sorted(os.listdir(tmp_path / "b")) == ["c", "zarr.json"]
+
+
+@pytest.mark.parametrize(
+    ("row", "value"), [(0, 9), (1, 9), (1, 0)], ids=["added", "written", "deleted"]
+)
+def test_it_does_not_if_a_chunk_that_it_has_read_is_another(tmp_path, stopped_download, row, value):
+    source, server, stop = stopped_download
+    stop()
+    source[row] = value
+    with pytest.raises(ValueError, match="its source had other chunks"):
+        copy(f"{server.url}/a", tmp_path / "b")
+    assert copy(f"{server.url}/a", tmp_path / "b", overwrite=True)["bytes_resumed"] == 0
+    np.testing.assert_array_equal(tl.open(tmp_path / "b").result(), source)
+
+
+def test_a_finishing_step_keeps_the_log(tmp_path, stopped_download):
+    source, server, stop = stopped_download
+    stop()
+    stop(functools.partial(step, "finish"))
+    source[1] = 9
+    with pytest.raises(ValueError, match="its source had other chunks"):
+        copy(f"{server.url}/a", tmp_path / "b")
+
+
+@pytest.mark.parametrize("text", [None, '[["c/0/0", -1, 0]]', "[3]"])
+def test_it_does_not_without_its_log(tmp_path, stopped_download, text):
+    _, server, stop = stopped_download
+    stop()
+    (log,) = (tmp_path / "b").glob(".*/read-*-0")
+    log.write_text(text) if text else log.unlink()
+    with pytest.raises(ValueError, match=f"DATA_LOSS.*{log.name}"):
+        copy(f"{server.url}/a", tmp_path / "b")
 
 
 def test_an_etag_that_depends_on_the_request_is_no_change(tmp_path, serve):
