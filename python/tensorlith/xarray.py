@@ -278,7 +278,8 @@ def _open(
     concat: str | None,
     dropped: set[str],
 ) -> Group | TensorStore:
-    if storage_options:
+    is_url = isinstance(source, str) and "://" in source
+    if storage_options or (storage_options is not None and is_url):
         if not isinstance(source, str | os.PathLike):
             raise TypeError("`storage_options` are for a path or a URL, which fsspec then opens")
         import fsspec

@@ -368,6 +368,8 @@ typedef struct tl_kv_ops { // NOLINT(*.Padding): there is one for each kind of s
     int erase_batch_size;
     /* Optional. Is told of each key that was given to `erase_batch`. */
     void (*forget)(tl_kv *kv, const char *key);
+    /* Optional, for a service that may have real folders. Removes one if it is empty. */
+    bool (*remove_folder)(tl_kv *kv, const char *name);
     /* Optional. Whether a writer that is given a whole object of `source` need not read it. */
     bool (*copies_from)(const tl_kv *kv, const tl_kv *source);
     /* Optional. */

@@ -119,6 +119,8 @@ typedef struct eraser {
     tl_arena arena;
     int count;
     const char *keys[ERASE_BATCH];
+    bool removes_folders;
+    tl_table folders; /* Those above the keys, with the store's path. The cost is the depth. */
 } eraser;
 
 /* Keys that the store may delete with one request. */
@@ -161,10 +163,49 @@ static tl_code erase_batch(eraser *self, tl_error *err)
     return rc;
 }
 
+static tl_code note_folders(eraser *self, const char *key, tl_error *err)
+{
+    const char *path = tl_arena_printf(&self->arena, "%s%s", self->store->path, key);
+    TL_TRY(tl_arena_check(&self->arena, TL_OK, err));
+    int64_t depth = 0;
+    for (const char *at = path + strlen(self->store->path); (at = strchr(at, '/')); at++) {
+        tl_entry *entry = tl_table_insert(&self->folders, path, (size_t)(at - path));
+        if (!entry) return tl_no_memory(err);
+        entry->cost = ++depth;
+    }
+    return TL_OK;
+}
+
+static tl_code remove_one(void *arg, int64_t index, tl_error *err)
+{
+    const key_group *group = arg;
+    tl_kv *kv = group->eraser->store->kv;
+    kv->ops->remove_folder(kv, group->keys[index]);
+    return TL_OK;
+}
+
+/* The deepest go first. */
+static tl_code remove_folders(eraser *self, tl_error *err)
+{
+    const char **names = tl_arena_array(&self->arena, self->folders.count, sizeof *names);
+    if (!names) return tl_no_memory(err);
+    int64_t depth = 0;
+    for (const tl_entry *e = self->folders.oldest; e; e = e->newer) depth = tl_max(depth, e->cost);
+    for (; depth; depth--) {
+        int64_t count = 0;
+        for (const tl_entry *e = self->folders.oldest; e; e = e->newer)
+            if (e->cost == depth) names[count++] = e->key;
+        TL_TRY(tl_parallel_for(count, 0, remove_one, &(key_group){.eraser = self, .keys = names},
+                               err));
+    }
+    return TL_OK;
+}
+
 static tl_code consider(void *arg, const char *key, tl_error *err)
 {
     eraser *self = arg;
     if (!self->chosen(self->arg, key)) return TL_OK;
+    if (self->removes_folders) TL_TRY(note_folders(self, key, err));
     self->keys[self->count++] = tl_arena_copy(&self->arena, key);
     return self->count == ERASE_BATCH ? erase_batch(self, err) : TL_OK;
 }
@@ -176,11 +217,14 @@ tl_code tl_kv_erase_if(const tl_kvstore *store, const char *prefix,
     eraser self = {.store = store,
                    .chosen = chosen,
                    .arg = arg,
-                   .options = {.flush = &flush, .tidy = tidy},
-                   .count = 0};
+                   .options = {.flush = &flush, .tidy = tidy && !store->kv->ops->remove_folder},
+                   .count = 0,
+                   .removes_folders = tidy && store->kv->ops->remove_folder};
     const tl_lister lister = {.found = consider, .arg = &self, .with_reserved = true};
     tl_code rc = tl_kv_list(store, prefix, &lister, err);
     if (!rc) rc = erase_batch(&self, err);
+    if (!rc && self.folders.count) rc = remove_folders(&self, err);
+    tl_table_clear(&self.folders, NULL);
     tl_arena_free(&self.arena);
     return tl_kv_flush(store, &flush, rc, err);
 }

@@ -28,6 +28,15 @@ static size_t give_up(tl_transfer *t, const char *cause)
     return 0;
 }
 
+/* MinIO hangs up unannounced after it has refused a write's condition. Another change that was sent
+ * on that connection would look as if its reply had been lost. */
+static void retire_after_refusal(const tl_transfer *t)
+{
+    long status = 0;
+    tl_curl.easy_getinfo(t->easy, CURLINFO_RESPONSE_CODE, &status);
+    if (status == 412) tl_curl.easy_setopt(t->easy, CURLOPT_FORBID_REUSE, 1L);
+}
+
 static size_t on_header(char *line, size_t one, size_t length, void *arg)
 {
     tl_transfer *t = arg;
@@ -39,6 +48,7 @@ static size_t on_header(char *line, size_t one, size_t length, void *arg)
         t->is_http1 = line[5] == '1';
     }
     t->has_all_headers = length && length <= 2 && line[length - 1] == '\n' && strchr("\r\n", *line);
+    if (t->has_all_headers && t->is_http1 && t->request->method) retire_after_refusal(t);
     if (!headers->data && (headers->data = malloc(USUAL_HEADER_BYTES)))
         headers->capacity = USUAL_HEADER_BYTES;
     const char *colon = memchr(line, ':', length), *end = line + length;

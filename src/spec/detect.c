@@ -102,7 +102,7 @@ static tl_code examine_folder(search *s, const tl_kv_ops **adapter, tl_error *er
         bool exists = false;
         const tl_code rc =
             (*store)->marker ? tl_kv_exists(folder.store, (*store)->marker, &exists, err) : TL_OK;
-        if (rc != TL_PERMISSION_DENIED || !tl_kv_is_service(s->store)) TL_TRY(rc);
+        if (!tl_kv_may_hide_absence(s->store, rc)) TL_TRY(rc);
         if (exists) *adapter = *store;
     }
     if (*adapter) *s = folder;
@@ -190,8 +190,7 @@ static tl_code try_container(search *s, tl_error *err)
         tl_container *container;
         if (!(*f)->container || !(*f)->container->search) continue;
         const tl_code rc = tl_container_open(s->arena, *f, folder.store, false, &container, err);
-        /* A store that may not be listed can deny keys that are merely absent. */
-        if (rc != TL_PERMISSION_DENIED || !tl_kv_is_service(s->store)) TL_TRY(rc);
+        if (!tl_kv_may_hide_absence(s->store, rc)) TL_TRY(rc);
         if (container) s->found.format = *f;
     }
     return TL_OK;
@@ -261,9 +260,8 @@ static tl_code look(search *s, bool *moved, tl_error *err)
     }
     const tl_kv_ops *adapter = NULL;
     tl_code of_file = could_be_file(s->store->path) ? examine_file(s, &adapter, err) : TL_OK;
-    /* The keys that a service has denied may be merely absent. */
-    if (rc == TL_PERMISSION_DENIED && tl_kv_is_service(s->store) && !s->is_file &&
-        !try_container(s, NULL) && s->found.format)
+    if (tl_kv_may_hide_absence(s->store, rc) && !s->is_file && !try_container(s, NULL) &&
+        s->found.format)
         return TL_OK;
     if (rc && (rc == TL_RESOURCE_EXHAUSTED || (!adapter && !s->found.format))) {
         if (err) *err = of_folder;

@@ -54,8 +54,7 @@ static tl_code probe(void *arg, int64_t index, tl_error *err)
     return TL_OK;
 }
 
-/* A remote store is asked about all formats at once. One that may not be listed can deny keys that
- * are merely absent, so a denial counts only if nothing is found. */
+/* A remote store is asked about all formats at once. */
 static tl_code probe_folder(const tl_kvstore *store, const char *folder, tl_formats formats,
                             tl_probe *out, tl_error *err)
 {
@@ -71,7 +70,7 @@ static tl_code probe_folder(const tl_kvstore *store, const char *folder, tl_form
         if (!tl_kv_is_service(store)) probe(&p, i, err);
         const tl_code code = p.outcomes[i].code;
         if (code && (failed < 0 || code != TL_PERMISSION_DENIED)) failed = i;
-        if (code && (code != TL_PERMISSION_DENIED || !tl_kv_is_service(store))) break;
+        if (code && !tl_kv_may_hide_absence(store, code)) break;
         if (!code) *out = p.outcomes[i].found;
     }
     if (out->format || failed < 0) return TL_OK;

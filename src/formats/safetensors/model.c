@@ -178,8 +178,7 @@ static tl_code open_folder(tl_arena *arena, const tl_kvstore *store, tl_model **
                *index = tl_arena_printf(arena, "%s%smodel" TL_SAFETENSORS_INDEX_SUFFIX, store->path,
                                         slash);
     const tl_code of_whole = open_at(arena, store, whole, out, err);
-    /* A service may deny a key that is merely absent, so that counts only if there is no index. */
-    if (of_whole != TL_PERMISSION_DENIED || !tl_kv_is_service(store)) TL_TRY(of_whole);
+    if (!tl_kv_may_hide_absence(store, of_whole)) TL_TRY(of_whole);
     if (!*out) TL_TRY(open_at(arena, store, index, out, err));
     if (*out || of_whole) return *out ? TL_OK : of_whole;
     candidates c = {.arena = arena, .skipped = strlen(slash)};

@@ -182,8 +182,7 @@ static tl_code find_once(version *v, const tl_output *place, tl_error *err)
     const bool may_be_aside = place->ops->swaps && !place->target->kv->safe;
     /* A link to a folder that has been moved aside leads nowhere. */
     const tl_code found = find_folder(v, folder, err);
-    /* The keys that a service has denied may be merely absent. */
-    if (found == TL_PERMISSION_DENIED && !v->root && tl_kv_is_service(folder)) {
+    if (tl_kv_may_hide_absence(folder, found) && !v->root) {
         tl_error of_container;
         const tl_code rc = find_unnamed(v, folder, &of_container);
         if (rc && err) *err = of_container;

@@ -41,7 +41,8 @@ typedef struct search {
     const char *subfolder;
     int64_t size, count;
     bool has_enough;
-    tl_error failure; /* Of the latest look-up that failed. */
+    int64_t catch_all_size; /* Of what the server sends for a key that cannot exist, or -1. */
+    tl_error failure;       /* Of the latest look-up that failed. */
 } search;
 
 static tl_code take_entry(void *arg, const char *key, tl_error *err)
@@ -79,13 +80,21 @@ static void descend(search *s)
             return;
 }
 
+/* Whether a value of this size may be a page that the server sends in place of any absent key. */
+static bool is_catch_all(search *s, int64_t size)
+{
+    if (s->catch_all_size < 0) look_up(s->folder, s->exam->stem, &s->catch_all_size, NULL);
+    return size == s->catch_all_size;
+}
+
 /* True if that ends the search. */
 static bool try_key(search *s, const tl_kvstore *store, const char *key)
 {
     int64_t size;
     if (look_up(store, key, &size, &s->failure)) return tl_is_outage(s->failure.code);
-    if (size >= 0) offer_sample(s->exam, store->path, key, size);
-    return size >= 0;
+    const bool exists = size >= 0 && !is_catch_all(s, size);
+    if (exists) offer_sample(s->exam, store->path, key, size);
+    return exists;
 }
 
 static bool try_metadata(const char *name, const void *arg)
@@ -124,7 +133,7 @@ static tl_code read_sample(tl_exam *exam, tl_arena *arena, tl_error *err)
 
 tl_code tl_check_contents(tl_exam *exam, tl_arena *arena, tl_error *err)
 {
-    search s = {.exam = exam, .arena = arena, .started = tl_os_monotonic()};
+    search s = {.exam = exam, .arena = arena, .started = tl_os_monotonic(), .catch_all_size = -1};
     const char *path = exam->store->path;
     if (*path && !tl_ends_with(path, "/")) path = tl_arena_printf(arena, "%s/", path);
     TL_TRY(tl_kvstore_at(arena, exam->store, path, &s.folder, err));
@@ -141,7 +150,11 @@ tl_code tl_check_contents(tl_exam *exam, tl_arena *arena, tl_error *err)
         return (*err = listing).code;
     TL_TRY(guessed);
 
-    if (has_entries || exam->has_sample)
+    if (s.catch_all_size >= 0)
+        tl_exam_note(exam, TL_FACT_EXISTS, exam->has_sample ? TL_ANSWER_YES : TL_ANSWER_UNKNOWN,
+                     "The server answers for any name, so an absent chunk reads as a damaged one. "
+                     "Have it send 404 instead");
+    else if (has_entries || exam->has_sample)
         tl_exam_note(exam, TL_FACT_EXISTS, TL_ANSWER_YES, "%s", "");
     else if (exam->findings[TL_FACT_EXISTS].answer == TL_ANSWER_UNTRIED)
         tl_exam_note(exam, TL_FACT_EXISTS, listed ? TL_ANSWER_UNKNOWN : TL_ANSWER_NO, "%s",

@@ -157,9 +157,11 @@ tl_code tl_claim_delete_confirmed(tl_output *o, tl_error *err)
     const bool may_race = tl_kv_erase_may_race(o->target, TL_CLAIM_KEY);
     o->is_leaving = true;
     tl_flush flush = {0};
-    const tl_code rc = tl_kv_erase(o->target, TL_CLAIM_KEY,
-                                   (tl_write_options){.flush = &flush, .may_be_gone = true},
-                                   may_race ? NULL : &o->claim.generation, &result, err);
+    const tl_code rc =
+        tl_kv_erase(o->target, TL_CLAIM_KEY,
+                    (tl_write_options){
+                        .flush = &flush, .tidy = tl_kv_is_service(o->target), .may_be_gone = true},
+                    may_race ? NULL : &o->claim.generation, &result, err);
     TL_TRY(tl_kv_flush(o->target, &flush, rc, err));
     o->is_leaving = result.length;
     if (!result.length) return tl_output_fail_lost(o, err);

@@ -21,7 +21,8 @@ typedef struct azure_store {
     const char *account, *signature; /* The second is a SAS, or NULL. */
     tl_bytes key;
     const char *withheld; /* Says why the environment's credentials are not sent, or is NULL. */
-    _Atomic read_access reads; /* What replies have shown about a token from Entra ID. */
+    _Atomic read_access reads;   /* What replies have shown about a token from Entra ID. */
+    atomic_bool is_hierarchical; /* So a listing has shown. */
 } azure_store;
 
 const tl_resource_type tl_azure_request_concurrency =
@@ -307,6 +308,26 @@ static tl_code erase(tl_remote *remote, tl_remote_change *change, tl_error *err)
     return tl_change_erase(remote, change, &request, err);
 }
 
+/* The server refuses unless it is empty. The condition spares a blob that has taken its place. */
+static bool remove_folder(tl_kv *kv, const char *name)
+{
+    azure_store *self = (azure_store *)kv;
+    if (!self->is_hierarchical) return false;
+    tl_request look = {.brief = true}, deletion = {.method = "DELETE", .brief = true};
+    deletion.target = blob_target(&look.arena, name);
+    look.target = TL_JOIN(&look.arena, deletion.target, "?comp=metadata");
+    const bool is_folder = !look.arena.failed &&
+                           !tl_http_send(&self->remote.client, &look, 1, NULL) &&
+                           tl_streq(tl_reply_header(&look.reply, "x-ms-meta-hdi_isfolder"), "true");
+    const char *etag = is_folder ? tl_reply_header(&look.reply, "etag") : NULL;
+    tl_headers_add(&deletion.headers, "If-Match", etag);
+    const bool is_gone =
+        etag && !tl_http_send(&self->remote.client, &deletion, 1, NULL) && tl_succeeded(&deletion);
+    tl_request_release(&deletion);
+    tl_request_release(&look);
+    return is_gone;
+}
+
 /* Each deletion in a batch is authorised by itself, and names no version of the API. */
 static tl_code describe_deletion(azure_store *self, const char *key, tl_builder *text,
                                  tl_error *err)
@@ -377,6 +398,8 @@ static tl_code read_page(tl_remote *remote, tl_page *page, tl_error *err)
     for (size_t i = 0; i < tl_json_count(blobs); i++) {
         const tl_json *blob = tl_json_at(blobs, i), *properties = tl_json_get(blob, "Properties");
         const bool is_folder = tl_streq(tl_json_key(blobs, i), "BlobPrefix");
+        if (tl_json_get(properties, "ResourceType"))
+            ((azure_store *)remote)->is_hierarchical = true;
         if (!is_folder && stands_for_folder(blob)) continue;
         const char *name = tl_json_get_str(blob, "EncodedName");
         name = name ? tl_unescape(arena, name, strlen(name), false) : tl_json_get_str(blob, "Name");
@@ -568,5 +591,6 @@ const tl_kv_ops tl_azure_store = {
     .list = tl_remote_list,
     .erase_batch = erase_batch,
     .erase_batch_size = 256,
+    .remove_folder = remove_folder,
     .lists_generations = true,
     TL_REMOTE_OPS};

@@ -3,8 +3,8 @@
  * Lent bytes, and an object that the service can copy itself, are only referred to. Other bytes are
  * collected in memory. Once there are too many for one request, the rest is *streamed* in parts if
  * the caller and the service allow that; a part with bytes that are held for a patch is *parked*
- * until they no longer are. What is neither streamed nor fits the memory budget is
- * collected in a temporary file.
+ * until they no longer are. What is neither streamed nor fits the memory budget is collected in a
+ * temporary file.
  */
 #include "dtype/dtype.h"
 #include "memory/spill.h"
@@ -71,14 +71,26 @@ static tl_code move_to_file(writer *w, tl_error *err)
     return rc;
 }
 
+static tl_code grow(writer *w, int64_t capacity)
+{
+    tl_scratch larger = {0};
+    TL_TRY(tl_upload_buffer_reserve(&larger, capacity, 0, NULL));
+    if (w->size) memcpy(larger.data, w->collected.data, (size_t)w->size);
+    tl_upload_buffer_release(&w->collected);
+    w->collected = larger;
+    return TL_OK;
+}
+
+/* The buffer does not double past what one request takes, since the rest may be streamed. */
 static tl_code make_room(writer *w, int64_t size, tl_error *err)
 {
     if (w->fd >= 0 || size <= w->collected.capacity) return TL_OK;
-    const int64_t capacity = tl_max(size, 2 * w->collected.capacity);
+    const int64_t capacity = tl_min(tl_max(size, 2 * w->collected.capacity),
+                                    size <= TL_SINGLE_UPLOAD ? TL_SINGLE_UPLOAD : INT64_MAX);
     bool has_room = tl_upload_buffers_have_plenty(capacity - w->collected.capacity);
     if (!has_room && size <= TL_SINGLE_UPLOAD)
         TL_TRY(tl_upload_buffers_await(capacity, &has_room, err));
-    if (has_room && !tl_upload_buffer_reserve(&w->collected, size, w->size, NULL)) return TL_OK;
+    if (has_room && !grow(w, capacity)) return TL_OK;
     return move_to_file(w, err);
 }
 
@@ -314,14 +326,28 @@ static tl_code patch_start(tl_writer *base, const char *data, int64_t size, tl_e
     return patch(base, 0, data, size, err);
 }
 
+static tl_code erase_key(writer *w, tl_remote_change change, tl_generation *result, tl_error *err)
+{
+    tl_kv *kv = &w->remote->kv;
+    change.may_be_gone = w->options.may_be_gone;
+    TL_TRY(tl_change_commit(w->remote, change, true, result, err));
+    if (!result->length || !w->options.tidy || !kv->ops->remove_folder) return TL_OK;
+    char name[TL_MAX_KEY];
+    stpcpy(name, w->key);
+    for (char *end; (end = strrchr(name, '/')) && end > name + w->options.root_length;) {
+        *end = '\0';
+        if (!kv->ops->remove_folder(kv, name)) break;
+    }
+    return TL_OK;
+}
+
 static tl_code commit(tl_writer *base, bool erase, const tl_generation *if_equal,
                       tl_generation *result, tl_error *err)
 {
     writer *w = (writer *)base;
     tl_remote_change change = {.key = w->key, .id = w->options.write_id, .if_equal = if_equal};
     *result = (tl_generation){0};
-    change.may_be_gone = erase && w->options.may_be_gone;
-    if (erase) return tl_change_commit(w->remote, change, true, result, err);
+    if (erase) return erase_key(w, change, result, err);
     if (w->source && !if_equal) {
         tl_remote_change copy = change;
         copy.source = tl_remote_object_of(w->source);

@@ -175,6 +175,12 @@ def test_zip_archives(dataset, tmp_path):
     xr.testing.assert_identical(ours, dataset)
 
 
+def test_empty_storage_options_choose_fsspec_too(dataset, tmp_path):
+    dataset.to_zarr(tmp_path / "d", consolidated=False)
+    ours = xr.open_dataset(f"local://{tmp_path}/d", engine="tensorlith", storage_options={})
+    xr.testing.assert_identical(ours, dataset)
+
+
 def test_http(dataset, tmp_path, serve):
     pytest.importorskip("aiohttp")
     dataset.to_zarr(tmp_path / "d", encoding={"rain": {"chunks": (2, 2), "shards": (6, 8)}})

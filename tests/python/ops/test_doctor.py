@@ -396,3 +396,11 @@ def test_the_commands_table(tmp_path):
     lines = output("doctor", tmp_path, "--timeout=120").splitlines()
     assert lines[0] == f'local file "{tmp_path}"' and "exists               yes" in lines
     assert "several writers      unknown     Only tried with --write" in lines
+
+
+def test_a_catch_all_page_is_no_array(serve):
+    files = {"/real/zarr.json": b"{}"}
+    server = serve(lambda request: ranged(request, files.get(request.path, b"<html></html>")))
+    for name, exists in ("other", None), ("real", True):
+        report = doctor(f"{server.url}/{name}")
+        assert report("exists") is exists and "any name" in report.detail("exists")

@@ -1,4 +1,6 @@
-"""A server that refuses every condition, even one that holds."""
+"""Servers that refuse a condition that holds, or hang up after a refusal."""
+
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import tensorlith as tl
@@ -30,3 +32,20 @@ def test_a_change_ends_with_an_error_that_says_so(gcs, monkeypatch, serve, chang
     with pytest.raises(ValueError, match=r"FAILED_PRECONDITION: .*cannot do conditional writes"):
         CHANGES[change](array)
     assert tl.open(spec).result().read().result().tolist() == [1] * 4
+
+
+@pytest.mark.parametrize("size", [10, 100_000])
+def test_minios_refusals_are_not_lost_replies(minio, monkeypatch, size):
+    """It hangs up after each, while other changes are looking for a connection."""
+    store = tl.KvStore.open(Service("minio", minio, monkeypatch).spec()).result()
+    absent = store.read("none").result().stamp.generation
+    store.write("first", b"x", if_equal=absent).result()
+    for key in "abcdefgh":
+        store[key] = b"old"
+
+    def create(key):
+        return store.write(key, bytes(size), if_equal=absent).result().generation
+
+    with ThreadPoolExecutor(8) as pool:
+        assert not any(pool.map(create, "abcdefgh" * 25))
+    assert store["a"] == b"old"

@@ -119,6 +119,10 @@ class Azure(Server):
                 return Reply(200, f"<{root}><Blobs>{self.entries(query)}</Blobs></{root}>")
             if key in self.folders and request.method == "GET":
                 return ranged(request, b"", {"ETag": '"0"', "x-ms-meta-hdi_isfolder": "true"})
+            is_empty = not any(name.startswith(f"{key}/") for name in {*self.blobs, *self.folders})
+            if key in self.folders and request.method == "DELETE" and is_empty:
+                self.folders.remove(key)
+                return Reply(202)
             if key in self.folders:
                 return refuse(409, "DirectoryIsNotEmpty")
             old = self.blobs.get(key)
@@ -157,9 +161,14 @@ def test_azures_folders_are_no_values(serve, monkeypatch, tmp_path, is_hierarchi
     if is_hierarchical:
         with pytest.raises(ValueError, match=r"a\.zarr/c.*It is a folder"):
             store["a.zarr/c"] = b"x"
+        assert azure.folders == {"a.zarr", "a.zarr/c", "a.zarr/c/0", "a.zarr/c/1"}
+        (store / "a.zarr/").delete_range(ts.KvStore.KeyRange("c/0/", "c/1/1")).result()
+        assert azure.folders == {"a.zarr", "a.zarr/c", "a.zarr/c/1"}
+    azure.folders.add("was empty")
     store.delete_range(ts.KvStore.KeyRange()).result()
     assert azure.blobs == {} and store.list().result() == []
-    ts.copy(source, "az://box/a.zarr")  # Empty folders are left, and are not in the way.
+    assert not is_hierarchical or azure.folders == {"was empty"}
+    ts.copy(source, "az://box/a.zarr")  # The blobs that mark folders are not in the way.
     ts.save({"w": np.ones(3)}, "az://box/model/model.safetensors")
     assert ts.load("az://box/model")["w"].tolist() == [1] * 3
 
@@ -201,11 +210,75 @@ def test_a_compressed_chunk_is_found_wherever_it_comes_in_a_listing(serve, tmp_p
         assert ts.open(spec).result()[995:].read().result().ravel().tolist() == [0, 0, 0, 4, 0]
 
 
-@pytest.mark.parametrize(("stored", "listings", "searches"), [(0, 2, 0), (9, 1, 0), (300, 2, 3)])
-def test_a_listing_ends_the_search_for_other_names(serve, tmp_path, stored, listings, searches):
+@pytest.mark.parametrize("denied", ["", ".gz", ".br"])
+def test_a_chunk_with_a_denied_name_is_not_the_fill_value(serve, tmp_path, denied):
     azure = serve(False, kind=Azure)
-    assert (
-        not ts.open(volume_in(azure, tmp_path, 1000, stored)).result()[950:].read().result().any()
-    )
-    assert sum("comp" in request.query for request in azure.log) == listings
-    assert sum(request.path.endswith(".br") for request in azure.log) <= searches
+    spec = volume_in(azure, tmp_path, 2, 0)
+    azure.blobs[chunk(1) + ".br"] = brotli.compress(b"\3")
+    site = serve(lambda r: Reply(403) if r.path.endswith(chunk(1) + denied) else azure.respond(r))
+    volume = ts.open(spec | {"kvstore": f"{site.url}/box/"}).result()
+    with pytest.raises(ValueError, match="PERMISSION_DENIED"):
+        volume.read().result()
+
+
+@pytest.mark.parametrize("place", ["bucket", "web", "denied listing"])
+def test_a_copy_has_the_compressed_chunks(serve, tmp_path, place):
+    azure = serve(False, kind=Azure)
+    spec = volume_in(azure, tmp_path, 12, 2)
+    azure.blobs[chunk(9) + ".zstd"] = imagecodecs.zstd_encode(b"\2")
+    azure.blobs[chunk(10) + ".br"] = brotli.compress(b"\3")
+    if place == "web":
+        spec["kvstore"] = f"{azure.url}/box/"
+    elif place == "denied listing":
+        site = serve(lambda r: Reply(403) if "comp" in r.query else azure.respond(r))
+        spec["kvstore"]["endpoint"] = site.url
+    ts.copy(spec, tmp_path / "b.zarr")
+    expected = [1, 1, *[0] * 7, 2, 3, 0]
+    for source in spec, tmp_path / "b.zarr":
+        assert ts.open(source).result().read().result().ravel().tolist() == expected
+
+
+@pytest.mark.parametrize("stored", [0, 9, 600])
+def test_a_listing_ends_the_search_for_other_names(serve, tmp_path, stored):
+    azure = serve(False, kind=Azure)
+    volume = ts.open(volume_in(azure, tmp_path, 1000, stored)).result()
+    for _ in range(2):
+        azure.log.clear()
+        assert not volume[950:].read().result().any()
+        assert sum("comp" in request.query for request in azure.log) <= (3 if stored < 600 else 10)
+        assert not any(request.path.endswith((".gz", ".br")) for request in azure.log)
+    azure.log.clear()
+    assert volume[999].read().result().item() == 0
+    assert len([request for request in azure.log if "info" not in request.path]) == 2
+
+
+@pytest.mark.parametrize("begins_by", ["listing", "creating"])
+@pytest.mark.parametrize("suffix", [".br", ".zstd", ".gz"])
+def test_a_chunk_that_is_uploaded_later_is_found(serve, tmp_path, begins_by, suffix):
+    azure = serve(False, kind=Azure)
+    spec = volume_in(azure, tmp_path, 8, 0)
+    if begins_by == "creating":
+        del azure.blobs["info"]
+    options = {"open": True, "create": True, "dtype": "u1", "shape": [8, 1, 1, 1]}
+    encode = {".br": brotli.compress, ".zstd": imagecodecs.zstd_encode, ".gz": gzip.compress}
+    single, whole, writer = (ts.open(spec, **options).result() for _ in range(3))
+    if begins_by == "listing":
+        assert not any(volume.read().result().any() for volume in (single, whole, writer))
+    azure.blobs |= {chunk(i) + suffix: encode[suffix](b"\5") for i in (3, 4)}
+    assert single[3].read().result().item() == 5
+    assert whole.read().result().ravel().tolist() == [0, 0, 0, 5, 5, 0, 0, 0]
+    writer[4:] = 0
+    assert single.read().result().ravel().tolist() == [0, 0, 0, 5, 0, 0, 0, 0]
+
+
+def test_a_listing_lasts_as_long_as_cached_data_may(serve, tmp_path):
+    azure = serve(False, kind=Azure)
+    spec = volume_in(azure, tmp_path, 8, 0)
+    volume = ts.open(spec, recheck_cached_data="open").result()
+    assert not volume.read().result().any()
+    azure.log.clear()
+    assert not volume.read().result().any()
+    assert len([request for request in azure.log if "info" not in request.path]) == 8
+    azure.blobs[chunk(3) + ".br"] = brotli.compress(b"\5")
+    volume[3] = 0
+    assert not ts.open(spec).result().read().result().any()
