@@ -48,9 +48,8 @@ def array(
     given = _convert.as_ndarray(array) if _convert.is_container(array) else None
     if dtype is None:
         found = np.asarray(array).dtype if given is None or given.dtype == object else given.dtype
-        dtype = {"U": "ustring", "S": "char" if found.itemsize == 1 else "string"}.get(
-            found.kind, found
-        )
+        texts = {"U": "ustring", "S": "char" if found.itemsize == 1 else "string"}
+        dtype = texts.get(found.kind) or np.dtype(found)
     wanted = _dtype.dtype(dtype)
     if given is None or wanted.numpy_dtype.kind == "O":
         values = _convert.convert(array if given is None else given, wanted)

@@ -123,7 +123,7 @@ def _layout(array: Array) -> list[tuple[int, int]]:
 
 def _overlap(a: Array, b: Array) -> bool:
     try:
-        return np.shares_memory(a, b, _MOST_WORK)  # type: ignore[arg-type]
+        return np.shares_memory(a, b, _MOST_WORK)  # type: ignore[arg-type, unused-ignore]
     except np.exceptions.TooHardError:
         return True
 
