@@ -6,10 +6,11 @@
 
 enum { BLOCKS_PER_SEGMENT = TL_CACHE_SEGMENT / TL_CACHE_BLOCK, PAGE = 4096 };
 
-static const char magic[8] = "TLCACHE" TL_CACHE_VERSION;
+static const char magic[] = "TLCACHE" TL_CACHE_VERSION;
+enum { MAGIC_BYTES = 8 };
 
 typedef struct stored_header {
-    char magic[8];
+    char magic[MAGIC_BYTES];
     int64_t size;
     double modified, confirmed;
     uint32_t layout;
@@ -35,7 +36,7 @@ bool tl_cache_decode_record(const char *name, const char *header, tl_cache_recor
                              .modified = h.modified,
                              .confirmed = h.confirmed,
                              .layout = h.layout};
-    return h.checksum == checksum_of(&h) && !memcmp(h.magic, magic, sizeof magic) &&
+    return h.checksum == checksum_of(&h) && !memcmp(h.magic, magic, MAGIC_BYTES) &&
            !memcmp(h.name_start, name, sizeof h.name_start) && h.size >= -1 &&
            h.size <= INT64_MAX / 2 && isfinite(h.modified) && isfinite(h.confirmed) &&
            h.generation.length && h.generation.length <= sizeof h.generation.bytes;
@@ -48,7 +49,7 @@ void tl_cache_encode_record(const char *name, const tl_cache_record *record, cha
                        .confirmed = record->confirmed,
                        .layout = record->layout,
                        .generation.length = record->generation.length};
-    memcpy(h.magic, magic, sizeof magic);
+    memcpy(h.magic, magic, MAGIC_BYTES);
     memcpy(h.generation.bytes, record->generation.bytes, record->generation.length);
     memcpy(h.name_start, name, sizeof h.name_start);
     h.checksum = checksum_of(&h);
@@ -94,7 +95,7 @@ static bool select_file(tl_cache_entry *e, int64_t segment, bool writing)
     e->segment = segment;
     e->is_writing = writing;
     e->fd = tl_cache_open_file(e->folder, e->name, segment, writing);
-    return e->fd >= 0 && (!writing || !segment || put(e, magic, sizeof magic, 0));
+    return e->fd >= 0 && (!writing || !segment || put(e, magic, MAGIC_BYTES, 0));
 }
 
 bool tl_cache_load_record(tl_cache_entry *e, tl_cache_record *out)
