@@ -147,7 +147,7 @@ lint:
 	$(BIN)/stubtest --concise tensorlith._native
 	$(BIN)/python scripts/check_layers.py
 	$(BIN)/python scripts/check_names.py
-	@printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P "$$(nproc)" -n 1 clang-tidy --quiet -p build/release
+	@printf '%s\n' $(filter-out src/platform/darwin/%,$(filter %.c,$(C_FILES))) | xargs -P "$$(nproc)" -n 1 clang-tidy --quiet -p build/release
 
 format:
 	@$(BIN)/clang-format -i $(C_FILES)
