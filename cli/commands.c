@@ -234,11 +234,13 @@ const command commands[] = {
      EXAMPLES({"checkpoints --keep 3 --dry-run", "See what would go"},
               {"checkpoints --keep 3", "Free it"}),
      .of_one = tl_ocdbt_gc_async, .print = print_gc, .is_long = true},
-    {"refs", "SOURCE", "Describe safetensors files as Kerchunk references",
-     "Prints references through which zarr-python and fsspec read a safetensors file or a sharded "
-     "model as a Zarr v3 group. Only headers are read.",
-     OPTIONS({"url", TEXT, "URL", "Where readers will find the folder of the files"}),
-     EXAMPLES({"model.safetensors > model.json", "For fsspec's reference file system"}),
+    {"refs", "SOURCE", "Describe files as Kerchunk references",
+     "Prints references through which tensorlith, or zarr-python with fsspec, reads HDF5, netCDF, "
+     "TIFF or safetensors files as Zarr, without a copy. A large archive then opens in one "
+     "request.",
+     OPTIONS({"url", TEXT, "URL", "Where readers will find the folder of the files"}, CONCAT),
+     EXAMPLES({"model.safetensors > model.json", "For fsspec's reference file system"},
+              {"'days/*.nc' --concat time > days/all.json", "Many files as one dataset"}),
      .of_one = tl_refs_async},
     {"completion", "SHELL", "Print the completions for bash, zsh or fish",
      "Installing tensorlith installs them too. This is for a shell that does not look there.", NULL,

@@ -21,6 +21,7 @@ static const struct job_kind {
     {.name = "log", .of_path = tl_ocdbt_log_async},
     {.name = "pyramid", .to_target = tl_pyramid_from_async},
     {.name = "recover", .of_path = tl_recover_async},
+    {.name = "refs", .of_path = tl_refs_async},
     {.name = "show", .to_target = tl_show_from_async},
     {.name = "verify", .of_one = tl_verify_from_async},
 };

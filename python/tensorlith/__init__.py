@@ -23,7 +23,18 @@ from ._gather import read_many
 from ._group import Group, open_group
 from ._indexable import Indexable
 from ._installation import get_include, get_library_dir
-from ._jobs import ConversionWarning, copy, diff, doctor, pyramid, recover, show, stats, verify
+from ._jobs import (
+    ConversionWarning,
+    copy,
+    diff,
+    doctor,
+    pyramid,
+    recover,
+    refs,
+    show,
+    stats,
+    verify,
+)
 from ._kvstore import KvStore
 from ._layout import ChunkLayout
 from ._log import flush_log
@@ -186,6 +197,7 @@ __all__ = [
     "pyramid",
     "read_many",
     "recover",
+    "refs",
     "save",
     "save_async",
     "set_credentials_callback",

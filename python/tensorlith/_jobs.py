@@ -12,7 +12,7 @@ import numpy as np
 from . import _dtype, _native
 from ._array import TensorStore
 from ._context import Context, handle_of
-from ._group import Group
+from ._group import Group, _joined
 from ._interop import _sources
 from ._kvstore import KvStore, KvStoreSpec
 from ._marshal import _flags, _json
@@ -280,6 +280,25 @@ def pyramid(
 
 def _listed(values: str | Sequence[object] | None) -> str | list[object] | None:
     return values if values is None or isinstance(values, str) else list(values)
+
+
+def refs(
+    source: Location | TensorStore | Group | Sequence[Location],
+    *,
+    concat: str | None = None,
+    exclude: Sequence[str] = (),
+    url: str | None = None,
+    context: Context | None = None,
+) -> Report:
+    """Kerchunk's references to an HDF5, netCDF, TIFF or safetensors file, as JSON.
+
+    `concat` and `exclude` join many files, as for `open_group`. `url` is where readers will find
+    the folder of the files, if not where it is now.
+    """
+    if concat is None and (exclude or isinstance(source, list | tuple)):
+        raise ValueError("A list of files, and `exclude`, need `concat`")
+    named: Any = source if concat is None else _joined(source, concat, exclude, None)
+    return _run("refs", (named,), context, None, url=url)
 
 
 def verify(

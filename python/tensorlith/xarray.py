@@ -26,6 +26,7 @@ from ._array import TensorStore
 from ._blocks import Portable
 from ._context import Context
 from ._group import Group, open_group
+from ._interop import _netcdf
 from ._numpy_view import select
 from ._open import open
 
@@ -227,6 +228,21 @@ def _variable(store: TensorStore, attrs: dict[str, Any], prefix: str, masks: boo
     return xarray.Variable(dims, indexing.LazilyIndexedArray(data), attrs, encoding)
 
 
+def _netcdf_variable(
+    store: TensorStore, name: str, attrs: dict[str, Any], details: Any, dims: list[str]
+) -> Any:
+    """The array before CF decoding, as xarray's netCDF4 engine has it."""
+    data, attrs = _LazyArray(store), _netcdf.typed(attrs, details)
+    if store.dtype.name == "ustring":
+        data.dtype = np.dtype(object, metadata={"element_type": str})
+    if data.dtype.kind == "S" and isinstance(attrs.get("_FillValue"), str):
+        attrs["_FillValue"] = np.bytes_(attrs["_FillValue"].encode())
+    encoding = _netcdf.encoding_of(store, name, dims, details)
+    if "least_significant_digit" in attrs:
+        encoding["least_significant_digit"] = attrs.pop("least_significant_digit")
+    return xarray.Variable(dims, indexing.LazilyIndexedArray(data), attrs, encoding)
+
+
 def _names(given: str | Iterable[str] | None) -> set[str]:
     return {given} if isinstance(given, str) else set(given or ())
 
@@ -234,7 +250,15 @@ def _names(given: str | Iterable[str] | None) -> set[str]:
 class _Node(AbstractDataStore):
     """One group, or one array on its own, as xarray's decoder takes it."""
 
-    def __init__(self, node: Group | TensorStore, dropped: set[str], masks: bool | None) -> None:
+    def __init__(
+        self,
+        node: Group | TensorStore,
+        dropped: set[str],
+        masks: bool | None,
+        phony: _netcdf.PhonyDimensions,
+        path: str,
+    ) -> None:
+        self._encoding: dict[str, Any] = {}
         self._variables: dict[str, Any] = {}
         self._attrs: dict[str, Any] = {}
         self.subgroups: list[str] = []
@@ -250,13 +274,25 @@ class _Node(AbstractDataStore):
                 arrays[name] = (
                     _native.group_find(handle, key),
                     _native.group_attributes(handle, key),
+                    _native.group_details(handle, key),
                 )
-        self._attrs = _without_netcdf_details(node.attrs)
-        for name, (found, attrs) in arrays.items():
+        own = _netcdf.details_of(node)
+        self._attrs = _netcdf.typed(_without_netcdf_details(node.attrs), own)
+        if "unlimited" in own:
+            self._encoding["unlimited_dims"] = set(own["unlimited"])
+        for name in _netcdf.in_order(list(arrays), own):
+            found, attrs, pending = arrays[name]
             try:
-                if isinstance(array := found.result(), TensorStore):
-                    values = json.loads(attrs.result())
+                if not isinstance(array := found.result(), TensorStore):
+                    continue
+                values, details = json.loads(attrs.result()), json.loads(pending.result())
+                if _native.array_parts(array)[4] not in _netcdf.DRIVERS:
                     self._variables[name] = _variable(array, values, f"{name}_dim_", masks)
+                    continue
+                dims = _netcdf.dimensions_of(array, details)
+                if not all(dims):
+                    dims = phony.names[posixpath.normpath(f"/{path}/{name}").lstrip("/")]
+                self._variables[name] = _netcdf_variable(array, name, values, details, dims)
             except Exception as error:
                 error.add_note(f"drop_variables={name!r} leaves this variable out.")
                 raise
@@ -266,6 +302,9 @@ class _Node(AbstractDataStore):
 
     def get_attrs(self) -> dict[str, Any]:
         return self._attrs
+
+    def get_encoding(self) -> dict[str, Any]:
+        return self._encoding
 
 
 def _open(
@@ -277,7 +316,7 @@ def _open(
     storage_options: Mapping[str, Any] | None,
     concat: str | None,
     dropped: set[str],
-) -> Group | TensorStore:
+) -> tuple[Group | TensorStore, _netcdf.PhonyDimensions]:
     is_url = isinstance(source, str) and "://" in source
     if storage_options or (storage_options is not None and is_url):
         if not isinstance(source, str | os.PathLike):
@@ -307,15 +346,15 @@ def _open(
             except FileNotFoundError:
                 raise error from None
     if not (name := (group or "").strip("/")):
-        return node  # type: ignore[no-any-return]
+        return node, _netcdf.PhonyDimensions(node)
     member = node.get(name) if isinstance(node, Group) else None
     if member is None:
         raise KeyError(f"There is no group {group!r}")
-    return member
+    return member, _netcdf.PhonyDimensions(node)
 
 
 class Engine(BackendEntrypoint):
-    """Opens a Zarr or N5 group as a dataset or a tree, and any single array as one variable.
+    """Opens a group of any format as a dataset or a tree, and any single array as one variable.
 
     Beside xarray's own options it takes `group`, a path within the group; `consolidated=False`, to
     ignore consolidated metadata; a tensorlith `context`; and `zarr_format`, `storage_options` and
@@ -323,7 +362,7 @@ class Engine(BackendEntrypoint):
     dimension, it joins the files of a pattern or a list along that.
     """
 
-    description = "Opens Zarr v2, Zarr v3, N5 and other chunked arrays with tensorlith"
+    description = "Opens Zarr, N5, netCDF, HDF5 and other chunked arrays with tensorlith"
     supports_groups = True
     open_dataset_parameters = (
         "filename_or_obj",
@@ -360,7 +399,7 @@ class Engine(BackendEntrypoint):
         **decoders: Any,
     ) -> Any:
         dropped = _names(drop_variables)
-        root = _open(
+        root, phony = _open(
             filename_or_obj,
             group,
             consolidated,
@@ -370,7 +409,7 @@ class Engine(BackendEntrypoint):
             concat,
             dropped,
         )
-        node = _Node(root, dropped, use_zarr_fill_value_as_mask)
+        node = _Node(root, dropped, use_zarr_fill_value_as_mask, phony, group or "")
         return StoreBackendEntrypoint().open_dataset(node, **decoders)
 
     def open_groups_as_dict(
@@ -389,7 +428,7 @@ class Engine(BackendEntrypoint):
     ) -> dict[str, Any]:
         datasets = {}
         dropped = _names(drop_variables)
-        root = _open(
+        root, phony = _open(
             filename_or_obj,
             group,
             consolidated,
@@ -401,7 +440,9 @@ class Engine(BackendEntrypoint):
         )
         pending = [("." if group else "/", root)]
         for path, member in pending:
-            node = _Node(member, dropped, use_zarr_fill_value_as_mask)
+            node = _Node(
+                member, dropped, use_zarr_fill_value_as_mask, phony, f"{group or ''}/{path}"
+            )
             datasets[path] = StoreBackendEntrypoint().open_dataset(node, **decoders)
             pending += [
                 (posixpath.normpath(posixpath.join(path, name)), member[name])

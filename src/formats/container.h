@@ -34,8 +34,10 @@ typedef struct tl_container_member {
 /* Is told how an array's chunks are encoded, and then where each lies in the array's file. */
 typedef struct tl_chunk_lister {
     tl_arena *arena;
+    int64_t *
+        shape; /* Of a chunk. It is that of the description's codec, unless the format cuts anew. */
     /* The format sets these two first. `codecs` is an array of numcodecs' JSON, in the order of
-     * encoding, or NULL for none. They apply to a whole chunk of the description's codec. */
+     * encoding, or NULL for none. They apply to a whole chunk. */
     tl_byte_order byte_order;
     const tl_json *codecs;
     /* Gets each stored chunk once, in any order, from one thread at a time. A negative `size` says

@@ -83,6 +83,25 @@ tl_code tl_plain_locate_flat(const tl_description *description, const int64_t *c
     return TL_OK;
 }
 
+/* Of two factors, the smaller is sought only this far. */
+enum { LARGEST_TRIED = 1 << 14 };
+
+static double misfit(int64_t extent, int64_t wanted)
+{
+    return (double)tl_max(extent, wanted) / (double)tl_min(extent, wanted);
+}
+
+int64_t tl_divisor_near(int64_t number, int64_t wanted)
+{
+    int64_t best = number;
+    for (int64_t low = 1; low <= tl_min(number / low, LARGEST_TRIED) && number > wanted; low++) {
+        if (number % low) continue;
+        if (misfit(low, wanted) < misfit(best, wanted)) best = low;
+        if (misfit(number / low, wanted) < misfit(best, wanted)) best = number / low;
+    }
+    return best;
+}
+
 tl_codec tl_plain_chunk(const tl_dtype *dtype, int rank)
 {
     static const char zero[TL_MAX_SCALAR];

@@ -41,6 +41,9 @@ tl_code tl_plain_describe_flat(tl_description *description, const tl_flat_array 
 tl_code tl_plain_locate_flat(const tl_description *description, const int64_t *cell,
                              tl_location *out, tl_error *err);
 
+/* An extent for chunks that cut `number` evenly, which is positive. */
+int64_t tl_divisor_near(int64_t number, int64_t wanted);
+
 /* A chunk in C order, to be given its `shape`. */
 tl_codec tl_plain_chunk(const tl_dtype *dtype, int rank);
 

@@ -40,3 +40,40 @@ def write_random(file, form, random):
             values = noise(random, [sizes[dim] for dim in dims], dtype)
             if values.size:
                 variable[...] = values
+
+
+def add_encoded_variables(group, form, random):
+    """What xarray decodes: packing, markers, times and text."""
+    chunked = {}
+    if form == "NETCDF4" and random.integers(3):
+        chunked = {"chunksizes": (2, 4, 5), "zlib": True, "shuffle": bool(random.integers(2))}
+        chunked["fletcher32"] = bool(random.integers(2))
+    group.set_auto_maskandscale(False)
+    for name, size in ("time", None), ("lat", 9), ("lon", 11), ("letters", 5):
+        group.createDimension(name, size)
+    time = group.createVariable("time", random.choice(["i4", "f8"]), ["time"])
+    time.units, time.calendar = "hours since 2001-02-03", random.choice(["standard", "noleap"])
+    time[:] = np.arange(5) * 7
+    for name, dtype in ("packed", "i2"), ("masked", "f4"), ("plain", "f8"):
+        fill = None if name == "plain" else -99
+        v = group.createVariable(name, dtype, ["time", "lat", "lon"], fill_value=fill, **chunked)
+        v.set_auto_maskandscale(False)
+        v[: 5 if name == "packed" else 2] = noise(random, (9, 11), dtype)
+        v[4, 0, 0] = -99
+    number = [np.float32, np.float64][random.integers(2)]
+    group["packed"].setncatts({"scale_factor": number(0.01), "add_offset": number(273.15)})
+    group["masked"].coordinates = "height"
+    group.createVariable("height", "f4", [])[...] = 2
+    group.createVariable("station", "S1", ["lat", "letters"])[:] = noise(random, (9, 5), "S1")
+    group.createVariable("words", "S1", ["lat", "letters"])[:] = noise(random, (9, 5), "S1")
+    group["words"]._Encoding = "utf-8"
+    if form == "NETCDF4":
+        group.createVariable("names", str, ["lat"])[:] = np.array(["é" * n for n in range(9)], "O")
+
+
+def write_encoded(file, form, random):
+    write_random(file, form, random)
+    with netCDF4.Dataset(file, "a" if form == "NETCDF4" else "w", format=form) as dataset:
+        add_encoded_variables(dataset, form, random)
+        if form == "NETCDF4":
+            add_encoded_variables(dataset.createGroup("a/b"), form, random)

@@ -39,6 +39,12 @@ import tifffile
 tifffile.imwrite("cells.tif", shape=(5, 1600, 2600), dtype="u1")""",
     "journal": 'make("data.zarr")',
     "pyramids": 'make("brain.zarr"); make("cells.npy")',
+    "references": """
+import xarray
+os.mkdir("days")
+for day in range(3):
+    tas = xarray.DataArray(np.ones((1, 4, 6)), {"time": [day]}, ["time", "y", "x"])
+    tas.to_dataset(name="tas").to_netcdf(f"days/{day}.nc")""",
     "remote": 'make("s3://bucket/scan.zarr", shape=(512, 32, 32))',
     "safetensors": """
 shutil.copy("../hub/model.safetensors", ".")

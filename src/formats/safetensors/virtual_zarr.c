@@ -24,25 +24,6 @@ typedef struct chunk_key {
     char text[2 + 21 * TL_MAX_RANK];
 } chunk_key;
 
-/* Of two factors, the smaller is sought only this far. */
-enum { LARGEST_TRIED = 1 << 14 };
-
-static double misfit(int64_t extent, int64_t wanted)
-{
-    return (double)tl_max(extent, wanted) / (double)tl_min(extent, wanted);
-}
-
-static int64_t divisor_near(int64_t number, int64_t wanted)
-{
-    int64_t best = number;
-    for (int64_t low = 1; low <= tl_min(number / low, LARGEST_TRIED) && number > wanted; low++) {
-        if (number % low) continue;
-        if (misfit(low, wanted) < misfit(best, wanted)) best = low;
-        if (misfit(number / low, wanted) < misfit(best, wanted)) best = number / low;
-    }
-    return best;
-}
-
 static bool is_packed(const tl_tensor *tensor)
 {
     return tensor->type->bits < 8;
@@ -71,7 +52,7 @@ static tl_code array_of(tl_model *model, const tl_weight *weight, virtual_array 
     bool cut = !out->tensor->size;
     for (int d = out->rank; d-- > 0;) {
         const int64_t wanted = tl_max(TL_SLAB_BYTES / out->chunk_size, 1);
-        out->chunk[d] = cut ? 1 : divisor_near(out->shape[d], wanted);
+        out->chunk[d] = cut ? 1 : tl_divisor_near(out->shape[d], wanted);
         out->chunk_size *= out->chunk[d];
         cut |= out->chunk[d] != out->shape[d];
     }

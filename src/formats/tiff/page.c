@@ -239,5 +239,11 @@ tl_code tl_tiff_coding_of(tl_arena *arena, const tl_tiff *tiff, const tl_tiff_ge
         tl_tiff_short(tiff, TIFFTAG_FILLORDER, FILLORDER_MSB2LSB) == FILLORDER_MSB2LSB)
         return TL_OK;
     out->way = TL_TIFF_ALONE;
+    if (tl_tiff_short(tiff, TIFFTAG_FILLORDER, FILLORDER_MSB2LSB) == FILLORDER_MSB2LSB) {
+        out->compression = compression;
+        out->predictor = is_known(tiff, TIFFTAG_PREDICTOR)
+                             ? tl_tiff_short(tiff, TIFFTAG_PREDICTOR, PREDICTOR_NONE)
+                             : PREDICTOR_NONE;
+    }
     return make_header(arena, tiff, g, &out->header, err);
 }

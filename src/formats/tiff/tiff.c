@@ -153,8 +153,12 @@ static tl_code find(const tl_container *container, const char *path, tl_containe
     return rc;
 }
 
-static const tl_container_ops container = {
-    .noun = "TIFF", .is_array = true, .parse = parse, .list = list, .find = find};
+static const tl_container_ops container = {.noun = "TIFF",
+                                           .is_array = true,
+                                           .parse = parse,
+                                           .list = list,
+                                           .find = find,
+                                           .list_chunks = tl_tiff_list_pieces};
 
 const tl_format tl_tiff_format = {
     TL_CONTAINER_FORMAT("tiff", "page", &container),

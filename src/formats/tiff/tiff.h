@@ -23,7 +23,9 @@ typedef struct tl_tiff_geometry {
 /* How a page's pieces are decoded. */
 typedef struct tl_tiff_coding {
     enum { TL_TIFF_RAW, TL_TIFF_ALONE, TL_TIFF_RENDERED } way;
-    tl_bytes header;   /* TL_TIFF_ALONE: what goes before a piece. */
+    tl_bytes header; /* TL_TIFF_ALONE: what goes before a piece. */
+    int compression,
+        predictor;     /* TL_TIFF_ALONE: its tags, or 0 unless they are all that applies. */
     int64_t directory; /* TL_TIFF_RENDERED: libtiff needs the real file, and gives RGB. */
 } tl_tiff_coding;
 
@@ -106,6 +108,12 @@ tl_code tl_tiff_load(tl_arena *arena, tl_object *file, int64_t page, int64_t dir
 
 /* Appends such a `directory` for each page, as an int64_t. */
 tl_code tl_tiff_find_pages(tl_object *file, tl_builder *directories, tl_error *err);
+
+/* ---- pieces.c ---- */
+
+/* The `list_chunks` of the container. */
+tl_code tl_tiff_list_pieces(const tl_description *description, tl_object *file,
+                            tl_chunk_lister *lister, tl_error *err);
 
 /* ---- codec.c ---- */
 

@@ -142,13 +142,12 @@ static bool recognizes(const char *head, size_t size)
     char text[512] = {0};
     memcpy(text, head, (size_t)tl_min((int64_t)size, sizeof text - 1));
     const char *key = skip(skip(text, '{'), '"');
-    if (key && tl_starts_with(key, "version\""))
-        key = skip(skip(skip(skip(strchr(key, '"') + 1, ':'), '1'), ','), '"');
+    if (key && tl_starts_with(key, "version\"")) key = skip(skip(strchr(key, ','), ','), '"');
     char *end = key ? strchr(key, '"') : NULL;
     if (!end) return false;
     *end = '\0';
     const char *slash = strrchr(key, '/'), *name = slash ? slash + 1 : key;
-    return tl_name_index(TL_NAMES("refs", "templates", "gen"), key) >= 0 ||
+    return tl_name_index(TL_NAMES("refs", "templates", "gen", TL_STAMPS_MEMBER), key) >= 0 ||
            (slash && *name >= '0' && *name <= '9') || tl_starts_with(name, ".z") ||
            (strchr(name, '.') && tl_is_metadata_name(name));
 }

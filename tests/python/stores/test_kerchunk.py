@@ -91,6 +91,12 @@ def test_what_kerchunk_writes(folder, seed):
             np.testing.assert_array_equal(group[name].read().result(), root[name][...])
 
 
+def test_a_version_with_a_point_is_detected(folder):
+    file = write_group(folder, "data")
+    file.write_text(file.read_text().replace('"version": 1', '"version": 1.0'))
+    assert list(tl.open_group(file).result()) == ["a"]
+
+
 def test_addresses_in_the_folder_are_followed(folder):
     (folder / "sub").mkdir()
     (folder / "sub/link").symlink_to("../data")
