@@ -1,5 +1,5 @@
 {% macro find(file, pattern) -%}
-{{ load_file_regex("../../" + file, pattern, from_recipe_dir=True).group(1) }}
+{{ load_file_regex(load_file="../../" + file, regex_pattern=pattern, from_recipe_dir=True).group(1) }}
 {%- endmacro %}
 
 package:
@@ -28,7 +28,7 @@ requirements:
     # The rows of environment.yml that name a library. Each brings its own run-time requirement.
     {% for row in find("environment.yml", "(?s)dependencies:(.*)").splitlines() %}
     {% set cells = row.split() %}
-    {% if cells[0] == "-" and cells[4] != "-" %}
+    {% if cells[:1] == ["-"] and cells[4] != "-" %}
     - {{ cells[1] }}
     {% endif %}
     {% endfor %}
