@@ -177,10 +177,11 @@ def _chunk_encoding(store: TensorStore, metadata: Any, dims: list[str]) -> dict[
         }
     if len(chunks) != store.rank or not all(chunks):
         return {}
+    has_shards = is_sharded and all(shards)
     return {
         "chunks": chunks,
-        "preferred_chunks": dict(zip(dims, chunks, strict=True)),
-        "shards": shards if is_sharded and all(shards) else None,
+        "preferred_chunks": dict(zip(dims, shards if has_shards else chunks, strict=True)),
+        "shards": shards if has_shards else None,
     }
 
 

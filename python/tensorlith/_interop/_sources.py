@@ -83,6 +83,8 @@ def _chunks(source: Any) -> list[int] | None:
     chunks = getattr(source, "chunks", None)
     if chunks is None and _labelled.is_xarray(source):
         preferred = source.encoding.get("preferred_chunks", {})
+        if source.encoding.get("shards"):  # It prefers those, but their chunks can be read alone.
+            preferred = dict(zip(preferred, source.encoding.get("chunks") or (), strict=False))
         chunks = [preferred[dim] for dim in source.dims if dim in preferred]
     if not chunks or len(chunks) != len(source.shape):
         return None

@@ -93,7 +93,13 @@ def assert_same(got, expected):
     ],
 )
 def test_a_dataset_is_what_open_zarr_gives(stored, options):
-    assert_same(ours(stored, **options), xr.open_zarr(stored, **{"chunks": None} | options))
+    got, expected = ours(stored, **options), xr.open_zarr(stored, **{"chunks": None} | options)
+    encoding = expected.marked.encoding
+    if encoding["shards"] not in (None, tuple(encoding["preferred_chunks"].values())):
+        # Older releases of xarray prefer the chunks inside a shard.
+        xr.testing.assert_identical(got.marked, expected.marked)
+        got, expected = got.drop_vars("marked"), expected.drop_vars("marked")
+    assert_same(got, expected)
 
 
 def test_writing_it_again_keeps_chunks_and_codecs(stored, tmp_path):
@@ -219,6 +225,8 @@ def test_dimensions_that_netcdf_names(path):
     assert [(v.dims, v.attrs) for v in ours(path).values()] == [(("y", "x"), {})] * 2
 
 
+# That engine, where installed, takes any mapping for a Zarr store and raises instead of declining.
+@pytest.mark.filterwarnings("ignore:'h5netcdf' fails while guessing")
 def test_other_formats_and_single_arrays(tmp_path):
     group = tl.open_group(tmp_path / "g.n5", create=True, driver="n5").result()
     domain = tl.IndexDomain(shape=[3, 4], labels=["y", "x"])

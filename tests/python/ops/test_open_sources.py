@@ -81,6 +81,18 @@ def test_a_sliced_object_is_read_by_chunks_and_keeps_its_metadata(tmp_path):
     assert np.array_equal(copy.read().result(), DATA)
 
 
+@pytest.mark.parametrize("engine", ["zarr", "tensorlith"])
+def test_a_lazy_variable_is_read_by_chunks_rather_than_shards(tmp_path, engine):
+    encoding = {"v": {"chunks": (8, 4), "shards": (24, 8)}}
+    data = xarray.Dataset({"v": (("y", "x"), DATA)})
+    data.to_zarr(tmp_path / "z", encoding=encoding, consolidated=False)
+    lazy = xarray.open_dataset(tmp_path / "z", engine=engine, consolidated=False)
+    tl.copy(lazy.v.T, tmp_path / "copy.zarr")
+    copy = zarr.open_array(tmp_path / "copy.zarr")
+    assert copy.chunks == (4, 8)
+    assert np.array_equal(copy[...], DATA.T)
+
+
 def test_zarr_dask_and_xarray(tmp_path):
     theirs = zarr.create_array(
         tmp_path / "z", data=DATA, chunks=(8, 4), dimension_names=("y", "x"), attributes={"a": 1}
