@@ -12,7 +12,8 @@
 #   debian   make demo and make test, in a bare Debian with git and make
 #   user     the same without root, and with micromamba; and what pip says there
 #
-# WHEEL names a wheel to check instead of a new one. PYTEST_ADDOPTS reaches `make test`.
+# WHEEL names a wheel to check instead of a new one. PYTEST_ADDOPTS and CMAKE_BUILD_TYPE reach
+# `make test`, and can shorten it.
 set -eu
 checkout=$(cd "$(dirname "$0")/.." && pwd)
 wheel=${WHEEL:+$(realpath "$WHEEL")}
@@ -47,7 +48,8 @@ with_mounts() {
 in_tree() {
     with_mounts "$1" chroot --userspec="$2:$2" "$1" env -i HOME="/home/$2" LANG=C.UTF-8 \
         PIP_CERT=/etc/outer.crt SSL_CERT_FILE=/etc/outer.crt CURL_CA_BUNDLE=/etc/outer.crt \
-        PYTEST_ADDOPTS="${PYTEST_ADDOPTS:-}" PATH=/usr/sbin:/usr/bin:/sbin:/bin sh -ec "cd; $3"
+        PYTEST_ADDOPTS="${PYTEST_ADDOPTS:-}" CMAKE_BUILD_TYPE="${CMAKE_BUILD_TYPE:-}" \
+        PATH=/usr/sbin:/usr/bin:/sbin:/bin sh -ec "cd; $3"
 }
 
 # in_bare FOLDER COMMAND... There is no shell in that root.
