@@ -21,7 +21,7 @@
 #include "platform/file.h"
 #include "platform/posix/posix.h"
 
-enum { BUCKETS = 256 };
+enum { BUCKETS = 256, RECORDS = 1024 };
 #define NO_END INT64_MAX
 
 typedef struct identity {
@@ -57,11 +57,36 @@ static bucket by_file[BUCKETS];
 static bucket by_fd[BUCKETS];
 static atomic_int parked_count;
 
+/* A writer that cannot lock the file it has made must leave it behind, so a descriptor's first
+ * record needs no allocation. */
+typedef union record {
+    hold hold;
+    parked parked;
+} record;
+static record records[RECORDS];
+static atomic_bool is_in_use[RECORDS];
+
+static void *new_record(int fd)
+{
+    const unsigned at = (unsigned)fd % RECORDS;
+    return atomic_exchange(&is_in_use[at], true) ? malloc(sizeof(record)) : &records[at];
+}
+
+static void free_record(void *gone)
+{
+    const uintptr_t at = ((uintptr_t)gone - (uintptr_t)records) / sizeof(record);
+    if (at < RECORDS)
+        is_in_use[at] = false;
+    else
+        free(gone); /* NOLINT(*-unix.Malloc) */
+}
+
 /* A forked child has none of its parent's locks. */
 static void reset(void)
 {
     for (int i = 0; i < BUCKETS; i++)
         by_file[i] = by_fd[i] = (bucket){.mutex = PTHREAD_MUTEX_INITIALIZER};
+    for (int i = 0; i < RECORDS; i++) is_in_use[i] = false;
     parked_count = 0;
 }
 
@@ -166,7 +191,7 @@ static void forget(hold *gone)
     while (*link != gone) link = &(*link)->next_by_fd;
     *link = gone->next_by_fd;
     leave(b);
-    free(gone);
+    free_record(gone);
 }
 
 /* Gives up all that the descriptor holds. Returns whether the file is still locked. */
@@ -188,7 +213,7 @@ static bool release(bucket *b, identity file, int fd)
             *link = p->next;
             parked_count--;
             close_now(p->fd, p->listing);
-            free(p);
+            free_record(p);
         } else {
             link = &p->next;
         }
@@ -205,11 +230,11 @@ static int acquire(bucket *b, const hold *wanted)
     hold *own = b->holds;
     while (own && (own->fd != wanted->fd || own->start != wanted->start || own->end != wanted->end))
         own = own->next;
-    hold *added = own ? NULL : malloc(sizeof *added);
+    hold *added = own ? NULL : new_record(wanted->fd);
     const int cause = own || added ? call_system(F_SETLK, wanted, &(struct flock){0}) : ENOMEM;
     if (!cause && own) own->kind = wanted->kind;
     if (cause || own) {
-        free(added);
+        free_record(added);
         return cause;
     }
     bucket *index = enter_fd(wanted->fd);
@@ -271,7 +296,7 @@ static int close_or_park(int fd, DIR *listing)
     bucket *b = enter_file(file);
     const bool is_locked = release(b, file, fd);
     const int cause = is_locked ? 0 : close_now(fd, listing);
-    parked *p = is_locked ? malloc(sizeof *p) : NULL;
+    parked *p = is_locked ? new_record(fd) : NULL;
     if (p) {
         *p = (parked){.next = b->parked,
                       .file = file,
@@ -310,7 +335,7 @@ static bool unpark(const char *path, int flags, bool for_listing, parked *out)
     if (!p) return false;
     parked_count--;
     *out = *p;
-    free(p);
+    free_record(p);
     if (identify_path(path, flags, &file) && is_same(file, out->file)) return true;
     close_or_park(out->fd, out->listing);
     return false;
