@@ -1,5 +1,7 @@
 """Helpers for writing specs and running programs in tests."""
 
+import fcntl
+import struct
 import subprocess
 import sys
 import textwrap
@@ -48,6 +50,11 @@ def python_command(source, *args):
 def run_python(source, *args, **options):
     command = python_command(source, *args)
     return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+
+
+def hold(file):
+    """Locks an open file. The lock of `lockf` would be the portable platform's own too."""
+    fcntl.fcntl(file, fcntl.F_OFD_SETLKW, struct.pack("h30x", fcntl.F_WRLCK))
 
 
 def assert_same_bits(got, expected):

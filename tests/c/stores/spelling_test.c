@@ -205,7 +205,8 @@ static void a_folder_is_not_listed_for_each_key(void)
     const tl_kvstore *store = store_at("");
     scans = 0;
     for (int i = 0; i < KEYS; i++) OK(put_in(store, text("k%d", i), "1"));
-    tl_os_wait(&(_Atomic uint32_t){0}, 0, 0.05);
+    static _Atomic uint32_t never;
+    tl_os_wait(&never, 0, 0.05);
     put("0", "1"); /* The folder is now younger than its keys. */
     for (int i = 0; i < KEYS; i++) assert_string_equal(get(text("k%d", i)), "1");
     for (int i = 0; i < KEYS; i++) OK(put_in(store, text("k%d", i), "2"));

@@ -10,7 +10,7 @@ from support import create, files, python_command, run_python
 
 # `gate` keeps writes to the first element pending until the exit has begun.
 PRELUDE = """
-import asyncio, atexit, fcntl, multiprocessing, sys, threading, time
+import asyncio, atexit, fcntl, multiprocessing, struct, sys, threading, time
 {before}
 import numpy as np, tensorlith as tl
 from tensorlith._future import _exit
@@ -29,7 +29,7 @@ def await_exit():
 
 def gate():
     held = open(path + "/c/0.__lock", "w")
-    fcntl.lockf(held, fcntl.LOCK_EX)
+    fcntl.fcntl(held, fcntl.F_OFD_SETLKW, struct.pack("h30x", fcntl.F_WRLCK))
     daemon(lambda: (await_exit(), held.close()))
 """
 
@@ -180,7 +180,7 @@ def test_ctrl_c_ends_the_wait(path, array):
         import signal
         signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
         held = open(path + "/c/0.__lock", "w")
-        fcntl.lockf(held, fcntl.LOCK_EX)
+        fcntl.fcntl(held, fcntl.F_OFD_SETLKW, struct.pack("h30x", fcntl.F_WRLCK))
         def again(_):
             a[2].write(0).add_done_callback(again)
         a[0].write(1).add_done_callback(again)

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import fcntl
 import gc
 import itertools
 import threading
@@ -12,7 +11,7 @@ import weakref
 import numpy as np
 import pytest
 import tensorlith as tl
-from support import create, files, run_python
+from support import create, files, hold, run_python
 
 
 @pytest.fixture
@@ -26,7 +25,7 @@ def array(path):
 def blocked(path):
     """Writes to the first chunk cannot finish meanwhile."""
     with open(path / "c/0.__lock", "w") as lock:
-        fcntl.lockf(lock, fcntl.LOCK_EX)
+        hold(lock)
         yield
 
 

@@ -1,6 +1,5 @@
 """How the log is turned on, and how it reaches standard error and Python's handlers."""
 
-import fcntl
 import json
 import logging
 import os
@@ -13,7 +12,7 @@ import time
 import pytest
 import tensorlith as tl
 from copies import WORK, copy, step
-from support import COMMAND, run_python
+from support import COMMAND, hold, run_python
 
 # `lose(key)` makes one record at the level debug.
 PRELUDE = """
@@ -182,7 +181,7 @@ def test_a_wait_for_a_lock(tmp_path, caplog):
     store = tl.KvStore.open(f"file://{tmp_path}/").result()
     try:
         with open(tmp_path / "key.__lock", "w") as lock:
-            fcntl.lockf(lock, fcntl.LOCK_EX)
+            hold(lock)
             write = store.write("key", b"value")
             first, later = records.get(timeout=60), records.get(timeout=60)
     finally:

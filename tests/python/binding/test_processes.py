@@ -47,11 +47,11 @@ def test_arrays_work_after_fork_with_work_in_flight(path):
     create(path, [64, 64, 64], [8, 64, 64], [BYTES, "zstd"])
     done = run_python(
         """
-        import fcntl, os, sys, numpy as np, tensorlith as tl
+        import fcntl, os, struct, sys, numpy as np, tensorlith as tl
         a = tl.open(sys.argv[1]).result()
         a[...] = 1
         held = open(sys.argv[1] + "/c/0/0/0.__lock", "w")
-        fcntl.lockf(held, fcntl.LOCK_EX)
+        fcntl.fcntl(held, fcntl.F_OFD_SETLKW, struct.pack("h30x", fcntl.F_WRLCK))
         stuck = a[:8].write(2)
         busy = [a[8 * i : 8 * i + 8].write(2) for i in range(1, 7)]
         if (child := os.fork()) == 0:
@@ -110,12 +110,12 @@ def test_ctrl_c_interrupts_a_wait(path, statement):
     array = create(path, [4], [4])
     array[...] = 1
     source = f"""
-        import fcntl, signal, sys, tensorlith as tl
+        import fcntl, signal, struct, sys, tensorlith as tl
         signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
         signal.alarm(60)
         a = tl.open(sys.argv[1]).result()
         held = open(sys.argv[1] + "/c/0.__lock", "w")
-        fcntl.lockf(held, fcntl.LOCK_EX)
+        fcntl.fcntl(held, fcntl.F_OFD_SETLKW, struct.pack("h30x", fcntl.F_WRLCK))
         print(flush=True)
         {statement}
     """

@@ -1,6 +1,5 @@
 """Copies that are interrupted, or spread over processes."""
 
-import fcntl
 import json
 import shutil
 import struct
@@ -13,7 +12,7 @@ import tensorlith as tl
 import zarr
 from copies import WORK, contents, copy, stage_of, step
 from mocks import Proxy
-from support import COMMAND, assert_same_bits, create, files, ramp
+from support import COMMAND, assert_same_bits, create, files, hold, ramp
 
 
 class Stalling(Proxy):
@@ -265,6 +264,6 @@ def test_a_copy_to_one_file_removes_what_a_killed_one_left(tmp_path, name):
     dead, live = (tmp_path / f".0123456789abcde{digit}.__lock" for digit in "01")
     dead.write_text("half a file")
     with live.open("w") as held:
-        fcntl.lockf(held, fcntl.LOCK_EX)
+        hold(held)
         copy(tl.array(ramp(4)), tmp_path / name)
     assert {path.name for path in tmp_path.iterdir()} == {name, live.name}

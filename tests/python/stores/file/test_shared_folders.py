@@ -1,8 +1,6 @@
 """Several users write one array in a folder of their group, whatever their umasks."""
 
-import fcntl
 import os
-import struct
 import subprocess
 import tempfile
 import time
@@ -10,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import tensorlith as tl
-from support import create, python_command
+from support import create, hold, python_command
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="acts as other users")
 
@@ -61,10 +59,6 @@ def leave_lock(path, mode, age=0):
     lock.chmod(mode)
     os.utime(lock, (time.time() - age,) * 2)
     return lock
-
-
-def hold(file):
-    fcntl.fcntl(file, fcntl.F_OFD_SETLK, struct.pack("hhqqi", fcntl.F_WRLCK, 0, 0, 0, 0))
 
 
 @pytest.mark.parametrize("umask", [0o022, 0o077], ids=oct)

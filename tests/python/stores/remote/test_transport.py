@@ -126,9 +126,13 @@ def test_network_threads_start_as_the_load_needs_them(serve: Any) -> None:
 
     source = """
         import os, sys, tensorlith
-        def pollers():
+        def opened(kind):
             links = [entry.path for entry in os.scandir("/proc/self/fd")]
-            return sum(os.path.exists(link) and "eventpoll" in os.readlink(link) for link in links)
+            names = [os.readlink(link) for link in links if os.path.exists(link)]
+            return [name for name in names if kind in name]
+        inherited = set(opened("pipe:"))
+        def pollers():  # On the portable platform each has a pipe.
+            return len(opened("eventpoll")) + len(set(opened("pipe:")) - inherited)
         store = tensorlith.KvStore.open(sys.argv[1]).result()
         for _ in range(20):
             store.read("small").result()
