@@ -21,7 +21,7 @@ requirements:
     - cmake
     - ninja
   host:
-    - python >=3.11
+    - python
     - pip
     - scikit-build-core
     - numpy >=2.0
