@@ -86,7 +86,10 @@ static tl_code add_journal(attempt *a, const tl_folder *folder, tl_error *err)
     journal->name = target.path;
     tl_code rc = tl_file_create_held(&target, journal->name.text, &journal->file, err);
     journal->is_temporary = !rc;
-    if (!rc && tl_os_probe_lock(journal->file.fd, 0, 0)) rc = tl_commit_fail_lack("locks", err);
+    const int cause = rc ? 0 : tl_os_probe_lock(journal->file.fd, 0, 0);
+    if (cause)
+        rc = cause == EIO ? tl_fail_os(err, cause, "Cannot lock")
+                          : tl_commit_fail_lack("locks", err);
     if (!rc) share_journal(a, journal);
     if (!rc) rc = write_journal(a, journal, err);
     return rc ? tl_wrap(err, rc, "Error writing the journal in \"%s\"", folder->path) : TL_OK;
