@@ -1,6 +1,8 @@
 /* Calls on key-value stores. Each takes a callable that turns the plain result into its class. */
 #include "native.h"
 
+#include <stdlib.h>
+
 int as_generation(PyObject *object, void *out)
 {
     tl_generation *generation = out;
@@ -171,6 +173,82 @@ static PyObject *kvstore_list(PyObject *module, PyObject *args)
                                   convert);
 }
 
+/* What a listing has found so far. The library's threads add to it without the GIL. */
+typedef struct found_entry {
+    struct found_entry *next;
+    int64_t size;
+    char key[];
+} found_entry;
+
+static tl_code keep_entries(void *user, const tl_list_entry *entries, size_t count, tl_error *err)
+{
+    found_entry **first = user;
+    for (size_t i = 0; i < count; i++) {
+        const size_t room = strlen(entries[i].key) + 1;
+        found_entry *entry = malloc(sizeof *entry + room);
+        if (!entry) {
+            snprintf(err->message, sizeof err->message, "Out of memory");
+            return TL_RESOURCE_EXHAUSTED;
+        }
+        entry->next = *first;
+        entry->size = entries[i].size;
+        memcpy(entry->key, entries[i].key, room);
+        *first = entry;
+    }
+    return TL_OK;
+}
+
+static void free_entries(PyObject *capsule)
+{
+    found_entry **first = PyCapsule_GetPointer(capsule, NULL);
+    for (found_entry *entry = *first, *next; entry; entry = next) {
+        next = entry->next;
+        free(entry);
+    }
+    free(first);
+}
+
+/* [(key, size)] */
+static PyObject *make_entries(PyObject *capsule, PyObject *unused)
+{
+    found_entry *const *first = PyCapsule_GetPointer(capsule, NULL);
+    PyObject *pairs = PyList_New(0);
+    for (const found_entry *entry = *first; pairs && entry; entry = entry->next) {
+        PyObject *pair = Py_BuildValue("yL", entry->key, (long long)entry->size);
+        if (!pair || PyList_Append(pairs, pair) < 0) Py_CLEAR(pairs);
+        Py_XDECREF(pair);
+    }
+    return pairs;
+}
+
+static PyObject *kvstore_entries(PyObject *module, PyObject *args)
+{
+    static PyMethodDef maker = {"make_entries", make_entries, METH_O, NULL};
+    tl_kvstore *store;
+    tl_list_options options = {0};
+    int shallow, with_sizes;
+    if (!PyArg_ParseTuple(args, "O&ypp", as_kvstore, &store, &options.prefix, &shallow,
+                          &with_sizes))
+        return NULL;
+    options.flags = (shallow ? TL_LIST_SHALLOW : 0) | (with_sizes ? 0 : TL_LIST_KEYS_ONLY);
+    found_entry **first = calloc(1, sizeof(found_entry *));
+    if (!first) return PyErr_NoMemory();
+    PyObject *capsule = PyCapsule_New(first, NULL, free_entries);
+    if (!capsule) {
+        free(first);
+        return NULL;
+    }
+    PyObject *convert = PyCFunction_New(&maker, capsule);
+    Future *future = NULL;
+    if (convert)
+        future = future_new(tl_kvstore_list_pages_async(store, &options, keep_entries, first), NULL,
+                            convert);
+    if (future && !future_borrow(future, capsule)) Py_CLEAR(future);
+    Py_XDECREF(convert);
+    Py_DECREF(capsule);
+    return (PyObject *)future;
+}
+
 static PyObject *kvstore_delete_range(PyObject *module, PyObject *args)
 {
     tl_kvstore *store;
@@ -199,6 +277,7 @@ PyMethodDef kvstore_functions[] = {FUNCTION(kvstore_open),
                                    FUNCTION(kvstore_read),
                                    FUNCTION(kvstore_write),
                                    FUNCTION(kvstore_list),
+                                   FUNCTION(kvstore_entries),
                                    FUNCTION(kvstore_delete_range),
                                    FUNCTION(kvstore_copy_range),
                                    {0}};

@@ -252,6 +252,9 @@ def kvstore_write(
 def kvstore_list(
     store: KvStoreHandle, first: bytes, end: bytes, convert: Callable[[list[bytes]], _T], /
 ) -> _future.Future[_T]: ...
+def kvstore_entries(
+    store: KvStoreHandle, prefix: bytes, shallow: bool, with_sizes: bool, /
+) -> _future.Future[list[tuple[bytes, int]]]: ...
 def ocdbt_dump(
     base: KvStoreHandle, node: str | None, convert: Callable[[bytes], _T], /
 ) -> _future.Future[_T]: ...

@@ -1,0 +1,146 @@
+"""Runs xarray's own `to_zarr` over the engine, inside one transaction."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import random
+import sys
+import threading
+import time
+from collections.abc import Hashable, Iterator, Mapping
+from typing import Any
+
+from .._context import Context
+from .._kvstore import KvStore
+from .._transaction import Transaction
+
+_MOST_ATTEMPTS = 30
+_LONGEST_PAUSE = 2.0
+
+
+class _PipelineChoice:
+    """zarr-python has one configuration for the process, so calls that overlap share a change."""
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._undo = threading.Lock(), 0, contextlib.ExitStack()
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        import zarr
+
+        with self._lock:
+            if not self._users:
+                choice = zarr.config.set({"codec_pipeline.path": "tensorlith.zarr.Pipeline"})
+                self._undo.enter_context(choice)
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    self._undo.close()
+
+
+_pipeline = _PipelineChoice()
+
+
+def _commits_atomically(kvstore: KvStore) -> bool:
+    """Asks the store to take two changes in one atomic transaction, which is then dropped."""
+    trial = Transaction(atomic=True)
+    try:
+        for key in "zarr.json", "trial/zarr.json":
+            kvstore.with_transaction(trial).write(key, None).result()
+    except ValueError as error:
+        if "as single atomic transaction" in str(error):
+            return False
+        raise
+    finally:
+        trial.abort()
+    return True
+
+
+def _on_local_threads(graph: Any, keys: Any, **options: Any) -> Any:
+    """A Dask scheduler for tasks that use a transaction, which cannot leave this process."""
+    import dask.threaded
+
+    tasks = dict(graph if isinstance(graph, Mapping) else graph.__dask_graph__())
+    if distributed := sys.modules.get("distributed"):
+        for future in distributed.futures_of(tasks):  # What was persisted on a cluster.
+            tasks[future.key] = (future.result,)
+    return dask.threaded.get(tasks, keys, **options)
+
+
+def _write(dataset: Any, store: Any, options: dict[str, Any]) -> None:
+    # xarray fills in a region that says "auto", and keeps the dicts of an encoding.
+    if isinstance(region := options["region"], dict):
+        options = options | {"region": dict(region)}
+    if encoding := options["encoding"]:
+        options = options | {"encoding": {name: dict(each) for name, each in encoding.items()}}
+    if store.kvstore.transaction is not None:
+        given = options.get("chunkmanager_store_kwargs") or {}
+        is_dask = (hasattr(each.data, "dask") for each in dataset.variables.values() if each.chunks)
+        if any(is_dask) and "scheduler" not in given:
+            local = given | {"scheduler": _on_local_threads}
+            options = options | {"chunkmanager_store_kwargs": local}
+    with _pipeline.held():
+        dataset.to_zarr(store, **options)
+
+
+def to_zarr(
+    dataset: Any,
+    target: Any,
+    mode: str | None = None,
+    *,
+    append_dim: Hashable | None = None,
+    region: Mapping[str, slice | str] | str | None = None,
+    encoding: Mapping[Any, Any] | None = None,
+    atomic: bool | None = None,
+    transaction: Transaction | None = None,
+    context: Context | None = None,
+    **options: Any,
+) -> None:
+    """`dataset.to_zarr(target, ...)` as one atomic commit, wherever the store has those.
+
+    `target` is a path, a URL, a spec or an open store. `mode`, `append_dim`, `region`, `encoding`
+    and further options are xarray's. If another writer gets in the way, the write starts again.
+
+    `atomic=True` refuses a store without atomic commits. `atomic=False` stores key by key, which
+    lets the workers of a Dask cluster write. With a `transaction`, committing is left to you.
+    """
+    from ..zarr import Store
+
+    if options.get("storage_options"):
+        raise TypeError("`storage_options` are fsspec's. Put credentials in the target's spec")
+    if not options.get("compute", True):
+        raise TypeError(
+            "`compute=False` cannot be one commit. "
+            "Use dataset.to_zarr(tensorlith.zarr.Store(target), compute=False)"
+        )
+    options |= {"mode": mode, "append_dim": append_dim, "region": region, "encoding": encoding}
+    if isinstance(target, Store):
+        target._check_writable()
+        target = target.kvstore
+    store = Store(target, transaction, context=context)
+    kvstore = store.kvstore
+    if kvstore.transaction is not None:
+        if atomic is not None:
+            raise TypeError("In your own transaction, `atomic` is an option of the Transaction")
+        try:
+            return _write(dataset, store, options)
+        except BaseException:
+            kvstore.transaction.abort()  # It may hold half of the dataset.
+            raise
+    if atomic is False or (atomic is None and not _commits_atomically(kvstore)):
+        return _write(dataset, store, options)
+    for attempt in itertools.count(1):
+        try:
+            # zarr-python rewrites whole documents, so they must still be the ones that it read.
+            with Transaction(atomic=True, repeatable_read=True) as own:
+                _write(dataset, Store(kvstore, own), options)
+            return None
+        except ValueError as error:
+            if not str(error).startswith("ABORTED") or attempt == _MOST_ATTEMPTS:
+                raise
+        time.sleep(random.SystemRandom().uniform(0, min(0.01 * 2**attempt, _LONGEST_PAUSE)))
