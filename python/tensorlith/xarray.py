@@ -1,4 +1,4 @@
-"""The engine behind `xarray.open_dataset(path, engine="tensorlith")`."""
+"""The engine behind `xarray.open_dataset(path, engine="tensorlith")`, and `to_zarr`."""
 
 from __future__ import annotations
 
@@ -27,10 +27,11 @@ from ._blocks import Portable
 from ._context import Context
 from ._group import Group, open_group
 from ._interop import _netcdf
+from ._interop._to_zarr import to_zarr
 from ._numpy_view import select
 from ._open import open
 
-__all__ = ["Engine"]
+__all__ = ["Engine", "to_zarr"]
 
 _DRIVERS = {None: None, 2: "zarr", 3: "zarr3"}
 _DIMENSIONS = "_ARRAY_DIMENSIONS"

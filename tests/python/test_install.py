@@ -156,6 +156,8 @@ def test_pip_install_gives_the_package_the_command_and_the_library(tmp_path):
     run(*python, "-c", program_of(ROOT / "README.md"), cwd=tmp_path / "readme", env=path)
     listing = "from importlib.metadata import *; print(*entry_points(group='xarray.backends'))"
     assert "tensorlith.xarray:Engine" in run(*python, "-c", listing)
+    listing = listing.replace("xarray.backends", "zarr.codec_pipeline")
+    assert "tensorlith.zarr:Pipeline" in run(*python, "-c", listing)
 
     asking = "import tensorlith as ts; print(ts.get_include(), ts.get_library_dir(), sep='\\n')"
     includes, libraries = run(*python, "-c", asking).splitlines()

@@ -61,15 +61,30 @@ def _commits_atomically(kvstore: KvStore) -> bool:
     return True
 
 
-def _on_local_threads(graph: Any, keys: Any, **options: Any) -> Any:
-    """A Dask scheduler for tasks that use a transaction, which cannot leave this process."""
+def _is_dask_backed(dataset: Any) -> bool:
+    return "dask" in sys.modules and bool(sys.modules["dask"].is_dask_collection(dataset))
+
+
+def _computed_for_this_process(dataset: Any) -> tuple[Any, Any]:
+    """The dataset, and a Dask scheduler that stores its blocks here, where the transaction is.
+
+    A cluster computes the blocks, and each is fetched when its turn comes.
+    """
+    import dask.base
     import dask.threaded
 
-    tasks = dict(graph if isinstance(graph, Mapping) else graph.__dask_graph__())
+    futures = []
     if distributed := sys.modules.get("distributed"):
-        for future in distributed.futures_of(tasks):  # What was persisted on a cluster.
-            tasks[future.key] = (future.result,)
-    return dask.threaded.get(tasks, keys, **options)
+        if isinstance(getattr(dask.base.get_scheduler(), "__self__", None), distributed.Client):
+            dataset = dataset.persist()
+        futures = distributed.futures_of(dataset)
+
+    def schedule(graph: Any, keys: Any, **options: Any) -> Any:
+        tasks = dict(graph if isinstance(graph, Mapping) else graph.__dask_graph__())
+        fetches = {future.key: (future.result,) for future in futures}
+        return dask.threaded.get(tasks | fetches, keys, **options)
+
+    return dataset, schedule
 
 
 def _write(dataset: Any, store: Any, options: dict[str, Any]) -> None:
@@ -78,12 +93,10 @@ def _write(dataset: Any, store: Any, options: dict[str, Any]) -> None:
         options = options | {"region": dict(region)}
     if encoding := options["encoding"]:
         options = options | {"encoding": {name: dict(each) for name, each in encoding.items()}}
-    if store.kvstore.transaction is not None:
+    if store.kvstore.transaction is not None and _is_dask_backed(dataset):
+        dataset, scheduler = _computed_for_this_process(dataset)
         given = options.get("chunkmanager_store_kwargs") or {}
-        is_dask = (hasattr(each.data, "dask") for each in dataset.variables.values() if each.chunks)
-        if any(is_dask) and "scheduler" not in given:
-            local = given | {"scheduler": _on_local_threads}
-            options = options | {"chunkmanager_store_kwargs": local}
+        options = options | {"chunkmanager_store_kwargs": {"scheduler": scheduler} | given}
     with _pipeline.held():
         dataset.to_zarr(store, **options)
 

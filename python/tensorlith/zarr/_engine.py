@@ -132,7 +132,7 @@ class Engine:
         self, store: Any, folder: str, bounds: tuple[int, ...], keeps_fill: bool
     ) -> TensorStore:
         is_local = type(store) is LocalStore
-        root = os.fspath(store.root.absolute()) if is_local else id(store)
+        root = os.fspath(store.root.absolute()) if is_local else str(id(store))
         key = root, folder, bounds, keeps_fill
         if known := self._handles.get(key):
             return known[1]
@@ -166,7 +166,7 @@ class Engine:
         if values.dtype not in (self.dtype, self.dtype.newbyteorder()):
             raise UnsupportedError(f"the values have the type {values.dtype}")
         store, folder, cells = self._locate(batch)
-        projections = [(cell, *entry[2:4]) for cell, entry in zip(cells, batch, strict=True)]
+        projections = [(cell, entry[2], entry[3]) for cell, entry in zip(cells, batch, strict=True)]
         selection = join(projections, self._chunk, dropped)
         if values.shape != selection.shape and not (writing and values.shape == ()):
             raise UnsupportedError(f"the values have the shape {values.shape}")

@@ -12,14 +12,13 @@ import dask.array
 import numcodecs
 import numpy as np
 import pytest
+import tensorlith as ts
 import xarray as xr
 import zarr
+from tensorlith.zarr import Pipeline, Store
 from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, TransposeCodec, ZstdCodec
 from zarr.core.codec_pipeline import BatchedCodecPipeline
 from zarr.storage import LocalStore, MemoryStore
-
-import tensorlith as ts
-from tensorlith.zarr import Pipeline, Store
 
 SEEDS = int(os.environ.get("ZARR_SEEDS", "25"))
 DTYPES = "bool", "u1", "i2", ">i4", "u8", "f2", "f4", ">f8", "c8", "M8[s]"

@@ -6,15 +6,14 @@ import shutil
 
 import numpy as np
 import pytest
+import tensorlith as ts
 import zarr
+from tensorlith.zarr import Store
 from zarr.abc.store import OffsetByteRequest, RangeByteRequest, SuffixByteRequest
 from zarr.core.buffer import cpu
 from zarr.core.sync import sync
 from zarr.storage import LocalStore
 from zarr.testing.store import StoreTests
-
-import tensorlith as ts
-from tensorlith.zarr import Store
 
 
 class TestStore(StoreTests):
