@@ -122,6 +122,8 @@ def to_zarr(
     `atomic=True` refuses a store without atomic commits. `atomic=False` stores key by key, which
     lets the workers of a Dask cluster write. With a `transaction`, committing is left to you.
     """
+    from zarr.storage import LocalStore
+
     from ..zarr import Store
 
     if options.get("storage_options"):
@@ -132,9 +134,9 @@ def to_zarr(
             "Use dataset.to_zarr(tensorlith.zarr.Store(target), compute=False)"
         )
     options |= {"mode": mode, "append_dim": append_dim, "region": region, "encoding": encoding}
-    if isinstance(target, Store):
+    if isinstance(target, Store) or type(target) is LocalStore:
         target._check_writable()
-        target = target.kvstore
+        target = target.kvstore if isinstance(target, Store) else target.root
     store = Store(target, transaction, context=context)
     kvstore = store.kvstore
     if kvstore.transaction is not None:

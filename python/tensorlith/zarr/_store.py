@@ -5,6 +5,8 @@ from __future__ import annotations
 import asyncio
 import builtins
 import errno
+import itertools
+import os
 from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Any, Self
 
@@ -56,6 +58,18 @@ def _driver(kvstore: KvStore) -> str:
     return str(kvstore.spec().to_json()["driver"])
 
 
+def _refuse_linked_folders(root: str, prefix: str) -> None:
+    """Deleting keys follows a link, and would empty a folder that zarr-python leaves alone."""
+    top = root + prefix or "."
+    below = (os.path.join(at, name) for at, names, _ in os.walk(top) for name in names)
+    named = [top.removesuffix("/")] if prefix else []
+    if link := next(filter(os.path.islink, itertools.chain(named, below)), None):
+        raise ValueError(
+            f"Cannot delete {top!r}: {link!r} is a link to a folder that would be emptied too. "
+            "Remove the link first"
+        )
+
+
 def _spans(request: Any) -> list[slice | None]:
     """The ranges to try in turn. zarr-python expects a range to be cut to the value's size."""
     if request is None:
@@ -89,6 +103,8 @@ class Store(abc.Store):
         context: Context | None = None,
     ) -> None:
         super().__init__(read_only=read_only)
+        if url is None:
+            raise TypeError("Expected a path, a URL, a spec or a store, not None")
         kvstore = url.copy() if isinstance(url, KvStore) else _detected(url, context)
         if transaction is not None:
             if kvstore.transaction not in (None, transaction):
@@ -177,6 +193,8 @@ class Store(abc.Store):
     async def delete_dir(self, prefix: str) -> None:
         self._check_writable()
         first = _folder(prefix)
+        if _driver(self._kvstore) == "file":
+            await asyncio.to_thread(_refuse_linked_folders, self._kvstore.path, first)
         await self._kvstore.delete_range(KeyRange(first, first and f"{first[:-1]}0"))
 
     async def _entries(

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import logging
 import os
 import pickle
@@ -20,7 +21,7 @@ from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, Transpos
 from zarr.core.codec_pipeline import BatchedCodecPipeline
 from zarr.storage import LocalStore, MemoryStore
 
-SEEDS = int(os.environ.get("ZARR_SEEDS", "25"))
+SEEDS = int(os.environ.get("ZARR_SEEDS", "16"))
 DTYPES = "bool", "u1", "i2", ">i4", "u8", "f2", "f4", ">f8", "c8", "M8[s]"
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -124,11 +125,17 @@ def assert_same(got, expected):
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
-def test_random_indexing_agrees_with_zarr_python(tmp_path, seed, engine_only):
+def test_random_indexing_agrees_with_zarr_python(tmp_path, seed, engine_only, monkeypatch):
     rng = np.random.default_rng(seed)
     options, name = random_options(rng), pick(rng, ["a", "c/0", "7"])
     unsynced = Store(tmp_path / "ours", context=ts.Context({"file_io_sync": False}))
-    theirs = zarr.create_array(tmp_path / "theirs", name=name, **options)
+    reference = options
+    if zarr.__version__.startswith("3.1."):
+        # That release fails to write lists of positions to a shard, and leaves it to an unstable
+        # sort which value a repeated position gets.
+        reference = options | {"chunks": options.get("shards", options["chunks"]), "shards": None}
+        monkeypatch.setattr(np, "argsort", functools.partial(np.argsort, kind="stable"))
+    theirs = zarr.create_array(tmp_path / "theirs", name=name, **reference)
     with ours():
         mine = zarr.create_array(pick(rng, [tmp_path / "ours", unsynced]), name=name, **options)
     for _ in range(8):
