@@ -2,7 +2,7 @@
 
 BIN := $(CURDIR)/.venv/bin
 COMMA := ,
-BENCHMARKS := run scaling growth transactions tensors weights rechunk concat stats xarray_load zarr_pipeline crops formats hdf5 remote transport in_flight
+BENCHMARKS := run scaling growth transactions tensors weights rechunk concat stats xarray_load zarr_pipeline crops formats hdf5 icechunk_store remote transport in_flight
 CONFIGURE := cmake -S . -G Ninja --log-level=WARNING
 C_FILES = $(shell find include src cli python/native tests examples -name '*.[ch]' -o -name '*.[ch]pp')
 
@@ -74,7 +74,7 @@ sanitize-threads:
 
 # The tests in which most happens at once.
 THREADED := runtime_pool runtime_future memory_block util_log kv_conformance kv_transaction stores_file \
-    stores_journal stores_ocdbt stores_shared_mount stores_slow_mount stores_zip codec_flat array_gather \
+    stores_icechunk stores_journal stores_ocdbt stores_shared_mount stores_slow_mount stores_zip codec_flat array_gather \
     array_model view_view group_group spec_plugins ops_blocking ops_checkpoint ops_copy ops_verify
 
 sanitize-many-cores:

@@ -29,6 +29,7 @@ part(TIFF formats/tiff "Read TIFF" IMAGES)
 part(SZIP compress/szip "Read szip, through libaec")
 part(ZFP compress/zfp "Read and write zfp")
 
+part(ICECHUNK stores/icechunk "Read and write Icechunk repositories")
 part(KERCHUNK stores/kerchunk "Follow Kerchunk's references")
 part(KVSTACK stores/kvstack "Join stores by ranges of keys")
 part(NETWORK "stores/remote;net;compress/brotli" "Reach HTTP servers, S3, Google Cloud Storage, Azure and the Hub")

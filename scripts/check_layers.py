@@ -32,7 +32,7 @@ FRONTS = ["cli", "python/native", "examples"]
 
 # Each store and each format has a folder, and includes no other's but for these.
 BUILDS_ON = {
-    "stores": {"kerchunk": ["refs"], "zip": ["file"]},
+    "stores": {"icechunk": ["refs"], "kerchunk": ["refs"], "zip": ["file"]},
     "formats": {"n5": ["zarr"], "npy": ["zarr"], "safetensors": ["zarr"]},
 }
 

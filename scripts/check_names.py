@@ -13,6 +13,7 @@ from check_layers import BUILDS_ON, COMMENT_OR_TEXT
 # util/limits.c is the table of the limits that users set, under the names that they know.
 REGISTRY = ("spec/registry/", "ops/registry.c", "util/limits.c")
 SHARED = ["stores/refs"]  # An extension point, on which formats build.
+DEFINED_OVER = {"formats/zarr": ["stores/icechunk/"]}  # Their own specifications name it.
 
 # A folder is known by its own name, unless that is a common word or it has more.
 OTHER_NAMES = {
@@ -38,6 +39,7 @@ def may_name(file: str, folder: str) -> bool:
     """Both are paths under src/."""
     kind, name = folder.split("/")
     users = [f"{kind}/{user}/" for user, bases in BUILDS_ON[kind].items() if name in bases]
+    users += DEFINED_OVER.get(folder, [])
     return folder in SHARED or file.startswith((f"{folder}/", *REGISTRY, *users))
 
 

@@ -9,8 +9,9 @@
 #include "tensorlith/array.h"
 
 enum {
-    /* All or nothing. The changes must lie on one local file system, in one OCDBT database, in one
-     * memory store, or in one key; the first that does not fails, and aborts the transaction. */
+    /* All or nothing. The changes must lie on one local file system, in one OCDBT database or
+     * Icechunk branch, in one memory store, or in one key; the first that does not fails, and
+     * aborts the transaction. */
     TL_ATOMIC = 1 << 0,
     /* The commit fails with TL_ABORTED if anything that was read has changed. */
     TL_REPEATABLE_READ = 1 << 1,
@@ -28,6 +29,11 @@ TL_API void tl_transaction_release(tl_transaction *transaction);
 /* Those that it was created with. */
 TL_API unsigned tl_transaction_flags(const tl_transaction *transaction);
 
+/* Names the commit of an open transaction, in a store that keeps a message with each version. Other
+ * stores ignore it. The text is copied, and NULL removes it. */
+TL_API tl_code tl_transaction_set_message(tl_transaction *transaction, const char *message,
+                                          tl_error *err);
+
 typedef enum tl_transaction_state {
     TL_TRANSACTION_OPEN,
     TL_TRANSACTION_COMMITTED, /* Or being committed. The outcome says whether that succeeded. */
@@ -43,6 +49,19 @@ TL_API tl_future *tl_transaction_commit_async(tl_transaction *transaction);
 
 /* Waits for that. */
 TL_API tl_code tl_transaction_commit(tl_transaction *transaction, tl_error *err);
+
+/* For workers whose writes one commit is to publish. It ends the transaction as a commit would, and
+ * stores the chunks, but publishes nothing. The changes must lie in one store that can prepare. */
+TL_API tl_future *tl_transaction_prepare_async(tl_transaction *transaction);
+TL_API bool tl_kvstore_can_prepare(const tl_kvstore *store);
+
+/* Once that has succeeded: the changes, as bytes that last as long as the transaction. Those of
+ * several transactions may be joined. */
+TL_API const char *tl_transaction_prepared(const tl_transaction *transaction, size_t *size);
+
+/* Makes prepared changes in the store's transaction, or else in a commit of their own. The store's
+ * path does not matter. A partial write whose chunk has changed since is TL_ABORTED. */
+TL_API tl_future *tl_kvstore_merge_async(const tl_kvstore *store, const void *changes, size_t size);
 
 /* Discards the changes, and fails the outcome with TL_CANCELLED. Once a commit has been asked for,
  * it does nothing. */

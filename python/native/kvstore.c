@@ -259,6 +259,15 @@ static PyObject *kvstore_delete_range(PyObject *module, PyObject *args)
         future_new(tl_kvstore_delete_range_async(store, first.text, end.text), NULL, NULL));
 }
 
+static PyObject *kvstore_merge(PyObject *module, PyObject *args)
+{
+    tl_kvstore *store;
+    const char *changes;
+    Py_ssize_t size;
+    if (!PyArg_ParseTuple(args, "O&y#", as_kvstore, &store, &changes, &size)) return NULL;
+    return as_write(future_new(tl_kvstore_merge_async(store, changes, (size_t)size), NULL, NULL));
+}
+
 static PyObject *kvstore_copy_range(PyObject *module, PyObject *args)
 {
     tl_kvstore *store, *target;
@@ -279,5 +288,6 @@ PyMethodDef kvstore_functions[] = {FUNCTION(kvstore_open),
                                    FUNCTION(kvstore_list),
                                    FUNCTION(kvstore_entries),
                                    FUNCTION(kvstore_delete_range),
+                                   FUNCTION(kvstore_merge),
                                    FUNCTION(kvstore_copy_range),
                                    {0}};

@@ -4,11 +4,15 @@
 static PyObject *transaction_create(PyObject *module, PyObject *args)
 {
     unsigned flags;
+    const char *message = NULL;
     tl_transaction *transaction;
     tl_error err;
-    if (!PyArg_ParseTuple(args, "I", &flags)) return NULL;
-    return tl_transaction_create(flags, &transaction, &err) ? raise_error(&err, false)
-                                                            : wrap_transaction(transaction);
+    if (!PyArg_ParseTuple(args, "I|z", &flags, &message)) return NULL;
+    if (tl_transaction_create(flags, &transaction, &err)) return raise_error(&err, false);
+    if (!tl_transaction_set_message(transaction, message, &err))
+        return wrap_transaction(transaction);
+    tl_transaction_release(transaction);
+    return raise_error(&err, false);
 }
 
 static int as_required(PyObject *object, void *out)
@@ -34,13 +38,38 @@ static PyObject *transaction_outcome(PyObject *module, PyObject *object)
     return (PyObject *)future_new(tl_transaction_outcome(transaction), NULL, NULL);
 }
 
-static PyObject *transaction_commit(PyObject *module, PyObject *object)
+static PyObject *end_transaction(PyObject *object, tl_future *(*end)(tl_transaction *))
 {
     tl_transaction *transaction;
     if (!as_required(object, &transaction)) return NULL;
-    Future *future = future_new(tl_transaction_commit_async(transaction), NULL, NULL);
+    Future *future = future_new(end(transaction), NULL, NULL);
     if (future && !future_track_write(future)) Py_CLEAR(future);
     return (PyObject *)future;
+}
+
+static PyObject *transaction_commit(PyObject *module, PyObject *object)
+{
+    return end_transaction(object, tl_transaction_commit_async);
+}
+
+static PyObject *transaction_prepare(PyObject *module, PyObject *object)
+{
+    return end_transaction(object, tl_transaction_prepare_async);
+}
+
+static PyObject *transaction_prepared(PyObject *module, PyObject *object)
+{
+    tl_transaction *transaction;
+    size_t size;
+    if (!as_required(object, &transaction)) return NULL;
+    const char *changes = tl_transaction_prepared(transaction, &size);
+    return PyBytes_FromStringAndSize(changes, (Py_ssize_t)size);
+}
+
+static PyObject *kvstore_can_prepare(PyObject *module, PyObject *object)
+{
+    tl_kvstore *store;
+    return as_kvstore(object, &store) ? PyBool_FromLong(tl_kvstore_can_prepare(store)) : NULL;
 }
 
 static PyObject *transaction_abort(PyObject *module, PyObject *object)
@@ -124,6 +153,9 @@ PyMethodDef transaction_functions[] = {FUNCTION(transaction_create),
                                        {"transaction_parts", transaction_parts, METH_O, NULL},
                                        {"transaction_outcome", transaction_outcome, METH_O, NULL},
                                        {"transaction_commit", transaction_commit, METH_O, NULL},
+                                       {"transaction_prepare", transaction_prepare, METH_O, NULL},
+                                       {"transaction_prepared", transaction_prepared, METH_O, NULL},
+                                       {"kvstore_can_prepare", kvstore_can_prepare, METH_O, NULL},
                                        {"transaction_abort", transaction_abort, METH_O, NULL},
                                        {"array_transaction", array_transaction, METH_O, NULL},
                                        {"kvstore_transaction", kvstore_transaction, METH_O, NULL},

@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -16,6 +16,7 @@ from ._array import TensorStore
 from ._marshal._bound import drivers_in
 from ._numpy_view import NumpyView
 from ._open import open
+from ._transaction import Transaction
 
 Chunks: TypeAlias = int | Sequence[int] | None
 
@@ -54,6 +55,27 @@ class Portable:
 
     def __setitem__(self, key: Any, values: Any) -> None:
         self.view._view(key).write(values).result()
+
+    @property
+    def can_prepare(self) -> bool:
+        """Whether tasks can leave it to one commit to publish their writes."""
+        kvstore = self.store.kvstore
+        if kvstore is None or self.store.transaction is not None:
+            return False
+        return _native.kvstore_can_prepare(kvstore._handle)
+
+    def prepare(self, writes: Iterable[tuple[Any, Any]]) -> bytes:
+        """Stores pairs of key and values, which stay invisible until `publish`."""
+        transaction = Transaction()
+        for key, values in writes:
+            self.view._view(key).with_transaction(transaction).write(values).result()
+        return transaction.prepare()
+
+    def publish(self, changes: Iterable[bytes], message: str | None) -> None:
+        kvstore = self.store.kvstore
+        assert kvstore is not None
+        with Transaction(message=message) as transaction:
+            kvstore.with_transaction(transaction).merge(changes).result()
 
     def __getstate__(self) -> dict[str, Any]:
         if self._recipe is None and _holds_own_values(self.store):

@@ -7,6 +7,7 @@ import dataclasses
 import math
 import operator
 import os
+from collections.abc import Iterable
 from typing import Any, Literal, TypeAlias
 
 from . import _native
@@ -317,6 +318,10 @@ class KvStore:
         return _native.kvstore_delete_range(
             self._handle, _bytes(range.inclusive_min), _bytes(range.exclusive_max)
         )
+
+    def merge(self, changes: Iterable[bytes]) -> Future[None]:
+        """Makes what `Transaction.prepare` gave in the store's transaction, or in one commit."""
+        return _native.kvstore_merge(self._handle, b"".join(changes))
 
     def experimental_copy_range_to(
         self,

@@ -46,12 +46,15 @@ class Transaction:
 
     With `atomic` the commit is all or nothing, even across a crash. With `repeatable_read` it fails
     with ABORTED if anything that was read has changed; without, partial writes merge with others'.
+    `message` names the commit in an Icechunk repository; other stores ignore it.
     """
 
     __slots__ = ("__weakref__", "_commit", "_handle", "_origins")
 
-    def __init__(self, atomic: bool = False, repeatable_read: bool = False) -> None:
-        self._adopt(_native.transaction_create(_flags.pack(atomic, repeatable_read)))
+    def __init__(
+        self, atomic: bool = False, repeatable_read: bool = False, *, message: str | None = None
+    ) -> None:
+        self._adopt(_native.transaction_create(_flags.pack(atomic, repeatable_read), message))
 
     def _adopt(self, handle: _native.TransactionHandle) -> Self:
         self._handle = handle
@@ -109,6 +112,17 @@ class Transaction:
     def commit_sync(self) -> None:
         """Commits, and waits until the changes are stored."""
         self.commit_async().result()
+
+    def prepare(self) -> bytes:
+        """Ends the transaction and stores its chunks, but publishes nothing.
+
+        The result is for `KvStore.merge`, in any process. It needs an Icechunk repository.
+        """
+        ending = _native.transaction_prepare(self._handle)
+        if self._commit is None:
+            self._commit = ending
+        ending.result()
+        return _native.transaction_prepared(self._handle)
 
     def abort(self) -> None:
         """Discards the changes, unless a commit has been asked for."""

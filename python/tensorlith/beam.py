@@ -60,6 +60,21 @@ class ReadChunks(beam.PTransform):
         )
 
 
+def _write(target: Portable, pieces: Iterable[tuple[_Offset, Any]]) -> bytes:
+    """Gives the changes that are still to be published, if the store lets that wait."""
+    writes = [(_box(offset, values.shape), values) for offset, values in pieces]
+    if target.can_prepare:
+        return target.prepare(writes)
+    for key, values in writes:
+        target[key] = values
+    return b""
+
+
+def _publish(written: list[tuple[_Offset, bytes]], target: Portable, message: str | None) -> Any:
+    target.publish((changes for _, changes in written), message)
+    return [offset for offset, _ in written]
+
+
 def _write_whole(block: Any, target: Portable, grid: Grid) -> Iterator[Any]:
     """Writes the cells that the block covers, and passes on its share of each other one."""
     offset, values = tuple(map(int, block[0])), values_for(target.store, block[1])
@@ -79,8 +94,7 @@ def _write_whole(block: Any, target: Portable, grid: Grid) -> Iterator[Any]:
         core.append(range(start, max(start, last.stop if last.stop == span.stop else last.start)))
     if all(core):
         corner, shape = tuple(span.start for span in core), list(map(len, core))
-        target[_box(corner, shape)] = values[_box(corner, shape, offset)]
-        yield corner
+        yield corner, _write(target, [(corner, values[_box(corner, shape, offset)])])
     if core == spans:
         return
     starts = [
@@ -106,20 +120,20 @@ def _write_pieces(group: Any, target: Portable, grid: Grid) -> Any:
             covered[_box(offset, values.shape, start)] = True
         if covered.all():
             pieces = [(start, joined)]
-    for offset, values in pieces:
-        target[_box(offset, values.shape)] = values
-    return start
+    return start, _write(target, pieces)
 
 
 class WriteChunks(beam.PTransform):
     """Writes pairs of offset and values to an array or a view, and gives the offsets of its writes.
 
     Whole chunks or shards are written at once. Pieces of others are first brought together, so that
-    each is written by one worker. Blocks should not overlap.
+    each is written by one worker. Blocks should not overlap. In an Icechunk repository one commit
+    for each window, named `message`, publishes them.
     """
 
-    def __init__(self, store: TensorStore) -> None:
+    def __init__(self, store: TensorStore, *, message: str | None = None) -> None:
         super().__init__()
+        self._message = message
         self._target = Portable(store, writing=True)
         self._grid = Grid(self._target.store, writing=True)
 
@@ -132,4 +146,12 @@ class WriteChunks(beam.PTransform):
             | "Join" >> beam.GroupByKey()
             | "WriteJoined" >> beam.Map(_write_pieces, self._target, self._grid)
         )
-        return (split.written, joined) | beam.Flatten()
+        written = (split.written, joined) | beam.Flatten()
+        if not self._target.can_prepare:
+            return written | "Offsets" >> beam.Keys()
+        gather = beam.CombineGlobally(beam.combiners.ToListCombineFn()).without_defaults()
+        return (
+            written
+            | "Gather" >> gather
+            | "Commit" >> beam.FlatMap(_publish, self._target, self._message)
+        )

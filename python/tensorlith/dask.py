@@ -111,11 +111,26 @@ def _lazy_values(source: Any, target: TensorStore) -> Any:
     return array
 
 
-def to_store(array: Any, store: TensorStore, *, compute: bool = True) -> Any:
+def _prepare_block(values: Any, target: Portable, key: tuple[slice, ...]) -> bytes:
+    return target.prepare([((*key, ...), values)])
+
+
+def _in_one_commit(array: Any, target: Portable, message: str | None) -> Any:
+    keys = dask.array.core.slices_from_chunks(array.chunks)
+    prepare, shared = dask.delayed(_prepare_block), dask.delayed(target)
+    blocks = zip(array.to_delayed().ravel(), keys, strict=True)
+    changes = [prepare(block, shared, key) for block, key in blocks]
+    return dask.delayed(Portable.publish)(shared, changes, message)
+
+
+def to_store(
+    array: Any, store: TensorStore, *, compute: bool = True, message: str | None = None
+) -> Any:
     """Writes a Dask array or an xarray variable to an array or a view of the same shape.
 
     Blocks that cut through chunks or shards are first joined, so that each of those is written
     once, by one task. With `compute=False` it returns a collection that writes when computed.
+    In an Icechunk repository one commit, named `message`, publishes all blocks.
     """
     if not isinstance(store, TensorStore):
         raise TypeError(f"Expected a TensorStore, not {type(store).__name__}")
@@ -128,7 +143,10 @@ def to_store(array: Any, store: TensorStore, *, compute: bool = True) -> Any:
     for dim, sizes in enumerate(array.chunks):
         if not all(grid.is_border(dim, end) for end in itertools.accumulate(sizes)):
             blocks[dim] = aligned[dim]
-    return dask.array.store(array.rechunk(blocks), target, lock=False, compute=compute)
+    if not target.can_prepare:
+        return dask.array.store(array.rechunk(blocks), target, lock=False, compute=compute)
+    commit = _in_one_commit(array.rechunk(blocks), target, message)
+    return commit.compute() if compute else commit
 
 
 def _for_workers(operand: _jobs.Source) -> bytes:

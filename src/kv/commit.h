@@ -19,7 +19,16 @@ typedef struct tl_change {
 /* Each implementation extends it. */
 struct tl_commit {
     const struct tl_commit_ops *ops;
-    tl_commit *next; /* Among those of a tl_flush. */
+    const char
+        *message; /* Optional, and the caller's. For a store that keeps one with a version. */
+    /* Optional, for a store that keeps its versions. It is called, on any thread, once the version
+     * that the commit would follow has been read. False refuses the commit, with no change marked.
+     */
+    bool (*guard)(void *arg);
+    void *guard_arg;
+    /* Among those of a tl_flush, which has one for each store. */
+    tl_commit *next;
+    const tl_kv *flushed;
 };
 
 /* The first two may be called from many threads at once, for different changes. Either replaces
@@ -39,6 +48,14 @@ typedef struct tl_commit_ops {
     tl_code (*publish)(tl_commit *commit, bool *done, tl_error *err);
     /* Discards what was not published. */
     void (*destroy)(tl_commit *commit);
+    /* For a store that has `read_prepared`, in place of `publish`: makes the values durable, and
+     * appends bytes from which any process can stage the same changes. */
+    tl_code (*prepare)(tl_commit *commit, tl_builder *out, tl_error *err);
 } tl_commit_ops;
+
+/* The flush's commit for this store, which `begin` starts if there is none. */
+tl_code tl_flush_join(tl_flush *flush, tl_kv *kv,
+                      tl_code (*begin)(tl_kv *kv, tl_commit **out, tl_error *err), tl_commit **out,
+                      tl_error *err);
 
 #endif

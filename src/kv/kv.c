@@ -10,6 +10,7 @@
 #include "kv/safe.h"
 #include "kv/staleness.h"
 #include "kv/txn/transaction.h"
+#include "platform/lock.h"
 #include "util/log.h"
 
 static const char digits[] = "0123456789abcdef";
@@ -513,6 +514,20 @@ tl_code tl_kv_locate(const tl_kvstore *store, tl_arena *arena, tl_site *out, tl_
     }
     out->path = tl_arena_copy(arena, store->path);
     return tl_arena_check(arena, TL_OK, err);
+}
+
+tl_code tl_flush_join(tl_flush *flush, tl_kv *kv,
+                      tl_code (*begin)(tl_kv *kv, tl_commit **out, tl_error *err), tl_commit **out,
+                      tl_error *err)
+{
+    tl_lock(flush);
+    tl_commit **link = &flush->commits;
+    while (*link && (*link)->flushed != kv) link = &(*link)->next;
+    const tl_code rc = *link ? TL_OK : begin(kv, link, err);
+    if (!rc) (*link)->flushed = kv;
+    *out = *link;
+    tl_unlock(flush);
+    return rc;
 }
 
 tl_code tl_kv_flush(const tl_kvstore *store, tl_flush *flush, tl_code code, tl_error *err)

@@ -285,6 +285,15 @@ typedef struct tl_site {
 
 typedef tl_code (*tl_step)(void *arg, tl_error *err);
 
+/* One change of a prepared commit. See commit.h. */
+typedef struct tl_prepared_change {
+    const char *key;         /* With the store's path. */
+    bool is_written;         /* If not, only the condition counts. */
+    tl_object *value;        /* NULL for a deletion. */
+    tl_generation condition; /* Of length 0 if there is none. */
+} tl_prepared_change;
+typedef tl_code (*tl_prepared_taker)(void *arg, const tl_prepared_change *change, tl_error *err);
+
 /* An open store. Each implementation extends it, and lives in its arena. */
 typedef struct tl_kv {
     tl_refs refs;
@@ -382,6 +391,10 @@ typedef struct tl_kv_ops { // NOLINT(*.Padding): there is one for each kind of s
      * user chose. `open` and `list` never show half a commit, not even one whose process died. */
     tl_code (*begin_commit)(const tl_kvstore *const *stores, size_t count, tl_commit **out,
                             tl_error *err);
+    /* Optional, for one that `shares_values`. Gives the changes of prepared commits, whose bytes
+     * have been joined. */
+    tl_code (*read_prepared)(tl_kv *kv, const char *data, size_t size, tl_prepared_taker take,
+                             void *arg, tl_error *err);
     /* Calls `reads`, perhaps several times, until all that it read of the array under `path` was
      * from between the same two commits, and returns that outcome. `*seen` starts as 0, and is for
      * the store to keep something in from one call for that array to the next. If a call that may
@@ -415,8 +428,8 @@ typedef struct tl_kv_ops { // NOLINT(*.Padding): there is one for each kind of s
      *
      * Optional, for an adapter: whether it opens a file that starts with these bytes. */
     bool (*recognizes)(const char *head, size_t size);
-    const char *marker; /* Or it opens a folder that has this key. */
-    bool is_safe;       /* In safe mode it inflates nothing, and names no other place. */
+    const char *const *markers; /* Or it opens a folder that has any of these keys. */
+    bool is_safe;               /* In safe mode it inflates nothing, and names no other place. */
 
     /* Keys are any bytes, zeros included. Everywhere in C, the path and the keys of such a store
      * are spelled as two lower-case hexadecimal digits a byte, which keeps their order and their

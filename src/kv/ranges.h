@@ -27,4 +27,19 @@ static inline int64_t tl_mergeable_gap(tl_range_cost cost, int64_t size)
                                         : tl_clamp(size, TL_KIB, 64 * TL_KIB);
 }
 
+/* For a read that opens its object anew. Ranges that leave no large gap are all asked for by the
+ * request that does so. */
+static inline tl_access tl_first_access(const tl_range *ranges, int count)
+{
+    int64_t first = INT64_MAX, end = 0, total = 0;
+    for (const tl_range *r = ranges; r < ranges + count; r++) {
+        first = tl_min(first, r->offset);
+        end = tl_max(end, r->offset + r->size);
+        total += r->size;
+    }
+    return end - first <= total + tl_mergeable_gap(TL_COSTS_REQUEST, total)
+               ? (tl_access){.offset = first, .size = end - first}
+               : (tl_access){.offset = ranges->offset, .size = ranges->size};
+}
+
 #endif

@@ -105,6 +105,15 @@ tl_code tl_parallel_for(int64_t count, int64_t cost, tl_loop_body body, void *ar
 tl_work *tl_work_current(void);
 tl_work *tl_work_enter(tl_work *work);
 
+/* Work that others depend on is detached from its operation: nothing cancels it, and it is in no
+ * transaction. */
+typedef struct tl_detached {
+    tl_work own, *work;
+    const tl_scope *scope;
+} tl_detached;
+void tl_work_detach(tl_detached *detached);
+void tl_work_reattach(const tl_detached *detached);
+
 /* Add to the bytes that the current operation has to handle, and has handled. */
 void tl_work_expect(int64_t bytes);
 void tl_work_advance(int64_t bytes);

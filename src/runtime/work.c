@@ -35,3 +35,17 @@ bool tl_work_may_wait(void)
 {
     return !current || !current->no_wait;
 }
+
+void tl_work_detach(tl_detached *detached)
+{
+    const tl_work *work = tl_work_current();
+    detached->own = (tl_work){.limits = work ? work->limits : (tl_limits){0}};
+    detached->work = tl_work_enter(&detached->own);
+    detached->scope = tl_scope_switch(NULL);
+}
+
+void tl_work_reattach(const tl_detached *detached)
+{
+    tl_scope_switch(detached->scope);
+    tl_work_enter(detached->work);
+}

@@ -10,6 +10,7 @@
 
 /* An archive can hold itself, so the search has an end. */
 enum { MAX_MOVES = 16 };
+enum { MAX_MARKERS = 8 };
 
 /* A search, and the place that it has reached. */
 typedef struct search {
@@ -92,21 +93,38 @@ static tl_code examine_file(search *s, const tl_kv_ops **adapter, tl_error *err)
     return TL_OK;
 }
 
+/* A key that shows a folder to be a database. */
+typedef struct marker {
+    const tl_kvstore *folder;
+    const tl_kv_ops *adapter;
+    const char *key;
+    bool exists;
+} marker;
+
+static tl_code look_for_marker(void *markers, int64_t index, tl_error *err)
+{
+    marker *m = (marker *)markers + index;
+    const tl_code rc = tl_kv_exists(m->folder, m->key, &m->exists, err);
+    return rc == TL_PERMISSION_DENIED && tl_kv_is_service(m->folder) ? TL_OK : rc;
+}
+
 /* Goes to the place as a folder if that is a database, such as OCDBT's. */
 static tl_code examine_folder(search *s, const tl_kv_ops **adapter, tl_error *err)
 {
     search folder = *s;
+    marker markers[MAX_MARKERS];
+    int count = 0;
     *adapter = NULL;
     TL_TRY(move_to_folder(&folder, err));
-    for (const tl_kv_ops *const *store = tl_adapter_stores; *store && !*adapter; store++) {
-        bool exists = false;
-        const tl_code rc =
-            (*store)->marker ? tl_kv_exists(folder.store, (*store)->marker, &exists, err) : TL_OK;
-        if (!tl_kv_may_hide_absence(s->store, rc)) TL_TRY(rc);
-        if (exists) *adapter = *store;
-    }
+    for (const tl_kv_ops *const *store = tl_adapter_stores; *store; store++)
+        for (const char *const *key = (*store)->markers; key && *key && count < MAX_MARKERS; key++)
+            markers[count++] = (marker){.folder = folder.store, .adapter = *store, .key = *key};
+    const tl_code rc = tl_parallel_for(count, tl_kv_reaches_remote(s->store->kv) ? 0 : TL_ALONE,
+                                       look_for_marker, markers, err);
+    for (int i = 0; i < count && !*adapter; i++)
+        if (markers[i].exists) *adapter = markers[i].adapter;
     if (*adapter) *s = folder;
-    return TL_OK;
+    return *adapter ? TL_OK : rc;
 }
 
 /* People also name the metadata file itself. A name such as "info" may as well be meant for a new
@@ -135,14 +153,14 @@ static tl_code try_leading_archive(search *s, bool *moved, tl_error *err)
     for (const char *slash = strchr(path, '/'); slash; slash = strchr(slash + 1, '/')) {
         for (const tl_kv_ops *const *store = tl_adapter_stores; *store; store++) {
             const ptrdiff_t length = (ptrdiff_t)strlen((*store)->name);
-            if (!((*store)->recognizes || (*store)->marker) || slash - path <= length ||
+            if (!((*store)->recognizes || (*store)->markers) || slash - path <= length ||
                 slash[-length - 1] != '.' ||
                 strncasecmp(slash - length, (*store)->name, (size_t)length) != 0)
                 continue;
             search outer = *s;
             const tl_kv_ops *adapter;
             TL_TRY(move_to(&outer, tl_arena_text(s->arena, path, (size_t)(slash - path)), err));
-            TL_TRY(((*store)->marker ? examine_folder : examine_file)(&outer, &adapter, err));
+            TL_TRY(((*store)->markers ? examine_folder : examine_file)(&outer, &adapter, err));
             if (!adapter) continue;
             *s = outer;
             *moved = true;

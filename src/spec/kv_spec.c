@@ -58,7 +58,7 @@ tl_code tl_kv_spec_normalize(tl_arena *arena, const tl_json *json, const char *s
     for (int i = 0; ops->members && ops->members[i]; i++) names[2 + i] = ops->members[i];
     TL_TRY(tl_normalize_members(arena, spec, names, tl_json_literal(arena, ops->defaults),
                                 ops->resources, err));
-    if (has_member(ops, "base")) TL_TRY(normalize_nested(arena, spec, "base", ops->marker, err));
+    if (has_member(ops, "base")) TL_TRY(normalize_nested(arena, spec, "base", ops->markers, err));
     if (tl_json_get(spec, "manifest")) TL_TRY(normalize_nested(arena, spec, "manifest", true, err));
     if (has_member(ops, "layers")) {
         TL_TRY(tl_json_require(spec, TL_NAMES("layers"), err));

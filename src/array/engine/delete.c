@@ -5,6 +5,7 @@
  * stands until its last chunk has gone, and the next creation there finishes what a crash left.
  */
 #include "array/engine/chunked.h"
+#include "kv/txn/transaction.h"
 
 static const char tombstone_key[] = ".tensorlith-deleting";
 enum { TOMBSTONE_VERSION = 1 };
@@ -145,6 +146,13 @@ static tl_code refuse_stray(void *arg, const char *key, tl_error *err)
                    tl_kv_show(r->request->kvstore, key).text);
 }
 
+static tl_code delete_olds(void *arg, tl_error *err)
+{
+    const room *r = arg;
+    for (old_array *old = r->olds; old; old = old->next) TL_TRY(delete_old(r, old, err));
+    return TL_OK;
+}
+
 tl_code tl_chunked_make_room(const tl_chunked_request *request, const char *key,
                              const tl_description *new, tl_arena *arena, tl_error *err)
 {
@@ -156,6 +164,9 @@ tl_code tl_chunked_make_room(const tl_chunked_request *request, const char *key,
     if (r.olds) TL_TRY(tl_kv_check_listing(request->kvstore, r.olds->key, err));
     TL_TRY(tl_kv_list(request->kvstore, new->prefix, &(tl_lister){.found = refuse_stray, .arg = &r},
                       err));
-    for (old_array *old = r.olds; old; old = old->next) TL_TRY(delete_old(&r, old, err));
-    return TL_OK;
+    /* In one commit, no version has the tombstone or half of the chunks. */
+    const tl_kv_ops *ops = request->kvstore->kv->ops;
+    return ops->prefers_commits && ops->begin_commit && !tl_txn_op_current()
+               ? tl_transaction_run(0, delete_olds, &r, err)
+               : delete_olds(&r, err);
 }

@@ -197,6 +197,8 @@ static tl_code try_publish(void *arg, tl_update *update, tl_error *err)
     batch *b = arg;
     bool done = false;
     TL_TRY(tl_parallel_for(b->count, KEY_COST, stage, b, err));
+    if (b->transaction->is_prepared)
+        return b->commit->ops->prepare(b->commit, &b->transaction->prepared, err);
     TL_TRY(b->commit->ops->publish(b->commit, &done, err));
     if (done) return TL_OK;
     for (int64_t i = 0; i < b->count; i++)
@@ -224,6 +226,7 @@ static tl_code store_at_once(batch *b, tl_arena *arena, tl_error *err)
     }
     if (!stores || arena->failed) return tl_no_memory(err);
     TL_TRY(b->keys[0]->root->store->kv->ops->begin_commit(stores, store_count, &b->commit, err));
+    b->commit->message = b->transaction->message;
     tl_update update = {.store = stores[0], .key = "", .writes_itself = true};
     const tl_code rc = tl_kv_update(&update, try_publish, b, err);
     b->commit->ops->destroy(b->commit);
@@ -266,6 +269,11 @@ static tl_code store_all(tl_transaction *t, tl_arena *arena, tl_error *err)
     batch b;
     for (tl_pending **at = keys; at < end; at += b.count) {
         b = batch_at(t, at, end);
+        if (t->is_prepared && (b.count < end - keys || !tl_kvstore_can_prepare((*at)->root->store)))
+            return tl_fail(err, TL_UNIMPLEMENTED,
+                           "The changes to %s cannot be prepared: they must all lie in one branch "
+                           "of a repository",
+                           tl_kv_show((*at)->root->store, "").text);
         if (b.count < end - keys || !goes_at_once(&b))
             TL_TRY(tl_parallel_for(b.count, 0, verify, &b, err));
     }

@@ -193,8 +193,9 @@ tl_code tl_txn_op_update_mutation(tl_txn_op *op, const tl_kvstore *store, const 
 }
 
 /* A condition that holds now must go on holding until the commit. */
-static tl_code replace_if(tl_txn_op *op, const tl_kvstore *store, const char *key, tl_object *value,
-                          const tl_generation *if_equal, tl_generation *result, tl_error *err)
+tl_code tl_txn_op_replace_if(tl_txn_op *op, const tl_kvstore *store, const char *key,
+                             tl_object *value, const tl_generation *if_equal, tl_generation *result,
+                             tl_error *err)
 {
     tl_root *root;
     tl_pending *p;
@@ -219,7 +220,7 @@ static tl_code replace_if(tl_txn_op *op, const tl_kvstore *store, const char *ke
 tl_code tl_txn_op_put_object(tl_txn_op *op, const tl_kvstore *store, const char *key,
                              tl_object *object, tl_error *err)
 {
-    return replace_if(op, store, key, object, NULL, &(tl_generation){0}, err);
+    return tl_txn_op_replace_if(op, store, key, object, NULL, &(tl_generation){0}, err);
 }
 
 typedef struct writer {
@@ -237,7 +238,8 @@ static tl_code commit(tl_writer *base, bool erase, const tl_generation *if_equal
     result->length = 0;
     TL_TRY(tl_work_check(err));
     if (!erase) TL_TRY(tl_spool_seal(&self->base, &value, err));
-    const tl_code rc = replace_if(self->op, self->store, self->key, value, if_equal, result, err);
+    const tl_code rc =
+        tl_txn_op_replace_if(self->op, self->store, self->key, value, if_equal, result, err);
     tl_object_release(value);
     return rc;
 }

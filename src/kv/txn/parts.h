@@ -63,6 +63,9 @@ struct tl_transaction {
     tl_future *outcome;
     atomic_bool has_failed;
     tl_error failure;
+    char *message;
+    bool is_prepared; /* It ends with `prepared`, and publishes nothing. */
+    tl_builder prepared;
     tl_spool *spool;
     tl_table roots, keys, participants;
     tl_key_index key_index;
@@ -129,6 +132,11 @@ typedef struct tl_key_view {
 tl_code tl_pending_read(tl_transaction *transaction, tl_pending *pending, const tl_kvstore *store,
                         const char *key, tl_access access, tl_key_view *out, tl_error *err);
 void tl_key_view_release(tl_key_view *view);
+
+/* As `commit` of tl_writer_ops, without the latch. A NULL `value` deletes. */
+tl_code tl_txn_op_replace_if(tl_txn_op *op, const tl_kvstore *store, const char *key,
+                             tl_object *value, const tl_generation *if_equal, tl_generation *result,
+                             tl_error *err);
 
 /* Applies all mutations to `old`. */
 tl_code tl_pending_apply(tl_transaction *transaction, tl_pending *pending, tl_object *old,

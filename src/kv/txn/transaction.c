@@ -39,7 +39,10 @@ static tl_code check_participants(tl_transaction *t, tl_error *err)
     tl_untracked_enter(&untracked);
     for (const tl_entry *entry = t->participants.oldest; entry && !rc; entry = entry->newer) {
         tl_participant *participant = entry->value;
-        if (participant->ops->check) rc = participant->ops->check(participant, err);
+        if (t->is_prepared && participant->ops->store)
+            rc = tl_fail(err, TL_UNIMPLEMENTED, "Only changes to keys can be prepared");
+        else if (participant->ops->check)
+            rc = participant->ops->check(participant, err);
     }
     tl_scope_leave(&inside);
     return rc;
@@ -57,7 +60,8 @@ static tl_code conclude(void *arg, tl_future *future, tl_error *err)
     }
     for (const tl_entry *entry = t->participants.oldest; entry; entry = entry->newer) {
         tl_participant *participant = entry->value;
-        if (participant->ops->committed) participant->ops->committed(participant, !rc);
+        if (participant->ops->committed)
+            participant->ops->committed(participant, !rc && !t->is_prepared);
     }
     return rc;
 }
@@ -74,6 +78,8 @@ static void destroy(tl_transaction *t)
     tl_table_clear(&t->participants, destroy_participant);
     for (int i = 0; i < TL_LANES; i++) tl_future_release(t->lanes[i]);
     tl_future_release(t->outcome);
+    free(t->message);
+    free(t->prepared.data);
     free(t);
 }
 
@@ -159,6 +165,42 @@ tl_future *tl_transaction_commit_async(tl_transaction *t)
     if (t->state == TL_TRANSACTION_OPEN) t->state = TL_TRANSACTION_COMMITTED;
     end_if_due(t);
     return tl_transaction_outcome(t);
+}
+
+tl_code tl_transaction_set_message(tl_transaction *t, const char *message, tl_error *err)
+{
+    char *copy = message ? strdup(message) : NULL, *unneeded = copy;
+    if (message && !copy) return tl_no_memory(err);
+    tl_lock(t);
+    const bool is_open = t->state == TL_TRANSACTION_OPEN;
+    if (is_open) {
+        unneeded = t->message;
+        t->message = copy;
+    }
+    tl_unlock(t);
+    free(unneeded);
+    return is_open ? TL_OK : tl_invalid(err, "Transaction not open");
+}
+
+tl_future *tl_transaction_prepare_async(tl_transaction *t)
+{
+    tl_error refusal;
+    tl_lock(t);
+    if (t->state == TL_TRANSACTION_OPEN) {
+        t->is_prepared = true;
+        t->state = TL_TRANSACTION_COMMITTED;
+    }
+    const bool is_too_late = t->state == TL_TRANSACTION_COMMITTED && !t->is_prepared;
+    end_if_due(t);
+    if (!is_too_late) return tl_transaction_outcome(t);
+    tl_error_set(&refusal, TL_INVALID_ARGUMENT, "Transaction not open (commit already started)");
+    return tl_future_failed(&refusal);
+}
+
+const char *tl_transaction_prepared(const tl_transaction *t, size_t *size)
+{
+    *size = t->prepared.length;
+    return *size ? t->prepared.data : "";
 }
 
 tl_code tl_transaction_commit(tl_transaction *t, tl_error *err)

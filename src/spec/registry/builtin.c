@@ -4,6 +4,7 @@
 #include "kv/commit.h"
 #include "spec/spec.h"
 #include "stores/file/file.h"
+#include "stores/icechunk/icechunk.h"
 #include "stores/kvstack/kvstack.h"
 #include "stores/memory/memory.h"
 #include "stores/ocdbt/ocdbt.h"
@@ -75,6 +76,9 @@ const tl_kv_ops *const tl_adapter_stores[] = {
 #endif
 #ifdef TL_WITH_OCDBT
     &tl_ocdbt_store,
+#endif
+#ifdef TL_WITH_ICECHUNK
+    &tl_icechunk_store,
 #endif
 #ifdef TL_WITH_KVSTACK
     &tl_kvstack_store,

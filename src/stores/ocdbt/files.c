@@ -130,11 +130,11 @@ tl_code tl_ocdbt_file_append(tl_ocdbt *db, tl_ocdbt_content content, tl_bytes by
         file->users++;
     }
     tl_unlock(db->shared);
-    tl_ocdbt_detached detached;
-    tl_ocdbt_detach(&detached);
+    tl_detached detached;
+    tl_work_detach(&detached);
     tl_code rc = file ? TL_OK : create(db, prefix, true, &file, err);
     if (!rc) rc = add_to(file, bytes, location, err);
-    tl_ocdbt_reattach(&detached);
+    tl_work_reattach(&detached);
     if (rc) tl_ocdbt_file_release(file);
     *out = rc ? NULL : file;
     return rc;
@@ -188,10 +188,10 @@ tl_code tl_ocdbt_file_seal(tl_ocdbt_file *file, tl_error *err)
         if (err) *err = file->failure;
         return file->failure.code;
     }
-    tl_ocdbt_detached detached;
-    tl_ocdbt_detach(&detached);
+    tl_detached detached;
+    tl_work_detach(&detached);
     const tl_code rc = close_file(file, TL_OK, err);
-    tl_ocdbt_reattach(&detached);
+    tl_work_reattach(&detached);
     /* In the locking mode "non_atomic" it has had its name all along, for gc to see. */
     return rc ? rc : check_present(file, err);
 }
@@ -217,14 +217,14 @@ void tl_ocdbt_file_release(tl_ocdbt_file *file)
     if (last && file->state == IDLE) take_idle(file);
     tl_unlock(file->db->shared);
     if (!last) return;
-    tl_ocdbt_detached detached;
+    tl_detached detached;
     tl_generation ignored;
-    tl_ocdbt_detach(&detached);
+    tl_work_detach(&detached);
     if (file->writer) file->writer->ops->destroy(file->writer);
     tl_kv_flush(file->db->data, &file->flush, TL_CANCELLED, NULL);
     if (file->state == SEALED && !file->is_kept)
         tl_kv_put(file->db->data, file->path, NULL, 0, NULL, &ignored, NULL);
-    tl_ocdbt_reattach(&detached);
+    tl_work_reattach(&detached);
     tl_kvstore_release(file->owner);
     free(file);
 }

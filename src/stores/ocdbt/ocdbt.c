@@ -2,34 +2,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "kv/isolation.h"
-#include "kv/read_set.h"
 #include "platform/bytes.h"
 #include "platform/lock.h"
 #include "stores/ocdbt/parts.h"
-
-/* The version that all reads of one domain see, for the length of an `isolate`. */
-typedef struct pin {
-    struct pin *outer;
-    const char *domain;
-    tl_ocdbt_version version;
-    atomic_bool has_ended;
-} pin;
-
-static const char pins; /* The address is the scope key of pinned versions. */
-
-static pin *find_pin(const tl_ocdbt *db)
-{
-    pin *p = tl_scope_get(&pins);
-    while (p && (p->has_ended || !tl_streq(p->domain, db->domain))) p = p->outer;
-    return p;
-}
-
-void tl_ocdbt_unpin(const tl_ocdbt *db)
-{
-    for (pin *p; (p = find_pin(db));) p->has_ended = true;
-    tl_isolation_yield();
-}
 
 /* The version that the spec names. Where there is no database it is an empty one. */
 static tl_code load_version(tl_ocdbt *db, tl_arena *arena, tl_ocdbt_version *out, tl_error *err)
@@ -46,93 +21,18 @@ static tl_code load_version(tl_ocdbt *db, tl_arena *arena, tl_ocdbt_version *out
 }
 
 typedef struct kept_version {
-    tl_hold base;
-    tl_arena arena;
+    tl_kv_version base;
     tl_ocdbt_version version;
 } kept_version;
 
-static void free_version(void *arg)
+static tl_code keep_version(tl_kv *kv, tl_kv_version **out, tl_error *err)
 {
-    tl_arena_free(&((kept_version *)arg)->arena);
-    free(arg);
-}
-
-static tl_code keep_version(tl_ocdbt *db, kept_version **out, tl_error *err)
-{
-    kept_version *kept = *out = calloc(1, sizeof *kept);
+    kept_version *kept = calloc(1, sizeof *kept);
     if (!kept) return tl_no_memory(err);
-    const tl_code rc = load_version(db, &kept->arena, &kept->version, err);
-    if (rc) free_version(kept);
-    return rc;
-}
-
-/* A job reads the version that it first met, however long it runs. */
-static tl_code version_of_job(tl_ocdbt *db, tl_ocdbt_version *out, tl_error *err)
-{
-    tl_read_set *set = db->kv.read_set;
-    kept_version *kept;
-    while (!(kept = tl_read_set_pinned(set, db->domain))) {
-        TL_TRY(keep_version(db, &kept, err));
-        TL_TRY(tl_read_set_pin(set, db->domain, kept, free_version, err));
-    }
-    *out = kept->version;
-    return TL_OK;
-}
-
-static tl_code end_hold(tl_hold *hold, bool *intact, tl_error *err)
-{
-    free_version(hold);
-    return TL_OK;
-}
-
-/* A read of several arrays pins one version of the database for all of them. */
-static tl_code version_of_isolation(tl_ocdbt *db, tl_isolation *isolation, tl_ocdbt_version *out,
-                                    tl_error *err)
-{
-    tl_hold *hold = tl_isolation_find(isolation, db->domain);
-    if (!hold) {
-        kept_version *kept;
-        TL_TRY(keep_version(db, &kept, err));
-        hold = &kept->base;
-        hold->end = end_hold;
-        TL_TRY(tl_isolation_add(isolation, db->domain, &hold, err));
-    }
-    *out = ((kept_version *)hold)->version;
-    return TL_OK;
-}
-
-static bool is_pinned(const tl_kv *kv)
-{
-    return kv->read_set || find_pin((const tl_ocdbt *)kv);
-}
-
-static tl_code choose_version(tl_ocdbt *db, tl_arena *arena, tl_ocdbt_version *out, tl_error *err)
-{
-    if (db->kv.read_set) return version_of_job(db, out, err);
-    const pin *pinned = find_pin(db);
-    tl_isolation *isolation = pinned ? NULL : tl_isolation_current();
-    if (isolation && !tl_json_get(db->kv.spec, "version"))
-        return version_of_isolation(db, isolation, out, err);
-    if (!pinned) return load_version(db, arena, out, err);
-    *out = pinned->version;
-    return TL_OK;
-}
-
-static tl_code isolate(tl_kv *kv, const char *path, _Atomic int64_t *seen, tl_step reads, void *arg,
-                       tl_error *err)
-{
-    tl_ocdbt *db = (tl_ocdbt *)kv;
-    if (is_pinned(kv)) return reads(arg, err);
-    tl_arena arena = {0};
-    pin own = {.outer = tl_scope_get(&pins), .domain = db->domain};
-    tl_code rc = choose_version(db, &arena, &own.version, err);
-    if (!rc) {
-        tl_scope scope;
-        tl_scope_enter(&scope, &pins, &own);
-        rc = reads(arg, err);
-        tl_scope_leave(&scope);
-    }
-    tl_arena_free(&arena);
+    kept->base.refs = 1;
+    const tl_code rc = load_version((tl_ocdbt *)kv, &kept->base.arena, &kept->version, err);
+    if (rc) tl_kv_version_release(&kept->base);
+    *out = rc ? NULL : &kept->base;
     return rc;
 }
 
@@ -140,16 +40,15 @@ static tl_code open_value(tl_kv *kv, const char *key, tl_access access, tl_objec
                           tl_error *err)
 {
     tl_ocdbt *db = (tl_ocdbt *)kv;
-    tl_arena arena = {0};
-    tl_ocdbt_version version;
+    tl_kv_version *chosen;
     tl_ocdbt_node *leaf = NULL;
     const tl_ocdbt_entry *entry = NULL;
-    tl_code rc = choose_version(db, &arena, &version, err);
-    if (!rc)
-        rc = tl_ocdbt_find(db, &version, (tl_bytes){key, (int64_t)strlen(key)}, &leaf, &entry, err);
+    TL_TRY(tl_versioned_choose(&db->versioned, &chosen, err));
+    tl_code rc = tl_ocdbt_find(db, &((kept_version *)chosen)->version,
+                               (tl_bytes){key, (int64_t)strlen(key)}, &leaf, &entry, err);
     if (!rc && entry) rc = tl_ocdbt_value_open(db, entry, out, err);
     tl_ocdbt_node_release(leaf);
-    tl_arena_free(&arena);
+    tl_kv_version_release(chosen);
     return rc;
 }
 
@@ -202,11 +101,11 @@ static tl_code list(tl_kv *kv, const char *prefix, const tl_lister *lister, tl_e
     listing l = {.base = {start, .reads_ahead = true, .node = list_node, .value = list_value},
                  .prefix = start,
                  .lister = lister};
-    tl_arena arena = {0};
-    tl_ocdbt_version version;
-    tl_code rc = choose_version((tl_ocdbt *)kv, &arena, &version, err);
-    if (!rc) rc = tl_ocdbt_walk_tree((tl_ocdbt *)kv, &version, &l.base, err);
-    tl_arena_free(&arena);
+    tl_ocdbt *db = (tl_ocdbt *)kv;
+    tl_kv_version *chosen;
+    TL_TRY(tl_versioned_choose(&db->versioned, &chosen, err));
+    const tl_code rc = tl_ocdbt_walk_tree(db, &((kept_version *)chosen)->version, &l.base, err);
+    tl_kv_version_release(chosen);
     return rc;
 }
 
@@ -228,6 +127,7 @@ static tl_code init(tl_kv *kv, tl_error *err)
     if (nesting_of(kv) > MAX_NESTING)
         return tl_invalid(err, "OCDBT databases are nested deeper than the limit of %d",
                           MAX_NESTING);
+    db->versioned.load = keep_version;
     db->data = kv->bases[0];
     db->manifests = kv->bases[kv->base_count - 1];
     TL_TRY(tl_ocdbt_configure(db, err));
@@ -235,10 +135,11 @@ static tl_code init(tl_kv *kv, tl_error *err)
     site = db->site;
     if (db->manifests != db->data) TL_TRY(tl_kv_locate(db->manifests, &kv->arena, &site, err));
     db->is_split = !tl_streq(site.domain, db->site.domain) || !tl_streq(site.path, db->site.path);
-    db->domain = db->identity = tl_arena_printf(&kv->arena, "%s %s|ocdbt", site.domain, site.path);
+    db->versioned.domain = db->identity =
+        tl_arena_printf(&kv->arena, "%s %s|ocdbt", site.domain, site.path);
     if (db->is_old)
-        db->domain = tl_arena_printf(&kv->arena, "%s@%s", db->identity,
-                                     tl_json_get(kv->spec, "version")->text);
+        db->versioned.domain = tl_arena_printf(&kv->arena, "%s@%s", db->identity,
+                                               tl_json_get(kv->spec, "version")->text);
     TL_TRY(tl_arena_check(&kv->arena, TL_OK, err));
     return tl_ocdbt_join(db, err);
 }
@@ -269,12 +170,6 @@ static const char *identify(tl_kv *kv, const char *path, tl_arena *arena)
     return tl_arena_printf(arena, "%s:%s", ((tl_ocdbt *)kv)->identity, path);
 }
 
-static tl_code locate(tl_kv *kv, const char *path, tl_arena *arena, tl_site *out, tl_error *err)
-{
-    *out = (tl_site){tl_arena_copy(arena, ((tl_ocdbt *)kv)->domain), tl_arena_copy(arena, path)};
-    return TL_OK;
-}
-
 static tl_kv_metrics metrics;
 
 const tl_kv_ops tl_ocdbt_store = {
@@ -301,11 +196,11 @@ const tl_kv_ops tl_ocdbt_store = {
     .open = open_value,
     .list = list,
     .begin_write = tl_ocdbt_begin_write,
-    .locate = locate,
+    .locate = tl_versioned_locate,
     .begin_commit = tl_ocdbt_begin_commit,
-    .isolate = isolate,
-    .is_pinned = is_pinned,
+    .isolate = tl_versioned_isolate,
+    .is_pinned = tl_versioned_is_pinned,
     .prefers_commits = true,
     .shares_values = true,
-    .marker = TL_OCDBT_MANIFEST,
+    .markers = TL_NAMES(TL_OCDBT_MANIFEST),
 };

@@ -7,6 +7,7 @@
 #define TL_STORES_OCDBT_PARTS_H
 
 #include "kv/commit.h"
+#include "kv/version.h"
 #include "stores/ocdbt/format.h"
 #include "stores/ocdbt/ocdbt.h"
 
@@ -50,11 +51,14 @@ typedef enum tl_ocdbt_content {
 } tl_ocdbt_content;
 
 typedef struct tl_ocdbt {
-    tl_kv kv;
+    union {
+        tl_kv kv;
+        tl_versioned_kv versioned;
+    };
     const tl_kvstore *data, *manifests;
     tl_site site;  /* Of `data`. */
     bool is_split; /* The manifest lies elsewhere. Orbax gives two specs for the same folder. */
-    const char *identity, *domain; /* `identity` is the same for all versions. */
+    const char *identity; /* The same for all versions. */
     tl_ocdbt_shared *shared;
     tl_ocdbt_config if_new;
     tl_ocdbt_limit version;
@@ -98,15 +102,6 @@ void tl_ocdbt_lock(tl_ocdbt_shared *shared);
 /* Called with the lock, which it gives up while it waits for an event, or for a moment. */
 void tl_ocdbt_await(tl_ocdbt_shared *shared);
 void tl_ocdbt_announce(tl_ocdbt_shared *shared);
-
-/* Work that others depend on is detached from its operation: nothing cancels it, and it is in no
- * transaction. */
-typedef struct tl_ocdbt_detached {
-    tl_work own, *work;
-    const tl_scope *scope;
-} tl_ocdbt_detached;
-void tl_ocdbt_detach(tl_ocdbt_detached *detached);
-void tl_ocdbt_reattach(const tl_ocdbt_detached *detached);
 
 /* Appends bytes that tell the location from any other. */
 void tl_ocdbt_name_location(tl_builder *name, const tl_ocdbt_location *location);
@@ -321,10 +316,5 @@ tl_code tl_ocdbt_begin_write(tl_kv *kv, const char *key, const tl_write_options 
                              tl_writer **out, tl_error *err);
 tl_code tl_ocdbt_begin_commit(const tl_kvstore *const *stores, size_t count, tl_commit **out,
                               tl_error *err);
-
-/* ---- ocdbt.c ---- */
-
-/* Ends the pins of the database that are in scope, so that a writer does not read the past. */
-void tl_ocdbt_unpin(const tl_ocdbt *db);
 
 #endif

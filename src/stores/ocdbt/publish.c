@@ -134,12 +134,12 @@ static tl_code find_out(attempt *a, tl_code code, tl_error *err)
     const bool adds_version = !a->old || tl_ocdbt_newest(&a->old->history)->number <
                                              tl_ocdbt_newest(&a->proposal.history)->number;
     if (a->is_preparing || !adds_version) return failed ? code : TL_OK; /* Safe to repeat. */
-    tl_ocdbt_detached detached;
+    tl_detached detached;
     bool is_open;
     tl_error second;
-    tl_ocdbt_detach(&detached);
+    tl_work_detach(&detached);
     const tl_code rc = look_for_version(a, &is_open, &second);
-    tl_ocdbt_reattach(&detached);
+    tl_work_reattach(&detached);
     if (rc && !failed) {
         if (err) *err = second;
         code = rc == TL_ABORTED ? TL_UNAVAILABLE : rc;

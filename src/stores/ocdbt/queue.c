@@ -154,11 +154,11 @@ static void lead(tl_ocdbt *db)
     }
     shared->is_committing = true;
     tl_unlock(shared);
-    tl_ocdbt_detached detached;
+    tl_detached detached;
     const bool for_others = first && first->next;
-    if (for_others) tl_ocdbt_detach(&detached);
+    if (for_others) tl_work_detach(&detached);
     commit_group(db, first);
-    if (for_others) tl_ocdbt_reattach(&detached);
+    if (for_others) tl_work_reattach(&detached);
     tl_ocdbt_lock(shared);
     for (request *r = first; r; r = r->next) r->is_answered = true;
     shared->is_committing = false;
@@ -177,7 +177,7 @@ tl_code tl_ocdbt_submit(tl_ocdbt *db, tl_ocdbt_edit *edits, bool *done, tl_error
     tl_ocdbt_shared *shared = db->shared;
     request own = {.edits = edits, .err = err};
     bool has_led = false;
-    tl_ocdbt_unpin(db);
+    tl_versioned_unpin(&db->versioned);
     tl_ocdbt_lock(shared);
     own.next = shared->requests;
     shared->requests = &own;

@@ -17,7 +17,7 @@ static tl_table registry;
 tl_code tl_ocdbt_join(tl_ocdbt *db, tl_error *err)
 {
     tl_builder name = {0};
-    tl_builder_put(&name, db->domain);
+    tl_builder_put(&name, db->versioned.domain);
     tl_json_print(&name, db->kv.spec);
     tl_json_print(&name, tl_context_spec(db->kv.context));
     tl_ocdbt_shared *fresh = name.failed ? NULL : calloc(1, sizeof *fresh);
@@ -77,18 +77,4 @@ void tl_ocdbt_announce(tl_ocdbt_shared *shared)
 {
     shared->events++;
     tl_wake_all(&shared->events);
-}
-
-void tl_ocdbt_detach(tl_ocdbt_detached *detached)
-{
-    const tl_work *work = tl_work_current();
-    detached->own = (tl_work){.limits = work ? work->limits : (tl_limits){0}};
-    detached->work = tl_work_enter(&detached->own);
-    detached->scope = tl_scope_switch(NULL);
-}
-
-void tl_ocdbt_reattach(const tl_ocdbt_detached *detached)
-{
-    tl_scope_switch(detached->scope);
-    tl_work_enter(detached->work);
 }

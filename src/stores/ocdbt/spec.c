@@ -240,7 +240,6 @@ tl_code tl_ocdbt_configure(tl_ocdbt *db, tl_error *err)
 
 static tl_code version_from_url(tl_arena *arena, const char *text, tl_json *spec, tl_error *err)
 {
-    TL_TRY(tl_url_decode(arena, text, &text, err));
     const size_t digits = *text == 'v' ? strspn(text + 1, "0123456789") : 0;
     const tl_json *version = digits && !text[digits + 1]
                                  ? tl_json_scalar(arena, TL_JSON_NUMBER, text + 1, digits)
@@ -253,16 +252,9 @@ static tl_code version_from_url(tl_arena *arena, const char *text, tl_json *spec
 
 tl_code tl_ocdbt_from_url(tl_arena *arena, const char *step, tl_json *spec, tl_error *err)
 {
-    const char *path = step + strcspn(step, ":");
-    path += *path == ':';
-    if (*path == '@') {
-        const size_t length = strcspn(path, "/");
-        TL_TRY(version_from_url(arena, tl_arena_text(arena, path + 1, length - 1), spec, err));
-        path += length + (path[length] == '/');
-    }
-    TL_TRY(tl_url_decode(arena, path, &path, err));
-    tl_json_set_str(arena, spec, "path", path);
-    return TL_OK;
+    const char *version;
+    TL_TRY(tl_versioned_from_url(arena, step, spec, &version, err));
+    return version ? version_from_url(arena, version, spec, err) : TL_OK;
 }
 
 tl_code tl_ocdbt_to_url(const tl_json *spec, tl_builder *url, tl_error *err)

@@ -38,20 +38,6 @@ static const tl_ocdbt *database_of(const value *v)
     return (const tl_ocdbt *)v->owner->kv;
 }
 
-/* Ranges that leave no large gap are asked for by the request that opens the file. */
-static tl_access first_access(const value *v, const tl_range *ranges, int count)
-{
-    int64_t first = INT64_MAX, end = 0, total = 0;
-    for (const tl_range *r = ranges; r < ranges + count; r++) {
-        first = tl_min(first, r->offset);
-        end = tl_max(end, r->offset + r->size);
-        total += r->size;
-    }
-    return end - first <= total + tl_mergeable_gap(TL_COSTS_REQUEST, total)
-               ? (tl_access){.offset = v->location.offset + first, .size = end - first}
-               : (tl_access){.offset = v->location.offset + ranges->offset, .size = ranges->size};
-}
-
 static tl_code open_file(value *v, tl_access access, tl_object **out, tl_error *err)
 {
     const tl_kvstore *data = database_of(v)->data;
@@ -77,7 +63,9 @@ static tl_code read_from_file(tl_object *base, const tl_range *ranges, int count
     value *v = (value *)base;
     tl_object *file = NULL, *slice = NULL;
     if (!count) return TL_OK;
-    tl_code rc = open_file(v, first_access(v, ranges, count), &file, err);
+    tl_access access = tl_first_access(ranges, count);
+    access.offset += v->location.offset;
+    tl_code rc = open_file(v, access, &file, err);
     if (!rc) rc = tl_object_slice(file, v->location.offset, v->location.size, &slice, err);
     tl_scope immutable;
     tl_staleness_enter_immutable(&immutable, tl_staleness_current());
@@ -150,7 +138,7 @@ bool tl_ocdbt_can_share(const tl_ocdbt *db, const tl_object *object, tl_arena *a
         return false;
     const char *below = source->site.path + strlen(db->site.path);
     if (*below ? *below == '/' || strstr(below, "..") || db->is_split
-               : !tl_streq(source->domain, db->domain))
+               : !tl_streq(source->versioned.domain, db->versioned.domain))
         return false;
     *out = v->location;
     out->path = tl_arena_printf(arena, "%s%s", below, v->location.path);

@@ -53,17 +53,12 @@ static tl_code submit_and_free(tl_ocdbt *db, tl_ocdbt_edit *edits, bool *done, t
 
 static tl_code begin_commit(tl_kv *kv, tl_commit **out, tl_error *err);
 
-/* A flush has one commit for each database that it reaches. Only OCDBT adds any. */
 static tl_code join_flush(writer *w, tl_error *err)
 {
-    tl_flush *flush = w->flush;
-    tl_lock(flush);
-    tl_commit **link = &flush->commits;
-    while (*link && ((commit *)*link)->owner->kv != &w->db->kv) link = &(*link)->next;
-    const tl_code rc = *link ? TL_OK : begin_commit(&w->db->kv, link, err);
-    w->commit = (commit *)*link;
-    tl_unlock(flush);
-    return rc;
+    tl_commit *joined;
+    TL_TRY(tl_flush_join(w->flush, &w->db->kv, begin_commit, &joined, err));
+    w->commit = (commit *)joined;
+    return TL_OK;
 }
 
 /* Called with the lock. */

@@ -219,7 +219,7 @@ static tl_code ask(tl_ocdbt_scan *scan, tl_arena *arena, const char *path, size_
     tl_ocdbt_manifest *manifest;
     TL_TRY(tl_ocdbt_open_folder(arena, scan->db->data, tl_arena_text(arena, path, length), &other,
                                 err));
-    if (tl_streq(other->domain, scan->db->domain)) return TL_OK;
+    if (tl_streq(other->versioned.domain, scan->db->versioned.domain)) return TL_OK;
     TL_TRY(tl_ocdbt_manifest_load(other, &manifest, NULL, err));
     if (!manifest) return TL_OK;
     const tl_code rc =
