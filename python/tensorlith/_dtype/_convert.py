@@ -91,7 +91,13 @@ def _to_times(values: Array, to: np.dtype[Any]) -> Array:
         return _to_numbers(values, np.dtype(np.int64), False).view(to)
     if values.dtype.kind != to.kind or not np.can_cast(values.dtype, to, "same_kind"):
         raise _no_conversion(values.dtype, to)
-    converted = values.astype(to)
+    try:
+        converted = values.astype(to)
+    except OverflowError:  # An older NumPy wraps around instead.
+        times = values[~np.isnat(values)]
+        if not times.size:
+            raise _no_conversion(values.dtype, to) from None
+        raise ValueError(_cannot_hold(times[abs(times.astype("i8")).argmax()], to)) from None
     if converted.dtype != to:
         raise _no_conversion(values.dtype, to)
     if np.datetime_data(values.dtype)[0] != "generic":
