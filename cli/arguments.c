@@ -171,7 +171,7 @@ static bool take_operands(call *c, char *const *words, int count)
     return count >= least && count - more <= most;
 }
 
-static bool takes_option(const command *c, const char *name)
+bool takes_option(const command *c, const char *name)
 {
     for (const option *o = c->options; o && o->name; o++)
         if (strcmp(o->name, name) == 0) return true;
@@ -198,10 +198,6 @@ bool parse_arguments(const command *c, char **words, call *out)
     out->quiet = is_on(out, "quiet");
     if (out->wants_help) return true;
     const bool joins = value_of(out, "concat");
-    if (!joins && (value_of(out, "variable") || value_of(out, "exclude"))) {
-        fputs("tensorlith: --variable and --exclude need --concat", stderr);
-        return advise(c, "", "");
-    }
     if (take_operands(out, operands, count)) return true;
     fputs("tensorlith: Expected: ", stderr);
     print_synopsis(stderr, c);
@@ -233,28 +229,35 @@ static char *finish_json(FILE *json, char *const *text)
     return NULL;
 }
 
+/* Without memory it leaves the JSON incomplete, which the library then refuses. */
+static void put_names(FILE *json, const char *with_commas)
+{
+    char *names = strdup(with_commas ? with_commas : ""), *rest = NULL;
+    if (!names) return;
+    fputc('[', json);
+    const char *name;
+    for (int i = 0; (name = strtok_r(i ? NULL : names, ",", &rest)); i++) {
+        if (i) fputc(',', json);
+        put_quoted(json, name);
+    }
+    fputc(']', json);
+    free(names);
+}
+
 char *joined_json(const call *c)
 {
-    const char *given = value_of(c, "exclude"), *variable = value_of(c, "variable");
-    char *text = NULL, *excluded = strdup(given ? given : ""), *rest = NULL;
+    const char *variable = value_of(c, "variable");
+    char *text = NULL;
     size_t size;
-    FILE *json = excluded ? open_memstream(&text, &size) : NULL;
-    if (!json) {
-        free(excluded);
-        return NULL;
-    }
+    FILE *json = open_memstream(&text, &size);
+    if (!json) return NULL;
     fputs("{\"driver\":\"concat\",\"dimension\":", json);
     put_quoted(json, value_of(c, "concat"));
     if (variable) fputs(",\"variable\":", json);
     if (variable) put_quoted(json, variable);
-    fputs(",\"exclude\":[", json);
-    const char *name;
-    for (int i = 0; (name = strtok_r(i ? NULL : excluded, ",", &rest)); i++) {
-        if (i) fputc(',', json);
-        put_quoted(json, name);
-    }
-    free(excluded);
-    fputs("],\"layers\":[", json);
+    fputs(",\"exclude\":", json);
+    put_names(json, value_of(c, "exclude"));
+    fputs(",\"layers\":[", json);
     for (int i = 0; i < c->source_count; i++) {
         if (i) fputc(',', json);
         if (*c->sources[i] == '{')
@@ -277,13 +280,15 @@ char *options_json(const call *c, const char *more)
     const option *o;
     for (int i = 0; (o = option_at(c->command, i)); i++) {
         const char *value = c->values[i];
-        if (!value || o->is_own) continue;
+        if (!value || o->is_own || (o->is_of_spec && value_of(c, "concat"))) continue;
         fprintf(json, "%s\"", separator);
         separator = ",";
         for (const char *at = o->name; *at; at++) fputc(*at == '-' ? '_' : *at, json);
         fputs("\":", json);
         if (o->kind == FLAG)
             fputs(value, json);
+        else if (strcmp(o->name, "exclude") == 0)
+            put_names(json, value);
         else if (o->kind == COUNT)
             fprintf(json, "%lld", strtoll(value, NULL, 10));
         else if (o->kind == NUMBER)

@@ -51,7 +51,7 @@ typedef struct option {
     char letter;
     bool is_required;
     bool is_own;     /* For the command itself, not for the job. */
-    bool is_of_spec; /* Even so the library names it, as a member of the source's spec. */
+    bool is_of_spec; /* With --concat it is a member of the source's spec instead. */
 } option;
 
 typedef struct example {
@@ -116,6 +116,8 @@ struct call {
 const command *find_command(const char *name);
 bool parse_arguments(const command *c, char **words, call *out);
 bool check_choice(const command *c, const char *what, const char *typed, const char *choices);
+
+bool takes_option(const command *c, const char *name);
 
 /* NULL if it was not given. */
 const char *value_of(const call *c, const char *name);

@@ -43,7 +43,7 @@ static const option *option_quoted(const command *c, const char *text)
     for (int i = 0; *text == '"' && (o = option_at(c, i)); i++) {
         size_t at = 0;
         while (o->name[at] && text[1 + at] == (o->name[at] == '-' ? '_' : o->name[at])) at++;
-        if (!o->name[at] && text[1 + at] == '"' && (!o->is_own || o->is_of_spec)) return o;
+        if (!o->name[at] && text[1 + at] == '"' && !o->is_own) return o;
     }
     return NULL;
 }
@@ -93,6 +93,13 @@ static void explain_absence(const call *c, const tl_error *err, tl_error *out)
     const char *from = strstr(err->message, start), *to = from ? strstr(from, end) : NULL;
     if (!to) return;
     from += strlen(start);
+    if (strpbrk(c->operands[0], "*[") && !strchr(c->operands[0], '{') && !value_of(c, "concat") &&
+        takes_option(c->command, "concat")) {
+        snprintf(out->message, sizeof out->message,
+                 "There is no array or group at %.*s. To join the files of a pattern, use --concat",
+                 (int)(to - from), from);
+        return;
+    }
     phrase better;
     bool has_guess = guess_path(c->operands[0], &better);
     if (!has_guess && c->command->of_two == tl_diff_async)

@@ -4,6 +4,11 @@
 
 #include "tensorlith/group.h"
 
+/* Copies, comparisons, pyramids, statistics, inspections and references also take these options:
+ *   "variable"  The member of a stored group that is the source in its place. The second source of
+ *               a comparison may instead be that array itself.
+ *   "exclude"   A list of members that are left out unopened: paths, or names at any depth. */
+
 /* What a job reads. Set exactly one of the first four, and zero what you do not use.
  *
  * The job takes its own references, and leaves the handles as they are. It reads one version of the

@@ -189,6 +189,7 @@ def copy(
     codec: str | Mapping[str, Any] | None = None,
     dtype: _dtype.DTypeLike | None = None,
     select: str | None = None,
+    exclude: str | Sequence[str] = (),
     memory: int | str | None = None,
     temporary: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
@@ -208,7 +209,7 @@ def copy(
     `select` like `"z=100:200"`; and `memory` like `"512M"`. Rechunking that does not fit in it goes
     through the folder `temporary`. A value that `dtype` cannot hold is an error unless `lossy` is
     set, and metadata that the target cannot hold gives a ConversionWarning. `safe` is as for
-    `open`, and holds for the source.
+    `open`, and holds for the source. `exclude` names members of a group to leave out.
 
     `progress(done, total)` is called on this thread with counts of bytes, about twenty times a
     second and at the end. `total` is 0 until it is known. An exception from it, or Ctrl-C, stops
@@ -225,6 +226,7 @@ def copy(
         codec=codec,
         dtype=None if dtype is None else _dtype.dtype(dtype).name,
         select=select,
+        exclude=_names(exclude),
         memory=memory,
         temporary=temporary,
         overwrite=overwrite,
@@ -282,6 +284,10 @@ def _listed(values: str | Sequence[object] | None) -> str | list[object] | None:
     return values if values is None or isinstance(values, str) else list(values)
 
 
+def _names(names: str | Sequence[str]) -> list[str] | None:
+    return [names] if isinstance(names, str) else list(names) or None
+
+
 def refs(
     source: Location | TensorStore | Group | Sequence[Location],
     *,
@@ -292,13 +298,13 @@ def refs(
 ) -> Report:
     """Kerchunk's references to an HDF5, netCDF, TIFF or safetensors file, as JSON.
 
-    `concat` and `exclude` join many files, as for `open_group`. `url` is where readers will find
-    the folder of the files, if not where it is now.
+    `concat` joins many files, as for `open_group`, and `exclude` leaves members out. `url` is where
+    readers will find the folder of the files, if not where it is now.
     """
-    if concat is None and (exclude or isinstance(source, list | tuple)):
-        raise ValueError("A list of files, and `exclude`, need `concat`")
+    if concat is None and isinstance(source, list | tuple):
+        raise ValueError("A list of files needs `concat`")
     named: Any = source if concat is None else _joined(source, concat, exclude, None)
-    return _run("refs", (named,), context, None, url=url)
+    return _run("refs", (named,), context, None, url=url, exclude=_names(exclude))
 
 
 def verify(
@@ -326,6 +332,7 @@ def diff(
     atol: float | None = None,
     rtol: float | None = None,
     limit: int | None = None,
+    exclude: str | Sequence[str] = (),
     safe: bool = False,
     progress: Progress | None = None,
     context: Context | None = None,
@@ -333,9 +340,10 @@ def diff(
     """Compares the values of two arrays or groups, and returns a report that says if "equal".
 
     NaN equals NaN, and numbers are also equal if `abs(a - b) <= atol + rtol * abs(b)`. For each of
-    its "arrays" the report has the "first" `limit` differences. `progress` is as for `copy`.
+    its "arrays" the report has the "first" `limit` differences. The rest is as for `copy`.
     """
-    return _run("diff", (a, b), context, progress, atol=atol, rtol=rtol, limit=limit, safe=safe)
+    options: Report = {"atol": atol, "rtol": rtol, "limit": limit, "exclude": _names(exclude)}
+    return _run("diff", (a, b), context, progress, safe=safe, **options)
 
 
 def show(
@@ -367,6 +375,7 @@ def stats(
     bins: int | None = None,
     range: tuple[float, float] | None = None,
     select: str | None = None,
+    exclude: str | Sequence[str] = (),
     raw: bool = False,
     output: str | os.PathLike[str] | None = None,
     format: str | None = None,
@@ -398,6 +407,7 @@ def stats(
         results,
         along=list(along) if isinstance(along, Sequence) and not isinstance(along, str) else along,
         measures=_listed(measures),
+        exclude=_names(exclude),
         bins=bins,
         range=range,
         select=select,

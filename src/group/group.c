@@ -142,6 +142,7 @@ typedef struct opening {
     unsigned flags;
     tl_kvstore *store;
     const tl_format *likely; /* May be NULL. With it, `store` is open from the start. */
+    const char *subgroup;    /* What the path names within a container, or NULL. */
     bool wants_to_write;     /* The caller said so. */
 } opening;
 
@@ -240,7 +241,8 @@ static tl_code locate(opening *o, tl_context *context, tl_catalog **out, tl_erro
     const bool may_be_folder =
         !tl_references_named_like(o->store, tl_json_get_str(kvstore, "path"));
     if (format || (may_be_folder && !detect(o, out, err) && *out)) return TL_OK;
-    TL_TRY(tl_detect_group(arena, kvstore, context, o->flags & TL_CREATE, &o->store, &likely, err));
+    TL_TRY(tl_detect_group(arena, kvstore, context, o->flags & TL_CREATE, &o->store, &likely,
+                           &o->subgroup, err));
     return likely ? try_container(o, likely, true, out, err) : TL_OK;
 }
 
@@ -271,6 +273,8 @@ static tl_code find_stored(opening *o, tl_group *root, tl_json *members, const c
     if (o->likely) TL_TRY(try_likely(o, &root->catalog, err));
     if (!root->catalog) TL_TRY(locate(o, root->context, &root->catalog, err));
     if (!root->catalog) TL_TRY(find_catalog(o, &root->catalog, err));
+    if (o->subgroup)
+        tl_json_set_str(&o->arena, members, root->catalog->format->url_member, o->subgroup);
     return take_subgroup(&o->arena, root, members, folder, err);
 }
 

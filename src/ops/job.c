@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "group/concat/concat.h"
 #include "platform/checked.h"
 #include "platform/lock.h"
 #include "tensorlith/array.h"
@@ -155,6 +156,9 @@ tl_code tl_job_options(tl_job *job, const char *text, const char *const *members
     if (!rc && tl_json_given(tl_json_get(*out, "safe")))
         rc = tl_json_member_bool(*out, "safe", &safe, err);
     job->safety = safe ? TL_SAFE : 0;
+    if (!rc) rc = tl_json_member_str(*out, "variable", &job->variable, err);
+    if (!rc) rc = tl_check_excluded(*out, err);
+    if (!rc) job->excluded = tl_json_get(*out, "exclude");
     return rc ? tl_wrap(err, rc, "In the options") : TL_OK;
 }
 

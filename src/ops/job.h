@@ -9,10 +9,12 @@
 /* Each job extends it. The arena lasts until the job is done. */
 typedef struct tl_job {
     tl_arena arena;
-    tl_context *context; /* May be NULL. */
-    unsigned safety;     /* TL_SAFE if the options have "safe", for opening a source. */
-    tl_limits limits;    /* Of its context, or else of its sources. */
-    tl_semaphore budget; /* For its own loops, if it has a limit on memory. */
+    tl_context *context;  /* May be NULL. */
+    unsigned safety;      /* TL_SAFE if the options have "safe", for opening a source. */
+    const char *variable; /* That option: the member of a group that is the source. May be NULL. */
+    const tl_json *excluded; /* The option "exclude": what walks pass over. May be NULL. */
+    tl_limits limits;        /* Of its context, or else of its sources. */
+    tl_semaphore budget;     /* For its own loops, if it has a limit on memory. */
     /* From tl_job_choose_budget. `memory` has the size of that budget, even if it is another. */
     tl_limits block_limits;
     tl_semaphore memory;
@@ -51,6 +53,9 @@ tl_code tl_job_follow(tl_future *future, tl_error *err);
 /* tl_parallel_for over the members of a group. Of several failures it reports the one with the
  * lowest index, so that the error does not depend on timing. */
 tl_code tl_for_each_member(size_t count, int64_t cost, tl_loop_body body, void *arg, tl_error *err);
+
+/* The options of a job that choose among the members of its source. */
+#define TL_MEMBER_OPTIONS "variable", "exclude"
 
 /* Parses a caller's options, a JSON object that may have these members. "" is an empty one. */
 tl_code tl_job_options(tl_job *job, const char *text, const char *const *members,

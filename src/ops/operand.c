@@ -242,6 +242,10 @@ tl_code tl_operand_open(tl_job_operand *operand, tl_read_set *reads, unsigned fl
            : given->group        ? reopen_group(&o, given->group, out, err)
                                  : open_spec(&o, given->spec, job->context, 0, out, err));
     if (operand->is_transient) *out = tl_assembly_member(operand->assembly);
+    if (job->variable && operand->is_transient)
+        return tl_invalid(err, "The option \"variable\" is for stored groups");
+    if (out->group || !operand->may_be_variable)
+        TL_TRY(tl_tree_enter(o.arena, job->variable, out, err));
     operand->joined = operand->is_transient ? NULL : tl_member_joined(*out);
     if (!given->array || operand->is_transient) operand->spec = given->spec ? given->spec : "";
     return TL_OK;

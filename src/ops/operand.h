@@ -11,6 +11,7 @@ typedef struct tl_job_operand {
     tl_job *job;
     tl_operand given;
     bool is_safe;
+    bool may_be_variable; /* If it is an array, it stands for the job's "variable". */
     /* It involves the caller's memory or functions, so nothing identifies its content. */
     bool is_transient;
     bool may_read_anywhere; /* It has functions, and no location for them. */

@@ -165,10 +165,18 @@ tl_code tl_job_source_walk(tl_job_source *source, tl_member root, const tl_tree_
                            tl_error *err)
 {
     walk w = {.source = source, .visitor = visitor};
+    const tl_json *excluded = source->operand.job->excluded;
     TL_TRY(tl_tree_walk(
-        root, &(tl_tree_visitor){.prepare = prepare_node, .visit = visit_node, .arg = &w}, err));
+        root,
+        &(tl_tree_visitor){
+            .prepare = prepare_node, .visit = visit_node, .arg = &w, .excluded = excluded},
+        err));
     for (const tl_entry *tensor = source->tensors.oldest; tensor; tensor = tensor->newer) {
         if (tensor->value) continue;
+        if (tl_json_count(excluded))
+            return tl_invalid(err,
+                              "The checkpoint names the tensor \"%s\", which is excluded or lost",
+                              tensor->key);
         tl_error lost;
         tl_error_set(&lost, TL_DATA_LOSS,
                      "The checkpoint is damaged: it names this tensor, but has no such array");

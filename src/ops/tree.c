@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "array/engine/chunked.h"
+#include "group/concat/concat.h"
 #include "runtime/future.h"
 #include "util/text.h"
 
@@ -96,6 +97,31 @@ tl_code tl_node_check(const tl_node *node, tl_error *err)
     if (!node->failure) return TL_OK;
     *err = *node->failure;
     return tl_wrap(err, node->failure->code, "Error opening the member \"%s\"", node->name);
+}
+
+tl_code tl_node_require(const tl_node *node, tl_error *err)
+{
+    const tl_code rc = tl_node_check(node, err);
+    const size_t length = rc == TL_UNIMPLEMENTED ? strlen(err->message) : 0;
+    static const char advice[] = ". Use \"exclude\" to leave it out";
+    if (length && length + sizeof advice <= sizeof err->message)
+        memcpy(err->message + length, advice, sizeof advice);
+    return rc;
+}
+
+tl_code tl_tree_enter(tl_arena *arena, const char *variable, tl_member *member, tl_error *err)
+{
+    const tl_group *group = member->group;
+    if (!variable) return TL_OK;
+    if (!group) return tl_invalid(err, "The source is an array, so it has no \"%s\"", variable);
+    TL_TRY(tl_tree_find(arena, group, variable, member, err));
+    if (member->array || member->group) return TL_OK;
+    tl_guess guess = {.typed = variable};
+    tl_key_list names = {0};
+    if (!tl_tree_list(arena, group, &names, err))
+        for (size_t i = 0; i < names.count; i++) tl_guess_offer(&guess, names.keys[i]);
+    return tl_fail(err, TL_NOT_FOUND, "%s has no \"%s\"%s", tl_group_show(group).text, variable,
+                   tl_guess_hint(&guess).text);
 }
 
 tl_code tl_tree_list(tl_arena *arena, const tl_group *group, tl_key_list *out, tl_error *err)
@@ -212,6 +238,7 @@ static tl_code load_member(void *arg, int64_t index, tl_error *err)
         .depth = parent->depth + 1,
         .arena = &l->arena};
     TL_TRY(tl_arena_check(&l->arena, TL_OK, err));
+    if (tl_is_excluded(l->visitor->excluded, l->node.name)) return TL_OK;
     l->opening.code =
         tl_tree_find(&l->arena, parent->member.group, name, &l->node.member, &l->opening.err);
     if (l->opening.code) l->node.failure = &l->opening.err;
@@ -229,7 +256,7 @@ static int64_t lookahead_in(const tl_group *group)
 static tl_code visit(loaded *l, tl_error *err)
 {
     tl_node *node = &l->node;
-    /* It is no member, or has been deleted since it was listed. */
+    /* It is no member, is excluded, or has been deleted since it was listed. */
     if (!node->failure && !node->member.array && !node->member.group) return TL_OK;
     TL_TRY(tl_arena_check(&l->arena, tl_work_check(err), err));
     TL_TRY(report(&l->preparing, err));

@@ -43,6 +43,9 @@ tl_code tl_tree_open(tl_arena *arena, const char *spec, tl_context *context, uns
 tl_code tl_tree_find(tl_arena *arena, const tl_group *group, const char *name, tl_member *out,
                      tl_error *err);
 
+/* Replaces a group with its member `variable`, which must exist. NULL changes nothing. */
+tl_code tl_tree_enter(tl_arena *arena, const char *variable, tl_member *member, tl_error *err);
+
 /* The attributes of an array or a group. The arena holds them. */
 tl_code tl_member_attributes(tl_arena *arena, tl_member member, const tl_json **out, tl_error *err);
 
@@ -69,7 +72,8 @@ typedef struct tl_tree_visitor {
     /* Called for one node at a time: a group before its members, those of a stored one by name. */
     tl_node_visitor visit;
     void *arg;
-    int levels; /* If not 0, only nodes of a lesser depth are visited. */
+    const tl_json *excluded; /* Names of members that are not opened. May be NULL. */
+    int levels;              /* If not 0, only nodes of a lesser depth are visited. */
 } tl_tree_visitor;
 
 /* Visits the root and every member at any depth. The first failure, in that order, of a visit or a
@@ -78,5 +82,8 @@ tl_code tl_tree_walk(tl_member root, const tl_tree_visitor *visitor, tl_error *e
 
 /* For a visitor that cannot go on without the member: fails with its failure, if it has one. */
 tl_code tl_node_check(const tl_node *node, tl_error *err);
+
+/* The same for a job that has the option "exclude", which the error then offers. */
+tl_code tl_node_require(const tl_node *node, tl_error *err);
 
 #endif

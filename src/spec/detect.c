@@ -22,6 +22,7 @@ typedef struct search {
     bool wants_folder, is_file;
     bool unchosen;        /* The place is an archive's top, or all that the top holds. */
     bool wants_container; /* A folder of no other format is searched for a container. */
+    const char *member;   /* What the path names within the container that was found, or NULL. */
     const char *impostor; /* What was met instead of an array. */
 } search;
 
@@ -170,6 +171,29 @@ static tl_code try_leading_archive(search *s, bool *moved, tl_error *err)
     return TL_OK;
 }
 
+/* Likewise for a path such as "day.nc/tas". */
+static tl_code try_leading_container(search *s, tl_error *err)
+{
+    const char *path = s->store->path;
+    for (const char *slash = strchr(path, '/'); slash && slash[1]; slash = strchr(slash + 1, '/')) {
+        const char *file = tl_arena_text(s->arena, path, (size_t)(slash - path));
+        const tl_format *named = tl_container_named_like(file);
+        if (!named || !named->container->has_groups) continue;
+        search outer = *s;
+        const tl_kv_ops *adapter;
+        TL_TRY(move_to(&outer, file, err));
+        TL_TRY(examine_file(&outer, &adapter, err));
+        if (!outer.is_file || adapter || (tl_kv_is_service(s->store) && !outer.found.format))
+            continue;
+        if (!outer.found.format || !outer.found.format->container) outer.found.format = named;
+        outer.member =
+            tl_arena_text(s->arena, slash + 1, strlen(slash + 1) - tl_ends_with(path, "/"));
+        *s = outer;
+        break;
+    }
+    return TL_OK;
+}
+
 typedef struct children {
     tl_arena *arena;
     const char *first;
@@ -293,7 +317,8 @@ static tl_code look(search *s, bool *moved, tl_error *err)
     *moved = adapter;
     if (adapter) return enter(s, adapter, "", err);
     if (!s->is_file) TL_TRY(try_leading_archive(s, moved, err));
-    if (*moved) return TL_OK;
+    if (!*moved && !s->is_file && s->wants_container) TL_TRY(try_leading_container(s, err));
+    if (*moved || s->member) return TL_OK;
     if (s->unchosen && !s->is_file) {
         TL_TRY(try_pickle(s, err));
         TL_TRY(try_only_child(s, moved, err));
@@ -344,7 +369,8 @@ static tl_code fail_impostor(const search *s, tl_error *err)
 }
 
 tl_code tl_detect_group(tl_arena *arena, const tl_json *normal_kvstore_spec, tl_context *context,
-                        bool creating, tl_kvstore **out, const tl_format **container, tl_error *err)
+                        bool creating, tl_kvstore **out, const tl_format **container,
+                        const char **member, tl_error *err)
 {
     search s = {.arena = arena,
                 .context = context,
@@ -356,6 +382,7 @@ tl_code tl_detect_group(tl_arena *arena, const tl_json *normal_kvstore_spec, tl_
     *container = s.found.format && s.found.format->container ? s.found.format : NULL;
     if (!*container) TL_TRY(move_to_folder(&s, err));
     *out = s.store;
+    *member = s.member;
     return TL_OK;
 }
 
@@ -395,6 +422,8 @@ tl_code tl_open_detected(tl_arena *arena, const tl_spec *spec, tl_context *conte
     tl_json *json = tl_spec_print(arena, spec);
     tl_json_set(arena, json, "kvstore", s.spec);
     tl_json_set_str(arena, json, "driver", driver);
+    if (s.member && s.found.format)
+        tl_json_set_str(arena, json, s.found.format->url_member, s.member);
     tl_json_set(arena, json, "transform", NULL);
     tl_spec *named;
     TL_TRY(tl_spec_parse(arena, json, &named, err));

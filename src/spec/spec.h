@@ -102,10 +102,11 @@ tl_code tl_open_detected(tl_arena *arena, const tl_spec *spec, tl_context *conte
 /* The store of the folder that a path stands for: the path itself, even if nothing
  * is there, or a folder inside it if it is an archive or leads through one. Where there is a
  * container and no other format, it is the container's, unless `creating`, and `*container` is its
- * format. The arena holds the store. `context` may be NULL. */
+ * format. `*member` is what the path names within that, or NULL. The arena holds the store.
+ * `context` may be NULL. */
 tl_code tl_detect_group(tl_arena *arena, const tl_json *normal_kvstore_spec, tl_context *context,
                         bool creating, tl_kvstore **out, const tl_format **container,
-                        tl_error *err);
+                        const char **member, tl_error *err);
 
 /* The reference store that a remote path in this store is named like a base of, or NULL. Such a
  * base is read whole, so trying it before anything else takes one request. */

@@ -229,9 +229,13 @@ def _read(
 ) -> Iterator[Any]:
     to_device |= any(w.out is not None and w.target is None for w in all_wanted)
     for batch in _batches(all_wanted, _ON_HOST if to_device else math.inf):
-        _allocate(batch)
-        pairs = tuple((w.view, w.target) for w in batch if not w.is_covered)
+        numbers = [w for w in batch if not w.dtype.hasobject]
+        _allocate(numbers)
+        pairs = tuple((w.view, w.target) for w in numbers if not w.is_covered)
         _wait(_native.checkpoint_read(handle, pairs))
+        for wanted in batch:
+            if wanted.dtype.hasobject:
+                wanted.target = wanted.view.read().result()
         yield from (_deliver(wanted, convert) for wanted in batch)
 
 

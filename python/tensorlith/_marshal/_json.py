@@ -1,5 +1,6 @@
 """Converts between Python values and the JSON text that the library takes."""
 
+import io
 import json
 import math
 import numbers
@@ -50,6 +51,8 @@ def _plain(value: Any) -> Any:
         return [value.real, value.imag]
     if isinstance(value, os.PathLike | bytes):
         return path_text(value)
+    if isinstance(value, io.IOBase):
+        raise TypeError(f"An open file, {type(value).__name__}, is not read: give its path or URL")
     if isinstance(value, Sequence | KeysView | ValuesView | Iterator):
         return list(value)
     if isinstance(value, SupportsIndex) and not hasattr(value, "shape"):

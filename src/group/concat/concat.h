@@ -45,9 +45,10 @@ typedef struct tl_joined_node {
     int64_t *chunk; /* Of one of its pieces. */
     int64_t working_set;
     const tl_cf_encoding *encoding;
-    bool is_as_stored; /* Every piece has that encoding. */
-    bool is_shuffled;  /* As in tl_codec: true of every piece. */
-    tl_piece *pieces;  /* One for each of `parts`. */
+    bool is_as_stored;    /* Every piece has that encoding. */
+    bool is_shuffled;     /* As in tl_codec: true of every piece. */
+    bool has_netcdf_fill; /* As in tl_description: true of every piece. */
+    tl_piece *pieces;     /* One for each of `parts`. */
 } tl_joined_node;
 
 /* Threads share it. */
@@ -83,6 +84,11 @@ const tl_joined_node *tl_joined_find(const tl_joined *joined, const char *name);
 /* As tl_catalog_list. */
 tl_code tl_joined_list(const tl_joined *joined, tl_arena *arena, const char *folder,
                        tl_key_list *out, tl_error *err);
+
+/* ---- examine.c ---- */
+
+/* Whether the list, which may be NULL, has the member's path or the last part of it. */
+bool tl_is_excluded(const tl_json *names, const char *name);
 
 /* ---- parts.c. The arena holds what these open. ---- */
 
@@ -124,6 +130,9 @@ tl_joined *tl_member_joined(tl_member member);
 const tl_joined_node *tl_member_joined_node(tl_member member);
 
 /* ---- spec.c ---- */
+
+/* Fails unless the member "exclude" is absent, or a list of names. */
+tl_code tl_check_excluded(const tl_json *members, tl_error *err);
 
 /* It names the parts themselves, and no pattern. `name` is that of a node. */
 tl_code tl_joined_spec(const tl_joined *joined, const char *name, tl_spec_writer *writer,

@@ -84,9 +84,8 @@ tl_code tl_examine_encoding(tl_arena *arena, tl_examined *node, const tl_json *t
 
 static tl_code add_members(examining *e, const char *folder, int depth, tl_error *err);
 
-static bool is_excluded(const examining *e, const char *name)
+bool tl_is_excluded(const tl_json *names, const char *name)
 {
-    const tl_json *names = tl_json_get(e->joined->members, "exclude");
     for (size_t i = 0; i < tl_json_count(names); i++)
         if (tl_name_index(TL_NAMES(name, last_name(name)), tl_json_at(names, i)->text) >= 0)
             return true;
@@ -101,7 +100,7 @@ static tl_code in_node(const char *name, tl_code code, tl_error *err)
 static tl_code add_node(examining *e, const char *name, int depth, tl_error *err)
 {
     tl_member member = {.group = e->group};
-    if (*name && is_excluded(e, name)) return TL_OK;
+    if (*name && tl_is_excluded(tl_json_get(e->joined->members, "exclude"), name)) return TL_OK;
     if (*name)
         TL_TRY(in_node(name, tl_group_find_here(&e->handles, e->group, name, &member, err), err));
     if (!member.array && !member.group) return TL_OK;
@@ -196,6 +195,7 @@ static tl_code measure(examining *e, tl_examined *node, tl_error *err)
     node->axis = added - 1;
     node->working_set = array->driver->working_set;
     node->is_shuffled = stored->codec->leaf->is_shuffled;
+    node->has_netcdf_fill = stored->has_netcdf_fill;
     node->dims[0] = (tl_dim){.upper = 1, .label = dimension};
     node->chunk[0] = 1;
     for (int d = added; d < node->rank; d++) {

@@ -14,6 +14,17 @@ static tl_code normalize_layer(tl_arena *arena, tl_arena *scratch, const tl_json
     return TL_OK;
 }
 
+tl_code tl_check_excluded(const tl_json *members, tl_error *err)
+{
+    const tl_json *excluded = tl_json_get(members, "exclude");
+    bool are_names = !excluded || excluded->kind == TL_JSON_ARRAY;
+    for (size_t i = 0; i < tl_json_count(excluded); i++)
+        are_names &= tl_json_str(tl_json_at(excluded, i)) != NULL;
+    return are_names
+               ? TL_OK
+               : tl_json_in("exclude", tl_json_expected(excluded, "a list of names", err), err);
+}
+
 static tl_code normalize(tl_arena *arena, tl_spec *spec, tl_error *err)
 {
     const tl_json *given = tl_json_get(spec->members, "layers"),
@@ -24,11 +35,7 @@ static tl_code normalize(tl_arena *arena, tl_spec *spec, tl_error *err)
     TL_TRY(tl_json_member_str(spec->members, "variable", &(const char *){NULL}, err));
     if (!dimension || !*dimension)
         return tl_invalid(err, "The dimension to join along has no name");
-    bool are_names = !excluded || excluded->kind == TL_JSON_ARRAY;
-    for (size_t i = 0; i < tl_json_count(excluded); i++)
-        are_names &= tl_json_str(tl_json_at(excluded, i)) != NULL;
-    if (!are_names)
-        return tl_json_in("exclude", tl_json_expected(excluded, "a list of names", err), err);
+    TL_TRY(tl_check_excluded(spec->members, err));
     if (!tl_json_count(excluded)) tl_json_set(arena, spec->members, "exclude", NULL);
     if (!tl_json_is(given, TL_JSON_ARRAY) || !given->length)
         return tl_json_in("layers", tl_json_expected(given, "a list of at least one file", err),

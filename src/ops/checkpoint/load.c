@@ -220,7 +220,9 @@ static tl_code open_array(const version *v, int64_t index, tl_arena *arena, tl_a
     }
     if (!*out) return tl_fail(err, TL_DATA_LOSS, "It is listed, but is no array");
     const tl_dtype *dtype = tl_array_dtype(*out);
-    return tl_dtype_holds_strings(dtype)
+    /* Files of variables may have text, which is read from its array. */
+    const bool has_variables = v->container && v->container->format->container->details;
+    return tl_dtype_holds_strings(dtype) && !has_variables
                ? tl_invalid(err, "A checkpoint cannot hold the type %s", dtype->name)
                : TL_OK;
 }
@@ -355,6 +357,10 @@ static tl_code load_all(reading *r, tl_error *err)
     if (!buffers) return tl_no_memory(err);
     for (size_t i = 0; i < v->base.count; i++) {
         const tl_array *array = v->arrays[i];
+        if (tl_dtype_holds_strings(tl_array_dtype(array)))
+            return tl_invalid(
+                err, "%s holds strings, which are not loaded. Use \"keys\" to choose others",
+                tl_tensor_name_show(v->names[i]).text);
         buffers[i] = tl_buffer_dense(NULL, tl_array_dtype(array), tl_array_rank(array),
                                      tl_array_shape(array), TL_ORDER_C);
         lines = tl_add_saturated(lines, tl_ceil_div(tl_buffer_bytes(&buffers[i]), TL_CACHE_LINE));

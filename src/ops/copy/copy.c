@@ -28,7 +28,7 @@ static tl_code parse_options(tl_copy *c, tl_error *err)
     TL_TRY(tl_job_options(&c->base, c->options,
                           TL_NAMES("format", "chunks", "shards", "codec", "dtype", "select",
                                    "memory", "temporary", "overwrite", "lossy", "safe", "step",
-                                   "part", "hold", "claim"),
+                                   "part", "hold", "claim", TL_MEMBER_OPTIONS),
                           &options, err));
     TL_TRY(tl_wanted_parse(&c->base.arena, options, &c->wanted, err));
     if (tl_json_given(tl_json_get(options, "step")))

@@ -49,7 +49,7 @@ typedef struct tl_item {
     tl_original original;
     const tl_kvstore *store; /* Of the source. May be NULL. */
     tl_handles handles;
-    uint64_t source_digest, design_digest;
+    uint64_t source_digest, member_digest, design_digest;
     bool is_coordinate; /* It is named after its one dimension. */
     const char *tensor; /* Its name in a checkpoint that the target will hold, or NULL. */
     tl_target target;

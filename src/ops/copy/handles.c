@@ -4,6 +4,7 @@
  * they are worked on. In between the item has their outlines: arrays with the right type and
  * transform, which cannot be read. Opening again reads nothing, since the metadata is kept as text.
  */
+#include "group/concat/concat.h"
 #include "ops/copy/copy.h"
 #include "platform/lock.h"
 
@@ -124,17 +125,28 @@ static bool keeps_type(const tl_item *item)
     return item->is_coordinate || (item->parent && !is_plain(item->original.array));
 }
 
+/* Where no attribute marks xarray's variables, they are the named arrays of plain groups, and those
+ * of netCDF and of joined files even when they are copied alone. */
+static bool is_variable(const tl_item *item)
+{
+    const tl_original *o = &item->original;
+    const tl_format *format = o->stored ? o->stored->format : NULL;
+    if (format && format->labels_attribute) return o->is_variable;
+    const bool has_labels = !tl_array_rank(o->array) || *o->array->transform->dims[0].label;
+    if (format ? format->container && format->container->details
+               : !!tl_member_joined((tl_member){.array = (tl_array *)o->array}))
+        return has_labels;
+    return item->parent && !tl_multiscales->level_path(item->parent->attributes, 0) &&
+           (o->names || !tl_array_rank(o->array) || (!format && has_labels));
+}
+
 static tl_code open_target(tl_copy *c, tl_item *item, tl_error *err)
 {
     tl_arena *arena = &item->handles.arena;
     tl_original *original = &item->original;
     tl_wanted wanted = c->wanted;
     if (keeps_type(item)) wanted.dtype = NULL;
-    /* Where no attribute marks xarray's variables, they are the named arrays of plain groups. */
-    if (item->parent && !(original->stored && original->stored->format->labels_attribute))
-        original->is_variable = !tl_multiscales->level_path(item->parent->attributes, 0) &&
-                                (original->names || !tl_array_rank(original->array) ||
-                                 (!original->stored && *original->array->transform->dims[0].label));
+    original->is_variable = is_variable(item);
     if (!c->place.format->create) return tl_copy_design_file(c, item, &wanted, err);
     TL_TRY(tl_target_design(arena, &c->place, item->folder, original, &wanted, &item->target, err));
     tl_chunked *driver = (tl_chunked *)item->target.array->driver;

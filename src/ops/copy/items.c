@@ -157,7 +157,7 @@ static void warn_of_disputed(tl_copy *c, const tl_node *node)
 
 static tl_code add_node(void *arg, tl_node *node, tl_error *err)
 {
-    TL_TRY(tl_node_check(node, err));
+    TL_TRY(tl_node_require(node, err));
     warn_of_disputed(arg, node);
     return node->member.array ? add_array(arg, node->name, node->prepared, err)
                               : add_group(arg, node->name, node->prepared, err);
@@ -213,7 +213,9 @@ static tl_code warn_of_other_folders(tl_copy *c, tl_error *err)
     for (size_t i = 0; !rc && i < tl_json_count(c->folders); i++) {
         const char *folder = tl_json_at(c->folders, i)->text;
         bool is_used = false;
-        if (!tl_table_find(&members, folder, strlen(folder)))
+        if (!tl_table_find(&members, folder, strlen(folder)) &&
+            !tl_is_excluded(c->base.excluded,
+                            tl_arena_text(&c->base.arena, folder, strlen(folder) - 1)))
             rc = tl_has_keys(c->source_store, folder, &is_used, err);
         if (is_used)
             tl_warn(&c->base.arena, c->warnings,
@@ -369,7 +371,9 @@ static tl_code design(tl_copy *c, const tl_table *arrays, tl_item *item, tl_erro
     const tl_format *format = c->place.format;
     if (item->parent && format->group_key &&
         (!tl_is_member_name(format, item->name) || tl_starts_with(item->folder, TL_WORK_FOLDER)))
-        return tl_invalid(err, "The \"%s\" driver has no member of that name", format->name);
+        return tl_invalid(
+            err, "The \"%s\" driver has no member of that name. Use \"exclude\" to leave it out",
+            format->name);
     if (item->attributes && format->group_key &&
         tl_table_find(arrays, item->name, strlen(item->name)))
         return tl_invalid(err, "That is the name of a tensor, and also the start of another's");
@@ -415,7 +419,7 @@ static tl_code check_overlap(tl_copy *c, tl_error *err)
         const tl_item *item = c->items[i];
         if (!item->parent) continue;
         if (!item->attributes) TL_TRY(avoid(c, item->store, err));
-        if (c->place.format->group_key)
+        if (c->place.format->group_key && tl_is_member_name(c->place.format, item->name))
             TL_TRY(tl_destination_avoid(&c->place, item->folder, c->source_store, err));
     }
     return TL_OK;

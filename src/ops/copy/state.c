@@ -11,6 +11,7 @@
 #include <stdlib.h>
 
 #include "array/scan/scan.h"
+#include "group/concat/concat.h"
 #include "ops/copy/copy.h"
 #include "platform/lock.h"
 #include "platform/os.h"
@@ -231,6 +232,30 @@ static uint64_t digest_of(tl_arena *arena, const tl_json *a, const tl_json *b)
     return digest;
 }
 
+static void add_inner_paths(tl_arena *arena, const tl_kvstore *store, tl_json *names)
+{
+    for (; store && tl_kvstore_base(store); store = tl_kvstore_base(store))
+        tl_json_push(arena, names, tl_json_string(arena, store->path));
+}
+
+/* The arrays in one file or archive share its version and may have equal metadata, so only their
+ * names tell them apart. */
+static uint64_t digest_member(const tl_copy *c, tl_item *item)
+{
+    tl_arena *arena = &item->handles.arena;
+    const tl_description *stored = item->original.stored;
+    const tl_joined *joined = c->input.operand.joined;
+    const tl_joined_node *node =
+        tl_member_joined_node((tl_member){.array = (tl_array *)item->original.array});
+    tl_json *names = tl_json_array(arena);
+    add_inner_paths(arena, item->store, names);
+    if (node) tl_json_push(arena, names, tl_json_string(arena, node->name));
+    for (size_t i = 0; node && joined && i < joined->part_count; i++)
+        add_inner_paths(arena, joined->parts[i].store, names);
+    const char *member = stored && stored->format->container ? stored->format->url_member : NULL;
+    return digest_of(arena, names, member ? tl_json_get(stored->spec, member) : NULL);
+}
+
 /* A stored source is known by its content, however its path is spelled. */
 void tl_copy_digest(const tl_copy *c, tl_item *item)
 {
@@ -241,6 +266,7 @@ void tl_copy_digest(const tl_copy *c, tl_item *item)
         : c->input.operand.joined
             ? digest_of(arena, item->original.attributes, NULL)
             : digest_of(arena, tl_json_string(arena, c->input.operand.spec), NULL);
+    item->member_digest = digest_member(c, item);
     item->design_digest = digest_of(arena, item->target.description->metadata,
                                     tl_transform_to_json(arena, item->values->transform));
 }
@@ -252,6 +278,7 @@ static tl_json *describe(tl_copy *c, const tl_item *item)
     tl_json_set_str(arena, entry, "name", item->name);
     if (item->attributes) return entry;
     tl_json_set_str(arena, entry, "source", hexadecimal(arena, item->source_digest));
+    tl_json_set_str(arena, entry, "member", hexadecimal(arena, item->member_digest));
     if (!item->is_unscanned)
         tl_json_set_str(arena, entry, "chunks", hexadecimal(arena, item->fingerprint));
     if (item->is_probed)
@@ -341,6 +368,8 @@ static tl_code compare_items(tl_copy *c, const tl_json *work, const char **chang
         TL_TRY(tl_arena_check(&c->base.arena, TL_OK, err));
         if (differ(now, then, "name") || differ(now, then, "source"))
             *change = "its source had other metadata";
+        else if (tl_json_get(then, "member") && differ(now, then, "member"))
+            *change = "its source was another array";
         else if (differ(now, then, "design"))
             *change = "it had other options";
         else if (!c->part && (differ(now, then, "chunks") || differ(now, then, "sparse") ||

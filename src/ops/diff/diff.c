@@ -41,7 +41,8 @@ static tl_code read_options(job *j, tl_error *err)
 {
     const tl_json *options;
     j->options.limit = USUAL_LIMIT;
-    TL_TRY(tl_job_options(&j->base, j->text, TL_NAMES("atol", "rtol", "limit", "safe"), &options,
+    TL_TRY(tl_job_options(&j->base, j->text,
+                          TL_NAMES("atol", "rtol", "limit", "safe", TL_MEMBER_OPTIONS), &options,
                           err));
     TL_TRY(read_tolerance(options, "atol", &j->options.atol, err));
     TL_TRY(read_tolerance(options, "rtol", &j->options.rtol, err));
@@ -52,7 +53,7 @@ static tl_code read_options(job *j, tl_error *err)
 static tl_code note_name(void *arg, tl_node *node, tl_error *err)
 {
     job *j = arg;
-    TL_TRY(tl_node_check(node, err));
+    TL_TRY(tl_node_require(node, err));
     if (!node->member.array) return TL_OK;
     tl_entry *entry = tl_table_insert(&j->unpaired, node->name, strlen(node->name));
     if (entry) entry->value = j;
@@ -103,7 +104,7 @@ static tl_code drain_queue(job *j, tl_code code, tl_error *err)
 static tl_code compare_node(void *arg, tl_node *node, tl_error *err)
 {
     job *j = arg;
-    TL_TRY(tl_node_check(node, err));
+    TL_TRY(tl_node_require(node, err));
     if (!node->member.array) return TL_OK;
     tl_entry *entry = tl_table_find(&j->unpaired, node->name, strlen(node->name));
     if (!entry) {
@@ -124,6 +125,7 @@ static tl_code diff(job *j, tl_future *future, tl_error *err)
     tl_arena *arena = &j->base.arena;
     tl_member first;
     TL_TRY(read_options(j, err));
+    j->inputs[1].operand.may_be_variable = true;
     TL_TRY(tl_operand_open_current(&j->inputs[0].operand, j->inputs[0].reads, &first, err));
     TL_TRY(tl_operand_open_current(&j->inputs[1].operand, j->inputs[1].reads, &j->other, err));
     if (!first.array != !j->other.array)

@@ -119,8 +119,9 @@ static tl_code run(void *arg, tl_future *future, tl_error *err)
     tl_arena *arena = &j->base.base.arena;
 
     if (!j->sink) return tl_invalid(err, "No sink was given");
-    TL_TRY(tl_inspection_begin(&j->base, TL_NAMES("select", "limit", "separator", "json", "safe"),
-                               err));
+    TL_TRY(tl_inspection_begin(
+        &j->base, TL_NAMES("select", "limit", "separator", "json", "safe", TL_MEMBER_OPTIONS),
+        err));
     TL_TRY(tl_json_member_int(j->base.options, "limit", 0, INT64_MAX, &j->limit, err));
     TL_TRY(tl_json_member_str(j->base.options, "separator", &j->separator, err));
     TL_TRY(tl_json_member_bool(j->base.options, "json", &j->as_json, err));

@@ -1,5 +1,6 @@
 /* Describes an array or a group, and starts the other jobs that look at one. */
 #include "ops/inspect/info.h"
+#include "group/concat/concat.h"
 
 #include <math.h>
 
@@ -117,6 +118,13 @@ tl_code tl_inspection_select(tl_inspection *job, tl_original *out, tl_error *err
                            : tl_select_part(arena, job->root.array, job->options, true, out, err);
 }
 
+static bool has_netcdf_fill(const tl_original *o)
+{
+    const tl_joined_node *node = tl_member_joined_node((tl_member){.array = (tl_array *)o->array});
+    return node ? node->has_netcdf_fill && node->is_as_stored
+                : o->stored && o->stored->has_netcdf_fill;
+}
+
 tl_code tl_find_packing(tl_arena *arena, const tl_job_operand *operand, const char *name,
                         const tl_original *o, bool raw, tl_cf_packing *out, tl_error *err)
 {
@@ -124,8 +132,7 @@ tl_code tl_find_packing(tl_arena *arena, const tl_job_operand *operand, const ch
     tl_json_set_defaults(arena, o->attributes, tl_operand_attributes(operand, name));
     const char *fill = !raw && tl_original_marks_by_fill(arena, o) ? o->stored->codec->fill : NULL;
     /* Bytes have too few values for netCDF's readers to assume that one is spare. */
-    if (!raw && o->stored && o->stored->has_netcdf_fill && dtype->size > 1 &&
-        !tl_json_get(o->attributes, "_FillValue"))
+    if (!raw && has_netcdf_fill(o) && dtype->size > 1 && !tl_json_get(o->attributes, "_FillValue"))
         fill = tl_cf_default_fill(arena, dtype);
     const tl_code rc = tl_cf_packing_read(arena, dtype, raw ? NULL : o->attributes, fill, out, err);
     return rc == TL_FAILED_PRECONDITION ? tl_wrap(err, rc, "Use \"raw\" for the stored numbers")
@@ -156,10 +163,10 @@ tl_code tl_range_option(const tl_json *options, bool *is_given, double out[stati
     return tl_json_expected(range, "a range of two different numbers, such as \"0:255\"", err);
 }
 
-static tl_code describe_group(tl_arena *arena, tl_member root, tl_effort *effort, tl_json **out,
-                              tl_error *err)
+static tl_code describe_group(tl_inspection *job, tl_effort *effort, tl_json **out, tl_error *err)
 {
-    TL_TRY(tl_list_tree(arena, root, INT64_MAX, effort, out, err));
+    tl_arena *arena = &job->base.arena;
+    TL_TRY(tl_list_tree(job, INT64_MAX, effort, out, err));
     tl_json_set_defaults(arena, *out, tl_json_at(tl_json_get(*out, "members"), 0));
     for (const char *const *name = TL_NAMES("members", "name", "depth"); *name; name++)
         tl_json_set(arena, *out, *name, NULL);
@@ -185,11 +192,11 @@ static tl_code run(void *arg, tl_future *future, tl_error *err)
     tl_effort effort = {.measures = true};
     const tl_json *attributes;
     tl_json *report;
-    TL_TRY(tl_inspection_begin(job, TL_NAMES("stored", "safe"), err));
+    TL_TRY(tl_inspection_begin(job, TL_NAMES("stored", "safe", TL_MEMBER_OPTIONS), err));
     TL_TRY(tl_json_member_bool(job->options, "stored", &effort.measures, err));
     effort.insists = tl_json_is_true(tl_json_get(job->options, "stored"));
-    TL_TRY((job->root.array ? describe_array : describe_group)(arena, job->root, &effort, &report,
-                                                               err));
+    TL_TRY(job->root.array ? describe_array(arena, job->root, &effort, &report, err)
+                           : describe_group(job, &effort, &report, err));
     TL_TRY(tl_member_attributes(arena, job->root, &attributes, err));
     tl_json_set(arena, report, "attributes", attributes);
     return tl_job_report(&job->base, future, report, err);

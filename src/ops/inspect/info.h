@@ -40,9 +40,11 @@ void tl_note_footprint(tl_arena *arena, const tl_footprint *footprint, tl_json *
 
 /* ---- ls.c ---- */
 
+struct tl_inspection;
+
 /* The report of tl_ls_async. */
-tl_code tl_list_tree(tl_arena *arena, tl_member root, int64_t depth, tl_effort *effort,
-                     tl_json **out, tl_error *err);
+tl_code tl_list_tree(struct tl_inspection *job, int64_t depth, tl_effort *effort, tl_json **out,
+                     tl_error *err);
 
 /* ---- info.c ---- */
 

@@ -109,13 +109,16 @@ static tl_code list_node(void *arg, tl_node *node, tl_error *err)
     return TL_OK;
 }
 
-tl_code tl_list_tree(tl_arena *arena, tl_member root, int64_t depth, tl_effort *effort,
-                     tl_json **out, tl_error *err)
+tl_code tl_list_tree(tl_inspection *job, int64_t depth, tl_effort *effort, tl_json **out,
+                     tl_error *err)
 {
+    tl_arena *arena = &job->base.arena;
+    const tl_member root = job->root;
     listing l = {.arena = arena, .depth = depth, .effort = effort, .members = tl_json_array(arena)};
     const tl_tree_visitor visitor = {.prepare = measure_node,
                                      .visit = list_node,
                                      .arg = &l,
+                                     .excluded = job->base.excluded,
                                      .levels = depth > TL_DEEPEST_GROUP ? 0 : (int)depth + 1};
     *out = tl_json_object(arena);
     tl_json_set(arena, *out, "url",
@@ -135,10 +138,10 @@ static tl_code run(void *arg, tl_future *future, tl_error *err)
     int64_t depth = INT64_MAX;
     tl_effort effort = {.insists = true};
     tl_json *report;
-    TL_TRY(tl_inspection_begin(job, TL_NAMES("depth", "stored", "safe"), err));
+    TL_TRY(tl_inspection_begin(job, TL_NAMES("depth", "stored", "safe", TL_MEMBER_OPTIONS), err));
     TL_TRY(tl_json_member_int(job->options, "depth", 0, INT64_MAX, &depth, err));
     TL_TRY(tl_json_member_bool(job->options, "stored", &effort.measures, err));
-    TL_TRY(tl_list_tree(&job->base.arena, job->root, depth, &effort, &report, err));
+    TL_TRY(tl_list_tree(job, depth, &effort, &report, err));
     return tl_job_report(&job->base, future, report, err);
 }
 

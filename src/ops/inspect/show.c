@@ -159,8 +159,9 @@ static tl_code run(void *arg, tl_future *future, tl_error *err)
     tl_kvstore *target;
     tl_plane_dims dims;
     tl_plane plane = {0};
-    TL_TRY(tl_inspection_begin(&j->base, TL_NAMES("select", "mode", "range", "size", "raw", "safe"),
-                               err));
+    TL_TRY(tl_inspection_begin(
+        &j->base, TL_NAMES("select", "mode", "range", "size", "raw", "safe", TL_MEMBER_OPTIONS),
+        err));
     TL_TRY(read_options(j, err));
     if (j->base.root.group) TL_TRY(choose_level(j, arena, err));
     TL_TRY(tl_inspection_select(&j->base, &part, err));

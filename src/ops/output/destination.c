@@ -2,6 +2,7 @@
 #include "ops/output/destination.h"
 
 #include "array/engine/chunked.h"
+#include "spec/containers.h"
 
 /* Whether the first `end` bytes of the path end in the suffix. */
 static bool ends_in(const char *suffix, const char *path, size_t end)
@@ -23,6 +24,12 @@ static tl_code format_for(const char *path, const tl_format *usual, const char *
                           tl_error *err)
 {
     const size_t length = strlen(path), last = length - tl_ends_with(path, "/");
+    const tl_format *foreign = tl_container_named_like(path);
+    if (foreign && !foreign->short_name)
+        return tl_fail(err, TL_UNIMPLEMENTED,
+                       "The target \"%s\" has the name of a kind of file that is only read. Use "
+                       "\"format\", or another name",
+                       path);
     for (size_t end = last; end; end--) {
         if (end < last && path[end] != '/') continue;
         size_t stem = end;

@@ -39,7 +39,8 @@ static tl_code read_options(job *j, tl_error *err)
     const tl_json *given;
     TL_TRY(tl_job_options(&j->base, j->text,
                           TL_NAMES("format", "method", "labels", "levels", "axes", "voxel_size",
-                                   "chunks", "shards", "codec", "memory", "overwrite", "safe"),
+                                   "chunks", "shards", "codec", "memory", "overwrite", "safe",
+                                   TL_MEMBER_OPTIONS),
                           &given, err));
     j->options = tl_json_object(arena);
     for (size_t i = 0; i < given->length; i++)

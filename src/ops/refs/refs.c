@@ -50,10 +50,14 @@ static bool find_provider(refs_job *job)
 
 static tl_code add_source(refs_job *job, tl_error *err)
 {
-    if (find_provider(job)) return job->provider->list(job->state, "", false, add_key, job, err);
+    if (find_provider(job))
+        return job->base.variable || tl_json_count(job->base.excluded)
+                   ? tl_invalid(err, "The references to a model describe all its tensors")
+                   : job->provider->list(job->state, "", false, add_key, job, err);
     tl_member root;
     TL_TRY(tl_tree_open(&job->base.arena, job->source, job->base.context, 0, &root, err));
-    return tl_refs_add_tree(&job->document, root, err);
+    TL_TRY(tl_tree_enter(&job->base.arena, job->base.variable, &root, err));
+    return tl_refs_add_tree(&job->document, root, job->base.excluded, err);
 }
 
 static tl_code describe(refs_job *job, tl_future *future, tl_error *err)
@@ -63,7 +67,8 @@ static tl_code describe(refs_job *job, tl_future *future, tl_error *err)
     const tl_json *options;
     *document = (tl_refs_document){
         .arena = arena, .refs = tl_json_object(arena), .stamps = tl_json_object(arena)};
-    TL_TRY(tl_job_options(&job->base, job->options, TL_NAMES("url"), &options, err));
+    TL_TRY(tl_job_options(&job->base, job->options, TL_NAMES("url", TL_MEMBER_OPTIONS), &options,
+                          err));
     TL_TRY(tl_json_member_str(options, "url", &document->folder_url, err));
     if (tl_streq(document->folder_url, "")) return tl_invalid(err, "The \"url\" is empty");
     TL_TRY(add_source(job, err));

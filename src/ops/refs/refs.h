@@ -67,7 +67,8 @@ tl_code tl_chunk_listing_read(const tl_array *array, int axis, int64_t period, b
 /* ---- tree.c ---- */
 
 /* Adds the keys of an array, or of a group and all below it. Call it in a job. */
-tl_code tl_refs_add_tree(const tl_refs_document *document, tl_member root, tl_error *err);
+tl_code tl_refs_add_tree(const tl_refs_document *document, tl_member root, const tl_json *excluded,
+                         tl_error *err);
 
 /* ---- array.c ---- */
 

@@ -61,7 +61,7 @@ static tl_code add_node(walk *w, const tl_node *node, tl_error *err)
 
 static tl_code visit(void *arg, tl_node *node, tl_error *err)
 {
-    TL_TRY(tl_node_check(node, err));
+    TL_TRY(tl_node_require(node, err));
     const tl_code rc = add_node(arg, node, err);
     return rc && *node->name ? tl_wrap(err, rc, "In %s", tl_tensor_name_show(node->name).text) : rc;
 }
@@ -88,13 +88,15 @@ static const char *folder_of(tl_arena *arena, tl_member root)
     return tl_arena_text(arena, path, length);
 }
 
-tl_code tl_refs_add_tree(const tl_refs_document *document, tl_member root, tl_error *err)
+tl_code tl_refs_add_tree(const tl_refs_document *document, tl_member root, const tl_json *excluded,
+                         tl_error *err)
 {
     walk w = {.document = document, .root = root, .files.folder = folder_of(document->arena, root)};
     if (!w.files.folder || (root.array && !tl_transform_is_identity(root.array->transform)))
         return tl_invalid(err, "References describe whole arrays that lie within files, and no "
                                "views or folders of chunks");
-    const tl_code rc = tl_tree_walk(root, &(tl_tree_visitor){.visit = visit, .arg = &w}, err);
+    const tl_code rc = tl_tree_walk(
+        root, &(tl_tree_visitor){.visit = visit, .arg = &w, .excluded = excluded}, err);
     tl_table_clear(&w.files.addresses, NULL);
     return rc;
 }

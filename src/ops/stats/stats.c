@@ -75,7 +75,7 @@ static tl_code read_options(job *j, tl_wanted *others, tl_error *err)
     tl_stats_options *o = &j->wanted;
     TL_TRY(tl_job_options(&j->base, j->text,
                           TL_NAMES("along", "measures", "bins", "range", "select", "raw", "output",
-                                   "format", "overwrite", "memory", "safe"),
+                                   "format", "overwrite", "memory", "safe", TL_MEMBER_OPTIONS),
                           &j->options, err));
     const tl_json *options = j->options;
     TL_TRY(tl_wanted_parse(&j->base.arena, options, others, err));
@@ -274,7 +274,7 @@ static tl_code drain(job *j, tl_code code, tl_error *err)
 static tl_code enqueue(void *arg, tl_node *node, tl_error *err)
 {
     job *j = arg;
-    TL_TRY(tl_node_check(node, err));
+    TL_TRY(tl_node_require(node, err));
     if (!node->member.array) return TL_OK;
     pending *p = &j->queue[j->queued++];
     p->name = tl_arena_copy(&p->arena, node->name);

@@ -141,7 +141,9 @@ static void carry_marker(const carrying *c, const char *attribute, const char **
     if (stays || !to_fill || (!marker && (fill_marks || !c->source->is_variable))) return;
     if (marker) tl_json_set(c->arena, c->attributes, "_FillValue", NULL);
     if (*fill && !marker && is_nan(c->schema->dtype, *fill)) return;
-    if (*fill && !is_zero(c->arena, c->schema->dtype, *fill) && !is_nan(c->schema->dtype, *fill) &&
+    const bool is_chosen = !(c->source->stored && c->source->stored->has_netcdf_fill);
+    if (*fill && is_chosen && !is_zero(c->arena, c->schema->dtype, *fill) &&
+        !is_nan(c->schema->dtype, *fill) &&
         !(marker && tl_scalar_equal(c->schema->dtype, marker, *fill)))
         tl_warn(c->arena, c->warnings,
                 "The fill value is lost, because in %s it would mark missing values",

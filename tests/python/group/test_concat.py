@@ -134,7 +134,7 @@ def random_archive(folder, random, forms=None):
     """Paths in the order of time, which is not that of their names."""
     calendar, year = str(random.choice(CALENDARS)), int(random.choice([1990, 1990, 850]))
     forms = forms or random.choice([*NETCDF, "nc4", "zarr2", "zarr3"], 2)
-    is_typed = False
+    is_typed = set(forms) <= set(NETCDF)
     encodings = [random_encoding(random, is_typed) for _ in range(random.integers(1, 4))]
     units = [random_units(random, year) for _ in range(random.integers(1, 4))]
     dims = tuple(random.permutation(["time", "y", "x"]).tolist())
@@ -492,10 +492,11 @@ def test_the_commands(tmp_path, days):
         (cat, 1, '"tas", "time", "x". Use --variable'),
         ((*cat, "--variable", "ta"), 3, 'no "ta"'),
         (("copy", *days, target), 2, "use --concat"),
-        (("ls", target, "--variable", "tas"), 2, "need --concat"),
+        (("ls", pattern), 3, "use --concat"),
         (("ls", *days, days[0], "--concat", "time"), 1, "overlap"),
         (("copy", pattern, tmp_path / "days", "--concat", "time", "--overwrite"), 1, "overlaps"),
-        (("copy", *days, "--concat", "time", "--overwrite"), 4, days[-1].name),
+        (("copy", *days, "--concat", "time", "--overwrite"), 1, days[-1].name),
+        (("copy", *days, "--concat", "time", "--overwrite", "--format=zarr3"), 4, days[-1].name),
     ]:
         done = run(*words)
         assert (done.returncode, message in done.stderr) == (status, True), done.stderr
