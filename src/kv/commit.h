@@ -2,6 +2,7 @@
 #ifndef TL_KV_COMMIT_H
 #define TL_KV_COMMIT_H
 
+#include "compress/compress.h"
 #include "kv/kv.h"
 
 /* For messages: what to do where a store has no atomic commits. The registry defines it. */
@@ -51,6 +52,15 @@ typedef struct tl_commit_ops {
     /* For a store that has `read_prepared`, in place of `publish`: makes the values durable, and
      * appends bytes from which any process can stage the same changes. */
     tl_code (*prepare)(tl_commit *commit, tl_builder *out, tl_error *err);
+
+    /* The rest is for a store that keeps its versions, and for a change that stages a value. There
+     * `begin_write` leaves the change alone until its writer commits. `open` reads the value. */
+    tl_code (*open)(tl_commit *commit, tl_change *change, tl_object **out, tl_error *err);
+    /* Makes the value durable, and appends bytes with which another commit can stage it. */
+    tl_code (*save)(tl_commit *commit, tl_change *change, tl_builder *out, tl_error *err);
+    /* Does that, on no condition, and on one thread at a time. `saved` is terminated. It is
+     * TL_NOT_FOUND if the value has been deleted since, as garbage. */
+    tl_code (*load)(tl_commit *commit, tl_change *change, tl_bytes saved, tl_error *err);
 } tl_commit_ops;
 
 /* The flush's commit for this store, which `begin` starts if there is none. */

@@ -1,8 +1,9 @@
 /* An Icechunk repository, which is read and then changed. The head is prepared changes, whose size
  * and checksum are put right. */
-#include "compress/compress.h"
+#include <stdlib.h>
+
 #include "fuzz.h"
-#include "stores/icechunk/history.h"
+#include "stores/icechunk/parts.h"
 
 static tl_code note_version(void *oldest, const tl_icechunk_version *version, bool *stop,
                             tl_error *err)
@@ -46,6 +47,12 @@ static void run(tl_arena *arena, const char *data, size_t size)
     fuzz_await(arena, tl_kvstore_write_async(store, "a/c/2/1", "value", 5, NULL));
     fuzz_await(arena, tl_kvstore_write_async(store, "a/c/0/0", NULL, 0, NULL));
     use_history(arena, store->kv);
+    const tl_icechunk_repo *repo;
+    if (tl_icechunk_repo_load((tl_icechunk *)store->kv, arena, &repo, NULL) || !repo) return;
+    tl_builder config = {0};
+    tl_flex_insert(&config, tl_icechunk_repo_config(repo).buffer, TL_ICECHUNK_CONTAINERS, "key",
+                   &tl_json_null);
+    free(config.data);
 }
 
 const struct fuzzer fuzzer = {run};

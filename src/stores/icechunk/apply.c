@@ -74,6 +74,8 @@ static tl_code edit_metadata(tl_arena *arena, tl_icechunk_node *node, const tl_i
                              tl_error *err)
 {
     const tl_icechunk_node old = *node;
+    if (value->kind > TL_ICECHUNK_INLINE)
+        return tl_invalid(err, "Metadata cannot lie in a chunk's file");
     node->metadata = (tl_bytes){value->kind ? value->data : NULL, value->size};
     if (!value->kind) return TL_OK;
     TL_TRY(tl_icechunk_describe_node(arena, node, err));

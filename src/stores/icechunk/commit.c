@@ -11,64 +11,82 @@ enum { LARGEST_INLINE = 512 };
 
 /* ---- Shared files ---- */
 
-/* Other threads' edits refer to the file too, so a failure is the whole commit's. */
-static tl_code store_shared(tl_icechunk_commit *c, tl_builder file, tl_icechunk_id id,
-                            tl_error *err)
+enum { UNSTORED, STORED, KEPT };
+
+/* Called with the lock, and returns without it. Other threads' edits refer to the file too, so a
+ * failure is the whole commit's. */
+static tl_code store_filled(tl_icechunk_commit *c, tl_error *err)
 {
-    tl_error failure;
-    const tl_icechunk_path path = tl_icechunk_path_of(TL_ICECHUNK_CHUNK_FILE, &id);
-    const tl_code rc =
-        file.failed
-            ? tl_no_memory(&failure)
-            : tl_icechunk_store_file(c->db, path.text, (tl_bytes){file.data, (int64_t)file.length},
-                                     NULL, &failure);
-    free(file.data);
-    if (!rc) return TL_OK;
-    if (err) *err = failure;
-    tl_lock(c);
-    c->failure = failure;
+    tl_entry *file = c->filling;
+    const tl_builder bytes = c->filled;
+    c->filling = NULL;
+    c->filled = (tl_builder){0};
     tl_unlock(c);
+    tl_error failure;
+    const tl_icechunk_path path =
+        tl_icechunk_path_of(TL_ICECHUNK_CHUNK_FILE, (tl_icechunk_id *)file->key);
+    const tl_code rc =
+        bytes.failed
+            ? tl_no_memory(&failure)
+            : tl_icechunk_store_file(c->db, path.text,
+                                     (tl_bytes){bytes.data, (int64_t)bytes.length}, NULL, &failure);
+    free(bytes.data);
+    if (rc && err) *err = failure;
+    tl_lock(c);
+    file->cost = STORED;
+    if (rc) c->failure = failure;
+    c->events++;
+    tl_unlock(c);
+    tl_wake_all(&c->events);
     return rc;
 }
 
 tl_code tl_icechunk_commit_place(tl_icechunk_commit *c, tl_icechunk_ref *ref, tl_error *err)
 {
-    tl_builder full = {0};
     tl_lock(c);
-    if (!ref->size || (ref->size <= LARGEST_INLINE && c->inline_bytes < MOST_INLINE)) {
-        c->inline_bytes += ref->size;
+    const bool stays = !ref->size || (ref->size <= LARGEST_INLINE && c->inline_bytes < MOST_INLINE);
+    if (stays) c->inline_bytes += ref->size;
+    if (!stays && !c->filling) {
+        const tl_icechunk_id id = tl_icechunk_new_id();
+        c->filling = tl_table_insert(&c->shared_files, &id, sizeof id);
+    }
+    if (stays || !c->filling) {
         tl_unlock(c);
-        return TL_OK;
+        return stays ? TL_OK : tl_no_memory(err);
     }
-    if (!c->shared_file.length) {
-        c->shared_id = tl_icechunk_new_id();
-        tl_builder_add(&c->shared_ids, &c->shared_id, sizeof c->shared_id);
-    }
-    const tl_icechunk_ref placed = {.kind = TL_ICECHUNK_NATIVE,
-                                    .file = c->shared_id,
-                                    .offset = (int64_t)c->shared_file.length,
-                                    .size = ref->size};
-    tl_builder_add(&c->shared_file, ref->data, (size_t)ref->size);
-    if (c->shared_file.failed ||
-        placed.offset + placed.size > SHARED_FILE_BYTES - TL_ICECHUNK_MOST_SHARED) {
-        full = c->shared_file;
-        c->shared_file = (tl_builder){0};
-    }
+    const int64_t offset = (int64_t)c->filled.length;
+    tl_builder_add(&c->filled, ref->data, (size_t)ref->size);
+    *ref = (tl_icechunk_ref){.kind = TL_ICECHUNK_NATIVE, .offset = offset, .size = ref->size};
+    memcpy(&ref->file, c->filling->key, sizeof ref->file);
+    if (c->filled.failed || offset + ref->size > SHARED_FILE_BYTES - TL_ICECHUNK_MOST_SHARED)
+        return store_filled(c, err);
     tl_unlock(c);
-    *ref = placed;
-    return full.data || full.failed ? store_shared(c, full, placed.file, err) : TL_OK;
+    return TL_OK;
 }
 
-tl_code tl_icechunk_commit_seal(tl_icechunk_commit *c, tl_error *err)
+tl_code tl_icechunk_commit_seal(tl_icechunk_commit *c, const tl_icechunk_id *id, bool keep,
+                                tl_error *err)
 {
     if (c->epoch != tl_process_epoch())
         return tl_fail(err, TL_FAILED_PRECONDITION,
                        "The write was begun before the process forked");
-    if (c->failure.code && err) *err = c->failure;
-    TL_TRY(c->failure.code);
-    const tl_builder file = c->shared_file;
-    c->shared_file = (tl_builder){0};
-    return file.data ? store_shared(c, file, c->shared_id, err) : TL_OK;
+    tl_lock(c);
+    tl_entry *file = id ? tl_table_find(&c->shared_files, id, sizeof *id) : c->filling;
+    while (file && file->cost == UNSTORED) {
+        const uint32_t seen = c->events;
+        if (file == c->filling) {
+            store_filled(c, NULL);
+        } else {
+            tl_unlock(c);
+            tl_wait(&c->events, seen, -1);
+        }
+        tl_lock(c);
+    }
+    const tl_code rc = c->failure.code;
+    if (rc && err) *err = c->failure;
+    if (!rc && file && keep) file->cost = KEPT;
+    tl_unlock(c);
+    return rc;
 }
 
 /* ---- Edits ---- */
@@ -114,6 +132,7 @@ tl_code tl_icechunk_commit_stage(tl_icechunk_commit *c, const tl_icechunk_edit *
         former = entry->value;
         entry->value = edit;
         edit->key = entry->key;
+        if (edit->change) edit->change->staged = edit;
     }
     if (flush && edit->condition.length) {
         flush->has_assumed_conditions = true;
@@ -131,6 +150,30 @@ static tl_code require(tl_commit *base, tl_change *change, const tl_generation *
 {
     const tl_icechunk_edit edit = {.key = change->key, .condition = *generation, .change = change};
     return tl_icechunk_commit_stage((tl_icechunk_commit *)base, &edit, NULL, err);
+}
+
+static tl_code open_change(tl_commit *base, tl_change *change, tl_object **out, tl_error *err)
+{
+    tl_icechunk_commit *c = (tl_icechunk_commit *)base;
+    const tl_icechunk_ref *ref = &((tl_icechunk_edit *)change->staged)->ref;
+    TL_TRY(tl_icechunk_commit_seal(c, &ref->file, false, err));
+    return tl_icechunk_value_open(c->db, ref, out, err);
+}
+
+tl_code tl_icechunk_commit_adopt(tl_icechunk_commit *c, const tl_icechunk_id *id, tl_error *err)
+{
+    tl_lock(c);
+    bool exists = tl_table_find(&c->shared_files, id, sizeof *id);
+    tl_unlock(c);
+    if (exists) return TL_OK;
+    TL_TRY(tl_kv_exists(c->db->base, tl_icechunk_path_of(TL_ICECHUNK_CHUNK_FILE, id).text, &exists,
+                        err));
+    if (!exists) return tl_fail(err, TL_NOT_FOUND, "The chunk's file has been deleted");
+    tl_lock(c);
+    tl_entry *file = tl_table_insert(&c->shared_files, id, sizeof *id);
+    if (file) file->cost = KEPT;
+    tl_unlock(c);
+    return file ? TL_OK : tl_no_memory(err);
 }
 
 /* ---- Publishing ---- */
@@ -155,7 +198,7 @@ static tl_code publish(tl_commit *base, bool *done, tl_error *err)
     publishing p = {.commit = c, .holds = !c->has_lost};
     *done = false;
     if (p.holds && c->edits.count) {
-        TL_TRY(tl_icechunk_commit_seal(c, err));
+        TL_TRY(tl_icechunk_commit_seal(c, NULL, false, err));
         TL_TRY(tl_icechunk_update(c->db, propose, &p, &c->keeps_files, err));
     }
     for (const tl_entry *entry = c->edits.oldest; entry; entry = entry->newer) {
@@ -171,11 +214,11 @@ static void destroy(tl_commit *base)
     tl_icechunk_commit *c = (tl_icechunk_commit *)base;
     for (const tl_entry *entry = c->edits.oldest; entry; entry = entry->newer)
         free_edit(c, entry->value);
-    for (size_t at = 0; at < c->shared_ids.length; at += sizeof c->shared_id)
-        discard_chunks(c, (tl_icechunk_id *)(c->shared_ids.data + at));
+    for (const tl_entry *file = c->shared_files.oldest; file; file = file->newer)
+        if (file->cost == STORED) discard_chunks(c, (const tl_icechunk_id *)file->key);
     tl_table_clear(&c->edits, NULL);
-    free(c->shared_file.data);
-    free(c->shared_ids.data);
+    tl_table_clear(&c->shared_files, NULL);
+    free(c->filled.data);
     tl_kvstore_release(c->owner);
     free(c);
 }
@@ -186,7 +229,10 @@ tl_code tl_icechunk_commit_create(tl_kv *kv, tl_commit **out, tl_error *err)
                                       .require = require,
                                       .publish = publish,
                                       .destroy = destroy,
-                                      .prepare = tl_icechunk_prepare};
+                                      .prepare = tl_icechunk_prepare,
+                                      .open = open_change,
+                                      .save = tl_icechunk_save_change,
+                                      .load = tl_icechunk_load_change};
     tl_icechunk_commit *c = calloc(1, sizeof *c);
     *out = NULL;
     if (!c || tl_kv_handle(kv, "", &c->owner, NULL)) {

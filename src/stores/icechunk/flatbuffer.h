@@ -144,4 +144,9 @@ tl_flex tl_flex_get(tl_flex map, const char *key);
 const char *tl_flex_text(tl_flex value);
 uint64_t tl_flex_unsigned(tl_flex value);
 
+/* Appends a FlexBuffer that is `old`, which may be empty, with `value` under `key` in the map that
+ * is the member `name` of its root. `value` has only objects, strings, booleans and null. */
+void tl_flex_insert(tl_builder *out, tl_bytes old, const char *name, const char *key,
+                    const tl_json *value);
+
 #endif

@@ -65,4 +65,8 @@ tl_code tl_icechunk_restore(tl_kv *kv, const tl_icechunk_id *snapshot, const cha
 tl_code tl_icechunk_virtual_value(tl_kv *kv, const tl_kvstore *store, const tl_object *file,
                                   int64_t offset, int64_t size, tl_object **out, tl_error *err);
 
+/* Icechunk follows a virtual reference only into a container of the repository's configuration.
+ * This adds one for the folder, bucket or server of `file`, unless one covers that already. */
+tl_code tl_icechunk_declare_container(tl_kv *kv, const tl_kvstore *file, tl_error *err);
+
 #endif

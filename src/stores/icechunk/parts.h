@@ -16,6 +16,7 @@
 #define TL_ICECHUNK_REPO "repo"
 #define TL_ICECHUNK_MAIN "main"
 #define TL_ICECHUNK_METADATA "zarr.json"
+#define TL_ICECHUNK_CONTAINERS "virtual_chunk_containers" /* In the configuration. */
 #define TL_ICECHUNK_MOST_SHARED (256 * TL_KIB) /* A larger chunk gets a file of its own. */
 
 typedef struct tl_icechunk {
@@ -294,6 +295,10 @@ const tl_icechunk_ref *tl_icechunk_shared_ref(const tl_icechunk *db, const tl_ob
 tl_code tl_icechunk_follow(tl_icechunk *db, const tl_icechunk_ref *ref, tl_access access,
                            tl_object **out, tl_error *err);
 
+/* A file's URL as a virtual reference spells it. */
+tl_code tl_icechunk_location_of(tl_arena *arena, const tl_kvstore *store, const char **out,
+                                tl_error *err);
+
 tl_code tl_icechunk_list(tl_kv *kv, const char *prefix, const tl_lister *lister, tl_error *err);
 
 /* ---- The file `repo` (repo.c, repo_encode.c) ---- */
@@ -374,6 +379,7 @@ tl_code tl_icechunk_fail_no_snapshot(const tl_icechunk *db, const tl_icechunk_id
 typedef enum tl_icechunk_operation_kind {
     TL_ICECHUNK_NO_OPERATION,
     TL_ICECHUNK_INITIALIZE = 1,
+    TL_ICECHUNK_CONFIGURE = 3,
     TL_ICECHUNK_CREATE_TAG = 5,
     TL_ICECHUNK_DELETE_TAG,
     TL_ICECHUNK_CREATE_BRANCH,
@@ -386,6 +392,7 @@ typedef struct tl_icechunk_operation {
     tl_icechunk_operation_kind kind;
     const char *label;
     tl_icechunk_version target; /* Only a commit needs more than the id. */
+    tl_bytes config;            /* The new one, in place of those two. */
 } tl_icechunk_operation;
 
 /* A time for something that follows what happened at `earlier`, whatever the clocks say. */
@@ -415,7 +422,8 @@ typedef enum tl_icechunk_flag {
     TL_ICECHUNK_MAY_UPDATE_GROUPS,
     TL_ICECHUNK_MAY_CREATE_BRANCH,
     TL_ICECHUNK_MAY_DELETE_BRANCH,
-    TL_ICECHUNK_MAY_MOVE_BRANCH
+    TL_ICECHUNK_MAY_MOVE_BRANCH,
+    TL_ICECHUNK_MAY_CONFIGURE = 18
 } tl_icechunk_flag;
 
 /* One try at an operation. */
@@ -515,13 +523,15 @@ typedef struct tl_icechunk_commit {
     tl_icechunk *db;
     unsigned epoch;
     bool keeps_files; /* The repository, or prepared changes, may refer to its chunk files. */
+    _Atomic uint32_t events; /* Changes whenever a shared file has been stored. */
     /* The rest is under its lock. */
     tl_table edits; /* By key. */
     int64_t inline_bytes;
     bool has_lost;
-    /* Small chunks share files. These are the one that is being filled, and all that were begun. */
-    tl_builder shared_file, shared_ids;
-    tl_icechunk_id shared_id;
+    /* Small chunks share files. An entry's `cost` is the state of the file with that id. */
+    tl_table shared_files;
+    tl_entry *filling; /* NULL, or the one whose bytes so far are `filled`. */
+    tl_builder filled;
     tl_error failure; /* With a code, one of those is missing. */
 } tl_icechunk_commit;
 
@@ -532,8 +542,14 @@ tl_code tl_icechunk_commit_create(tl_kv *kv, tl_commit **out, tl_error *err);
 /* Makes an inline reference native, if its bytes are better kept in a file that chunks share. */
 tl_code tl_icechunk_commit_place(tl_icechunk_commit *commit, tl_icechunk_ref *ref, tl_error *err);
 
-/* Stores the file that is being filled. */
-tl_code tl_icechunk_commit_seal(tl_icechunk_commit *commit, tl_error *err);
+/* Makes sure that a chunk file is stored, or with NULL the one that is being filled. With `keep` it
+ * stays even if the commit is discarded. */
+tl_code tl_icechunk_commit_seal(tl_icechunk_commit *commit, const tl_icechunk_id *file, bool keep,
+                                tl_error *err);
+
+/* Takes a chunk file that another commit has kept. TL_NOT_FOUND if that is gone. */
+tl_code tl_icechunk_commit_adopt(tl_icechunk_commit *commit, const tl_icechunk_id *file,
+                                 tl_error *err);
 
 /* Copies the edit, in place of any earlier one of its key. Of the members that follow from the key
  * it needs only `key`. `flush` may be NULL. */
@@ -546,6 +562,11 @@ tl_code tl_icechunk_begin_write(tl_kv *kv, const char *key, const tl_write_optio
 tl_code tl_icechunk_begin_change(tl_commit *commit, tl_change *change, tl_writer **out,
                                  tl_error *err);
 
+/* These fit the members of tl_commit_ops, and the last that of tl_kv_ops. */
+tl_code tl_icechunk_save_change(tl_commit *commit, tl_change *change, tl_builder *out,
+                                tl_error *err);
+tl_code tl_icechunk_load_change(tl_commit *commit, tl_change *change, tl_bytes saved,
+                                tl_error *err);
 tl_code tl_icechunk_prepare(tl_commit *commit, tl_builder *out, tl_error *err);
 tl_code tl_icechunk_read_prepared(tl_kv *kv, const char *data, size_t size, tl_prepared_taker take,
                                   void *arg, tl_error *err);

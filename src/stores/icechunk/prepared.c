@@ -80,7 +80,7 @@ tl_code tl_icechunk_prepare(tl_commit *commit, tl_builder *out, tl_error *err)
 {
     tl_icechunk_commit *c = (tl_icechunk_commit *)commit;
     tl_kv_version *version;
-    TL_TRY(tl_icechunk_commit_seal(c, err));
+    TL_TRY(tl_icechunk_commit_seal(c, NULL, false, err));
     TL_TRY(tl_versioned_choose(&c->db->versioned, &version, err));
     preparing p = {0};
     tl_fb_builder *b = &p.writer.builder;
@@ -209,5 +209,49 @@ tl_code tl_icechunk_read_prepared(tl_kv *kv, const char *data, size_t size, tl_p
     tl_table_clear(&m.files, NULL);
     free(m.paths.data);
     tl_kv_version_release(version);
+    return rc;
+}
+
+/* ---- One value, as the base64 of its reference ---- */
+
+tl_code tl_icechunk_save_change(tl_commit *commit, tl_change *change, tl_builder *out,
+                                tl_error *err)
+{
+    tl_icechunk_edit *edit = change->staged;
+    tl_icechunk_ref_writer writer = {0};
+    tl_bytes record;
+    TL_TRY(tl_icechunk_commit_seal((tl_icechunk_commit *)commit, &edit->ref.file, true, err));
+    edit->owns_file = false;
+    const tl_fb_ref root = tl_icechunk_ref_encode(&writer, NULL, 0, &edit->ref);
+    const tl_code rc = tl_fb_finish(&writer.builder, root, IDENTIFIER, &record, err);
+    if (!rc) tl_base64_encode(out, record.data, (size_t)record.size);
+    free(writer.builder.data);
+    return rc;
+}
+
+static tl_code stage_saved(tl_icechunk_commit *c, tl_change *change, tl_fb fb, tl_error *err)
+{
+    const tl_icechunk_edit edit = {.key = change->key,
+                                   .is_written = true,
+                                   .ref = tl_icechunk_ref_decode(&fb, tl_fb_root(&fb)),
+                                   .change = change};
+    tl_fb_expect(&fb, edit.ref.kind != TL_ICECHUNK_VIRTUAL || edit.ref.location);
+    TL_TRY(tl_fb_check(&fb, err));
+    TL_TRY(tl_icechunk_key_check(change->key, err));
+    if (edit.ref.kind == TL_ICECHUNK_NATIVE)
+        TL_TRY(tl_icechunk_commit_adopt(c, &edit.ref.file, err));
+    return tl_icechunk_commit_stage(c, &edit, NULL, err);
+}
+
+tl_code tl_icechunk_load_change(tl_commit *commit, tl_change *change, tl_bytes saved, tl_error *err)
+{
+    /* A FlatBuffer of ours has a multiple of 8 bytes. */
+    const int64_t size = saved.size / 4 * 3 / 8 * 8;
+    char *record = malloc((size_t)size + 1);
+    if (!record) return tl_no_memory(err);
+    const tl_fb fb = {.data = record,
+                      .size = tl_base64_decode(saved.data, record, (size_t)size) ? size : 0};
+    const tl_code rc = stage_saved((tl_icechunk_commit *)commit, change, fb, err);
+    free(record);
     return rc;
 }

@@ -107,7 +107,7 @@ static tl_fb_ref put_labels(encoder *e, tl_icechunk_label_kind kind, int slot)
     const tl_icechunk_operation *o = e->operation;
     const tl_fb_vector tables = tl_fb_get_vector(&e->fb, e->root, slot, 4);
     const tl_icechunk_label *labels = e->old->labels[kind];
-    bool is_due = kind == e->kind && o->kind != TL_ICECHUNK_DELETE_TAG &&
+    bool is_due = o->label && kind == e->kind && o->kind != TL_ICECHUNK_DELETE_TAG &&
                   o->kind != TL_ICECHUNK_DELETE_BRANCH;
     tl_builder list = {0};
     for (uint32_t i = 0; !e->b.has_failed; i++) {
@@ -196,7 +196,7 @@ tl_code tl_icechunk_repo_encode_next(const tl_icechunk_repo *old,
                  .added_at = operation->kind == TL_ICECHUNK_COMMIT ? 0 : SIZE_MAX};
     tl_fb_field fields[TL_FB_MOST_SLOTS];
     e.root = tl_fb_root(&e.fb);
-    e.former = tl_icechunk_repo_label(old, e.kind, operation->label);
+    if (operation->label) e.former = tl_icechunk_repo_label(old, e.kind, operation->label);
     while (e.added_at < old->commit_count &&
            tl_icechunk_by_id(&old->commits[e.added_at], &operation->target) < 0)
         e.added_at++;
@@ -205,6 +205,8 @@ tl_code tl_icechunk_repo_encode_next(const tl_icechunk_repo *old,
     fields[TL_REPO_BRANCHES].ref = put_labels(&e, TL_ICECHUNK_BRANCH, TL_REPO_BRANCHES);
     fields[TL_REPO_DELETED_TAGS].ref = put_deleted_tags(&e);
     fields[TL_REPO_SNAPSHOTS].ref = put_commits(&e);
+    if (operation->config.data)
+        fields[TL_REPO_CONFIG].ref = tl_fb_put_bytes(&e.b, operation->config);
     put_operations(&e, backup, fields);
     /* Without its schema, nothing tells whether a field is a number or an offset. */
     const tl_code rc = e.b.has_met_unknown && !e.fb.is_damaged

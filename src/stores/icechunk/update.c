@@ -50,7 +50,8 @@ static tl_code check_flags(const tl_icechunk_repo *repo, uint32_t needed, tl_err
                                         [TL_ICECHUNK_MAY_UPDATE_GROUPS] = "update_group_metadata",
                                         [TL_ICECHUNK_MAY_CREATE_BRANCH] = "create_branch",
                                         [TL_ICECHUNK_MAY_DELETE_BRANCH] = "delete_branch",
-                                        [TL_ICECHUNK_MAY_MOVE_BRANCH] = "reset_branch"};
+                                        [TL_ICECHUNK_MAY_MOVE_BRANCH] = "reset_branch",
+                                        [TL_ICECHUNK_MAY_CONFIGURE] = "update_config"};
     tl_fb fb = repo->fb;
     for (int slot = TL_REPO_ENABLED_FLAGS; slot <= TL_REPO_DISABLED_FLAGS; slot++) {
         const tl_fb_vector flags = tl_fb_get_vector(&fb, tl_fb_root(&fb), slot, 2);

@@ -33,8 +33,7 @@ static tl_code expand_container(tl_icechunk *db, tl_arena *arena, const char **l
     name = tl_arena_text(arena, name, (size_t)(rest - name));
     TL_TRY(tl_icechunk_repo_load(db, arena, &repo, err));
     const tl_flex containers =
-        repo ? tl_flex_get(tl_icechunk_repo_config(repo), "virtual_chunk_containers")
-             : (tl_flex){0};
+        repo ? tl_flex_get(tl_icechunk_repo_config(repo), TL_ICECHUNK_CONTAINERS) : (tl_flex){0};
     for (int64_t i = 0; *rest && i < tl_flex_count(containers); i++) {
         const tl_flex container = tl_flex_at(containers, i);
         const char *prefix = tl_flex_text(tl_flex_get(container, "url_prefix"));
@@ -182,21 +181,29 @@ tl_code tl_icechunk_follow(tl_icechunk *db, const tl_icechunk_ref *ref, tl_acces
     return rc;
 }
 
+tl_code tl_icechunk_location_of(tl_arena *arena, const tl_kvstore *store, const char **out,
+                                tl_error *err)
+{
+    tl_builder escaped = {0};
+    TL_TRY(tl_address_of(arena, store, out, err));
+    if (!tl_is_web_url(*out)) {
+        tl_url_append(&escaped, *out);
+        *out = tl_builder_keep(&escaped, arena);
+    }
+    return tl_arena_check(
+        arena, tl_icechunk_check_text(*out, "the location of a virtual chunk", err), err);
+}
+
 static tl_code make_value(tl_kv *kv, tl_arena *arena, const tl_kvstore *store,
                           const tl_object *file, tl_icechunk_ref *ref, tl_object **out,
                           tl_error *err)
 {
     const tl_bytes etag = etag_of(store, file);
-    const char *address;
-    tl_builder escaped = {0};
-    TL_TRY(tl_address_of(arena, store, &address, err));
-    if (!tl_is_web_url(address)) tl_url_append(&escaped, address);
-    ref->location = tl_is_web_url(address) ? address : tl_builder_keep(&escaped, arena);
+    TL_TRY(tl_icechunk_location_of(arena, store, &ref->location, err));
     if (etag.data)
         ref->etag = tl_arena_printf(arena, "\"%.*s\"", (int)etag.size, etag.data);
     else
         ref->modified = (uint32_t)fmin(ceil(file->modified), UINT32_MAX);
-    TL_TRY(tl_icechunk_check_text(ref->location, "the location of a virtual chunk", err));
     if (ref->etag) TL_TRY(tl_icechunk_check_text(ref->etag, "an ETag", err));
     TL_TRY(tl_arena_check(arena, TL_OK, err));
     return tl_icechunk_value_open((tl_icechunk *)kv, ref, out, err);

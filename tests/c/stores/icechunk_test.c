@@ -158,6 +158,63 @@ static void branches_move_and_tags_do_not_return(void)
     EXPECT(TL_ALREADY_EXISTS, tl_icechunk_create_label(kv, TL_ICECHUNK_TAG, "a", &id, ERR));
 }
 
+/* The variant is the value's size: inline, in a shared file, or in one of its own. */
+static void a_saved_value_outlasts_its_commit(void)
+{
+    const model m = model_create(repository(), LAYOUT, shape);
+    const tl_kvstore *store = tl_array_kvstore(m.array);
+    const int64_t size = strtol(test_variant, NULL, 10);
+    char *bytes = random_bytes(size), *got = zeroed(size);
+    tl_change change = {.store = store, .key = "c/0/1/0"};
+    tl_builder saved = {0};
+    tl_commit *commit;
+    tl_writer *writer;
+    tl_object *value;
+    bool done;
+    OK(tl_icechunk_begin_commit(&store, 1, &commit, ERR));
+    OK(commit->ops->begin_write(commit, &change, &writer, ERR));
+    OK(writer->ops->append(writer, bytes, size, ERR));
+    OK(writer->ops->commit(writer, false, NULL, &(tl_generation){0}, ERR));
+    writer->ops->destroy(writer);
+    OK(commit->ops->open(commit, &change, &value, ERR));
+    OK(tl_object_read(value, 0, size, got, ERR));
+    assert_memory_equal(got, bytes, (size_t)size);
+    tl_object_release(value);
+    OK(commit->ops->save(commit, &change, &saved, ERR));
+    commit->ops->destroy(commit);
+
+    OK(tl_icechunk_begin_commit(&store, 1, &commit, ERR));
+    EXPECT(TL_DATA_LOSS, commit->ops->load(commit, &change, (tl_bytes){"junk", 4}, ERR));
+    OK(commit->ops->load(commit, &change, (tl_bytes){saved.data, (int64_t)saved.length}, ERR));
+    OK(commit->ops->publish(commit, &done, ERR));
+    commit->ops->destroy(commit);
+    free(saved.data);
+    OK(tl_kv_open(store, change.key, TL_ACCESS_WHOLE, &value, ERR));
+    OK(tl_object_read(value, 0, size, memset(got, 0, (size_t)size), ERR));
+    assert_memory_equal(got, bytes, (size_t)size);
+    tl_object_release(value);
+}
+
+static void each_folder_of_virtual_chunks_is_declared_once(void)
+{
+    const model m = model_create(repository(), LAYOUT, shape);
+    const tl_icechunk_repo *repo;
+    for (const char *const *name = TL_NAMES("b/1.nc", "a b/1.nc", "b/2.nc", "b/c/1.nc"); *name;
+         name++) {
+        tl_kvstore *file;
+        OK(tl_kvstore_open(text("%s/%s", test_folder, *name), NULL, &file, ERR));
+        OK(tl_icechunk_declare_container(kv_of(&m), file, ERR));
+        tl_kvstore_release(file);
+    }
+    OK(tl_icechunk_repo_load((tl_icechunk *)kv_of(&m), &test_arena, &repo, ERR));
+    const tl_flex containers = tl_flex_get(tl_icechunk_repo_config(repo), TL_ICECHUNK_CONTAINERS);
+    assert_int_equal(tl_flex_count(containers), 2);
+    const tl_flex store =
+        tl_flex_get(tl_flex_get(containers, text("file://%s/a%%20b/", test_folder)), "store");
+    assert_string_equal(tl_flex_text(tl_flex_get(store, "local_file_system")),
+                        text("%s/a b/", test_folder));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -166,6 +223,10 @@ int main(void)
         TEST_WITH(a_bent_file_is_refused_or_read, "snapshots"),
         TEST_WITH(a_bent_file_is_refused_or_read, "manifests"),
         TEST(an_old_state_comes_back_without_a_copy),
+        TEST_WITH(a_saved_value_outlasts_its_commit, "7"),
+        TEST_WITH(a_saved_value_outlasts_its_commit, "1000"),
+        TEST_WITH(a_saved_value_outlasts_its_commit, "300000"),
+        TEST(each_folder_of_virtual_chunks_is_declared_once),
         TEST(branches_move_and_tags_do_not_return),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
