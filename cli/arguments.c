@@ -246,15 +246,12 @@ static void put_names(FILE *json, const char *with_commas)
 
 char *joined_json(const call *c)
 {
-    const char *variable = value_of(c, "variable");
     char *text = NULL;
     size_t size;
     FILE *json = open_memstream(&text, &size);
     if (!json) return NULL;
     fputs("{\"driver\":\"concat\",\"dimension\":", json);
     put_quoted(json, value_of(c, "concat"));
-    if (variable) fputs(",\"variable\":", json);
-    if (variable) put_quoted(json, variable);
     fputs(",\"exclude\":", json);
     put_names(json, value_of(c, "exclude"));
     fputs(",\"layers\":[", json);
@@ -280,7 +277,7 @@ char *options_json(const call *c, const char *more)
     const option *o;
     for (int i = 0; (o = option_at(c->command, i)); i++) {
         const char *value = c->values[i];
-        if (!value || o->is_own || (o->is_of_spec && value_of(c, "concat"))) continue;
+        if (!value || o->is_own) continue;
         fprintf(json, "%s\"", separator);
         separator = ",";
         for (const char *at = o->name; *at; at++) fputc(*at == '-' ? '_' : *at, json);

@@ -50,8 +50,7 @@ typedef struct option {
     const char *choices; /* Separated by spaces. For TEXT they are only offered. */
     char letter;
     bool is_required;
-    bool is_own;     /* For the command itself, not for the job. */
-    bool is_of_spec; /* With --concat it is a member of the source's spec instead. */
+    bool is_own; /* For the command itself, not for the job. */
 } option;
 
 typedef struct example {

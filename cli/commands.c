@@ -17,11 +17,8 @@
 #define CONCAT                                                                                     \
     {"concat", TEXT, "DIMENSION",                                                                  \
      "Join many files along it: the source is a pattern, or several paths", .is_own = true},       \
-        {"variable", TEXT, "NAME", "Only this array of a group", .is_of_spec = true},              \
-    {                                                                                              \
-        "exclude", TEXT, "NAMES", "Members of a group to leave out, with commas between them",     \
-            .is_of_spec = true                                                                     \
-    }
+        {"variable", TEXT, "NAME", "Only this array of a group"},                                  \
+        {"exclude", TEXT, "NAMES", "Members of a group to leave out, with commas between them"}
 
 #define RAW {"raw", FLAG, NULL, "Take the stored numbers: no unpacking, and no missing values"}
 

@@ -482,7 +482,8 @@ def test_the_commands(tmp_path, days):
     output("copy", "-q", *days, target, "--concat", "time")
     assert_same(xr.load_dataset(target, engine="zarr"), concatenated(days))
     assert zarr.open_group(target)["tas"].chunks == (8, 2)
-    output("diff", pattern, target, "--concat", "time")
+    for members in (), ("--exclude", "tas"), ("--variable", "tas"):
+        output("diff", pattern, target, "--concat", "time", *members)
     assert "8 x 2 (time, x)" in output("ls", "--concat=time", *days)
     facts = json.loads(output("info", pattern, "--concat", "time", "--exclude", "x,y", "--json"))
     assert (facts["format"], facts["arrays"]) == ("concat", 2)
