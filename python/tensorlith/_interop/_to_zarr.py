@@ -109,6 +109,7 @@ def to_zarr(
     append_dim: Hashable | None = None,
     region: Mapping[str, slice | str] | str | None = None,
     encoding: Mapping[Any, Any] | None = None,
+    message: str | None = None,
     atomic: bool | None = None,
     transaction: Transaction | None = None,
     context: Context | None = None,
@@ -118,6 +119,8 @@ def to_zarr(
 
     `target` is a path, a URL, a spec or an open store. `mode`, `append_dim`, `region`, `encoding`
     and further options are xarray's. If another writer gets in the way, the write starts again.
+
+    `message` names the commit in an Icechunk repository.
 
     `atomic=True` refuses a store without atomic commits. `atomic=False` stores key by key, which
     lets the workers of a Dask cluster write. With a `transaction`, committing is left to you.
@@ -134,14 +137,16 @@ def to_zarr(
             "Use dataset.to_zarr(tensorlith.zarr.Store(target), compute=False)"
         )
     options |= {"mode": mode, "append_dim": append_dim, "region": region, "encoding": encoding}
+    if atomic is False and message is not None:
+        raise TypeError("`message` names a commit, and with `atomic=False` there are many")
     if isinstance(target, Store) or type(target) is LocalStore:
         target._check_writable()
         target = target.kvstore if isinstance(target, Store) else target.root
     store = Store(target, transaction, context=context)
     kvstore = store.kvstore
     if kvstore.transaction is not None:
-        if atomic is not None:
-            raise TypeError("In your own transaction, `atomic` is an option of the Transaction")
+        if atomic is not None or message is not None:
+            raise TypeError("`atomic` and `message` are options of the Transaction that you give")
         try:
             return _write(dataset, store, options)
         except BaseException:
@@ -152,7 +157,7 @@ def to_zarr(
     for attempt in itertools.count(1):
         try:
             # zarr-python rewrites whole documents, so they must still be the ones that it read.
-            with Transaction(atomic=True, repeatable_read=True) as own:
+            with Transaction(atomic=True, repeatable_read=True, message=message) as own:
                 _write(dataset, Store(kvstore, own), options)
             return None
         except ValueError as error:

@@ -92,6 +92,20 @@ def test_it_stores_what_xarray_does(tmp_path, story, step):
         assert len(ts.ocdbt.log(tmp_path / "ours")["versions"]) == len(STORIES[story]) + 1
 
 
+@pytest.mark.parametrize("story", [name for name in STORIES if "v2" not in name])
+def test_icechunk_reads_each_write_as_one_commit(tmp_path, story):
+    icechunk = pytest.importorskip("icechunk", minversion="2")
+    ours, theirs = tmp_path / "ours", tmp_path / "theirs"
+    repo = icechunk.Repository.create(icechunk.local_filesystem_storage(str(ours)))
+    for number, (dataset, options) in enumerate(STORIES[story]):
+        to_zarr(dataset, ours, message=f"Step {number}", **options)
+        dataset.to_zarr(theirs, **options)
+    xr.testing.assert_identical(opened(repo.readonly_session("main").store), opened(theirs))
+    messages = [commit.message for commit in repo.ancestry(branch="main")][-2::-1]
+    assert messages == [f"Step {number}" for number in range(len(STORIES[story]))]
+    assert not json.loads(contents(ours)["zarr.json"]).get("consolidated_metadata")
+
+
 MISTAKES = {
     "exists": (days(0, 1), {}),
     "mode": (days(0, 1), {"mode": "x"}),
@@ -161,7 +175,7 @@ def test_a_dataset_can_replace_its_own_source(path):
     xr.testing.assert_equal(opened(path).rain, days(0, 4).rain + 1)
 
 
-@pytest.mark.parametrize("step", ["", "|ocdbt:"])
+@pytest.mark.parametrize("step", ["", "|ocdbt:", "|icechunk:"])
 def test_appends_at_once_lose_nothing(path, step):
     url = f"{path}{step}"
     to_zarr(days(0, 1)[["rain"]], url, encoding={"rain": {"chunks": (4, 3)}})
@@ -235,7 +249,8 @@ def test_a_bucket(service, is_bare):
     [
         ({"compute": False}, "one commit"),
         ({"storage_options": {"anon": True}}, "spec"),
-        ({"atomic": True, "transaction": ts.Transaction()}, "option of the Transaction"),
+        ({"atomic": True, "transaction": ts.Transaction()}, "options of the Transaction"),
+        ({"atomic": False, "message": "A day"}, "names a commit"),
     ],
 )
 def test_options_that_cannot_hold_are_refused(path, options, message):
