@@ -290,8 +290,8 @@ static tl_code run(void *arg, tl_future *future, tl_error *err)
     tl_copy *c = arg;
     c->warnings = tl_json_array(&c->base.arena);
     tl_code rc = tl_arena_check(&c->base.arena, copy(c, future, err), err);
-    if (rc || !c->holds) rc = tl_output_end(&c->place.output, rc, err);
     if (c->step != TL_PART) tl_holder_end(c->claim);
+    if (rc || !c->holds) rc = tl_output_end(&c->place.output, rc, err);
     rc = tl_job_source_explain(&c->input, rc, err);
     free(c->done.list);
     tl_table_clear(&c->outline_drivers, NULL);

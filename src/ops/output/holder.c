@@ -36,7 +36,7 @@ typedef struct lease {
     tl_os_thread thread;
     bool has_thread;
     tl_work work;
-    _Atomic uint32_t has_ended;
+    _Atomic uint32_t has_ended, is_quiet;
 } lease;
 
 static lease *leases; /* Of this process. Under their lock. */
@@ -71,6 +71,8 @@ static void *renew(void *arg)
                tl_kv_show(self->folder, self->key.text).text, tl_code_name(rc));
         due = tl_os_monotonic() + self->pause;
     }
+    self->is_quiet = 1;
+    tl_os_wake_all(&self->is_quiet);
     return NULL;
 }
 
@@ -99,10 +101,14 @@ void tl_holder_end(const char *owner)
     if (self) *link = self->next;
     tl_unlock(&leases);
     if (!self) return;
-    self->work.cancelled = true;
     self->has_ended = 1;
     tl_os_wake_all(&self->has_ended);
     tl_blocking_begin(); /* A renewal under way may need the pool. */
+    /* One that is cancelled may still arrive, after the job has tidied up. So it has some time. */
+    const double end = tl_os_monotonic() + self->pause;
+    for (double left; self->has_thread && !self->is_quiet && (left = end - tl_os_monotonic()) > 0;)
+        tl_os_wait(&self->is_quiet, 0, left);
+    self->work.cancelled = true;
     if (self->has_thread) tl_os_thread_join(self->thread);
     tl_blocking_end();
     tl_kvstore_release(self->folder);

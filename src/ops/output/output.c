@@ -119,6 +119,7 @@ tl_code tl_output_claim(tl_output *o, const char *id, const tl_json *work, tl_er
             o, "It is replacing what is there, which this store cannot interrupt safely", err);
     TL_TRY(use_stage(o, id ? id : tl_output_new_id(o->arena), id, err));
     TL_TRY(take_claim(o, id, work, err));
+    tl_holder_end(o->heir); /* So that its lease can be collected for good. */
     tl_log(had_claim ? TL_LOG_INFO : TL_LOG_DEBUG, "Claimed %s%s", tl_kv_show(o->target, "").text,
            !had_claim ? ""
            : id       ? ", to resume an earlier job"

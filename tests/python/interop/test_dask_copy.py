@@ -68,6 +68,28 @@ def test_a_conversion_to_s3_survives_a_killed_worker(source, moto, monkeypatch):
         assert len(copy.kvstore.list().result()) == 4 * 2 + 1
 
 
+def test_a_slow_renewal_of_the_lease_leaves_no_key(source, moto, monkeypatch):
+    renewing, renewed = threading.Event(), threading.Event()
+
+    def delay(request, forward):
+        if request.method == "PUT" and "/c/" in request.path:
+            renewing.wait(60)
+        if request.method != "PUT" or "/lease-" not in request.path:
+            return forward()
+        renewing.set()
+        time.sleep(2)
+        reply = forward()
+        renewed.set()
+        return reply
+
+    with Proxy(moto) as proxy:
+        proxy.intercept = delay
+        target = {"driver": "zarr3", "kvstore": Service("moto", moto, monkeypatch).spec(via=proxy)}
+        tensorlith.dask.copy(source, target, chunks=DATA.shape, scheduler="threads")
+        assert renewed.wait(60)
+        assert tl.open(target).result().kvstore.list().result() == [b"c/0/0", b"zarr.json"]
+
+
 def test_a_failed_copy_resumes_and_a_late_task_does_no_harm(source, tmp_path, monkeypatch):
     late = []
 
