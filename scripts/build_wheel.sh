@@ -7,7 +7,8 @@ prefix=tensorlith_
 glibc=2.28
 
 # shellcheck disable=SC2046
-scripts/conda.sh "$work/tools" $(scripts/packages.sh conda) $(grep -v '^#' packaging/pins.txt) \
+scripts/conda.sh "$work/tools" $(scripts/packages.sh conda | sed 's/python=[^ ]*//') \
+    $(grep -v '^#' packaging/pins.txt) \
     "sysroot_linux-$(uname -m | sed 's/x86_//')=$glibc" binutils auditwheel wheel scikit-build-core numpy
 export PATH="$work/tools/bin:$PATH" CMAKE_PREFIX_PATH="$work/tools" CC=cc
 unset CFLAGS CPPFLAGS LDFLAGS CPATH C_INCLUDE_PATH LIBRARY_PATH LD_LIBRARY_PATH PYTHONPATH

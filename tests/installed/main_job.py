@@ -32,6 +32,10 @@ def main() -> None:
     ts.save({"weight": values}, "model.safetensors")
     assert (ts.load("model.safetensors")["weight"] == values).all()
 
+    store = ts.KvStore.open("memory://").result()
+    store["key"] = b"value"
+    assert store["key"] == b"value"
+
     with ThreadingHTTPServer(("127.0.0.1", 0), Quiet) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}/a.n5"
