@@ -189,10 +189,12 @@ def _chunk_encoding(store: TensorStore, metadata: Any, dims: list[str]) -> dict[
 def _variable(store: TensorStore, attrs: dict[str, Any], prefix: str, masks: bool | None) -> Any:
     """The array before CF decoding. Dimensions without a name get `prefix` and their number.
 
-    `masks` says whether Zarr's fill value stands for missing data. By default it does in v2.
+    `masks` says whether Zarr's fill value stands for missing data. By default it does in v2, unless
+    no dimension has a name: such an array was not written for xarray, and its fill value is data.
     """
     data, fill = _LazyArray(store), store.fill_value
     driver, metadata = _native.array_parts(store)[4], {}
+    is_variable = _DIMENSIONS in attrs or "_nczarr_array" in attrs
     if driver in ("zarr", "zarr3"):
         spec = store.spec().to_json()
         if list(store.shape) == spec["metadata"]["shape"] and "output" not in spec["transform"]:
@@ -208,7 +210,9 @@ def _variable(store: TensorStore, attrs: dict[str, Any], prefix: str, masks: boo
         encoding["dtype"] = data.dtype
     if driver == "zarr":
         attrs = _without_netcdf_details({k: v for k, v in attrs.items() if k != _DIMENSIONS})
-    if driver in ("zarr", "zarr3") and (driver == "zarr" if masks is None else masks):
+    if masks is None:
+        masks = driver == "zarr" and (is_variable or any(names))
+    if driver in ("zarr", "zarr3") and masks:
         if fill is not None:
             attrs["_FillValue"] = fill[()]
     elif driver in ("zarr", "zarr3", "n5"):

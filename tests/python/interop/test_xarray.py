@@ -225,6 +225,17 @@ def test_dimensions_that_netcdf_names(path):
     assert [(v.dims, v.attrs) for v in ours(path).values()] == [(("y", "x"), {})] * 2
 
 
+def test_the_fill_value_of_an_array_without_names_is_a_value(tmp_path):
+    root = zarr.create_group(tmp_path, zarr_format=2)
+    for name, attributes in ("bare", {}), ("named", {"_ARRAY_DIMENSIONS": ["x"]}):
+        root.create_array(name, data=np.arange(3), fill_value=0, attributes=attributes)
+    data = ours(tmp_path)
+    np.testing.assert_array_equal(data.bare, [0, 1, 2])
+    np.testing.assert_array_equal(data.named, [np.nan, 1, 2])
+    masked = ours(tmp_path, use_zarr_fill_value_as_mask=True)
+    np.testing.assert_array_equal(masked.bare, [np.nan, 1, 2])
+
+
 # That engine, where installed, takes any mapping for a Zarr store and raises instead of declining.
 @pytest.mark.filterwarnings("ignore:'h5netcdf' fails while guessing")
 def test_other_formats_and_single_arrays(tmp_path):
