@@ -43,9 +43,12 @@ def race_reads(title: str, folder: Path, index: Any, expected: Any, rounds: int)
     report(title, race(contenders, rounds))
 
 
-def race_chunks(title: str, folder: Path, count: int, side: int, args: argparse.Namespace) -> None:
-    """`count` square chunks of float32, with zarr-python's default of zstd."""
+def race_chunks(
+    folder: Path, count: int, side: int, compressed: bool, args: argparse.Namespace
+) -> None:
+    """`count` square chunks of float32, plain or with zarr-python's default of zstd."""
     values = np.random.default_rng(0).standard_normal((count, side, side), "float32").round(2)
+    title = f"{count:,} x {side * side // 256} KiB{', zstd' if compressed else ''}"
     context = ts.Context({"file_io_sync": args.sync})
 
     def empty(name: str) -> Path:
@@ -53,7 +56,12 @@ def race_chunks(title: str, folder: Path, count: int, side: int, args: argparse.
         repository = icechunk.Repository.create(storage(folder / name))
         with repository.transaction("main", message="Empty") as store:
             zarr.create_array(
-                store, name="a", shape=values.shape, chunks=(1, side, side), dtype="f4"
+                store,
+                name="a",
+                shape=values.shape,
+                chunks=(1, side, side),
+                dtype="f4",
+                compressors="auto" if compressed else None,
             )
         return folder / name
 
@@ -111,8 +119,9 @@ def main() -> None:
     icechunk.set_logs_filter("error")
     with tempfile.TemporaryDirectory(dir=args.folder) as name:
         folder = Path(name).resolve()
-        race_chunks(f"{args.small:,} of 4 KiB", folder, args.small, 32, args)
-        race_chunks(f"{args.large:,} of 4 MiB", folder, args.large, 1024, args)
+        race_chunks(folder, args.small, 32, True, args)
+        for compressed in False, True:
+            race_chunks(folder, args.large, 1024, compressed, args)
         race_first_chunk(folder / "virtual", args.references, args.rounds)
 
 
