@@ -47,6 +47,17 @@ def test_a_conversion_writes_each_shard_once(tmp_path, chunks):
         assert_same_bits(target.read().result(), expected)
 
 
+def test_one_commit_publishes_all_blocks(tmp_path):
+    source, data = create(tmp_path / "a", (45, 35), (7, 9)), ramp(45, 35)
+    source[...] = data
+    layout, url = tl.ChunkLayout(chunk_shape=[4, 4]), f"{tmp_path}/repo|icechunk:b"
+    target = tl.create(url, dtype="uint16", shape=data.shape, chunk_layout=layout).result()
+    with pipeline() as p:
+        p | ReadChunks(source, (7, 9)) | WriteChunks(target, message="Blocks")
+    assert_same_bits(target.read().result(), data)
+    assert len(list((tmp_path / "repo/snapshots").iterdir())) == 3
+
+
 def test_what_no_block_covers_is_kept(tmp_path):
     array = create(tmp_path, (8,), (4,))
     array[...] = 9

@@ -56,7 +56,8 @@ static tl_code merge(void *arg, tl_error *err)
 static tl_code merge_isolated(void *arg, tl_error *err)
 {
     const tl_kvstore *store = ((merging *)arg)->store;
-    return store->kv->ops->isolate(store->kv, "", &(_Atomic int64_t){0}, merge, arg, err);
+    _Atomic int64_t seen = 0;
+    return store->kv->ops->isolate(store->kv, "", &seen, merge, arg, err);
 }
 
 static tl_code run(void *arg, tl_future *future, tl_error *err)

@@ -92,13 +92,14 @@ tl_code tl_icechunk_commit_seal(tl_icechunk_commit *c, const tl_icechunk_id *id,
 /* ---- Edits ---- */
 
 /* What a forked child inherits is still the parent's to finish or to discard. */
-static void discard_chunks(const tl_icechunk_commit *c, const tl_icechunk_id *file)
+static void discard_chunks(tl_icechunk_commit *c, const tl_icechunk_id *file)
 {
-    if (!c->keeps_files && c->epoch == tl_process_epoch())
-        tl_icechunk_discard_file(c->db, tl_icechunk_path_of(TL_ICECHUNK_CHUNK_FILE, file).text);
+    const tl_icechunk_path path = tl_icechunk_path_of(TL_ICECHUNK_CHUNK_FILE, file);
+    if (c->keeps_files || c->cannot_discard || c->epoch != tl_process_epoch()) return;
+    if (!tl_icechunk_discard_file(c->db, path.text)) c->cannot_discard = true;
 }
 
-static void free_edit(const tl_icechunk_commit *c, tl_icechunk_edit *edit)
+static void free_edit(tl_icechunk_commit *c, tl_icechunk_edit *edit)
 {
     if (edit && edit->owns_file) discard_chunks(c, &edit->ref.file);
     free(edit);

@@ -85,19 +85,20 @@ static tl_code hold_scratch(tl_arena *arena, tl_scratch **out, tl_error *err)
     return *out ? tl_arena_adopt(arena, *out, release_scratch, err) : tl_no_memory(err);
 }
 
-/* Older writers leave the size out of the frame. */
+/* Older writers leave the size out of the frame, and it is that of the first alone. */
 static tl_code decompress(tl_bytes stored, tl_scratch *space, tl_bytes *out, tl_error *err)
 {
     const int64_t plausible = tl_mul_saturated(stored.size, tl_zstd.best_ratio);
     const uint64_t size = ZSTD_getFrameContentSize(stored.data, (size_t)stored.size);
-    if (size > (uint64_t)plausible)
-        return tl_decode_any(&tl_zstd, stored, plausible, TL_LIMIT_METADATA_BYTES, space, out, err);
-    TL_TRY(tl_limit_check(TL_LIMIT_METADATA_BYTES, (int64_t)size, "Its decoded size", err));
-    TL_TRY(tl_scratch_reserve(space, (int64_t)size + 1, 0, err));
-    tl_room room = {space->data, (int64_t)size};
-    TL_TRY(tl_zstd.decode(stored, &room, err));
-    *out = (tl_bytes){room.data, room.size};
-    return TL_OK;
+    if (size <= (uint64_t)plausible) {
+        TL_TRY(tl_limit_check(TL_LIMIT_METADATA_BYTES, (int64_t)size, "Its decoded size", err));
+        TL_TRY(tl_scratch_reserve(space, (int64_t)size + 1, 0, err));
+        tl_room room = {space->data, (int64_t)size};
+        const tl_code rc = tl_zstd.decode(stored, &room, err);
+        *out = (tl_bytes){room.data, room.size};
+        if (room.size >= 0) return rc;
+    }
+    return tl_decode_any(&tl_zstd, stored, plausible, TL_LIMIT_METADATA_BYTES, space, out, err);
 }
 
 tl_code tl_icechunk_unwrap(tl_arena *arena, tl_icechunk_file_kind kind, tl_bytes file, tl_fb *out,

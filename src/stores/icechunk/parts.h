@@ -453,8 +453,9 @@ tl_code tl_icechunk_update(tl_icechunk *db, tl_icechunk_proposer propose, void *
 tl_code tl_icechunk_store_file(const tl_icechunk *db, const char *path, tl_bytes bytes,
                                const tl_generation *if_equal, tl_error *err);
 
-/* Deletes a file that nothing refers to, if it can. */
-void tl_icechunk_discard_file(const tl_icechunk *db, const char *path);
+/* Deletes a file that nothing refers to, even after a cancellation. After a failure, leave
+ * the rest to garbage collection: each try might take as long. */
+bool tl_icechunk_discard_file(const tl_icechunk *db, const char *path);
 
 /* ---- Making a snapshot (apply.c, draft.c, splits.c) ---- */
 
@@ -523,6 +524,7 @@ typedef struct tl_icechunk_commit {
     tl_icechunk *db;
     unsigned epoch;
     bool keeps_files; /* The repository, or prepared changes, may refer to its chunk files. */
+    atomic_bool cannot_discard;
     _Atomic uint32_t events; /* Changes whenever a shared file has been stored. */
     /* The rest is under its lock. */
     tl_table edits; /* By key. */

@@ -38,13 +38,15 @@ static void read_labels(tl_arena *arena, tl_fb_table root, tl_icechunk_label_kin
         tl_fb_get_vector(fb, root, kind == TL_ICECHUNK_TAG ? TL_REPO_TAGS : TL_REPO_BRANCHES, 4);
     if (!tl_fb_expect(fb, tables.at && tables.count < fb->size / 16)) return;
     tl_icechunk_label *labels = tl_arena_array(arena, tables.count + 1ul, sizeof *labels);
-    for (uint32_t i = 0; !arena->failed && i < tables.count; i++) {
+    for (uint32_t i = 0; labels && i < tables.count; i++) {
         const tl_fb_table table = tl_fb_table_at(fb, tables, i);
         const char *name = tl_fb_get_text(fb, table, TL_LABEL_NAME);
         const uint64_t position = tl_fb_get_number(fb, table, TL_LABEL_SNAPSHOT, 4);
-        if (!tl_fb_expect(fb, name && position < repo->commit_count &&
-                                  (!i || strcmp(labels[i - 1].name, name) < 0)))
+        if (!name || position >= repo->commit_count ||
+            (i && strcmp(labels[i - 1].name, name) >= 0)) {
+            fb->is_damaged = true;
             return;
+        }
         labels[i] =
             (tl_icechunk_label){.name = name, .snapshot = repo->commits[position].version.id};
     }

@@ -173,7 +173,10 @@ static void put_operations(encoder *e, const char *backup, tl_fb_field *root_fie
             root_fields[TL_REPO_EARLIER_UPDATES].ref = tl_fb_put_text(&e->b, name);
             break;
         }
-        if (!tl_fb_expect(fb, kind && kind <= TL_COUNT(detail_layouts))) break;
+        if (!kind || kind > TL_COUNT(detail_layouts)) {
+            fb->is_damaged = true;
+            break;
+        }
         tl_fb_copy_fields(&e->b, fb, table, "1-8-", fields);
         fields[TL_OPERATION_DETAIL].ref = tl_fb_copy_table(
             &e->b, fb, tl_fb_get_table(fb, table, TL_OPERATION_DETAIL), detail_layouts[kind - 1]);

@@ -230,7 +230,7 @@ static tl_code decode(reader *r, const tl_icechunk_id *id, tl_icechunk_snapshot 
     TL_TRY(tl_arena_check(r->arena, tl_fb_check(fb, err), err));
     if (tl_icechunk_id_compare(id, &out->version.id))
         return tl_icechunk_damaged(err, "It holds another snapshot");
-    qsort(out->nodes, out->node_count, sizeof *out->nodes, tl_icechunk_by_path);
+    if (out->nodes) qsort(out->nodes, out->node_count, sizeof *out->nodes, tl_icechunk_by_path);
     for (size_t i = 1; i < out->node_count; i++)
         if (tl_streq(out->nodes[i - 1].path, out->nodes[i].path))
             return tl_icechunk_damaged(err, "Two of its nodes have the same path");

@@ -123,12 +123,13 @@ tl_code tl_icechunk_store_file(const tl_icechunk *db, const char *path, tl_bytes
     return rc;
 }
 
-void tl_icechunk_discard_file(const tl_icechunk *db, const char *path)
+bool tl_icechunk_discard_file(const tl_icechunk *db, const char *path)
 {
     tl_detached detached;
     tl_work_detach(&detached);
-    tl_icechunk_store_file(db, path, (tl_bytes){0}, NULL, NULL);
+    const tl_code rc = tl_icechunk_store_file(db, path, (tl_bytes){0}, NULL, NULL);
     tl_work_reattach(&detached);
+    return !rc;
 }
 
 typedef struct storing {
@@ -238,7 +239,7 @@ static tl_code search_log(updating *u, const tl_icechunk_repo *repo, tl_error *e
 static void discard_tries(updating *u, size_t kept)
 {
     for (size_t at = 0; at + kept < u->paths.length; at += sizeof(tl_icechunk_path))
-        tl_icechunk_discard_file(u->db, u->paths.data + at);
+        if (!tl_icechunk_discard_file(u->db, u->paths.data + at)) break;
     u->paths.length = 0;
     u->has_sent = false;
 }

@@ -162,6 +162,8 @@ def test_values_without_a_declared_size(cases):
     )
     record = bytes(numcodecs.CRC32C(location="end").encode(record))
     cases.add("ocdbt", {"manifest.ocdbt": record}, "metadata_bytes", peak=400 * MIB)
+    repo = "ICE🧊CHUNK".encode() + b" " * 24 + b"\2\6\1" + bomb("zstd")
+    cases.add("icechunk", {"repo": repo}, "metadata_bytes", peak=400 * MIB)
     cases.check()
 
 
