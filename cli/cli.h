@@ -77,6 +77,7 @@ typedef struct command {
     int status_if_false;
     bool is_featured;        /* The overview shows its first example. */
     bool is_long;            /* Its progress shows from the start. */
+    bool takes_name;         /* Its second operand is no place, and so never a spec's file. */
     bool streams;            /* The output comes while the job runs. */
     const char *interrupted; /* What an interruption leaves. */
     const char *choices;     /* Of its operand, if that is no path. */
@@ -218,13 +219,14 @@ int run_help(const call *c);
 int run_manual(const call *c);
 int run_completion(const call *c);
 
-/* ---- inspecting.c, reports.c, stats.c ---- */
+/* ---- history.c, inspecting.c, reports.c, stats.c ---- */
 
 tl_future *start_cat(call *c);
 tl_future *start_show(call *c);
 
 typedef void report_printer(const call *c, const tl_report *report);
 report_printer print_info, print_ls, print_cat, print_show, print_stats, print_copy, print_pyramid,
-    print_verify, print_diff, print_recover, print_doctor, print_log, print_gc;
+    print_verify, print_diff, print_recover, print_doctor, print_log, print_changes, print_restore,
+    print_labels, print_gc;
 
 #endif

@@ -22,6 +22,13 @@
 
 #define RAW {"raw", FLAG, NULL, "Take the stored numbers: no unpacking, and no missing values"}
 
+#define MESSAGE                                                                                    \
+    {"message", TEXT, "TEXT", "Names the new version in an Icechunk repository", .letter = 'm'}
+
+#define LABELLING                                                                                  \
+    {"at", TEXT, "VERSION", "The version to name; by default the newest"},                         \
+        {"delete", FLAG, NULL, "Delete the name instead"}
+
 /* Of a new array or pyramid. */
 #define STORAGE                                                                                    \
     {"chunks", TEXT, "SHAPE", "Such as 64,64,64 or 64 or time=-1,y=32; -1 is a whole extent"},     \
@@ -30,7 +37,7 @@
          "Such as zstd, gzip:6, blosc:lz4:5, compressed_segmentation, none or keep",               \
          "zstd gzip blosc lz4 bzip2 xz compressed_segmentation jpeg png none keep"},               \
         {"memory", TEXT, "SIZE", "The budget for buffers, such as 512M or 2G"},                    \
-        {"overwrite", FLAG, NULL, "Replace an array or a group that is at the target"}
+        {"overwrite", FLAG, NULL, "Replace an array or a group that is at the target"}, MESSAGE
 
 const char about_arrays[] = "An array or a group is a path, a URL such as s3://bucket/scan.zarr or "
                             "'a.zip|zip:b|zarr3', a JSON spec, or @FILE for a spec in a file.";
@@ -152,13 +159,16 @@ const command commands[] = {
               "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 bfloat16 float16 float32 "
               "float64"},
              {"lossy", FLAG, NULL, "Allow rounding, clamping and lossy codecs"}, STORAGE,
+             {"virtual", FLAG, NULL, "Into Icechunk: refer to the chunks of HDF5 or netCDF files"},
              {"temporary", PATH, "FOLDER", "For rechunking that does not fit in memory"}, CONCAT,
              SAFE),
-     EXAMPLES({"scan.n5/s0 scan.zarr --chunks 64 --shards 512", "N5 to sharded Zarr v3"},
-              {"daily.zarr series.zarr --chunks time=-1,lat=16,lon=16 --memory 512M",
-               "Time slices to time series"},
-              {"'days/*.nc' year.zarr --concat time", "Many files as one dataset"},
-              {"s3://bucket/scan.zarr part.npy --select z=100:200", "A part, as one file"}),
+     EXAMPLES(
+         {"scan.n5/s0 scan.zarr --chunks 64 --shards 512", "N5 to sharded Zarr v3"},
+         {"daily.zarr series.zarr --chunks time=-1,lat=16,lon=16 --memory 512M",
+          "Time slices to time series"},
+         {"'days/*.nc' year.zarr --concat time", "Many files as one dataset"},
+         {"'days/*.nc' year.icechunk --concat time --virtual", "The same, without their bytes"},
+         {"s3://bucket/scan.zarr part.npy --select z=100:200", "A part, as one file"}),
      .of_two = tl_copy_async, .print = print_copy, .is_featured = true, .is_long = true,
      .interrupted = "the copy is unfinished. Run the same command to finish it"},
     {"pyramid", "SOURCE TARGET", "Build a multiscale pyramid",
@@ -212,11 +222,42 @@ const command commands[] = {
      EXAMPLES({"s3://bucket/results --write", "Before many jobs write there"},
               {"scratch/results", "A folder or a mount, without writing"}),
      .of_one = tl_doctor_async, .print = print_doctor},
-    {"log", "DATABASE", "List the versions of an OCDBT database",
-     "Lists the versions, newest first. A URL such as 'DATABASE|ocdbt:@v3' opens one of them.",
+    {"log", "PLACE", "List the versions of a repository or a database",
+     "Lists the versions of an Icechunk repository or an OCDBT database, newest first. A URL such "
+     "as 'PLACE|icechunk:@SNAPSHOT' or 'PLACE|ocdbt:@v3' opens one of them.",
      OPTIONS({"limit", COUNT, "N", "The most versions to list", .letter = 'n'}),
-     EXAMPLES({"s3://bucket/db -n 5", "The latest five"}), .of_one = tl_ocdbt_log_async,
-     .print = print_log},
+     EXAMPLES({"s3://bucket/climate.icechunk -n 5", "The latest five"},
+              {"runs.ocdbt --json", "With a URL for each"}),
+     .of_one = tl_history_log_async, .print = print_log},
+    {"changes", "PLACE [SINCE]", "List what differs between two versions",
+     "Counts the chunks that each array has gained, replaced or lost since a version, or in the "
+     "newest one, and reads none of them. To compare values, give diff the URLs of two versions.",
+     OPTIONS({"until", TEXT, "VERSION", "Compare with this one instead of the newest"}),
+     EXAMPLES({"climate.icechunk", "What the last commit did"},
+              {"runs.ocdbt v3 --until v5", "Between two versions"}),
+     .of_two = tl_history_changes_async, .print = print_changes, .takes_name = true},
+    {"restore", "PLACE VERSION", "Make an old version the newest",
+     "Commits what a repository or a database, or one array or group in it, held in that version. "
+     "No chunk is copied, and the versions between stay in the log. It fails if another writer "
+     "commits meanwhile.",
+     OPTIONS(MESSAGE, {"expect", TEXT, "VERSION", "Fail unless this is still the newest"}),
+     EXAMPLES({"climate.icechunk published", "Back to a tag"},
+              {"runs.ocdbt/loss v3", "Only one array"}),
+     .of_two = tl_history_restore_async, .print = print_restore, .takes_name = true},
+    {"tag", "PLACE [NAME]", "List, make or delete the tags of a repository",
+     "A tag names one version of an Icechunk repository for good, and 'PLACE|icechunk:@tag.NAME' "
+     "opens it. The name of a deleted tag cannot be used again.",
+     OPTIONS(LABELLING),
+     EXAMPLES({"climate.icechunk published", "Name the newest version"},
+              {"climate.icechunk", "List the tags"}),
+     .of_two = tl_history_tag_async, .print = print_labels, .takes_name = true},
+    {"branch", "PLACE [NAME]", "List, make or delete the branches of a repository",
+     "A branch of an Icechunk repository has commits of its own, which go through "
+     "'PLACE|icechunk:@branch.NAME'.",
+     OPTIONS(LABELLING),
+     EXAMPLES({"climate.icechunk trial --at published", "Start one at a tag"},
+              {"climate.icechunk trial --delete", "Delete it"}),
+     .of_two = tl_history_branch_async, .print = print_labels, .takes_name = true},
     {"gc", "DATABASE", "Free the space of old OCDBT versions",
      "Forgets old versions, and deletes the files that nothing refers to any more. Others may read "
      "and write meanwhile, so long as no single operation outlasts the grace period.",

@@ -85,7 +85,7 @@ static int prepare_and_run(call *c)
     for (int i = 0; !rc && i < MOST_OPERANDS && c->operands[i]; i++) {
         if (!i && value_of(c, "concat"))
             rc = (files[i] = joined_json(c)) ? TL_OK : TL_RESOURCE_EXHAUSTED;
-        else
+        else if (!i || !c->command->takes_name)
             rc = read_spec_file(c->operands[i], !is_on(c, "safe"), &files[i], &err);
         c->specs[i] = files[i] ? files[i] : c->operands[i];
     }

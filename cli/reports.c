@@ -18,6 +18,7 @@ static phrase count_in(const tl_report *report, const char *name, const char *no
 void print_copy(const call *c, const tl_report *report)
 {
     static const char *const shares[][2] = {{"bytes_moved", "moved without decoding"},
+                                            {"bytes_referenced", "left in the files"},
                                             {"bytes_absent", "never stored"},
                                             {"bytes_resumed", "done earlier"}};
     if (!is_attended(c)) return;
@@ -196,22 +197,6 @@ void print_doctor(const call *c, const tl_report *report)
     put_findings(c, tl_report_get(report, "conclusions"));
     fflush(stdout);
     if (error) say(stderr, "tensorlith: %s\n", text_in(error, "message"));
-}
-
-void print_log(const call *c, const tl_report *report)
-{
-    const tl_report *versions = tl_report_get(report, "versions");
-    const size_t count = tl_report_count(versions);
-    printf("%-9s %-30s %10s %10s\n", "version", "time", "keys", "size");
-    for (size_t i = 0; i < count; i++) {
-        const tl_report *v = tl_report_at(versions, i);
-        say(stdout, "v%-8s %-30s %10s %10s\n", text_in(v, "version"), text_in(v, "time"),
-            text_in(v, "keys"),
-            size_phrase(number_in(v, "value_bytes") + number_in(v, "tree_bytes")).text);
-    }
-    if (number_in(report, "total") > (double)count)
-        printf("and %s\n",
-               count_phrase(number_in(report, "total") - (double)count, "older version").text);
 }
 
 void print_gc(const call *c, const tl_report *report)

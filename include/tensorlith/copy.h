@@ -7,7 +7,7 @@
 /* Copies the array or the whole group at `source` to `target`; each is a path, a URL or a JSON
  * spec. What neither the target nor the options say follows the source: format, chunks, codecs,
  * fill value, labels, units and attributes. A path that ends in .zarr, .n5, .precomputed, .npy,
- * .safetensors, .zip or .ozx says what to make. `options` and `context` may be NULL.
+ * .safetensors, .zip, .ozx or .icechunk says what to make. `options` and `context` may be NULL.
  *
  * The copy is staged and then published, so an interrupted one is no array. The same call again
  * resumes it, or is TL_FAILED_PRECONDITION if the source or the options have changed. A target that
@@ -31,6 +31,9 @@
  *   "temporary"  The folder for rechunking that does not fit in it. By default, the target's.
  *   "overwrite"  true: replace an array, a group or an unfinished copy, and nothing else.
  *   "lossy"      true: round and clamp values that "dtype" cannot hold, and allow a lossy codec.
+ *   "message"    Names the version that the copy makes in an Icechunk repository.
+ *   "virtual"    true, for such a target: store references to the chunks of the source's HDF5 or
+ *                netCDF files. It rules out the options from "chunks" to "select", and "step".
  *   "safe"       true: open the source with TL_SAFE.
  *   "step"       To spread one copy over processes, which all give the same other options: "begin"
  *                makes the unfinished target and reports its "parts"; "part" copies the one in the
@@ -48,9 +51,11 @@
  *   "resumed"   Whether an unfinished copy was taken up.
  *   "bytes"     Uncompressed, of all arrays. Four more say what became of them in this call:
  *               "bytes_converted", "bytes_moved" (as they were stored), "bytes_absent" (never
- *               stored) and "bytes_resumed" (done earlier).
+ *               stored) and "bytes_resumed" (done earlier). A virtual copy also has
+ *               "bytes_referenced".
  *   "arrays"    For each: "name" ("" unless in a group), "dtype", "shape", "chunks", "shards" (or
- *               null) and "spec", which opens it, after "begin" even while it is unfinished.
+ *               null) and "spec", which opens it, after "begin" even while it is unfinished. In a
+ *               store with versions an unfinished one cannot be opened, and has null.
  *   "parts"     After "begin", those still to do. Each is an object with "array" (a name),
  *               "index", and the "origin" and "shape" of a box of whole chunks.
  *   "claim"     After "begin": text, or null for a target that is one file.

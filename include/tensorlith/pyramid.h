@@ -21,7 +21,7 @@
  *   "axes"        The source's dimensions, such as "zyx" or "t,c,y,x". By default its labels.
  *   "voxel_size"  Such as "40nm,4nm,4nm": for the source's axes of space in its order, or for all
  *                 of its dimensions. By default its units.
- *   "chunks", "shards", "codec", "memory", "overwrite", "safe"
+ *   "chunks", "shards", "codec", "memory", "overwrite", "message", "safe"
  *                 As for a copy. Extents are in the order of the source's dimensions.
  *
  * The future's value is the text of a JSON report:

@@ -19,6 +19,7 @@
 #include "tensorlith/future.h"
 #include "tensorlith/gather.h"
 #include "tensorlith/group.h"
+#include "tensorlith/history.h"
 #include "tensorlith/index.h"
 #include "tensorlith/inspect.h"
 #include "tensorlith/kvstore.h"

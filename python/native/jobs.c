@@ -10,19 +10,25 @@ static const double TICK_SECONDS = 0.05;
 static const struct job_kind {
     const char *name;
     tl_future *(*of_path)(const char *, const char *options, tl_context *);
+    tl_future *(*of_name)(const char *, const char *name, const char *options, tl_context *);
     tl_future *(*of_one)(const tl_operand *, const char *options, tl_context *);
     tl_future *(*of_two)(const tl_operand *, const tl_operand *, const char *options, tl_context *);
     tl_future *(*to_target)(const tl_operand *, const char *, const char *options, tl_context *);
 } kinds[] = {
+    {.name = "branch", .of_name = tl_history_branch_async},
+    {.name = "changes", .of_name = tl_history_changes_async},
     {.name = "copy", .to_target = tl_copy_from_async},
     {.name = "diff", .of_two = tl_diff_from_async},
     {.name = "doctor", .of_path = tl_doctor_async},
     {.name = "gc", .of_path = tl_ocdbt_gc_async},
-    {.name = "log", .of_path = tl_ocdbt_log_async},
+    {.name = "log", .of_path = tl_history_log_async},
+    {.name = "ocdbt_log", .of_path = tl_ocdbt_log_async},
     {.name = "pyramid", .to_target = tl_pyramid_from_async},
     {.name = "recover", .of_path = tl_recover_async},
     {.name = "refs", .of_path = tl_refs_async},
+    {.name = "restore", .of_name = tl_history_restore_async},
     {.name = "show", .to_target = tl_show_from_async},
+    {.name = "tag", .of_name = tl_history_tag_async},
     {.name = "verify", .of_one = tl_verify_from_async},
 };
 
@@ -63,10 +69,11 @@ static tl_future *start(const char *name, const tl_operand *first, const tl_oper
         PyErr_SetString(PyExc_KeyError, name);
         return NULL;
     }
-    return kind->of_path  ? kind->of_path(first->spec, options, context)
-           : kind->of_one ? kind->of_one(first, options, context)
-           : kind->of_two ? kind->of_two(first, second, options, context)
-                          : kind->to_target(first, second->spec, options, context);
+    return kind->of_path   ? kind->of_path(first->spec, options, context)
+           : kind->of_name ? kind->of_name(first->spec, second->spec, options, context)
+           : kind->of_one  ? kind->of_one(first, options, context)
+           : kind->of_two  ? kind->of_two(first, second, options, context)
+                           : kind->to_target(first, second->spec, options, context);
 }
 
 static bool wait_a_tick(tl_future *job)

@@ -1,6 +1,6 @@
 """Reads and writes n-dimensional arrays far larger than memory."""
 
-from . import _native, ocdbt
+from . import _native, history, ocdbt
 from ._array import TensorStore
 from ._attributes import Attributes
 from ._checkpoint import finalize, load, save, save_async
@@ -178,6 +178,7 @@ __all__ = [
     "get_include",
     "get_library_dir",
     "get_limits",
+    "history",
     "inf",
     "install_as_tensorstore",
     "int2",

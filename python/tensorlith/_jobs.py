@@ -149,6 +149,8 @@ def _run(
     context: Context | None,
     progress: Progress | None,
     results: list[Any] | None = None,
+    *,
+    argument: str | int | None = None,
     **options: Any,
 ) -> Report:
     if progress is not None and not callable(progress):
@@ -162,6 +164,8 @@ def _run(
     named = [one for one, own in zip(operands, opened, strict=True) if own is None]
     texts, handle = _texts(named, context)
     given = [texts.pop(0) if own is None else own for own in opened]
+    if argument is not None:
+        given.append(str(argument).encode())
     if any(map(_is_safe, operands)):
         if "safe" not in options:
             raise ValueError(f"{name} has no safe mode: give it the path if you trust the data")
@@ -194,6 +198,8 @@ def copy(
     temporary: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
     lossy: bool = False,
+    virtual: bool = False,
+    message: str | None = None,
     safe: bool = False,
     progress: Progress | None = None,
     context: Context | None = None,
@@ -210,6 +216,9 @@ def copy(
     through the folder `temporary`. A value that `dtype` cannot hold is an error unless `lossy` is
     set, and metadata that the target cannot hold gives a ConversionWarning. `safe` is as for
     `open`, and holds for the source. `exclude` names members of a group to leave out.
+
+    A copy into Icechunk or OCDBT is one version, which in Icechunk has the `message`. There
+    `virtual` stores references to the chunks of HDF5 or netCDF files in place of their bytes.
 
     `progress(done, total)` is called on this thread with counts of bytes, about twenty times a
     second and at the end. `total` is 0 until it is known. An exception from it, or Ctrl-C, stops
@@ -231,6 +240,8 @@ def copy(
         temporary=temporary,
         overwrite=overwrite,
         lossy=lossy,
+        virtual=virtual,
+        message=message,
         safe=safe,
     )
 
@@ -250,6 +261,7 @@ def pyramid(
     codec: str | Mapping[str, Any] | None = None,
     memory: int | str | None = None,
     overwrite: bool = False,
+    message: str | None = None,
     safe: bool = False,
     progress: Progress | None = None,
     context: Context | None = None,
@@ -276,6 +288,7 @@ def pyramid(
         codec=codec,
         memory=memory,
         overwrite=overwrite,
+        message=message,
         safe=safe,
     )
 

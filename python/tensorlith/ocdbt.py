@@ -49,7 +49,7 @@ def log(database: Source, *, limit: int | None = None, context: Context | None =
     `database` is its folder, its store, or an array in it. Each version has a number ("version"),
     a "time", and counts of "keys", "value_bytes" and "tree_bytes".
     """
-    return _run("log", (database,), context, None, limit=limit)
+    return _run("ocdbt_log", (database,), context, None, limit=limit)
 
 
 def gc(

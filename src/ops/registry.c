@@ -2,14 +2,28 @@
 #include "ops/registry.h"
 
 #include "formats/zarr/ops/jobs.h"
+#include "formats/zarr/zarr.h"
 #include "ops/refs/refs.h"
 #include "runtime/future.h"
 #include "stores/file/ops/jobs.h"
+#include "stores/icechunk/icechunk.h"
 #include "stores/remote/ops/doctor.h"
 #include "tensorlith/ocdbt.h"
 
+extern const tl_store_jobs tl_ocdbt_jobs;
+extern const struct tl_history_ops tl_icechunk_history;
+
 static const tl_store_jobs *const stores[] = {
     &tl_file_jobs,
+#ifdef TL_WITH_ICECHUNK
+    &(const tl_store_jobs){.store = &tl_icechunk_store,
+                           .history = &tl_icechunk_history,
+                           .only_format = &tl_zarr3,
+                           .suffix = ".icechunk"},
+#endif
+#ifdef TL_WITH_OCDBT
+    &tl_ocdbt_jobs,
+#endif
 #ifdef TL_WITH_NETWORK
     &(const tl_store_jobs){.store = &tl_azure_store, .checks = &tl_remote_checks},
     &(const tl_store_jobs){.store = &tl_gcs_store, .checks = &tl_remote_checks},
@@ -19,12 +33,17 @@ static const tl_store_jobs *const stores[] = {
 #endif
 };
 
-const tl_store_jobs *tl_jobs_of_store(const tl_kvstore *store)
+const tl_store_jobs *tl_jobs_of_kind(const tl_kv_ops *store)
 {
     static const tl_store_jobs none;
     for (size_t i = 0; i < TL_COUNT(stores); i++)
-        if (stores[i]->store == store->kv->ops) return stores[i];
+        if (stores[i]->store == store) return stores[i];
     return &none;
+}
+
+const tl_store_jobs *tl_jobs_of_store(const tl_kvstore *store)
+{
+    return tl_jobs_of_kind(store->kv->ops);
 }
 
 extern const tl_format_jobs tl_n5_jobs, tl_precomputed_jobs;

@@ -27,10 +27,15 @@ typedef struct tl_store_jobs {
     tl_code (*check_apart)(const tl_kvstore *source, const tl_kvstore *target, tl_error *err);
 
     const struct tl_store_checks *checks; /* See doctor/doctor.h. */
+
+    const struct tl_history_ops *history; /* See history/history.h. */
+    const struct tl_format *only_format;  /* For a store that takes no other keys. */
+    const char *suffix; /* A target that has a folder of such a name lies in such a store. */
 } tl_store_jobs;
 
 /* Never NULL. */
 const tl_store_jobs *tl_jobs_of_store(const tl_kvstore *store);
+const tl_store_jobs *tl_jobs_of_kind(const tl_kv_ops *store);
 
 /* Lists that end with NULL. See checkpoint/checkpoint.h and copy/file.h. */
 extern const struct tl_checkpoint_layout *const tl_checkpoint_layouts[];

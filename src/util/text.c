@@ -6,6 +6,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 
 #include "platform/checked.h"
 #include "platform/thread.h"
@@ -228,4 +229,18 @@ void tl_base64_encode(tl_builder *builder, const void *data, size_t size)
             group[i] = base64_digits[bits >> (18 - 6 * i) & 63];
         tl_builder_add(builder, group, sizeof group);
     }
+}
+
+const char *tl_show_time(tl_arena *arena, uint64_t time)
+{
+    const uint64_t second = 1000000000;
+    char whole[32];
+    struct tm parts;
+    strftime(whole, sizeof whole, "%Y-%m-%dT%H:%M:%S",
+             gmtime_r(&(time_t){(time_t)(time / second)}, &parts));
+    uint64_t fraction = time % second;
+    int digits = 9;
+    if (!fraction) return tl_arena_printf(arena, "%sZ", whole);
+    for (; fraction % 10 == 0; fraction /= 10) digits--;
+    return tl_arena_printf(arena, "%s.%0*" PRIu64 "Z", whole, digits, fraction);
 }

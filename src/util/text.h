@@ -68,6 +68,9 @@ typedef struct tl_shape_text {
 } tl_shape_text;
 tl_shape_text tl_show_shape(int rank, const int64_t *values);
 
+/* Nanoseconds since 1970, as "2025-01-01T01:23:45.678Z". */
+const char *tl_show_time(tl_arena *arena, uint64_t time);
+
 /* strtod and the shortest text that reads back as `value`, both whatever the process's locale. */
 double tl_parse_double(const char *text, char **end);
 void tl_format_double(double value, char text[static 32]);

@@ -14,17 +14,18 @@ static tl_code note_version(void *oldest, const tl_icechunk_version *version, bo
     return TL_OK;
 }
 
-static void use_history(tl_arena *arena, tl_kv *kv)
+static void use_history(tl_arena *arena, const tl_kvstore *store)
 {
+    tl_kv *kv = store->kv;
     const tl_icechunk_label *labels;
-    tl_icechunk_id id;
+    tl_icechunk_id id, tip;
     tl_error err;
     size_t count;
     tl_icechunk_list_labels(kv, TL_ICECHUNK_TAG, arena, &labels, &count, &err);
     if (tl_icechunk_walk_ancestry(kv, note_version, &id, &err)) return;
     tl_icechunk_delete_label(kv, TL_ICECHUNK_TAG, "tag", &err);
     tl_icechunk_create_label(kv, TL_ICECHUNK_BRANCH, "new", &id, &err);
-    tl_icechunk_restore(kv, &id, NULL, &id, &err);
+    if (!tl_icechunk_resolve(kv, &tip, &err)) tl_icechunk_restore(store, &id, NULL, &tip, &err);
 }
 
 static void merge(tl_arena *arena, const tl_kvstore *store, fuzz_file *changes)
@@ -46,7 +47,9 @@ static void run(tl_arena *arena, const char *data, size_t size)
     merge(arena, store, &bundle.head);
     fuzz_await(arena, tl_kvstore_write_async(store, "a/c/2/1", "value", 5, NULL));
     fuzz_await(arena, tl_kvstore_write_async(store, "a/c/0/0", NULL, 0, NULL));
-    use_history(arena, store->kv);
+    fuzz_job(arena, tl_history_log_async("memory://|icechunk:", NULL, context));
+    fuzz_job(arena, tl_history_changes_async("memory://|icechunk:", NULL, NULL, context));
+    use_history(arena, store);
     const tl_icechunk_repo *repo;
     if (tl_icechunk_repo_load((tl_icechunk *)store->kv, arena, &repo, NULL) || !repo) return;
     tl_builder config = {0};

@@ -30,6 +30,8 @@ static void run(tl_arena *arena, const char *data, size_t size)
     if (!store) return;
     fuzz_read_keys(arena, store);
     fuzz_job(arena, tl_ocdbt_log_async(url, NULL, context));
+    fuzz_job(arena, tl_history_changes_async(url, "v2", NULL, context));
+    fuzz_job(arena, tl_history_restore_async("memory://|ocdbt:", "v2", NULL, context));
     fuzz_await(arena, tl_ocdbt_dump_async(tl_kvstore_base(store), NULL));
     fuzz_await(arena, tl_kvstore_write_async(store, "key3", "value", 5, NULL));
     fuzz_job(arena, tl_ocdbt_gc_async(url, "{\"keep\":2,\"grace\":0}", context));

@@ -45,6 +45,13 @@ os.mkdir("days")
 for day in range(3):
     tas = xarray.DataArray(np.ones((1, 4, 6)), {"time": [day]}, ["time", "y", "x"])
     tas.to_dataset(name="tas").to_netcdf(f"days/{day}.nc")""",
+    "versions": """
+import xarray
+make("scan.zarr")
+os.mkdir("days")
+for day in range(3):
+    tas = xarray.DataArray(np.ones((1, 4, 6)), {"time": [day]}, ["time", "y", "x"])
+    tas.to_dataset(name="tas").to_netcdf(f"days/{day}.nc")""",
     "remote": 'make("s3://bucket/scan.zarr", shape=(512, 32, 32))',
     "safetensors": """
 shutil.copy("../hub/model.safetensors", ".")

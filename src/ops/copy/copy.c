@@ -25,16 +25,18 @@ static tl_code parse_options(tl_copy *c, tl_error *err)
 {
     const tl_json *options;
     int step = TL_WHOLE;
-    TL_TRY(tl_job_options(&c->base, c->options,
-                          TL_NAMES("format", "chunks", "shards", "codec", "dtype", "select",
-                                   "memory", "temporary", "overwrite", "lossy", "safe", "step",
-                                   "part", "hold", "claim", TL_MEMBER_OPTIONS),
-                          &options, err));
+    TL_TRY(
+        tl_job_options(&c->base, c->options,
+                       TL_NAMES("format", "chunks", "shards", "codec", "dtype", "select", "memory",
+                                "temporary", "overwrite", "lossy", "safe", "step", "part", "hold",
+                                "claim", "message", "virtual", TL_MEMBER_OPTIONS),
+                       &options, err));
     TL_TRY(tl_wanted_parse(&c->base.arena, options, &c->wanted, err));
     if (tl_json_given(tl_json_get(options, "step")))
         TL_TRY(tl_json_member_choice(options, "step",
                                      TL_NAMES("begin", "part", "finish", "release"), &step, err));
     c->step = (tl_copy_step)step;
+    c->wanted.in_steps = step != TL_WHOLE;
     if (tl_json_given(tl_json_get(options, "part"))) c->part = tl_json_get(options, "part");
     if ((c->step == TL_PART) != (c->part != NULL) ||
         (c->part && !tl_json_get_str(c->part, "array")))
@@ -44,6 +46,9 @@ static tl_code parse_options(tl_copy *c, tl_error *err)
         TL_TRY(tl_json_member_bool(options, "hold", &c->holds, err));
     if (tl_json_given(tl_json_get(options, "claim")))
         TL_TRY(tl_json_member_str(options, "claim", &c->claim, err));
+    if (tl_json_given(tl_json_get(options, "virtual")))
+        TL_TRY(tl_json_member_bool(options, "virtual", &c->is_virtual, err));
+    if (c->is_virtual) TL_TRY(tl_copy_check_virtual(options, err));
     if (c->step != TL_WHOLE && c->input.operand.is_transient)
         return tl_invalid(err, "A copy from memory or from functions has no \"step\"");
     if (c->holds && c->step != TL_BEGIN)
@@ -86,22 +91,32 @@ static tl_code start_afresh(tl_copy *c, tl_error *err)
     return tl_copy_identify(c, c->place.output.id, err);
 }
 
+static tl_code write_array(const tl_copy *c, const tl_item *item, tl_error *err)
+{
+    tl_target target = item->target;
+    if (item->virtual_metadata) target.metadata = item->virtual_metadata;
+    return tl_target_publish(&c->place, item->folder, &target, err);
+}
+
 static tl_code write_member(void *arg, int64_t index, tl_error *err)
 {
     const tl_copy *c = arg;
     const tl_item *item = c->items[index + 1];
     return item->attributes ? tl_node_publish(&c->place, item->folder, NULL, item->attributes, err)
-                            : tl_target_publish(&c->place, item->folder, &item->target, err);
+                            : write_array(c, item, err);
 }
 
 static tl_code write_metadata(tl_copy *c, tl_error *err)
 {
     const tl_item *root = c->items[0];
     if (c->volume) return tl_node_publish(&c->place, "", c->volume, NULL, err);
-    if (!root->attributes) return tl_target_publish(&c->place, "", &root->target, err);
+    if (!root->attributes) return write_array(c, root, err);
     TL_TRY(tl_for_each_member(c->count - 1, TL_MIB, write_member, c, err));
     TL_TRY(tl_node_publish(&c->place, "", NULL, root->attributes, err));
-    return c->is_consolidated && c->place.format->consolidated_key
+    /* A store that knows the format keeps all metadata together, and its writers keep no copy true.
+     */
+    return c->is_consolidated && c->place.format->consolidated_key &&
+                   !tl_jobs_of_store(c->place.store)->only_format
                ? tl_consolidate(c->place.stage, c->place.format, err)
                : TL_OK;
 }
@@ -185,6 +200,19 @@ static tl_code copy_at_once(tl_copy *c, tl_error *err)
     TL_TRY(tl_destination_claim(place, NULL, err));
     if (is_from_web(c)) tl_read_set_mark(c->input.reads);
     return tl_destination_finish(place, tl_copy_within_limits(c, tl_copy_file, err), err);
+}
+
+/* Listing the chunks is all of the work, so there is none to resume. */
+static tl_code copy_virtually(tl_copy *c, tl_error *err)
+{
+    tl_destination *place = &c->place;
+    TL_TRY(tl_copy_check_virtual_target(c, err));
+    TL_TRY(tl_destination_examine(place, err));
+    TL_TRY(tl_destination_claim(place, NULL, err));
+    tl_code rc = tl_job_source_validate(&c->input, tl_copy_references(c, err), err);
+    if (!rc) rc = tl_destination_seal(place, NULL, err);
+    if (!rc) rc = write_metadata(c, err);
+    return tl_destination_finish(place, rc, err);
 }
 
 typedef struct first_look {
@@ -281,7 +309,9 @@ static tl_code copy(tl_copy *c, tl_future *future, tl_error *err)
     /* Parts are copied in other processes, which keep no log. */
     c->may_skip_scan = c->step == TL_WHOLE;
     bool finished = c->step != TL_BEGIN && c->step != TL_RELEASE;
-    TL_TRY(c->place.is_atomic ? copy_at_once(c, err) : copy_in_folder(c, &finished, err));
+    TL_TRY(c->is_virtual        ? copy_virtually(c, err)
+           : c->place.is_atomic ? copy_at_once(c, err)
+                                : copy_in_folder(c, &finished, err));
     return tl_copy_report(c, finished, future, err);
 }
 

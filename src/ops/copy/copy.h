@@ -53,7 +53,8 @@ typedef struct tl_item {
     bool is_coordinate; /* It is named after its one dimension. */
     const char *tensor; /* Its name in a checkpoint that the target will hold, or NULL. */
     tl_target target;
-    const tl_array *values; /* The target's source as the new type. */
+    const tl_array *values;                           /* The target's source as the new type. */
+    const tl_json *virtual_metadata, *virtual_chunks; /* In place of those of `target`. */
     _Atomic int64_t changed;
     tl_arena arena; /* Holds what threads make for it. */
     /* From tl_copy_scan. */
@@ -84,7 +85,8 @@ typedef struct tl_copy {
     const tl_json *part;
     const char *claim; /* The owner that the step "begin" reported, or NULL. */
     tl_copy_step step;
-    bool holds;                 /* The claim stays live after the step "begin". */
+    bool holds; /* The claim stays live after the step "begin". */
+    bool is_virtual;
     bool is_nested, reads_once; /* See tl_copy_nested. */
 
     tl_job_source input;
@@ -106,7 +108,7 @@ typedef struct tl_copy {
     const char *id; /* Of this attempt and those that resume it. */
     bool resumed, is_full;
     bool is_outdated; /* It has failed because its source changed. */
-    tl_kvstore *temporary_store;
+    const tl_kvstore *temporary_store;
     const char *temporary_folder;
     /* Under the lock. */
     tl_ranges done;
@@ -114,7 +116,7 @@ typedef struct tl_copy {
     bool unrecorded, recording;
     double started, recorded;
     atomic_bool is_draining; /* All blocks of the present passes have been begun. */
-    _Atomic int64_t bytes_converted, bytes_moved, bytes_resumed;
+    _Atomic int64_t bytes_converted, bytes_moved, bytes_resumed, bytes_referenced;
 } tl_copy;
 
 /* Adds a warning about an item. */
@@ -276,6 +278,15 @@ tl_code tl_copy_file(void *copy, tl_error *err);
 
 /* The item's name in a target that is a container. */
 const tl_json *tl_copy_member_name(tl_copy *copy, const tl_item *item);
+
+/* ---- virtual.c ---- */
+
+/* These fail if the options, or the target, rule out the option "virtual". */
+tl_code tl_copy_check_virtual(const tl_json *options, tl_error *err);
+tl_code tl_copy_check_virtual_target(const tl_copy *copy, tl_error *err);
+
+/* Stages the chunks of all arrays, and sets their virtual metadata. */
+tl_code tl_copy_references(tl_copy *copy, tl_error *err);
 
 /* ---- report.c ---- */
 

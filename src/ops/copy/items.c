@@ -440,6 +440,8 @@ tl_code tl_copy_gather(tl_copy *c, tl_error *err)
     TL_TRY(warn_of_other_folders(c, err));
     TL_TRY(tl_destination_open(arena, c->target, &c->wanted, format_of_source(c), c->base.context,
                                &c->place, err));
+    tl_destination_name_version(&c->place, c->is_virtual ? "Virtual copy" : "Copy",
+                                c->source_store);
     TL_TRY(expand_volume(c, err));
     if (!c->part) TL_TRY(check_overlap(c, err));
     const bool is_group = c->items[0]->attributes;

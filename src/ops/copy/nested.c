@@ -56,13 +56,14 @@ tl_code tl_copy_nested(const tl_nested_copy *n, tl_error *err)
         .name = "", .original = *n->source, .target = *n->target, .values = n->source->array};
     item.target.source = *n->source;
     item.target.can_move = false;
-    tl_copy c = {.base.memory.limit = n->job->memory.limit,
-                 .step = TL_WHOLE,
-                 .is_nested = true,
-                 .reads_once = n->reads_once,
-                 .count = 1,
-                 .items = (tl_item *[]){&item},
-                 .place = {.store = n->place->store, .context = n->place->context}};
+    tl_copy c = {
+        .base.memory.limit = n->job->memory.limit,
+        .step = TL_WHOLE,
+        .is_nested = true,
+        .reads_once = n->reads_once,
+        .count = 1,
+        .items = (tl_item *[]){&item},
+        .place = {.store = n->place->store, .home = n->place->home, .context = n->place->context}};
     const tl_code rc = copy_item(n, &c, &item, err);
     free(c.done.list);
     free(item.boxes.data);

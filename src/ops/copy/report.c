@@ -15,6 +15,8 @@ static tl_code spec_of(tl_copy *c, const tl_item *item, bool finished, const tl_
         *out = spec;
         return TL_OK;
     }
+    *out = &tl_json_null;
+    if (!finished && tl_output_is_draft(&c->place.output)) return TL_OK;
     TL_TRY(tl_array_spec(item->target.array, 0, &text, NULL, err));
     const tl_code rc = tl_json_parse(arena, text, strlen(text), out, err);
     tl_free(text);
@@ -22,6 +24,7 @@ static tl_code spec_of(tl_copy *c, const tl_item *item, bool finished, const tl_
     tl_json *spec = tl_json_edit(arena, *out);
     tl_json_set(arena, spec, "assume_metadata", finished ? NULL : tl_json_bool(true));
     tl_json_set(arena, spec, "scale_index", NULL);
+    if (item->virtual_metadata) tl_json_set(arena, spec, "metadata", NULL);
     if (!finished && !c->place.is_atomic) {
         tl_json *kvstore = tl_json_edit(arena, tl_json_get(spec, "kvstore"));
         tl_json_set_str(arena, kvstore, "path",
@@ -46,10 +49,13 @@ static tl_code add_array(tl_copy *c, const tl_item *item, bool finished, tl_json
     tl_json_set_str(arena, entry, "dtype", item->values->driver->dtype->name);
     tl_json_set(arena, entry, "shape", tl_json_ints(arena, rank, item->values->shape));
     tl_json_set(arena, entry, "chunks",
-                tl_json_ints(arena, rank, codec ? codec->leaf->shape : item->values->shape));
+                item->virtual_chunks
+                    ? item->virtual_chunks
+                    : tl_json_ints(arena, rank, codec ? codec->leaf->shape : item->values->shape));
     tl_json_set(arena, entry, "shards",
-                codec && codec->leaf != codec ? tl_json_ints(arena, rank, codec->shape)
-                                              : &tl_json_null);
+                codec && codec->leaf != codec && !item->virtual_chunks
+                    ? tl_json_ints(arena, rank, codec->shape)
+                    : &tl_json_null);
     tl_json_set(arena, entry, "spec", spec);
     tl_json_push(arena, arrays, entry);
     if (item->changed)
@@ -113,6 +119,8 @@ tl_code tl_copy_report(tl_copy *c, bool finished, tl_future *future, tl_error *e
     tl_json_set(arena, report, "bytes", tl_json_int(arena, bytes));
     tl_json_set(arena, report, "bytes_converted", tl_json_int(arena, c->bytes_converted));
     tl_json_set(arena, report, "bytes_moved", tl_json_int(arena, c->bytes_moved));
+    if (c->is_virtual)
+        tl_json_set(arena, report, "bytes_referenced", tl_json_int(arena, c->bytes_referenced));
     tl_json_set(arena, report, "bytes_absent", tl_json_int(arena, absent));
     tl_json_set(arena, report, "bytes_resumed", tl_json_int(arena, c->bytes_resumed));
     tl_json_set(arena, report, "arrays", arrays);

@@ -111,7 +111,7 @@ static tl_code record_reads(tl_copy *c, tl_arena *arena, tl_json *header, tl_err
     const tl_json *log = tl_read_set_log(c->input.reads, arena, &size);
     TL_TRY(tl_arena_check(arena, TL_OK, err));
     if (size)
-        TL_TRY(tl_kv_put_json(c->place.store, log_key(c, c->log_count).text, log, NULL,
+        TL_TRY(tl_kv_put_json(c->place.home, log_key(c, c->log_count).text, log, NULL,
                               &(tl_generation){0}, err));
     tl_read_set_trim_log(c->input.reads, size);
     c->log_count += size > 0;
@@ -138,7 +138,7 @@ tl_code tl_copy_record(tl_copy *c, tl_error *err)
     if (due && !rc) rc = tl_output_confirm(&c->place.output, err);
     if (due && !rc && c->skips_scan) rc = record_reads(c, &arena, header, err);
     if (due && !rc)
-        rc = tl_kv_put_json(c->place.store, key_of(c, "done", "").text, list, NULL,
+        rc = tl_kv_put_json(c->place.home, key_of(c, "done", "").text, list, NULL,
                             &(tl_generation){0}, err);
     tl_lock(c);
     if (due) c->recorded = tl_os_monotonic();
@@ -159,7 +159,7 @@ tl_code tl_copy_note_done(tl_copy *c, int64_t number, int64_t objects, tl_error 
     tl_unlock(c);
     if (!noted) return tl_no_memory(err);
     const double shortest =
-        c->is_draining && tl_kv_is_service(c->place.store) ? SHORTEST_FINAL_PAUSE : SHORTEST_PAUSE;
+        c->is_draining && tl_kv_is_service(c->place.home) ? SHORTEST_FINAL_PAUSE : SHORTEST_PAUSE;
     return pause > LONGEST_PAUSE || (pause > shortest && pause > share) ? tl_copy_record(c, err)
                                                                         : TL_OK;
 }
@@ -171,13 +171,13 @@ tl_code tl_copy_record_part(tl_copy *c, int64_t number, int64_t objects, tl_erro
     snprintf(rest, sizeof rest, "-%" PRId64 "-%" PRId64, number, objects);
     const tl_code rc = tl_output_confirm(&c->place.output, err);
     if (rc) return rc == TL_ABORTED ? TL_OK : rc;
-    return tl_kv_put(c->place.store, key_of(c, "part", rest).text, "", 0, NULL, &(tl_generation){0},
+    return tl_kv_put(c->place.home, key_of(c, "part", rest).text, "", 0, NULL, &(tl_generation){0},
                      err);
 }
 
 static tl_code damaged(const tl_copy *c, const char *key, tl_error *err)
 {
-    return tl_fail(err, TL_DATA_LOSS, "%s is damaged", tl_kv_show(c->place.store, key).text);
+    return tl_fail(err, TL_DATA_LOSS, "%s is damaged", tl_kv_show(c->place.home, key).text);
 }
 
 static tl_code note_part(void *arg, const char *key, tl_error *err)
@@ -196,7 +196,7 @@ static tl_code read_records(tl_copy *c, tl_error *err)
 {
     const tl_json *list;
     const name key = key_of(c, "done", "");
-    TL_TRY(tl_kv_get_json(&c->base.arena, c->place.store, key.text, &list, NULL, err));
+    TL_TRY(tl_kv_get_json(&c->base.arena, c->place.home, key.text, &list, NULL, err));
     size_t count = tl_json_count(list);
     if (count && !tl_json_need_int(tl_json_at(list, count - 1), 0, TL_INF, &c->objects, NULL))
         count--;
@@ -212,7 +212,7 @@ static tl_code read_records(tl_copy *c, tl_error *err)
             return damaged(c, key.text, err);
         if (!add_range(&c->done, range[0], range[1])) return tl_no_memory(err);
     }
-    return tl_kv_list(c->place.store, key_of(c, "part", "-").text,
+    return tl_kv_list(c->place.home, key_of(c, "part", "-").text,
                       &(tl_lister){.found = note_part, .arg = c}, err);
 }
 
@@ -389,9 +389,9 @@ static tl_code check_reads(tl_copy *c, const char **change, tl_error *err)
         const name key = log_key(c, i);
         const tl_json *log;
         bool is_same = true;
-        tl_code rc = tl_kv_get_json(&arena, c->place.store, key.text, &log, NULL, err);
+        tl_code rc = tl_kv_get_json(&arena, c->place.home, key.text, &log, NULL, err);
         if (!rc) rc = tl_read_set_replay(c->input.reads, c->source_store, log, &is_same, err);
-        if (rc == TL_DATA_LOSS) tl_kv_wrap(c->place.store, key.text, "checking", rc, err);
+        if (rc == TL_DATA_LOSS) tl_kv_wrap(c->place.home, key.text, "checking", rc, err);
         TL_TRY(tl_arena_finish(&arena, rc, err));
         if (!is_same) *change = "its source had other chunks";
     }
@@ -487,7 +487,7 @@ static tl_code check_target(tl_copy *c, tl_error *err)
     c->unrecorded = true;
     c->is_full = false;
     TL_TRY(tl_copy_record(c, err));
-    TL_TRY(tl_erase_all(c->place.store, key_of(c, "part", "-").text, err));
+    TL_TRY(tl_erase_all(c->place.home, key_of(c, "part", "-").text, err));
     return tl_claim_write(output, TL_WRITING, output->claim.nodes, tl_copy_work(c), err);
 }
 

@@ -18,12 +18,15 @@ tl_code tl_copy_identify(tl_copy *c, const char *id, tl_error *err)
     if (!folder && c->place.is_atomic) folder = getenv("TMPDIR") ? getenv("TMPDIR") : "/tmp";
     c->temporary_folder =
         tl_arena_printf(arena, "%s-%s/", folder ? "tensorlith" : TL_WORK_FOLDER "temporary", c->id);
-    c->temporary_store = c->place.store;
+    c->temporary_store = c->place.home;
     TL_TRY(tl_arena_check(arena, TL_OK, err));
     if (!folder) return TL_OK;
     TL_TRY(tl_spec_text(arena, folder, &json, err));
     TL_TRY(tl_kv_spec_normalize(arena, json, NULL, true, &normal, err));
-    return tl_kv_spec_open(arena, normal, c->place.context, &c->temporary_store, err);
+    tl_kvstore *store;
+    TL_TRY(tl_kv_spec_open(arena, normal, c->place.context, &store, err));
+    c->temporary_store = store;
+    return TL_OK;
 }
 
 typedef struct name {

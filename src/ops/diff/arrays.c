@@ -1,12 +1,12 @@
 /* Compares two arrays, block by block. */
 #include <stdlib.h>
 
+#include "array/engine/format.h"
 #include "array/transfer/planner.h"
 #include "dtype/scalar.h"
 #include "kernel/compare.h"
 #include "memory/buffer.h"
 #include "ops/diff/diff.h"
-#include "ops/scan/stored_blocks.h"
 #include "platform/lock.h"
 
 /* Smaller blocks are grown to this, which spreads their fixed costs. */
@@ -21,7 +21,8 @@ typedef struct pair {
     tl_job *job;
     const tl_diff_options *options;
     tl_driver *drivers[2];
-    tl_transform *maps[2]; /* From the positions of the first array. */
+    tl_transform *maps[2];           /* From the positions of the first array. */
+    const tl_description *versioned; /* From tl_diff_match_versions. */
     tl_blocks blocks;
     int64_t cost; /* The bytes that comparing one block holds. */
     /* Under the lock. */
@@ -79,7 +80,7 @@ static int64_t plan_blocks(pair *p)
     const tl_planner planner = {
         .domain = p->blocks.domain,
         .position_bytes = (double)(a->size + (a == b ? 0 : tl_max(a->size, b->size)) + b->size),
-        .usual = USUAL_BLOCK,
+        .usual = p->versioned ? tl_min(p->versioned->codec->bytes, USUAL_BLOCK) : USUAL_BLOCK,
         .limit = p->job->memory.limit / 3};
     tl_grid units, other;
     tl_grid_in_view(&p->drivers[0]->read_grid, p->maps[0], &units);
@@ -206,9 +207,11 @@ static tl_code compare_all(pair *p, tl_error *err)
     p->first = malloc((size_t)(p->options->limit + 1) * sizeof *p->first);
     if (!p->first) return tl_no_memory(err);
     p->cost = plan_blocks(p) + tl_max(p->drivers[0]->working_set, p->drivers[1]->working_set);
-    for (int side = 0; side < 2; side++)
+    for (int side = 0; side < 2 && !p->versioned; side++)
         TL_TRY(tl_blocks_choose_stored(&p->blocks, p->drivers[side], p->maps[side], err));
-    TL_TRY(count_vacant(p, err));
+    TL_TRY(p->versioned
+               ? tl_diff_choose_changed(&p->blocks, p->drivers, p->maps[0], p->versioned, err)
+               : count_vacant(p, err));
     tl_work_expect(
         tl_min(tl_mul_saturated(tl_blocks_elements(&p->blocks), a->size), TL_GIB * TL_MIB));
     return tl_job_run_in_budget(p->job, p->cost, compare_blocks, p, err);
@@ -269,6 +272,7 @@ static tl_code diff(pair *p, const tl_array *const *arrays, tl_arena *scratch, t
                                       .maps = maps};
         TL_TRY(tl_transform_keep(scratch, tl_transform_substitute(b, &pairing, &p->maps[1], err),
                                  &p->maps[1], err));
+        TL_TRY(tl_diff_match_versions(scratch, p->drivers, p->maps, &p->versioned, err));
         TL_TRY(compare_all(p, err));
     }
     report(p, mismatch, entry);

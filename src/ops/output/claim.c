@@ -36,12 +36,12 @@ tl_code tl_claim_read(tl_arena *arena, const tl_output *o, tl_claim *out, tl_err
 {
     const tl_json *json;
     int64_t version = 0;
-    TL_TRY(tl_read_json(arena, o->target, TL_CLAIM_KEY, &json, &out->generation, err));
+    TL_TRY(tl_read_json(arena, o->home, TL_CLAIM_KEY, &json, &out->generation, err));
     parse_claim(json, out);
     tl_json_to_int(tl_json_get(json, "version"), &version);
     if (!json || (version >= 1 && version <= CLAIM_VERSION)) return TL_OK;
     return tl_fail(err, version > CLAIM_VERSION ? TL_FAILED_PRECONDITION : TL_DATA_LOSS, "%s %s",
-                   tl_kv_show(o->target, TL_CLAIM_KEY).text,
+                   tl_kv_show(o->home, TL_CLAIM_KEY).text,
                    version > CLAIM_VERSION ? "was written by a newer tensorlith" : "is damaged");
 }
 
@@ -79,11 +79,11 @@ tl_code tl_output_fail_lost(const tl_output *o, tl_error *err)
 tl_code tl_output_check(const tl_output *o, tl_error *err)
 {
     tl_object *object;
-    tl_code rc = tl_kv_open(o->target, TL_CLAIM_KEY, TL_ACCESS_NOTHING, &object, err);
+    tl_code rc = tl_kv_open(o->home, TL_CLAIM_KEY, TL_ACCESS_NOTHING, &object, err);
     bool holds = object && tl_generation_equal(&object->generation, &o->claim.generation);
     const bool may_hold = object && !holds;
     tl_object_release(object);
-    TL_TRY(tl_kv_wrap(o->target, TL_CLAIM_KEY, "reading", rc, err));
+    TL_TRY(tl_kv_wrap(o->home, TL_CLAIM_KEY, "reading", rc, err));
     if (may_hold && o->role == TL_HELPER) {
         tl_arena arena = {0};
         tl_claim now = {0};
@@ -105,7 +105,7 @@ static tl_code replace_claim(tl_output *o, tl_json *json, tl_error *err)
     tl_json_set_str(o->arena, json, "nonce", nonce);
     TL_TRY(tl_arena_check(o->arena, TL_OK, err));
     const tl_code rc =
-        tl_kv_put_json(o->target, TL_CLAIM_KEY, json, &o->claim.generation, &now.generation, err);
+        tl_kv_put_json(o->home, TL_CLAIM_KEY, json, &o->claim.generation, &now.generation, err);
     if (rc && rc != TL_ABORTED) return rc;
     if (rc) TL_TRY(tl_claim_read(o->arena, o, &now, err));
     if (rc ? !tl_streq(tl_json_get_str(now.json, "nonce"), nonce) : !now.generation.length)
@@ -154,15 +154,14 @@ tl_code tl_output_release(tl_output *o, const char *owner, tl_error *err)
 tl_code tl_claim_delete_confirmed(tl_output *o, tl_error *err)
 {
     tl_generation result;
-    const bool may_race = tl_kv_erase_may_race(o->target, TL_CLAIM_KEY);
+    const bool may_race = tl_kv_erase_may_race(o->home, TL_CLAIM_KEY);
     o->is_leaving = true;
     tl_flush flush = {0};
-    const tl_code rc =
-        tl_kv_erase(o->target, TL_CLAIM_KEY,
-                    (tl_write_options){
-                        .flush = &flush, .tidy = tl_kv_is_service(o->target), .may_be_gone = true},
-                    may_race ? NULL : &o->claim.generation, &result, err);
-    TL_TRY(tl_kv_flush(o->target, &flush, rc, err));
+    const tl_code rc = tl_kv_erase(
+        o->home, TL_CLAIM_KEY,
+        (tl_write_options){.flush = &flush, .tidy = tl_kv_is_service(o->home), .may_be_gone = true},
+        may_race ? NULL : &o->claim.generation, &result, err);
+    TL_TRY(tl_kv_flush(o->home, &flush, rc, err));
     o->is_leaving = result.length;
     if (!result.length) return tl_output_fail_lost(o, err);
     o->claim = (tl_claim){.generation = tl_no_value};
@@ -171,8 +170,8 @@ tl_code tl_claim_delete_confirmed(tl_output *o, tl_error *err)
 
 tl_code tl_claim_delete(tl_output *o, tl_error *err)
 {
-    if (tl_kv_erase_may_race(o->target, TL_CLAIM_KEY) || tl_kv_is_service(o->target))
-        TL_TRY(tl_output_confirm(o, err));
+    if (tl_kv_erase_may_race(o->home, TL_CLAIM_KEY) || tl_kv_is_service(o->home))
+        TL_TRY((tl_output_is_draft(o) ? tl_output_check : tl_output_confirm)(o, err));
     return tl_claim_delete_confirmed(o, err);
 }
 

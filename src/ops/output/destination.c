@@ -2,6 +2,7 @@
 #include "ops/output/destination.h"
 
 #include "array/engine/chunked.h"
+#include "ops/history/history.h"
 #include "spec/containers.h"
 
 /* Whether the first `end` bytes of the path end in the suffix. */
@@ -54,12 +55,38 @@ static tl_code format_for(const char *path, const tl_format *usual, const char *
     return TL_OK;
 }
 
+/* The spec of the store that a folder on the path is named like, or else `kvstore` itself. */
+static const tl_json *imply_store(tl_arena *arena, const tl_json *kvstore)
+{
+    const char *path = tl_json_get_str(kvstore, "path");
+    for (size_t end = 0; path && !tl_json_get(kvstore, "base"); end++) {
+        end += strcspn(path + end, "/");
+        for (const tl_kv_ops *const *ops = tl_adapter_stores; *ops; ops++) {
+            const char *suffix = tl_jobs_of_kind(*ops)->suffix;
+            if (!suffix || !ends_in(suffix, path, end)) continue;
+            tl_json *base = tl_json_edit(arena, kvstore), *outer = tl_json_object(arena);
+            tl_json_set_str(arena, base, "path", tl_arena_printf(arena, "%.*s/", (int)end, path));
+            tl_json_set_str(arena, outer, "driver", (*ops)->name);
+            tl_json_set(arena, outer, "base", base);
+            tl_json_set_str(arena, outer, "path", path + end + (path[end] == '/'));
+            return outer;
+        }
+        if (!path[end]) break;
+    }
+    return kvstore;
+}
+
 /* Names the format, and the archive around it, where only the path implies them. */
 static tl_code name_format(tl_arena *arena, const tl_wanted *wanted, const tl_format *usual,
                            tl_spec **spec, tl_error *err)
 {
     tl_json *json = tl_spec_print(arena, *spec), *archive = tl_json_object(arena);
-    const tl_json *kvstore = tl_json_get(json, "kvstore");
+    const tl_json *kvstore = imply_store(arena, tl_json_get(json, "kvstore"));
+    const tl_kv_ops *kind;
+    tl_json_set(arena, json, "kvstore", kvstore);
+    const char *store = tl_json_get_str(kvstore, "driver");
+    if (store && !tl_find_store(store, &kind, NULL) && tl_jobs_of_kind(kind)->only_format)
+        usual = tl_jobs_of_kind(kind)->only_format;
     const char *path = tl_json_get_str(kvstore, "path"), *driver = wanted->driver;
     if (!path) path = "";
     if (!driver) driver = tl_json_get_str((*spec)->schema.codec, "driver");
@@ -88,6 +115,20 @@ static tl_code examine_volume(tl_destination *p, tl_error *err)
     return TL_OK;
 }
 
+/* Work that was begun among the target's keys goes on there. So does a volume that is copied in
+ * steps, whose parts may share a shard. */
+static tl_code choose_draft(tl_destination *p, const tl_wanted *wanted, tl_error *err)
+{
+    const tl_history_ops *history = tl_history_of(p->store);
+    const bool takes_any_key = !tl_jobs_of_store(p->store)->only_format;
+    bool is_among_keys = wanted->in_steps && p->jobs->volume;
+    if (!history) return TL_OK;
+    TL_TRY(tl_kv_wrap(p->store, "", "writing", history->check_writable(p->store->kv, err), err));
+    if (takes_any_key && !is_among_keys)
+        TL_TRY(tl_kv_exists(p->store, TL_CLAIM_KEY, &is_among_keys, err));
+    return is_among_keys ? TL_OK : tl_output_use_draft(&p->output, err);
+}
+
 static tl_code open_place(tl_destination *p, const char *text, const tl_wanted *wanted,
                           const tl_format *usual, tl_error *err)
 {
@@ -109,9 +150,16 @@ static tl_code open_place(tl_destination *p, const char *text, const tl_wanted *
     tl_mode_to_json(p->arena, 0, spec->members);
     TL_TRY(tl_context_of_spec(p->arena, spec->members, p->context, &p->context, err));
     TL_TRY(tl_open_kvstore_member(p->arena, spec, p->context, &p->store, err));
+    const tl_format *only = tl_jobs_of_store(p->store)->only_format;
+    if (only && format != only)
+        return tl_invalid(err, "The \"%s\" store holds only %s, not %s", p->store->kv->ops->name,
+                          only->short_name, format->short_name);
     p->spec = tl_spec_print(p->arena, spec);
     p->is_atomic = !format->create || p->store->kv->ops->archive;
     if (!p->is_atomic) TL_TRY(tl_output_open(p->arena, p->store, &p->output, err));
+    if (!p->is_atomic) TL_TRY(choose_draft(p, wanted, err));
+    p->home = p->is_atomic ? p->store : p->output.home;
+    p->output.message = wanted->message;
     p->stage = p->is_atomic ? p->store : p->output.store;
     p->output.new_nodes = p->new_nodes;
     return examine_volume(p, err);
@@ -126,6 +174,21 @@ tl_code tl_destination_open(tl_arena *arena, const char *text, const tl_wanted *
                             .overwrite = wanted->overwrite,
                             .new_nodes = tl_json_array(arena)};
     return tl_arena_check(arena, open_place(out, text, wanted, usual, err), err);
+}
+
+/* Only the last name of the source's path is told, since the log goes wherever the store does. */
+void tl_destination_name_version(tl_destination *p, const char *noun, const tl_kvstore *source)
+{
+    while (source && !*source->path) source = tl_kvstore_base(source);
+    const char *path = source ? source->path : "";
+    size_t end = strlen(path) - tl_ends_with(path, "/"), start = end;
+    while (start && path[start - 1] != '/') start--;
+    for (size_t at = start, length; at < end; at += length)
+        if (!(length = tl_utf8_length(path + at, end - at))) end = start;
+    if (p->output.message) return;
+    p->output.message = start < end ? tl_arena_printf(p->arena, "%s of %.*s", noun,
+                                                      (int)(end - start), path + start)
+                                    : noun;
 }
 
 void tl_destination_prefer(tl_destination *p, const char *member, const char *key,
@@ -412,7 +475,7 @@ tl_code tl_destination_examine_inspected(tl_destination *p, tl_error *err)
                        tl_kv_show(p->store, "").text,
                        p->adds_scale ? "has an unfinished scale"
                                      : "holds an unfinished copy or save");
-    if (!p->adds_scale && !p->replaces && !claim->json)
+    if (!p->adds_scale && !p->replaces && (!claim->json || tl_output_is_draft(&p->output)))
         TL_TRY(tl_has_keys(p->store, "", &foreign, err));
     return foreign ? refuse_foreign(p->store, "holds files that are no array or group", err)
                    : TL_OK;

@@ -33,6 +33,7 @@ typedef struct tl_destination {
     const tl_json *spec;     /* As the caller gave it, but with a driver. */
     tl_kvstore *store;       /* Of a folder, or for a format of single files, of the file. */
     const tl_kvstore *stage; /* The same, for all that the job writes. */
+    const tl_kvstore *home;  /* What has the job's TL_WORK_FOLDER. */
     tl_output output;        /* Unless it is atomic. */
     bool is_atomic;          /* It is one file, which may be an archive. */
     bool overwrite;
@@ -45,11 +46,15 @@ typedef struct tl_destination {
     bool replaces, is_begun;
 } tl_destination;
 
-/* Only `wanted`'s driver and overwrite count. `usual`, which may be NULL, is the format unless
- * something says otherwise. `context` may be NULL. */
+/* Only `wanted`'s driver, overwrite, message and steps count. `usual`, which may be NULL, is the
+ * format unless something says otherwise. `context` may be NULL. */
 tl_code tl_destination_open(tl_arena *arena, const char *text, const tl_wanted *wanted,
                             const tl_format *usual, tl_context *context, tl_destination *out,
                             tl_error *err);
+
+/* Unless the user has given a message, the version is named "NOUN of SOURCE". `source` may be NULL.
+ */
+void tl_destination_name_version(tl_destination *place, const char *noun, const tl_kvstore *source);
 
 /* Gives `key` in the object `member` of its spec this value, unless it has one. */
 void tl_destination_prefer(tl_destination *place, const char *member, const char *key,

@@ -75,7 +75,8 @@ void tl_in_place_note_look(const tl_output *o, double time)
 tl_code tl_output_confirm(const tl_output *o, tl_error *err)
 {
     fence *f = tl_output_is_in_place(o) ? o->own : NULL;
-    if (!f) return tl_output_check(o, err);
+    if (!f) TL_TRY(tl_output_check(o, err));
+    if (!f) return o->ops->save ? o->ops->save(o, err) : TL_OK;
     const double began = tl_os_monotonic();
     tl_lock(f);
     const int64_t serial = f->serial;

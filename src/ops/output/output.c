@@ -15,7 +15,7 @@ tl_code tl_output_open(tl_arena *arena, const tl_kvstore *target, tl_output *out
 {
     const tl_output_ops *ops = staging_ops(target);
     if (ops->is_turned_off && ops->is_turned_off(target->kv)) ops = &tl_in_place_output;
-    *out = (tl_output){.arena = arena, .ops = ops, .target = target, .stage = ""};
+    *out = (tl_output){.arena = arena, .ops = ops, .target = target, .home = target, .stage = ""};
     TL_TRY(tl_subfolder(arena, target, TL_WORK_FOLDER, &out->work, err));
     return tl_output_create_store(out, err);
 }
@@ -72,6 +72,8 @@ static bool has_own_ops(const tl_output *o)
 static tl_code use_stage(tl_output *o, const char *id, bool is_begun, tl_error *err)
 {
     bool is_obstructed = false;
+    o->id = id;
+    if (tl_output_is_draft(o)) return tl_arena_check(o->arena, TL_OK, err);
     if (o->ops->is_obstructed && o->role != TL_HELPER)
         TL_TRY(o->ops->is_obstructed(o, &is_obstructed, err));
     if (is_obstructed) o->ops = &tl_in_place_output;
@@ -79,7 +81,6 @@ static tl_code use_stage(tl_output *o, const char *id, bool is_begun, tl_error *
         o->ops = staging_ops(o->target);
     else if (is_begun && (!has_own_ops(o) || o->role == TL_HELPER))
         o->ops = &tl_in_place_output;
-    o->id = id;
     o->displaced = tl_json_get(o->claim.json, "displaced");
     if (!tl_output_is_in_place(o))
         o->stage = tl_arena_printf(o->arena, TL_WORK_FOLDER "data-%s/", id);
@@ -127,7 +128,7 @@ tl_code tl_output_claim(tl_output *o, const char *id, const tl_json *work, tl_er
     o->role = TL_OWNER;
     TL_TRY(o->ops->begin ? o->ops->begin(o, id, err) : TL_OK);
     /* What is published is found by listing. */
-    if (!tl_output_is_in_place(o)) TL_TRY(tl_kv_check_listing(o->target, TL_CLAIM_KEY, err));
+    if (*o->stage) TL_TRY(tl_kv_check_listing(o->target, TL_CLAIM_KEY, err));
     if (had_claim && !has_own_ops(o)) TL_TRY(tl_output_collect(o, err));
     if (had_claim) tl_sweep_folder(o->target, "");
     if (o->claim.phase == TL_WRITING || tl_output_is_in_place(o)) return TL_OK;
@@ -139,11 +140,13 @@ tl_code tl_output_join(tl_output *o, const char *id, tl_error *err)
 {
     o->role = TL_HELPER;
     TL_TRY(use_stage(o, id, true, err));
-    return tl_output_is_in_place(o) ? o->ops->begin(o, true, err) : TL_OK;
+    return !*o->stage ? o->ops->begin(o, true, err) : TL_OK;
 }
 
 tl_code tl_output_seal(tl_output *o, const tl_json *work, tl_error *err)
 {
+    /* The last changes of a draft are not saved, so it is never recorded as complete. */
+    if (tl_output_is_draft(o)) return TL_OK;
     if (!tl_output_is_in_place(o)) return work ? tl_output_update(o, work, err) : TL_OK;
     TL_TRY(tl_claim_write(o, TL_PUBLISHING, o->claim.nodes, work, err));
     return o->ops->seal(o, err);
@@ -208,7 +211,7 @@ static tl_code wind_up(void *arg, tl_error *err)
     ending *e = arg;
     tl_output *o = e->output;
     if (o->role == TL_HELPER) {
-        const tl_code rc = tl_output_confirm(o, err);
+        const tl_code rc = (tl_output_is_draft(o) ? tl_output_check : tl_output_confirm)(o, err);
         if (rc != TL_ABORTED) return rc;
         e->is_lost = true;
     } else if (o->claim.json) {

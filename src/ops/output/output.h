@@ -14,6 +14,8 @@
  * Everything else in TL_WORK_FOLDER has in its name the id of a stage or of an owner. Ids never
  * recur, so anyone may delete at any time what the claim of that time does not name.
  *
+ * That folder lies in the target, except for a draft (draft.c).
+ *
  * A private stage, which no other process resumes or helps to fill, needs no claim if it replaces
  * the target in one step. For it, tl_output_begin stands in for inspecting and claiming.
  */
@@ -49,6 +51,8 @@ typedef struct tl_output_ops {
      * TL_DATA_FOLDER in this folder of `side`. `*rest` is where the folder's other keys now are. */
     tl_code (*adopt)(tl_output *output, const char *folder, tl_key_test keeps, const void *arg,
                      const tl_kvstore **rest, tl_error *err);
+    /* Makes what has been written so far outlast the process, where writing has not. */
+    tl_code (*save)(const tl_output *output, tl_error *err);
     /* Called between the data and the metadata. */
     tl_code (*seal)(tl_output *output, tl_error *err);
     /* Deletes what is replaced, and makes the stage the target's content. */
@@ -94,7 +98,8 @@ struct tl_output {
     tl_arena *arena; /* It holds all the rest. */
     const tl_output_ops *ops;
     const tl_kvstore *target; /* A folder. */
-    const tl_kvstore *work;   /* Its TL_WORK_FOLDER. */
+    const tl_kvstore *home;   /* What has TL_WORK_FOLDER: the target, except for a draft. */
+    const tl_kvstore *work;   /* That folder. */
     /* Shows the target until it is claimed, and then the stage, under the same keys. */
     const tl_kvstore *store;
 
@@ -112,9 +117,11 @@ struct tl_output {
     int64_t staged_keys; /* How many there were when publishing began, if that has been counted. */
     const char *witness; /* NULL, or a key of `work` that is there until the owner is displaced. */
     bool shares_keys;    /* Other helpers may rely on a key that this one has created. */
+    tl_kv *draft;        /* While there is one, it has the stage's keys in place of the target. */
     void *own;           /* For `ops`. */
 
-    /* The job sets these: the first before it claims, and the rest before it publishes. */
+    /* The job sets these: the first two before it claims, and the rest before it publishes. */
+    const char *message; /* Optional. For the store's log. */
     const tl_json *new_nodes, *old_nodes;
     const char *root;              /* The key whose change is the moment of publication. */
     const tl_generation *if_equal; /* Optional. The generation that it must still have. */
@@ -256,6 +263,18 @@ void tl_wrapped_destroy(tl_writer *base);
 /* ---- commit.c, for stores with atomic commits ---- */
 
 extern const tl_output_ops tl_committing_output, tl_streaming_output;
+
+/* ---- draft.c, for stores that keep their versions ---- */
+
+extern const tl_output_ops tl_draft_output;
+
+/* Call it right after tl_output_open. The job then makes one version. */
+tl_code tl_output_use_draft(tl_output *output, tl_error *err);
+
+static inline bool tl_output_is_draft(const tl_output *output)
+{
+    return output->ops == &tl_draft_output;
+}
 
 /* ---- in_place.c, for the rest ---- */
 

@@ -30,6 +30,12 @@ static tl_kv *inner_of(const tl_kv *kv)
     return ((const staged_kv *)kv)->inner;
 }
 
+/* What has the stage's keys. */
+static tl_kv *holder_of(const tl_kv *kv)
+{
+    return output_of(kv)->draft ? output_of(kv)->draft : inner_of(kv);
+}
+
 static bool is_inside(const tl_kv *kv, const char *key)
 {
     return tl_starts_with(key, output_of(kv)->target->path);
@@ -55,7 +61,7 @@ static tl_code open_value(tl_kv *kv, const char *key, tl_access access, tl_objec
     *out = NULL;
     if (!is_inside(kv, key)) return TL_OK;
     TL_TRY(to_stage(kv, key, &staged, err));
-    TL_TRY(inner_of(kv)->ops->open(inner_of(kv), staged.text, access, out, err));
+    TL_TRY(holder_of(kv)->ops->open(holder_of(kv), staged.text, access, out, err));
     return *out && o->role && tl_output_is_in_place(o) ? tl_in_place_screen(o, key, out, err)
                                                        : TL_OK;
 }
@@ -98,7 +104,7 @@ static tl_code list(tl_kv *kv, const char *prefix, const tl_lister *lister, tl_e
     const tl_lister inner = {.found = found_staged, .arg = &l, .shallow = lister->shallow};
     if (!is_inside(kv, prefix)) return TL_OK;
     TL_TRY(to_stage(kv, prefix, &staged, err));
-    return inner_of(kv)->ops->list(inner_of(kv), staged.text, &inner, err);
+    return holder_of(kv)->ops->list(holder_of(kv), staged.text, &inner, err);
 }
 
 static tl_code begin_write(tl_kv *kv, const char *key, const tl_write_options *options,
@@ -111,7 +117,7 @@ static tl_code begin_write(tl_kv *kv, const char *key, const tl_write_options *o
     TL_TRY(to_stage(kv, key, &staged, err));
     if (tl_output_is_in_place(o)) return tl_in_place_fence(o, key, options, out, err);
     moved.root_length += strlen(o->stage);
-    return inner_of(kv)->ops->begin_write(inner_of(kv), staged.text, &moved, out, err);
+    return holder_of(kv)->ops->begin_write(holder_of(kv), staged.text, &moved, out, err);
 }
 
 static tl_code flush(tl_kv *kv, tl_flush *writes, tl_error *err)
@@ -123,6 +129,7 @@ static tl_code isolate(tl_kv *kv, const char *path, _Atomic int64_t *seen, tl_st
                        tl_error *err)
 {
     inner_key staged;
+    if (output_of(kv)->draft) return reads(arg, err);
     TL_TRY(to_stage(kv, path, &staged, err));
     return inner_of(kv)->ops->isolate(inner_of(kv), staged.text, seen, reads, arg, err);
 }

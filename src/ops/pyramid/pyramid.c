@@ -40,7 +40,7 @@ static tl_code read_options(job *j, tl_error *err)
     TL_TRY(tl_job_options(&j->base, j->text,
                           TL_NAMES("format", "method", "labels", "levels", "axes", "voxel_size",
                                    "chunks", "shards", "codec", "memory", "overwrite", "safe",
-                                   TL_MEMBER_OPTIONS),
+                                   "message", TL_MEMBER_OPTIONS),
                           &given, err));
     j->options = tl_json_object(arena);
     for (size_t i = 0; i < given->length; i++)
@@ -324,6 +324,7 @@ static tl_code build(job *j, tl_future *future, tl_error *err)
                          source->calls_out, j->wanted.memory);
     TL_TRY(choose_method(j, err));
     TL_TRY(open_place(j, err));
+    tl_destination_name_version(&j->place, "Pyramid", source->kvstore);
     if (root.group) TL_TRY(avoid(&j->place, tl_group_kvstore(root.group), err));
     TL_TRY(p->source.stored ? avoid(&j->place, source->kvstore, err)
                             : tl_operand_visit_stores(&j->input.operand, avoid, &j->place, err));

@@ -30,6 +30,7 @@ typedef struct virtual_array {
     const tl_json *metadata;
     tl_description *description; /* Made when the first chunk is embedded. */
     int64_t embedded;
+    bool is_embedded_whole;
 } virtual_array;
 
 static int64_t cells_along(const virtual_array *v, int d)
@@ -40,7 +41,7 @@ static int64_t cells_along(const virtual_array *v, int d)
 static const char *key_of(const virtual_array *v, tl_arena *arena, const int64_t *cell)
 {
     return tl_arena_printf(arena, "%s%s", v->prefix,
-                           tl_references_format->chunk_key(arena, v->rank, cell));
+                           v->document->format->chunk_key(arena, v->rank, cell));
 }
 
 /* ---- The pieces ---- */
@@ -80,7 +81,7 @@ static tl_virtual_chunking chunking_of(const virtual_array *v, const tl_chunk_li
 static const tl_json *metadata_for(const virtual_array *v, tl_arena *arena,
                                    const tl_virtual_chunking *c)
 {
-    return tl_references_format->metadata(arena, v->array, c, v->fill);
+    return v->document->format->metadata(arena, v->document->like, v->array, c, v->fill);
 }
 
 static tl_code check_piece(const virtual_array *v, size_t i, tl_error *err)
@@ -117,6 +118,14 @@ static tl_code list_pieces(virtual_array *v, tl_error *err)
         return tl_no_memory(err);
     TL_TRY(tl_for_each_member(v->piece_count, 0, list_piece, v, err));
     v->chunking = chunking_of(v, v->pieces);
+    if (v->chunking.byte_order.fields && !v->document->format->has_mixed_orders)
+        return tl_fail(err, TL_UNIMPLEMENTED, "Its fields differ in their byte order");
+    for (size_t i = 0; v->document->format->has_codec && i < tl_json_count(v->chunking.codecs);
+         i++) {
+        const char *id = tl_json_get_str(tl_json_at(v->chunking.codecs, i), "id");
+        if (!v->document->format->has_codec(id))
+            return tl_fail(err, TL_UNIMPLEMENTED, "Other readers lack its codec \"%s\"", id);
+    }
     for (size_t i = 1; i < v->piece_count; i++) TL_TRY(check_piece(v, i, err));
     return TL_OK;
 }
@@ -135,8 +144,8 @@ static tl_code spend(virtual_array *v, int64_t bytes, tl_error *err)
 static tl_code encode(virtual_array *v, const tl_box *box, const char *data, const int64_t *strides,
                       const tl_json **out, tl_error *err)
 {
-    if (!v->description && tl_description_create(tl_references_format->format, v->metadata, NULL,
-                                                 &v->description, err))
+    if (!v->description &&
+        tl_description_create(v->document->format->format, v->metadata, NULL, &v->description, err))
         return tl_wrap(err, TL_UNIMPLEMENTED, "A chunk of it has to be encoded anew");
     tl_arena *arena = v->document->arena, scratch = {0};
     tl_box within = *box;
@@ -181,13 +190,9 @@ static tl_code embed_cell(virtual_array *v, const int64_t *cell, tl_error *err)
     return rc ? rc : add_embedded(v, cell, value, err);
 }
 
-static void add_metadata(virtual_array *v)
+static void choose_metadata(virtual_array *v)
 {
-    v->metadata = metadata_for(v, v->arena, &v->chunking);
-    tl_refs_add_text(
-        v->document,
-        tl_arena_printf(v->arena, "%s%s", v->prefix, tl_references_format->format->metadata_key),
-        tl_json_spell(v->arena, v->metadata));
+    v->metadata = tl_json_copy(v->arena, metadata_for(v, v->arena, &v->chunking), false);
 }
 
 static int64_t decoded_bytes(const virtual_array *v)
@@ -202,8 +207,9 @@ static tl_code embed_whole(virtual_array *v, tl_error *err)
     v->chunking = (tl_virtual_chunking){
         .codecs = is_tiny ? NULL : tl_json_literal(v->arena, "[{\"id\":\"zlib\",\"level\":6}]")};
     for (int d = 0; d < v->rank; d++) v->chunking.shape[d] = tl_max(v->array->shape[d], 1);
+    v->is_embedded_whole = true;
     v->embedded = -MOST_EMBEDDED; /* Noise grows a little when it is compressed. */
-    add_metadata(v);
+    choose_metadata(v);
     return decoded_bytes(v) ? embed_cell(v, (int64_t[TL_MAX_RANK]){0}, err) : TL_OK;
 }
 
@@ -222,13 +228,18 @@ static tl_code address_of(const virtual_array *v, const tl_chunk_listing *piece,
     tl_entry *entry = tl_table_insert(&v->files->addresses, (*out)->text, (*out)->length);
     if (!entry) return tl_no_memory(err);
     if (entry->value)
-        return tl_json_equal(entry->value, piece->stamp)
+        return tl_json_equal(((tl_refs_file *)entry->value)->stamp, piece->stamp)
                    ? TL_OK
                    : tl_fail(err, TL_ABORTED,
                              "%s has changed meanwhile, or shares its address with another file",
                              shown.text);
-    entry->value = (void *)tl_json_copy(document->arena, piece->stamp, false);
-    tl_json_append(document->arena, document->stamps, *out, entry->value);
+    tl_refs_file *file = tl_arena_zeroed(document->arena, sizeof *file);
+    if (!file) return tl_no_memory(err);
+    TL_TRY(tl_kvstore_keep(document->arena, piece->file, err));
+    *file = (tl_refs_file){.store = piece->file,
+                           .stamp = tl_json_copy(document->arena, piece->stamp, false)};
+    entry->value = file;
+    tl_json_append(document->arena, document->stamps, *out, file->stamp);
     return TL_OK;
 }
 
@@ -286,7 +297,8 @@ static tl_code embed_absent(virtual_array *v, const tl_table *stored, tl_error *
 static bool settle_fill(virtual_array *v)
 {
     const char *own = v->pieces->fill;
-    if (v->fill) return tl_scalar_equal(v->dtype, v->fill, own);
+    if (!v->document->format->fill_marks) v->fill = own;
+    if (v->fill) return v->fill == own || tl_scalar_equal(v->dtype, v->fill, own);
     if (v->dtype->kind != TL_KIND_FLOAT || !isnan(tl_float_load(v->dtype, own)))
         return tl_all_equal(own, v->dtype->size, "", 1);
     v->fill = own;
@@ -297,7 +309,7 @@ static tl_code add_pieces(virtual_array *v, tl_error *err)
 {
     tl_table cells = {0}, *stored = settle_fill(v) ? NULL : &cells;
     tl_code rc = TL_OK;
-    add_metadata(v);
+    choose_metadata(v);
     for (size_t i = 0; !rc && i < v->piece_count; i++) rc = add_piece(v, i, stored, err);
     if (!rc && stored) rc = embed_absent(v, stored, err);
     tl_table_clear(&cells, NULL);
@@ -331,8 +343,9 @@ static tl_code add_chunks(virtual_array *v, tl_error *err)
     return embed_whole(v, err);
 }
 
-tl_code tl_refs_add_array(const tl_refs_document *document, tl_refs_files *files, tl_arena *arena,
-                          const char *prefix, tl_array *array, tl_json *attributes, tl_error *err)
+tl_code tl_refs_add_chunks(const tl_refs_document *document, tl_refs_files *files, tl_arena *arena,
+                           const char *prefix, tl_array *array, tl_json *attributes,
+                           tl_virtual_design *out, tl_error *err)
 {
     const tl_member member = {.array = array};
     virtual_array v = {.document = document,
@@ -345,10 +358,12 @@ tl_code tl_refs_add_array(const tl_refs_document *document, tl_refs_files *files
                        .joined = tl_member_joined(member)};
     v.node = v.joined ? tl_member_joined_node(member) : NULL;
     v.axis = v.node ? v.node->axis : -1;
-    if (v.dtype->kind <= TL_KIND_FLOAT)
+    if (v.dtype->kind <= TL_KIND_FLOAT && document->format->fill_marks)
         v.fill = tl_cf_marker(arena, v.dtype, tl_json_get(attributes, "_FillValue"));
     if (v.fill) tl_json_set(arena, attributes, "_FillValue", NULL);
     const tl_code rc = add_chunks(&v, err);
+    *out = (tl_virtual_design){
+        .metadata = v.metadata, .chunking = v.chunking, .has_ranges = !v.is_embedded_whole};
     tl_description_release(v.description);
     free_pieces(&v);
     return rc;

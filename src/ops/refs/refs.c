@@ -65,8 +65,10 @@ static tl_code describe(refs_job *job, tl_future *future, tl_error *err)
     tl_arena *arena = &job->base.arena;
     tl_refs_document *document = &job->document;
     const tl_json *options;
-    *document = (tl_refs_document){
-        .arena = arena, .refs = tl_json_object(arena), .stamps = tl_json_object(arena)};
+    *document = (tl_refs_document){.arena = arena,
+                                   .format = tl_references_format,
+                                   .refs = tl_json_object(arena),
+                                   .stamps = tl_json_object(arena)};
     TL_TRY(tl_job_options(&job->base, job->options, TL_NAMES("url", TL_MEMBER_OPTIONS), &options,
                           err));
     TL_TRY(tl_json_member_str(options, "url", &document->folder_url, err));

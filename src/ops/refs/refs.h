@@ -17,8 +17,12 @@ typedef struct tl_virtual_chunking {
 /* The format in which the references show arrays and groups. */
 typedef struct tl_virtual_format {
     const tl_format *format;
-    /* The stored form of an array. `fill`, which may be NULL, also marks missing values. */
-    const tl_json *(*metadata)(tl_arena *arena, const tl_array *array,
+    bool has_mixed_orders; /* The fields of a record may differ in byte order. */
+    bool fill_marks;       /* The fill value also marks missing values. */
+    /* Optional. Whether the format's usual readers have a codec, by numcodecs' name. */
+    bool (*has_codec)(const char *id);
+    /* The stored form of an array. `fill` may be NULL, and `like` is the document's. */
+    const tl_json *(*metadata)(tl_arena *arena, const tl_json *like, const tl_array *array,
                                const tl_virtual_chunking *chunking, const char *fill);
     const char *(*chunk_key)(tl_arena *arena, int rank, const int64_t *cell);
 } tl_virtual_format;
@@ -30,6 +34,10 @@ extern const tl_virtual_format *const tl_references_format;
 
 typedef struct tl_refs_document {
     tl_arena *arena;
+    const tl_virtual_format *format;
+    /* For a format that needs it: the array's metadata in an ordinary copy, of which all stays that
+     * is not about its chunks. */
+    const tl_json *like;
     const char *folder_url; /* The option "url", or NULL. */
     tl_json *refs, *stamps;
 } tl_refs_document;
@@ -72,15 +80,27 @@ tl_code tl_refs_add_tree(const tl_refs_document *document, tl_member root, const
 
 /* ---- array.c ---- */
 
+typedef struct tl_refs_file {
+    const tl_kvstore *store;
+    const tl_json *stamp;
+} tl_refs_file;
+
 /* The files whose addresses have been made. */
 typedef struct tl_refs_files {
     const char *folder; /* The path that "url" stands for. */
-    tl_table addresses; /* By path. */
+    tl_table addresses; /* Each leads to a tl_refs_file, which the document's arena holds. */
 } tl_refs_files;
 
-/* Adds the metadata and the chunks of an array under `prefix`, but not the attributes. From those
- * it removes a marker of missing values that has become the fill value. */
-tl_code tl_refs_add_array(const tl_refs_document *document, tl_refs_files *files, tl_arena *arena,
-                          const char *prefix, tl_array *array, tl_json *attributes, tl_error *err);
+typedef struct tl_virtual_design {
+    const tl_json *metadata;
+    tl_virtual_chunking chunking; /* Only its shape lasts. */
+    bool has_ranges;              /* Otherwise the array is embedded whole. */
+} tl_virtual_design;
+
+/* Adds the chunks of an array under `prefix`. Where the fill value marks missing values, it removes
+ * from the attributes a marker that has become that. The arena holds `*out`. */
+tl_code tl_refs_add_chunks(const tl_refs_document *document, tl_refs_files *files, tl_arena *arena,
+                           const char *prefix, tl_array *array, tl_json *attributes,
+                           tl_virtual_design *out, tl_error *err);
 
 #endif

@@ -37,7 +37,7 @@ static tl_code dimension_names(const walk *w, const tl_node *node, const tl_json
 
 static tl_code add_node(walk *w, const tl_node *node, tl_error *err)
 {
-    const tl_format *format = tl_references_format->format;
+    const tl_format *format = w->document->format->format;
     tl_arena *arena = node->arena;
     const char *prefix = *node->name ? tl_arena_printf(arena, "%s/", node->name) : "";
     if (*node->name && (!tl_is_member_name(format, node->name) || strchr(node->name, '\\')))
@@ -48,8 +48,11 @@ static tl_code add_node(walk *w, const tl_node *node, tl_error *err)
     if (node->member.array) {
         TL_TRY(dimension_names(w, node, &names, err));
         tl_json_set(arena, attributes, format->labels_attribute, names);
-        TL_TRY(tl_refs_add_array(w->document, &w->files, arena, prefix, node->member.array,
-                                 attributes, err));
+        tl_virtual_design design;
+        TL_TRY(tl_refs_add_chunks(w->document, &w->files, arena, prefix, node->member.array,
+                                  attributes, &design, err));
+        tl_refs_add_text(w->document, tl_arena_printf(arena, "%s%s", prefix, format->metadata_key),
+                         tl_json_spell(arena, design.metadata));
     } else {
         tl_refs_add_text(w->document, tl_arena_printf(arena, "%s%s", prefix, format->group_key),
                          format->group_metadata);

@@ -97,6 +97,14 @@ tl_code tl_blocks_choose_stored(tl_blocks *blocks, tl_driver *driver, const tl_t
     return rc;
 }
 
+tl_code tl_blocks_choose_box(tl_blocks *blocks, const tl_box *box, tl_error *err)
+{
+    marking m = {.blocks = blocks, .is_whole = blocks->all};
+    const tl_code rc = mark(&m, box, err);
+    blocks->all = m.is_whole;
+    return rc;
+}
+
 tl_code tl_blocks_choose_more(tl_blocks *blocks, int64_t count, tl_box *box, tl_error *err)
 {
     tl_box cells;

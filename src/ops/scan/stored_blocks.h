@@ -19,6 +19,9 @@ typedef struct tl_blocks {
 tl_code tl_blocks_choose_stored(tl_blocks *blocks, tl_driver *driver, const tl_transform *t,
                                 tl_error *err);
 
+/* Chooses those that a box of their positions touches. */
+tl_code tl_blocks_choose_box(tl_blocks *blocks, const tl_box *box, tl_error *err);
+
 /* Chooses up to `count` more, the first in C order that are not chosen yet. `*box`, which may be
  * NULL, is the first of them, with rank -1 if there is none. */
 tl_code tl_blocks_choose_more(tl_blocks *blocks, int64_t count, tl_box *box, tl_error *err);

@@ -12,6 +12,7 @@ struct tl_copy;
 struct tl_destination;
 struct tl_pyramid;
 struct tl_target;
+struct tl_virtual_format;
 
 /* One compressor or encoding: its name in the option "codec", the format's name for it, and the
  * member of its options that is the level, or NULL. */
@@ -115,6 +116,8 @@ typedef struct tl_format_jobs {
                                  const tl_description *model);
     /* JSON: a spec for arrays that hold data between two passes. The default format has one. */
     const char *temporary_spec;
+
+    const struct tl_virtual_format *virtual_format; /* For a copy with "virtual". */
 
     const char *pyramid_name; /* In a pyramid's option "format". */
     /* Gives the destination's spec the defaults that viewers of multiscale images need. */

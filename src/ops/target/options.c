@@ -232,11 +232,11 @@ static tl_code parse_option(tl_arena *arena, const char *key, const tl_json *val
         *(tl_streq(key, "lossy") ? &out->lossy : &out->overwrite) = tl_json_is_true(value);
         return value->kind == TL_JSON_BOOL ? TL_OK : tl_json_expected(value, "boolean", err);
     }
-    if (tl_name_index(TL_NAMES("format", "select", "temporary"), key) < 0) return TL_OK;
+    if (tl_name_index(TL_NAMES("format", "select", "temporary", "message"), key) < 0) return TL_OK;
     if (!text) return tl_json_expected(value, "string", err);
     if (tl_streq(key, "format")) return parse_format(arena, text, &out->driver, err);
     if (tl_streq(key, "select")) return tl_select_parse(arena, out->select = text, &value, err);
-    out->temporary = text;
+    *(tl_streq(key, "message") ? &out->message : &out->temporary) = text;
     return TL_OK;
 }
 

@@ -22,9 +22,10 @@ typedef struct tl_wanted {
     tl_compression compression; /* Its name may be "keep". */
     const tl_json *codec;       /* Or a codec spec. */
     const tl_dtype *dtype;
-    const char *select, *temporary;
+    const char *select, *temporary, *message;
     int64_t memory;
     bool overwrite, lossy;
+    bool in_steps; /* The job sets it, if several calls share the work. */
 } tl_wanted;
 
 /* Reads those of the options above that the object has, and passes over other members. */

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "stores/icechunk/parts.h"
+#include "stores/refs/places.h"
 
 typedef struct declaring {
     const char *location, *prefix;
@@ -27,7 +28,10 @@ static tl_code describe(tl_arena *arena, const tl_kvstore *file, declaring *out,
                              *const kinds[] = {
                                  "local_file_system", "s3", "gcs", "azure", "http", "http"};
     TL_TRY(tl_icechunk_location_of(arena, file, &out->location, err));
-    const char *url = out->location, *host = strstr(url, "://"), *folder;
+    /* Icechunk undoes the escapes of a location before it looks for a prefix. */
+    if (!tl_is_web_url(out->location))
+        TL_TRY(tl_url_decode(arena, out->location, &out->location, err));
+    const char *url = out->location, *host = strstr(url, "://");
     const int at =
         host ? tl_name_index(schemes, tl_arena_text(arena, url, (size_t)(host - url))) : -1;
     const char *end = at < 0 ? NULL : at ? strchr(host + 3, '/') : strrchr(url, '/');
@@ -40,7 +44,7 @@ static tl_code describe(tl_arena *arena, const tl_kvstore *file, declaring *out,
                                                  : tl_json_object(arena);
     if (tl_streq(kinds[at], "azure"))
         tl_json_set(arena, options, "account", tl_json_get(file->kv->spec, "account"));
-    TL_TRY(tl_url_decode(arena, out->prefix + (host + 3 - url), &folder, err));
+    const char *folder = out->prefix + (host + 3 - url);
     if (!at) TL_TRY(tl_icechunk_check_text(folder, "the folder of a virtual chunk", err));
     tl_json_set(arena, store, kinds[at], at ? options : tl_json_string(arena, folder));
     tl_json_set(arena, container, "name", &tl_json_null);

@@ -214,38 +214,86 @@ tl_code tl_icechunk_move_branch(tl_kv *kv, const char *name, const tl_icechunk_i
 /* ---- Restoring ---- */
 
 typedef struct restoring {
+    const char *folder, *message;
     const tl_icechunk_id *snapshot;
-    const char *message;
+    tl_icechunk_id expected, found, made;
 } restoring;
+
+static bool lies_in(const tl_icechunk_node *node, const char *folder)
+{
+    const size_t length = strlen(folder);
+    return !length || (strncmp(node->path, folder, length - 1) == 0 &&
+                       (!node->path[length - 1] || node->path[length - 1] == '/'));
+}
+
+/* A group on the way to the folder, which the branch has lost since. */
+static bool is_lost_ancestor(const tl_icechunk_node *node, const char *folder,
+                             const tl_icechunk_snapshot *tip)
+{
+    const size_t length = strlen(node->path);
+    return (!length || (tl_starts_with(folder, node->path) && folder[length] == '/')) &&
+           !tl_icechunk_find_node(tip->nodes, tip->node_count, node->path, length);
+}
+
+/* The nodes in the folder are the old snapshot's, and the rest the branch's. */
+static tl_code gather_nodes(const restoring *r, tl_icechunk_proposal *p,
+                            const tl_icechunk_snapshot *old, tl_icechunk_draft *draft,
+                            tl_error *err)
+{
+    const tl_icechunk_snapshot *tip = draft->parent;
+    const tl_icechunk_node **latest =
+        tl_icechunk_index_nodes(p->arena, tip->nodes, tip->node_count);
+    draft->nodes =
+        tl_arena_array(p->arena, old->node_count + tip->node_count + 1, sizeof *old->nodes);
+    if (!latest || !draft->nodes) return tl_no_memory(err);
+    for (size_t i = 0; i < tip->node_count; i++)
+        if (!lies_in(&tip->nodes[i], r->folder)) draft->nodes[draft->node_count++] = tip->nodes[i];
+    for (size_t i = 0; i < old->node_count; i++) {
+        if (!lies_in(&old->nodes[i], r->folder) &&
+            !is_lost_ancestor(&old->nodes[i], r->folder, tip))
+            continue;
+        tl_icechunk_node *node = &draft->nodes[draft->node_count++];
+        *node = old->nodes[i];
+        const tl_icechunk_node *same = tl_icechunk_same_node(latest, tip->node_count, node);
+        if (same && !lies_in(same, r->folder))
+            return tl_fail(err, TL_FAILED_PRECONDITION,
+                           "%s has been moved to %s since. Restore a group that holds both",
+                           tl_json_show(tl_json_string(p->arena, node->path)).text,
+                           tl_json_show(tl_json_string(p->arena, same->path)).text);
+        TL_TRY(tl_icechunk_compare_splits(p->db, p->arena, same, node, err));
+    }
+    qsort(draft->nodes, draft->node_count, sizeof *draft->nodes, tl_icechunk_by_path);
+    return TL_OK;
+}
 
 static tl_code propose_restore(void *arg, tl_icechunk_proposal *p, tl_error *err)
 {
-    const restoring *r = arg;
+    restoring *r = arg;
     const tl_icechunk_snapshot *old;
     tl_icechunk_draft draft;
     if (p->is_new || !tl_icechunk_repo_commit(p->repo, r->snapshot))
         return tl_icechunk_fail_no_snapshot(p->db, r->snapshot, err);
     TL_TRY(tl_icechunk_draft_begin(p, &draft, err));
+    r->made = r->found = draft.parent->version.id;
+    if (tl_icechunk_by_id(&r->found, &r->expected)) return TL_OK;
     TL_TRY(tl_icechunk_snapshot_hold(p->db, p->arena, r->snapshot, &old, err));
-    const size_t count = draft.parent->node_count;
-    const tl_icechunk_node **latest = tl_icechunk_index_nodes(p->arena, draft.parent->nodes, count);
-    draft.nodes = tl_arena_array(p->arena, old->node_count + 1, sizeof *draft.nodes);
-    if (!latest || !draft.nodes) return tl_no_memory(err);
-    for (; draft.node_count < old->node_count; draft.node_count++) {
-        tl_icechunk_node *node = &draft.nodes[draft.node_count];
-        *node = old->nodes[draft.node_count];
-        TL_TRY(tl_icechunk_compare_splits(p->db, p->arena,
-                                          tl_icechunk_same_node(latest, count, node), node, err));
-    }
-    return tl_icechunk_draft_finish(p, &draft, r->message, err);
+    TL_TRY(gather_nodes(r, p, old, &draft, err));
+    TL_TRY(tl_icechunk_draft_finish(p, &draft, r->message, err));
+    if (p->operation.kind) r->made = p->operation.target.id;
+    return TL_OK;
 }
 
-tl_code tl_icechunk_restore(tl_kv *kv, const tl_icechunk_id *snapshot, const char *message,
-                            tl_icechunk_id *out, tl_error *err)
+tl_code tl_icechunk_restore(const tl_kvstore *store, const tl_icechunk_id *snapshot,
+                            const char *message, tl_icechunk_id *tip, tl_error *err)
 {
-    TL_TRY(tl_icechunk_check_writable((tl_icechunk *)kv, err));
-    TL_TRY(tl_icechunk_update((tl_icechunk *)kv, propose_restore,
-                              &(restoring){.snapshot = snapshot, .message = message}, &(bool){0},
-                              err));
-    return tl_icechunk_resolve(kv, out, err);
+    tl_icechunk *db = (tl_icechunk *)store->kv;
+    restoring r = {
+        .folder = store->path, .message = message, .snapshot = snapshot, .expected = *tip};
+    TL_TRY(tl_icechunk_check_writable(db, err));
+    TL_TRY(tl_icechunk_update(db, propose_restore, &r, &(bool){0}, err));
+    if (tl_icechunk_by_id(&r.found, &r.expected))
+        return tl_fail(err, TL_ABORTED, "The newest version is %s, not %s",
+                       tl_icechunk_id_show(&r.found).text, tl_icechunk_id_show(tip).text);
+    *tip = r.made;
+    return TL_OK;
 }

@@ -54,10 +54,11 @@ tl_code tl_icechunk_delete_label(tl_kv *kv, tl_icechunk_label_kind kind, const c
 tl_code tl_icechunk_move_branch(tl_kv *kv, const char *name, const tl_icechunk_id *snapshot,
                                 tl_error *err);
 
-/* Commits the state of an old snapshot to the store's branch, without copying chunks or manifests.
- * `*out` is the branch's snapshot afterwards, which is no new one if nothing differs. */
-tl_code tl_icechunk_restore(tl_kv *kv, const tl_icechunk_id *snapshot, const char *message,
-                            tl_icechunk_id *out, tl_error *err);
+/* Commits the nodes that an old snapshot has in the store's path, which is a folder's, without
+ * copying chunks or manifests. It is TL_ABORTED unless `*tip` is the branch's snapshot. That is
+ * then the new one, or stays if nothing differs. */
+tl_code tl_icechunk_restore(const tl_kvstore *store, const tl_icechunk_id *snapshot,
+                            const char *message, tl_icechunk_id *tip, tl_error *err);
 
 /* A value that is a range of `file`, which is the object at the path of `store`. A writer of the
  * repository that is given all of it, with `append_stored`, stores a virtual reference with the

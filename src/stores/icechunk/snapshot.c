@@ -365,6 +365,13 @@ static tl_fb_ref put_files(tl_fb_builder *b, const tl_icechunk_node *nodes, size
     return tl_fb_put_list(b, &list);
 }
 
+static int by_bytes_of_path(const void *a, const void *b)
+{
+    return strcmp((*(const tl_icechunk_node *const *)a)->path,
+                  (*(const tl_icechunk_node *const *)b)->path);
+}
+
+/* Icechunk searches the nodes in the order of their paths' bytes, where "a.b" precedes "a/b". */
 tl_code tl_icechunk_snapshot_encode(const tl_icechunk_version *version,
                                     const tl_icechunk_node *nodes, size_t count, tl_room *out,
                                     tl_error *err)
@@ -373,7 +380,13 @@ tl_code tl_icechunk_snapshot_encode(const tl_icechunk_version *version,
     tl_builder list = {0};
     tl_fb_field fields[TL_FB_MOST_SLOTS] = {[ID] = tl_fb_struct(&version->id, sizeof version->id),
                                             [TIME] = tl_fb_number(version->time, 8)};
-    for (size_t i = 0; i < count; i++) tl_fb_list_add(&list, put_node(&b, &nodes[i]));
+    const tl_icechunk_node **sorted = (const tl_icechunk_node **)calloc(count + 1, sizeof(void *));
+    *out = (tl_room){0};
+    if (!sorted) return tl_no_memory(err);
+    for (size_t i = 0; i < count; i++) sorted[i] = &nodes[i];
+    qsort((void *)sorted, count, sizeof(void *), by_bytes_of_path);
+    for (size_t i = 0; i < count; i++) tl_fb_list_add(&list, put_node(&b, sorted[i]));
+    free((void *)sorted);
     fields[NODES].ref = tl_fb_put_list(&b, &list);
     fields[MESSAGE].ref = tl_fb_put_text(&b, version->message);
     fields[METADATA].ref = tl_fb_put_list(&b, &list);

@@ -35,10 +35,9 @@ struct tl_ocdbt_file {
     char path[];
 };
 
-static tl_code create(tl_ocdbt *db, const char *prefix, bool may_stream, tl_ocdbt_file **out,
-                      tl_error *err)
+/* `size` is the room for its path. */
+static tl_code allocate(tl_ocdbt *db, size_t size, tl_ocdbt_file **out, tl_error *err)
 {
-    const size_t size = strlen(prefix) + TL_OCDBT_NAME_DIGITS + 1;
     tl_ocdbt_file *file = *out = calloc(1, sizeof *file + size);
     if (!file || tl_kv_handle(&db->kv, "", &file->owner, NULL)) {
         free(file);
@@ -48,6 +47,15 @@ static tl_code create(tl_ocdbt *db, const char *prefix, bool may_stream, tl_ocdb
     file->db = db;
     file->epoch = tl_process_epoch();
     file->users = 1;
+    return TL_OK;
+}
+
+static tl_code create(tl_ocdbt *db, const char *prefix, bool may_stream, tl_ocdbt_file **out,
+                      tl_error *err)
+{
+    const size_t size = strlen(prefix) + TL_OCDBT_NAME_DIGITS + 1;
+    TL_TRY(allocate(db, size, out, err));
+    tl_ocdbt_file *file = *out;
     snprintf(file->path, size, "%s%016" PRIx64 "%016" PRIx64, prefix, tl_os_random(),
              tl_os_random());
     const tl_scope *scope = tl_scope_switch(NULL);
@@ -194,6 +202,27 @@ tl_code tl_ocdbt_file_seal(tl_ocdbt_file *file, tl_error *err)
     tl_work_reattach(&detached);
     /* In the locking mode "non_atomic" it has had its name all along, for gc to see. */
     return rc ? rc : check_present(file, err);
+}
+
+tl_code tl_ocdbt_file_save(tl_ocdbt_file *file, tl_error *err)
+{
+    if (!file->is_kept) TL_TRY(tl_ocdbt_file_seal(file, err));
+    file->is_kept = true;
+    return TL_OK;
+}
+
+tl_code tl_ocdbt_file_adopt(tl_ocdbt *db, const char *path, tl_ocdbt_file **out, tl_error *err)
+{
+    bool exists;
+    *out = NULL;
+    TL_TRY(tl_kv_exists(db->data, path, &exists, err));
+    if (!exists) return tl_fail(err, TL_NOT_FOUND, "The data file has been deleted");
+    TL_TRY(allocate(db, strlen(path) + 1, out, err));
+    memcpy((*out)->path, path, strlen(path) + 1);
+    (*out)->state = SEALED;
+    (*out)->sealed_at = tl_os_monotonic() - TRUSTED_SECONDS;
+    (*out)->is_kept = true;
+    return TL_OK;
 }
 
 void tl_ocdbt_file_keep(tl_ocdbt_file *file)

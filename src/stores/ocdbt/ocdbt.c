@@ -36,6 +36,16 @@ static tl_code keep_version(tl_kv *kv, tl_kv_version **out, tl_error *err)
     return rc;
 }
 
+tl_code tl_ocdbt_shown_version(tl_ocdbt *db, tl_arena *arena, tl_ocdbt_version *out, tl_error *err)
+{
+    tl_kv_version *chosen;
+    TL_TRY(tl_versioned_choose(&db->versioned, &chosen, err));
+    *out = ((kept_version *)chosen)->version;
+    if (out->location.path) out->location.path = tl_arena_copy(arena, out->location.path);
+    tl_kv_version_release(chosen);
+    return tl_arena_check(arena, TL_OK, err);
+}
+
 static tl_code open_value(tl_kv *kv, const char *key, tl_access access, tl_object **out,
                           tl_error *err)
 {

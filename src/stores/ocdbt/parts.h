@@ -88,9 +88,6 @@ tl_json *tl_ocdbt_config_to_json(tl_arena *arena, const tl_ocdbt_config *config)
 /* Fails unless the stored config is one that the spec allows, and remembers it. */
 tl_code tl_ocdbt_accept_config(tl_ocdbt *db, const tl_ocdbt_config *stored, tl_error *err);
 
-/* "2025-01-01T01:23:45.678Z". */
-const char *tl_ocdbt_show_time(tl_arena *arena, uint64_t time);
-
 /* ---- What handles share, and reading (shared.c, location.c) ---- */
 
 tl_code tl_ocdbt_join(tl_ocdbt *db, tl_error *err);
@@ -152,6 +149,16 @@ void tl_ocdbt_forget_nodes(const tl_ocdbt_shared *shared);
 tl_code tl_ocdbt_find(tl_ocdbt *db, const tl_ocdbt_version *version, tl_bytes key,
                       tl_ocdbt_node **leaf, const tl_ocdbt_entry **out, tl_error *err);
 
+/* The nodes that a walk has entered. Zero it, and clear the table in the end. */
+typedef struct tl_ocdbt_visits {
+    tl_table seen;
+    size_t count;
+} tl_ocdbt_visits;
+
+/* Fails if the walk keeps coming back to the same nodes, or has been cancelled. */
+tl_code tl_ocdbt_count_visit(const tl_ocdbt *db, tl_ocdbt_visits *visits,
+                             const tl_ocdbt_location *location, tl_error *err);
+
 /* Visits the keys from `first` on, in order. The calls may move `first` up, or set `stop`. */
 typedef struct tl_ocdbt_walk {
     tl_bytes first;
@@ -200,6 +207,12 @@ tl_code tl_ocdbt_file_finish(tl_ocdbt_file *file, tl_ocdbt_location *location, t
 
 /* Makes sure that the file is stored, durably. Any number of threads may ask. */
 tl_code tl_ocdbt_file_seal(tl_ocdbt_file *file, tl_error *err);
+
+/* Seals and keeps it, unless it has been kept already. */
+tl_code tl_ocdbt_file_save(tl_ocdbt_file *file, tl_error *err);
+
+/* A file that another process has saved. TL_NOT_FOUND if it has gone. */
+tl_code tl_ocdbt_file_adopt(tl_ocdbt *db, const char *path, tl_ocdbt_file **out, tl_error *err);
 
 /* A file is deleted with its last reference, unless a manifest may refer to it. */
 void tl_ocdbt_file_keep(tl_ocdbt_file *file);
@@ -295,6 +308,10 @@ void tl_ocdbt_edits_free(tl_ocdbt_edit *edits);
  * fails it applies none, leaves `*done` false, and marks those that conflicted. */
 tl_code tl_ocdbt_submit(tl_ocdbt *db, tl_ocdbt_edit *edits, bool *done, tl_error *err);
 
+/* The same, if the guard of `commit` agrees. That may be NULL. */
+tl_code tl_ocdbt_submit_guarded(tl_ocdbt *db, tl_ocdbt_edit *edits, const tl_commit *commit,
+                                bool *done, tl_error *err);
+
 /* Adds a version with the edits, unless they change nothing. They are sorted, one to a key. */
 tl_code tl_ocdbt_update(tl_ocdbt_proposal *proposal, tl_ocdbt_edit *const *edits, size_t count,
                         tl_error *err);
@@ -316,5 +333,10 @@ tl_code tl_ocdbt_begin_write(tl_kv *kv, const char *key, const tl_write_options 
                              tl_writer **out, tl_error *err);
 tl_code tl_ocdbt_begin_commit(const tl_kvstore *const *stores, size_t count, tl_commit **out,
                               tl_error *err);
+
+/* ---- ocdbt.c ---- */
+
+/* The version that a read would see now. Its number is 0 where there is no database. */
+tl_code tl_ocdbt_shown_version(tl_ocdbt *db, tl_arena *arena, tl_ocdbt_version *out, tl_error *err);
 
 #endif

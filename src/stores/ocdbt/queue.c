@@ -12,6 +12,7 @@ typedef struct tl_ocdbt_request {
     struct tl_ocdbt_request *next; /* Under the lock, as are the next two. */
     bool is_taken, is_answered;
     tl_ocdbt_edit *edits;
+    const tl_commit *commit; /* May be NULL. */
     bool done;
     tl_code code;
     tl_error *err;
@@ -66,7 +67,7 @@ static tl_code check_condition(tl_ocdbt_proposal *proposal, const tl_table *acce
 
 static tl_code consider(tl_ocdbt_proposal *proposal, tl_table *accepted, request *r, tl_error *err)
 {
-    r->done = true;
+    r->done = !r->commit || !r->commit->guard || r->commit->guard(r->commit->guard_arg);
     for (tl_ocdbt_edit *edit = r->edits; edit; edit = edit->next) {
         if (edit->is_conditional) TL_TRY(check_condition(proposal, accepted, edit, err));
         r->done &= !edit->conflicted;
@@ -174,8 +175,14 @@ static void withdraw(tl_ocdbt_shared *shared, request *r)
 
 tl_code tl_ocdbt_submit(tl_ocdbt *db, tl_ocdbt_edit *edits, bool *done, tl_error *err)
 {
+    return tl_ocdbt_submit_guarded(db, edits, NULL, done, err);
+}
+
+tl_code tl_ocdbt_submit_guarded(tl_ocdbt *db, tl_ocdbt_edit *edits, const tl_commit *commit,
+                                bool *done, tl_error *err)
+{
     tl_ocdbt_shared *shared = db->shared;
-    request own = {.edits = edits, .err = err};
+    request own = {.edits = edits, .commit = commit, .err = err};
     bool has_led = false;
     tl_versioned_unpin(&db->versioned);
     tl_ocdbt_lock(shared);

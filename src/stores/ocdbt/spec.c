@@ -42,19 +42,6 @@ static bool parse_time(const char *text, uint64_t *out)
     return tl_streq(rest, "Z");
 }
 
-const char *tl_ocdbt_show_time(tl_arena *arena, uint64_t time)
-{
-    char whole[32];
-    struct tm parts;
-    strftime(whole, sizeof whole, "%Y-%m-%dT%H:%M:%S",
-             gmtime_r(&(time_t){(time_t)(time / SECOND)}, &parts));
-    uint64_t fraction = time % SECOND;
-    int digits = 9;
-    if (!fraction) return tl_arena_printf(arena, "%sZ", whole);
-    for (; fraction % 10 == 0; fraction /= 10) digits--;
-    return tl_arena_printf(arena, "%s.%0*" PRIu64 "Z", whole, digits, fraction);
-}
-
 static tl_code parse_version(const tl_json *json, tl_ocdbt_limit *out, tl_error *err)
 {
     *out = TL_OCDBT_LATEST;
@@ -206,7 +193,7 @@ tl_code tl_ocdbt_normalize(tl_arena *arena, tl_json *spec, tl_error *err)
         tl_json_member_duration(spec, "experimental_read_coalescing_interval", &(double){0}, err));
     TL_TRY(tl_json_in("version", parse_version(tl_json_get(spec, "version"), &version, err), err));
     if (version.time != UINT64_MAX)
-        tl_json_set_str(arena, spec, "version", tl_ocdbt_show_time(arena, version.time));
+        tl_json_set_str(arena, spec, "version", tl_show_time(arena, version.time));
     else if (tl_json_get(spec, "version"))
         tl_json_set(arena, spec, "version", tl_json_uint(arena, version.number));
     return tl_json_in("config", normalize_config(arena, spec, err), err);

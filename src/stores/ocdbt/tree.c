@@ -204,19 +204,19 @@ tl_code tl_ocdbt_find(tl_ocdbt *db, const tl_ocdbt_version *version, tl_bytes ke
 typedef struct walker {
     tl_ocdbt *db;
     tl_ocdbt_walk *walk;
-    tl_table seen;
-    size_t visits;
+    tl_ocdbt_visits visits;
 } walker;
 
-static tl_code count_visit(walker *w, const tl_ocdbt_location *location, tl_error *err)
+tl_code tl_ocdbt_count_visit(const tl_ocdbt *db, tl_ocdbt_visits *visits,
+                             const tl_ocdbt_location *location, tl_error *err)
 {
     tl_builder name = {0};
     tl_ocdbt_name_location(&name, location);
-    const bool noted = !name.failed && tl_table_insert(&w->seen, name.data, name.length);
+    const bool noted = !name.failed && tl_table_insert(&visits->seen, name.data, name.length);
     free(name.data);
     if (!noted) return tl_no_memory(err);
-    if (++w->visits <= 2 * w->seen.count + EXTRA_REVISITS) return tl_work_check(err);
-    return tl_ocdbt_wrap_error(w->db->data, "node", location,
+    if (++visits->count <= 2 * visits->seen.count + EXTRA_REVISITS) return tl_work_check(err);
+    return tl_ocdbt_wrap_error(db->data, "node", location,
                                tl_ocdbt_damaged(err, "The tree leads to it over and over"), err);
 }
 
@@ -264,7 +264,7 @@ static tl_code walk_branch(walker *w, tl_ocdbt_branch branch, tl_error *err)
     bool skip = false;
     if (walk->node) TL_TRY(walk->node(walk, &branch.entry, &skip, err));
     if (skip || walk->stop) return TL_OK;
-    TL_TRY(count_visit(w, &branch.entry.location, err));
+    TL_TRY(tl_ocdbt_count_visit(w->db, &w->visits, &branch.entry.location, err));
     TL_TRY(tl_ocdbt_node_load(w->db, &branch, &node, err));
     const tl_ocdbt_entries entries = node->entries;
     readahead ahead = {.db = w->db, .parent = &branch, .node = node};
@@ -289,6 +289,6 @@ tl_code tl_ocdbt_walk_tree(tl_ocdbt *db, const tl_ocdbt_version *version, tl_ocd
     walker w = {.db = db, .walk = walk};
     const tl_code rc =
         version->location.path ? walk_branch(&w, tl_ocdbt_root(version), err) : TL_OK;
-    tl_table_clear(&w.seen, NULL);
+    tl_table_clear(&w.visits.seen, NULL);
     return rc;
 }

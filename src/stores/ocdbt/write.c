@@ -3,6 +3,7 @@
  * A conditional write must know its outcome, so it commits at once, with whoever else is waiting.
  * Other writes, and optimistic ones, are staged in a commit: a transaction's, or their flush's.
  */
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "kv/adapter.h"
@@ -22,6 +23,7 @@ typedef struct commit {
     int64_t bytes;
     tl_table keys; /* Of the edits of an optimistic flush. */
     bool has_lost;
+    tl_table loaded; /* The files of changes that were saved elsewhere, by path. */
 } commit;
 
 typedef struct writer {
@@ -306,6 +308,80 @@ static tl_code require(tl_commit *base, tl_change *change, const tl_generation *
     return TL_OK;
 }
 
+static tl_ocdbt *database_of(const tl_commit *base)
+{
+    return (tl_ocdbt *)((const commit *)base)->owner->kv;
+}
+
+static tl_code open_change(tl_commit *base, tl_change *change, tl_object **out, tl_error *err)
+{
+    const tl_ocdbt_edit *edit = change->staged;
+    if (edit->file) TL_TRY(tl_ocdbt_file_seal(edit->file, err));
+    return tl_ocdbt_value_open(database_of(base), &edit->entry, out, err);
+}
+
+/* A saved value is "=" and its bytes, or else "BASE_LENGTH OFFSET SIZE PATH". */
+static tl_code save_change(tl_commit *base, tl_change *change, tl_builder *out, tl_error *err)
+{
+    const tl_ocdbt_edit *edit = change->staged;
+    const tl_ocdbt_location *at = &edit->entry.location;
+    if (edit->file) TL_TRY(tl_ocdbt_file_save(edit->file, err));
+    if (at->path)
+        tl_builder_printf(out, "%" PRId64 " %" PRId64 " %" PRId64 " %s", at->base_length,
+                          at->offset, at->size, at->path);
+    else
+        tl_builder_put(out, "=");
+    if (!at->path) tl_builder_add(out, edit->entry.data, (size_t)at->size);
+    return TL_OK;
+}
+
+/* `text` is terminated. */
+static bool parse_saved(tl_bytes text, tl_ocdbt_entry *out)
+{
+    tl_ocdbt_location *at = &out->location;
+    if (*text.data == '=') {
+        out->data = text.data + 1;
+        return (at->size = text.size - 1) <= TL_OCDBT_MAX_INLINE;
+    }
+    int64_t *const numbers[] = {&at->base_length, &at->offset, &at->size};
+    at->path = text.data;
+    for (size_t i = 0; i < TL_COUNT(numbers); i++) {
+        char *end;
+        *numbers[i] = strtoll(at->path, &end, 10);
+        if (*end != ' ' || *numbers[i] < 0 || *numbers[i] > INT64_MAX / 2) return false;
+        at->path = end + 1;
+    }
+    return *at->path && at->base_length <= (int64_t)strlen(at->path) &&
+           !tl_ocdbt_leaves_folder(at->path);
+}
+
+static tl_code load_change(tl_commit *base, tl_change *change, tl_bytes saved, tl_error *err)
+{
+    commit *c = (commit *)base;
+    tl_ocdbt_entry entry = {.key = {change->key, (int64_t)strlen(change->key)}};
+    if (!parse_saved(saved, &entry)) return tl_ocdbt_damaged(err, "A saved change is damaged");
+    const char *path = entry.location.path;
+    tl_entry *file = path ? tl_table_insert(&c->loaded, path, strlen(path)) : NULL;
+    if (path && !file) return tl_no_memory(err);
+    if (file && !file->value) {
+        tl_ocdbt_file *adopted;
+        TL_TRY(tl_ocdbt_file_adopt(database_of(base), path, &adopted, err));
+        file->value = adopted;
+    }
+    tl_ocdbt_edit *edit = tl_ocdbt_edit_create(TL_OCDBT_PUT, &entry, NULL);
+    if (!edit) return tl_no_memory(err);
+    if (file) tl_ocdbt_file_retain(edit->file = file->value);
+    tl_lock(c);
+    add_edit(c, change, edit);
+    tl_unlock(c);
+    return TL_OK;
+}
+
+static void release_file(void *file)
+{
+    tl_ocdbt_file_release(file);
+}
+
 /* Drops the edits of changes that have been staged anew. */
 static void drop_superseded(commit *c)
 {
@@ -326,7 +402,8 @@ static tl_code publish(tl_commit *base, bool *done, tl_error *err)
     commit *c = (commit *)base;
     drop_superseded(c);
     *done = !c->has_lost;
-    if (*done && c->first) TL_TRY(tl_ocdbt_submit((tl_ocdbt *)c->owner->kv, c->first, done, err));
+    if (*done && c->first)
+        TL_TRY(tl_ocdbt_submit_guarded(database_of(base), c->first, base, done, err));
     for (const tl_ocdbt_edit *edit = c->first; edit; edit = edit->next)
         if (edit->change) edit->change->conflicted = edit->conflicted;
     return TL_OK;
@@ -339,6 +416,7 @@ static void destroy_commit(tl_commit *base)
         if (edit->change) edit->change->staged = NULL;
     tl_ocdbt_edits_free(c->first);
     tl_table_clear(&c->keys, NULL);
+    tl_table_clear(&c->loaded, release_file);
     tl_kvstore_release(c->owner);
     free(c);
 }
@@ -348,7 +426,10 @@ static tl_code begin_commit(tl_kv *kv, tl_commit **out, tl_error *err)
     static const tl_commit_ops ops = {.begin_write = begin_change,
                                       .require = require,
                                       .publish = publish,
-                                      .destroy = destroy_commit};
+                                      .destroy = destroy_commit,
+                                      .open = open_change,
+                                      .save = save_change,
+                                      .load = load_change};
     commit *c = malloc(sizeof *c);
     *out = NULL;
     if (c) *c = (commit){.base = {.ops = &ops}, .end = &c->first};

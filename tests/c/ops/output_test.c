@@ -53,9 +53,15 @@ static bool is(const char *word)
     return strstr(test_variant, word);
 }
 
+static bool has_versions(void)
+{
+    return is("ocdbt") || is("icechunk");
+}
+
 static const char *target(void)
 {
-    return text(is("ocdbt") ? "%s/t|ocdbt:x/" : "%s/t/x", test_folder);
+    if (!has_versions()) return text("%s/t/x", test_folder);
+    return text("%s/t|%s:x/", test_folder, is("ocdbt") ? "ocdbt" : "icechunk");
 }
 
 /* Each version lacks a chunk that the others have. */
@@ -109,7 +115,7 @@ static int version_there(void)
     uint8_t data[COUNT], expected[COUNT];
     const tl_buffer all = values_of(0, data);
     tl_array *array;
-    const char *name = is("copy") ? target() : text(is("ocdbt") ? "%s0" : "%s/0", target());
+    const char *name = is("copy") ? target() : text(has_versions() ? "%s0" : "%s/0", target());
     if (tl_array_open(name, NULL, &array, ERR)) return 0;
     OK(tl_array_read(array, &all, ERR));
     tl_array_release(array);
@@ -135,7 +141,7 @@ static pid_t stop_first_job(int64_t change)
     if (WIFSTOPPED(status)) return child;
     assert_int_equal(status, 0);
     assert_int_equal(version_there(), FIRST);
-    assert_true(change > 8);
+    assert_true(change > (has_versions() ? 3 : 8));
     return 0;
 }
 
@@ -152,8 +158,11 @@ static bool has_claim(void)
 {
     tl_kvstore *store;
     bool exists;
-    OK(tl_kvstore_open(text(is("ocdbt") ? "%s" : "%s/", target()), NULL, &store, ERR));
-    OK(tl_kv_exists(store, TL_CLAIM_KEY, &exists, ERR));
+    OK(tl_kvstore_open(text(has_versions() ? "%s" : "%s/", target()), NULL, &store, ERR));
+    tl_output *output = zeroed(sizeof *output);
+    OK(tl_output_open(&test_arena, store, output, ERR));
+    if (has_versions()) OK(tl_output_use_draft(output, ERR));
+    OK(tl_kv_exists(output->home, TL_CLAIM_KEY, &exists, ERR));
     tl_kvstore_release(store);
     return exists;
 }
@@ -176,7 +185,7 @@ static void a_displaced_job_changes_nothing(void)
         /* A job that had not begun comes second, and may overwrite in its turn. */
         const bool may_follow = !overtook || (!had_claim && is("replacing"));
         assert_true(version == SECOND ? !second : version == FIRST && !first && may_follow);
-        if (!is("ocdbt")) assert_int_equal(count_files("claim.json"), 0);
+        assert_int_equal(count_files("claim.json"), 0);
     }
     assert_true(displaced > 0);
 }
@@ -195,7 +204,7 @@ static void a_stopped_job_keeps_its_claim(void)
         assert_int_equal(let_finish(child), TL_OK);
         assert_int_equal(version_there(), FIRST);
     }
-    assert_true(refused > 4);
+    assert_true(refused > (has_versions() ? 1 : 4));
 }
 
 static void a_killed_job_is_run_again_at_once(void)
@@ -208,12 +217,12 @@ static void a_killed_job_is_run_again_at_once(void)
         assert_int_equal(waitpid(child, NULL, 0), child);
         const int version = version_there();
         kept += version == OLD;
-        if (is("ocdbt") && is("replacing")) assert_int_not_equal(version, 0);
+        if (has_versions() && is("replacing")) assert_int_not_equal(version, 0);
         const tl_code rc = tl_future_consume(start(FIRST, is("replacing")), ERR);
         if (version != FIRST) OK(rc);
         assert_int_equal(version_there(), FIRST);
     }
-    assert_true(kept > 4 || !is("replacing"));
+    assert_true(kept > (has_versions() ? 1 : 4) || !is("replacing"));
 }
 
 static void put_claim(const tl_output *o, const tl_json *holder)
@@ -278,6 +287,7 @@ int main(void)
         TEST_WITH(a_displaced_job_changes_nothing, "copy replacing"),
         TEST_WITH(a_displaced_job_changes_nothing, "pyramid replacing"),
         TEST_WITH(a_displaced_job_changes_nothing, "copy replacing ocdbt"),
+        TEST_WITH(a_displaced_job_changes_nothing, "copy replacing icechunk"),
         TEST_WITH(a_displaced_job_changes_nothing, "save replacing"),
         TEST_WITH(a_stopped_job_keeps_its_claim, "copy"),
         TEST_WITH(a_stopped_job_keeps_its_claim, "pyramid"),
@@ -286,6 +296,7 @@ int main(void)
         TEST_WITH(a_killed_job_is_run_again_at_once, "copy replacing"),
         TEST_WITH(a_killed_job_is_run_again_at_once, "pyramid"),
         TEST_WITH(a_killed_job_is_run_again_at_once, "copy replacing ocdbt"),
+        TEST_WITH(a_killed_job_is_run_again_at_once, "copy replacing icechunk"),
         TEST(a_lease_shows_life_on_another_host),
     };
     if (tl_context_create("{\"file_io_sync\":false}", NULL, &context, NULL)) return 1;

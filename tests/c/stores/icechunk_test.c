@@ -123,10 +123,14 @@ static void an_old_state_comes_back_without_a_copy(void)
     tl_transaction_release(transaction);
 
     const int files = count_files("");
-    tl_icechunk_id restored, again;
+    tl_icechunk_id restored, again, stale = old;
+    OK(tl_icechunk_resolve(kv_of(&m), &restored, ERR));
     const char *messages = "";
-    OK(tl_icechunk_restore(kv_of(&m), &old, "Back", &restored, ERR));
-    OK(tl_icechunk_restore(kv_of(&m), &old, "Again", &again, ERR));
+    const tl_kvstore *store = tl_array_kvstore(m.array);
+    EXPECT(TL_ABORTED, tl_icechunk_restore(store, &old, "Late", &stale, ERR));
+    OK(tl_icechunk_restore(store, &old, "Back", &restored, ERR));
+    again = restored;
+    OK(tl_icechunk_restore(store, &old, "Again", &again, ERR));
     assert_memory_equal(&restored, &again, sizeof again);
     assert_int_equal(count_files(""), files + 3); /* The snapshot, its log and a backup. */
     model_check_old_or_new(&m, good, shape);
@@ -210,7 +214,7 @@ static void each_folder_of_virtual_chunks_is_declared_once(void)
     const tl_flex containers = tl_flex_get(tl_icechunk_repo_config(repo), TL_ICECHUNK_CONTAINERS);
     assert_int_equal(tl_flex_count(containers), 2);
     const tl_flex store =
-        tl_flex_get(tl_flex_get(containers, text("file://%s/a%%20b/", test_folder)), "store");
+        tl_flex_get(tl_flex_get(containers, text("file://%s/a b/", test_folder)), "store");
     assert_string_equal(tl_flex_text(tl_flex_get(store, "local_file_system")),
                         text("%s/a b/", test_folder));
 }

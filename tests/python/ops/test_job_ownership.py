@@ -1,4 +1,4 @@
-"""Jobs that meet at one target. tests/c/ops/output_test.c stops them on files and OCDBT."""
+"""Jobs that meet at one target. tests/c/ops/output_test.c stops them at each change."""
 
 import concurrent.futures
 import itertools
@@ -315,17 +315,15 @@ def test_a_claim_from_a_host_that_fell_silent_is_taken(tmp_path, sources):
 @pytest.mark.parametrize("resumes", [True, False])
 def test_the_unfinished_copy_of_version_1(tmp_path, sources, form, resumes):
     """It has its chunks in place, and its id in the work."""
-    target = form.format(tmp_path)
-    for part in step("begin", sources[2], target)["parts"][:3]:
-        step("part", sources[2], target, part=part)
+    target, begun = form.format(tmp_path), tmp_path / "begun"
+    for part in step("begin", sources[2], begun)["parts"][:3]:
+        step("part", sources[2], begun, part=part)
     store = tl.KvStore.open(target).result()
-    claim = json.loads(store[f"{WORK}/claim.json"])
-    stage = f"{WORK}/data-{claim['id']}/"
-    for key in keys_of(target):
-        if key.startswith(stage):
-            store[key.removeprefix(stage)] = store[key]
-            del store[key]
-    shutil.rmtree(tmp_path / "t" / stage, ignore_errors=True)
+    claim = json.loads((begun / WORK / "claim.json").read_text())
+    for name in files(stage_of(begun)):
+        store[name] = (stage_of(begun) / name).read_bytes()
+    for record in (begun / WORK).glob("part-*"):
+        store[f"{WORK}/{record.name}"] = b""
     metadata = json.loads((sources[2] / "zarr.json").read_text())
     nodes = [{"folder": "", "driver": "zarr3", "metadata": metadata}]
     old = {"version": 1, "nonce": 7, "nodes": nodes, "work": claim["work"] | {"id": claim["id"]}}

@@ -108,6 +108,8 @@ static void complete(const tl_design *g)
     tl_design_inherit(g, "metadata", g->model, TL_NAMES("chunk_key_encoding"));
 }
 
+extern const struct tl_virtual_format tl_zarr3_virtual_format;
+
 const tl_format_jobs tl_zarr3_jobs = {
     .format = &tl_zarr3,
     .title = "Zarr v3",
@@ -126,6 +128,7 @@ const tl_format_jobs tl_zarr3_jobs = {
     .temporary_spec =
         "{\"driver\":\"zarr3\",\"metadata\":{\"chunk_key_encoding\":{\"name\":\"v2\"},\"codecs\":[{"
         "\"name\":\"blosc\",\"configuration\":{\"cname\":\"lz4\",\"clevel\":1}},\"crc32c\"]}}",
+    .virtual_format = &tl_zarr3_virtual_format,
     .pyramid_name = "ome-0.5",
     .pyramid_attributes = tl_ome_pyramid_attributes,
 };

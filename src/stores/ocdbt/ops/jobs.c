@@ -1,4 +1,4 @@
-/* Opens OCDBT databases for jobs, and lists their versions. */
+/* Opens OCDBT databases for jobs. */
 #include "stores/ocdbt/ops/jobs.h"
 
 #include <errno.h>
@@ -77,56 +77,4 @@ tl_code tl_ocdbt_need_manifest(tl_arena *arena, tl_ocdbt *db, const tl_ocdbt_man
                  tl_kv_show(db->manifests, "").text);
     if (err) err->os_error = ENOENT;
     return TL_NOT_FOUND;
-}
-
-typedef struct listing {
-    tl_ocdbt_version_walk base;
-    tl_arena *arena;
-    tl_json *versions;
-    int64_t left;
-} listing;
-
-static tl_code list_version(tl_ocdbt_version_walk *walk, const tl_ocdbt_version *version,
-                            tl_error *err)
-{
-    listing *l = (listing *)walk;
-    tl_arena *arena = l->arena;
-    tl_json *item = tl_json_object(arena);
-    tl_json_set(arena, item, "version", tl_json_uint(arena, version->number));
-    tl_json_set_str(arena, item, "time", tl_ocdbt_show_time(arena, version->time));
-    tl_json_set(arena, item, "keys", tl_json_uint(arena, version->totals.keys));
-    tl_json_set(arena, item, "value_bytes", tl_json_uint(arena, version->totals.value_bytes));
-    tl_json_set(arena, item, "tree_bytes", tl_json_uint(arena, version->totals.tree_bytes));
-    tl_json_push(arena, l->versions, item);
-    walk->stop = --l->left == 0;
-    return tl_arena_check(arena, TL_OK, err);
-}
-
-static tl_code run_log(void *arg, tl_future *future, tl_error *err)
-{
-    tl_ocdbt_job *job = arg;
-    tl_arena *arena = &job->base.arena;
-    const tl_json *options;
-    const tl_ocdbt_manifest *manifest;
-    tl_ocdbt *db;
-    int64_t limit = INT64_MAX;
-    TL_TRY(tl_job_options(&job->base, job->options, TL_NAMES("limit"), &options, err));
-    TL_TRY(tl_json_member_int(options, "limit", 0, INT64_MAX, &limit, err));
-    TL_TRY(tl_ocdbt_job_open(job, &db, err));
-    TL_TRY(tl_ocdbt_need_manifest(arena, db, &manifest, err));
-    listing l = {.base = {db->version, !limit, list_version},
-                 .arena = arena,
-                 .versions = tl_json_array(arena),
-                 .left = limit};
-    TL_TRY(tl_ocdbt_walk_versions(db, &manifest->config, &manifest->history, &l.base, err));
-    tl_json *report = tl_json_object(arena);
-    tl_json_set(arena, report, "total",
-                tl_json_uint(arena, tl_ocdbt_count_versions(&manifest->history)));
-    tl_json_set(arena, report, "versions", l.versions);
-    return tl_job_report(&job->base, future, report, err);
-}
-
-tl_future *tl_ocdbt_log_async(const char *database, const char *options, tl_context *context)
-{
-    return tl_ocdbt_job_start(database, options, context, run_log);
 }

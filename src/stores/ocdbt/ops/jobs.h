@@ -25,6 +25,17 @@ tl_code tl_ocdbt_open_folder(tl_arena *arena, const tl_kvstore *store, const cha
 tl_code tl_ocdbt_need_manifest(tl_arena *arena, tl_ocdbt *db, const tl_ocdbt_manifest **out,
                                tl_error *err);
 
+/* ---- compare.c ---- */
+
+bool tl_ocdbt_is_same_location(const tl_ocdbt_location *a, const tl_ocdbt_location *b);
+
+/* Gets the entries of a key that differs, in the order of keys. One of them may be NULL. */
+typedef tl_code (*tl_ocdbt_difference)(void *arg, const tl_ocdbt_entry *from,
+                                       const tl_ocdbt_entry *to, tl_error *err);
+tl_code tl_ocdbt_compare_versions(tl_ocdbt *db, const tl_ocdbt_version *from,
+                                  const tl_ocdbt_version *to, const char *prefix,
+                                  tl_ocdbt_difference visit, void *arg, tl_error *err);
+
 /* ---- The parts of gc ---- */
 
 /* A data file that is the database's own. */
