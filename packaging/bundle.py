@@ -5,6 +5,7 @@ looks first among all that was loaded with RTLD_GLOBAL, where another zstd or Op
 """
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -121,7 +122,7 @@ def main(wheel: Path, prefix: str, on_first_use: list[str]) -> None:
         renames.flush()
         for file in *ours, *bundled.values():
             run("strip", "--strip-unneeded", file)
-            path = f"$ORIGIN/{folder.relative_to(file.parent, walk_up=True)}".removesuffix("/.")
+            path = f"$ORIGIN/{os.path.relpath(folder, file.parent)}".removesuffix("/.")
             run("patchelf", "--force-rpath", "--set-rpath", path, file)
             forget_environment(file)
             rename_cxx_versions(file)
