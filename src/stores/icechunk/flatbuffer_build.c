@@ -28,7 +28,7 @@ static bool grow(tl_fb_builder *b, size_t needed)
 static char *take(tl_fb_builder *b, size_t size, size_t alignment)
 {
     const size_t needed = (b->used + size + alignment - 1) & ~(alignment - 1);
-    if (b->has_failed || (needed > b->capacity && !grow(b, needed))) return NULL;
+    if (b->has_failed || ((needed > b->capacity || !b->data) && !grow(b, needed))) return NULL;
     char *room = memset(address_of(b, needed), 0, needed - b->used);
     b->used = needed;
     return room;

@@ -200,9 +200,9 @@ static void read_node(reader *r, tl_fb_table table, tl_icechunk_node *node)
     tl_fb_need_struct(fb, table, NODE_ID, &node->id, sizeof node->id);
     node->metadata = tl_fb_get_bytes(fb, table, NODE_METADATA);
     node->is_array = kind == ARRAY;
-    if (!tl_fb_expect(fb, path && *path == '/' && node->metadata.data && detail.at &&
-                              (kind == ARRAY || kind == GROUP)))
-        return;
+    tl_fb_expect(fb, path && *path == '/' && node->metadata.data && detail.at &&
+                         (kind == ARRAY || kind == GROUP));
+    if (!path || fb->is_damaged) return;
     node->path = path + 1;
     tl_fb_expect(fb, (r->items_left -= (int64_t)strlen(path) / 4) >= 0);
     if (node->is_array) read_dimensions(r, detail, node);
@@ -223,14 +223,16 @@ static tl_code decode(reader *r, const tl_icechunk_id *id, tl_icechunk_snapshot 
     out->parent = tl_fb_get_struct(fb, root, PARENT, sizeof *id);
     read_files(r, root);
     /* A node takes more bytes than that. */
-    if (tl_fb_expect(fb, nodes.at && nodes.count < fb->size / 32))
-        out->nodes = make_items(r, nodes.count, sizeof *out->nodes);
+    tl_fb_expect(fb, nodes.at && nodes.count < fb->size / 32);
+    TL_TRY(tl_fb_check(fb, err));
+    out->nodes = tl_arena_zeroed(r->arena, (nodes.count + 1ul) * sizeof *out->nodes);
+    if (!out->nodes) return tl_no_memory(err);
     for (uint32_t i = 0; i < nodes.count && !fb->is_damaged && !r->arena->failed; i++)
         read_node(r, tl_fb_table_at(fb, nodes, i), &out->nodes[out->node_count++]);
     TL_TRY(tl_arena_check(r->arena, tl_fb_check(fb, err), err));
     if (tl_icechunk_id_compare(id, &out->version.id))
         return tl_icechunk_damaged(err, "It holds another snapshot");
-    if (out->nodes) qsort(out->nodes, out->node_count, sizeof *out->nodes, tl_icechunk_by_path);
+    qsort(out->nodes, out->node_count, sizeof *out->nodes, tl_icechunk_by_path);
     for (size_t i = 1; i < out->node_count; i++)
         if (tl_streq(out->nodes[i - 1].path, out->nodes[i].path))
             return tl_icechunk_damaged(err, "Two of its nodes have the same path");

@@ -17,7 +17,7 @@ from services import QUICK, Service
 from support import python_command
 
 SEEDS = int(os.environ.get("TENSORLITH_ICECHUNK_SEEDS", "1"))
-NAMES = ["a", "a.b", "g/a", "g/c"]
+NAMES = ["a", "g.b", "g/a", "g/c"]
 WIDTH = 150  # A chunk of one row is too large to be inline.
 
 
@@ -44,10 +44,16 @@ class Ours:
     def commit(self):
         self.transaction.commit_sync()
 
+    def label(self, kind, name):
+        getattr(tl.history, kind)(self.place.spec(branch=self.branch), name)
+
+    def delete_label(self, kind, name):
+        getattr(tl.history, kind)(self.place.spec(), name, delete=True)
+
 
 class Theirs:
     def __init__(self, repository, branch):
-        self.session = repository.writable_session(branch)
+        self.repository, self.session = repository, repository.writable_session(branch)
 
     def open(self, name):
         return zarr.open_array(self.session.store, path=name)
@@ -64,6 +70,12 @@ class Theirs:
 
     def commit(self):
         self.session.commit("theirs", allow_empty=True)
+
+    def label(self, kind, name):
+        getattr(self.repository, f"create_{kind}")(name, self.session.snapshot_id)
+
+    def delete_label(self, kind, name):
+        getattr(self.repository, f"delete_{kind}")(name)
 
 
 def change(rng, writer, arrays):
@@ -114,25 +126,26 @@ def test_taking_turns(tmp_path, request, monkeypatch, kind, seed):
     repository = place.repository(config=config)
     for step in range(40 if kind == "files" else 20):
         branch, name = rng.choice(sorted(branches)), f"label{step}"
-        action = rng.choice(["commit"] * 8 + ["branch", "tag", "delete", "gc"])
+        action = rng.choice(["commit"] * 8 + ["branch", "branch", "tag", "tag", "delete", "gc"])
+        writer = Ours(place, branch) if rng.random() < 0.5 else Theirs(repository, branch)
         if action == "commit":
-            writer = Ours(place, branch) if rng.random() < 0.5 else Theirs(repository, branch)
             branches[branch] = change(rng, writer, branches[branch])
-        elif action == "branch":
-            repository.create_branch(name, repository.lookup_branch(branch))
-            branches[name] = branches[branch]
-        elif action == "tag":
-            repository.create_tag(name, repository.lookup_branch(branch))
-            tags[name] = branches[branch]
+        elif action in ("branch", "tag"):
+            writer.label(action, name)
+            (tags if action == "tag" else branches)[name] = branches[branch]
         elif action == "delete" and branch != "main":
-            repository.delete_branch(branch)
+            writer.delete_label("branch", branch)
             del branches[branch]
             continue
+        elif action == "delete" and tags:
+            writer.delete_label("tag", tags.popitem()[0])
         else:
             repository.expire_snapshots(soon())
             repository.garbage_collect(soon())
         check(place, repository, branches[branch], branch=branch)
     repository.garbage_collect(soon())
+    assert repository.list_branches() == set(branches) == set(tl.history.branch(place.spec()))
+    assert repository.list_tags() == set(tags) == set(tl.history.tag(place.spec()))
     for name, arrays in branches.items():
         check(place, repository, arrays, branch=name)
     for name, arrays in tags.items():
