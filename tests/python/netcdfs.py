@@ -77,3 +77,14 @@ def write_encoded(file, form, random):
         add_encoded_variables(dataset, form, random)
         if form == "NETCDF4":
             add_encoded_variables(dataset.createGroup("a/b"), form, random)
+
+
+def assert_same_variables(found, expected):
+    """Zarr's attributes have no types, so float32 is unpacked in double precision there."""
+    assert found.variables.keys() == expected.variables.keys()
+    for name, variable in expected.variables.items():
+        assert found[name].dims == variable.dims
+        if variable.dtype == "f4" and "scale_factor" in variable.encoding:
+            np.testing.assert_allclose(found[name], variable, atol=1e-4)
+        else:
+            np.testing.assert_equal(found[name].values.tolist(), variable.values.tolist())

@@ -8,10 +8,12 @@ import time
 import numpy as np
 import pytest
 import tensorlith as tl
+import tensorlith.dask
 import zarr
 from copies import WORK, copy, step
 from histories import KINDS, UNSYNCED, Database, Repository
 from repositories import in_bucket
+from schedulers import through_pickles
 from support import COMMAND, create, ramp
 
 pytestmark = pytest.mark.filterwarnings("ignore::tensorlith.ConversionWarning")
@@ -71,6 +73,13 @@ def test_parts_in_other_calls_are_one_version(place, source):
     assert place.versions() == before
     report = step("finish", source, target, memory="1M")
     assert report["bytes_resumed"] == VALUES.nbytes - 2 * np.prod(begun["parts"][0]["shape"])
+    assert place.versions()[:-1] == before and not leftovers(place)
+    np.testing.assert_array_equal(place.their_array("x"), VALUES)
+
+
+def test_a_copy_by_dask_is_one_version(place, source):
+    before = place.versions()
+    tensorlith.dask.copy(source, place.url("x"), memory="1M", scheduler=through_pickles)
     assert place.versions()[:-1] == before and not leftovers(place)
     np.testing.assert_array_equal(place.their_array("x"), VALUES)
 

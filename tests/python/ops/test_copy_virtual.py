@@ -10,7 +10,7 @@ import xarray as xr
 import zarr
 from copies import copy
 from histories import Repository
-from netcdfs import write_encoded
+from netcdfs import assert_same_variables, write_encoded
 from repositories import icechunk
 from support import create
 from terminals import output, run
@@ -41,13 +41,7 @@ def assert_reads_as(place, expected, **options):
     context = allowing(place.folder.parent)
     ours = xr.open_dataset(place.folder, engine="tensorlith", context=context, **options)
     for found in theirs, ours:
-        assert found.variables.keys() == expected.variables.keys()
-        for name, variable in expected.variables.items():
-            assert found[name].dims == variable.dims
-            if variable.dtype == "f4" and "scale_factor" in variable.encoding:
-                np.testing.assert_allclose(found[name], variable, atol=1e-4)
-            else:
-                np.testing.assert_equal(found[name].values.tolist(), variable.values.tolist())
+        assert_same_variables(found, expected)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

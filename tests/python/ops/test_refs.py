@@ -14,7 +14,7 @@ import tensorlith as tl
 import tifffile
 import xarray as xr
 import zarr
-from netcdfs import write_encoded
+from netcdfs import assert_same_variables, write_encoded
 from sites import Site
 from support import COMMAND
 
@@ -38,13 +38,7 @@ def ranges_of(refs, name):
 def assert_datasets_match(folder, refs, expected, **options):
     theirs = xr.open_zarr(peer_store(refs), chunks=None, consolidated=False, **options)
     for found in theirs, xr.open_dataset(saved(folder, refs), engine="tensorlith", **options):
-        assert found.variables.keys() == expected.variables.keys()
-        for name, variable in expected.variables.items():
-            assert found[name].dims == variable.dims
-            if variable.dtype == "f4" and "scale_factor" in variable.encoding:
-                np.testing.assert_allclose(found[name], variable, atol=1e-4)
-            else:
-                np.testing.assert_equal(found[name].values.tolist(), variable.values.tolist())
+        assert_same_variables(found, expected)
 
 
 @pytest.mark.filterwarnings("ignore:Duplicate dimension names")
