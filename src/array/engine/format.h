@@ -86,10 +86,8 @@ struct tl_format {
     const char *defaults;       /* JSON: the others. */
     /* The members of the metadata that may change under an open handle. */
     const char *const *changing;
-    /* Set for a format that jobs write: its name in their option "format", and the endings of
-     * target paths that imply it. */
-    const char *short_name;
-    const char *const *suffixes;
+    const char *short_name;      /* Set for a format that jobs write: its name in their "format". */
+    const char *const *suffixes; /* Of target paths that imply it. Optional if jobs only read it. */
     /* Safe mode may open it: it names no other location, and its description shows all that
      * decompresses. */
     bool is_safe;

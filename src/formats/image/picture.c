@@ -158,18 +158,25 @@ static bool is_bmp(tl_bytes head)
     return tl_bytes_have(head, 0, "BM", 2) && tl_bytes_have(head, 15, "\0\0\0", 3);
 }
 
-#define PICTURE_FORMAT(kind, member, default_members)                                              \
+#define PICTURE_FORMAT(kind, member, default_members, ...)                                         \
     static tl_code load_##kind(tl_description *description, tl_object *file, tl_error *err)        \
     {                                                                                              \
         return load(&tl_##kind##_pictures, description, file, err);                                \
     }                                                                                              \
     const tl_format tl_##kind##_format = {                                                         \
-        TL_FILE_FORMAT(#kind),  .members = TL_NAMES(member), .defaults = (default_members),        \
-        .is_picture = true,     .recognizes = is_##kind,     .load = load_##kind,                  \
-        .normalize = normalize, .constrain = constrain,      .locate = locate,                     \
+        TL_FILE_FORMAT(#kind),                                                                     \
+        .members = TL_NAMES(member),                                                               \
+        .defaults = (default_members),                                                             \
+        .is_picture = true,                                                                        \
+        .recognizes = is_##kind,                                                                   \
+        .load = load_##kind,                                                                       \
+        .normalize = normalize,                                                                    \
+        .constrain = constrain,                                                                    \
+        .locate = locate,                                                                          \
+        .suffixes = TL_NAMES(__VA_ARGS__),                                                         \
     }
 
-PICTURE_FORMAT(png, "compression_level", "{}");
-PICTURE_FORMAT(jpeg, "quality", "{}");
-PICTURE_FORMAT(webp, "quality", "{\"lossless\":true}");
-PICTURE_FORMAT(bmp, NULL, "{}");
+PICTURE_FORMAT(png, "compression_level", "{}", ".png");
+PICTURE_FORMAT(jpeg, "quality", "{}", ".jpg", ".jpeg");
+PICTURE_FORMAT(webp, "quality", "{\"lossless\":true}", ".webp");
+PICTURE_FORMAT(bmp, NULL, "{}", ".bmp");

@@ -162,6 +162,7 @@ static const tl_container_ops container = {.noun = "TIFF",
 
 const tl_format tl_tiff_format = {
     TL_CONTAINER_FORMAT("tiff", "page", &container),
+    .suffixes = TL_NAMES(".tif", ".tiff"),
     .is_picture = true,
     .recognizes = recognizes,
     .load = load,

@@ -1,6 +1,8 @@
 /* Checks and claims the place where a job makes something. */
 #include "ops/output/destination.h"
 
+#include <strings.h>
+
 #include "array/engine/chunked.h"
 #include "ops/history/history.h"
 #include "spec/containers.h"
@@ -19,14 +21,23 @@ static bool has_suffix(const tl_format *format, const char *path, size_t end)
     return false;
 }
 
+static bool names_format_only_read(const char *path)
+{
+    const char *dot = strrchr(path, '.');
+    for (tl_formats f = tl_file_formats; dot && *f; f++)
+        for (const char *const *suffix = (*f)->suffixes; suffix && *suffix; suffix++)
+            if (!(*f)->short_name && !strcasecmp(dot, *suffix)) return true;
+    const tl_format *container = tl_container_named_like(path);
+    return container && !container->short_name;
+}
+
 /* The last part of the path may name any format. Failing that, the nearest folder that names a
  * format with groups decides. */
 static tl_code format_for(const char *path, const tl_format *usual, const char **driver,
                           tl_error *err)
 {
     const size_t length = strlen(path), last = length - tl_ends_with(path, "/");
-    const tl_format *foreign = tl_container_named_like(path);
-    if (foreign && !foreign->short_name)
+    if (names_format_only_read(path))
         return tl_fail(err, TL_UNIMPLEMENTED,
                        "The target \"%s\" has the name of a kind of file that is only read. Use "
                        "\"format\", or another name",

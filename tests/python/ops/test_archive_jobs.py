@@ -135,8 +135,8 @@ def test_a_copy_is_not_resumed_from_another_array_of_the_file(tmp_path, form):
     assert zarr.open_array(target)[:].ravel().tolist() == [4, 5, 6]
 
 
-@pytest.mark.parametrize("name", ["out.nc", "out.H5"])
-def test_a_target_is_not_zarr_under_the_name_of_netcdf(tmp_path, name):
+@pytest.mark.parametrize("name", ["out.nc", "out.H5", "out.ome.tif", "out.PNG", "out.jpg"])
+def test_a_target_is_not_zarr_under_the_name_of_another_format(tmp_path, name):
     path = day(tmp_path / "a.nc")
     with pytest.raises(NotImplementedError, match="only read"):
         ts.copy(path, tmp_path / name)
