@@ -429,7 +429,8 @@ typedef struct tl_kv_ops { // NOLINT(*.Padding): there is one for each kind of s
      * Optional, for an adapter: whether it opens a file that starts with these bytes. */
     bool (*recognizes)(const char *head, size_t size);
     const char *const *markers; /* Or it opens a folder that has any of these keys. */
-    bool is_safe;               /* In safe mode it inflates nothing, and names no other place. */
+    bool owns_folder; /* With `markers`: its folder is for nothing else. See tl_detect_target. */
+    bool is_safe;     /* In safe mode it inflates nothing, and names no other place. */
 
     /* Keys are any bytes, zeros included. Everywhere in C, the path and the keys of such a store
      * are spelled as two lower-case hexadecimal digits a byte, which keeps their order and their

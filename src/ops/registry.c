@@ -16,10 +16,8 @@ extern const struct tl_history_ops tl_icechunk_history;
 static const tl_store_jobs *const stores[] = {
     &tl_file_jobs,
 #ifdef TL_WITH_ICECHUNK
-    &(const tl_store_jobs){.store = &tl_icechunk_store,
-                           .history = &tl_icechunk_history,
-                           .only_format = &tl_zarr3,
-                           .suffix = ".icechunk"},
+    &(const tl_store_jobs){
+        .store = &tl_icechunk_store, .history = &tl_icechunk_history, .only_format = &tl_zarr3},
 #endif
 #ifdef TL_WITH_OCDBT
     &tl_ocdbt_jobs,

@@ -30,7 +30,6 @@ typedef struct tl_store_jobs {
 
     const struct tl_history_ops *history; /* See history/history.h. */
     const struct tl_format *only_format;  /* For a store that takes no other keys. */
-    const char *suffix; /* A target that has a folder of such a name lies in such a store. */
 } tl_store_jobs;
 
 /* Never NULL. */

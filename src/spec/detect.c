@@ -19,7 +19,7 @@ typedef struct search {
     const tl_json *spec;
     tl_kvstore *store;
     tl_probe found;
-    bool wants_folder, is_file;
+    bool wants_folder, is_file, creating;
     bool unchosen;        /* The place is an archive's top, or all that the top holds. */
     bool wants_container; /* A folder of no other format is searched for a container. */
     const char *member;   /* What the path names within the container that was found, or NULL. */
@@ -146,6 +146,14 @@ static tl_code try_metadata_name(search *s, tl_error *err)
     return TL_OK;
 }
 
+/* Whether the first `end` bytes of the path end in a dot and the adapter's name. */
+static bool is_named_after(const tl_kv_ops *adapter, const char *path, size_t end)
+{
+    const size_t length = strlen(adapter->name);
+    return end > length && path[end - length - 1] == '.' &&
+           strncasecmp(path + end - length, adapter->name, length) == 0;
+}
+
 /* Follows a path such as "a.zip/inner". Asking about every folder on the way would be dear on a
  * remote store, so only names that end in an adapter's are tried. */
 static tl_code try_leading_archive(search *s, bool *moved, tl_error *err)
@@ -153,10 +161,8 @@ static tl_code try_leading_archive(search *s, bool *moved, tl_error *err)
     const char *path = s->store->path;
     for (const char *slash = strchr(path, '/'); slash; slash = strchr(slash + 1, '/')) {
         for (const tl_kv_ops *const *store = tl_adapter_stores; *store; store++) {
-            const ptrdiff_t length = (ptrdiff_t)strlen((*store)->name);
-            if (!((*store)->recognizes || (*store)->markers) || slash - path <= length ||
-                slash[-length - 1] != '.' ||
-                strncasecmp(slash - length, (*store)->name, (size_t)length) != 0)
+            if (!((*store)->recognizes || (*store)->markers) ||
+                !is_named_after(*store, path, (size_t)(slash - path)))
                 continue;
             search outer = *s;
             const tl_kv_ops *adapter;
@@ -171,7 +177,64 @@ static tl_code try_leading_archive(search *s, bool *moved, tl_error *err)
     return TL_OK;
 }
 
-/* Likewise for a path such as "day.nc/tas". */
+static tl_code holds_node(search s, bool *out, tl_error *err)
+{
+    TL_TRY(move_to_folder(&s, err));
+    TL_TRY(tl_probe_path(s.store, tl_folder_formats, &s.found, err));
+    *out = s.found.format;
+    return TL_OK;
+}
+
+/* Enters the first `end` bytes of the path as the adapter's database, if they are one or are to
+ * become one. What opens as a plain array or group stays that, so that writers go where readers
+ * do. */
+static tl_code try_database(search *s, const tl_kv_ops *adapter, size_t end, bool *moved,
+                            tl_error *err)
+{
+    const char *path = s->store->path;
+    const bool is_named = is_named_after(adapter, path, end);
+    bool is_there = is_named && adapter->owns_folder && s->creating, is_plain = false;
+    if (!is_named && (!adapter->owns_folder || tl_kv_reaches_remote(s->store->kv))) return TL_OK;
+    search outer = *s;
+    TL_TRY(move_to(&outer, tl_arena_printf(s->arena, "%.*s/", (int)end, path), err));
+    for (const char *const *key = adapter->markers; *key && !is_there; key++)
+        TL_TRY(tl_kv_exists(outer.store, *key, &is_there, err));
+    if (!is_there) return TL_OK;
+    TL_TRY(holds_node(outer, &is_plain, err));
+    if (!is_plain && path[end] && path[end + 1]) TL_TRY(holds_node(*s, &is_plain, err));
+    if (is_plain) return TL_OK;
+    TL_TRY(enter(&outer, adapter, "", err));
+    /* Any folder may have a file of a marker's name, so the database must also be readable. */
+    if (!is_named)
+        TL_TRY(tl_kv_exists(outer.store, tl_folder_formats[0]->metadata_key, &is_there, err));
+    TL_TRY(move_to(&outer, path + end + (path[end] == '/'), err));
+    *s = outer;
+    *moved = true;
+    return TL_OK;
+}
+
+/* Follows a path that leads into a database. A folder that is not named after one may be anybody's,
+ * so failing to read it means only that it is none. */
+static tl_code try_enclosing_database(search *s, bool *moved, tl_error *err)
+{
+    const char *path = s->store->path;
+    if (tl_json_get(s->spec, "base")) return TL_OK;
+    for (size_t end = 0; path[end] && !*moved;) {
+        end += 1 + strcspn(path + end + 1, "/");
+        if (path[end - 1] == '/') continue;
+        for (const tl_kv_ops *const *ops = tl_adapter_stores; *ops && !*moved; ops++) {
+            tl_error failure;
+            const tl_code rc =
+                (*ops)->markers ? try_database(s, *ops, end, moved, &failure) : TL_OK;
+            if (!rc || (rc != TL_RESOURCE_EXHAUSTED && !is_named_after(*ops, path, end))) continue;
+            if (err) *err = failure;
+            return rc;
+        }
+    }
+    return TL_OK;
+}
+
+/* Follows a path such as "day.nc/tas", by the names of its folders. */
 static tl_code try_leading_container(search *s, tl_error *err)
 {
     const char *path = s->store->path;
@@ -327,7 +390,8 @@ static tl_code look(search *s, bool *moved, tl_error *err)
     }
     if (*moved || s->found.format) return TL_OK;
     TL_TRY(try_container(s, err));
-    return s->is_file && !s->found.format ? try_as_folder(s, moved, err) : TL_OK;
+    if (s->found.format) return TL_OK;
+    return s->is_file ? try_as_folder(s, moved, err) : try_enclosing_database(s, moved, err);
 }
 
 /* If nothing is found, the search ends at the last place that the caller's path names. */
@@ -376,6 +440,7 @@ tl_code tl_detect_group(tl_arena *arena, const tl_json *normal_kvstore_spec, tl_
                 .context = context,
                 .spec = normal_kvstore_spec,
                 .wants_folder = true,
+                .creating = creating,
                 .wants_container = !creating};
     TL_TRY(detect(&s, err));
     if (!s.found.format && s.impostor) return fail_impostor(&s, err);
@@ -384,6 +449,21 @@ tl_code tl_detect_group(tl_arena *arena, const tl_json *normal_kvstore_spec, tl_
     *out = s.store;
     *member = s.member;
     return TL_OK;
+}
+
+tl_code tl_detect_target(tl_arena *arena, const tl_json *normal_kvstore_spec, tl_context *context,
+                         const tl_json **out, tl_error *err)
+{
+    search s = {.arena = arena, .context = context, .spec = normal_kvstore_spec, .creating = true};
+    tl_scope scope;
+    *out = s.spec;
+    if (tl_json_get(s.spec, "base")) return TL_OK;
+    TL_TRY(tl_open_store(arena, s.spec, context, &s.store, err));
+    tl_read_set_enter(&scope, NULL);
+    const tl_code rc = try_enclosing_database(&s, &(bool){false}, err);
+    tl_scope_leave(&scope);
+    *out = s.spec;
+    return tl_arena_check(arena, rc, err);
 }
 
 static tl_code fail_to_detect(search *s, tl_error *err)
@@ -409,6 +489,7 @@ tl_code tl_open_detected(tl_arena *arena, const tl_spec *spec, tl_context *conte
     search s = {.arena = arena, .context = context, .spec = tl_json_get(spec->members, "kvstore")};
     if (!s.spec) return tl_invalid(err, "\"kvstore\" must be specified");
     const bool creating = tl_open_flags(spec, flags) & TL_CREATE;
+    s.creating = creating;
     s.wants_container = !creating;
     TL_TRY(detect(&s, err));
     if (s.found.is_group)

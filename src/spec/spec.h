@@ -108,6 +108,12 @@ tl_code tl_detect_group(tl_arena *arena, const tl_json *normal_kvstore_spec, tl_
                         bool creating, tl_kvstore **out, const tl_format **container,
                         const char **member, tl_error *err);
 
+/* The spec of the store in which to make something: the database that the path leads into, or else
+ * the given one. A store that `owns_folder` is found under any name unless it is remote, and a new
+ * folder that is named after it, as in "a.icechunk", becomes one. */
+tl_code tl_detect_target(tl_arena *arena, const tl_json *normal_kvstore_spec, tl_context *context,
+                         const tl_json **out, tl_error *err);
+
 /* The reference store that a remote path in this store is named like a base of, or NULL. Such a
  * base is read whole, so trying it before anything else takes one request. */
 const tl_kv_ops *tl_references_named_like(const tl_kvstore *store, const char *path);

@@ -139,6 +139,8 @@ def to_zarr(
     options |= {"mode": mode, "append_dim": append_dim, "region": region, "encoding": encoding}
     if atomic is False and message is not None:
         raise TypeError("`message` names a commit, and with `atomic=False` there are many")
+    if not getattr(target, "supports_consolidated_metadata", True):
+        options["consolidated"] = False
     if isinstance(target, Store) or type(target) is LocalStore:
         target._check_writable()
         target = target.kvstore if isinstance(target, Store) else target.root

@@ -7,7 +7,7 @@ import asyncio
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Coroutine, MutableMapping
+from collections.abc import Callable, Coroutine, MutableMapping, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from . import _loop, is_instance
@@ -116,6 +116,9 @@ def _zarr_loop(process: int) -> asyncio.AbstractEventLoop:
 
 
 class _Zarr(Backend):
+    _sizes_anything = False
+    """Whether `getsize` also answers for what is no value, such as a folder."""
+
     def __init__(self, store: Any) -> None:
         from zarr.abc.store import RangeByteRequest, Store
         from zarr.core.buffer import cpu
@@ -125,6 +128,7 @@ class _Zarr(Backend):
         self.is_volatile = is_instance(store, "zarr.storage", "MemoryStore")
         if is_instance(store, "zarr.storage", "LocalStore"):
             self.ledger, self.root = ledger_of("file"), f"{os.path.abspath(store.root)}/"
+            self._sizes_anything = True
         else:
             self.ledger = ledger_of(id(getattr(store, "_store_dict", store)))
 
@@ -138,6 +142,12 @@ class _Zarr(Backend):
                 await _loop.on_loop(loop, self._store._ensure_open())
         return await _loop.on_loop(loop, run())
 
+    async def _exists(self, key: str) -> bool:
+        return bool(await self._store.exists(key))
+
+    async def _keys_under(self, folder: str) -> Sequence[str]:
+        return [key async for key in self._store.list_prefix(folder)]
+
     async def get(self, key: str, span: tuple[int, int] | None = None) -> memoryview | None:
         wanted = span and self._range(*span)
         value = await self._call(lambda: self._store.get(key, self._prototype, wanted))
@@ -145,8 +155,7 @@ class _Zarr(Backend):
 
     async def status(self, key: str) -> Status | None:
         async def find() -> Status | None:
-            # Of a folder, LocalStore gives a size too.
-            if self.root and not await self._store.exists(key):
+            if self._sizes_anything and not await self._exists(key):
                 return None
             return Status(await self._store.getsize(key))
 
@@ -160,7 +169,7 @@ class _Zarr(Backend):
         async def change() -> None:
             if value is not None:
                 await self._store.set(key, self._prototype.buffer.from_bytes(value))
-            elif await self._store.exists(key):  # Given a folder, `delete` may remove all in it.
+            elif await self._exists(key):  # Given a folder, `delete` may remove all in it.
                 await self._store.delete(key)
 
         await self._call(change)
@@ -168,15 +177,49 @@ class _Zarr(Backend):
     async def list(self, folder: str, prefix: str, shallow: bool) -> Listing:
         async def find() -> Listing:
             if not shallow:
-                return [(key, -1) async for key in self._store.list_prefix(folder)]
+                return [(key, -1) for key in await self._keys_under(folder)]
             keys = [folder + name.rstrip("/") async for name in self._store.list_dir(folder)]
             keys = [key for key in keys if key.startswith(prefix) and key != folder]
-            exist = await asyncio.gather(*map(self._store.exists, keys))
+            exist = await asyncio.gather(*map(self._exists, keys))
             return [(key if e else f"{key}/", -1) for key, e in zip(keys, exist, strict=True)]
 
         if not self._store.supports_listing:
             raise NotImplementedError("It cannot be listed")
         return await self._call(find)
+
+
+def _is_absence(error: Exception) -> bool:
+    return getattr(error, "kind", None) in ("invalid-key", "key-not-found", "node-not-found")
+
+
+class _IcechunkSession(_Zarr):
+    """Its store raises for a key that it could not hold, and lists only whole nodes."""
+
+    _sizes_anything = True
+
+    async def _exists(self, key: str) -> bool:
+        try:
+            return await super()._exists(key)
+        except Exception as error:
+            if _is_absence(error):
+                return False
+            raise
+
+    async def _keys_under(self, folder: str) -> Sequence[str]:
+        if not [name async for name in self._store.list_dir(folder)]:
+            return []
+        node = folder
+        while node and not await self._exists(f"{node}zarr.json"):
+            node = node[: node.rfind("/", 0, -1) + 1]
+        return [key for key in await super()._keys_under(node) if key.startswith(folder)]
+
+    async def get(self, key: str, span: tuple[int, int] | None = None) -> memoryview | None:
+        try:
+            return await super().get(key, span)
+        except Exception as error:
+            if _is_absence(error):
+                return None
+            raise
 
 
 def _protocols_of(fs: Any) -> set[str]:
@@ -281,4 +324,6 @@ def backend_of(store: Any) -> Backend:
     # This one's own interface does not tell a folder from a file. A subclass may change any of it.
     if type(store).__name__ == "FsspecStore" and type(store).__module__.startswith("zarr."):
         return _FileSystem(store.fs, store.path, store.read_only, of_zarr=True)
+    if is_instance(store, "icechunk", "IcechunkStore"):
+        return _IcechunkSession(store)
     return _Zarr(store)

@@ -66,34 +66,15 @@ static tl_code format_for(const char *path, const tl_format *usual, const char *
     return TL_OK;
 }
 
-/* The spec of the store that a folder on the path is named like, or else `kvstore` itself. */
-static const tl_json *imply_store(tl_arena *arena, const tl_json *kvstore)
-{
-    const char *path = tl_json_get_str(kvstore, "path");
-    for (size_t end = 0; path && !tl_json_get(kvstore, "base"); end++) {
-        end += strcspn(path + end, "/");
-        for (const tl_kv_ops *const *ops = tl_adapter_stores; *ops; ops++) {
-            const char *suffix = tl_jobs_of_kind(*ops)->suffix;
-            if (!suffix || !ends_in(suffix, path, end)) continue;
-            tl_json *base = tl_json_edit(arena, kvstore), *outer = tl_json_object(arena);
-            tl_json_set_str(arena, base, "path", tl_arena_printf(arena, "%.*s/", (int)end, path));
-            tl_json_set_str(arena, outer, "driver", (*ops)->name);
-            tl_json_set(arena, outer, "base", base);
-            tl_json_set_str(arena, outer, "path", path + end + (path[end] == '/'));
-            return outer;
-        }
-        if (!path[end]) break;
-    }
-    return kvstore;
-}
-
 /* Names the format, and the archive around it, where only the path implies them. */
 static tl_code name_format(tl_arena *arena, const tl_wanted *wanted, const tl_format *usual,
-                           tl_spec **spec, tl_error *err)
+                           tl_context *context, tl_spec **spec, tl_error *err)
 {
     tl_json *json = tl_spec_print(arena, *spec), *archive = tl_json_object(arena);
-    const tl_json *kvstore = imply_store(arena, tl_json_get(json, "kvstore"));
+    const tl_json *kvstore = tl_json_get(json, "kvstore");
     const tl_kv_ops *kind;
+    TL_TRY(tl_context_of_spec(arena, (*spec)->members, context, &context, err));
+    if (kvstore) TL_TRY(tl_detect_target(arena, kvstore, context, &kvstore, err));
     tl_json_set(arena, json, "kvstore", kvstore);
     const char *store = tl_json_get_str(kvstore, "driver");
     if (store && !tl_find_store(store, &kind, NULL) && tl_jobs_of_kind(kind)->only_format)
@@ -148,7 +129,8 @@ static tl_code open_place(tl_destination *p, const char *text, const tl_wanted *
     if (!*text) return tl_invalid(err, "The target is empty");
     TL_TRY(tl_spec_text(p->arena, text, &json, err));
     TL_TRY(tl_spec_parse(p->arena, json, &spec, err));
-    if (spec->kind == &tl_auto_kind) TL_TRY(name_format(p->arena, wanted, usual, &spec, err));
+    if (spec->kind == &tl_auto_kind)
+        TL_TRY(name_format(p->arena, wanted, usual, p->context, &spec, err));
     const tl_format *format = p->format = spec->format;
     if (!format || (spec->transform && !tl_transform_is_identity(spec->transform)) ||
         tl_json_get(spec->members, "metadata_key"))

@@ -185,4 +185,5 @@ const tl_kv_ops tl_icechunk_store = {
     .prefers_commits = true,
     .shares_values = true,
     .markers = TL_NAMES(TL_ICECHUNK_REPO, "refs/branch." TL_ICECHUNK_MAIN "/ref.json"),
+    .owns_folder = true,
 };

@@ -559,6 +559,10 @@ tl_code tl_icechunk_commit_stage(tl_icechunk_commit *commit, const tl_icechunk_e
                                  tl_flush *flush, tl_error *err);
 
 tl_code tl_icechunk_check_writable(const tl_icechunk *db, tl_error *err);
+
+/* Refuses a folder that holds plain Zarr and no repository: detection would never find a new one.
+ */
+tl_code tl_icechunk_check_folder(const tl_icechunk *db, tl_error *err);
 tl_code tl_icechunk_begin_write(tl_kv *kv, const char *key, const tl_write_options *options,
                                 tl_writer **out, tl_error *err);
 tl_code tl_icechunk_begin_change(tl_commit *commit, tl_change *change, tl_writer **out,

@@ -147,6 +147,28 @@ static tl_code store_one(void *arg, int64_t index, tl_error *err)
 
 /* ---- A new repository ---- */
 
+static const char *const zarr_roots[] = {"zarr.json", ".zgroup", ".zarray"};
+
+static tl_code refuse_plain_zarr(void *arg, int64_t index, tl_error *err)
+{
+    const tl_kvstore *base = arg;
+    bool is_plain = false, is_repository = false;
+    tl_code rc = tl_kv_exists(base, zarr_roots[index], &is_plain, err);
+    if (!rc && is_plain) rc = tl_kv_exists(base, TL_ICECHUNK_REPO, &is_repository, err);
+    if (rc) return tl_kv_may_hide_absence(base, rc) ? TL_OK : rc;
+    if (!is_plain || is_repository) return TL_OK;
+    return tl_fail(err, TL_ALREADY_EXISTS,
+                   "No Icechunk repository is created in %s, which holds plain Zarr. Copy that to "
+                   "a new folder, such as \"NAME.icechunk\"",
+                   tl_kv_show(base, "").text);
+}
+
+tl_code tl_icechunk_check_folder(const tl_icechunk *db, tl_error *err)
+{
+    return tl_parallel_for(TL_COUNT(zarr_roots), tl_kv_reaches_remote(db->base->kv) ? 0 : TL_ALONE,
+                           refuse_plain_zarr, (void *)db->base, err);
+}
+
 static tl_code imagine_repo(tl_icechunk_proposal *p, tl_error *err)
 {
     const tl_icechunk_version first = {.id = tl_icechunk_first_snapshot,
@@ -163,6 +185,7 @@ static tl_code imagine_repo(tl_icechunk_proposal *p, tl_error *err)
                               "It has version 1 of the format, which is only read. Upgrade it with "
                               "icechunk.upgrade_icechunk_repository"),
                       err);
+    TL_TRY(tl_icechunk_check_folder(p->db, err));
     if (!repo) return tl_no_memory(err);
     TL_TRY(tl_icechunk_repo_encode_first(&first, &file, err));
     TL_TRY(tl_arena_adopt(p->arena, file.data, free, err));

@@ -114,7 +114,8 @@ static const char *branch(const tl_kv *kv)
 
 static tl_code check_writable(tl_kv *kv, tl_error *err)
 {
-    return tl_icechunk_check_writable((tl_icechunk *)kv, err);
+    TL_TRY(tl_icechunk_check_writable((tl_icechunk *)kv, err));
+    return tl_icechunk_check_folder((tl_icechunk *)kv, err);
 }
 
 /* ---- Restoring ---- */
