@@ -103,7 +103,7 @@ static void expect_folder(const char *path, const char *expected)
     tl_kvstore *folder;
     char *url;
     OK(tl_detect_group(&test_arena, normal(text("%s/%s", test_folder, path)), NULL, true, &folder,
-                       &(const tl_format *){NULL}, ERR));
+                       &(const tl_format *){NULL}, &(const char *){NULL}, ERR));
     OK(tl_kvstore_url(folder, &url, ERR));
     assert_string_equal(url, text("file://%s/%s", test_folder, expected));
     tl_free(url);
