@@ -289,6 +289,23 @@ static tl_code refuse_foreign(const tl_kvstore *store, const char *what, tl_erro
                    tl_kv_show(store, "").text, what);
 }
 
+static tl_code refuse_folder(const tl_kvstore *store, tl_error *err)
+{
+    for (const tl_kv_ops *const *ops = tl_adapter_stores; *ops && !tl_kvstore_base(store); ops++) {
+        for (const char *const *key = (*ops)->markers; key && *key; key++) {
+            bool exists;
+            const tl_code rc = tl_kv_exists(store, *key, &exists, err);
+            if (rc == TL_RESOURCE_EXHAUSTED) return rc;
+            if (!exists) continue;
+            return tl_fail(err, TL_ALREADY_EXISTS,
+                           "%s already exists and has the \"%s\" of the %s store, so it is never "
+                           "overwritten. To write into that store, add \"|%s:\" to the target",
+                           tl_kv_show(store, "").text, *key, (*ops)->name, (*ops)->name);
+        }
+    }
+    return refuse_foreign(store, "holds files that are no array or group", err);
+}
+
 static tl_code holds_only_nodes(tl_destination *p, bool *out, tl_error *err)
 {
     tl_kvstore *top;
@@ -470,8 +487,7 @@ tl_code tl_destination_examine_inspected(tl_destination *p, tl_error *err)
                                      : "holds an unfinished copy or save");
     if (!p->adds_scale && !p->replaces && (!claim->json || tl_output_is_draft(&p->output)))
         TL_TRY(tl_has_keys(p->store, "", &foreign, err));
-    return foreign ? refuse_foreign(p->store, "holds files that are no array or group", err)
-                   : TL_OK;
+    return foreign ? refuse_folder(p->store, err) : TL_OK;
 }
 
 static tl_code check_deletion(const tl_destination *p, tl_error *err)

@@ -59,7 +59,10 @@ def test_plain_zarr_stays_plain_under_any_name(tmp_path, writer):
 
 
 def test_a_copy_goes_into_a_database_that_its_path_names(tmp_path):
-    tl.open_group(f"{tmp_path}/runs.ocdbt|ocdbt:", create=True).result()
+    tl.open_group(f"{tmp_path}/runs|ocdbt:", create=True).result()
+    with pytest.raises(ValueError, match=r'ALREADY_EXISTS.*add "\|ocdbt:" to the target'):
+        tl.copy(tl.array([1]), tmp_path / "runs", overwrite=True)
+    (tmp_path / "runs").rename(tmp_path / "runs.ocdbt")
     WRITERS["copy"](f"{tmp_path}/runs.ocdbt")
     assert tl.open(f"{tmp_path}/runs.ocdbt|ocdbt:a").result().np[:].tolist() == [1, 2, 3]
 
