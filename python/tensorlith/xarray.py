@@ -189,8 +189,8 @@ def _chunk_encoding(store: TensorStore, metadata: Any, dims: list[str]) -> dict[
 def _variable(store: TensorStore, attrs: dict[str, Any], prefix: str, masks: bool | None) -> Any:
     """The array before CF decoding. Dimensions without a name get `prefix` and their number.
 
-    `masks` says whether Zarr's fill value stands for missing data. By default it does in v2, unless
-    no dimension has a name: such an array was not written for xarray, and its fill value is data.
+    `masks` says whether Zarr's fill value stands for missing data. By default it does in v2, except
+    for the zero that an array without names, which was not written for xarray, has unasked.
     """
     data, fill = _LazyArray(store), store.fill_value
     driver, metadata = _native.array_parts(store)[4], {}
@@ -211,7 +211,7 @@ def _variable(store: TensorStore, attrs: dict[str, Any], prefix: str, masks: boo
     if driver == "zarr":
         attrs = _without_netcdf_details({k: v for k, v in attrs.items() if k != _DIMENSIONS})
     if masks is None:
-        masks = driver == "zarr" and (is_variable or any(names))
+        masks = driver == "zarr" and (is_variable or any(names) or bool(fill))
     if driver in ("zarr", "zarr3") and masks:
         if fill is not None:
             attrs["_FillValue"] = fill[()]

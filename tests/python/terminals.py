@@ -38,7 +38,9 @@ class Terminal:
 
     def read(self):
         """False at the end."""
-        assert select.select([self._ours], [], [], 30)[0], self.text
+        poller = select.poll()
+        poller.register(self._ours, select.POLLIN)
+        assert poller.poll(30_000), self.text
         try:
             self.text += os.read(self._ours, 1 << 16).decode(errors="replace")
         except OSError:

@@ -225,7 +225,7 @@ def test_dimensions_that_netcdf_names(path):
     assert [(v.dims, v.attrs) for v in ours(path).values()] == [(("y", "x"), {})] * 2
 
 
-def test_the_fill_value_of_an_array_without_names_is_a_value(tmp_path):
+def test_the_zero_of_an_array_without_names_is_a_value(tmp_path):
     root = zarr.create_group(tmp_path, zarr_format=2)
     for name, attributes in ("bare", {}), ("named", {"_ARRAY_DIMENSIONS": ["x"]}):
         root.create_array(name, data=np.arange(3), fill_value=0, attributes=attributes)
