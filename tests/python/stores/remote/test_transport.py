@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-import select
+import selectors
 import socket
 import threading
 from collections.abc import Iterator
@@ -41,7 +41,10 @@ class Relay:
             contextlib.suppress(OSError),
         ):
             self.is_open.wait()
-            while data := (ready := select.select([near, far], [], [])[0][0]).recv(1 << 16):
+            ends = selectors.PollSelector()
+            for end in near, far:
+                ends.register(end, selectors.EVENT_READ)
+            while data := (ready := ends.select()[0][0].fileobj).recv(1 << 16):
                 if near not in self.silenced:
                     (far if ready is near else near).sendall(data)
 
