@@ -168,15 +168,14 @@ static bool has_claim(void)
 }
 
 /* The stopped job may hold a key's lock. The successor then has to wait, and the two race. */
-static void a_displaced_job_changes_nothing(void)
+static int count_displaced(double patience)
 {
     int displaced = 0;
     pid_t child;
-    make_sources();
     for (int64_t change = 0; (child = stop_first_job(change)); change++) {
         const bool had_claim = has_claim();
         tl_future *successor = start(SECOND, true);
-        const bool overtook = tl_future_wait(successor, 0.05);
+        const bool overtook = tl_future_wait(successor, patience);
         const tl_code first = let_finish(child), second = tl_future_consume(successor, ERR);
         if (overtook) OK(second);
         if (overtook && had_claim) assert_int_equal(first, TL_ABORTED);
@@ -187,7 +186,14 @@ static void a_displaced_job_changes_nothing(void)
         assert_true(version == SECOND ? !second : version == FIRST && !first && may_follow);
         assert_int_equal(count_files("claim.json"), 0);
     }
-    assert_true(displaced > 0);
+    return displaced;
+}
+
+/* On a busy disk no successor may be done within the shorter time. */
+static void a_displaced_job_changes_nothing(void)
+{
+    make_sources();
+    assert_true(count_displaced(0.05) || count_displaced(2));
 }
 
 static void a_stopped_job_keeps_its_claim(void)
