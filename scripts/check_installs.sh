@@ -48,7 +48,7 @@ with_mounts() {
 in_tree() {
     with_mounts "$1" chroot --userspec="$2:$2" "$1" env -i HOME="/home/$2" LANG=C.UTF-8 \
         PIP_CERT=/etc/outer.crt SSL_CERT_FILE=/etc/outer.crt CURL_CA_BUNDLE=/etc/outer.crt \
-        REQUESTS_CA_BUNDLE=/etc/outer.crt \
+        MAMBA_SSL_VERIFY=/etc/outer.crt \
         PYTEST_ADDOPTS="${PYTEST_ADDOPTS:-}" CMAKE_BUILD_TYPE="${CMAKE_BUILD_TYPE:-}" \
         PATH=/usr/sbin:/usr/bin:/sbin:/bin sh -ec "cd; $3"
 }

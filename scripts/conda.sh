@@ -17,5 +17,5 @@ record=$prefix/conda-meta/asked-for
 [ -n "$tool" ] || { echo "micromamba, mamba or conda is needed to make $prefix." >&2; exit 1; }
 echo "Installing into $prefix: $*"
 [ ! -d "$prefix/conda-meta" ] || rm -rf "$prefix"
-"$tool" create -q -y -p "$prefix" --override-channels -c conda-forge "$@"
+"$tool" create -y -p "$prefix" --override-channels -c conda-forge "$@" >/dev/null
 echo "$prefix $*" >"$record"
