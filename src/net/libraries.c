@@ -88,7 +88,6 @@ tl_code tl_libraries_load(tl_error *err)
 {
     static tl_os_once loaded = TL_OS_ONCE_INIT;
     if (is_loaded) return TL_OK;
-    tl_os_fork_barrier_init();
     tl_libraries_enter();
     tl_os_call_once(&loaded, load);
     tl_libraries_leave();

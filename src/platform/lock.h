@@ -22,7 +22,8 @@ bool tl_holds_lock(void);
  * when it differs, since the threads that did that work are gone. */
 unsigned tl_process_epoch(void);
 
-/* Has a forked child call `reset`, which may only clear memory. */
+/* Has a forked child call `reset`, which may only clear memory. Call it from a constructor: a fork
+ * that another thread has begun would leave it out. */
 void tl_os_at_fork(void (*reset)(void));
 
 /* A descriptor that a forked child closes, so that it does not keep its parent's file lock. */

@@ -50,8 +50,8 @@ void tl_os_mutex_destroy(tl_os_mutex *mutex);
 void tl_os_mutex_lock(tl_os_mutex *mutex);
 void tl_os_mutex_unlock(tl_os_mutex *mutex);
 
-/* fork() waits until no thread is between the last two, which do not nest. The first must have been
- * called before them, any number of times. */
+/* fork() waits until no thread is between the last two, which do not nest. The first is called
+ * once, as the library is loaded. */
 void tl_os_fork_barrier_init(void);
 void tl_os_fork_barrier_enter(void);
 void tl_os_fork_barrier_leave(void);

@@ -55,7 +55,7 @@ static void enter_child(void)
     timers.has_thread = false;
 }
 
-static void prepare_for_forks(void)
+__attribute__((constructor)) static void prepare_for_forks(void)
 {
     tl_os_at_fork(enter_child);
 }
@@ -215,9 +215,7 @@ static bool park(_Atomic uint32_t *word, uint32_t expected, double seconds)
 
 void tl_wait(_Atomic uint32_t *word, uint32_t expected, double seconds)
 {
-    static tl_os_once once = TL_OS_ONCE_INIT;
     assert(!tl_holds_lock() && "no stripe lock is held while waiting");
-    tl_os_call_once(&once, prepare_for_forks);
     if (park(word, expected, seconds)) return;
     bucket *b = bucket_of(word);
     b->threads++;

@@ -27,7 +27,6 @@ int64_t tl_os_read_direct(int fd, void *data, int64_t size, int64_t offset)
     const int direct = open(path, O_RDONLY | O_DIRECT | O_CLOEXEC, 0);
     if (direct < 0) return 0;
     int64_t done;
-    tl_os_fork_barrier_init();
     tl_os_fork_barrier_enter();
     tl_os_read(direct, data, size, offset, &done);
     tl_os_fork_barrier_leave();

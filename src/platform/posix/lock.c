@@ -9,6 +9,7 @@
 
 #include "platform/file.h"
 #include "platform/sanitizer.h"
+#include "platform/thread.h"
 
 /* The thread sanitizer can follow at most 64 locks held at once. */
 enum { STRIPE_BITS = TL_THREAD_SANITIZED ? 5 : 9, STRIPES = 1 << STRIPE_BITS, RINGS = 64 };
@@ -109,6 +110,7 @@ __attribute__((constructor)) static void prepare_locks(void)
     for (int i = 0; i < STRIPES; i++) pthread_mutex_init(&stripes[i].mutex, NULL);
     for (int i = 0; i < RINGS; i++) rings[i].next = rings[i].previous = &rings[i];
     pthread_atfork(lock_all, unlock_all, enter_child);
+    tl_os_fork_barrier_init(); /* Registered later, so a fork takes it before the stripes. */
 }
 
 int tl_private_open(tl_private_fd *file, const char *path, int flags)

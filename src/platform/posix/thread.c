@@ -108,16 +108,10 @@ static void after_fork(void)
     pthread_rwlock_unlock(&fork_barrier);
 }
 
-static void prepare_barrier(void)
+void tl_os_fork_barrier_init(void)
 {
     reset_barrier();
     pthread_atfork(before_fork, after_fork, reset_barrier);
-}
-
-void tl_os_fork_barrier_init(void)
-{
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, prepare_barrier);
 }
 
 void tl_os_fork_barrier_enter(void)
