@@ -61,8 +61,9 @@ static void damage_is_an_error(void)
             EXPECT(TL_FAILED_PRECONDITION, ops->decode((tl_bytes){out.data, i}, &p, back, ERR));
             out.data[i] ^= 0x55;
             const tl_code rc = ops->decode((tl_bytes){out.data, size}, &p, back, ERR);
-            /* JPEG has no checksum. */
-            assert_true(rc == TL_FAILED_PRECONDITION || (kind && rc == TL_OK));
+            /* JPEG has no checksum, and a current libpng forgives that of the empty last chunk. */
+            const bool is_harmless = i >= size - 4 && !memcmp(pixels, back, (size_t)bytes_of(&p));
+            assert_true(rc == TL_FAILED_PRECONDITION || ((kind || is_harmless) && rc == TL_OK));
             out.data[i] ^= 0x55;
         }
         const tl_picture unfit[] = {{1, 1, 5, 1}, {0, 1, 1, 1}, {1, (int64_t)1 << 32, 1, 1}};
