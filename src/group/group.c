@@ -300,7 +300,7 @@ static tl_code open_root(opening *o, tl_group **out, tl_error *err)
     tl_arena *arena = &o->arena;
     tl_json *members = tl_json_edit(arena, o->spec->members);
     tl_group root = {.members = members};
-    const char *folder;
+    const char *folder = NULL;
     tl_json_set(arena, members, "kvstore", NULL);
     tl_json_set(arena, members, "context", NULL);
     tl_mode_to_json(arena, 0, members);

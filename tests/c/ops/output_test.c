@@ -15,7 +15,7 @@ static _Atomic int64_t changes, stop_at = -1;
 
 static void reach(const char *path)
 {
-    if (!tl_ends_with(path, ".__lock") && changes++ == stop_at) kill(getpid(), SIGSTOP);
+    if (!tl_ends_with(path, ".__lock") && changes++ == stop_at) raise(SIGSTOP);
 }
 
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
