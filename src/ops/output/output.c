@@ -174,10 +174,8 @@ tl_code tl_output_announce_and_confirm(const tl_output *o, const tl_json *nodes,
                                   &(announcement){.output = o, .nodes = nodes}, err);
 }
 
-tl_code tl_output_publish(tl_output *o, tl_error *err)
+static tl_code announce_and_leave(tl_output *o, tl_error *err)
 {
-    TL_TRY(o->ops->publish ? o->ops->publish(o, err) : TL_OK);
-    if (o->role == TL_PRIVATE) return TL_OK;
     const tl_json *changed = tl_nodes_join(o->arena, o->new_nodes, o->old_nodes);
     TL_TRY(tl_arena_check(o->arena, TL_OK, err));
     if (o->claim.json && tl_kv_is_service(o->target) &&
@@ -187,6 +185,15 @@ tl_code tl_output_publish(tl_output *o, tl_error *err)
     }
     TL_TRY(tl_nodes_announce(o->target, changed, err));
     return o->claim.json ? tl_claim_delete(o, err) : TL_OK;
+}
+
+/* A draft that has become a version stays one, whoever has taken the claim meanwhile. */
+tl_code tl_output_publish(tl_output *o, tl_error *err)
+{
+    TL_TRY(o->ops->publish ? o->ops->publish(o, err) : TL_OK);
+    if (o->role == TL_PRIVATE) return TL_OK;
+    const tl_code rc = announce_and_leave(o, err);
+    return rc == TL_ABORTED && o->ops == &tl_draft_output ? TL_OK : rc;
 }
 
 typedef struct ending {

@@ -174,17 +174,20 @@ static int count_displaced(double patience)
     pid_t child;
     for (int64_t change = 0; (child = stop_first_job(change)); change++) {
         const bool had_claim = has_claim();
+        const bool made_version = has_versions() && version_there() == FIRST;
         tl_future *successor = start(SECOND, true);
         const bool overtook = tl_future_wait(successor, patience);
         const tl_code first = let_finish(child), second = tl_future_consume(successor, ERR);
         if (overtook) OK(second);
-        if (overtook && had_claim) assert_int_equal(first, TL_ABORTED);
+        if (made_version) assert_int_equal(first, TL_OK);
+        if (overtook && had_claim && !made_version) assert_int_equal(first, TL_ABORTED);
         displaced += overtook && first == TL_ABORTED;
         const int version = version_there();
         /* A job that had not begun comes second, and may overwrite in its turn. */
         const bool may_follow = !overtook || (!had_claim && is("replacing"));
         assert_true(version == SECOND ? !second : version == FIRST && !first && may_follow);
-        assert_int_equal(count_files("claim.json"), 0);
+        /* A successor that lost the race to a commit under way leaves its work to be resumed. */
+        if (!has_versions() || !second) assert_int_equal(count_files("claim.json"), 0);
     }
     return displaced;
 }
