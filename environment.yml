@@ -30,7 +30,7 @@ dependencies:
   - libaec          # SZIP     aec        libaec.h         libaec-dev            libaec-devel         libaec
   - zfp             # ZFP      zfp        zfp.h            libzfp-dev            zfp-devel            zfp
   - brotli          # NETWORK  brotlidec  brotli/decode.h  libbrotli-dev         brotli-devel         brotli
-  - expat           # NETWORK  expat      expat.h          libexpat1-dev         expat-devel          expat
+  - expat           # XML      expat      expat.h          libexpat1-dev         expat-devel          expat
   - openssl         # NETWORK  (crypto)   openssl/evp.h    libssl-dev            openssl-devel        openssl
   - libcurl         # NETWORK  (curl)     curl/curl.h      libcurl4-openssl-dev  libcurl-devel        curl
   - cxx-compiler    # test     -          -                -                     gcc-c++              -

@@ -35,3 +35,11 @@ part(KVSTACK stores/kvstack "Join stores by ranges of keys")
 part(NETWORK "stores/remote;net;compress/brotli" "Reach HTTP servers, S3, Google Cloud Storage, Azure and the Hub")
 part(OCDBT stores/ocdbt "Keep keys in OCDBT databases")
 part(ZIP stores/zip "Read and write zip archives")
+
+# XML has no option of its own: it comes with the parts that need it.
+if(TENSORLITH_NETWORK OR TENSORLITH_TIFF)
+  set(TENSORLITH_XML ON)
+  add_compile_definitions(TL_WITH_XML)
+else()
+  list(APPEND left_out xml)
+endif()

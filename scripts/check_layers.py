@@ -11,6 +11,7 @@ LAYERS = [
     "platform",
     "util",
     "json",
+    "xml",
     "dtype",
     "memory",
     "runtime",

@@ -113,7 +113,7 @@ static void damaged_input(void)
     }
     const tl_json *xml;
     const char *deep = "";
-    for (int i = 0; i < 40; i++) deep = text("<a>%s</a>", deep);
+    for (int i = 0; i < 70; i++) deep = text("<a>%s</a>", deep);
     for (const char *const *bad = TL_NAMES("", deep, "<!DOCTYPE a [<!ENTITY b 'c'>]><a>&b;</a>");
          *bad; bad++)
         EXPECT(TL_INVALID_ARGUMENT, tl_xml_parse(&test_arena, bytes_of(*bad), &xml, ERR));
