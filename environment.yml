@@ -33,6 +33,7 @@ dependencies:
   - expat           # XML      expat      expat.h          libexpat1-dev         expat-devel          expat
   - openssl         # NETWORK  (crypto)   openssl/evp.h    libssl-dev            openssl-devel        openssl
   - libcurl         # NETWORK  (curl)     curl/curl.h      libcurl4-openssl-dev  libcurl-devel        curl
+  - libevent        # SERVER   (event)    event2/http.h    libevent-dev          libevent-devel       libevent
   - cxx-compiler    # test     -          -                -                     gcc-c++              -
   - binutils        # test     -          -                -                     -                    -
   - cmocka          # test     -          cmocka.h         libcmocka-dev         libcmocka-devel      cmocka

@@ -36,7 +36,7 @@ if(missing)
   stop_for_lack_of("the development files of ${names}" ${missing})
 endif()
 
-if(TENSORLITH_NETWORK)
+if(TENSORLITH_NETWORK OR TENSORLITH_SERVER)
   list(APPEND dependency_libraries ${CMAKE_DL_LIBS})
   string(APPEND dependency_flags "-ldl ")
 endif()

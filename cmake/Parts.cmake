@@ -1,4 +1,4 @@
-# The optional formats and stores. Each has an option TENSORLITH_NAME, which is on by default and
+# The optional formats, stores and jobs. Each has an option TENSORLITH_NAME, which is on by default and
 # defines TL_WITH_NAME for the registry. Turned off, it leaves out its folders of src/.
 
 set(left_out "")
@@ -35,6 +35,8 @@ part(KVSTACK stores/kvstack "Join stores by ranges of keys")
 part(NETWORK "stores/remote;net;compress/brotli" "Reach HTTP servers, S3, Google Cloud Storage, Azure and the Hub")
 part(OCDBT stores/ocdbt "Keep keys in OCDBT databases")
 part(ZIP stores/zip "Read and write zip archives")
+
+part(SERVER ops/serve "Serve arrays to viewers over HTTP")
 
 # XML has no option of its own: it comes with the parts that need it.
 if(TENSORLITH_NETWORK OR TENSORLITH_TIFF)

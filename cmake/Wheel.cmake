@@ -19,6 +19,6 @@ set_target_properties(_native PROPERTIES INSTALL_RPATH ${origin}/lib)
 set_target_properties(tensorlith PROPERTIES INSTALL_RPATH ${origin}/../lib)
 
 if(TENSORLITH_BUNDLED)
-  set_source_files_properties(src/net/libraries.c PROPERTIES COMPILE_DEFINITIONS
-                              TL_BUNDLED="${TENSORLITH_BUNDLED}")
+  set_source_files_properties(src/net/libraries.c src/ops/serve/libevent.c
+                              PROPERTIES COMPILE_DEFINITIONS TL_BUNDLED="${TENSORLITH_BUNDLED}")
 endif()

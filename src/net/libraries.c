@@ -9,11 +9,6 @@
 #include "platform/library.h"
 #include "platform/thread.h"
 
-/* A wheel has libraries of its own, with this prefix to their names and to their symbols. */
-#ifndef TL_BUNDLED
-#define TL_BUNDLED ""
-#endif
-
 #define QUOTED(text) #text
 #define CRYPTO_LIBRARY(version) TL_OS_LIBRARY_NAME(TL_BUNDLED "crypto", QUOTED(version))
 

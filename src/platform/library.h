@@ -2,6 +2,11 @@
 #ifndef TL_PLATFORM_LIBRARY_H
 #define TL_PLATFORM_LIBRARY_H
 
+/* A wheel has libraries of its own, with this prefix to their names and to their symbols. */
+#ifndef TL_BUNDLED
+#define TL_BUNDLED ""
+#endif
+
 /* The file name of a library, from two strings. */
 #ifdef __APPLE__
 #define TL_OS_LIBRARY_NAME(stem, version) "lib" stem "." version ".dylib"

@@ -38,6 +38,9 @@ typedef struct tl_private_fd {
 /* Like tl_os_open. */
 int tl_private_open(tl_private_fd *file, const char *path, int flags);
 
+/* The same for a descriptor that is open. A child that was made before this call has it too. */
+void tl_private_adopt(tl_private_fd *file, int fd);
+
 /* Does nothing if it is closed already. Returns 0 or an errno value. */
 int tl_private_close(tl_private_fd *file);
 

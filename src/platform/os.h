@@ -24,6 +24,9 @@ double tl_os_time(void);
 
 uint64_t tl_os_random(void);
 
+/* At most 256 bytes that nobody can guess. Returns 0 or an errno value. */
+int tl_os_secret(void *bytes, size_t size);
+
 /* The text for an errno value, in `space` or in static memory. */
 const char *tl_os_describe(int os_error, char *space, size_t size);
 

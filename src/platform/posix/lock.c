@@ -113,6 +113,15 @@ __attribute__((constructor)) static void prepare_locks(void)
     tl_os_fork_barrier_init(); /* Registered later, so a fork takes it before the stripes. */
 }
 
+void tl_private_adopt(tl_private_fd *file, int fd)
+{
+    tl_private_fd *ring = &rings[fd % RINGS];
+    tl_lock(ring);
+    *file = (tl_private_fd){.fd = fd, .previous = ring, .next = ring->next};
+    file->next->previous = ring->next = file;
+    tl_unlock(ring);
+}
+
 int tl_private_open(tl_private_fd *file, const char *path, int flags)
 {
     for (;;) {
@@ -120,13 +129,8 @@ int tl_private_open(tl_private_fd *file, const char *path, int flags)
         *file = (tl_private_fd){0};
         const int cause = tl_os_open(path, flags, &file->fd);
         if (cause) return cause;
-        tl_private_fd *ring = &rings[file->fd % RINGS];
-        tl_lock(ring);
-        file->previous = ring;
-        file->next = ring->next;
-        file->next->previous = ring->next = file;
-        bool unshared = forks == forks_before;
-        tl_unlock(ring);
+        tl_private_adopt(file, file->fd);
+        const bool unshared = forks == forks_before;
         /* A child made between the open and the listing shares this one. An exclusive create
          * cannot be repeated; its lock is given back before it is closed. */
         if (unshared || flags & TL_OS_CREATE) return 0;

@@ -1,8 +1,11 @@
-/* Clocks and the texts of errors on POSIX. */
+/* Clocks, secrets and the texts of errors on POSIX. */
 #include "platform/os.h"
 
+#include <errno.h>
 #include <string.h>
+#include <sys/random.h>
 #include <time.h>
+#include <unistd.h>
 
 static double seconds_on(clockid_t clock)
 {
@@ -19,6 +22,11 @@ double tl_os_monotonic(void)
 double tl_os_time(void)
 {
     return seconds_on(CLOCK_REALTIME);
+}
+
+int tl_os_secret(void *bytes, size_t size)
+{
+    return getentropy(bytes, size) ? errno : 0;
 }
 
 const char *tl_os_describe(int os_error, char *space, size_t size)
