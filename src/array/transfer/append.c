@@ -1,19 +1,28 @@
-/* Grows an array along one dimension and writes the new part. */
+/* Grows an array along one dimension and writes the new part.
+ *
+ * Appends that have queued up get their positions from one resize, and are then stored together.
+ * That resize is no part of their transaction, which would store chunks before it knew that no
+ * other process had taken the same positions.
+ */
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "array/driver.h"
+#include "array/transfer/merge.h"
 #include "array/transfer/snapshot.h"
 #include "kernel/convert.h"
 #include "memory/buffer.h"
 
 typedef struct appending {
+    tl_queued entry;
     tl_arena arena;
     tl_array *array;
     tl_buffer source;
     int axis;
-    tl_future *copied; /* May be NULL. */
-    tl_queued entry;
+    tl_future *copied;      /* May be NULL. */
+    tl_transform *resolved; /* The array's, as of when the data was checked. */
+    int growing;            /* The driver's dimension for `axis`. */
+    bool has_positions;
+    int64_t end; /* Of those positions, in the driver. */
 } appending;
 
 /* One step may come without the dimension that it is a step of. */
@@ -74,45 +83,112 @@ static tl_code convert(appending *a, const tl_dtype *dtype, tl_error *err)
     return TL_OK;
 }
 
-static tl_code write_at(appending *a, const tl_transform *t, const tl_dim *dims, tl_error *err)
+/* Checks the data, and says what it asks of the array. It may be repeated. */
+static tl_code prepare(appending *a, tl_resize *request, tl_error *err)
 {
     tl_driver *driver = a->array->driver;
+    TL_TRY(tl_array_require(a->array, TL_WRITE, err));
+    TL_TRY(tl_buffer_check(&a->source, err));
+    TL_TRY(tl_check_conversion(driver->dtype, a->source.dtype, err));
+    if (!driver->ops->resize) return tl_failure(tl_driver_resize(driver, NULL, err));
+    TL_TRY(tl_array_resolve(a->array, false, &a->arena, &a->resolved, err));
+    TL_TRY(add_missing_axis(a, a->resolved->input_rank, err));
+    TL_TRY(plan(a, a->resolved, request, err));
+    TL_TRY(convert(a, driver->dtype, err));
+    a->growing = request->growing;
+    request->growth = a->source.shape[a->axis];
+    return TL_OK;
+}
+
+static bool can_share(const tl_resize *a, const tl_resize *b, int rank)
+{
+    const size_t size = (size_t)rank * sizeof *a->expected_lower;
+    return a->growing == b->growing && !memcmp(a->expected_lower, b->expected_lower, size) &&
+           !memcmp(a->expected_upper, b->expected_upper, size);
+}
+
+/* Adds the appends that wait for `first` to its request. One that is bound to fail is passed over,
+ * and one that grows the array in another way ends the list. */
+static void gather(appending *first, tl_resize *request)
+{
+    tl_merge_gather(first->array, &first->entry);
+    for (tl_queued **link = &first->entry.next_merged; *link;) {
+        appending *a = (appending *)*link;
+        tl_resize own = {0};
+        tl_error failure = {0};
+        const tl_code rc =
+            tl_queued_is_cancelled(*link) ? TL_CANCELLED : prepare(a, &own, &failure);
+        if (rc == TL_CANCELLED || rc == TL_INVALID_ARGUMENT) {
+            *link = a->entry.next_merged;
+        } else if (rc || a->array->driver != first->array->driver ||
+                   !can_share(request, &own, first->array->driver->rank)) {
+            *link = NULL;
+        } else {
+            request->growth = tl_add_saturated(request->growth, own.growth);
+            link = &a->entry.next_merged;
+        }
+    }
+}
+
+static tl_code take_positions(appending *first, tl_error *err)
+{
+    int64_t end = 0;
+    tl_resize request = {.grown_to = &end};
+    TL_TRY(prepare(first, &request, err));
+    gather(first, &request);
+    TL_TRY(tl_driver_resize(first->array->driver, &request, err));
+    end -= request.growth;
+    for (appending *a = first; a; a = (appending *)a->entry.next_merged) {
+        a->end = end += a->source.shape[a->axis];
+        a->has_positions = true;
+    }
+    return TL_OK;
+}
+
+/* The view's domain, with only the new positions along the axis. */
+static void new_part(const appending *a, tl_dim *dims)
+{
+    const tl_transform *t = a->resolved;
+    memcpy(dims, t->dims, (size_t)t->input_rank * sizeof *dims);
+    dims[a->axis].upper = a->end - t->maps[a->growing].offset;
+    dims[a->axis].lower = dims[a->axis].upper - a->source.shape[a->axis];
+}
+
+static tl_code write_part(appending *a, tl_future *copied, tl_error *err)
+{
+    tl_driver *driver = a->array->driver;
+    tl_dim dims[TL_MAX_RANK];
     tl_transform *part;
     tl_selection selection;
-    TL_TRY(tl_transform_keep(&a->arena, tl_transform_with_dims(t, dims, &part, err), &part, err));
+    new_part(a, dims);
+    TL_TRY(tl_transform_keep(&a->arena, tl_transform_with_dims(a->resolved, dims, &part, err),
+                             &part, err));
     if (tl_transform_is_empty(part)) return TL_OK;
     TL_TRY(tl_selection_of_transform(part, a->source.strides, &a->arena, &selection, err));
     return driver->ops->write(driver, &selection,
-                              &(tl_source){.data = a->source.data, .copied = a->copied}, err);
+                              &(tl_source){.data = a->source.data, .copied = copied}, err);
+}
+
+static tl_code write_merged(tl_queued *entry, tl_error *err)
+{
+    return write_part((appending *)entry, NULL, err);
 }
 
 static tl_code append(appending *a, tl_future *future, tl_error *err)
 {
-    tl_driver *driver = a->array->driver;
-    tl_transform *t;
-    int64_t end;
-    tl_resize request = {.grown_to = &end};
-    TL_TRY(tl_array_require(a->array, TL_WRITE, err));
-    TL_TRY(tl_buffer_check(&a->source, err));
-    TL_TRY(tl_check_conversion(driver->dtype, a->source.dtype, err));
-    if (!driver->ops->resize) return tl_driver_resize(driver, NULL, err);
-    TL_TRY(tl_array_resolve(a->array, false, &a->arena, &t, err));
-    TL_TRY(add_missing_axis(a, t->input_rank, err));
-    TL_TRY(plan(a, t, &request, err));
-    TL_TRY(convert(a, driver->dtype, err));
-    request.growth = a->source.shape[a->axis];
-    TL_TRY(tl_driver_resize(driver, &request, err));
-
+    if (!a->has_positions) {
+        TL_TRY(take_positions(a, err));
+        tl_merge_store(&a->entry);
+    }
     tl_dim dims[TL_MAX_RANK];
-    memcpy(dims, t->dims, (size_t)t->input_rank * sizeof *dims);
-    dims[a->axis].upper = end - t->maps[request.growing].offset;
-    dims[a->axis].lower = dims[a->axis].upper - request.growth;
-    tl_code rc = write_at(a, t, dims, err);
+    new_part(a, dims);
+    const tl_code rc = a->entry.is_stored ? TL_OK : write_part(a, a->copied, err);
     if (rc)
         return tl_wrap(err, rc, "Positions %s of dimension %d were added, but not written",
                        tl_show_dim(tl_dim_explicit(dims[a->axis].lower, dims[a->axis].upper)).text,
                        a->axis);
     tl_array *grown;
+    tl_transform *t = a->resolved;
     dims[a->axis].lower = tl_min(t->dims[a->axis].lower, dims[a->axis].lower);
     TL_TRY(tl_transform_keep(&a->arena, tl_transform_with_dims(t, dims, &t, err), &t, err));
     TL_TRY(tl_array_with_transform(a->array, t, &grown, err));
@@ -158,6 +234,9 @@ tl_future *tl_array_append_with_async(const tl_array *array, const tl_buffer *so
         tl_snapshot_take(&a->arena, &a->source))
         tl_promise_finish(*copied, NULL);
     tl_queued *entry = &a->entry;
+    if (!tl_buffer_check(&a->source, NULL))
+        tl_merge_allow(array, entry, TL_MERGE_APPENDS, a->source.rank, a->source.shape,
+                       write_merged);
     return tl_array_enqueue(array, entry, tl_array_future(array, run_append, free_appending, a));
 }
 

@@ -8,6 +8,7 @@
 
 #include <stdlib.h>
 
+#include "array/transfer/merge.h"
 #include "kernel/convert.h"
 #include "memory/buffer.h"
 
@@ -16,9 +17,9 @@
 #define USUAL_BLOCK (8 * TL_MIB)
 
 typedef struct copying {
+    tl_queued entry;
     tl_array *target, *source;
     tl_txn_op *source_op;
-    tl_queued entry;
     /* From the target's domain into each driver. */
     tl_transform *to, *from;
     tl_copy_rules rules;
@@ -260,10 +261,25 @@ tl_code tl_array_copy_here(const tl_array *target, const tl_array *source, tl_co
     return tl_arena_finish(&arena, copy(&c, &arena, err), err);
 }
 
-static tl_code run_copy(void *arg, tl_future *future, tl_error *err)
+static tl_code copy_queued(tl_queued *entry, tl_error *err)
 {
     tl_arena arena = {0};
-    return tl_arena_finish(&arena, copy(arg, &arena, err), err);
+    return tl_arena_finish(&arena, copy((copying *)entry, &arena, err), err);
+}
+
+static tl_code run_copy(void *arg, tl_future *future, tl_error *err)
+{
+    copying *c = arg;
+    tl_merge_gather(c->target, &c->entry);
+    return tl_merge_store(&c->entry) ? TL_OK : copy_queued(&c->entry, err);
+}
+
+/* A merged copy reads its source outside the transaction, and so would miss the writes before it.
+ * A user's functions run under their own limits, and must not be called twice. */
+static bool may_merge(const tl_array *target, const tl_array *source)
+{
+    return !source->transaction && !source->driver->calls_out &&
+           !tl_drivers_share(target->driver, source->driver);
 }
 
 static void free_copying(void *arg)
@@ -282,6 +298,9 @@ tl_future *tl_array_copy_async(const tl_array *target, const tl_array *source)
     c->target = tl_array_retain(target);
     c->source = tl_array_retain(source);
     tl_queued *entry = &c->entry;
+    if (may_merge(target, source))
+        tl_merge_allow(target, entry, TL_MERGE_WRITES, tl_array_rank(target), target->shape,
+                       copy_queued);
     tl_future *future = tl_array_future(target, run_copy, free_copying, c);
     tl_task *task = tl_future_task(future);
     if (task) c->source_op = tl_transaction_admit(source->transaction, future);

@@ -151,14 +151,14 @@ void tl_queue_merge(tl_write_queue *queue, tl_queued *entry, int64_t bytes)
     tl_lock(queue);
     entry->next_merged = NULL;
     bytes -= entry->bytes;
-    for (const tl_queued *chosen = entry->may_merge ? entry : NULL; chosen;
+    for (const tl_queued *chosen = entry->merges ? entry : NULL; chosen;
          chosen = chosen->next_merged)
         for (tl_queued *waiter = chosen->waiters; waiter; waiter = waiter->next_waiter) {
-            if (!waiter->may_merge || waiter->bytes > bytes ||
+            if (waiter->merges != entry->merges || waiter->bytes > bytes ||
                 !contains(&chosen->box, &waiter->box))
                 continue;
             bytes -= waiter->bytes;
-            waiter->may_merge = false;
+            waiter->merges = TL_MERGE_NEVER;
             last = last->next_merged = waiter;
         }
     tl_unlock(queue);

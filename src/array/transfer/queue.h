@@ -6,12 +6,17 @@
 #include "index/selection.h"
 #include "runtime/future.h"
 
-/* Zero it, and set `box`, `may_merge` and `bytes`. The queue owns the rest. */
+/* Entries are merged only with others of their kind. */
+typedef enum tl_merge_kind { TL_MERGE_NEVER, TL_MERGE_WRITES, TL_MERGE_APPENDS } tl_merge_kind;
+
+/* Zero it, and set `box`, and if it can be merged the next three. The queue owns the rest. */
 typedef struct tl_queued {
     tl_box box;
-    /* This write can be merged into an earlier entry's, which then holds `bytes` more. */
-    bool may_merge;
-    int64_t bytes;
+    tl_merge_kind merges;
+    int64_t bytes; /* That the entry into which it is merged holds for it. */
+    /* Makes the entry's change in the current transaction. */
+    tl_code (*apply)(struct tl_queued *entry, tl_error *err);
+    bool is_stored; /* Along with an earlier entry. */
     tl_future *future;
     struct tl_queued *next_merged;
     struct tl_queued *waiters, *next_waiter;

@@ -1,19 +1,15 @@
 /* Writes memory into a view. */
 #include <stdlib.h>
 
-#include "array/driver.h"
+#include "array/transfer/merge.h"
 #include "kernel/convert.h"
 #include "memory/buffer.h"
-
-/* What a transaction keeps about a write, beside its elements. */
-enum { WRITE_OVERHEAD = 1024 };
 
 typedef struct writing {
     tl_queued entry;
     tl_array *array;
     tl_buffer source;
     tl_future *copied;
-    bool is_stored; /* Along with an earlier write. */
 } writing;
 
 static tl_dim reach_of_map(const tl_transform *t, const tl_map *map)
@@ -108,26 +104,16 @@ static tl_code write_one(writing *w, bool merged, tl_error *err)
     return rc;
 }
 
-/* After a cancellation the caller may have changed the source. */
-static tl_code write_merged(void *first, tl_error *err)
+static tl_code write_merged(tl_queued *entry, tl_error *err)
 {
-    for (tl_queued *entry = first; entry; entry = entry->next_merged) {
-        TL_TRY(write_one((writing *)entry, true, err));
-        if (tl_future_task(entry->future)->work.cancelled) return TL_CANCELLED;
-    }
-    return TL_OK;
+    return write_one((writing *)entry, true, err);
 }
 
-/* The writes that have queued up for the same chunks are stored with this one. If that fails, each
- * has its own try, and so its own outcome. */
 static tl_code run_write(void *arg, tl_future *future, tl_error *err)
 {
     writing *w = arg;
-    if (!w->is_stored) tl_queue_merge(w->array->driver->queue, &w->entry, tl_pool_budget() / 2);
-    if (!w->is_stored && w->entry.next_merged && !tl_transaction_run(0, write_merged, w, err))
-        for (tl_queued *entry = &w->entry; entry; entry = entry->next_merged)
-            ((writing *)entry)->is_stored = true;
-    const tl_code rc = w->is_stored ? TL_OK : write_one(w, false, err);
+    tl_merge_gather(w->array, &w->entry);
+    const tl_code rc = tl_merge_store(&w->entry) ? TL_OK : write_one(w, false, err);
     if (w->copied) tl_promise_finish(w->copied, rc ? err : NULL);
     return rc;
 }
@@ -156,9 +142,7 @@ tl_future *tl_array_write_async(const tl_array *array, const tl_buffer *source, 
     if (source) w->source = *source;
     if (copied) w->copied = tl_future_retain(*copied);
     tl_queued *entry = &w->entry;
-    entry->may_merge = array->driver->merges_writes && !array->transaction;
-    entry->bytes = tl_add_saturated(
-        tl_product(tl_array_rank(array), array->shape, array->driver->dtype->size), WRITE_OVERHEAD);
+    tl_merge_allow(array, entry, TL_MERGE_WRITES, tl_array_rank(array), array->shape, write_merged);
     return tl_array_enqueue(array, entry, tl_array_future(array, run_write, free_writing, w));
 }
 

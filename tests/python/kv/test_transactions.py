@@ -572,6 +572,62 @@ def test_merged_writes_keep_their_own_outcomes(path):
     assert (writes[0].result(), writes[3].result(), values(array)) == (None, None, [0, 1, 0, 4])
 
 
+def hold_up(array):
+    """Starts a write to the first step, behind which others queue up until the gate is set."""
+    gate = threading.Event()
+    shape = array.shape[1:]
+    slow = tl.virtual_chunked(lambda *_: gate.wait() and None, dtype="uint16", shape=shape)
+    return gate, array[0].write(slow)
+
+
+def test_writes_from_arrays_are_merged(path):
+    array, data = create(path, [64, 32, 32], [64, 32, 32], sharded([8, 8, 8])), ramp(64, 32, 32)
+    source = create(f"{path}-source", [64, 32, 32], [1, 32, 32])
+    source.write(data).result()
+    before = count("file/write")
+    gate, first = hold_up(array)
+    writes = [array[z].write([source[z], tl.array(data[z]), data[z]][z % 3]) for z in range(64)]
+    gate.set()
+    assert [write.result() for write in [first, *writes]] == [None] * 65
+    assert count("file/write") - before == 2
+    assert np.array_equal(array.read().result(), data)
+
+
+def test_a_queued_copy_within_an_array_sees_the_writes_before_it(path):
+    array = create(path, [4], [4])
+    gate, first = hold_up(array)
+    writes = [array[1].write(7), array[2].write(array[1]), array[3].write(array[2])]
+    gate.set()
+    assert [write.result() for write in [first, *writes]] == [None] * 4
+    assert values(array) == [0, 7, 7, 7]
+
+
+def test_queued_appends_are_merged_and_keep_their_own_outcomes(path):
+    array, data = create(path, [1, 32, 32], [64, 32, 32], sharded([1, 8, 8])), ramp(70, 32, 32)
+    before = count("file/write")
+    gate, first = hold_up(array)
+    appends = [array.append(frame) for frame in data[:30]]
+    misfit, cancelled = array.append(data[0, :5]), array.append(data[0])
+    appends += [array.append(data[30:69]), array.append(data[69])]
+    cancelled.cancel()
+    gate.set()
+    first.result()
+    assert [one.result().shape[0] for one in appends] == [*range(2, 32), 70, 71]
+    assert "extent 5" in str(misfit.exception())
+    assert count("file/write") - before == 4  # The first write, the metadata and two shards.
+    assert np.array_equal(tensorstore.open(spec_at(path)).result()[1:].read().result(), data)
+
+
+def test_queued_appends_along_different_dimensions(path):
+    array = create(path, [1, 2], [8, 8])
+    gate, first = hold_up(array)
+    rows = [array.append([1, 2]), array.append([3, 4])]
+    column = array.append([5, 6, 7], axis=1)
+    gate.set()
+    assert [one.result().shape for one in [*rows, column]] == [(2, 2), (3, 2), (3, 3)]
+    assert (first.result(), values(column.result())) == (None, [[0, 0, 5], [1, 2, 6], [3, 4, 7]])
+
+
 def test_pending_data_spills_to_disk(path, tmp_path):
     done = run_python(
         """
