@@ -1,7 +1,12 @@
 /* Decides how many transfers are in flight, and which network thread drives each.
  *
- * A transfer waits in its client's queue until both the client's window and the concurrency limit
- * have room. The end of one transfer admits the next, and no caller is woken for that. */
+ * A transfer waits in its client's queue until the client's window has room, and the concurrency
+ * limit a permit. The end of one transfer admits the next, and no caller is woken for that.
+ *
+ * That takes only the client's lock, since permits are counted atomically. The limit's lock is for
+ * moving permits between clients: one that has less than its share and finds none free lists its
+ * next transfer there as a candidate. Code that frees a permit then looks for candidates, and code
+ * that lists one then looks for permits. So one sees the other. */
 #include <math.h>
 
 #include "memory/budget.h"
@@ -20,25 +25,16 @@ enum { SHARED_LIMIT = 256, FIRST_WINDOW = 64, SMALL_BACKLOG = 5, MAX_THREADS = 1
 #define FIRST_GUESS_BYTES TL_MIB
 static const double SWEEP_SECONDS = 0.05;
 
-/* Its lock also guards all limits, and the transport's members of all clients. */
 static struct {
-    unsigned epoch;
     tl_request_limit shared;
-    int thread_count;
-    bool needs_thread;
+    atomic_int thread_count;
     tl_network_thread *threads[MAX_THREADS];
 } transport;
 
-/* Transfers that are to start, or have ended. One thread at a time deals with all of them. */
-static tl_inbox changes;
-static tl_combiner combiner;
-static atomic_bool has_threads;
-
+/* A forked child has none of the threads, and leaves their connections to its parent. */
 static void enter_child(void)
 {
-    changes.newest = NULL;
-    combiner.calls = 0;
-    has_threads = false;
+    transport.thread_count = 0;
 }
 
 __attribute__((constructor)) static void prepare_for_forks(void)
@@ -46,52 +42,15 @@ __attribute__((constructor)) static void prepare_for_forks(void)
     tl_os_at_fork(enter_child);
 }
 
-/* A forked child has none of the threads, and leaves their connections to its parent. */
-static void lock_transport(void)
-{
-    tl_lock(&transport);
-    if (transport.epoch == tl_process_epoch()) return;
-    transport.epoch = tl_process_epoch();
-    transport.thread_count = 0;
-}
+/* What is left to do once a client's lock has been released. */
+typedef struct aftermath {
+    tl_transfer *candidate;
+    tl_list ended;
+    unsigned sleepers; /* A bit for each thread that must be woken. */
+    bool needs_thread;
+} aftermath;
 
-static tl_request_limit *limit_of(tl_client *client)
-{
-    const bool is_own = client->concurrency && client->concurrency->setting.limit;
-    tl_request_limit *limit = is_own ? client->concurrency : &transport.shared;
-    if (limit->epoch != transport.epoch)
-        *limit = (tl_request_limit){.setting = limit->setting, .epoch = transport.epoch};
-    if (client->epoch != transport.epoch) {
-        client->epoch = transport.epoch;
-        client->in_flight = 0;
-        client->queue = (tl_list){0};
-    }
-    if (client->window == 0) {
-        client->window = is_own ? (double)limit->setting.limit : FIRST_WINDOW;
-        client->usual_bytes = FIRST_GUESS_BYTES;
-    }
-    return limit;
-}
-
-/* As in TCP: the window doubles with each round trip until the server pushes back. It then halves,
- * once for all requests that were in flight, and grows slowly. */
-static void adapt_window(tl_client *client, const tl_transfer *t, int64_t limit)
-{
-    const int status = t->request->reply.status;
-    if (status == 429 || status == 503 || t->outcome == TL_NO_CONNECTION ||
-        t->outcome == TL_STALLED) {
-        if (t->started < client->slowed_at) return;
-        client->window = fmax(client->window / 2, 1);
-        client->slowed_at = tl_os_monotonic();
-    } else if (t->outcome == TL_REPLIED) {
-        /* Python's http.server cannot push back. Connections beyond its backlog are dropped without
-         * a word, and each then waits seconds for TCP to try again. */
-        const char *server = tl_reply_header(&t->request->reply, "server");
-        if (server && tl_starts_with(server, "SimpleHTTP/")) limit = tl_min(limit, SMALL_BACKLOG);
-        const double step = client->slowed_at > 0 ? fmin(4 / client->window, 1) : 1;
-        client->window = fmin(client->window + step, (double)limit);
-    }
-}
+/* ---- Network threads ---- */
 
 /* The size of a whole object is not known before it comes. */
 static int64_t expected_bytes(const tl_client *client, const tl_request *request)
@@ -101,42 +60,27 @@ static int64_t expected_bytes(const tl_client *client, const tl_request *request
 }
 
 /* Threads are filled in order, so that a light load keeps to few of them and their connections. */
-static int choose_thread(void)
+static int choose_thread(aftermath *after)
 {
     int lightest = 0;
-    for (int i = 0; i < transport.thread_count; i++) {
+    for (int i = 0, count = transport.thread_count; i < count; i++) {
         if (transport.threads[i]->load < THREAD_LOAD) return i;
         if (transport.threads[i]->load < transport.threads[lightest]->load) lightest = i;
     }
-    transport.needs_thread = true;
+    after->needs_thread = true;
     return lightest;
 }
 
-/* Returns a bit for each thread that must be woken. Clients take turns. */
-static unsigned admit(tl_request_limit *limit)
+static void dispatch(tl_transfer *t, aftermath *after)
 {
-    unsigned sleepers = 0;
-    for (tl_link *link = limit->clients.first; link && limit->in_flight < limit->setting.limit;) {
-        tl_client *client = TL_CONTAINER_OF(link, tl_client, link);
-        link = link->next;
-        if ((double)client->in_flight >= client->window) continue;
-        tl_transfer *t = tl_transfer_of(tl_list_pop(&client->queue));
-        tl_list_remove(&limit->clients, &client->link);
-        if (client->queue.first) tl_list_append(&limit->clients, &client->link);
-        if (client->queue.first && !link) link = &client->link;
-        client->in_flight++;
-        limit->in_flight++;
-
-        const int chosen = choose_thread();
-        tl_network_thread *thread = transport.threads[chosen];
-        t->expected_bytes = expected_bytes(client, t->request);
-        thread->load += REQUEST_LOAD + t->expected_bytes;
-        t->thread = thread;
-        tl_inbox_post(&thread->inbox, &t->link);
-        if (thread->is_asleep && atomic_exchange(&thread->is_asleep, false))
-            sleepers |= 1u << chosen;
-    }
-    return sleepers;
+    const int chosen = choose_thread(after);
+    tl_network_thread *thread = transport.threads[chosen];
+    t->expected_bytes = expected_bytes(t->exchange->client, t->request);
+    thread->load += REQUEST_LOAD + t->expected_bytes;
+    t->thread = thread;
+    tl_inbox_post(&thread->inbox, &t->link);
+    if (thread->is_asleep && atomic_exchange(&thread->is_asleep, false))
+        after->sleepers |= 1u << chosen;
 }
 
 /* Returns 0 or an errno value. The mutex is held only inside the libraries' bracket, so no child
@@ -147,17 +91,12 @@ static int add_thread(int count)
     tl_network_thread *thread = NULL;
     tl_libraries_enter();
     tl_os_mutex_lock(&starting);
-    lock_transport();
-    const bool is_due = transport.thread_count == count;
-    tl_unlock(&transport);
-    const int cause = is_due ? tl_network_thread_start(&thread) : 0;
+    const int cause = transport.thread_count == count ? tl_network_thread_start(&thread) : 0;
     if (thread) {
-        const int64_t shared = tl_min(tl_affordable_connections(), SHARED_LIMIT);
-        lock_transport();
-        transport.shared.setting.limit = shared;
-        transport.threads[transport.thread_count++] = thread;
-        has_threads = true;
-        tl_unlock(&transport);
+        if (!count)
+            transport.shared.setting.limit = tl_min(tl_affordable_connections(), SHARED_LIMIT);
+        transport.threads[count] = thread;
+        transport.thread_count = count + 1;
     }
     tl_os_mutex_unlock(&starting);
     tl_libraries_leave();
@@ -180,17 +119,84 @@ static void give_back(tl_list *transfers)
     }
 }
 
-/* What is left to do for the thread that has served, while another may serve already. */
-typedef struct aftermath {
-    unsigned sleepers;
-    tl_list ended;
-    int thread_count;
-    bool needs_thread;
-} aftermath;
+static void conclude(aftermath *after)
+{
+    for (int i = 0; after->sleepers >> i; i++)
+        if (after->sleepers >> i & 1)
+            tl_os_poller_interrupt(&transport.threads[i]->connections.poller);
+    give_back(&after->ended);
+    if (!after->needs_thread) return;
+    const int count = transport.thread_count;
+    /* If that fails, the others carry the load. */
+    if (count < tl_min(tl_min(tl_pool_cores(), tl_budget_threads() / 4), MAX_THREADS))
+        add_thread(count);
+}
 
-static void count_ended(const tl_transfer *t, tl_request_limit *limit)
+/* ---- A client's queue, under its lock ---- */
+
+static tl_request_limit *limit_of(const tl_client *client)
+{
+    const bool is_own = client->concurrency && client->concurrency->setting.limit;
+    return is_own ? client->concurrency : &transport.shared;
+}
+
+static bool take_permit(tl_request_limit *limit)
+{
+    for (int64_t taken = limit->in_flight; taken < limit->setting.limit;)
+        if (atomic_compare_exchange_weak(&limit->in_flight, &taken, taken + 1)) return true;
+    return false;
+}
+
+static bool is_below_share(const tl_client *client, const tl_request_limit *limit)
+{
+    const int contenders = limit->backlogged + !client->is_backlogged;
+    return !client->in_flight || client->in_flight < limit->setting.limit / contenders;
+}
+
+static void admit(tl_client *client, aftermath *after)
+{
+    tl_request_limit *limit = limit_of(client);
+    while (client->queue.first && !client->has_candidate &&
+           (double)client->in_flight < client->window) {
+        const bool has_permit = !limit->waiting && take_permit(limit);
+        if (!has_permit && !is_below_share(client, limit)) break;
+        tl_transfer *t = tl_transfer_of(tl_list_pop(&client->queue));
+        client->in_flight++;
+        client->has_candidate = !has_permit;
+        if (has_permit)
+            dispatch(t, after);
+        else
+            after->candidate = t;
+    }
+    const bool is_backlogged = client->queue.first || client->has_candidate;
+    if (is_backlogged != client->is_backlogged) limit->backlogged += is_backlogged ? 1 : -1;
+    client->is_backlogged = is_backlogged;
+}
+
+/* As in TCP: the window doubles with each round trip until the server pushes back. It then halves,
+ * once for all requests that were in flight, and grows slowly. */
+static void adapt_window(tl_client *client, const tl_transfer *t, int64_t limit)
+{
+    const int status = t->request->reply.status;
+    if (status == 429 || status == 503 || t->outcome == TL_NO_CONNECTION ||
+        t->outcome == TL_STALLED) {
+        if (t->started < client->slowed_at) return;
+        client->window = fmax(client->window / 2, 1);
+        client->slowed_at = tl_os_monotonic();
+    } else if (t->outcome == TL_REPLIED) {
+        /* Python's http.server cannot push back. Connections beyond its backlog are dropped without
+         * a word, and each then waits seconds for TCP to try again. */
+        const char *server = tl_reply_header(&t->request->reply, "server");
+        if (server && tl_starts_with(server, "SimpleHTTP/")) limit = tl_min(limit, SMALL_BACKLOG);
+        const double step = client->slowed_at > 0 ? fmin(4 / client->window, 1) : 1;
+        client->window = fmin(client->window + step, (double)limit);
+    }
+}
+
+static void count_ended(const tl_transfer *t)
 {
     tl_client *client = t->exchange->client;
+    tl_request_limit *limit = limit_of(client);
     client->in_flight--;
     limit->in_flight--;
     t->thread->load -= REQUEST_LOAD + t->expected_bytes;
@@ -199,91 +205,181 @@ static void count_ended(const tl_transfer *t, tl_request_limit *limit)
     adapt_window(client, t, limit->setting.limit);
 }
 
-static void serve(void *arg)
+static void cancel(tl_transfer *t, aftermath *after)
 {
-    aftermath *after = arg;
-    tl_list changed = tl_inbox_take(&changes);
-    if (!changed.first) return;
-    lock_transport();
-    for (tl_link *link; (link = tl_list_pop(&changed));) {
-        const tl_transfer *t = tl_transfer_of(link);
-        tl_client *client = t->exchange->client;
-        tl_request_limit *limit = limit_of(client);
-        if (t->thread)
-            count_ended(t, limit);
-        else if (!client->queue.first)
-            tl_list_append(&limit->clients, &client->link);
-        tl_list_append(t->thread ? &after->ended : &client->queue, link);
-        after->sleepers |= admit(limit);
+    tl_transfer_fail(t, TL_HOPELESS, "Cancelled");
+    tl_list_append(&after->ended, &t->link);
+}
+
+static void drop_cancelled(tl_client *client, aftermath *after)
+{
+    for (tl_link *link = client->queue.first, *next; link; link = next) {
+        next = link->next;
+        if (!tl_transfer_is_cancelled(tl_transfer_of(link))) continue;
+        tl_list_remove(&client->queue, link);
+        cancel(tl_transfer_of(link), after);
     }
-    after->thread_count = transport.thread_count;
-    after->needs_thread |= transport.needs_thread;
-    transport.needs_thread = false;
-    tl_unlock(&transport);
 }
 
-static void process_changes(void)
+/* ---- Turns between clients. The caller has a transfer that keeps the limit alive. ---- */
+
+/* Lists the aftermath's candidate, and gives the free permits to those whose turn it is. */
+static void serve_candidates(tl_request_limit *limit, aftermath *after)
 {
-    aftermath after = {0};
-    tl_combine(&combiner, serve, &after);
-    for (int i = 0; after.sleepers >> i; i++)
-        if (after.sleepers >> i & 1)
-            tl_os_poller_interrupt(&transport.threads[i]->connections.poller);
-    give_back(&after.ended);
-    /* If that fails, the others carry the load. */
-    if (after.needs_thread &&
-        after.thread_count < tl_min(tl_min(tl_pool_cores(), tl_budget_threads() / 4), MAX_THREADS))
-        add_thread(after.thread_count);
+    while (after->candidate || (limit->waiting && limit->in_flight < limit->setting.limit)) {
+        tl_lock(limit);
+        if (after->candidate) tl_list_append(&limit->candidates, &after->candidate->link);
+        if (after->candidate) limit->waiting++;
+        after->candidate = NULL;
+        tl_link *next =
+            limit->waiting && take_permit(limit) ? tl_list_pop(&limit->candidates) : NULL;
+        if (next) limit->waiting--;
+        tl_unlock(limit);
+        if (!next) return;
+
+        tl_client *client = tl_transfer_of(next)->exchange->client;
+        tl_lock(client);
+        client->has_candidate = false;
+        dispatch(tl_transfer_of(next), after);
+        admit(client, after);
+        tl_unlock(client);
+    }
 }
 
+/* Reaches the clients that have a queue and nothing in flight. They keep their order. */
+static void sweep_candidates(tl_request_limit *limit, aftermath *after)
+{
+    tl_lock(limit);
+    tl_list candidates = limit->candidates;
+    limit->candidates = (tl_list){0};
+    limit->waiting = 0;
+    tl_unlock(limit);
+    for (tl_link *link; (link = tl_list_pop(&candidates));) {
+        tl_transfer *t = tl_transfer_of(link);
+        tl_client *client = t->exchange->client;
+        tl_lock(client);
+        drop_cancelled(client, after);
+        if (tl_transfer_is_cancelled(t)) {
+            cancel(t, after);
+            client->has_candidate = false;
+            client->in_flight--;
+            admit(client, after);
+        } else {
+            after->candidate = t;
+        }
+        tl_unlock(client);
+        serve_candidates(limit, after);
+    }
+}
+
+/* ---- Starting and ending ---- */
+
+/* A forked child has none of its parent's transfers. */
+static void refresh(tl_client *client)
+{
+    const unsigned epoch = tl_process_epoch();
+    if (client->epoch == epoch) return;
+    tl_request_limit *limit = limit_of(client);
+    tl_lock(limit);
+    if (limit->epoch != epoch) {
+        limit->in_flight = 0;
+        limit->backlogged = 0;
+        limit->waiting = 0;
+        limit->candidates = (tl_list){0};
+        limit->epoch = epoch;
+    }
+    if (client->epoch != epoch) {
+        client->arrivals.newest = NULL;
+        client->combiner.calls = 0;
+        client->in_flight = 0;
+        client->queue = (tl_list){0};
+        client->is_backlogged = client->has_candidate = false;
+        client->epoch = epoch;
+    }
+    tl_unlock(limit);
+}
+
+typedef struct arrival {
+    tl_client *client;
+    aftermath after;
+} arrival;
+
+static void enqueue_arrivals(void *arg)
+{
+    arrival *a = arg;
+    tl_client *client = a->client;
+    tl_request_limit *limit = limit_of(client);
+    tl_list arrivals = tl_inbox_take(&client->arrivals);
+    if (!arrivals.first) return;
+    tl_lock(client);
+    if (client->window == 0) {
+        client->window = limit == &transport.shared ? FIRST_WINDOW : (double)limit->setting.limit;
+        client->usual_bytes = FIRST_GUESS_BYTES;
+    }
+    for (tl_link *link; (link = tl_list_pop(&arrivals));) tl_list_append(&client->queue, link);
+    admit(client, &a->after);
+    tl_unlock(client);
+    serve_candidates(limit, &a->after);
+}
+
+/* Callers do not line up for the client's lock: they combine. */
 tl_code tl_transport_start(tl_transfer *t, tl_error *err)
 {
-    const int cause = has_threads ? 0 : add_thread(0);
+    const int cause = transport.thread_count ? 0 : add_thread(0);
     if (cause) return tl_fail_os(err, cause, "Cannot start the network thread");
-    t->thread = NULL;
-    tl_inbox_post(&changes, &t->link);
-    process_changes();
+    arrival a = {.client = t->exchange->client};
+    refresh(a.client);
+    tl_inbox_post(&a.client->arrivals, &t->link);
+    tl_combine(&a.client->combiner, enqueue_arrivals, &a);
+    conclude(&a.after);
     return TL_OK;
+}
+
+/* Takes the first transfers of the list, as long as they have one client. */
+static void retire_run(tl_list *ended, aftermath *after)
+{
+    tl_client *client = tl_transfer_of(ended->first)->exchange->client;
+    tl_lock(client);
+    while (ended->first && tl_transfer_of(ended->first)->exchange->client == client) {
+        tl_link *link = tl_list_pop(ended);
+        count_ended(tl_transfer_of(link));
+        tl_list_append(&after->ended, link);
+    }
+    admit(client, after);
+    tl_unlock(client);
+    serve_candidates(limit_of(client), after);
 }
 
 tl_list tl_transport_trade(tl_network_thread *thread, bool may_sleep)
 {
+    aftermath after = {0};
     thread->is_asleep = false;
-    if (thread->ended.first) {
-        for (tl_link *link; (link = tl_list_pop(&thread->ended));) tl_inbox_post(&changes, link);
-        process_changes();
-    }
+    while (thread->ended.first) retire_run(&thread->ended, &after);
+    conclude(&after);
     thread->is_asleep = may_sleep && !thread->inbox.newest;
     const tl_list assigned = tl_inbox_take(&thread->inbox);
     if (assigned.first) thread->is_asleep = false;
     return assigned;
 }
 
-static void take_cancelled(tl_client *client, tl_list *cancelled)
-{
-    for (tl_link *link = client->queue.first, *next; link; link = next) {
-        next = link->next;
-        if (!tl_transfer_is_cancelled(tl_transfer_of(link))) continue;
-        tl_transfer_fail(tl_transfer_of(link), TL_HOPELESS, "Cancelled");
-        tl_list_remove(&client->queue, link);
-        tl_list_append(cancelled, link);
-    }
-}
-
-/* A limit that has a queue has an active transfer too, so every queue is reached. */
+/* A client that has a queue has an active transfer or a candidate, and a limit that has candidates
+ * has an active transfer. So every queue is reached. */
 void tl_transport_drop_cancelled(const tl_transfer *active, double now)
 {
-    tl_list cancelled = {0};
-    lock_transport();
-    tl_request_limit *limit = limit_of(active->exchange->client);
-    const bool is_due = now - limit->swept_at >= SWEEP_SECONDS;
-    if (is_due) limit->swept_at = now;
-    for (tl_link *link = limit->clients.first, *next; link && is_due; link = next) {
-        next = link->next;
-        tl_client *client = TL_CONTAINER_OF(link, tl_client, link);
-        take_cancelled(client, &cancelled);
-        if (!client->queue.first) tl_list_remove(&limit->clients, link);
+    aftermath after = {0};
+    tl_client *client = active->exchange->client;
+    tl_request_limit *limit = limit_of(client);
+    tl_lock(client);
+    if (now - client->swept_at >= SWEEP_SECONDS) {
+        client->swept_at = now;
+        drop_cancelled(client, &after);
+        admit(client, &after);
     }
-    tl_unlock(&transport);
-    give_back(&cancelled);
+    tl_unlock(client);
+    serve_candidates(limit, &after);
+    if (limit->waiting && now - limit->swept_at >= SWEEP_SECONDS) {
+        limit->swept_at = now;
+        sweep_candidates(limit, &after);
+    }
+    conclude(&after);
 }

@@ -4,7 +4,7 @@
 
 #include "compress/compress.h"
 #include "runtime/context.h"
-#include "util/list.h"
+#include "util/combiner.h"
 
 /* ---- Requests and replies ---- */
 
@@ -170,9 +170,11 @@ typedef struct tl_request_limit {
     tl_semaphore setting; /* Only its `limit` is used. 0 is to share the process's. */
     /* The transport's. */
     unsigned epoch;
-    int64_t in_flight;
-    tl_list clients; /* Those that have a queue, in the order of their turns. */
-    double swept_at;
+    _Atomic int64_t in_flight;
+    atomic_int backlogged; /* Clients that have a queue. */
+    atomic_int waiting;    /* The length of `candidates`. */
+    tl_list candidates;    /* At most one transfer of each client, in the order of their turns. */
+    _Atomic double swept_at;
 } tl_request_limit;
 
 /* The states of these are a tl_request_limit, a tl_retry_policy and a tl_pace. */
@@ -216,12 +218,15 @@ struct tl_client {
     bool is_patient; /* With `is_local`: it is needed, so it may be slow or still starting. */
     atomic_bool reached, has_logged_withholding;
     /* The transport's. */
-    unsigned epoch;
-    int64_t in_flight;
+    atomic_uint epoch;
+    tl_inbox arrivals; /* Transfers on the way to the queue. */
+    tl_combiner combiner;
+    int64_t in_flight;        /* With its candidate. */
     double window, slowed_at; /* As many requests as the server has shown that it takes. */
     int64_t usual_bytes;      /* A moving average of the sizes of whole objects. */
     tl_list queue;            /* Transfers that wait for the window or the limit. */
-    tl_link link;
+    bool is_backlogged, has_candidate;
+    double swept_at;
 };
 
 /* Sends the requests side by side, and waits. Each then has a reply, whose status is the caller's

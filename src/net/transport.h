@@ -8,7 +8,6 @@
 #include "net/http.h"
 #include "net/libraries.h"
 #include "platform/poller.h"
-#include "util/combiner.h"
 #include "util/log.h"
 #include "util/table.h"
 
@@ -40,7 +39,7 @@ typedef struct tl_transfer {
 
     /* The transport's. */
     tl_link link; /* In its client's queue, and then in one list or another of its thread. */
-    struct tl_network_thread *thread; /* NULL until it is admitted. */
+    struct tl_network_thread *thread;
     struct tl_connection_group *group;
     CURL *easy;
     double started, progressed_at, ended;
@@ -97,7 +96,7 @@ int64_t tl_affordable_connections(void);
 typedef struct tl_network_thread {
     /* Admission's. */
     tl_inbox inbox;
-    int64_t load; /* The expected bytes of its transfers. */
+    _Atomic int64_t load; /* The expected bytes of its transfers. */
     atomic_bool is_asleep;
 
     /* The thread's own. */

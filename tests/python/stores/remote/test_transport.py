@@ -2,9 +2,11 @@
 
 import contextlib
 import os
+import random
 import selectors
 import socket
 import threading
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -116,6 +118,71 @@ def test_a_request_that_waits_for_the_limit_can_be_cancelled(serve: Any) -> None
     over.set()
     assert first.result().value == last.result().value == b"x"
     assert [request.path for request in server.log] == ["/first", "/last"]
+
+
+def stores_with_one_limit(url, count, limit):
+    context = tl.Context({"http_request_concurrency": {"limit": limit}})
+    return [tl.KvStore.open(f"{url}/{i}/", context=context).result() for i in range(count)]
+
+
+@pytest.mark.parametrize("limit", [1, 6])
+def test_a_store_gets_its_turn_beside_the_backlogs_of_others(serve, limit):
+    over = threading.Event()
+    server = serve(lambda request: (over.wait(60) and time.sleep(0.005)) or Reply(200, "x"))
+    *busy, late = stores_with_one_limit(server.url, 3, limit)
+    reads = [store.read(str(i)) for store in busy for i in range(60)]
+    with pytest.raises(TimeoutError):
+        reads[-1].result(0.1)
+    reads.append(late.read("late"))
+    with pytest.raises(TimeoutError):
+        reads[-1].result(0.1)
+    over.set()
+    assert {read.result().value for read in reads} == {b"x"}
+    assert [request.path for request in server.log].index("/2/late") < 40
+
+
+@pytest.mark.parametrize("limit", [1, 3, 16])
+def test_stores_keep_to_a_shared_limit_and_cancelling_loses_no_permit(serve, limit):
+    room, together = threading.Semaphore(limit), threading.Barrier(limit, timeout=60)
+
+    def respond(request):
+        if request.path.endswith("together"):
+            together.wait()
+        elif not room.acquire(blocking=False):
+            return Reply(400)
+        else:
+            time.sleep(0.002)
+            room.release()
+        return Reply(200, request.path)
+
+    stores, rng = stores_with_one_limit(serve(respond).url, 5, limit), random.Random(limit)
+    chosen = [min(rng.randrange(8), 4) for _ in range(150)]
+    reads = [stores[i].read("key") for i in chosen]
+    assert [read.result().value for read in reads] == [b"/%d/key" % i for i in chosen]
+
+    reads = [stores[i].read("key") for i in chosen]
+    time.sleep(0.01)
+    for read in reads:
+        read.cancel()
+    last = [stores[0].read("together") for _ in range(limit)]
+    assert {read.result().value for read in last} == {b"/0/together"}
+
+
+def test_a_store_with_nothing_in_flight_drops_its_cancelled_requests(serve):
+    asked, over = threading.Event(), threading.Event()
+    server = serve(lambda request: asked.set() or (over.wait(60) and Reply(200, "x")))
+    busy, other = stores_with_one_limit(server.url, 2, 1)
+    first = busy.read("first")
+    assert asked.wait(60)
+    cancelled = [other.read(str(i)) for i in range(3)]
+    time.sleep(0.1)
+    last = other.read("last")
+    for read in cancelled:
+        read.cancel()
+    time.sleep(0.3)
+    over.set()
+    assert first.result().value == last.result().value == b"x"
+    assert [request.path for request in server.log] == ["/0/first", "/1/last"]
 
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="One core gets one network thread")
