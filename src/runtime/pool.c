@@ -5,7 +5,9 @@
  * without the lock changes a semaphore's use and then looks for a queue; code with it lists a queue
  * and then looks at the use. So one sees the other.
  *
- * Those who queue a task, or make room for one, do not line up for the lock: they combine.
+ * A queue is served in batches: when half the admitted tasks have been taken, or a part of a full
+ * budget has been freed. Tasks that come meanwhile wait in an inbox. Those who do need the lock for
+ * a task do not line up for it: they combine.
  */
 #include "runtime/pool.h"
 
@@ -30,6 +32,7 @@ enum {
     MOST_WIDTH = 16384,
     USUAL_BUDGET = 256 << 20,
     AWAITED_LANE = 0, /* For the tasks that someone waits for. */
+    BATCHES_PER_BUDGET = 16,
     MOST_LOOPS_COMPARED = 256,
     RELIEF_BYTES_PER_SECOND = 32 << 20,
 };
@@ -64,7 +67,8 @@ static struct pool {
     tl_combiner combiner;
     /* Changed under the lock, and read without it. */
     atomic_bool has_tasks, has_work; /* That could be admitted now. */
-    atomic_int tasks, loops;
+    atomic_uint openings;            /* How often `has_tasks` or an `is_full` has become false. */
+    atomic_int tasks, loops;         /* The tasks include the arrivals. */
     /* Tasks that hold their semaphores and wait for a thread. There is at most one for each core,
      * so the order of the queues still decides. */
     tl_ring admitted;
@@ -204,6 +208,30 @@ static void update_listing(tl_semaphore *memory)
     if (!q->tasks) q->passes = 0;
 }
 
+static void mark_full(tl_semaphore *memory)
+{
+    queue *q = &memory->queue;
+    const int64_t used = memory->used;
+    const int holders = q->holders;
+    q->low_use = used - used / BATCHES_PER_BUDGET;
+    q->low_holders = holders - holders / BATCHES_PER_BUDGET;
+    q->is_full = true;
+}
+
+static bool has_room_for_batch(const tl_semaphore *memory)
+{
+    const queue *q = &memory->queue;
+    return !q->is_full || q->holders <= q->low_holders || memory->used <= q->low_use;
+}
+
+/* Clears a flag that lets tasks wait among the arrivals. */
+static void reopen(atomic_bool *flag)
+{
+    if (!*flag) return;
+    *flag = false;
+    pool.openings++;
+}
+
 /* ---- What starts next ---- */
 
 static tl_task *task_at(tl_link *link)
@@ -215,7 +243,6 @@ static void enqueue(tl_task *task, tl_list *lane)
 {
     tl_list_append(lane, &task->link);
     task->lane = lane;
-    pool.tasks++;
     if (lane == &pool.urgent) return;
     memory_of(&task->work)->queue.tasks++;
     update_listing(memory_of(&task->work));
@@ -237,8 +264,8 @@ static void dequeue(tl_task *task)
 {
     tl_list *lane = atomic_exchange(&task->lane, NULL);
     tl_list_remove(lane, &task->link);
-    pool.tasks--;
     if (lane == &pool.urgent) return;
+    reopen(&memory_of(&task->work)->queue.is_full);
     memory_of(&task->work)->queue.tasks--;
     update_listing(memory_of(&task->work));
 }
@@ -270,19 +297,23 @@ static tl_task *newest_task(const queue *q)
 }
 
 /* The lanes take turns. A task that lacks memory keeps its turn, or small ones would starve it. */
-static bool choose_task(const tl_semaphore *memory, tl_assignment *out)
+static bool choose_task(tl_semaphore *memory, tl_assignment *out)
 {
-    const queue *q = &memory->queue;
+    queue *q = &memory->queue;
     for (int i = 0; q->tasks && i < TL_TASK_LANES; i++) {
         tl_link *first = q->lanes[(q->next_lane + i) % TL_TASK_LANES].first;
         if (!first || !may_compute(&task_at(first)->work)) continue;
         *out = assign(task_at(first));
         if (fits(memory, out->work, out->cost)) return true;
-        if (!q->passes) return false;
+        if (!q->passes) {
+            mark_full(memory);
+            return false;
+        }
         *out = assign(newest_task(q));
         out->has_pass = true;
         return true;
     }
+    reopen(&q->is_full);
     return false;
 }
 
@@ -393,21 +424,25 @@ static void admit(const tl_assignment *a)
     if (a->task->lane != &pool.urgent && !a->has_pass)
         q->next_lane = (int)(a->task->lane - q->lanes + 1) % TL_TASK_LANES;
     dequeue(a->task);
+    pool.tasks--;
     fill_slot(a);
 }
 
-/* True if a task is left that lacks only a slot. A task that ends while `has_tasks` is true does
- * not take the lock, so the queues are looked at again once it is false. */
+/* True if a task is left that lacks only a slot. Tasks that end or come while `has_tasks` or
+ * `is_full` is true may not take the lock, so all is looked at again after an opening. */
 static bool admit_tasks(void)
 {
     for (tl_assignment a;;) {
-        const bool found = choose(NEXT_TASK, &a);
-        if (found && tl_ring_reserve(&pool.admitted, cores))
+        const unsigned openings = pool.openings;
+        enqueue_arrivals();
+        if (!choose(NEXT_TASK, &a)) {
+            reopen(&pool.has_tasks);
+            if (pool.openings == openings) return false;
+        } else if (tl_ring_reserve(&pool.admitted, cores)) {
             admit(&a);
-        else if (found || !pool.has_tasks)
-            return found;
-        else
-            pool.has_tasks = false;
+        } else {
+            return true;
+        }
     }
 }
 
@@ -430,7 +465,6 @@ static void unlock_and_notify(int threads)
 static void serve(void *unused)
 {
     lock_pool();
-    enqueue_arrivals();
     unlock_pool();
 }
 
@@ -478,7 +512,7 @@ void tl_pool_retire(const tl_assignment *a)
     if (q->is_stalled) q->is_stalled = false;
     if (is_plain) {
         hold(a, -1);
-        if (q->is_listed && !pool.has_tasks) review_queues(true);
+        if (q->is_listed && !pool.has_tasks && has_room_for_batch(a->memory)) review_queues(true);
     } else {
         lock_pool();
         hold(a, -1);
@@ -497,18 +531,31 @@ void tl_pool_count_computing(const tl_assignment *a, int change)
     if (!a->work->limits.compute) return;
     lock_pool();
     a->work->limits.compute->used += change;
-    unlock_pool();
+    unlock_and_notify(1);
+}
+
+/* Once it is posted, the task may end, and its semaphore with it. So that is read first. */
+static void queue_task(tl_task *task)
+{
+    const tl_semaphore *memory = memory_of(&task->work);
+    const unsigned openings = pool.openings;
+    const bool joins_batch =
+        pool.has_tasks || (memory->epoch == tl_process_epoch() && memory->queue.is_full);
+    pool.tasks++;
+    task->lane = &arriving;
+    tl_inbox_post(&pool.arrivals, &task->link);
+    if (!joins_batch || pool.openings != openings)
+        review_queues(false);
+    else if (tl_pool_has_work())
+        tl_scheduler_notify(1);
 }
 
 void tl_pool_submit(tl_task *task)
 {
-    if (admit_without_lock(task)) {
+    if (admit_without_lock(task))
         tl_scheduler_notify(1);
-    } else {
-        task->lane = &arriving;
-        tl_inbox_post(&pool.arrivals, &task->link);
-        review_queues(false);
-    }
+    else
+        queue_task(task);
     tl_scheduler_stand_in();
 }
 
@@ -539,6 +586,7 @@ double tl_pool_relieve(void)
     if (!q->tasks) return RELIEF_POLL_SECONDS;
     const double now = tl_os_monotonic();
     lock_pool();
+    enqueue_arrivals();
     if (!q->is_stalled) {
         q->is_stalled = true;
         q->next_pass = now + STALL_SECONDS;
@@ -611,7 +659,7 @@ static void close_loop(loop *l)
     lock_pool();
     unlist_loop(l);
     update_listing(l->memory);
-    unlock_pool();
+    unlock_and_notify(1);
     for (uint32_t helpers; (helpers = l->helpers);) tl_wait(&l->helpers, helpers, -1);
 }
 

@@ -26,6 +26,11 @@ typedef struct tl_semaphore {
         tl_list lanes[TL_TASK_LANES], loops;
         int next_lane;
         atomic_int holders, tasks;
+        /* The next task lacks memory. It is looked at again when the holders or their use have
+         * fallen to these. */
+        atomic_bool is_full;
+        atomic_int low_holders;
+        _Atomic int64_t low_use;
         /* See tl_pool_relieve. */
         int passes;
         atomic_bool is_stalled;

@@ -257,6 +257,29 @@ static void waiting_holds_no_thread_and_no_local_budget(void)
     assert_in_range(arrived, MANY, MANY * 5 / 4 + tl_pool_cores());
 }
 
+/* A full budget lets tasks in by batches, which must not wait for the work that stays. */
+static void tasks_pass_beside_work_that_fills_most_of_the_budget(void)
+{
+    enum { PASSING = 300 };
+    const bool is_large = tl_streq(test_variant, "one large");
+    const int staying = is_large ? 1 : 200;
+    tl_semaphore memory = {.limit = is_large ? 1000 * TL_MIB : 200 * TL_MIB};
+    const tl_limits limits = {.memory = &memory};
+    gate g = {0};
+    loop l = {0};
+    tl_future *held[200], *passing[PASSING];
+    for (int i = 0; i < staying; i++)
+        held[i] = start(pass_alone, &g, limits, is_large ? 980 * TL_MIB : 0);
+    await_count(&g.arrived, (uint32_t)staying);
+    for (int i = 0; i < PASSING; i++)
+        passing[i] = start(stay_briefly, &l, limits, is_large ? 0 : 20 * TL_MIB);
+    while (l.calls < PASSING) usleep(1000); /* To wait for a future would hurry it. */
+    open_gate(&g);
+    for (int i = 0; i < PASSING; i++) OK(tl_future_consume(passing[i], ERR));
+    for (int i = 0; i < staying; i++) OK(tl_future_consume(held[i], ERR));
+    assert_true(memory.used == 0 && !memory.queue.is_full);
+}
+
 static tl_code sleep_a_while(void *arg, int64_t index, tl_error *err)
 {
     const double seconds = 1e-3 * (double)(index * 7 % 20), begun = tl_os_monotonic();
@@ -408,6 +431,8 @@ int main(void)
         TEST(tasks_of_many_callers_all_run_within_their_budget),
         TEST_WITH(waiting_holds_no_thread_and_no_local_budget, "futures"),
         TEST_WITH(waiting_holds_no_thread_and_no_local_budget, "loop"),
+        TEST_WITH(tasks_pass_beside_work_that_fills_most_of_the_budget, "one large"),
+        TEST_WITH(tasks_pass_beside_work_that_fills_most_of_the_budget, "many small"),
         TEST(every_sleep_ends_and_none_early),
         TEST(work_may_wait_for_work_that_needs_its_budget),
         TEST(a_stalled_budget_lets_the_newest_task_in),
