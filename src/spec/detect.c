@@ -10,7 +10,16 @@
 
 /* An archive can hold itself, so the search has an end. */
 enum { MAX_MOVES = 16 };
-enum { MAX_MARKERS = 8 };
+
+/* A key that shows a folder to be a database. */
+typedef struct marker {
+    const tl_kvstore *folder;
+    const tl_kv_ops *adapter;
+    const char *key;
+    bool is_above; /* The folder is not the place, but holds it. */
+    bool exists;
+    struct marker *next;
+} marker;
 
 /* A search, and the place that it has reached. */
 typedef struct search {
@@ -20,10 +29,11 @@ typedef struct search {
     tl_kvstore *store;
     tl_probe found;
     bool wants_folder, is_file, creating;
-    bool unchosen;        /* The place is an archive's top, or all that the top holds. */
-    bool wants_container; /* A folder of no other format is searched for a container. */
-    const char *member;   /* What the path names within the container that was found, or NULL. */
-    const char *impostor; /* What was met instead of an array. */
+    bool unchosen;         /* The place is an archive's top, or all that the top holds. */
+    bool wants_container;  /* A folder of no other format is searched for a container. */
+    const char *member;    /* What the path names within the container that was found, or NULL. */
+    const marker *markers; /* Those that were last asked for, the nearest first. */
+    const char *impostor;  /* What was met instead of an array. */
 } search;
 
 static bool could_be_file(const char *path)
@@ -94,36 +104,84 @@ static tl_code examine_file(search *s, const tl_kv_ops **adapter, tl_error *err)
     return TL_OK;
 }
 
-/* A key that shows a folder to be a database. */
-typedef struct marker {
-    const tl_kvstore *folder;
-    const tl_kv_ops *adapter;
-    const char *key;
-    bool exists;
-} marker;
+static tl_code add_markers(tl_arena *arena, const tl_kvstore *folder, bool is_above, marker **list,
+                           tl_error *err)
+{
+    for (const tl_kv_ops *const *ops = tl_adapter_stores; *ops; ops++)
+        for (const char *const *key = (*ops)->markers; key && *key; key++) {
+            marker *m = tl_arena_array(arena, 1, sizeof *m);
+            if (!m) return tl_no_memory(err);
+            *m = (marker){.folder = folder,
+                          .adapter = *ops,
+                          .key = *key,
+                          .is_above = is_above,
+                          .next = *list};
+            *list = m;
+        }
+    return TL_OK;
+}
+
+/* Nothing is created on a web server. The top of a file system is taken for no database. */
+static tl_code add_markers_above(tl_arena *arena, const tl_kvstore *place, marker **list,
+                                 tl_error *err)
+{
+    const char *path = place->path;
+    if (tl_kvstore_base(place) || place->kv->ops->lacks_listing) return TL_OK;
+    for (size_t end = 0; path[end]; end++) {
+        const tl_kvstore *folder;
+        if (end ? path[end - 1] != '/' || end == 1 : !tl_kv_is_service(place)) continue;
+        TL_TRY(tl_kvstore_at(arena, place, tl_arena_text(arena, path, end), &folder, err));
+        TL_TRY(add_markers(arena, folder, true, list, err));
+    }
+    return TL_OK;
+}
+
+/* The folders above a place may be anybody's, so failing to read one means only that it is no
+ * database, unless another try might tell. */
+static tl_code unless_foreign(tl_code code)
+{
+    return code == TL_RESOURCE_EXHAUSTED || code == TL_UNAVAILABLE ||
+                   code == TL_DEADLINE_EXCEEDED || code == TL_CANCELLED
+               ? code
+               : TL_OK;
+}
 
 static tl_code look_for_marker(void *markers, int64_t index, tl_error *err)
 {
-    marker *m = (marker *)markers + index;
+    marker *m = ((marker **)markers)[index];
     const tl_code rc = tl_kv_exists(m->folder, m->key, &m->exists, err);
-    return rc == TL_PERMISSION_DENIED && tl_kv_is_service(m->folder) ? TL_OK : rc;
+    if (m->is_above) return unless_foreign(rc);
+    return tl_kv_may_hide_absence(m->folder, rc) ? TL_OK : rc;
 }
 
-/* Goes to the place as a folder if that is a database, such as OCDBT's. */
+/* It takes one round trip. */
+static tl_code look_for_markers(search *s, marker *list, tl_error *err)
+{
+    size_t count = 0;
+    for (const marker *m = list; m; m = m->next) count++;
+    marker **all = tl_arena_array(s->arena, count + 1, sizeof(marker *));
+    if (!all) return tl_no_memory(err);
+    s->markers = list;
+    for (size_t i = 0; i < count; i++, list = list->next) all[i] = list;
+    return tl_parallel_for((int64_t)count, tl_kv_reaches_remote(s->store->kv) ? 0 : TL_ALONE,
+                           look_for_marker, (void *)all, err);
+}
+
+/* Goes to the place as a folder if that is a database, such as OCDBT's. If something is to be
+ * created, remote folders above are examined at the same time, for refuse_database_above. */
 static tl_code examine_folder(search *s, const tl_kv_ops **adapter, tl_error *err)
 {
     search folder = *s;
-    marker markers[MAX_MARKERS];
-    int count = 0;
+    marker *list = NULL;
     *adapter = NULL;
     TL_TRY(move_to_folder(&folder, err));
-    for (const tl_kv_ops *const *store = tl_adapter_stores; *store; store++)
-        for (const char *const *key = (*store)->markers; key && *key && count < MAX_MARKERS; key++)
-            markers[count++] = (marker){.folder = folder.store, .adapter = *store, .key = *key};
-    const tl_code rc = tl_parallel_for(count, tl_kv_reaches_remote(s->store->kv) ? 0 : TL_ALONE,
-                                       look_for_marker, markers, err);
-    for (int i = 0; i < count && !*adapter; i++)
-        if (markers[i].exists) *adapter = markers[i].adapter;
+    if (s->creating && tl_kv_reaches_remote(s->store->kv))
+        TL_TRY(add_markers_above(s->arena, folder.store, &list, err));
+    TL_TRY(add_markers(s->arena, folder.store, false, &list, err));
+    const tl_code rc = look_for_markers(s, list, err);
+    /* The list is in reverse, so the first store of the registry wins. */
+    for (const marker *m = list; m && !m->is_above; m = m->next)
+        if (m->exists) *adapter = m->adapter;
     if (*adapter) *s = folder;
     return *adapter ? TL_OK : rc;
 }
@@ -185,28 +243,40 @@ static tl_code holds_node(search s, bool *out, tl_error *err)
     return TL_OK;
 }
 
+/* Moves `outer`, which is at a folder that holds the place of `s`, into the adapter's database
+ * there. What opens as a plain array or group stays that, so that writers go where readers do. Any
+ * folder may have a file of a marker's name, so without `is_named` the database must be readable.
+ */
+static tl_code enter_database(const search *s, search *outer, const tl_kv_ops *adapter,
+                              bool is_named, bool *entered, tl_error *err)
+{
+    const bool is_below = strlen(s->store->path) > strlen(outer->store->path);
+    bool is_plain;
+    TL_TRY(holds_node(*outer, &is_plain, err));
+    if (!is_plain && is_below) TL_TRY(holds_node(*s, &is_plain, err));
+    if (is_plain) return TL_OK;
+    TL_TRY(enter(outer, adapter, "", err));
+    if (!is_named)
+        TL_TRY(tl_kv_exists(outer->store, tl_folder_formats[0]->metadata_key, &(bool){false}, err));
+    *entered = true;
+    return TL_OK;
+}
+
 /* Enters the first `end` bytes of the path as the adapter's database, if they are one or are to
- * become one. What opens as a plain array or group stays that, so that writers go where readers
- * do. */
+ * become one. */
 static tl_code try_database(search *s, const tl_kv_ops *adapter, size_t end, bool *moved,
                             tl_error *err)
 {
     const char *path = s->store->path;
     const bool is_named = is_named_after(adapter, path, end);
-    bool is_there = is_named && adapter->owns_folder && s->creating, is_plain = false;
+    bool is_there = is_named && adapter->owns_folder && s->creating, entered = false;
     if (!is_named && (!adapter->owns_folder || tl_kv_reaches_remote(s->store->kv))) return TL_OK;
     search outer = *s;
     TL_TRY(move_to(&outer, tl_arena_printf(s->arena, "%.*s/", (int)end, path), err));
     for (const char *const *key = adapter->markers; *key && !is_there; key++)
         TL_TRY(tl_kv_exists(outer.store, *key, &is_there, err));
-    if (!is_there) return TL_OK;
-    TL_TRY(holds_node(outer, &is_plain, err));
-    if (!is_plain && path[end] && path[end + 1]) TL_TRY(holds_node(*s, &is_plain, err));
-    if (is_plain) return TL_OK;
-    TL_TRY(enter(&outer, adapter, "", err));
-    /* Any folder may have a file of a marker's name, so the database must also be readable. */
-    if (!is_named)
-        TL_TRY(tl_kv_exists(outer.store, tl_folder_formats[0]->metadata_key, &is_there, err));
+    if (is_there) TL_TRY(enter_database(s, &outer, adapter, is_named, &entered, err));
+    if (!entered) return TL_OK;
     TL_TRY(move_to(&outer, path + end + (path[end] == '/'), err));
     *s = outer;
     *moved = true;
@@ -230,6 +300,26 @@ static tl_code try_enclosing_database(search *s, bool *moved, tl_error *err)
             if (err) *err = failure;
             return rc;
         }
+    }
+    return TL_OK;
+}
+
+/* Nothing is created among the files of a database that the path does not lead into. It is not
+ * created inside either, since readers would not find it by that path. */
+static tl_code refuse_database_above(const search *s, tl_error *err)
+{
+    for (const marker *m = s->markers; m; m = m->next) {
+        bool is_database = false;
+        if (!m->is_above || !m->exists) continue;
+        search outer = *s;
+        TL_TRY(move_to(&outer, m->folder->path, err));
+        TL_TRY(unless_foreign(enter_database(s, &outer, m->adapter, false, &is_database, err)));
+        if (!is_database) continue;
+        return tl_fail(err, TL_FAILED_PRECONDITION,
+                       "The path leads among the files of the %s store in %s. To go into that "
+                       "store, follow its folder with \"|%s:%s\"",
+                       m->adapter->name, tl_kv_show(m->folder, "").text, m->adapter->name,
+                       s->store->path + strlen(m->folder->path));
     }
     return TL_OK;
 }
@@ -391,7 +481,11 @@ static tl_code look(search *s, bool *moved, tl_error *err)
     if (*moved || s->found.format) return TL_OK;
     TL_TRY(try_container(s, err));
     if (s->found.format) return TL_OK;
-    return s->is_file ? try_as_folder(s, moved, err) : try_enclosing_database(s, moved, err);
+    if (s->is_file) return try_as_folder(s, moved, err);
+    TL_TRY(try_enclosing_database(s, moved, err));
+    if (*moved || !s->creating) return TL_OK;
+    return tl_kv_reaches_remote(s->store->kv) ? refuse_database_above(s, err)
+                                              : tl_check_outside_databases(s->store, err);
 }
 
 /* If nothing is found, the search ends at the last place that the caller's path names. */
@@ -464,6 +558,21 @@ tl_code tl_detect_target(tl_arena *arena, const tl_json *normal_kvstore_spec, tl
     tl_scope_leave(&scope);
     *out = s.spec;
     return tl_arena_check(arena, rc, err);
+}
+
+tl_code tl_check_outside_databases(const tl_kvstore *store, tl_error *err)
+{
+    tl_arena arena = {0};
+    search s = {.arena = &arena, .context = store->kv->context, .store = (tl_kvstore *)store};
+    marker *list = NULL;
+    tl_scope scope;
+    s.spec = tl_kvstore_to_json(&arena, store);
+    tl_read_set_enter(&scope, NULL);
+    tl_code rc = add_markers_above(&arena, store, &list, err);
+    if (!rc) rc = look_for_markers(&s, list, err);
+    if (!rc) rc = refuse_database_above(&s, err);
+    tl_scope_leave(&scope);
+    return tl_arena_finish(&arena, rc, err);
 }
 
 static tl_code fail_to_detect(search *s, tl_error *err)

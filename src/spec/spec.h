@@ -114,6 +114,11 @@ tl_code tl_detect_group(tl_arena *arena, const tl_json *normal_kvstore_spec, tl_
 tl_code tl_detect_target(tl_arena *arena, const tl_json *normal_kvstore_spec, tl_context *context,
                          const tl_json **out, tl_error *err);
 
+/* Fails with TL_FAILED_PRECONDITION if a folder above the store's is a database, and neither holds
+ * a plain array or group. Opening by a path does the same before it creates. Unless there is a
+ * database, it takes one round trip, and folders that may not be read count as none. */
+tl_code tl_check_outside_databases(const tl_kvstore *store, tl_error *err);
+
 /* The reference store that a remote path in this store is named like a base of, or NULL. Such a
  * base is read whole, so trying it before anything else takes one request. */
 const tl_kv_ops *tl_references_named_like(const tl_kvstore *store, const char *path);

@@ -24,6 +24,7 @@ from .._transaction import Transaction
 
 _NO_VALUE = b"\2"  # The generation of a key that is absent.
 _TRANSIENT = "UNAVAILABLE", "DEADLINE_EXCEEDED", "RESOURCE_EXHAUSTED"
+_IN_DATABASE = "FAILED_PRECONDITION: The path leads among the files of"
 
 
 def _folder(prefix: str) -> str:
@@ -43,7 +44,7 @@ def _detected(url: Any, context: Context | None) -> KvStore:
             try:
                 found: KvStore | None = attempt().result().kvstore
             except (ValueError, NotImplementedError) as error:
-                if str(error).startswith(_TRANSIENT):
+                if str(error).startswith((*_TRANSIENT, _IN_DATABASE)):
                     raise
                 continue
             if found is not None and _driver(found) != _driver(plain):

@@ -36,7 +36,6 @@ static tl_code parse_options(tl_copy *c, tl_error *err)
         TL_TRY(tl_json_member_choice(options, "step",
                                      TL_NAMES("begin", "part", "finish", "release"), &step, err));
     c->step = (tl_copy_step)step;
-    c->wanted.in_steps = step != TL_WHOLE;
     if (tl_json_given(tl_json_get(options, "part"))) c->part = tl_json_get(options, "part");
     if ((c->step == TL_PART) != (c->part != NULL) ||
         (c->part && !tl_json_get_str(c->part, "array")))

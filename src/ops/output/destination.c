@@ -107,17 +107,15 @@ static tl_code examine_volume(tl_destination *p, tl_error *err)
     return TL_OK;
 }
 
-/* Work that was begun among the target's keys goes on there. So does a volume that is copied in
- * steps, whose parts may share a shard. */
-static tl_code choose_draft(tl_destination *p, const tl_wanted *wanted, tl_error *err)
+/* Work that was begun among the target's keys goes on there. */
+static tl_code choose_draft(tl_destination *p, tl_error *err)
 {
     const tl_history_ops *history = tl_history_of(p->store);
     const bool takes_any_key = !tl_jobs_of_store(p->store)->only_format;
-    bool is_among_keys = wanted->in_steps && p->jobs->volume;
+    bool is_among_keys = false;
     if (!history) return TL_OK;
     TL_TRY(tl_kv_wrap(p->store, "", "writing", history->check_writable(p->store->kv, err), err));
-    if (takes_any_key && !is_among_keys)
-        TL_TRY(tl_kv_exists(p->store, TL_CLAIM_KEY, &is_among_keys, err));
+    if (takes_any_key) TL_TRY(tl_kv_exists(p->store, TL_CLAIM_KEY, &is_among_keys, err));
     return is_among_keys ? TL_OK : tl_output_use_draft(&p->output, err);
 }
 
@@ -129,8 +127,8 @@ static tl_code open_place(tl_destination *p, const char *text, const tl_wanted *
     if (!*text) return tl_invalid(err, "The target is empty");
     TL_TRY(tl_spec_text(p->arena, text, &json, err));
     TL_TRY(tl_spec_parse(p->arena, json, &spec, err));
-    if (spec->kind == &tl_auto_kind)
-        TL_TRY(name_format(p->arena, wanted, usual, p->context, &spec, err));
+    p->may_be_in_database = spec->kind == &tl_auto_kind;
+    if (p->may_be_in_database) TL_TRY(name_format(p->arena, wanted, usual, p->context, &spec, err));
     const tl_format *format = p->format = spec->format;
     if (!format || (spec->transform && !tl_transform_is_identity(spec->transform)) ||
         tl_json_get(spec->members, "metadata_key"))
@@ -150,7 +148,7 @@ static tl_code open_place(tl_destination *p, const char *text, const tl_wanted *
     p->spec = tl_spec_print(p->arena, spec);
     p->is_atomic = !format->create || p->store->kv->ops->archive;
     if (!p->is_atomic) TL_TRY(tl_output_open(p->arena, p->store, &p->output, err));
-    if (!p->is_atomic) TL_TRY(choose_draft(p, wanted, err));
+    if (!p->is_atomic) TL_TRY(choose_draft(p, err));
     p->home = p->is_atomic ? p->store : p->output.home;
     p->output.message = wanted->message;
     p->stage = p->is_atomic ? p->store : p->output.store;
@@ -270,11 +268,20 @@ static tl_code probe_first_format(void *arg, tl_error *err)
                : TL_OK;
 }
 
+static tl_code look_for_database(void *arg, tl_error *err)
+{
+    tl_destination *p = arg;
+    if (p->may_be_in_database) TL_TRY(tl_check_outside_databases(p->store, err));
+    p->may_be_in_database = false;
+    return TL_OK;
+}
+
 tl_code tl_destination_inspect(tl_destination *p, tl_error *err)
 {
-    return tl_output_run_together(
-        &p->output, (const tl_step[]){inspect_claim, look_for_file, probe_first_format, NULL}, p,
-        err);
+    return tl_output_run_together(&p->output,
+                                  (const tl_step[]){look_for_database, inspect_claim, look_for_file,
+                                                    probe_first_format, NULL},
+                                  p, err);
 }
 
 static tl_code count_key(void *count, const char *key, tl_error *err)

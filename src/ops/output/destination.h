@@ -37,6 +37,7 @@ typedef struct tl_destination {
     tl_output output;        /* Unless it is atomic. */
     bool is_atomic;          /* It is one file, which may be an archive. */
     bool overwrite;
+    bool may_be_in_database; /* No driver was named, and it has not been inspected yet. */
     bool adds_scale; /* The spec names a scale of a volume that exists, and the others stay. */
     tl_json *new_nodes;
     const tl_avoided *sources;
@@ -46,7 +47,7 @@ typedef struct tl_destination {
     bool replaces, is_begun;
 } tl_destination;
 
-/* Only `wanted`'s driver, overwrite, message and steps count. `usual`, which may be NULL, is the
+/* Only `wanted`'s driver, overwrite and message count. `usual`, which may be NULL, is the
  * format unless something says otherwise. `context` may be NULL. */
 tl_code tl_destination_open(tl_arena *arena, const char *text, const tl_wanted *wanted,
                             const tl_format *usual, tl_context *context, tl_destination *out,

@@ -25,7 +25,6 @@ typedef struct tl_wanted {
     const char *select, *temporary, *message;
     int64_t memory;
     bool overwrite, lossy;
-    bool in_steps; /* The job sets it, if several calls share the work. */
 } tl_wanted;
 
 /* Reads those of the options above that the object has, and passes over other members. */

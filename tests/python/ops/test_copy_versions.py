@@ -154,6 +154,43 @@ def test_a_sharded_volume_reads_its_own_writes(tmp_path, source):
     assert place.theirs().keys() == plain | {"v/info"}
 
 
+HASHED = {"@type": "neuroglancer_uint64_sharded_v1", "hash": "murmurhash3_x86_128"}
+HASHED |= {"preshift_bits": 0, "minishard_bits": 1, "shard_bits": 2}
+
+
+@pytest.mark.parametrize("layout", ["chunks", "boxes", "hashed"])
+def test_a_volume_in_parts_is_one_version(tmp_path, source, layout):
+    place, options = Database(tmp_path / "db"), {"memory": "1M", "chunks": 24}
+    place.store()["other"] = "x"
+    target = {"driver": "neuroglancer_precomputed", "kvstore": f"file://{place.url('v/')}"}
+    if layout == "boxes":
+        options["shards"] = 96
+    if layout == "hashed":
+        target["scale_metadata"] = {"sharding": HASHED, "chunk_size": [options.pop("chunks")] * 3}
+    before, values = place.versions(), tl.open(source).result()
+    parts = step("begin", source, target, **options)["parts"]
+    assert (len(parts) == 1) == (layout == "hashed")
+    for part in parts + parts[-1:]:
+        step("part", source, target, part=part, **options)
+    assert place.versions() == before
+    assert step("finish", source, target, **options)["bytes_resumed"] == VALUES.nbytes
+    assert place.versions()[:-1] == before and not leftovers(place)
+    np.testing.assert_array_equal(place.their_array("v")[..., 0], values)
+    assert any(key.endswith(".shard") for key in place.theirs()) == (layout != "chunks")
+
+
+@pytest.mark.parametrize("name", ["x.npy", "x.safetensors", "x.zarr.zip", "x.n5", "g/x"])
+def test_any_target_in_a_database_is_one_version(tmp_path, source, name):
+    place = Database(tmp_path / "db")
+    zarr.create_group(tmp_path / "g", zarr_format=2).create_array("z", data=ramp(2))
+    zarr.consolidate_metadata(tmp_path / "g")
+    copy(tmp_path / "g", place.url("g"))
+    options = {"chunks": "-1,20,25"} if name.endswith(("zip", "n5")) else {}
+    for count in 3, 4:
+        copy(source, place.url(name), memory="1M", overwrite=True, **options)
+        assert len(place.versions()) == count
+
+
 def test_a_copy_makes_a_repository_and_names_its_version(tmp_path):
     zarr.create_group(tmp_path / "old.zarr", zarr_format=2).create_array("a", data=ramp(4))
     zarr.consolidate_metadata(tmp_path / "old.zarr")

@@ -5,6 +5,8 @@ import pytest
 import tensorlith as tl
 import xarray as xr
 import zarr
+from faulty_s3 import failure, key_of
+from lockstep import Lockstep
 from repositories import in_folder
 from support import files
 from tensorlith.xarray import to_zarr
@@ -65,6 +67,73 @@ def test_a_copy_goes_into_a_database_that_its_path_names(tmp_path):
     (tmp_path / "runs").rename(tmp_path / "runs.ocdbt")
     WRITERS["copy"](f"{tmp_path}/runs.ocdbt")
     assert tl.open(f"{tmp_path}/runs.ocdbt|ocdbt:a").result().np[:].tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+def test_nothing_is_created_among_the_files_of_a_database(tmp_path, writer):
+    tl.open_group(f"{tmp_path}/runs|ocdbt:", create=True).result()
+    before = files(tmp_path)
+    with pytest.raises(ValueError, match=r'FAILED_PRECONDITION.*runs/".*"\|ocdbt:g/h'):
+        WRITERS[writer](f"{tmp_path}/runs/g/h")
+    assert files(tmp_path) == before
+
+
+@pytest.mark.parametrize("service", ["minio"], indirect=True)
+@pytest.mark.parametrize("driver", ["icechunk", "ocdbt"])
+def test_nothing_is_created_among_the_files_of_a_database_in_a_bucket(service, driver):
+    def at(path):
+        return service.spec() | {"path": f"{service.path}{path}"}
+
+    def writes(path):
+        auto = {"driver": "auto", "kvstore": at(path)}
+        yield lambda: tl.copy(tl.array([1]), auto)
+        yield lambda: tl.pyramid(np.ones((4, 4), "u1"), auto, axes="yx", overwrite=True)
+        yield lambda: tl.create(auto, dtype="int64", shape=[3]).result()
+        yield lambda: tl.open_group(at(path), create=True).result()
+        yield lambda: to_zarr(DATA, at(path), consolidated=False)
+
+    tl.open_group({"driver": driver, "base": at("data/")}, create=True).result()
+    bucket = tl.KvStore.open(at("")).result()
+    before = bucket.list().result()
+    for write in *writes("data/sub"), *writes("data/g/sub/"):
+        with pytest.raises(ValueError, match=rf'among the files.*data/".*"\|{driver}:(g/)?sub'):
+            write()
+    assert bucket.list().result() == before
+
+    bucket["other/repo"] = bucket["other/manifest.ocdbt"] = "Somebody's notes"
+    for number in range(5):
+        list(writes(f"other/{number}"))[number]()
+        assert bucket.read(f"other/{number}/zarr.json").result().state == "value"
+
+
+@pytest.mark.parametrize("writer", ["copy", "create"])
+def test_the_folders_above_cost_no_round_trip_and_may_be_forbidden(writer):
+    def write(path):
+        target = {"driver": "auto", "kvstore": server.spec(path)}
+        if writer == "copy":
+            return tl.copy(tl.array([1]), target)
+        return tl.create(target, dtype="int64", shape=[3]).result()
+
+    def is_above(request):
+        return key_of(request) and not key_of(request).startswith("a/b/c")
+
+    with Lockstep() as server:
+        respond = server.bucket.respond
+        denied = failure(403, "AccessDenied")
+        server.bucket.respond = lambda request: denied if is_above(request) else respond(request)
+        with server.rounds() as rounds:
+            write("a/b/c/")
+        (looking,) = [each for each in rounds if any(key_of(r) == "a/repo" for r in each)]
+        assert {"repo", "a/b/manifest.ocdbt"} < set(map(key_of, looking))
+        assert not all(map(is_above, looking)) and "a/b/c/zarr.json" in server.bucket.objects
+
+        server.bucket.respond = respond
+        with server.rounds() as rounds:
+            tl.open({"driver": "auto", "kvstore": server.spec("a/b/c/")}).result()
+        assert not any(is_above(request) for each in rounds for request in each)
+        tl.open_group({"driver": "icechunk", "base": server.spec("")}, create=True).result()
+        with pytest.raises(ValueError, match=r'"\|icechunk:d/"'):
+            write("d/")
 
 
 @pytest.mark.parametrize("version", [2, 3])
