@@ -16,8 +16,9 @@ static tl_code load_version(tl_ocdbt *db, tl_arena *arena, tl_ocdbt_version *out
     const tl_json *wanted = tl_json_get(db->kv.spec, "version");
     if (rc || !wanted || (tl_json_str(wanted) ? out->number : out->number == db->version.number))
         return rc;
-    return tl_fail(err, TL_NOT_FOUND, "Version where %s%s not present",
-                   tl_json_str(wanted) ? "" : "v", wanted->text);
+    return tl_fail(err, TL_NOT_FOUND, "The OCDBT database in %s has no version %s%s",
+                   tl_kv_show(db->data, "").text, tl_json_str(wanted) ? "as old as " : "v",
+                   wanted->text);
 }
 
 typedef struct kept_version {

@@ -200,8 +200,8 @@ def test_old_versions_open_by_number_and_by_time(tmp_path):
                 old = library.open(f"file://{tmp_path}|ocdbt:@{version}").result()
                 assert old[0].read().result() == entry["version"] - 2
     assert store(tl, spec, version="2400-01-01T00:00:00Z").list().result() == [b"c/0", b"zarr.json"]
-    for version in 14, "2000-01-01T00:00:00Z":
-        with pytest.raises(ValueError, match=r"NOT_FOUND: .*Version where .* not present"):
+    for version, shown in (14, "v14"), ("2000-01-01T00:00:00Z", "as old as 2000-01-01"):
+        with pytest.raises(ValueError, match=f"NOT_FOUND: .*database in .* has no version {shown}"):
             store(tl, spec, version=version).read("c/0").result()
     with pytest.raises(ValueError, match="Writing is not supported with version=v3"):
         store(tl, spec, version=3)["a"] = "b"
@@ -235,7 +235,7 @@ def test_an_old_version_is_cached_apart_and_can_be_restored(tmp_path):
     assert np.array_equal(array.np[10:], first[:90])
     uncached = tl.open(f"{tmp_path}|ocdbt:@v3/a").result()
     tl.ocdbt.gc(tmp_path, keep=1, grace=0)
-    with pytest.raises(ValueError, match="v3 not present"):
+    with pytest.raises(ValueError, match="has no version v3"):
         uncached.read().result()
 
 
