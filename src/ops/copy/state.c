@@ -135,7 +135,7 @@ tl_code tl_copy_record(tl_copy *c, tl_error *err)
     c->unrecorded &= !due;
     tl_unlock(c);
     tl_code rc = tl_arena_check(&arena, TL_OK, err);
-    if (due && !rc) rc = tl_output_confirm(&c->place.output, err);
+    if (due && !rc) rc = tl_output_save(&c->place.output, err);
     if (due && !rc && c->skips_scan) rc = record_reads(c, &arena, header, err);
     if (due && !rc)
         rc = tl_kv_put_json(c->place.home, key_of(c, "done", "").text, list, NULL,
@@ -169,7 +169,7 @@ tl_code tl_copy_record_part(tl_copy *c, int64_t number, int64_t objects, tl_erro
 {
     char rest[48];
     snprintf(rest, sizeof rest, "-%" PRId64 "-%" PRId64, number, objects);
-    const tl_code rc = tl_output_confirm(&c->place.output, err);
+    const tl_code rc = tl_output_save(&c->place.output, err);
     if (rc) return rc == TL_ABORTED ? TL_OK : rc;
     return tl_kv_put(c->place.home, key_of(c, "part", rest).text, "", 0, NULL, &(tl_generation){0},
                      err);

@@ -171,7 +171,7 @@ tl_code tl_claim_delete_confirmed(tl_output *o, tl_error *err)
 tl_code tl_claim_delete(tl_output *o, tl_error *err)
 {
     if (tl_kv_erase_may_race(o->home, TL_CLAIM_KEY) || tl_kv_is_service(o->home))
-        TL_TRY((tl_output_is_draft(o) ? tl_output_check : tl_output_confirm)(o, err));
+        TL_TRY(tl_output_confirm(o, err));
     return tl_claim_delete_confirmed(o, err);
 }
 

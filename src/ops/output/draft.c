@@ -190,6 +190,12 @@ static tl_code begin(tl_output *o, bool resumes, tl_error *err)
 
 /* ---- Publishing ---- */
 
+/* The last changes are not saved, so the work is never recorded as complete. */
+static tl_code seal(tl_output *o, const tl_json *work, tl_error *err)
+{
+    return TL_OK;
+}
+
 /* One look at the keys that the draft replaces. */
 typedef struct survey {
     tl_output *output;
@@ -291,5 +297,10 @@ static tl_code publish(tl_output *o, tl_error *err)
                    tl_kv_show(o->target, o->root).text);
 }
 
-const tl_output_ops tl_draft_output = {
-    .begin = begin, .save = save, .publish = publish, .end = end};
+const tl_output_ops tl_draft_output = {.is_outside_target = true,
+                                       .is_final = true,
+                                       .begin = begin,
+                                       .save = save,
+                                       .seal = seal,
+                                       .publish = publish,
+                                       .end = end};

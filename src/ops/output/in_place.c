@@ -75,8 +75,7 @@ void tl_in_place_note_look(const tl_output *o, double time)
 tl_code tl_output_confirm(const tl_output *o, tl_error *err)
 {
     fence *f = tl_output_is_in_place(o) ? o->own : NULL;
-    if (!f) TL_TRY(tl_output_check(o, err));
-    if (!f) return o->ops->save ? o->ops->save(o, err) : TL_OK;
+    if (!f) return tl_output_check(o, err);
     const double began = tl_os_monotonic();
     tl_lock(f);
     const int64_t serial = f->serial;
@@ -351,8 +350,9 @@ static tl_code note_late_job(void *arg, const char *key, tl_error *err)
     return tl_arena_check(o->arena, TL_OK, err);
 }
 
-static tl_code seal(tl_output *o, tl_error *err)
+static tl_code seal(tl_output *o, const tl_json *work, tl_error *err)
 {
+    TL_TRY(tl_claim_write(o, TL_PUBLISHING, o->claim.nodes, work, err));
     if (!has_ids(o)) return TL_OK;
     const tl_code rc =
         tl_kv_list(o->work, LATE_PREFIX, &(tl_lister){.found = note_late_job, .arg = o}, err);

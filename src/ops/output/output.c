@@ -73,7 +73,7 @@ static tl_code use_stage(tl_output *o, const char *id, bool is_begun, tl_error *
 {
     bool is_obstructed = false;
     o->id = id;
-    if (tl_output_is_draft(o)) return tl_arena_check(o->arena, TL_OK, err);
+    if (o->ops->is_outside_target) return tl_arena_check(o->arena, TL_OK, err);
     if (o->ops->is_obstructed && o->role != TL_HELPER)
         TL_TRY(o->ops->is_obstructed(o, &is_obstructed, err));
     if (is_obstructed) o->ops = &tl_in_place_output;
@@ -143,13 +143,16 @@ tl_code tl_output_join(tl_output *o, const char *id, tl_error *err)
     return !*o->stage ? o->ops->begin(o, true, err) : TL_OK;
 }
 
+tl_code tl_output_save(const tl_output *o, tl_error *err)
+{
+    TL_TRY(tl_output_confirm(o, err));
+    return o->ops->save ? o->ops->save(o, err) : TL_OK;
+}
+
 tl_code tl_output_seal(tl_output *o, const tl_json *work, tl_error *err)
 {
-    /* The last changes of a draft are not saved, so it is never recorded as complete. */
-    if (tl_output_is_draft(o)) return TL_OK;
-    if (!tl_output_is_in_place(o)) return work ? tl_output_update(o, work, err) : TL_OK;
-    TL_TRY(tl_claim_write(o, TL_PUBLISHING, o->claim.nodes, work, err));
-    return o->ops->seal(o, err);
+    if (o->ops->seal) return o->ops->seal(o, work, err);
+    return work ? tl_output_update(o, work, err) : TL_OK;
 }
 
 typedef struct announcement {
@@ -187,13 +190,12 @@ static tl_code announce_and_leave(tl_output *o, tl_error *err)
     return o->claim.json ? tl_claim_delete(o, err) : TL_OK;
 }
 
-/* A draft that has become a version stays one, whoever has taken the claim meanwhile. */
 tl_code tl_output_publish(tl_output *o, tl_error *err)
 {
     TL_TRY(o->ops->publish ? o->ops->publish(o, err) : TL_OK);
     if (o->role == TL_PRIVATE) return TL_OK;
     const tl_code rc = announce_and_leave(o, err);
-    return rc == TL_ABORTED && o->ops == &tl_draft_output ? TL_OK : rc;
+    return rc == TL_ABORTED && o->ops->is_final ? TL_OK : rc;
 }
 
 typedef struct ending {
@@ -218,7 +220,7 @@ static tl_code wind_up(void *arg, tl_error *err)
     ending *e = arg;
     tl_output *o = e->output;
     if (o->role == TL_HELPER) {
-        const tl_code rc = (tl_output_is_draft(o) ? tl_output_check : tl_output_confirm)(o, err);
+        const tl_code rc = tl_output_confirm(o, err);
         if (rc != TL_ABORTED) return rc;
         e->is_lost = true;
     } else if (o->claim.json) {

@@ -37,6 +37,10 @@ typedef struct tl_output_ops {
     /* It replaces the target's folder whole, and `locate` sets `side`, which lies beside that. */
     bool swaps;
     tl_code (*locate)(tl_output *output, tl_error *err);
+    /* The stage is none of the target's keys, and no other kind of output shares its claim. */
+    bool is_outside_target;
+    /* What it has published stands, whoever has taken the claim meanwhile. */
+    bool is_final;
     /* Whether the store's settings rule it out for new work, and whether the target's present
      * content does. The output is then in place. */
     bool (*is_turned_off)(const tl_kv *kv);
@@ -53,8 +57,8 @@ typedef struct tl_output_ops {
                      const tl_kvstore **rest, tl_error *err);
     /* Makes what has been written so far outlast the process, where writing has not. */
     tl_code (*save)(const tl_output *output, tl_error *err);
-    /* Called between the data and the metadata. */
-    tl_code (*seal)(tl_output *output, tl_error *err);
+    /* Called between the data and the metadata. Without it, `work` is recorded. */
+    tl_code (*seal)(tl_output *output, const tl_json *work, tl_error *err);
     /* Deletes what is replaced, and makes the stage the target's content. */
     tl_code (*publish)(tl_output *output, tl_error *err);
     /* Called at the end if the claim has been lost. */
@@ -160,6 +164,9 @@ tl_code tl_output_claim(tl_output *output, const char *id, const tl_json *work, 
 
 /* Writes to the stage `id` of the claim that was read, which stays another's. */
 tl_code tl_output_join(tl_output *output, const char *id, tl_error *err);
+
+/* Confirms the writes so far and makes them last. Call it before recording them as done. */
+tl_code tl_output_save(const tl_output *output, tl_error *err);
 
 /* Ends the writing of data, also for helpers, and records `work`. */
 tl_code tl_output_seal(tl_output *output, const tl_json *work, tl_error *err);
@@ -292,7 +299,7 @@ tl_code tl_in_place_delete(tl_output *output, tl_node_keys batch, bool is_confir
 /* Notes that the claim held at this monotonic time or later, for an output of any kind. */
 void tl_in_place_note_look(const tl_output *output, double time);
 
-/* tl_output_check, which also confirms the writes so far. Call it before recording them as done. */
+/* tl_output_check, which also confirms the writes so far. */
 tl_code tl_output_confirm(const tl_output *output, tl_error *err);
 
 /* ---- clear.c ---- */
