@@ -84,7 +84,7 @@ void find_formats(void)
     const char *format;
     for (size_t i = 0; (format = tl_copy_format(i)); i++) {
         add_choice(copy_formats, sizeof copy_formats, format);
-        if (strcmp(format, "precomputed") == 0)
+        if (strcmp(format, "precomputed") == 0 || strcmp(format, "n5") == 0)
             add_choice(pyramid_formats, sizeof pyramid_formats, format);
     }
 }
@@ -175,14 +175,13 @@ const command commands[] = {
      "Writes the array and ever smaller versions of it, with their scales and translations, and "
      "reads the source once.",
      OPTIONS({"format", CHOICE, "NAME", "ome-0.5 by default", pyramid_formats},
-             {"method", CHOICE, "NAME",
-              "How values combine; by default mean, mode for labels, median with missing values",
+             {"method", CHOICE, "NAME", "How values combine; by default mean, or mode for labels",
               "mean mode median min max stride"},
              {"labels", FLAG, NULL, "The array is a segmentation"},
              {"levels", COUNT, "N", "How many; by default until one chunk holds a level"},
              {"axes", TEXT, "NAMES", "The source's dimensions, such as zyx; by default its labels"},
              {"voxel-size", TEXT, "SIZES", "Such as 40nm,4nm,4nm; by default the source's units"},
-             STORAGE, CONCAT, SAFE),
+             SELECT, STORAGE, CONCAT, SAFE),
      EXAMPLES({"scan.zarr scan.ome.zarr --axes zyx --voxel-size 40nm,4nm,4nm", "OME-Zarr 0.5"},
               {"cells.zarr cells.precomputed --labels", "A segmentation for Neuroglancer"}),
      .of_two = tl_pyramid_async, .print = print_pyramid, .is_long = true,

@@ -60,7 +60,6 @@ const tl_format_jobs *const tl_all_format_jobs[] = {
 
 const tl_convention *const tl_conventions[] = {&tl_ome_convention, &tl_nczarr_convention,
                                                &tl_geozarr_convention, NULL};
-const tl_multiscale_jobs *const tl_multiscales = &tl_ome_multiscales;
 
 extern const tl_virtual_format tl_zarr2_virtual_format;
 const tl_virtual_format *const tl_references_format = &tl_zarr2_virtual_format;

@@ -2,8 +2,8 @@
  * them. */
 #include <inttypes.h>
 
+#include "array/image/reduce.h"
 #include "array/transfer/planner.h"
-#include "kernel/reduce.h"
 #include "util/limits.h"
 #include "view/view.h"
 
@@ -26,7 +26,8 @@ typedef struct downsample {
     const tl_array *source;
     int method;
     int64_t factors[TL_MAX_RANK];
-    bool has_chunks; /* The base does. */
+    const tl_cf_packing *packing; /* See tl_array_downsample_present. */
+    bool has_chunks;              /* The base does. */
 } downsample;
 
 static tl_dim downsampled(tl_dim dim, int64_t factor, int method)
@@ -199,7 +200,8 @@ static tl_code reduce_at_once(const reading *r, const tl_box *box, const int64_t
     tl_temporary in = {0};
     tl_code rc = read_base(r, box, &in, err);
     if (!rc)
-        rc = tl_reduce((tl_reduction)self->method, out, &in.buffer, self->factors, skipped, err);
+        rc = tl_reduce_present((tl_reduction)self->method, out, &in.buffer, self->factors, skipped,
+                               self->packing, err);
     tl_temporary_release(&in);
     return rc;
 }
@@ -471,4 +473,13 @@ tl_code tl_array_downsample(const tl_array *base, const int64_t *factors, const 
     return tl_array_bind(tl_view_finish(driver, tl_view_adopt_base(driver, base, err),
                                         schema.domain, TL_READ, out, err),
                          out, base->transaction);
+}
+
+tl_code tl_array_downsample_present(const tl_array *base, const int64_t *factors,
+                                    const char *method, const tl_cf_packing *packing,
+                                    tl_array **out, tl_error *err)
+{
+    TL_TRY(tl_array_downsample(base, factors, method, out, err));
+    ((downsample *)(*out)->driver)->packing = packing;
+    return TL_OK;
 }

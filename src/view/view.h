@@ -78,6 +78,13 @@ extern const char *const tl_downsample_methods[];
 tl_code tl_downsample_schema(tl_schema *schema, int rank, const int64_t *factors,
                              const char *method, tl_error *err);
 
+/* tl_array_downsample by tl_reduce_present (array/image/reduce.h), for the levels of an image. The
+ * view borrows `packing`, and its spec does not tell of it. */
+struct tl_cf_packing;
+tl_code tl_array_downsample_present(const tl_array *base, const int64_t *factors,
+                                    const char *method, const struct tl_cf_packing *packing,
+                                    tl_array **out, tl_error *err);
+
 /* ---- stack.c ---- */
 
 /* A layer with its transform into the stack's space already applied. */

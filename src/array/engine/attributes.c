@@ -83,8 +83,10 @@ static tl_code try_update(void *arg, tl_update *update, tl_error *err)
                        tl_kv_show(node, key).text);
     TL_TRY(tl_kv_wrap(node, key, "reading", tl_attributes_in(arena, format, old, &attributes, err),
                       err));
-    const tl_json *new = changed(arena, format, member ? attributes : old, c->change);
-    if (format->settle_attributes) new = format->settle_attributes(arena, new, c->change.set);
+    tl_attribute_change change = c->change;
+    if (change.derive) change.set = change.derive(change.arg, arena, attributes);
+    const tl_json *new = changed(arena, format, member ? attributes : old, change);
+    if (format->settle_attributes) new = format->settle_attributes(arena, new, change.set);
     if (member) {
         tl_json *metadata = tl_json_edit(arena, old);
         tl_json_set(arena, metadata, member, new);

@@ -13,6 +13,9 @@ tl_code tl_attributes_in(tl_arena *arena, const tl_format *format, const tl_json
 
 typedef struct tl_attribute_change {
     const tl_json *set, *remove;
+    /* Optional, in place of `set`: gives that, or NULL, from the attributes as they are stored. */
+    const tl_json *(*derive)(void *arg, tl_arena *arena, const tl_json *attributes);
+    void *arg;
 } tl_attribute_change;
 
 tl_code tl_attribute_change_parse(tl_arena *arena, const char *set, const char *remove,

@@ -32,6 +32,8 @@ typedef struct tl_description {
     char separator;
     const tl_json *attributes;            /* Optional. Those of an array in a container. */
     struct tl_alternatives *alternatives; /* Optional. See alternatives.h. */
+    const struct tl_image
+        *image; /* Optional. What the file says of it as an image: image/image.h. */
 } tl_description;
 
 enum { TL_MAX_CHUNK_KEY = 1024 };

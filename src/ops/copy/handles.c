@@ -60,7 +60,7 @@ static bool may_close_source(const tl_copy *c, const tl_original *o)
 {
     return o->stored && o->stored->format->group_key && is_plain(o->array) &&
            !c->input.operand.is_transient && !c->wanted.select &&
-           !tl_multiscales->level_path(c->items[0]->attributes, 0);
+           !tl_ome_level_path(c->items[0]->attributes, 0);
 }
 
 tl_code tl_item_adopt_source(tl_copy *c, tl_item *item, const tl_original *original,
@@ -136,7 +136,7 @@ static bool is_variable(const tl_item *item)
     if (format ? format->container && format->container->details
                : !!tl_member_joined((tl_member){.array = (tl_array *)o->array}))
         return has_labels;
-    return item->parent && !tl_multiscales->level_path(item->parent->attributes, 0) &&
+    return item->parent && !tl_ome_level_path(item->parent->attributes, 0) &&
            (o->names || !tl_array_rank(o->array) || (!format && has_labels));
 }
 

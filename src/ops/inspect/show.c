@@ -44,9 +44,9 @@ static tl_code choose_level(job *j, tl_arena *arena, tl_error *err)
     const tl_group *group = j->base.root.group;
     const tl_json *attributes;
     TL_TRY(tl_member_attributes(arena, j->base.root, &attributes, err));
-    j->is_segmentation = tl_multiscales->has_labels(attributes);
+    j->is_segmentation = tl_ome_is_segmentation(attributes);
     const char *path;
-    for (size_t i = 0; (path = tl_multiscales->level_path(attributes, i)); i++) {
+    for (size_t i = 0; (path = tl_ome_level_path(attributes, i)); i++) {
         tl_member level = {0};
         tl_plane_dims dims;
         TL_TRY(tl_tree_find(arena, group, path, &level, err));

@@ -4,9 +4,9 @@
  * budget allows. The first pass reads the source. Each later one reads the last level written. A
  * level whose blocks do not fit in memory is left to the copy job.
  */
+#include "array/image/reduce.h"
 #include "array/transfer/planner.h"
 #include "kernel/convert.h"
-#include "kernel/reduce.h"
 #include "memory/buffer.h"
 #include "ops/copy/copy.h"
 #include "ops/pyramid/pyramid.h"
@@ -116,12 +116,14 @@ static tl_code store(const tl_level *level, const tl_box *box, const tl_buffer *
     return driver->ops->write(driver, &selection, &(tl_source){.data = values->data}, err);
 }
 
-static tl_code reduce(const char *method, const tl_buffer *to, const tl_buffer *from,
+static tl_code reduce(const tl_pyramid *pyramid, const tl_buffer *to, const tl_buffer *from,
                       const int64_t *steps, tl_error *err)
 {
+    const char *method = pyramid->source.method;
     if (!tl_streq(method, "stride"))
-        return tl_reduce((tl_reduction)tl_name_index(tl_downsample_methods, method), to, from,
-                         steps, (int64_t[TL_MAX_AXES]){0}, err);
+        return tl_reduce_present((tl_reduction)tl_name_index(tl_downsample_methods, method), to,
+                                 from, steps, (int64_t[TL_MAX_AXES]){0}, pyramid->source.packing,
+                                 err);
     tl_buffer firsts = *to;
     firsts.data = from->data;
     for (int d = 0; d < to->rank; d++) firsts.strides[d] = from->strides[d] * steps[d];
@@ -140,7 +142,7 @@ static tl_code cascade(const pass *p, const tl_level *level, tl_box box, const t
     }
     tl_temporary smaller;
     TL_TRY(tl_temporary_create(&smaller, values->dtype, box.rank, box.shape, err));
-    tl_code rc = reduce(p->pyramid->method, &smaller.buffer, values, level->steps, err);
+    tl_code rc = reduce(p->pyramid, &smaller.buffer, values, level->steps, err);
     if (!rc) rc = cascade(p, level, box, &smaller.buffer, err);
     tl_temporary_release(&smaller);
     return rc;
@@ -206,9 +208,11 @@ static tl_code run_pass(pass *p, tl_error *err)
     p->base = of_source ? input.array : first[-1].target.array;
     if (!of_source) {
         tl_array *view;
-        TL_TRY(tl_array_keep(
-            arena, tl_array_downsample(p->base, first->steps, p->pyramid->method, &view, err),
-            &view, err));
+        TL_TRY(tl_array_keep(arena,
+                             tl_array_downsample_present(p->base, first->steps,
+                                                         p->pyramid->source.method,
+                                                         p->pyramid->source.packing, &view, err),
+                             &view, err));
         input = (tl_original){.array = view};
     }
     p->input = input.array;

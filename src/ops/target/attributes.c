@@ -1,39 +1,6 @@
 /* Carries units and attributes over to a format that may not hold them all. */
+#include "array/image/image.h"
 #include "ops/target/target.h"
-
-/* The first name of each is the standard one. */
-static const struct length {
-    const char *const *names;
-    double nanometres;
-} lengths[] = {
-    {.names = TL_NAMES("picometer", "picometre", "pm"), .nanometres = 1e-3},
-    {.names = TL_NAMES("angstrom", "\xc3\x85"), .nanometres = 0.1},
-    {.names = TL_NAMES("nanometer", "nanometre", "nm"), .nanometres = 1},
-    {.names = TL_NAMES("micrometer", "micrometre", "micron", "um", "\xc2\xb5m", "\xce\xbcm"),
-     .nanometres = 1e3},
-    {.names = TL_NAMES("millimeter", "millimetre", "mm"), .nanometres = 1e6},
-    {.names = TL_NAMES("centimeter", "centimetre", "cm"), .nanometres = 1e7},
-    {.names = TL_NAMES("meter", "metre", "m"), .nanometres = 1e9},
-    {0},
-};
-
-static const struct length *find_length(const char *base)
-{
-    const struct length *row = lengths;
-    while (row->names && tl_name_index(row->names, base) < 0) row++;
-    return row;
-}
-
-double tl_nanometres(const char *base)
-{
-    return find_length(base)->nanometres;
-}
-
-const char *tl_length_name(const char *base)
-{
-    const char *const *names = find_length(base)->names;
-    return names ? names[0] : NULL;
-}
 
 void tl_target_carry_units(const tl_design *g, const tl_format *format)
 {

@@ -5,12 +5,12 @@
 #ifndef TL_OPS_TARGET_FORMAT_JOBS_H
 #define TL_OPS_TARGET_FORMAT_JOBS_H
 
+#include "array/image/ome.h"
 #include "ops/target/options.h"
 #include "ops/tree.h"
 
 struct tl_copy;
 struct tl_destination;
-struct tl_pyramid;
 struct tl_target;
 struct tl_virtual_format;
 
@@ -79,6 +79,26 @@ static inline const char *tl_scale_name(const tl_volume_jobs *volume, const tl_j
                            volume->name_member);
 }
 
+/* How a format holds multiscale images. All from `level_prefix` on is optional. */
+typedef struct tl_image_jobs {
+    const char *name; /* In a pyramid's option "format". */
+    const char *axes; /* In the order in which they are stored. */
+    bool is_ome; /* Its groups have the attributes of `version`, and may be plates or labels. */
+    tl_ome_version version;
+    const char *level_prefix; /* Comes before the number in a level's path. */
+    /* Gives the destination's spec the defaults that viewers need. */
+    void (*prepare)(struct tl_destination *place, bool is_segmentation);
+    /* For other conventions than OME's. The attributes of the group, or with `level` of that. */
+    const tl_json *(*attributes)(tl_arena *arena, const tl_image *image,
+                                 const tl_image_level *level);
+    /* Leaves `out`, which is zeros, alone unless the group is an image. */
+    tl_code (*read_group)(tl_arena *arena, const tl_group *group, const tl_json *attributes,
+                          tl_image *out, tl_error *err);
+    /* The same for an array that is, or is a level of, an image. */
+    tl_code (*read_array)(tl_arena *arena, const tl_description *description, tl_image *out,
+                          tl_error *err);
+} tl_image_jobs;
+
 /* All from `other_version` on is optional. */
 typedef struct tl_format_jobs {
     const tl_format *format;
@@ -107,7 +127,6 @@ typedef struct tl_format_jobs {
     const char *names_member; /* Of the metadata: names of dimensions, which need not be labels. */
     /* The attributes that `describe` has read as labels, and as units. */
     const char *const *label_attributes, *const *unit_attributes;
-    const char *usual_axes; /* Of an image without labels, if they start rather than end with x. */
 
     /* Carries over what no schema holds, and warns of what the format cannot. */
     void (*complete)(const tl_design *design);
@@ -119,11 +138,7 @@ typedef struct tl_format_jobs {
 
     const struct tl_virtual_format *virtual_format; /* For a copy with "virtual". */
 
-    const char *pyramid_name; /* In a pyramid's option "format". */
-    /* Gives the destination's spec the defaults that viewers of multiscale images need. */
-    void (*prepare_image)(struct tl_destination *place, bool has_labels);
-    /* Those of a pyramid's group. */
-    const tl_json *(*pyramid_attributes)(const struct tl_pyramid *pyramid, const char *name);
+    const tl_image_jobs *images;
     const tl_volume_jobs *volume;
 } tl_format_jobs;
 
@@ -145,23 +160,11 @@ typedef struct tl_convention {
     tl_code (*follow_copy)(struct tl_copy *copy, tl_error *err);
 } tl_convention;
 
-/* The convention by which a group's attributes make it a multiscale image. */
-typedef struct tl_multiscale_jobs {
-    /* NULL after the last level, and for a group that is no image. */
-    const char *(*level_path)(const tl_json *attributes, size_t index);
-    bool (*has_labels)(const tl_json *attributes);
-    /* Replaces the group with its first level, and gives the pyramid the rank, units and origin.
-     * `*axes` is a list of names or of {"name", "type"}, or NULL. */
-    tl_code (*open)(struct tl_pyramid *pyramid, tl_member *root, const tl_json **axes,
-                    tl_error *err);
-} tl_multiscale_jobs;
-
 /* ---- ops/registry.c ---- */
 
 /* Both end with NULL. */
 extern const tl_format_jobs *const tl_all_format_jobs[];
 extern const tl_convention *const tl_conventions[];
-extern const tl_multiscale_jobs *const tl_multiscales;
 
 /* It is all zeros for a format without a row, and for NULL. */
 const tl_format_jobs *tl_jobs_of_format(const tl_format *format);

@@ -147,6 +147,12 @@ tl_code tl_original_transform(tl_arena *arena, tl_original *o, int rank, const t
     tl_transform *t;
     const tl_transform mapping = {
         .refs = 1, .input_rank = rank, .output_rank = from->input_rank, .dims = dims, .maps = maps};
+    if (o->image) {
+        tl_image *image = tl_arena_array(arena, 1, sizeof *image);
+        if (!image) return tl_no_memory(err);
+        TL_TRY(tl_image_of_view(arena, o->image, &mapping, image, err));
+        o->image = image;
+    }
     TL_TRY(tl_transform_keep(arena, tl_transform_compose(from, &mapping, &t, err), &t, err));
     return replace_transform(arena, o, t, err);
 }

@@ -12,8 +12,9 @@ typedef struct tl_original {
     bool is_whole;          /* It is all of the stored array, as it is stored. */
     bool is_selected;
     tl_unit units[TL_MAX_RANK];
-    const tl_json *names; /* Of its dimensions, even those that cannot be labels. May be NULL. */
-    tl_json *attributes;  /* Without those that stand for the two above. */
+    const tl_image *image; /* Optional. A job may set it, and it then follows the calls below. */
+    const tl_json *names;  /* Of its dimensions, even those that cannot be labels. May be NULL. */
+    tl_json *attributes;   /* Without those that stand for the two above. */
     /* It is an xarray variable, so with TL_MARKED_BY_FILL its fill value marks missing values. */
     bool is_variable;
 } tl_original;

@@ -137,7 +137,8 @@ static void inherit_layout(designing *g)
     }
 }
 
-/* One number for all dimensions is cut down to each one's extent. */
+/* One number for all dimensions is cut down to each one's extent, unless it must divide the
+ * extent that is given for a shard. */
 static tl_code apply_extents(designing *g, tl_error *err)
 {
     tl_constraints *read = &g->schema.layout.chunks[TL_READ_CHUNK].shape,
@@ -147,7 +148,9 @@ static tl_code apply_extents(designing *g, tl_error *err)
     for (int d = 0; d < g->schema.rank - g->has_origin; d++) {
         const int64_t whole = tl_max(g->target->source.array->shape[d], 1);
         int64_t chunk = g->chunks[d], shard = g->shards[d];
-        if (chunk < 0 || (chunk > whole && tl_json_is(g->wanted->chunks, TL_JSON_NUMBER)))
+        if (chunk < 0 ||
+            (chunk > whole && tl_json_is(g->wanted->chunks, TL_JSON_NUMBER) &&
+             (shard <= 0 || tl_json_is(g->wanted->shards, TL_JSON_NUMBER) || shard % whole == 0)))
             chunk = whole;
         if (chunk) tl_constraints_demand(read, d, chunk);
         if (chunk && !g->has_shards) tl_constraints_demand(write, d, chunk);

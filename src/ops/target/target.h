@@ -76,10 +76,6 @@ void tl_target_carry_units(const tl_design *design, const tl_format *format);
 void tl_warn_of_attributes(tl_arena *arena, const tl_format *format, const tl_json *attributes,
                            tl_json *warnings);
 
-/* A unit of length in nanometres, and its standard name. 0 and NULL for any other unit. */
-double tl_nanometres(const char *base);
-const char *tl_length_name(const char *base);
-
 /* ---- fill.c ---- */
 
 /* Gives the schema, which has the new type and the original's fill value, its own. Also sets the

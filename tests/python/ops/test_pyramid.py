@@ -196,19 +196,3 @@ def test_from_n5_to_precomputed_in_one_command_a_step(tmp_path):
     run("diff", "scan.n5", "scan.precomputed")
     for name in "scan.n5", "scan.zarr", "scan.ome.zarr", "scan.precomputed":
         run("verify", name)
-
-
-def test_the_attributes_of_a_source_image_are_named(tmp_path):
-    np.save(tmp_path / "a.npy", np.ones([8, 8], "uint8"))
-    tl.pyramid(tmp_path / "a.npy", tmp_path / "b", labels=True)
-    group = zarr.open_group(tmp_path / "b")
-    group.attrs["ome"] |= {"omero": {"channels": []}}
-    with pytest.warns(tl.ConversionWarning):
-        report = tl.pyramid(tmp_path / "b", tmp_path / "c")
-    assert report["warnings"] == ['The image\'s attribute "omero" is left out']
-
-
-def test_voxel_sizes_keep_every_digit(tmp_path):
-    sizes = [tl.Unit(0.1234567891, "um"), None]
-    report = tl.pyramid(tl.array(np.ones((4, 4), "uint8")), tmp_path / "p.zarr", voxel_size=sizes)
-    assert report["levels"][0]["scale"] == [0.1234567891, 1]

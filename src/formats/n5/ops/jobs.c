@@ -2,6 +2,8 @@
 #include "formats/n5/n5.h"
 #include "ops/target/target.h"
 
+extern const tl_image_jobs tl_n5_images;
+
 static const tl_codec_name codec_names[] = {
     {.name = "zstd", .id = "zstd", .level = "level"},
     {.name = "gzip", .id = "gzip", .level = "level"},
@@ -43,6 +45,6 @@ const tl_format_jobs tl_n5_jobs = {
     .spell_codec = spell_codec,
     .label_attributes = TL_NAMES("axes"),
     .unit_attributes = TL_NAMES("units", "resolution"),
-    .usual_axes = "xyzct",
+    .images = &tl_n5_images,
     .complete = complete,
 };

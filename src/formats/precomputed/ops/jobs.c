@@ -70,6 +70,48 @@ static bool has_labels(const tl_json *info)
     return tl_streq(tl_json_get_str(info, "type"), "segmentation");
 }
 
+static tl_image image_of_scale(const tl_json *scale)
+{
+    tl_image image = tl_image_of_axes("xyzc", NULL);
+    for (size_t d = 0; d < TL_SPACE; d++)
+        if (tl_json_to_double(tl_json_at(tl_json_get(scale, "resolution"), d),
+                              &image.axes[d].unit.multiplier))
+            image.axes[d].unit.base = "nm";
+    return image;
+}
+
+/* The voxels of all scales start at position 0, and an image is placed by the first scale's. */
+static tl_code read_image(tl_arena *arena, const tl_description *description, tl_image *out,
+                          tl_error *err)
+{
+    const tl_json *scales = tl_json_get(description->stored, "scales");
+    const tl_image first = image_of_scale(tl_json_at(scales, 0));
+    const int count = (int)tl_min((int64_t)tl_json_count(scales), TL_MAX_LEVELS);
+    int64_t own = 0;
+    tl_json_to_int(tl_json_get(description->spec, "scale_index"), &own);
+    *out = image_of_scale(tl_json_at(scales, (size_t)own));
+    out->is_segmentation = has_labels(description->stored);
+    for (int d = 0; d < TL_SPACE; d++)
+        out->axes[d].position = (out->axes[d].unit.multiplier - first.axes[d].unit.multiplier) / 2;
+    if (own) return TL_OK;
+    tl_image_level *levels = tl_arena_zeroed(arena, (size_t)count * sizeof *levels);
+    if (!levels) return tl_no_memory(err);
+    for (int i = 0; i < count; i++) {
+        const tl_image scale = image_of_scale(tl_json_at(scales, (size_t)i));
+        tl_json *spec = tl_json_object(arena);
+        tl_json_set(arena, spec, "scale_index", tl_json_int(arena, i));
+        tl_json_set(arena, spec, SCALE, tl_json_object(arena));
+        levels[i].spec = spec;
+        for (int d = 0; d < out->rank; d++) {
+            levels[i].factors[d] = scale.axes[d].unit.multiplier / first.axes[d].unit.multiplier;
+            levels[i].shifts[d] = (levels[i].factors[d] - 1) / 2;
+        }
+    }
+    out->levels = levels;
+    out->level_count = count;
+    return TL_OK;
+}
+
 /* Whether the volume has a scale that agrees with `wanted` in its key, or lacking one, in its
  * resolution. */
 static bool has_scale(const tl_json *info, const tl_json *wanted)
@@ -132,7 +174,9 @@ const tl_format_jobs tl_precomputed_jobs = {
     .says_shards = says_shards,
     .same_encoding = same_encoding,
     .complete = complete,
-    .pyramid_name = "precomputed",
-    .prepare_image = prepare_image,
+    .images = &(const tl_image_jobs){.name = "precomputed",
+                                     .axes = "xyzc",
+                                     .prepare = prepare_image,
+                                     .read_array = read_image},
     .volume = &volume,
 };

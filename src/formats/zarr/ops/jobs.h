@@ -6,6 +6,5 @@
 
 extern const tl_format_jobs tl_zarr2_jobs, tl_zarr3_jobs;
 extern const tl_convention tl_ome_convention, tl_nczarr_convention, tl_geozarr_convention;
-extern const tl_multiscale_jobs tl_ome_multiscales;
 
 #endif

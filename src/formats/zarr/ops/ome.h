@@ -23,17 +23,4 @@ bool tl_ome_is_level(const tl_item *item, const tl_item *group, const tl_json *d
 /* Call it once the items are narrowed. */
 tl_code tl_ome_follow_selection(tl_copy *copy, tl_error *err);
 
-/* ---- ome_pyramid.c. The `owner` of transformations is an image or one of its levels. ---- */
-
-/* Fails unless they are scales and translations with a number for each axis. */
-tl_code tl_ome_check_transformations(const tl_json *owner, size_t rank, tl_error *err);
-
-/* Applies them to the scale and the translation of one axis. */
-void tl_ome_transform(const tl_json *owner, size_t axis, double *scale, double *translation);
-
-/* One of type "scale" or "translation". */
-const tl_json *tl_ome_transformation(tl_arena *arena, const char *type, const tl_json *numbers);
-
-const tl_json *tl_ome_pyramid_attributes(const struct tl_pyramid *pyramid, const char *name);
-
 #endif

@@ -4,10 +4,6 @@
 #include "formats/zarr/ops/ome.h"
 #include "formats/zarr/zarr.h"
 
-static const char *const ome_keys[] = {"multiscales", "omero", "image-label",           "labels",
-                                       "plate",       "well",  "bioformats2raw.layout", "series",
-                                       NULL};
-
 bool tl_ome_is_level(const tl_item *item, const tl_item *group, const tl_json *dataset)
 {
     return !item->attributes && tl_starts_with(item->name, group->folder) &&
@@ -29,21 +25,6 @@ static tl_code name_axes(tl_arena *arena, tl_item *item, const tl_item *group, t
     return TL_OK;
 }
 
-/* In version 0.4 each part has the member "version". NULL removes it. */
-static const tl_json *with_version(tl_arena *arena, const tl_json *part, const char *version)
-{
-    if (tl_json_is(part, TL_JSON_OBJECT)) {
-        tl_json *changed = tl_json_edit(arena, part);
-        tl_json_set_str(arena, changed, "version", version);
-        return changed;
-    }
-    if (!tl_json_is(part, TL_JSON_ARRAY)) return part;
-    tl_json *list = tl_json_array(arena);
-    for (size_t i = 0; i < part->length; i++)
-        tl_json_push(arena, list, with_version(arena, tl_json_at(part, i), version));
-    return list;
-}
-
 static bool is_version(const tl_item *group, const char *version)
 {
     for (; group; group = group->parent) {
@@ -56,28 +37,6 @@ static bool is_version(const tl_item *group, const char *version)
                 return tl_streq(tl_json_get_str(parts[i], "version"), version);
     }
     return false;
-}
-
-static void upgrade(tl_arena *arena, tl_item *group)
-{
-    tl_json *ome = tl_json_object(arena);
-    tl_json_set_str(arena, ome, "version", "0.5");
-    for (const char *const *key = ome_keys; *key; key++) {
-        tl_json_set(arena, ome, *key,
-                    with_version(arena, tl_json_get(group->attributes, *key), NULL));
-        tl_json_set(arena, group->attributes, *key, NULL);
-    }
-    if (tl_json_count(ome) > 1) tl_json_set(arena, group->attributes, "ome", ome);
-}
-
-static void downgrade(tl_arena *arena, tl_item *group)
-{
-    const tl_json *ome = tl_json_get(group->attributes, "ome");
-    tl_json_set(arena, group->attributes, "ome", NULL);
-    for (size_t i = 0; tl_json_is(ome, TL_JSON_OBJECT) && i < ome->length; i++)
-        if (!tl_streq(tl_json_key(ome, i), "version"))
-            tl_json_set(arena, group->attributes, tl_json_key(ome, i),
-                        with_version(arena, tl_json_at(ome, i), "0.4"));
 }
 
 /* A volume has an offset in voxels. OME-Zarr places the centre of the first, which at a coarse
@@ -144,8 +103,8 @@ static tl_code make_volume(tl_copy *c, tl_error *err)
         if (!c->items[i]->attributes)
             tl_copy_warn(c, c->items[i], "It is no level of the image, so it is left out");
     c->count = kept;
-    c->place.jobs->prepare_image(&c->place, tl_ome_multiscales.has_labels(root->attributes));
-    downgrade(arena, root);
+    c->place.jobs->images->prepare(&c->place, tl_ome_is_segmentation(root->attributes));
+    tl_ome_convert(arena, root->attributes, TL_OME_0_4);
     tl_json_set(arena, root->attributes, "multiscales", NULL);
     return TL_OK;
 }
@@ -164,10 +123,10 @@ static tl_code begin_copy(tl_copy *c, tl_error *err)
         tl_item *item = c->items[i];
         const bool nested = tl_json_get(item->attributes, "ome");
         if (item->attributes && c->place.format == &tl_zarr3 && !nested && is_version(item, "0.4"))
-            upgrade(arena, item);
+            tl_ome_convert(arena, item->attributes, TL_OME_0_5);
         if (c->place.format != &tl_zarr2 || !nested || !is_version(item, "0.5")) continue;
-        downgrade(arena, item);
-        tl_zarr2_jobs.prepare_image(&c->place, false);
+        tl_ome_convert(arena, item->attributes, TL_OME_0_4);
+        tl_zarr2_jobs.images->prepare(&c->place, false);
     }
     return TL_OK;
 }

@@ -79,7 +79,9 @@ const tl_format_jobs tl_zarr2_jobs = {
     .same_encoding = same_encoding,
     .complete = complete,
     .spell_like = tl_zarr2_spell_like,
-    .pyramid_name = "ome-0.4",
-    .prepare_image = prepare_image,
-    .pyramid_attributes = tl_ome_pyramid_attributes,
+    .images = &(const tl_image_jobs){.name = "ome-0.4",
+                                     .axes = "tczyx",
+                                     .is_ome = true,
+                                     .version = TL_OME_0_4,
+                                     .prepare = prepare_image},
 };

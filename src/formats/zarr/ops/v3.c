@@ -129,6 +129,7 @@ const tl_format_jobs tl_zarr3_jobs = {
         "{\"driver\":\"zarr3\",\"metadata\":{\"chunk_key_encoding\":{\"name\":\"v2\"},\"codecs\":[{"
         "\"name\":\"blosc\",\"configuration\":{\"cname\":\"lz4\",\"clevel\":1}},\"crc32c\"]}}",
     .virtual_format = &tl_zarr3_virtual_format,
-    .pyramid_name = "ome-0.5",
-    .pyramid_attributes = tl_ome_pyramid_attributes,
+    .images =
+        &(const tl_image_jobs){
+            .name = "ome-0.5", .axes = "tczyx", .is_ome = true, .version = TL_OME_0_5},
 };

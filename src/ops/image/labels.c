@@ -1,0 +1,137 @@
+/* Finds, registers and protects the label images of OME-Zarr images. */
+#include "ops/image/labels.h"
+
+#include "array/engine/attributes.h"
+#include "group/catalog.h"
+#include "ops/image/source.h"
+
+static const tl_json *names_in(const tl_json *attributes)
+{
+    const tl_json *names = tl_json_get(tl_ome_of(attributes), "labels");
+    return tl_json_is(names, TL_JSON_ARRAY) ? names : NULL;
+}
+
+tl_code tl_labels_of(tl_arena *arena, const tl_group *image, const tl_json **out, tl_error *err)
+{
+    const tl_json *attributes = NULL;
+    tl_member labels;
+    TL_TRY(tl_tree_find(arena, image, "labels", &labels, err));
+    if (labels.group) TL_TRY(tl_member_attributes(arena, labels, &attributes, err));
+    *out = names_in(attributes);
+    return TL_OK;
+}
+
+tl_code tl_labels_find_owner(const tl_destination *place, tl_labels_owner *out, tl_error *err)
+{
+    const char *path = place->store->path, *below = "";
+    *out = (tl_labels_owner){0};
+    if (place->is_atomic || !strstr(path, "labels/")) return TL_OK;
+    for (const tl_format_jobs *const *jobs = tl_all_format_jobs; *jobs; jobs++) {
+        if (!(*jobs)->images || !(*jobs)->images->is_ome) continue;
+        TL_TRY(tl_attributes_above(place->arena, place->store, (*jobs)->format, 2, &out->attributes,
+                                   &below, err));
+        if (!tl_ome_level_path(out->attributes, 0) || !tl_starts_with(below, "labels/")) continue;
+        out->format = (*jobs)->format;
+        out->name = below + strlen("labels/");
+        return tl_kvstore_at(place->arena, place->store,
+                             tl_arena_text(place->arena, path, strlen(path) - strlen(below) - 1),
+                             &out->store, err);
+    }
+    return TL_OK;
+}
+
+tl_code tl_labels_check_owner(const tl_destination *place, const tl_labels_owner *owner,
+                              tl_error *err)
+{
+    if (!owner->format || owner->format == place->format) return TL_OK;
+    return tl_invalid(err, "The image %s is %s, so its labels cannot be %s",
+                      tl_kv_show(owner->store, "").text, owner->format->short_name,
+                      place->format->short_name);
+}
+
+typedef struct registration {
+    const tl_labels_owner *owner;
+    tl_ome_version version;
+} registration;
+
+static const tl_json *with_name(void *arg, tl_arena *arena, const tl_json *attributes)
+{
+    const registration *r = arg;
+    const tl_json *old = names_in(attributes);
+    tl_json *names = tl_json_array(arena);
+    for (size_t i = 0; i < tl_json_count(old); i++) {
+        if (tl_streq(tl_json_str(tl_json_at(old, i)), r->owner->name)) return NULL;
+        tl_json_push(arena, names, tl_json_at(old, i));
+    }
+    tl_json_push(arena, names, tl_json_string(arena, r->owner->name));
+    return tl_ome_labels_attributes(arena, names, r->version);
+}
+
+tl_code tl_labels_register(const tl_destination *place, const tl_labels_owner *owner, tl_error *err)
+{
+    const tl_kvstore *group;
+    const tl_json *attributes;
+    if (!owner->format) return TL_OK;
+    registration r = {.owner = owner, .version = place->jobs->images->version};
+    tl_code rc = tl_subfolder(place->arena, owner->store, "labels/", &group, err);
+    if (!rc) rc = tl_group_mark(group, owner->format, &(bool){true}, err);
+    if (!rc)
+        rc = tl_attributes_update(place->arena, group, owner->format,
+                                  (tl_attribute_change){.derive = with_name, .arg = &r},
+                                  &attributes, err);
+    return rc ? tl_wrap(err, rc, "The label image is written, but its image does not list it")
+              : TL_OK;
+}
+
+static bool has_folder(const tl_json *nodes, const char *folder)
+{
+    for (size_t i = 0; i < tl_json_count(nodes); i++)
+        if (tl_streq(tl_json_get_str(tl_json_at(nodes, i), "folder"), folder)) return true;
+    return false;
+}
+
+static tl_code protect_group(tl_arena *arena, const tl_destination *place, const char *folder,
+                             tl_error *err)
+{
+    const tl_format *format = place->found.format;
+    const tl_json *value, *attributes;
+    tl_code rc = tl_kv_get_json(arena, place->store,
+                                tl_arena_printf(arena, "%s%s", folder, tl_attributes_key(format)),
+                                &value, NULL, err);
+    if (!rc) rc = tl_attributes_in(arena, format, value, &attributes, err);
+    if (rc) return rc == TL_DATA_LOSS || rc == TL_FAILED_PRECONDITION ? TL_OK : rc;
+    for (size_t i = 0; i < tl_json_count(names_in(attributes)); i++) {
+        const char *name = tl_json_str(tl_json_at(names_in(attributes), i)),
+                   *own = tl_arena_printf(arena, "%s%s/", folder, name ? name : "");
+        bool exists = false;
+        if (name && tl_is_member_name(format, name) && !has_folder(place->new_nodes, own))
+            TL_TRY(tl_kv_exists(place->store,
+                                tl_arena_printf(arena, "%s%s", own, format->group_key), &exists,
+                                err));
+        if (exists)
+            return tl_fail(err, TL_ALREADY_EXISTS,
+                           "The label image %s would be deleted with its image, so that is not "
+                           "overwritten. Move or delete the labels first",
+                           tl_kv_show(place->store, own).text);
+    }
+    return TL_OK;
+}
+
+/* The members of a group in a service are not listed before the claim, so only its own are seen. */
+tl_code tl_labels_protect(const tl_destination *place, tl_error *err)
+{
+    const tl_json *nodes = place->output.old_nodes;
+    const tl_image_jobs *images = tl_jobs_of_format(place->found.format)->images;
+    if (place->is_atomic || !place->replaces || !place->found.is_group || !images ||
+        !images->is_ome)
+        return TL_OK;
+    tl_arena arena = {0};
+    tl_code rc =
+        tl_kv_is_service(place->store) ? protect_group(&arena, place, "labels/", err) : TL_OK;
+    for (size_t i = 0; !rc && i < tl_json_count(nodes); i++) {
+        const char *folder = tl_json_get_str(tl_json_at(nodes, i), "folder");
+        if (tl_streq(folder, "labels/") || tl_ends_with(folder, "/labels/"))
+            rc = protect_group(&arena, place, folder, err);
+    }
+    return tl_arena_finish(&arena, rc, err);
+}

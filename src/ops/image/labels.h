@@ -1,0 +1,32 @@
+/* The label images of an OME-Zarr image, which lie in IMAGE/labels/NAME. The attributes of the
+ * group IMAGE/labels list them, and readers find no others. */
+#ifndef TL_OPS_IMAGE_LABELS_H
+#define TL_OPS_IMAGE_LABELS_H
+
+#include "ops/output/destination.h"
+
+/* The names in an image's list, or NULL. */
+tl_code tl_labels_of(tl_arena *arena, const tl_group *image, const tl_json **out, tl_error *err);
+
+/* The image around a destination that is IMAGE/labels/NAME. */
+typedef struct tl_labels_owner {
+    const tl_format *format; /* NULL if there is none. */
+    const tl_json *attributes;
+    const tl_kvstore *store;
+    const char *name; /* NAME. */
+} tl_labels_owner;
+
+tl_code tl_labels_find_owner(const tl_destination *place, tl_labels_owner *out, tl_error *err);
+
+/* Fails if there is one, and it has another format than the destination. */
+tl_code tl_labels_check_owner(const tl_destination *place, const tl_labels_owner *owner,
+                              tl_error *err);
+
+/* Adds the label image, once it is published, to the list. Others may do so at the same time. */
+tl_code tl_labels_register(const tl_destination *place, const tl_labels_owner *owner,
+                           tl_error *err);
+
+/* Fails if an examined destination has label images that the job would delete and not make anew. */
+tl_code tl_labels_protect(const tl_destination *place, tl_error *err);
+
+#endif

@@ -1,0 +1,158 @@
+/* Designs the levels of one image of a pyramid. */
+#include "ops/pyramid/pyramid.h"
+#include "view/view.h"
+
+tl_code tl_pyramid_by_axis(tl_arena *arena, const tl_image_source *s, const char *option,
+                           const tl_json **value, tl_error *err)
+{
+    const tl_json *given = *value;
+    const size_t rank = (size_t)s->image.rank;
+    if (!given || given->kind == TL_JSON_NUMBER) return TL_OK;
+    if (given->kind == TL_JSON_ARRAY &&
+        (tl_streq(option, "select") ? given->length > rank : given->length != rank))
+        return tl_invalid(err, "The option \"%s\" has %zu dimensions, but the source has %zu",
+                          option, given->length, rank);
+    tl_json *named = tl_json_object(arena);
+    for (size_t d = 0; d < rank; d++) {
+        const char *name = (char[]){s->image.axes[d].name, '\0'};
+        const tl_json *entry =
+            given->kind == TL_JSON_ARRAY
+                ? tl_json_at(given, d)
+                : tl_json_get(given, s->original.array->transform->dims[d].label);
+        tl_json_set(arena, named, name, entry ? entry : tl_json_get(given, name));
+    }
+    *value = named;
+    if (tl_json_count(named) == given->length) return TL_OK;
+    return tl_invalid(err, "The option \"%s\" names a dimension that the source lacks", option);
+}
+
+/* One number is for the axes of space. A label image may lack some of its image's axes. */
+static const tl_json *own_extents(const tl_image_source *s, const tl_json *given,
+                                  const tl_json *shards)
+{
+    int64_t number;
+    if (!given) return NULL;
+    tl_json *named = tl_json_object(s->arena);
+    for (int d = 0; d < s->image.rank; d++) {
+        const char *name = (char[]){s->image.axes[d].name, '\0'};
+        const tl_json *extent = tl_json_get(given, name);
+        if (tl_json_to_int(given, &number))
+            extent = !tl_is_space(&s->image.axes[d]) ? tl_json_int(s->arena, 1)
+                     : number > s->original.array->shape[d] && !tl_json_get(shards, name)
+                         ? tl_json_int(s->arena, -1)
+                         : given;
+        tl_json_set(s->arena, named, name, extent);
+    }
+    return named;
+}
+
+/* A later level is designed as a copy of a corner of the first, which has its shape. */
+static tl_code model_on_first(const tl_pyramid *p, const tl_level *level, tl_original *out,
+                              tl_wanted *wanted, tl_error *err)
+{
+    tl_arena *arena = p->source.arena;
+    const tl_target *first = &p->levels->target;
+    tl_dim dims[TL_MAX_AXES];
+    tl_map maps[TL_MAX_AXES];
+    *out = (tl_original){.array = first->array,
+                         .stored = first->description,
+                         .is_selected = true,
+                         .attributes = tl_value_attributes(arena, first->attributes)};
+    for (int d = 0; d < level->box.rank; d++) {
+        dims[d] = tl_dim_explicit(level->box.origin[d], level->box.origin[d] + level->box.shape[d]);
+        dims[d].label = first->array->transform->dims[d].label;
+        maps[d] = tl_map_strided(d, p->levels->box.origin[d] - level->box.origin[d], 1);
+        out->units[d] = p->source.original.units[d];
+        out->units[d].multiplier *= (double)level->factors[d];
+    }
+    wanted->chunks = wanted->shards = NULL;
+    /* A usual compressor is the same for every level, but a format's own choice need not be. */
+    if (!p->place->jobs->usual_compression.name) wanted->codec = first->description->schema.codec;
+    return tl_original_transform(arena, out, level->box.rank, dims, maps, err);
+}
+
+static const char *path_of(const tl_pyramid *p, int index)
+{
+    const char *prefix = p->place->jobs->images->level_prefix;
+    return tl_arena_printf(p->source.arena, "%s%d", prefix ? prefix : "", index);
+}
+
+static tl_code design_target(tl_pyramid *p, int index, tl_wanted wanted, tl_target *out,
+                             tl_error *err)
+{
+    tl_arena *arena = p->source.arena;
+    tl_original original = p->source.original;
+    const bool is_volume = p->place->jobs->volume;
+    if (index) TL_TRY(model_on_first(p, &p->levels[index], &original, &wanted, err));
+    TL_TRY(tl_target_design(
+        arena, p->place,
+        is_volume ? "" : tl_arena_printf(arena, "%s%s/", p->folder, path_of(p, index)), &original,
+        &wanted, out, err));
+    return is_volume ? tl_target_join(arena, out, &p->info, err) : TL_OK;
+}
+
+static tl_code plan(tl_pyramid *p, const tl_target *first, int most, tl_error *err)
+{
+    tl_image *image = &p->source.image;
+    int64_t chunk[TL_MAX_AXES];
+    tl_box domain;
+    tl_box_of_domain(p->source.original.array->transform, &domain);
+    for (int d = 0; d < image->rank; d++) chunk[d] = first->array->driver->read_grid.dims[d].extent;
+    TL_TRY(
+        tl_image_plan_levels(p->source.arena, image, &domain, chunk, most, p->source.method, err));
+    p->level_count = image->level_count;
+    p->levels = tl_arena_zeroed(p->source.arena, (size_t)p->level_count * sizeof *p->levels);
+    if (!p->levels) return tl_no_memory(err);
+    p->levels->target = *first;
+    for (int i = 0; i < p->level_count; i++) {
+        const tl_image_level *planned = &image->levels[i];
+        tl_level *level = &p->levels[i];
+        level->steps = planned->steps;
+        level->box.rank = image->rank;
+        for (int d = 0; d < image->rank; d++) {
+            level->box.origin[d] = planned->origin[d];
+            level->box.shape[d] = planned->shape[d];
+            level->factors[d] = (int64_t)planned->factors[d];
+        }
+    }
+    return TL_OK;
+}
+
+tl_code tl_pyramid_design(tl_pyramid *p, tl_wanted wanted, int most, tl_error *err)
+{
+    tl_image_source *s = &p->source;
+    const tl_format_jobs *jobs = p->place->jobs;
+    tl_target first;
+    wanted.chunks = own_extents(s, wanted.chunks, wanted.shards);
+    wanted.shards = own_extents(s, wanted.shards, NULL);
+    /* A viewer shows one time and a few channels, so a chunk that we choose has one of each. */
+    if (!wanted.chunks && !jobs->volume &&
+        !(s->original.stored && s->original.stored->format->create) &&
+        !tl_json_get(p->place->spec, "schema"))
+        wanted.chunks = tl_json_literal(s->arena, "{\"t\":1,\"c\":1}");
+    /* A picture's codec is lossy only if the caller names one that is. */
+    wanted.lossy = !s->image.is_segmentation;
+    if (jobs->volume && s->image.is_segmentation && !wanted.codec && !wanted.compression.name)
+        wanted.compression.name = jobs->volume->codec_for_labels(p->place->spec, s->image.dtype);
+    TL_TRY(tl_image_arrange_for(s, jobs, err));
+    TL_TRY(design_target(p, 0, wanted, &first, err));
+    for (size_t i = 0; i < tl_json_count(first.warnings); i++)
+        tl_json_push(s->arena, s->warnings, tl_json_at(first.warnings, i));
+    TL_TRY(plan(p, &first, most, err));
+    for (int i = 0; i < p->level_count; i++) {
+        tl_target *target = &p->levels[i].target;
+        if (i) TL_TRY(design_target(p, i, wanted, target, err));
+        ((tl_image_level *)s->image.levels)[i].path =
+            jobs->volume ? tl_scale_name(jobs->volume, target->metadata, 0) : path_of(p, i);
+    }
+    if (p->level_count < most)
+        tl_warn(s->arena, s->warnings, "The source is too small for more than %d levels",
+                p->level_count);
+    if (jobs->volume && s->image.channel_count)
+        tl_warn(s->arena, s->warnings, "A volume has no names or colours of channels");
+    tl_schema schema = tl_schema_empty();
+    schema.dtype = s->image.dtype;
+    return tl_arena_check(
+        s->arena,
+        tl_downsample_schema(&schema, s->image.rank, p->levels->steps, p->source.method, err), err);
+}
