@@ -144,7 +144,7 @@ static tl_code open_group(tl_image_source *s, tl_member *first, tl_error *err)
     TL_TRY(tl_member_attributes(s->arena, s->root, &attributes, err));
     TL_TRY(tl_image_of_group(s->arena, s->root.group, attributes, &s->image, first, err));
     if (!first->array)
-        return tl_invalid(err, "%s is a group, but no OME-Zarr image. Name one of its arrays",
+        return tl_invalid(err, "%s is a group, but no multiscale image. Name one of its arrays",
                           tl_group_show(s->root.group).text);
     return s->image.is_segmentation ? TL_OK
                                     : tl_labels_of(s->arena, s->root.group, &s->image.labels, err);

@@ -105,7 +105,8 @@ static tl_code add_tree(tl_pyramid_job *j, tl_arena *arena, tl_member member, co
                 name);
     if (!member.group) return TL_OK;
     if (!j->place.jobs->images->is_ome)
-        return tl_invalid(err, "Only OME-Zarr has plates and series. Name one of the images");
+        return tl_invalid(err,
+                          "The target's format has no plates or series. Name one of the images");
     if (depth == TL_DEEPEST_GROUP) return tl_invalid(err, "The groups are nested too deeply");
     TL_TRY(add_group(j, name, attributes, &added, err));
     TL_TRY(tl_tree_list(arena, member.group, &members, err));

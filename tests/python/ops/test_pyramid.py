@@ -196,3 +196,9 @@ def test_from_n5_to_precomputed_in_one_command_a_step(tmp_path):
     run("diff", "scan.n5", "scan.precomputed")
     for name in "scan.n5", "scan.zarr", "scan.ome.zarr", "scan.precomputed":
         run("verify", name)
+
+
+def test_voxel_sizes_keep_every_digit(tmp_path):
+    sizes = [tl.Unit(0.1234567891, "um"), None]
+    report = tl.pyramid(tl.array(np.ones((4, 4), "uint8")), tmp_path / "p.zarr", voxel_size=sizes)
+    assert report["levels"][0]["scale"] == [0.1234567891, 1]
