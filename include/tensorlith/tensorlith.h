@@ -25,6 +25,7 @@
 #include "tensorlith/kvstore.h"
 #include "tensorlith/limits.h"
 #include "tensorlith/listing.h"
+#include "tensorlith/loader.h"
 #include "tensorlith/log.h"
 #include "tensorlith/ocdbt.h"
 #include "tensorlith/operand.h"

@@ -13,6 +13,14 @@ static PyObject *start_gather(const tl_array *const *views, size_t count, PyObje
     return future_of_read(started, out);
 }
 
+void future_keep_origins(Future *self, PyObject *arrays)
+{
+    bool has_origin = false;
+    for (Py_ssize_t i = 0; i < PyTuple_Size(arrays); i++)
+        has_origin |= !!array_origin(PyTuple_GetItem(arrays, i));
+    if (has_origin) future_keep_origin(self, arrays);
+}
+
 static PyObject *array_read_many(PyObject *module, PyObject *args)
 {
     PyObject *given, *out;
@@ -28,9 +36,7 @@ static PyObject *array_read_many(PyObject *module, PyObject *args)
     if (target)
         future = give_back_target(start_gather(views, (size_t)count, target, batch), target, out);
     PyMem_Free((void *)views);
-    bool has_origin = false;
-    for (Py_ssize_t i = 0; i < taken; i++) has_origin |= !!array_origin(PyTuple_GetItem(given, i));
-    if (future && has_origin) future_keep_origin((Future *)future, given);
+    if (future) future_keep_origins((Future *)future, given);
     return future;
 }
 

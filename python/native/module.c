@@ -77,6 +77,7 @@ static PyMethodDef *const tables[] = {
     exit_functions,
     future_functions,
     gather_functions,
+    loader_functions,
     group_functions,
     job_functions,
     kvstore_functions,

@@ -278,6 +278,13 @@ Future *futures_of_write(tl_future *started, tl_future *copied, PyObject *lent, 
 PyObject *stages_of_write(tl_future *started, tl_future *copied, PyObject *lent, bool snapshot,
                           value_maker make_value);
 
+/* ---- gather.c, loader.c ---- */
+
+extern PyMethodDef loader_functions[];
+
+/* future_keep_origin for work on a tuple of arrays. */
+void future_keep_origins(Future *self, PyObject *arrays);
+
 /* ---- stores.c ---- */
 
 extern PyMethodDef store_functions[];

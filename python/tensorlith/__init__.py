@@ -37,6 +37,7 @@ from ._jobs import (
 )
 from ._kvstore import KvStore
 from ._layout import ChunkLayout
+from ._loader import Loader
 from ._log import flush_log
 from ._numpy_view import NumpyView
 from ._open import create, open
@@ -120,6 +121,7 @@ __all__ = [
     "IndexTransform",
     "Indexable",
     "KvStore",
+    "Loader",
     "NotFoundError",
     "NumpyIndexTerm",
     "NumpyIndexingSpec",

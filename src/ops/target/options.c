@@ -117,8 +117,7 @@ tl_code tl_select_parse(tl_arena *arena, const char *text, const tl_json **out, 
     return parse_list(arena, text, parse_term, out, err);
 }
 
-/* "512M", "1.5GiB", "64 kB". Units are powers of 1024. */
-static tl_code parse_size(const tl_json *value, int64_t *out, tl_error *err)
+tl_code tl_size_parse(const tl_json *value, int64_t *out, tl_error *err)
 {
     static const char prefixes[] = "KMGT";
     const char *text = value->kind == TL_JSON_NUMBER ? value->text : tl_json_str(value);
@@ -227,7 +226,7 @@ static tl_code parse_option(tl_arena *arena, const char *key, const tl_json *val
     if (tl_streq(key, "chunks")) return parse_extents(arena, value, &out->chunks, err);
     if (tl_streq(key, "codec")) return parse_codec(arena, value, out, err);
     if (tl_streq(key, "dtype")) return tl_dtype_from_json(value, &out->dtype, err);
-    if (tl_streq(key, "memory")) return parse_size(value, &out->memory, err);
+    if (tl_streq(key, "memory")) return tl_size_parse(value, &out->memory, err);
     if (tl_streq(key, "overwrite") || tl_streq(key, "lossy")) {
         *(tl_streq(key, "lossy") ? &out->lossy : &out->overwrite) = tl_json_is_true(value);
         return value->kind == TL_JSON_BOOL ? TL_OK : tl_json_expected(value, "boolean", err);

@@ -36,6 +36,9 @@ const char *tl_next_piece(tl_arena *arena, const char **rest, const char *separa
 
 enum { TL_MOST_CHOICES = 32 }; /* Of an option whose values the registry gives. */
 
+/* "512M", "1.5GiB", "64 kB". Units are powers of 1024. */
+tl_code tl_size_parse(const tl_json *value, int64_t *out, tl_error *err);
+
 /* The formats that jobs write, in the registry's order. NULL after the last. */
 const tl_format *tl_written_format(size_t index);
 
