@@ -5,6 +5,8 @@
  * may be NULL. Tensors may be arranged in a tree, which is JSON whose nodes are:
  *
  *   "tensor"                          Its name is the keys and positions above it, joined by dots.
+ *   {"random_key": generator}         A tensor that is the key of the generator with this name.
+ *   {"tied": name}                    A second name for that tensor, which is stored only once.
  *   {"dict": [[key, node], ...]}      A key is a string or an integer.
  *   {"list": [node, ...]}             Likewise "tuple".
  *   {"value": null, a boolean, a number or a string}
@@ -35,6 +37,9 @@ typedef struct tl_named_tensor {
  *   "max_shard_size"  safetensors only: the most bytes in a file that has several tensors.
  *   "part", "parts"   Zarr only: writes this part, from 0, of so many, and publishes nothing.
  *   "staging"         A name that those parts share, and that other saves to this path do not.
+ *   "step", "keep_last", "keep_every"   The path is that of a run. See manager.h.
+ *
+ * A part may give several pieces of one tensor, and none of a tensor that other parts give.
  */
 TL_API tl_future *tl_save_async(const tl_named_tensor *tensors, size_t count, const char *path,
                                 const char *options, tl_context *context, tl_future **copied);
@@ -56,6 +61,9 @@ typedef struct tl_checkpoint {
     const char *const *names; /* In the order of the tree. */
     tl_array *const *arrays;
     const tl_buffer *buffers; /* NULL unless it was loaded. You may change their elements. */
+    /* For each tensor, the index of the first that it is tied to, or else its own. Those share a
+     * buffer, and `tree` has "tensor" for all of them. */
+    const size_t *ties;
 } tl_checkpoint;
 
 /* Reads a checkpoint, or any safetensors model, into new memory. If it is replaced meanwhile, this

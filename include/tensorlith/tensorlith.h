@@ -27,6 +27,7 @@
 #include "tensorlith/listing.h"
 #include "tensorlith/loader.h"
 #include "tensorlith/log.h"
+#include "tensorlith/manager.h"
 #include "tensorlith/ocdbt.h"
 #include "tensorlith/operand.h"
 #include "tensorlith/plugin.h"

@@ -61,7 +61,7 @@ static PyObject *checkpoint_finalize(PyObject *module, PyObject *args)
     return (PyObject *)future;
 }
 
-/* (handle, tree, [(name, array, type name)]) */
+/* (handle, tree, [(name, array, index of the first that it is tied to)]) */
 static PyObject *make_checkpoint(tl_future *future)
 {
     const tl_checkpoint *checkpoint = tl_future_value(future);
@@ -69,8 +69,8 @@ static PyObject *make_checkpoint(tl_future *future)
     for (size_t i = 0; items && i < checkpoint->count; i++) {
         const tl_array *array = checkpoint->arrays[i];
         PyObject *item =
-            Py_BuildValue("yNs", checkpoint->names[i], wrap_array(tl_array_retain(array)),
-                          tl_dtype_name(tl_array_dtype(array)));
+            Py_BuildValue("yNn", checkpoint->names[i], wrap_array(tl_array_retain(array)),
+                          (Py_ssize_t)checkpoint->ties[i]);
         if (!item || PyList_SetItem(items, (Py_ssize_t)i, item) < 0) Py_CLEAR(items);
     }
     if (!items) return NULL;

@@ -23,11 +23,13 @@ static const struct job_kind {
     {.name = "gc", .of_path = tl_ocdbt_gc_async},
     {.name = "log", .of_path = tl_history_log_async},
     {.name = "ocdbt_log", .of_path = tl_ocdbt_log_async},
+    {.name = "prune", .of_path = tl_manager_prune_async},
     {.name = "pyramid", .to_target = tl_pyramid_from_async},
     {.name = "recover", .of_path = tl_recover_async},
     {.name = "refs", .of_path = tl_refs_async},
     {.name = "restore", .of_name = tl_history_restore_async},
     {.name = "show", .to_target = tl_show_from_async},
+    {.name = "steps", .of_path = tl_manager_steps_async},
     {.name = "tag", .of_name = tl_history_tag_async},
     {.name = "verify", .of_one = tl_verify_from_async},
 };

@@ -3,7 +3,8 @@
 from . import _native, history, ocdbt
 from ._array import TensorStore
 from ._attributes import Attributes
-from ._checkpoint import finalize, load, save, save_async
+from ._checkpoint import Loaded, finalize, load, save, save_async
+from ._checkpoint._manager import CheckpointManager
 from ._context import Batch, Context
 from ._credentials import Credentials, set_credentials_callback
 from ._dim import Dim, inf
@@ -103,6 +104,7 @@ ustring = dtype("ustring")
 __all__ = [
     "Attributes",
     "Batch",
+    "CheckpointManager",
     "ChunkLayout",
     "CodecSpec",
     "Context",
@@ -121,6 +123,7 @@ __all__ = [
     "IndexTransform",
     "Indexable",
     "KvStore",
+    "Loaded",
     "Loader",
     "NotFoundError",
     "NumpyIndexTerm",

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
+from ._interop import _sharded, _stateful
 from ._interop._tensors import is_tensor
 
 _DEEPEST = 32
+_STATISTICS = (".running_mean", ".running_var")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -21,11 +24,40 @@ class Piece:
     origin: Sequence[int]
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class Pieces:
+    """Several pieces of one tensor."""
+
+    pieces: list[Piece]
+
+
+class Leaf(NamedTuple):
+    name: str
+    value: Any
+    is_buffer: bool  # Each rank updates its own copy, as it does a batch norm's statistics.
+
+
 def entries(value: Any) -> Any:
     """The keys and values of a container, or None for a leaf."""
     if isinstance(value, Mapping):
         return value.items()
     return enumerate(value) if isinstance(value, list | tuple) else None
+
+
+def map_entries(value: Any, function: Callable[[Any, Any], Any]) -> Any:
+    """A dict, list or tuple with `function(key, entry)` for each entry. A leaf stays as it is."""
+    if isinstance(value, dict):
+        return {key: function(key, entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(function(key, entry) for key, entry in enumerate(value))
+    return value
+
+
+def registered_node(value: Any) -> tuple[dict[Any, Any], Callable[[list[Any]], Any]] | None:
+    """For an instance of a class that JAX has been taught: its children, and how to make one."""
+    if value is None or isinstance(value, dict | list | tuple):
+        return None
+    return _stateful.jax_node(value)
 
 
 def check_depth(path: tuple[str, ...]) -> None:
@@ -35,8 +67,6 @@ def check_depth(path: tuple[str, ...]) -> None:
 
 def advice(value: Any) -> str:
     """For an error about an object that is no part of a tree."""
-    if type(value).__name__ == "PRNGKeyArray":
-        return "; pass its jax.random.key_data()"
     return "; pass its state_dict()" if hasattr(value, "state_dict") else ""
 
 
@@ -46,9 +76,29 @@ def _checked(key: Any, path: tuple[str, ...]) -> str:
     return str.encode(key).decode() if isinstance(key, str) else str(key)
 
 
-def describe(value: Any, tensors: list[tuple[str, Any]], path: tuple[str, ...] = ()) -> Any:
+def _describe_module(module: Any, tensors: list[Leaf], path: tuple[str, ...]) -> Any:
+    first = len(tensors)
+    node = describe(_stateful.state_of(module), tensors, path)
+    named = _stateful.unwrapped(module).named_buffers(remove_duplicate=False)
+    buffers = {".".join((*path, _stateful.stored_key(key))) for key, _ in named}
+    tensors[first:] = (leaf._replace(is_buffer=leaf.name in buffers) for leaf in tensors[first:])
+    return node
+
+
+def describe(value: Any, tensors: list[Leaf], path: tuple[str, ...] = ()) -> Any:
     """The tree as JSON. Its tensors are added to the list."""
     check_depth(path)
+    generator = _sharded.generator_of(value)
+    if path and (generator or is_tensor(value) or isinstance(value, Piece | Pieces)):
+        name = ".".join(path)
+        tensors.append(Leaf(name, value, f".{name}".endswith(_STATISTICS)))
+        return {"random_key": generator} if generator else "tensor"
+    if _stateful.is_module(value):
+        return _describe_module(value, tensors, path)
+    if _stateful.is_stateful(value):
+        return describe(value.state_dict(), tensors, path)
+    if type(value) not in (bool, int, float, str) and (node := registered_node(value)):
+        value = node[0]
     if (children := entries(value)) is not None:
         pairs = [[k, describe(v, tensors, (*path, _checked(k, path)))] for k, v in children]
         if isinstance(value, Mapping):
@@ -58,9 +108,6 @@ def describe(value: Any, tensors: list[tuple[str, Any]], path: tuple[str, ...] =
         raise TypeError(
             f"A checkpoint is a dict, a list or a tuple, not {type(value).__name__}{advice(value)}"
         )
-    if is_tensor(value) or isinstance(value, Piece):
-        tensors.append((".".join(path), value))
-        return "tensor"
     if type(value) is float and not math.isfinite(value):
         return {"float": str(value)}
     if value is None or type(value) in (bool, int, float):
@@ -73,11 +120,31 @@ def describe(value: Any, tensors: list[tuple[str, Any]], path: tuple[str, ...] =
     )
 
 
+def with_ties(nodes: Any, tensors: list[Leaf], ties: Mapping[str, str]) -> Any:
+    """What `describe` gave, with a tie in place of each tensor whose name is in `ties`."""
+    names = (leaf.name for leaf in tensors)
+
+    def tied(node: Any) -> Any:
+        if node == "tensor" or "random_key" in node:
+            name = next(names)
+            return {"tied": ties[name]} if name in ties else node
+        ((kind, content),) = node.items()
+        if kind == "dict":
+            return {kind: [[key, tied(entry)] for key, entry in content]}
+        return {kind: list(map(tied, content))} if kind in ("list", "tuple") else node
+
+    return tied(nodes) if ties else nodes
+
+
 def build(node: Any, tensors: Iterator[Any]) -> Any:
     """The reverse, given the tensors in order."""
     if node == "tensor":
         return next(tensors)
     ((kind, content),) = node.items()
+    if kind == "random_key":
+        data = next(tensors)
+        is_bare = _sharded.is_jax(data) and not _sharded.generator_of(data)
+        return sys.modules["jax"].random.wrap_key_data(data, impl=content) if is_bare else data
     if kind == "dict":
         return {key: build(entry, tensors) for key, entry in content}
     if kind in ("list", "tuple"):

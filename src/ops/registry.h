@@ -20,6 +20,9 @@ typedef struct tl_store_jobs {
      * folder, or beside the store's path. */
     void (*sweep_folder)(const tl_kvstore *store, const char *folder);
     void (*sweep_beside)(const tl_kvstore *file);
+    /* For a `private_output` that stages beside its target, where no listing shows it. Removes the
+     * stages of dead saves from a folder, and adds "NAME/" to `with_parts` where parts remain. */
+    tl_code (*clear_saves)(const tl_kvstore *folder, tl_table *with_parts, tl_error *err);
 
     /* For a store that has links. The first fails if one leads from the key out of the store's
      * path, and the second if one leads from the source, of the same kind, into the target. */

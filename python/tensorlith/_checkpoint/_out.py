@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+import functools
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any
 
-import numpy as np
-
 from .. import _tree
-from .._interop import _tensors
-from .._interop._tensors import Array
+from .._array import TensorStore
+from .._interop import _sharded, _stateful, _tensors
+from . import _hub, _overlap
+from ._targets import Target, new_tensor
 
 _Path = tuple[str, ...]
+_Maker = Callable[[], Any]  # Gives the loaded value of a node, once all has been read.
 _PLAIN = (type(None), bool, int, float, str)
-_MOST_WORK = 1 << 16  # For NumPy's exact test of overlap, which can take exponential time.
 
 
 def _is_plain(value: Any) -> bool:
@@ -24,128 +24,239 @@ def _is_plain(value: Any) -> bool:
     return type(value) in _PLAIN
 
 
-def _walk(node: Any, path: _Path) -> Iterator[tuple[_Path, Any, Any]]:
-    """For each leaf its path, its container and its key."""
-    _tree.check_depth(path)
-    for key, value in _tree.entries(node):
-        here = (*path, str(key))
-        if _tensors.is_tensor(value) or _is_plain(value):
-            yield here, node, key
-        elif _tree.entries(value) is not None:
-            yield from _walk(value, here)
-        else:
-            raise _unknown(f"{'.'.join(here)!r} in `out`", value)
+def _is_tensor(value: Any) -> bool:
+    return _tensors.is_tensor(value) or _sharded.is_jax_target(value)
 
 
 def _unknown(what: str, value: Any) -> TypeError:
     return TypeError(f"Cannot fill {what}: it is a {type(value).__name__}{_tree.advice(value)}")
 
 
-def _stored(node: Any, path: _Path = ()) -> Iterator[tuple[str, Any]]:
-    """Every node of a checkpoint's tree, by name."""
+def named_nodes(node: Any, path: _Path = ()) -> Iterator[tuple[str, Any]]:
+    """Every node of a tree, by name."""
     yield ".".join(path), node
     for key, value in _tree.entries(node) or ():
-        yield from _stored(value, (*path, str(key)))
+        yield from named_nodes(value, (*path, str(key)))
+
+
+def has_tensors(node: Any) -> bool:
+    return any(_tensors.is_tensor(below) for _, below in named_nodes(node))
+
+
+def not_loaded(argument: str, name: str, names: Mapping[str, Any]) -> KeyError:
+    near = [n for n in names if n.endswith(f".{name}") or str(name).endswith(f".{n}")]
+    hint = f"; there is {near[0]!r}" if near else ""
+    return KeyError(f"`{argument}` has {name!r}, which is no tensor that is loaded{hint}")
 
 
 class OutTree:
-    """Tensors are filled in place, and plain values are replaced in their dicts and lists."""
+    """Matches `out` with a checkpoint by name, before anything is read or changed.
 
-    def __init__(self, out: Any) -> None:
-        self.tensors: dict[str, Any] = {}
-        self._plain: dict[str, tuple[Any, Any]] = {}
+    Tensors are filled in place, plain values are replaced in their dicts and lists, objects get
+    their `load_state_dict`, and what is immutable is made anew.
+    """
+
+    def __init__(self, out: Any, nodes: Any, views: dict[str, TensorStore], strict: bool) -> None:
+        self.targets: dict[str, Target] = {}  # By their names in the checkpoint.
+        self.missing: list[str] = []
+        self.unexpected: list[str] = []
+        self.is_template = not strict  # Only what it names is read, and the result has its form.
+        self._nodes, self._views, self._strict = nodes, views, strict
+        self._names: set[str] = set()
+        self._absent: dict[str, Target] = {}
+        self._renamed: dict[str, str] = {}
+        self._unchangeable: list[tuple[str, str]] = []  # Plain values, and what holds them.
+        self._changes: list[Callable[[], Any]] = []
+        self._make: _Maker = lambda: None
         if out is None:
             return
-        if _tree.entries(out) is None:
-            raise _unknown("`out`, which must be a dict, a list or a tuple", out)
-        for path, container, key in _walk(out, ()):
-            name, value = ".".join(path), container[key]
-            if name in self.tensors or name in self._plain:
-                raise TypeError(f"`out` has two entries with the name {name!r}")
-            if _is_plain(value):
-                self._plain[name] = container, key
-            elif isinstance(container, Mapping) and container[key] is not value:
-                raise TypeError(f"Cannot fill {name!r} in `out`: its mapping gives out copies")
-            else:
-                self.tensors[name] = value
+        if _tree.entries(out) is None and not (
+            _stateful.is_stateful(out) or _stateful.jax_node(out)
+        ):
+            raise _unknown("`out`, which must be a dict, a list, a tuple or have a state", out)
+        self._make = self._visit(out, ())
+        self._compare(out)
 
-    def replacements(self, nodes: Any) -> list[tuple[Any, Any, Any]]:
-        """(container, key, stored value), given the checkpoint's tree as JSON."""
-        stored = dict(_stored(_tree.build(nodes, itertools.repeat(...)))) if self._plain else {}
-        found = []
-        for name, (container, key) in self._plain.items():
-            old, new = container[key], stored.get(name, ...)
-            if not _is_plain(new):
-                if old is None:  # It asks for nothing.
-                    continue
-                hint = ", but a tensor does" if name in stored and new is ... else ""
-                raise TypeError(
-                    f"Cannot fill {name!r} in `out`: no plain value has that name{hint}"
-                )
-            if isinstance(container, MutableMapping | list):
-                found.append((container, key, new))
-            elif repr(old) != repr(new):
-                kind = type(container).__name__
+    @functools.cached_property
+    def _stored(self) -> dict[str, Any]:
+        """The checkpoint's nodes, with arrays for its tensors."""
+        return dict(named_nodes(_tree.build(self._nodes, iter(self._views.values()))))
+
+    def finish(self) -> Any:
+        """Applies what has been read, and for a template returns it in the form of `out`."""
+        for change in self._changes:
+            change()
+        return self._make() if self.is_template else None
+
+    def _compare(self, out: Any) -> None:
+        present = {name: target.memory() for name, target in self.targets.items()}
+        absent = {name: target.memory() for name, target in self._absent.items()}
+        self.missing += _overlap.untied(absent, present)
+        if self._strict and self.missing:
+            raise not_loaded("out", self.missing[0], self._views)
+        if not self.is_template:
+            for name, kind in self._unchangeable:
                 raise TypeError(f"Cannot fill {name!r} in `out`: a {kind} cannot be changed")
-        return found
+            return
+        self.unexpected = [name for name in self._views if name not in self.targets]
+        if self._strict and self.unexpected:
+            skipped = self._skipped(out)
+            if left := [name for name in self.unexpected if name not in skipped]:
+                raise KeyError(
+                    f"The checkpoint has {left[0]!r}, which `out` lacks; choose with `keys`, or "
+                    f"give `strict=False`"
+                )
 
+    def _skipped(self, out: Any) -> set[str]:
+        """The names in the top entries that `out` leaves out whole, such as an optimizer."""
+        if not isinstance(out, Mapping):
+            return set()
+        named = {name.partition(".")[0] for name in (*self._names, *map(str, out))}
+        return {
+            name
+            for key, node in _tree.entries(self._stored[""]) or ()
+            if str(key) not in named and _tree.entries(node) is not None
+            for name, _ in named_nodes(node, (str(key),))
+        }
 
-def _place(name: str, tensor: Any) -> tuple[Any, ...]:
-    """What is equal for tensors that are the same elements of the same memory."""
-    array = _tensors.target_of(tensor, f"{name!r} in `out`", on_device=True)
-    if array is None:
-        return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
-    return array.ctypes.data, array.dtype, array.shape, array.strides
+    def _claim(self, path: _Path) -> str:
+        name = ".".join(path)
+        if name in self._names:
+            raise TypeError(f"`out` has two entries with the name {name!r}")
+        self._names.add(name)
+        return self._renamed.get(name, name)
 
+    def _visit(self, value: Any, path: _Path, converts: bool = False) -> _Maker:
+        _tree.check_depth(path)
+        if _is_tensor(value):
+            name, target = self._claim(path), Target(value, converts)
+            self.is_template |= _sharded.is_dtensor(value) or _sharded.is_jax_target(value)
+            (self.targets if name in self._views else self._absent)[name] = target
+            return target.result
+        if path and _is_plain(value):
+            new = self._plain_value(value, self._claim(path))
+            return lambda: new
+        if not _stateful.is_stateful(value):
+            return self._visit_container(value, path, converts)
+        self.is_template = True
+        (self._visit_module if _stateful.is_module(value) else self._visit_object)(value, path)
+        return lambda: value
 
-def untied(tensors: Mapping[str, Any], loaded: Sequence[str]) -> set[str]:
-    """The names of `tensors`, less those that are not loaded but are tied to one that is.
+    def _plain_value(self, old: Any, name: str) -> Any:
+        new = self._stored.get(name, ...)
+        if _is_plain(new):
+            return new
+        if old is not None and (self._strict or name in self._stored):  # None asks for nothing.
+            hint = ", but a tensor does" if name in self._views else ""
+            raise TypeError(f"Cannot fill {name!r} in `out`: no plain value has that name{hint}")
+        if old is not None:
+            self.missing.append(name)
+        return old
 
-    Models' files hold a tied weight under only one of its names.
-    """
-    present = tensors.keys() & loaded
-    if not (absent := tensors.keys() - present):
-        return present
-    filled = {_place(name, tensors[name]) for name in present}
-    return present | {n for n in absent if not filled or _place(n, tensors[n]) not in filled}
+    def _find_renamed(self, state: Mapping[Any, Any]) -> None:
+        """For a whole model's state, if the checkpoint is flat too."""
+        is_flat = all(isinstance(key, str) and _is_tensor(value) for key, value in state.items())
+        keys = [key for key, _ in self._nodes.get("dict", ())]
+        if is_flat and state.keys() - self._views and keys == list(self._views):
+            self._renamed = _hub.stored_names(state, self._views)
 
-
-def _bounds(array: Array) -> tuple[int, int]:
-    reach = [(n - 1) * step for n, step in zip(array.shape, array.strides, strict=True)]
-    start = array.ctypes.data + sum(step for step in reach if step < 0)
-    return start, start + sum(map(abs, reach)) + array.itemsize
-
-
-def _layout(array: Array) -> list[tuple[int, int]]:
-    steps = zip(array.strides, array.shape, strict=True)
-    return [*sorted((abs(step), n) for step, n in steps if n > 1), (array.itemsize, 0)]
-
-
-def _overlap(a: Array, b: Array) -> bool:
-    try:
-        return np.shares_memory(a, b, _MOST_WORK)  # type: ignore[arg-type, unused-ignore]
-    except np.exceptions.TooHardError:
-        return True
-
-
-def covered(targets: Sequence[tuple[str, Array]]) -> set[str]:
-    """The names of the targets whose memory lies within another's, and which are not to be read.
-
-    Of those with the same memory, such as tied weights, the last is read. Targets that overlap only
-    in part are a TypeError.
-    """
-    spans = [(*_bounds(a), at, name, a) for at, (name, a) in enumerate(targets) if a.size]
-    spans.sort(key=lambda span: (span[0], -span[1], -span[4].nbytes, -span[2]))
-    skipped, reaching = set[str](), list[tuple[int, int, str, Array]]()
-    for start, end, _, name, array in spans:
-        reaching = [span for span in reaching if span[1] > start]
-        for first, last, other_name, other in reaching:
-            is_same = (first, last) == (start, end) and _layout(other) == _layout(array)
-            if is_same or (end <= last and other.nbytes == last - first):
-                skipped.add(name)
-                break
-            if _overlap(array, other):
-                raise TypeError(f"In `out`, {other_name!r} and {name!r} overlap in part")
+    def _visit_container(self, value: Any, path: _Path, converts: bool) -> _Maker:
+        remake: Callable[[list[Any]], Any]
+        if node := _tree.registered_node(value):
+            self.is_template = True
+            children, remake = node
+        elif isinstance(value, Mapping):
+            children, remake = dict(value), functools.partial(self._as_dict, value, path)
+            if not path:
+                self._find_renamed(children)
+        elif isinstance(value, list | tuple):
+            children, remake = dict(enumerate(value)), getattr(value, "_make", type(value))
+            fields = getattr(value, "_fields", ())  # Other libraries store them by name.
+            if fields and ".".join((*path, fields[0])) in self._stored:
+                children = dict(zip(fields, value, strict=True))
         else:
-            reaching.append((start, end, name, array))
-    return skipped
+            raise _unknown(f"{'.'.join(path)!r} in `out`", value)
+        makers = []
+        for key, child in children.items():
+            here = (*path, str(key))
+            makers.append(self._visit(child, here, converts))
+            if _is_plain(child):
+                self._replace(value, key, child, makers[-1](), here)
+            elif (
+                _tensors.is_tensor(child) and isinstance(value, Mapping) and value[key] is not child
+            ):
+                name = ".".join(here)
+                raise TypeError(f"Cannot fill {name!r} in `out`: its mapping gives out copies")
+        return lambda: remake([make() for make in makers])
+
+    def _replace(self, container: Any, key: Any, old: Any, new: Any, path: _Path) -> None:
+        if isinstance(container, MutableMapping | list):
+            self._changes.append(functools.partial(container.__setitem__, key, new))
+        elif repr(old) != repr(new):
+            self._unchangeable.append((".".join(path), type(container).__name__))
+
+    def _as_dict(self, mapping: Mapping[Any, Any], path: _Path, values: list[Any]) -> Any:
+        """The checkpoint's plain values come along, such as a step beside a model."""
+        stored = self._stored.get(".".join(path))
+        result = dict(zip(mapping, values, strict=True))
+        if not path and isinstance(stored, dict):
+            others = ((k, node) for k, node in stored.items() if k not in result)
+            result |= {key: node for key, node in others if not has_tensors(node)}
+        return result if not isinstance(mapping, dict) else _like(mapping, result)
+
+    def _visit_module(self, wrapper: Any, path: _Path) -> None:
+        module = _stateful.unwrapped(wrapper)
+        state = module.state_dict()
+        if not path:
+            self._find_renamed(state)
+        makers = {
+            key: self._visit(value, (*path, _stateful.stored_key(key)), converts=True)
+            for key, value in state.items()
+        }
+
+        def load() -> None:
+            state.update({key: make() for key, make in makers.items()})
+            module.load_state_dict(state)
+
+        self._changes.append(load)
+
+    def _visit_object(self, value: Any, path: _Path) -> None:
+        """Its state takes the stored form, since an optimizer's is empty before its first step."""
+        name = self._claim(path)
+        if name not in self._stored:
+            if self._strict:
+                raise KeyError(f"`out` has {name!r}, but nothing with that name is loaded")
+            self.missing.append(name)
+            return
+        state = value.state_dict()
+        own: Any = dict(named_nodes(state, path))
+        parameters = {}
+        if _stateful.is_optimizer(value):
+            every = (p for group in value.param_groups for p in group["params"])
+            parameters = {(*path, "state", str(i)): p for i, p in enumerate(every)}
+        in_torch = any(kind.__module__.startswith("torch.") for kind in type(value).__mro__)
+        in_torch |= any(map(_tensors.is_torch, own.values()))
+
+        def adopt(node: Any, here: _Path) -> Any:
+            if not isinstance(node, TensorStore):
+                return _tree.map_entries(node, lambda key, child: adopt(child, (*here, str(key))))
+            name = self._claim(here)
+            tensor, parameter = own.get(name), parameters.get(here[: len(path) + 2])
+            if here[-1] == "step" and not node.shape:
+                parameter = None
+            if not _tensors.is_torch(tensor) or tuple(tensor.shape) != node.shape:
+                tensor = new_tensor(node, in_torch, parameter)
+            self.targets[name] = Target(tensor, converts=True)
+            return tensor
+
+        loaded = adopt(self._stored[name], path)
+        self._changes.append(lambda: value.load_state_dict(loaded))
+
+
+def _like(original: dict[Any, Any], entries: dict[Any, Any]) -> dict[Any, Any]:
+    """JAX tells a dict from its subclasses."""
+    if type(original) is dict:
+        return entries
+    result = original.copy()
+    result.update(entries)
+    return result

@@ -10,9 +10,14 @@
 #include "ops/registry.h"
 #include "tensorlith/checkpoint.h"
 
+/* Which steps of a run stay. 0 where it is not given. */
+typedef struct tl_retention {
+    int64_t last, every;
+} tl_retention;
+
 typedef struct tl_saving {
     tl_job base;
-    const char *path, *options_text;
+    const char *path;
     size_t count;
     tl_named_tensor *tensors; /* Once the outline is known, in its order. */
     const char **folders;     /* Of each, likewise. */
@@ -24,7 +29,10 @@ typedef struct tl_saving {
     const tl_json *options, *attrs;
     tl_outline *outline;
     tl_output *output;
-    tl_error unlocated; /* Why the output is not usable, or TL_OK. */
+    const tl_kvstore *run; /* NULL, or the folder of which the output is this step. */
+    int64_t step;
+    tl_retention keep;
+    tl_error unlocated; /* Why the options or the output are not usable, or TL_OK. */
     bool compress, in_parts;
     int64_t parts;  /* 0 unless it is the save of a part. */
     double started; /* Seconds since 1970. */
@@ -44,6 +52,11 @@ typedef struct tl_checkpoint_layout {
                          tl_generation *generation, tl_error *err);
     tl_code (*open_tensor)(tl_arena *arena, const tl_kvstore *folder, tl_array **out,
                            tl_error *err);
+    /* For the folder. Both leave alone what a live save holds. The first deletes a checkpoint and
+     * all else in its folder. The second deletes what dead saves have left of one, and the parts of
+     * a save that began before that time. The caller ends the output. */
+    tl_code (*remove)(tl_output *output, tl_error *err);
+    tl_code (*discard)(tl_output *output, double time, tl_error *err);
 
     /* For a container that may be sharded: what its index adds to the name of the single file. */
     const char *index_suffix;
@@ -64,6 +77,23 @@ tl_code tl_fail_taken(const tl_kvstore *store, const char *key, tl_error *err);
 
 /* For a key that is in the way of an output in place. */
 tl_code tl_fail_not_new(const tl_kvstore *store, const char *key, tl_error *err);
+
+/* ---- manager.c ---- */
+
+#define TL_RETENTION_OPTIONS "keep_last", "keep_every"
+
+tl_code tl_retention_parse(const tl_json *options, tl_retention *out, tl_error *err);
+
+/* The folder of the run at `path`, and the private output for one of its steps. */
+tl_code tl_run_locate(tl_arena *arena, const char *path, tl_context *context,
+                      const tl_kvstore **out, tl_error *err);
+tl_code tl_step_locate(tl_arena *arena, const tl_kvstore *run, int64_t step, tl_output **out,
+                       tl_error *err);
+
+/* Deletes the steps that are not kept, bar `spared`, and what is left of saves that began before
+ * `time`. */
+tl_code tl_run_prune(const tl_kvstore *run, tl_retention keep, int64_t spared, double time,
+                     tl_error *err);
 
 /* ---- save.c ---- */
 

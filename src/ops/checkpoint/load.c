@@ -20,7 +20,7 @@ typedef struct version {
     tl_container *container; /* NULL for a folder. */
     const tl_json *tree;
     tl_json *attrs;
-    const char **names, **folders;
+    const char **names, **folders, **stored_names;
     tl_array **arrays;
 } version;
 
@@ -212,8 +212,8 @@ static tl_code open_array(const version *v, int64_t index, tl_arena *arena, tl_a
 {
     const tl_kvstore *folder;
     if (v->container) {
-        TL_TRY(tl_container_find(arena, v->container, v->names[index], NULL, v->root->kv->context,
-                                 &(tl_node_kind){TL_NO_NODE}, out, err));
+        TL_TRY(tl_container_find(arena, v->container, v->stored_names[index], NULL,
+                                 v->root->kv->context, &(tl_node_kind){TL_NO_NODE}, out, err));
     } else {
         TL_TRY(tl_subfolder(arena, v->folder, v->folders[index], &folder, err));
         TL_TRY(tl_checkpoint_layouts[0]->open_tensor(arena, folder, out, err));
@@ -238,6 +238,24 @@ static tl_code open_one(void *arg, int64_t index, tl_error *err)
     return rc ? tl_wrap(err, rc, "In tensor %s", tl_tensor_name_show(v->names[index]).text) : TL_OK;
 }
 
+static tl_code find_ties(version *v, const tl_outline *outline, tl_error *err)
+{
+    size_t *ties = tl_arena_array(&v->arena, v->base.count + 1, sizeof *ties);
+    v->stored_names = tl_arena_array(&v->arena, v->base.count + 1, sizeof *v->stored_names);
+    tl_code rc = tl_arena_check(&v->arena, TL_OK, err);
+    tl_table first = {0};
+    for (size_t i = 0; !rc && i < v->base.count; i++) {
+        const char *name = v->stored_names[i] = tl_outline_stored_name(outline, v->names[i]);
+        tl_entry *entry = tl_table_insert(&first, name, strlen(name));
+        if (entry && !entry->value) entry->value = &ties[i];
+        if (entry) ties[i] = (size_t)((size_t *)entry->value - ties);
+        if (!entry) rc = tl_no_memory(err);
+    }
+    tl_table_clear(&first, NULL);
+    v->base.ties = ties;
+    return rc;
+}
+
 static tl_code open_version(version *v, const tl_output *place, const tl_json *keys, tl_error *err)
 {
     tl_arena *arena = &v->arena;
@@ -253,7 +271,7 @@ static tl_code open_version(version *v, const tl_output *place, const tl_json *k
         err->os_error = ENOENT;
         return TL_NOT_FOUND;
     }
-    TL_TRY(tl_outline_create(arena, v->tree, keys, &outline, err));
+    TL_TRY(tl_outline_create_untied(arena, v->tree, keys, &outline, err));
     const size_t count = outline->tensors.count;
     v->names = tl_arena_array(arena, count + 1, sizeof *v->names);
     v->folders = tl_arena_array(arena, count + 1, sizeof *v->folders);
@@ -269,6 +287,7 @@ static tl_code open_version(version *v, const tl_output *place, const tl_json *k
                               .count = count,
                               .names = v->names,
                               .arrays = v->arrays};
+    TL_TRY(find_ties(v, outline, err));
     return tl_arena_check(arena, tl_parallel_for((int64_t)count, 0, open_one, v, err), err);
 }
 
@@ -304,10 +323,17 @@ static tl_code read_view(const tl_array *view, const tl_buffer *target, tl_arena
     return tl_wrap(err, TL_DATA_LOSS, "The checkpoint is damaged");
 }
 
+/* Whether the target is the memory of an earlier one. */
+static bool is_tied(const reading *r, size_t index)
+{
+    return r->loads && r->version->base.ties[index] != index;
+}
+
 static tl_code read_one(void *arg, int64_t index, tl_error *err)
 {
     const reading *r = arg;
     tl_arena arena = {0};
+    if (is_tied(r, (size_t)index)) return TL_OK;
     TL_TRY(
         tl_arena_finish(&arena, read_view(r->views[index], &r->targets[index], &arena, err), err));
     tl_work_advance(tl_buffer_bytes(&r->targets[index]));
@@ -343,7 +369,7 @@ static tl_code read_all(reading *r, tl_error *err)
 {
     for (size_t i = 0; i < r->count; i++) {
         TL_TRY(tl_buffer_check(&r->targets[i], err));
-        tl_work_expect(tl_buffer_bytes(&r->targets[i]));
+        if (!is_tied(r, i)) tl_work_expect(tl_buffer_bytes(&r->targets[i]));
     }
     return read_one_version(r, err);
 }
@@ -363,6 +389,7 @@ static tl_code load_all(reading *r, tl_error *err)
                 tl_tensor_name_show(v->names[i]).text);
         buffers[i] = tl_buffer_dense(NULL, tl_array_dtype(array), tl_array_rank(array),
                                      tl_array_shape(array), TL_ORDER_C);
+        if (v->base.ties[i] != i) continue;
         lines = tl_add_saturated(lines, tl_ceil_div(tl_buffer_bytes(&buffers[i]), TL_CACHE_LINE));
     }
     TL_TRY(tl_buffer_create(tl_dtype_find("uint8"), 2, (int64_t[]){lines, TL_CACHE_LINE},
@@ -370,7 +397,8 @@ static tl_code load_all(reading *r, tl_error *err)
     TL_TRY(tl_arena_adopt(&v->arena, block, tl_buffer_destroy, err));
     char *next = block->data;
     for (size_t i = 0; i < v->base.count; i++) {
-        buffers[i].data = next;
+        buffers[i].data = v->base.ties[i] == i ? next : buffers[v->base.ties[i]].data;
+        if (v->base.ties[i] != i) continue;
         next += tl_ceil_div(tl_buffer_bytes(&buffers[i]), TL_CACHE_LINE) * TL_CACHE_LINE;
     }
     r->count = v->base.count;

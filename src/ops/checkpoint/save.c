@@ -80,15 +80,24 @@ static tl_code check_tensor(const tl_named_tensor *t, bool in_parts, tl_error *e
     return TL_OK;
 }
 
+/* One of the tensors that were given under a name. Only pieces share one. */
+typedef struct given_tensor {
+    const tl_named_tensor *tensor;
+    const struct given_tensor *next;
+} given_tensor;
+
 /* Puts the tensors in the order of the outline. */
 static tl_code arrange(tl_saving *s, tl_table *given, tl_error *err)
 {
     tl_arena *arena = &s->base.arena;
     const tl_json *tree = tl_json_get(s->options, "tree");
+    const bool is_part = tl_json_get(s->options, "staging");
     tl_json *flat = NULL;
+    given_tensor *links = tl_arena_array(arena, s->count + 1, sizeof *links);
+    if (!links) return tl_no_memory(err);
     for (size_t i = 0; i < s->count; i++) {
         const char *name = s->tensors[i].name;
-        const tl_code rc = check_tensor(&s->tensors[i], tl_json_get(s->options, "staging"), err);
+        const tl_code rc = check_tensor(&s->tensors[i], is_part, err);
         if (rc) return tl_wrap(err, rc, "In tensor \"%s\"", name);
         for (size_t at = 0, length = strlen(name), step; at < length; at += step) {
             step =
@@ -97,29 +106,37 @@ static tl_code arrange(tl_saving *s, tl_table *given, tl_error *err)
         }
         tl_entry *entry = tl_table_insert(given, name, strlen(name));
         if (!entry) return tl_no_memory(err);
-        if (entry->value) return tl_invalid(err, "Two tensors have the name \"%s\"", name);
-        entry->value = &s->tensors[i];
-        if (!tree) tl_tree_add_tensor(arena, &flat, name);
+        if (entry->value && !s->tensors[i].shape)
+            return tl_invalid(err, "Two tensors have the name \"%s\"", name);
+        if (!tree && !entry->value) tl_tree_add_tensor(arena, &flat, name);
+        links[i] = (given_tensor){.tensor = &s->tensors[i], .next = entry->value};
+        entry->value = &links[i];
     }
     TL_TRY(tl_outline_create(arena,
                              tree   ? tree
                              : flat ? flat
                                     : tl_tree_empty(arena),
                              NULL, &s->outline, err));
-    if (s->outline->tensors.count != s->count)
+    if (!is_part && s->outline->tensors.count != s->count)
         return tl_invalid(err, "The tree has %zu tensors, but %zu were given",
                           s->outline->tensors.count, s->count);
     s->tensors = tl_arena_array(arena, s->count + 1, sizeof *s->tensors);
     s->folders = tl_arena_array(arena, s->count + 1, sizeof *s->folders);
     TL_TRY(tl_arena_check(arena, TL_OK, err));
     size_t i = 0;
-    for (const tl_entry *named = s->outline->tensors.oldest; named; named = named->newer, i++) {
-        const tl_entry *entry = tl_table_find(given, named->key, named->length);
-        if (!entry) return tl_invalid(err, "No tensor was given for \"%s\"", named->key);
-        s->tensors[i] = *(tl_named_tensor *)entry->value;
-        s->folders[i] = named->value;
-        tl_work_expect(tl_buffer_bytes(&s->tensors[i].buffer));
+    for (const tl_entry *named = s->outline->tensors.oldest; named; named = named->newer) {
+        tl_entry *entry = tl_table_find(given, named->key, named->length);
+        if (!entry && !is_part)
+            return tl_invalid(err, "No tensor was given for \"%s\"", named->key);
+        for (const given_tensor *one = entry ? entry->value : NULL; one; one = one->next, i++) {
+            s->tensors[i] = *one->tensor;
+            s->folders[i] = named->value;
+            tl_work_expect(tl_buffer_bytes(&s->tensors[i].buffer));
+        }
+        if (entry) entry->value = NULL;
     }
+    for (const tl_entry *entry = given->oldest; entry; entry = entry->newer)
+        if (entry->value) return tl_invalid(err, "The tree has no tensor \"%s\"", entry->key);
     return TL_OK;
 }
 
@@ -166,12 +183,10 @@ void tl_saving_let_go(tl_saving *s)
     if (s->copied) tl_promise_finish(s->copied, NULL);
 }
 
-/* Sets the options, and finds the layout that the path asks for. */
-static tl_code prepare(tl_saving *s, const char *const *members,
-                       const tl_checkpoint_layout **layout, tl_error *err)
+/* Finds the layout that the path asks for. */
+static tl_code prepare(tl_saving *s, const tl_checkpoint_layout **layout, tl_error *err)
 {
     s->started = tl_os_time();
-    TL_TRY(tl_job_options(&s->base, s->options_text, members, &s->options, err));
     if (s->unlocated.code && err) *err = s->unlocated;
     TL_TRY(s->unlocated.code);
     const tl_format *named = tl_container_named_like(s->output->file);
@@ -182,9 +197,7 @@ static tl_code prepare(tl_saving *s, const char *const *members,
 static tl_code save(tl_saving *s, tl_error *err)
 {
     const tl_checkpoint_layout *layout;
-    TL_TRY(prepare(
-        s, TL_NAMES("tree", "attrs", "compress", "max_shard_size", "staging", "part", "parts"),
-        &layout, err));
+    TL_TRY(prepare(s, &layout, err));
     TL_TRY(tl_json_member_bool(s->options, "compress", &s->compress, err));
     s->attrs = tl_json_get(s->options, "attrs");
     if (s->attrs && (s->attrs->kind != TL_JSON_OBJECT || tl_json_get(s->attrs, TL_MANIFEST)))
@@ -209,6 +222,10 @@ static tl_code save(tl_saving *s, tl_error *err)
 static tl_code conclude(tl_saving *s, tl_code code, tl_error *err)
 {
     if (s->output) code = tl_output_end(s->output, code, err);
+    if (!code && s->run && !s->in_parts) {
+        code = tl_run_prune(s->run, s->keep, s->step, s->started, err);
+        if (code) code = tl_wrap(err, code, "It is saved, but the run could not be pruned");
+    }
     code = tl_arena_check(&s->base.arena, code, err);
     if (!s->output || !s->output->target) return code;
     return tl_kv_wrap(s->output->target, s->output->file ? s->output->file : "", "saving", code,
@@ -237,17 +254,29 @@ static const int64_t *copy_extents(tl_arena *arena, int rank, const int64_t *ext
     return copy;
 }
 
-static tl_saving *create_saving(const char *path, const char *options, tl_context *context)
+static tl_code locate(tl_saving *s, const char *options, const char *const *members, tl_error *err)
+{
+    tl_arena *arena = &s->base.arena;
+    TL_TRY(tl_job_options(&s->base, options, members, &s->options, err));
+    TL_TRY(tl_retention_parse(s->options, &s->keep, err));
+    if (!s->keep.last && !s->keep.every && !tl_json_get(s->options, "step"))
+        return tl_checkpoint_locate(arena, s->path, s->base.context, &s->output, err);
+    TL_TRY(tl_json_require(s->options, TL_NAMES("step"), err));
+    TL_TRY(tl_json_member_int(s->options, "step", 0, INT64_MAX, &s->step, err));
+    TL_TRY(tl_run_locate(arena, s->path, s->base.context, &s->run, err));
+    return tl_step_locate(arena, s->run, s->step, &s->output, err);
+}
+
+static tl_saving *create_saving(const char *path, const char *options, const char *const *members,
+                                tl_context *context)
 {
     tl_saving *s = tl_job_create(sizeof *s, context);
     if (!s) return NULL;
     s->path = tl_job_text(&s->base, path);
-    s->options_text = tl_job_text(&s->base, options);
+    options = tl_job_text(&s->base, options);
     /* At once, since the caller may go on to change its working directory. */
     tl_error err;
-    if (!s->base.arena.failed &&
-        tl_checkpoint_locate(&s->base.arena, s->path, s->base.context, &s->output, &err))
-        s->unlocated = err;
+    if (!s->base.arena.failed && locate(s, options, members, &err)) s->unlocated = err;
     join_line(s);
     return s;
 }
@@ -255,7 +284,10 @@ static tl_saving *create_saving(const char *path, const char *options, tl_contex
 tl_future *tl_save_async(const tl_named_tensor *tensors, size_t count, const char *path,
                          const char *options, tl_context *context, tl_future **copied)
 {
-    tl_saving *s = create_saving(path, options, context);
+    tl_saving *s = create_saving(path, options,
+                                 TL_NAMES("tree", "attrs", "compress", "max_shard_size", "staging",
+                                          "part", "parts", "step", TL_RETENTION_OPTIONS),
+                                 context);
     if (copied) *copied = s ? tl_promise_create() : tl_future_no_memory();
     if (!s) return tl_future_no_memory();
     tl_arena *arena = &s->base.arena;
@@ -280,7 +312,7 @@ static tl_code run_finalize(void *arg, tl_future *future, tl_error *err)
 {
     tl_saving *s = arg;
     const tl_checkpoint_layout *layout;
-    tl_code rc = prepare(s, TL_NAMES("staging"), &layout, err);
+    tl_code rc = prepare(s, &layout, err);
     if (!rc)
         rc = layout->finalize ? layout->finalize(s, err)
                               : tl_invalid(err, "A %s cannot be saved in parts",
@@ -290,5 +322,7 @@ static tl_code run_finalize(void *arg, tl_future *future, tl_error *err)
 
 tl_future *tl_finalize_async(const char *path, const char *options, tl_context *context)
 {
-    return tl_job_start((tl_job *)create_saving(path, options, context), run_finalize);
+    tl_saving *s =
+        create_saving(path, options, TL_NAMES("staging", "step", TL_RETENTION_OPTIONS), context);
+    return tl_job_start((tl_job *)s, run_finalize);
 }

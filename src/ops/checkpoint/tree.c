@@ -10,7 +10,7 @@
 #include "util/limits.h"
 
 /* With more levels, a manifest would be too deep for JSON. Longer parts are cut and hashed. */
-enum { VERSION = 1, MAX_DEPTH = 32, LONGEST_PART = 180 };
+enum { VERSION = 2, MAX_DEPTH = 32, LONGEST_PART = 180 };
 
 static const char TENSOR[] = "tensor";
 
@@ -71,6 +71,27 @@ static tl_code add_tensor(walk *w, place at, tl_error *err)
         return tl_invalid(err, "Two tensors have the name \"%s\"", at.name);
     tensor->value = folder->key;
     folder->value = tensor;
+    return TL_OK;
+}
+
+static tl_code add_tie(walk *w, place at, const tl_json *stored, tl_error *err)
+{
+    tl_entry *tie = tl_table_insert(&w->outline->ties, at.name, strlen(at.name));
+    if (!tie) return tl_no_memory(err);
+    if (tie->value) return tl_invalid(err, "Two tensors have the name \"%s\"", at.name);
+    tie->value = (void *)tl_tensor_name_from_json(w->arena, stored);
+    return TL_OK;
+}
+
+static tl_code check_ties(const tl_outline *outline, tl_error *err)
+{
+    for (const tl_entry *tie = outline->ties.oldest; tie; tie = tie->newer) {
+        if (tl_table_find(&outline->tensors, tie->key, tie->length))
+            return tl_invalid(err, "Two tensors have the name \"%s\"", tie->key);
+        if (!tl_table_find(&outline->tensors, tie->value, strlen(tie->value)))
+            return tl_invalid(err, "\"%s\" is tied to \"%s\", which is no stored tensor", tie->key,
+                              (const char *)tie->value);
+    }
     return TL_OK;
 }
 
@@ -148,6 +169,11 @@ static tl_code visit(walk *w, const tl_json *node, place at, const tl_json **kep
     *kept = at.chosen ? node : NULL;
     if (at.depth && tl_streq(tl_json_str(node), TENSOR))
         return at.chosen ? add_tensor(w, at, err) : TL_OK;
+    const bool is_tie = tl_streq(kind, "tied");
+    if (at.depth && (is_tie || tl_streq(kind, "random_key")) && content->kind == TL_JSON_STRING) {
+        w->outline->version = 2;
+        return !at.chosen ? TL_OK : is_tie ? add_tie(w, at, content, err) : add_tensor(w, at, err);
+    }
     if (at.depth && tl_streq(kind, "value") && content->kind < TL_JSON_ARRAY) return TL_OK;
     if (at.depth && tl_streq(kind, "float"))
         return tl_json_member_choice(node, kind, TL_NAMES("nan", "inf", "-inf"), &(int){0}, err);
@@ -182,13 +208,15 @@ static tl_code trace(walk *w, const tl_json *tree, const tl_json *keys, tl_error
             err->os_error = ENOENT;
             return TL_NOT_FOUND;
         }
-    return TL_OK;
+    TL_TRY(tl_arena_check(w->arena, TL_OK, err));
+    return keys ? TL_OK : check_ties(w->outline, err);
 }
 
 static void clear_outline(void *outline)
 {
     tl_table_clear(&((tl_outline *)outline)->tensors, NULL);
     tl_table_clear(&((tl_outline *)outline)->folders, NULL);
+    tl_table_clear(&((tl_outline *)outline)->ties, NULL);
 }
 
 tl_code tl_outline_create(tl_arena *arena, const tl_json *tree, const tl_json *keys,
@@ -199,9 +227,48 @@ tl_code tl_outline_create(tl_arena *arena, const tl_json *tree, const tl_json *k
               .text_left = tl_limit_value(TL_LIMIT_METADATA_BYTES)};
     if (arena->failed || !w.outline) return tl_no_memory(err);
     TL_TRY(tl_arena_adopt(arena, w.outline, clear_outline, err));
+    w.outline->version = 1;
     const tl_code rc = trace(&w, tree, keys, err);
     tl_table_clear(&w.keys, NULL);
     return tl_arena_check(arena, rc, err);
+}
+
+/* `json` is any part of a tree that has been checked. */
+static const tl_json *untie(tl_arena *arena, const tl_json *json)
+{
+    if (tl_json_get(json, "tied")) return tl_json_string(arena, TENSOR);
+    if (json->kind == TL_JSON_OBJECT)
+        return node_of(arena, tl_json_key(json, 0), untie(arena, tl_json_at(json, 0)));
+    if (json->kind != TL_JSON_ARRAY) return json;
+    tl_json *list = tl_json_array(arena);
+    for (size_t i = 0; i < json->length; i++)
+        tl_json_push(arena, list, untie(arena, tl_json_at(json, i)));
+    return list;
+}
+
+tl_code tl_outline_create_untied(tl_arena *arena, const tl_json *tree, const tl_json *keys,
+                                 tl_outline **out, tl_error *err)
+{
+    TL_TRY(tl_outline_create(arena, tree, keys, out, err));
+    tl_outline *whole = *out;
+    if (!whole->ties.count) return TL_OK;
+    if (keys) TL_TRY(tl_outline_create(arena, tree, NULL, &whole, err));
+    TL_TRY(tl_outline_create(arena, untie(arena, tree), keys, out, err));
+    for (tl_entry *name = (*out)->tensors.oldest; name; name = name->newer) {
+        const char *stored = tl_outline_stored_name(whole, name->key);
+        if (stored == name->key) continue;
+        tl_entry *tie = tl_table_insert(&(*out)->ties, name->key, name->length);
+        if (!tie) return tl_no_memory(err);
+        tie->value = (void *)stored;
+        name->value = tl_table_find(&whole->tensors, stored, strlen(stored))->value;
+    }
+    return TL_OK;
+}
+
+const char *tl_outline_stored_name(const tl_outline *outline, const char *name)
+{
+    const tl_entry *tie = tl_table_find(&outline->ties, name, strlen(name));
+    return tie ? tie->value : name;
 }
 
 const tl_json *tl_tree_empty(tl_arena *arena)
@@ -275,9 +342,15 @@ tl_code tl_tree_merge(tl_arena *arena, const tl_json *a, const tl_json *b, const
 tl_json *tl_manifest_create(tl_arena *arena)
 {
     tl_json *manifest = tl_json_object(arena);
-    tl_json_set(arena, manifest, "version", tl_json_int(arena, VERSION));
+    tl_json_set(arena, manifest, "version", tl_json_int(arena, 1));
     tl_json_set_str(arena, manifest, "id", tl_arena_printf(arena, "%016" PRIx64, tl_os_random()));
     return manifest;
+}
+
+void tl_manifest_set_tree(tl_arena *arena, tl_json *manifest, const tl_outline *outline)
+{
+    tl_json_set(arena, manifest, "version", tl_json_int(arena, outline->version));
+    tl_json_set(arena, manifest, "tree", outline->tree);
 }
 
 tl_code tl_manifest_check(const tl_json *manifest, tl_error *err)
@@ -286,9 +359,9 @@ tl_code tl_manifest_check(const tl_json *manifest, tl_error *err)
     TL_TRY(tl_json_in(
         "version", tl_json_need_int(tl_json_get(manifest, "version"), 1, INT64_MAX, &version, err),
         err));
-    if (version == VERSION) return TL_OK;
+    if (version <= VERSION) return TL_OK;
     return tl_fail(err, TL_FAILED_PRECONDITION,
                    "It has version %" PRId64 " of the checkpoint layout, but this tensorlith knows "
-                   "only %d; upgrade it",
+                   "none after %d; upgrade it",
                    version, VERSION);
 }

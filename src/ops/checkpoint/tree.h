@@ -14,11 +14,21 @@ typedef struct tl_outline {
     tl_table tensors;
     /* The folders of those, with any value but NULL, and of the groups below the root. */
     tl_table folders;
+    tl_table ties; /* From each tied name to that in `tensors` under which it is stored. */
+    int version;   /* The first of the layout that has all of the tree's nodes. */
 } tl_outline;
 
 /* Checks a tree. `keys`, which may be NULL, chooses a part of it. The arena holds the result. */
 tl_code tl_outline_create(tl_arena *arena, const tl_json *tree, const tl_json *keys,
                           tl_outline **out, tl_error *err);
+
+/* The same for a reader, to whom a tied name is one more tensor. Its folder in `tensors` is then
+ * that of the stored one, which need not be chosen, and `ties` has that one's name. */
+tl_code tl_outline_create_untied(tl_arena *arena, const tl_json *tree, const tl_json *keys,
+                                 tl_outline **out, tl_error *err);
+
+/* The name under which a tensor is stored. */
+const char *tl_outline_stored_name(const tl_outline *outline, const char *name);
 
 /* Adds a tensor to a dict of them. `*tree` is NULL at first. */
 void tl_tree_add_tensor(tl_arena *arena, tl_json **tree, const char *name);
@@ -33,6 +43,8 @@ tl_code tl_tree_merge(tl_arena *arena, const tl_json *a, const tl_json *b, const
 
 /* An object with our "version", and an "id" that no other has. */
 tl_json *tl_manifest_create(tl_arena *arena);
+/* Adds the outline's tree, and raises the version to what that needs. */
+void tl_manifest_set_tree(tl_arena *arena, tl_json *manifest, const tl_outline *outline);
 tl_code tl_manifest_check(const tl_json *manifest, tl_error *err);
 
 /* A name as one part of a key. Different names give different parts, bar a collision of hashes. */

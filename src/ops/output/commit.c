@@ -98,6 +98,17 @@ static tl_code publish_stream(tl_output *o, tl_error *err)
                       : tl_fail(err, TL_ABORTED, "Another save replaced it meanwhile, and stays");
 }
 
+static bool is_any_key(const void *arg, const char *key)
+{
+    return true;
+}
+
+static tl_code remove_target(tl_output *o, tl_error *err)
+{
+    o->was_own = is_any_key;
+    return publish_stream(o, err);
+}
+
 static tl_code delete_keys(void *output, tl_node_keys batch, tl_error *err)
 {
     for (int64_t i = 0; i < batch.count; i++)
@@ -130,5 +141,8 @@ static tl_code publish_folder(tl_output *o, tl_error *err)
 }
 
 const tl_output_ops tl_committing_output = {.publish = publish_folder, .end = tl_changeset_end};
-const tl_output_ops tl_streaming_output = {
-    .begin = begin_streaming, .adopt = adopt, .publish = publish_stream, .end = tl_changeset_end};
+const tl_output_ops tl_streaming_output = {.begin = begin_streaming,
+                                           .adopt = adopt,
+                                           .publish = publish_stream,
+                                           .remove = remove_target,
+                                           .end = tl_changeset_end};

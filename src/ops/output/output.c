@@ -44,7 +44,11 @@ tl_code tl_output_adapt(tl_output *o, tl_error *err)
 {
     bool is_obstructed = false;
     if (o->ops->is_obstructed) TL_TRY(o->ops->is_obstructed(o, &is_obstructed, err));
-    if (!is_obstructed) return TL_OK;
+    return is_obstructed ? tl_output_turn_in_place(o, err) : TL_OK;
+}
+
+tl_code tl_output_turn_in_place(tl_output *o, tl_error *err)
+{
     o->ops = &tl_in_place_output;
     o->own = NULL;
     return tl_subfolder(o->arena, o->target, TL_SIDE_FOLDER, &o->side, err);

@@ -61,6 +61,9 @@ typedef struct tl_output_ops {
     tl_code (*seal)(tl_output *output, const tl_json *work, tl_error *err);
     /* Deletes what is replaced, and makes the stage the target's content. */
     tl_code (*publish)(tl_output *output, tl_error *err);
+    /* For a private stage of a folder, in place of publishing: deletes all of the target at once.
+     */
+    tl_code (*remove)(tl_output *output, tl_error *err);
     /* Called at the end if the claim has been lost. */
     void (*displaced)(tl_output *output);
     /* Called last, also after `begin` has failed. */
@@ -154,6 +157,7 @@ tl_code tl_output_begin(tl_output *output, tl_error *err);
 /* For a job that will write a private stage, before all else: the output turns to one in place if
  * the target cannot be replaced in one step after all. */
 tl_code tl_output_adapt(tl_output *output, tl_error *err);
+tl_code tl_output_turn_in_place(tl_output *output, tl_error *err);
 
 /* Whether writes go straight to the target, so that what they replace has to be deleted first. */
 bool tl_output_is_in_place(const tl_output *output);

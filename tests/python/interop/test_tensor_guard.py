@@ -30,7 +30,7 @@ class Tensor(Foreign):
     __torch_dispatch__ = object()
     is_meta = is_nested = is_quantized = negated = False
     is_cpu, layout, stored_bytes = True, "strided", 48
-    shape, dtype = (2, 3), "torch.float64"
+    shape, dtype, device = (2, 3), "torch.float64", "cpu"
 
     def __init__(self, **flags):
         super().__init__(np.zeros((2, 3)))
@@ -48,6 +48,9 @@ class Tensor(Foreign):
 
     def stride(self):
         return 3, 1
+
+    def data_ptr(self):
+        return self.inner.ctypes.data
 
     def storage_offset(self):
         return 0

@@ -352,8 +352,6 @@ def test_parts(tmp_path, kind):
     if kind == "bare":
         with pytest.raises(FileNotFoundError):
             ts.load(path)
-        with pytest.raises(ValueError, match="Another save is writing there"):
-            ts.save(version(1), path)
     else:
         assert step_of(path) == 1
     save_part(path, 2).result()

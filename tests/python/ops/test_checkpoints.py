@@ -43,7 +43,7 @@ def test_a_tree_of_everything(tmp_path, name, options):
     assert_same(loaded, tree)
     assert list(loaded) == list(tree)
     assert loaded["layers"][0]["w"].flags.writeable
-    assert not np.shares_memory(loaded["layers"][0]["w"], loaded["layers"][0]["tied"])
+    assert loaded["layers"][0]["w"] is loaded["layers"][0]["tied"]
     group = tmp_path if name.endswith("safetensors") else tmp_path / name
     assert ts.open_group(group).result().attrs["note"] == "x"
     assert not list(tmp_path.rglob("*.__lock"))
@@ -200,9 +200,9 @@ def test_damage_is_an_error(tmp_path):
     with pytest.raises(ValueError, match=r"DATA_LOSS.*zarr\.json\" is missing"):
         ts.load(path)
     root = (path / "zarr.json").read_text()
-    (path / "zarr.json").write_text(root.replace('"version":1', '"version":2'))
+    (path / "zarr.json").write_text(root.replace('"version":1', '"version":3'))
     for call in (lambda: ts.load(path), lambda: ts.save({}, path)):
-        with pytest.raises(ValueError, match="version 2 of the checkpoint layout"):
+        with pytest.raises(ValueError, match="version 3 of the checkpoint layout"):
             call()
     with pytest.raises(FileNotFoundError, match="no checkpoint"):
         ts.load(tmp_path / "nothing")

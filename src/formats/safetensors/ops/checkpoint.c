@@ -280,7 +280,7 @@ static tl_code write_model(model *m, bool sharded, tl_error *err)
     /* A plain file of tensors gets nothing of ours. */
     tl_json *metadata = tl_json_edit(arena, s->attrs), *manifest = tl_manifest_create(arena);
     const bool flat = tl_tree_is_flat(s->outline->tree);
-    if (!flat) tl_json_set(arena, manifest, "tree", s->outline->tree);
+    if (!flat) tl_manifest_set_tree(arena, manifest, s->outline);
     if (sharded || !flat)
         tl_json_set_str(arena, metadata, TL_MANIFEST, tl_json_spell(arena, manifest));
     m->shards->key = m->single;

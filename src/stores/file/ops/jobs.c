@@ -28,6 +28,7 @@ const tl_store_jobs tl_file_jobs = {
     .remove_work = tl_file_remove_work,
     .sweep_folder = sweep_folder,
     .sweep_beside = sweep_beside,
+    .clear_saves = tl_file_clear_saves,
     .check_inside = tl_file_check_inside,
     .check_apart = tl_file_check_apart,
     .checks = &tl_file_checks,

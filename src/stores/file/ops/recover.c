@@ -3,6 +3,7 @@
 
 #include "ops/job.h"
 #include "stores/file/journal/journal.h"
+#include "stores/file/ops/jobs.h"
 
 typedef struct recover_job {
     tl_job base;
@@ -40,6 +41,7 @@ static tl_code run(void *arg, tl_future *future, tl_error *err)
     tl_recovery done = {.kv = (tl_file_kv *)store->kv};
     TL_TRY(find_folder(store, &folder, err));
     TL_TRY(tl_sweep(&done, folder.text, err));
+    TL_TRY(tl_file_recover_saves(store, folder.text, &done, err));
 
     tl_json *report = tl_json_object(arena);
     tl_json_set(arena, report, "url", tl_url_to_json(arena, store));

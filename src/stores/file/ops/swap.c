@@ -21,7 +21,7 @@
 #include "stores/file/ops/folders.h"
 #include "stores/file/ops/jobs.h"
 
-#define SIDE_SUFFIX ".saving" TL_PRIVATE_SUFFIX "/"
+#define SIDE_SUFFIX TL_SAVING_SUFFIX "/"
 #define FRESH_PREFIX "new"
 #define BUSY_PREFIX "busy-"
 enum { MOST_LINKS = 40, LONGEST_NAME = 200 };
@@ -175,7 +175,8 @@ static tl_code take_lock(tl_output *o, tl_error *err)
     if (stem + 8 > TL_MAX_KEY) return tl_fail_os(err, ENAMETOOLONG, "Cannot lock");
     target->kv = (tl_file_kv *)o->target->kv;
     target->options.flush = &self->flush;
-    snprintf(target->path.text, sizeof target->path.text, "%.*s.save", stem, self->side);
+    snprintf(target->path.text, sizeof target->path.text, "%.*s" TL_SAVE_LOCK_SUFFIX, stem,
+             self->side);
     self->lock.fd = -1;
     self->sync = target->kv->sync;
     const tl_code rc = tl_file_lock(target, &self->lock, err);
@@ -219,7 +220,7 @@ static tl_code clear_leftover(void *arg, const char *name, bool is_folder, tl_er
     return cause == ENOENT ? TL_OK : tl_fail_os(err, cause, "Cannot discard \"%s\"", path);
 }
 
-static tl_code take_over(tl_output *o, tl_error *err)
+tl_code tl_swap_take_over(tl_output *o, tl_error *err)
 {
     local *self = o->own;
     TL_TRY(take_lock(o, err));
@@ -261,7 +262,7 @@ static tl_code begin(tl_output *o, bool resumes, tl_error *err)
 {
     local *self = o->own;
     tl_os_status status, parent;
-    TL_TRY(take_over(o, err));
+    TL_TRY(tl_swap_take_over(o, err));
     TL_TRY(check_place(o, self->place, err));
     if (tl_os_stat(self->place, &status) == 0) {
         if ((status.kind == TL_OS_FOLDER) == (o->file != NULL))
@@ -480,6 +481,19 @@ static tl_code publish(tl_output *o, tl_error *err)
     return rc ? check_fence(o->own, rc, err) : TL_OK;
 }
 
+/* The folder becomes the stage, which goes at the end. Of a link, only the link goes. */
+static tl_code remove_target(tl_output *o, tl_error *err)
+{
+    const local *self = o->own;
+    tl_path named;
+    char text[TL_MAX_KEY];
+    TL_TRY(tl_file_path((tl_file_kv *)o->target->kv, o->target->path, &named, err));
+    if (tl_ends_with(named.text, "/")) named.text[strlen(named.text) - 1] = '\0';
+    if (!tl_os_readlink(named.text, text, sizeof text)) return tl_path_remove(named.text, err);
+    TL_TRY(check_fence(self, move(self->place, self->data, err), err));
+    return sync_path(self, self->parent, err);
+}
+
 /* What cannot be removed now is left to the next save. Parts vanish in one step. A displaced save
  * can remove only what it has written since. */
 static void end(tl_output *o)
@@ -506,4 +520,5 @@ const tl_output_ops tl_swapping_output = {.swaps = true,
                                           .written = written,
                                           .adopt = adopt,
                                           .publish = publish,
+                                          .remove = remove_target,
                                           .end = end};

@@ -243,10 +243,9 @@ static tl_code refuse_content(void *arg, const char *key, tl_error *err)
                          tl_kv_show(arg, key).text);
 }
 
-tl_code tl_zarr_inspect(tl_saving *s, tl_error *err)
+tl_code tl_zarr_inspect(tl_output *output, tl_error *err)
 {
-    tl_arena *arena = &s->base.arena;
-    tl_output *output = s->output;
+    tl_arena *arena = output->arena;
     tl_generation *generation = tl_arena_zeroed(arena, sizeof *generation);
     const tl_json *root;
     if (!generation) return tl_no_memory(err);
@@ -285,7 +284,7 @@ tl_code tl_zarr_publish(tl_saving *s, tl_error *err)
     tl_output *output = s->output;
     tl_json *root = tl_json_edit(arena, tl_json_literal(arena, GROUP));
     tl_json *attributes = tl_json_edit(arena, s->attrs), *manifest = tl_manifest_create(arena);
-    tl_json_set(arena, manifest, "tree", s->outline->tree);
+    tl_manifest_set_tree(arena, manifest, s->outline);
     tl_json_set(arena, attributes, TL_MANIFEST, manifest);
     tl_json_set(arena, root, "attributes", attributes);
     TL_TRY(tl_arena_check(arena, TL_OK, err));
@@ -314,7 +313,7 @@ static tl_code save(tl_saving *s, tl_error *err)
     tl_output *output = s->output;
     const bool in_place = tl_output_is_in_place(output);
     TL_TRY(tl_saving_begin_stage(s, err));
-    TL_TRY(in_place ? tl_checkpoint_claim(output, s->outline, err) : tl_zarr_inspect(s, err));
+    TL_TRY(in_place ? tl_checkpoint_claim(output, s->outline, err) : tl_zarr_inspect(output, err));
     tl_code rc = tl_zarr_write_tensors(s, output->store, err);
     if (!rc) tl_saving_let_go(s);
     if (!rc) rc = tl_output_seal(output, NULL, err);
@@ -330,4 +329,6 @@ const tl_checkpoint_layout tl_zarr_checkpoints = {
     .finalize = tl_finalize_parts,
     .read_root = read_root,
     .open_tensor = open_tensor,
+    .remove = tl_zarr_remove,
+    .discard = tl_zarr_discard,
 };

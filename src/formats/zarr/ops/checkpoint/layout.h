@@ -14,7 +14,7 @@ extern const tl_checkpoint_layout tl_zarr_checkpoints;
 bool tl_outline_owns(const tl_outline *outline, const char *key);
 
 /* Fails unless the target is a checkpoint or empty, and tells the output what is to go. */
-tl_code tl_zarr_inspect(tl_saving *s, tl_error *err);
+tl_code tl_zarr_inspect(tl_output *output, tl_error *err);
 
 /* In a save in parts, other processes may write pieces of the same arrays. */
 tl_code tl_zarr_write_tensors(tl_saving *s, const tl_kvstore *store, tl_error *err);
@@ -23,11 +23,17 @@ tl_code tl_zarr_publish(tl_saving *s, tl_error *err);
 
 /* ---- staging.c: the claim of an output in place ---- */
 
-/* Sets `new_nodes`. */
-void tl_checkpoint_expect(tl_output *output, const tl_outline *outline);
+/* The root and the `folders` of an outline, as a list of nodes. */
+const tl_json *tl_checkpoint_nodes(tl_arena *arena, const tl_table *folders);
 
-/* Claims the place for a whole checkpoint, and deletes what a dead job has left there. */
+/* Claims the place for a whole checkpoint, or with a NULL outline for nothing, and deletes what a
+ * dead job or an unfinished save in parts has left there. */
 tl_code tl_checkpoint_claim(tl_output *output, const tl_outline *outline, tl_error *err);
+
+/* ---- removal.c. See tl_checkpoint_layout. ---- */
+
+tl_code tl_zarr_remove(tl_output *output, tl_error *err);
+tl_code tl_zarr_discard(tl_output *output, double time, tl_error *err);
 
 /* ---- staging.c: saves in parts ---- */
 

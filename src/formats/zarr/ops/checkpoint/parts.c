@@ -34,7 +34,8 @@ static tl_code sum_tensor(void *arg, int64_t index, tl_error *err)
                           err);
 }
 
-/* The sums show whether parts that hold the same piece agree on it. */
+/* The sums show whether parts that hold the same piece agree on it. A piece is of the tensor that
+ * has its position in the outline, or else the one under "tensor". */
 static tl_code describe_pieces(tl_saving *s, tl_json *pieces, tl_error *err)
 {
     static const int64_t zeros[TL_MAX_RANK];
@@ -42,10 +43,14 @@ static tl_code describe_pieces(tl_saving *s, tl_json *pieces, tl_error *err)
     summing all = {s, tl_arena_zeroed(arena, (s->count + 1) * sizeof *all.sums)};
     if (!all.sums) return tl_no_memory(err);
     TL_TRY(tl_parallel_for((int64_t)s->count, TL_MIB, sum_tensor, &all, err));
-    for (size_t i = 0; i < s->count; i++) {
+    const tl_entry *named = s->outline->tensors.oldest;
+    for (size_t i = 0, position = 0; i < s->count; i++) {
         const tl_named_tensor *t = &s->tensors[i];
+        for (; named->value != s->folders[i]; position++) named = named->newer;
         const int rank = t->buffer.rank;
         tl_json *piece = tl_json_object(arena);
+        if (position != i)
+            tl_json_set(arena, piece, "tensor", tl_json_int(arena, (int64_t)position));
         tl_json_set(arena, piece, "of",
                     tl_json_ints(arena, rank, t->shape ? t->shape : t->buffer.shape));
         tl_json_set(arena, piece, "origin",
@@ -131,16 +136,38 @@ static bool overlap(const piece *a, const piece *b)
     return true;
 }
 
-static tl_code add_piece(tally *t, const tl_entry *name, const tl_json *json, int64_t part,
-                         tl_error *err)
+/* `tensor` is an entry of the outline. */
+typedef tl_code (*piece_visitor)(void *arg, const tl_entry *tensor, const tl_json *json,
+                                 tl_error *err);
+
+static tl_code visit_pieces(const tl_outline *outline, const tl_json *receipt, piece_visitor visit,
+                            void *arg, tl_error *err)
 {
+    const tl_json *pieces = tl_json_get(receipt, "pieces");
+    const tl_entry *tensor = outline->tensors.oldest;
+    for (int64_t i = 0, position = 0; i < (int64_t)tl_json_count(pieces); i++) {
+        const tl_json *json = tl_json_at(pieces, (size_t)i);
+        int64_t wanted = i;
+        tl_json_to_int(tl_json_get(json, "tensor"), &wanted);
+        for (; tensor && position < wanted; position++) tensor = tensor->newer;
+        if (!tensor || position != wanted)
+            return tl_json_expected(json, "a piece of the next tensor", err);
+        const tl_code rc = visit(arg, tensor, json, err);
+        if (rc) return tl_wrap(err, rc, "In tensor \"%s\"", tensor->key);
+    }
+    return TL_OK;
+}
+
+static tl_code add_piece(void *arg, const tl_entry *name, const tl_json *json, tl_error *err)
+{
+    tally *t = arg;
     piece *p;
     int64_t total;
     TL_TRY(parse_piece(t->arena, json, &p, &total, err));
     tl_entry *entry = tl_table_insert(&t->tensors, name->key, name->length);
     if (!entry) return tl_no_memory(err);
     p->next = entry->value;
-    p->part = part;
+    p->part = (int64_t)tl_json_count(t->receipts);
     if (p->next && !tl_json_equal(tl_json_get(json, "of"), tl_json_get(p->next->json, "of")))
         return tl_invalid(err, "Its shape differs from that in part %" PRId64, p->next->part);
     for (const piece *other = p->next; other; other = other->next) {
@@ -157,19 +184,17 @@ static tl_code add_piece(tally *t, const tl_entry *name, const tl_json *json, in
     return TL_OK;
 }
 
-static tl_code add_receipt(tally *t, const tl_json *receipt, int64_t part, tl_error *err)
+static tl_code add_receipt(tally *t, const tl_json *receipt, tl_error *err)
 {
-    const tl_json *pieces = tl_json_get(receipt, "pieces"), *attrs = tl_json_get(receipt, "attrs");
+    const tl_json *attrs = tl_json_get(receipt, "attrs");
     tl_outline *outline;
     TL_TRY(tl_outline_create(t->arena, tl_json_get(receipt, "tree"), NULL, &outline, err));
     TL_TRY(
         tl_tree_merge(t->arena, t->tree ? t->tree : outline->tree, outline->tree, &t->tree, err));
     if (tl_json_is(attrs, TL_JSON_OBJECT)) TL_TRY(tl_json_merge(t->arena, t->attrs, attrs, err));
-    size_t i = 0;
-    for (const tl_entry *name = outline->tensors.oldest; name; name = name->newer) {
-        const tl_code rc = add_piece(t, name, tl_json_at(pieces, i++), part, err);
-        if (rc) return tl_wrap(err, rc, "In tensor \"%s\"", name->key);
-    }
+    TL_TRY(visit_pieces(outline, receipt, add_piece, t, err));
+    for (const tl_entry *name = outline->tensors.oldest; name; name = name->newer)
+        if (!tl_table_insert(&t->tensors, name->key, name->length)) return tl_no_memory(err);
     return TL_OK;
 }
 
@@ -187,13 +212,14 @@ static tl_code check_parts(tally *t, const tl_kvstore *folder, const tl_json *re
                                 tl_json_need_int(tl_json_get(receipt, "parts"), part ? parts : 1,
                                                  part ? parts : MOST_PARTS, &said, err),
                                 err);
-        if (!rc) rc = add_receipt(t, receipt, part, err);
+        if (!rc) rc = add_receipt(t, receipt, err);
         if (rc) return tl_wrap(err, rc, "In part %" PRId64, part);
         tl_json_push(t->arena, t->receipts, receipt);
     }
     TL_TRY(tl_arena_check(t->arena, TL_OK, err));
     for (const tl_entry *entry = t->tensors.oldest; entry; entry = entry->newer) {
         const piece *last = entry->value;
+        if (!last) return tl_invalid(err, "No part has tensor \"%s\"", entry->key);
         if (last->missing)
             return tl_invalid(err, "No part has %" PRId64 " of the elements of tensor \"%s\"",
                               last->missing, entry->key);
@@ -217,14 +243,21 @@ static tl_code check_unchanged(tl_arena *arena, const tl_kvstore *folder, const 
     return TL_OK;
 }
 
-static tl_code check_piece(tl_arena *arena, const tl_kvstore *folder, const tl_json *json,
-                           tl_error *err)
+typedef struct checking {
+    tl_arena *arena;
+    const tl_kvstore *data;
+} checking;
+
+static tl_code check_piece(void *arg, const tl_entry *tensor, const tl_json *json, tl_error *err)
 {
+    tl_arena *arena = ((checking *)arg)->arena;
+    const tl_kvstore *folder;
     tl_array *array, *view;
     tl_term terms[TL_MAX_RANK];
     piece *p;
     uint32_t sum = 0;
     TL_TRY(parse_piece(arena, json, &p, &(int64_t){0}, err));
+    TL_TRY(tl_subfolder(arena, ((checking *)arg)->data, tensor->value, &folder, err));
     TL_TRY(tl_zarr_checkpoints.open_tensor(arena, folder, &array, err));
     for (int d = 0; d < p->rank; d++)
         terms[d] = tl_slice(p->extents[d], p->extents[d] + p->extents[p->rank + d], 1);
@@ -242,16 +275,8 @@ static tl_code check_values(const tl_kvstore *data, const tl_json *receipt, tl_a
                             tl_error *err)
 {
     tl_outline *outline;
-    size_t i = 0;
     TL_TRY(tl_outline_create(arena, tl_json_get(receipt, "tree"), NULL, &outline, err));
-    for (const tl_entry *name = outline->tensors.oldest; name; name = name->newer) {
-        const tl_json *json = tl_json_at(tl_json_get(receipt, "pieces"), i++);
-        const tl_kvstore *folder;
-        TL_TRY(tl_subfolder(arena, data, name->value, &folder, err));
-        const tl_code rc = check_piece(arena, folder, json, err);
-        if (rc) return tl_wrap(err, rc, "In tensor \"%s\"", name->key);
-    }
-    return TL_OK;
+    return visit_pieces(outline, receipt, check_piece, &(checking){arena, data}, err);
 }
 
 static bool is_in_outline(const void *arg, const char *key)
@@ -268,10 +293,10 @@ static tl_code take_parts(tl_saving *s, const char *staging, const tl_kvstore *f
     tl_output *output = s->output;
     const tl_kvstore *data = output->store;
     if (tl_output_is_in_place(output)) {
-        tl_checkpoint_expect(output, s->outline);
+        output->new_nodes = tl_checkpoint_nodes(output->arena, &s->outline->folders);
         TL_TRY(tl_staging_seal(output, staging, err));
     } else {
-        TL_TRY(tl_zarr_inspect(s, err));
+        TL_TRY(tl_zarr_inspect(output, err));
         TL_TRY(output->ops->adopt(output, tl_staging_folder(output, staging), is_in_outline,
                                   s->outline, &folder, err));
         TL_TRY(tl_subfolder(output->arena, folder, TL_DATA_FOLDER, &data, err));
