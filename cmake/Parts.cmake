@@ -34,7 +34,13 @@ part(KERCHUNK stores/kerchunk "Follow Kerchunk's references")
 part(KVSTACK stores/kvstack "Join stores by ranges of keys")
 part(NETWORK "stores/remote;net;compress/brotli" "Reach HTTP servers, S3, Google Cloud Storage, Azure and the Hub")
 part(OCDBT stores/ocdbt "Keep keys in OCDBT databases")
-part(ZIP stores/zip "Read and write zip archives")
+part(ZIP "stores/zip;formats/zipped" "Read and write zip archives")
+
+part(GGUF formats/gguf "Read GGUF")
+part(NPZ formats/npz "Read NumPy's .npz files" NPY ZIP)
+part(ORBAX formats/orbax "Read Orbax's checkpoints" OCDBT)
+part(TORCH formats/torch "Read PyTorch's .pt files" ZIP)
+part(DCP formats/dcp "Read PyTorch's distributed checkpoints" TORCH)
 
 part(SERVER ops/serve "Serve arrays to viewers over HTTP")
 

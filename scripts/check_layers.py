@@ -34,7 +34,15 @@ FRONTS = ["cli", "python/native", "examples"]
 # Each store and each format has a folder, and includes no other's but for these.
 BUILDS_ON = {
     "stores": {"icechunk": ["refs"], "kerchunk": ["refs"], "zip": ["file"]},
-    "formats": {"n5": ["zarr"], "npy": ["zarr"], "safetensors": ["zarr"]},
+    "formats": {
+        "dcp": ["torch"],
+        "npz": ["npy", "zipped"],
+        "orbax": ["zarr"],
+        "torch": ["zarr", "zipped"],
+        "n5": ["zarr"],
+        "npy": ["zarr"],
+        "safetensors": ["zarr"],
+    },
 }
 
 SYSTEM_HEADER = re.compile(

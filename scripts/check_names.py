@@ -13,7 +13,11 @@ from check_layers import BUILDS_ON, COMMENT_OR_TEXT
 # util/limits.c is the table of the limits that users set, under the names that they know.
 REGISTRY = ("spec/registry/", "ops/registry.c", "util/limits.c")
 SHARED = ["stores/refs"]  # An extension point, on which formats build.
-DEFINED_OVER = {"formats/zarr": ["stores/icechunk/"]}  # Their own specifications name it.
+DEFINED_OVER = {  # Their own specifications name it.
+    "formats/zarr": ["stores/icechunk/"],
+    "stores/ocdbt": ["formats/orbax/"],
+    "stores/zip": ["formats/npz/", "formats/torch/", "formats/zipped/"],
+}
 
 # A folder is known by its own name, unless that is a common word or it has more.
 OTHER_NAMES = {

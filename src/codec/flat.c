@@ -90,7 +90,7 @@ static tl_code read_flat(const tl_codec *base, const tl_chunk_options *options, 
                               .bits = codec->bits};
         stored = (tl_stored){.object = &elements.base, .offset = 0, .size = base->bytes};
     }
-    if (!stored.data && stored.object->is_remote)
+    if (codec->is_irregular || (!stored.data && stored.object->is_remote))
         return tl_flat_read_remote(codec, stored, selection, buffer, err);
     reading r;
     r.codec = codec;
@@ -171,5 +171,29 @@ tl_code tl_flat_codec(tl_arena *arena, const tl_codec *like, tl_byte_order byte_
     base->addressable = true;
     base->working_set = base->leaf->working_set;
     *out = base;
+    return TL_OK;
+}
+
+tl_code tl_strided_codec(tl_arena *arena, const tl_codec *like, tl_byte_order byte_order,
+                         const int64_t *strides, const tl_codec **out, tl_error *err)
+{
+    /* The dimensions that have several positions take each other's places, widest stride first. */
+    tl_codec sorted = *like;
+    int *order = sorted.order;
+    for (int d = 0; d < like->rank; d++) order[d] = d;
+    for (int i = 0; i < like->rank; i++)
+        for (int k = i + 1; k < like->rank; k++) {
+            const int a = order[i], b = order[k];
+            if (like->shape[a] < 2 || like->shape[b] < 2 || strides[a] >= strides[b]) continue;
+            order[i] = b;
+            order[k] = a;
+        }
+    TL_TRY(tl_flat_codec(arena, &sorted, byte_order, 0, 0, out, err));
+    tl_flat *codec = (tl_flat *)*out;
+    for (int d = 0; d < like->rank; d++) {
+        if (codec->base.shape[d] < 2 || codec->strides[d] == strides[d]) continue;
+        codec->is_irregular = true;
+        codec->strides[d] = strides[d];
+    }
     return TL_OK;
 }

@@ -16,6 +16,7 @@ typedef struct tl_container {
     const tl_format *format;
     const tl_kvstore *store;  /* Its path is the file's. */
     tl_generation generation; /* Of that file. */
+    bool is_required;         /* While it is opened: no other format will be tried. */
     void *state;              /* The format's own, held by the arena. */
 } tl_container;
 
@@ -30,6 +31,8 @@ typedef struct tl_container_member {
     const tl_kvstore *file;
     const char *path; /* Optional, with `file`. The array's path there, if that differs. */
 } tl_container_member;
+
+struct tl_array;
 
 /* Is told how an array's chunks are encoded, and then where each lies in the array's file. */
 typedef struct tl_chunk_lister {
@@ -48,17 +51,16 @@ typedef struct tl_chunk_lister {
 
 typedef struct tl_container_ops {
     const char *noun; /* For messages, as in "safetensors model". */
-    /* Optional. Whether a path ends as that of such a file does, which spares its detection. */
-    bool (*is_name)(const char *path);
-    bool has_groups; /* Without it, a slash in a name is a character like any other. */
+    bool has_groups;  /* Without it, a slash in a name is a character like any other. */
     /* The whole file is an array too, and the format's `load` opens whatever array a spec names. */
     bool is_array;
     int64_t head_bytes; /* Optional. What `parse` wants of the request that opens a remote file. */
 
     /* Reads the file's directory, and sets `state`. */
     tl_code (*parse)(tl_container *container, tl_object *file, tl_error *err);
-    /* In its place, for a format that may be a folder of several files. Sets `state`, unless there
-     * is nothing at the store's path, and then `store` and `generation` to those of the main file.
+    /* Called in its place, for a format that may be a folder of several files. Sets `state`, unless
+     * there is nothing at the store's path, and then `store` and `generation` to those of the main
+     * file.
      */
     tl_code (*search)(tl_container *container, tl_error *err);
 
@@ -79,6 +81,15 @@ typedef struct tl_container_ops {
      * tl_group_details_async describes. See formats/attributes.h. */
     tl_code (*details)(const tl_container *container, tl_arena *arena, const char *path,
                        tl_json *details, tl_error *err);
+    /* Set for a checkpoint. Gives its tree, as in tensorlith/checkpoint.h, whose tensors are the
+     * arrays. It leaves `*out` alone for one dict of them in the order of their names. It may wait.
+     */
+    tl_code (*tree)(const tl_container *container, tl_arena *arena, const tl_json **out,
+                    tl_error *err);
+    /* Set if the arrays are stored in another format. It opens one, which the arena then holds, and
+     * `find` only gives the kind. */
+    tl_code (*open_array)(const tl_container *container, tl_arena *arena, const char *path,
+                          const tl_schema *schema, struct tl_array **out, tl_error *err);
     /* Optional, for `tensorlith refs`. It may wait, and `file` has the description's generation. It
      * is not called for text, nor for an array that tl_plain_describe_flat described. Fails with
      * TL_UNIMPLEMENTED, and the reason, if no Zarr array can have these chunks. */
@@ -94,6 +105,29 @@ typedef struct tl_container_ops {
 /* The `load` of a format that has `parse`. It is called when an open array looks at its file again.
  */
 tl_code tl_container_load(tl_description *description, tl_object *file, tl_error *err);
+
+/* For a format that has its own `normalize`: checks the member of the spec that has the path. */
+tl_code tl_container_normalize_name(tl_arena *arena, const char *member, tl_json *spec,
+                                    tl_error *err);
+
+/* For the `search` of a folder that is known by a file with one of these names. The store's path is
+ * the folder's or the file's. Opens the first that exists, and makes it the container's `store`. */
+tl_code tl_container_open_marker(tl_container *container, const char *const *names, tl_object **out,
+                                 tl_error *err);
+
+/* A `tree` for a checkpoint that has nothing but tensors. */
+tl_code tl_container_flat_tree(const tl_container *container, tl_arena *arena, const tl_json **out,
+                               tl_error *err);
+
+/* For `list`: the names of `count` structs of `size` bytes, each of which starts with its name. */
+tl_code tl_list_named(tl_arena *arena, const void *items, size_t count, size_t size,
+                      tl_key_list *out, tl_error *err);
+
+/* Sorts such structs, and fails if two have one name. */
+tl_code tl_sort_named(void *items, size_t count, size_t size, tl_error *err);
+
+/* NULL if none of the sorted structs has the name. */
+void *tl_find_named(const void *items, size_t count, size_t size, const char *name);
 
 /* Calls `find`, and adds an array's attributes to its description. */
 tl_code tl_container_describe(const tl_container *container, const char *path,

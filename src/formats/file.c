@@ -25,6 +25,31 @@ tl_code tl_plain_describe(tl_description *description, const tl_json *header, co
     return tl_schema_set_domain(&description->schema, like->rank, dims, err);
 }
 
+tl_code tl_as_damage(tl_code code, const char *where, tl_error *err)
+{
+    return code == TL_INVALID_ARGUMENT ? tl_wrap(err, TL_FAILED_PRECONDITION, "%s", where) : code;
+}
+
+tl_code tl_check_utf8(const tl_json *string, tl_error *err)
+{
+    if (string->kind == TL_JSON_STRING && tl_is_utf8(string->text, string->length)) return TL_OK;
+    return tl_json_expected(string, "string of valid UTF-8", err);
+}
+
+const char *tl_sniff_impostor(const tl_kvstore *store)
+{
+    char head[64];
+    tl_object *file;
+    tl_error ignored;
+    if (tl_kv_open(store, "", (tl_access){.size = sizeof head}, &file, &ignored) || !file)
+        return NULL;
+    const int64_t have = tl_min(file->size, sizeof head);
+    const bool read = have && !tl_object_read(file, 0, have, head, &ignored);
+    tl_object_release(file);
+    if (!have) return "It is empty, as after an incomplete download";
+    return read ? tl_impostor((tl_bytes){head, have}) : NULL;
+}
+
 typedef struct flat_range {
     int64_t offset, size, file_size;
 } flat_range;
@@ -49,6 +74,12 @@ tl_code tl_plain_describe_flat(tl_description *description, const tl_flat_array 
     if (record_size)
         size = tl_add_saturated(tl_mul_saturated(*whole.shape - 1, record_size),
                                 tl_product(rank - 1, whole.shape + 1, array->dtype->size));
+    if (array->strides && size) {
+        if (size == INT64_MAX) return tl_undecodable(err, "It has too many elements");
+        size = array->dtype->size;
+        for (int d = 0; d < rank; d++)
+            size = tl_add_saturated(size, tl_mul_saturated(whole.shape[d] - 1, array->strides[d]));
+    }
     if (array->offset < 0 || size > array->file_size - array->offset)
         return tl_undecodable(err,
                               "It is truncated: %" PRId64 " bytes are too few for a shape of %s",
@@ -64,10 +95,13 @@ tl_code tl_plain_describe_flat(tl_description *description, const tl_flat_array 
     tl_plain_set_int(arena, header, "offset", range->offset);
     tl_plain_set_int(arena, header, "size", range->size);
     tl_plain_set_int(arena, header, "file_size", range->file_size);
-    TL_TRY(tl_flat_codec(arena, &whole, array->byte_order, array->packed_bits, record_size,
-                         &description->codec, err));
+    TL_TRY(array->strides ? tl_strided_codec(arena, &whole, array->byte_order, array->strides,
+                                             &description->codec, err)
+                          : tl_flat_codec(arena, &whole, array->byte_order, array->packed_bits,
+                                          record_size, &description->codec, err));
     TL_TRY(tl_plain_describe(description, header, description->codec, whole.shape, err));
-    const tl_layout layout = {.rank = rank, .order = tl_constraints_order(rank, whole.order)};
+    const tl_layout layout = {.rank = rank,
+                              .order = tl_constraints_order(rank, description->codec->order)};
     return tl_schema_set_layout(&description->schema, &layout, err);
 }
 
@@ -81,6 +115,18 @@ tl_code tl_plain_locate_flat(const tl_description *description, const int64_t *c
     out->object_size = range->file_size;
     out->codec = description->codec;
     return TL_OK;
+}
+
+tl_range tl_plain_flat_range(const tl_description *description)
+{
+    const flat_range *range = description->detail;
+    return (tl_range){.offset = range->offset, .size = range->size};
+}
+
+void tl_plain_set_flat_range(tl_description *description, tl_range range, int64_t file_size)
+{
+    *(flat_range *)description->detail =
+        (flat_range){.offset = range.offset, .size = range.size, .file_size = file_size};
 }
 
 /* Of two factors, the smaller is sought only this far. */
@@ -128,4 +174,10 @@ char *tl_plain_verbatim(const tl_codec *codec, const int64_t *strides,
     return tl_selection_covers(selection, codec->shape) && tl_selection_matches(selection, strides)
                ? buffer + selection->offset
                : NULL;
+}
+
+const int64_t *tl_keep_extents(tl_arena *arena, int rank, const int64_t *numbers)
+{
+    int64_t *kept = tl_arena_array(arena, (size_t)rank + 1, sizeof *kept);
+    return kept ? memcpy(kept, numbers, (size_t)rank * sizeof *kept) : NULL;
 }

@@ -31,7 +31,8 @@ typedef struct tl_flat_array {
     bool is_fortran;
     int packed_bits;     /* Of an element that takes less than a byte. */
     int64_t record_size; /* Where slices of the first dimension have gaps: the step between two. */
-    const tl_json *header; /* Held by the description's arena. By default, the type and shape. */
+    const int64_t *strides; /* In place of those three: any that are not negative, in bytes. */
+    const tl_json *header;  /* Held by the description's arena. By default, the type and shape. */
 } tl_flat_array;
 
 /* Fills in the whole description, or fails if the array does not lie within the file. The format's
@@ -41,8 +42,16 @@ tl_code tl_plain_describe_flat(tl_description *description, const tl_flat_array 
 tl_code tl_plain_locate_flat(const tl_description *description, const int64_t *cell,
                              tl_location *out, tl_error *err);
 
+/* For a description that tl_plain_describe_flat has filled in: the range of a file of `file_size`
+ * bytes that is given to its codec. */
+tl_range tl_plain_flat_range(const tl_description *description);
+void tl_plain_set_flat_range(tl_description *description, tl_range range, int64_t file_size);
+
 /* An extent for chunks that cut `number` evenly, which is positive. */
 int64_t tl_divisor_near(int64_t number, int64_t wanted);
+
+/* A copy that the arena holds, or NULL. */
+const int64_t *tl_keep_extents(tl_arena *arena, int rank, const int64_t *numbers);
 
 /* A chunk in C order, to be given its `shape`. */
 tl_codec tl_plain_chunk(const tl_dtype *dtype, int rank);
@@ -63,6 +72,16 @@ static inline void tl_plain_set_int(tl_arena *arena, tl_json *header, const char
 /* What a file that starts with these bytes is instead, as a sentence: a Git LFS pointer, a pickle
  * and the like. NULL if that is not known. The registry defines it. */
 const char *tl_impostor(tl_bytes head);
+
+/* The same for the file at the store's path. */
+const char *tl_sniff_impostor(const tl_kvstore *store);
+
+/* What is wrong with stored JSON is not the caller's argument. Gives such a failure the code of a
+ * damaged file, and says `where` it is. */
+tl_code tl_as_damage(tl_code code, const char *where, tl_error *err);
+
+/* Fails unless the value is a string of valid UTF-8. */
+tl_code tl_check_utf8(const tl_json *string, tl_error *err);
 
 static inline bool tl_bytes_have(tl_bytes bytes, int64_t offset, const char *text, int64_t size)
 {

@@ -64,6 +64,33 @@ tl_code tl_kv_make_safe(const tl_kvstore *store, tl_error *err)
     return tl_arena_check(&kv->arena, TL_OK, err);
 }
 
+/* Where the folder is REPO/snapshots/REVISION or lies in that, gives the length of "REPO/". */
+static size_t repository_length(const char *folder)
+{
+    const char *last = NULL;
+    for (const char *at = folder; (at = strstr(at, "/snapshots/")); at++) last = at;
+    return last ? (size_t)(last + 1 - folder) : 0;
+}
+
+/* In the Hub's cache, the files of a snapshot are links to REPO/blobs/NAME. Those may be links in
+ * turn, to blobs/XX/HASH beside the repository. */
+static bool is_cached_blob(const char *folder, const char *real)
+{
+    static const char blobs[] = "blobs/", digits[] = "0123456789abcdef";
+    enum { HASH_DIGITS = 64 };
+    size_t length = repository_length(folder);
+    if (!length) return false;
+    if (!strncmp(real, folder, length) && tl_starts_with(real + length, blobs))
+        return !strchr(real + length + strlen(blobs), '/');
+    do length--;
+    while (length && folder[length - 1] != '/');
+    if (!length || strncmp(real, folder, length) != 0 || !tl_starts_with(real + length, blobs))
+        return false;
+    const char *name = real + length + strlen(blobs);
+    return strspn(name, digits) == 2 && name[2] == '/' && strspn(name + 3, digits) == HASH_DIGITS &&
+           !name[3 + HASH_DIGITS];
+}
+
 tl_code tl_kv_check_fence(const tl_kv *kv, const char *key, tl_error *err)
 {
     if (!kv->fence || tl_streq(key, kv->fence->named)) return TL_OK;
@@ -74,5 +101,6 @@ tl_code tl_kv_check_fence(const tl_kv *kv, const char *key, tl_error *err)
     const size_t length = strlen(kv->fence->folder);
     if (tl_starts_with(real, kv->fence->folder) && (!real[length] || real[length] == '/'))
         return TL_OK;
+    if (is_cached_blob(kv->fence->folder, real)) return TL_OK;
     return tl_unsafe(err, "a symbolic link leads outside the location that was opened");
 }

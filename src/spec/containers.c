@@ -66,7 +66,8 @@ tl_code tl_container_open(tl_arena *arena, const tl_format *format, const tl_kvs
                         : TL_OK;
     tl_container *container = malloc(sizeof *container);
     if (!container) return tl_no_memory(err);
-    *container = (tl_container){.refs = 1, .format = format, .store = store};
+    *container =
+        (tl_container){.refs = 1, .format = format, .store = store, .is_required = required};
     TL_TRY(tl_arena_adopt(arena, container, tl_container_release, err));
     TL_TRY(tl_kvstore_keep(&container->arena, store, err));
     const tl_code rc =
@@ -82,7 +83,8 @@ tl_code tl_container_open(tl_arena *arena, const tl_format *format, const tl_kvs
 const tl_format *tl_container_named_like(const char *path)
 {
     for (tl_formats f = tl_file_formats; path && *f; f++)
-        if ((*f)->container && (*f)->container->is_name && (*f)->container->is_name(path))
+        if ((*f)->container && !(*f)->container->is_array &&
+            tl_format_is_named(*f, path, strlen(path)))
             return *f;
     return NULL;
 }
@@ -91,13 +93,7 @@ tl_code tl_container_normalize(tl_arena *arena, const tl_format *format, tl_json
                                tl_error *err)
 {
     if (format->normalize) return format->normalize(arena, spec, err);
-    const tl_json *name = tl_json_get(spec, format->url_member);
-    if (name && name->kind != TL_JSON_STRING)
-        return tl_json_in(format->url_member, tl_json_expected(name, "string", err), err);
-    /* A URL spells a zero as C does. */
-    if (name && tl_json_str(name))
-        tl_json_set(arena, spec, format->url_member, tl_tensor_name_to_json(arena, name->text));
-    return TL_OK;
+    return tl_container_normalize_name(arena, format->url_member, spec, err);
 }
 
 /* `request` needs no format and no store. */
@@ -118,6 +114,8 @@ static tl_code open_member(tl_arena *arena, const tl_container *container, const
             tl_wrap(err, rc, "In %s %s", format->url_member, tl_tensor_name_show(path).text), err);
     *kind = member.kind;
     if (rc || member.kind != TL_ARRAY_NODE) return rc;
+    if (format->container->open_array)
+        return format->container->open_array(container, arena, path, request.schema, out, err);
     tl_json *spec = tl_json_edit(arena, request.spec);
     if (member.path) {
         tl_json_set_str(arena, spec, format->url_member, member.path);

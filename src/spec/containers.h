@@ -12,7 +12,7 @@ tl_code tl_container_open(tl_arena *arena, const tl_format *format, const tl_kvs
 /* NULL is fine. */
 void tl_container_release(void *container);
 
-/* The container format whose files have such a path, or NULL. */
+/* The format whose files have such a path and open only as groups, or NULL. */
 const tl_format *tl_container_named_like(const char *path);
 
 /* The format's `normalize`, or without one, a check that the spec's path is text. */

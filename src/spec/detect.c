@@ -34,6 +34,7 @@ typedef struct search {
     const char *member;    /* What the path names within the container that was found, or NULL. */
     const marker *markers; /* Those that were last asked for, the nearest first. */
     const char *impostor;  /* What was met instead of an array. */
+    const tl_format *archived; /* The container that the archive last examined is too, or NULL. */
 } search;
 
 static bool could_be_file(const char *path)
@@ -80,6 +81,14 @@ static tl_code enter(search *s, const tl_kv_ops *adapter, const char *path, tl_e
     return tl_open_store(s->arena, s->spec, s->context, &s->store, err);
 }
 
+/* Whether the first `end` bytes of the path end in a dot and the adapter's name. */
+static bool is_named_after(const tl_kv_ops *adapter, const char *path, size_t end)
+{
+    const size_t length = strlen(adapter->name);
+    return end > length && path[end - length - 1] == '.' &&
+           strncasecmp(path + end - length, adapter->name, length) == 0;
+}
+
 /* Notes whether the place is a file, and whose first bytes it has. */
 static tl_code examine_file(search *s, const tl_kv_ops **adapter, tl_error *err)
 {
@@ -100,6 +109,11 @@ static tl_code examine_file(search *s, const tl_kv_ops **adapter, tl_error *err)
         if ((*store)->recognizes && (*store)->recognizes(head, (size_t)size)) *adapter = *store;
     for (tl_formats f = tl_file_formats; *f && !*adapter && !s->found.format; f++)
         if ((*f)->recognizes && (*f)->recognizes((tl_bytes){head, size})) s->found.format = *f;
+    const bool is_ambiguous =
+        *adapter && !is_named_after(*adapter, s->store->path, strlen(s->store->path));
+    s->archived = NULL;
+    for (tl_formats f = tl_file_formats; *f && is_ambiguous && !s->archived; f++)
+        if ((*f)->container && (*f)->recognizes((tl_bytes){head, size})) s->archived = *f;
     if (!*adapter && !s->found.format) s->impostor = tl_impostor((tl_bytes){head, size});
     return TL_OK;
 }
@@ -202,14 +216,6 @@ static tl_code try_metadata_name(search *s, tl_error *err)
         break;
     }
     return TL_OK;
-}
-
-/* Whether the first `end` bytes of the path end in a dot and the adapter's name. */
-static bool is_named_after(const tl_kv_ops *adapter, const char *path, size_t end)
-{
-    const size_t length = strlen(adapter->name);
-    return end > length && path[end - length - 1] == '.' &&
-           strncasecmp(path + end - length, adapter->name, length) == 0;
 }
 
 /* Follows a path such as "a.zip/inner". Asking about every folder on the way would be dear on a
@@ -391,15 +397,6 @@ static tl_code try_container(search *s, tl_error *err)
     return TL_OK;
 }
 
-/* PyTorch saves a pickle and its tensors in a zip archive. */
-static tl_code try_pickle(search *s, tl_error *err)
-{
-    bool exists;
-    TL_TRY(tl_kv_exists(s->store, "data.pkl", &exists, err));
-    if (exists) s->impostor = "It is a PyTorch pickle. Pickles can run code, and are never loaded";
-    return TL_OK;
-}
-
 /* A web server answers for a folder with a page that lists it, or with a refusal. So what is no
  * known file may yet be a database, or hold a container. */
 static tl_code try_as_folder(search *s, bool *moved, tl_error *err)
@@ -465,6 +462,8 @@ static tl_code look(search *s, bool *moved, tl_error *err)
     if (of_file == TL_PERMISSION_DENIED && !try_as_folder(s, moved, &(tl_error){0}) &&
         (*moved || s->found.format))
         return TL_OK;
+    if (adapter && s->wants_container && (s->wants_folder || tl_scope_get(&tl_accepting_groups)))
+        s->found.format = s->archived;
     if (of_file || s->found.format) return of_file;
     if (!s->is_file) TL_TRY(examine_folder(s, &adapter, err));
     *moved = adapter;
@@ -473,7 +472,6 @@ static tl_code look(search *s, bool *moved, tl_error *err)
     if (!*moved && !s->is_file && s->wants_container) TL_TRY(try_leading_container(s, err));
     if (*moved || s->member) return TL_OK;
     if (s->unchosen && !s->is_file) {
-        TL_TRY(try_pickle(s, err));
         TL_TRY(try_only_child(s, moved, err));
     } else {
         TL_TRY(try_metadata_name(s, err));
@@ -488,21 +486,33 @@ static tl_code look(search *s, bool *moved, tl_error *err)
                                               : tl_check_outside_databases(s->store, err);
 }
 
+/* An archive or a database in which no array was found may be a container's. */
+static tl_code try_outside(search *s, search outside, tl_error *err)
+{
+    if (s->found.format || !s->wants_container || s->store->kv == outside.store->kv) return TL_OK;
+    outside.found.format = outside.archived;
+    if (!outside.archived) TL_TRY(try_container(&outside, err));
+    if (outside.found.format) *s = outside;
+    return TL_OK;
+}
+
 /* If nothing is found, the search ends at the last place that the caller's path names. */
 static tl_code run_search(search *s, tl_error *err)
 {
     TL_TRY(tl_context_of_spec(s->arena, NULL, s->context, &s->context, err));
     TL_TRY(tl_open_store(s->arena, s->spec, s->context, &s->store, err));
     s->unchosen = s->store->kv->ops->recognizes && !*s->store->path;
-    search named = *s;
+    search named = *s, outside = *s;
     bool moved = true, guessed = false;
     for (int moves = 0; moved && moves < MAX_MOVES; moves++) {
         const bool was_unchosen = s->unchosen;
         moved = false;
         TL_TRY(look(s, &moved, err));
+        if (!moves) outside.archived = s->archived;
         guessed |= was_unchosen;
         if (!guessed) named = *s;
     }
+    TL_TRY(try_outside(s, outside, err));
     const bool is_container = s->found.format && s->found.format->container && s->wants_container;
     named.impostor = s->impostor;
     if (!s->found.format || (s->wants_folder && s->is_file && !is_container)) *s = named;

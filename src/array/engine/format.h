@@ -88,8 +88,10 @@ struct tl_format {
     const char *defaults;       /* JSON: the others. */
     /* The members of the metadata that may change under an open handle. */
     const char *const *changing;
-    const char *short_name;      /* Set for a format that jobs write: its name in their "format". */
-    const char *const *suffixes; /* Of target paths that imply it. Optional if jobs only read it. */
+    const char *short_name; /* Set for a format that jobs write: its name in their "format". */
+    /* How the paths that imply it end. A star stands for any part of a name. Optional if jobs only
+     * read it. A container that has such a path is tried before the format is detected. */
+    const char *const *suffixes;
     /* Safe mode may open it: it names no other location, and its description shows all that
      * decompresses. */
     bool is_safe;
@@ -166,6 +168,10 @@ struct tl_format {
 
 /* A list that ends with NULL, in the order of detection. */
 typedef const tl_format *const *tl_formats;
+
+/* Whether the first `end` bytes of the path end in one of the format's suffixes. For a format that
+ * is only read, capitals count as small letters. */
+bool tl_format_is_named(const tl_format *format, const char *path, size_t end);
 
 /* Copies `stored` and `spec`. */
 tl_code tl_description_create(const tl_format *format, const tl_json *stored, const tl_json *spec,

@@ -1,7 +1,6 @@
 /* An HDF5 or netCDF-4 file as a container, whose groups and datasets are read when they are asked
  * for. */
 #include <stdlib.h>
-#include <strings.h>
 
 #include "formats/hdf5/dataset.h"
 #include "platform/lock.h"
@@ -268,22 +267,12 @@ static tl_code details(const tl_container *container, tl_arena *arena, const cha
     return finish_at(&c, path, rc);
 }
 
-static bool is_name(const char *path)
-{
-    const char *suffix = strrchr(path, '.');
-    for (const char *const *known = TL_NAMES(".h5", ".hdf5", ".he5", ".nc", ".nc4", ".mat");
-         suffix && *known; known++)
-        if (strcasecmp(suffix, *known) == 0) return true;
-    return false;
-}
-
 static tl_code accept_schema(tl_arena *arena, const tl_json *spec, tl_schema *schema, tl_error *err)
 {
     return TL_OK;
 }
 
 static const tl_container_ops container = {.noun = "HDF5 file",
-                                           .is_name = is_name,
                                            .has_groups = true,
                                            .head_bytes = TL_HDF5_HEAD_BYTES,
                                            .parse = parse,
@@ -294,9 +283,15 @@ static const tl_container_ops container = {.noun = "HDF5 file",
                                            .list_chunks = tl_hdf5_list_chunks};
 
 const tl_format tl_hdf5_format = {
-    TL_FILE_FORMAT("hdf5"),           .url_member = "dataset",
-    .members = TL_NAMES("dataset"),   .defaults = "{}",
-    .container = &container,          .is_safe = true,
-    .recognizes = tl_hdf5_recognizes, .load = tl_container_load,
-    .constrain = accept_schema,       .locate = tl_hdf5_locate,
+    TL_FILE_FORMAT("hdf5"),
+    .url_member = "dataset",
+    .members = TL_NAMES("dataset"),
+    .defaults = "{}",
+    .container = &container,
+    .is_safe = true,
+    .recognizes = tl_hdf5_recognizes,
+    .load = tl_container_load,
+    .constrain = accept_schema,
+    .locate = tl_hdf5_locate,
+    .suffixes = TL_NAMES(".h5", ".hdf5", ".he5", ".nc", ".nc4", ".mat"),
 };

@@ -1,4 +1,4 @@
-/* Parses and checks the header of a safetensors file, and the index of a sharded model. */
+/* Parses and checks the header of a safetensors file. */
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -11,18 +11,6 @@ static int by_place(const void *a, const void *b)
     const tl_tensor *x = a, *y = b;
     if (x->offset != y->offset) return x->offset < y->offset ? -1 : 1;
     return (x->size > y->size) - (x->size < y->size);
-}
-
-/* What is wrong with stored JSON is not the caller's argument. */
-static tl_code as_damage(tl_code code, const char *where, tl_error *err)
-{
-    return code == TL_INVALID_ARGUMENT ? tl_wrap(err, TL_FAILED_PRECONDITION, "%s", where) : code;
-}
-
-static tl_code check_text(const tl_json *string, tl_error *err)
-{
-    if (string->kind == TL_JSON_STRING && tl_is_utf8(string->text, string->length)) return TL_OK;
-    return tl_json_expected(string, "string of valid UTF-8", err);
 }
 
 /* The format takes neither 1.0 nor 1e0. */
@@ -66,8 +54,8 @@ static tl_code parse_metadata(tl_arena *arena, const tl_json *json, const tl_jso
     if (!tl_json_given(json)) return TL_OK;
     if (json->kind != TL_JSON_OBJECT) return tl_json_expected(json, "object", err);
     for (size_t i = 0; i < json->length; i++) {
-        TL_TRY(check_text(json->items[i].key, err));
-        TL_TRY(check_text(json->items[i].value, err));
+        TL_TRY(tl_check_utf8(json->items[i].key, err));
+        TL_TRY(tl_check_utf8(json->items[i].value, err));
     }
     *out = tl_json_copy(arena, json, false);
     return TL_OK;
@@ -109,7 +97,7 @@ static tl_code parse_header(tl_arena *arena, const tl_json *json, int64_t start,
     tl_tensor *tensors = tl_arena_array(arena, json->length + 1, sizeof *tensors);
     if (!tensors) return tl_no_memory(err);
     for (const tl_json_item *item = json->items; item < json->items + json->length; item++) {
-        TL_TRY(check_text(item->key, err));
+        TL_TRY(tl_check_utf8(item->key, err));
         if (tl_streq(tl_json_str(item->key), TL_SAFETENSORS_METADATA)) {
             TL_TRY(tl_json_in(TL_SAFETENSORS_METADATA,
                               parse_metadata(arena, item->value, &out->metadata, err), err));
@@ -124,20 +112,6 @@ static tl_code parse_header(tl_arena *arena, const tl_json *json, int64_t start,
     qsort(tensors, out->count, sizeof *tensors, tl_compare_names);
     out->tensors = tensors;
     return TL_OK;
-}
-
-const char *tl_sniff_impostor(const tl_kvstore *store)
-{
-    char head[SNIFFED_BYTES];
-    tl_object *file;
-    tl_error ignored;
-    if (tl_kv_open(store, "", (tl_access){.size = sizeof head}, &file, &ignored) || !file)
-        return NULL;
-    const int64_t have = tl_min(file->size, sizeof head);
-    const bool read = have && !tl_object_read(file, 0, have, head, &ignored);
-    tl_object_release(file);
-    if (!have) return "It is empty, as after an incomplete download";
-    return read ? tl_impostor((tl_bytes){head, have}) : NULL;
 }
 
 /* A size may happen to look like another format's mark, so those count only where no header
@@ -185,71 +159,10 @@ tl_code tl_tensor_header_read(tl_arena *arena, tl_object *file, tl_tensor_header
     tl_code rc = read_json(&passing, file, size, &json, err);
     if (!rc)
         rc = tl_arena_check(arena, parse_header(arena, json, SIZE_BYTES + size, out, err), err);
-    return tl_arena_finish(&passing, as_damage(rc, "In its header", err), err);
+    return tl_arena_finish(&passing, tl_as_damage(rc, "In its header", err), err);
 }
 
 const tl_tensor *tl_tensor_find(const tl_tensor_header *header, const char *name)
 {
     return bsearch(&name, header->tensors, header->count, sizeof(tl_tensor), tl_compare_names);
-}
-
-static bool stays_inside(const char *path)
-{
-    for (;; path++) {
-        const size_t length = strcspn(path, "/\\");
-        if (length <= 2 && strspn(path, ".") >= length) return false;
-        path += length;
-        if (!*path) return true;
-    }
-}
-
-static tl_code parse_index(tl_arena *arena, const tl_json *json, tl_tensor_index *out,
-                           tl_error *err)
-{
-    TL_TRY(tl_json_require(json, TL_NAMES("weight_map"), err));
-    TL_TRY(tl_json_reject_duplicates(json, NULL, err));
-    const tl_json *map = tl_json_get(json, "weight_map"), *metadata = tl_json_get(json, "metadata");
-    if (map->kind != TL_JSON_OBJECT)
-        return tl_json_in("weight_map", tl_json_expected(map, "object", err), err);
-    const size_t count = map->length;
-    tl_weight *weights = tl_arena_array(arena, count + 1, sizeof *weights);
-    const char **files = tl_arena_array(arena, count + 1, sizeof *files);
-    if (!weights || !files) return tl_no_memory(err);
-    for (size_t i = 0; i < count; i++) {
-        TL_TRY(check_text(map->items[i].key, err));
-        files[i] = tl_json_str(tl_json_at(map, i));
-        if (!files[i] || !stays_inside(files[i]))
-            return tl_invalid(
-                err, "The file of tensor %s is %s, which is no name inside the folder",
-                tl_json_show(map->items[i].key).text, tl_json_show(tl_json_at(map, i)).text);
-    }
-    qsort(files, count, sizeof *files, tl_compare_names);
-    size_t distinct = 0;
-    for (size_t i = 0; i < count; i++)
-        if (!distinct || !tl_streq(files[distinct - 1], files[i])) files[distinct++] = files[i];
-    for (size_t i = 0; i < count; i++) {
-        const char **file =
-            bsearch(&tl_json_at(map, i)->text, files, distinct, sizeof *files, tl_compare_names);
-        weights[i] =
-            (tl_weight){tl_tensor_name_from_json(arena, map->items[i].key), (size_t)(file - files)};
-    }
-    qsort(weights, count, sizeof *weights, tl_compare_names);
-    *out = (tl_tensor_index){.count = count,
-                             .file_count = distinct,
-                             .weights = weights,
-                             .files = files,
-                             .metadata = tl_json_is(metadata, TL_JSON_OBJECT) ? metadata : NULL};
-    return TL_OK;
-}
-
-tl_code tl_tensor_index_parse(tl_arena *arena, const tl_json *json, tl_tensor_index *out,
-                              tl_error *err)
-{
-    return as_damage(tl_arena_check(arena, parse_index(arena, json, out, err), err),
-                     "It is no index of a sharded model", err);
-}
-
-const tl_weight *tl_weight_find(const tl_tensor_index *index, const char *name)
-{
-    return bsearch(&name, index->weights, index->count, sizeof(tl_weight), tl_compare_names);
 }

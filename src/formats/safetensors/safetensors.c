@@ -18,24 +18,7 @@ static tl_code describe(tl_description *description, const tl_tensor *tensor, in
 
 static tl_code search(tl_container *container, tl_error *err)
 {
-    tl_model *model;
-    TL_TRY(tl_model_open(&container->arena, container->store, &model, err));
-    if (!model) return TL_OK;
-    container->state = model;
-    container->store = model->store;
-    container->generation = model->generation;
-    return TL_OK;
-}
-
-static tl_code list(const tl_container *container, tl_arena *arena, const char *folder,
-                    tl_key_list *out, tl_error *err)
-{
-    const tl_tensor_index *index = &((const tl_model *)container->state)->index;
-    const char **names = tl_arena_array(arena, index->count + 1, sizeof *names);
-    if (!names) return tl_no_memory(err);
-    for (size_t i = 0; i < index->count; i++) names[i] = index->weights[i].name;
-    *out = (tl_key_list){.count = index->count, .keys = names};
-    return TL_OK;
+    return tl_model_search(&tl_safetensors_model, container, err);
 }
 
 static tl_code find(const tl_container *container, const char *path, tl_container_member *out,
@@ -51,12 +34,6 @@ static tl_code find(const tl_container *container, const char *path, tl_containe
     out->file = file->store;
     out->description->generation = file->generation;
     return describe(out->description, tensor, file->size, err);
-}
-
-static tl_code attributes(const tl_container *container, tl_arena *arena, const char *path,
-                          const tl_json **out, tl_error *err)
-{
-    return *path ? TL_OK : tl_model_attributes(container->state, arena, out, err);
 }
 
 static bool recognizes(tl_bytes head)
@@ -82,17 +59,17 @@ static tl_code load(tl_description *description, tl_object *file, tl_error *err)
 
 static const tl_container_ops container = {
     .noun = "safetensors model",
-    .is_name = tl_is_model_name,
     .search = search,
-    .list = list,
+    .list = tl_model_list,
     .find = find,
-    .attributes = attributes,
+    .attributes = tl_model_root_attributes,
+    .tree = tl_container_flat_tree,
 };
 
 const tl_format tl_safetensors_format = {
     TL_CONTAINER_FORMAT("safetensors", "tensor", &container),
     .short_name = "safetensors",
-    .suffixes = TL_NAMES(TL_SAFETENSORS_SUFFIX),
+    .suffixes = TL_NAMES(TL_SAFETENSORS_SUFFIX, TL_SAFETENSORS_SUFFIX ".index*.json"),
     .is_safe = true,
     .recognizes = recognizes,
     .load = load,

@@ -3,8 +3,7 @@
 #ifndef TL_FORMATS_SAFETENSORS_SAFETENSORS_H
 #define TL_FORMATS_SAFETENSORS_SAFETENSORS_H
 
-#include "formats/container.h"
-#include "stores/refs/refs.h"
+#include "formats/model.h"
 
 #define TL_SAFETENSORS_SUFFIX ".safetensors"
 #define TL_SAFETENSORS_INDEX_SUFFIX ".safetensors.index.json"
@@ -30,7 +29,7 @@ const tl_tensor_type *tl_tensor_type_of(const tl_dtype *dtype);
 tl_code tl_tensor_size(const tl_tensor_type *type, int rank, const int64_t *shape, int64_t *out,
                        tl_error *err);
 
-/* ---- Headers and indexes (header.c). The arena holds them. ---- */
+/* ---- Headers (header.c). The arena holds them. ---- */
 
 typedef struct tl_tensor {
     const char *name;
@@ -54,29 +53,6 @@ tl_code tl_tensor_header_read(tl_arena *arena, tl_object *file, tl_tensor_header
 
 /* NULL if there is none. */
 const tl_tensor *tl_tensor_find(const tl_tensor_header *header, const char *name);
-
-/* tl_impostor for the file at the store's path. */
-const char *tl_sniff_impostor(const tl_kvstore *store);
-
-typedef struct tl_weight {
-    const char *name;
-    size_t file; /* A position in `files`. */
-} tl_weight;
-
-/* The index of a sharded model. */
-typedef struct tl_tensor_index {
-    size_t count, file_count;
-    const tl_weight *weights; /* In the order of strcmp, as are the files. */
-    const char *const *files; /* Relative to the index's folder, which they never leave. */
-    const tl_json *metadata;  /* An object, or NULL. */
-} tl_tensor_index;
-
-/* Borrows from `json`. A failure is TL_FAILED_PRECONDITION. */
-tl_code tl_tensor_index_parse(tl_arena *arena, const tl_json *json, tl_tensor_index *out,
-                              tl_error *err);
-
-/* NULL if there is none. */
-const tl_weight *tl_weight_find(const tl_tensor_index *index, const char *name);
 
 /* ---- Writing (write.c) ---- */
 

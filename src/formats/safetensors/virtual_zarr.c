@@ -153,7 +153,7 @@ static tl_code open_model(tl_arena *arena, const tl_kvstore *base, const tl_json
                           void **state, tl_error *err)
 {
     tl_model *model;
-    TL_TRY(tl_model_open(arena, base, &model, err));
+    TL_TRY(tl_model_open(arena, &tl_safetensors_model, base, true, &model, err));
     *state = model;
     if (model) return TL_OK;
     tl_error_set(err, TL_NOT_FOUND, "There is no safetensors file or index at %s",

@@ -138,6 +138,8 @@ static tl_code find_container(version *v, const tl_format *format, const tl_kvst
     const tl_key_list tensors = {.count = paths.length / sizeof(char *),
                                  .keys = (const char *const *)paths.data};
     if (!rc) rc = use_manifest(v, tensors, err);
+    const tl_container_ops *ops = v->container->format->container;
+    if (!rc && !v->tree && ops->tree) rc = ops->tree(v->container, &v->arena, &v->tree, err);
     tl_json *flat = NULL;
     for (size_t i = 0; !rc && !v->tree && i < tensors.count; i++)
         tl_tree_add_tensor(&v->arena, &flat, tensors.keys[i]);
@@ -163,11 +165,15 @@ static tl_code find_named(version *v, const tl_output *place, tl_error *err)
 /* A format's refusal of the file counts unless a later one takes it. */
 static tl_code find_unnamed(version *v, const tl_kvstore *store, tl_error *err)
 {
+    const tl_format *named = tl_container_named_like(store->path);
     tl_code refusal = TL_OK;
-    for (tl_formats f = tl_file_formats; *f; f++) {
-        if (!(*f)->container) continue;
+    if (named) TL_TRY(find_container(v, named, store, "", err));
+    for (tl_formats f = tl_file_formats; *f && !v->root; f++) {
+        if (!(*f)->container || *f == named) continue;
         const tl_code rc = find_container(v, *f, store, "", err);
-        if (v->root || (rc && rc != TL_FAILED_PRECONDITION && rc != TL_DATA_LOSS)) return rc;
+        if (v->root || (rc && rc != TL_FAILED_PRECONDITION && rc != TL_DATA_LOSS &&
+                        !tl_kv_may_hide_absence(store, rc)))
+            return rc;
         if (rc) refusal = rc;
     }
     return refusal;

@@ -1,11 +1,9 @@
 /* Checks and claims the place where a job makes something. */
 #include "ops/output/destination.h"
 
-#include <strings.h>
-
 #include "array/engine/chunked.h"
 #include "ops/history/history.h"
-#include "spec/containers.h"
+#include "spec/spec.h"
 
 /* Whether the first `end` bytes of the path end in the suffix. */
 static bool ends_in(const char *suffix, const char *path, size_t end)
@@ -14,21 +12,11 @@ static bool ends_in(const char *suffix, const char *path, size_t end)
     return end >= size && memcmp(path + end - size, suffix, size) == 0;
 }
 
-static bool has_suffix(const tl_format *format, const char *path, size_t end)
-{
-    for (const char *const *suffix = format->suffixes; *suffix; suffix++)
-        if (ends_in(*suffix, path, end)) return true;
-    return false;
-}
-
 static bool names_format_only_read(const char *path)
 {
-    const char *dot = strrchr(path, '.');
-    for (tl_formats f = tl_file_formats; dot && *f; f++)
-        for (const char *const *suffix = (*f)->suffixes; suffix && *suffix; suffix++)
-            if (!(*f)->short_name && !strcasecmp(dot, *suffix)) return true;
-    const tl_format *container = tl_container_named_like(path);
-    return container && !container->short_name;
+    for (tl_formats f = tl_file_formats; *f; f++)
+        if (!(*f)->short_name && tl_format_is_named(*f, path, strlen(path))) return true;
+    return false;
 }
 
 /* The last part of the path may name any format. Failing that, the nearest folder that names a
@@ -55,7 +43,7 @@ static tl_code format_for(const char *path, const tl_format *usual, const char *
         const tl_format *format, *named = NULL;
         for (size_t i = 0; (format = tl_written_format(i)); i++)
             if ((format->group_key || stem == (format->create ? last : length)) &&
-                (has_suffix(format, path, stem) || has_suffix(format, path, end)) &&
+                (tl_format_is_named(format, path, stem) || tl_format_is_named(format, path, end)) &&
                 (!named || format == usual))
                 named = format;
         if (!named) continue;

@@ -48,6 +48,7 @@ static tl_code list_flat(const tl_description *description, int axis, int64_t pe
     const tl_flat *flat = tl_flat_of(description->codec);
     const int64_t *shape = flat->base.shape;
     int64_t *chunk = c->base.shape, cell[TL_MAX_RANK] = {0};
+    if (flat->is_irregular) return obstacle("It is a strided view of other elements", err);
     if (flat->bits) return obstacle("Its elements are packed into bits", err);
     for (int d = 0; d < c->rank; d++)
         if (flat->base.order[d] != d) return obstacle("It is in column-major order", err);

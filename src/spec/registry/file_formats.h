@@ -21,3 +21,18 @@ FORMAT(tl_tiff_format)
 #ifdef TL_WITH_HDF5
 FORMAT(tl_hdf5_format)
 #endif
+#ifdef TL_WITH_GGUF
+FORMAT(tl_gguf_format)
+#endif
+#ifdef TL_WITH_NPZ
+FORMAT(tl_npz_format)
+#endif
+#ifdef TL_WITH_TORCH
+FORMAT(tl_torch_format)
+#endif
+#ifdef TL_WITH_DCP
+FORMAT(tl_dcp_format)
+#endif
+#ifdef TL_WITH_ORBAX
+FORMAT(tl_orbax_format)
+#endif

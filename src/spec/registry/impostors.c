@@ -11,9 +11,8 @@ const char *tl_impostor(tl_bytes head)
     } known[] = {
         {"version https://git-lfs",
          "It is a Git LFS pointer, not the file itself; run `git lfs pull`"},
-        {"PK\3\4", "It is a ZIP archive, such as PyTorch makes around a pickle. Pickles can run "
-                   "code, and are never loaded"},
-        {"GGUF", "It is a GGUF file, not safetensors"},
+        {"PK\3\4", "It is a ZIP archive"},
+        {"GGUF", "It is a GGUF file"},
         {"\x89HDF", "It is an HDF5 file, not safetensors"},
         {"<!DOCTYPE", "It is a web page, not the file itself; download that again"},
         {"<!doctype", "It is a web page, not the file itself; download that again"},
@@ -23,7 +22,7 @@ const char *tl_impostor(tl_bytes head)
         if (tl_bytes_have(head, 0, known[i].start, (int64_t)strlen(known[i].start)))
             return known[i].what;
     if (head.size > 2 && head.data[0] == '\x80' && head.data[1] >= 2 && head.data[1] <= 5)
-        return "It is a pickle. Pickles can run code, and are never loaded";
+        return "It is a pickle. Pickles can run code, and only the data in PyTorch's are read";
     if (head.size > 8 && tl_all_equal(head.data, head.size, "", 1))
         return "It starts with zeros, as after an incomplete download";
     return NULL;

@@ -244,3 +244,10 @@ size_t tl_zip_lower_bound(const tl_zip_directory *directory, const char *name)
     }
     return low;
 }
+
+tl_zip_entry *tl_zip_find(const tl_zip_directory *directory, const char *key)
+{
+    const size_t at = tl_zip_lower_bound(directory, key);
+    tl_zip_entry *entry = &directory->entries[at];
+    return at < directory->count && tl_streq(entry->name, key) ? entry : NULL;
+}

@@ -209,7 +209,8 @@ static void destroy_entry(tl_object *base)
     free(self);
 }
 
-static tl_code check_readable(const tl_zip_entry *entry, tl_error *err)
+tl_code tl_zip_entry_check(const tl_zip_directory *directory, const tl_zip_entry *entry,
+                           tl_error *err)
 {
     const tl_zip_method *method = tl_zip_method_of(entry->method);
     if (entry->encrypted)
@@ -227,6 +228,8 @@ static tl_code check_readable(const tl_zip_entry *entry, tl_error *err)
                               "The zip entry claims %" PRId64 " bytes, which its %" PRId64
                               " stored bytes cannot hold",
                               entry->size, entry->stored_size);
+    if (entry->stored_size > directory->start)
+        return tl_zip_damaged(err, "The zip entry reaches outside the archive");
     if (!entry->size) return check_crc(entry, 0, err);
     return method ? tl_limit_check(TL_LIMIT_CHUNK_BYTES, entry->size, "The zip entry's size", err)
                   : TL_OK;
@@ -262,9 +265,13 @@ tl_code tl_zip_entry_open(tl_object *archive, tl_zip_directory *directory, tl_zi
 {
     static const tl_object_ops ops = {.read = read_entry, .visit = NULL, .destroy = destroy_entry};
     tl_object *stored;
-    TL_TRY(check_readable(entry, err));
+    TL_TRY(tl_zip_entry_check(directory, entry, err));
     if (!entry->start) TL_TRY(find_start(archive, directory->start, entry, err));
     TL_TRY(tl_object_slice(archive, entry->start, entry->stored_size, &stored, err));
+    if (checking == TL_ZIP_CHECK_NONE && !entry->method) {
+        *out = stored;
+        return TL_OK;
+    }
     entry_object *self = malloc(sizeof *self);
     if (!self) {
         tl_object_release(stored);

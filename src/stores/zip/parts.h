@@ -68,6 +68,9 @@ void tl_zip_directory_release(tl_zip_directory *directory);
 /* The position of the first entry whose name is not before `name`. */
 size_t tl_zip_lower_bound(const tl_zip_directory *directory, const char *name);
 
+/* NULL if there is none. */
+tl_zip_entry *tl_zip_find(const tl_zip_directory *directory, const char *key);
+
 /* False for the name of a folder, and for one that would lead outside the folder in which the
  * archive is unpacked. */
 bool tl_zip_is_key(const char *name);
@@ -82,8 +85,13 @@ tl_lru tl_zip_decoded_cache(void);
 typedef enum tl_zip_checking {
     TL_ZIP_CHECK_CHEAP, /* All but large ones on a remote store. */
     TL_ZIP_CHECK_ALL,
-    TL_ZIP_CHECK_NO_PART
+    TL_ZIP_CHECK_NO_PART,
+    TL_ZIP_CHECK_NONE /* A stored entry is never checked, whatever is read of it. */
 } tl_zip_checking;
+
+/* Fails if the directory shows that the entry cannot be read. */
+tl_code tl_zip_entry_check(const tl_zip_directory *directory, const tl_zip_entry *entry,
+                           tl_error *err);
 
 /* The object holds the archive and the directory. */
 tl_code tl_zip_entry_open(tl_object *archive, tl_zip_directory *directory, tl_zip_entry *entry,

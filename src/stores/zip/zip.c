@@ -29,20 +29,13 @@ static tl_zip_builder *current_builder(tl_kv *kv)
     return builder;
 }
 
-static tl_zip_entry *find(const tl_zip_directory *directory, const char *key)
-{
-    const size_t at = tl_zip_lower_bound(directory, key);
-    tl_zip_entry *entry = &directory->entries[at];
-    return at < directory->count && tl_streq(entry->name, key) ? entry : NULL;
-}
-
 /* The part of the archive that is likely to be read first for this part of an entry. */
 static tl_access first_access(const tl_zip_directory *directory, const char *key, tl_access access)
 {
     enum { USUAL_EXTRAS = 128 };
     if (!directory)
         return (tl_access){.offset = -TL_ZIP_TAIL, .size = TL_ZIP_TAIL, .scattered = false};
-    const tl_zip_entry *entry = key ? find(directory, key) : NULL;
+    const tl_zip_entry *entry = key ? tl_zip_find(directory, key) : NULL;
     if (!entry) return TL_ACCESS_NOTHING;
     int64_t offset = 0, size = access.size ? entry->stored_size : 0;
     if (!entry->method) {
@@ -112,7 +105,7 @@ static tl_code open_value(tl_kv *kv, const char *key, tl_access access, tl_objec
     tl_object *archive = NULL;
     tl_code rc = builder ? tl_zip_builder_open(builder, key, out, err)
                          : open_archive((zip_store *)kv, key, access, &archive, &directory, err);
-    tl_zip_entry *entry = !rc && archive ? find(directory, key) : NULL;
+    tl_zip_entry *entry = !rc && archive ? tl_zip_find(directory, key) : NULL;
     if (entry)
         rc = kv->safe && entry->method
                  ? tl_unsafe(err, "the zip entry is compressed")

@@ -249,12 +249,9 @@ def test_an_empty_index(tmp_path):
 
 
 def test_other_files_are_named_for_what_they_are(tmp_path):
-    with zipfile.ZipFile(tmp_path / "model.pt", "w") as archive:
-        archive.writestr("model/data.pkl", PICKLE)
-        archive.writestr("model/data/0", b"1234")
     (tmp_path / "old.bin").write_bytes(PICKLE)
     (tmp_path / "model.safetensors.index.json").write_bytes(POINTER)
-    cases = {"model.pt": "pickle", "old.bin": "pickle", "model.safetensors.index.json": "Git LFS"}
+    cases = {"old.bin": "pickle", "model.safetensors.index.json": "Git LFS"}
     for name, message in cases.items():
         for opener in [tl.open, tl.open_group]:
             with pytest.raises(ValueError, match=f"{name}.*{message}"):
