@@ -75,7 +75,7 @@ sanitize-threads:
 # The tests in which most happens at once.
 THREADED := runtime_pool runtime_future memory_block util_log kv_conformance kv_transaction stores_file \
     stores_icechunk stores_journal stores_ocdbt stores_shared_mount stores_slow_mount stores_zip codec_flat array_gather \
-    array_model view_view group_group spec_plugins ops_blocking ops_checkpoint ops_copy ops_verify
+    array_model view_view group_group spec_plugins ops_blocking ops_checkpoint ops_copy ops_serve ops_verify
 
 sanitize-many-cores:
 	scripts/setup.sh test

@@ -72,6 +72,8 @@ typedef struct command {
     int (*run)(const call *);
     /* Shows the report to people. Without it the JSON is shown. */
     void (*print)(const call *, const tl_report *);
+    /* Comes after the report or the failure, with the status so far, and gives the final one. */
+    int (*go_on)(call *, int status);
     /* If this member of the report is false, the command ends with that status. */
     const char *verdict;
     int status_if_false;
@@ -108,6 +110,8 @@ struct call {
     const char *specs[MOST_OPERANDS]; /* The operands, with spec files read. */
     const char *options;              /* JSON. */
     tl_context *context;
+    tl_server *server;
+    int signal_number; /* That came while the job ran, or 0. */
     bool json, quiet, wants_help;
     bool has_streamed; /* Some output has been written. */
 };
@@ -218,6 +222,12 @@ void print_synopsis(FILE *stream, const command *c);
 int run_help(const call *c);
 int run_manual(const call *c);
 int run_completion(const call *c);
+
+/* ---- serving.c ---- */
+
+tl_future *start_serve(call *c);
+void print_serve(const call *c, const tl_report *report);
+int serve_until_signal(call *c, int status);
 
 /* ---- history.c, inspecting.c, reports.c, stats.c ---- */
 

@@ -186,6 +186,26 @@ const command commands[] = {
               {"cells.zarr cells.precomputed --labels", "A segmentation for Neuroglancer"}),
      .of_two = tl_pyramid_async, .print = print_pyramid, .is_long = true,
      .interrupted = "the pyramid is unfinished. Run the same command to start again"},
+    {"serve", "SOURCE", "Serve an array, an image or a group to viewers",
+     "Prints a URL, under which the source is read-only Zarr v3 until Ctrl-C. An image is OME-Zarr "
+     "0.5, with smaller levels computed where they are not stored. Only this machine can connect, "
+     "and only with the random token in the URL.",
+     OPTIONS(
+         {"port", COUNT, "N", "By default any that is free", .letter = 'p'},
+         {"image", FLAG, NULL, "The source is an image; --no-image serves everything as it is"},
+         {"axes", TEXT, "NAMES", "The image's dimensions, such as zyx; by default its labels"},
+         {"voxel-size", TEXT, "SIZES", "Such as 40nm,4nm,4nm; by default the source's units"},
+         {"labels", FLAG, NULL, "The image is a segmentation"},
+         {"method", CHOICE, "NAME", "How values combine in smaller levels, as for a pyramid",
+          "mean mode median min max stride"},
+         {"levels", COUNT, "N", "How many; by default until one is small"},
+         {"display", FLAG, NULL, "Give images a contrast, and a type that viewers can show"},
+         SELECT,
+         {"codec", TEXT, "NAME", "Compress the chunks, as for a slow tunnel", "zstd gzip blosc"},
+         CONCAT, SAFE),
+     EXAMPLES({"cells.ome.tif", "For Neuroglancer, napari or vizarr"},
+              {"scan.h5 --variable raw --axes zyx --port 8000", "A dataset of an HDF5 file"}),
+     .start = start_serve, .print = print_serve, .go_on = serve_until_signal},
     {"verify", "SOURCE", "Find damaged chunks",
      "Decodes every stored chunk, and lists the damaged ones with their regions. Once a manifest "
      "is recorded, it also finds keys that are missing, altered or added.",

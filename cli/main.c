@@ -36,7 +36,7 @@ static int run_job(call *c)
     tl_future *job = what->of_one   ? what->of_one(c->specs[0], c->options, c->context)
                      : what->of_two ? what->of_two(c->specs[0], c->specs[1], c->options, c->context)
                                     : what->start(c);
-    const int signal_number = wait_for_job(c, job);
+    const int signal_number = c->signal_number = wait_for_job(c, job);
     tl_error err;
     int status;
     const char *report = tl_future_text(job, &err);
@@ -51,7 +51,7 @@ static int run_job(call *c)
         status = complain(c, &err);
     }
     tl_future_release(job);
-    return status;
+    return what->go_on ? what->go_on(c, status) : status;
 }
 
 /* If the option was given, puts a context in front of any other: its value, quoted, between those

@@ -8,7 +8,7 @@
 #   setup.sh lint     also to lint
 #   setup.sh fuzz     also to test and fuzz
 #   setup.sh bench    also to test and measure
-#   setup.sh extras   to build and run, and a second environment for tests/extras
+#   setup.sh extras   to build and run, and Chromium and a second environment for tests/extras
 #   setup.sh list     only names the Debian packages that the C library and its tests need
 set -eu
 cd "$(dirname "$0")/.."
@@ -20,6 +20,7 @@ rows="test"
 
 packages=$(scripts/packages.sh apt $rows)
 [ "$level" = build ] || packages="$packages bindfs"
+! $extras || packages="$packages chromium"
 [ "$level" != lint ] || packages="$packages clang-tidy"
 [ "$level" != fuzz ] || packages="$packages clang libclang-rt-dev llvm"
 [ "$level" != list ] || { echo "$packages"; exit; }

@@ -37,6 +37,7 @@
 #include "tensorlith/report.h"
 #include "tensorlith/result.h"
 #include "tensorlith/secret.h"
+#include "tensorlith/serve.h"
 #include "tensorlith/spec.h"
 #include "tensorlith/stats.h"
 #include "tensorlith/transaction.h"

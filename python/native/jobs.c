@@ -205,6 +205,40 @@ static PyObject *stats_run(PyObject *module, PyObject *args)
     return report;
 }
 
+static const char SERVER[] = "tl_server";
+
+static void stop_without_gil(tl_server *server)
+{
+    Py_BEGIN_ALLOW_THREADS
+    tl_server_stop(server);
+    Py_END_ALLOW_THREADS
+}
+
+static void destroy_server(PyObject *capsule)
+{
+    stop_without_gil(PyCapsule_GetPointer(capsule, SERVER));
+}
+
+/* Returns the report's text, and a capsule with which the server ends. */
+static PyObject *server_start(PyObject *module, PyObject *args)
+{
+    const char *options;
+    tl_operand source = {0};
+    tl_context *context;
+    tl_server *server = NULL;
+    const bool parsed =
+        PyArg_ParseTuple(args, "sO&O&", &options, as_context, &context, as_operand, &source);
+    tl_future *job = parsed ? tl_serve_async(&source, options, context, &server) : NULL;
+    free_members(&source);
+    PyObject *report = job ? finish(job, Py_None) : NULL;
+    PyObject *capsule = report ? PyCapsule_New(server, SERVER, destroy_server) : NULL;
+    tl_future_release(job);
+    if (capsule) return Py_BuildValue("NN", report, capsule);
+    Py_XDECREF(report);
+    stop_without_gil(server);
+    return NULL;
+}
+
 static PyObject *array_summary(PyObject *module, PyObject *args)
 {
     tl_array *array;
@@ -216,4 +250,4 @@ static PyObject *array_summary(PyObject *module, PyObject *args)
 }
 
 PyMethodDef job_functions[] = {
-    FUNCTION(job_run), FUNCTION(stats_run), FUNCTION(array_summary), {0}};
+    FUNCTION(job_run), FUNCTION(stats_run), FUNCTION(server_start), FUNCTION(array_summary), {0}};

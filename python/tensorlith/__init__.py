@@ -53,11 +53,13 @@ from ._process import (
     set_limits,
 )
 from ._schema import CodecSpec, Schema
+from ._serve import Server, serve
 from ._spec import OpenMode, RecheckCacheOption, Spec
 from ._transaction import Transaction
 from ._transform import IndexTransform, OutputIndexMap, OutputIndexMaps, OutputIndexMethod
 from ._tree import Piece
 from ._unit import Unit
+from ._viewer import Viewer, view
 from ._views import DownsampleMethod, array, cast, concat, downsample, overlay, stack
 from ._virtual import VirtualChunkedReadParameters, VirtualChunkedWriteParameters, virtual_chunked
 
@@ -137,10 +139,12 @@ __all__ = [
     "Promise",
     "RecheckCacheOption",
     "Schema",
+    "Server",
     "Spec",
     "TensorStore",
     "Transaction",
     "Unit",
+    "Viewer",
     "VirtualChunkedReadParameters",
     "VirtualChunkedWriteParameters",
     "WriteFutures",
@@ -206,6 +210,7 @@ __all__ = [
     "refs",
     "save",
     "save_async",
+    "serve",
     "set_credentials_callback",
     "set_limits",
     "show",
@@ -220,5 +225,6 @@ __all__ = [
     "uint64",
     "ustring",
     "verify",
+    "view",
     "virtual_chunked",
 ]

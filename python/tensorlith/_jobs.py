@@ -55,7 +55,15 @@ Progress: TypeAlias = Callable[[int, int], object]
 Report: TypeAlias = dict[str, Any]
 
 # How many of its first operands a job takes as they are.
-_OPEN_OPERANDS = {"copy": 1, "diff": 2, "pyramid": 1, "show": 1, "stats": 1, "verify": 1}
+_OPEN_OPERANDS = {
+    "copy": 1,
+    "diff": 2,
+    "pyramid": 1,
+    "serve": 1,
+    "show": 1,
+    "stats": 1,
+    "verify": 1,
+}
 
 
 class ConversionWarning(UserWarning):
@@ -143,6 +151,36 @@ def _warn(
         warnings.warn(_json.printable(sentence), category, stacklevel=stacklevel)
 
 
+def _arguments(
+    name: str, operands: Sequence[Source], context: Context | None, options: dict[str, Any]
+) -> tuple[str, _native.ContextHandle | None, list[_native._Operand], list[str]]:
+    """The options, the context and the operands for the library, and what was lost on the way."""
+    operands = [_pinned(operand) for operand in operands]
+    losses: list[str] = []
+    opened = [
+        _opened(one, losses) if i < _OPEN_OPERANDS.get(name, 0) else None
+        for i, one in enumerate(operands)
+    ]
+    named = [one for one, own in zip(operands, opened, strict=True) if own is None]
+    texts, handle = _texts(named, context)
+    given = [texts.pop(0) if own is None else own for own in opened]
+    if any(map(_is_safe, operands)):
+        if "safe" not in options:
+            raise ValueError(f"{name} has no safe mode: give it the path if you trust the data")
+        options["safe"] = True
+    chosen = _json.dumps({key: value for key, value in options.items() if value is not None})
+    return chosen, handle, given, losses
+
+
+def _report(name: str, text: bytes, losses: list[str], stacklevel: int) -> Report:
+    report: Report = _json.loads(text.decode(errors="surrogateescape"))
+    if "warnings" in report:
+        report["warnings"][:0] = losses
+    category = RuntimeWarning if name == "doctor" else ConversionWarning
+    _warn(report.get("warnings", ()), stacklevel=stacklevel + 2, category=category)
+    return report
+
+
 def _run(
     name: str,
     operands: Sequence[Source],
@@ -155,32 +193,14 @@ def _run(
 ) -> Report:
     if progress is not None and not callable(progress):
         raise TypeError(f"`progress` must be callable, not {type(progress).__name__}")
-    operands = [_pinned(operand) for operand in operands]
-    losses: list[str] = []
-    opened = [
-        _opened(one, losses) if i < _OPEN_OPERANDS.get(name, 0) else None
-        for i, one in enumerate(operands)
-    ]
-    named = [one for one, own in zip(operands, opened, strict=True) if own is None]
-    texts, handle = _texts(named, context)
-    given = [texts.pop(0) if own is None else own for own in opened]
+    chosen, handle, given, losses = _arguments(name, operands, context, options)
     if argument is not None:
         given.append(str(argument).encode())
-    if any(map(_is_safe, operands)):
-        if "safe" not in options:
-            raise ValueError(f"{name} has no safe mode: give it the path if you trust the data")
-        options["safe"] = True
-    chosen = _json.dumps({key: value for key, value in options.items() if value is not None})
     if results is None:
         text = _native.job_run(name, chosen, handle, progress, *given)
     else:
         text = _native.stats_run(results, chosen, handle, progress, given[0])
-    report: Report = _json.loads(text.decode(errors="surrogateescape"))
-    if "warnings" in report:
-        report["warnings"][:0] = losses
-    category = RuntimeWarning if name == "doctor" else ConversionWarning
-    _warn(report.get("warnings", ()), stacklevel=4, category=category)
-    return report
+    return _report(name, text, losses, stacklevel=3)
 
 
 def copy(

@@ -280,6 +280,9 @@ def job_run(
     /,
     *operands: _Operand,
 ) -> bytes: ...
+def server_start(
+    options: str, context: ContextHandle | None, source: _Operand, /
+) -> tuple[bytes, object]: ...
 def stats_run(
     results: list[Any],
     options: str,

@@ -4,11 +4,13 @@
 #include "formats/zarr/ops/jobs.h"
 #include "formats/zarr/zarr.h"
 #include "ops/refs/refs.h"
+#include "ops/serve/serve.h"
 #include "runtime/future.h"
 #include "stores/file/ops/jobs.h"
 #include "stores/icechunk/icechunk.h"
 #include "stores/remote/ops/doctor.h"
 #include "tensorlith/ocdbt.h"
+#include "tensorlith/serve.h"
 
 extern const tl_store_jobs tl_ocdbt_jobs;
 extern const struct tl_history_ops tl_icechunk_history;
@@ -63,6 +65,9 @@ const tl_convention *const tl_conventions[] = {&tl_ome_convention, &tl_nczarr_co
 
 extern const tl_virtual_format tl_zarr2_virtual_format;
 const tl_virtual_format *const tl_references_format = &tl_zarr2_virtual_format;
+
+const tl_format_jobs *const tl_served_jobs = &tl_zarr3_jobs;
+const char *const tl_served_name = "data.zarr";
 
 const tl_format_jobs *tl_jobs_of_format(const tl_format *format)
 {
@@ -122,5 +127,18 @@ tl_code tl_ocdbt_undump(const char *dumped, const char *config, char **out, size
     *out = NULL;
     if (err) *err = *LEFT_OUT("TENSORLITH_OCDBT");
     return TL_UNIMPLEMENTED;
+}
+#endif
+
+#ifndef TL_WITH_SERVER
+tl_future *tl_serve_async(const tl_operand *source, const char *options, tl_context *context,
+                          tl_server **out)
+{
+    *out = NULL;
+    return tl_future_failed(LEFT_OUT("TENSORLITH_SERVER"));
+}
+
+void tl_server_stop(tl_server *server)
+{
 }
 #endif
