@@ -2,6 +2,7 @@
 #include "support.h"
 
 #include "faults.h"
+#include "runtime/future.h"
 
 static tl_context *context;
 
