@@ -16,6 +16,7 @@
 #define TENSORLITH_CHECKPOINT_H
 
 #include "tensorlith/array.h"
+#include "tensorlith/device.h"
 
 typedef struct tl_named_tensor {
     const char *name; /* Any UTF-8 text. A zero in it is spelled as the bytes C0 80. */
@@ -23,6 +24,7 @@ typedef struct tl_named_tensor {
     /* NULL, unless the buffer is a piece of a larger tensor: that one's shape, and where in it the
      * piece starts. */
     const int64_t *shape, *origin;
+    tl_device *device; /* NULL, unless the buffer is in its memory. No stride is then negative. */
 } tl_named_tensor;
 
 /* Saves tensors as safetensors if the path ends in ".safetensors", else as a Zarr v3 group. On
@@ -84,5 +86,19 @@ TL_API tl_future *tl_checkpoint_open_async(const char *path, const char *options
  */
 TL_API tl_future *tl_checkpoint_read_async(const tl_checkpoint *checkpoint, tl_array *const *views,
                                            const tl_buffer *targets, size_t count);
+
+/* The same, but where `devices[i]` is not NULL the target is in its memory, and dense in C order.
+ */
+TL_API tl_future *tl_checkpoint_read_to_devices_async(const tl_checkpoint *checkpoint,
+                                                      tl_array *const *views,
+                                                      const tl_buffer *targets,
+                                                      tl_device *const *devices, size_t count);
+
+/* The same without copying, where tl_array_map_async could. The future's value is an array of
+ * `count` tl_buffer, which point into one private mapping of each file and last as long as the
+ * future. What you write to them stays in this process. A tensor whose elements are not aligned in
+ * the file is copied. */
+TL_API tl_future *tl_checkpoint_map_async(const tl_checkpoint *checkpoint, tl_array *const *views,
+                                          size_t count);
 
 #endif

@@ -13,6 +13,7 @@
 #include "tensorlith/context.h"
 #include "tensorlith/copy.h"
 #include "tensorlith/credentials.h"
+#include "tensorlith/device.h"
 #include "tensorlith/doctor.h"
 #include "tensorlith/dtype.h"
 #include "tensorlith/error.h"

@@ -3,16 +3,19 @@
 
 #include <stdlib.h>
 
-/* (name, ndarray, type name, shape or None, origin or None). `extents` has room for the last two.
+/* (name, ndarray or tensor on a device, type name, shape or None, origin or None). `extents` has
+ * room for the last two.
  */
 static bool describe_named(PyObject *item, int64_t *extents, tl_named_tensor *out)
 {
-    PyArrayObject *ndarray;
-    PyObject *given[2];
+    PyObject *tensor, *given[2];
     const tl_dtype *dtype;
-    if (!PyArg_ParseTuple(item, "yO!O&OO", &out->name, &PyArray_Type, &ndarray, as_dtype, &dtype,
-                          &given[0], &given[1]) ||
-        !describe_ndarray(ndarray, dtype, &out->buffer))
+    if (!PyArg_ParseTuple(item, "yOO&OO", &out->name, &tensor, as_dtype, &dtype, &given[0],
+                          &given[1]))
+        return false;
+    out->device = describe_on_device(tensor, &out->buffer);
+    if (!out->device && !PyArray_Check(tensor)) return PyErr_BadArgument();
+    if (!out->device && !describe_ndarray((PyArrayObject *)tensor, dtype, &out->buffer))
         return false;
     for (ptrdiff_t i = 0; i < 2 && given[i] != Py_None; i++) {
         const int rank = parse_integers(given[i], extents + i * TL_MAX_RANK);
@@ -86,7 +89,7 @@ static PyObject *checkpoint_open(PyObject *module, PyObject *args)
                                   NULL);
 }
 
-/* Takes the handle, and a tuple of (view, ndarray). */
+/* Takes the handle, and a tuple of (view, ndarray or tensor on a device). */
 static PyObject *checkpoint_read(PyObject *module, PyObject *args)
 {
     PyObject *handle, *pairs, *out;
@@ -96,17 +99,56 @@ static PyObject *checkpoint_read(PyObject *module, PyObject *args)
     const size_t count = (size_t)PyTuple_Size(pairs);
     tl_array **views = calloc(count + 1, sizeof(tl_array *));
     tl_buffer *targets = calloc(count + 1, sizeof *targets);
-    bool ok = views && targets;
+    tl_device **devices = calloc(count + 1, sizeof(tl_device *));
+    bool ok = views && targets && devices;
     if (!ok) PyErr_NoMemory();
     for (size_t i = 0; ok && i < count; i++)
         ok = PyArg_ParseTuple(PyTuple_GetItem(pairs, (Py_ssize_t)i), "O&O", as_array, &views[i],
                               &out) &&
-             describe_out(out, tl_array_dtype(views[i]), &targets[i]);
-    tl_future *started =
-        ok ? tl_checkpoint_read_async(tl_future_value(opened), views, targets, count) : NULL;
+             ((devices[i] = describe_on_device(out, &targets[i])) ||
+              describe_out(out, tl_array_dtype(views[i]), &targets[i]));
+    tl_future *started = ok ? tl_checkpoint_read_to_devices_async(tl_future_value(opened), views,
+                                                                  targets, devices, count)
+                            : NULL;
+    free(devices);
     free(targets);
     free(views);
     return ok ? future_of_read(started, pairs) : NULL;
+}
+
+static PyObject *make_owner(tl_future *future)
+{
+    return wrap_future(tl_future_retain(future));
+}
+
+/* Takes the handle, and a tuple of views. The future gives what holds the mappings. */
+static PyObject *checkpoint_map(PyObject *module, PyObject *args)
+{
+    PyObject *handle, *given;
+    if (!PyArg_ParseTuple(args, "OO!", &handle, &PyTuple_Type, &given)) return NULL;
+    tl_future *opened = PyCapsule_GetPointer(handle, "tl_future");
+    tl_array **views = opened ? arrays_of_tuple(given) : NULL;
+    if (!views) return NULL;
+    tl_future *started =
+        tl_checkpoint_map_async(tl_future_value(opened), views, (size_t)PyTuple_Size(given));
+    PyMem_Free((void *)views);
+    return (PyObject *)future_new(started, make_owner, NULL);
+}
+
+/* Takes that holder and the number of views, and gives their ndarrays. */
+static PyObject *checkpoint_mapped(PyObject *module, PyObject *args)
+{
+    PyObject *owner;
+    Py_ssize_t count;
+    if (!PyArg_ParseTuple(args, "On", &owner, &count)) return NULL;
+    tl_future *future = PyCapsule_GetPointer(owner, "tl_future");
+    PyObject *arrays = future ? PyList_New(count) : NULL;
+    for (Py_ssize_t i = 0; arrays && i < count; i++) {
+        PyObject *array =
+            ndarray_of_buffer((tl_buffer *)tl_future_value(future) + i, Py_NewRef(owner));
+        if (!array || PyList_SetItem(arrays, i, array) < 0) Py_CLEAR(arrays);
+    }
+    return arrays;
 }
 
 static void destroy_block(PyObject *capsule)
@@ -131,4 +173,5 @@ static PyObject *new_block(PyObject *module, PyObject *args)
 
 PyMethodDef checkpoint_functions[] = {FUNCTION(checkpoint_save), FUNCTION(checkpoint_finalize),
                                       FUNCTION(checkpoint_open), FUNCTION(checkpoint_read),
+                                      FUNCTION(checkpoint_map),  FUNCTION(checkpoint_mapped),
                                       FUNCTION(new_block),       {0}};

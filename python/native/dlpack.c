@@ -151,10 +151,11 @@ static bool is_on_host(int device_type)
            device_type == PINNED_FOR_ROCM;
 }
 
-static bool describe_tensor(const tensor *t, tl_buffer *out)
+static bool describe_tensor(const tensor *t, bool needs_host, tl_buffer *out)
 {
     const tl_dtype *dtype = t->lanes == 1 ? type_of(t->code, t->bits) : NULL;
-    if (!dtype || !is_on_host(t->device_type) || t->rank < 0 || t->rank > TL_MAX_RANK) {
+    if (!dtype || (needs_host && !is_on_host(t->device_type)) || t->rank < 0 ||
+        t->rank > TL_MAX_RANK) {
         PyErr_Format(PyExc_BufferError,
                      "A DLPack tensor of rank %d on device type %d, with type code %d, %d bits and "
                      "%d lanes, is not supported",
@@ -172,6 +173,18 @@ static bool describe_tensor(const tensor *t, tl_buffer *out)
     return t->data || is_empty;
 }
 
+bool describe_dlpack(PyObject *capsule, bool needs_host, tl_buffer *out, int *writable)
+{
+    const versioned *new =
+        PyCapsule_IsValid(capsule, VERSIONED) ? PyCapsule_GetPointer(capsule, VERSIONED) : NULL;
+    const unversioned *old = new ? NULL : PyCapsule_GetPointer(capsule, UNVERSIONED);
+    const tensor *t = new && new->major == MAJOR_VERSION ? &new->tensor : old ? &old->tensor : NULL;
+    if (new && !t) PyErr_Format(PyExc_BufferError, "DLPack %u is not supported", new->major);
+    if (!t || !describe_tensor(t, needs_host, out)) return false;
+    if (new) *writable = !(new->flags &(READ_ONLY | IS_COPY));
+    return true;
+}
+
 /* Takes a capsule, and whether its memory may be written if it is unversioned and so cannot say.
  * The ndarray keeps the capsule, which stays unused and so releases the tensor in the end. */
 static PyObject *dlpack_import(PyObject *module, PyObject *args)
@@ -179,14 +192,8 @@ static PyObject *dlpack_import(PyObject *module, PyObject *args)
     PyObject *capsule;
     int writable;
     if (!PyArg_ParseTuple(args, "Op", &capsule, &writable)) return NULL;
-    const versioned *new =
-        PyCapsule_IsValid(capsule, VERSIONED) ? PyCapsule_GetPointer(capsule, VERSIONED) : NULL;
-    const unversioned *old = new ? NULL : PyCapsule_GetPointer(capsule, UNVERSIONED);
-    const tensor *t = new && new->major == MAJOR_VERSION ? &new->tensor : old ? &old->tensor : NULL;
     tl_buffer buffer;
-    if (new && !t) PyErr_Format(PyExc_BufferError, "DLPack %u is not supported", new->major);
-    if (!t || !describe_tensor(t, &buffer)) return NULL;
-    if (new) writable = !(new->flags &(READ_ONLY | IS_COPY));
+    if (!describe_dlpack(capsule, true, &buffer, &writable)) return NULL;
     PyObject *ndarray = ndarray_of_buffer(&buffer, Py_NewRef(capsule));
     if (ndarray && !writable) PyArray_CLEARFLAGS((PyArrayObject *)ndarray, NPY_ARRAY_WRITEABLE);
     return ndarray;

@@ -13,6 +13,19 @@ static PyObject *start_gather(const tl_array *const *views, size_t count, PyObje
     return future_of_read(started, out);
 }
 
+tl_array **arrays_of_tuple(PyObject *arrays)
+{
+    const Py_ssize_t count = PyTuple_Size(arrays);
+    tl_array **handles = PyMem_Calloc((size_t)count, sizeof(tl_array *));
+    if (!handles) PyErr_NoMemory();
+    for (Py_ssize_t i = 0; handles && i < count; i++) {
+        if (as_array(PyTuple_GetItem(arrays, i), (void *)&handles[i])) continue;
+        PyMem_Free((void *)handles);
+        return NULL;
+    }
+    return handles;
+}
+
 void future_keep_origins(Future *self, PyObject *arrays)
 {
     bool has_origin = false;
@@ -28,11 +41,8 @@ static PyObject *array_read_many(PyObject *module, PyObject *args)
     if (!PyArg_ParseTuple(args, "O!OO&", &PyTuple_Type, &given, &out, as_batch, &batch))
         return NULL;
     const Py_ssize_t count = PyTuple_Size(given);
-    const tl_array **views = PyMem_Calloc((size_t)count, sizeof(tl_array *));
-    if (!views) return PyErr_NoMemory();
-    Py_ssize_t taken = 0;
-    while (taken < count && as_array(PyTuple_GetItem(given, taken), (void *)&views[taken])) taken++;
-    PyObject *target = taken == count ? lend_target(out) : NULL, *future = NULL;
+    const tl_array **views = (const tl_array **)arrays_of_tuple(given);
+    PyObject *target = views ? lend_target(out) : NULL, *future = NULL;
     if (target)
         future = give_back_target(start_gather(views, (size_t)count, target, batch), target, out);
     PyMem_Free((void *)views);

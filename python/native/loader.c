@@ -18,15 +18,11 @@ static PyObject *loader_create(PyObject *module, PyObject *args)
     const char *options;
     if (!PyArg_ParseTuple(args, "O!s", &PyTuple_Type, &given, &options)) return NULL;
     const Py_ssize_t count = PyTuple_Size(given);
-    const tl_array **arrays = PyMem_Calloc((size_t)count + 1, sizeof(tl_array *));
-    if (!arrays) return PyErr_NoMemory();
-    Py_ssize_t taken = 0;
-    while (taken < count && as_array(PyTuple_GetItem(given, taken), (void *)&arrays[taken]))
-        taken++;
+    const tl_array **arrays = (const tl_array **)arrays_of_tuple(given);
+    if (!arrays) return NULL;
     tl_loader *loader = NULL;
     tl_error err;
-    if (taken == count && tl_loader_create(arrays, (size_t)count, options, &loader, &err))
-        raise_error(&err, false);
+    if (tl_loader_create(arrays, (size_t)count, options, &loader, &err)) raise_error(&err, false);
     PyMem_Free((void *)arrays);
     PyObject *handle = loader ? PyCapsule_New(loader, "tl_loader", destroy_loader) : NULL;
     if (handle)

@@ -78,6 +78,7 @@ static PyMethodDef *const tables[] = {
     future_functions,
     gather_functions,
     loader_functions,
+    device_functions,
     group_functions,
     job_functions,
     kvstore_functions,

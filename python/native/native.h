@@ -282,6 +282,10 @@ PyObject *stages_of_write(tl_future *started, tl_future *copied, PyObject *lent,
 
 extern PyMethodDef loader_functions[];
 
+/* The handles of a tuple of arrays, borrowed, in memory from PyMem_Malloc. NULL if it has raised.
+ */
+tl_array **arrays_of_tuple(PyObject *arrays);
+
 /* future_keep_origin for work on a tuple of arrays. */
 void future_keep_origins(Future *self, PyObject *arrays);
 
@@ -290,6 +294,13 @@ void future_keep_origins(Future *self, PyObject *arrays);
 extern PyMethodDef store_functions[];
 
 bool prepare_stores(void);
+
+/* ---- device.c ---- */
+
+extern PyMethodDef device_functions[];
+
+/* Describes a tensor that device_import gave, and lends its device. Else NULL, without raising. */
+tl_device *describe_on_device(PyObject *object, tl_buffer *out);
 
 /* ---- checkpoint.c ---- */
 

@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from .. import _dtype, _native, _tree
 from .._array import TensorStore
@@ -18,14 +15,12 @@ from ._calls import locate, name_from_c
 from ._calls import wait as _wait
 from ._out import OutTree, not_loaded
 from ._overlap import covered
+from ._reading import Wanted, mapped, read
 from ._save import finalize, save, save_async
 from ._targets import check_fit
 
 __all__ = ["Loaded", "Opened", "finalize", "load", "save", "save_async"]
 
-_BLOCK = 16 << 20  # Smaller tensors share blocks of about this size, to get huge pages.
-_ON_HOST = 64 << 20  # On the way to a device, unless one tensor is larger.
-_ALIGNMENT = 64
 _RESTARTS = 100
 
 
@@ -39,28 +34,14 @@ class Loaded(NamedTuple):
     """The tensors of the checkpoint that `out` lacks. They are not read."""
 
 
-@dataclasses.dataclass(slots=True)
-class _Wanted:
-    name: str
-    view: TensorStore
-    dtype: np.dtype[Any]
-    out: Any
-    target: Any = None  # The ndarray that is filled.
-    is_covered: bool = False  # Another target has its memory, so it is not read.
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.view.shape) * self.dtype.itemsize
-
-
-def _lend_out(wanted: _Wanted) -> None:
-    """A tensor on a GPU gets no target, and is filled from the host's memory."""
+def _lend_out(wanted: Wanted) -> None:
+    """A tensor on a GPU gets no target."""
     what = f"{wanted.name!r} in `out`"
     wanted.target = _tensors.target_of(wanted.out, what, on_device=True)
     check_fit(wanted.name, wanted.out if wanted.target is None else wanted.target, wanted.view)
 
 
-def _check_targets(all_wanted: list[_Wanted], framework: str | None, device: Any) -> None:
+def _check_targets(all_wanted: list[Wanted], framework: str | None, device: Any) -> None:
     if all(wanted.out is not None for wanted in all_wanted):
         for wanted in all_wanted:
             if not _frameworks.matches(wanted.out, framework, device):
@@ -107,8 +88,8 @@ def _views(
     return views
 
 
-def _want(name: str, view: TensorStore, out: Any) -> _Wanted:
-    wanted = _Wanted(name, view, _dtype.numpy_dtype_of(view.dtype.name), out)
+def _want(name: str, view: TensorStore, out: Any) -> Wanted:
+    wanted = Wanted(name, view, view.shape, _dtype.numpy_dtype_of(view.dtype.name), out)
     if out is not None:
         _lend_out(wanted)
     return wanted
@@ -122,62 +103,13 @@ def _like_floats(name: str, view: TensorStore, out: Any) -> TensorStore:
 
 def _choose(
     views: Mapping[str, TensorStore], out_tree: OutTree, ties: Mapping[str, str]
-) -> Iterator[_Wanted]:
+) -> Iterator[Wanted]:
     for name, view in views.items():
         if target := out_tree.targets.get(name):
             view = _like_floats(name, view, target.value) if target.converts else view
             yield from (_want(name, *request) for request in target.requests(name, view))
         elif not out_tree.is_template and name not in ties:
             yield _want(name, view, None)
-
-
-def _batches(all_wanted: Iterable[_Wanted], limit: float) -> Iterator[list[_Wanted]]:
-    batch: list[_Wanted] = []
-    used = 0
-    for wanted in all_wanted:
-        size = wanted.size if wanted.target is None else 0
-        if batch and used + size > limit:
-            yield batch
-            batch, used = [], 0
-        batch.append(wanted)
-        used += size
-    yield batch
-
-
-def _allocate(batch: list[_Wanted]) -> None:
-    for sharing in _batches((wanted for wanted in batch if wanted.target is None), _BLOCK):
-        sizes = [-(-wanted.size // _ALIGNMENT) * _ALIGNMENT for wanted in sharing]
-        block, offset = _native.new_block(sum(sizes)), 0
-        for wanted, size in zip(sharing, sizes, strict=True):
-            wanted.target = np.ndarray(wanted.view.shape, wanted.dtype, block, offset)
-            offset += size
-
-
-def _deliver(wanted: _Wanted, convert: Callable[[Any], Any]) -> Any:
-    array, wanted.target = wanted.target, None
-    try:
-        if wanted.out is None:
-            return convert(array)
-        if _tensors.is_torch(wanted.out) and not wanted.out.is_cpu:
-            wanted.out.detach().copy_(_frameworks.to_torch(array))
-    except TypeError as error:
-        raise TypeError(f"Cannot load {wanted.name!r}: {error}") from error
-    return wanted.out
-
-
-def _read(
-    handle: Any, all_wanted: list[_Wanted], convert: Callable[[Any], Any], to_device: bool
-) -> Iterator[Any]:
-    to_device |= any(w.out is not None and w.target is None for w in all_wanted)
-    for batch in _batches(all_wanted, _ON_HOST if to_device else math.inf):
-        numbers = [w for w in batch if not w.dtype.hasobject]
-        _allocate(numbers)
-        pairs = tuple((w.view, w.target) for w in numbers if not w.is_covered)
-        _wait(_native.checkpoint_read(handle, pairs))
-        for wanted in batch:
-            if wanted.dtype.hasobject:
-                wanted.target = wanted.view.read().result()
-        yield from (_deliver(wanted, convert) for wanted in batch)
 
 
 @dataclasses.dataclass
@@ -202,7 +134,7 @@ class Opened:
         """Reads (name, part of its tensor, dense tensor to fill). Floats take the target's type."""
         all_wanted = [_want(n, _like_floats(n, view, out), out) for n, view, out in requests]
         _check_targets(all_wanted, None, None)
-        list(_read(self.handle, all_wanted, _frameworks.converter(None, None), False))
+        list(read(self.handle, all_wanted))
 
 
 def load(
@@ -215,6 +147,7 @@ def load(
     strict: bool = True,
     framework: str | None = None,
     device: Any = None,
+    copy: bool = True,
     safe: bool = False,
     context: Context | None = None,
 ) -> Any:
@@ -228,11 +161,14 @@ def load(
     `strict=False` the result is a `Loaded`, which tells what is missing or left over. The other
     tensors are those of `framework`, which is "numpy", "torch" or "jax", and move to `device` a few
     at a time.
-    `safe` is as for `open`.
+    With `copy=False` they are views of a private mapping of the file, which is read as they are
+    used. `safe` is as for `open`.
     """
     if out is None and not strict:
         raise TypeError("`strict=False` needs `out`")
-    convert = _frameworks.converter(framework, device)
+    _frameworks.converter(framework, device)
+    if not copy and (out is not None or str(device) not in ("None", "cpu") or framework == "jax"):
+        raise TypeError("`out`, `device` and JAX need a copy, but `copy` is false")
     options: dict[str, Any] = {"safe": bool(safe)}
     if keys is not None:
         options["keys"] = [keys] if isinstance(keys, str) else list(keys)
@@ -245,14 +181,17 @@ def load(
         all_wanted = list(_choose(views, out_tree, ties))
         _check_targets(all_wanted, framework, device)
         try:
-            tensors = list(_read(opened.handle, all_wanted, convert, device is not None))
+            if copy:
+                tensors = list(read(opened.handle, all_wanted, framework, device))
+            else:
+                tensors = mapped(opened.handle, all_wanted, _frameworks.converter(framework, device))
         except ValueError as error:
             if not str(error).startswith("ABORTED"):
                 raise
             continue
         tree = out_tree.finish()
         if not out_tree.is_template:
-            read = {wanted.name: t for wanted, t in zip(all_wanted, tensors, strict=True)}
-            tree = _tree.build(opened.nodes, (read[ties.get(name, name)] for name in views))
+            found = {wanted.name: t for wanted, t in zip(all_wanted, tensors, strict=True)}
+            tree = _tree.build(opened.nodes, (found[ties.get(name, name)] for name in views))
         return tree if strict else Loaded(tree, out_tree.missing, out_tree.unexpected)
     raise ValueError(f"ABORTED: The checkpoint was replaced {_RESTARTS} times during the load")

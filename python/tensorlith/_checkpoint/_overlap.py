@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._interop import _tensors
+from .._interop import _cuda, _tensors
 from .._interop._tensors import Array
 
 _MOST_WORK = 1 << 16  # For NumPy's exact test of overlap, which can take exponential time.
@@ -16,6 +16,9 @@ _MOST_WORK = 1 << 16  # For NumPy's exact test of overlap, which can take expone
 def _place(name: str, tensor: Any) -> tuple[Any, ...]:
     """What is equal for tensors that are the same elements of the same memory."""
     array = _tensors.target_of(tensor, f"{name!r} in `out`", on_device=True)
+    if array is None and not _tensors.is_torch(tensor):
+        lent = _cuda.lend(tensor)
+        return lent[1:] if lent else (id(tensor),)
     if array is None:
         return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
     return array.size and array.ctypes.data, array.dtype, array.shape, array.strides

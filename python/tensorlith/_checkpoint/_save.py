@@ -11,7 +11,7 @@ from typing import Any, TypedDict, Unpack
 from .. import _native, _tree
 from .._context import Context
 from .._future import WriteFutures
-from .._interop import _frameworks, _ranks, _sharded, _tensors
+from .._interop import _cuda, _frameworks, _ranks, _sharded, _tensors
 from .._marshal import _json
 from . import _collective, _ties
 from ._calls import locate, name_to_c, wait
@@ -40,7 +40,9 @@ def _lend(name: str, value: Any) -> tuple[Any, ...]:
     piece = value if isinstance(value, _tree.Piece) else None
     if piece and not _tensors.is_tensor(piece.data):
         raise TypeError("the data of a Piece must be a tensor")
-    array, type_name = _frameworks.to_numpy(piece.data if piece else value)
+    tensor = piece.data if piece else value
+    lent = _cuda.lend(tensor)
+    array, type_name = (lent.handle, lent.type_name) if lent else _frameworks.to_numpy(tensor)
     where = (piece.shape, piece.origin) if piece else (None, None)
     return name_to_c(name), array, type_name, *where
 

@@ -55,7 +55,7 @@ def _to_jax(array: Array, device: Any) -> Any:
     return jax.device_put(array, device).block_until_ready()
 
 
-def _framework_of(framework: str | None, device: Any) -> str | None:
+def framework_of(framework: str | None, device: Any) -> str | None:
     if framework is None and device is not None:
         return "jax" if type(device).__module__.startswith("jax") else "torch"
     return {"pt": "torch", "np": "numpy"}.get(framework or "", framework)
@@ -63,7 +63,7 @@ def _framework_of(framework: str | None, device: Any) -> str | None:
 
 def matches(tensor: Any, framework: str | None, device: Any) -> bool:
     """Whether a tensor that can be filled is what those arguments ask for."""
-    framework = _framework_of(framework, device)
+    framework = framework_of(framework, device)
     if framework != "torch":
         return framework is None or (framework == "numpy" and isinstance(tensor, np.ndarray))
     if not _tensors.is_torch(tensor) or device is None:
@@ -74,7 +74,7 @@ def matches(tensor: Any, framework: str | None, device: Any) -> bool:
 
 def converter(framework: str | None, device: Any) -> Callable[[Array], Any]:
     """What makes a tensor of the framework, on the device, from an ndarray that it may keep."""
-    framework = _framework_of(framework, device)
+    framework = framework_of(framework, device)
     if framework == "torch":
         return lambda array: to_torch(array, device)
     if framework == "jax":

@@ -18,6 +18,7 @@ FLOAT4_PAIRS = "float4_e2m1fn_x2"
 
 _DLPACK_VERSION = (1, 1)
 _HOST_DEVICES = (1, 3, 11)  # The CPU, and memory that is pinned for CUDA or ROCm.
+_CUDA_DEVICE = 2
 _IMMUTABLE = ("jax", "jaxlib", "pyarrow", "tensorflow")
 _REFUSALS = (BufferError, RuntimeError, TypeError, ValueError)  # What libraries raise to say no.
 
@@ -34,7 +35,7 @@ def library_of(value: Any) -> str:
     return type(value).__module__.partition(".")[0]
 
 
-def _dense_torch(tensor: Any) -> Any:
+def dense_torch(tensor: Any) -> Any:
     """The tensor without its gradient, if its storage holds its elements."""
     torch, kind = sys.modules["torch"], type(tensor)
     if kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
@@ -51,19 +52,40 @@ def _dense_torch(tensor: Any) -> Any:
     return tensor
 
 
+def cuda_ordinal(tensor: Any) -> int | None:
+    """The number of the NVIDIA GPU that has a mutable tensor, if one does."""
+    if is_torch(tensor):
+        is_nvidia = tensor.is_cuda and not sys.modules["torch"].version.hip
+        return int(tensor.device.index) if is_nvidia else None
+    if isinstance(tensor, np.ndarray | np.generic | _native.Array):
+        return None
+    if library_of(tensor) in _IMMUTABLE or not hasattr(type(tensor), "__dlpack_device__"):
+        return None
+    try:
+        kind, ordinal = tensor.__dlpack_device__()
+    except _REFUSALS:
+        return None
+    return int(ordinal) if kind == _CUDA_DEVICE else None
+
+
+def export(tensor: Any, stream: int | None = None, **options: Any) -> Any:
+    """Its DLPack capsule."""
+    on_stream = {} if stream is None else {"stream": stream}
+    try:
+        return tensor.__dlpack__(max_version=_DLPACK_VERSION, **on_stream, **options)
+    except TypeError:  # It predates DLPack 1, and cannot say whether it may be written.
+        return tensor.__dlpack__(**on_stream)
+
+
 def _import(tensor: Any, **options: Any) -> Array:
     if tensor.__dlpack_device__()[0] not in _HOST_DEVICES:
         raise TypeError("the tensor is not in the CPU's memory")
-    try:
-        capsule = tensor.__dlpack__(max_version=_DLPACK_VERSION, **options)
-    except TypeError:  # It predates DLPack 1, and cannot say whether it may be written.
-        capsule = tensor.__dlpack__()
-    array: Array = _native.dlpack_import(capsule, is_torch(tensor))
+    array: Array = _native.dlpack_import(export(tensor, **options), is_torch(tensor))
     return array
 
 
 def _read_torch(tensor: Any) -> Array:
-    tensor = _dense_torch(tensor).cpu().resolve_conj().resolve_neg()
+    tensor = dense_torch(tensor).cpu().resolve_conj().resolve_neg()
     if str(tensor.dtype) != f"torch.{FLOAT4_PAIRS}":
         return _import(tensor)
     pairs = np.atleast_1d(tensor.view(sys.modules["torch"].uint8).numpy())
@@ -136,12 +158,14 @@ def _fillable(out: Any, on_device: bool) -> Array | None:
     if isinstance(out, np.ndarray) and hasattr(out, "_mask"):
         raise TypeError("its mask would hide what is read")
     if is_torch(out):
-        out = _dense_torch(out)
+        out = dense_torch(out)
         if out.is_conj() or out.is_neg():
             raise TypeError("it is a conjugate or negative view")
         if on_device and not out.is_cpu:
             _check_distinct(out.shape, out.stride(), 1)
             return None
+    elif on_device and cuda_ordinal(out) is not None:
+        return None
     array = np.asarray(out) if isinstance(out, np.ndarray) else _import(out, copy=False)
     if not array.flags.writeable:
         raise TypeError("its memory is read-only")
@@ -155,7 +179,7 @@ def _fillable(out: Any, on_device: bool) -> Array | None:
 def target_of(out: Any, what: str = "`out`", on_device: bool = False) -> Array | None:
     """The ndarray through which `out` is filled. Errors call it `what`.
 
-    With `on_device`, a PyTorch tensor on a GPU gives None, and must be filled by PyTorch.
+    With `on_device`, a tensor on a GPU gives None.
     """
     try:
         return _fillable(out, on_device)

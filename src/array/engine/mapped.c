@@ -1,9 +1,12 @@
-/* Shows a view's elements where they lie in a local file, through a mapping of its own. */
+/* Shows a view's elements where they lie in a local file, through a private mapping. */
+#include "array/engine/mapped.h"
+
 #include <stdlib.h>
 
 #include "array/engine/chunked.h"
 #include "codec/flat.h"
 #include "codec/shard/shard.h"
+#include "platform/file.h"
 #include "platform/memory.h"
 
 #define refuse(err, ...)                                                                           \
@@ -23,6 +26,7 @@ typedef struct search {
     tl_box box; /* All that the view reaches, counted from the start of the chunk in hand. */
     int64_t first[TL_MAX_RANK]; /* The view's first element, counted from the start of `box`. */
     mapping *result;
+    tl_table *files; /* NULL, or whole files that views share, by device and inode. */
 } search;
 
 static void unmap(mapping *self)
@@ -33,7 +37,7 @@ static void unmap(mapping *self)
 
 static void release_mapping(void *self)
 {
-    unmap(self);
+    if (self) unmap(self);
     free(self);
 }
 
@@ -89,8 +93,34 @@ static tl_code enter_shard(const search *s, const tl_shard *shard, tl_box *box, 
     return TL_OK;
 }
 
-/* `offset` is that of the box in the file. The mapping is private and writable, so that code which
- * ignores that the view is read-only neither crashes nor changes the file. */
+/* The mapping is private and writable, so that code which ignores that the view is read-only
+ * neither crashes nor changes the file. */
+static tl_code map_range(mapping *m, int fd, int64_t offset, int64_t size, tl_error *err)
+{
+    void *start;
+    const int cause = tl_os_map_file_private(fd, offset, (size_t)size, &start);
+    if (cause) return tl_fail_os(err, cause, "Cannot map");
+    m->start = start;
+    m->size = (size_t)size;
+    return TL_OK;
+}
+
+/* The mapping of the whole file, which must have `size` bytes. */
+static tl_code map_file(tl_table *files, int fd, int64_t size, const mapping **out, tl_error *err)
+{
+    tl_os_status status;
+    const int cause = tl_os_fstat(fd, &status);
+    if (cause) return tl_fail_os(err, cause, "Cannot map");
+    const uint64_t identity[] = {status.device, status.inode};
+    tl_entry *entry = tl_table_insert(files, identity, sizeof identity);
+    if (entry && !entry->value) entry->value = calloc(1, sizeof(mapping));
+    if (!entry || !entry->value) return tl_no_memory(err);
+    *out = entry->value;
+    if (!(*out)->start) TL_TRY(map_range(entry->value, fd, 0, status.size, err));
+    return (size_t)size <= (*out)->size ? TL_OK : tl_undecodable(err, "It has been cut short");
+}
+
+/* `offset` is that of the box in the file. */
 static tl_code map_box(const search *s, int fd, int64_t offset, const int64_t *strides,
                        tl_error *err)
 {
@@ -106,12 +136,11 @@ static tl_code map_box(const search *s, int fd, int64_t offset, const int64_t *s
         if (map->kind == TL_MAP_STRIDED && view->shape[map->input_dim] > 1)
             view->strides[map->input_dim] += map->stride * strides[d];
     }
-    void *start;
-    const int cause = tl_os_map_file_private(fd, offset - lead, (size_t)size, &start);
-    if (cause) return tl_fail_os(err, cause, "Cannot map");
-    m->start = start;
-    m->size = (size_t)size;
-    view->data = (char *)start + first;
+    const mapping *holder = m;
+    offset -= lead;
+    TL_TRY(s->files ? map_file(s->files, fd, offset + size, &holder, err)
+                    : map_range(m, fd, offset, size, err));
+    view->data = (char *)holder->start + (s->files ? offset : 0) + first;
     return TL_OK;
 }
 
@@ -164,7 +193,8 @@ static tl_code find_box(search *s, const tl_box *domain, tl_error *err)
     return TL_OK;
 }
 
-static tl_code map_view(tl_arena *arena, const tl_array *array, mapping *result, tl_error *err)
+static tl_code map_view(tl_arena *arena, const tl_array *array, tl_table *files, mapping *result,
+                        tl_error *err)
 {
     tl_chunked *driver = (tl_chunked *)array->driver;
     tl_transform *t;
@@ -183,7 +213,8 @@ static tl_code map_view(tl_arena *arena, const tl_array *array, mapping *result,
         (tl_buffer){.data = result, .dtype = array->driver->dtype, .rank = domain.rank};
     memcpy(result->buffer.shape, domain.shape, (size_t)domain.rank * sizeof *domain.shape);
     if (tl_transform_is_empty(t)) return TL_OK;
-    search s = {.driver = driver, .description = description, .t = t, .result = result};
+    search s = {
+        .driver = driver, .description = description, .t = t, .result = result, .files = files};
     int64_t cell[TL_MAX_RANK];
     TL_TRY(find_box(&s, &domain, err));
     TL_TRY(enter_cell(&s.box, &description->grid, cell, err));
@@ -201,7 +232,22 @@ static tl_code run_map(void *array, tl_future *future, tl_error *err)
     if (!result) return tl_no_memory(err);
     tl_future_set_value(future, TL_RESULT_BUFFER, result, release_mapping);
     tl_arena arena = {0};
-    return tl_arena_finish(&arena, map_view(&arena, array, result, err), err);
+    return tl_arena_finish(&arena, map_view(&arena, array, NULL, result, err), err);
+}
+
+tl_code tl_array_map_among(const tl_array *array, tl_table *files, tl_buffer *out, tl_error *err)
+{
+    tl_arena arena = {0};
+    mapping view = {0};
+    TL_TRY(tl_arena_finish(&arena, map_view(&arena, array, files, &view, err), err));
+    *out = view.buffer;
+    if (out->data == &view) out->data = files; /* An empty buffer needs a lasting address. */
+    return TL_OK;
+}
+
+void tl_unmap_files(tl_table *files)
+{
+    tl_table_clear(files, release_mapping);
 }
 
 static void release_array(void *array)

@@ -5,6 +5,7 @@
 #include "array/driver.h"
 #include "array/transfer/copy.h"
 #include "ops/checkpoint/tree.h"
+#include "ops/device/device.h"
 #include "ops/job.h"
 #include "ops/output/output.h"
 #include "ops/registry.h"
@@ -95,6 +96,17 @@ tl_code tl_step_locate(tl_arena *arena, const tl_kvstore *run, int64_t step, tl_
 tl_code tl_run_prune(const tl_kvstore *run, tl_retention keep, int64_t spared, double time,
                      tl_error *err);
 
+/* ---- map.c ---- */
+
+/* Unset buffers, which hold the mappings that they come to point into; or NULL. */
+tl_buffer *tl_mapped_create(size_t count);
+void tl_mapped_release(void *buffers);
+
+/* Points one at the view's elements. With `*is_unread` it has new memory instead, to read them to.
+ */
+tl_code tl_mapped_set(tl_buffer *buffers, size_t index, const tl_array *view, bool *is_unread,
+                      tl_error *err);
+
 /* ---- save.c ---- */
 
 /* Waits for the earlier saves of this process, and begins the stage unless it is in place. */
@@ -109,6 +121,7 @@ static inline int64_t tl_buffer_bytes(const tl_buffer *buffer)
 }
 
 /* Gives `take` all elements in C order, as they are stored, a run of some megabytes at a time. */
-tl_code tl_buffer_runs(const tl_buffer *buffer, tl_bytes_taker take, void *arg, tl_error *err);
+tl_code tl_tensor_runs(const tl_named_tensor *tensor, tl_bytes_taker take, void *arg,
+                       tl_error *err);
 
 #endif

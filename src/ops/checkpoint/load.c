@@ -303,6 +303,8 @@ typedef struct reading {
     size_t count;
     tl_array *const *views;
     const tl_buffer *targets;
+    tl_device *const *devices; /* NULL, or for each target NULL or the device that has it. */
+    tl_buffer *mapped;         /* In place of targets, from tl_mapped_create. */
     bool replaced;
     _Atomic int64_t isolation;
     /* To open. */
@@ -312,8 +314,8 @@ typedef struct reading {
     bool loads;
 } reading;
 
-static tl_code read_view(const tl_array *view, const tl_buffer *target, tl_arena *arena,
-                         tl_error *err)
+static tl_code read_view(const tl_array *view, const tl_buffer *target, tl_device *device,
+                         tl_arena *arena, tl_error *err)
 {
     tl_transform *t;
     tl_box box;
@@ -322,7 +324,8 @@ static tl_code read_view(const tl_array *view, const tl_buffer *target, tl_arena
     TL_TRY(tl_check_target(target, tl_array_dtype(view), &box, err));
     if (tl_transform_is_empty(t)) return TL_OK;
     const tl_code rc =
-        tl_driver_read_box(view->driver, t, &box, target->data, target->strides, err);
+        device ? tl_device_read(device, view->driver, t, target, err)
+               : tl_driver_read_box(view->driver, t, &box, target->data, target->strides, err);
     if (rc != TL_NOT_FOUND) return rc;
     /* A caller that took this for the lack of a checkpoint would go on to save over it. */
     if (err) err->os_error = 0;
@@ -340,14 +343,27 @@ static tl_code read_one(void *arg, int64_t index, tl_error *err)
     const reading *r = arg;
     tl_arena arena = {0};
     if (is_tied(r, (size_t)index)) return TL_OK;
-    TL_TRY(
-        tl_arena_finish(&arena, read_view(r->views[index], &r->targets[index], &arena, err), err));
+    tl_device *device = r->devices ? r->devices[index] : NULL;
+    TL_TRY(tl_arena_finish(
+        &arena, read_view(r->views[index], &r->targets[index], device, &arena, err), err));
     tl_work_advance(tl_buffer_bytes(&r->targets[index]));
     return TL_OK;
 }
 
+static tl_code map_one(void *arg, int64_t index, tl_error *err)
+{
+    const reading *r = arg;
+    tl_arena arena = {0};
+    bool is_unread;
+    TL_TRY(tl_mapped_set(r->mapped, (size_t)index, r->views[index], &is_unread, err));
+    if (!is_unread) return TL_OK;
+    return tl_arena_finish(&arena, read_view(r->views[index], &r->mapped[index], NULL, &arena, err),
+                           err);
+}
+
 static tl_code read_views(reading *r, tl_error *err)
 {
+    if (r->mapped) return tl_parallel_for((int64_t)r->count, TL_ALONE, map_one, r, err);
     return tl_parallel_for((int64_t)r->count, READ_COST, read_one, r, err);
 }
 
@@ -373,7 +389,7 @@ static tl_code read_one_version(reading *r, tl_error *err)
 
 static tl_code read_all(reading *r, tl_error *err)
 {
-    for (size_t i = 0; i < r->count; i++) {
+    for (size_t i = 0; i < r->count && !r->mapped; i++) {
         TL_TRY(tl_buffer_check(&r->targets[i], err));
         if (!is_tied(r, i)) tl_work_expect(tl_buffer_bytes(&r->targets[i]));
     }
@@ -481,24 +497,61 @@ static tl_code run_read(void *arg, tl_future *future, tl_error *err)
     return tl_kv_isolate(r->version->folder, &r->isolation, read_confirmed, r, err);
 }
 
-tl_future *tl_checkpoint_read_async(const tl_checkpoint *checkpoint, tl_array *const *views,
-                                    const tl_buffer *targets, size_t count)
+static reading *create_reading(const tl_checkpoint *checkpoint, tl_array *const *views,
+                               size_t count)
 {
     reading *r = tl_job_create(sizeof *r, ((const version *)checkpoint)->root->kv->context);
-    if (!r) return tl_future_no_memory();
+    if (!r) return NULL;
     tl_arena *arena = &r->base.arena;
     tl_array **kept = tl_arena_array(arena, count + 1, sizeof(tl_array *));
-    tl_buffer *copies = tl_arena_array(arena, count + 1, sizeof *copies);
     r->version = (version *)checkpoint;
     tl_ref(&r->version->refs);
     tl_arena_adopt(arena, r->version, release_version, NULL);
-    for (size_t i = 0; i < count && kept && copies; i++) {
+    for (size_t i = 0; i < count && kept; i++) {
         kept[i] = tl_array_retain(views[i]);
         tl_array_keep(arena, TL_OK, &kept[i], NULL);
-        copies[i] = targets[i];
     }
     r->count = count;
     r->views = kept;
+    return r;
+}
+
+tl_future *tl_checkpoint_read_to_devices_async(const tl_checkpoint *checkpoint,
+                                               tl_array *const *views, const tl_buffer *targets,
+                                               tl_device *const *devices, size_t count)
+{
+    reading *r = create_reading(checkpoint, views, count);
+    if (!r) return tl_future_no_memory();
+    tl_arena *arena = &r->base.arena;
+    tl_buffer *copies = tl_arena_array(arena, count + 1, sizeof *copies);
+    tl_device **kept = tl_arena_array(arena, count + 1, sizeof(tl_device *));
+    for (size_t i = 0; i < count && kept && copies; i++) {
+        copies[i] = targets[i];
+        kept[i] = devices ? devices[i] : NULL;
+        tl_device_keep(arena, kept[i]);
+    }
     r->targets = copies;
+    r->devices = kept;
     return tl_job_start(&r->base, run_read);
+}
+
+tl_future *tl_checkpoint_read_async(const tl_checkpoint *checkpoint, tl_array *const *views,
+                                    const tl_buffer *targets, size_t count)
+{
+    return tl_checkpoint_read_to_devices_async(checkpoint, views, targets, NULL, count);
+}
+
+static tl_code run_map(void *arg, tl_future *future, tl_error *err)
+{
+    reading *r = arg;
+    r->mapped = tl_mapped_create(r->count);
+    if (!r->mapped) return tl_no_memory(err);
+    tl_future_set_value(future, TL_RESULT_BUFFER, r->mapped, tl_mapped_release);
+    return run_read(r, future, err);
+}
+
+tl_future *tl_checkpoint_map_async(const tl_checkpoint *checkpoint, tl_array *const *views,
+                                   size_t count)
+{
+    return tl_job_start((tl_job *)create_reading(checkpoint, views, count), run_map);
 }

@@ -34,7 +34,7 @@ static bool is_as_stored(const tl_buffer *buffer)
     return !tl_op_store(buffer->dtype, false).run;
 }
 
-tl_code tl_buffer_runs(const tl_buffer *buffer, tl_bytes_taker take, void *arg, tl_error *err)
+static tl_code give_runs(const tl_buffer *buffer, tl_bytes_taker take, void *arg, tl_error *err)
 {
     const int64_t bytes = tl_buffer_bytes(buffer);
     if (!bytes) return TL_OK;
@@ -55,9 +55,27 @@ tl_code tl_buffer_runs(const tl_buffer *buffer, tl_bytes_taker take, void *arg, 
     for (int64_t at = 0; at < buffer->shape[d]; at += step) {
         part.data = (char *)buffer->data + at * buffer->strides[d];
         part.shape[d] = tl_min(step, buffer->shape[d] - at);
-        TL_TRY(tl_buffer_runs(&part, take, arg, err));
+        TL_TRY(give_runs(&part, take, arg, err));
     }
     return TL_OK;
+}
+
+typedef struct run_taker {
+    tl_bytes_taker take;
+    void *arg;
+} run_taker;
+
+static tl_code take_part(void *arg, const tl_buffer *part, tl_error *err)
+{
+    const run_taker *taker = arg;
+    return give_runs(part, taker->take, taker->arg, err);
+}
+
+tl_code tl_tensor_runs(const tl_named_tensor *t, tl_bytes_taker take, void *arg, tl_error *err)
+{
+    return t->device ? tl_device_stream_out(t->device, &t->buffer, take_part,
+                                            &(run_taker){take, arg}, err)
+                     : give_runs(&t->buffer, take, arg, err);
 }
 
 static tl_code check_tensor(const tl_named_tensor *t, bool in_parts, tl_error *err)
@@ -303,7 +321,9 @@ tl_future *tl_save_async(const tl_named_tensor *tensors, size_t count, const cha
         s->tensors[i] = (tl_named_tensor){.name = tl_job_text(&s->base, t->name),
                                           .buffer = t->buffer,
                                           .shape = copy_extents(arena, t->buffer.rank, t->shape),
-                                          .origin = copy_extents(arena, t->buffer.rank, t->origin)};
+                                          .origin = copy_extents(arena, t->buffer.rank, t->origin),
+                                          .device = t->device};
+        tl_device_keep(arena, t->device);
     }
     return tl_job_start(&s->base, run_save);
 }

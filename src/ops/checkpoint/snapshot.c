@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "array/transfer/snapshot.h"
+#include "ops/device/device.h"
 #include "platform/checked.h"
 #include "runtime/context.h"
 #include "runtime/future.h"
@@ -11,6 +12,20 @@ static void free_snapshot(tl_future *stored, void *arena)
 {
     if (arena) tl_arena_free(arena);
     free(arena);
+}
+
+static bool take_from_device(tl_arena *arena, tl_named_tensor *t)
+{
+    const tl_buffer *from = &t->buffer;
+    tl_buffer *copy;
+    if (!tl_product(from->rank, from->shape, 1)) return true;
+    if (tl_buffer_create(from->dtype, from->rank, from->shape, TL_ORDER_C, &copy, NULL) ||
+        tl_arena_adopt(arena, copy, tl_buffer_destroy, NULL) ||
+        tl_device_fetch(t->device, copy, from, NULL))
+        return false;
+    t->buffer = *copy;
+    t->device = NULL;
+    return true;
 }
 
 /* NULL if the budget or the memory has no room. */
@@ -26,7 +41,9 @@ static const tl_named_tensor *take_snapshot(tl_arena *arena, const tl_named_tens
     tl_named_tensor *copies = tl_arena_array(arena, count + 1, sizeof *copies);
     for (size_t i = 0; copies && i < count; i++) {
         copies[i] = tensors[i];
-        if (!tl_snapshot_take(arena, &copies[i].buffer)) return NULL;
+        if (copies[i].device ? !take_from_device(arena, &copies[i])
+                             : !tl_snapshot_take(arena, &copies[i].buffer))
+            return NULL;
     }
     return copies;
 }

@@ -105,6 +105,33 @@ static void replacing(void)
     assert_int_equal(count_files(".__lock"), 0);
 }
 
+static void mapping(void)
+{
+    const char *path = place();
+    OK(save(path, 2, options_of(2)));
+    tl_future *opening = tl_checkpoint_open_async(path, NULL, context), *mapping = NULL;
+    const tl_checkpoint *opened = tl_future_checkpoint(opening, ERR);
+    tl_array *const views[] = {opened->arrays[0], opened->arrays[0]};
+    EXPECT(TL_FAILED_PRECONDITION,
+           tl_future_consume(tl_checkpoint_map_async(opened, opened->arrays, 2), ERR));
+    expect_message("packed");
+    for (int64_t after = 0, fired = true; fired; after++) {
+        tl_future_release(mapping);
+        fault_arm((fault){.sites = AT_ALLOCATION, .after = after});
+        mapping = tl_checkpoint_map_async(opened, views, 2);
+        const tl_code rc = tl_future_result(mapping, ERR);
+        fired = fault_disarm();
+        if (rc || !fired) EXPECT(fired ? TL_RESOURCE_EXHAUSTED : TL_OK, rc);
+    }
+    OK(save(path, 4, options_of(4)));
+    assert_int_not_equal(tl_future_consume(tl_checkpoint_map_async(opened, views, 2), ERR), TL_OK);
+    tl_future_release(opening);
+    const tl_buffer *buffers = tl_future_buffer(mapping, ERR);
+    assert_ptr_equal(buffers[0].data, buffers[1].data);
+    assert_int_equal(check_matrix(&buffers[1]), 2);
+    tl_future_release(mapping);
+}
+
 static void other_files(void)
 {
     const char *path = place();
@@ -244,7 +271,7 @@ int main(void)
         TEST_WITH(bad_arguments, "file m"), TEST_WITH(in_parts, "file m"),
         TEST_WITH(in_parts, "memory m"),    TEST_WITH(in_parts, "bare m"),
         STORE(giving_up, "bare"),           STORE(without_memory, "file"),
-        STORE(without_memory, "memory"),
+        STORE(without_memory, "memory"),    TEST_WITH(mapping, "file m.safetensors"),
     };
     const int failed = cmocka_run_group_tests(tests, NULL, NULL);
     tl_context_release(context);

@@ -207,7 +207,7 @@ def test_two_loops_do_not_share_batches():
 
 
 def test_the_exit_does_not_wait_for_the_rest():
-    run_python("""
+    done = run_python("""
 import tensorlith as ts, time
 def fill(domain, out, parameters):
     time.sleep(0.001)
@@ -217,6 +217,7 @@ slow = ts.virtual_chunked(fill, dtype="u1", shape=[10**6], chunk_layout=layout)
 batches = iter(ts.Loader(slow, 100, buffer_size=9000))
 assert next(batches).sum() == 100
 """)
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 @pytest.mark.parametrize(

@@ -176,7 +176,7 @@ static tl_code fill_shard(const shard *file, shard_writer *out, tl_error *err)
     TL_TRY(tl_sink_append(out->file.sink, file->head.data, file->head.size, err));
     for (const tl_new_tensor *t = file->entries; t < file->entries + file->count; t++) {
         out->file.bits = t->type->bits;
-        TL_TRY(tl_buffer_runs(&out->saving->tensors[t->index].buffer, take_run, out, err));
+        TL_TRY(tl_tensor_runs(&out->saving->tensors[t->index], take_run, out, err));
         TL_TRY(tl_tensor_end(&out->file, err));
     }
     return tl_sink_flush(out->file.sink, err);

@@ -182,8 +182,9 @@ static tl_code write_array(const writing *w, int64_t index, tl_arena *arena, tl_
     }
     tl_selection selection;
     tl_selection_of_box(&box, t->buffer.strides, &selection);
-    TL_TRY(array->driver->ops->write(array->driver, &selection,
-                                     &(tl_source){.data = t->buffer.data}, err));
+    TL_TRY(t->device ? tl_device_write(t->device, array->driver, &box, &t->buffer, err)
+                     : array->driver->ops->write(array->driver, &selection,
+                                                 &(tl_source){.data = t->buffer.data}, err));
     if (!s->parts && s->output->ops->written) s->output->ops->written(s->output, s->folders[index]);
     tl_work_advance(tl_buffer_bytes(&t->buffer));
     return TL_OK;

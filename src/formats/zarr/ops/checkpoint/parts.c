@@ -30,8 +30,7 @@ static tl_code add_to_sum(void *sum, tl_bytes run, tl_error *err)
 static tl_code sum_tensor(void *arg, int64_t index, tl_error *err)
 {
     const summing *self = arg;
-    return tl_buffer_runs(&self->saving->tensors[index].buffer, add_to_sum, &self->sums[index],
-                          err);
+    return tl_tensor_runs(&self->saving->tensors[index], add_to_sum, &self->sums[index], err);
 }
 
 /* The sums show whether parts that hold the same piece agree on it. A piece is of the tensor that
