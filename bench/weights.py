@@ -94,6 +94,62 @@ def loads(folder, tensors, cold):
     return theirs | ours
 
 
+def model_for(path):
+    """A module with the file's tensors as its parameters, whose memory has been touched."""
+    model = torch.nn.Module()
+    for name, tensor in safetensors.torch.load_file(path).items():
+        *above, last = name.split(".")
+        module = model
+        for key in above:
+            if key not in module._modules:
+                module.add_module(key, torch.nn.Module())
+            module = module._modules[key]
+        module.register_parameter(last, torch.nn.Parameter(torch.ones_like(tensor), False))
+    return model
+
+
+def beside_torch(folder, tensors, cold):
+    """For each task, ours and then `safetensors.torch`, with the same file."""
+    path = folder / "model.safetensors"
+    model = model_for(path)
+
+    def prepare():
+        for tensor in model.state_dict().values():
+            tensor.zero_()
+        drop_spare_memory()
+        if cold:
+            evict(folder)
+
+    def filler(fill):
+        return Contender(prepare, lambda _: fill(), lambda _: all_same(model.state_dict(), tensors))
+
+    def loader(load):
+        return Contender(prepare, lambda _: touched(load()), lambda found: all_same(found, tensors))
+
+    library = loader(lambda: safetensors.torch.load_file(path))
+    return {
+        "Fill a model": (
+            filler(lambda: ts.load(path, out=model.state_dict())),
+            filler(lambda: safetensors.torch.load_model(model, path)),
+        ),
+        "Load, and read every page": (loader(lambda: ts.load(path, framework="torch")), library),
+        "The same with `copy=False`": (
+            loader(lambda: ts.load(path, framework="torch", copy=False)),
+            library,
+        ),
+    }
+
+
+def torch_rows(folder, tensors, rounds):
+    row("Into PyTorch", ["`safetensors.torch`", "Ours"], heading=True)
+    for cold in False, True:
+        for title, (ours, theirs) in beside_torch(folder, tensors, cold).items():
+            times = race({"ours": ours, "theirs": theirs}, rounds)
+            cells = [milliseconds(times["theirs"]), milliseconds(times["ours"])]
+            cells[1] += f" ({ratio_of(times['theirs'], times['ours']):.2f}x)"
+            row(title + ", cold" * cold, cells)
+
+
 def save_with_library(_, path, interface, tensors):
     interface.save_file(tensors, path)
     for synced in (path, path.parent):
@@ -236,14 +292,22 @@ def row(title, cells, heading=False):
         print("|---" * (len(cells) + 1) + "|")
 
 
+def milliseconds(seconds):
+    return f"{1000 * statistics.median(seconds):.1f} ms"
+
+
+def ratio_of(theirs, ours):
+    return statistics.median(a / b for a, b in zip(theirs, ours, strict=True))
+
+
 def timed_row(title, contenders, rounds):
     """Beside each of our times: the median of the library's time over it."""
     times = race(contenders, rounds)
     peer = min(INTERFACES, key=lambda name: statistics.median(times[name]))
     cells = []
     for name in peer, *FORMATS:
-        ratio = statistics.median(a / b for a, b in zip(times[peer], times[name], strict=True))
-        cells.append(f"{1000 * statistics.median(times[name]):.1f} ms")
+        ratio = ratio_of(times[peer], times[name])
+        cells.append(milliseconds(times[name]))
         cells[-1] += f" ({peer})" if name == peer else f" ({ratio:.2f}x)"
     row(title, cells)
 
@@ -265,6 +329,7 @@ def measure(title, tensors, folder, rounds):
         timed_row("Save and sync", saves(folder, tensors), rounds)
         for part, windows in windows_of(*matrix.shape).items():
             timed_row(part, slices(folder, name, matrix, windows), rounds)
+        torch_rows(folder, tensors, rounds)
     requests(folder, name, matrix, tensors)
 
 

@@ -1,5 +1,7 @@
 """Checkpoints and DLPack with PyTorch and JAX, and real models from the Hugging Face Hub."""
 
+from concurrent.futures import ThreadPoolExecutor, wait
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -115,16 +117,19 @@ def resident_bytes():
 
 @needs_gpu
 @pytest.mark.parametrize("name", FORMATS)
-def test_a_gpu_is_filled_with_little_host_memory(tmp_path, name, monkeypatch):
+def test_a_gpu_is_filled_with_little_host_memory(tmp_path, name):
     tree = {f"w{i}": torch.randn(4096, 4096, device="cuda").bfloat16() for i in range(64)}
     ts.save(tree, tmp_path / name)
     torch.ones(1).to("cuda")
-    move, seen = torch.Tensor.to, [resident_bytes()]
-    monkeypatch.setattr(torch.Tensor, "to", lambda *a: seen.append(resident_bytes()) or move(*a))
-    loaded = ts.load(tmp_path / name, device="cuda")
+    seen = [resident_bytes()]
+    with ThreadPoolExecutor() as pool:
+        loading = pool.submit(ts.load, tmp_path / name, device="cuda")
+        while not wait([loading], 0.005).done:
+            seen.append(resident_bytes())
+    loaded = loading.result()
     assert all(torch.equal(loaded[key], tree[key]) for key in tree)
     print(f"Host memory grew by {(max(seen) - seen[0]) >> 20} MiB for 2048 MiB")
-    assert len(seen) > len(tree)
+    assert len(seen) > 2
     assert max(seen) - seen[0] < 256 << 20
 
 

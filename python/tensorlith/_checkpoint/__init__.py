@@ -38,7 +38,9 @@ def _lend_out(wanted: Wanted) -> None:
     """A tensor on a GPU gets no target."""
     what = f"{wanted.name!r} in `out`"
     wanted.target = _tensors.target_of(wanted.out, what, on_device=True)
-    check_fit(wanted.name, wanted.out if wanted.target is None else wanted.target, wanted.view)
+    out = wanted.out if wanted.target is None else wanted.target
+    if out.shape != wanted.shape or out.dtype is not wanted.dtype:
+        check_fit(wanted.name, out, wanted.view)
 
 
 def _check_targets(all_wanted: list[Wanted], framework: str | None, device: Any) -> None:
@@ -166,7 +168,7 @@ def load(
     """
     if out is None and not strict:
         raise TypeError("`strict=False` needs `out`")
-    _frameworks.converter(framework, device)
+    convert = _frameworks.converter(framework, device)
     if not copy and (out is not None or str(device) not in ("None", "cpu") or framework == "jax"):
         raise TypeError("`out`, `device` and JAX need a copy, but `copy` is false")
     options: dict[str, Any] = {"safe": bool(safe)}
@@ -184,7 +186,7 @@ def load(
             if copy:
                 tensors = list(read(opened.handle, all_wanted, framework, device))
             else:
-                tensors = mapped(opened.handle, all_wanted, _frameworks.converter(framework, device))
+                tensors = mapped(opened.handle, all_wanted, convert)
         except ValueError as error:
             if not str(error).startswith("ABORTED"):
                 raise

@@ -34,6 +34,9 @@ def untied(absent: Mapping[str, Any], present: Mapping[str, Any]) -> list[str]:
 
 
 def _bounds(array: Array) -> tuple[int, int]:
+    if array.flags.c_contiguous:
+        start = array.ctypes.data
+        return start, start + array.nbytes
     reach = [(n - 1) * step for n, step in zip(array.shape, array.strides, strict=True)]
     start = array.ctypes.data + sum(step for step in reach if step < 0)
     return start, start + sum(map(abs, reach)) + array.itemsize

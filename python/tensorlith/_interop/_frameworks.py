@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -13,11 +15,16 @@ from . import _tensors
 from ._tensors import FLOAT4, FLOAT4_PAIRS, Array
 
 
+@functools.cache
+def _name_of_torch(dtype: Any) -> str:
+    return _dtype.dtype(str(dtype).removeprefix("torch.").removesuffix("_x2")).name
+
+
 def type_name(dtype: Any) -> str:
     """Our name for a data type, which may also be PyTorch's."""
     if type(dtype).__module__ == "torch":
-        return _dtype.dtype(str(dtype).removeprefix("torch.").removesuffix("_x2")).name
-    return _dtype.dtype(dtype).name
+        return _name_of_torch(dtype)
+    return _dtype.name_of_numpy(dtype) if isinstance(dtype, np.dtype) else _dtype.dtype(dtype).name
 
 
 def to_numpy(tensor: Any) -> tuple[Array, str]:
@@ -31,9 +38,15 @@ def to_numpy(tensor: Any) -> tuple[Array, str]:
     return array.astype(_dtype.numpy_dtype_of(name), copy=False), name
 
 
+@functools.cache
+def _own_name(dtype: np.dtype[Any]) -> str:
+    """NumPy works it out anew each time, which takes longer than making a tensor."""
+    return dtype.name
+
+
 def to_torch(array: Array, device: Any = None) -> Any:
-    torch = importlib.import_module("torch")
-    name = array.dtype.name
+    torch = sys.modules.get("torch") or importlib.import_module("torch")
+    name = _own_name(array.dtype)
     if name == FLOAT4 and array.ndim and array.shape[-1] % 2 == 0:
         bits = array.view(np.uint8)
         array, name = bits[..., 0::2] | bits[..., 1::2] << 4, FLOAT4_PAIRS

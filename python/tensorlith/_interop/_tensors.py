@@ -24,7 +24,7 @@ _REFUSALS = (BufferError, RuntimeError, TypeError, ValueError)  # What libraries
 
 
 def is_tensor(value: Any) -> bool:
-    return isinstance(value, np.ndarray | np.generic) or hasattr(type(value), "__dlpack__")
+    return hasattr(type(value), "__dlpack__") or isinstance(value, np.generic)
 
 
 def is_torch(value: Any) -> bool:
@@ -45,9 +45,11 @@ def dense_torch(tensor: Any) -> Any:
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
         raise TypeError("sparse, nested and quantized tensors are not supported")
     tensor = tensor.detach()
-    last = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
+    shape, last = tensor.shape, 0
+    for extent, step in zip(shape, tensor.stride(), strict=True):
+        last += (extent - 1) * step
     needed = (tensor.storage_offset() + last + 1) * tensor.element_size()
-    if 0 not in tensor.shape and tensor.untyped_storage().nbytes() < needed:
+    if 0 not in shape and tensor.untyped_storage().nbytes() < needed:
         raise TypeError("the tensor's storage has been freed")
     return tensor
 
@@ -78,7 +80,10 @@ def export(tensor: Any, stream: int | None = None, **options: Any) -> Any:
 
 
 def _import(tensor: Any, **options: Any) -> Array:
-    if tensor.__dlpack_device__()[0] not in _HOST_DEVICES:
+    if (
+        not (is_torch(tensor) and tensor.is_cpu)
+        and tensor.__dlpack_device__()[0] not in _HOST_DEVICES
+    ):
         raise TypeError("the tensor is not in the CPU's memory")
     array: Array = _native.dlpack_import(export(tensor, **options), is_torch(tensor))
     return array
@@ -172,7 +177,8 @@ def _fillable(out: Any, on_device: bool) -> Array | None:
     is_exported = array.size and not isinstance(out, np.ndarray) and not is_torch(out)
     if is_exported and _address(_import(out, copy=False)) != _address(array):
         raise TypeError("it exports a copy of its memory")
-    _check_distinct(array.shape, array.strides, array.itemsize)
+    if not array.flags.c_contiguous:
+        _check_distinct(array.shape, array.strides, array.itemsize)
     return array
 
 

@@ -29,7 +29,7 @@ class Tensor(Foreign):
 
     __torch_dispatch__ = object()
     is_meta = is_nested = is_quantized = negated = False
-    is_cpu, layout, stored_bytes = True, "strided", 48
+    is_cpu, is_cuda, layout, stored_bytes = True, False, "strided", 48
     shape, dtype, device = (2, 3), "torch.float64", "cpu"
 
     def __init__(self, **flags):
@@ -85,7 +85,7 @@ HOLLOW = [
     (Tensor(layout="sparse"), "sparse"),
     (Tensor(is_quantized=True), "quantized"),
     (Tensor(stored_bytes=0), "freed"),
-    (Foreign(VALUES, device=2), "CPU"),
+    (Foreign(VALUES, device=10), "CPU"),
 ]
 
 
