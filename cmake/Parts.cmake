@@ -45,7 +45,7 @@ part(DCP formats/dcp "Read PyTorch's distributed checkpoints" TORCH)
 part(SERVER ops/serve "Serve arrays to viewers over HTTP")
 
 # XML has no option of its own: it comes with the parts that need it.
-if(TENSORLITH_NETWORK OR TENSORLITH_TIFF)
+if(TENSORLITH_HDF5 OR TENSORLITH_NETWORK OR TENSORLITH_TIFF)
   set(TENSORLITH_XML ON)
   add_compile_definitions(TL_WITH_XML)
 else()

@@ -446,6 +446,8 @@ typedef struct tl_archive_ops {
     /* If the file exists this is TL_ALREADY_EXISTS, unless `replace` is set; then `finish` is
      * TL_ABORTED if another writer has replaced it first. */
     tl_code (*begin)(const tl_kvstore *store, bool replace, tl_error *err);
+    /* Gives it a short comment, which is borrowed, and the widest form of its directory. */
+    void (*annotate)(const tl_kvstore *store, const char *comment);
     /* Ends the work whose outcome so far is `code`, and returns the final outcome. After a success
      * the archive appears atomically, is durable, and is what the store reads. After a failure
      * nothing is left of it. */

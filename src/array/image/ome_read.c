@@ -9,6 +9,7 @@ tl_code tl_ome_check_transformations(const tl_json *owner, size_t rank, tl_error
     for (size_t i = 0; i < tl_json_count(list); i++) {
         const tl_json *step = tl_json_at(list, i);
         const char *type = tl_json_get_str(step, "type");
+        if (!type) type = tl_json_get(step, "scale") ? "scale" : "translation";
         if (tl_streq(type, "identity")) continue;
         bool valid = tl_name_index(TL_NAMES("scale", "translation"), type) >= 0 &&
                      tl_json_count(tl_json_get(step, type)) == rank;

@@ -25,12 +25,15 @@ static const tl_json *with_version(tl_arena *arena, const tl_json *part, const c
     return list;
 }
 
+/* Version 0.5 still wants its number in a plate. */
 static void upgrade(tl_arena *arena, tl_json *attributes)
 {
     tl_json *ome = tl_json_object(arena);
     tl_json_set_str(arena, ome, "version", "0.5");
     for (const char *const *key = ome_keys; *key; key++) {
-        tl_json_set(arena, ome, *key, with_version(arena, tl_json_get(attributes, *key), NULL));
+        tl_json_set(arena, ome, *key,
+                    with_version(arena, tl_json_get(attributes, *key),
+                                 tl_streq(*key, "plate") ? "0.5" : NULL));
         tl_json_set(arena, attributes, *key, NULL);
     }
     if (tl_json_count(ome) > 1) tl_json_set(arena, attributes, "ome", ome);

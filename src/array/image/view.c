@@ -1,6 +1,8 @@
 /* Makes an image's geometry and channels follow an index transform. */
 #include "array/image/image.h"
 
+enum { MOST_CHANNELS = 1 << 16 };
+
 /* The one dimension along which a map varies, or -1. */
 static int dimension_of(const tl_transform *t, const tl_map *map)
 {
@@ -37,19 +39,19 @@ static tl_image_axis follow_axis(tl_image_axis axis, const tl_transform *t, cons
     return axis;
 }
 
-static tl_code follow_channels(tl_arena *arena, const tl_transform *t, const tl_map *map,
-                               tl_image *image, tl_error *err)
+static tl_code follow_channels(tl_arena *arena, int64_t origin, const tl_transform *t,
+                               const tl_map *map, tl_image *image, tl_error *err)
 {
     const int d = dimension_of(t, map);
     const size_t known = image->channel_count, count = d < 0 ? 1 : (size_t)tl_dim_size(t->dims[d]);
     image->channel_count = 0;
-    if (!known || (map->kind == TL_MAP_STRIDED && count > known)) return TL_OK;
+    if (!known || count > MOST_CHANNELS) return TL_OK;
     for (int other = 0; d < 0 && map->kind != TL_MAP_CONSTANT && other < t->input_rank; other++)
         if (map->shape[other] != 1) return TL_OK;
     tl_image_channel *chosen = tl_arena_array(arena, count + 1, sizeof *chosen);
     if (!chosen) return tl_no_memory(err);
     for (size_t i = 0; i < count; i++) {
-        const uint64_t at = (uint64_t)position_at(t, map, (int64_t)i);
+        const uint64_t at = (uint64_t)(position_at(t, map, (int64_t)i) - origin);
         chosen[i] = at < known ? image->channels[at] : (tl_image_channel){0};
     }
     image->channels = chosen;
@@ -58,13 +60,15 @@ static tl_code follow_channels(tl_arena *arena, const tl_transform *t, const tl_
 }
 
 /* Keeps the plane or the time with which viewers start, as near as the view has it. */
-static const tl_json *follow_default(tl_arena *arena, const tl_json *display, char axis,
-                                     const tl_transform *t, const tl_map *map)
+static const tl_json *follow_default(tl_arena *arena, const tl_json *display,
+                                     const tl_image_axis *axis, const tl_transform *t,
+                                     const tl_map *map)
 {
-    const char *key = axis == 'z' ? "defaultZ" : axis == 't' ? "defaultT" : NULL;
+    const char *key = axis->name == 'z' ? "defaultZ" : axis->name == 't' ? "defaultT" : NULL;
     const tl_json *old = tl_json_get(display, "rdefs");
     int64_t position, index = 0;
     if (!key || !tl_json_to_int(tl_json_get(old, key), &position)) return display;
+    position = tl_add_saturated(position, axis->origin);
     if (map->kind == TL_MAP_STRIDED && map->stride > 0 && position > position_at(t, map, 0))
         index = tl_min(tl_add_saturated(position, -position_at(t, map, 0)) / map->stride,
                        tl_dim_size(t->dims[map->input_dim]) - 1);
@@ -86,9 +90,11 @@ tl_code tl_image_of_view(tl_arena *arena, const tl_image *base, const tl_transfo
         const tl_map *map = &t->maps[s];
         const int d = dimension_of(t, map);
         if (d >= 0) view.axes[d] = follow_axis(base->axes[s], t, map);
-        if (base->axes[s].name == 'c') TL_TRY(follow_channels(arena, t, map, &view, err));
-        view.display = follow_default(arena, view.display, base->axes[s].name, t, map);
+        if (base->axes[s].name == 'c')
+            TL_TRY(follow_channels(arena, base->axes[s].origin, t, map, &view, err));
+        view.display = follow_default(arena, view.display, &base->axes[s], t, map);
     }
+    for (int d = 0; d < view.rank; d++) view.axes[d].origin = t->dims[d].lower;
     *out = view;
     return tl_arena_check(arena, TL_OK, err);
 }

@@ -187,7 +187,8 @@ static tl_code read_external(const parts *p, tl_hdf5_cursor c, int64_t size, con
         ranges[count] = (tl_reference){.file = file, .offset = tl_hdf5_length(&c)};
         ranges[count].size = tl_min(tl_hdf5_length(&c), size);
         if (c.overran) break;
-        TL_TRY(tl_hdf5_open_beside(r, p->arena, name, TL_ACCESS_NOTHING, file, &object));
+        TL_TRY(tl_hdf5_open_beside(r->file->stored.store, p->arena, name, TL_ACCESS_NOTHING, file,
+                                   &object, r->err));
         tl_object_release(object);
         if (ranges[count].offset + ranges[count].size > file->size)
             return tl_undecodable(r->err, "Its elements lie in %s, which is truncated",

@@ -62,6 +62,11 @@ tl_code tl_hdf5_padding_codec(tl_arena *arena, const int64_t *valid, const void 
 tl_code tl_hdf5_external_codec(tl_arena *arena, const tl_reference *parts, int64_t count,
                                const tl_codec **codec, tl_error *err);
 
+/* ---- hdf5.c ---- */
+
+/* For tl_format. A spec implies nothing of the schema. */
+tl_code tl_hdf5_constrain(tl_arena *arena, const tl_json *spec, tl_schema *schema, tl_error *err);
+
 /* ---- dataset.c ---- */
 
 /* Fills in the description, but for its attributes and generation. */

@@ -267,7 +267,7 @@ static tl_code details(const tl_container *container, tl_arena *arena, const cha
     return finish_at(&c, path, rc);
 }
 
-static tl_code accept_schema(tl_arena *arena, const tl_json *spec, tl_schema *schema, tl_error *err)
+tl_code tl_hdf5_constrain(tl_arena *arena, const tl_json *spec, tl_schema *schema, tl_error *err)
 {
     return TL_OK;
 }
@@ -291,7 +291,7 @@ const tl_format tl_hdf5_format = {
     .is_safe = true,
     .recognizes = tl_hdf5_recognizes,
     .load = tl_container_load,
-    .constrain = accept_schema,
+    .constrain = tl_hdf5_constrain,
     .locate = tl_hdf5_locate,
     .suffixes = TL_NAMES(".h5", ".hdf5", ".he5", ".nc", ".nc4", ".mat"),
 };

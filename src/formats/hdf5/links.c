@@ -182,8 +182,9 @@ static tl_code make_file(tl_hdf5_reader *r, const void *name, tl_arena *keep, co
     tl_referenced_file stored;
     tl_object *object = NULL;
     tl_hdf5_file *file = NULL;
-    tl_code rc = tl_hdf5_open_beside(r, &scratch, name, (tl_access){.size = TL_HDF5_HEAD_BYTES},
-                                     &stored, &object);
+    tl_code rc =
+        tl_hdf5_open_beside(r->file->stored.store, &scratch, name,
+                            (tl_access){.size = TL_HDF5_HEAD_BYTES}, &stored, &object, r->err);
     if (!rc)
         rc = tl_kv_wrap(stored.store, "", "reading",
                         tl_hdf5_file_open(keep, stored.store, object, &file, r->err), r->err);

@@ -56,10 +56,11 @@ bool tl_hdf5_recognizes(tl_bytes head);
 tl_code tl_hdf5_file_open(tl_arena *arena, const tl_kvstore *store, tl_object *object,
                           tl_hdf5_file **out, tl_error *err);
 
-/* Opens a file that the reader's file names, which must lie in an allowed place. The arena holds
+/* Opens a file that the file `own` names, which must lie in an allowed place. The arena holds
  * `out`, and the caller releases the object. */
-tl_code tl_hdf5_open_beside(tl_hdf5_reader *r, tl_arena *arena, const char *name, tl_access access,
-                            tl_referenced_file *out, tl_object **object);
+tl_code tl_hdf5_open_beside(const tl_kvstore *own, tl_arena *arena, const char *name,
+                            tl_access access, tl_referenced_file *out, tl_object **object,
+                            tl_error *err);
 
 /* ---- checksum.c ---- */
 

@@ -98,12 +98,12 @@ tl_code tl_hdf5_file_open(tl_arena *arena, const tl_kvstore *store, tl_object *o
     return tl_arena_finish(&scratch, tl_hdf5_reader_finish(&r, rc), err);
 }
 
-tl_code tl_hdf5_open_beside(tl_hdf5_reader *r, tl_arena *arena, const char *name, tl_access access,
-                            tl_referenced_file *out, tl_object **object)
+tl_code tl_hdf5_open_beside(const tl_kvstore *own, tl_arena *arena, const char *name,
+                            tl_access access, tl_referenced_file *out, tl_object **object,
+                            tl_error *err)
 {
-    const tl_kvstore *own = r->file->stored.store, *store;
+    const tl_kvstore *store;
     const tl_places *places;
-    tl_error *err = r->err;
     if (own->kv->safe)
         return tl_unsafe(err, "it refers to another file, %s", tl_tensor_name_show(name).text);
     if (!tl_work_may_wait()) return TL_WOULD_BLOCK;

@@ -82,6 +82,7 @@ static tl_code start_afresh(tl_copy *c, tl_error *err)
         TL_TRY(tl_item_close(item, tl_copy_plan(c, item, err)));
     }
     TL_TRY(tl_copy_number(c, err));
+    TL_TRY(tl_labels_protect(&c->place, err));
     const bool deletes_first = c->place.replaces && tl_output_is_in_place(&c->place.output);
     if (deletes_first) TL_TRY(tl_operand_check_replace(&c->input.operand, c->place.store, err));
     if (deletes_first && !c->wanted.lossy) TL_TRY(tl_copy_within_limits(c, tl_copy_rehearse, err));
@@ -105,9 +106,41 @@ static tl_code write_member(void *arg, int64_t index, tl_error *err)
                             : write_array(c, item, err);
 }
 
+static int depth_of(const tl_item *item)
+{
+    int depth = 0;
+    for (const char *at = item->folder; *at; at++) depth += *at == '/';
+    return depth;
+}
+
+/* The comment of a target that is an image in an archive, or NULL. */
+static const char *archive_comment(const tl_copy *c)
+{
+    const tl_image_jobs *images = c->place.jobs->images;
+    return c->place.is_atomic && !c->is_virtual && images &&
+                   tl_json_get(c->items[0]->attributes, "ome")
+               ? images->archive_comment
+               : NULL;
+}
+
+/* Readers of such an archive find all metadata at its start, breadth first. */
+static tl_code write_metadata_first(tl_copy *c, tl_error *err)
+{
+    c->place.store->kv->ops->archive->annotate(c->place.store, archive_comment(c));
+    size_t left = c->count;
+    for (int depth = 0; left; depth++)
+        for (size_t i = 0; i < c->count; i++) {
+            if (depth_of(c->items[i]) != depth) continue;
+            TL_TRY(write_member(c, (int64_t)i - 1, err));
+            left--;
+        }
+    return TL_OK;
+}
+
 static tl_code write_metadata(tl_copy *c, tl_error *err)
 {
     const tl_item *root = c->items[0];
+    if (archive_comment(c)) return TL_OK;
     if (c->volume) return tl_node_publish(&c->place, "", c->volume, NULL, err);
     if (!root->attributes) return write_array(c, root, err);
     TL_TRY(tl_for_each_member(c->count - 1, TL_MIB, write_member, c, err));
@@ -193,6 +226,8 @@ static tl_code copy_at_once(tl_copy *c, tl_error *err)
         TL_TRY(tl_copy_scan(c, err));
         TL_TRY(tl_destination_examine(place, err));
         TL_TRY(start_afresh(c, err));
+        const tl_code rc = archive_comment(c) ? write_metadata_first(c, err) : TL_OK;
+        if (rc) return tl_destination_finish(place, rc, err);
         return complete(c, err);
     }
     TL_TRY(tl_destination_examine(place, err));
@@ -311,6 +346,7 @@ static tl_code copy(tl_copy *c, tl_future *future, tl_error *err)
     TL_TRY(c->is_virtual        ? copy_virtually(c, err)
            : c->place.is_atomic ? copy_at_once(c, err)
                                 : copy_in_folder(c, &finished, err));
+    if (finished) TL_TRY(tl_labels_register(&c->place, &c->owner, err));
     return tl_copy_report(c, finished, future, err);
 }
 

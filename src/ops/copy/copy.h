@@ -7,6 +7,7 @@
 #ifndef TL_OPS_COPY_COPY_H
 #define TL_OPS_COPY_COPY_H
 
+#include "ops/image/labels.h"
 #include "ops/source.h"
 #include "ops/target/target.h"
 
@@ -47,7 +48,8 @@ typedef struct tl_item {
     struct tl_item *parent;
     tl_json *attributes; /* Of a group. NULL for an array, which has all the rest. */
     tl_original original;
-    const tl_kvstore *store; /* Of the source. May be NULL. */
+    const tl_json *selection; /* In place of the copy's, for a level of an image. May be NULL. */
+    const tl_kvstore *store;  /* Of the source. May be NULL. */
     tl_handles handles;
     uint64_t source_digest, member_digest, design_digest;
     bool is_coordinate; /* It is named after its one dimension. */
@@ -96,6 +98,9 @@ typedef struct tl_copy {
      * that are read are logged instead, and a copy that resumes asks for those. */
     bool may_skip_scan, skips_scan;
     bool is_consolidated;
+    tl_member root;
+    bool converts_image;
+    tl_labels_owner owner;
     tl_json *folders; /* All that the groups of the source have, members or not. */
     size_t count, capacity;
     tl_item **items; /* A group comes before its members. */
@@ -129,6 +134,16 @@ tl_code tl_item_wrap(const tl_item *item, tl_code code, tl_error *err);
 
 /* Opens the source and the destination, lists the items and designs them. It writes nothing. */
 tl_code tl_copy_gather(tl_copy *copy, tl_error *err);
+
+/* Adds an array as the last item, in place of any with its name. */
+tl_code tl_copy_put_array(tl_copy *copy, const char *name, const tl_original *original,
+                          tl_item **out, tl_error *err);
+
+/* ---- image.c ---- */
+
+/* Where the target needs it, replaces the items of an image with its levels as the target has them,
+ * already narrowed, and sets `converts_image`. */
+tl_code tl_copy_convert_image(tl_copy *copy, tl_member root, tl_error *err);
 
 /* ---- handles.c ---- */
 

@@ -136,7 +136,7 @@ static bool is_variable(const tl_item *item)
     if (format ? format->container && format->container->details
                : !!tl_member_joined((tl_member){.array = (tl_array *)o->array}))
         return has_labels;
-    return item->parent && !tl_ome_level_path(item->parent->attributes, 0) &&
+    return item->parent && !item->selection && !tl_ome_level_path(item->parent->attributes, 0) &&
            (o->names || !tl_array_rank(o->array) || (!format && has_labels));
 }
 

@@ -35,6 +35,19 @@ static tl_code add_item(tl_copy *c, const char *name, tl_item **out, tl_error *e
     return tl_arena_check(arena, tl_arena_adopt(arena, item, free_item, err), err);
 }
 
+tl_code tl_copy_put_array(tl_copy *c, const char *name, const tl_original *original, tl_item **out,
+                          tl_error *err)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < c->count; i++)
+        if (!tl_streq(c->items[i]->name, name)) c->items[kept++] = c->items[i];
+    c->count = kept;
+    TL_TRY(add_item(c, name, out, err));
+    (*out)->original = *original;
+    (*out)->store = original->array->driver->kvstore;
+    return TL_OK;
+}
+
 /* What has been read of one node. An item may take over the arena. */
 typedef struct examined {
     tl_arena arena;
@@ -194,6 +207,7 @@ static tl_code add_tree(tl_copy *c, unsigned flags, tl_error *err)
     c->array_count = 0;
     c->folders = tl_json_array(&c->base.arena);
     TL_TRY(tl_operand_open(&c->input.operand, c->input.reads, flags, &root, err));
+    c->root = root;
     c->source_store = root.array ? root.array->driver->kvstore : tl_group_kvstore(root.group);
     if (root.group && c->part)
         return add_path(c, root.group, tl_json_get_str(c->part, "array"), err);
@@ -290,18 +304,20 @@ static tl_code expand_volume(tl_copy *c, tl_error *err)
     return TL_OK;
 }
 
-/* Levels of a pyramid share labels, but not positions. */
-static tl_code check_selection(const tl_json *selection, const tl_original *const *originals,
-                               size_t count, tl_error *err)
+/* Arrays of different extents may share labels, but not positions. */
+static tl_code check_selection(const tl_copy *c, const tl_json *selection, size_t count,
+                               tl_error *err)
 {
     for (size_t k = 0; k < tl_json_count(selection); k++) {
         int64_t extent = -1;
         const char *label = selection->kind == TL_JSON_OBJECT ? tl_json_key(selection, k) : NULL;
         if (!label && count > 1)
             return tl_invalid(err, "In a group, \"select\" must name dimensions, as in \"z=0:10\"");
-        for (size_t i = 0; i < count; i++)
-            for (int d = 0; d < tl_array_rank(originals[i]->array); d++) {
-                const tl_array *array = originals[i]->array;
+        for (size_t i = 0; i < c->count; i++) {
+            const tl_item *item = c->items[i];
+            const tl_array *array = item->original.array;
+            for (int d = 0; !item->attributes && !item->selection && d < tl_array_rank(array);
+                 d++) {
                 if (!tl_streq(array->transform->dims[d].label, label)) continue;
                 if (extent >= 0 && extent != array->shape[d])
                     return tl_invalid(err,
@@ -310,6 +326,7 @@ static tl_code check_selection(const tl_json *selection, const tl_original *cons
                                       label);
                 extent = array->shape[d];
             }
+        }
     }
     return TL_OK;
 }
@@ -335,18 +352,21 @@ static tl_code narrow(tl_copy *c, tl_error *err)
         if (!c->items[i]->attributes) originals[count++] = &c->items[i]->original;
     const tl_format *format = c->place.format;
     if (c->wanted.select) TL_TRY(tl_select_parse(arena, c->wanted.select, &selection, err));
-    if (!c->part) {
+    if (!c->part && !c->converts_image) {
         TL_TRY(tl_target_check_extents("select", selection, originals, count, format, err));
-        TL_TRY(check_selection(selection, originals, count, err));
+        TL_TRY(check_selection(c, selection, count, err));
     }
     for (size_t i = 0; i < c->count && selection; i++) {
         tl_item *item = c->items[i];
         if (item->attributes) continue;
-        TL_TRY(tl_item_wrap(item, tl_original_select(arena, &item->original, selection, err), err));
+        TL_TRY(tl_item_wrap(item,
+                            tl_original_select(arena, &item->original,
+                                               item->selection ? item->selection : selection, err),
+                            err));
         if (item->is_coordinate && !tl_array_rank(item->original.array))
             keep_coordinate(arena, item);
     }
-    if (c->part) return TL_OK;
+    if (c->part || c->converts_image) return TL_OK;
     TL_TRY(tl_target_check_extents("chunks", c->wanted.chunks, originals, count, format, err));
     return tl_target_check_extents("shards", c->wanted.shards, originals, count, format, err);
 }
@@ -442,7 +462,12 @@ tl_code tl_copy_gather(tl_copy *c, tl_error *err)
                                &c->place, err));
     tl_destination_name_version(&c->place, c->is_virtual ? "Virtual copy" : "Copy",
                                 c->source_store);
-    TL_TRY(expand_volume(c, err));
+    TL_TRY(tl_copy_convert_image(c, c->root, err));
+    if (!c->converts_image) TL_TRY(expand_volume(c, err));
+    if (!c->part && tl_ome_level_path(c->items[0]->attributes, 0)) {
+        TL_TRY(tl_labels_find_owner(&c->place, &c->owner, err));
+        TL_TRY(tl_labels_check_owner(&c->place, &c->owner, err));
+    }
     if (!c->part) TL_TRY(check_overlap(c, err));
     const bool is_group = c->items[0]->attributes;
     if (is_group && holds_one_array(&c->place))

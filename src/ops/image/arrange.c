@@ -1,7 +1,6 @@
 /* Turns and narrows an image's arrays as a format needs them. */
 #include <math.h>
 
-#include "index/terms.h"
 #include "ops/image/source.h"
 #include "ops/target/target.h"
 
@@ -17,42 +16,12 @@ tl_code tl_image_transform(tl_image_source *s, int rank, const tl_dim *dims, con
     return rc;
 }
 
-const tl_json *tl_term_on_level(tl_arena *arena, const tl_json *term, int64_t full, int64_t extent,
-                                double factor)
-{
-    int64_t position, start = TL_NONE, stop = TL_NONE, step = 1, first;
-    if (!term || extent == full || full < 1) return term;
-    if (!(factor > 0) || factor == 1) factor = (double)full / (double)extent;
-    const bool is_position = tl_json_to_int(term, &position);
-    if (is_position) {
-        start = position;
-        stop = position == -1 ? TL_NONE : tl_add_saturated(position, 1);
-    }
-    tl_json_to_int(tl_json_at(term, 0), &start);
-    tl_json_to_int(tl_json_at(term, 1), &stop);
-    tl_json_to_int(tl_json_at(term, 2), &step);
-    const int64_t count = tl_numpy_slice(tl_dim_explicit(0, full), start, stop, step, &first);
-    if (!count) return term;
-    const int64_t ends[] = {first, first + (count - 1) * step};
-    int64_t own[2];
-    for (int i = 0; i < 2; i++)
-        own[i] = (int64_t)fmin(((double)ends[i] + 0.5) / factor, (double)(extent - 1));
-    if (is_position) return tl_json_int(arena, own[0]);
-    tl_json *slice = tl_json_array(arena);
-    tl_json_push(arena, slice, tl_json_int(arena, own[0]));
-    tl_json_push(arena, slice,
-                 step < 0 && !own[1] ? &tl_json_null
-                                     : tl_json_int(arena, own[1] + (step < 0 ? -1 : 1)));
-    tl_json_push(arena, slice, tl_json_int(arena, step));
-    return slice;
-}
-
 /* The first position of a volume's axis. */
 static int64_t offset_in_volume(const tl_image_source *s, const tl_image_axis *axis, int64_t lower)
 {
     if (!tl_is_space(axis)) return 0;
     const double voxels = axis->position / axis->unit.multiplier, whole = round(voxels);
-    if (fabs(whole - voxels) > 1e-6)
+    if (fabs(whole - voxels) > 1e-3)
         tl_warn(s->arena, s->warnings, "The origin along %c is rounded to a whole voxel",
                 axis->name);
     return lower + (int64_t)whole;
@@ -102,7 +71,10 @@ static tl_code arrange(tl_image_source *s, const char *order, bool is_volume, tl
         maps[d] = tl_map_constant(t->dims[d].lower);
         unsized |= tl_is_space(&old.axes[d]) && !old.axes[d].unit.base;
         if (!strchr(order, old.axes[d].name) && tl_dim_size(t->dims[d]) > 1)
-            return tl_invalid(err, "The target's format has no axis %c", old.axes[d].name);
+            return tl_invalid(
+                err,
+                "The target's format has no axis %c. Use \"select\" to choose one position of it",
+                old.axes[d].name);
     }
     if (unsized && is_volume)
         tl_warn(s->arena, s->warnings,
@@ -125,6 +97,11 @@ static tl_code arrange(tl_image_source *s, const char *order, bool is_volume, tl
     /* The image describes its axes itself, perhaps in another order. */
     tl_original_forget(s->arena, &s->original,
                        TL_NAMES("dimension_units", "axes", "resolution", "units"), old.rank);
+    if (s->image.channel_count)
+        tl_json_set(s->arena, s->original.attributes, "channel_names", NULL);
+    const tl_image_jobs *stored = tl_original_jobs(&s->original)->images;
+    for (const char *const *key = stored ? stored->level_attributes : NULL; key && *key; key++)
+        tl_json_set(s->arena, s->original.attributes, *key, NULL);
     if (is_volume) fit_to_volume(s, order);
     for (int d = 0; d < rank; d++)
         s->original.units[d] = s->image.axes[d].unit.base ? s->image.axes[d].unit : (tl_unit){0};

@@ -60,16 +60,26 @@ tl_code tl_image_name_axes(tl_image_source *source, const tl_json *options, tl_e
 /* Follows the options "labels" and "method", as for a pyramid. `options` may be NULL. */
 tl_code tl_image_choose_method(tl_image_source *source, const tl_json *options, tl_error *err);
 
+/* ---- select.c ---- */
+
+/* The term of a selection that takes from a smaller level, or from a label image, what `term` takes
+ * from a dimension of extent `full`. The other has `extent` voxels. */
+const tl_json *tl_term_on_level(tl_arena *arena, const tl_json *term, int64_t full, int64_t extent);
+
+/* Turns an option that speaks of the source's dimensions into an object from the names of axes. */
+tl_code tl_image_by_axis(tl_arena *arena, const tl_image_source *source, const char *option,
+                         const tl_json **value, tl_error *err);
+
+/* Narrows the array and its image by such an object, which has the positions of an image `full`
+ * with this shape. That may be the source's own. */
+tl_code tl_image_select(tl_image_source *source, const tl_json *selection, const tl_image *full,
+                        const int64_t *shape, tl_error *err);
+
 /* ---- arrange.c ---- */
 
 /* tl_original_transform for the array and its image, which keeps its labels but no levels. */
 tl_code tl_image_transform(tl_image_source *source, int rank, const tl_dim *dims,
                            const tl_map *maps, tl_error *err);
-
-/* The term of a selection that takes from a smaller level, or from a label image, what `term` takes
- * from a dimension of extent `full`. The other has `extent` voxels, each `factor` times as long. */
-const tl_json *tl_term_on_level(tl_arena *arena, const tl_json *term, int64_t full, int64_t extent,
-                                double factor);
 
 /* Turns the array and its image so that the axes that it has are in the order t, c, z, y, x, are
  * labelled so, and start at 0, as OME-Zarr needs. The image keeps its stored levels. */

@@ -2,30 +2,6 @@
 #include "ops/pyramid/pyramid.h"
 #include "view/view.h"
 
-tl_code tl_pyramid_by_axis(tl_arena *arena, const tl_image_source *s, const char *option,
-                           const tl_json **value, tl_error *err)
-{
-    const tl_json *given = *value;
-    const size_t rank = (size_t)s->image.rank;
-    if (!given || given->kind == TL_JSON_NUMBER) return TL_OK;
-    if (given->kind == TL_JSON_ARRAY &&
-        (tl_streq(option, "select") ? given->length > rank : given->length != rank))
-        return tl_invalid(err, "The option \"%s\" has %zu dimensions, but the source has %zu",
-                          option, given->length, rank);
-    tl_json *named = tl_json_object(arena);
-    for (size_t d = 0; d < rank; d++) {
-        const char *name = (char[]){s->image.axes[d].name, '\0'};
-        const tl_json *entry =
-            given->kind == TL_JSON_ARRAY
-                ? tl_json_at(given, d)
-                : tl_json_get(given, s->original.array->transform->dims[d].label);
-        tl_json_set(arena, named, name, entry ? entry : tl_json_get(given, name));
-    }
-    *value = named;
-    if (tl_json_count(named) == given->length) return TL_OK;
-    return tl_invalid(err, "The option \"%s\" names a dimension that the source lacks", option);
-}
-
 /* One number is for the axes of space. A label image may lack some of its image's axes. */
 static const tl_json *own_extents(const tl_image_source *s, const tl_json *given,
                                   const tl_json *shards)

@@ -110,8 +110,11 @@ static tl_code add_tree(tl_pyramid_job *j, tl_arena *arena, tl_member member, co
     if (depth == TL_DEEPEST_GROUP) return tl_invalid(err, "The groups are nested too deeply");
     TL_TRY(add_group(j, name, attributes, &added, err));
     TL_TRY(tl_tree_list(arena, member.group, &members, err));
-    for (size_t i = 0; i < members.count; i++)
-        TL_TRY(add_member(j, join(arena, name, members.keys[i]), depth + 1, err));
+    for (size_t i = 0; i < members.count; i++) {
+        const char *key = members.keys[i],
+                   *own = tl_arena_text(arena, key, strlen(key) - tl_ends_with(key, "/"));
+        TL_TRY(add_member(j, join(arena, name, own), depth + 1, err));
+    }
     return TL_OK;
 }
 
@@ -206,29 +209,6 @@ static void cover_owner(tl_image_source *s, const tl_pyramid_model *owner, bool 
     }
 }
 
-/* `owner` is NULL unless the selection is in the positions of that. */
-static tl_code narrow(tl_image_source *s, const tl_json *selection, const tl_pyramid_model *owner,
-                      tl_error *err)
-{
-    const tl_json *labels = s->image.labels;
-    tl_json *terms = tl_json_array(s->arena);
-    for (int d = 0; d < s->image.rank; d++) {
-        const char name = s->image.axes[d].name;
-        const tl_json *term = tl_json_get(selection, (char[]){name, '\0'});
-        const int o = owner ? tl_image_find_axis(&owner->image, name) : -1;
-        if (o >= 0)
-            term =
-                tl_term_on_level(s->arena, term, owner->shape[o], s->original.array->shape[d], 0);
-        tl_json_push(s->arena, terms, tl_json_or_null(term));
-    }
-    s->original.image = &s->image;
-    TL_TRY(tl_original_select(s->arena, &s->original, terms, err));
-    s->image = *s->original.image;
-    s->image.labels = labels;
-    s->original.image = NULL;
-    return tl_image_name_axes(s, NULL, err);
-}
-
 static const tl_json *options_of(const tl_pyramid_job *j, const tl_pyramid_group *g,
                                  tl_arena *arena, const tl_array *array)
 {
@@ -258,11 +238,12 @@ tl_code tl_pyramid_open(tl_pyramid_job *j, tl_pyramid_group *g, tl_arena *arena,
     TL_TRY(tl_image_choose_method(s, options, err));
     /* The job's first image says which axes a list means. */
     if (!follows) {
-        TL_TRY(tl_pyramid_by_axis(&j->base.arena, s, "chunks", &j->wanted.chunks, err));
-        TL_TRY(tl_pyramid_by_axis(&j->base.arena, s, "shards", &j->wanted.shards, err));
-        TL_TRY(tl_pyramid_by_axis(&j->base.arena, s, "select", &j->selection, err));
+        TL_TRY(tl_image_by_axis(&j->base.arena, s, "chunks", &j->wanted.chunks, err));
+        TL_TRY(tl_image_by_axis(&j->base.arena, s, "shards", &j->wanted.shards, err));
+        TL_TRY(tl_image_by_axis(&j->base.arena, s, "select", &j->selection, err));
     }
-    if (j->selection) TL_TRY(narrow(s, j->selection, follows ? g->owner : NULL, err));
+    const tl_pyramid_model *full = follows ? g->owner : &g->model;
+    if (j->selection) TL_TRY(tl_image_select(s, j->selection, &full->image, full->shape, err));
     if (g->owner) {
         tl_json *label = tl_json_edit(arena, s->image.segmentation);
         tl_json_set_defaults(arena, label,

@@ -27,10 +27,6 @@ typedef struct tl_pyramid {
 /* Designs `most` levels, or with 0 as many as are useful. */
 tl_code tl_pyramid_design(tl_pyramid *pyramid, tl_wanted wanted, int most, tl_error *err);
 
-/* Turns an option that speaks of the source's dimensions into an object from the names of axes. */
-tl_code tl_pyramid_by_axis(tl_arena *arena, const tl_image_source *source, const char *option,
-                           const tl_json **value, tl_error *err);
-
 /* ---- write.c ---- */
 
 /* Fills all levels, under the job's budget. */

@@ -85,7 +85,12 @@ typedef struct tl_image_jobs {
     const char *axes; /* In the order in which they are stored. */
     bool is_ome; /* Its groups have the attributes of `version`, and may be plates or labels. */
     tl_ome_version version;
-    const char *level_prefix; /* Comes before the number in a level's path. */
+    const char *level_prefix;    /* Comes before the number in a level's path. */
+    const char *const *suffixes; /* Of a copy's target that is to be an image. */
+    const char *const
+        *level_attributes; /* Those that place a level, and are true of no other array. */
+    /* The comment of an archive that holds an image, which then has its metadata first. */
+    const char *archive_comment;
     /* Gives the destination's spec the defaults that viewers need. */
     void (*prepare)(struct tl_destination *place, bool is_segmentation);
     /* For other conventions than OME's. The attributes of the group, or with `level` of that. */

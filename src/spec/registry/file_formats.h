@@ -20,6 +20,8 @@ FORMAT(tl_tiff_format)
 #endif
 #ifdef TL_WITH_HDF5
 FORMAT(tl_hdf5_format)
+FORMAT(tl_imaris_format)
+FORMAT(tl_bdv_format)
 #endif
 #ifdef TL_WITH_GGUF
 FORMAT(tl_gguf_format)

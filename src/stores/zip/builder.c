@@ -25,8 +25,9 @@ struct tl_zip_builder {
     tl_generation replaced; /* The file must still have it at the end. */
     tl_flush flush;
     bool takes_streams;
-    tl_table members;   /* Changed with both the stream and the lock, so read with either. */
-    tl_key_index index; /* Of those, under the lock. */
+    const char *comment; /* Or NULL. */
+    tl_table members;    /* Changed with both the stream and the lock, so read with either. */
+    tl_key_index index;  /* Of those, under the lock. */
     /* Set by the one thread that may use the stream and the fields below. */
     _Atomic uint32_t taken;
     tl_writer *stream; /* NULL once it has ended or failed. */
@@ -114,9 +115,10 @@ static void put_header(tl_builder *out, const char *name, const member *m, bool 
     if (central && wide_offset) put(out, 8, m->header);
 }
 
-static void put_ending(tl_builder *out, int64_t count, int64_t start, int64_t end)
+static void put_ending(tl_builder *out, int64_t count, int64_t start, int64_t end,
+                       const char *comment)
 {
-    if (count >= UINT16_MAX || end >= UINT32_MAX) {
+    if (comment || count >= UINT16_MAX || end >= UINT32_MAX) {
         put(out, 4, TL_ZIP_END64);
         put(out, 8, TL_ZIP_END64_SIZE - 12);
         put(out, 4, WIDE_VERSION << 16 | WIDE_VERSION);
@@ -132,7 +134,13 @@ static void put_ending(tl_builder *out, int64_t count, int64_t start, int64_t en
     for (int i = 0; i < 2; i++) put(out, 2, tl_min(count, UINT16_MAX));
     put(out, 4, tl_min(end - start, UINT32_MAX));
     put(out, 4, tl_min(start, UINT32_MAX));
-    put(out, 2, 0); /* No comment. */
+    put(out, 2, comment ? (int64_t)strlen(comment) : 0);
+    if (comment) tl_builder_put(out, comment);
+}
+
+void tl_zip_builder_annotate(tl_zip_builder *builder, const char *comment)
+{
+    builder->comment = comment;
 }
 
 static tl_code visit_member(tl_object *base, int64_t offset, int64_t size, tl_visitor visitor,
@@ -341,7 +349,7 @@ static tl_code send_directory(tl_zip_builder *builder, tl_error *err)
         if (records.length >= TL_MIB) rc = send_records(builder, &records, err);
     }
     put_ending(&records, (int64_t)builder->members.count, start,
-               builder->size + (int64_t)records.length);
+               builder->size + (int64_t)records.length, builder->comment);
     if (!rc) rc = send_records(builder, &records, err);
     free(records.data);
     return rc;

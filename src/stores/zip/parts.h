@@ -128,7 +128,8 @@ tl_code tl_zip_builder_open(tl_zip_builder *builder, const char *key, tl_object 
 tl_code tl_zip_builder_list(tl_zip_builder *builder, const char *prefix, const tl_lister *lister,
                             tl_error *err);
 
-/* As `finish` of tl_archive_ops. */
+/* As `annotate` and `finish` of tl_archive_ops. */
+void tl_zip_builder_annotate(tl_zip_builder *builder, const char *comment);
 tl_code tl_zip_builder_finish(tl_zip_builder *builder, tl_code code, tl_error *err);
 
 /* ---- value.c: a value on its way into a builder ---- */

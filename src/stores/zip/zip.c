@@ -177,6 +177,11 @@ static tl_code begin_archive(const tl_kvstore *store, bool replace, tl_error *er
     return tl_fail(err, TL_FAILED_PRECONDITION, "The archive is already being written");
 }
 
+static void annotate_archive(const tl_kvstore *store, const char *comment)
+{
+    tl_zip_builder_annotate(((zip_store *)store->kv)->builder, comment);
+}
+
 static tl_code finish_archive(const tl_kvstore *store, tl_code code, tl_error *err)
 {
     zip_store *self = (zip_store *)store->kv;
@@ -225,6 +230,7 @@ const tl_kv_ops tl_zip_store = {
     .members = TL_NAMES("base", "check_partial_reads"),
     .archive = &(const tl_archive_ops){.extensions = TL_NAMES(".zip", ".ozx"),
                                        .begin = begin_archive,
+                                       .annotate = annotate_archive,
                                        .finish = finish_archive},
     .normalize = normalize,
     .schemes = TL_NAMES("zip"),

@@ -67,8 +67,8 @@ def test_an_image_changes_its_version_with_its_format(tmp_path, scan):
     assert models.open_ome_zarr(zarr.open_group(tmp_path / "4")).ome_zarr_version == "0.4"
     assert models.open_ome_zarr(zarr.open_group(tmp_path / "again")).ome_zarr_version == "0.5"
     assert zarr.open_group(tmp_path / "again").attrs == zarr.open_group(tmp_path / "5").attrs
-    with pytest.raises(ValueError, match='differ in the extent of "x"'):
-        copy(tmp_path / "5", tmp_path / "part", select="x=0:4")
+    copy(tmp_path / "5", tmp_path / "part", select="x=0:4")
+    assert [zarr.open_array(tmp_path / f"part/{level}").shape[2] for level in "01"] == [4, 2]
 
 
 def test_a_translation_becomes_a_voxel_offset(tmp_path):

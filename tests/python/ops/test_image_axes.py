@@ -69,7 +69,7 @@ def test_a_crop_stays_where_it_was(tmp_path, version, target):
 
 @pytest.mark.parametrize(
     ("levels", "select", "message"),
-    [(1, "z=0,y=0", "two axes of space"), (1, "z=::-1", "reversed"), (2, "y=:4", "differ")],
+    [(1, "z=0,y=0", "two axes of space"), (1, "z=::-1", "reversed")],
 )
 def test_a_selection_that_gives_no_image(tmp_path, levels, select, message):
     with pytest.raises(ValueError, match=message):

@@ -180,7 +180,7 @@ def test_an_image_in_a_zarr_group_is_shown_and_built_again(tmp_path):
     assert zarr.open_group(tmp_path / "r").attrs["multiscales"][0]["version"] == "0.4"
     for job in tl.show, tl.pyramid:
         with pytest.raises(ValueError, match="The source is a group"):
-            job(dataset(), tmp_path / "b.png")
+            job(dataset(), tmp_path / ("b.png" if job is tl.show else "b"))
     with pytest.raises(ValueError, match="Only a stored group"):
         tl.verify(dataset())
 

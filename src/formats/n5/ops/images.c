@@ -173,6 +173,8 @@ static const tl_json *attributes_of(tl_arena *arena, const tl_image *image,
 const tl_image_jobs tl_n5_images = {.name = "n5",
                                     .axes = "xyzct",
                                     .level_prefix = "s",
+                                    .level_attributes =
+                                        TL_NAMES("transform", "pixelResolution", "offset", FACTORS),
                                     .attributes = attributes_of,
                                     .read_group = read_group,
                                     .read_array = read_array};

@@ -20,6 +20,10 @@ bool tl_ome_is_level(const tl_item *item, const tl_item *group, const tl_json *d
 
 /* ---- ome_select.c ---- */
 
+/* Gives each level, also of a label image, the selection that covers what the copy's takes of its
+ * image's first level. */
+tl_code tl_ome_spread_selection(tl_copy *copy, tl_error *err);
+
 /* Call it once the items are narrowed. */
 tl_code tl_ome_follow_selection(tl_copy *copy, tl_error *err);
 

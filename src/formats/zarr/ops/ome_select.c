@@ -1,9 +1,10 @@
 /* Makes the axes, transformations and channels of OME-Zarr images follow a copy's selection. */
 #include "formats/zarr/ops/ome.h"
+#include "ops/image/source.h"
 
 /* What is taken of one axis. */
 typedef struct taken {
-    int64_t start, step, count;
+    int64_t start, step;
     bool is_dropped, is_channel;
     const char *name;
 } taken;
@@ -29,7 +30,6 @@ static tl_code read_selection(selecting *s, const tl_json *axes, const tl_transf
         taken *a = &s->axes[d];
         *a = (taken){.start = map->offset,
                      .step = 1,
-                     .count = 1,
                      .is_dropped = map->kind == TL_MAP_CONSTANT,
                      .is_channel = tl_ome_is_channel(axis),
                      .name = name ? name : ""};
@@ -37,7 +37,6 @@ static tl_code read_selection(selecting *s, const tl_json *axes, const tl_transf
         if (a->is_dropped) continue;
         a->start += map->stride * t->dims[map->input_dim].lower;
         a->step = map->stride;
-        a->count = tl_dim_size(t->dims[map->input_dim]);
         if (a->step < 0 && !a->is_channel)
             return tl_invalid(err, "OME-Zarr has no reversed axis, such as \"%s\" would be",
                               a->name);
@@ -91,58 +90,113 @@ static tl_code follow_transformations(const selecting *s, tl_json *owner, bool i
 }
 
 /* How viewers show each channel, and the plane and the time with which they start. */
-static const tl_json *follow_omero(const selecting *s, const tl_json *old)
+static tl_code follow_omero(const selecting *s, const tl_transform *t, tl_json *ome, tl_error *err)
 {
-    if (!tl_json_is(old, TL_JSON_OBJECT)) return old;
-    const tl_json *channels = tl_json_get(old, "channels");
-    tl_json *omero = tl_json_edit(s->arena, old);
-    for (const taken *a = s->axes; a < s->axes + s->rank; a++) {
-        if (a->is_channel && tl_json_is(channels, TL_JSON_ARRAY)) {
-            tl_json *list = tl_json_array(s->arena);
-            for (int64_t i = 0; i < tl_min(a->count, (int64_t)channels->length); i++)
-                tl_json_push(s->arena, list,
-                             tl_json_at(channels, (size_t)(a->start + i * a->step)));
-            tl_json_set(s->arena, omero, "channels", list);
-        }
-        const char *key = tl_streq(a->name, "z")   ? "defaultZ"
-                          : tl_streq(a->name, "t") ? "defaultT"
-                                                   : NULL;
-        int64_t position;
-        if (!key || !tl_json_to_int(tl_json_get(tl_json_get(omero, "rdefs"), key), &position))
-            continue;
-        tl_json *defaults = tl_json_edit(s->arena, tl_json_get(omero, "rdefs"));
-        position = (tl_max(position, a->start) - a->start) / a->step;
-        tl_json_set(s->arena, defaults, key,
-                    tl_json_int(s->arena, tl_max(tl_min(position, a->count - 1), 0)));
-        tl_json_set(s->arena, omero, "rdefs", defaults);
-    }
-    return omero;
+    tl_image image = {.rank = (int)s->rank};
+    if (!tl_json_is(tl_json_get(ome, "omero"), TL_JSON_OBJECT) || s->rank > TL_MAX_AXES)
+        return TL_OK;
+    for (size_t d = 0; d < s->rank; d++)
+        image.axes[d].name = (char)(s->axes[d].is_channel ? 'c' : tl_axis_named(s->axes[d].name));
+    TL_TRY(tl_ome_read_channels(s->arena, ome, &image, err));
+    TL_TRY(tl_image_of_view(s->arena, &image, t, &image, err));
+    tl_json *omero = tl_json_edit(s->arena, image.display), *channels = tl_json_array(s->arena);
+    for (size_t i = 0; i < image.channel_count; i++)
+        tl_json_push(s->arena, channels, image.channels[i].rest);
+    if (tl_json_get(omero, "channels")) tl_json_set(s->arena, omero, "channels", channels);
+    tl_json_set(s->arena, ome, "omero", omero);
+    return TL_OK;
 }
 
-/* All levels have the same extent along an axis that is selected from, so one speaks for all. */
-static const tl_item *selected_level(const tl_copy *c, size_t at, const tl_json *datasets)
+/* NULL if the copy lacks it. */
+static tl_item *level_of(const tl_copy *c, size_t at, const tl_json *image, size_t index)
 {
     const tl_item *group = c->items[at];
+    const tl_json *dataset = tl_json_at(tl_json_get(image, "datasets"), index);
     for (size_t i = at + 1; i < c->count && tl_starts_with(c->items[i]->name, group->folder); i++)
-        for (size_t k = 0; c->items[i]->original.is_selected && k < tl_json_count(datasets); k++)
-            if (tl_ome_is_level(c->items[i], group, tl_json_at(datasets, k))) return c->items[i];
+        if (tl_ome_is_level(c->items[i], group, dataset)) return c->items[i];
     return NULL;
 }
 
-static tl_code follow_image(selecting *s, const tl_item *level, tl_json *image, tl_error *err)
+/* The image that a group in IMAGE/labels belongs to, or else the group itself. */
+static const tl_item *owner_of(const tl_item *group)
+{
+    const tl_item *list = group->parent;
+    return list && list->parent && tl_ome_is_image(list->parent) &&
+                   tl_streq(list->folder + strlen(list->parent->folder), "labels/")
+               ? list->parent
+               : group;
+}
+
+/* The first level is opened anew, since a part of a copy has only its own array. */
+static tl_code spread_over(tl_copy *c, size_t at, const tl_json *selection, tl_error *err)
+{
+    tl_arena *arena = &c->base.arena;
+    const tl_item *owner = owner_of(c->items[at]);
+    const tl_json *axes = tl_json_get(tl_ome_image(owner->attributes), "axes"),
+                  *images = tl_json_get(tl_ome_of(c->items[at]->attributes), "multiscales");
+    const char *path = tl_ome_level_path(owner->attributes, 0);
+    tl_member first = {0};
+    if (!axes) axes = tl_json_literal(arena, TL_OME_IMPLIED_AXES);
+    if (path)
+        TL_TRY(tl_tree_find(arena, c->root.group,
+                            tl_arena_printf(arena, "%s%s", owner->folder, path), &first, err));
+    if (!first.array || tl_json_count(axes) != (size_t)tl_array_rank(first.array)) return TL_OK;
+    for (size_t m = 0; m < tl_json_count(images); m++) {
+        const tl_json *image = tl_json_at(images, m);
+        for (size_t i = 0; i < tl_json_count(tl_json_get(image, "datasets")); i++) {
+            tl_item *level = level_of(c, at, image, i);
+            if (!level) continue;
+            const tl_array *array = level->original.array;
+            tl_json *own = tl_json_edit(arena, selection);
+            for (int d = 0; d < tl_array_rank(array); d++)
+                for (size_t o = 0; o < axes->length; o++) {
+                    const char *label = array->transform->dims[d].label;
+                    if (!tl_streq(label, tl_json_str(tl_ome_axis_name(tl_json_at(axes, o)))))
+                        continue;
+                    tl_json_set(arena, own, label,
+                                tl_term_on_level(arena, tl_json_get(selection, label),
+                                                 first.array->shape[o], array->shape[d]));
+                }
+            level->selection = own;
+        }
+    }
+    return TL_OK;
+}
+
+tl_code tl_ome_spread_selection(tl_copy *c, tl_error *err)
+{
+    const tl_json *selection = NULL;
+    if (c->wanted.select)
+        TL_TRY(tl_select_parse(&c->base.arena, c->wanted.select, &selection, err));
+    for (size_t i = 0; i < c->count && tl_json_is(selection, TL_JSON_OBJECT); i++)
+        if (tl_ome_is_image(c->items[i])) TL_TRY(spread_over(c, i, selection, err));
+    return TL_OK;
+}
+
+/* Leaves `*first` NULL if no level is narrowed. A level that the copy lacks follows the one before.
+ */
+static tl_code follow_image(const tl_copy *c, size_t at, selecting *s, tl_json *image,
+                            const tl_item **first, tl_error *err)
 {
     const tl_json *axes = tl_json_get(image, "axes"), *old = tl_json_get(image, "datasets");
-    const tl_transform *t = level->original.array->transform;
-    const bool is_implied = !axes && t->input_rank == 5;
-    TL_TRY(read_selection(s, is_implied ? tl_json_literal(s->arena, TL_OME_IMPLIED_AXES) : axes, t,
-                          err));
-    if (axes) tl_json_set(s->arena, image, "axes", without_dropped(s, axes));
+    for (size_t i = 0; i < tl_json_count(old) && !*first; i++) {
+        const tl_item *level = level_of(c, at, image, i);
+        if (level && level->original.is_selected) *first = level;
+    }
+    if (!*first) return TL_OK;
+    const tl_transform *t = (*first)->original.array->transform;
+    const tl_json *names =
+        !axes && t->input_rank == 5 ? tl_json_literal(s->arena, TL_OME_IMPLIED_AXES) : axes;
     tl_json *datasets = tl_json_array(s->arena);
     for (size_t i = 0; i < old->length; i++) {
+        const tl_item *level = level_of(c, at, image, i);
         tl_json *dataset = tl_json_edit(s->arena, tl_json_at(old, i));
+        if (level) t = level->original.array->transform;
+        TL_TRY(read_selection(s, names, t, err));
         TL_TRY(follow_transformations(s, dataset, true, err));
         tl_json_push(s->arena, datasets, dataset);
     }
+    if (axes) tl_json_set(s->arena, image, "axes", without_dropped(s, axes));
     tl_json_set(s->arena, image, "datasets", datasets);
     return follow_transformations(s, image, false, err);
 }
@@ -156,13 +210,14 @@ static tl_code follow_group(tl_copy *c, size_t at, tl_error *err)
             *images = tl_json_array(arena);
     const tl_json *old = tl_json_get(ome, "multiscales");
     for (size_t i = 0; i < tl_json_count(old); i++) {
-        const tl_item *level = selected_level(c, at, tl_json_get(tl_json_at(old, i), "datasets"));
-        tl_json *image = level ? tl_json_edit(arena, tl_json_at(old, i)) : NULL;
+        const tl_item *first = NULL;
+        tl_json *image = tl_json_is(tl_json_at(old, i), TL_JSON_OBJECT)
+                             ? tl_json_edit(arena, tl_json_at(old, i))
+                             : NULL;
         selecting s = {.arena = arena};
-        tl_json_push(arena, images, image ? image : tl_json_at(old, i));
-        if (!image) continue;
-        TL_TRY(follow_image(&s, level, image, err));
-        if (!i) tl_json_set(arena, ome, "omero", follow_omero(&s, tl_json_get(ome, "omero")));
+        if (image) TL_TRY(follow_image(c, at, &s, image, &first, err));
+        tl_json_push(arena, images, first ? image : tl_json_at(old, i));
+        if (first && !i) TL_TRY(follow_omero(&s, first->original.array->transform, ome, err));
     }
     tl_json_set(arena, ome, "multiscales", images);
     if (nested) tl_json_set(arena, attributes, "ome", ome);
@@ -171,7 +226,7 @@ static tl_code follow_group(tl_copy *c, size_t at, tl_error *err)
 
 tl_code tl_ome_follow_selection(tl_copy *c, tl_error *err)
 {
-    for (size_t i = 0; i < c->count && c->wanted.select; i++) {
+    for (size_t i = 0; i < c->count && c->wanted.select && !c->converts_image; i++) {
         if (!tl_ome_is_image(c->items[i])) continue;
         const tl_code rc = tl_arena_check(&c->base.arena, follow_group(c, i, err), err);
         if (rc)

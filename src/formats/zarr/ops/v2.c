@@ -83,5 +83,6 @@ const tl_format_jobs tl_zarr2_jobs = {
                                      .axes = "tczyx",
                                      .is_ome = true,
                                      .version = TL_OME_0_4,
+                                     .suffixes = TL_NAMES(".ome.zarr/"),
                                      .prepare = prepare_image},
 };

@@ -130,6 +130,11 @@ const tl_format_jobs tl_zarr3_jobs = {
         "\"name\":\"blosc\",\"configuration\":{\"cname\":\"lz4\",\"clevel\":1}},\"crc32c\"]}}",
     .virtual_format = &tl_zarr3_virtual_format,
     .images =
-        &(const tl_image_jobs){
-            .name = "ome-0.5", .axes = "tczyx", .is_ome = true, .version = TL_OME_0_5},
+        &(const tl_image_jobs){.name = "ome-0.5",
+                               .axes = "tczyx",
+                               .is_ome = true,
+                               .version = TL_OME_0_5,
+                               .suffixes = TL_NAMES(".ome.zarr/", ".ozx"),
+                               .archive_comment = "{\"ome\":{\"version\":\"0.5\",\"zipFile\":{"
+                                                  "\"centralDirectory\":{\"jsonFirst\":true}}}}"},
 };
