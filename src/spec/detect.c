@@ -89,6 +89,26 @@ static bool is_named_after(const tl_kv_ops *adapter, const char *path, size_t en
            strncasecmp(path + end - length, adapter->name, length) == 0;
 }
 
+static tl_code recognize(search *s, tl_object *file, tl_bytes head, const tl_kv_ops **adapter,
+                         tl_error *err)
+{
+    for (const tl_kv_ops *const *store = tl_adapter_stores; *store && !*adapter; store++)
+        if ((*store)->recognizes && (*store)->recognizes(head.data, (size_t)head.size))
+            *adapter = *store;
+    for (tl_formats f = tl_file_formats; *f && !*adapter && !s->found.format; f++)
+        if ((*f)->recognizes && (*f)->recognizes(head)) s->found.format = *f;
+    const bool is_ambiguous =
+        *adapter && !is_named_after(*adapter, s->store->path, strlen(s->store->path));
+    s->archived = NULL;
+    for (tl_formats f = tl_file_formats; *f && is_ambiguous && !s->archived; f++)
+        if ((*f)->container && (*f)->recognizes(head)) s->archived = *f;
+    const tl_format *format = s->found.format;
+    if (!*adapter && !format) s->impostor = tl_impostor(head);
+    return format && format->refine && (format->is_safe || !s->store->kv->safe)
+               ? format->refine(file, &s->found.format, err)
+               : TL_OK;
+}
+
 /* Notes whether the place is a file, and whose first bytes it has. */
 static tl_code examine_file(search *s, const tl_kv_ops **adapter, tl_error *err)
 {
@@ -101,21 +121,10 @@ static tl_code examine_file(search *s, const tl_kv_ops **adapter, tl_error *err)
     const int64_t size = object ? tl_min(object->size, sizeof head) : 0;
     s->is_file = object;
     if (size) rc = tl_object_read(object, 0, size, head, err);
+    if (size && !rc) rc = recognize(s, object, (tl_bytes){head, size}, adapter, err);
     tl_object_release(object);
     /* A name such as ".." is a fine folder, but no key. */
-    if (rc == TL_INVALID_ARGUMENT) return TL_OK;
-    if (rc || !size) return tl_kv_wrap(s->store, "", "reading", rc, err);
-    for (const tl_kv_ops *const *store = tl_adapter_stores; *store && !*adapter; store++)
-        if ((*store)->recognizes && (*store)->recognizes(head, (size_t)size)) *adapter = *store;
-    for (tl_formats f = tl_file_formats; *f && !*adapter && !s->found.format; f++)
-        if ((*f)->recognizes && (*f)->recognizes((tl_bytes){head, size})) s->found.format = *f;
-    const bool is_ambiguous =
-        *adapter && !is_named_after(*adapter, s->store->path, strlen(s->store->path));
-    s->archived = NULL;
-    for (tl_formats f = tl_file_formats; *f && is_ambiguous && !s->archived; f++)
-        if ((*f)->container && (*f)->recognizes((tl_bytes){head, size})) s->archived = *f;
-    if (!*adapter && !s->found.format) s->impostor = tl_impostor((tl_bytes){head, size});
-    return TL_OK;
+    return rc == TL_INVALID_ARGUMENT ? TL_OK : tl_kv_wrap(s->store, "", "reading", rc, err);
 }
 
 static tl_code add_markers(tl_arena *arena, const tl_kvstore *folder, bool is_above, marker **list,
@@ -602,6 +611,24 @@ static tl_code fail_to_detect(search *s, tl_error *err)
     return TL_FAILED_PRECONDITION;
 }
 
+/* A store that cannot be listed has none. */
+static tl_code open_slices(search *s, const tl_spec *spec, unsigned flags, tl_array **out,
+                           tl_error *err)
+{
+    tl_key_list slices = {0};
+    tl_scope scope;
+    const bool may_have = !s->is_file && !s->impostor && !s->store->kv->safe;
+    tl_read_set_enter(&scope, NULL);
+    const tl_code rc = may_have ? tl_find_slices(s->arena, s->store, &slices, err) : TL_OK;
+    tl_scope_leave(&scope);
+    if (rc == TL_RESOURCE_EXHAUSTED || rc == TL_CANCELLED) return rc;
+    if (!slices.count) return fail_to_detect(s, err);
+    tl_spec named = *spec;
+    named.members = tl_json_edit(s->arena, spec->members);
+    tl_json_set(s->arena, named.members, "kvstore", s->spec);
+    return tl_slices_kind.open(s->arena, &named, s->context, flags, out, err);
+}
+
 tl_code tl_open_detected(tl_arena *arena, const tl_spec *spec, tl_context *context, unsigned flags,
                          tl_array **out, tl_error *err)
 {
@@ -614,7 +641,7 @@ tl_code tl_open_detected(tl_arena *arena, const tl_spec *spec, tl_context *conte
     if (s.found.is_group)
         return tl_fail_group(s.store, tl_folder_formats,
                              creating ? TL_ALREADY_EXISTS : TL_FAILED_PRECONDITION, err);
-    if (!s.found.format && !creating) return fail_to_detect(&s, err);
+    if (!s.found.format && !creating) return open_slices(&s, spec, flags, out, err);
 
     const char *driver = tl_json_get_str(spec->schema.codec, "driver");
     if (!driver || !creating)

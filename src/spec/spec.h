@@ -131,6 +131,12 @@ extern const tl_kind tl_array_kind, tl_cast_kind, tl_document_kind, tl_downsampl
 /* group/concat/spec.c defines it, since its arrays are made of groups. */
 extern const tl_kind tl_concat_kind;
 
+/* group/slices/ defines these, since it builds on the patterns of that. The second gives the paths
+ * of the pictures in a folder that has several, or of those that match a pattern, in natural order.
+ */
+extern const tl_kind tl_slices_kind;
+tl_code tl_find_slices(tl_arena *arena, const tl_kvstore *store, tl_key_list *out, tl_error *err);
+
 /* The resources of every virtual driver. */
 extern const tl_resource_type *const tl_view_resources[];
 

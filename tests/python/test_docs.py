@@ -57,6 +57,14 @@ for day in range(3):
 shutil.copy("../hub/model.safetensors", ".")
 ts.save(ts.load("model.safetensors"), "s3://bucket/model/model.safetensors")""",
     "stats": 'make("scan.zarr")',
+    "tiff": """
+import imagecodecs, tifffile
+tifffile.imwrite("cells.ome.tif", shape=(2, 5, 8, 8), dtype="u1", metadata={
+    "axes": "CZYX", "Channel": {"Name": ["DAPI", "GFP"]}})
+os.mkdir("slices")
+imagecodecs.imwrite("slices/z1.png", np.ones((8, 8), "u1"))
+place = [(33550, "d", 3, (1, 1, 0)), (33922, "d", 6, (0,) * 6)]
+tifffile.imwrite("dem.tif", shape=(8, 8), dtype="f4", extratags=place)""",
     "verify": 'make("scan.zarr"); make("scan.n5/s0")',
     "xarray": """
 import xarray

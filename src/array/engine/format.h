@@ -4,6 +4,7 @@
 
 #include "array/schema/schema.h"
 #include "codec/codec.h"
+#include "stores/refs/refs.h"
 
 typedef struct tl_format tl_format;
 
@@ -17,6 +18,7 @@ typedef struct tl_description {
     const tl_json *stored; /* As it is in the store, or what `load` says of a file's header. */
     const tl_json *spec;   /* The members that choose a part of it, such as a field. May be NULL. */
     tl_generation generation; /* Of the file that a format with `load` described. */
+    uint64_t other_files;     /* A digest of the generations of any others that hold its chunks. */
     const tl_kvstore *file;   /* While `load` runs: the store whose path is that file's. */
     /* Filled in by `describe`. */
     const tl_json *metadata; /* With every default, in the form that `normalize` gives. */
@@ -46,6 +48,8 @@ typedef struct tl_location {
      * description's generation. With a `size` of 0 the chunk is absent. */
     bool is_range;
     int64_t offset, size;
+    /* Optional, with a range: another file than the array's own, and the generation that it had. */
+    const tl_referenced_file *file;
     int64_t object_size; /* If not 0, a remote store need not be asked for the size. */
     tl_arena arena;      /* For a codec that was made for this cell. */
     struct tl_alternatives *alternatives; /* Optional. Those of the description. */
@@ -127,6 +131,8 @@ struct tl_format {
      * `describe`, a function that reads the header and fills in the description, `stored` too. */
     bool (*recognizes)(tl_bytes head);
     tl_code (*load)(tl_description *description, tl_object *file, tl_error *err);
+    /* Optional, for detection: may replace the format with one that knows more of this file. */
+    tl_code (*refine)(tl_object *file, const tl_format **format, tl_error *err);
 
     /* Checks the format's members of a spec, or a codec spec, and gives them one spelling. A data
      * type that they name may be moved to the member "dtype". */
@@ -186,10 +192,25 @@ static inline tl_location *tl_location_clear(tl_location *location)
 {
     location->key[0] = '\0';
     location->is_range = false;
+    location->file = NULL;
     location->arena = (tl_arena){0};
     location->alternatives = NULL;
     location->head_size = location->object_size = 0;
     return location;
+}
+
+/* The store that has a location's key, given the array's own. */
+static inline const tl_kvstore *tl_location_store(const tl_location *location,
+                                                  const tl_kvstore *own)
+{
+    return location->file ? location->file->store : own;
+}
+
+/* The generation that the object of a range must have. */
+static inline const tl_generation *tl_location_generation(const tl_location *location,
+                                                          const tl_description *description)
+{
+    return location->file ? &location->file->generation : &description->generation;
 }
 
 /* Calls `locate`. Whatever the outcome, free the arena of `out` afterwards. */

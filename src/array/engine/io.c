@@ -146,11 +146,12 @@ static tl_code read_known(const portion *p, bool *done, tl_error *err)
     const transfer *t = p->share->transfer;
     const tl_location *location = p->location;
     const tl_object like = {.size = location->object_size,
-                            .generation = t->description->generation};
+                            .generation = *tl_location_generation(location, t->description)};
     tl_object *object;
     *done = !location->size;
     if (*done) return read_found(p, (tl_stored){0}, err);
-    TL_TRY(tl_kv_assume(t->driver->base.kvstore, location->key, &like, &object, err));
+    TL_TRY(tl_kv_assume(tl_location_store(location, t->driver->base.kvstore), location->key, &like,
+                        &object, err));
     const tl_code rc = read_found(
         p, (tl_stored){.object = object, .offset = location->offset, .size = location->size}, err);
     tl_object_release(object);
@@ -162,7 +163,7 @@ static tl_code read_stored(void *arg, bool is_buffered, tl_error *err)
 {
     portion *p = arg;
     const transfer *t = p->share->transfer;
-    const tl_kvstore *store = t->driver->base.kvstore;
+    const tl_kvstore *store = tl_location_store(p->location, t->driver->base.kvstore);
     const tl_codec *codec = p->location->codec;
     const bool little =
         tl_selection_count(&p->share->selection) < codec->bytes / codec->dtype->size / 2;

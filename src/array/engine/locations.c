@@ -13,7 +13,8 @@ static tl_code finish(const visit *v, tl_location *location, tl_code code, tl_er
 {
     if (!code) code = v->visitor->body(v->visitor->arg, location, v->spread, err);
     tl_arena_free(&location->arena);
-    return tl_kv_wrap(v->store, location->key, v->visitor->doing, code, err);
+    return tl_kv_wrap(tl_location_store(location, v->store), location->key, v->visitor->doing, code,
+                      err);
 }
 
 static tl_code visit_part(void *arg, int64_t index, tl_error *err)
@@ -52,7 +53,8 @@ static tl_code locate(const tl_kvstore *store, const tl_description *description
                        .size = object ? object->size : 0,
                        .data = object ? object->data : NULL};
     if (!location->is_range) return TL_OK;
-    if (!object || !tl_kv_is_unchanged(store, location->key, object, &description->generation))
+    if (!object || !tl_kv_is_unchanged(store, location->key, object,
+                                       tl_location_generation(location, description)))
         return tl_fail(err, TL_FAILED_PRECONDITION,
                        "It has changed since it was opened; open it again");
     if (location->offset > object->size || location->size > object->size - location->offset)
@@ -68,6 +70,7 @@ tl_code tl_location_find(const tl_kvstore *store, const tl_description *descript
                          const tl_location *location, tl_access access, const tl_generation *known,
                          tl_found *out, tl_error *err)
 {
+    store = tl_location_store(location, store);
     if (known) TL_TRY(tl_kv_revalidate(store, location->key, access, known, &out->object, err));
     if (!known || (!out->object && location->alternatives))
         TL_TRY(tl_location_open(store, location, access, &out->object, &out->alternative, err));

@@ -147,17 +147,18 @@ static tl_code map_box(const search *s, int fd, int64_t offset, const int64_t *s
 static tl_code map_object(const search *s, tl_object *object, tl_error *err)
 {
     const tl_location *location = &s->location;
-    if (location->is_range && !(object &&
-                                tl_kv_is_unchanged(s->driver->base.kvstore, location->key, object,
-                                                   &s->description->generation) &&
-                                location->size <= object->size - location->offset))
+    if (location->is_range &&
+        !(object &&
+          tl_kv_is_unchanged(tl_location_store(location, s->driver->base.kvstore), location->key,
+                             object, tl_location_generation(location, s->description)) &&
+          location->size <= object->size - location->offset))
         return tl_undecodable(err, "It has changed since it was opened; open it again");
     if (!object) return not_stored(err);
     const int fd = tl_object_descriptor(object);
     if (fd < 0) return refuse(err, "it is not a local file of its own");
     tl_stored stored = {.object = object,
                         .offset = location->is_range ? location->offset : 0,
-                        .size = object->size};
+                        .size = location->is_range ? location->size : object->size};
     const tl_codec *codec = location->codec;
     tl_box box = s->box;
     for (; codec->inner; codec = codec->inner)
@@ -173,7 +174,7 @@ static tl_code map_object(const search *s, tl_object *object, tl_error *err)
 static tl_code map_location(void *arg, tl_error *err)
 {
     const search *s = arg;
-    const tl_kvstore *store = s->driver->base.kvstore;
+    const tl_kvstore *store = tl_location_store(&s->location, s->driver->base.kvstore);
     tl_object *object;
     unmap(s->result);
     tl_code rc = tl_kv_open(store, s->location.key, TL_ACCESS_NOTHING, &object, err);

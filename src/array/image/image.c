@@ -62,6 +62,7 @@ const char *tl_axis_symbol(const tl_image_axis *axis)
 char tl_axis_named(const char *label)
 {
     static const char *const names[] = {"t", "time", "c", "channel", "z", "y", "x"};
+    if (label && !strcasecmp(label, "band")) return 'c';
     for (size_t i = 0; label && i < TL_COUNT(names); i++)
         if (!strcasecmp(label, names[i])) return *names[i];
     return 0;

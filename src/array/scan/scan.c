@@ -121,8 +121,8 @@ static tl_code visit_location(void *arg, const tl_location *location, bool is_sp
     tl_scratch space = {0};
     tl_code rc = TL_OK;
     if (!location->is_range || location->size)
-        rc = tl_location_open(v->store, location, access_for(scan, location), &object,
-                              &found.alternative, err);
+        rc = tl_location_open(tl_location_store(location, v->store), location,
+                              access_for(scan, location), &object, &found.alternative, err);
     if (found.alternative) {
         key = tl_alternative_key_of(location, found.alternative);
         found.options.key = key.text;

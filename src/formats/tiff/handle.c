@@ -6,19 +6,26 @@
 /* Directories may share a table, but not so often that reading them takes for ever. */
 enum { MOST_REREADS = 256 };
 
-static tl_code read_object(tl_tiff *t, char *to, int64_t size)
+static tl_code read_object(tl_tiff *t, int64_t position, char *to, int64_t size)
 {
     if ((t->allowance -= size) < 0)
         return tl_undecodable(t->err, "The TIFF is damaged: its directories overlap");
-    if (size >= WINDOW_BYTES) return tl_object_read(t->object, t->position, size, to, t->err);
-    if (t->position < t->window_start || t->position + size > t->window_start + t->window_size) {
-        t->window_start = t->position;
-        t->window_size = tl_min(WINDOW_BYTES, t->object->size - t->position);
+    if (size >= WINDOW_BYTES) return tl_object_read(t->object, position, size, to, t->err);
+    if (position < t->window_start || position + size > t->window_start + t->window_size) {
+        t->window_start = position;
+        t->window_size = tl_min(WINDOW_BYTES, t->object->size - position);
         TL_TRY(tl_scratch_reserve(&t->window, WINDOW_BYTES, 0, t->err));
-        TL_TRY(tl_object_read(t->object, t->position, t->window_size, t->window.data, t->err));
+        TL_TRY(tl_object_read(t->object, position, t->window_size, t->window.data, t->err));
     }
-    memcpy(to, t->window.data + (t->position - t->window_start), (size_t)size);
+    memcpy(to, t->window.data + (position - t->window_start), (size_t)size);
     return TL_OK;
+}
+
+bool tl_tiff_read(tl_tiff *tiff, int64_t offset, int64_t size, void *to)
+{
+    if (tiff->code || size > tiff->object->size - offset) return false;
+    tiff->code = read_object(tiff, offset, to, size);
+    return !tiff->code;
 }
 
 static toff_t on_size(thandle_t arg)
@@ -33,7 +40,7 @@ static tmsize_t on_read(thandle_t arg, void *to, tmsize_t size)
     size = tl_min(size, (int64_t)on_size(t) - t->position);
     if (size <= 0 || t->code) return 0;
     if (t->object)
-        t->code = read_object(t, to, size);
+        t->code = read_object(t, t->position, to, size);
     else
         memcpy(to, t->memory.data + t->position, (size_t)size);
     t->position += size;

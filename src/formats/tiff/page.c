@@ -55,8 +55,8 @@ static int64_t long_tag(const tl_tiff *tiff, uint32_t tag, uint32_t otherwise)
     return otherwise;
 }
 
-tl_code tl_tiff_geometry_of(const tl_tiff *tiff, tl_tiff_geometry *g, const tl_dtype **dtype,
-                            tl_error *err)
+static tl_code geometry_of(const tl_tiff *tiff, tl_tiff_geometry *g, const tl_dtype **dtype,
+                           tl_error *err)
 {
     g->height = long_tag(tiff, TIFFTAG_IMAGELENGTH, 0);
     g->width = long_tag(tiff, TIFFTAG_IMAGEWIDTH, 0);
@@ -193,37 +193,23 @@ void tl_tiff_fit_header(char *header, int64_t rows, int64_t size)
     put_number(header, entry_at(BYTE_COUNT_ENTRY) + VALUE_AT, 4, size);
 }
 
-/* The next number in the file, or 0 at its end. */
-static uint64_t read_number(const tl_tiff *tiff, int size)
-{
-    uint64_t value = 0;
-    TIFFGetReadProc(tiff->handle)(TIFFClientdata(tiff->handle), &value, size);
-    return TIFFIsBigEndian(tiff->handle) ? __builtin_bswap64(value) >> (64 - 8 * size) : value;
-}
-
 /* Under some codecs libtiff would not undo a predictor, and does not tell the tag's value. */
-static bool has_idle_predictor(const tl_tiff *tiff)
+static bool has_idle_predictor(tl_tiff *tiff)
 {
     TIFF *handle = tiff->handle;
     if (!TIFFFindField(handle, TIFFTAG_PREDICTOR, TIFF_ANY) || is_known(tiff, TIFFTAG_PREDICTOR))
         return false;
-    const int word = TIFFIsBigTIFF(handle) ? 8 : 4;
-    TIFFGetSeekProc(handle)(TIFFClientdata(handle), TIFFCurrentDirOffset(handle), SEEK_SET);
-    for (uint64_t entries = read_number(tiff, word == 8 ? 8 : 2); entries--;) {
-        const uint64_t tag = read_number(tiff, 2), type = read_number(tiff, 2);
-        read_number(tiff, word);
-        if (tag == TIFFTAG_PREDICTOR)
-            return read_number(tiff, type == TIFF_SHORT ? 2 : 4) > PREDICTOR_NONE;
-        read_number(tiff, word);
-    }
-    return false;
+    const int64_t directory = (int64_t)TIFFCurrentDirOffset(handle);
+    return tl_tiff_integer(tiff, tl_tiff_find_tag(tiff, directory, TIFFTAG_PREDICTOR), 0) >
+           PREDICTOR_NONE;
 }
 
-tl_code tl_tiff_coding_of(tl_arena *arena, const tl_tiff *tiff, const tl_tiff_geometry *g,
-                          tl_tiff_coding *out, tl_error *err)
+tl_code tl_tiff_coding_of(tl_arena *arena, tl_tiff *tiff, tl_tiff_coding *out, tl_error *err)
 {
     const int compression = compression_of(tiff);
-    *out = (tl_tiff_coding){.way = TL_TIFF_RAW};
+    const tl_tiff_geometry *g = &out->geometry;
+    *out = (tl_tiff_coding){.big_endian = TIFFIsBigEndian(tiff->handle), .way = TL_TIFF_RAW};
+    TL_TRY(geometry_of(tiff, &out->geometry, &out->dtype, err));
     if (!TIFFIsCODECConfigured((uint16_t)compression))
         return tl_undecodable(err, "libtiff cannot decode the TIFF's compression %d", compression);
     if (compression != COMPRESSION_NONE && has_idle_predictor(tiff))
@@ -231,8 +217,8 @@ tl_code tl_tiff_coding_of(tl_arena *arena, const tl_tiff *tiff, const tl_tiff_ge
                               compression);
     TL_TRY(tl_tiff_check(tiff, true));
     if (is_rendered(tiff)) {
-        *out = (tl_tiff_coding){.way = TL_TIFF_RENDERED,
-                                .directory = (int64_t)TIFFCurrentDirOffset(tiff->handle)};
+        out->way = TL_TIFF_RENDERED;
+        out->directory = (int64_t)TIFFCurrentDirOffset(tiff->handle);
         return TL_OK;
     }
     if (compression == COMPRESSION_NONE && g->bits % 8 == 0 &&

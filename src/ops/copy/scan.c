@@ -143,7 +143,7 @@ static tl_code scan_array(const tl_copy *c, tl_item *item, tl_error *err)
     tl_chunked *driver = (tl_chunked *)item->original.array->driver;
     const tl_kvstore *store = driver->base.kvstore;
     if (!d->format->create) {
-        item->fingerprint = digest_generation(store, 0, &d->generation);
+        item->fingerprint = digest_generation(store, d->other_files, &d->generation);
         return TL_OK;
     }
     if (d->format->check_store) TL_TRY(d->format->check_store(d, store, err));
@@ -206,8 +206,8 @@ static tl_code probe(void *arg, tl_chunked *driver, const tl_selection *selectio
     tl_description *d = tl_chunked_current(driver);
     const char *metadata = tl_json_spell(&arena, d->metadata);
     tally t = {.store = driver->base.kvstore};
-    t.fingerprint =
-        digest_generation(t.store, tl_fingerprint(0, metadata, strlen(metadata)), &d->generation);
+    t.fingerprint = digest_generation(
+        t.store, tl_fingerprint(d->other_files, metadata, strlen(metadata)), &d->generation);
     const tl_scan scan = scan_for(&t, driver, d);
     const tl_code rc = d->format->create ? tl_scan_cells(&scan, selection, err) : TL_OK;
     const uint64_t sum = t.fingerprint;

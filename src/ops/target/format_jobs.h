@@ -152,9 +152,10 @@ typedef struct tl_format_jobs {
 typedef struct tl_convention {
     /* The names of an array's dimensions, or NULL. */
     const tl_json *(*names)(tl_arena *arena, const tl_json *stored, const tl_json *attributes);
-    /* Every `step`th position of a dimension is taken from `start` on. A `step` of 0 drops it. */
+    /* Every `step`th position of a dimension is taken from `start` on, `count` in all. A `step` of
+     * 0 drops the dimension, or with a `count` of 0 takes positions that follow no such rule. */
     void (*select)(tl_arena *arena, tl_json *attributes, const char *dimension, int64_t start,
-                   int64_t step);
+                   int64_t step, int64_t count);
     /* An attribute has got a value of this type, or with NULL has gone. */
     void (*retype)(tl_arena *arena, tl_json *attributes, const char *name, const tl_dtype *dtype);
     /* An array leaves its group. */

@@ -91,6 +91,20 @@ static void forget_dimensions(tl_arena *arena, tl_original *o)
     if (schema->has_units) tl_original_forget(arena, o, jobs->unit_attributes, schema->rank);
 }
 
+/* Tells the conventions that the dimension `old` is seen through a map from the dimensions `dims`.
+ */
+static void follow_map(tl_arena *arena, tl_json *attributes, const char *label, tl_dim old,
+                       const tl_map *map, const tl_dim *dims)
+{
+    const tl_dim *from = map->kind == TL_MAP_STRIDED ? &dims[map->input_dim] : NULL;
+    const int64_t step = from ? map->stride : 0,
+                  start = map->offset + (from ? step * from->lower : 0) - old.lower,
+                  count = from ? tl_dim_size(*from) : map->kind != TL_MAP_ARRAY;
+    if (!start && step == 1 && count == tl_dim_size(old)) return;
+    for (const tl_convention *const *k = tl_conventions; *k; k++)
+        if ((*k)->select) (*k)->select(arena, attributes, label, start, step, count);
+}
+
 tl_code tl_original_of(tl_arena *arena, const tl_array *array, tl_original *out, tl_error *err)
 {
     tl_transform *t;
@@ -111,6 +125,8 @@ tl_code tl_original_of(tl_arena *arena, const tl_array *array, tl_original *out,
         TL_TRY(read_attributes(arena, out, err));
         TL_TRY(read_conventions(arena, out, &schema, err));
         if (!out->is_whole) forget_dimensions(arena, out);
+        for (int d = 0; !out->is_whole && d < t->output_rank; d++)
+            follow_map(arena, out->attributes, whole[d].label, whole[d], &t->maps[d], t->dims);
     }
     memcpy(out->units, schema.units, sizeof out->units);
     return tl_arena_check(arena, TL_OK, err);
@@ -200,11 +216,7 @@ tl_code tl_original_select(tl_arena *arena, tl_original *o, const tl_json *selec
         const tl_code rc = apply_term(term, t->dims[d], dims, &rank, &maps[d], err);
         if (rc && *label) return tl_wrap(err, rc, "Error selecting from \"%s\"", label);
         if (rc) return tl_wrap(err, rc, "Error selecting from dimension %d", d);
-        const int64_t step = maps[d].kind == TL_MAP_STRIDED ? maps[d].stride : 0,
-                      first = maps[d].offset + (step ? step * dims[rank - 1].lower : 0);
-        for (const tl_convention *const *k = tl_conventions; *k && term; k++)
-            if ((*k)->select)
-                (*k)->select(arena, o->attributes, label, first - t->dims[d].lower, step);
+        if (term) follow_map(arena, o->attributes, label, t->dims[d], &maps[d], dims);
     }
     return tl_original_transform(arena, o, rank, dims, maps, err);
 }

@@ -17,6 +17,9 @@ FORMAT(tl_webp_format)
 #endif
 #ifdef TL_WITH_TIFF
 FORMAT(tl_tiff_format)
+FORMAT(tl_ome_tiff_format)
+FORMAT(tl_imagej_format)
+FORMAT(tl_stk_format)
 #endif
 #ifdef TL_WITH_HDF5
 FORMAT(tl_hdf5_format)

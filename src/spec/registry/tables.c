@@ -4,9 +4,9 @@
 
 static tl_plugin_list registered_stores;
 
-static const tl_kind *const kinds[] = {
-    &tl_auto_kind,     &tl_array_kind, &tl_cast_kind,   &tl_downsample_kind,
-    &tl_document_kind, &tl_stack_kind, &tl_concat_kind, NULL};
+static const tl_kind *const kinds[] = {&tl_auto_kind,       &tl_array_kind,    &tl_cast_kind,
+                                       &tl_downsample_kind, &tl_document_kind, &tl_stack_kind,
+                                       &tl_concat_kind,     &tl_slices_kind,   NULL};
 
 bool tl_any_metadata_name(bool (*test)(const char *name, const void *arg), const void *arg)
 {

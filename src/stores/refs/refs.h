@@ -97,20 +97,4 @@ static inline const tl_reference_provider *tl_provider_of(const tl_kv_ops *ops)
     return ops->open == tl_reference_kv_open ? (const tl_reference_provider *)ops : NULL;
 }
 
-/* ---- Tables (table.c) ---- */
-
-/* The ranges of one file that numbered references lead to. Ranges of one size that follow each
- * other take no memory after the first. Zero it, and free `runs.data` in the end. */
-typedef struct tl_reference_table {
-    int64_t count;
-    tl_builder runs;
-} tl_reference_table;
-
-/* Adds the next. Both numbers are below TL_INF. */
-tl_code tl_reference_table_add(tl_reference_table *table, int64_t offset, int64_t size,
-                               tl_error *err);
-
-/* It has no file. */
-tl_reference tl_reference_table_at(const tl_reference_table *table, int64_t index);
-
 #endif

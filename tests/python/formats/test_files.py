@@ -314,12 +314,12 @@ def test_tiff_with_one_directory_for_many_pages(tmp_path, options):
     with tifffile.TiffFile(file) as written:
         assert len(written.pages) == 1
     pages = values.reshape(24, 20, 30, 1)
-    check(file, pages)
+    check(file, pages, driver="tiff")
     check(file, pages[23], page=23)
-    assert_same_bits(tl.open_group(file).result()["23"].read().result(), pages[23])
+    assert_same_bits(tl.open_group(f"{file}|tiff").result()["23"].read().result(), pages[23])
     file.write_bytes(file.read_bytes()[:-2000])
-    with pytest.raises(ValueError, match="no room for its 24 images"):
-        tl.open(file).result()
+    with pytest.raises(ValueError, match="cut off after 22 whole pages"):
+        tl.open(f"{file}|tiff").result()
 
 
 def test_tiff_pages(tmp_path):

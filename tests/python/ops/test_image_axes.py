@@ -141,10 +141,11 @@ def test_the_samples_of_a_picture_are_never_its_columns(tmp_path, shape, axes):
 def test_the_pages_of_a_hyperstack_are_not_averaged(tmp_path, dialect, order, shape, pages):
     values = ramp(*shape)
     tifffile.imwrite(tmp_path / "a.tif", values, metadata={"axes": order}, **{dialect: True})
+    source = f"{tmp_path}/a.tif|tiff"
     for axes in "zyx", "zyxc":
         with pytest.raises(ValueError, match=r"12 pages are a hyperstack with 2 (channels|frames)"):
-            tl.pyramid(tmp_path / "a.tif", tmp_path / "b", axes=axes)
-    tl.pyramid(tl.open(tmp_path / "a.tif").result()[pages], tmp_path / "b", axes="zyx")
+            tl.pyramid(source, tmp_path / "b", axes=axes)
+    tl.pyramid(tl.open(source).result()[pages], tmp_path / "b", axes="zyx")
     np.testing.assert_array_equal(
         zarr.open_array(tmp_path / "b/0"), values.reshape(12, 8, 8)[pages]
     )
@@ -154,7 +155,7 @@ def test_the_pages_of_a_hyperstack_are_not_averaged(tmp_path, dialect, order, sh
 @pytest.mark.parametrize("shape", [(6, 8, 8), (6, 8, 8, 3)])
 def test_a_plain_stack_may_be_space_whatever_its_writer_calls_it(tmp_path, dialect, shape):
     tifffile.imwrite(tmp_path / "a.tif", ramp(*shape).astype("uint8"), **{dialect: True})
-    report = tl.pyramid(tmp_path / "a.tif", tmp_path / "b", axes="zyxc", levels=2)
+    report = tl.pyramid(tmp_path / "a.tif", tmp_path / "b", axes="zyxc"[: len(shape)], levels=2)
     assert shape_by_axis(report)["z"] == 3
 
 

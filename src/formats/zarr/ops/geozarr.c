@@ -6,7 +6,7 @@
 /* The dimensions are the rows and then the columns. The transform is two rows of three numbers,
  * which multiply the column, the row and 1. */
 static void follow_selection(tl_arena *arena, tl_json *attributes, const char *dimension,
-                             int64_t start, int64_t step)
+                             int64_t start, int64_t step, int64_t count)
 {
     const tl_json *names = tl_json_get(attributes, "spatial:dimensions"),
                   *old = tl_json_get(attributes, TRANSFORM);
