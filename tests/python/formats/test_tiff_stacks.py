@@ -105,20 +105,20 @@ def test_units_and_channels_of_ome_tiff(tmp_path):
         "PhysicalSizeZ": 2,
         "TimeIncrement": 50,
         "TimeIncrementUnit": "ms",
-        "Channel": {"Name": ["DAPI", "α-tubulin"], "Color": [65535, -16776961]},
+        "Channel": {"Name": ["DAPI", "β-tubulin"], "Color": [65535, -16776961]},
     }
     values = noise((3, 2, 5, 8, 9))
     tifffile.imwrite(file := tmp_path / "a.ome.tif", values, metadata=metadata, **GRAY)
     array = opened(file)
     assert array.spec().to_json()["driver"] == "ome_tiff"
     assert steps(array) == {"t": (50, "ms"), "z": (2, "um"), "y": (325, "nm"), "x": (0.325, "um")}
-    assert array.attrs["channel_names"] == ["DAPI", "α-tubulin"]
+    assert array.attrs["channel_names"] == ["DAPI", "β-tubulin"]
     assert_array_equal(opened(file, driver="tiff"), values.reshape(30, 8, 9, 1))
     tl.pyramid(file, tmp_path / "b", levels=2)
     image = tl.open_group(tmp_path / "b").result().attrs["ome"]
     assert [(c["label"], c["color"]) for c in image["omero"]["channels"]] == [
         ("DAPI", "0000FF"),
-        ("α-tubulin", "FF0000"),
+        ("β-tubulin", "FF0000"),
     ]
     scale = image["multiscales"][0]["datasets"][0]["coordinateTransformations"][0]["scale"]
     assert scale == [50, 1, 2, 325, 0.325]
@@ -133,7 +133,7 @@ def test_units_and_channels_of_imagej(tmp_path):
         "unit": "µm",
         "finterval": 0.25,
         "xorigin": -10,
-        "Labels": ["GFP\nmore", "α 🔬"] * 12,
+        "Labels": ["GFP\nmore", "β 🔬"] * 12,
         "Ranges": (0.0, 100.0, 5.0, 50.0),
         "LUTs": list(table),
     }
@@ -148,7 +148,7 @@ def test_units_and_channels_of_imagej(tmp_path):
             "y": (0.5, "um"),
             "x": (0.25, "um"),
         }
-        assert array.attrs["channel_names"] == ["GFP", "α 🔬"]
+        assert array.attrs["channel_names"] == ["GFP", "β 🔬"]
     tl.pyramid(file, tmp_path / "b", levels=1)
     image = tl.open_group(tmp_path / "b").result().attrs["ome"]
     shown = [(c["color"], c["window"]["end"]) for c in image["omero"]["channels"]]
