@@ -42,6 +42,8 @@ def main() -> None:
         assert (ts.open(url).result().read().result() == values).all()
         command("diff", url, "a.zarr")
         server.shutdown()
+    with ts.serve("a.n5") as served:
+        assert (ts.open(served.url).result().read().result() == values).all()
     print(f"tensorlith {ts.__version__} works")
 
 
