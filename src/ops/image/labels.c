@@ -21,6 +21,26 @@ tl_code tl_labels_of(tl_arena *arena, const tl_group *image, const tl_json **out
     return TL_OK;
 }
 
+void tl_labels_cover(tl_image_source *s, const tl_image *owner, const int64_t *shape,
+                     bool at_any_rate)
+{
+    for (int d = 0; d < s->image.rank; d++) {
+        tl_image_axis *axis = &s->image.axes[d];
+        const int o = tl_image_find_axis(owner, axis->name);
+        const tl_dim dim = s->original.array->transform->dims[d];
+        if (o < 0 || axis->name == 'c') continue;
+        const tl_image_axis *model = &owner->axes[o];
+        const double ratio = (double)shape[o] / (double)tl_dim_size(dim);
+        const bool is_silent = !axis->position && !dim.lower &&
+                               (axis->unit.multiplier == model->unit.multiplier ||
+                                (!axis->unit.base && axis->unit.multiplier == 1));
+        if (!at_any_rate && !(is_silent && ratio == 1)) continue;
+        axis->unit = (tl_unit){.multiplier = model->unit.multiplier * ratio,
+                               .base = tl_axis_unit(model) ? model->unit.base : axis->unit.base};
+        axis->position = model->position + (ratio - 1) / 2 * model->unit.multiplier;
+    }
+}
+
 tl_code tl_labels_find_owner(const tl_destination *place, tl_labels_owner *out, tl_error *err)
 {
     const char *path = place->store->path, *below = "";

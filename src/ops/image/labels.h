@@ -3,10 +3,16 @@
 #ifndef TL_OPS_IMAGE_LABELS_H
 #define TL_OPS_IMAGE_LABELS_H
 
+#include "ops/image/source.h"
 #include "ops/output/destination.h"
 
 /* The names in an image's list, or NULL. */
 tl_code tl_labels_of(tl_arena *arena, const tl_group *image, const tl_json **out, tl_error *err);
+
+/* Places labels over their image, which has this shape: along each axis of the image's extent where
+ * they do not say where they lie, or `at_any_rate` along all. */
+void tl_labels_cover(tl_image_source *s, const tl_image *owner, const int64_t *shape,
+                     bool at_any_rate);
 
 /* The image around a destination that is IMAGE/labels/NAME. */
 typedef struct tl_labels_owner {

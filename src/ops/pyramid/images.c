@@ -189,26 +189,6 @@ static const char *axes_like(tl_arena *arena, const tl_image *owner, const tl_ar
     return count == (size_t)rank ? tl_arena_text(arena, names, count) : NULL;
 }
 
-/* Along an axis with the image's extent, labels that do not say where they lie cover the image. */
-static void cover_owner(tl_image_source *s, const tl_pyramid_model *owner, bool at_any_rate)
-{
-    for (int d = 0; d < s->image.rank; d++) {
-        tl_image_axis *axis = &s->image.axes[d];
-        const int o = tl_image_find_axis(&owner->image, axis->name);
-        const tl_dim dim = s->original.array->transform->dims[d];
-        if (o < 0 || axis->name == 'c') continue;
-        const tl_image_axis *model = &owner->image.axes[o];
-        const double ratio = (double)owner->shape[o] / (double)tl_dim_size(dim);
-        const bool is_silent = !axis->position && !dim.lower &&
-                               (axis->unit.multiplier == model->unit.multiplier ||
-                                (!axis->unit.base && axis->unit.multiplier == 1));
-        if (!at_any_rate && !(is_silent && ratio == 1)) continue;
-        axis->unit = (tl_unit){.multiplier = model->unit.multiplier * ratio,
-                               .base = tl_axis_unit(model) ? model->unit.base : axis->unit.base};
-        axis->position = model->position + (ratio - 1) / 2 * model->unit.multiplier;
-    }
-}
-
 static const tl_json *options_of(const tl_pyramid_job *j, const tl_pyramid_group *g,
                                  tl_arena *arena, const tl_array *array)
 {
@@ -233,7 +213,9 @@ tl_code tl_pyramid_open(tl_pyramid_job *j, tl_pyramid_group *g, tl_arena *arena,
     TL_TRY(tl_image_open(arena, member, options, tl_json_array(arena), s, err));
     tl_json_set_defaults(arena, s->original.attributes,
                          tl_operand_attributes(&j->input.operand, g->name));
-    if (g->owner) cover_owner(s, g->owner, follows && tl_json_get(j->options, "voxel_size"));
+    if (g->owner)
+        tl_labels_cover(s, &g->owner->image, g->owner->shape,
+                        follows && tl_json_get(j->options, "voxel_size"));
     keep_model(&j->base.arena, &s->image, s->original.array, &g->model);
     TL_TRY(tl_image_choose_method(s, options, err));
     /* The job's first image says which axes a list means. */

@@ -1,5 +1,6 @@
 /* Serves an image with its stored levels, the smaller ones that it lacks, and its label images. */
 #include "array/image/ome.h"
+#include "ops/image/labels.h"
 #include "ops/serve/serve.h"
 #include "view/view.h"
 
@@ -92,42 +93,6 @@ static tl_code add_level(tl_served *s, const char *folder, const tl_image_source
                                chunk, image->dtype, err);
 }
 
-/* A label image that is listed but lost does not keep the image from being seen. */
-static tl_code add_label_image(tl_served *s, const char *folder, const tl_group *image,
-                               const char *name, tl_json *names, tl_error *err)
-{
-    const char *path = tl_arena_printf(s->arena, "labels/%s", name);
-    tl_image_source source;
-    tl_member member;
-    tl_code rc = tl_tree_find(s->arena, image, path, &member, err);
-    if (!rc && !member.group) rc = tl_fail(err, TL_NOT_FOUND, "It is no group");
-    if (!rc) rc = tl_image_open(s->arena, member, NULL, s->warnings, &source, err);
-    if (rc == TL_NOT_FOUND || rc == TL_INVALID_ARGUMENT) {
-        tl_warn(s->arena, s->warnings, "\"%s%s\" is left out: %s", folder, path, err->message);
-        return TL_OK;
-    }
-    if (rc) return rc;
-    source.image.is_segmentation = true;
-    source.image.labels = NULL;
-    tl_json_push(s->arena, names, tl_json_string(s->arena, name));
-    return tl_served_add_image(s, tl_arena_printf(s->arena, "%s%s/", folder, path), &source, NULL,
-                               err);
-}
-
-static tl_code add_labels(tl_served *s, const char *folder, const tl_image_source *source,
-                          tl_error *err)
-{
-    const tl_json *listed = source->image.labels;
-    tl_json *names = tl_json_array(s->arena);
-    for (size_t i = 0; source->root.group && i < tl_json_count(listed); i++) {
-        const char *name = tl_json_str(tl_json_at(listed, i));
-        if (name) TL_TRY(add_label_image(s, folder, source->root.group, name, names, err));
-    }
-    if (!tl_json_count(names)) return TL_OK;
-    return tl_served_add_group(s, tl_arena_printf(s->arena, "%slabels/", folder),
-                               tl_ome_labels_attributes(s->arena, names, TL_OME_0_5), err);
-}
-
 static void report(tl_served *s, const char *folder, const tl_image *image, const levels *l,
                    const tl_json *attributes)
 {
@@ -166,8 +131,8 @@ static tl_code attributes_of(tl_served *s, const tl_image_source *source, const 
     return TL_OK;
 }
 
-tl_code tl_served_add_image(tl_served *s, const char *folder, tl_image_source *source,
-                            const tl_json *options, tl_error *err)
+static tl_code add_image(tl_served *s, const char *folder, tl_image_source *source,
+                         const tl_image_source *full, const tl_json *options, tl_error *err)
 {
     tl_image *image = &source->image, rest;
     const tl_json *attributes;
@@ -176,6 +141,9 @@ tl_code tl_served_add_image(tl_served *s, const char *folder, tl_image_source *s
     if (!l) return tl_no_memory(err);
     TL_TRY(tl_json_member_int(options, "levels", 1, TL_MAX_LEVELS, &most, err));
     TL_TRY(tl_image_choose_method(source, options, err));
+    if (s->selection)
+        TL_TRY(
+            tl_image_select(source, s->selection, &full->image, full->original.array->shape, err));
     TL_TRY(tl_image_arrange(source, err));
     TL_TRY(open_stored(source, (int)most, l, err));
     TL_TRY(plan_rest(s->arena, image, l, most ? (int)most - l->stored + 1 : 0, source->method,
@@ -192,5 +160,51 @@ tl_code tl_served_add_image(tl_served *s, const char *folder, tl_image_source *s
     TL_TRY(attributes_of(s, source, &attributes, err));
     TL_TRY(tl_served_add_group(s, folder, attributes, err));
     report(s, folder, image, l, attributes);
-    return add_labels(s, folder, source, err);
+    return TL_OK;
+}
+
+/* A label image that is listed but lost does not keep the image from being seen. */
+static tl_code add_label_image(tl_served *s, const char *folder, const tl_image_source *owner,
+                               const char *name, tl_json *names, tl_error *err)
+{
+    const char *path = tl_arena_printf(s->arena, "labels/%s", name);
+    tl_image_source source;
+    tl_member member;
+    tl_code rc = tl_tree_find(s->arena, owner->root.group, path, &member, err);
+    if (!rc && !member.group) rc = tl_fail(err, TL_NOT_FOUND, "It is no group");
+    if (!rc) rc = tl_image_open(s->arena, member, NULL, s->warnings, &source, err);
+    if (rc == TL_NOT_FOUND || rc == TL_INVALID_ARGUMENT) {
+        tl_warn(s->arena, s->warnings, "\"%s%s\" is left out: %s", folder, path, err->message);
+        return TL_OK;
+    }
+    if (rc) return rc;
+    source.image.is_segmentation = true;
+    tl_labels_cover(&source, &owner->image, owner->original.array->shape,
+                    tl_json_get(s->options, "voxel_size"));
+    tl_json_push(s->arena, names, tl_json_string(s->arena, name));
+    return add_image(s, tl_arena_printf(s->arena, "%s%s/", folder, path), &source, owner, NULL,
+                     err);
+}
+
+static tl_code add_labels(tl_served *s, const char *folder, const tl_image_source *source,
+                          tl_error *err)
+{
+    const tl_json *listed = source->image.labels;
+    tl_json *names = tl_json_array(s->arena);
+    for (size_t i = 0; source->root.group && i < tl_json_count(listed); i++) {
+        const char *name = tl_json_str(tl_json_at(listed, i));
+        if (name) TL_TRY(add_label_image(s, folder, source, name, names, err));
+    }
+    if (!tl_json_count(names)) return TL_OK;
+    return tl_served_add_group(s, tl_arena_printf(s->arena, "%slabels/", folder),
+                               tl_ome_labels_attributes(s->arena, names, TL_OME_0_5), err);
+}
+
+tl_code tl_served_add_image(tl_served *s, const char *folder, tl_image_source *source,
+                            const tl_json *options, tl_error *err)
+{
+    const tl_image_source full = *source;
+    TL_TRY(tl_image_by_axis(s->arena, source, "select", &s->selection, err));
+    TL_TRY(add_image(s, folder, source, &full, options, err));
+    return add_labels(s, folder, &full, err);
 }

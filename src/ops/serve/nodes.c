@@ -162,22 +162,11 @@ static tl_code says_image(tl_served *s, const tl_original *original, bool *out, 
     return TL_OK;
 }
 
-/* Replaces the root with the selected part of its array, or of its image's first level. */
-static tl_code select_part(tl_served *s, tl_member *root, tl_original *original, tl_error *err)
+static tl_code select_part(const tl_served *s, tl_original *original, tl_error *err)
 {
-    const tl_json *selection;
-    if (root->group) {
-        tl_image_source source;
-        TL_TRY(tl_image_open(s->arena, *root, NULL, s->warnings, &source, err));
-        TL_TRY(tl_image_arrange(&source, err));
-        *original = source.original;
-    }
-    TL_TRY(tl_select_parse(s->arena, s->wanted.select, &selection, err));
-    TL_TRY(tl_target_check_extents("select", selection, &(const tl_original *){original}, 1,
+    TL_TRY(tl_target_check_extents("select", s->selection, &(const tl_original *){original}, 1,
                                    s->place.format, err));
-    TL_TRY(tl_original_select(s->arena, original, selection, err));
-    *root = (tl_member){.array = (tl_array *)original->array};
-    return TL_OK;
+    return tl_original_select(s->arena, original, s->selection, err);
 }
 
 static tl_code add_group_at_root(tl_served *s, tl_job_operand *source, tl_member root,
@@ -188,6 +177,9 @@ static tl_code add_group_at_root(tl_served *s, tl_job_operand *source, tl_member
     TL_TRY(tl_member_attributes(s->arena, root, &attributes, err));
     TL_TRY(add_if_image(s, "", root.group, attributes, &is_image, err));
     if (is_image) return TL_OK;
+    if (s->selection)
+        return tl_invalid(err,
+                          "The option \"select\" is for an array or an image, not for a group");
     s->kind = "group";
     const tl_tree_visitor visitor = {.visit = visit,
                                      .arg = &(walk){.served = s, .source = source},
@@ -207,7 +199,7 @@ static tl_code add_root(tl_served *s, tl_job_operand *source, tl_error *err)
         TL_TRY(tl_original_of(s->arena, root.array, &original, err));
         tl_json_set_defaults(s->arena, original.attributes, attributes);
     }
-    if (s->wanted.select) TL_TRY(select_part(s, &root, &original, err));
+    if (s->wanted.select) TL_TRY(tl_select_parse(s->arena, s->wanted.select, &s->selection, err));
     s->kind = "image";
     if (is_asked_for_image(s)) {
         tl_image_source image;
@@ -222,6 +214,7 @@ static tl_code add_root(tl_served *s, tl_job_operand *source, tl_error *err)
     if (is_image) TL_TRY(try_image(s, "", root, attributes, &is_image, err));
     if (is_image) return TL_OK;
     s->kind = "array";
+    if (s->selection) TL_TRY(select_part(s, &original, err));
     return add_plain_array(s, "", &original, err);
 }
 

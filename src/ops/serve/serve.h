@@ -19,8 +19,9 @@ typedef struct tl_served {
     tl_arena *arena;
     const tl_json *options;
     tl_wanted wanted;
-    tl_destination place; /* In memory, for the metadata alone. */
-    tl_table nodes;       /* By their folders, which are "" or end in a slash. */
+    const tl_json *selection; /* The option "select", parsed. May be NULL. */
+    tl_destination place;     /* In memory, for the metadata alone. */
+    tl_table nodes;           /* By their folders, which are "" or end in a slash. */
     tl_json *images, *warnings;
     const char *kind;
 } tl_served;

@@ -184,9 +184,28 @@ def test_stored_levels_and_labels(tmp_path, format):
         assert group["labels"].attrs["ome"] == {"version": "0.5", "labels": ["cells"]}
         mode = tl.downsample(cells, [2, 2], "mode").read().result()
         np.testing.assert_array_equal(group["labels/cells/1"], mode)
-    with tl.serve(image, select="y=10:20") as server:
-        np.testing.assert_array_equal(read_by_all(server.url + "0/"), values[10:20])
-        assert transformations(ome_of(server.url), "translation")[0] == [10, 0]
+    with tl.serve(image, select="y=10:20", voxel_size="2um") as server:
+        for url, whole in (server.url, values), (server.url + "labels/cells/", values % 7):
+            np.testing.assert_array_equal(read_by_all(url + "0/"), whole[10:20])
+            assert read_by_all(url + "1/").shape == (5, 30)
+            assert transformations(ome_of(url), "scale") == [[2, 2], [4, 4]]
+            assert transformations(ome_of(url), "translation")[0] == [20, 0]
+
+
+def test_a_selection_keeps_channels_and_their_labels(tmp_path):
+    values = ramp(3, 20, 30)
+    tl.pyramid(values, tmp_path / "image", axes="cyx", voxel_size="3nm")
+    tl.pyramid(values[0], tmp_path / "image/labels/cells", axes="yx", labels=True)
+    group = zarr.open_group(tmp_path / "image")
+    window = {"min": 0, "max": 9, "start": 1, "end": 8}
+    channels = [{"label": name, "color": "00FF00", "window": window} for name in "abc"]
+    group.attrs["ome"] = group.attrs["ome"] | {"omero": {"channels": channels}}
+    with tl.serve(tmp_path / "image", select="c=1,x=4::2") as server:
+        assert ome_of(server.url)["omero"]["channels"] == channels[1:2]
+        for url, plane in (server.url, values[1]), (server.url + "labels/cells/", values[0]):
+            np.testing.assert_array_equal(read_by_all(url + "0/"), plane[:, 4::2])
+            assert transformations(ome_of(url), "scale")[0] == [3, 6]
+            assert transformations(ome_of(url), "translation")[0] == [0, 12]
 
 
 def test_metadata_cannot_lead_out_of_the_source(tmp_path):
@@ -208,8 +227,8 @@ def test_a_plate_becomes_version_0_5(tmp_path):
     tl.pyramid(labelled(ramp(8, 8), "yx"), tmp_path / "plate/A/1/0", format="ome-0.4", levels=1)
     with tl.serve(tmp_path / "plate") as server:
         group = zarr.open_group(server.url, mode="r")
-        assert group.attrs["ome"] == {"version": "0.5", "plate": {"wells": plate["wells"]}}
-        assert group["A/1"].attrs["ome"]["well"] == {"images": [{"path": "0"}]}
+        assert group.attrs["ome"] == {"version": "0.5", "plate": plate | {"version": "0.5"}}
+        assert group["A/1"].attrs["ome"]["well"]["images"] == [{"path": "0"}]
         assert len(transformations(ome_of(server.url + "A/1/0/"), "scale")) == 2
 
 
