@@ -112,6 +112,7 @@ def test_the_order_follows_seed_and_epoch():
     first, second = order(one), order(one)
     assert first == [9, 7, 4, 0, 1, 10, 5, 6, 11, 8, 2, 3]  # Saved positions rely on this order.
     assert (one.epoch, first != second, first != order(loader(seed=1))) == (2, True, True)
+    assert one.state_dict()["fingerprint"] == "4494e6b30b5233fb"
     one.set_epoch(1)
     assert order(one) == second
 
@@ -195,9 +196,9 @@ def test_growing_and_transactions(tmp_path):
 
 def test_two_loops_do_not_share_batches():
     loader = ts.Loader(numbered(200, 10)[0], 8, buffer_size=9000)
-    first, second = iter(loader), iter(loader)
+    first = iter(loader)
     kept = next(first)
-    copy = kept.copy()
+    copy, second = kept.copy(), iter(loader)
     next(second)
     with pytest.raises(RuntimeError, match="another loop"):
         next(first)
