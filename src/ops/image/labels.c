@@ -31,7 +31,7 @@ void tl_labels_cover(tl_image_source *s, const tl_image *owner, const int64_t *s
         if (o < 0 || axis->name == 'c') continue;
         const tl_image_axis *model = &owner->axes[o];
         const double ratio = (double)shape[o] / (double)tl_dim_size(dim);
-        const bool is_silent = !axis->position && !dim.lower &&
+        const bool is_silent = axis->position == 0 && !dim.lower &&
                                (axis->unit.multiplier == model->unit.multiplier ||
                                 (!axis->unit.base && axis->unit.multiplier == 1));
         if (!at_any_rate && !(is_silent && ratio == 1)) continue;
