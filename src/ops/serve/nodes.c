@@ -132,7 +132,10 @@ static tl_code visit(void *arg, tl_node *node, tl_error *err)
     if (!rc)
         tl_json_set_defaults(s->arena, original.attributes,
                              tl_operand_attributes(w->source, node->name));
-    if (!rc) rc = add_plain_array(s, folder, &original, err);
+    bool is_image = false;
+    if (!rc && original.stored && original.stored->image && looks_for_images(s))
+        rc = try_image(s, folder, node->member, NULL, &is_image, err);
+    if (!rc && !is_image) rc = add_plain_array(s, folder, &original, err);
     if (!rc || rc == TL_RESOURCE_EXHAUSTED || rc == TL_CANCELLED) return rc;
     tl_warn(s->arena, s->warnings, "\"%s\" is left out: %s", node->name, err->message);
     return TL_OK;

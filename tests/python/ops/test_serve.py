@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import tensorlith as tl
 import tensorstore
+import tifffile
 import zarr
 from ome_zarr_models.v05.image import ImageAttrs
 from support import COMMAND, ramp, run_python
@@ -206,6 +207,24 @@ def test_a_selection_keeps_channels_and_their_labels(tmp_path):
             np.testing.assert_array_equal(read_by_all(url + "0/"), plane[:, 4::2])
             assert transformations(ome_of(url), "scale")[0] == [3, 6]
             assert transformations(ome_of(url), "translation")[0] == [0, 12]
+
+
+def test_each_series_of_an_ome_tiff_is_an_image(tmp_path):
+    values = ramp(2, 20, 30)
+    said = {"axes": "CYX", "PhysicalSizeX": 3, "PhysicalSizeY": 3, "Channel": {"Name": ["a", "b"]}}
+    with tifffile.TiffWriter(tmp_path / "a.ome.tif") as file:
+        file.write(values, subifds=1, metadata=said)
+        file.write(values[:, ::2, ::2], subfiletype=1)
+        file.write(ramp(5, 8, 9), metadata={"axes": "ZYX"})
+    with tl.serve(tmp_path / "a.ome.tif") as server:
+        assert [(one["path"], one["axes"]) for one in server.images] == [
+            ("0/", "cyx"),
+            ("1/", "zyx"),
+        ]
+        ome = ome_of(server.url + "0/")
+        assert [channel["label"] for channel in ome["omero"]["channels"]] == ["a", "b"]
+        assert transformations(ome, "scale") == [[1, 3, 3], [1, 6, 6]]
+        np.testing.assert_array_equal(read_by_all(server.url + "0/1/"), values[:, ::2, ::2])
 
 
 def test_metadata_cannot_lead_out_of_the_source(tmp_path):
