@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "kv/batch.h"
+#include "kv/bulk.h"
 #include "kv/commit.h"
 #include "kv/read_set.h"
 #include "kv/safe.h"
@@ -16,6 +17,7 @@
 static const char digits[] = "0123456789abcdef";
 
 const tl_generation tl_no_value = {1, {2}};
+const char tl_bulk_reads_key;
 const char tl_staleness_key;
 
 tl_generation tl_generation_of(const uint64_t *numbers, int count)

@@ -36,6 +36,17 @@ bool tl_os_is_resident(const void *memory, size_t size);
 /* Starts to read this part of a file mapping from the disk. */
 void tl_os_prefetch(const void *memory, size_t size);
 
+/* Has a fault in this file mapping read huge pages, if the system can. */
+void tl_os_prefer_huge(void *memory, size_t size);
+
+/* Whether some of this part of a file is known not to be in the system's cache. It reads nothing.
+ */
+bool tl_os_is_uncached(int fd, int64_t offset, int64_t size);
+
+/* Reads the huge pages around it into that cache, and starts on the next. A plain read would get
+ * small ones, which cost the system more than copying them does. It may do nothing. */
+void tl_os_cache_huge(int fd, int64_t offset, int64_t size);
+
 /* Installs, on first use, the handler of the fault that follows when a mapped file is truncated or
  * its disk fails. False if the application has since replaced the handler. */
 bool tl_os_guard_install(void);

@@ -116,7 +116,10 @@ static tl_code map_file(tl_table *files, int fd, int64_t size, const mapping **o
     if (entry && !entry->value) entry->value = calloc(1, sizeof(mapping));
     if (!entry || !entry->value) return tl_no_memory(err);
     *out = entry->value;
-    if (!(*out)->start) TL_TRY(map_range(entry->value, fd, 0, status.size, err));
+    if (!(*out)->start) {
+        TL_TRY(map_range(entry->value, fd, 0, status.size, err));
+        tl_os_prefer_huge((*out)->start, (*out)->size);
+    }
     return (size_t)size <= (*out)->size ? TL_OK : tl_undecodable(err, "It has been cut short");
 }
 

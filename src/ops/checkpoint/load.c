@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "kv/bulk.h"
 #include "kv/read_set.h"
 #include "memory/buffer.h"
 #include "ops/checkpoint/checkpoint.h"
@@ -10,6 +11,7 @@
 #include "tensorlith/blocking.h"
 
 #define READ_COST TL_MIB
+#define FEWEST_IN_BULK (4 * TL_MIB) /* Elements. */
 
 typedef struct version {
     tl_checkpoint base;
@@ -361,10 +363,28 @@ static tl_code map_one(void *arg, int64_t index, tl_error *err)
                            err);
 }
 
+/* Reading ahead is wasted on slices, and on a few small tensors that were chosen among many. */
+static bool is_bulk(const reading *r)
+{
+    const tl_checkpoint *all = &r->version->base;
+    int64_t wanted = 0, stored = 0;
+    for (size_t i = 0; i < r->count; i++)
+        wanted = tl_add_saturated(wanted, tl_product(r->targets[i].rank, r->targets[i].shape, 1));
+    if (wanted < FEWEST_IN_BULK) return false;
+    for (size_t i = 0; i < all->count; i++)
+        stored = tl_add_saturated(
+            stored, tl_product(tl_array_rank(all->arrays[i]), tl_array_shape(all->arrays[i]), 1));
+    return wanted > stored / 2;
+}
+
 static tl_code read_views(reading *r, tl_error *err)
 {
     if (r->mapped) return tl_parallel_for((int64_t)r->count, TL_ALONE, map_one, r, err);
-    return tl_parallel_for((int64_t)r->count, READ_COST, read_one, r, err);
+    tl_scope scope;
+    tl_scope_enter(&scope, &tl_bulk_reads_key, is_bulk(r) ? r : NULL);
+    const tl_code rc = tl_parallel_for((int64_t)r->count, READ_COST, read_one, r, err);
+    tl_scope_leave(&scope);
+    return rc;
 }
 
 /* A write to a tensor leaves the root as it is. A store that pins a version shows no such write,

@@ -2,10 +2,12 @@
 #include "platform/memory.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "platform/posix/posix.h"
 
-enum { POPULATE_WRITE = 23, INSTALL_GUARD = 102 }; /* Advice from Linux 5.14 and 6.13 on. */
+/* Advice from Linux 5.14 and 6.13 on, and a call from 6.5 on. */
+enum { POPULATE_READ = 22, POPULATE_WRITE = 23, INSTALL_GUARD = 102, CACHESTAT = 451 };
 
 void *tl_os_map_huge(size_t size)
 {
@@ -24,4 +26,28 @@ bool tl_system_guard_stack(void *mapping, size_t size, size_t guard)
 void tl_os_populate(void *memory, size_t size)
 {
     madvise(memory, size, POPULATE_WRITE);
+}
+
+void tl_os_prefer_huge(void *memory, size_t size)
+{
+    madvise(memory, size, MADV_HUGEPAGE);
+}
+
+bool tl_os_is_uncached(int fd, int64_t offset, int64_t size)
+{
+    const int64_t page = (int64_t)tl_os_page_size(), range[] = {offset, size};
+    int64_t counts[5] = {0}; /* The first is that of the cached pages. */
+    return size && !syscall(CACHESTAT, fd, range, counts, 0) &&
+           counts[0] <= (offset + size - 1) / page - offset / page;
+}
+
+/* The advice reports a fault as an error, so a file that is cut short raises no signal. */
+void tl_os_cache_huge(int fd, int64_t offset, int64_t size)
+{
+    const int64_t lead = offset % TL_HUGE_PAGE;
+    void *memory;
+    if (tl_os_map_file(fd, offset - lead, (size_t)(lead + size), &memory)) return;
+    if (!madvise(memory, (size_t)(lead + size), MADV_HUGEPAGE))
+        madvise(memory, (size_t)(lead + size), POPULATE_READ);
+    tl_os_unmap(memory, (size_t)(lead + size));
 }

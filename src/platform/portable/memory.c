@@ -18,3 +18,16 @@ bool tl_system_guard_stack(void *mapping, size_t size, size_t guard)
 void tl_os_populate(void *memory, size_t size)
 {
 }
+
+void tl_os_prefer_huge(void *memory, size_t size)
+{
+}
+
+bool tl_os_is_uncached(int fd, int64_t offset, int64_t size)
+{
+    return false;
+}
+
+void tl_os_cache_huge(int fd, int64_t offset, int64_t size)
+{
+}

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "kv/bulk.h"
 #include "memory/lru.h"
 #include "platform/memory.h"
 #include "runtime/guard.h"
@@ -72,11 +73,23 @@ static tl_code read_cached(int fd, tl_range range, bool cold, tl_error *err)
     return TL_OK;
 }
 
+static void read_ahead(const file_object *file, tl_range range)
+{
+    if (file->is_slow || file->kv->reads_directly || file->base.size < TL_HUGE_PAGE ||
+        !tl_scope_get(&tl_bulk_reads_key) || !tl_work_may_wait() ||
+        !tl_os_is_uncached(file->fd, range.offset, range.size))
+        return;
+    tl_disk_wait_begin();
+    tl_os_cache_huge(file->fd, range.offset, range.size);
+    tl_disk_wait_end();
+}
+
 /* A direct read saves the copy out of the system's cache, and so pays only where it needs none of
  * its own: where memory and file are aligned alike. The ends, and any failure, go the usual way. */
 static tl_code read_range(const file_object *file, tl_range range, tl_error *err)
 {
     tl_count_range(tl_file_store.metrics, range.size);
+    read_ahead(file, range);
     if (!file->kv->reads_directly || range.size < SMALLEST_DIRECT ||
         ((uintptr_t)range.to - (uintptr_t)range.offset) % TL_OS_DIRECT_UNIT)
         return read_cached(file->fd, range, file->is_slow, err);

@@ -2,6 +2,7 @@
 
 import gc
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -65,6 +66,16 @@ def test_a_kept_tensor_holds_little_else(tmp_path):
     for i, tensor in enumerate(ts.load(tmp_path / "m.safetensors")):
         assert tensor.min() == tensor.max() == i
         assert tensor.base.nbytes <= max(16 * tensor.nbytes, 64)
+
+
+@pytest.mark.parametrize("name", ["m", "m.safetensors"])
+def test_a_cold_load_reads_ahead_to_the_end_of_its_files(name, tmp_path):
+    tree = [ramp(size, dtype="u1") for size in (3, 5_000_001, 700, 1_300_000)]
+    ts.save(tree, tmp_path / name)
+    for path in filter(Path.is_file, tmp_path.rglob("*")):
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    assert all(map(np.array_equal, ts.load(tmp_path / name), tree))
 
 
 def through_a_gpu(folder):
