@@ -4,6 +4,7 @@
 #define TL_STORES_ICECHUNK_FLATBUFFER_H
 
 #include "compress/compress.h"
+#include "util/table.h"
 
 /* ---- Reading (flatbuffer.c) ---- */
 
@@ -63,7 +64,6 @@ typedef struct tl_fb_builder {
     char *data;
     size_t capacity, used;
     bool has_failed, is_too_large;
-    bool has_met_unknown; /* A table that was copied has a field that its layout lacks. */
     uint32_t vtables[16]; /* Recent ones, for tables to share. */
     unsigned vtable_count;
 } tl_fb_builder;
@@ -79,6 +79,15 @@ typedef struct tl_fb_field {
     int size; /* Of a number or a struct. */
     char value[12];
 } tl_fb_field;
+
+/* Zeroed room before all the rest, or NULL. */
+char *tl_fb_take(tl_fb_builder *b, size_t size, size_t alignment);
+
+/* It moves when anything more is built. */
+static inline char *tl_fb_address(const tl_fb_builder *b, size_t ref)
+{
+    return b->data + b->capacity - ref;
+}
 
 /* The default, 0, is left out. */
 tl_fb_field tl_fb_number(uint64_t value, int size);
@@ -97,7 +106,7 @@ tl_fb_ref tl_fb_put_text(tl_fb_builder *b, const char *text);
 /* The text that was put there. It moves when anything more is built. */
 static inline const char *tl_fb_built_text(const tl_fb_builder *b, tl_fb_ref ref)
 {
-    return b->data + b->capacity - ref + 4;
+    return tl_fb_address(b, ref) + 4;
 }
 
 /* A vector of offsets: gather them in a zeroed list, which tl_fb_put_list frees. */
@@ -107,21 +116,45 @@ static inline void tl_fb_list_add(tl_builder *list, tl_fb_ref ref)
 }
 tl_fb_ref tl_fb_put_list(tl_fb_builder *b, tl_builder *list);
 
-/* Copies the fields of another buffer's table. A layout has a character for each slot:
+/* `out` lies in the builder. Whatever the outcome, free `b->data` afterwards. */
+tl_code tl_fb_finish(tl_fb_builder *b, tl_fb_ref root, const char identifier[static 4],
+                     tl_bytes *out, tl_error *err);
+
+/* ---- Copying, also of fields that are not known (flatbuffer_copy.c) ---- */
+
+enum { TL_FB_MOST_SPANS = 16 };
+
+typedef struct tl_fb_span {
+    uint32_t at, size;
+} tl_fb_span;
+
+typedef struct tl_fb_copier {
+    tl_fb_builder b;
+    tl_fb from;
+    bool cannot_keep; /* An unknown field would be lost, so what has been built is useless. */
+    /* The spans of `from`, and those that have been built, whose `at` is a tl_fb_ref. */
+    tl_fb_span old[TL_FB_MOST_SPANS], carried[TL_FB_MOST_SPANS];
+    uint32_t old_count, count;
+    tl_fb_ref shared[TL_FB_MOST_SPANS]; /* For each old one: the copy whose tables are in use. */
+    tl_table patched;                   /* The positions of tables. */
+} tl_fb_copier;
+
+/* Call the second after the root has been built, whatever the outcome, and then tl_fb_finish. */
+void tl_fb_copier_begin(tl_fb_copier *copier, tl_fb from);
+void tl_fb_copier_end(tl_fb_copier *copier);
+
+/* Copies a table of `from`. `changes` is NULL or has TL_FB_MOST_SLOTS, and each `ref` in it
+ * replaces that field. A layout has a character for each known slot:
  *
  *     1 2 4 8  a number or struct of that size     i  one of 12 bytes
  *     b        bytes or a string                   B  a vector of strings
  *     H        a vector of 2-byte numbers          I  a vector of 12-byte structs
  *     t(...)   a table with that layout            T(...)  a vector of those
- *     -        left for the caller to set
+ *     -        a `ref` of `changes`                n  a 4-byte number of those, at most one
  */
-void tl_fb_copy_fields(tl_fb_builder *b, tl_fb *from, tl_fb_table table, const char *layout,
-                       tl_fb_field *fields);
-tl_fb_ref tl_fb_copy_table(tl_fb_builder *b, tl_fb *from, tl_fb_table table, const char *layout);
-
-/* `out` lies in the builder. Whatever the outcome, free `b->data` afterwards. */
-tl_code tl_fb_finish(tl_fb_builder *b, tl_fb_ref root, const char identifier[static 4],
-                     tl_bytes *out, tl_error *err);
+tl_fb_ref tl_fb_copy_table(tl_fb_copier *copier, tl_fb_table table, const char *layout,
+                           const tl_fb_field *changes);
+#define TL_FB_CHANGES(...) ((const tl_fb_field[TL_FB_MOST_SLOTS]){__VA_ARGS__})
 
 /* ---- FlexBuffers, which need no schema (flexbuffer.c) ---- */
 

@@ -190,23 +190,12 @@ def test_version_1_is_only_read(place, tmp_path):
     refuses(place, tmp_path, "version 1 of the format")
 
 
-def test_unknown_flags_and_fields_are_refused(place, tmp_path):
+def test_unknown_flags_are_refused(place, tmp_path):
     place.repository().set_feature_flag("rewrite_manifests", False)
     file = (tmp_path / "repo").read_bytes()
     payload = payload_of(file).replace(b"\1\0\0\0\x15\0", b"\1\0\0\0\x63\0")
     (tmp_path / "repo").write_bytes(with_payload(file, payload))
     refuses(place, tmp_path, "unknown feature flag 99")
-
-    # The root gets a new vtable at the end, with a sixteenth field.
-    payload = payload_of(file)
-    (root,) = struct.unpack_from("<I", payload)
-    start = root - struct.unpack_from("<i", payload, root)[0]
-    vtable = payload[start + 2 : start + struct.unpack_from("<H", payload, start)[0]]
-    struct.pack_into("<i", payload, root, root - len(payload))
-    payload += b"\x24\0" + vtable.ljust(32, b"\0") + b"\4\0"
-    (tmp_path / "repo").write_bytes(with_payload(file, payload))
-    assert place.store().list().result() == []
-    refuses(place, tmp_path, "fields of a later version")
 
 
 def test_all_else_in_the_repository_is_kept(place):
