@@ -94,8 +94,9 @@ static tl_fb_ref put_commits(encoder *e)
                                              (int64_t)position_of(e, &e->former->snapshot)));
         if (i == tables.count) break;
         const tl_fb_field parent = tl_fb_number((uint64_t)shifted(e, e->old->commits[i].parent), 4);
-        tl_fb_list_add(&list, tl_fb_copy_table(&e->c, tl_fb_table_at(&e->c.from, tables, i), "in8b" METADATA "I",
-                       TL_FB_CHANGES([TL_INFO_PARENT] = parent)));
+        tl_fb_list_add(&list, tl_fb_copy_table(&e->c, tl_fb_table_at(&e->c.from, tables, i),
+                                               "in8b" METADATA "I",
+                                               TL_FB_CHANGES([TL_INFO_PARENT] = parent)));
     }
     return tl_fb_put_list(&e->c.b, &list);
 }
@@ -117,8 +118,9 @@ static tl_fb_ref put_labels(encoder *e, tl_icechunk_label_kind kind, int slot)
         const bool is_own = &labels[i] == e->former;
         if (is_own && deletes) continue;
         const size_t position = position_of(e, is_own ? &o->target.id : &labels[i].snapshot);
-        tl_fb_list_add(&list, tl_fb_copy_table(&e->c, tl_fb_table_at(&e->c.from, tables, i), "bn",
-                       TL_FB_CHANGES([TL_LABEL_SNAPSHOT] = tl_fb_number(position, 4))));
+        tl_fb_list_add(&list, tl_fb_copy_table(
+                                  &e->c, tl_fb_table_at(&e->c.from, tables, i), "bn",
+                                  TL_FB_CHANGES([TL_LABEL_SNAPSHOT] = tl_fb_number(position, 4))));
     }
     return tl_fb_put_list(&e->c.b, &list);
 }
@@ -176,8 +178,9 @@ static void put_operations(encoder *e, const char *backup, tl_fb_field *root_fie
         snprintf(layout, sizeof layout, "1t(%s)8b",
                  kind <= TL_COUNT(detail_layouts) ? detail_layouts[kind - 1] : "");
         const tl_fb_ref new_name = i ? 0 : tl_fb_put_text(&e->c.b, name);
-        tl_fb_list_add(&list, tl_fb_copy_table(&e->c, table, layout,
-                       TL_FB_CHANGES([TL_OPERATION_BACKUP] = {.ref = new_name})));
+        tl_fb_list_add(&list,
+                       tl_fb_copy_table(&e->c, table, layout,
+                                        TL_FB_CHANGES([TL_OPERATION_BACKUP] = {.ref = new_name})));
     }
     root_fields[TL_REPO_UPDATES].ref = tl_fb_put_list(&e->c.b, &list);
 }
@@ -206,7 +209,8 @@ tl_code tl_icechunk_repo_encode_next(const tl_icechunk_repo *old,
     if (operation->config.data)
         fields[TL_REPO_CONFIG].ref = tl_fb_put_bytes(&e.c.b, operation->config);
     put_operations(&e, backup, fields);
-    const tl_fb_ref root = tl_fb_copy_table(&e.c, e.root, "1----" STATUS METADATA "-bbHHbB", fields);
+    const tl_fb_ref root =
+        tl_fb_copy_table(&e.c, e.root, "1----" STATUS METADATA "-bbHHbB", fields);
     tl_fb_copier_end(&e.c);
     const tl_code rc = e.c.cannot_keep && !e.c.from.is_damaged
                            ? tl_fail(err, TL_UNIMPLEMENTED,

@@ -6,7 +6,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "kv/adapter.h"
+#include "kv/spilling.h"
 #include "platform/lock.h"
 #include "stores/ocdbt/parts.h"
 
@@ -27,19 +27,14 @@ typedef struct commit {
 } commit;
 
 typedef struct writer {
-    tl_writer base;
+    tl_spilling_writer value;
     tl_ocdbt *db;
     tl_flush *flush;
     commit *commit; /* NULL until it is known that the edit is staged. */
     tl_change *change;
     bool may_stream;
-    int64_t head_size; /* Of the start that is held for a patch. */
-    /* The value is in one of these three. */
-    tl_builder held;
-    tl_object *shared;
     tl_ocdbt_file *file;
-    tl_writer *stream; /* To the file. */
-    tl_ocdbt_location location;
+    tl_ocdbt_location location; /* Of a shared value, and of any once it is settled. */
     tl_arena arena;
     char key[];
 } writer;
@@ -103,73 +98,23 @@ static tl_code stage(const writer *w, tl_ocdbt_edit *edit, tl_error *err)
 
 /* ---- Writers ---- */
 
-static tl_code blame_file(const writer *w, tl_code code, tl_error *err)
+static tl_code blame_file(const tl_spilling_writer *value, tl_code code, tl_error *err)
 {
+    const writer *w = (const writer *)value;
     return tl_kv_wrap(w->db->data, w->db->prefixes[TL_OCDBT_VALUES], "writing a data file in", code,
                       err);
 }
 
-/* Gets ready for `size` more bytes, or for a change to those that are there. */
-static tl_code make_room(writer *w, int64_t size, tl_error *err)
+static tl_code begin_stream(tl_spilling_writer *value, int64_t size, tl_error *err)
 {
-    if (w->shared) {
-        tl_object *object = w->shared;
-        w->shared = NULL;
-        w->location = (tl_ocdbt_location){0};
-        const tl_code rc = tl_append_by_reading(&w->base, object, 0, object->size, err);
-        tl_object_release(object);
-        if (rc) return rc;
-    }
-    if (w->stream || size <= TL_OCDBT_MOST_SHARED - w->location.size) return TL_OK;
-    TL_TRY(tl_ocdbt_file_begin(w->db, w->may_stream, &w->file, &w->stream, err));
-    tl_writer_hold(w->stream, w->head_size);
-    const tl_code rc = w->held.length
-                           ? w->stream->ops->append(w->stream, w->held.data, w->location.size, err)
-                           : TL_OK;
-    free(w->held.data);
-    w->held = (tl_builder){0};
-    return blame_file(w, rc, err);
+    writer *w = (writer *)value;
+    return tl_ocdbt_file_begin(w->db, w->may_stream, &w->file, &value->stream, err);
 }
 
-static tl_code append(tl_writer *base, const char *data, int64_t size, tl_error *err)
+static bool can_share(tl_spilling_writer *value, tl_object *object)
 {
-    writer *w = (writer *)base;
-    TL_TRY(make_room(w, size, err));
-    tl_count(tl_ocdbt_store.metrics, TL_BYTES_WRITTEN, size);
-    w->location.size += size;
-    if (w->stream) return blame_file(w, w->stream->ops->append(w->stream, data, size, err), err);
-    tl_builder_add(&w->held, data, (size_t)size);
-    return w->held.failed ? tl_no_memory(err) : TL_OK;
-}
-
-static tl_code append_stored(tl_writer *base, tl_object *object, int64_t offset, int64_t size,
-                             tl_error *err)
-{
-    writer *w = (writer *)base;
-    tl_ocdbt_location location;
-    if (w->location.size || w->shared || size != object->size ||
-        !tl_ocdbt_can_share(w->db, object, &w->arena, &location))
-        return tl_append_by_reading(base, object, offset, size, err);
-    tl_ref(&object->refs);
-    w->shared = object;
-    w->location = location;
-    return TL_OK;
-}
-
-static void hold(tl_writer *base, int64_t size)
-{
-    writer *w = (writer *)base;
-    if (!w->location.size) w->head_size = size;
-}
-
-static tl_code patch_start(tl_writer *base, const char *data, int64_t size, tl_error *err)
-{
-    writer *w = (writer *)base;
-    TL_TRY(make_room(w, 0, err));
-    if (w->stream)
-        return blame_file(w, w->stream->ops->patch_start(w->stream, data, size, err), err);
-    if (size) memcpy(w->held.data, data, (size_t)size);
-    return TL_OK;
+    writer *w = (writer *)value;
+    return tl_ocdbt_can_share(w->db, object, &w->arena, &w->location);
 }
 
 /* Until there is a manifest, the config is the one that we would give it. */
@@ -200,14 +145,16 @@ static bool may_hold(const writer *w)
 /* Gives the value its location, unless it is to lie in its leaf. */
 static tl_code settle(writer *w, tl_error *err)
 {
-    const int64_t size = w->location.size;
+    const int64_t size = w->value.size;
     int64_t limit;
-    if (w->shared || !size) return TL_OK;
-    if (w->stream) return tl_ocdbt_file_finish(w->file, &w->location, err);
+    if (w->value.shared) return TL_OK;
+    w->location = (tl_ocdbt_location){.size = size};
+    if (!size) return TL_OK;
+    if (w->value.stream) return tl_ocdbt_file_finish(w->file, &w->location, err);
     TL_TRY(inline_limit(w->db, &limit, err));
     if (size <= limit && may_hold(w)) return TL_OK;
-    return tl_ocdbt_file_append(w->db, TL_OCDBT_VALUES, (tl_bytes){w->held.data, size}, &w->file,
-                                &w->location, err);
+    return tl_ocdbt_file_append(w->db, TL_OCDBT_VALUES, (tl_bytes){w->value.held.data, size},
+                                &w->file, &w->location, err);
 }
 
 static tl_code commit_value(tl_writer *base, bool erase, const tl_generation *if_equal,
@@ -221,7 +168,7 @@ static tl_code commit_value(tl_writer *base, bool erase, const tl_generation *if
     if (!erase) {
         TL_TRY(settle(w, err));
         entry.location = w->location;
-        entry.data = w->held.data;
+        entry.data = w->value.held.data;
     }
     tl_ocdbt_edit *edit =
         tl_ocdbt_edit_create(erase ? TL_OCDBT_ERASE : TL_OCDBT_PUT, &entry, if_equal);
@@ -241,10 +188,8 @@ static void destroy_writer(tl_writer *base)
 {
     writer *w = (writer *)base;
     tl_ocdbt_file_release(w->file);
-    tl_object_release(w->shared);
     tl_arena_free(&w->arena);
-    free(w->held.data);
-    free(w);
+    tl_spilling_free(&w->value);
 }
 
 tl_code tl_ocdbt_check_writable(const tl_ocdbt *db, tl_error *err)
@@ -262,22 +207,22 @@ tl_code tl_ocdbt_check_writable(const tl_ocdbt *db, tl_error *err)
 tl_code tl_ocdbt_begin_write(tl_kv *kv, const char *key, const tl_write_options *options,
                              tl_writer **out, tl_error *err)
 {
-    static const tl_writer_ops ops = {.append = append,
-                                      .append_stored = append_stored,
-                                      .patch_start = patch_start,
-                                      .commit = commit_value,
-                                      .destroy = destroy_writer,
-                                      .hold = hold};
+    static const tl_writer_ops ops = {TL_SPILLING_OPS, .commit = commit_value,
+                                      .destroy = destroy_writer};
+    static const tl_spilling_ops spilling = {.store = &tl_ocdbt_store,
+                                             .can_share = can_share,
+                                             .begin_stream = begin_stream,
+                                             .blame = blame_file};
     TL_TRY(tl_ocdbt_check_writable((tl_ocdbt *)kv, err));
     if (!tl_work_may_wait()) return TL_WOULD_BLOCK;
     writer *w = malloc(sizeof *w + strlen(key) + 1);
     if (!w) return tl_no_memory(err);
-    *w = (writer){.base = {&ops},
+    *w = (writer){.value = {.base.ops = &ops, .ops = &spilling, .most_held = TL_OCDBT_MOST_SHARED},
                   .db = (tl_ocdbt *)kv,
                   .flush = options->flush,
                   .may_stream = options->may_stream};
     memcpy(w->key, key, strlen(key) + 1);
-    *out = &w->base;
+    *out = &w->value.base;
     return TL_OK;
 }
 
