@@ -3,14 +3,11 @@
 
 #include <stdlib.h>
 
+#include "kv/read_log.h"
 #include "platform/lock.h"
 
 /* Listing a key costs a fraction of a request, but few of those listed may have been read. */
 enum { BATCH = 1024, FEW_KEYS = 16, LISTED_PER_KEY = 64 };
-
-/* A web server may give one file another ETag or size, or deny it, depending on how it is asked.
- * A bucket may spell an ETag otherwise in its listings. */
-enum { PROBE, PART, WHOLE, LISTING };
 
 typedef struct slot {
     uint64_t hash;         /* Of the key. 0 marks a free slot. */
@@ -47,8 +44,7 @@ struct tl_read_set {
     atomic_bool has_changed;
     bool is_marked, grew_since_mark, is_validated;
     double marked_at; /* Monotonic. */
-    const tl_kvstore *logged;
-    tl_builder log; /* For each key: its slot, and its text after the path of `logged`. */
+    tl_read_log log;
 };
 
 static const char scope_key;
@@ -73,7 +69,7 @@ static void free_set(void *arg)
     tl_table_clear(&set->pins, NULL);
     free(set->store_list.data);
     free(set->listings.data);
-    free(set->log.data);
+    free(set->log.entries.data);
     free(set);
 }
 
@@ -211,18 +207,6 @@ static bool append_key(store_reads *reads, const char *key)
     return !reads->keys.failed && !reads->last_key.failed;
 }
 
-static bool log_key(tl_read_set *set, const tl_kv *kv, const char *key, slot s)
-{
-    if (!set->logged || set->logged->kv != kv || !tl_starts_with(key, set->logged->path))
-        return true;
-    key += strlen(set->logged->path);
-    const size_t before = set->log.length;
-    tl_builder_add(&set->log, &s, sizeof s);
-    tl_builder_add(&set->log, key, strlen(key) + 1);
-    if (set->log.failed) set->log.length = before;
-    return !set->log.failed;
-}
-
 /* Sets `*first` to the key's first record. NULL if memory has run out. */
 static store_reads *record(tl_read_set *set, tl_kv *kv, const char *key, slot *first)
 {
@@ -231,7 +215,8 @@ static store_reads *record(tl_read_set *set, tl_kv *kv, const char *key, slot *f
     if (!reads || !make_room(reads)) return NULL;
     slot *found = find_slot(reads, first->hash);
     if (!found->hash) {
-        if (!log_key(set, kv, key, *first) || !append_key(reads, key)) return NULL;
+        const tl_read read = {.version = (int64_t)first->version, .request = first->request};
+        if (!tl_read_log_add(&set->log, kv, key, read) || !append_key(reads, key)) return NULL;
         *found = *first;
         reads->count++;
         set->grew_since_mark |= set->is_marked && !first->is_valid;
@@ -255,43 +240,44 @@ static tl_code stop_at_key(void *arg, const char *key, tl_error *err)
     return s->found.length ? TL_ABORTED : TL_OK;
 }
 
-static tl_code is_still_listed(const store_reads *reads, const char *key, slot then, bool *out,
+static tl_code is_still_listed(const tl_kvstore *root, const char *key, slot then, bool *out,
                                tl_error *err)
 {
     search s = {.key = key};
     const tl_lister lister = {
         .found = stop_at_key, .arg = &s, .shallow = true, .generation = &s.listed};
-    const tl_code rc = tl_kv_list(reads->root, key, &lister, err);
-    *out = version_of(reads->root->kv, &s.found, 0) == then.version;
+    const tl_code rc = tl_kv_list(root, key, &lister, err);
+    *out = version_of(root->kv, &s.found, 0) == then.version;
     return s.found.length ? TL_OK : rc;
 }
 
-static tl_code is_current(const store_reads *reads, const char *key, slot then, unsigned request,
+static tl_code is_current(const tl_kvstore *root, const char *key, slot then, unsigned request,
                           bool *out, tl_error *err)
 {
-    if (request == LISTING) return is_still_listed(reads, key, then, out, err);
-    const tl_access access = request == WHOLE ? TL_ACCESS_WHOLE : (tl_access){.size = request};
+    if (request == TL_BY_LISTING) return is_still_listed(root, key, then, out, err);
+    const tl_access access =
+        request == TL_BY_WHOLE ? TL_ACCESS_WHOLE : (tl_access){.size = request};
     tl_kvstore *file; /* A path may have parts that a key may not, such as "..". */
     tl_object *object;
     tl_scope scope;
-    TL_TRY(tl_kvstore_with_path(reads->root, key, &file, err));
+    TL_TRY(tl_kvstore_with_path(root, key, &file, err));
     tl_read_set_enter(&scope, NULL);
     const tl_code rc = tl_kv_open(file, "", access, &object, err);
     tl_scope_leave(&scope);
     tl_kvstore_release(file);
-    *out = version_in(reads->root->kv, key, object) == then.version;
+    *out = version_in(root->kv, key, object) == then.version;
     tl_object_release(object);
     return rc;
 }
 
 /* A probe is cheapest, but may get another answer than the request that made the record. */
-static tl_code check_key(const store_reads *reads, const char *key, slot then, bool *same,
+static tl_code check_key(const tl_kvstore *root, const char *key, slot then, bool *same,
                          tl_error *err)
 {
-    tl_code rc = is_current(reads, key, then, PROBE, same, err);
-    if (!rc && !*same && then.request != PROBE)
-        rc = is_current(reads, key, then, then.request, same, err);
-    return tl_kv_wrap(reads->root, key, "reading", rc, err);
+    tl_code rc = is_current(root, key, then, TL_BY_PROBE, same, err);
+    if (!rc && !*same && then.request != TL_BY_PROBE)
+        rc = is_current(root, key, then, then.request, same, err);
+    return tl_kv_wrap(root, key, "reading", rc, err);
 }
 
 static slot slot_of(const char *key, uint64_t version, unsigned request)
@@ -313,13 +299,13 @@ static tl_code add(tl_read_set *set, tl_kv *kv, const char *key, slot now, tl_er
     if (first.version == now.version) return TL_OK;
     bool same = false;
     if (first.request != now.request)
-        TL_TRY(is_current(reads, key, first, first.request, &same, err));
+        TL_TRY(is_current(reads->root, key, first, first.request, &same, err));
     if (!same) return note_change(set, reads->root, key, err);
-    if (first.request != LISTING) return TL_OK;
+    if (first.request != TL_BY_LISTING) return TL_OK;
     /* The listing may also be stale, so from here on the version that was read counts. */
     tl_lock(set);
     slot *found = find_slot(reads, now.hash);
-    if (found->request == LISTING) *found = now;
+    if (found->request == TL_BY_LISTING) *found = now;
     set->grew_since_mark = true;
     tl_unlock(set);
     return add(set, kv, key, now, err);
@@ -329,7 +315,9 @@ tl_code tl_read_set_add(tl_read_set *set, tl_kv *kv, const char *key, tl_access 
                         const tl_object *object, tl_error *err)
 {
     const bool is_whole = !access.offset && access.size == INT64_MAX;
-    const unsigned request = !kv->ops->assume || !access.size ? PROBE : is_whole ? WHOLE : PART;
+    const unsigned request = !kv->ops->assume || !access.size ? TL_BY_PROBE
+                             : is_whole                       ? TL_BY_WHOLE
+                                                              : TL_BY_PART;
     slot now = slot_of(key, version_in(kv, key, object), request);
     now.is_valid = set->is_marked && object && object->age > tl_os_monotonic() - set->marked_at;
     return add(set, kv, key, now, err);
@@ -345,7 +333,7 @@ tl_code tl_read_set_add_listed(const tl_kvstore *store, const char *key,
     TL_TRY(tl_kv_check_key(store, key, err));
     stpcpy(stpcpy(full, store->path), key);
     const tl_object listed = {.size = size, .generation = *generation};
-    const unsigned request = kv->ops->lists_generations ? LISTING : PROBE;
+    const unsigned request = kv->ops->lists_generations ? TL_BY_LISTING : TL_BY_PROBE;
     return add(set, kv, full, slot_of(full, version_in(kv, full, &listed), request), err);
 }
 
@@ -355,81 +343,18 @@ void tl_read_set_mark(tl_read_set *set)
     set->is_marked = true;
 }
 
-/* ---- Logs. Each entry is a key, its version and the kind of its request. ---- */
-
-void tl_read_set_begin_log(tl_read_set *set, const tl_kvstore *store)
+tl_read_log *tl_read_set_log(tl_read_set *set)
 {
-    set->logged = store;
+    return &set->log;
 }
 
-const tl_json *tl_read_set_log(tl_read_set *set, tl_arena *arena, size_t *size)
+tl_code tl_read_set_readmit(tl_read_set *set, const tl_kvstore *root, const char *key, tl_read then,
+                            bool *is_same, tl_error *err)
 {
-    tl_json *list = tl_json_array(arena);
-    tl_lock(set);
-    *size = set->log.length;
-    const char *log = tl_arena_text(arena, *size ? set->log.data : "", *size);
-    tl_unlock(set);
-    for (size_t at = 0; at < *size && !arena->failed; at += strlen(log + at) + 1) {
-        slot s;
-        memcpy(&s, log + at, sizeof s);
-        at += sizeof s;
-        tl_json *entry = tl_json_array(arena);
-        tl_json_push(arena, entry, tl_json_string(arena, log + at));
-        tl_json_push(arena, entry, tl_json_int(arena, (int64_t)s.version));
-        tl_json_push(arena, entry, tl_json_int(arena, s.request));
-        tl_json_push(arena, list, entry);
-    }
-    return list;
-}
-
-void tl_read_set_trim_log(tl_read_set *set, size_t size)
-{
-    tl_lock(set);
-    set->log.length = size < set->log.length ? set->log.length - size : 0;
-    if (set->log.length) memmove(set->log.data, set->log.data + size, set->log.length);
-    tl_unlock(set);
-}
-
-typedef struct replay {
-    tl_read_set *set;
-    const char *path;
-    store_reads reads; /* Only its root. */
-    const tl_json *log;
-    atomic_bool differs;
-} replay;
-
-static tl_code replay_key(void *arg, int64_t index, tl_error *err)
-{
-    replay *r = arg;
-    const tl_json *entry = tl_json_at(r->log, (size_t)index);
-    const char *name = tl_json_count(entry) == 3 ? tl_json_str(tl_json_at(entry, 0)) : NULL;
-    int64_t version, request;
-    if (!name || strlen(r->path) + strlen(name) >= TL_MAX_KEY ||
-        tl_json_need_int(tl_json_at(entry, 1), 0, UINT64_MAX >> 4, &version, NULL) ||
-        tl_json_need_int(tl_json_at(entry, 2), PROBE, WHOLE, &request, NULL))
-        return tl_fail(err, TL_DATA_LOSS, "An entry of the log of reads is damaged");
-    if (r->differs) return TL_OK;
-    char key[TL_MAX_KEY];
-    stpcpy(stpcpy(key, r->path), name);
-    slot then = slot_of(key, (uint64_t)version, (unsigned)request);
-    then.is_valid = true;
-    bool same;
-    TL_TRY(check_key(&r->reads, key, then, &same, err));
-    if (!same) r->differs = true;
-    return same ? add(r->set, r->reads.root->kv, key, then, err) : TL_OK;
-}
-
-tl_code tl_read_set_replay(tl_read_set *set, const tl_kvstore *store, const tl_json *log,
-                           bool *is_same, tl_error *err)
-{
-    replay r = {.set = set, .path = store->path, .log = log};
-    if (!tl_json_is(log, TL_JSON_ARRAY))
-        return tl_fail(err, TL_DATA_LOSS, "The log of reads is missing or damaged");
-    TL_TRY(tl_kv_handle(store->kv, "", &r.reads.root, err));
-    const tl_code rc = tl_parallel_for((int64_t)tl_json_count(log), 0, replay_key, &r, err);
-    tl_kvstore_release(r.reads.root);
-    *is_same = !r.differs;
-    return rc;
+    slot s = slot_of(key, (uint64_t)then.version, (unsigned)then.request);
+    s.is_valid = true;
+    TL_TRY(check_key(root, key, s, is_same, err));
+    return *is_same ? add(set, root->kv, key, s, err) : TL_OK;
 }
 
 /* ---- Listings ---- */
@@ -582,7 +507,7 @@ static tl_code validate_key(void *arg, int64_t index, tl_error *err)
     const char *key = v->keys[index];
     const slot then = *find_slot(v->reads, hash_of(key));
     bool same;
-    TL_TRY(check_key(v->reads, key, then, &same, err));
+    TL_TRY(check_key(v->reads->root, key, then, &same, err));
     return same ? TL_OK : note_change(v->set, v->reads->root, key, err);
 }
 

@@ -35,19 +35,6 @@ tl_code tl_read_set_add_listed(const tl_kvstore *store, const char *key,
  * if its age shows it. Any other, an absent one too, makes all keys need one. */
 void tl_read_set_mark(tl_read_set *set);
 
-/* From now on, logs each key under the store's path when it is first read. */
-void tl_read_set_begin_log(tl_read_set *set, const tl_kvstore *store);
-
-/* The log as a JSON array. It stays until tl_read_set_trim_log is given that `*size`, or SIZE_MAX.
- */
-const tl_json *tl_read_set_log(tl_read_set *set, tl_arena *arena, size_t *size);
-void tl_read_set_trim_log(tl_read_set *set, size_t size);
-
-/* Asks whether all keys of such an array, which another process may have logged, are as they were.
- * Those that are count as read. Anything that is no log is TL_DATA_LOSS. */
-tl_code tl_read_set_replay(tl_read_set *set, const tl_kvstore *store, const tl_json *log,
-                           bool *is_same, tl_error *err);
-
 /* The keys of a listing that an operation depends on. It takes the others for absent. */
 typedef struct tl_key_filter {
     bool (*accepts)(const void *arg, const char *key);

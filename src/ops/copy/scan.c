@@ -6,6 +6,7 @@
 #include "array/scan/scan.h"
 #include "dtype/scalar.h"
 #include "group/concat/concat.h"
+#include "kv/read_log.h"
 #include "ops/copy/copy.h"
 #include "ops/scan/regions.h"
 #include "platform/lock.h"
@@ -287,7 +288,6 @@ tl_code tl_copy_scan(tl_copy *c, tl_error *err)
                                    : tl_for_each_member(c->count, 2 * TL_MIB, scan_item, c, err));
     tl_read_set_mark(c->input.reads);
     for (size_t i = 0; i < c->count; i++) c->skips_scan |= c->items[i]->is_unscanned;
-    if (c->skips_scan && !c->place.is_atomic)
-        tl_read_set_begin_log(c->input.reads, c->source_store);
+    if (c->skips_scan && !c->place.is_atomic) tl_read_log_begin(c->input.reads, c->source_store);
     return TL_OK;
 }

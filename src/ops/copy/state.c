@@ -12,6 +12,7 @@
 
 #include "array/scan/scan.h"
 #include "group/concat/concat.h"
+#include "kv/read_log.h"
 #include "ops/copy/copy.h"
 #include "platform/lock.h"
 #include "platform/os.h"
@@ -108,12 +109,12 @@ static name log_key(const tl_copy *c, int64_t number)
 static tl_code record_reads(tl_copy *c, tl_arena *arena, tl_json *header, tl_error *err)
 {
     size_t size;
-    const tl_json *log = tl_read_set_log(c->input.reads, arena, &size);
+    const tl_json *log = tl_read_log_to_json(c->input.reads, arena, &size);
     TL_TRY(tl_arena_check(arena, TL_OK, err));
     if (size)
         TL_TRY(tl_kv_put_json(c->place.home, log_key(c, c->log_count).text, log, NULL,
                               &(tl_generation){0}, err));
-    tl_read_set_trim_log(c->input.reads, size);
+    tl_read_log_trim(c->input.reads, size);
     c->log_count += size > 0;
     tl_json_set(arena, header, "logs", tl_json_int(arena, c->log_count));
     return tl_arena_check(arena, TL_OK, err);
@@ -390,7 +391,7 @@ static tl_code check_reads(tl_copy *c, const char **change, tl_error *err)
         const tl_json *log;
         bool is_same = true;
         tl_code rc = tl_kv_get_json(&arena, c->place.home, key.text, &log, NULL, err);
-        if (!rc) rc = tl_read_set_replay(c->input.reads, c->source_store, log, &is_same, err);
+        if (!rc) rc = tl_read_log_replay(c->input.reads, c->source_store, log, &is_same, err);
         if (rc == TL_DATA_LOSS) tl_kv_wrap(c->place.home, key.text, "checking", rc, err);
         TL_TRY(tl_arena_finish(&arena, rc, err));
         if (!is_same) *change = "its source had other chunks";
@@ -528,7 +529,7 @@ tl_code tl_copy_resume(tl_copy *c, tl_error *err)
     if (!c->resumed) c->done.count = 0;
     if (!c->resumed) c->objects = c->log_count = 0;
     /* The keys that have been checked are in the stored log already. */
-    if (c->resumed && c->skips_scan) tl_read_set_trim_log(c->input.reads, SIZE_MAX);
+    if (c->resumed && c->skips_scan) tl_read_log_trim(c->input.reads, SIZE_MAX);
     if (change && !may_replace)
         return tl_fail(err, TL_FAILED_PRECONDITION,
                        "The unfinished copy at %s cannot be resumed, because %s. Use \"overwrite\" "

@@ -1,7 +1,6 @@
 """Our commits, as Icechunk sees them."""
 
 import pickle
-import struct
 
 import dask.array
 import numpy as np
