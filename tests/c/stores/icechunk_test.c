@@ -219,6 +219,46 @@ static void each_folder_of_virtual_chunks_is_declared_once(void)
                         text("%s/a b/", test_folder));
 }
 
+/* The root and its three items have a number, and then a text that the layouts lack. The first
+ * item's number starts as 0, and so is absent. */
+static void unknown_fields_outlast_copies_of_copies(void)
+{
+    tl_fb_copier c = {0};
+    tl_builder list = {0};
+    tl_bytes built;
+    for (unsigned i = 0; i < 3; i++)
+        tl_fb_list_add(&list, TL_FB_TABLE(&c.b, tl_fb_number(i, 4),
+                                          {.ref = tl_fb_put_text(&c.b, text("item %u", i))}));
+    const tl_fb_ref items = tl_fb_put_list(&c.b, &list);
+    tl_fb_ref root = TL_FB_TABLE(&c.b, {.ref = items}, {.ref = tl_fb_put_text(&c.b, "root")},
+                                 tl_fb_number(8, 8));
+    int64_t sizes[6];
+    for (unsigned round = 0; round < TL_COUNT(sizes); round++) {
+        OK(tl_fb_finish(&c.b, root, "Test", &built, ERR));
+        const tl_fb fb = {.data = memcpy(zeroed(built.size), built.data, (size_t)built.size),
+                          .size = sizes[round] = built.size};
+        free(c.b.data);
+        tl_fb_copier_begin(&c, fb);
+        const tl_fb_table old = tl_fb_root(&c.from);
+        const tl_fb_vector tables = tl_fb_get_vector(&c.from, old, 0, 4);
+        assert_string_equal(tl_fb_get_text(&c.from, old, 1), "root");
+        assert_int_equal(tl_fb_get_number(&c.from, old, 2, 8), 8);
+        assert_int_equal(tables.count, 3);
+        for (unsigned i = 0; i < 3; i++) {
+            const tl_fb_table item = tl_fb_table_at(&c.from, tables, i);
+            assert_int_equal(tl_fb_get_number(&c.from, item, 0, 4), i + round);
+            assert_string_equal(tl_fb_get_text(&c.from, item, 1), text("item %u", i));
+            tl_fb_list_add(&list, tl_fb_copy_table(&c, item, "n",
+                                                   TL_FB_CHANGES(tl_fb_number(i + round + 1, 4))));
+        }
+        root = tl_fb_copy_table(&c, old, "-", TL_FB_CHANGES({.ref = tl_fb_put_list(&c.b, &list)}));
+        tl_fb_copier_end(&c);
+        assert_false(c.cannot_keep || c.from.is_damaged);
+    }
+    free(c.b.data);
+    assert_int_equal(sizes[5], sizes[1]);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -226,6 +266,7 @@ int main(void)
         TEST_WITH(a_bent_file_is_refused_or_read, "repo"),
         TEST_WITH(a_bent_file_is_refused_or_read, "snapshots"),
         TEST_WITH(a_bent_file_is_refused_or_read, "manifests"),
+        TEST(unknown_fields_outlast_copies_of_copies),
         TEST(an_old_state_comes_back_without_a_copy),
         TEST_WITH(a_saved_value_outlasts_its_commit, "7"),
         TEST_WITH(a_saved_value_outlasts_its_commit, "1000"),

@@ -1,5 +1,7 @@
 """Icechunk's own repositories. They come uncompressed too, so that mutations reach in."""
 
+import struct
+
 import icechunk
 import numcodecs
 import tensorlith as ts
@@ -39,6 +41,19 @@ def fill(folder, version):
         store.set_virtual_ref("a/c/1/1", location, offset=5, length=4)
 
 
+def add_unknown_field(folder):
+    """Gives the root of `repo` a sixteenth field, which a commit of ours then has to carry."""
+    file = uncompressed((folder / "repo").read_bytes())
+    payload = bytearray(file[HEADER:])
+    (root,) = struct.unpack_from("<I", payload)
+    start = root - struct.unpack_from("<i", payload, root)[0]
+    vtable = payload[start + 2 : start + struct.unpack_from("<H", payload, start)[0]]
+    struct.pack_into("<i", payload, root, root - len(payload))
+    payload += b"\x24\0" + vtable.ljust(32, b"\0") + b"\4\0"
+    (folder / "repo").write_bytes(file[:HEADER] + payload)
+    ts.history.tag(folder, "later")
+
+
 def seeds(folder):
     icechunk.set_logs_filter("error")
     for version in 1, 2:
@@ -53,3 +68,6 @@ def seeds(folder):
         }
         yield bundle(needed, changes)
         yield bundle({name: uncompressed(file) for name, file in needed.items()}, changes)
+    add_unknown_field(folder / "2")
+    needed["repo"] = (folder / "2/repo").read_bytes()
+    yield bundle({name: uncompressed(file) for name, file in needed.items()}, changes)

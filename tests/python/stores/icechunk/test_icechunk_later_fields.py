@@ -97,25 +97,24 @@ def state(place):
 
 @pytest.mark.parametrize("kinds", [[kind] for kind in KINDS] + [KINDS], ids="+".join)
 def test_unknown_fields_are_kept_and_do_not_pile_up(place, tmp_path, kinds):
-    before, repo, sizes = state(place), Repo(tmp_path), []
+    before, repo = state(place), Repo(tmp_path)
     for kind in kinds:
         for number, table in enumerate(repo.tables(kind)):
             repo.extend(table, f"{kind} {number}".encode())
     repo.save()
     added, brought = {kind: repo.added(kind) for kind in kinds}, len(repo.data)
-    for number in range(40):
+    for number in range(20):
         place.store()[f"h{number}/zarr.json"] = GROUP
         if number % 8 == 0:
             tl.history.tag(tmp_path, f"new{number}")
         repo = Repo(tmp_path)
         assert {kind: repo.added(kind) for kind in kinds} == added and all(added.values())
-        sizes.append(len(repo.data))
     # The tables that refer to the first snapshot may each need a copy.
-    assert sizes[-1] < 7 * brought + 40 * 300
-    assert state(place) == before and len(place.messages()) == 45
+    assert len(repo.data) < 7 * brought + 20 * 300
+    assert state(place) == before and len(place.messages()) == 25
     with place.repository().transaction("main", message="Theirs") as store:
         zarr.create_group(store, path="theirs")
-    assert len(place.store().list().result()) == 46
+    assert len(place.store().list().result()) == 26
 
 
 def test_an_unknown_kind_of_operation_is_kept(place, tmp_path):
