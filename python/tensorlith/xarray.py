@@ -359,6 +359,34 @@ def _open(
     return member, _netcdf.PhonyDimensions(node)
 
 
+def _datasets(
+    source: Any,
+    *,
+    drop_variables: str | Iterable[str] | None = None,
+    group: str | None = None,
+    consolidated: bool | None = None,
+    context: Context | None = None,
+    zarr_format: int | None = None,
+    use_zarr_fill_value_as_mask: bool | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    concat: str | None = None,
+    **decoders: Any,
+) -> Iterator[tuple[str, Any]]:
+    """The path and the dataset of each group, from the top. None is opened before its turn."""
+    dropped = _names(drop_variables)
+    root, phony = _open(
+        source, group, consolidated, context, zarr_format, storage_options, concat, dropped
+    )
+    pending = [("." if group else "/", root)]
+    for path, member in pending:
+        node = _Node(member, dropped, use_zarr_fill_value_as_mask, phony, f"{group or ''}/{path}")
+        yield path, StoreBackendEntrypoint().open_dataset(node, **decoders)
+        pending += [
+            (posixpath.normpath(posixpath.join(path, name)), member[name])
+            for name in node.subgroups
+        ]
+
+
 class Engine(BackendEntrypoint):
     """Opens a group of any format as a dataset or a tree, and any single array as one variable.
 
@@ -390,71 +418,11 @@ class Engine(BackendEntrypoint):
             path.endswith(".zarr") and importlib.util.find_spec("zarr") is None
         )
 
-    def open_dataset(
-        self,
-        filename_or_obj: Any,
-        *,
-        drop_variables: str | Iterable[str] | None = None,
-        group: str | None = None,
-        consolidated: bool | None = None,
-        context: Context | None = None,
-        zarr_format: int | None = None,
-        use_zarr_fill_value_as_mask: bool | None = None,
-        storage_options: Mapping[str, Any] | None = None,
-        concat: str | None = None,
-        **decoders: Any,
-    ) -> Any:
-        dropped = _names(drop_variables)
-        root, phony = _open(
-            filename_or_obj,
-            group,
-            consolidated,
-            context,
-            zarr_format,
-            storage_options,
-            concat,
-            dropped,
-        )
-        node = _Node(root, dropped, use_zarr_fill_value_as_mask, phony, group or "")
-        return StoreBackendEntrypoint().open_dataset(node, **decoders)
+    def open_dataset(self, filename_or_obj: Any, **options: Any) -> Any:
+        return next(_datasets(filename_or_obj, **options))[1]
 
-    def open_groups_as_dict(
-        self,
-        filename_or_obj: Any,
-        *,
-        drop_variables: str | Iterable[str] | None = None,
-        group: str | None = None,
-        consolidated: bool | None = None,
-        context: Context | None = None,
-        zarr_format: int | None = None,
-        use_zarr_fill_value_as_mask: bool | None = None,
-        storage_options: Mapping[str, Any] | None = None,
-        concat: str | None = None,
-        **decoders: Any,
-    ) -> dict[str, Any]:
-        datasets = {}
-        dropped = _names(drop_variables)
-        root, phony = _open(
-            filename_or_obj,
-            group,
-            consolidated,
-            context,
-            zarr_format,
-            storage_options,
-            concat,
-            dropped,
-        )
-        pending = [("." if group else "/", root)]
-        for path, member in pending:
-            node = _Node(
-                member, dropped, use_zarr_fill_value_as_mask, phony, f"{group or ''}/{path}"
-            )
-            datasets[path] = StoreBackendEntrypoint().open_dataset(node, **decoders)
-            pending += [
-                (posixpath.normpath(posixpath.join(path, name)), member[name])
-                for name in node.subgroups
-            ]
-        return datasets
+    def open_groups_as_dict(self, filename_or_obj: Any, **options: Any) -> dict[str, Any]:
+        return dict(_datasets(filename_or_obj, **options))
 
     def open_datatree(self, filename_or_obj: Any, **options: Any) -> Any:
         return xarray.DataTree.from_dict(self.open_groups_as_dict(filename_or_obj, **options))
