@@ -64,6 +64,10 @@ class Portable:
             return False
         return _native.kvstore_can_prepare(kvstore._handle)
 
+    def check_message(self, message: str | None) -> None:
+        if message is not None and not self.can_prepare:
+            raise ValueError("`message` needs an array in Icechunk that is in no transaction")
+
     def prepare(self, writes: Iterable[tuple[Any, Any]]) -> bytes:
         """Stores pairs of key and values, which stay invisible until `publish`."""
         transaction = Transaction()

@@ -135,6 +135,7 @@ class WriteChunks(beam.PTransform):
         super().__init__()
         self._message = message
         self._target = Portable(store, writing=True)
+        self._target.check_message(message)
         self._grid = Grid(self._target.store, writing=True)
 
     def expand(self, blocks: Any) -> Any:

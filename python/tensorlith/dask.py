@@ -135,6 +135,7 @@ def to_store(
     if not isinstance(store, TensorStore):
         raise TypeError(f"Expected a TensorStore, not {type(store).__name__}")
     target = Portable(store, writing=True)
+    target.check_message(message)
     array = _lazy_values(array, target.store)
     if array.shape != target.shape:
         raise ValueError(f"The values have shape {array.shape}, but the array has {target.shape}")

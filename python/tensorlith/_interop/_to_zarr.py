@@ -6,44 +6,19 @@ import contextlib
 import itertools
 import random
 import sys
-import threading
 import time
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
+from .. import _native
 from .._context import Context
 from .._kvstore import KvStore
 from .._transaction import Transaction
+from . import _cluster_writes
+from ._process_wide import our_pipeline
 
 _MOST_ATTEMPTS = 30
 _LONGEST_PAUSE = 2.0
-
-
-class _PipelineChoice:
-    """zarr-python has one configuration for the process, so calls that overlap share a change."""
-
-    def __init__(self) -> None:
-        self._lock, self._users, self._undo = threading.Lock(), 0, contextlib.ExitStack()
-
-    @contextlib.contextmanager
-    def held(self) -> Iterator[None]:
-        import zarr
-
-        with self._lock:
-            if not self._users:
-                choice = zarr.config.set({"codec_pipeline.path": "tensorlith.zarr.Pipeline"})
-                self._undo.enter_context(choice)
-            self._users += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._users -= 1
-                if not self._users:
-                    self._undo.close()
-
-
-_pipeline = _PipelineChoice()
 
 
 def _commits_atomically(kvstore: KvStore) -> bool:
@@ -70,14 +45,12 @@ def _computed_for_this_process(dataset: Any) -> tuple[Any, Any]:
 
     A cluster computes the blocks, and each is fetched when its turn comes.
     """
-    import dask.base
     import dask.threaded
 
-    futures = []
-    if distributed := sys.modules.get("distributed"):
-        if isinstance(getattr(dask.base.get_scheduler(), "__self__", None), distributed.Client):
-            dataset = dataset.persist()
-        futures = distributed.futures_of(dataset)
+    if _cluster_writes.has_cluster():
+        dataset = dataset.persist()
+    distributed = sys.modules.get("distributed")
+    futures = distributed.futures_of(dataset) if distributed else []
 
     def schedule(graph: Any, keys: Any, **options: Any) -> Any:
         tasks = dict(graph if isinstance(graph, Mapping) else graph.__dask_graph__())
@@ -87,17 +60,25 @@ def _computed_for_this_process(dataset: Any) -> tuple[Any, Any]:
     return dataset, schedule
 
 
-def _write(dataset: Any, store: Any, options: dict[str, Any]) -> None:
+def _write(dataset: Any, store: Any, options: dict[str, Any], *, is_fresh: bool = False) -> None:
+    """`is_fresh` says that the store's transaction has no earlier changes, which no worker sees."""
     # xarray fills in a region that says "auto", and keeps the dicts of an encoding.
     if isinstance(region := options["region"], dict):
         options = options | {"region": dict(region)}
     if encoding := options["encoding"]:
         options = options | {"encoding": {name: dict(each) for name, each in encoding.items()}}
-    if store.kvstore.transaction is not None and _is_dask_backed(dataset):
-        dataset, scheduler = _computed_for_this_process(dataset)
-        given = options.get("chunkmanager_store_kwargs") or {}
-        options = options | {"chunkmanager_store_kwargs": {"scheduler": scheduler} | given}
-    with _pipeline.held():
+    with our_pipeline.held(), contextlib.ExitStack() as stack:
+        if store.kvstore.transaction is not None and _is_dask_backed(dataset):
+            given = options.get("chunkmanager_store_kwargs") or {}
+            # Without xarray's check, two blocks may share a chunk.
+            may_divert = is_fresh and not given and options.get("safe_chunks", True)
+            if may_divert and _cluster_writes.can_serve(store.kvstore):
+                stack.enter_context(_cluster_writes.diversion.held())
+                given = {_cluster_writes.OPTION: (store.kvstore, options["mode"] == "w")}
+            else:
+                dataset, scheduler = _computed_for_this_process(dataset)
+                given = {"scheduler": scheduler} | given
+            options = options | {"chunkmanager_store_kwargs": given}
         dataset.to_zarr(store, **options)
 
 
@@ -120,7 +101,8 @@ def to_zarr(
     `target` is a path, a URL, a spec or an open store. `mode`, `append_dim`, `region`, `encoding`
     and further options are xarray's. If another writer gets in the way, the write starts again.
 
-    `message` names the commit in an Icechunk repository.
+    `message` names the commit in an Icechunk repository, and is refused elsewhere. There the
+    workers of a Dask cluster store the chunks, which the commit then publishes.
 
     `atomic=True` refuses a store without atomic commits. `atomic=False` stores key by key, which
     lets the workers of a Dask cluster write. With a `transaction`, committing is left to you.
@@ -154,13 +136,15 @@ def to_zarr(
         except BaseException:
             kvstore.transaction.abort()  # It may hold half of the dataset.
             raise
+    if message is not None and not _native.kvstore_can_prepare(kvstore._handle):
+        raise ValueError(f"`message` names a commit in an Icechunk repository, and {store} is none")
     if atomic is False or (atomic is None and not _commits_atomically(kvstore)):
         return _write(dataset, store, options)
     for attempt in itertools.count(1):
         try:
             # zarr-python rewrites whole documents, so they must still be the ones that it read.
             with Transaction(atomic=True, repeatable_read=True, message=message) as own:
-                _write(dataset, Store(kvstore, own), options)
+                _write(dataset, Store(kvstore, own), options, is_fresh=True)
             return None
         except ValueError as error:
             if not str(error).startswith("ABORTED") or attempt == _MOST_ATTEMPTS:

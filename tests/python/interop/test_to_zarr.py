@@ -8,6 +8,7 @@ import dask.array
 import numpy as np
 import pytest
 import tensorlith as ts
+import tensorlith.dask
 import xarray as xr
 import zarr
 from schedulers import through_pickles
@@ -233,6 +234,56 @@ def test_a_cluster_computes_the_blocks(path):
         lazy["twice"] = lazy.rain.dims, twice.rechunk((3, 1), method="p2p")
         to_zarr(lazy, path, encoding={"rain": {"dtype": "f4"}})
     xr.testing.assert_equal(opened(path).twice, 2 * days(0, 3).rain)
+
+
+def test_a_clusters_workers_store_the_chunks_of_one_commit(tmp_path, monkeypatch):
+    import distributed
+
+    icechunk = pytest.importorskip("icechunk", minversion="2")
+    ours, theirs, workers = tmp_path / "ours.icechunk", tmp_path / "theirs", []
+    prepare = ts.Transaction.prepare
+
+    def on_a_worker(transaction):
+        workers.append(distributed.get_worker())
+        return prepare(transaction)
+
+    def named(first, count):
+        names = np.array([f"day {first + n}" for n in range(count)], np.dtypes.StringDType())
+        return days(first, count).assign(name=("time", names))
+
+    shards = {"rain": {"chunks": (1, 3), "shards": (4, 3)}, "name": {"chunks": 2, "shards": 4}}
+    story = [
+        (named(0, 3).chunk(time=2), {"encoding": PACKED}),
+        (named(3, 4).chunk(time=(1, 2, 1)), {"append_dim": "time"}),
+        (changed(2, 2).chunk(time=2), {"region": {"time": "auto"}}),
+        (named(9, 6).chunk(time=4), {"mode": "w", "encoding": shards}),
+        (named(0, 1).chunk(time=1), {"group": "a/b"}),
+    ]
+    monkeypatch.setattr(ts.Transaction, "prepare", on_a_worker)
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp://"}
+    with distributed.Client(processes=False, n_workers=1, **local):
+        for number, (dataset, options) in enumerate(story):
+            workers.clear()
+            to_zarr(dataset, ours, message=f"{number}", **options)
+            assert len(workers) >= len(dataset.chunks["time"])
+            with dask.config.set(scheduler="sync"):
+                dataset.to_zarr(theirs, **options)
+            repo = icechunk.Repository.open(icechunk.local_filesystem_storage(str(ours)))
+            group, store = options.get("group"), repo.readonly_session("main").store
+            xr.testing.assert_identical(opened(store, group=group), opened(theirs, group=group))
+        with pytest.raises(OSError, match="second block"):
+            to_zarr(failing(days(0, 2)), ours, "w")
+    assert [commit.message for commit in repo.ancestry(branch="main")][:-1] == list("43210")
+
+
+@pytest.mark.parametrize("step", ["", "|ocdbt:"])
+def test_a_message_that_the_store_cannot_keep_is_refused(path, step):
+    with pytest.raises(ValueError, match="in an Icechunk repository"):
+        to_zarr(days(0, 1), f"{path}{step}", message="A day")
+    assert not contents(path)
+    array = ts.create(f"{path}{step}", dtype="int64", shape=[1]).result()
+    with pytest.raises(ValueError, match="in Icechunk"):
+        tensorlith.dask.to_store([1], array, message="One")
 
 
 @pytest.mark.parametrize("service", ["minio"], indirect=True)
