@@ -93,7 +93,7 @@ tl_code tl_update_members(tl_arena *arena, tl_spec *spec, const tl_json *options
 /* The mode in which the spec is opened, given the caller's flags. */
 unsigned tl_open_flags(const tl_spec *spec, unsigned flags);
 
-/* ---- detect.c ---- */
+/* ---- detect.c, databases.c ---- */
 
 /* The `open` of the `auto` driver. */
 tl_code tl_open_detected(tl_arena *arena, const tl_spec *spec, tl_context *context, unsigned flags,
