@@ -131,6 +131,8 @@ static tl_code try_database(tl_search *s, const tl_kv_ops *adapter, size_t end, 
     const bool is_named = tl_is_named_after(adapter, path, end);
     bool is_there = is_named && adapter->owns_folder && s->creating, entered = false;
     if (!is_named && (!adapter->owns_folder || tl_kv_reaches_remote(s->store->kv))) return TL_OK;
+    /* tl_search_examine_folder has found no marker at the place itself. */
+    if (!is_named && s->markers && (!path[end] || !path[end + 1])) return TL_OK;
     tl_search outer = *s;
     TL_TRY(tl_search_move(&outer, tl_arena_printf(s->arena, "%.*s/", (int)end, path), err));
     for (const char *const *key = adapter->markers; *key && !is_there; key++)
