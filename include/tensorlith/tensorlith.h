@@ -21,6 +21,7 @@
 #include "tensorlith/gather.h"
 #include "tensorlith/group.h"
 #include "tensorlith/history.h"
+#include "tensorlith/image_writer.h"
 #include "tensorlith/index.h"
 #include "tensorlith/inspect.h"
 #include "tensorlith/kvstore.h"

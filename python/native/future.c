@@ -120,14 +120,18 @@ double seconds_on(clockid_t clock)
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
 
-/* Between two slices of a wait for `self`. Returns false with an exception. */
-static bool attend(const Future *self)
+bool attend_while_waiting(void)
 {
     if (PyErr_CheckSignals()) return false;
-    if (has_stopped(self)) return true;
     PyObject *ignored = PyObject_CallNoArgs(hooks[HOOK_SERVE_WHILE_WAITING]);
     Py_XDECREF(ignored);
     return ignored;
+}
+
+/* Between two slices of a wait for `self`. Returns false with an exception. */
+static bool attend(const Future *self)
+{
+    return has_stopped(self) ? !PyErr_CheckSignals() : attend_while_waiting();
 }
 
 /* Leaves a result or an exception in `self`, or raises. */

@@ -21,6 +21,7 @@ DEFINE_WRAP(transform)
 DEFINE_WRAP(future)
 DEFINE_WRAP(group)
 DEFINE_WRAP(transaction)
+DEFINE_WRAP(image_writer)
 
 static int unwrap(PyObject *capsule, const char *name, void *out)
 {
@@ -54,6 +55,11 @@ int as_batch(PyObject *object, void *out)
     const int ok = capsule && unwrap(capsule, "tl_batch", out);
     Py_XDECREF(capsule);
     return ok;
+}
+
+int as_image_writer(PyObject *object, void *out)
+{
+    return unwrap(object, "tl_image_writer", out);
 }
 
 int as_group(PyObject *object, void *out)

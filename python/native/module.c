@@ -79,6 +79,7 @@ static PyMethodDef *const tables[] = {
     gather_functions,
     loader_functions,
     device_functions,
+    image_writer_functions,
     group_functions,
     job_functions,
     kvstore_functions,

@@ -60,6 +60,7 @@ PyObject *wrap_kvstore(tl_kvstore *store);
 PyObject *wrap_transform(tl_transform *transform);
 PyObject *wrap_future(tl_future *future);
 PyObject *wrap_group(tl_group *group);
+PyObject *wrap_image_writer(tl_image_writer *writer);
 PyObject *wrap_transaction(tl_transaction *transaction);
 
 /* Converters for "O&". None gives a NULL context. */
@@ -67,6 +68,7 @@ int as_context(PyObject *object, void *out);
 int as_batch(PyObject *object, void *out); /* Takes a Batch, or None. */
 int as_kvstore(PyObject *object, void *out);
 int as_group(PyObject *object, void *out);
+int as_image_writer(PyObject *object, void *out);
 int as_transaction(PyObject *object, void *out); /* Or None. */
 int as_transform(PyObject *object, void *out);
 int as_array(PyObject *object, void *out);
@@ -167,6 +169,9 @@ bool future_borrow(Future *self, PyObject *object);
 void future_keep_origin(Future *self, PyObject *origin);
 
 double seconds_on(clockid_t clock);
+
+/* Call it between the slices of a wait. False if a signal handler has raised. */
+bool attend_while_waiting(void);
 
 /* Waits interruptibly, and returns the result. */
 PyObject *future_get(Future *self);
@@ -288,6 +293,10 @@ tl_array **arrays_of_tuple(PyObject *arrays);
 
 /* future_keep_origin for work on a tuple of arrays. */
 void future_keep_origins(Future *self, PyObject *arrays);
+
+/* ---- image_writer.c ---- */
+
+extern PyMethodDef image_writer_functions[];
 
 /* ---- stores.c ---- */
 

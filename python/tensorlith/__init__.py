@@ -22,6 +22,7 @@ from ._expression import (
 from ._future import Future, FutureLike, Promise, WriteFutures
 from ._gather import read_many
 from ._group import Group, open_group
+from ._image_writer import ImageWriter
 from ._indexable import Indexable
 from ._installation import get_include, get_library_dir
 from ._jobs import (
@@ -121,6 +122,7 @@ __all__ = [
     "Future",
     "FutureLike",
     "Group",
+    "ImageWriter",
     "IndexDomain",
     "IndexTransform",
     "Indexable",

@@ -18,6 +18,9 @@ class ContextHandle: ...
 class GroupHandle: ...
 
 @type_check_only
+class ImageWriterHandle: ...
+
+@type_check_only
 class KvStoreHandle: ...
 
 @type_check_only
@@ -118,6 +121,19 @@ def array_resize(
     flags: int,
     /,
 ) -> _future.Future[TensorStore]: ...
+def image_writer_open(
+    target: bytes,
+    dtype: str,
+    axes: str,
+    shape: Sequence[int | None],
+    options: str,
+    context: ContextHandle | None,
+    /,
+) -> Future: ...
+def image_writer_append(
+    writer: ImageWriterHandle, dtype: str, frames: np.ndarray[Any, Any], /
+) -> None: ...
+def image_writer_close(writer: ImageWriterHandle, /) -> Future: ...
 def array_append(
     array: Array, source: Any, axis: int, snapshot: bool, /
 ) -> tuple[_future.Future[None], _future.Future[TensorStore]]: ...

@@ -281,6 +281,7 @@ tl_code tl_future_expect(tl_future *future, tl_result_type type, tl_error *err)
         [TL_RESULT_CHECKPOINT] = "a tl_checkpoint",
         [TL_RESULT_FLAGS] = "flags",
         [TL_RESULT_GROUP] = "a tl_group",
+        [TL_RESULT_IMAGE_WRITER] = "a tl_image_writer",
         [TL_RESULT_KEY_LIST] = "a tl_key_list",
         [TL_RESULT_KV_VALUE] = "a tl_value",
         [TL_RESULT_MEMBER] = "a tl_member",

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "codec/shard/shard.h"
+#include "runtime/latch.h"
 
 typedef struct transfer {
     tl_shard_transfer base;
@@ -150,10 +151,11 @@ static tl_code end_writer(writer *w, const tl_shard_index *old_index, tl_code co
     return code;
 }
 
-static tl_code write_from_memory(writer *w, transfer *t, const tl_edit *edit, tl_error *err)
+static tl_code write_from_memory(tl_shard_writer *w, transfer *t, const tl_edit *edit,
+                                 tl_error *err)
 {
     TL_TRY(split_selection(t, edit->selection, err));
-    return tl_shard_write_chunks(&w->base, &t->base, 0, t->base.count, edit->source, err);
+    return tl_shard_write_chunks(w, &t->base, 0, t->base.count, edit->source, err);
 }
 
 /* Fetches the edit in tiles of whole chunks. */
@@ -172,7 +174,7 @@ static tl_code write_fetched(writer *w, transfer *t, const tl_edit *edit, tl_err
         tl_split_part(&split, i, cell, &part);
         const tl_edit tile = {.selection = &part, .source = edit->source, .origin = edit->origin};
         rc = tl_edit_stage(&tile, inner->dtype, &staged, err);
-        if (!rc) rc = write_from_memory(w, t, &staged.edit, err);
+        if (!rc) rc = write_from_memory(&w->base, t, &staged.edit, err);
     }
     tl_scratch_release(&staged.memory);
     return rc;
@@ -185,8 +187,63 @@ tl_code tl_shard_write(const tl_codec *codec, const tl_chunk_options *options, c
     writer w = {0};
     tl_code rc = begin_transfer(&t, codec, options, old ? *old : (tl_stored){0}, err);
     if (!rc) rc = begin_writer(&w, (tl_shard_writer){.old = &t.base.file, .sink = sink}, err);
-    if (!rc) rc = (edit->source->fetch ? write_fetched : write_from_memory)(&w, &t, edit, err);
+    if (!rc)
+        rc = edit->source->fetch ? write_fetched(&w, &t, edit, err)
+                                 : write_from_memory(&w.base, &t, edit, err);
     return end_transfer(&t, end_writer(&w, t.index, rc, err));
+}
+
+struct tl_shard_builder {
+    tl_shard_file file;
+    tl_latch latch; /* For the writer. */
+    writer writer;
+};
+
+/* Each addition encodes into batches of its own, and only takes turns to put them. */
+typedef struct addition {
+    tl_shard_writer base;
+    tl_shard_builder *builder;
+} addition;
+
+static tl_code put_in_turn(tl_shard_writer *base, const tl_inner_chunk *chunks, int64_t count,
+                           tl_bytes data, tl_error *err)
+{
+    tl_shard_builder *b = ((addition *)base)->builder;
+    TL_TRY(tl_latch_take(&b->latch, err));
+    const tl_code rc = put(&b->writer.base, chunks, count, data, err);
+    tl_latch_give(&b->latch);
+    return rc;
+}
+
+tl_code tl_shard_builder_create(const tl_codec *codec, const tl_chunk_options *options,
+                                tl_sink *sink, tl_shard_builder **out, tl_error *err)
+{
+    tl_shard_builder *b = calloc(1, sizeof *b);
+    *out = NULL;
+    if (!b) return tl_no_memory(err);
+    b->file = (tl_shard_file){.layout = codec, .options = options};
+    const tl_code rc =
+        begin_writer(&b->writer, (tl_shard_writer){.old = &b->file, .sink = sink}, err);
+    if (rc) return tl_shard_builder_finish(b, rc, err);
+    *out = b;
+    return TL_OK;
+}
+
+tl_code tl_shard_builder_add(tl_shard_builder *b, const tl_edit *edit, tl_error *err)
+{
+    transfer t;
+    addition a = {.base.put = put_in_turn, .builder = b};
+    tl_code rc = begin_transfer(&t, b->file.layout, b->file.options, (tl_stored){0}, err);
+    if (!rc) rc = write_from_memory(&a.base, &t, edit, err);
+    tl_shard_writer_release(&a.base);
+    return end_transfer(&t, rc);
+}
+
+tl_code tl_shard_builder_finish(tl_shard_builder *b, tl_code code, tl_error *err)
+{
+    code = end_writer(&b->writer, NULL, code, err);
+    free(b);
+    return code;
 }
 
 tl_code tl_shard_rewrite(tl_shard_writer base, uint64_t id, tl_bytes value, tl_error *err)

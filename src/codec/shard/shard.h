@@ -58,6 +58,24 @@ tl_code tl_shard_write(const tl_codec *codec, const tl_chunk_options *options, c
 tl_code tl_shard_scan(const tl_codec *codec, const tl_chunk_options *options, tl_stored stored,
                       const tl_selection *selection, bool *present, bool *absent, tl_error *err);
 
+/* Writes a new shard whose chunks come over time, each once and in any order. */
+typedef struct tl_shard_builder tl_shard_builder;
+
+static inline bool tl_is_built_in_parts(const tl_codec *codec)
+{
+    return codec->ops->write == tl_shard_write;
+}
+
+/* For such a codec. The builder borrows all three. */
+tl_code tl_shard_builder_create(const tl_codec *codec, const tl_chunk_options *options,
+                                tl_sink *sink, tl_shard_builder **out, tl_error *err);
+
+/* Encodes the chunks that an edit from memory touches. Threads may call it at once. */
+tl_code tl_shard_builder_add(tl_shard_builder *builder, const tl_edit *edit, tl_error *err);
+
+/* Adds the index unless `code` is a failure, frees the builder, and returns the outcome. */
+tl_code tl_shard_builder_finish(tl_shard_builder *builder, tl_code code, tl_error *err);
+
 tl_code tl_shard_rewrite(tl_shard_writer writer, uint64_t id, tl_bytes value, tl_error *err);
 
 #endif

@@ -39,6 +39,7 @@ typedef struct tl_pyramid_job {
     /* Only the root's image stays open from its design on, since a plate has thousands. */
     tl_pyramid first;
     tl_json *warnings;
+    tl_blank_pyramid blank; /* Zero for one that is filled. */
 } tl_pyramid_job;
 
 /* ---- images.c ---- */

@@ -173,6 +173,20 @@ static tl_code design(job *j, tl_json *report, tl_error *err)
     return tl_arena_check(arena, TL_OK, err);
 }
 
+static tl_code design_blank(job *j, tl_error *err)
+{
+    tl_arena *arena = &j->base.arena;
+    tl_pyramid *p = &j->first;
+    TL_TRY(j->blank.designed(j->blank.arg, p, err));
+    for (int i = 0; i < p->level_count && j->blank.empty_axis >= 0; i++) {
+        tl_target *target = &p->levels[i].target;
+        tl_box box = p->levels[i].box;
+        box.shape[j->blank.empty_axis] = 0;
+        target->metadata = j->place.format->resize(arena, target->metadata, box.rank, box.shape);
+    }
+    return tl_arena_check(arena, TL_OK, err);
+}
+
 /* The last part of the target's path, up to its first dot. */
 static const char *name_of(job *j)
 {
@@ -187,9 +201,9 @@ static tl_code fill_image(job *j, tl_pyramid_group *g, tl_pyramid *p, tl_error *
     tl_arena *arena = p->source.arena;
     tl_image *image = &p->source.image;
     const tl_image_jobs *jobs = j->place.jobs->images;
-    TL_TRY(tl_pyramid_write(&j->base, p, err));
+    if (!j->blank.designed) TL_TRY(tl_pyramid_write(&j->base, p, err));
     if (p->info) return TL_OK;
-    TL_TRY(tl_pyramid_find_windows(p, err));
+    if (!j->blank.designed) TL_TRY(tl_pyramid_find_windows(p, err));
     if (!image->name && !*g->name) image->name = name_of(j);
     tl_json *arrays = tl_json_array(arena);
     for (int i = 0; i < p->level_count; i++) {
@@ -228,6 +242,7 @@ static tl_code fill(job *j, tl_error *err)
     TL_TRY(tl_job_source_validate(&j->input, fill_images(j, err), err));
     TL_TRY(tl_destination_seal(&j->place, NULL, err));
     if (j->first.info) return tl_node_publish(&j->place, "", j->first.info, NULL, err);
+    const tl_json *root = j->groups->attributes;
     for (const tl_pyramid_group *g = j->groups; g; g = g->next) {
         for (size_t i = 0; i < tl_json_count(g->arrays); i++) {
             const tl_json *array = tl_json_at(g->arrays, i);
@@ -237,7 +252,7 @@ static tl_code fill(job *j, tl_error *err)
         }
         if (*g->name) TL_TRY(tl_node_publish(&j->place, g->folder, NULL, g->attributes, err));
     }
-    return tl_node_publish(&j->place, "", NULL, j->groups->attributes, err);
+    return tl_node_publish(&j->place, "", NULL, root, err);
 }
 
 static tl_code build(job *j, tl_future *future, tl_error *err)
@@ -254,6 +269,7 @@ static tl_code build(job *j, tl_future *future, tl_error *err)
     tl_json_set_str(arena, report, "format", j->place.jobs->images->name);
     TL_TRY(tl_pyramid_gather(j, err));
     TL_TRY(design(j, report, err));
+    if (j->blank.designed) TL_TRY(design_blank(j, err));
     TL_TRY(tl_destination_examine(&j->place, err));
     TL_TRY(tl_labels_protect(&j->place, err));
     if (j->place.replaces && tl_output_is_in_place(&j->place.output))
@@ -271,15 +287,28 @@ static tl_code run(void *arg, tl_future *future, tl_error *err)
                           tl_job_source_explain(&j->input, build(j, future, err), err), err);
 }
 
-tl_future *tl_pyramid_from_async(const tl_operand *source, const char *target, const char *options,
-                                 tl_context *context)
+static tl_future *start(const tl_operand *source, const char *target, const char *options,
+                        tl_context *context, tl_blank_pyramid blank)
 {
     job *j = tl_job_create(sizeof *j, context);
     if (!j) return tl_future_no_memory();
     tl_job_source_init(&j->base, source, &j->input);
     j->target = tl_job_text(&j->base, target);
     j->text = tl_job_text(&j->base, options);
+    j->blank = blank;
     return tl_job_start(&j->base, run);
+}
+
+tl_future *tl_pyramid_from_async(const tl_operand *source, const char *target, const char *options,
+                                 tl_context *context)
+{
+    return start(source, target, options, context, (tl_blank_pyramid){0});
+}
+
+tl_future *tl_pyramid_blank_async(const tl_array *like, const char *target, const char *options,
+                                  tl_context *context, tl_blank_pyramid blank)
+{
+    return start(&(tl_operand){.array = like}, target, options, context, blank);
 }
 
 tl_future *tl_pyramid_async(const char *source, const char *target, const char *options,

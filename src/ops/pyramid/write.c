@@ -30,8 +30,7 @@ static const tl_dtype *type_of(const pass *p)
     return p->input->driver->dtype;
 }
 
-/* The least extent that is a multiple of both, or all of the dimension. */
-static int64_t common_extent(int64_t a, int64_t b, int64_t whole)
+int64_t tl_common_extent(int64_t a, int64_t b, int64_t whole)
 {
     return a >= whole || b >= whole
                ? whole
@@ -46,7 +45,7 @@ static bool take_in(const pass *p, const tl_level *level, int64_t *extents)
         const int64_t factor = level->factors[d] / p->first->factors[d],
                       unit = level->target.array->driver->write_grid.dims[d].extent;
         if (box->origin[d] % factor) return false;
-        extents[d] = common_extent(extents[d], tl_mul_saturated(unit, factor), box->shape[d]);
+        extents[d] = tl_common_extent(extents[d], tl_mul_saturated(unit, factor), box->shape[d]);
     }
     return true;
 }
@@ -116,14 +115,12 @@ static tl_code store(const tl_level *level, const tl_box *box, const tl_buffer *
     return driver->ops->write(driver, &selection, &(tl_source){.data = values->data}, err);
 }
 
-static tl_code reduce(const tl_pyramid *pyramid, const tl_buffer *to, const tl_buffer *from,
-                      const int64_t *steps, tl_error *err)
+tl_code tl_level_reduce(const char *method, const tl_cf_packing *packing, const tl_buffer *to,
+                        const tl_buffer *from, const int64_t *steps, tl_error *err)
 {
-    const char *method = pyramid->source.method;
     if (!tl_streq(method, "stride"))
         return tl_reduce_present((tl_reduction)tl_name_index(tl_downsample_methods, method), to,
-                                 from, steps, (int64_t[TL_MAX_AXES]){0}, pyramid->source.packing,
-                                 err);
+                                 from, steps, (int64_t[TL_MAX_AXES]){0}, packing, err);
     tl_buffer firsts = *to;
     firsts.data = from->data;
     for (int d = 0; d < to->rank; d++) firsts.strides[d] = from->strides[d] * steps[d];
@@ -142,7 +139,9 @@ static tl_code cascade(const pass *p, const tl_level *level, tl_box box, const t
     }
     tl_temporary smaller;
     TL_TRY(tl_temporary_create(&smaller, values->dtype, box.rank, box.shape, err));
-    tl_code rc = reduce(p->pyramid, &smaller.buffer, values, level->steps, err);
+    const tl_image_source *source = &p->pyramid->source;
+    tl_code rc = tl_level_reduce(source->method, source->packing, &smaller.buffer, values,
+                                 level->steps, err);
     if (!rc) rc = cascade(p, level, box, &smaller.buffer, err);
     tl_temporary_release(&smaller);
     return rc;

@@ -618,6 +618,32 @@ def test_queued_appends_are_merged_and_keep_their_own_outcomes(path):
     assert np.array_equal(tensorstore.open(spec_at(path)).result()[1:].read().result(), data)
 
 
+def test_a_merged_append_that_fails_names_its_own_positions(path):
+    array = create(path, [1], [2])
+    (path / "c/1/obstacle").mkdir(parents=True)
+    gate, first = hold_up(array)
+    appends = [array.append(value) for value in range(1, 6)]
+    gate.set()
+    first.result()
+    assert [one.exception() is None for one in appends] == [True, False, False, True, True]
+    assert "Positions [3, 4) of dimension 0 were added" in str(appends[2].exception())
+    grown = appends[-1].result()
+    assert (values(grown[:2]), values(grown[4:])) == ([0, 1], [4, 5])
+
+
+def test_a_queued_copy_has_read_its_source_once_that_is_free(path):
+    array, source = create(path, [4], [4]), create(f"{path}-source", [1], [1])
+    gate, first = hold_up(array)
+    source.write(5).result()
+    copies = [array[index].write(source[0]) for index in (1, 2, 3)]
+    gate.set()
+    for one in copies:
+        one.copy.result()
+    source.write(6).result()
+    assert [write.result() for write in [first, *copies]] == [None] * 4
+    assert values(array) == [0, 5, 5, 5]
+
+
 def test_queued_appends_along_different_dimensions(path):
     array = create(path, [1, 2], [8, 8])
     gate, first = hold_up(array)
