@@ -1,4 +1,4 @@
-/* Decodes the strips or tiles of a TIFF through libtiff. */
+/* Decodes the strips or tiles of a TIFF. */
 #include "formats/tiff/tiff.h"
 
 /* libjbig allocates what its own header claims, and aborts if it cannot. */
@@ -131,6 +131,45 @@ static tl_code render(tl_tiff_decoder *d, int64_t top, int64_t left, char *to, t
     return TL_OK;
 }
 
+/* Turns the differences along a row into values. The sum stays in a register. */
+#define ADD_UP(type)                                                                               \
+    for (int64_t sample = 0; sample < samples; sample++) {                                         \
+        type sum = 0, difference;                                                                  \
+        for (int64_t i = sample; i < count; i += samples) {                                        \
+            memcpy(&difference, row + i * size, sizeof sum);                                       \
+            sum = (type)(sum + difference);                                                        \
+            memcpy(row + i * size, &sum, sizeof sum);                                              \
+        }                                                                                          \
+    }
+
+static void undo_predictor(char *row, int64_t count, int64_t samples, int size)
+{
+    if (size == 1) ADD_UP(uint8_t)
+    if (size == 2) ADD_UP(uint16_t)
+    if (size == 4) ADD_UP(uint32_t)
+}
+
+/* The commonest pieces need neither a handle nor a buffer between. False leaves the piece to
+ * libtiff, which is more lenient, and words the error. */
+static bool decode_directly(const tl_tiff_coding *c, tl_room stored, int64_t rows, char *to)
+{
+    const tl_tiff_geometry *g = &c->geometry;
+    const int size = c->dtype->size;
+    const int64_t row = tl_tiff_row_bytes(g);
+    const tl_compressor_ops *ops = c->compression == COMPRESSION_ZSTD            ? &tl_zstd
+                                   : c->compression == COMPRESSION_ADOBE_DEFLATE ? &tl_zlib
+                                                                                 : NULL;
+    const bool is_predicted = c->predictor == PREDICTOR_HORIZONTAL && size <= 4;
+    tl_room room = {to, g->piece_height * row};
+    if (!ops || g->bits != 8 * (int64_t)size || (c->big_endian && size > 1) ||
+        (c->predictor != PREDICTOR_NONE && !is_predicted) ||
+        ops->decode((tl_bytes){stored.data, stored.size}, &room, NULL) || room.size < rows * row)
+        return false;
+    for (int64_t y = 0; is_predicted && y < rows; y++)
+        undo_predictor(to + y * row, row / size, g->piece_samples, size);
+    return true;
+}
+
 /* Some writers pad the last strip to the height of the others, and given less room than that,
  * libtiff's deflate silently drops the last few rows. So the full height is tried first. */
 tl_code tl_tiff_decode(tl_tiff_decoder *d, tl_room stored, int64_t y, int64_t x, char *to,
@@ -138,10 +177,11 @@ tl_code tl_tiff_decode(tl_tiff_decoder *d, tl_room stored, int64_t y, int64_t x,
 {
     const tl_tiff_geometry *g = &d->coding->geometry;
     if (d->coding->way == TL_TIFF_RENDERED) return render(d, y, x, to, err);
+    const int64_t rows = g->is_tiled ? g->piece_height : tl_min(g->piece_height, g->height - y);
+    if (decode_directly(d->coding, stored, rows, to)) return TL_OK;
     const tl_code rc = decode_alone(d, stored, g->piece_height, to, err);
-    const bool may_be_short = !g->is_tiled && g->height - y < g->piece_height;
-    return rc == TL_FAILED_PRECONDITION && may_be_short
-               ? decode_alone(d, stored, g->height - y, to, err)
+    return rc == TL_FAILED_PRECONDITION && rows < g->piece_height
+               ? decode_alone(d, stored, rows, to, err)
                : rc;
 }
 
