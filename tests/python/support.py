@@ -60,3 +60,8 @@ def hold(file):
 def assert_same_bits(got, expected):
     assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
     assert got.tobytes() == expected.tobytes()
+
+
+def bytes_read():
+    (metric,) = tl.experimental_collect_matching_metrics("/tensorstore/kvstore/file/bytes_read")
+    return metric["values"][0]["value"]

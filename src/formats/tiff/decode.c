@@ -113,7 +113,7 @@ static tl_code render(tl_tiff_decoder *d, int64_t top, int64_t left, char *to, t
     char reason[1024];
     TL_TRY(tl_scratch_reserve(raster, rows * columns * 4, 0, err));
     TL_TRY(reopen(d, d->file, (tl_bytes){0}, err));
-    TL_TRY(tl_tiff_check(tiff, TIFFSetSubDirectory(tiff->handle, (uint64_t)d->coding->directory)));
+    TL_TRY(tl_tiff_enter(tiff, d->coding->directory));
     if (!TIFFRGBAImageBegin(&image, tiff->handle, 1, reason))
         return tl_undecodable(err, "The TIFF cannot be read: %s", reason);
     image.req_orientation = image.orientation;

@@ -6,18 +6,29 @@
 /* Directories may share a table, but not so often that reading them takes for ever. */
 enum { MOST_REREADS = 256 };
 
+static bool holds(const struct tl_tiff_window *window, int64_t position, int64_t size)
+{
+    return window->size && position >= window->start &&
+           position + size <= window->start + window->size;
+}
+
 static tl_code read_object(tl_tiff *t, int64_t position, char *to, int64_t size)
 {
     if ((t->allowance -= size) < 0)
         return tl_undecodable(t->err, "The TIFF is damaged: its directories overlap");
     if (size >= WINDOW_BYTES) return tl_object_read(t->object, position, size, to, t->err);
-    if (position < t->window_start || position + size > t->window_start + t->window_size) {
-        t->window_start = position;
-        t->window_size = tl_min(WINDOW_BYTES, t->object->size - position);
-        TL_TRY(tl_scratch_reserve(&t->window, WINDOW_BYTES, 0, t->err));
-        TL_TRY(tl_object_read(t->object, position, t->window_size, t->window.data, t->err));
+    struct tl_tiff_window *w = t->windows, *const last = w + TL_COUNT(t->windows) - 1;
+    while (w < last && !holds(w, position, size)) w++;
+    const struct tl_tiff_window found = *w;
+    memmove(t->windows + 1, t->windows, (size_t)(w - t->windows) * sizeof *w);
+    *(w = t->windows) = found;
+    if (!holds(w, position, size)) {
+        w->start = position;
+        w->size = tl_min(WINDOW_BYTES, t->object->size - position);
+        TL_TRY(tl_scratch_reserve(&w->bytes, WINDOW_BYTES, 0, t->err));
+        TL_TRY(tl_object_read(t->object, position, w->size, w->bytes.data, t->err));
     }
-    memcpy(to, t->window.data + (position - t->window_start), (size_t)size);
+    memcpy(to, w->bytes.data + (position - w->start), (size_t)size);
     return TL_OK;
 }
 
@@ -39,7 +50,9 @@ static tmsize_t on_read(thandle_t arg, void *to, tmsize_t size)
     tl_tiff *t = arg;
     size = tl_min(size, (int64_t)on_size(t) - t->position);
     if (size <= 0 || t->code) return 0;
-    if (t->object)
+    if (*t->header && !t->handle && t->position + size <= (int64_t)sizeof t->header)
+        memcpy(to, t->header + t->position, (size_t)size);
+    else if (t->object)
         t->code = read_object(t, t->position, to, size);
     else
         memcpy(to, t->memory.data + t->position, (size_t)size);
@@ -125,15 +138,14 @@ on_warning(TIFF *handle, void *arg, const char *module, const char *format, va_l
     return note(arg, false, format, values);
 }
 
-tl_code tl_tiff_open(tl_tiff *tiff, int64_t room, tl_error *err)
+static tl_code open_handle(tl_tiff *tiff)
 {
     const int64_t size = (int64_t)on_size(tiff);
-    tiff->err = err;
-    tiff->allowance = tl_mul_saturated(size, MOST_REREADS);
+    tiff->position = 0;
     TIFFOpenOptions *options = TIFFOpenOptionsAlloc();
-    if (!options) return tl_no_memory(err);
+    if (!options) return tiff->code = tl_no_memory(tiff->err);
     TIFFOpenOptionsSetMaxSingleMemAlloc(
-        options, tl_add_saturated(tl_max(room, 16 * TL_MIB), tl_mul_saturated(size, 8)));
+        options, tl_add_saturated(tl_max(tiff->room, 16 * TL_MIB), tl_mul_saturated(size, 8)));
     TIFFOpenOptionsSetErrorHandlerExtR(options, on_error, tiff);
     TIFFOpenOptionsSetWarningHandlerExtR(options, on_warning, tiff);
     /* "c" leaves the strips as they are in the file. */
@@ -143,11 +155,34 @@ tl_code tl_tiff_open(tl_tiff *tiff, int64_t room, tl_error *err)
     return tl_tiff_check(tiff, tiff->handle != NULL);
 }
 
+tl_code tl_tiff_open(tl_tiff *tiff, int64_t room, tl_error *err)
+{
+    tiff->err = err;
+    tiff->room = room;
+    tiff->allowance = tl_mul_saturated((int64_t)on_size(tiff), MOST_REREADS);
+    return open_handle(tiff);
+}
+
+/* Asked to jump to a directory, libtiff may first walk the whole chain. So it is shown a file that
+ * starts with that one. */
+tl_code tl_tiff_enter(tl_tiff *tiff, int64_t directory)
+{
+    const int word = TIFFIsBigTIFF(tiff->handle) ? 8 : 4;
+    if (!*tiff->header) TL_TRY(tl_tiff_check(tiff, tl_tiff_read(tiff, 0, word, tiff->header)));
+    TL_TRY(tl_tiff_check(tiff, word == 8 || directory <= UINT32_MAX));
+    tl_tiff_put_number(tiff->header, word, word, directory);
+    TIFFClose(tiff->handle);
+    tiff->handle = NULL;
+    TL_TRY(open_handle(tiff));
+    return tl_tiff_check(tiff, TIFFReadDirectory(tiff->handle));
+}
+
 void tl_tiff_close(tl_tiff *tiff)
 {
     tiff->code = TL_CANCELLED; /* The caller's error is settled. */
     if (tiff->handle) TIFFClose(tiff->handle);
-    tl_scratch_release(&tiff->window);
+    for (size_t i = 0; i < TL_COUNT(tiff->windows); i++)
+        tl_scratch_release(&tiff->windows[i].bytes);
 }
 
 tl_code tl_tiff_check(const tl_tiff *tiff, bool succeeded)

@@ -111,7 +111,7 @@ static tl_code list_pieces(tl_tiff_loader *l, tl_tiff_page *page, tl_error *err)
 
 tl_code tl_tiff_load_page(tl_tiff_loader *l, int64_t directory, tl_tiff_page *out, tl_error *err)
 {
-    TL_TRY(tl_tiff_check(&l->tiff, TIFFSetSubDirectory(l->tiff.handle, (uint64_t)directory)));
+    TL_TRY(tl_tiff_enter(&l->tiff, directory));
     TL_TRY(find_coding(l, err));
     *out = (tl_tiff_page){.file = l->file, .coding = l->latest};
     return list_pieces(l, out, err);

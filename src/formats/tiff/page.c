@@ -80,13 +80,6 @@ static tl_code geometry_of(const tl_tiff *tiff, tl_tiff_geometry *g, const tl_dt
     return TL_OK;
 }
 
-/* In the byte order of the header, which is that of the real file. */
-static void put_number(char *header, int64_t at, int size, int64_t value)
-{
-    for (int i = 0; i < size; i++)
-        header[at + (*header == 'M' ? size - 1 - i : i)] = (char)(value >> 8 * i);
-}
-
 static int64_t entry_at(int index)
 {
     return DIRECTORY_AT + 2 + index * ENTRY_BYTES;
@@ -103,11 +96,11 @@ static void add_entry(header_maker *m, uint32_t tag, TIFFDataType type, int64_t 
                       int64_t value)
 {
     const int64_t at = entry_at(m->entries++);
-    put_number(m->data, DIRECTORY_AT, 2, m->entries);
-    put_number(m->data, at, 2, tag);
-    put_number(m->data, at + 2, 2, type);
-    put_number(m->data, at + 4, 4, count);
-    put_number(m->data, at + VALUE_AT, 4, value);
+    tl_tiff_put_number(m->data, DIRECTORY_AT, 2, m->entries);
+    tl_tiff_put_number(m->data, at, 2, tag);
+    tl_tiff_put_number(m->data, at + 2, 2, type);
+    tl_tiff_put_number(m->data, at + 4, 4, count);
+    tl_tiff_put_number(m->data, at + VALUE_AT, 4, value);
 }
 
 static void add_number(header_maker *m, uint32_t tag, int64_t value)
@@ -118,8 +111,8 @@ static void add_number(header_maker *m, uint32_t tag, int64_t value)
 static void add_pair(header_maker *m, uint32_t tag, int64_t first, int64_t second)
 {
     add_entry(m, tag, TIFF_LONG, 2, m->size);
-    put_number(m->data, m->size, 4, first);
-    put_number(m->data, m->size + 4, 4, second);
+    tl_tiff_put_number(m->data, m->size, 4, first);
+    tl_tiff_put_number(m->data, m->size + 4, 4, second);
     m->size += 8;
 }
 
@@ -170,8 +163,8 @@ static tl_code make_header(tl_arena *arena, const tl_tiff *tiff, const tl_tiff_g
                       .size = EXTRAS_AT};
     if (!m.data) return tl_no_memory(err);
     m.data[0] = m.data[1] = TIFFIsBigEndian(tiff->handle) ? 'M' : 'I';
-    put_number(m.data, 2, 2, TIFF_VERSION_CLASSIC);
-    put_number(m.data, 4, 4, DIRECTORY_AT);
+    tl_tiff_put_number(m.data, 2, 2, TIFF_VERSION_CLASSIC);
+    tl_tiff_put_number(m.data, 4, 4, DIRECTORY_AT);
     add_number(&m, TIFFTAG_IMAGELENGTH, 0);
     add_number(&m, TIFFTAG_STRIPBYTECOUNTS, 0);
     add_number(&m, TIFFTAG_STRIPOFFSETS, 0);
@@ -182,15 +175,15 @@ static tl_code make_header(tl_arena *arena, const tl_tiff *tiff, const tl_tiff_g
         memcpy(m.data + m.size, tables, table_size);
         m.size += table_size;
     }
-    put_number(m.data, entry_at(OFFSET_ENTRY) + VALUE_AT, 4, m.size);
+    tl_tiff_put_number(m.data, entry_at(OFFSET_ENTRY) + VALUE_AT, 4, m.size);
     *out = (tl_bytes){m.data, m.size};
     return TL_OK;
 }
 
 void tl_tiff_fit_header(char *header, int64_t rows, int64_t size)
 {
-    put_number(header, entry_at(LENGTH_ENTRY) + VALUE_AT, 4, rows);
-    put_number(header, entry_at(BYTE_COUNT_ENTRY) + VALUE_AT, 4, size);
+    tl_tiff_put_number(header, entry_at(LENGTH_ENTRY) + VALUE_AT, 4, rows);
+    tl_tiff_put_number(header, entry_at(BYTE_COUNT_ENTRY) + VALUE_AT, 4, size);
 }
 
 /* Under some codecs libtiff would not undo a predictor, and does not tell the tag's value. */

@@ -78,6 +78,13 @@ static inline bool tl_tiff_is_whole(const tl_tiff_page *page)
     return page->coding && page->size <= page->file->size - page->start;
 }
 
+/* Stores a number in a made-up header, in its byte order, which is that of the real file. */
+static inline void tl_tiff_put_number(char *header, int64_t at, int size, int64_t value)
+{
+    for (int i = 0; i < size; i++)
+        header[at + (*header == 'M' ? size - 1 - i : i)] = (char)(value >> 8 * i);
+}
+
 /* ---- handle.c ---- */
 
 /* A libtiff handle that reads an object, or else memory. Zero it, and set one of them. */
@@ -87,9 +94,15 @@ typedef struct tl_tiff {
     bool is_decoding; /* Set it to make errors of the warnings about damaged pixels. */
     TIFF *handle;
     int64_t position, allowance;
-    tl_scratch window; /* Small reads are served from here. */
-    int64_t window_start, window_size;
-    tl_code code; /* The first failure. */
+    /* Small reads are served from these, the latest first. Directories often share values. */
+    struct tl_tiff_window {
+        int64_t start, size;
+        tl_scratch bytes;
+    } windows[4];
+    int64_t room;
+    char header[16]; /* If it starts with a letter: what libtiff is shown in place of the real one.
+                      */
+    tl_code code;    /* The first failure. */
     tl_error *err;
     char last_error[200]; /* Of libtiff, which may have got past it. */
 } tl_tiff;
@@ -98,6 +111,9 @@ typedef struct tl_tiff {
  * large file. Whatever the outcome, close it afterwards. */
 tl_code tl_tiff_open(tl_tiff *tiff, int64_t room, tl_error *err);
 void tl_tiff_close(tl_tiff *tiff);
+
+/* Makes the directory at this offset of the object the current one. It replaces `handle`. */
+tl_code tl_tiff_enter(tl_tiff *tiff, int64_t directory);
 
 /* The outcome of a call of libtiff, which may have reported a failure without returning one. */
 tl_code tl_tiff_check(const tl_tiff *tiff, bool succeeded);

@@ -11,7 +11,7 @@ import tensorlith as tl
 import tensorstore as ts
 import tifffile
 from PIL import Image
-from support import assert_same_bits, run_python
+from support import assert_same_bits, bytes_read, run_python
 
 NUMBERS = ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", "c16"]
 
@@ -47,11 +47,6 @@ def pixels(file):
     with Image.open(file) as image:
         values = np.atleast_3d(np.asarray(image))
     return values.view("u1") != 0 if values.dtype == bool else values
-
-
-def bytes_read():
-    (metric,) = tl.experimental_collect_matching_metrics("/tensorstore/kvstore/file/bytes_read")
-    return metric["values"][0]["value"]
 
 
 # .npy

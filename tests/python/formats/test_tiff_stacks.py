@@ -11,6 +11,7 @@ import pytest
 import tensorlith as tl
 import tifffile
 from numpy.testing import assert_array_equal
+from support import bytes_read
 
 SEEDS = int(os.environ.get("TENSORLITH_TIFF_SEEDS", "1"))
 GRAY = {"photometric": "minisblack"}
@@ -221,6 +222,17 @@ def test_series_and_levels(tmp_path):
         opened(file, driver="ome_tiff", series=1, level=1)
     with pytest.raises(ValueError, match="no series 2: the file has 2"):
         opened(file, driver="ome_tiff", series=2)
+
+
+@pytest.mark.parametrize("level", [0, 1])
+def test_opening_reads_each_directory_about_once(tmp_path, level):
+    values = noise((200, 64, 80))
+    with tifffile.TiffWriter(file := tmp_path / "a.ome.tif") as writer:
+        writer.write(values, subifds=1, rowsperstrip=1, compression="lzw", metadata={"axes": "ZYX"})
+        writer.write(values[:, ::2], subfiletype=1, compression="lzw")
+    before = bytes_read()
+    opened(file, driver="ome_tiff", level=level)
+    assert bytes_read() - before < (1 + level) * 200 * 4096 * 1.2
 
 
 def test_axes_that_ome_folds_into_others(tmp_path):
