@@ -52,6 +52,10 @@ TL_API tl_future *tl_save_snapshot_async(const tl_named_tensor *tensors, size_t 
                                          const char *path, const char *options, tl_context *context,
                                          tl_future **copied);
 
+/* The CRC-32 of a tensor's elements as they are stored, by which processes can compare their
+ * replicas before only one saves it. It blocks. */
+TL_API tl_code tl_tensor_checksum(const tl_named_tensor *tensor, uint32_t *out, tl_error *err);
+
 /* Publishes the parts that were saved under the option "staging". If one is missing, or their
  * pieces leave a gap, overlap or disagree, it fails with TL_FAILED_PRECONDITION and keeps them. */
 TL_API tl_future *tl_finalize_async(const char *path, const char *options, tl_context *context);

@@ -54,6 +54,22 @@ static PyObject *checkpoint_save(PyObject *module, PyObject *args)
     return ok ? stages_of_write(started, copied, items, snapshot, NULL) : NULL;
 }
 
+static PyObject *checkpoint_checksum(PyObject *module, PyObject *args)
+{
+    PyObject *item;
+    tl_named_tensor tensor = {0};
+    int64_t extents[2 * TL_MAX_RANK];
+    uint32_t sum;
+    tl_error err;
+    tl_code rc;
+    if (!PyArg_ParseTuple(args, "O!", &PyTuple_Type, &item) || !describe_named(item, extents, &tensor))
+        return NULL;
+    Py_BEGIN_ALLOW_THREADS
+    rc = tl_tensor_checksum(&tensor, &sum, &err);
+    Py_END_ALLOW_THREADS
+    return rc ? raise_error(&err, false) : PyLong_FromUnsignedLong(sum);
+}
+
 static PyObject *checkpoint_finalize(PyObject *module, PyObject *args)
 {
     const char *path, *options;
@@ -171,7 +187,7 @@ static PyObject *new_block(PyObject *module, PyObject *args)
     return NULL;
 }
 
-PyMethodDef checkpoint_functions[] = {FUNCTION(checkpoint_save), FUNCTION(checkpoint_finalize),
+PyMethodDef checkpoint_functions[] = {FUNCTION(checkpoint_save), FUNCTION(checkpoint_checksum), FUNCTION(checkpoint_finalize),
                                       FUNCTION(checkpoint_open), FUNCTION(checkpoint_read),
                                       FUNCTION(checkpoint_map),  FUNCTION(checkpoint_mapped),
                                       FUNCTION(new_block),       {0}};

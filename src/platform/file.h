@@ -116,6 +116,10 @@ int64_t tl_os_copy_range(int from, int64_t offset, int to, size_t size);
 /* Starts writing a file's changes to the disk, so that a later fsync has less to wait for. */
 void tl_os_start_sync(int fd);
 
+/* Makes all of the file system that has this path durable. ENOTSUP where the system has no such
+ * call, or one that would not report a failed write. */
+int tl_os_sync_volume(const char *path);
+
 /* Succeeds, too, on a file system that cannot sync. */
 int tl_os_sync(int fd);
 

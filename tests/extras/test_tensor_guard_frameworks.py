@@ -42,7 +42,6 @@ def hollow_tensors():
         torch.nested.nested_tensor([torch.zeros(2), torch.zeros(2)]),
         torch.masked.masked_tensor(torch.eye(2), torch.eye(2).bool()),
         torch.nn.UninitializedParameter(),
-        jax.random.key(0),
     ]
 
 
@@ -82,7 +81,11 @@ def test_tensors_that_can_only_be_read(checkpoint):
         (torch.arange(3.0).unfold(0, 2, 1), [[0, 1], [1, 2]]),
         (jnp.asarray(VALUES), VALUES),
     ]:
-        assert_not_filled(tensor, checkpoint)
+        if isinstance(tensor, jax.Array):  # To `load` it is a template.
+            with pytest.raises(TypeError, match="Cannot fill"):
+                ts.array(VALUES).read(out=tensor)
+        else:
+            assert_not_filled(tensor, checkpoint)
         store = ts.array(np.zeros((2, 2), "c8"))
         store[...] = tensor
         np.testing.assert_array_equal(store, expected)
@@ -104,9 +107,8 @@ def test_parameters_and_subclasses(checkpoint):
 
 def test_modules_and_devices(checkpoint):
     model = torch.nn.Linear(2, 2)
-    for out in (model, {"weight": model}, model.named_parameters()):
-        with pytest.raises(TypeError, match="Cannot fill"):
-            ts.load(checkpoint, out=out)
+    with pytest.raises(TypeError, match="Cannot fill"):
+        ts.load(checkpoint, out=model.named_parameters())
     with pytest.raises(TypeError, match="no effect"):
         ts.load(checkpoint, out=model.state_dict(), device="cuda:1")
     ts.load(checkpoint, out=model.state_dict(), device=torch.device("cpu"))
@@ -127,10 +129,14 @@ def test_a_sharded_model(checkpoint, monkeypatch):
     dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
     try:
         model = fully_shard(torch.nn.Linear(2, 2), mesh=init_device_mesh("cpu", (1,)))
-        with pytest.raises(TypeError, match="DTensor"):
-            ts.load(checkpoint, out=model.state_dict())
-        assert_not_read(model.weight, checkpoint)
-        assert_not_filled(model.weight, checkpoint)
+        ts.load(checkpoint, out=model.state_dict())
+        assert model.weight.full_tensor().tolist() == VALUES.tolist()
+        ts.save(model, checkpoint / "model.safetensors")
+        assert ts.load(checkpoint / "model.safetensors")["weight"].tolist() == VALUES.tolist()
+        store = ts.array(VALUES.copy())
+        for use in (store.write, lambda tensor: store.read(out=tensor)):
+            with pytest.raises(TypeError, match="DTensor"):
+                use(model.weight)
     finally:
         dist.destroy_process_group()
 
@@ -141,8 +147,3 @@ def test_a_tied_weight_that_the_file_has_once(tmp_path):
     ts.save({"0.weight": VALUES}, tmp_path / "model.safetensors")
     ts.load(tmp_path / "model.safetensors", out=model.state_dict())
     np.testing.assert_array_equal(model[1].weight.detach(), VALUES)
-
-
-def test_a_random_key_of_jax_is_refused_with_advice(tmp_path):
-    with pytest.raises(TypeError, match="key_data"):
-        ts.save({"key": jax.random.key(0)}, tmp_path / "m")

@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from .. import _tree
+from .. import _native, _tree
 from .._future import Future, Promise, WriteFutures
 from .._interop import _frameworks, _sharded, _tensors
 from .._interop._ranks import Ranks
@@ -19,23 +19,12 @@ from . import _ties
 if TYPE_CHECKING:
     from ._save import Saving
 
-_SAMPLE = 4096  # Elements. Comparing whole replicas would cost more than storing one.
 
-
-def _describe_replica(leaf: _tree.Leaf) -> list[Any]:
+def _describe_replica(saving: Saving, leaf: _tree.Leaf) -> list[Any]:
     """The number of elements, and what must be equal on all ranks that have the tensor."""
-    value = leaf.value
-    if _sharded.generator_of(value):
-        value = sys.modules["jax"].random.key_data(value)
-    try:
-        if not _tensors.is_torch(value):
-            value = _frameworks.to_numpy(value)[0]
-        size = math.prod(value.shape)
-        sample, dtype = _frameworks.to_numpy(value.reshape(-1)[:: size // _SAMPLE | 1])
-    except (TypeError, ValueError, BufferError, RuntimeError) as error:
-        raise TypeError(f"Cannot save {leaf.name!r}: {error}") from error
-    checksum = None if leaf.is_buffer else zlib.crc32(sample.tobytes())
-    return [size, list(value.shape), dtype, checksum]
+    (lent,) = saving.lend(leaf, True)
+    checksum = None if leaf.is_buffer else _native.checkpoint_checksum(lent)
+    return [math.prod(lent[1].shape), list(lent[1].shape), lent[2], checksum]
 
 
 def _offer(saving: Saving) -> dict[str, Any]:
@@ -48,7 +37,7 @@ def _offer(saving: Saving) -> dict[str, Any]:
         "staging": secrets.token_hex(8),
         "run": dict(saving.run),
         "firsts": _ties.first_names((name, value) for name, value, _ in saving.leaves),
-        "whole": {leaf.name: _describe_replica(leaf) for leaf in whole},
+        "whole": {leaf.name: _describe_replica(saving, leaf) for leaf in whole},
     }
 
 

@@ -82,18 +82,20 @@ class Saving:
     run: Mapping[str, Any]
     snapshot: bool
 
+    @staticmethod
+    def lend(leaf: _tree.Leaf, is_part: bool) -> list[tuple[Any, ...]]:
+        try:
+            return [_lend(leaf.name, own) for own in _own_pieces(leaf.value, is_part)]
+        except (TypeError, ValueError, BufferError, RuntimeError) as error:
+            raise TypeError(f"Cannot save {leaf.name!r}: {error}") from error
+
     def start(self, ties: Mapping[str, str], left_out: set[str], **more: Any) -> WriteFutures:
         """Saves the tree, or with "staging" one part, without the tensors that are `left_out`."""
         where, context, spec = locate(self.path, self.context)
         options = {**self.options, **self.run, **more}
         options["tree"] = _tree.with_ties(self.nodes, self.leaves, ties)
-        lent: list[tuple[Any, ...]] = []
-        for name, value, _ in self.leaves:
-            try:
-                if name not in ties and name not in left_out:
-                    lent += (_lend(name, own) for own in _own_pieces(value, "staging" in options))
-            except (TypeError, ValueError, BufferError, RuntimeError) as error:
-                raise TypeError(f"Cannot save {name!r}: {error}") from error
+        own = (leaf for leaf in self.leaves if leaf.name not in ties and leaf.name not in left_out)
+        lent = [one for leaf in own for one in self.lend(leaf, "staging" in options)]
         # JAX's arrays never change, and it reuses no memory that has been lent.
         snapshot = self.snapshot and not all(_sharded.is_jax(leaf.value) for leaf in self.leaves)
         stages = _native.checkpoint_save(

@@ -120,6 +120,9 @@ static inline int64_t tl_buffer_bytes(const tl_buffer *buffer)
     return tl_product(buffer->rank, buffer->shape, buffer->dtype->size);
 }
 
+/* A tl_bytes_taker for the uint32_t of tl_tensor_checksum, which starts as 0. */
+tl_code tl_add_to_checksum(void *sum, tl_bytes run, tl_error *err);
+
 /* Gives `take` all elements in C order, as they are stored, a run of some megabytes at a time. */
 tl_code tl_tensor_runs(const tl_named_tensor *tensor, tl_bytes_taker take, void *arg,
                        tl_error *err);

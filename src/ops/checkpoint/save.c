@@ -1,4 +1,6 @@
 /* Starts saves, and checks what they are given. */
+#include <libdeflate.h>
+
 #include "memory/buffer.h"
 #include "platform/lock.h"
 #include "platform/os.h"
@@ -96,6 +98,19 @@ static tl_code check_tensor(const tl_named_tensor *t, bool in_parts, tl_error *e
     if (tl_product(buffer->rank, t->shape ? t->shape : buffer->shape, buffer->dtype->size) >> 60)
         return tl_invalid(err, "It is too large");
     return TL_OK;
+}
+
+tl_code tl_add_to_checksum(void *sum, tl_bytes run, tl_error *err)
+{
+    *(uint32_t *)sum = libdeflate_crc32(*(uint32_t *)sum, run.data, (size_t)run.size);
+    return TL_OK;
+}
+
+tl_code tl_tensor_checksum(const tl_named_tensor *tensor, uint32_t *out, tl_error *err)
+{
+    *out = 0;
+    TL_TRY(check_tensor(tensor, true, err));
+    return tl_tensor_runs(tensor, tl_add_to_checksum, out, err);
 }
 
 /* One of the tensors that were given under a name. Only pieces share one. */

@@ -3,7 +3,9 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/uio.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include "platform/pipe.h"
@@ -43,6 +45,21 @@ int64_t tl_os_copy_range(int from, int64_t offset, int to, size_t size)
 void tl_os_start_sync(int fd)
 {
     sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE);
+}
+
+/* syncfs reports failed writes since Linux 5.8. */
+int tl_os_sync_volume(const char *path)
+{
+    struct utsname system;
+    char *rest;
+    if (uname(&system)) return ENOTSUP;
+    const long major = strtol(system.release, &rest, 10);
+    if (major < 5 || (major == 5 && strtol(rest + (*rest == '.'), NULL, 10) < 8)) return ENOTSUP;
+    int fd, cause = tl_os_open(path, TL_OS_READ, &fd);
+    if (cause) return cause;
+    cause = syncfs(fd) ? errno : tl_os_sync(fd);
+    tl_os_close(fd);
+    return cause == ENOSYS ? ENOTSUP : cause;
 }
 
 int tl_os_exchange(const char *a, const char *b)

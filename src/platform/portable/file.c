@@ -26,6 +26,11 @@ void tl_os_start_sync(int fd)
 {
 }
 
+int tl_os_sync_volume(const char *path)
+{
+    return ENOTSUP;
+}
+
 void tl_os_uncache(int fd)
 {
 }

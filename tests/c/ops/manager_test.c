@@ -90,6 +90,9 @@ static void sharing_the_work(void)
     const char *run = new_run(), *form = "{" TREE ",'step':%d,'staging':'%s','part':%d,'parts':2}";
     const tl_named_tensor ends[] = {bytes_of("w", 0, 2), bytes_of("w", 4, 2)};
     const tl_named_tensor rest[] = {bytes_of("w", 2, 2), bytes_of("key", 0, 6)};
+    uint32_t sum;
+    OK(tl_tensor_checksum(&rest[1], &sum, ERR));
+    assert_int_equal(sum, 0x4b8e39ef);
     for (int step = 1; step < 3; step++) OK(save(run, rest, 2, text(form, step, "killed", 1)));
     OK(save(run, ends, 2, text(form, 2, "new", 0)));
     OK(save(run, rest, 1, text(form, 2, "new", 1)));

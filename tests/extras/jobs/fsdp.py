@@ -131,6 +131,7 @@ def on_a_grid():
     partial = DTensor.from_local(values, mesh, [Partial(), Replicate()])
     for wrong, message in [
         ({"seed": torch.tensor(rank)}, "differs between ranks 0 and 1"),
+        ({"table": (torch.arange(1 << 20) == 70001) * (rank == 3)}, "between ranks 0 and 3"),
         ({"loss": rank}, 'In "loss"'),
         ({"odd": {1} if rank == 2 else 1}, "set is no tensor"),
         ({"odd": torch.eye(2).to_sparse() if rank == 2 else 1}, "sparse"),

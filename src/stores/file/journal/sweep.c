@@ -173,7 +173,7 @@ static tl_code sweep_entry(void *arg, const char *name, bool is_folder, tl_error
                    ? sweep_staged(s, name, id, err)
                    : tl_sweep_unlocked(s->recovery, s->folder, name, err);
     length = strlen(tl_path_beside(s->folder, name, &path));
-    /* A private folder is a checkpoint on its way, which its next save deals with. */
+    /* A private folder is a checkpoint on its way, which ops/dead_saves.c deals with. */
     if (length + 1 >= TL_MAX_KEY || tl_ends_with(name, TL_PRIVATE_SUFFIX)) return TL_OK;
     path.text[length] = '/';
     return tl_table_insert(&s->folders, path.text, length + 1) ? TL_OK : tl_no_memory(err);

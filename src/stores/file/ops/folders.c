@@ -112,6 +112,8 @@ enum { AT_ONCE = 64, BATCH = 1024 };
 
 typedef struct syncing {
     tl_arena arena;
+    const char *folder;
+    bool is_done;
     int count;
     const char *paths[BATCH];
 } syncing;
@@ -133,18 +135,33 @@ static tl_code sync_batch(syncing *s, tl_error *err)
     return rc;
 }
 
+/* For this many files on a local disk, one sync of the whole file system is quicker. */
+static tl_code try_whole_volume(syncing *s, tl_error *err)
+{
+    tl_os_mount mount;
+    TL_TRY(tl_file_mount(s->folder, &mount, err));
+    if (!mount.is_local) return TL_OK;
+    tl_blocking_begin();
+    const int cause = tl_os_sync_volume(s->folder);
+    tl_blocking_end();
+    s->is_done = !cause;
+    return cause && cause != ENOTSUP ? tl_fail_os(err, cause, "Cannot sync \"%s\"", s->folder) : TL_OK;
+}
+
 static tl_code add_to_batch(void *arg, const char *path, tl_error *err)
 {
     syncing *s = arg;
     s->paths[s->count++] = tl_arena_copy(&s->arena, path);
-    return s->count == BATCH ? sync_batch(s, err) : TL_OK;
+    if (s->count < BATCH) return TL_OK;
+    TL_TRY(try_whole_volume(s, err));
+    return s->is_done ? TL_ABORTED : sync_batch(s, err); /* That ends the walk. */
 }
 
 tl_code tl_folder_sync_all(const char *folder, tl_error *err)
 {
-    syncing s = {.count = 0};
+    syncing s = {.folder = folder};
     const tl_code rc = tl_folder_walk(folder, add_to_batch, &s, err);
-    return tl_arena_finish(&s.arena, rc ? rc : sync_batch(&s, err), err);
+    return tl_arena_finish(&s.arena, s.is_done ? TL_OK : rc ? rc : sync_batch(&s, err), err);
 }
 
 static tl_code start_sync(void *arg, const char *path, tl_error *err)

@@ -71,6 +71,13 @@ static tl_code open_tensor(tl_arena *arena, const tl_kvstore *folder, tl_array *
     return open_array(arena, folder, metadata, TL_READ, out, err);
 }
 
+/* The last of an even split may be shorter than the others. */
+static int64_t usual_extent(const tl_named_tensor *t, int d, int64_t parts)
+{
+    const int64_t own = t->buffer.shape[d], share = t->shape ? tl_ceil_div(t->shape[d], parts) : 0;
+    return own < share && t->origin[d] + own == t->shape[d] && t->origin[d] % share == 0 ? share : own;
+}
+
 /* Halves the longest side until a chunk is small, so that slices along any dimension meet few, and
  * an even split among processes meets whole ones. A file is what it was a few halvings before. A
  * piece far below its even share is a remainder, by which the others would get countless files. */
@@ -79,9 +86,8 @@ static void choose_tiles(const tl_named_tensor *t, int64_t parts, int64_t *chunk
     const int rank = t->buffer.rank;
     const bool remainder =
         t->shape && tl_product(rank, t->buffer.shape, 2 * parts) <= tl_product(rank, t->shape, 1);
-    const int64_t *basis = remainder ? t->shape : t->buffer.shape;
     for (int d = 0; d < rank; d++) {
-        chunk[d] = tl_max(basis[d], 1);
+        chunk[d] = tl_max(remainder ? t->shape[d] : usual_extent(t, d, parts), 1);
         file[d] = 1;
     }
     for (int64_t bytes; (bytes = tl_product(rank, chunk, t->buffer.dtype->size)) > CHUNK_BYTES;) {
@@ -185,7 +191,7 @@ static tl_code write_array(const writing *w, int64_t index, tl_arena *arena, tl_
     TL_TRY(t->device ? tl_device_write(t->device, array->driver, &box, &t->buffer, err)
                      : array->driver->ops->write(array->driver, &selection,
                                                  &(tl_source){.data = t->buffer.data}, err));
-    if (!s->parts && s->output->ops->written) s->output->ops->written(s->output, s->folders[index]);
+    if (!s->parts && tl_buffer_bytes(&t->buffer) >= CHUNK_BYTES && s->output->ops->written) s->output->ops->written(s->output, s->folders[index]);
     tl_work_advance(tl_buffer_bytes(&t->buffer));
     return TL_OK;
 }

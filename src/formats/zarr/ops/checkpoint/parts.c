@@ -1,7 +1,6 @@
 /* Saves in parts. Each process writes its pieces into shared arrays and then a receipt, whose key
  * is its number. Finalizing checks the receipts against each other, and publishes the arrays. */
 #include <inttypes.h>
-#include <libdeflate.h>
 
 #include "formats/zarr/ops/checkpoint/layout.h"
 
@@ -21,16 +20,10 @@ typedef struct summing {
     uint32_t *sums;
 } summing;
 
-static tl_code add_to_sum(void *sum, tl_bytes run, tl_error *err)
-{
-    *(uint32_t *)sum = libdeflate_crc32(*(uint32_t *)sum, run.data, (size_t)run.size);
-    return TL_OK;
-}
-
 static tl_code sum_tensor(void *arg, int64_t index, tl_error *err)
 {
     const summing *self = arg;
-    return tl_tensor_runs(&self->saving->tensors[index], add_to_sum, &self->sums[index], err);
+    return tl_tensor_checksum(&self->saving->tensors[index], &self->sums[index], err);
 }
 
 /* The sums show whether parts that hold the same piece agree on it. A piece is of the tensor that
@@ -262,7 +255,7 @@ static tl_code check_piece(void *arg, const tl_entry *tensor, const tl_json *jso
         terms[d] = tl_slice(p->extents[d], p->extents[d] + p->extents[p->rank + d], 1);
     TL_TRY(tl_array_keep(arena, tl_array_index(array, terms, p->rank, TL_INDEX_DEFAULT, &view, err),
                          &view, err));
-    TL_TRY(tl_array_stream(view, add_to_sum, &sum, err));
+    TL_TRY(tl_array_stream(view, tl_add_to_checksum, &sum, err));
     int64_t expected;
     return tl_json_to_int(tl_json_get(json, "crc32"), &expected) && expected == sum
                ? TL_OK

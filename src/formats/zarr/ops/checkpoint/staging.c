@@ -114,7 +114,8 @@ static tl_code take_place(tl_output *o, const char *staging, tl_error *err)
     if (is_occupied && is_unfinished)
         TL_TRY(tl_probe_path(o->target, tl_folder_formats, &found, err));
     if (is_occupied && (!is_unfinished || found.format)) return tl_fail_not_new(o->target, "", err);
-    o->old_nodes = o->claim.nodes;
+    /* The last release had no claims, and wrote data before anything named it. */
+    o->old_nodes = has_parts && !o->claim.json ? o->new_nodes : o->claim.nodes;
     if (has_parts) TL_TRY(find_parts(o, err));
     TL_TRY(tl_output_claim(o, NULL, NULL, err));
     const tl_code rc = require_no_root(o, err);

@@ -1,0 +1,65 @@
+"""Modules, optimizers and JAX's trees in one process."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import tensorlith as ts
+import torch
+import transformers
+
+
+def test_a_model_with_a_head_and_its_base(tmp_path):
+    sizes = {"n_layer": 1, "n_embd": 8, "n_head": 1, "vocab_size": 16, "n_positions": 4}
+    config = transformers.GPT2Config(**sizes, bos_token_id=0, eos_token_id=0)
+    saved = transformers.GPT2LMHeadModel(config).bfloat16()
+    saved.save_pretrained(tmp_path / "head")
+    saved.transformer.save_pretrained(tmp_path / "base")
+    for name in ("head", "base"):
+        for model in (transformers.GPT2LMHeadModel(config), transformers.GPT2Model(config)):
+            ts.load(tmp_path / name, out=model.state_dict(), dtype="float32")
+            assert torch.equal(model.base_model.wte.weight, saved.lm_head.weight.float())
+    model = transformers.GPT2ForSequenceClassification(config)
+    assert ts.load(tmp_path / "base", out=model, strict=False) == (model, ["score.weight"], [])
+    assert torch.equal(model.transformer.wte.weight, saved.lm_head.weight.float())
+    ts.save(saved, tmp_path / "head" / "model.safetensors", attrs={"format": "pt"})
+    again = transformers.GPT2LMHeadModel.from_pretrained(tmp_path / "head")
+    assert torch.equal(again.lm_head.weight.float(), saved.lm_head.weight.float())
+
+
+@pytest.mark.parametrize("kind", [torch.optim.AdamW, torch.optim.Adafactor, torch.optim.SGD])
+def test_training_resumes_bit_for_bit(tmp_path, kind):
+    def new_state():
+        model = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.BatchNorm1d(4))
+        return {"model": model, "optimizer": kind(model.parameters(), lr=0.1)}
+
+    def train(state):
+        state["optimizer"].zero_grad()
+        state["model"](torch.arange(6.0).reshape(2, 3)).pow(3).sum().backward()
+        state["optimizer"].step()
+
+    first, second = new_state(), new_state()
+    train(first)
+    ts.save(first | {"model": torch.compile(first["model"], backend="eager")}, tmp_path / "m")
+    for _ in range(2):  # The optimizer's state is empty only the first time.
+        ts.load(tmp_path / "m", out=second)
+    for state in (first, second):
+        train(state)
+    for part in first:
+        ours, theirs = first[part].state_dict(), second[part].state_dict()
+        torch.testing.assert_close(ours.get("state", ours), theirs.get("state", theirs), rtol=0, atol=0)
+    with pytest.raises(KeyError, match=r"has 'model\.1\.weight', which `out` lacks"):
+        ts.load(tmp_path / "m", out={"model": second["model"][:1]})
+
+
+def test_random_keys_and_donated_arrays(tmp_path):
+    tree = {"key": jax.random.split(jax.random.key(3, impl="rbg")), "w": jnp.ones(1 << 22)}
+    saving = ts.save_async(tree, tmp_path / "m")
+    jax.jit(lambda w: w * 2, donate_argnums=0)(tree["w"]).block_until_ready()
+    saving.result()
+    like = jax.eval_shape(lambda: {"key": tree["key"], "w": jnp.ones(1 << 22)})
+    for loaded in (ts.load(tmp_path / "m", framework="jax"), ts.load(tmp_path / "m", out=like)):
+        assert (loaded["key"] == tree["key"]).all() and (loaded["w"] == 1).all()
+    np.testing.assert_array_equal(ts.load(tmp_path / "m")["key"], jax.random.key_data(tree["key"]))
+    with pytest.raises(ValueError, match="has shape"):
+        ts.load(tmp_path / "m", out=like | {"key": jax.random.split(jax.random.key(0))})
