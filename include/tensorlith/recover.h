@@ -6,7 +6,8 @@
 
 /* Finishes or discards each interrupted atomic commit that has a part at or under the local folder
  * `path`, and removes the private files and unpublished checkpoints that dead processes left there.
- * It is safe beside readers and writers, and leaves the files of live ones alone. Links to folders are not followed.
+ * It is safe beside readers and writers, and leaves the files of live ones alone. Links to folders
+ * are not followed.
  *
  * `path` is a path, a URL or the JSON spec of a store. `options` is NULL or a JSON object, which
  * has no members yet, and `context` may be NULL. A damaged journal is TL_DATA_LOSS, and a newer one

@@ -62,7 +62,8 @@ static PyObject *checkpoint_checksum(PyObject *module, PyObject *args)
     uint32_t sum;
     tl_error err;
     tl_code rc;
-    if (!PyArg_ParseTuple(args, "O!", &PyTuple_Type, &item) || !describe_named(item, extents, &tensor))
+    if (!PyArg_ParseTuple(args, "O!", &PyTuple_Type, &item) ||
+        !describe_named(item, extents, &tensor))
         return NULL;
     Py_BEGIN_ALLOW_THREADS
     rc = tl_tensor_checksum(&tensor, &sum, &err);
@@ -187,7 +188,7 @@ static PyObject *new_block(PyObject *module, PyObject *args)
     return NULL;
 }
 
-PyMethodDef checkpoint_functions[] = {FUNCTION(checkpoint_save), FUNCTION(checkpoint_checksum), FUNCTION(checkpoint_finalize),
-                                      FUNCTION(checkpoint_open), FUNCTION(checkpoint_read),
-                                      FUNCTION(checkpoint_map),  FUNCTION(checkpoint_mapped),
-                                      FUNCTION(new_block),       {0}};
+PyMethodDef checkpoint_functions[] = {
+    FUNCTION(checkpoint_save),   FUNCTION(checkpoint_checksum), FUNCTION(checkpoint_finalize),
+    FUNCTION(checkpoint_open),   FUNCTION(checkpoint_read),     FUNCTION(checkpoint_map),
+    FUNCTION(checkpoint_mapped), FUNCTION(new_block),           {0}};

@@ -47,7 +47,9 @@ def test_training_resumes_bit_for_bit(tmp_path, kind):
         train(state)
     for part in first:
         ours, theirs = first[part].state_dict(), second[part].state_dict()
-        torch.testing.assert_close(ours.get("state", ours), theirs.get("state", theirs), rtol=0, atol=0)
+        torch.testing.assert_close(
+            ours.get("state", ours), theirs.get("state", theirs), rtol=0, atol=0
+        )
     with pytest.raises(KeyError, match=r"has 'model\.1\.weight', which `out` lacks"):
         ts.load(tmp_path / "m", out={"model": second["model"][:1]})
 

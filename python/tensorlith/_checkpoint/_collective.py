@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import math
 import secrets
-import sys
 import threading
-import zlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from .. import _native, _tree
 from .._future import Future, Promise, WriteFutures
-from .._interop import _frameworks, _sharded, _tensors
+from .._interop import _sharded
 from .._interop._ranks import Ranks
 from . import _ties
 
@@ -24,7 +22,8 @@ def _describe_replica(saving: Saving, leaf: _tree.Leaf) -> list[Any]:
     """The number of elements, and what must be equal on all ranks that have the tensor."""
     (lent,) = saving.lend(leaf, True)
     checksum = None if leaf.is_buffer else _native.checkpoint_checksum(lent)
-    return [math.prod(lent[1].shape), list(lent[1].shape), lent[2], checksum]
+    shape = list(getattr(leaf.value, "shape", ()))
+    return [math.prod(shape), shape, lent[2], checksum]
 
 
 def _offer(saving: Saving) -> dict[str, Any]:

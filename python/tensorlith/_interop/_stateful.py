@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 
@@ -49,7 +49,7 @@ def _key_of(entry: Any) -> Any:
 
 def jax_node(value: Any) -> tuple[dict[Any, Any], Callable[[list[Any]], Any]] | None:
     """If its class is registered with JAX: its children, and what makes another from such."""
-    if not (util := sys.modules.get("jax.tree_util")):
+    if not (util := sys.modules.get("jax.tree_util")) or isinstance(value, Iterator):
         return None
     found, structure = util.tree_flatten_with_path(value, is_leaf=lambda node: node is not value)
     if found and not found[0][0]:

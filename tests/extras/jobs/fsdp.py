@@ -102,7 +102,9 @@ def with_dcp():
     assert loaded["optimizer"]["param_groups"] == saved["optimizer"]["param_groups"]
     whole = ts.load(store / "dcp", framework="torch")
     for name, moments in saved["optimizer"]["state"].items():
-        assert torch.equal(optimizer["state"][name]["exp_avg"].to_local(), moments["exp_avg"].to_local())
+        assert torch.equal(
+            optimizer["state"][name]["exp_avg"].to_local(), moments["exp_avg"].to_local()
+        )
         assert torch.equal(whole[f"model.{name}"], saved["model"][name].full_tensor())
     ts.save({"model": state["model"]}, store / "ours")
     model = new_state(6)["model"].state_dict()

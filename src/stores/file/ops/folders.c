@@ -145,7 +145,8 @@ static tl_code try_whole_volume(syncing *s, tl_error *err)
     const int cause = tl_os_sync_volume(s->folder);
     tl_blocking_end();
     s->is_done = !cause;
-    return cause && cause != ENOTSUP ? tl_fail_os(err, cause, "Cannot sync \"%s\"", s->folder) : TL_OK;
+    return cause && cause != ENOTSUP ? tl_fail_os(err, cause, "Cannot sync \"%s\"", s->folder)
+                                     : TL_OK;
 }
 
 static tl_code add_to_batch(void *arg, const char *path, tl_error *err)

@@ -75,7 +75,8 @@ static tl_code open_tensor(tl_arena *arena, const tl_kvstore *folder, tl_array *
 static int64_t usual_extent(const tl_named_tensor *t, int d, int64_t parts)
 {
     const int64_t own = t->buffer.shape[d], share = t->shape ? tl_ceil_div(t->shape[d], parts) : 0;
-    return own < share && t->origin[d] + own == t->shape[d] && t->origin[d] % share == 0 ? share : own;
+    return own < share && t->origin[d] + own == t->shape[d] && t->origin[d] % share == 0 ? share
+                                                                                         : own;
 }
 
 /* Halves the longest side until a chunk is small, so that slices along any dimension meet few, and
@@ -191,7 +192,8 @@ static tl_code write_array(const writing *w, int64_t index, tl_arena *arena, tl_
     TL_TRY(t->device ? tl_device_write(t->device, array->driver, &box, &t->buffer, err)
                      : array->driver->ops->write(array->driver, &selection,
                                                  &(tl_source){.data = t->buffer.data}, err));
-    if (!s->parts && tl_buffer_bytes(&t->buffer) >= CHUNK_BYTES && s->output->ops->written) s->output->ops->written(s->output, s->folders[index]);
+    if (!s->parts && tl_buffer_bytes(&t->buffer) >= CHUNK_BYTES && s->output->ops->written)
+        s->output->ops->written(s->output, s->folders[index]);
     tl_work_advance(tl_buffer_bytes(&t->buffer));
     return TL_OK;
 }
