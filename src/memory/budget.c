@@ -21,6 +21,7 @@ static const struct {
     [TL_BUDGET_STORE_CACHE] = {.usual = 128 * TL_MIB, .share_bits = 5},
     [TL_BUDGET_INDEX_CACHE] = {.usual = 64 * TL_MIB, .share_bits = 5},
     [TL_BUDGET_BATCH] = {.usual = 64 * TL_MIB, .share_bits = 5},
+    [TL_BUDGET_SNAPSHOTS] = {.usual = INT64_MAX, .share_bits = 2},
     [TL_BUDGET_MAPPINGS] = {.usual = TL_GIB, .share_bits = 7, .is_address_space = true},
     [TL_BUDGET_STACKS] = {.usual = INT64_MAX, .share_bits = 4, .is_address_space = true},
     [TL_BUDGET_THREADS] = {.usual = INT64_MAX, .share_bits = 2, .is_address_space = true},

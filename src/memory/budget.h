@@ -13,6 +13,7 @@ typedef enum tl_budget {
     TL_BUDGET_STORE_CACHE,  /* What one store has decoded, such as nodes of a tree. */
     TL_BUDGET_INDEX_CACHE,  /* One array's shard indexes. */
     TL_BUDGET_BATCH,        /* The objects that one batch keeps for latecomers. */
+    TL_BUDGET_SNAPSHOTS,    /* The copies of checkpoints that are being saved. */
     /* These take address space, but little memory. */
     TL_BUDGET_MAPPINGS, /* One of the eight caches of mapped files. */
     TL_BUDGET_STACKS,   /* The fibers that one semaphore admits. */

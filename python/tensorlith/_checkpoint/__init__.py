@@ -4,24 +4,52 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 from .. import _dtype, _native, _tree
 from .._array import TensorStore
 from .._context import Context
+from .._future import WriteFutures
 from .._interop import _frameworks, _tensors
 from .._marshal import _json
-from ._calls import locate, name_from_c
-from ._calls import wait as _wait
+from ._calls import locate, name_from_c, wait
 from ._out import OutTree, not_loaded
 from ._overlap import covered
 from ._reading import Wanted, mapped, read
-from ._save import finalize, save, save_async
+from ._save import SaveOptions, publish, start_saving
 from ._targets import check_fit
 
 __all__ = ["Loaded", "Opened", "finalize", "load", "save", "save_async"]
 
 _RESTARTS = 100
+
+
+def save_async(
+    tree: Any, path: Any, *, snapshot: bool = True, **options: Unpack[SaveOptions]
+) -> WriteFutures:
+    """Starts `save`. Once this returns the tensors may change: they are copied if the memory budget
+    has room, and otherwise the call waits until the store has their bytes.
+
+    With `snapshot=False` it returns at once, and you leave them alone until `.copy` is done.
+    """
+    return start_saving(tree, path, snapshot, options, {})
+
+
+def save(tree: Any, path: Any, **options: Unpack[SaveOptions]) -> None:
+    """Saves a tree of tensors, plain values, modules and optimizers, durably and atomically.
+
+    A path that ends in ".safetensors" gives that format, which `max_shard_size` splits. Any other
+    gives a Zarr v3 group, which `compress` shrinks without loss. `attrs` are stored beside the
+    tensors. If the tree has sharded tensors, or `group` is True or a process group, every rank
+    calls this. With `staging`, `part` and `parts` it writes one process's part, for `finalize`.
+    """
+    wait(save_async(tree, path, snapshot=False, **options))
+
+
+def finalize(path: Any, staging: str, *, context: Context | None = None) -> None:
+    """Checks that the parts which were saved under the name `staging` are whole, and publishes
+    them. One process calls it, once all have saved."""
+    publish(path, context, staging=staging)
 
 
 class Loaded(NamedTuple):
@@ -126,7 +154,7 @@ class Opened:
     @classmethod
     def at(cls, path: Any, context: Context | None, options: Mapping[str, Any]) -> Opened:
         where, handle, _kept = locate(path, context)
-        opened, tree, items = _wait(_native.checkpoint_open(where, _json.dumps(options), handle))
+        opened, tree, items = wait(_native.checkpoint_open(where, _json.dumps(options), handle))
         views = {name_from_c(name): view for name, view, _ in items}
         names = list(views)
         ties = {names[i]: names[first] for i, (_, _, first) in enumerate(items) if first != i}

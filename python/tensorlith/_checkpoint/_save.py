@@ -6,7 +6,7 @@ import dataclasses
 import re
 import sys
 from collections.abc import Iterator, Mapping
-from typing import Any, TypedDict, Unpack
+from typing import Any, TypedDict
 
 from .. import _native, _tree
 from .._context import Context
@@ -150,31 +150,3 @@ def start_saving(
         raise refusal
     firsts = _ties.first_names((name, value) for name, value, _ in saving.leaves)
     return saving.start({name: first for name, first in firsts.items() if name != first}, set())
-
-
-def save_async(
-    tree: Any, path: Any, *, snapshot: bool = True, **options: Unpack[SaveOptions]
-) -> WriteFutures:
-    """Starts `save`. Once this returns the tensors may change: they are copied if the memory budget
-    has room, and otherwise the call waits until the store has their bytes.
-
-    With `snapshot=False` it returns at once, and you leave them alone until `.copy` is done.
-    """
-    return start_saving(tree, path, snapshot, options, {})
-
-
-def save(tree: Any, path: Any, **options: Unpack[SaveOptions]) -> None:
-    """Saves a tree of tensors, plain values, modules and optimizers, durably and atomically.
-
-    A path that ends in ".safetensors" gives that format, which `max_shard_size` splits. Any other
-    gives a Zarr v3 group, which `compress` shrinks without loss. `attrs` are stored beside the
-    tensors. If the tree has sharded tensors, or `group` is True or a process group, every rank
-    calls this. With `staging`, `part` and `parts` it writes one process's part, for `finalize`.
-    """
-    wait(save_async(tree, path, snapshot=False, **options))
-
-
-def finalize(path: Any, staging: str, *, context: Context | None = None) -> None:
-    """Checks that the parts which were saved under the name `staging` are whole, and publishes
-    them. One process calls it, once all have saved."""
-    publish(path, context, staging=staging)
