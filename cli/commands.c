@@ -159,6 +159,7 @@ const command commands[] = {
               "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 bfloat16 float16 float32 "
               "float64"},
              {"lossy", FLAG, NULL, "Allow rounding, clamping and lossy codecs"}, STORAGE,
+             {"max-shard-size", TEXT, "SIZE", "Split a safetensors target into files, such as 5GB"},
              {"virtual", FLAG, NULL, "Into Icechunk: refer to the chunks of HDF5 or netCDF files"},
              {"temporary", PATH, "FOLDER", "For rechunking that does not fit in memory"}, CONCAT,
              SAFE),
@@ -168,6 +169,7 @@ const command commands[] = {
           "Time slices to time series"},
          {"'days/*.nc' year.zarr --concat time", "Many files as one dataset"},
          {"'days/*.nc' year.icechunk --concat time --virtual", "The same, without their bytes"},
+         {"model.pt model.safetensors --dtype bfloat16", "Convert a checkpoint"},
          {"s3://bucket/scan.zarr part.npy --select z=100:200", "A part, as one file"}),
      .of_two = tl_copy_async, .print = print_copy, .is_featured = true, .is_long = true,
      .interrupted = "the copy is unfinished. Run the same command to finish it"},

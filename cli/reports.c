@@ -99,9 +99,14 @@ void print_verify(const call *c, const tl_report *report)
                weak == 1 ? "1 array has" : "Some arrays have");
 }
 
+/* Of an element, or of a checkpoint's plain value. */
 static void put_difference(const tl_report *difference)
 {
-    printf("[%s]  ", list_phrase(tl_report_get(difference, "position"), ", ").text);
+    const tl_report *position = tl_report_get(difference, "position");
+    if (position)
+        printf("[%s]  ", list_phrase(position, ", ").text);
+    else
+        say(stdout, "%s: ", text_in(difference, "name"));
     put_value(stdout, tl_report_get(difference, "a"), 60);
     fputs(" != ", stdout);
     put_value(stdout, tl_report_get(difference, "b"), 60);
@@ -136,6 +141,7 @@ void print_diff(const call *c, const tl_report *report)
     double elements = 0;
     put_each(report, "only_in_a", "only in A", put_name);
     put_each(report, "only_in_b", "only in B", put_name);
+    put_each(report, "values", "value", put_difference);
     for (size_t i = 0; i < tl_report_count(pairs); i++) {
         elements += number_in(tl_report_at(pairs, i), "elements");
         if (!is_true_in(tl_report_at(pairs, i), "equal")) put_unequal(tl_report_at(pairs, i));

@@ -36,7 +36,8 @@ typedef struct tl_named_tensor {
  *   "tree"            It must name exactly the tensors. By default it is one dict of them.
  *   "attrs"           An object to keep with them. In safetensors its values are strings.
  *   "compress"        Zarr only: true compresses without loss.
- *   "max_shard_size"  safetensors only: the most bytes in a file that has several tensors.
+ *   "max_shard_size"  safetensors only: the most bytes in a file that has several tensors. It
+ *                     may be text, such as "5GB" or "500MiB".
  *   "part", "parts"   Zarr only: writes this part, from 0, of so many, and publishes nothing.
  *   "staging"         A name that those parts share, and that other saves to this path do not.
  *   "step", "keep_last", "keep_every"   The path is that of a run. See manager.h.

@@ -25,12 +25,13 @@
  *                in "zstd:5" or "blosc:zstd:5"; for precomputed also "compressed_segmentation",
  *                "jpeg:90" or "png". "keep" is the source's. An object is a codec spec. Without
  *                this option, new Zarr v3 has zstd with checksums.
- *   "dtype"      "uint8" and so on.
+ *   "dtype"      "uint8" and so on. Of a checkpoint it converts only the floats, which may round.
  *   "select"     "z=100:200,c=0" by label, or "100:200,:,0" by position, as in NumPy.
  *   "memory"     "512M", "2G" or a number of bytes: the budget for buffers.
  *   "temporary"  The folder for rechunking that does not fit in it. By default, the target's.
  *   "overwrite"  true: replace an array, a group or an unfinished copy, and nothing else.
  *   "lossy"      true: round and clamp values that "dtype" cannot hold, and allow a lossy codec.
+ *   "max_shard_size"  Splits a safetensors target, as it does in tl_save_async.
  *   "message"    Names the version that the copy makes in an Icechunk repository.
  *   "virtual"    true, for such a target: store references to the chunks of the source's HDF5 or
  *                netCDF files. It rules out the options from "chunks" to "select", and "step".

@@ -36,7 +36,9 @@ TL_API tl_future *tl_verify_async(const char *source, const char *options, tl_co
  *   "safe"           true opens both with TL_SAFE.
  * Report:
  *   "equal"      Both sides have the same arrays, with the same shapes and values.
- *   "only_in_a", "only_in_b"   Names of arrays.
+ *   "only_in_a", "only_in_b"   Names of arrays. Two checkpoints have the names that a load gives,
+ *                also those of their plain values.
+ *   "values"     [{"name", "a", "b"}]: the plain values of two checkpoints that differ.
  *   "arrays"     One object for each pair:
  *     "name"         "" unless groups are compared.
  *     "equal"

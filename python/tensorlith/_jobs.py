@@ -218,6 +218,7 @@ def copy(
     temporary: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
     lossy: bool = False,
+    max_shard_size: int | str | None = None,
     virtual: bool = False,
     message: str | None = None,
     safe: bool = False,
@@ -236,6 +237,9 @@ def copy(
     through the folder `temporary`. A value that `dtype` cannot hold is an error unless `lossy` is
     set, and metadata that the target cannot hold gives a ConversionWarning. `safe` is as for
     `open`, and holds for the source. `exclude` names members of a group to leave out.
+
+    A checkpoint keeps its tree, and `dtype` converts only its floats, which may round.
+    `max_shard_size`, such as `"5GB"`, splits a safetensors target as it does in `save`.
 
     A copy into Icechunk or OCDBT is one version, which in Icechunk has the `message`. There
     `virtual` stores references to the chunks of HDF5 or netCDF files in place of their bytes.
@@ -260,6 +264,7 @@ def copy(
         temporary=temporary,
         overwrite=overwrite,
         lossy=lossy,
+        max_shard_size=max_shard_size,
         virtual=virtual,
         message=message,
         safe=safe,

@@ -2,18 +2,19 @@
 #include "ops/source.h"
 
 #include "array/engine/chunked.h"
-#include "ops/checkpoint/tree.h"
 #include "spec/spec.h"
 
-static void clear_table(void *table)
+static void clear_source(void *arg)
 {
-    tl_table_clear(table, NULL);
+    tl_job_source *source = arg;
+    tl_table_clear(&source->tensors, NULL);
+    tl_arena_free(&source->arena);
 }
 
 void tl_job_source_init(tl_job *job, const tl_operand *given, tl_job_source *source)
 {
     tl_operand_keep(job, given, &source->operand);
-    job->arena.failed |= tl_arena_adopt(&job->arena, &source->tensors, clear_table, NULL) ||
+    job->arena.failed |= tl_arena_adopt(&job->arena, source, clear_source, NULL) ||
                          tl_read_set_create(&job->arena, &source->reads, NULL);
 }
 
@@ -48,6 +49,33 @@ static tl_code expect_tensors(tl_job_source *source, tl_arena *arena, const tl_j
     return TL_OK;
 }
 
+static tl_code take_excerpt(tl_job_source *source, const tl_json *tree, const char *folder, bool is_container, tl_error *err)
+{
+    if (!source->wants_checkpoint) return TL_OK;
+    const tl_excerpt_request request = {.tree = tl_json_copy(&source->arena, tree, false),
+                                        .folder = folder,
+                                        .excluded = source->operand.job->excluded,
+                                        .is_container = is_container};
+    return tl_excerpt_create(&source->arena, &request, &source->checkpoint, err);
+}
+
+/* A container of variables, such as a netCDF file, is loaded as a checkpoint but is none. */
+static tl_code find_checkpoint(tl_job_source *source, const tl_node *root, tl_error *err)
+{
+    const tl_group *group = root->member.group;
+    const tl_container *container = tl_group_is_assembled(group) ? NULL : group->catalog->container;
+    const tl_json *tree;
+    tl_outline *outline;
+    if (!source->wants_checkpoint) return TL_OK;
+    if (container && container->format->container->tree) {
+        TL_TRY(tl_container_tree(root->arena, container, tl_json_edit(root->arena, root->attributes), &tree, err));
+        return take_excerpt(source, tree, "", true, err);
+    }
+    const tl_json *manifest = tl_json_get(root->attributes, TL_MANIFEST);
+    TL_TRY(tl_manifest_read(root->arena, &manifest, &outline, err));
+    return outline ? take_excerpt(source, outline->tree, "", false, err) : TL_OK;
+}
+
 /* Goes up through the groups around the root, which may be a tensor or a dict of a checkpoint. */
 static tl_code search_above(tl_job_source *source, tl_arena *arena, const tl_kvstore *store,
                             tl_error *err)
@@ -65,7 +93,9 @@ static tl_code search_above(tl_job_source *source, tl_arena *arena, const tl_kvs
         if (rc || !group) return is_unreadable(rc) ? TL_OK : rc;
         const tl_json *manifest =
             manifest_in(tl_json_get(group, tl_default_format->attributes_member));
-        if (manifest) return expect_tensors(source, arena, manifest, site.path + length, "", err);
+        if (!manifest) continue;
+        TL_TRY(expect_tensors(source, arena, manifest, site.path + length, "", err));
+        return take_excerpt(source, tl_json_get(manifest, "tree"), site.path + length, false, err);
     }
     return TL_OK;
 }
@@ -100,6 +130,7 @@ static tl_code examine(tl_job_source *source, tl_node *node, tl_error *err)
         const tl_code rc = tl_member_attributes(node->arena, node->member, &node->attributes, err);
         if (rc) node->attributes = NULL;
         if (rc) return is_unreadable(rc) ? TL_OK : rc;
+        if (!*node->name) TL_TRY(find_checkpoint(source, node, err));
         return !*node->name && !manifest_in(node->attributes) && !tl_group_is_assembled(group) &&
                        tl_streq(tl_group_driver(group), tl_default_format->name)
                    ? find_enclosing(source, node->arena, tl_group_kvstore(group), err)
@@ -156,6 +187,7 @@ static tl_code prepare_node(void *arg, tl_node *node, tl_error *err)
 static tl_code visit_node(void *arg, tl_node *node, tl_error *err)
 {
     const walk *w = arg;
+    if (node->depth && !node->member.group && tl_excerpt_leaves_out(w->source->checkpoint, node->name)) return TL_OK;
     TL_TRY(enrol(w->source, node, err));
     if (node->arena->failed) return tl_no_memory(err);
     return w->visitor->visit(w->visitor->arg, node, err);
@@ -172,7 +204,7 @@ tl_code tl_job_source_walk(tl_job_source *source, tl_member root, const tl_tree_
             .prepare = prepare_node, .visit = visit_node, .arg = &w, .excluded = excluded},
         err));
     for (const tl_entry *tensor = source->tensors.oldest; tensor; tensor = tensor->newer) {
-        if (tensor->value) continue;
+        if (tensor->value || tl_excerpt_leaves_out(source->checkpoint, tensor->key)) continue;
         if (tl_json_count(excluded))
             return tl_invalid(err,
                               "The checkpoint names the tensor \"%s\", which is excluded or lost",

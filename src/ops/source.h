@@ -2,6 +2,7 @@
 #ifndef TL_OPS_SOURCE_H
 #define TL_OPS_SOURCE_H
 
+#include "ops/checkpoint/contents.h"
 #include "ops/operand.h"
 
 typedef struct tl_job_source {
@@ -9,6 +10,11 @@ typedef struct tl_job_source {
     tl_read_set *reads;
     /* The members that checkpoints name as tensors. Those that have been met have a value. */
     tl_table tensors;
+    /* If the job sets this and the root is a checkpoint, or a dict or a list in one, `checkpoint`
+     * is set once the root has been admitted. Walks then pass over what that leaves out. */
+    bool wants_checkpoint;
+    tl_excerpt *checkpoint;
+    tl_arena arena; /* It holds that. */
 } tl_job_source;
 
 /* Call it before the job starts. `source` lives as long as the job's arena, which notes a failure.

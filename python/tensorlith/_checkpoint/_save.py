@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import re
 import sys
 from collections.abc import Iterator, Mapping
 from typing import Any, TypedDict
@@ -26,14 +25,6 @@ class SaveOptions(TypedDict, total=False):
     part: int | None
     parts: int | None
     context: Context | None
-
-
-def _byte_count(size: str) -> int:
-    found = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?(?:([KMGT])(I?))?B", size.upper())
-    if not found:
-        raise ValueError(f'`max_shard_size` must be like "5GB" or "500MiB", not {size!r}')
-    power = " KMGT".index(found[2] or " ")
-    return int(float(found[1]) * (1024 if found[3] else 1000) ** power)
 
 
 def _lend(name: str, value: Any) -> tuple[Any, ...]:
@@ -116,8 +107,6 @@ def publish(path: Any, context: Context | None, **options: Any) -> None:
 
 def _options_to_json(options: Mapping[str, Any]) -> dict[str, Any]:
     json = {key: value for key, value in options.items() if value is not None}
-    if isinstance(json.get("max_shard_size"), str):
-        json["max_shard_size"] = _byte_count(json["max_shard_size"])
     if "attrs" in json:
         json["attrs"] = _json.loads(_json.dumps_data(dict(json["attrs"])))
     return json

@@ -54,6 +54,8 @@ static tl_code read_header(tl_model_file *file, tl_object *object, bool is_requi
     if (!c) return tl_no_memory(err);
     TL_TRY(read_contents(&file->arena, object, file->file.store->kv->safe, c, err));
     file->header = c;
+    /* Hugging Face's libraries look for this in a copy as safetensors. */
+    file->metadata = tl_json_literal(&file->arena, "{\"format\":\"pt\"}");
     return tl_list_named(&file->arena, c->tensors, c->count, sizeof *c->tensors, &file->names, err);
 }
 

@@ -22,6 +22,11 @@ typedef struct tl_saving {
     size_t count;
     tl_named_tensor *tensors; /* Once the outline is known, in its order. */
     const char **folders;     /* Of each, likewise. */
+    /* For a copy to a container: the array of each, in place of its buffer's memory, and a check of
+     * `source` that must pass once all have been read. */
+    const tl_array **arrays;
+    tl_step confirm;
+    void *source;
     tl_future *copied;        /* May be NULL. */
     /* Its place among the saves of this process that are under way. Under their lock. */
     struct tl_saving *earlier;
@@ -61,6 +66,7 @@ typedef struct tl_checkpoint_layout {
 
     /* For a container that may be sharded: what its index adds to the name of the single file. */
     const char *index_suffix;
+    const char *size_attribute; /* That the index adds. */
 } tl_checkpoint_layout;
 
 /* ---- place.c ---- */
@@ -71,6 +77,9 @@ tl_code tl_checkpoint_locate(tl_arena *arena, const char *path, tl_context *cont
 
 /* NULL if checkpoints are not saved in that format. */
 const tl_checkpoint_layout *tl_checkpoint_layout_of(const tl_format *format);
+
+/* Fails unless the layout, which may be NULL, takes "max_shard_size". */
+tl_code tl_checkpoint_check_shardable(const tl_checkpoint_layout *layout, tl_error *err);
 
 /* Writes a key that must have no value. */
 tl_code tl_put_new(const tl_kvstore *store, const char *key, const tl_json *value, tl_error *err);

@@ -6,6 +6,7 @@
 #include "kv/read_set.h"
 #include "memory/buffer.h"
 #include "ops/checkpoint/checkpoint.h"
+#include "ops/checkpoint/contents.h"
 #include "spec/containers.h"
 #include "spec/safe.h"
 #include "tensorlith/blocking.h"
@@ -82,46 +83,6 @@ static tl_code find_folder(version *v, const tl_kvstore *folder, tl_error *err)
     return tl_subfolder(&v->arena, v->folder = folder, layout->format->group_key, &v->root, err);
 }
 
-/* Adds the paths of the arrays in and below a folder of the container to a list of pointers. */
-static tl_code list_arrays(version *v, const char *folder, tl_builder *paths, tl_error *err)
-{
-    const tl_container_ops *ops = v->container->format->container;
-    tl_key_list list;
-    TL_TRY(ops->list(v->container, &v->arena, folder, &list, err));
-    for (size_t i = 0; i < list.count; i++) {
-        const char *path =
-            *folder ? tl_arena_printf(&v->arena, "%s%s", folder, list.keys[i]) : list.keys[i];
-        if (ops->has_groups && tl_ends_with(path, "/"))
-            TL_TRY(list_arrays(v, path, paths, err));
-        else
-            tl_builder_add(paths, (const void *)&path, sizeof path);
-    }
-    return paths->failed ? tl_no_memory(err) : TL_OK;
-}
-
-/* Another program may have changed the tensors and kept the metadata. The tree then no longer
- * applies, and stays among the attributes. */
-static tl_code use_manifest(version *v, tl_key_list tensors, tl_error *err)
-{
-    const char *text = tl_json_get_str(v->attrs, TL_MANIFEST);
-    const tl_json *manifest;
-    tl_outline *outline;
-    if (!text) return TL_OK;
-    TL_TRY(tl_json_in(TL_MANIFEST, tl_json_parse_strict(&v->arena, text, &manifest, err), err));
-    TL_TRY(tl_manifest_check(manifest, err));
-    const tl_json *tree = tl_json_get(manifest, "tree");
-    if (tree) {
-        TL_TRY(tl_outline_create(&v->arena, tree, NULL, &outline, err));
-        if (outline->tensors.count != tensors.count) return TL_OK;
-        for (size_t i = 0; i < tensors.count; i++)
-            if (!tl_table_find(&outline->tensors, tensors.keys[i], strlen(tensors.keys[i])))
-                return TL_OK;
-    }
-    v->tree = tree;
-    tl_json_set(&v->arena, v->attrs, TL_MANIFEST, NULL);
-    return TL_OK;
-}
-
 static tl_code find_container(version *v, const tl_format *format, const tl_kvstore *folder,
                               const char *name, tl_error *err)
 {
@@ -135,19 +96,7 @@ static tl_code find_container(version *v, const tl_format *format, const tl_kvst
     TL_TRY(tl_subfolder(&v->arena, folder, "", &v->folder, err));
     TL_TRY(tl_container_attributes(v->container, &v->arena, "", &attrs, err));
     v->attrs = tl_json_edit(&v->arena, attrs);
-    tl_builder paths = {0};
-    tl_code rc = list_arrays(v, "", &paths, err);
-    const tl_key_list tensors = {.count = paths.length / sizeof(char *),
-                                 .keys = (const char *const *)paths.data};
-    if (!rc) rc = use_manifest(v, tensors, err);
-    const tl_container_ops *ops = v->container->format->container;
-    if (!rc && !v->tree && ops->tree) rc = ops->tree(v->container, &v->arena, &v->tree, err);
-    tl_json *flat = NULL;
-    for (size_t i = 0; !rc && !v->tree && i < tensors.count; i++)
-        tl_tree_add_tensor(&v->arena, &flat, tensors.keys[i]);
-    if (!v->tree) v->tree = flat ? flat : tl_tree_empty(&v->arena);
-    free(paths.data);
-    return rc;
+    return tl_container_tree(&v->arena, v->container, v->attrs, &v->tree, err);
 }
 
 /* For a path that has the name of a container's file. */

@@ -33,6 +33,16 @@ const tl_checkpoint_layout *tl_checkpoint_layout_of(const tl_format *format)
     return *layout;
 }
 
+tl_code tl_checkpoint_check_shardable(const tl_checkpoint_layout *layout, tl_error *err)
+{
+    if (layout && layout->index_suffix) return TL_OK;
+    for (const tl_checkpoint_layout *const *other = tl_checkpoint_layouts; *other; other++)
+        if ((*other)->index_suffix)
+            return tl_invalid(err, "\"max_shard_size\" needs a path that ends in \"%s\"",
+                              *(*other)->format->suffixes);
+    return tl_invalid(err, "This build has no format that takes \"max_shard_size\"");
+}
+
 tl_code tl_fail_taken(const tl_kvstore *store, const char *key, tl_error *err)
 {
     return tl_fail(err, TL_ALREADY_EXISTS, "%s has been written by another save",

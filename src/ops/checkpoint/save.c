@@ -243,13 +243,8 @@ static tl_code save(tl_saving *s, tl_error *err)
     if (rc) return rc;
     s->in_parts = tl_json_get(s->options, "staging") || tl_json_get(s->options, "part") ||
                   tl_json_get(s->options, "parts");
-    if (layout->index_suffix || !tl_json_get(s->options, "max_shard_size"))
-        return layout->save(s, err);
-    for (const tl_checkpoint_layout *const *other = tl_checkpoint_layouts; *other; other++)
-        if ((*other)->index_suffix)
-            return tl_invalid(err, "\"max_shard_size\" needs a path that ends in \"%s\"",
-                              *(*other)->format->suffixes);
-    return tl_invalid(err, "This build has no format that takes \"max_shard_size\"");
+    if (tl_json_get(s->options, "max_shard_size")) TL_TRY(tl_checkpoint_check_shardable(layout, err));
+    return layout->save(s, err);
 }
 
 static tl_code conclude(tl_saving *s, tl_code code, tl_error *err)

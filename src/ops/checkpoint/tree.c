@@ -5,12 +5,13 @@
 #include <inttypes.h>
 
 #include "formats/container.h"
+#include "formats/tree_nodes.h"
 #include "platform/os.h"
 #include "spec/spec.h"
 #include "util/limits.h"
 
-/* With more levels, a manifest would be too deep for JSON. Longer parts are cut and hashed. */
-enum { VERSION = 2, MAX_DEPTH = 32, LONGEST_PART = 180 };
+/* Longer parts are cut and hashed. */
+enum { VERSION = 2, LONGEST_PART = 180 };
 
 static const char TENSOR[] = "tensor";
 
@@ -114,29 +115,14 @@ static tl_code descend(walk *w, place at, const tl_json *key, tl_table *siblings
     w->text_left -= (int64_t)(strlen(out->name) + strlen(out->folder));
     if (w->text_left < 0)
         return tl_limit_exceeded(TL_LIMIT_METADATA_BYTES, err, "The length of all names");
-    if (out->depth > MAX_DEPTH)
-        return tl_invalid(err, "The tree is deeper than the limit of %d", MAX_DEPTH);
+    if (out->depth > TL_DEEPEST_TREE)
+        return tl_invalid(err, "The tree is deeper than the limit of %d", TL_DEEPEST_TREE);
     TL_TRY(tl_arena_check(w->arena, TL_OK, err));
     const size_t before = siblings->count;
     if (!tl_table_insert(siblings, part, strlen(part))) return tl_no_memory(err);
     return siblings->count > before
                ? TL_OK
                : tl_invalid(err, "Two entries have the name \"%s\"", out->name);
-}
-
-static const tl_json *pair_of(tl_arena *arena, const tl_json *key, const tl_json *node)
-{
-    tl_json *pair = tl_json_array(arena);
-    tl_json_push(arena, pair, key);
-    tl_json_push(arena, pair, node);
-    return pair;
-}
-
-static tl_json *node_of(tl_arena *arena, const char *kind, const tl_json *content)
-{
-    tl_json *node = tl_json_object(arena);
-    tl_json_set(arena, node, kind, content);
-    return node;
 }
 
 static tl_code visit(walk *w, const tl_json *node, place at, const tl_json **kept, tl_error *err);
@@ -154,7 +140,7 @@ static tl_code visit_entries(walk *w, const tl_json *entries, bool keyed, place 
                  ? tl_json_expected(entry, "a key and a node", err)
                  : descend(w, at, key, &siblings, &below, err);
         if (!rc) rc = visit(w, keyed ? tl_json_at(entry, 1) : entry, below, &kept, err);
-        if (kept && !at.chosen) tl_json_push(w->arena, pairs, pair_of(w->arena, key, kept));
+        if (kept && !at.chosen) tl_json_push(w->arena, pairs, tl_tree_pair(w->arena, key, kept));
     }
     tl_table_clear(&siblings, NULL);
     return rc;
@@ -190,7 +176,7 @@ static tl_code visit(walk *w, const tl_json *node, place at, const tl_json **kep
     const size_t before = w->outline->tensors.count;
     tl_json *pairs = at.chosen ? NULL : tl_json_array(w->arena);
     TL_TRY(visit_entries(w, content, tl_streq(kind, "dict"), at, pairs, err));
-    if (!at.chosen && (tl_json_count(pairs) || !at.depth)) *kept = node_of(w->arena, "dict", pairs);
+    if (!at.chosen && (tl_json_count(pairs) || !at.depth)) *kept = tl_tree_node(w->arena, "dict", pairs);
     if (at.depth && w->outline->tensors.count > before &&
         !tl_table_insert(&w->outline->folders, at.folder, strlen(at.folder)))
         return tl_no_memory(err);
@@ -242,9 +228,9 @@ tl_code tl_outline_create(tl_arena *arena, const tl_json *tree, const tl_json *k
 /* `json` is any part of a tree that has been checked. */
 static const tl_json *untie(tl_arena *arena, const tl_json *json)
 {
-    if (tl_json_get(json, "tied")) return tl_json_string(arena, TENSOR);
+    if (tl_json_get(json, "tied")) return tl_tree_tensor(arena);
     if (json->kind == TL_JSON_OBJECT)
-        return node_of(arena, tl_json_key(json, 0), untie(arena, tl_json_at(json, 0)));
+        return tl_tree_node(arena, tl_json_key(json, 0), untie(arena, tl_json_at(json, 0)));
     if (json->kind != TL_JSON_ARRAY) return json;
     tl_json *list = tl_json_array(arena);
     for (size_t i = 0; i < json->length; i++)
@@ -279,15 +265,15 @@ const char *tl_outline_stored_name(const tl_outline *outline, const char *name)
 
 const tl_json *tl_tree_empty(tl_arena *arena)
 {
-    return node_of(arena, "dict", tl_json_array(arena));
+    return tl_tree_node(arena, "dict", tl_json_array(arena));
 }
 
 void tl_tree_add_tensor(tl_arena *arena, tl_json **tree, const char *name)
 {
-    if (!*tree) *tree = node_of(arena, "dict", tl_json_array(arena));
+    if (!*tree) *tree = tl_tree_node(arena, "dict", tl_json_array(arena));
     tl_json_push(
         arena, (tl_json *)tl_json_at(*tree, 0),
-        pair_of(arena, tl_tensor_name_to_json(arena, name), tl_json_string(arena, TENSOR)));
+        tl_tree_pair(arena, tl_tensor_name_to_json(arena, name), tl_tree_tensor(arena)));
 }
 
 bool tl_tree_is_flat(const tl_json *tree)
@@ -309,7 +295,7 @@ static tl_code merge_pairs(tl_arena *arena, const tl_json *from, tl_table *known
         tl_entry *entry = tl_table_insert(known, key->text, key->length);
         if (!entry) return tl_no_memory(err);
         if (!entry->value) {
-            entry->value = (void *)pair_of(arena, key, node);
+            entry->value = (void *)tl_tree_pair(arena, key, node);
             tl_json_push(arena, into, entry->value);
             TL_TRY(tl_arena_check(arena, TL_OK, err));
             continue;
@@ -341,7 +327,7 @@ tl_code tl_tree_merge(tl_arena *arena, const tl_json *a, const tl_json *b, const
         rc = tl_tree_merge(arena, tl_json_at(x, i), tl_json_at(y, i), out, err);
         tl_json_push(arena, merged, *out);
     }
-    *out = node_of(arena, kind, merged);
+    *out = tl_tree_node(arena, kind, merged);
     return tl_arena_check(arena, rc, err);
 }
 
@@ -370,4 +356,17 @@ tl_code tl_manifest_check(const tl_json *manifest, tl_error *err)
                    "It has version %" PRId64 " of the checkpoint layout, but this tensorlith knows "
                    "none after %d; upgrade it",
                    version, VERSION);
+}
+
+tl_code tl_manifest_read(tl_arena *arena, const tl_json **manifest, tl_outline **outline,
+                             tl_error *err)
+{
+    *outline = NULL;
+    if (!*manifest) return TL_OK;
+    const char *text = tl_json_str(*manifest);
+    tl_code rc = text ? tl_json_parse_strict(arena, text, manifest, err) : TL_OK;
+    if (!rc) rc = tl_manifest_check(*manifest, err);
+    if (!rc) rc = tl_outline_create(arena, tl_json_get(*manifest, "tree"), NULL, outline, err);
+    if (rc) *outline = NULL;
+    return rc == TL_RESOURCE_EXHAUSTED ? rc : TL_OK;
 }

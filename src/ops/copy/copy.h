@@ -54,6 +54,7 @@ typedef struct tl_item {
     uint64_t source_digest, member_digest, design_digest;
     bool is_coordinate; /* It is named after its one dimension. */
     const char *tensor; /* Its name in a checkpoint that the target will hold, or NULL. */
+    bool is_tensor;     /* Of a checkpoint in the source. */
     tl_target target;
     const tl_array *values;                           /* The target's source as the new type. */
     const tl_json *virtual_metadata, *virtual_chunks; /* In place of those of `target`. */
@@ -89,6 +90,7 @@ typedef struct tl_copy {
     tl_copy_step step;
     bool holds; /* The claim stays live after the step "begin". */
     bool is_virtual;
+    const tl_json *max_shard_size; /* That option, or NULL. */
     bool is_nested, reads_once; /* See tl_copy_nested. */
 
     tl_job_source input;
@@ -108,6 +110,7 @@ typedef struct tl_copy {
     tl_table outline_drivers;
     tl_destination place;
     const tl_json *volume; /* The scales together, where there are several. */
+    tl_outline *outline; /* If the whole target will be a checkpoint. */
     tl_json *warnings;
 
     const char *id; /* Of this attempt and those that resume it. */
@@ -135,6 +138,10 @@ tl_code tl_item_wrap(const tl_item *item, tl_code code, tl_error *err);
 /* Opens the source and the destination, lists the items and designs them. It writes nothing. */
 tl_code tl_copy_gather(tl_copy *copy, tl_error *err);
 
+/* The second makes the item too. Its parent is the nearest group that has its folder. */
+tl_code tl_copy_append_item(tl_copy *copy, tl_item *item, tl_error *err);
+tl_code tl_copy_add_item(tl_copy *copy, const char *name, tl_item **out, tl_error *err);
+
 /* Adds an array as the last item, in place of any with its name. */
 tl_code tl_copy_put_array(tl_copy *copy, const char *name, const tl_original *original,
                           tl_item **out, tl_error *err);
@@ -146,6 +153,9 @@ tl_code tl_copy_put_array(tl_copy *copy, const char *name, const tl_original *or
 tl_code tl_copy_convert_image(tl_copy *copy, tl_member root, tl_error *err);
 
 /* ---- handles.c ---- */
+
+/* Sets `values`, a view of the array as the target's type. */
+tl_code tl_item_cast(tl_arena *arena, tl_item *item, const tl_array *array, const tl_dtype *dtype, bool lossy, tl_error *err);
 
 /* Gives a new item its source, which `holder` holds. It may take that arena over. */
 tl_code tl_item_adopt_source(tl_copy *copy, tl_item *item, const tl_original *original,
@@ -291,8 +301,22 @@ tl_code tl_copy_nested(const tl_nested_copy *nested, tl_error *err);
 tl_code tl_copy_design_file(tl_copy *copy, tl_item *item, const tl_wanted *wanted, tl_error *err);
 tl_code tl_copy_file(void *copy, tl_error *err);
 
+/* Adds all items to the progress. */
+void tl_copy_expect_file(tl_copy *copy);
+
+/* For a format that keeps only text: other values become their JSON. */
+tl_json *tl_attributes_as_text(tl_arena *arena, const tl_json *attributes);
+
 /* The item's name in a target that is a container. */
 const tl_json *tl_copy_member_name(tl_copy *copy, const tl_item *item);
+
+/* ---- shards.c ---- */
+
+/* Fails unless the target can take the option "max_shard_size". */
+tl_code tl_copy_check_shards(const tl_copy *copy, tl_error *err);
+
+/* In place of tl_copy_file. */
+tl_code tl_copy_shards(void *copy, tl_error *err);
 
 /* ---- virtual.c ---- */
 

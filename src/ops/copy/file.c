@@ -23,6 +23,18 @@ const tl_json *tl_copy_member_name(tl_copy *c, const tl_item *item)
     return given ? given : own ? own : tl_json_string(&c->base.arena, "data");
 }
 
+tl_json *tl_attributes_as_text(tl_arena *arena, const tl_json *attributes)
+{
+    tl_json *metadata = tl_json_object(arena);
+    for (size_t i = 0; i < tl_json_count(attributes); i++) {
+        const tl_json *value = tl_json_at(attributes, i);
+        if (value->kind != TL_JSON_STRING)
+            value = tl_json_string(arena, tl_json_spell(arena, value));
+        tl_json_append(arena, metadata, attributes->items[i].key, value);
+    }
+    return metadata;
+}
+
 tl_code tl_copy_design_file(tl_copy *c, tl_item *item, const tl_wanted *wanted, tl_error *err)
 {
     tl_arena *arena = &c->base.arena;
@@ -50,8 +62,7 @@ tl_code tl_copy_design_file(tl_copy *c, tl_item *item, const tl_wanted *wanted, 
     if (has_units) tl_warn(arena, warnings, "The units are lost");
     for (size_t i = 0; i < tl_json_count(warnings); i++)
         tl_copy_warn(c, item, tl_json_at(warnings, i)->text);
-    return tl_checked_cast(arena, source->array, dtype, NULL, wanted->lossy ? &item->changed : NULL,
-                           &item->values, err);
+    return tl_item_cast(arena, item, source->array, dtype, wanted->lossy, err);
 }
 
 /* The file appears only if the source is unchanged, and the target still as it was examined. */
@@ -73,14 +84,19 @@ static tl_code write_file(tl_copy *c, tl_sink *sink, tl_flush *flush, tl_error *
     return tl_copy_writing(c, rc, err);
 }
 
-tl_code tl_copy_file(void *arg, tl_error *err)
+void tl_copy_expect_file(tl_copy *c)
 {
-    tl_copy *c = arg;
     for (size_t i = 0; i < c->count; i++)
         if (!c->items[i]->attributes)
             c->bytes_converted =
                 tl_add_saturated(c->bytes_converted, tl_item_bytes(c->items[i], NULL));
     tl_work_expect(c->bytes_converted);
+}
+
+tl_code tl_copy_file(void *arg, tl_error *err)
+{
+    tl_copy *c = arg;
+    tl_copy_expect_file(c);
     tl_sink sink = {0};
     tl_flush flush = {0};
     tl_code rc = write_file(c, &sink, &flush, err);

@@ -7,6 +7,7 @@
 #include "group/concat/concat.h"
 #include "ops/copy/copy.h"
 #include "platform/lock.h"
+#include "tensorlith/cast.h"
 
 enum { OPEN_ITEM_BYTES = 64 << 10, FEWEST_KEPT_OPEN = 64 };
 
@@ -119,10 +120,23 @@ static tl_code open_source(tl_item *item, tl_error *err)
     return tl_arena_adopt(&h->arena, item->original.stored, tl_description_release, err);
 }
 
-/* In a group, a new type is not meant for text, or for the coordinates of a dimension. */
+/* In a group, a new type is not meant for text, or for the coordinates of a dimension. In a
+ * checkpoint it is only for floats. */
 static bool keeps_type(const tl_item *item)
 {
+    if (item->is_tensor) return tl_array_dtype(item->original.array)->kind != TL_KIND_FLOAT;
     return item->is_coordinate || (item->parent && !is_plain(item->original.array));
+}
+
+/* A checkpoint's floats round, as they do in a load. */
+tl_code tl_item_cast(tl_arena *arena, tl_item *item, const tl_array *array, const tl_dtype *dtype, bool lossy, tl_error *err)
+{
+    if (!item->is_tensor || lossy || dtype == tl_array_dtype(array))
+        return tl_checked_cast(arena, array, dtype, item->target.missing, lossy ? &item->changed : NULL, &item->values, err);
+    tl_array *rounded;
+    TL_TRY(tl_array_keep(arena, tl_array_cast_checked(array, dtype, TL_CAST_ROUND_FLOATS, NULL, &rounded, err), &rounded, err));
+    item->values = rounded;
+    return TL_OK;
 }
 
 /* Where no attribute marks xarray's variables, they are the named arrays of plain groups, and those
@@ -154,9 +168,7 @@ static tl_code open_target(tl_copy *c, tl_item *item, tl_error *err)
     if (item->tensor) driver->keep_fill = true;
     item->target.can_move = item->target.can_move && !driver->keep_fill &&
                             ((const tl_chunked *)original->array->driver)->fill_missing;
-    TL_TRY(tl_checked_cast(arena, item->target.source.array, driver->base.dtype,
-                           item->target.missing, wanted.lossy ? &item->changed : NULL,
-                           &item->values, err));
+    TL_TRY(tl_item_cast(arena, item, item->target.source.array, driver->base.dtype, wanted.lossy, err));
     if (item->passes) tl_item_connect(item);
     return TL_OK;
 }

@@ -13,16 +13,22 @@ static void free_item(void *arg)
     tl_arena_free(&item->arena);
 }
 
-static tl_code add_item(tl_copy *c, const char *name, tl_item **out, tl_error *err)
+tl_code tl_copy_append_item(tl_copy *c, tl_item *item, tl_error *err)
 {
-    tl_arena *arena = &c->base.arena;
     if (c->count == c->capacity) {
-        tl_item **items = tl_arena_array(arena, 2 * c->count + 1, sizeof(tl_item *));
+        tl_item **items = tl_arena_array(&c->base.arena, 2 * c->count + 1, sizeof(tl_item *));
         if (!items) return tl_no_memory(err);
         if (c->count) memcpy(items, c->items, c->count * sizeof(tl_item *));
         c->items = items;
         c->capacity = 2 * c->count + 1;
     }
+    c->items[c->count++] = item;
+    return TL_OK;
+}
+
+tl_code tl_copy_add_item(tl_copy *c, const char *name, tl_item **out, tl_error *err)
+{
+    tl_arena *arena = &c->base.arena;
     tl_item *item = *out = tl_arena_zeroed(arena, sizeof *item);
     if (!item) return tl_no_memory(err);
     item->name = tl_arena_copy(arena, name);
@@ -31,7 +37,7 @@ static tl_code add_item(tl_copy *c, const char *name, tl_item **out, tl_error *e
     while (item->parent &&
            !(item->parent->attributes && tl_starts_with(name, item->parent->folder)))
         item->parent = item->parent->parent;
-    c->items[c->count++] = item;
+    TL_TRY(tl_copy_append_item(c, item, err));
     return tl_arena_check(arena, tl_arena_adopt(arena, item, free_item, err), err);
 }
 
@@ -121,10 +127,10 @@ static tl_code add_array(tl_copy *c, const char *name, examined *e, tl_error *er
         if (strncmp(last->attributes ? last->folder : last->name, name,
                     (size_t)(slash + 1 - name)) == 0)
             continue;
-        TL_TRY(add_item(c, tl_arena_text(arena, name, (size_t)(slash - name)), &item, err));
+        TL_TRY(tl_copy_add_item(c, tl_arena_text(arena, name, (size_t)(slash - name)), &item, err));
         item->attributes = tl_json_object(arena);
     }
-    TL_TRY(add_item(c, name, &item, err));
+    TL_TRY(tl_copy_add_item(c, name, &item, err));
     TL_TRY(tl_item_adopt_source(c, item, &e->original, &e->arena, err));
     tl_json_set_defaults(arena, item->original.attributes,
                          tl_operand_attributes(&c->input.operand, name));
@@ -138,7 +144,7 @@ static tl_code add_group(tl_copy *c, const char *name, const examined *e, tl_err
 {
     tl_arena *arena = &c->base.arena;
     tl_item *item;
-    TL_TRY(add_item(c, name, &item, err));
+    TL_TRY(tl_copy_add_item(c, name, &item, err));
     item->attributes = tl_json_edit(arena, tl_json_copy(arena, e->attributes, false));
     for (size_t i = 0; i < tl_json_count(e->files); i++)
         tl_copy_warn(c, item,
@@ -385,17 +391,18 @@ static tl_code design_array(tl_copy *c, tl_item *item, tl_error *err)
     return tl_item_close(item, tl_arena_check(&item->handles.arena, TL_OK, err));
 }
 
-/* `arrays` has the names of all arrays. */
+/* `arrays` has the folders of all arrays. */
 static tl_code design(tl_copy *c, const tl_table *arrays, tl_item *item, tl_error *err)
 {
     const tl_format *format = c->place.format;
+    const char *member = item->parent ? tl_arena_text(&c->base.arena, item->folder, strlen(item->folder) - (*item->folder != '\0')) : "";
     if (item->parent && format->group_key &&
-        (!tl_is_member_name(format, item->name) || tl_starts_with(item->folder, TL_WORK_FOLDER)))
+        (!tl_is_member_name(format, member) || tl_starts_with(item->folder, TL_WORK_FOLDER)))
         return tl_invalid(
             err, "The \"%s\" driver has no member of that name. Use \"exclude\" to leave it out",
             format->name);
     if (item->attributes && format->group_key &&
-        tl_table_find(arrays, item->name, strlen(item->name)))
+        item->parent && tl_table_find(arrays, item->folder, strlen(item->folder)))
         return tl_invalid(err, "That is the name of a tensor, and also the start of another's");
     if (format->collection && !item->attributes) item->folder = "";
     if (!item->attributes) return design_array(c, item, err);
@@ -413,7 +420,7 @@ static tl_code design_all(tl_copy *c, tl_error *err)
     tl_code rc = TL_OK;
     for (size_t i = 0; !rc && i < c->count; i++) {
         const tl_item *item = c->items[i];
-        if (!item->attributes && !tl_table_insert(&arrays, item->name, strlen(item->name)))
+        if (!item->attributes && !tl_table_insert(&arrays, item->folder, strlen(item->folder)))
             rc = tl_no_memory(err);
     }
     for (size_t i = 0; !rc && i < c->count; i++)
@@ -456,6 +463,7 @@ tl_code tl_copy_gather(tl_copy *c, tl_error *err)
 {
     tl_arena *arena = &c->base.arena;
     TL_TRY(tl_context_of_spec(arena, NULL, c->base.context, &c->base.context, err));
+    c->input.wants_checkpoint = true;
     TL_TRY(open_source(c, err));
     TL_TRY(warn_of_other_folders(c, err));
     TL_TRY(tl_destination_open(arena, c->target, &c->wanted, format_of_source(c), c->base.context,
@@ -475,6 +483,7 @@ tl_code tl_copy_gather(tl_copy *c, tl_error *err)
     for (const tl_convention *const *k = tl_conventions; *k && is_group; k++)
         if ((*k)->begin_copy) TL_TRY((*k)->begin_copy(c, err));
     if (is_group) TL_TRY(tl_copy_adapt_checkpoints(c, err));
+    if (c->max_shard_size) TL_TRY(tl_copy_check_shards(c, err));
     TL_TRY(narrow(c, err));
     for (const tl_convention *const *k = tl_conventions; *k; k++)
         if ((*k)->follow_copy) TL_TRY((*k)->follow_copy(c, err));

@@ -153,6 +153,8 @@ static tl_code check_metadata(void *arg, tl_node *node, tl_error *err)
 static tl_code add_node(void *arg, tl_node *node, tl_error *err)
 {
     finder *s = arg;
+    const tl_json *names = tl_excerpt_names(s->job->input.checkpoint, node->name);
+    const char *name = names ? tl_json_at(names, 0)->text : node->name;
     const char *folder = tl_arena_printf(s->arena, "%s%s", node->name, node->depth ? "/" : "");
     if (node->failure) {
         *err = *node->failure;
@@ -162,11 +164,11 @@ static tl_code add_node(void *arg, tl_node *node, tl_error *err)
             err->os_error = 0;
         }
         const char *key = s->is_file ? path_of(s, s->store) : s->format->metadata_key;
-        return tl_note_damage(s->job, node->name, s->is_file ? "" : folder, key, NULL, err)
+        return tl_note_damage(s->job, name, s->is_file ? "" : folder, key, NULL, err)
                    ? tl_node_check(node, err)
                    : TL_OK;
     }
-    if (node->member.array) return add_array(s, node->name, node->member.array, err);
+    if (node->member.array) return add_array(s, name, node->member.array, err);
     return s->is_file || tl_table_insert(&s->groups, folder, strlen(folder)) ? TL_OK
                                                                              : tl_no_memory(err);
 }
@@ -290,6 +292,7 @@ static tl_code find_subjects(finder *s, const char *manifest, tl_error *err)
         return tl_invalid(err, "verify has no safe mode: give it the path if you trust the data");
     TL_TRY(tl_operand_open(operand, job->input.reads, TL_IGNORE_CONSOLIDATED, &source, err));
     TL_TRY(find_root(s, &source, err));
+    job->input.wants_checkpoint = !s->is_file; /* In a container, members have those names. */
     TL_TRY(open_manifest(s, manifest, err));
     if (!s->is_file) TL_TRY(list_root(s, source, err));
     /* Only the consolidated metadata can then name the members. */

@@ -6,6 +6,7 @@
  */
 #include <stdio.h>
 #include <stdlib.h>
+#include <strings.h>
 
 #include "formats/safetensors/safetensors.h"
 #include "ops/checkpoint/checkpoint.h"
@@ -121,11 +122,30 @@ static tl_code publish(model *m, tl_error *err)
     return tl_output_publish(output, err);
 }
 
+/* Bytes, or text with a unit. As in Hugging Face's libraries, "GB" is decimal and "GiB" binary. */
+static tl_code read_shard_size(const tl_json *options, int64_t *out, tl_error *err)
+{
+    static const char key[] = "max_shard_size";
+    const char *const *units = TL_NAMES("", "B", "KB", "KiB", "MB", "MiB", "GB", "GiB", "TB", "TiB");
+    const char *text = tl_json_get_str(options, key);
+    if (!text) return tl_json_member_int(options, key, 1, INT64_MAX, out, err);
+    const size_t digits = strspn(text, "0123456789.");
+    char *end;
+    double size = tl_parse_double(text, &end);
+    int unit = 0;
+    while (units[unit] && strcasecmp(end + (*end == ' '), units[unit]) != 0) unit++;
+    for (int power = 0; power < unit / 2; power++) size *= unit % 2 ? 1024 : 1000;
+    if (end != text + digits || !units[unit] || !(size >= 1 && size < 0x1p62))
+        return tl_invalid(err, "The option \"%s\" must be like \"5GB\" or \"500MiB\", not %s", key, tl_json_show(tl_json_get(options, key)).text);
+    *out = (int64_t)size;
+    return TL_OK;
+}
+
 static tl_code split(model *m, tl_error *err)
 {
     tl_saving *s = m->saving;
     int64_t limit = INT64_MAX, used = 0;
-    TL_TRY(tl_json_member_int(s->options, "max_shard_size", 1, INT64_MAX, &limit, err));
+    TL_TRY(read_shard_size(s->options, &limit, err));
     tl_new_tensor *entries = tl_arena_array(&s->base.arena, s->count + 1, sizeof *entries);
     shard *last = m->shards = tl_arena_array(&s->base.arena, s->count + 1, sizeof *last);
     if (!entries || !last) return tl_no_memory(err);
@@ -164,7 +184,7 @@ static tl_code take_run(void *arg, tl_bytes run, tl_error *err)
     shard_writer *out = arg;
     const tl_output *output = out->saving->output;
     TL_TRY(tl_tensor_append(&out->file, run, err));
-    tl_work_advance(run.size);
+    if (!out->saving->arrays) tl_work_advance(run.size); /* A stream counts its own. */
     if (out->file.sink->flushed - out->hinted < HINT_EVERY) return TL_OK;
     out->hinted = out->file.sink->flushed;
     if (output->ops->written) output->ops->written(output, out->key);
@@ -176,7 +196,10 @@ static tl_code fill_shard(const shard *file, shard_writer *out, tl_error *err)
     TL_TRY(tl_sink_append(out->file.sink, file->head.data, file->head.size, err));
     for (const tl_new_tensor *t = file->entries; t < file->entries + file->count; t++) {
         out->file.bits = t->type->bits;
-        TL_TRY(tl_tensor_runs(&out->saving->tensors[t->index], take_run, out, err));
+        const tl_saving *s = out->saving;
+        const tl_named_tensor *tensor = &s->tensors[t->index];
+        const tl_code rc = s->arrays ? tl_array_stream(s->arrays[t->index], take_run, out, err) : tl_tensor_runs(tensor, take_run, out, err);
+        if (rc) return s->arrays && rc != TL_CANCELLED ? tl_wrap(err, rc, "Error copying \"%s\"", tensor->name) : rc;
         TL_TRY(tl_tensor_end(&out->file, err));
     }
     return tl_sink_flush(out->file.sink, err);
@@ -196,7 +219,9 @@ static tl_code write_shard(void *arg, int64_t index, tl_error *err)
     tl_code rc = tl_kv_begin_write(store, file->key, options, &sink.writer, err);
     tl_writer *writer = sink.writer;
     if (!rc) rc = fill_shard(file, &out, err);
-    if (!rc && --m->unread == 0) tl_saving_let_go(m->saving);
+    const bool is_last = !rc && --m->unread == 0;
+    if (is_last) tl_saving_let_go(m->saving);
+    if (is_last && m->saving->confirm) rc = m->saving->confirm(m->saving->source, err);
     if (!rc) rc = writer->ops->commit(writer, false, &tl_no_value, &result, err);
     if (writer) writer->ops->destroy(writer);
     tl_scratch_release(&sink.buffer);
@@ -328,4 +353,4 @@ static tl_code save(tl_saving *s, tl_error *err)
 }
 
 const tl_checkpoint_layout tl_safetensors_checkpoints = {
-    .format = &tl_safetensors_format, .save = save, .index_suffix = ".index.json"};
+    .format = &tl_safetensors_format, .save = save, .index_suffix = ".index.json", .size_attribute = "total_size"};

@@ -16,19 +16,6 @@ static tl_code check_dtype(tl_arena *arena, const tl_dtype *dtype, tl_error *err
                : tl_invalid(err, "safetensors has no type for %s", dtype->name);
 }
 
-/* The format keeps only text, so other values become their JSON. */
-static const tl_json *metadata_of(tl_arena *arena, const tl_json *attributes)
-{
-    tl_json *metadata = tl_json_object(arena);
-    for (size_t i = 0; i < tl_json_count(attributes); i++) {
-        const tl_json *value = tl_json_at(attributes, i);
-        if (value->kind != TL_JSON_STRING)
-            value = tl_json_string(arena, tl_json_spell(arena, value));
-        tl_json_append(arena, metadata, attributes->items[i].key, value);
-    }
-    return metadata;
-}
-
 static tl_code lay_out(file *f, tl_bytes *head, tl_error *err)
 {
     tl_copy *c = f->copy;
@@ -47,7 +34,7 @@ static tl_code lay_out(file *f, tl_bytes *head, tl_error *err)
         TL_TRY(tl_item_wrap(item, tl_new_tensor_check(tensor, tl_array_dtype(values), err), err));
     }
     return tl_tensors_lay_out(arena, f->tensors, f->count,
-                              metadata_of(arena, c->items[0]->attributes), head, err);
+                              tl_attributes_as_text(arena, c->items[0]->attributes), head, err);
 }
 
 static tl_code take(void *arg, tl_bytes run, tl_error *err)
