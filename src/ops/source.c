@@ -220,7 +220,7 @@ tl_code tl_job_source_walk(tl_job_source *source, tl_member root, const tl_tree_
 
 tl_code tl_job_source_validate(tl_job_source *source, tl_code code, tl_error *err)
 {
-    if (code == TL_NOT_FOUND && source->tensors.count) {
+    if (code == TL_NOT_FOUND && (source->tensors.count || source->checkpoint)) {
         err->os_error = 0;
         code = tl_wrap(err, TL_DATA_LOSS, "The checkpoint is damaged");
     }

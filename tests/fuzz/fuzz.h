@@ -38,6 +38,9 @@ void fuzz_read_keys(tl_arena *arena, const tl_kvstore *store);
 /* Reads what is there: an array, or the first members of a group. */
 void fuzz_read_anything(tl_arena *arena, const char *spec, unsigned flags, tl_context *context);
 
+/* Takes a bundle whose first file is a checkpoint's. Reads it, and if it is small, copies it. */
+void fuzz_use_checkpoint(tl_arena *arena, const char *data, size_t size);
+
 /* Changes one element, which merges with what is stored. */
 void fuzz_write_array(tl_arena *arena, const tl_array *array);
 

@@ -120,3 +120,24 @@ void fuzz_read_keys(tl_arena *arena, const tl_kvstore *store)
             REQUIRE(part->size == 2 && memcmp(part->data, whole->data + 1, 2) == 0);
     }
 }
+
+void fuzz_use_checkpoint(tl_arena *arena, const char *data, size_t size)
+{
+    enum { SMALL_BYTES = 1 << 20 };
+    const fuzz_bundle bundle = fuzz_unbundle(arena, data, size);
+    if (!bundle.count) return;
+    tl_context *context = fuzz_store(arena, &bundle);
+    const char *url = tl_arena_printf(arena, "memory://%s", bundle.files[0].name);
+    fuzz_read_anything(arena, url, size % 8 ? 0 : TL_SAFE, context);
+    const tl_checkpoint *opened = fuzz_await(arena, tl_checkpoint_open_async(url, NULL, context));
+    int64_t bytes = 0;
+    for (size_t i = 0; opened && i < opened->count; i++) {
+        const tl_array *array = opened->arrays[i];
+        bytes = tl_add_saturated(bytes, tl_product(tl_array_rank(array), tl_array_shape(array), 16) / 2 + 4096);
+    }
+    if (!opened || bytes > SMALL_BYTES) return;
+    require_json(opened->tree);
+    fuzz_await(arena, tl_load_async(url, NULL, context));
+    fuzz_job(arena, tl_copy_async(url, "memory://copied/m.safetensors", NULL, context));
+    fuzz_job(arena, tl_diff_async(url, "memory://copied/m.safetensors", NULL, context));
+}

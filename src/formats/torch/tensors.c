@@ -11,7 +11,8 @@ static const tl_dtype *number_type(const char *name)
 {
     const tl_dtype *dtype = tl_dtype_find(name);
     /* PyTorch does not say how its narrow integers are stored. */
-    return dtype && dtype->kind <= TL_KIND_COMPLEX && dtype->bits == 8 * dtype->size ? dtype : NULL;
+    if (!dtype || dtype->kind > TL_KIND_COMPLEX) return NULL;
+    return dtype->kind == TL_KIND_BOOL || dtype->bits >= 8 ? dtype : NULL;
 }
 
 const tl_dtype *tl_torch_dtype(const tl_pickled *global)

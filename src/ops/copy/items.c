@@ -232,10 +232,10 @@ static tl_code warn_of_other_folders(tl_copy *c, tl_error *err)
             rc = tl_no_memory(err);
     for (size_t i = 0; !rc && i < tl_json_count(c->folders); i++) {
         const char *folder = tl_json_at(c->folders, i)->text;
+        const char *name = tl_arena_text(&c->base.arena, folder, strlen(folder) - 1);
         bool is_used = false;
         if (!tl_table_find(&members, folder, strlen(folder)) &&
-            !tl_is_excluded(c->base.excluded,
-                            tl_arena_text(&c->base.arena, folder, strlen(folder) - 1)))
+            !tl_is_excluded(c->base.excluded, name) && !tl_excerpt_leaves_out(c->input.checkpoint, name))
             rc = tl_has_keys(c->source_store, folder, &is_used, err);
         if (is_used)
             tl_warn(&c->base.arena, c->warnings,
@@ -454,6 +454,7 @@ static tl_code check_overlap(tl_copy *c, tl_error *err)
 
 static const tl_format *format_of_source(const tl_copy *c)
 {
+    if (c->input.checkpoint && c->input.checkpoint->is_container) return NULL;
     for (size_t i = 0; i < c->count; i++)
         if (c->items[i]->original.stored) return c->items[i]->original.stored->format;
     return NULL;

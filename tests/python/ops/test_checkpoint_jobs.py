@@ -59,6 +59,7 @@ def test_a_loss_is_damage_from_any_root(tmp_path, saved, damage, root):
     report = tl.verify(source, record=True)
     assert (report["ok"], report["recorded"]) == (False, False)
     name = "m/layers/0/w".removeprefix(root).lstrip("/")
+    name = name.replace("/", ".") if root else name  # A checkpoint's tensors have dotted names.
     assert {finding["array"] for finding in report["damaged"]} == {name}
     for job in (
         lambda: copy(source, tmp_path / "b.zarr"),

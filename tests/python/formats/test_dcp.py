@@ -1,0 +1,67 @@
+"""PyTorch's distributed checkpoints, as written here with Python's own pickle."""
+
+import numpy as np
+import pytest
+import tensorlith as tl
+from sites import Site
+from support import assert_same_bits
+from weight_files import assert_same_tree, write_dcp
+
+W = np.random.default_rng(0).random((700, 900), "f4")
+TREE = {
+    "model": {"a.w": W, "none": np.zeros((0, 2), "f4"), "count": np.array(7)},
+    "groups": [{"lr": 0.1, "betas": (0.9, 0.99)}, {"lr": 0.2}],
+    "pair": (np.arange(3), "x"),
+}
+CUTS = {
+    "whole": [((0, 0), (700, 900))],
+    "rows": [((0, 0), (400, 900)), ((400, 0), (300, 900)), ((700, 0), (0, 900))],
+    "bricks": [((0, 0), (100, 300)), ((0, 300), (100, 600)), ((100, 0), (600, 900))],
+}
+
+
+@pytest.mark.parametrize("cut", CUTS)
+def test_pieces_read_as_one_tensor(tmp_path, serve, cut):
+    folder = write_dcp(tmp_path / "ck", TREE, {"model.a.w": CUTS[cut]})
+    for place in folder, folder / ".metadata", f"{Site(tmp_path, serve).url}/ck/":
+        assert_same_tree(tl.load(place, safe=True), TREE)
+        array = tl.open_group(place).result()["model.a.w"]
+        for index in np.s_[90:410, 290:310], np.s_[::-7, 5], np.s_[[699, 3, 400], [1, 899, 300]]:
+            assert_same_bits(array.np[index], W[index])
+    assert_same_bits(tl.open(array.spec()).result().read().result(), W)
+
+
+@pytest.mark.parametrize(
+    ("pieces", "message"),
+    [
+        ([((0, 0), (400, 900))], "leave a gap"),
+        ([((0, 0), (400, 900)), ((399, 0), (301, 900))], "overlap"),
+        ([((0, 0), (700, 900)), ((700, 0), (1, 900))], "outside the tensor"),
+    ],
+)
+def test_pieces_must_fill_the_tensor(tmp_path, pieces, message):
+    with pytest.raises(ValueError, match=f"model.a.w.*{message}"):
+        tl.load(write_dcp(tmp_path, TREE, {"model.a.w": pieces}))
+
+
+def test_damage_names_the_file(tmp_path):
+    write_dcp(tmp_path, TREE, {"model.a.w": CUTS["rows"]})
+    file = tmp_path / "__1_0.distcp"
+    data = file.read_bytes()
+    file.write_bytes(data[:5000] + b"????" + data[5004:])
+    with pytest.raises(ValueError, match=r"__1_0\.distcp.*CRC"):
+        tl.load(tmp_path)
+    assert [finding["array"] for finding in tl.verify(tmp_path)["damaged"]] == ["model.a.w"]
+    file.write_bytes(data[:-1])
+    with pytest.raises(ValueError, match=r"DATA_LOSS.*__1_0\.distcp.*truncated"):
+        tl.load(tmp_path)
+    file.unlink()
+    with pytest.raises(ValueError, match=r"DATA_LOSS.*__1_0\.distcp.*missing"):
+        tl.load(tmp_path)
+
+
+def test_no_file_lies_outside_the_folder(tmp_path):
+    metadata = write_dcp(tmp_path / "ck", {"w": W[0]}) / ".metadata"
+    metadata.write_bytes(metadata.read_bytes().replace(b"__0_0.distcp", b"../_0.distcp"))
+    with pytest.raises(ValueError, match="no name inside the folder"):
+        tl.load(tmp_path / "ck")
