@@ -49,7 +49,8 @@ static tl_code expect_tensors(tl_job_source *source, tl_arena *arena, const tl_j
     return TL_OK;
 }
 
-static tl_code take_excerpt(tl_job_source *source, const tl_json *tree, const char *folder, bool is_container, tl_error *err)
+static tl_code take_excerpt(tl_job_source *source, const tl_json *tree, const char *folder,
+                            bool is_container, tl_error *err)
 {
     if (!source->wants_checkpoint) return TL_OK;
     const tl_excerpt_request request = {.tree = tl_json_copy(&source->arena, tree, false),
@@ -68,7 +69,8 @@ static tl_code find_checkpoint(tl_job_source *source, const tl_node *root, tl_er
     tl_outline *outline;
     if (!source->wants_checkpoint) return TL_OK;
     if (container && container->format->container->tree) {
-        TL_TRY(tl_container_tree(root->arena, container, tl_json_edit(root->arena, root->attributes), &tree, err));
+        TL_TRY(tl_container_tree(root->arena, container,
+                                 tl_json_edit(root->arena, root->attributes), &tree, err));
         return take_excerpt(source, tree, "", true, err);
     }
     const tl_json *manifest = tl_json_get(root->attributes, TL_MANIFEST);
@@ -187,7 +189,9 @@ static tl_code prepare_node(void *arg, tl_node *node, tl_error *err)
 static tl_code visit_node(void *arg, tl_node *node, tl_error *err)
 {
     const walk *w = arg;
-    if (node->depth && !node->member.group && tl_excerpt_leaves_out(w->source->checkpoint, node->name)) return TL_OK;
+    if (node->depth && !node->member.group &&
+        tl_excerpt_leaves_out(w->source->checkpoint, node->name))
+        return TL_OK;
     TL_TRY(enrol(w->source, node, err));
     if (node->arena->failed) return tl_no_memory(err);
     return w->visitor->visit(w->visitor->arg, node, err);

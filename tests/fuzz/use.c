@@ -133,7 +133,8 @@ void fuzz_use_checkpoint(tl_arena *arena, const char *data, size_t size)
     int64_t bytes = 0;
     for (size_t i = 0; opened && i < opened->count; i++) {
         const tl_array *array = opened->arrays[i];
-        bytes = tl_add_saturated(bytes, tl_product(tl_array_rank(array), tl_array_shape(array), 16) / 2 + 4096);
+        bytes = tl_add_saturated(
+            bytes, tl_product(tl_array_rank(array), tl_array_shape(array), 16) / 2 + 4096);
     }
     if (!opened || bytes > SMALL_BYTES) return;
     require_json(opened->tree);

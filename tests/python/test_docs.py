@@ -10,8 +10,9 @@ from mocks import Hub
 from services import KEY_ID, SECRET
 from support import COMMAND, ROOT, run_python
 
-PRELUDE = """
-import os, shutil, struct, numpy as np, tensorlith as ts
+PRELUDE = f"""
+import os, shutil, struct, sys, numpy as np, tensorlith as ts
+sys.path.append({str(ROOT / "tests/python")!r})
 def make(path, labels="zyx", shape=(200, 64, 64), **options):
     values = ts.array(np.arange(np.prod(shape)).astype("uint32").reshape(shape))
     ts.copy(values[ts.d[:].label[list(labels)]], path, overwrite=True, **options)
@@ -37,6 +38,18 @@ day.to_netcdf("day.nc", format="NETCDF3_CLASSIC")""",
     "npy-and-images": """
 import tifffile
 tifffile.imwrite("cells.tif", shape=(5, 1600, 2600), dtype="u1")""",
+    "gguf": """
+from weight_files import random_blocks, write_gguf
+blocks, kind = random_blocks("Q4_K", (4, 256))
+write_gguf("model.gguf", {"token_embd.weight": (blocks & 15, kind)})""",
+    "orbax": """
+from pathlib import Path
+from weight_files import write_orbax
+write_orbax(Path("run/100/state").resolve(), {"params": {"dense": {"kernel": np.ones((2, 3))}}})""",
+    "pytorch": """
+from pathlib import Path
+from weight_files import write_torch
+write_torch(Path("last.pt"), {"model": {"embed.weight": np.ones((4, 3), "f4")}, "epoch": 3})""",
     "journal": 'make("data.zarr")',
     "pyramids": 'make("brain.zarr"); make("cells.npy")',
     "references": """

@@ -27,7 +27,7 @@ typedef struct tl_saving {
     const tl_array **arrays;
     tl_step confirm;
     void *source;
-    tl_future *copied;        /* May be NULL. */
+    tl_future *copied; /* May be NULL. */
     /* Its place among the saves of this process that are under way. Under their lock. */
     struct tl_saving *earlier;
     unsigned epoch;

@@ -4,7 +4,8 @@
 #include <stdlib.h>
 
 /* Adds the paths of the arrays in and below a folder of the container to a list of pointers. */
-static tl_code list_arrays(tl_arena *arena, const tl_container *container, const char *folder, tl_builder *paths, tl_error *err)
+static tl_code list_arrays(tl_arena *arena, const tl_container *container, const char *folder,
+                           tl_builder *paths, tl_error *err)
 {
     const tl_container_ops *ops = container->format->container;
     tl_key_list list;
@@ -22,7 +23,8 @@ static tl_code list_arrays(tl_arena *arena, const tl_container *container, const
 
 /* Another program may have changed the tensors and kept the metadata. The tree then no longer
  * applies, and stays among the attributes. */
-static tl_code use_manifest(tl_arena *arena, tl_json *attributes, tl_key_list tensors, const tl_json **out, tl_error *err)
+static tl_code use_manifest(tl_arena *arena, tl_json *attributes, tl_key_list tensors,
+                            const tl_json **out, tl_error *err)
 {
     const char *text = tl_json_get_str(attributes, TL_MANIFEST);
     const tl_json *manifest;

@@ -20,7 +20,7 @@ typedef struct tl_excerpt {
      * first. A tensor that is left out has NULL. */
     tl_table members;
     bool is_container; /* As in its request. */
-    tl_json *values; /* An object with the node of each plain value. */
+    tl_json *values;   /* An object with the node of each plain value. */
     tl_error unusable; /* About the first entry that cannot be had, or TL_OK. */
 } tl_excerpt;
 

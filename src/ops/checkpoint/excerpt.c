@@ -22,7 +22,8 @@ static const tl_json *entries_of(const tl_json *node)
     return tl_json_is(content, TL_JSON_ARRAY) ? content : NULL;
 }
 
-static const tl_json *entry_at(tl_arena *arena, const tl_json *node, size_t index, const tl_json **key)
+static const tl_json *entry_at(tl_arena *arena, const tl_json *node, size_t index,
+                               const tl_json **key)
 {
     const tl_json *entry = tl_json_at(entries_of(node), index);
     const bool is_keyed = tl_json_get(node, "dict");
@@ -63,7 +64,8 @@ static const tl_json *refuse(const walk *w, place at, const char *what)
 {
     if (!w->excerpt->unusable.code)
         tl_error_set(&w->excerpt->unusable, TL_UNIMPLEMENTED,
-                     "The entry %s is %s. Use \"exclude\" to leave it out", tl_tensor_name_show(at.name).text, what);
+                     "The entry %s is %s. Use \"exclude\" to leave it out",
+                     tl_tensor_name_show(at.name).text, what);
     return NULL;
 }
 
@@ -75,12 +77,16 @@ static const tl_json *take_leaf(const walk *w, const tl_json *node, place at)
     if (at.is_left_out) return NULL;
     if (what) return refuse(w, at, tl_arena_printf(w->arena, "%s, which is not rebuilt", what));
     if (tl_json_get(node, "value") || tl_json_get(node, "float"))
-        tl_json_append(w->arena, w->excerpt->values, tl_tensor_name_to_json(w->arena, at.name), node);
+        tl_json_append(w->arena, w->excerpt->values, tl_tensor_name_to_json(w->arena, at.name),
+                       node);
     if (!tied) return node;
     const char *stored = tl_tensor_name_from_json(w->arena, tied);
     if (!tl_starts_with(stored, w->prefix))
-        return refuse(w, at, tl_arena_printf(w->arena, "tied to %s, which lies outside the source", tl_json_show(tied).text));
-    return tl_tree_node(w->arena, "tied", tl_tensor_name_to_json(w->arena, stored + strlen(w->prefix)));
+        return refuse(w, at,
+                      tl_arena_printf(w->arena, "tied to %s, which lies outside the source",
+                                      tl_json_show(tied).text));
+    return tl_tree_node(w->arena, "tied",
+                        tl_tensor_name_to_json(w->arena, stored + strlen(w->prefix)));
 }
 
 /* NULL if it is left out. A list of which only some entries stay becomes a dict. */
@@ -90,7 +96,8 @@ static const tl_json *take(const walk *w, const tl_json *node, place at)
     if (!entries) return take_leaf(w, node, at);
     tl_json *pairs = tl_json_array(w->arena), *nodes = tl_json_array(w->arena);
     for (size_t i = 0; i < entries->length && !w->arena->failed; i++) {
-        const tl_json *entry = entry_at(w->arena, node, i, &key), *kept = take(w, entry, place_below(w, at, key));
+        const tl_json *entry = entry_at(w->arena, node, i, &key),
+                      *kept = take(w, entry, place_below(w, at, key));
         if (kept) tl_json_push(w->arena, pairs, tl_tree_pair(w->arena, key, kept));
         tl_json_push(w->arena, nodes, kept);
     }
@@ -110,7 +117,8 @@ static const tl_json *find_root(walk *w)
         node = NULL;
         for (size_t i = 0; !node && i < tl_json_count(entries_of(above)); i++) {
             const tl_json *entry = entry_at(w->arena, above, i, &key);
-            const char *name = tl_tree_name(w->arena, NULL, key), *part = tl_escape_name(w->arena, name);
+            const char *name = tl_tree_name(w->arena, NULL, key),
+                       *part = tl_escape_name(w->arena, name);
             if (strlen(part) != length || !tl_starts_with(rest, part)) continue;
             node = entry;
             w->prefix = tl_arena_printf(w->arena, "%s%s.", w->prefix, name);
@@ -138,9 +146,12 @@ tl_code tl_excerpt_create(tl_arena *arena, const tl_excerpt_request *request, tl
     root = take(&w, root, (place){0});
     TL_TRY(tl_outline_create(arena, root, NULL, &e->outline, err));
     for (const tl_entry *tie = e->outline->ties.oldest; tie; tie = tie->newer) {
-        const char *stored = tie->value, *folder = tl_table_find(&e->outline->tensors, stored, strlen(stored))->value;
-        const char *member = request->is_container ? stored : tl_arena_text(arena, folder, strlen(folder) - 1);
-        tl_json_push(arena, (tl_json *)tl_excerpt_names(e, member), tl_json_string(arena, tie->key));
+        const char *stored = tie->value,
+                   *folder = tl_table_find(&e->outline->tensors, stored, strlen(stored))->value;
+        const char *member =
+            request->is_container ? stored : tl_arena_text(arena, folder, strlen(folder) - 1);
+        tl_json_push(arena, (tl_json *)tl_excerpt_names(e, member),
+                     tl_json_string(arena, tie->key));
     }
     return tl_arena_check(arena, TL_OK, err);
 }

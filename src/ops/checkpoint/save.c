@@ -243,7 +243,8 @@ static tl_code save(tl_saving *s, tl_error *err)
     if (rc) return rc;
     s->in_parts = tl_json_get(s->options, "staging") || tl_json_get(s->options, "part") ||
                   tl_json_get(s->options, "parts");
-    if (tl_json_get(s->options, "max_shard_size")) TL_TRY(tl_checkpoint_check_shardable(layout, err));
+    if (tl_json_get(s->options, "max_shard_size"))
+        TL_TRY(tl_checkpoint_check_shardable(layout, err));
     return layout->save(s, err);
 }
 

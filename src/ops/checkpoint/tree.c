@@ -176,7 +176,8 @@ static tl_code visit(walk *w, const tl_json *node, place at, const tl_json **kep
     const size_t before = w->outline->tensors.count;
     tl_json *pairs = at.chosen ? NULL : tl_json_array(w->arena);
     TL_TRY(visit_entries(w, content, tl_streq(kind, "dict"), at, pairs, err));
-    if (!at.chosen && (tl_json_count(pairs) || !at.depth)) *kept = tl_tree_node(w->arena, "dict", pairs);
+    if (!at.chosen && (tl_json_count(pairs) || !at.depth))
+        *kept = tl_tree_node(w->arena, "dict", pairs);
     if (at.depth && w->outline->tensors.count > before &&
         !tl_table_insert(&w->outline->folders, at.folder, strlen(at.folder)))
         return tl_no_memory(err);
@@ -271,9 +272,8 @@ const tl_json *tl_tree_empty(tl_arena *arena)
 void tl_tree_add_tensor(tl_arena *arena, tl_json **tree, const char *name)
 {
     if (!*tree) *tree = tl_tree_node(arena, "dict", tl_json_array(arena));
-    tl_json_push(
-        arena, (tl_json *)tl_json_at(*tree, 0),
-        tl_tree_pair(arena, tl_tensor_name_to_json(arena, name), tl_tree_tensor(arena)));
+    tl_json_push(arena, (tl_json *)tl_json_at(*tree, 0),
+                 tl_tree_pair(arena, tl_tensor_name_to_json(arena, name), tl_tree_tensor(arena)));
 }
 
 bool tl_tree_is_flat(const tl_json *tree)
@@ -359,7 +359,7 @@ tl_code tl_manifest_check(const tl_json *manifest, tl_error *err)
 }
 
 tl_code tl_manifest_read(tl_arena *arena, const tl_json **manifest, tl_outline **outline,
-                             tl_error *err)
+                         tl_error *err)
 {
     *outline = NULL;
     if (!*manifest) return TL_OK;

@@ -48,7 +48,8 @@ void tl_manifest_set_tree(tl_arena *arena, tl_json *manifest, const tl_outline *
 tl_code tl_manifest_check(const tl_json *manifest, tl_error *err);
 /* Takes an attribute, which may be NULL or a manifest's text, and replaces text with its value.
  * Leaves `*outline` NULL unless it is a manifest with a tree that we can read. */
-tl_code tl_manifest_read(tl_arena *arena, const tl_json **manifest, tl_outline **outline, tl_error *err);
+tl_code tl_manifest_read(tl_arena *arena, const tl_json **manifest, tl_outline **outline,
+                         tl_error *err);
 
 /* A name as one part of a key. Different names give different parts, bar a collision of hashes. */
 const char *tl_escape_name(tl_arena *arena, const char *name);

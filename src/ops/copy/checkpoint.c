@@ -22,7 +22,8 @@ static bool can_hold(const tl_copy *c, const tl_table *arrays, const tl_item *gr
            (!group->parent && outline->tensors.count == arrays->count);
 }
 
-static tl_code adapt(tl_copy *c, const tl_table *arrays, tl_item *group, bool had_manifest, tl_error *err)
+static tl_code adapt(tl_copy *c, const tl_table *arrays, tl_item *group, bool had_manifest,
+                     tl_error *err)
 {
     tl_arena *arena = &c->base.arena;
     const tl_json *given = tl_json_get(group->attributes, TL_MANIFEST), *manifest = given;
@@ -52,7 +53,8 @@ static tl_code adapt(tl_copy *c, const tl_table *arrays, tl_item *group, bool ha
     return TL_OK;
 }
 
-static tl_code add_group(tl_copy *c, const char *folder, size_t length, tl_table *groups, tl_item **parent, tl_error *err)
+static tl_code add_group(tl_copy *c, const char *folder, size_t length, tl_table *groups,
+                         tl_item **parent, tl_error *err)
 {
     tl_entry *group = tl_table_insert(groups, folder, length);
     if (!group) return tl_no_memory(err);
@@ -68,7 +70,8 @@ static tl_code add_group(tl_copy *c, const char *folder, size_t length, tl_table
 }
 
 /* Moves a container's tensors to the folders that a save would give them, with the groups above. */
-static tl_code move_to_folders(tl_copy *c, const tl_outline *outline, tl_table *groups, tl_error *err)
+static tl_code move_to_folders(tl_copy *c, const tl_outline *outline, tl_table *groups,
+                               tl_error *err)
 {
     tl_item **old = c->items, *root = *old;
     const size_t count = c->count;
@@ -79,8 +82,10 @@ static tl_code move_to_folders(tl_copy *c, const tl_outline *outline, tl_table *
         if (item->attributes || !tensor) continue;
         item->folder = tensor->value;
         item->parent = root;
-        for (const char *slash = strchr(item->folder, '/'); slash[1]; slash = strchr(slash + 1, '/'))
-            TL_TRY(add_group(c, item->folder, (size_t)(slash - item->folder), groups, &item->parent, err));
+        for (const char *slash = strchr(item->folder, '/'); slash[1];
+             slash = strchr(slash + 1, '/'))
+            TL_TRY(add_group(c, item->folder, (size_t)(slash - item->folder), groups, &item->parent,
+                             err));
         TL_TRY(tl_copy_append_item(c, item, err));
     }
     return TL_OK;
@@ -98,10 +103,14 @@ static tl_code restate_root(tl_copy *c, tl_error *err)
     TL_TRY(tl_manifest_read(arena, &old, &whole, err));
     tl_json *manifest = whole ? tl_json_edit(arena, old) : tl_manifest_create(arena);
     tl_manifest_set_tree(arena, manifest, checkpoint->outline);
-    tl_json_set(arena, attributes, TL_MANIFEST, tl_json_str(given) ? tl_json_string(arena, tl_json_spell(arena, manifest)) : manifest);
+    tl_json_set(arena, attributes, TL_MANIFEST,
+                tl_json_str(given) ? tl_json_string(arena, tl_json_spell(arena, manifest))
+                                   : manifest);
     for (size_t i = 1; i < c->count; i++)
-        c->items[i]->is_tensor = !c->items[i]->attributes && tl_excerpt_names(checkpoint, c->items[i]->name);
-    if (!checkpoint->is_container || (tl_tree_is_flat(checkpoint->outline->tree) && !tl_checkpoint_layout_of(c->place.format)))
+        c->items[i]->is_tensor =
+            !c->items[i]->attributes && tl_excerpt_names(checkpoint, c->items[i]->name);
+    if (!checkpoint->is_container ||
+        (tl_tree_is_flat(checkpoint->outline->tree) && !tl_checkpoint_layout_of(c->place.format)))
         return TL_OK;
     tl_table groups = {0};
     const tl_code rc = move_to_folders(c, checkpoint->outline, &groups, err);
@@ -121,7 +130,8 @@ tl_code tl_copy_adapt_checkpoints(tl_copy *c, tl_error *err)
         if (entry) entry->value = item;
         if (!entry) rc = tl_no_memory(err);
     }
-    for (size_t i = 0; !rc && i < c->count; i++) rc = adapt(c, &arrays, c->items[i], i || had_manifest, err);
+    for (size_t i = 0; !rc && i < c->count; i++)
+        rc = adapt(c, &arrays, c->items[i], i || had_manifest, err);
     tl_table_clear(&arrays, NULL);
     return tl_arena_check(&c->base.arena, rc, err);
 }

@@ -47,7 +47,8 @@ static tl_code parse_options(tl_copy *c, tl_error *err)
         TL_TRY(tl_json_member_str(options, "claim", &c->claim, err));
     if (tl_json_given(tl_json_get(options, "virtual")))
         TL_TRY(tl_json_member_bool(options, "virtual", &c->is_virtual, err));
-    if (tl_json_given(tl_json_get(options, "max_shard_size"))) c->max_shard_size = tl_json_get(options, "max_shard_size");
+    if (tl_json_given(tl_json_get(options, "max_shard_size")))
+        c->max_shard_size = tl_json_get(options, "max_shard_size");
     if (c->is_virtual) TL_TRY(tl_copy_check_virtual(options, err));
     if (c->step != TL_WHOLE && c->input.operand.is_transient)
         return tl_invalid(err, "A copy from memory or from functions has no \"step\"");
@@ -234,7 +235,9 @@ static tl_code copy_at_once(tl_copy *c, tl_error *err)
     TL_TRY(tl_destination_examine(place, err));
     TL_TRY(tl_destination_claim(place, NULL, err));
     if (is_from_web(c)) tl_read_set_mark(c->input.reads);
-    return tl_destination_finish(place, tl_copy_within_limits(c, c->max_shard_size ? tl_copy_shards : tl_copy_file, err), err);
+    return tl_destination_finish(
+        place, tl_copy_within_limits(c, c->max_shard_size ? tl_copy_shards : tl_copy_file, err),
+        err);
 }
 
 /* Listing the chunks is all of the work, so there is none to resume. */

@@ -91,7 +91,7 @@ typedef struct tl_copy {
     bool holds; /* The claim stays live after the step "begin". */
     bool is_virtual;
     const tl_json *max_shard_size; /* That option, or NULL. */
-    bool is_nested, reads_once; /* See tl_copy_nested. */
+    bool is_nested, reads_once;    /* See tl_copy_nested. */
 
     tl_job_source input;
     const tl_kvstore *source_store;
@@ -110,7 +110,7 @@ typedef struct tl_copy {
     tl_table outline_drivers;
     tl_destination place;
     const tl_json *volume; /* The scales together, where there are several. */
-    tl_outline *outline; /* If the whole target will be a checkpoint. */
+    tl_outline *outline;   /* If the whole target will be a checkpoint. */
     tl_json *warnings;
 
     const char *id; /* Of this attempt and those that resume it. */
@@ -155,7 +155,8 @@ tl_code tl_copy_convert_image(tl_copy *copy, tl_member root, tl_error *err);
 /* ---- handles.c ---- */
 
 /* Sets `values`, a view of the array as the target's type. */
-tl_code tl_item_cast(tl_arena *arena, tl_item *item, const tl_array *array, const tl_dtype *dtype, bool lossy, tl_error *err);
+tl_code tl_item_cast(tl_arena *arena, tl_item *item, const tl_array *array, const tl_dtype *dtype,
+                     bool lossy, tl_error *err);
 
 /* Gives a new item its source, which `holder` holds. It may take that arena over. */
 tl_code tl_item_adopt_source(tl_copy *copy, tl_item *item, const tl_original *original,

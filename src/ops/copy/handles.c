@@ -129,12 +129,16 @@ static bool keeps_type(const tl_item *item)
 }
 
 /* A checkpoint's floats round, as they do in a load. */
-tl_code tl_item_cast(tl_arena *arena, tl_item *item, const tl_array *array, const tl_dtype *dtype, bool lossy, tl_error *err)
+tl_code tl_item_cast(tl_arena *arena, tl_item *item, const tl_array *array, const tl_dtype *dtype,
+                     bool lossy, tl_error *err)
 {
     if (!item->is_tensor || lossy || dtype == tl_array_dtype(array))
-        return tl_checked_cast(arena, array, dtype, item->target.missing, lossy ? &item->changed : NULL, &item->values, err);
+        return tl_checked_cast(arena, array, dtype, item->target.missing,
+                               lossy ? &item->changed : NULL, &item->values, err);
     tl_array *rounded;
-    TL_TRY(tl_array_keep(arena, tl_array_cast_checked(array, dtype, TL_CAST_ROUND_FLOATS, NULL, &rounded, err), &rounded, err));
+    TL_TRY(tl_array_keep(
+        arena, tl_array_cast_checked(array, dtype, TL_CAST_ROUND_FLOATS, NULL, &rounded, err),
+        &rounded, err));
     item->values = rounded;
     return TL_OK;
 }
@@ -168,7 +172,8 @@ static tl_code open_target(tl_copy *c, tl_item *item, tl_error *err)
     if (item->tensor) driver->keep_fill = true;
     item->target.can_move = item->target.can_move && !driver->keep_fill &&
                             ((const tl_chunked *)original->array->driver)->fill_missing;
-    TL_TRY(tl_item_cast(arena, item, item->target.source.array, driver->base.dtype, wanted.lossy, err));
+    TL_TRY(tl_item_cast(arena, item, item->target.source.array, driver->base.dtype, wanted.lossy,
+                        err));
     if (item->passes) tl_item_connect(item);
     return TL_OK;
 }

@@ -235,7 +235,8 @@ static tl_code warn_of_other_folders(tl_copy *c, tl_error *err)
         const char *name = tl_arena_text(&c->base.arena, folder, strlen(folder) - 1);
         bool is_used = false;
         if (!tl_table_find(&members, folder, strlen(folder)) &&
-            !tl_is_excluded(c->base.excluded, name) && !tl_excerpt_leaves_out(c->input.checkpoint, name))
+            !tl_is_excluded(c->base.excluded, name) &&
+            !tl_excerpt_leaves_out(c->input.checkpoint, name))
             rc = tl_has_keys(c->source_store, folder, &is_used, err);
         if (is_used)
             tl_warn(&c->base.arena, c->warnings,
@@ -395,14 +396,17 @@ static tl_code design_array(tl_copy *c, tl_item *item, tl_error *err)
 static tl_code design(tl_copy *c, const tl_table *arrays, tl_item *item, tl_error *err)
 {
     const tl_format *format = c->place.format;
-    const char *member = item->parent ? tl_arena_text(&c->base.arena, item->folder, strlen(item->folder) - (*item->folder != '\0')) : "";
+    const char *member = item->parent
+                             ? tl_arena_text(&c->base.arena, item->folder,
+                                             strlen(item->folder) - (*item->folder != '\0'))
+                             : "";
     if (item->parent && format->group_key &&
         (!tl_is_member_name(format, member) || tl_starts_with(item->folder, TL_WORK_FOLDER)))
         return tl_invalid(
             err, "The \"%s\" driver has no member of that name. Use \"exclude\" to leave it out",
             format->name);
-    if (item->attributes && format->group_key &&
-        item->parent && tl_table_find(arrays, item->folder, strlen(item->folder)))
+    if (item->attributes && format->group_key && item->parent &&
+        tl_table_find(arrays, item->folder, strlen(item->folder)))
         return tl_invalid(err, "That is the name of a tensor, and also the start of another's");
     if (format->collection && !item->attributes) item->folder = "";
     if (!item->attributes) return design_array(c, item, err);

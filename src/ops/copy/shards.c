@@ -5,11 +5,13 @@
 tl_code tl_copy_check_shards(const tl_copy *c, tl_error *err)
 {
     TL_TRY(tl_checkpoint_check_shardable(tl_checkpoint_layout_of(c->place.format), err));
-    if (c->place.store->kv->ops->archive || !tl_ends_with(c->place.store->path, *c->place.format->suffixes))
+    if (c->place.store->kv->ops->archive ||
+        !tl_ends_with(c->place.store->path, *c->place.format->suffixes))
         return tl_checkpoint_check_shardable(NULL, err);
     return c->outline || !tl_json_get(c->items[0]->attributes, TL_MANIFEST)
                ? TL_OK
-               : tl_invalid(err, "The checkpoint has other arrays than its tensors. Use \"exclude\" to leave them out");
+               : tl_invalid(err, "The checkpoint has other arrays than its tensors. Use "
+                                 "\"exclude\" to leave them out");
 }
 
 static tl_code confirm_source(void *copy, tl_error *err)
@@ -32,7 +34,9 @@ static tl_code arrange(tl_copy *c, tl_saving *s, tl_table *items, tl_error *err)
         tl_tree_add_tensor(arena, &flat, name);
     }
     s->outline = c->outline;
-    if (!s->outline) TL_TRY(tl_outline_create(arena, flat ? flat : tl_tree_empty(arena), NULL, &s->outline, err));
+    if (!s->outline)
+        TL_TRY(
+            tl_outline_create(arena, flat ? flat : tl_tree_empty(arena), NULL, &s->outline, err));
     s->tensors = tl_arena_array(arena, items->count + 1, sizeof *s->tensors);
     s->arrays = (const tl_array **)tl_arena_array(arena, items->count + 1, sizeof(tl_array *));
     TL_TRY(tl_arena_check(arena, TL_OK, err));
@@ -41,7 +45,8 @@ static tl_code arrange(tl_copy *c, tl_saving *s, tl_table *items, tl_error *err)
         const tl_array *values = s->arrays[s->count] = item->values;
         s->tensors[s->count] = (tl_named_tensor){
             .name = t->key,
-            .buffer = tl_buffer_dense(NULL, tl_array_dtype(values), tl_array_rank(values), values->shape, TL_ORDER_C)};
+            .buffer = tl_buffer_dense(NULL, tl_array_dtype(values), tl_array_rank(values),
+                                      values->shape, TL_ORDER_C)};
     }
     return TL_OK;
 }
@@ -61,19 +66,24 @@ static tl_code save_model(tl_copy *c, tl_saving *s, tl_error *err)
     const tl_code rc = arrange(c, s, &items, err);
     tl_table_clear(&items, NULL);
     if (rc) return rc;
-    tl_json *options = tl_json_object(arena), *attrs = tl_attributes_as_text(arena, c->items[0]->attributes);
+    tl_json *options = tl_json_object(arena),
+            *attrs = tl_attributes_as_text(arena, c->items[0]->attributes);
     tl_json_set(arena, options, "max_shard_size", c->max_shard_size);
     tl_json_set(arena, attrs, TL_MANIFEST, NULL);
     tl_json_set(arena, attrs, layout->size_attribute, NULL);
     s->options = options;
     s->attrs = attrs;
-    TL_TRY(tl_kvstore_at(arena, store, tl_arena_text(arena, store->path, (size_t)(file - store->path)), &folder, err));
+    TL_TRY(tl_kvstore_at(arena, store,
+                         tl_arena_text(arena, store->path, (size_t)(file - store->path)), &folder,
+                         err));
     TL_TRY(tl_arena_check(arena, tl_output_open_private(arena, folder, file, s->output, err), err));
     TL_TRY(tl_output_adapt(s->output, err));
     TL_TRY(layout->save(s, err));
     /* The report's specs name the index, unless one file was enough. */
-    tl_json *spec = tl_json_edit(&c->base.arena, c->place.spec), *kvstore = tl_json_edit(&c->base.arena, tl_json_get(spec, "kvstore"));
-    tl_json_set_str(&c->base.arena, kvstore, "path", tl_arena_printf(arena, "%s%s", folder->path, s->output->root));
+    tl_json *spec = tl_json_edit(&c->base.arena, c->place.spec),
+            *kvstore = tl_json_edit(&c->base.arena, tl_json_get(spec, "kvstore"));
+    tl_json_set_str(&c->base.arena, kvstore, "path",
+                    tl_arena_printf(arena, "%s%s", folder->path, s->output->root));
     tl_json_set(&c->base.arena, spec, "kvstore", kvstore);
     c->place.spec = spec;
     return TL_OK;

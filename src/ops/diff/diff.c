@@ -23,7 +23,7 @@ typedef struct job {
     tl_job_source inputs[2];
     tl_member other;
     tl_json *other_members; /* Those that are arrays. */
-    tl_table unpaired;      /* From each of their names to the member, until that has been paired. */
+    tl_table unpaired; /* From each of their names to the member, until that has been paired. */
     tl_json *arrays, *only_in_a;
     bool equal, calls_out;
     pending queue[PAIRS_AT_ONCE];
@@ -66,10 +66,12 @@ static bool has_checkpoints(const job *j)
     return j->inputs[0].checkpoint && j->inputs[1].checkpoint;
 }
 
-/* Two checkpoints pair by the names of their tensors, which may be tied, and all else by members. */
+/* Two checkpoints pair by the names of their tensors, which may be tied, and all else by members.
+ */
 static const tl_json *names_of(job *j, int side, const char *member)
 {
-    const tl_json *names = has_checkpoints(j) ? tl_excerpt_names(j->inputs[side].checkpoint, member) : NULL;
+    const tl_json *names =
+        has_checkpoints(j) ? tl_excerpt_names(j->inputs[side].checkpoint, member) : NULL;
     if (names) return names;
     tl_json *own = tl_json_array(&j->base.arena);
     tl_json_push(&j->base.arena, own, tl_json_string(&j->base.arena, member));
@@ -78,7 +80,8 @@ static const tl_json *names_of(job *j, int side, const char *member)
 
 static tl_code name_other_members(job *j, tl_error *err)
 {
-    for (int side = 0; side < 2; side++) TL_TRY(tl_excerpt_require_whole(j->inputs[side].checkpoint, err));
+    for (int side = 0; side < 2; side++)
+        TL_TRY(tl_excerpt_require_whole(j->inputs[side].checkpoint, err));
     for (size_t i = 0; i < tl_json_count(j->other_members); i++) {
         const char *member = tl_json_at(j->other_members, i)->text;
         const tl_json *names = names_of(j, 1, member);
@@ -86,7 +89,8 @@ static tl_code name_other_members(job *j, tl_error *err)
             const tl_json *name = tl_json_at(names, k);
             tl_entry *entry = tl_table_insert(&j->unpaired, name->text, name->length);
             if (!entry) return tl_no_memory(err);
-            if (entry->value) return tl_invalid(err, "Two arrays have the name %s", tl_json_show(name).text);
+            if (entry->value)
+                return tl_invalid(err, "Two arrays have the name %s", tl_json_show(name).text);
             entry->value = (void *)member;
         }
     }
@@ -99,8 +103,8 @@ static tl_code compare_with_namesake(job *j, pending *p, tl_error *err)
     if (other.group) TL_TRY(tl_tree_find(&p->arena, other.group, p->other_member, &other, err));
     if (!other.array) return tl_fail(err, TL_ABORTED, "It was deleted meanwhile");
     if (j->other.group)
-        TL_TRY(
-            tl_job_source_admit(&j->inputs[1], &(tl_node){.name = p->other_member, .member = other}, err));
+        TL_TRY(tl_job_source_admit(&j->inputs[1],
+                                   &(tl_node){.name = p->other_member, .member = other}, err));
     p->entry = tl_json_object(&p->arena);
     tl_json_set_str(&p->arena, p->entry, "name", p->name);
     return tl_diff_arrays(&j->base, &p->arena, p->array, other.array, &j->options, p->entry, err);
@@ -156,7 +160,8 @@ static tl_code compare_node(void *arg, tl_node *node, tl_error *err)
     TL_TRY(tl_node_require(node, err));
     if (!node->depth) TL_TRY(name_other_members(j, err));
     const tl_json *names = node->member.array ? names_of(j, 0, node->name) : NULL;
-    for (size_t i = 0; i < tl_json_count(names); i++) TL_TRY(enqueue(j, tl_json_at(names, i), node->member.array, err));
+    for (size_t i = 0; i < tl_json_count(names); i++)
+        TL_TRY(enqueue(j, tl_json_at(names, i), node->member.array, err));
     return TL_OK;
 }
 
@@ -187,10 +192,13 @@ static tl_code diff(job *j, tl_future *future, tl_error *err)
         if (entry->value) tl_json_push(arena, only_in_b, tl_json_string(arena, entry->key));
     tl_json *values = tl_json_array(arena);
     if (has_checkpoints(j))
-        tl_diff_values(arena, (const tl_json *const[]){j->inputs[0].checkpoint->values, j->inputs[1].checkpoint->values}, &j->options, (tl_json *const[]){j->only_in_a, only_in_b}, values);
-    tl_json_set(
-        arena, report, "equal",
-        tl_json_bool(j->equal && !tl_json_count(values) && !tl_json_count(j->only_in_a) && !tl_json_count(only_in_b)));
+        tl_diff_values(arena,
+                       (const tl_json *const[]){j->inputs[0].checkpoint->values,
+                                                j->inputs[1].checkpoint->values},
+                       &j->options, (tl_json *const[]){j->only_in_a, only_in_b}, values);
+    tl_json_set(arena, report, "equal",
+                tl_json_bool(j->equal && !tl_json_count(values) && !tl_json_count(j->only_in_a) &&
+                             !tl_json_count(only_in_b)));
     tl_json_set(arena, report, "only_in_a", j->only_in_a);
     tl_json_set(arena, report, "only_in_b", only_in_b);
     tl_json_set(arena, report, "arrays", j->arrays);

@@ -20,10 +20,11 @@ tl_code tl_diff_arrays(tl_job *job, tl_arena *arena, const tl_array *a, const tl
 
 /* ---- values.c ---- */
 
-/* Takes the `values` of two excerpts. Adds to three arrays: the names that only one side has, and an
- * entry for each pair that differs. */
-void tl_diff_values(tl_arena *arena, const tl_json *const values[static 2], const tl_diff_options *options,
-                    tl_json *const only_in[static 2], tl_json *different);
+/* Takes the `values` of two excerpts. Adds to three arrays: the names that only one side has, and
+ * an entry for each pair that differs. */
+void tl_diff_values(tl_arena *arena, const tl_json *const values[static 2],
+                    const tl_diff_options *options, tl_json *const only_in[static 2],
+                    tl_json *different);
 
 /* ---- versions.c ---- */
 

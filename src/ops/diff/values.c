@@ -6,7 +6,8 @@
 static const tl_json *value_of(tl_arena *arena, const tl_json *node)
 {
     const char *special = tl_json_get_str(node, "float");
-    return special ? tl_json_double(arena, tl_parse_double(special, NULL)) : tl_json_get(node, "value");
+    return special ? tl_json_double(arena, tl_parse_double(special, NULL))
+                   : tl_json_get(node, "value");
 }
 
 static bool is_integer(const tl_json *value)
@@ -19,13 +20,15 @@ static bool are_equal(const tl_json *a, const tl_json *b, const tl_diff_options 
     double x, y;
     if (!tl_json_to_double(a, &x) || !tl_json_to_double(b, &y)) return tl_json_equal(a, b);
     if (!isfinite(x) || !isfinite(y)) return x == y || (isnan(x) && isnan(y));
-    if (options->atol > 0 || options->rtol > 0) return fabs(x - y) <= options->atol + options->rtol * fabs(y);
+    if (options->atol > 0 || options->rtol > 0)
+        return fabs(x - y) <= options->atol + options->rtol * fabs(y);
     /* The state of a random generator has integers of over 64 bits. */
     return is_integer(a) && is_integer(b) ? tl_streq(a->text, b->text) : tl_json_equal(a, b);
 }
 
-void tl_diff_values(tl_arena *arena, const tl_json *const values[static 2], const tl_diff_options *options,
-                    tl_json *const only_in[static 2], tl_json *different)
+void tl_diff_values(tl_arena *arena, const tl_json *const values[static 2],
+                    const tl_diff_options *options, tl_json *const only_in[static 2],
+                    tl_json *different)
 {
     for (int side = 0; side < 2; side++) {
         tl_json_index others = {.of = values[!side]};

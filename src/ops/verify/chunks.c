@@ -12,6 +12,12 @@ bool tl_is_damage(const tl_error *err)
            err->code == TL_INVALID_ARGUMENT || err->code == TL_OUT_OF_RANGE;
 }
 
+const char *tl_reported_name(const tl_verification *job, const char *member)
+{
+    const tl_json *names = tl_excerpt_names(job->input.checkpoint, member);
+    return names ? tl_json_at(names, 0)->text : member;
+}
+
 tl_code tl_note_damage(tl_verification *job, const char *array, const char *folder, const char *key,
                        const tl_box *box, tl_error *err)
 {
@@ -23,7 +29,7 @@ tl_code tl_note_damage(tl_verification *job, const char *array, const char *fold
         const int64_t bounds[] = {box->origin[d], box->origin[d] + box->shape[d]};
         tl_json_push(arena, region, tl_json_ints(arena, 2, bounds));
     }
-    tl_json_set_str(arena, finding, "array", array);
+    tl_json_set_str(arena, finding, "array", tl_reported_name(job, array));
     tl_json_set_str(arena, finding, "key", tl_arena_printf(arena, "%s%s", folder, key));
     tl_json_set(arena, finding, "region", box ? region : &tl_json_null);
     tl_json_set_str(arena, finding, "cause", err->message);

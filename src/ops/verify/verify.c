@@ -153,8 +153,6 @@ static tl_code check_metadata(void *arg, tl_node *node, tl_error *err)
 static tl_code add_node(void *arg, tl_node *node, tl_error *err)
 {
     finder *s = arg;
-    const tl_json *names = tl_excerpt_names(s->job->input.checkpoint, node->name);
-    const char *name = names ? tl_json_at(names, 0)->text : node->name;
     const char *folder = tl_arena_printf(s->arena, "%s%s", node->name, node->depth ? "/" : "");
     if (node->failure) {
         *err = *node->failure;
@@ -164,11 +162,11 @@ static tl_code add_node(void *arg, tl_node *node, tl_error *err)
             err->os_error = 0;
         }
         const char *key = s->is_file ? path_of(s, s->store) : s->format->metadata_key;
-        return tl_note_damage(s->job, name, s->is_file ? "" : folder, key, NULL, err)
+        return tl_note_damage(s->job, node->name, s->is_file ? "" : folder, key, NULL, err)
                    ? tl_node_check(node, err)
                    : TL_OK;
     }
-    if (node->member.array) return add_array(s, name, node->member.array, err);
+    if (node->member.array) return add_array(s, node->name, node->member.array, err);
     return s->is_file || tl_table_insert(&s->groups, folder, strlen(folder)) ? TL_OK
                                                                              : tl_no_memory(err);
 }
@@ -351,7 +349,7 @@ static tl_code check(finder *s, tl_json *report, tl_error *err)
     tl_json *unprotected = tl_json_array(arena);
     for (const tl_subject *subject = subjects; subject < subjects + count; subject++)
         if (subject->lacks_checksum && !tl_records_cover(&job->records, subject->path))
-            tl_json_push(arena, unprotected, tl_json_string(arena, subject->name));
+            tl_json_push(arena, unprotected, tl_json_string(arena, tl_reported_name(job, subject->name)));
     tl_json_set(arena, report, "ok", tl_json_bool(sound && (same || job->record)));
     tl_json_set(arena, report, "arrays", tl_json_uint(arena, count));
     tl_json_set(arena, report, "chunks", tl_json_int(arena, job->chunks));

@@ -39,6 +39,9 @@ bool tl_is_damage(const tl_error *err);
 tl_code tl_note_damage(tl_verification *job, const char *array, const char *folder, const char *key,
                        const tl_box *box, tl_error *err);
 
+/* The name of a member's tensor, if it is a checkpoint's, and otherwise its own. */
+const char *tl_reported_name(const tl_verification *job, const char *member);
+
 /* Sorts what was noted by key and position. */
 void tl_sort_damage(tl_verification *job);
 

@@ -13,8 +13,7 @@
 #define ONE "\0\0\x80\x3f"
 #define TWO "\0\0\0\x40"
 #define STORAGE ONE "...." TWO "...." TWO "...." ONE "...."
-#define LEGACY(pickle)                                                                             \
-    "\x80\2\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19.M\xe9\3.}." pickle
+#define LEGACY(pickle) "\x80\2\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19.M\xe9\3.}." pickle
 #define LEGACY_STORAGES "]U\0010a.\10\0\0\0\0\0\0\0" STORAGE
 
 static const float expected[] = {1, 2, 2, 1};
@@ -63,7 +62,8 @@ static void write_npz(void)
     const tl_kvstore *store = open_store(url_of("npz|zip:"));
     OK(store->kv->ops->archive->begin(store, false, ERR));
     put_in(store, "m.w.npy",
-           BYTES("\x93NUMPY\1\0\x33\0{'descr':'<f4','fortran_order':False,'shape':(2,2)}" ONE TWO TWO ONE));
+           BYTES("\x93NUMPY\1\0\x33\0{'descr':'<f4','fortran_order':False,'shape':(2,2)}" ONE TWO
+                     TWO ONE));
     OK(store->kv->ops->archive->finish(store, TL_OK, ERR));
 }
 
@@ -98,10 +98,11 @@ static void write_orbax(void)
 {
     static const char array[] = "{'zarr_format':2,'shape':%s,'chunks':%s,'dtype':'%s','order':'C',"
                                 "'compressor':null,'filters':null,'fill_value':null}";
-    put_text("orbax/_METADATA",
-             text("{'tree_metadata':{'a':{'key_metadata':[{'key':'m'},{'key':'w'}],"
-                  "'value_metadata':{'value_type':'jax.Array'}},"
-                  "'b':{'key_metadata':[{'key':'step'}],'value_metadata':{'value_type':'scalar'}}}}"));
+    put_text(
+        "orbax/_METADATA",
+        text("{'tree_metadata':{'a':{'key_metadata':[{'key':'m'},{'key':'w'}],"
+             "'value_metadata':{'value_type':'jax.Array'}},"
+             "'b':{'key_metadata':[{'key':'step'}],'value_metadata':{'value_type':'scalar'}}}}"));
     put_text("orbax/m.w/.zarray", text(array, "[2,2]", "[2,2]", "<f4"));
     put("orbax/m.w/0.0", BYTES(ONE TWO TWO ONE));
     put_text("orbax/step/.zarray", text(array, "[]", "[]", "|i1"));
@@ -113,9 +114,12 @@ static void write_orbax(void)
 /* One block of Q8_0 with the scale 0.5. */
 static void write_gguf(void)
 {
-    put("gguf", BYTES("GGUF\3\0\0\0" COUNT("\1") COUNT("\1") COUNT("\21") "general.alignment\4\0\0\0\1\0\0\0"
-                      COUNT("\3") "m.w\1\0\0\0" COUNT("\40") "\10\0\0\0" COUNT("\0")
-                      "\0\x38\2\4\4\2" "\0\0\0\0" COUNT("\0") COUNT("\0") COUNT("\0")));
+    put("gguf",
+        BYTES("GGUF\3\0\0\0" COUNT("\1") COUNT("\1")
+                  COUNT("\21") "general.alignment\4\0\0\0\1\0\0\0" COUNT("\3") "m.w\1\0\0\0" COUNT(
+                      "\40") "\10\0\0\0" COUNT("\0") "\0\x38\2\4\4\2"
+                                                     "\0\0\0\0" COUNT("\0") COUNT("\0")
+                                                         COUNT("\0")));
 }
 
 static const struct {
@@ -145,7 +149,9 @@ static tl_code diff_and_check(const char *a, const char *b)
 {
     tl_future *future = tl_diff_async(a, b, NULL, context);
     const tl_code rc = tl_future_consume(tl_future_retain(future), ERR);
-    if (!rc) assert_ptr_equal(strstr(tl_future_value(future), "{\"equal\":true"), tl_future_value(future));
+    if (!rc)
+        assert_ptr_equal(strstr(tl_future_value(future), "{\"equal\":true"),
+                         tl_future_value(future));
     tl_future_release(future);
     return rc;
 }
@@ -156,12 +162,17 @@ static void allocations_fail(void)
     while (strcmp(kinds[k].name, test_variant) != 0) k++;
     OK(tl_context_create("{\"file_io_sync\":false}", NULL, &context, ERR));
     kinds[k].write();
-    const char *source = url_of(test_variant), *folder = url_of("copy"), *model = url_of("m.safetensors");
+    const char *source = url_of(test_variant), *folder = url_of("copy"),
+               *model = url_of("m.safetensors");
     bool was_reached = true;
     for (int64_t moment = 0; was_reached; moment += random_in(1, 2 + moment / 8)) {
         fault_arm((fault){.sites = AT_ALLOCATION, .after = moment});
         tl_code rc = load_and_check(source, kinds[k].is_flat);
-        if (!rc) rc = tl_future_consume(tl_copy_async(source, model, "{\"max_shard_size\":\"1KB\",\"overwrite\":true}", context), ERR);
+        if (!rc)
+            rc = tl_future_consume(tl_copy_async(source, model,
+                                                 "{\"max_shard_size\":\"1KB\",\"overwrite\":true}",
+                                                 context),
+                                   ERR);
         if (!rc) rc = diff_and_check(source, model);
         was_reached = fault_disarm();
         if (!was_reached || rc != TL_RESOURCE_EXHAUSTED) OK(rc);

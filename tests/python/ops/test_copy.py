@@ -314,7 +314,7 @@ def test_safetensors_to_zarr_and_back(tmp_path):
     tensors = {"a.weight": ramp(3, 5, dtype="uint8"), "b/c/d": ramp(4, dtype="float64")}
     tensors |= {"b/e": ramp(0, 2), "step": np.array(7, "int32")}
     safetensors.numpy.save_file(tensors, tmp_path / "a.safetensors", {"format": "pt"})
-    copy(tmp_path / "a.safetensors", tmp_path / "b.zarr")
+    copy(tmp_path / "a.safetensors", tmp_path / "b.zarr", format="zarr2")
     group = zarr.open_group(tmp_path / "b.zarr")
     assert (dict(group.attrs), sorted(group["b"])) == ({"format": "pt"}, ["c", "e"])
     report = copy(tmp_path / "b.zarr", tmp_path / "c.safetensors")
@@ -329,7 +329,7 @@ def test_safetensors_to_zarr_and_back(tmp_path):
 
     safetensors.numpy.save_file({"a": ramp(1), "a/b": ramp(1)}, tmp_path / "clash.safetensors")
     with pytest.raises(ValueError, match="also the start"):
-        copy(tmp_path / "clash.safetensors", tmp_path / "d.zarr")
+        copy(tmp_path / "clash.safetensors", tmp_path / "d.zarr", format="zarr2")
 
 
 def test_overwrite_replaces_only_arrays_and_groups(tmp_path, scan):

@@ -126,7 +126,8 @@ static tl_code publish(model *m, tl_error *err)
 static tl_code read_shard_size(const tl_json *options, int64_t *out, tl_error *err)
 {
     static const char key[] = "max_shard_size";
-    const char *const *units = TL_NAMES("", "B", "KB", "KiB", "MB", "MiB", "GB", "GiB", "TB", "TiB");
+    const char *const *units =
+        TL_NAMES("", "B", "KB", "KiB", "MB", "MiB", "GB", "GiB", "TB", "TiB");
     const char *text = tl_json_get_str(options, key);
     if (!text) return tl_json_member_int(options, key, 1, INT64_MAX, out, err);
     const size_t digits = strspn(text, "0123456789.");
@@ -136,7 +137,8 @@ static tl_code read_shard_size(const tl_json *options, int64_t *out, tl_error *e
     while (units[unit] && strcasecmp(end + (*end == ' '), units[unit]) != 0) unit++;
     for (int power = 0; power < unit / 2; power++) size *= unit % 2 ? 1024 : 1000;
     if (end != text + digits || !units[unit] || !(size >= 1 && size < 0x1p62))
-        return tl_invalid(err, "The option \"%s\" must be like \"5GB\" or \"500MiB\", not %s", key, tl_json_show(tl_json_get(options, key)).text);
+        return tl_invalid(err, "The option \"%s\" must be like \"5GB\" or \"500MiB\", not %s", key,
+                          tl_json_show(tl_json_get(options, key)).text);
     *out = (int64_t)size;
     return TL_OK;
 }
@@ -198,8 +200,12 @@ static tl_code fill_shard(const shard *file, shard_writer *out, tl_error *err)
         out->file.bits = t->type->bits;
         const tl_saving *s = out->saving;
         const tl_named_tensor *tensor = &s->tensors[t->index];
-        const tl_code rc = s->arrays ? tl_array_stream(s->arrays[t->index], take_run, out, err) : tl_tensor_runs(tensor, take_run, out, err);
-        if (rc) return s->arrays && rc != TL_CANCELLED ? tl_wrap(err, rc, "Error copying \"%s\"", tensor->name) : rc;
+        const tl_code rc = s->arrays ? tl_array_stream(s->arrays[t->index], take_run, out, err)
+                                     : tl_tensor_runs(tensor, take_run, out, err);
+        if (rc)
+            return s->arrays && rc != TL_CANCELLED
+                       ? tl_wrap(err, rc, "Error copying \"%s\"", tensor->name)
+                       : rc;
         TL_TRY(tl_tensor_end(&out->file, err));
     }
     return tl_sink_flush(out->file.sink, err);
@@ -352,5 +358,7 @@ static tl_code save(tl_saving *s, tl_error *err)
     return rc;
 }
 
-const tl_checkpoint_layout tl_safetensors_checkpoints = {
-    .format = &tl_safetensors_format, .save = save, .index_suffix = ".index.json", .size_attribute = "total_size"};
+const tl_checkpoint_layout tl_safetensors_checkpoints = {.format = &tl_safetensors_format,
+                                                         .save = save,
+                                                         .index_suffix = ".index.json",
+                                                         .size_attribute = "total_size"};
