@@ -185,7 +185,9 @@ def write_dcp(folder, tree, boxes=None):
             part = value[(*(slice(o, o + s) for o, s in zip(origin, shape, strict=True)), ...)]
             store(rank, tensor(part), fqn=name, offset=size(origin))
 
-    root = record("Metadata", state_dict_metadata=entries, planner_data=paths, storage_data=dict(places))
+    root = record(
+        "Metadata", state_dict_metadata=entries, planner_data=paths, storage_data=dict(places)
+    )
     folder.mkdir(parents=True, exist_ok=True)
     for name, data in {**files, ".metadata": pickled(root, 4)[0]}.items():
         (folder / name).write_bytes(data)

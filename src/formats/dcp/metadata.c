@@ -104,8 +104,9 @@ static tl_code read_tensor(reader *r, const tl_pickled *stored, tl_dcp_entry *en
         return tl_no_memory(err);
     for (size_t i = 0; i < count; i++) {
         tl_dcp_piece *piece = &entry->pieces[entry->count];
-        TL_TRY(read_counts(r, chunks->items[i], "offsets", &entry->rank, &piece->origin, err));
-        TL_TRY(read_counts(r, chunks->items[i], "sizes", &entry->rank, &piece->shape, err));
+        TL_TRY(
+            read_counts(r, tl_pickled_at(chunks, i), "offsets", &entry->rank, &piece->origin, err));
+        TL_TRY(read_counts(r, tl_pickled_at(chunks, i), "sizes", &entry->rank, &piece->shape, err));
         if (!tl_product(entry->rank, piece->shape, 1)) continue;
         TL_TRY(find_place(r, entry, piece, err));
         entry->count++;

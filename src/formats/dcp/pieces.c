@@ -59,7 +59,7 @@ static tl_code describe_piece(const pieced *codec, const piece *p, tl_object *ob
         memcpy(&tensor, all.data + i * sizeof tensor, sizeof tensor);
     free(all.data);
     if (rc) return rc;
-    if (!tl_streq(tensor.name, codec->name) || tensor.dtype != codec->base.dtype ||
+    if (!tensor.shape || !tl_streq(tensor.name, codec->name) || tensor.dtype != codec->base.dtype ||
         tensor.rank != codec->base.rank ||
         memcmp(tensor.shape, p->place.shape, (size_t)tensor.rank * sizeof *tensor.shape) != 0)
         return tl_fail(err, TL_DATA_LOSS, "A piece is not the tensor that the metadata says it is");

@@ -86,12 +86,12 @@ typedef struct tl_copy {
     const char *target, *options;
     tl_wanted wanted;
     const tl_json *part;
-    const char *claim; /* The owner that the step "begin" reported, or NULL. */
+    const tl_json *max_shard_size; /* That option, or NULL. */
+    const char *claim;             /* The owner that the step "begin" reported, or NULL. */
     tl_copy_step step;
     bool holds; /* The claim stays live after the step "begin". */
     bool is_virtual;
-    const tl_json *max_shard_size; /* That option, or NULL. */
-    bool is_nested, reads_once;    /* See tl_copy_nested. */
+    bool is_nested, reads_once; /* See tl_copy_nested. */
 
     tl_job_source input;
     const tl_kvstore *source_store;

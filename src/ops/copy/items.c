@@ -48,7 +48,7 @@ tl_code tl_copy_put_array(tl_copy *c, const char *name, const tl_original *origi
     for (size_t i = 0; i < c->count; i++)
         if (!tl_streq(c->items[i]->name, name)) c->items[kept++] = c->items[i];
     c->count = kept;
-    TL_TRY(add_item(c, name, out, err));
+    TL_TRY(tl_copy_add_item(c, name, out, err));
     (*out)->original = *original;
     (*out)->store = original->array->driver->kvstore;
     return TL_OK;

@@ -290,6 +290,10 @@ static tl_code find_subjects(finder *s, const char *manifest, tl_error *err)
         return tl_invalid(err, "verify has no safe mode: give it the path if you trust the data");
     TL_TRY(tl_operand_open(operand, job->input.reads, TL_IGNORE_CONSOLIDATED, &source, err));
     TL_TRY(find_root(s, &source, err));
+    if (job->record && s->format->container && s->format->container->open_array)
+        return tl_fail(err, TL_UNIMPLEMENTED,
+                       "A %s cannot be recorded. Copy it to Zarr v3, which has checksums",
+                       s->format->container->noun);
     job->input.wants_checkpoint = !s->is_file; /* In a container, members have those names. */
     TL_TRY(open_manifest(s, manifest, err));
     if (!s->is_file) TL_TRY(list_root(s, source, err));
@@ -349,7 +353,8 @@ static tl_code check(finder *s, tl_json *report, tl_error *err)
     tl_json *unprotected = tl_json_array(arena);
     for (const tl_subject *subject = subjects; subject < subjects + count; subject++)
         if (subject->lacks_checksum && !tl_records_cover(&job->records, subject->path))
-            tl_json_push(arena, unprotected, tl_json_string(arena, tl_reported_name(job, subject->name)));
+            tl_json_push(arena, unprotected,
+                         tl_json_string(arena, tl_reported_name(job, subject->name)));
     tl_json_set(arena, report, "ok", tl_json_bool(sound && (same || job->record)));
     tl_json_set(arena, report, "arrays", tl_json_uint(arena, count));
     tl_json_set(arena, report, "chunks", tl_json_int(arena, job->chunks));

@@ -1,6 +1,7 @@
 /* Loads, converts and compares other programs' checkpoints, also while allocations fail. */
 #include "faults.h"
 #include "kv/kv.h"
+#include "runtime/future.h"
 #include "support.h"
 
 #define BYTES(literal) literal, sizeof(literal) - 1
@@ -77,10 +78,10 @@ static void write_legacy(void)
 
 static void write_dcp(void)
 {
-    static const char piece[] = LEGACY(TENSOR ".") LEGACY_STORAGES, step[] = LEGACY("K\7.") "].";
-    _Static_assert(sizeof piece - 1 == 0x9b && sizeof step - 1 == 0x1a, "As the metadata says");
-    put("dcp/w", BYTES(piece));
-    put("dcp/s", BYTES(step));
+    static const char piece[0xc8] = LEGACY(TENSOR ".") LEGACY_STORAGES;
+    static const char step[0x20] = LEGACY("K\7.") "].";
+    put("dcp/w", piece, sizeof piece);
+    put("dcp/s", step, sizeof step);
     /* clang-format off */
     put("dcp/.metadata", BYTES("\x80\2" OBJECT("Metadata",
         "U\23state_dict_metadata}(U\3m.w" OBJECT("TensorStorageMetadata",
@@ -89,8 +90,8 @@ static void write_dcp(void)
         "U\4step" OBJECT("BytesStorageMetadata", "") "u"
         "U\14planner_data}U\3m.wU\1mU\1w\x86s"
         "U\14storage_data}("
-            OBJECT("Index", "U\3fqnU\3m.wU\6offsetK\0K\0\x86") PLACE("w", "\x9b")
-            OBJECT("Index", "U\3fqnU\4step") PLACE("s", "\x1a") "u") "."));
+            OBJECT("Index", "U\3fqnU\3m.wU\6offsetK\0K\0\x86") PLACE("w", "\xc8")
+            OBJECT("Index", "U\3fqnU\4step") PLACE("s", "\x20") "u") "."));
     /* clang-format on */
 }
 

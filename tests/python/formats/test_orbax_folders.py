@@ -28,6 +28,8 @@ def test_an_item_loads(tmp_path, serve, ocdbt, zarr3):
         array = tl.open_group(place).result()["params.dense.kernel"]
         assert_same_bits(tl.open(array.spec()).result().np[1:3], ramp(6, 5)[1:3])
     assert tl.verify(folder)["ok"]
+    with pytest.raises(NotImplementedError, match="cannot be recorded"):
+        tl.verify(folder, record=True)
 
 
 def write_step(folder, handlers, committed=1):
