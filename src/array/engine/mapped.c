@@ -26,7 +26,7 @@ typedef struct search {
     tl_box box; /* All that the view reaches, counted from the start of the chunk in hand. */
     int64_t first[TL_MAX_RANK]; /* The view's first element, counted from the start of `box`. */
     mapping *result;
-    tl_table *files; /* NULL, or whole files that views share, by device and inode. */
+    tl_mapped_files *files; /* NULL, or whole files that views share. */
 } search;
 
 static void unmap(mapping *self)
@@ -106,13 +106,14 @@ static tl_code map_range(mapping *m, int fd, int64_t offset, int64_t size, tl_er
 }
 
 /* The mapping of the whole file, which must have `size` bytes. */
-static tl_code map_file(tl_table *files, int fd, int64_t size, const mapping **out, tl_error *err)
+static tl_code map_file(tl_mapped_files *files, int fd, int64_t size, const mapping **out,
+                        tl_error *err)
 {
     tl_os_status status;
     const int cause = tl_os_fstat(fd, &status);
     if (cause) return tl_fail_os(err, cause, "Cannot map");
     const uint64_t identity[] = {status.device, status.inode};
-    tl_entry *entry = tl_table_insert(files, identity, sizeof identity);
+    tl_entry *entry = tl_table_insert(&files->mappings, identity, sizeof identity);
     if (entry && !entry->value) entry->value = calloc(1, sizeof(mapping));
     if (!entry || !entry->value) return tl_no_memory(err);
     *out = entry->value;
@@ -174,14 +175,35 @@ static tl_code map_object(const search *s, tl_object *object, tl_error *err)
     return map_box(s, fd, offset, strides, err);
 }
 
+void tl_mapped_files_close(tl_mapped_files *files)
+{
+    tl_object_release(files->object);
+    free(files->key);
+    *files = (tl_mapped_files){.mappings = files->mappings};
+}
+
+static tl_code keep_open(tl_mapped_files *files, const tl_kvstore *store, const char *key,
+                         tl_error *err)
+{
+    if (files->object && files->store->kv == store->kv &&
+        tl_streq(files->store->path, store->path) && tl_streq(files->key, key))
+        return TL_OK;
+    tl_mapped_files_close(files);
+    files->store = store;
+    files->key = strdup(key);
+    return files->key ? tl_kv_open(store, key, TL_ACCESS_NOTHING, &files->object, err)
+                      : tl_no_memory(err);
+}
+
 static tl_code map_location(void *arg, tl_error *err)
 {
     const search *s = arg;
     const tl_kvstore *store = tl_location_store(&s->location, s->driver->base.kvstore);
-    tl_object *object;
+    tl_object *object = NULL;
     unmap(s->result);
-    tl_code rc = tl_kv_open(store, s->location.key, TL_ACCESS_NOTHING, &object, err);
-    if (!rc) rc = map_object(s, object, err);
+    tl_code rc = s->files ? keep_open(s->files, store, s->location.key, err)
+                          : tl_kv_open(store, s->location.key, TL_ACCESS_NOTHING, &object, err);
+    if (!rc) rc = map_object(s, s->files ? s->files->object : object, err);
     tl_object_release(object);
     return tl_kv_wrap(store, s->location.key, "reading", rc, err);
 }
@@ -197,8 +219,8 @@ static tl_code find_box(search *s, const tl_box *domain, tl_error *err)
     return TL_OK;
 }
 
-static tl_code map_view(tl_arena *arena, const tl_array *array, tl_table *files, mapping *result,
-                        tl_error *err)
+static tl_code map_view(tl_arena *arena, const tl_array *array, tl_mapped_files *files,
+                        mapping *result, tl_error *err)
 {
     tl_chunked *driver = (tl_chunked *)array->driver;
     tl_transform *t;
@@ -239,7 +261,8 @@ static tl_code run_map(void *array, tl_future *future, tl_error *err)
     return tl_arena_finish(&arena, map_view(&arena, array, NULL, result, err), err);
 }
 
-tl_code tl_array_map_among(const tl_array *array, tl_table *files, tl_buffer *out, tl_error *err)
+tl_code tl_array_map_among(const tl_array *array, tl_mapped_files *files, tl_buffer *out,
+                           tl_error *err)
 {
     tl_arena arena = {0};
     mapping view = {0};
@@ -249,9 +272,10 @@ tl_code tl_array_map_among(const tl_array *array, tl_table *files, tl_buffer *ou
     return TL_OK;
 }
 
-void tl_unmap_files(tl_table *files)
+void tl_unmap_files(tl_mapped_files *files)
 {
-    tl_table_clear(files, release_mapping);
+    tl_mapped_files_close(files);
+    tl_table_clear(&files->mappings, release_mapping);
 }
 
 static void release_array(void *array)

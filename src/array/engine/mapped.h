@@ -2,14 +2,25 @@
 #ifndef TL_ARRAY_ENGINE_MAPPED_H
 #define TL_ARRAY_ENGINE_MAPPED_H
 
+#include "kv/kv.h"
 #include "tensorlith/array.h"
 #include "util/table.h"
 
-/* As tl_array_map_async. `files` has the mappings, starts empty, and is for one thread at a time.
- */
-tl_code tl_array_map_among(const tl_array *array, tl_table *files, tl_buffer *out, tl_error *err);
+/* A zeroed one is empty. It is for one thread at a time. */
+typedef struct tl_mapped_files {
+    tl_table mappings; /* By device and inode. */
+    /* The file of the last view stays open, since the next is likely to lie in it. */
+    tl_object *object;
+    const tl_kvstore *store;
+    char *key;
+} tl_mapped_files;
 
-/* Ends all the mappings. */
-void tl_unmap_files(tl_table *files);
+/* As tl_array_map_async. The array must be kept until tl_mapped_files_close. */
+tl_code tl_array_map_among(const tl_array *array, tl_mapped_files *files, tl_buffer *out,
+                           tl_error *err);
+
+/* The first closes the open file. The second also ends all the mappings. */
+void tl_mapped_files_close(tl_mapped_files *files);
+void tl_unmap_files(tl_mapped_files *files);
 
 #endif

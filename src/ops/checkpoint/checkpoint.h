@@ -116,6 +116,9 @@ void tl_mapped_release(void *buffers);
 tl_code tl_mapped_set(tl_buffer *buffers, size_t index, const tl_array *view, bool *is_unread,
                       tl_error *err);
 
+/* Must follow the last of those calls, while the views are still there. */
+void tl_mapped_finish(tl_buffer *buffers);
+
 /* ---- save.c ---- */
 
 /* Waits for the earlier saves of this process, and begins the stage unless it is in place. */

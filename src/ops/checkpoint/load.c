@@ -328,7 +328,11 @@ static bool is_bulk(const reading *r)
 
 static tl_code read_views(reading *r, tl_error *err)
 {
-    if (r->mapped) return tl_parallel_for((int64_t)r->count, TL_ALONE, map_one, r, err);
+    if (r->mapped) {
+        const tl_code rc = tl_parallel_for((int64_t)r->count, TL_ALONE, map_one, r, err);
+        tl_mapped_finish(r->mapped);
+        return rc;
+    }
     tl_scope scope;
     tl_scope_enter(&scope, &tl_bulk_reads_key, is_bulk(r) ? r : NULL);
     const tl_code rc = tl_parallel_for((int64_t)r->count, READ_COST, read_one, r, err);

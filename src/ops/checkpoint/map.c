@@ -7,7 +7,7 @@
 
 typedef struct mapped {
     tl_arena copies;
-    tl_table files;
+    tl_mapped_files files;
     tl_buffer buffers[];
 } mapped;
 
@@ -20,6 +20,11 @@ tl_buffer *tl_mapped_create(size_t count)
 {
     mapped *self = calloc(1, sizeof *self + count * sizeof *self->buffers);
     return self ? self->buffers : NULL;
+}
+
+void tl_mapped_finish(tl_buffer *buffers)
+{
+    tl_mapped_files_close(&owner_of(buffers)->files);
 }
 
 void tl_mapped_release(void *buffers)
