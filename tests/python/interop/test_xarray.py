@@ -238,6 +238,7 @@ def test_the_zero_of_an_array_without_names_is_a_value(tmp_path):
 
 # That engine, where installed, takes any mapping for a Zarr store and raises instead of declining.
 @pytest.mark.filterwarnings("ignore:'h5netcdf' fails while guessing")
+@pytest.mark.filterwarnings("ignore:.scipy. fails while guessing")  # It does for any mapping.
 def test_other_formats_and_single_arrays(tmp_path):
     group = tl.open_group(tmp_path / "g.n5", create=True, driver="n5").result()
     domain = tl.IndexDomain(shape=[3, 4], labels=["y", "x"])
