@@ -14,7 +14,7 @@ from check_layers import BUILDS_ON, COMMENT_OR_TEXT
 REGISTRY = ("spec/registry/", "ops/registry.c", "util/limits.c")
 SHARED = ["stores/refs"]  # An extension point, on which formats build.
 DEFINED_OVER = {  # Their own specifications name it.
-    "formats/zarr": ["stores/icechunk/"],
+    "formats/zarr": ["formats/tiff/geotiff.c", "stores/icechunk/"],
     "stores/ocdbt": ["formats/orbax/"],
     "stores/zip": ["formats/npz/", "formats/torch/", "formats/zipped/"],
 }

@@ -79,7 +79,7 @@ static bool read_transform(tl_tiff *tiff, int64_t directory, const tl_json *keys
     t[1] = t[3] = 0;
     t[2] = tl_tiff_value(tiff, ties, 3) - tl_tiff_value(tiff, ties, 0) * t[0];
     t[5] = tl_tiff_value(tiff, ties, 4) - tl_tiff_value(tiff, ties, 1) * t[4];
-    const bool has_scale = t[0] && t[4] && isfinite(t[2] + t[5]);
+    const bool has_scale = t[0] != 0 && t[4] != 0 && isfinite(t[2] + t[5]);
     static const int places[] = {0, 1, 3, 4, 5, 7};
     for (int i = 0; !has_scale && i < 6; i++) t[i] = tl_tiff_value(tiff, matrix, places[i]);
     if (tl_geo_number(keys, RASTER_KEY, 0) == PIXEL_IS_POINT) {

@@ -50,7 +50,8 @@ static bool add_datum(tl_builder *out, const tl_json *keys)
                        : datum == 6267 ? "NAD27"
                                        : NULL;
     const tl_json *shift = tl_geo_key(keys, SHIFT);
-    if (tl_geo_number(keys, MERIDIAN_AT, 0) || tl_geo_number(keys, ANGLE_UNIT, DEGREE) != DEGREE ||
+    if (tl_geo_number(keys, MERIDIAN_AT, 0) != 0 ||
+        tl_geo_number(keys, ANGLE_UNIT, DEGREE) != DEGREE ||
         (!tl_geo_key(keys, MERIDIAN_AT) && tl_geo_number(keys, MERIDIAN, GREENWICH) != GREENWICH))
         return false;
     if (name) {
@@ -60,8 +61,8 @@ static bool add_datum(tl_builder *out, const tl_json *keys)
     const double major = tl_geo_number(keys, MAJOR_AXIS, 0),
                  flattening = tl_geo_number(keys, FLATTENING, 0);
     add(out, " +a=", major);
-    add(out, flattening ? " +rf=" : " +b=",
-        flattening ? flattening : tl_geo_number(keys, MINOR_AXIS, major));
+    add(out, flattening > 0 ? " +rf=" : " +b=",
+        flattening > 0 ? flattening : tl_geo_number(keys, MINOR_AXIS, major));
     for (size_t i = 0; i < tl_json_count(shift); i++) {
         double value = 0;
         tl_json_to_double(tl_json_at(shift, i), &value);

@@ -27,7 +27,7 @@ static const char *unit_of(tl_arena *arena, const tl_xml *element, const char *n
 static const tl_xml *first_plane(const tl_xml *pixels)
 {
     const tl_xml *plane = tl_xml_child(pixels, "Plane");
-    while (plane && (number_of(plane, "TheZ", 0) || number_of(plane, "TheT", 0)))
+    while (plane && (number_of(plane, "TheZ", 0) > 0 || number_of(plane, "TheT", 0) > 0))
         plane = tl_xml_next(plane);
     return plane;
 }
@@ -43,7 +43,7 @@ static tl_tiff_axis space_axis(tl_arena *arena, const tl_xml *pixels, char lette
     const double own = tl_nanometres(axis.unit.base),
                  other = tl_nanometres(
                      tl_tiff_unit(arena, 1, unit_of(arena, plane, position, NULL)).base);
-    if (own && other) axis.position = number_of(plane, position, 0) * (other / own);
+    if (own > 0 && other > 0) axis.position = number_of(plane, position, 0) * (other / own);
     return axis;
 }
 
@@ -71,7 +71,7 @@ static tl_code add_axis(tl_arena *arena, const tl_xml *modulo, tl_tiff_axis axis
     double count = 0;
     for (const tl_xml *l = tl_xml_child(modulo, "Label"); l; l = tl_xml_next(l)) count++;
     const double step = number_of(modulo, "Step", 1);
-    if (!count && step)
+    if (count == 0 && step != 0)
         count = round((number_of(modulo, "End", 0) - number_of(modulo, "Start", 0)) / step) + 1;
     if (!(count >= 1 && count <= (double)axis.extent) || axis.extent % (int64_t)count)
         return tl_undecodable(err, "The OME-XML folds %g planes into an axis of %" PRId64 ": %s",

@@ -114,7 +114,7 @@ static void add_image(tl_description *description, const tl_tiff_stack *stack,
     for (int d = 0; d < image->rank; d++)
         image->axes[d] =
             (tl_image_axis){.name = tl_axis_named(axes[d].label),
-                            .unit = axes[d].unit.multiplier ? axes[d].unit : (tl_unit){1},
+                            .unit = axes[d].unit.multiplier > 0 ? axes[d].unit : (tl_unit){1},
                             .position = axes[d].position};
     add_channels(stack, axes, image);
     description->attributes = attributes_of(&description->arena, image);
@@ -134,7 +134,7 @@ tl_code tl_tiff_describe_stack(tl_description *description, const tl_tiff_stack 
     for (int i = 0; level && i < 2; i++) {
         tl_tiff_axis *axis = &axes[a->y_dim + i];
         const double factor = factor_of(stack, level, i);
-        if (!axis->unit.multiplier) axis->unit.multiplier = 1;
+        if (axis->unit.multiplier == 0) axis->unit.multiplier = 1;
         axis->position += (factor - 1) / 2 * axis->unit.multiplier;
         axis->unit.multiplier *= factor;
     }

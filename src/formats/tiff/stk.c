@@ -94,7 +94,8 @@ static tl_tiff_axis read_axis(tl_tiff_loader *l, int64_t planes, const char *uni
         const int64_t at = first + i * PLANE_RECORD_BYTES;
         const double divisor = (double)tl_tiff_number(&l->tiff, at + 4, 4), before = time;
         /* A stage that moves down gives a negative distance. */
-        const double step = divisor ? fabs((int32_t)tl_tiff_number(&l->tiff, at, 4) / divisor) : 0;
+        const double step =
+            divisor > 0 ? fabs((int32_t)tl_tiff_number(&l->tiff, at, 4) / divisor) : 0;
         time = (double)tl_tiff_number(&l->tiff, at + 8, 4) * MILLISECONDS_A_DAY +
                (double)tl_tiff_number(&l->tiff, at + 12, 4);
         if (!i) start = time;

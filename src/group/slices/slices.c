@@ -198,8 +198,8 @@ static tl_code detect(tl_arena *arena, volume *self, const tl_format **refined, 
     for (tl_formats f = tl_file_formats; *f && size && !rc && !self->format; f++)
         if ((*f)->is_picture && (*f)->recognizes((tl_bytes){head, size})) self->format = *f;
     *refined = self->format;
-    if (!rc && !self->format) rc = tl_undecodable(err, "It is no picture of a known format");
-    if (!rc && self->format->refine) rc = self->format->refine(file, refined, err);
+    if (*refined && (*refined)->refine) rc = (*refined)->refine(file, refined, err);
+    if (!rc && !*refined) rc = tl_undecodable(err, "It is no picture of a known format");
     tl_object_release(file);
     return tl_kv_wrap(store, "", "reading", rc, err);
 }
