@@ -35,6 +35,10 @@ class Layout:
     shards: tuple[int, int, int]
     levels: int
 
+    def length(self, frames: Frames) -> int | None:
+        """A movie grows. A stack has a known depth, without which acquire-zarr cannot halve it."""
+        return len(frames) if self.axes == "zyx" else None
+
 
 LAYOUTS = {
     "512 movie": Layout("tyx", 512, (1, 256, 256), (64, 512, 512), 1),
@@ -88,7 +92,7 @@ def record_ours(layout: Layout, codec: str, frames: Frames, synced: bool, path: 
         path,
         dtype="uint16",
         axes=layout.axes,
-        shape=[None, layout.side, layout.side],
+        shape=[layout.length(frames), layout.side, layout.side],
         chunks=layout.chunks,
         shards=layout.shards,
         levels=layout.levels,
@@ -105,7 +109,7 @@ def record_theirs(layout: Layout, codec: str, frames: Frames, threads: int, path
         aqz.Dimension(
             name=name,
             kind=aqz.DimensionType.TIME if name == "t" else aqz.DimensionType.SPACE,
-            array_size_px=layout.side if name in "yx" else 0,
+            array_size_px=layout.side if name in "yx" else layout.length(frames) or 0,
             chunk_size_px=chunk,
             shard_size_chunks=shard // chunk,
         )
