@@ -28,8 +28,21 @@ static void read_members(tl_arena *arena, const tl_group *group, int *left)
     }
 }
 
+/* A bundle has a.h5, which is read as an Imaris file, and BigDataViewer's a.xml. */
+static void read_stacks(tl_arena *arena, const fuzz_bundle *bundle)
+{
+    const tl_open_options options = {.context = fuzz_store(arena, bundle)};
+    const char *const urls[] = {"memory://a.h5|imaris:", "memory://a.xml|bdv:"};
+    for (size_t i = 0; i < TL_COUNT(urls); i++) {
+        const tl_group *root = fuzz_await(arena, tl_group_open_async(urls[i], &options));
+        if (root) read_members(arena, root, &(int){MOST_MEMBERS});
+    }
+}
+
 static void run(tl_arena *arena, const char *data, size_t size)
 {
+    const fuzz_bundle several = fuzz_unbundle(arena, data, size);
+    if (several.count) read_stacks(arena, &several);
     const fuzz_bundle bundle = {.files = {{.name = "a.h5", .data = data, .size = size}},
                                 .count = 1};
     const tl_open_options options = {.context = fuzz_store(arena, &bundle)};

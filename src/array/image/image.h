@@ -101,7 +101,7 @@ tl_image tl_image_of_level(const tl_image *image, const tl_image_level *level);
 
 /* The image of a view, whose resolved transform `t` leads to the positions of `base`, and has at
  * most TL_MAX_AXES dimensions. Crops, strides, transpositions and choices of channels are followed.
- * It has no levels and no labels. `out` may be `base`. */
+ * It has no levels. `out` may be `base`. */
 tl_code tl_image_of_view(tl_arena *arena, const tl_image *base, const tl_transform *t,
                          tl_image *out, tl_error *err);
 

@@ -62,8 +62,11 @@ void tl_ome_transform(const tl_json *owner, size_t axis, double *scale, double *
 
 /* ---- ome_version.c ---- */
 
-/* Whether a group's attribute is one of the specification's. */
-bool tl_ome_is_key(const char *key);
+/* Whether a group is a plate, a well or a series of images. */
+bool tl_ome_is_collection(const tl_json *attributes);
+
+/* If `from` are an image's attributes, adds those that are not the specification's to `to`. */
+void tl_ome_add_others(tl_arena *arena, tl_json *to, const tl_json *from);
 
 /* Gives a group's attributes the form of this version. Other attributes stay. */
 void tl_ome_convert(tl_arena *arena, tl_json *attributes, tl_ome_version version);

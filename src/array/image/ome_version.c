@@ -5,9 +5,20 @@ static const char *const ome_keys[] = {"multiscales", "omero", "image-label",   
                                        "plate",       "well",  "bioformats2raw.layout", "series",
                                        NULL};
 
-bool tl_ome_is_key(const char *key)
+bool tl_ome_is_collection(const tl_json *attributes)
 {
-    return tl_streq(key, "ome") || tl_name_index(ome_keys, key) >= 0;
+    for (const char *const *key = TL_NAMES("plate", "well", "bioformats2raw.layout"); *key; key++)
+        if (tl_json_get(tl_ome_of(attributes), *key)) return !tl_ome_image(attributes);
+    return false;
+}
+
+void tl_ome_add_others(tl_arena *arena, tl_json *to, const tl_json *from)
+{
+    for (size_t i = 0; tl_ome_image(from) && i < from->length; i++) {
+        const char *key = tl_json_key(from, i);
+        if (!tl_streq(key, "ome") && tl_name_index(ome_keys, key) < 0)
+            tl_json_set(arena, to, key, tl_json_at(from, i));
+    }
 }
 
 /* In version 0.4 each part has the member "version". NULL removes it. */

@@ -84,7 +84,6 @@ tl_code tl_image_of_view(tl_arena *arena, const tl_image *base, const tl_transfo
     tl_image view = *base;
     view.rank = t->input_rank;
     view.level_count = 0;
-    view.labels = NULL;
     for (int d = 0; d < view.rank; d++) view.axes[d] = (tl_image_axis){.unit.multiplier = 1};
     for (int s = 0; s < base->rank; s++) {
         const tl_map *map = &t->maps[s];

@@ -243,6 +243,9 @@ tl_code tl_copy_find_lost(tl_copy *copy, const tl_item *item, bool *lost, tl_err
 
 /* ---- temporary.c ---- */
 
+/* For the work on a target that is one file. */
+const char *tl_usual_temporary_folder(void);
+
 /* Names the attempt `id`, or a new one if that is NULL, and finds the place of its temporary
  * arrays.
  */

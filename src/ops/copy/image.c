@@ -12,14 +12,6 @@ typedef struct converting {
     tl_image_source root;
 } converting;
 
-static bool is_named_as_image(const tl_destination *place)
-{
-    const char *path = (place->is_atomic ? tl_kvstore_base(place->store) : place->store)->path;
-    for (const char *const *end = place->jobs->images->suffixes; end && *end; end++)
-        if (tl_ends_with(path, *end)) return true;
-    return false;
-}
-
 /* A coarse voxel of a volume starts where a fine one does, so its centre lies further in. Some
  * writers of images leave that shift out. */
 static void align_to_volume(tl_image *level, const tl_image_level *stored)
@@ -95,11 +87,7 @@ static tl_code add_levels(const converting *v, const tl_image_source *source, tl
                              tl_image_attributes(v->arena, v->jobs, &image, &levels[i]));
     tl_json *attributes =
         tl_json_edit(v->arena, tl_image_attributes(v->arena, v->jobs, &image, NULL));
-    const bool was_ome = tl_ome_image(group->attributes);
-    for (size_t i = 0; was_ome && i < group->attributes->length; i++)
-        if (!tl_ome_is_key(tl_json_key(group->attributes, i)))
-            tl_json_set(v->arena, attributes, tl_json_key(group->attributes, i),
-                        tl_json_at(group->attributes, i));
+    tl_ome_add_others(v->arena, attributes, group->attributes);
     group->attributes = attributes;
     if (c->place.jobs->volume && image.channel_count)
         tl_copy_warn(c, group, "A volume has no names or colours of channels");
@@ -151,7 +139,7 @@ static tl_code is_image(tl_copy *c, tl_member root, bool *out, tl_error *err)
     *out = false;
     if (!jobs || c->is_virtual || (root.group && c->place.adds_scale)) return TL_OK;
     const bool is_ome = tl_ome_level_path(item->attributes, 0),
-               is_wanted = jobs->is_ome            ? !is_ome && is_named_as_image(&c->place)
+               is_wanted = jobs->is_ome            ? !is_ome && tl_destination_is_image(&c->place)
                            : c->place.jobs->volume ? !!root.group
                                                    : is_ome;
     if (is_wanted)

@@ -492,6 +492,8 @@ tl_code tl_copy_gather(tl_copy *c, tl_error *err)
     TL_TRY(narrow(c, err));
     for (const tl_convention *const *k = tl_conventions; *k; k++)
         if ((*k)->follow_copy) TL_TRY((*k)->follow_copy(c, err));
+    c->wanted.gathers_chunks = c->place.is_atomic && tl_destination_is_image(&c->place) &&
+                               tl_json_get(c->items[0]->attributes, "ome");
     TL_TRY(design_all(c, err));
     if (c->volume) tl_destination_expect(&c->place, "", c->volume);
     return TL_OK;

@@ -8,6 +8,11 @@
 
 #define MARK "whole"
 
+const char *tl_usual_temporary_folder(void)
+{
+    return getenv("TMPDIR") ? getenv("TMPDIR") : "/tmp";
+}
+
 tl_code tl_copy_identify(tl_copy *c, const char *id, tl_error *err)
 {
     tl_arena *arena = &c->base.arena;
@@ -15,7 +20,7 @@ tl_code tl_copy_identify(tl_copy *c, const char *id, tl_error *err)
     const tl_json *json;
     tl_json *normal;
     c->id = id ? id : tl_output_new_id(arena);
-    if (!folder && c->place.is_atomic) folder = getenv("TMPDIR") ? getenv("TMPDIR") : "/tmp";
+    if (!folder && c->place.is_atomic) folder = tl_usual_temporary_folder();
     c->temporary_folder =
         tl_arena_printf(arena, "%s-%s/", folder ? "tensorlith" : TL_WORK_FOLDER "temporary", c->id);
     c->temporary_store = c->place.home;

@@ -4,16 +4,18 @@
 #include "ops/image/source.h"
 #include "ops/target/target.h"
 
+tl_code tl_image_follow(tl_image_source *s, tl_code code)
+{
+    s->image = *s->original.image;
+    s->original.image = NULL;
+    return code;
+}
+
 tl_code tl_image_transform(tl_image_source *s, int rank, const tl_dim *dims, const tl_map *maps,
                            tl_error *err)
 {
-    const tl_json *labels = s->image.labels;
     s->original.image = &s->image;
-    const tl_code rc = tl_original_transform(s->arena, &s->original, rank, dims, maps, err);
-    s->image = *s->original.image;
-    s->image.labels = labels;
-    s->original.image = NULL;
-    return rc;
+    return tl_image_follow(s, tl_original_transform(s->arena, &s->original, rank, dims, maps, err));
 }
 
 /* The first position of a volume's axis. */

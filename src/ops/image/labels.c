@@ -4,6 +4,8 @@
 #include "array/engine/attributes.h"
 #include "group/catalog.h"
 #include "ops/image/source.h"
+#include "ops/output/nodes.h"
+#include "spec/spec.h"
 
 static const tl_json *names_in(const tl_json *attributes)
 {
@@ -110,16 +112,24 @@ static bool has_folder(const tl_json *nodes, const char *folder)
     return false;
 }
 
-static tl_code protect_group(tl_arena *arena, const tl_destination *place, const char *folder,
-                             tl_error *err)
+/* Damaged ones are none. */
+static tl_code read_attributes(tl_arena *arena, const tl_destination *place,
+                               const tl_format *format, const char *folder, const tl_json **out,
+                               tl_error *err)
 {
-    const tl_format *format = place->found.format;
-    const tl_json *value, *attributes;
-    tl_code rc = tl_kv_get_json(arena, place->store,
-                                tl_arena_printf(arena, "%s%s", folder, tl_attributes_key(format)),
-                                &value, NULL, err);
-    if (!rc) rc = tl_attributes_in(arena, format, value, &attributes, err);
-    if (rc) return rc == TL_DATA_LOSS || rc == TL_FAILED_PRECONDITION ? TL_OK : rc;
+    const char *key = tl_arena_printf(arena, "%s%s", folder, tl_attributes_key(format));
+    const tl_json *value;
+    *out = NULL;
+    tl_code rc = tl_kv_get_json(arena, place->store, key, &value, NULL, err);
+    if (!rc) rc = tl_attributes_in(arena, format, value, out, err);
+    return rc == TL_DATA_LOSS || rc == TL_FAILED_PRECONDITION ? TL_OK : rc;
+}
+
+static tl_code protect_group(tl_arena *arena, const tl_destination *place, const tl_format *format,
+                             const char *folder, tl_error *err)
+{
+    const tl_json *attributes;
+    TL_TRY(read_attributes(arena, place, format, folder, &attributes, err));
     for (size_t i = 0; i < tl_json_count(names_in(attributes)); i++) {
         const char *name = tl_json_str(tl_json_at(names_in(attributes), i)),
                    *own = tl_arena_printf(arena, "%s%s/", folder, name ? name : "");
@@ -137,21 +147,33 @@ static tl_code protect_group(tl_arena *arena, const tl_destination *place, const
     return TL_OK;
 }
 
-/* The members of a group in a service are not listed before the claim, so only its own are seen. */
-tl_code tl_labels_protect(const tl_destination *place, tl_error *err)
+/* The members of an archive, and of a group in a service, have not been listed yet. Those of a
+ * service are listed only for OME-Zarr. */
+static tl_code protect(tl_arena *arena, const tl_destination *place, tl_error *err)
 {
-    const tl_json *nodes = place->output.old_nodes;
-    const tl_image_jobs *images = tl_jobs_of_format(place->found.format)->images;
-    if (place->is_atomic || !place->replaces || !place->found.is_group || !images ||
-        !images->is_ome)
-        return TL_OK;
-    tl_arena arena = {0};
-    tl_code rc =
-        tl_kv_is_service(place->store) ? protect_group(&arena, place, "labels/", err) : TL_OK;
-    for (size_t i = 0; !rc && i < tl_json_count(nodes); i++) {
+    const tl_json *nodes = place->output.old_nodes, *attributes;
+    tl_probe root = place->found;
+    if (place->is_atomic) TL_TRY(tl_probe_path(place->store, tl_folder_formats, &root, err));
+    const tl_image_jobs *images = tl_jobs_of_format(root.format)->images;
+    if (!root.is_group || !images) return TL_OK;
+    if (place->is_atomic || tl_kv_is_service(place->store)) {
+        TL_TRY(read_attributes(arena, place, root.format, "", &attributes, err));
+        if (!tl_ome_image(attributes) && !tl_ome_is_collection(attributes)) return TL_OK;
+        tl_json *listed = tl_json_array(arena);
+        TL_TRY(tl_nodes_find(arena, place->store, root, listed, err));
+        nodes = listed;
+    }
+    for (size_t i = 0; i < tl_json_count(nodes); i++) {
         const char *folder = tl_json_get_str(tl_json_at(nodes, i), "folder");
         if (tl_streq(folder, "labels/") || tl_ends_with(folder, "/labels/"))
-            rc = protect_group(&arena, place, folder, err);
+            TL_TRY(protect_group(arena, place, root.format, folder, err));
     }
-    return tl_arena_finish(&arena, rc, err);
+    return TL_OK;
+}
+
+tl_code tl_labels_protect(const tl_destination *place, tl_error *err)
+{
+    tl_arena arena = {0};
+    if (!place->replaces || !place->format->create) return TL_OK;
+    return tl_arena_finish(&arena, protect(&arena, place, err), err);
 }

@@ -66,7 +66,6 @@ tl_code tl_image_by_axis(tl_arena *arena, const tl_image_source *s, const char *
 tl_code tl_image_select(tl_image_source *s, const tl_json *selection, const tl_image *full,
                         const int64_t *shape, tl_error *err)
 {
-    const tl_json *labels = s->image.labels;
     tl_json *terms = tl_json_array(s->arena);
     for (int d = 0; d < s->image.rank; d++) {
         const char name = s->image.axes[d].name;
@@ -76,9 +75,6 @@ tl_code tl_image_select(tl_image_source *s, const tl_json *selection, const tl_i
         tl_json_push(s->arena, terms, tl_json_or_null(term));
     }
     s->original.image = &s->image;
-    TL_TRY(tl_original_select(s->arena, &s->original, terms, err));
-    s->image = *s->original.image;
-    s->image.labels = labels;
-    s->original.image = NULL;
+    TL_TRY(tl_image_follow(s, tl_original_select(s->arena, &s->original, terms, err)));
     return tl_image_name_axes(s, NULL, err);
 }

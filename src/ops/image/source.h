@@ -60,6 +60,12 @@ tl_code tl_image_name_axes(tl_image_source *source, const tl_json *options, tl_e
 /* Follows the options "labels" and "method", as for a pyramid. `options` may be NULL. */
 tl_code tl_image_choose_method(tl_image_source *source, const tl_json *options, tl_error *err);
 
+/* ---- windows.c ---- */
+
+/* Gives the image channels if it has none, and a window to each that lacks one, from a sample of
+ * `level`, which has the axes of the source's array and starts at 0. */
+tl_code tl_image_find_windows(tl_image_source *source, const tl_array *level, tl_error *err);
+
 /* ---- select.c ---- */
 
 /* The term of a selection that takes from a smaller level, or from a label image, what `term` takes
@@ -76,6 +82,9 @@ tl_code tl_image_select(tl_image_source *source, const tl_json *selection, const
                         const int64_t *shape, tl_error *err);
 
 /* ---- arrange.c ---- */
+
+/* Takes the image back from the array, which a call with this outcome has changed. */
+tl_code tl_image_follow(tl_image_source *source, tl_code code);
 
 /* tl_original_transform for the array and its image, which keeps its labels but no levels. */
 tl_code tl_image_transform(tl_image_source *source, int rank, const tl_dim *dims,

@@ -170,6 +170,15 @@ void tl_destination_name_version(tl_destination *p, const char *noun, const tl_k
                                     : noun;
 }
 
+bool tl_destination_is_image(const tl_destination *p)
+{
+    const char *const *end = p->jobs->images ? p->jobs->images->suffixes : NULL;
+    for (; end && *end; end++)
+        if (tl_ends_with((p->is_atomic ? tl_kvstore_base(p->store) : p->store)->path, *end))
+            return true;
+    return false;
+}
+
 void tl_destination_prefer(tl_destination *p, const char *member, const char *key,
                            const char *value)
 {

@@ -57,6 +57,9 @@ tl_code tl_destination_open(tl_arena *arena, const char *text, const tl_wanted *
  */
 void tl_destination_name_version(tl_destination *place, const char *noun, const tl_kvstore *source);
 
+/* Whether its name asks for a multiscale image. */
+bool tl_destination_is_image(const tl_destination *place);
+
 /* Gives `key` in the object `member` of its spec this value, unless it has one. */
 void tl_destination_prefer(tl_destination *place, const char *member, const char *key,
                            const char *value);

@@ -3,8 +3,6 @@
 #include "group/concat/concat.h"
 #include "ops/pyramid/job.h"
 
-static const char *const collection_keys[] = {"plate", "well", "bioformats2raw.layout", NULL};
-
 static tl_code add_group(tl_pyramid_job *j, const char *name, const tl_json *attributes,
                          tl_pyramid_group **out, tl_error *err)
 {
@@ -26,9 +24,7 @@ static tl_code add_image(tl_pyramid_job *j, const char *name, const tl_json *att
 {
     tl_arena *arena = &j->base.arena;
     tl_json *others = tl_json_object(arena);
-    for (size_t i = 0; tl_ome_image(attributes) && i < attributes->length; i++)
-        if (!tl_ome_is_key(tl_json_key(attributes, i)))
-            tl_json_set(arena, others, tl_json_key(attributes, i), tl_json_at(attributes, i));
+    tl_ome_add_others(arena, others, attributes);
     TL_TRY(add_group(j, name, others, out, err));
     (*out)->is_image = true;
     tl_warn_of_attributes(arena, j->place.format, others, j->warnings);
@@ -80,13 +76,6 @@ static tl_code add_labels(tl_pyramid_job *j, tl_arena *arena, const tl_group *gr
     return TL_OK;
 }
 
-static bool is_collection(const tl_json *attributes)
-{
-    for (const char *const *key = collection_keys; *key; key++)
-        if (tl_json_get(tl_ome_of(attributes), *key)) return !tl_ome_image(attributes);
-    return false;
-}
-
 static tl_code add_member(tl_pyramid_job *j, const char *name, int depth, tl_error *err);
 
 static tl_code add_tree(tl_pyramid_job *j, tl_arena *arena, tl_member member, const char *name,
@@ -96,7 +85,7 @@ static tl_code add_tree(tl_pyramid_job *j, tl_arena *arena, tl_member member, co
     tl_pyramid_group *added;
     tl_key_list members;
     if (member.group) TL_TRY(tl_member_attributes(arena, member, &attributes, err));
-    if (depth ? !!tl_ome_image(attributes) : !is_collection(attributes)) {
+    if (depth ? !!tl_ome_image(attributes) : !tl_ome_is_collection(attributes)) {
         TL_TRY(add_image(j, name, attributes, &added, err));
         return member.group ? add_labels(j, arena, member.group, added, err) : TL_OK;
     }

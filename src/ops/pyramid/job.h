@@ -26,6 +26,7 @@ typedef struct tl_pyramid_group {
 typedef struct tl_pyramid_job {
     tl_job base;
     const char *target, *text;
+    const char *name; /* For an image that has none. */
     tl_json *options; /* Without those that are null. */
     tl_wanted wanted;
     const tl_json *selection;
@@ -33,7 +34,9 @@ typedef struct tl_pyramid_job {
     tl_job_source input;
     tl_member root;
     tl_destination place;
-    bool is_prepared; /* Its spec has the defaults for images. */
+    tl_destination archive;  /* The real target, if `place` is a temporary folder. */
+    const char *folder_spec; /* Of that folder, or NULL. */
+    bool is_prepared;        /* Its spec has the defaults for images. */
     tl_labels_owner owner;
     tl_pyramid_group *groups, **last; /* A group comes before its members. */
     /* Only the root's image stays open from its design on, since a plate has thousands. */
@@ -41,6 +44,17 @@ typedef struct tl_pyramid_job {
     tl_json *warnings;
     tl_blank_pyramid blank; /* Zero for one that is filled. */
 } tl_pyramid_job;
+
+/* ---- archive.c ---- */
+
+/* Replaces a place that is an archive with a temporary folder. */
+tl_code tl_pyramid_divert(tl_pyramid_job *job, tl_error *err);
+
+/* Once all is designed: fails if the archive may not be written. */
+tl_code tl_pyramid_check_archive(tl_pyramid_job *job, tl_error *err);
+
+/* Copies the folder to the archive if `code` is TL_OK, and deletes it in any case. */
+tl_code tl_pyramid_pack(tl_pyramid_job *job, tl_code code, tl_error *err);
 
 /* ---- images.c ---- */
 

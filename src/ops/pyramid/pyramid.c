@@ -64,9 +64,6 @@ static tl_code open_place(job *j, tl_error *err)
     if (!jobs->images)
         return tl_invalid(err, "A pyramid is %s, not \"%s\"",
                           tl_list_names(arena, formats.names, " or "), place->format->name);
-    if (place->is_atomic)
-        return tl_invalid(err,
-                          "A pyramid cannot be made in an archive. Make it, then copy it there");
     if (jobs->volume && jobs->volume->named_scale(place->spec))
         return tl_invalid(err, "The target of a pyramid is a whole volume, not one scale");
     return TL_OK;
@@ -190,7 +187,9 @@ static tl_code design_blank(job *j, tl_error *err)
 /* The last part of the target's path, up to its first dot. */
 static const char *name_of(job *j)
 {
-    const char *path = j->place.store->path, *start = path + strlen(path) - (*path != '\0');
+    const char *path =
+                   (j->place.is_atomic ? tl_kvstore_base(j->place.store) : j->place.store)->path,
+               *start = path + strlen(path) - (*path != '\0');
     while (start > path && start[-1] != '/') start--;
     return tl_arena_text(&j->base.arena, start, strcspn(start, "./"));
 }
@@ -203,8 +202,9 @@ static tl_code fill_image(job *j, tl_pyramid_group *g, tl_pyramid *p, tl_error *
     const tl_image_jobs *jobs = j->place.jobs->images;
     if (!j->blank.designed) TL_TRY(tl_pyramid_write(&j->base, p, err));
     if (p->info) return TL_OK;
-    if (!j->blank.designed) TL_TRY(tl_pyramid_find_windows(p, err));
-    if (!image->name && !*g->name) image->name = name_of(j);
+    if (!j->blank.designed && image->channel_count && image->dtype->kind <= TL_KIND_FLOAT)
+        TL_TRY(tl_image_find_windows(&p->source, p->levels[p->level_count - 1].target.array, err));
+    if (!image->name && !*g->name) image->name = j->name;
     tl_json *arrays = tl_json_array(arena);
     for (int i = 0; i < p->level_count; i++) {
         const tl_target *target = &p->levels[i].target;
@@ -267,15 +267,21 @@ static tl_code build(job *j, tl_future *future, tl_error *err)
     TL_TRY(open_place(j, err));
     tl_json_set(arena, report, "url", tl_json_or_null(tl_url_to_json(arena, j->place.store)));
     tl_json_set_str(arena, report, "format", j->place.jobs->images->name);
+    j->name = name_of(j);
+    if (j->place.is_atomic && j->blank.designed)
+        return tl_invalid(err, "An image cannot grow in an archive. Make it, then copy it there");
+    if (j->place.is_atomic) TL_TRY(tl_pyramid_divert(j, err));
     TL_TRY(tl_pyramid_gather(j, err));
     TL_TRY(design(j, report, err));
     if (j->blank.designed) TL_TRY(design_blank(j, err));
+    if (j->folder_spec) TL_TRY(tl_pyramid_check_archive(j, err));
     TL_TRY(tl_destination_examine(&j->place, err));
     TL_TRY(tl_labels_protect(&j->place, err));
     if (j->place.replaces && tl_output_is_in_place(&j->place.output))
         TL_TRY(tl_operand_check_replace(&j->input.operand, j->place.store, err));
-    const tl_code rc = tl_destination_claim(&j->place, NULL, err);
-    TL_TRY(tl_destination_finish(&j->place, rc ? rc : fill(j, err), err));
+    tl_code rc = tl_destination_claim(&j->place, NULL, err);
+    rc = tl_destination_finish(&j->place, rc ? rc : fill(j, err), err);
+    TL_TRY(j->folder_spec ? tl_pyramid_pack(j, rc, err) : rc);
     TL_TRY(tl_labels_register(&j->place, &j->owner, err));
     return tl_job_report(&j->base, future, report, err);
 }

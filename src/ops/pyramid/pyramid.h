@@ -53,9 +53,4 @@ tl_code tl_level_reduce(const char *method, const tl_cf_packing *packing, const 
 /* Fills all levels, under the job's budget. */
 tl_code tl_pyramid_write(tl_job *job, tl_pyramid *pyramid, tl_error *err);
 
-/* ---- windows.c ---- */
-
-/* Gives channels that have no window the range of their values in the last level, which is full. */
-tl_code tl_pyramid_find_windows(tl_pyramid *pyramid, tl_error *err);
-
 #endif

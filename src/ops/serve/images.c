@@ -124,9 +124,7 @@ static tl_code attributes_of(tl_served *s, const tl_image_source *source, const 
     const tl_json *stored = NULL;
     tl_json *all = tl_json_edit(s->arena, tl_ome_attributes(s->arena, &source->image, TL_OME_0_5));
     if (source->root.group) TL_TRY(tl_member_attributes(s->arena, source->root, &stored, err));
-    for (size_t i = 0; stored && tl_ome_image(stored) && i < tl_json_count(stored); i++)
-        if (!tl_ome_is_key(tl_json_key(stored, i)))
-            tl_json_set(s->arena, all, tl_json_key(stored, i), tl_json_at(stored, i));
+    tl_ome_add_others(s->arena, all, stored);
     *out = all;
     return TL_OK;
 }
@@ -151,7 +149,7 @@ static tl_code add_image(tl_served *s, const char *folder, tl_image_source *sour
     TL_TRY(add_computed(source, &rest, l, err));
     if (tl_json_is_true(tl_json_get(s->options, "display"))) {
         TL_TRY(tl_display_dtype(image, &image->dtype, err));
-        TL_TRY(tl_display_find_windows(source, l->arrays[l->stored - 1], err));
+        TL_TRY(tl_image_find_windows(source, l->arrays[l->stored - 1], err));
     }
     for (int i = 0; i < l->count; i++) TL_TRY(add_level(s, folder, source, l, i, err));
     image->levels = l->all;

@@ -112,9 +112,8 @@ static tl_code visit_group(walk *w, const char *folder, tl_member member, tl_err
         return TL_OK;
     }
     tl_json *attributes = tl_json_edit(s->arena, stored);
-    for (const char *const *key = TL_NAMES("plate", "well", "bioformats2raw.layout"); *key; key++)
-        if (tl_json_get(attributes, *key) && looks_for_images(s))
-            tl_ome_convert(s->arena, attributes, TL_OME_0_5);
+    if (tl_ome_is_collection(attributes) && looks_for_images(s))
+        tl_ome_convert(s->arena, attributes, TL_OME_0_5);
     return tl_served_add_group(s, folder, attributes, err);
 }
 

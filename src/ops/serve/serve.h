@@ -58,9 +58,6 @@ tl_code tl_served_add_image(tl_served *served, const char *folder, tl_image_sour
 /* The type in which viewers can show the image. */
 tl_code tl_display_dtype(const tl_image *image, const tl_dtype **out, tl_error *err);
 
-/* Gives each channel that lacks one a window, from a sample of `level`. The image is arranged. */
-tl_code tl_display_find_windows(tl_image_source *source, const tl_array *level, tl_error *err);
-
 /* ---- chunks.c ---- */
 
 /* Chunks that are cheap to read from the array. Dimensions in the mask `single` get extents of 1.

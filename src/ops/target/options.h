@@ -25,6 +25,7 @@ typedef struct tl_wanted {
     const char *select, *temporary, *message;
     int64_t memory;
     bool overwrite, lossy;
+    bool gathers_chunks; /* The job sets it: an array of many chunks gets shards by default. */
 } tl_wanted;
 
 /* Reads those of the options above that the object has, and passes over other members. */

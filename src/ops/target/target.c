@@ -323,9 +323,9 @@ static tl_code check_loss(const designing *g, tl_error *err)
     return TL_OK;
 }
 
-tl_code tl_target_design(tl_arena *arena, const tl_destination *place, const char *folder,
-                         const tl_original *original, const tl_wanted *wanted, tl_target *out,
-                         tl_error *err)
+static tl_code design_array(tl_arena *arena, const tl_destination *place, const char *folder,
+                            const tl_original *original, const tl_wanted *wanted, tl_target *out,
+                            tl_error *err)
 {
     designing g = {.arena = arena,
                    .format = place->format,
@@ -358,6 +358,45 @@ tl_code tl_target_design(tl_arena *arena, const tl_destination *place, const cha
     out->can_move =
         out->source.is_whole && tl_same_encoding(arena, out->source.stored, out->description);
     return tl_arena_check(arena, out->can_move ? TL_OK : check_loss(&g, err), err);
+}
+
+/* Doubles a chunk along each dimension of space in turn. False if shards would gain little. */
+static bool choose_shards(const tl_array *array, int64_t *chunk, int64_t *shard)
+{
+    enum { FEWEST_CHUNKS = 64, MOST_DOUBLINGS = 8 };
+    const int rank = tl_array_rank(array);
+    const tl_driver *driver = array->driver;
+    int64_t count = 1, doublings = 0;
+    for (int d = 0; d < rank; d++) {
+        shard[d] = chunk[d] = driver->read_grid.dims[d].extent;
+        if (!chunk[d] || driver->write_grid.dims[d].extent != chunk[d]) return false;
+        count = tl_mul_saturated(count, tl_ceil_div(array->shape[d], chunk[d]));
+    }
+    for (int round = 0; round < MOST_DOUBLINGS * rank && doublings < MOST_DOUBLINGS; round++) {
+        const int d = rank - 1 - round % rank;
+        if (tl_axis_named(array->transform->dims[d].label) < 'x' || shard[d] >= array->shape[d] ||
+            tl_product(rank, shard, driver->dtype->size) > LARGEST_INHERITED)
+            continue;
+        shard[d] *= 2;
+        doublings++;
+    }
+    return count >= FEWEST_CHUNKS && doublings;
+}
+
+tl_code tl_target_design(tl_arena *arena, const tl_destination *place, const char *folder,
+                         const tl_original *original, const tl_wanted *wanted, tl_target *out,
+                         tl_error *err)
+{
+    int64_t chunk[TL_MAX_RANK], shard[TL_MAX_RANK];
+    TL_TRY(design_array(arena, place, folder, original, wanted, out, err));
+    if (!wanted->gathers_chunks || wanted->shards || wanted->unsharded ||
+        !place->jobs->has_shards || tl_json_count(tl_json_get(place->spec, "metadata")) ||
+        !choose_shards(out->array, chunk, shard))
+        return TL_OK;
+    tl_wanted sharded = *wanted;
+    sharded.chunks = tl_json_ints(arena, tl_array_rank(out->array), chunk);
+    sharded.shards = tl_json_ints(arena, tl_array_rank(out->array), shard);
+    return design_array(arena, place, folder, original, &sharded, out, err);
 }
 
 static bool has_name(const tl_original *o, const char *name, tl_guess *guess)

@@ -104,6 +104,35 @@ static void running_out_of_memory_is_reported(void)
     }
 }
 
+static tl_code read_level(const char *url, int16_t *values)
+{
+    tl_array *array;
+    TL_TRY(tl_array_open(url, NULL, &array, ERR));
+    const tl_buffer all =
+        tl_buffer_dense(values, tl_array_dtype(array), 5, (int64_t[]){1, 1, 2, 3, 4}, TL_ORDER_C);
+    const tl_code rc = tl_array_read(array, &all, ERR);
+    tl_array_release(array);
+    return rc;
+}
+
+static void stacks_are_read_or_run_out_of_memory(void)
+{
+    const char *xml = text("%s/a.xml", test_folder);
+    test_variant = "bdv";
+    assert_int_equal(rename(store(load()), xml), 0);
+    test_variant = "stacks";
+    const char *urls[] = {text("%s|imaris:0", store(load())), text("%s|bdv:0/0", xml)};
+    for (size_t i = 0; i < TL_COUNT(urls); i++)
+        for (int round = 0, fired = true; fired; round++) {
+            int16_t values[24];
+            fault_arm((fault){.sites = AT_ALLOCATION, .after = round});
+            const tl_code rc = read_level(urls[i], values);
+            fired = fault_disarm();
+            if (rc) EXPECT(fired ? TL_RESOURCE_EXHAUSTED : TL_OK, rc);
+            for (int k = 0; !rc && k < 24; k++) assert_int_equal(values[k], k);
+        }
+}
+
 static void truncation_is_reported(void)
 {
     sample s = load();
@@ -139,6 +168,7 @@ int main(void)
         TEST_WITH(running_out_of_memory_is_reported, "earliest"),
         TEST_WITH(running_out_of_memory_is_reported, "latest"),
         TEST_WITH(running_out_of_memory_is_reported, "netcdf"),
+        TEST(stacks_are_read_or_run_out_of_memory),
         TEST_WITH(truncation_is_reported, "earliest"),
         TEST_WITH(truncation_is_reported, "latest"),
         TEST_WITH(checksums_let_no_damage_through, "latest"),

@@ -82,12 +82,42 @@ def netcdf(path):
     return path.read_bytes()
 
 
+XML = b"""<SpimData><SequenceDescription><ImageLoader><hdf5>a.h5</hdf5></ImageLoader><ViewSetups>
+<ViewSetup><id>0</id><voxelSize><unit>um</unit><size>1 2 3</size></voxelSize></ViewSetup>
+<ViewSetup><id>1</id><attributes><channel>1</channel><tile>1</tile></attributes></ViewSetup>
+<Attributes><Channel><id>1</id><name>red</name></Channel></Attributes></ViewSetups>
+<Timepoints><first>0</first><last>0</last></Timepoints>
+<MissingViews><MissingView timepoint="0" setup="1"/></MissingViews></SequenceDescription>
+<ViewRegistrations><ViewRegistration setup="0"><ViewTransform>
+<affine>1 0 0 5 0 2 0 0 0 0 3 0</affine></ViewTransform></ViewRegistration></ViewRegistrations>
+</SpimData>"""
+
+
+def both_layouts(path):
+    """One HDF5 file that serves as either."""
+    with h5py.File(path, "w", libver="latest") as file:
+        cells = VALUES.reshape(2, 3, 4)
+        file.create_dataset("t00000/s00/0/cells", data=cells, chunks=(1, 2, 4), compression="gzip")
+        file["s00/resolutions"] = file["s01/resolutions"] = [[1.0, 1, 1]]
+        channel = "DataSet/ResolutionLevel 0/TimePoint 0/Channel 0"
+        file[f"{channel}/Data"] = file["t00000/s00/0/cells"]
+        for group, texts in {
+            channel: {"ImageSizeX": "4", "ImageSizeY": "3", "ImageSizeZ": "2"},
+            "DataSetInfo/Image": {"ExtMin0": "0", "ExtMax0": "2", "Unit": "um"},
+            "DataSetInfo/Channel 0": {"Name": "red", "Color": "1 0 0", "ColorRange": "0 9"},
+        }.items():
+            for name, text in texts.items():
+                file.require_group(group).attrs[name] = np.frombuffer(text.encode(), "S1")
+    return path.read_bytes()
+
+
 def seeds(folder):
     for libver in "earliest", "latest":
         for part in chunks, many_chunks, types, links, storage:
             yield written(folder / "seed", libver, part)
     yield shared(folder / "seed")
     yield netcdf(folder / "seed")
+    yield b"\n--8<-- a.xml\n%s\n--8<-- a.h5\n%s" % (XML, both_layouts(folder / "seed"))
 
 
 if __name__ == "__main__":
@@ -95,3 +125,5 @@ if __name__ == "__main__":
     for version in "earliest", "latest":
         written(samples / f"sample-{version}", version, chunks, types, links)
     netcdf(samples / "sample-netcdf")
+    both_layouts(samples / "sample-stacks")
+    (samples / "sample-bdv").write_bytes(XML)

@@ -184,8 +184,12 @@ def test_missing_values_are_left_out(dtype, marker, method, memory):
         )
 
 
-def test_an_ozx_file_has_its_metadata_first():
-    tl.copy(make_image("a", "0.4"), "b.ozx", format="zarr3")
+@JOBS
+def test_an_ozx_file_has_its_metadata_first(job, monkeypatch, tmp_path):
+    (tmp_path / "temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "temporary"))
+    job(make_image("a", "0.4"), "b.ozx", chunks="1,2,8,8")
+    assert not list((tmp_path / "temporary").iterdir())
     with zipfile.ZipFile("b.ozx") as archive:
         entries, comment = archive.infolist(), json.loads(archive.comment)
         archive.extractall("b")
@@ -201,3 +205,13 @@ def test_an_ozx_file_has_its_metadata_first():
         assert b"PK\x06\x06" in file.read()[-256:]
     check_image("b", VALUES, CELLS)
     assert tl.diff("b.ozx", "b")["equal"]
+    assert zarr.open_array("b/0").shards == (1, 4, 32, 32)
+    with pytest.raises(ValueError, match="would be deleted"):
+        job("a/0", "b.ozx", overwrite=True)
+
+
+def test_a_new_array_does_not_take_the_place_of_an_image():
+    make_image("a")
+    with pytest.raises(ValueError, match="group"):
+        tl.create("a", dtype="uint8", shape=[2], delete_existing=True).result()
+    np.testing.assert_array_equal(zarr.load("a/labels/cells/0"), CELLS)

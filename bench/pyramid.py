@@ -1,0 +1,97 @@
+"""Makes an OME-Zarr pyramid of an OME-TIFF with the command, beside ngff-zarr's.
+
+Each runs with its defaults, but ours within a budget. The stack has two channels of 2048 by 2048
+uint16, with spots under a camera's noise. The folder needs room for three times the stack.
+"""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import tensorlith
+import tifffile
+from harness import Contender, race, report
+from rechunk import COMMAND, MIB, peak_of
+
+SIDE = 2048
+
+
+def planes(count: int) -> Iterator[np.ndarray]:
+    wave = np.sin(np.arange(SIDE) / 23) ** 8
+    base = np.random.default_rng(0).poisson(100 + 900 * wave * wave[:, None]).astype("uint16")
+    for number in range(count):
+        yield np.roll(base, (37 * number, 101 * number), (0, 1))
+
+
+def make_source(path: Path, mib: int) -> None:
+    depth = max(mib * MIB // (2 * SIDE * SIDE * 2), 1)
+    sizes = {"PhysicalSizeX": 0.325, "PhysicalSizeY": 0.325, "PhysicalSizeZ": 1.0}
+    tifffile.imwrite(
+        path,
+        planes(2 * depth),
+        shape=(2, depth, SIDE, SIDE),
+        dtype="uint16",
+        bigtiff=True,
+        photometric="minisblack",
+        metadata={"axes": "CZYX", "Channel": {"Name": ["DAPI", "GFP"]}, **sizes},
+    )
+
+
+def contender(command: list[str], source: Path, target: Path, peaks: list[float]) -> Contender:
+    def prepare() -> None:
+        shutil.rmtree(target, ignore_errors=True)
+        os.sync()
+
+    def run(_: None) -> None:
+        peaks.append(0)
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+            while process.poll() is None:
+                peaks[-1] = max(peaks[-1], peak_of(process.pid))
+                time.sleep(0.01)
+        assert process.returncode == 0
+
+    def check(_: None) -> None:
+        image = tensorlith.open_group(target).result()
+        attributes = dict(image.attrs)
+        levels = attributes.get("ome", attributes)["multiscales"][0]["datasets"]
+        first = tensorlith.open(target / levels[0]["path"]).result()
+        last_plane = first.np[(-1,) * (first.ndim - 2)]
+        assert len(levels) > 1
+        assert np.array_equal(last_plane, tifffile.imread(source, key=-1))
+
+    return Contender(prepare, run, check)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--size", type=int, default=4096, help="of the stack, in MiB")
+    parser.add_argument("--memory", default="384M", help="our budget for buffers")
+    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--folder", help="where to work; by default the temporary folder")
+    args = parser.parse_args()
+    peaks: dict[str, list[float]] = {"tensorlith": [], "ngff-zarr": []}
+    with tempfile.TemporaryDirectory(dir=args.folder) as folder:
+        source, target = Path(folder, "stack.ome.tif"), Path(folder, "stack.ome.zarr")
+        make_source(source, args.size)
+        peer = Path(sys.executable).with_name("ngff-zarr")
+        commands = {
+            "tensorlith": [COMMAND, "pyramid", source, target, "--memory", args.memory],
+            "ngff-zarr": [peer, "--quiet", "-i", source, "-o", target],
+        }
+        contenders = {
+            name: contender([str(word) for word in command], source, target, peaks[name])
+            for name, command in commands.items()
+        }
+        report(f"OME-TIFF of {args.size} MiB", race(contenders, args.rounds))
+    print("peaks: " + ", ".join(f"{name} {max(mib):.0f} MiB" for name, mib in peaks.items()))
+
+
+if __name__ == "__main__":
+    main()
