@@ -2,7 +2,7 @@
 
 BIN := $(CURDIR)/.venv/bin
 COMMA := ,
-BENCHMARKS := run scaling growth transactions tensors weights conversion checkpoints rechunk stream concat stats xarray_load zarr_pipeline crops loader formats tiff hdf5 icechunk_store remote transport in_flight slow_files
+BENCHMARKS := run scaling growth transactions tensors weights conversion checkpoints pyramid rechunk stream concat stats xarray_load zarr_pipeline crops loader formats tiff hdf5 icechunk_store remote transport in_flight slow_files
 CONFIGURE := cmake -S . -G Ninja --log-level=WARNING
 C_FILES = $(shell find include src cli python/native tests examples -name '*.[ch]' -o -name '*.[ch]pp')
 

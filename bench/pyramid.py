@@ -80,10 +80,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=args.folder) as folder:
         source, target = Path(folder, "stack.ome.tif"), Path(folder, "stack.ome.zarr")
         make_source(source, args.size)
-        peer = Path(sys.executable).with_name("ngff-zarr")
+        peer = [sys.executable, "-m", "ngff_zarr.cli", "--quiet"]
         commands = {
             "tensorlith": [COMMAND, "pyramid", source, target, "--memory", args.memory],
-            "ngff-zarr": [peer, "--quiet", "-i", source, "-o", target],
+            "ngff-zarr": [*peer, "-i", source, "-o", target],
         }
         contenders = {
             name: contender([str(word) for word in command], source, target, peaks[name])

@@ -31,7 +31,7 @@ def make_image(path, version="0.5"):
     ome = ome_of(path)
     for level in ome["multiscales"][0]["datasets"]:
         shift = level["coordinateTransformations"][1]
-        shift["translation"] = (np.array(shift["translation"]) + [0, 8, 100, 200]).tolist()
+        shift["translation"] = np.add(shift["translation"], [0, 8, 100, 200]).tolist()
     window = {"min": 0, "max": 4095, "start": 5, "end": 900}
     ome["omero"] = {"channels": [{"label": n, "color": "00FF00", "window": window} for n in "abc"]}
     zarr.open_group(path).attrs.update(ome if version == "0.4" else {"ome": ome})

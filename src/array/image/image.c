@@ -124,3 +124,14 @@ tl_image tl_image_of_level(const tl_image *image, const tl_image_level *level)
     }
     return alone;
 }
+
+const tl_json *tl_channel_attributes(tl_arena *arena, const tl_image *image)
+{
+    tl_json *attributes = tl_json_object(arena), *names = tl_json_array(arena);
+    for (size_t i = 0; i < image->channel_count; i++) {
+        const char *name = image->channels[i].name;
+        tl_json_push(arena, names, name ? tl_json_string(arena, name) : &tl_json_null);
+        if (name) tl_json_set(arena, attributes, "channel_names", names);
+    }
+    return attributes;
+}

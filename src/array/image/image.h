@@ -97,6 +97,9 @@ void tl_level_place(const tl_image *image, int d, tl_image_axis axis, tl_image_l
 /* The reverse: the image that one of the levels is alone. */
 tl_image tl_image_of_level(const tl_image *image, const tl_image_level *level);
 
+/* Those of an array in a file: "channel_names", if any channel has a name. */
+const tl_json *tl_channel_attributes(tl_arena *arena, const tl_image *image);
+
 /* ---- view.c ---- */
 
 /* The image of a view, whose resolved transform `t` leads to the positions of `base`, and has at

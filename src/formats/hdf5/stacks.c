@@ -325,6 +325,7 @@ static tl_code describe_level(stacked_level *level, tl_description *out, tl_erro
     if (!codec || !image) return tl_no_memory(err);
     *image = tl_image_of_level(&stack->image, &stack->image.levels[level->index]);
     out->image = image;
+    out->attributes = tl_channel_attributes(arena, image);
     out->codec = &codec->base;
     int64_t shape[TL_MAX_AXES] = {stack->time_count, (int64_t)image->channel_count};
     for (int d = 0; d < TL_STACK_SPACE; d++)

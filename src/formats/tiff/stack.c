@@ -93,17 +93,6 @@ static void add_channels(const tl_tiff_stack *stack, const tl_tiff_axis *axes, t
     image->channel_count = image->channels ? count : 0;
 }
 
-static const tl_json *attributes_of(tl_arena *arena, const tl_image *image)
-{
-    tl_json *attributes = tl_json_object(arena), *names = tl_json_array(arena);
-    for (size_t i = 0; i < image->channel_count; i++) {
-        const char *name = image->channels[i].name;
-        tl_json_push(arena, names, name ? tl_json_string(arena, name) : &tl_json_null);
-        if (name) tl_json_set(arena, attributes, "channel_names", names);
-    }
-    return attributes;
-}
-
 static void add_image(tl_description *description, const tl_tiff_stack *stack,
                       const tl_tiff_axis *axes, bool has_levels)
 {
@@ -117,7 +106,7 @@ static void add_image(tl_description *description, const tl_tiff_stack *stack,
                             .unit = axes[d].unit.multiplier > 0 ? axes[d].unit : (tl_unit){1},
                             .position = axes[d].position};
     add_channels(stack, axes, image);
-    description->attributes = attributes_of(&description->arena, image);
+    description->attributes = tl_channel_attributes(&description->arena, image);
     if (has_levels) add_levels(&description->arena, stack, image);
 }
 

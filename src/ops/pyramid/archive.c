@@ -22,12 +22,17 @@ tl_code tl_pyramid_divert(tl_pyramid_job *j, tl_error *err)
     TL_TRY(tl_destination_avoid(
         &j->archive, "",
         j->root.group ? tl_group_kvstore(j->root.group) : tl_array_kvstore(j->root.array), err));
-    j->folder_spec = spec_of(arena, j->archive.format,
-                             tl_arena_printf(arena, "%s/tensorlith-%s/",
-                                             tl_usual_temporary_folder(), tl_output_new_id(arena)));
+    j->folder_name = tl_arena_printf(arena, "tensorlith-%s/", tl_output_new_id(arena));
+    j->folder_spec =
+        spec_of(arena, j->archive.format,
+                tl_arena_printf(arena, "%s/%s", tl_usual_temporary_folder(), j->folder_name));
     j->wanted.gathers_chunks = tl_destination_is_image(&j->archive);
-    return tl_destination_open(arena, j->folder_spec, &j->wanted, NULL, j->base.context, &j->place,
-                               err);
+    TL_TRY(tl_destination_open(arena, j->folder_spec, &j->wanted, NULL, j->base.context, &j->place,
+                               err));
+    const char *path = j->place.store->path;
+    return tl_kvstore_at(arena, j->place.store,
+                         tl_arena_text(arena, path, strlen(path) - strlen(j->folder_name)),
+                         &j->temporary, err);
 }
 
 tl_code tl_pyramid_check_archive(tl_pyramid_job *j, tl_error *err)
@@ -51,7 +56,7 @@ tl_code tl_pyramid_pack(tl_pyramid_job *j, tl_code code, tl_error *err)
     if (!code)
         code = tl_future_join(tl_copy_async(j->folder_spec, j->target, text, j->base.context), err);
     tl_work steady = {.limits = tl_work_current()->limits}, *own = tl_work_enter(&steady);
-    const tl_code erased = tl_erase_all(j->place.store, "", code ? &(tl_error){0} : err);
+    const tl_code erased = tl_erase_all(j->temporary, j->folder_name, code ? &(tl_error){0} : err);
     tl_work_enter(own);
     return code ? code : erased;
 }

@@ -34,9 +34,11 @@ typedef struct tl_pyramid_job {
     tl_job_source input;
     tl_member root;
     tl_destination place;
-    tl_destination archive;  /* The real target, if `place` is a temporary folder. */
-    const char *folder_spec; /* Of that folder, or NULL. */
-    bool is_prepared;        /* Its spec has the defaults for images. */
+    tl_destination archive;      /* The real target, if `place` is a temporary folder. */
+    const char *folder_spec;     /* Of that folder, or NULL. */
+    const tl_kvstore *temporary; /* Where it lies, */
+    const char *folder_name;     /* and as what. */
+    bool is_prepared;            /* Its spec has the defaults for images. */
     tl_labels_owner owner;
     tl_pyramid_group *groups, **last; /* A group comes before its members. */
     /* Only the root's image stays open from its design on, since a plate has thousands. */

@@ -87,6 +87,20 @@ static void a_copy_crops_each_level(void)
     sweep(tl_copy_async, "b", "labels/cells/.zattrs", "'translation':[109.0,1.0]");
 }
 
+static void a_pyramid_goes_into_an_archive(void)
+{
+    tl_array *level;
+    make_image();
+    OK(tl_future_consume(tl_pyramid_async(at("a"), at("b.ozx"), NULL, NULL), ERR));
+    OK(tl_array_open(at("b.ozx|zip:labels/cells/0"), NULL, &level, ERR));
+    assert_int_equal(tl_array_shape(level)[1], 8);
+    tl_array_release(level);
+    EXPECT(TL_ALREADY_EXISTS,
+           tl_future_consume(
+               tl_pyramid_async(at("l"), at("b.ozx"), text("{'overwrite':true}"), NULL), ERR));
+    expect_message("would be deleted");
+}
+
 static void a_copy_becomes_n5(void)
 {
     sweep(tl_copy_async, "b.n5", "s1/attributes.json", "'translate':[109.0,1.0]");
@@ -111,8 +125,8 @@ static void missing_values_are_left_out(void)
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {TEST(a_pyramid_crops_the_labels),
-                                       TEST(a_copy_crops_each_level), TEST(a_copy_becomes_n5),
-                                       TEST(missing_values_are_left_out)};
+    const struct CMUnitTest tests[] = {
+        TEST(a_pyramid_crops_the_labels), TEST(a_copy_crops_each_level), TEST(a_copy_becomes_n5),
+        TEST(a_pyramid_goes_into_an_archive), TEST(missing_values_are_left_out)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -249,8 +249,7 @@ static void destinations(void)
     expect_message("overlaps");
     assert_int_equal(symlink("../a", in_folder("p/1")), 0);
     expect_refusal(TL_INVALID_ARGUMENT, "p", "{'overwrite':true}", "overlaps");
-    expect_refusal(TL_INVALID_ARGUMENT, "p.zarr.zip", "", "archive");
-    expect_refusal(TL_INVALID_ARGUMENT, "p.n5", "", "ome-0.5, ome-0.4 or precomputed");
+    expect_refusal(TL_INVALID_ARGUMENT, "p.npy", "", "ome-0.5, ome-0.4, n5 or precomputed");
 }
 
 static void an_interrupted_pyramid_is_none(void)

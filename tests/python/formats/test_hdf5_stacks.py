@@ -27,7 +27,7 @@ def write_imaris(path, encoding="utf-8"):
         edges = {"ExtMin0": 100, "ExtMax0": 115, "ExtMin1": 0, "ExtMax1": 10.5}
         image = file.create_group("DataSetInfo/Image")
         characters(image, encoding, Unit="µm", ExtMin2=-18, ExtMax2=0, **edges)
-        for c, (name, color) in enumerate([("α-tub", "0.000 1.000 0.000"), ("DAPI", "0 0 1")]):
+        for c, (name, color) in enumerate([("β-tub", "0.000 1.000 0.000"), ("DAPI", "0 0 1")]):
             channel = file.create_group(f"DataSetInfo/Channel {c}")
             characters(channel, Name=name, Color=color, ColorRange="10.000 900.000")
         times = {f"TimePoint{t + 1}": f"2024-02-29 23:59:{50 + 2.5 * t:06.3f}" for t in range(3)}
@@ -46,6 +46,7 @@ def test_imaris_has_its_levels_voxels_and_channels(tmp_path, encoding):
     assert list(image) == ["0", "1"]
     np.testing.assert_array_equal(image["0"].np[...], VALUES)
     np.testing.assert_array_equal(image["1"].np[[2, 0], 1, 3], VALUES[[2, 0], 1, 3, :20:2, ::2])
+    assert image["1"].attrs["channel_names"] == ["β-tub", "DAPI"]
     assert image["1"].domain.labels == tuple("tczyx")
     units = tl.Unit("2.5s"), None, *map(tl.Unit, ["2µm", "1µm", "1µm"])
     assert image["1"].dimension_units == units
@@ -55,7 +56,7 @@ def test_imaris_has_its_levels_voxels_and_channels(tmp_path, encoding):
     ]
     channels = image.attrs["ome"]["omero"]["channels"]
     assert [(c["label"], c["color"], c["window"]["end"]) for c in channels] == [
-        ("α-tub", "00FF00", 900),
+        ("β-tub", "00FF00", 900),
         ("DAPI", "0000FF", 900),
     ]
 
