@@ -122,6 +122,7 @@ tl_code tl_hdf5_stacks_attributes(const tl_container *container, tl_arena *arena
     if (!*rest && !stack)
         *out =
             tl_json_literal(arena, "{\"ome\":{\"version\":\"0.5\",\"bioformats2raw.layout\":3}}");
+    if (*rest && stack) *out = tl_channel_attributes(arena, &stack->image);
     if (*rest || !stack) return TL_OK;
     TL_TRY(tl_description_blank(arena, container->format, NULL, &first.description, err));
     const char *slash = *path && !tl_ends_with(path, "/") ? "/" : "";
