@@ -5,6 +5,7 @@
 
 #include "array/image/reduce.h"
 #include "faults.h"
+#include "kv/kv.h"
 #include "runtime/future.h"
 
 static const char *at(const char *name)
