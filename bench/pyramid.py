@@ -24,10 +24,13 @@ SIDE = 2048
 
 
 def planes(count: int) -> Iterator[np.ndarray]:
-    wave = np.sin(np.arange(SIDE) / 23) ** 8
-    base = np.random.default_rng(0).poisson(100 + 900 * wave * wave[:, None]).astype("uint16")
-    for number in range(count):
-        yield np.roll(base, (37 * number, 101 * number), (0, 1))
+    """Each has noise of its own, or a compressor would find one plane in the next."""
+    random = np.random.default_rng(0)
+    wave = np.sin(np.arange(SIDE, dtype="float32") / 23) ** 8
+    light = 100 + 900 * wave * wave[:, None]
+    for _ in range(count):
+        noise = random.standard_normal(light.shape, "float32") * np.sqrt(light)
+        yield (light + noise).astype("uint16")
 
 
 def make_source(path: Path, mib: int) -> None:
@@ -73,6 +76,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, default=4096, help="of the stack, in MiB")
     parser.add_argument("--memory", default="384M", help="our budget for buffers")
+    parser.add_argument("--codec", help="ours, in place of the default")
     parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--folder", help="where to work; by default the temporary folder")
     args = parser.parse_args()
@@ -81,8 +85,9 @@ def main() -> None:
         source, target = Path(folder, "stack.ome.tif"), Path(folder, "stack.ome.zarr")
         make_source(source, args.size)
         peer = [sys.executable, "-m", "ngff_zarr.cli", "--quiet"]
+        options = ["--memory", args.memory, *(["--codec", args.codec] if args.codec else [])]
         commands = {
-            "tensorlith": [COMMAND, "pyramid", source, target, "--memory", args.memory],
+            "tensorlith": [COMMAND, "pyramid", source, target, *options],
             "ngff-zarr": [*peer, "-i", source, "-o", target],
         }
         contenders = {
