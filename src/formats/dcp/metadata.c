@@ -122,7 +122,7 @@ static tl_code find_path(reader *r, tl_dcp_entry *entry, tl_error *err)
     const tl_pickled *keys = found ? found->value : NULL;
     tl_json *path = tl_json_array(r->arena);
     const char *name = NULL;
-    for (size_t i = 0; i < tl_pickled_length(keys) && i < TL_DEEPEST_TREE; i++) {
+    for (size_t i = 0; keys && i < tl_pickled_length(keys) && i < TL_DEEPEST_TREE; i++) {
         const tl_pickled *key = keys->items[i];
         const char *text = tl_pickled_string(key);
         if (text ? !tl_is_utf8(text, key->count) : key->kind != TL_PICKLED_INT) break;

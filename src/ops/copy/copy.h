@@ -100,8 +100,8 @@ typedef struct tl_copy {
      * that are read are logged instead, and a copy that resumes asks for those. */
     bool may_skip_scan, skips_scan;
     bool is_consolidated;
-    tl_member root;
     bool converts_image;
+    tl_member root;
     tl_labels_owner owner;
     tl_json *folders; /* All that the groups of the source have, members or not. */
     size_t count, capacity;
