@@ -84,6 +84,35 @@ static void (*const from_native[])(const tl_element_op *, char *, const char *, 
     from_bool, from_i8,  from_i16, from_i32, from_i64, from_u8,
     from_u16,  from_u32, from_u64, from_f32, from_f64};
 
+/* bfloat16 is the upper half of a float32. As in the general loop, ties round to even, and a NaN
+ * keeps only its sign. */
+TL_INLINE uint32_t upper_half(uint32_t bits)
+{
+    return (bits & 0x7fffffff) > 0x7f800000 ? (bits >> 16 & 0x8000) | 0x7fc0
+                                            : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+TL_INLINE uint32_t widened_half(uint32_t bits)
+{
+    return ((bits & 0x7fff) > 0x7f80 ? (bits & 0x8000) | 0x7fc0 : bits) << 16;
+}
+
+TL_INLINE void convert_bfloat16_body(const tl_element_op *op, char *restrict to,
+                                     const char *restrict from, tl_line line)
+{
+    switch (op->detail) {
+    case F32: LINE(uint32_t, uint16_t, widened_half);
+    default: LINE(uint16_t, uint32_t, upper_half);
+    }
+}
+TL_VECTORISED(convert_bfloat16, (const tl_element_op *op, char *to, const char *from, tl_line line),
+              (op, to, from, line))
+
+static bool is_bfloat16(const tl_dtype *dtype)
+{
+    return dtype->kind == TL_KIND_FLOAT && dtype->size == 2 && dtype->mini.exponent_bits == 8;
+}
+
 static void convert_native(int to_tag, void *to, int from_tag, const void *from)
 {
     from_native[from_tag](&(tl_element_op){.detail = to_tag}, to, from,
@@ -156,6 +185,9 @@ void tl_conversion_init(tl_conversion *conversion, const tl_dtype *to, const tl_
     conversion->op.detail = native_tag(to);
     const bool native = native_tag(to) != OTHER && native_tag(from) != OTHER;
     conversion->op.run = native ? from_native[native_tag(from)] : convert_any;
+    if ((is_bfloat16(to) && native_tag(from) == F32) ||
+        (is_bfloat16(from) && native_tag(to) == F32))
+        conversion->op.run = convert_bfloat16;
 }
 
 tl_code tl_buffer_convert(const tl_buffer *to, const tl_buffer *from, tl_error *err)

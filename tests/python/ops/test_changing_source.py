@@ -443,7 +443,7 @@ def with_attributes(folder):
 
 def as_checkpoint(name, **options):
     def make(folder):
-        tl.save({"v": DATA, "w": DATA}, folder / name, **options)
+        tl.save({"v": DATA, "w": DATA.copy()}, folder / name, **options)
         root = folder / (f"{name}.index.json" if options else name)
         return root, lambda: tl.save({"v": DATA + 1, "w": DATA + 1}, folder / name, **options)
 

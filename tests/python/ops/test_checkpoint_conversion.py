@@ -167,3 +167,13 @@ def test_safe_mode_follows_links_only_to_the_caches_blobs(tmp_path):
         blob.symlink_to(outside)
         with pytest.raises(ValueError, match="leads outside"):
             tl.load(snapshot, safe=True)
+
+
+def test_bfloat16_converts_as_it_does_through_float64():
+    halves = np.arange(1 << 16, dtype="u4") << 16
+    singles = (halves[:, None] | np.array([0, 1, 0x7FFF, 0x8000, 0x8001], "u4")).view("f4")
+    narrow = tl.array(singles).astype("bfloat16").read().result()
+    for source, dtype in (singles, "bfloat16"), (narrow, "float32"):
+        direct = tl.array(source).astype(dtype).read().result()
+        slow = tl.array(source).astype("float64").astype(dtype).read().result()
+        assert direct.tobytes() == slow.tobytes()
