@@ -52,7 +52,7 @@ set(disturbed malloc calloc realloc tl_arena_array tl_arena_zeroed tl_arena_text
 list(TRANSFORM disturbed PREPEND LINKER:--wrap=)
 foreach(test array_allocation_test formats_changing_test formats_hdf5_test formats_tiff_test
         formats_checkpoints_test
-        ops_checkpoint_test ops_conventions_test ops_history_test
+        ops_checkpoint_test ops_conventions_test ops_image_test ops_history_test
         ops_image_writer_test ops_loader_test ops_device_test ops_manager_test
         ops_operand_test ops_serve_test ops_sweep_test kv_pages_test)
   target_sources(${test} PRIVATE faults.c)
