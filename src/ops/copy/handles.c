@@ -120,12 +120,14 @@ static tl_code open_source(tl_item *item, tl_error *err)
     return tl_arena_adopt(&h->arena, item->original.stored, tl_description_release, err);
 }
 
-/* In a group, a new type is not meant for text, or for the coordinates of a dimension. In a
+/* In a group, a new type is not meant for text, label images or the coordinates of a dimension. In a
  * checkpoint it is only for floats. */
 static bool keeps_type(const tl_item *item)
 {
     if (item->is_tensor) return tl_array_dtype(item->original.array)->kind != TL_KIND_FLOAT;
-    return item->is_coordinate || (item->parent && !is_plain(item->original.array));
+    const tl_item *group = item->parent;
+    const bool is_label = group && group->parent && tl_ome_is_segmentation(group->attributes);
+    return item->is_coordinate || is_label || (group && !is_plain(item->original.array));
 }
 
 /* A checkpoint's floats round, as they do in a load. */

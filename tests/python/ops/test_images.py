@@ -215,3 +215,8 @@ def test_a_new_array_does_not_take_the_place_of_an_image():
     with pytest.raises(ValueError, match="group"):
         tl.create("a", dtype="uint8", shape=[2], delete_existing=True).result()
     np.testing.assert_array_equal(zarr.load("a/labels/cells/0"), CELLS)
+
+
+def test_labels_keep_their_type():
+    tl.copy(make_image("a"), "b", dtype="float32")
+    assert [zarr.load(f"b/{path}").dtype for path in ("0", "labels/cells/0")] == ["f4", "u4"]
