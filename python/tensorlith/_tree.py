@@ -136,6 +136,16 @@ def with_ties(nodes: Any, tensors: list[Leaf], ties: Mapping[str, str]) -> Any:
     return tied(nodes) if ties else nodes
 
 
+def generators(node: Any) -> Iterator[str | None]:
+    """For each tensor in order, the generator whose keys it holds, if any."""
+    ((kind, content),) = ({node: None} if node == "tensor" else node).items()
+    if kind in ("tensor", "random_key"):
+        yield content
+    elif kind in ("dict", "list", "tuple"):
+        for entry in content:
+            yield from generators(entry[1] if kind == "dict" else entry)
+
+
 def build(node: Any, tensors: Iterator[Any]) -> Any:
     """The reverse, given the tensors in order."""
     if node == "tensor":

@@ -63,5 +63,5 @@ def test_random_keys_and_donated_arrays(tmp_path):
     for loaded in (ts.load(tmp_path / "m", framework="jax"), ts.load(tmp_path / "m", out=like)):
         assert (loaded["key"] == tree["key"]).all() and (loaded["w"] == 1).all()
     np.testing.assert_array_equal(ts.load(tmp_path / "m")["key"], jax.random.key_data(tree["key"]))
-    with pytest.raises(ValueError, match="has shape"):
+    with pytest.raises(TypeError, match="has keys of threefry2x32, but the tensor of rbg"):
         ts.load(tmp_path / "m", out=like | {"key": jax.random.split(jax.random.key(0))})

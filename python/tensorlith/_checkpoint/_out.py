@@ -82,6 +82,10 @@ class OutTree:
         """The checkpoint's nodes, with arrays for its tensors."""
         return dict(named_nodes(_tree.build(self._nodes, iter(self._views.values()))))
 
+    @functools.cached_property
+    def _generators(self) -> dict[str, str | None]:
+        return dict(zip(self._views, _tree.generators(self._nodes), strict=True))
+
     def finish(self) -> Any:
         """Applies what has been read, and for a template returns it in the form of `out`."""
         for change in self._changes:
@@ -131,6 +135,12 @@ class OutTree:
         if _is_tensor(value):
             name, target = self._claim(path), Target(value, converts)
             self.is_template |= _sharded.is_dtensor(value) or _sharded.is_jax_target(value)
+            if (own := _sharded.generator_of(value)) and self._generators.get(name) not in (
+                None,
+                own,
+            ):
+                stored = self._generators[name]
+                raise TypeError(f"In `out`, {name!r} has keys of {own}, but the tensor of {stored}")
             (self.targets if name in self._views else self._absent)[name] = target
             return target.result
         if path and _is_plain(value):

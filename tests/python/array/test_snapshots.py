@@ -144,3 +144,11 @@ def test_an_append_is_awaited_and_wrapped_like_a_future(path):
 
     assert asyncio.run(main()).shape == (2,)
     assert ts.Future(array.append(np.uint8([3]))).result().read().result().tolist() == [1, 2, 3]
+
+
+def test_a_checkpoint_may_be_larger_than_the_budget_of_work(stalled):
+    store, flowing = stalled
+    flowing.clear()
+    saving = ts.save_async({"w": np.zeros(300 << 20, "u1")}, store)
+    assert saving.copy.done() and not saving.done()
+    saving.cancel()

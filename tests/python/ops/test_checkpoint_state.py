@@ -28,6 +28,9 @@ def test_tied_weights_are_stored_once(tmp_path, name):
     apart = {"embed": np.zeros_like(big), "head.0.w": np.zeros_like(big)}
     ts.load(path, out=apart)
     assert_same(apart, {"embed": big, "head.0.w": big})
+    for copy in ("copy.zarr", "copy.safetensors"):
+        ts.copy(path, tmp_path / copy)
+        assert_same(ts.load(tmp_path / copy), tree)
     ts.save({"embed": W}, path, context=FAST)
     assert_same(ts.load(path), {"embed": W})
 
@@ -100,3 +103,9 @@ def test_a_base_model_and_one_with_a_head(tmp_path):
     safetensors.numpy.save_file({"student.w": W, "teacher.w": -W}, path)
     with pytest.raises(KeyError, match="'w', which is no tensor"):
         ts.load(path, out={"w": tied})
+
+
+def test_more_files_than_are_synced_one_by_one(tmp_path):
+    tree = {f"w{i}": np.full(3, i) for i in range(400)}
+    ts.save(tree, tmp_path / "m")
+    assert_same(ts.load(tmp_path / "m"), tree)

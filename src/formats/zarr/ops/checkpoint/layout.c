@@ -74,9 +74,11 @@ static tl_code open_tensor(tl_arena *arena, const tl_kvstore *folder, tl_array *
 /* The last of an even split may be shorter than the others. */
 static int64_t usual_extent(const tl_named_tensor *t, int d, int64_t parts)
 {
-    const int64_t own = t->buffer.shape[d], share = t->shape ? tl_ceil_div(t->shape[d], parts) : 0;
-    return own < share && t->origin[d] + own == t->shape[d] && t->origin[d] % share == 0 ? share
-                                                                                         : own;
+    const int64_t own = t->buffer.shape[d];
+    if (!t->shape) return own;
+    const int64_t share = tl_ceil_div(t->shape[d], parts);
+    const bool is_last = t->origin[d] + own == t->shape[d];
+    return is_last && own < share && t->origin[d] % share == 0 ? share : own;
 }
 
 /* Halves the longest side until a chunk is small, so that slices along any dimension meet few, and
