@@ -138,7 +138,8 @@ def with_ties(nodes: Any, tensors: list[Leaf], ties: Mapping[str, str]) -> Any:
 
 def generators(node: Any) -> Iterator[str | None]:
     """For each tensor in order, the generator whose keys it holds, if any."""
-    ((kind, content),) = ({node: None} if node == "tensor" else node).items()
+    typed: Any = {node: None} if node == "tensor" else node
+    ((kind, content),) = typed.items()
     if kind in ("tensor", "random_key"):
         yield content
     elif kind in ("dict", "list", "tuple"):

@@ -65,3 +65,16 @@ def test_random_keys_and_donated_arrays(tmp_path):
     np.testing.assert_array_equal(ts.load(tmp_path / "m")["key"], jax.random.key_data(tree["key"]))
     with pytest.raises(TypeError, match="has keys of threefry2x32, but the tensor of rbg"):
         ts.load(tmp_path / "m", out=like | {"key": jax.random.split(jax.random.key(0))})
+
+
+def test_a_step_as_a_number_and_moments_of_another_model(tmp_path):
+    ts.save({"step": 5}, tmp_path / "m")
+    step = ts.load(tmp_path / "m", out=jax.eval_shape(lambda: {"step": jnp.int32(0)}))["step"]
+    assert isinstance(step, jax.Array) and (step.dtype, step) == (jnp.int32, 5)
+    wide, narrow = (torch.nn.Linear(3, n) for n in (5, 4))
+    wide(torch.ones(3)).sum().backward()
+    optimizer = torch.optim.Adam(wide.parameters())
+    optimizer.step()
+    ts.save(optimizer, tmp_path / "m")
+    with pytest.raises(ValueError, match=r"has shape \(5, 3\), but its parameter"):
+        ts.load(tmp_path / "m", out=torch.optim.Adam(narrow.parameters()))

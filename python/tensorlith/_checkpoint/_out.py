@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any
+
+import numpy as np
 
 from .. import _tree
 from .._array import TensorStore
@@ -41,6 +44,27 @@ def named_nodes(node: Any, path: _Path = ()) -> Iterator[tuple[str, Any]]:
 
 def has_tensors(node: Any) -> bool:
     return any(_tensors.is_tensor(below) for _, below in named_nodes(node))
+
+
+def _is_all_plain(node: Any) -> bool:
+    nodes = (below for _, below in named_nodes(node))
+    return all(type(below) in (*_PLAIN, dict, list, tuple) for below in nodes)
+
+
+def _check_moment(optimizer: Any, name: str, shape: tuple[int, ...], parameter: Any) -> None:
+    """PyTorch's optimizers keep state of a parameter's shape, or factors of it, bar L-BFGS."""
+    kind, own = type(optimizer), tuple(parameter.shape)
+    if not shape or not kind.__module__.startswith("torch.optim") or kind.__name__ == "LBFGS":
+        return
+    if len(shape) != len(own) or any(n not in (1, m) for n, m in zip(shape, own, strict=True)):
+        raise ValueError(f"{name!r} has shape {shape}, but its parameter in `out` has {own}")
+
+
+def _jax_scalar(value: Any, like: Any) -> Any:
+    jax, array = sys.modules["jax"], np.array(value, like.dtype)
+    if not getattr(like, "committed", True) or like.sharding is None:
+        return jax.device_put(array)
+    return jax.make_array_from_callback((), like.sharding, lambda _: array)
 
 
 def not_loaded(argument: str, name: str, names: Mapping[str, Any]) -> KeyError:
@@ -116,10 +140,12 @@ class OutTree:
         if not isinstance(out, Mapping):
             return set()
         named = {name.partition(".")[0] for name in (*self._names, *map(str, out))}
+        top = list(_tree.entries(self._stored[""]) or ())
+        is_flat = not any(_tree.entries(node) and has_tensors(node) for _, node in top)
         return {
             name
-            for key, node in _tree.entries(self._stored[""]) or ()
-            if str(key) not in named and _tree.entries(node) is not None
+            for key, node in top
+            if str(key) not in named and not is_flat
             for name, _ in named_nodes(node, (str(key),))
         }
 
@@ -132,6 +158,8 @@ class OutTree:
 
     def _visit(self, value: Any, path: _Path, converts: bool = False) -> _Maker:
         _tree.check_depth(path)
+        if counter := self._visit_counter(value, path):
+            return counter
         if _is_tensor(value):
             name, target = self._claim(path), Target(value, converts)
             self.is_template |= _sharded.is_dtensor(value) or _sharded.is_jax_target(value)
@@ -146,11 +174,32 @@ class OutTree:
         if path and _is_plain(value):
             new = self._plain_value(value, self._claim(path))
             return lambda: new
+        if path and type(value) in (list, dict) and _is_all_plain(value):
+            return self._visit_plain_container(value, path)
         if not _stateful.is_stateful(value):
             return self._visit_container(value, path, converts)
         self.is_template = True
         (self._visit_module if _stateful.is_module(value) else self._visit_object)(value, path)
         return lambda: value
+
+    def _visit_counter(self, value: Any, path: _Path) -> _Maker | None:
+        """A step starts as a number, and `jax.jit` makes it an array. Either loads as the other."""
+        name = ".".join(path)
+        if type(value) in (int, float) and name in self._views and not self._views[name].shape:
+            self.is_template = True
+            scalar = np.zeros((), self._views[name].dtype.numpy_dtype)
+            self.targets[self._claim(path)] = Target(scalar)
+            return scalar.item
+        if _sharded.is_jax_target(value) and not value.shape and name not in self._views:
+            stored = self._stored.get(name)
+            is_float = "float" in str(value.dtype)
+            if (type(stored) is int and "int" in str(value.dtype)) or (
+                type(stored) in (int, float) and is_float
+            ):
+                self.is_template = True
+                self._claim(path)
+                return functools.partial(_jax_scalar, stored, value)
+        return None
 
     def _plain_value(self, old: Any, name: str) -> Any:
         new = self._stored.get(name, ...)
@@ -169,6 +218,20 @@ class OutTree:
         keys = [key for key, _ in self._nodes.get("dict", ())]
         if is_flat and state.keys() - self._views and keys == list(self._views):
             self._renamed = _hub.stored_names(state, self._views)
+
+    def _visit_plain_container(self, value: Any, path: _Path) -> _Maker:
+        """A history or a dict of metrics grows, so it takes all that is stored."""
+        stored: Any = self._stored.get(".".join(path))
+        if type(stored) is not type(value) or has_tensors(stored):
+            return self._visit_container(value, path, False)
+        if type(value) is list:
+            self._claim(path)
+            self._changes.append(functools.partial(value.__setitem__, slice(None), stored))
+        else:
+            self._visit_container(value, path, False)
+            added = {key: node for key, node in stored.items() if key not in value}
+            self._changes.append(functools.partial(value.update, added))
+        return lambda: value
 
     def _visit_container(self, value: Any, path: _Path, converts: bool) -> _Maker:
         remake: Callable[[list[Any]], Any]
@@ -191,7 +254,11 @@ class OutTree:
             here = (*path, str(key))
             makers.append(self._visit(child, here, converts))
             if _is_plain(child):
-                self._replace(value, key, child, makers[-1](), here)
+                self._replace(value, key, child, makers[-1], here)
+            elif (
+                type(child) is tuple and any(map(_is_plain, child)) and type(value) in (dict, list)
+            ):
+                self._changes.append(functools.partial(self._renew, value, key, makers[-1]))
             elif (
                 _tensors.is_tensor(child) and isinstance(value, Mapping) and value[key] is not child
             ):
@@ -199,10 +266,13 @@ class OutTree:
                 raise TypeError(f"Cannot fill {name!r} in `out`: its mapping gives out copies")
         return lambda: remake([make() for make in makers])
 
-    def _replace(self, container: Any, key: Any, old: Any, new: Any, path: _Path) -> None:
+    def _renew(self, container: Any, key: Any, make: _Maker) -> None:
+        container[key] = make()
+
+    def _replace(self, container: Any, key: Any, old: Any, make: _Maker, path: _Path) -> None:
         if isinstance(container, MutableMapping | list):
-            self._changes.append(functools.partial(container.__setitem__, key, new))
-        elif repr(old) != repr(new):
+            self._changes.append(functools.partial(self._renew, container, key, make))
+        elif repr(old) != repr(make()):
             self._unchangeable.append((".".join(path), type(container).__name__))
 
     def _as_dict(self, mapping: Mapping[Any, Any], path: _Path, values: list[Any]) -> Any:
@@ -247,6 +317,13 @@ class OutTree:
         in_torch = any(kind.__module__.startswith("torch.") for kind in type(value).__mro__)
         in_torch |= any(map(_tensors.is_torch, own.values()))
 
+        numbers: set[int] = set()
+
+        def settled(node: Any) -> Any:
+            if id(node) in numbers:
+                return node[()]
+            return _tree.map_entries(node, lambda _, child: settled(child))
+
         def adopt(node: Any, here: _Path) -> Any:
             if not isinstance(node, TensorStore):
                 return _tree.map_entries(node, lambda key, child: adopt(child, (*here, str(key))))
@@ -254,13 +331,18 @@ class OutTree:
             tensor, parameter = own.get(name), parameters.get(here[: len(path) + 2])
             if here[-1] == "step" and not node.shape:
                 parameter = None
-            if not _tensors.is_torch(tensor) or tuple(tensor.shape) != node.shape:
+            if parameter is not None:
+                _check_moment(value, name, node.shape, parameter)
+            if not node.shape and isinstance(tensor, int | float | np.generic):
+                tensor = new_tensor(node, False)  # Such as a rate that NumPy has computed.
+                numbers.add(id(tensor))
+            elif not _tensors.is_torch(tensor) or tuple(tensor.shape) != node.shape:
                 tensor = new_tensor(node, in_torch, parameter)
             self.targets[name] = Target(tensor, converts=True)
             return tensor
 
         loaded = adopt(self._stored[name], path)
-        self._changes.append(lambda: value.load_state_dict(loaded))
+        self._changes.append(lambda: value.load_state_dict(settled(loaded)))
 
 
 def _like(original: dict[Any, Any], entries: dict[Any, Any]) -> dict[Any, Any]:

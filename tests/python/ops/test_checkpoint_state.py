@@ -109,3 +109,14 @@ def test_more_files_than_are_synced_one_by_one(tmp_path):
     tree = {f"w{i}": np.full(3, i) for i in range(400)}
     ts.save(tree, tmp_path / "m")
     assert_same(ts.load(tmp_path / "m"), tree)
+
+
+def test_plain_values_beside_an_object(tmp_path):
+    plain = {"losses": [1, 2, 3], "best": {"loss": 0.5}, "rng": ("mt", np.arange(3), 624)}
+    tree = {"data": Sampler(order=np.arange(2), rate=np.float64(0.5)), "step": np.array(7), **plain}
+    ts.save(tree | {"rng-1": W}, tmp_path / "m", context=FAST)
+    out = {"data": Sampler(rate=0.1), "step": 0, "losses": [0], "best": {}}
+    out["rng"] = ("mt", np.zeros(3, int), 0)
+    for found in (ts.load(tmp_path / "m", out=out), out):
+        assert_same({key: found[key] for key in (*plain, "step")}, plain | {"step": 7})
+    assert type(out["data"].state["rate"]) is np.float64 and out["data"].state["rate"] == 0.5
