@@ -292,7 +292,7 @@ static tl_code find_subjects(finder *s, const char *manifest, tl_error *err)
     TL_TRY(find_root(s, &source, err));
     if (job->record && s->format->container && s->format->container->open_array)
         return tl_fail(err, TL_UNIMPLEMENTED,
-                       "A %s cannot be recorded. Copy it to Zarr v3, which has checksums",
+                       "A %s cannot be recorded. Record a copy of it instead",
                        s->format->container->noun);
     job->input.wants_checkpoint = !s->is_file; /* In a container, members have those names. */
     TL_TRY(open_manifest(s, manifest, err));
