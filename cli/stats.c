@@ -8,14 +8,17 @@ static double number_at(const tl_report *list, size_t index)
     return strtod(tl_report_text(tl_report_at(list, index)), NULL);
 }
 
-/* Integers keep all their digits. */
+/* Integers keep all their digits, and "true" and "false" stay words. */
 static phrase number_phrase(const tl_report *number, int digits)
 {
     const char *text = tl_report_text(number);
     phrase out = {"-"};
-    if (text && text[strspn(text, "-0123456789")])
-        snprintf(out.text, sizeof out.text, "%.*g", digits, strtod(text, NULL));
-    else if (text)
+    if (!text) return out;
+    char *end;
+    const double value = strtod(text, &end);
+    if (!*end && text[strspn(text, "-0123456789")])
+        snprintf(out.text, sizeof out.text, "%.*g", digits, value);
+    else
         snprintf(out.text, sizeof out.text, "%s", text);
     return out;
 }

@@ -350,6 +350,12 @@ def test_the_command(path):
     assert (report["mean"], report["std"]) == ([1.5, "Infinity"], [0.5, "NaN"])
 
 
+def test_the_command_on_a_mask(path):
+    stored(path, np.array([[True, False], [True, True]]), [1, 2], ["y", "x"])
+    assert output("stats", path, "-m", "min,max").split() == ["min", "false", "max", "true"]
+    assert output("stats", path, "-a", "y", "-m", "min").split()[2:] == ["0", "true", "1", "false"]
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
