@@ -149,6 +149,7 @@ static bool take_option(char ***words, call *out)
     }
     if (value && out->values[index]) {
         say(stderr, "tensorlith: --%s is given twice", o->name);
+        if (strcmp(o->name, "exclude") == 0) fputs(". Put commas between the names", stderr);
         return advise(c, "", "");
     }
     out->values[index] = value ? value : is_negated ? "false" : "true";

@@ -76,9 +76,11 @@ typedef struct tl_checkpoint {
 /* Reads a checkpoint, or any safetensors model, into new memory. If it is replaced meanwhile, this
  * starts again. The future's value is a tl_checkpoint. Options:
  *
- *   "keys"  A list of names. Each chooses what has that name, or starts with it and a dot. A list
- *           of which only some entries are chosen becomes a dict.
- *   "safe"  true reads as TL_SAFE does.
+ *   "keys"     A list of names. Each chooses what has that name, or starts with it and a dot. A
+ *              list of which only some entries are chosen becomes a dict.
+ *   "objects"  With true, an entry that is not rebuilt, such as a pickled object, is no error. Its
+ *              node in `tree` is {"object": text that says what it is}.
+ *   "safe"     true reads as TL_SAFE does.
  */
 TL_API tl_future *tl_load_async(const char *path, const char *options, tl_context *context);
 

@@ -85,8 +85,12 @@ static const tl_json *take_leaf(const walk *w, const tl_json *node, place at)
         return refuse(w, at,
                       tl_arena_printf(w->arena, "tied to %s, which lies outside the source",
                                       tl_json_show(tied).text));
-    return tl_tree_node(w->arena, "tied",
-                        tl_tensor_name_to_json(w->arena, stored + strlen(w->prefix)));
+    const char *name = stored + strlen(w->prefix);
+    if (is_excluded(w->request->excluded, (place){.name = name, .path = name}))
+        return refuse(w, at,
+                      tl_arena_printf(w->arena, "tied to %s, which is excluded",
+                                      tl_tensor_name_show(name).text));
+    return tl_tree_node(w->arena, "tied", tl_tensor_name_to_json(w->arena, name));
 }
 
 /* NULL if it is left out. A list of which only some entries stay becomes a dict. */

@@ -213,7 +213,7 @@ static tl_code find_ties(version *v, const tl_outline *outline, tl_error *err)
     return rc;
 }
 
-static tl_code open_version(version *v, const tl_output *place, const tl_json *keys, tl_error *err)
+static tl_code open_version(version *v, const tl_output *place, const tl_json *keys, bool keeps_objects, tl_error *err)
 {
     tl_arena *arena = &v->arena;
     tl_outline *outline;
@@ -228,7 +228,7 @@ static tl_code open_version(version *v, const tl_output *place, const tl_json *k
         err->os_error = ENOENT;
         return TL_NOT_FOUND;
     }
-    TL_TRY(tl_outline_create_untied(arena, v->tree, keys, &outline, err));
+    TL_TRY(tl_outline_create_untied(arena, v->tree, keys, keeps_objects, &outline, err));
     const size_t count = outline->tensors.count;
     v->names = tl_arena_array(arena, count + 1, sizeof *v->names);
     v->folders = tl_arena_array(arena, count + 1, sizeof *v->folders);
@@ -262,7 +262,7 @@ typedef struct reading {
     const char *path, *options;
     const tl_json *keys;
     tl_output *place;
-    bool loads;
+    bool loads, keeps_objects;
 } reading;
 
 static tl_code read_view(const tl_array *view, const tl_buffer *target, tl_device *device,
@@ -410,7 +410,7 @@ static tl_code attempt(void *arg, tl_error *err)
     r->replaced = false;
     if (!v) return tl_no_memory(err);
     v->refs = 1;
-    tl_code rc = tl_arena_check(&v->arena, open_version(v, r->place, r->keys, err), err);
+    tl_code rc = tl_arena_check(&v->arena, open_version(v, r->place, r->keys, r->keeps_objects, err), err);
     if (!rc && r->loads) rc = load_all(r, err);
     return confirm(v, rc, &r->replaced, err);
 }
@@ -419,7 +419,8 @@ static tl_code run_open(void *arg, tl_future *future, tl_error *err)
 {
     reading *r = arg;
     const tl_json *options;
-    TL_TRY(tl_job_options(&r->base, r->options, TL_NAMES("keys", "safe"), &options, err));
+    TL_TRY(tl_job_options(&r->base, r->options, TL_NAMES("keys", "objects", "safe"), &options, err));
+    TL_TRY(tl_json_member_bool(options, "objects", &r->keeps_objects, err));
     tl_scope scope;
     tl_safe_enter(&scope, r->base.safety);
     tl_code rc = tl_checkpoint_locate(&r->base.arena, r->path, r->base.context, &r->place, err);

@@ -42,6 +42,7 @@ typedef struct walk {
     tl_outline *outline;
     tl_table keys; /* A value says that the key has chosen something. */
     int64_t text_left;
+    bool keeps_objects;
 } walk;
 
 typedef struct place {
@@ -162,7 +163,7 @@ static tl_code visit(walk *w, const tl_json *node, place at, const tl_json **kep
     }
     if (at.depth && tl_streq(kind, "value") && content->kind < TL_JSON_ARRAY) return TL_OK;
     if (at.depth && tl_streq(kind, "object") && tl_json_str(content))
-        return at.chosen ? tl_fail(err, TL_UNIMPLEMENTED,
+        return at.chosen && !w->keeps_objects ? tl_fail(err, TL_UNIMPLEMENTED,
                                    "The entry %s is %s, which is not rebuilt. Use \"keys\" to "
                                    "choose other entries",
                                    tl_tensor_name_show(at.name).text, content->text)
@@ -212,10 +213,11 @@ static void clear_outline(void *outline)
     tl_table_clear(&((tl_outline *)outline)->ties, NULL);
 }
 
-tl_code tl_outline_create(tl_arena *arena, const tl_json *tree, const tl_json *keys,
+static tl_code create(tl_arena *arena, const tl_json *tree, const tl_json *keys, bool keeps_objects,
                           tl_outline **out, tl_error *err)
 {
     walk w = {.arena = arena,
+              .keeps_objects = keeps_objects,
               .outline = *out = tl_arena_zeroed(arena, sizeof **out),
               .text_left = tl_limit_value(TL_LIMIT_METADATA_BYTES)};
     if (arena->failed || !w.outline) return tl_no_memory(err);
@@ -224,6 +226,12 @@ tl_code tl_outline_create(tl_arena *arena, const tl_json *tree, const tl_json *k
     const tl_code rc = trace(&w, tree, keys, err);
     tl_table_clear(&w.keys, NULL);
     return tl_arena_check(arena, rc, err);
+}
+
+tl_code tl_outline_create(tl_arena *arena, const tl_json *tree, const tl_json *keys,
+                          tl_outline **out, tl_error *err)
+{
+    return create(arena, tree, keys, false, out, err);
 }
 
 /* `json` is any part of a tree that has been checked. */
@@ -240,13 +248,13 @@ static const tl_json *untie(tl_arena *arena, const tl_json *json)
 }
 
 tl_code tl_outline_create_untied(tl_arena *arena, const tl_json *tree, const tl_json *keys,
-                                 tl_outline **out, tl_error *err)
+                                 bool keeps_objects, tl_outline **out, tl_error *err)
 {
-    TL_TRY(tl_outline_create(arena, tree, keys, out, err));
+    TL_TRY(create(arena, tree, keys, keeps_objects, out, err));
     tl_outline *whole = *out;
     if (!whole->ties.count) return TL_OK;
-    if (keys) TL_TRY(tl_outline_create(arena, tree, NULL, &whole, err));
-    TL_TRY(tl_outline_create(arena, untie(arena, tree), keys, out, err));
+    if (keys) TL_TRY(create(arena, tree, NULL, true, &whole, err));
+    TL_TRY(create(arena, untie(arena, tree), keys, keeps_objects, out, err));
     for (tl_entry *name = (*out)->tensors.oldest; name; name = name->newer) {
         const char *stored = tl_outline_stored_name(whole, name->key);
         if (stored == name->key) continue;

@@ -23,9 +23,10 @@ tl_code tl_outline_create(tl_arena *arena, const tl_json *tree, const tl_json *k
                           tl_outline **out, tl_error *err);
 
 /* The same for a reader, to whom a tied name is one more tensor. Its folder in `tensors` is then
- * that of the stored one, which need not be chosen, and `ties` has that one's name. */
+ * that of the stored one, which need not be chosen, and `ties` has that one's name. An
+ * entry that is not rebuilt is an error, unless `keeps_objects` is set. */
 tl_code tl_outline_create_untied(tl_arena *arena, const tl_json *tree, const tl_json *keys,
-                                 tl_outline **out, tl_error *err);
+                                 bool keeps_objects, tl_outline **out, tl_error *err);
 
 /* The name under which a tensor is stored. */
 const char *tl_outline_stored_name(const tl_outline *outline, const char *name);

@@ -68,6 +68,7 @@ def test_options_reach_the_job_in_every_spelling(tmp_path, array):
         ("copy a b --format zar3", "Did you mean 'zarr3'?"),
         ("copy a b --chunks", "--chunks needs a value"),
         ("copy a b --chunks 1 --chunks 2", "given twice"),
+        ("copy a b --exclude x --exclude y", "Put commas between"),
         ("copy a b --overwrite=no", "takes no value"),
         ("cat a -n 1.5", "whole number"),
         ("cat a -n 99999999999999999999", "whole number"),

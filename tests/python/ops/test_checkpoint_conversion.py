@@ -148,6 +148,15 @@ def test_a_tied_name_is_compared(tmp_path):
         assert [pair["name"] for pair in report["arrays"] if not pair["equal"]] == ["head"]
 
 
+def test_a_tie_to_an_excluded_tensor(tmp_path):
+    w = ramp(4)
+    tied = save(tmp_path / "tied", {"body": {"embed": w}, "head": w, "bias": ramp(2)})
+    with pytest.raises(NotImplementedError, match=r'"head" is tied to "body.embed", which is excl'):
+        copy(tied, tmp_path / "b", exclude=["body"])
+    copy(tied, tmp_path / "b", exclude=["body", "head"])
+    assert list(tl.load(tmp_path / "b")) == ["bias"]
+
+
 def test_safe_mode_follows_links_only_to_the_caches_blobs(tmp_path):
     repo, shared = tmp_path / "models--a--b", tmp_path / "blobs/ab" / ("ab" * 32)
     tl.save(TREE, repo / "blobs/model.safetensors", max_shard_size=1000)
