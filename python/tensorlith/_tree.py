@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from ._interop import _sharded, _stateful
 from ._interop._tensors import is_tensor
 
+PICKLED = "torch.save"  # The only key of a dict whose tensor has the bytes of an object from DCP.
 _DEEPEST = 32
 _STATISTICS = (".running_mean", ".running_var")
 
@@ -29,6 +30,13 @@ class Pieces:
     """Several pieces of one tensor."""
 
     pieces: list[Piece]
+
+
+@dataclasses.dataclass(frozen=True)
+class Unbuilt:
+    """An entry of another program's checkpoint that is not rebuilt, such as a pickled object."""
+
+    what: str
 
 
 class Leaf(NamedTuple):
@@ -161,4 +169,6 @@ def build(node: Any, tensors: Iterator[Any]) -> Any:
     if kind in ("list", "tuple"):
         built = [build(entry, tensors) for entry in content]
         return built if kind == "list" else tuple(built)
+    if kind == "object":
+        return Unbuilt(content)
     return float(content) if kind == "float" else content

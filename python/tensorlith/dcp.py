@@ -20,10 +20,9 @@ from . import _checkpoint, _tree
 from ._array import TensorStore
 from ._context import Context
 from ._interop import _frameworks
+from ._tree import PICKLED
 
 __all__ = ["StorageReader", "StorageWriter"]
-
-_PICKLED = "torch.save"  # The only key of a dict whose tensor has the bytes of some other object.
 
 
 def _done(value: Any) -> Any:
@@ -45,7 +44,19 @@ def _node_of(stream: io.BytesIO) -> Any:
         value = torch.load(io.BytesIO(data), weights_only=True)
     except (pickle.UnpicklingError, RuntimeError, EOFError):
         value = ...
-    return value if _is_plain(value) else {_PICKLED: np.frombuffer(data, np.uint8)}
+    return value if _is_plain(value) else {PICKLED: np.frombuffer(data, np.uint8)}
+
+
+def _nested(flat: dict[str, Any], paths: Any) -> dict[Any, Any]:
+    """Undoes the planner's flattening. A list becomes a dict, since ranks hold parts of it."""
+    tree: dict[Any, Any] = {}
+    for name, node in flat.items():
+        *above, key = paths.get(name, [name]) if isinstance(paths, dict) else [name]
+        parent = tree
+        for part in above:
+            parent = parent.setdefault(part, {})
+        parent[key] = node
+    return tree
 
 
 class _Storage:
@@ -97,6 +108,7 @@ class StorageWriter(_Storage, dcp.StorageWriter):
                 tree.setdefault(item.index.fqn, _tree.Pieces([])).pieces.append(piece)
                 size = data.nbytes
             results.append(WriteResult(item.index, size, None))
+        tree = _nested(tree, plan.planner_data)
         _checkpoint.save(
             tree, self.path, compress=self._compress, context=self._context, **plan.storage_data
         )
@@ -108,7 +120,7 @@ class StorageWriter(_Storage, dcp.StorageWriter):
 
 def _leaves(node: Any, name: str = "") -> Iterator[tuple[str, Any]]:
     """As DCP flattens a state, in which a list of plain values is one value."""
-    if isinstance(node, TensorStore) or _is_plain(node) or (name and list(node) == [_PICKLED]):
+    if isinstance(node, TensorStore) or _is_plain(node) or (name and list(node) == [PICKLED]):
         yield name, node
     else:
         for key, child in _tree.entries(node):
@@ -150,7 +162,7 @@ class StorageReader(_Storage, dcp.StorageReader):
                 view = leaf.np._view(tuple(slice(start, start + n) for start, n in sides))
                 requests.append((name, view, planner.resolve_tensor(item).detach()))
             elif isinstance(leaf, dict):
-                requests.append((name, leaf[_PICKLED], np.empty(leaf[_PICKLED].shape, np.uint8)))
+                requests.append((name, leaf[PICKLED], np.empty(leaf[PICKLED].shape, np.uint8)))
             else:
                 torch.save(leaf, stream := io.BytesIO())
                 planner.load_bytes(item, io.BytesIO(stream.getvalue()))

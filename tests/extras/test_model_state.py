@@ -1,12 +1,16 @@
 """Modules, optimizers and JAX's trees in one process."""
 
+import argparse
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import tensorlith as ts
 import torch
+import torch.distributed.checkpoint as dcp
 import transformers
+from tensorlith.dcp import StorageWriter
 
 
 def test_a_model_with_a_head_and_its_base(tmp_path):
@@ -78,3 +82,75 @@ def test_a_step_as_a_number_and_moments_of_another_model(tmp_path):
     ts.save(optimizer, tmp_path / "m")
     with pytest.raises(ValueError, match=r"has shape \(5, 3\), but its parameter"):
         ts.load(tmp_path / "m", out=torch.optim.Adam(narrow.parameters()))
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+@pytest.mark.parametrize("writer", [dcp.FileSystemWriter, StorageWriter])
+@pytest.mark.parametrize("kind", [torch.optim.AdamW, torch.optim.SGD])
+def test_training_resumes_from_what_dcp_saved(tmp_path, writer, kind):
+    def new_state(milestone):
+        model = torch.nn.Linear(3, 4)
+        optimizer = kind(model.parameters(), lr=0.1)
+        schedule = torch.optim.lr_scheduler.MultiStepLR(optimizer, [milestone])
+        return {"model": model, "optimizer": optimizer, "schedule": schedule, "seen": {1: 0}}
+
+    def train(state):
+        for _ in range(2):
+            state["optimizer"].zero_grad()
+            state["model"](torch.arange(3.0)).pow(2).sum().backward()
+            state["optimizer"].step()
+            state["schedule"].step()
+
+    first, second = new_state(3), new_state(9)
+    train(first)
+    dcp.save(first | {"seen": {1: 5, 2: 6}}, storage_writer=writer(tmp_path / "m"))
+    ts.load(tmp_path / "m", out={"model": second["model"]})
+    ts.load(tmp_path / "m", out=second)
+    for state in (first, second):
+        train(state)
+    assert torch.equal(first["model"].weight, second["model"].weight)
+    assert second["schedule"].get_last_lr() == [0.1 * 0.1]
+    assert second["seen"] == {1: 5, 2: 6}
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+def test_what_dcp_pickled_is_not_passed_off_as_a_state(tmp_path):
+    optimizer = torch.optim.SGD(torch.nn.Linear(1, 1).parameters(), lr=np.float64(0.1))
+    dcp.save({"o": optimizer}, storage_writer=StorageWriter(tmp_path / "m"))
+    with pytest.raises(TypeError, match=r"'o\.param_groups\.0\.lr' is pickled"):
+        ts.load(tmp_path / "m", out={"o": optimizer})
+
+
+def test_a_template_needs_only_its_own_entries_rebuilt(tmp_path):
+    saved, model, path = torch.nn.Linear(2, 2), torch.nn.Linear(2, 2), tmp_path / "last.ckpt"
+    odd = {"hparams": argparse.Namespace(), "log": [1, torch.float16]}
+    torch.save({"state_dict": saved.state_dict(), "epoch": 3, **odd}, path)
+    assert ts.load(path, out={"state_dict": model}) == {"state_dict": model, "epoch": 3}
+    assert torch.equal(model.weight, saved.weight)
+    for out, name in [
+        ({"state_dict": model.state_dict()}, "hparams"),  # The result would be all of it.
+        ({"state_dict": model, "hparams": 0}, "hparams"),
+        ({"state_dict": model, "log": []}, "log.1"),
+        ({"hparams": model}, "hparams"),
+        ({"hparams": torch.amp.GradScaler("cpu")}, "hparams"),
+    ]:
+        with pytest.raises(NotImplementedError, match=f"{name}' is .* not rebuilt"):
+            ts.load(path, out=out)
+
+
+def test_extra_state_takes_the_stored_form(tmp_path):
+    class Calibrated(torch.nn.Linear):
+        scales = None
+
+        def get_extra_state(self):
+            return self.scales
+
+        def set_extra_state(self, scales):
+            self.scales = scales
+
+    saved, model = (torch.nn.Sequential(Calibrated(2, 2)) for _ in range(2))
+    for scales in {"of": torch.arange(3.0), "steps": [1, 2]}, torch.ones(2), torch.ones(5):
+        saved[0].scales = scales
+        ts.save(saved, tmp_path / "m")
+        ts.load(tmp_path / "m", out=model)
+        torch.testing.assert_close(model[0].scales, scales)

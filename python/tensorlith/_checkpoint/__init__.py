@@ -199,7 +199,7 @@ def load(
     convert = _frameworks.converter(framework, device)
     if not copy and (out is not None or str(device) not in ("None", "cpu") or framework == "jax"):
         raise TypeError("`out`, `device` and JAX need a copy, but `copy` is false")
-    options: dict[str, Any] = {"safe": bool(safe)}
+    options: dict[str, Any] = {"safe": bool(safe), "objects": out is not None}
     if keys is not None:
         options["keys"] = [keys] if isinstance(keys, str) else list(keys)
     for _ in range(_RESTARTS):

@@ -13,6 +13,7 @@ from .. import _tree
 from .._array import TensorStore
 from .._interop import _sharded, _stateful, _tensors
 from . import _hub, _overlap
+from ._conform import conformed, parameter_ids, with_keys_of
 from ._targets import Target, new_tensor
 
 _Path = tuple[str, ...]
@@ -49,6 +50,15 @@ def has_tensors(node: Any) -> bool:
 def _is_all_plain(node: Any) -> bool:
     nodes = (below for _, below in named_nodes(node))
     return all(type(below) in (*_PLAIN, dict, list, tuple) for below in nodes)
+
+
+def _require_built(node: Any, path: _Path = ()) -> None:
+    for name, below in named_nodes(node, path):
+        if isinstance(below, _tree.Unbuilt):
+            raise NotImplementedError(
+                f"The entry {name!r} is {below.what}, which is not rebuilt. Use `keys` to choose "
+                f"other entries"
+            )
 
 
 def _check_moment(optimizer: Any, name: str, shape: tuple[int, ...], parameter: Any) -> None:
@@ -123,6 +133,7 @@ class OutTree:
         if self._strict and self.missing:
             raise not_loaded("out", self.missing[0], self._views)
         if not self.is_template:
+            _require_built(self._stored[""])
             for name, kind in self._unchangeable:
                 raise TypeError(f"Cannot fill {name!r} in `out`: a {kind} cannot be changed")
             return
@@ -158,6 +169,9 @@ class OutTree:
 
     def _visit(self, value: Any, path: _Path, converts: bool = False) -> _Maker:
         _tree.check_depth(path)
+        stored = self._stored.get(".".join(path))
+        if value is not None and isinstance(stored, _tree.Unbuilt):
+            _require_built(stored, path)
         if counter := self._visit_counter(value, path):
             return counter
         if _is_tensor(value):
@@ -224,12 +238,13 @@ class OutTree:
         stored: Any = self._stored.get(".".join(path))
         if type(stored) is not type(value) or has_tensors(stored):
             return self._visit_container(value, path, False)
+        _require_built(stored, path)
         if type(value) is list:
             self._claim(path)
             self._changes.append(functools.partial(value.__setitem__, slice(None), stored))
         else:
             self._visit_container(value, path, False)
-            added = {key: node for key, node in stored.items() if key not in value}
+            added = {k: node for k, node in with_keys_of(stored, value).items() if k not in value}
             self._changes.append(functools.partial(value.update, added))
         return lambda: value
 
@@ -281,7 +296,7 @@ class OutTree:
         result = dict(zip(mapping, values, strict=True))
         if not path and isinstance(stored, dict):
             others = ((k, node) for k, node in stored.items() if k not in result)
-            result |= {key: node for key, node in others if not has_tensors(node)}
+            result |= {key: node for key, node in others if _is_all_plain(node)}
         return result if not isinstance(mapping, dict) else _like(mapping, result)
 
     def _visit_module(self, wrapper: Any, path: _Path) -> None:
@@ -289,10 +304,13 @@ class OutTree:
         state = module.state_dict()
         if not path:
             self._find_renamed(state)
-        makers = {
-            key: self._visit(value, (*path, _stateful.stored_key(key)), converts=True)
-            for key, value in state.items()
-        }
+        makers = {}
+        for key, value in state.items():
+            here = (*path, _stateful.stored_key(key))
+            if key.rpartition(".")[2] == "_extra_state" and ".".join(here) in self._stored:
+                makers[key] = self._adopt(module, value, here)
+            else:
+                makers[key] = self._visit(value, here, converts=True)
 
         def load() -> None:
             state.update({key: make() for key, make in makers.items()})
@@ -301,19 +319,25 @@ class OutTree:
         self._changes.append(load)
 
     def _visit_object(self, value: Any, path: _Path) -> None:
-        """Its state takes the stored form, since an optimizer's is empty before its first step."""
         name = self._claim(path)
         if name not in self._stored:
             if self._strict:
                 raise KeyError(f"`out` has {name!r}, but nothing with that name is loaded")
             self.missing.append(name)
             return
-        state = value.state_dict()
+        make = self._adopt(value, value.state_dict(), path)
+        self._changes.append(lambda: value.load_state_dict(make()))
+
+    def _adopt(self, value: Any, state: Any, path: _Path) -> _Maker:
+        """A state takes the stored form, since an optimizer's is empty before its first step."""
+        stored = conformed(self._stored[".".join(path)], state)
+        _require_built(stored, path)
         own: Any = dict(named_nodes(state, path))
         parameters = {}
         if _stateful.is_optimizer(value):
-            every = (p for group in value.param_groups for p in group["params"])
-            parameters = {(*path, "state", str(i)): p for i, p in enumerate(every)}
+            every = [p for group in value.param_groups for p in group["params"]]
+            ids = parameter_ids(stored) or range(len(every))
+            parameters = {(*path, "state", str(i)): p for i, p in zip(ids, every, strict=False)}
         in_torch = any(kind.__module__.startswith("torch.") for kind in type(value).__mro__)
         in_torch |= any(map(_tensors.is_torch, own.values()))
 
@@ -325,6 +349,8 @@ class OutTree:
             return _tree.map_entries(node, lambda _, child: settled(child))
 
         def adopt(node: Any, here: _Path) -> Any:
+            if isinstance(node, dict) and list(node) == [_tree.PICKLED]:
+                raise TypeError(f"{'.'.join(here)!r} is pickled, so only `dcp.load` can load it")
             if not isinstance(node, TensorStore):
                 return _tree.map_entries(node, lambda key, child: adopt(child, (*here, str(key))))
             name = self._claim(here)
@@ -341,8 +367,7 @@ class OutTree:
             self.targets[name] = Target(tensor, converts=True)
             return tensor
 
-        loaded = adopt(self._stored[name], path)
-        self._changes.append(lambda: value.load_state_dict(settled(loaded)))
+        return functools.partial(settled, adopt(stored, path))
 
 
 def _like(original: dict[Any, Any], entries: dict[Any, Any]) -> dict[Any, Any]:

@@ -213,7 +213,8 @@ static tl_code find_ties(version *v, const tl_outline *outline, tl_error *err)
     return rc;
 }
 
-static tl_code open_version(version *v, const tl_output *place, const tl_json *keys, bool keeps_objects, tl_error *err)
+static tl_code open_version(version *v, const tl_output *place, const tl_json *keys,
+                            bool keeps_objects, tl_error *err)
 {
     tl_arena *arena = &v->arena;
     tl_outline *outline;
@@ -410,7 +411,8 @@ static tl_code attempt(void *arg, tl_error *err)
     r->replaced = false;
     if (!v) return tl_no_memory(err);
     v->refs = 1;
-    tl_code rc = tl_arena_check(&v->arena, open_version(v, r->place, r->keys, r->keeps_objects, err), err);
+    tl_code rc =
+        tl_arena_check(&v->arena, open_version(v, r->place, r->keys, r->keeps_objects, err), err);
     if (!rc && r->loads) rc = load_all(r, err);
     return confirm(v, rc, &r->replaced, err);
 }
@@ -419,7 +421,8 @@ static tl_code run_open(void *arg, tl_future *future, tl_error *err)
 {
     reading *r = arg;
     const tl_json *options;
-    TL_TRY(tl_job_options(&r->base, r->options, TL_NAMES("keys", "objects", "safe"), &options, err));
+    TL_TRY(
+        tl_job_options(&r->base, r->options, TL_NAMES("keys", "objects", "safe"), &options, err));
     TL_TRY(tl_json_member_bool(options, "objects", &r->keeps_objects, err));
     tl_scope scope;
     tl_safe_enter(&scope, r->base.safety);

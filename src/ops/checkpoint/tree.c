@@ -163,11 +163,12 @@ static tl_code visit(walk *w, const tl_json *node, place at, const tl_json **kep
     }
     if (at.depth && tl_streq(kind, "value") && content->kind < TL_JSON_ARRAY) return TL_OK;
     if (at.depth && tl_streq(kind, "object") && tl_json_str(content))
-        return at.chosen && !w->keeps_objects ? tl_fail(err, TL_UNIMPLEMENTED,
-                                   "The entry %s is %s, which is not rebuilt. Use \"keys\" to "
-                                   "choose other entries",
-                                   tl_tensor_name_show(at.name).text, content->text)
-                         : TL_OK;
+        return at.chosen && !w->keeps_objects
+                   ? tl_fail(err, TL_UNIMPLEMENTED,
+                             "The entry %s is %s, which is not rebuilt. Use \"keys\" to "
+                             "choose other entries",
+                             tl_tensor_name_show(at.name).text, content->text)
+                   : TL_OK;
     if (at.depth && tl_streq(kind, "float"))
         return tl_json_member_choice(node, kind, TL_NAMES("nan", "inf", "-inf"), &(int){0}, err);
     if (tl_name_index(TL_NAMES("dict", "list", "tuple"), kind) < 0 ||
@@ -214,7 +215,7 @@ static void clear_outline(void *outline)
 }
 
 static tl_code create(tl_arena *arena, const tl_json *tree, const tl_json *keys, bool keeps_objects,
-                          tl_outline **out, tl_error *err)
+                      tl_outline **out, tl_error *err)
 {
     walk w = {.arena = arena,
               .keeps_objects = keeps_objects,

@@ -184,12 +184,27 @@ static void allocations_fail(void)
     tl_context_release(context);
 }
 
+static void objects_stay_in_the_tree_on_request(void)
+{
+    put("odd", BYTES(LEGACY("\x80\2}(U\1w" TENSOR "U\4argscargparse\nNamespace\n)\x81u.")
+                         LEGACY_STORAGES));
+    assert_int_equal(tl_future_consume(tl_load_async(url_of("odd"), NULL, NULL), NULL),
+                     TL_UNIMPLEMENTED);
+    tl_future *future = tl_load_async(url_of("odd"), "{\"objects\":true}", NULL);
+    OK(tl_future_consume(tl_future_retain(future), ERR));
+    const tl_checkpoint *loaded = tl_future_value(future);
+    assert_non_null(strstr(loaded->tree, "[\"args\",{\"object\":"));
+    assert_memory_equal(loaded->buffers->data, expected, sizeof expected);
+    tl_future_release(future);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        TEST_WITH(allocations_fail, "zipped"), TEST_WITH(allocations_fail, "legacy"),
-        TEST_WITH(allocations_fail, "dcp"),    TEST_WITH(allocations_fail, "orbax"),
-        TEST_WITH(allocations_fail, "npz"),    TEST_WITH(allocations_fail, "gguf"),
+        TEST_WITH(allocations_fail, "zipped"),     TEST_WITH(allocations_fail, "legacy"),
+        TEST_WITH(allocations_fail, "dcp"),        TEST_WITH(allocations_fail, "orbax"),
+        TEST_WITH(allocations_fail, "npz"),        TEST_WITH(allocations_fail, "gguf"),
+        TEST(objects_stay_in_the_tree_on_request),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

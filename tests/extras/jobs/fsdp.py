@@ -105,11 +105,18 @@ def with_dcp():
         assert torch.equal(
             optimizer["state"][name]["exp_avg"].to_local(), moments["exp_avg"].to_local()
         )
-        assert torch.equal(whole[f"model.{name}"], saved["model"][name].full_tensor())
+        assert torch.equal(whole["model"][name], saved["model"][name].full_tensor())
     ts.save({"model": state["model"]}, store / "ours")
     model = new_state(6)["model"].state_dict()
     dcp.load({"model": model}, storage_reader=StorageReader(store / "ours"))
-    assert torch.equal(model["4.weight"].full_tensor(), whole["model.4.weight"])
+    assert torch.equal(model["4.weight"].full_tensor(), whole["model"]["4.weight"])
+    dcp.save(state, checkpoint_id=folder / "numbered")
+    for path in store / "dcp", folder / "numbered":  # Parameters by name, and by number.
+        fresh = new_state(7)
+        ts.load(path, out={"model": fresh["model"], "optimizer": fresh["optimizer"]})
+        for ours, theirs in zip(*(s["model"].parameters() for s in (fresh, state)), strict=True):
+            moments = fresh["optimizer"].state[ours], state["optimizer"].state[theirs]
+            assert torch.equal(*(moment["exp_avg"].to_local() for moment in moments))
 
 
 def on_a_grid():
