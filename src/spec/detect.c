@@ -18,6 +18,8 @@ static tl_code recognize(tl_search *s, tl_object *file, tl_bytes head, const tl_
             *adapter = *store;
     for (tl_formats f = tl_file_formats; *f && !*adapter && !s->found.format; f++)
         if ((*f)->recognizes && (*f)->recognizes(head)) s->found.format = *f;
+    const tl_format *named = s->found.format ? tl_container_named_like(s->store->path) : NULL;
+    if (named && named->recognizes == s->found.format->recognizes) s->found.format = named;
     const bool is_ambiguous =
         *adapter && !tl_is_named_after(*adapter, s->store->path, strlen(s->store->path));
     s->archived = NULL;

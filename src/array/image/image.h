@@ -21,8 +21,9 @@ typedef struct tl_image_axis {
     const char *label; /* What the metadata calls an axis without a name. */
     /* The step from one voxel to the next, in any spelling. Without a base it is a mere number. */
     tl_unit unit;
-    double position; /* Of the centre of the voxel at index 0, in the unit's base. */
-    int64_t origin;  /* The first voxel's index, from which channels and the display count. */
+    tl_unit replaced; /* The step that the option "voxel_size" has replaced, or zero. */
+    double position;  /* Of the centre of the voxel at index 0, in the unit's base. */
+    int64_t origin;   /* The first voxel's index, from which channels and the display count. */
 } tl_image_axis;
 
 typedef struct tl_image_channel {

@@ -3,10 +3,17 @@
 
 #include "array/image/image.h"
 
-static double voxel_length(const tl_image_axis *axis)
+/* Beside axes that have lengths, one that has none counts as the shortest of them. */
+static double voxel_length(const tl_image *image, int d)
 {
-    const double nanometres = tl_nanometres(axis->unit.base);
-    return axis->unit.multiplier * (nanometres > 0 ? nanometres : 1);
+    double shortest = INFINITY;
+    for (int other = 0; other < image->rank; other++) {
+        const tl_unit unit = image->axes[other].unit;
+        const double length = unit.multiplier * tl_nanometres(unit.base);
+        if (length > 0 && other == d) return length;
+        if (length > 0 && tl_is_space(&image->axes[other])) shortest = fmin(shortest, length);
+    }
+    return isfinite(shortest) ? shortest : image->axes[d].unit.multiplier;
 }
 
 /* False if no axis is left to halve. */
@@ -20,7 +27,7 @@ static bool halve(const tl_image *image, const tl_image_level *before, tl_image_
         /* The positions -1 and 0 never fall into one window. */
         const bool divisible = tl_is_space(&image->axes[d]) && upper - lower > 1 &&
                                (strides || lower != -1 || upper != 1);
-        lengths[d] = divisible ? voxel_length(&image->axes[d]) * before->factors[d] : INFINITY;
+        lengths[d] = divisible ? voxel_length(image, d) * before->factors[d] : INFINITY;
         shortest = fmin(shortest, lengths[d]);
     }
     for (int d = 0; d < image->rank; d++) {

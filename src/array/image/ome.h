@@ -83,6 +83,9 @@ const tl_json *tl_ome_channels(tl_arena *arena, const tl_image *image);
  * level's array must have those letters as the names of its dimensions. */
 const tl_json *tl_ome_attributes(tl_arena *arena, const tl_image *image, tl_ome_version version);
 
+/* Those of a group whose members "0", "1", ... are images. */
+const tl_json *tl_ome_series_attributes(tl_arena *arena, tl_ome_version version);
+
 /* Those of the group "labels", which has label images with these names. */
 const tl_json *tl_ome_labels_attributes(tl_arena *arena, const tl_json *names,
                                         tl_ome_version version);

@@ -124,6 +124,13 @@ const tl_json *tl_ome_attributes(tl_arena *arena, const tl_image *image, tl_ome_
     return enclose(arena, parts, version);
 }
 
+const tl_json *tl_ome_series_attributes(tl_arena *arena, tl_ome_version version)
+{
+    tl_json *parts = tl_json_object(arena);
+    tl_json_set(arena, parts, "bioformats2raw.layout", tl_json_int(arena, 3));
+    return enclose(arena, parts, version);
+}
+
 const tl_json *tl_ome_labels_attributes(tl_arena *arena, const tl_json *names,
                                         tl_ome_version version)
 {

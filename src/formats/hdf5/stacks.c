@@ -119,9 +119,7 @@ tl_code tl_hdf5_stacks_attributes(const tl_container *container, tl_arena *arena
     const char *rest = path;
     const tl_hdf5_stack *stack = take_image(container->state, &rest);
     tl_container_member first = {0};
-    if (!*rest && !stack)
-        *out =
-            tl_json_literal(arena, "{\"ome\":{\"version\":\"0.5\",\"bioformats2raw.layout\":3}}");
+    if (!*rest && !stack) *out = tl_ome_series_attributes(arena, TL_OME_0_5);
     if (*rest && stack) *out = tl_channel_attributes(arena, &stack->image);
     if (*rest || !stack) return TL_OK;
     TL_TRY(tl_description_blank(arena, container->format, NULL, &first.description, err));

@@ -152,21 +152,44 @@ static tl_code is_image(tl_copy *c, tl_member root, bool *out, tl_error *err)
     return TL_OK;
 }
 
-tl_code tl_copy_convert_image(tl_copy *c, tl_member root, tl_error *err)
+/* `item` becomes the image's group. */
+static tl_code convert(tl_copy *c, tl_member member, tl_item *item, tl_error *err)
 {
     tl_arena *arena = &c->base.arena;
     converting v = {.copy = c, .arena = arena, .jobs = c->place.jobs->images};
-    TL_TRY(is_image(c, root, &c->converts_image, err));
-    if (!c->converts_image) return TL_OK;
-    TL_TRY(tl_image_open(arena, root, NULL, c->warnings, &v.root, err));
+    TL_TRY(tl_image_open(arena, member, NULL, c->warnings, &v.root, err));
     if (c->wanted.select) TL_TRY(tl_select_parse(arena, c->wanted.select, &v.selection, err));
     TL_TRY(tl_image_by_axis(arena, &v.root, "select", &v.selection, err));
     TL_TRY(tl_image_by_axis(arena, &v.root, "chunks", &c->wanted.chunks, err));
     TL_TRY(tl_image_by_axis(arena, &v.root, "shards", &c->wanted.shards, err));
     if (v.jobs->prepare) v.jobs->prepare(&c->place, v.root.image.is_segmentation);
-    if (root.array) c->items[0]->attributes = tl_json_object(arena);
-    TL_TRY(add_levels(&v, &v.root, c->items[0], err));
+    if (member.array) item->attributes = tl_json_object(arena);
+    TL_TRY(add_levels(&v, &v.root, item, err));
     if (!c->place.jobs->volume) return add_labels(&v, err);
     keep_only_levels(c);
     return TL_OK;
+}
+
+static tl_code convert_series(tl_copy *c, const tl_group *root, tl_error *err)
+{
+    tl_arena *arena = &c->base.arena;
+    c->items[0]->attributes =
+        tl_json_edit(arena, tl_ome_series_attributes(arena, c->place.jobs->images->version));
+    for (size_t i = 1, count = c->count; i < count; i++) {
+        tl_item *item = c->items[i];
+        tl_member member;
+        TL_TRY(tl_tree_find(arena, root, item->name, &member, err));
+        TL_TRY(tl_item_wrap(item, convert(c, member, item, err), err));
+    }
+    return TL_OK;
+}
+
+tl_code tl_copy_convert_image(tl_copy *c, tl_member root, tl_error *err)
+{
+    TL_TRY(is_image(c, root, &c->converts_image, err));
+    if (c->converts_image) return convert(c, root, c->items[0], err);
+    if (c->is_virtual || !tl_destination_is_image(&c->place)) return TL_OK;
+    TL_TRY(
+        tl_is_series(&c->base.arena, root.group, c->items[0]->attributes, &c->converts_image, err));
+    return c->converts_image ? convert_series(c, root.group, err) : TL_OK;
 }

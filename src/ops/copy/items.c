@@ -464,6 +464,18 @@ static const tl_format *format_of_source(const tl_copy *c)
     return NULL;
 }
 
+/* Among an image's labels, no reader would find a plain array. */
+static tl_code find_owner(tl_copy *c, tl_error *err)
+{
+    const tl_json *attributes = c->items[0]->attributes;
+    if (attributes && !tl_ome_level_path(attributes, 0)) return TL_OK;
+    TL_TRY(tl_labels_find_owner(&c->place, &c->owner, err));
+    if (c->owner.format && !attributes)
+        return tl_invalid(err, "The labels of an image have levels, as it has, but the source is "
+                               "one array. Make a pyramid there instead of a copy");
+    return tl_labels_check_owner(&c->place, &c->owner, err);
+}
+
 tl_code tl_copy_gather(tl_copy *c, tl_error *err)
 {
     tl_arena *arena = &c->base.arena;
@@ -477,10 +489,7 @@ tl_code tl_copy_gather(tl_copy *c, tl_error *err)
                                 c->source_store);
     TL_TRY(tl_copy_convert_image(c, c->root, err));
     if (!c->converts_image) TL_TRY(expand_volume(c, err));
-    if (!c->part && tl_ome_level_path(c->items[0]->attributes, 0)) {
-        TL_TRY(tl_labels_find_owner(&c->place, &c->owner, err));
-        TL_TRY(tl_labels_check_owner(&c->place, &c->owner, err));
-    }
+    if (!c->part) TL_TRY(find_owner(c, err));
     if (!c->part) TL_TRY(check_overlap(c, err));
     const bool is_group = c->items[0]->attributes;
     if (is_group && holds_one_array(&c->place))

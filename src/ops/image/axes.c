@@ -181,6 +181,7 @@ static tl_code size_by_option(tl_image_source *p, const tl_json *option, int spa
         if (!tl_json_given(size)) continue;
         const double voxels =
             axis->unit.multiplier > 0 ? axis->position / axis->unit.multiplier : 0;
+        axis->replaced = axis->unit;
         TL_TRY(tl_unit_from_json(p->arena, size, &axis->unit, err));
         axis->position = voxels * axis->unit.multiplier;
         if (*axis->unit.base && !tl_axis_unit(axis))

@@ -1,6 +1,9 @@
 /* Finds, registers and protects the label images of OME-Zarr images. */
 #include "ops/image/labels.h"
 
+#include <inttypes.h>
+#include <math.h>
+
 #include "array/engine/attributes.h"
 #include "group/catalog.h"
 #include "ops/image/source.h"
@@ -23,8 +26,31 @@ tl_code tl_labels_of(tl_arena *arena, const tl_group *image, const tl_json **out
     return TL_OK;
 }
 
-void tl_labels_cover(tl_image_source *s, const tl_image *owner, const int64_t *shape,
-                     bool at_any_rate)
+static bool is_unsized(const tl_image_axis *axis)
+{
+    return !axis->unit.base && axis->unit.multiplier == 1 && !axis->replaced.multiplier;
+}
+
+/* How many steps of `b` make one of `a`. */
+static double ratio_of(tl_unit a, tl_unit b)
+{
+    const double own = tl_nanometres(a.base), other = tl_nanometres(b.base);
+    return a.multiplier / b.multiplier * (own > 0 && other > 0 ? own / other : 1);
+}
+
+static bool is_same_step(tl_unit a, tl_unit b)
+{
+    return fabs(ratio_of(a, b) - 1) < 1e-9;
+}
+
+static void take_over(tl_image_axis *axis, const tl_image_axis *model)
+{
+    axis->unit = (tl_unit){.multiplier = model->unit.multiplier,
+                           .base = tl_axis_unit(model) ? model->unit.base : axis->unit.base};
+    axis->position = model->position;
+}
+
+void tl_labels_cover(tl_image_source *s, const tl_image *owner, const int64_t *shape)
 {
     for (int d = 0; d < s->image.rank; d++) {
         tl_image_axis *axis = &s->image.axes[d];
@@ -32,15 +58,75 @@ void tl_labels_cover(tl_image_source *s, const tl_image *owner, const int64_t *s
         const tl_dim dim = s->original.array->transform->dims[d];
         if (o < 0 || axis->name == 'c') continue;
         const tl_image_axis *model = &owner->axes[o];
-        const double ratio = (double)shape[o] / (double)tl_dim_size(dim);
-        const bool is_silent = axis->position == 0 && !dim.lower &&
-                               (axis->unit.multiplier == model->unit.multiplier ||
-                                (!axis->unit.base && axis->unit.multiplier == 1));
-        if (!at_any_rate && !(is_silent && ratio == 1)) continue;
-        axis->unit = (tl_unit){.multiplier = model->unit.multiplier * ratio,
-                               .base = tl_axis_unit(model) ? model->unit.base : axis->unit.base};
-        axis->position = model->position + (ratio - 1) / 2 * model->unit.multiplier;
+        const tl_unit stored = model->replaced.multiplier ? model->replaced : model->unit;
+        if (axis->position == 0 && !dim.lower && dim.upper == shape[o] &&
+            (is_unsized(axis) || is_same_step(axis->unit, stored))) {
+            take_over(axis, model);
+        } else if (model->replaced.multiplier) {
+            const double voxels = axis->position / axis->unit.multiplier;
+            axis->unit.multiplier = model->unit.multiplier * ratio_of(axis->unit, stored);
+            axis->unit.base = model->unit.base;
+            axis->position = voxels * axis->unit.multiplier;
+        }
     }
+}
+
+/* Whether the labels have the extents of a level, which writers round up or down, and any size of
+ * voxels that they state is that level's. */
+static bool fits_level(const tl_image_source *s, const tl_image *owner, const int64_t *shape,
+                       const tl_image_level *level, int growing)
+{
+    const tl_image alone = tl_image_of_level(owner, level);
+    for (int d = 0; d < s->image.rank; d++) {
+        const tl_image_axis *axis = &s->image.axes[d];
+        const int o = tl_image_find_axis(owner, axis->name);
+        const tl_dim dim = s->original.array->transform->dims[d];
+        if (o < 0 || !tl_is_space(axis)) continue;
+        if (!is_unsized(axis) && !is_same_step(axis->unit, alone.axes[o].unit)) return false;
+        if (d != growing &&
+            (dim.lower || fabs((double)dim.upper - (double)shape[o] / level->factors[o]) >= 1))
+            return false;
+    }
+    return true;
+}
+
+tl_code tl_labels_place(tl_image_source *s, const tl_image *owner, const int64_t *shape,
+                        int growing, tl_error *err)
+{
+    for (int d = 0; d < s->image.rank; d++)
+        if (s->image.axes[d].position != 0) {
+            tl_labels_cover(s, owner, shape);
+            return TL_OK;
+        }
+    int level = 0;
+    while (level < owner->level_count &&
+           !fits_level(s, owner, shape, &owner->levels[level], growing))
+        level++;
+    const bool fits = level < owner->level_count;
+    const tl_image models = fits ? tl_image_of_level(owner, &owner->levels[level]) : *owner;
+    for (int d = 0; d < s->image.rank; d++) {
+        tl_image_axis *axis = &s->image.axes[d];
+        const int o = tl_image_find_axis(owner, axis->name);
+        const tl_dim dim = s->original.array->transform->dims[d];
+        if (o < 0 || axis->name == 'c') continue;
+        const tl_image_axis *model = &models.axes[o];
+        if (is_unsized(axis) && tl_is_space(axis) && !fits && d != growing &&
+            (dim.lower || dim.upper != shape[o]))
+            return tl_invalid(err,
+                              "The labels have the shape %s, which fits no level of their image: "
+                              "its axis %c has %" PRId64 " voxels. Check \"axes\", or use "
+                              "\"voxel_size\" for labels that start where the image does",
+                              tl_show_shape(s->image.rank, s->original.array->shape).text,
+                              axis->name, shape[o]);
+        if (is_unsized(axis) || is_same_step(axis->unit, model->unit)) {
+            take_over(axis, model);
+        } else if (tl_is_space(axis)) {
+            const double ratio = ratio_of(axis->unit, model->unit),
+                         voxels = model->position / model->unit.multiplier + (ratio - 1) / 2;
+            axis->position = voxels / ratio * axis->unit.multiplier;
+        }
+    }
+    return TL_OK;
 }
 
 tl_code tl_labels_find_owner(const tl_destination *place, tl_labels_owner *out, tl_error *err)
@@ -50,6 +136,14 @@ tl_code tl_labels_find_owner(const tl_destination *place, tl_labels_owner *out, 
     if (place->is_atomic || !strstr(path, "labels/")) return TL_OK;
     for (const tl_format_jobs *const *jobs = tl_all_format_jobs; *jobs; jobs++) {
         if (!(*jobs)->images || !(*jobs)->images->is_ome) continue;
+        const tl_json *parent = NULL;
+        if (tl_ends_with(path, "/labels/"))
+            TL_TRY(tl_attributes_above(place->arena, place->store, (*jobs)->format, 1, &parent,
+                                       &below, err));
+        if (tl_ome_level_path(parent, 0))
+            return tl_invalid(
+                err, "%s is for all the labels of an image. Name one, as in \"labels/cells\"",
+                tl_kv_show(place->store, "").text);
         TL_TRY(tl_attributes_above(place->arena, place->store, (*jobs)->format, 2, &out->attributes,
                                    &below, err));
         if (!tl_ome_level_path(out->attributes, 0) || !tl_starts_with(below, "labels/")) continue;

@@ -9,10 +9,15 @@
 /* The names in an image's list, or NULL. */
 tl_code tl_labels_of(tl_arena *arena, const tl_group *image, const tl_json **out, tl_error *err);
 
-/* Places labels over their image, which has this shape: along each axis of the image's extent where
- * they do not say where they lie, or `at_any_rate` along all. */
-void tl_labels_cover(tl_image_source *s, const tl_image *owner, const int64_t *shape,
-                     bool at_any_rate);
+/* Keeps stored labels over their image, which has this shape: along each axis of the image's extent
+ * where they do not say where they lie, and along each whose step an option has replaced. */
+void tl_labels_cover(tl_image_source *s, const tl_image *owner, const int64_t *shape);
+
+/* Places new labels that have no position: over the image's level that has their extents, or else
+ * by the size of their voxels from where the image starts. Fails if they have neither. `growing` is
+ * a dimension whose extent is not known yet, or -1. */
+tl_code tl_labels_place(tl_image_source *s, const tl_image *owner, const int64_t *shape,
+                        int growing, tl_error *err);
 
 /* The image around a destination that is IMAGE/labels/NAME. */
 typedef struct tl_labels_owner {

@@ -2,6 +2,7 @@
 #include "ops/image/source.h"
 
 #include "array/engine/attributes.h"
+#include "group/catalog.h"
 #include "kv/read_set.h"
 #include "ops/image/labels.h"
 
@@ -29,6 +30,20 @@ tl_code tl_image_of_group(tl_arena *arena, const tl_group *group, const tl_json 
             rc = tl_ome_read(arena, attributes, tl_array_rank(first->array), out, err);
     }
     return rc ? tl_wrap(err, rc, "In the attributes of %s", where.text) : TL_OK;
+}
+
+tl_code tl_is_series(tl_arena *arena, const tl_group *group, const tl_json *attributes, bool *out,
+                     tl_error *err)
+{
+    const tl_format *format = group && group->catalog ? group->catalog->format : NULL;
+    tl_member first;
+    tl_image image = {0};
+    *out = false;
+    if (!format || !format->container || tl_ome_image(attributes)) return TL_OK;
+    TL_TRY(tl_tree_find(arena, group, "0", &first, err));
+    if (first.array) TL_TRY(tl_image_of_array(arena, first.array, &image, err));
+    *out = image.rank;
+    return TL_OK;
 }
 
 /* That group is no part of a job's source, and may change. Safe mode reads nothing outside. */

@@ -33,6 +33,10 @@ tl_code tl_image_open(tl_arena *arena, tl_member root, const tl_json *options, t
 tl_code tl_image_of_group(tl_arena *arena, const tl_group *group, const tl_json *attributes,
                           tl_image *out, tl_member *first, tl_error *err);
 
+/* Whether a group with these attributes is a file whose arrays are images, each of its own. */
+tl_code tl_is_series(tl_arena *arena, const tl_group *group, const tl_json *attributes, bool *out,
+                     tl_error *err);
+
 /* What an array's file, or the group around it, says of it as an image. That has the rank 0 if
  * they say nothing. Views are followed to the array under them. */
 tl_code tl_image_of_array(tl_arena *arena, const tl_array *array, tl_image *out, tl_error *err);

@@ -106,6 +106,9 @@ tl_code tl_pyramid_design(tl_pyramid *p, tl_wanted wanted, int most, tl_error *e
         !(s->original.stored && s->original.stored->format->create) &&
         !tl_json_get(p->place->spec, "schema"))
         wanted.chunks = tl_json_literal(s->arena, "{\"t\":1,\"c\":1}");
+    /* No format has labels of bool, whose bytes are those of uint8. */
+    if (s->image.is_segmentation && s->image.dtype->kind == TL_KIND_BOOL)
+        wanted.dtype = tl_dtype_find("uint8");
     /* A picture's codec is lossy only if the caller names one that is. */
     wanted.lossy = !s->image.is_segmentation;
     if (jobs->volume && s->image.is_segmentation && !wanted.codec && !wanted.compression.name)

@@ -85,7 +85,9 @@ static tl_code add_tree(tl_pyramid_job *j, tl_arena *arena, tl_member member, co
     tl_pyramid_group *added;
     tl_key_list members;
     if (member.group) TL_TRY(tl_member_attributes(arena, member, &attributes, err));
-    if (depth ? !!tl_ome_image(attributes) : !tl_ome_is_collection(attributes)) {
+    if (!depth) TL_TRY(tl_is_series(arena, member.group, attributes, &j->is_series, err));
+    if (!depth && j->is_series) attributes = tl_ome_series_attributes(arena, TL_OME_0_5);
+    if (depth ? j->is_series || tl_ome_image(attributes) : !tl_ome_is_collection(attributes)) {
         TL_TRY(add_image(j, name, attributes, &added, err));
         return member.group ? add_labels(j, arena, member.group, added, err) : TL_OK;
     }
@@ -126,6 +128,7 @@ static void keep_model(tl_arena *arena, const tl_image *image, const tl_array *a
         *axis = image->axes[d];
         axis->label = NULL;
         if (axis->unit.base) axis->unit.base = tl_arena_copy(arena, axis->unit.base);
+        if (axis->replaced.base) axis->replaced.base = tl_arena_copy(arena, axis->replaced.base);
         out->shape[d] = array->shape[d];
     }
 }
@@ -151,6 +154,7 @@ static tl_code read_owner(tl_pyramid_job *j, tl_error *err)
     TL_TRY(tl_array_keep(arena, tl_chunked_open(&request, &first, err), &first, err));
     TL_TRY(tl_ome_read(arena, j->owner.attributes, tl_array_rank(first), &image, err));
     keep_model(arena, &image, first, model);
+    model->image.levels = image.levels;
     model->image.level_count = image.level_count;
     j->groups->owner = model;
     return TL_OK;
@@ -202,9 +206,11 @@ tl_code tl_pyramid_open(tl_pyramid_job *j, tl_pyramid_group *g, tl_arena *arena,
     TL_TRY(tl_image_open(arena, member, options, tl_json_array(arena), s, err));
     tl_json_set_defaults(arena, s->original.attributes,
                          tl_operand_attributes(&j->input.operand, g->name));
-    if (g->owner)
-        tl_labels_cover(s, &g->owner->image, g->owner->shape,
-                        follows && tl_json_get(j->options, "voxel_size"));
+    if (follows)
+        tl_labels_cover(s, &g->owner->image, g->owner->shape);
+    else if (g->owner)
+        TL_TRY(tl_labels_place(s, &g->owner->image, g->owner->shape,
+                               j->blank.designed && j->blank.empty_axis >= 0 ? 0 : -1, err));
     keep_model(&j->base.arena, &s->image, s->original.array, &g->model);
     TL_TRY(tl_image_choose_method(s, options, err));
     /* The job's first image says which axes a list means. */

@@ -8,7 +8,9 @@
 
 /* What a label image takes from its image: that as it was opened, before any selection. */
 typedef struct tl_pyramid_model {
-    tl_image image; /* Only the axes, and the number of levels that the new one has. */
+    /* Only the axes, and the number of levels that the new one has. One that is stored already has
+     * those levels too. */
+    tl_image image;
     int64_t shape[TL_MAX_AXES];
 } tl_pyramid_model;
 
@@ -33,6 +35,7 @@ typedef struct tl_pyramid_job {
     int64_t most_levels; /* 0 to stop at the size of a chunk. */
     tl_job_source input;
     tl_member root;
+    bool is_series; /* As tl_is_series says of it. */
     tl_destination place;
     tl_destination archive;      /* The real target, if `place` is a temporary folder. */
     const char *folder_spec;     /* Of that folder, or NULL. */

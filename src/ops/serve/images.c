@@ -177,8 +177,7 @@ static tl_code add_label_image(tl_served *s, const char *folder, const tl_image_
     }
     if (rc) return rc;
     source.image.is_segmentation = true;
-    tl_labels_cover(&source, &owner->image, owner->original.array->shape,
-                    tl_json_get(s->options, "voxel_size"));
+    tl_labels_cover(&source, &owner->image, owner->original.array->shape);
     tl_json_push(s->arena, names, tl_json_string(s->arena, name));
     return add_image(s, tl_arena_printf(s->arena, "%s%s/", folder, path), &source, owner, NULL,
                      err);

@@ -111,7 +111,10 @@ static tl_code visit_group(walk *w, const char *folder, tl_member member, tl_err
         w->image = folder;
         return TL_OK;
     }
-    tl_json *attributes = tl_json_edit(s->arena, stored);
+    bool is_series = false;
+    if (looks_for_images(s)) TL_TRY(tl_is_series(s->arena, member.group, stored, &is_series, err));
+    tl_json *attributes =
+        tl_json_edit(s->arena, is_series ? tl_ome_series_attributes(s->arena, TL_OME_0_5) : stored);
     if (tl_ome_is_collection(attributes) && looks_for_images(s))
         tl_ome_convert(s->arena, attributes, TL_OME_0_5);
     return tl_served_add_group(s, folder, attributes, err);

@@ -102,6 +102,20 @@ static void a_pyramid_goes_into_an_archive(void)
     expect_message("would be deleted");
 }
 
+static void labels_lie_over_the_level_that_they_fit(void)
+{
+    make_image();
+    put("half/.zarray", array_of("[4,4]"));
+    OK(tl_future_consume(tl_pyramid_async(at("half"), at("a/labels/half"), NULL, NULL), ERR));
+    expect_in("a/labels/half/.zattrs", "'translation':[101.0,1.0]");
+    OK(tl_future_consume(tl_pyramid_async(at("a"), at("b"), text("{'voxel_size':'6nm'}"), NULL),
+                         ERR));
+    expect_in("b/labels/half/zarr.json", "'scale':[12.0,12.0]");
+    put("odd/.zarray", array_of("[4,8]"));
+    EXPECT(TL_INVALID_ARGUMENT,
+           tl_future_consume(tl_pyramid_async(at("odd"), at("a/labels/odd"), NULL, NULL), ERR));
+}
+
 static void a_copy_becomes_n5(void)
 {
     sweep(tl_copy_async, "b.n5", "s1/attributes.json", "'translate':[109.0,1.0]");
@@ -127,7 +141,8 @@ static void missing_values_are_left_out(void)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        TEST(a_pyramid_crops_the_labels), TEST(a_copy_crops_each_level), TEST(a_copy_becomes_n5),
-        TEST(a_pyramid_goes_into_an_archive), TEST(missing_values_are_left_out)};
+        TEST(a_pyramid_crops_the_labels),  TEST(a_copy_crops_each_level),
+        TEST(a_copy_becomes_n5),           TEST(a_pyramid_goes_into_an_archive),
+        TEST(missing_values_are_left_out), TEST(labels_lie_over_the_level_that_they_fit)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -154,3 +154,8 @@ def test_the_xml_does_not_lead_out_of_its_folder(tmp_path):
     write_bdv(tmp_path)
     with pytest.raises(ValueError, match="outside its folder"):
         tl.open_group(write_bdv(tmp_path / "in", data="../a.h5")).result()
+
+
+def test_opening_an_imaris_file_as_an_array_names_its_levels(tmp_path):
+    with pytest.raises(ValueError, match='name one of its levels: "0", "1"'):
+        tl.open(write_imaris(tmp_path / "a.ims")).result()

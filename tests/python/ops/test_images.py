@@ -9,6 +9,7 @@ import numpy as np
 import ome_zarr_models
 import pytest
 import tensorlith as tl
+import tifffile
 import zarr
 from images import CELLS, RANDOM, VALUES, channels, geometry, make_image, ome_of
 
@@ -220,3 +221,26 @@ def test_a_new_array_does_not_take_the_place_of_an_image():
 def test_labels_keep_their_type():
     tl.copy(make_image("a"), "b", dtype="float32")
     assert [zarr.load(f"b/{path}").dtype for path in ("0", "labels/cells/0")] == ["f4", "u4"]
+
+
+@JOBS
+@pytest.mark.parametrize("target", ["b.ome.zarr", "b.ozx"])
+def test_each_series_of_a_file_becomes_an_image(job, target):
+    with tifffile.TiffWriter("a.ome.tif") as file:
+        sizes = {"PhysicalSizeX": 0.5, "PhysicalSizeY": 0.5, "PhysicalSizeZ": 4}
+        file.write(VALUES[0], photometric="minisblack", metadata={"axes": "ZYX", **sizes})
+        file.write(VALUES[:2, 1], metadata={"axes": "CYX", "Channel": {"Name": ["a", "b"]}})
+    job("a.ome.tif", target, select="x=4:")
+    tl.copy(target, "c")
+    ome_zarr_models.v05.BioFormats2Raw.from_zarr(zarr.open_group("c", mode="r"))
+    np.testing.assert_array_equal(zarr.load("c/0/0"), VALUES[0, ..., 4:])
+    np.testing.assert_array_equal(zarr.load("c/1/0"), VALUES[:2, 1, :, 4:])
+    assert (geometry("c/0")[0], channels("c/1")) == ([[4, 0.5, 0.5], [0, 0, 2]], ["a", "b"])
+    with tl.serve("a.ome.tif") as server:
+        assert ome_of(server.url) == ome_of("c")
+
+
+@pytest.mark.parametrize("size", ["0.2nm", "6.5um"])
+def test_an_axis_without_a_size_is_halved_with_the_others(size):
+    report = tl.pyramid(tl.array(CELLS), "a", axes="zyx", voxel_size=[None, size, size], levels=2)
+    assert report["levels"][1]["shape"] == [2, 12, 16]
