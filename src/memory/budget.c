@@ -49,6 +49,8 @@ int64_t tl_budget_bytes(tl_budget budget)
         budgets[budget].is_address_space ? address_room : tl_min(address_room, physical_memory);
     int64_t wanted = tl_max(budgets[budget].usual, budgets[budget].per_core * tl_budget_cores);
     if (budget == TL_BUDGET_RESULT_CACHE) wanted = tl_limit_value(TL_LIMIT_RESULT_CACHE_BYTES);
+    /* Threads and stacks leave little of a limited address space. */
+    if (budget == TL_BUDGET_SNAPSHOTS) wanted = address_room / 32;
     /* A user who has asked for more than the usual may have half. */
     const bool is_raised = budget == TL_BUDGET_RESULT_CACHE && wanted > budgets[budget].usual;
     return tl_min(wanted, memory >> (is_raised ? 1 : budgets[budget].share_bits));
