@@ -1,6 +1,7 @@
 """Makes an OME-Zarr pyramid of an OME-TIFF with the command, beside ngff-zarr's.
 
-Each runs with its defaults, but ours within a budget. The stack has two channels of 2048 by 2048
+Ours has its defaults and a budget. The peer takes means as we do, since its default Gaussian is
+slower. Each runs once, because the peer takes minutes. The stack has two channels of 2048 by 2048
 uint16, with spots under a camera's noise. The folder needs room for three times the stack.
 """
 
@@ -17,7 +18,7 @@ from pathlib import Path
 import numpy as np
 import tensorlith
 import tifffile
-from harness import Contender, race, report
+from harness import Contender, report, time_once
 from rechunk import COMMAND, MIB, peak_of
 
 SIDE = 2048
@@ -77,14 +78,14 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=4096, help="of the stack, in MiB")
     parser.add_argument("--memory", default="384M", help="our budget for buffers")
     parser.add_argument("--codec", help="ours, in place of the default")
-    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--method", default="dask_bin_shrink", help="the peer's")
     parser.add_argument("--folder", help="where to work; by default the temporary folder")
     args = parser.parse_args()
     peaks: dict[str, list[float]] = {"tensorlith": [], "ngff-zarr": []}
     with tempfile.TemporaryDirectory(dir=args.folder) as folder:
         source, target = Path(folder, "stack.ome.tif"), Path(folder, "stack.ome.zarr")
         make_source(source, args.size)
-        peer = [sys.executable, "-m", "ngff_zarr.cli", "--quiet"]
+        peer = [sys.executable, "-m", "ngff_zarr.cli", "--quiet", "--method", args.method]
         options = ["--memory", args.memory, *(["--codec", args.codec] if args.codec else [])]
         commands = {
             "tensorlith": [COMMAND, "pyramid", source, target, *options],
@@ -94,7 +95,8 @@ def main() -> None:
             name: contender([str(word) for word in command], source, target, peaks[name])
             for name, command in commands.items()
         }
-        report(f"OME-TIFF of {args.size} MiB", race(contenders, args.rounds))
+        times = {name: [time_once(one, checked=True)] for name, one in contenders.items()}
+        report(f"OME-TIFF of {args.size} MiB", times)
     print("peaks: " + ", ".join(f"{name} {max(mib):.0f} MiB" for name, mib in peaks.items()))
 
 

@@ -101,14 +101,15 @@ tl_code tl_pyramid_design(tl_pyramid *p, tl_wanted wanted, int most, tl_error *e
     tl_target first;
     wanted.chunks = own_extents(s, wanted.chunks, wanted.shards);
     wanted.shards = own_extents(s, wanted.shards, NULL);
+    const bool has_layout = s->original.stored && s->original.stored->format->create;
     /* A viewer shows one time and a few channels, so a chunk that we choose has one of each. */
-    if (!wanted.chunks && !jobs->volume &&
-        !(s->original.stored && s->original.stored->format->create) &&
-        !tl_json_get(p->place->spec, "schema"))
+    if (!wanted.chunks && !jobs->volume && !has_layout && !tl_json_get(p->place->spec, "schema"))
         wanted.chunks = tl_json_literal(s->arena, "{\"t\":1,\"c\":1}");
     /* No format has labels of bool, whose bytes are those of uint8. */
     if (s->image.is_segmentation && s->image.dtype->kind == TL_KIND_BOOL)
         wanted.dtype = tl_dtype_find("uint8");
+    /* Noise fills the low bytes of a measurement, and hides the order in the high ones. */
+    wanted.prefers_shuffle = !has_layout && !s->image.is_segmentation && s->image.dtype->size > 1;
     /* A picture's codec is lossy only if the caller names one that is. */
     wanted.lossy = !s->image.is_segmentation;
     if (jobs->volume && s->image.is_segmentation && !wanted.codec && !wanted.compression.name)

@@ -25,7 +25,8 @@ typedef struct tl_wanted {
     const char *select, *temporary, *message;
     int64_t memory;
     bool overwrite, lossy;
-    bool gathers_chunks; /* The job sets it: an array of many chunks gets shards by default. */
+    bool prefers_shuffle; /* The job sets it, for values such as a camera's. */
+    bool gathers_chunks;  /* The job sets it: an array of many chunks gets shards by default. */
 } tl_wanted;
 
 /* Reads those of the options above that the object has, and passes over other members. */

@@ -171,15 +171,16 @@ static tl_code apply_extents(designing *g, tl_error *err)
 
 /* Floats that HDF5 shuffles can grow by half in zstd alone, which then takes twice as long. Blosc
  * is the one standard codec that shuffles, but it takes no chunk of 2 GiB. */
-static bool keeps_shuffle(const designing *g)
+static bool shuffles(const designing *g)
 {
     const tl_original *source = &g->target->source;
     const tl_constraints *read = &g->schema.layout.chunks[TL_READ_CHUNK].shape;
     int64_t bytes = g->schema.dtype->size;
     for (int d = 0; d < g->schema.rank; d++)
         if (read->set & tl_bit(d)) bytes = tl_mul_saturated(bytes, tl_max(read->integers[d], 1));
-    return g->jobs->shuffles_in_blosc && g->schema.dtype == source->array->driver->dtype &&
-           bytes <= 1024 * TL_MIB &&
+    if (!g->jobs->shuffles_in_blosc || bytes > 1024 * TL_MIB) return false;
+    if (g->wanted->prefers_shuffle) return true;
+    return g->schema.dtype == source->array->driver->dtype &&
            (source->stored
                 ? !source->stored->format->create && source->stored->codec->leaf->is_shuffled
                 : source->array->driver->is_shuffled);
@@ -201,7 +202,7 @@ static tl_code choose_codec(designing *g, tl_error *err)
     g->schema.codec = NULL;
     if (says_codec(g) && !wanted->codec && !wanted->compression.name) return TL_OK;
     tl_wanted chosen = *wanted;
-    if (!wanted->codec && !wanted->compression.name && keeps_shuffle(g))
+    if (!wanted->codec && !wanted->compression.name && shuffles(g))
         chosen.compression = (tl_compression){
             .name = "blosc", .inner = "zstd", .level = tl_json_int(g->arena, 1), .checksum = true};
     return tl_target_codec(g->arena, g->jobs, source, &chosen, same_chunks, sharded,

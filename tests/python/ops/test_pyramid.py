@@ -202,3 +202,21 @@ def test_voxel_sizes_keep_every_digit(tmp_path):
     sizes = [tl.Unit(0.1234567891, "um"), None]
     report = tl.pyramid(tl.array(np.ones((4, 4), "uint8")), tmp_path / "p.zarr", voxel_size=sizes)
     assert report["levels"][0]["scale"] == [0.1234567891, 1]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "options", "codecs"),
+    [
+        ("uint16", {}, ["bytes", "blosc", "crc32c"]),
+        ("uint8", {}, ["bytes", "zstd"]),
+        ("uint16", {"labels": True}, ["bytes", "zstd"]),
+        ("uint16", {"codec": "gzip"}, ["bytes", "gzip"]),
+    ],
+)
+def test_every_level_of_wide_intensities_is_shuffled(tmp_path, dtype, options, codecs):
+    values = np.random.default_rng(0).poisson(100, (40, 50)).astype(dtype)
+    tl.pyramid(tl.array(values), tmp_path / "a.zarr", axes="yx", levels=3, **options)
+    image = zarr.open_group(tmp_path / "a.zarr", mode="r")
+    assert_same_bits(image["0"][...], values)
+    for level in "012":
+        assert [codec["name"] for codec in image[level].metadata.to_dict()["codecs"]] == codecs
