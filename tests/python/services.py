@@ -137,7 +137,14 @@ def running_minio(folder):
     command += ["--certs-dir", folder / "certs", folder / "data"]
     off = dict.fromkeys(["MINIO_UPDATE", "MINIO_CALLHOME_ENABLE", "MINIO_BROWSER"], "off")
     with running(command, port, MINIO_ROOT_USER=KEY_ID, MINIO_ROOT_PASSWORD=SECRET, **off) as host:
-        s3_client(host).create_bucket(Bucket="bucket")
+        client, deadline = s3_client(host), time.monotonic() + 60
+        while True:  # It listens before it is ready.
+            try:
+                client.create_bucket(Bucket="bucket")
+                break
+            except client.exceptions.ClientError as error:
+                if "XMinioServerNotInitialized" not in str(error) or time.monotonic() > deadline:
+                    raise
         yield host
 
 
