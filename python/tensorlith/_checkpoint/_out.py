@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any
 
@@ -19,6 +20,7 @@ from ._targets import Target, new_tensor
 _Path = tuple[str, ...]
 _Maker = Callable[[], Any]  # Gives the loaded value of a node, once all has been read.
 _PLAIN = (type(None), bool, int, float, str)
+_GROWING = (list, dict, Counter, OrderedDict, defaultdict)
 
 
 def _is_plain(value: Any) -> bool:
@@ -49,7 +51,7 @@ def has_tensors(node: Any) -> bool:
 
 def _is_all_plain(node: Any) -> bool:
     nodes = (below for _, below in named_nodes(node))
-    return all(type(below) in (*_PLAIN, dict, list, tuple) for below in nodes)
+    return all(type(below) in (*_PLAIN, *_GROWING, tuple) for below in nodes)
 
 
 def _require_built(node: Any, path: _Path = ()) -> None:
@@ -188,7 +190,7 @@ class OutTree:
         if path and _is_plain(value):
             new = self._plain_value(value, self._claim(path))
             return lambda: new
-        if path and type(value) in (list, dict) and _is_all_plain(value):
+        if path and type(value) in _GROWING and _is_all_plain(value):
             return self._visit_plain_container(value, path)
         if not _stateful.is_stateful(value):
             return self._visit_container(value, path, converts)
@@ -236,7 +238,8 @@ class OutTree:
     def _visit_plain_container(self, value: Any, path: _Path) -> _Maker:
         """A history or a dict of metrics grows, so it takes all that is stored."""
         stored: Any = self._stored.get(".".join(path))
-        if type(stored) is not type(value) or has_tensors(stored):
+        kinds: Any = (list, tuple) if type(value) is list else dict
+        if not isinstance(stored, kinds) or has_tensors(stored):
             return self._visit_container(value, path, False)
         _require_built(stored, path)
         if type(value) is list:

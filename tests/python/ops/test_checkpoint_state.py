@@ -1,7 +1,7 @@
 """Tied weights, objects with a state, and checkpoints that do not quite fit `out`."""
 
 import json
-from collections import namedtuple
+from collections import Counter, OrderedDict, defaultdict, namedtuple
 
 import numpy as np
 import pytest
@@ -120,3 +120,15 @@ def test_plain_values_beside_an_object(tmp_path):
     for found in (ts.load(tmp_path / "m", out=out), out):
         assert_same({key: found[key] for key in (*plain, "step")}, plain | {"step": 7})
     assert type(out["data"].state["rate"]) is np.float64 and out["data"].state["rate"] == 0.5
+
+
+@pytest.mark.parametrize("empty", [Counter, OrderedDict, lambda: defaultdict(int)])
+def test_any_dict_of_plain_values_takes_all_that_is_stored(tmp_path, empty):
+    plain = {"seen": {"a": 1, "b": 2}, "below": {"seen": {"c": 3}}}
+    ts.save({"data": Sampler(at=1), "sizes": (4, 5), **plain}, tmp_path / "m", context=FAST)
+    seen = empty()
+    seen["a"] = 7
+    out = {"data": Sampler(), "seen": seen, "below": {"seen": empty()}, "sizes": []}
+    for found in (ts.load(tmp_path / "m", out=out), out):
+        assert {key: found[key] for key in plain} == plain
+        assert found["seen"] is seen and found["sizes"] == [4, 5]
