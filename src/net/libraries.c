@@ -2,7 +2,6 @@
 #include "net/libraries.h"
 
 #include <stdatomic.h>
-#include <string.h>
 
 #include "platform/checked.h"
 #include "platform/file.h"
@@ -30,27 +29,18 @@ void tl_libraries_leave(void)
     tl_os_fork_barrier_leave();
 }
 
-static void find(void *library, const char *name, void *slot)
-{
-    void *address = tl_os_library_find(library, name);
-    memcpy(slot, &address, sizeof address);
-    if (!address) tl_error_set(&failure, TL_FAILED_PRECONDITION, "%s is missing", name);
-}
-
 static void find_all(void)
 {
-    const char *reason = NULL;
-    void *crypto = tl_os_library_open(CRYPTO_LIBRARY(OPENSSL_SHLIB_VERSION), &reason);
-    void *curl =
-        crypto ? tl_os_library_open(TL_OS_LIBRARY_NAME(TL_BUNDLED "curl", "4"), &reason) : NULL;
-    if (!curl) {
-        tl_error_set(&failure, TL_FAILED_PRECONDITION, "%s", reason);
-        return;
-    }
-#define FIND_CURL(name) find(curl, TL_BUNDLED "curl_" #name, &tl_curl.name);
-#define FIND_CRYPTO(name) find(crypto, TL_BUNDLED #name, &tl_crypto.name);
-    TL_CURL_FUNCTIONS(FIND_CURL)
-    TL_CRYPTO_FUNCTIONS(FIND_CRYPTO)
+#define CURL_SYMBOL(name) {TL_BUNDLED "curl_" #name, &tl_curl.name},
+#define CRYPTO_SYMBOL(name) {TL_BUNDLED #name, &tl_crypto.name},
+    static const tl_os_symbol curl[] = {TL_CURL_FUNCTIONS(CURL_SYMBOL)},
+                              crypto[] = {TL_CRYPTO_FUNCTIONS(CRYPTO_SYMBOL)};
+    const char *reason =
+        tl_os_library_load(CRYPTO_LIBRARY(OPENSSL_SHLIB_VERSION), crypto, TL_COUNT(crypto));
+    if (!reason)
+        reason =
+            tl_os_library_load(TL_OS_LIBRARY_NAME(TL_BUNDLED "curl", "4"), curl, TL_COUNT(curl));
+    if (reason) tl_error_set(&failure, TL_FAILED_PRECONDITION, "%s", reason);
 }
 
 static const char *find_certificates(void)

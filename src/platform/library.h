@@ -2,6 +2,8 @@
 #ifndef TL_PLATFORM_LIBRARY_H
 #define TL_PLATFORM_LIBRARY_H
 
+#include <stddef.h>
+
 /* A wheel has libraries of its own, with this prefix to their names and to their symbols. */
 #ifndef TL_BUNDLED
 #define TL_BUNDLED ""
@@ -14,10 +16,12 @@
 #define TL_OS_LIBRARY_NAME(stem, version) "lib" stem ".so." version
 #endif
 
-/* NULL on failure, and then `*reason` lasts until the thread's next call. */
-void *tl_os_library_open(const char *name, const char **reason);
+typedef struct tl_os_symbol {
+    const char *name;
+    void *slot; /* The address of a pointer to a function. */
+} tl_os_symbol;
 
-/* NULL if the library has no such symbol. */
-void *tl_os_library_find(void *library, const char *symbol);
+/* Fills every slot. Returns NULL, or why it cannot, which lasts until the thread's next call. */
+const char *tl_os_library_load(const char *name, const tl_os_symbol *symbols, size_t count);
 
 #endif

@@ -1,6 +1,5 @@
 /* NVIDIA's GPUs as devices. The driver's library is loaded on demand, so no toolkit is needed. */
 #include <stdlib.h>
-#include <string.h>
 
 #include "platform/checked.h"
 #include "platform/library.h"
@@ -94,33 +93,23 @@ static void release(void *data)
 
 static tl_code find_functions(gpu *g, tl_error *err)
 {
-    const struct {
-        const char *name;
-        void *slot;
-    } functions[] = {{"cuInit", &g->init},
-                     {"cuGetErrorString", &g->describe_error},
-                     {"cuDeviceGet", &g->get_device},
-                     {"cuDevicePrimaryCtxRetain", &g->retain_context},
-                     {"cuDevicePrimaryCtxRelease_v2", &g->release_context},
-                     {"cuCtxPushCurrent_v2", &g->push_context},
-                     {"cuCtxPopCurrent_v2", &g->pop_context},
-                     {"cuMemHostAlloc", &g->pin},
-                     {"cuMemFreeHost", &g->unpin},
-                     {"cuStreamCreate", &g->create_stream},
-                     {"cuStreamDestroy_v2", &g->destroy_stream},
-                     {"cuMemcpyHtoDAsync_v2", &g->upload},
-                     {"cuMemcpyDtoHAsync_v2", &g->download},
-                     {"cuStreamSynchronize", &g->synchronize}};
-    const char *reason = NULL;
-    void *library = tl_os_library_open(TL_OS_LIBRARY_NAME("cuda", "1"), &reason);
-    if (!library) return tl_fail(err, TL_FAILED_PRECONDITION, "%s", reason);
-    for (size_t i = 0; i < TL_COUNT(functions); i++) {
-        void *address = tl_os_library_find(library, functions[i].name);
-        if (!address)
-            return tl_fail(err, TL_FAILED_PRECONDITION, "The driver lacks %s", functions[i].name);
-        memcpy(functions[i].slot, (const void *)&address, sizeof address);
-    }
-    return TL_OK;
+    const tl_os_symbol functions[] = {{"cuInit", &g->init},
+                                      {"cuGetErrorString", &g->describe_error},
+                                      {"cuDeviceGet", &g->get_device},
+                                      {"cuDevicePrimaryCtxRetain", &g->retain_context},
+                                      {"cuDevicePrimaryCtxRelease_v2", &g->release_context},
+                                      {"cuCtxPushCurrent_v2", &g->push_context},
+                                      {"cuCtxPopCurrent_v2", &g->pop_context},
+                                      {"cuMemHostAlloc", &g->pin},
+                                      {"cuMemFreeHost", &g->unpin},
+                                      {"cuStreamCreate", &g->create_stream},
+                                      {"cuStreamDestroy_v2", &g->destroy_stream},
+                                      {"cuMemcpyHtoDAsync_v2", &g->upload},
+                                      {"cuMemcpyDtoHAsync_v2", &g->download},
+                                      {"cuStreamSynchronize", &g->synchronize}};
+    const char *reason =
+        tl_os_library_load(TL_OS_LIBRARY_NAME("cuda", "1"), functions, TL_COUNT(functions));
+    return reason ? tl_fail(err, TL_FAILED_PRECONDITION, "%s", reason) : TL_OK;
 }
 
 tl_code tl_device_open_cuda(int ordinal, tl_device **out, tl_error *err)

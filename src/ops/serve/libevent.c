@@ -1,8 +1,6 @@
 /* Loads libevent. */
 #include "ops/serve/libevent.h"
 
-#include <string.h>
-
 #include "platform/checked.h"
 #include "platform/library.h"
 #include "platform/thread.h"
@@ -11,24 +9,14 @@
 
 struct tl_event tl_event;
 
-static const struct {
-    const char *name;
-    void *slot;
-} symbols[] = {TL_EVENT_FUNCTIONS(SYMBOL)};
-
 static tl_error failure;
 
 static void load(void)
 {
-    const char *reason = NULL;
-    void *library = tl_os_library_open(TL_OS_LIBRARY_NAME(TL_BUNDLED "event-2.1", "7"), &reason);
-    if (!library) tl_error_set(&failure, TL_FAILED_PRECONDITION, "%s", reason);
-    for (size_t i = 0; library && i < TL_COUNT(symbols); i++) {
-        void *address = tl_os_library_find(library, symbols[i].name);
-        memcpy(symbols[i].slot, &address, sizeof address);
-        if (!address)
-            tl_error_set(&failure, TL_FAILED_PRECONDITION, "%s is missing", symbols[i].name);
-    }
+    static const tl_os_symbol symbols[] = {TL_EVENT_FUNCTIONS(SYMBOL)};
+    const char *reason = tl_os_library_load(TL_OS_LIBRARY_NAME(TL_BUNDLED "event-2.1", "7"),
+                                            symbols, TL_COUNT(symbols));
+    if (reason) tl_error_set(&failure, TL_FAILED_PRECONDITION, "%s", reason);
 }
 
 tl_code tl_libevent_load(tl_error *err)
