@@ -59,6 +59,10 @@ static void put_array(const call *c, const tl_report *facts)
     if (has_other_than(origin, "0")) put_line("origin", list_phrase(origin, ", ").text);
     if (has_other_than(labels, "")) put_line("labels", list_phrase(labels, ", ").text);
     put_units(tl_report_get(facts, "units"));
+    const tl_report *metadata = tl_report_get(facts, "metadata");
+    if (tl_report_get(metadata, "whole_pages"))
+        printf("cut off after %s\n",
+               count_phrase(number_in(metadata, "whole_pages"), "whole page").text);
     put_sizes(c, facts);
     if (chunk) put_line("chunks", shape_phrase(chunk).text);
     if (shard) put_line("shards", shape_phrase(shard).text);

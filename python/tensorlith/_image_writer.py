@@ -51,7 +51,7 @@ class ImageWriter:
         dtype: _dtype.DTypeLike,
         axes: str,
         shape: Sequence[int | None],
-        voxel_size: str | Sequence[object] | None = None,
+        voxel_size: str | float | Sequence[object] | None = None,
         channels: Sequence[str] | None = None,
         method: DownsampleMethod | None = None,
         labels: bool | None = None,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, Protocol, TypeAlias, cast
 
 import numpy as np
@@ -280,7 +280,7 @@ def pyramid(
     labels: bool | None = None,
     levels: int | None = None,
     axes: str | Sequence[str] | None = None,
-    voxel_size: str | Sequence[object] | None = None,
+    voxel_size: str | float | Sequence[object] | None = None,
     select: str | None = None,
     chunks: Extents | None = None,
     shards: Extents | None = None,
@@ -320,8 +320,10 @@ def pyramid(
     )
 
 
-def _listed(values: str | Sequence[object] | None) -> str | list[object] | None:
-    return values if values is None or isinstance(values, str) else list(values)
+def _listed(values: object) -> object:
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        return values
+    return list(values)
 
 
 def _names(names: str | Sequence[str]) -> list[str] | None:

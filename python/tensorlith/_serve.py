@@ -69,7 +69,7 @@ def serve(
     port: int | None = None,
     image: bool | None = None,
     axes: str | Sequence[str] | None = None,
-    voxel_size: str | Sequence[object] | None = None,
+    voxel_size: str | float | Sequence[object] | None = None,
     labels: bool | None = None,
     method: DownsampleMethod | None = None,
     levels: int | None = None,

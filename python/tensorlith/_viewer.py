@@ -148,7 +148,7 @@ def view(
     source: Source,
     *,
     axes: str | Sequence[str] | None = None,
-    voxel_size: str | Sequence[object] | None = None,
+    voxel_size: str | float | Sequence[object] | None = None,
     labels: bool | None = None,
     method: DownsampleMethod | None = None,
     levels: int | None = None,

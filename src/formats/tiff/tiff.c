@@ -106,7 +106,19 @@ static tl_code load_all(tl_tiff_loader *l, run r, int64_t wanted, tl_tiff_array 
     return TL_OK;
 }
 
-/* What the pages of an ImageJ or OME stack interleave. OME counts samples as channels. */
+/* The extent of an axis in the JSON with which tifffile describes an array, or 1. */
+static double shaped_extent(const tl_json *shaped, char axis)
+{
+    const char *axes = tl_json_get_str(shaped, "axes"), *at = axes ? strchr(axes, axis) : NULL;
+    double extent = 1;
+    /* What follows the rows is no page. */
+    if (at && strchr(at, 'Y'))
+        tl_json_to_double(tl_json_at(tl_json_get(shaped, "shape"), (size_t)(at - axes)), &extent);
+    return extent;
+}
+
+/* What the pages of a stack of ImageJ, OME or tifffile interleave. OME counts samples as channels.
+ */
 static tl_code note_hyperstack(tl_description *description, tl_tiff_loader *l, tl_error *err)
 {
     const tl_tiff_array *a = description->detail;
@@ -115,16 +127,21 @@ static tl_code note_hyperstack(tl_description *description, tl_tiff_loader *l, t
     const char *text = NULL;
     description->stored = stack;
     tl_plain_set_int(arena, stack, "pages", a->count);
+    const tl_json *shaped = NULL;
     const tl_code rc = a->count > 1 ? tl_tiff_text(&scratch, &l->tiff, l->first,
                                                    TIFFTAG_IMAGEDESCRIPTION, &text, err)
                                     : TL_OK;
+    if (!rc && text && tl_starts_with(text, "{\"shape\"") &&
+        tl_json_parse(&scratch, text, strlen(text), &shaped, NULL))
+        shaped = NULL;
     const bool is_ome = !rc && text && strstr(text, "openmicroscopy.org");
     for (int i = 0; !rc && i < 2; i++) {
         const char *key = i ? "frames" : "channels";
         const char *size = is_ome ? strstr(text, i ? " SizeT=\"" : " SizeC=\"") : NULL;
         const double count = size ? tl_parse_double(strchr(size, '"') + 1, NULL) /
                                         (double)(i ? 1 : a->first->geometry.samples)
-                                  : tl_imagej_number(text, key, 1);
+                             : shaped ? shaped_extent(shaped, i ? 'T' : 'C')
+                                      : tl_imagej_number(text, key, 1);
         if (count >= 2 && count < 0x1p53) tl_plain_set_int(arena, stack, key, (int64_t)count);
     }
     return tl_arena_finish(&scratch, rc, err);

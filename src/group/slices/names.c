@@ -88,3 +88,16 @@ tl_code tl_check_slice_numbers(const tl_kvstore *store, tl_key_list paths, tl_er
         rc = check_pair(paths.keys[i - 1], paths.keys[i], start, err);
     return rc ? tl_wrap(err, rc, "In the slices of %s", tl_kv_show(store, "").text) : TL_OK;
 }
+
+const char *tl_slice_axis(tl_key_list paths)
+{
+    const char *path = paths.keys[0];
+    size_t end = paths.count > 1 ? common_start(path, paths.keys[1]) : 0;
+    if (end && strchr("_- ", path[end - 1])) end--;
+    size_t start = end;
+    while (start && (path[start - 1] | 0x20) >= 'a' && (path[start - 1] | 0x20) <= 'z') start--;
+    for (const char *const *word = TL_NAMES("t", "tp", "time", "c", "ch", "channel"); *word; word++)
+        if (strlen(*word) == end - start && strncasecmp(path + start, *word, end - start) == 0)
+            return **word == 't' ? "t" : "c";
+    return "z";
+}

@@ -224,7 +224,8 @@ static tl_code take_units(tl_arena *arena, volume *self, const tl_format *refine
 
 static tl_code follow_first(tl_arena *arena, volume *self, tl_error *err)
 {
-    static const char *const labels[] = {"z", "y", "x", "c"};
+    const char *across = tl_slice_axis(self->paths), *const labels[] = {across, "y", "x",
+                                                                        *across == 'c' ? "s" : "c"};
     tl_driver *driver = &self->base;
     const tl_format *refined;
     tl_array *first;

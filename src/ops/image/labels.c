@@ -28,7 +28,7 @@ tl_code tl_labels_of(tl_arena *arena, const tl_group *image, const tl_json **out
 
 static bool is_unsized(const tl_image_axis *axis)
 {
-    return !axis->unit.base && axis->unit.multiplier == 1 && !axis->replaced.multiplier;
+    return !axis->unit.base && axis->unit.multiplier == 1 && axis->replaced.multiplier == 0;
 }
 
 /* How many steps of `b` make one of `a`. */
@@ -58,11 +58,11 @@ void tl_labels_cover(tl_image_source *s, const tl_image *owner, const int64_t *s
         const tl_dim dim = s->original.array->transform->dims[d];
         if (o < 0 || axis->name == 'c') continue;
         const tl_image_axis *model = &owner->axes[o];
-        const tl_unit stored = model->replaced.multiplier ? model->replaced : model->unit;
+        const tl_unit stored = model->replaced.multiplier > 0 ? model->replaced : model->unit;
         if (axis->position == 0 && !dim.lower && dim.upper == shape[o] &&
             (is_unsized(axis) || is_same_step(axis->unit, stored))) {
             take_over(axis, model);
-        } else if (model->replaced.multiplier) {
+        } else if (model->replaced.multiplier > 0) {
             const double voxels = axis->position / axis->unit.multiplier;
             axis->unit.multiplier = model->unit.multiplier * ratio_of(axis->unit, stored);
             axis->unit.base = model->unit.base;

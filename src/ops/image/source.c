@@ -177,7 +177,8 @@ static tl_code open_array(tl_image_source *s, tl_error *err)
     for (int d = 0; d < image->rank; d++) {
         tl_image_axis *axis = &image->axes[d];
         if (!is_known) axis->unit.multiplier = 1;
-        if (o->units[d].base && !axis->unit.base && axis->unit.multiplier == 1 && !axis->position)
+        if (o->units[d].base && !axis->unit.base && axis->unit.multiplier == 1 &&
+            axis->position == 0)
             axis->unit = o->units[d];
     }
     return TL_OK;

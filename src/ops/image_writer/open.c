@@ -219,6 +219,11 @@ tl_future *tl_image_writer_open_async(const char *target, const tl_dtype *dtype,
 {
     tl_error err;
     tl_image_writer *w;
+    char lower[TL_MAX_AXES + 1] = "";
+    if (axes && strlen(axes) <= TL_MAX_AXES && !axes[strspn(axes, "TCZYXtczyx")]) {
+        for (size_t d = 0; axes[d]; d++) lower[d] = (char)(axes[d] | 0x20);
+        axes = lower;
+    }
     if (create_writer(dtype, axes, shape, &w, &err)) return tl_future_failed(&err);
     opening *o = tl_job_create(sizeof *o, context);
     if (!o) {

@@ -64,7 +64,8 @@ static tl_code measure_file(tally *t, tl_error *err)
     const tl_kvstore *file = t->scan.driver->base.kvstore;
     const int64_t cells = tl_scan_cell_count(t->scan.description, NULL);
     tl_object *object = NULL;
-    const tl_code rc = cells <= MOST_RANGES
+    const bool is_cut_off = tl_json_get(t->scan.description->metadata, "whole_pages");
+    const tl_code rc = cells <= MOST_RANGES && !is_cut_off
                            ? tl_scan_cells(&t->scan, NULL, err)
                            : tl_kv_wrap(file, "", "reading",
                                         tl_kv_open(file, "", TL_ACCESS_NOTHING, &object, err), err);

@@ -81,3 +81,14 @@ def test_gaps_and_strangers_are_errors(tmp_path):
     tifffile.imwrite(tmp_path / "s0.tif", VALUES[:2])
     with pytest.raises(ValueError, match=r"s0\.tif.*a slice is one plane"):
         tl.open(tmp_path).result()
+
+
+@pytest.mark.parametrize(
+    ("name", "axis"),
+    [("t{:03}", "t"), ("a_Time-{}", "t"), ("z3_ch{}", "c"), ("t1_z{}", "z"), ("cut{}", "z")],
+)
+def test_times_and_channels_are_not_averaged(tmp_path, name, axis):
+    write_slices(tmp_path / "a", f"{name}.tif", VALUES[:4, ..., 0])
+    report = tl.pyramid(tmp_path / "a", tmp_path / "b", levels=2)
+    assert report["axes"] == [axis, "y", "x"]
+    assert report["levels"][1]["shape"] == [2 if axis == "z" else 4, 5, 4]

@@ -12,6 +12,7 @@ import tensorlith as tl
 import tifffile
 from numpy.testing import assert_array_equal
 from support import bytes_read
+from terminals import output
 
 SEEDS = int(os.environ.get("TENSORLITH_TIFF_SEEDS", "1"))
 GRAY = {"photometric": "minisblack"}
@@ -445,3 +446,9 @@ def test_a_recording_that_was_cut_off_anywhere(tmp_path, dialect):
         assert_array_equal(array, values[:whole])
         if dialect != "plain":
             assert_array_equal(opened(file)[:whole], values[:whole])
+
+
+def test_info_says_how_many_pages_are_whole(tmp_path):
+    tifffile.imwrite(file := tmp_path / "a.tif", noise((6, 50, 60)), imagej=True)
+    os.truncate(file, file.stat().st_size * 3 // 5)
+    assert "cut off after 3 whole pages" in output("info", file)

@@ -133,7 +133,7 @@ def test_the_samples_of_a_picture_are_never_its_columns(tmp_path, shape, axes):
         tl.pyramid(tmp_path / "a.tif", tmp_path / "b", axes=axes)
 
 
-@pytest.mark.parametrize("dialect", ["imagej", "ome"])
+@pytest.mark.parametrize("dialect", ["imagej", "ome", "shaped"])
 @pytest.mark.parametrize(
     ("order", "shape", "pages"),
     [("ZCYX", (6, 2, 8, 8), np.s_[::2]), ("TZYX", (2, 6, 8, 8), np.s_[:6])],

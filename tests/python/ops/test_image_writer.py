@@ -337,3 +337,11 @@ def test_stores(tmp_path, request, monkeypatch, store):
     assert np.array_equal(image["0"].read().result(), values)
     smaller = tl.downsample(tl.array(values), [1, 2, 2], "mean")
     assert np.array_equal(image["1"].read().result(), smaller.read().result())
+
+
+def test_axes_in_capitals_and_one_number_as_the_voxel_size(tmp_path):
+    with tl.ImageWriter(tmp_path / "a", **SMALL | {"axes": "TYX"}, voxel_size=0.5) as writer:
+        writer.append(noise(20, 24))
+    (image,) = zarr.open_group(tmp_path / "a", mode="r").attrs["ome"]["multiscales"]
+    assert [axis["name"] for axis in image["axes"]] == list("tyx")
+    assert image["datasets"][0]["coordinateTransformations"][0]["scale"] == [1, 0.5, 0.5]
