@@ -84,6 +84,12 @@ int tl_image_find_axis(const tl_image *image, char name)
     return -1;
 }
 
+double tl_step_ratio(tl_unit a, tl_unit b)
+{
+    const double own = tl_nanometres(a.base), other = tl_nanometres(b.base);
+    return a.multiplier / b.multiplier * (own > 0 && other > 0 ? own / other : 1);
+}
+
 const tl_json *tl_level_scale(tl_arena *arena, const tl_image *image, const tl_image_level *level)
 {
     tl_json *list = tl_json_array(arena);

@@ -87,6 +87,9 @@ const char *tl_axis_symbol(const tl_image_axis *axis);
 /* A unit of length in nanometres. 0 for any other unit. */
 double tl_nanometres(const char *base);
 
+/* How many steps of `b` make one of `a`. Only lengths are converted. */
+double tl_step_ratio(tl_unit a, tl_unit b);
+
 /* The size of a level's voxels along each axis, and the centre of the one at its origin. */
 const tl_json *tl_level_scale(tl_arena *arena, const tl_image *image, const tl_image_level *level);
 const tl_json *tl_level_translation(tl_arena *arena, const tl_image *image,

@@ -42,7 +42,8 @@ static tl_code open_level(const converting *v, const tl_image_source *image, int
     if (index && v->copy->place.jobs->volume)
         align_to_volume(&out->image, &image->image.levels[index]);
     if (v->selection)
-        TL_TRY(tl_image_select(out, v->selection, &v->root.image, v->root.opened->shape, err));
+        TL_TRY(
+            tl_image_select(out, image, v->selection, &v->root.image, v->root.opened->shape, err));
     return tl_image_arrange_for(out, v->copy->place.jobs, err);
 }
 

@@ -31,16 +31,9 @@ static bool is_unsized(const tl_image_axis *axis)
     return !axis->unit.base && axis->unit.multiplier == 1 && axis->replaced.multiplier == 0;
 }
 
-/* How many steps of `b` make one of `a`. */
-static double ratio_of(tl_unit a, tl_unit b)
-{
-    const double own = tl_nanometres(a.base), other = tl_nanometres(b.base);
-    return a.multiplier / b.multiplier * (own > 0 && other > 0 ? own / other : 1);
-}
-
 static bool is_same_step(tl_unit a, tl_unit b)
 {
-    return fabs(ratio_of(a, b) - 1) < 1e-9;
+    return fabs(tl_step_ratio(a, b) - 1) < 1e-9;
 }
 
 static void take_over(tl_image_axis *axis, const tl_image_axis *model)
@@ -64,7 +57,7 @@ void tl_labels_cover(tl_image_source *s, const tl_image *owner, const int64_t *s
             take_over(axis, model);
         } else if (model->replaced.multiplier > 0) {
             const double voxels = axis->position / axis->unit.multiplier;
-            axis->unit.multiplier = model->unit.multiplier * ratio_of(axis->unit, stored);
+            axis->unit.multiplier = model->unit.multiplier * tl_step_ratio(axis->unit, stored);
             axis->unit.base = model->unit.base;
             axis->position = voxels * axis->unit.multiplier;
         }
@@ -121,7 +114,7 @@ tl_code tl_labels_place(tl_image_source *s, const tl_image *owner, const int64_t
         if (is_unsized(axis) || is_same_step(axis->unit, model->unit)) {
             take_over(axis, model);
         } else if (tl_is_space(axis)) {
-            const double ratio = ratio_of(axis->unit, model->unit),
+            const double ratio = tl_step_ratio(axis->unit, model->unit),
                          voxels = model->position / model->unit.multiplier + (ratio - 1) / 2;
             axis->position = voxels / ratio * axis->unit.multiplier;
         }

@@ -76,14 +76,21 @@ tl_code tl_image_find_windows(tl_image_source *source, const tl_array *level, tl
  * from a dimension of extent `full`. The other has `extent` voxels. */
 const tl_json *tl_term_on_level(tl_arena *arena, const tl_json *term, int64_t full, int64_t extent);
 
+/* Labels may cover only a part of their image. Along an axis where they do, this turns a term for
+ * the image's `*full` voxels into one for their own `extent`, which replaces `*full`. */
+tl_code tl_term_on_labels(tl_arena *arena, const tl_image_axis *owner, const tl_image_axis *own,
+                          int64_t extent, const tl_json **term, int64_t *full, tl_error *err);
+
 /* Turns an option that speaks of the source's dimensions into an object from the names of axes. */
 tl_code tl_image_by_axis(tl_arena *arena, const tl_image_source *source, const char *option,
                          const tl_json **value, tl_error *err);
 
 /* Narrows the array and its image by such an object, which has the positions of an image `full`
- * with this shape. That may be the source's own. */
-tl_code tl_image_select(tl_image_source *source, const tl_json *selection, const tl_image *full,
-                        const int64_t *shape, tl_error *err);
+ * with this shape. That may be the source's own, or the one that it has the labels of. `first` is
+ * the source, or the image of which it is a smaller level. */
+tl_code tl_image_select(tl_image_source *source, const tl_image_source *first,
+                        const tl_json *selection, const tl_image *full, const int64_t *shape,
+                        tl_error *err);
 
 /* ---- arrange.c ---- */
 

@@ -220,7 +220,7 @@ tl_code tl_pyramid_open(tl_pyramid_job *j, tl_pyramid_group *g, tl_arena *arena,
         TL_TRY(tl_image_by_axis(&j->base.arena, s, "select", &j->selection, err));
     }
     const tl_pyramid_model *full = follows ? g->owner : &g->model;
-    if (j->selection) TL_TRY(tl_image_select(s, j->selection, &full->image, full->shape, err));
+    if (j->selection) TL_TRY(tl_image_select(s, s, j->selection, &full->image, full->shape, err));
     if (g->owner) {
         tl_json *label = tl_json_edit(arena, s->image.segmentation);
         tl_json_set_defaults(arena, label,

@@ -140,8 +140,8 @@ static tl_code add_image(tl_served *s, const char *folder, tl_image_source *sour
     TL_TRY(tl_json_member_int(options, "levels", 1, TL_MAX_LEVELS, &most, err));
     TL_TRY(tl_image_choose_method(source, options, err));
     if (s->selection)
-        TL_TRY(
-            tl_image_select(source, s->selection, &full->image, full->original.array->shape, err));
+        TL_TRY(tl_image_select(source, source, s->selection, &full->image,
+                               full->original.array->shape, err));
     TL_TRY(tl_image_arrange(source, err));
     TL_TRY(open_stored(source, (int)most, l, err));
     TL_TRY(plan_rest(s->arena, image, l, most ? (int)most - l->stored + 1 : 0, source->method,

@@ -73,3 +73,18 @@ def test_one_label_image_does_not_replace_them_all(job):
 def test_a_plain_array_is_no_label_image():
     with pytest.raises(ValueError, match="Make a pyramid there"):
         tl.copy(tl.array(CELLS), "a/labels/b")
+
+
+@pytest.mark.parametrize(("job", "target"), [(tl.copy, "b"), (tl.pyramid, "b"), (tl.copy, "b.n5")])
+@pytest.mark.parametrize(
+    ("rows", "kept"),
+    [(":12", np.s_[5:12]), ("7:", np.s_[7:14]), ("6:9", np.s_[6:9]), ("::3", np.s_[6:14:3])],
+)
+def test_a_crop_keeps_labels_that_cover_a_part_of_the_image(job, target, rows, kept):
+    tl.pyramid("a/labels/cells", "a/labels/part", select="y=5:14")
+    with pytest.raises(ValueError, match=r"labels/part.*lies outside the selection"):
+        job("a", target, select="y=14:")
+    job("a", target, select=f"y={rows}")
+    tl.copy(f"{target}/labels/part", "c.ome.zarr")
+    np.testing.assert_array_equal(zarr.load("c.ome.zarr/0"), CELLS[:, kept])
+    assert geometry("c.ome.zarr")[0][1] == [8, 100 + kept.start / 2, 200]

@@ -128,19 +128,59 @@ static const tl_item *owner_of(const tl_item *group)
 }
 
 /* The first level is opened anew, since a part of a copy has only its own array. */
-static tl_code spread_over(tl_copy *c, size_t at, const tl_json *selection, tl_error *err)
+static tl_code find_first(tl_copy *c, const tl_item *group, const tl_array **out, tl_error *err)
+{
+    tl_arena *arena = &c->base.arena;
+    const char *path = tl_ome_level_path(group->attributes, 0);
+    tl_member first = {0};
+    if (path)
+        TL_TRY(tl_tree_find(arena, c->root.group,
+                            tl_arena_printf(arena, "%s%s", group->folder, path), &first, err));
+    *out = first.array;
+    return TL_OK;
+}
+
+/* tl_term_on_labels for each of the owner's `axes`, whose extents are `shape`. Metadata that cannot
+ * be read says nothing against the labels' covering their image. */
+static tl_code narrow_to_labels(tl_copy *c, const tl_item *labels, const tl_json *axes,
+                                tl_json *selection, int64_t *shape, tl_error *err)
+{
+    tl_arena *arena = &c->base.arena;
+    const tl_array *first;
+    tl_image owner, own;
+    TL_TRY(find_first(c, labels, &first, err));
+    if (!first || axes->length > TL_MAX_AXES || tl_array_rank(first) > TL_MAX_AXES) return TL_OK;
+    tl_code rc = tl_ome_read(arena, owner_of(labels)->attributes, (int)axes->length, &owner, err);
+    if (!rc) rc = tl_ome_read(arena, labels->attributes, tl_array_rank(first), &own, err);
+    if (rc) return rc == TL_INVALID_ARGUMENT ? TL_OK : rc;
+    for (int o = 0; o < owner.rank; o++) {
+        const char *label = tl_json_str(tl_ome_axis_name(tl_json_at(axes, (size_t)o)));
+        const int d = tl_image_find_axis(&own, owner.axes[o].name);
+        if (d < 0 || !label || !owner.axes[o].name) continue;
+        const tl_json *term = tl_json_get(selection, label);
+        TL_TRY(tl_term_on_labels(arena, &owner.axes[o], &own.axes[d], first->shape[d], &term,
+                                 &shape[o], err));
+        tl_json_set(arena, selection, label, term);
+    }
+    return TL_OK;
+}
+
+static tl_code spread_over(tl_copy *c, size_t at, const tl_json *given, tl_error *err)
 {
     tl_arena *arena = &c->base.arena;
     const tl_item *owner = owner_of(c->items[at]);
     const tl_json *axes = tl_json_get(tl_ome_image(owner->attributes), "axes"),
                   *images = tl_json_get(tl_ome_of(c->items[at]->attributes), "multiscales");
-    const char *path = tl_ome_level_path(owner->attributes, 0);
-    tl_member first = {0};
+    const tl_array *first;
+    int64_t shape[TL_MAX_RANK];
+    tl_json *selection = tl_json_edit(arena, given);
     if (!axes) axes = tl_json_literal(arena, TL_OME_IMPLIED_AXES);
-    if (path)
-        TL_TRY(tl_tree_find(arena, c->root.group,
-                            tl_arena_printf(arena, "%s%s", owner->folder, path), &first, err));
-    if (!first.array || tl_json_count(axes) != (size_t)tl_array_rank(first.array)) return TL_OK;
+    TL_TRY(find_first(c, owner, &first, err));
+    if (!first || tl_json_count(axes) != (size_t)tl_array_rank(first)) return TL_OK;
+    memcpy(shape, first->shape, axes->length * sizeof *shape);
+    if (owner != c->items[at])
+        TL_TRY(tl_item_wrap(c->items[at],
+                            narrow_to_labels(c, c->items[at], axes, selection, shape, err), err));
     for (size_t m = 0; m < tl_json_count(images); m++) {
         const tl_json *image = tl_json_at(images, m);
         for (size_t i = 0; i < tl_json_count(tl_json_get(image, "datasets")); i++) {
@@ -154,8 +194,8 @@ static tl_code spread_over(tl_copy *c, size_t at, const tl_json *selection, tl_e
                     if (!tl_streq(label, tl_json_str(tl_ome_axis_name(tl_json_at(axes, o)))))
                         continue;
                     tl_json_set(arena, own, label,
-                                tl_term_on_level(arena, tl_json_get(selection, label),
-                                                 first.array->shape[o], array->shape[d]));
+                                tl_term_on_level(arena, tl_json_get(selection, label), shape[o],
+                                                 array->shape[d]));
                 }
             level->selection = own;
         }
