@@ -154,8 +154,10 @@ def _warn(
 def _arguments(
     name: str, operands: Sequence[Source], context: Context | None, options: dict[str, Any]
 ) -> tuple[str, _native.ContextHandle | None, list[_native._Operand], list[str]]:
-    """The options, the context and the operands for the library, and what was lost on the way."""
-    operands = [_pinned(operand) for operand in operands]
+    """The options, the context and the operands for the library, and what was lost on the way.
+
+    The operands are `_pinned`, and must be kept for as long as the library uses the result.
+    """
     losses: list[str] = []
     opened = [
         _opened(one, losses) if i < _OPEN_OPERANDS.get(name, 0) else None
@@ -193,6 +195,7 @@ def _run(
 ) -> Report:
     if progress is not None and not callable(progress):
         raise TypeError(f"`progress` must be callable, not {type(progress).__name__}")
+    operands = [_pinned(operand) for operand in operands]
     chosen, handle, given, losses = _arguments(name, operands, context, options)
     if argument is not None:
         given.append(str(argument).encode())

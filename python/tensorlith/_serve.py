@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from . import _native
 from ._context import Context
-from ._jobs import Source, _arguments, _listed, _names, _report
+from ._jobs import Source, _arguments, _listed, _names, _pinned, _report
 from ._views import DownsampleMethod
 
 _running: set[Server] = set()
@@ -26,6 +26,7 @@ class Server:
     """The "path", "axes", "shape", "dtype", "levels" and "stored_levels" of each image."""
 
     def __init__(self, source: Source, context: Context | None, options: dict[str, Any]) -> None:
+        source = _pinned(source)
         chosen, handle, given, losses = _arguments("serve", (source,), context, options)
         text, server = _native.server_start(chosen, handle, given[0])
         report = _report("serve", text, losses, stacklevel=3)
