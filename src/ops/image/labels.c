@@ -244,6 +244,7 @@ static tl_code protect(tl_arena *arena, const tl_destination *place, tl_error *e
     const tl_image_jobs *images = tl_jobs_of_format(root.format)->images;
     if (!root.is_group || !images) return TL_OK;
     if (place->is_atomic || tl_kv_is_service(place->store)) {
+        if (root.is_no_image) return TL_OK;
         TL_TRY(read_attributes(arena, place, root.format, "", &attributes, err));
         if (!tl_ome_image(attributes) && !tl_ome_is_collection(attributes)) return TL_OK;
         tl_json *listed = tl_json_array(arena);
