@@ -98,6 +98,10 @@ add_test(NAME example_plugins COMMAND example_plugins)
 add_library(client_programs OBJECT ${PROJECT_SOURCE_DIR}/examples/list.c released/sevens.c)
 target_link_libraries(client_programs PRIVATE tensorlith_static)
 
+# They build this one as a library of its own.
+add_library(stand_in_cuda OBJECT ${PROJECT_SOURCE_DIR}/tests/python/stand_in_cuda.c)
+target_compile_options(stand_in_cuda PRIVATE -Wno-missing-prototypes -Wno-missing-declarations)
+
 add_executable(example ${PROJECT_SOURCE_DIR}/examples/example.c)
 target_link_libraries(example PRIVATE tensorlith_static)
 set(example_folder ${CMAKE_CURRENT_BINARY_DIR}/example.zarr)

@@ -104,7 +104,7 @@ def surroundings(tmp_path, request):
         environment["AWS_ENDPOINT_URL"] = f"http://{request.getfixturevalue('moto')}"
         environment |= {"AWS_ACCESS_KEY_ID": KEY_ID, "AWS_SECRET_ACCESS_KEY": SECRET}
     weights = tl.array([[1.0] * 80] * 4, dtype="float32").read().result()
-    tensors = {"model.embed_tokens.weight": weights, "lm_head.weight": weights}
+    tensors = {"model.embed_tokens.weight": weights, "lm_head.weight": weights.copy()}
     tl.save(tensors, tmp_path / "hub/model.safetensors", attrs={"format": "pt"})
     with Hub(tmp_path / "hub") as hub:
         yield environment | {"HF_ENDPOINT": hub.url}

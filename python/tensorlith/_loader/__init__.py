@@ -126,6 +126,7 @@ class Loader:
         return {"epoch": epoch, "batch": batch, "fingerprint": self._fingerprint}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Makes the next loop go on from the place that `state_dict` gave."""
         if state["batch"] and state["fingerprint"] != self._fingerprint:
             raise ValueError(
                 "The state is from a loader with another order: its options, or the shapes or "

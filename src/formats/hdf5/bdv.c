@@ -189,7 +189,8 @@ static void read_geometry(tl_arena *arena, const setup *s, tl_hdf5_stack *stack)
     tl_json *matrix = tl_json_array(arena), *attributes = tl_json_object(arena);
     compose(s->registration, affine);
     for (int i = 0; i < AFFINE; i++) {
-        is_upright &= isfinite(affine[i]) && (i % 4 == 3 || (i % 5 ? !affine[i] : affine[i] > 0));
+        is_upright &=
+            isfinite(affine[i]) && (i % 4 == 3 || (i % 5 ? affine[i] == 0 : affine[i] > 0));
         tl_json_push(arena, matrix, tl_json_double(arena, affine[i]));
     }
     for (size_t d = 0; d < TL_STACK_SPACE; d++) {

@@ -191,13 +191,13 @@ static tl_code open_dataset(stacked_level *level, const int64_t *cell, const dat
     *out = entry ? entry->value : NULL;
     tl_unlock(level);
     if (*out) return TL_OK;
+    dataset *opened = calloc(1, sizeof *opened);
+    if (!opened) return tl_no_memory(err);
     tl_arena scratch = {0};
     tl_hdf5_reader r = {.arena = &scratch, .err = err};
-    dataset *opened = calloc(1, sizeof *opened);
-    tl_code rc = opened ? describe_dataset(&r, level, cell, opened) : tl_no_memory(err);
+    tl_code rc = describe_dataset(&r, level, cell, opened);
     rc = tl_arena_finish(&scratch, tl_hdf5_reader_finish(&r, rc), err);
-    if (!rc && opened && opened->description)
-        rc = tl_arena_check(&opened->description->arena, TL_OK, err);
+    if (!rc && opened->description) rc = tl_arena_check(&opened->description->arena, TL_OK, err);
     tl_lock(level);
     entry = rc ? NULL : tl_table_insert(&level->datasets, cell, key_size);
     if (entry && !entry->value) {

@@ -53,7 +53,8 @@ static tl_code turn_levels(tl_image_source *s, const tl_image *old, const tl_tra
             const double factor = old->levels[i].factors[d], lower = (double)from->dims[d].lower;
             levels[i].factors[maps[d].input_dim] = factor;
             levels[i].shifts[maps[d].input_dim] =
-                old->levels[i].shifts[d] + (lower ? floor(lower / factor) * factor - lower : 0);
+                old->levels[i].shifts[d] +
+                (lower != 0 ? floor(lower / factor) * factor - lower : 0);
         }
     }
     s->image.levels = levels;

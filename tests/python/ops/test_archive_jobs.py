@@ -102,10 +102,10 @@ def test_an_unsupported_dataset_can_be_left_out(tmp_path, scan):
     assert list(zarr.open_group(tmp_path / "less.zarr")["raw"]) == ["b"]
 
 
-def test_a_checkpoint_is_not_copied_without_a_tensor(tmp_path):
+def test_a_checkpoint_that_is_copied_without_a_tensor_still_loads(tmp_path):
     ts.save({"a": np.ones(2), "b": np.ones(2)}, tmp_path / "saved")
-    with pytest.raises(ValueError, match="excluded"):
-        ts.copy(tmp_path / "saved", tmp_path / "less.zarr", exclude="a")
+    ts.copy(tmp_path / "saved", tmp_path / "less.zarr", exclude="a")
+    np.testing.assert_equal(ts.load(tmp_path / "less.zarr"), {"b": np.ones(2)})
 
 
 @pytest.mark.parametrize("form", ["hdf5", "joined", "kerchunk", "zip", "tiff"])

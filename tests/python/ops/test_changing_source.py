@@ -526,7 +526,7 @@ def test_parts_are_not_joined_across_versions(tmp_path, serve, on_web, is_view):
 
 @only_gcs
 def test_load_starts_again_if_a_tensor_is_written_in_place(service, proxy):
-    tl.save({"w": DATA, "v": DATA}, service.spec())
+    tl.save({"w": DATA, "v": DATA.copy()}, service.spec())
     specs = [{"driver": "zarr3", "kvstore": service.spec(), "path": name} for name in "vw"]
     tensors = [tl.open(spec).result() for spec in specs]
     change = once(lambda: [tensor.write(9).result() for tensor in tensors])

@@ -172,12 +172,10 @@ def test_no_level_of_a_pyramid_mixes_a_marker_with_real_values(tmp_path, version
     values[:4, :4] = values[7, 7] = NAN
     encoding = {"dtype": "int16", "scale_factor": 0.5, "_FillValue": -9999}
     source = variable(tmp_path / "a", values, version, **encoding) / "v"
-    tl.pyramid(source, tmp_path / "b", format=target, levels=3)
+    assert tl.pyramid(source, tmp_path / "b", format=target, levels=3)["method"] == "mean"
     for level, expected in ("0", values), ("2", [[NAN, 20], [20, 20]]):
         got = xr.open_dataarray(tmp_path / "b" / level, engine="tensorlith")
         np.testing.assert_array_equal(got, expected)
-    with pytest.raises(ValueError, match="a mean would mix"):
-        tl.pyramid(source, tmp_path / "c", method="mean")
 
 
 @pytest.mark.parametrize(("version", "marker"), [(2, 0.0), (2, NAN), (3, NAN)])
