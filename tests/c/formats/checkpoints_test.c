@@ -182,6 +182,7 @@ static void allocations_fail(void)
     OK(load_and_check(folder, kinds[k].is_flat));
     OK(load_and_check(model, kinds[k].is_flat));
     tl_context_release(context);
+    context = NULL;
 }
 
 static void objects_stay_in_the_tree_on_request(void)
