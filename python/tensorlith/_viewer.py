@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import sys
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -12,6 +14,7 @@ from ._serve import Server
 from ._views import DownsampleMethod
 
 _MOST_LAYERS = 8  # With more channels than this, one layer steps through them.
+_MOST_IMAGES = 32  # Of a plate or a series.
 _PANEL_PIXELS = 270  # Four panels of this side fit in a notebook.
 _SHADER = """\
 #uicontrol invlerp contrast
@@ -54,15 +57,33 @@ def _channel_layers(source: str, image: dict[str, Any]) -> Iterator[dict[str, An
         yield layer
 
 
-def _layers(url: str, images: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    layers: list[dict[str, Any]] = []
+def _with_labels(images: list[dict[str, Any]]) -> list[list[dict[str, Any]]]:
+    """Each image, followed by its label images, in the natural order of their paths."""
+    found: list[list[dict[str, Any]]] = []
+    for image in images:
+        if found and image["path"].startswith(found[-1][0]["path"] + "labels/"):
+            found[-1].append(image)
+        else:
+            found.append([image])
+    return sorted(found, key=lambda one: re.sub(r"\d+", lambda n: n[0].zfill(20), one[0]["path"]))
+
+
+def _image_layers(url: str, images: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
     for image in images:
         source = f"zarr3://{url}{_quoted(image['path'])}"
         if image["is_segmentation"]:
-            name = image["path"].removeprefix("labels/").rstrip("/") or "labels"
-            layers.append({"type": "segmentation", "name": name, "source": source})
+            name = image["path"].removeprefix(images[0]["path"]).removeprefix("labels/")
+            yield {"type": "segmentation", "name": name.rstrip("/") or "labels", "source": source}
         else:
-            layers += _channel_layers(source, image)
+            yield from _channel_layers(source, image)
+
+
+def _layers(url: str, images: list[list[dict[str, Any]]]) -> list[dict[str, Any]]:
+    layers: list[dict[str, Any]] = []
+    for index, one in enumerate(images):
+        for layer in _image_layers(url, one):
+            layer["name"] = one[0]["path"] + layer["name"]
+            layers.append(layer | {"visible": False, "archived": True} if index else layer)
     names: set[str] = set()
     for layer in layers:
         while layer["name"] in names:
@@ -77,8 +98,14 @@ def _quoted(path: str) -> str:
     return urllib.parse.quote(path, errors="surrogateescape")
 
 
-def _state(url: str, images: list[dict[str, Any]]) -> dict[str, Any]:
-    image = images[0]
+def _state(url: str, served: list[dict[str, Any]]) -> dict[str, Any]:
+    images = _with_labels(served)
+    if not images:
+        raise ValueError("The source has no image to show")
+    if len(images) > _MOST_IMAGES:
+        message = f"Only {_MOST_IMAGES} of {len(images)} images are layers. Open others by path"
+        warnings.warn(message, stacklevel=4)
+    image = images[0][0]
     scale = _transformation(image, "scale")
     extents = dict(zip(image["axes"], image["shape"], strict=True))
     lengths = dict(zip(image["axes"], image["nanometers"], strict=True))
@@ -91,7 +118,7 @@ def _state(url: str, images: list[dict[str, Any]]) -> dict[str, Any]:
             axis: [sizes[axis] * 1e-9, "m"] if lengths[axis] else [sizes[axis], ""]
             for axis in space
         },
-        "layers": _layers(url, images),
+        "layers": _layers(url, images[:_MOST_IMAGES]),
         "layout": "4panel-alt" if is_volume else "xy",
         "crossSectionScale": longest / _PANEL_PIXELS / (1 if is_volume else 2),
         "projectionScale": 2 * longest,

@@ -4,9 +4,11 @@ import ngff_zarr
 import numpy as np
 import pytest
 import tensorlith as tl
+import zarr
 from images import CELLS, VALUES, make_image
 from ome_zarr.io import parse_url
 from ome_zarr.reader import Reader
+from ome_zarr.writer import write_image, write_labels
 
 
 @pytest.mark.parametrize("version", ["0.4", "0.5"])
@@ -33,3 +35,11 @@ def test_an_ozx_file_opens(tmp_path):
     tl.copy(make_image(f"{tmp_path}/a"), tmp_path / "b.ozx")
     first = ngff_zarr.from_ngff_zarr(f"{tmp_path}/b.ozx").images[0]
     np.testing.assert_array_equal(first.data, VALUES)
+
+
+def test_a_copy_of_what_ome_zarr_py_wrote_has_a_version_for_its_labels(tmp_path):
+    root = zarr.create_group(tmp_path / "a")
+    write_image(VALUES[0], root, axes="zyx")
+    write_labels(CELLS, root, name="cells", axes="zyx")
+    tl.copy(tmp_path / "a", tmp_path / "b")
+    assert zarr.open_group(tmp_path / "b/labels").attrs["ome"]["version"] == "0.5"

@@ -99,7 +99,6 @@ tl_code tl_chunked_make_room(const tl_chunked_request *request, const char *key,
 typedef struct tl_probe {
     const tl_format *format; /* NULL if there is nothing. */
     bool is_group;
-    bool is_no_image; /* The key that marks the group shows that it is no image and no plate. */
 } tl_probe;
 
 tl_code tl_probe_path(const tl_kvstore *store, tl_formats formats, tl_probe *out, tl_error *err);

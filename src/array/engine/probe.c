@@ -1,9 +1,7 @@
 /* Finds out what lies under a path. */
 #include <stdlib.h>
 
-#include "array/engine/attributes.h"
 #include "array/engine/chunked.h"
-#include "array/image/ome.h"
 
 enum { MOST_EXAMINED = 256, MOST_NAMED = 12, DEEPEST = 3, MOST_FORMATS = 8 };
 
@@ -28,12 +26,7 @@ static tl_code probe_format(const tl_kvstore *store, const char *folder, const t
     tl_code rc = tl_kv_get_json(
         arena, store, tl_arena_printf(arena, "%s%s", folder, format->group_key), &value, NULL, err);
     if (rc && rc != TL_DATA_LOSS) return rc;
-    if (rc || value) *out = (tl_probe){.format = format, .is_group = format->is_group(value)};
-    const tl_json *attributes;
-    out->is_no_image = !rc && out->is_group &&
-                       tl_streq(format->group_key, tl_attributes_key(format)) &&
-                       !tl_attributes_in(arena, format, value, &attributes, NULL) &&
-                       !tl_ome_image(attributes) && !tl_ome_is_collection(attributes);
+    if (rc || value) *out = (tl_probe){format, format->is_group(value)};
     return TL_OK;
 }
 

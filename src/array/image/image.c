@@ -125,7 +125,7 @@ tl_image tl_image_of_level(const tl_image *image, const tl_image_level *level)
     alone.level_count = 0;
     alone.labels = NULL;
     for (int d = 0; d < alone.rank; d++) {
-        alone.axes[d].position += level->shifts[d] * alone.axes[d].unit.multiplier;
+        tl_axis_shift(&alone.axes[d], level->shifts[d]);
         alone.axes[d].unit.multiplier *= level->factors[d];
     }
     return alone;

@@ -23,7 +23,9 @@ typedef struct tl_image_axis {
     tl_unit unit;
     tl_unit replaced; /* The step that the option "voxel_size" has replaced, or zero. */
     double position;  /* Of the centre of the voxel at index 0, in the unit's base. */
-    int64_t origin;   /* The first voxel's index, from which channels and the display count. */
+    double counted; /* The part of `position` that is a number of voxels, as a crop's offset is. */
+    double replaced_position; /* With `replaced`: what `position` was. */
+    int64_t origin; /* The first voxel's index, from which channels and the display count. */
 } tl_image_axis;
 
 typedef struct tl_image_channel {
@@ -73,6 +75,13 @@ char tl_axis_named(const char *label);
 static inline bool tl_is_space(const tl_image_axis *axis)
 {
     return axis->name >= 'x';
+}
+
+/* Moves the position by a number of voxels. */
+static inline void tl_axis_shift(tl_image_axis *axis, double voxels)
+{
+    axis->position += voxels * axis->unit.multiplier;
+    axis->counted += voxels * axis->unit.multiplier;
 }
 
 /* The dimension that is this axis, or -1. */

@@ -62,8 +62,11 @@ static void downgrade(tl_arena *arena, tl_json *attributes)
 
 void tl_ome_convert(tl_arena *arena, tl_json *attributes, tl_ome_version version)
 {
+    const tl_json *ome = tl_json_get(attributes, "ome");
     if (version == TL_OME_0_4)
         downgrade(arena, attributes);
-    else if (!tl_json_get(attributes, "ome"))
+    else if (!ome)
         upgrade(arena, attributes);
+    else if (!tl_json_get(ome, "version")) /* ome-zarr-py leaves it out of the group "labels". */
+        tl_json_set(arena, attributes, "ome", with_version(arena, ome, "0.5"));
 }

@@ -34,7 +34,7 @@ static tl_image_axis follow_axis(tl_image_axis axis, const tl_transform *t, cons
     const double stride = (double)map->stride,
                  zero = (double)map->offset +
                         (stride < 0 ? stride * (double)(dim.lower + dim.upper - 1) : 0);
-    axis.position += zero * axis.unit.multiplier;
+    tl_axis_shift(&axis, zero);
     axis.unit.multiplier *= (double)tl_abs(map->stride);
     return axis;
 }

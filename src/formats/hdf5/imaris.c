@@ -122,6 +122,7 @@ static tl_code read_geometry(parser *p, tl_hdf5_stack *stack)
         tl_image_axis *axis = &stack->image.axes[TL_STACK_Z + d];
         axis->unit = (tl_unit){.multiplier = step, .base = *unit ? unit : "um"};
         axis->position = fmin(least, most) + step / 2;
+        axis->counted = step / 2;
     }
     return TL_OK;
 }
@@ -200,8 +201,8 @@ static tl_code parse(tl_container *container, tl_object *file, tl_error *err)
     return TL_OK;
 }
 
-static const tl_container_ops container = {TL_HDF5_STACKS_OPS, .noun = "Imaris file", .head_bytes = TL_HDF5_HEAD_BYTES,
-                                           .parse = parse};
+static const tl_container_ops container = {TL_HDF5_STACKS_OPS, .noun = "Imaris file",
+                                           .head_bytes = TL_HDF5_HEAD_BYTES, .parse = parse};
 
 /* It follows plain HDF5 in the registry, so only its name tells such a file. */
 const tl_format tl_imaris_format = {

@@ -104,7 +104,8 @@ static void add_image(tl_description *description, const tl_tiff_stack *stack,
         image->axes[d] =
             (tl_image_axis){.name = tl_axis_named(axes[d].label),
                             .unit = axes[d].unit.multiplier > 0 ? axes[d].unit : (tl_unit){1},
-                            .position = axes[d].position};
+                            .position = axes[d].position,
+                            .counted = axes[d].counted};
     add_channels(stack, axes, image);
     description->attributes = tl_channel_attributes(&description->arena, image);
     if (has_levels) add_levels(&description->arena, stack, image);
@@ -125,6 +126,7 @@ tl_code tl_tiff_describe_stack(tl_description *description, const tl_tiff_stack 
         const double factor = factor_of(stack, level, i);
         if (axis->unit.multiplier == 0) axis->unit.multiplier = 1;
         axis->position += (factor - 1) / 2 * axis->unit.multiplier;
+        axis->counted += (factor - 1) / 2 * axis->unit.multiplier;
         axis->unit.multiplier *= factor;
     }
     for (int d = 0; d < a->rank; d++) {

@@ -152,6 +152,9 @@ tl_code tl_copy_put_array(tl_copy *copy, const char *name, const tl_original *or
  * already narrowed, and sets `converts_image`. */
 tl_code tl_copy_convert_image(tl_copy *copy, tl_member root, tl_error *err);
 
+/* Warns if an open item is an image with a position, and becomes a plain array. */
+tl_code tl_copy_warn_of_position(tl_copy *c, tl_item *item, tl_error *err);
+
 /* ---- handles.c ---- */
 
 /* Sets `values`, a view of the array as the target's type. */

@@ -194,3 +194,34 @@ tl_code tl_copy_convert_image(tl_copy *c, tl_member root, tl_error *err)
         tl_is_series(&c->base.arena, root.group, c->items[0]->attributes, &c->converts_image, err));
     return c->converts_image ? convert_series(c, root.group, err) : TL_OK;
 }
+
+/* Whether an array may have a position that neither its attributes nor a copied group hold. To look
+ * above an array costs a request, and since OME-Zarr 0.5 the dimensions of a level have names. */
+static bool may_lose_position(const tl_item *item)
+{
+    const tl_original *o = &item->original;
+    const tl_image_jobs *jobs = tl_original_jobs(o)->images;
+    for (const tl_item *group = item->parent; group; group = group->parent)
+        if (tl_ome_image(group->attributes)) return false;
+    if (o->stored && o->stored->image) return true;
+    if (item->parent || tl_array_rank(o->array) < 2) return false;
+    if (o->stored && !(jobs && jobs->is_ome)) return false;
+    for (int d = 0; d < tl_array_rank(o->array); d++)
+        if (tl_axis_named(o->array->transform->dims[d].label)) return true;
+    return jobs && jobs->version == TL_OME_0_4;
+}
+
+tl_code tl_copy_warn_of_position(tl_copy *c, tl_item *item, tl_error *err)
+{
+    tl_image image;
+    bool is_placed = false;
+    if (c->converts_image || c->part || !may_lose_position(item)) return TL_OK;
+    TL_TRY(tl_image_of_array(&item->handles.arena, item->original.array, &image, err));
+    for (const tl_image_axis *axis = image.axes; axis < image.axes + image.rank; axis++)
+        is_placed |= fabs(axis->position - axis->counted) > 1e-6 * axis->unit.multiplier;
+    if (is_placed)
+        tl_copy_warn(
+            c, item,
+            "The image's position is lost. A target whose name ends in .ome.zarr keeps it");
+    return TL_OK;
+}

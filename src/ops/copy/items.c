@@ -383,6 +383,7 @@ static tl_code design_array(tl_copy *c, tl_item *item, tl_error *err)
     TL_TRY(tl_item_design(c, item, err));
     if (!c->place.format->create) return TL_OK;
     tl_copy_digest(c, item);
+    TL_TRY(tl_copy_warn_of_position(c, item, err));
     for (size_t i = 0; i < tl_json_count(item->target.warnings); i++)
         tl_copy_warn(c, item, tl_json_at(item->target.warnings, i)->text);
     if (item->parent && c->place.format->collection)
@@ -470,6 +471,9 @@ static tl_code find_owner(tl_copy *c, tl_error *err)
     const tl_json *attributes = c->items[0]->attributes;
     if (attributes && !tl_ome_level_path(attributes, 0)) return TL_OK;
     TL_TRY(tl_labels_find_owner(&c->place, &c->owner, err));
+    /* An array further down is a level. */
+    if (c->owner.format && !attributes && strchr(c->owner.name, '/'))
+        c->owner = (tl_labels_owner){0};
     if (c->owner.format && !attributes)
         return tl_invalid(err, "The labels of an image have levels, as it has, but the source is "
                                "one array. Make a pyramid there instead of a copy");

@@ -166,6 +166,20 @@ static tl_code count_space(const tl_image_source *p, int *out, tl_error *err)
     return *out >= 2 ? TL_OK : tl_invalid(err, "An image needs at least two of x, y and z");
 }
 
+/* A position that is a length, as a stage's is, stays. One that counts voxels follows their size.
+ */
+static void follow_size(tl_image_axis *axis)
+{
+    const tl_image_axis old = {.name = axis->name, .unit = axis->replaced};
+    const double from = tl_nanometres(old.unit.base), to = tl_nanometres(axis->unit.base);
+    const bool has_same_unit = tl_axis_unit(&old) && tl_axis_unit(&old) == tl_axis_unit(axis);
+    const double factor = from > 0 && to > 0 ? from / to : has_same_unit,
+                 counted = factor > 0 ? axis->counted : axis->position;
+    axis->position = (axis->position - counted) * factor;
+    axis->counted = 0;
+    if (old.unit.multiplier > 0) tl_axis_shift(axis, counted / old.unit.multiplier);
+}
+
 static tl_code size_by_option(tl_image_source *p, const tl_json *option, int spaces, tl_error *err)
 {
     const tl_json *sizes;
@@ -179,11 +193,10 @@ static tl_code size_by_option(tl_image_source *p, const tl_json *option, int spa
         if (!for_all && !tl_is_space(axis)) continue;
         const tl_json *size = tl_json_at(sizes, next++ % sizes->length);
         if (!tl_json_given(size)) continue;
-        const double voxels =
-            axis->unit.multiplier > 0 ? axis->position / axis->unit.multiplier : 0;
         axis->replaced = axis->unit;
+        axis->replaced_position = axis->position;
         TL_TRY(tl_unit_from_json(p->arena, size, &axis->unit, err));
-        axis->position = voxels * axis->unit.multiplier;
+        follow_size(axis);
         if (*axis->unit.base && !tl_axis_unit(axis))
             return tl_invalid(err, "\"%s\" is no unit for the axis %c", axis->unit.base,
                               axis->name);

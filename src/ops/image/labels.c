@@ -56,10 +56,12 @@ void tl_labels_cover(tl_image_source *s, const tl_image *owner, const int64_t *s
             (is_unsized(axis) || is_same_step(axis->unit, stored))) {
             take_over(axis, model);
         } else if (model->replaced.multiplier > 0) {
-            const double voxels = axis->position / axis->unit.multiplier;
-            axis->unit.multiplier = model->unit.multiplier * tl_step_ratio(axis->unit, stored);
+            const double ratio = tl_step_ratio(axis->unit, stored),
+                         voxels = axis->position / axis->unit.multiplier * ratio -
+                                  model->replaced_position / stored.multiplier;
+            axis->unit.multiplier = model->unit.multiplier * ratio;
             axis->unit.base = model->unit.base;
-            axis->position = voxels * axis->unit.multiplier;
+            axis->position = model->position + voxels * model->unit.multiplier;
         }
     }
 }
@@ -122,6 +124,18 @@ tl_code tl_labels_place(tl_image_source *s, const tl_image *owner, const int64_t
     return TL_OK;
 }
 
+/* How many folders lead to the end of a path from above the last "labels" that has any in it. */
+static int depth_in_image(const char *path)
+{
+    int depth = 0;
+    for (size_t i = strlen(path); i-- > 0;) {
+        depth += path[i] == '/';
+        if (depth > 1 && (!i || path[i - 1] == '/') && tl_starts_with(path + i, "labels/"))
+            return depth;
+    }
+    return 2;
+}
+
 tl_code tl_labels_find_owner(const tl_destination *place, tl_labels_owner *out, tl_error *err)
 {
     const char *path = place->store->path, *below = "";
@@ -137,8 +151,8 @@ tl_code tl_labels_find_owner(const tl_destination *place, tl_labels_owner *out, 
             return tl_invalid(
                 err, "%s is for all the labels of an image. Name one, as in \"labels/cells\"",
                 tl_kv_show(place->store, "").text);
-        TL_TRY(tl_attributes_above(place->arena, place->store, (*jobs)->format, 2, &out->attributes,
-                                   &below, err));
+        TL_TRY(tl_attributes_above(place->arena, place->store, (*jobs)->format,
+                                   depth_in_image(path), &out->attributes, &below, err));
         if (!tl_ome_level_path(out->attributes, 0) || !tl_starts_with(below, "labels/")) continue;
         out->format = (*jobs)->format;
         out->name = below + strlen("labels/");
@@ -152,6 +166,10 @@ tl_code tl_labels_find_owner(const tl_destination *place, tl_labels_owner *out, 
 tl_code tl_labels_check_owner(const tl_destination *place, const tl_labels_owner *owner,
                               tl_error *err)
 {
+    if (owner->format && strchr(owner->name, '/'))
+        return tl_invalid(err,
+                          "A new label image lies directly in \"labels\", not at \"labels/%s\"",
+                          owner->name);
     if (!owner->format || owner->format == place->format) return TL_OK;
     return tl_invalid(err, "The image %s is %s, so its labels cannot be %s",
                       tl_kv_show(owner->store, "").text, owner->format->short_name,
@@ -234,19 +252,15 @@ static tl_code protect_group(tl_arena *arena, const tl_destination *place, const
     return TL_OK;
 }
 
-/* The members of an archive, and of a group in a service, have not been listed yet. Those of a
- * service are listed only for OME-Zarr. */
+/* The members of an archive, and of a staged group in a service, have not been listed yet. */
 static tl_code protect(tl_arena *arena, const tl_destination *place, tl_error *err)
 {
-    const tl_json *nodes = place->output.old_nodes, *attributes;
+    const tl_json *nodes = place->output.old_nodes;
     tl_probe root = place->found;
     if (place->is_atomic) TL_TRY(tl_probe_path(place->store, tl_folder_formats, &root, err));
-    const tl_image_jobs *images = tl_jobs_of_format(root.format)->images;
-    if (!root.is_group || !images) return TL_OK;
-    if (place->is_atomic || tl_kv_is_service(place->store)) {
-        if (root.is_no_image) return TL_OK;
-        TL_TRY(read_attributes(arena, place, root.format, "", &attributes, err));
-        if (!tl_ome_image(attributes) && !tl_ome_is_collection(attributes)) return TL_OK;
+    if (!root.is_group || !tl_jobs_of_format(root.format)->images) return TL_OK;
+    if (place->is_atomic ||
+        (tl_kv_is_service(place->store) && !tl_output_is_in_place(&place->output))) {
         tl_json *listed = tl_json_array(arena);
         TL_TRY(tl_nodes_find(arena, place->store, root, listed, err));
         nodes = listed;
@@ -259,9 +273,16 @@ static tl_code protect(tl_arena *arena, const tl_destination *place, tl_error *e
     return TL_OK;
 }
 
-tl_code tl_labels_protect(const tl_destination *place, tl_error *err)
+static tl_code check_old_nodes(const tl_destination *place, tl_error *err)
 {
     tl_arena arena = {0};
     if (!place->replaces || !place->format->create) return TL_OK;
     return tl_arena_finish(&arena, protect(&arena, place, err), err);
+}
+
+/* The members of a group in a service are listed only once it is claimed. */
+tl_code tl_labels_protect(tl_destination *place, tl_error *err)
+{
+    if (tl_kv_is_service(place->store)) place->check_old_nodes = check_old_nodes;
+    return check_old_nodes(place, err);
 }

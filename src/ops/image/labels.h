@@ -29,7 +29,7 @@ typedef struct tl_labels_owner {
 
 tl_code tl_labels_find_owner(const tl_destination *place, tl_labels_owner *out, tl_error *err);
 
-/* Fails if there is one, and it has another format than the destination. */
+/* Fails if there is one, and the destination has another format or a slash in its NAME. */
 tl_code tl_labels_check_owner(const tl_destination *place, const tl_labels_owner *owner,
                               tl_error *err);
 
@@ -37,7 +37,8 @@ tl_code tl_labels_check_owner(const tl_destination *place, const tl_labels_owner
 tl_code tl_labels_register(const tl_destination *place, const tl_labels_owner *owner,
                            tl_error *err);
 
-/* Fails if an examined destination has label images that the job would delete and not make anew. */
-tl_code tl_labels_protect(const tl_destination *place, tl_error *err);
+/* Fails if an examined destination has label images that the job would delete and not make anew.
+ * In a service it is tl_destination_claim that fails. */
+tl_code tl_labels_protect(tl_destination *place, tl_error *err);
 
 #endif

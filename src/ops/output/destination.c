@@ -512,6 +512,7 @@ static tl_code clear_in_place(tl_destination *p, const tl_json *leftovers, const
     if (!rc && !p->adds_scale) rc = find_old_nodes(p, leftovers, err);
     if (!rc) {
         rc = tl_check_member_aliases(p, err);
+        if (!rc && p->check_old_nodes) rc = p->check_old_nodes(p, err);
         is_source = rc;
     }
     if (is_source ? !tl_json_count(leftovers) : rc && seemed_empty)

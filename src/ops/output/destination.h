@@ -45,6 +45,8 @@ typedef struct tl_destination {
     tl_probe found;     /* What was last found at the root. Inspecting may leave it empty. */
     bool is_file;       /* Inspecting found a file with the folder's name. */
     bool replaces, is_begun;
+    /* Optional. It may refuse `output.old_nodes` just before they are deleted in place. */
+    tl_code (*check_old_nodes)(const struct tl_destination *place, tl_error *err);
 } tl_destination;
 
 /* Only `wanted`'s driver, overwrite and message count. `usual`, which may be NULL, is the

@@ -143,12 +143,25 @@ static tl_code visit(void *arg, tl_node *node, tl_error *err)
     return TL_OK;
 }
 
-static bool is_asked_for_image(const tl_served *s)
+static bool has_image_options(const tl_served *s)
 {
     for (const char *const *key = TL_NAMES("axes", "voxel_size", "labels", "method", "levels");
          *key; key++)
         if (tl_json_get(s->options, *key)) return true;
-    return tl_json_is_true(tl_json_get(s->options, "image"));
+    return false;
+}
+
+/* A plate or a series is images already. */
+static tl_code is_asked_for_image(const tl_served *s, tl_member root, bool *out, tl_error *err)
+{
+    const tl_json *attributes;
+    bool is_series;
+    *out = has_image_options(s) || tl_json_is_true(tl_json_get(s->options, "image"));
+    if (!*out || !root.group || has_image_options(s)) return TL_OK;
+    TL_TRY(tl_member_attributes(s->arena, root, &attributes, err));
+    TL_TRY(tl_is_series(s->arena, root.group, attributes, &is_series, err));
+    *out = !is_series && !tl_ome_is_collection(attributes);
+    return TL_OK;
 }
 
 static tl_code says_image(tl_served *s, const tl_original *original, bool *out, tl_error *err)
@@ -206,7 +219,8 @@ static tl_code add_root(tl_served *s, tl_job_operand *source, tl_error *err)
     }
     if (s->wanted.select) TL_TRY(tl_select_parse(s->arena, s->wanted.select, &s->selection, err));
     s->kind = "image";
-    if (is_asked_for_image(s)) {
+    TL_TRY(is_asked_for_image(s, root, &is_image, err));
+    if (is_image) {
         tl_image_source image;
         if (!looks_for_images(s))
             return tl_invalid(err, "The options are for an image, but \"image\" is false");

@@ -84,3 +84,11 @@ def test_the_transform_follows_crops(tmp_path):
     tl.pyramid(file, tmp_path / "d", levels=2)
     assert Affine(*tl.open(tmp_path / "d/0").result().attrs["spatial:transform"]) == NORTH_UP
     assert "spatial:transform" not in tl.open(tmp_path / "d/1").result().attrs
+
+
+def test_a_copy_warns_of_a_system_that_it_cannot_spell(tmp_path):
+    write(tmp_path / "a.tif", "+proj=tmerc +lon_0=11 +datum=WGS84")
+    assert not tl.copy(tmp_path / "a.tif", tmp_path / "a")["warnings"]
+    write(tmp_path / "b.tif", "+proj=nzmg +lat_0=-40 +lon_0=170 +datum=WGS84")
+    with pytest.warns(tl.ConversionWarning, match="coordinate system is kept only"):
+        tl.copy(tmp_path / "b.tif", tmp_path / "b")

@@ -244,3 +244,34 @@ def test_each_series_of_a_file_becomes_an_image(job, target):
 def test_an_axis_without_a_size_is_halved_with_the_others(size):
     report = tl.pyramid(tl.array(CELLS), "a", axes="zyx", voxel_size=[None, size, size], levels=2)
     assert report["levels"][1]["shape"] == [2, 12, 16]
+
+
+def test_a_new_voxel_size_moves_a_crop_but_not_the_stage():
+    level = tl.open(f"{make_image('a')}/0").result()
+    tl.pyramid("a", "b", voxel_size="4um,2000nm,2um", select="x=8:")
+    tl.pyramid(level[..., 8:].translate_to[0], "c", voxel_size="4um,2000nm,2um")
+    assert geometry("b")[0][1] == geometry("c")[0][1] == [0, 8, 100_000, 216]
+    assert geometry("b/labels/cells")[0][1] == [8, 100_000, 216]
+
+
+@pytest.mark.parametrize("version", ["0.4", "0.5"])
+def test_a_plain_copy_says_that_the_position_is_lost(version):
+    stage = {"PositionX": [7.0], "PositionXUnit": ["mm"]}
+    sizes = {"PhysicalSizeX": 0.5, "PhysicalSizeY": 0.5}
+    tifffile.imwrite("a.ome.tif", VALUES[0, 0], metadata={**sizes, "Plane": stage})
+    tifffile.imwrite("b.ome.tif", VALUES[0, 0], metadata=sizes)
+    for source in "a.ome.tif", f"{make_image('a', version)}/1":
+        with pytest.warns(tl.ConversionWarning, match="position is lost"):
+            tl.copy(source, "b.zarr", overwrite=True)
+    for source in "b.ome.tif", "a":
+        assert not tl.copy(source, "b.zarr", overwrite=True)["warnings"]
+    tl.pyramid("a.ome.tif", "c", voxel_size="2um")
+    assert geometry("c")[0][1][-1] == 7000
+
+
+@pytest.mark.parametrize("listed", [{"ome": {"labels": ["cells"]}}, {"labels": ["cells"]}])
+def test_a_copy_gives_the_list_of_labels_its_version(listed):
+    zarr.open_group(f"{make_image('a')}/labels").attrs.put(listed)
+    tl.copy("a", "b")
+    assert ome_of("b/labels") == {"version": "0.5", "labels": ["cells"]}
+    check_image("b", VALUES, CELLS)

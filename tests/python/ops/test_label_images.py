@@ -6,6 +6,7 @@ import pytest
 import tensorlith as tl
 import zarr
 from images import CELLS, geometry, make_image, ome_of
+from lockstep import Lockstep
 
 
 @pytest.fixture(autouse=True)
@@ -45,8 +46,8 @@ def test_recorded_labels_of_unknown_depth():
 def test_a_new_voxel_size_keeps_cropped_labels_over_their_voxels():
     tl.pyramid("a/labels/cells/1", "a/labels/part", select="y=3:7")
     tl.pyramid("a", "b", voxel_size="4um,2um,2um")
-    assert geometry("b")[0] == [[1, 4, 2, 2], [0, 8, 400, 800]]
-    assert geometry("b/labels/part")[0] == [[4, 4, 4], [8, 413, 801]]
+    assert geometry("b")[0] == [[1, 4, 2, 2], [0, 8, 100, 200]]
+    assert geometry("b/labels/part")[0] == [[4, 4, 4], [8, 113, 201]]
     with tl.serve("a", voxel_size="4um,2um,2um") as server:
         assert geometry(f"{server.url}labels/part")[0] == geometry("b/labels/part")[0]
 
@@ -88,3 +89,23 @@ def test_a_crop_keeps_labels_that_cover_a_part_of_the_image(job, target, rows, k
     tl.copy(f"{target}/labels/part", "c.ome.zarr")
     np.testing.assert_array_equal(zarr.load("c.ome.zarr/0"), CELLS[:, kept])
     assert geometry("c.ome.zarr")[0][1] == [8, 100 + kept.start / 2, 200]
+
+
+@pytest.mark.parametrize("job", [tl.copy, tl.pyramid])
+def test_a_nested_label_image_is_refused(job):
+    with pytest.raises(ValueError, match='not at "labels/b/c"'):
+        job("a/labels/cells", "a/labels/b/c")
+    assert list(zarr.open_group("a/labels")) == ["cells"]
+
+
+@pytest.mark.parametrize("job", [tl.copy, tl.pyramid])
+@pytest.mark.parametrize("target", ["p/A/1/0/", "p/A/1/", "p/A/", "p/"])
+def test_an_overwrite_in_a_bucket_keeps_labels(job, target):
+    plate = zarr.create_group("p", attributes={"ome": {"version": "0.5", "plate": {}}})
+    plate.create_group("A/1", attributes={"ome": {"version": "0.5", "well": {}}})
+    tl.copy("a", "p/A/1/0")
+    with Lockstep() as server:
+        tl.copy("p", {"driver": "zarr3", "kvstore": server.spec("p/")})
+        with pytest.raises(ValueError, match="would be deleted"):
+            job("a/0", {"driver": "zarr3", "kvstore": server.spec(target)}, overwrite=True)
+        assert tl.diff("p", {"driver": "zarr3", "kvstore": server.spec("p/")})["equal"]

@@ -14,6 +14,7 @@ import tensorlith as tl
 import tensorstore
 import tifffile
 import zarr
+from images import make_image
 from ome_zarr_models.v05.image import ImageAttrs
 from support import COMMAND, ramp, run_python
 
@@ -275,6 +276,27 @@ def test_view_sets_up_neuroglancer(monkeypatch):
         assert f'src="{viewer.page}"' in viewer._repr_html_()
         assert viewer.page.encode() in fetch(opened[0])
         assert os.stat(opened[0].removeprefix("file://")).st_mode & 0o077 == 0
+
+
+def test_view_shows_the_first_image_of_a_plate_or_a_series(tmp_path):
+    plate = zarr.create_group(tmp_path / "p", attributes={"ome": {"version": "0.5", "plate": {}}})
+    for well in "A/10", "A/2":
+        plate.create_group(well)
+        make_image(tmp_path / "p" / well / "0")
+    with tl.view(tmp_path / "p", browser=False) as viewer:
+        layers = viewer.neuroglancer.state.layers
+        names = ["a", "b", "c", "cells"]
+        assert [layer.name for layer in layers] == [f"A/{n}/0/{s}" for n in (2, 10) for s in names]
+        assert [layer.visible for layer in layers] == [True] * 4 + [False] * 4
+        assert layers[7].source[0].url == f"zarr3://{viewer.url}A/10/0/labels/cells/"
+    with tifffile.TiffWriter(tmp_path / "a.ome.tif") as file:
+        for _ in range(33):
+            file.write(np.ones([8, 8], "uint8"))
+    with pytest.warns(UserWarning, match="32 of 33"):
+        viewer = tl.view(tmp_path / "a.ome.tif", browser=False)
+    with viewer:
+        layers = viewer.neuroglancer.state.layers
+        assert [layer.visible for layer in layers] == [True] + [False] * 31
 
 
 def test_view_names_its_extra():

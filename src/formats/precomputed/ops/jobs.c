@@ -92,7 +92,8 @@ static tl_code read_image(tl_arena *arena, const tl_description *description, tl
     *out = image_of_scale(tl_json_at(scales, (size_t)own));
     out->is_segmentation = has_labels(description->stored);
     for (int d = 0; d < TL_SPACE; d++)
-        out->axes[d].position = (out->axes[d].unit.multiplier - first.axes[d].unit.multiplier) / 2;
+        out->axes[d].position = out->axes[d].counted =
+            (out->axes[d].unit.multiplier - first.axes[d].unit.multiplier) / 2;
     if (own) return TL_OK;
     tl_image_level *levels = tl_arena_zeroed(arena, (size_t)count * sizeof *levels);
     if (!levels) return tl_no_memory(err);

@@ -1,5 +1,6 @@
 /* Keeps a selected part of a raster where the "spatial:" attributes of GDAL and GeoZarr put it. */
 #include "formats/zarr/ops/jobs.h"
+#include "ops/copy/copy.h"
 
 #define TRANSFORM "spatial:transform"
 
@@ -30,4 +31,18 @@ static void follow_selection(tl_arena *arena, tl_json *attributes, const char *d
     tl_json_set(arena, attributes, TRANSFORM, list);
 }
 
-const tl_convention tl_geozarr_convention = {.select = follow_selection};
+/* Readers of Zarr make nothing of a GeoTIFF's keys. */
+static tl_code warn_of_system(tl_copy *c, tl_error *err)
+{
+    for (size_t i = 0; i < c->count; i++) {
+        const tl_json *attributes = c->items[i]->original.attributes;
+        if (tl_json_get(attributes, "geotiff:keys") && !tl_json_get(attributes, "crs"))
+            tl_copy_warn(c, c->items[i],
+                         "The coordinate system is kept only as \"geotiff:keys\", which other "
+                         "programs do not read. Set the attribute \"crs\"");
+    }
+    return tl_arena_check(&c->base.arena, TL_OK, err);
+}
+
+const tl_convention tl_geozarr_convention = {.select = follow_selection,
+                                             .follow_copy = warn_of_system};

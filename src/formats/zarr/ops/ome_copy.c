@@ -50,7 +50,8 @@ static tl_code begin_copy(tl_copy *c, tl_error *err)
     for (size_t i = c->count; i-- > 0;) {
         tl_item *item = c->items[i];
         const bool nested = tl_json_get(item->attributes, "ome");
-        if (item->attributes && c->place.format == &tl_zarr3 && !nested && is_version(item, "0.4"))
+        if (item->attributes && c->place.format == &tl_zarr3 &&
+            (is_version(item, "0.5") || (!nested && is_version(item, "0.4"))))
             tl_ome_convert(arena, item->attributes, TL_OME_0_5);
         if (c->place.format != &tl_zarr2 || !nested || !is_version(item, "0.5")) continue;
         tl_ome_convert(arena, item->attributes, TL_OME_0_4);
