@@ -119,3 +119,20 @@ def test_a_step_of_orbax(tmp_path):
     wanted = {"state": {"w": w} | plain, "text": {"name": "model", "w": w}}
     assert_same_tree(tl.load(tmp_path / "1"), wanted | {"config": {"sizes": [1, 2]}})
     assert_same_tree(tl.load(tmp_path / "1/state"), wanted["state"])
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+def test_an_optimizer_takes_its_state_from_a_distributed_checkpoint(tmp_path):
+    import torch.distributed.checkpoint as dcp
+    from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
+
+    model = torch.nn.Linear(2, 3)
+    old, new = (torch.optim.Adam(model.parameters()) for _ in range(2))
+    model(torch.rand(2)).sum().backward()
+    old.step()
+    dcp.save({"optimizer": old.state_dict()}, checkpoint_id=tmp_path / "ck")
+    new.load_state_dict(tl.load(tmp_path / "ck", framework="torch")["optimizer"])
+    for parameter in model.parameters():
+        assert torch.equal(new.state[parameter]["exp_avg"], old.state[parameter]["exp_avg"])
+    dcp_to_torch_save(tmp_path / "ck", tmp_path / "a.pt")  # PyTorch leaves them strings.
+    assert list(torch.load(tmp_path / "a.pt")["optimizer"]["state"]) == ["0", "1"]

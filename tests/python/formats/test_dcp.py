@@ -65,3 +65,13 @@ def test_no_file_lies_outside_the_folder(tmp_path):
     metadata.write_bytes(metadata.read_bytes().replace(b"__0_0.distcp", b"../_0.distcp"))
     with pytest.raises(ValueError, match="no name inside the folder"):
         tl.load(tmp_path / "ck")
+
+
+def test_an_optimizers_state_has_the_numbers_of_its_parameters(tmp_path):
+    def tree(key):
+        state = {key(n): {"step": np.array(n)} for n in (1, 0)}
+        optimizer = {"state": state, "param_groups": [{"params": [0, 1, 2]}]}
+        named = {"state": {"0": {"step": np.array(5)}}, "param_groups": [{"params": ["0"]}]}
+        return {"optimizer": optimizer, "named": named}
+
+    assert_same_tree(tl.load(write_dcp(tmp_path, tree(str))), tree(int))
