@@ -3,10 +3,14 @@
 import runpy
 
 import numpy as np
+import pytest
 import tensorlith as tl
 from support import ROOT, create
 
 EXAMPLE = str(ROOT / "examples/data_loader.py")
+
+# JAX warns of every fork once another test has started it.
+pytestmark = pytest.mark.filterwarnings("ignore:os.fork.. was called:RuntimeWarning")
 
 
 def test_forked_workers_read_the_right_crops(tmp_path, capsys, monkeypatch):

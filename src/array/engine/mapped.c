@@ -47,12 +47,13 @@ static tl_code check_codec(const tl_codec *codec, tl_error *err)
     const tl_flat *flat = tl_flat_of(codec);
     const tl_dense *dense = flat ? flat->slab : tl_dense_of(codec);
     if (flat && flat->bits) return refuse(err, "its elements are packed, in %d bits", flat->bits);
+    if (dense ? dense->pipeline.count && tl_pipeline_is_fixed(&dense->pipeline)
+              : codec->has_checksum)
+        return refuse(err, "its chunks have a checksum, which would go unchecked");
     if (!dense) return refuse(err, "its elements are not stored as they lie in memory");
     if (dense->pipeline.count)
-        return tl_pipeline_is_fixed(&dense->pipeline)
-                   ? refuse(err, "its chunks have a checksum, which would go unchecked")
-                   : refuse(err, "its chunks are compressed or encoded, by %s",
-                            dense->pipeline.stages[0].ops->name);
+        return refuse(err, "its chunks are compressed or encoded, by %s",
+                      dense->pipeline.stages[0].ops->name);
     if (dense->byte_order.big_endian && dense->op.run && codec->dtype->size > 1)
         return refuse(err, "its elements are big-endian");
     if (codec->dtype->kind == TL_KIND_FLOAT && codec->dtype->bits < 8)
