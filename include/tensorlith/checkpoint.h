@@ -9,6 +9,7 @@
  *   {"tied": name}                    A second name for that tensor, which is stored only once.
  *   {"dict": [[key, node], ...]}      A key is a string or an integer.
  *   {"list": [node, ...]}             Likewise "tuple".
+ *   {"field": [name, node]}           An entry of a named tuple. Its position still names tensors.
  *   {"value": null, a boolean, a number or a string}
  *   {"float": "nan", "inf" or "-inf"}
  */

@@ -52,6 +52,11 @@ def entries(value: Any) -> Any:
     return enumerate(value) if isinstance(value, list | tuple) else None
 
 
+def fields_of(value: Any) -> tuple[str, ...]:
+    """The names of a named tuple's entries, and none for anything else."""
+    return tuple(getattr(value, "_fields", ())) if isinstance(value, tuple) else ()
+
+
 def map_entries(value: Any, function: Callable[[Any, Any], Any]) -> Any:
     """A dict, list or tuple with `function(key, entry)` for each entry. A leaf stays as it is."""
     if isinstance(value, dict):
@@ -111,7 +116,10 @@ def describe(value: Any, tensors: list[Leaf], path: tuple[str, ...] = ()) -> Any
         pairs = [[k, describe(v, tensors, (*path, _checked(k, path)))] for k, v in children]
         if isinstance(value, Mapping):
             return {"dict": pairs}
-        return {"list" if isinstance(value, list) else "tuple": [node for _, node in pairs]}
+        nodes = [node for _, node in pairs]
+        if fields := fields_of(value):
+            nodes = [{"field": list(pair)} for pair in zip(fields, nodes, strict=True)]
+        return {"list" if isinstance(value, list) else "tuple": nodes}
     if not path:
         raise TypeError(
             f"A checkpoint is a dict, a list or a tuple, not {type(value).__name__}{advice(value)}"
@@ -137,6 +145,8 @@ def with_ties(nodes: Any, tensors: list[Leaf], ties: Mapping[str, str]) -> Any:
             name = next(names)
             return {"tied": ties[name]} if name in ties else node
         ((kind, content),) = node.items()
+        if kind == "field":
+            return {kind: [content[0], tied(content[1])]}
         if kind == "dict":
             return {kind: [[key, tied(entry)] for key, entry in content]}
         return {kind: list(map(tied, content))} if kind in ("list", "tuple") else node
@@ -150,9 +160,25 @@ def generators(node: Any) -> Iterator[str | None]:
     ((kind, content),) = typed.items()
     if kind in ("tensor", "random_key"):
         yield content
+    elif kind == "field":
+        yield from generators(content[1])
     elif kind in ("dict", "list", "tuple"):
         for entry in content:
             yield from generators(entry[1] if kind == "dict" else entry)
+
+
+def stored_fields(node: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, str, Any]]:
+    """For each field of a named tuple: the tuple's name, the field's, and its position."""
+    if node == "tensor":
+        return
+    ((kind, content),) = node.items()
+    if kind in ("dict", "list", "tuple"):
+        for key, entry in content if kind == "dict" else enumerate(content):
+            below = entry
+            if isinstance(entry, dict) and "field" in entry:
+                field, below = entry["field"]
+                yield ".".join(path), field, key
+            yield from stored_fields(below, (*path, str(key)))
 
 
 def build(node: Any, tensors: Iterator[Any]) -> Any:
@@ -160,6 +186,8 @@ def build(node: Any, tensors: Iterator[Any]) -> Any:
     if node == "tensor":
         return next(tensors)
     ((kind, content),) = node.items()
+    if kind == "field":
+        return build(content[1], tensors)
     if kind == "random_key":
         data = next(tensors)
         is_bare = _sharded.is_jax(data) and not _sharded.generator_of(data)

@@ -34,6 +34,21 @@ const tl_json *tl_tree_float(tl_arena *arena, double value)
                                                            : "-inf"));
 }
 
+const tl_json *tl_tree_unwrap(const tl_json *entry)
+{
+    const tl_json *field = tl_json_get(entry, "field");
+    const bool is_field = tl_json_is(field, TL_JSON_ARRAY) && entry->length == 1 &&
+                          field->length == 2 && tl_json_is(tl_json_at(field, 0), TL_JSON_STRING);
+    return is_field ? tl_json_at(field, 1) : entry;
+}
+
+const tl_json *tl_tree_rewrap(tl_arena *arena, const tl_json *entry, const tl_json *node)
+{
+    if (!node || tl_tree_unwrap(entry) == entry) return node;
+    return tl_tree_node(arena, "field",
+                        tl_tree_pair(arena, tl_json_at(tl_json_at(entry, 0), 0), node));
+}
+
 const tl_json *tl_tree_object(tl_arena *arena, const char *what)
 {
     return tl_tree_node(arena, "object", tl_json_string(arena, what));

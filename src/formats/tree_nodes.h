@@ -12,6 +12,11 @@ const tl_json *tl_tree_pair(tl_arena *arena, const tl_json *key, const tl_json *
 const tl_json *tl_tree_tensor(tl_arena *arena);
 const tl_json *tl_tree_float(tl_arena *arena, double value);
 
+/* An entry of a named tuple is a field around its node. The first gives the node of any entry, and
+ * the second puts another node, which may be NULL, in its place. */
+const tl_json *tl_tree_unwrap(const tl_json *entry);
+const tl_json *tl_tree_rewrap(tl_arena *arena, const tl_json *entry, const tl_json *node);
+
 /* Stands for an entry that is not rebuilt. `what` is such as "a set". */
 const tl_json *tl_tree_object(tl_arena *arena, const char *what);
 

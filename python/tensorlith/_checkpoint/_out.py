@@ -122,6 +122,14 @@ class OutTree:
     def _generators(self) -> dict[str, str | None]:
         return dict(zip(self._views, _tree.generators(self._nodes), strict=True))
 
+    @functools.cached_property
+    def _positions(self) -> dict[str, dict[str, Any]]:
+        """For each stored named tuple, the positions of its fields."""
+        positions: dict[str, dict[str, Any]] = {}
+        for name, field, position in _tree.stored_fields(self._nodes):
+            positions.setdefault(name, {})[field] = position
+        return positions
+
     def finish(self) -> Any:
         """Applies what has been read, and for a template returns it in the form of `out`."""
         for change in self._changes:
@@ -262,9 +270,8 @@ class OutTree:
                 self._find_renamed(children)
         elif isinstance(value, list | tuple):
             children, remake = dict(enumerate(value)), getattr(value, "_make", type(value))
-            fields = getattr(value, "_fields", ())  # Other libraries store them by name.
-            if fields and ".".join((*path, fields[0])) in self._stored:
-                children = dict(zip(fields, value, strict=True))
+            if fields := _tree.fields_of(value):
+                children = dict(zip(self._keys_of_fields(fields, path), value, strict=True))
         else:
             raise _unknown(f"{'.'.join(path)!r} in `out`", value)
         makers = []
@@ -283,6 +290,15 @@ class OutTree:
                 name = ".".join(here)
                 raise TypeError(f"Cannot fill {name!r} in `out`: its mapping gives out copies")
         return lambda: remake([make() for make in makers])
+
+    def _keys_of_fields(self, fields: tuple[str, ...], path: _Path) -> list[Any]:
+        """Other libraries store them by name, and the first layout by position alone."""
+        name = ".".join(path)
+        if positions := self._positions.get(name):
+            return [positions.get(field, field) for field in fields]
+        if any(".".join((*path, field)) in self._stored for field in fields):
+            return list(fields)
+        return list(range(len(fields)))
 
     def _renew(self, container: Any, key: Any, make: _Maker) -> None:
         container[key] = make()
@@ -336,6 +352,11 @@ class OutTree:
         stored = conformed(self._stored[".".join(path)], state)
         _require_built(stored, path)
         own: Any = dict(named_nodes(state, path))
+        for name, node in own.items():
+            fields = _tree.fields_of(node)
+            saved = list(self._positions.get(name, fields)) if fields else []
+            if saved != list(fields):  # The object gets a plain tuple.
+                raise TypeError(f"{name!r} has the fields {saved}, but in `out` {list(fields)}")
         parameters = {}
         if _stateful.is_optimizer(value):
             every = [p for group in value.param_groups for p in group["params"]]

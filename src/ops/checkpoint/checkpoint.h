@@ -75,6 +75,13 @@ typedef struct tl_checkpoint_layout {
 tl_code tl_checkpoint_locate(tl_arena *arena, const char *path, tl_context *context,
                              tl_output **out, tl_error *err);
 
+/* The store of the checkpoint's own name, which has no slash at its end. The arena holds it. */
+tl_code tl_checkpoint_bare_store(tl_arena *arena, const tl_output *place, const tl_kvstore **out,
+                                 tl_error *err);
+
+/* Refuses to make a folder that other programs would take for one of their files. */
+tl_code tl_checkpoint_check_name(tl_arena *arena, const tl_output *place, tl_error *err);
+
 /* NULL if checkpoints are not saved in that format. */
 const tl_checkpoint_layout *tl_checkpoint_layout_of(const tl_format *format);
 

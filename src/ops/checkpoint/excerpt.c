@@ -100,8 +100,9 @@ static const tl_json *take(const walk *w, const tl_json *node, place at)
     if (!entries) return take_leaf(w, node, at);
     tl_json *pairs = tl_json_array(w->arena), *nodes = tl_json_array(w->arena);
     for (size_t i = 0; i < entries->length && !w->arena->failed; i++) {
-        const tl_json *entry = entry_at(w->arena, node, i, &key),
-                      *kept = take(w, entry, place_below(w, at, key));
+        const tl_json *entry = entry_at(w->arena, node, i, &key);
+        const tl_json *kept = tl_tree_rewrap(
+            w->arena, entry, take(w, tl_tree_unwrap(entry), place_below(w, at, key)));
         if (kept) tl_json_push(w->arena, pairs, tl_tree_pair(w->arena, key, kept));
         tl_json_push(w->arena, nodes, kept);
     }
@@ -124,7 +125,7 @@ static const tl_json *find_root(walk *w)
             const char *name = tl_tree_name(w->arena, NULL, key),
                        *part = tl_escape_name(w->arena, name);
             if (strlen(part) != length || !tl_starts_with(rest, part)) continue;
-            node = entry;
+            node = tl_tree_unwrap(entry);
             w->prefix = tl_arena_printf(w->arena, "%s%s.", w->prefix, name);
         }
         rest += length + (rest[length] == '/');

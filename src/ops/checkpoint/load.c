@@ -154,14 +154,9 @@ static tl_code find_once(version *v, const tl_output *place, tl_error *err)
     if (found && !v->root) TL_TRY(find_folder(v, folder, err));
     if (v->root) return TL_OK;
     /* Without its slash the path may also be that of a file with some other name. */
-    const size_t length = strlen(place->target->path);
-    tl_kvstore *bare;
-    TL_TRY(tl_kvstore_with_path(
-        place->target, tl_arena_text(&v->arena, place->target->path, length - (length > 1)), &bare,
-        err));
-    const tl_code rc = tl_arena_check(&v->arena, find_unnamed(v, bare, err), err);
-    tl_kvstore_release(bare);
-    return rc;
+    const tl_kvstore *bare;
+    TL_TRY(tl_checkpoint_bare_store(&v->arena, place, &bare, err));
+    return tl_arena_check(&v->arena, find_unnamed(v, bare, err), err);
 }
 
 static tl_code open_array(const version *v, int64_t index, tl_arena *arena, tl_array **out,
@@ -431,6 +426,8 @@ static tl_code run_open(void *arg, tl_future *future, tl_error *err)
     if (rc) return rc;
     r->keys = tl_json_get(options, "keys");
     const tl_output *place = r->place;
+    const tl_kvstore *named;
+    TL_TRY(tl_checkpoint_bare_store(&r->base.arena, place, &named, err));
     int tries = 0;
     do rc = tl_kv_isolate(place->target, &r->isolation, attempt, r, err);
     while (rc == TL_ABORTED && r->replaced && tries++ < TL_MAX_RESTARTS);
@@ -438,7 +435,7 @@ static tl_code run_open(void *arg, tl_future *future, tl_error *err)
         release_version(r->version);
     else
         tl_future_set_value(future, TL_RESULT_CHECKPOINT, r->version, release_version);
-    return tl_kv_wrap(place->target, place->file ? place->file : "", "loading", rc, err);
+    return tl_kv_wrap(named, "", "loading", rc, err);
 }
 
 static tl_future *start_opening(const char *path, const char *options, tl_context *context,

@@ -1,6 +1,7 @@
 /* Finds the place and the layout of a checkpoint. */
 #include "kv/commit.h"
 #include "ops/checkpoint/checkpoint.h"
+#include "ops/output/destination.h"
 #include "spec/containers.h"
 #include "spec/safe.h"
 
@@ -24,6 +25,32 @@ tl_code tl_checkpoint_locate(tl_arena *arena, const char *path, tl_context *cont
                                 &folder, err)
                 : tl_subfolder(arena, given, *name ? "/" : "", &folder, err));
     return tl_output_open_private(arena, folder, file, *out, err);
+}
+
+tl_code tl_checkpoint_bare_store(tl_arena *arena, const tl_output *place, const tl_kvstore **out,
+                                 tl_error *err)
+{
+    if (place->file) return tl_subfolder(arena, place->target, place->file, out, err);
+    const char *path = place->target->path;
+    const size_t length = strlen(path);
+    return tl_kvstore_at(arena, place->target, tl_arena_text(arena, path, length - (length > 1)),
+                         out, err);
+}
+
+tl_code tl_checkpoint_check_name(tl_arena *arena, const tl_output *place, tl_error *err)
+{
+    const tl_kvstore *bare, *folder;
+    const tl_json *attributes;
+    tl_generation generation;
+    if (place->file) return TL_OK;
+    TL_TRY(tl_checkpoint_bare_store(arena, place, &bare, err));
+    if (!tl_names_format_only_read(bare->path)) return TL_OK;
+    TL_TRY(tl_subfolder(arena, place->target, "", &folder, err));
+    TL_TRY(tl_checkpoint_layouts[0]->read_root(arena, folder, &attributes, &generation, err));
+    return attributes ? TL_OK
+                      : tl_fail(err, TL_UNIMPLEMENTED,
+                                "It has the name of a kind of file that is only read, and a save "
+                                "would make a folder. Use another name");
 }
 
 const tl_checkpoint_layout *tl_checkpoint_layout_of(const tl_format *format)

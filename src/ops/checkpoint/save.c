@@ -230,6 +230,7 @@ static tl_code prepare(tl_saving *s, const tl_checkpoint_layout **layout, tl_err
 static tl_code save(tl_saving *s, tl_error *err)
 {
     const tl_checkpoint_layout *layout;
+    if (!s->unlocated.code) TL_TRY(tl_checkpoint_check_name(&s->base.arena, s->output, err));
     TL_TRY(prepare(s, &layout, err));
     TL_TRY(tl_json_member_bool(s->options, "compress", &s->compress, err));
     s->attrs = tl_json_get(s->options, "attrs");

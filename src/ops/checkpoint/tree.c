@@ -13,6 +13,9 @@
 /* Longer parts are cut and hashed. */
 enum { VERSION = 2, LONGEST_PART = 180 };
 
+/* A field takes more levels of JSON than other entries, and a manifest must stay readable. */
+enum { MOST_FIELDS = 12 };
+
 static const char TENSOR[] = "tensor";
 
 const char *tl_escape_name(tl_arena *arena, const char *name)
@@ -47,7 +50,7 @@ typedef struct walk {
 
 typedef struct place {
     const char *name, *folder;
-    int depth;
+    int depth, fields; /* How many entries lead here, and how many of those are fields. */
     bool chosen;
 } place;
 
@@ -136,12 +139,19 @@ static tl_code visit_entries(walk *w, const tl_json *entries, bool keyed, place 
     for (size_t i = 0; i < entries->length && !rc; i++) {
         const tl_json *entry = tl_json_at(entries, i), *kept = NULL;
         const tl_json *key = keyed ? tl_json_at(entry, 0) : tl_json_int(w->arena, (int64_t)i);
+        const tl_json *whole = keyed ? tl_json_at(entry, 1) : entry, *node = tl_tree_unwrap(whole);
+        if (node != whole) w->outline->version = 2;
         place below;
         rc = keyed && (entry->kind != TL_JSON_ARRAY || entry->length != 2)
                  ? tl_json_expected(entry, "a key and a node", err)
                  : descend(w, at, key, &siblings, &below, err);
-        if (!rc) rc = visit(w, keyed ? tl_json_at(entry, 1) : entry, below, &kept, err);
-        if (kept && !at.chosen) tl_json_push(w->arena, pairs, tl_tree_pair(w->arena, key, kept));
+        below.fields = at.fields + (node != whole);
+        if (!rc && below.fields > MOST_FIELDS)
+            rc = tl_invalid(err, "Named tuples nest deeper than the limit of %d", MOST_FIELDS);
+        if (!rc) rc = visit(w, node, below, &kept, err);
+        if (kept && !at.chosen)
+            tl_json_push(w->arena, pairs,
+                         tl_tree_pair(w->arena, key, tl_tree_rewrap(w->arena, whole, kept)));
     }
     tl_table_clear(&siblings, NULL);
     return rc;

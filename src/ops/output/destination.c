@@ -12,7 +12,7 @@ static bool ends_in(const char *suffix, const char *path, size_t end)
     return end >= size && memcmp(path + end - size, suffix, size) == 0;
 }
 
-static bool names_format_only_read(const char *path)
+bool tl_names_format_only_read(const char *path)
 {
     for (tl_formats f = tl_file_formats; *f; f++)
         if (!(*f)->short_name && tl_format_is_named(*f, path, strlen(path))) return true;
@@ -25,7 +25,7 @@ static tl_code format_for(const char *path, const tl_format *usual, const char *
                           tl_error *err)
 {
     const size_t length = strlen(path), last = length - tl_ends_with(path, "/");
-    if (names_format_only_read(path))
+    if (tl_names_format_only_read(path))
         return tl_fail(err, TL_UNIMPLEMENTED,
                        "The target \"%s\" has the name of a kind of file that is only read. Use "
                        "\"format\", or another name",

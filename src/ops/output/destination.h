@@ -116,4 +116,7 @@ tl_code tl_store_holds(const tl_kvstore *outer, const tl_kvstore *inner, bool *o
 /* Fails if any key of the source leads through the target's folder. */
 tl_code tl_check_no_links_into(const tl_kvstore *source, const tl_kvstore *target, tl_error *err);
 
+/* Whether the path has the name of a kind of file that is read and never written. */
+bool tl_names_format_only_read(const char *path);
+
 #endif

@@ -30,7 +30,9 @@ static tl_named_tensor bytes_of(const char *name, int64_t start, int64_t count)
                       : (tl_named_tensor){name, buffer, shape, &origins[start]};
 }
 
-#define TREE "'tree':{'dict':[['head',{'tied':'w'}],['w','tensor'],['key',{'random_key':'r'}]]}"
+#define TREE                                                                                       \
+    "'tree':{'dict':[['head',{'tied':'w'}],['w','tensor'],['key',{'random_key':'r'}],"             \
+    "['pair',{'tuple':[{'field':['count',{'value':1}]}]}]]}"
 
 static tl_code save(const char *run, const tl_named_tensor *tensors, size_t count,
                     const char *options)

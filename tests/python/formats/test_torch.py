@@ -264,7 +264,13 @@ def test_safe_mode_refuses_only_compression(tmp_path):
 def test_a_file_that_is_only_named_so(tmp_path):
     tl.save({"w": ramp(3)}, tmp_path / "m.safetensors")
     (tmp_path / "m.safetensors").rename(tmp_path / "m.bin")
-    tl.save({"w": ramp(3)}, tmp_path / "folder.pt")
+    tl.save({"w": ramp(3)}, tmp_path / "folder")
+    (tmp_path / "folder").rename(tmp_path / "folder.pt")
     for name in "m.bin", "folder.pt":
         assert_same_tree(tl.load(tmp_path / name), {"w": ramp(3)})
         assert list(tl.open_group(tmp_path / name).result()) == ["w"]
+
+
+def test_a_zipped_file_is_not_mapped_because_of_its_checksums(tmp_path):
+    with pytest.raises(ValueError, match="have a checksum, which would go unchecked"):
+        tl.load(write_torch(tmp_path / "a.pt", {"w": ramp(4)}), copy=False)

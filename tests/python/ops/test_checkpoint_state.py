@@ -132,3 +132,76 @@ def test_any_dict_of_plain_values_takes_all_that_is_stored(tmp_path, empty):
     for found in (ts.load(tmp_path / "m", out=out), out):
         assert {key: found[key] for key in plain} == plain
         assert found["seen"] is seen and found["sizes"] == [4, 5]
+
+
+Moments = namedtuple("Moments", "mu nu count")
+Reordered = namedtuple("Reordered", "count nu mu")
+
+
+def moments():
+    return Moments(np.full(2, 1.0), np.full(2, 2.0), np.full(2, 3.0))
+
+
+@pytest.mark.parametrize("name", ["ck", "ck.safetensors"])
+@pytest.mark.parametrize("keys", [None, ["opt.0", "opt.1", "opt.2"]])
+def test_named_tuples_are_matched_by_field(tmp_path, name, keys):
+    ts.save({"opt": moments()}, tmp_path / "first")
+    ts.copy(tmp_path / "first", tmp_path / name)
+    plain = ts.load(tmp_path / name)["opt"]
+    assert type(plain) is tuple
+    assert [entry[0] for entry in plain] == [1, 2, 3]
+    out = Reordered(*np.zeros((3, 2)))
+    ts.load(tmp_path / name, out={"opt": out}, keys=keys)
+    assert (out.mu[0], out.nu[0], out.count[0]) == (1, 2, 3)
+    renamed = namedtuple("Renamed", "mu variance count")(*np.zeros((3, 2)))
+    with pytest.raises(KeyError, match=r"opt\.variance"):
+        ts.load(tmp_path / name, out={"opt": renamed}, keys=keys)
+
+
+def test_a_plain_tuple_fills_a_named_one_by_position(tmp_path):
+    ts.save(tuple(moments()), tmp_path / "ck")
+    out = Reordered(*np.zeros((3, 2)))
+    ts.load(tmp_path / "ck", out=out)
+    assert (out.count[0], out.mu[0]) == (1, 3)
+
+
+def test_an_object_does_not_get_reordered_fields(tmp_path):
+    class Holder:
+        def state_dict(self):
+            return {"opt": Reordered(*np.zeros((3, 2)))}
+
+        def load_state_dict(self, state):
+            raise AssertionError
+
+    ts.save({"opt": moments()}, tmp_path / "ck")
+    with pytest.raises(TypeError, match="'opt' has the fields"):
+        ts.load(tmp_path / "ck", out=Holder())
+
+
+def test_the_deepest_named_tuples_load(tmp_path):
+    box, tree = namedtuple("Box", "inner"), 1
+    for level in range(32):
+        tree = box(tree) if level < 12 else {"a": tree}
+    ts.save(tree, tmp_path / "ck")
+    assert ts.load(tmp_path / "ck") == tree
+    for _ in range(13):
+        tree = box(1 if isinstance(tree, dict) else tree)
+    with pytest.raises(ValueError, match="limit of 12"):
+        ts.save(tree, tmp_path / "ck")
+
+
+@pytest.mark.parametrize("name", ["a.pt", "a.pth", "a.bin", "a.gguf", "a.npz"])
+def test_no_folder_gets_the_name_of_another_programs_file(tmp_path, name):
+    with pytest.raises(NotImplementedError, match="only read"):
+        ts.save({"step": 1}, tmp_path / name)
+    assert not list(tmp_path.iterdir())
+    ts.save({"step": 1}, tmp_path / "ck")
+    (tmp_path / "ck").rename(tmp_path / name)
+    ts.save({"step": 2}, tmp_path / name)
+    assert ts.load(tmp_path / name) == {"step": 2}
+
+
+def test_errors_name_a_file_as_it_was_given(tmp_path):
+    np.savez(tmp_path / "a.npz", w=np.ones(2))
+    with pytest.raises(FileNotFoundError, match=r'a\.npz": It has nothing called'):
+        ts.load(tmp_path / "a.npz", keys=["v"])
