@@ -96,7 +96,8 @@ static tl_code parse_header(tl_arena *arena, const tl_json *json, int64_t start,
     TL_TRY(tl_json_reject_duplicates(json, NULL, err));
     tl_tensor *tensors = tl_arena_array(arena, json->length + 1, sizeof *tensors);
     if (!tensors) return tl_no_memory(err);
-    for (const tl_json_item *item = json->items; item < json->items + json->length; item++) {
+    for (size_t i = 0; i < json->length; i++) {
+        const tl_json_item *item = &json->items[i];
         TL_TRY(tl_check_utf8(item->key, err));
         if (tl_streq(tl_json_str(item->key), TL_SAFETENSORS_METADATA)) {
             TL_TRY(tl_json_in(TL_SAFETENSORS_METADATA,
