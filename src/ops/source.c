@@ -186,15 +186,32 @@ static tl_code prepare_node(void *arg, tl_node *node, tl_error *err)
     return w->visitor->prepare ? w->visitor->prepare(w->visitor->arg, node, err) : TL_OK;
 }
 
-static tl_code visit_node(void *arg, tl_node *node, tl_error *err)
+static tl_code visit_kept(const walk *w, tl_node *node, tl_error *err)
 {
-    const walk *w = arg;
-    if (node->depth && !node->member.group &&
-        tl_excerpt_leaves_out(w->source->checkpoint, node->name))
-        return TL_OK;
     TL_TRY(enrol(w->source, node, err));
     if (node->arena->failed) return tl_no_memory(err);
     return w->visitor->visit(w->visitor->arg, node, err);
+}
+
+static tl_code visit_node(void *arg, tl_node *node, tl_error *err)
+{
+    const walk *w = arg;
+    const tl_excerpt *checkpoint = w->source->checkpoint;
+    const bool is_passed_over = node->depth && !node->member.group &&
+                                (tl_excerpt_leaves_out(checkpoint, node->name) ||
+                                 tl_excerpt_new_name(checkpoint, node->name));
+    return is_passed_over ? TL_OK : visit_kept(w, node, err);
+}
+
+/* For an excluded member whose tensor stays under another name. */
+static tl_code visit_renamed(walk *w, tl_group *root, tl_node *node, tl_error *err)
+{
+    TL_TRY(tl_tree_find(node->arena, root, node->name, &node->member, err));
+    if (!node->member.array)
+        return tl_fail(err, TL_DATA_LOSS, "The checkpoint is damaged: it has no array \"%s\"",
+                       node->name);
+    TL_TRY(prepare_node(w, node, err));
+    return visit_kept(w, node, err);
 }
 
 tl_code tl_job_source_walk(tl_job_source *source, tl_member root, const tl_tree_visitor *visitor,
@@ -207,6 +224,12 @@ tl_code tl_job_source_walk(tl_job_source *source, tl_member root, const tl_tree_
         &(tl_tree_visitor){
             .prepare = prepare_node, .visit = visit_node, .arg = &w, .excluded = excluded},
         err));
+    for (const tl_entry *member = source->checkpoint ? source->checkpoint->renamed.oldest : NULL;
+         member; member = member->newer) {
+        tl_arena arena = {0};
+        tl_node node = {.name = member->key, .depth = 1, .arena = &arena};
+        TL_TRY(tl_arena_finish(&arena, visit_renamed(&w, root.group, &node, err), err));
+    }
     for (const tl_entry *tensor = source->tensors.oldest; tensor; tensor = tensor->newer) {
         if (tensor->value || tl_excerpt_leaves_out(source->checkpoint, tensor->key)) continue;
         if (tl_json_count(excluded))

@@ -19,6 +19,9 @@ typedef struct tl_excerpt {
     /* From the name of each tensor's member to an array of the tensor's names, the stored one
      * first. A tensor that is left out has NULL. */
     tl_table members;
+    /* From each member whose stored name is excluded, but whose tensor stays under a name that was
+     * tied to it, to that name. */
+    tl_table renamed;
     bool is_container; /* As in its request. */
     tl_json *values;   /* An object with the node of each plain value. */
     tl_error unusable; /* About the first entry that cannot be had, or TL_OK. */
@@ -39,6 +42,9 @@ tl_code tl_excerpt_create(tl_arena *arena, const tl_excerpt_request *request, tl
 /* The names of a member's tensor. NULL for any other member, and without an excerpt. */
 const tl_json *tl_excerpt_names(const tl_excerpt *excerpt, const char *member);
 bool tl_excerpt_leaves_out(const tl_excerpt *excerpt, const char *member);
+
+/* The name that a member's tensor has in place of its excluded one, or NULL. */
+const char *tl_excerpt_new_name(const tl_excerpt *excerpt, const char *member);
 
 /* Fails if it lacks an entry that was not excluded. NULL is fine. */
 tl_code tl_excerpt_require_whole(const tl_excerpt *excerpt, tl_error *err);

@@ -8,6 +8,7 @@ typedef struct walk {
     const tl_excerpt_request *request;
     const char *prefix; /* Of the names in the whole tree. */
     tl_excerpt *excerpt;
+    tl_table *left_out; /* From the name of each excluded tensor to its member. */
 } walk;
 
 typedef struct place {
@@ -55,7 +56,13 @@ static void note_member(const walk *w, place at)
     const char *member = w->request->is_container ? at.name : at.path;
     tl_entry *entry = tl_table_insert(&w->excerpt->members, member, strlen(member));
     w->arena->failed |= !entry;
-    if (!entry || at.is_left_out) return;
+    if (!entry) return;
+    if (at.is_left_out) {
+        tl_entry *name = tl_table_insert(w->left_out, at.name, strlen(at.name));
+        w->arena->failed |= !name;
+        if (name) name->value = entry->key;
+        return;
+    }
     entry->value = tl_json_array(w->arena);
     tl_json_push(w->arena, entry->value, tl_json_string(w->arena, at.name));
 }
@@ -69,11 +76,25 @@ static const tl_json *refuse(const walk *w, place at, const char *what)
     return NULL;
 }
 
+/* The first name that is tied to an excluded tensor takes it over. Later ones are tied to that. */
+static const tl_json *take_over(const walk *w, const char *member, place at)
+{
+    tl_entry *renamed = tl_table_insert(&w->excerpt->renamed, member, strlen(member));
+    w->arena->failed |= !renamed;
+    if (!renamed) return NULL;
+    if (renamed->value)
+        return tl_tree_node(w->arena, "tied", tl_tensor_name_to_json(w->arena, renamed->value));
+    renamed->value = (void *)at.name;
+    tl_json *names = tl_json_array(w->arena);
+    tl_json_push(w->arena, names, tl_json_string(w->arena, at.name));
+    tl_table_find(&w->excerpt->members, member, strlen(member))->value = names;
+    return tl_tree_tensor(w->arena);
+}
+
 static const tl_json *take_leaf(const walk *w, const tl_json *node, place at)
 {
     const char *what = tl_json_get_str(node, "object");
     const tl_json *tied = tl_json_get(node, "tied");
-    if (tl_json_str(node) || tl_json_get(node, "random_key")) note_member(w, at);
     if (at.is_left_out) return NULL;
     if (what) return refuse(w, at, tl_arena_printf(w->arena, "%s, which is not rebuilt", what));
     if (tl_json_get(node, "value") || tl_json_get(node, "float"))
@@ -86,11 +107,20 @@ static const tl_json *take_leaf(const walk *w, const tl_json *node, place at)
                       tl_arena_printf(w->arena, "tied to %s, which lies outside the source",
                                       tl_json_show(tied).text));
     const char *name = stored + strlen(w->prefix);
-    if (is_excluded(w->request->excluded, (place){.name = name, .path = name}))
-        return refuse(w, at,
-                      tl_arena_printf(w->arena, "tied to %s, which is excluded",
-                                      tl_tensor_name_show(name).text));
+    const tl_entry *excluded = tl_table_find(w->left_out, name, strlen(name));
+    if (excluded) return take_over(w, excluded->value, at);
     return tl_tree_node(w->arena, "tied", tl_tensor_name_to_json(w->arena, name));
+}
+
+/* A tie may come before its tensor, so all tensors are noted first. */
+static void note_members(const walk *w, const tl_json *node, place at)
+{
+    const tl_json *key;
+    if (tl_json_str(node) || tl_json_get(node, "random_key")) note_member(w, at);
+    for (size_t i = 0; i < tl_json_count(entries_of(node)) && !w->arena->failed; i++) {
+        const tl_json *entry = tl_tree_unwrap(entry_at(w->arena, node, i, &key));
+        note_members(w, entry, place_below(w, at, key));
+    }
 }
 
 /* NULL if it is left out. A list of which only some entries stay becomes a dict. */
@@ -136,29 +166,43 @@ static const tl_json *find_root(walk *w)
 static void clear_members(void *excerpt)
 {
     tl_table_clear(&((tl_excerpt *)excerpt)->members, NULL);
+    tl_table_clear(&((tl_excerpt *)excerpt)->renamed, NULL);
+}
+
+/* Adds each tied name to those of its tensor. */
+static tl_code name_ties(tl_arena *arena, const tl_excerpt *e, tl_error *err)
+{
+    tl_table by_name = {0};
+    for (const tl_entry *member = e->members.oldest; member; member = member->newer) {
+        const tl_json *stored = tl_json_at(member->value, 0);
+        tl_entry *entry = stored ? tl_table_insert(&by_name, stored->text, stored->length) : NULL;
+        if (entry) entry->value = member->value;
+        arena->failed |= stored && !entry;
+    }
+    for (const tl_entry *tie = e->outline->ties.oldest; tie; tie = tie->newer) {
+        const tl_entry *names = tl_table_find(&by_name, tie->value, strlen(tie->value));
+        if (names) tl_json_push(arena, names->value, tl_json_string(arena, tie->key));
+    }
+    tl_table_clear(&by_name, NULL);
+    return tl_arena_check(arena, TL_OK, err);
 }
 
 tl_code tl_excerpt_create(tl_arena *arena, const tl_excerpt_request *request, tl_excerpt **out,
                           tl_error *err)
 {
-    walk w = {.arena = arena, .request = request, .prefix = ""};
+    tl_table left_out = {0};
+    walk w = {.arena = arena, .request = request, .prefix = "", .left_out = &left_out};
     const tl_json *root = find_root(&w);
     tl_excerpt *e = w.excerpt = *out = root ? tl_arena_zeroed(arena, sizeof *e) : NULL;
     if (!e) return tl_arena_check(arena, TL_OK, err);
     e->is_container = request->is_container;
     e->values = tl_json_object(arena);
     TL_TRY(tl_arena_adopt(arena, e, clear_members, err));
+    note_members(&w, root, (place){0});
     root = take(&w, root, (place){0});
+    tl_table_clear(&left_out, NULL);
     TL_TRY(tl_outline_create(arena, root, NULL, &e->outline, err));
-    for (const tl_entry *tie = e->outline->ties.oldest; tie; tie = tie->newer) {
-        const char *stored = tie->value,
-                   *folder = tl_table_find(&e->outline->tensors, stored, strlen(stored))->value;
-        const char *member =
-            request->is_container ? stored : tl_arena_text(arena, folder, strlen(folder) - 1);
-        tl_json_push(arena, (tl_json *)tl_excerpt_names(e, member),
-                     tl_json_string(arena, tie->key));
-    }
-    return tl_arena_check(arena, TL_OK, err);
+    return name_ties(arena, e, err);
 }
 
 static const tl_entry *find_member(const tl_excerpt *excerpt, const char *member)
@@ -176,6 +220,13 @@ bool tl_excerpt_leaves_out(const tl_excerpt *excerpt, const char *member)
 {
     const tl_entry *entry = find_member(excerpt, member);
     return entry && !entry->value;
+}
+
+const char *tl_excerpt_new_name(const tl_excerpt *excerpt, const char *member)
+{
+    const tl_entry *entry =
+        excerpt ? tl_table_find(&excerpt->renamed, member, strlen(member)) : NULL;
+    return entry ? entry->value : NULL;
 }
 
 tl_code tl_excerpt_require_whole(const tl_excerpt *excerpt, tl_error *err)

@@ -69,8 +69,9 @@ static tl_code add_group(tl_copy *c, const char *folder, size_t length, tl_table
     return TL_OK;
 }
 
-/* Moves a container's tensors to the folders that a save would give them, with the groups above. */
-static tl_code move_to_folders(tl_copy *c, const tl_outline *outline, tl_table *groups,
+/* Moves a container's tensors, and any that are renamed, to the folders that a save would give
+ * them, with the groups above. */
+static tl_code move_to_folders(tl_copy *c, const tl_excerpt *checkpoint, tl_table *groups,
                                tl_error *err)
 {
     tl_item **old = c->items, *root = *old;
@@ -78,7 +79,16 @@ static tl_code move_to_folders(tl_copy *c, const tl_outline *outline, tl_table *
     c->capacity = c->count = 1; /* The next item starts a new list. */
     for (size_t i = 1; i < count; i++) {
         tl_item *item = old[i];
-        const tl_entry *tensor = tl_table_find(&outline->tensors, item->name, strlen(item->name));
+        const char *renamed = tl_excerpt_new_name(checkpoint, item->name),
+                   *name = renamed ? renamed : item->name;
+        if (!checkpoint->is_container && !renamed) {
+            tl_entry *member = tl_table_insert(groups, item->name, strlen(item->name));
+            if (!member) return tl_no_memory(err);
+            member->value = item->attributes ? item : NULL;
+            TL_TRY(tl_copy_append_item(c, item, err));
+            continue;
+        }
+        const tl_entry *tensor = tl_table_find(&checkpoint->outline->tensors, name, strlen(name));
         if (item->attributes || !tensor) continue;
         item->folder = tensor->value;
         item->parent = root;
@@ -109,11 +119,12 @@ static tl_code restate_root(tl_copy *c, tl_error *err)
     for (size_t i = 1; i < c->count; i++)
         c->items[i]->is_tensor =
             !c->items[i]->attributes && tl_excerpt_names(checkpoint, c->items[i]->name);
-    if (!checkpoint->is_container ||
-        (tl_tree_is_flat(checkpoint->outline->tree) && !tl_checkpoint_layout_of(c->place.format)))
+    if (!checkpoint->renamed.count &&
+        (!checkpoint->is_container ||
+         (tl_tree_is_flat(checkpoint->outline->tree) && !tl_checkpoint_layout_of(c->place.format))))
         return TL_OK;
     tl_table groups = {0};
-    const tl_code rc = move_to_folders(c, checkpoint->outline, &groups, err);
+    const tl_code rc = move_to_folders(c, checkpoint, &groups, err);
     tl_table_clear(&groups, NULL);
     return rc;
 }

@@ -122,7 +122,9 @@ static tl_code add_array(tl_copy *c, const char *name, examined *e, tl_error *er
 {
     tl_arena *arena = &c->base.arena;
     tl_item *item;
-    for (const char *slash = strchr(name, '/'); slash; slash = strchr(slash + 1, '/')) {
+    const bool is_moved = tl_excerpt_new_name(c->input.checkpoint, name);
+    for (const char *slash = strchr(name, '/'); slash && !is_moved;
+         slash = strchr(slash + 1, '/')) {
         const tl_item *last = c->items[c->count - 1];
         if (strncmp(last->attributes ? last->folder : last->name, name,
                     (size_t)(slash + 1 - name)) == 0)
@@ -195,8 +197,9 @@ static tl_code add_path(tl_copy *c, tl_group *root, const char *name, tl_error *
 {
     TL_TRY(tl_job_source_admit(&c->input, &(tl_node){.name = "", .member.group = root}, err));
     TL_TRY(add_member(c, "", (tl_member){.group = root}, err));
+    const bool is_moved = tl_excerpt_new_name(c->input.checkpoint, name);
     for (size_t length = 0; name[length];) {
-        length += strcspn(name + length + 1, "/") + 1;
+        length += strcspn(name + length + 1, is_moved ? "" : "/") + 1;
         tl_node node = {.name = tl_arena_text(&c->base.arena, name, length)};
         TL_TRY(tl_tree_find(&c->base.arena, root, node.name, &node.member, err));
         TL_TRY(tl_job_source_admit(&c->input, &node, err));

@@ -148,11 +148,24 @@ def test_a_tied_name_is_compared(tmp_path):
         assert [pair["name"] for pair in report["arrays"] if not pair["equal"]] == ["head"]
 
 
-def test_a_tie_to_an_excluded_tensor(tmp_path):
+@pytest.mark.parametrize("source", ["a", "a.safetensors"])
+@pytest.mark.parametrize("target", ["b", "b.safetensors"])
+@pytest.mark.parametrize("excluded", ["body", "body.embed", "body/embed"])
+def test_a_tie_takes_over_an_excluded_tensor(tmp_path, source, target, excluded):
+    w, bias = ramp(4), ramp(2)
+    rest = {"head": {"w": w, "bias": bias}, "z": {"third": w}}
+    tl.save({"body": {"embed": w}, **rest}, tmp_path / source)
+    copy(tmp_path / source, tmp_path / target, exclude=[excluded])
+    loaded = tl.load(tmp_path / target)
+    assert not loaded.pop("body", None)
+    assert_same_tree(loaded, rest)
+    assert loaded["head"]["w"] is loaded["z"]["third"]
+    assert tl.diff(tmp_path / source, tmp_path / target, exclude=[excluded])["equal"]
+
+
+def test_a_tensor_is_excluded_with_its_ties(tmp_path):
     w = ramp(4)
     tied = save(tmp_path / "tied", {"body": {"embed": w}, "head": w, "bias": ramp(2)})
-    with pytest.raises(NotImplementedError, match=r'"head" is tied to "body.embed", which is excl'):
-        copy(tied, tmp_path / "b", exclude=["body"])
     copy(tied, tmp_path / "b", exclude=["body", "head"])
     assert list(tl.load(tmp_path / "b")) == ["bias"]
 
@@ -186,3 +199,14 @@ def test_bfloat16_converts_as_it_does_through_float64():
         direct = tl.array(source).astype(dtype).read().result()
         slow = tl.array(source).astype("float64").astype(dtype).read().result()
         assert direct.tobytes() == slow.tobytes()
+
+
+@pytest.mark.parametrize("source", ["a", "a.safetensors"])
+def test_a_tie_takes_over_in_a_copy_in_parts(tmp_path, source):
+    w, places = ramp(4), (tmp_path / source, tmp_path / "b")
+    tl.save({"body": {"embed": w}, "head": {"w": w}}, places[0])
+    for part in step("begin", *places, exclude=["body"])["parts"]:
+        step("part", *places, part=part, exclude=["body"])
+    step("finish", *places, exclude=["body"])
+    assert_same_tree(tl.load(places[1]), {"head": {"w": w}})
+    assert not (places[1] / "body").exists()
