@@ -176,9 +176,10 @@ tl_description *tl_cache_metadata(const tl_chunked *driver, double *time)
 static int64_t size_of(const tl_json *value)
 {
     int64_t size = (int64_t)(sizeof *value + (value->kind < TL_JSON_ARRAY ? value->length : 0));
-    for (const tl_json_item *item = value->items; item < value->items + tl_json_count(value);
-         item++)
+    for (size_t i = 0; i < tl_json_count(value); i++) {
+        const tl_json_item *item = &value->items[i];
         size += (int64_t)sizeof *item + size_of(item->value) + (item->key ? size_of(item->key) : 0);
+    }
     return size;
 }
 

@@ -43,7 +43,8 @@ tl_code tl_json_unify(tl_arena *arena, const tl_json *a, const tl_json *b, const
     tl_json *both = objects ? tl_json_object(arena) : tl_json_array(arena);
     tl_json_index in_b = {.of = b};
     tl_code rc = TL_OK;
-    for (const tl_json_item *item = a->items; !rc && item < a->items + a->length; item++) {
+    for (size_t i = 0; !rc && i < a->length; i++) {
+        const tl_json_item *item = &a->items[i];
         const tl_json *other = objects ? tl_json_lookup(&in_b, item->key)
                                        : b->items[item - a->items].value,
                       *entry;

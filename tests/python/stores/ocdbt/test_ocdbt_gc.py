@@ -57,7 +57,7 @@ def test_kept_versions_read_and_both_libraries_go_on_writing(tmp_path, kind, ari
         for library in tl, ts:
             for version, expected in past[-keep::4]:
                 assert content(store(library, spec, version=version)) == expected
-            with pytest.raises(ValueError, match="has no version v|not present"):
+            with pytest.raises(ValueError, match=r"has no version v|not present"):
                 store(library, spec, version=listed[-1] - 1).list().result()
         again = tl.ocdbt.gc(spec, keep=keep, grace=0, compact=False)
         assert again["versions_dropped"] == again["files_deleted"] == 0
