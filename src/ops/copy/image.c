@@ -220,8 +220,7 @@ tl_code tl_copy_warn_of_position(tl_copy *c, tl_item *item, tl_error *err)
     for (const tl_image_axis *axis = image.axes; axis < image.axes + image.rank; axis++)
         is_placed |= fabs(axis->position - axis->counted) > 1e-6 * axis->unit.multiplier;
     if (is_placed)
-        tl_copy_warn(
-            c, item,
-            "The image's position is lost. A target whose name ends in .ome.zarr keeps it");
+        tl_copy_warn(c, item,
+                     "The image's position is lost. A pyramid, or a copy to an image, keeps it");
     return TL_OK;
 }
