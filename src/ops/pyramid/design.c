@@ -94,6 +94,32 @@ static tl_code plan(tl_pyramid *p, const tl_target *first, int most, tl_error *e
     return TL_OK;
 }
 
+/* A viewer shows one time and a few channels, so a chunk has one of each. In space it has powers of
+ * two, which divide the sides of most sensors and so leave no padding. Shards that are given need
+ * not be multiples of those. */
+static const tl_json *usual_chunks(const tl_image_source *s, bool has_shards)
+{
+    enum { DOUBLINGS = 20 };
+    const int64_t *shape = s->original.array->shape;
+    int64_t extents[TL_MAX_AXES];
+    for (int d = 0; d < s->image.rank; d++) extents[d] = 1;
+    for (int doubled = 0; !has_shards && doubled < DOUBLINGS; doubled++) {
+        int least = -1;
+        for (const char *name = "xyz"; *name; name++) {
+            const int d = tl_image_find_axis(&s->image, *name);
+            if (d >= 0 && extents[d] < shape[d] && (least < 0 || extents[d] < extents[least]))
+                least = d;
+        }
+        if (least >= 0) extents[least] *= 2;
+    }
+    tl_json *named = tl_json_object(s->arena);
+    for (int d = 0; d < s->image.rank; d++)
+        if (!has_shards || !tl_is_space(&s->image.axes[d]))
+            tl_json_set(s->arena, named, (char[]){s->image.axes[d].name, '\0'},
+                        tl_json_int(s->arena, tl_min(extents[d], shape[d])));
+    return named;
+}
+
 tl_code tl_pyramid_design(tl_pyramid *p, tl_wanted wanted, int most, tl_error *err)
 {
     tl_image_source *s = &p->source;
@@ -102,9 +128,8 @@ tl_code tl_pyramid_design(tl_pyramid *p, tl_wanted wanted, int most, tl_error *e
     wanted.chunks = own_extents(s, wanted.chunks, wanted.shards);
     wanted.shards = own_extents(s, wanted.shards, NULL);
     const bool has_layout = s->original.stored && s->original.stored->format->create;
-    /* A viewer shows one time and a few channels, so a chunk that we choose has one of each. */
     if (!wanted.chunks && !jobs->volume && !has_layout && !tl_json_get(p->place->spec, "schema"))
-        wanted.chunks = tl_json_literal(s->arena, "{\"t\":1,\"c\":1}");
+        wanted.chunks = usual_chunks(s, wanted.shards);
     /* No format has labels of bool, whose bytes are those of uint8. */
     if (s->image.is_segmentation && s->image.dtype->kind == TL_KIND_BOOL)
         wanted.dtype = tl_dtype_find("uint8");

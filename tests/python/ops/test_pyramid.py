@@ -220,3 +220,16 @@ def test_every_level_of_wide_intensities_is_shuffled(tmp_path, dtype, options, c
     assert_same_bits(image["0"][...], values)
     for level in "012":
         assert [codec["name"] for codec in image[level].metadata.to_dict()["codecs"]] == codecs
+
+
+@pytest.mark.parametrize(
+    ("axes", "shape", "chunks"),
+    [
+        ("cyx", (2, 1500, 2048), (1, 1024, 1024)),
+        ("zyx", (20, 300, 512), (20, 128, 256)),
+        ("xyz", (130, 130, 130), (64, 128, 128)),
+    ],
+)
+def test_usual_chunks_are_powers_of_two_or_whole(tmp_path, axes, shape, chunks):
+    tl.pyramid(tl.array(np.ones(shape, "uint8")), tmp_path / "a.zarr", axes=axes)
+    assert zarr.open_array(tmp_path / "a.zarr/0", mode="r").chunks == chunks
