@@ -120,8 +120,8 @@ static tl_code open_source(tl_item *item, tl_error *err)
     return tl_arena_adopt(&h->arena, item->original.stored, tl_description_release, err);
 }
 
-/* In a group, a new type is not meant for text, label images or the coordinates of a dimension. In a
- * checkpoint it is only for floats. */
+/* In a group, a new type is not meant for text, label images or the coordinates of a dimension. In
+ * a checkpoint it is only for floats. */
 static bool keeps_type(const tl_item *item)
 {
     if (item->is_tensor) return tl_array_dtype(item->original.array)->kind != TL_KIND_FLOAT;
