@@ -414,8 +414,7 @@ typedef struct tl_kv_ops { // NOLINT(*.Padding): there is one for each kind of s
     bool lists_generations; /* A listing gives each key's, which also stands for its size. */
     bool lacks_listing;     /* `list` always fails, as for a web server. */
     bool is_volatile;       /* Its keys are this process's own, and end with it. */
-    const struct tl_archive_ops
-        *archive;         /* For a store whose keys all lie in one file, its base. */
+    const struct tl_archive_ops *archive; /* Optional. See archive.h. */
     bool prefers_commits; /* One commit costs less than writing its keys one by one. */
     /* An open object holds no descriptor and no large value, and stays readable. A writer that is
      * given the whole of one from the same kind of store may refer to it rather than copy it. */
@@ -437,22 +436,6 @@ typedef struct tl_kv_ops { // NOLINT(*.Padding): there is one for each kind of s
      * prefixes. Python and the "path" of a spec have the bytes themselves. See tl_key_of_bytes. */
     bool binary_keys;
 } tl_kv_ops;
-
-/* An archive is written as a whole. From `begin` to `finish` the store, and all that were made from
- * it with another path, are empty at first and take writes, from any threads. Nothing shows outside
- * them. Write each key once; only JSON objects can be read back before the end. */
-typedef struct tl_archive_ops {
-    const char *const *extensions; /* Of the files that a job writes as such an archive. */
-    /* If the file exists this is TL_ALREADY_EXISTS, unless `replace` is set; then `finish` is
-     * TL_ABORTED if another writer has replaced it first. */
-    tl_code (*begin)(const tl_kvstore *store, bool replace, tl_error *err);
-    /* Gives it a short comment, which is borrowed, and the widest form of its directory. */
-    void (*annotate)(const tl_kvstore *store, const char *comment);
-    /* Ends the work whose outcome so far is `code`, and returns the final outcome. After a success
-     * the archive appears atomically, is durable, and is what the store reads. After a failure
-     * nothing is left of it. */
-    tl_code (*finish)(const tl_kvstore *store, tl_code code, tl_error *err);
-} tl_archive_ops;
 
 struct tl_kvstore {
     tl_refs refs;

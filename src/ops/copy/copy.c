@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "group/catalog.h"
+#include "kv/archive.h"
 #include "tensorlith/copy.h"
 
 void tl_copy_warn(tl_copy *c, const tl_item *item, const char *sentence)

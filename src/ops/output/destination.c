@@ -2,6 +2,7 @@
 #include "ops/output/destination.h"
 
 #include "array/engine/chunked.h"
+#include "kv/archive.h"
 #include "ops/history/history.h"
 #include "spec/spec.h"
 

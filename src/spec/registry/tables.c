@@ -1,4 +1,5 @@
 /* Finds drivers and stores by name, and registers stores. */
+#include "kv/archive.h"
 #include "spec/spec.h"
 #include "stores/plugin/plugin.h"
 

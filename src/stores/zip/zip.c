@@ -1,4 +1,5 @@
 /* The `zip` store. Every request opens the archive, and so sees whether its directory changed. */
+#include "kv/archive.h"
 #include "kv/safe.h"
 #include "platform/bytes.h"
 #include "platform/lock.h"

@@ -1,5 +1,6 @@
 /* Loads, converts and compares other programs' checkpoints, also while allocations fail. */
 #include "faults.h"
+#include "kv/archive.h"
 #include "kv/kv.h"
 #include "runtime/future.h"
 #include "support.h"

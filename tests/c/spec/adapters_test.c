@@ -2,6 +2,7 @@
 #include "support.h"
 
 #include "group/group.h"
+#include "kv/archive.h"
 #include "spec/spec.h"
 #include "spy.h"
 #include "stores/zip/zip.h"

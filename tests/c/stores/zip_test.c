@@ -2,6 +2,7 @@
 #include "support.h"
 
 #include "array/engine/chunked.h"
+#include "kv/archive.h"
 #include "spec/spec.h"
 #include "spy.h"
 #include "stores/zip/zip.h"
