@@ -7,7 +7,8 @@
  *   "tensor"                          Its name is the keys and positions above it, joined by dots.
  *   {"random_key": generator}         A tensor that is the key of the generator with this name.
  *   {"tied": name}                    A second name for that tensor, which is stored only once.
- *   {"dict": [[key, node], ...]}      A key is a string or an integer.
+ *   {"dict": [[key, node], ...]}      A key is a string or an integer, or {"spelled": string}
+ *                                     if another program kept only its text.
  *   {"list": [node, ...]}             Likewise "tuple".
  *   {"field": [name, node]}           An entry of a named tuple. Its position still names tensors.
  *   {"value": null, a boolean, a number or a string}
@@ -80,7 +81,7 @@ typedef struct tl_checkpoint {
  *   "keys"     A list of names. Each chooses what has that name, or starts with it and a dot. A
  *              list of which only some entries are chosen becomes a dict.
  *   "objects"  With true, an entry that is not rebuilt, such as a pickled object, is no error. Its
- *              node in `tree` is {"object": text that says what it is}.
+ *              node in `tree` is {"object": text that says what it is}. Nor is a spelled key.
  *   "safe"     true reads as TL_SAFE does.
  */
 TL_API tl_future *tl_load_async(const char *path, const char *options, tl_context *context);

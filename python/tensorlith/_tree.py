@@ -39,6 +39,16 @@ class Unbuilt:
     what: str
 
 
+class Spelled(str):
+    """A key of which another program kept only the text, so that it may have been a number."""
+
+    __slots__ = ()
+
+
+def _key_of(json: Any) -> Any:
+    return Spelled(json["spelled"]) if isinstance(json, dict) else json
+
+
 class Leaf(NamedTuple):
     name: str
     value: Any
@@ -115,7 +125,7 @@ def describe(value: Any, tensors: list[Leaf], path: tuple[str, ...] = ()) -> Any
     if (children := entries(value)) is not None:
         pairs = [[k, describe(v, tensors, (*path, _checked(k, path)))] for k, v in children]
         if isinstance(value, Mapping):
-            return {"dict": pairs}
+            return {"dict": [[{"spelled": k} if type(k) is Spelled else k, v] for k, v in pairs]}
         nodes = [node for _, node in pairs]
         if fields := fields_of(value):
             nodes = [{"field": list(pair)} for pair in zip(fields, nodes, strict=True)]
@@ -178,7 +188,7 @@ def stored_fields(node: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, 
             if isinstance(entry, dict) and "field" in entry:
                 field, below = entry["field"]
                 yield ".".join(path), field, key
-            yield from stored_fields(below, (*path, str(key)))
+            yield from stored_fields(below, (*path, str(_key_of(key))))
 
 
 def build(node: Any, tensors: Iterator[Any]) -> Any:
@@ -193,7 +203,7 @@ def build(node: Any, tensors: Iterator[Any]) -> Any:
         is_bare = _sharded.is_jax(data) and not _sharded.generator_of(data)
         return sys.modules["jax"].random.wrap_key_data(data, impl=content) if is_bare else data
     if kind == "dict":
-        return {key: build(entry, tensors) for key, entry in content}
+        return {_key_of(key): build(entry, tensors) for key, entry in content}
     if kind in ("list", "tuple"):
         built = [build(entry, tensors) for entry in content]
         return built if kind == "list" else tuple(built)

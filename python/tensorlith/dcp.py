@@ -18,6 +18,7 @@ from torch.distributed.checkpoint.storage import WriteResult
 
 from . import _checkpoint, _tree
 from ._array import TensorStore
+from ._checkpoint._out import require_built
 from ._context import Context
 from ._interop import _frameworks
 from ._tree import PICKLED
@@ -51,7 +52,8 @@ def _nested(flat: dict[str, Any], paths: Any) -> dict[Any, Any]:
     """Undoes the planner's flattening. A list becomes a dict, since ranks hold parts of it."""
     tree: dict[Any, Any] = {}
     for name, node in flat.items():
-        *above, key = paths.get(name, [name]) if isinstance(paths, dict) else [name]
+        path = paths.get(name, [name]) if isinstance(paths, dict) else [name]
+        *above, key = (_tree.Spelled(part) if isinstance(part, str) else part for part in path)
         parent = tree
         for part in above:
             parent = parent.setdefault(part, {})
@@ -140,8 +142,10 @@ class StorageReader(_Storage, dcp.StorageReader):
     """Loads whatever `ts.load` does. Each rank reads only its own shards."""
 
     def read_metadata(self, *args: Any, **kwargs: Any) -> Any:
-        self._opened = opened = _checkpoint.Opened.at(self.path, self._context, {})
-        self._leaves = dict(_leaves(_tree.build(opened.nodes, iter(opened.views.values()))))
+        self._opened = opened = _checkpoint.Opened.at(self.path, self._context, {"objects": True})
+        tree = _tree.build(opened.nodes, iter(opened.views.values()))
+        require_built(tree)
+        self._leaves = dict(_leaves(tree))
         return _metadata.Metadata({name: _metadata_of(v) for name, v in self._leaves.items()})
 
     def set_up_storage_reader(

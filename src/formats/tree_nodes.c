@@ -57,7 +57,7 @@ const tl_json *tl_tree_object(tl_arena *arena, const char *what)
 const char *tl_tree_name(tl_arena *arena, const char *above, const tl_json *key)
 {
     if (!key) return "";
-    const char *own = tl_tensor_name_from_json(arena, key);
+    const char *own = tl_tensor_name_from_json(arena, tl_tree_bare_key(key));
     return above ? tl_arena_printf(arena, "%s.%s", above, own) : own;
 }
 

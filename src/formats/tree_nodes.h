@@ -28,4 +28,16 @@ const char *tl_tree_name(tl_arena *arena, const char *above, const tl_json *key)
  * the node that they lead to. Where all keys are the integers from 0 on, they make a list. */
 tl_code tl_tree_of_paths(tl_arena *arena, const tl_json *paths, const tl_json **out, tl_error *err);
 
+/* ---- tree_keys.c ---- */
+
+/* A spelled key is one of which the saver kept only the text, so that it may have been a number.
+ * The second gives the text of such a key, and any other as it is. */
+const tl_json *tl_tree_spelled_key(tl_arena *arena, const tl_json *text);
+const tl_json *tl_tree_bare_key(const tl_json *key);
+
+/* Changes a tree in place. The spelled keys of an optimizer's "state" become what its
+ * "param_groups" list, and those of a scheduler's "milestones" integers. Those in a dict with
+ * tensors below it, and those that spell nothing else, become strings. The rest stay. */
+tl_code tl_tree_restore_keys(tl_arena *arena, const tl_json *tree, tl_error *err);
+
 #endif

@@ -10,7 +10,7 @@ import tensorlith as ts
 import torch
 import torch.distributed.checkpoint as dcp
 import transformers
-from tensorlith.dcp import StorageWriter
+from tensorlith.dcp import StorageReader, StorageWriter
 
 
 def test_a_model_with_a_head_and_its_base(tmp_path):
@@ -111,6 +111,12 @@ def test_training_resumes_from_what_dcp_saved(tmp_path, writer, kind):
     assert torch.equal(first["model"].weight, second["model"].weight)
     assert second["schedule"].get_last_lr() == [0.1 * 0.1]
     assert second["seen"] == {1: 5, 2: 6}
+    assert ts.load(tmp_path / "m", keys=["schedule"])["schedule"]["milestones"] == {3: 1}
+    with pytest.raises(NotImplementedError, match=r'"seen\.1" has a key whose type was not saved'):
+        ts.load(tmp_path / "m")
+    seen = {"seen": {"1": 0}}
+    dcp.load(seen, storage_reader=StorageReader(tmp_path / "m"))
+    assert seen == {"seen": {"1": 5}}
 
 
 @pytest.mark.filterwarnings("ignore:torch.distributed is")

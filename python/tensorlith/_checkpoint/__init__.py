@@ -13,6 +13,7 @@ from .._future import WriteFutures
 from .._interop import _frameworks, _tensors
 from .._marshal import _json
 from ._calls import locate, name_from_c, wait
+from ._conform import without_spelled_keys
 from ._out import OutTree, not_loaded
 from ._overlap import covered
 from ._reading import Wanted, mapped, read
@@ -223,5 +224,6 @@ def load(
         if not out_tree.is_template:
             found = {wanted.name: t for wanted, t in zip(all_wanted, tensors, strict=True)}
             tree = _tree.build(opened.nodes, (found[ties.get(name, name)] for name in views))
+            tree = tree if out is None else without_spelled_keys(tree, out, ())
         return tree if strict else Loaded(tree, out_tree.missing, out_tree.unexpected)
     raise ValueError(f"ABORTED: The checkpoint was replaced {_RESTARTS} times during the load")

@@ -10,6 +10,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from .._tree import Spelled, map_entries
+
 
 def parameter_ids(state: Any) -> list[Any] | None:
     """For the state of a PyTorch optimizer: the number or name of each parameter, in order."""
@@ -32,6 +34,24 @@ def with_keys_of(stored: dict[Any, Any], own: Any) -> dict[Any, Any]:
         return known.get(str(key), int(key) if is_number else key)
 
     return {restored(key): node for key, node in stored.items()}
+
+
+def without_spelled_keys(stored: Any, own: Any, path: tuple[str, ...]) -> Any:
+    """Each takes the type of the keys in `own`, or is an error."""
+    if isinstance(own, list | tuple):
+        own = dict(enumerate(own))
+    own = own if isinstance(own, Mapping) else {}
+    if isinstance(stored, dict) and any(type(key) is Spelled for key in stored):
+        is_named = bool(own) and all(isinstance(key, str) for key in own)
+        stored = with_keys_of(stored, map(str, stored) if is_named else own)
+        for key in (key for key in stored if type(key) is Spelled):
+            raise NotImplementedError(
+                f"The entry {'.'.join((*path, key))!r} has a key whose type was not saved. Load it "
+                f"into a dict with such keys, or use `keys` to choose other entries"
+            )
+    return map_entries(
+        stored, lambda key, node: without_spelled_keys(node, own.get(key), (*path, str(key)))
+    )
 
 
 def conformed(stored: Any, own: Any) -> Any:

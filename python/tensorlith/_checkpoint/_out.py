@@ -14,7 +14,7 @@ from .. import _tree
 from .._array import TensorStore
 from .._interop import _sharded, _stateful, _tensors
 from . import _hub, _overlap
-from ._conform import conformed, parameter_ids, with_keys_of
+from ._conform import conformed, parameter_ids, with_keys_of, without_spelled_keys
 from ._targets import Target, new_tensor
 
 _Path = tuple[str, ...]
@@ -54,7 +54,12 @@ def _is_all_plain(node: Any) -> bool:
     return all(type(below) in (*_PLAIN, *_GROWING, tuple) for below in nodes)
 
 
-def _require_built(node: Any, path: _Path = ()) -> None:
+def _has_spelled_keys(node: Any) -> bool:
+    dicts = (below for _, below in named_nodes(node) if isinstance(below, dict))
+    return any(type(key) is _tree.Spelled for below in dicts for key in below)
+
+
+def require_built(node: Any, path: _Path = ()) -> None:
     for name, below in named_nodes(node, path):
         if isinstance(below, _tree.Unbuilt):
             raise NotImplementedError(
@@ -143,7 +148,7 @@ class OutTree:
         if self._strict and self.missing:
             raise not_loaded("out", self.missing[0], self._views)
         if not self.is_template:
-            _require_built(self._stored[""])
+            require_built(without_spelled_keys(self._stored[""], out, ()))
             for name, kind in self._unchangeable:
                 raise TypeError(f"Cannot fill {name!r} in `out`: a {kind} cannot be changed")
             return
@@ -181,7 +186,7 @@ class OutTree:
         _tree.check_depth(path)
         stored = self._stored.get(".".join(path))
         if value is not None and isinstance(stored, _tree.Unbuilt):
-            _require_built(stored, path)
+            require_built(stored, path)
         if counter := self._visit_counter(value, path):
             return counter
         if _is_tensor(value):
@@ -249,7 +254,8 @@ class OutTree:
         kinds: Any = (list, tuple) if type(value) is list else dict
         if not isinstance(stored, kinds) or has_tensors(stored):
             return self._visit_container(value, path, False)
-        _require_built(stored, path)
+        stored = without_spelled_keys(stored, value, path)
+        require_built(stored, path)
         if type(value) is list:
             self._claim(path)
             self._changes.append(functools.partial(value.__setitem__, slice(None), stored))
@@ -315,7 +321,8 @@ class OutTree:
         result = dict(zip(mapping, values, strict=True))
         if not path and isinstance(stored, dict):
             others = ((k, node) for k, node in stored.items() if k not in result)
-            result |= {key: node for key, node in others if _is_all_plain(node)}
+            plain = ((key, node) for key, node in others if _is_all_plain(node))
+            result |= {key: node for key, node in plain if not _has_spelled_keys({key: node})}
         return result if not isinstance(mapping, dict) else _like(mapping, result)
 
     def _visit_module(self, wrapper: Any, path: _Path) -> None:
@@ -349,8 +356,8 @@ class OutTree:
 
     def _adopt(self, value: Any, state: Any, path: _Path) -> _Maker:
         """A state takes the stored form, since an optimizer's is empty before its first step."""
-        stored = conformed(self._stored[".".join(path)], state)
-        _require_built(stored, path)
+        stored = without_spelled_keys(conformed(self._stored[".".join(path)], state), state, path)
+        require_built(stored, path)
         own: Any = dict(named_nodes(state, path))
         for name, node in own.items():
             fields = _tree.fields_of(node)

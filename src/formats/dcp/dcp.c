@@ -129,7 +129,7 @@ static tl_code find_members(tl_arena *arena, contents *c, tl_error *err)
         tl_json_push(arena, paths, tl_tree_pair(arena, entry->path, node));
     }
     TL_TRY(tl_tree_of_paths(arena, paths, &c->tree, err));
-    TL_TRY(tl_dcp_number_parameters(arena, c->tree, err));
+    TL_TRY(tl_tree_restore_keys(arena, c->tree, err));
     return tl_sort_named(c->members, c->member_count, sizeof *c->members, err);
 }
 

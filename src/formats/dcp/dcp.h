@@ -43,8 +43,4 @@ tl_code tl_dcp_open_piece(const tl_kvstore *folder, const tl_dcp_piece *piece, t
 tl_code tl_dcp_describe(const tl_kvstore *folder, const tl_dcp_entry *entry, int64_t metadata_size,
                         tl_description *description, tl_error *err);
 
-/* Changes a tree in place: the keys of each optimizer's "state" become the numbers that its
- * "param_groups" list. */
-tl_code tl_dcp_number_parameters(tl_arena *arena, const tl_json *tree, tl_error *err);
-
 #endif

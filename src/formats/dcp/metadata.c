@@ -127,7 +127,8 @@ static tl_code find_path(reader *r, tl_dcp_entry *entry, tl_error *err)
         const char *text = tl_pickled_string(key);
         if (text ? !tl_is_utf8(text, key->count) : key->kind != TL_PICKLED_INT) break;
         tl_json_push(r->arena, path,
-                     text ? tl_json_string(r->arena, text) : tl_json_int(r->arena, key->integer));
+                     text ? tl_tree_spelled_key(r->arena, tl_json_string(r->arena, text))
+                          : tl_json_int(r->arena, key->integer));
         name = tl_tree_name(r->arena, name, tl_json_at(path, i));
         TL_TRY(spend(r, strlen(name), err));
     }

@@ -133,8 +133,9 @@ static tl_code add_leaf(contents *c, const tl_kvstore *folder, item *it, const t
         TL_TRY(tl_json_member_int(tl_json_at(keys, i), "key_type", 0, INT64_MAX, &kind, err));
         const tl_json *index = tl_json_int(arena, strtoll(key->text, NULL, 10));
         tl_json_push(arena, path,
-                     kind == SEQUENCE_KEY && index && tl_streq(index->text, key->text) ? index
-                                                                                       : key);
+                     kind == SEQUENCE_KEY && index && tl_streq(index->text, key->text)
+                         ? index
+                         : tl_tree_spelled_key(arena, key));
         l.folder = tl_tree_name(arena, l.folder, key);
     }
     l.name = item_name ? tl_arena_printf(arena, "%s.%s", item_name->text, l.folder) : l.folder;
@@ -266,6 +267,7 @@ static tl_code read_contents(contents *c, const tl_kvstore *store, const tl_json
     TL_TRY(c->numbers.failed ? tl_no_memory(err) : read_numbers(c, err));
     TL_TRY(c->tensors.failed ? tl_no_memory(err)
                              : tl_tree_of_paths(arena, c->paths, &c->tree, err));
+    TL_TRY(tl_tree_restore_keys(arena, c->tree, err));
     return tl_sort_named(c->tensors.data, c->tensors.length / sizeof(leaf), sizeof(leaf), err);
 }
 

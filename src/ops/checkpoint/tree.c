@@ -40,12 +40,15 @@ const char *tl_escape_name(tl_arena *arena, const char *name)
     return tl_builder_keep(&part, arena);
 }
 
+/* What is an error: an entry that is not rebuilt, and a spelled key. */
+enum { NO_OBJECTS = 1, NO_SPELLED_KEYS = 2 };
+
 typedef struct walk {
     tl_arena *arena;
     tl_outline *outline;
     tl_table keys; /* A value says that the key has chosen something. */
     int64_t text_left;
-    bool keeps_objects;
+    unsigned refusals;
 } walk;
 
 typedef struct place {
@@ -129,6 +132,16 @@ static tl_code descend(walk *w, place at, const tl_json *key, tl_table *siblings
                : tl_invalid(err, "Two entries have the name \"%s\"", out->name);
 }
 
+static tl_code note_spelled_key(walk *w, place at, tl_error *err)
+{
+    w->outline->version = 2;
+    if (!(w->refusals & NO_SPELLED_KEYS)) return TL_OK;
+    return tl_fail(err, TL_UNIMPLEMENTED,
+                   "The entry %s has a key whose type was not saved. Load it into a dict with "
+                   "such keys, or use \"keys\" to choose other entries",
+                   tl_tensor_name_show(at.name).text);
+}
+
 static tl_code visit(walk *w, const tl_json *node, place at, const tl_json **kept, tl_error *err);
 
 static tl_code visit_entries(walk *w, const tl_json *entries, bool keyed, place at, tl_json *pairs,
@@ -144,11 +157,12 @@ static tl_code visit_entries(walk *w, const tl_json *entries, bool keyed, place 
         place below;
         rc = keyed && (entry->kind != TL_JSON_ARRAY || entry->length != 2)
                  ? tl_json_expected(entry, "a key and a node", err)
-                 : descend(w, at, key, &siblings, &below, err);
+                 : descend(w, at, tl_tree_bare_key(key), &siblings, &below, err);
         below.fields = at.fields + (node != whole);
         if (!rc && below.fields > MOST_FIELDS)
             rc = tl_invalid(err, "Named tuples nest deeper than the limit of %d", MOST_FIELDS);
         if (!rc) rc = visit(w, node, below, &kept, err);
+        if (!rc && kept && tl_tree_bare_key(key) != key) rc = note_spelled_key(w, below, err);
         if (kept && !at.chosen)
             tl_json_push(w->arena, pairs,
                          tl_tree_pair(w->arena, key, tl_tree_rewrap(w->arena, whole, kept)));
@@ -173,7 +187,7 @@ static tl_code visit(walk *w, const tl_json *node, place at, const tl_json **kep
     }
     if (at.depth && tl_streq(kind, "value") && content->kind < TL_JSON_ARRAY) return TL_OK;
     if (at.depth && tl_streq(kind, "object") && tl_json_str(content))
-        return at.chosen && !w->keeps_objects
+        return at.chosen && w->refusals & NO_OBJECTS
                    ? tl_fail(err, TL_UNIMPLEMENTED,
                              "The entry %s is %s, which is not rebuilt. Use \"keys\" to "
                              "choose other entries",
@@ -224,11 +238,11 @@ static void clear_outline(void *outline)
     tl_table_clear(&((tl_outline *)outline)->ties, NULL);
 }
 
-static tl_code create(tl_arena *arena, const tl_json *tree, const tl_json *keys, bool keeps_objects,
+static tl_code create(tl_arena *arena, const tl_json *tree, const tl_json *keys, unsigned refusals,
                       tl_outline **out, tl_error *err)
 {
     walk w = {.arena = arena,
-              .keeps_objects = keeps_objects,
+              .refusals = refusals,
               .outline = *out = tl_arena_zeroed(arena, sizeof **out),
               .text_left = tl_limit_value(TL_LIMIT_METADATA_BYTES)};
     if (arena->failed || !w.outline) return tl_no_memory(err);
@@ -242,7 +256,7 @@ static tl_code create(tl_arena *arena, const tl_json *tree, const tl_json *keys,
 tl_code tl_outline_create(tl_arena *arena, const tl_json *tree, const tl_json *keys,
                           tl_outline **out, tl_error *err)
 {
-    return create(arena, tree, keys, false, out, err);
+    return create(arena, tree, keys, NO_OBJECTS, out, err);
 }
 
 /* `json` is any part of a tree that has been checked. */
@@ -261,11 +275,12 @@ static const tl_json *untie(tl_arena *arena, const tl_json *json)
 tl_code tl_outline_create_untied(tl_arena *arena, const tl_json *tree, const tl_json *keys,
                                  bool keeps_objects, tl_outline **out, tl_error *err)
 {
-    TL_TRY(create(arena, tree, keys, keeps_objects, out, err));
+    const unsigned refusals = keeps_objects ? 0 : NO_OBJECTS | NO_SPELLED_KEYS;
+    TL_TRY(create(arena, tree, keys, refusals, out, err));
     tl_outline *whole = *out;
     if (!whole->ties.count) return TL_OK;
-    if (keys) TL_TRY(create(arena, tree, NULL, true, &whole, err));
-    TL_TRY(create(arena, untie(arena, tree), keys, keeps_objects, out, err));
+    if (keys) TL_TRY(create(arena, tree, NULL, 0, &whole, err));
+    TL_TRY(create(arena, untie(arena, tree), keys, refusals, out, err));
     for (tl_entry *name = (*out)->tensors.oldest; name; name = name->newer) {
         const char *stored = tl_outline_stored_name(whole, name->key);
         if (stored == name->key) continue;
@@ -311,7 +326,8 @@ static tl_code merge_pairs(tl_arena *arena, const tl_json *from, tl_table *known
     for (size_t i = 0; i < from->length; i++) {
         const tl_json *key = tl_json_at(tl_json_at(from, i), 0);
         const tl_json *node = tl_json_at(tl_json_at(from, i), 1);
-        tl_entry *entry = tl_table_insert(known, key->text, key->length);
+        const tl_json *bare = tl_tree_bare_key(key);
+        tl_entry *entry = tl_table_insert(known, bare->text, bare->length);
         if (!entry) return tl_no_memory(err);
         if (!entry->value) {
             entry->value = (void *)tl_tree_pair(arena, key, node);
@@ -321,7 +337,7 @@ static tl_code merge_pairs(tl_arena *arena, const tl_json *from, tl_table *known
         }
         const tl_json **own = &((tl_json *)entry->value)->items[1].value;
         const tl_code rc = tl_tree_merge(arena, *own, node, own, err);
-        if (rc) return tl_wrap(err, rc, "In %s", tl_json_show(key).text);
+        if (rc) return tl_wrap(err, rc, "In %s", tl_json_show(bare).text);
     }
     return TL_OK;
 }

@@ -24,7 +24,7 @@ tl_code tl_outline_create(tl_arena *arena, const tl_json *tree, const tl_json *k
 
 /* The same for a reader, to whom a tied name is one more tensor. Its folder in `tensors` is then
  * that of the stored one, which need not be chosen, and `ties` has that one's name. An
- * entry that is not rebuilt is an error, unless `keeps_objects` is set. */
+ * entry that is not rebuilt, or has a spelled key, is an error, unless `keeps_objects` is set. */
 tl_code tl_outline_create_untied(tl_arena *arena, const tl_json *tree, const tl_json *keys,
                                  bool keeps_objects, tl_outline **out, tl_error *err);
 

@@ -200,13 +200,31 @@ static void objects_stay_in_the_tree_on_request(void)
     tl_future_release(future);
 }
 
+static void keys_of_unknown_type_stay_in_the_tree_on_request(void)
+{
+    put_text("keys/_METADATA",
+             text("{'tree_metadata':{'a':{'key_metadata':[{'key':'seen'},{'key':'3'}],"
+                  "'value_metadata':{'value_type':'None'}}}}"));
+    assert_int_equal(tl_future_consume(tl_load_async(url_of("keys"), NULL, NULL), NULL),
+                     TL_UNIMPLEMENTED);
+    tl_future *future = tl_load_async(url_of("keys"), "{\"objects\":true}", NULL);
+    OK(tl_future_consume(tl_future_retain(future), ERR));
+    const tl_checkpoint *loaded = tl_future_value(future);
+    assert_non_null(strstr(loaded->tree, "[\"seen\",{\"dict\":[[{\"spelled\":\"3\"},"));
+    tl_future_release(future);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        TEST_WITH(allocations_fail, "zipped"),     TEST_WITH(allocations_fail, "legacy"),
-        TEST_WITH(allocations_fail, "dcp"),        TEST_WITH(allocations_fail, "orbax"),
-        TEST_WITH(allocations_fail, "npz"),        TEST_WITH(allocations_fail, "gguf"),
+        TEST_WITH(allocations_fail, "zipped"),
+        TEST_WITH(allocations_fail, "legacy"),
+        TEST_WITH(allocations_fail, "dcp"),
+        TEST_WITH(allocations_fail, "orbax"),
+        TEST_WITH(allocations_fail, "npz"),
+        TEST_WITH(allocations_fail, "gguf"),
         TEST(objects_stay_in_the_tree_on_request),
+        TEST(keys_of_unknown_type_stay_in_the_tree_on_request),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -5,7 +5,7 @@ import pytest
 import tensorlith as tl
 from sites import Site
 from support import assert_same_bits
-from weight_files import assert_same_tree, write_dcp
+from weight_files import assert_same_tree, write_dcp, write_orbax
 
 W = np.random.default_rng(0).random((700, 900), "f4")
 TREE = {
@@ -75,3 +75,28 @@ def test_an_optimizers_state_has_the_numbers_of_its_parameters(tmp_path):
         return {"optimizer": optimizer, "named": named}
 
     assert_same_tree(tl.load(write_dcp(tmp_path, tree(str))), tree(int))
+
+
+def test_a_schedulers_milestones_are_numbers(tmp_path):
+    def tree(key):
+        steps = {"milestones": {key(30): 1, key(80): 2}, "gamma": 0.1, "last_epoch": 4}
+        return {"schedule": {"_schedulers": [steps]}, "exact": ({"1": 2},), "ids": {"007": 1}}
+
+    assert_same_tree(tl.load(write_dcp(tmp_path, tree(str))), tree(int))
+
+
+@pytest.mark.parametrize("write", [write_dcp, write_orbax])
+@pytest.mark.parametrize("key", [3, -1, 0.5, 1e-5, None, True, (1, 2), "3"])
+def test_a_key_of_unknown_type_is_that_of_out_or_an_error(tmp_path, write, key):
+    layers = {"0": np.arange(3)}
+    folder = write(tmp_path / "ck", {"layers": layers, "seen": {str(key): 5}})
+    tl.copy(folder, tmp_path / "copy.safetensors")
+    for path in folder, tmp_path / "copy.safetensors":
+        for out in None, {"layers": layers}, {"seen": {}}:
+            with pytest.raises(NotImplementedError, match=r"seen\..* key whose type was not saved"):
+                tl.load(path, out=out)
+        assert list(tl.load(path, keys=["layers"])["layers"]) == ["0"]
+        assert list(tl.load(path, out={"layers": layers}, strict=False).tree) == ["layers"]
+        out = {"seen": {key: 0}}
+        for seen in tl.load(path, out=out)["seen"], out["seen"]:
+            assert [(type(k), k, value) for k, value in seen.items()] == [(type(key), key, 5)]

@@ -2,6 +2,7 @@
  * is its number. Finalizing checks the receipts against each other, and publishes the arrays. */
 #include <inttypes.h>
 
+#include "formats/tree_nodes.h"
 #include "formats/zarr/ops/checkpoint/layout.h"
 
 enum { MOST_PARTS = 1 << 20 };
@@ -325,6 +326,8 @@ tl_code tl_finalize_parts(tl_saving *s, tl_error *err)
     tally t = {.arena = arena, .attrs = tl_json_object(arena), .receipts = tl_json_array(arena)};
     tl_code rc = check_parts(&t, folder, record, err);
     tl_table_clear(&t.tensors, NULL);
+    if (!rc) t.tree = tl_json_copy(arena, t.tree, false); /* The receipts share its nodes. */
+    if (!rc) rc = tl_tree_restore_keys(arena, t.tree, err);
     if (!rc) rc = tl_outline_create(arena, t.tree, NULL, &s->outline, err);
     if (rc == TL_INVALID_ARGUMENT) return tl_wrap(err, TL_FAILED_PRECONDITION, "Cannot finalize");
     if (rc) return rc;
