@@ -27,9 +27,10 @@ tl_code tl_dense_check_size(const tl_dense *codec, int64_t size, tl_error *err)
     return TL_OK;
 }
 
-/* Decodes into `to`, or with `to` NULL, to wherever is cheapest. */
-static tl_code decode(const tl_pipeline *pipeline, int64_t bytes, tl_stored stored, char *to,
-                      tl_scratch space[static 2], const char **out, tl_error *err)
+/* Decodes into `to`, or with `to` NULL, to wherever is cheapest, and then at least as far as the
+ * `needed` bytes. */
+static tl_code decode(const tl_pipeline *pipeline, int64_t bytes, int64_t needed, tl_stored stored,
+                      char *to, tl_scratch space[static 2], const char **out, tl_error *err)
 {
     if (to && !pipeline->count && !stored.data) {
         *out = to;
@@ -40,8 +41,13 @@ static tl_code decode(const tl_pipeline *pipeline, int64_t bytes, tl_stored stor
         TL_TRY(tl_pipeline_is_fixed(pipeline) ? tl_chunk_check(bytes, err)
                                               : tl_scratch_reserve_chunk(&space[1], bytes, err));
     TL_TRY(tl_stored_get(stored, 0, stored.size, &space[0], &encoded, err));
-    TL_TRY(tl_pipeline_decode(pipeline, (tl_bytes){encoded, stored.size}, to ? to : space[1].data,
-                              bytes, out, err));
+    const tl_bytes in = {encoded, stored.size};
+    const tl_compressor_ops *only = pipeline->count == 1 ? pipeline->stages[0].ops : NULL;
+    *out = space[1].data;
+    if (needed < bytes && only && only->decode_start &&
+        only->decode_start(in, bytes, (tl_room){space[1].data, needed}))
+        return TL_OK;
+    TL_TRY(tl_pipeline_decode(pipeline, in, to ? to : space[1].data, bytes, out, err));
     if (to && *out != to) *out = memcpy(to, *out, (size_t)bytes);
     return TL_OK;
 }
@@ -82,7 +88,8 @@ static tl_code read_planes(const tl_dense *codec, tl_stored stored, const tl_sel
     const tl_unshuffling gather = tl_op_unshuffle(codec->base.bytes / size, size, codec->op.run);
     tl_scratch space[2] = {{0}};
     const char *planes;
-    const tl_code rc = decode(&rest, codec->base.bytes, stored, NULL, space, &planes, err);
+    const tl_code rc =
+        decode(&rest, codec->base.bytes, codec->base.bytes, stored, NULL, space, &planes, err);
     if (!rc)
         tl_selection_load(selection, buffer, (tl_block){.data = (char *)planes, .strides = strides},
                           &gather.op);
@@ -105,8 +112,9 @@ static tl_code read_chunk(const tl_codec *base, const tl_chunk_options *options,
         return read_planes(codec, stored, selection, buffer, err);
     tl_scratch space[2] = {{0}};
     const char *decoded;
-    tl_code rc = decode(&codec->pipeline, base->bytes, stored,
-                        verbatim ? buffer + selection->offset : NULL, space, &decoded, err);
+    const tl_range span = tl_dense_span(selection, codec->strides, base->dtype->size);
+    tl_code rc = decode(&codec->pipeline, base->bytes, codec->offset + span.offset + span.size,
+                        stored, verbatim ? buffer + selection->offset : NULL, space, &decoded, err);
     if (!rc && !verbatim)
         tl_selection_load(
             selection, buffer,
@@ -175,7 +183,8 @@ static tl_code assemble(const tl_dense *codec, const tl_stored *old, const tl_ed
     if (old) {
         tl_scratch space[2] = {{0}};
         const char *decoded;
-        tl_code rc = decode(&codec->pipeline, base->bytes, *old, chunk->data, space, &decoded, err);
+        tl_code rc = decode(&codec->pipeline, base->bytes, base->bytes, *old, chunk->data, space,
+                            &decoded, err);
         tl_scratch_release(&space[0]);
         if (rc) return rc;
     } else if (!covers) {

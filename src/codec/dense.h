@@ -29,6 +29,9 @@ bool tl_dense_is_stored_as_is(const tl_codec *codec, const tl_selection *selecti
 /* Checks that the stored length is possible. */
 tl_code tl_dense_check_size(const tl_dense *codec, int64_t size, tl_error *err);
 
+/* The bytes from a selection's first element to its last, in a block with these strides. */
+tl_range tl_dense_span(const tl_selection *selection, const int64_t *strides, int element_size);
+
 /* Reads the selection from only the bytes or blocks that hold it. Sets `*done` unless this chunk
  * has to be decoded whole. */
 tl_code tl_dense_read_partly(const tl_dense *codec, tl_stored stored, const tl_selection *selection,

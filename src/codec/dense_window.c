@@ -74,13 +74,9 @@ static tl_code decode_to(reader *r, int64_t first, int64_t end, char *out, tl_er
 {
     int64_t offset, size;
     TL_TRY(r->blocks->locate(r->table, first, end, &offset, &size, err));
-    TL_TRY(tl_scratch_reserve(&r->encoded, r->table_size + size, 0, err));
-    const tl_room range = {r->encoded.data + r->table_size, size};
-    if (r->stored.data)
-        memcpy(range.data, r->stored.data + offset, (size_t)size);
-    else
-        TL_TRY(tl_object_read(r->stored.object, r->stored.offset + offset, size, range.data, err));
-    return r->blocks->decode(r->table, first, end, offset, range, out, err);
+    const char *range;
+    TL_TRY(tl_stored_get(r->stored, offset, size, &r->encoded, &range, err));
+    return r->blocks->decode(r->table, first, end, offset, (tl_bytes){range, size}, out, err);
 }
 
 static tl_code decode_blocks(reader *r, const piece *p, const char **span, tl_error *err)

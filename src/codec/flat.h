@@ -31,10 +31,7 @@ const tl_flat *tl_flat_of(const tl_codec *codec);
 
 /* ---- dense_window.c ---- */
 
-/* The bytes from a selection's first element to its last, in a block with these strides. */
-tl_range tl_dense_span(const tl_selection *selection, const int64_t *strides, int element_size);
-
-/* Whether the buffer wants exactly that span, of `span_size` bytes. */
+/* Whether the buffer wants exactly the bytes of tl_dense_span, of `span_size` bytes. */
 bool tl_dense_is_run(const tl_selection *selection, const int64_t *strides, const tl_element_op *op,
                      int64_t span_size);
 

@@ -32,8 +32,8 @@ typedef struct tl_block_ops {
     /* The stored range that holds blocks [first, end). */
     tl_code (*locate)(const char *table, int64_t first, int64_t end, int64_t *offset, int64_t *size,
                       tl_error *err);
-    /* Decodes those blocks from that range. It overwrites up to a table's size before `range`. */
-    tl_code (*decode)(const char *table, int64_t first, int64_t end, int64_t offset, tl_room range,
+    /* Decodes those blocks from that range. */
+    tl_code (*decode)(const char *table, int64_t first, int64_t end, int64_t offset, tl_bytes range,
                       char *out, tl_error *err);
 } tl_block_ops;
 enum { TL_BLOCK_HEADER = 16 };
@@ -48,6 +48,9 @@ typedef struct tl_compressor_ops {
     tl_code (*encode)(const tl_compressor *self, tl_bytes in, tl_room *out, tl_error *err);
     tl_code (*decode)(tl_bytes in, tl_room *out, tl_error *err);
     const tl_block_ops *blocks; /* Optional. */
+    /* Optional. Fills `out` with the first of the `size` bytes that `in` decodes to. False if that
+     * would save little, pass over a checksum, or fail; `decode` then says what is wrong. */
+    bool (*decode_start)(tl_bytes in, int64_t size, tl_room out);
 
     /* A checksum has this instead. Its four bytes are little-endian. */
     uint32_t (*checksum)(tl_bytes in);

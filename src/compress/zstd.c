@@ -54,10 +54,15 @@ static tl_code encode(const tl_compressor *self, tl_bytes in, tl_room *out, tl_e
     return TL_OK;
 }
 
-static tl_code decode(tl_bytes in, tl_room *out, tl_error *err)
+static ZSTD_DCtx *take_decoder(void)
 {
     ZSTD_DCtx *context = tl_context_pool_take(&decoders);
-    if (!context) context = ZSTD_createDCtx();
+    return context ? context : ZSTD_createDCtx();
+}
+
+static tl_code decode(tl_bytes in, tl_room *out, tl_error *err)
+{
+    ZSTD_DCtx *context = take_decoder();
     if (!context) return tl_no_memory(err);
     size_t size =
         ZSTD_decompressDCtx(context, out->data, (size_t)out->size, in.data, (size_t)in.size);
@@ -71,10 +76,44 @@ static tl_code decode(tl_bytes in, tl_room *out, tl_error *err)
     return TL_OK;
 }
 
+/* Whether it is one whole frame, which declares this size and has no checksum. */
+static bool is_plain_frame(tl_bytes in, int64_t size)
+{
+    enum { DESCRIPTOR_AT = 4, HAS_CHECKSUM = 4 };
+    return ZSTD_getFrameContentSize(in.data, (size_t)in.size) == (uint64_t)size &&
+           !(in.data[DESCRIPTOR_AT] & HAS_CHECKSUM) &&
+           ZSTD_findFrameCompressedSize(in.data, (size_t)in.size) == (size_t)in.size;
+}
+
+/* The streaming decoder works in whole blocks, and is given only the input that it asks for. Its
+ * window costs a copy, and stays with the context, so a frame that needs a large one is left out.
+ */
+static bool decode_start(tl_bytes in, int64_t size, tl_room out)
+{
+    enum { LARGEST_WINDOW_BITS = 23 };
+    const int64_t decoded = tl_ceil_div(out.size, ZSTD_BLOCKSIZE_MAX) * ZSTD_BLOCKSIZE_MAX;
+    if (decoded > size - size / 8 || !is_plain_frame(in, size)) return false;
+    ZSTD_DCtx *context = take_decoder();
+    if (!context) return false;
+    ZSTD_DCtx_setParameter(context, ZSTD_d_windowLogMax, LARGEST_WINDOW_BITS);
+    ZSTD_inBuffer from = {.src = in.data};
+    ZSTD_outBuffer to = {.dst = out.data, .size = (size_t)out.size};
+    size_t wanted = ZSTD_initDStream(context);
+    while (wanted && !ZSTD_isError(wanted) && to.pos < to.size &&
+           wanted <= (size_t)in.size - from.size) {
+        from.size += wanted;
+        wanted = ZSTD_decompressStream(context, &to, &from);
+    }
+    ZSTD_DCtx_reset(context, ZSTD_reset_session_and_parameters);
+    tl_context_pool_give(&decoders, context);
+    return !ZSTD_isError(wanted) && to.pos == to.size;
+}
+
 /* A run of 128 KiB takes four bytes. */
 const tl_compressor_ops tl_zstd = {.name = "zstd",
                                    .configure = configure,
                                    .bound = bound,
                                    .encode = encode,
                                    .decode = decode,
+                                   .decode_start = decode_start,
                                    .best_ratio = 1 << 15};

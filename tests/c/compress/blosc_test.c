@@ -43,8 +43,8 @@ static void expect_blocks(tl_room frame, tl_bytes decoded)
     const int64_t end = random_in(first + 1, count),
                   bytes = tl_min(end * unit, decoded.size) - first * unit;
     OK(tl_blosc_blocks.locate(frame.data, first, end, &offset, &size, ERR));
-    char *space = zeroed(table_size + size), *out = zeroed(bytes);
-    const tl_room range = {memcpy(space + table_size, frame.data + offset, (size_t)size), size};
+    char *out = zeroed(bytes);
+    const tl_bytes range = {memcpy(zeroed(size), frame.data + offset, (size_t)size), size};
     OK(tl_blosc_blocks.decode(frame.data, first, end, offset, range, out, ERR));
     assert_true(memcmp(out, decoded.data + first * unit, (size_t)bytes) == 0);
 }
@@ -75,12 +75,40 @@ static void frames_pass_both_ways(void)
     assert_true(own >= 20 || !tl_shuffle_is_fast(2));
 }
 
+/* Every shuffle, odd sizes of elements and blocks, and damage, with c-blosc as the judge. */
+static void any_frame_decodes_as_in_c_blosc(void)
+{
+    int damaged = 0;
+    for (int round = 0; round < 300; round++) {
+        const int element = (int)random_in(1, 18);
+        const int64_t size = element * random_in(1, 1500);
+        const tl_bytes in = sample(element, size, random_in(0, size / 2));
+        char *frame = zeroed(tl_blosc.bound(size)), *theirs = zeroed(size);
+        const int stored = blosc_compress_ctx(
+            1, (int)random_in(0, 2), (size_t)element, (size_t)size, in.data, frame,
+            (size_t)tl_blosc.bound(size), test_variant, (size_t)random_in(0, size), 1);
+        if (round % 2) frame[random_in(TL_BLOCK_HEADER, tl_min(stored - 1, 60))] ^= 0x21;
+        const bool is_sound = blosc_decompress_ctx(frame, theirs, (size_t)size, 1) == size;
+        tl_room ours = {zeroed(size), size};
+        const tl_code rc = tl_blosc.decode((tl_bytes){frame, stored}, &ours, NULL);
+        damaged += !is_sound;
+        if (!is_sound || round % 2 == 0)
+            assert_int_equal(rc, is_sound ? TL_OK : TL_FAILED_PRECONDITION);
+        if (!rc) assert_true(memcmp(ours.data, theirs, (size_t)size) == 0);
+    }
+    assert_true(damaged > 10);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST_WITH(frames_pass_both_ways, "lz4"),
         TEST_WITH(frames_pass_both_ways, "blosclz"),
         TEST_WITH(frames_pass_both_ways, "zstd"),
+        TEST_WITH(any_frame_decodes_as_in_c_blosc, "lz4"),
+        TEST_WITH(any_frame_decodes_as_in_c_blosc, "blosclz"),
+        TEST_WITH(any_frame_decodes_as_in_c_blosc, "zlib"),
+        TEST_WITH(any_frame_decodes_as_in_c_blosc, "zstd"),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

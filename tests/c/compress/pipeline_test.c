@@ -132,6 +132,28 @@ static void crc32c_follows_its_definition(void)
     }
 }
 
+static void zstd_stops_early_only_where_nothing_goes_unchecked(void)
+{
+    const int64_t size = 700000;
+    const char *data = compressible(size);
+    const tl_room stored = encode(data, size);
+    const tl_bytes in = {stored.data, stored.size};
+    for (int64_t needed = 1; needed < 512 * TL_KIB; needed = 2 * needed + needed % 2) {
+        const tl_room start = {zeroed(needed), needed};
+        assert_true(tl_zstd.decode_start(in, size, start));
+        assert_true(memcmp(start.data, data, (size_t)needed) == 0);
+    }
+    const tl_room start = {zeroed(size), 10};
+    assert_false(tl_zstd.decode_start(in, size + 1, start));
+    assert_false(tl_zstd.decode_start((tl_bytes){in.data, in.size - 1}, size, start));
+    assert_false(tl_zstd.decode_start(in, size, (tl_room){start.data, size - 1}));
+    tl_room checked = {zeroed(tl_zstd.bound(size)), tl_zstd.bound(size)};
+    OK(tl_zstd.encode(&(tl_compressor){.with_checksum = true}, (tl_bytes){data, size}, &checked,
+                      ERR));
+    assert_false(tl_zstd.decode_start((tl_bytes){checked.data, checked.size}, size, start));
+    assert_true(memcmp(decode(in.data, in.size, size), data, (size_t)size) == 0);
+}
+
 #define STAGES(names)                                                                              \
     TEST_WITH(round_trips, names), TEST_WITH(wrong_lengths_are_refused, names),                    \
         TEST_WITH(flipped_bits_never_pass_a_checksum, names),                                      \
@@ -152,6 +174,7 @@ int main(void)
         STAGES("shuffle+lzma+fletcher32"),
         STAGES("blosc+gzip+zstd"),
         STAGES("zstd+crc32c"),
+        TEST_WITH(zstd_stops_early_only_where_nothing_goes_unchecked, "zstd"),
         TEST(crc32c_follows_its_definition),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
