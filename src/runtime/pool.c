@@ -1,7 +1,7 @@
 /* Admits tasks, and helpers of parallel loops, against their semaphores.
  *
  * The lock is for work that queues at a semaphore. A task that finds none there is admitted,
- * started and retired without it, and items of a loop are claimed with one atomic addition. Code
+ * started and retired without it. Code
  * without the lock changes a semaphore's use and then looks for a queue; code with it lists a queue
  * and then looks at the use. So one sees the other.
  *
@@ -11,7 +11,6 @@
  */
 #include "runtime/pool.h"
 
-#include <assert.h>
 #include <stdlib.h>
 
 #include "memory/budget.h"
@@ -20,6 +19,7 @@
 #include "platform/lock.h"
 #include "platform/os.h"
 #include "platform/process.h"
+#include "runtime/loop.h"
 #include "runtime/ring.h"
 #include "runtime/scheduler.h"
 #include "util/combiner.h"
@@ -36,25 +36,7 @@ enum {
     MOST_LOOPS_COMPARED = 256,
     RELIEF_BYTES_PER_SECOND = 32 << 20,
 };
-static const double STALL_SECONDS = 0.25, RELIEF_POLL_SECONDS = 0.05, HELP_SECONDS = 0.02;
-
-typedef struct tl_loop {
-    _Alignas(TL_CACHE_LINE) _Atomic int64_t next;
-    tl_link link; /* Under the lock. It leaves its list when no item is left. */
-    const tl_scope *scope;
-    int64_t cost;
-    tl_error *err;
-    tl_code code;
-    _Atomic uint32_t helpers;
-    bool is_listed;
-    atomic_bool failed;
-    /* These are read for each item, and lie on another cache line than `next`. */
-    tl_semaphore *memory;
-    tl_work *work;
-    int64_t count;
-    tl_loop_body body;
-    void *arg;
-} loop;
+static const double STALL_SECONDS = 0.25, RELIEF_POLL_SECONDS = 0.05;
 
 typedef struct tl_waiting_work queue;
 
@@ -270,7 +252,7 @@ static void dequeue(tl_task *task)
     update_listing(memory_of(&task->work));
 }
 
-static void unlist_loop(loop *l)
+static void unlist_loop(tl_loop *l)
 {
     if (!l->is_listed) return;
     l->is_listed = false;
@@ -318,7 +300,7 @@ static bool choose_task(tl_semaphore *memory, tl_assignment *out)
 }
 
 /* Work that is too large for its budget runs alone, but may have a light helper on each core. */
-static bool admits_helper(const loop *l)
+static bool admits_helper(const tl_loop *l)
 {
     const tl_semaphore *memory = l->memory;
     const int64_t limit = budget_of(l->work);
@@ -332,11 +314,11 @@ static bool admits_helper(const loop *l)
  * larger items. With `any`, the first that is found will do. */
 static bool choose_loop(tl_semaphore *memory, bool any, tl_assignment *out)
 {
-    loop *best = NULL;
+    tl_loop *best = NULL;
     tl_link *link = memory->queue.loops.first, *next;
     for (int compared = 0; link && compared < MOST_LOOPS_COMPARED; link = next) {
         next = link->next;
-        loop *l = TL_CONTAINER_OF(link, loop, link);
+        tl_loop *l = TL_CONTAINER_OF(link, tl_loop, link);
         if (l->next >= l->count) {
             unlist_loop(l);
             continue;
@@ -503,6 +485,18 @@ bool tl_pool_claim(tl_assignment *out, bool tasks_only)
     return is_task || is_helper;
 }
 
+void tl_pool_run(const tl_assignment *a)
+{
+    tl_work_enter(a->work);
+    tl_scope_switch(a->task ? NULL : a->loop->scope);
+    if (a->task)
+        a->task->run(a->task);
+    else
+        tl_loop_help(a->loop);
+    tl_scope_switch(NULL);
+    tl_work_enter(NULL);
+}
+
 void tl_pool_retire(const tl_assignment *a)
 {
     queue *q = &a->memory->queue;
@@ -598,51 +592,14 @@ double tl_pool_relieve(void)
     return RELIEF_POLL_SECONDS;
 }
 
-/* ---- Loops ---- */
+/* ---- Loops that want helpers ---- */
 
-/* A helper leaves when its CPU slot or its memory is wanted, and now and then so that other loops
- * get their share. The loop's owner stays, so the loop always advances. */
-static bool is_wanted_elsewhere(const loop *l, double *first_asked)
+int tl_pool_open_loops(void)
 {
-    if (tl_pool_has_tasks() || l->memory->queue.tasks || tl_scheduler_is_crowded()) return true;
-    if (pool.loops <= 1) return false;
-    const double now = tl_os_monotonic();
-    if (*first_asked == 0) *first_asked = now;
-    return now - *first_asked > HELP_SECONDS;
+    return pool.loops;
 }
 
-static void run_items(loop *l, bool is_helper)
-{
-    tl_error err;
-    double first_asked = 0;
-    for (int64_t index; (index = l->next++) < l->count;) {
-        tl_code rc = tl_work_check(&err);
-        if (!rc) rc = l->body(l->arg, index, &err);
-        if (rc) {
-            l->next = l->count;
-            if (atomic_exchange(&l->failed, true)) return;
-            l->code = rc;
-            if (l->err) *l->err = err;
-            return;
-        }
-        if (is_helper && is_wanted_elsewhere(l, &first_asked)) return;
-        tl_scheduler_share_slot();
-    }
-}
-
-void tl_pool_run(const tl_assignment *a)
-{
-    tl_work_enter(a->work);
-    tl_scope_switch(a->task ? NULL : a->loop->scope);
-    if (a->task)
-        a->task->run(a->task);
-    else
-        run_items(a->loop, true);
-    tl_scope_switch(NULL);
-    tl_work_enter(NULL);
-}
-
-static void open_loop(loop *l)
+void tl_pool_open_loop(tl_loop *l)
 {
     lock_pool();
     l->memory = refresh(memory_of(l->work));
@@ -654,36 +611,11 @@ static void open_loop(loop *l)
     unlock_and_notify(l->count > 2 ? 2 : 1);
 }
 
-static void close_loop(loop *l)
+void tl_pool_close_loop(tl_loop *l)
 {
     lock_pool();
     unlist_loop(l);
     update_listing(l->memory);
     unlock_and_notify(1);
     for (uint32_t helpers; (helpers = l->helpers);) tl_wait(&l->helpers, helpers, -1);
-}
-
-tl_code tl_parallel_for(int64_t count, int64_t cost, tl_loop_body body, void *arg, tl_error *err)
-{
-    assert(!tl_holds_lock() && "no stripe lock is held while waiting");
-    tl_work *work = tl_work_current();
-    if (count <= 1 || cost == TL_ALONE || !work || work->no_wait) {
-        for (int64_t index = 0; index < count; index++) {
-            if (index && work && !work->no_wait) tl_scheduler_share_slot();
-            TL_TRY(tl_work_check(err));
-            TL_TRY(body(arg, index, err));
-        }
-        return TL_OK;
-    }
-    loop l = {.work = work,
-              .scope = tl_scope_current(),
-              .count = count,
-              .cost = cost,
-              .body = body,
-              .arg = arg,
-              .err = err};
-    open_loop(&l);
-    run_items(&l, false);
-    close_loop(&l);
-    return l.code;
 }

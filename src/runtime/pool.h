@@ -98,6 +98,8 @@ void tl_pool_hurry(tl_task *task);
  * Returns the seconds after which to call it again, or -1. */
 double tl_pool_relieve(void);
 
+/* ---- loop.c ---- */
+
 /* Calls `body` for each index below `count`, here and on any cores that are free. Each call holds
  * about `cost` bytes. The first failure, or a cancellation, ends the loop. Loops may nest. */
 #define TL_ALONE INT64_MAX /* As a cost: make the calls one at a time, in order. */
