@@ -23,7 +23,7 @@ typedef struct setup {
 } setup;
 
 typedef struct parser {
-    tl_hdf5_reader r; /* Its arena holds the XML. */
+    tl_hdf5_reader *r; /* Its arena holds the XML. */
     tl_hdf5_stacks *stacks;
     const tl_xml *sequence;
     size_t count;
@@ -58,14 +58,14 @@ static tl_code open_data(parser *p, const tl_kvstore *store)
     tl_referenced_file file;
     tl_object *object;
     if (!name)
-        return tl_fail(p->r.err, TL_UNIMPLEMENTED,
+        return tl_fail(p->r->err, TL_UNIMPLEMENTED,
                        "Its images are not in HDF5, but have the loader %s. Open their own files",
                        tl_tensor_name_show(kind ? kind : "").text);
     TL_TRY(tl_hdf5_open_beside(store, arena, name, (tl_access){.size = TL_HDF5_HEAD_BYTES}, &file,
-                               &object, p->r.err));
-    const tl_code rc = tl_hdf5_file_open(arena, file.store, object, &p->stacks->file, p->r.err);
+                               &object, p->r->err));
+    const tl_code rc = tl_hdf5_file_open(arena, file.store, object, &p->stacks->file, p->r->err);
     tl_object_release(object);
-    return tl_kv_wrap(file.store, "", "reading", rc, p->r.err);
+    return tl_kv_wrap(file.store, "", "reading", rc, p->r->err);
 }
 
 static int compare_ids(const void *a, const void *b)
@@ -80,10 +80,10 @@ static tl_code read_times(parser *p)
     const tl_hdf5_links *links;
     const tl_hdf5_node *root;
     tl_hdf5_object object;
-    TL_TRY(tl_hdf5_stacks_reach(&p->r, p->stacks, "", &root, &object));
-    TL_TRY(tl_hdf5_links_of(&p->r, root->address, &links));
+    TL_TRY(tl_hdf5_stacks_reach(p->r, p->stacks, "", &root, &object));
+    TL_TRY(tl_hdf5_links_of(p->r, root->address, &links));
     if (!(p->times = tl_arena_array(&p->stacks->arena, links->count + 1, sizeof *p->times)))
-        return tl_no_memory(p->r.err);
+        return tl_no_memory(p->r->err);
     const tl_xml *range = tl_xml_child(p->sequence, "Timepoints");
     const int64_t first = id_in(text_of(range, "first")), last = id_in(text_of(range, "last"));
     for (size_t i = 0; i < links->count; i++) {
@@ -94,7 +94,7 @@ static tl_code read_times(parser *p)
     }
     qsort(p->times, (size_t)p->time_count, sizeof *p->times, compare_ids);
     if (!p->time_count || (first >= 0 && last >= 0 && p->time_count != last - first + 1))
-        return tl_undecodable(p->r.err, "Its HDF5 file lacks time points");
+        return tl_undecodable(p->r->err, "Its HDF5 file lacks time points");
     return TL_OK;
 }
 
@@ -102,17 +102,17 @@ static tl_code read_setups(parser *p, const tl_xml *root)
 {
     const tl_xml *all = tl_xml_child(p->sequence, "ViewSetups"), *e;
     for (e = tl_xml_child(all, "ViewSetup"); e; e = tl_xml_next(e)) p->count++;
-    if (!p->count) return tl_undecodable(p->r.err, "It has no ViewSetup");
-    setup *s = p->setups = tl_arena_zeroed(p->r.arena, p->count * sizeof *s);
+    if (!p->count) return tl_undecodable(p->r->err, "It has no ViewSetup");
+    setup *s = p->setups = tl_arena_zeroed(p->r->arena, p->count * sizeof *s);
     for (e = tl_xml_child(all, "ViewSetup"); s && e; e = tl_xml_next(e), s++) {
         *s = (setup){.element = e, .id = id_in(text_of(e, "id"))};
         tl_entry *entry = tl_table_insert(&p->by_id, &s->id, sizeof s->id);
-        if (!entry) return tl_no_memory(p->r.err);
+        if (!entry) return tl_no_memory(p->r->err);
         if (s->id < 0 || entry->value)
-            return tl_undecodable(p->r.err, "A ViewSetup has no id of its own");
+            return tl_undecodable(p->r->err, "A ViewSetup has no id of its own");
         entry->value = s;
     }
-    if (!s) return tl_no_memory(p->r.err);
+    if (!s) return tl_no_memory(p->r->err);
     e = tl_xml_child(tl_xml_child(root, "ViewRegistrations"), "ViewRegistration");
     for (; e; e = tl_xml_next(e)) {
         const int64_t id = id_in(tl_xml_attribute(e, "setup"));
@@ -124,14 +124,14 @@ static tl_code read_setups(parser *p, const tl_xml *root)
         for (e = tl_xml_child(kind, "Channel"); e; e = tl_xml_next(e)) {
             const int64_t id = id_in(text_of(e, "id"));
             tl_entry *entry = tl_table_insert(&p->channel_names, &id, sizeof id);
-            if (!entry) return tl_no_memory(p->r.err);
+            if (!entry) return tl_no_memory(p->r->err);
             entry->value = (void *)text_of(e, "name");
         }
     e = tl_xml_child(tl_xml_child(p->sequence, "MissingViews"), "MissingView");
     for (; e; e = tl_xml_next(e)) {
         const int64_t view[] = {id_in(tl_xml_attribute(e, "timepoint")),
                                 id_in(tl_xml_attribute(e, "setup"))};
-        if (!tl_table_insert(&p->stacks->absent, view, sizeof view)) return tl_no_memory(p->r.err);
+        if (!tl_table_insert(&p->stacks->absent, view, sizeof view)) return tl_no_memory(p->r->err);
     }
     return TL_OK;
 }
@@ -167,7 +167,7 @@ static tl_code group_setups(parser *p)
             if (!tl_streq(a->name, "channel")) tl_builder_printf(&key, ",%s=%s", a->name, a->text);
         tl_entry *entry = key.failed ? NULL : tl_table_insert(&p->by_place, key.data, key.length);
         free(key.data);
-        if (!entry) return tl_no_memory(p->r.err);
+        if (!entry) return tl_no_memory(p->r->err);
         if (!entry->value) entry->value = s;
         setup *first = entry->value;
         if (first->last_channel) first->last_channel->next_channel = s;
@@ -219,40 +219,40 @@ static tl_code read_factors(parser *p, const tl_description *table, tl_object *f
         cell[d] /= codec->shape[d];
     }
     tl_selection_of_box(&box, (int64_t[2]){0}, &selection);
-    tl_code rc = tl_hdf5_locate(table, cell, tl_location_clear(&location), p->r.err);
+    tl_code rc = tl_hdf5_locate(table, cell, tl_location_clear(&location), p->r->err);
     if (!rc)
         rc = tl_codec_read(location.codec, &(tl_chunk_options){.key = "", .fill_missing = true},
                            (tl_stored){.object = location.size ? file : NULL,
                                        .offset = location.offset,
                                        .size = location.size},
-                           &selection, element, p->r.err);
+                           &selection, element, p->r->err);
     tl_arena_free(&location.arena);
-    if (!rc) tl_json_to_double(tl_attribute_number(p->r.arena, codec->dtype, element), out);
+    if (!rc) tl_json_to_double(tl_attribute_number(p->r->arena, codec->dtype, element), out);
     return rc || (*out >= 1 && *out < 0x1p40)
                ? rc
-               : tl_undecodable(p->r.err, "A level has a factor of %g", *out);
+               : tl_undecodable(p->r->err, "A level has a factor of %g", *out);
 }
 
 static tl_code read_levels(parser *p, const setup *s, tl_image *image)
 {
-    const char *path = tl_arena_printf(p->r.arena, "s%02" PRId64 "/resolutions", s->id);
+    const char *path = tl_arena_printf(p->r->arena, "s%02" PRId64 "/resolutions", s->id);
     const tl_hdf5_node *node;
     tl_hdf5_object object;
     tl_description *table;
     tl_image_level *levels;
     tl_object *file;
-    TL_TRY(tl_hdf5_stacks_reach(&p->r, p->stacks, path, &node, &object));
+    TL_TRY(tl_hdf5_stacks_reach(p->r, p->stacks, path, &node, &object));
     if (!node || !tl_hdf5_is_dataset(&object.header))
-        return tl_undecodable(p->r.err, "Its HDF5 file lacks \"%s\"", path);
-    TL_TRY(tl_description_blank(p->r.arena, NULL, NULL, &table, p->r.err));
-    TL_TRY(tl_hdf5_describe(&p->r, node, &object, table));
+        return tl_undecodable(p->r->err, "Its HDF5 file lacks \"%s\"", path);
+    TL_TRY(tl_description_blank(p->r->arena, NULL, NULL, &table, p->r->err));
+    TL_TRY(tl_hdf5_describe(p->r, node, &object, table));
     const tl_dim *dims = table->schema.domain;
     if (table->schema.rank != 2 || dims[1].upper != TL_STACK_SPACE || dims[0].upper < 1 ||
         dims[0].upper > TL_MAX_LEVELS || table->codec->dtype->kind > TL_KIND_FLOAT)
-        return tl_undecodable(p->r.err, "\"%s\" does not have three numbers for each level", path);
-    TL_TRY(tl_hdf5_stack_levels(&p->stacks->arena, image, (int)dims[0].upper, &levels, p->r.err));
+        return tl_undecodable(p->r->err, "\"%s\" does not have three numbers for each level", path);
+    TL_TRY(tl_hdf5_stack_levels(&p->stacks->arena, image, (int)dims[0].upper, &levels, p->r->err));
     TL_TRY(tl_reference_open(&(tl_reference){.file = &node->file->stored, .size = TL_WHOLE_FILE},
-                             TL_ACCESS_NOTHING, &file, p->r.err));
+                             TL_ACCESS_NOTHING, &file, p->r->err));
     tl_code rc = TL_OK;
     for (int i = 0; !rc && i < image->level_count * TL_STACK_SPACE; i++) {
         tl_image_level *level = &levels[i / TL_STACK_SPACE];
@@ -271,9 +271,9 @@ static tl_code read_signedness(parser *p, const setup *s, bool *is_unsigned)
     const tl_hdf5_node *node;
     const tl_json *type;
     tl_hdf5_object object;
-    TL_TRY(tl_hdf5_stacks_reach(&p->r, p->stacks, tl_arena_printf(p->r.arena, "s%02" PRId64, s->id),
+    TL_TRY(tl_hdf5_stacks_reach(p->r, p->stacks, tl_arena_printf(p->r->arena, "s%02" PRId64, s->id),
                                 &node, &object));
-    TL_TRY(tl_hdf5_attribute_json(&p->r, object.attributes, "dataType", &type));
+    TL_TRY(tl_hdf5_attribute_json(p->r, object.attributes, "dataType", &type));
     *is_unsigned = !tl_streq(tl_json_str(type), "int16");
     return TL_OK;
 }
@@ -284,7 +284,7 @@ static tl_code read_image(parser *p, const setup *first, tl_hdf5_stack *out)
     const size_t count = (size_t)first->channel_count;
     tl_image_channel *channels = tl_arena_zeroed(arena, count * sizeof *channels);
     int64_t *ids = tl_arena_array(arena, count, sizeof *ids);
-    if (!channels || !ids) return tl_no_memory(p->r.err);
+    if (!channels || !ids) return tl_no_memory(p->r->err);
     *out = (tl_hdf5_stack){.image = tl_image_of_axes("tczyx", NULL),
                            .time_count = p->time_count,
                            .times = p->times,
@@ -303,41 +303,43 @@ static tl_code read_image(parser *p, const setup *first, tl_hdf5_stack *out)
     return read_signedness(p, first, &out->is_unsigned);
 }
 
-static tl_code read_all(parser *p, const tl_container *container, tl_object *file)
+static tl_code read_all(parser *p, const tl_kvstore *store, tl_object *file)
 {
     const tl_xml *root;
-    TL_TRY(tl_limit_check(TL_LIMIT_METADATA_BYTES, file->size, "The size of the XML", p->r.err));
-    char *text = tl_arena_array(p->r.arena, (size_t)file->size + 1, 1);
-    if (!text) return tl_no_memory(p->r.err);
-    if (file->size) TL_TRY(tl_object_read(file, 0, file->size, text, p->r.err));
-    TL_TRY(tl_xml_read(p->r.arena, text, (size_t)file->size, NULL, &root, p->r.err));
+    TL_TRY(tl_limit_check(TL_LIMIT_METADATA_BYTES, file->size, "The size of the XML", p->r->err));
+    char *text = tl_arena_array(p->r->arena, (size_t)file->size + 1, 1);
+    if (!text) return tl_no_memory(p->r->err);
+    if (file->size) TL_TRY(tl_object_read(file, 0, file->size, text, p->r->err));
+    TL_TRY(tl_xml_read(p->r->arena, text, (size_t)file->size, NULL, &root, p->r->err));
     if (!(p->sequence = tl_xml_child(root, "SequenceDescription")))
-        return tl_undecodable(p->r.err, "It has no SequenceDescription");
+        return tl_undecodable(p->r->err, "It has no SequenceDescription");
     TL_TRY(read_setups(p, root));
     TL_TRY(group_setups(p));
-    TL_TRY(open_data(p, container->store));
+    TL_TRY(open_data(p, store));
     TL_TRY(read_times(p));
     tl_hdf5_stack *next = p->stacks->images =
         tl_arena_array(&p->stacks->arena, p->stacks->count, sizeof *next);
-    if (!next) return tl_no_memory(p->r.err);
+    if (!next) return tl_no_memory(p->r->err);
     for (const setup *s = p->setups; s < p->setups + p->count; s++)
         if (s->channel_count) TL_TRY(read_image(p, s, next++));
     return TL_OK;
 }
 
-static tl_code parse(tl_container *container, tl_object *file, tl_error *err)
+static tl_code read_stacks(tl_hdf5_reader *r, const tl_kvstore *store, tl_object *file,
+                           tl_hdf5_stacks *stacks)
 {
-    tl_arena scratch = {0};
-    parser p = {.r = {.arena = &scratch, .err = err}};
-    TL_TRY(tl_hdf5_stacks_create(container, &p.stacks, err));
-    p.stacks->path_of = path_of;
-    const tl_code rc = tl_hdf5_reader_finish(&p.r, read_all(&p, container, file));
+    parser p = {.r = r, .stacks = stacks};
+    stacks->path_of = path_of;
+    const tl_code rc = read_all(&p, store, file);
     tl_table_clear(&p.by_id, NULL);
     tl_table_clear(&p.by_place, NULL);
     tl_table_clear(&p.channel_names, NULL);
-    TL_TRY(tl_arena_finish(&scratch, tl_arena_check(&p.stacks->arena, rc, err), err));
-    container->state = p.stacks;
-    return TL_OK;
+    return rc;
+}
+
+static tl_code parse(tl_container *container, tl_object *file, tl_error *err)
+{
+    return tl_hdf5_stacks_parse(container, file, read_stacks, err);
 }
 
 static bool recognizes(tl_bytes head)

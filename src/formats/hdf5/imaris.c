@@ -8,7 +8,7 @@
 enum { LONGEST_TEXT = 4096 };
 
 typedef struct parser {
-    tl_hdf5_reader r;
+    tl_hdf5_reader *r;
     tl_hdf5_stacks *stacks;
     const tl_hdf5_node *node; /* The group that was last entered, or NULL if there is none. */
     tl_hdf5_object object;
@@ -23,7 +23,7 @@ static const char *path_of(tl_arena *arena, int level, int64_t time, int64_t cha
 
 static tl_code enter(parser *p, const char *path)
 {
-    return tl_hdf5_stacks_reach(&p->r, p->stacks, path, &p->node, &p->object);
+    return tl_hdf5_stacks_reach(p->r, p->stacks, path, &p->node, &p->object);
 }
 
 /* How many members of a group start with `prefix`. */
@@ -31,12 +31,12 @@ static tl_code count_members(parser *p, const char *path, const char *prefix, in
 {
     const tl_hdf5_links *links = NULL;
     TL_TRY(enter(p, path));
-    if (p->node) TL_TRY(tl_hdf5_links_of(&p->r, p->node->address, &links));
+    if (p->node) TL_TRY(tl_hdf5_links_of(p->r, p->node->address, &links));
     *out = 0;
     for (size_t i = 0; links && i < links->count; i++)
         *out += tl_starts_with(links->links[i].name, prefix);
     return *out ? TL_OK
-                : tl_undecodable(p->r.err, "It is no Imaris file: it lacks \"%s/%s0\"", path,
+                : tl_undecodable(p->r->err, "It is no Imaris file: it lacks \"%s/%s0\"", path,
                                  prefix);
 }
 
@@ -47,10 +47,10 @@ static tl_code text_of(parser *p, const char *name, const char **out)
     tl_hdf5_values values;
     const tl_json *json;
     *out = "";
-    TL_TRY(tl_hdf5_attribute_values(&p->r, p->object.attributes, name, &values));
+    TL_TRY(tl_hdf5_attribute_values(p->r, p->object.attributes, name, &values));
     if (!values.type || !values.data.left) return TL_OK;
     if (values.type->kind != TL_HDF5_STRING) {
-        TL_TRY(tl_hdf5_attribute_json(&p->r, p->object.attributes, name, &json));
+        TL_TRY(tl_hdf5_attribute_json(p->r, p->object.attributes, name, &json));
         if (json && !tl_json_count(json) && json->kind < TL_JSON_ARRAY)
             *out = tl_arena_copy(arena, json->text);
         return TL_OK;
@@ -81,18 +81,18 @@ static tl_code read_levels(parser *p, tl_hdf5_stack *stack, int count)
     tl_arena *arena = &p->stacks->arena;
     int64_t(*shapes)[TL_STACK_SPACE] = tl_arena_array(arena, (size_t)count, sizeof *shapes);
     tl_image_level *levels;
-    if (!shapes) return tl_no_memory(p->r.err);
-    TL_TRY(tl_hdf5_stack_levels(arena, &stack->image, count, &levels, p->r.err));
+    if (!shapes) return tl_no_memory(p->r->err);
+    TL_TRY(tl_hdf5_stack_levels(arena, &stack->image, count, &levels, p->r->err));
     for (int i = 0; i < count; i++) {
         const char *path =
-            tl_arena_printf(p->r.arena, "DataSet/ResolutionLevel %d/TimePoint 0/Channel 0", i);
+            tl_arena_printf(p->r->arena, "DataSet/ResolutionLevel %d/TimePoint 0/Channel 0", i);
         TL_TRY(enter(p, path));
         for (int d = 0; d < TL_STACK_SPACE; d++) {
             const char *name = TL_NAMES("ImageSizeZ", "ImageSizeY", "ImageSizeX")[d];
             double size;
             TL_TRY(numbers_of(p, name, 1, &size));
             if (!(size >= 1 && size < 0x1p48))
-                return tl_undecodable(p->r.err, "\"%s\" has no valid \"%s\"", path, name);
+                return tl_undecodable(p->r->err, "\"%s\" has no valid \"%s\"", path, name);
             shapes[i][d] = (int64_t)size;
             double factor = i ? levels[i - 1].factors[TL_STACK_Z + d] : 1;
             for (int64_t before = i ? shapes[i - 1][d] : 0; before > shapes[i][d]; before /= 2)
@@ -135,9 +135,10 @@ static tl_code read_times(parser *p, tl_hdf5_stack *stack)
     TL_TRY(enter(p, "DataSetInfo/TimeInfo"));
     for (int i = 0; i < 2; i++) {
         const char *text;
-        TL_TRY(text_of(
-            p, tl_arena_printf(p->r.arena, "TimePoint%" PRId64, i ? stack->time_count : 1), &text));
-        if (!tl_cf_time_parse(tl_arena_printf(p->r.arena, "seconds since %s", text), NULL,
+        TL_TRY(text_of(p,
+                       tl_arena_printf(p->r->arena, "TimePoint%" PRId64, i ? stack->time_count : 1),
+                       &text));
+        if (!tl_cf_time_parse(tl_arena_printf(p->r->arena, "seconds since %s", text), NULL,
                               &ends[i]))
             return TL_OK;
     }
@@ -150,7 +151,7 @@ static tl_code read_times(parser *p, tl_hdf5_stack *stack)
 static tl_code read_channel(parser *p, int64_t index, tl_image_channel *out)
 {
     double color[3], range[2] = {0};
-    TL_TRY(enter(p, tl_arena_printf(p->r.arena, "DataSetInfo/Channel %" PRId64, index)));
+    TL_TRY(enter(p, tl_arena_printf(p->r->arena, "DataSetInfo/Channel %" PRId64, index)));
     TL_TRY(text_of(p, "Name", &out->name));
     TL_TRY(numbers_of(p, "Color", 3, color));
     TL_TRY(numbers_of(p, "ColorRange", 2, range));
@@ -171,7 +172,7 @@ static tl_code read_image(parser *p)
     tl_arena *arena = &p->stacks->arena;
     tl_hdf5_stack *stack = p->stacks->images = tl_arena_zeroed(arena, sizeof *stack);
     int64_t levels, count;
-    if (!stack) return tl_no_memory(p->r.err);
+    if (!stack) return tl_no_memory(p->r->err);
     p->stacks->count = 1;
     stack->image = tl_image_of_axes("tczyx", NULL);
     TL_TRY(count_members(p, "DataSet", "ResolutionLevel ", &levels));
@@ -181,24 +182,24 @@ static tl_code read_image(parser *p)
     TL_TRY(read_geometry(p, stack));
     TL_TRY(read_times(p, stack));
     tl_image_channel *channels = tl_arena_zeroed(arena, (size_t)count * sizeof *channels);
-    if (!channels) return tl_no_memory(p->r.err);
+    if (!channels) return tl_no_memory(p->r->err);
     stack->image.channels = channels;
     stack->image.channel_count = (size_t)count;
     for (int64_t i = 0; i < count; i++) TL_TRY(read_channel(p, i, &channels[i]));
     return TL_OK;
 }
 
+static tl_code read_stacks(tl_hdf5_reader *r, const tl_kvstore *store, tl_object *file,
+                           tl_hdf5_stacks *stacks)
+{
+    stacks->path_of = path_of;
+    TL_TRY(tl_hdf5_file_open(&stacks->arena, store, file, &stacks->file, r->err));
+    return read_image(&(parser){.r = r, .stacks = stacks});
+}
+
 static tl_code parse(tl_container *container, tl_object *file, tl_error *err)
 {
-    tl_arena scratch = {0};
-    parser p = {.r = {.arena = &scratch, .err = err}};
-    TL_TRY(tl_hdf5_stacks_create(container, &p.stacks, err));
-    p.stacks->path_of = path_of;
-    TL_TRY(tl_hdf5_file_open(&p.stacks->arena, container->store, file, &p.stacks->file, err));
-    const tl_code rc = tl_hdf5_reader_finish(&p.r, read_image(&p));
-    TL_TRY(tl_arena_finish(&scratch, tl_arena_check(&p.stacks->arena, rc, err), err));
-    container->state = p.stacks;
-    return TL_OK;
+    return tl_hdf5_stacks_parse(container, file, read_stacks, err);
 }
 
 static const tl_container_ops container = {TL_HDF5_STACKS_OPS, .noun = "Imaris file",

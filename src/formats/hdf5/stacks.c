@@ -34,12 +34,25 @@ static void release_stacks(void *arg)
     free(stacks);
 }
 
-tl_code tl_hdf5_stacks_create(tl_container *container, tl_hdf5_stacks **out, tl_error *err)
+static tl_code create_stacks(tl_container *container, tl_hdf5_stacks **out, tl_error *err)
 {
     if (!(*out = malloc(sizeof **out))) return tl_no_memory(err);
     **out = (tl_hdf5_stacks){.refs = 1};
     TL_TRY(tl_arena_adopt(&container->arena, *out, release_stacks, err));
     return tl_kvstore_keep(&(*out)->arena, container->store, err);
+}
+
+tl_code tl_hdf5_stacks_parse(tl_container *container, tl_object *file, tl_hdf5_stacks_reader fill,
+                             tl_error *err)
+{
+    tl_hdf5_stacks *stacks;
+    TL_TRY(create_stacks(container, &stacks, err));
+    tl_arena scratch = {0};
+    tl_hdf5_reader r = {.arena = &scratch, .err = err};
+    const tl_code rc = tl_hdf5_reader_finish(&r, fill(&r, container->store, file, stacks));
+    TL_TRY(tl_arena_finish(&scratch, tl_arena_check(&stacks->arena, rc, err), err));
+    container->state = stacks;
+    return TL_OK;
 }
 
 tl_code tl_hdf5_stacks_reach(tl_hdf5_reader *r, const tl_hdf5_stacks *stacks, const char *path,

@@ -32,8 +32,13 @@ typedef struct tl_hdf5_stacks {
     tl_table absent; /* The time and the channel, as two int64, of datasets that need not exist. */
 } tl_hdf5_stacks;
 
-/* Makes the state of a container, which is yet to be filled in. */
-tl_code tl_hdf5_stacks_create(tl_container *container, tl_hdf5_stacks **out, tl_error *err);
+/* Fills in `stacks` from the container's file. The reader's arena lasts only for the call. */
+typedef tl_code (*tl_hdf5_stacks_reader)(tl_hdf5_reader *r, const tl_kvstore *store,
+                                         tl_object *file, tl_hdf5_stacks *stacks);
+
+/* The `parse` of such a container. */
+tl_code tl_hdf5_stacks_parse(tl_container *container, tl_object *file, tl_hdf5_stacks_reader fill,
+                             tl_error *err);
 
 /* Moves the reader to the object at `path` in this file. Leaves `*node` NULL if there is none. */
 tl_code tl_hdf5_stacks_reach(tl_hdf5_reader *r, const tl_hdf5_stacks *stacks, const char *path,
