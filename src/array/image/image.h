@@ -25,6 +25,9 @@ typedef struct tl_image_axis {
     double position;  /* Of the centre of the voxel at index 0, in the unit's base. */
     double counted; /* The part of `position` that is a number of voxels, as a crop's offset is. */
     double replaced_position; /* With `replaced`: what `position` was. */
+    /* A stage's position that is no part of `position`, since it or the step is not a length. Its
+     * multiplier is 0 if there is none. */
+    tl_unit unplaced;
     int64_t origin; /* The first voxel's index, from which channels and the display count. */
 } tl_image_axis;
 

@@ -40,10 +40,14 @@ static tl_tiff_axis space_axis(tl_arena *arena, const tl_xml *pixels, char lette
     const tl_xml *plane = first_plane(pixels);
     tl_tiff_axis axis = {.unit = tl_tiff_unit(arena, number_of(pixels, size, 0),
                                               unit_of(arena, pixels, size, "um"))};
-    const double own = tl_nanometres(axis.unit.base),
-                 other = tl_nanometres(
-                     tl_tiff_unit(arena, 1, unit_of(arena, plane, position, NULL)).base);
-    if (own > 0 && other > 0) axis.position = number_of(plane, position, 0) * (other / own);
+    const tl_unit stage = {.multiplier = number_of(plane, position, 0),
+                           .base =
+                               tl_tiff_unit(arena, 1, unit_of(arena, plane, position, NULL)).base};
+    const double own = tl_nanometres(axis.unit.base), other = tl_nanometres(stage.base);
+    if (own > 0 && other > 0)
+        axis.position = stage.multiplier * (other / own);
+    else
+        axis.unplaced = stage;
     return axis;
 }
 

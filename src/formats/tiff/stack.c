@@ -105,7 +105,8 @@ static void add_image(tl_description *description, const tl_tiff_stack *stack,
             (tl_image_axis){.name = tl_axis_named(axes[d].label),
                             .unit = axes[d].unit.multiplier > 0 ? axes[d].unit : (tl_unit){1},
                             .position = axes[d].position,
-                            .counted = axes[d].counted};
+                            .counted = axes[d].counted,
+                            .unplaced = axes[d].unplaced};
     add_channels(stack, axes, image);
     description->attributes = tl_channel_attributes(&description->arena, image);
     if (has_levels) add_levels(&description->arena, stack, image);

@@ -14,7 +14,8 @@ typedef struct tl_tiff_axis {
     int64_t extent;
     tl_unit unit;    /* It counts if its multiplier is positive. Its base may be NULL. */
     double position; /* Of the centre of index 0, in the unit's base. */
-    double counted;  /* As in tl_image_axis. */
+    double counted;  /* This and the next are as in tl_image_axis. */
+    tl_unit unplaced;
 } tl_tiff_axis;
 
 /* One level of one series. The description's arena holds its text and lists. */

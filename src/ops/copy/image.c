@@ -218,7 +218,8 @@ tl_code tl_copy_warn_of_position(tl_copy *c, tl_item *item, tl_error *err)
     if (c->converts_image || c->part || !may_lose_position(item)) return TL_OK;
     TL_TRY(tl_image_of_array(&item->handles.arena, item->original.array, &image, err));
     for (const tl_image_axis *axis = image.axes; axis < image.axes + image.rank; axis++)
-        is_placed |= fabs(axis->position - axis->counted) > 1e-6 * axis->unit.multiplier;
+        is_placed |= fabs(axis->position - axis->counted) > 1e-6 * axis->unit.multiplier ||
+                     tl_nanometres(axis->unplaced.base) * axis->unplaced.multiplier != 0;
     if (is_placed)
         tl_copy_warn(c, item,
                      "The image's position is lost. A pyramid, or a copy to an image, keeps it");

@@ -178,6 +178,10 @@ static void follow_size(tl_image_axis *axis)
     axis->position = (axis->position - counted) * factor;
     axis->counted = 0;
     if (old.unit.multiplier > 0) tl_axis_shift(axis, counted / old.unit.multiplier);
+    const double stage = tl_nanometres(axis->unplaced.base);
+    if (!(stage > 0 && to > 0)) return;
+    axis->position += axis->unplaced.multiplier * (stage / to);
+    axis->unplaced = (tl_unit){0};
 }
 
 static tl_code size_by_option(tl_image_source *p, const tl_json *option, int spaces, tl_error *err)
@@ -216,6 +220,12 @@ static tl_code check_sizes(tl_image_source *p, tl_error *err)
             tl_warn(p->arena, p->warnings, "The unit \"%s\" of the axis %c is lost",
                     axis->unit.base, axis->name);
         if (!tl_axis_unit(axis)) axis->unit.base = NULL;
+        if (axis->unplaced.multiplier != 0)
+            tl_warn(p->arena, p->warnings, "The stage's position along %c is lost, because %s",
+                    axis->name,
+                    tl_nanometres(axis->unplaced.base) > 0
+                        ? "the voxels have no size. A pyramid with \"voxel_size\" keeps it"
+                        : "its unit is not a length");
     }
     return TL_OK;
 }

@@ -269,6 +269,23 @@ def test_a_plain_copy_says_that_the_position_is_lost(version):
     assert geometry("c")[0][1][-1] == 7000
 
 
+def test_a_position_without_a_voxel_size_is_kept_or_reported():
+    stage = {"PositionX": [7.0], "PositionXUnit": ["mm"]}
+    tifffile.imwrite("a.ome.tif", VALUES[0, 0], metadata={"Plane": stage})
+    for job, target in (tl.copy, "a.ome.zarr"), (tl.pyramid, "b"):
+        with pytest.warns(tl.ConversionWarning, match="along x is lost.*voxel_size"):
+            job("a.ome.tif", target)
+    with pytest.warns(tl.ConversionWarning, match="position is lost"):
+        tl.copy("a.ome.tif", "plain.zarr")
+    assert not tl.pyramid("a.ome.tif", "c", voxel_size="2um", select="x=3:")["warnings"]
+    assert geometry("c")[0][1][-1] == 7006
+
+    unitless = {"PhysicalSizeX": 0.5, "PhysicalSizeY": 0.5, "Plane": {"PositionY": [7.0]}}
+    tifffile.imwrite("b.ome.tif", VALUES[0, 0], metadata=unitless)
+    with pytest.warns(tl.ConversionWarning, match="along y is lost.*not a length"):
+        tl.copy("b.ome.tif", "b.ome.zarr")
+
+
 @pytest.mark.parametrize("listed", [{"ome": {"labels": ["cells"]}}, {"labels": ["cells"]}])
 def test_a_copy_gives_the_list_of_labels_its_version(listed):
     zarr.open_group(f"{make_image('a')}/labels").attrs.put(listed)
