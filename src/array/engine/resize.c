@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "array/engine/cache.h"
+#include "array/engine/strays.h"
 #include "platform/os.h"
 
 typedef struct trimming {
@@ -109,6 +110,7 @@ typedef struct resizing {
     tl_chunked *driver;
     tl_resize request;
     int recuts;
+    bool meets_strays; /* The last attempt changed nothing, since it could have grown over some. */
 } resizing;
 
 /* The erasing may have hit what another process added after the shape had changed. The array is
@@ -156,12 +158,16 @@ static tl_code try_resize(void *arg, tl_update *update, tl_error *err)
     tl_description *old, *resized;
     tl_generation generation;
     int64_t shape[TL_MAX_RANK];
-    bool is_smaller = false;
+    bool is_smaller = false, is_larger = false;
     TL_TRY(tl_chunked_reload(driver, arena, &old, &generation, err));
     for (int d = 0; d < driver->base.rank; d++) {
         TL_TRY(new_extent(&r->request, d, old->schema.domain[d], &shape[d], err));
         is_smaller |= shape[d] < old->schema.domain[d].upper;
+        is_larger |= shape[d] > old->schema.domain[d].upper;
     }
+    if (is_larger && !(r->request.flags & TL_RESIZE_METADATA_ONLY))
+        TL_TRY(tl_strays_possible(arena, driver, old, &r->meets_strays, err));
+    if (r->meets_strays) return TL_OK;
     if (is_smaller && !(r->request.flags & TL_RESIZE_METADATA_ONLY))
         TL_TRY(tl_kv_check_listing(driver->base.kvstore, driver->metadata_key, err));
     const tl_json *stored = driver->format->resize(arena, old->stored, driver->base.rank, shape);
@@ -190,8 +196,14 @@ tl_code tl_chunked_resize(tl_driver *base, const tl_resize *request, tl_error *e
                        base->name);
     if (driver->assume_metadata)
         return tl_invalid(err, "Resize not supported because assume_metadata was specified");
-    TL_TRY(tl_work_check(err));
-    tl_update update = {.store = base->kvstore, .key = driver->metadata_key};
-    return tl_kv_update(&update, try_resize, &(resizing){.driver = driver, .request = *request},
-                        err);
+    for (int sweeps = 0; sweeps < TL_MAX_RESTARTS; sweeps++) {
+        TL_TRY(tl_work_check(err));
+        resizing r = {.driver = driver, .request = *request};
+        tl_update update = {.store = base->kvstore, .key = driver->metadata_key};
+        TL_TRY(tl_kv_update(&update, try_resize, &r, err));
+        if (!r.meets_strays) return TL_OK;
+        TL_TRY(tl_strays_erase(driver, err));
+    }
+    return tl_fail(err, TL_ABORTED, "The array at %s cannot grow while it is being recorded",
+                   tl_kv_show(base->kvstore, "").text);
 }

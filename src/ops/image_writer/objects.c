@@ -5,6 +5,7 @@
  */
 #include <stdlib.h>
 
+#include "array/engine/strays.h"
 #include "codec/shard/shard.h"
 #include "ops/image_writer/parts.h"
 
@@ -56,7 +57,7 @@ static tl_code open_row(const tl_image_writer *w, tl_writer_level *level, int64_
     tl_entry *entry = tl_table_insert(&level->rows, &number, sizeof number);
     if (entry && !entry->value) entry->value = calloc(1, sizeof(row));
     if (!entry || !(*out = entry->value)) return tl_no_memory(err);
-    const bool is_one_commit = w->grows && level->array->driver->kvstore->kv->ops->prefers_commits;
+    const bool is_one_commit = w->grows && !w->stores_ahead;
     return is_one_commit && !(*out)->op.transaction
                ? tl_transaction_create(TL_ATOMIC, &(*out)->op.transaction, err)
                : TL_OK;
@@ -240,7 +241,8 @@ tl_code tl_objects_finish(const tl_image_writer *w, tl_writer_level *level, tl_e
     const int64_t extent = level->shape[tl_first_axis(w)];
     TL_TRY(tl_for_each_open(&level->objects, 0, commit_what_came,
                             &(finishing){.writer = w, .level = level}, err));
-    return extent == level->extent ? TL_OK : resize(w, level, extent, err);
+    if (extent != level->extent) TL_TRY(resize(w, level, extent, err));
+    return w->stores_ahead ? tl_strays_rule_out((tl_chunked *)level->array->driver, err) : TL_OK;
 }
 
 void tl_objects_discard(tl_writer_level *level)

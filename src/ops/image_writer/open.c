@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "array/engine/strays.h"
 #include "ops/image_writer/parts.h"
 #include "platform/lock.h"
 #include "tensorlith/view.h"
@@ -137,7 +138,13 @@ static tl_code adopt_design(void *arg, tl_pyramid *p, tl_error *err)
     w->levels = tl_arena_zeroed(&w->arena, (size_t)p->level_count * sizeof *w->levels);
     if (!w->levels) return tl_no_memory(err);
     w->level_count = p->level_count;
-    for (int i = 0; i < w->level_count; i++) TL_TRY(keep_level(w, p, i, err));
+    w->stores_ahead = w->grows && !p->place->store->kv->ops->prefers_commits;
+    for (int i = 0; i < w->level_count; i++) {
+        TL_TRY(keep_level(w, p, i, err));
+        if (w->stores_ahead)
+            tl_json_set(p->source.arena, p->levels[i].target.attributes, TL_STRAYS_ATTRIBUTE,
+                        tl_json_bool(true));
+    }
     o->request = (tl_chunked_request){.format = p->place->format,
                                       .formats = tl_folder_formats,
                                       .kvstore = tl_kvstore_retain(p->place->store),

@@ -51,6 +51,8 @@ struct tl_image_writer {
     int64_t shape[TL_MAX_AXES]; /* In the order of arrival. */
     int stored_as[TL_MAX_AXES]; /* For each dimension in that order. */
     bool grows;
+    bool stores_ahead; /* Shards are stored before the shape shows them: see array/engine/strays.h.
+                        */
     int level_count;
     tl_writer_level *levels;
     tl_grid slab_grid;  /* Of every level. */

@@ -84,7 +84,8 @@ static void a_writer_takes_nothing_after_its_close(void)
                                     "'warnings':['The first axis ends after 1 of its 2 steps']}");
 }
 
-/* Whatever fails, the shape spans only frames that are stored, and a success has them all. */
+/* Whatever fails, the shape spans only frames that are stored, and a success has them all. No shard
+ * beyond it shows when the array grows. */
 static void a_failure_leaves_finished_frames(void)
 {
     const unsigned site = tl_streq(test_variant, "memory") ? AT_ALLOCATION : AT_FILE_CALL;
@@ -106,6 +107,11 @@ static void a_failure_leaves_finished_frames(void)
             assert_true(rc || depth == DEPTH);
             assert_memory_equal(elements_of(first), values, (size_t)depth * 2 * FRAME);
             partial += depth > 0 && depth < DEPTH;
+            tl_array *grown;
+            OK(tl_array_resize(first, NULL, SHAPE(DEPTH + 1, TL_NONE, TL_NONE), 0, &grown, ERR));
+            const size_t added = (size_t)(DEPTH + 1 - depth) * 2 * FRAME;
+            assert_memory_equal((const uint16_t *)elements_of(keep_array(grown)) + depth * FRAME,
+                                zeroed((int64_t)added), added);
         }
         remove_files("a");
     }

@@ -174,9 +174,40 @@ def test_a_killed_recording_opens(path):
     # Shards that were finished after the last change of the shape are whole too.
     shards = [file for file in (path / "0/c").glob("*/*/[0-9]")]
     cells = [list(map(int, file.parts[-3:])) for file in shards]
-    grown = level(path).resize(exclusive_max=[4 * max(cells)[0] + 4, None, None]).result()
+    shape = [4 * max(cells)[0] + 4, None, None]
+    grown = level(path).resize(exclusive_max=shape, resize_metadata_only=True).result()
     for t, y, x in cells:
         assert grown[4 * t + 3, 16 * y, 16 * x].read().result() == 4 * t + 4
+
+
+@pytest.mark.parametrize("driver", ["zarr3", "zarr2"])
+@pytest.mark.parametrize("how", ["resize", "transaction", "append", "salvage"])
+def test_a_killed_recording_grows_without_its_stray_chunks(path, driver, how):
+    source = """
+        import os, pathlib, sys, time, numpy as np, tensorlith as tl
+        options = {"chunks": [1, 1, 8, 8], "shards": "none", "shape": [None, 2, 8, 8]}
+        writer = tl.ImageWriter(sys.argv[1], dtype="uint8", axes="tcyx", **options)
+        writer.append(np.full((2, 8, 8), 7, "uint8"))
+        writer.append(np.full((8, 8), 9, "uint8"))
+        level = pathlib.Path(sys.argv[1].split("|")[0], "0")
+        while not (any(level.glob("**/1/0/0/0")) and tl.open(level).result().shape[0]):
+            time.sleep(0.005)
+        os._exit(0)
+        """
+    subprocess.run(python_command(source, f"{path}|{driver}"), check=True, timeout=60)
+    array = level(path)
+    assert array.shape[0] == 1 and array.attrs["unfinished_recording"]
+    if how == "append":
+        array.append(np.ones([2, 8, 8], "uint8")).result()
+    elif how == "transaction":
+        with tl.Transaction() as transaction:
+            array.with_transaction(transaction).resize(exclusive_max=[2, None, None, None]).result()
+    else:
+        array.resize(exclusive_max=[2, 2, 8, 8], resize_metadata_only=how == "salvage").result()
+    grown = zarr.open_array(path / "0", mode="r")
+    added = {"append": [1, 1], "salvage": [9, 0]}.get(how, [0, 0])
+    assert grown[:, :, 3, 3].tolist() == [[7, 7], added]
+    assert ("unfinished_recording" in grown.attrs) == (how == "salvage")
 
 
 def test_a_recording_that_ends_early(path):
