@@ -105,7 +105,8 @@ static tl_code read_chunk(const tl_codec *base, const tl_chunk_options *options,
     TL_TRY(tl_dense_check_size(codec, stored.size, err));
     const bool verbatim = is_verbatim(codec, selection);
     bool done = false;
-    if (!verbatim || base->bytes >= 2 * TL_PART_BYTES)
+    const bool is_mappable = base->addressable && stored.object && stored.object->ops->try_visit;
+    if (!verbatim || is_mappable || base->bytes >= 2 * TL_PART_BYTES)
         TL_TRY(tl_dense_read_partly(codec, stored, selection, buffer, &done, err));
     if (done) return TL_OK;
     if (!verbatim && reads_planes(codec, selection))

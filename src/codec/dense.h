@@ -32,6 +32,14 @@ tl_code tl_dense_check_size(const tl_dense *codec, int64_t size, tl_error *err);
 /* The bytes from a selection's first element to its last, in a block with these strides. */
 tl_range tl_dense_span(const tl_selection *selection, const int64_t *strides, int element_size);
 
+/* The number of runs of adjacent elements that it has there, if each ends with its row. */
+int64_t tl_dense_run_count(const tl_selection *selection, const int64_t *strides, int element_size);
+
+/* Reads uncompressed elements with these strides, from bytes that are in memory or can be visited.
+ */
+tl_code tl_dense_read_in_place(const tl_dense *codec, const int64_t *strides, tl_stored stored,
+                               const tl_selection *selection, char *buffer, tl_error *err);
+
 /* Reads the selection from only the bytes or blocks that hold it. Sets `*done` unless this chunk
  * has to be decoded whole. */
 tl_code tl_dense_read_partly(const tl_dense *codec, tl_stored stored, const tl_selection *selection,

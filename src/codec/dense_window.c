@@ -25,8 +25,10 @@ typedef struct reader {
 
 /* A selection, and the decoded bytes from its first element to its last. */
 typedef struct piece {
-    const reader *reader;
+    const tl_dense *codec;
+    const int64_t *strides;
     const tl_selection *selection;
+    char *buffer;
     int64_t offset, size;
 } piece;
 
@@ -49,25 +51,65 @@ bool tl_dense_is_run(const tl_selection *selection, const int64_t *strides, cons
            tl_selection_count(selection) * op->size == span_size;
 }
 
-static piece span_of(const reader *r, const tl_selection *selection)
+int64_t tl_dense_run_count(const tl_selection *selection, const int64_t *strides, int element_size)
 {
-    const tl_dense *codec = r->codec;
-    const tl_range span = tl_dense_span(selection, codec->strides, codec->base.dtype->size);
-    return (piece){.reader = r,
+    int64_t runs = tl_selection_count(selection);
+    for (const tl_axis *a = selection->axes; a < selection->axes + selection->axis_count; a++)
+        if (a->dims && !a->points && a->step == 1 && strides[tl_axis_dim(a)] == element_size)
+            runs /= a->count;
+    return runs;
+}
+
+static piece piece_of(const tl_dense *codec, const int64_t *strides, const tl_selection *selection,
+                      char *buffer)
+{
+    const tl_range span = tl_dense_span(selection, strides, codec->base.dtype->size);
+    return (piece){.codec = codec,
+                   .strides = strides,
                    .selection = selection,
+                   .buffer = buffer,
                    .offset = codec->offset + span.offset,
                    .size = span.size};
+}
+
+static piece span_of(const reader *r, const tl_selection *selection)
+{
+    return piece_of(r->codec, r->codec->strides, selection, r->buffer);
 }
 
 static void copy_out(void *arg, const char *span)
 {
     const piece *p = arg;
-    const tl_dense *codec = p->reader->codec;
-    tl_selection_load(p->selection, p->reader->buffer,
+    tl_selection_load(p->selection, p->buffer,
                       (tl_block){.data = (char *)span,
-                                 .offset = codec->offset - p->offset,
-                                 .strides = codec->strides},
-                      &codec->op);
+                                 .offset = p->codec->offset - p->offset,
+                                 .strides = p->strides},
+                      &p->codec->op);
+}
+
+tl_code tl_dense_read_in_place(const tl_dense *codec, const int64_t *strides, tl_stored stored,
+                               const tl_selection *selection, char *buffer, tl_error *err)
+{
+    piece p = piece_of(codec, strides, selection, buffer);
+    if (!stored.data)
+        return stored.object->ops->visit(stored.object, stored.offset + p.offset, p.size, copy_out,
+                                         &p, err);
+    copy_out(&p, stored.data + p.offset);
+    return TL_OK;
+}
+
+/* Sets `*done` if the object shows an uncompressed span for less than a copy of it costs. A sparse
+ * selection is cheaper still by a read for each run. */
+static tl_code try_in_place(const reader *r, const tl_selection *selection, bool *done,
+                            tl_error *err)
+{
+    piece p = span_of(r, selection);
+    *done = false;
+    if (r->blocks || p.size > LARGEST_SPAN ||
+        tl_selection_count(selection) < p.size / r->codec->op.size / 8)
+        return TL_OK;
+    return tl_object_try_visit(r->stored.object, r->stored.offset + p.offset, p.size, copy_out, &p,
+                               done, err);
 }
 
 static tl_code decode_to(reader *r, int64_t first, int64_t end, char *out, tl_error *err)
@@ -120,7 +162,8 @@ static int axis_to_halve(const reader *r, const piece *p)
     /* Points come in any order. They are worth taking apart only when they are few and far between.
      */
     if (list >= 0) {
-        const bool sparse = p->size / gap > needed / r->codec->base.dtype->size;
+        const bool sparse = (p->size - needed) / gap >
+                            tl_dense_run_count(s, r->codec->strides, r->codec->base.dtype->size);
         return !r->blocks && (sparse || p->size > LARGEST_SPAN) ? list : -1;
     }
     if (r->blocks) return p->size > tl_max(r->block_size, TL_WINDOW_BYTES / 4) ? chosen : -1;
@@ -170,7 +213,9 @@ static tl_code read_part(void *arg, int64_t index, tl_error *err)
     if (p->axis >= 0)
         tl_selection_narrow(&part, p->axis, index * p->step,
                             tl_min(p->step, part.axes[p->axis].count - index * p->step));
-    const tl_code rc = read_pieces(&r, &part, err);
+    bool done;
+    tl_code rc = try_in_place(&r, &part, &done, err);
+    if (!rc && !done) rc = read_pieces(&r, &part, err);
     tl_scratch_release(&r.encoded);
     tl_scratch_release(&r.window);
     return rc;
@@ -224,18 +269,11 @@ tl_code tl_dense_read_partly(const tl_dense *codec, tl_stored stored, const tl_s
     const tl_pipeline *pipeline = &codec->pipeline;
     const int64_t bytes = codec->base.bytes;
     *done = pipeline->count == 0;
-    if (*done && (stored.data || stored.object->ops->visit)) {
-        piece p = span_of(&r, selection);
-        if (!stored.data)
-            return stored.object->ops->visit(stored.object, stored.offset + p.offset, p.size,
-                                             copy_out, &p, err);
-        copy_out(&p, stored.data + p.offset);
-        return TL_OK;
-    }
+    if (*done && (stored.data || stored.object->ops->visit))
+        return tl_dense_read_in_place(codec, codec->strides, stored, selection, buffer, err);
     const bool most = tl_selection_count(selection) > bytes / codec->op.size / 2;
     if (most && bytes <= LARGEST_SPAN && runs_across(codec, selection)) {
-        *done = false;
-        return TL_OK;
+        return *done ? try_in_place(&r, selection, done, err) : TL_OK;
     }
     /* A checksum covers the whole chunk, so a pipeline that has one never gets here. */
     const bool is_remote = !stored.data && stored.object->is_remote;

@@ -92,6 +92,8 @@ static tl_code read_flat(const tl_codec *base, const tl_chunk_options *options, 
     }
     if (codec->is_irregular || (!stored.data && stored.object->is_remote))
         return tl_flat_read_remote(codec, stored, selection, buffer, err);
+    if (!tl_work_may_wait() && stored.object->ops->visit)
+        return tl_dense_read_in_place(codec->slab, codec->strides, stored, selection, buffer, err);
     reading r;
     r.codec = codec;
     r.options = options;
@@ -113,13 +115,8 @@ static bool is_scattered(const tl_codec *base, const tl_selection *selection)
     const tl_flat *codec = (const tl_flat *)base;
     const int size = base->dtype->size;
     const int64_t span = tl_dense_span(selection, codec->strides, size).size;
-    int64_t runs = tl_selection_count(selection);
-    if (codec->bits || span / size <= runs) return false;
-    for (const tl_axis *axis = selection->axes; axis < selection->axes + selection->axis_count;
-         axis++)
-        if (axis->dims && !axis->points && axis->step == 1 &&
-            codec->strides[tl_axis_dim(axis)] == size)
-            runs /= axis->count;
+    if (codec->bits || span / size <= tl_selection_count(selection)) return false;
+    const int64_t runs = tl_dense_run_count(selection, codec->strides, size);
     return !tl_work_may_wait() || span / runs <= READ_AHEAD_BYTES;
 }
 

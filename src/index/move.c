@@ -2,6 +2,9 @@
 #include "index/selection.h"
 
 #include "kernel/simd.h"
+#include "runtime/scope.h"
+
+const char tl_streaming_key;
 
 /* The evenly spaced axes make one strided walk, which runs once for each combination of points. */
 typedef struct mover {
@@ -36,6 +39,12 @@ TL_INLINE void move_points_of(size_t size, const mover *m, const tl_axis *axis,
     }
 }
 
+/* The processor cannot guess the next point, but follows a row once it has seen its start. */
+TL_INLINE void prefetch_start(const char *row)
+{
+    for (int line = 0; line < 4; line++) __builtin_prefetch(row + line * TL_CACHE_LINE);
+}
+
 static void run(mover *m, int level, int64_t in_buffer, int64_t in_block)
 {
     if (level == m->list_count) {
@@ -62,6 +71,8 @@ static void run(mover *m, int level, int64_t in_buffer, int64_t in_block)
     }
     for (int64_t i = 0; i < axis->count && !m->differs; i++) {
         const int64_t *point = tl_axis_point(axis, i);
+        if (!m->storing && i + 1 < axis->count)
+            prefetch_start(m->block + in_block + block_offset(point + width + 1, strides, width));
         run(m, level + 1, in_buffer + point[width], in_block + block_offset(point, strides, width));
     }
 }
@@ -102,7 +113,9 @@ static bool move(const tl_selection *s, const char *buffer, tl_block block, cons
 
 void tl_selection_load(const tl_selection *s, char *buffer, tl_block block, const tl_element_op *op)
 {
-    move(s, buffer, block, op, LOAD);
+    const bool streams = !op->run && tl_scope_get(&tl_streaming_key) == buffer;
+    move(s, buffer, block, streams ? &(tl_element_op){.size = op->size, .streams = true} : op,
+         LOAD);
 }
 
 void tl_selection_store(const tl_selection *s, const char *buffer, tl_block block,

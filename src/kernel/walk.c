@@ -110,6 +110,7 @@ void tl_walk_run(const tl_walk *walk, char *to, const char *from, const tl_eleme
     start(&c, walk, inner, partner);
     do tl_plane_run(to + c.to, from + c.from, rows, columns, op);
     while (advance(&c));
+    if (op->streams) tl_stream_end();
 }
 
 bool tl_walk_all_equal(const tl_walk *walk, const char *from, const void *element, int size)

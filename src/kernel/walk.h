@@ -14,6 +14,7 @@ typedef struct tl_element_op {
     /* NULL copies `size` bytes, which opens the fastest paths. */
     void (*run)(const struct tl_element_op *op, char *to, const char *from, tl_line line);
     int size;
+    bool streams; /* Without `run`: the destination is too large for any cache. */
     /* For `run`. */
     int detail;
     const tl_dtype *dtype;

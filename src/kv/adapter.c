@@ -38,6 +38,13 @@ static tl_code visit_slice(tl_object *base, int64_t offset, int64_t size, tl_vis
     return self->whole->ops->visit(self->whole, self->offset + offset, size, visitor, arg, err);
 }
 
+static tl_code try_visit_slice(tl_object *base, int64_t offset, int64_t size, tl_visitor visitor,
+                               void *arg, bool *done, tl_error *err)
+{
+    const part *self = (part *)base;
+    return tl_object_try_visit(self->whole, self->offset + offset, size, visitor, arg, done, err);
+}
+
 static tl_code visit_decoded(tl_object *base, int64_t offset, int64_t size, tl_visitor visitor,
                              void *arg, tl_error *err)
 {
@@ -74,7 +81,9 @@ static part *new_part(const tl_object_ops *ops, tl_object *whole, int64_t size)
 tl_code tl_object_slice(tl_object *whole, int64_t offset, int64_t size, tl_object **out,
                         tl_error *err)
 {
-    static const tl_object_ops plain = {.read = read_slice, .visit = NULL, .destroy = destroy_part},
+    static const tl_object_ops plain = {.read = read_slice,
+                                        .destroy = destroy_part,
+                                        .try_visit = try_visit_slice},
                                in_memory = {read_slice, visit_slice, destroy_part};
     part *self = new_part(whole->ops->visit ? &in_memory : &plain, whole, size);
     *out = (tl_object *)self;

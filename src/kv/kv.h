@@ -131,6 +131,9 @@ typedef struct tl_object_ops {
     void (*destroy)(tl_object *object);
     /* For objects that are the whole of an open local file; NULL for the rest. */
     int (*descriptor)(const tl_object *object);
+    /* Optional, for the rest. It sets `*done` and visits if that costs less than reading. */
+    tl_code (*try_visit)(tl_object *object, int64_t offset, int64_t size, tl_visitor visitor,
+                         void *arg, bool *done, tl_error *err);
 } tl_object_ops;
 
 static inline int tl_object_descriptor(const tl_object *object)
@@ -157,6 +160,15 @@ static inline tl_code tl_object_read(tl_object *object, int64_t offset, int64_t 
                                      tl_error *err)
 {
     return object->ops->read(object, &(tl_range){.offset = offset, .size = size, .to = to}, 1, err);
+}
+
+static inline tl_code tl_object_try_visit(tl_object *object, int64_t offset, int64_t size,
+                                          tl_visitor visitor, void *arg, bool *done, tl_error *err)
+{
+    *done = false;
+    return object->ops->try_visit
+               ? object->ops->try_visit(object, offset, size, visitor, arg, done, err)
+               : TL_OK;
 }
 
 /* `read` for an object that has `visit`. */

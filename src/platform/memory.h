@@ -33,6 +33,9 @@ int tl_os_map_file_private(int fd, int64_t offset, size_t size, void **out);
 /* Whether touching this part of a file mapping would not wait for a disk. */
 bool tl_os_is_resident(const void *memory, size_t size);
 
+/* Maps all the pages of a file mapping now. False if the system cannot, or they cannot be read. */
+bool tl_os_populate_file(void *memory, size_t size);
+
 /* Starts to read this part of a file mapping from the disk. */
 void tl_os_prefetch(const void *memory, size_t size);
 

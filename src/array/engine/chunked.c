@@ -3,9 +3,11 @@
 
 #include <stdlib.h>
 
+#include "codec/dense.h"
+
 /* Decoding more than this is worth another thread. */
 #define QUICK_DECODED_BYTES TL_MIB
-enum { QUICK_CHUNKS = 32 };
+enum { QUICK_CHUNKS = 32, QUICK_ROWS = 1024 };
 
 static tl_description *allocate(const tl_format *format, const tl_json *spec)
 {
@@ -172,19 +174,37 @@ static tl_code get_spec(tl_driver *base, const tl_transform **t, tl_spec_writer 
     return writer->bind(writer, kvstore, true, base->kvstore->kv->context, err);
 }
 
+/* At most so many cells of the grid hold a selected element. */
+static int64_t count_cells(const tl_grid *grid, const tl_selection *selection, const tl_box *bounds)
+{
+    int64_t count = 1;
+    for (const tl_axis *axis = selection->axes; axis < selection->axes + selection->axis_count;
+         axis++) {
+        int64_t cells = 1;
+        for (uint32_t dims = axis->dims; dims; dims &= dims - 1) {
+            const int d = __builtin_ctz(dims);
+            const int64_t first = bounds->origin[d], last = first + bounds->shape[d] - 1;
+            cells = tl_mul_saturated(cells, tl_grid_cell_of(&grid->dims[d], last) -
+                                                tl_grid_cell_of(&grid->dims[d], first) + 1);
+        }
+        count = tl_mul_saturated(count, tl_min(cells, axis->count));
+    }
+    return count;
+}
+
+/* An uncompressed object costs a copy or a call for each row, however many chunks those lie in. */
 static bool is_quick(tl_driver *base, const tl_selection *selection)
 {
-    tl_chunked *driver = (tl_chunked *)base;
+    const tl_chunked *driver = (tl_chunked *)base;
     tl_box box;
     tl_selection_bounds(selection, &box);
-    int64_t chunks = 1;
-    for (int d = 0; d < box.rank; d++) {
-        const tl_grid_dim *dim = &base->read_grid.dims[d];
-        chunks = tl_mul_saturated(chunks, tl_grid_cell_of(dim, box.origin[d] + box.shape[d] - 1) -
-                                              tl_grid_cell_of(dim, box.origin[d]) + 1);
-    }
-    chunks = tl_min(chunks, tl_selection_count(selection));
-    return chunks <= QUICK_CHUNKS && chunks * driver->decoded_per_chunk <= QUICK_DECODED_BYTES;
+    const int64_t chunks = count_cells(&base->read_grid, selection, &box);
+    if (chunks <= QUICK_CHUNKS) return chunks * driver->decoded_per_chunk <= QUICK_DECODED_BYTES;
+    int64_t last_only[TL_MAX_RANK] = {0};
+    last_only[base->rank - 1] = 1;
+    return !driver->decoded_per_chunk &&
+           count_cells(&base->write_grid, selection, &box) <= QUICK_CHUNKS &&
+           chunks <= QUICK_ROWS && tl_dense_run_count(selection, last_only, 1) <= QUICK_ROWS;
 }
 
 static void destroy(tl_driver *base)

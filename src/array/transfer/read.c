@@ -30,7 +30,12 @@ tl_code tl_driver_read_box(tl_driver *driver, const tl_transform *t, const tl_bo
     if (!rc && !tl_work_may_wait() &&
         !(driver->ops->is_quick && driver->ops->is_quick(driver, &selection)))
         rc = TL_WOULD_BLOCK;
+    tl_scope scope;
+    const bool streams =
+        tl_product(box->rank, box->shape, driver->dtype->size) >= TL_STREAMED_BYTES;
+    if (streams) tl_scope_enter(&scope, &tl_streaming_key, data);
     if (!rc) rc = driver->ops->read(driver, &selection, data, err);
+    if (streams) tl_scope_leave(&scope);
     tl_arena_free(&arena);
     return rc;
 }

@@ -28,6 +28,11 @@ void tl_os_populate(void *memory, size_t size)
     madvise(memory, size, POPULATE_WRITE);
 }
 
+bool tl_os_populate_file(void *memory, size_t size)
+{
+    return !madvise(memory, size, POPULATE_READ);
+}
+
 void tl_os_prefer_huge(void *memory, size_t size)
 {
     madvise(memory, size, MADV_HUGEPAGE);
@@ -48,6 +53,6 @@ void tl_os_cache_huge(int fd, int64_t offset, int64_t size)
     void *memory;
     if (tl_os_map_file(fd, offset - lead, (size_t)(lead + size), &memory)) return;
     if (!madvise(memory, (size_t)(lead + size), MADV_HUGEPAGE))
-        madvise(memory, (size_t)(lead + size), POPULATE_READ);
+        tl_os_populate_file(memory, (size_t)(lead + size));
     tl_os_unmap(memory, (size_t)(lead + size));
 }

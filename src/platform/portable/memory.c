@@ -19,6 +19,11 @@ void tl_os_populate(void *memory, size_t size)
 {
 }
 
+bool tl_os_populate_file(void *memory, size_t size)
+{
+    return false;
+}
+
 void tl_os_prefer_huge(void *memory, size_t size)
 {
 }

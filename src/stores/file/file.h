@@ -42,6 +42,7 @@ typedef struct tl_file_kv {
     tl_file_locking locking;
     tl_semaphore *concurrency;
     atomic_bool has_mappings;
+    atomic_int spans_to_copy;        /* Before a passing mapping is tried again. */
     atomic_bool has_met_stale_mount; /* One on which open() does not revalidate. */
     atomic_bool has_met_network;     /* Any mount that is not local. */
     atomic_bool has_met_no_locks;    /* A mount that refuses locks, against its type's promise. */
@@ -165,6 +166,19 @@ tl_code tl_file_open(tl_kv *kv, const char *key, tl_access access, tl_object **o
 
 /* The change time, or 0 while the file could still change again without moving that. */
 int64_t tl_file_revision(const tl_os_status *status);
+
+tl_code tl_file_shrank(tl_error *err);
+
+/* ---- mapping.c ---- */
+
+/* An object with the status of `like`, for a mapping that is kept under `path`. NULL if the file is
+ * not fit for that. The second finds such an object, while the file is unchanged. */
+tl_object *tl_file_map(tl_file_kv *kv, const char *path, int fd, const tl_object *like);
+tl_object *tl_file_find_mapping(const char *path);
+
+/* As `try_visit` of tl_object_ops. */
+tl_code tl_file_try_visit(tl_file_kv *kv, int fd, tl_range range, tl_visitor visitor, void *arg,
+                          bool *done, tl_error *err);
 
 /* Drops the cached mapping of one file, or all that a store made. */
 void tl_file_forget(const char *path);

@@ -1,39 +1,22 @@
-/* Reads files, through a descriptor or through a cached mapping. Readers take no lock. */
+/* Opens files for reading, and reads them through a descriptor. Readers take no lock. */
 #include "stores/file/journal/journal.h"
 
 #include <stdlib.h>
 
 #include "kv/bulk.h"
-#include "memory/lru.h"
 #include "platform/memory.h"
 #include "runtime/guard.h"
 
-/* Mappings are kept in several caches, so that threads seldom meet. Each mapping is charged at
- * least its share, so there are never more than 1,024. */
-enum { CACHE_BITS = 3, CACHES = 1 << CACHE_BITS };
-enum { MAPPINGS_PER_CACHE = 1024 / CACHES };
-#define LARGEST_CHECKED (8 * TL_MIB) /* For being in memory as a whole. */
-#define SMALLEST_MAPPING (32 * TL_KIB)
 #define SMALLEST_DIRECT (256 * TL_KIB)
 
 typedef struct file_object {
     tl_object base;
-    const tl_file_kv *kv; /* A mapping may outlive it, and only compares it. */
+    tl_file_kv *kv;
     int fd;
-    const char *mapping;
-    bool is_slow;  /* As its file system was when it was opened. */
-    bool resident; /* All of the mapping was in memory when it was made. */
+    bool is_slow; /* As its file system was when it was opened. */
 } file_object;
 
-#define CACHE {.budget = TL_BUDGET_MAPPINGS, .release = tl_object_drop}
-static tl_lru mappings[CACHES] = {CACHE, CACHE, CACHE, CACHE, CACHE, CACHE, CACHE, CACHE};
-
-static tl_lru *cache_of(const char *path)
-{
-    return &mappings[tl_table_hash(path, strlen(path)) >> (64 - CACHE_BITS)];
-}
-
-static tl_code shrank(tl_error *err)
+tl_code tl_file_shrank(tl_error *err)
 {
     return tl_fail(err, TL_DATA_LOSS,
                    "The file was cut short, or its disk failed, while it was being read");
@@ -67,7 +50,7 @@ static tl_code read_cached(int fd, tl_range range, bool cold, tl_error *err)
         } else if (cause == ESTALE) {
             return replaced(err);
         } else {
-            return cause ? tl_fail_os(err, cause, "Cannot read") : shrank(err);
+            return cause ? tl_fail_os(err, cause, "Cannot read") : tl_file_shrank(err);
         }
     }
     return TL_OK;
@@ -121,41 +104,26 @@ static tl_code read_ranges(tl_object *base, const tl_range *ranges, int count, t
     return rc;
 }
 
-typedef struct visit_call {
-    tl_visitor visitor;
-    void *arg;
-    const char *data;
-} visit_call;
-
-static void call_visitor(void *arg)
-{
-    const visit_call *call = arg;
-    call->visitor(call->arg, call->data);
-}
-
-static tl_code visit(tl_object *base, int64_t offset, int64_t size, tl_visitor visitor, void *arg,
-                     tl_error *err)
+static tl_code try_visit(tl_object *base, int64_t offset, int64_t size, tl_visitor visitor,
+                         void *arg, bool *done, tl_error *err)
 {
     const file_object *file = (file_object *)base;
-    visit_call call = {.visitor = visitor, .arg = arg, .data = file->mapping + offset};
-    if (!file->resident && !tl_work_may_wait() && !tl_os_is_resident(call.data, (size_t)size)) {
-        /* The pool reads around the gaps, which would then send every later read there too. */
-        if (size <= TL_MIB) tl_os_prefetch(call.data, (size_t)size);
-        return TL_WOULD_BLOCK;
-    }
-    tl_count_range(tl_file_store.metrics, size);
-    return tl_os_guard_run(file->mapping, (size_t)base->size, call_visitor, &call) ? TL_OK
-                                                                                   : shrank(err);
+    *done = false;
+    if (file->is_slow || file->kv->reads_directly || !tl_work_may_wait()) return TL_OK;
+    const tl_range range = {.offset = offset, .size = size};
+    TL_TRY(tl_file_io_begin(file->kv, err));
+    read_ahead(file, range);
+    const tl_code rc = tl_file_try_visit(file->kv, file->fd, range, visitor, arg, done, err);
+    tl_file_io_end(file->kv);
+    return rc;
 }
 
 static void destroy(tl_object *base)
 {
     file_object *file = (file_object *)base;
-    if (file->mapping) tl_os_unmap((void *)file->mapping, (size_t)base->size);
-    const bool waits = file->is_slow && file->fd >= 0;
-    if (waits) tl_blocking_begin();
+    if (file->is_slow) tl_blocking_begin();
     tl_os_close(file->fd);
-    if (waits) tl_blocking_end();
+    if (file->is_slow) tl_blocking_end();
     free(file);
 }
 
@@ -165,9 +133,7 @@ static int descriptor(const tl_object *object)
 }
 
 static const tl_object_ops descriptor_ops = {
-    .read = read_ranges, .destroy = destroy, .descriptor = descriptor};
-static const tl_object_ops mapping_ops = {
-    .read = tl_object_read_by_visiting, .visit = visit, .destroy = destroy};
+    .read = read_ranges, .destroy = destroy, .descriptor = descriptor, .try_visit = try_visit};
 
 /* Inodes are reused and file times are coarse, so a file that changed within the last tick could
  * change again and look the same. Once the tick is over, any change moves the change time. */
@@ -176,36 +142,6 @@ int64_t tl_file_revision(const tl_os_status *status)
     const int64_t changed = status->changed;
     const double tick = changed % 1000000000 ? 0.025 : 2.025;
     return (double)changed * 1e-9 + tick < tl_os_time() ? changed : 0;
-}
-
-static tl_object *find_mapping(const char *path)
-{
-    tl_object *object = tl_lru_get(cache_of(path), path, strlen(path));
-    if (!object) return NULL;
-    tl_os_status status;
-    if (tl_os_stat(path, &status) == 0 && status.size == object->size &&
-        status.changed == object->revision) {
-        const tl_generation generation = tl_file_generation(path, &status);
-        if (tl_generation_equal(&generation, &object->generation)) return object;
-    }
-    tl_object_release(object);
-    tl_file_forget(path);
-    return NULL;
-}
-
-static void try_to_map(tl_file_kv *kv, const char *path, file_object *file)
-{
-    const int64_t size = file->base.size, most = tl_budget_bytes(TL_BUDGET_MAPPINGS);
-    if (!file->base.revision || size < SMALLEST_MAPPING || size > most) return;
-    void *mapping;
-    if (tl_os_map_file(file->fd, 0, (size_t)size, &mapping)) return;
-    tl_os_close(file->fd);
-    file->fd = -1;
-    file->mapping = mapping;
-    file->resident = size <= LARGEST_CHECKED && tl_os_is_resident(mapping, (size_t)size);
-    file->base.ops = &mapping_ops;
-    kv->has_mappings = true;
-    tl_lru_put(cache_of(path), path, strlen(path), file, tl_max(size, most / MAPPINGS_PER_CACHE));
 }
 
 /* A link that leads nowhere is a value that cannot be had, as with annexed files that were not
@@ -291,8 +227,11 @@ static tl_code make_object(tl_file_kv *kv, const opened *from, const char *mappe
                           .kv = kv,
                           .fd = fd,
                           .is_slow = !from->mount.is_local || kv->speed == TL_SLOW};
-    if (mapped_as && from->mount.is_local) try_to_map(kv, mapped_as, file);
-    *out = &file->base;
+    if (mapped_as && from->mount.is_local) *out = tl_file_map(kv, mapped_as, fd, &file->base);
+    if (*out)
+        destroy(&file->base);
+    else
+        *out = &file->base;
     return TL_OK;
 }
 
@@ -341,7 +280,7 @@ static tl_code open_key(tl_file_kv *kv, const char *key, tl_access access, tl_ob
         bool found = false;
         if (!plain) TL_TRY(open_staged(kv, path.text, &found, out, err));
         if (found) return *out || !links ? TL_OK : dangling(err);
-        *out = map && !links && kv->speed != TL_SLOW ? find_mapping(path.text) : NULL;
+        *out = map && !links && kv->speed != TL_SLOW ? tl_file_find_mapping(path.text) : NULL;
         if (*out) return TL_OK;
         opened file;
         int cause = links ? open_file(kv, path.text, READING | TL_OS_NO_FOLLOW, &file) : 0;
@@ -366,19 +305,4 @@ tl_code tl_file_open(tl_kv *base, const char *key, tl_access access, tl_object *
     const tl_code rc = open_key(kv, key, access, out, err);
     tl_file_calls_end(is_slow);
     return rc;
-}
-
-void tl_file_forget(const char *path)
-{
-    tl_lru_put(cache_of(path), path, strlen(path), NULL, 0);
-}
-
-static bool was_made_by(const void *object, const void *kv)
-{
-    return ((const file_object *)object)->kv == kv;
-}
-
-void tl_file_forget_all(const tl_file_kv *kv)
-{
-    for (int i = 0; i < CACHES; i++) tl_lru_drop(&mappings[i], was_made_by, kv);
 }
