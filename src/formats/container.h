@@ -16,6 +16,7 @@ typedef struct tl_container {
     const tl_format *format;
     const tl_kvstore *store;  /* Its path is the file's. */
     tl_generation generation; /* Of that file. */
+    const char *location;     /* What the store's `identify` says of it. May be NULL. */
     bool is_required;         /* While it is opened: no other format will be tried. */
     void *state;              /* The format's own, held by the arena. */
 } tl_container;

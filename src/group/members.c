@@ -34,7 +34,7 @@ static request *new_request(const tl_group *group, const char *name)
     r->group = tl_group_retain(group);
     r->format = group->catalog->format;
     r->name = tl_arena_copy(&r->arena, name ? name : "");
-    r->folder = tl_arena_printf(&r->arena, "%s%s%s", group->folder, r->name, *r->name ? "/" : "");
+    r->folder = tl_arena_join(&r->arena, group->folder, r->name, *r->name ? "/" : "");
     return r;
 }
 
@@ -105,8 +105,9 @@ static tl_code deliver(const request *r, tl_future *future, tl_node_kind kind,
     tl_member *member = calloc(1, sizeof *member);
     if (!member) return tl_no_memory(err);
     tl_future_set_value(future, TL_RESULT_MEMBER, member, release_member);
-    if (kind == TL_ARRAY_NODE)
+    if (kind == TL_ARRAY_NODE && r->group->transaction != array->transaction)
         return tl_array_with_transaction(array, r->group->transaction, &member->array, err);
+    if (kind == TL_ARRAY_NODE) member->array = tl_array_retain(array);
     return kind == TL_GROUP_NODE ? tl_group_at(r->group, r->folder, &member->group, err) : TL_OK;
 }
 
@@ -203,7 +204,7 @@ static tl_code find(request *r, tl_node_kind *kind, tl_array **array, tl_error *
     *array = NULL;
     if (catalog->container)
         return tl_container_find(&r->arena, catalog->container,
-                                 tl_arena_printf(&r->arena, "%s%s", r->group->folder, r->name),
+                                 tl_arena_join(&r->arena, r->group->folder, r->name, ""),
                                  r->group->members, r->group->context, kind, array, err);
     if (catalog->joined) {
         const tl_joined_node *node = *r->name ? joined_node(r) : NULL;

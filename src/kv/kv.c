@@ -332,10 +332,12 @@ tl_code tl_kv_open(const tl_kvstore *store, const char *key, tl_access access, t
     tl_txn_op *op = tl_txn_op_over(store);
     if (op) return tl_txn_op_open(op, store, key, access, out, err);
     tl_count(store->kv->ops->metrics, TL_READS, 1);
+    tl_read_set *set = tl_read_set_of(store->kv);
+    *out = set ? tl_read_set_shared(set, store->kv, full, access) : NULL;
+    if (*out) return TL_OK;
     const tl_work *work = tl_kv_is_service(store) ? tl_work_current() : NULL;
     TL_TRY((work && work->batch ? tl_batch_open : store->kv->ops->open)(store->kv, full, access,
                                                                         out, err));
-    tl_read_set *set = tl_read_set_of(store->kv);
     const tl_code rc = set ? tl_read_set_add(set, store->kv, full, access, *out, err) : TL_OK;
     if (!rc) return TL_OK;
     tl_object_release(*out);

@@ -45,6 +45,13 @@ struct tl_read_set {
     bool is_marked, grew_since_mark, is_validated;
     double marked_at; /* Monotonic. */
     tl_read_log log;
+    bool shares_objects;
+    struct {
+        tl_object *object;
+        const tl_kv *kv;
+        bool is_scattered;
+        char key[TL_MAX_KEY];
+    } shared;
 };
 
 static const char scope_key;
@@ -64,6 +71,7 @@ static void free_store(void *arg)
 static void free_set(void *arg)
 {
     tl_read_set *set = arg;
+    tl_object_release(set->shared.object);
     tl_arena_free(&set->arena);
     tl_table_clear(&set->stores, free_store);
     tl_table_clear(&set->pins, NULL);
@@ -311,8 +319,37 @@ static tl_code add(tl_read_set *set, tl_kv *kv, const char *key, slot now, tl_er
     return add(set, kv, key, now, err);
 }
 
+void tl_read_set_share_objects(tl_read_set *set)
+{
+    set->shares_objects = true;
+}
+
+tl_object *tl_read_set_shared(tl_read_set *set, const tl_kv *kv, const char *key, tl_access access)
+{
+    if (!set->shares_objects) return NULL;
+    tl_lock(set);
+    const bool is_it = set->shared.kv == kv && set->shared.is_scattered == access.scattered &&
+                       tl_streq(set->shared.key, key);
+    tl_object *object = is_it ? tl_object_retain(set->shared.object) : NULL;
+    tl_unlock(set);
+    return object;
+}
+
+static void share(tl_read_set *set, const tl_kv *kv, const char *key, tl_access access,
+                  tl_object *object)
+{
+    tl_lock(set);
+    tl_object *before = set->shared.object;
+    set->shared.object = tl_object_retain(object);
+    set->shared.kv = kv;
+    set->shared.is_scattered = access.scattered;
+    stpcpy(set->shared.key, key);
+    tl_unlock(set);
+    tl_object_release(before);
+}
+
 tl_code tl_read_set_add(tl_read_set *set, tl_kv *kv, const char *key, tl_access access,
-                        const tl_object *object, tl_error *err)
+                        tl_object *object, tl_error *err)
 {
     const bool is_whole = !access.offset && access.size == INT64_MAX;
     const unsigned request = !kv->ops->assume || !access.size ? TL_BY_PROBE
@@ -320,7 +357,10 @@ tl_code tl_read_set_add(tl_read_set *set, tl_kv *kv, const char *key, tl_access 
                                                               : TL_BY_PART;
     slot now = slot_of(key, version_in(kv, key, object), request);
     now.is_valid = set->is_marked && object && object->age > tl_os_monotonic() - set->marked_at;
-    return add(set, kv, key, now, err);
+    TL_TRY(add(set, kv, key, now, err));
+    if (set->shares_objects && object && !object->is_remote && !kv->ops->assume)
+        share(set, kv, key, access, object);
+    return TL_OK;
 }
 
 tl_code tl_read_set_add_listed(const tl_kvstore *store, const char *key,

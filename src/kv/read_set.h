@@ -23,9 +23,16 @@ tl_read_set *tl_read_set_of(const tl_kv *kv);
 /* Records that opening `key`, which includes the path, gave `object`, which may be NULL. Fails if
  * that or any other key has been seen to change. */
 tl_code tl_read_set_add(tl_read_set *set, tl_kv *kv, const char *key, tl_access access,
-                        const tl_object *object, tl_error *err);
+                        tl_object *object, tl_error *err);
 
-/* The same for a key, after the store's path, that a listing has shown but that was not opened. It
+/* Lets reads share the object that was opened last, unless its store is a service. That suits many
+ * small reads of one file. A change then shows only when the set is validated. */
+void tl_read_set_share_objects(tl_read_set *set);
+
+/* A reference to that object if it is the one for this key and access, or else NULL. */
+tl_object *tl_read_set_shared(tl_read_set *set, const tl_kv *kv, const char *key, tl_access access);
+
+/* As tl_read_set_add, for a key, after the store's path, that a listing has shown but that was not opened. It
  * does nothing unless a set records the store's reads. */
 tl_code tl_read_set_add_listed(const tl_kvstore *store, const char *key,
                                const tl_generation *generation, int64_t size, tl_error *err);

@@ -72,6 +72,9 @@ tl_code tl_container_open(tl_arena *arena, const tl_format *format, const tl_kvs
     TL_TRY(tl_kvstore_keep(&container->arena, store, err));
     const tl_code rc =
         ops->search ? ops->search(container, err) : parse_file(container, required, err);
+    const tl_kvstore *file = container->store;
+    if (!rc && container->state)
+        container->location = file->kv->ops->identify(file->kv, file->path, &container->arena);
     TL_TRY(tl_arena_check(&container->arena, rc, err));
     if (container->state) *out = container;
     if (container->state || !required) return TL_OK;
@@ -126,6 +129,9 @@ static tl_code open_member(tl_arena *arena, const tl_container *container, const
     request.format = format;
     request.formats = tl_folder_formats;
     request.kvstore = member.file;
+    if (member.file->kv == container->store->kv &&
+        tl_streq(member.file->path, container->store->path))
+        request.location = container->location;
     request.loaded = member.description;
     return tl_arena_check(arena, tl_open_chunked(arena, &request, out, err), err);
 }
@@ -134,11 +140,10 @@ tl_code tl_container_find(tl_arena *arena, const tl_container *container, const 
                           const tl_json *members, tl_context *context, tl_node_kind *kind,
                           tl_array **out, tl_error *err)
 {
-    const tl_schema any = tl_schema_empty();
     tl_json *spec = tl_json_edit(arena, members);
     tl_json_set(arena, spec, container->format->url_member, tl_tensor_name_to_json(arena, path));
     const tl_chunked_request request = {
-        .spec = spec, .schema = &any, .context = context, .flags = TL_READ | TL_OPEN};
+        .spec = spec, .schema = &tl_any_schema, .context = context, .flags = TL_READ | TL_OPEN};
     return open_member(arena, container, path, request, kind, out, err);
 }
 

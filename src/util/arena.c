@@ -75,6 +75,14 @@ const char *tl_arena_copy(tl_arena *arena, const char *text)
     return tl_arena_text(arena, text, strlen(text));
 }
 
+const char *tl_arena_join(tl_arena *arena, const char *first, const char *second, const char *third)
+{
+    char *text = tl_arena_array(arena, 1, strlen(first) + strlen(second) + strlen(third) + 1);
+    if (!text) return "";
+    stpcpy(stpcpy(stpcpy(text, first), second), third);
+    return text;
+}
+
 const char *tl_arena_printf(tl_arena *arena, const char *format, ...)
 {
     char brief[256];

@@ -63,7 +63,7 @@ class Group(Mapping[str, "TensorStore | Group"]):
     def __getitem__(self, name: str) -> TensorStore | Group:
         found = None
         if isinstance(name, str) and self._of_tensors:
-            spelled = name.encode(errors="surrogatepass").replace(b"\0", _ZERO)
+            spelled = name.encode("utf-8", "surrogatepass").replace(b"\0", _ZERO)
             found = _native.group_find(self._handle, spelled).result()
         elif isinstance(name, str) and "\0" not in name:
             found = _native.group_find(self._handle, os.fsencode(name)).result()

@@ -64,6 +64,7 @@ typedef struct tl_chunked_request {
     unsigned flags;
     const tl_json *stored;  /* The metadata, if the caller has read it already. */
     tl_description *loaded; /* The same for a format of single files. */
+    const char *location;   /* Optional. What the store's `identify` says of its path. */
     /* With `stored`: the monotonic time at which it was read. With 0 the caller vouches for it, and
      * it is never rechecked. */
     double stored_at;

@@ -161,7 +161,7 @@ static tl_code open_existing(opening *o, tl_description **out, tl_error *err)
                    : describe_stored(o, out, err));
     if (!*out) return TL_OK;
     o->existed = true;
-    tl_code rc = match_schema(o, &(*out)->schema, err);
+    tl_code rc = r->schema == &tl_any_schema ? TL_OK : match_schema(o, &(*out)->schema, err);
     if (!rc && r->format->match)
         rc = r->format->match(&o->arena, *out, o->request->spec, r->schema->codec, err);
     if (rc != TL_INVALID_ARGUMENT) return rc;
@@ -357,7 +357,9 @@ static tl_code open_driver(tl_chunked *driver, opening *o, tl_array **out, tl_er
     const tl_codec *codec = description->codec;
     tl_driver *base = &driver->base;
 
-    base->location = r->kvstore->kv->ops->identify(r->kvstore->kv, r->kvstore->path, &base->arena);
+    tl_kv *kv = r->kvstore->kv;
+    base->location = r->location ? tl_arena_copy(&base->arena, r->location)
+                                 : kv->ops->identify(kv, r->kvstore->path, &base->arena);
     if (!base->location && tl_txn_op_current()) {
         tl_site site;
         TL_TRY(tl_kv_locate(r->kvstore, &base->arena, &site, err));

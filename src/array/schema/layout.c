@@ -42,9 +42,10 @@ tl_code tl_merge_rank(int *rank, int other, tl_error *err)
 static tl_code merge_constraints(tl_constraints *into, const tl_constraints *other, kind k,
                                  const char *owner, tl_error *err)
 {
-    for (int d = 0; d < TL_MAX_RANK; d++) {
+    for (uint32_t left = other->set; left; left &= left - 1) {
+        const int d = __builtin_ctz(left);
         const uint32_t bit = tl_bit(d);
-        if (!(other->set & bit) || ((into->set & bit) && !(other->hard & bit))) continue;
+        if ((into->set & bit) && !(other->hard & bit)) continue;
         if ((into->hard & bit) && into->integers[d] != other->integers[d])
             return tl_invalid(
                 err,

@@ -3,6 +3,8 @@
 
 #include "dtype/scalar.h"
 
+const tl_schema tl_any_schema = {.rank = -1, .layout.rank = -1};
+
 tl_code tl_schema_set_rank(tl_schema *schema, int rank, tl_error *err)
 {
     return tl_merge_rank(&schema->rank, rank, err);

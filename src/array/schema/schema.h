@@ -29,6 +29,9 @@ static inline tl_schema tl_schema_empty(void)
     return (tl_schema){.rank = -1, .layout.rank = -1};
 }
 
+/* An empty one to point to. Opening an array with it compares nothing. */
+extern const tl_schema tl_any_schema;
+
 /* These add to the schema, and fail with TL_INVALID_ARGUMENT on a conflict. */
 tl_code tl_schema_set_rank(tl_schema *schema, int rank, tl_error *err);
 tl_code tl_schema_set_dtype(tl_schema *schema, const tl_dtype *dtype, tl_error *err);

@@ -348,6 +348,7 @@ static tl_code read_one_version(reading *r, tl_error *err)
     tl_read_set *reads;
     tl_scope scope;
     TL_TRY(tl_read_set_create(&arena, &reads, err));
+    if (r->version->container) tl_read_set_share_objects(reads);
     tl_read_set_enter(&scope, reads);
     tl_code rc = read_views(r, err);
     tl_scope_leave(&scope);
