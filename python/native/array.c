@@ -497,10 +497,18 @@ static PyObject *array_parts(PyObject *module, PyObject *object)
                          tl_array_driver(array));
 }
 
+static PyObject *array_type_name(PyObject *module, PyObject *object)
+{
+    tl_array *array;
+    return as_array(object, &array) ? PyUnicode_FromString(tl_dtype_name(tl_array_dtype(array)))
+                                    : NULL;
+}
+
 PyMethodDef array_functions[] = {FUNCTION(array_open),
                                  FUNCTION(array_resize),
                                  FUNCTION(array_append),
                                  FUNCTION(array_resolve),
                                  FUNCTION(array_storage),
                                  {"array_parts", array_parts, METH_O, NULL},
+                                 {"array_type_name", array_type_name, METH_O, NULL},
                                  {0}};

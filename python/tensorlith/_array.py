@@ -81,7 +81,7 @@ class TensorStore(_native.Array, Described):
     @property
     def dtype(self) -> _dtype.dtype:
         """The type of the elements."""
-        return _dtype.dtype(_native.array_parts(self)[0])
+        return _dtype.dtype(_native.array_type_name(self))
 
     @property
     def rank(self) -> int:

@@ -32,8 +32,8 @@ void tl_read_set_share_objects(tl_read_set *set);
 /* A reference to that object if it is the one for this key and access, or else NULL. */
 tl_object *tl_read_set_shared(tl_read_set *set, const tl_kv *kv, const char *key, tl_access access);
 
-/* As tl_read_set_add, for a key, after the store's path, that a listing has shown but that was not opened. It
- * does nothing unless a set records the store's reads. */
+/* As tl_read_set_add, for a key, after the store's path, that a listing has shown but that was not
+ * opened. It does nothing unless a set records the store's reads. */
 tl_code tl_read_set_add_listed(const tl_kvstore *store, const char *key,
                                const tl_generation *generation, int64_t size, tl_error *err);
 

@@ -22,7 +22,8 @@ void *tl_arena_zeroed(tl_arena *arena, size_t size);
 /* Terminated text. When memory runs out these return "" and mark the arena. */
 const char *tl_arena_text(tl_arena *arena, const char *text, size_t length);
 const char *tl_arena_copy(tl_arena *arena, const char *text);
-const char *tl_arena_join(tl_arena *arena, const char *first, const char *second, const char *third);
+const char *tl_arena_join(tl_arena *arena, const char *first, const char *second,
+                          const char *third);
 const char *tl_arena_printf(tl_arena *arena, const char *format, ...) TL_PRINTF(2);
 
 /* Has the arena call `release(handle)` when it is freed. On failure that happens at once. */

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, Unpack
 
@@ -73,7 +74,8 @@ def _lend_out(wanted: Wanted) -> None:
 
 
 def _check_targets(all_wanted: list[Wanted], framework: str | None, device: Any) -> None:
-    if all(wanted.out is not None for wanted in all_wanted):
+    is_asked = framework is not None or device is not None
+    if is_asked and all(wanted.out is not None for wanted in all_wanted):
         for wanted in all_wanted:
             if not _frameworks.matches(wanted.out, framework, device):
                 raise TypeError(
@@ -120,7 +122,8 @@ def _views(
 
 
 def _want(name: str, view: TensorStore, out: Any) -> Wanted:
-    wanted = Wanted(name, view, view.shape, _dtype.numpy_dtype_of(view.dtype.name), out)
+    shape, dtype = view.shape, _dtype.numpy_dtype_of(_native.array_type_name(view))
+    wanted = Wanted(name, view, shape, dtype, math.prod(shape) * dtype.itemsize, out)
     if out is not None:
         _lend_out(wanted)
     return wanted
@@ -138,7 +141,8 @@ def _choose(
     for name, view in views.items():
         if target := out_tree.targets.get(name):
             view = _like_floats(name, view, target.value) if target.converts else view
-            yield from (_want(name, *request) for request in target.requests(name, view))
+            for part, out in target.requests(name, view):
+                yield _want(name, part, out)
         elif not out_tree.is_template and name not in ties:
             yield _want(name, view, None)
 

@@ -16,7 +16,7 @@ from ._calls import wait
 
 # Tensors share blocks, to get huge pages. Those of at least the first size share the second, so
 # that none keeps more than 16 times its own. Smaller ones share nothing.
-_BLOCKS = ((1 << 20, 16 << 20), (256 << 10, 4 << 20), (0, -1))
+_BLOCKS = ((1 << 20, 16 << 20), (256 << 10, 4 << 20))
 _ON_HOST = 64 << 20  # For a device that its framework copies to, unless one tensor is larger.
 _ALIGNMENT = 64
 
@@ -27,14 +27,11 @@ class Wanted:
     view: TensorStore
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
+    size: int  # In bytes.
     out: Any
     target: Any = None  # The ndarray that is filled.
     lent: _cuda.Lent | None = None  # Or the memory on a GPU.
     is_covered: bool = False  # Another target has its memory, so it is not read.
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
 
     @property
     def needs_memory(self) -> bool:
@@ -56,13 +53,16 @@ def _batches(all_wanted: Iterable[Wanted], limit: float) -> Iterator[list[Wanted
 
 def _allocate(batch: list[Wanted]) -> None:
     for least, limit in _BLOCKS:
-        fitting = [wanted for wanted in batch if wanted.needs_memory and wanted.size >= least]
+        fitting = [wanted for wanted in batch if wanted.size >= least and wanted.needs_memory]
         for sharing in _batches(fitting, limit) if fitting else ():
             sizes = [-(-wanted.size // _ALIGNMENT) * _ALIGNMENT for wanted in sharing]
             block, offset = _native.new_block(sum(sizes)), 0
             for wanted, size in zip(sharing, sizes, strict=True):
                 wanted.target = np.ndarray(wanted.shape, wanted.dtype, block, offset)
                 offset += size
+    for wanted in batch:
+        if wanted.needs_memory:
+            wanted.target = np.ndarray(wanted.shape, wanted.dtype, _native.new_block(wanted.size))
 
 
 def _lend_gpu_memory(all_wanted: list[Wanted], framework: str | None, device: Any) -> None:

@@ -45,11 +45,12 @@ def dense_torch(tensor: Any) -> Any:
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
         raise TypeError("sparse, nested and quantized tensors are not supported")
     tensor = tensor.detach()
-    shape, last = tensor.shape, 0
-    for extent, step in zip(shape, tensor.stride(), strict=True):
-        last += (extent - 1) * step
-    needed = (tensor.storage_offset() + last + 1) * tensor.element_size()
-    if 0 not in shape and tensor.untyped_storage().nbytes() < needed:
+    span = count = tensor.numel()
+    if not tensor.is_contiguous():
+        steps = zip(tensor.shape, tensor.stride(), strict=True)
+        span = 1 + sum((extent - 1) * step for extent, step in steps)
+    needed = (tensor.storage_offset() + span) * tensor.element_size()
+    if count and tensor.untyped_storage().nbytes() < needed:
         raise TypeError("the tensor's storage has been freed")
     return tensor
 
@@ -80,12 +81,15 @@ def export(tensor: Any, stream: int | None = None, **options: Any) -> Any:
 
 
 def _import(tensor: Any, **options: Any) -> Array:
-    if (
-        not (is_torch(tensor) and tensor.is_cpu)
-        and tensor.__dlpack_device__()[0] not in _HOST_DEVICES
-    ):
+    in_torch = is_torch(tensor)
+    if in_torch and tensor.is_cpu:
+        # The method would repeat the callers' checks, which takes longer than the export.
+        capsule = sys.modules["torch"].to_dlpack(tensor)
+    elif tensor.__dlpack_device__()[0] in _HOST_DEVICES:
+        capsule = export(tensor, **options)
+    else:
         raise TypeError("the tensor is not in the CPU's memory")
-    array: Array = _native.dlpack_import(export(tensor, **options), is_torch(tensor))
+    array: Array = _native.dlpack_import(capsule, in_torch)
     return array
 
 
@@ -155,6 +159,16 @@ def _check_distinct(shape: Sequence[int], strides: Sequence[int], item_size: int
         raise TypeError("its elements share memory, as those of a broadcast view do")
 
 
+def _fillable_torch(out: Any, on_device: bool) -> Array | None:
+    out = dense_torch(out)
+    if out.is_conj() or out.is_neg():
+        raise TypeError("it is a conjugate or negative view")
+    if on_device and not out.is_cpu:
+        _check_distinct(out.shape, out.stride(), 1)
+        return None
+    return _import(out, copy=False)
+
+
 def _fillable(out: Any, on_device: bool) -> Array | None:
     if not is_tensor(out):
         raise TypeError("it is no NumPy array or DLPack tensor")
@@ -162,23 +176,14 @@ def _fillable(out: Any, on_device: bool) -> Array | None:
         raise TypeError("its memory is read-only")
     if isinstance(out, np.ndarray) and hasattr(out, "_mask"):
         raise TypeError("its mask would hide what is read")
-    if is_torch(out):
-        out = dense_torch(out)
-        if out.is_conj() or out.is_neg():
-            raise TypeError("it is a conjugate or negative view")
-        if on_device and not out.is_cpu:
-            _check_distinct(out.shape, out.stride(), 1)
-            return None
-    elif on_device and cuda_ordinal(out) is not None:
+    if on_device and cuda_ordinal(out) is not None:
         return None
     array = np.asarray(out) if isinstance(out, np.ndarray) else _import(out, copy=False)
     if not array.flags.writeable:
         raise TypeError("its memory is read-only")
-    is_exported = array.size and not isinstance(out, np.ndarray) and not is_torch(out)
+    is_exported = array.size and not isinstance(out, np.ndarray)
     if is_exported and _address(_import(out, copy=False)) != _address(array):
         raise TypeError("it exports a copy of its memory")
-    if not array.flags.c_contiguous:
-        _check_distinct(array.shape, array.strides, array.itemsize)
     return array
 
 
@@ -188,9 +193,12 @@ def target_of(out: Any, what: str = "`out`", on_device: bool = False) -> Array |
     With `on_device`, a tensor on a GPU gives None.
     """
     try:
-        return _fillable(out, on_device)
+        array = (_fillable_torch if is_torch(out) else _fillable)(out, on_device)
+        if array is not None and not array.flags.c_contiguous:
+            _check_distinct(array.shape, array.strides, array.itemsize)
     except _REFUSALS as error:
         raise TypeError(f"Cannot fill {what}, a {type(out).__name__}: {error}") from error
+    return array
 
 
 _native.set_hook("target_of", target_of)

@@ -83,6 +83,9 @@ static void depth_and_size_are_limited(void)
 
 static void integers_are_exact(void)
 {
+    assert_string_equal(tl_json_int(&test_arena, 0)->text, "0");
+    assert_string_equal(tl_json_int(&test_arena, INT64_MIN)->text, "-9223372036854775808");
+    assert_string_equal(tl_json_uint(&test_arena, UINT64_MAX)->text, "18446744073709551615");
     int64_t number;
     uint64_t big;
     assert_true(tl_json_to_int(parse("-9223372036854775808"), &number) && number == INT64_MIN);

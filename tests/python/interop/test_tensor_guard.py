@@ -30,6 +30,7 @@ class Tensor(Foreign):
     __torch_dispatch__ = object()
     is_meta = is_nested = is_quantized = negated = False
     is_cpu, is_cuda, layout, stored_bytes = True, False, "strided", 48
+    is_dense = True
     shape, dtype, device = (2, 3), "torch.float64", "cpu"
 
     def __init__(self, **flags):
@@ -48,6 +49,12 @@ class Tensor(Foreign):
 
     def stride(self):
         return 3, 1
+
+    def numel(self):
+        return 6
+
+    def is_contiguous(self):
+        return self.is_dense
 
     def data_ptr(self):
         return self.inner.ctypes.data
@@ -68,7 +75,7 @@ class Wrapper(Tensor):
 
 @pytest.fixture(autouse=True)
 def stand_in_for_torch(monkeypatch):
-    torch = types.SimpleNamespace(Tensor=Tensor, strided="strided")
+    torch = types.SimpleNamespace(Tensor=Tensor, strided="strided", to_dlpack=Tensor.__dlpack__)
     monkeypatch.setitem(sys.modules, "torch", torch)
 
 
@@ -84,7 +91,8 @@ HOLLOW = [
     (Tensor(is_meta=True), "no memory"),
     (Tensor(layout="sparse"), "sparse"),
     (Tensor(is_quantized=True), "quantized"),
-    (Tensor(stored_bytes=0), "freed"),
+    (Tensor(stored_bytes=40), "freed"),
+    (Tensor(stored_bytes=40, is_dense=False), "freed"),
     (Foreign(VALUES, device=10), "CPU"),
 ]
 
