@@ -1,6 +1,7 @@
-/* gzip and zlib, through libdeflate. */
+/* gzip and zlib, through libdeflate, and at the fastest level through ISA-L. */
 #include "compress/compress.h"
 
+#include <isa-l/igzip_lib.h>
 #include <libdeflate.h>
 #include <stdlib.h>
 
@@ -51,8 +52,41 @@ static encoder *take_encoder(int level)
     return NULL;
 }
 
+typedef struct fast_encoder {
+    struct isal_zstream stream;
+    _Alignas(TL_CACHE_LINE) uint8_t tables[ISAL_DEF_LVL2_DEFAULT];
+} fast_encoder;
+
+static tl_context_pool fast_encoders = {.destroy = free};
+
+/* ISA-L's level 2 gives about the size of zlib's level 1, in under half of libdeflate's time. False
+ * if it lacks memory or room, or the input is beyond its 32-bit sizes. */
+static bool encode_fast(bool gzip, tl_bytes in, tl_room *out)
+{
+    if (!in.size || out->size > INT32_MAX) return false;
+    fast_encoder *self = tl_context_pool_take(&fast_encoders);
+    if (!self) self = aligned_alloc(_Alignof(fast_encoder), sizeof *self);
+    if (!self) return false;
+    struct isal_zstream *stream = &self->stream;
+    isal_deflate_stateless_init(stream);
+    stream->level = 2;
+    stream->level_buf = self->tables;
+    stream->level_buf_size = sizeof self->tables;
+    stream->gzip_flag = gzip ? IGZIP_GZIP : IGZIP_ZLIB;
+    stream->end_of_stream = 1;
+    stream->next_in = (uint8_t *)in.data;
+    stream->avail_in = (uint32_t)in.size;
+    stream->next_out = (uint8_t *)out->data;
+    stream->avail_out = (uint32_t)out->size;
+    const bool fits = isal_deflate_stateless(stream) == COMP_OK;
+    if (fits) out->size = stream->total_out;
+    tl_context_pool_give(&fast_encoders, self);
+    return fits;
+}
+
 static tl_code encode(const tl_compressor *self, tl_bytes in, tl_room *out, tl_error *err)
 {
+    if (self->level == 1 && encode_fast(self->ops == &tl_gzip, in, out)) return TL_OK;
     encoder *taken = take_encoder(self->level);
     if (!taken) return tl_no_memory(err);
     out->size =
