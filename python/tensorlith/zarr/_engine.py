@@ -89,9 +89,10 @@ class Engine:
         text = json.dumps(described, sort_keys=True, default=lambda member: member.value)
         self._metadata = json.loads(text)
         self._driver = "zarr" if version == 2 else "zarr3"
-        self._shape, self._fill = metadata.shape, repr(metadata.fill_value)
+        self._fill = metadata.fill_value
         grid = stored["chunk_grid"]["configuration"] if version == 3 else {}
         self._chunk = tuple(grid.get("chunk_shape") or stored["chunks"])
+        self._last_cell = [(n - 1) // c for n, c in zip(metadata.shape, self._chunk, strict=True)]
         self._keys = _key_pattern(self._metadata, len(self._chunk))
         self._handles: dict[Any, tuple[object, TensorStore]] = {}
 
@@ -101,13 +102,18 @@ class Engine:
         store = getattr(path, "store", None)
         if type(path) is not StorePath or type(store) not in (LocalStore, Store):
             raise UnsupportedError(f"it lies in a {type(store).__name__}")
-        if spec.shape != self._chunk or repr(spec.fill_value) != self._fill:
+        same_fill = spec.fill_value is self._fill or repr(spec.fill_value) == repr(self._fill)
+        if spec.shape != self._chunk or not same_fill:
             raise UnsupportedError("its metadata has changed")
-        matches = [self._keys.fullmatch(entry[0].path) for entry in batch]
-        parts = [match.groups() for match in matches if match]
-        if len(parts) != len(batch) or len({part[0] for part in parts}) != 1:
-            raise UnsupportedError("its keys are not those of one array")
-        return store, parts[0][0], [tuple(map(int, part[1:])) for part in parts]
+        folder = ""
+        cells: list[Cell] = []
+        for entry in batch:
+            match = self._keys.fullmatch(entry[0].path)
+            if not match or (cells and match[1] != folder):
+                raise UnsupportedError("its keys are not those of one array")
+            folder = match[1]
+            cells.append(tuple(map(int, match.groups()[1:])))
+        return store, folder, cells
 
     def _bounds(self, batch: Sequence[Any], cells: list[Cell], writing: bool) -> tuple[int, ...]:
         """A shape that serves for this batch, since a pipeline is not told of resizes.
@@ -115,14 +121,12 @@ class Engine:
         It ends with whole chunks, so that a write keeps all that it does not cover. Only a chunk
         that zarr-python calls complete shows where the array really ends.
         """
-        bounds = [
-            max(-(-size // extent), max(along) + 1) * extent
-            for size, extent, along in zip(
-                self._shape, self._chunk, zip(*cells, strict=True), strict=True
-            )
-        ]
+        last = map(max, self._last_cell, *cells)
+        bounds = [(n + 1) * extent for n, extent in zip(last, self._chunk, strict=True)]
+        if not writing:
+            return tuple(bounds)
         for cell, (_, _, terms, _, is_complete) in zip(cells, batch, strict=True):
-            for dim, term in enumerate(terms if writing and is_complete else ()):
+            for dim, term in enumerate(terms if is_complete else ()):
                 stop = term.stop if isinstance(term, slice) else int(term) + 1
                 if stop < self._chunk[dim]:
                     bounds[dim] = cell[dim] * self._chunk[dim] + stop
@@ -163,7 +167,7 @@ class Engine:
         """The part of the array that a batch of chunks pairs with the buffer `values`."""
         if type(values) not in (np.ndarray, np.memmap):
             raise UnsupportedError(f"the values are a {type(values).__name__}")
-        if values.dtype not in (self.dtype, self.dtype.newbyteorder()):
+        if values.dtype != self.dtype and values.dtype != self.dtype.newbyteorder():
             raise UnsupportedError(f"the values have the type {values.dtype}")
         store, folder, cells = self._locate(batch)
         projections = [(cell, entry[2], entry[3]) for cell, entry in zip(cells, batch, strict=True)]
@@ -172,4 +176,6 @@ class Engine:
             raise UnsupportedError(f"the values have the shape {values.shape}")
         keeps_fill = writing and batch[0][1].config.write_empty_chunks
         array = await self._open(store, folder, self._bounds(batch, cells, writing), keeps_fill)
-        return (array.vindex if selection.is_pointwise else array.oindex)[selection.terms]
+        indexed: Any = array if selection.mode == "basic" else getattr(array, selection.mode)
+        view: TensorStore = indexed[selection.terms]
+        return view

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -22,11 +22,11 @@ class UnsupportedError(Exception):
 
 @dataclasses.dataclass
 class Selection:
-    """`array.oindex[terms]`, or `array.vindex[terms]`, has the buffer's shape."""
+    """Indexing the array with `terms` in this mode gives the buffer's shape."""
 
     terms: tuple[Any, ...]
     shape: tuple[int, ...]
-    is_pointwise: bool
+    mode: Literal["basic", "oindex", "vindex"]
 
 
 def _positions(term: Any, extent: int) -> Any:
@@ -61,6 +61,26 @@ def _joined(axis: _Axis, extent: int) -> tuple[Any, int | None]:
     return index, len(index)
 
 
+def _box(
+    projections: Sequence[Projection], chunk: Sequence[int], dropped: Sequence[int]
+) -> Selection | None:
+    """The usual selection, of adjacent positions, needs only its first chunk and its last."""
+    (first, heads, _), (last, tails, places) = projections[0], projections[-1]
+    terms: list[Any] = []
+    count = 1
+    for low, high, head, tail, extent in zip(first, last, heads, tails, chunk, strict=True):
+        if type(head) is int:
+            terms.append(low * extent + head)
+        elif type(head) is slice and head.step == 1:
+            terms.append(slice(low * extent + head.start, high * extent + tail.stop))
+        else:
+            return None
+        count *= high - low + 1
+    if dropped or count != len(projections):
+        return None
+    return Selection(tuple(terms), tuple([place.stop for place in places]), "basic")
+
+
 def _outer(
     projections: Sequence[Projection], chunk: Sequence[int], dropped: Sequence[int]
 ) -> Selection:
@@ -77,7 +97,7 @@ def _outer(
     if math.prod(map(len, axes)) != len(projections):
         raise UnsupportedError("its chunks are not those of one selection")
     terms, lengths = zip(*map(_joined, axes, chunk), strict=True)
-    return Selection(terms, tuple(n for n in lengths if n is not None), is_pointwise=False)
+    return Selection(terms, tuple(n for n in lengths if n is not None), "oindex")
 
 
 def join(
@@ -85,9 +105,11 @@ def join(
 ) -> Selection:
     """Undoes the work of one of zarr-python's indexers, on a regular grid of `chunk`."""
     if isinstance(projections[0][2], tuple):
+        if box := _box(projections, chunk, dropped):
+            return box
         return _outer(projections, chunk, dropped)
     points = tuple(
         _listed([(cell[dim], terms[dim], place) for cell, terms, place in projections], extent)
         for dim, extent in enumerate(chunk)
     )
-    return Selection(points, points[0].shape, is_pointwise=True)
+    return Selection(points, points[0].shape, "vindex")

@@ -124,9 +124,19 @@ static tl_code read_batch(void *arg, int64_t index, tl_error *err)
     return rc;
 }
 
+/* A few local chunks go in shorter batches, so that no core is left with the last one alone. */
+static int64_t batch_length_for(const tl_shard_transfer *t)
+{
+    enum { BATCHES_PER_CORE = 8 };
+    const tl_object *object = t->file.stored.object;
+    const int64_t usual = tl_batch_length(t->inner);
+    if (!object || object->is_remote || !tl_work_may_wait()) return usual;
+    return tl_clamp(t->count / tl_pool_cores() / BATCHES_PER_CORE, tl_ceil_div(usual, 4), usual);
+}
+
 tl_code tl_shard_read_chunks(const tl_shard_transfer *t, char *buffer, tl_error *err)
 {
-    reading r = {.transfer = t, .batch_length = tl_batch_length(t->inner), .buffer = buffer};
+    reading r = {.transfer = t, .batch_length = batch_length_for(t), .buffer = buffer};
     return tl_parallel_for(tl_ceil_div(t->count, r.batch_length),
                            r.batch_length * t->inner->working_set, read_batch, &r, err);
 }
