@@ -1,11 +1,13 @@
 /* Checks that reads of large chunks and of shards fetch what they need and little else. */
 #include "model.h"
+#include "runtime/future.h"
 #include "spy.h"
 
 #define RAW V3("32,96,128", BYTES)
 #define SWAPPED V3("32,96,128", TRANSPOSE("2,0,1") "," BIG_ENDIAN_BYTES)
 #define BLOCKS V3("32,96,128", BYTES "," BLOSC)
 #define TURNED_BLOCKS V3("32,96,128", TRANSPOSE("1,2,0") "," BYTES "," BLOSC)
+#define STREAM V3("32,96,128", TRANSPOSE("1,0,2") "," BYTES "," ZSTD)
 #define SHARDED_BLOCKS V3("32,96,128", SHARD("16,96,128", "start", BYTES "," BLOSC))
 
 static const int64_t shape[] = {32, 96, 128};
@@ -44,6 +46,20 @@ static void raw_chunks_give_only_the_bytes_asked_for(void)
     assert_int_equal(bytes_for(&m, SHAPE(5, 6, 7), SHAPE(1, 1, 1)), 4);
     assert_int_equal(bytes_for(&m, SHAPE(9, 0, 0), SHAPE(1, 96, 128)), PLANE_BYTES);
     assert_int_equal(bytes_for(&m, SHAPE(0, 50, 0), SHAPE(32, 1, 128)), 32 * 128 * 4);
+}
+
+static void scattered_rows_are_read_without_their_gaps(void)
+{
+    const model m = filled(IN_MEMORY, RAW);
+    const int64_t planes[] = {30, 2, 17}, count = TL_COUNT(planes);
+    const tl_term term = {.kind = TL_TERM_ARRAY, .rank = 1, .shape = &count, .data = planes};
+    tl_array *view;
+    OK(tl_array_index(m.array, &term, 1, TL_INDEX_DEFAULT, &view, ERR));
+    spy_attach(tl_array_kvstore(m.array));
+    spy_reset(SPY_NEVER);
+    OK(tl_future_consume(tl_array_read_new_async(view, TL_ORDER_C), ERR));
+    assert_int_equal(spy.bytes_read, count * PLANE_BYTES);
+    tl_array_release(view);
 }
 
 static void blosc_chunks_give_only_the_blocks_asked_for(void)
@@ -97,12 +113,15 @@ int main(void)
         TEST_WITH(parts_of_large_chunks_are_right, BLOCKS),
         TEST_WITH(parts_of_large_chunks_are_right, TURNED_BLOCKS),
         TEST_WITH(parts_of_large_chunks_are_right, SHARDED_BLOCKS),
+        TEST_WITH(parts_of_large_chunks_are_right, STREAM),
+        TEST(scattered_rows_are_read_without_their_gaps),
         TEST(raw_chunks_give_only_the_bytes_asked_for),
         TEST(blosc_chunks_give_only_the_blocks_asked_for),
         TEST(checksums_are_never_bypassed),
         TEST(shard_indexes_are_cached_until_they_change),
         TEST_WITH(truncation_is_an_error_even_outside_the_part_read, RAW),
         TEST_WITH(truncation_is_an_error_even_outside_the_part_read, BLOCKS),
+        TEST_WITH(truncation_is_an_error_even_outside_the_part_read, STREAM),
         TEST_WITH(truncation_is_an_error_even_outside_the_part_read, SHARDED_BLOCKS),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -62,6 +62,24 @@ static void walks_move_every_element_and_nothing_else(void)
     }
 }
 
+static void streamed_rows_start_and_end_anywhere(void)
+{
+    for (int round = 0; round < 400; round++) {
+        const int64_t unit = round % 2 ? 1 : TL_CACHE_LINE, rows = random_in(1, 4);
+        const int64_t bytes = random_in(1, 3000 / unit) * unit,
+                      pitch = bytes + random_in(1, 9) * unit;
+        const int64_t size = rows * pitch + 2 * TL_CACHE_LINE;
+        const char *from = random_bytes(rows * bytes);
+        char *to = zeroed(size), *expected = zeroed(size);
+        const int64_t first = (int64_t)(-(uintptr_t)to % TL_CACHE_LINE) + random_in(0, 63) / unit;
+        for (int64_t r = 0; r < rows; r++)
+            memcpy(expected + first + r * pitch, from + r * bytes, (size_t)bytes);
+        const tl_walk walk = {2, {{rows, pitch, bytes}, {bytes, 1, 1}}};
+        tl_walk_run(&walk, to + first, from, &(tl_element_op){.size = 1, .streams = true});
+        assert_true(memcmp(to, expected, (size_t)size) == 0);
+    }
+}
+
 static void one_changed_byte_is_noticed(void)
 {
     for (int round = 0; round < 1000; round++) {
@@ -85,9 +103,16 @@ static void one_changed_byte_is_noticed(void)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        WALK("bool"),      WALK("int4"),       WALK("uint8"),
-        WALK("uint16"),    WALK("float32"),    WALK("int64"),
-        WALK("complex64"), WALK("complex128"), TEST(one_changed_byte_is_noticed),
+        WALK("bool"),
+        WALK("int4"),
+        WALK("uint8"),
+        WALK("uint16"),
+        WALK("float32"),
+        WALK("int64"),
+        WALK("complex64"),
+        WALK("complex128"),
+        TEST(one_changed_byte_is_noticed),
+        TEST(streamed_rows_start_and_end_anywhere),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -49,6 +49,27 @@ static void truncation_under_a_reader_is_an_error(void)
     read_while_truncated(TL_ACCESS_WHOLE, false);
 }
 
+static void cut_last_page(void *size, const char *data)
+{
+    set_file_size("k", *(int64_t *)size - 1);
+}
+
+/* A mapping then shows a zero, and raises no fault. */
+static void truncation_within_a_mapped_page_is_an_error(void)
+{
+    int64_t size = 2 * TL_MIB + 100;
+    set_file_size("k", size);
+    const tl_kvstore *store = open_folder("{}");
+    tl_object *object;
+    OK(tl_kv_open(store, "k", TL_ACCESS_WHOLE, &object, ERR));
+    OK(tl_object_read(object, 0, size, zeroed(size), ERR));
+    bool done;
+    const tl_code rc = tl_object_try_visit(object, 7, size - 7, cut_last_page, &size, &done, ERR);
+    tl_object_release(object);
+    if (!done) skip();
+    EXPECT(TL_DATA_LOSS, rc);
+}
+
 static void nothing_is_mapped_without_the_guard(void)
 {
     signal(SIGBUS, SIG_DFL);
@@ -154,6 +175,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(truncation_under_a_reader_is_an_error),
+        TEST(truncation_within_a_mapped_page_is_an_error),
         TEST(nothing_is_mapped_without_the_guard),
         TEST(a_cached_mapping_yields_to_another_writer),
         TEST(direct_reads_give_the_same_bytes_and_leave_the_cache_alone),
