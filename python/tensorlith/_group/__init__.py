@@ -146,6 +146,7 @@ class Group(Mapping[str, "TensorStore | Group"]):
         """
         if is_dataset(data):
             data, dim = _datasets.split(self, data, dim)
+        data, inherited = _datasets.resolve_bounds(self, data)
         parts, sources = [], {}
         for name, values in data.items():
             array = self[name]
@@ -155,10 +156,11 @@ class Group(Mapping[str, "TensorStore | Group"]):
                 raise ValueError(f"{name!r} has no dimension {dim!r}, only {array.domain.labels}")
             axis = array.domain.labels.index(dim) if isinstance(dim, str) else dim
             try:
-                parts.append((array, values_for(array, values, axis), axis))
+                stored = values_for(array, values, axis, inherited=inherited.get(name))
             except (TypeError, ValueError, OverflowError) as error:
                 error.add_note(f"While appending to {name!r}")
                 raise
+            parts.append((array, stored, axis))
             if is_xarray(values) and -array.rank <= axis < array.rank:
                 sources[name] = values, array.domain.labels[axis]
         _datasets.check_indexes(self, sources)

@@ -10,17 +10,45 @@ import numpy as np
 
 from .. import _open
 from .._array import TensorStore
-from .._interop._labelled import values_for
+from .._interop._labelled import is_xarray, values_for
 
 
-def _check_same(name: str, array: TensorStore, variable: Any) -> None:
+def _clock(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    """The attributes by which numbers count times, if they do."""
+    names = ("units", "calendar") if " since " in str(attrs.get("units")) else ()
+    return {name: attrs[name] for name in names if name in attrs}
+
+
+def resolve_bounds(
+    group: Mapping[str, Any], data: Mapping[str, Any]
+) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
+    """CF counts the bounds of times as it does the times, so most files give them no units.
+
+    Returns the variables, with those units on bounds that were not decoded, and for each array of
+    bounds what it inherits in the group.
+    """
+    variables, inherited = dict(data), {}
+    for name, times in data.items():
+        if not is_xarray(times) or not (own := {**times.encoding, **times.attrs}.get("bounds")):
+            continue
+        path = posixpath.join(posixpath.dirname(name), str(own))
+        if is_xarray(data.get(path)) and name in group:
+            inherited[path] = _clock(group[name].attrs)
+            variables[path] = data[path].copy(deep=False)
+            variables[path].attrs = _clock(times.attrs) | data[path].attrs
+    return variables, inherited
+
+
+def _check_same(
+    name: str, array: TensorStore, variable: Any, inherited: Mapping[str, Any] | None = None
+) -> None:
     source = array
     if not array.readable:
         spec = array.spec(retain_context=True)
         source = _open.open(spec, read=True, transaction=array.transaction).result()
     stored = source.read().result()
     try:
-        given = values_for(array, variable, as_literal=True)
+        given = values_for(array, variable, as_literal=True, inherited=inherited)
     except (TypeError, ValueError) as error:
         cause: Exception | None = error
     else:
@@ -46,13 +74,14 @@ def split(group: Mapping[str, Any], dataset: Any, dim: int | str) -> tuple[Any, 
     if isinstance(dim, str) and not any(dim in each for each in labels.values()):
         raise ValueError(f"No array of the group has the dimension {dim!r}")
     along = {}
+    variables, inherited = resolve_bounds(arrays, dataset.variables)
     for name in (*dataset, *dataset.coords):
-        variable, is_data = dataset.variables[name], name in dataset.data_vars
+        variable, is_data = variables[name], name in dataset.data_vars
         is_known = isinstance(dim, str) and name in arrays
         if dim in variable.dims or dim in labels.get(name, ()) or (is_data and not is_known):
             along[name] = variable
         elif is_known:
-            _check_same(name, arrays[name], variable)
+            _check_same(name, arrays[name], variable, inherited.get(name))
     if left := sorted(name for name in arrays if dim in labels[name] and name not in along):
         raise ValueError(
             f"The dataset lacks {', '.join(map(repr, left))}, which would be left too short along "

@@ -67,11 +67,15 @@ def encoder_for(
     wrap: Callable[[Any], Any],
     axis: int | None = None,
     as_literal: bool = False,
+    inherited: Mapping[str, Any] | None = None,
 ) -> tuple[Any, Callable[[Array], Array]]:
-    """An xarray variable's data, wrapped and aligned, and what encodes any block of that."""
+    """An xarray variable's data, wrapped and aligned, and what encodes any block of that.
+
+    `inherited` are attributes that hold for the target unless it has its own.
+    """
     from ._cf import Encoding
 
-    attrs = dict(target.attrs)
+    attrs = {**(inherited or {}), **target.attrs}
     encoding = Encoding.of(target, attrs)
     variable, is_encoded = encoding.accept(source)
     values = align(wrap(variable.data), variable.dims, dimension_names(target, attrs), axis)
@@ -79,11 +83,15 @@ def encoder_for(
 
 
 def values_for(
-    target: TensorStore, source: Any, axis: int | None = None, as_literal: bool = False
+    target: TensorStore,
+    source: Any,
+    axis: int | None = None,
+    as_literal: bool = False,
+    inherited: Mapping[str, Any] | None = None,
 ) -> Array:
     """What to write to `target`, or to append along `axis`. `as_literal` is as for `convert`."""
     if is_xarray(source):
-        data, encode = encoder_for(target, source, _convert.as_ndarray, axis, as_literal)
+        data, encode = encoder_for(target, source, _convert.as_ndarray, axis, as_literal, inherited)
         return encode(data)
     values = _convert.convert(source, target.dtype, rank=target.rank, as_literal=as_literal)
     if isinstance(source, type(target)):

@@ -55,6 +55,29 @@ def test_appending(tmp_path, zarr_format):
     assert_same_numbers(tmp_path / "a", tmp_path / "whole")
 
 
+@pytest.mark.parametrize("calendar", ["standard", "noleap"])
+@pytest.mark.parametrize("decoding", [{}, {"decode_coords": "all"}, {"decode_cf": False}])
+def test_bounds_are_counted_as_their_times(tmp_path, calendar, decoding):
+    def day(number):
+        attrs = {"units": f"days since 2000-01-0{number}", "calendar": calendar}
+        data = xr.Dataset(
+            {"edges": (("time", "nv"), [[0.0, 1]]), "span": ("nv", [1.0 - number, 30 - number])},
+            {
+                "time": ("time", [0.5], attrs | {"bounds": "edges"}),
+                "month": ((), 15.0 - number, attrs | {"bounds": "span"}),
+            },
+        )
+        data.to_netcdf(tmp_path / f"{number}.nc")
+        return tmp_path / f"{number}.nc"
+
+    tl.copy(day(1), tmp_path / "a.zarr")
+    group = tl.open_group(tmp_path / "a.zarr").result()
+    group.append(xr.load_dataset(day(3), **decoding), dim="time")
+    assert "units" not in group["edges"].attrs
+    assert group["time"].np[:].tolist() == [0.5, 2.5]
+    assert group["edges"].np[:].tolist() == [[0, 1], [2, 3]]
+
+
 @pytest.mark.parametrize("zarr_format", [2, 3])
 def test_writing(tmp_path, zarr_format):
     data = dataset()
