@@ -27,6 +27,12 @@ static void align_to_volume(tl_image *level, const tl_image_level *stored)
     }
 }
 
+static void pass_on_warnings(tl_copy *c, const tl_item *item, const tl_json *warnings)
+{
+    for (size_t i = 0; i < tl_json_count(warnings); i++)
+        tl_copy_warn(c, item, tl_json_at(warnings, i)->text);
+}
+
 static tl_code open_level(const converting *v, const tl_image_source *image, int index,
                           tl_image_source *out, tl_error *err)
 {
@@ -78,8 +84,7 @@ static tl_code add_levels(const converting *v, const tl_image_source *source, tl
         items[i]->parent = group;
         items[i]->folder = tl_arena_printf(v->arena, "%s%s/", group->folder, levels[i].path);
         items[i]->selection = tl_json_object(v->arena);
-        for (size_t w = 0; w < tl_json_count(level.warnings); w++)
-            tl_copy_warn(c, items[i], tl_json_at(level.warnings, w)->text);
+        pass_on_warnings(c, items[i], level.warnings);
     }
     image.levels = levels;
     image.level_count = count;
@@ -93,6 +98,17 @@ static tl_code add_levels(const converting *v, const tl_image_source *source, tl
     if (c->place.jobs->volume && image.channel_count)
         tl_copy_warn(c, group, "A volume has no names or colours of channels");
     return tl_arena_check(v->arena, TL_OK, err);
+}
+
+/* `item` is named in the warnings. */
+static tl_code open_image(tl_copy *c, tl_member member, const tl_item *item, tl_image_source *out,
+                          tl_error *err)
+{
+    tl_json *warnings = tl_json_array(&c->base.arena);
+    TL_TRY(tl_image_open(&c->base.arena, member, NULL, warnings, out, err));
+    pass_on_warnings(c, item, warnings);
+    out->warnings = c->warnings;
+    return TL_OK;
 }
 
 static tl_code add_labels(const converting *v, tl_error *err)
@@ -110,8 +126,7 @@ static tl_code add_labels(const converting *v, tl_error *err)
         tl_member member;
         if (!group || !group->attributes) continue;
         TL_TRY(tl_tree_find(v->arena, v->root.root.group, group->name, &member, err));
-        TL_TRY(tl_item_wrap(
-            group, tl_image_open(v->arena, member, NULL, v->copy->warnings, &label, err), err));
+        TL_TRY(tl_item_wrap(group, open_image(v->copy, member, group, &label, err), err));
         TL_TRY(add_levels(v, &label, group, err));
     }
     return TL_OK;
@@ -158,7 +173,7 @@ static tl_code convert(tl_copy *c, tl_member member, tl_item *item, tl_error *er
 {
     tl_arena *arena = &c->base.arena;
     converting v = {.copy = c, .arena = arena, .jobs = c->place.jobs->images};
-    TL_TRY(tl_image_open(arena, member, NULL, c->warnings, &v.root, err));
+    TL_TRY(open_image(c, member, item, &v.root, err));
     if (c->wanted.select) TL_TRY(tl_select_parse(arena, c->wanted.select, &v.selection, err));
     TL_TRY(tl_image_by_axis(arena, &v.root, "select", &v.selection, err));
     TL_TRY(tl_image_by_axis(arena, &v.root, "chunks", &c->wanted.chunks, err));

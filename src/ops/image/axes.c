@@ -226,6 +226,7 @@ static tl_code check_sizes(tl_image_source *p, tl_error *err)
                     tl_nanometres(axis->unplaced.base) > 0
                         ? "the voxels have no size. A pyramid with \"voxel_size\" keeps it"
                         : "its unit is not a length");
+        axis->unplaced = (tl_unit){0};
     }
     return TL_OK;
 }

@@ -275,6 +275,8 @@ def test_a_position_without_a_voxel_size_is_kept_or_reported():
     for job, target in (tl.copy, "a.ome.zarr"), (tl.pyramid, "b"):
         with pytest.warns(tl.ConversionWarning, match="along x is lost.*voxel_size"):
             job("a.ome.tif", target)
+    with pytest.warns(tl.ConversionWarning):
+        assert len(tl.pyramid("a.ome.tif", "part", select="x=3:")["warnings"]) == 1
     with pytest.warns(tl.ConversionWarning, match="position is lost"):
         tl.copy("a.ome.tif", "plain.zarr")
     assert not tl.pyramid("a.ome.tif", "c", voxel_size="2um", select="x=3:")["warnings"]
