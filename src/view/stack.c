@@ -5,6 +5,7 @@
 #include "array/transfer/planner.h"
 #include "index/box_tree.h"
 #include "platform/lock.h"
+#include "util/order.h"
 #include "view/view.h"
 
 typedef struct kept_layer {
@@ -302,12 +303,6 @@ static void destroy(tl_driver *driver)
     for (size_t i = 0; i < self->count; i++) tl_array_release(self->layers[i].array);
 }
 
-static int compare_edges(const void *a, const void *b)
-{
-    return (*(const int64_t *)a > *(const int64_t *)b) -
-           (*(const int64_t *)a < *(const int64_t *)b);
-}
-
 static tl_code build_cells(stack *self, tl_error *err)
 {
     tl_arena *arena = &self->base.arena;
@@ -320,7 +315,7 @@ static tl_code build_cells(stack *self, tl_error *err)
             edges[2 * i] = i < self->count ? self->layers[i].domain[d].lower : TL_NO_LOWER;
             edges[2 * i + 1] = i < self->count ? self->layers[i].domain[d].upper : TL_NO_UPPER;
         }
-        qsort(edges, 2 * self->count + 2, sizeof *edges, compare_edges);
+        qsort(edges, 2 * self->count + 2, sizeof *edges, tl_compare_int64);
         for (size_t i = 1; i < 2 * self->count + 2; i++)
             if (edges[i] != edges[last]) edges[++last] = edges[i];
         self->cells.dims[d] = (tl_grid_dim){.edges = edges, .cell_count = last};

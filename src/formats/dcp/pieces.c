@@ -5,6 +5,7 @@
 #include "formats/dcp/dcp.h"
 #include "formats/derived.h"
 #include "kv/adapter.h"
+#include "util/order.h"
 
 /* Pieces whose edges do not line up cut each other into cells. */
 enum { MOST_CELLS_A_PIECE = 64 };
@@ -126,12 +127,6 @@ static tl_code read_pieces(const tl_codec *base, const tl_chunk_options *options
     return tl_arena_finish(&arena, rc, err);
 }
 
-static int compare_numbers(const void *a, const void *b)
-{
-    const int64_t x = *(const int64_t *)a, y = *(const int64_t *)b;
-    return (x > y) - (x < y);
-}
-
 static tl_code find_edges(tl_arena *arena, const pieced *codec, int d, tl_grid_dim *out,
                           tl_error *err)
 {
@@ -147,7 +142,7 @@ static tl_code find_edges(tl_arena *arena, const pieced *codec, int d, tl_grid_d
         if (edges[count - 1] > extent)
             return tl_undecodable(err, "A piece lies outside the tensor");
     }
-    qsort(edges, count, sizeof *edges, compare_numbers);
+    qsort(edges, count, sizeof *edges, tl_compare_int64);
     *out = (tl_grid_dim){.edges = edges};
     for (size_t i = 1; i < count; i++)
         if (edges[i] != edges[out->cell_count]) edges[++out->cell_count] = edges[i];

@@ -10,6 +10,7 @@
 #include "formats/attributes.h"
 #include "formats/hdf5/stacks.h"
 #include "util/limits.h"
+#include "util/order.h"
 #include "xml/xml.h"
 
 enum { AFFINE = 12 }; /* Three rows of four numbers, for x, y and z. */
@@ -68,12 +69,6 @@ static tl_code open_data(parser *p, const tl_kvstore *store)
     return tl_kv_wrap(file.store, "", "reading", rc, p->r->err);
 }
 
-static int compare_ids(const void *a, const void *b)
-{
-    return (*(const int64_t *)a > *(const int64_t *)b) -
-           (*(const int64_t *)a < *(const int64_t *)b);
-}
-
 /* The XML may spell the time points as a pattern, but the HDF5 file has a group for each. */
 static tl_code read_times(parser *p)
 {
@@ -92,7 +87,7 @@ static tl_code read_times(parser *p)
         if (time >= 0 && time >= first && (last < 0 || time <= last))
             p->times[p->time_count++] = time;
     }
-    qsort(p->times, (size_t)p->time_count, sizeof *p->times, compare_ids);
+    qsort(p->times, (size_t)p->time_count, sizeof *p->times, tl_compare_int64);
     if (!p->time_count || (first >= 0 && last >= 0 && p->time_count != last - first + 1))
         return tl_undecodable(p->r->err, "Its HDF5 file lacks time points");
     return TL_OK;

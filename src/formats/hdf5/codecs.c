@@ -1,6 +1,7 @@
 /* Codecs for the datasets whose stored bytes are not simply the array's elements. They only read.
  */
 #include "codec/dense.h"
+#include "formats/derived.h"
 #include "formats/hdf5/dataset.h"
 
 /* The strings of a piece are fetched ahead from this many collections of the global heap. */
@@ -20,12 +21,6 @@ typedef struct wrapper {
     const tl_reference *parts;
     int64_t part_count;
 } wrapper;
-
-/* The wrapped codec plans its own requests. */
-static bool is_scattered(const tl_codec *codec, const tl_selection *selection)
-{
-    return false;
-}
 
 static wrapper *wrap(tl_arena *arena, const tl_codec_ops *ops, const tl_codec **codec)
 {
@@ -171,7 +166,8 @@ static tl_code read_converting(const tl_codec *base, const tl_chunk_options *opt
 tl_code tl_hdf5_converting_codec(tl_arena *arena, tl_hdf5_file *file, const tl_hdf5_type *type,
                                  const void *fill, const tl_codec **codec, tl_error *err)
 {
-    static const tl_codec_ops ops = {.read = read_converting, .is_scattered = is_scattered};
+    static const tl_codec_ops ops = {.read = read_converting,
+                                     .is_scattered = tl_codec_never_scattered};
     wrapper *w = wrap(arena, &ops, codec);
     if (!w) return tl_no_memory(err);
     w->file = file;
@@ -223,7 +219,8 @@ static tl_code read_padding(const tl_codec *base, const tl_chunk_options *option
 tl_code tl_hdf5_padding_codec(tl_arena *arena, const int64_t *valid, const void *padding,
                               bool is_stored, const tl_codec **codec, tl_error *err)
 {
-    static const tl_codec_ops ops = {.read = read_padding, .is_scattered = is_scattered};
+    static const tl_codec_ops ops = {.read = read_padding,
+                                     .is_scattered = tl_codec_never_scattered};
     wrapper *w = wrap(arena, &ops, codec);
     if (!w) return tl_no_memory(err);
     w->padding = padding;
@@ -297,7 +294,8 @@ static tl_code read_external(const tl_codec *base, const tl_chunk_options *optio
 tl_code tl_hdf5_external_codec(tl_arena *arena, const tl_reference *parts, int64_t count,
                                const tl_codec **codec, tl_error *err)
 {
-    static const tl_codec_ops ops = {.read = read_external, .is_scattered = is_scattered};
+    static const tl_codec_ops ops = {.read = read_external,
+                                     .is_scattered = tl_codec_never_scattered};
     wrapper *w = wrap(arena, &ops, codec);
     if (!w) return tl_no_memory(err);
     w->parts = parts;

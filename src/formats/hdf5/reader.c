@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "platform/lock.h"
+#include "util/order.h"
 
 /* A file keeps this many pages, and one read asks for at most half of them. */
 enum { MOST_PAGES = 256, BATCH_PAGES = MOST_PAGES / 2 };
@@ -180,12 +181,6 @@ static tl_code use_pages(tl_hdf5_reader *r, const int64_t *numbers, int count, t
     return rc;
 }
 
-static int compare_numbers(const void *a, const void *b)
-{
-    const int64_t x = *(const int64_t *)a, y = *(const int64_t *)b;
-    return (x > y) - (x < y);
-}
-
 tl_code tl_hdf5_prefetch(tl_hdf5_reader *r, const void *items, size_t count, size_t stride)
 {
     const tl_hdf5_file *file = r->file;
@@ -203,7 +198,7 @@ tl_code tl_hdf5_prefetch(tl_hdf5_reader *r, const void *items, size_t count, siz
             if (!at) numbers[found++] = number;
         }
     }
-    qsort(numbers, (size_t)found, sizeof *numbers, compare_numbers);
+    qsort(numbers, (size_t)found, sizeof *numbers, tl_compare_int64);
     return use_pages(r, numbers, found, (tl_range){0});
 }
 

@@ -7,6 +7,7 @@
 
 #include "array/image/ome.h"
 #include "dtype/scalar.h"
+#include "formats/derived.h"
 #include "platform/lock.h"
 
 /* The description's `detail`. */
@@ -255,15 +256,10 @@ static tl_code read_stacked(const tl_codec *base, const tl_chunk_options *option
     return tl_arena_finish(&arena, rc, err);
 }
 
-/* The wrapped codec plans its own requests. */
-static bool is_scattered(const tl_codec *codec, const tl_selection *selection)
-{
-    return false;
-}
-
 static stacked_codec *stack_codec(tl_arena *arena, const tl_codec *wrapped, const tl_dtype *dtype)
 {
-    static const tl_codec_ops ops = {.read = read_stacked, .is_scattered = is_scattered};
+    static const tl_codec_ops ops = {.read = read_stacked,
+                                     .is_scattered = tl_codec_never_scattered};
     stacked_codec *self = tl_arena_array(arena, 1, sizeof *self);
     if (!self) return NULL;
     *self = (stacked_codec){.base = *wrapped, .wrapped = wrapped};

@@ -1,5 +1,6 @@
 /* The codec of a tile or a band of strips. It fetches and decodes the pieces that a read needs. */
 #include "compress/images/image.h"
+#include "formats/derived.h"
 #include "formats/tiff/tiff.h"
 
 typedef struct band_codec {
@@ -134,17 +135,13 @@ static tl_code read_band(const tl_codec *base, const tl_chunk_options *options, 
     return rc;
 }
 
-static bool is_scattered(const tl_codec *codec, const tl_selection *selection)
-{
-    return false;
-}
-
 tl_code tl_tiff_codec(tl_arena *arena, const tl_codec *like, tl_tiff_band band,
                       const tl_codec **out, tl_error *err)
 {
     /* One piece can come with the request that opens the file. Of several, few may be needed. */
     static const tl_codec_ops of_one = {.read = read_band},
-                              of_many = {.read = read_band, .is_scattered = is_scattered};
+                              of_many = {.read = read_band,
+                                         .is_scattered = tl_codec_never_scattered};
     band_codec *codec = tl_arena_array(arena, 1, sizeof *codec);
     if (!codec) return tl_no_memory(err);
     *codec = (band_codec){.base = *like, .band = band};

@@ -110,9 +110,6 @@ const char *tl_pending_key(const tl_pending *pending);
 /* Fails because the stored value is not the one that is required. */
 tl_code tl_pending_violated(const tl_pending *pending, tl_error *err);
 
-/* The part of a name that follows the root's path, or NULL if it lies elsewhere. */
-const char *tl_root_key(const tl_root *root, const char *name);
-
 /* With the lock: files a deleted range in `erased_by_folder`. False if memory has run out. */
 bool tl_file_erased_range(tl_transaction *transaction, tl_key_span *span);
 

@@ -54,7 +54,8 @@ tl_code tl_root_of(tl_transaction *t, const tl_kvstore *store, tl_root **out, tl
     return *out ? TL_OK : tl_no_memory(err);
 }
 
-const char *tl_root_key(const tl_root *root, const char *name)
+/* The part of a name that follows the root's path, or NULL if it lies elsewhere. */
+static const char *key_in_root(const tl_root *root, const char *name)
 {
     return strncmp(name, root->prefix, root->prefix_length) ? NULL : name + root->prefix_length;
 }
@@ -84,7 +85,7 @@ static bool was_erased(const tl_transaction *t, const char *name)
         const tl_entry *folder = tl_table_find(&t->erased_by_folder, name, length);
         for (const tl_key_span *span = folder ? folder->value : NULL; span;
              span = span->next_in_folder) {
-            const char *key = tl_root_key(span->root, name);
+            const char *key = key_in_root(span->root, name);
             if (key && tl_key_in_range(key, span->first, span->end)) return true;
         }
         length += strcspn(name + length, "/");
@@ -155,8 +156,8 @@ static tl_code check_atomic(tl_transaction *t, const tl_pending *p, const tl_roo
     tl_error refusal;
     tl_error_set(&refusal, TL_INVALID_ARGUMENT,
                  "Cannot write %.300s and %.300s as single atomic transaction: %s%s",
-                 tl_kv_show(first_root->store, tl_root_key(first_root, first->name)).text,
-                 tl_kv_show(root->store, tl_root_key(root, p->name)).text,
+                 tl_kv_show(first_root->store, key_in_root(first_root, first->name)).text,
+                 tl_kv_show(root->store, key_in_root(root, p->name)).text,
                  same_domain
                      ? "this store changes one key at a time. For atomic commits, "
                      : "they must lie on one file system, or in one database or memory store",

@@ -94,11 +94,6 @@ static tl_code keep_level(tl_image_writer *w, const tl_pyramid *p, int index, tl
     return TL_OK;
 }
 
-static void drop_store(void *store)
-{
-    tl_kvstore_release(store);
-}
-
 static tl_code keep_method(tl_image_writer *w, const tl_image_source *source, tl_error *err)
 {
     w->method = source->method;
@@ -147,10 +142,10 @@ static tl_code adopt_design(void *arg, tl_pyramid *p, tl_error *err)
     }
     o->request = (tl_chunked_request){.format = p->place->format,
                                       .formats = tl_folder_formats,
-                                      .kvstore = tl_kvstore_retain(p->place->store),
+                                      .kvstore = p->place->store,
                                       .context = p->place->context,
                                       .flags = TL_OPEN | TL_READ | TL_WRITE};
-    TL_TRY(tl_arena_adopt(&o->base.arena, p->place->store, drop_store, err));
+    TL_TRY(tl_kvstore_keep(&o->base.arena, p->place->store, err));
     if (o->request.context) TL_TRY(tl_context_keep(&o->base.arena, o->request.context, err));
     tl_job_choose_budget(&o->base, p->levels->target.array->driver->limits, false,
                          o->wanted.memory);

@@ -1,4 +1,4 @@
-/* libevent, loaded on first use, so that a program that serves nothing starts as fast as before. */
+/* libevent, loaded on first use, so that it does not slow the start of other programs. */
 #ifndef TL_OPS_SERVE_LIBEVENT_H
 #define TL_OPS_SERVE_LIBEVENT_H
 

@@ -29,15 +29,6 @@ static int begin_trial(trial *t, const char *beside)
     return cause;
 }
 
-/* The time that is set lies one nanosecond before a multiple of every grain. */
-static double find_time_grain(int fd)
-{
-    const int64_t even = INT64_C(1600000000) * 1000000000;
-    tl_os_status status;
-    if (tl_os_set_modified(fd, even - 1) || tl_os_fstat(fd, &status)) return 0;
-    return status.modified < even ? 1e-9 * (double)(even - status.modified) : 0;
-}
-
 /* An error such as a full disk or a lost server says nothing about the file system. */
 static bool is_offered(int cause)
 {
@@ -66,7 +57,6 @@ tl_code tl_file_find_abilities(const char *path, tl_file_abilities *out, tl_erro
         if (cause != ENOENT || !tl_path_up(&folder))
             return tl_fail_os(err, cause, "Cannot write in \"%s\"", folder.text);
     out->locks = !tl_is_unsupported(tl_os_lock(t.open.fd, TL_LOCK_EXCLUSIVE));
-    out->time_grain = find_time_grain(t.open.fd);
     tl_file_close_lock(&t.open);
 
     cause = tl_os_link(t.file.text, tl_path_beside(t.file.text, "b", &second));

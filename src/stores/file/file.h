@@ -81,8 +81,6 @@ static inline bool tl_is_unsupported(int cause)
 typedef struct tl_file_abilities {
     bool locks, links, renames_files;
     bool renames_folders; /* And never over one that has files. */
-    double
-        time_grain; /* Of modification times, in seconds. 0 if not known, or they cannot be set. */
 } tl_file_abilities;
 
 /* Tries each in the folder of `path`, or the nearest above that exists, and leaves nothing. Whether

@@ -199,18 +199,6 @@ tl_code tl_icechunk_delete_label(tl_kv *kv, tl_icechunk_label_kind kind, const c
         err);
 }
 
-tl_code tl_icechunk_move_branch(tl_kv *kv, const char *name, const tl_icechunk_id *snapshot,
-                                tl_error *err)
-{
-    return relabel(kv,
-                   (relabelling){.operation = TL_ICECHUNK_MOVE_BRANCH,
-                                 .kind = TL_ICECHUNK_BRANCH,
-                                 .flag = TL_ICECHUNK_MAY_MOVE_BRANCH,
-                                 .name = name,
-                                 .snapshot = snapshot},
-                   err);
-}
-
 /* ---- Restoring ---- */
 
 typedef struct restoring {

@@ -51,8 +51,6 @@ tl_code tl_icechunk_create_label(tl_kv *kv, tl_icechunk_label_kind kind, const c
                                  const tl_icechunk_id *snapshot, tl_error *err);
 tl_code tl_icechunk_delete_label(tl_kv *kv, tl_icechunk_label_kind kind, const char *name,
                                  tl_error *err);
-tl_code tl_icechunk_move_branch(tl_kv *kv, const char *name, const tl_icechunk_id *snapshot,
-                                tl_error *err);
 
 /* Commits the nodes that an old snapshot has in the store's path, which is a folder's, without
  * copying chunks or manifests. It is TL_ABORTED unless `*tip` is the branch's snapshot. That is

@@ -384,8 +384,7 @@ typedef enum tl_icechunk_operation_kind {
     TL_ICECHUNK_DELETE_TAG,
     TL_ICECHUNK_CREATE_BRANCH,
     TL_ICECHUNK_DELETE_BRANCH,
-    TL_ICECHUNK_MOVE_BRANCH,
-    TL_ICECHUNK_COMMIT
+    TL_ICECHUNK_COMMIT = 10
 } tl_icechunk_operation_kind;
 
 typedef struct tl_icechunk_operation {

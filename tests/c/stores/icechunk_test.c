@@ -138,19 +138,19 @@ static void an_old_state_comes_back_without_a_copy(void)
     assert_string_equal(messages, "Back;Mistake;Write to /;Create /;Repository initialized;");
 }
 
-static void branches_move_and_tags_do_not_return(void)
+static void branches_are_sorted_and_tags_do_not_return(void)
 {
     const model m = model_create(repository(), LAYOUT, shape);
     const tl_icechunk_id id = latest(&m), unknown = {{1}};
     const tl_icechunk_label *labels;
     tl_kv *kv = kv_of(&m);
     size_t count;
-    for (const char *const *name = TL_NAMES("z", "a", "n"); *name; name++)
+    for (const char *const *name = TL_NAMES("a", "n"); *name; name++)
         OK(tl_icechunk_create_label(kv, TL_ICECHUNK_BRANCH, *name, &id, ERR));
     EXPECT(TL_ALREADY_EXISTS, tl_icechunk_create_label(kv, TL_ICECHUNK_BRANCH, "a", &id, ERR));
-    EXPECT(TL_NOT_FOUND, tl_icechunk_move_branch(kv, "a", &unknown, ERR));
+    EXPECT(TL_NOT_FOUND, tl_icechunk_create_label(kv, TL_ICECHUNK_BRANCH, "z", &unknown, ERR));
     EXPECT(TL_INVALID_ARGUMENT, tl_icechunk_delete_label(kv, TL_ICECHUNK_BRANCH, "main", ERR));
-    OK(tl_icechunk_move_branch(kv, "z", &tl_icechunk_first_snapshot, ERR));
+    OK(tl_icechunk_create_label(kv, TL_ICECHUNK_BRANCH, "z", &tl_icechunk_first_snapshot, ERR));
     OK(tl_icechunk_delete_label(kv, TL_ICECHUNK_BRANCH, "n", ERR));
     OK(tl_icechunk_list_labels(kv, TL_ICECHUNK_BRANCH, &test_arena, &labels, &count, ERR));
     assert_int_equal(count, 3);
@@ -272,7 +272,7 @@ int main(void)
         TEST_WITH(a_saved_value_outlasts_its_commit, "1000"),
         TEST_WITH(a_saved_value_outlasts_its_commit, "300000"),
         TEST(each_folder_of_virtual_chunks_is_declared_once),
-        TEST(branches_move_and_tags_do_not_return),
+        TEST(branches_are_sorted_and_tags_do_not_return),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

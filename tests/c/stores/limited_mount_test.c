@@ -143,8 +143,6 @@ static void the_probe_finds_what_is_lacking(void)
     assert_int_equal(can.links, !has("no links"));
     assert_int_equal(can.renames_files, !has("no renames"));
     assert_int_equal(can.renames_folders, !has("renames"));
-    assert_true(can.time_grain > 0);
-    if (has("seconds")) assert_float_equal(can.time_grain, 1, 1e-6);
     assert_int_equal(rmdir(test_folder), 0);
 }
 
