@@ -5,6 +5,10 @@
 
 #include "platform/posix/posix.h"
 
+void tl_os_trim_heaps(void)
+{
+}
+
 void *tl_os_map_huge(size_t size)
 {
     return tl_posix_map_aligned(size);
