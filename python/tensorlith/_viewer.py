@@ -185,7 +185,7 @@ def view(
     safe: bool = False,
     context: Context | None = None,
 ) -> Viewer:
-    """Shows an image, with its channels and labels, in Neuroglancer. It needs `tensorlith[view]`.
+    """Shows an image, with its channels and labels, in Neuroglancer. It needs the extra `view`.
 
     The options are those of `serve`. Outside a notebook it opens a browser, unless `browser` is
     false. It returns at once, so end a script with the result's `wait()`.
@@ -195,7 +195,7 @@ def view(
     except ModuleNotFoundError as error:
         if error.name != "neuroglancer":
             raise
-        raise ImportError('view needs Neuroglancer: pip install "tensorlith[view]"') from None
+        raise ImportError("view needs Neuroglancer: pip install neuroglancer") from None
     options = {
         "image": True,
         "display": True,

@@ -303,7 +303,7 @@ def test_view_names_its_extra():
     done = run_python(
         "import sys, tensorlith; sys.modules['neuroglancer'] = None; tensorlith.view('a')"
     )
-    assert 'pip install "tensorlith[view]"' in done.stderr
+    assert "pip install neuroglancer" in done.stderr
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
