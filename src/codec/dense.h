@@ -32,7 +32,7 @@ tl_code tl_dense_check_size(const tl_dense *codec, int64_t size, tl_error *err);
 /* The bytes from a selection's first element to its last, in a block with these strides. */
 tl_range tl_dense_span(const tl_selection *selection, const int64_t *strides, int element_size);
 
-/* The number of runs of adjacent elements that it has there, if each ends with its row. */
+/* The number of runs of adjacent elements that it has there. */
 int64_t tl_dense_run_count(const tl_selection *selection, const int64_t *strides, int element_size);
 
 /* Reads uncompressed elements with these strides, from bytes that are in memory or can be visited.

@@ -53,11 +53,16 @@ bool tl_dense_is_run(const tl_selection *selection, const int64_t *strides, cons
 
 int64_t tl_dense_run_count(const tl_selection *selection, const int64_t *strides, int element_size)
 {
-    int64_t runs = tl_selection_count(selection);
-    for (const tl_axis *a = selection->axes; a < selection->axes + selection->axis_count; a++)
-        if (a->dims && !a->points && a->step == 1 && strides[tl_axis_dim(a)] == element_size)
-            runs /= a->count;
-    return runs;
+    int64_t run_bytes = element_size;
+    for (int a = 0; a < selection->axis_count; a++) {
+        const tl_axis *axis = &selection->axes[a];
+        if (!axis->dims || axis->points || axis->count == 1 || axis->step != 1 ||
+            strides[tl_axis_dim(axis)] != run_bytes)
+            continue;
+        run_bytes *= axis->count;
+        a = -1; /* Any other axis may continue the longer run. */
+    }
+    return tl_selection_count(selection) / (run_bytes / element_size);
 }
 
 static piece piece_of(const tl_dense *codec, const int64_t *strides, const tl_selection *selection,
