@@ -253,6 +253,7 @@ typedef struct reading {
     tl_device *const *devices; /* NULL, or for each target NULL or the device that has it. */
     tl_buffer *mapped;         /* In place of targets, from tl_mapped_create. */
     bool replaced;
+    bool streams; /* Together the targets are too large for any cache. */
     _Atomic int64_t isolation;
     /* To open. */
     const char *path, *options;
@@ -291,9 +292,13 @@ static tl_code read_one(void *arg, int64_t index, tl_error *err)
     tl_arena arena = {0};
     if (is_tied(r, (size_t)index)) return TL_OK;
     tl_device *device = r->devices ? r->devices[index] : NULL;
-    TL_TRY(tl_arena_finish(
-        &arena, read_view(r->views[index], &r->targets[index], device, &arena, err), err));
-    tl_work_advance(tl_buffer_bytes(&r->targets[index]));
+    const tl_buffer *target = &r->targets[index];
+    tl_scope scope;
+    tl_scope_enter(&scope, &tl_streaming_key, r->streams && !device ? target->data : NULL);
+    const tl_code rc = read_view(r->views[index], target, device, &arena, err);
+    tl_scope_leave(&scope);
+    TL_TRY(tl_arena_finish(&arena, rc, err));
+    tl_work_advance(tl_buffer_bytes(target));
     return TL_OK;
 }
 
@@ -359,10 +364,13 @@ static tl_code read_one_version(reading *r, tl_error *err)
 
 static tl_code read_all(reading *r, tl_error *err)
 {
+    int64_t bytes = 0;
     for (size_t i = 0; i < r->count && !r->mapped; i++) {
         TL_TRY(tl_buffer_check(&r->targets[i], err));
-        if (!is_tied(r, i)) tl_work_expect(tl_buffer_bytes(&r->targets[i]));
+        if (!is_tied(r, i)) bytes = tl_add_saturated(bytes, tl_buffer_bytes(&r->targets[i]));
     }
+    tl_work_expect(bytes);
+    r->streams = bytes >= TL_STREAMED_BYTES;
     return read_one_version(r, err);
 }
 

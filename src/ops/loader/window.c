@@ -72,7 +72,8 @@ static void scatter(const window *w, size_t index, const placed *samples, const 
     const tl_loader_source *s = &w->pass->plan->sources[index];
     const tl_buffer to =
         tl_buffer_dense(NULL, from->dtype, from->rank, s->sample.shape, TL_ORDER_C);
-    const tl_element_op op = tl_op_copy(from->dtype);
+    tl_element_op op = tl_op_copy(from->dtype);
+    op.streams = !op.run && (w->end - w->start.slot) * s->sample_bytes >= TL_STREAMED_BYTES;
     const int rank = samples->corners.rank;
     tl_walk walk = {0};
     for (int d = 0; d < to.rank; d++)
