@@ -1,9 +1,9 @@
 """Loads, saves and slices real models, beside the safetensors library, and prints Markdown tables.
 
 A model is a .safetensors file, or a name on the Hugging Face Hub, which needs huggingface_hub.
-The library is timed through its NumPy and its PyTorch interface, and the faster one counts. Unless
-a row says that it is cold, reads find the files in the page cache. Every save is synced, folder
-included, to a new path.
+The library is timed through its NumPy and its PyTorch interface, or into PyTorch with each of its
+backends, and the faster one counts. Unless a row says that it is cold, reads find the files in the
+page cache. Every save is synced, folder included, to a new path.
 """
 
 import argparse
@@ -30,6 +30,7 @@ from mocks import Reply, Server
 MODELS = ["distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
 LIBRARY = "safetensors library"
 INTERFACES = {"NumPy": safetensors.numpy, "PyTorch": safetensors.torch}
+BACKENDS = ["mmap", "pread"]
 FORMATS = {
     "safetensors": ("model.safetensors", {}),
     "Zarr": ("plain.zarr", {}),
@@ -109,7 +110,7 @@ def model_for(path):
 
 
 def beside_torch(folder, tensors, cold):
-    """For each task, ours and then `safetensors.torch`, with the same file."""
+    """For each task, ours, and `safetensors.torch` with each of its backends, on the same file."""
     path = folder / "model.safetensors"
     model = model_for(path)
 
@@ -126,16 +127,17 @@ def beside_torch(folder, tensors, cold):
     def loader(load):
         return Contender(prepare, lambda _: touched(load()), lambda found: all_same(found, tensors))
 
-    library = loader(lambda: safetensors.torch.load_file(path))
+    def read(backend):
+        return safetensors.torch.load_file(path, backend=backend)
+
+    fillers = {b: filler(lambda b=b: model.load_state_dict(read(b))) for b in BACKENDS}
+    loaders = {b: loader(lambda b=b: read(b)) for b in BACKENDS}
     return {
-        "Fill a model": (
-            filler(lambda: ts.load(path, out=model.state_dict())),
-            filler(lambda: safetensors.torch.load_model(model, path)),
-        ),
-        "Load, and read every page": (loader(lambda: ts.load(path, framework="torch")), library),
+        "Fill a model": (filler(lambda: ts.load(path, out=model.state_dict())), fillers),
+        "Load, and read every page": (loader(lambda: ts.load(path, framework="torch")), loaders),
         "The same with `copy=False`": (
             loader(lambda: ts.load(path, framework="torch", copy=False)),
-            library,
+            loaders,
         ),
     }
 
@@ -144,10 +146,7 @@ def torch_rows(folder, tensors, rounds):
     row("Into PyTorch", ["`safetensors.torch`", "Ours"], heading=True)
     for cold in False, True:
         for title, (ours, theirs) in beside_torch(folder, tensors, cold).items():
-            times = race({"ours": ours, "theirs": theirs}, rounds)
-            cells = [milliseconds(times["theirs"]), milliseconds(times["ours"])]
-            cells[1] += f" ({ratio_of(times['theirs'], times['ours']):.2f}x)"
-            row(title + ", cold" * cold, cells)
+            timed_row(title + ", cold" * cold, theirs | {"ours": ours}, rounds, theirs)
 
 
 def save_with_library(_, path, interface, tensors):
@@ -300,12 +299,12 @@ def ratio_of(theirs, ours):
     return statistics.median(a / b for a, b in zip(theirs, ours, strict=True))
 
 
-def timed_row(title, contenders, rounds):
+def timed_row(title, contenders, rounds, peers=INTERFACES):
     """Beside each of our times: the median of the library's time over it."""
     times = race(contenders, rounds)
-    peer = min(INTERFACES, key=lambda name: statistics.median(times[name]))
+    peer = min(peers, key=lambda name: statistics.median(times[name]))
     cells = []
-    for name in peer, *FORMATS:
+    for name in peer, *(name for name in contenders if name not in peers):
         ratio = ratio_of(times[peer], times[name])
         cells.append(milliseconds(times[name]))
         cells[-1] += f" ({peer})" if name == peer else f" ({ratio:.2f}x)"
