@@ -46,12 +46,17 @@ void tl_os_prefer_huge(void *memory, size_t size)
     madvise(memory, size, MADV_HUGEPAGE);
 }
 
+/* It looks at a sample of the pages, since counting small ones costs a tenth of copying them. */
 bool tl_os_is_uncached(int fd, int64_t offset, int64_t size)
 {
-    const int64_t page = (int64_t)tl_os_page_size(), range[] = {offset, size};
-    int64_t counts[5] = {0}; /* The first is that of the cached pages. */
-    return size && !syscall(CACHESTAT, fd, range, counts, 0) &&
-           counts[0] <= (offset + size - 1) / page - offset / page;
+    for (int64_t at = 0; size; at += TL_HUGE_PAGE / 2) {
+        const int64_t byte[] = {offset + (at < size ? at : size - 1), 1};
+        int64_t counts[5] = {0}; /* The first is that of the cached pages. */
+        if (syscall(CACHESTAT, fd, byte, counts, 0)) break;
+        if (!counts[0]) return true;
+        if (at >= size - 1) break;
+    }
+    return false;
 }
 
 /* The advice reports a fault as an error, so a file that is cut short raises no signal. */
