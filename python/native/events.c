@@ -14,7 +14,13 @@ static struct {
     atomic_int sleepers;
 } queue;
 
-static bool has_dispatcher; /* Under the GIL. */
+/* Under the GIL. */
+static bool has_dispatcher;
+/* PyTorch gives the GIL up while it frees a tensor, and aborts if the thread is then ended, as
+ * daemon threads are with the interpreter. So the exit waits for the events that are being taken,
+ * and later ones leave the application's objects alive. */
+static int being_taken;
+static bool keeps_objects;
 
 static void reset(void)
 {
@@ -23,7 +29,8 @@ static void reset(void)
     queue.first = NULL;
     queue.posted = NULL;
     queue.sleepers = 0;
-    has_dispatcher = false;
+    has_dispatcher = keeps_objects = false;
+    being_taken = 0;
 }
 
 void prepare_events(void)
@@ -47,6 +54,7 @@ void post_event(event *e)
 static PyObject *take_future(event *e)
 {
     Future *self = (Future *)(void *)((char *)e - offsetof(Future, finished));
+    if (keeps_objects) Py_XINCREF(self->borrowed);
     PyObject *work = self->callbacks ? PyObject_GetAttrString((PyObject *)self, "_dispatch") : NULL;
     PyErr_Clear();
     if (!work) future_dispatch(self);
@@ -86,10 +94,15 @@ bool watch_future(Future *self)
 
 _Thread_local bool releasing_with_gil;
 
+static void drop_reference(reference *held)
+{
+    Py_DECREF(held->object);
+    PyMem_Free(held);
+}
+
 static PyObject *take_reference(event *e)
 {
-    Py_DECREF(((reference *)e)->object);
-    PyMem_Free(e);
+    if (!keeps_objects) drop_reference((reference *)e);
     return NULL;
 }
 
@@ -106,7 +119,7 @@ void release_reference(void *held)
     const bool with_gil = releasing_with_gil;
     releasing_with_gil = false; /* The object's finaliser may give the GIL up. */
     if (with_gil)
-        take_reference(held);
+        drop_reference(held);
     else
         post_event(held);
     releasing_with_gil = with_gil;
@@ -152,9 +165,19 @@ static PyObject *next_work(PyObject *module, PyObject *timeout)
         Py_BEGIN_ALLOW_THREADS
         e = next_event(seconds);
         Py_END_ALLOW_THREADS
+        being_taken++;
         work = e ? e->take(e) : Py_NewRef(Py_None);
+        being_taken--;
     }
     return work;
 }
 
-PyMethodDef event_functions[] = {{"next_work", next_work, METH_O, NULL}, {0}};
+/* Returns whether no event is being taken. */
+static PyObject *keep_objects(PyObject *module, PyObject *unused)
+{
+    keeps_objects = true;
+    return PyBool_FromLong(being_taken <= 0);
+}
+
+PyMethodDef event_functions[] = {
+    {"next_work", next_work, METH_O, NULL}, {"keep_objects", keep_objects, METH_NOARGS, NULL}, {0}};

@@ -222,6 +222,13 @@ def _join_threads_then_finish() -> None:
     _log.flush_at_exit()
 
 
+def _finish_last() -> None:
+    _exit.run()
+    deadline = time.monotonic() + GRACE_SECONDS
+    while not _native.keep_objects() and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+
+
 def _enter_child() -> None:
     """The parent's work is the parent's business."""
     global _exit
@@ -234,7 +241,7 @@ def _enter_child() -> None:
 
 _exit = _Exit()
 os.register_at_fork(after_in_child=_enter_child)
-atexit.register(lambda: _exit.run())
+atexit.register(_finish_last)
 # A multiprocessing child skips atexit, but calls this function to wait for its threads.
 _join_threads: Callable[[], None] = vars(threading)["_shutdown"]
 vars(threading)["_shutdown"] = _join_threads_then_finish

@@ -55,6 +55,25 @@ def values(path):
     return tl.open(path).result().read().result().tolist()
 
 
+def test_a_source_is_not_cut_off_while_it_is_freed(path, array):
+    """PyTorch aborts if that happens to a tensor."""
+    source = """
+        began = threading.Event()
+        class Slow(bytearray):
+            def __del__(self):
+                began.set()
+                time.sleep(0.2)
+                print("freed on", threading.current_thread().name, file=sys.stderr)
+        held = open(path + "/c/0.__lock", "w")
+        fcntl.fcntl(held, fcntl.F_OFD_SETLKW, struct.pack("h30x", fcntl.F_WRLCK))
+        a.write(np.frombuffer(Slow(b"x" * 64), a.dtype.numpy_dtype, 8),
+                can_reference_source_data_indefinitely=True)
+        held.close()
+        assert began.wait(30)
+    """
+    assert run(path, source) == "freed on tensorlith-callbacks\n"
+
+
 def test_daemon_threads_that_keep_writing_do_not_hold_it_up(path, array):
     source = """
         def keep(write):
