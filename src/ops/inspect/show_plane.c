@@ -2,7 +2,10 @@
 #include <strings.h>
 
 #include "array/driver.h"
+#include "array/transfer/planner.h"
+#include "kernel/walk.h"
 #include "ops/inspect/show.h"
+#include "ops/scan/stored_blocks.h"
 #include "runtime/future.h"
 
 enum { MOST_COLOURS = 4 };
@@ -83,6 +86,63 @@ int64_t tl_plane_side(const tl_array *array, tl_plane_dims dims)
     return tl_max(extent_of(array, dims.rows), extent_of(array, dims.columns));
 }
 
+typedef struct sparse_read {
+    tl_driver *driver;
+    tl_transform *transform;
+    tl_blocks blocks;
+    const tl_buffer *target; /* Dense, in some order. */
+} sparse_read;
+
+static tl_code read_block(void *arg, const tl_box *box, tl_error *err)
+{
+    const sparse_read *r = arg;
+    char *data = r->target->data;
+    for (int d = 0; d < box->rank; d++)
+        data += (box->origin[d] - r->blocks.domain.origin[d]) * r->target->strides[d];
+    return tl_driver_read_box(r->driver, r->transform, box, data, r->target->strides, err);
+}
+
+/* What is not stored is all alike, so one element stands for it. */
+static tl_code read_stored(sparse_read *r, tl_error *err)
+{
+    const tl_buffer *to = r->target;
+    char element[TL_MAX_SCALAR];
+    tl_box vacant;
+    TL_TRY(tl_blocks_choose_more(&r->blocks, 1, &vacant, err));
+    for (int d = 0; d < vacant.rank; d++) vacant.shape[d] = 1;
+    TL_TRY(tl_driver_read_box(r->driver, r->transform, &vacant, element,
+                              (const int64_t[TL_MAX_RANK]){0}, err));
+    tl_fill(to->data, tl_product(to->rank, to->shape, 1), element, to->dtype->size);
+    return tl_blocks_visit(&r->blocks, r->driver->working_set, read_block, r, err);
+}
+
+/* A huge plane has a chunk for each pixel, of which few may be stored. A listing finds those, and
+ * is given up once it has as many keys as a plain read would look up. */
+static tl_code read_view(tl_arena *arena, const tl_array *view, const tl_buffer *target,
+                         tl_error *err)
+{
+    enum { FEW_LOOKUPS = 256, SPARSE = 8 };
+    sparse_read r = {.driver = view->driver, .target = target, .blocks.most_keys = 1};
+    tl_grid objects;
+    TL_TRY(tl_array_resolve_for_io(view, arena, &r.transform, err));
+    tl_grid_in_view(&r.driver->read_grid, r.transform, &r.blocks.grid);
+    tl_grid_in_view(&r.driver->write_grid, r.transform, &objects);
+    r.blocks.domain.rank = target->rank;
+    for (int d = 0; d < target->rank; d++) {
+        r.blocks.domain.origin[d] = r.transform->dims[d].lower;
+        r.blocks.domain.shape[d] = target->shape[d];
+        r.blocks.most_keys *= tl_ceil_div(target->shape[d], objects.dims[d].extent);
+    }
+    r.blocks.all = r.blocks.most_keys <= FEW_LOOKUPS;
+    tl_code rc = tl_blocks_choose_stored(&r.blocks, r.driver, r.transform, err);
+    if (!rc)
+        rc = tl_blocks_elements(&r.blocks) < tl_product(target->rank, target->shape, 1) / SPARSE
+                 ? read_stored(&r, err)
+                 : tl_future_join(tl_array_read_async(view, target), err);
+    tl_blocks_clear(&r.blocks);
+    return rc;
+}
+
 tl_code tl_plane_read(tl_arena *arena, const tl_array *array, tl_plane_dims dims, int64_t step,
                       tl_buffer **out, tl_json *described, tl_error *err)
 {
@@ -116,5 +176,5 @@ tl_code tl_plane_read(tl_arena *arena, const tl_array *array, tl_plane_dims dims
     TL_TRY(tl_array_keep(
         arena, tl_array_index(array, terms, tl_array_rank(array), TL_INDEX_DEFAULT, &view, err),
         &view, err));
-    return tl_future_join(tl_array_read_async(view, &target), err);
+    return read_view(arena, view, &target, err);
 }

@@ -119,6 +119,7 @@ static tl_code scan_stored(level *l, const tl_box *reach, tl_error *err)
                       .description = description,
                       .depth = TL_SCAN_CHUNKS,
                       .within = reach,
+                      .most_keys = l->sink->most_keys,
                       .chunk = add_chunk,
                       .arg = l};
     const tl_code rc = tl_scan_listing(&chunks, err);

@@ -11,7 +11,8 @@ typedef struct tl_region_sink {
     /* Takes a box of the view's positions, on any thread. Boxes may overlap. */
     tl_code (*add)(void *arg, const tl_box *box, tl_error *err);
     void *arg;
-    int64_t reads; /* How many the caller would otherwise make, or 0 for one a chunk. */
+    int64_t reads;     /* How many the caller would otherwise make, or 0 for one a chunk. */
+    int64_t most_keys; /* An array with more is taken to be full. 0 for no limit. */
 } tl_region_sink;
 
 /* Adds boxes that cover all but the background. Where nothing is known, that is the whole domain.

@@ -91,6 +91,7 @@ tl_code tl_blocks_choose_stored(tl_blocks *blocks, tl_driver *driver, const tl_t
     const tl_region_sink sink = {.is_background = is_background,
                                  .add = mark,
                                  .arg = &m,
+                                 .most_keys = blocks->most_keys,
                                  .reads = tl_product(cells.rank, cells.shape, 1)};
     const tl_code rc = tl_scan_regions(driver, t, &sink, err);
     blocks->all = m.is_whole;

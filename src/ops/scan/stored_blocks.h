@@ -9,6 +9,7 @@ typedef struct tl_blocks {
     tl_box domain;
     tl_grid grid;
     const char *background; /* Optional. The only value that blocks which are left out may hold. */
+    int64_t most_keys;      /* Optional, as in a tl_region_sink. */
     bool all;               /* Every block is chosen. */
     tl_table cells;         /* Otherwise these are. Under the lock. */
 } tl_blocks;

@@ -244,6 +244,20 @@ static void planes_become_pixels(void)
     assert_string_not_equal(printed("out.png", "{'select': '0,0'}"), "0\n0\n0\n");
 }
 
+static void a_sparse_plane_shows_its_few_chunks(void)
+{
+    store("a",
+          "'driver': 'zarr3', 'metadata': {'fill_value': 7, 'chunk_grid': {'name': 'regular', "
+          "'configuration': {'chunk_shape': [1, 1]}}}",
+          "uint8", SHAPE(40, 40), NULL);
+    tl_kvstore *folder;
+    OK(tl_kvstore_open(at("a/"), NULL, &folder, ERR));
+    OK(outcome(tl_kvstore_write_async(folder, "c/4/6", "\t", 1, NULL)));
+    tl_kvstore_release(folder);
+    OK(outcome(show("a", "{'range': '0:255', 'size': 20}")));
+    assert_string_equal(printed("out.png", "{'select': '2,2:5,0'}"), "7\n9\n7\n");
+}
+
 static void images_give_the_level_that_fits(void)
 {
     store("g/0", NULL, "uint8", SHAPE(8, 8), NULL);
@@ -301,6 +315,7 @@ int main(void)
         TEST(each_type_has_a_spelling),
 #ifdef TL_WITH_IMAGES
         TEST(planes_become_pixels),
+        TEST(a_sparse_plane_shows_its_few_chunks),
         TEST(images_give_the_level_that_fits),
         TEST(bad_pictures_are_refused),
 #else

@@ -236,6 +236,21 @@ def test_show_reduces_a_huge_plane(path):
     assert (facts["step"], pixels.shape, pixels[0, 1], pixels.sum()) == (500000, (20, 20), 255, 255)
 
 
+@pytest.mark.parametrize("shards", [None, [20, 40]])
+@pytest.mark.parametrize("stored", [0, 12, 1500])
+def test_show_of_a_sparse_array_has_every_stored_pixel(path, shards, stored):
+    layout = tl.ChunkLayout(read_chunk_shape=[10, 20], write_chunk_shape=shards or [10, 20])
+    domain = tl.IndexDomain(shape=[900, 1200], labels=["x", "y"])
+    options = {"fill_value": 7, "context": tl.Context({"file_io_sync": False})}
+    array = tl.create(path, dtype="uint8", domain=domain, chunk_layout=layout, **options).result()
+    rng, data = np.random.default_rng(stored), np.full((900, 1200), 7, "uint8")
+    for x, y in rng.integers(0, (890, 1190), (stored, 2)):
+        data[x : x + 9, y : y + 9] = rng.integers(0, 256, (9, 9))
+    array[...] = data
+    pixels, _ = show(path, "--size", "400", "--range", "0:255", "--select", "x=5:,y=::-1")
+    assert pixels.tolist() == data[5::3, ::-3].T.tolist()
+
+
 def test_show_takes_the_level_of_an_image_that_fits(path):
     levels = [{"path": str(i)} for i in range(3)]
     group = zarr.open_group(path, attributes={"ome": {"multiscales": [{"datasets": levels}]}})
