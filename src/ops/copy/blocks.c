@@ -263,7 +263,9 @@ static tl_code run_passes(tl_copy *c, tl_copy_pass **passes, size_t count, bool 
         wanted =
             tl_max(wanted,
                    (has_remote ? REMOTE_CHUNKS : LOCAL_CHUNKS_PER_CORE * tl_pool_cores()) / chunks);
-        cost = tl_max(cost, 2 * tl_min(bytes, tl_copy_limit(c, pass->item)) +
+        /* A view, or a change of type, holds a block both before and after. */
+        const int copies = from->ops == &tl_chunked_ops && from->dtype == to->dtype ? 1 : 2;
+        cost = tl_max(cost, copies * tl_min(bytes, tl_copy_limit(c, pass->item)) +
                                 tl_max(from->working_set, to->working_set));
         tl_item_close(pass->item, TL_OK);
     }
