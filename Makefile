@@ -2,9 +2,9 @@
 
 BIN := $(CURDIR)/.venv/bin
 COMMA := ,
-BENCHMARKS := run scaling growth transactions tensors weights conversion checkpoints pyramid rechunk stream concat stats xarray_load zarr_pipeline crops loader formats tiff hdf5 icechunk_store remote transport in_flight slow_files
+BENCHMARKS := run native_zarrs defaults scaling growth transactions tensors weights conversion checkpoints pyramid rechunk stream concat stats xarray_load zarr_pipeline crops loader formats tiff hdf5 icechunk_store remote transport in_flight slow_files
 CONFIGURE := cmake -S . -G Ninja --log-level=WARNING
-C_FILES = $(shell find include src cli python/native tests examples -name '*.[ch]' -o -name '*.[ch]pp')
+C_FILES = $(shell find bench include src cli python/native tests examples -name '*.[ch]' -o -name '*.[ch]pp')
 
 # Where system packages cannot be installed, scripts/setup.sh makes this conda environment.
 export PATH := $(CURDIR)/build/conda/bin:$(PATH)
@@ -134,6 +134,7 @@ fuzz:
 
 bench:
 	scripts/setup.sh bench
+	scripts/install_zarrs_tools.sh
 	scripts/install_servers.sh
 	$(call build_release,)
 	set -e; for name in $(BENCHMARKS); do echo; echo "== $$name"; PATH="$(BIN):$$PATH" python bench/$$name.py; done

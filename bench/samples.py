@@ -36,7 +36,7 @@ class Layout:
             "zstd": [{"name": "zstd", "configuration": {"level": 1, "checksum": False}}],
             "gzip": [{"name": "gzip", "configuration": {"level": 1}}],
             "blosc": [blosc("lz4", 5, "shuffle", values.itemsize)],
-            "bitshuffle": [blosc("blosclz", 9, "bitshuffle", values.itemsize)],
+            "zstd 0": [{"name": "zstd", "configuration": {"level": 0, "checksum": False}}],
         }[self.codec]
         if self.inner:
             options = {"chunk_shape": self.inner, "codecs": codecs}

@@ -248,6 +248,11 @@ PUBLIC = Data(polynomial, (1024, 1024, 1024))
 CLIMATE = Data(climate, (1460, 180, 360))
 LABELS = Data(labels, (256, 512, 512))
 CUBE, SHARD, INNER = [128] * 3, [256] * 3, [32] * 3
+PUBLIC_LAYOUTS = {
+    "raw": Layout(SHARD),
+    "compressed": Layout(SHARD, "zstd 0"),
+    "sharded": Layout(SHARD, "zstd 0", [64] * 3),
+}
 WITHOUT_ZARRS = ZARR_READERS[:4]  # It fails on F order.
 PACKAGES = ZARR_READERS[:3]  # A pipeline has no start-up of its own.
 
@@ -286,11 +291,7 @@ ROWS = {
     ),
     **{
         f"1024³ {name}, {verb}": Row(PUBLIC, layout, task)
-        for name, layout in {
-            "raw": Layout(SHARD),
-            "compressed": Layout(SHARD, "bitshuffle"),
-            "sharded": Layout(SHARD, "bitshuffle", [64] * 3),
-        }.items()
+        for name, layout in PUBLIC_LAYOUTS.items()
         for verb, task in {"read": read(), "read by chunk": by_chunk, "copy": copy}.items()
     },
     "read one huge raw chunk": Row(SCAN, Layout(SCAN.shape), read()),
