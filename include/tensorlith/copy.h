@@ -24,7 +24,7 @@
  *   "codec"      "zstd", "gzip", "blosc", "lz4", "bzip2", "xz" or "none", perhaps with a level as
  *                in "zstd:5" or "blosc:zstd:5"; for precomputed also "compressed_segmentation",
  *                "jpeg:90" or "png". "keep" is the source's. An object is a codec spec. Without
- *                this option, new Zarr v3 has zstd with checksums.
+ *                this option, new Zarr v3 has "blosc:zstd:1" and crc32c.
  *   "dtype"      "uint8" and so on. Of a checkpoint it converts only the floats, which may round.
  *   "select"     "z=100:200,c=0" by label, or "100:200,:,0" by position, as in NumPy.
  *   "memory"     "512M", "2G" or a number of bytes: the budget for buffers.

@@ -110,7 +110,6 @@ struct tl_driver {
     int64_t working_set;
     const tl_kvstore *kvstore;
     const tl_json *attributes; /* Of a view that has its own. They are only read. */
-    bool is_shuffled;          /* Of such a view: its elements are those of a codec that is. */
     /* Drivers that have the same one may hold the same elements. NULL if no other does. */
     const char *location;
     tl_span span;          /* Of the memory that holds its elements, if any does. */

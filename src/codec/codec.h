@@ -127,7 +127,6 @@ struct tl_codec {
     const tl_codec *leaf;   /* The innermost codec, which may be this one. */
     bool addressable;       /* Any element can be read without the others. */
     bool has_checksum;      /* Changed bytes fail to decode, rather than give other elements. */
-    bool is_shuffled;       /* The shuffle filter rearranges its elements for a compressor. */
     int64_t working_set;    /* Bytes that one read or write holds at most. */
     /* For a codec that `narrow` made. */
     bool is_field;               /* The chunk holds other fields too. */

@@ -281,13 +281,6 @@ static tl_code narrow(tl_arena *arena, const tl_codec *whole, const tl_field *fi
     return TL_OK;
 }
 
-static bool shuffles_elements(const tl_pipeline *pipeline)
-{
-    for (int i = 0; i < pipeline->count; i++)
-        if (!pipeline->stages[i].ops->checksum) return pipeline->stages[i].ops == &tl_shuffle;
-    return false;
-}
-
 tl_code tl_dense_codec(tl_arena *arena, const tl_codec *like, bool big_endian,
                        const tl_pipeline *pipeline, const tl_codec **out, tl_error *err)
 {
@@ -309,8 +302,6 @@ tl_code tl_dense_codec_in(tl_arena *arena, const tl_codec *like, tl_byte_order b
     base->leaf = base;
     base->addressable = pipeline->count == 0;
     base->has_checksum = tl_pipeline_has_checksum(pipeline);
-    base->is_shuffled =
-        !tl_pipeline_is_fixed(pipeline) && base->dtype->size > 1 && shuffles_elements(pipeline);
     base->bytes = base->dtype->size;
     for (int i = base->rank; i-- > 0;) {
         codec->strides[base->order[i]] = base->bytes;

@@ -43,7 +43,7 @@ static tl_code encode(const tl_compressor *self, tl_bytes in, tl_room *out, tl_e
         return tl_fail(err, TL_UNIMPLEMENTED, "The installed blosc lacks \"%s\"",
                        methods[self->method]);
     bool done = false;
-    if (self->splits_planes && tl_streq(methods[self->method], "zstd") &&
+    if (tl_streq(methods[self->method], "zstd") && self->level == 1 && !self->block_size &&
         self->shuffle == BLOSC_SHUFFLE)
         TL_TRY(tl_blosc_encode_planes(in, self->element_size, out, &done, err));
     if (!done) TL_TRY(tl_blosc_encode_blocks(self, methods[self->method], in, out, &done, err));

@@ -29,7 +29,7 @@ tl_code tl_blosc_encode_blocks(const tl_compressor *self, const char *method, tl
                                tl_room *out, bool *done, tl_error *err);
 tl_code tl_blosc_decode_blocks(tl_bytes in, tl_room out, bool *done, tl_error *err);
 
-/* Encodes with zstd and the byte shuffle, for `splits_planes` (blosc_planes.c). Leaves `*done`
+/* Encodes with zstd at level 1, and the byte shuffle where it pays (blosc_planes.c). Leaves `*done`
  * false for input that c-blosc has to take. `out` has room for blosc's bound. */
 tl_code tl_blosc_encode_planes(tl_bytes in, int element_size, tl_room *out, bool *done,
                                tl_error *err);

@@ -1,95 +1,187 @@
-/* Writes a blosc frame of one block, in which each byte plane is a stream of its own.
+/* Writes blosc frames for zstd at level 1, with settings that a trial on a sample chooses.
  *
- * Exponents then get their own Huffman table, and zstd all but skips its search for matches, which
- * in weights finds only chance ones. c-blosc reads such frames, but offers neither setting.
+ * Measurements have noise in their low bytes and order in their high ones, so each byte plane is a
+ * stream with its own Huffman table, and zstd searches only the planes in which matches pay. Labels
+ * and other values from a short list repeat as whole elements, and are not shuffled. A frame's
+ * header says which it is, so c-blosc reads both, though it offers neither setting.
  */
 #include <blosc.h>
 #include <zstd.h>
 #include <zstd_errors.h>
 
 #include "compress/blosc_blocks.h"
-#include "kernel/plane.h"
+#include "kernel/shuffle.h"
 #include "memory/context_pool.h"
 
-/* Outside the first two limits a reader takes a block to be one stream. */
-enum { MOST_PLANES = 16, SMALLEST_PLANE = 128, LARGEST_BLOCK = 1 << 20 };
-enum { FIRST_STREAM = TL_BLOCK_HEADER + 4, LENGTH_BYTES = 4 };
+enum { LARGEST_PLANE = ZSTD_BLOCKSIZE_MAX, LARGEST_BLOCK = 1 << 20 };
+/* The input is cut into windows, of which a few make the sample. */
+enum { WINDOWS = 128, SAMPLED_WINDOWS = 4, SMALLEST_WINDOW = 512, LARGEST_WINDOW = 16 << 10 };
 
-static void free_encoder(void *context)
+/* How hard zstd looks for matches. A `hash_log` of 0 is the level's own. */
+typedef struct search {
+    int min_match, hash_log;
+} search;
+
+static const search hardly_any = {.min_match = 7, .hash_log = 6}, in_planes = {.min_match = 7},
+                    in_elements = {.min_match = 5};
+
+typedef struct encoder {
+    ZSTD_CCtx *context;
+    int element_size;
+    int streams; /* In a block: one for each plane, or 1 if it is not shuffled. */
+    search searches[TL_BLOSC_MOST_PLANES];
+    tl_scratch planes;
+    tl_room frame; /* So far. */
+    int64_t limit; /* Of the frame's size. */
+} encoder;
+
+static void free_context(void *context)
 {
     ZSTD_freeCCtx(context);
 }
 
-static tl_context_pool encoders = {.destroy = free_encoder};
+static tl_context_pool contexts = {.destroy = free_context};
 
-static ZSTD_CCtx *take_encoder(void)
+/* Compresses `in` to the room at `offset` of the frame. `*size` is that of `in` if it does not fit,
+ * or gains too little to be worth decoding. */
+static tl_code compress(const encoder *e, search how, tl_bytes in, int64_t offset, int64_t *size,
+                        tl_error *err)
 {
-    ZSTD_CCtx *context = tl_context_pool_take(&encoders);
-    if (!context) context = ZSTD_createCCtx();
-    if (!context) return NULL;
-    ZSTD_CCtx_reset(context, ZSTD_reset_session_only);
-    ZSTD_CCtx_setParameter(context, ZSTD_c_compressionLevel, 1);
-    ZSTD_CCtx_setParameter(context, ZSTD_c_minMatch, 7);
-    ZSTD_CCtx_setParameter(context, ZSTD_c_hashLog, 6);
-    return context;
-}
-
-/* A stream as long as its plane is the plane itself. Spares readers a decoding that gains little.
- */
-static tl_code add_stream(tl_bytes plane, tl_scratch *packed, tl_room *out, int64_t limit,
-                          tl_error *err)
-{
-    TL_TRY(tl_scratch_reserve(packed, (int64_t)ZSTD_compressBound((size_t)plane.size), 0, err));
-    ZSTD_CCtx *encoder = take_encoder();
-    if (!encoder) return tl_no_memory(err);
-    const size_t size = ZSTD_compress2(encoder, packed->data, (size_t)packed->capacity, plane.data,
-                                       (size_t)plane.size);
-    tl_context_pool_give(&encoders, encoder);
-    if (ZSTD_isError(size))
-        return tl_fail(err, TL_RESOURCE_EXHAUSTED, "zstd failed: %s", ZSTD_getErrorName(size));
-    if ((int64_t)size < plane.size - plane.size / 64)
-        plane = (tl_bytes){packed->data, (int64_t)size};
-    char *to = out->data + out->size;
-    out->size += LENGTH_BYTES + plane.size;
-    if (out->size > limit) return TL_OK;
-    tl_store_le32(to, (uint32_t)plane.size);
-    memcpy(to + LENGTH_BYTES, plane.data, (size_t)plane.size);
+    ZSTD_CCtx_reset(e->context, ZSTD_reset_session_only);
+    ZSTD_CCtx_setParameter(e->context, ZSTD_c_compressionLevel, 1);
+    ZSTD_CCtx_setParameter(e->context, ZSTD_c_minMatch, how.min_match);
+    ZSTD_CCtx_setParameter(e->context, ZSTD_c_hashLog, how.hash_log);
+    const size_t made = ZSTD_compress2(e->context, e->frame.data + offset,
+                                       (size_t)(e->limit - offset), in.data, (size_t)in.size);
+    if (ZSTD_isError(made) && ZSTD_getErrorCode(made) != ZSTD_error_dstSize_tooSmall)
+        return tl_fail(err, TL_RESOURCE_EXHAUSTED, "zstd failed: %s", ZSTD_getErrorName(made));
+    *size = made < (size_t)(in.size - in.size / 64) ? (int64_t)made : in.size;
     return TL_OK;
 }
 
-static void add_header(tl_room frame, int element_size, int64_t decoded_size)
+/* Gathers windows from all over the input, but none of one value, such as padding or background.
+ * Returns their size. */
+static int64_t take_sample(tl_bytes in, int element_size, int64_t window, char *sample)
 {
+    const int64_t count = tl_min(in.size / window, WINDOWS),
+                  spacing = in.size / element_size / count;
+    const int64_t step = tl_ceil_div(count, SAMPLED_WINDOWS);
+    int64_t size = 0;
+    for (int64_t turn = 0; turn < step; turn++)
+        for (int64_t w = (turn + step / 2) % step; w < count; w += step) {
+            const char *from = in.data + w * spacing * element_size;
+            if (tl_all_equal(from, window / element_size, from, element_size)) continue;
+            memcpy(sample + size, from, (size_t)window);
+            if ((size += window) == SAMPLED_WINDOWS * window) return size;
+        }
+    return size;
+}
+
+/* The search is left out where it saves less than a 32nd, and the shuffle where that saves an
+ * eighth: planes are faster, and a short sample favours the single stream. */
+static tl_code choose_settings(encoder *e, tl_bytes in, tl_error *err)
+{
+    const int size = e->element_size;
+    const int64_t window =
+        tl_min(tl_clamp(in.size / WINDOWS, SMALLEST_WINDOW, LARGEST_WINDOW), in.size) / size * size;
+    TL_TRY(tl_scratch_reserve(&e->planes, 2 * window * SAMPLED_WINDOWS, 0, err));
+    char *elements = e->planes.data + SAMPLED_WINDOWS * window;
+    const tl_bytes sample = {elements, take_sample(in, size, window, elements)};
+    const int64_t count = sample.size / size;
+    int64_t as_planes = 0, as_elements = 0;
+    tl_shuffle_bytes(e->planes.data, sample.data, count, size);
+    for (int k = 0; k < size; k++) {
+        const tl_bytes plane = {e->planes.data + k * count, count};
+        const search thorough = size > 1 ? in_planes : in_elements;
+        int64_t without = 0, with = 0;
+        if (count) TL_TRY(compress(e, hardly_any, plane, 0, &without, err));
+        if (count) TL_TRY(compress(e, thorough, plane, 0, &with, err));
+        e->searches[k] = with <= without - without / 32 ? thorough : hardly_any;
+        as_planes += tl_min(with, without);
+    }
+    if (size > 1 && count) TL_TRY(compress(e, in_elements, sample, 0, &as_elements, err));
+    e->streams = size == 1 || as_elements <= as_planes - as_planes / 8 ? 1 : size;
+    if (e->streams < size) e->searches[0] = in_elements;
+    return TL_OK;
+}
+
+/* A stream as long as its input is the input itself. The frame's size may pass its limit. */
+static tl_code add_stream(encoder *e, search how, tl_bytes in, tl_error *err)
+{
+    const int64_t offset = e->frame.size + TL_BLOSC_LENGTH_BYTES;
+    int64_t size = in.size;
+    if (offset < e->limit) TL_TRY(compress(e, how, in, offset, &size, err));
+    e->frame.size = offset + size;
+    if (e->frame.size > e->limit) return TL_OK;
+    tl_store_le32(e->frame.data + offset - TL_BLOSC_LENGTH_BYTES, (uint32_t)size);
+    if (size == in.size) memcpy(e->frame.data + offset, in.data, (size_t)size);
+    return TL_OK;
+}
+
+static tl_code add_block(encoder *e, tl_bytes block, int streams, tl_error *err)
+{
+    const int64_t size = block.size / streams;
+    if (e->streams > 1) {
+        TL_TRY(tl_scratch_reserve(&e->planes, block.size, 0, err));
+        tl_shuffle_bytes(e->planes.data, block.data, block.size / e->element_size, e->element_size);
+        block.data = e->planes.data;
+    }
+    for (int k = 0; k < streams; k++)
+        TL_TRY(add_stream(e, e->searches[k], (tl_bytes){block.data + k * size, size}, err));
+    return TL_OK;
+}
+
+static void add_header(const encoder *e, int64_t decoded_size, int64_t block_size)
+{
+    const int flags = e->streams < e->element_size ? TL_BLOSC_NOT_SPLIT : BLOSC_DOSHUFFLE;
     const unsigned char start[] = {BLOSC_VERSION_FORMAT, BLOSC_ZSTD_VERSION_FORMAT,
-                                   BLOSC_ZSTD_FORMAT << 5 | BLOSC_DOSHUFFLE,
-                                   (unsigned char)element_size};
-    const int64_t sizes[] = {decoded_size, decoded_size, frame.size, FIRST_STREAM};
-    memcpy(frame.data, start, sizeof start);
+                                   (unsigned char)(BLOSC_ZSTD_FORMAT << 5 | flags),
+                                   (unsigned char)e->element_size};
+    const int64_t sizes[] = {decoded_size, block_size, e->frame.size};
+    memcpy(e->frame.data, start, sizeof start);
     for (size_t i = 0; i < TL_COUNT(sizes); i++)
-        tl_store_le32(frame.data + sizeof start + 4 * i, (uint32_t)sizes[i]);
+        tl_store_le32(e->frame.data + sizeof start + 4 * i, (uint32_t)sizes[i]);
+}
+
+/* A short last block cannot be split, so the blocks are cut to leave it only a few elements. */
+static tl_code write_frame(encoder *e, tl_bytes in, tl_error *err)
+{
+    const int size = e->element_size;
+    const int64_t count = in.size / size,
+                  most = tl_min(e->streams > 1 ? LARGEST_PLANE : count, LARGEST_BLOCK / size),
+                  unit = count / tl_ceil_div(count, most) * size,
+                  blocks = tl_ceil_div(in.size, unit);
+    e->frame.size = TL_BLOCK_HEADER + 4 * blocks;
+    for (int64_t b = 0; b < blocks && e->frame.size <= e->limit; b++) {
+        const tl_bytes block = {in.data + b * unit, tl_min(unit, in.size - b * unit)};
+        tl_store_le32(e->frame.data + TL_BLOCK_HEADER + 4 * b, (uint32_t)e->frame.size);
+        TL_TRY(add_block(e, block, block.size == unit ? e->streams : 1, err));
+    }
+    add_header(e, in.size, unit);
+    return TL_OK;
 }
 
 tl_code tl_blosc_encode_planes(tl_bytes in, int element_size, tl_room *out, bool *done,
                                tl_error *err)
 {
-    const int64_t count = in.size / element_size, limit = in.size + BLOSC_MAX_OVERHEAD;
-    *done = false;
-    if (element_size > MOST_PLANES || in.size % element_size || count < SMALLEST_PLANE ||
-        in.size > LARGEST_BLOCK)
-        return TL_OK;
-    tl_scratch plane = {0}, packed = {0};
-    tl_room frame = {out->data, FIRST_STREAM};
-    tl_code rc = tl_scratch_reserve(&plane, count, 0, err);
-    for (int k = 0; k < element_size && !rc && frame.size <= limit; k++) {
-        tl_plane_run(plane.data, in.data + k, (tl_line){.count = 1, .to = 0, .from = 0},
-                     (tl_line){.count = count, .to = 1, .from = element_size},
-                     &(tl_element_op){.size = 1});
-        rc = add_stream((tl_bytes){plane.data, count}, &packed, &frame, limit, err);
-    }
-    tl_scratch_release(&packed);
-    tl_scratch_release(&plane);
-    if (rc || frame.size > limit) return rc;
-    add_header(frame, element_size, in.size);
-    *out = frame;
-    *done = true;
-    return TL_OK;
+    *done = element_size <= TL_BLOSC_MOST_PLANES && in.size % element_size == 0 &&
+            in.size / element_size >= TL_BLOSC_SMALLEST_PLANE;
+    if (!*done) return TL_OK;
+    encoder e = {.context = tl_context_pool_take(&contexts),
+                 .element_size = element_size,
+                 .frame = {out->data, 0},
+                 .limit = in.size + BLOSC_MAX_OVERHEAD};
+    if (!e.context) e.context = ZSTD_createCCtx();
+    if (!e.context) return tl_no_memory(err);
+    tl_code rc = choose_settings(&e, in, err);
+    if (!rc) rc = write_frame(&e, in, err);
+    tl_scratch_release(&e.planes);
+    tl_context_pool_give(&contexts, e.context);
+    /* Level 0 stores the input. */
+    if (!rc && e.frame.size > e.limit)
+        e.frame.size = blosc_compress_ctx(0, BLOSC_SHUFFLE, (size_t)element_size, (size_t)in.size,
+                                          in.data, out->data, (size_t)e.limit, "zstd", 0, 1);
+    *done = !rc && e.frame.size > 0;
+    if (*done) *out = e.frame;
+    return rc;
 }

@@ -72,7 +72,6 @@ struct tl_compressor {
     bool with_checksum;
     int method, shuffle;
     int64_t block_size;
-    bool splits_planes;      /* Blosc, for data with skewed bytes but hardly any repeats. */
     bool leads;              /* A checksum that comes before the data. */
     bool keeps_tail;         /* A shuffle that copies what follows the last whole element. */
     int output_element_size; /* 0 if the output is mere bytes. */

@@ -15,6 +15,7 @@ from .._context import Context
 from .._kvstore import KvStore
 from .._transaction import Transaction
 from . import _cluster_writes
+from ._new_variables import with_defaults
 from ._process_wide import our_pipeline
 
 _MOST_ATTEMPTS = 30
@@ -65,8 +66,8 @@ def _write(dataset: Any, store: Any, options: dict[str, Any], *, is_fresh: bool 
     # xarray fills in a region that says "auto", and keeps the dicts of an encoding.
     if isinstance(region := options["region"], dict):
         options = options | {"region": dict(region)}
-    if encoding := options["encoding"]:
-        options = options | {"encoding": {name: dict(each) for name, each in encoding.items()}}
+    dataset, encodings = with_defaults(dataset, store.kvstore, options)
+    options = options | {"encoding": encodings or options["encoding"]}
     with our_pipeline.held(), contextlib.ExitStack() as stack:
         if store.kvstore.transaction is not None and _is_dask_backed(dataset):
             given = options.get("chunkmanager_store_kwargs") or {}

@@ -77,8 +77,8 @@ typedef struct tl_chunked_request {
 enum { TL_DEFER_METADATA = 1 << 16 };
 tl_code tl_chunked_publish(tl_chunked *driver, tl_error *err);
 
-/* With TL_CREATE: the caller named no driver, so a new array gets tensorlith's defaults for its
- * chunks and codec in place of TensorStore's. */
+/* With TL_CREATE: the caller is a job or named no driver, so a new array gets tensorlith's defaults
+ * for its chunks and codec in place of TensorStore's. */
 enum { TL_OWN_DEFAULTS = 1 << 17 };
 
 tl_code tl_chunked_open(const tl_chunked_request *request, tl_array **out, tl_error *err);

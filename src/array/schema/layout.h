@@ -39,7 +39,12 @@ typedef struct tl_layout {
      * one that has room to grow along the dimensions that start empty. With 0 it is as in
      * TensorStore. */
     int64_t default_elements, growing_elements;
+    bool halves; /* Such a chunk is the array, halved until it is small enough. */
 } tl_layout;
+
+/* Halves the first of the longest sides among `dims`, rounding up. Returns its dimension, or -1 if
+ * all of them are 1. */
+int tl_halve_longest(int rank, int64_t *shape, uint32_t dims);
 
 /* Hard constraints on the first `rank` dimensions. NULL `values` are zeros. */
 tl_constraints tl_constraints_hard(int rank, const int64_t *values);

@@ -1,5 +1,5 @@
 /* Picks chunk shapes as TensorStore does: as near the aspect ratio as the domain allows, and as
- * large as the target number of elements allows. */
+ * large as the target number of elements allows. Our own defaults halve the array instead. */
 #include <inttypes.h>
 #include <math.h>
 
@@ -21,7 +21,7 @@ void tl_schema_set_defaults(tl_schema *schema, bool own)
                                  : tl_min(LARGEST_DEFAULT_BYTES / size, DEFAULT_ELEMENTS);
     schema->layout.default_elements = tl_max(elements, 1);
     schema->layout.growing_elements = own ? tl_max(OWN_GROWING_BYTES / size, 1) : 0;
-    schema->wants_checksums = own;
+    schema->layout.halves = schema->wants_checksums = own;
 }
 
 typedef struct chooser {
@@ -95,6 +95,36 @@ static void complete(const chooser *c, int64_t usual)
     memcpy(c->shape, shape, (size_t)c->rank * sizeof *shape);
 }
 
+int tl_halve_longest(int rank, int64_t *shape, uint32_t dims)
+{
+    int longest = -1;
+    for (int d = 0; d < rank; d++)
+        if (dims & tl_bit(d) && shape[d] > (longest < 0 ? 1 : shape[longest])) longest = d;
+    if (longest >= 0) shape[longest] = tl_ceil_div(shape[longest], 2);
+    return longest;
+}
+
+/* Such chunks tile the array with hardly any padding, which would be compressed and decoded like
+ * the rest. */
+static void halve(const chooser *c, int64_t target)
+{
+    uint32_t free_dims = 0;
+    for (int d = 0; d < c->rank; d++) {
+        if (c->shape[d]) continue;
+        free_dims |= tl_bit(d);
+        c->shape[d] = tl_max(c->extents[d], 1);
+    }
+    while (tl_product(c->rank, c->shape, 1) > target)
+        if (tl_halve_longest(c->rank, c->shape, free_dims) < 0) return;
+}
+
+static bool is_unconstrained(const chooser *c)
+{
+    for (int d = 0; c->snap && d < c->rank; d++)
+        if (!c->shape[d] && c->other[d]) return false;
+    return !c->constraints->aspect.set && !c->constraints->elements.set;
+}
+
 /* Dimensions that start empty get only the room that the others leave, so that a step which is
  * appended meets few chunks. */
 static void choose(const tl_layout *layout, chooser c)
@@ -105,7 +135,10 @@ static void choose(const tl_layout *layout, chooser c)
         unbounded[d] = INT64_MAX;
         if (layout->growing_elements && !c.extents[d] && !c.shape[d]) growing |= tl_bit(d);
     }
-    complete(&c, layout->default_elements ? layout->default_elements : DEFAULT_ELEMENTS);
+    if (layout->halves && is_unconstrained(&c))
+        halve(&c, layout->default_elements);
+    else
+        complete(&c, layout->default_elements ? layout->default_elements : DEFAULT_ELEMENTS);
     if (!growing) return;
     for (int d = 0; d < c.rank; d++)
         if (growing & tl_bit(d)) c.shape[d] = 0;

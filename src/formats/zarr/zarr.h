@@ -192,14 +192,9 @@ tl_code tl_zarr3_constrain_layout(const tl_json *codecs, tl_layout *layout, bool
 
 /* ---- formats/zarr/v3/chain.c ---- */
 
-/* A member of a spec that sets `splits_planes`. It is for the library's own use, and no caller's.
- */
-#define TL_SPLITS_PLANES "splits_planes"
-
 /* What is asked for where the list leaves room. The arrays may be NULL. */
 typedef struct tl_zarr3_constraints {
     const int64_t *order, *read_chunk;
-    bool splits_planes; /* As in tl_compressor. */
 } tl_zarr3_constraints;
 
 /* Builds the codec for chunks `like` this, and the list with every default filled in. */
@@ -254,6 +249,9 @@ tl_code tl_zarr3_reshape(const tl_json *options, tl_chunk_form *form, tl_error *
 /* ---- formats/zarr/v3/choose.c ---- */
 
 void tl_zarr3_add_names_and_units(tl_arena *arena, const tl_schema *schema, tl_json *stored);
+
+/* Our default for chunks of so many elements: a compressor, and a checksum in it or after it. */
+const tl_json *tl_zarr3_usual_codecs(tl_arena *arena, const tl_dtype *dtype, int64_t elements);
 
 /* The shapes of the chunks that are read and written: for a regular grid, and for a rectilinear one
  * as tl_zarr3_parse_rectilinear sums it up. */

@@ -220,7 +220,6 @@ tl_code tl_joined_array(tl_arena *arena, tl_joined *joined, const tl_joined_node
             (tl_grid_dim){.edges = joined->edges, .cell_count = (int64_t)joined->order_count};
     driver->dtype = node->encoding->dtype;
     driver->attributes = node->attributes;
-    driver->is_shuffled = node->is_shuffled && node->is_as_stored;
     driver->kvstore = joined->store;
     driver->moves_positions = true;
     driver->working_set = node->working_set;

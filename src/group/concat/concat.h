@@ -46,7 +46,6 @@ typedef struct tl_joined_node {
     int64_t working_set;
     const tl_cf_encoding *encoding;
     bool is_as_stored;    /* Every piece has that encoding. */
-    bool is_shuffled;     /* As in tl_codec: true of every piece. */
     bool has_netcdf_fill; /* As in tl_description: true of every piece. */
     tl_piece *pieces;     /* One for each of `parts`. */
 } tl_joined_node;

@@ -194,7 +194,6 @@ static tl_code measure(examining *e, tl_examined *node, tl_error *err)
     node->rank = tl_array_rank(array) + added;
     node->axis = added - 1;
     node->working_set = array->driver->working_set;
-    node->is_shuffled = stored->codec->leaf->is_shuffled;
     node->has_netcdf_fill = stored->has_netcdf_fill;
     node->dims[0] = (tl_dim){.upper = 1, .label = dimension};
     node->chunk[0] = 1;

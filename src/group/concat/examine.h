@@ -14,7 +14,7 @@ typedef struct tl_examined {
     tl_member member;    /* Only while the part is examined. */
     tl_json *attributes; /* A marker of missing values is a number in "_FillValue". */
     const tl_json *details;
-    bool is_group, is_read, is_shuffled, has_netcdf_fill;
+    bool is_group, is_read, has_netcdf_fill;
     bool is_auxiliary;                 /* Another array names it as a coordinate, or the like. */
     const struct tl_examined *bounded; /* The array whose bounds it holds, or NULL. */
     /* With the dimension in front, where a scalar coordinate gives it that. */

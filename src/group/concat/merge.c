@@ -206,7 +206,6 @@ static tl_code add_piece(const merging *m, tl_error *err)
     into->is_ever_packed |=
         encoding->packing.is_packed || encoding->packing.dtype != encoding->dtype;
     if (encoding->is_time) note_times(m, encoding);
-    node->is_shuffled = from->is_shuffled && (!m->part || node->is_shuffled);
     node->has_netcdf_fill = from->has_netcdf_fill && (!m->part || node->has_netcdf_fill);
     node->working_set = tl_max(node->working_set, from->working_set);
     const int64_t length = from->axis < 0 ? 1 : from->dims[from->axis].upper;

@@ -43,7 +43,7 @@ static tl_code model_on_first(const tl_pyramid *p, const tl_level *level, tl_ori
     }
     wanted->chunks = wanted->shards = NULL;
     /* A usual compressor is the same for every level, but a format's own choice need not be. */
-    if (!p->place->jobs->usual_compression.name) wanted->codec = first->description->schema.codec;
+    if (!p->place->jobs->spell_usual_codec) wanted->codec = first->description->schema.codec;
     return tl_original_transform(arena, out, level->box.rank, dims, maps, err);
 }
 
@@ -133,8 +133,6 @@ tl_code tl_pyramid_design(tl_pyramid *p, tl_wanted wanted, int most, tl_error *e
     /* No format has labels of bool, whose bytes are those of uint8. */
     if (s->image.is_segmentation && s->image.dtype->kind == TL_KIND_BOOL)
         wanted.dtype = tl_dtype_find("uint8");
-    /* Noise fills the low bytes of a measurement, and hides the order in the high ones. */
-    wanted.prefers_shuffle = !has_layout && !s->image.is_segmentation && s->image.dtype->size > 1;
     /* A picture's codec is lossy only if the caller names one that is. */
     wanted.lossy = !s->image.is_segmentation;
     if (jobs->volume && s->image.is_segmentation && !wanted.codec && !wanted.compression.name)

@@ -61,8 +61,8 @@ static bool is_writable(const tl_codec *codec)
 }
 
 tl_code tl_target_codec(tl_arena *arena, const tl_format_jobs *jobs, const tl_original *original,
-                        const tl_wanted *wanted, bool same_chunks, bool sharded,
-                        const tl_json **out, bool *is_kept, tl_error *err)
+                        const tl_wanted *wanted, tl_new_chunks chunks, const tl_json **out,
+                        bool *is_kept, tl_error *err)
 {
     tl_json *spec = tl_json_edit(arena, wanted->codec);
     if (!tl_json_get(spec, "driver")) tl_json_set_str(arena, spec, "driver", jobs->format->name);
@@ -75,11 +75,11 @@ tl_code tl_target_codec(tl_arena *arena, const tl_format_jobs *jobs, const tl_or
     const bool keep = tl_streq(wanted->compression.name, "keep"),
                chosen = !keep && wanted->compression.name,
                same_format = tl_original_jobs(original) == jobs,
-               inherits = keep || (same_format && !jobs->usual_compression.name),
-               is_as_good = tl_streq(old.name, jobs->usual_compression.name) &&
+               inherits = keep || (same_format && !jobs->spell_usual_codec),
+               is_as_good = tl_streq(old.inner ? old.inner : old.name, "zstd") &&
                             (old.checksum || summary.has_checksum);
-    *is_kept = stored && !chosen && same_format && same_chunks && (inherits || is_as_good) &&
-               is_writable(stored->codec);
+    *is_kept = stored && !chosen && same_format && chunks.are_the_same &&
+               (inherits || is_as_good) && is_writable(stored->codec);
     if (*is_kept) {
         *out = stored->schema.codec;
         return TL_OK;
@@ -87,11 +87,14 @@ tl_code tl_target_codec(tl_arena *arena, const tl_format_jobs *jobs, const tl_or
     if (keep && !old.name) return tl_invalid(err, "The source's codec cannot be kept");
     const bool passes_on =
         keep || (inherits && (!jobs->passes_on || jobs->passes_on(old.name, wanted->dtype)));
-    const tl_compression c = chosen      ? wanted->compression
-                             : passes_on ? old
-                                         : jobs->usual_compression;
-    if (!c.name) return TL_OK;
-    TL_TRY(tl_arena_check(arena, spell(arena, jobs, c, sharded, spec, err), err));
+    const tl_compression c = chosen ? wanted->compression : old;
+    if (chosen || (passes_on && old.name))
+        TL_TRY(spell(arena, jobs, c, chunks.are_sharded, spec, err));
+    else if (jobs->spell_usual_codec)
+        jobs->spell_usual_codec(arena, chunks.dtype, chunks.elements, chunks.are_sharded, spec);
+    else
+        return TL_OK;
+    TL_TRY(tl_arena_check(arena, TL_OK, err));
     const tl_code rc = tl_normalize_codec_spec(arena, spec, out, err);
     return rc ? tl_wrap(err, rc, "In the option \"codec\"") : TL_OK;
 }

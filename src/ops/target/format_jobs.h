@@ -119,10 +119,11 @@ typedef struct tl_format_jobs {
                            tl_json *codec, tl_error *err);
 
     const tl_format *other_version; /* Its groups do not see members of this format. */
-    /* What a new array gets unless the caller chooses. Without it, that is the codec of an original
-     * of the same format if `passes_on` agrees, and else what `create` chooses. */
-    tl_compression usual_compression;
-    bool shuffles_in_blosc; /* In place of that, for a shuffled original that has no codec spec. */
+    /* As `spell_codec`, with what chunks of so many elements get unless the caller chooses. The
+     * format then has our own default chunks too. Without it, a new array gets the codec of an
+     * original of the same format if `passes_on` agrees, and else what `create` chooses. */
+    void (*spell_usual_codec)(tl_arena *arena, const tl_dtype *dtype, int64_t elements,
+                              bool sharded, tl_json *codec);
     bool (*passes_on)(const char *name, bool has_new_type);
     /* Whether a spec says itself how its chunks are sharded. */
     bool (*says_shards)(const tl_json *spec);

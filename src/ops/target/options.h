@@ -10,7 +10,7 @@ typedef struct tl_compression {
     const char *inner;      /* Blosc's, or NULL. */
     const tl_json *level;   /* NULL for the usual one. */
     const tl_json *shuffle; /* Blosc's, as a number, or NULL. */
-    bool checksum;          /* Of zstd, or in Zarr v3 after blosc. */
+    bool checksum;          /* Of zstd. */
 } tl_compression;
 
 /* See tensorlith/copy.h. What is not given is zero. */
@@ -25,8 +25,7 @@ typedef struct tl_wanted {
     const char *select, *temporary, *message;
     int64_t memory;
     bool overwrite, lossy;
-    bool prefers_shuffle; /* The job sets it, for values such as a camera's. */
-    bool gathers_chunks;  /* The job sets it: an array of many chunks gets shards by default. */
+    bool gathers_chunks; /* The job sets it: an array of many chunks gets shards by default. */
 } tl_wanted;
 
 /* Reads those of the options above that the object has, and passes over other members. */

@@ -169,44 +169,25 @@ static tl_code apply_extents(designing *g, tl_error *err)
     return TL_OK;
 }
 
-/* Floats that HDF5 shuffles can grow by half in zstd alone, which then takes twice as long. Blosc
- * is the one standard codec that shuffles, but it takes no chunk of 2 GiB. */
-static bool shuffles(const designing *g)
-{
-    const tl_original *source = &g->target->source;
-    const tl_constraints *read = &g->schema.layout.chunks[TL_READ_CHUNK].shape;
-    int64_t bytes = g->schema.dtype->size;
-    for (int d = 0; d < g->schema.rank; d++)
-        if (read->set & tl_bit(d)) bytes = tl_mul_saturated(bytes, tl_max(read->integers[d], 1));
-    if (!g->jobs->shuffles_in_blosc || bytes > 1024 * TL_MIB) return false;
-    if (g->wanted->prefers_shuffle) return true;
-    return g->schema.dtype == source->array->driver->dtype &&
-           (source->stored
-                ? !source->stored->format->create && source->stored->codec->leaf->is_shuffled
-                : source->array->driver->is_shuffled);
-}
-
 static tl_code choose_codec(designing *g, tl_error *err)
 {
     const tl_wanted *wanted = g->wanted;
     const tl_original *source = &g->target->source;
     const tl_constraints *read = &g->schema.layout.chunks[TL_READ_CHUNK].shape,
                          *write = &g->schema.layout.chunks[TL_WRITE_CHUNK].shape;
-    bool sharded = g->has_shards;
-    for (int d = 0; d < g->schema.rank; d++)
-        sharded |= (read->set & write->set & tl_bit(d)) && read->integers[d] != write->integers[d];
-    const bool same_chunks = source->is_whole && !says_chunks(g) && !g->has_chunks &&
-                             !g->has_shards && !wanted->unsharded &&
-                             g->schema.dtype == source->array->driver->dtype &&
-                             !(g->jobs->says_shards && g->jobs->says_shards(g->spec->members));
+    tl_new_chunks chunks = {.dtype = g->schema.dtype, .elements = 1, .are_sharded = g->has_shards};
+    for (int d = 0; d < g->schema.rank; d++) {
+        if (!(read->set & tl_bit(d))) continue;
+        chunks.elements = tl_mul_saturated(chunks.elements, tl_max(read->integers[d], 1));
+        chunks.are_sharded |= write->set & tl_bit(d) && read->integers[d] != write->integers[d];
+    }
+    chunks.are_the_same = source->is_whole && !says_chunks(g) && !g->has_chunks && !g->has_shards &&
+                          !wanted->unsharded && g->schema.dtype == source->array->driver->dtype &&
+                          !(g->jobs->says_shards && g->jobs->says_shards(g->spec->members));
     g->schema.codec = NULL;
     if (says_codec(g) && !wanted->codec && !wanted->compression.name) return TL_OK;
-    tl_wanted chosen = *wanted;
-    if (!wanted->codec && !wanted->compression.name && shuffles(g))
-        chosen.compression = (tl_compression){
-            .name = "blosc", .inner = "zstd", .level = tl_json_int(g->arena, 1), .checksum = true};
-    return tl_target_codec(g->arena, g->jobs, source, &chosen, same_chunks, sharded,
-                           &g->schema.codec, &g->keeps_codec, err);
+    return tl_target_codec(g->arena, g->jobs, source, wanted, chunks, &g->schema.codec,
+                           &g->keeps_codec, err);
 }
 
 static void choose_domain(designing *g)
@@ -339,14 +320,15 @@ static tl_code design_array(tl_arena *arena, const tl_destination *place, const 
     TL_TRY(tl_spec_parse(arena, place->spec, &g.spec, err));
     TL_TRY(tl_arena_check(arena, complete_spec(&g, err), err));
     TL_TRY(tl_subfolder(arena, place->stage, folder, &store, err));
-    const unsigned mode = place->adds_scale ? TL_CREATE | TL_DEFER_METADATA : TL_ASSUME_METADATA;
+    const unsigned mode = place->adds_scale ? TL_CREATE | TL_DEFER_METADATA : TL_ASSUME_METADATA,
+                   defaults = g.jobs->spell_usual_codec ? TL_OWN_DEFAULTS : 0;
     const tl_chunked_request request = {.format = place->format,
                                         .formats = tl_folder_formats,
                                         .spec = g.spec->members,
                                         .schema = &g.spec->schema,
                                         .kvstore = store,
                                         .context = place->context,
-                                        .flags = TL_READ | TL_WRITE | mode};
+                                        .flags = TL_READ | TL_WRITE | mode | defaults};
     TL_TRY(tl_array_keep(arena, tl_chunked_open(&request, &out->array, err), &out->array, err));
     out->description = tl_chunked_current((tl_chunked *)out->array->driver);
     TL_TRY(tl_arena_adopt(arena, out->description, tl_description_release, err));

@@ -52,11 +52,19 @@ tl_code tl_target_publish(const tl_destination *place, const char *folder, const
 
 /* ---- codec.c ---- */
 
-/* The codec spec of a new array, or NULL for the format's usual one. With `same_chunks` it may be
- * the original's own, shards and all; then `*is_kept` is set. */
+/* The chunks of a new array, as far as they are known before its codec is. */
+typedef struct tl_new_chunks {
+    const tl_dtype *dtype;
+    int64_t elements;
+    bool are_sharded;
+    bool are_the_same; /* As the original's. */
+} tl_new_chunks;
+
+/* The codec spec of a new array, or NULL for what the format's `create` chooses. For the same
+ * chunks it may be the original's own, shards and all; then `*is_kept` is set. */
 tl_code tl_target_codec(tl_arena *arena, const tl_format_jobs *jobs, const tl_original *original,
-                        const tl_wanted *wanted, bool same_chunks, bool sharded,
-                        const tl_json **out, bool *is_kept, tl_error *err);
+                        const tl_wanted *wanted, tl_new_chunks chunks, const tl_json **out,
+                        bool *is_kept, tl_error *err);
 
 /* Whether a chunk of one is a chunk of the other, byte for byte. */
 bool tl_same_encoding(tl_arena *arena, const tl_description *a, const tl_description *b);

@@ -9,9 +9,9 @@
 static tl_compressor random_options(void)
 {
     tl_compressor options = {.ops = &tl_blosc, .element_size = 1 << random_in(0, 3)};
+    const int level = (int)(tl_streq(test_variant, "zstd") ? random_in(2, 4) : random_in(1, 9));
     const char *json =
-        text("{'cname':'%s','clevel':%d,'shuffle':%d}", test_variant,
-             (int)random_in(1, tl_streq(test_variant, "zstd") ? 4 : 9), (int)random_in(1, 2));
+        text("{'cname':'%s','clevel':%d,'shuffle':%d}", test_variant, level, (int)random_in(1, 2));
     OK(tl_blosc.configure(&options, tl_json_literal(&test_arena, json), ERR));
     return options;
 }
@@ -99,6 +99,58 @@ static void any_frame_decodes_as_in_c_blosc(void)
     assert_true(damaged > 10);
 }
 
+/* Encodes as the default codec does, and has both c-blosc and our own decoders read that. */
+static tl_room expect_planes(int element_size, tl_bytes in)
+{
+    tl_compressor options = {.ops = &tl_blosc, .element_size = element_size};
+    const char *json = text("{'cname':'zstd','clevel':1,'shuffle':1}");
+    OK(tl_blosc.configure(&options, tl_json_literal(&test_arena, json), ERR));
+    tl_room frame = {zeroed(tl_blosc.bound(in.size)), tl_blosc.bound(in.size)},
+            back = {zeroed(in.size), in.size};
+    OK(tl_blosc.encode(&options, in, &frame, ERR));
+    assert_true(frame.size <= tl_blosc.bound(in.size));
+    assert_int_equal(blosc_decompress_ctx(frame.data, back.data, (size_t)in.size, 1), in.size);
+    assert_true(memcmp(back.data, in.data, (size_t)in.size) == 0);
+    memset(back.data, 0, (size_t)in.size);
+    OK(tl_blosc.decode((tl_bytes){frame.data, frame.size}, &back, ERR));
+    assert_true(memcmp(back.data, in.data, (size_t)in.size) == 0);
+    expect_blocks(frame, in);
+    return frame;
+}
+
+static void planes_of_any_size_are_read_by_c_blosc(void)
+{
+    for (int round = 0; round < 72; round++) {
+        const int element_size = 1 + round % 18;
+        const int64_t most = round % 5 ? random_in(1, 3000) : 1300000 / element_size,
+                      size = random_in(most / 2 + 1, most) * element_size + (round % 7 == 0);
+        /* Nearly all noise puts the frame's size around its limit. */
+        const int64_t noise[] = {0, size, random_in(0, size), tl_max(size - random_in(0, 200), 0)};
+        expect_planes(element_size, sample(element_size, size, noise[random_in(0, 3)]));
+    }
+}
+
+static void only_measurements_are_shuffled(void)
+{
+    enum { COUNT = 300001 };
+    const int64_t size = COUNT * (int64_t)sizeof(uint32_t);
+    uint32_t *labels = zeroed(size), *measured = zeroed(size), label = 0;
+    const unsigned char *noise = (const unsigned char *)random_bytes(COUNT);
+    /* Most of the labels are background, which a sample must look past. */
+    for (int i = 0; i < COUNT; i++) {
+        if (i % 40 == 0) label = (noise[i] % 8 + 1u) * 0x9e3779b9;
+        labels[i] = i < COUNT / 10 ? label : 0;
+        measured[i] = (uint32_t)i / 1000 << 8 | noise[i];
+    }
+    const tl_room of_labels = expect_planes(4, (tl_bytes){(char *)labels, size}),
+                  of_measured = expect_planes(4, (tl_bytes){(char *)measured, size});
+    assert_false(of_labels.data[TL_BLOSC_FLAGS_AT] & BLOSC_DOSHUFFLE);
+    assert_true(of_labels.size < 5000);
+    assert_true(of_measured.data[TL_BLOSC_FLAGS_AT] & BLOSC_DOSHUFFLE);
+    assert_true(of_measured.size < COUNT + 5000);
+    assert_true(expect_planes(4, (tl_bytes){zeroed(size), size}).size < 1000);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -109,6 +161,8 @@ int main(void)
         TEST_WITH(any_frame_decodes_as_in_c_blosc, "blosclz"),
         TEST_WITH(any_frame_decodes_as_in_c_blosc, "zlib"),
         TEST_WITH(any_frame_decodes_as_in_c_blosc, "zstd"),
+        TEST(planes_of_any_size_are_read_by_c_blosc),
+        TEST(only_measurements_are_shuffled),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -39,7 +39,7 @@ def test_they_are_compressed_as_a_copy_is_and_damage_is_noticed(path, make):
 def test_shards_have_that_codec_inside(path):
     layout = ts.ChunkLayout(read_chunk_shape=[8], write_chunk_shape=[64])
     (shard,) = codecs(by_path(path, dtype="uint8", shape=[128], chunk_layout=layout))
-    assert shard["configuration"]["codecs"][-1]["configuration"]["checksum"]
+    assert shard["configuration"]["codecs"][-1] == {"name": "crc32c"}
 
 
 @pytest.mark.parametrize("make", [by_path, by_group])
@@ -64,9 +64,11 @@ def test_a_spec_with_a_driver_has_the_defaults_of_tensorstore(driver, shape):
 @pytest.mark.parametrize(
     ("dtype", "shape", "chunk"),
     [
-        ("uint8", [10**9], (2**21,)),
-        ("float64", [10**5, 10**5], (512, 512)),
-        ("U256", [10**6], (2048,)),
+        ("uint8", [10**9], (1953125,)),
+        ("float64", [10**5, 10**5], (391, 391)),
+        ("U256", [10**6], (1954,)),
+        ("uint16", [1024, 1024, 1024], (64, 128, 128)),
+        ("uint16", [3, 3001, 1000], (3, 376, 500)),
         ("V4000000", [100], (1,)),
         ("int64", [0], (65536,)),
         ("float32", [0, 90, 180], (8, 90, 180)),
@@ -76,6 +78,13 @@ def test_a_spec_with_a_driver_has_the_defaults_of_tensorstore(driver, shape):
 )
 def test_chunks_are_sized_in_bytes_and_have_room_to_grow(dtype, shape, chunk):
     assert by_path("memory://", dtype=dtype, shape=shape).chunk_layout.read_chunk.shape == chunk
+
+
+def test_only_the_sides_that_are_not_given_are_halved():
+    given = ts.ChunkLayout(chunk_shape=[1, 0, 0])
+    array = by_path("memory://", dtype="uint16", shape=[100, 4000, 4000], chunk_layout=given)
+    layout = array.chunk_layout
+    assert layout.read_chunk.shape == layout.write_chunk.shape == (1, 1000, 1000)
 
 
 @pytest.mark.parametrize("driver", ["zarr3", "zarr"])

@@ -437,29 +437,20 @@ def test_a_bucket(tmp_path, service):
 
 
 @pytest.mark.parametrize(
-    ("shuffle", "offset", "options", "expected"),
-    [
-        (True, 0.0, {}, ["blosc", "crc32c"]),
-        (True, 0.0, {"chunks": 1, "shards": 2}, ["blosc", "crc32c"]),
-        (False, 0.0, {}, ["zstd"]),
-        (True, 1.0, {}, ["zstd"]),
-        (True, 0.0, {"dtype": "float64"}, ["zstd"]),
-        (True, 0.0, {"codec": "gzip"}, ["gzip"]),
-    ],
+    ("offset", "options"),
+    [(0.0, {}), (0.0, {"chunks": 1, "shards": 2}), (1.0, {}), (0.0, {"dtype": "float64"})],
 )
-def test_a_copy_keeps_shuffled_numbers_shuffled(tmp_path, shuffle, offset, options, expected):
+def test_a_copy_keeps_shuffled_numbers_shuffled(tmp_path, offset, options):
     paths = [tmp_path / f"{i}.nc" for i in range(2)]
     for i, path in enumerate(paths):
         data = xr.Dataset({"tas": (("time", "x"), [[1.0, 2.0 + i]])}, {"time": [i]})
         packing = {"dtype": "i2", "add_offset": i * offset, "_FillValue": -1}
-        data.to_netcdf(path, encoding={"tas": {"zlib": True, "shuffle": shuffle, **packing}})
+        data.to_netcdf(path, encoding={"tas": {"zlib": True, "shuffle": True, **packing}})
     for count, source in [(2, joined(paths)), (1, paths[0])][: 1 if offset else 2]:
         target = tmp_path / f"{count}.zarr"
         ts.copy(source, target, **options)
         codecs = zarr.open_array(target / "tas").compressors
-        assert [codec.to_dict()["name"] for codec in codecs] == expected
-        if "blosc" in expected:
-            assert codecs[0].to_dict()["configuration"]["shuffle"] == "shuffle"
+        assert codecs[0].to_dict()["configuration"]["shuffle"] == "shuffle"
         xr.testing.assert_equal(decoded(target), concatenated(paths[:count]))
 
 

@@ -48,10 +48,19 @@ def contents(url):
     return {key.decode(): store[key] for key in store.list().result()}
 
 
+def without_compressors(members):
+    if "codecs" in members:
+        kept = ("bytes", "vlen-utf8", "sharding_indexed")
+        members["codecs"] = [codec for codec in members["codecs"] if codec["name"] in kept]
+    return members
+
+
 def documents(url):
-    """The names of the chunks, and the metadata itself."""
+    """The names of the chunks, and the metadata but for Zarr v3's compressors, which are ours."""
     return {
-        key: json.loads(value) if key.endswith(".json") or ".z" in key else None
+        key: json.loads(value, object_hook=without_compressors)
+        if key.endswith(".json") or ".z" in key
+        else None
         for key, value in contents(url).items()
     }
 

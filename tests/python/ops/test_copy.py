@@ -32,10 +32,7 @@ def test_n5_to_sharded_zarr_to_a_pyramid_to_a_volume(tmp_path, scan):
     made = zarr.open_array(tmp_path / "b.zarr")
     assert (made.chunks, made.shards) == ((4, 4, 8), (8, 16, 16))
     assert report["arrays"][0]["shards"] == [8, 16, 16]
-    assert made.compressors[0].to_dict() == {
-        "name": "zstd",
-        "configuration": {"level": 3, "checksum": True},
-    }
+    assert [codec.to_dict()["name"] for codec in made.compressors] == ["blosc", "crc32c"]
     assert (made.metadata.dimension_names, made.attrs["stain"]) == (("z", "y", "x"), "dapi")
     assert_same_bits(made[...], ramp(12, 20, 30))
     assert_same_bits(tl.open(report["arrays"][0]["spec"]).result().np[...], made[...])

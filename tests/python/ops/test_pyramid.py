@@ -208,12 +208,11 @@ def test_voxel_sizes_keep_every_digit(tmp_path):
     ("dtype", "options", "codecs"),
     [
         ("uint16", {}, ["bytes", "blosc", "crc32c"]),
-        ("uint8", {}, ["bytes", "zstd"]),
-        ("uint16", {"labels": True}, ["bytes", "zstd"]),
+        ("uint16", {"labels": True}, ["bytes", "blosc", "crc32c"]),
         ("uint16", {"codec": "gzip"}, ["bytes", "gzip"]),
     ],
 )
-def test_every_level_of_wide_intensities_is_shuffled(tmp_path, dtype, options, codecs):
+def test_every_level_has_the_codec(tmp_path, dtype, options, codecs):
     values = np.random.default_rng(0).poisson(100, (40, 50)).astype(dtype)
     tl.pyramid(tl.array(values), tmp_path / "a.zarr", axes="yx", levels=3, **options)
     image = zarr.open_group(tmp_path / "a.zarr", mode="r")

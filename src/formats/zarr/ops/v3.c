@@ -57,20 +57,27 @@ static tl_json *list_of(tl_arena *arena, const char *name, const tl_json *option
     return list;
 }
 
+static void set_codecs(tl_arena *arena, const tl_json *codecs, bool sharded, tl_json *codec)
+{
+    tl_json *inner = sharded ? tl_json_object(arena) : codec;
+    tl_json_set(arena, inner, "codecs", codecs);
+    if (sharded) tl_json_set(arena, codec, "codecs", list_of(arena, "sharding_indexed", inner));
+}
+
 static tl_code spell_codec(tl_arena *arena, const char *id, tl_json *options, bool sharded,
                            tl_json *codec, tl_error *err)
 {
     int64_t shuffle;
     if (tl_json_to_int(tl_json_get(options, "shuffle"), &shuffle))
         tl_json_set_str(arena, options, "shuffle", shuffles[shuffle]);
-    tl_json *inner = sharded ? tl_json_object(arena) : codec;
-    const bool adds_checksum = tl_streq(id, "blosc") && tl_json_get(options, "checksum");
-    if (adds_checksum) tl_json_set(arena, options, "checksum", NULL);
-    tl_json *codecs = list_of(arena, id, options);
-    if (adds_checksum) tl_json_push(arena, codecs, tl_json_string(arena, "crc32c"));
-    tl_json_set(arena, inner, "codecs", codecs);
-    if (sharded) tl_json_set(arena, codec, "codecs", list_of(arena, "sharding_indexed", inner));
+    set_codecs(arena, list_of(arena, id, options), sharded, codec);
     return TL_OK;
+}
+
+static void spell_usual_codec(tl_arena *arena, const tl_dtype *dtype, int64_t elements,
+                              bool sharded, tl_json *codec)
+{
+    set_codecs(arena, tl_zarr3_usual_codecs(arena, dtype, elements), sharded, codec);
 }
 
 static bool same_encoding(const tl_description *a, const tl_description *b)
@@ -120,8 +127,7 @@ const tl_format_jobs tl_zarr3_jobs = {
     .summarize = summarize,
     .spell_codec = spell_codec,
     .other_version = &tl_zarr2,
-    .usual_compression = {.name = "zstd", .checksum = true},
-    .shuffles_in_blosc = true,
+    .spell_usual_codec = spell_usual_codec,
     .same_encoding = same_encoding,
     .names_member = "dimension_names",
     .complete = complete,

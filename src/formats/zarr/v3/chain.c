@@ -303,8 +303,6 @@ static tl_code build(tl_arena *arena, const tl_json *codecs, const tl_codec *lik
     follow_order(c, own.rank, own.shape, own.order);
     TL_TRY(add_bytes(arena, codecs, c, &big_endian, list, err));
     if (!c->stages.stored) TL_TRY(tl_pipeline_check_writable(pipeline, err));
-    for (int i = 0; i < pipeline->count; i++)
-        c->stages.pipeline.stages[i].splits_planes = constraints.splits_planes;
     return tl_dtype_is_text(own.dtype)
                ? tl_strings_codec(arena, &own, pipeline, codec, err)
                : tl_dense_codec(arena, &own, big_endian, pipeline, codec, err);

@@ -306,8 +306,7 @@ static tl_code create(tl_arena *arena, const tl_json *spec, const tl_schema *ask
     const tl_json *codecs;
     const tl_json *given = tl_json_get(schema->codec, "codecs");
     if (!given && schema->wants_checksums)
-        given =
-            tl_json_literal(arena, "[{\"name\":\"zstd\",\"configuration\":{\"checksum\":true}}]");
+        given = tl_zarr3_usual_codecs(arena, f.dtype, tl_product(like.rank, read, 1));
     TL_TRY(tl_zarr3_build_codecs(arena, given, &like, constraints, &codec, &codecs, err));
 
     tl_json *stored = f.normal;
@@ -343,8 +342,7 @@ static tl_code describe(tl_description *d, tl_error *err)
         like.order[i] = i;
     }
     const tl_json *codecs = tl_json_get(f->normal, "codecs");
-    const tl_zarr3_constraints constraints = {.splits_planes =
-                                                  tl_json_get(d->spec, TL_SPLITS_PLANES)};
+    const tl_zarr3_constraints constraints = {0};
     TL_TRY(tl_json_in(
         "codecs", tl_zarr3_build_codecs(arena, codecs, &like, constraints, &d->codec, &codecs, err),
         err));

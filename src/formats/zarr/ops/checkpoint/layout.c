@@ -44,11 +44,8 @@ static tl_code open_array(tl_arena *arena, const tl_kvstore *folder, const tl_js
                           unsigned mode, tl_array **out, tl_error *err)
 {
     /* Every chunk is stored, so a missing one is damage rather than zeros. */
-    tl_json *spec = tl_json_edit(
-        arena,
-        tl_json_literal(
-            arena, "{\"store_data_equal_to_fill_value\":true,\"fill_missing_data_reads\":false}"));
-    if (mode & TL_WRITE) tl_json_set(arena, spec, TL_SPLITS_PLANES, tl_json_bool(true));
+    const tl_json *spec = tl_json_literal(
+        arena, "{\"store_data_equal_to_fill_value\":true,\"fill_missing_data_reads\":false}");
     const tl_schema schema = tl_schema_empty();
     TL_TRY(tl_arena_check(arena, TL_OK, err));
     const tl_chunked_request request = {.format = &tl_zarr3,
@@ -94,11 +91,8 @@ static void choose_tiles(const tl_named_tensor *t, int64_t parts, int64_t *chunk
         file[d] = 1;
     }
     for (int64_t bytes; (bytes = tl_product(rank, chunk, t->buffer.dtype->size)) > CHUNK_BYTES;) {
-        int longest = 0;
-        for (int d = 0; d < rank; d++)
-            if (chunk[d] > chunk[longest]) longest = d;
-        if (!rank || chunk[longest] == 1) break;
-        chunk[longest] = tl_ceil_div(chunk[longest], 2);
+        const int longest = tl_halve_longest(rank, chunk, UINT32_MAX);
+        if (longest < 0) break;
         if (bytes <= FILE_BYTES) file[longest] *= 2;
     }
     for (int d = 0; d < rank; d++) file[d] *= chunk[d];
@@ -114,13 +108,11 @@ static tl_code design(tl_arena *arena, const tl_saving *s, const tl_named_tensor
     const int rank = t->buffer.rank;
     int64_t chunk[TL_MAX_RANK], file[TL_MAX_RANK];
     choose_tiles(t, s->parts, chunk, file);
-    const char *compressor =
-        tl_arena_printf(arena,
-                        "{\"name\":\"blosc\",\"configuration\":{\"cname\":\"zstd\",\"clevel\":1,"
-                        "\"shuffle\":\"shuffle\",\"typesize\":%d,\"blocksize\":0}},",
-                        dtype->size <= TL_MAX_SCALAR ? dtype->size : 1);
-    const char *codecs =
-        tl_arena_printf(arena, AS_BYTES "%s" CHECKSUM, s->compress ? compressor : "");
+    const char *codecs = AS_BYTES CHECKSUM;
+    const tl_json *usual = tl_zarr3_usual_codecs(arena, dtype, tl_product(rank, chunk, 1));
+    if (s->compress)
+        codecs = tl_arena_printf(arena, AS_BYTES "%s," CHECKSUM,
+                                 tl_json_spell(arena, tl_json_at(usual, 0)));
     if (tl_product(rank, file, 1) > tl_product(rank, chunk, 1))
         codecs = tl_arena_printf(
             arena,
