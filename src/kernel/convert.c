@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "kernel/simd.h"
+#include "platform/checked.h"
 
 enum { BOOL, I8, I16, I32, I64, U8, U16, U32, U64, F32, F64, OTHER };
 
@@ -113,6 +114,62 @@ static bool is_bfloat16(const tl_dtype *dtype)
     return dtype->kind == TL_KIND_FLOAT && dtype->size == 2 && dtype->mini.exponent_bits == 8;
 }
 
+#define WIDENED(x) tl_minifloat_widen(format, x)
+#define NARROWED(x) tl_minifloat_narrow(format, x)
+
+TL_INLINE void widen_body(const tl_dtype *dtype, char *restrict to, const char *restrict from,
+                          tl_line line)
+{
+    const tl_minifloat format = dtype->mini;
+    switch (dtype->size) {
+    case 1: LINE(double, uint8_t, WIDENED);
+    default: LINE(double, uint16_t, WIDENED);
+    }
+}
+TL_VECTORISED(widen, (const tl_dtype *dtype, char *to, const char *from, tl_line line),
+              (dtype, to, from, line))
+
+TL_INLINE void narrow_body(const tl_dtype *dtype, char *restrict to, const char *restrict from,
+                           tl_line line)
+{
+    const tl_minifloat format = dtype->mini;
+    switch (dtype->size) {
+    case 1: LINE(uint8_t, double, NARROWED);
+    default: LINE(uint16_t, double, NARROWED);
+    }
+}
+TL_VECTORISED(narrow, (const tl_dtype *dtype, char *to, const char *from, tl_line line),
+              (dtype, to, from, line))
+
+static bool has_loop_for_doubles(const tl_dtype *dtype)
+{
+    return native_tag(dtype) != OTHER ||
+           (dtype->kind == TL_KIND_FLOAT && dtype->mini.style != TL_MINI_POWER_OF_TWO);
+}
+
+/* To or from a float that is narrower than float32. */
+static void convert_through_doubles(const tl_element_op *op, char *to, const char *from,
+                                    tl_line line)
+{
+    enum { RUN = 256 };
+    const tl_conversion *c = (const tl_conversion *)op;
+    const int from_tag = native_tag(c->from);
+    _Alignas(double) char wide[RUN * sizeof(double)];
+    for (int64_t at = 0; at < line.count; at += RUN) {
+        const int64_t count = tl_min(line.count - at, RUN);
+        const tl_line in = {.count = count, .to = sizeof(double), .from = line.from},
+                      out = {.count = count, .to = line.to, .from = sizeof(double)};
+        if (from_tag == OTHER)
+            widen(c->from, wide, from + at * line.from, in);
+        else
+            from_native[from_tag](&(tl_element_op){.detail = F64}, wide, from + at * line.from, in);
+        if (op->detail == OTHER)
+            narrow(c->to, to + at * line.to, wide, out);
+        else
+            from_f64(op, to + at * line.to, wide, out);
+    }
+}
+
 static void convert_native(int to_tag, void *to, int from_tag, const void *from)
 {
     from_native[from_tag](&(tl_element_op){.detail = to_tag}, to, from,
@@ -184,7 +241,10 @@ void tl_conversion_init(tl_conversion *conversion, const tl_dtype *to, const tl_
     }
     conversion->op.detail = native_tag(to);
     const bool native = native_tag(to) != OTHER && native_tag(from) != OTHER;
-    conversion->op.run = native ? from_native[native_tag(from)] : convert_any;
+    conversion->op.run = native ? from_native[native_tag(from)]
+                         : has_loop_for_doubles(to) && has_loop_for_doubles(from)
+                             ? convert_through_doubles
+                             : convert_any;
     if ((is_bfloat16(to) && native_tag(from) == F32) ||
         (is_bfloat16(from) && native_tag(to) == F32))
         conversion->op.run = convert_bfloat16;
