@@ -12,20 +12,27 @@ enum { MOST_SAMPLED = 1 << 17, CUT_OFF = 200 };
 static uint64_t bits_at(const tl_plane *plane, int64_t index)
 {
     const size_t size = (size_t)plane->stored->dtype->size;
-    uint64_t bits = 0;
-    memcpy(&bits, (const char *)plane->stored->data + (size_t)index * size, size < 8 ? size : 8);
-    return bits;
+    const char *element = (const char *)plane->stored->data + (size_t)index * size;
+    switch (size) {
+    case 1: return *(const uint8_t *)element;
+    case 2: return *(const uint16_t *)element;
+    case 4: return *(const uint32_t *)element;
+    default: return *(const uint64_t *)element;
+    }
 }
 
 /* A complex number gives its magnitude. */
 static double value_at(const tl_plane *plane, int64_t index)
 {
     if (plane->values) return plane->values[index];
-    const tl_dtype *dtype = plane->stored->dtype, *part = tl_dtype_part(dtype);
+    const tl_dtype *dtype = plane->stored->dtype;
     const char *element = (const char *)plane->stored->data + index * dtype->size;
+    if (dtype->kind == TL_KIND_FLOAT && dtype->size == 4) return *(const float *)element;
     if (dtype->kind == TL_KIND_FLOAT) return tl_float_load(dtype, element);
-    if (dtype->kind == TL_KIND_COMPLEX)
+    if (dtype->kind == TL_KIND_COMPLEX) {
+        const tl_dtype *part = tl_dtype_part(dtype);
         return hypot(tl_float_load(part, element), tl_float_load(part, element + part->size));
+    }
     if (dtype->kind != TL_KIND_INT) return (double)bits_at(plane, index);
     const int spare = 64 - dtype->bits;
     return (double)((int64_t)(bits_at(plane, index) << spare) >> spare);
