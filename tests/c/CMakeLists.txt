@@ -98,7 +98,11 @@ add_test(NAME example_plugins COMMAND example_plugins)
 add_library(client_programs OBJECT ${PROJECT_SOURCE_DIR}/examples/list.c released/sevens.c)
 target_link_libraries(client_programs PRIVATE tensorlith_static)
 
-# They build this one as a library of its own.
+# A benchmark builds this one against the shared library.
+add_library(bench_programs OBJECT ${PROJECT_SOURCE_DIR}/bench/read_blocks.c)
+target_link_libraries(bench_programs PRIVATE tensorlith_static)
+
+# The Python tests build this one as a library of its own.
 add_library(stand_in_cuda OBJECT ${PROJECT_SOURCE_DIR}/tests/python/stand_in_cuda.c)
 target_compile_options(stand_in_cuda PRIVATE -Wno-missing-prototypes -Wno-missing-declarations)
 
