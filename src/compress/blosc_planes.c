@@ -15,7 +15,10 @@
 
 enum { LARGEST_PLANE = ZSTD_BLOCKSIZE_MAX, LARGEST_BLOCK = 1 << 20 };
 /* The input is cut into windows, of which a few make the sample. */
-enum { WINDOWS = 128, SAMPLED_WINDOWS = 4, SMALLEST_WINDOW = 512, LARGEST_WINDOW = 16 << 10 };
+enum { WINDOWS = 128, SAMPLED_WINDOWS = 4, LARGEST_WINDOW = 16 << 10 };
+/* Each call of zstd costs microseconds, so small inputs get no trial, and short planes no streams.
+ */
+enum { LARGEST_UNTRIED = 64 << 10, SHORTEST_PLANE = 1024 };
 
 /* How hard zstd looks for matches. A `hash_log` of 0 is the level's own. */
 typedef struct search {
@@ -28,7 +31,8 @@ static const search hardly_any = {.min_match = 7, .hash_log = 6}, in_planes = {.
 typedef struct encoder {
     ZSTD_CCtx *context;
     int element_size;
-    int streams; /* In a block: one for each plane, or 1 if it is not shuffled. */
+    bool shuffles;
+    int streams; /* In a block: one for each plane, or 1. */
     search searches[TL_BLOSC_MOST_PLANES];
     tl_scratch planes;
     tl_room frame; /* So far. */
@@ -63,12 +67,10 @@ static tl_code compress(const encoder *e, search how, tl_bytes in, int64_t offse
  * Returns their size. */
 static int64_t take_sample(tl_bytes in, int element_size, int64_t window, char *sample)
 {
-    const int64_t count = tl_min(in.size / window, WINDOWS),
-                  spacing = in.size / element_size / count;
-    const int64_t step = tl_ceil_div(count, SAMPLED_WINDOWS);
+    const int64_t spacing = in.size / element_size / WINDOWS, step = WINDOWS / SAMPLED_WINDOWS;
     int64_t size = 0;
     for (int64_t turn = 0; turn < step; turn++)
-        for (int64_t w = (turn + step / 2) % step; w < count; w += step) {
+        for (int64_t w = (turn + step / 2) % step; w < WINDOWS; w += step) {
             const char *from = in.data + w * spacing * element_size;
             if (tl_all_equal(from, window / element_size, from, element_size)) continue;
             memcpy(sample + size, from, (size_t)window);
@@ -79,11 +81,10 @@ static int64_t take_sample(tl_bytes in, int element_size, int64_t window, char *
 
 /* The search is left out where it saves less than a 32nd, and the shuffle where that saves an
  * eighth: planes are faster, and a short sample favours the single stream. */
-static tl_code choose_settings(encoder *e, tl_bytes in, tl_error *err)
+static tl_code choose_by_trial(encoder *e, tl_bytes in, tl_error *err)
 {
     const int size = e->element_size;
-    const int64_t window =
-        tl_min(tl_clamp(in.size / WINDOWS, SMALLEST_WINDOW, LARGEST_WINDOW), in.size) / size * size;
+    const int64_t window = tl_min(in.size / WINDOWS, LARGEST_WINDOW) / size * size;
     TL_TRY(tl_scratch_reserve(&e->planes, 2 * window * SAMPLED_WINDOWS, 0, err));
     char *elements = e->planes.data + SAMPLED_WINDOWS * window;
     const tl_bytes sample = {elements, take_sample(in, size, window, elements)};
@@ -100,9 +101,26 @@ static tl_code choose_settings(encoder *e, tl_bytes in, tl_error *err)
         as_planes += tl_min(with, without);
     }
     if (size > 1 && count) TL_TRY(compress(e, in_elements, sample, 0, &as_elements, err));
-    e->streams = size == 1 || as_elements <= as_planes - as_planes / 8 ? 1 : size;
-    if (e->streams < size) e->searches[0] = in_elements;
+    e->shuffles = size > 1 && as_elements > as_planes - as_planes / 8;
+    e->streams = e->shuffles ? size : 1;
+    if (size > 1 && !e->shuffles) e->searches[0] = in_elements;
     return TL_OK;
+}
+
+/* Labels come in runs, so most of them equal the next. */
+static void choose_by_runs(encoder *e, tl_bytes in)
+{
+    enum { PAIRS = 32 };
+    const int size = e->element_size;
+    const int64_t count = in.size / size;
+    int equal = 0;
+    for (int64_t i = 0; i < PAIRS; i++) {
+        const char *element = in.data + (i * count / PAIRS + i) % (count - 1) * size;
+        equal += memcmp(element, element + size, (size_t)size) == 0;
+    }
+    e->shuffles = size > 1 && equal < PAIRS * 3 / 4;
+    e->streams = e->shuffles && count >= SHORTEST_PLANE ? size : 1;
+    for (int k = 0; k < e->streams; k++) e->searches[k] = e->shuffles ? in_planes : in_elements;
 }
 
 /* A stream as long as its input is the input itself. The frame's size may pass its limit. */
@@ -121,7 +139,7 @@ static tl_code add_stream(encoder *e, search how, tl_bytes in, tl_error *err)
 static tl_code add_block(encoder *e, tl_bytes block, int streams, tl_error *err)
 {
     const int64_t size = block.size / streams;
-    if (e->streams > 1) {
+    if (e->shuffles) {
         TL_TRY(tl_scratch_reserve(&e->planes, block.size, 0, err));
         tl_shuffle_bytes(e->planes.data, block.data, block.size / e->element_size, e->element_size);
         block.data = e->planes.data;
@@ -133,7 +151,8 @@ static tl_code add_block(encoder *e, tl_bytes block, int streams, tl_error *err)
 
 static void add_header(const encoder *e, int64_t decoded_size, int64_t block_size)
 {
-    const int flags = e->streams < e->element_size ? TL_BLOSC_NOT_SPLIT : BLOSC_DOSHUFFLE;
+    const int flags =
+        (e->shuffles ? BLOSC_DOSHUFFLE : 0) | (e->streams > 1 ? 0 : TL_BLOSC_NOT_SPLIT);
     const unsigned char start[] = {BLOSC_VERSION_FORMAT, BLOSC_ZSTD_VERSION_FORMAT,
                                    (unsigned char)(BLOSC_ZSTD_FORMAT << 5 | flags),
                                    (unsigned char)e->element_size};
@@ -165,7 +184,7 @@ tl_code tl_blosc_encode_planes(tl_bytes in, int element_size, tl_room *out, bool
                                tl_error *err)
 {
     *done = element_size <= TL_BLOSC_MOST_PLANES && in.size % element_size == 0 &&
-            in.size / element_size >= TL_BLOSC_SMALLEST_PLANE;
+            in.size >= TL_BLOSC_SMALLEST_PLANE;
     if (!*done) return TL_OK;
     encoder e = {.context = tl_context_pool_take(&contexts),
                  .element_size = element_size,
@@ -173,7 +192,11 @@ tl_code tl_blosc_encode_planes(tl_bytes in, int element_size, tl_room *out, bool
                  .limit = in.size + BLOSC_MAX_OVERHEAD};
     if (!e.context) e.context = ZSTD_createCCtx();
     if (!e.context) return tl_no_memory(err);
-    tl_code rc = choose_settings(&e, in, err);
+    tl_code rc = TL_OK;
+    if (in.size > LARGEST_UNTRIED)
+        rc = choose_by_trial(&e, in, err);
+    else
+        choose_by_runs(&e, in);
     if (!rc) rc = write_frame(&e, in, err);
     tl_scratch_release(&e.planes);
     tl_context_pool_give(&contexts, e.context);

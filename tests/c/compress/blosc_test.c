@@ -148,6 +148,12 @@ static void only_measurements_are_shuffled(void)
     assert_true(of_labels.size < 5000);
     assert_true(of_measured.data[TL_BLOSC_FLAGS_AT] & BLOSC_DOSHUFFLE);
     assert_true(of_measured.size < COUNT + 5000);
+    for (int64_t small = 256; small <= 65536; small *= 16) {
+        const char *a = expect_planes(4, (tl_bytes){(char *)labels, small}).data,
+                   *b = expect_planes(4, (tl_bytes){(char *)measured, small}).data;
+        assert_false(a[TL_BLOSC_FLAGS_AT] & BLOSC_DOSHUFFLE);
+        assert_true(b[TL_BLOSC_FLAGS_AT] & BLOSC_DOSHUFFLE);
+    }
     assert_true(expect_planes(4, (tl_bytes){zeroed(size), size}).size < 1000);
 }
 
