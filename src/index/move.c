@@ -12,7 +12,7 @@ typedef struct mover {
     int list_count;
     const tl_axis *lists[TL_MAX_RANK];
     const int64_t *strides;
-    bool storing;
+    bool storing, streams;
     char *buffer, *block;
     const tl_element_op *op;
     bool comparing, differs; /* Compares the buffer with the one element of `block`. */
@@ -51,6 +51,8 @@ static void run(mover *m, int level, int64_t in_buffer, int64_t in_block)
         char *buffer = m->buffer + in_buffer, *block = m->block + in_block;
         if (m->comparing)
             m->differs = !tl_walk_all_equal(&m->walk, buffer, block, m->op->size);
+        else if (m->streams)
+            tl_walk_stream(&m->walk, buffer, block, m->op);
         else
             tl_walk_run(&m->walk, m->storing ? block : buffer, m->storing ? buffer : block, m->op);
         return;
@@ -86,6 +88,7 @@ static bool move(const tl_selection *s, const char *buffer, tl_block block, cons
     m.walk.rank = m.list_count = 0;
     m.strides = block.strides;
     m.storing = direction != LOAD;
+    m.streams = direction == LOAD && tl_scope_get(&tl_streaming_key) == buffer;
     m.buffer = (char *)buffer;
     m.block = block.data;
     m.op = op;
@@ -113,9 +116,7 @@ static bool move(const tl_selection *s, const char *buffer, tl_block block, cons
 
 void tl_selection_load(const tl_selection *s, char *buffer, tl_block block, const tl_element_op *op)
 {
-    const bool streams = !op->run && tl_scope_get(&tl_streaming_key) == buffer;
-    move(s, buffer, block, streams ? &(tl_element_op){.size = op->size, .streams = true} : op,
-         LOAD);
+    move(s, buffer, block, op, LOAD);
 }
 
 void tl_selection_store(const tl_selection *s, const char *buffer, tl_block block,

@@ -120,10 +120,15 @@ typedef struct tl_block {
     const int64_t *strides;
 } tl_block;
 
-/* The key of a scope whose value is a buffer of at least TL_STREAMED_BYTES. Most of it will have
- * left the processor's cache before it is used, so loads into it bypass the cache. */
+/* Whether so many bytes will have left the processor's cache before they are used, and are of a
+ * type that tl_walk_stream takes. */
+static inline bool tl_is_streamed(const tl_dtype *dtype, int64_t bytes)
+{
+    return bytes >= 32 * TL_MIB && dtype->kind <= TL_KIND_COMPLEX;
+}
+
+/* The key of a scope whose value is such a buffer. Loads into it bypass the cache. */
 extern const char tl_streaming_key;
-#define TL_STREAMED_BYTES (32 * TL_MIB)
 
 /* Copy between a block and the buffer. Of several entries for one position, the last is stored. */
 void tl_selection_load(const tl_selection *s, char *buffer, tl_block block,

@@ -93,12 +93,10 @@ TL_VECTORISED(copy_rows, (char *to, const char *from, tl_line rows, size_t bytes
 static void run_rows(char *to, const char *from, tl_line rows, tl_line columns,
                      const tl_element_op *op)
 {
-    const bool is_dense = columns.to == op->size && columns.from == op->size;
-    if (op->streams && is_dense && tl_stream_rows(to, from, rows, columns.count * op->size)) return;
     if (op->run)
         for (int64_t r = 0; r < rows.count; r++)
             op->run(op, to + r * rows.to, from + r * rows.from, columns);
-    else if (is_dense)
+    else if (columns.to == op->size && columns.from == op->size)
         copy_rows(to, from, rows, (size_t)(columns.count * op->size));
     else if (columns.to == op->size && columns.from == 0)
         for (int64_t r = 0; r < rows.count; r++)

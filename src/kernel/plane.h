@@ -12,9 +12,10 @@ void tl_plane_run(char *to, const char *from, tl_line rows, tl_line columns,
  */
 int tl_transpose_tiles(char *to, const char *from, tl_line rows, tl_line columns, int size);
 
-/* Copies rows of `bytes` past the cache, unless that would be slower. Other cores see them after
- * tl_stream_end. */
-bool tl_stream_rows(char *to, const char *from, tl_line rows, int64_t bytes);
+/* As tl_plane_run, but past the cache unless that would be slower. Other cores see the elements
+ * after tl_stream_end. */
+void tl_plane_stream(char *to, const char *from, tl_line rows, tl_line columns,
+                     const tl_element_op *op);
 void tl_stream_end(void);
 
 #endif

@@ -100,7 +100,8 @@ static int partner_of_innermost(const tl_walk *walk)
     return partner;
 }
 
-void tl_walk_run(const tl_walk *walk, char *to, const char *from, const tl_element_op *op)
+static inline void run_planes(const tl_walk *walk, char *to, const char *from,
+                              const tl_element_op *op, bool streams)
 {
     const tl_line single = {.count = 1, .to = op->size, .from = op->size};
     int inner = walk->rank - 1, partner = partner_of_innermost(walk);
@@ -108,9 +109,19 @@ void tl_walk_run(const tl_walk *walk, char *to, const char *from, const tl_eleme
     tl_line rows = partner >= 0 ? walk->lines[partner] : (tl_line){.count = 1, .to = 0, .from = 0};
     cursor c;
     start(&c, walk, inner, partner);
-    do tl_plane_run(to + c.to, from + c.from, rows, columns, op);
+    do (streams ? tl_plane_stream : tl_plane_run)(to + c.to, from + c.from, rows, columns, op);
     while (advance(&c));
-    if (op->streams) tl_stream_end();
+}
+
+void tl_walk_run(const tl_walk *walk, char *to, const char *from, const tl_element_op *op)
+{
+    run_planes(walk, to, from, op, false);
+}
+
+void tl_walk_stream(const tl_walk *walk, char *to, const char *from, const tl_element_op *op)
+{
+    run_planes(walk, to, from, op, true);
+    tl_stream_end();
 }
 
 bool tl_walk_all_equal(const tl_walk *walk, const char *from, const void *element, int size)

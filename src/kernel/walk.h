@@ -14,7 +14,6 @@ typedef struct tl_element_op {
     /* NULL copies `size` bytes, which opens the fastest paths. */
     void (*run)(const struct tl_element_op *op, char *to, const char *from, tl_line line);
     int size;
-    bool streams; /* Without `run`: the destination is too large for any cache. */
     /* For `run`. */
     int detail;
     const tl_dtype *dtype;
@@ -45,6 +44,10 @@ void tl_walk_simplify(tl_walk *walk);
 
 /* Where several elements share one destination, the last one stays. The sides must not overlap. */
 void tl_walk_run(const tl_walk *walk, char *to, const char *from, const tl_element_op *op);
+
+/* The same for a destination that is too large for any cache. `op` must set all bytes of each
+ * element, and not look at the old ones. */
+void tl_walk_stream(const tl_walk *walk, char *to, const char *from, const tl_element_op *op);
 
 /* Whether every element on the `from` side has the bytes of `element`. */
 bool tl_walk_all_equal(const tl_walk *walk, const char *from, const void *element, int size);

@@ -32,7 +32,7 @@ tl_code tl_driver_read_box(tl_driver *driver, const tl_transform *t, const tl_bo
         rc = TL_WOULD_BLOCK;
     tl_scope scope;
     const bool streams =
-        tl_product(box->rank, box->shape, driver->dtype->size) >= TL_STREAMED_BYTES;
+        tl_is_streamed(driver->dtype, tl_product(box->rank, box->shape, driver->dtype->size));
     if (streams) tl_scope_enter(&scope, &tl_streaming_key, data);
     if (!rc) rc = driver->ops->read(driver, &selection, data, err);
     if (streams) tl_scope_leave(&scope);

@@ -253,7 +253,7 @@ typedef struct reading {
     tl_device *const *devices; /* NULL, or for each target NULL or the device that has it. */
     tl_buffer *mapped;         /* In place of targets, from tl_mapped_create. */
     bool replaced;
-    bool streams; /* Together the targets are too large for any cache. */
+    int64_t bytes; /* Of all targets. */
     _Atomic int64_t isolation;
     /* To open. */
     const char *path, *options;
@@ -294,7 +294,8 @@ static tl_code read_one(void *arg, int64_t index, tl_error *err)
     tl_device *device = r->devices ? r->devices[index] : NULL;
     const tl_buffer *target = &r->targets[index];
     tl_scope scope;
-    tl_scope_enter(&scope, &tl_streaming_key, r->streams && !device ? target->data : NULL);
+    const bool streams = !device && tl_is_streamed(target->dtype, r->bytes);
+    tl_scope_enter(&scope, &tl_streaming_key, streams ? target->data : NULL);
     const tl_code rc = read_view(r->views[index], target, device, &arena, err);
     tl_scope_leave(&scope);
     TL_TRY(tl_arena_finish(&arena, rc, err));
@@ -370,7 +371,7 @@ static tl_code read_all(reading *r, tl_error *err)
         if (!is_tied(r, i)) bytes = tl_add_saturated(bytes, tl_buffer_bytes(&r->targets[i]));
     }
     tl_work_expect(bytes);
-    r->streams = bytes >= TL_STREAMED_BYTES;
+    r->bytes = bytes;
     return read_one_version(r, err);
 }
 

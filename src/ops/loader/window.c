@@ -72,8 +72,8 @@ static void scatter(const window *w, size_t index, const placed *samples, const 
     const tl_loader_source *s = &w->pass->plan->sources[index];
     const tl_buffer to =
         tl_buffer_dense(NULL, from->dtype, from->rank, s->sample.shape, TL_ORDER_C);
-    tl_element_op op = tl_op_copy(from->dtype);
-    op.streams = !op.run && (w->end - w->start.slot) * s->sample_bytes >= TL_STREAMED_BYTES;
+    const tl_element_op op = tl_op_copy(from->dtype);
+    const bool streams = tl_is_streamed(from->dtype, (w->end - w->start.slot) * s->sample_bytes);
     const int rank = samples->corners.rank;
     tl_walk walk = {0};
     for (int d = 0; d < to.rank; d++)
@@ -84,7 +84,8 @@ static void scatter(const window *w, size_t index, const placed *samples, const 
         const int64_t *entry = samples->table + i * (1 + rank);
         const char *sample = from->data;
         for (int d = 0; d < rank; d++) sample += (entry[1 + d] - origin[d]) * from->strides[d];
-        tl_walk_run(&walk, address_of(w, index, entry[0], s->sample_bytes), sample, &op);
+        (streams ? tl_walk_stream : tl_walk_run)(
+            &walk, address_of(w, index, entry[0], s->sample_bytes), sample, &op);
     }
 }
 

@@ -57,7 +57,8 @@ static void walks_move_every_element_and_nothing_else(void)
             tl_walk_add(&walk, (tl_line){shape[d], to.strides[d], from.strides[d]});
         tl_walk_simplify(&walk);
         const tl_element_op op = tl_op_store(type, swap);
-        tl_walk_run(&walk, to.memory + to.first, from.memory + from.first, &op);
+        (round % 4 < 2 ? tl_walk_stream : tl_walk_run)(&walk, to.memory + to.first,
+                                                       from.memory + from.first, &op);
         assert_true(memcmp(to.memory, expected, (size_t)to.size) == 0);
     }
 }
@@ -75,7 +76,23 @@ static void streamed_rows_start_and_end_anywhere(void)
         for (int64_t r = 0; r < rows; r++)
             memcpy(expected + first + r * pitch, from + r * bytes, (size_t)bytes);
         const tl_walk walk = {2, {{rows, pitch, bytes}, {bytes, 1, 1}}};
-        tl_walk_run(&walk, to + first, from, &(tl_element_op){.size = 1, .streams = true});
+        tl_walk_stream(&walk, to + first, from, &(tl_element_op){.size = 1});
+        assert_true(memcmp(to, expected, (size_t)size) == 0);
+    }
+}
+
+static void streamed_operations_take_rows_of_any_length(void)
+{
+    const tl_dtype *type = tl_dtype_find("uint32");
+    const tl_element_op swap = tl_op_store(type, true);
+    for (int round = 0; round < 100; round++) {
+        const int64_t count = random_in(1, 5000), first = random_in(0, 70),
+                      size = first + 4 * count + 9;
+        const char *from = random_bytes(4 * count);
+        char *to = zeroed(size), *expected = zeroed(size);
+        for (int64_t i = 0; i < count; i++)
+            store_naively(type, true, expected + first + 4 * i, from + 4 * i);
+        tl_walk_stream(&(tl_walk){1, {{count, 4, 4}}}, to + first, from, &swap);
         assert_true(memcmp(to, expected, (size_t)size) == 0);
     }
 }
@@ -113,6 +130,7 @@ int main(void)
         WALK("complex128"),
         TEST(one_changed_byte_is_noticed),
         TEST(streamed_rows_start_and_end_anywhere),
+        TEST(streamed_operations_take_rows_of_any_length),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
