@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-import secrets
+import os
 import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -33,7 +33,7 @@ def _offer(saving: Saving) -> dict[str, Any]:
         if not _sharded.is_sharded(leaf.value) and not isinstance(leaf.value, _tree.Piece)
     )
     return {
-        "staging": secrets.token_hex(8),
+        "staging": os.urandom(8).hex(),
         "run": dict(saving.run),
         "firsts": _ties.first_names((name, value) for name, value, _ in saving.leaves),
         "whole": {leaf.name: _describe_replica(saving, leaf) for leaf in whole},

@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 import itertools
 import json
-import secrets
+import os
 import sys
 import threading
 from typing import Any
@@ -47,7 +47,7 @@ class _OfTorch(Ranks):
     def _connect(self) -> Any:
         dist = sys.modules["torch.distributed"]
         tokens = [""] * self.size
-        dist.all_gather_object(tokens, secrets.token_hex(8), group=self._group)
+        dist.all_gather_object(tokens, os.urandom(8).hex(), group=self._group)
         store = dist.PrefixStore(f"tensorlith-{tokens[0]}", self._group.get_group_store())
         return dist.ProcessGroupGloo(store, self.rank, self.size, _TIMEOUT)
 
