@@ -3,7 +3,7 @@
 TensorStore reads each batch with one index array in a DataLoader's workers, which shuffles fully,
 and so decodes a chunk for nearly each row. It is timed on a part of the epoch, with its workers
 running, and scaled up. annbatch shuffles as `Loader` does, over as many bytes, with zarr-python's
-pipeline and with that of zarrs. The files are in the page cache. A ratio above 1 means that
+fused pipeline and with that of zarrs. The files are in the page cache. A ratio above 1 means that
 `Loader` is faster.
 """
 
@@ -31,7 +31,7 @@ CODECS = {
     "blosc-lz4": zarr.codecs.BloscCodec(cname="lz4", clevel=3, shuffle="shuffle"),
 }
 PIPELINES = {
-    "annbatch": "zarr.core.codec_pipeline.BatchedCodecPipeline",
+    "annbatch, fused": "zarr.core.codec_pipeline.FusedCodecPipeline",
     "annbatch, zarrs": "zarrs.ZarrsCodecPipeline",
 }
 
@@ -52,10 +52,8 @@ def consume(batches: Iterable[torch.Tensor]) -> np.ndarray:
     return np.concatenate([batch.numpy()[:, 0].copy() for batch in batches])
 
 
-def compare(path: Path, codec: str, shape: tuple[int, int], chunk: int, rounds: int) -> None:
-    count, width = shape
-    values = np.random.default_rng(0).poisson(0.5, shape).astype("f4")
-    values[:, 0] = np.arange(count)
+def compare(path: Path, codec: str, values: np.ndarray, chunk: int, rounds: int) -> None:
+    count, width = values.shape
     layout = {"chunks": (chunk, width), "shards": (count // 4, width)}
     zarr.create_array(path, data=values, compressors=CODECS[codec], **layout)
 
@@ -76,7 +74,7 @@ def compare(path: Path, codec: str, shape: tuple[int, int], chunk: int, rounds: 
                 to="torch",
             ).add_dataset(zarr.open_array(path))
         contenders[name] = Contender(lambda p=peer: (b["X"] for b in p), consume, check)
-    part = min(count, 32 * BATCH)
+    part = min(count, 8 * BATCH)
     workers = DataLoader(
         Rows(path),
         BATCH,
@@ -95,14 +93,16 @@ def compare(path: Path, codec: str, shape: tuple[int, int], chunk: int, rounds: 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--small", action="store_true")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     warnings.simplefilter("ignore")
+    shape = (4096, 256) if args.small else (131072, 1024)
+    values = np.random.default_rng(0).poisson(0.5, shape).astype("f4")
+    values[:, 0] = np.arange(len(values))
     for codec in CODECS:
         for chunk in 32, 256:
             with tempfile.TemporaryDirectory() as scratch:
-                shape = (4096, 256) if args.small else (131072, 1024)
-                compare(Path(scratch).resolve() / "rows.zarr", codec, shape, chunk, args.rounds)
+                compare(Path(scratch).resolve() / "rows.zarr", codec, values, chunk, args.rounds)
 
 
 if __name__ == "__main__":

@@ -54,7 +54,7 @@ def bytes_of(tensor):
 def same(found, expected):
     assert str(found.dtype).removeprefix("torch.") == str(expected.dtype)
     assert found.shape == expected.shape
-    assert bytes_of(found).tobytes() == expected.tobytes()
+    assert np.array_equal(bytes_of(found), bytes_of(expected))
 
 
 def all_same(found, expected):
@@ -336,7 +336,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=MODELS)
     parser.add_argument("--small", action="store_true", help="a few random tensors instead")
-    parser.add_argument("--rounds", type=int, default=9, help="0 leaves out the timings")
+    parser.add_argument("--rounds", type=int, default=5, help="0 leaves out the timings")
     parser.add_argument("--folder", type=Path, help="on the disk to measure")
     args = parser.parse_args()
     for model in ["random"] if args.small else args.models:

@@ -117,3 +117,13 @@ def through_a_gpu(folder):
 
 def test_tensors_on_a_gpu_go_through_its_driver(tmp_path):
     run_with_driver(through_a_gpu, tmp_path)
+
+
+def test_tensors_that_together_are_too_large_for_the_cache(tmp_path):
+    """They are streamed into targets that start and end anywhere in a cache line."""
+    values = np.arange(9 * 1_000_003, dtype="uint32").reshape(9, -1)
+    path, filled = tmp_path / "m.safetensors", np.zeros_like(values)
+    unsynced = ts.Context({"file_io_sync": False})
+    ts.save({f"w{i}": values[i] for i in range(9)}, path, context=unsynced)
+    ts.load(path, out={f"w{i}": filled[i] for i in range(9)})
+    assert np.array_equal(filled, values)

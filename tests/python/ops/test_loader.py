@@ -240,3 +240,17 @@ assert next(batches).sum() == 100
 def test_bad_arguments(arrays, options, message):
     with pytest.raises(ValueError, match=message):
         ts.Loader([ts.array(np.zeros(shape)) for shape in arrays], 2, **options)
+
+
+def test_a_window_too_large_for_the_cache():
+    """Its rows are streamed, and start anywhere in a cache line."""
+    values = np.arange(8400 * 1001, dtype="uint32").reshape(8400, 1001)
+    layout = ts.ChunkLayout(chunk_shape=[100, 1001])
+    spec = {"driver": "zarr3", "kvstore": "memory://"}
+    array = ts.open(spec, create=True, dtype="uint32", shape=values.shape, chunk_layout=layout)
+    array.result().write(values).result()
+    seen = 0
+    for batch, rows in ts.Loader(array.result(), 500, indices=True):
+        assert np.array_equal(batch, values[rows.ravel()])
+        seen += len(batch)
+    assert seen == len(values)
