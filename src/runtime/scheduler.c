@@ -18,6 +18,7 @@
 #include "platform/lock.h"
 #include "platform/os.h"
 #include "platform/thread.h"
+#include "runtime/spread.h"
 #include "runtime/wait.h"
 
 enum {
@@ -63,6 +64,7 @@ typedef struct turn {
     int pins, blocking_depth, nesting;
     bool awaits_disk;
     double first_asked;
+    tl_whereabouts whereabouts;
 } turn;
 
 typedef struct worker {
@@ -314,6 +316,8 @@ static bool has_run_for(double seconds)
 
 void tl_scheduler_share_slot(void)
 {
+    turn *t = current_turn();
+    if (t) tl_spread(&t->whereabouts);
     const int ready = ready_count();
     if (!ready && !tl_pool_has_tasks()) return;
     const double slice = ready > scheduler.yielded ? SHORT_SLICE_SECONDS : SLICE_SECONDS;
@@ -498,7 +502,9 @@ void tl_blocking_begin(void)
 {
     assert(!tl_holds_lock() && "no stripe lock is held while waiting");
     turn *t = current_turn();
-    if (t && !t->blocking_depth++) give_up_slot(t);
+    if (!t || t->blocking_depth++) return;
+    t->whereabouts = (tl_whereabouts){0};
+    give_up_slot(t);
 }
 
 void tl_blocking_end(void)

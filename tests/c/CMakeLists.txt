@@ -68,6 +68,9 @@ target_link_options(stores_journal_crash_test PRIVATE
                     LINKER:--wrap=fsync,--wrap=mkdir,--wrap=rmdir,--wrap=link,--wrap=unlink,--wrap=rename
                     LINKER:--wrap=tl_lease_begin)
 
+target_link_options(runtime_spread_test PRIVATE
+                    LINKER:--wrap=tl_os_current_core,--wrap=tl_os_monotonic,--wrap=tl_os_move_to_core)
+
 set(of_a_host tl_os_mount_of tl_os_lock tl_os_probe_lock tl_os_time tl_os_wait tl_lease_begin
     tl_file_sync_folder readdir)
 list(TRANSFORM of_a_host PREPEND LINKER:--wrap=)

@@ -9,6 +9,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "platform/affinity.h"
 #include "platform/checked.h"
 #include "platform/linux/linux.h"
 #include "platform/posix/posix.h"
@@ -25,6 +26,17 @@ int tl_os_current_core(void)
 {
     const int core = sched_getcpu();
     return core < 0 ? 0 : core;
+}
+
+void tl_os_move_to_core(bool (*is_vacant)(int core))
+{
+    cpu_set_t allowed, vacant;
+    if (sched_getaffinity(0, sizeof allowed, &allowed)) return;
+    CPU_ZERO(&vacant);
+    for (size_t core = 0; core < CPU_SETSIZE; core++)
+        if (CPU_ISSET(core, &allowed) && is_vacant((int)core)) CPU_SET(core, &vacant);
+    if (CPU_COUNT(&vacant) && !sched_setaffinity(0, sizeof vacant, &vacant))
+        sched_setaffinity(0, sizeof allowed, &allowed);
 }
 
 int64_t tl_os_memory_size(void)

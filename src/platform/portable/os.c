@@ -4,6 +4,7 @@
 #include <sys/random.h>
 #include <unistd.h>
 
+#include "platform/affinity.h"
 #include "platform/checked.h"
 
 int tl_os_core_count(void)
@@ -18,6 +19,10 @@ int tl_os_current_core(void)
     static _Thread_local int own = -1;
     if (own < 0) own = (int)(threads++ % (1 << 16));
     return own;
+}
+
+void tl_os_move_to_core(bool (*is_vacant)(int core))
+{
 }
 
 int64_t tl_os_memory_size(void)
